@@ -1,0 +1,41 @@
+"""The errors a user can meet, and the exit codes."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    REGRESSION = 1
+    USAGE = 2
+    ENVIRONMENT_FAILED = 3
+    UNDECIDED = 4
+    INTERNAL = 70
+    INTERRUPTED = 130
+
+
+class MatrixError(Exception):
+    """Bad input. The message names the place and the fix."""
+
+    exit_code = Exit.USAGE
+
+
+class EnvironmentFailure(MatrixError):
+    """One environment cannot be built or run. The others carry on."""
+
+    exit_code = Exit.ENVIRONMENT_FAILED
+
+    def __init__(self, cause: str, log: str = "") -> None:
+        super().__init__(cause)
+        self.log = log
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid word, or lists them when none is close."""
+    by_lower = {choice.lower(): choice for choice in valid}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
+    if close:
+        return f"Did you mean '{by_lower[close[0]]}'?"
+    choices = list(by_lower.values())
+    return f"Use one of: {', '.join(choices[:50])}{', ...' if len(choices) > 50 else ''}."

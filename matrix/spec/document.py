@@ -1,0 +1,148 @@
+"""Reads YAML into plain containers whose scalars stay text and remember their line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from matrix.errors import MatrixError
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+MAX_DEPTH = 20
+_NULLS = {"", "~", "null"}
+
+
+class Text(str):
+    """A scalar exactly as typed, so `3.10` and `OFF` are never a number or a boolean."""
+
+    place = ""
+
+
+def text_at(value: str, place: str) -> Text:
+    text = Text(value)
+    text.place = place
+    return text
+
+
+def error_at(where: object, message: str) -> MatrixError:
+    """An error prefixed with `file:line`, when `where` came from a file."""
+    place = getattr(where, "place", "")
+    return MatrixError(f"{place}: {message}" if place else message)
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return None if value is None else str(value)
+
+
+def read_limited(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise MatrixError(f"{path}: {error.strerror}. Check the path.") from error
+    if len(data) > MAX_BYTES:
+        raise MatrixError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes. Is it a spec?")
+    return data
+
+
+def read_document(path: Path) -> Any:
+    try:
+        return _Builder(path).document()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        start = error.context_mark
+        began = f" (in what begins on line {start.line + 1})" if start else ""
+        raise MatrixError(
+            f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {error.problem}{began}. "
+            "Indent with spaces, start a title or comment with #, and put a value that holds "
+            "': ', '{' or a backslash in single quotes."
+        ) from error
+    except yaml.YAMLError as error:
+        raise MatrixError(f"{path}: not a text file in UTF-8. Save it as UTF-8.") from error
+
+
+class _Builder:
+    """Builds from parser events, so that limits hold before an alias is ever expanded."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+        self._events: Iterator[Any] = yaml.parse(read_limited(path), Loader=loader)
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = 0
+        self._deepest = 0
+
+    def document(self) -> Any:
+        found = None
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                value = self._value(next(self._events), 0)
+                if found is not None and value is not None:
+                    raise self._error(event, "a second YAML document. Remove the '---' line.")
+                found = found if value is None else value
+        return found
+
+    def _place(self, event: Any) -> str:
+        return f"{self._path}:{event.start_mark.line + 1}"
+
+    def _error(self, event: Any, message: str) -> MatrixError:
+        return MatrixError(f"{self._place(event)}: {message}")
+
+    def _count(self, event: Any, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if self._values > MAX_VALUES:
+            raise self._error(event, f"more than the limit of {MAX_VALUES:,} values, with aliases.")
+        if depth > MAX_DEPTH:
+            raise self._error(event, f"nested deeper than the limit of {MAX_DEPTH} levels.")
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._error(event, f"'*{event.anchor}' has no anchor above it. Quote it.")
+            value, size, height = self._anchors[event.anchor]
+            self._count(event, size, depth + height)
+            return value
+        values_before, deepest_before = self._values, self._deepest
+        self._deepest = 0
+        self._count(event, 1, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            is_null = not event.style and event.value.lower() in _NULLS
+            value = None if is_null else text_at(event.value, self._place(event))
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, depth + 1) for item in self._children()]
+        else:
+            value = self._mapping(depth + 1)
+        if event.anchor:
+            size = self._values - values_before
+            self._anchors[event.anchor] = (value, size, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for event in self._children():
+            key, value = self._value(event, depth), self._value(next(self._events), depth)
+            if not isinstance(key, str):
+                raise self._error(event, "a key must be a word. Quote a value that holds braces.")
+            if key == "<<":
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise self._error(event, "'<<' takes a mapping, such as *defaults.")
+                    inherited = source | inherited
+            elif key in own:
+                raise self._error(event, f"'{key}' is given twice. Keep one.")
+            else:
+                own[key] = value
+        return inherited | own

@@ -1,0 +1,100 @@
+"""One environment: its merged leaves, checked against each other and parsed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matrix.errors import MatrixError
+from matrix.spec.document import error_at
+from matrix.spec.leaves import Leaves, apply, setting_of, to_settings
+from matrix.spec.options import option_fault
+from matrix.spec.settings import CONTAINER_SETTINGS, IMAGE_SETTINGS, Settings
+from matrix.spec.values import existing_path, host_program
+
+_NEEDS_DOCKER = ("base", "image", "dockerfile", "apt", *CONTAINER_SETTINGS)
+_NOT_FOR_COMMANDS = ("setup", "streams", "stages", "options", "pace", "overlay")
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    leaves: Leaves
+    settings: Settings
+    folder: Path
+    ignored: tuple[str, ...] = ()
+
+    def changed(self, name: str, changes: dict[str, Any]) -> "Environment":
+        """This environment with some leaves replaced; None removes one."""
+        leaves = {**self.leaves, **changes}
+        kept = {leaf: value for leaf, value in leaves.items() if value is not None}
+        return make_environment(name, kept, self.folder, self.ignored)
+
+
+def unusable(leaves: Leaves) -> tuple[str, tuple[str, ...], str]:
+    """The leaf that decides where this runs, the settings that it rules out, and why."""
+    launcher = str(leaves["launcher"]).lower()
+    if launcher == "host":
+        reason = "a host environment is used as it is. Use launcher: venv or docker"
+        return "launcher", IMAGE_SETTINGS + CONTAINER_SETTINGS, reason
+    if launcher == "venv":
+        return "launcher", ("base",), "it needs Docker. Use launcher: docker"
+    for own in ("image", "dockerfile"):
+        if own in leaves:
+            others = tuple(setting for setting in IMAGE_SETTINGS if setting != own)
+            return own, others, f"your own {own} is used as it is. Build on it with 'base'"
+    return "launcher", ("interpreter",), "it needs launcher: host or venv, or your own image"
+
+
+def make_environment(
+    name: str, leaves: Leaves, folder: Path, ignored: tuple[str, ...] = ()
+) -> Environment:
+    given = {setting_of(leaf) for leaf in leaves}
+    only_opencv = "opencv" in given and "onnxruntime" not in given
+    implied = {"engine": "opencv"} if only_opencv and "engine" not in given else {}
+    settings = to_settings(apply(leaves, implied.items()), folder)
+    if fault := option_fault(settings) or _conflict(settings, given):
+        raise fault_at(leaves, *fault)
+    return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
+
+
+def fault_at(leaves: Leaves, leaf: str, message: str) -> MatrixError:
+    where = next((key for key in leaves if f"{key}.".startswith(f"{leaf}.")), None)
+    return error_at(where, f"{leaf}: {message}")
+
+
+def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
+    if settings.launcher == "venv":
+        for setting in given.intersection(_NEEDS_DOCKER):
+            return setting, (
+                "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
+                f"engine and use launcher: docker, or set '{setting}: null' on it."
+            )
+    if settings.command:
+        for setting in given.intersection(_NOT_FOR_COMMANDS):
+            return setting, f"your own command decides this. Remove {setting}, or command."
+    if settings.cudnn and not settings.cuda:
+        return "cudnn", "this needs a CUDA version too, such as 'cuda: 12.4'."
+    if any(settings.streams) and any(settings.replicas):
+        return "replicas", "name the models under streams or under replicas, not both."
+    if settings.stages and settings.concurrent:
+        return "stages", "stages are timed in one stream. Remove streams and replicas."
+    if settings.interpreter and settings.python:
+        return "python", "interpreter already chooses the Python. Keep one of the two."
+    return None
+
+
+def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settings:
+    update: dict[str, Any] = {}
+    leaf = "interpreter"
+    try:
+        if settings.interpreter and settings.launcher != "docker":
+            program, *arguments = settings.interpreter
+            update[leaf] = (host_program(program, folder), *arguments)
+        if settings.seccomp:
+            leaf, word = "seccomp", settings.seccomp.lower()
+            named = {"default": None, "on": None, "unconfined": "unconfined", "off": "unconfined"}
+            update[leaf] = named[word] if word in named else existing_path(settings.seccomp, folder)
+    except ValueError as error:
+        hint = " Or use 'default' or 'unconfined'." if leaf == "seccomp" else ""
+        raise fault_at(leaves, leaf, f"{error}{hint}") from error
+    return settings.model_copy(update=update) if update else settings

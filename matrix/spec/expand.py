@@ -1,0 +1,144 @@
+"""Crosses the top level, `matrix:` and `environments:` into named environments."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matrix.spec.document import error_at
+from matrix.spec.environment import Environment, fault_at, make_environment, unusable
+from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown
+from matrix.spec.settings import RunSettings
+
+MAX_ENVIRONMENTS = 2000
+WHOLE_RUN_KEYS = ("models", "baseline", *RunSettings.model_fields)
+
+
+def entry(where: str, value: Any, folder: Path, also_valid: tuple[str, ...] = ()) -> Changes:
+    """The leaves of one mapping of settings, somewhere below the top level."""
+    if value is None:
+        return []
+    if not isinstance(value, dict):
+        raise error_at(where, f"{where}: must be a mapping of settings, such as {{threads: 1}}.")
+    for key in value:
+        if key.lower() in WHOLE_RUN_KEYS:
+            raise error_at(key, f"'{key}' is for the whole run. Move it to the top level.")
+    return flatten(value, folder, also_valid)
+
+
+def matches(leaves: Leaves, wanted: Changes) -> bool:
+    return all(leaves.get(leaf) == value for leaf, value in wanted)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _check_size(where: str, count: int) -> None:
+    if count > MAX_ENVIRONMENTS:
+        raise error_at(
+            where,
+            f"{count:,} environments are more than the limit of {MAX_ENVIRONMENTS:,}. "
+            "Shorten an axis, or split the spec.",
+        )
+
+
+def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Changes]:
+    """All combinations of the axes, with `exclude` and `include` as in GitHub Actions."""
+    if not isinstance(matrix, dict | None):
+        raise error_at(where, "matrix: must map settings to lists, such as {threads: [1, 2]}.")
+    lists = {key: _as_list(values) for key, values in (matrix or {}).items()}
+    rules = {
+        key.lower(): [entry(key, item, folder) for item in lists.pop(key) if item]
+        for key in list(lists)
+        if key.lower() in ("include", "exclude")
+    }
+    included = rules.get("include", [])
+    _check_size(where, entries * (math.prod(map(len, lists.values())) + len(included)))
+    axes = []
+    for key, values in lists.items():
+        if not values:
+            raise error_at(key, f"matrix.{key}: the list is empty. Give it a value or remove it.")
+        axes.append([entry(key, {key: value}, folder, ("include", "exclude")) for value in values])
+    rows = [list(itertools.chain(*row)) for row in itertools.product(*axes)]
+    if included and not axes:
+        return included
+    varied = {setting_of(leaf) for axis in axes for value in axis for leaf, _ in value}
+    for rule in rules.get("exclude", []):
+        for leaf, _ in rule:
+            if setting_of(leaf) not in varied:
+                raise error_at(leaf, f"exclude: '{leaf}' is not an axis of the matrix.")
+        rows = [row for row in rows if not matches(dict(row), rule)]
+    rows = _with_included(rows, included)
+    if not rows:
+        raise error_at(where, "exclude removes every combination.")
+    return rows
+
+
+def _with_included(rows: list[Changes], included: list[Changes]) -> list[Changes]:
+    originals = [dict(row) for row in rows]
+    added = []
+    for rule in included:
+        fitting = [
+            row
+            for row, original in zip(rows, originals, strict=True)
+            if all(original.get(leaf, value) == value for leaf, value in rule)
+        ]
+        for row in fitting:
+            row.extend(rule)
+        if not fitting:
+            added.append(rule)
+    return rows + added
+
+
+def _merge(
+    layers: list[Changes], default_launcher: Callable[[], str]
+) -> tuple[Leaves, tuple[str, ...]]:
+    """Merges top level, matrix row and named entry, and drops what the launcher cannot inherit."""
+    leaves = apply({}, itertools.chain(*layers))
+    level = {leaf: rank for rank, layer in enumerate(layers) for leaf, _ in layer}
+    if "launcher" not in leaves:
+        leaves["launcher"] = default_launcher()
+        level["launcher"] = -1
+    decider, ruled_out, reason = unusable(leaves)
+    dropped = [leaf for leaf in leaves if setting_of(leaf) in ruled_out]
+    for leaf in dropped:
+        crossed_axes = level[leaf] == level[decider] == 1
+        if level[leaf] >= level[decider] and not crossed_axes:
+            raise fault_at(leaves, leaf, f"cannot be set here: {reason}, or remove it.")
+    kept = {leaf: value for leaf, value in leaves.items() if leaf not in dropped}
+    return kept, tuple(dict.fromkeys(map(setting_of, dropped)))
+
+
+def expand(
+    top: Changes,
+    rows: list[Changes],
+    named: dict[str, Changes],
+    folder: Path,
+    default_launcher: Callable[[], str],
+) -> list[Environment]:
+    environments: dict[str, Environment] = {}
+    for key, own in named.items():
+        merged = (_merge([top, row, own], default_launcher) for row in rows)
+        unique = {json.dumps(leaves, sort_keys=True): (leaves, off) for leaves, off in merged}
+        varied = varied_leaves([leaves for leaves, _ in unique.values()])
+        for leaves, ignored in unique.values():
+            parts = [f"{leaf}={shown(leaf, leaves[leaf])}" for leaf in varied if leaf in leaves]
+            name = wanted = ",".join([key, *parts] if key else parts) or "default"
+            # Two hidden credentials give one name.
+            for number in itertools.count(2):
+                if name not in environments:
+                    break
+                name = f"{wanted}#{number}"
+            environments[name] = make_environment(name, leaves, folder, ignored)
+    return list(environments.values())
+
+
+def varied_leaves(all_leaves: list[Leaves]) -> list[str]:
+    names = dict.fromkeys(str(leaf) for leaves in all_leaves for leaf in leaves)
+    first = all_leaves[0]
+    return [
+        leaf for leaf in names if any(other.get(leaf) != first.get(leaf) for other in all_leaves)
+    ]

@@ -1,0 +1,105 @@
+"""The `inputs` setting: where each input tensor comes from."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+
+from matrix.errors import nearest
+from matrix.spec.values import existing_path, spec_folder
+
+FILLS = ("random", "zeros", "ones")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm")
+MAX_FEEDS = 100
+_SOURCE_KEYS = ("shape", "fill", "file", "range")
+
+
+class Source(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    shape: tuple[int, ...] | None = None
+    fill: str | None = None
+    file: str | None = None
+    range: tuple[float, float] | None = None
+
+
+class Feed(BaseModel):
+    """The inputs of one inference."""
+
+    model_config = ConfigDict(frozen=True)
+
+    whole: Source = Source()
+    named: dict[str, Source] = {}
+    dimensions: dict[str, int] = {}
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    sizes = value if isinstance(value, list) else re.split(r"\s*[xX×,]\s*", str(value))
+    if not all(str(size).isdecimal() for size in sizes):
+        raise ValueError(f"{value} is not a shape such as [1, 3, 640, 640].")
+    return tuple(int(size) for size in sizes)
+
+
+def _is_shape(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(re.fullmatch(r"-?\d+", str(size)) for size in value)
+    return bool(re.fullmatch(r"\d+(\s*[xX×,]\s*\d+)+", str(value)))
+
+
+def _fill(word: str) -> str:
+    if word.lower() not in FILLS:
+        raise ValueError(f"'{word}' is not known. {nearest(word, FILLS)}")
+    return word.lower()
+
+
+def _source(value: Any, folder: Path) -> Source:
+    if isinstance(value, dict):
+        fields = {key.lower(): item for key, item in value.items()}
+        for key in fields.keys() - _SOURCE_KEYS:
+            raise ValueError(f"unknown key '{key}'. {nearest(key, _SOURCE_KEYS)}")
+        bounds = fields.get("range")
+        if bounds is not None and not (isinstance(bounds, list) and len(bounds) == 2):
+            raise ValueError("range must be [lowest, highest].")
+        return Source(
+            shape=_shape(fields["shape"]) if "shape" in fields else None,
+            fill=_fill(str(fields["fill"])) if "fill" in fields else None,
+            file=existing_path(str(fields["file"]), folder) if "file" in fields else None,
+            range=(float(str(bounds[0])), float(str(bounds[1]))) if bounds else None,
+        )
+    if isinstance(value, list) or _is_shape(value):
+        return Source(shape=_shape(value))
+    word = str(value)
+    if word.lower() in FILLS or (word.isalpha() and not (folder / word).exists()):
+        return Source(fill=_fill(word))
+    return Source(file=existing_path(word, folder))
+
+
+def _feeds(value: Any, folder: Path) -> list[Feed]:
+    if isinstance(value, dict) and not {key.lower() for key in value} <= set(_SOURCE_KEYS):
+        sizes = {name: int(size) for name, size in value.items() if str(size).isdecimal()}
+        named = {name: _source(item, folder) for name, item in value.items() if name not in sizes}
+        return [Feed(named=named, dimensions=sizes)]
+    source = _source(value, folder)
+    if not source.file or not Path(source.file).is_dir():
+        return [Feed(whole=source)]
+    suffixes = (*IMAGE_SUFFIXES, ".npy", ".npz")
+    files = sorted(
+        path
+        for path in Path(source.file).iterdir()
+        if path.suffix.lower() in suffixes and not path.name.startswith(".")
+    )
+    if not files:
+        raise ValueError(f"{source.file} holds no image, .npy or .npz file.")
+    return [Feed(whole=source.model_copy(update={"file": str(path)})) for path in files]
+
+
+def _cycle(value: Any, info: ValidationInfo) -> list[Feed]:
+    entries = value if isinstance(value, list) and not _is_shape(value) else [value]
+    feeds = [feed for entry in entries for feed in _feeds(entry, spec_folder(info))]
+    if len(feeds) > MAX_FEEDS:
+        raise ValueError(f"{len(feeds)} inputs are more than the limit of {MAX_FEEDS}. Pick some.")
+    return feeds
+
+
+Cycle = Annotated[tuple[Feed, ...], BeforeValidator(_cycle)]

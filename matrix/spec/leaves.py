@@ -1,0 +1,164 @@
+"""Settings as flat dotted leaves (`opencv.flags.WITH_IPP`): the form in which they merge and vary."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from matrix import secrets
+from matrix.errors import nearest
+from matrix.spec.cmake import parse_cmake_flags
+from matrix.spec.document import error_at, plain, text_at
+from matrix.spec.packages import package_leaves
+from matrix.spec.settings import Group, Settings
+
+Leaves = dict[str, Any]
+# In order; a value of None unsets the leaf and everything under it.
+Changes = list[tuple[str, Any]]
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
+
+@cache
+def parts_of(model: type[BaseModel]) -> dict[str, Any]:
+    """Each key of a model, with its group's class, `dict` if it merges by key, or None."""
+    parts: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        kinds = [kind for kind in get_args(field.annotation) if isinstance(kind, type)]
+        group = next((kind for kind in kinds if issubclass(kind, Group)), None)
+        parts[field.alias or name] = dict if get_origin(field.annotation) is dict else group
+    return parts
+
+
+def setting_of(leaf: str) -> str:
+    return leaf.partition(".")[0]
+
+
+def flatten(mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = ()) -> Changes:
+    changes: Changes = []
+    for key, value in mapping.items():
+        found = _part(Settings, "", key, value, folder, tuple(also_valid))
+        changes += [(text_at(leaf, getattr(key, "place", "")), item) for leaf, item in found]
+    if not changes:
+        return changes
+    given = [leaf for leaf, value in changes if value is not None]
+    for position, leaf in enumerate(given):
+        if "." not in leaf and leaf in given[:position] and parts_of(Settings)[leaf] is None:
+            raise error_at(leaf, f"'{leaf}' is given twice. Keep one.")
+    for leaf, value in changes:
+        if isinstance(value, str) and secrets.holds_secret(leaf):
+            secrets.remember(str(value))
+    return changes
+
+
+def _part(
+    model: type[BaseModel],
+    prefix: str,
+    key: str,
+    value: Any,
+    folder: Path,
+    also_valid: tuple[str, ...] = (),
+) -> Iterator[tuple[str, Any]]:
+    parts = parts_of(model)
+    name, dot, rest = key.partition(".")
+    name = name.lower()
+    if name not in parts or (dot and parts[name] is None):
+        hint = nearest(key, [*parts, *also_valid])
+        raise error_at(key, f"unknown key '{prefix}{key}'. {hint}")
+    if dot:
+        value = {text_at(rest, getattr(key, "place", "")): value}
+    kind = parts[name]
+    is_head = issubclass(model, Group) and name == model.head
+    leaf = prefix.rstrip(".") if is_head else prefix + name
+    if value is None or kind is None:
+        yield leaf, value
+    elif kind is dict:
+        yield from _keyed(leaf, key, value, folder)
+    elif isinstance(value, dict):
+        for part, item in value.items():
+            yield from _part(kind, f"{leaf}.", part, item, folder)
+    else:
+        yield leaf, value
+
+
+def _keyed(leaf: str, key: str, value: Any, folder: Path) -> Iterator[tuple[str, Any]]:
+    if leaf in ("packages", "overlay"):
+        yield from package_leaves(leaf, key, value, folder)
+        return
+    if leaf.endswith(".flags") and not isinstance(value, dict):
+        value = parse_cmake_flags(key, value, folder)
+    elif isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):
+        value = dict(item.split("=", 1) for item in value)
+    if not isinstance(value, dict):
+        raise error_at(key, f"{leaf}: must be a mapping, such as {{NAME: value}}.")
+    for name, item in value.items():
+        if isinstance(item, dict):
+            yield from _keyed(f"{leaf}.{name}", key, item, folder)
+        else:
+            yield f"{leaf}.{name}", item
+
+
+def apply(leaves: Leaves, changes: Iterable[tuple[str, Any]]) -> Leaves:
+    merged = dict(leaves)
+    for leaf, value in changes:
+        # Removed first so that the new key, which knows its own line, replaces the old one.
+        merged.pop(leaf, None)
+        if value is None:
+            merged = {key: item for key, item in merged.items() if not key.startswith(leaf + ".")}
+        else:
+            merged[leaf] = value
+    return merged
+
+
+def shown(leaf: str, value: Any) -> str:
+    """A value as it appears in names and reports."""
+    if secrets.holds_secret(leaf):
+        return secrets.HIDDEN
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return secrets.redact(str(text) if isinstance(value, str) else text.replace('"', ""))
+
+
+def _nest(leaves: Leaves) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for leaf, value in leaves.items():
+        name, _, rest = leaf.partition(".")
+        kind = parts_of(Settings)[name]
+        if kind is None:
+            tree[name] = value
+        elif kind is dict:
+            tree.setdefault(name, {})[rest] = value
+        else:
+            part, dot, key = (rest or kind.head).partition(".")
+            if dot:
+                tree.setdefault(name, {}).setdefault(part, {})[key] = value
+            else:
+                tree.setdefault(name, {})[part] = value
+    return tree
+
+
+def to_settings(leaves: Leaves, folder: Path) -> Settings:
+    return validated(Settings, _nest(leaves), leaves, folder)
+
+
+def validated(model: type[Parsed], tree: dict[str, Any], leaves: Leaves, folder: Path) -> Parsed:
+    """Parses a tree; the first fault is reported at the line of the leaf that holds it."""
+    try:
+        return model.model_validate(plain(tree), context={"folder": folder})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        path = ".".join(map(str, fault["loc"]))
+        holders = [leaf for leaf in leaves if f"{path}.".startswith(f"{leaf}.")]
+        related = [leaf for leaf in leaves if setting_of(leaf) == setting_of(path)]
+        leaf = max(holders, key=len) if holders else related[0]
+        value = leaves[leaf]
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "missing":
+            message = f"{path} is needed too."
+        elif fault["type"] in ("string_type", "int_type", "float_type", "bool_type"):
+            message = "must be one value. To compare several, list them under 'matrix:'."
+        elif fault["type"] != "value_error":
+            message = f"{message.replace('Input should', 'must')}; found '{shown(leaf, value)}'."
+        where = value if getattr(value, "place", "") else leaf
+        raise error_at(where, f"{leaf}: {message}") from error

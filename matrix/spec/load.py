@@ -1,0 +1,148 @@
+"""Reads a spec file into environments, workloads and whole-run settings."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from matrix.errors import MatrixError, nearest
+from matrix.spec.document import error_at, read_document, text_at
+from matrix.spec.environment import Environment, fault_at
+from matrix.spec.expand import WHOLE_RUN_KEYS, combinations, entry, expand, matches
+from matrix.spec.leaves import Changes, Leaves, flatten, validated
+from matrix.spec.settings import RunSettings
+
+_STRUCTURE = ("matrix", "environments", *WHOLE_RUN_KEYS)
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path
+    environments: list[Environment]
+    baseline: str
+    # Each workload's name, with the leaves that it lays over every environment.
+    workloads: dict[str, Leaves]
+    run: RunSettings
+
+    def environment(self, name: str) -> Environment:
+        return find_environment(self.environments, name)
+
+    def working_on(self, environment: Environment, workload: str) -> Environment:
+        changes = self.workloads[workload]
+        return environment.changed(environment.name, changes) if changes else environment
+
+
+def find_environment(environments: list[Environment], name: str) -> Environment:
+    for same in (lambda other: other == name, lambda other: other.lower() == name.lower()):
+        for environment in environments:
+            if same(environment.name):
+                return environment
+    hint = nearest(name, [environment.name for environment in environments])
+    raise error_at(name, f"there is no environment '{name}'. {hint}")
+
+
+def load_spec(path: Path, default_launcher: Callable[[], str]) -> Spec:
+    return parse_spec(read_document(path), path, default_launcher)
+
+
+def parse_spec(document: Any, path: Path, default_launcher: Callable[[], str]) -> Spec:
+    if not isinstance(document, dict):
+        raise MatrixError(
+            f"{path}:1: a spec is a mapping that starts like 'model: yolo.onnx'. "
+            "`matrix init MODEL` writes one."
+        )
+    folder = path.absolute().parent
+    structure: dict[str, Any] = {}
+    keys: dict[str, str] = {}
+    for key in [key for key in document if key.lower() in _STRUCTURE]:
+        if key.lower() in keys:
+            raise error_at(key, f"'{key}' is given twice. Keep one.")
+        keys[key.lower()] = text_at(key.lower(), getattr(key, "place", ""))
+        structure[keys[key.lower()]] = document[key]
+    shared = {
+        key: value
+        for key, value in document.items()
+        if key.lower() not in _STRUCTURE and not key.startswith("x-")
+    }
+    top = flatten(shared, folder, _STRUCTURE)
+    run = {
+        key: value
+        for key, value in structure.items()
+        if key in RunSettings.model_fields and value is not None
+    }
+    named = _named(keys.get("environments", ""), structure.get("environments"), folder)
+    rows = combinations(keys.get("matrix", ""), structure.get("matrix"), folder, len(named))
+    environments = expand(top, rows, named, folder, functools.cache(default_launcher))
+    baseline = _baseline(keys.get("baseline", ""), structure.get("baseline"), environments, folder)
+    if structure.get("models"):
+        workloads = _workloads(keys["models"], structure["models"], environments, folder)
+    else:
+        _require_work(path, environments)
+        workloads = {workload_name(baseline): {}}
+    return Spec(
+        path, environments, baseline.name, workloads, validated(RunSettings, run, run, folder)
+    )
+
+
+def _named(where: str, entries: Any, folder: Path) -> dict[str, Changes]:
+    if not entries:
+        return {"": []}
+    if not isinstance(entries, dict):
+        raise error_at(where, "environments: must map names to settings, as in 'old: {...}'.")
+    return {str(name): entry(name, settings, folder) for name, settings in entries.items()}
+
+
+def _baseline(
+    where: str, wanted: Any, environments: list[Environment], folder: Path
+) -> Environment:
+    if isinstance(wanted, str):
+        return find_environment(environments, wanted)
+    settings = entry(where, wanted, folder)
+    for environment in environments:
+        if matches(environment.leaves, settings):
+            return environment
+    names = ", ".join(environment.name for environment in environments[:10])
+    raise error_at(where, f"baseline: no environment has these settings. There are: {names}.")
+
+
+def _require_work(path: Path, environments: list[Environment]) -> None:
+    for environment in environments:
+        settings = environment.settings
+        if not (settings.model or settings.command or all(settings.streams) or all(settings.replicas)):
+            raise MatrixError(
+                f"{path}:1: model: '{environment.name}' has nothing to run. Add 'model: FILE.onnx'."
+            )
+
+
+def model_name(model: str) -> str:
+    path = PurePosixPath(model.replace("\\", "/").removeprefix("builtin:"))
+    is_generic = model.startswith("hf:") and path.stem == "model"
+    return path.parts[1] if is_generic else path.stem
+
+
+def workload_name(environment: Environment) -> str:
+    settings = environment.settings
+    model = settings.model or settings.streams[0] or settings.replicas[0]
+    return model_name(model) if model else "command"
+
+
+def _workloads(
+    where: str, models: Any, environments: list[Environment], folder: Path
+) -> dict[str, Leaves]:
+    for environment in environments:
+        if environment.settings.model:
+            raise fault_at(environment.leaves, "model", "use model or models, not both.")
+    listed = models if isinstance(models, list) else [models]
+    entries = models.items() if isinstance(models, dict) else [("", item) for item in listed]
+    workloads: dict[str, Leaves] = {}
+    for key, item in entries:
+        model = text_at("model", getattr(item, "place", getattr(where, "place", "")))
+        leaves = dict(entry(where, item if isinstance(item, dict) else {model: item}, folder))
+        if not leaves.get("model") or leaves.keys() - {"model", "inputs"}:
+            raise error_at(key or where, "models: each entry takes a model and, if needed, inputs.")
+        name = str(key) or workload_name(environments[0].changed("", leaves))
+        if name in workloads:
+            raise error_at(where, f"models: two are called '{name}'. Name them: {{a: ..., b: ...}}.")
+        workloads[name] = leaves
+    return workloads

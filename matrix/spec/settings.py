@@ -1,0 +1,256 @@
+"""Every setting of an environment. A field added here is an axis, with no more code."""
+
+import re
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from matrix.errors import nearest
+from matrix.spec.inputs import Cycle, Feed
+from matrix.spec.values import (
+    Duration,
+    ExistingPath,
+    ImageName,
+    Line,
+    Listed,
+    Model,
+    Percent,
+    Rate,
+    Release,
+    Size,
+    Step,
+    Url,
+    Version,
+    Word,
+    one_of,
+    shaped,
+)
+
+ENGINES = ("onnxruntime", "opencv")
+METRICS = ("latency", "p99", "jitter", "throughput", "load", "first", "cpu", "memory", "growth")
+PREPROCESSORS = ("yolo", "letterbox", "resize")
+POSTPROCESSORS = ("yolo",)
+MAX_LANES = 64
+
+Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]
+Positive = Annotated[int, Field(gt=0)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+class Group(Strict):
+    """A setting with parts. A bare value, as in `opencv: 4.10.0`, gives the `head` part."""
+
+    head: ClassVar[str] = "version"
+
+
+class Python(Group):
+    version: Annotated[str, shaped(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None = None
+    source: Annotated[str, one_of("system", "uv", "conda-forge")] | None = Field(None, alias="from")
+
+
+class Cuda(Group):
+    version: Annotated[str, shaped(r"\d\d\.\d+(\.\d+)?", "a version such as 12.4")]
+    source: Annotated[str, one_of("image", "conda-forge", "wheels")] | None = Field(
+        None, alias="from"
+    )
+    runtime: ImageName | None = None
+    devel: ImageName | None = None
+    arch: Annotated[tuple[Release, ...], Listed] = ()
+
+
+class Runtime(Group):
+    """A runtime that comes as a release, as a local wheel or from source."""
+
+    version: Version | None = None
+    wheel: ExistingPath | None = None
+    index: Url | None = None
+    ref: Word | None = None
+    repository: Url | None = None
+    folder: ExistingPath | None = None
+    build: bool = False
+    flags: dict[Name, Line] = {}
+    compiler: Annotated[str, shaped(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None = (
+        None
+    )
+
+    @property
+    def from_source(self) -> bool:
+        asked = (self.build, self.ref, self.repository, self.folder, self.flags, self.compiler)
+        return any(asked)
+
+    @property
+    def pinned(self) -> str | None:
+        return None if self.version == "latest" else self.version
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.wheel and self.from_source:
+            raise ValueError("a wheel is already compiled. Remove wheel, or the build settings.")
+        return self
+
+
+class OpenCV(Runtime):
+    contrib: bool = False
+    modules: Annotated[tuple[Name, ...], Listed] = ()
+
+    @property
+    def from_source(self) -> bool:
+        return super().from_source or bool(self.modules)
+
+
+class OnnxRuntime(Runtime):
+    variant: Annotated[str, one_of("cpu", "gpu", "openvino")] | None = None
+    arguments: tuple[Line, ...] = ()
+
+    @property
+    def from_source(self) -> bool:
+        return super().from_source or bool(self.arguments)
+
+
+class Dockerfile(Group):
+    head = "path"
+    path: ExistingPath
+    context: ExistingPath | None = None
+    target: Word | None = None
+    args: dict[Name, Line] = {}
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}.") from error
+    if groups != 1:
+        raise ValueError(r"needs one group around the number, such as 'took ([\d.]+) ms'.")
+    return pattern
+
+
+class Command(Group):
+    head = "run"
+    run: str | tuple[str, ...]
+    build: str | tuple[str, ...] | None = None
+    files: Annotated[
+        tuple[ExistingPath, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
+    time: Annotated[str, AfterValidator(_one_group)] | None = None
+    unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps")] = "ms"
+
+
+class Stages(Group):
+    head = "preset"
+    preset: Annotated[str, one_of("yolo")] | None = None
+    preprocess: Step | None = None
+    postprocess: Step | None = None
+
+    @property
+    def steps(self) -> dict[str, str]:
+        steps = {
+            "preprocess": self.preprocess or self.preset,
+            "postprocess": self.postprocess or self.preset,
+        }
+        return {stage: step for stage, step in steps.items() if step}
+
+    @model_validator(mode="after")
+    def _known_steps(self) -> Self:
+        for step, known in ((self.preprocess, PREPROCESSORS), (self.postprocess, POSTPROCESSORS)):
+            if step and ":" not in step and step not in known:
+                raise ValueError(f"'{step}' is not FILE.py:FUNCTION. {nearest(step, known)}")
+        return self
+
+
+def _lanes(value: Any) -> Any:
+    """`2` means the environment's own model twice; a list names a model for each."""
+    count = len(value) if isinstance(value, list) else int(value) if str(value).isdecimal() else 0
+    if not 1 <= count <= MAX_LANES:
+        raise ValueError(f"must be a count from 1 to {MAX_LANES}, or a list of models.")
+    return value if isinstance(value, list) else [None] * count
+
+
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
+Lanes = Annotated[tuple[Model | None, ...], BeforeValidator(_lanes)]
+Joined = BeforeValidator(_joined)
+
+
+class Settings(Strict):
+    launcher: Annotated[str, one_of("docker", "venv", "host")] = "docker"
+    interpreter: Annotated[
+        tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = ()
+
+    base: ImageName | None = None
+    image: ImageName | None = None
+    dockerfile: Dockerfile | None = None
+    cuda: Cuda | None = None
+    cudnn: Release | None = None
+    python: Python | None = None
+    onnxruntime: OnnxRuntime | None = None
+    opencv: OpenCV | None = None
+    packages: dict[str, Line] = {}
+    indexes: Annotated[tuple[Url, ...], Listed] = ()
+    channels: Annotated[tuple[Word, ...], Listed] = ()
+    apt: Annotated[tuple[Word, ...], Listed] = ()
+
+    gpus: Annotated[str, Joined, shaped(r"[\w./=:,-]+", "all, a count or device=IDS")] | None = None
+    cpus: Annotated[float, Field(ge=0.01)] | None = None
+    cpuset: (
+        Annotated[str, Joined, shaped(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")] | None
+    ) = None
+    memory: Size | None = None
+    shm: Size | None = None
+    seccomp: str | None = None
+
+    env: dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]] = {}
+    threads: Positive | None = None
+    affinity: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Listed] = ()
+    setup: ExistingPath | None = None
+    ssbd: bool | None = None
+    overlay: dict[str, Line] = {}
+
+    model: Model | None = None
+    inputs: Cycle = (Feed(),)
+    engine: Annotated[str, one_of(*ENGINES)] = "onnxruntime"
+    device: Annotated[str, shaped(r"\w[\w.:,-]*", "a device such as cpu or cuda")] = "cpu"
+    options: dict[str, str] = {}
+    streams: Lanes = (None,)
+    replicas: Lanes = (None,)
+    pace: Rate | None = None
+    stages: Stages | None = None
+    command: Command | None = None
+
+    @property
+    def own_image(self) -> bool:
+        return bool(self.image or self.dockerfile)
+
+    @property
+    def wants_cuda(self) -> bool:
+        return self.device.lower().startswith(("cuda", "tensorrt"))
+
+    @property
+    def concurrent(self) -> bool:
+        return len(self.streams) * len(self.replicas) > 1
+
+
+class RunSettings(Strict):
+    """The whole-run keys that are plain values."""
+
+    metric: Annotated[str, one_of(*METRICS)] = "latency"
+    tolerance: Percent = 0.03
+    budget: Duration | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+    timeout: Duration = 120.0
+    output_tolerance: Percent | None = None
+    compare_outputs: bool | None = None
+
+
+IMAGE_SETTINGS = (
+    *("base", "image", "dockerfile", "cuda", "cudnn", "python", "onnxruntime", "opencv"),
+    *("packages", "indexes", "channels", "apt"),
+)
+CONTAINER_SETTINGS = ("gpus", "cpus", "cpuset", "memory", "shm", "seccomp")

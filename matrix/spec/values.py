@@ -1,0 +1,133 @@
+"""The kinds of value that settings take, parsed from the text the user typed."""
+
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+
+from matrix.errors import nearest
+
+BUILTIN_MODELS = ("detector", "focus", "stem")
+_SIZES = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_DURATIONS = {"ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+
+
+def _quantity(units: dict[str, float], example: str) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        found = re.fullmatch(r"(\d{1,12}\.?\d*|\.\d+)\s*([a-z%]+)", str(value).strip().lower())
+        if not found or found[2] not in units or float(found[1]) <= 0:
+            raise ValueError(f"'{value}' needs a positive number and a unit, such as {example}.")
+        return float(found[1]) * units[found[2]]
+
+    return parse
+
+
+_size = _quantity(
+    {unit + tail: size for unit, size in _SIZES.items() for tail in ("", "b", "i", "ib")}, "512m"
+)
+parse_duration = _quantity(_DURATIONS, "90s")
+parse_percent = _quantity({"%": 0.01}, "3%")
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Percent = Annotated[float, BeforeValidator(parse_percent)]
+Size = Annotated[int, BeforeValidator(lambda value: int(_size(value)))]
+Rate = Annotated[float, BeforeValidator(_quantity({"fps": 1, "hz": 1}, "30fps"))]
+
+
+def one_of(*words: str) -> AfterValidator:
+    def choose(value: str) -> str:
+        if value.lower() not in words:
+            raise ValueError(f"'{value}' is not known. {nearest(value, words)}")
+        return value.lower()
+
+    return AfterValidator(choose)
+
+
+def shaped(pattern: str, expected: str) -> AfterValidator:
+    compiled = re.compile(pattern, re.ASCII)
+
+    def check(value: str) -> str:
+        if not compiled.fullmatch(value):
+            raise ValueError(f"{value!r} is not {expected}.")
+        return value
+
+    return AfterValidator(check)
+
+
+def _listed(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _unprefixed(value: str) -> str:
+    return re.sub(r"^(==|[vV])(?=\d)", "", value).lower()
+
+
+Listed = BeforeValidator(_listed)
+Version = Annotated[
+    str,
+    AfterValidator(_unprefixed),
+    shaped(r"latest|\d+(\.\d+)*(\.?(a|b|rc|dev|post)\d+)*(\+[\w.]+)?", "a version such as 1.21.0"),
+]
+Release = Annotated[str, shaped(r"\d+(\.\d+){0,3}", "a version such as 12.4")]
+ImageName = Annotated[str, shaped(r"\w[\w./:@-]*", "an image name such as debian:12")]
+Url = Annotated[str, shaped(r"[a-z+]+://[^\s'\"\\]+", "a URL")]
+Word = Annotated[str, shaped(r"\w[\w.+:=~/-]*", "a name made of letters, digits and .+:=~/-")]
+Line = Annotated[str, shaped(r"[^\x00-\x1f]*", "a single line of text")]
+
+
+def locate(value: str, folder: Path) -> Path:
+    # A spec written on Windows means the same path everywhere.
+    return (folder / Path(value.replace("\\", "/")).expanduser()).absolute()
+
+
+def existing_path(value: str, folder: Path) -> str:
+    path = locate(value, folder)
+    if not path.exists():
+        beside = [item.name for item in path.parent.glob(f"*{path.suffix}")]
+        hint = nearest(path.name, beside) if beside else "Paths are relative to the spec."
+        raise ValueError(f"{path} does not exist. {hint}")
+    return str(path)
+
+
+def spec_folder(info: ValidationInfo) -> Path:
+    assert info.context
+    return Path(info.context["folder"])
+
+
+def _existing(value: str, info: ValidationInfo) -> str:
+    return existing_path(value, spec_folder(info))
+
+
+def _model(value: str, info: ValidationInfo) -> str:
+    scheme, _, rest = value.partition(":")
+    if scheme.lower() == "builtin":
+        if rest.lower() not in BUILTIN_MODELS:
+            raise ValueError(f"there is no built-in '{rest}'. {nearest(rest, BUILTIN_MODELS)}")
+        return value.lower()
+    if scheme.lower() == "hf":
+        if not re.fullmatch(r"[\w.-]+/[\w.-]+(@[\w.-]+)?/.+", rest):
+            raise ValueError(f"'{value}' must be hf:OWNER/REPO/FILE.")
+        return f"hf:{rest}"
+    return _existing(value, info)
+
+
+def _step(value: str, info: ValidationInfo) -> str:
+    file, _, function = value.rpartition(":")
+    if not file:
+        return value.lower()
+    if not function.isidentifier():
+        raise ValueError(f"'{value}' must be FILE.py:FUNCTION.")
+    return f"{_existing(file, info)}:{function}"
+
+
+def host_program(name: str, folder: Path) -> str:
+    """A program on this machine, by path or on PATH. Links stay: a virtualenv's python is one."""
+    is_path = "/" in name or "\\" in name
+    return existing_path(name, folder) if is_path else shutil.which(name) or name
+
+
+ExistingPath = Annotated[str, AfterValidator(_existing)]
+Model = Annotated[str, AfterValidator(_model)]
+Step = Annotated[str, AfterValidator(_step)]
