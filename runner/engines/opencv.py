@@ -1,0 +1,114 @@
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Callable, Sequence
+
+import cv2
+
+from ..channel import Message, Refusal
+from .base import LayerTime, is_on
+
+# Backend and target for each device.
+_DEVICES = {"cpu": ("opencv", "cpu"), "cuda": ("cuda", "cuda"), "opencl": ("opencv", "opencl")}
+
+
+def _constant(prefix: str, word: str) -> Any:
+    name = prefix + word.upper()
+    if not hasattr(cv2.dnn, name):
+        known = [key[len(prefix) :].lower() for key in dir(cv2.dnn) if key.startswith(prefix)]
+        raise Refusal(f"OpenCV {cv2.__version__} has no {name}. It has: {', '.join(known) or 'none'}.")
+    return getattr(cv2.dnn, name)
+
+
+def _require(backend: str, target: str, number: str) -> None:
+    """OpenCV itself would warn and run on the CPU."""
+    if backend == "cuda":
+        if "NVIDIA CUDA:" not in cv2.getBuildInformation():
+            raise Refusal("this OpenCV was built without CUDA. Build it from source with `cuda`.")
+        if cv2.cuda.getCudaEnabledDeviceCount() < 1:
+            raise Refusal("OpenCV has CUDA but finds no usable GPU. Run `matrix doctor`.")
+        cv2.cuda.setDevice(int(number or 0))
+    targets = list(cv2.dnn.getAvailableTargets(_constant("DNN_BACKEND_", backend)))
+    if _constant("DNN_TARGET_", target) not in targets:
+        raise Refusal(f"this OpenCV cannot run backend '{backend}' on target '{target}' here.")
+
+
+class OpenCV:
+    def __init__(self, job: Message, model: str, profiling: bool) -> None:
+        options = job["options"]
+        device, _, number = job["device"].lower().partition(":")
+        backend = options.get("backend", _DEVICES[device][0]).lower()
+        target = options.get("target", _DEVICES[device][1]).lower()
+        if device != "cpu" and target == "cpu":
+            raise Refusal(f"device is '{device}' but options.target is 'cpu'. Remove one.")
+        self._provider = f"{backend}/{target}"
+        is_default = self._provider == "opencv/cpu"
+        if job["threads"]:
+            cv2.setNumThreads(job["threads"])
+        if not is_default:
+            _require(backend, target, number)
+        # 5.0's own default engine ignores every backend but the CPU.
+        needs_classic = not is_default and hasattr(cv2.dnn, "ENGINE_CLASSIC")
+        engine = options.get("engine", "classic" if needs_classic else "")
+        chosen = [_constant("ENGINE_", engine)] if engine else []
+        self._net: Any = cv2.dnn.readNetFromONNX(model, *chosen)
+        if not is_default:
+            self._net.setPreferableBackend(_constant("DNN_BACKEND_", backend))
+            self._net.setPreferableTarget(_constant("DNN_TARGET_", target))
+        for name in options.keys() & {"fusion", "winograd"}:
+            if not hasattr(self._net, f"enable{name.title()}"):
+                raise Refusal(f"OpenCV {cv2.__version__} has no '{name}' option. Remove it.")
+            getattr(self._net, f"enable{name.title()}")(is_on(options[name]))
+        if profiling and hasattr(self._net, "setProfilingMode"):
+            self._net.setProfilingMode(_constant("DNN_PROFILE_", "detailed"))
+        self.output_names = list(self._net.getUnconnectedOutLayersNames())
+        self._ticks: list[Any] = []
+
+    def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
+        net, outputs, inputs = self._net, self.output_names, list(feed.items())
+
+        def infer() -> Any:
+            for name, tensor in inputs:
+                net.setInput(tensor, name)
+            return net.forward(outputs)
+
+        return infer
+
+    def describe(self) -> Message:
+        facts = {
+            "runtime": f"opencv {cv2.__version__}",
+            "provider": self._provider,
+            "threads.runtime": str(cv2.getNumThreads()),
+            # A trailing ? marks a level that was compiled in but cannot be used here.
+            "opencv.simd": " ".join(
+                level.lstrip("*") for level in cv2.getCPUFeaturesLine().split() if "?" not in level
+            ),
+        }
+        for folder in Path(cv2.__file__).parents:
+            if (folder / "ignored-flags.json").is_file():
+                ignored = json.loads((folder / "ignored-flags.json").read_text())
+                facts.update({f"ignored_flags.{name}": why for name, why in ignored.items()})
+        return {"facts": facts, "build_information": cv2.getBuildInformation()}
+
+    def note_run(self) -> None:
+        self._ticks.append(self._net.getPerfProfile()[1])
+
+    def profiled_runs(self) -> list[list[LayerTime]]:
+        # Asked after running: OpenCV 5 rewrites its graph at the first inference.
+        names = list(self._net.getLayerNames())
+        types = [self._net.getLayer(self._net.getLayerId(name)).type for name in names]
+        ms_per_tick = 1e3 / cv2.getTickFrequency()
+        provider = self._provider.partition("/")[2].upper()
+        return [
+            [
+                LayerTime(name, op, provider, float(ticks) * ms_per_tick)
+                for name, op, ticks in zip(names, types, run.reshape(-1) if len(run) else [])
+                # A layer that was fused into another reports no ticks.
+                if ticks > 0
+            ]
+            for run in self._ticks
+        ]
+
+
+open_engine = OpenCV

@@ -1,0 +1,119 @@
+"""Everything about the worker's surroundings that is known to change inference speed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Iterable
+
+from . import system
+from .system import field, read
+
+_VARIABLES = re.compile(
+    r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|TBB|NUMEXPR|NPY|OPENCV|ORT|OV|ONEDNN|DNNL|CUDNN|CUBLAS"
+    r"|MALLOC|MIMALLOC|TCMALLOC)_.*|CUDA_(?!HOME|VERSION|PATH).*|NVIDIA_TF32_OVERRIDE"
+    r"|GLIBC_TUNABLES|LD_PRELOAD|LD_LIBRARY_PATH|PYTHON(MALLOC|OPTIMIZE|DEVMODE|TRACEMALLOC)"
+)
+_LIBRARIES = re.compile(
+    r"lib(\w*blas\w*|lapack|blis|mkl\w*|i?omp5?|gomp|tbb\w*|dnnl|ipp\w*|jemalloc|tcmalloc\w*"
+    r"|mimalloc|stdc\+\+|opencv_(core|dnn|world)|onnxruntime\w*|openvino|OpenCL"
+    r"|cu(da|dart|dnn|fft|rand)|nvinfer|nvrtc)(?=[-.])"
+)
+_CPU_FEATURES = re.compile(r"sse4_\d|avx\w*|fma|f16c|amx\w*|asimd\w*|neon|sve\w*|bf16|i8mm")
+
+
+def file_hash(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _wsl(release: str) -> str:
+    if "microsoft-standard" in release or "WSL2" in release:
+        return "WSL2"
+    return "WSL1" if "Microsoft" in release else "no"
+
+
+def _chosen(path: str) -> str:
+    found = re.search(r"\[(\w+)\]", read(path))
+    return found.group(1) if found else ""
+
+
+def machine() -> dict[str, str]:
+    cpu, status = read("/proc/cpuinfo"), read("/proc/self/status")
+    features = (field(cpu, "flags") or field(cpu, "Features")).split()
+    quota, limit = system.cpu_quota(), system.memory_limit()
+    distribution = re.search(r'PRETTY_NAME="(.*)"', read("/etc/os-release"))
+    shm = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
+    facts = {
+        "os": distribution.group(1) if distribution else platform.system(),
+        "kernel": platform.release(),
+        "wsl": _wsl(platform.release()),
+        "libc": " ".join(platform.libc_ver()).strip(),
+        "cpu.architecture": platform.machine(),
+        "cpu.model": field(cpu, "model name") or platform.processor(),
+        "cpu.count": str(os.cpu_count()),
+        "cpu.features": " ".join(sorted(filter(_CPU_FEATURES.fullmatch, features))),
+        "cpu.governor": read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        "ssbd": system.ssbd_state(),
+        "speculation.indirect_branch": field(status, "SpeculationIndirectBranch"),
+        "seccomp": {"0": "off", "1": "strict", "2": "filter"}.get(field(status, "Seccomp"), ""),
+        "cgroup.cpus": f"{quota[0]:g}" if quota else "unlimited",
+        "cgroup.memory": f"{limit // 2**20}m" if limit else "unlimited",
+        "shm": f"{shm // 2**20}m" if shm else "",
+        "affinity": ",".join(map(str, system.allowed_cores() or [])),
+        "huge_pages": _chosen("/sys/kernel/mm/transparent_hugepage/enabled"),
+    }
+    return {key: value for key, value in facts.items() if value}
+
+
+def variables(also: Iterable[str]) -> dict[str, str]:
+    names = {*also, *filter(_VARIABLES.fullmatch, os.environ)}
+    return {f"env.{name}": os.environ[name] for name in names if name in os.environ}
+
+
+def process() -> dict[str, str]:
+    facts = {
+        "python.version": platform.python_version(),
+        "python.compiler": platform.python_compiler().strip(),
+    }
+    if threads := field(read("/proc/self/status"), "Threads"):
+        facts["threads.process"] = threads
+    for path in sorted({line.split()[-1] for line in read("/proc/self/maps").splitlines()}):
+        name = os.path.basename(path)
+        if found := _LIBRARIES.match(name):
+            facts[f"libraries.{found.group()}"] = name
+    return facts
+
+
+def packages() -> tuple[dict[str, str], list[str]]:
+    """Every installed package's version, and the names of those that were imported."""
+    imported = {name.partition(".")[0] for name in list(sys.modules)}
+    mapped = read("/proc/self/maps")
+    versions: dict[str, str] = {}
+    loaded = []
+    for distribution in metadata.distributions():
+        about = distribution.metadata
+        name = re.sub(r"[-_.]+", "-", about["Name"] or "").lower()
+        if not name or f"packages.{name}" in versions:
+            continue
+        versions[f"packages.{name}"] = about["Version"]
+        files = [line.split(",")[0] for line in (distribution.read_text("RECORD") or "").split()]
+        modules = {re.split(r"[/.]", file)[0] for file in files if file.endswith(".py")}
+        modules.update((distribution.read_text("top_level.txt") or "").split())
+        libraries = [file for file in files if ".so" in file]
+        if modules & imported or any(file in mapped for file in libraries):
+            loaded.append(name)
+    for prefix in {sys.base_prefix, os.environ.get("CUDA_HOME") or sys.base_prefix}:
+        for record in Path(prefix, "conda-meta").glob("*-*-*.json"):
+            name, version, build = record.stem.rsplit("-", 2)
+            versions[f"packages.conda:{name}"] = f"{version}={build}"
+    return versions, loaded

@@ -1,0 +1,121 @@
+"""Freezes, thaws and kills process trees, on POSIX and on Windows."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Iterable
+
+_PR_SET_PDEATHSIG = 1
+
+if sys.platform == "win32":
+    _SUSPEND_RESUME = 0x0800
+
+    def _call_on(pids: Iterable[int], function: str) -> bool:
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.OpenProcess.restype = ctypes.c_void_p
+        done = True
+        for pid in pids:
+            handle = ctypes.c_void_p(kernel.OpenProcess(_SUSPEND_RESUME, False, pid))
+            done = bool(handle) and getattr(ctypes.WinDLL("ntdll"), function)(handle) == 0 and done
+            kernel.CloseHandle(handle)
+        return done
+
+    def freeze(leader: int, others: Iterable[int]) -> bool:
+        return _call_on({leader, *others}, "NtSuspendProcess")
+
+    def thaw(leader: int, others: Iterable[int]) -> None:
+        _call_on({leader, *others}, "NtResumeProcess")
+
+    def kill(leader: int, others: Iterable[int]) -> None:
+        command = ["taskkill", "/F", "/T", "/PID", str(leader)]
+        subprocess.run(command, capture_output=True, check=False)
+
+else:
+
+    def _signal(leader: int, others: Iterable[int], number: int) -> bool:
+        delivered = True
+        for target in (-leader, *others):
+            try:
+                os.kill(target, number)
+            except ProcessLookupError:
+                continue
+            except PermissionError:
+                delivered = False
+        return delivered
+
+    def freeze(leader: int, others: Iterable[int]) -> bool:
+        return _signal(leader, others, signal.SIGSTOP)
+
+    def thaw(leader: int, others: Iterable[int]) -> None:
+        _signal(leader, others, signal.SIGCONT)
+
+    def kill(leader: int, others: Iterable[int]) -> None:
+        _signal(leader, others, signal.SIGKILL)
+
+
+def die_with_parent() -> None:
+    """A stopped process cannot see its input close, so the kernel must end it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def _parents() -> dict[int, int]:
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    return parents
+
+
+def descendants(root: int) -> set[int]:
+    """Also those that left the process group. Empty where there is no /proc."""
+    parents = _parents()
+    found = {root}
+    while children := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= children
+    return found - {root}
+
+
+def container_neighbours() -> set[int]:
+    """What an entrypoint left running, but for whatever carries our own streams."""
+    parents = _parents()
+    spared = descendants(os.getpid())
+    ancestor = os.getpid()
+    while ancestor:
+        spared.add(ancestor)
+        ancestor = parents.get(ancestor, 0)
+    ours = _open_files(os.getpid())
+    return {
+        pid
+        for pid in parents.keys() - spared
+        if not _open_files(pid, "0") & ours
+    }
+
+
+def _open_files(pid: int, number: str = "*") -> set[str]:
+    pipes = set()
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").glob(number):
+            with contextlib.suppress(OSError):
+                pipes.add(os.readlink(link))
+    return {pipe for pipe in pipes if pipe.startswith("pipe:")}
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was killed by {signal.Signals(-code).name}"
+
+
+def run_quietly(command: list[str]) -> str:
+    """A system tool's output, or nothing where the tool is missing or fails."""
+    try:
+        return subprocess.check_output(command, text=True, timeout=20, stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.SubprocessError):
+        return ""

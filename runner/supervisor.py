@@ -1,0 +1,220 @@
+"""Stays resident in an environment, starts its workers and keeps them frozen between turns."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from typing import IO, Any, NoReturn
+
+from . import channel, gpu, processes, system
+from .channel import Message, Refusal
+
+HEARTBEAT_TIMEOUT = 30
+LOG_TAIL = 32_768
+
+
+class Log:
+    """The tail of what workers print. Pipes are always drained, so a flood blocks nobody."""
+
+    def __init__(self) -> None:
+        self._tail = b""
+        self._lock = threading.Lock()
+
+    def add(self, data: bytes) -> None:
+        with self._lock:
+            self._tail = (self._tail + data)[-LOG_TAIL:]
+
+    def follow(self, stream: IO[bytes]) -> threading.Thread:
+        def drain() -> None:
+            with stream:
+                while data := os.read(stream.fileno(), 65536):
+                    self.add(data)
+
+        thread = threading.Thread(target=drain, daemon=True)
+        thread.start()
+        return thread
+
+    def take(self) -> str:
+        with self._lock:
+            tail, self._tail = self._tail, b""
+        return tail.decode(errors="replace")
+
+
+class Worker:
+    def __init__(self, command: list[str], variables: dict[str, str], cwd: str, log: Log) -> None:
+        self._oom_kills = system.oom_kills()
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=variables,
+            cwd=cwd,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._log = log
+        self._drain = log.follow(self._process.stderr)
+        self._family: set[int] = set()
+
+    def ask(self, request: Message) -> None:
+        processes.thaw(self._process.pid, self._family)
+        # A dead worker is reported by `answer`, with the way it died.
+        with contextlib.suppress(OSError):
+            channel.send(self._requests, request)
+
+    def answer(self) -> Message:
+        for line in self._replies:
+            reply = channel.parse(line)
+            if reply is None:
+                self._log.add(line.lstrip(b"\n"))
+            elif "error" in reply:
+                self._drain.join(0.2)
+                raise Refusal(reply["error"])
+            else:
+                if "pid" in reply:
+                    # On Windows a virtualenv's python.exe only starts the real interpreter.
+                    self._family = {reply["pid"], *processes.descendants(self._process.pid)}
+                return reply
+        ending = processes.describe_exit(self._process.wait())
+        self._drain.join(1)
+        if system.oom_kills() > self._oom_kills:
+            ending = "was killed for running out of memory. Raise `memory`, or free some"
+        raise Refusal(f"the worker {ending}.")
+
+    def freeze(self) -> bool:
+        return processes.freeze(self._process.pid, self._family)
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            self._family |= processes.descendants(self._process.pid)
+        processes.kill(self._process.pid, self._family)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._replies.close()
+        with contextlib.suppress(OSError):
+            self._requests.close()
+
+
+class Supervisor:
+    def __init__(self, python: list[str], in_container: bool) -> None:
+        self._worker_command = [*python, os.path.abspath(sys.argv[0]), "worker"]
+        self._scratch = tempfile.mkdtemp(
+            prefix="matrix-", dir=os.environ.get("MATRIX_SCRATCH") or None
+        )
+        self._workers: list[Worker] = []
+        self._neighbours = processes.container_neighbours() if in_container else set()
+        self.log = Log()
+        self._set_neighbours(awake=False)
+
+    def _set_neighbours(self, awake: bool) -> bool:
+        if awake:
+            for pid in self._neighbours:
+                processes.thaw(pid, [pid])
+            return True
+        return all([processes.freeze(pid, [pid]) for pid in self._neighbours])  # noqa: C419
+
+    def handle(self, request: Message) -> Message:
+        operation = request["op"]
+        if operation == "status":
+            return {
+                "cores": system.allowed_cores(),
+                "free": system.available_bytes(),
+                "gpu_free": gpu.free_bytes() if request.get("gpu") else None,
+                "gpu_processes": gpu.processes() if request.get("gpu") else [],
+            }
+        if operation == "stop":
+            self._stop()
+            return {}
+        if operation == "start":
+            self._stop()
+            variables = self._variables(request)
+            for _ in request["jobs"]:
+                worker = Worker(self._worker_command, variables, self._scratch, self.log)
+                self._workers.append(worker)
+            loads = [{"op": "load", "job": job} for job in request["jobs"]]
+            return self._take_turn(list(zip(self._workers, loads)))
+        only = request.get("replica")
+        workers = self._workers if only is None else [self._workers[only]]
+        return self._take_turn([(worker, request) for worker in workers])
+
+    def _variables(self, request: Message) -> dict[str, str]:
+        variables = {**os.environ, **request["env"]}
+        loader_path = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+        for name, patterns in (
+            (loader_path, request["library_paths"]),
+            ("PYTHONPATH", request["python_paths"]),
+        ):
+            folders = sorted(folder for pattern in patterns for folder in glob.glob(pattern))
+            if folders:
+                variables[name] = os.pathsep.join(filter(None, [*folders, variables.get(name)]))
+        return {name: value for name, value in variables.items() if value is not None}
+
+    def _take_turn(self, requests: list[tuple[Worker, Message]]) -> Message:
+        self._set_neighbours(awake=True)
+        try:
+            for worker, request in requests:
+                worker.ask(request)
+            replies = [worker.answer() for worker, _ in requests]
+        finally:
+            frozen = [self._set_neighbours(awake=False), *(w.freeze() for w, _ in requests)]
+        return {"replies": replies, "frozen": all(frozen)}
+
+    def _stop(self) -> None:
+        while self._workers:
+            self._workers.pop().close()
+
+    def leave(self, *_: Any) -> NoReturn:
+        for worker in list(self._workers):
+            worker.kill()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        os._exit(0)
+
+
+def main(arguments: list[str]) -> None:
+    """Arguments: `container` or `process`, then the command that starts this Python, if unusual."""
+    incoming, outgoing = channel.take_standard_streams()
+    supervisor = Supervisor(arguments[1:] or [sys.executable], arguments[0] == "container")
+    signal.signal(signal.SIGTERM, supervisor.leave)
+    requests: queue.Queue[Message] = queue.Queue()
+    heard = threading.Event()
+
+    def listen() -> None:
+        try:
+            for request in filter(None, map(channel.parse, incoming)):
+                heard.set()
+                if request["op"] != "ping":
+                    requests.put(request)
+        finally:
+            supervisor.leave()
+
+    def watch() -> None:
+        while True:
+            time.sleep(HEARTBEAT_TIMEOUT / 2)
+            if not heard.wait(HEARTBEAT_TIMEOUT / 2):
+                supervisor.leave()
+            heard.clear()
+
+    for task in (listen, watch):
+        threading.Thread(target=task, daemon=True).start()
+    try:
+        while True:
+            try:
+                reply = supervisor.handle(requests.get())
+            except (Refusal, OSError) as error:
+                reply = {"error": str(error)}
+            channel.send(outgoing, {**reply, "log": supervisor.log.take()})
+    finally:
+        supervisor.leave()

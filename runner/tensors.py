@@ -1,0 +1,38 @@
+"""Tensors on their way in (one .npz for all environments) and out (bytes in a message)."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from typing import Any, Dict
+
+import numpy as np
+
+Feed = Dict[str, Any]
+
+
+def read_feeds(path: str) -> list[Feed]:
+    with np.load(path) as file:
+        return [
+            {name: file[f"{position}_{index}"] for index, name in enumerate(names)}
+            for position, names in enumerate(json.loads(str(file["names"])))
+        ]
+
+
+def flatten(name: str, value: Any) -> Feed:
+    """Sequences, maps and strings become plain arrays, which need no pickle."""
+    if isinstance(value, dict):
+        return {name: np.array([value[key] for key in sorted(value)])}
+    if isinstance(value, (list, tuple)):
+        parts = (flatten(f"{name}[{index}]", item) for index, item in enumerate(value))
+        return {key: array for part in parts for key, array in part.items()}
+    array = np.array(value)
+    return {name: array.astype(str) if array.dtype == object else array}
+
+
+def encode(outputs: Feed) -> str:
+    arrays: Feed = {f"0_{index}": array for index, array in enumerate(outputs.values())}
+    buffer = io.BytesIO()
+    np.savez(buffer, names=np.array(json.dumps([list(outputs)])), **arrays)
+    return base64.b64encode(buffer.getvalue()).decode()

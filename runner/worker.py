@@ -1,0 +1,83 @@
+"""One launch: a fresh process that loads the work and then answers requests about it."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from typing import Any
+
+from . import channel, fingerprint, gpu, processes, system
+from .channel import Message, Refusal
+
+
+class Launch:
+    def __init__(self, job: Message) -> None:
+        self._job = job
+        # Before NumPy or a runtime starts a thread, since threads inherit both.
+        if job["ssbd"] is not None:
+            system.set_ssbd(job["ssbd"])
+        if job["affinity"]:
+            system.pin(job["affinity"])
+        self._own_cores = system.allowed_cores()
+        if job["shared_core"] is not None:
+            system.pin([job["shared_core"]])
+        self._quota = system.cpu_quota()
+        self._work: Any
+        if job["command"]:
+            from .command import CommandWork
+
+            self._work = CommandWork(job)
+        else:
+            from .inference import InferenceWork
+
+            self._work = InferenceWork(job)
+
+    def load(self, _: Message) -> Message:
+        quota = self._quota
+        binding = quota and quota[0] < len(self._own_cores or [])
+        period = quota[1] if quota and binding else None
+        return {**self._work.load(), "pid": os.getpid(), "quota_period": period}
+
+    def block(self, request: Message) -> Message:
+        before = system.throttled_ns(self._quota[2]) if self._quota else 0
+        block: Message = self._work.block(request)
+        if self._quota:
+            block["throttled_ns"] = system.throttled_ns(self._quota[2]) - before
+        return block
+
+    def describe(self, _: Message) -> Message:
+        facts = {**fingerprint.machine(), **fingerprint.variables(self._job["variables"])}
+        if self._job["shared_core"] is not None:
+            facts["affinity"] = ",".join(map(str, self._own_cores or []))
+        if self._job["gpu"]:
+            facts.update(gpu.fingerprint())
+        described: Message = self._work.describe()
+        described["facts"].update(facts)
+        described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
+        return described
+
+    def profile(self, request: Message) -> Message:
+        return {"available": self._work.start_profiling(request)}
+
+    def layer_block(self, request: Message) -> Message:
+        self._work.layer_block(request)
+        return {}
+
+    def layers(self, _: Message) -> Message:
+        return dict(self._work.layers())
+
+
+def main() -> None:
+    processes.die_with_parent()
+    incoming, outgoing = channel.take_standard_streams()
+    launch = None
+    for request in filter(None, map(channel.parse, incoming)):
+        try:
+            launch = launch or Launch(request["job"])
+            reply = getattr(launch, request["op"])(request)
+        except Refusal as refusal:
+            reply = {"error": str(refusal)}
+        except Exception as error:
+            traceback.print_exc()
+            reply = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"}
+        channel.send(outgoing, reply)
