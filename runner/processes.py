@@ -91,11 +91,7 @@ def container_neighbours() -> set[int]:
         spared.add(ancestor)
         ancestor = parents.get(ancestor, 0)
     ours = _open_files(os.getpid())
-    return {
-        pid
-        for pid in parents.keys() - spared
-        if not _open_files(pid, "0") & ours
-    }
+    return {pid for pid in parents.keys() - spared if not _open_files(pid, "0") & ours}
 
 
 def _open_files(pid: int, number: str = "*") -> set[str]:

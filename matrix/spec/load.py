@@ -109,7 +109,9 @@ def _baseline(
 def _require_work(path: Path, environments: list[Environment]) -> None:
     for environment in environments:
         settings = environment.settings
-        if not (settings.model or settings.command or all(settings.streams) or all(settings.replicas)):
+        if not (
+            settings.model or settings.command or all(settings.streams) or all(settings.replicas)
+        ):
             raise MatrixError(
                 f"{path}:1: model: '{environment.name}' has nothing to run. Add 'model: FILE.onnx'."
             )
@@ -143,6 +145,8 @@ def _workloads(
             raise error_at(key or where, "models: each entry takes a model and, if needed, inputs.")
         name = str(key) or workload_name(environments[0].changed("", leaves))
         if name in workloads:
-            raise error_at(where, f"models: two are called '{name}'. Name them: {{a: ..., b: ...}}.")
+            raise error_at(
+                where, f"models: two are called '{name}'. Name them: {{a: ..., b: ...}}."
+            )
         workloads[name] = leaves
     return workloads

@@ -55,5 +55,8 @@ def option_fault(settings: Settings) -> tuple[str, str] | None:
             name.startswith(_ORT_CONFIG) or device != "cpu"
         )
         if not open_ended or difflib.get_close_matches(name, known, cutoff=0.9):
-            return f"options.{name}", f"{settings.engine} has no such option. {nearest(name, known)}"
+            return (
+                f"options.{name}",
+                f"{settings.engine} has no such option. {nearest(name, known)}",
+            )
     return None

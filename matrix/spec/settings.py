@@ -174,6 +174,14 @@ def _joined(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
+def _gpu_ids(value: Any) -> Any:
+    """A list holds ids, so `[1]` is the second GPU where `1` is a count."""
+    return f"device={_joined(value)}" if isinstance(value, list) else value
+
+
+Gpus = Annotated[
+    str, BeforeValidator(_gpu_ids), shaped(r"[\w./=:,-]+", "all, a count or a list of ids")
+]
 Lanes = Annotated[tuple[Model | None, ...], BeforeValidator(_lanes)]
 Joined = BeforeValidator(_joined)
 
@@ -197,7 +205,7 @@ class Settings(Strict):
     channels: Annotated[tuple[Word, ...], Listed] = ()
     apt: Annotated[tuple[Word, ...], Listed] = ()
 
-    gpus: Annotated[str, Joined, shaped(r"[\w./=:,-]+", "all, a count or device=IDS")] | None = None
+    gpus: Gpus | None = None
     cpus: Annotated[float, Field(ge=0.01)] | None = None
     cpuset: (
         Annotated[str, Joined, shaped(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")] | None
@@ -205,6 +213,7 @@ class Settings(Strict):
     memory: Size | None = None
     shm: Size | None = None
     seccomp: str | None = None
+    entrypoint: bool = True
 
     env: dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]] = {}
     threads: Positive | None = None
@@ -253,4 +262,4 @@ IMAGE_SETTINGS = (
     *("base", "image", "dockerfile", "cuda", "cudnn", "python", "onnxruntime", "opencv"),
     *("packages", "indexes", "channels", "apt"),
 )
-CONTAINER_SETTINGS = ("gpus", "cpus", "cpuset", "memory", "shm", "seccomp")
+CONTAINER_SETTINGS = ("gpus", "cpus", "cpuset", "memory", "shm", "seccomp", "entrypoint")

@@ -17,7 +17,9 @@ def _constant(prefix: str, word: str) -> Any:
     name = prefix + word.upper()
     if not hasattr(cv2.dnn, name):
         known = [key[len(prefix) :].lower() for key in dir(cv2.dnn) if key.startswith(prefix)]
-        raise Refusal(f"OpenCV {cv2.__version__} has no {name}. It has: {', '.join(known) or 'none'}.")
+        raise Refusal(
+            f"OpenCV {cv2.__version__} has no {name}. It has: {', '.join(known) or 'none'}."
+        )
     return getattr(cv2.dnn, name)
 
 

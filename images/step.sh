@@ -1,0 +1,176 @@
+#!/bin/sh
+# The steps of a generated Dockerfile: step.sh NAME ARGUMENT... Values arrive as arguments and
+# are never parsed as shell.
+set -eu
+home=/opt/matrix
+
+# Package indexes may carry credentials. Docker keeps its proxy arguments, and only those, out of
+# image history and cache keys, so the settings ride in ftp_proxy.
+case ${ftp_proxy:-} in
+matrix:*)
+  eval "$(printf %s "${ftp_proxy#matrix:}" | base64 -d)"
+  unset ftp_proxy
+  ;;
+esac
+apt_options=
+if [ -s $home/ca.pem ]; then
+  export SSL_CERT_FILE=$home/ca.pem PIP_CERT=$home/ca.pem GIT_SSL_CAINFO=$home/ca.pem
+  apt_options=-oAcquire::https::CAInfo=$home/ca.pem
+fi
+export UV_NO_CACHE=1 UV_NO_PROGRESS=1 UV_NO_CONFIG=1 UV_PYTHON_INSTALL_DIR=$home/python
+export PIP_DISABLE_PIP_VERSION_CHECK=1 XDG_CACHE_HOME=/tmp/matrix-cache
+uv=$home/tools/bin/uv
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+step_apt() {
+  command -v apt-get >/dev/null || fail "this base has no apt-get. Use one that has: $*"
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  apt-get $apt_options update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get $apt_options install -y -qq --no-install-recommends "$@"
+  rm -rf /var/lib/apt/lists/*
+}
+
+step_tools() {
+  python3 -c 'import ensurepip' 2>/dev/null || step_apt ca-certificates python3 python3-venv
+  python3 -c 'import os, sys; print(os.path.realpath(sys.executable))' >$home/system-python
+  # pip runs straight from the wheel that Python bundles, which saves installing it.
+  pip=$(python3 -c 'import ensurepip, glob, os
+folders = os.path.dirname(ensurepip.__file__) + "/_bundled", "/usr/share/python-wheels"
+print(*[w for f in folders for w in glob.glob(f + "/pip-*.whl")][:1])')
+  if [ -n "$pip" ] && python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+    python3 "$pip/pip" install -q --no-cache-dir --target $home/tools uv
+  else
+    python3 -m venv $home/tools
+    $home/tools/bin/pip install -q --no-cache-dir uv
+  fi
+}
+
+# with PACKAGE COMMAND...: runs a command with a package that the image does not keep.
+with() {
+  package=$1
+  shift
+  $uv run -q --no-project --isolated --python "$(cat $home/system-python)" --with "$package" "$@"
+}
+
+step_conda() {
+  with py-rattler python $home/conda_install.py "$@"
+}
+
+# step_python SOURCE VERSION: makes the virtualenv. VERSION may be empty.
+step_python() {
+  source=$1 version=$2 python=$(cat $home/system-python)
+  found=$("$python" -c 'import platform; print(platform.python_version())')
+  case $found. in "${version:+$version.}"*) fits=yes ;; *) fits= ;; esac
+  if [ "$source" = uv ]; then
+    python=${version:-3}
+    export UV_MANAGED_PYTHON=1
+  elif [ -z "$fits" ] && [ "$source" = system ]; then
+    step_apt "python$version"
+    python=/usr/bin/python$version
+  elif [ -z "$fits" ]; then
+    step_conda $home/python conda-forge "python=$version"
+    python=$home/python/bin/python
+  fi
+  $uv venv -q --python "$python" $home/env
+}
+
+step_install() {
+  $uv pip install --python $home/env/bin/python "$@"
+}
+
+step_install_into() {
+  folder=$1 python=$2
+  shift 2
+  $uv pip install --python "$(command -v "$python")" --target "$folder" "$@"
+}
+
+# Importing compiles only the bytecode that is used. A failure is left for the worker to report.
+step_runtime() {
+  module=$1
+  shift
+  step_install "$@"
+  $home/env/bin/python -c "import $module" 2>/dev/null || true
+}
+
+step_compilers() {
+  step_apt "$@"
+  headers='import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))'
+  $home/env/bin/python -c "$headers" ||
+    step_apt "$($home/env/bin/python -c 'import sys; print("python%d.%d-dev" % sys.version_info[:2])')"
+}
+
+step_source_release() {
+  with unearth unearth --no-binary --download /src ${UV_DEFAULT_INDEX:+-i "$UV_DEFAULT_INDEX"} "$1" >/dev/null
+  tar -xzf /src/*.tar.gz -C /src --strip-components=1
+  rm /src/*.tar.gz
+}
+
+# step_source_git FOLDER URL REF
+step_source_git() {
+  git init -q "$1"
+  git -C "$1" fetch -q --depth 1 -- "$2" "$3"
+  git -C "$1" checkout -q FETCH_HEAD
+  git -C "$1" submodule -q update --init --recursive --depth 1
+}
+
+# A failed compile still ends its stage, so that the compiler cache can be kept. `compiled` fails.
+step_compile() {
+  name=$1
+  shift
+  mkdir -p /ccache
+  ccache --zero-stats >/dev/null
+  "$@" || { mkdir -p "$home/$name" && touch "$home/$name/failed"; }
+}
+
+step_compiled() {
+  [ ! -e "$home/$1/failed" ] || exit 1
+}
+
+step_onnxruntime() {
+  export PATH=$home/env/bin:$PATH
+  step_install cmake numpy packaging setuptools wheel &&
+    python /src/onnxruntime/tools/ci_build/build.py --build_dir /src/build --config Release \
+      --build_wheel --skip_tests --allow_running_as_root --cmake_generator Ninja --use_cache \
+      --skip_submodule_sync --parallel "$(python $home/build_jobs.py 4)" "$@" &&
+    mkdir -p $home/onnxruntime && cp /src/build/*/dist/*.whl $home/onnxruntime/
+}
+
+step_use_onnxruntime() {
+  step_compiled onnxruntime
+  step_runtime onnxruntime $home/onnxruntime/*.whl "$@"
+}
+
+step_use_opencv() {
+  step_compiled opencv
+  # shellcheck disable=SC2046
+  step_apt $(cat $home/opencv/system-packages.txt)
+  echo $home/opencv/python >"$($home/env/bin/python -c 'import site; print(site.getsitepackages()[0])')/opencv.pth"
+  step_libraries $home/opencv/lib
+}
+
+step_libraries() {
+  for pattern; do ls -d $pattern; done >>/etc/ld.so.conf.d/000-matrix.conf
+  ldconfig
+}
+
+# A Python with its own loader and libraries, which runs in an image that has none.
+step_portable() {
+  python=$(cat $home/system-python)
+  library=$("$python" -c 'import os; print(os.path.dirname(os.__file__))')
+  mkdir -p /portable/bin /portable/lib
+  cp "$python" /portable/bin/python3
+  cp -rL "$library" /portable/lib/ 2>/dev/null || true
+  rm -rf /portable/lib/*/test /portable/lib/*/site-packages /portable/lib/*/config-*
+  ldd "$python" "$library"/lib-dynload/*.so | grep -o '/[^ ]* (0x' | cut -d' ' -f1 | sort -u |
+    xargs -I{} cp -L {} /portable/lib/
+  cp /portable/lib/ld-*.so* /portable/loader
+}
+
+step=$1
+shift
+"step_$step" "$@"
+rm -rf $XDG_CACHE_HOME

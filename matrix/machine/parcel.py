@@ -1,0 +1,61 @@
+"""Files that an environment needs, identified by content so that they are sent only once."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.machine.local import cache_folder
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text_hash(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def files_under(folder: Path) -> list[str]:
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in found if not {".git", "__pycache__"} & {*path.parts})
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A file or folder at `path`, and any files that must stay beside it."""
+
+    path: Path
+    # Relative to the parent of `path`.
+    hashes: tuple[tuple[str, str], ...]
+
+    @property
+    def digest(self) -> str:
+        return text_hash(*(part for pair in self.hashes for part in pair))[:24]
+
+    @property
+    def content_hash(self) -> str:
+        """The SHA-256 of the file itself, whatever it is called."""
+        return self.hashes[0][1]
+
+
+def parcel_of(path: Path, companions: Iterable[str] = ()) -> Parcel:
+    own = [f"{path.name}/{name}" for name in files_under(path)] if path.is_dir() else [path.name]
+    return Parcel(
+        path, tuple((name, file_hash(path.parent / name)) for name in (*own, *companions))
+    )
+
+
+def stored(name: str, data: bytes) -> Parcel:
+    """Puts generated content in the cache."""
+    digest = hashlib.sha256(data).hexdigest()
+    path = cache_folder("files") / digest[:24] / name
+    if not path.is_file() or path.stat().st_size != len(data):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+            partial.write(data)
+        os.replace(partial.name, path)
+    return Parcel(path, ((name, digest),))

@@ -1,0 +1,102 @@
+"""Carries out plans: from each environment to an image or a Python that can be launched."""
+
+import dataclasses
+import sys
+import time
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+
+from matrix.errors import EnvironmentFailure
+from matrix.progress import Progress
+from matrix.provision.build_log import BuildLog
+from matrix.provision.context import overlay_context, portable_python_context
+from matrix.provision.image import build_image, pull_if_missing
+from matrix.provision.own_dockerfile import build_own
+from matrix.provision.plan import Planned, is_built
+from matrix.provision.virtualenv import build_overlay
+from matrix.spec.packages import requirement
+from matrix.spec.settings import Settings
+
+_AT_ONCE = 3
+
+
+@dataclass(frozen=True)
+class Provisioned:
+    python: tuple[str, ...]
+    image: str | None = None
+    # An image that holds a Python to carry in, for a command in an image that may have none.
+    python_carrier: str | None = None
+    library_paths: tuple[str, ...] = ()
+    python_paths: tuple[str, ...] = ()
+    log: str = ""
+
+
+def _build(planned: Planned, log: BuildLog) -> Provisioned:
+    build, settings = planned.build, planned.environment.settings
+    if build.context:
+        return Provisioned(("/opt/matrix/env/bin/python",), build_image(build.context, log))
+    if build.virtualenv:
+        build.virtualenv.build(log)
+        paths = tuple(build.virtualenv.library_paths)
+        return Provisioned((str(build.virtualenv.python),), library_paths=paths)
+    if settings.dockerfile:
+        return Provisioned(("python3",), build_own(settings.dockerfile, log))
+    if settings.image:
+        pull_if_missing(settings.image, log)
+        return Provisioned(("python3",), settings.image)
+    return Provisioned((sys.executable,))
+
+
+def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
+    """What belongs to one environment rather than to its build."""
+    result = shared
+    if settings.interpreter and settings.launcher != "venv":
+        result = dataclasses.replace(result, python=settings.interpreter)
+    elif settings.command and settings.own_image:
+        carrier = build_image(portable_python_context(), log)
+        result = dataclasses.replace(result, python_carrier=carrier)
+    requirements = [requirement(name, wanted) for name, wanted in sorted(settings.overlay.items())]
+    if requirements and result.image:
+        image = build_image(overlay_context(result.image, result.python[-1], requirements), log)
+        return dataclasses.replace(result, image=image, python_paths=("/opt/matrix/overlay",))
+    if requirements:
+        folder = build_overlay(result.python, requirements, log)
+        return dataclasses.replace(result, python_paths=(str(folder),))
+    return result
+
+
+def provision(
+    planned: list[Planned], progress: Progress
+) -> dict[str, Provisioned | EnvironmentFailure]:
+    """Builds each distinct thing once. A failure belongs to the environments that needed it."""
+    firsts = {item.build.key: item for item in reversed(planned)}
+
+    def attempt(item: Planned) -> Provisioned | EnvironmentFailure:
+        name, began = item.environment.name, time.monotonic()
+        log = BuildLog(name, progress)
+        try:
+            fresh = not is_built(item)
+            if fresh:
+                progress.status(f"Building {name}")
+            built = _build(item, log)
+        except EnvironmentFailure as failure:
+            return failure
+        if fresh:
+            progress.note(f"Built {name} in {time.monotonic() - began:.0f} s")
+        return dataclasses.replace(built, log=log.text)
+
+    with ThreadPool(_AT_ONCE) as pool:
+        ordered = [item for item in planned if firsts[item.build.key] is item]
+        built = dict(
+            zip((i.build.key for i in ordered), pool.map(attempt, ordered, 1), strict=True)
+        )
+    results: dict[str, Provisioned | EnvironmentFailure] = {}
+    for item in planned:
+        name, result = item.environment.name, built[item.build.key]
+        try:
+            if isinstance(result, Provisioned):
+                result = _finish(result, item.environment.settings, BuildLog(name, progress))
+        except EnvironmentFailure as failure:
+            result = failure
+        results[name] = result
+    return results

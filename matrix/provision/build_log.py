@@ -1,0 +1,60 @@
+"""Collects a build's output and finds in it the line that says why the build failed."""
+
+import os
+import re
+import subprocess
+
+from matrix import secrets
+from matrix.errors import EnvironmentFailure
+from matrix.progress import Progress
+
+_KEPT_LINES = 5000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_FAULT = re.compile(
+    r"^\s*(×|error\b|ERROR\b|E: |CMake Error|fatal: |[\w.]+(Error|Exception): )|: error: "
+)
+
+
+class BuildLog:
+    def __init__(self, title: str, progress: Progress) -> None:
+        self._title = title
+        self._progress = progress
+        self._lines: list[str] = []
+
+    def add(self, text: str) -> None:
+        for line in filter(str.strip, secrets.redact(_COLOUR.sub("", text)).splitlines()):
+            self._lines.append(line)
+            if line.startswith(("Step ", "[")):
+                self._progress.status(f"Building {self._title}: {line[:70]}")
+        del self._lines[:-_KEPT_LINES]
+
+    def run(self, command: list[str], variables: dict[str, str]) -> None:
+        with subprocess.Popen(
+            command,
+            env={**os.environ, **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            assert process.stdout
+            for line in process.stdout:
+                self.add(line)
+        if process.returncode:
+            raise self.failure(self._lines[-1] if self._lines else f"code {process.returncode}")
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self._lines)
+
+    def failure(self, fallback: str) -> EnvironmentFailure:
+        starts = [number for number, line in enumerate(self._lines) if _FAULT.search(line)]
+        cause = fallback
+        if starts:
+            following = self._lines[starts[0] + 1 : starts[0] + 8]
+            ends = [i for i, line in enumerate(following) if not line.startswith("  ")]
+            details = following[: ends[0]] if ends else following
+            cause = " ".join(" ".join([self._lines[starts[0]], *details]).split())
+        cause = re.sub(r"^(× |error: )|[╰├]─▶ ", "", secrets.redact(cause))
+        return EnvironmentFailure(f"the build failed: {cause[:500]}", self.text)

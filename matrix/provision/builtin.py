@@ -1,0 +1,155 @@
+"""The built-in models: generated from a fixed seed, so nothing is downloaded."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+# Set by hand: onnx would stamp its newest, which older runtimes refuse.
+_IR_VERSION, _OPSET = 7, 12
+_CLASSES, _ANCHORS = 80, 3
+
+
+class GraphBuilder:
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._weights: list[TensorProto] = []
+        self.random = np.random.RandomState(0)
+
+    def constant(self, values: Any, dtype: Any = np.float32) -> str:
+        name = f"weight_{len(self._weights)}"
+        self._weights.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def node(self, op: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        name = name or f"{op}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(op, inputs, [f"{name}_out"], name, **attributes))
+        return f"{name}_out"
+
+    def conv(
+        self,
+        source: str,
+        channels: tuple[int, int],
+        size: int,
+        stride: int = 1,
+        name: str = "",
+        pad: int | None = None,
+        bias: Any = 0.0,
+    ) -> str:
+        spread = (2 / (channels[0] * size**2)) ** 0.5
+        weights = self.random.normal(0, spread, (channels[1], channels[0], size, size))
+        return self.node(
+            "Conv",
+            *(source, self.constant(weights), self.constant(np.zeros(channels[1]) + bias)),
+            name=name,
+            kernel_shape=[size, size],
+            strides=[stride, stride],
+            pads=[size // 2 if pad is None else pad] * 4,
+        )
+
+    def model(self, name: str, input_shape: list[Any], output_shape: list[Any]) -> ModelProto:
+        """The input is `images`; the last node gives `output`."""
+        self._nodes[-1].output[0] = "output"
+        ends = [
+            [helper.make_tensor_value_info(end, TensorProto.FLOAT, shape)]
+            for end, shape in (("images", input_shape), ("output", output_shape))
+        ]
+        graph = helper.make_graph(self._nodes, name, ends[0], ends[1], self._weights)
+        opset = helper.make_opsetid("", _OPSET)
+        return helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[opset])
+
+
+def _focus_block(graph: GraphBuilder, size: int) -> str:
+    """Space to depth by strided slices, as older YOLOv5 exports have it."""
+    quarters = []
+    for starts in ((0, 0), (1, 0), (0, 1), (1, 1)):
+        tensor = "images"
+        for axis, start in zip((2, 3), starts, strict=True):
+            bounds = [graph.constant([value], np.int64) for value in (start, size, axis, 2)]
+            tensor = graph.node("Slice", tensor, *bounds)
+        quarters.append(tensor)
+    return graph.node("Concat", *quarters, axis=1)
+
+
+def focus() -> ModelProto:
+    graph = GraphBuilder()
+    _focus_block(graph, 640)
+    return graph.model("focus", [1, 3, 640, 640], [1, 12, 320, 320])
+
+
+def stem() -> ModelProto:
+    graph = GraphBuilder()
+    tensor = graph.conv("images", (3, 96), 11, stride=4, name="conv1", pad=0)
+    tensor = graph.node("LRN", graph.node("Relu", tensor, name="relu1"), name="norm1", size=5)
+    tensor = graph.node("MaxPool", tensor, name="pool1", kernel_shape=[3, 3], strides=[2, 2])
+    tensor = graph.node("Relu", graph.conv(tensor, (96, 128), 5, name="conv2"), name="relu2")
+    graph.node("GlobalAveragePool", tensor, name="gap")
+    return graph.model("stem", [1, 3, 227, 227], [1, 128, 1, 1])
+
+
+class _Detector(GraphBuilder):
+    size = 256
+
+    def unit(self, source: str, inputs: int, outputs: int, size: int = 1, stride: int = 1) -> str:
+        tensor = self.conv(source, (inputs, outputs), size, stride)
+        return self.node("Mul", tensor, self.node("Sigmoid", tensor))
+
+    def c3(self, source: str, inputs: int, outputs: int) -> str:
+        half = outputs // 2
+        main = self.unit(source, inputs, half)
+        main = self.node("Add", main, self.unit(self.unit(main, half, half), half, half, 3))
+        joined = self.node("Concat", main, self.unit(source, inputs, half), axis=1)
+        return self.unit(joined, outputs, outputs)
+
+    def pyramid_pool(self, source: str, channels: int) -> str:
+        pooled = [self.unit(source, channels, channels // 2)]
+        for _ in range(3):
+            pooled.append(self.node("MaxPool", pooled[-1], kernel_shape=[5, 5], pads=[2] * 4))
+        return self.unit(self.node("Concat", *pooled, axis=1), channels * 2, channels)
+
+    def merge_up(self, coarse: str, fine: str, channels: int) -> str:
+        scales = (self.constant([]), self.constant([1, 1, 2, 2]))
+        modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        narrow = self.unit(coarse, channels * 2, channels)
+        larger = self.node("Resize", narrow, *scales, name="", mode="nearest", **modes)
+        return self.c3(self.node("Concat", larger, fine, axis=1), channels * 2, channels)
+
+    def head(self, source: str, channels: int, stride: int) -> str:
+        """Rows of centre, size, objectness and class scores, in pixels."""
+        side, width = self.size // stride, 5 + _CLASSES
+        # A low objectness, so that only a few candidates pass, as in a trained detector.
+        bias = np.tile([0, 0, 0, 0, -1.5] + [0] * _CLASSES, _ANCHORS)
+        tensor = self.conv(source, (channels, _ANCHORS * width), 1, bias=bias)
+        tensor = self.node(
+            "Reshape", tensor, self.constant([1, _ANCHORS, width, side**2], np.int64)
+        )
+        tensor = self.node("Transpose", tensor, perm=[0, 1, 3, 2])
+        rows = (1, _ANCHORS * side**2, width)
+        tensor = self.node("Sigmoid", self.node("Reshape", tensor, self.constant(rows, np.int64)))
+        scale, offset = np.ones(rows), np.zeros(rows)
+        scale[..., :2], scale[..., 2:4] = stride, stride * 6
+        cells = np.indices((side, side)).reshape(2, -1)[::-1].T
+        offset[0, :, :2] = np.tile(cells, (_ANCHORS, 1)) * stride
+        return self.node(
+            "Add", self.node("Mul", tensor, self.constant(scale)), self.constant(offset)
+        )
+
+
+def detector() -> ModelProto:
+    graph = _Detector()
+    tensor = graph.unit(_focus_block(graph, graph.size), 12, 16, 3)
+    levels = []
+    for channels in (32, 64, 128, 256):
+        tensor = graph.c3(graph.unit(tensor, channels // 2, channels, 3, 2), channels, channels)
+        levels.append(tensor)
+    coarse = graph.pyramid_pool(tensor, 256)
+    middle = graph.merge_up(coarse, levels[2], 128)
+    fine = graph.merge_up(middle, levels[1], 64)
+    heads = [graph.head(fine, 64, 8), graph.head(middle, 128, 16), graph.head(coarse, 256, 32)]
+    graph.node("Concat", *heads, axis=1)
+    rows = sum(_ANCHORS * (graph.size // stride) ** 2 for stride in (8, 16, 32))
+    return graph.model("detector", [1, 3, graph.size, graph.size], [1, rows, 5 + _CLASSES])
+
+
+MODELS: dict[str, Callable[[], ModelProto]] = {"detector": detector, "focus": focus, "stem": stem}

@@ -1,0 +1,84 @@
+"""Builds generated Dockerfiles through the Docker SDK, cached by content."""
+
+import tempfile
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from matrix.machine.engine import client, engine_errors, find_image
+from matrix.provision import network
+from matrix.provision.build_log import BuildLog
+from matrix.provision.context import Context
+
+COMPILER_CACHE = "matrix-cache:compiler"
+# Two builds of one layer at the same time would each make a copy instead of sharing it.
+_shared_layers = threading.Lock()
+_compiling = threading.Lock()
+
+
+def is_cached(context: Context) -> bool:
+    """Whether the image exists and still stands on the base that its name now means."""
+    with engine_errors("look for an image"):
+        image, base = find_image(context.tag), find_image(context.bases[0])
+    if not image or not base:
+        return bool(image)
+    layers = base.attrs["RootFS"]["Layers"]
+    return bool(image.attrs["RootFS"]["Layers"][: len(layers)] == layers)
+
+
+def pull_if_missing(name: str, log: BuildLog) -> Any:
+    with engine_errors(f"pull {name}"):
+        if not find_image(name):
+            log.add(f"[pulling {name}]")
+            client().images.pull(name)
+        return find_image(name)
+
+
+def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
+    """Reads a build's stream to its end, and gives the image's id."""
+    image = ""
+    for chunk in chunks:
+        log.add(chunk.get("stream", ""))
+        image = chunk.get("aux", {}).get("ID", image)
+        if "errorDetail" in chunk or "error" in chunk:
+            raise log.failure(chunk.get("errorDetail", {}).get("message") or chunk["error"])
+    if not image:
+        raise log.failure("the engine ended the build without an image")
+    return image
+
+
+def _build(context: Context, log: BuildLog, arguments: dict[str, str], **options: str) -> str:
+    with tempfile.TemporaryFile() as archive:
+        context.pack(archive)
+        chunks = client().api.build(
+            fileobj=archive,
+            custom_context=True,
+            buildargs={**network.build_arguments(context.indexes), **arguments},
+            network_mode=network.build_network(),
+            decode=True,
+            forcerm=True,
+            rm=True,
+            **options,
+        )
+        return follow(chunks, log)
+
+
+def build_image(context: Context, log: BuildLog) -> str:
+    if is_cached(context):
+        return context.tag
+    with engine_errors("build the image"):
+        with _shared_layers:
+            for base in context.bases:
+                pull_if_missing(base, log)
+            _build(context, log, {}, target="foundation")
+        if not context.compiles:
+            _build(context, log, {}, tag=context.tag)
+            return context.tag
+        with _compiling:
+            # The SDK's builder has no cache mounts, so the compiler cache travels as an image.
+            old = find_image(COMPILER_CACHE)
+            arguments = {"COMPILER_CACHE": old.id} if old else {}
+            new = _build(context, log, arguments, target="new-cache")
+            client().api.tag(new, *COMPILER_CACHE.split(":"))
+            _build(context, log, arguments, tag=context.tag)
+    return context.tag

@@ -1,0 +1,204 @@
+"""Makes the input tensors once, as one file that every environment gets."""
+
+import io
+import json
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matrix.errors import MatrixError, nearest
+from matrix.machine.parcel import Parcel, stored
+from matrix.provision import shapes
+from matrix.provision.model import ModelFile, ModelInput
+from matrix.spec.inputs import Feed, Source
+
+MAX_ELEMENTS = 2**29
+# Networks that halve an image five times need sides that are multiples of this.
+_STRIDE = 32
+Tensors = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    parcel: Parcel
+    # For each inference of the cycle, its tensors in words.
+    descriptions: tuple[str, ...]
+    # The dynamic dimensions, where all were tested at one size.
+    untested_dimensions: tuple[str, ...]
+
+
+def _dtype(tensor: ModelInput) -> Any:
+    # NumPy has no bfloat16; the engine narrows it.
+    return {"object": np.str_, "bfloat16": np.float32}.get(tensor.dtype, tensor.dtype)
+
+
+def _generated(tensor: ModelInput, source: Source, shape: tuple[int, ...], seed: list[int]) -> Any:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise MatrixError(f"inputs: {list(shape)} is past the limit of {MAX_ELEMENTS:,} values.")
+    random = np.random.RandomState([*seed, zlib.crc32(tensor.name.encode())])
+    dtype, name = np.dtype(_dtype(tensor)), tensor.name.lower()
+    if source.fill in ("zeros", "ones"):
+        return np.full(shape, source.fill == "ones", dtype)
+    if dtype.kind in "fV" and ("mask" not in name or source.range):
+        return np.asarray(random.uniform(*(source.range or (0, 1)), shape)).astype(dtype)
+    if source.range:
+        low, high = map(int, source.range)
+    elif "mask" in name:
+        low, high = 1, 1
+    elif "token_type" in name or "segment" in name or name.startswith("use_cache"):
+        low, high = 0, 0
+    elif "position" in name and shape:
+        return np.broadcast_to(np.arange(shape[-1]), shape).astype(dtype)
+    elif tensor.table_rows:
+        low, high = 0, tensor.table_rows - 1
+    elif dtype.kind == "b" or dtype.itemsize == 1:
+        low, high = 0, 1 if dtype.kind == "b" else np.iinfo(dtype).max
+    else:
+        # An integer of unknown use may be a size, an index or a divisor: 1 suits them all.
+        low, high = (0, 999) if dtype.kind == "U" else (1, 1)
+    return np.asarray(random.randint(low, high + 1, shape, dtype=np.int64)).astype(dtype)
+
+
+def _decoded(path: Path) -> Any:
+    import cv2
+
+    data = np.fromfile(path, np.uint8)
+    image = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
+    if image is None:
+        raise MatrixError(f"inputs: {path} is not an image, a .npy or a .npz file.")
+    return image
+
+
+def _from_image(tensor: ModelInput, source: Source, sizes: dict[str, int]) -> Any:
+    import cv2
+
+    image = _decoded(Path(str(source.file)))
+    last = shapes.is_channels_last(tensor)
+    if len(tensor.shape) != 4:
+        raise MatrixError(f"inputs: '{tensor.name}' has no four dimensions to take an image.")
+    shape = list(source.shape or shapes.resolve(tensor, dict(sizes)))
+    for axis, side in zip((1, 2) if last else (2, 3), image.shape, strict=False):
+        declared = tensor.shape[axis]
+        if isinstance(declared, str) and declared not in sizes and not source.shape:
+            shape[axis] = max(1, round(side / _STRIDE)) * _STRIDE
+    shapes.accept(tensor, tuple(shape), sizes)
+    batch, height, width, channels = shape if last else (shape[0], *shape[2:], shape[1])
+    if channels not in (1, 3):
+        raise MatrixError(f"inputs: '{tensor.name}' has {channels} channels; an image has 1 or 3.")
+    colours = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
+    pixels: Any = cv2.cvtColor(cv2.resize(image, (width, height)), colours)
+    pixels = pixels.reshape(1, height, width, channels)
+    low, high = source.range or ((0, 1) if "float" in tensor.dtype else (0, 255))
+    pixels = np.repeat(low + pixels * ((high - low) / 255), batch, axis=0)
+    return np.ascontiguousarray(pixels if last else pixels.transpose(0, 3, 1, 2), _dtype(tensor))
+
+
+def _from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
+    try:
+        array = np.load(path)
+        if isinstance(array, np.lib.npyio.NpzFile):
+            with array as named:
+                lone = named.files[0] if is_only_input and len(named.files) == 1 else tensor.name
+                if lone not in named.files:
+                    hint = nearest(tensor.name, named.files)
+                    raise MatrixError(f"inputs: {path} has no array '{tensor.name}'. {hint}")
+                array = named[lone]
+    except (ValueError, EOFError, OSError, zipfile.BadZipFile) as error:
+        raise MatrixError(f"inputs: {path} is damaged or holds objects. Save it again.") from error
+    if not np.can_cast(array.dtype, _dtype(tensor), "same_kind"):
+        raise MatrixError(f"inputs: {path} is {array.dtype}; '{tensor.name}' takes {tensor.dtype}.")
+    return np.asarray(array, _dtype(tensor), order="C")
+
+
+def _sources(model: ModelFile, feed: Feed) -> dict[str, Source]:
+    names = [tensor.name for tensor in model.inputs]
+    dimensions = [size for tensor in model.inputs for size in tensor.shape if isinstance(size, str)]
+    for given, valid, what in (
+        (feed.named, names, "input"),
+        (feed.dimensions, dimensions, "dynamic dimension"),
+    ):
+        for name in given.keys() - valid:
+            hint = nearest(name, filter(None, [*valid, *names]))
+            raise MatrixError(f"inputs: the model has no {what} '{name}'. {hint}")
+    whole = feed.whole
+    is_for_all = not whole.shape and (not whole.file or whole.file.lower().endswith(".npz"))
+    # A lone shape, array or image is for the first input.
+    takers = names if is_for_all else names[:1]
+    return {name: feed.named.get(name, whole if name in takers else Source()) for name in names}
+
+
+def _tensors(model: ModelFile, feed: Feed, seed: list[int]) -> Tensors:
+    sources, sizes = _sources(model, feed), dict(feed.dimensions)
+    made = {}
+    # Those with a given size go first: the others take their named dimensions from them.
+    for tensor in sorted(
+        model.inputs, key=lambda t: not (sources[t.name].file or sources[t.name].shape)
+    ):
+        source = sources[tensor.name]
+        if source.file and Path(source.file).suffix.lower() in (".npy", ".npz"):
+            array = _from_arrays(tensor, Path(source.file), len(model.inputs) == 1)
+        elif source.file:
+            array = _from_image(tensor, source, sizes)
+        else:
+            array = _generated(tensor, source, source.shape or shapes.resolve(tensor, sizes), seed)
+        shapes.accept(tensor, array.shape, sizes)
+        made[tensor.name] = array
+    return {tensor.name: made[tensor.name] for tensor in model.inputs}
+
+
+def _encoded_image(feed: Feed, seed: list[int]) -> Tensors:
+    """For a preprocessing stage: the file's own bytes, or a made-up 1080p JPEG."""
+    import cv2
+
+    if feed.whole.file:
+        _decoded(Path(feed.whole.file))
+        return {"encoded": np.fromfile(feed.whole.file, np.uint8)}
+    patches = np.random.RandomState(seed).randint(0, 256, (27, 48, 3)).astype(np.uint8)
+    return {"encoded": cv2.imencode(".jpg", cv2.resize(patches, (1920, 1080)))[1].reshape(-1)}
+
+
+def pack(cycle: list[Tensors]) -> bytes:
+    """By position, since a tensor's name need not be a valid file name."""
+    arrays: Tensors = {
+        f"{position}_{index}": array
+        for position, tensors in enumerate(cycle)
+        for index, array in enumerate(tensors.values())
+    }
+    buffer = io.BytesIO()
+    np.savez(buffer, names=np.array(json.dumps([list(tensors) for tensors in cycle])), **arrays)
+    return buffer.getvalue()
+
+
+def _describe(tensors: Tensors) -> str:
+    if "encoded" in tensors and len(tensors) == 1:
+        return "an encoded image"
+    return ", ".join(
+        f"{name} {'x'.join(map(str, array.shape)) or 'scalar'} {array.dtype.name}"
+        for name, array in tensors.items()
+    )
+
+
+def make_inputs(model: ModelFile, feeds: tuple[Feed, ...], seed: int, encoded: bool) -> Inputs:
+    def is_array(feed: Feed) -> bool:
+        return bool(feed.named) or str(feed.whole.file).lower().endswith((".npy", ".npz"))
+
+    cycle = [
+        _encoded_image(feed, [seed % 2**32, position])
+        if encoded and not is_array(feed)
+        else _tensors(model, feed, [seed % 2**32, position])
+        for position, feed in enumerate(feeds)
+    ]
+    descriptions = tuple(map(_describe, cycle))
+    dynamic = [
+        size or f"{tensor.name}[{axis}]"
+        for tensor in model.inputs
+        for axis, size in enumerate(tensor.shape)
+        if isinstance(size, str)
+    ]
+    untested = dict.fromkeys(dynamic) if len(set(descriptions)) == 1 else {}
+    return Inputs(stored("inputs.npz", pack(cycle)), descriptions, tuple(untested))

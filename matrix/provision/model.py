@@ -1,0 +1,140 @@
+"""Finds, checks and describes an ONNX model."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from matrix.errors import MatrixError
+from matrix.machine.local import cache_folder
+from matrix.machine.parcel import Parcel, parcel_of, stored
+
+_KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    name: str
+    dtype: str
+    # A size, or the name of a dynamic dimension ("" where it has none).
+    shape: tuple[int | str, ...]
+    # The number of rows in the table that this input indexes, if it indexes one.
+    table_rows: int | None
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    parcel: Parcel
+    inputs: tuple[ModelInput, ...]
+    # Name, operator, inputs and outputs, in the graph's order.
+    nodes: tuple[tuple[str, str, list[str], list[str]], ...]
+
+
+def _download(reference: str, file: str) -> Path:
+    import huggingface_hub
+
+    owner, repository, _ = reference.split("/", 2)
+    name, _, revision = repository.partition("@")
+    huggingface_hub.logging.set_verbosity_error()
+    try:
+        # A plain folder: onnxruntime refuses external data behind the hub cache's links.
+        folder = cache_folder("hub") / owner / repository
+        found = huggingface_hub.hf_hub_download(
+            f"{owner}/{name}", file, revision=revision or None, local_dir=folder
+        )
+    except Exception as error:
+        reason = str(error).strip().splitlines()[0]
+        raise MatrixError(
+            f"hf:{reference}: cannot download {file} ({reason}). Check the name and the network; "
+            "a private model needs HF_TOKEN."
+        ) from error
+    return Path(found)
+
+
+def read_proto(path: Path) -> Any:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if not path.is_file():
+        raise MatrixError(f"{path} is a folder. Name the .onnx file in it.")
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not start:
+        raise MatrixError(f"{path} is empty. Export or download the model again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise MatrixError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        proto = None
+    if proto is None or not proto.graph.output or not proto.opset_import:
+        raise MatrixError(
+            f"{path} is cut short or is not an ONNX model. Export or download it again."
+        )
+    return proto
+
+
+def _tensors(graph: Any) -> Iterator[Any]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("g"):
+            yield from _tensors(attribute.g)
+
+
+def _external_files(path: Path, graph: Any) -> list[str]:
+    entries = (entry for tensor in _tensors(graph) for entry in tensor.external_data)
+    names = sorted({entry.value for entry in entries if entry.key == "location"})
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise MatrixError(f"{path}: its weights, {name}, lie outside its folder. Export again.")
+    return names
+
+
+def _table_rows(graph: Any, name: str) -> int | None:
+    sizes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    carriers, rows = {name}, []
+    for node in graph.node:
+        if node.op_type in _KEEPS_VALUES and node.input[0] in carriers:
+            carriers.add(node.output[0])
+        elif node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in sizes:
+            axis = next((item.i for item in node.attribute if item.name == "axis"), 0)
+            rows.append(sizes[node.input[0]][axis])
+    return min(rows, default=None)
+
+
+def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
+    import onnx
+
+    weights = {tensor.name for tensor in graph.initializer}
+    for value in graph.input:
+        if value.name in weights:
+            continue
+        if not value.type.HasField("tensor_type"):
+            raise MatrixError(f"{path}: input '{value.name}' is not a tensor. Use `command`.")
+        tensor = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+        shape = tuple(d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim)
+        yield ModelInput(value.name, dtype, shape, _table_rows(graph, value.name))
+
+
+@functools.cache
+def load_model(reference: str) -> ModelFile:
+    scheme, _, rest = reference.partition(":")
+    if scheme == "builtin":
+        from matrix.provision.builtin import MODELS
+
+        path = stored(f"{rest}.onnx", MODELS[rest]().SerializeToString()).path
+    else:
+        path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(reference)
+    graph = read_proto(path).graph
+    external = _external_files(path, graph)
+    for name in external:
+        if scheme == "hf":
+            _download(rest, str(PurePosixPath(rest.split("/", 2)[2]).parent / name))
+        elif not (path.parent / name).is_file():
+            raise MatrixError(f"{path}: its weights, {name}, are missing. Put them beside it.")
+    nodes = tuple((n.name, n.op_type, list(n.input), list(n.output)) for n in graph.node)
+    return ModelFile(parcel_of(path, external), tuple(_inputs(path, graph)), nodes)

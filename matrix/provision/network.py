@@ -1,0 +1,104 @@
+"""How this machine reaches packages (proxy, private index, company CA), for builds to do likewise."""
+
+import base64
+import configparser
+import functools
+import os
+import shlex
+import ssl
+import sys
+import urllib.parse
+from pathlib import Path
+
+import platformdirs
+
+from matrix import secrets
+
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
+_PASSED_ON = ("MATRIX_CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR", "UV_HTTP_TIMEOUT")
+
+
+@functools.cache
+def _pip_configuration() -> dict[str, str]:
+    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
+    folders = (
+        Path("/etc"),
+        platformdirs.site_config_path("pip", appauthor=False),
+        Path.home() / ".pip",
+        Path.home() / ".config/pip",
+        platformdirs.user_config_path("pip", appauthor=False, roaming=True),
+    )
+    parser = configparser.RawConfigParser(strict=False)
+    parser.read([*(folder / name for folder in folders), os.environ.get("PIP_CONFIG_FILE", "")])
+    sections = [parser[section] for section in ("global", "install") if section in parser]
+    return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+
+
+def _configured(pip_key: str, *variables: str) -> list[str]:
+    names = (*variables, "PIP_" + pip_key.upper().replace("-", "_"))
+    values = [*map(os.environ.get, names), _pip_configuration().get(pip_key)]
+    return next(filter(None, values), "").split()
+
+
+def _reachable(urls: list[str]) -> list[str]:
+    """A folder on this machine cannot be seen from a build."""
+    named = [url.split("=", 1)[-1] if not url.startswith("http") else url for url in urls]
+    return [url for url in named if url.startswith(("http://", "https://"))]
+
+
+def index_urls() -> tuple[list[str], list[str]]:
+    """The index that replaces the default, if there is one, and the extra ones."""
+    main = _configured("index-url", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+    extra = _configured("extra-index-url", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+    return _reachable(main)[:1], _reachable(extra)
+
+
+def installer_variables(own_indexes: tuple[str, ...] = ()) -> dict[str, str]:
+    main, extra = index_urls()
+    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    if main:
+        variables["UV_DEFAULT_INDEX"] = variables["PIP_INDEX_URL"] = main[0]
+    if extra:
+        variables["PIP_EXTRA_INDEX_URL"] = " ".join(extra)
+    if own_indexes or extra:
+        variables["UV_INDEX"] = " ".join([*own_indexes, *extra])
+        # The first index that has a fitting version wins, so a spec's own index comes first.
+        variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+    if trusted := _configured("trusted-host", "UV_INSECURE_HOST"):
+        variables["UV_INSECURE_HOST"] = variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
+    for url in (*main, *extra, *own_indexes):
+        secrets.remember(urllib.parse.urlsplit(url).password or "")
+    return variables
+
+
+def index_identity(own_indexes: tuple[str, ...]) -> str:
+    """For cache keys: another index may hold other builds; another password does not."""
+    main, extra = index_urls()
+    return secrets.without_login(" ".join([*own_indexes, *main, *extra]))
+
+
+def ca_bundle() -> Path | None:
+    names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
+    paths = [*map(os.environ.get, names), _pip_configuration().get("cert")]
+    paths.append(ssl.get_default_verify_paths().cafile)
+    return next((Path(path) for path in paths if path and Path(path).is_file()), None)
+
+
+def proxy_arguments() -> dict[str, str]:
+    found = {name: os.environ.get(name) or os.environ.get(name.upper()) for name in _PROXIES}
+    return {key: value for name, value in found.items() if value for key in (name, name.upper())}
+
+
+def build_arguments(own_indexes: tuple[str, ...]) -> dict[str, str]:
+    """See images/step.sh for why the installer's settings travel as a proxy argument."""
+    variables = installer_variables(own_indexes)
+    script = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+    return {
+        **proxy_arguments(),
+        "ftp_proxy": f"matrix:{base64.b64encode(script.encode()).decode()}",
+    }
+
+
+def build_network() -> str:
+    """The host's, so that a build reaches whatever pip reaches: a VPN, a proxy on loopback."""
+    return os.environ.get("MATRIX_BUILD_NETWORK") or "host"

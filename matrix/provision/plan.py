@@ -1,0 +1,87 @@
+"""For each environment: what would be built, or why it cannot be."""
+
+from dataclasses import dataclass
+
+from matrix.machine.engine import engine_answers, engine_errors, find_image
+from matrix.machine.gpu import local_gpus
+from matrix.provision.conflict import Conflict
+from matrix.provision.context import Context, environment_context
+from matrix.provision.image import is_cached
+from matrix.provision.own_dockerfile import dockerfile_path
+from matrix.provision.recipe import Recipe, plan_recipe
+from matrix.provision.virtualenv import Virtualenv
+from matrix.spec.environment import Environment
+from matrix.spec.settings import IMAGE_SETTINGS, Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """Shared by all the environments that differ only in run-time settings."""
+
+    key: str = "host"
+    context: Context | None = None
+    virtualenv: Virtualenv | None = None
+    recipe: Recipe | None = None
+    conflict: str | None = None
+
+
+@dataclass(frozen=True)
+class Planned:
+    environment: Environment
+    build: Build
+
+    @property
+    def notes(self) -> list[str]:
+        ignored = ", ".join(self.environment.ignored)
+        inherited = [f"Ignores the inherited {ignored}."] if ignored else []
+        return inherited + (self.build.recipe.notes if self.build.recipe else [])
+
+    @property
+    def dockerfile(self) -> str | None:
+        if own := self.environment.settings.dockerfile:
+            path = dockerfile_path(own)
+            return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
+        return self.build.context.dockerfile if self.build.context else None
+
+
+def _plan_build(settings: Settings) -> Build:
+    if settings.launcher == "host":
+        return Build()
+    if settings.own_image:
+        return Build(settings.image or repr(settings.dockerfile))
+    try:
+        recipe = plan_recipe(settings, local_gpus() if settings.wants_cuda or settings.cuda else ())
+    except Conflict as conflict:
+        return Build("", conflict=str(conflict))
+    if settings.launcher == "venv":
+        virtualenv = Virtualenv(recipe, settings.interpreter[0] if settings.interpreter else None)
+        return Build(f"venv:{virtualenv.folder.name}", virtualenv=virtualenv, recipe=recipe)
+    context = environment_context(recipe)
+    return Build(context.tag, context=context, recipe=recipe)
+
+
+def plan(environments: list[Environment]) -> list[Planned]:
+    inputs = {*IMAGE_SETTINGS, "launcher", "interpreter", "engine", "device", "stages", "command"}
+    by_inputs: dict[str, Build] = {}
+    by_key: dict[str, Build] = {}
+    planned = []
+    for environment in environments:
+        identity = environment.settings.model_dump_json(include=inputs)
+        if identity not in by_inputs:
+            build = _plan_build(environment.settings)
+            by_inputs[identity] = build if build.conflict else by_key.setdefault(build.key, build)
+        planned.append(Planned(environment, by_inputs[identity]))
+    return planned
+
+
+def is_built(planned: Planned) -> bool | None:
+    """None where only a build can tell, or no engine answers."""
+    build, settings = planned.build, planned.environment.settings
+    if build.virtualenv:
+        return build.virtualenv.is_cached
+    if settings.launcher == "host":
+        return True
+    if build.conflict or settings.dockerfile or not engine_answers():
+        return None
+    with engine_errors("look for an image"):
+        return is_cached(build.context) if build.context else bool(find_image(build.key))

@@ -1,0 +1,206 @@
+"""What must be installed for an environment. Run-time settings play no part in it."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.machine.gpu import Gpu
+from matrix.provision.catalogue import catalogue, major, minor
+from matrix.provision.conflict import Conflict
+from matrix.provision.cuda import CudaPlan, gpu_wheel_row, plan_cuda, uses_gpu_wheel
+from matrix.provision.source_builds import SourceBuild, is_on, plan_onnxruntime, plan_opencv
+from matrix.provision.versions import choose_python, exact_release, numpy_range
+from matrix.spec.packages import ANY, CONDA, requirement
+from matrix.spec.settings import OnnxRuntime, OpenCV, Python, Runtime, Settings
+
+# The import name of each runtime, and the distributions that provide it.
+RUNTIME_MODULES = {"onnxruntime": "onnxruntime", "opencv": "cv2"}
+_OPENCV_WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
+PROVIDERS = {
+    "onnxruntime": (
+        *("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-directml"),
+        "conda:onnxruntime",
+    ),
+    "opencv": (
+        *("opencv-python-headless", "opencv-contrib-python-headless", *_OPENCV_WITH_WINDOWS),
+        *("conda:opencv", "conda:py-opencv"),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Install:
+    """One layer of an image."""
+
+    module: str
+    requirements: tuple[str, ...]
+    wheel: str | None = None
+    binary: str | None = None
+
+    def arguments(self, wheel_folder: str | None = None) -> list[str]:
+        wheels = [self.wheel] if self.wheel else []
+        if wheel_folder:
+            wheels = [f"{wheel_folder}/{Path(wheel).name}" for wheel in wheels]
+        # Without a wheel the installer would compile for an hour and then fail.
+        binary = ["--only-binary", self.binary] if self.binary else []
+        return [*binary, *wheels, *self.requirements]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    base: str
+    python: str | None
+    python_source: str
+    conda: tuple[str, ...]
+    channels: tuple[str, ...]
+    numpy: str | None
+    installs: tuple[Install, ...]
+    indexes: tuple[str, ...]
+    apt: tuple[str, ...]
+    cuda: CudaPlan | None
+    compiles: tuple[SourceBuild, ...]
+
+    @property
+    def wheels(self) -> dict[str, Path]:
+        return {Path(i.wheel).name: Path(i.wheel) for i in self.installs if i.wheel}
+
+    @property
+    def toolchain(self) -> list[str]:
+        return sorted({*self.apt, *(name for build in self.compiles for name in build.toolchain)})
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for build in self.compiles for note in build.notes]
+
+
+def default_base(python: str | None = None) -> str:
+    python = python or catalogue()["default_python"]
+    return os.environ.get("MATRIX_BASE") or str(catalogue()["default_base"]).format(python=python)
+
+
+def _runtimes(settings: Settings) -> dict[str, Runtime]:
+    """The runtimes that a setting asks for, or that the work needs and no package provides."""
+    needed = set() if settings.command else {settings.engine}
+    if settings.stages and any(":" not in step for step in settings.stages.steps.values()):
+        needed.add("opencv")
+    runtimes: dict[str, Runtime] = {}
+    for name, default in (("onnxruntime", OnnxRuntime), ("opencv", OpenCV)):
+        provided = settings.packages.keys() & PROVIDERS[name]
+        if getattr(settings, name) or (name in needed and not provided):
+            runtimes[name] = getattr(settings, name) or default()
+    return runtimes
+
+
+def _compiles_opencv(settings: Settings, opencv: Runtime | None) -> bool:
+    if not opencv or opencv.wheel:
+        return False
+    # OpenCV's wheels have no CUDA.
+    needs_cuda = settings.engine == "opencv" and (settings.wants_cuda or settings.cuda is not None)
+    return opencv.from_source or needs_cuda or is_on(opencv.flags.get("WITH_CUDA"))
+
+
+def _wheel_install(settings: Settings, name: str, numpy: str, cuda: CudaPlan | None) -> Install:
+    runtime = _runtimes(settings)[name]
+    module, wanted = RUNTIME_MODULES[name], runtime.pinned or ANY
+    if runtime.wheel:
+        return Install(module, (numpy,), wheel=runtime.wheel)
+    if isinstance(runtime, OpenCV):
+        package = f"opencv{'-contrib' if runtime.contrib else ''}-python-headless"
+    elif uses_gpu_wheel(settings):
+        package = "onnxruntime-gpu"
+        if cuda and not runtime.pinned and not runtime.index:
+            row = gpu_wheel_row("cuda", lambda linked: linked == major(cuda.version))
+            wanted = row["releases"] if row else ANY
+    else:
+        assert isinstance(runtime, OnnxRuntime)
+        implied = "openvino" if settings.device.lower().startswith("openvino") else "cpu"
+        if settings.wants_cuda and settings.engine == name:
+            raise Conflict(f"the {runtime.variant} wheel has no CUDA", "onnxruntime.variant: gpu")
+        package = f"onnxruntime-{runtime.variant or implied}".removesuffix("-cpu")
+    return Install(module, (requirement(package, wanted), numpy), binary=package)
+
+
+def _releases(
+    wheels: dict[str, Runtime], packages: dict[str, str], cuda: CudaPlan | None
+) -> dict[str, str | None]:
+    """The release of each runtime that comes as a wheel, where it is known."""
+    releases = {name: runtime.pinned for name, runtime in wheels.items()}
+    for name, providers in PROVIDERS.items():
+        for provider in packages.keys() & providers:
+            releases[name] = None if CONDA in provider else exact_release(packages[provider])
+    if cuda and major(cuda.version) == "11" and "onnxruntime" in wheels:
+        releases["onnxruntime"] = releases["onnxruntime"] or "1.18"
+    return releases
+
+
+def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
+    runtimes = _runtimes(settings)
+    compiled = {name for name, runtime in runtimes.items() if runtime.from_source}
+    if _compiles_opencv(settings, runtimes.get("opencv")):
+        compiled.add("opencv")
+    if compiled and settings.launcher == "venv":
+        reason = f"{min(compiled)} must be compiled for this, which is done in an image"
+        raise Conflict(reason, "launcher: docker, or a wheel that you built")
+    cuda = plan_cuda(settings, gpus, compiling=bool(compiled))
+    # A runtime's own setting beats its line in a requirements file.
+    replaced = {provider for name in runtimes for provider in PROVIDERS[name]}
+    packages = {k: v for k, v in sorted(settings.packages.items()) if k not in replaced}
+    wheels = {name: runtime for name, runtime in runtimes.items() if name not in compiled}
+    releases = _releases(wheels, packages, cuda)
+    python = settings.python or Python()
+    pinned_numpy = packages.pop("numpy", None)
+    allowed = numpy_range(releases, pinned_numpy or packages.get("conda:numpy"), python.version)
+    if "opencv" in compiled and not pinned_numpy:
+        # Bindings before 4.10 do not compile against NumPy 2.
+        old = numpy_range({"opencv": runtimes["opencv"].pinned}, None, python.version) == "<2"
+        allowed = "<2" if old else allowed
+    numpy = requirement("numpy", pinned_numpy or allowed or ANY)
+    has_cuda_image = bool(cuda and cuda.runtime)
+    release = _python_release(settings, releases, numpy, has_cuda_image)
+    installs = [_wheel_install(settings, name, numpy, cuda) for name in wheels]
+    from_index = [requirement(k, v) for k, v in packages.items() if not k.startswith(CONDA)]
+    if from_index:
+        # The runtimes are named again, or a package's own needs could replace them.
+        held = [line for install in installs for line in install.requirements[:-1]]
+        installs.append(Install("sys", (*from_index, *held, numpy)))
+    conda = [
+        name.removeprefix(CONDA) + ("" if wanted == ANY else f"{'=' * wanted[0].isdigit()}{wanted}")
+        for name, wanted in packages.items()
+        if name.startswith(CONDA)
+    ]
+    if conda or python.source == "conda-forge":
+        conda.insert(0, f"python={release or catalogue()['default_python']}")
+    builds = [plan_opencv(settings, cuda)] if "opencv" in compiled else []
+    if "onnxruntime" in compiled:
+        builds.append(plan_onnxruntime(settings.onnxruntime or OnnxRuntime(), cuda))
+    windows = ("libgl1", "libglib2.0-0") if packages.keys() & _OPENCV_WITH_WINDOWS else ()
+    own_python = release if python.source in (None, "system") and not conda else None
+    return Recipe(
+        base=(cuda.runtime if cuda else None) or settings.base or default_base(own_python),
+        python=release,
+        python_source=python.source or "any",
+        conda=tuple(conda),
+        channels=settings.channels or ("conda-forge",),
+        numpy=numpy if installs or builds or pinned_numpy else None,
+        installs=tuple(installs),
+        indexes=(*(r.index for r in runtimes.values() if r.index), *settings.indexes),
+        apt=tuple(sorted({*settings.apt, *windows})),
+        cuda=cuda,
+        compiles=tuple(builds),
+    )
+
+
+def _python_release(
+    settings: Settings, releases: dict[str, str | None], numpy: str, has_cuda_image: bool
+) -> str | None:
+    if settings.interpreter:
+        return None
+    python = settings.python or Python()
+    here = "{}.{}".format(*sys.version_info)
+    is_this_python = settings.launcher == "venv" and python.source != "conda-forge"
+    usual = here if is_this_python else catalogue()["default_python"]
+    numpy_1 = numpy.startswith(("numpy<2", "numpy==1."))
+    release = choose_python(releases, numpy_1, python.version, usual)
+    # Each Ubuntu has a Python of its own, which would then vary with CUDA.
+    return release or (minor(usual) if has_cuda_image and python.source != "system" else None)

@@ -1,0 +1,80 @@
+"""Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.machine.parcel import Parcel, parcel_of
+from matrix.provision.inputs import Inputs, make_inputs
+from matrix.provision.model import ModelFile, load_model
+from matrix.spec.environment import Environment, fault_at
+from matrix.spec.inputs import Feed
+
+
+@dataclass(frozen=True)
+class Lane:
+    model: ModelFile
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class Work:
+    # For each replica, a lane for each of its streams. A command may have none.
+    replicas: tuple[tuple[Lane, ...], ...]
+    scripts: dict[str, Parcel]
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return [lane for streams in self.replicas for lane in streams]
+
+    @property
+    def parcels(self) -> list[Parcel]:
+        data = [parcel for lane in self.lanes for parcel in (lane.model.parcel, lane.inputs.parcel)]
+        return list(dict.fromkeys([*data, *self.scripts.values()]))
+
+
+class WorkMaker:
+    """Makes each distinct set of inputs once, however many environments use it."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._lanes: dict[str, Lane] = {}
+        self._scripts: dict[str, Parcel] = {}
+
+    def _lane(self, environment: Environment, reference: str, own: bool) -> Lane:
+        settings = environment.settings
+        feeds = settings.inputs if own else (Feed(),)
+        encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
+        key = repr((reference, feeds, encoded))
+        if key not in self._lanes:
+            leaf = "model"
+            try:
+                model = load_model(reference)
+                leaf = "inputs"
+                self._lanes[key] = Lane(model, make_inputs(model, feeds, self._seed, encoded))
+            except MatrixError as error:
+                message = str(error).removeprefix("inputs: ")
+                raise fault_at(environment.leaves, leaf, message) from error
+        return self._lanes[key]
+
+    def make(self, environment: Environment) -> Work:
+        settings = environment.settings
+        main = settings.model or settings.streams[0] or settings.replicas[0]
+        replicas = tuple(
+            tuple(
+                # `inputs` describes the main model; any other gets the defaults.
+                self._lane(environment, reference, own=reference == main)
+                for stream in settings.streams
+                if (reference := stream or replica or main)
+            )
+            for replica in settings.replicas
+        )
+        steps = settings.stages.steps.values() if settings.stages else ()
+        paths = [
+            *([settings.setup] if settings.setup else []),
+            *(step.rpartition(":")[0] for step in steps if ":" in step),
+            *(settings.command.files if settings.command else ()),
+        ]
+        for path in set(paths) - self._scripts.keys():
+            self._scripts[path] = parcel_of(Path(path))
+        return Work(replicas, {path: self._scripts[path] for path in paths})
