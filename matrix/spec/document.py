@@ -6,11 +6,13 @@ from typing import Any
 
 import yaml
 
+from matrix import secrets
 from matrix.errors import MatrixError
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
 _NULLS = {"", "~", "null"}
 
 
@@ -29,7 +31,7 @@ def text_at(value: str, place: str) -> Text:
 def error_at(where: object, message: str) -> MatrixError:
     """An error prefixed with `file:line`, when `where` came from a file."""
     place = getattr(where, "place", "")
-    return MatrixError(f"{place}: {message}" if place else message)
+    return MatrixError(secrets.without_login(f"{place}: {message}" if place else message))
 
 
 def plain(value: Any) -> Any:
@@ -47,7 +49,7 @@ def read_limited(path: Path) -> bytes:
     except OSError as error:
         raise MatrixError(f"{path}: {error.strerror}. Check the path.") from error
     if len(data) > MAX_BYTES:
-        raise MatrixError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes. Is it a spec?")
+        raise MatrixError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes. Check the path.")
     return data
 
 
@@ -56,10 +58,14 @@ def read_document(path: Path) -> Any:
         return _Builder(path).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
+        place = f"{path}:{mark.line + 1 if mark else 1}"
+        # The parser reads ahead, and may meet its own limit before ours.
+        if "nesting depth" in str(error.problem):
+            raise MatrixError(f"{place}: {_TOO_DEEP}") from error
         start = error.context_mark
         began = f" (in what begins on line {start.line + 1})" if start else ""
         raise MatrixError(
-            f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {error.problem}{began}. "
+            f"{place}: not valid YAML: {error.problem}{began}. "
             "Indent with spaces, start a title or comment with #, and put a value that holds "
             "': ', '{' or a backslash in single quotes."
         ) from error
@@ -100,7 +106,7 @@ class _Builder:
         if self._values > MAX_VALUES:
             raise self._error(event, f"more than the limit of {MAX_VALUES:,} values, with aliases.")
         if depth > MAX_DEPTH:
-            raise self._error(event, f"nested deeper than the limit of {MAX_DEPTH} levels.")
+            raise self._error(event, _TOO_DEEP)
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):

@@ -1,5 +1,6 @@
 """One environment: its merged leaves, checked against each other and parsed."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,15 @@ from matrix.errors import MatrixError
 from matrix.spec.document import error_at
 from matrix.spec.leaves import Leaves, apply, setting_of, to_settings
 from matrix.spec.options import option_fault
-from matrix.spec.settings import CONTAINER_SETTINGS, IMAGE_SETTINGS, Settings
+from matrix.spec.settings import CONTAINER_SETTINGS, ENGINES, IMAGE_SETTINGS, Settings
 from matrix.spec.values import existing_path, host_program
 
 _NEEDS_DOCKER = ("base", "image", "dockerfile", "apt", *CONTAINER_SETTINGS)
 _NOT_FOR_COMMANDS = ("setup", "streams", "stages", "options", "pace", "overlay")
+_RENDERED_URLS = ("opencv.repository", "onnxruntime.repository", "channels")
+_CREDENTIAL = re.compile(
+    r"https?://([^/\s]+@|[^/\s]+/t/|\S*[?&][\w-]*(token|key|sig|signature|password)=)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -49,28 +54,42 @@ def make_environment(
     name: str, leaves: Leaves, folder: Path, ignored: tuple[str, ...] = ()
 ) -> Environment:
     given = {setting_of(leaf) for leaf in leaves}
-    only_opencv = "opencv" in given and "onnxruntime" not in given
+    # An ignored `opencv` counts, or a host would run another engine than the containers beside it.
+    only_opencv = {*given, *ignored} & set(ENGINES) == {"opencv"}
     implied = {"engine": "opencv"} if only_opencv and "engine" not in given else {}
     settings = to_settings(apply(leaves, implied.items()), folder)
-    if fault := option_fault(settings) or _conflict(settings, given):
+    if fault := option_fault(settings) or _conflict(settings, given) or _login(settings, leaves):
         raise fault_at(leaves, *fault)
     return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
 
 
 def fault_at(leaves: Leaves, leaf: str, message: str) -> MatrixError:
     where = next((key for key in leaves if f"{key}.".startswith(f"{leaf}.")), None)
-    return error_at(where, f"{leaf}: {message}")
+    value = leaves.get(leaf)
+    return error_at(value if getattr(value, "place", "") else where, f"{leaf}: {message}")
+
+
+def _login(settings: Settings, leaves: Leaves) -> tuple[str, str] | None:
+    """These URLs are written into the Dockerfile, and so into the image's history."""
+    for leaf, value in leaves.items() if settings.launcher == "docker" else ():
+        is_rendered = leaf.startswith(("packages.", "overlay.")) or leaf in _RENDERED_URLS
+        if is_rendered and _CREDENTIAL.search(str(value)):
+            return leaf, (
+                "a credential in this URL would be kept in the image. Use indexes for packages, "
+                "folder for sources, or MATRIX_CONDA_CHANNEL for conda."
+            )
+    return None
 
 
 def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
     if settings.launcher == "venv":
-        for setting in given.intersection(_NEEDS_DOCKER):
+        for setting in sorted(given.intersection(_NEEDS_DOCKER)):
             return setting, (
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
                 f"engine and use launcher: docker, or set '{setting}: null' on it."
             )
     if settings.command:
-        for setting in given.intersection(_NOT_FOR_COMMANDS):
+        for setting in sorted(given.intersection(_NOT_FOR_COMMANDS)):
             return setting, f"your own command decides this. Remove {setting}, or command."
     if settings.cudnn and not settings.cuda:
         return "cudnn", "this needs a CUDA version too, such as 'cuda: 12.4'."

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +45,21 @@ def _check_size(where: str, count: int) -> None:
         )
 
 
+def _check_distinct(axes: Iterable[str]) -> None:
+    seen = set()
+    for axis in axes:
+        name, _, rest = axis.partition(".")
+        if (name.lower(), rest) in seen:
+            raise error_at(axis, f"'{axis}' is given twice. Keep one.")
+        seen.add((name.lower(), rest))
+
+
 def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Changes]:
     """All combinations of the axes, with `exclude` and `include` as in GitHub Actions."""
     if not isinstance(matrix, dict | None):
         raise error_at(where, "matrix: must map settings to lists, such as {threads: [1, 2]}.")
     lists = {key: _as_list(values) for key, values in (matrix or {}).items()}
+    _check_distinct(lists)
     rules = {
         key.lower(): [entry(key, item, folder) for item in lists.pop(key) if item]
         for key in list(lists)

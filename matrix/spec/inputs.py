@@ -1,5 +1,8 @@
 """The `inputs` setting: where each input tensor comes from."""
 
+import contextlib
+import math
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -53,24 +56,31 @@ def _fill(word: str) -> str:
     return word.lower()
 
 
+def _range(bounds: Any) -> tuple[float, float]:
+    with contextlib.suppress(ValueError, TypeError):
+        low, high = map(float, bounds if isinstance(bounds, list) else [])
+        if low <= high and math.isfinite(high - low):
+            return low, high
+    raise ValueError("range must be two numbers: [lowest, highest].")
+
+
 def _source(value: Any, folder: Path) -> Source:
+    if value is None:
+        return Source()
     if isinstance(value, dict):
-        fields = {key.lower(): item for key, item in value.items()}
-        for key in fields.keys() - _SOURCE_KEYS:
+        fields = {key.lower(): item for key, item in value.items() if item is not None}
+        for key in sorted(fields.keys() - _SOURCE_KEYS):
             raise ValueError(f"unknown key '{key}'. {nearest(key, _SOURCE_KEYS)}")
-        bounds = fields.get("range")
-        if bounds is not None and not (isinstance(bounds, list) and len(bounds) == 2):
-            raise ValueError("range must be [lowest, highest].")
         return Source(
             shape=_shape(fields["shape"]) if "shape" in fields else None,
             fill=_fill(str(fields["fill"])) if "fill" in fields else None,
             file=existing_path(str(fields["file"]), folder) if "file" in fields else None,
-            range=(float(str(bounds[0])), float(str(bounds[1]))) if bounds else None,
+            range=_range(fields["range"]) if "range" in fields else None,
         )
     if isinstance(value, list) or _is_shape(value):
         return Source(shape=_shape(value))
     word = str(value)
-    if word.lower() in FILLS or (word.isalpha() and not (folder / word).exists()):
+    if word.lower() in FILLS or (word.isalpha() and not os.path.exists(folder / word)):
         return Source(fill=_fill(word))
     return Source(file=existing_path(word, folder))
 
@@ -79,19 +89,29 @@ def _feeds(value: Any, folder: Path) -> list[Feed]:
     if isinstance(value, dict) and not {key.lower() for key in value} <= set(_SOURCE_KEYS):
         sizes = {name: int(size) for name, size in value.items() if str(size).isdecimal()}
         named = {name: _source(item, folder) for name, item in value.items() if name not in sizes}
-        return [Feed(named=named, dimensions=sizes)]
-    source = _source(value, folder)
+        files = {name: _each_file(source) for name, source in named.items()}
+        counts = {len(sources) for sources in files.values()} | {1}
+        if len(counts) > 2:
+            raise ValueError("the folders hold different numbers of files. Make them equal.")
+        return [
+            Feed(named={name: of[turn % len(of)] for name, of in files.items()}, dimensions=sizes)
+            for turn in range(max(counts))
+        ]
+    return [Feed(whole=source) for source in _each_file(_source(value, folder))]
+
+
+def _each_file(source: Source) -> list[Source]:
     if not source.file or not Path(source.file).is_dir():
-        return [Feed(whole=source)]
+        return [source]
     suffixes = (*IMAGE_SUFFIXES, ".npy", ".npz")
     files = sorted(
         path
-        for path in Path(source.file).iterdir()
-        if path.suffix.lower() in suffixes and not path.name.startswith(".")
+        for path in Path(source.file).glob("*")
+        if path.suffix.lower() in suffixes and not path.name.startswith(".") and path.is_file()
     )
     if not files:
         raise ValueError(f"{source.file} holds no image, .npy or .npz file.")
-    return [Feed(whole=source.model_copy(update={"file": str(path)})) for path in files]
+    return [source.model_copy(update={"file": str(path)}) for path in files]
 
 
 def _cycle(value: Any, info: ValidationInfo) -> list[Feed]:

@@ -1,4 +1,4 @@
-"""Settings as flat dotted leaves (`opencv.flags.WITH_IPP`): the form in which they merge and vary."""
+"""Settings as flat dotted leaves (`opencv.flags.WITH_IPP`), in which form they merge and vary."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -18,6 +18,7 @@ from matrix.spec.settings import Group, Settings
 Leaves = dict[str, Any]
 # In order; a value of None unsets the leaf and everything under it.
 Changes = list[tuple[str, Any]]
+_PACKAGE_LISTS = ("packages", "overlay")
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
@@ -37,20 +38,39 @@ def setting_of(leaf: str) -> str:
 
 
 def flatten(mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = ()) -> Changes:
-    changes: Changes = []
+    typed: Changes = []
+    from_files: Changes = []
     for key, value in mapping.items():
-        found = _part(Settings, "", key, value, folder, tuple(also_valid))
-        changes += [(text_at(leaf, getattr(key, "place", "")), item) for leaf, item in found]
-    if not changes:
-        return changes
-    given = [leaf for leaf, value in changes if value is not None]
-    for position, leaf in enumerate(given):
-        if "." not in leaf and leaf in given[:position] and parts_of(Settings)[leaf] is None:
+        for leaf, item in _part(Settings, "", key, value, folder, tuple(also_valid)):
+            is_typed = setting_of(leaf) == setting_of(key).lower()
+            (typed if is_typed else from_files).append(
+                (text_at(leaf, getattr(key, "place", "")), item)
+            )
+    given = set()
+    for leaf, value in typed:
+        # A later package or flag may replace one that a file lists.
+        replaceable = setting_of(leaf) in _PACKAGE_LISTS or ".flags." in leaf
+        if value is not None and leaf in given and not replaceable:
             raise error_at(leaf, f"'{leaf}' is given twice. Keep one.")
-    for leaf, value in changes:
+        if value is not None:
+            given.add(leaf)
         if isinstance(value, str) and secrets.holds_secret(leaf):
             secrets.remember(str(value))
-    return changes
+    # What the spec says beats what a packages file implies, in whichever order they stand.
+    return _with_sources_joined(from_files + typed)
+
+
+def _with_sources_joined(changes: Changes) -> Changes:
+    """A packages file's indexes and channels come after those given beside it."""
+    earlier: dict[str, list[Any]] = {}
+    joined = []
+    for leaf, value in changes:
+        if leaf in ("indexes", "channels") and isinstance(value, str | list):
+            items = value if isinstance(value, list) else value.replace(",", " ").split()
+            value = items + earlier[leaf] if leaf in earlier else value
+            earlier[leaf] = items + earlier.get(leaf, [])
+        joined.append((leaf, value))
+    return joined
 
 
 def _part(
@@ -72,6 +92,8 @@ def _part(
     kind = parts[name]
     is_head = issubclass(model, Group) and name == model.head
     leaf = prefix.rstrip(".") if is_head else prefix + name
+    if is_head and value is None:
+        raise error_at(key, f"{leaf}.{name} has no value. Give it one, or unset all of {leaf}.")
     if value is None or kind is None:
         yield leaf, value
     elif kind is dict:
@@ -84,7 +106,7 @@ def _part(
 
 
 def _keyed(leaf: str, key: str, value: Any, folder: Path) -> Iterator[tuple[str, Any]]:
-    if leaf in ("packages", "overlay"):
+    if leaf in _PACKAGE_LISTS:
         yield from package_leaves(leaf, key, value, folder)
         return
     if leaf.endswith(".flags") and not isinstance(value, dict):
@@ -158,6 +180,8 @@ def validated(model: type[Parsed], tree: dict[str, Any], leaves: Leaves, folder:
             message = f"{path} is needed too."
         elif fault["type"] in ("string_type", "int_type", "float_type", "bool_type"):
             message = "must be one value. To compare several, list them under 'matrix:'."
+        elif fault["type"] == "tuple_type":
+            message = "must be a list, such as [a, b]."
         elif fault["type"] != "value_error":
             message = f"{message.replace('Input should', 'must')}; found '{shown(leaf, value)}'."
         where = value if getattr(value, "place", "") else leaf

@@ -34,9 +34,9 @@ class Spec:
 
 
 def find_environment(environments: list[Environment], name: str) -> Environment:
-    for same in (lambda other: other == name, lambda other: other.lower() == name.lower()):
+    for spelling in (str, str.lower):
         for environment in environments:
-            if same(environment.name):
+            if spelling(environment.name) == spelling(name):
                 return environment
     hint = nearest(name, [environment.name for environment in environments])
     raise error_at(name, f"there is no environment '{name}'. {hint}")
@@ -143,7 +143,8 @@ def _workloads(
         leaves = dict(entry(where, item if isinstance(item, dict) else {model: item}, folder))
         if not leaves.get("model") or leaves.keys() - {"model", "inputs"}:
             raise error_at(key or where, "models: each entry takes a model and, if needed, inputs.")
-        name = str(key) or workload_name(environments[0].changed("", leaves))
+        checked = environments[0].changed("", leaves)
+        name = str(key) or workload_name(checked)
         if name in workloads:
             raise error_at(
                 where, f"models: two are called '{name}'. Name them: {{a: ..., b: ...}}."

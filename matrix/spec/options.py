@@ -47,6 +47,8 @@ def option_fault(settings: Settings) -> tuple[str, str] | None:
     known = OPTIONS[settings.engine]
     for name, value in settings.options.items():
         if name in known:
+            if name.endswith("_num_threads") and not value.isdecimal():
+                return f"options.{name}", f"'{value}' is not a count, such as 4."
             if known[name] and value.lower() not in known[name]:
                 return f"options.{name}", f"'{value}' is not known. {nearest(value, known[name])}"
             continue

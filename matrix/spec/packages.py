@@ -1,5 +1,6 @@
 """The `packages` setting: requirements, a requirements.txt or a conda environment.yml."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,6 @@ from matrix.spec.values import locate
 
 CONDA = "conda:"
 ANY = "*"
-MAX_INCLUDES = 5
 Found = Iterator[tuple[str, Any]]
 
 
@@ -42,11 +42,13 @@ def package_leaves(setting: str, key: str, value: Any, folder: Path) -> Found:
     if isinstance(value, dict):
         for name, wanted in value.items():
             if name.startswith(CONDA):
-                yield f"{setting}.{name}", wanted
+                yield f"{setting}.{name}", ANY if wanted == "" else wanted
                 continue
             if isinstance(wanted, dict | list):
                 raise error_at(name, f"{setting}.{name}: must be a version, such as 1.26.4.")
             parsed = _parse(name, requirement(name, wanted or ANY))
+            if parsed.name != name.partition("[")[0]:
+                raise error_at(name, f"{setting}.{name}: '{wanted}' is not a version such as 1.26.")
             yield f"{setting}.{canonicalize_name(parsed.name)}", _with_extras(name, parsed, wanted)
         return
     for item in value if isinstance(value, list) else [value]:
@@ -68,15 +70,30 @@ def _entry(setting: str, item: str, folder: Path) -> Found:
         yield _leaf(setting, item)
         return
     path = locate(item, folder)
-    if not path.is_file():
-        raise error_at(item, f"{setting}: {path} does not exist. Paths are relative to the spec.")
-    found = list(_conda_file(path) if suffix.startswith(".y") else _requirements_file(path, 0))
-    indexes = [url for leaf, url in found if leaf == "indexes"]
+    if not os.path.isfile(path):
+        raise error_at(
+            item,
+            f"{setting}: {path} does not exist. Paths are relative to the spec; "
+            f"a package of this name is {{{item}: latest}}.",
+        )
+    leaves: dict[str, Any] = {}
+    found = _conda_file(path) if suffix.startswith(".y") else _requirements_file(path, set())
     for leaf, wanted in found:
-        if leaf != "indexes":
-            yield leaf.replace("packages", setting, 1), wanted
-    if indexes:
-        yield "indexes", indexes
+        leaves[leaf] = _both(leaf, leaves[leaf], wanted) if leaf in leaves else wanted
+    for leaf, wanted in leaves.items():
+        yield leaf.replace("packages", setting, 1), wanted
+
+
+def _both(leaf: str, first: Any, second: Any) -> Any:
+    """What a file means by naming one thing twice: every line holds."""
+    if isinstance(first, list):
+        return first + second
+    if first in (second, ANY) or second == ANY:
+        return first if second == ANY else second
+    ranges = [requirement("", wanted) for wanted in (first, second)]
+    if CONDA in leaf or not all(re.fullmatch(r"[<>=!~][^;]+", part) for part in ranges):
+        raise error_at(second, f"{leaf.rpartition('.')[2]} is listed twice. Keep one line.")
+    return ",".join(ranges)
 
 
 def _parse(where: str, text: str) -> Requirement:
@@ -88,31 +105,45 @@ def _parse(where: str, text: str) -> Requirement:
 
 def _leaf(setting: str, text: str) -> tuple[str, str]:
     parsed = _parse(text, text)
+    if not parsed.url and text.lower().endswith(".whl"):
+        raise error_at(text, f"{text} is a local wheel. Use onnxruntime.wheel or opencv.wheel.")
     if parsed.url and parsed.url.startswith("file:"):
         raise error_at(text, f"{parsed.name} is a local file. Give its version instead.")
     wanted = re.sub(r"^==(?=\d+\.\d+\.\d[\w.+]*$)", "", str(parsed)[len(parsed.name) :])
-    return f"{setting}.{canonicalize_name(parsed.name)}", wanted or ANY
+    place = getattr(text, "place", "")
+    return f"{setting}.{canonicalize_name(parsed.name)}", text_at(wanted or ANY, place)
 
 
-def _requirements_file(path: Path, depth: int) -> Found:
-    if depth > MAX_INCLUDES:
-        raise MatrixError(f"{path}: -r is nested past the limit of {MAX_INCLUDES}. Is it a loop?")
+def _requirements_file(path: Path, seen: set[Path]) -> Found:
+    if path.resolve() in seen:
+        return
+    seen.add(path.resolve())
     for number, line in enumerate(read_lines(path), start=1):
         line = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\\s*$", "", line).strip()
         if line:
-            yield from _requirement_line(text_at(line, f"{path}:{number}"), path.parent, depth)
+            yield from _requirement_line(text_at(line, f"{path}:{number}"), path.parent, seen)
 
 
-def _requirement_line(line: str, folder: Path, depth: int) -> Found:
-    option, value = [*re.split(r"[\s=]+", line, maxsplit=1), ""][:2]
+def _requirement_line(line: str, folder: Path, seen: set[Path]) -> Found:
+    spaced = re.sub(r"^(-[a-z])", r"\1 ", line)
+    option, value = [*re.split(r"[\s=]+", spaced, maxsplit=1), ""][:2]
     if option in ("-r", "--requirement"):
-        yield from _requirements_file(locate(value, folder), depth + 1)
+        if not os.path.isfile(path := locate(value, folder)):
+            raise error_at(line, f"{path} does not exist. Paths are relative to this file.")
+        yield from _requirements_file(path, seen)
     elif option in ("-i", "--index-url", "--extra-index-url"):
-        yield "indexes", value
+        yield "indexes", [value]
     elif line.startswith("-"):
         raise error_at(line, f"'{option}' is not supported. List the packages by name and version.")
     else:
         yield _leaf("packages", line)
+
+
+def _lines(path: Path, key: str, value: Any) -> list[str]:
+    lines = value if isinstance(value, list) else [value]
+    if any(isinstance(line, dict | list) for line in lines):
+        raise MatrixError(f"{path}: '{key}:' must be a list with one name on each line.")
+    return [line for line in lines if line]
 
 
 def _conda_file(path: Path) -> Found:
@@ -120,19 +151,26 @@ def _conda_file(path: Path) -> Found:
     if not isinstance(document, dict) or not isinstance(document.get("dependencies"), list):
         raise MatrixError(f"{path}: a conda environment needs a 'dependencies:' list.")
     yield "python.from", "conda-forge"
-    channels = [name for name in document.get("channels") or [] if "defaults" not in str(name)]
-    if channels:
+    named = _lines(path, "channels", document.get("channels"))
+    if channels := [name for name in named if "defaults" not in name]:
         yield "channels", channels
     for item in document["dependencies"]:
-        if isinstance(item, dict):
-            for line in item.get("pip") or []:
-                yield from _requirement_line(line, path.parent, 0)
-            continue
-        found = re.fullmatch(r"(?:[\w-]+::)?([\w.-]+)\s*(.*)", str(item))
-        if not found or not isinstance(item, str):
-            raise MatrixError(f"{path}: {item!r} is not a conda package such as numpy=1.26.")
-        name, wanted = found[1].lower(), found[2]
-        if name == "python" and (version := re.match(r"==?(\d+\.\d+(\.\d+)?)", wanted)):
-            yield "python", text_at(version[1], getattr(item, "place", ""))
-        else:
-            yield f"packages.{CONDA}{name}", wanted or ANY
+        if isinstance(item, dict) and item.keys() == {"pip"}:
+            for line in _lines(path, "pip", item["pip"]):
+                yield from _requirement_line(line, path.parent, set())
+        elif item:
+            yield from _conda_package(path, item)
+
+
+def _conda_package(path: Path, item: Any) -> Found:
+    place = getattr(item, "place", str(path))
+    found = re.fullmatch(r"(?:([\w/-]+)::)?(\w[\w.-]*)\s*([\d=<>!~*\[].*|)", str(item))
+    if not found:
+        raise MatrixError(f"{place}: {item!r} is not a conda package such as numpy=1.26.")
+    channel, name, wanted = found[1], found[2].lower(), found[3]
+    if channel and channel != "defaults":
+        yield "channels", [channel]
+    if name == "python" and (version := re.match(r"=*\s*(\d+\.\d+(\.\d+)?)", wanted)):
+        yield "python", text_at(version[1], place)
+    else:
+        yield f"packages.{CONDA}{name}", text_at(wanted or ANY, place)

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from matrix.errors import nearest
 from matrix.spec.inputs import Cycle, Feed
 from matrix.spec.values import (
+    Architecture,
     Duration,
     ExistingPath,
     ImageName,
@@ -48,17 +49,19 @@ class Group(Strict):
 
 class Python(Group):
     version: Annotated[str, shaped(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None = None
-    source: Annotated[str, one_of("system", "uv", "conda-forge")] | None = Field(None, alias="from")
+    source: Annotated[str, one_of("system", "uv", "conda-forge")] | None = Field(
+        default=None, alias="from"
+    )
 
 
 class Cuda(Group):
-    version: Annotated[str, shaped(r"\d\d\.\d+(\.\d+)?", "a version such as 12.4")]
+    version: Annotated[str, shaped(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4")]
     source: Annotated[str, one_of("image", "conda-forge", "wheels")] | None = Field(
-        None, alias="from"
+        default=None, alias="from"
     )
     runtime: ImageName | None = None
     devel: ImageName | None = None
-    arch: Annotated[tuple[Release, ...], Listed] = ()
+    arch: Annotated[tuple[Architecture, ...], Listed] = ()
 
 
 class Runtime(Group):
@@ -139,6 +142,12 @@ class Command(Group):
     time: Annotated[str, AfterValidator(_one_group)] | None = None
     unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps")] = "ms"
 
+    @model_validator(mode="after")
+    def _runs_something(self) -> Self:
+        if not "".join(self.run).strip():
+            raise ValueError("is empty. Name the program to run.")
+        return self
+
 
 class Stages(Group):
     head = "preset"
@@ -176,7 +185,9 @@ def _joined(value: Any) -> Any:
 
 def _gpu_ids(value: Any) -> Any:
     """A list holds ids, so `[1]` is the second GPU where `1` is a count."""
-    return f"device={_joined(value)}" if isinstance(value, list) else value
+    if isinstance(value, list):
+        return f"device={_joined(value)}"
+    return "all" if str(value).lower() == "all" else value
 
 
 Gpus = Annotated[

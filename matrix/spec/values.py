@@ -1,7 +1,10 @@
 """The kinds of value that settings take, parsed from the text the user typed."""
 
+import glob
+import os
 import re
 import shutil
+import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +14,10 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 from matrix.errors import nearest
 
 BUILTIN_MODELS = ("detector", "focus", "stem")
+_PEP_440 = (
+    r"\d{1,20}(\.\d{1,20})*(\.?(a|b|rc)\d{1,20})?(\.?post\d{1,20})?(\.?dev\d{1,20})?"
+    r"(\+[a-z\d]+(\.[a-z\d]+)*)?"
+)
 _SIZES = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _DURATIONS = {"ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 
@@ -64,29 +71,43 @@ def _unprefixed(value: str) -> str:
     return re.sub(r"^(==|[vV])(?=\d)", "", value).lower()
 
 
+def _dotted(architecture: str) -> str:
+    """nvcc and CMake spell 8.6 as sm_86 and 86."""
+    return re.sub(r"^(?:sm_)?(\d+)(\d)$", r"\1.\2", architecture.lower())
+
+
+def _splittable(url: str) -> str:
+    urllib.parse.urlsplit(url)
+    return url
+
+
 Listed = BeforeValidator(_listed)
 Version = Annotated[
     str,
     AfterValidator(_unprefixed),
-    shaped(r"latest|\d+(\.\d+)*(\.?(a|b|rc|dev|post)\d+)*(\+[\w.]+)?", "a version such as 1.21.0"),
+    shaped(rf"latest|{_PEP_440}", "a version such as 1.21.0"),
 ]
-Release = Annotated[str, shaped(r"\d+(\.\d+){0,3}", "a version such as 12.4")]
+Release = Annotated[str, shaped(r"\d{1,6}(\.\d{1,6}){0,3}", "a version such as 12.4")]
+Architecture = Annotated[
+    str, AfterValidator(_dotted), shaped(r"\d\d?\.\d", "a compute capability such as 8.6")
+]
 ImageName = Annotated[str, shaped(r"\w[\w./:@-]*", "an image name such as debian:12")]
-Url = Annotated[str, shaped(r"[a-z+]+://[^\s'\"\\]+", "a URL")]
+Url = Annotated[str, shaped(r"[a-z+]+://[^\s'\"\\]+", "a URL"), AfterValidator(_splittable)]
 Word = Annotated[str, shaped(r"\w[\w.+:=~/-]*", "a name made of letters, digits and .+:=~/-")]
 Line = Annotated[str, shaped(r"[^\x00-\x1f]*", "a single line of text")]
 
 
 def locate(value: str, folder: Path) -> Path:
     # A spec written on Windows means the same path everywhere.
-    return (folder / Path(value.replace("\\", "/")).expanduser()).absolute()
+    return (folder / os.path.expanduser(value.replace("\\", "/"))).absolute()
 
 
 def existing_path(value: str, folder: Path) -> str:
     path = locate(value, folder)
-    if not path.exists():
-        beside = [item.name for item in path.parent.glob(f"*{path.suffix}")]
-        hint = nearest(path.name, beside) if beside else "Paths are relative to the spec."
+    # Unlike Path's, these calls take a name that is too long or a folder that is locked.
+    if not os.path.exists(path):
+        beside = glob.glob(f"*{glob.escape(path.suffix)}", root_dir=path.parent)
+        hint = nearest(path.name, sorted(beside)) if beside else "Paths are relative to the spec."
         raise ValueError(f"{path} does not exist. {hint}")
     return str(path)
 
