@@ -69,7 +69,7 @@ def provision(
     planned: list[Planned], progress: Progress
 ) -> dict[str, Provisioned | EnvironmentFailure]:
     """Builds each distinct thing once. A failure belongs to the environments that needed it."""
-    firsts = {item.build.key: item for item in reversed(planned)}
+    firsts = {item.build.key: item for item in reversed(planned) if not item.build.conflict}
 
     def attempt(item: Planned) -> Provisioned | EnvironmentFailure:
         name, began = item.environment.name, time.monotonic()
@@ -81,22 +81,27 @@ def provision(
             built = _build(item, log)
         except EnvironmentFailure as failure:
             return failure
+        except OSError as error:
+            return log.failure(str(error))
         if fresh:
             progress.note(f"Built {name} in {time.monotonic() - began:.0f} s")
         return dataclasses.replace(built, log=log.text)
 
     with ThreadPool(_AT_ONCE) as pool:
-        ordered = [item for item in planned if firsts[item.build.key] is item]
+        ordered = [item for item in planned if firsts.get(item.build.key) is item]
         built = dict(
             zip((i.build.key for i in ordered), pool.map(attempt, ordered, 1), strict=True)
         )
     results: dict[str, Provisioned | EnvironmentFailure] = {}
     for item in planned:
-        name, result = item.environment.name, built[item.build.key]
+        name, conflict = item.environment.name, item.build.conflict
+        result = EnvironmentFailure(conflict) if conflict else built[item.build.key]
         try:
             if isinstance(result, Provisioned):
                 result = _finish(result, item.environment.settings, BuildLog(name, progress))
         except EnvironmentFailure as failure:
             result = failure
+        except OSError as error:
+            result = EnvironmentFailure(f"the build failed: {error}")
         results[name] = result
     return results

@@ -6,6 +6,8 @@ from typing import Any
 from matrix.machine.gpu import Gpu
 from matrix.provision.catalogue import catalogue, first_needed, major, minor, version, within
 from matrix.provision.conflict import Conflict
+from matrix.provision.versions import exact_release
+from matrix.spec.cmake import is_on
 from matrix.spec.settings import Cuda, OnnxRuntime, Settings
 
 _FIRST_WHEELS = "11.8"
@@ -41,12 +43,26 @@ def gpu_wheel_row(key: str, matches: Any) -> dict[str, str] | None:
     return next((row for row in rows if matches(row[key])), None)
 
 
+def _wheel_release(settings: Settings) -> str | None:
+    if settings.onnxruntime:
+        return settings.onnxruntime.pinned
+    return None if settings.indexes else exact_release(settings.packages.get("onnxruntime-gpu"))
+
+
+def _opencv_release(settings: Settings) -> str | None:
+    """The release of OpenCV, where it is compiled against CUDA."""
+    opencv = settings.opencv
+    if not opencv or opencv.wheel or not is_on(opencv.flags.get("WITH_CUDA", "ON")):
+        return None
+    return opencv.pinned if settings.engine == "opencv" or opencv.from_source else None
+
+
 def _wheel_needs(settings: Settings) -> dict[str, str] | None:
     """What the onnxruntime-gpu wheel links. Another index may hold other builds."""
     runtime = settings.onnxruntime or OnnxRuntime()
     if not uses_gpu_wheel(settings) or runtime.index:
         return None
-    if release := runtime.pinned:
+    if release := _wheel_release(settings):
         return gpu_wheel_row("releases", lambda releases: within(release, releases))
     wanted = major(settings.cuda.version) if settings.cuda else "12"
     return gpu_wheel_row("cuda", lambda cuda: cuda == wanted)
@@ -57,10 +73,13 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
         return None
     majors = catalogue()["cuda"]["majors"]
     needs = _wheel_needs(settings)
-    opencv = settings.opencv.pinned if settings.opencv and settings.engine == "opencv" else None
+    opencv = _opencv_release(settings)
     old_opencv = bool(opencv and version(opencv) < version("4.10"))
     default = majors[needs["cuda"] if needs else "11" if old_opencv else "12"]["default"]
     cuda = settings.cuda or Cuda(version=default)
+    if version(cuda.version) < version("11"):
+        reason = f"CUDA {cuda.version} is older than any that can be set up here"
+        raise Conflict(reason, "cuda: 11.2, or your own image")
     known = majors.get(major(cuda.version), majors["13"])
     image = catalogue()["cuda"]["images"].get(minor(cuda.version), {})
     usual = "8" if old_opencv else image.get("cudnn", known["cudnn"][0])
@@ -79,7 +98,7 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
 
 
 def _check_wheel(settings: Settings, needs: dict[str, str], cuda: str, cudnn: str) -> None:
-    release = (settings.onnxruntime.pinned if settings.onnxruntime else None) or needs["releases"]
+    release = _wheel_release(settings) or needs["releases"]
     if needs["cuda"] != major(cuda):
         other = gpu_wheel_row("cuda", lambda wanted: wanted == major(cuda))
         fix = f"cuda: {catalogue()['cuda']['majors'][needs['cuda']]['default']}"

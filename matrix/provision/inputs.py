@@ -5,6 +5,7 @@ import json
 import math
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,15 +38,34 @@ def _dtype(tensor: ModelInput) -> Any:
     return {"object": np.str_, "bfloat16": np.float32}.get(tensor.dtype, tensor.dtype)
 
 
-def _generated(tensor: ModelInput, source: Source, shape: tuple[int, ...], seed: list[int]) -> Any:
-    if math.prod(shape) > MAX_ELEMENTS:
+def _check_size(shape: Sequence[int]) -> None:
+    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
         raise MatrixError(f"inputs: {list(shape)} is past the limit of {MAX_ELEMENTS:,} values.")
+
+
+def _check_fits(tensor: ModelInput, low: float, high: float) -> None:
+    """A cast would wrap such values round, or make them infinite, in silence."""
+    dtype = np.dtype(_dtype(tensor))
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else None
+    limits = limits or np.iinfo(dtype if dtype.kind in "iu" else np.int64)
+    if low < float(limits.min) or high > float(limits.max):
+        raise MatrixError(
+            f"inputs: values from {low:g} to {high:g} do not fit '{tensor.name}', which takes "
+            f"{tensor.dtype}. Narrow the range."
+        )
+
+
+def _generated(tensor: ModelInput, source: Source, shape: tuple[int, ...], seed: list[int]) -> Any:
+    shapes.accept(tensor, shape, {})
+    _check_size(shape)
+    _check_fits(tensor, *(source.range or (0, 1)))
     random = np.random.RandomState([*seed, zlib.crc32(tensor.name.encode())])
     dtype, name = np.dtype(_dtype(tensor)), tensor.name.lower()
     if source.fill in ("zeros", "ones"):
         return np.full(shape, source.fill == "ones", dtype)
     if dtype.kind in "fV" and ("mask" not in name or source.range):
-        return np.asarray(random.uniform(*(source.range or (0, 1)), shape)).astype(dtype)
+        lowest, highest = source.range or (0, 1)
+        return np.asarray(random.uniform(lowest, highest, shape)).astype(dtype)
     if source.range:
         low, high = map(int, source.range)
     elif "mask" in name:
@@ -87,6 +107,9 @@ def _from_image(tensor: ModelInput, source: Source, sizes: dict[str, int]) -> An
         if isinstance(declared, str) and declared not in sizes and not source.shape:
             shape[axis] = max(1, round(side / _STRIDE)) * _STRIDE
     shapes.accept(tensor, tuple(shape), sizes)
+    _check_size(shape)
+    if 0 in shape:
+        raise MatrixError(f"inputs: {shape} has no room for an image. Use sizes above 0.")
     batch, height, width, channels = shape if last else (shape[0], *shape[2:], shape[1])
     if channels not in (1, 3):
         raise MatrixError(f"inputs: '{tensor.name}' has {channels} channels; an image has 1 or 3.")
@@ -94,6 +117,7 @@ def _from_image(tensor: ModelInput, source: Source, sizes: dict[str, int]) -> An
     pixels: Any = cv2.cvtColor(cv2.resize(image, (width, height)), colours)
     pixels = pixels.reshape(1, height, width, channels)
     low, high = source.range or ((0, 1) if "float" in tensor.dtype else (0, 255))
+    _check_fits(tensor, low, high)
     pixels = np.repeat(low + pixels * ((high - low) / 255), batch, axis=0)
     return np.ascontiguousarray(pixels if last else pixels.transpose(0, 3, 1, 2), _dtype(tensor))
 
@@ -112,6 +136,8 @@ def _from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
         raise MatrixError(f"inputs: {path} is damaged or holds objects. Save it again.") from error
     if not np.can_cast(array.dtype, _dtype(tensor), "same_kind"):
         raise MatrixError(f"inputs: {path} is {array.dtype}; '{tensor.name}' takes {tensor.dtype}.")
+    if array.size and array.dtype.kind in "iu":
+        _check_fits(tensor, float(array.min()), float(array.max()))
     return np.asarray(array, _dtype(tensor), order="C")
 
 
@@ -122,7 +148,9 @@ def _sources(model: ModelFile, feed: Feed) -> dict[str, Source]:
         (feed.named, names, "input"),
         (feed.dimensions, dimensions, "dynamic dimension"),
     ):
-        for name in given.keys() - valid:
+        for name in sorted(given.keys() - valid):
+            if name in names:
+                raise MatrixError(f"inputs: '{name}' is an input. Give its shape as a list.")
             hint = nearest(name, filter(None, [*valid, *names]))
             raise MatrixError(f"inputs: the model has no {what} '{name}'. {hint}")
     whole = feed.whole

@@ -1,6 +1,7 @@
 """Finds, checks and describes an ONNX model."""
 
 import functools
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -21,6 +22,8 @@ class ModelInput:
     shape: tuple[int | str, ...]
     # The number of rows in the table that this input indexes, if it indexes one.
     table_rows: int | None
+    # An empty shape is a scalar's only where the model gives the rank.
+    has_rank: bool = True
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def _download(reference: str, file: str) -> Path:
 
     owner, repository, _ = reference.split("/", 2)
     name, _, revision = repository.partition("@")
-    huggingface_hub.logging.set_verbosity_error()
+    huggingface_hub.logging.set_verbosity(logging.ERROR)
     try:
         # A plain folder: onnxruntime refuses external data behind the hub cache's links.
         folder = cache_folder("hub") / owner / repository
@@ -44,7 +47,7 @@ def _download(reference: str, file: str) -> Path:
             f"{owner}/{name}", file, revision=revision or None, local_dir=folder
         )
     except Exception as error:
-        reason = str(error).strip().splitlines()[0]
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise MatrixError(
             f"hf:{reference}: cannot download {file} ({reason}). Check the name and the network; "
             "a private model needs HF_TOKEN."
@@ -93,6 +96,20 @@ def _external_files(path: Path, graph: Any) -> list[str]:
     return names
 
 
+def _check_weights(path: Path, graph: Any) -> None:
+    for tensor in _tensors(graph):
+        about = {entry.key: entry.value for entry in tensor.external_data}
+        if name := about.get("location"):
+            if not (path.parent / name).is_file():
+                raise MatrixError(f"{path}: its weights, {name}, are missing. Put them beside it.")
+            end = sum(int(about[k]) for k in ("offset", "length") if about.get(k, "").isdecimal())
+            if (path.parent / name).stat().st_size < end:
+                raise MatrixError(
+                    f"{path}: its weights, {name}, are cut short or a Git LFS pointer. "
+                    "Download them again."
+                )
+
+
 def _table_rows(graph: Any, name: str) -> int | None:
     sizes = {tensor.name: tensor.dims for tensor in graph.initializer}
     carriers, rows = {name}, []
@@ -109,15 +126,19 @@ def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
     import onnx
 
     weights = {tensor.name for tensor in graph.initializer}
+    weights |= {tensor.values.name for tensor in graph.sparse_initializer}
     for value in graph.input:
         if value.name in weights:
             continue
         if not value.type.HasField("tensor_type"):
             raise MatrixError(f"{path}: input '{value.name}' is not a tensor. Use `command`.")
         tensor = value.type.tensor_type
+        if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
+            raise MatrixError(f"{path}: input '{value.name}' has no known type. Export it again.")
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
         shape = tuple(d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim)
-        yield ModelInput(value.name, dtype, shape, _table_rows(graph, value.name))
+        rows = _table_rows(graph, value.name)
+        yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"))
 
 
 @functools.cache
@@ -131,10 +152,8 @@ def load_model(reference: str) -> ModelFile:
         path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(reference)
     graph = read_proto(path).graph
     external = _external_files(path, graph)
-    for name in external:
-        if scheme == "hf":
-            _download(rest, str(PurePosixPath(rest.split("/", 2)[2]).parent / name))
-        elif not (path.parent / name).is_file():
-            raise MatrixError(f"{path}: its weights, {name}, are missing. Put them beside it.")
+    for name in external if scheme == "hf" else ():
+        _download(rest, str(PurePosixPath(rest.split("/", 2)[2]).parent / name))
+    _check_weights(path, graph)
     nodes = tuple((n.name, n.op_type, list(n.input), list(n.output)) for n in graph.node)
     return ModelFile(parcel_of(path, external), tuple(_inputs(path, graph)), nodes)

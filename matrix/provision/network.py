@@ -1,4 +1,4 @@
-"""How this machine reaches packages (proxy, private index, company CA), for builds to do likewise."""
+"""How this machine reaches packages (proxy, private index, company CA), so builds can too."""
 
 import base64
 import configparser
@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from matrix import secrets
+from matrix.errors import MatrixError
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
 _PASSED_ON = ("MATRIX_CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR", "UV_HTTP_TIMEOUT")
@@ -29,7 +30,15 @@ def _pip_configuration() -> dict[str, str]:
         platformdirs.user_config_path("pip", appauthor=False, roaming=True),
     )
     parser = configparser.RawConfigParser(strict=False)
-    parser.read([*(folder / name for folder in folders), os.environ.get("PIP_CONFIG_FILE", "")])
+    paths = [str(folder / name) for folder in folders]
+    for path in (*paths, os.environ.get("PIP_CONFIG_FILE", "")):
+        try:
+            parser.read(path, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeDecodeError) as error:
+            # The parser's own message quotes the line, which may hold a password.
+            raise MatrixError(
+                f"{path}: not a pip configuration in UTF-8 that starts with [global]. Repair it."
+            ) from error
     sections = [parser[section] for section in ("global", "install") if section in parser]
     return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
 

@@ -9,8 +9,15 @@ from matrix.machine.gpu import Gpu
 from matrix.provision.catalogue import catalogue, major, minor
 from matrix.provision.conflict import Conflict
 from matrix.provision.cuda import CudaPlan, gpu_wheel_row, plan_cuda, uses_gpu_wheel
-from matrix.provision.source_builds import SourceBuild, is_on, plan_onnxruntime, plan_opencv
-from matrix.provision.versions import choose_python, exact_release, numpy_range
+from matrix.provision.source_builds import SourceBuild, plan_onnxruntime, plan_opencv
+from matrix.provision.versions import (
+    choose_python,
+    exact_release,
+    is_numpy_1,
+    numpy_range,
+    numpy_requirement,
+)
+from matrix.spec.cmake import is_on
 from matrix.spec.packages import ANY, CONDA, requirement
 from matrix.spec.settings import OnnxRuntime, OpenCV, Python, Runtime, Settings
 
@@ -121,6 +128,15 @@ def _wheel_install(settings: Settings, name: str, numpy: str, cuda: CudaPlan | N
     return Install(module, (requirement(package, wanted), numpy), binary=package)
 
 
+def _check_listed_runtime(settings: Settings, packages: dict[str, str]) -> None:
+    """A runtime under `packages` must have CUDA where the device is CUDA."""
+    listed = packages.keys() & PROVIDERS[settings.engine]
+    has_cuda = any(name == "onnxruntime-gpu" or name.startswith(CONDA) for name in listed)
+    if settings.wants_cuda and listed and not has_cuda and not settings.command:
+        fix = f"{settings.engine}: {exact_release(packages[min(listed)]) or 'latest'}"
+        raise Conflict(f"{min(listed)} under packages has no CUDA", fix)
+
+
 def _releases(
     wheels: dict[str, Runtime], packages: dict[str, str], cuda: CudaPlan | None
 ) -> dict[str, str | None]:
@@ -130,7 +146,8 @@ def _releases(
         for provider in packages.keys() & providers:
             releases[name] = None if CONDA in provider else exact_release(packages[provider])
     if cuda and major(cuda.version) == "11" and "onnxruntime" in wheels:
-        releases["onnxruntime"] = releases["onnxruntime"] or "1.18"
+        is_chosen = not (wheels["onnxruntime"].wheel or wheels["onnxruntime"].index)
+        releases["onnxruntime"] = releases["onnxruntime"] or ("1.18" if is_chosen else None)
     return releases
 
 
@@ -146,16 +163,17 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     # A runtime's own setting beats its line in a requirements file.
     replaced = {provider for name in runtimes for provider in PROVIDERS[name]}
     packages = {k: v for k, v in sorted(settings.packages.items()) if k not in replaced}
+    _check_listed_runtime(settings, packages)
     wheels = {name: runtime for name, runtime in runtimes.items() if name not in compiled}
     releases = _releases(wheels, packages, cuda)
     python = settings.python or Python()
     pinned_numpy = packages.pop("numpy", None)
     allowed = numpy_range(releases, pinned_numpy or packages.get("conda:numpy"), python.version)
-    if "opencv" in compiled and not pinned_numpy:
+    if "opencv" in compiled:
         # Bindings before 4.10 do not compile against NumPy 2.
         old = numpy_range({"opencv": runtimes["opencv"].pinned}, None, python.version) == "<2"
         allowed = "<2" if old else allowed
-    numpy = requirement("numpy", pinned_numpy or allowed or ANY)
+    numpy = numpy_requirement(pinned_numpy, allowed)
     has_cuda_image = bool(cuda and cuda.runtime)
     release = _python_release(settings, releases, numpy, has_cuda_image)
     installs = [_wheel_install(settings, name, numpy, cuda) for name in wheels]
@@ -169,7 +187,7 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
         for name, wanted in packages.items()
         if name.startswith(CONDA)
     ]
-    if conda or python.source == "conda-forge":
+    if (conda or python.source == "conda-forge") and (release or "conda:python" not in packages):
         conda.insert(0, f"python={release or catalogue()['default_python']}")
     builds = [plan_opencv(settings, cuda)] if "opencv" in compiled else []
     if "onnxruntime" in compiled:
@@ -181,7 +199,7 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
         python=release,
         python_source=python.source or "any",
         conda=tuple(conda),
-        channels=settings.channels or ("conda-forge",),
+        channels=tuple(dict.fromkeys([*settings.channels, "conda-forge"])),
         numpy=numpy if installs or builds or pinned_numpy else None,
         installs=tuple(installs),
         indexes=(*(r.index for r in runtimes.values() if r.index), *settings.indexes),
@@ -200,7 +218,6 @@ def _python_release(
     here = "{}.{}".format(*sys.version_info)
     is_this_python = settings.launcher == "venv" and python.source != "conda-forge"
     usual = here if is_this_python else catalogue()["default_python"]
-    numpy_1 = numpy.startswith(("numpy<2", "numpy==1."))
-    release = choose_python(releases, numpy_1, python.version, usual)
+    release = choose_python(releases, is_numpy_1(numpy), python.version, usual)
     # Each Ubuntu has a Python of its own, which would then vary with CUDA.
     return release or (minor(usual) if has_cuda_image and python.source != "system" else None)

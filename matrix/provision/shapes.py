@@ -28,6 +28,11 @@ def _default(tensor: ModelInput, axis: int) -> int:
 
 def resolve(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
     """Dimensions that share a name share a size, so `sizes` gains each default that is used."""
+    if not tensor.has_rank:
+        raise MatrixError(
+            f"inputs: the model gives no shape for '{tensor.name}'. "
+            f"Give one, such as {{{tensor.name}: [1, 3, 224, 224]}}."
+        )
     shape = []
     for axis, size in enumerate(tensor.shape):
         if isinstance(size, str):
@@ -39,7 +44,7 @@ def resolve(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
 
 def accept(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
     """Checks a given shape against the model's, and learns the named sizes from it."""
-    if not tensor.shape:
+    if not tensor.has_rank:
         return
     pairs = list(zip(tensor.shape, shape, strict=False))
     if len(shape) != len(tensor.shape) or any(isinstance(a, int) and a != b for a, b in pairs):

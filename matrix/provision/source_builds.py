@@ -1,11 +1,13 @@
 """Plans the compiling of OpenCV and onnxruntime."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from matrix.provision.catalogue import catalogue
 from matrix.provision.conflict import Conflict
 from matrix.provision.cuda import CudaPlan
+from matrix.spec.cmake import is_on
 from matrix.spec.packages import requirement
 from matrix.spec.settings import OnnxRuntime, OpenCV, Runtime, Settings
 
@@ -39,10 +41,6 @@ class SourceBuild:
     notes: tuple[str, ...] = ()
 
 
-def is_on(value: str | None) -> bool:
-    return (value or "").upper() in ("ON", "1", "YES", "TRUE", "Y")
-
-
 def _compiler(runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The packages to install, and the variables that select the compiler."""
     if not runtime.compiler:
@@ -61,7 +59,15 @@ def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
             f"{', '.join(needed)}: left on, because the model is run through the Python bindings. "
             "The C++ libraries under them are compiled as asked."
         )
-    return {name: value for name, value in flags.items() if name not in paths + needed}, notes
+    return _literal({k: v for k, v in flags.items() if k not in paths + needed}), notes
+
+
+def _literal(flags: dict[str, str]) -> dict[str, str]:
+    for name, value in flags.items():
+        # $ORIGIN is the linker's own.
+        if re.search(r"\$(?!\{?ORIGIN)[{(\w]", value):
+            raise Conflict(f"{name} needs a shell to fill in its value", f"{name} written out")
+    return flags
 
 
 def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
@@ -133,7 +139,7 @@ def _opencv_source(
 
 
 def plan_onnxruntime(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuild:
-    flags = dict(runtime.flags)
+    flags = _literal(dict(runtime.flags))
     arguments = list(runtime.arguments)
     if cuda:
         home = "/opt/matrix/cuda" if cuda.conda else "/usr/local/cuda"

@@ -2,10 +2,11 @@
 
 import re
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from matrix.provision.catalogue import catalogue, entry_for, minor, version
 from matrix.provision.conflict import Conflict
+from matrix.spec.packages import ANY, requirement
 
 # One release from each stretch in which the runtimes' needs differ.
 _NUMPY_SAMPLES = ("2.2.6", "1.26.4")
@@ -15,6 +16,35 @@ _LAST_PYTHON_OF_NUMPY_1 = "3.12"
 def exact_release(wanted: str | None) -> str | None:
     found = re.fullmatch(r"(?:==?)?(\d+(?:\.\d+)*)(?:\.\*)?", wanted or "")
     return found[1] if found else None
+
+
+def _specifiers(wanted: str | None) -> SpecifierSet:
+    """The range in a requirement; anything else, such as a URL, rules nothing out."""
+    try:
+        return SpecifierSet(wanted or "")
+    except InvalidSpecifier:
+        return SpecifierSet()
+
+
+def _admits(allowed: SpecifierSet) -> bool:
+    """Whether any release fits. If one does, so does one at or just past a bound."""
+    bounds = [
+        version(part.version.removesuffix(".*")) for part in allowed if part.operator != "==="
+    ]
+    near = [str(bound) for bound in bounds] + [f"{bound.base_version}.1" for bound in bounds]
+    return any(allowed.filter([*_NUMPY_SAMPLES, "1.0", *near]))
+
+
+def numpy_requirement(pinned: str | None, allowed: str) -> str:
+    """A loose pin, such as a bare `numpy` in a requirements file, is narrowed to what works."""
+    if pinned in (None, "", ANY, "latest"):
+        return requirement("numpy", allowed or ANY)
+    is_range = _specifiers(pinned) and not exact_release(pinned)
+    return requirement("numpy", f"{pinned},{allowed}" if is_range and allowed else str(pinned))
+
+
+def is_numpy_1(numpy: str) -> bool:
+    return not _admits(_specifiers(numpy.removeprefix("numpy")) & ">=2")
 
 
 def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str | None) -> str:
@@ -32,8 +62,9 @@ def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str
     if not fitting:
         raise Conflict(reasons, "opencv: 4.11.0, which takes either")
     release = exact_release(pinned)
-    if release and not allowed.contains(release):
-        raise Conflict(f"{reasons}, not {release}", f"numpy=={fitting[0]}")
+    fits = allowed.contains(release) if release else _admits(allowed & _specifiers(pinned))
+    if needs and not fits:
+        raise Conflict(f"{reasons}, not {release or pinned}", f"numpy=={fitting[0]}")
     return str(allowed)
 
 

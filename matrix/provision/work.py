@@ -52,6 +52,9 @@ class WorkMaker:
                 model = load_model(reference)
                 leaf = "inputs"
                 self._lanes[key] = Lane(model, make_inputs(model, feeds, self._seed, encoded))
+            except OSError as error:
+                message = f"cannot use {error.filename or reference}: {error.strerror}."
+                raise fault_at(environment.leaves, leaf, message) from error
             except MatrixError as error:
                 message = str(error).removeprefix("inputs: ")
                 raise fault_at(environment.leaves, leaf, message) from error
@@ -76,5 +79,8 @@ class WorkMaker:
             *(settings.command.files if settings.command else ()),
         ]
         for path in set(paths) - self._scripts.keys():
-            self._scripts[path] = parcel_of(Path(path))
+            try:
+                self._scripts[path] = parcel_of(Path(path))
+            except OSError as error:
+                raise MatrixError(f"cannot read {error.filename}: {error.strerror}.") from error
         return Work(replicas, {path: self._scripts[path] for path in paths})
