@@ -62,5 +62,5 @@ def _definitions(key: str, words: Iterator[str]) -> dict[str, str]:
         elif word.startswith(("–", "—", "-d")):
             raise error_at(key, f"flags: '{word}' is not a flag. Type it as -D, with a hyphen.")
     if not flags:
-        raise error_at(key, "flags: found no -D NAME=VALUE, and no file of that name.")
+        raise error_at(key, "flags: found no -D NAME=VALUE. Paste some, or name a file of them.")
     return flags

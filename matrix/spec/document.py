@@ -53,6 +53,20 @@ def read_limited(path: Path) -> bytes:
     return data
 
 
+def _syntax_hint(path: Path, line: int) -> str:
+    """What pasting leaves behind is hard to see, and the parser may stop some lines after it."""
+    lines = read_limited(path).decode("utf-8-sig", "replace").split("\n")[: line + 1]
+    for number, text in reversed(list(enumerate(lines, start=1))):
+        if text.startswith("```"):
+            return f"Remove the Markdown fence on line {number}."
+        if text.startswith("\xa0") or ":\xa0" in text:
+            return f"Line {number} has a no-break space. Type an ordinary one."
+    return (
+        "Indent with spaces, not tabs, start a title or comment with #, and put a value that "
+        "holds ': ', '{' or a backslash in single quotes."
+    )
+
+
 def read_document(path: Path) -> Any:
     try:
         return _Builder(path).document()
@@ -64,11 +78,8 @@ def read_document(path: Path) -> Any:
             raise MatrixError(f"{place}: {_TOO_DEEP}") from error
         start = error.context_mark
         began = f" (in what begins on line {start.line + 1})" if start else ""
-        raise MatrixError(
-            f"{place}: not valid YAML: {error.problem}{began}. "
-            "Indent with spaces, start a title or comment with #, and put a value that holds "
-            "': ', '{' or a backslash in single quotes."
-        ) from error
+        hint = _syntax_hint(path, mark.line if mark else 0)
+        raise MatrixError(f"{place}: not valid YAML: {error.problem}{began}. {hint}") from error
     except yaml.YAMLError as error:
         raise MatrixError(f"{path}: not a text file in UTF-8. Save it as UTF-8.") from error
 

@@ -80,6 +80,8 @@ def _entry(setting: str, item: str, folder: Path) -> Found:
     found = _conda_file(path) if suffix.startswith(".y") else _requirements_file(path, set())
     for leaf, wanted in found:
         leaves[leaf] = _both(leaf, leaves[leaf], wanted) if leaf in leaves else wanted
+    if not leaves:
+        raise error_at(item, f"{setting}: {path} lists no package. Export it again, or remove it.")
     for leaf, wanted in leaves.items():
         yield leaf.replace("packages", setting, 1), wanted
 

@@ -53,6 +53,8 @@ import pytest
         ("baseline: {threads: 9}", "1: baseline", "There are: default"),
         ("models: [builtin:focus]", "2: model", "not both"),
         ("env:\n\tA: 1", "2: not valid YAML", "Indent with spaces"),
+        ("```yaml\nthreads: 1\n```", "1: not valid YAML", "Markdown fence on line 1"),
+        ("threads:\xa01", "2: not valid YAML", "Line 1 has a no-break space"),
         ("env: *nothing", "1: '*nothing'", "no anchor"),
         ("seed: 1\n---", "2: a second YAML document", "Remove"),
         ("inputs: zeroes", "1: inputs", "Did you mean 'zeros'?"),

@@ -75,6 +75,7 @@ def test_the_spec_beats_a_conda_file(settings, text):
     ("name", "data", "start"),
     [
         ("r.txt", "a\nnumpy=1.2", "r.txt:2: 'numpy=1.2' is not a requirement"),
+        ("r.txt", "", "spec.yaml:1: packages: r.txt lists no package"),
         ("r.txt", "-e .", "r.txt:1: '-e' is not supported"),
         ("r.txt", "\n-r gone.txt", "r.txt:2: gone.txt does not exist"),
         ("r.txt", "a @ file:///a", "r.txt:1: a is a local file"),
