@@ -23,6 +23,8 @@ class CommandWork:
     def __init__(self, job: Message) -> None:
         self._command = job["command"]
         self._variables = {**os.environ, **self._command["variables"]}
+        if folder := self._command["program_folder"]:
+            self._variables["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
         self._peak: int | None = None
         self._cpu_ns = 0
         self._layer_runs: list[tuple[float, dict[str, float]]] = []

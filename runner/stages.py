@@ -42,7 +42,7 @@ class Pipeline:
         """The model's inputs, and whatever the step wants postprocessing to know."""
         if not self._before:
             return feed, None
-        result = self._before(feed["encoded"] if "encoded" in feed else feed)
+        result = self._before(feed.get("encoded", feed))
         tensors, context = result if isinstance(result, tuple) else (result, None)
         return tensors if isinstance(tensors, dict) else {self._input["name"]: tensors}, context
 

@@ -33,7 +33,7 @@ def settle(steps: Steps, seconds: float) -> int:
 
 
 def back_to_back(steps: Steps, request: Message) -> Message:
-    times = []
+    times: list[int] = []
     end = began = clock()
     deadline = began + int(request["seconds"] * 1e9)
     least = request["least"]

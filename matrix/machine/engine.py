@@ -61,3 +61,10 @@ def find_image(name: str) -> Any | None:
         return client().images.get(name)
     except docker.errors.NotFound:
         return None
+
+
+@functools.cache
+def is_podman() -> bool:
+    return any(
+        "podman" in part["Name"].lower() for part in client().version().get("Components", [])
+    )

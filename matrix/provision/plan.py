@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from matrix.errors import MatrixError
 from matrix.machine.engine import engine_answers, engine_errors, find_image
 from matrix.machine.gpu import local_gpus
 from matrix.provision.conflict import Conflict
@@ -11,6 +12,7 @@ from matrix.provision.own_dockerfile import dockerfile_path
 from matrix.provision.recipe import Recipe, plan_recipe
 from matrix.provision.virtualenv import Virtualenv
 from matrix.spec.environment import Environment
+from matrix.spec.load import Spec
 from matrix.spec.settings import IMAGE_SETTINGS, Settings
 
 
@@ -71,6 +73,15 @@ def plan(environments: list[Environment]) -> list[Planned]:
             build = _plan_build(environment.settings)
             by_inputs[identity] = build if build.conflict else by_key.setdefault(build.key, build)
         planned.append(Planned(environment, by_inputs[identity]))
+    return planned
+
+
+def runnable(spec: Spec) -> list[Planned]:
+    """Refuses a spec in which nothing could be built."""
+    planned = plan(spec.environments)
+    if all(item.build.conflict for item in planned):
+        reasons = [f"{item.environment.name}: {item.build.conflict}" for item in planned[:10]]
+        raise MatrixError("\n".join([f"{spec.path}: no environment is possible.", *reasons]))
     return planned
 
 

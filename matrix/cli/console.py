@@ -1,0 +1,67 @@
+"""Results go to standard output, and progress to standard error."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import sys
+import time
+from typing import Any
+
+import typer
+
+from matrix.progress import Progress
+
+_COLOURS = {"slower": "red", "higher": "red", "differ": "red", "failed": "red"}
+_COLOURS |= {"faster": "green", "lower": "green", "inconclusive": "yellow", "skipped": "yellow"}
+_STANDS_OUT = re.compile(
+    r"[\d.,]+× (slower|faster|higher|lower)|(?<= )(differ)$|\b(failed|inconclusive|skipped)\b", re.M
+)
+_LOGGED_EVERY_SECONDS = 10
+
+
+def say(text: str) -> None:
+    if not os.environ.get("NO_COLOR"):
+        text = _STANDS_OUT.sub(lambda m: typer.style(m[0], fg=_COLOURS[m[m.lastindex or 0]]), text)
+    # A reader that has left, such as `head`, does not change the exit code.
+    with contextlib.suppress(BrokenPipeError):
+        typer.echo(text)
+
+
+def say_json(content: Any) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        print(json.dumps(content, allow_nan=False), flush=True)
+
+
+def note(text: str) -> None:
+    LiveProgress().note(text)
+
+
+class LiveProgress(Progress):
+    """Redraws only when told something: a spinner's thread would compete with the workers."""
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._logged = -float("inf")
+
+    def __enter__(self) -> "LiveProgress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._draw("")
+
+    def _draw(self, text: str) -> None:
+        if self._live:
+            width = shutil.get_terminal_size().columns - 1
+            typer.echo(f"\r{text[:width]:<{width}}\r", nl=False, err=True)
+
+    def status(self, text: str) -> None:
+        self._draw(text)
+        if not self._live and time.monotonic() - self._logged > _LOGGED_EVERY_SECONDS:
+            self._logged = time.monotonic()
+            self.note(text)
+
+    def note(self, text: str) -> None:
+        self._draw("")
+        typer.echo(text, err=True)

@@ -1,0 +1,78 @@
+"""The command line. Commands import what they need late, so that --help is quick."""
+
+import errno
+import json
+import signal
+import sys
+import traceback
+from importlib import metadata
+from typing import Annotated, NoReturn
+
+import typer
+
+from matrix import secrets
+from matrix.cli import measuring
+from matrix.errors import Exit, MatrixError
+
+app = typer.Typer(
+    help="Runs one ONNX model in many environments and says whether it is slower, where and why.",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in measuring.COMMANDS:
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"matrix {metadata.version('repro-matrix')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def _fail(message: str, code: Exit) -> NoReturn:
+    message = secrets.redact(message)
+    print(f"error: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message}))
+    sys.exit(code)
+
+
+def _system_fault(error: OSError) -> str:
+    fix = (
+        "Free some space, then add --resume." if error.errno == errno.ENOSPC else "Check the path."
+    )
+    return f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}. {fix}"
+
+
+def main() -> None:
+    # A CI system cancels with SIGTERM, which deserves the same care as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    try:
+        code = app(sys.argv[1:] or ["--help"], prog_name="matrix", standalone_mode=False)
+    except MatrixError as error:
+        _fail(str(error), error.exit_code)
+    except (KeyboardInterrupt, typer.Abort):
+        code = Exit.INTERRUPTED
+    except OSError as error:
+        _fail(_system_fault(error), Exit.USAGE)
+    except typer.TyperException as error:
+        _fail(f"{error.format_message()} See --help.", Exit.USAGE)
+    except Exception as error:
+        print(secrets.redact(traceback.format_exc()), file=sys.stderr)
+        _fail(f"this is a fault in matrix itself, please report it: {error!r}", Exit.INTERNAL)
+    sys.exit(code or Exit.DONE)

@@ -1,0 +1,10 @@
+"""The commands that plan, build and measure, in the order that --help lists them."""
+
+from collections.abc import Callable
+
+from matrix.cli import build, doctor, init, plan, run
+
+COMMANDS: tuple[Callable[..., object], ...] = (
+    *(init.init, plan.plan, build.build, run.run),
+    *(doctor.doctor, build.clean),
+)

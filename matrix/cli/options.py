@@ -1,0 +1,30 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from matrix.spec.load import Spec
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The YAML spec.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+OutFolder = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="Where results go. [default: runs/NAME-N]"),
+]
+
+
+def read_spec(path: Path) -> "Spec":
+    from matrix.cli.console import note
+    from matrix.machine.engine import default_launcher
+    from matrix.spec.load import load_spec
+
+    def announced_launcher() -> str:
+        launcher = default_launcher()
+        if launcher != "docker":
+            note("No Docker engine answers, so environments run in virtualenvs.")
+        return launcher
+
+    return load_spec(path, announced_launcher)

@@ -1,0 +1,91 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from matrix.cli.console import say, say_json
+from matrix.cli.options import AsJson, SpecPath, read_spec
+
+if TYPE_CHECKING:
+    from matrix.provision.plan import Planned
+
+_CACHED = {True: "cached", False: "to build", None: "not known"}
+
+
+def _describe(item: "Planned", cached: bool | None) -> dict[str, Any]:
+    from matrix.machine.gpu import local_gpus
+    from matrix.spec.leaves import shown
+
+    environment, build = item.environment, item.build
+    no_gpu = environment.settings.wants_cuda and not local_gpus()
+    return {
+        "name": environment.name,
+        "status": "skipped" if build.conflict else "ok",
+        "launcher": environment.settings.launcher,
+        "error": build.conflict,
+        "cached": cached,
+        "image": build.context.tag if build.context else environment.settings.image,
+        "settings": {str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()},
+        "notes": item.notes + ["It needs a GPU, and nvidia-smi finds none here."] * no_gpu,
+    }
+
+
+def _write_dockerfiles(planned: list["Planned"], folder: Path) -> None:
+    from matrix.spec.names import file_name
+
+    for item in planned:
+        if item.build.context:
+            item.build.context.write(folder / file_name(item.environment.name))
+
+
+def _text(described: list[dict[str, Any]], baseline: str, builds: int) -> str:
+    from matrix.report.text import columns, printable
+
+    rows = [
+        [
+            item["name"] + " (baseline)" * (item["name"] == baseline),
+            item["launcher"],
+            f"skipped: {item['error']}" if item["error"] else _CACHED[item["cached"]],
+        ]
+        for item in described
+    ]
+    notes: dict[str, list[str]] = {}
+    for item in described:
+        for note in item["notes"]:
+            notes.setdefault(note, []).append(item["name"])
+    lines = [
+        printable(f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {note}")
+        for note, names in notes.items()
+    ]
+    total = f"Environments: {len(rows)}. Builds still to do: {builds}."
+    return "\n\n".join(
+        filter(None, [columns(["environment", "launcher", "build"], rows), "\n".join(lines), total])
+    )
+
+
+def plan(
+    path: SpecPath,
+    dockerfiles: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each Dockerfile and its context here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the environments, their conflicts and what is cached."""
+    from matrix.provision.plan import is_built, runnable
+    from matrix.spec.load import load_spec
+
+    # Dockerfiles are what was asked for, whether or not an engine is here to build them.
+    spec = load_spec(path, lambda: "docker") if dockerfiles else read_spec(path)
+    planned = runnable(spec)
+    cached = {build: is_built(item) for build, item in {i.build: i for i in planned}.items()}
+    described = [_describe(item, cached[item.build]) for item in planned]
+    if dockerfiles:
+        _write_dockerfiles(planned, dockerfiles)
+    if as_json:
+        say_json({"format": 1, "baseline": spec.baseline, "environments": described})
+    else:
+        builds = sum(not done and not build.conflict for build, done in cached.items())
+        say(
+            _text(described, spec.baseline, builds)
+            + f"\nDockerfiles: {dockerfiles}" * bool(dockerfiles)
+        )

@@ -1,0 +1,143 @@
+"""Maps a runtime's layers back to the graph's nodes, and lines up two runtimes' layers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from matrix.results.manifest import Node
+from matrix.results.samples import Layer
+
+_PREFIX = re.compile(r"^(onnx_node(_output_\d+)?!|fused )+")
+_SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?)$")
+# What a runtime calls an operator, where ONNX's name is not part of that.
+_ALIASES = {
+    "pooling": ("pool",),
+    "naryeltwise": ("add", "sub", "mul", "div", "max", "min", "sum", "pow"),
+    "eltwise": ("add", "sub", "mul", "div", "max", "min", "sum", "pow"),
+    "innerproduct": ("gemm", "matmul"),
+    "fullyconnected": ("gemm", "matmul"),
+    "permute": ("transpose",),
+    "upsample": ("resize",),
+    "interpolate": ("resize",),
+}
+
+
+def bare_name(name: str) -> str:
+    return _PREFIX.sub("", name)
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    name, shorter = "", bare_name(name)
+    while shorter != name:
+        yield shorter
+        name, shorter = shorter, _SUFFIX.sub("", shorter)
+
+
+def _does(layer_op: str, node_op: str) -> bool:
+    own, wanted = layer_op.lower(), node_op.lower()
+    # A FusedConv is a Conv, but a SkipLayerNormalization is more than a LayerNormalization.
+    plain = re.sub(r"^(fused|qlinear|nhwc|dynamicquantize)", "", own)
+    return plain.startswith(wanted) or any(alias in wanted for alias in _ALIASES.get(own, ()))
+
+
+class Graph:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = [node for node in nodes if node[1] != "Constant" and node[3]]
+        self.labels = [name or outputs[0] for name, _, _, outputs in self.nodes]
+        makers = {tensor: i for i, node in enumerate(self.nodes) for tensor in node[3]}
+        self.sources = [[makers[t] for t in node[2] if t in makers] for node in self.nodes]
+        self.users: list[list[int]] = [[] for _ in self.nodes]
+        for index, sources in enumerate(self.sources):
+            for source in sources:
+                self.users[source].append(index)
+        # onnxruntime calls a node without a name by its operator and position.
+        numbered = {f"{node[1]}_{i}": i for i, node in enumerate(self.nodes) if not node[0]}
+        named = {node[0]: i for i, node in enumerate(self.nodes) if node[0]}
+        self._by_node = {**numbered, **makers, **named}
+        self._by_tensor = {**named, **makers}
+
+    def find(self, name: str) -> int | None:
+        is_tensor = "_nchwc" in name or name.startswith("onnx_node_output")
+        table = self._by_tensor if is_tensor else self._by_node
+        return next((table[key] for key in _spellings(name) if key in table), None)
+
+    def coverage(self, layers: Sequence[Layer]) -> list[set[int]]:
+        """For each layer, the nodes whose work it does."""
+        covered = [
+            {node for name in layer.covers or [layer.name] if (node := self.find(name)) is not None}
+            for layer in layers
+        ]
+        owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
+        for position, layer in enumerate(layers):
+            if layer.op and len(covered[position]) == 1 and not layer.covers:
+                self._claim_upstream(min(covered[position]), layer.op, position, owners)
+        # What is left was folded into a neighbour: an activation into what precedes it, mostly.
+        order = range(len(self.nodes))
+        for nodes, neighbours in ((order, self.sources), (reversed(order), self.users)):
+            for node in nodes:
+                owned = [owners[other] for other in neighbours[node] if other in owners]
+                if node not in owners and owned:
+                    owners[node] = owned[0]
+        for node, position in owners.items():
+            covered[position].add(node)
+        return covered
+
+    def _claim_upstream(self, last: int, op: str, position: int, owners: dict[int, int]) -> None:
+        """A fused layer is often named after the last of its nodes."""
+        waiting = [last]
+        while waiting and not _does(op, self.nodes[node := waiting.pop()][1]):
+            for source in self.sources[node]:
+                if source not in owners:
+                    owners[source] = position
+                    waiting.append(source)
+
+
+@dataclass
+class Group:
+    """The smallest set of layers that does the same nodes' work on both sides."""
+
+    layers: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
+    # The label and operator of each node, in the graph's order. Empty for layers a runtime added.
+    nodes: dict[str, str] = field(default_factory=dict)
+    name: str = ""
+    op: str = ""
+
+
+def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[Group]:
+    """Every layer of both sides lands in exactly one group."""
+    leaders: dict[str, str] = {}
+
+    def leader(key: str) -> str:
+        while (parent := leaders.setdefault(key, key)) != key:
+            leaders[key] = leaders.setdefault(parent, parent)
+            key = leaders[key]
+        return key
+
+    on_both = set.intersection(
+        *({bare_name(layer.name) for layer in layers} for _, layers in sides)
+    )
+    placed = []
+    for side, (nodes, layers) in enumerate(sides):
+        graph = Graph(nodes)
+        for layer, covered in zip(layers, graph.coverage(layers), strict=True):
+            own = {graph.labels[node]: graph.nodes[node][1] for node in sorted(covered)}
+            name = bare_name(layer.name)
+            # Layers that a runtime adds are numbered at random, so they are summed by operator.
+            by_operator = graph.nodes and layer.op and (name not in on_both or "_token_" in name)
+            added = f"{layer.op} layers" if by_operator else name
+            keys = [f"node {label}" for label in own] or [f"layer {added}"]
+            for key in keys[1:]:
+                leaders[leader(key)] = leader(keys[0])
+            placed.append((side, layer, keys[0], own, added))
+    groups: dict[str, Group] = {}
+    for side, layer, key, own, added in placed:
+        group = groups.setdefault(leader(key), Group(name=added, op=layer.op))
+        group.layers[side].append(layer.name)
+        group.nodes.update(own)
+    for group in groups.values():
+        if group.nodes:
+            group.name = next(iter(group.nodes))
+            operators = list(dict.fromkeys(group.nodes.values()))
+            group.op = "+".join(operators[:3]) + ("+..." if len(operators) > 3 else "")
+    return list(groups.values())

@@ -1,0 +1,33 @@
+"""Reads what OpenCV and onnxruntime say about how they were built."""
+
+import re
+
+# They differ between any two builds and say nothing about speed.
+_INCIDENTAL = re.compile(
+    r"Timestamp|Host|Location|Install to|install path|Interpreter|Libraries|numpy|CMake|ccache"
+    r"|Link libraries|at|prefix|Include path|Python \(for build\)|Disabled.*|Unavailable"
+)
+_COUNT = re.compile(r" \(\d+ files?\)")
+
+
+def _opencv(text: str) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    parents: list[tuple[int, str]] = []
+    for line in text.splitlines():
+        if version := re.search(r"General configuration for OpenCV (\S+)", line):
+            facts["build.version"] = version[1]
+        found = re.fullmatch(r"(\s*)([^:=\s][^:=]*):(?:\s+(.*))?", line.rstrip())
+        if not found:
+            continue
+        depth, name, value = len(found[1]), _COUNT.sub("", found[2]).strip(), found[3]
+        parents = [*(parent for parent in parents if parent[0] < depth), (depth, name)]
+        if value and not _INCIDENTAL.fullmatch(name):
+            facts["build." + ".".join(name for _, name in parents[-2:])] = " ".join(value.split())
+    return facts
+
+
+def parse_build_information(text: str) -> dict[str, str]:
+    if text.startswith("ORT Build Info"):
+        parts = (part.partition("=") for part in text.partition(":")[2].split(", "))
+        return {f"build.{name.strip()}": value.strip() for name, _, value in parts if value}
+    return _opencv(text)

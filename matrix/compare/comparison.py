@@ -1,0 +1,172 @@
+"""Everything that can be said about one environment against another on one workload."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from matrix.compare import hints, outputs
+from matrix.compare.differences import differences, facts_of
+from matrix.compare.layers import LayerFindings, Side, compare_layers
+from matrix.compare.measurements import measurement
+from matrix.compare.metrics import METRICS
+from matrix.compare.scope import scope
+from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
+from matrix.compare.verdict import Judgement, Standard, judge, pairs_of, what_would_settle
+from matrix.results.manifest import Description
+from matrix.results.run import Run
+from matrix.results.samples import Launch
+
+SIDE_METRICS = ("latency", "throughput", "import", "load", "first", "cpu", "memory", "growth")
+CLEAR_GAP = 0.10
+# Many metrics are tested, and nobody asked about any of them.
+_STRICTER = 2
+# A gap in any other metric is not made of the time that warm layers take.
+_IN_LAYERS = ("latency", "throughput")
+
+
+@dataclass(frozen=True)
+class Series:
+    """One environment's results on one workload."""
+
+    run: Run
+    workload: str
+    environment: str
+
+    @property
+    def launches(self) -> list[Launch]:
+        return self.run.launches.of(self.workload, self.environment)
+
+    @property
+    def twin(self) -> list[Launch]:
+        return self.run.launches.of(self.workload, self.environment, control=True)
+
+    @property
+    def description(self) -> Description:
+        return self.run.description(self.workload, self.environment)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return self.run.environment(self.environment).settings
+
+    @cached_property
+    def measurement(self) -> Measurement:
+        return measurement(self.launches, self.description, self.run.manifest.metric)
+
+
+def judge_series(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Judgement:
+    return judge(METRICS[metric], standard, baseline.launches, candidate.launches, baseline.twin)
+
+
+def _together(baseline: Series, candidate: Series) -> tuple[list[Launch], list[Launch]]:
+    """The launches in which the two took turns, or all of them where they never did."""
+    pairs = pairs_of(baseline.launches, candidate.launches)
+    if not pairs:
+        return baseline.launches, candidate.launches
+    return [before for before, _ in pairs], [after for _, after in pairs]
+
+
+def agreement(baseline: Series, candidate: Series) -> Agreement:
+    old, new, manifest = baseline.description, candidate.description, baseline.run.manifest
+    if manifest.compare_outputs is False or not (old.outputs and new.outputs):
+        return Agreement(outputs="unchecked")
+    for kind in ("model", "inputs"):
+        hashes = [[v for k, v in d.hashes.items() if k.startswith(kind)] for d in (old, new)]
+        if set(hashes[0]) != set(hashes[1]) and not (manifest.compare_outputs and kind == "model"):
+            return Agreement(outputs="unchecked", detail=f"they were not given the same {kind}")
+    if old.outputs == new.outputs:
+        return Agreement(outputs="match", max_error=0, cosine=1)
+    if not old.repeatable:
+        return Agreement(outputs="unchecked", detail="the baseline's own outputs vary between runs")
+    expected, found = baseline.run.outputs(old), candidate.run.outputs(new)
+    if expected is None or found is None:
+        return Agreement(outputs="unchecked", detail="the outputs were not kept")
+    return outputs.compare_outputs(expected, found, manifest.output_tolerance or outputs.TOLERANCE)
+
+
+def _other_gaps(
+    baseline: Series, candidate: Series, main: str, standard: Standard
+) -> list[SideGap]:
+    strict = Standard(max(CLEAR_GAP, standard.tolerance), standard.comparisons * _STRICTER)
+    old, new = _together(baseline, candidate)
+    concurrent = max(len(side[0].blocks[0].lanes) for side in (old, new)) > 1
+    gaps = []
+    for name in SIDE_METRICS:
+        if name == main or (name in _IN_LAYERS and main in _IN_LAYERS and not concurrent):
+            continue
+        if name == "throughput" and not concurrent:
+            continue
+        judged = judge_series(baseline, candidate, name, strict)
+        if judged.interval and judged.verdict in ("slower", "faster"):
+            gaps.append(
+                SideGap(
+                    metric=name,
+                    verdict=judged.verdict,
+                    ratio=judged.interval.ratio,
+                    low=judged.interval.low,
+                    high=judged.interval.high,
+                    baseline=METRICS[name].mean(old),
+                    candidate=METRICS[name].mean(new),
+                )
+            )
+    return gaps
+
+
+def _layers(baseline: Series, candidate: Series, metric: str, judged: Judgement) -> LayerFindings:
+    sides = [
+        Side(series.run.graph(series.description), launches, METRICS["latency"].mean(launches) or 0)
+        for series, launches in zip(
+            (baseline, candidate), _together(baseline, candidate), strict=True
+        )
+    ]
+    # Layers are timed alone and back to back, so they share out only a gap found that way.
+    alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in sides)
+    found = judged.verdict in ("slower", "faster") and metric in _IN_LAYERS and alone
+    gap_ms = (
+        sides[0].latency_ms * (judged.interval.ratio - 1) if found and judged.interval else None
+    )
+    return compare_layers(sides[0], sides[1], gap_ms)
+
+
+def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindings) -> list[str]:
+    if verdict not in ("slower", "faster"):
+        return []
+    slow, fast = (candidate, baseline) if verdict == "slower" else (baseline, candidate)
+    on_cpu = hints.fallen_back(layers.layers, candidate=slow is candidate)
+    facts = facts_of(slow.description), facts_of(fast.description)
+    return list(hints.suspicions(*facts, slow.measurement, on_cpu))
+
+
+def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:
+    judged = judge_series(baseline, candidate, metric, standard)
+    interval, twins = judged.interval, judged.twins
+    bounded = interval if interval and math.isfinite(interval.reach) else None
+    layers = _layers(baseline, candidate, metric, judged)
+    agreed = agreement(baseline, candidate)
+    return Comparison(
+        workload=candidate.workload,
+        baseline=baseline.environment,
+        candidate=candidate.environment,
+        metric=metric,
+        verdict=judged.verdict,
+        ratio=interval.ratio if interval else None,
+        low=bounded.low if bounded else None,
+        high=bounded.high if bounded else None,
+        paired=judged.paired,
+        outputs=agreed.outputs,
+        launches=judged.launches,
+        by_totals=judged.by_totals,
+        noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
+        twins_differ=judged.twins_differ,
+        to_settle=what_would_settle(judged, standard) if judged.verdict == "inconclusive" else None,
+        scope=scope(metric, candidate.settings, candidate.description),
+        agreement=agreed,
+        other_gaps=_other_gaps(baseline, candidate, metric, standard),
+        layers=layers.layers,
+        unexplained_share=layers.unexplained_share,
+        lined_up_share=layers.lined_up_share,
+        layer_notes=layers.notes,
+        differences=differences(
+            (baseline.settings, candidate.settings), (baseline.description, candidate.description)
+        ),
+        hints=_hints(baseline, candidate, judged.verdict, layers),
+    )

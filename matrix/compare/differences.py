@@ -1,0 +1,61 @@
+"""What differs between two environments: what the spec set, and what their workers saw."""
+
+import re
+
+from matrix.compare.build_information import parse_build_information
+from matrix.compare.summary import Difference
+from matrix.results.manifest import Description
+
+_LIKELY = re.compile(
+    r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
+    r"|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
+    r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
+    r"|packages\.(conda:)?(onnxruntime|opencv|openvino).*|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"
+    r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
+    r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
+)
+# The state of the moment, and a fact that the packages repeat.
+_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime")
+
+
+def facts_of(description: Description) -> dict[str, str]:
+    hashes = {f"hashes.{name}": value[:12] for name, value in description.hashes.items()}
+    return {**description.facts, **parse_build_information(description.build_information), **hashes}
+
+
+def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list[Difference]:
+    found = [
+        Difference(
+            key=key,
+            baseline=baseline.get(key),
+            candidate=candidate.get(key),
+            likely=bool(_LIKELY.fullmatch(key)),
+        )
+        for key in sorted(baseline.keys() | candidate.keys())
+        if baseline.get(key) != candidate.get(key) and not _NOT_COMPARED.fullmatch(key)
+    ]
+    return sorted(found, key=lambda difference: not difference.likely)
+
+
+def differences(
+    settings: tuple[dict[str, str], dict[str, str]], described: tuple[Description, Description]
+) -> list[Difference]:
+    """The spec's own differences first, then the likely ones."""
+    old, new = map(facts_of, described)
+    if (
+        described[0].facts.get("runtime", "").split()[:1]
+        != described[1].facts.get("runtime", "").split()[:1]
+    ):
+        # Two runtimes' build information has nothing in common.
+        old, new = (
+            {k: v for k, v in side.items() if not k.startswith("build.")} for side in (old, new)
+        )
+    seen = {difference.key: difference for difference in differing_facts(old, new)}
+    asked = []
+    for key in dict.fromkeys([*settings[0], *settings[1]]):
+        before, after = (side.get(key) for side in settings)
+        if before != after:
+            # What the workers saw is the better witness of a setting with the same name.
+            own = seen.pop(key, None) or Difference(key=key, baseline=before, candidate=after)
+            asked.append(own.model_copy(update={"source": "setting", "likely": True}))
+    return [*asked, *seen.values()]

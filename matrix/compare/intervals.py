@@ -1,0 +1,67 @@
+"""Student's t intervals for a ratio, from one log figure per launch."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+# Keeps an interval of two or three launches finite when it is turned back into a ratio.
+_WIDEST = 50.0
+
+
+@dataclass(frozen=True)
+class Interval:
+    """In logs: 0 is no change."""
+
+    centre: float
+    reach: float
+
+    @property
+    def ratio(self) -> float:
+        return math.exp(self.centre)
+
+    @property
+    def low(self) -> float:
+        return math.exp(self.centre - min(self.reach, _WIDEST))
+
+    @property
+    def high(self) -> float:
+        return math.exp(self.centre + min(self.reach, _WIDEST))
+
+    @property
+    def excludes_one(self) -> bool:
+        return abs(self.centre) > self.reach
+
+    @property
+    def farthest(self) -> float:
+        return abs(self.centre) + self.reach
+
+    def widened(self, margin: float) -> "Interval":
+        return Interval(self.centre, self.reach + margin)
+
+
+def quantile(degrees: float, alpha: float) -> float:
+    return float(stdtrit(degrees, 1 - alpha / 2))
+
+
+def paired(values: Sequence[float], alpha: float) -> Interval:
+    count, centre = len(values), statistics.fmean(values)
+    if count < 2:
+        return Interval(centre, math.inf)
+    deviation = math.sqrt(sum((value - centre) ** 2 for value in values) / (count - 1))
+    return Interval(centre, quantile(count - 1, alpha) * deviation / math.sqrt(count))
+
+
+def unpaired(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
+    """Welch's interval for the difference of two means."""
+    centre = statistics.fmean(after) - statistics.fmean(before)
+    if min(len(before), len(after)) < 2:
+        return Interval(centre, math.inf)
+    parts = [(statistics.variance(side) / len(side), len(side) - 1) for side in (before, after)]
+    variance = sum(part for part, _ in parts)
+    if not variance:
+        return Interval(centre, 0)
+    degrees = variance**2 / sum(part**2 / freedom for part, freedom in parts)
+    return Interval(centre, quantile(degrees, alpha) * math.sqrt(variance))

@@ -1,0 +1,137 @@
+"""Where a gap is: the layers of two environments side by side, ranked by their share of it."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from matrix.compare import intervals
+from matrix.compare.alignment import align
+from matrix.compare.summary import LayerGap
+from matrix.compare.verdict import ALPHA
+from matrix.results.manifest import Node
+from matrix.results.samples import Launch, Layer, Profile
+
+
+@dataclass(frozen=True)
+class Side:
+    graph: list[Node]
+    launches: list[Launch]
+    latency_ms: float
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        return {
+            launch.turn: launch.profile
+            for launch in self.launches
+            if launch.profile and launch.profile.layers and launch.profile.wall_ms
+        }
+
+
+@dataclass(frozen=True)
+class LayerFindings:
+    layers: list[LayerGap] = field(default_factory=list)
+    unexplained_share: float | None = None
+    lined_up_share: float | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class _Times:
+    """For each layer, its fastest block of each launch.
+
+    A preemption or a quota lands on whichever layer is running, and is not that layer's doing.
+    """
+
+    def __init__(self, profiles: list[Profile]) -> None:
+        self.layers: dict[str, Layer] = {}
+        self._ms: dict[str, list[float]] = {}
+        self._launches = len(profiles)
+        for position, profile in enumerate(profiles):
+            for layer in profile.layers:
+                self.layers.setdefault(layer.name, layer)
+                row = self._ms.setdefault(layer.name, [0.0] * len(profiles))
+                row[position] += min(layer.ms, default=0)
+
+    def of(self, names: list[str]) -> list[float]:
+        rows = [self._ms[name] for name in names] or [[0.0] * self._launches]
+        return [sum(column) for column in zip(*rows, strict=True)]
+
+    def providers(self, names: list[str]) -> str | None:
+        return "+".join(sorted({self.layers[name].provider for name in names})) or None
+
+
+def rank(layers: list[LayerGap], gap_ms: float | None) -> float | None:
+    """Sorts by share of the gap, and gives the share that the layers leave unexplained."""
+    known = [layer for layer in layers if None not in (layer.baseline_ms, layer.candidate_ms)]
+    if not gap_ms:
+        layers.sort(key=lambda layer: -abs(layer.gap_ms))
+        return None
+    direction, in_layers = math.copysign(1, gap_ms), sum(layer.gap_ms for layer in known)
+    # The layer pass is a sitting of its own, and may find a little more than the timed gap.
+    whole = direction * max(abs(gap_ms), direction * in_layers)
+    for layer in known:
+        layer.share = layer.gap_ms / whole
+    layers.sort(key=lambda layer: math.inf if layer.share is None else -layer.share)
+    return 1 - in_layers / whole
+
+
+def _notes(sides: tuple[Side, Side]) -> list[str]:
+    notes = []
+    for role, side in zip(("baseline", "candidate"), sides, strict=True):
+        profiles = list(side.profiles.values())
+        providers = {layer.provider for layer in profiles[0].layers} - {"", "CPU", "OpenVINO"}
+        wall = statistics.fmean(min(profile.wall_ms) for profile in profiles)
+        if profiles[0].synchronous:
+            notes.append(
+                f"The {role}'s layers are host times with every GPU launch made to wait: an "
+                f"inference then takes {wall:.3g} ms instead of {side.latency_ms:.3g} ms."
+            )
+        elif providers:
+            notes.append(
+                f"The {role}'s layers on {', '.join(sorted(providers))} are host times, "
+                "not device times."
+            )
+    return notes
+
+
+def compare_layers(baseline: Side, candidate: Side, gap_ms: float | None) -> LayerFindings:
+    """`gap_ms` is None where no gap was found, so that there is none to share out."""
+    old, new = baseline.profiles, candidate.profiles
+    if not old or not new:
+        return LayerFindings()
+    turns = [turn for turn in new if turn in old]
+    before, after = (_Times([side[turn] for turn in turns or side]) for side in (old, new))
+    groups = align(
+        [
+            (baseline.graph, list(before.layers.values())),
+            (candidate.graph, list(after.layers.values())),
+        ]
+    )
+    layers, lined_up = [], 0.0
+    for group in groups:
+        first, second = before.of(group.layers[0]), after.of(group.layers[1])
+        if turns:
+            gap = intervals.paired(np.subtract(second, first).tolist(), ALPHA)
+        else:
+            gap = intervals.unpaired(first, second, ALPHA)
+        bounded = math.isfinite(gap.reach)
+        layers.append(
+            LayerGap(
+                name=group.name,
+                op=group.op,
+                baseline_ms=statistics.fmean(first),
+                candidate_ms=statistics.fmean(second),
+                low_ms=gap.centre - gap.reach if bounded else None,
+                high_ms=gap.centre + gap.reach if bounded else None,
+                nodes=list(group.nodes),
+                baseline_provider=before.providers(group.layers[0]),
+                candidate_provider=after.providers(group.layers[1]),
+            )
+        )
+        lined_up += (statistics.fmean(first) + statistics.fmean(second)) * all(group.layers)
+    total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
+    unexplained = rank(layers, gap_ms)
+    return LayerFindings(
+        layers, unexplained, lined_up / total if total else None, _notes((baseline, candidate))
+    )

@@ -1,0 +1,101 @@
+"""The descriptive figures of one environment. No verdict is drawn from these."""
+
+import statistics
+
+import numpy as np
+
+from matrix.compare import metrics
+from matrix.compare.metrics import METRICS
+from matrix.compare.summary import FirstPass, LaneFigures, Measurement
+from matrix.results.manifest import Description
+from matrix.results.samples import Block, Launch
+
+SPIKE_FACTOR = 2
+
+
+def _lane_figures(
+    launches: list[Launch], blocks: list[Block], models: list[str]
+) -> list[LaneFigures]:
+    alone: dict[str, list[Block]] = {}
+    for block in (block for launch in launches for block in launch.alone):
+        alone.setdefault(models[block.alone or 0], []).append(block)
+    return [
+        LaneFigures(
+            model=model,
+            mean_ms=metrics.times_ms(blocks, lane).mean(),
+            alone_ms=metrics.times_ms(alone[model]).mean() if model in alone else None,
+            fps=statistics.fmean(
+                1e9 * len(b.lanes[lane].times_ns) / b.lanes[lane].wall_ns for b in blocks
+            ),
+        )
+        for lane, model in enumerate(models)
+    ]
+
+
+def _spikes(blocks: list[Block], cycle: int) -> int:
+    """Against the median of the same lane and input, since others may simply take longer."""
+    count = 0
+    for lane in range(len(blocks[0].lanes)):
+        times = metrics.times_ms(blocks, lane)
+        by_input = times.reshape(-1, cycle if len(times) % cycle == 0 else 1)
+        count += int((by_input > SPIKE_FACTOR * np.median(by_input, axis=0)).sum())
+    return count
+
+
+def _first_passes(launches: list[Launch], inputs: list[str]) -> list[FirstPass]:
+    means = np.mean([launch.start.first_pass_ms for launch in launches], axis=0)
+    firsts: dict[str, float] = {}
+    for shapes, ms in zip(inputs, means, strict=False):
+        firsts.setdefault(shapes, ms)
+    return [FirstPass(inputs=shapes, ms=ms) for shapes, ms in firsts.items()]
+
+
+def _stages(blocks: list[Block], count: int) -> dict[str, float] | None:
+    names = blocks[0].stages_ns or {}
+    totals = {name: sum((block.stages_ns or {}).get(name, 0) for block in blocks) for name in names}
+    return {name: total / count / 1e6 for name, total in totals.items()} or None
+
+
+def measurement(launches: list[Launch], description: Description, metric: str) -> Measurement:
+    blocks = [block for launch in launches for block in launch.blocks]
+    lanes = [lane for block in blocks for lane in block.lanes]
+    times = metrics.times_ms(blocks)
+    paced = [lane for lane in lanes if lane.missed is not None]
+    idle_ns = sum(lane.idle_ns or 0 for lane in paced)
+    throttled = [block.throttled_ns for block in blocks if block.throttled_ns is not None]
+    # Throttling is counted while a block settles too.
+    busy_ns = sum(
+        block.lanes[0].wall_ns * (1 + block.lanes[0].settled / len(block.lanes[0].times_ns))
+        for block in blocks
+    )
+    growths = [grown for grown in map(metrics.growth_bytes, launches) if grown is not None]
+    concurrent = len(blocks[0].lanes) == len(description.models) > 1
+    return Measurement(
+        workload=description.workload,
+        environment=description.environment,
+        launches=len(launches),
+        samples=len(times),
+        mean_ms=times.mean(),
+        median_ms=np.median(times),
+        stdev_ms=times.std(ddof=1) if len(times) > 1 else None,
+        p95_ms=np.percentile(times, 95) if len(times) >= metrics.LEAST_FOR_P95 else None,
+        p99_ms=np.percentile(times, 99) if len(times) >= metrics.LEAST_FOR_P99 else None,
+        max_ms=times.max(),
+        spikes=_spikes(blocks, len(launches[0].start.first_pass_ms)),
+        fps=1e3 / statistics.fmean(map(metrics.time_per_result, blocks)),
+        cpu_ms=METRICS["cpu"].mean(launches),
+        import_ms=METRICS["import"].mean(launches),
+        load_ms=METRICS["load"].mean(launches),
+        first_ms=statistics.fmean(launch.start.first_pass_ms[0] for launch in launches),
+        peak_memory_mb=METRICS["memory"].mean(launches),
+        growth_bytes=statistics.median(growths) if growths else None,
+        value=METRICS[metric].mean(launches),
+        throttled_share=min(1, sum(throttled) / busy_ns) if throttled else None,
+        missed_frames=sum(lane.missed or 0 for lane in paced) if paced else None,
+        idle_cpu_cores=sum(lane.idle_cpu_ns or 0 for lane in paced) / idle_ns if idle_ns else None,
+        stages_ms=_stages(blocks, len(times)),
+        lanes=_lane_figures(launches, blocks, description.models) if concurrent else None,
+        first_pass=_first_passes(launches, description.inputs),
+        runtime=description.facts.get("runtime"),
+        provider=description.facts.get("provider"),
+    )

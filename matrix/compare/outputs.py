@@ -1,0 +1,65 @@
+"""Whether two environments computed the same thing."""
+
+from typing import Any
+
+import numpy as np
+
+from matrix.compare.summary import Agreement
+
+TOLERANCE = 1e-3
+Outputs = dict[str, Any]
+
+
+def relative_error(expected: Any, found: Any) -> float:
+    """The largest error, against each value's own size plus the tensor's typical size."""
+    if expected.dtype.kind != "f" or found.dtype.kind != "f":
+        return 0.0 if np.array_equal(expected, found) else np.inf
+    finite = np.isfinite(expected)
+    if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
+        return np.inf
+    old, new = expected[finite].astype(np.float64), found[finite].astype(np.float64)
+    if not old.size or not np.isfinite(new).all():
+        return np.inf if old.size else 0.0
+    # A value near zero is a difference of larger ones, and keeps their rounding.
+    scale = np.abs(old) + max(float(np.abs(old).mean()), 1e-6)
+    return float((np.abs(new - old) / scale).max())
+
+
+def _numbers(tensors: list[Any]) -> Any:
+    numeric = [np.ravel(tensor) for tensor in tensors if tensor.dtype.kind in "fiub"]
+    return np.nan_to_num(np.concatenate([[], *numeric]), posinf=0, neginf=0)
+
+
+def _shape(tensor: Any) -> str:
+    return "x".join(map(str, tensor.shape)) or "scalar"
+
+
+def compare_outputs(baseline: Outputs, candidate: Outputs, tolerance: float) -> Agreement:
+    if not baseline.keys() & candidate.keys() and len(baseline) == len(candidate):
+        # Another format of the same model may name its outputs otherwise.
+        candidate = dict(zip(baseline, candidate.values(), strict=True))
+    names = [name for name in baseline if name in candidate]
+    if not names:
+        return Agreement(outputs="unchecked", detail="they have no output in common")
+    for name in names:
+        # OpenCV 4 has no tensors of fewer than two dimensions.
+        if np.squeeze(baseline[name]).shape != np.squeeze(candidate[name]).shape:
+            shapes = f"{_shape(baseline[name])} against {_shape(candidate[name])}"
+            return Agreement(outputs="differ", detail=f"{name} has the shape {shapes}")
+    pairs = {name: (baseline[name].ravel(), candidate[name].ravel()) for name in names}
+    errors = {name: relative_error(*pair) for name, pair in pairs.items()}
+    worst = max(errors, key=errors.__getitem__)
+    old, new = (_numbers([pair[side] for pair in pairs.values()]) for side in (0, 1))
+    comparable = old.size == new.size > 0
+    norms = float(np.linalg.norm(old) * np.linalg.norm(new)) if comparable else 0
+    detail = None
+    if errors[worst] == np.inf:
+        detail = f"{worst} has other values"
+    elif errors[worst] > tolerance:
+        detail = f"{worst} is off by up to {errors[worst]:.2%}, where {tolerance:.2%} is allowed"
+    return Agreement(
+        outputs="differ" if detail else "match",
+        detail=detail,
+        max_error=float(np.abs(new - old).max()) if comparable else None,
+        cosine=float(old @ new) / norms if 0 < norms < np.inf else None,
+    )

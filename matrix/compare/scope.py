@@ -1,0 +1,18 @@
+"""The conditions under which a `same` was found. It says nothing about any other."""
+
+from matrix.compare.metrics import GROWTH_FLOOR
+from matrix.results.manifest import Description
+
+
+def scope(metric: str, settings: dict[str, str], description: Description) -> str:
+    count = len(description.inputs)
+    cold = metric in ("load", "first") or "command" in settings
+    parts = [
+        "in a fresh process with the files cached" if cold else "warm",
+        f"at {settings['pace']}" if "pace" in settings else "back to back",
+        "one input" if count < 2 else f"{count} inputs in turn",
+        "alone" if len(description.models) < 2 else f"{len(description.models)} at once",
+    ]
+    if metric == "growth":
+        parts.append(f"blind to growth under {GROWTH_FLOOR} bytes an inference")
+    return ", ".join(parts)

@@ -1,0 +1,110 @@
+"""From a run folder to its summary."""
+
+from collections.abc import Iterator
+
+from matrix.compare.comparison import Series, compare
+from matrix.compare.effects import effects
+from matrix.compare.metrics import METRICS
+from matrix.compare.summary import EnvironmentStatus, Summary
+from matrix.compare.verdict import Standard
+from matrix.errors import Exit
+from matrix.results.manifest import EnvironmentRecord
+from matrix.results.run import Run
+
+
+def standard_of(run: Run) -> Standard:
+    return Standard(run.manifest.tolerance, run.manifest.comparisons)
+
+
+def _notes(run: Run, record: EnvironmentRecord) -> Iterator[str]:
+    yield from record.notes
+    for workload in run.manifest.workloads:
+        for key, why in run.description(workload, record.name).facts.items():
+            if key.startswith("ignored_flags."):
+                yield f"CMake ignored {key.partition('.')[2]}: {why}."
+
+
+def _status(run: Run, record: EnvironmentRecord) -> EnvironmentStatus:
+    workloads = run.manifest.workloads
+    status = EnvironmentStatus(
+        name=record.name,
+        status="ok",
+        launcher=record.launcher,
+        settings=record.settings,
+        notes=list(dict.fromkeys(_notes(run, record))),
+    )
+    if record.failures:
+        workload, cause = next(iter(record.failures.items()))
+        partly = len(record.failures) < len(workloads)
+        status.status, status.error = "failed", f"on {workload}, {cause}" if partly else cause
+        logs = [run.file_of(record.name, name) for name in ("run.log", "build.log")]
+        status.log = next((log for log in logs if (run.folder / log).is_file()), None)
+    elif record.skipped or not all(run.launches.of(name, record.name) for name in workloads):
+        status.status = "skipped"
+        status.error = record.skipped or "the run ended before its turn. Add --resume."
+    return status
+
+
+def measured(run: Run, workload: str) -> dict[str, Series]:
+    return {
+        record.name: Series(run, workload, record.name)
+        for record in run.manifest.environments
+        if run.launches.of(workload, record.name) and workload not in record.failures
+    }
+
+
+def _workload_notes(workload: str, everyone: dict[str, Series]) -> Iterator[str]:
+    tried = {shapes for series in everyone.values() for shapes in series.description.inputs}
+    for series in list(everyone.values())[:1]:
+        if series.description.untested_dimensions and len(tried) == 1:
+            dimensions = ", ".join(series.description.untested_dimensions)
+            yield (
+                f"{workload} has dynamic dimensions ({dimensions}) and was tested at one shape. "
+                "List several under `inputs` to test changing shapes."
+            )
+
+
+def summarize(run: Run, baseline: str | None = None) -> Summary:
+    manifest = run.manifest
+    summary = Summary(
+        baseline=run.environment(baseline or manifest.baseline).name,
+        metric=manifest.metric,
+        tolerance=manifest.tolerance,
+        seconds=manifest.seconds,
+        interrupted=manifest.interrupted,
+        folder=str(run.folder),
+        environments=[_status(run, record) for record in manifest.environments],
+        measurements=[],
+        comparisons=[],
+        notes=list(manifest.notes),
+    )
+    for workload in manifest.workloads:
+        others = measured(run, workload)
+        summary.measurements += [series.measurement for series in others.values()]
+        summary.notes += _workload_notes(workload, others)
+        if first := others.pop(summary.baseline, None):
+            summary.comparisons += [
+                compare(first, series, manifest.metric, standard_of(run))
+                for series in others.values()
+            ]
+            main, together = effects(
+                [first, *others.values()], METRICS[manifest.metric], manifest.tolerance
+            )
+            summary.effects += main
+            summary.interactions += together
+    return summary
+
+
+def exit_code(summary: Summary, check: bool) -> Exit:
+    statuses = {environment.status for environment in summary.environments}
+    verdicts = {comparison.verdict for comparison in summary.comparisons}
+    differ = any(comparison.outputs == "differ" for comparison in summary.comparisons)
+    if summary.interrupted:
+        return Exit.INTERRUPTED
+    if check and (differ or "slower" in verdicts):
+        return Exit.REGRESSION
+    if "failed" in statuses:
+        return Exit.ENVIRONMENT_FAILED
+    if check and (not verdicts or "inconclusive" in verdicts or "skipped" in statuses):
+        return Exit.UNDECIDED
+    return Exit.DONE

@@ -1,0 +1,159 @@
+"""The object that `--json` prints and summary.json holds."""
+
+from typing import Literal
+
+from matrix.compare.verdict import Verdict
+from matrix.results.manifest import FORMAT
+from matrix.results.samples import Record
+
+
+class EnvironmentStatus(Record):
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    launcher: str
+    error: str | None = None
+    log: str | None = None
+    settings: dict[str, str] = {}
+    notes: list[str] = []
+
+
+class LaneFigures(Record):
+    model: str
+    mean_ms: float
+    alone_ms: float | None
+    fps: float
+
+
+class FirstPass(Record):
+    inputs: str
+    ms: float
+
+
+class Measurement(Record):
+    workload: str
+    environment: str
+    launches: int
+    samples: int
+    mean_ms: float
+    median_ms: float
+    stdev_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    max_ms: float
+    spikes: int
+    fps: float
+    cpu_ms: float | None
+    import_ms: float | None
+    load_ms: float | None
+    first_ms: float | None
+    peak_memory_mb: float | None
+    growth_bytes: float | None
+    # The run's metric, in its own unit.
+    value: float | None
+    throttled_share: float | None
+    missed_frames: int | None
+    idle_cpu_cores: float | None
+    stages_ms: dict[str, float] | None
+    lanes: list[LaneFigures] | None
+    first_pass: list[FirstPass]
+    runtime: str | None
+    provider: str | None
+
+
+class LayerGap(Record):
+    name: str
+    op: str
+    baseline_ms: float | None
+    candidate_ms: float | None
+    share: float | None = None
+    # The interval of candidate_ms - baseline_ms.
+    low_ms: float | None = None
+    high_ms: float | None = None
+    nodes: list[str] = []
+    baseline_provider: str | None = None
+    candidate_provider: str | None = None
+
+    @property
+    def gap_ms(self) -> float:
+        return (self.candidate_ms or 0) - (self.baseline_ms or 0)
+
+
+class Difference(Record):
+    key: str
+    baseline: str | None
+    candidate: str | None
+    source: Literal["setting", "fingerprint"] = "fingerprint"
+    # Known to change speed, which is not to say that it did.
+    likely: bool = False
+
+
+class Agreement(Record):
+    outputs: Literal["match", "differ", "unchecked"]
+    detail: str | None = None
+    max_error: float | None = None
+    cosine: float | None = None
+
+
+class SideGap(Record):
+    metric: str
+    verdict: Verdict
+    ratio: float
+    low: float
+    high: float
+    baseline: float | None
+    candidate: float | None
+
+
+class Comparison(Record):
+    workload: str
+    baseline: str
+    candidate: str
+    metric: str
+    verdict: Verdict
+    ratio: float | None
+    low: float | None
+    high: float | None
+    paired: bool
+    outputs: Literal["match", "differ", "unchecked"]
+    launches: int = 0
+    by_totals: bool = False
+    # The farthest from 1 that the baseline's twin may be.
+    noise: float | None = None
+    twins_differ: bool = False
+    to_settle: str | None = None
+    scope: str | None = None
+    agreement: Agreement | None = None
+    other_gaps: list[SideGap] = []
+    layers: list[LayerGap] = []
+    unexplained_share: float | None = None
+    lined_up_share: float | None = None
+    layer_notes: list[str] = []
+    differences: list[Difference] = []
+    hints: list[str] = []
+
+
+class Effect(Record):
+    """In a full matrix: one value of an axis against its baseline value, or two together."""
+
+    workload: str
+    settings: dict[str, str]
+    ratio: float
+    low: float
+    high: float
+    verdict: Verdict
+
+
+class Summary(Record):
+    format: int = FORMAT
+    baseline: str
+    metric: str
+    tolerance: float
+    seconds: float
+    interrupted: bool
+    folder: str
+    environments: list[EnvironmentStatus]
+    measurements: list[Measurement]
+    comparisons: list[Comparison]
+    effects: list[Effect] = []
+    interactions: list[Effect] = []
+    notes: list[str] = []

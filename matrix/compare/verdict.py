@@ -1,0 +1,163 @@
+"""From launches to a verdict. docs/method.md gives the reason for each number."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+from matrix.compare import intervals
+from matrix.compare.intervals import Interval
+from matrix.compare.metrics import Metric
+from matrix.results.samples import Launch
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+LOOKS = (4, 8, 16, 32)
+ALPHA = 0.05
+TOTALS_ALPHA = 0.005
+TOTALS_SAME_ALPHA = 0.10
+LEAST_FOR_SAME = 8
+# How far one machine drifts between two sittings. Only taking turns cancels it.
+DRIFT = 0.25
+# One tick of the coarsest clock in use, in ms: a figure of zero has no logarithm.
+_SMALLEST = 1e-6
+
+
+@dataclass(frozen=True)
+class Standard:
+    tolerance: float
+    comparisons: int = 1
+
+    @property
+    def bound(self) -> float:
+        return math.log1p(self.tolerance)
+
+    @property
+    def alpha(self) -> float:
+        return ALPHA / len(LOOKS) / self.comparisons
+
+    def direction(self, interval: Interval) -> Verdict | None:
+        if interval.excludes_one and abs(interval.centre) > self.bound:
+            return "slower" if interval.centre > 0 else "faster"
+        return None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    interval: Interval | None
+    launches: int
+    paired: bool = True
+    # The verdict rests on total times: the gap is in stalls that the typical block does not have.
+    by_totals: bool = False
+    totals: Interval | None = None
+    twins: Interval | None = None
+
+    @property
+    def twins_differ(self) -> bool:
+        return bool(self.twins and self.twins.excludes_one)
+
+
+def pairs_of(baseline: list[Launch], candidate: list[Launch]) -> list[tuple[Launch, Launch]]:
+    by_turn = {launch.turn: launch for launch in baseline}
+    return [(by_turn[launch.turn], launch) for launch in candidate if launch.turn in by_turn]
+
+
+def _log(figure: float) -> float:
+    return math.log(max(figure, _SMALLEST))
+
+
+def log_ratios(
+    metric: Metric, pairs: list[tuple[Launch, Launch]]
+) -> tuple[list[float], list[float]]:
+    """For each launch, its typical log ratio and, where it has blocks, that of its totals."""
+    typical, totals = [], []
+    for pair in pairs:
+        if metric.of_block:
+            before, after = map(metric.block_figures, pair)
+            if before and len(before) == len(after):
+                rounds = zip(before, after, strict=True)
+                typical.append(statistics.median(_log(b) - _log(a) for a, b in rounds))
+                totals.append(_log(sum(after)) - _log(sum(before)))
+        else:
+            old, new = map(metric.figure, pair)
+            if old is not None and new is not None:
+                typical.append(_log(new) - _log(old))
+    return typical, totals
+
+
+def judge(
+    metric: Metric,
+    standard: Standard,
+    baseline: list[Launch],
+    candidate: list[Launch],
+    twin: list[Launch],
+) -> Judgement:
+    pairs = pairs_of(baseline, candidate)
+    if not pairs:
+        return _judge_unpaired(metric, standard, baseline, candidate)
+    typical, totals = log_ratios(metric, pairs)
+    if not typical:
+        return Judgement("inconclusive", None, 0)
+    control, _ = log_ratios(metric, pairs_of([before for before, _ in pairs], twin))
+    twins = intervals.paired(control, standard.alpha) if len(control) > 1 else None
+    margin = abs(twins.centre) if twins and twins.excludes_one else 0
+
+    def interval(logs: list[float], alpha: float) -> Interval:
+        return intervals.paired(logs, alpha).widened(margin)
+
+    count, usual = len(typical), interval(typical, standard.alpha)
+    loose = interval(totals, TOTALS_SAME_ALPHA) if totals else None
+    verdict = standard.direction(usual)
+    if count < LOOKS[0]:
+        verdict = None
+    elif totals:
+        strict = interval(totals, TOTALS_ALPHA / standard.comparisons)
+        by_totals = standard.direction(strict)
+        if by_totals and by_totals != verdict:
+            return Judgement(by_totals, strict, count, by_totals=True, totals=loose, twins=twins)
+    enough = count >= (LEAST_FOR_SAME if totals else LOOKS[0])
+    if not verdict and enough and all(i.farthest <= standard.bound for i in (usual, loose) if i):
+        verdict = "same"
+    return Judgement(verdict or "inconclusive", usual, count, totals=loose, twins=twins)
+
+
+def _judge_unpaired(
+    metric: Metric, standard: Standard, baseline: list[Launch], candidate: list[Launch]
+) -> Judgement:
+    before, after = (
+        [_log(figure) for figure in map(metric.figure, side) if figure is not None]
+        for side in (baseline, candidate)
+    )
+    count = min(len(before), len(after))
+    if not count:
+        return Judgement("inconclusive", None, 0, paired=False)
+    drift = math.log1p(DRIFT) if metric.unit == "ms" else 0
+    interval = intervals.unpaired(before, after, standard.alpha).widened(drift)
+    verdict = standard.direction(interval) or (
+        "same" if interval.farthest <= standard.bound else None
+    )
+    return Judgement(
+        verdict if verdict and count >= LOOKS[0] else "inconclusive", interval, count, paired=False
+    )
+
+
+def what_would_settle(judgement: Judgement, standard: Standard) -> str:
+    interval, count = judgement.interval, judgement.launches
+    if not interval:
+        return "This metric could not be measured here. Choose another."
+    if count < LOOKS[0]:
+        return f"It needs at least {LOOKS[0]} launches and has {count}. Add --resume."
+    if not judgement.paired:
+        return (
+            f"The two did not take turns, so a gap under {DRIFT:.0%} can be the machine's drift. "
+            "Measure both in one run on one machine."
+        )
+    farthest = max(i.farthest for i in (interval, judgement.totals) if i)
+    if farthest <= standard.bound:
+        return f"`same` needs {LEAST_FOR_SAME} launches and it has {count}. Raise `budget`."
+    wider = f"`tolerance: {math.ceil(math.expm1(min(farthest, 5)) * 100)}%`"
+    if count < LOOKS[-1]:
+        return (
+            f"Raise `budget` and add --resume ({count} of {LOOKS[-1]} launches), or accept {wider}."
+        )
+    return f"Use a quieter machine (see `matrix doctor`), or accept {wider}."

@@ -1,0 +1,48 @@
+"""The runner as one file that any Python can start."""
+
+import functools
+import io
+import zipfile
+from collections.abc import Iterator
+from importlib import resources
+from importlib.resources.abc import Traversable
+
+from matrix.machine.parcel import Parcel, stored
+
+PACKAGE = "matrix_runner"
+_MAIN = f"""\
+import sys
+
+if sys.version_info < (3, 8):
+    sys.exit("matrix needs Python 3.8 or later, and this one is " + sys.version.split()[0])
+if sys.argv[1] == "worker":
+    from {PACKAGE} import worker
+
+    worker.main()
+else:
+    from {PACKAGE} import supervisor
+
+    supervisor.main(sys.argv[2:])
+"""
+
+
+def _sources(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for item in sorted(folder.iterdir(), key=lambda item: item.name):
+        if item.is_dir() and item.name != "__pycache__":
+            yield from _sources(item, f"{prefix}/{item.name}")
+        elif item.is_file():
+            yield f"{prefix}/{item.name}", item.read_bytes()
+
+
+def runner_sources() -> dict[str, bytes]:
+    return dict(_sources(resources.files("matrix.runner"), PACKAGE))
+
+
+@functools.cache
+def runner_archive() -> Parcel:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in {"__main__.py": _MAIN.encode(), **runner_sources()}.items():
+            # A ZipInfo has a fixed date, so the same sources give the same hash.
+            archive.writestr(zipfile.ZipInfo(name), source)
+    return stored("runner.pyz", buffer.getvalue())

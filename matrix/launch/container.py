@@ -1,0 +1,180 @@
+"""A supervisor in a container: the `docker` launcher."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+
+from matrix.errors import EnvironmentFailure
+from matrix.launch import volumes
+from matrix.launch.archive import runner_archive
+from matrix.launch.gpus import device_requests, wanted_gpus
+from matrix.launch.link import LOG_TAIL
+from matrix.launch.site import Target
+from matrix.machine.engine import client, engine_errors
+from matrix.machine.parcel import Parcel
+from matrix.spec.settings import Settings
+
+_SCRATCH = "/matrix-scratch"
+_PORTABLE_PYTHON = (
+    *(f"{volumes.PORTABLE}/loader", "--library-path", f"{volumes.PORTABLE}/lib"),
+    *(f"{volumes.PORTABLE}/bin/python3", "-I"),
+)
+
+
+def _seccomp(profile: str) -> str:
+    if profile == "unconfined":
+        return profile
+    try:
+        return json.dumps(json.loads(Path(profile).read_bytes()))
+    except (OSError, ValueError) as error:
+        raise EnvironmentFailure(f"seccomp: {profile} is not a JSON profile: {error}.") from error
+
+
+def _host_config(settings: Settings, mounts: list[Any]) -> Any:
+    seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
+    return client().api.create_host_config(
+        auto_remove=True,
+        network_mode="none",
+        mounts=mounts,
+        tmpfs={_SCRATCH: "rw,exec,mode=1777"},
+        # An image's own entrypoint may need the default capabilities to change user.
+        cap_drop=None if settings.own_image else ["ALL"],
+        security_opt=["no-new-privileges", *seccomp],
+        log_config=docker.types.LogConfig(type="none"),
+        device_requests=device_requests(wanted_gpus(settings)),
+        nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
+        cpuset_cpus=settings.cpuset,
+        mem_limit=settings.memory,
+        memswap_limit=settings.memory,
+        shm_size=settings.shm,
+    )
+
+
+def _remove(container: str) -> None:
+    api = client().api
+    with contextlib.suppress(EnvironmentFailure), engine_errors("remove a container"):
+        try:
+            api.remove_container(container, force=True, v=True)
+        except docker.errors.APIError as error:
+            # 409: it is already removing itself.
+            if error.status_code == 409:
+                api.wait(container, timeout=30, condition="removed")
+
+
+def sweep() -> None:
+    """Removes what a killed run left. Safe only while the timing lock is held."""
+    labels = [f"{name}={value}" for name, value in volumes.run_labels().items()]
+    with engine_errors("list containers"):
+        for container in client().api.containers(all=True, filters={"label": labels}):
+            _remove(container["Id"])
+
+
+class Container:
+    program_folder: str | None = None
+
+    def __init__(self, target: Target) -> None:
+        self._settings = target.environment.settings
+        self._errors = b""
+        self._answered = False
+        self._began = int(time.time())
+        self._stream: Any = None
+        with engine_errors("create the container"):
+            created = self._create(target)
+        self._id = created["Id"]
+        try:
+            self._start(created.get("Warnings") or [])
+        except BaseException:
+            self.close()
+            raise
+
+    def _create(self, target: Target) -> Any:
+        built, runner = target.provisioned, runner_archive()
+        assert built.image
+        mounts = volumes.mounts_for([runner, *target.work.parcels], built.image)
+        command = [*built.python, self.path_of(runner), "supervisor", "container"]
+        if built.python_carrier:
+            mounts.append(volumes.portable_python_mount(built.python_carrier))
+            command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
+        return client().api.create_container(
+            built.image,
+            command,
+            entrypoint=None if self._settings.entrypoint else [""],
+            environment={**self._settings.env, "MATRIX_SCRATCH": _SCRATCH}
+            if self._settings.own_image
+            else {"MATRIX_SCRATCH": _SCRATCH},
+            # With stdin attached, the engine closes it when we go, and the supervisor leaves.
+            stdin_open=True,
+            healthcheck={"test": ["NONE"]},
+            labels=volumes.run_labels(),
+            host_config=_host_config(self._settings, mounts),
+            use_config_proxy=False,
+        )
+
+    def _start(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if "discarded" in warning.lower() and "swap" not in warning.lower():
+                raise EnvironmentFailure(
+                    f"the engine ignored a limit: {warning} See `matrix doctor`."
+                )
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        try:
+            with engine_errors("start the container"):
+                self._stream = client().api.attach_socket(self._id, streams)
+                client().api.start(self._id)
+        except EnvironmentFailure as failure:
+            if "executable file not found" not in str(failure):
+                raise
+            missing = "the image has no such Python. Name its Python with `interpreter`"
+            raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
+
+    @property
+    def _socket(self) -> Any:
+        """The SDK wraps a Unix or TCP socket for reading only."""
+        return getattr(self._stream, "_sock", self._stream)
+
+    def path_of(self, parcel: Parcel) -> str:
+        return f"{volumes.folder_of(parcel)}/{parcel.path.name}"
+
+    def write(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def read(self) -> Iterator[bytes]:
+        with contextlib.suppress(OSError, ValueError, SocketError):
+            for stream, data in frames_iter(self._stream, tty=False):
+                if stream == STDOUT:
+                    self._answered = self._answered or b"@@matrix" in data
+                    yield data
+                else:
+                    self._errors = (self._errors + data)[-LOG_TAIL:]
+
+    def errors(self) -> str:
+        return self._errors.decode(errors="replace")
+
+    def ending(self) -> str:
+        try:
+            with engine_errors("be reached"):
+                # The container has removed itself, so only the engine's events remain.
+                until = int(time.time()) + 2
+                found = client().api.events(self._began - 1, until, {"container": self._id}, True)
+                events = {event.get("Action"): event["Actor"]["Attributes"] for event in found}
+        except EnvironmentFailure:
+            return "the Docker engine stopped answering."
+        if "oom" in events:
+            return "the container was killed for running out of memory. Raise `memory`."
+        code = events.get("die", {}).get("exitCode")
+        ending = "was killed" if "kill" in events else f"stopped with code {code or 'unknown'}"
+        if self._settings.own_image and self._settings.entrypoint and not self._answered:
+            ending += '. An entrypoint must end with exec "$@"; `entrypoint: false` skips it'
+        return f"the container {ending}."
+
+    def close(self) -> None:
+        _remove(self._id)
+        if self._stream:
+            with contextlib.suppress(OSError):
+                self._socket.close()

@@ -1,0 +1,164 @@
+"""What `matrix doctor` looks at, and what it makes of it."""
+
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from matrix.errors import EnvironmentFailure
+from matrix.launch.gpus import passthrough_fault
+from matrix.machine.engine import client, engine_errors, is_podman
+from matrix.machine.gpu import Gpu, local_gpus
+from matrix.provision.catalogue import catalogue, version
+
+_BUSY_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    found: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    engine_fault: str | None = None
+    # The engine's own `info`.
+    engine: dict[str, Any] = field(default_factory=dict)
+    podman: bool = False
+    buildkit: bool = True
+    gpus: tuple[Gpu, ...] = ()
+    passthrough_fault: str | None = None
+    wsl: bool = False
+    governors: frozenset[str] = frozenset()
+    load: float | None = None
+    cores: int = 1
+
+
+def _has_buildkit() -> bool:
+    docker = shutil.which("docker")
+    asked = docker and subprocess.run(
+        [docker, "buildx", "version"], capture_output=True, check=False
+    )
+    return bool(asked and asked.returncode == 0)
+
+
+def examine() -> Machine:
+    governors = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
+    facts: dict[str, Any] = {
+        "load": os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
+        "cores": os.cpu_count() or 1,
+        "governors": frozenset(path.read_text().strip() for path in governors),
+        "wsl": "microsoft" in platform.release().lower(),
+        "gpus": local_gpus(),
+    }
+    try:
+        with engine_errors("describe itself"):
+            facts |= {"engine": client().info(), "podman": is_podman(), "buildkit": _has_buildkit()}
+    except EnvironmentFailure as failure:
+        return Machine(engine_fault=str(failure), **facts)
+    fault = passthrough_fault("all", True) if facts["gpus"] else None
+    return Machine(passthrough_fault=fault, **facts)
+
+
+def _engine(machine: Machine) -> Iterator[Finding]:
+    if machine.engine_fault:
+        denied = "permission" in machine.engine_fault
+        fix = (
+            "Join the docker group and log in again"
+            if denied
+            else "Start Docker or set DOCKER_HOST"
+        )
+        yield Finding(
+            "engine",
+            machine.engine_fault.partition(". ")[0],
+            f"{fix}. Until then, runs use virtualenvs.",
+        )
+        return
+    info = machine.engine
+    release = info.get("ServerVersion", "0")
+    yield Finding("engine", f"{'Podman' if machine.podman else 'Docker'} {release}")
+    if machine.podman and version(release.partition("-")[0]) < version("5.4"):
+        yield Finding(
+            "podman", "before 5.4 it drops GPU requests silently", "Upgrade to 5.4 or later."
+        )
+    if "Docker Desktop" in info.get("OperatingSystem", ""):
+        fix = "To compare with the host, give it all cores, or install Docker Engine inside WSL2."
+        yield Finding("desktop", "containers run in Docker Desktop's virtual machine", fix)
+    if not machine.buildkit and not machine.podman:
+        fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
+        yield Finding("buildkit", "`docker buildx` is missing", fix)
+    yield _limits(info)
+    kernel = ".".join(info.get("KernelVersion", "").partition("-")[0].split(".")[:2])
+    if kernel.replace(".", "").isdecimal() and version(kernel) < version("5.16"):
+        found = f"on Linux {kernel}, seccomp can switch on Speculative Store Bypass Disable"
+        yield Finding(
+            "ssbd",
+            found,
+            "If a container is slower, look at `ssbd` under Differs. Linux 5.16 ends this.",
+        )
+
+
+def _limits(info: dict[str, Any]) -> Finding:
+    rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
+    abilities = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
+    lacking = [setting for setting, key in abilities.items() if info.get(key) is False]
+    kind = "this rootless engine" if rootless else "the engine"
+    if not lacking:
+        return Finding("limits", f"{kind} can set cpus, cpuset and memory")
+    delegate = "Add Delegate=cpu cpuset memory to systemd's user@.service, and log in again."
+    fix = delegate if rootless else "Enable those cgroup controllers in the kernel."
+    return Finding("limits", f"{kind} cannot set {', '.join(lacking)}", fix)
+
+
+def _gpus(machine: Machine) -> Iterator[Finding]:
+    if not machine.gpus:
+        where = "on Windows, not inside WSL2" if machine.wsl else "and check that nvidia-smi runs"
+        fix = f"For `device: cuda`, install NVIDIA's driver {where}. CPU runs need nothing."
+        yield Finding("gpu", "nvidia-smi finds no GPU", fix)
+        return
+    yield Finding("gpu", ", ".join(gpu.name for gpu in machine.gpus))
+    if driver := machine.gpus[0].driver:
+        majors = catalogue()["cuda"]["majors"]
+        beyond = {
+            name: row["driver"]
+            for name, row in majors.items()
+            if version(driver) < version(str(row["driver"]))
+        }
+        upgrades = [f"CUDA {name} needs driver {least}" for name, least in beyond.items()]
+        yield Finding(
+            "driver",
+            driver,
+            f"Upgrade if you need more: {', '.join(upgrades)}." if beyond else None,
+        )
+    if machine.passthrough_fault:
+        docker = "`nvidia-ctk runtime configure --runtime=docker` and restart Docker"
+        setup = (
+            "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" if machine.podman else docker
+        )
+        yield Finding(
+            "gpu toolkit",
+            machine.passthrough_fault,
+            f"Install the NVIDIA Container Toolkit, then run {setup}.",
+        )
+    elif not machine.engine_fault:
+        yield Finding("gpu toolkit", "a container that asks for a GPU gets one")
+
+
+def _noise(machine: Machine) -> Iterator[Finding]:
+    varying = machine.governors - {"performance"}
+    fix = "For steadier clocks, run `cpupower frequency-set -g performance`." if varying else None
+    yield Finding("governor", ", ".join(sorted(machine.governors)) or "none is exposed", fix)
+    if machine.load is not None:
+        busy = machine.load > _BUSY_SHARE * machine.cores
+        fix = "Stop other work, or expect longer runs and more `inconclusive`." if busy else None
+        yield Finding("load", f"{machine.load:.1f} on {machine.cores} cores", fix)
+
+
+def diagnose(machine: Machine) -> list[Finding]:
+    return [*_engine(machine), *_gpus(machine), *_noise(machine)]

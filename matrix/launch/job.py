@@ -1,0 +1,81 @@
+"""Turns an environment's settings into the jobs that its workers are given."""
+
+from matrix.launch.link import Message
+from matrix.launch.site import Site, Target
+from matrix.provision import shapes
+from matrix.provision.work import Lane
+from matrix.spec.settings import Settings
+
+
+def uses_gpu(settings: Settings) -> bool:
+    return settings.wants_cuda or (settings.gpus or "none").lower() != "none"
+
+
+def _stages(target: Target, site: Site) -> Message | None:
+    stages = target.environment.settings.stages
+    if not stages:
+        return None
+    tensor = target.work.lanes[0].model.inputs[0]
+    shape = shapes.resolve(tensor, dict(target.environment.settings.inputs[0].dimensions))
+    job: Message = {"input": {"name": tensor.name, "shape": shape, "dtype": tensor.dtype}}
+    for stage, step in stages.steps.items():
+        path, _, function = step.rpartition(":")
+        job[stage] = {"name": step}
+        if path:
+            parcel = target.work.scripts[path]
+            job[stage] = {
+                "name": parcel.path.name,
+                "file": site.path_of(parcel),
+                "function": function,
+            }
+    return job
+
+
+def _command(target: Target, site: Site) -> Message | None:
+    settings = target.environment.settings
+    if not settings.command:
+        return None
+    variables = {"MATRIX_DEVICE": settings.device, "MATRIX_THREADS": str(settings.threads or "")}
+    for lane in target.work.lanes[:1]:
+        variables["MATRIX_MODEL"] = site.path_of(lane.model.parcel)
+        variables["MATRIX_INPUTS"] = site.path_of(lane.inputs.parcel)
+    return {
+        **settings.command.model_dump(),
+        "files": [site.path_of(target.work.scripts[path]) for path in settings.command.files],
+        "variables": variables,
+        "program_folder": site.program_folder,
+    }
+
+
+def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
+    """The hash of each model and input file, by its name in reports."""
+    return {
+        f"{kind}{f' {position + 1}' if position else ''}": parcel.content_hash
+        for position, lane in enumerate(lanes)
+        for kind, parcel in (("model", lane.model.parcel), ("inputs", lane.inputs.parcel))
+    }
+
+
+def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Message]:
+    settings = target.environment.settings
+    shared = {
+        **settings.model_dump(
+            include={"ssbd", "affinity", "engine", "device", "threads", "options"}
+        ),
+        "shared_core": shared_core,
+        "variables": list(settings.env),
+        "gpu": uses_gpu(settings),
+        "setup": site.path_of(target.work.scripts[settings.setup]) if settings.setup else None,
+        "stages": _stages(target, site),
+        "command": _command(target, site),
+    }
+    jobs = []
+    for lanes in target.work.replicas:
+        streams = [
+            {"model": site.path_of(lane.model.parcel), "inputs": site.path_of(lane.inputs.parcel)}
+            for lane in lanes
+        ]
+        verify = [path for stream in streams for path in stream.values()]
+        mixed = len({stream["model"] for stream in streams}) > 1
+        jobs.append({**shared, "streams": streams, "verify": verify, "mixed": mixed})
+    return jobs

@@ -1,0 +1,104 @@
+"""Requests and replies to one supervisor, with the heartbeat that keeps it alive."""
+
+import contextlib
+import json
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from matrix import secrets
+from matrix.errors import EnvironmentFailure
+from matrix.launch.site import Site
+
+Message = dict[str, Any]
+MARKER = b"@@matrix "
+HEARTBEAT_SECONDS = 5
+LOG_TAIL = 65_536
+
+
+def split_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    line = bytearray()
+    for piece in pieces:
+        *whole, rest = piece.split(b"\n")
+        for end in whole:
+            yield bytes(line) + end
+            line.clear()
+        line += rest
+        if len(line) > LOG_TAIL and not line.startswith(MARKER):
+            del line[:-LOG_TAIL]
+
+
+def encode(message: Message) -> bytes:
+    return b"\n" + MARKER + json.dumps(message).encode() + b"\n"
+
+
+def decode(line: bytes) -> Message | None:
+    """None for anything that a wrapper or an entrypoint printed."""
+    with contextlib.suppress(ValueError):
+        if line.startswith(MARKER + b"{"):
+            return dict(json.loads(line[len(MARKER) :]))
+    return None
+
+
+class Link:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._replies: queue.Queue[Message | None] = queue.Queue()
+        self._writing = threading.Lock()
+        self._closed = threading.Event()
+        self._log = ""
+        for task in (self._listen, self._beat):
+            threading.Thread(target=task, daemon=True).start()
+
+    @property
+    def log(self) -> str:
+        return secrets.redact(self._log + self._site.errors())
+
+    def _keep(self, text: str) -> None:
+        self._log = (self._log + text)[-LOG_TAIL:]
+
+    def _listen(self) -> None:
+        try:
+            for line in split_lines(self._site.read()):
+                if (reply := decode(line)) is not None:
+                    self._replies.put(reply)
+                elif line.strip():
+                    self._keep(line.decode(errors="replace") + "\n")
+        finally:
+            self._replies.put(None)
+
+    def _beat(self) -> None:
+        while not self._closed.wait(HEARTBEAT_SECONDS):
+            self._send({"op": "ping"})
+
+    def _send(self, message: Message) -> None:
+        # A supervisor that has gone is reported by `ask`, with the way it went.
+        with self._writing, contextlib.suppress(OSError, ValueError):
+            self._site.write(encode(message))
+
+    def ask(self, request: Message, doing: str, timeout: float) -> Message:
+        self._send(request)
+        try:
+            reply = self._replies.get(timeout=timeout)
+        except queue.Empty:
+            cause = (
+                f"no answer for {timeout:.0f} s while {doing}. If it is only slow, raise `timeout`."
+            )
+            raise self.failure(f"it hung: {cause}") from None
+        if reply is None:
+            self._replies.put(None)
+            ending = self._site.ending()
+            last = self.log.strip().rpartition("\n")[2][:300]
+            raise self.failure(f"{ending}{f' Its last output: {last}' if last else ''}")
+        self._keep(reply["log"])
+        if "error" in reply:
+            raise self.failure(reply["error"])
+        return reply
+
+    def failure(self, cause: str) -> EnvironmentFailure:
+        return EnvironmentFailure(secrets.redact(cause), self.log)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._site.close()

@@ -1,0 +1,120 @@
+"""One environment kept ready to be timed, whichever launcher runs it."""
+
+import re
+from collections.abc import Callable
+
+from matrix.launch.job import checked_files, make_jobs, uses_gpu
+from matrix.launch.link import Link, Message
+from matrix.launch.process import LocalProcess
+from matrix.launch.site import Site, Target
+
+# On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
+_SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
+_FELL_BACK = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
+_BUILD_STEP_FACTOR = 10
+
+
+def _container(target: Target) -> Site:
+    from matrix.launch.container import Container
+
+    return Container(target)
+
+
+LAUNCHERS: dict[str, Callable[[Target], Site]] = {
+    "docker": _container,
+    "venv": LocalProcess,
+    "host": LocalProcess,
+}
+
+
+def mark_fallbacks(layers: list[Message], log: str) -> list[Message]:
+    """OpenCV says only in its log which layers left the GPU."""
+    fell_back = set(_FELL_BACK.findall(log))
+    return [
+        {**layer, "provider": "CPU"} if layer["name"] in fell_back else layer for layer in layers
+    ]
+
+
+class Resident:
+    """Its workers are frozen except during a call."""
+
+    def __init__(self, target: Target, timeout: float) -> None:
+        self._target = target
+        self._settings = target.environment.settings
+        self._timeout = timeout
+        self._site = LAUNCHERS[self._settings.launcher](target)
+        self._link = Link(self._site)
+        self._shared_core: int | None = None
+        self._profile_log = ""
+        self.always_frozen = True
+
+    @property
+    def log(self) -> str:
+        return self._link.log
+
+    def _turn(self, request: Message, doing: str, seconds: float = 0) -> list[Message]:
+        reply = self._link.ask(request, doing, self._timeout + seconds)
+        self.always_frozen = self.always_frozen and reply["frozen"]
+        self._last_log: str = reply["log"]
+        return list(reply["replies"])
+
+    def status(self) -> Message:
+        request = {"op": "status", "gpu": uses_gpu(self._settings)}
+        return self._link.ask(request, "starting", max(self._timeout, 30))
+
+    def _start(self, jobs: list[Message], variables: dict[str, str]) -> list[Message]:
+        built, command = self._target.provisioned, self._settings.command
+        request = {
+            "op": "start",
+            "jobs": jobs,
+            "env": {**self._settings.env, **variables},
+            "library_paths": built.library_paths,
+            "python_paths": built.python_paths,
+        }
+        building = self._timeout * _BUILD_STEP_FACTOR if command and command.build else 0
+        return self._turn(request, "loading and warming up", building)
+
+    def start(self, shared_core: int | None) -> list[Message]:
+        """A fresh worker for each replica."""
+        self._shared_core = shared_core
+        return self._start(make_jobs(self._target, self._site, shared_core), {})
+
+    def block(self, request: Message) -> list[Message]:
+        return self._turn({**request, "op": "block"}, "timing", request["seconds"])
+
+    def describe(self) -> Message:
+        described = self._turn({"op": "describe", "replica": 0}, "taking its fingerprint")[0]
+        expected = checked_files(self._target.work.replicas[0])
+        for (name, wanted), found in zip(expected.items(), described["hashes"], strict=True):
+            if wanted != found:
+                raise self._link.failure(
+                    f"the {name} that it read is not the one that was sent. If the file did not "
+                    "change during the run, `matrix clean` removes damaged copies."
+                )
+        return {**described, "hashes": expected}
+
+    def start_profiling(self) -> bool:
+        if self._settings.wants_cuda:
+            jobs = make_jobs(self._target, self._site, self._shared_core)
+            self._start(jobs[:1], _SYNCHRONOUS)
+        reply = self._turn({"op": "profile", "replica": 0}, "starting to time layers")[0]
+        self._profile_log = self._last_log
+        return bool(reply["available"])
+
+    def layer_block(self, seconds: float) -> None:
+        self._turn({"op": "layer_block", "replica": 0, "seconds": seconds}, "timing layers")
+
+    def layers(self) -> Message:
+        profile = self._turn({"op": "layers", "replica": 0}, "reading its layer times")[0]
+        if not self._settings.wants_cuda:
+            return profile
+        layers = mark_fallbacks(profile["layers"], self._profile_log)
+        if {layer["provider"] for layer in layers} == {"CPU"}:
+            raise self._link.failure("it asked for a GPU, and every layer ran on the CPU.")
+        return {**profile, "layers": layers, "synchronous": True}
+
+    def stop(self) -> None:
+        self._link.ask({"op": "stop"}, "stopping", self._timeout)
+
+    def close(self) -> None:
+        self._link.close()

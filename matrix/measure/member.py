@@ -1,0 +1,147 @@
+"""One resident environment in a group: passes on the schedule's orders and stores the replies."""
+
+import base64
+import json
+from typing import Any
+
+from matrix import secrets
+from matrix.compare.outputs import TOLERANCE, compare_outputs
+from matrix.launch.link import Message
+from matrix.measure.subject import Subject, Worker
+from matrix.results.manifest import Description
+from matrix.results.run import Run
+from matrix.results.samples import Block, Profile, Sample, Start
+
+
+def _summed(replies: list[Message], key: str) -> int | None:
+    values = [reply.get(key) for reply in replies]
+    return None if None in values else sum(value or 0 for value in values)
+
+
+def _lock(facts: dict[str, str]) -> str:
+    versions = {key[9:]: value for key, value in facts.items() if key.startswith("packages.")}
+    lines = [
+        f"# {name}={version}" if name.startswith("conda:") else f"{name}=={version}"
+        for name, version in sorted(versions.items())
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+class Member:
+    start: Start
+
+    def __init__(self, run: Run, workload: str, subject: Subject, control: bool = False) -> None:
+        self.subject = subject
+        self.control = control
+        self.worker: Worker | None = None
+        self.status: Message = {}
+        self._run = run
+        self._workload = workload
+        self._turn = ""
+        self._described = False
+
+    @property
+    def _worker(self) -> Worker:
+        assert self.worker
+        return self.worker
+
+    def _record(self, **content: Any) -> None:
+        content |= {"workload": self._workload, "environment": self.subject.name}
+        self._run.append(Sample(turn=self._turn, control=self.control, **content))
+
+    def open(self) -> None:
+        self.worker = self.subject.open()
+        self.refresh_status()
+
+    def refresh_status(self) -> None:
+        self.status = self._worker.status()
+
+    def free_now(self, kind: str) -> int | None:
+        free: int | None = self._worker.status()[kind]
+        return free
+
+    def begin(self, turn: str, shared_core: int | None) -> None:
+        replies = self._worker.start(shared_core)
+        slowest = max(reply["cycle_ms"] for reply in replies)
+        self.start = Start(**{**replies[0], "cycle_ms": slowest, "peak": _summed(replies, "peak")})
+        self._turn = turn
+        self._record(start=self.start)
+
+    def time_block(self, request: Message, alone: int | None = None) -> None:
+        if alone is not None:
+            replica, stream = divmod(alone, len(self.subject.settings.streams))
+            request = {**request, "replica": replica, "stream": stream}
+        replies = self._worker.block(request)
+        whole = {key: _summed(replies, key) for key in ("cpu_ns", "resident", "peak")}
+        lanes = [lane for reply in replies for lane in reply["lanes"]]
+        self._record(block=Block(**{**replies[0], **whole, "lanes": lanes, "alone": alone}))
+
+    def complete(self) -> None:
+        if not self._described:
+            self._describe()
+            self._described = True
+        self._record(complete=True)
+
+    def _describe(self) -> None:
+        run, subject, seen = self._run, self.subject, self._worker.describe()
+        outputs = seen.get("outputs") and run.store(
+            "outputs", ".npz", base64.b64decode(seen["outputs"])
+        )
+        facts = secrets.redact_tree(seen["facts"])
+        if others := self.status.get("gpu_processes"):
+            facts["gpu.now.other_processes"] = ", ".join(others)
+        description = Description(
+            workload=self._workload,
+            environment=subject.name,
+            facts=facts,
+            build_information=secrets.redact(seen.get("build_information", "")),
+            loaded=seen.get("loaded", []),
+            hashes=seen["hashes"],
+            models=list(subject.models),
+            inputs=list(subject.inputs),
+            untested_dimensions=list(subject.untested_dimensions),
+            outputs=outputs,
+            graph=run.store("graphs", ".json", json.dumps(subject.nodes).encode()),
+        )
+        if self.control:
+            self._check_repeatable(description)
+        else:
+            run.describe(description)
+            run.attach(subject.name, "requirements.lock", _lock(facts))
+
+    def _check_repeatable(self, own: Description) -> None:
+        first = self._run.description(self._workload, self.subject.name)
+        if first.outputs != own.outputs:
+            expected, found = self._run.outputs(first) or {}, self._run.outputs(own) or {}
+            tolerance = self._run.manifest.output_tolerance or TOLERANCE
+            if compare_outputs(expected, found, tolerance).outputs == "differ":
+                self._run.describe(first.model_copy(update={"repeatable": False}))
+
+    def start_profiling(self) -> None:
+        self.profiling = not self.control and self._worker.start_profiling()
+
+    def time_layers(self, seconds: float) -> None:
+        if self.profiling:
+            self._worker.layer_block(seconds)
+
+    def collect_layers(self) -> None:
+        if self.profiling:
+            self._record(profile=Profile(**self._worker.layers()))
+
+    def stop(self) -> None:
+        self._worker.stop()
+
+    def close(self) -> None:
+        worker, self.worker = self.worker, None
+        if not worker:
+            return
+        log = worker.log
+        worker.close()
+        if self.control:
+            self._run.attach(self.subject.name, "control.log", log)
+            return
+        self._run.attach(self.subject.name, "run.log", log)
+        note = "It could not be frozen between turns, so it may have disturbed the others."
+        notes = self._run.environment(self.subject.name).notes
+        if not worker.always_frozen and note not in notes:
+            notes.append(note)

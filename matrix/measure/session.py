@@ -1,0 +1,131 @@
+"""A whole run: check, build, measure, and keep what was measured whatever happens."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.errors import EnvironmentFailure
+from matrix.launch.resident import Resident
+from matrix.launch.site import Target
+from matrix.machine.engine import engine_answers
+from matrix.machine.local import exclusive
+from matrix.measure.group import fail
+from matrix.measure.schedule import Effort, Schedule
+from matrix.measure.subject import Subject
+from matrix.progress import Progress
+from matrix.provision.build import Provisioned, provision
+from matrix.provision.plan import Planned, runnable
+from matrix.provision.work import Work, WorkMaker
+from matrix.results.begin import new_run, resumed_run
+from matrix.results.run import Run
+from matrix.spec.load import Spec
+
+Built = dict[str, Provisioned | EnvironmentFailure]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A spec whose models and inputs have been read, so that their faults come before any build."""
+
+    spec: Spec
+    planned: list[Planned]
+    work: dict[tuple[str, str], Work]
+
+    @property
+    def contents(self) -> list[str]:
+        return [parcel.digest for work in self.work.values() for parcel in work.parcels]
+
+    def open_run(self, folder: Path, resume: bool = False) -> Run:
+        return (resumed_run if resume else new_run)(folder, self.spec, self.contents)
+
+
+def prepare(spec: Spec, progress: Progress) -> Prepared:
+    planned = runnable(spec)
+    progress.status("Reading the model and making its inputs")
+    maker = WorkMaker(spec.run.seed)
+    work = {
+        (workload, environment.name): maker.make(spec.working_on(environment, workload))
+        for workload in spec.workloads
+        for environment in spec.environments
+    }
+    return Prepared(spec, planned, work)
+
+
+def _refusal(item: Planned) -> EnvironmentFailure | None:
+    settings = item.environment.settings
+    if settings.wants_cuda or settings.gpus:
+        from matrix.launch.gpus import require_gpu
+
+        try:
+            require_gpu(settings)
+        except EnvironmentFailure as failure:
+            return failure
+    return None
+
+
+def _build(prepared: Prepared, run: Run, progress: Progress) -> Built:
+    possible = [item for item in prepared.planned if not item.build.conflict]
+    built: Built = {i.environment.name: why for i in possible if (why := _refusal(i))}
+    built |= provision([item for item in possible if item.environment.name not in built], progress)
+    for item in prepared.planned:
+        name = item.environment.name
+        record, result = run.environment(name), built.get(name)
+        record.skipped = item.build.conflict
+        record.notes = list(dict.fromkeys([*item.notes, *record.notes]))
+        run.attach(name, "Dockerfile", item.dockerfile or "")
+        if isinstance(result, Provisioned):
+            record.image = result.image
+            run.attach(name, "build.log", result.log)
+        elif result:
+            for workload in run.manifest.workloads:
+                fail(run, workload, name, result, "build.log")
+    run.save_manifest()
+    return built
+
+
+def _subject(target: Target, timeout: float) -> Subject:
+    lanes = target.work.lanes
+    return Subject(
+        target.environment.name,
+        target.environment.settings,
+        functools.partial(Resident, target, timeout),
+        models=tuple(lane.model.parcel.path.stem for lane in lanes)
+        or ("command",) * len(target.work.replicas),
+        inputs=lanes[0].inputs.descriptions if lanes else (),
+        untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
+        nodes=lanes[0].model.nodes if lanes else (),
+    )
+
+
+def _subjects(prepared: Prepared, built: Built, workload: str) -> list[Subject]:
+    spec = prepared.spec
+    return [
+        _subject(
+            Target(spec.working_on(environment, workload), ready, prepared.work[workload, name]),
+            spec.run.timeout,
+        )
+        for environment in spec.environments
+        if isinstance(ready := built.get(name := environment.name), Provisioned)
+    ]
+
+
+def carry_out(
+    prepared: Prepared, run: Run, progress: Progress, effort: Effort | None = None
+) -> None:
+    """On Ctrl-C it returns with `interrupted` set in the manifest."""
+    spec = prepared.spec
+    uses_docker = any(item.settings.launcher == "docker" for item in spec.environments)
+    try:
+        with exclusive(progress):
+            if uses_docker and engine_answers():
+                from matrix.launch.container import sweep
+
+                sweep()
+            built = _build(prepared, run, progress)
+            workloads = {name: _subjects(prepared, built, name) for name in spec.workloads}
+            effort = effort or Effort(spec.run.budget, spec.run.seed)
+            Schedule(run, effort, progress).measure(workloads)
+    except KeyboardInterrupt:
+        run.manifest.interrupted = True
+    finally:
+        run.save_manifest()

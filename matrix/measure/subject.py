@@ -1,0 +1,39 @@
+"""What the schedule needs of an environment. Tests give it simulated ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from matrix.launch.link import Message
+from matrix.results.manifest import Node
+from matrix.spec.settings import Settings
+
+
+class Worker(Protocol):
+    always_frozen: bool
+
+    @property
+    def log(self) -> str: ...
+    def status(self) -> Message: ...
+    def start(self, shared_core: int | None) -> list[Message]: ...
+    def block(self, request: Message) -> list[Message]: ...
+    def describe(self) -> Message: ...
+    def start_profiling(self) -> bool: ...
+    def layer_block(self, seconds: float) -> None: ...
+    def layers(self) -> Message: ...
+    def stop(self) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """One environment on one workload."""
+
+    name: str
+    settings: Settings
+    open: Callable[[], Worker]
+    # The model of each lane: the first replica's streams, then the next one's.
+    models: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    untested_dimensions: tuple[str, ...] = ()
+    nodes: tuple[Node, ...] = ()

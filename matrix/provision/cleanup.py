@@ -1,0 +1,50 @@
+"""Removes what matrix made, and nothing else."""
+
+import functools
+import shutil
+from collections.abc import Callable, Iterator
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine.engine import LABEL, client, engine_answers, engine_errors
+from matrix.machine.local import CACHE_PARTS, cache_folder, lock_identity
+from matrix.provision.context import REPOSITORY
+from matrix.provision.image import COMPILER_CACHE
+
+Removal = tuple[str, Callable[[], object]]
+
+
+def _in_engine() -> Iterator[Removal]:
+    api = client().api
+    # Another lock's containers may belong to a run that is going on.
+    for container in api.containers(all=True, filters={"label": f"{LABEL}.lock={lock_identity()}"}):
+        remove = functools.partial(api.remove_container, container["Id"], force=True, v=True)
+        yield f"container {container['Id'][:12]}", remove
+    for volume in api.volumes({"label": LABEL})["Volumes"] or []:
+        yield f"volume {volume['Name']}", functools.partial(api.remove_volume, volume["Name"])
+    # An image built on one of ours inherits the label, so only our own tags count.
+    for image in api.images(filters={"label": LABEL}):
+        for tag in image["RepoTags"] or []:
+            if tag.removeprefix("localhost/").startswith((f"{REPOSITORY}:", COMPILER_CACHE)):
+                yield f"image {tag}", functools.partial(api.remove_image, tag)
+    untagged = {"label": LABEL, "dangling": True}
+    if api.images(filters=untagged):
+        yield "untagged build stages", functools.partial(api.prune_images, untagged)
+
+
+def remove_all(dry_run: bool) -> tuple[list[str], list[str]]:
+    """What went, and what stayed with the reason."""
+    removed, kept = [], []
+    with engine_errors("list what it holds"):
+        for name, remove in _in_engine() if engine_answers() else ():
+            try:
+                if not dry_run:
+                    with engine_errors("remove it"):
+                        remove()
+                removed.append(name)
+            except EnvironmentFailure as failure:
+                kept.append(f"{name}: {failure}")
+    for folder in filter(lambda folder: folder.exists(), map(cache_folder, CACHE_PARTS)):
+        if not dry_run:
+            shutil.rmtree(folder)
+        removed.append(f"folder {folder}")
+    return removed, kept

@@ -1,0 +1,106 @@
+"""The report as text for a terminal."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from matrix.compare.summary import Comparison, SideGap
+from matrix.report import words
+from matrix.report.text import columns, labelled, printable
+from matrix.report.view import Report, explain_command
+from matrix.report.words import number, percent
+
+_LAYERS, _DIFFERENCES, _DETAILED = 4, 5, 6
+_LEAST_SHARE = 0.05
+_ALIKE = 0.2
+_LONGEST_VALUE = 48
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    return columns([], rows).splitlines() if rows else []
+
+
+def _where(comparison: Comparison) -> list[str]:
+    rows = [
+        [
+            words.layer_label(layer),
+            f"{number(layer.baseline_ms)} → {number(layer.candidate_ms)} ms",
+            f"{percent(layer.share)} of the gap"
+            + ("" if words.is_clear(layer) else ", within its noise"),
+        ]
+        for layer in comparison.layers[:_LAYERS]
+        if (layer.share or 0) >= _LEAST_SHARE
+    ]
+    lines = _aligned(rows)
+    if (comparison.unexplained_share or 0) >= 2 * _LEAST_SHARE:
+        lines.append(f"{percent(comparison.unexplained_share)} of the gap is in no layer")
+    elif comparison.unexplained_share is not None and not rows:
+        lines.append("spread over many layers")
+    return lines + (comparison.layer_notes if lines else [])
+
+
+def _also(comparison: Comparison) -> list[str]:
+    def repeats_the_verdict(gap: SideGap) -> bool:
+        follows = gap.metric in ("cpu", "first") and gap.verdict == comparison.verdict
+        return follows and abs(math.log(gap.ratio / (comparison.ratio or 1))) < _ALIKE
+
+    return [words.side_gap(gap) for gap in comparison.other_gaps if not repeats_the_verdict(gap)]
+
+
+def _short(value: str | None) -> str:
+    text = "-" if value is None else value or '""'
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+
+
+def _differs(comparison: Comparison) -> list[str]:
+    # A setting and the package that it chose are one difference.
+    distinct = {
+        (d.key.removeprefix("packages."), d.baseline, d.candidate): d
+        for d in reversed(comparison.differences)
+    }
+    ordered = [d for d in comparison.differences if d in distinct.values()]
+    shown = [d for d in ordered if d.likely][:_DIFFERENCES] or ordered[:_DIFFERENCES]
+    lines = _aligned([[d.key, f"{_short(d.baseline)} → {_short(d.candidate)}"] for d in shown])
+    more = len(ordered) - len(shown)
+    return lines + [f"and {more} more in the report"] * bool(more)
+
+
+def _details(comparison: Comparison, spec: str | None) -> list[str]:
+    hints = [f"Suspicion about the slower one: {hint}." for hint in comparison.hints]
+    if hints and spec:
+        hints.append(f"To test that: {explain_command(comparison, spec)}")
+    return [
+        *labelled("Where", _where(comparison)),
+        *labelled("Also", _also(comparison)),
+        *labelled("Differs", _differs(comparison)),
+        *labelled("Hint", hints),
+        *labelled("Caution", words.cautions(comparison)),
+    ]
+
+
+def _is_notable(comparison: Comparison) -> bool:
+    found = comparison.verdict in ("slower", "faster") or comparison.outputs == "differ"
+    return found or bool(comparison.other_gaps) or comparison.twins_differ
+
+
+def _paragraphs(report: Report, spec: str | None) -> Iterator[str]:
+    for workload in report.workloads:
+        yield printable(workload.title)
+        for table in (workload.overview, workload.figures, *workload.extras):
+            yield columns(table.headers, table.rows)
+        several = len(workload.comparisons) > 1
+        notable = [c for c in workload.comparisons if _is_notable(c) or not several]
+        for comparison in notable[:_DETAILED]:
+            yield "\n".join(
+                [printable(comparison.candidate)] * several + _details(comparison, spec)
+            )
+    yield "\n".join(labelled("Note", report.notes))
+    logs = [item.log for item in report.summary.environments if item.status != "ok"]
+    for problem, log in zip(report.problems, logs, strict=True):
+        yield printable(problem) + (f"\nLog: {Path(report.summary.folder, log)}" if log else "")
+    yield "\n".join(map(printable, report.findings))
+
+
+def render_text(report: Report, spec: str | None = None) -> str:
+    """With `spec`, a hint comes with the command that tests it."""
+    return "\n\n".join(filter(None, _paragraphs(report, spec)))

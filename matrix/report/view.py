@@ -1,0 +1,162 @@
+"""What a report says, as plain text in tables. A rendering only lays it out and escapes it."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from matrix.compare.metrics import METRICS
+from matrix.compare.summary import Comparison, Measurement, Summary
+from matrix.report import words
+from matrix.report.extras import extra_tables
+from matrix.report.tables import Evidence, Table
+from matrix.report.words import number, percent, quantity
+
+_LAUNCHERS = {"docker": "Docker", "venv": "virtualenv", "host": "host"}
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    overview: Table
+    figures: Table
+    # Only those that this run has figures for: streams, stages, pace and so on.
+    extras: list[Table]
+    comparisons: list[Comparison]
+
+
+@dataclass(frozen=True)
+class Report:
+    summary: Summary
+    findings: list[str]
+    workloads: list[Workload]
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    evidence: Evidence | None = None
+
+
+def _listed(values: Iterable[str | None]) -> str:
+    return ", ".join(dict.fromkeys(filter(None, values)))
+
+
+def _title(summary: Summary, workload: str, measured: list[Measurement]) -> str:
+    names = {measurement.environment for measurement in measured}
+    environments = [item for item in summary.environments if item.name in names]
+    launches = max(measurement.launches for measurement in measured)
+    parts = [
+        workload,
+        _listed((measurement.runtime or "").partition(" ")[0] for measurement in measured),
+        _listed(item.settings.get("device", "cpu").upper() for item in environments),
+        _listed(_LAUNCHERS.get(item.launcher, item.launcher) for item in environments),
+        f"{launches} launch{'es' * (launches != 1)} in {summary.seconds:.0f} s",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _overview(summary: Summary, measured: list[Measurement], compared: list[Comparison]) -> Table:
+    metric = METRICS[summary.metric]
+    by_candidate = {comparison.candidate: comparison for comparison in compared}
+    noises = [comparison.noise for comparison in compared if comparison.noise is not None]
+    rows = []
+    for measurement in measured:
+        standing = ["not compared", ""]
+        if comparison := by_candidate.get(measurement.environment):
+            standing = [words.verdict_words(comparison), comparison.outputs]
+        elif measurement.environment == summary.baseline:
+            noise = f" (noise ±{max(noises) * 100:.1f}%)" if noises else ""
+            standing = [f"baseline{noise}", ""]
+        rows.append([measurement.environment, quantity(measurement.value, metric.unit), *standing])
+    return Table("", ["environment", metric.title, "vs baseline", "outputs"], rows)
+
+
+def _figures(measured: list[Measurement]) -> Table:
+    columns = {
+        "median": "median_ms", "mean": "mean_ms", "dev": "stdev_ms", "p95": "p95_ms",
+        "p99": "p99_ms", "max": "max_ms", "FPS": "fps", "load": "load_ms", "first": "first_ms",
+        "peak MiB": "peak_memory_mb",
+    }  # fmt: skip
+    rows = [
+        [
+            item.environment,
+            *(number(getattr(item, name)) for name in columns.values()),
+            str(item.spikes),
+        ]
+        for item in measured
+    ]
+    return Table("Figures", ["times in ms", *columns, "spikes"], rows)
+
+
+def layer_table(comparison: Comparison, limit: int | None = None) -> Table:
+    on_devices = {layer.candidate_provider for layer in comparison.layers}
+    on_devices |= {layer.baseline_provider for layer in comparison.layers}
+    show_devices = len(on_devices - {None}) > 1
+    rows = [
+        [
+            *(layer.name, layer.op, number(layer.baseline_ms), number(layer.candidate_ms)),
+            "" if layer.low_ms is None else f"[{number(layer.low_ms)}, {number(layer.high_ms)}]",
+            percent(layer.share),
+            *[f"{layer.baseline_provider or '-'} → {layer.candidate_provider or '-'}"]
+            * show_devices,
+        ]
+        for layer in comparison.layers[:limit]
+    ]
+    headers = ["layer", "operator", "baseline ms", "candidate ms", "change ms", "share"]
+    return Table("Layers", headers + ["ran on"] * show_devices, rows)
+
+
+def difference_table(comparison: Comparison, limit: int | None = None) -> Table:
+    rows = [
+        [difference.key, difference.baseline or "-", difference.candidate or "-"]
+        for difference in comparison.differences[:limit]
+    ]
+    return Table("What differs", ["", comparison.baseline, comparison.candidate], rows)
+
+
+def explain_command(comparison: Comparison, spec: str) -> str:
+    return shlex.join(["matrix", "explain", spec, comparison.baseline, comparison.candidate])
+
+
+def _workload(summary: Summary, name: str) -> Workload:
+    measured = [item for item in summary.measurements if item.workload == name]
+    compared = [item for item in summary.comparisons if item.workload == name]
+    return Workload(
+        _title(summary, name, measured),
+        _overview(summary, measured, compared),
+        _figures(measured),
+        extra_tables(summary, name),
+        compared,
+    )
+
+
+def _notes(summary: Summary) -> list[str]:
+    notes = [f"{item.name}: {note}" for item in summary.environments for note in item.notes]
+    shapes: dict[str, list[str]] = {}
+    for item in summary.measurements:
+        shapes.setdefault(item.workload, []).extend(first.inputs for first in item.first_pass)
+    inputs = [
+        f"Inputs of {name}: {'; '.join(list(dict.fromkeys(seen))[:4])}."
+        for name, seen in shapes.items()
+        if seen
+    ]
+    return [*inputs, *summary.notes, *notes]
+
+
+def build_report(summary: Summary, evidence: Evidence | None = None) -> Report:
+    names = list(dict.fromkeys(item.workload for item in summary.measurements))
+    order = ("slower", "faster", "inconclusive", "same")
+    findings = [
+        words.finding(comparison, summary.tolerance, name_workload=len(names) > 1)
+        for comparison in sorted(summary.comparisons, key=lambda c: order.index(c.verdict))
+    ]
+    baseline = next(item for item in summary.environments if item.name == summary.baseline)
+    if not findings:
+        why = "the baseline did not run" if baseline.status != "ok" else "only one environment ran"
+        findings = [f"Nothing was compared: {why}."]
+    if summary.interrupted:
+        findings.insert(0, "Interrupted. What was measured is kept; --resume finishes the run.")
+    problems = [
+        f"{item.name} {'failed' if item.status == 'failed' else 'was skipped'}: {item.error}"
+        for item in summary.environments
+        if item.status != "ok"
+    ]
+    workloads = [_workload(summary, name) for name in names]
+    return Report(summary, findings, workloads, problems, _notes(summary), evidence)

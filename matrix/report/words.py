@@ -1,0 +1,114 @@
+"""Figures and findings in words. Every rendering takes its sentences from here."""
+
+from matrix.compare.metrics import METRICS
+from matrix.compare.summary import Comparison, LayerGap, SideGap
+
+_IN_TIME = ("latency", "throughput")
+_MAIN_SHARE = 0.25
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, without an exponent."""
+    if value is None:
+        return "-"
+    decimals = next(
+        (d for d, least in enumerate((99.95, 9.995, 0.9995, 0.09995)) if abs(value) >= least), 4
+    )
+    return f"{value:,.{decimals}f}" if value else "0"
+
+
+def quantity(value: float | None, unit: str) -> str:
+    return "-" if value is None else f"{number(value)} {unit}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{round(share * 100)}%"
+
+
+def _factor(ratio: float) -> str:
+    return f"{ratio:.2f}" if 0.1 <= ratio < 100 else number(ratio)
+
+
+def span(ratio: float, low: float | None, high: float | None, word: str = "") -> str:
+    bounds = f" [{_factor(low)}, {_factor(high)}]" if low and high else ""
+    return f"{_factor(ratio)}×{f' {word}' if word else ''}{bounds}"
+
+
+def _direction(metric: str, verdict: str) -> str:
+    return verdict if metric in _IN_TIME else {"slower": "higher", "faster": "lower"}[verdict]
+
+
+def verdict_words(found: Comparison | SideGap) -> str:
+    """A speed-up reads as `2.00× faster`, not as 0.50."""
+    if not (found.ratio and found.low and found.high):
+        return found.verdict
+    if found.verdict == "slower":
+        return span(found.ratio, found.low, found.high, _direction(found.metric, "slower"))
+    if found.verdict == "faster":
+        return span(
+            1 / found.ratio, 1 / found.high, 1 / found.low, _direction(found.metric, "faster")
+        )
+    return f"{found.verdict}, {span(found.ratio, found.low, found.high)}"
+
+
+def layer_label(layer: LayerGap) -> str:
+    return f"{layer.name} ({layer.op})" if layer.op and layer.op not in layer.name else layer.name
+
+
+def is_clear(layer: LayerGap) -> bool:
+    """Whether its interval leaves out no change. One sample has none, and is taken as it is."""
+    return layer.low_ms is None or layer.high_ms is None or layer.low_ms * layer.high_ms > 0
+
+
+def _amount(share: float) -> str:
+    return "almost all" if share >= 0.9 else "most" if share > 0.5 else percent(share)
+
+
+def where(layers: list[LayerGap]) -> str:
+    """The layer that carries the gap, or failing that the operator. Nothing if neither does."""
+    clear = [layer for layer in layers if layer.share and is_clear(layer)]
+    if not clear:
+        return ""
+    first = clear[0]
+    alike = [layer for layer in layers if layer.op == first.op and layer.share is not None]
+    together = sum(layer.share or 0 for layer in alike)
+    if (first.share or 0) <= 0.5 and first.op and len(alike) > 1 and together >= _MAIN_SHARE:
+        return f", {_amount(together)} of it in {len(alike)} {first.op} layers"
+    if (first.share or 0) >= _MAIN_SHARE:
+        return f", {_amount(first.share or 0)} of it in {layer_label(first)}"
+    return ""
+
+
+def side_gap(gap: SideGap) -> str:
+    metric = METRICS[gap.metric]
+    change = f"{number(gap.baseline)} → {quantity(gap.candidate, metric.unit)}"
+    return f"{metric.title} {change}, {verdict_words(gap)}"
+
+
+def finding(comparison: Comparison, tolerance: float, name_workload: bool = False) -> str:
+    name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
+    title = METRICS[comparison.metric].title
+    if comparison.verdict == "inconclusive":
+        text = f"{name}: inconclusive. {comparison.to_settle}"
+    elif comparison.verdict == "same":
+        text = f"{name} has the same {title}, within {tolerance * 100:g}% ({comparison.scope})."
+    else:
+        size = verdict_words(comparison).partition(" [")[0]
+        claim = f"is {size}" if comparison.metric in _IN_TIME else f"has {size} {title}"
+        stalls = " in total time, from occasional stalls" if comparison.by_totals else ""
+        text = f"{name} {claim}{stalls or where(comparison.layers)}."
+    return text + (" Its outputs differ." if comparison.outputs == "differ" else "")
+
+
+def cautions(comparison: Comparison) -> list[str]:
+    found = []
+    if comparison.twins_differ:
+        found.append(
+            "Two copies of the baseline differed, so the interval is widened by their gap."
+        )
+    if not comparison.paired:
+        found.append("Not paired: the two did not take turns, so the interval allows for drift.")
+    if comparison.agreement and comparison.agreement.detail:
+        verb = "differ" if comparison.outputs == "differ" else "are unchecked"
+        found.append(f"Outputs {verb}: {comparison.agreement.detail}.")
+    return found

@@ -1,0 +1,70 @@
+"""What a run set out to measure, and what it learnt about each environment."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from matrix.results.samples import Record
+from matrix.spec.settings import METRICS
+from matrix.spec.values import one_of
+
+FORMAT = 1
+# These name files in the run folder, so a stranger's run cannot point outside it.
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.=,+-]*$")]
+# Name, operator, inputs and outputs.
+Node = tuple[str, str, list[str], list[str]]
+
+
+class EnvironmentRecord(Record):
+    name: str
+    folder: FileName
+    launcher: str
+    # Dotted settings, as reports show them.
+    settings: dict[str, str]
+    notes: list[str] = []
+    image: str | None = None
+    skipped: str | None = None
+    # By workload.
+    failures: dict[str, str] = {}
+
+
+class Manifest(Record):
+    format: Literal[1] = 1
+    version: str
+    created: str
+    spec: str
+    # Changes with anything that would make further samples incomparable.
+    identity: str
+    baseline: str
+    workloads: list[str]
+    environments: list[EnvironmentRecord]
+    metric: Annotated[str, one_of(*METRICS)] = "latency"
+    tolerance: float = Field(0.03, gt=0)
+    output_tolerance: float | None = None
+    compare_outputs: bool | None = None
+    # The number of comparisons that share the error rate.
+    comparisons: int = Field(1, ge=1)
+    seconds: float = 0
+    interrupted: bool = False
+    notes: list[str] = []
+
+
+class Description(Record):
+    """One environment on one workload, as its worker saw it."""
+
+    workload: str
+    environment: str
+    facts: dict[str, str] = {}
+    build_information: str = ""
+    # The packages that the worker imported.
+    loaded: list[str] = []
+    hashes: dict[str, str] = {}
+    # The model of each lane.
+    models: list[str] = []
+    inputs: list[str] = []
+    untested_dimensions: list[str] = []
+    # False where the baseline's twin gave other outputs.
+    repeatable: bool = True
+    # The hashes that name their files.
+    outputs: FileName | None = None
+    graph: FileName | None = None

@@ -1,0 +1,138 @@
+"""A run folder. Everything is written as it arrives, and reading one executes nothing."""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from matrix import secrets
+from matrix.errors import MatrixError, nearest
+from matrix.results.manifest import FORMAT, Description, EnvironmentRecord, Manifest, Node
+from matrix.results.samples import Launches, Sample
+from matrix.spec.names import file_name
+
+MANIFEST = "run.json"
+SAMPLES = "samples.jsonl"
+SPEC = "spec.yaml"
+Parsed = TypeVar("Parsed")
+
+
+def _parse(kind: type[Parsed], path: Path) -> Parsed:
+    try:
+        return TypeAdapter(kind).validate_json(path.read_bytes())
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        if where == "format" and isinstance(fault["input"], int) and fault["input"] > FORMAT:
+            raise MatrixError(
+                f"{path} is format {fault['input']}, newer than this matrix's {FORMAT}. Upgrade."
+            ) from error
+        raise MatrixError(f"{path} is damaged: {where or 'its text'}: {fault['msg']}.") from error
+
+
+class Run:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self.launches = Launches()
+        self._descriptions: dict[tuple[str, str], Description] = {}
+        self._graphs: dict[str, list[Node]] = {}
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not (folder / MANIFEST).is_file():
+            raise MatrixError(f"{folder} is not a run folder: it has no {MANIFEST}.")
+        run = cls(folder, _parse(Manifest, folder / MANIFEST))
+        for sample in run.samples():
+            run.launches.add(sample)
+        for path in folder.glob("environments/*/fingerprint-*.json"):
+            found = _parse(Description, path)
+            run._descriptions[found.workload, found.environment] = found
+        return run
+
+    def samples(self) -> Iterator[Sample]:
+        path = self.folder / SAMPLES
+        lines = path.read_bytes().split(b"\n") if path.is_file() else []
+        # What follows the last newline was cut off by a kill or a full disk.
+        for number, line in enumerate(lines[:-1], start=1):
+            try:
+                if line.strip():
+                    yield Sample.model_validate_json(line)
+            except ValidationError as error:
+                raise MatrixError(f"{path}:{number}: damaged. Remove the line.") from error
+
+    def drop_torn_sample(self) -> None:
+        path = self.folder / SAMPLES
+        if path.is_file():
+            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+
+    def write(self, name: str, content: str | bytes) -> Path:
+        """Whole or not at all."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        return partial.replace(path)
+
+    def save_manifest(self) -> None:
+        self.write(MANIFEST, self.manifest.model_dump_json(indent=1))
+
+    def environment(self, name: str) -> EnvironmentRecord:
+        for record in self.manifest.environments:
+            if record.name == name:
+                return record
+        hint = nearest(name, [record.name for record in self.manifest.environments])
+        raise MatrixError(f"{self.folder} has no environment '{name}'. {hint}")
+
+    def file_of(self, environment: str, name: str) -> str:
+        return f"environments/{self.environment(environment).folder}/{name}"
+
+    def attach(self, environment: str, name: str, text: str) -> None:
+        if text.strip():
+            self.write(self.file_of(environment, name), secrets.redact(text))
+
+    def append(self, sample: Sample) -> None:
+        with (self.folder / SAMPLES).open("ab") as file:
+            file.write(sample.model_dump_json(exclude_defaults=True).encode() + b"\n")
+        self.launches.add(sample)
+
+    def store(self, kind: str, suffix: str, data: bytes) -> str:
+        name = hashlib.sha256(data).hexdigest()[:24] + suffix
+        if not (self.folder / kind / name).is_file():
+            self.write(f"{kind}/{name}", data)
+        return name
+
+    def describe(self, description: Description) -> None:
+        name = description.environment
+        self._descriptions[description.workload, name] = description
+        path = self.file_of(name, f"fingerprint-{file_name(description.workload)}.json")
+        self.write(path, description.model_dump_json(indent=1))
+
+    def description(self, workload: str, environment: str) -> Description:
+        """An empty one where no worker got that far."""
+        found = self._descriptions.get((workload, environment))
+        return found or Description(workload=workload, environment=environment)
+
+    def graph(self, description: Description) -> list[Node]:
+        name = description.graph or ""
+        if name not in self._graphs:
+            path = self.folder / "graphs" / name
+            self._graphs[name] = _parse(list[Node], path) if path.is_file() else []
+        return self._graphs[name]
+
+    def outputs(self, description: Description) -> dict[str, Any] | None:
+        path = self.folder / "outputs" / (description.outputs or "")
+        if not path.is_file():
+            return None
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                names = json.loads(str(file["names"]))[0]
+                return {name: file[f"0_{index}"] for index, name in enumerate(names)}
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise MatrixError(f"{path} is damaged. Remove it to go on without outputs.") from error

@@ -1,0 +1,109 @@
+"""Raw measurements, as they are stored."""
+
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+
+class Start(Record):
+    """One worker's start. A command has no import or load."""
+
+    import_ms: NonNegativeFloat | None = None
+    load_ms: NonNegativeFloat | None = None
+    first_pass_ms: list[NonNegativeFloat] = Field(min_length=1)
+    # One warm pass over all the inputs.
+    cycle_ms: NonNegativeFloat
+    peak: int | None = None
+    quota_period: float | None = None
+
+
+class Lane(Record):
+    """One stream's inferences in one block."""
+
+    times_ns: list[NonNegativeInt] = Field(min_length=1)
+    wall_ns: PositiveInt
+    # Inferences that were run but not timed: before the block, and after it to keep the load up.
+    settled: int = 0
+    uncounted: int = 0
+    missed: int | None = None
+    idle_ns: int | None = None
+    idle_cpu_ns: int | None = None
+
+
+class Block(Record):
+    lanes: list[Lane] = Field(min_length=1)
+    cpu_ns: int | None = None
+    resident: int | None = None
+    peak: int | None = None
+    stages_ns: dict[str, int] | None = None
+    throttled_ns: int | None = None
+    # The lane that ran, where one ran while the others rested.
+    alone: int | None = None
+
+
+class Layer(Record):
+    name: str
+    op: str = ""
+    provider: str = ""
+    # Its mean time in each block of the layer pass.
+    ms: list[float]
+    # The graph's nodes that it stands for, where the runtime says.
+    covers: list[str] = []
+
+
+class Profile(Record):
+    layers: list[Layer]
+    wall_ms: list[float]
+    synchronous: bool = False
+
+
+class Sample(Record):
+    """One line of samples.jsonl. Launches with the same `turn` were interleaved."""
+
+    turn: str
+    workload: str
+    environment: str
+    control: bool = False
+    start: Start | None = None
+    block: Block | None = None
+    # The timed blocks are all there. A launch without this mark gives no evidence.
+    complete: bool = False
+    profile: Profile | None = None
+
+
+@dataclass
+class Launch:
+    turn: str
+    start: Start
+    blocks: list[Block] = field(default_factory=list)
+    alone: list[Block] = field(default_factory=list)
+    profile: Profile | None = None
+
+
+class Launches:
+    """Gathers samples into launches."""
+
+    def __init__(self) -> None:
+        self._begun: dict[tuple[str, str, bool, str], Launch] = {}
+        self._complete: dict[tuple[str, str, bool], list[Launch]] = {}
+
+    def add(self, sample: Sample) -> None:
+        series = (sample.workload, sample.environment, sample.control)
+        if sample.start:
+            self._begun[*series, sample.turn] = Launch(sample.turn, sample.start)
+        launch = self._begun.get((*series, sample.turn))
+        if not launch:
+            return
+        if sample.block:
+            (launch.blocks if sample.block.alone is None else launch.alone).append(sample.block)
+        if sample.complete and launch.blocks:
+            self._complete.setdefault(series, []).append(launch)
+        if sample.profile:
+            launch.profile = sample.profile
+
+    def of(self, workload: str, environment: str, control: bool = False) -> list[Launch]:
+        return self._complete.get((workload, environment, control), [])

@@ -1,0 +1,76 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from matrix.machine.engine import client, engine_answers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+class Matrix:
+    """The real command, run in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+        return path
+
+    def start(self, *arguments, env=None, **options):
+        return subprocess.Popen(
+            [sys.executable, "-m", "matrix", *map(str, arguments)],
+            cwd=self.folder,
+            env={**os.environ, **(env or {})},
+            **{
+                "stdin": subprocess.DEVNULL,
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.PIPE,
+                **options,
+            },
+            encoding="utf-8",
+        )
+
+    def __call__(self, *arguments, code=0, env=None):
+        process = self.start(*arguments, env=env)
+        stdout, stderr = process.communicate()
+        assert process.returncode in (code if isinstance(code, tuple) else (code,)), stdout + stderr
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def run(self, spec, *arguments, **options):
+        self.write("spec.yaml", spec)
+        return self.json("run", "spec.yaml", *arguments, **options)
+
+
+@pytest.fixture
+def matrix(tmp_path):
+    return Matrix(tmp_path)
+
+
+def need(available, what):
+    """In CI nothing may be missing."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def needs():
+    return need
+
+
+@pytest.fixture(scope="session")
+def docker():
+    need(engine_answers(), "a Docker engine")
+    return client()
