@@ -121,10 +121,8 @@ def _layers(baseline: Series, candidate: Series, metric: str, judged: Judgement)
     # Layers are timed alone and back to back, so they share out only a gap found that way.
     alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in sides)
     found = judged.verdict in ("slower", "faster") and metric in _IN_LAYERS and alone
-    gap_ms = (
-        sides[0].latency_ms * (judged.interval.ratio - 1) if found and judged.interval else None
-    )
-    return compare_layers(sides[0], sides[1], gap_ms)
+    ratio = judged.interval.ratio if found and judged.interval else None
+    return compare_layers(sides[0], sides[1], ratio)
 
 
 def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindings) -> list[str]:

@@ -95,8 +95,8 @@ def _notes(sides: tuple[Side, Side]) -> list[str]:
     return notes
 
 
-def compare_layers(baseline: Side, candidate: Side, gap_ms: float | None) -> LayerFindings:
-    """`gap_ms` is None where no gap was found, so that there is none to share out."""
+def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> LayerFindings:
+    """`ratio` is None where no gap was found, so that there is none to share out."""
     old, new = baseline.profiles, candidate.profiles
     if not old or not new:
         return LayerFindings()
@@ -131,7 +131,9 @@ def compare_layers(baseline: Side, candidate: Side, gap_ms: float | None) -> Lay
         )
         lined_up += (statistics.fmean(first) + statistics.fmean(second)) * all(group.layers)
     total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
-    unexplained = rank(layers, gap_ms)
+    # Like the layers, the gap is taken at the speed of an undisturbed inference.
+    undisturbed = statistics.fmean(min(profile.wall_ms) for profile in old.values())
+    unexplained = rank(layers, ratio and min(baseline.latency_ms, undisturbed) * (ratio - 1))
     return LayerFindings(
         layers, unexplained, lined_up / total if total else None, _notes((baseline, candidate))
     )

@@ -51,7 +51,7 @@ def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
     """The hash of each model and input file, by its name in reports."""
     return {
         f"{kind}{f' {position + 1}' if position else ''}": parcel.content_hash
-        for position, lane in enumerate(lanes)
+        for position, lane in enumerate(dict.fromkeys(lanes))
         for kind, parcel in (("model", lane.model.parcel), ("inputs", lane.inputs.parcel))
     }
 
@@ -75,7 +75,11 @@ def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Messa
             {"model": site.path_of(lane.model.parcel), "inputs": site.path_of(lane.inputs.parcel)}
             for lane in lanes
         ]
-        verify = [path for stream in streams for path in stream.values()]
+        verify = [
+            site.path_of(parcel)
+            for lane in dict.fromkeys(lanes)
+            for parcel in (lane.model.parcel, lane.inputs.parcel)
+        ]
         mixed = len({stream["model"] for stream in streams}) > 1
         jobs.append({**shared, "streams": streams, "verify": verify, "mixed": mixed})
     return jobs

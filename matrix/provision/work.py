@@ -11,7 +11,7 @@ from matrix.spec.environment import Environment, fault_at
 from matrix.spec.inputs import Feed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lane:
     model: ModelFile
     inputs: Inputs

@@ -15,6 +15,7 @@ from matrix.machine.parcel import text_hash
 from matrix.results.manifest import EnvironmentRecord, Manifest
 from matrix.results.run import MANIFEST, SPEC, Run
 from matrix.spec.document import plain, read_document
+from matrix.spec.environment import Environment
 from matrix.spec.leaves import shown
 from matrix.spec.load import Spec, parse_spec
 from matrix.spec.names import file_name
@@ -70,6 +71,12 @@ def _identity(spec: Spec, contents: list[str]) -> str:
     return text_hash(json.dumps(secrets.redact_tree(fixed), sort_keys=True), *contents)
 
 
+def _shown_settings(environment: Environment) -> dict[str, str]:
+    settings = environment.settings
+    implied = {} if settings.command else {"engine": settings.engine, "device": settings.device}
+    return {**{str(k): shown(k, value) for k, value in environment.leaves.items()}, **implied}
+
+
 def require_empty(folder: Path, advice: str = "Name another folder.") -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise MatrixError(f"{folder} is not empty, and nothing is overwritten. {advice}")
@@ -83,7 +90,7 @@ def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
             name=environment.name,
             folder=file_name(environment.name),
             launcher=environment.settings.launcher,
-            settings={str(k): shown(k, value) for k, value in environment.leaves.items()},
+            settings=_shown_settings(environment),
         )
         for environment in spec.environments
     ]
