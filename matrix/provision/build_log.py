@@ -20,9 +20,12 @@ class BuildLog:
         self._title = title
         self._progress = progress
         self._lines: list[str] = []
+        self._unfinished = ""
 
     def add(self, text: str) -> None:
-        for line in filter(str.strip, secrets.redact(_COLOUR.sub("", text)).splitlines()):
+        # The engine cuts its stream anywhere, even inside a credential.
+        whole, _, self._unfinished = (self._unfinished + text).rpartition("\n")
+        for line in filter(str.strip, secrets.redact(_COLOUR.sub("", whole)).splitlines()):
             self._lines.append(line)
             if line.startswith(("Step ", "[")):
                 self._progress.status(f"Building {self._title}: {line[:70]}")
@@ -49,6 +52,7 @@ class BuildLog:
         return "\n".join(self._lines)
 
     def failure(self, fallback: str) -> EnvironmentFailure:
+        self.add("\n")
         starts = [number for number, line in enumerate(self._lines) if _FAULT.search(line)]
         cause = fallback
         if starts:

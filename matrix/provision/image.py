@@ -29,7 +29,7 @@ def is_cached(context: Context) -> bool:
 def pull_if_missing(name: str, log: BuildLog) -> Any:
     with engine_errors(f"pull {name}"):
         if not find_image(name):
-            log.add(f"[pulling {name}]")
+            log.add(f"[pulling {name}]\n")
             client().images.pull(name)
         return find_image(name)
 
