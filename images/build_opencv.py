@@ -67,9 +67,10 @@ def cuda_flags(build: Path) -> dict[str, str]:
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     # conda-forge keeps the toolkit under targets/ and cuDNN beside it.
     toolkit = next((nvcc.parent.parent for nvcc in home.glob("targets/*/bin/nvcc")), home)
-    # OpenCV calls nvcc itself, past CMake's compiler launchers.
+    # OpenCV calls nvcc itself, past CMake's compiler launchers. nvcc finds its tools on PATH.
     cached_nvcc = build / "cached-nvcc"
-    cached_nvcc.write_text(f'#!/bin/sh\nexec ccache "{home}/bin/nvcc" "$@"\n')
+    script = f'#!/bin/sh\nPATH="$PATH:{home}/bin" exec ccache "{home}/bin/nvcc" "$@"\n'
+    cached_nvcc.write_text(script)
     cached_nvcc.chmod(0o755)
     flags = {"CUDA_TOOLKIT_ROOT_DIR": str(toolkit), "CUDA_NVCC_EXECUTABLE": str(cached_nvcc)}
     cudnn = Path(os.environ.get("CUDNN_HOME", home))

@@ -12,6 +12,7 @@ _KEPT_LINES = 5000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _FAULT = re.compile(
     r"^\s*(×|error\b|ERROR\b|E: |CMake Error|fatal: |[\w.]+(Error|Exception): )|: error: "
+    r"|: not found$"
 )
 
 
@@ -54,6 +55,9 @@ class BuildLog:
     def failure(self, fallback: str) -> EnvironmentFailure:
         self.add("\n")
         starts = [number for number, line in enumerate(self._lines) if _FAULT.search(line)]
+        # OpenCV's build prints tracebacks that it then ignores, so ninja's own mark comes first.
+        failed = next((n for n, line in enumerate(self._lines) if line.startswith("FAILED: ")), 0)
+        starts = [number for number in starts if number >= failed]
         cause = fallback
         if starts:
             following = self._lines[starts[0] + 1 : starts[0] + 8]
