@@ -60,7 +60,11 @@ def _resolved(spec: Spec) -> dict[str, Any]:
         "output_tolerance": run.output_tolerance and f"{run.output_tolerance * 100:f}%",
         "compare_outputs": run.compare_outputs,
         "models": spec.workloads if any(spec.workloads.values()) else None,
-        "environments": {environment.name: environment.leaves for environment in spec.environments},
+        # The engine is spelled out, since it may follow from a setting that was only inherited.
+        "environments": {
+            environment.name: {**environment.leaves, "engine": environment.settings.engine}
+            for environment in spec.environments
+        },
     }
     return dict(plain({key: value for key, value in values.items() if value is not None}))
 
