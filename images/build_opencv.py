@@ -67,12 +67,13 @@ def cuda_flags(build: Path) -> dict[str, str]:
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     # conda-forge keeps the toolkit under targets/ and cuDNN beside it.
     toolkit = next((nvcc.parent.parent for nvcc in home.glob("targets/*/bin/nvcc")), home)
-    # OpenCV calls nvcc itself, past CMake's compiler launchers. nvcc finds its tools on PATH.
+    # OpenCV calls nvcc itself, past CMake's compiler launchers.
     cached_nvcc = build / "cached-nvcc"
-    script = f'#!/bin/sh\nPATH="$PATH:{home}/bin" exec ccache "{home}/bin/nvcc" "$@"\n'
-    cached_nvcc.write_text(script)
+    cached_nvcc.write_text(f'#!/bin/sh\nexec ccache "{home}/bin/nvcc" "$@"\n')
     cached_nvcc.chmod(0o755)
     flags = {"CUDA_TOOLKIT_ROOT_DIR": str(toolkit), "CUDA_NVCC_EXECUTABLE": str(cached_nvcc)}
+    # Without this, FindCUDA takes the root for a changed one and looks for nvcc afresh.
+    flags["CUDA_TOOLKIT_ROOT_DIR_INTERNAL"] = str(toolkit)
     cudnn = Path(os.environ.get("CUDNN_HOME", home))
     for library in sorted(cudnn.glob("lib/libcudnn.so*"))[:1]:
         flags["CUDNN_LIBRARY"] = str(library)

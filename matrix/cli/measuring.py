@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
-from matrix.cli import build, doctor, init, plan, run
+from matrix.cli import build, doctor, init, investigate, plan, run
 
 COMMANDS: tuple[Callable[..., object], ...] = (
-    *(init.init, plan.plan, build.build, run.run),
-    *(doctor.doctor, build.clean),
+    *(init.init, investigate, plan.plan, build.build, run.run),
+    investigate.explain,
+    investigate.bisect,
+    investigate.extract,
+    doctor.doctor,
+    build.clean,
 )

@@ -67,7 +67,7 @@ class Resident:
         request = {
             "op": "start",
             "jobs": jobs,
-            "env": {**self._settings.env, **variables},
+            "env": {**dict.fromkeys(self._settings.unset), **self._settings.env, **variables},
             "library_paths": built.library_paths,
             "python_paths": built.python_paths,
         }

@@ -30,6 +30,7 @@ class Group:
         baseline: Subject | None,
         candidates: list[Subject],
         chance: random.Random,
+        control: bool,
     ) -> None:
         self._run = run
         self._workload = workload
@@ -38,8 +39,9 @@ class Group:
         self._launches = 0
         self._members = [Member(run, workload, subject) for subject in candidates]
         if baseline:
-            # Where memory is short the later ones wait, so the twin comes after one candidate.
             self._members.insert(0, Member(run, workload, baseline))
+        if baseline and control:
+            # Where memory is short the later ones wait, so the twin comes after one candidate.
             self._members.insert(2, Member(run, workload, baseline, control=True))
         # Those that did not fit in memory beside the others.
         self.deferred: list[Subject] = []

@@ -25,6 +25,7 @@ class Effort:
     budget: float | None = None
     seed: int = 0
     layers: bool = True
+    control: bool = True
     most_launches: int = LOOKS[-1]
     clock: Callable[[], float] = time.monotonic
 
@@ -65,7 +66,7 @@ class Schedule:
     def _is_done(self, workload: str, subject: Subject, baseline: Subject | None) -> bool:
         count = self._launches(workload, subject, baseline)
         if not baseline or subject is baseline:
-            return count >= LOOKS[0]
+            return count >= min(LOOKS[0], self._effort.most_launches)
         if count not in LOOKS:
             return count >= self._effort.most_launches
         pair = self._series(workload, baseline.name), self._series(workload, subject.name)
@@ -92,7 +93,7 @@ class Schedule:
     def _measure_together(
         self, workload: str, baseline: Subject | None, candidates: list[Subject]
     ) -> list[Subject]:
-        group = Group(self._run, workload, baseline, candidates, self._chance)
+        group = Group(self._run, workload, baseline, candidates, self._chance, self._effort.control)
         with contextlib.closing(group):
             self._progress.status(f"Starting the environments for {workload}")
             chosen = candidates or group.subjects
@@ -129,7 +130,7 @@ class Schedule:
         began = self._effort.clock()
         timing = group.begin()
         first_look = LOOKS[0] * (self._effort.clock() - began + timing)
-        if number == 1 and first_look > _WORTH_ANNOUNCING:
+        if number == 1 and self._effort.layers and first_look > _WORTH_ANNOUNCING:
             self._progress.note(
                 f"The first {LOOKS[0]} launches will take about {first_look:.0f} s."
             )

@@ -16,7 +16,7 @@ from matrix.progress import Progress
 from matrix.provision.build import Provisioned, provision
 from matrix.provision.plan import Planned, runnable
 from matrix.provision.work import Work, WorkMaker
-from matrix.results.begin import new_run, resumed_run
+from matrix.results.begin import new_run, require_empty, resumed_run
 from matrix.results.run import Run
 from matrix.spec.load import Spec
 
@@ -36,6 +36,8 @@ class Prepared:
         return [parcel.digest for work in self.work.values() for parcel in work.parcels]
 
     def open_run(self, folder: Path, resume: bool = False) -> Run:
+        if not resume:
+            require_empty(folder, "Name another folder with --out, or add --resume.")
         return (resumed_run if resume else new_run)(folder, self.spec, self.contents)
 
 

@@ -88,7 +88,6 @@ def require_empty(folder: Path, advice: str = "Name another folder.") -> None:
 
 def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
     """`contents` are the hashes of the files and builds that the spec names."""
-    require_empty(folder, "Name another folder with --out, or add --resume.")
     records = [
         EnvironmentRecord(
             name=environment.name,

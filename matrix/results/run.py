@@ -23,7 +23,7 @@ SPEC = "spec.yaml"
 Parsed = TypeVar("Parsed")
 
 
-def _parse(kind: type[Parsed], path: Path) -> Parsed:
+def parse_file(kind: type[Parsed], path: Path) -> Parsed:
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
     except ValidationError as error:
@@ -48,11 +48,11 @@ class Run:
     def open(cls, folder: Path) -> "Run":
         if not (folder / MANIFEST).is_file():
             raise MatrixError(f"{folder} is not a run folder: it has no {MANIFEST}.")
-        run = cls(folder, _parse(Manifest, folder / MANIFEST))
+        run = cls(folder, parse_file(Manifest, folder / MANIFEST))
         for sample in run.samples():
             run.launches.add(sample)
         for path in folder.glob("environments/*/fingerprint-*.json"):
-            found = _parse(Description, path)
+            found = parse_file(Description, path)
             run._descriptions[found.workload, found.environment] = found
         return run
 
@@ -123,7 +123,7 @@ class Run:
         name = description.graph or ""
         if name not in self._graphs:
             path = self.folder / "graphs" / name
-            self._graphs[name] = _parse(list[Node], path) if path.is_file() else []
+            self._graphs[name] = parse_file(list[Node], path) if path.is_file() else []
         return self._graphs[name]
 
     def outputs(self, description: Description) -> dict[str, Any] | None:

@@ -227,6 +227,7 @@ class Settings(Strict):
     entrypoint: bool = True
 
     env: dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]] = {}
+    unset: Annotated[tuple[Name, ...], Listed] = ()
     threads: Positive | None = None
     affinity: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Listed] = ()
     setup: ExistingPath | None = None

@@ -1,0 +1,175 @@
+"""`matrix bisect`: the first release of a package that changed the speed or the outputs."""
+
+import math
+
+from packaging.utils import canonicalize_name
+
+from matrix.compare.differences import differing_facts
+from matrix.compare.summarize import standard_of
+from matrix.compare.verdict import what_would_settle
+from matrix.errors import MatrixError
+from matrix.investigate.findings import Bisection, Probe, measured
+from matrix.investigate.lab import Lab, OutOfBudget, Trial
+from matrix.investigate.releases import find_release, list_releases, releases_between
+from matrix.investigate.search import Gap
+from matrix.progress import Progress
+from matrix.provision.recipe import PROVIDERS
+from matrix.spec.environment import Environment
+from matrix.spec.leaves import setting_of
+
+
+class Releases:
+    """One environment at each release of a package."""
+
+    def __init__(self, environment: Environment, package: str, good: str, bad: str) -> None:
+        self._environment = environment
+        settings, name = environment.settings, str(canonicalize_name(package))
+        self.package = name
+        self.distribution = PROVIDERS[name][0] if name in PROVIDERS else name
+        if name == "onnxruntime" and (settings.wants_cuda or settings.cuda):
+            self.distribution = "onnxruntime-gpu"
+        runtime = next(
+            (key for key, providers in PROVIDERS.items() if self.distribution in providers), None
+        )
+        if runtime and not settings.command and not settings.stages and runtime != settings.engine:
+            raise MatrixError(
+                f"{settings.engine} never loads {name}. Set `engine: {runtime}` in the spec."
+            )
+        opaque = settings.launcher == "host" or settings.own_image
+        self._leaf = (
+            f"overlay.{self.distribution}"
+            if opaque
+            else name
+            if name in PROVIDERS
+            else f"packages.{name}"
+        )
+        # A runtime's own setting would beat the package that is being varied.
+        replaced = runtime if self._leaf.startswith("packages.") else None
+        self._removed = {leaf: None for leaf in environment.leaves if setting_of(leaf) == replaced}
+        self.all = list_releases(self.distribution, settings.indexes)
+        self.row = releases_between(
+            self.all, find_release(self.all, good), find_release(self.all, bad)
+        )
+
+    def at(self, version: str) -> Environment:
+        changes = {
+            **self._removed,
+            "engine": self._environment.settings.engine,
+            self._leaf: version,
+        }
+        return self._environment.changed(self.name(version), changes)
+
+    def name(self, version: str) -> str:
+        return f"{self.package}={version}"
+
+
+class _Bisector:
+    def __init__(
+        self, lab: Lab, releases: Releases, result: Bisection, launches: int, progress: Progress
+    ) -> None:
+        self._lab = lab
+        self._releases = releases
+        self._result = result
+        self._launches = launches
+        self._progress = progress
+
+    def _probe(self, good: str, middle: str, bad: str) -> Probe:
+        trial = self._lab.screen(list(map(self._releases.at, (middle, good, bad))), self._launches)
+        before, after = map(self._releases.name, (good, bad))
+        if trial and self._result.change == "outputs":
+            if (differ := trial.outputs_differ(before)) is not None:
+                return Probe(version=middle, result="bad" if differ else "good")
+        elif trial and None not in (logs := (trial.estimate(before), trial.estimate(after))):
+            sign = 1 if self._result.change == "slower" else -1
+            # The larger of the two steps, so that a small one beside it does not mislead.
+            is_bad = -sign * (logs[0] or 0) > sign * (logs[1] or 0)
+            return Probe(version=middle, result="bad" if is_bad else "good")
+        reason = (
+            trial.failure(self._releases.name(middle)) if trial else "it conflicts with the spec"
+        )
+        return Probe(version=middle, result="skipped", reason=reason)
+
+    def narrow(self) -> tuple[str, str]:
+        row = list(self._releases.row)
+        while len(row) > 2:
+            middle = len(row) // 2
+            probe = self._probe(row[0], row[middle], row[-1])
+            self._result.probes.append(probe)
+            self._progress.note(f"{probe.version}: {probe.result}")
+            sides = {"good": row[middle:], "bad": row[: middle + 1]}
+            row = sides.get(probe.result, row[:middle] + row[middle + 1 :])
+        return row[0], row[1]
+
+    def _shows(self, trial: Trial, name: str) -> bool | None:
+        if self._result.change == "outputs":
+            return trial.outputs_differ(name)
+        judgement = trial.judgement(name)
+        if not judgement or judgement.verdict == "inconclusive":
+            return None
+        return judgement.verdict == self._result.change
+
+    def confirm(self, good: str, bad: str) -> None:
+        result, releases = self._result, self._releases
+        result.newest = releases.all[-1]
+        environments = list(map(releases.at, dict.fromkeys((good, bad, result.newest))))
+        trial = (
+            self._lab.screen(environments, 1)
+            if result.change == "outputs"
+            else self._lab.confirm(environments)
+        )
+        if not trial:
+            return
+        result.step = measured(trial.judgement(releases.name(bad)))
+        if not self._shows(trial, releases.name(bad)):
+            result.reason = (
+                f"the search ended between {good} and {bad}, but that step alone is not a "
+                "confirmed change. It may have come a little at a time"
+            )
+            return
+        result.last_good, result.first_bad = good, bad
+        result.skipped_between = releases.row[
+            releases.row.index(good) + 1 : releases.row.index(bad)
+        ]
+        old, new = (trial.series[releases.name(version)].description for version in (good, bad))
+        keys = {"python.version", *(f"packages.{name}" for name in new.loaded)} - {
+            f"packages.{releases.distribution}"
+        }
+        result.also_changed = [d for d in differing_facts(old.facts, new.facts) if d.key in keys]
+        if result.newest != good:
+            result.newest_shows_it = self._shows(trial, releases.name(result.newest))
+            result.newest_gap = measured(trial.judgement(releases.name(result.newest)))
+
+
+def bisect(lab: Lab, releases: Releases, outputs: bool, progress: Progress) -> Bisection:
+    good, bad = releases.row[0], releases.row[-1]
+    steps = math.ceil(math.log2(len(releases.row) - 1))
+    progress.note(
+        f"{len(releases.row)} releases from {good} to {bad}: about {steps} steps, a build each."
+    )
+    first = lab.establish(releases.at(good), releases.at(bad))
+    gap = first.judgement(releases.name(bad))
+    assert gap
+    result = Bisection(
+        **lab.heading(), package=releases.package, good=good, bad=bad, gap=measured(gap)
+    )
+    launches = 1
+    if (gap.verdict == "slower" or gap.verdict == "faster") and not outputs:
+        result.change = gap.verdict
+        launches = Gap.of(gap, first.run.manifest.tolerance).launches
+    elif first.outputs_differ(releases.name(bad)):
+        result.change = "outputs"
+    else:
+        unsettled = gap.verdict == "inconclusive" and not outputs
+        result.reason = f"the two ends show no {'confirmed ' * unsettled}change"
+        result.reason += (
+            f". {what_would_settle(gap, standard_of(first.run))[:-1]}" if unsettled else ""
+        )
+        return result
+    bisector = _Bisector(lab, releases, result, launches, progress)
+    try:
+        bisector.confirm(*bisector.narrow())
+    except OutOfBudget:
+        result.reason = "the budget ran out. Raise `budget`"
+    except KeyboardInterrupt:
+        result.interrupted, result.reason = True, "it was interrupted"
+    return result

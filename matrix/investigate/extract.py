@@ -1,0 +1,166 @@
+"""`matrix extract`: the smallest model that keeps a run's gap."""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from matrix.compare.summarize import summarize
+from matrix.compare.summary import Comparison
+from matrix.errors import MatrixError, nearest
+from matrix.investigate.findings import Extraction, measured
+from matrix.investigate.lab import Lab, Trial
+from matrix.investigate.script import render_script
+from matrix.investigate.subgraph import Source, Tensors, label
+from matrix.machine.parcel import stored
+from matrix.progress import Progress
+from matrix.provision.work import WorkMaker
+from matrix.results.run import Run
+from matrix.spec.environment import Environment
+from matrix.spec.load import Spec
+
+_CARRIED_SHARE = 0.6
+Pair = tuple[Environment, Environment]
+
+
+def choose_comparison(
+    run: Run, candidate: str | None, workload: str | None, outputs: bool
+) -> Comparison:
+    """The largest gap, unless the user names one."""
+    found = summarize(run).comparisons
+    for wanted, key in ((candidate, "candidate"), (workload, "workload")):
+        names = [getattr(comparison, key) for comparison in found]
+        if wanted and wanted not in names:
+            raise MatrixError(f"{run.folder} has no {key} '{wanted}'. {nearest(wanted, names)}")
+        found = [comparison for comparison in found if wanted in (None, getattr(comparison, key))]
+    in_layers = [c for c in found if not outputs and c.layers and (c.layers[0].share or 0) > 0]
+    if in_layers:
+        return max(in_layers, key=lambda c: max(c.ratio or 1, 1 / (c.ratio or 1)))
+    for comparison in found:
+        if comparison.outputs == "differ":
+            return comparison
+    raise MatrixError(
+        f"{run.folder} has nothing to extract: no gap in a layer, and no differing outputs."
+    )
+
+
+def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[Source, Pair]:
+    names = comparison.baseline, comparison.candidate
+    old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
+    if any(side.settings.command or side.settings.stages for side in (old, new)):
+        raise MatrixError(
+            "extract needs a run of a model without `command` or `stages`. Run it so first."
+        )
+    lane = WorkMaker(spec.run.seed).make(old).lanes[0]
+    if {run.description(comparison.workload, name).hashes.get("model") for name in names} != {
+        lane.model.parcel.content_hash
+    }:
+        raise MatrixError(
+            f"{lane.model.parcel.path} is not what both sides of this run measured. Run again."
+        )
+    with np.load(lane.inputs.parcel.path) as file:
+        feed = {name: file[f"0_{i}"] for i, name in enumerate(json.loads(str(file["names"]))[0])}
+    return Source(lane.model.parcel.path, feed), (old, new)
+
+
+def _npz(feed: Tensors) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, **feed)
+    return buffer.getvalue()
+
+
+def _running(pair: Pair, model: Any, feed: Tensors) -> Pair:
+    changes = {
+        "model": str(stored("extract.onnx", model.SerializeToString()).path),
+        "inputs": str(stored("extract.npz", _npz(feed)).path) if feed else None,
+    }
+    return pair[0].changed(pair[0].name, changes), pair[1].changed(pair[1].name, changes)
+
+
+def _carriers(comparison: Comparison) -> set[str]:
+    labels: set[str] = set()
+    carried = 0.0
+    total = sum(
+        layer.share or 0
+        for layer in comparison.layers
+        if layer.nodes and layer.share and layer.share > 0
+    )
+    for layer in comparison.layers:
+        if layer.nodes and carried < _CARRIED_SHARE * total:
+            labels.update(layer.nodes)
+            carried += layer.share or 0
+    if not labels:
+        raise MatrixError("the gap is in layers that the runtime added, which no node stands for.")
+    return labels
+
+
+def _first_divergence(lab: Lab, source: Source, pair: Pair, progress: Progress) -> str:
+    """Halves over how many nodes are run. Exposing every tensor at once would undo all fusion."""
+    agreeing, differing = 0, len(source.nodes)
+    while differing - agreeing > 1:
+        count = (agreeing + differing) // 2
+        progress.note(f"Comparing outputs after {count} of {len(source.nodes)} nodes")
+        start = source.cut({label(node) for node in source.nodes[:count]})
+        trial = lab.screen(list(_running(pair, *start)), 1)
+        differ = trial.outputs_differ(pair[1].name) if trial else None
+        if differ is None:
+            raise MatrixError(
+                f"the first {count} nodes do not run by themselves, so the search cannot go on."
+            )
+        agreeing, differing = (agreeing, count) if differ else (count, differing)
+    return label(source.nodes[differing - 1])
+
+
+def _growing(source: Source, labels: set[str]) -> Iterator[set[str]]:
+    """A gap may need what comes before it: a fusion, or a memory layout."""
+    for _ in range(3):
+        yield labels
+        if labels == (labels := source.with_sources(labels)):
+            return
+
+
+def _keeps(trial: Trial | None, name: str, change: str) -> bool:
+    if not trial or change == "outputs":
+        return bool(trial and trial.outputs_differ(name))
+    judgement = trial.judgement(name)
+    return bool(judgement and judgement.verdict == change)
+
+
+def extract(
+    lab: Lab,
+    source: Source,
+    pair: Pair,
+    comparison: Comparison,
+    outputs: bool,
+    random_weights: bool,
+    progress: Progress,
+) -> Extraction:
+    by_time = not outputs and bool(comparison.layers and comparison.layers[0].share)
+    change: Any = comparison.verdict if by_time else "outputs"
+    first = None if by_time else _first_divergence(lab, source, pair, progress)
+    for labels in _growing(source, {first} if first else _carriers(comparison)):
+        progress.note(f"Measuring {len(labels)} of {len(source.nodes)} nodes by themselves")
+        model, feed = source.cut(labels, random_weights)
+        if _keeps(
+            lab.screen(list(_running(pair, model, feed)), 4 if by_time else 1), pair[1].name, change
+        ):
+            break
+    trial = lab.establish(*_running(pair, model, feed))
+    script = render_script(pair, comparison.differences, outputs=not by_time)
+    return Extraction(
+        **lab.heading(),
+        model=str(trial.run.write("extract/model.onnx", model.SerializeToString())),
+        inputs=str(trial.run.write("extract/inputs.npz", _npz(feed))),
+        script=str(trial.run.write("extract/repro.py", script)) if script else None,
+        baseline=pair[0].name,
+        candidate=pair[1].name,
+        change=change,
+        nodes=[label(node) for node in model.graph.node],
+        operators=[node.op_type for node in model.graph.node],
+        first_divergence=first,
+        random_weights=random_weights,
+        gap=measured(trial.judgement(pair[1].name)),
+        gap_remains=_keeps(trial, pair[1].name, change),
+    )

@@ -1,0 +1,111 @@
+"""What `explain`, `bisect` and `extract` print with `--json` and leave in their run folder."""
+
+from typing import Literal
+
+from matrix.compare.summary import Difference
+from matrix.compare.verdict import Judgement, Verdict
+from matrix.results.manifest import FORMAT
+from matrix.results.samples import Record
+
+
+class Measured(Record):
+    verdict: Verdict = "inconclusive"
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def measured(judgement: Judgement | None) -> Measured:
+    if not judgement or not judgement.interval:
+        return Measured()
+    found = judgement.interval
+    return Measured(verdict=judgement.verdict, ratio=found.ratio, low=found.low, high=found.high)
+
+
+class Tested(Measured):
+    """Settings that were tested, or act, together. The ratio is that of adding them to A."""
+
+    settings: list[str]
+    # B without them, against B.
+    removed: Measured | None = None
+    reason: str | None = None
+    fixes: list[str] = []
+    warning: str | None = None
+
+
+class Suspect(Record):
+    settings: list[str]
+    baseline: str | None = None
+    candidate: str | None = None
+    reason: str
+
+
+class Finding(Record):
+    format: int = FORMAT
+    workload: str
+    metric: str
+    folder: str
+    measurements: int = 0
+    seconds: float = 0
+    interrupted: bool = False
+
+
+class Explanation(Finding):
+    baseline: str
+    candidate: str
+    gap: Measured
+    to_settle: str | None = None
+    causes: list[Tested] = []
+    cleared: list[Tested] = []
+    unresolved: list[Tested] = []
+    suspects: list[Suspect] = []
+    unexplained: float | None = None
+    unexplained_low: float | None = None
+    unexplained_high: float | None = None
+
+
+class Probe(Record):
+    version: str
+    result: Literal["good", "bad", "skipped"]
+    reason: str | None = None
+
+
+class Bisection(Finding):
+    package: str
+    good: str
+    bad: str
+    change: Literal["slower", "faster", "outputs"] | None = None
+    gap: Measured
+    last_good: str | None = None
+    first_bad: str | None = None
+    step: Measured | None = None
+    # Releases inside the last step that could not be run. The change may be in one of them.
+    skipped_between: list[str] = []
+    also_changed: list[Difference] = []
+    probes: list[Probe] = []
+    newest: str | None = None
+    newest_shows_it: bool | None = None
+    newest_gap: Measured | None = None
+    reason: str | None = None
+
+
+class Extraction(Finding):
+    baseline: str
+    candidate: str
+    change: Literal["slower", "faster", "outputs"]
+    nodes: list[str]
+    operators: list[str]
+    first_divergence: str | None = None
+    random_weights: bool
+    gap: Measured
+    gap_remains: bool
+    model: str
+    inputs: str
+    script: str | None
+
+
+FILES: dict[type[Finding], str] = {
+    Explanation: "explain.json",
+    Bisection: "bisect.json",
+    Extraction: "extract.json",
+}

@@ -1,0 +1,133 @@
+"""Environments that are part A and part B, and real experiments on them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from matrix.compare.differences import facts_of
+from matrix.compare.verdict import Judgement
+from matrix.errors import MatrixError
+from matrix.investigate.candidates import ONLY_IN_CONTAINERS, Candidate, Changes, Differences
+from matrix.investigate.lab import Lab, Trial
+from matrix.investigate.search import Names
+from matrix.progress import Progress
+from matrix.spec.environment import Environment
+from matrix.spec.leaves import setting_of
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    # 0 for A and 1 for B: whose settings it starts from.
+    origin: int
+    # The candidates that have the other one's value.
+    moved: Names
+
+    def side(self, name: str) -> int:
+        return self.origin ^ (name in self.moved)
+
+    @property
+    def name(self) -> str:
+        joined = "".join(f"{'+-'[self.origin]}{name}" for name in sorted(self.moved))
+        return "AB"[self.origin] + joined
+
+
+def _must_be_set(candidate: Candidate, hybrid: Hybrid) -> bool:
+    if candidate.hidden and candidate.carriers:
+        return any(hybrid.side(name) != hybrid.side(candidate.name) for name in candidate.carriers)
+    return candidate.name in hybrid.moved
+
+
+def environment_of(
+    hybrid: Hybrid, pair: tuple[Environment, Environment], candidates: dict[str, Candidate]
+) -> Environment | None:
+    """None where the settings do not go together."""
+    origin = pair[hybrid.origin]
+    changes: Changes = {}
+    unset: list[str] = []
+    for name, candidate in candidates.items():
+        if _must_be_set(candidate, hybrid):
+            own = dict(candidate.sides[hybrid.side(name)])
+            unset += own.pop("unset", []) if candidate.hidden else []
+            changes |= own
+    leaves = {**origin.leaves, **changes}
+    if unset:
+        changes["unset"] = [*(leaves.get("unset") or []), *unset]
+    if str(leaves["launcher"]).lower() != "docker":
+        changes |= {leaf: None for leaf in leaves if setting_of(leaf) in ONLY_IN_CONTAINERS}
+    if pair[0].settings.engine == pair[1].settings.engine:
+        changes["engine"] = origin.settings.engine
+    try:
+        return origin.changed(hybrid.name, changes)
+    except MatrixError:
+        return None
+
+
+class RealExperiments:
+    def __init__(
+        self,
+        lab: Lab,
+        pair: tuple[Environment, Environment],
+        differences: Differences,
+        progress: Progress,
+    ) -> None:
+        self._lab = lab
+        self._pair = pair
+        self._differences = differences
+        self._candidates = differences.candidates
+        self._progress = progress
+
+    def _took_effect(self, hybrid: Hybrid, trial: Trial) -> bool:
+        series = trial.series.get(hybrid.name)
+        if not series:
+            return False
+        facts, in_container = facts_of(series.description), series.settings["launcher"] == "docker"
+        for name, candidate in self._candidates.items():
+            expected = [side.get(candidate.witness or "") for side in self._differences.facts]
+            applies = in_container or not candidate.needs_container
+            watched = applies and _must_be_set(candidate, hybrid) and expected[0] != expected[1]
+            # Another setting may move it too, so only staying as it was is a failure.
+            if watched and facts.get(candidate.witness or "") == expected[1 - hybrid.side(name)]:
+                self._progress.note(f"  {name} did not take effect, so this hybrid does not count.")
+                return False
+        return True
+
+    def _try(
+        self, hybrids: list[Hybrid], measure: Callable[[list[Environment]], Trial | None]
+    ) -> list[tuple[Trial, str] | None]:
+        """For each hybrid after the first, the trial in which both of them count."""
+        made = {hybrid: environment_of(hybrid, self._pair, self._candidates) for hybrid in hybrids}
+        trial = measure(list(filter(None, made.values()))) if made[hybrids[0]] else None
+        if not trial or not self._took_effect(hybrids[0], trial):
+            return [None] * (len(hybrids) - 1)
+        return [(trial, h.name) if self._took_effect(h, trial) else None for h in hybrids[1:]]
+
+    def estimate(self, base: Names, others: list[Names], launches: int) -> list[float | None]:
+        self._progress.note(
+            f"Screening: {len(base or others[0])} of {len(self._candidates)} applied"
+        )
+        hybrids = [Hybrid(0, names) for names in (base, *others)]
+        tried = self._try(hybrids, lambda environments: self._lab.screen(environments, launches))
+        return [item[0].estimate(item[1]) if item else None for item in tried]
+
+    def _context(self, origin: int, names: Names) -> Names:
+        """A container's own setting is tested in the container, whichever side that is."""
+        place = frozenset(name for name, c in self._candidates.items() if c.is_place)
+        needs = any(self._candidates[name].needs_container for name in names)
+        on_host = self._pair[origin].settings.launcher != "docker"
+        return place - names if needs and on_host else frozenset()
+
+    def _judge(self, origin: int, sets: list[Names]) -> list[Judgement | None]:
+        found: dict[Names, Judgement | None] = {}
+        for context in dict.fromkeys(self._context(origin, names) for names in sets):
+            alike = [names for names in sets if self._context(origin, names) == context]
+            hybrids = [Hybrid(origin, context | names) for names in (frozenset[str](), *alike)]
+            for names, item in zip(alike, self._try(hybrids, self._lab.confirm), strict=True):
+                found[names] = item[0].judgement(item[1]) if item else None
+        return [found[names] for names in sets]
+
+    def added(self, sets: list[Names]) -> list[Judgement | None]:
+        self._progress.note(f"Confirming: adding to {self._pair[0].name}")
+        return self._judge(0, sets)
+
+    def removed(self, sets: list[Names]) -> list[Judgement | None]:
+        self._progress.note(f"Confirming: removing from {self._pair[1].name}")
+        return self._judge(1, sets)

@@ -1,0 +1,159 @@
+"""Confirms what the search suggests, both ways, and searches again in whatever still has a gap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from matrix.compare.intervals import Interval
+from matrix.compare.verdict import Judgement
+from matrix.investigate.lab import OutOfBudget
+from matrix.investigate.search import Gap, Names, Search
+
+_ROUNDS = 3
+
+
+class Experiments(Protocol):
+    def estimate(self, base: Names, others: list[Names], launches: int) -> list[float | None]: ...
+
+    def added(self, sets: list[Names]) -> list[Judgement | None]:
+        """A with each set, against A. None where that cannot be run or did not take effect."""
+
+    def removed(self, sets: list[Names]) -> list[Judgement | None]:
+        """B without each set, against B."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    names: Names
+    added: Judgement | None = None
+    removed: Judgement | None = None
+    reason: str | None = None
+
+
+@dataclass
+class Conclusions:
+    causes: list[Outcome] = field(default_factory=list)
+    cleared: list[Outcome] = field(default_factory=list)
+    unresolved: list[Outcome] = field(default_factory=list)
+    unexplained: Interval | None = None
+
+    @property
+    def decided(self) -> Names:
+        outcomes = (*self.causes, *self.cleared, *self.unresolved)
+        return frozenset().union(*(outcome.names for outcome in outcomes))
+
+
+def _merged(sets: Sequence[Names]) -> list[Names]:
+    merged: list[Names] = []
+    for names in sets:
+        merged = [
+            *(m for m in merged if not m & names),
+            names.union(*(m for m in merged if m & names)),
+        ]
+    return merged
+
+
+class Inquiry:
+    def __init__(
+        self,
+        row: Sequence[str],
+        free: Names,
+        gap: Judgement,
+        tolerance: float,
+        experiments: Experiments,
+    ) -> None:
+        self._row = row
+        self._free = free
+        self._gap = gap
+        self._tolerance = tolerance
+        self._experiments = experiments
+        self._healing = {"slower": "faster", "faster": "slower"}[gap.verdict]
+        self.found = Conclusions(unexplained=gap.interval)
+
+    def _shows_gap(self, judgement: Judgement | None) -> bool:
+        return bool(judgement and judgement.verdict == self._gap.verdict)
+
+    def _heals(self, judgement: Judgement | None) -> bool:
+        return bool(judgement and judgement.verdict == self._healing)
+
+    def _search(self, row: list[str], gap: Judgement) -> list[Names]:
+        sought = Gap.of(gap, self._tolerance)
+        free = len(self._free.intersection(row))
+        return _merged(list(Search(row, free, sought, self._experiments.estimate).causes()))
+
+    def _file(self, names: Names, added: Judgement | None) -> None:
+        """For a set that does not give A the gap."""
+        if added and added.verdict == "same":
+            self.found.cleared.append(Outcome(names, added))
+            return
+        reason = "it could not be added to A, or did not take effect there"
+        if added:
+            opposite = added.verdict == self._healing
+            reason = "it works against the gap" if opposite else "too noisy to call the same"
+        self.found.unresolved.append(Outcome(names, added, reason=reason))
+
+    def _confirm_removal(self, showing: dict[Names, Judgement | None]) -> list[Names]:
+        """Files each set. Gives smaller ones to try, where a member turned out not to matter."""
+        members = [frozenset([name]) for names in showing for name in sorted(names)]
+        sets = list(dict.fromkeys([*showing, *members]))
+        removed = dict(zip(sets, self._experiments.removed(sets), strict=True))
+        smaller = []
+        for names, added in showing.items():
+            alone = {name: removed[frozenset([name])] for name in names}
+            needed = frozenset(
+                n for n, without in alone.items() if not without or self._heals(without)
+            )
+            if needed and needed != names:
+                smaller.append(needed)
+            elif self._heals(removed[names]):
+                self.found.causes.append(Outcome(names, added, removed[names]))
+            else:
+                why = "B keeps it without this" if removed[names] else "it cannot be removed from B"
+                reason = f"it gives A the gap, but {why}"
+                self.found.unresolved.append(Outcome(names, added, removed[names], reason))
+        return smaller
+
+    def _confirm(self, suggested: list[Names]) -> Judgement | None:
+        """Gives the verdict on all the other candidates together, if they still have a gap."""
+        rest = frozenset(self._row).difference(self.found.decided, *suggested)
+        sets = [*suggested, rest] if rest else suggested
+        added = dict(zip(sets, self._experiments.added(sets), strict=True))
+        showing = {names: added[names] for names in suggested if self._shows_gap(added[names])}
+        for names in suggested:
+            if names not in showing:
+                self._file(names, added[names])
+        if showing and (smaller := self._confirm_removal(showing)):
+            return self._confirm(smaller)
+        if rest and not self._shows_gap(added[rest]):
+            self._file(rest, added[rest])
+        return added[rest] if rest and self._shows_gap(added[rest]) else None
+
+    def _account(self) -> None:
+        causes = self.found.causes
+        if not causes or not self._gap.interval:
+            return
+        together = causes[0].added
+        if len(causes) > 1:
+            self.found.unexplained = None
+            [together] = self._experiments.added([frozenset().union(*(c.names for c in causes))])
+        if together and together.interval:
+            whole, part = self._gap.interval, together.interval
+            self.found.unexplained = Interval(
+                whole.centre - part.centre, (whole.reach**2 + part.reach**2) ** 0.5
+            )
+
+    def run(self) -> Conclusions:
+        gap: Judgement | None = self._gap
+        reason = "together they have a gap that no small set of them makes"
+        try:
+            for _ in range(_ROUNDS):
+                row = [name for name in self._row if name not in self.found.decided]
+                if row and gap:
+                    gap = self._confirm(self._search(row, gap))
+            self._account()
+        except OutOfBudget:
+            reason, gap = "the budget ran out", None
+            self.found.unexplained = None if self.found.causes else self._gap.interval
+        if left := frozenset(self._row) - self.found.decided:
+            self.found.unresolved.append(Outcome(left, gap, reason=reason))
+        return self.found

@@ -1,0 +1,125 @@
+"""Finds the smallest sets of candidates that make a gap. It knows nothing of what they are.
+
+The candidates stand in a row. Applying more and more of them leads from A to B, and a cause is a
+step on that way, found by halving. A step that does nothing alone has partners before it.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from matrix.compare.intervals import quantile
+from matrix.compare.verdict import Judgement, Standard
+
+Names = frozenset[str]
+# The log ratio of each of several hybrids to the first, over so many launches. None: not runnable.
+Estimator = Callable[[Names, list[Names], int], list[float | None]]
+
+_SMALLEST_SHARE = 1 / 5
+_STANDARD_ERRORS = 3
+_LAUNCHES = (2, 8)
+_MOST_DETOURS = 6
+
+
+@dataclass(frozen=True)
+class Gap:
+    """In logs."""
+
+    size: float
+    # Between launches.
+    deviation: float
+    tolerance: float
+
+    @classmethod
+    def of(cls, found: Judgement, tolerance: float) -> "Gap":
+        assert found.interval
+        standard = Standard(tolerance)
+        error = found.interval.reach / quantile(found.launches - 1, standard.alpha)
+        return cls(found.interval.centre, error * math.sqrt(found.launches), standard.bound)
+
+    @property
+    def threshold(self) -> float:
+        """A smaller cause is found in a later round, once the larger ones are out of the way."""
+        return min(
+            abs(self.size) / 2, max(self.tolerance * 2 / 3, abs(self.size) * _SMALLEST_SHARE)
+        )
+
+    @property
+    def launches(self) -> int:
+        needed = math.ceil((_STANDARD_ERRORS * self.deviation / self.threshold) ** 2)
+        return min(max(needed, _LAUNCHES[0]), _LAUNCHES[1])
+
+
+@dataclass(frozen=True)
+class _Step:
+    start: int
+    end: int
+    size: float
+
+
+class Search:
+    def __init__(self, row: Sequence[str], free: int, gap: Gap, estimate: Estimator) -> None:
+        """The first `free` candidates of the row need no build."""
+        self._row = row
+        self._free = free
+        self._gap = gap
+        self._estimate = estimate
+
+    def _toward_gap(self, base: Names, others: list[Names]) -> list[float | None]:
+        sign = math.copysign(1, self._gap.size)
+        found = self._estimate(base, others, self._gap.launches)
+        return [None if log is None else log * sign for log in found]
+
+    def _cuts(self, step: _Step) -> list[int]:
+        middle = self._free if step.start < self._free < step.end else (step.start + step.end) / 2
+        return sorted(range(step.start + 1, step.end), key=lambda cut: abs(cut - middle))[
+            :_MOST_DETOURS
+        ]
+
+    def _halves(self, given: Names, step: _Step) -> tuple[_Step, _Step] | None:
+        for cut in self._cuts(step):
+            start, middle, end = (given.union(self._row[:n]) for n in (step.start, cut, step.end))
+            # An end that would need a build is inferred until the free candidates are ruled out.
+            ends = [start] if cut == self._free else [start, end]
+            back, forth = [*self._toward_gap(middle, ends), None][:2]
+            if back is not None:
+                rest = step.size + back if forth is None else forth
+                return _Step(step.start, cut, -back), _Step(cut, step.end, rest)
+            if forth is not None:
+                return _Step(step.start, cut, step.size - forth), _Step(cut, step.end, forth)
+        return None
+
+    def _steps(self, given: Names, step: _Step) -> Iterator[_Step]:
+        halves = self._halves(given, step)
+        if not halves:
+            yield step
+            return
+        large = [half for half in halves if half.size > self._gap.threshold]
+        if not large and sum(half.size for half in halves) > self._gap.threshold:
+            large = [max(halves, key=lambda half: half.size)]
+        for half in large:
+            yield from self._steps(given, half)
+
+    def _with_partners(self, step: _Step, known: Names) -> Names:
+        members, before = frozenset(self._row[step.start : step.end]), step.start
+        while before:
+            [alone] = self._toward_gap(frozenset(), [members])
+            missing = step.size - (alone or 0)
+            if missing < max(self._gap.threshold, step.size / 3):
+                break
+            steps = list(self._steps(members, _Step(0, before, missing)))
+            # Causes that act by themselves show here too, and are partners only if none is new.
+            new = [s for s in steps if not known.issuperset(self._row[s.start : s.end])] or steps
+            if not new:
+                break
+            partner = max(new, key=lambda step: step.size)
+            members, before = members.union(self._row[partner.start : partner.end]), partner.start
+        return members
+
+    def causes(self) -> Iterator[Names]:
+        """Likely causes, as they are found. A later one may contain an earlier one."""
+        known: Names = frozenset()
+        for step in self._steps(frozenset(), _Step(0, len(self._row), abs(self._gap.size))):
+            cause = self._with_partners(step, known)
+            known |= cause
+            yield cause
