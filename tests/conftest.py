@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from matrix.machine.engine import client, engine_answers
+from matrix.provision.machines import default_engine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -72,5 +72,5 @@ def needs():
 
 @pytest.fixture(scope="session")
 def docker():
-    need(engine_answers(), "a Docker engine")
-    return client()
+    need(default_engine().answers, "a Docker engine")
+    return default_engine().client

@@ -33,7 +33,6 @@ def _investigate(
     from matrix.compare.summarize import summarize
     from matrix.investigate.findings import FILES
     from matrix.investigate.lab import Lab
-    from matrix.machine.local import exclusive
     from matrix.report.evidence import describe, evidence_text
     from matrix.report.files import write_reports
     from matrix.results.begin import next_folder, require_empty
@@ -41,7 +40,7 @@ def _investigate(
 
     folder = out or next_folder(f"{spec.path.stem}-{name}")
     require_empty(folder)
-    with LiveProgress() as progress, exclusive(progress):
+    with LiveProgress() as progress:
         lab = Lab(spec, workload, folder, progress)
         found = carry_out(lab, progress)
     found.measurements, found.seconds = lab.count, lab.seconds

@@ -5,7 +5,11 @@ from collections.abc import Callable
 from matrix.cli import build, doctor, init, investigate, plan, run
 
 COMMANDS: tuple[Callable[..., object], ...] = (
-    *(init.init, investigate, plan.plan, build.build, run.run),
+    init.init,
+    plan.plan,
+    build.build,
+    run.run,
+    run.merge,
     investigate.explain,
     investigate.bisect,
     investigate.extract,

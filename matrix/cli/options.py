@@ -18,13 +18,14 @@ OutFolder = Annotated[
 
 def read_spec(path: Path) -> "Spec":
     from matrix.cli.console import note
-    from matrix.machine.engine import default_launcher
+    from matrix.provision.machines import default_launcher
     from matrix.spec.load import load_spec
 
-    def announced_launcher() -> str:
-        launcher = default_launcher()
+    def announced_launcher(machine: str | None = None) -> str:
+        launcher = default_launcher(machine)
         if launcher != "docker":
-            note("No Docker engine answers, so environments run in virtualenvs.")
+            where = f" on {machine}" if machine else ""
+            note(f"No Docker engine answers{where}, so environments run in virtualenvs.")
         return launcher
 
     return load_spec(path, announced_launcher)

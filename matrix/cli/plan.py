@@ -13,11 +13,11 @@ _CACHED = {True: "cached", False: "to build", None: "not known"}
 
 
 def _describe(item: "Planned", cached: bool | None) -> dict[str, Any]:
-    from matrix.machine.gpu import local_gpus
+    from matrix.provision.plan import gpus_of
     from matrix.spec.leaves import shown
 
     environment, build = item.environment, item.build
-    no_gpu = environment.settings.wants_cuda and not local_gpus()
+    no_gpu = environment.settings.wants_cuda and not gpus_of(environment.settings)
     return {
         "name": environment.name,
         "status": "skipped" if build.conflict else "ok",
@@ -26,7 +26,7 @@ def _describe(item: "Planned", cached: bool | None) -> dict[str, Any]:
         "cached": cached,
         "image": build.context.tag if build.context else environment.settings.image,
         "settings": {str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()},
-        "notes": item.notes + ["It needs a GPU, and nvidia-smi finds none here."] * no_gpu,
+        "notes": item.notes + ["It needs a GPU, and nvidia-smi finds none."] * no_gpu,
     }
 
 
@@ -75,7 +75,7 @@ def plan(
     from matrix.spec.load import load_spec
 
     # Dockerfiles are what was asked for, whether or not an engine is here to build them.
-    spec = load_spec(path, lambda: "docker") if dockerfiles else read_spec(path)
+    spec = load_spec(path, lambda *_: "docker") if dockerfiles else read_spec(path)
     planned = runnable(spec)
     cached = {build: is_built(item) for build, item in {i.build: i for i in planned}.items()}
     described = [_describe(item, cached[item.build]) for item in planned]

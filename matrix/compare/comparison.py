@@ -1,7 +1,7 @@
 """Everything that can be said about one environment against another on one workload."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from matrix.compare import hints, outputs
@@ -31,6 +31,7 @@ class Series:
     run: Run
     workload: str
     environment: str
+    shard: int | None = None
 
     @property
     def launches(self) -> list[Launch]:
@@ -42,7 +43,7 @@ class Series:
 
     @property
     def description(self) -> Description:
-        return self.run.description(self.workload, self.environment)
+        return self.run.description(self.workload, self.environment, self.shard)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -135,6 +136,7 @@ def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindi
 
 
 def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:
+    baseline = replace(baseline, shard=candidate.run.environment(candidate.environment).shard)
     judged = judge_series(baseline, candidate, metric, standard)
     interval, twins = judged.interval, judged.twins
     bounded = interval if interval and math.isfinite(interval.reach) else None

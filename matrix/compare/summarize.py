@@ -73,10 +73,11 @@ def summarize(run: Run, baseline: str | None = None) -> Summary:
         seconds=manifest.seconds,
         interrupted=manifest.interrupted,
         folder=str(run.folder),
-        environments=[_status(run, record) for record in manifest.environments],
+        environments=[_status(run, record) for record in manifest.own_environments],
         measurements=[],
         comparisons=[],
-        notes=list(manifest.notes),
+        notes=[f"This is shard {manifest.shard} of {manifest.shards}."] * bool(manifest.shard)
+        + manifest.notes,
     )
     for workload in manifest.workloads:
         others = measured(run, workload)

@@ -1,6 +1,7 @@
 """A supervisor in a container: the `docker` launcher."""
 
 import contextlib
+import functools
 import json
 import time
 from collections.abc import Iterator
@@ -16,8 +17,9 @@ from matrix.launch.archive import runner_archive
 from matrix.launch.gpus import device_requests, wanted_gpus
 from matrix.launch.link import LOG_TAIL
 from matrix.launch.site import Target
-from matrix.machine.engine import client, engine_errors
+from matrix.machine.engine import Engine, engine_errors
 from matrix.machine.parcel import Parcel
+from matrix.provision.machines import machine_of
 from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
@@ -36,9 +38,9 @@ def _seccomp(profile: str) -> str:
         raise EnvironmentFailure(f"seccomp: {profile} is not a JSON profile: {error}.") from error
 
 
-def _host_config(settings: Settings, mounts: list[Any]) -> Any:
+def _host_config(engine: Engine, settings: Settings, mounts: list[Any]) -> Any:
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
-    return client().api.create_host_config(
+    return engine.api.create_host_config(
         auto_remove=True,
         network_mode="none",
         mounts=mounts,
@@ -47,7 +49,7 @@ def _host_config(settings: Settings, mounts: list[Any]) -> Any:
         cap_drop=None if settings.own_image else ["ALL"],
         security_opt=["no-new-privileges", *seccomp],
         log_config=docker.types.LogConfig(type="none"),
-        device_requests=device_requests(wanted_gpus(settings)),
+        device_requests=device_requests(engine, wanted_gpus(settings)),
         nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
         cpuset_cpus=settings.cpuset,
         mem_limit=settings.memory,
@@ -56,23 +58,23 @@ def _host_config(settings: Settings, mounts: list[Any]) -> Any:
     )
 
 
-def _remove(container: str) -> None:
-    api = client().api
+def _remove(engine: Engine, container: str) -> None:
     with contextlib.suppress(EnvironmentFailure), engine_errors("remove a container"):
         try:
-            api.remove_container(container, force=True, v=True)
+            engine.api.remove_container(container, force=True, v=True)
         except docker.errors.APIError as error:
             # 409: it is already removing itself.
             if error.status_code == 409:
-                api.wait(container, timeout=30, condition="removed")
+                engine.api.wait(container, timeout=30, condition="removed")
 
 
-def sweep() -> None:
+@functools.cache
+def sweep(engine: Engine) -> None:
     """Removes what a killed run left. Safe only while the timing lock is held."""
     labels = [f"{name}={value}" for name, value in volumes.run_labels().items()]
     with engine_errors("list containers"):
-        for container in client().api.containers(all=True, filters={"label": labels}):
-            _remove(container["Id"])
+        for container in engine.api.containers(all=True, filters={"label": labels}):
+            _remove(engine, container["Id"])
 
 
 class Container:
@@ -80,6 +82,7 @@ class Container:
 
     def __init__(self, target: Target) -> None:
         self._settings = target.environment.settings
+        self._engine = machine_of(self._settings).engine
         self._errors = b""
         self._answered = False
         self._began = int(time.time())
@@ -96,12 +99,12 @@ class Container:
     def _create(self, target: Target) -> Any:
         built, runner = target.provisioned, runner_archive()
         assert built.image
-        mounts = volumes.mounts_for([runner, *target.work.parcels], built.image)
+        mounts = volumes.mounts_for(self._engine, [runner, *target.work.parcels], built.image)
         command = [*built.python, self.path_of(runner), "supervisor", "container"]
         if built.python_carrier:
-            mounts.append(volumes.portable_python_mount(built.python_carrier))
+            mounts.append(volumes.portable_python_mount(self._engine, built.python_carrier))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
-        return client().api.create_container(
+        return self._engine.api.create_container(
             built.image,
             command,
             entrypoint=None if self._settings.entrypoint else [""],
@@ -112,7 +115,7 @@ class Container:
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
             labels=volumes.run_labels(),
-            host_config=_host_config(self._settings, mounts),
+            host_config=_host_config(self._engine, self._settings, mounts),
             use_config_proxy=False,
         )
 
@@ -125,8 +128,8 @@ class Container:
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         try:
             with engine_errors("start the container"):
-                self._stream = client().api.attach_socket(self._id, streams)
-                client().api.start(self._id)
+                self._stream = self._engine.api.attach_socket(self._id, streams)
+                self._engine.api.start(self._id)
         except EnvironmentFailure as failure:
             if "executable file not found" not in str(failure):
                 raise
@@ -161,7 +164,9 @@ class Container:
             with engine_errors("be reached"):
                 # The container has removed itself, so only the engine's events remain.
                 until = int(time.time()) + 2
-                found = client().api.events(self._began - 1, until, {"container": self._id}, True)
+                found = self._engine.api.events(
+                    self._began - 1, until, {"container": self._id}, True
+                )
                 events = {event.get("Action"): event["Actor"]["Attributes"] for event in found}
         except EnvironmentFailure:
             return "the Docker engine stopped answering."
@@ -174,7 +179,7 @@ class Container:
         return f"the container {ending}."
 
     def close(self) -> None:
-        _remove(self._id)
+        _remove(self._engine, self._id)
         if self._stream:
             with contextlib.suppress(OSError):
                 self._socket.close()

@@ -11,9 +11,10 @@ from typing import Any
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.gpus import passthrough_fault
-from matrix.machine.engine import client, engine_errors, is_podman
-from matrix.machine.gpu import Gpu, local_gpus
+from matrix.machine.engine import engine_errors
+from matrix.machine.gpu import Gpu
 from matrix.provision.catalogue import catalogue, version
+from matrix.provision.machines import HERE, default_engine
 
 _BUSY_SHARE = 0.25
 
@@ -49,20 +50,25 @@ def _has_buildkit() -> bool:
 
 
 def examine() -> Machine:
+    engine = default_engine()
     governors = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
     facts: dict[str, Any] = {
         "load": os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
         "cores": os.cpu_count() or 1,
         "governors": frozenset(path.read_text().strip() for path in governors),
         "wsl": "microsoft" in platform.release().lower(),
-        "gpus": local_gpus(),
+        "gpus": HERE.gpus,
     }
     try:
         with engine_errors("describe itself"):
-            facts |= {"engine": client().info(), "podman": is_podman(), "buildkit": _has_buildkit()}
+            facts |= {
+                "engine": engine.client.info(),
+                "podman": engine.is_podman,
+                "buildkit": _has_buildkit(),
+            }
     except EnvironmentFailure as failure:
         return Machine(engine_fault=str(failure), **facts)
-    fault = passthrough_fault("all", True) if facts["gpus"] else None
+    fault = passthrough_fault(engine, "all", True) if facts["gpus"] else None
     return Machine(passthrough_fault=fault, **facts)
 
 

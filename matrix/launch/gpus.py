@@ -7,11 +7,11 @@ import docker
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.volumes import run_labels
-from matrix.machine.engine import client, engine_errors, is_podman
-from matrix.machine.gpu import local_gpus
+from matrix.machine.engine import Engine, engine_errors
 from matrix.progress import Progress
 from matrix.provision.build_log import BuildLog
 from matrix.provision.image import pull_if_missing
+from matrix.provision.machines import machine_of
 from matrix.provision.recipe import default_base
 from matrix.spec.settings import Settings
 
@@ -25,12 +25,12 @@ def wanted_gpus(settings: Settings) -> str | None:
     return None if gpus.lower() == "none" else gpus
 
 
-def _prefers_cdi() -> bool:
+def _prefers_cdi(engine: Engine) -> bool:
     """Podman drops any other kind of request without a word."""
-    info = client().info()
+    info = engine.client.info()
     discovered = [device.get("ID", "") for device in info.get("DiscoveredDevices") or []]
     has_spec = any(name.startswith(_NVIDIA) for name in discovered)
-    return is_podman() or (has_spec and "nvidia" not in (info.get("Runtimes") or {}))
+    return engine.is_podman or (has_spec and "nvidia" not in (info.get("Runtimes") or {}))
 
 
 def device_request(gpus: str, cdi: bool) -> Any:
@@ -47,21 +47,21 @@ def device_request(gpus: str, cdi: bool) -> Any:
     return docker.types.DeviceRequest(device_ids=names, capabilities=[["gpu"]])
 
 
-def device_requests(gpus: str | None) -> list[Any]:
-    return [device_request(gpus, _prefers_cdi())] if gpus else []
+def device_requests(engine: Engine, gpus: str | None) -> list[Any]:
+    return [device_request(gpus, _prefers_cdi(engine))] if gpus else []
 
 
 @functools.cache
-def passthrough_fault(gpus: str, needs_nvidia: bool) -> str | None:
+def passthrough_fault(engine: Engine, gpus: str, needs_nvidia: bool) -> str | None:
     """Asks for the GPU with a small image, which takes a second where a build takes an hour."""
     try:
         image = default_base()
-        pull_if_missing(image, BuildLog("", Progress()))
+        pull_if_missing(engine, image, BuildLog("", Progress()))
         with engine_errors(f"pass gpus '{gpus}' to a container"):
-            probe = client().containers.create(
+            probe = engine.client.containers.create(
                 image,
                 entrypoint=["sh", "-c", _LIST_DEVICES],
-                device_requests=device_requests(gpus),
+                device_requests=device_requests(engine, gpus),
                 labels=run_labels(),
                 network_mode="none",
             )
@@ -77,13 +77,13 @@ def passthrough_fault(gpus: str, needs_nvidia: bool) -> str | None:
 
 
 def require_gpu(settings: Settings) -> None:
-    fault = None
+    fault, machine = None, machine_of(settings)
     if settings.launcher == "docker" and (gpus := wanted_gpus(settings)):
-        fault = passthrough_fault(gpus, settings.wants_cuda)
+        fault = passthrough_fault(machine.engine, gpus, settings.wants_cuda)
     elif settings.launcher == "docker" and settings.wants_cuda:
         fault = "gpus is none"
-    elif settings.launcher == "venv" and settings.wants_cuda and not local_gpus():
-        fault = "nvidia-smi finds no GPU on this machine"
+    elif settings.launcher == "venv" and settings.wants_cuda and not machine.gpus:
+        fault = f"nvidia-smi finds no GPU on {machine.name}"
     if fault:
         raise EnvironmentFailure(
             f"no GPU, so nothing was built or timed: {fault}. `matrix doctor` names the fix."

@@ -1,25 +1,31 @@
-"""A supervisor that is a process on this machine: the `venv` and `host` launchers."""
+"""A supervisor that is a plain process, here or over SSH: the `venv` and `host` launchers."""
 
 import contextlib
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.archive import runner_archive
 from matrix.launch.link import LOG_TAIL
 from matrix.launch.site import Target
 from matrix.machine.parcel import Parcel
+from matrix.machine.ssh import SSH_FAILED, SshMachine
+from matrix.provision.machines import machine_of
 
 _LEAVING_SECONDS = 5
 
 
 class Process:
-    """A command whose standard input and output carry the messages."""
-
-    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
+    def __init__(self, target: Target) -> None:
+        settings, python = target.environment.settings, target.provisioned.python
+        self._machine = machine_of(settings)
+        self.program_folder = os.path.dirname(python[-1]) or None
+        command, variables = self._machine.conversation(
+            [*python, self.path_of(runner_archive()), "supervisor", "process"],
+            without=("PYTHONPATH", "PYTHONHOME") if settings.launcher == "venv" else (),
+        )
         self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         try:
             # A session of its own, so that Ctrl-C reaches us first and it outlives a kill -9 long
@@ -59,6 +65,8 @@ class Process:
 
     def ending(self) -> str:
         code = self._wait()
+        if code == SSH_FAILED and isinstance(self._machine, SshMachine):
+            return f"the connection to {self._machine.name} was lost. Add --resume."
         if code is not None and code < 0:
             return f"its Python was killed by signal {-code}."
         return f"its Python stopped{'' if code is None else f' with code {code}'}."
@@ -71,17 +79,5 @@ class Process:
             self._process.wait()
         self._errors.close()
 
-
-class LocalProcess(Process):
-    def __init__(self, target: Target) -> None:
-        python = target.provisioned.python
-        variables = dict(os.environ)
-        if target.environment.settings.launcher == "venv":
-            for name in ("PYTHONPATH", "PYTHONHOME"):
-                variables.pop(name, None)
-        self.program_folder = str(Path(python[-1]).parent) if os.path.isabs(python[-1]) else None
-        runner = str(runner_archive().path)
-        super().__init__([*python, runner, "supervisor", "process"], variables)
-
     def path_of(self, parcel: Parcel) -> str:
-        return str(parcel.path)
+        return self._machine.place(parcel)

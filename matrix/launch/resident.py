@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from matrix.launch.job import checked_files, make_jobs, uses_gpu
 from matrix.launch.link import Link, Message
-from matrix.launch.process import LocalProcess
+from matrix.launch.process import Process
 from matrix.launch.site import Site, Target
 
 # On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
@@ -22,8 +22,8 @@ def _container(target: Target) -> Site:
 
 LAUNCHERS: dict[str, Callable[[Target], Site]] = {
     "docker": _container,
-    "venv": LocalProcess,
-    "host": LocalProcess,
+    "venv": Process,
+    "host": Process,
 }
 
 

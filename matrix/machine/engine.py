@@ -1,8 +1,9 @@
-"""The connection to a Docker engine."""
+"""The connection to a Docker engine, or to Podman's service."""
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from matrix.errors import EnvironmentFailure
@@ -10,35 +11,6 @@ from matrix.errors import EnvironmentFailure
 LABEL = "io.repro-matrix"
 _PING_SECONDS = 5
 _REQUEST_SECONDS = 600
-
-
-@functools.cache
-def _connect() -> Any:
-    """A client, or the reason why there is none."""
-    import docker
-
-    try:
-        version = docker.from_env(timeout=_PING_SECONDS).api.api_version
-        return docker.from_env(version=version, timeout=_REQUEST_SECONDS, max_pool_size=32)
-    except (docker.errors.DockerException, OSError) as error:
-        return "permission denied" if "Permission" in str(error) else "nothing is listening"
-
-
-def engine_answers() -> bool:
-    return not isinstance(_connect(), str)
-
-
-def default_launcher() -> str:
-    return "docker" if engine_answers() else "venv"
-
-
-def client() -> Any:
-    if not engine_answers():
-        raise EnvironmentFailure(
-            f"no Docker engine answers ({_connect()}). Start one, set DOCKER_HOST, "
-            "or use launcher: venv."
-        )
-    return _connect()
 
 
 @contextlib.contextmanager
@@ -54,17 +26,55 @@ def engine_errors(doing: str) -> Iterator[None]:
         raise EnvironmentFailure(f"Docker could not {doing}: {error}") from error
 
 
-def find_image(name: str) -> Any | None:
-    import docker
+class Engine:
+    def __init__(self, locate: Callable[[], dict[str, str]] = dict) -> None:
+        """`locate` gives the variables that point the `docker` command at this engine."""
+        self._locate = locate
 
-    try:
-        return client().images.get(name)
-    except docker.errors.NotFound:
-        return None
+    @functools.cached_property
+    def variables(self) -> dict[str, str]:
+        return self._locate()
 
+    @functools.cached_property
+    def _connection(self) -> Any:
+        """A client, or the reason why there is none."""
+        import docker
 
-@functools.cache
-def is_podman() -> bool:
-    return any(
-        "podman" in part["Name"].lower() for part in client().version().get("Components", [])
-    )
+        connect = functools.partial(docker.from_env, environment={**os.environ, **self.variables})
+        try:
+            version = connect(timeout=_PING_SECONDS).api.api_version
+            return connect(version=version, timeout=_REQUEST_SECONDS, max_pool_size=32)
+        except (docker.errors.DockerException, OSError) as error:
+            return "permission denied" if "Permission" in str(error) else "nothing is listening"
+
+    @property
+    def answers(self) -> bool:
+        with contextlib.suppress(EnvironmentFailure):
+            return not isinstance(self._connection, str)
+        return False
+
+    @property
+    def client(self) -> Any:
+        if isinstance(self._connection, str):
+            raise EnvironmentFailure(
+                f"no Docker engine answers ({self._connection}). Start one, set DOCKER_HOST, "
+                "or use launcher: venv."
+            )
+        return self._connection
+
+    @property
+    def api(self) -> Any:
+        return self.client.api
+
+    @functools.cached_property
+    def is_podman(self) -> bool:
+        parts = self.client.version().get("Components", [])
+        return any("podman" in part["Name"].lower() for part in parts)
+
+    def find_image(self, name: str) -> Any | None:
+        import docker
+
+        try:
+            return self.client.images.get(name)
+        except docker.errors.NotFound:
+            return None

@@ -1,11 +1,12 @@
-"""The NVIDIA GPUs that this machine, or a container on it, can see."""
+"""How to ask a machine for its NVIDIA GPUs."""
 
-import functools
-import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
-QUERY = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+# Drivers before 510 do not know compute_cap.
+QUERIES = [
+    ["nvidia-smi", f"--query-gpu=name,driver_version{more}", "--format=csv,noheader"]
+    for more in (",compute_cap", "")
+]
 JETSON_RELEASE = "/etc/nv_tegra_release"
 
 
@@ -23,17 +24,3 @@ def parse_gpus(text: str) -> tuple[Gpu, ...]:
         for row in rows
         if len(row) in (2, 3) and "NVIDIA-SMI" not in row[0]
     )
-
-
-@functools.cache
-def local_gpus() -> tuple[Gpu, ...]:
-    # Drivers before 510 do not know compute_cap.
-    for query in (QUERY, [word.removesuffix(",compute_cap") for word in QUERY]):
-        try:
-            output = subprocess.check_output(
-                query, text=True, timeout=20, stderr=subprocess.DEVNULL
-            )
-        except (OSError, subprocess.SubprocessError):
-            continue
-        return parse_gpus(output)
-    return (Gpu("Jetson"),) if Path(JETSON_RELEASE).exists() else ()

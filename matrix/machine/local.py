@@ -31,6 +31,13 @@ def lock_identity() -> str:
     return hashlib.sha256(f"{socket.gethostname()}:{_lock_path()}".encode()).hexdigest()[:12]
 
 
+def waiting_for(machine: str) -> str:
+    return (
+        f"Waiting: another matrix run is building or timing on {machine}, "
+        "and each would spoil the other's timings."
+    )
+
+
 @contextlib.contextmanager
 def exclusive(progress: Progress) -> Iterator[None]:
     """Held to build and to measure: either would spoil another run's timings."""
@@ -44,10 +51,7 @@ def exclusive(progress: Progress) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        progress.note(
-            "Waiting: another matrix run is building or timing on this machine, "
-            "and each would spoil the other's timings."
-        )
+        progress.note(waiting_for("this machine"))
         lock.acquire()
     try:
         yield

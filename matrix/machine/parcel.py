@@ -1,13 +1,18 @@
 """Files that an environment needs, identified by content so that they are sent only once."""
 
+import contextlib
 import hashlib
 import os
+import tarfile
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from matrix.machine.local import cache_folder
+
+COMPLETE = ".complete"
 
 
 def file_hash(path: Path) -> str:
@@ -59,3 +64,21 @@ def stored(name: str, data: bytes) -> Parcel:
             partial.write(data)
         os.replace(partial.name, path)
     return Parcel(path, ((name, digest),))
+
+
+@contextlib.contextmanager
+def packed(parcel: Parcel) -> Iterator[IO[bytes]]:
+    """A tar file whose last member is COMPLETE, so that a copy that was cut short lacks it."""
+    with tempfile.TemporaryFile() as file:
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for name, _ in parcel.hashes:
+                path = parcel.path.parent / name
+                member = tarfile.TarInfo(name)
+                # Readable by whichever user an image runs as.
+                member.mode = 0o755 if os.access(path, os.X_OK) else 0o644
+                member.size = path.stat().st_size
+                with path.open("rb") as content:
+                    archive.addfile(member, content)
+            archive.addfile(tarfile.TarInfo(COMPLETE))
+        file.seek(0)
+        yield file

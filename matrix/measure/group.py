@@ -126,7 +126,7 @@ class Group:
     def begin(self) -> float:
         """Starts a fresh worker in each, and gives the seconds that their blocks will take."""
         begin = functools.partial(
-            Member.begin, turn=uuid.uuid4().hex[:12], shared_core=self._shared_core()
+            Member.begin, turn=uuid.uuid4().hex, shared_core=self._shared_core()
         )
         if self._launches:
             self._each(begin, shuffled=True)

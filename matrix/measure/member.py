@@ -7,6 +7,7 @@ from typing import Any
 from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.launch.link import Message
+from matrix.machine.parcel import text_hash
 from matrix.measure.subject import Subject, Worker
 from matrix.results.manifest import Description
 from matrix.results.run import Run
@@ -64,7 +65,7 @@ class Member:
         replies = self._worker.start(shared_core)
         slowest = max(reply["cycle_ms"] for reply in replies)
         self.start = Start(**{**replies[0], "cycle_ms": slowest, "peak": _summed(replies, "peak")})
-        self._turn = turn
+        self._turn = text_hash(turn, self.subject.machine)[:12]
         self._record(start=self.start)
 
     def time_block(self, request: Message, alone: int | None = None) -> None:

@@ -59,9 +59,9 @@ class Schedule:
 
     def _launches(self, workload: str, subject: Subject, baseline: Subject | None) -> int:
         own = self._series(workload, subject.name).launches
-        return len(
-            pairs_of(self._series(workload, baseline.name).launches, own) if baseline else own
-        )
+        if baseline and baseline.machine == subject.machine:
+            return len(pairs_of(self._series(workload, baseline.name).launches, own))
+        return len(own)
 
     def _is_done(self, workload: str, subject: Subject, baseline: Subject | None) -> bool:
         count = self._launches(workload, subject, baseline)
@@ -71,7 +71,9 @@ class Schedule:
             return count >= self._effort.most_launches
         pair = self._series(workload, baseline.name), self._series(workload, subject.name)
         judged = judge_series(*pair, self._run.manifest.metric, standard_of(self._run))
-        is_settled = judged.verdict != "inconclusive" or not judged.interval
+        # More launches cannot narrow the allowance for drift.
+        is_hopeless = not judged.interval or (not judged.paired and count >= LOOKS[1])
+        is_settled = judged.verdict != "inconclusive" or is_hopeless
         return is_settled or count >= self._effort.most_launches
 
     def _measure_workload(self, workload: str, subjects: list[Subject]) -> None:

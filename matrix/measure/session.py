@@ -7,13 +7,13 @@ from pathlib import Path
 from matrix.errors import EnvironmentFailure
 from matrix.launch.resident import Resident
 from matrix.launch.site import Target
-from matrix.machine.engine import engine_answers
-from matrix.machine.local import exclusive
+from matrix.machine.base import Machine
 from matrix.measure.group import fail
 from matrix.measure.schedule import Effort, Schedule
 from matrix.measure.subject import Subject
 from matrix.progress import Progress
 from matrix.provision.build import Provisioned, provision
+from matrix.provision.machines import locked, machine_of
 from matrix.provision.plan import Planned, runnable
 from matrix.provision.work import Work, WorkMaker
 from matrix.results.begin import new_run, require_empty, resumed_run
@@ -54,22 +54,38 @@ def prepare(spec: Spec, progress: Progress) -> Prepared:
 
 
 def _refusal(item: Planned) -> EnvironmentFailure | None:
+    """What can be known before a build. It also sweeps up after a run that was killed."""
     settings = item.environment.settings
-    if settings.wants_cuda or settings.gpus:
-        from matrix.launch.gpus import require_gpu
+    try:
+        if settings.launcher == "docker":
+            from matrix.launch.container import sweep
 
-        try:
+            sweep(machine_of(settings).engine)
+        if settings.wants_cuda or settings.gpus:
+            from matrix.launch.gpus import require_gpu
+
             require_gpu(settings)
-        except EnvironmentFailure as failure:
-            return failure
+    except EnvironmentFailure as failure:
+        return failure
     return None
 
 
-def _build(prepared: Prepared, run: Run, progress: Progress) -> Built:
-    possible = [item for item in prepared.planned if not item.build.conflict]
-    built: Built = {i.environment.name: why for i in possible if (why := _refusal(i))}
-    built |= provision([item for item in possible if item.environment.name not in built], progress)
-    for item in prepared.planned:
+def _build(
+    planned: list[Planned],
+    unreached: dict[Machine, EnvironmentFailure],
+    run: Run,
+    registry: str | None,
+    progress: Progress,
+) -> Built:
+    possible = [item for item in planned if not item.build.conflict]
+    built: Built = {
+        item.environment.name: why
+        for item in possible
+        if (why := unreached.get(machine_of(item.environment.settings)) or _refusal(item))
+    }
+    waiting = [item for item in possible if item.environment.name not in built]
+    built |= provision(waiting, progress, registry)
+    for item in planned:
         name = item.environment.name
         record, result = run.environment(name), built.get(name)
         record.skipped = item.build.conflict
@@ -96,6 +112,7 @@ def _subject(target: Target, timeout: float) -> Subject:
         inputs=lanes[0].inputs.descriptions if lanes else (),
         untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
         nodes=lanes[0].model.nodes if lanes else (),
+        machine=machine_of(target.environment.settings).identity,
     )
 
 
@@ -116,14 +133,13 @@ def carry_out(
 ) -> None:
     """On Ctrl-C it returns with `interrupted` set in the manifest."""
     spec = prepared.spec
-    uses_docker = any(item.settings.launcher == "docker" for item in spec.environments)
+    own = {record.name for record in run.manifest.own_environments}
+    planned = [item for item in prepared.planned if item.environment.name in own]
     try:
-        with exclusive(progress):
-            if uses_docker and engine_answers():
-                from matrix.launch.container import sweep
-
-                sweep()
-            built = _build(prepared, run, progress)
+        with locked(
+            (machine_of(item.environment.settings) for item in planned), progress
+        ) as unreached:
+            built = _build(planned, unreached, run, spec.run.registry, progress)
             workloads = {name: _subjects(prepared, built, name) for name in spec.workloads}
             effort = effort or Effort(spec.run.budget, spec.run.seed)
             Schedule(run, effort, progress).measure(workloads)

@@ -37,3 +37,5 @@ class Subject:
     inputs: tuple[str, ...] = ()
     untested_dimensions: tuple[str, ...] = ()
     nodes: tuple[Node, ...] = ()
+    # The physical machine. Only environments on one are paired.
+    machine: str = ""

@@ -1,16 +1,17 @@
 """Carries out plans: from each environment to an image or a Python that can be launched."""
 
 import dataclasses
-import sys
 import time
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
 from matrix.errors import EnvironmentFailure
 from matrix.progress import Progress
+from matrix.provision import registry
 from matrix.provision.build_log import BuildLog
 from matrix.provision.context import overlay_context, portable_python_context
 from matrix.provision.image import build_image, pull_if_missing
+from matrix.provision.machines import machine_of
 from matrix.provision.own_dockerfile import build_own
 from matrix.provision.plan import Planned, is_built
 from matrix.provision.virtualenv import build_overlay
@@ -18,6 +19,7 @@ from matrix.spec.packages import requirement
 from matrix.spec.settings import Settings
 
 _AT_ONCE = 3
+_IMAGE_PYTHON = "/opt/matrix/env/bin/python"
 
 
 @dataclass(frozen=True)
@@ -33,43 +35,47 @@ class Provisioned:
 
 def _build(planned: Planned, log: BuildLog) -> Provisioned:
     build, settings = planned.build, planned.environment.settings
+    machine = machine_of(settings)
+    engine = machine.engine
     if build.context:
-        return Provisioned(("/opt/matrix/env/bin/python",), build_image(build.context, log))
+        return Provisioned((_IMAGE_PYTHON,), build_image(engine, build.context, log))
     if build.virtualenv:
         build.virtualenv.build(log)
         paths = tuple(build.virtualenv.library_paths)
         return Provisioned((str(build.virtualenv.python),), library_paths=paths)
     if settings.dockerfile:
-        return Provisioned(("python3",), build_own(settings.dockerfile, log))
+        return Provisioned(("python3",), build_own(engine, settings.dockerfile, log))
     if settings.image:
-        pull_if_missing(settings.image, log)
+        pull_if_missing(engine, settings.image, log)
         return Provisioned(("python3",), settings.image)
-    return Provisioned((sys.executable,))
+    return Provisioned(settings.interpreter or (machine.python,))
 
 
 def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
     """What belongs to one environment rather than to its build."""
-    result = shared
+    result, machine = shared, machine_of(settings)
     if settings.interpreter and settings.launcher != "venv":
         result = dataclasses.replace(result, python=settings.interpreter)
     elif settings.command and settings.own_image:
-        carrier = build_image(portable_python_context(), log)
+        carrier = build_image(machine.engine, portable_python_context(), log)
         result = dataclasses.replace(result, python_carrier=carrier)
     requirements = [requirement(name, wanted) for name, wanted in sorted(settings.overlay.items())]
     if requirements and result.image:
-        image = build_image(overlay_context(result.image, result.python[-1], requirements), log)
+        image = build_image(
+            machine.engine, overlay_context(result.image, result.python[-1], requirements), log
+        )
         return dataclasses.replace(result, image=image, python_paths=("/opt/matrix/overlay",))
     if requirements:
-        folder = build_overlay(result.python, requirements, log)
+        folder = build_overlay(machine, result.python, requirements, log)
         return dataclasses.replace(result, python_paths=(str(folder),))
     return result
 
 
 def provision(
-    planned: list[Planned], progress: Progress
+    planned: list[Planned], progress: Progress, repository: str | None = None
 ) -> dict[str, Provisioned | EnvironmentFailure]:
     """Builds each distinct thing once. A failure belongs to the environments that needed it."""
-    firsts = {item.build.key: item for item in reversed(planned) if not item.build.conflict}
+    firsts = {item.build: item for item in reversed(planned) if not item.build.conflict}
 
     def attempt(item: Planned) -> Provisioned | EnvironmentFailure:
         name, began = item.environment.name, time.monotonic()
@@ -78,6 +84,15 @@ def provision(
             fresh = not is_built(item)
             if fresh:
                 progress.status(f"Building {name}")
+            engine, context = machine_of(item.environment.settings).engine, item.build.context
+            if (
+                fresh
+                and repository
+                and context
+                and registry.pull(engine, repository, context.tag, log)
+            ):
+                progress.note(f"Pulled {name} from {repository}")
+                return Provisioned((_IMAGE_PYTHON,), context.tag, log=log.text)
             built = _build(item, log)
         except EnvironmentFailure as failure:
             return failure
@@ -88,14 +103,12 @@ def provision(
         return dataclasses.replace(built, log=log.text)
 
     with ThreadPool(_AT_ONCE) as pool:
-        ordered = [item for item in planned if firsts.get(item.build.key) is item]
-        built = dict(
-            zip((i.build.key for i in ordered), pool.map(attempt, ordered, 1), strict=True)
-        )
+        ordered = [item for item in planned if firsts.get(item.build) is item]
+        built = dict(zip((i.build for i in ordered), pool.map(attempt, ordered, 1), strict=True))
     results: dict[str, Provisioned | EnvironmentFailure] = {}
     for item in planned:
         name, conflict = item.environment.name, item.build.conflict
-        result = EnvironmentFailure(conflict) if conflict else built[item.build.key]
+        result = EnvironmentFailure(conflict) if conflict else built[item.build]
         try:
             if isinstance(result, Provisioned):
                 result = _finish(result, item.environment.settings, BuildLog(name, progress))

@@ -1,11 +1,13 @@
 """Collects a build's output and finds in it the line that says why the build failed."""
 
+import contextlib
 import os
 import re
 import subprocess
 
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
+from matrix.machine.base import Invocation
 from matrix.progress import Progress
 
 _KEPT_LINES = 5000
@@ -32,17 +34,19 @@ class BuildLog:
                 self._progress.status(f"Building {self._title}: {line[:70]}")
         del self._lines[:-_KEPT_LINES]
 
-    def run(self, command: list[str], variables: dict[str, str]) -> None:
+    def run(self, call: Invocation) -> None:
         with subprocess.Popen(
-            command,
-            env={**os.environ, **variables},
-            stdin=subprocess.DEVNULL,
+            call.command,
+            env={**os.environ, **call.variables},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
         ) as process:
-            assert process.stdout
+            assert process.stdin and process.stdout
+            with contextlib.suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(call.input)
             for line in process.stdout:
                 self.add(line)
         if process.returncode:

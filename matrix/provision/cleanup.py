@@ -1,20 +1,21 @@
 """Removes what matrix made, and nothing else."""
 
 import functools
-import shutil
 from collections.abc import Callable, Iterator
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.engine import LABEL, client, engine_answers, engine_errors
-from matrix.machine.local import CACHE_PARTS, cache_folder, lock_identity
+from matrix.machine.base import Machine
+from matrix.machine.engine import LABEL, Engine, engine_errors
+from matrix.machine.engine_only import EngineOnly
+from matrix.machine.local import CACHE_PARTS, lock_identity
 from matrix.provision.context import REPOSITORY
 from matrix.provision.image import COMPILER_CACHE
 
 Removal = tuple[str, Callable[[], object]]
 
 
-def _in_engine() -> Iterator[Removal]:
-    api = client().api
+def _in_engine(engine: Engine) -> Iterator[Removal]:
+    api = engine.api
     # Another lock's containers may belong to a run that is going on.
     for container in api.containers(all=True, filters={"label": f"{LABEL}.lock={lock_identity()}"}):
         remove = functools.partial(api.remove_container, container["Id"], force=True, v=True)
@@ -31,11 +32,11 @@ def _in_engine() -> Iterator[Removal]:
         yield "untagged build stages", functools.partial(api.prune_images, untagged)
 
 
-def remove_all(dry_run: bool) -> tuple[list[str], list[str]]:
+def remove_all(machine: Machine, dry_run: bool) -> tuple[list[str], list[str]]:
     """What went, and what stayed with the reason."""
-    removed, kept = [], []
+    removed, kept, engine = [], [], machine.engine
     with engine_errors("list what it holds"):
-        for name, remove in _in_engine() if engine_answers() else ():
+        for name, remove in _in_engine(engine) if engine.answers else ():
             try:
                 if not dry_run:
                     with engine_errors("remove it"):
@@ -43,8 +44,9 @@ def remove_all(dry_run: bool) -> tuple[list[str], list[str]]:
                 removed.append(name)
             except EnvironmentFailure as failure:
                 kept.append(f"{name}: {failure}")
-    for folder in filter(lambda folder: folder.exists(), map(cache_folder, CACHE_PARTS)):
-        if not dry_run:
-            shutil.rmtree(folder)
-        removed.append(f"folder {folder}")
+    for folder in () if isinstance(machine, EngineOnly) else map(machine.cache, CACHE_PARTS):
+        if machine.exist(folder):
+            removed.append(f"folder {folder}")
+            if not dry_run:
+                machine.remove(folder)
     return removed, kept

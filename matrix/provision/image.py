@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from matrix.machine.engine import client, engine_errors, find_image
+from matrix.machine.engine import Engine, engine_errors
 from matrix.provision import network
 from matrix.provision.build_log import BuildLog
 from matrix.provision.context import Context
@@ -16,22 +16,22 @@ _shared_layers = threading.Lock()
 _compiling = threading.Lock()
 
 
-def is_cached(context: Context) -> bool:
+def is_cached(engine: Engine, context: Context) -> bool:
     """Whether the image exists and still stands on the base that its name now means."""
     with engine_errors("look for an image"):
-        image, base = find_image(context.tag), find_image(context.bases[0])
+        image, base = engine.find_image(context.tag), engine.find_image(context.bases[0])
     if not image or not base:
         return bool(image)
     layers = base.attrs["RootFS"]["Layers"]
     return bool(image.attrs["RootFS"]["Layers"][: len(layers)] == layers)
 
 
-def pull_if_missing(name: str, log: BuildLog) -> Any:
+def pull_if_missing(engine: Engine, name: str, log: BuildLog) -> Any:
     with engine_errors(f"pull {name}"):
-        if not find_image(name):
+        if not engine.find_image(name):
             log.add(f"[pulling {name}]\n")
-            client().images.pull(name)
-        return find_image(name)
+            engine.client.images.pull(name)
+        return engine.find_image(name)
 
 
 def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
@@ -47,10 +47,12 @@ def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
     return image
 
 
-def _build(context: Context, log: BuildLog, arguments: dict[str, str], **options: str) -> str:
+def _build(
+    engine: Engine, context: Context, log: BuildLog, arguments: dict[str, str], **options: str
+) -> str:
     with tempfile.TemporaryFile() as archive:
         context.pack(archive)
-        chunks = client().api.build(
+        chunks = engine.api.build(
             fileobj=archive,
             custom_context=True,
             buildargs={**network.build_arguments(context.indexes), **arguments},
@@ -63,22 +65,22 @@ def _build(context: Context, log: BuildLog, arguments: dict[str, str], **options
         return follow(chunks, log)
 
 
-def build_image(context: Context, log: BuildLog) -> str:
-    if is_cached(context):
+def build_image(engine: Engine, context: Context, log: BuildLog) -> str:
+    if is_cached(engine, context):
         return context.tag
     with engine_errors("build the image"):
         with _shared_layers:
             for base in context.bases:
-                pull_if_missing(base, log)
-            _build(context, log, {}, target="foundation")
+                pull_if_missing(engine, base, log)
+            _build(engine, context, log, {}, target="foundation")
         if not context.compiles:
-            _build(context, log, {}, tag=context.tag)
+            _build(engine, context, log, {}, tag=context.tag)
             return context.tag
         with _compiling:
             # The SDK's builder has no cache mounts, so the compiler cache travels as an image.
-            old = find_image(COMPILER_CACHE)
+            old = engine.find_image(COMPILER_CACHE)
             arguments = {"COMPILER_CACHE": old.id} if old else {}
-            new = _build(context, log, arguments, target="new-cache")
-            client().api.tag(new, *COMPILER_CACHE.split(":"))
-            _build(context, log, arguments, tag=context.tag)
+            new = _build(engine, context, log, arguments, target="new-cache")
+            engine.api.tag(new, *COMPILER_CACHE.split(":"))
+            _build(engine, context, log, arguments, tag=context.tag)
     return context.tag

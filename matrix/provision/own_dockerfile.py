@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.engine import LABEL, client, engine_errors
+from matrix.machine.base import Invocation
+from matrix.machine.engine import LABEL, Engine, engine_errors
 from matrix.machine.parcel import text_hash
 from matrix.provision import network
 from matrix.provision.build_log import BuildLog
@@ -26,7 +27,7 @@ def dockerfile_path(dockerfile: Dockerfile) -> Path:
     return path / "Dockerfile" if path.is_dir() else path
 
 
-def build_own(dockerfile: Dockerfile, log: BuildLog) -> str:
+def build_own(engine: Engine, dockerfile: Dockerfile, log: BuildLog) -> str:
     path = dockerfile_path(dockerfile)
     if not path.is_file():
         raise EnvironmentFailure(f"{path} does not exist. Point dockerfile at the file.")
@@ -34,10 +35,10 @@ def build_own(dockerfile: Dockerfile, log: BuildLog) -> str:
     tag = f"{REPOSITORY}:own-{text_hash(dockerfile.model_dump_json())[:12]}"
     arguments = {**network.proxy_arguments(), **dockerfile.args}
     if _BUILDKIT_ONLY.search(path.read_bytes()):
-        _with_buildkit(dockerfile, context, tag, arguments, log)
+        _with_buildkit(engine, dockerfile, context, tag, arguments, log)
         return tag
     with engine_errors("build the image"):
-        chunks = client().api.build(
+        chunks = engine.api.build(
             path=context,
             dockerfile=str(path),
             tag=tag,
@@ -54,7 +55,12 @@ def build_own(dockerfile: Dockerfile, log: BuildLog) -> str:
 
 
 def _with_buildkit(
-    dockerfile: Dockerfile, context: str, tag: str, arguments: dict[str, str], log: BuildLog
+    engine: Engine,
+    dockerfile: Dockerfile,
+    context: str,
+    tag: str,
+    arguments: dict[str, str],
+    log: BuildLog,
 ) -> None:
     """The SDK cannot drive BuildKit, so the command line does."""
     docker = shutil.which("docker")
@@ -67,4 +73,4 @@ def _with_buildkit(
         *(f"--build-arg={name}={value}" for name, value in arguments.items()),
         context,
     ]
-    log.run(command, {"DOCKER_BUILDKIT": "1"})
+    log.run(Invocation(command, {**engine.variables, "DOCKER_BUILDKIT": "1"}))

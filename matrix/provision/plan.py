@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from matrix.errors import MatrixError
-from matrix.machine.engine import engine_answers, engine_errors, find_image
-from matrix.machine.gpu import local_gpus
+from matrix.errors import EnvironmentFailure, MatrixError
+from matrix.machine.engine import engine_errors
+from matrix.machine.gpu import Gpu
 from matrix.provision.conflict import Conflict
 from matrix.provision.context import Context, environment_context
 from matrix.provision.image import is_cached
+from matrix.provision.machines import machine_of
 from matrix.provision.own_dockerfile import dockerfile_path
 from matrix.provision.recipe import Recipe, plan_recipe
 from matrix.provision.virtualenv import Virtualenv
@@ -18,7 +19,7 @@ from matrix.spec.settings import IMAGE_SETTINGS, Settings
 
 @dataclass(frozen=True, eq=False)
 class Build:
-    """Shared by all the environments that differ only in run-time settings."""
+    """Shared by all the environments on one machine that differ only in run-time settings."""
 
     key: str = "host"
     context: Context | None = None
@@ -46,32 +47,43 @@ class Planned:
         return self.build.context.dockerfile if self.build.context else None
 
 
+def gpus_of(settings: Settings) -> tuple[Gpu, ...]:
+    """A machine that cannot be reached is reported by the run."""
+    try:
+        return machine_of(settings).gpus if settings.wants_cuda or settings.cuda else ()
+    except EnvironmentFailure:
+        return ()
+
+
 def _plan_build(settings: Settings) -> Build:
     if settings.launcher == "host":
         return Build()
     if settings.own_image:
         return Build(settings.image or repr(settings.dockerfile))
     try:
-        recipe = plan_recipe(settings, local_gpus() if settings.wants_cuda or settings.cuda else ())
+        recipe = plan_recipe(settings, gpus_of(settings))
     except Conflict as conflict:
         return Build("", conflict=str(conflict))
     if settings.launcher == "venv":
-        virtualenv = Virtualenv(recipe, settings.interpreter[0] if settings.interpreter else None)
-        return Build(f"venv:{virtualenv.folder.name}", virtualenv=virtualenv, recipe=recipe)
+        interpreter = settings.interpreter[0] if settings.interpreter else None
+        virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
+        return Build(f"venv:{virtualenv.digest}", virtualenv=virtualenv, recipe=recipe)
     context = environment_context(recipe)
     return Build(context.tag, context=context, recipe=recipe)
 
 
 def plan(environments: list[Environment]) -> list[Planned]:
     inputs = {*IMAGE_SETTINGS, "launcher", "interpreter", "engine", "device", "stages", "command"}
+    inputs.add("machine")
     by_inputs: dict[str, Build] = {}
-    by_key: dict[str, Build] = {}
+    by_key: dict[tuple[str | None, str], Build] = {}
     planned = []
     for environment in environments:
         identity = environment.settings.model_dump_json(include=inputs)
         if identity not in by_inputs:
             build = _plan_build(environment.settings)
-            by_inputs[identity] = build if build.conflict else by_key.setdefault(build.key, build)
+            key = (environment.settings.machine, build.key)
+            by_inputs[identity] = build if build.conflict else by_key.setdefault(key, build)
         planned.append(Planned(environment, by_inputs[identity]))
     return planned
 
@@ -88,11 +100,19 @@ def runnable(spec: Spec) -> list[Planned]:
 def is_built(planned: Planned) -> bool | None:
     """None where only a build can tell, or no engine answers."""
     build, settings = planned.build, planned.environment.settings
-    if build.virtualenv:
-        return build.virtualenv.is_cached
     if settings.launcher == "host":
         return True
-    if build.conflict or settings.dockerfile or not engine_answers():
+    engine = machine_of(settings).engine
+    try:
+        if build.virtualenv:
+            return build.virtualenv.is_cached
+        if build.conflict or settings.dockerfile or not engine.answers:
+            return None
+        with engine_errors("look for an image"):
+            return (
+                is_cached(engine, build.context)
+                if build.context
+                else bool(engine.find_image(build.key))
+            )
+    except EnvironmentFailure:
         return None
-    with engine_errors("look for an image"):
-        return is_cached(build.context) if build.context else bool(find_image(build.key))

@@ -13,7 +13,7 @@ from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.machine.parcel import text_hash
 from matrix.results.manifest import EnvironmentRecord, Manifest
-from matrix.results.run import MANIFEST, SPEC, Run
+from matrix.results.run import SPEC, Run
 from matrix.spec.document import plain, read_document
 from matrix.spec.environment import Environment
 from matrix.spec.leaves import shown
@@ -40,8 +40,10 @@ def _numbered(name: str) -> list[tuple[int, Path]]:
     return sorted((int(n), path) for (stem, _, n), path in parts if stem == name and n.isdecimal())
 
 
-def latest_folder(name: str) -> Path:
-    started = [path for _, path in _numbered(name) if (path / MANIFEST).is_file()]
+def folder_for(name: str, resume: bool) -> Path:
+    if not resume:
+        return next_folder(name)
+    started = [path for _, path in _numbered(name) if any(path.glob("*.json"))]
     if not started:
         raise MatrixError(f"there is no {RUNS / name}-N to resume. Name the folder with --out.")
     return started[-1]
@@ -59,6 +61,7 @@ def _resolved(spec: Spec) -> dict[str, Any]:
         "budget": run.budget and f"{run.budget:f}s",
         "output_tolerance": run.output_tolerance and f"{run.output_tolerance * 100:f}%",
         "compare_outputs": run.compare_outputs,
+        "registry": run.registry,
         "models": spec.workloads if any(spec.workloads.values()) else None,
         # The engine is spelled out, since it may follow from a setting that was only inherited.
         "environments": {
@@ -71,7 +74,9 @@ def _resolved(spec: Spec) -> dict[str, Any]:
 
 def _identity(spec: Spec, contents: list[str]) -> str:
     # More time is the usual reason to resume.
-    fixed = {key: v for key, v in _resolved(spec).items() if key not in ("budget", "timeout")}
+    fixed = {
+        key: v for key, v in _resolved(spec).items() if key not in ("budget", "timeout", "registry")
+    }
     return text_hash(json.dumps(secrets.redact_tree(fixed), sort_keys=True), *contents)
 
 
@@ -117,13 +122,18 @@ def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
     return run
 
 
-def resumed_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
+def matching_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
     run = Run.open(folder)
     if run.manifest.identity != _identity(spec, contents):
         raise MatrixError(
             f"{folder} was started with another spec, model or inputs, so its samples cannot be "
             "added to. Run without --resume."
         )
+    return run
+
+
+def resumed_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
+    run = matching_run(folder, spec, contents)
     run.drop_torn_sample()
     run.manifest.interrupted = False
     for record in run.manifest.environments:

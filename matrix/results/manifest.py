@@ -23,6 +23,8 @@ class EnvironmentRecord(Record):
     settings: dict[str, str]
     notes: list[str] = []
     image: str | None = None
+    # The shard that measures it, from 1. Every shard measures the baseline.
+    shard: int | None = None
     skipped: str | None = None
     # By workload.
     failures: dict[str, str] = {}
@@ -44,9 +46,16 @@ class Manifest(Record):
     compare_outputs: bool | None = None
     # The number of comparisons that share the error rate.
     comparisons: int = Field(1, ge=1)
+    shards: int | None = None
+    # Set in one shard's own folder, and not once they are merged.
+    shard: int | None = None
     seconds: float = 0
     interrupted: bool = False
     notes: list[str] = []
+
+    @property
+    def own_environments(self) -> list[EnvironmentRecord]:
+        return [e for e in self.environments if not self.shard or e.shard in (None, self.shard)]
 
 
 class Description(Record):
@@ -54,6 +63,8 @@ class Description(Record):
 
     workload: str
     environment: str
+    # In a merged run the baseline has a description from each shard.
+    shard: int | None = None
     facts: dict[str, str] = {}
     build_information: str = ""
     # The packages that the worker imported.

@@ -41,7 +41,7 @@ class Run:
         self.folder = folder
         self.manifest = manifest
         self.launches = Launches()
-        self._descriptions: dict[tuple[str, str], Description] = {}
+        self._descriptions: dict[tuple[str, str, int | None], Description] = {}
         self._graphs: dict[str, list[Node]] = {}
 
     @classmethod
@@ -53,7 +53,7 @@ class Run:
             run.launches.add(sample)
         for path in folder.glob("environments/*/fingerprint-*.json"):
             found = parse_file(Description, path)
-            run._descriptions[found.workload, found.environment] = found
+            run._descriptions[found.workload, found.environment, found.shard] = found
         return run
 
     def samples(self) -> Iterator[Sample]:
@@ -109,15 +109,17 @@ class Run:
         return name
 
     def describe(self, description: Description) -> None:
-        name = description.environment
-        self._descriptions[description.workload, name] = description
-        path = self.file_of(name, f"fingerprint-{file_name(description.workload)}.json")
-        self.write(path, description.model_dump_json(indent=1))
+        name, shard = description.environment, description.shard
+        self._descriptions[description.workload, name, shard] = description
+        stem = file_name(description.workload) + (f"-shard{shard}" if shard else "")
+        self.write(
+            self.file_of(name, f"fingerprint-{stem}.json"), description.model_dump_json(indent=1)
+        )
 
-    def description(self, workload: str, environment: str) -> Description:
+    def description(self, workload: str, environment: str, shard: int | None = None) -> Description:
         """An empty one where no worker got that far."""
-        found = self._descriptions.get((workload, environment))
-        return found or Description(workload=workload, environment=environment)
+        found = (self._descriptions.get((workload, environment, key)) for key in (shard, None))
+        return next(filter(None, found), Description(workload=workload, environment=environment))
 
     def graph(self, description: Description) -> list[Node]:
         name = description.graph or ""

@@ -106,7 +106,7 @@ def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settin
     update: dict[str, Any] = {}
     leaf = "interpreter"
     try:
-        if settings.interpreter and settings.launcher != "docker":
+        if settings.interpreter and settings.launcher != "docker" and not settings.machine:
             program, *arguments = settings.interpreter
             update[leaf] = (host_program(program, folder), *arguments)
         if settings.seccomp:

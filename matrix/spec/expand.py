@@ -10,7 +10,7 @@ from typing import Any
 from matrix.spec.document import error_at
 from matrix.spec.environment import Environment, fault_at, make_environment, unusable
 from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown
-from matrix.spec.settings import RunSettings
+from matrix.spec.settings import MACHINE, RunSettings
 
 MAX_ENVIRONMENTS = 2000
 WHOLE_RUN_KEYS = ("models", "baseline", *RunSettings.model_fields)
@@ -104,13 +104,15 @@ def _with_included(rows: list[Changes], included: list[Changes]) -> list[Changes
 
 
 def _merge(
-    layers: list[Changes], default_launcher: Callable[[], str]
+    layers: list[Changes], default_launcher: Callable[..., str]
 ) -> tuple[Leaves, tuple[str, ...]]:
     """Merges top level, matrix row and named entry, and drops what the launcher cannot inherit."""
     leaves = apply({}, itertools.chain(*layers))
     level = {leaf: rank for rank, layer in enumerate(layers) for leaf, _ in layer}
     if "launcher" not in leaves:
-        leaves["launcher"] = default_launcher()
+        machine = leaves.get("machine")
+        is_named = isinstance(machine, str) and MACHINE.fullmatch(machine)
+        leaves["launcher"] = default_launcher(str(machine)) if is_named else default_launcher()
         level["launcher"] = -1
     decider, ruled_out, reason = unusable(leaves)
     dropped = [leaf for leaf in leaves if setting_of(leaf) in ruled_out]
@@ -127,7 +129,7 @@ def expand(
     rows: list[Changes],
     named: dict[str, Changes],
     folder: Path,
-    default_launcher: Callable[[], str],
+    default_launcher: Callable[..., str],
 ) -> list[Environment]:
     environments: dict[str, Environment] = {}
     for key, own in named.items():

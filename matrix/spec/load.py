@@ -42,11 +42,11 @@ def find_environment(environments: list[Environment], name: str) -> Environment:
     raise error_at(name, f"there is no environment '{name}'. {hint}")
 
 
-def load_spec(path: Path, default_launcher: Callable[[], str]) -> Spec:
+def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
     return parse_spec(read_document(path), path, default_launcher)
 
 
-def parse_spec(document: Any, path: Path, default_launcher: Callable[[], str]) -> Spec:
+def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) -> Spec:
     if not isinstance(document, dict):
         raise MatrixError(
             f"{path}:1: a spec is a mapping that starts like 'model: yolo.onnx'. "

@@ -32,6 +32,7 @@ METRICS = ("latency", "p99", "jitter", "throughput", "load", "first", "cpu", "me
 PREPROCESSORS = ("yolo", "letterbox", "resize")
 POSTPROCESSORS = ("yolo",)
 MAX_LANES = 64
+MACHINE = re.compile(r"\w[\w.@:/%\[\]+~-]*", re.ASCII)
 
 Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]
 Positive = Annotated[int, Field(gt=0)]
@@ -199,6 +200,9 @@ Joined = BeforeValidator(_joined)
 
 class Settings(Strict):
     launcher: Annotated[str, one_of("docker", "venv", "host")] = "docker"
+    machine: (
+        Annotated[str, shaped(MACHINE.pattern, "an SSH host, a Docker context or a URL")] | None
+    ) = None
     interpreter: Annotated[
         tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
     ] = ()
@@ -258,6 +262,19 @@ class Settings(Strict):
         return len(self.streams) * len(self.replicas) > 1
 
 
+class Slurm(Strict):
+    shards: Annotated[int, Field(gt=0, le=1000)] | None = None
+    partition: Annotated[str, shaped(r"[\w.,-]+", "a partition's name")] | None = None
+    account: Word | None = None
+    gpus: Word | None = None
+    time: Duration | None = None
+    exclusive: bool = True
+    options: Annotated[
+        tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "an sbatch option such as --mem=8G")], ...],
+        Listed,
+    ] = ()
+
+
 class RunSettings(Strict):
     """The whole-run keys that are plain values."""
 
@@ -268,6 +285,10 @@ class RunSettings(Strict):
     timeout: Duration = 120.0
     output_tolerance: Percent | None = None
     compare_outputs: bool | None = None
+    registry: (
+        Annotated[str, shaped(r"\w[\w.:-]*(/[a-z0-9][a-z0-9._-]*)+", "HOST/REPOSITORY")] | None
+    ) = None
+    slurm: Slurm = Field(default_factory=Slurm)
 
 
 IMAGE_SETTINGS = (

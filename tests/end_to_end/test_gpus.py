@@ -1,9 +1,9 @@
 import pytest
 
 from matrix.launch.gpus import device_request
-from matrix.machine.gpu import local_gpus
+from matrix.provision.machines import HERE
 
-no_gpu = pytest.mark.skipif(bool(local_gpus()), reason="this machine has a GPU")
+no_gpu = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
 
 
 @pytest.mark.parametrize(

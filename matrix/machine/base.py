@@ -1,0 +1,103 @@
+"""What provisioning and launching need of a machine, whether it is this one or another."""
+
+import abc
+import functools
+import os
+import subprocess
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from matrix.machine.engine import Engine
+from matrix.machine.gpu import JETSON_RELEASE, QUERIES, Gpu, parse_gpus
+from matrix.machine.parcel import Parcel
+from matrix.progress import Progress
+
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
+Words = Sequence[str | PurePath]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What to start here so that a command runs there."""
+
+    command: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    input: str = ""
+
+
+class Machine(abc.ABC):
+    name: str
+    engine: Engine
+    is_windows = False
+
+    @property
+    @abc.abstractmethod
+    def identity(self) -> str:
+        """The same for every way to reach one running kernel."""
+
+    @property
+    @abc.abstractmethod
+    def python(self) -> str: ...
+
+    @property
+    @abc.abstractmethod
+    def uv(self) -> str: ...
+
+    @abc.abstractmethod
+    def cache(self, part: str) -> PurePath: ...
+
+    @abc.abstractmethod
+    def invocation(self, command: Words, variables: dict[str, str]) -> Invocation: ...
+
+    @abc.abstractmethod
+    def conversation(
+        self, command: Words, without: Sequence[str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and the whole environment for a program whose input stays open."""
+
+    @abc.abstractmethod
+    def place(self, parcel: Parcel) -> str:
+        """Sends the files unless they are there already, and gives their path there."""
+
+    @abc.abstractmethod
+    def exist(self, *paths: PurePath) -> bool: ...
+
+    @abc.abstractmethod
+    def remove(self, folder: PurePath) -> None: ...
+
+    @abc.abstractmethod
+    def make_empty(self, folder: PurePath) -> None: ...
+
+    @abc.abstractmethod
+    def touch(self, path: PurePath) -> None: ...
+
+    @abc.abstractmethod
+    def exclusive(self, progress: Progress) -> AbstractContextManager[None]:
+        """Held to build and to measure: either would spoil another run's timings."""
+
+    def output(self, command: Words) -> str | None:
+        """None if the command is missing or fails."""
+        call = self.invocation(command, {})
+        try:
+            done = subprocess.run(
+                call.command,
+                input=call.input,
+                env={**os.environ, **call.variables},
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=120,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError):
+            return None
+        return done.stdout
+
+    @functools.cached_property
+    def gpus(self) -> tuple[Gpu, ...]:
+        for query in QUERIES:
+            if (text := self.output(query)) is not None:
+                return parse_gpus(text)
+        return (Gpu("Jetson"),) if self.exist(PurePath(JETSON_RELEASE)) else ()

@@ -1,0 +1,93 @@
+"""Another machine of which only the engine can be reached."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine import remote_lock
+from matrix.machine.base import BOOT_ID, Machine, Words
+from matrix.machine.engine import LABEL, Engine, engine_errors
+from matrix.machine.gpu import QUERIES, Gpu, parse_gpus
+from matrix.progress import Progress
+
+
+class EngineOnly(Machine):
+    def __init__(self, name: str, engine: Engine, small_image: str) -> None:
+        self.name = name
+        self.engine = engine
+        self._image = small_image
+
+    def _no_shell(self, *_: Any, **__: Any) -> NoReturn:
+        raise EnvironmentFailure(
+            f"{self.name} is an engine, which only runs containers. Name its SSH host instead."
+        )
+
+    cache = invocation = conversation = place = exist = remove = make_empty = touch = _no_shell
+
+    @property
+    def python(self) -> str:
+        self._no_shell()
+
+    @property
+    def uv(self) -> str:
+        self._no_shell()
+
+    @contextlib.contextmanager
+    def _container(self, command: Words, **options: Any) -> Iterator[Any]:
+        with engine_errors(f"start a container on {self.name}"):
+            if not self.engine.find_image(self._image):
+                self.engine.client.images.pull(self._image)
+            container = self.engine.client.containers.create(
+                self._image,
+                entrypoint=command,
+                network_mode="none",
+                labels={LABEL: "helper"},
+                **options,
+            )
+        try:
+            yield container
+        finally:
+            with contextlib.suppress(EnvironmentFailure), engine_errors("remove a container"):
+                container.remove(force=True, v=True)
+
+    def _ask(self, command: Words, **options: Any) -> str:
+        with self._container(command, **options) as container, engine_errors(f"run on {self.name}"):
+            container.start()
+            container.wait()
+            return str(container.logs(stderr=False).decode().strip())
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        return self._ask(["cat", BOOT_ID])
+
+    @property
+    def identity(self) -> str:
+        return self._identity
+
+    @functools.cached_property
+    def gpus(self) -> tuple[Gpu, ...]:
+        request = {"Count": -1, "Capabilities": [["gpu"]]}
+        with contextlib.suppress(EnvironmentFailure):
+            return parse_gpus(self._ask(QUERIES[0], device_requests=[request]))
+        return ()
+
+    @contextlib.contextmanager
+    def exclusive(self, progress: Progress) -> Iterator[None]:
+        from docker.utils.socket import frames_iter
+
+        shared = {remote_lock.FOLDER: {"bind": remote_lock.FOLDER}}
+        # The engine makes a missing folder for root alone.
+        command = ["sh", "-c", f"chmod 777 {remote_lock.FOLDER}; {remote_lock.SCRIPT}"]
+        with self._container(command, volumes=shared, stdin_open=True, auto_remove=True) as holder:
+            with engine_errors(f"lock {self.name}"):
+                stream = holder.attach_socket(params={"stdin": 1, "stdout": 1, "stream": 1})
+                holder.start()
+                output = (data for _, data in frames_iter(stream, tty=False))
+                write = getattr(stream, "_sock", stream).sendall
+                released = remote_lock.hold(self.name, output, write, progress)
+            try:
+                yield
+            finally:
+                released.set()

@@ -1,0 +1,47 @@
+"""Splits a matrix into shards that can run anywhere, in any order."""
+
+import re
+
+from matrix.errors import MatrixError
+from matrix.provision.plan import Planned
+from matrix.results.run import Run
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise MatrixError(f"--shard {text}: write I/N with I from 1 to N, such as 2/3.")
+    return int(found[1]), int(found[2])
+
+
+def split(planned: list[Planned], baseline: str, count: int) -> dict[str, int]:
+    """The shard of every environment but the baseline. Those that share a build stay together."""
+    everywhere = next(item.build.key for item in planned if item.environment.name == baseline)
+    groups: dict[tuple[str, str], list[str]] = {}
+    for item in planned:
+        name, key = item.environment.name, item.build.key
+        if name != baseline:
+            # Every shard has the baseline's build anyway, and a host has none.
+            is_free = key in (everywhere, "host", "")
+            groups.setdefault((key, name if is_free else ""), []).append(name)
+    sizes = dict.fromkeys(range(1, count + 1), 0)
+    shards: dict[str, int] = {}
+    for names in sorted(groups.values(), key=len, reverse=True):
+        emptiest = min(sizes, key=sizes.__getitem__)
+        sizes[emptiest] += len(names)
+        shards |= dict.fromkeys(names, emptiest)
+    return shards
+
+
+def assign(run: Run, planned: list[Planned], shard: int | None, count: int | None) -> None:
+    manifest = run.manifest
+    if manifest.shard and (manifest.shard, manifest.shards) != (shard, count):
+        raise MatrixError(
+            f"{run.folder} is shard {manifest.shard}/{manifest.shards}. Add that --shard."
+        )
+    if count:
+        shards = split(planned, manifest.baseline, count)
+        manifest.shard, manifest.shards = shard, count
+        for record in manifest.environments:
+            record.shard = shards.get(record.name)
+        run.save_manifest()

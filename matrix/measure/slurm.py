@@ -1,0 +1,153 @@
+"""Runs the shards as a Slurm job array. All its state is in the run folder, so we may leave."""
+
+import collections
+import json
+import math
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.measure.session import Prepared
+from matrix.measure.shards import split
+from matrix.progress import Progress
+from matrix.results.begin import matching_run, require_empty
+from matrix.results.run import MANIFEST
+from matrix.spec.settings import Slurm
+
+STATE = "slurm.json"
+_CANDIDATES_PER_SHARD = 4
+_POLL_SECONDS = (1, 15)
+_SCRIPT = """\
+#!/bin/sh
+export MATRIX_LAUNCHER={launcher}
+out={shards}/$SLURM_ARRAY_TASK_ID
+if {needs_engine} && ! docker info >/dev/null 2>&1 && command -v podman >/dev/null; then
+  socket=$(mktemp -d)/podman.sock
+  podman system service --time=0 "unix://$socket" &
+  service=$!
+  export DOCKER_HOST="unix://$socket"
+  for _ in $(seq 100); do [ -S "$socket" ] && break; sleep 0.2; done
+fi
+[ -f "$out/run.json" ] && resume=--resume
+{matrix} --shard "$SLURM_ARRAY_TASK_ID/{count}" --out "$out" $resume
+code=$?
+[ -z "$service" ] || kill "$service"
+exit $code
+"""
+
+
+def _slurm(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+    except OSError as error:
+        raise MatrixError(f"{command[0]} is not on PATH. Use --slurm on a login node.") from error
+
+
+def sbatch_options(slurm: Slurm) -> list[str]:
+    minutes = slurm.time and math.ceil(slurm.time / 60)
+    named = {
+        "partition": slurm.partition,
+        "account": slurm.account,
+        "gpus": slurm.gpus,
+        "time": minutes,
+    }
+    options = [f"--{name}={value}" for name, value in named.items() if value]
+    return [*options, *["--exclusive"] * slurm.exclusive, *slurm.options]
+
+
+class JobArray:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        state = folder / STATE
+        stored = json.loads(state.read_text()) if state.is_file() else {}
+        self.job: str | None = stored.get("job")
+        self.count: int = stored.get("shards", 0)
+
+    @property
+    def shard_folders(self) -> list[Path]:
+        """Those that have started."""
+        return [path.parent for path in sorted(self.folder.glob(f"shards/*/{MANIFEST}"))]
+
+    def states(self) -> list[str]:
+        """One for each shard that Slurm has not finished with."""
+        if not self.job:
+            return []
+        done = _slurm("squeue", "--noheader", "--array", f"--jobs={self.job}", "--format=%T")
+        if done.returncode and "Invalid job id" not in done.stderr:
+            # The controller is busy or restarting, which says nothing about the job.
+            return ["UNKNOWN"]
+        return done.stdout.split()
+
+    def _is_finished(self, shard: int) -> bool:
+        summary = self.folder / "shards" / str(shard) / "summary.json"
+        found = json.loads(summary.read_text("utf-8")) if summary.is_file() else None
+        return bool(
+            found
+            and not found["interrupted"]
+            and all(e["status"] != "failed" for e in found["environments"])
+        )
+
+    def submit(self, prepared: Prepared, launcher: str, resume: bool, progress: Progress) -> None:
+        spec = prepared.spec
+        if resume:
+            for folder in self.shard_folders:
+                matching_run(folder, spec, prepared.contents)
+        else:
+            require_empty(self.folder, "Name another folder with --out, or add --resume.")
+        if self.states():
+            progress.note(f"Job {self.job} is still going.")
+            return
+        wanted = spec.run.slurm.shards or math.ceil(len(spec.environments) / _CANDIDATES_PER_SHARD)
+        self.count = self.count or max(
+            split(prepared.planned, spec.baseline, wanted).values(), default=1
+        )
+        if tasks := [shard for shard in range(1, self.count + 1) if not self._is_finished(shard)]:
+            self._sbatch(prepared, launcher, tasks)
+            progress.note(f"Submitted job {self.job}: {len(tasks)} of {self.count} shards.")
+
+    def _sbatch(self, prepared: Prepared, launcher: str, tasks: list[int]) -> None:
+        spec, shards = prepared.spec, self.folder.absolute() / "shards"
+        shards.mkdir(parents=True, exist_ok=True)
+        local = [item.settings for item in spec.environments if not item.settings.machine]
+        script = _SCRIPT.format(
+            launcher=shlex.quote(launcher),
+            shards=shlex.quote(str(shards)),
+            needs_engine=json.dumps(any(settings.launcher == "docker" for settings in local)),
+            matrix=shlex.join([sys.executable, "-m", "matrix", "run", str(spec.path.absolute())]),
+            count=self.count,
+        )
+        log = f"{str(shards).replace('%', '%%')}/%a.log"
+        own = [
+            "--parsable",
+            "--job-name=matrix",
+            f"--array={','.join(map(str, tasks))}",
+            f"--output={log}",
+            "--open-mode=append",
+        ]
+        done = _slurm("sbatch", *own, *sbatch_options(spec.run.slurm), script=script)
+        if done.returncode:
+            raise MatrixError(
+                f"{spec.path}: slurm: {' '.join(done.stderr.split())}. Check the `slurm` settings."
+            )
+        self.job = done.stdout.strip().partition(";")[0]
+        (self.folder / STATE).write_text(json.dumps({"job": self.job, "shards": self.count}))
+
+    def wait(self, progress: Progress) -> None:
+        pause: float = _POLL_SECONDS[0]
+        while states := self.states():
+            counts = ", ".join(
+                f"{n} {state.lower()}" for state, n in collections.Counter(states).items()
+            )
+            progress.status(
+                f"Job {self.job}: {self.count - len(states)} of {self.count} shards done, {counts}"
+            )
+            time.sleep(pause)
+            pause = min(pause * 1.05, _POLL_SECONDS[1])
+
+    def cancel(self) -> None:
+        if not self.job:
+            raise MatrixError(f"{self.folder} has no Slurm job. Name its folder with --out.")
+        _slurm("scancel", self.job)

@@ -1,0 +1,105 @@
+"""From the `machine` setting to a machine, and the locks of all that a run uses."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine.base import Machine
+from matrix.machine.engine import Engine
+from matrix.machine.engine_only import EngineOnly
+from matrix.machine.here import Here
+from matrix.machine.ssh import SshMachine
+from matrix.progress import Progress
+from matrix.provision.recipe import default_base
+from matrix.spec.settings import Settings
+
+HERE = Here(Engine())
+_LOCAL_SCHEMES = ("unix://", "npipe://")
+
+
+def _context(name: str | None) -> tuple[str, dict[str, str]] | None:
+    """A Docker context's address and certificates. None is the current one."""
+    from docker.context import ContextAPI
+
+    found = ContextAPI.get_context(name)
+    if not found or not found.Host or found.name == "default":
+        return None
+    certificates = Path(found.tls_path, "docker")
+    secure = {"DOCKER_CERT_PATH": str(certificates), "DOCKER_TLS_VERIFY": "1"}
+    return found.Host, secure if certificates.is_dir() else dict.fromkeys(secure, "")
+
+
+@functools.cache
+def machine_at(address: str | None) -> Machine:
+    if address in (None, "local"):
+        return HERE
+    assert address
+    url, certificates = (None if "://" in address else _context(address)) or (address, {})
+    if "://" not in url or url.startswith("ssh://"):
+        return SshMachine(url)
+    engine = Engine(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
+    # Behind a local socket is this machine, or a virtual one that shares its processor.
+    return (
+        Here(engine)
+        if url.startswith(_LOCAL_SCHEMES)
+        else EngineOnly(address, engine, default_base())
+    )
+
+
+@functools.cache
+def _default_engine_address() -> str | None:
+    """None unless DOCKER_HOST or the current context leads away from this machine."""
+    if url := os.environ.get("DOCKER_HOST"):
+        return None if url.startswith(_LOCAL_SCHEMES) else url
+    from docker.context import ContextAPI
+
+    current = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
+    is_remote = (
+        current
+        and current.name != "default"
+        and not (current.Host or "").startswith(_LOCAL_SCHEMES)
+    )
+    return current.name if current and is_remote else None
+
+
+def default_engine() -> Engine:
+    return machine_at(_default_engine_address()).engine
+
+
+def machine_of(settings: Settings) -> Machine:
+    in_container = settings.launcher == "docker"
+    return machine_at(settings.machine or (_default_engine_address() if in_container else None))
+
+
+def default_launcher(address: str | None = None) -> str:
+    if not address and (chosen := os.environ.get("MATRIX_LAUNCHER")):
+        return chosen
+    machine = machine_at(address or _default_engine_address())
+    has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
+    return "docker" if has_no_shell or machine.engine.answers else "venv"
+
+
+@contextlib.contextmanager
+def locked(
+    machines: Iterable[Machine], progress: Progress
+) -> Iterator[dict[Machine, EnvironmentFailure]]:
+    """Holds each physical machine once. Gives those that could not be reached."""
+    unreached: dict[Machine, EnvironmentFailure] = {}
+    ways: dict[str, list[Machine]] = {}
+    for machine in dict.fromkeys(machines):
+        try:
+            ways.setdefault(machine.identity, []).append(machine)
+        except EnvironmentFailure as failure:
+            unreached[machine] = failure
+    with contextlib.ExitStack() as held:
+        # In one order everywhere, so that two runs never wait for each other.
+        for identity in sorted(ways):
+            try:
+                holder = HERE if identity == HERE.identity else ways[identity][0]
+                held.enter_context(holder.exclusive(progress))
+            except EnvironmentFailure as failure:
+                unreached |= dict.fromkeys(ways[identity], failure)
+        yield unreached

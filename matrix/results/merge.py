@@ -1,0 +1,106 @@
+"""Joins the shards of one spec into one run."""
+
+import shutil
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.results.manifest import Manifest
+from matrix.results.run import SAMPLES, SPEC, Run
+
+
+def _check(runs: list[Run]) -> None:
+    first, seen = runs[0], dict[int, Path]()
+    for run in runs:
+        own = run.manifest
+        if not own.shard:
+            raise MatrixError(
+                f"{run.folder} is not a shard. To compare whole runs, use `matrix diff`."
+            )
+        if own.identity != first.manifest.identity:
+            raise MatrixError(
+                f"{run.folder} and {first.folder} differ in spec, launcher, model or inputs. "
+                "Run them from the same files."
+            )
+        if [e.shard for e in own.environments] != [
+            e.shard for e in first.manifest.environments
+        ] or own.shards != first.manifest.shards:
+            raise MatrixError(
+                f"{run.folder} and {first.folder} were split differently. Use one N in --shard I/N."
+            )
+        if seen.setdefault(own.shard, run.folder) is not run.folder:
+            raise MatrixError(
+                f"{run.folder} and {seen[own.shard]} are both shard {own.shard}. Leave one out."
+            )
+
+
+def _merged_manifest(runs: list[Run]) -> Manifest:
+    manifest = runs[0].manifest.model_copy(deep=True)
+    by_shard = {run.manifest.shard: run for run in runs}
+    # The baseline has failed only if it failed in every shard.
+    best = min(runs, key=lambda run: len(run.environment(manifest.baseline).failures))
+    for position, record in enumerate(manifest.environments):
+        if owner := by_shard.get(record.shard) if record.shard else best:
+            manifest.environments[position] = owner.environment(record.name)
+        else:
+            record.skipped = f"shard {record.shard}/{manifest.shards} is missing."
+    missing = [n for n in range(1, (manifest.shards or 0) + 1) if n not in by_shard]
+    notes = [note for run in runs for note in run.manifest.notes]
+    notes += [f"Shard {number}/{manifest.shards} is missing." for number in missing]
+    notes += [
+        f"Shard {r.manifest.shard}/{manifest.shards} was cut short."
+        for r in runs
+        if r.manifest.interrupted
+    ]
+    notes += [
+        f"In shard {run.manifest.shard} the baseline failed: {cause}"
+        for run in runs
+        for cause in run.environment(manifest.baseline).failures.values()
+        if run is not best
+    ]
+    manifest.notes = list(dict.fromkeys(notes))
+    manifest.seconds = sum(run.manifest.seconds for run in runs)
+    manifest.shard, manifest.interrupted = None, False
+    return manifest
+
+
+def _copy_files(source: Run, target: Run) -> None:
+    for pattern in (SPEC, "environments/*/*", "outputs/*", "graphs/*"):
+        for path in source.folder.glob(pattern):
+            if path.is_file() and not path.is_symlink():
+                destination = target.folder / path.relative_to(source.folder)
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, destination)
+
+
+def check_shards(folders: list[Path]) -> list[Run]:
+    runs = [Run.open(folder) for folder in folders]
+    _check(runs)
+    return sorted(runs, key=lambda run: run.manifest.shard or 0)
+
+
+def merge_shards(runs: list[Run], folder: Path) -> Run:
+    merged = Run(folder, _merged_manifest(runs))
+    baseline, processors = merged.manifest.baseline, set()
+    for run in reversed(runs):
+        _copy_files(run, merged)
+        for workload in merged.manifest.workloads:
+            seen = run.description(workload, baseline)
+            merged.describe(seen.model_copy(update={"shard": run.manifest.shard}))
+            processors |= (
+                {(seen.facts["cpu.model"], seen.facts.get("gpu.name"))}
+                if "cpu.model" in seen.facts
+                else set()
+            )
+    if len(processors) > 1:
+        merged.manifest.notes.append(
+            "The shards ran on different hardware. Each ratio is against its own shard's baseline; "
+            "do not compare times across shards."
+        )
+    lines = (
+        sample.model_dump_json(exclude_defaults=True) + "\n"
+        for run in runs
+        for sample in run.samples()
+    )
+    merged.write(SAMPLES, "".join(lines))
+    merged.save_manifest()
+    return Run.open(folder)
