@@ -68,7 +68,7 @@ def growth_bytes(launch: Launch) -> float | None:
     if len(sizes) < 3:
         return None
     done = np.cumsum([inferences(b) + sum(lane.settled for lane in b.lanes) for b in blocks])
-    apart = max(1, len(sizes) // 3)
+    apart = max(1, len(sizes) // 4)
     slopes = [
         (sizes[end] - sizes[end - apart]) / (done[end] - done[end - apart])
         for end in range(apart, len(sizes))

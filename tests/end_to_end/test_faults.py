@@ -2,39 +2,13 @@
 
 import json
 import signal
-import time
-from pathlib import Path
 
 import pytest
 
+from tests.end_to_end.observing import count, runner_processes
+from tests.end_to_end.servers import wait_for
+
 LONG = "model: builtin:stem\ntolerance: 0.01%\nbudget: 10m\nmatrix: {env.A: [1, 2]}\n"
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def runner_processes(mark):
-    """Those whose environment holds the mark, in a container or not."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*"):
-        try:
-            if (
-                b"runner.pyz" in (path / "cmdline").read_bytes()
-                and mark.encode() in (path / "environ").read_bytes()
-            ):
-                found.append(path.name)
-        except OSError:
-            continue
-    return found
-
-
-def count(folder, text):
-    samples = folder / "samples.jsonl"
-    return samples.read_text().count(text) if samples.exists() else 0
 
 
 @pytest.fixture(params=["docker", "host"])

@@ -1,0 +1,77 @@
+"""Outputs, differences and hints."""
+
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+
+from matrix.compare.build_information import parse_build_information
+from matrix.compare.differences import differences
+from matrix.compare.hints import suspicions
+from matrix.compare.outputs import compare_outputs
+from matrix.results.manifest import Description
+
+VALUES = np.float32([1000, 1, 0, -1])
+
+
+@pytest.mark.parametrize(
+    ("found", "outputs"),
+    [
+        (VALUES * 1.00001, "match"),
+        (VALUES[None], "match"),
+        (VALUES * 1.01, "differ"),
+        (VALUES[:3], "differ"),
+        (np.float32([1000, np.nan, 0, -1]), "differ"),
+        (np.zeros(4, np.float32), "differ"),
+    ],
+)
+def test_outputs(found, outputs):
+    assert compare_outputs({"y": VALUES}, {"y": found}, 1e-3).outputs == outputs
+
+
+def test_integers_must_be_equal_and_nan_in_the_same_place_is_no_difference():
+    assert (
+        compare_outputs({"y": np.array([10**6])}, {"y": np.array([10**6 + 1])}, 1e-3).outputs
+        == "differ"
+    )
+    with_nan = {"y": np.float32([np.nan, 1])}
+    assert compare_outputs(with_nan, with_nan, 1e-3).outputs == "match"
+
+
+def test_real_build_information_is_parsed():
+    opencv = parse_build_information(cv2.getBuildInformation())
+    assert opencv["build.Platform.Configuration"] == "Release"
+    assert any(key.endswith(".Baseline") for key in opencv)
+    assert not any("Timestamp" in key for key in opencv)
+    assert parse_build_information(onnxruntime.get_build_info())["build.build type"] == "Release"
+
+
+def test_the_specs_own_differences_come_first_then_the_likely():
+    old = {"os": "a", "ssbd": "off", "env.X": "1", "gpu.now.clock_mhz": "1", "libc": "2"}
+    new = {"os": "b", "ssbd": "on", "env.X": "2", "gpu.now.clock_mhz": "2", "libc": "2"}
+    seen = tuple(Description(workload="w", environment="e", facts=facts) for facts in (old, new))
+    found = differences(({"env.X": "1"}, {"env.X": "2", "shm": "1g"}), seen)
+    assert [difference.key for difference in found] == ["env.X", "shm", "ssbd", "os"]
+
+
+@pytest.mark.parametrize(
+    ("slow", "fast", "words"),
+    [
+        ({"ssbd": "on"}, {"ssbd": "off"}, "SSBD"),
+        (
+            {"threads.runtime": "default", "cpu.count": "16", "affinity": "0,1"},
+            {},
+            "16 threads on 2",
+        ),
+        ({"opencv.simd": "SSE3"}, {"opencv.simd": "SSE3 AVX2"}, "does not use AVX2"),
+        ({"build.Platform.Configuration": "Debug"}, {}, "debug build"),
+        ({"gpu.now.throttle_reasons": "temperature"}, {}, "throttled (temperature)"),
+    ],
+)
+def test_a_hint_needs_a_difference(slow, fast, words):
+    measured = SimpleNamespace(throttled_share=None)
+    [hint] = suspicions(slow, fast, measured, [])
+    assert words in hint
+    assert list(suspicions(slow, slow, measured, [])) == []

@@ -1,0 +1,106 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from matrix.compare.alignment import align
+from matrix.compare.layers import Side, compare_layers
+from matrix.results.samples import Launch, Layer, Profile, Start
+from tests.simulation import START
+
+
+def chain(*operators, named=True):
+    return [(f"n{i}" * named, op, [f"t{i}"], [f"t{i + 1}"]) for i, op in enumerate(operators)]
+
+
+def layers(*described):
+    return [Layer(name=name, op=op, ms=[1]) for name, op in described]
+
+
+def grouped(graph, old, new):
+    return {
+        group.name: (list(group.nodes), *map(len, group.layers))
+        for group in align([(graph, old), (graph, new)])
+    }
+
+
+def test_differently_fused_layers_meet_in_the_smallest_group():
+    graph = chain("Conv", "Relu", "Conv", "Sigmoid", "Mul", "LRN")
+    ort = layers(
+        ("ReorderInput_token_3", "ReorderInput"),
+        ("t2_nchwc", "Conv"),
+        ("t3_nchwc", "Conv"),
+        ("n4/QuickGeluFusion/", "QuickGelu"),
+        ("n5", "LRN"),
+    )
+    opencv = layers(
+        ("onnx_node!n0", "Convolution"),
+        ("onnx_node!n2", "Convolution"),
+        ("onnx_node!n3", "Sigmoid"),
+        ("onnx_node!n4", "NaryEltwise"),
+        ("onnx_node!n5", "LRN"),
+    )
+    assert grouped(graph, ort, opencv) == {
+        "ReorderInput layers": ([], 1, 0),
+        "n0": (["n0", "n1"], 1, 1),
+        "n2": (["n2"], 1, 1),
+        "n3": (["n3", "n4"], 1, 2),
+        "n5": (["n5"], 1, 1),
+    }
+
+
+def test_nodes_without_names_are_found_by_position_or_output():
+    graph = chain("Conv", "LRN", named=False)
+    ort = layers(("Conv_0", "Conv"), ("LRN_1", "LRN"))
+    opencv = layers(("onnx_node_output_0!t1", "Convolution"), ("t2", "LRN"))
+    assert grouped(graph, ort, opencv) == {"t1": (["t1"], 1, 1), "t2": (["t2"], 1, 1)}
+
+
+@given(st.data(), st.lists(st.sampled_from(["Conv", "Relu", "Add"]), min_size=1, max_size=12))
+def test_every_layer_and_node_lands_in_exactly_one_group(data, operators):
+    graph = chain(*operators)
+    names = st.sampled_from(
+        [f"{prefix}{i}" for prefix in ("n", "t", "onnx_node!n", "x") for i in range(13)]
+    )
+    side = st.dictionaries(names, st.sampled_from(["Conv", "FusedConv", "Gelu", ""]), max_size=8)
+    old, new = data.draw(side), data.draw(side)
+    groups = align([(graph, layers(*old.items())), (graph, layers(*new.items()))])
+    for position, given_layers in enumerate((old, new)):
+        assert sorted(name for group in groups for name in group.layers[position]) == sorted(
+            given_layers
+        )
+    nodes = [node for group in groups for node in group.nodes]
+    assert len(nodes) == len(set(nodes))
+
+
+def side(times, wall, **more):
+    found = [
+        Layer(name=f"n{i}", op="Conv", provider="CUDA" if more else "CPU", ms=ms)
+        for i, ms in enumerate(times)
+    ]
+    profile = Profile(layers=found, wall_ms=[wall], **more)
+    launches = [Launch(str(turn), Start(**START), profile=profile) for turn in range(4)]
+    return Side(chain("Conv", "Conv"), launches, wall)
+
+
+def test_shares_are_of_the_timed_gap_and_a_preempted_block_is_ignored():
+    found = compare_layers(side([[4], [6]], 10), side([[4, 90], [9, 9]], 14), 1.4)
+    assert [(layer.name, layer.share) for layer in found.layers] == [
+        ("n1", pytest.approx(0.75)),
+        ("n0", 0),
+    ]
+    assert found.unexplained_share == pytest.approx(0.25)
+
+
+def test_no_gap_has_no_shares():
+    found = compare_layers(side([[4], [6]], 10), side([[4], [6.1]], 10), None)
+    assert [layer.share for layer in found.layers] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("synchronous", "words"), [(True, "made to wait"), (False, "not device times")]
+)
+def test_gpu_layer_times_are_labelled(synchronous, words):
+    [note] = compare_layers(
+        side([[4], [6]], 10), side([[1], [1]], 3, synchronous=synchronous), 0.3
+    ).notes
+    assert words in note and "candidate" in note

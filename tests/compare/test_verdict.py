@@ -1,0 +1,101 @@
+import collections
+import math
+
+import pytest
+from scipy import stats
+
+from matrix.compare import intervals
+from matrix.compare.metrics import METRICS, growth_bytes
+from matrix.compare.verdict import Standard, judge, what_would_settle
+from matrix.results.samples import Block, Lane, Launch, Start
+from tests.simulation import START, Noise
+
+LATENCY, STANDARD = METRICS["latency"], Standard(0.03)
+
+
+def tally(trials, ratio, **options):
+    return collections.Counter(
+        Noise(seed).verdict(ratio, **options).verdict for seed in range(trials)
+    )
+
+
+def sides(noise, ms, count, first=0):
+    return [
+        list(side)
+        for side in zip(*(noise.launches(first + n, ms) for n in range(count)), strict=True)
+    ]
+
+
+def test_identical_environments_are_the_same():
+    found = tally(200, 1)
+    assert found["slower"] + found["faster"] <= 2 and found["same"] >= 190
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(1.05, "slower"), (1 / 1.05, "faster")])
+def test_five_percent_is_caught(ratio, verdict):
+    assert tally(100, ratio)[verdict] >= 95
+
+
+def test_rare_stalls_are_not_called_the_same():
+    found = tally(100, 1, stalls=True)
+    assert found["same"] <= 8 and found["slower"] >= 30 and not found["faster"]
+
+
+def test_intervals_hold_the_truth():
+    found = [Noise(seed).verdict(1.05).interval for seed in range(200)]
+    assert sum(interval.low <= 1.05 <= interval.high for interval in found) >= 186
+
+
+def test_twins_that_differ_hide_any_smaller_gap():
+    found = Noise(1, launch=0.001, block=0.005).verdict(1.06, twin=1.08)
+    assert found.twins_differ and found.verdict == "inconclusive"
+
+
+def test_no_verdict_before_the_first_look_and_no_same_before_eight():
+    quiet = Noise(launch=0.001, block=0.001, bursts=0)
+    early = judge(LATENCY, STANDARD, *sides(quiet, [10, 20, 10], 3))
+    assert early.verdict == "inconclusive" and "at least 4" in what_would_settle(early, STANDARD)
+    alike = judge(LATENCY, STANDARD, *sides(quiet, [10, 10, 10], 7))
+    assert alike.verdict == "inconclusive" and "8 launches" in what_would_settle(alike, STANDARD)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "verdict"), [(1, "inconclusive"), (1.2, "inconclusive"), (2, "slower")]
+)
+def test_unpaired_launches_allow_for_drift(ratio, verdict):
+    noise = Noise(drift=0.01)
+    [before], [after] = sides(noise, [10], 16), sides(noise, [10 * ratio], 16, first=100)
+    found = judge(LATENCY, STANDARD, before, after, [])
+    assert (found.verdict, found.paired) == (verdict, False)
+
+
+def test_intervals_agree_with_scipy():
+    before, after = [0.1, 0.3, 0.2, 0.25], [0.5, 0.9, 0.4, 0.6, 0.8]
+    own, theirs = intervals.paired(before, 0.05), stats.ttest_1samp(before, 0).confidence_interval()
+    assert (math.log(own.low), math.log(own.high)) == pytest.approx(tuple(theirs))
+    own = intervals.unpaired(before, after, 0.05)
+    theirs = stats.ttest_ind(after, before, equal_var=False).confidence_interval()
+    assert (math.log(own.low), math.log(own.high)) == pytest.approx(tuple(theirs))
+
+
+def launch_of(times, resident=lambda n: None):
+    blocks = [
+        Block(lanes=[Lane(times_ns=block, wall_ns=sum(block), settled=1)], resident=resident(n))
+        for n, block in enumerate(times)
+    ]
+    return Launch("turn", Start(**START), blocks)
+
+
+def test_a_stall_inside_a_block_counts():
+    assert LATENCY.figure(launch_of([[10**6, 10**6, 10**7]])) == pytest.approx(4)
+
+
+def test_tails_need_enough_samples():
+    assert METRICS["p99"].figure(launch_of([[10**6] * 99])) is None
+    assert METRICS["p99"].figure(launch_of([[10**6] * 100])) == 1
+
+
+def test_a_leak_is_growth_and_one_step_is_not():
+    times = [[10**6] * 3] * 16
+    assert growth_bytes(launch_of(times, lambda n: 2**26 + n * 40_000)) == 10_000
+    assert growth_bytes(launch_of(times, lambda n: 2**26 + (n > 9) * 2**24)) == 0

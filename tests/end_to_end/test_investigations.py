@@ -1,0 +1,112 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx import helper
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SSBD_WRAPPER = "import ctypes, os, sys; ctypes.CDLL(None).prctl(53, 0, 4, 0, 0); os.execvp(sys.argv[1], sys.argv[1:])"
+
+
+def named(entries):
+    return [entry["settings"] for entry in entries]
+
+
+def test_explain_finds_ssbd_that_only_an_entrypoint_sets(
+    matrix, docker, build_by_hand, ssbd_slows_focus
+):
+    matrix.write("plain.yaml", "{model: 'builtin:focus', opencv: 4.6.0}")
+    plain = matrix.json("build", "plain.yaml")["environments"][0]["image"]
+    image = build_by_hand(
+        "wrapped:test",
+        f'FROM {plain}\nENV MALLOC_ARENA_MAX=4\nENTRYPOINT ["python", "-c", "{SSBD_WRAPPER}"]',
+    )
+    spec = (
+        (EXAMPLES / "explain.yaml").read_text().replace("    ssbd: on\n", f"    image: {image}\n")
+    )
+    matrix.write("spec.yaml", spec + "tolerance: 10%")
+    found = matrix.json("explain", "spec.yaml", "fast", "slow", "--out", "out")
+    assert named(found["causes"]) == [["ssbd"]]
+    assert "Spectre" in found["causes"][0]["warning"]
+    others = {
+        name for entry in found["cleared"] + found["unresolved"] for name in entry["settings"]
+    }
+    assert {"image", "env.MALLOC_ARENA_MAX", "shm"} <= others
+    assert "ssbd" in (matrix.folder / "out/report.md").read_text()
+
+
+def test_explain_finds_two_settings_that_act_only_together(matrix):
+    variables = ", ".join(f"{name}: 1" for name in "ABCDEF")
+    matrix.write(
+        "spec.yaml",
+        "launcher: host\ncommand: {run: 'echo $((10 + 5 * ${B:-0} * ${E:-0}))', time: '(\\d+)'}\n"
+        f"environments: {{a: {{}}, b: {{env: {{{variables}}}}}, harmless: {{env: {{A: 1}}}}}}",
+    )
+    found = matrix.json("explain", "spec.yaml", "a", "b")
+    assert named(found["causes"]) == [["env.B", "env.E"]]
+    assert named(found["cleared"]) == [["env.A", "env.C", "env.D", "env.F"]]
+    assert (found["causes"][0]["ratio"], found["unexplained"]) == pytest.approx((1.5, 1))
+    assert (
+        "There is no gap, so no cause is named"
+        in matrix("explain", "spec.yaml", "a", "harmless").stdout
+    )
+
+
+def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
+    matrix.write("spec.yaml", "{model: 'builtin:stem', threads: 1, launcher: venv}")
+    found = matrix.json(
+        "bisect", "spec.yaml", "onnxruntime", "1.18.1", "1.23.2", "--out", "bisected"
+    )
+    assert (found["last_good"], found["first_bad"]) == ("1.20.1", "1.21.0")
+    assert found["newest_gap"]["ratio"] > 0
+    small = matrix.json("extract", "bisected", "--random-weights")
+    assert (small["nodes"], small["gap_remains"]) == (["norm1"], True)
+    assert [node.op_type for node in onnx.load(matrix.folder / small["model"]).graph.node] == [
+        "LRN"
+    ]
+    times = []
+    for side, release in (("baseline", "1.20.1"), ("candidate", "1.21.0")):
+        tool = [
+            sys.executable,
+            "-m",
+            "uv",
+            "run",
+            "--no-project",
+            "--isolated",
+            "--with",
+            f"onnxruntime=={release}",
+        ]
+        said = subprocess.check_output(
+            [*tool, "python", small["script"], side], cwd=matrix.folder, text=True
+        )
+        times.append(float(re.fullmatch(rf"onnxruntime {release}: (\S+) ms\n", said)[1]))
+    assert times[1] > 1.8 * times[0]
+
+
+def test_extract_finds_the_first_layer_that_diverges(matrix):
+    """Flushing denormal numbers to zero changes nothing until a layer makes some."""
+    tensors = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 64]) for name in "xy"
+    ]
+    nodes = [
+        helper.make_node("Neg", ["x"], ["a"], "negate"),
+        helper.make_node("Abs", ["a"], ["b"], "absolute"),
+        helper.make_node("Mul", ["b", "tiny"], ["c"], "shrink"),
+        helper.make_node("Sign", ["c"], ["d"], "sign"),
+        helper.make_node("Neg", ["d"], ["y"], "last"),
+    ]
+    tiny = helper.make_tensor("tiny", onnx.TensorProto.FLOAT, [1], [1e-38])
+    graph = helper.make_graph(nodes, "g", tensors[:1], tensors[1:], [tiny])
+    onnx.save(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]),
+        matrix.folder / "m.onnx",
+    )
+    spec = "{model: m.onnx, launcher: host, threads: 1, metric: first, budget: 1s, matrix: {options.session.set_denormal_as_zero: [0, 1]}}"
+    assert (
+        matrix.run(spec, "--out", "out", "--check", code=1)["comparisons"][0]["outputs"] == "differ"
+    )
+    found = matrix.json("extract", "out", "--outputs")
+    assert (found["first_divergence"], found["gap_remains"]) == ("sign", True)

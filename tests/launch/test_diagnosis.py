@@ -1,0 +1,34 @@
+import pytest
+
+from matrix.launch.diagnosis import Machine, diagnose
+from matrix.machine.gpu import Gpu
+
+ENGINE = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}
+SOUND = {"engine": ENGINE, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "cores": 4}
+
+
+@pytest.mark.parametrize(
+    ("changes", "check", "fix"),
+    [
+        ({"engine_fault": "no engine (permission denied). More"}, "engine", "docker group"),
+        (
+            {"engine": {**ENGINE, "CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}},
+            "limits",
+            "Delegate=",
+        ),
+        ({"engine": {**ENGINE, "ServerVersion": "4.9.3"}, "podman": True}, "podman", "5.4"),
+        (
+            {"engine": {**ENGINE, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}},
+            "ssbd",
+            "5.16",
+        ),
+        ({"gpus": (), "wsl": True}, "gpu", "on Windows"),
+        ({"gpus": (Gpu("RTX", "535.54", "8.6"),)}, "driver", "CUDA 13 needs driver 580"),
+        ({"passthrough_fault": "no device driver"}, "gpu toolkit", "nvidia-ctk runtime configure"),
+        ({"governors": frozenset(["powersave"])}, "governor", "cpupower"),
+        ({"load": 3.0}, "load", "Stop other work"),
+    ],
+)
+def test_each_fault_has_its_fix_and_no_other(changes, check, fix):
+    [found] = [finding for finding in diagnose(Machine(**{**SOUND, **changes})) if finding.fix]
+    assert found.check == check and fix in found.fix

@@ -1,0 +1,129 @@
+"""Seeded timings shaped like real ones, and a worker that produces them."""
+
+import math
+import random
+from dataclasses import dataclass, field
+
+from matrix.compare.metrics import METRICS
+from matrix.compare.verdict import LOOKS, Standard, judge
+from matrix.errors import EnvironmentFailure
+from matrix.measure.subject import Subject
+from matrix.results.samples import Block, Lane, Launch, Start
+from matrix.spec.settings import Settings
+
+START = {"import_ms": 100, "load_ms": 20, "first_pass_ms": [12], "cycle_ms": 10, "peak": 2**28}
+
+
+@dataclass
+class Noise:
+    """A shared virtual machine: it drifts by tens of percent, and each process has its own luck."""
+
+    seed: int = 0
+    launch: float = 0.008
+    block: float = 0.03
+    drift: float = 0.15
+    bursts: float = 0.01
+    chance: random.Random = field(init=False)
+
+    def __post_init__(self):
+        self.chance = random.Random(self.seed)
+
+    def launches(self, turn, ms, stalls=()):
+        """One launch of each of several environments that take turns."""
+        chance = self.chance
+        luck = [chance.gauss(0, self.launch) for _ in ms]
+        made = [Launch(str(turn), Start(**START)) for _ in ms]
+        level = chance.gauss(0, self.drift)
+        for _ in range(16):
+            level += chance.gauss(0, 0.02)
+            for position, launch in enumerate(made):
+                time = ms[position] * math.exp(level + luck[position] + chance.gauss(0, self.block))
+                time *= 1.5 if chance.random() < self.bursts else 1
+                # One block in twenty takes twice as long, which costs 5%.
+                time *= 2 if position in stalls and chance.random() < 0.05 else 1
+                lane = Lane.model_construct(times_ns=[round(time * 1e6)], wall_ns=round(time * 1e6))
+                launch.blocks.append(Block.model_construct(lanes=[lane]))
+        return made
+
+    def verdict(self, ratio, stalls=False, twin=1.0, comparisons=1):
+        sides = [], [], []
+        for turn in range(1, LOOKS[-1] + 1):
+            made = self.launches(turn, [10, 10 * ratio, 10 * twin], stalls=[1] * stalls)
+            for side, launch in zip(sides, made, strict=True):
+                side.append(launch)
+            if turn in LOOKS:
+                found = judge(METRICS["latency"], Standard(0.03, comparisons), *sides)
+                if found.verdict != "inconclusive":
+                    break
+        return found
+
+
+@dataclass
+class World:
+    """A clock and a memory that simulated workers share, and a diary of what they were told."""
+
+    seed: int = 0
+    noise: float = 0.005
+    memory: int = 2**40
+    now: float = 0
+    events: list = field(default_factory=list)
+    running: set = field(default_factory=set)
+    opened: set = field(default_factory=set)
+
+    def __post_init__(self):
+        self.chance = random.Random(self.seed)
+
+    def subject(self, name, ms=10.0, machine="", settings=None, **habits):
+        return Subject(
+            name,
+            Settings(**(settings or {})),
+            lambda: Worker(self, name, ms, **habits),
+            machine=machine,
+        )
+
+
+class Worker:
+    log = ""
+
+    def __init__(self, world, name, ms, fails_at=None, period=None, freezes=True):
+        self.world, self.name, self.ms = world, name, ms
+        self.fails_at, self.period, self.always_frozen = fails_at, period, freezes
+        self.starts = 0
+        world.opened.add(self)
+
+    def status(self):
+        free = self.world.memory - START["peak"] * len(self.world.running)
+        return {"cores": [0, 1], "free": free, "gpu_free": None}
+
+    def start(self, shared_core):
+        self.starts += 1
+        if self.starts == self.fails_at:
+            raise EnvironmentFailure("it crashed.", "last words")
+        self.world.running.add(self)
+        self.world.now += 0.3
+        self.world.events.append(("start", self, shared_core, len(self.world.running)))
+        self.luck = math.exp(self.world.chance.gauss(0, self.world.noise))
+        return [{**START, "cycle_ms": self.ms, "quota_period": self.period}]
+
+    def block(self, request):
+        self.world.events.append(("block", self, request))
+        ns = round(
+            self.ms * 1e6 * self.luck * math.exp(self.world.chance.gauss(0, self.world.noise))
+        )
+        self.world.now += 2 * ns / 1e9
+        return [
+            {"lanes": [{"times_ns": [ns] * request["least"], "wall_ns": ns * request["least"]}]}
+        ]
+
+    def describe(self):
+        return {"facts": {"cpu.model": "simulated"}, "hashes": {}}
+
+    def start_profiling(self):
+        return False
+
+    def stop(self):
+        self.world.running.discard(self)
+
+    def close(self):
+        self.stop()
+        self.world.opened.discard(self)
