@@ -4,13 +4,21 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from matrix.compare.diff_summary import SampleComparison
 from matrix.compare.summary import Comparison, SideGap
 from matrix.report import words
-from matrix.report.text import columns, labelled, printable
-from matrix.report.view import Report, explain_command
+from matrix.report.text import columns, labelled, printable, shortened
+from matrix.report.view import (
+    Report,
+    difference_table,
+    explain_command,
+    layer_table,
+    operator_table,
+)
 from matrix.report.words import number, percent
 
 _LAYERS, _DIFFERENCES, _DETAILED = 4, 5, 6
+_PASTED_ROWS = 25
 _LEAST_SHARE = 0.05
 _ALIKE = 0.2
 _LONGEST_VALUE = 48
@@ -48,8 +56,7 @@ def _also(comparison: Comparison) -> list[str]:
 
 
 def _short(value: str | None) -> str:
-    text = "-" if value is None else value or '""'
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+    return shortened("-" if value is None else value or '""', _LONGEST_VALUE)
 
 
 def _differs(comparison: Comparison) -> list[str]:
@@ -66,7 +73,7 @@ def _differs(comparison: Comparison) -> list[str]:
 
 
 def _details(comparison: Comparison, spec: str | None) -> list[str]:
-    hints = [f"Suspicion about the slower one: {hint}." for hint in comparison.hints]
+    hints = words.hints(comparison)
     if hints and spec:
         hints.append(f"To test that: {explain_command(comparison, spec)}")
     return [
@@ -78,6 +85,19 @@ def _details(comparison: Comparison, spec: str | None) -> list[str]:
     ]
 
 
+def _sample_details(comparison: SampleComparison) -> Iterator[str]:
+    """With no verdict to sum them up, the tables are the result."""
+    for table, count in (
+        (operator_table(comparison, _PASTED_ROWS), 0),
+        (layer_table(comparison, _PASTED_ROWS), len(comparison.layers)),
+        (difference_table(comparison), 0),
+    ):
+        rows = [[shortened(cell, 2 * _LONGEST_VALUE) for cell in row] for row in table.rows]
+        more = f"\nand {count - len(rows)} more in the report" * (count > len(rows))
+        yield columns(table.headers, rows) + more if rows else ""
+    yield "\n".join(labelled("Caution", words.layer_remarks(comparison)))
+
+
 def _is_notable(comparison: Comparison) -> bool:
     found = comparison.verdict in ("slower", "faster") or comparison.outputs == "differ"
     return found or bool(comparison.other_gaps) or comparison.twins_differ
@@ -87,10 +107,13 @@ def _paragraphs(report: Report, spec: str | None) -> Iterator[str]:
     for workload in report.workloads:
         yield printable(workload.title)
         for table in (workload.overview, workload.figures, *workload.extras):
-            yield columns(table.headers, table.rows)
+            yield columns(table.headers, table.rows) if table.rows else ""
         several = len(workload.comparisons) > 1
         notable = [c for c in workload.comparisons if _is_notable(c) or not several]
         for comparison in notable[:_DETAILED]:
+            if isinstance(comparison, SampleComparison):
+                yield from _sample_details(comparison)
+                continue
             yield "\n".join(
                 [printable(comparison.candidate)] * several + _details(comparison, spec)
             )
@@ -98,6 +121,7 @@ def _paragraphs(report: Report, spec: str | None) -> Iterator[str]:
     logs = [item.log for item in report.summary.environments if item.status != "ok"]
     for problem, log in zip(report.problems, logs, strict=True):
         yield printable(problem) + (f"\nLog: {Path(report.summary.folder, log)}" if log else "")
+    yield "\n".join(labelled("Warning", report.warnings))
     yield "\n".join(map(printable, report.findings))
 
 

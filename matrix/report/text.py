@@ -4,20 +4,33 @@ import re
 
 from tabulate import tabulate
 
-_NUMBER = re.compile(r"-|-?[\d,.]+( ?(%|ms|mJ|MiB|KiB))?")
+_NUMBER = re.compile(r"-|unknown|-?[\d,.]+( ?(%|ms|mJ|MiB|KiB))?")
+# Controls, line separators, overrides of the writing direction, and what XML cannot hold.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:
     """A name must not move the cursor or break a row."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."
+
+
+def numeric_columns(rows: list[list[str]]) -> list[bool]:
+    """Which columns to align right. The first names the row, whatever it looks like."""
+    return [
+        bool(position) and all(map(_NUMBER.fullmatch, column))
+        for position, column in enumerate(zip(*rows, strict=True))
+    ]
 
 
 def columns(headers: list[str], rows: list[list[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
-    numeric = [all(map(_NUMBER.fullmatch, column)) for column in zip(*cells, strict=True)]
-    align = [
-        "right" if is_number and position else "left" for position, is_number in enumerate(numeric)
-    ]
+    align = ["right" if is_number else "left" for is_number in numeric_columns(cells)]
     titles = [printable(header) for header in headers]
     return tabulate(cells, titles, "plain", disable_numparse=True, colalign=align)
 

@@ -1,10 +1,14 @@
 """What a report says, as plain text in tables. A rendering only lays it out and escapes it."""
 
+import math
 import shlex
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from matrix.compare.diff_summary import DiffSummary, SampleComparison
 from matrix.compare.metrics import METRICS
+from matrix.compare.operators import by_operator
 from matrix.compare.summary import Comparison, Measurement, Summary
 from matrix.report import words
 from matrix.report.extras import extra_tables
@@ -16,6 +20,7 @@ _LAUNCHERS = {"docker": "Docker", "venv": "virtualenv", "host": "host"}
 
 @dataclass(frozen=True)
 class Workload:
+    name: str
     title: str
     overview: Table
     figures: Table
@@ -32,6 +37,28 @@ class Report:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     evidence: Evidence | None = None
+    # Reasons to doubt the findings. They are shown beside them.
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """The one that most needs attention first."""
+        return sorted(self.summary.comparisons, key=urgency)
+
+    @property
+    def tally(self) -> str:
+        verdicts = Counter(comparison.verdict for comparison in self.comparisons)
+        parts = [f"{count} {verdict}" for verdict, count in verdicts.items()]
+        differing = sum(comparison.outputs == "differ" for comparison in self.comparisons)
+        parts += [f"outputs differ in {differing}"] * bool(differing)
+        total = verdicts.total()
+        return f"Of {total} comparisons: {', '.join(parts)}." if total > 1 else ""
+
+
+def urgency(comparison: Comparison) -> tuple[int, float]:
+    rank = {"slower": 0, "faster": 2, "inconclusive": 3}.get(comparison.verdict, 4)
+    size = abs(math.log(comparison.ratio or 1)) if rank < 3 else 0
+    return min(rank, 1) if comparison.outputs == "differ" else rank, -size
 
 
 def _listed(values: Iterable[str | None]) -> str:
@@ -47,7 +74,7 @@ def _title(summary: Summary, workload: str, measured: list[Measurement]) -> str:
         _listed((measurement.runtime or "").partition(" ")[0] for measurement in measured),
         _listed(item.settings.get("device", "cpu").upper() for item in environments),
         _listed(_LAUNCHERS.get(item.launcher, item.launcher) for item in environments),
-        f"{launches} launch{'es' * (launches != 1)} in {summary.seconds:.0f} s",
+        words.counted(launches, "launch") + f" in {summary.seconds:.0f} s" * bool(summary.seconds),
     ]
     return " · ".join(filter(None, parts))
 
@@ -61,7 +88,7 @@ def _overview(summary: Summary, measured: list[Measurement], compared: list[Comp
         standing = ["not compared", ""]
         if comparison := by_candidate.get(measurement.environment):
             standing = [words.verdict_words(comparison), comparison.outputs]
-        elif measurement.environment == summary.baseline:
+        elif measurement.environment in {summary.baseline, *(c.baseline for c in compared)}:
             noise = f" (noise ±{max(noises) * 100:.1f}%)" if noises else ""
             standing = [f"baseline{noise}", ""]
         rows.append([measurement.environment, quantity(measurement.value, metric.unit), *standing])
@@ -85,22 +112,43 @@ def _figures(measured: list[Measurement]) -> Table:
     return Table("Figures", ["times in ms", *columns, "spikes"], rows)
 
 
+def _layer_ms(value: float | None) -> str:
+    return "unknown" if value is None else number(value)
+
+
 def layer_table(comparison: Comparison, limit: int | None = None) -> Table:
+    layers = comparison.layers[:limit]
     on_devices = {layer.candidate_provider for layer in comparison.layers}
     on_devices |= {layer.baseline_provider for layer in comparison.layers}
-    show_devices = len(on_devices - {None}) > 1
+    columns = {
+        "layer": [layer.name for layer in layers],
+        "operator": [layer.op for layer in layers],
+        "baseline ms": [_layer_ms(layer.baseline_ms) for layer in layers],
+        "candidate ms": [_layer_ms(layer.candidate_ms) for layer in layers],
+    }
+    if any(layer.low_ms is not None for layer in layers):
+        columns["change ms"] = [f"[{number(i.low_ms)}, {number(i.high_ms)}]" for i in layers]
+    columns["share"] = [percent(layer.share) for layer in layers]
+    if len(on_devices - {None}) > 1:
+        columns["ran on"] = [
+            f"{layer.baseline_provider or '-'} → {layer.candidate_provider or '-'}"
+            for layer in layers
+        ]
+    return Table("Layers", list(columns), list(map(list, zip(*columns.values(), strict=True))))
+
+
+def operator_table(comparison: Comparison, limit: int | None = None) -> Table:
+    """Empty where it would only repeat the layers."""
+    operators = by_operator(comparison.layers)
+    adds_up = any(item.op and item.layers > 1 for item in operators)
     rows = [
         [
-            *(layer.name, layer.op, number(layer.baseline_ms), number(layer.candidate_ms)),
-            "" if layer.low_ms is None else f"[{number(layer.low_ms)}, {number(layer.high_ms)}]",
-            percent(layer.share),
-            *[f"{layer.baseline_provider or '-'} → {layer.candidate_provider or '-'}"]
-            * show_devices,
+            *(item.op or "-", str(item.layers), number(item.baseline_ms)),
+            *(number(item.candidate_ms), percent(item.share)),
         ]
-        for layer in comparison.layers[:limit]
+        for item in (operators[:limit] if adds_up else [])
     ]
-    headers = ["layer", "operator", "baseline ms", "candidate ms", "change ms", "share"]
-    return Table("Layers", headers + ["ran on"] * show_devices, rows)
+    return Table("Operators", ["operator", "layers", "baseline ms", "candidate ms", "share"], rows)
 
 
 def difference_table(comparison: Comparison, limit: int | None = None) -> Table:
@@ -118,7 +166,12 @@ def explain_command(comparison: Comparison, spec: str) -> str:
 def _workload(summary: Summary, name: str) -> Workload:
     measured = [item for item in summary.measurements if item.workload == name]
     compared = [item for item in summary.comparisons if item.workload == name]
+    if any(isinstance(comparison, SampleComparison) for comparison in compared):
+        totals = [[item.environment, quantity(item.mean_ms, "ms")] for item in measured]
+        overview = Table("", ["source", "total"], totals)
+        return Workload(name, name, overview, Table("Figures", [], []), [], compared)
     return Workload(
+        name,
         _title(summary, name, measured),
         _overview(summary, measured, compared),
         _figures(measured),
@@ -142,10 +195,10 @@ def _notes(summary: Summary) -> list[str]:
 
 def build_report(summary: Summary, evidence: Evidence | None = None) -> Report:
     names = list(dict.fromkeys(item.workload for item in summary.measurements))
-    order = ("slower", "faster", "inconclusive", "same")
+    names = names or list(dict.fromkeys(item.workload for item in summary.comparisons))
     findings = [
         words.finding(comparison, summary.tolerance, name_workload=len(names) > 1)
-        for comparison in sorted(summary.comparisons, key=lambda c: order.index(c.verdict))
+        for comparison in sorted(summary.comparisons, key=urgency)
     ]
     baseline = next(item for item in summary.environments if item.name == summary.baseline)
     if not findings:
@@ -159,4 +212,5 @@ def build_report(summary: Summary, evidence: Evidence | None = None) -> Report:
         if item.status != "ok"
     ]
     workloads = [_workload(summary, name) for name in names]
-    return Report(summary, findings, workloads, problems, _notes(summary), evidence)
+    warnings = summary.warnings if isinstance(summary, DiffSummary) else []
+    return Report(summary, findings, workloads, problems, _notes(summary), evidence, warnings)

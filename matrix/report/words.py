@@ -1,5 +1,6 @@
 """Figures and findings in words. Every rendering takes its sentences from here."""
 
+from matrix.compare.diff_summary import SampleComparison
 from matrix.compare.metrics import METRICS
 from matrix.compare.summary import Comparison, LayerGap, SideGap
 
@@ -40,6 +41,8 @@ def _direction(metric: str, verdict: str) -> str:
 
 def verdict_words(found: Comparison | SideGap) -> str:
     """A speed-up reads as `2.00× faster`, not as 0.50."""
+    if isinstance(found, SampleComparison):
+        return f"{span(found.ratio, None, None)}, no verdict" if found.ratio else "no verdict"
     if not (found.ratio and found.low and found.high):
         return found.verdict
     if found.verdict == "slower":
@@ -85,7 +88,30 @@ def side_gap(gap: SideGap) -> str:
     return f"{metric.title} {change}, {verdict_words(gap)}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def _sample_finding(found: SampleComparison) -> str:
+    if not found.layers:
+        differences = counted(len(found.differences), "difference")
+        return f"{found.candidate} has {differences} from {found.baseline}. No times, no verdict."
+    text = f"{found.candidate} against {found.baseline}"
+    if found.ratio:
+        text = (
+            f"{found.candidate} totals {quantity(found.candidate_ms, 'ms')} against "
+            f"{quantity(found.baseline_ms, 'ms')} in {found.baseline}"
+        )
+    for first in found.operators[:1]:
+        if first.op and (first.share or 0) >= _MAIN_SHARE:
+            layers = counted(first.layers, f"{first.op} layer")
+            text += f", with {percent(first.share)} of the difference in {layers}"
+    return f"{text}. One sample gives no verdict."
+
+
 def finding(comparison: Comparison, tolerance: float, name_workload: bool = False) -> str:
+    if isinstance(comparison, SampleComparison):
+        return _sample_finding(comparison)
     name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
     title = METRICS[comparison.metric].title
     if comparison.verdict == "inconclusive":
@@ -106,9 +132,34 @@ def cautions(comparison: Comparison) -> list[str]:
         found.append(
             "Two copies of the baseline differed, so the interval is widened by their gap."
         )
-    if not comparison.paired:
+    if not comparison.paired and not isinstance(comparison, SampleComparison):
         found.append("Not paired: the two did not take turns, so the interval allows for drift.")
     if comparison.agreement and comparison.agreement.detail:
         verb = "differ" if comparison.outputs == "differ" else "are unchecked"
         found.append(f"Outputs {verb}: {comparison.agreement.detail}.")
     return found
+
+
+def outputs(comparison: Comparison) -> str:
+    agreed = comparison.agreement
+    text = f"Outputs {'are unchecked' if comparison.outputs == 'unchecked' else comparison.outputs}"
+    if agreed and agreed.detail:
+        text += f": {agreed.detail}"
+    if agreed and agreed.max_error is not None:
+        cosine = "" if agreed.cosine is None else f", cosine similarity {agreed.cosine:.6f}"
+        text += f" (largest error {agreed.max_error:.3g}{cosine})"
+    return f"{text}."
+
+
+def hints(comparison: Comparison) -> list[str]:
+    return [f"Suspicion about the slower one: {hint}." for hint in comparison.hints]
+
+
+def layer_remarks(comparison: Comparison) -> list[str]:
+    left = comparison.unexplained_share
+    remarks = []
+    if left is None and comparison.layers:
+        remarks.append("No gap was shared out among the layers, so their changes may be noise.")
+    elif left and left >= 0.01:
+        remarks.append(f"{percent(left)} of the gap is in no layer with a time on both sides.")
+    return [*remarks, *comparison.layer_notes]

@@ -1,0 +1,37 @@
+"""Times the reports of 50 environments and 2,000 layers: python -m benchmarks.large_report [DIR]"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from matrix.compare.summarize import summarize
+from matrix.report.files import write_reports
+from matrix.results.run import Run
+from tests.samples.synthetic import grid, make_run, many_layers
+
+Result = TypeVar("Result")
+
+
+def timed(title: str, step: Callable[[], Result]) -> Result:
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = step()
+    print(f"{title:<14} {time.perf_counter() - wall:5.2f} s, CPU {time.process_time() - cpu:.2f} s")
+    return result
+
+
+def main(folder: Path) -> None:
+    if not folder.exists():
+        make_run(folder, grid(10, 5), many_layers(2000))
+    run = timed("read", lambda: Run.open(folder))
+    summary = timed("compare", lambda: summarize(run))
+    timed("write reports", lambda: write_reports(run, summary))
+    for name in ("report.html", "report.md", "summary.json"):
+        print(f"{name:<14} {(folder / name).stat().st_size / 1e6:5.2f} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1]) if sys.argv[1:] else Path(scratch, "run"))

@@ -1,0 +1,80 @@
+"""Heat maps: the ratios of a matrix, laid out along its axes."""
+
+import math
+from dataclasses import dataclass
+
+from matrix.compare.summary import Comparison, EnvironmentStatus, Summary
+
+# The ratio at which a cell has its full colour.
+_FULL = 2.0
+
+
+@dataclass(frozen=True)
+class Cell:
+    # A verdict, `baseline`, `failed`, `skipped` or `not compared`.
+    standing: str
+    comparison: Comparison | None = None
+
+    @property
+    def strength(self) -> float:
+        ratio = self.comparison.ratio if self.comparison else None
+        if not ratio or self.standing not in ("slower", "faster"):
+            return 0
+        return min(1, abs(math.log(ratio, _FULL)))
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    corner: str
+    columns: list[str]
+    rows: dict[str, list[Cell | None]]
+
+
+def _cells(summary: Summary, workload: str) -> dict[str, Cell]:
+    cells = {
+        item.name: Cell("not compared" if item.status == "ok" else item.status)
+        for item in summary.environments
+    }
+    for item in summary.comparisons:
+        if item.workload == workload:
+            cells[item.baseline] = Cell("baseline")
+            cells[item.candidate] = Cell(item.verdict, item)
+    return cells
+
+
+def _axes(environments: list[EnvironmentStatus]) -> list[list[str]]:
+    """Each environment's label on each axis. Settings that change together are one axis."""
+    axes: dict[tuple[int, ...], list[str]] = {}
+    for key in dict.fromkeys(key for item in environments for key in item.settings):
+        labels = [f"{key}={item.settings.get(key, 'unset')}" for item in environments]
+        pattern = tuple(map(labels.index, labels))
+        if any(pattern):
+            known = axes.get(pattern)
+            axes[pattern] = (
+                list(map(", ".join, zip(known, labels, strict=True))) if known else labels
+            )
+    return list(axes.values())
+
+
+def by_axes(summary: Summary, workload: str) -> HeatMap | None:
+    """None unless the environments fill most of a grid."""
+    axes = sorted(_axes(summary.environments), key=lambda labels: len(set(labels)))
+    if len(axes) < 2 or len({item.baseline for item in summary.comparisons}) != 1:
+        return None
+    across, down = axes[0], list(map(", ".join, zip(*axes[1:], strict=True)))
+    places = zip(down, across, strict=True)
+    grid = dict(zip(places, _cells(summary, workload).values(), strict=True))
+    columns = list(dict.fromkeys(across))
+    if len(grid) < len(down) or 3 * len(grid) < 2 * len(columns) * len(set(down)):
+        return None
+    rows = {row: [grid.get((row, column)) for column in columns] for row in down}
+    return HeatMap("", columns, rows)
+
+
+def by_workload(summary: Summary) -> HeatMap | None:
+    workloads = list(dict.fromkeys(item.workload for item in summary.comparisons))
+    if len(workloads) < 2:
+        return None
+    columns = [_cells(summary, workload) for workload in workloads]
+    names = [item.name for item in summary.environments]
+    return HeatMap("environment", workloads, {n: [cells[n] for cells in columns] for n in names})

@@ -1,0 +1,83 @@
+"""Markdown in which any text stays text, on GitHub and GitLab."""
+
+import html
+import re
+
+from matrix.report.tables import Table
+from matrix.report.text import numeric_columns, printable, shortened
+
+_LONGEST_CELL, _LONGEST_PARAGRAPH, _LARGEST_BLOCK = 200, 1000, 12_000
+# Both sites find mentions, references and links after undoing escapes. Only code is left alone.
+_ACTIVE = re.compile(
+    r"[\\`*<>|&#@~$!^{}]|\][(\[:]|\[[x+-]?\]|\[[+-](?!\d)|(?<![^\W_])_|_(?![^\W_])"
+    r"|:\S|www\.|%[\w\"]|\bGH-\d",
+    re.IGNORECASE,
+)
+# What may start a line without making it a list, a rule or one of GitLab's quick actions.
+_PLAIN_START = re.compile(r"(?!\d+[.)](\s|$))[\w`]")
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(word: str) -> str:
+    fence, space = _fence(word, 1), " " * ("`" in word)
+    return f"{fence}{space}{word}{space}{fence}"
+
+
+def inline(text: str, longest: int = _LONGEST_CELL) -> str:
+    words = shortened(printable(text), longest).split()
+    return " ".join(_code(word) if _ACTIVE.search(word) else word for word in words)
+
+
+def paragraph(text: str) -> str:
+    line = inline(text, _LONGEST_PARAGRAPH)
+    first, space, rest = line.partition(" ")
+    return line if not line or _PLAIN_START.match(line) else f"{_code(first)}{space}{rest}"
+
+
+def _fitting(lines: list[str]) -> int:
+    size = 0
+    for count, line in enumerate(lines):
+        size += len(line.encode()) + 1
+        if size > _LARGEST_BLOCK:
+            return count
+    return len(lines)
+
+
+def bullets(items: list[str]) -> str:
+    lines = [f"- {paragraph(item)}" for item in items]
+    count = _fitting(lines)
+    return "\n".join(lines[:count] + [f"- and {len(lines) - count} more"] * (count < len(lines)))
+
+
+def table(content: Table, total: int = 0) -> str:
+    """`total` is the number of rows that there were, where `content` has only the first."""
+    if not content.rows:
+        return ""
+    cells = [
+        [inline(cell).replace("|", r"\|") for cell in row]
+        for row in (content.headers, *content.rows)
+    ]
+    rule = ["---:" if numeric else "---" for numeric in numeric_columns(content.rows)]
+    # Not padded: one long value would widen every row, and a ticket has a size limit.
+    lines = [f"| {' | '.join(row)} |" for row in (cells[0], rule, *cells[1:])]
+    count = max(2, _fitting(lines))
+    more = max(total, len(content.rows)) - (count - 2)
+    return "\n".join(lines[:count]) + f"\n\nand {more:,} more in report.html" * bool(more)
+
+
+def fenced(text: str, language: str) -> str:
+    lines = [printable(line) for line in text.splitlines()]
+    count = _fitting(lines)
+    body = "\n".join(lines[:count] + ["# cut short"] * (count < len(lines)))
+    fence = _fence(body, 3)
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def folded(title: str, blocks: list[str], name: str = "") -> str:
+    """`name` is the user's text, and `title` ours."""
+    body = "\n\n".join(filter(None, blocks))
+    named = f" <code>{html.escape(shortened(printable(name), _LONGEST_CELL))}</code>" * bool(name)
+    return body and f"<details>\n<summary>{title}{named}</summary>\n\n{body}\n\n</details>"

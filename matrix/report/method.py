@@ -1,0 +1,41 @@
+"""How the figures were measured, in words."""
+
+from matrix.compare.diff_summary import SampleComparison
+from matrix.compare.metrics import METRICS
+from matrix.compare.summary import Summary
+from matrix.compare.verdict import ALPHA, DRIFT
+from matrix.report.background import Background
+
+
+def method(summary: Summary, background: Background) -> list[str]:
+    if any(isinstance(comparison, SampleComparison) for comparison in summary.comparisons):
+        return [
+            "These figures were read from text, not measured by matrix. One sample cannot show "
+            "how much a time varies, so there is no interval and no verdict."
+        ]
+    pairings = {comparison.paired for comparison in summary.comparisons}
+    lines = [f"Each launch is a fresh, warmed process. Metric: {METRICS[summary.metric].title}."]
+    if True in pairings:
+        lines.append(
+            "Paired environments took turns in short, shuffled blocks, with the others frozen, "
+            "so that the machine's drift cancels. Each launch gives one figure."
+        )
+    if False in pairings:
+        lines.append(
+            "Environments that are not paired were measured apart. Their interval for a time is "
+            f"widened by {DRIFT:.0%} for the machine's drift."
+        )
+    if pairings:
+        lines.append(
+            f"Brackets are intervals across launches, at {1 - ALPHA:.0%} over all comparisons "
+            "together. Slower or faster needs an interval that leaves out 1 and a gap beyond the "
+            f"tolerance of {summary.tolerance * 100:g}%; same needs the interval within it."
+        )
+    if any(comparison.layers for comparison in summary.comparisons):
+        lines.append(
+            "Layers were timed in a pass of their own with the runtime's profiler, so they need "
+            "not add up to the whole."
+        )
+    if background.created:
+        lines.append(f"Measured on {background.created[:10]} with matrix {background.version}.")
+    return lines

@@ -1,0 +1,101 @@
+"""The report as one HTML file that needs no network."""
+
+import base64
+import hashlib
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+from pydantic_core import to_json
+
+from matrix.compare.metrics import METRICS
+from matrix.compare.summary import Comparison
+from matrix.report import heat, view, words
+from matrix.report.background import Background
+from matrix.report.method import method
+from matrix.report.system import system_table
+from matrix.report.text import numeric_columns, printable
+
+_SCRIPTS = ("charts.js", "layers.js", "page.js")
+
+
+def _asset(name: str) -> str:
+    return resources.files("matrix.templates").joinpath("report", name).read_text("utf-8")
+
+
+def _layer_columns(comparison: Comparison, texts: dict[str, int]) -> dict[str, list[Any]]:
+    """By column, with each name stored once: fifty environments share the same layers."""
+    layers = comparison.layers
+    labels = {
+        "name": [layer.name for layer in layers],
+        "op": [layer.op for layer in layers],
+        "beforeOn": [layer.baseline_provider or "" for layer in layers],
+        "afterOn": [layer.candidate_provider or "" for layer in layers],
+    }
+    figures = {
+        "before": [layer.baseline_ms for layer in layers],
+        "after": [layer.candidate_ms for layer in layers],
+        "low": [layer.low_ms for layer in layers],
+        "high": [layer.high_ms for layer in layers],
+        "share": [layer.share for layer in layers],
+    }
+    return {
+        **{key: [texts.setdefault(v, len(texts)) for v in row] for key, row in labels.items()},
+        **{key: np.array(row, float).round(6).tolist() for key, row in figures.items()},
+    }
+
+
+def _chart_data(report: view.Report, background: Background) -> Markup:
+    texts: dict[str, int] = {}
+    comparisons = [
+        {
+            **item.model_dump(include={"workload", "candidate", "verdict", "ratio", "low", "high"}),
+            "words": words.verdict_words(item),
+            "layers": _layer_columns(item, texts),
+        }
+        for item in report.comparisons
+    ]
+    data = {
+        "baseline": report.summary.baseline,
+        "metric": METRICS[report.summary.metric].title,
+        "tolerance": report.summary.tolerance,
+        "workloads": [
+            {"name": item.name, "timings": list(map(vars, background.timings.get(item.name, [])))}
+            for item in report.workloads
+        ],
+        "comparisons": comparisons,
+        "texts": list(map(printable, texts)),
+    }
+    return Markup(to_json(data, inf_nan_mode="null").decode().replace("<", "\\u003c"))
+
+
+def _allowed(script: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
+def render_html(report: view.Report, background: Background) -> str:
+    # Plotly draws in the browser, so a run pays only for copying its script.
+    plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text("utf-8")
+    scripts = [plotly, "\n".join(map(_asset, _SCRIPTS))]
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(words=words, view=view, numeric_columns=numeric_columns)
+    summary = report.summary
+    return templates.get_template("page.html.j2").render(
+        report=report,
+        background=background,
+        heat=heat,
+        method=method(summary, background),
+        systems=[system_table([item], background.facts) for item in summary.environments],
+        style=Markup(_asset("page.css")),
+        data=_chart_data(report, background),
+        scripts=list(map(Markup, scripts)),
+        allowed=Markup(" ".join(map(_allowed, scripts))),
+    )

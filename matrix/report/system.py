@@ -1,0 +1,61 @@
+"""What the issue templates of OpenCV and onnxruntime ask about a system."""
+
+from matrix.compare.summary import EnvironmentStatus
+from matrix.report.tables import Table
+
+_RELEASED = ("packages.onnxruntime", "packages.opencv", "packages.openvino", "packages.conda:")
+_BUILT = ("build", "ref", "repository", "folder", "flags", "compiler", "modules", "arguments")
+
+
+def _joined(facts: dict[str, str], *keys: str) -> str:
+    return ", ".join(facts[key] for key in keys if key in facts)
+
+
+def _installation(environment: EnvironmentStatus, facts: dict[str, str], runtime: str) -> str:
+    parts = {key.split(".")[1] for key in environment.settings if key.startswith(f"{runtime}.")}
+    if parts.intersection(_BUILT):
+        return "built from source"
+    packages = [
+        f"{key.removeprefix('packages.')} {version}"
+        for key, version in facts.items()
+        if runtime and runtime in key and key.startswith(_RELEASED)
+    ]
+    origin = "own wheel" if "wheel" in parts else "package"
+    return f"{origin} {', '.join(packages)}" if packages else ""
+
+
+def _answers(environment: EnvironmentStatus, facts: dict[str, str]) -> dict[str, str]:
+    compilers = [value for key, value in facts.items() if key.endswith(".C++ Compiler")]
+    on_gpu = [value for key, value in facts.items() if key.startswith("libraries.libcu")]
+    wsl = facts.get("wsl", "no")
+    return {
+        "Runtime version": facts.get("runtime", ""),
+        "Installation": _installation(environment, facts, facts.get("runtime", "").split(" ")[0]),
+        "Commit": facts.get("build.git-commit-id", ""),
+        "API": "own command" if "command" in environment.settings else "Python",
+        "Python version": facts.get("python.version", ""),
+        "Operating system": _joined(facts, "os", "kernel") + f" ({wsl})" * (wsl != "no"),
+        "Runs in": environment.launcher,
+        "Architecture": facts.get("cpu.architecture", ""),
+        "Processor": facts.get("cpu.model", ""),
+        "Logical cores": facts.get("cpu.count", ""),
+        "Threads": facts.get("threads.runtime", ""),
+        "Compiler": ", ".join(compilers),
+        "Execution provider": facts.get("provider", ""),
+        "Provider libraries": ", ".join(on_gpu),
+        "GPU and driver": _joined(facts, "gpu.name", "gpu.driver"),
+        "Model file": environment.settings.get("model", ""),
+        "Model SHA-256 begins": facts.get("hashes.model", ""),
+        "Quantized model": facts.get("quantized", ""),
+    }
+
+
+def system_table(environments: list[EnvironmentStatus], facts: dict[str, dict[str, str]]) -> Table:
+    known = [item for item in environments if item.name in facts]
+    answers = [_answers(item, facts[item.name]) for item in known]
+    rows = [
+        [question, *(answer[question] or "-" for answer in answers)]
+        for question in (answers[0] if answers else ())
+        if any(answer[question] for answer in answers)
+    ]
+    return Table("System information", ["", *(item.name for item in known)], rows)

@@ -1,0 +1,43 @@
+import pytest
+
+from matrix.compare.summarize import summarize
+from matrix.report.background import background_of
+from matrix.report.formats import FORMATS
+from matrix.report.view import build_report
+from tests.samples.synthetic import make_run
+
+HOSTILE = [
+    "<img src=x onerror=document.title='broken'>",
+    "</script><b>bold</b>",
+    "a|b\\|c",
+    "`code` ``` *star* _line_",
+    "@someone #12 :smile: www.example.org",
+    "=SUM(1;2)",
+    "[link](https://example.org)",
+    "/close",
+]
+
+
+@pytest.fixture(scope="session")
+def hostile_names():
+    return HOSTILE
+
+
+@pytest.fixture(scope="session")
+def hostile_run(tmp_path_factory):
+    environments = {
+        name: {"ratio": 1.5, "facts": {f"env.{name}": name}, "settings": {"env.A": name}}
+        for name in HOSTILE
+    }
+    environments = {"old": {}, **environments, "broken": {"error": f"\x1b[2J\n# {HOSTILE[0]}"}}
+    layers = {name: name for name in HOSTILE}
+    return make_run(tmp_path_factory.mktemp("hostile"), environments, layers, launches=4)
+
+
+@pytest.fixture(scope="session")
+def render():
+    def rendered(run, kind, evidence=None):
+        summary = summarize(run)
+        return FORMATS[kind](build_report(summary, evidence), background_of(run, summary))
+
+    return rendered
