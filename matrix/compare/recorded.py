@@ -1,0 +1,59 @@
+"""The outputs verdict of a run whose output tensors were left behind."""
+
+from typing import Literal
+
+from matrix.compare.comparison import Series, agreement
+from matrix.compare.summarize import measured, summarize
+from matrix.compare.summary import Agreement, Summary
+from matrix.results.run import Run
+from matrix.results.samples import Record
+from matrix.results.versioned import parse_versioned
+
+AGREEMENTS = "agreements.json"
+
+
+class Agreements(Record):
+    format: Literal[1] = 1
+    # By the hashes of the two outputs, which no renaming changes.
+    found: dict[str, Agreement] = {}
+
+
+def _pair(run: Run, workload: str, baseline: str, candidate: str) -> tuple[Series, Series]:
+    shard = run.environment(candidate).shard
+    return Series(run, workload, baseline, shard), Series(run, workload, candidate)
+
+
+def _key(baseline: Series, candidate: Series) -> str:
+    return f"{baseline.description.outputs} {candidate.description.outputs}"
+
+
+def recorded_agreements(run: Run) -> Agreements:
+    path = run.folder / AGREEMENTS
+    return (
+        parse_versioned(Agreements, path.read_bytes(), str(path))
+        if path.is_file()
+        else Agreements()
+    )
+
+
+def agreements_with_baseline(run: Run) -> Agreements:
+    agreements = recorded_agreements(run)
+    for workload in run.manifest.workloads:
+        for name in measured(run, workload).keys() - {run.manifest.baseline}:
+            pair = _pair(run, workload, run.manifest.baseline, name)
+            if (agreed := agreement(*pair)).outputs != "unchecked":
+                agreements.found[_key(*pair)] = agreed
+    return agreements
+
+
+def restore_outputs(run: Run, summary: Summary, agreements: Agreements) -> None:
+    for item in summary.comparisons:
+        pair = _pair(run, item.workload, item.baseline, item.candidate)
+        if item.outputs == "unchecked" and (agreed := agreements.found.get(_key(*pair))):
+            item.agreement, item.outputs = agreed, agreed.outputs
+
+
+def summarize_stored(run: Run, baseline: str | None = None) -> Summary:
+    summary = summarize(run, baseline)
+    restore_outputs(run, summary, recorded_agreements(run))
+    return summary

@@ -1,0 +1,65 @@
+"""The files that a run's resolved spec names."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal
+
+from matrix.errors import MatrixError
+from matrix.results.run import SPEC, Run
+from matrix.spec.document import plain, read_document
+from matrix.spec.inputs import FILLS
+
+Kind = Literal["model", "inputs", "script", "sources"]
+_KINDS: dict[Kind, str] = {
+    "model": r"model|streams|replicas",
+    "inputs": r"inputs|.*\.(calibration|inputs)|calibration",
+    "script": r"setup|stages\.(pre|post)process|command\.files|dockerfile|seccomp",
+    "sources": r"dockerfile\.context|\w+\.(wheel|folder)",
+}
+_FREE_KEYS = ("env.", "options.", "packages.", "overlay.", "dockerfile.args.")
+_NOT_A_PATH = re.compile(rf"(builtin|hf):.*|[-+\d\s.,xX×e]*|{'|'.join(FILLS)}", re.IGNORECASE)
+_SECCOMP_WORDS = ("default", "unconfined", "on", "off")
+Change = Callable[[Kind, str], str]
+
+
+def read_resolved(run: Run) -> dict[str, Any]:
+    """As data: the files that it names need not exist."""
+    document = plain(read_document(run.folder / SPEC))
+    is_mapping = isinstance(document, dict) and isinstance(document.get("environments"), dict)
+    groups = [document["environments"], document.get("models", {})] if is_mapping else [None]
+    if not all(
+        isinstance(g, dict) and all(isinstance(v, dict) for v in g.values()) for g in groups
+    ):
+        raise MatrixError(f"{run.folder / SPEC} is damaged: it does not list its environments.")
+    return dict(document)
+
+
+def _changed(leaf: str, kind: Kind, value: Any, change: Change) -> Any:
+    if isinstance(value, dict):
+        return {key: _changed(leaf, kind, item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_changed(leaf, kind, item, change) for item in value]
+    if not isinstance(value, str) or _NOT_A_PATH.fullmatch(value):
+        return value
+    if leaf.startswith("stages."):
+        path, _, function = value.rpartition(":")
+        return f"{change(kind, path)}:{function}" if path else value
+    return value if leaf == "seccomp" and value.lower() in _SECCOMP_WORDS else change(kind, value)
+
+
+def with_paths(document: dict[str, Any], change: Change) -> dict[str, Any]:
+    """A copy in which every path has gone through `change`."""
+
+    def changed(leaf: str, value: Any) -> Any:
+        kinds = [kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, leaf)]
+        is_path = kinds and not leaf.startswith(_FREE_KEYS)
+        return _changed(leaf, kinds[0], value, change) if is_path else value
+
+    return document | {
+        group: {
+            name: {leaf: changed(leaf, value) for leaf, value in leaves.items()}
+            for name, leaves in document[group].items()
+        }
+        for group in ("models", "environments")
+        if group in document
+    }

@@ -1,0 +1,136 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+from matrix.compare.recorded import summarize_stored
+from matrix.errors import MatrixError
+from matrix.investigate.findings import Explanation, Measured
+from matrix.investigate.findings import Tested as Cause
+from matrix.report.bundle import make_bundle
+from matrix.results import bundle_file
+from matrix.results.stored import require_stored
+from tests.samples.synthetic import make_run
+
+
+def contents(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.fixture
+def private_run(tmp_path, tiny_model):
+    np.save(tmp_path / "photo.npy", np.ones((64, 64), np.float32))
+    settings = {"model": "tiny.onnx", "inputs": {"x": {"file": "photo.npy"}}}
+    environments = {"old": {"settings": settings}, "new": {"settings": settings, "output": 2.0}}
+    return make_run(tmp_path / "run", environments, launches=4)
+
+
+def test_model_inputs_and_outputs_stay_out_but_the_outputs_verdict_stays(private_run, tmp_path):
+    bundled = make_bundle(private_run, tmp_path / "b.zip", set())
+    held = contents(tmp_path / "b.zip")
+    assert held.keys() == bundled.sizes.keys() >= {"report.html", "report.md", "samples.jsonl"}
+    assert not [name for name in held if name.startswith(("files", "outputs"))]
+    assert bundled.left_out == {"files/1/tiny.onnx": "model", "files/2/photo.npy": "inputs"}
+    assert b"Outputs differ" in held["report.md"]
+    (found,) = summarize_stored(require_stored(tmp_path / "b.zip", tmp_path)).comparisons
+    assert (found.outputs, found.agreement.max_error) == ("differ", 1)
+
+
+def test_model_and_inputs_go_in_when_asked(private_run, tmp_path, tiny_model):
+    bundled = make_bundle(private_run, tmp_path / "b.zip", {"model", "inputs"})
+    held = contents(tmp_path / "b.zip")
+    assert held["files/1/tiny.onnx"] == tiny_model.read_bytes()
+    assert "files/2/photo.npy" in held
+    assert sum(name.startswith("outputs/") for name in held) == 2
+    assert bundled.warnings == ["files/1/tiny.onnx is not byte for byte what was measured."]
+
+
+def test_a_name_in_a_file_that_cannot_be_scrubbed_is_warned_of(private_run, tmp_path):
+    (tmp_path / "photo.npy").write_bytes(b"\xff\0exported from /home/someone/train.py\0")
+    (warning,) = make_bundle(private_run, tmp_path / "b.zip", {"inputs"}).warnings
+    assert "photo.npy holds a user name, host name or home path" in warning
+
+
+def test_evidence_travels_scrubbed_with_its_names(tmp_path):
+    name = "interpreter=/home/planted/python"
+    run = make_run(tmp_path / "run", {"old": {}, name: {"ratio": 2}}, launches=4)
+    gap = {"verdict": "slower", "ratio": 2, "low": 1.9, "high": 2.1}
+    found = Explanation(
+        workload="net",
+        metric="latency",
+        folder="/home/planted/runs/a",
+        baseline="old",
+        candidate=name,
+        gap=Measured(**gap),
+        causes=[Cause(settings=["ssbd"], **gap)],
+    )
+    run.write("explain.json", found.model_dump_json())
+    make_bundle(run, tmp_path / "b.zip", set())
+    held = contents(tmp_path / "b.zip")
+    assert json.loads(held["explain.json"])["candidate"] == "interpreter=~/python"
+    assert b"The cause is ssbd" in held["report.md"].splitlines()[0]
+    assert not [name for name, data in held.items() if b"planted" in name.encode() + data]
+
+
+def repacked(source, target, changes):
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in {**contents(source), **changes}.items():
+            if data is not None:
+                archive.writestr(name, data)
+    return target
+
+
+LINK = zipfile.ZipInfo("files/link")
+LINK.external_attr = 0o120777 << 16
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"../escaped": b""}, "leads outside the bundle"),
+        ({"files/../../escaped": b""}, "leads outside the bundle"),
+        ({"/escaped": b""}, "leads outside the bundle"),
+        ({"C:\\escaped": b""}, "leads outside the bundle"),
+        ({LINK: b".."}, "is a link"),
+        ({"bundle.json": None}, "is not a bundle"),
+        ({"bundle.json": b'{"format": 2}'}, "format 2, newer than this matrix's 1. Upgrade"),
+        ({"bundle.json": b"{"}, "damaged"),
+        ({"samples.jsonl": None}, "'samples.jsonl' is missing"),
+        ({"samples.jsonl": b""}, "'samples.jsonl' does not match its checksum"),
+    ],
+)
+def test_a_bad_bundle_is_refused_with_the_cause(samples, tmp_path, changes, cause):
+    path = repacked(samples / "format-1/bundle.zip", tmp_path / "bad.zip", changes)
+    with pytest.raises(MatrixError, match=cause):
+        bundle_file.unpack(path, tmp_path / "in/here", with_files=True)
+    assert not list(tmp_path.rglob("escaped"))
+
+
+def test_an_oversized_bundle_is_refused_before_it_is_unpacked(samples, tmp_path):
+    path = repacked(samples / "format-1/bundle.zip", tmp_path / "large.zip", {})
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("large", b"")
+        archive.getinfo("large").file_size = bundle_file.MOST_RESULT_BYTES
+    with pytest.raises(MatrixError, match="too large: 512 MiB of results"):
+        bundle_file.unpack(path, tmp_path / "here", with_files=True)
+    assert not (tmp_path / "here").exists()
+
+
+def test_no_damaged_byte_gets_through(samples, tmp_path):
+    whole, expected = (
+        (samples / "format-1/bundle.zip").read_bytes(),
+        contents(samples / "format-1/bundle.zip"),
+    )
+    refused = 0
+    for position in range(0, len(whole), 97):
+        path, folder = tmp_path / "bad.zip", tmp_path / str(position)
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 255]) + whole[position + 1 :])
+        try:
+            index = bundle_file.unpack(path, folder, with_files=True)
+        except MatrixError:
+            refused += 1
+        else:
+            assert all((folder / name).read_bytes() == expected[name] for name in index.contents)
+    assert refused > 100
