@@ -1,6 +1,7 @@
 """The command line. Commands import what they need late, so that --help is quick."""
 
 import errno
+import gc
 import json
 import signal
 import sys
@@ -11,8 +12,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from matrix import secrets
-from matrix.cli import measuring
+from matrix.cli import bundle, capture, diff, editing, measuring, replay, report
 from matrix.errors import Exit, MatrixError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Runs one ONNX model in many environments and says whether it is slower, where and why.",
@@ -20,7 +23,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in measuring.COMMANDS:
+_SHARING = (report.report, bundle.bundle, replay.replay, capture.capture, diff.diff)
+for command in (
+    *measuring.COMMANDS,
+    *_SHARING,
+    editing.schema,
+    editing.completion,
+):
     app.command()(command)
 
 
@@ -58,6 +67,8 @@ def _system_fault(error: OSError) -> str:
 
 
 def main() -> None:
+    # Results are many small objects with no cycles: collecting often would double their cost.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # A CI system cancels with SIGTERM, which deserves the same care as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from matrix.cli.console import say, say_json
+from matrix.cli.options import AsJson
+from matrix.cli.output import Force, require_free
+
+if TYPE_CHECKING:
+    from matrix.report.bundle import Bundled
+    from matrix.results.named_files import Kind
+
+
+def _text(bundled: "Bundled", out: Path) -> str:
+    from matrix.report.text import columns, labelled
+
+    rows = [[name, f"{size / 1024:,.1f} KiB"] for name, size in bundled.sizes.items()]
+    left_out = [
+        f"{Path(name).name}: " + ("it is gone" if kind == "script" else f"add --with-{kind}")
+        for name, kind in bundled.left_out.items()
+    ]
+    lines = [
+        *labelled("Left out", left_out),
+        *labelled("Removed", ["user names, host names, home paths and credentials"]),
+        *labelled("Kept", ["layer names, the graph's shape, package lists, the spec's scripts"]),
+        *labelled("Warning", bundled.warnings),
+    ]
+    size = f"{out.stat().st_size / 2**20:.1f} MiB"
+    return "\n\n".join([columns([], rows), "\n".join(lines), f"Bundle: {out} ({size})"])
+
+
+def bundle(
+    path: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: RUN.zip]")] = None,
+    with_model: Annotated[bool, typer.Option("--with-model", help="Add the model.")] = False,
+    with_inputs: Annotated[
+        bool, typer.Option("--with-inputs", help="Add input files, and the output tensors.")
+    ] = False,
+    with_sources: Annotated[
+        bool, typer.Option("--with-sources", help="Add wheels, programs and source folders.")
+    ] = False,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Pack a run into one zip, without names or credentials."""
+    from matrix.report.bundle import make_bundle
+    from matrix.results.run import Run
+
+    run = Run.open(path)
+    folder = path if path.name not in ("", "..") else path.resolve()
+    out = out or folder.with_name(f"{folder.name}.zip")
+    require_free(out, force)
+    asked: dict[Kind, bool] = {"model": with_model, "inputs": with_inputs, "sources": with_sources}
+    bundled = make_bundle(run, out, {kind for kind, wanted in asked.items() if wanted})
+    if as_json:
+        listed = {"files": list(bundled.sizes), "left_out": list(bundled.left_out)}
+        say_json({"format": 1, "bundle": str(out), **listed, "warnings": bundled.warnings})
+    else:
+        say(_text(bundled, out))

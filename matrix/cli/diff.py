@@ -1,0 +1,51 @@
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from matrix.cli.options import AsJson
+from matrix.cli.output import Check, Force, Format, OutFile, Output
+from matrix.errors import Exit, MatrixError, nearest
+
+_SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
+
+
+def _checked(metric: str | None, tolerance: str | None) -> tuple[str | None, float | None]:
+    from matrix.spec.settings import METRICS
+    from matrix.spec.values import parse_percent
+
+    if metric and metric.lower() not in METRICS:
+        raise MatrixError(f"--metric: '{metric}' is not known. {nearest(metric, METRICS)}")
+    try:
+        return metric and metric.lower(), parse_percent(tolerance) if tolerance else None
+    except ValueError as error:
+        raise MatrixError(f"--tolerance: {error}") from error
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_SOURCE}")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The candidate, likewise.")],
+    workload: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="[default: A's]")] = None,
+    tolerance: Annotated[str | None, typer.Option(metavar="N%", help="[default: A's]")] = None,
+    kind: Format = None,
+    out: OutFile = None,
+    force: Force = False,
+    check: Check = False,
+    as_json: AsJson = False,
+) -> int:
+    """Compare two captures, runs or pieces of pasted text."""
+    output = Output(kind, out, force, as_json)
+    asked = _checked(metric, tolerance)
+
+    from matrix.compare.diff import diff as compare_sources
+    from matrix.compare.sources import open_sources
+    from matrix.compare.summarize import exit_code
+
+    with tempfile.TemporaryDirectory() as scratch:
+        sources = open_sources(first, second, Path(scratch))
+        summary, run = compare_sources(sources, Path(scratch, "both"), workload, *asked)
+        output.deliver(summary, run)
+    code = exit_code(summary, check)
+    return Exit.UNDECIDED if check and not code and (not run or summary.notes) else code

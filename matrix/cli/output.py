@@ -1,0 +1,83 @@
+"""Where a report goes, and in which format."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from matrix.cli.console import note, say
+from matrix.errors import MatrixError
+
+if TYPE_CHECKING:
+    from matrix.compare.summary import Summary
+    from matrix.results.run import Run
+
+Format = Annotated[
+    Literal["text", "html", "md", "csv", "layers-csv", "junit", "github", "json"] | None,
+    typer.Option(
+        "--format", case_sensitive=False, help="[default: by the suffix of --out, else text]"
+    ),
+]
+OutFile = Annotated[
+    Path | None, typer.Option("--out", metavar="FILE", help="Write it here instead of printing it.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+Check = Annotated[
+    bool, typer.Option("--check", help="Exit 1 if slower or outputs differ, 4 if undecided.")
+]
+_BY_SUFFIX = {".html": "html", ".md": "md", ".csv": "csv", ".xml": "junit", ".json": "json"}
+
+
+def require_free(path: Path, force: bool) -> None:
+    if path.is_dir():
+        raise MatrixError(f"{path} is a folder. Name a file.")
+    if path.exists() and not force:
+        raise MatrixError(f"{path} exists, and nothing is overwritten. Rename it, or add --force.")
+
+
+def write_file(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(errors="replace"))
+
+
+class Output:
+    """Made before the work starts, so that a bad choice is refused at once."""
+
+    def __init__(self, asked: str | None, out: Path | None, force: bool, as_json: bool) -> None:
+        self._format = asked or _BY_SUFFIX.get(out.suffix.lower() if out else "", "text")
+        self._out, self._as_json = out, as_json
+        self._step_summary = os.environ.get("GITHUB_STEP_SUMMARY") if not out else None
+        if out:
+            require_free(out, force)
+        elif asked == "github" and not self._step_summary:
+            raise MatrixError("GITHUB_STEP_SUMMARY is not set. Outside GitHub, use --format md.")
+        elif as_json and asked not in (None, "json", "github"):
+            raise MatrixError(f"--json and --format {asked} both print. Add --out, or drop one.")
+        elif asked == "html" and sys.stdout.isatty():
+            raise MatrixError("HTML is not for a terminal. Add --out report.html.")
+
+    def deliver(self, summary: "Summary", run: "Run | None") -> None:
+        from matrix.report.background import Background, background_of
+        from matrix.report.evidence import evidence_of
+        from matrix.report.formats import FORMATS
+        from matrix.report.view import build_report
+
+        report = build_report(summary, evidence_of(run) if run else None)
+        background = background_of(run, summary) if run else Background()
+        printed = "json" if self._as_json else None
+        if self._out:
+            write_file(self._out, FORMATS[self._format](report, background))
+            note(f"Wrote {self._out}")
+        elif self._format == "github":
+            with open(str(self._step_summary), "a", encoding="utf-8") as file:
+                file.write(FORMATS["github"](report, background) + "\n")
+        else:
+            printed = printed or self._format
+        if printed == "text":
+            say(FORMATS["text"](report, background).rstrip())
+        elif printed:
+            with contextlib.suppress(BrokenPipeError):
+                print(FORMATS[printed](report, background), end="", flush=True)

@@ -1,0 +1,77 @@
+"""Two more reasons, beyond the interval's allowance, to blame an unpaired gap on the machine."""
+
+import math
+import re
+
+from matrix.compare.metrics import METRICS
+from matrix.compare.summary import Comparison, Measurement, SideGap
+
+# With nothing else running, these can leave a program waiting, or change the cores it uses.
+_WAITS = re.compile(
+    r"cgroup\.cpus|cpus|(provider|device|setup|pace|stages|command|streams|replicas)(\..*)?"
+)
+_SPREADS = re.compile(
+    r"threads(\.runtime)?|cpu\.count|cpuset|affinity|engine|options\..*|build\..*Parallel framework"
+    r"|env\.(G?OMP|KMP|\w*THREAD|OPENCV_FOR).*"
+)
+# A thread that was just ending, or a path that was typed another way.
+_INCIDENTAL = re.compile(r"threads\.process|model|inputs|interpreter")
+_WORTH_A_WARNING = 1.15
+
+
+def _starved(comparison: Comparison, one: Measurement, other: Measurement) -> float:
+    """The factor by which `one` got less of the processor, for no recorded reason."""
+    keys = [item.key for item in comparison.differences]
+    if not (one.cpu_ms and other.cpu_ms) or any(map(_WAITS.fullmatch, keys)):
+        return 1
+    expected = other.cpu_ms / other.mean_ms
+    if any(map(_SPREADS.fullmatch, keys)):
+        expected = min(1, expected)
+    return max(1, expected / (one.cpu_ms / one.mean_ms))
+
+
+def busy_warnings(comparison: Comparison, old: Measurement, new: Measurement) -> list[str]:
+    return [
+        f"{one.environment} got {1 - 1 / factor:.0%} less of the processor than "
+        f"{other.environment}. If its machine was busy, its times are too high."
+        for one, other in ((old, new), (new, old))
+        if not comparison.paired and (factor := _starved(comparison, one, other)) > _WORTH_A_WARNING
+    ]
+
+
+def _undecided(comparison: Comparison, why: str, factor: float) -> Comparison:
+    return comparison.model_copy(
+        update={
+            "verdict": "inconclusive",
+            "low": (comparison.low or 1) / factor,
+            "high": (comparison.high or 1) * factor,
+            "to_settle": f"{why} Measure again on a quiet machine, or both in one run.",
+            "layers": [layer.model_copy(update={"share": None}) for layer in comparison.layers],
+            "unexplained_share": None,
+            "hints": [],
+        }
+    )
+
+
+def without_drift(comparison: Comparison, old: Measurement, new: Measurement) -> Comparison:
+    if comparison.paired:
+        return comparison
+    is_alike = all(_INCIDENTAL.fullmatch(item.key) for item in comparison.differences)
+
+    def factor(gap: Comparison | SideGap) -> float:
+        return _starved(comparison, *((new, old) if gap.verdict == "slower" else (old, new)))
+
+    def stands(gap: Comparison | SideGap) -> bool:
+        if gap.verdict not in ("slower", "faster") or METRICS[gap.metric].unit != "ms":
+            return True
+        nearest = min(abs(math.log(bound or 1)) for bound in (gap.low, gap.high))
+        return not is_alike and math.log(factor(gap)) < nearest
+
+    kept = comparison.model_copy(update={"other_gaps": list(filter(stands, comparison.other_gaps))})
+    if stands(comparison):
+        return kept
+    if is_alike:
+        why = "Nothing that was recorded differs between the two, so the gap may be the machine's."
+        return _undecided(kept, why, math.exp(abs(math.log(comparison.ratio or 1))))
+    why = "The slower one got less of the processor, as it would on a busy machine."
+    return _undecided(kept, why, factor(comparison))

@@ -1,0 +1,112 @@
+"""A JSON Schema for specs, derived from the settings, so that editors can complete them."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator
+from pydantic.fields import FieldInfo
+
+from matrix.spec.leaves import parts_of
+from matrix.spec.settings import RunSettings, Settings
+from matrix.spec.values import BUILTIN_MODELS
+
+Schema = dict[str, Any]
+# An editor reads 3.10 as a number and OFF as a boolean, where matrix reads text.
+_SCALAR = ["string", "number", "boolean", "null"]
+_EXAMPLES = {
+    "model": [f"builtin:{name}" for name in BUILTIN_MODELS],
+    "tolerance": ["3%"],
+    "budget": ["90s"],
+    "device": ["cpu", "cuda"],
+    "pace": ["30fps"],
+}
+_ENVIRONMENT = {"$ref": "#/definitions/environment"}
+
+
+def _annotations(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _annotations(argument)
+
+
+def _scalar(name: str, field: FieldInfo) -> Schema:
+    parts = [*field.metadata, *_annotations(field.annotation)]
+    if any(getattr(part, "__origin__", None) is tuple for part in parts):
+        return {}
+    for part in parts:
+        is_check = isinstance(part, AfterValidator) and inspect.isfunction(part.func)
+        if is_check and (words := inspect.getclosurevars(part.func).nonlocals.get("words")):
+            any_case = "|".join(
+                re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", w) for w in words
+            )
+            return {
+                "anyOf": [
+                    {"enum": [*words, None]},
+                    {"type": "string", "pattern": f"^({any_case})$"},
+                ]
+            }
+    examples = [True, False] if bool in parts else _EXAMPLES.get(name)
+    # Some settings that end as one value, such as `gpus`, may be typed as a list.
+    takes_list = any(isinstance(part, BeforeValidator) for part in parts)
+    return {"type": _SCALAR + ["array"] * takes_list} | ({"examples": examples} if examples else {})
+
+
+def _keys(model: type[BaseModel]) -> Schema:
+    keys = {}
+    for name, field in model.model_fields.items():
+        key = field.alias or name
+        kind = parts_of(model)[key]
+        if kind is None:
+            schema = _scalar(key, field)
+        elif kind is dict:
+            schema = {"type": ["object", "array", "string", "null"]}
+        else:
+            schema = _mapping(kind) | {"type": ["object", "array", *_SCALAR]}
+        keys[key] = schema | ({"description": field.description} if field.description else {})
+    return keys
+
+
+def _mapping(model: type[BaseModel]) -> Schema:
+    with_parts = "|".join(key for key, kind in parts_of(model).items() if kind)
+    dotted: Schema = {rf"^({with_parts})\.": {}} if with_parts else {}
+    return {
+        "type": ["object", "null"],
+        "properties": _keys(model),
+        "patternProperties": {**dotted, "^<<$": {}},
+        "additionalProperties": False,
+    }
+
+
+def spec_schema() -> Schema:
+    environment = _mapping(Settings)
+    settings = {
+        key: {"$ref": f"#/definitions/environment/properties/{key}"} for key in _keys(Settings)
+    }
+    axes = {key: {"anyOf": [{"type": "array", "items": one}, one]} for key, one in settings.items()}
+    rules = {"anyOf": [{"type": "array", "items": _ENVIRONMENT}, _ENVIRONMENT]}
+    structure = {
+        "matrix": environment
+        | {"description": "Axes. Every combination is an environment."}
+        | {"properties": {**axes, "include": rules, "exclude": rules}},
+        "environments": {
+            "description": "Named environments. Each is crossed with the matrix.",
+            "type": ["object", "null"],
+            "additionalProperties": _ENVIRONMENT,
+        },
+        "baseline": {
+            "description": "An environment's name, or settings that pick the first to have them.",
+            "anyOf": [{"type": _SCALAR}, _ENVIRONMENT],
+        },
+        "models": {"description": "In place of model: workloads, as a list or by name."},
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "matrix spec",
+        "type": "object",
+        "properties": {**settings, **_keys(RunSettings), **structure},
+        "patternProperties": {**environment["patternProperties"], "^x-": {}},
+        "additionalProperties": False,
+        "definitions": {"environment": environment},
+    }

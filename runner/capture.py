@@ -1,0 +1,153 @@
+"""Measures the Python that runs it into one file, with no matrix at hand to direct it."""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import contextlib
+import datetime
+import getpass
+import hashlib
+import json
+import os
+import re
+import signal
+import sys
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from . import fingerprint
+from .channel import Message, Refusal
+from .supervisor import Log, Worker
+
+_LARGEST_OUTPUTS = 2**24
+_SECRET = re.compile(r"env\..*(TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL)", re.IGNORECASE)
+
+
+def _ask(worker: Worker, request: Message) -> Message:
+    worker.ask(request)
+    return worker.answer()
+
+
+def _blocks(worker: Worker, plan: Message, start: Message) -> list[Message]:
+    period = start["quota_period"] or 0
+    seconds = max(plan["block_seconds"], period * plan["quota_periods"])
+    request = {"op": "block", "seconds": seconds, "least": 1, "settle": period, "pace": None}
+    count = max(2, min(plan["blocks"], int(plan["launch_seconds"] * 1e3 / (start["cycle_ms"] + 1))))
+    return [_ask(worker, request) for _ in range(count)]
+
+
+def _layers(worker: Worker, plan: Message) -> Message | None:
+    if not _ask(worker, {"op": "profile"})["available"]:
+        return None
+    for _ in range(plan["layer_blocks"]):
+        _ask(worker, {"op": "layer_block", "seconds": plan["block_seconds"]})
+    return _ask(worker, {"op": "layers"})
+
+
+def _measure(plan: Message, folder: Path, log: Log) -> tuple[list[Message], Message]:
+    command = [sys.executable, str(folder / "runner.pyz"), "worker"]
+    launches = []
+    seen: Message = {}
+    for number in range(plan["launches"]):
+        print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)
+        with contextlib.closing(Worker(command, dict(os.environ), str(folder), log)) as worker:
+            start = _ask(worker, {"op": "load", "job": plan["job"]})
+            del start["pid"]
+            launch: Message = {"turn": uuid.uuid4().hex[:12], "start": start}
+            launch["blocks"] = _blocks(worker, plan, start)
+            seen = seen or _ask(worker, {"op": "describe"})
+            if number < plan["layer_launches"]:
+                launch["profile"] = _layers(worker, plan)
+            launches.append(launch)
+    return launches, seen
+
+
+def _anonymous(text: str) -> str:
+    home = os.path.expanduser("~")
+    for spelling in {home, home.replace("\\", "/")} if len(home) > 3 else ():
+        text = text.replace(spelling, "~")
+    with contextlib.suppress(OSError, KeyError, ImportError):
+        text = re.sub(rf"(?<=[/\\]){re.escape(getpass.getuser())}\b", "USER", text)
+    return re.sub(r"(?<=://)[^/\s]+@", "", text)
+
+
+def _capture(plan: Message, folder: Path, log: Log) -> Message:
+    began = time.monotonic()
+    launches, seen = _measure(plan, folder, log)
+    facts = {k: "<hidden>" if _SECRET.match(k) else _anonymous(v) for k, v in seen["facts"].items()}
+    is_kept = plan["keep_outputs"] and len(seen["outputs"]) < _LARGEST_OUTPUTS
+    description = {
+        **plan["description"],
+        "facts": facts,
+        "build_information": _anonymous(seen.get("build_information", "")),
+        "loaded": seen["loaded"],
+        "hashes": dict(zip(plan["hashes"], seen["hashes"])),
+        "outputs": hashlib.sha256(base64.b64decode(seen["outputs"])).hexdigest()[:24] + ".npz",
+    }
+    return {
+        **plan["header"],
+        "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        "seconds": time.monotonic() - began,
+        "description": description,
+        "graph": plan["graph"],
+        "outputs": seen["outputs"] if is_kept else None,
+        "launches": launches,
+    }
+
+
+def _use_model(plan: Message, folder: Path, given: Path | None) -> None:
+    job = plan["job"]
+    usual = job["streams"][0]["model"]
+    model = given.absolute() if given else folder / usual
+    if not model.is_file():
+        fix = f"Give the path of {Path(usual).name} after the script's name."
+        raise Refusal(f"{given} is not a file. {fix}" if given else f"the model is apart. {fix}")
+    if given and fingerprint.file_hash(str(model)) != plan["hashes"]["model"]:
+        raise Refusal(f"{given} is not the {Path(usual).name} that this script was made for.")
+    job["streams"][0]["model"] = str(model)
+    job["verify"] = [str(model) if path == usual else path for path in job["verify"]]
+
+
+def _free_name(stem: str) -> Path:
+    names = (Path(f"{stem}-{number}.capture.json") for number in range(1, sys.maxsize))
+    return next(name for name in names if not name.exists())
+
+
+def _run(plan: Message, folder: Path, asked: Any, log: Log) -> Path:
+    out: Path = asked.out or _free_name(plan["stem"])
+    if out.exists():
+        raise Refusal(f"{out} exists, and nothing is overwritten. Name another file with --out.")
+    if not os.access(out.parent, os.W_OK):
+        raise Refusal(f"{out} cannot be written. Name another place with --out.")
+    _use_model(plan, folder, asked.model)
+    out.write_text(json.dumps(_capture(plan, folder, log), separators=(",", ":")), "utf-8")
+    return out
+
+
+def main(folder: Path) -> int:
+    """`folder` holds runner.pyz, plan.json and the files that the plan names."""
+    plan = json.loads((folder / "plan.json").read_text("utf-8"))
+    parser = argparse.ArgumentParser(description="Measures this Python into one file.")
+    parser.add_argument("model", nargs="?", type=Path, help="the model, if it was sent apart")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="the file to write")
+    parser.add_argument("--threads", type=int, default=plan["job"]["threads"], metavar="N")
+    # So that the worker and the temporary files go too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    asked, log = parser.parse_args(), Log()
+    if asked.threads != plan["job"]["threads"]:
+        plan["job"]["threads"] = asked.threads
+        plan["header"]["settings"]["threads"] = str(asked.threads)
+    try:
+        out = _run(plan, folder, asked, log)
+    except (Refusal, OSError) as error:
+        cause = str(error).replace("name another Python with `interpreter`", "use another Python")
+        said = [line for line in log.take().splitlines() if line.strip()][-1:]
+        print(*said, f"error: {cause}", sep="\n", file=sys.stderr)
+        return 3
+    except KeyboardInterrupt:
+        return 130
+    print(f"Wrote {out}. Send that file back.")
+    return 0

@@ -1,0 +1,37 @@
+"""Files of format 1, as an earlier matrix wrote them. They are never made again."""
+
+import pytest
+
+from matrix.compare.recorded import summarize_stored
+from matrix.report.background import background_of
+from matrix.report.formats import FORMATS
+from matrix.report.view import build_report
+from matrix.results.stored import require_stored
+
+
+def opened(path, scratch):
+    run = require_stored(path, scratch)
+    summary = summarize_stored(run)
+    report, background = build_report(summary), background_of(run, summary)
+    texts = {kind: render(report, background) for kind, render in FORMATS.items()}
+    assert all(report.findings[0] in texts[kind] for kind in ("text", "html", "md", "junit"))
+    return summary
+
+
+@pytest.mark.parametrize("name", ["run", "bundle.zip"])
+def test_a_run_and_its_bundle(samples, tmp_path, name):
+    summary = opened(samples / "format-1" / name, tmp_path)
+    (found,) = summary.comparisons
+    assert [item.samples for item in summary.measurements] == [71, 78]
+    assert (found.verdict, found.outputs, found.layers[0].name) == ("slower", "match", "norm1")
+    assert found.ratio == pytest.approx(1.44, abs=0.01)
+    assert (found.differences[0].key, found.differences[0].candidate) == ("onnxruntime", "1.21.0")
+
+
+def test_a_capture(samples, tmp_path, compared):
+    capture = samples / "format-1/stem.capture.json"
+    (measured,) = opened(capture, tmp_path).measurements
+    assert (measured.launches, round(measured.median_ms, 1)) == (8, 29.6)
+    (found,) = compared(f"{samples}/format-1/run:onnxruntime=1.20.1", capture).comparisons
+    assert (found.paired, found.outputs) == (False, "match")
+    assert {"norm1", "conv1", "conv2"} <= {layer.name for layer in found.layers}
