@@ -159,7 +159,8 @@ class SshMachine(Machine):
         with self._placing:
             if parcel.digest not in self._placed and not self.exist(folder / COMPLETE):
                 with packed(parcel) as archive:
-                    unpack = f"{_line(['mkdir', '-p', folder])} && {_line(['tar', '-xmf', '-', '-C', folder])}"
+                    target = _line([folder])
+                    unpack = f"mkdir -p {target} && tar -xmf - -C {target}"
                     self._do(f"store {parcel.path.name}", unpack, archive)
             self._placed.add(parcel.digest)
         return str(folder / parcel.path.name)

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 # Set by hand: onnx would stamp its newest, which older runtimes refuse.
+_FIRST_GAIN, _HEAD_GAIN, _OBJECTNESS = 8, 0.3, -3
 _IR_VERSION, _OPSET = 7, 12
 _CLASSES, _ANCHORS = 80, 3
 
@@ -36,8 +37,9 @@ class GraphBuilder:
         name: str = "",
         pad: int | None = None,
         bias: Any = 0.0,
+        gain: float = 1.0,
     ) -> str:
-        spread = (2 / (channels[0] * size**2)) ** 0.5
+        spread = gain * (2 / (channels[0] * size**2)) ** 0.5
         weights = self.random.normal(0, spread, (channels[1], channels[0], size, size))
         return self.node(
             "Conv",
@@ -91,8 +93,16 @@ def stem() -> ModelProto:
 class _Detector(GraphBuilder):
     size = 256
 
-    def unit(self, source: str, inputs: int, outputs: int, size: int = 1, stride: int = 1) -> str:
-        tensor = self.conv(source, (inputs, outputs), size, stride)
+    def unit(
+        self,
+        source: str,
+        inputs: int,
+        outputs: int,
+        size: int = 1,
+        stride: int = 1,
+        gain: float = 1.0,
+    ) -> str:
+        tensor = self.conv(source, (inputs, outputs), size, stride, gain=gain)
         return self.node("Mul", tensor, self.node("Sigmoid", tensor))
 
     def c3(self, source: str, inputs: int, outputs: int) -> str:
@@ -119,8 +129,8 @@ class _Detector(GraphBuilder):
         """Rows of centre, size, objectness and class scores, in pixels."""
         side, width = self.size // stride, 5 + _CLASSES
         # A low objectness, so that only a few candidates pass, as in a trained detector.
-        bias = np.tile([0, 0, 0, 0, -1.5] + [0] * _CLASSES, _ANCHORS)
-        tensor = self.conv(source, (channels, _ANCHORS * width), 1, bias=bias)
+        bias = np.tile([0, 0, 0, 0, _OBJECTNESS] + [0] * _CLASSES, _ANCHORS)
+        tensor = self.conv(source, (channels, _ANCHORS * width), 1, bias=bias, gain=_HEAD_GAIN)
         tensor = self.node(
             "Reshape", tensor, self.constant([1, _ANCHORS, width, side**2], np.int64)
         )
@@ -138,7 +148,8 @@ class _Detector(GraphBuilder):
 
 def detector() -> ModelProto:
     graph = _Detector()
-    tensor = graph.unit(_focus_block(graph, graph.size), 12, 16, 3)
+    # Small values would fade away in SiLU's flat middle, and the outputs ignore the image.
+    tensor = graph.unit(_focus_block(graph, graph.size), 12, 16, 3, gain=_FIRST_GAIN)
     levels = []
     for channels in (32, 64, 128, 256):
         tensor = graph.c3(graph.unit(tensor, channels // 2, channels, 3, 2), channels, channels)

@@ -9,6 +9,7 @@ from matrix.machine.engine import Engine, engine_errors
 from matrix.provision import network
 from matrix.provision.build_log import BuildLog
 from matrix.provision.context import Context
+from matrix.provision.recipe import default_base
 
 COMPILER_CACHE = "matrix-cache:compiler"
 # Two builds of one layer at the same time would each make a copy instead of sharing it.
@@ -27,7 +28,8 @@ def is_cached(engine: Engine, context: Context) -> bool:
 
 
 def pull_if_missing(engine: Engine, name: str, log: BuildLog) -> Any:
-    with engine_errors(f"pull {name}"):
+    advice = " (MATRIX_BASE names another base)" * (name == default_base())
+    with engine_errors(f"pull {name}{advice}"):
         if not engine.find_image(name):
             log.add(f"[pulling {name}]\n")
             engine.client.images.pull(name)
