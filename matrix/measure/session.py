@@ -116,7 +116,7 @@ def _subject(target: Target, timeout: float) -> Subject:
     )
 
 
-def _subjects(prepared: Prepared, built: Built, workload: str) -> list[Subject]:
+def subjects_of(prepared: Prepared, built: Built, workload: str) -> list[Subject]:
     spec = prepared.spec
     return [
         _subject(
@@ -140,7 +140,7 @@ def carry_out(
             (machine_of(item.environment.settings) for item in planned), progress
         ) as unreached:
             built = _build(planned, unreached, run, spec.run.registry, progress)
-            workloads = {name: _subjects(prepared, built, name) for name in spec.workloads}
+            workloads = {name: subjects_of(prepared, built, name) for name in spec.workloads}
             effort = effort or Effort(spec.run.budget, spec.run.seed)
             Schedule(run, effort, progress).measure(workloads)
     except KeyboardInterrupt:

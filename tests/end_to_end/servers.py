@@ -160,7 +160,13 @@ def podman_variables(folder):
         f'[containers]\ndefault_ulimits = []\n[engine]\ncdi_spec_dirs = ["{folder}/cdi"]\ntmp_dir = "{folder}/tmp"\n'
         'cgroup_manager = "cgroupfs"\nevents_logger = "file"\n'
     )
+    # Podman's usual default, which conda-forge's build keeps where Podman does not look.
+    (folder / ".config/containers").mkdir(parents=True)
+    (folder / ".config/containers/policy.json").write_text(
+        '{"default": [{"type": "insecureAcceptAnything"}]}'
+    )
     return {
+        "HOME": str(folder),
         "CONTAINERS_CONF": f"{folder}/containers.conf",
         "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf",
     }

@@ -1,0 +1,66 @@
+"""What the benchmarks share: a scratch folder, the real command, and binomial intervals."""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scipy import stats
+
+RUNTIME = "1.23.2"
+THREADS = {"one thread": {"threads": 1}, "default threads": {}}
+
+
+def options(description: str | None, **defaults: float) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    for name, value in defaults.items():
+        parser.add_argument(f"--{name}", type=type(value), default=value, help=f"default: {value}")
+    return parser.parse_args()
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@dataclass(frozen=True)
+class Ran:
+    result: Any
+    seconds: float
+    peak_mb: float
+
+
+def matrix(folder: Path, command: str, spec: dict[str, Any], **variables: str) -> Ran:
+    (folder / "spec.yaml").write_text(json.dumps(spec))
+    began = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-m", "matrix", command, "spec.yaml", "--json"],
+        cwd=folder,
+        env={**os.environ, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as process:
+        assert process.stdout
+        result = json.load(process.stdout)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"matrix {command} failed: {result}")
+    return Ran(result, time.perf_counter() - began, usage.ru_maxrss / 1024)
+
+
+def rate(hits: list[bool]) -> str:
+    if not hits:
+        return "no trial"
+    low, high = stats.binomtest(sum(hits), len(hits)).proportion_ci()
+    return f"{sum(hits)} of {len(hits)} [{low:.0%}, {high:.0%}]"

@@ -1,0 +1,76 @@
+"""Known slowdowns made of real work: more layers, a wider layer, or a rarely taken branch."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from matrix.provision.builtin import GraphBuilder
+
+CHANNELS = 32
+# Twenty layers of this size take about 10 ms on one core.
+SIDE = 48
+LAYERS = 20
+STALL_EVERY = 40
+
+
+def save(graph: GraphBuilder, path: Path, shape: list[int]) -> str:
+    onnx.save(graph.model(path.stem, shape, shape), path)
+    return str(path)
+
+
+def _layers(graph: GraphBuilder, count: int, wide: int | None = None) -> str:
+    tensor = "images"
+    for number in range(count):
+        size = 7 if number == wide else 3
+        # A gain that keeps the values away from zero, where denormals would be slow.
+        tensor = graph.conv(tensor, (CHANNELS, CHANNELS), size, name=f"conv{number}", gain=0.5**0.5)
+    return tensor
+
+
+def chain(path: Path, count: int = LAYERS, side: int = SIDE, wide: int | None = None) -> str:
+    graph = GraphBuilder()
+    _layers(graph, count, wide)
+    return save(graph, path, [1, CHANNELS, side, side])
+
+
+def stalling(path: Path) -> str:
+    """One inference in STALL_EVERY runs enough layers more to cost 5% in all."""
+    shape = [1, CHANNELS, SIDE, SIDE]
+    extra = GraphBuilder()
+    _layers(extra, STALL_EVERY)
+    slow = extra.model("slow", shape, shape).graph
+    for node in slow.node:
+        node.name = f"extra_{node.name}"
+        node.input[:] = [f"extra_{name}" if name != "images" else name for name in node.input]
+        node.output[:] = [f"extra_{name}" for name in node.output]
+    for item in (*slow.initializer, *slow.output):
+        item.name = f"extra_{item.name}"
+    del slow.input[:]
+    graph = GraphBuilder()
+    usual = _layers(graph, LAYERS)
+    passed = helper.make_tensor_value_info("passed", TensorProto.FLOAT, shape)
+    quick = helper.make_graph(
+        [helper.make_node("Identity", [usual], ["passed"])], "quick", [], [passed]
+    )
+    rare = graph.node(
+        "Less", graph.node("RandomUniform", shape=[1]), graph.constant([1 / STALL_EVERY])
+    )
+    graph.node("If", rare, then_branch=slow, else_branch=quick)
+    return save(graph, path, shape)
+
+
+def heavy(path: Path, megabytes: int) -> str:
+    """Matrix products with 16 MiB of weights each."""
+    graph, tensor, width = GraphBuilder(), "images", 2048
+    for number in range(megabytes // 16):
+        weights = np.full((width, width), (1 + number / 1000) / width, np.float32)
+        tensor = graph.node("MatMul", tensor, graph.constant(weights))
+    return save(graph, path, [1, width])
+
+
+def tiny(path: Path) -> str:
+    graph = GraphBuilder()
+    graph.node("Relu", "images")
+    return save(graph, path, [1, 8])

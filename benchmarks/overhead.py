@@ -1,0 +1,85 @@
+"""The latency that matrix reports, against a bare loop in the same Python.
+
+The two take turns on one core, since the machine drifts by far more than the 1% in question.
+"""
+
+import contextlib
+import math
+import os
+import random
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import models
+from benchmarks.harness import options, scratch
+from benchmarks.peers import INFER, SETUP
+from matrix.compare.intervals import paired
+from matrix.launch.resident import Resident
+from matrix.launch.site import Target
+from matrix.measure.blocks import ROUNDS, block_request
+from matrix.provision.build import Provisioned
+from matrix.provision.work import WorkMaker
+from matrix.results.samples import Start
+from matrix.spec.environment import make_environment
+
+LOOP = f"""
+import sys, time
+for line in sys.stdin:
+    count = int(line)
+    for _ in range(count): {INFER}
+    start = time.perf_counter_ns()
+    for _ in range(count): {INFER}
+    print((time.perf_counter_ns() - start) / count, flush=True)
+"""
+LOOP_MS = 30
+
+
+def launch(resident: Resident, target: Target, model: str, core: int) -> list[tuple[float, float]]:
+    """For each round, the bare loop's nanoseconds and matrix's."""
+    start, chance, rounds = Start(**resident.start(core)[0]), random.Random(core), []
+    script = (
+        f"import os; os.sched_setaffinity(0, [{core}])\n"
+        + SETUP.format(threads=1, model=model)
+        + LOOP
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as bare:
+        assert bare.stdout
+        for _ in range(ROUNDS):
+            print(math.ceil(LOOP_MS / start.cycle_ms), file=bare.stdin, flush=True)
+            theirs = float(bare.stdout.readline())
+            request = block_request("latency", target.environment.settings, start, ROUNDS, chance)
+            rounds.append(
+                (theirs, statistics.fmean(resident.block(request)[0]["lanes"][0]["times_ns"]))
+            )
+    return rounds
+
+
+def measure(model: str, launches: int) -> None:
+    environment = make_environment(
+        "e", {"launcher": "host", "model": model, "threads": "1"}, Path()
+    )
+    target = Target(environment, Provisioned((sys.executable,)), WorkMaker(0).make(environment))
+    cores = sorted(os.sched_getaffinity(0))
+    with contextlib.closing(Resident(target, 60)) as resident:
+        done = [launch(resident, target, model, cores[n % len(cores)]) for n in range(launches)]
+    ratio = paired([statistics.median(math.log(b / a) for a, b in rounds) for rounds in done], 0.05)
+    bare = statistics.median(a for rounds in done for a, _ in rounds) / 1e3
+    print(
+        f"{Path(model).stem}: bare loop {bare:.1f} µs, matrix {ratio.ratio:.4f}× "
+        f"[{ratio.low:.4f}, {ratio.high:.4f}], {bare * (ratio.ratio - 1):+.2f} µs"
+    )
+
+
+def main() -> None:
+    asked = options(__doc__, launches=20)
+    with scratch() as folder:
+        for model in (models.chain(folder / "usual.onnx"), models.tiny(folder / "tiny.onnx")):
+            measure(model, asked.launches)
+
+
+if __name__ == "__main__":
+    main()
