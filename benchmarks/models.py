@@ -45,8 +45,9 @@ def stalling(path: Path) -> str:
         node.name = f"extra_{node.name}"
         node.input[:] = [f"extra_{name}" if name != "images" else name for name in node.input]
         node.output[:] = [f"extra_{name}" for name in node.output]
-    for item in (*slow.initializer, *slow.output):
-        item.name = f"extra_{item.name}"
+    for weight in slow.initializer:
+        weight.name = f"extra_{weight.name}"
+    slow.output[0].name = "extra_output"
     del slow.input[:]
     graph = GraphBuilder()
     usual = _layers(graph, LAYERS)

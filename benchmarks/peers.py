@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import models
@@ -82,12 +83,12 @@ def compare(folder: Path, settings: dict[str, int], repeats: int) -> None:
     began = time.perf_counter()
     whole = [pyperf(folder, setup) for setup in setups]
     default = time.perf_counter() - began
-    interval = unpaired(*whole, 0.05)
+    interval = unpaired(whole[0], whole[1], 0.05)
     print(f"  pyperf's defaults: {default:.0f} s, ratio {interval.ratio:.3f} ±{interval.reach:.1%}")
     seconds = statistics.median(ran.seconds for ran in slower)
     # The defaults run 20 processes and one that calibrates.
     processes = str(max(2, round(21 * seconds / default) - 1))
-    peers = {
+    peers: dict[str, Callable[[str], list[float]]] = {
         "pyperf": lambda setup: pyperf(folder, setup, "-p", processes),
         "hyperfine": lambda setup: hyperfine(folder, setup, seconds / 2),
     }
