@@ -157,7 +157,7 @@ def podman_variables(folder):
         f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/root"\nrunroot = "{folder}/run"\n'
     )
     (folder / "containers.conf").write_text(
-        f'[containers]\ndefault_ulimits = []\n[engine]\ncdi_spec_dirs = ["{folder}/cdi"]\ntmp_dir = "{folder}/tmp"\n'
+        f'[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n[engine]\ncdi_spec_dirs = ["{folder}/cdi"]\ntmp_dir = "{folder}/tmp"\n'
         'cgroup_manager = "cgroupfs"\nevents_logger = "file"\n'
     )
     # Podman's usual default, which conda-forge's build keeps where Podman does not look.

@@ -1,0 +1,72 @@
+"""Builds that compile or download gigabytes."""
+
+from pathlib import Path
+
+import pytest
+
+from matrix.machine.local import cache_folder
+from matrix.provision.machines import HERE
+
+pytestmark = pytest.mark.slow
+EXAMPLES = Path(__file__).parents[2] / "examples"
+LOADS_CUDA = """
+import ctypes, glob, onnxruntime
+[provider] = glob.glob(onnxruntime.__path__[0] + '/capi/libonnxruntime_providers_cuda.so')
+print(__import__('subprocess').check_output(['ldd', provider], text=True))
+"""
+
+
+def built_image(matrix, spec):
+    matrix.write("spec.yaml", spec)
+    return matrix.json("build", "spec.yaml")["environments"][0]["image"]
+
+
+def test_a_cmake_flag_is_compiled_in_and_measured(matrix, docker):
+    [found] = matrix.json("run", EXAMPLES / "opencv-flags.yaml")["comparisons"]
+    assert (found["verdict"], found["outputs"]) == ("slower", "match")
+    assert {"opencv.flags.CPU_DISPATCH", "opencv.simd"} <= {d["key"] for d in found["differences"]}
+
+
+def test_opencv_compiles_against_a_real_cuda_toolkit(matrix, docker):
+    opencv = "{version: 4.10.0, flags: {WITH_IPP: OFF, CPU_DISPATCH: ''}}"
+    image = built_image(
+        matrix,
+        f"{{model: 'builtin:stem', cuda: {{version: 12.4, from: conda-forge}}, opencv: {opencv}}}",
+    )
+    said = docker.containers.run(
+        image,
+        ["python", "-c", "import cv2; print(cv2.getBuildInformation())"],
+        remove=True,
+        network_mode="none",
+    )
+    assert b"YES (ver 12.4" in said and b"YES (ver 9." in said
+
+
+def test_the_gpu_wheel_finds_its_libraries_in_the_image(matrix, docker):
+    image = built_image(
+        matrix,
+        "{model: 'builtin:stem', device: cuda, onnxruntime: 1.20.1, cuda: {version: 12.4, from: wheels}}",
+    )
+    linked = docker.containers.run(
+        image, ["python", "-c", LOADS_CUDA], remove=True, network_mode="none"
+    ).decode()
+    assert "libcudnn.so.9 => /opt/matrix/cuda" in linked and "not found" not in linked
+
+
+@pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
+def test_the_gpu_wheel_may_not_fall_back_to_the_cpu(matrix):
+    built_image(
+        matrix,
+        "{model: 'builtin:stem', launcher: venv, onnxruntime: {version: 1.20.1, variant: gpu}}",
+    )
+    python = (
+        next(
+            cache_folder("venvs").glob("*/env/lib/*/site-packages/onnxruntime_gpu-1.20.1*")
+        ).parents[3]
+        / "bin/python"
+    )
+    summary = matrix.run(
+        f"{{model: 'builtin:stem', launcher: host, interpreter: {python}, device: cuda}}", code=3
+    )
+    assert "would have run on CPUExecutionProvider" in summary["environments"][0]["error"]
+    assert summary["measurements"] == []
