@@ -93,7 +93,15 @@ step_runtime() {
   module=$1
   shift
   step_install "$@"
-  $home/env/bin/python -c "import $module" 2>/dev/null || true
+  $home/env/bin/python -c "import sys; sys.modules['openvino_telemetry'] = None; import $module" \
+    2>/dev/null || true
+}
+
+# step_excluding NAMES REQUIREMENT...: installs without the dependencies in NAMES.
+step_excluding() {
+  echo "$1" | tr ' ' '\n' >$home/excludes.txt
+  shift
+  step_install --excludes $home/excludes.txt "$@"
 }
 
 step_compilers() {
@@ -103,8 +111,16 @@ step_compilers() {
     step_apt "$($home/env/bin/python -c 'import sys; print("python%d.%d-dev" % sys.version_info[:2])')"
 }
 
+# As for a wheel, the first index that has a fitting release wins.
 step_source_release() {
-  with unearth unearth --no-binary --download /src ${UV_DEFAULT_INDEX:+-i "$UV_DEFAULT_INDEX"} "$1" >/dev/null
+  found=
+  set -f
+  for index in ${UV_INDEX:-} "${UV_DEFAULT_INDEX:-}"; do
+    with unearth unearth --no-binary --download /src ${index:+-i "$index"} "$1" >/dev/null &&
+      found=yes && break
+  done
+  set +f
+  [ -n "$found" ] || fail "no index has the sources of $1"
   tar -xzf /src/*.tar.gz -C /src --strip-components=1
   rm /src/*.tar.gz
 }

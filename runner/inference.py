@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import runpy
 from typing import Any, Callable
 
 from . import fingerprint, system, timing
-from .channel import Message, Refusal
-from .engines.base import Engine
+from .channel import Message
+from .engines import engine_module
+from .engines.base import Engine, SelfTimedEngine
 
 WARM_UP_RUNS = 2
 SLOW_MS = 500
@@ -35,15 +35,11 @@ class InferenceWork:
     def _import(self) -> None:
         setup = self._job["setup"]
         self._hook = (runpy.run_path(setup) if setup else {}).get("each_inference")
-        try:
-            from . import tensors
+        self._module = engine_module(self._job["engine"])
+        if hasattr(self._module, "prepare"):
+            self._module.prepare(self._job)
+        from . import tensors
 
-            self._module = importlib.import_module(f".engines.{self._job['engine']}", __package__)
-        except ModuleNotFoundError as error:
-            raise Refusal(
-                f"this environment's Python has no '{error.name}'. Install it there, or name "
-                "another Python with `interpreter`."
-            ) from error
         self._tensors = tensors
 
     def _open(self) -> None:
@@ -66,6 +62,9 @@ class InferenceWork:
         import_ms = timing.timed_ms(self._import)
         self._feeds = [self._tensors.read_feeds(s["inputs"]) for s in self._job["streams"]]
         load_ms = timing.timed_ms(self._open)
+        first = self._engines[0]
+        self._self_timed = first if isinstance(first, SelfTimedEngine) else None
+        self._resident_bytes = (self._self_timed or system).resident_bytes
         self._all_steps = [self._steps(*pair) for pair in zip(self._engines, self._feeds)]
         first_passes = [[timing.timed_ms(step) for step in steps] for steps in self._all_steps]
         cycles = [self._warm_up(steps) for steps in self._all_steps]
@@ -75,25 +74,29 @@ class InferenceWork:
             "load_ms": load_ms,
             "first_pass_ms": first_passes[0],
             "cycle_ms": max(cycles),
-            "peak": system.resident_bytes()[1],
+            "peak": self._resident_bytes()[1],
         }
 
     def _warm_up(self, steps: timing.Steps) -> float:
         """Runs until the runtime has made its plans and a GPU's clocks are up; gives one cycle."""
         least_ms = 300 if self._job["gpu"] else 20
+        least_ms = self._self_timed.warm_up_ms if self._self_timed else least_ms
         cycles: list[float] = []
         spent = 0.0
-        while spent < SLOW_MS and (len(cycles) < WARM_UP_RUNS or spent < least_ms):
+        while spent < least_ms or (spent < SLOW_MS and len(cycles) < WARM_UP_RUNS):
             cycles.append(sum(map(timing.timed_ms, steps)))
             spent += cycles[-1]
         return min(cycles)
 
     def block(self, request: Message) -> Message:
         pipeline = self._pipeline
-        block = self._lanes.block(request, pipeline.reset if pipeline else lambda: None)
+        if self._self_timed:
+            block = self._self_timed.block(request)
+        else:
+            block = self._lanes.block(request, pipeline.reset if pipeline else lambda: None)
         if pipeline:
             block["stages_ns"] = dict(pipeline.totals)
-        block["resident"], block["peak"] = system.resident_bytes()
+        block["resident"], block["peak"] = self._resident_bytes()
         return block
 
     def describe(self) -> Message:
@@ -150,12 +153,14 @@ class InferenceWork:
         blocks = self._blocks_of_runs[: len(runs)]
         counts = [blocks.count(block) for block in range(len(self._wall_ms))]
         for block, run in zip(blocks, runs):
-            for name, op, provider, ms in run if block is not None else ():
+            for name, op, provider, ms, covers in run if block is not None else ():
                 assert block is not None
-                about = {"name": name, "op": op, "provider": provider, "ms": [0.0] * len(counts)}
-                layers.setdefault(name, about)["ms"][block] += ms / counts[block]
+                about = {"name": name, "op": op, "provider": provider, "covers": covers}
+                layers.setdefault(name, {**about, "ms": [0.0] * len(counts)})["ms"][block] += (
+                    ms / counts[block]
+                )
         # A profiler that is full drops the last runs.
         whole = sum(count > 0 for count in counts)
         for layer in layers.values():
-            layer["ms"] = [round(ms, 5) for ms in layer["ms"][:whole]]
+            layer["ms"] = [round(max(ms, 0), 5) for ms in layer["ms"][:whole]]
         return {"layers": list(layers.values()), "wall_ms": self._wall_ms[:whole]}

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Iterable
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 if sys.platform == "win32":
     _SUSPEND_RESUME = 0x0800
@@ -63,6 +64,34 @@ def die_with_parent() -> None:
     """A stopped process cannot see its input close, so the kernel must end it."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+class GroupGuard:
+    """Kills this process's group when it ends, even if the supervisor is gone and they are frozen.
+
+    From here on, a descendant that forks twice to escape stays a descendant.
+    """
+
+    # A shell that is nobody's child is never frozen, and its input ends when we do.
+    _SCRIPT = 'exec 3<&0; (kill -9 "-$0" $(cat <&3)) >/dev/null 2>&1 &'
+
+    def __init__(self) -> None:
+        self._pipe: int | None = None
+        if sys.platform == "win32" or os.getpgrp() != os.getpid():
+            return
+        reading, self._pipe = os.pipe()
+        command = ["sh", "-c", self._SCRIPT, str(os.getpid())]
+        subprocess.run(command, stdin=reading, start_new_session=True, check=False)
+        os.close(reading)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def also(self, pids: Iterable[int]) -> None:
+        """Adds those that have left the group."""
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                if self._pipe and os.getpgid(pid) != os.getpid():
+                    os.write(self._pipe, b"%d\n" % pid)
 
 
 def _parents() -> dict[int, int]:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Sequence
 
 from .channel import Message
+from .engines.base import SelfTimedStep
 
 Steps = Sequence[Callable[[], Any]]
 clock = time.perf_counter_ns
@@ -17,6 +18,8 @@ LEAST_SETTLE_NS = 1_000_000
 
 
 def timed_ms(step: Callable[[], Any]) -> float:
+    if isinstance(step, SelfTimedStep):
+        return step.timed_ms()
     start = clock()
     step()
     return (clock() - start) / 1e6

@@ -28,9 +28,10 @@ class Launch:
 
             self._work = CommandWork(job)
         else:
+            from .artifacts import CompileWork, with_artifacts
             from .inference import InferenceWork
 
-            self._work = InferenceWork(job)
+            self._work = (CompileWork if job["compiling"] else InferenceWork)(with_artifacts(job))
 
     def load(self, _: Message) -> Message:
         quota = self._quota

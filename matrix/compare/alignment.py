@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from matrix.results.manifest import Node
 from matrix.results.samples import Layer
 
-_PREFIX = re.compile(r"^(onnx_node(_output_\d+)?!|fused )+")
-_SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?)$")
+_PREFIX = re.compile(r"^(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
+_SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?|/WithoutBiases)$")
 # What a runtime calls an operator, where ONNX's name is not part of that.
 _ALIASES = {
     "pooling": ("pool",),
@@ -20,6 +20,8 @@ _ALIASES = {
     "upsample": ("resize",),
     "interpolate": ("resize",),
 }
+# Layers that carry no node's name, and the nodes that they are made from.
+_REPLACES = {"SpaceToDepth": ("Slice", "Concat")}
 
 
 def bare_name(name: str) -> str:
@@ -72,6 +74,16 @@ class Graph:
         for position, layer in enumerate(layers):
             if layer.op and len(covered[position]) == 1 and not layer.covers:
                 self._claim_upstream(min(covered[position]), layer.op, position, owners)
+        for position, layer in enumerate(layers):
+            if not covered[position] and layer.op in _REPLACES:
+                self._claim_kinds(_REPLACES[layer.op], position, owners)
+        # A provider's compiled part of the graph names none of its nodes: it has all the rest.
+        parts = [i for i, layer in enumerate(layers) if "ExecutionProvider_" in layer.name]
+        if parts:
+            rest = set(range(len(self.nodes))) - owners.keys()
+            owners.update(dict.fromkeys(rest, parts[0]))
+            for position in parts:
+                covered[position] |= rest
         # What is left was folded into a neighbour: an activation into what precedes it, mostly.
         order = range(len(self.nodes))
         for nodes, neighbours in ((order, self.sources), (reversed(order), self.users)):
@@ -82,6 +94,11 @@ class Graph:
         for node, position in owners.items():
             covered[position].add(node)
         return covered
+
+    def _claim_kinds(self, kinds: tuple[str, ...], position: int, owners: dict[int, int]) -> None:
+        for index, node in enumerate(self.nodes):
+            if node[1] in kinds:
+                owners.setdefault(index, position)
 
     def _claim_upstream(self, last: int, op: str, position: int, owners: dict[int, int]) -> None:
         """A fused layer is often named after the last of its nodes."""

@@ -9,6 +9,7 @@ from matrix.compare.differences import differences, facts_of
 from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
 from matrix.compare.metrics import METRICS
+from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
 from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
 from matrix.compare.verdict import Judgement, Standard, judge, pairs_of, what_would_settle
@@ -16,7 +17,17 @@ from matrix.results.manifest import Description
 from matrix.results.run import Run
 from matrix.results.samples import Launch
 
-SIDE_METRICS = ("latency", "throughput", "import", "load", "first", "cpu", "memory", "growth")
+SIDE_METRICS = (
+    "latency",
+    "throughput",
+    "import",
+    "load",
+    "first",
+    "cpu",
+    "memory",
+    "growth",
+    "energy",
+)
 CLEAR_GAP = 0.10
 # Many metrics are tested, and nobody asked about any of them.
 _STRICTER = 2
@@ -51,7 +62,9 @@ class Series:
 
     @cached_property
     def measurement(self) -> Measurement:
-        return measurement(self.launches, self.description, self.run.manifest.metric)
+        figures = measurement(self.launches, self.description, self.run.manifest.metric)
+        figures.operators = operators(self.run.graph(self.description), self.launches)
+        return figures
 
 
 def judge_series(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Judgement:
@@ -72,16 +85,21 @@ def agreement(baseline: Series, candidate: Series) -> Agreement:
         return Agreement(outputs="unchecked")
     for kind in ("model", "inputs"):
         hashes = [[v for k, v in d.hashes.items() if k.startswith(kind)] for d in (old, new)]
+        if kind == "model" and old.originals and new.originals:
+            hashes = [old.originals, new.originals]
         if set(hashes[0]) != set(hashes[1]) and not (manifest.compare_outputs and kind == "model"):
             return Agreement(outputs="unchecked", detail=f"they were not given the same {kind}")
-    if old.outputs == new.outputs:
+    loss = outputs.expected_loss(old, new)
+    if old.outputs == new.outputs and not loss:
         return Agreement(outputs="match", max_error=0, cosine=1)
     if not old.repeatable:
         return Agreement(outputs="unchecked", detail="the baseline's own outputs vary between runs")
     expected, found = baseline.run.outputs(old), candidate.run.outputs(new)
     if expected is None or found is None:
         return Agreement(outputs="unchecked", detail="the outputs were not kept")
-    return outputs.compare_outputs(expected, found, manifest.output_tolerance or outputs.TOLERANCE)
+    return outputs.compare_outputs(
+        expected, found, manifest.output_tolerance or outputs.TOLERANCE, loss
+    )
 
 
 def _other_gaps(
@@ -165,6 +183,9 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         unexplained_share=layers.unexplained_share,
         lined_up_share=layers.lined_up_share,
         layer_notes=layers.notes,
+        operator_changes=operator_changes(
+            baseline.measurement.operators, candidate.measurement.operators
+        ),
         differences=differences(
             (baseline.settings, candidate.settings), (baseline.description, candidate.description)
         ),

@@ -10,7 +10,7 @@ _LIKELY = re.compile(
     r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
     r"|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
     r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
-    r"|packages\.(conda:)?(onnxruntime|opencv|openvino).*|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"
+    r"|npm\..*|browser|packages\.(conda:)?(onnxruntime|opencv|openvino).*|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"
     r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
     r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
 )

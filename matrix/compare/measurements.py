@@ -6,7 +6,7 @@ import numpy as np
 
 from matrix.compare import metrics
 from matrix.compare.metrics import METRICS
-from matrix.compare.summary import FirstPass, LaneFigures, Measurement
+from matrix.compare.summary import EnergyFigures, FirstPass, LaneFigures, Measurement
 from matrix.results.manifest import Description
 from matrix.results.samples import Block, Launch
 
@@ -56,6 +56,22 @@ def _stages(blocks: list[Block], count: int) -> dict[str, float] | None:
     return {name: total / count / 1e6 for name, total in totals.items()} or None
 
 
+def _energy(launches: list[Launch]) -> EnergyFigures | None:
+    tried = [launch.energy for launch in launches if launch.energy]
+    blocks = [block for block in tried if block.inferences and block.seconds]
+    joules = sum(sum(block.joules.values()) for block in blocks)
+    if not joules:
+        return EnergyFigures(not_measured=tried[0].not_measured) if tried else None
+    inferences = sum(block.inferences for block in blocks)
+    return EnergyFigures(
+        joules=joules / inferences,
+        fps_per_watt=inferences / joules,
+        watts=joules / sum(block.seconds for block in blocks),
+        idle_watts=statistics.fmean(block.idle_watts or 0 for block in blocks),
+        counters=list(blocks[0].joules),
+    )
+
+
 def measurement(launches: list[Launch], description: Description, metric: str) -> Measurement:
     blocks = [block for launch in launches for block in launch.blocks]
     lanes = [lane for block in blocks for lane in block.lanes]
@@ -98,4 +114,7 @@ def measurement(launches: list[Launch], description: Description, metric: str) -
         first_pass=_first_passes(launches, description.inputs),
         runtime=description.facts.get("runtime"),
         provider=description.facts.get("provider"),
+        precision=description.precision,
+        model_bytes=description.model_bytes,
+        energy=_energy(launches),
     )

@@ -81,6 +81,11 @@ def _growth(launch: Launch) -> float | None:
     return None if grown is None else max(grown, GROWTH_FLOOR) / 1024
 
 
+def _millijoules(launch: Launch) -> float | None:
+    used = launch.energy
+    return 1e3 * sum(used.joules.values()) / used.inferences if used and used.inferences else None
+
+
 @dataclass(frozen=True)
 class Metric:
     title: str
@@ -119,4 +124,5 @@ METRICS = {
     ),
     "memory": Metric("peak memory", "MiB", of_launch=_memory),
     "growth": Metric("memory growth", "KiB", of_launch=_growth),
+    "energy": Metric("energy", "mJ", of_launch=_millijoules),
 }

@@ -29,6 +29,37 @@ class FirstPass(Record):
     ms: float
 
 
+class EnergyFigures(Record):
+    """Idle power is part of the other figures, not taken off them."""
+
+    joules: float | None = None
+    fps_per_watt: float | None = None
+    watts: float | None = None
+    idle_watts: float | None = None
+    counters: list[str] = []
+    not_measured: str | None = None
+
+
+class Fusion(Record):
+    nodes: str
+    into: str
+    count: int
+
+
+class Placement(Record):
+    provider: str
+    layers: int
+    share: float | None
+    nodes: list[str]
+
+
+class Operators(Record):
+    before: dict[str, int]
+    after: dict[str, int]
+    fusions: list[Fusion]
+    placements: list[Placement]
+
+
 class Measurement(Record):
     workload: str
     environment: str
@@ -58,6 +89,10 @@ class Measurement(Record):
     first_pass: list[FirstPass]
     runtime: str | None
     provider: str | None
+    precision: str | None = None
+    model_bytes: int | None = None
+    energy: EnergyFigures | None = None
+    operators: Operators | None = None
 
 
 class LayerGap(Record):
@@ -92,6 +127,12 @@ class Agreement(Record):
     detail: str | None = None
     max_error: float | None = None
     cosine: float | None = None
+    # The error's norm over the output's own, for the worst output.
+    relative_error: float | None = None
+    top_1: float | None = None
+    top_5: float | None = None
+    matched_boxes: int | None = None
+    boxes: int | None = None
 
 
 class SideGap(Record):
@@ -128,6 +169,7 @@ class Comparison(Record):
     unexplained_share: float | None = None
     lined_up_share: float | None = None
     layer_notes: list[str] = []
+    operator_changes: dict[str, int] = {}
     differences: list[Difference] = []
     hints: list[str] = []
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,7 @@ from matrix.provision.machines import machine_of
 from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
+_INTEL_NODES = {"GPU": "/dev/dri", "NPU": "/dev/accel"}
 _PORTABLE_PYTHON = (
     *(f"{volumes.PORTABLE}/loader", "--library-path", f"{volumes.PORTABLE}/lib"),
     *(f"{volumes.PORTABLE}/bin/python3", "-I"),
@@ -38,6 +40,11 @@ def _seccomp(profile: str) -> str:
         raise EnvironmentFailure(f"seccomp: {profile} is not a JSON profile: {error}.") from error
 
 
+def device_nodes(settings: Settings) -> list[str]:
+    implied = [_INTEL_NODES[device] for device in sorted(settings.intel_devices)]
+    return list(settings.devices) or implied
+
+
 def _host_config(engine: Engine, settings: Settings, mounts: list[Any]) -> Any:
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
     return engine.api.create_host_config(
@@ -50,6 +57,7 @@ def _host_config(engine: Engine, settings: Settings, mounts: list[Any]) -> Any:
         security_opt=["no-new-privileges", *seccomp],
         log_config=docker.types.LogConfig(type="none"),
         device_requests=device_requests(engine, wanted_gpus(settings)),
+        devices=[f"{node}:{node}:rw" for node in device_nodes(settings)],
         nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
         cpuset_cpus=settings.cpuset,
         mem_limit=settings.memory,
@@ -131,6 +139,11 @@ class Container:
                 self._stream = self._engine.api.attach_socket(self._id, streams)
                 self._engine.api.start(self._id)
         except EnvironmentFailure as failure:
+            if node := re.search(r'adding custom device "(.*?)"', str(failure)):
+                absent = (
+                    f"its machine has no device node {node[1]}. Check `devices` and the driver."
+                )
+                raise EnvironmentFailure(absent, str(failure)) from failure
             if "executable file not found" not in str(failure):
                 raise
             missing = "the image has no such Python. Name its Python with `interpreter`"

@@ -4,7 +4,7 @@ from matrix.launch.link import Message
 from matrix.launch.site import Site, Target
 from matrix.provision import shapes
 from matrix.provision.work import Lane
-from matrix.spec.settings import Settings
+from matrix.spec.settings import Browser, Settings
 
 
 def uses_gpu(settings: Settings) -> bool:
@@ -47,6 +47,19 @@ def _command(target: Target, site: Site) -> Message | None:
     }
 
 
+def _for_browser(target: Target, site: Site) -> Message:
+    settings, work = target.environment.settings, target.work
+    if not work.npm:
+        return {}
+    models = [lane.model.parcel for lane in work.lanes]
+    return {
+        "npm": site.path_of(work.npm),
+        "browser": (settings.browser or Browser()).model_dump(),
+        "in_container": settings.launcher == "docker",
+        "companions": {site.path_of(m): [name for name, _ in m.hashes[1:]] for m in models},
+    }
+
+
 def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
     """The hash of each model and input file, by its name in reports."""
     return {
@@ -68,6 +81,10 @@ def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Messa
         "setup": site.path_of(target.work.scripts[settings.setup]) if settings.setup else None,
         "stages": _stages(target, site),
         "command": _command(target, site),
+        "precision": settings.precision and settings.precision.type,
+        "compiling": False,
+        "artifacts": settings.artifacts and site.path_of(target.work.scripts[settings.artifacts]),
+        **_for_browser(target, site),
     }
     jobs = []
     for lanes in target.work.replicas:
@@ -83,3 +100,26 @@ def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Messa
         mixed = len({stream["model"] for stream in streams}) > 1
         jobs.append({**shared, "streams": streams, "verify": verify, "mixed": mixed})
     return jobs
+
+
+def compile_job(target: Target, site: Site) -> Message | None:
+    step = target.environment.settings.compile
+    if not step:
+        return None
+    job = make_jobs(target, site, None)[0]
+    stream = job["streams"][0]
+    if target.work.compile_inputs:
+        stream["inputs"] = site.path_of(target.work.compile_inputs)
+    own = {"device": step.device or job["device"], "options": {**job["options"], **step.options}}
+    return {**job, **own, "streams": [stream], "compiling": True}
+
+
+def model_facts(target: Target) -> Message:
+    """What a description holds about the model, beyond its hash."""
+    precision, lanes = target.environment.settings.precision, target.work.replicas[0]
+    return {
+        "model_bytes": lanes[0].model.size if lanes else None,
+        "originals": [(lane.model.original or lane.model.parcel).content_hash for lane in lanes],
+        "precision": precision and precision.label,
+        "precision_tolerance": precision and precision.tolerance,
+    }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from matrix.launch.job import checked_files, make_jobs, uses_gpu
+from matrix.launch.job import checked_files, compile_job, make_jobs, model_facts, uses_gpu
 from matrix.launch.link import Link, Message
 from matrix.launch.process import Process
 from matrix.launch.site import Site, Target
@@ -46,6 +46,7 @@ class Resident:
         self._link = Link(self._site)
         self._shared_core: int | None = None
         self._profile_log = ""
+        self._compiled: Message | None = None
         self.always_frozen = True
 
     @property
@@ -71,12 +72,16 @@ class Resident:
             "library_paths": built.library_paths,
             "python_paths": built.python_paths,
         }
-        building = self._timeout * _BUILD_STEP_FACTOR if command and command.build else 0
-        return self._turn(request, "loading and warming up", building)
+        compiling = jobs[0]["compiling"]
+        builds = compiling or (command and command.build)
+        doing = "compiling" if compiling else "loading and warming up"
+        return self._turn(request, doing, self._timeout * _BUILD_STEP_FACTOR if builds else 0)
 
     def start(self, shared_core: int | None) -> list[Message]:
         """A fresh worker for each replica."""
         self._shared_core = shared_core
+        if not self._compiled and (job := compile_job(self._target, self._site)):
+            self._compiled = self._start([job], {})[0]
         return self._start(make_jobs(self._target, self._site, shared_core), {})
 
     def block(self, request: Message) -> list[Message]:
@@ -91,7 +96,12 @@ class Resident:
                     f"the {name} that it read is not the one that was sent. If the file did not "
                     "change during the run, `matrix clean` removes damaged copies."
                 )
-        return {**described, "hashes": expected}
+        return {
+            **described,
+            "hashes": expected,
+            "model": model_facts(self._target),
+            "compiled": self._compiled,
+        }
 
     def start_profiling(self) -> bool:
         if self._settings.wants_cuda:

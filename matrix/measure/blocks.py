@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 from matrix.launch.link import Message
 from matrix.results.samples import Start
@@ -13,7 +14,8 @@ LAYER_ROUNDS = 3
 ALONE_ROUNDS = 2
 _SECONDS_FOR_METRIC = {"cpu": 0.1, "growth": 0.05}
 _SAMPLES_FOR_METRIC = {"p99": 200, "jitter": 48}
-_NEEDS_NO_BLOCKS = ("load", "first", "memory")
+_NEEDS_NO_BLOCKS = ("load", "first", "memory", "energy")
+_THREADED = re.compile("thread|execution_mode$|streams|performance_hint|pinning", re.I)
 _QUOTA_PERIODS = 4
 _PACED_SECONDS = 0.5
 _CONCURRENT_SECONDS = 0.15
@@ -59,8 +61,9 @@ def may_share_core(settings: Settings) -> bool:
     """One thread was asked for, and nothing suggests a second or a core of its own."""
     pinned = settings.affinity or settings.cpuset
     own_code = settings.command or settings.setup or settings.stages
-    threaded = any("thread" in name or "execution_mode" in name for name in settings.options)
-    on_cpu = settings.device.lower() == "cpu"
+    threaded = any(_THREADED.search(name) for name in settings.options)
+    # A browser has helper processes and compiles on threads of its own.
+    on_cpu = settings.device.lower() == "cpu" and not settings.in_browser
     return (
         settings.threads == 1
         and on_cpu

@@ -6,8 +6,10 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from matrix.compare.verdict import LOOKS
 from matrix.errors import EnvironmentFailure
 from matrix.measure import blocks
+from matrix.measure.energy import Meters
 from matrix.measure.member import Member
 from matrix.measure.subject import Subject
 from matrix.results.run import Run
@@ -37,6 +39,7 @@ class Group:
         self._chance = chance
         self._metric = run.manifest.metric
         self._launches = 0
+        self._meters = Meters()
         self._members = [Member(run, workload, subject) for subject in candidates]
         if baseline:
             self._members.insert(0, Member(run, workload, baseline))
@@ -89,6 +92,7 @@ class Group:
         self._each(lambda member: opening[member].result())
 
     def close(self) -> None:
+        self._meters.close()
         with ThreadPoolExecutor() as pool:
             list(pool.map(Member.close, self._members))
 
@@ -151,11 +155,20 @@ class Group:
             for lane in sorted({models.index(model) for model in models}):
                 member.time_block(self._request(member), alone=lane)
 
+    def _measure_energy(self, member: Member) -> None:
+        # It costs seconds a launch, so it goes on past the first look only to give the verdict.
+        asked = member.subject.settings.energy and not member.control and self._launches <= LOOKS[0]
+        if asked or self._metric == "energy":
+            member.measure_energy(self._meters, self._request(member))
+
     def time(self) -> None:
         for number in range(self._rounds):
             self._each(lambda member: member.time_block(self._request(member)), shuffled=True)
             if number % max(1, self._rounds // blocks.ALONE_ROUNDS) == 0:
                 self._each(self._time_alone)
+        self._meters.new_launch()
+        if self._metric == "energy" or any(subject.settings.energy for subject in self.subjects):
+            self._each(self._measure_energy, shuffled=True)
         self._each(Member.complete)
 
     def time_layers(self) -> None:

@@ -8,10 +8,11 @@ from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.launch.link import Message
 from matrix.machine.parcel import text_hash
+from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
 from matrix.results.manifest import Description
 from matrix.results.run import Run
-from matrix.results.samples import Block, Profile, Sample, Start
+from matrix.results.samples import Block, Lane, Profile, Sample, Start
 
 
 def _summed(replies: list[Message], key: str) -> int | None:
@@ -77,6 +78,15 @@ class Member:
         lanes = [lane for reply in replies for lane in reply["lanes"]]
         self._record(block=Block(**{**replies[0], **whole, "lanes": lanes, "alone": alone}))
 
+    def measure_energy(self, meters: Meters, request: Message) -> None:
+        def work(seconds: float) -> int:
+            replies = self._worker.block({**request, "seconds": max(seconds, request["seconds"])})
+            lanes = [Lane(**lane) for reply in replies for lane in reply["lanes"]]
+            # The counters see the untimed inferences too.
+            return sum(len(lane.times_ns) + lane.settled + lane.uncounted for lane in lanes)
+
+        self._record(energy=meters.measure(self.subject.settings, work))
+
     def complete(self) -> None:
         if not self._described:
             self._describe()
@@ -101,6 +111,7 @@ class Member:
             models=list(subject.models),
             inputs=list(subject.inputs),
             untested_dimensions=list(subject.untested_dimensions),
+            **seen.get("model", {}),
             outputs=outputs,
             graph=run.store("graphs", ".json", json.dumps(subject.nodes).encode()),
         )
@@ -109,6 +120,21 @@ class Member:
         else:
             run.describe(description)
             run.attach(subject.name, "requirements.lock", _lock(facts))
+            self._note(seen.get("notes", []))
+            if compiled := seen.get("compiled"):
+                self._keep_artifacts(compiled)
+
+    def _note(self, sentences: list[str]) -> None:
+        notes = self._run.environment(self.subject.name).notes
+        notes += [sentence for sentence in sentences if sentence not in notes]
+
+    def _keep_artifacts(self, compiled: Message) -> None:
+        kept = "too large to keep"
+        if compiled["zip"]:
+            name = self._run.store("artifacts", ".zip", base64.b64decode(compiled["zip"]))
+            kept = f"kept as artifacts/{name}"
+        size, seconds = compiled["bytes"] / 1e6, compiled["ms"] / 1e3
+        self._note([f"Compiled {self._workload} in {seconds:.1f} s: {size:.3g} MB, {kept}."])
 
     def _check_repeatable(self, own: Description) -> None:
         first = self._run.description(self._workload, self.subject.name)
@@ -143,6 +169,5 @@ class Member:
             return
         self._run.attach(self.subject.name, "run.log", log)
         note = "It could not be frozen between turns, so it may have disturbed the others."
-        notes = self._run.environment(self.subject.name).notes
-        if not worker.always_frozen and note not in notes:
-            notes.append(note)
+        if not worker.always_frozen:
+            self._note([note])

@@ -1,5 +1,6 @@
 """Chooses where CUDA and cuDNN come from, and refuses releases that cannot work together."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -172,7 +173,7 @@ def _sourced(
     if source == "image":
         if in_venv or settings.base:
             raise Conflict("a CUDA image is itself the base", "cuda.from: conda-forge")
-        fields = _images(cuda, plan.cudnn, image, cudnn_wheel, compiling)
+        fields = _images(settings, cuda, plan.cudnn, image, cudnn_wheel, compiling)
     elif source == "wheels":
         if compiling or not has_wheels:
             reason = f"NVIDIA's wheels start at CUDA {_FIRST_WHEELS} and cannot compile a runtime"
@@ -191,11 +192,18 @@ def _sourced(
 
 
 def _images(
-    cuda: Cuda, cudnn: str, image: dict[str, str], cudnn_wheel: str, compiling: bool
+    settings: Settings,
+    cuda: Cuda,
+    cudnn: str,
+    image: dict[str, str],
+    cudnn_wheel: str,
+    compiling: bool,
 ) -> dict[str, Any]:
     if cuda.runtime:
         devel = cuda.devel or cuda.runtime.replace("-runtime-", "-devel-")
-        wheels = (cudnn_wheel,) if "cudnn" not in cuda.runtime or "." in cudnn else ()
+        # Only a number in the image's name tells that it has the cuDNN that was asked for.
+        own = re.search(r"cudnn(\d*)", cuda.runtime)
+        wheels = () if own and settings.cudnn in (None, own[1]) else (cudnn_wheel,)
         return {"runtime": cuda.runtime, "devel": devel if compiling else None, "wheels": wheels}
     if not image:
         releases = list(catalogue()["cuda"]["images"])

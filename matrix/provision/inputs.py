@@ -211,6 +211,10 @@ def _describe(tensors: Tensors) -> str:
     )
 
 
+def make_tensors(model: ModelFile, feeds: tuple[Feed, ...], seed: int) -> list[Tensors]:
+    return [_tensors(model, feed, [seed % 2**32, position]) for position, feed in enumerate(feeds)]
+
+
 def make_inputs(model: ModelFile, feeds: tuple[Feed, ...], seed: int, encoded: bool) -> Inputs:
     def is_array(feed: Feed) -> bool:
         return bool(feed.named) or str(feed.whole.file).lower().endswith((".npy", ".npz"))

@@ -10,6 +10,7 @@ from typing import Any
 from matrix.errors import MatrixError
 from matrix.machine.local import cache_folder
 from matrix.machine.parcel import Parcel, parcel_of, stored
+from matrix.spec.engines import model_format
 
 _KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
 
@@ -32,6 +33,14 @@ class ModelFile:
     inputs: tuple[ModelInput, ...]
     # Name, operator, inputs and outputs, in the graph's order.
     nodes: tuple[tuple[str, str, list[str], list[str]], ...]
+    # The file that `precision` made this one from.
+    original: Parcel | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(
+            (self.parcel.path.parent / name).stat().st_size for name, _ in self.parcel.hashes
+        )
 
 
 def _download(reference: str, file: str) -> Path:
@@ -141,6 +150,16 @@ def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
         yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"))
 
 
+def _other_format(reference: str, path: Path, kind: str) -> ModelFile:
+    from matrix.provision.other_formats import READERS
+
+    def fetch(name: str) -> None:
+        if reference.startswith("hf:"):
+            _download(reference[3:], str(PurePosixPath(reference.split("/", 2)[2]).parent / name))
+
+    return READERS[kind](path, fetch)
+
+
 @functools.cache
 def load_model(reference: str) -> ModelFile:
     scheme, _, rest = reference.partition(":")
@@ -150,6 +169,8 @@ def load_model(reference: str) -> ModelFile:
         path = stored(f"{rest}.onnx", MODELS[rest]().SerializeToString()).path
     else:
         path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(reference)
+    if (kind := model_format(reference)) != "onnx":
+        return _other_format(reference, path, kind)
     graph = read_proto(path).graph
     external = _external_files(path, graph)
     for name in external if scheme == "hf" else ():

@@ -74,12 +74,13 @@ def _plan_build(settings: Settings) -> Build:
 
 def plan(environments: list[Environment]) -> list[Planned]:
     inputs = {*IMAGE_SETTINGS, "launcher", "interpreter", "engine", "device", "stages", "command"}
-    inputs.add("machine")
+    inputs |= {"machine", "browser"}
     by_inputs: dict[str, Build] = {}
     by_key: dict[tuple[str | None, str], Build] = {}
     planned = []
     for environment in environments:
         identity = environment.settings.model_dump_json(include=inputs)
+        identity += repr(sorted(environment.settings.intel_devices))
         if identity not in by_inputs:
             build = _plan_build(environment.settings)
             key = (environment.settings.machine, build.key)

@@ -1,9 +1,13 @@
 """What must be installed for an environment. Run-time settings play no part in it."""
 
 import os
+import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from matrix.machine.gpu import Gpu
 from matrix.provision.catalogue import catalogue, major, minor
@@ -19,10 +23,10 @@ from matrix.provision.versions import (
 )
 from matrix.spec.cmake import is_on
 from matrix.spec.packages import ANY, CONDA, requirement
-from matrix.spec.settings import OnnxRuntime, OpenCV, Python, Runtime, Settings
+from matrix.spec.settings import OnnxRuntime, OpenCV, Python, Released, Settings
 
 # The import name of each runtime, and the distributions that provide it.
-RUNTIME_MODULES = {"onnxruntime": "onnxruntime", "opencv": "cv2"}
+RUNTIME_MODULES = {"onnxruntime": "onnxruntime", "opencv": "cv2", "openvino": "openvino"}
 _OPENCV_WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
 PROVIDERS = {
     "onnxruntime": (
@@ -33,6 +37,7 @@ PROVIDERS = {
         *("opencv-python-headless", "opencv-contrib-python-headless", *_OPENCV_WITH_WINDOWS),
         *("conda:opencv", "conda:py-opencv"),
     ),
+    "openvino": ("openvino", "conda:openvino"),
 }
 
 
@@ -67,6 +72,8 @@ class Recipe:
     apt: tuple[str, ...]
     cuda: CudaPlan | None
     compiles: tuple[SourceBuild, ...]
+    # Other distributions of a runtime, which a package's own needs must not bring in over it.
+    excluded: tuple[str, ...] = ()
 
     @property
     def wheels(self) -> dict[str, Path]:
@@ -86,21 +93,21 @@ def default_base(python: str | None = None) -> str:
     return os.environ.get("MATRIX_BASE") or str(catalogue()["default_base"]).format(python=python)
 
 
-def _runtimes(settings: Settings) -> dict[str, Runtime]:
+def _runtimes(settings: Settings) -> dict[str, Released]:
     """The runtimes that a setting asks for, or that the work needs and no package provides."""
     needed = set() if settings.command else {settings.engine}
     if settings.stages and any(":" not in step for step in settings.stages.steps.values()):
         needed.add("opencv")
-    runtimes: dict[str, Runtime] = {}
-    for name, default in (("onnxruntime", OnnxRuntime), ("opencv", OpenCV)):
+    runtimes: dict[str, Released] = {}
+    for name, default in (("onnxruntime", OnnxRuntime), ("opencv", OpenCV), ("openvino", Released)):
         provided = settings.packages.keys() & PROVIDERS[name]
         if getattr(settings, name) or (name in needed and not provided):
             runtimes[name] = getattr(settings, name) or default()
     return runtimes
 
 
-def _compiles_opencv(settings: Settings, opencv: Runtime | None) -> bool:
-    if not opencv or opencv.wheel:
+def _compiles_opencv(settings: Settings, opencv: Released | None) -> bool:
+    if not isinstance(opencv, OpenCV) or opencv.wheel:
         return False
     # OpenCV's wheels have no CUDA.
     needs_cuda = settings.engine == "opencv" and (settings.wants_cuda or settings.cuda is not None)
@@ -114,6 +121,8 @@ def _wheel_install(settings: Settings, name: str, numpy: str, cuda: CudaPlan | N
         return Install(module, (numpy,), wheel=runtime.wheel)
     if isinstance(runtime, OpenCV):
         package = f"opencv{'-contrib' if runtime.contrib else ''}-python-headless"
+    elif name == "openvino":
+        package = name
     elif uses_gpu_wheel(settings):
         package = "onnxruntime-gpu"
         if cuda and not runtime.pinned and not runtime.index:
@@ -130,7 +139,7 @@ def _wheel_install(settings: Settings, name: str, numpy: str, cuda: CudaPlan | N
 
 def _check_listed_runtime(settings: Settings, packages: dict[str, str]) -> None:
     """A runtime under `packages` must have CUDA where the device is CUDA."""
-    listed = packages.keys() & PROVIDERS[settings.engine]
+    listed = packages.keys() & set(PROVIDERS.get(settings.engine, ()))
     has_cuda = any(name == "onnxruntime-gpu" or name.startswith(CONDA) for name in listed)
     if settings.wants_cuda and listed and not has_cuda and not settings.command:
         fix = f"{settings.engine}: {exact_release(packages[min(listed)]) or 'latest'}"
@@ -138,17 +147,49 @@ def _check_listed_runtime(settings: Settings, packages: dict[str, str]) -> None:
 
 
 def _releases(
-    wheels: dict[str, Runtime], packages: dict[str, str], cuda: CudaPlan | None
+    settings: Settings, wheels: dict[str, Released], packages: dict[str, str], cuda: CudaPlan | None
 ) -> dict[str, str | None]:
     """The release of each runtime that comes as a wheel, where it is known."""
     releases = {name: runtime.pinned for name, runtime in wheels.items()}
     for name, providers in PROVIDERS.items():
         for provider in packages.keys() & providers:
             releases[name] = None if CONDA in provider else exact_release(packages[provider])
-    if cuda and major(cuda.version) == "11" and "onnxruntime" in wheels:
-        is_chosen = not (wheels["onnxruntime"].wheel or wheels["onnxruntime"].index)
-        releases["onnxruntime"] = releases["onnxruntime"] or ("1.18" if is_chosen else None)
+    runtime = wheels.get("onnxruntime")
+    if cuda and runtime and uses_gpu_wheel(settings) and not (runtime.pinned or runtime.index):
+        # CUDA 12 has wheels for every Python; the others decide which Pythons can do.
+        releases["onnxruntime"] = {"11": "1.18", "13": "1.27"}.get(major(cuda.version))
     return releases
+
+
+def _held(install: Install) -> str:
+    """The requirement that keeps an installed runtime as it is."""
+    if not install.wheel:
+        return install.requirements[0]
+    name, release = [*Path(install.wheel).name.split("-"), ""][:2]
+    return f"{canonicalize_name(name)}=={release}"
+
+
+def _excluded(
+    runtimes: Iterable[str], installs: list[Install], listed: set[str]
+) -> tuple[str, ...]:
+    """Every distribution of a runtime writes to the same folder, so only the chosen may come."""
+    chosen = listed | {re.split(r"[^\w.-]", _held(install))[0] for install in installs}
+    return tuple(
+        name
+        for runtime, names in PROVIDERS.items()
+        if runtime in runtimes or listed.intersection(names)
+        for name in names
+        if name not in chosen and not name.startswith(CONDA)
+    )
+
+
+def _system_packages(settings: Settings, packages: dict[str, str]) -> tuple[str, ...]:
+    needed = ["libgl1", "libglib2.0-0"] if packages.keys() & _OPENCV_WITH_WINDOWS else []
+    if settings.launcher == "docker":
+        has_own_browser = settings.browser and settings.browser.program
+        needed += ["chromium"] * (settings.in_browser and not has_own_browser)
+        needed += ["intel-opencl-icd", "ocl-icd-libopencl1"] * ("GPU" in settings.intel_devices)
+    return tuple(sorted({*settings.apt, *needed}))
 
 
 def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
@@ -165,7 +206,7 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     packages = {k: v for k, v in sorted(settings.packages.items()) if k not in replaced}
     _check_listed_runtime(settings, packages)
     wheels = {name: runtime for name, runtime in runtimes.items() if name not in compiled}
-    releases = _releases(wheels, packages, cuda)
+    releases = _releases(settings, wheels, packages, cuda)
     python = settings.python or Python()
     pinned_numpy = packages.pop("numpy", None)
     allowed = numpy_range(releases, pinned_numpy or packages.get("conda:numpy"), python.version)
@@ -178,9 +219,10 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     release = _python_release(settings, releases, numpy, has_cuda_image)
     installs = [_wheel_install(settings, name, numpy, cuda) for name in wheels]
     from_index = [requirement(k, v) for k, v in packages.items() if not k.startswith(CONDA)]
+    excluded = _excluded(runtimes, installs, set(packages)) if from_index else ()
     if from_index:
         # The runtimes are named again, or a package's own needs could replace them.
-        held = [line for install in installs for line in install.requirements[:-1]]
+        held = map(_held, installs)
         installs.append(Install("sys", (*from_index, *held, numpy)))
     conda = [
         name.removeprefix(CONDA) + ("" if wanted == ANY else f"{'=' * wanted[0].isdigit()}{wanted}")
@@ -192,7 +234,6 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     builds = [plan_opencv(settings, cuda)] if "opencv" in compiled else []
     if "onnxruntime" in compiled:
         builds.append(plan_onnxruntime(settings.onnxruntime or OnnxRuntime(), cuda))
-    windows = ("libgl1", "libglib2.0-0") if packages.keys() & _OPENCV_WITH_WINDOWS else ()
     own_python = release if python.source in (None, "system") and not conda else None
     return Recipe(
         base=(cuda.runtime if cuda else None) or settings.base or default_base(own_python),
@@ -200,12 +241,13 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
         python_source=python.source or "any",
         conda=tuple(conda),
         channels=tuple(dict.fromkeys([*settings.channels, "conda-forge"])),
-        numpy=numpy if installs or builds or pinned_numpy else None,
+        numpy=numpy if installs or builds or pinned_numpy or settings.in_browser else None,
         installs=tuple(installs),
         indexes=(*(r.index for r in runtimes.values() if r.index), *settings.indexes),
-        apt=tuple(sorted({*settings.apt, *windows})),
+        apt=_system_packages(settings, packages),
         cuda=cuda,
         compiles=tuple(builds),
+        excluded=excluded,
     )
 
 

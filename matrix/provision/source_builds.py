@@ -12,7 +12,8 @@ from matrix.spec.packages import requirement
 from matrix.spec.settings import OnnxRuntime, OpenCV, Runtime, Settings
 
 _TOOLCHAIN = ("binutils", "ccache", "cmake", "g++", "git", "ninja-build")
-_OPENCV_MODULES = ("core", "imgproc", "dnn", "python3", "python_bindings_generator")
+# imgcodecs is for `stages` and `command`, and always there so that varying them compiles nothing.
+_OPENCV_MODULES = ("core", "imgproc", "imgcodecs", "dnn", "python3", "python_bindings_generator")
 _OPENCV_DEFAULTS = {
     "CMAKE_BUILD_TYPE": "Release",
     "BUILD_TESTS": "OFF",
@@ -84,7 +85,6 @@ def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
     modules = [
         *_OPENCV_MODULES,
         *opencv.modules,
-        *(["imgcodecs"] if settings.stages or settings.command else []),
         *(tables["flag_modules"][name] for name in switched_on if name in tables["flag_modules"]),
         *(name[13:] for name in switched_on if name.startswith("BUILD_opencv_")),
         *flags.pop("BUILD_LIST", "").replace(",", " ").replace(";", " ").split(),

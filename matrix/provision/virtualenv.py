@@ -12,6 +12,9 @@ from matrix.provision.build_log import BuildLog
 from matrix.provision.context import content_digest
 from matrix.provision.recipe import Recipe
 
+# Importing OpenVINO would report the import to its makers.
+_NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
+
 
 def _uv(
     machine: Machine, log: BuildLog, indexes: tuple[str, ...], *arguments: str | PurePath
@@ -115,11 +118,14 @@ class Virtualenv:
         arguments = [
             wheels.get(word, word) for layer in recipe.installs for word in layer.arguments()
         ]
+        if recipe.excluded:
+            names = stored("excludes.txt", "\n".join(recipe.excluded).encode())
+            arguments += ["--excludes", machine.place(names)]
         if recipe.numpy:
             _uv(machine, log, recipe.indexes, *install, *arguments, recipe.numpy)
             # Writes the bytecode now, or the first launch would seem slow to start.
             modules = ",".join(["numpy", *(layer.module for layer in recipe.installs)])
-            machine.output([self.python, "-c", f"import {modules}"])
+            machine.output([self.python, "-c", f"{_NO_TELEMETRY}; import {modules}"])
         if recipe.cuda and recipe.cuda.conda:
             self._conda(log, "cuda", ("conda-forge",), recipe.cuda.conda)
         elif recipe.cuda:

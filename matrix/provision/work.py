@@ -1,5 +1,7 @@
 """Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +9,8 @@ from matrix.errors import MatrixError
 from matrix.machine.parcel import Parcel, parcel_of
 from matrix.provision.inputs import Inputs, make_inputs
 from matrix.provision.model import ModelFile, load_model
+from matrix.provision.npm import browser_library
+from matrix.provision.precision import at_precision
 from matrix.spec.environment import Environment, fault_at
 from matrix.spec.inputs import Feed
 
@@ -22,6 +26,10 @@ class Work:
     # For each replica, a lane for each of its streams. A command may have none.
     replicas: tuple[tuple[Lane, ...], ...]
     scripts: dict[str, Parcel]
+    # A browser engine's library.
+    npm: Parcel | None = None
+    # What the compile step runs, where that is not the timed inputs.
+    compile_inputs: Parcel | None = None
 
     @property
     def lanes(self) -> list[Lane]:
@@ -30,7 +38,19 @@ class Work:
     @property
     def parcels(self) -> list[Parcel]:
         data = [parcel for lane in self.lanes for parcel in (lane.model.parcel, lane.inputs.parcel)]
-        return list(dict.fromkeys([*data, *self.scripts.values()]))
+        others = filter(None, [self.npm, self.compile_inputs])
+        return list(dict.fromkeys([*data, *self.scripts.values(), *others]))
+
+
+@contextlib.contextmanager
+def _blaming(environment: Environment, leaf: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot use {error.filename or 'it'}: {error.strerror}."
+        raise fault_at(environment.leaves, leaf, message) from error
+    except MatrixError as error:
+        raise fault_at(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
 
 
 class WorkMaker:
@@ -39,25 +59,23 @@ class WorkMaker:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._lanes: dict[str, Lane] = {}
+        self._inputs: dict[str, Inputs] = {}
         self._scripts: dict[str, Parcel] = {}
 
     def _lane(self, environment: Environment, reference: str, own: bool) -> Lane:
         settings = environment.settings
         feeds = settings.inputs if own else (Feed(),)
         encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
-        key = repr((reference, feeds, encoded))
+        key = repr((reference, feeds, encoded, settings.precision, settings.engine))
         if key not in self._lanes:
-            leaf = "model"
-            try:
+            with _blaming(environment, "model"):
                 model = load_model(reference)
-                leaf = "inputs"
-                self._lanes[key] = Lane(model, make_inputs(model, feeds, self._seed, encoded))
-            except OSError as error:
-                message = f"cannot use {error.filename or reference}: {error.strerror}."
-                raise fault_at(environment.leaves, leaf, message) from error
-            except MatrixError as error:
-                message = str(error).removeprefix("inputs: ")
-                raise fault_at(environment.leaves, leaf, message) from error
+            if (plain := repr((reference, feeds, encoded))) not in self._inputs:
+                with _blaming(environment, "inputs"):
+                    self._inputs[plain] = make_inputs(model, feeds, self._seed, encoded)
+            with _blaming(environment, "precision"):
+                model = at_precision(model, settings, self._seed)
+            self._lanes[key] = Lane(model, self._inputs[plain])
         return self._lanes[key]
 
     def make(self, environment: Environment) -> Work:
@@ -75,6 +93,7 @@ class WorkMaker:
         steps = settings.stages.steps.values() if settings.stages else ()
         paths = [
             *([settings.setup] if settings.setup else []),
+            *([settings.artifacts] if settings.artifacts else []),
             *(step.rpartition(":")[0] for step in steps if ":" in step),
             *(settings.command.files if settings.command else ()),
         ]
@@ -83,4 +102,12 @@ class WorkMaker:
                 self._scripts[path] = parcel_of(Path(path))
             except OSError as error:
                 raise MatrixError(f"cannot read {error.filename}: {error.strerror}.") from error
-        return Work(replicas, {path: self._scripts[path] for path in paths})
+        npm = compile_inputs = None
+        if settings.in_browser:
+            pinned = settings.engine in environment.leaves
+            with _blaming(environment, settings.engine if pinned else "engine"):
+                npm = browser_library(settings)
+        if settings.compile and (feeds := settings.compile.inputs):
+            with _blaming(environment, "compile.inputs"):
+                compile_inputs = make_inputs(replicas[0][0].model, feeds, self._seed, False).parcel
+        return Work(replicas, {path: self._scripts[path] for path in paths}, npm, compile_inputs)

@@ -1,7 +1,7 @@
 """Tables that only some runs have figures for."""
 
 from matrix.compare.summary import Measurement, Summary
-from matrix.report import words
+from matrix.report import runtime_tables, words
 from matrix.report.tables import Table
 from matrix.report.words import number, percent
 
@@ -84,4 +84,12 @@ def _effects(summary: Summary, workload: str) -> Table:
 def extra_tables(summary: Summary, workload: str) -> list[Table]:
     measured = [item for item in summary.measurements if item.workload == workload]
     tables = [make(measured) for make in (_lanes, _stages, _pace, _first_passes, _throttling)]
+    compared = [item for item in summary.comparisons if item.workload == workload]
+    tables += [
+        runtime_tables.precision_table(measured, compared),
+        runtime_tables.energy_table(measured),
+        runtime_tables.provider_table(measured),
+        runtime_tables.lined_up_table(compared),
+        *runtime_tables.operator_tables(measured, compared),
+    ]
     return [table for table in (*tables, _effects(summary, workload)) if table.rows]

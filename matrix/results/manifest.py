@@ -74,6 +74,11 @@ class Description(Record):
     models: list[str] = []
     inputs: list[str] = []
     untested_dimensions: list[str] = []
+    model_bytes: int | None = None
+    # The hash of each model as the spec names it, before `precision` converts it.
+    originals: list[str] = []
+    precision: str | None = None
+    precision_tolerance: float | None = None
     # False where the baseline's twin gave other outputs.
     repeatable: bool = True
     # The hashes that name their files.

@@ -61,6 +61,17 @@ class Profile(Record):
     synchronous: bool = False
 
 
+class Energy(Record):
+    """One long block, as the machine's counters saw it."""
+
+    joules: dict[str, NonNegativeFloat] = {}
+    seconds: NonNegativeFloat = 0
+    inferences: NonNegativeInt = 0
+    # Just before, with every worker frozen.
+    idle_watts: NonNegativeFloat | None = None
+    not_measured: str | None = None
+
+
 class Sample(Record):
     """One line of samples.jsonl. Launches with the same `turn` were interleaved."""
 
@@ -73,6 +84,7 @@ class Sample(Record):
     # The timed blocks are all there. A launch without this mark gives no evidence.
     complete: bool = False
     profile: Profile | None = None
+    energy: Energy | None = None
 
 
 @dataclass
@@ -82,6 +94,7 @@ class Launch:
     blocks: list[Block] = field(default_factory=list)
     alone: list[Block] = field(default_factory=list)
     profile: Profile | None = None
+    energy: Energy | None = None
 
 
 class Launches:
@@ -104,6 +117,8 @@ class Launches:
             self._complete.setdefault(series, []).append(launch)
         if sample.profile:
             launch.profile = sample.profile
+        if sample.energy:
+            launch.energy = sample.energy
 
     def of(self, workload: str, environment: str, control: bool = False) -> list[Launch]:
         return self._complete.get((workload, environment, control), [])

@@ -7,13 +7,25 @@ from typing import Any
 
 from matrix.errors import MatrixError
 from matrix.spec.document import error_at
+from matrix.spec.engines import engine_fault, implied_engine
 from matrix.spec.leaves import Leaves, apply, setting_of, to_settings
 from matrix.spec.options import option_fault
-from matrix.spec.settings import CONTAINER_SETTINGS, ENGINES, IMAGE_SETTINGS, Settings
+from matrix.spec.settings import CONTAINER_SETTINGS, IMAGE_SETTINGS, Settings
 from matrix.spec.values import existing_path, host_program
 
 _NEEDS_DOCKER = ("base", "image", "dockerfile", "apt", *CONTAINER_SETTINGS)
-_NOT_FOR_COMMANDS = ("setup", "streams", "stages", "options", "pace", "overlay")
+_NOT_FOR_COMMANDS = (
+    "setup",
+    "streams",
+    "stages",
+    "options",
+    "pace",
+    "overlay",
+    "compile",
+    "artifacts",
+    "precision",
+    "energy",
+)
 _RENDERED_URLS = ("opencv.repository", "onnxruntime.repository", "channels")
 _CREDENTIAL = re.compile(
     r"https?://([^/\s]+@|[^/\s]+/t/|\S*[?&][\w-]*(token|key|sig|signature|password)=)", re.I
@@ -55,10 +67,11 @@ def make_environment(
 ) -> Environment:
     given = {setting_of(leaf) for leaf in leaves}
     # An ignored `opencv` counts, or a host would run another engine than the containers beside it.
-    only_opencv = {*given, *ignored} & set(ENGINES) == {"opencv"}
-    implied = {"engine": "opencv"} if only_opencv and "engine" not in given else {}
+    engine = implied_engine({*given, *ignored})
+    implied = {"engine": engine} if engine and "engine" not in given else {}
     settings = to_settings(apply(leaves, implied.items()), folder)
-    if fault := option_fault(settings) or _conflict(settings, given) or _login(settings, leaves):
+    fault = option_fault(settings) or _conflict(settings, given) or engine_fault(settings)
+    if fault := fault or _login(settings, leaves):
         raise fault_at(leaves, *fault)
     return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
 
@@ -109,6 +122,12 @@ def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settin
         if settings.interpreter and settings.launcher != "docker" and not settings.machine:
             program, *arguments = settings.interpreter
             update[leaf] = (host_program(program, folder), *arguments)
+        browser = settings.browser
+        if browser and browser.program and settings.launcher != "docker" and not settings.machine:
+            leaf = "browser"
+            update[leaf] = browser.model_copy(
+                update={"program": host_program(browser.program, folder)}
+            )
         if settings.seccomp:
             leaf, word = "seccomp", settings.seccomp.lower()
             named = {"default": None, "on": None, "unconfined": "unconfined", "off": "unconfined"}

@@ -27,14 +27,23 @@ from matrix.spec.values import (
     shaped,
 )
 
-ENGINES = ("onnxruntime", "opencv")
-METRICS = ("latency", "p99", "jitter", "throughput", "load", "first", "cpu", "memory", "growth")
+BROWSER_ENGINES = ("onnxruntime-web", "tfjs")
+ENGINES = ("onnxruntime", "opencv", "openvino", *BROWSER_ENGINES)
+METRICS = (
+    *("latency", "p99", "jitter", "throughput", "load", "first", "cpu", "memory", "growth"),
+    "energy",
+)
 PREPROCESSORS = ("yolo", "letterbox", "resize")
 POSTPROCESSORS = ("yolo",)
 MAX_LANES = 64
 MACHINE = re.compile(r"\w[\w.@:/%\[\]+~-]*", re.ASCII)
 
 Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]
+Device = Annotated[str, shaped(r"\w[\w.:,-]*", "a device such as cpu or cuda")]
+DeviceNode = Annotated[str, shaped(r"/dev(/\w[\w.+-]*)+", "a device node such as /dev/dri")]
+NpmVersion = Annotated[
+    str, shaped(r"latest|\d+(\.\d+){0,2}(-[A-Za-z\d.-]+)?", "a version such as 1.21.0")
+]
 Positive = Annotated[int, Field(gt=0)]
 
 
@@ -65,12 +74,25 @@ class Cuda(Group):
     arch: Annotated[tuple[Architecture, ...], Listed] = ()
 
 
-class Runtime(Group):
-    """A runtime that comes as a release, as a local wheel or from source."""
+class Released(Group):
+    """A runtime that comes as a release or as a local wheel."""
 
     version: Version | None = None
     wheel: ExistingPath | None = None
     index: Url | None = None
+
+    @property
+    def from_source(self) -> bool:
+        return False
+
+    @property
+    def pinned(self) -> str | None:
+        return None if self.version == "latest" else self.version
+
+
+class Runtime(Released):
+    """A runtime that can also be compiled."""
+
     ref: Word | None = None
     repository: Url | None = None
     folder: ExistingPath | None = None
@@ -84,10 +106,6 @@ class Runtime(Group):
     def from_source(self) -> bool:
         asked = (self.build, self.ref, self.repository, self.folder, self.flags, self.compiler)
         return any(asked)
-
-    @property
-    def pinned(self) -> str | None:
-        return None if self.version == "latest" else self.version
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -172,6 +190,50 @@ class Stages(Group):
         return self
 
 
+class Precision(Group):
+    head = "type"
+    type: Annotated[str, one_of("fp32", "fp16", "int8")]
+    method: Annotated[str, one_of("dynamic", "static")] | None = None
+    calibration: Cycle = ()
+    operators: Annotated[tuple[Name, ...], Listed] = ()
+    per_channel: bool = False
+    reduce_range: bool = False
+    tolerance: Percent | None = None
+
+    @property
+    def is_static(self) -> bool:
+        return self.type == "int8" and bool(self.calibration)
+
+    @property
+    def label(self) -> str:
+        method = "static" if self.is_static else "dynamic"
+        return f"int8 {method}" if self.type == "int8" else self.type
+
+    @model_validator(mode="after")
+    def _calibrated_if_static(self) -> Self:
+        if self.type == "int8" and self.method == "static" and not self.calibration:
+            raise ValueError("static needs typical inputs. Add 'calibration: FOLDER'.")
+        if self.type == "int8" and self.method == "dynamic" and self.calibration:
+            raise ValueError("dynamic takes no calibration. Remove one of the two.")
+        return self
+
+
+class Compile(Group):
+    head = "device"
+    device: Device | None = None
+    options: dict[str, str] = {}
+    inputs: Cycle = ()
+
+
+class Browser(Group):
+    head = "program"
+    program: Line | None = None
+    arguments: Annotated[
+        tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "a switch such as --js-flags=...")], ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
+
+
 def _lanes(value: Any) -> Any:
     """`2` means the environment's own model twice; a list names a model for each."""
     count = len(value) if isinstance(value, list) else int(value) if str(value).isdecimal() else 0
@@ -215,12 +277,14 @@ class Settings(Strict):
     python: Python | None = None
     onnxruntime: OnnxRuntime | None = None
     opencv: OpenCV | None = None
+    openvino: Released | None = None
     packages: dict[str, Line] = {}
     indexes: Annotated[tuple[Url, ...], Listed] = ()
     channels: Annotated[tuple[Word, ...], Listed] = ()
     apt: Annotated[tuple[Word, ...], Listed] = ()
 
     gpus: Gpus | None = None
+    devices: Annotated[tuple[DeviceNode, ...], Listed] = ()
     cpus: Annotated[float, Field(ge=0.01)] | None = None
     cpuset: (
         Annotated[str, Joined, shaped(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")] | None
@@ -241,8 +305,15 @@ class Settings(Strict):
     model: Model | None = None
     inputs: Cycle = (Feed(),)
     engine: Annotated[str, one_of(*ENGINES)] = "onnxruntime"
-    device: Annotated[str, shaped(r"\w[\w.:,-]*", "a device such as cpu or cuda")] = "cpu"
+    device: Device = "cpu"
     options: dict[str, str] = {}
+    precision: Precision | None = None
+    compile: Compile | None = None
+    artifacts: ExistingPath | None = None
+    onnxruntime_web: NpmVersion | None = Field(default=None, alias="onnxruntime-web")
+    tfjs: NpmVersion | None = None
+    browser: Browser | None = None
+    energy: bool = False
     streams: Lanes = (None,)
     replicas: Lanes = (None,)
     pace: Rate | None = None
@@ -256,6 +327,19 @@ class Settings(Strict):
     @property
     def wants_cuda(self) -> bool:
         return self.device.lower().startswith(("cuda", "tensorrt"))
+
+    @property
+    def in_browser(self) -> bool:
+        return self.engine in BROWSER_ENGINES and not self.command
+
+    @property
+    def intel_devices(self) -> set[str]:
+        """Which of GPU and NPU OpenVINO is asked for, as the engine or as a provider."""
+        as_provider = self.device.lower().startswith("openvino")
+        named = self.options.get("device_type", "") if as_provider else self.device
+        if self.engine != "openvino" and not as_provider:
+            return set()
+        return set(re.findall("GPU|NPU", named.upper()))
 
     @property
     def concurrent(self) -> bool:
@@ -293,6 +377,6 @@ class RunSettings(Strict):
 
 IMAGE_SETTINGS = (
     *("base", "image", "dockerfile", "cuda", "cudnn", "python", "onnxruntime", "opencv"),
-    *("packages", "indexes", "channels", "apt"),
+    *("openvino", "packages", "indexes", "channels", "apt"),
 )
-CONTAINER_SETTINGS = ("gpus", "cpus", "cpuset", "memory", "shm", "seccomp", "entrypoint")
+CONTAINER_SETTINGS = ("gpus", "devices", "cpus", "cpuset", "memory", "shm", "seccomp", "entrypoint")

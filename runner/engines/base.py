@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Protocol, Sequence
+import abc
+from typing import Any, Callable, NamedTuple, Protocol, Sequence, runtime_checkable
 
 from ..channel import Message
 
@@ -10,6 +11,15 @@ class LayerTime(NamedTuple):
     op: str
     provider: str
     ms: float
+    # The graph's nodes that it stands for, where the runtime says.
+    covers: tuple[str, ...] = ()
+
+
+class SelfTimedStep(abc.ABC):
+    """An inference in another process. The way there and back is no part of its time."""
+
+    @abc.abstractmethod
+    def timed_ms(self) -> float: ...
 
 
 class Engine(Protocol):
@@ -21,13 +31,27 @@ class Engine(Protocol):
         """One inference. It returns only when the outputs are in host memory."""
 
     def describe(self) -> Message:
-        """`facts` for the fingerprint, and the runtime's own `build_information` if it has any."""
+        """`facts` for the fingerprint, and the runtime's own `build_information` if it has any.
+
+        `notes` are sentences that the report must show.
+        """
 
     def note_run(self) -> None:
         """Called after every inference while profiling."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
         """The layers of each inference since the model was opened for profiling."""
+
+
+@runtime_checkable
+class SelfTimedEngine(Protocol):
+    """An engine in other processes, which times its own blocks and counts its own memory."""
+
+    warm_up_ms: int
+
+    def block(self, request: Message) -> Message: ...
+
+    def resident_bytes(self) -> tuple[int | None, int | None]: ...
 
 
 def is_on(value: str) -> bool:

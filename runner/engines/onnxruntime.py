@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import bisect
 import functools
 import json
 import os
@@ -10,6 +9,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ..channel import Message, Refusal
+from . import ort_profile
 from .base import LayerTime, is_on
 
 CPU = "CPUExecutionProvider"
@@ -108,27 +108,9 @@ class OnnxRuntime:
     def profiled_runs(self) -> list[list[LayerTime]]:
         path = self._session.end_profiling()
         with open(path, encoding="utf-8") as file:
-            events = sorted(json.load(file), key=lambda event: (event["ts"], -event["dur"]))
+            events = json.load(file)
         os.remove(path)
-        starts = [event["ts"] for event in events if event["name"] == "model_run"]
-        runs: list[list[LayerTime]] = [[] for _ in starts]
-        control_flow_ends: dict[int, int] = {}
-        for event in events:
-            name, about = event["name"], event.get("args", {})
-            run = bisect.bisect_right(starts, event["ts"]) - 1
-            # The nodes of an If, Loop or Scan are already inside its time.
-            nested = event["ts"] < control_flow_ends.get(event["tid"], 0)
-            if event["cat"] != "Node" or not name.endswith("_kernel_time") or run < 0 or nested:
-                continue
-            if about["op_name"] in ("If", "Loop", "Scan"):
-                control_flow_ends[event["tid"]] = event["ts"] + event["dur"]
-            provider = about["provider"].replace("ExecutionProvider", "")
-            name = name[: -len("_kernel_time")]
-            runs[run].append(LayerTime(name, about["op_name"], provider, event["dur"] / 1e3))
-        used = {layer.provider for run in runs for layer in run}
-        if self._provider != CPU and used == {"CPU"}:
-            raise Refusal(f"{self._provider} took no node of the model: it all ran on the CPU.")
-        return runs
+        return ort_profile.runs_of(events, None if self._provider == CPU else self._provider)
 
 
 open_engine = OnnxRuntime

@@ -42,7 +42,9 @@ class OpenCV:
         device, _, number = job["device"].lower().partition(":")
         backend = options.get("backend", _DEVICES[device][0]).lower()
         target = options.get("target", _DEVICES[device][1]).lower()
-        if device != "cpu" and target == "cpu":
+        if job["precision"] == "fp16" and not target.endswith("_fp16"):
+            target += "_fp16"
+        if device != "cpu" and target.startswith("cpu"):
             raise Refusal(f"device is '{device}' but options.target is 'cpu'. Remove one.")
         self._provider = f"{backend}/{target}"
         is_default = self._provider == "opencv/cpu"

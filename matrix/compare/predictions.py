@@ -1,0 +1,85 @@
+"""Agreement in what a model is used for: its top classes, and the boxes that it finds."""
+
+from typing import Any
+
+import numpy as np
+
+TOP_K = 5
+CONFIDENCE = 0.25
+# A box just over the threshold on one side may be just under it on the other.
+_NEAR_CONFIDENCE = 0.2
+_SUPPRESSED, _SAME_BOX = 0.45, 0.5
+_MOST_BOXES, _LEAST_CANDIDATES = 300, 100
+
+
+def top_classes(expected: Any, found: Any) -> tuple[float, float] | None:
+    """For rows of class scores: the share with the same best class, and of the best five shared."""
+    if expected.dtype.kind != "f" or expected.size == 0:
+        return None
+    if expected.ndim < 2 or expected.size != expected.shape[0] * expected.shape[1]:
+        return None
+    if expected.shape[1] <= TOP_K:
+        return None
+    old, new = (np.argsort(-t.reshape(expected.shape[:2]))[:, :TOP_K] for t in (expected, found))
+    shared = (old[:, :, None] == new[:, None, :]).any(axis=2)
+    return float((old[:, 0] == new[:, 0]).mean()), float(shared.mean())
+
+
+def _rows(head: Any) -> Any:
+    """YOLOv8 and later have a column for each candidate."""
+    return (head if head.shape[0] > head.shape[1] else head.T).astype(np.float32)
+
+
+def _is_yolo(output: Any) -> bool:
+    if output.ndim != 3 or output.dtype.kind != "f" or not output.size:
+        return False
+    if min(output.shape[1:]) < 5 or max(output.shape[1:]) < _LEAST_CANDIDATES:
+        return False
+    rows = _rows(output[0])
+    return bool(rows[:, 2:].min() >= 0 and rows[:, 4:].max() <= 1 and rows[:, :4].max() > 1)
+
+
+def _candidates(head: Any) -> tuple[Any, Any]:
+    """Corners, and a score for each class."""
+    rows = _rows(head)
+    has_objectness = head.shape[0] > head.shape[1] and rows.shape[1] > 5
+    scores = rows[:, 5:] * rows[:, 4:5] if has_objectness else rows[:, 4:]
+    return np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]), scores
+
+
+def _overlaps(box: Any, others: Any) -> Any:
+    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
+    both = sides.clip(0).prod(axis=1)
+    either = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - both
+    return both / np.maximum(either, 1e-9)
+
+
+def _detections(boxes: Any, scores: Any) -> list[tuple[Any, int]]:
+    best, classes = scores.max(axis=1), scores.argmax(axis=1)
+    waiting = np.argsort(-best)[: int((best > CONFIDENCE).sum())]
+    kept: list[tuple[Any, int]] = []
+    while waiting.size and len(kept) < _MOST_BOXES:
+        first, waiting = waiting[0], waiting[1:]
+        kept.append((boxes[first], int(classes[first])))
+        is_apart = _overlaps(boxes[first], boxes[waiting]) <= _SUPPRESSED
+        waiting = waiting[is_apart | (classes[waiting] != classes[first])]
+    return kept
+
+
+def matched_boxes(expected: Any, found: Any) -> tuple[int, int] | None:
+    """Of the baseline's boxes and those that only the candidate has, how many both have."""
+    if not _is_yolo(expected):
+        return None
+    matched = total = 0
+    for heads in zip(expected, np.nan_to_num(found).reshape(expected.shape), strict=True):
+        old, new = map(_candidates, heads)
+        kept, seen_before = (
+            [
+                bool((_overlaps(box, boxes[scores[:, kind] > _NEAR_CONFIDENCE]) >= _SAME_BOX).any())
+                for box, kind in _detections(*own)
+            ]
+            for own, (boxes, scores) in ((old, new), (new, old))
+        )
+        matched += sum(kept)
+        total += len(kept) + seen_before.count(False)
+    return matched, total

@@ -1,0 +1,109 @@
+"""Tables about what each runtime did with the model: precision, energy, operators, providers."""
+
+from matrix.compare.summary import Agreement, Comparison, Measurement
+from matrix.report import words
+from matrix.report.tables import Table
+from matrix.report.words import number, percent
+
+_NAMED_NODES, _FUSIONS_EACH, _MOST_COLUMNS = 4, 6, 8
+# Across these, a runtime rewrites the graph in another way on purpose.
+_REWRITES = ("options.graph_optimization_level", "options.fusion", "options.optimization.")
+
+
+def _predictions(agreed: Agreement) -> str:
+    parts = []
+    if agreed.boxes:
+        parts.append(f"{agreed.matched_boxes} of {agreed.boxes} boxes")
+    if agreed.top_1 is not None:
+        parts.append(f"top-1 {percent(agreed.top_1)}, top-5 {percent(agreed.top_5)}")
+    return "; ".join(parts) or "-"
+
+
+def precision_table(measured: list[Measurement], compared: list[Comparison]) -> Table:
+    by_candidate = {comparison.candidate: comparison for comparison in compared}
+    rows = []
+    for item in measured if any(item.precision not in (None, "fp32") for item in measured) else []:
+        row = [item.environment, item.precision or "as given", number(item.mean_ms)]
+        row.append(number(item.model_bytes and item.model_bytes / 1e6))
+        found = by_candidate.get(item.environment)
+        if agreed := found and found.agreement:
+            assert found
+            row += [
+                words.verdict_words(found).partition(" [")[0],
+                "-" if agreed.max_error is None else f"{agreed.max_error:.3g}",
+                "-" if agreed.cosine is None else f"{agreed.cosine:.5f}",
+                _predictions(agreed),
+            ]
+        rows.append(row + [""] * (8 - len(row)))
+    headers = ["environment", "precision", "ms", "file MB", "vs baseline", "largest error"]
+    return Table("Precision", [*headers, "cosine", "agree on"], rows)
+
+
+def energy_table(measured: list[Measurement]) -> Table:
+    rows = [
+        [
+            item.environment,
+            *map(number, (used.joules, used.fps_per_watt, used.watts, used.idle_watts)),
+            f"not measured: {used.not_measured}" if used.not_measured else ", ".join(used.counters),
+        ]
+        for item in measured
+        if (used := item.energy)
+    ]
+    headers = ["environment", "J an inference", "FPS per watt", "watts", "idle watts", "counters"]
+    return Table("Energy", headers, rows)
+
+
+def provider_table(measured: list[Measurement]) -> Table:
+    rows = [
+        [
+            *(item.environment, place.provider, str(place.layers), percent(place.share)),
+            f"{len(place.nodes)}: {', '.join(place.nodes[:_NAMED_NODES])}"
+            + ", ..." * (len(place.nodes) > _NAMED_NODES)
+            if place.nodes
+            else "-",
+        ]
+        for item in measured
+        if item.operators and {place.provider for place in item.operators.placements} != {"CPU"}
+        for place in item.operators.placements
+    ]
+    return Table("Providers", ["environment", "ran on", "layers", "layer time", "nodes"], rows)
+
+
+def lined_up_table(compared: list[Comparison]) -> Table:
+    rows = [
+        [comparison.candidate, percent(comparison.lined_up_share)]
+        for comparison in compared
+        if comparison.lined_up_share is not None
+        and any(difference.key == "engine" for difference in comparison.differences)
+    ]
+    return Table("Lined up", ["against the baseline", "layer time lined up"], rows)
+
+
+def operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[Table]:
+    """Where a runtime ran other operators than it did in the baseline, or was told to."""
+    runtimes = {item.environment: (item.runtime or "").partition(" ")[0] for item in measured}
+    asked = any(d.key.startswith(_REWRITES) for item in compared for d in item.differences)
+    changed = any(
+        item.operator_changes and runtimes[item.baseline] == runtimes[item.candidate]
+        for item in compared
+    )
+    counted = {item.environment: item.operators for item in measured if item.operators}
+    if not counted or not (asked or changed):
+        return []
+    shown = dict(list(counted.items())[:_MOST_COLUMNS])
+    columns = [next(iter(shown.values())).before, *(found.after for found in shown.values())]
+    counts = [
+        [operator, *(str(column.get(operator, "-")) for column in columns)]
+        for operator in dict.fromkeys(operator for column in columns for operator in column)
+        if len({column.get(operator) for column in columns}) > 1
+    ]
+    counts.append(["all", *(str(sum(column.values())) for column in columns)])
+    fusions = [
+        [name, fusion.nodes, fusion.into, str(fusion.count)]
+        for name, found in shown.items()
+        for fusion in found.fusions[:_FUSIONS_EACH]
+    ]
+    return [
+        Table("Operators", ["operator", "in the model", *shown], counts),
+        Table("Fused or removed", ["environment", "fused or removed", "ran as", "times"], fusions),
+    ]

@@ -1,0 +1,91 @@
+"""Starts headless Chromium as part of the worker's process tree, and accounts for all of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+
+from . import processes
+from .channel import Message, Refusal
+from .system import field, read
+
+_PROGRAMS = (
+    *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"),
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+    r"C:\Program Files\Google\Chrome\Application\chrome.exe",
+)
+_ARGUMENTS = (
+    *("--headless", "--no-first-run", "--no-default-browser-check", "--disable-extensions"),
+    *("--password-store=basic", "--use-mock-keychain", "--mute-audio", "--log-level=2"),
+    # Nothing but the page, which is on loopback, may be fetched.
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    *("--disable-quic", "--no-proxy-server", "--disable-breakpad", "--disable-default-apps"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # A frozen browser looks hung, and a headless page looks unwatched.
+    *("--disable-gpu-watchdog", "--disable-hang-monitor", "--disable-renderer-backgrounding"),
+    "--disable-background-timer-throttling",
+    # A container's /dev/shm is too small for it.
+    "--disable-dev-shm-usage",
+)
+_WITH_GPU = ("--ignore-gpu-blocklist", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu")
+_PROCESS_CPU_CLOCK = 2
+
+
+def _program(named: str | None) -> str:
+    found = next(filter(None, map(shutil.which, [named] if named else _PROGRAMS)), None)
+    if not found:
+        raise Refusal(
+            f"there is no {named or 'Chromium or Chrome'} here. Install Chromium, name it with "
+            "`browser`, or use launcher: docker."
+        )
+    return found
+
+
+class Chromium:
+    def __init__(self, job: Message, url: str, gpu: bool) -> None:
+        browser = job["browser"]
+        program = _program(browser["program"])
+        home = os.path.abspath(tempfile.mkdtemp(prefix="web-", dir="."))
+        # Its sandbox cannot start as root, nor without the privileges that a container lacks.
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+        command = [
+            *(program, *_ARGUMENTS, f"--user-data-dir={home}"),
+            *(_WITH_GPU if gpu else ["--disable-gpu"]),
+            *(["--no-sandbox"] if is_root or job["in_container"] else []),
+            *(*browser["arguments"], url),
+        ]
+        folders = ("TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
+        self._guard = processes.GroupGuard()
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, env={**os.environ, **dict.fromkeys(folders, home)}
+        )
+        self._family: set[int] = set()
+        self._peak = 0
+
+    def find_processes(self) -> None:
+        self._family = processes.descendants(os.getpid())
+        self._guard.also(self._family)
+
+    def cpu_ns(self) -> dict[int, int]:
+        """By process, since one may end between two readings. Empty except on Linux."""
+        used = {}
+        for pid in self._family if sys.platform == "linux" else ():
+            with contextlib.suppress(OSError):
+                used[pid] = time.clock_gettime_ns(~pid << 3 | _PROCESS_CPU_CLOCK)
+        return used
+
+    def resident_bytes(self) -> tuple[int | None, int | None]:
+        """Now, and the most that was seen. The program's own pages are shared, so count once."""
+        statuses = [read(f"/proc/{pid}/status") for pid in self._family]
+
+        def sizes(name: str) -> list[int]:
+            return [int((field(status, name) or "0").split()[0]) * 1024 for status in statuses]
+
+        now = sum(sizes("RssAnon")) + max(sizes("RssFile"), default=0)
+        self._peak = max(self._peak, now)
+        return now or None, self._peak or None

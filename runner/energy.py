@@ -1,0 +1,112 @@
+"""Answers each line of input with the joules that every energy counter has counted so far.
+
+It runs by itself on the measured machine, outside any container: Docker hides RAPL.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Callable
+
+# A counter takes minutes to wrap round, so it cannot do so twice between two readings.
+_READ_EVERY_SECONDS = 10
+
+
+class Counter:
+    def __init__(self, read: Callable[[], int], joules_each: float, wraps_at: int | None) -> None:
+        self._read, self._joules_each, self._wraps_at = read, joules_each, wraps_at
+        self._last = read()
+        self._total: int | None = 0
+
+    def joules(self) -> float | None:
+        """None for good once it could not be read or was reset."""
+        try:
+            now = self._read()
+        except (OSError, ValueError):
+            self._total = None
+        if self._total is None:
+            return None
+        step, self._last = now - self._last, now
+        if step < 0 and self._wraps_at:
+            step += self._wraps_at
+        self._total = self._total + step if step >= 0 else None
+        return None if self._total is None else self._total * self._joules_each
+
+
+def _number(path: Path) -> int:
+    return int(path.read_text())
+
+
+def rapl(root: Path) -> tuple[dict[str, Counter], str]:
+    """Packages and their memory. Every other zone is a part of these, or holds them."""
+    counters = {}
+    try:
+        for zone in sorted(root.glob("intel-rapl:*")):
+            name = (zone / "name").read_text().strip()
+            if name.startswith("package") or name == "dram":
+                read = functools.partial(_number, zone / "energy_uj")
+                label = f"dram-{zone.name.split(':')[1]}" if name == "dram" else name
+                counters[label] = Counter(read, 1e-6, _number(zone / "max_energy_range_uj"))
+    except PermissionError:
+        return {}, f"only root may read {root}/intel-rapl:*/energy_uj"
+    except (OSError, ValueError) as error:
+        return {}, f"RAPL cannot be read ({error})"
+    return counters, "" if counters else "there is no RAPL counter"
+
+
+def nvml() -> tuple[dict[str, Counter], str]:
+    try:
+        library = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
+    except OSError:
+        return {}, "there is no NVML library"
+
+    def call(name: str, *arguments: object) -> None:
+        if code := getattr(library, name)(*arguments):
+            raise OSError(f"{name} gave error {code}")
+
+    def millijoules(device: ctypes.c_void_p) -> int:
+        value = ctypes.c_ulonglong()
+        call("nvmlDeviceGetTotalEnergyConsumption", device, ctypes.byref(value))
+        return value.value
+
+    counters, count = {}, ctypes.c_uint()
+    try:
+        call("nvmlInit_v2")
+        call("nvmlDeviceGetCount_v2", ctypes.byref(count))
+        for index in range(count.value):
+            device = ctypes.c_void_p()
+            call("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(device))
+            counters[f"gpu-{index}"] = Counter(functools.partial(millijoules, device), 1e-3, None)
+    except (OSError, AttributeError) as error:
+        return {}, f"NVML has no energy counter ({error})"
+    return counters, "" if counters else "NVML finds no GPU"
+
+
+def main() -> None:
+    (on_cpu, why_no_cpu), (on_gpu, why_no_gpu) = rapl(Path(sys.argv[1])), nvml()
+    lock = threading.Lock()
+
+    def read() -> dict[str, float | None]:
+        with lock:
+            return {name: counter.joules() for name, counter in {**on_cpu, **on_gpu}.items()}
+
+    def keep_up() -> None:
+        while True:
+            time.sleep(_READ_EVERY_SECONDS)
+            read()
+
+    threading.Thread(target=keep_up, daemon=True).start()
+    missing = {"cpu": why_no_cpu, "gpu": why_no_gpu}
+    for _ in sys.stdin:
+        reading = {"joules": read(), "seconds": time.perf_counter(), "missing": missing}
+        print(json.dumps(reading), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""What the engines that run in a page share. The page's own clock times their inferences."""
+
+from __future__ import annotations
+
+import base64
+import re
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+
+from ..channel import Message, Refusal
+from ..page import Page
+from .base import SelfTimedStep, is_on
+
+_SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|software|basic render|fallback", re.I)
+_page: Page | None = None
+
+
+def prepare(job: Message) -> None:
+    """Starting the browser and reading the library count as the import, not as the load."""
+    global _page
+    device = job["device"].lower()
+    _page = Page(job, gpu=device in ("webgl", "webgpu"))
+    options = dict(job["options"])
+    simd = is_on(options.pop("simd", "on"))
+    _page.call("start", {"device": device, "threads": job["threads"], "simd": simd}, options)
+
+
+def _decoded(tensor: Message) -> Any:
+    data = base64.b64decode(tensor["data"])
+    return np.frombuffer(data, tensor["dtype"]).reshape(tensor["shape"])
+
+
+class _Step(SelfTimedStep):
+    def __init__(self, page: Page, position: int) -> None:
+        self._page = page
+        self._position = position
+
+    def __call__(self) -> Sequence[Any]:
+        return [_decoded(tensor) for tensor in self._page.call("outputs", self._position)]
+
+    def timed_ms(self) -> float:
+        return float(self._page.call("timeOne", self._position))
+
+
+class BrowserEngine:
+    # The browser compiles hot code again, in the background, during the first second or so.
+    warm_up_ms = 1500
+
+    def __init__(self, job: Message, model: str, profiling: bool) -> None:
+        assert _page
+        self._page, self._job = _page, job
+        folder, name = Path(model).parent, Path(model).name
+        companions = job["companions"][model]
+        self._page.files.update({f"model/{file}": folder / file for file in (name, *companions)})
+        self.output_names: list[str] = self._page.call("open", name, companions, profiling)
+        self._about: Message = self._page.call("describe")
+        self._binary = next((f for f in self._page.fetched if f.endswith(".wasm")), "")
+        self._check_honoured()
+        self._page.browser.find_processes()
+
+    def _check_honoured(self) -> None:
+        """Both libraries fall back without a word."""
+        asked, given = self._job["threads"], self._about["threads"]
+        if asked and given and asked != given:
+            raise Refusal(f"{self._about['runtime']} runs {given} threads here, not {asked}.")
+        simd = self._job["options"].get("simd")
+        if simd and is_on(simd) != ("simd" in self._binary):
+            raise Refusal(f"{self._about['runtime']} cannot run with simd {simd} here. Remove it.")
+
+    def bind(self, feed: Message) -> _Step:
+        tensors = {}
+        for index, (name, array) in enumerate(feed.items()):
+            self._page.files[f"input/{index}"] = array.tobytes()
+            about = {"dtype": array.dtype.name, "shape": array.shape}
+            tensors[name] = {**about, "url": f"input/{index}"}
+        return _Step(self._page, self._page.call("bind", tensors))
+
+    def block(self, request: Message) -> Message:
+        settled = self._page.call("settle", request["settle"])
+        before = self._page.browser.cpu_ns()
+        lane = self._page.call("backToBack", request["seconds"], request["least"])
+        after = self._page.browser.cpu_ns()
+        used = sum(after[pid] - before[pid] for pid in after.keys() & before.keys())
+        return {"lanes": [{**lane, "settled": settled}], "cpu_ns": used or None}
+
+    def resident_bytes(self) -> tuple[int | None, int | None]:
+        return self._page.browser.resident_bytes()
+
+    def describe(self) -> Message:
+        about, notes = self._about, []
+        provider, renderer = about["backend"], about.get("renderer") or ""
+        if _SOFTWARE.search(renderer):
+            notes.append(f"Software rendering: {provider} ran on the CPU ({renderer}), not a GPU.")
+            provider += " (software)"
+        facts = {
+            "runtime": about["runtime"],
+            f"npm.{self._job['engine']}": about["runtime"].split()[-1],
+            "provider": provider,
+            "provider.renderer": renderer,
+            "provider.binary": Path(self._binary).name,
+            "threads.runtime": str(about["threads"] or ""),
+            "browser": about["browser"],
+        }
+        return {"facts": {key: value for key, value in facts.items() if value}, "notes": notes}
+
+    def note_run(self) -> None:
+        """The page keeps the profile."""

@@ -1,0 +1,16 @@
+from __future__ import annotations
+
+import json
+
+from . import browser, ort_profile
+from .base import LayerTime
+
+
+class OnnxRuntimeWeb(browser.BrowserEngine):
+    def profiled_runs(self) -> list[list[LayerTime]]:
+        events = [json.loads(line.rstrip(", \n")) for line in self._page.call("profile")]
+        on_gpu = self._about["backend"] == "webgpu"
+        return ort_profile.runs_of(events, "WebGPU" if on_gpu else None)
+
+
+prepare, open_engine = browser.prepare, OnnxRuntimeWeb
