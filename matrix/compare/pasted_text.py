@@ -21,6 +21,7 @@ _FROZEN = re.compile(rf"{_PACKAGE} ?(?:===? ?(\d[\w.+!*-]*)|(@ \S+))(?: *[;#\\].
 _EDITABLE = re.compile(r"-e (\S+)#egg=([\w.-]+)\S*")
 _LISTED = re.compile(rf"{_PACKAGE} +(\d[\w.+!-]*)(?: .*)?")
 _LIST_HEADER = re.compile(r"Package +Version\b.*", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _BUILD_START = "General configuration for OpenCV"
 _BUILD_SECTIONS = re.compile(r" *(CPU/HW features|OpenCV modules|Other third-party libraries):")
 
@@ -86,7 +87,7 @@ def parse_pasted(text: str, place: str) -> Pasted:
     if EVENT.search(text):
         read_profile(text, place, pasted)
         return pasted
-    every = text.replace("\xa0", " ").splitlines()
+    every = _COLOUR.sub("", text).replace("\xa0", " ").splitlines()
     if len(every) > MOST_LINES:
         raise MatrixError(f"{place} has more than the limit of {MOST_LINES:,} lines. Trim it.")
     # A reply quotes each line.

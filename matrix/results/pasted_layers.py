@@ -31,7 +31,8 @@ Row = tuple[int, re.Match[str]]
 
 
 def _tidied(line: str) -> str:
-    return " ".join(re.sub(r'["`*]', "", line[:_LONGEST_LINE]).split()).strip("|,; ")
+    words = " ".join(re.sub(r'["`*]', "", line[:_LONGEST_LINE]).split())
+    return re.sub(r"([|,;])( ?\1)+", r"\1", words).strip("|,; ")
 
 
 def _milliseconds(rows: list[Row], usual_unit: str, place: str) -> list[float]:
@@ -84,6 +85,15 @@ def _check_once_each(rows: list[Row], totals: list[Row], place: str) -> None:
         seen.add(name)
 
 
+def _unread(lines: dict[int, str], read: set[int], place: str) -> list[str]:
+    """Before the first layer or after the last, a damaged row looks like a title."""
+    return [
+        f"{place}:{number}: {line[:60]!r} was not read as a layer."
+        for number, line in lines.items()
+        if number not in read and {number - 1, number + 1} & read and re.search(r"\d", line)
+    ]
+
+
 def read_layer_list(lines: dict[int, str], place: str, pasted: Pasted) -> None:
     tidy = {number: _tidied(line) for number, line in lines.items() if line.strip()}
     totals = [
@@ -104,6 +114,7 @@ def read_layer_list(lines: dict[int, str], place: str, pasted: Pasted) -> None:
         pasted.operators[found["name"]] = found.groupdict().get("op") or operator_in(found["name"])
     listed, is_cut = sum(pasted.ms.values()), any(map(_CUT.match, tidy.values()))
     pasted.kinds.append("layer list")
+    pasted.notes += _unread(tidy, {number for number, _ in (*rows, *totals)}, place)
     if not totals:
         pasted.total_ms = None if is_cut else listed
         pasted.notes += [f"{place} gives no total, so its listed layers are summed."] * (not is_cut)

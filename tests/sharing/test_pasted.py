@@ -24,7 +24,12 @@ LAYOUTS = [
     "> {name} - {ms}ms",
     "{name} Convolution {ms}",
 ]
-NAMES = st.from_regex(r"(onnx_node!)?(/[a-z]{1,5}\.\d/)?(Conv|Slice|Mul)_\d{1,3}", fullmatch=True)
+NAMES = st.builds(
+    "{}{}_{}".format,
+    st.sampled_from(["", "onnx_node!", "/model.0/", "onnx_node!/é/"]),
+    st.sampled_from(["Conv", "Slice", "total"]),
+    st.integers(0, 9),
+)
 TIMES = st.dictionaries(NAMES, st.integers(1, 10**6).map(lambda n: n / 1e4), min_size=2, max_size=9)
 SAVED = st.tuples(
     st.sampled_from(["\n", "\r\n", "\n\n"]),
@@ -87,7 +92,13 @@ def test_a_layer_absent_from_a_whole_list_took_no_time():
 
 
 @pytest.mark.parametrize(
-    "text", ["layer,time (us)\na,1500\nb,250", "a: 1,5\nb: 0,25", "a 0.0015 s\nb 2.5e2 us"]
+    "text",
+    [
+        "layer,time (us)\na,1500\nb,250",
+        "a: 1,5\nb: 0,25",
+        "a 0.0015 s\nb 2.5e2 µs",
+        "\x1b[32ma\x1b[0m,,1.5\nb,,0.25",
+    ],
 )
 def test_units_and_decimal_commas(text):
     assert parse_pasted(text, "a").ms == pytest.approx({"a": 1.5, "b": 0.25})
@@ -114,6 +125,11 @@ def test_units_and_decimal_commas(text):
 def test_what_cannot_be_read_is_refused_with_its_line(text, cause):
     with pytest.raises(MatrixError, match=cause):
         parse_pasted(text, "x")
+
+
+def test_a_damaged_first_row_is_not_dropped_in_silence():
+    notes = parse_pasted("conv1: n/a\nb: 2\nc: 3\nTotal: 9", "x").notes
+    assert notes == ["x:1: 'conv1: n/a' was not read as a layer."]
 
 
 def test_encodings_and_size(tmp_path):
@@ -191,7 +207,9 @@ def test_build_information_and_packages_in_one_paste(samples):
 
 @given(
     st.dictionaries(
-        st.from_regex(r"[a-z]{2,6}(-[a-z]{2})?", fullmatch=True), st.integers(0, 99), min_size=1
+        st.sampled_from(["numpy", "opencv-python", "ml-dtypes", "e3nn"]),
+        st.integers(0, 99),
+        min_size=1,
     ),
     SAVED,
 )
