@@ -17,7 +17,6 @@ from matrix.report.view import (
     layer_table,
     operator_table,
 )
-from matrix.results.privacy import without_own_home
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the reporter's own words.
 MOST_BYTES = 60_000
@@ -101,4 +100,4 @@ def render_markdown(report: Report, background: Background) -> str:
             room -= size
     parts = [block for position, block in blocks if position in kept and block]
     parts += [_LEFT_OUT] * (len(kept) < len(blocks))
-    return without_own_home("\n\n".join(parts)) + "\n"
+    return "\n\n".join(parts) + "\n"

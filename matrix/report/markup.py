@@ -5,6 +5,7 @@ import re
 
 from matrix.report.tables import Table
 from matrix.report.text import numeric_columns, printable, shortened
+from matrix.results.privacy import without_own_home
 
 _LONGEST_CELL, _LONGEST_PARAGRAPH, _LARGEST_BLOCK = 200, 1000, 12_000
 # Both sites find mentions, references and links after undoing escapes. Only code is left alone.
@@ -17,6 +18,10 @@ _ACTIVE = re.compile(
 _PLAIN_START = re.compile(r"(?!\d+[.)](\s|$))[\w`]")
 
 
+def _public(text: str) -> str:
+    return printable(without_own_home(text))
+
+
 def _fence(text: str, shortest: int) -> str:
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
@@ -27,7 +32,7 @@ def _code(word: str) -> str:
 
 
 def inline(text: str, longest: int = _LONGEST_CELL) -> str:
-    words = shortened(printable(text), longest).split()
+    words = shortened(_public(text), longest).split()
     return " ".join(_code(word) if _ACTIVE.search(word) else word for word in words)
 
 
@@ -69,7 +74,7 @@ def table(content: Table, total: int = 0) -> str:
 
 
 def fenced(text: str, language: str) -> str:
-    lines = [printable(line) for line in text.splitlines()]
+    lines = [_public(line) for line in text.splitlines()]
     count = _fitting(lines)
     body = "\n".join(lines[:count] + ["# cut short"] * (count < len(lines)))
     fence = _fence(body, 3)
@@ -79,5 +84,5 @@ def fenced(text: str, language: str) -> str:
 def folded(title: str, blocks: list[str], name: str = "") -> str:
     """`name` is the user's text, and `title` ours."""
     body = "\n\n".join(filter(None, blocks))
-    named = f" <code>{html.escape(shortened(printable(name), _LONGEST_CELL))}</code>" * bool(name)
+    named = f" <code>{html.escape(shortened(_public(name), _LONGEST_CELL))}</code>" * bool(name)
     return body and f"<details>\n<summary>{title}{named}</summary>\n\n{body}\n\n</details>"

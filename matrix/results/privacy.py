@@ -44,12 +44,14 @@ _DISTINCTIVE = 6
 
 def without_own_home(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/\\")
-    return re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text) if len(home) > 1 else text
+    if len(home) < 2 or home not in text:
+        return text
+    return re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text)
 
 
 def _hide_assigned(found: re.Match[str]) -> str:
     name, joint, value = found.groups()
-    # `key=lambda` and `token: str` are code, and the parser's own `cache_key=1` is no credential.
+    # `key=lambda`, `token: str` and `cache_key=1` are code, not credentials.
     is_value = len(value) >= _DISTINCTIVE and (not value.isalpha() or not name.islower())
     is_option = name.startswith("--")
     if not (secrets.is_secret(name.split()[-1]) and (is_value or is_option)) or "(" in value:

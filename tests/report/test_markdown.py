@@ -63,6 +63,11 @@ def test_the_finding_comes_first_and_the_templates_questions_are_answered(tmp_pa
         assert expected in markdown
 
 
+def test_the_home_folder_is_not_pasted_into_a_ticket(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/planted")
+    assert markup.inline("/home/planted/a or /home/planted/b") == "`~/a` or `~/b`"
+
+
 def test_evidence_leads_and_is_not_folded(tmp_path, render):
     evidence = Evidence("Cause", ["It is ssbd."], [Table("Tested", ["setting"], [["ssbd"]])])
     markdown = render(make_run(tmp_path, {"old": {}, "new": {"ratio": 1.5}}), "md", evidence)
