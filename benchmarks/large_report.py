@@ -1,5 +1,8 @@
 """Times the reports of 50 environments and 2,000 layers: python -m benchmarks.large_report [DIR]"""
 
+import gc
+import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -7,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from matrix.cli.main import OBJECTS_BETWEEN_COLLECTIONS
 from matrix.compare.summarize import summarize
 from matrix.report.files import write_reports
 from matrix.results.run import Run
@@ -16,18 +20,22 @@ Result = TypeVar("Result")
 
 
 def timed(title: str, step: Callable[[], Result]) -> Result:
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu = time.perf_counter(), sum(os.times()[:4])
     result = step()
-    print(f"{title:<14} {time.perf_counter() - wall:5.2f} s, CPU {time.process_time() - cpu:.2f} s")
+    wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
+    print(f"{title:<14} {wall:5.2f} s, CPU {cpu:.2f} s")
     return result
 
 
 def main(folder: Path) -> None:
     if not folder.exists():
         make_run(folder, grid(10, 5), many_layers(2000))
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     run = timed("read", lambda: Run.open(folder))
     summary = timed("compare", lambda: summarize(run))
     timed("write reports", lambda: write_reports(run, summary))
+    command = [sys.executable, "-m", "matrix", "report", str(folder), "--format", "html"]
+    timed("matrix report", lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True))
     for name in ("report.html", "report.md", "summary.json"):
         print(f"{name:<14} {(folder / name).stat().st_size / 1e6:5.2f} MB")
 

@@ -15,7 +15,7 @@ from matrix import secrets
 from matrix.cli import bundle, capture, diff, editing, measuring, replay, report
 from matrix.errors import Exit, MatrixError
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Runs one ONNX model in many environments and says whether it is slower, where and why.",
@@ -68,7 +68,7 @@ def _system_fault(error: OSError) -> str:
 
 def main() -> None:
     # Results are many small objects with no cycles: collecting often would double their cost.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     # A CI system cancels with SIGTERM, which deserves the same care as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

@@ -74,6 +74,16 @@ def test_evidence_travels_scrubbed_with_its_names(tmp_path):
     assert not [name for name, data in held.items() if b"planted" in name.encode() + data]
 
 
+def test_a_merged_run_keeps_each_shards_own_baseline(tmp_path):
+    run = make_run(tmp_path / "run", {"old": {}, "new": {"facts": {"cpu.model": "B"}}}, launches=4)
+    run.environment("new").shard = 2
+    there = {"shard": 2, "facts": run.description("net", "new").facts}
+    run.describe(run.description("net", "old").model_copy(update=there))
+    make_bundle(run, tmp_path / "b.zip", set())
+    (found,) = summarize_stored(require_stored(tmp_path / "b.zip", tmp_path)).comparisons
+    assert not found.differences
+
+
 def repacked(source, target, changes):
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in {**contents(source), **changes}.items():
