@@ -28,13 +28,13 @@ class Noise:
     def __post_init__(self):
         self.chance = random.Random(self.seed)
 
-    def launches(self, turn, ms, stalls=()):
+    def launches(self, turn, ms, stalls=(), rounds=16):
         """One launch of each of several environments that take turns."""
         chance = self.chance
         luck = [chance.gauss(0, self.launch) for _ in ms]
         made = [Launch(str(turn), Start(**START)) for _ in ms]
         level = chance.gauss(0, self.drift)
-        for _ in range(16):
+        for _ in range(rounds):
             level += chance.gauss(0, 0.02)
             for position, launch in enumerate(made):
                 time = ms[position] * math.exp(level + luck[position] + chance.gauss(0, self.block))
@@ -66,6 +66,7 @@ class World:
     noise: float = 0.005
     memory: int = 2**40
     now: float = 0
+    version: str = "1"
     events: list = field(default_factory=list)
     running: set = field(default_factory=set)
     opened: set = field(default_factory=set)
@@ -89,6 +90,7 @@ class Worker:
         self.world, self.name, self.ms = world, name, ms
         self.fails_at, self.period, self.always_frozen = fails_at, period, freezes
         self.starts = 0
+        self.version = world.version
         world.opened.add(self)
 
     def status(self):
@@ -116,7 +118,7 @@ class Worker:
         ]
 
     def describe(self):
-        return {"facts": {"cpu.model": "simulated"}, "hashes": {}}
+        return {"facts": {"cpu.model": "simulated", "runtime": self.version}, "hashes": {}}
 
     def start_profiling(self):
         return False

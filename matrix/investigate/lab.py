@@ -12,6 +12,7 @@ from matrix.compare.metrics import METRICS
 from matrix.compare.summarize import measured, standard_of
 from matrix.compare.verdict import Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, MatrixError, nearest
+from matrix.measure.blocks import ROUNDS, SCREENING_ROUNDS
 from matrix.measure.schedule import SECONDS_EACH, Effort
 from matrix.measure.session import carry_out, prepare
 from matrix.progress import Progress
@@ -136,7 +137,10 @@ class Lab:
 
     def screen(self, environments: list[Environment], launches: int) -> Trial | None:
         """A few launches against the first, with no control: enough to steer, not to conclude."""
-        return self._step(environments, Effort(layers=False, control=False, most_launches=launches))
+        # Stalls are rare, so finding them takes whole launches.
+        rounds = ROUNDS if self._by_totals else SCREENING_ROUNDS
+        effort = Effort(layers=False, control=False, most_launches=launches, most_rounds=rounds)
+        return self._step(environments, effort)
 
     def confirm(self, environments: list[Environment]) -> Trial | None:
         return self._step(environments, Effort(SECONDS_EACH, layers=False))

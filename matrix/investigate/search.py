@@ -15,9 +15,9 @@ Names = frozenset[str]
 # The log ratio of each of several hybrids to the first, over so many launches. None: not runnable.
 Estimator = Callable[[Names, list[Names], int], list[float | None]]
 
-_SMALLEST_SHARE = 1 / 5
+_SMALLEST_SHARE = 1 / 4
 _STANDARD_ERRORS = 3
-_LAUNCHES = (2, 8)
+_MOST_LAUNCHES = 6
 _MOST_DETOURS = 6
 
 
@@ -47,7 +47,7 @@ class Gap:
     @property
     def launches(self) -> int:
         needed = math.ceil((_STANDARD_ERRORS * self.deviation / self.threshold) ** 2)
-        return min(max(needed, _LAUNCHES[0]), _LAUNCHES[1])
+        return min(max(needed, 1), _MOST_LAUNCHES)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from matrix.results.samples import Start
 from matrix.spec.settings import Settings
 
 ROUNDS = 16
+SCREENING_ROUNDS = 8
 BLOCK_SECONDS = 0.01
 LAYER_ROUNDS = 3
 ALONE_ROUNDS = 2

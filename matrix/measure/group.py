@@ -127,7 +127,7 @@ class Group:
 
         self._each(admit)
 
-    def begin(self) -> float:
+    def begin(self, most_rounds: int = blocks.ROUNDS) -> float:
         """Starts a fresh worker in each, and gives the seconds that their blocks will take."""
         begin = functools.partial(
             Member.begin, turn=uuid.uuid4().hex, shared_core=self._shared_core()
@@ -138,7 +138,7 @@ class Group:
             self._begin_while_there_is_room(begin)
         self._launches += 1
         starts = [member.start for member in self._members]
-        self._rounds = blocks.rounds(self._metric, starts) if starts else 0
+        self._rounds = min(most_rounds, blocks.rounds(self._metric, starts)) if starts else 0
         return self._rounds * sum(
             blocks.expected_seconds(self._request(m), m.start) for m in self._members
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
+from matrix.errors import EnvironmentFailure
 from matrix.launch.link import Message
 from matrix.machine.parcel import text_hash
 from matrix.measure.energy import Meters
@@ -13,6 +14,8 @@ from matrix.measure.subject import Subject, Worker
 from matrix.results.manifest import Description
 from matrix.results.run import Run
 from matrix.results.samples import Block, Lane, Profile, Sample, Start
+
+_INSTALLATION = ("packages.", "runtime", "python.version")
 
 
 def _summed(replies: list[Message], key: str) -> int | None:
@@ -118,6 +121,7 @@ class Member:
         if self.control:
             self._check_repeatable(description)
         else:
+            self._check_unchanged(description)
             run.describe(description)
             run.attach(subject.name, "requirements.lock", _lock(facts))
             self._note(seen.get("notes", []))
@@ -135,6 +139,15 @@ class Member:
             kept = f"kept as artifacts/{name}"
         size, seconds = compiled["bytes"] / 1e6, compiled["ms"] / 1e3
         self._note([f"Compiled {self._workload} in {seconds:.1f} s: {size:.3g} MB, {kept}."])
+
+    def _check_unchanged(self, now: Description) -> None:
+        """A resumed run must not pool the launches of two different installations."""
+        before = self._run.description(self._workload, self.subject.name).facts
+        for key, value in before.items():
+            if key.startswith(_INSTALLATION) and now.facts.get(key) != value:
+                raise EnvironmentFailure(
+                    f"its {key} has changed from {value} since this run began. Run without --resume."
+                )
 
     def _check_repeatable(self, own: Description) -> None:
         first = self._run.description(self._workload, self.subject.name)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from matrix.compare.comparison import Series, judge_series
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import LOOKS, pairs_of
+from matrix.measure.blocks import ROUNDS
 from matrix.measure.group import Group
 from matrix.measure.subject import Subject
 from matrix.progress import Progress
@@ -27,6 +28,7 @@ class Effort:
     layers: bool = True
     control: bool = True
     most_launches: int = LOOKS[-1]
+    most_rounds: int = ROUNDS
     clock: Callable[[], float] = time.monotonic
 
 
@@ -130,7 +132,7 @@ class Schedule:
     def _launch(self, group: Group, title: str, number: int) -> None:
         self._progress.status(f"{title}, starting workers")
         began = self._effort.clock()
-        timing = group.begin()
+        timing = group.begin(self._effort.most_rounds)
         first_look = LOOKS[0] * (self._effort.clock() - began + timing)
         if number == 1 and self._effort.layers and first_look > _WORTH_ANNOUNCING:
             self._progress.note(

@@ -8,6 +8,7 @@ from matrix.compare.metrics import METRICS
 from matrix.compare.verdict import log_ratios
 from matrix.investigate.inquiry import Inquiry
 from matrix.investigate.lab import OutOfBudget
+from matrix.measure.blocks import SCREENING_ROUNDS
 from tests.simulation import Noise
 
 ROW = [f"c{n}" for n in range(32)]
@@ -39,7 +40,9 @@ class Simulated:
     def estimate(self, base, others, launches):
         self.note([base, *others])
         turns = [
-            self.noise.launches(n, [10 * self.cost(h) for h in (base, *others)])
+            self.noise.launches(
+                n, [10 * self.cost(h) for h in (base, *others)], rounds=SCREENING_ROUNDS
+            )
             for n in range(launches)
         ]
         return [

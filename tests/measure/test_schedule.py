@@ -144,3 +144,13 @@ def test_a_full_matrix_gives_each_axis_and_the_interaction(simulate):
     ]
     [together] = summary.interactions
     assert together.low < 2 < together.high and together.settings == {"env.X": "1", "env.Y": "1"}
+
+
+def test_resuming_refuses_an_environment_that_has_changed(simulate):
+    world = World()
+    subjects = [world.subject("a"), world.subject("b")]
+    run, _ = simulate(world, subjects, budget=0.001)
+    world.version = "2"
+    _, summary = simulate(world, subjects, into=run)
+    assert "runtime has changed from 1" in summary.environments[0].error
+    assert summary.comparisons == []
