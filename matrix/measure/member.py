@@ -146,7 +146,7 @@ class Member:
         for key, value in before.items():
             if key.startswith(_INSTALLATION) and now.facts.get(key) != value:
                 raise EnvironmentFailure(
-                    f"its {key} has changed from {value} since this run began. Run without --resume."
+                    f"its {key} has changed from {value} since the run began. Run without --resume."
                 )
 
     def _check_repeatable(self, own: Description) -> None:
