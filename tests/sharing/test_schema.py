@@ -5,6 +5,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
+from matrix.spec.leaves import parts_of
 from matrix.spec.schema import spec_schema
 from matrix.spec.settings import ENGINES, RunSettings, Settings
 
@@ -44,6 +45,6 @@ def test_mistakes_are_marked(text):
 def test_the_command_prints_a_schema_that_offers_every_setting(matrix):
     schema = yaml.safe_load(matrix("schema").stdout)
     Draft7Validator.check_schema(schema)
-    assert {*Settings.model_fields, *RunSettings.model_fields} <= schema["properties"].keys()
+    assert {*parts_of(Settings), *parts_of(RunSettings)} <= schema["properties"].keys()
     engine = schema["definitions"]["environment"]["properties"]["engine"]
     assert engine["anyOf"][0]["enum"] == [*ENGINES, None]
