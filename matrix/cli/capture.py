@@ -27,7 +27,10 @@ def _environment(given: dict[str, str | None], options: list[str]) -> "Environme
     if any("=" not in option for option in options):
         raise MatrixError("--option takes NAME=VALUE, such as graph_optimization_level=off.")
     settings |= {"launcher": "host", **({"options": options} if options else {})}
-    return make_environment("", dict(flatten(settings, Path.cwd())), Path.cwd())
+    environment = make_environment("", dict(flatten(settings, Path.cwd())), Path.cwd())
+    if environment.settings.in_browser:
+        raise MatrixError("a browser engine cannot be captured. Use `matrix run` and `bundle`.")
+    return environment
 
 
 def _free_name(environment: "Environment") -> Path:

@@ -16,7 +16,7 @@ import jinja2
 from matrix.compare.verdict import LOOKS
 from matrix.errors import EnvironmentFailure, MatrixError
 from matrix.launch.archive import PACKAGE, runner_archive
-from matrix.launch.job import checked_files, make_jobs
+from matrix.launch.job import checked_files, make_jobs, model_facts
 from matrix.launch.site import Site, Target
 from matrix.machine.local import exclusive
 from matrix.machine.parcel import Parcel
@@ -75,6 +75,7 @@ def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]
         "keep_outputs": not any(source.file for source in sources),
         "graph": lane.model.nodes,
         "description": {
+            **model_facts(target),
             "workload": workload,
             "environment": "",
             "models": [workload],

@@ -8,6 +8,7 @@ from matrix.provision.recipe import PROVIDERS
 from matrix.results.manifest import Description
 from matrix.spec.leaves import Leaves, setting_of
 from matrix.spec.packages import CONDA
+from matrix.spec.settings import BROWSER_ENGINES
 
 # With any other part, a runtime is compiled or comes from a file, and its spec is its lock.
 _PARTS_OF_A_RELEASE = ("variant", "contrib", "index")
@@ -43,6 +44,9 @@ def _locked(leaves: Leaves, seen: Description, versions: dict[str, str]) -> Leav
             found = [versions.pop(p) for p in providers if p in versions and CONDA not in p]
             if found and parts.issubset(_PARTS_OF_A_RELEASE):
                 locked[runtime] = found[0]
+    for engine in BROWSER_ENGINES:
+        if release := seen.facts.get(f"npm.{engine}"):
+            locked[engine] = release
     if "python.version" in seen.facts and "python" not in locked:
         locked["python"] = seen.facts["python.version"].rpartition(".")[0]
     return locked | dict(_pins(leaves, versions))
@@ -52,7 +56,7 @@ def _host_as_virtualenv(leaves: Leaves, seen: Description) -> Leaves | None:
     """A host has much else installed, so only what the worker imported is locked."""
     versions = _versions(seen)
     runtimes = {name for names in PROVIDERS.values() for name in names}.intersection(seen.loaded)
-    from_conda = any(f"{CONDA}{name}" in versions for name in ("onnxruntime", "opencv"))
+    from_conda = any(f"{CONDA}{name}" in versions for name in PROVIDERS)
     if not runtimes or from_conda:
         return None
     has_code = any(setting_of(leaf) in _OWN_CODE for leaf in leaves)

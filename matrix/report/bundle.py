@@ -53,7 +53,8 @@ class _Files:
             digest
             for workload in run.manifest.workloads
             for record in run.manifest.environments
-            for digest in run.description(workload, record.name).hashes.values()
+            if (seen := run.description(workload, record.name))
+            for digest in (*seen.hashes.values(), *seen.originals)
         }
         self._copy = copy
         self._scrubber = scrubber
@@ -81,7 +82,7 @@ class _Files:
         files = {place: path}
         if path.is_dir():
             files = {f"{place}/{name}": path / name for name in files_under(path)}
-        elif kind == "model":
+        elif kind == "model" and path.suffix.lower() in (".onnx", ".json"):
             weights = [name for name, _ in load_model(str(path)).parcel.hashes[1:]]
             files |= {f"{place.rpartition('/')[0]}/{name}": path.parent / name for name in weights}
             if self._hashes and file_hash(path) not in self._hashes:

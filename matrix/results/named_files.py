@@ -11,8 +11,8 @@ from matrix.spec.inputs import FILLS
 
 Kind = Literal["model", "inputs", "script", "sources"]
 _KINDS: dict[Kind, str] = {
-    "model": r"model|streams|replicas",
-    "inputs": r"inputs|.*\.(calibration|inputs)|calibration",
+    "model": r"model|streams|replicas|artifacts",
+    "inputs": r"inputs|precision\.calibration|compile\.inputs",
     "script": r"setup|stages\.(pre|post)process|command\.files|dockerfile|seccomp",
     "sources": r"dockerfile\.context|\w+\.(wheel|folder)",
 }

@@ -86,6 +86,11 @@ def test_a_container_gets_every_version_that_it_had():
     assert rebuilt(leaves, SEEN, lock=False)[0] == {"launcher": "docker", "onnxruntime": "latest"}
 
 
+def test_a_browsers_library_is_locked():
+    seen = SEEN.model_copy(update={"facts": {"npm.tfjs": "4.22.0"}})
+    assert rebuilt({"launcher": "venv", "tfjs": "latest"}, seen, lock=True)[0]["tfjs"] == "4.22.0"
+
+
 def test_a_source_build_and_an_own_image_are_left_as_they_are():
     locked, _ = rebuilt({"launcher": "docker", "onnxruntime.ref": "main"}, SEEN, lock=True)
     assert not {"onnxruntime", "packages.onnxruntime"} & locked.keys()
