@@ -1,4 +1,5 @@
 # What INT8 buys and costs. For a trained model, calibrate on real inputs: `calibration: photos/`.
+# The built-in one has random weights, and loses many of its boxes. The report shows that.
 model: builtin:detector
 threads: 1
 environments:

@@ -79,8 +79,8 @@ class Chromium:
                 used[pid] = time.clock_gettime_ns(~pid << 3 | _PROCESS_CPU_CLOCK)
         return used
 
-    def resident_bytes(self) -> tuple[int | None, int | None]:
-        """Now, and the most that was seen. The program's own pages are shared, so count once."""
+    def peak_bytes(self) -> int | None:
+        """The most that was seen. The program's own pages are shared, so count once."""
         statuses = [read(f"/proc/{pid}/status") for pid in self._family]
 
         def sizes(name: str) -> list[int]:
@@ -88,4 +88,4 @@ class Chromium:
 
         now = sum(sizes("RssAnon")) + max(sizes("RssFile"), default=0)
         self._peak = max(self._peak, now)
-        return now or None, self._peak or None
+        return self._peak or None

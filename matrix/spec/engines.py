@@ -1,7 +1,6 @@
 """What each engine cannot do. A setting that it cannot honour is refused, never dropped."""
 
-import os
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from matrix.spec.settings import ENGINES, Settings
 
@@ -90,8 +89,8 @@ def _compile_fault(settings: Settings) -> Fault:
         return leaf, f"{settings.engine} has no compiled artifacts. Remove {leaf}."
     if settings.compile and settings.artifacts:
         return "artifacts", "compile would make these anew. Keep one of the two."
-    if settings.artifacts and not os.path.isdir(settings.artifacts):
-        return "artifacts", f"{settings.artifacts} is not a folder. Unpack it first."
+    if settings.artifacts and not any(Path(settings.artifacts).glob("*")):
+        return "artifacts", f"{settings.artifacts} is not a folder with files in it. Unpack them."
     if settings.compile and len(set(_models(settings))) > 1:
         return "compile", "this compiles one model. Remove the others from streams and replicas."
     if not users:

@@ -86,7 +86,8 @@ class BrowserEngine:
         return {"lanes": [{**lane, "settled": settled}], "cpu_ns": used or None}
 
     def resident_bytes(self) -> tuple[int | None, int | None]:
-        return self._page.browser.resident_bytes()
+        # No present figure: garbage that awaits collection would read as a leak.
+        return None, self._page.browser.peak_bytes()
 
     def describe(self) -> Message:
         about, notes = self._about, []

@@ -19,6 +19,11 @@ _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
 _SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
 _RECORDED = ("use_tf32", "cudnn_conv_algo_search", "trt_fp16_enable", "trt_int8_enable")
 _BFLOAT16 = 16
+# These providers keep threads of their own, which the session's count does not reach.
+_THREAD_OPTIONS = {
+    "OpenVINOExecutionProvider": "num_of_threads",
+    "XnnpackExecutionProvider": "intra_op_num_threads",
+}
 
 
 def _as_digit(value: str) -> str:
@@ -65,6 +70,8 @@ class OnnxRuntime:
         device, _, number = job["device"].partition(":")
         self._provider = _provider(device)
         self._options, provider_options = _session_options(job)
+        if job["threads"] and self._provider in _THREAD_OPTIONS:
+            provider_options.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
         self._options.enable_profiling = profiling
         self._options.profile_file_prefix = f"profile-{os.getpid()}"
         on_device = {"device_id": number} if number else {}

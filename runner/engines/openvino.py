@@ -75,7 +75,7 @@ class OpenVINO:
             reason = " ".join(" ".join(lines).split())[:500]
             raise Refusal(f"OpenVINO cannot compile the model: {reason}") from error
         asked, given = properties.get(_PRECISION), self._property(_PRECISION)
-        if asked in ("f16", "bf16") and given not in (asked, None):
+        if asked in ("f32", "f16", "bf16") and given not in (asked, None):
             raise Refusal(
                 f"OpenVINO's {self._device} has no {asked} here, and would compute in {given}."
             )

@@ -25,6 +25,7 @@ def test_a_real_graph_model_on_two_backends(real_tfjs_model, one_launch):
     on_cpu, in_wasm = summary.measurements
     assert (on_cpu.provider, in_wasm.provider) == ("cpu", "wasm")
     assert on_cpu.mean_ms > 2 * in_wasm.mean_ms and in_wasm.stdev_ms > 0
+    assert in_wasm.growth_bytes is None
     [compared] = summary.comparisons
     assert (compared.outputs, compared.agreement.top_1) == ("match", 1)
     assert compared.lined_up_share > 0.5

@@ -78,6 +78,7 @@ def test_a_vendors_provider_with_a_compile_step(matrix, small_model, one_launch)
 model: small.onnx
 onnxruntime.variant: openvino
 device: openvino
+threads: 1
 options: {device_type: CPU, cache_dir: "{artifacts}"}
 environments:
   cpu: {device: cpu, options: null}
@@ -91,6 +92,7 @@ environments:
     assert kept.name in summary.environments[1].notes[0]
     assert any(name.endswith(".blob") for name in zipfile.ZipFile(kept).namelist())
     assert [path.name for path in (matrix.folder / "compiled").iterdir()] == ["left-over"]
+    assert summary.measurements[1].cpu_ms < 1.5 * summary.measurements[1].mean_ms
     [placed] = summary.measurements[1].operators.placements
     assert (placed.provider, placed.nodes) == ("OpenVINO", ["conv", "relu"])
 

@@ -66,6 +66,7 @@ def test_a_version_implies_its_engine(settings, text, engine):
         ),
         ("device: tidl\noptions.folder: '{artifacts}'", "builtin:stem", "needs `compile`"),
         ("engine: opencv\ncompile: cpu", "builtin:stem", "opencv has no compiled artifacts"),
+        ("device: tidl\nartifacts: m.xml", "builtin:stem", "is not a folder with files"),
         ("devices: /dev/../etc", "builtin:stem", "is not a device node"),
         ("launcher: venv\ndevices: /dev/dri", "builtin:stem", "2: devices: this needs Docker"),
     ],
