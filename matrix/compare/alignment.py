@@ -20,8 +20,15 @@ _ALIASES = {
     "upsample": ("resize",),
     "interpolate": ("resize",),
 }
-# Layers that carry no node's name, and the nodes that they are made from.
-_REPLACES = {"SpaceToDepth": ("Slice", "Concat")}
+# OpenVINO lists only the last of the nodes that it makes these from.
+_NAMED_BY_LAST = ("FullyConnected", "MatMul", "MVN")
+# Fused layers that carry no node's name, and an operator that each is always made from.
+_MADE_FROM = {
+    "SpaceToDepth": "Slice",
+    **dict.fromkeys(("Gelu", "BiasGelu"), "Erf"),
+    "FastGelu": "Tanh",
+    "Attention": "Softmax",
+}
 
 
 def bare_name(name: str) -> str:
@@ -72,11 +79,12 @@ class Graph:
         ]
         owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
         for position, layer in enumerate(layers):
-            if layer.op and len(covered[position]) == 1 and not layer.covers:
+            is_partial = layer.op == "FullyConnected" or (
+                not layer.covers and len(covered[position]) == 1
+            )
+            if layer.op and covered[position] and is_partial:
                 self._claim_upstream(min(covered[position]), layer.op, position, owners)
-        for position, layer in enumerate(layers):
-            if not covered[position] and layer.op in _REPLACES:
-                self._claim_kinds(_REPLACES[layer.op], position, owners)
+        self._claim_for_nameless(layers, covered, owners)
         # A provider's compiled part of the graph names none of its nodes: it has all the rest.
         parts = [i for i, layer in enumerate(layers) if "ExecutionProvider_" in layer.name]
         if parts:
@@ -95,10 +103,33 @@ class Graph:
             covered[position].add(node)
         return covered
 
-    def _claim_kinds(self, kinds: tuple[str, ...], position: int, owners: dict[int, int]) -> None:
-        for index, node in enumerate(self.nodes):
-            if node[1] in kinds:
-                owners.setdefault(index, position)
+    def _claim_for_nameless(
+        self, layers: Sequence[Layer], covered: list[set[int]], owners: dict[int, int]
+    ) -> None:
+        for anchor in dict.fromkeys(_MADE_FROM.values()):
+            nameless = [
+                position
+                for position, layer in enumerate(layers)
+                if not covered[position] and _MADE_FROM.get(layer.op) == anchor
+            ]
+            islands = self._islands(anchor, owners) if nameless else []
+            if len(islands) == len(nameless):
+                for position, island in zip(nameless, islands, strict=True):
+                    owners.update(dict.fromkeys(island, position))
+
+    def _islands(self, anchor: str, owners: dict[int, int]) -> list[list[int]]:
+        """The connected sets of unclaimed nodes that hold this operator, in the graph's order."""
+        islands, seen = [], set(owners)
+        for start, node in enumerate(self.nodes):
+            if node[1] == anchor and start not in seen:
+                island = [start]
+                seen.add(start)
+                for member in island:
+                    joined = {*self.sources[member], *self.users[member]} - seen
+                    island += joined
+                    seen |= joined
+                islands.append(island)
+        return islands
 
     def _claim_upstream(self, last: int, op: str, position: int, owners: dict[int, int]) -> None:
         """A fused layer is often named after the last of its nodes."""
