@@ -28,6 +28,6 @@ def _opencv(text: str) -> dict[str, str]:
 
 def parse_build_information(text: str) -> dict[str, str]:
     if text.startswith("ORT Build Info"):
-        parts = (part.partition("=") for part in text.partition(":")[2].split(", "))
-        return {f"build.{name.strip()}": value.strip() for name, _, value in parts if value}
+        parts = re.findall(r"([^,:=]+)[:=]([^,]*)", text.partition(":")[2])
+        return {f"build.{name.strip()}": " ".join(value.split()) for name, value in parts}
     return _opencv(text)

@@ -3,11 +3,12 @@
 import math
 import statistics
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from matrix.compare import intervals
-from matrix.compare.alignment import align
+from matrix.compare.alignment import Group, align
 from matrix.compare.summary import LayerGap
 from matrix.compare.verdict import ALPHA
 from matrix.results.manifest import Node
@@ -44,21 +45,50 @@ class _Times:
     """
 
     def __init__(self, profiles: list[Profile]) -> None:
-        self.layers: dict[str, Layer] = {}
-        self._ms: dict[str, list[float]] = {}
-        self._launches = len(profiles)
-        for position, profile in enumerate(profiles):
-            for layer in profile.layers:
-                self.layers.setdefault(layer.name, layer)
-                row = self._ms.setdefault(layer.name, [0.0] * len(profiles))
-                row[position] += min(layer.ms, default=0)
+        self.layers = {layer.name: layer for profile in profiles for layer in profile.layers}
+        self._rows = {name: row for row, name in enumerate(self.layers)}
+        self._ms = np.zeros((len(self._rows), len(profiles)))
+        for column, profile in enumerate(profiles):
+            rows = [self._rows[layer.name] for layer in profile.layers]
+            np.add.at(self._ms[:, column], rows, [min(i.ms or [0]) for i in profile.layers])
 
-    def of(self, names: list[str]) -> list[float]:
-        rows = [self._ms[name] for name in names] or [[0.0] * self._launches]
-        return [sum(column) for column in zip(*rows, strict=True)]
+    def of(self, groups: list[list[str]]) -> Any:
+        """A row for each group of layers, and a column for each launch."""
+        sums = np.zeros((len(groups), self._ms.shape[1]))
+        owners = [position for position, names in enumerate(groups) for _ in names]
+        np.add.at(sums, owners, self._ms[[self._rows[name] for names in groups for name in names]])
+        return sums
 
     def providers(self, names: list[str]) -> str | None:
+        if len(names) == 1:
+            return self.layers[names[0]].provider or None
         return "+".join(sorted({self.layers[name].provider for name in names})) or None
+
+
+# The environments of a matrix mostly have the same layers, so the last alignment often serves.
+_last_aligned: list[tuple[object, list[Group]]] = []
+
+
+def _aligned(sides: list[tuple[list[Node], list[Layer]]]) -> list[Group]:
+    key = [(graph, [(i.name, i.op, i.covers) for i in layers]) for graph, layers in sides]
+    if not _last_aligned or _last_aligned[0][0] != key:
+        _last_aligned[:] = [(key, align(sides))]
+    return _last_aligned[0][1]
+
+
+def _bounds(first: Any, second: Any, paired: bool) -> list[tuple[float | None, float | None]]:
+    """For each row, the interval of the second's mean less the first's."""
+    count = min(first.shape[1], second.shape[1])
+    if count < 2:
+        return [(None, None)] * len(first)
+    centres = second.mean(axis=1) - first.mean(axis=1)
+    if paired:
+        errors = (second - first).std(axis=1, ddof=1) / math.sqrt(count)
+        reaches = intervals.quantile(count - 1, ALPHA) * errors
+    else:
+        rows = zip(first.tolist(), second.tolist(), strict=True)
+        reaches = np.array([intervals.unpaired(*row, ALPHA).reach for row in rows])
+    return list(zip((centres - reaches).tolist(), (centres + reaches).tolist(), strict=True))
 
 
 def rank(layers: list[LayerGap], gap_ms: float | None) -> float | None:
@@ -102,34 +132,32 @@ def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> Laye
         return LayerFindings()
     turns = [turn for turn in new if turn in old]
     before, after = (_Times([side[turn] for turn in turns or side]) for side in (old, new))
-    groups = align(
+    groups = _aligned(
         [
             (baseline.graph, list(before.layers.values())),
             (candidate.graph, list(after.layers.values())),
         ]
     )
+    first, second = (t.of([g.layers[i] for g in groups]) for i, t in enumerate((before, after)))
+    means = first.mean(axis=1).tolist(), second.mean(axis=1).tolist()
     layers, lined_up = [], 0.0
-    for group in groups:
-        first, second = before.of(group.layers[0]), after.of(group.layers[1])
-        if turns:
-            gap = intervals.paired(np.subtract(second, first).tolist(), ALPHA)
-        else:
-            gap = intervals.unpaired(first, second, ALPHA)
-        bounded = math.isfinite(gap.reach)
+    for group, old_ms, new_ms, (low, high) in zip(
+        groups, *means, _bounds(first, second, bool(turns)), strict=True
+    ):
         layers.append(
             LayerGap(
                 name=group.name,
                 op=group.op,
-                baseline_ms=statistics.fmean(first),
-                candidate_ms=statistics.fmean(second),
-                low_ms=gap.centre - gap.reach if bounded else None,
-                high_ms=gap.centre + gap.reach if bounded else None,
+                baseline_ms=old_ms,
+                candidate_ms=new_ms,
+                low_ms=low,
+                high_ms=high,
                 nodes=list(group.nodes),
                 baseline_provider=before.providers(group.layers[0]),
                 candidate_provider=after.providers(group.layers[1]),
             )
         )
-        lined_up += (statistics.fmean(first) + statistics.fmean(second)) * all(group.layers)
+        lined_up += (old_ms + new_ms) * all(group.layers)
     total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
     # Like the layers, the gap is taken at the speed of an undisturbed inference.
     undisturbed = statistics.fmean(min(profile.wall_ms) for profile in old.values())

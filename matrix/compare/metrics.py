@@ -93,6 +93,11 @@ class Metric:
     of_block: Callable[[Block], float | None] | None = None
     of_launch: Callable[[Launch], float | None] | None = None
 
+    @property
+    def drifts(self) -> bool:
+        """Only memory is the same on a busy day."""
+        return self.unit not in ("MiB", "KiB")
+
     def figure(self, launch: Launch) -> float | None:
         if self.of_launch:
             return self.of_launch(launch)

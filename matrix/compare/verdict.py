@@ -131,7 +131,7 @@ def _judge_unpaired(
     count = min(len(before), len(after))
     if not count:
         return Judgement("inconclusive", None, 0, paired=False)
-    drift = math.log1p(DRIFT) if metric.unit == "ms" else 0
+    drift = math.log1p(DRIFT) if metric.drifts else 0
     interval = intervals.unpaired(before, after, standard.alpha).widened(drift)
     verdict = standard.direction(interval) or (
         "same" if interval.farthest <= standard.bound else None

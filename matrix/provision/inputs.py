@@ -21,6 +21,7 @@ from matrix.spec.inputs import Feed, Source
 MAX_ELEMENTS = 2**29
 # Networks that halve an image five times need sides that are multiples of this.
 _STRIDE = 32
+_UNIX = 3
 Tensors = dict[str, Any]
 
 
@@ -197,8 +198,15 @@ def pack(cycle: list[Tensors]) -> bytes:
         for position, tensors in enumerate(cycle)
         for index, array in enumerate(tensors.values())
     }
+    arrays = {"names": np.array(json.dumps([list(tensors) for tensors in cycle])), **arrays}
     buffer = io.BytesIO()
-    np.savez(buffer, names=np.array(json.dumps([list(tensors) for tensors in cycle])), **arrays)
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            # As np.savez, but with the same bytes, and so the same hash, on Windows.
+            member.create_system = _UNIX
+            with archive.open(member, "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asanyarray(array))
     return buffer.getvalue()
 
 

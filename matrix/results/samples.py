@@ -45,14 +45,16 @@ class Block(Record):
     alone: int | None = None
 
 
-class Layer(Record):
+# A large run has hundreds of thousands, and a slotted dataclass is read faster than a model.
+@dataclass(slots=True, kw_only=True)
+class Layer:
     name: str
     op: str = ""
     provider: str = ""
     # Its mean time in each block of the layer pass.
     ms: list[float]
     # The graph's nodes that it stands for, where the runtime says.
-    covers: list[str] = []
+    covers: tuple[str, ...] = ()
 
 
 class Profile(Record):

@@ -48,6 +48,13 @@ def test_real_build_information_is_parsed():
     assert parse_build_information(onnxruntime.get_build_info())["build.build type"] == "Release"
 
 
+def test_compiler_flags_stay_one_value():
+    found = parse_build_information(
+        "ORT Build Info: build type=Release, cmake cxx flags: -O3  -DLEVEL=2"
+    )
+    assert found == {"build.build type": "Release", "build.cmake cxx flags": "-O3 -DLEVEL=2"}
+
+
 def test_the_specs_own_differences_come_first_then_the_likely():
     old = {"os": "a", "ssbd": "off", "env.X": "1", "gpu.now.clock_mhz": "1", "libc": "2"}
     new = {"os": "b", "ssbd": "on", "env.X": "2", "gpu.now.clock_mhz": "2", "libc": "2"}

@@ -69,6 +69,10 @@ def test_unpaired_launches_allow_for_drift(ratio, verdict):
     assert (found.verdict, found.paired) == (verdict, False)
 
 
+def test_every_metric_but_memory_drifts():
+    assert {name for name, metric in METRICS.items() if not metric.drifts} == {"memory", "growth"}
+
+
 def test_intervals_agree_with_scipy():
     before, after = [0.1, 0.3, 0.2, 0.25], [0.5, 0.9, 0.4, 0.6, 0.8]
     own, theirs = intervals.paired(before, 0.05), stats.ttest_1samp(before, 0).confidence_interval()
