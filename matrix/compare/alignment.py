@@ -79,9 +79,7 @@ class Graph:
         ]
         owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
         for position, layer in enumerate(layers):
-            is_partial = layer.op == "FullyConnected" or (
-                not layer.covers and len(covered[position]) == 1
-            )
+            is_partial = layer.op in _NAMED_BY_LAST if layer.covers else len(covered[position]) == 1
             if layer.op and covered[position] and is_partial:
                 self._claim_upstream(min(covered[position]), layer.op, position, owners)
         self._claim_for_nameless(layers, covered, owners)
