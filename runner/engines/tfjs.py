@@ -13,6 +13,9 @@ class TensorFlowJS(browser.BrowserEngine):
         provider = "WebGL" if self._about["backend"] == "webgl" else "CPU"
         seen: collections.Counter[str] = collections.Counter()
         for kernel, ms in kernels:
+            # An operation with a gradient of its own is listed again, around its kernels.
+            if kernel.endswith("__op"):
+                continue
             seen[kernel] += 1
             yield LayerTime(f"{kernel} #{seen[kernel]}", kernel, provider, ms)
 

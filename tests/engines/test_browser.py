@@ -19,7 +19,7 @@ BLOCK = {"seconds": 0.01, "least": 1, "settle": 0, "pace": None}
 
 
 def test_a_real_graph_model_on_two_backends(real_tfjs_model, one_launch):
-    _, summary = one_launch(
+    run, summary = one_launch(
         f"model: {real_tfjs_model}\nengine: tfjs\nmatrix: {{device: [cpu, wasm]}}"
     )
     on_cpu, in_wasm = summary.measurements
@@ -29,6 +29,8 @@ def test_a_real_graph_model_on_two_backends(real_tfjs_model, one_launch):
     [compared] = summary.comparisons
     assert (compared.outputs, compared.agreement.top_1) == ("match", 1)
     assert compared.lined_up_share > 0.5
+    profile = run.launches.of("emotion", "device=cpu")[0].profile
+    assert sum(layer.ms[0] for layer in profile.layers) <= profile.wall_ms[0]
 
 
 @pytest.mark.slow
