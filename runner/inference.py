@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import runpy
 from typing import Any, Callable
 
 from . import fingerprint, system, timing
 from .channel import Message
 from .engines import engine_module
 from .engines.base import Engine, SelfTimedEngine
+from .own_code import load_file
 
 WARM_UP_RUNS = 2
 SLOW_MS = 500
@@ -34,7 +35,7 @@ class InferenceWork:
 
     def _import(self) -> None:
         setup = self._job["setup"]
-        self._hook = (runpy.run_path(setup) if setup else {}).get("each_inference")
+        self._hook = getattr(load_file("setup", setup), "each_inference", None) if setup else None
         self._module = engine_module(self._job["engine"])
         if hasattr(self._module, "prepare"):
             self._module.prepare(self._job)
@@ -66,7 +67,8 @@ class InferenceWork:
         self._self_timed = first if isinstance(first, SelfTimedEngine) else None
         self._resident_bytes = (self._self_timed or system).resident_bytes
         self._all_steps = [self._steps(*pair) for pair in zip(self._engines, self._feeds)]
-        first_passes = [[timing.timed_ms(step) for step in steps] for steps in self._all_steps]
+        with self._pipeline.explaining() if self._pipeline else contextlib.nullcontext():
+            first_passes = [[timing.timed_ms(step) for step in steps] for steps in self._all_steps]
         cycles = [self._warm_up(steps) for steps in self._all_steps]
         self._lanes = timing.Lanes(list(self._all_steps))
         return {

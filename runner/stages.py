@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import runpy
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager
 
 from .channel import Message, Refusal
 from .engines.base import Engine
+from .own_code import blamed_on, load_file
 from .timing import clock
 
 
 def _users_function(step: Message) -> Callable[..., Any]:
-    function: Callable[..., Any] | None = runpy.run_path(step["file"]).get(step["function"])
+    function: Callable[..., Any] | None = getattr(
+        load_file("stages", step["file"]), step["function"], None
+    )
     if not callable(function):
         raise Refusal(f"stages: {step['name']} does not define {step['function']}().")
     return function
@@ -21,9 +23,19 @@ class Pipeline:
     def __init__(self, job: Message, engine: Engine) -> None:
         self._engine = engine
         self._input = job["stages"]["input"]
+        steps = (job["stages"].get(stage) for stage in ("preprocess", "postprocess"))
+        self._names = [":".join(filter(None, (s["name"], s.get("function")))) for s in steps if s]
         self._before = self._step(job["stages"].get("preprocess"), "PREPROCESSORS")
         self._after = self._step(job["stages"].get("postprocess"), "POSTPROCESSORS")
         self.reset()
+
+    def explaining(self) -> ContextManager[None]:
+        """For the first pass, where a function that does not fit shows."""
+        wanted = f"{self._input['dtype']} {list(self._input['shape'])}"
+        return blamed_on(
+            f"stages: {', '.join(self._names)}",
+            f"preprocess(image) must return {wanted}, and postprocess takes (outputs, context).",
+        )
 
     def _step(self, step: Message | None, table: str) -> Callable[..., Any] | None:
         if not step:

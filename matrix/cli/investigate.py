@@ -1,4 +1,3 @@
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix.cli.console import LiveProgress, say, say_json
-from matrix.cli.options import AsJson, OutFolder, SpecPath, read_spec
+from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
 from matrix.errors import Exit, MatrixError
 
 if TYPE_CHECKING:
@@ -59,6 +58,7 @@ def explain(
     path: SpecPath,
     a: Annotated[str, typer.Argument(metavar="A", help="The environment to start from.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The one whose gap is to be explained.")],
+    budget: Budget = None,
     workload: Workload = None,
     out: OutFolder = None,
     as_json: AsJson = False,
@@ -67,7 +67,7 @@ def explain(
     from matrix.investigate.explain import explain
     from matrix.investigate.lab import choose_workload
 
-    spec = read_spec(path)
+    spec = read_spec(path, budget)
     chosen = choose_workload(spec.workloads, workload)
     old, new = (spec.working_on(spec.environment(name), chosen) for name in (a, b))
     if old.name == new.name:
@@ -137,9 +137,8 @@ def extract(
     comparison = choose_comparison(run, candidate, workload, outputs)
     spec = stored_spec(run)
     source, pair = open_source(run, spec, comparison)
-    unbounded = dataclasses.replace(spec, run=spec.run.model_copy(update={"budget": None}))
     return _investigate(
-        unbounded,
+        spec.with_budget(None),
         comparison.workload,
         "extract",
         out,

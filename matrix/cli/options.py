@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from matrix.errors import MatrixError
+
 if TYPE_CHECKING:
     from matrix.spec.load import Spec
 
@@ -16,10 +18,17 @@ OutFolder = Annotated[
 ]
 
 
-def read_spec(path: Path) -> "Spec":
+Budget = Annotated[
+    str | None,
+    typer.Option("--budget", metavar="TIME", help="In place of the spec's, such as 90s."),
+]
+
+
+def read_spec(path: Path, budget: str | None = None) -> "Spec":
     from matrix.cli.console import note
     from matrix.provision.machines import default_launcher
     from matrix.spec.load import load_spec
+    from matrix.spec.values import parse_duration
 
     def announced_launcher(machine: str | None = None) -> str:
         launcher = default_launcher(machine)
@@ -28,4 +37,8 @@ def read_spec(path: Path) -> "Spec":
             note(f"No Docker engine answers{where}, so environments run in virtualenvs.")
         return launcher
 
-    return load_spec(path, announced_launcher)
+    spec = load_spec(path, announced_launcher)
+    try:
+        return spec.with_budget(parse_duration(budget)) if budget else spec
+    except ValueError as error:
+        raise MatrixError(f"--budget: {error}") from error

@@ -8,6 +8,7 @@ from matrix.cli.options import AsJson, SpecPath, read_spec
 
 if TYPE_CHECKING:
     from matrix.provision.plan import Planned
+    from matrix.spec.load import Spec
 
 _CACHED = {True: "cached", False: "to build", None: "not known"}
 
@@ -24,6 +25,7 @@ def _describe(item: "Planned", cached: bool | None) -> dict[str, Any]:
         "launcher": environment.settings.launcher,
         "error": build.conflict,
         "cached": cached,
+        "compiles": bool(build.recipe and build.recipe.compiles),
         "image": build.context.tag if build.context else environment.settings.image,
         "settings": {str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()},
         "notes": item.notes + ["It needs a GPU, and nvidia-smi finds none."] * no_gpu,
@@ -38,6 +40,28 @@ def _write_dockerfiles(planned: list["Planned"], folder: Path) -> None:
             item.build.context.write(folder / file_name(item.environment.name))
 
 
+def _standing(item: dict[str, Any]) -> str:
+    if item["error"]:
+        return f"skipped: {item['error']}"
+    if item["compiles"] and not item["cached"]:
+        return "to compile, which takes ten minutes or more"
+    return "none needed" if item["launcher"] == "host" else _CACHED[item["cached"]]
+
+
+def _check_local_files(spec: "Spec") -> None:
+    """Nothing is downloaded or converted for a plan."""
+    working = (spec.working_on(e, name) for name in spec.workloads for e in spec.environments)
+    local = [
+        e for e in working if Path(e.settings.model or "").is_file() and not e.settings.precision
+    ]
+    if local:
+        from matrix.provision.work import WorkMaker
+
+        maker = WorkMaker(spec.run.seed)
+        for environment in local:
+            maker.make(environment)
+
+
 def _text(described: list[dict[str, Any]], baseline: str, builds: int) -> str:
     from matrix.report.text import columns, printable
 
@@ -45,7 +69,7 @@ def _text(described: list[dict[str, Any]], baseline: str, builds: int) -> str:
         [
             item["name"] + " (baseline)" * (item["name"] == baseline),
             item["launcher"],
-            f"skipped: {item['error']}" if item["error"] else _CACHED[item["cached"]],
+            _standing(item),
         ]
         for item in described
     ]
@@ -77,6 +101,7 @@ def plan(
     # Dockerfiles are what was asked for, whether or not an engine is here to build them.
     spec = load_spec(path, lambda *_: "docker") if dockerfiles else read_spec(path)
     planned = runnable(spec)
+    _check_local_files(spec)
     cached = {build: is_built(item) for build, item in {i.build: i for i in planned}.items()}
     described = [_describe(item, cached[item.build]) for item in planned]
     if dockerfiles:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix.cli.console import LiveProgress, note, say, say_json
-from matrix.cli.options import AsJson, OutFolder, SpecPath, read_spec
+from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
 from matrix.errors import EnvironmentFailure, MatrixError
 
 if TYPE_CHECKING:
@@ -30,8 +30,10 @@ def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> i
     return exit_code(summary, check)
 
 
-def _run_here(path: Path, out: Path | None, resume: bool, shard: str | None) -> "Run":
-    spec = read_spec(path)
+def _run_here(
+    path: Path, out: Path | None, resume: bool, shard: str | None, budget: str | None
+) -> "Run":
+    spec = read_spec(path, budget)
 
     from matrix.measure.session import carry_out, prepare
     from matrix.measure.shards import assign, parse_shard
@@ -75,6 +77,7 @@ def run(
     path: SpecPath,
     out: OutFolder = None,
     check: Check = False,
+    budget: Budget = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Add to the last run of this spec, or to --out.")
     ] = False,
@@ -90,12 +93,16 @@ def run(
     as_json: AsJson = False,
 ) -> int:
     """Build, measure and compare every environment."""
+    if slurm and budget:
+        raise MatrixError("the jobs of --slurm read the spec themselves. Set `budget` there.")
     if (slurm and shard) or (cancel and not slurm):
         raise MatrixError(
             "--cancel needs --slurm, and --slurm makes its own shards (`slurm: {shards: N}`)."
         )
     results = (
-        _run_on_slurm(path, out, resume, cancel) if slurm else _run_here(path, out, resume, shard)
+        _run_on_slurm(path, out, resume, cancel)
+        if slurm
+        else _run_here(path, out, resume, shard, budget)
     )
     return _conclude(results, str(path), check, as_json)
 

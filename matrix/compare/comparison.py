@@ -123,8 +123,8 @@ def _other_gaps(
                     ratio=judged.interval.ratio,
                     low=judged.interval.low,
                     high=judged.interval.high,
-                    baseline=METRICS[name].mean(old),
-                    candidate=METRICS[name].mean(new),
+                    baseline=METRICS[name].typical(old),
+                    candidate=METRICS[name].typical(new),
                 )
             )
     return gaps

@@ -101,8 +101,17 @@ class Metric:
     def figure(self, launch: Launch) -> float | None:
         if self.of_launch:
             return self.of_launch(launch)
-        figures = self.block_figures(launch)
-        return statistics.fmean(figures) if figures else None
+        # A stall ends its block early, so a plain mean of blocks would count it several times.
+        figures, weights = self.block_figures(launch), list(map(inferences, launch.blocks))
+        return statistics.fmean(figures, weights) if figures else None
+
+    def typical(self, launches: list[Launch]) -> float | None:
+        """The median, which is what a ratio compares."""
+        if self.of_block:
+            figures = [figure for launch in launches for figure in self.block_figures(launch)]
+        else:
+            figures = [figure for figure in map(self.figure, launches) if figure is not None]
+        return statistics.median(figures) if figures else None
 
     def block_figures(self, launch: Launch) -> list[float]:
         assert self.of_block

@@ -18,6 +18,7 @@ TOTALS_SAME_ALPHA = 0.10
 LEAST_FOR_SAME = 8
 # How far one machine drifts between two sittings. Only taking turns cancels it.
 DRIFT = 0.25
+_WIDEST_ADVISED = 0.15
 # One tick of the coarsest clock in use, in ms: a figure of zero has no logarithm.
 _SMALLEST = 1e-6
 
@@ -77,11 +78,9 @@ def log_ratios(
             if before and len(before) == len(after):
                 rounds = zip(before, after, strict=True)
                 typical.append(statistics.median(_log(b) - _log(a) for a, b in rounds))
-                totals.append(_log(sum(after)) - _log(sum(before)))
-        else:
-            old, new = map(metric.figure, pair)
-            if old is not None and new is not None:
-                typical.append(_log(new) - _log(old))
+        old, new = map(metric.figure, pair)
+        if old is not None and new is not None:
+            (totals if metric.of_block else typical).append(_log(new) - _log(old))
     return typical, totals
 
 
@@ -153,11 +152,11 @@ def what_would_settle(judgement: Judgement, standard: Standard) -> str:
             "Measure both in one run on one machine."
         )
     farthest = max(i.farthest for i in (interval, judgement.totals) if i)
+    more = f"Add --resume for more launches ({count} of {LOOKS[-1]} so far), or raise the budget"
     if farthest <= standard.bound:
-        return f"`same` needs {LEAST_FOR_SAME} launches and it has {count}. Raise `budget`."
-    wider = f"`tolerance: {math.ceil(math.expm1(min(farthest, 5)) * 100)}%`"
-    if count < LOOKS[-1]:
-        return (
-            f"Raise `budget` and add --resume ({count} of {LOOKS[-1]} launches), or accept {wider}."
-        )
-    return f"Use a quieter machine (see `matrix doctor`), or accept {wider}."
+        return f"A verdict of same needs {LEAST_FOR_SAME} launches. {more}."
+    if count >= LOOKS[-1]:
+        more = "Use a quieter machine (see matrix doctor)"
+    needed = math.expm1(min(farthest, 1))
+    wider = f". With a tolerance of {math.ceil(needed * 100)}%, --resume would settle it sooner"
+    return f"{more}{wider * (needed <= _WIDEST_ADVISED)}."

@@ -46,14 +46,23 @@ def choose_comparison(
     )
 
 
+def _is_converted(environment: Environment) -> bool:
+    precision = environment.settings.precision
+    return bool(precision and precision.type != "fp32")
+
+
 def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[Source, Pair]:
     names = comparison.baseline, comparison.candidate
     old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
-    if any(side.settings.command or side.settings.stages for side in (old, new)):
+    if any(
+        side.settings.command or side.settings.stages or _is_converted(side) for side in (old, new)
+    ):
         raise MatrixError(
-            "extract needs a run of a model without `command` or `stages`. Run it so first."
+            "extract needs a run of a model without `command`, `stages`, fp16 or int8."
         )
     lane = WorkMaker(spec.run.seed).make(old).lanes[0]
+    if lane.model.parcel.path.suffix.lower() in (".xml", ".json"):
+        raise MatrixError(f"extract cuts ONNX models, and {lane.model.parcel.path} is not one.")
     if {run.description(comparison.workload, name).hashes.get("model") for name in names} != {
         lane.model.parcel.content_hash
     }:

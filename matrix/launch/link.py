@@ -9,6 +9,7 @@ from typing import Any
 
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
+from matrix.launch.advice import with_advice
 from matrix.launch.site import Site
 
 Message = dict[str, Any]
@@ -93,7 +94,7 @@ class Link:
             raise self.failure(f"{ending}{f' Its last output: {last}' if last else ''}")
         self._keep(reply["log"])
         if "error" in reply:
-            raise self.failure(reply["error"])
+            raise self.failure(with_advice(reply["error"]))
         return reply
 
     def failure(self, cause: str) -> EnvironmentFailure:

@@ -16,6 +16,9 @@ _FAULT = re.compile(
     r"^\s*(×|error\b|ERROR\b|E: |CMake Error|fatal: |[\w.]+(Error|Exception): )|: error: "
     r"|: not found$"
 )
+_NO_RELEASE = re.compile(
+    r"Because (only the following versions of|there is no version of).* require (?P<wanted>\S+),"
+)
 
 
 class BuildLog:
@@ -69,4 +72,7 @@ class BuildLog:
             details = following[: ends[0]] if ends else following
             cause = " ".join(" ".join([self._lines[starts[0]], *details]).split())
         cause = re.sub(r"^(× |error: )|[╰├]─▶ ", "", secrets.redact(cause))
+        if absent := _NO_RELEASE.search(cause):
+            wanted = absent["wanted"].removesuffix(".*")
+            cause = f"no index has {wanted}. Check the version: `pip index versions` lists them."
         return EnvironmentFailure(f"the build failed: {cause[:500]}", self.text)

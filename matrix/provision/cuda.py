@@ -103,9 +103,10 @@ def _check_wheel(settings: Settings, needs: dict[str, str], cuda: str, cudnn: st
     if needs["cuda"] != major(cuda):
         other = gpu_wheel_row("cuda", lambda wanted: wanted == major(cuda))
         fix = f"cuda: {catalogue()['cuda']['majors'][needs['cuda']]['default']}"
+        nearest = other and other["suggest"][int(needs["cuda"]) > int(major(cuda))]
         raise Conflict(
             f"onnxruntime-gpu {release} is built for CUDA {needs['cuda']}, not {cuda}",
-            f"onnxruntime: {other['suggest']}, or {fix}" if other else fix,
+            f"onnxruntime: {nearest}, or {fix}" if other else fix,
         )
     if needs["cudnn"] != major(cudnn):
         reason = f"onnxruntime-gpu {release} is built for cuDNN {needs['cudnn']}, not {cudnn}"

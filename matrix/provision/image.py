@@ -28,8 +28,10 @@ def is_cached(engine: Engine, context: Context) -> bool:
 
 
 def pull_if_missing(engine: Engine, name: str, log: BuildLog) -> Any:
-    advice = " (MATRIX_BASE names another base)" * (name == default_base())
-    with engine_errors(f"pull {name}{advice}"):
+    advice = (
+        "MATRIX_BASE names another base" if name == default_base() else "build it, or check the tag"
+    )
+    with engine_errors(f"find {name} locally ({advice}), nor pull it"):
         if not engine.find_image(name):
             log.add(f"[pulling {name}]\n")
             engine.client.images.pull(name)

@@ -76,6 +76,8 @@ def read_proto(path: Path) -> Any:
         raise MatrixError(f"{path} is empty. Export or download the model again.")
     if start.startswith(b"version https://git-lfs"):
         raise MatrixError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
+    if start.startswith((b"PK\x03\x04", b"\x80\x02", b"\x89HDF")):
+        raise MatrixError(f"{path} is a checkpoint or an archive. Export the model to ONNX first.")
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:

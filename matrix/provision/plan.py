@@ -37,6 +37,9 @@ class Planned:
     def notes(self) -> list[str]:
         ignored = ", ".join(self.environment.ignored)
         inherited = [f"Ignores the inherited {ignored}."] if ignored else []
+        settings = self.environment.settings
+        if settings.cuda and settings.device.lower() == "cpu" and not settings.command:
+            inherited.append("It has CUDA but is timed on the CPU. Add `device: cuda` for the GPU.")
         return inherited + (self.build.recipe.notes if self.build.recipe else [])
 
     @property

@@ -85,7 +85,13 @@ class Recipe:
 
     @property
     def notes(self) -> list[str]:
-        return [note for build in self.compiles for note in build.notes]
+        chosen = [
+            f"Its CUDA also chooses its runtime, the newest {line}, unless you pin one."
+            for install in self.installs
+            for line in install.requirements
+            if re.match(r"onnxruntime-gpu[<>]", line)
+        ]
+        return chosen + [note for build in self.compiles for note in build.notes]
 
 
 def default_base(python: str | None = None) -> str:

@@ -13,6 +13,7 @@ from matrix.compare.summary import Comparison, Measurement, Summary
 from matrix.report import words
 from matrix.report.extras import extra_tables
 from matrix.report.tables import Evidence, Table
+from matrix.report.text import shortened
 from matrix.report.words import number, percent, quantity
 
 _LAUNCHERS = {"docker": "Docker", "venv": "virtualenv", "host": "host"}
@@ -185,8 +186,10 @@ def _notes(summary: Summary) -> list[str]:
     shapes: dict[str, list[str]] = {}
     for item in summary.measurements:
         shapes.setdefault(item.workload, []).extend(first.inputs for first in item.first_pass)
+    given = dict.fromkeys(item.settings.get("inputs") for item in summary.environments)
+    origin = f" (inputs: {shortened(', '.join(filter(None, given)), 80)})" if any(given) else ""
     inputs = [
-        f"Inputs of {name}: {'; '.join(list(dict.fromkeys(seen))[:4])}."
+        f"Inputs of {name}: {'; '.join(list(dict.fromkeys(seen))[:4])}{origin}."
         for name, seen in shapes.items()
         if seen
     ]

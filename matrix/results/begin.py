@@ -21,6 +21,8 @@ from matrix.spec.load import Spec, parse_spec
 from matrix.spec.names import file_name
 
 RUNS = Path("runs")
+# They change how long a run goes on and how it is judged, but no sample.
+_MAY_CHANGE = ("budget", "timeout", "registry", "tolerance", "output_tolerance")
 
 
 def next_folder(name: str) -> Path:
@@ -49,17 +51,21 @@ def folder_for(name: str, resume: bool) -> Path:
     return started[-1]
 
 
+def _quantity(value: float, unit: str) -> str:
+    return f"{value:f}".rstrip("0").rstrip(".") + unit
+
+
 def _resolved(spec: Spec) -> dict[str, Any]:
     """The spec with every environment spelled out. Paths stay relative to the original."""
     run = spec.run
     values = {
         "baseline": spec.baseline,
         "metric": run.metric,
-        "tolerance": f"{run.tolerance * 100:f}%",
+        "tolerance": _quantity(run.tolerance * 100, "%"),
         "seed": run.seed,
-        "timeout": f"{run.timeout:f}s",
-        "budget": run.budget and f"{run.budget:f}s",
-        "output_tolerance": run.output_tolerance and f"{run.output_tolerance * 100:f}%",
+        "timeout": _quantity(run.timeout, "s"),
+        "budget": run.budget and _quantity(run.budget, "s"),
+        "output_tolerance": run.output_tolerance and _quantity(run.output_tolerance * 100, "%"),
         "compare_outputs": run.compare_outputs,
         "registry": run.registry,
         "models": spec.workloads if any(spec.workloads.values()) else None,
@@ -72,12 +78,25 @@ def _resolved(spec: Spec) -> dict[str, Any]:
     return dict(plain({key: value for key, value in values.items() if value is not None}))
 
 
+def _fixed_part(resolved: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in resolved.items() if key not in _MAY_CHANGE}
+
+
 def _identity(spec: Spec, contents: list[str]) -> str:
-    # More time is the usual reason to resume.
-    fixed = {
-        key: v for key, v in _resolved(spec).items() if key not in ("budget", "timeout", "registry")
-    }
-    return text_hash(json.dumps(secrets.redact_tree(fixed), sort_keys=True), *contents)
+    fixed = secrets.redact_tree(_fixed_part(_resolved(spec)))
+    return text_hash(json.dumps(fixed, sort_keys=True), *contents)
+
+
+def _first_change(old: Any, new: Any, path: str = "") -> str | None:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return None if old == new else path
+    changes = (_first_change(old.get(key), new.get(key), f"{path}.{key}") for key in {**old, **new})
+    return next(filter(None, changes), None)
+
+
+def _write_spec(run: Run, spec: Spec) -> None:
+    resolved = secrets.redact_tree(_resolved(spec))
+    run.write(SPEC, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
 
 
 def _shown_settings(environment: Environment) -> dict[str, str]:
@@ -116,8 +135,7 @@ def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
         ),
     )
     run = Run(folder, manifest)
-    resolved = secrets.redact_tree(_resolved(spec))
-    run.write(SPEC, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
+    _write_spec(run, spec)
     run.save_manifest()
     return run
 
@@ -125,9 +143,11 @@ def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
 def matching_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
     run = Run.open(folder)
     if run.manifest.identity != _identity(spec, contents):
+        stored = _fixed_part(plain(read_document(folder / SPEC)))
+        changed = _first_change(stored, secrets.redact_tree(_fixed_part(_resolved(spec))))
         raise MatrixError(
-            f"{folder} was started with another spec, model or inputs, so its samples cannot be "
-            "added to. Run without --resume."
+            f"{folder} was started with another spec, model or inputs: "
+            f"{changed[1:] if changed else 'a file'} has changed. Run without --resume."
         )
     return run
 
@@ -135,7 +155,10 @@ def matching_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
 def resumed_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
     run = matching_run(folder, spec, contents)
     run.drop_torn_sample()
+    _write_spec(run, spec)
     run.manifest.interrupted = False
+    run.manifest.tolerance = spec.run.tolerance
+    run.manifest.output_tolerance = spec.run.output_tolerance
     for record in run.manifest.environments:
         record.failures, record.skipped = {}, None
     return run

@@ -64,7 +64,7 @@ def _merged_manifest(runs: list[Run]) -> Manifest:
 
 
 def _copy_files(source: Run, target: Run) -> None:
-    for pattern in (SPEC, "environments/*/*", "outputs/*", "graphs/*"):
+    for pattern in (SPEC, "environments/*/*", "outputs/*", "graphs/*", "artifacts/*"):
         for path in source.folder.glob(pattern):
             if path.is_file() and not path.is_symlink():
                 destination = target.folder / path.relative_to(source.folder)

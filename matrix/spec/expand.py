@@ -76,10 +76,13 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Ch
     if included and not axes:
         return included
     varied = {setting_of(leaf) for axis in axes for value in axis for leaf, _ in value}
+    everything = rows
     for rule in rules.get("exclude", []):
         for leaf, _ in rule:
             if setting_of(leaf) not in varied:
                 raise error_at(leaf, f"exclude: '{leaf}' is not an axis of the matrix.")
+        if rule and not any(matches(dict(row), rule) for row in everything):
+            raise error_at(rule[0][0], "exclude: no combination has these values. Check them.")
         rows = [row for row in rows if not matches(dict(row), rule)]
     rows = _with_included(rows, included)
     if not rows:

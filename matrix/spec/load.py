@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -28,6 +28,9 @@ class Spec:
     def environment(self, name: str) -> Environment:
         return find_environment(self.environments, name)
 
+    def with_budget(self, seconds: float | None) -> "Spec":
+        return replace(self, run=self.run.model_copy(update={"budget": seconds}))
+
     def working_on(self, environment: Environment, workload: str) -> Environment:
         changes = self.workloads[workload]
         return environment.changed(environment.name, changes) if changes else environment
@@ -43,6 +46,8 @@ def find_environment(environments: list[Environment], name: str) -> Environment:
 
 
 def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
+    if path.suffix.lower() == ".onnx":
+        raise MatrixError(f"{path} is a model, not a spec. `matrix init {path}` writes one for it.")
     return parse_spec(read_document(path), path, default_launcher)
 
 

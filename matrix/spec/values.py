@@ -57,7 +57,9 @@ def shaped(pattern: str, expected: str) -> AfterValidator:
 
     def check(value: str) -> str:
         if not compiled.fullmatch(value):
-            raise ValueError(f"{value!r} is not {expected}.")
+            is_list = all(compiled.fullmatch(part.strip()) for part in value.split(","))
+            hint = f" To compare several, write [{value}] under 'matrix:'." * is_list
+            raise ValueError(f"{value!r} is not {expected}.{hint * (',' in value)}")
         return value
 
     return AfterValidator(check)
@@ -146,6 +148,8 @@ def _step(value: str, info: ValidationInfo) -> str:
 def host_program(name: str, folder: Path) -> str:
     """A program on this machine, by path or on PATH. Links stay: a virtualenv's python is one."""
     is_path = "/" in name or "\\" in name
+    if is_path and locate(name, folder).is_dir():
+        raise ValueError(f"{name} is a folder. Name the Python in it, such as {name}/bin/python.")
     return existing_path(name, folder) if is_path else shutil.which(name) or name
 
 

@@ -29,6 +29,12 @@ def test_init_writes_a_spec_that_plans_and_overwrites_nothing(matrix):
     [
         (["run", "spec.yaml"], "spec.yaml:2: unknown key 'treads'. Did you mean 'threads'?"),
         (["run", "absent.yaml"], "absent.yaml: No such file"),
+        (["run", "yolo.onnx"], "`matrix init yolo.onnx`"),
+        (["run", "good.yaml", "--budget", "9"], "--budget: '9' needs a positive number and a unit"),
+        (["plan", "checkpoint.yaml"], "Export the model to ONNX"),
+        (["plan", "commas.yaml"], "write [1.20.1, 1.21.0]"),
+        (["plan", "excluding.yaml"], "no combination has these values"),
+        (["plan", "folder.yaml"], "such as ../../bin/python"),
         (["run"], "Missing argument"),
         (["run", "good.yaml", "--out", "."], "is not empty"),
         (["run", "good.yaml", "--resume"], "to resume"),
@@ -47,6 +53,13 @@ def test_bad_usage_is_one_json_error_and_leaves_no_run(matrix, arguments, words)
         "impossible.yaml",
         "{model: 'builtin:stem', launcher: docker, cuda: 11.8, onnxruntime: 1.21.0}",
     )
+    matrix.write("yolo.pt", "PK\x03\x04")
+    matrix.write("checkpoint.yaml", "model: yolo.pt")
+    matrix.write("commas.yaml", "model: builtin:stem\nmatrix:\n  onnxruntime: 1.20.1, 1.21.0")
+    matrix.write(
+        "excluding.yaml", "model: builtin:stem\nmatrix: {threads: [1, 2], exclude: [{threads: 3}]}"
+    )
+    matrix.write("folder.yaml", "{model: 'builtin:stem', launcher: host, interpreter: ../..}")
     assert words in matrix.json(*arguments, code=2)["error"]
     assert not (matrix.folder / "runs").exists()
 
@@ -70,6 +83,50 @@ def test_a_credential_reaches_no_file(matrix):
     files = [path.read_bytes() for path in (matrix.folder / "out").rglob("*") if path.is_file()]
     assert not any(b"s3cr3t-value" in data for data in files)
     assert next((matrix.folder / "out").rglob("run.log")).read_text().startswith("<hidden>")
+
+
+def test_plan_says_when_cuda_would_be_timed_on_the_cpu(matrix):
+    matrix.write(
+        "spec.yaml", "{model: 'builtin:stem', launcher: docker, matrix: {cuda: [11.8, 12.4]}}"
+    )
+    said = matrix("plan", "spec.yaml", env=NO_ENGINE).stdout
+    assert "is timed on the CPU" in said and "onnxruntime-gpu<1.19" in said
+
+
+def test_faults_in_your_own_code_name_the_file_and_the_fix(matrix):
+    matrix.write("before.py", "import not_installed")
+    matrix.write("steps.py", "def forgetful(image): pass")
+    summary = matrix.run(
+        """
+model: builtin:focus
+launcher: host
+environments:
+  setup: {setup: before.py}
+  stage: {stages: {preprocess: "steps.py:forgetful"}}
+  command: {command: python steps.py}
+""",
+        code=3,
+    )
+    setup, stage, command = (item["error"] for item in summary["environments"])
+    assert "before.py" in setup and "`packages`" in setup
+    assert "steps.py:forgetful" in stage and "must return float32 [1, 3, 640, 640]" in stage
+    assert "`command.files`" in command
+
+
+def test_what_setup_makes_stays_alive(matrix):
+    matrix.write("hog.py", "import os\nclass Hog:\n    def __del__(self): os._exit(9)\nhog = Hog()")
+    summary = matrix.run("{model: 'builtin:focus', launcher: host, metric: first, setup: hog.py}")
+    assert summary["environments"][0]["status"] == "ok"
+
+
+def test_resuming_takes_another_tolerance_and_names_any_other_change(matrix):
+    spec = "launcher: host\ncommand: {run: 'echo $MS', time: '(\\d+)'}\nenvironments: {a: {env.MS: 100}, b: {env.MS: 105}}\n"
+    assert matrix.run(spec)["comparisons"][0]["verdict"] == "slower"
+    assert matrix.run(spec + "tolerance: 10%", "--resume")["comparisons"][0]["verdict"] == "same"
+    assert (
+        "environments.b.env.MS has changed"
+        in matrix.run(spec.replace("105", "106"), "--resume", code=2)["error"]
+    )
 
 
 def test_doctor_says_when_no_engine_answers(matrix):

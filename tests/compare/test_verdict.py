@@ -94,6 +94,10 @@ def test_a_stall_inside_a_block_counts():
     assert LATENCY.figure(launch_of([[10**6, 10**6, 10**7]])) == pytest.approx(4)
 
 
+def test_a_stall_that_ends_its_block_counts_once():
+    assert LATENCY.figure(launch_of([[10**6] * 9, [11 * 10**6]])) == pytest.approx(2)
+
+
 def test_tails_need_enough_samples():
     assert METRICS["p99"].figure(launch_of([[10**6] * 99])) is None
     assert METRICS["p99"].figure(launch_of([[10**6] * 100])) == 1

@@ -45,7 +45,7 @@ def test_opencv_compiles_against_a_real_cuda_toolkit(matrix, docker):
 def test_the_gpu_wheel_finds_its_libraries_in_the_image(matrix, docker):
     image = built_image(
         matrix,
-        "{model: 'builtin:stem', device: cuda, onnxruntime: 1.20.1, cuda: {version: 12.4, from: wheels}}",
+        "{model: 'builtin:stem', device: cuda, onnxruntime: 1.21.0, cuda: {version: 12.4, from: wheels}}",
     )
     linked = docker.containers.run(
         image, ["python", "-c", LOADS_CUDA], remove=True, network_mode="none"
@@ -57,11 +57,11 @@ def test_the_gpu_wheel_finds_its_libraries_in_the_image(matrix, docker):
 def test_the_gpu_wheel_may_not_fall_back_to_the_cpu(matrix):
     built_image(
         matrix,
-        "{model: 'builtin:stem', launcher: venv, onnxruntime: {version: 1.20.1, variant: gpu}}",
+        "{model: 'builtin:stem', launcher: venv, onnxruntime: {version: 1.21.0, variant: gpu}}",
     )
     python = (
         next(
-            cache_folder("venvs").glob("*/env/lib/*/site-packages/onnxruntime_gpu-1.20.1*")
+            cache_folder("venvs").glob("*/env/lib/*/site-packages/onnxruntime_gpu-1.21.0*")
         ).parents[3]
         / "bin/python"
     )

@@ -23,6 +23,7 @@ def test_installed_outside_the_checkout_it_runs(tmp_path, origin):
     if origin == "wheel":
         run(tool, "build", "--out-dir", tmp_path, ROOT, cwd=tmp_path)
         [source] = tmp_path.glob("*.whl")
+        assert "matrix/runner/engines/web/page.js" in zipfile.ZipFile(source).namelist()
         tops = {name.partition("/")[0] for name in zipfile.ZipFile(source).namelist()}
         assert {top for top in tops if not top.endswith(".dist-info")} == {"matrix"}
     run(tool, "venv", "--python", sys.executable, "env", cwd=tmp_path)

@@ -70,7 +70,7 @@ def test_the_gpu_wheel_follows_cuda(build, cuda, wheel):
             "cuda: 12.4\npackages: [onnxruntime-gpu==1.17.0]",
             None,
             "built for CUDA 11",
-            ["onnxruntime: 1.26.0", "cuda: 11.8"],
+            ["onnxruntime: 1.19.2", "cuda: 11.8"],
         ),
         ("cuda: 12.4\ncudnn: 8", None, "built for cuDNN 9", ["cudnn: 9"]),
         ("cuda: 12.7", None, "no image", ["cuda: 12.6"]),
