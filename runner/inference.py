@@ -6,7 +6,7 @@ import contextlib
 import functools
 from typing import Any, Callable
 
-from . import fingerprint, system, timing
+from . import system, timing
 from .channel import Message
 from .engines import engine_module
 from .engines.base import Engine, SelfTimedEngine
@@ -102,6 +102,8 @@ class InferenceWork:
         return block
 
     def describe(self) -> Message:
+        from . import fingerprint
+
         outputs = {}
         for stream, (engine, steps) in enumerate(zip(self._engines, self._all_steps)):
             for position, step in enumerate(steps[:COMPARED_FEEDS]):

@@ -110,10 +110,13 @@ class Worker:
 
 class Supervisor:
     def __init__(self, python: list[str], in_container: bool) -> None:
-        self._worker_command = [*python, os.path.abspath(sys.argv[0]), "worker"]
         self._scratch = tempfile.mkdtemp(
             prefix="matrix-", dir=os.environ.get("MATRIX_SCRATCH") or None
         )
+        # Unpacked, so that Python keeps its bytecode and every later worker starts sooner.
+        unpacked = os.path.join(self._scratch, ".runner.pyz")
+        shutil.unpack_archive(sys.argv[0], unpacked, "zip")
+        self._worker_command = [*python, unpacked, "worker"]
         self._workers: list[Worker] = []
         self._neighbours = processes.container_neighbours() if in_container else set()
         self.log = Log()

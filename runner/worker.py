@@ -6,7 +6,7 @@ import os
 import traceback
 from typing import Any
 
-from . import channel, fingerprint, gpu, processes, system
+from . import channel, processes, system
 from .channel import Message, Refusal
 
 
@@ -47,6 +47,9 @@ class Launch:
         return block
 
     def describe(self, _: Message) -> Message:
+        # Imported late, since only the first launch is described.
+        from . import fingerprint, gpu
+
         facts = {**fingerprint.machine(), **fingerprint.variables(self._job["variables"])}
         if self._job["shared_core"] is not None:
             facts["affinity"] = ",".join(map(str, self._own_cores or []))

@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
 # Keeps an interval of two or three launches finite when it is turned back into a ratio.
 _WIDEST = 50.0
 
@@ -43,6 +41,8 @@ class Interval:
 
 
 def quantile(degrees: float, alpha: float) -> float:
+    from scipy.special import stdtrit
+
     return float(stdtrit(degrees, 1 - alpha / 2))
 
 

@@ -19,6 +19,7 @@ _SMALLEST_SHARE = 1 / 4
 _STANDARD_ERRORS = 3
 _MOST_LAUNCHES = 6
 _MOST_DETOURS = 6
+_CLEAR = 0.3
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,15 @@ class Search:
         self._gap = gap
         self._estimate = estimate
 
-    def _toward_gap(self, base: Names, others: list[Names]) -> list[float | None]:
+    def _toward_gap(self, base: Names, others: list[Names], size: float) -> list[float | None]:
+        """One launch is enough where each hybrid shows all of `size` or none of it."""
         sign = math.copysign(1, self._gap.size)
-        found = self._estimate(base, others, self._gap.launches)
+        for launches in sorted({1, self._gap.launches}):
+            found = self._estimate(base, others, launches)
+            shares = [abs(log) / size for log in found if log is not None]
+            is_split = len(shares) < 2 or min(shares) < _CLEAR < 1 - _CLEAR < max(shares)
+            if is_split and not any(_CLEAR < share < 1 - _CLEAR for share in shares):
+                break
         return [None if log is None else log * sign for log in found]
 
     def _cuts(self, step: _Step) -> list[int]:
@@ -81,7 +88,7 @@ class Search:
             start, middle, end = (given.union(self._row[:n]) for n in (step.start, cut, step.end))
             # An end that would need a build is inferred until the free candidates are ruled out.
             ends = [start] if cut == self._free else [start, end]
-            back, forth = [*self._toward_gap(middle, ends), None][:2]
+            back, forth = [*self._toward_gap(middle, ends, step.size), None][:2]
             if back is not None:
                 rest = step.size + back if forth is None else forth
                 return _Step(step.start, cut, -back), _Step(cut, step.end, rest)
@@ -103,7 +110,7 @@ class Search:
     def _with_partners(self, step: _Step, known: Names) -> Names:
         members, before = frozenset(self._row[step.start : step.end]), step.start
         while before:
-            [alone] = self._toward_gap(frozenset(), [members])
+            [alone] = self._toward_gap(frozenset(), [members], step.size)
             missing = step.size - (alone or 0)
             if missing < max(self._gap.threshold, step.size / 3):
                 break

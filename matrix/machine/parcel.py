@@ -54,15 +54,20 @@ def parcel_of(path: Path, companions: Iterable[str] = ()) -> Parcel:
     )
 
 
+def write_whole(path: Path, data: bytes) -> None:
+    """Another run that shares the cache sees all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+        partial.write(data)
+    os.replace(partial.name, path)
+
+
 def stored(name: str, data: bytes) -> Parcel:
     """Puts generated content in the cache."""
     digest = hashlib.sha256(data).hexdigest()
     path = cache_folder("files") / digest[:24] / name
     if not path.is_file() or path.stat().st_size != len(data):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(data)
-        os.replace(partial.name, path)
+        write_whole(path, data)
     return Parcel(path, ((name, digest),))
 
 

@@ -10,7 +10,7 @@ from matrix.spec.settings import Settings
 
 ROUNDS = 16
 SCREENING_ROUNDS = 8
-BLOCK_SECONDS = 0.01
+BLOCK_SECONDS = 0.008
 LAYER_ROUNDS = 3
 ALONE_ROUNDS = 2
 _SECONDS_FOR_METRIC = {"cpu": 0.1, "growth": 0.05}
@@ -21,7 +21,7 @@ _QUOTA_PERIODS = 4
 _PACED_SECONDS = 0.5
 _CONCURRENT_SECONDS = 0.15
 _CONCURRENT_CYCLES = 4
-_EXTRA_INFERENCE = 0.125
+_EXTRA_INFERENCE = 1 / 16
 
 
 def rounds(metric: str, starts: list[Start]) -> int:

@@ -9,7 +9,8 @@ from typing import Any
 
 from matrix.errors import MatrixError
 from matrix.machine.local import cache_folder
-from matrix.machine.parcel import Parcel, parcel_of, stored
+from matrix.machine.parcel import Parcel, file_hash, parcel_of, write_whole
+from matrix.provision import onnx_schema
 from matrix.spec.engines import model_format
 
 _KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
@@ -65,7 +66,6 @@ def _download(reference: str, file: str) -> Path:
 
 
 def read_proto(path: Path) -> Any:
-    import onnx
     from google.protobuf.message import DecodeError
 
     if not path.is_file():
@@ -79,7 +79,7 @@ def read_proto(path: Path) -> Any:
     if start.startswith((b"PK\x03\x04", b"\x80\x02", b"\x89HDF")):
         raise MatrixError(f"{path} is a checkpoint or an archive. Export the model to ONNX first.")
     try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        proto = onnx_schema.messages().ModelProto.FromString(path.read_bytes())
     except DecodeError:
         proto = None
     if proto is None or not proto.graph.output or not proto.opset_import:
@@ -134,8 +134,6 @@ def _table_rows(graph: Any, name: str) -> int | None:
 
 
 def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
-    import onnx
-
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}
     for value in graph.input:
@@ -144,9 +142,9 @@ def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
         if not value.type.HasField("tensor_type"):
             raise MatrixError(f"{path}: input '{value.name}' is not a tensor. Use `command`.")
         tensor = value.type.tensor_type
-        if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        if not onnx_schema.is_type(tensor.elem_type):
             raise MatrixError(f"{path}: input '{value.name}' has no known type. Export it again.")
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+        dtype = onnx_schema.dtype_name(tensor.elem_type)
         shape = tuple(d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim)
         rows = _table_rows(graph, value.name)
         yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"))
@@ -162,13 +160,22 @@ def _other_format(reference: str, path: Path, kind: str) -> ModelFile:
     return READERS[kind](path, fetch)
 
 
+def _builtin(name: str) -> Path:
+    """Generated once for each version of the generator."""
+    generator = file_hash(Path(__file__).with_name("builtin.py"))
+    path = cache_folder("files") / f"builtin-{generator[:16]}" / f"{name}.onnx"
+    if not path.is_file():
+        from matrix.provision.builtin import MODELS
+
+        write_whole(path, MODELS[name]().SerializeToString())
+    return path
+
+
 @functools.cache
 def load_model(reference: str) -> ModelFile:
     scheme, _, rest = reference.partition(":")
     if scheme == "builtin":
-        from matrix.provision.builtin import MODELS
-
-        path = stored(f"{rest}.onnx", MODELS[rest]().SerializeToString()).path
+        path = _builtin(rest)
     else:
         path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(reference)
     if (kind := model_format(reference)) != "onnx":

@@ -13,6 +13,7 @@ from matrix.provision.context import content_digest
 from matrix.provision.recipe import Recipe
 
 # Importing OpenVINO would report the import to its makers.
+_WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
 _NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
 
 
@@ -125,7 +126,9 @@ class Virtualenv:
             _uv(machine, log, recipe.indexes, *install, *arguments, recipe.numpy)
             # Writes the bytecode now, or the first launch would seem slow to start.
             modules = ",".join(["numpy", *(layer.module for layer in recipe.installs)])
-            machine.output([self.python, "-c", f"{_NO_TELEMETRY}; import {modules}"])
+            machine.output(
+                [self.python, "-c", f"{_NO_TELEMETRY}; {_WRITE_BYTECODE}; import {modules}"]
+            )
         if recipe.cuda and recipe.cuda.conda:
             self._conda(log, "cuda", ("conda-forge",), recipe.cuda.conda)
         elif recipe.cuda:

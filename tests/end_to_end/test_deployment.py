@@ -32,6 +32,7 @@ environments:
     assert {d["key"]: d["candidate"] for d in found["differences"]}["env.OMP_WHO"] == "1234"
 
 
+@pytest.mark.slow
 def test_the_cpp_example_runs_where_there_is_no_python(matrix, bare_base, docker):
     shutil.copytree(EXAMPLES / "cpp", matrix.folder, dirs_exist_ok=True)
     spec = (matrix.folder / "spec.yaml").read_text()
@@ -73,6 +74,7 @@ environments:
     assert summary["measurements"][2]["median_ms"] > 30
 
 
+@pytest.mark.slow
 def test_spinning_costs_cpu_at_a_cameras_pace(matrix):
     spec = (EXAMPLES / "camera.yaml").read_text() + "launcher: host\nbudget: 1s"
     summary = matrix.run(spec)

@@ -16,7 +16,7 @@ def run(*command, cwd):
     ).stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_installed_outside_the_checkout_it_runs(tmp_path, origin):
     tool = uv.find_uv_bin()
     source = f"git+{ROOT.as_uri()}"

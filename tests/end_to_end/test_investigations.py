@@ -15,6 +15,7 @@ def named(entries):
     return [entry["settings"] for entry in entries]
 
 
+@pytest.mark.slow
 def test_explain_finds_ssbd_that_only_an_entrypoint_sets(
     matrix, docker, build_by_hand, ssbd_slows_focus
 ):

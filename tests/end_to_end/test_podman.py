@@ -22,6 +22,7 @@ def podman(needs, docker, base):
         subprocess.run(["umount", folder / "root/overlay"], check=False)
 
 
+@pytest.mark.slow
 def test_the_quickstart_runs_on_podman(matrix, podman):
     [found] = matrix.run(f"{QUICKSTART}machine: {podman}")["comparisons"]
     assert (found["verdict"], found["layers"][0]["name"]) == ("slower", "norm1")

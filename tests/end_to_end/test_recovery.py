@@ -6,6 +6,8 @@ import signal
 import subprocess
 import uuid
 
+import pytest
+
 from tests.end_to_end import servers
 from tests.end_to_end.observing import count, runner_processes
 from tests.end_to_end.servers import wait_for
@@ -58,6 +60,7 @@ def test_killed_while_a_worker_loads_and_while_it_times_layers(matrix):
     assert_resumes(matrix)
 
 
+@pytest.mark.slow
 def test_a_silent_client_loses_its_container_within_a_minute(matrix, base, leftovers):
     matrix.write("spec.yaml", f"image: {base}\ninterpreter: python3\n{SLEEPER}")
     process = matrix.start(*RUN)
@@ -71,6 +74,7 @@ def test_a_silent_client_loses_its_container_within_a_minute(matrix, base, lefto
         process.communicate()
 
 
+@pytest.mark.slow
 def test_the_engine_stops(matrix, docker, base, needs):
     needs(servers.as_root_with("dockerd"), "root and dockerd")
     matrix.write("spec.yaml", f"image: {base}\ninterpreter: python3\n{SLEEPER}")

@@ -53,6 +53,7 @@ def test_a_clean_engine_over_ssh_pulls_what_was_pushed_and_builds_nothing(
     assert len(logs) == 2 and all(log.startswith("[pulled") and "Step" not in log for log in logs)
 
 
+@pytest.mark.slow
 def test_virtualenvs_are_built_there_and_files_are_sent_once(matrix, far):
     assert_lrn_regression(matrix.run(f"{QUICKSTART}machine: far\nlauncher: venv", env=far.env))
     [model] = (far.folder / "cache/files").glob("*/stem.onnx")

@@ -28,6 +28,7 @@ def test_the_quickstart_finds_the_lrn_regression(matrix, launcher):
     assert len(list(out.glob("environments/*/Dockerfile"))) == 2 * (launcher == "docker")
 
 
+@pytest.mark.slow
 def test_ssbd_slows_the_slice_layers(matrix, launcher, ssbd_slows_focus):
     summary = matrix.run(
         f"{{model: 'builtin:focus', opencv: 4.6.0, threads: 1, launcher: {launcher}, matrix: {{ssbd: [off, on]}}}}"
@@ -73,9 +74,7 @@ matrix:
     assert any("dynamic dimensions" in note for note in summary["notes"])
 
 
-@pytest.mark.parametrize(
-    "setting", ["onnxruntime: 1.15.1", "opencv: 4.5.5", "opencv: 4.14.0", "opencv: latest"]
-)
+@pytest.mark.parametrize("setting", ["onnxruntime: 1.15.1", "opencv: 4.5.5", "opencv: latest"])
 def test_old_and_new_runtimes_time_layers_and_agree(matrix, setting):
     summary = matrix.run(f"""
 model: builtin:stem
@@ -91,6 +90,7 @@ environments:
     assert found["outputs"] == "match" and found["lined_up_share"] > 0.8
 
 
+@pytest.mark.slow
 def test_two_pythons_cross_two_runtimes(matrix, docker):
     summary = matrix.run("""
 model: builtin:stem

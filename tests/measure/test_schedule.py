@@ -60,7 +60,7 @@ def test_a_quota_gets_blocks_of_many_periods(simulate):
     world = World()
     simulate(world, [world.subject("a"), world.subject("b", 20, period=0.1)])
     lengths = {event[1].name: event[2]["seconds"] for event in world.events if event[0] == "block"}
-    assert lengths == {"a": 0.01, "b": 0.4}
+    assert lengths == {"a": 0.008, "b": 0.4}
 
 
 def test_workers_that_do_not_fit_wait_for_a_group_of_their_own(simulate):
