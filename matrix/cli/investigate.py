@@ -49,7 +49,7 @@ def _investigate(
     if as_json:
         say_json(found.model_dump(mode="json"))
     else:
-        heading = f"{workload} · {found.measurements} measurements in {found.seconds:.0f} s"
+        heading = f"{workload} · measured {found.measurements}× in {found.seconds:.0f} s"
         say(f"{heading}\n\n{evidence_text(describe(found))}\nReport: {report}")
     return Exit.INTERRUPTED if found.interrupted else Exit.DONE
 
@@ -92,6 +92,9 @@ def bisect(
         typer.Option(metavar="NAME", help="Where to install them. [default: the baseline]"),
     ] = None,
     outputs: Outputs = False,
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For the whole search. [default: none]")
+    ] = None,
     workload: Workload = None,
     out: OutFolder = None,
     as_json: AsJson = False,
@@ -100,7 +103,9 @@ def bisect(
     from matrix.investigate.bisect import Releases, bisect
     from matrix.investigate.lab import choose_workload
 
-    spec = read_spec(path)
+    spec = read_spec(path, budget)
+    # A spec's budget is meant for one run, and this is many.
+    spec = spec if budget else spec.with_budget(None)
     chosen = choose_workload(spec.workloads, workload)
     base = spec.working_on(spec.environment(environment or spec.baseline), chosen)
     releases = Releases(base, package, good, bad)

@@ -50,6 +50,10 @@ class Output:
         self._format = asked or _BY_SUFFIX.get(out.suffix.lower() if out else "", "text")
         self._out, self._as_json = out, as_json
         self._step_summary = os.environ.get("GITHUB_STEP_SUMMARY") if not out else None
+        if out and not asked and out.suffix.lower() not in {*_BY_SUFFIX, ".txt", ""}:
+            raise MatrixError(
+                f"{out}: no format has this suffix. Use {', '.join(_BY_SUFFIX)} or .txt."
+            )
         if out:
             require_free(out, force)
         elif asked == "github" and not self._step_summary:

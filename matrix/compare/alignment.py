@@ -170,7 +170,11 @@ def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[Group
             own = {graph.labels[node]: graph.nodes[node][1] for node in sorted(covered)}
             name = bare_name(layer.name)
             # Layers that a runtime adds are numbered at random, so they are summed by operator.
-            by_operator = graph.nodes and layer.op and (name not in on_both or "_token_" in name)
+            by_operator = (
+                graph.nodes
+                and layer.op
+                and (name not in on_both or "_token_" in name or name == layer.op)
+            )
             added = f"{layer.op} layers" if by_operator else name
             keys = [f"node {label}" for label in own] or [f"layer {added}"]
             for key in keys[1:]:

@@ -148,7 +148,7 @@ def what_would_settle(judgement: Judgement, standard: Standard) -> str:
         return f"It needs at least {LOOKS[0]} launches and has {count}. Add --resume."
     if not judgement.paired:
         return (
-            f"The two did not take turns, so a gap under {DRIFT:.0%} can be the machine's drift. "
+            f"The two did not take turns, so noise and {DRIFT:.0%} of drift widen the interval. "
             "Measure both in one run on one machine."
         )
     farthest = max(i.farthest for i in (interval, judgement.totals) if i)

@@ -144,7 +144,7 @@ def bisect(lab: Lab, releases: Releases, outputs: bool, progress: Progress) -> B
     good, bad = releases.row[0], releases.row[-1]
     steps = math.ceil(math.log2(len(releases.row) - 1))
     progress.note(
-        f"{len(releases.row)} releases from {good} to {bad}: about {steps} steps, a build each."
+        f"{len(releases.row)} releases from {good} to {bad}: {steps} or so to build and try."
     )
     first = lab.establish(releases.at(good), releases.at(bad))
     gap = first.judgement(releases.name(bad))
@@ -169,7 +169,7 @@ def bisect(lab: Lab, releases: Releases, outputs: bool, progress: Progress) -> B
     try:
         bisector.confirm(*bisector.narrow())
     except OutOfBudget:
-        result.reason = "the budget ran out. Raise `budget`"
+        result.reason = "the budget ran out. Raise --budget"
     except KeyboardInterrupt:
         result.interrupted, result.reason = True, "it was interrupted"
     return result

@@ -16,7 +16,7 @@ from matrix.spec.environment import Environment
 _NAMED_IN_PLAN = 12
 
 
-def _plan(differences: Differences, first: Trial) -> str:
+def _plan(differences: Differences, first: Trial, budget: float | None) -> str:
     names = list(differences.candidates)
     steps = math.ceil(math.log2(len(names))) + 1
     listed = ", ".join(names[:_NAMED_IN_PLAN]) + (", ..." if len(names) > _NAMED_IN_PLAN else "")
@@ -27,6 +27,7 @@ def _plan(differences: Differences, first: Trial) -> str:
         f"The gap is real. {len(names)} differences can be tested: {listed}.\n"
         f"Plan: about {steps} screenings and 2 confirmations for one cause, roughly {seconds:.0f} s"
         + (f", plus builds for the {builds} that need one; those come last." if builds else ".")
+        + (f" The budget is only {budget:g} s." if budget and budget < seconds else "")
     )
 
 
@@ -87,7 +88,7 @@ def explain(lab: Lab, pair: tuple[Environment, Environment], progress: Progress)
     old, new = (first.series[side.name].description for side in pair)
     differences = Differences(pair, (old, new))
     if differences.candidates:
-        progress.note(_plan(differences, first))
+        progress.note(_plan(differences, first, lab.budget))
     experiments = RealExperiments(lab, pair, differences, progress)
     inquiry = Inquiry(
         list(differences.candidates), differences.free, gap, manifest.tolerance, experiments

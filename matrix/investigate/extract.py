@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Comparison
 from matrix.errors import MatrixError, nearest
-from matrix.investigate.findings import Extraction, measured
+from matrix.investigate.findings import INPUTS, MODEL, SCRIPT, Extraction, measured
 from matrix.investigate.lab import Lab, Trial
 from matrix.investigate.script import render_script
 from matrix.investigate.subgraph import Source, Tensors, label
@@ -80,11 +81,15 @@ def _npz(feed: Tensors) -> bytes:
     return buffer.getvalue()
 
 
-def _running(pair: Pair, model: Any, feed: Tensors) -> Pair:
-    changes = {
-        "model": str(stored("extract.onnx", model.SerializeToString()).path),
-        "inputs": str(stored("extract.npz", _npz(feed)).path) if feed else None,
-    }
+def _running(pair: Pair, model: Any, feed: Tensors, folder: Path | None = None) -> Pair:
+    """The files go in `folder` to be kept, or else in the cache."""
+    paths = {}
+    for name, data in ((MODEL, model.SerializeToString()), (INPUTS, _npz(feed))):
+        paths[name] = (folder / name).absolute() if folder else stored(Path(name).name, data).path
+        if folder:
+            paths[name].parent.mkdir(parents=True, exist_ok=True)
+            paths[name].write_bytes(data)
+    changes = {"model": str(paths[MODEL]), "inputs": str(paths[INPUTS]) if feed else None}
     return pair[0].changed(pair[0].name, changes), pair[1].changed(pair[1].name, changes)
 
 
@@ -156,13 +161,13 @@ def extract(
             lab.screen(list(_running(pair, model, feed)), 4 if by_time else 1), pair[1].name, change
         ):
             break
-    trial = lab.establish(*_running(pair, model, feed))
+    trial = lab.establish(*_running(pair, model, feed, lab.folder))
     script = render_script(pair, comparison.differences, outputs=not by_time)
     return Extraction(
         **lab.heading(),
-        model=str(trial.run.write("extract/model.onnx", model.SerializeToString())),
-        inputs=str(trial.run.write("extract/inputs.npz", _npz(feed))),
-        script=str(trial.run.write("extract/repro.py", script)) if script else None,
+        model=str(lab.folder / MODEL),
+        inputs=str(lab.folder / INPUTS),
+        script=str(trial.run.write(SCRIPT, script)) if script else None,
         baseline=pair[0].name,
         candidate=pair[1].name,
         change=change,

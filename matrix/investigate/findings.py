@@ -7,6 +7,9 @@ from matrix.compare.verdict import Judgement, Verdict
 from matrix.results.manifest import FORMAT
 from matrix.results.samples import Record
 
+# What `extract` leaves in its run folder.
+MODEL, INPUTS, SCRIPT = "extract/model.onnx", "extract/inputs.npz", "extract/repro.py"
+
 
 class Measured(Record):
     verdict: Verdict = "inconclusive"

@@ -68,6 +68,7 @@ class Inquiry:
         self._tolerance = tolerance
         self._experiments = experiments
         self._healing = {"slower": "faster", "faster": "slower"}[gap.verdict]
+        self._leads: list[Names] = []
         self.found = Conclusions(unexplained=gap.interval)
 
     def _shows_gap(self, judgement: Judgement | None) -> bool:
@@ -115,6 +116,7 @@ class Inquiry:
 
     def _confirm(self, suggested: list[Names]) -> Judgement | None:
         """Gives the verdict on all the other candidates together, if they still have a gap."""
+        self._leads = suggested
         rest = frozenset(self._row).difference(self.found.decided, *suggested)
         sets = [*suggested, rest] if rest else suggested
         added = dict(zip(sets, self._experiments.added(sets), strict=True))
@@ -152,7 +154,11 @@ class Inquiry:
                     gap = self._confirm(self._search(row, gap))
             self._account()
         except OutOfBudget:
-            reason, gap = "the budget ran out", None
+            reason, gap = "the budget ran out. Raise it with --budget", None
+            for lead in self._leads:
+                if not lead & self.found.decided:
+                    why = "the search points here, but the budget ran out before it was confirmed"
+                    self.found.unresolved.append(Outcome(lead, reason=why))
             self.found.unexplained = None if self.found.causes else self._gap.interval
         if left := frozenset(self._row) - self.found.decided:
             self.found.unresolved.append(Outcome(left, gap, reason=reason))

@@ -77,12 +77,13 @@ class Lab:
     def __init__(self, spec: Spec, workload: str, folder: Path, progress: Progress) -> None:
         self._spec = dataclasses.replace(spec, workloads={workload: {}})
         self._workload = workload
-        self._folder = folder
+        self.folder = folder
         self._progress = progress
         self._began = time.monotonic()
         self._spent = 0.0
         self._by_totals = False
         self.count = 0
+        self.budget = spec.run.budget
 
     @property
     def seconds(self) -> float:
@@ -93,11 +94,11 @@ class Lab:
         return {
             "workload": self._workload,
             "metric": self._spec.run.metric,
-            "folder": str(self._folder),
+            "folder": str(self.folder),
         }
 
     def _measure(self, environments: list[Environment], folder: Path, effort: Effort) -> Trial:
-        left = (self._spec.run.budget or math.inf) - self._spent
+        left = (self.budget or math.inf) - self._spent
         if left <= 0:
             raise OutOfBudget
         spec = dataclasses.replace(
@@ -120,11 +121,11 @@ class Lab:
 
     def establish(self, baseline: Environment, candidate: Environment) -> Trial:
         """The gap itself, with layers. It is the run that the investigation's reports describe."""
-        trial = self._measure([baseline, candidate], self._folder, Effort(2 * SECONDS_EACH))
+        trial = self._measure([baseline, candidate], self.folder, Effort(2 * SECONDS_EACH))
         for environment in (baseline, candidate):
             if cause := trial.failure(environment.name):
                 raise EnvironmentFailure(
-                    f"{environment.name} failed: {cause} Its log is in {self._folder}."
+                    f"{environment.name} failed: {cause} Its log is in {self.folder}."
                 )
         judgement = trial.judgement(candidate.name)
         self._by_totals = bool(judgement and judgement.by_totals)
@@ -133,7 +134,7 @@ class Lab:
     def _step(self, environments: list[Environment], effort: Effort) -> Trial | None:
         if plan(environments[:1])[0].build.conflict or len(environments) < 2:
             return None
-        return self._measure(environments, self._folder / "steps" / str(self.count), effort)
+        return self._measure(environments, self.folder / "steps" / str(self.count), effort)
 
     def screen(self, environments: list[Environment], launches: int) -> Trial | None:
         """A few launches against the first, with no control: enough to steer, not to conclude."""

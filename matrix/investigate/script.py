@@ -12,7 +12,7 @@ from matrix.spec.environment import Environment
 
 ENGINES = ("onnxruntime", "opencv", "openvino")
 _SET_BY_SCRIPT = ("engine", "device", "threads", "ssbd", "options", "env")
-_NOT_NEEDED = ("launcher", "model", "inputs", "interpreter")
+_NOT_NEEDED = ("launcher", "model", "inputs", "interpreter", "machine", "precision")
 
 
 def _side(environment: Environment, ssbd: str | None, prepare: list[str]) -> dict[str, Any]:
@@ -20,6 +20,8 @@ def _side(environment: Environment, ssbd: str | None, prepare: list[str]) -> dic
     variables = {name: value for name, value in settings.env.items() if not secrets.is_secret(name)}
     side = {**settings.model_dump(include={*_SET_BY_SCRIPT}), "env": variables, "prepare": prepare}
     side["ssbd"] = ssbd == "on" if ssbd else settings.ssbd
+    if settings.engine == "openvino" and settings.precision:
+        side["options"] = {**side["options"], "inference_precision_hint": "f32"}
     return {key: value for key, value in side.items() if value not in (None, {}, [])}
 
 
@@ -43,6 +45,7 @@ def render_script(
             for d in by_hand
             # A runtime's setting and the package that it chose are one step.
             if d.key.startswith("packages.") or getattr(d, role) not in values
+            if getattr(d, role) is not None
         ]
         sides[role] = _side(environment, getattr(ssbd, role, None), steps)
     templates = jinja2.Environment(

@@ -56,8 +56,12 @@ class Engine:
     @property
     def client(self) -> Any:
         if isinstance(self._connection, str):
+            address = self.variables.get("DOCKER_HOST")
+            where, how = (
+                (f" at {address}", "check `machine`") if address else ("", "set DOCKER_HOST")
+            )
             raise EnvironmentFailure(
-                f"no Docker engine answers ({self._connection}). Start one, set DOCKER_HOST, "
+                f"no Docker engine answers{where} ({self._connection}). Start one, {how}, "
                 "or use launcher: venv."
             )
         return self._connection

@@ -130,7 +130,7 @@ class JobArray:
         done = _slurm("sbatch", *own, *sbatch_options(spec.run.slurm), script=script)
         if done.returncode:
             raise MatrixError(
-                f"{spec.path}: slurm: {' '.join(done.stderr.split())}. Check the `slurm` settings."
+                f"{spec.path}: slurm: {' '.join(done.stderr.split())}. Check `sinfo` and `slurm`."
             )
         self.job = done.stdout.strip().partition(";")[0]
         (self.folder / STATE).write_text(json.dumps({"job": self.job, "shards": self.count}))

@@ -61,7 +61,10 @@ def _timings(run: Run, workload: str, names: list[str]) -> list[Timings]:
 def _facts(run: Run, description: Description) -> dict[str, str]:
     facts = facts_of(description)
     if operators := {operator for _, operator, _, _ in run.graph(description)}:
-        facts["quantized"] = "yes" if any(map(_QUANTIZED.search, operators)) else "no"
+        # A converted model is described by the graph that it was made from.
+        precision = run.environment(description.environment).settings.get("precision", "")
+        is_quantized = precision.lower() == "int8" or any(map(_QUANTIZED.search, operators))
+        facts["quantized"] = "yes" if is_quantized else "no"
     return facts
 
 

@@ -76,6 +76,17 @@ class _Files:
                 self.bundled.left_out[place] = kind
         return self._places[path]
 
+    def add_extract(self, folder: Path) -> None:
+        """The script looks for its model and inputs beside itself."""
+        parts: dict[str, Kind] = {
+            findings.SCRIPT: "script",
+            findings.MODEL: "model",
+            findings.INPUTS: "inputs",
+        }
+        for name, kind in parts.items():
+            if (folder / name).is_file() and kind in {"script", *self._kinds}:
+                self._add_file(name, folder / name, may_change=kind == "script")
+
     def _add(self, kind: Kind, path: Path, place: str) -> None:
         if not path.exists():
             raise MatrixError(f"{path} is gone. Put it back, or bundle without --with-{kind}.")
@@ -159,6 +170,7 @@ def make_bundle(run: Run, path: Path, kinds: set[Kind]) -> Bundled:
         copy = _scrubbed_copy(run, Path(scratch), scrubber, outputs="inputs" in kinds)
         files = _Files(run, copy, scrubber, kinds)
         copy.write(SPEC, _scrubbed_spec(with_paths(document, files.place), scrubber))
+        files.add_extract(run.folder)
         documents = {AGREEMENTS: agreements_with_baseline(run).model_dump(), **_evidence(run)}
         for name, tree in documents.items():
             copy.write(name, json.dumps(scrubber.tree(tree), indent=1))

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from matrix.compare.metrics import METRICS
 from matrix.investigate.findings import (
     FILES,
+    INPUTS,
+    MODEL,
+    SCRIPT,
     Bisection,
     Explanation,
     Extraction,
@@ -128,8 +131,8 @@ def _extraction(found: Extraction) -> Evidence:
         * bool(found.first_divergence),
         "Weights and inputs are random."
         if found.random_weights
-        else "It holds real weights and inputs; --random-weights replaces them.",
-        f"For a maintainer: {', '.join(filter(None, (found.model, found.inputs, found.script)))}",
+        else "Weights and inputs are real.",
+        f"Beside this report: {MODEL}, {INPUTS}{f' and {SCRIPT}' * bool(found.script)}",
     ]
     return Evidence("Smallest model", sentences)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from matrix.compare.diff_summary import SampleComparison
 from matrix.compare.summary import Comparison, SideGap
 from matrix.report import words
+from matrix.report.evidence import evidence_text
 from matrix.report.text import columns, labelled, printable, shortened
 from matrix.report.view import (
     Report,
@@ -67,6 +68,7 @@ def _differs(comparison: Comparison) -> list[str]:
     }
     ordered = [d for d in comparison.differences if d in distinct.values()]
     shown = [d for d in ordered if d.likely][:_DIFFERENCES] or ordered[:_DIFFERENCES]
+    shown = ordered if len(ordered) == len(shown) + 1 else shown
     lines = _aligned([[d.key, f"{_short(d.baseline)} → {_short(d.candidate)}"] for d in shown])
     more = len(ordered) - len(shown)
     return lines + [f"and {more} more in the report"] * bool(more)
@@ -123,6 +125,7 @@ def _paragraphs(report: Report, spec: str | None) -> Iterator[str]:
         yield printable(problem) + (f"\nLog: {Path(report.summary.folder, log)}" if log else "")
     yield "\n".join(labelled("Warning", report.warnings))
     yield "\n".join(map(printable, report.findings))
+    yield evidence_text(report.evidence) if report.evidence else ""
 
 
 def render_text(report: Report, spec: str | None = None) -> str:

@@ -187,9 +187,9 @@ def _notes(summary: Summary) -> list[str]:
     for item in summary.measurements:
         shapes.setdefault(item.workload, []).extend(first.inputs for first in item.first_pass)
     given = dict.fromkeys(item.settings.get("inputs") for item in summary.environments)
-    origin = f" (inputs: {shortened(', '.join(filter(None, given)), 80)})" if any(given) else ""
+    origin = f", from {shortened(' or '.join(filter(None, given)), 80)}" if any(given) else "."
     inputs = [
-        f"Inputs of {name}: {'; '.join(list(dict.fromkeys(seen))[:4])}{origin}."
+        f"Inputs of {name}: {'; '.join(list(dict.fromkeys(seen))[:4])}{origin}"
         for name, seen in shapes.items()
         if seen
     ]

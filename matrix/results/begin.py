@@ -47,7 +47,7 @@ def folder_for(name: str, resume: bool) -> Path:
         return next_folder(name)
     started = [path for _, path in _numbered(name) if any(path.glob("*.json"))]
     if not started:
-        raise MatrixError(f"there is no {RUNS / name}-N to resume. Name the folder with --out.")
+        raise MatrixError(f"no {RUNS / name}-N has anything to resume. Or name it with --out.")
     return started[-1]
 
 

@@ -47,7 +47,9 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> "Run":
         if not (folder / MANIFEST).is_file():
-            raise MatrixError(f"{folder} is not a run folder: it has no {MANIFEST}.")
+            raise MatrixError(
+                f"{folder} is not a run folder: it has no {MANIFEST}. `matrix run` makes one."
+            )
         run = cls(folder, parse_file(Manifest, folder / MANIFEST))
         for sample in run.samples():
             run.launches.add(sample)

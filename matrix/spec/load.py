@@ -46,6 +46,8 @@ def find_environment(environments: list[Environment], name: str) -> Environment:
 
 
 def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
+    if path.is_dir():
+        raise MatrixError(f"{path} is a folder. This command takes the YAML spec.")
     if path.suffix.lower() == ".onnx":
         raise MatrixError(f"{path} is a model, not a spec. `matrix init {path}` writes one for it.")
     return parse_spec(read_document(path), path, default_launcher)

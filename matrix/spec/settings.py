@@ -263,7 +263,8 @@ Joined = BeforeValidator(_joined)
 class Settings(Strict):
     launcher: Annotated[str, one_of("docker", "venv", "host")] = "docker"
     machine: (
-        Annotated[str, shaped(MACHINE.pattern, "an SSH host, a Docker context or a URL")] | None
+        Annotated[str, shaped(MACHINE.pattern, "an SSH host, a Docker context or unix://PATH")]
+        | None
     ) = None
     interpreter: Annotated[
         tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)

@@ -35,6 +35,9 @@ def test_init_writes_a_spec_that_plans_and_overwrites_nothing(matrix):
         (["plan", "commas.yaml"], "write [1.20.1, 1.21.0]"),
         (["plan", "excluding.yaml"], "no combination has these values"),
         (["plan", "folder.yaml"], "such as ../../bin/python"),
+        (["explain", ".", "a", "b"], "takes the YAML spec"),
+        (["report", ".", "--out", "r.pdf"], "no format has this suffix"),
+        (["plan", "socket.yaml"], "an engine runs only containers"),
         (["run"], "Missing argument"),
         (["run", "good.yaml", "--out", "."], "is not empty"),
         (["run", "good.yaml", "--resume"], "to resume"),
@@ -54,6 +57,7 @@ def test_bad_usage_is_one_json_error_and_leaves_no_run(matrix, arguments, words)
         "{model: 'builtin:stem', launcher: docker, cuda: 11.8, onnxruntime: 1.21.0}",
     )
     matrix.write("yolo.pt", "PK\x03\x04")
+    matrix.write("socket.yaml", "{model: 'builtin:stem', launcher: venv, machine: 'unix:///none'}")
     matrix.write("checkpoint.yaml", "model: yolo.pt")
     matrix.write("commas.yaml", "model: builtin:stem\nmatrix:\n  onnxruntime: 1.20.1, 1.21.0")
     matrix.write(

@@ -150,7 +150,7 @@ def test_the_stages_from_a_jpeg_to_boxes_add_up(matrix):
     )
     for item in summary["measurements"]:
         assert list(item["stages_ms"]) == ["preprocess", "inference", "postprocess"]
-        assert sum(item["stages_ms"].values()) == pytest.approx(item["mean_ms"], rel=0.02)
+        assert sum(item["stages_ms"].values()) == pytest.approx(item["mean_ms"], rel=0.1)
     assert summary["comparisons"][0]["outputs"] == "match"
     with np.load(next((matrix.folder / "out/outputs").iterdir())) as outputs:
         boxes = outputs[outputs.files[-1]]

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import onnx
@@ -68,6 +69,11 @@ def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
     assert [node.op_type for node in onnx.load(matrix.folder / small["model"]).graph.node] == [
         "LRN"
     ]
+    matrix("bundle", small["folder"], "--with-model", "--with-inputs", "--out", "small.zip")
+    assert {"extract/repro.py", "extract/model.onnx"} <= set(
+        zipfile.ZipFile(matrix.folder / "small.zip").namelist()
+    )
+    assert "The gap remains in norm1 (LRN)" in matrix("report", "small.zip").stdout
     times = []
     for side, release in (("baseline", "1.20.1"), ("candidate", "1.21.0")):
         tool = [

@@ -5,12 +5,13 @@ from matrix.compare.outputs import compare_outputs
 from matrix.compare.summarize import exit_code
 from matrix.errors import Exit, MatrixError
 from matrix.provision.work import WorkMaker
+from matrix.report.background import background_of
 from matrix.report.extras import extra_tables
 from matrix.spec.load import load_spec
 
 
 def test_each_precision_with_its_size_and_agreement(small_model, one_launch):
-    _, summary = one_launch("""
+    run, summary = one_launch("""
 model: small.onnx
 launcher: host
 environments:
@@ -29,6 +30,8 @@ environments:
     assert exit_code(summary, check=True) == Exit.REGRESSION
     [table] = (table for table in extra_tables(summary, "small") if table.title == "Precision")
     assert [row[1] for row in table.rows[:4]] == ["as given", "fp16", "int8 dynamic", "int8 static"]
+    facts = background_of(run, summary).facts
+    assert [facts[name]["quantized"] for name in ("fp32", "fp16", "dynamic")] == ["no", "no", "yes"]
 
 
 @pytest.fixture

@@ -138,6 +138,14 @@ def test_what_needs_no_build_is_searched_first():
     assert screened and all(hybrid <= set(ROW[:8]) for hybrids in screened for hybrid in hybrids)
 
 
+def test_a_lead_that_the_budget_cut_off_is_named_but_is_no_cause():
+    whole = Simulated({("c2",): 1.5})
+    whole.inquire()
+    found = Simulated({("c2",): 1.5}, budget=len(whole.tried) - 1).inquire()
+    assert found.causes == [] and found.unresolved[0].names == {"c2"}
+    assert "points here" in found.unresolved[0].reason
+
+
 def test_a_spent_budget_leaves_all_unresolved():
     found = Simulated({("c2",): 1.5}, budget=3).inquire()
     assert found.causes == [] and names(found.unresolved) == {frozenset(ROW)}

@@ -31,8 +31,8 @@ def test_a_large_gap_is_found_with_a_wide_interval(apart):
 @pytest.mark.parametrize(
     ("about", "reason"),
     [
-        ({"ratio": 1.2, **UPGRADED}, "can be the machine's drift"),
-        ({"ratio": 1, **UPGRADED}, "can be the machine's drift"),
+        ({"ratio": 1.2, **UPGRADED}, "of drift widen the interval"),
+        ({"ratio": 1, **UPGRADED}, "of drift widen the interval"),
         ({"ratio": 3}, "Nothing that was recorded differs"),
         ({"ratio": 0.4}, "Nothing that was recorded differs"),
         ({"ratio": 2, "cores": 0.5, "facts": {"cpu.count": "8"}}, "got less of the processor"),
