@@ -71,7 +71,8 @@ def log_ratios(
     metric: Metric, pairs: list[tuple[Launch, Launch]]
 ) -> tuple[list[float], list[float]]:
     """For each launch, its typical log ratio and, where it has blocks, that of its totals."""
-    typical, totals = [], []
+    typical: list[float] = []
+    totals: list[float] = []
     for pair in pairs:
         if metric.of_block:
             before, after = map(metric.block_figures, pair)
