@@ -120,6 +120,7 @@ def test_growth_catches_a_leaking_setup(matrix):
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "opencv"])
+@pytest.mark.slow
 def test_streams_and_replicas_run_the_same_and_mixed_models(matrix, engine):
     summary = matrix.run(f"""{QUICK}
 model: builtin:stem

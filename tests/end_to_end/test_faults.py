@@ -11,7 +11,7 @@ from tests.end_to_end.servers import wait_for
 LONG = "model: builtin:stem\ntolerance: 0.01%\nbudget: 10m\nmatrix: {env.A: [1, 2]}\n"
 
 
-@pytest.fixture(params=["docker", "host"])
+@pytest.fixture(params=["docker", pytest.param("host", marks=pytest.mark.slow)])
 def place(request):
     if request.param == "host":
         return "launcher: host\n"

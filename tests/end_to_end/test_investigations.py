@@ -57,6 +57,7 @@ def test_explain_finds_two_settings_that_act_only_together(matrix):
     )
 
 
+@pytest.mark.slow
 def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
     matrix.write("spec.yaml", "{model: 'builtin:stem', threads: 1, launcher: venv}")
     found = matrix.json(
@@ -93,6 +94,7 @@ def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
     assert times[1] > 1.8 * times[0]
 
 
+@pytest.mark.slow
 def test_extract_finds_the_first_layer_that_diverges(matrix):
     """Flushing denormal numbers to zero changes nothing until a layer makes some."""
     tensors = [

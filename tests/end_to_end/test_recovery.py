@@ -25,6 +25,7 @@ def assert_resumes(matrix, **options):
     assert samples.read_text().startswith(finished)
 
 
+@pytest.mark.slow
 def test_killed_while_building(matrix, docker, bare_base):
     mark = uuid.uuid4().hex
     matrix.write("Dockerfile", f"FROM {bare_base}\nRUN sleep 2 # {mark}\n")
@@ -118,6 +119,7 @@ def test_two_runs_share_an_empty_cache_and_never_time_at_once(matrix):
     assert sorted(path.name for path in (matrix.folder / "runs").iterdir()) == ["spec-1", "spec-2"]
 
 
+@pytest.mark.slow
 def test_clean_removes_only_what_matrix_made(matrix, docker, base, needs):
     needs(servers.as_root_with("dockerd"), "root and dockerd")
     with servers.folder_outside_tmp() as folder, servers.dockerd(folder):

@@ -27,6 +27,7 @@ def findings(summary):
     }
 
 
+@pytest.mark.slow
 def test_shards_outlive_the_client_are_cancelled_resume_and_agree_with_a_local_run(matrix, cluster):
     local = matrix.run(SPEC)
     command, shards = ("run", "spec.yaml", "--slurm", "--out", "out"), matrix.folder / "out/shards"

@@ -38,6 +38,7 @@ def assert_lrn_regression(summary):
     )
 
 
+@pytest.mark.slow
 def test_a_clean_engine_over_ssh_pulls_what_was_pushed_and_builds_nothing(
     matrix, far, docker, needs
 ):
@@ -89,6 +90,7 @@ def test_a_second_run_on_that_machine_waits_and_says_why(matrix, far):
     assert second.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_dropped_connection_leaves_nothing_there_and_resumes(matrix, far):
     mark = matrix.folder.name
     matrix.write(

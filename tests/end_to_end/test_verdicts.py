@@ -40,6 +40,7 @@ def test_ssbd_slows_the_slice_layers(matrix, launcher, ssbd_slows_focus):
     assert any("SSBD" in hint for hint in found["hints"])
 
 
+@pytest.mark.slow
 def test_a_quota_shows_and_a_plain_container_does_not(matrix, runtime_image):
     summary = matrix.run(f"""
 model: builtin:detector
@@ -58,6 +59,7 @@ environments:
     assert differences(half)["cgroup.cpus"][1] == "0.5"
 
 
+@pytest.mark.slow
 def test_a_transformer_runs_with_no_inputs_given(matrix):
     summary = matrix.run(f"""
 model: {MINILM}
@@ -74,7 +76,7 @@ matrix:
     assert any("dynamic dimensions" in note for note in summary["notes"])
 
 
-@pytest.mark.parametrize("setting", ["onnxruntime: 1.15.1", "opencv: 4.5.5", "opencv: latest"])
+@pytest.mark.parametrize("setting", ["onnxruntime: 1.15.1", "opencv: 4.5.5", pytest.param("opencv: latest", marks=pytest.mark.slow)])
 def test_old_and_new_runtimes_time_layers_and_agree(matrix, setting):
     summary = matrix.run(f"""
 model: builtin:stem

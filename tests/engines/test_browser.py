@@ -18,6 +18,7 @@ from runner.processes import descendants
 BLOCK = {"seconds": 0.01, "least": 1, "settle": 0, "pace": None}
 
 
+@pytest.mark.slow
 def test_a_real_graph_model_on_two_backends(real_tfjs_model, one_launch):
     run, summary = one_launch(
         f"model: {real_tfjs_model}\nengine: tfjs\nmatrix: {{device: [cpu, wasm]}}"
