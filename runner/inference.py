@@ -12,8 +12,6 @@ from .engines import engine_module
 from .engines.base import Engine, SelfTimedEngine
 from .own_code import load_file
 
-WARM_UP_RUNS = 2
-SLOW_MS = 500
 MOST_PROFILED_CYCLES = 10
 COMPARED_FEEDS = 4
 
@@ -81,11 +79,12 @@ class InferenceWork:
 
     def _warm_up(self, steps: timing.Steps) -> float:
         """Runs until the runtime has made its plans and a GPU's clocks are up; gives one cycle."""
-        least_ms = 300 if self._job["gpu"] else 20
+        # Every block begins with one more uncounted inference.
+        least_ms = 300 if self._job["gpu"] else 10
         least_ms = self._self_timed.warm_up_ms if self._self_timed else least_ms
         cycles: list[float] = []
         spent = 0.0
-        while spent < least_ms or (spent < SLOW_MS and len(cycles) < WARM_UP_RUNS):
+        while spent < least_ms:
             cycles.append(sum(map(timing.timed_ms, steps)))
             spent += cycles[-1]
         return min(cycles)

@@ -1,6 +1,7 @@
 """Environments that are resident together, and one launch in which they take turns."""
 
 import functools
+import importlib
 import random
 import uuid
 from collections.abc import Callable
@@ -89,6 +90,8 @@ class Group:
         """All at once, since nothing is timed yet."""
         with ThreadPoolExecutor() as pool:
             opening = {member: pool.submit(member.open) for member in self._members}
+            # A third of a second, which the first look would otherwise wait for.
+            importlib.import_module("scipy.special")
         self._each(lambda member: opening[member].result())
 
     def close(self) -> None:
