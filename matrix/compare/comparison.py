@@ -154,7 +154,8 @@ def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindi
 
 
 def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:
-    baseline = replace(baseline, shard=candidate.run.environment(candidate.environment).shard)
+    if shard := candidate.run.environment(candidate.environment).shard:
+        baseline = replace(baseline, shard=shard)
     judged = judge_series(baseline, candidate, metric, standard)
     interval, twins = judged.interval, judged.twins
     bounded = interval if interval and math.isfinite(interval.reach) else None

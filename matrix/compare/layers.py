@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from matrix.compare import intervals
-from matrix.compare.alignment import Group, align
+from matrix.compare.alignment import align
+from matrix.compare.repeated import LastAnswer
 from matrix.compare.summary import LayerGap
 from matrix.compare.verdict import ALPHA
 from matrix.results.manifest import Node
-from matrix.results.samples import Launch, Layer, Profile
+from matrix.results.samples import Launch, Profile
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,7 @@ class _Times:
         return "+".join(sorted({self.layers[name].provider for name in names})) or None
 
 
-# The environments of a matrix mostly have the same layers, so the last alignment often serves.
-_last_aligned: list[tuple[object, list[Group]]] = []
-
-
-def _aligned(sides: list[tuple[list[Node], list[Layer]]]) -> list[Group]:
-    key = [(graph, [(i.name, i.op, i.covers) for i in layers]) for graph, layers in sides]
-    if not _last_aligned or _last_aligned[0][0] != key:
-        _last_aligned[:] = [(key, align(sides))]
-    return _last_aligned[0][1]
+_aligned = LastAnswer(align)
 
 
 def _bounds(first: Any, second: Any, paired: bool) -> list[tuple[float | None, float | None]]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from matrix.compare.alignment import Graph
+from matrix.compare.repeated import LastAnswer, Layered
 from matrix.compare.summary import Fusion, Operators, Placement
 from matrix.results.manifest import Node
 from matrix.results.samples import Launch, Layer
@@ -37,14 +38,20 @@ def _placements(graph: Graph, layers: list[Layer], covered: list[set[int]]) -> l
     return placements
 
 
+@LastAnswer
+def _traced(sides: Sequence[Layered]) -> tuple[Graph, list[set[int]]]:
+    [(nodes, layers)] = sides
+    graph = Graph(nodes)
+    return graph, graph.coverage(layers)
+
+
 def operators(nodes: Sequence[Node], launches: list[Launch]) -> Operators | None:
     """`after` counts the layers that ran in the layer pass."""
     profiles = (launch.profile for launch in launches)
     layers = next((profile.layers for profile in profiles if profile and profile.layers), [])
     if not nodes or not any(layer.op for layer in layers):
         return None
-    graph = Graph(nodes)
-    covered = graph.coverage(layers)
+    graph, covered = _traced([(nodes, layers)])
     fused = Counter(
         (_fusion_name([graph.nodes[node][1] for node in sorted(own)]), layer.op)
         for layer, own in zip(layers, covered, strict=True)

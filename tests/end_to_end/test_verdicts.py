@@ -76,7 +76,14 @@ matrix:
     assert any("dynamic dimensions" in note for note in summary["notes"])
 
 
-@pytest.mark.parametrize("setting", ["onnxruntime: 1.15.1", "opencv: 4.5.5", pytest.param("opencv: latest", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "onnxruntime: 1.15.1",
+        "opencv: 4.5.5",
+        pytest.param("opencv: latest", marks=pytest.mark.slow),
+    ],
+)
 def test_old_and_new_runtimes_time_layers_and_agree(matrix, setting):
     summary = matrix.run(f"""
 model: builtin:stem
