@@ -103,6 +103,10 @@ def disjoint_trials(turns: list[Turn]) -> Iterator[Judgement]:
         turns = turns[found.launches :]
 
 
+def _share(hits: list[bool]) -> str:
+    return f"{sum(hits) / len(hits):.1%}" if hits else "no trial"
+
+
 def report(name: str, turns: list[Turn]) -> None:
     typical, totals = log_ratios(METRICS["latency"], [turn[:2] for turn in turns])
     truth = 0 if name == "identical" else statistics.fmean(totals if name == "stalls" else typical)
@@ -121,7 +125,7 @@ def report(name: str, turns: list[Turn]) -> None:
             checks["holds the truth"] = [
                 abs(j.interval.centre - truth) <= j.interval.reach for j in found if j.interval
             ]
-        shown = rate if kind == "disjoint" else lambda hits: f"{sum(hits) / max(1, len(hits)):.1%}"
+        shown = rate if kind == "disjoint" else _share
         launches = statistics.median([j.launches for j in found] or [0])
         rates = ", ".join(f"{check} {shown(hits)}" for check, hits in checks.items())
         print(f"    {kind}: {rates}; median launches {launches}", flush=True)
