@@ -5,14 +5,11 @@ import typer
 
 from matrix.cli.console import LiveProgress, note, say, say_json
 from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
+from matrix.cli.output import Check
 from matrix.errors import EnvironmentFailure, MatrixError
 
 if TYPE_CHECKING:
     from matrix.results.run import Run
-
-Check = Annotated[
-    bool, typer.Option("--check", help="Exit 1 if slower or outputs differ, 4 if undecided.")
-]
 
 
 def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> int:

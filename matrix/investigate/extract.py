@@ -1,7 +1,6 @@
 """`matrix extract`: the smallest model that keeps a run's gap."""
 
 import io
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from matrix.investigate.script import render_script
 from matrix.investigate.subgraph import Source, Tensors, label
 from matrix.machine.parcel import stored
 from matrix.progress import Progress
+from matrix.provision.inputs import unpack_first
 from matrix.provision.work import WorkMaker
 from matrix.results.run import Run
 from matrix.spec.environment import Environment
@@ -70,9 +70,7 @@ def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[Source, P
         raise MatrixError(
             f"{lane.model.parcel.path} is not what both sides of this run measured. Run again."
         )
-    with np.load(lane.inputs.parcel.path) as file:
-        feed = {name: file[f"0_{i}"] for i, name in enumerate(json.loads(str(file["names"]))[0])}
-    return Source(lane.model.parcel.path, feed), (old, new)
+    return Source(lane.model.parcel.path, unpack_first(lane.inputs.parcel.path)), (old, new)
 
 
 def _npz(feed: Tensors) -> bytes:

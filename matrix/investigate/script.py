@@ -39,7 +39,7 @@ def render_script(
     ssbd = next((d for d in differences if d.key == "ssbd"), None)
     sides = {}
     for role, environment in zip(("baseline", "candidate"), pair, strict=True):
-        values = {getattr(d, role): d.key for d in by_hand if d.key.startswith("packages.")}
+        values = {getattr(d, role) for d in by_hand if d.key.startswith("packages.")}
         steps = [
             fix_for(d.key, getattr(d, role))
             for d in by_hand

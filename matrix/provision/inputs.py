@@ -210,6 +210,13 @@ def pack(cycle: list[Tensors]) -> bytes:
     return buffer.getvalue()
 
 
+def unpack_first(path: Path) -> Tensors:
+    """The first inference's tensors in a file laid out as by `pack`."""
+    with np.load(path, allow_pickle=False) as file:
+        names = json.loads(str(file["names"]))[0]
+        return {name: file[f"0_{index}"] for index, name in enumerate(names)}
+
+
 def _describe(tensors: Tensors) -> str:
     if "encoded" in tensors and len(tensors) == 1:
         return "an encoded image"

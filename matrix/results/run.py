@@ -1,18 +1,17 @@
 """A run folder. Everything is written as it arrives, and reading one executes nothing."""
 
 import hashlib
-import json
 import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from matrix import secrets
 from matrix.errors import MatrixError, nearest
+from matrix.provision.inputs import unpack_first
 from matrix.results.manifest import FORMAT, Description, EnvironmentRecord, Manifest, Node
 from matrix.results.samples import Launches, Sample
 from matrix.spec.names import file_name
@@ -135,8 +134,6 @@ class Run:
         if not path.is_file():
             return None
         try:
-            with np.load(path, allow_pickle=False) as file:
-                names = json.loads(str(file["names"]))[0]
-                return {name: file[f"0_{index}"] for index, name in enumerate(names)}
+            return unpack_first(path)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise MatrixError(f"{path} is damaged. Remove it to go on without outputs.") from error
