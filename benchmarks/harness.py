@@ -10,12 +10,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from scipy import stats
 
-RUNTIME = "1.23.2"
+# The peers run in this Python, so the containers get the same release.
+RUNTIME = metadata.version("onnxruntime")
 THREADS = {"one thread": {"threads": 1}, "default threads": {}}
 
 

@@ -10,7 +10,7 @@ from matrix.provision.builtin import GraphBuilder
 
 CHANNELS = 32
 # Twenty layers of this size take about 10 ms on one core.
-SIDE = 48
+SIDE = 44
 LAYERS = 20
 STALL_EVERY = 40
 

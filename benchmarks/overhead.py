@@ -38,7 +38,9 @@ LOOP_MS = 30
 
 def launch(resident: Resident, target: Target, model: str, core: int) -> list[tuple[float, float]]:
     """For each round, the bare loop's nanoseconds and matrix's."""
-    start, chance, rounds = Start(**resident.start(core)[0]), random.Random(core), []
+    resident.spawn(core)
+    resident.await_spawn()
+    start, chance, rounds = Start(**resident.load()[0]), random.Random(core), []
     script = (
         f"import os; os.sched_setaffinity(0, [{core}])\n"
         + SETUP.format(threads=1, model=model)

@@ -2,21 +2,25 @@
 
 matrix runs two cached environments and is timed from start to exit. pyperf runs each side with its
 defaults. Then both peers get the time that matrix took, and a 95% interval is drawn from their
-process means. Needs `pip install pyperf` and hyperfine.
+process means. Needs hyperfine on PATH.
 """
 
+import functools
 import json
 import math
 import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from benchmarks import models
 from benchmarks.harness import RUNTIME, THREADS, matrix, options, scratch
-from matrix.compare.intervals import unpaired
+from matrix.compare.intervals import quantile, unpaired
+from matrix.compare.verdict import ALPHA, Standard
 
 SETUP = """import numpy, onnxruntime
 options = onnxruntime.SessionOptions(); options.intra_op_num_threads = {threads}
@@ -27,25 +31,30 @@ INFER = "session.run(None, feed)"
 HYPERFINE_INFERENCES = 100
 
 
-def pyperf(folder: Path, setup: str, *arguments: str) -> list[float]:
+def pyperf(folder: Path, setup: str, processes: int = 20) -> list[float]:
     result = folder / "pyperf.json"
     result.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pyperf", "timeit", "--quiet", "-o", str(result), "-s", setup]
-    subprocess.run([*command, *arguments, INFER], check=True, capture_output=True)
+    subprocess.run([*command, f"--processes={processes}", INFER], check=True, capture_output=True)
     runs = json.loads(result.read_text())["benchmarks"][0]["runs"]
     return [math.log(statistics.fmean(run["values"])) for run in runs if "values" in run]
+
+
+@functools.cache
+def _process_seconds(script: Path, _: str) -> float:
+    """Once for each set-up, so that it comes out of nobody's time."""
+    began = time.perf_counter()
+    subprocess.run([sys.executable, script], check=True)
+    return time.perf_counter() - began
 
 
 def hyperfine(folder: Path, setup: str, seconds: float) -> list[float]:
     script, result = folder / "loop.py", folder / "hyperfine.json"
     script.write_text(f"{setup}\nfor _ in range({HYPERFINE_INFERENCES}): {INFER}")
-    began = time.perf_counter()
-    subprocess.run([sys.executable, script], check=True)
-    runs = max(2, round(seconds / (time.perf_counter() - began)))
     command = [
         "hyperfine",
         "-N",
-        f"--runs={runs}",
+        f"--runs={max(2, round(seconds / _process_seconds(script, setup)))}",
         f"--export-json={result}",
         f"{sys.executable} {script}",
     ]
@@ -57,48 +66,67 @@ def _spread(values: list[float], form: str) -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
+def _half_width(comparison: dict[str, Any]) -> float:
+    return math.log(comparison["high"] / comparison["low"]) / 2
+
+
+def _at_peers_level(comparison: dict[str, Any]) -> float:
+    """matrix shares its 5% among four looks. The peers get one look, and all of it."""
+    degrees = comparison["launches"] - 1
+    shared = quantile(degrees, Standard(0.03).alpha)
+    return _half_width(comparison) * quantile(degrees, ALPHA) / shared
+
+
+def time_matrix(folder: Path, spec: dict[str, Any], title: str, repeats: int) -> float:
+    runs = [matrix(folder, "run", spec) for _ in range(repeats)]
+    found = [ran.result["comparisons"][0] for ran in runs]
+    verdicts = Counter(f"{item['verdict']} at {item['launches']} launches" for item in found)
+    print(f"  {title}: matrix {_spread([ran.seconds for ran in runs], '.1f')} s, {dict(verdicts)}")
+    print(f"    matrix half-width: {_spread(list(map(_half_width, found)), '.1%')}")
+    print(f"    the same at one look: {_spread(list(map(_at_peers_level, found)), '.1%')}")
+    return statistics.median(ran.seconds for ran in runs)
+
+
 def compare(folder: Path, settings: dict[str, int], repeats: int) -> None:
     usual, more = (
         models.chain(folder / f"{n}.onnx", n) for n in (models.LAYERS, models.LAYERS + 1)
     )
+    setups = {m: SETUP.format(threads=settings.get("threads", 0), model=m) for m in (usual, more)}
+    began = time.perf_counter()
+    whole = unpaired(pyperf(folder, setups[usual]), pyperf(folder, setups[more]), ALPHA)
+    default = time.perf_counter() - began
+    print(f"  pyperf's defaults: {default:.0f} s, ratio {whole.ratio:.3f} ±{whole.reach:.1%}")
     specs = [
         {
             "onnxruntime": RUNTIME,
             **settings,
             "environments": {"a": {"model": usual}, "b": {"model": model}},
         }
-        for model in (more, usual)
+        for model in (usual, more)
     ]
     matrix(folder, "build", specs[0])
-    slower, same = ([matrix(folder, "run", spec) for _ in range(repeats)] for spec in specs)
-    for title, runs in (("21 layers for 20", slower), ("identical", same)):
-        verdicts = [ran.result["comparisons"][0]["verdict"] for ran in runs]
-        print(f"  matrix, {title}: {_spread([ran.seconds for ran in runs], '.1f')} s, {verdicts}")
-    found = [ran.result["comparisons"][0] for ran in slower]
-    widths = [math.log(comparison["high"] / comparison["low"]) / 2 for comparison in found]
-    print(f"  matrix half-width: {_spread(widths, '.1%')}")
-    setups = [
-        SETUP.format(threads=settings.get("threads", 0), model=model) for model in (usual, more)
-    ]
-    began = time.perf_counter()
-    whole = [pyperf(folder, setup) for setup in setups]
-    default = time.perf_counter() - began
-    interval = unpaired(whole[0], whole[1], 0.05)
-    print(f"  pyperf's defaults: {default:.0f} s, ratio {interval.ratio:.3f} ±{interval.reach:.1%}")
-    seconds = statistics.median(ran.seconds for ran in slower)
+    time_matrix(folder, specs[0], "identical", repeats)
+    seconds = time_matrix(folder, specs[1], "21 layers for 20", repeats)
     # The defaults run 20 processes and one that calibrates.
-    processes = str(max(2, round(21 * seconds / default) - 1))
+    processes = max(2, round(21 * seconds / default) - 1)
     peers: dict[str, Callable[[str], list[float]]] = {
-        "pyperf": lambda setup: pyperf(folder, setup, "-p", processes),
-        "hyperfine": lambda setup: hyperfine(folder, setup, seconds / 2),
+        "pyperf": functools.partial(pyperf, folder, processes=processes),
+        "hyperfine": functools.partial(hyperfine, folder, seconds=seconds / 2),
     }
     for name, peer in peers.items():
-        widths = [unpaired(peer(setups[0]), peer(setups[1]), 0.05).reach for _ in range(repeats)]
-        print(f"  {name} half-width in {seconds:.0f} s: {_spread(widths, '.1%')}", flush=True)
+        began = time.perf_counter()
+        found = [unpaired(peer(setups[usual]), peer(setups[more]), ALPHA) for _ in range(repeats)]
+        print(
+            f"    {name} half-width in {(time.perf_counter() - began) / repeats:.0f} s: "
+            f"{_spread([item.reach for item in found], '.1%')}, "
+            f"ratio {_spread([item.ratio for item in found], '.2f')}, "
+            f"finds a slowdown in {sum(item.low > 1 for item in found)} of {repeats}",
+            flush=True,
+        )
 
 
 def main() -> None:
-    asked = options(__doc__, repeats=5)
+    asked = options(__doc__, repeats=9)
     for title, settings in THREADS.items():
         print(title)
         with scratch() as folder:

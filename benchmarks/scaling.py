@@ -15,10 +15,11 @@ SHARED = {"onnxruntime": RUNTIME, "threads": 1, "metric": "first", "budget": "1s
 
 def stored_copies(model: str) -> int:
     """Counts the engine's volumes that hold the model, and removes them."""
-    volumes = default_engine().client.volumes.list(filters={"name": parcel_of(Path(model)).digest})
+    digest = parcel_of(Path(model)).digest
+    volumes = default_engine().client.volumes.list(filters={"name": digest})
     for volume in volumes:
         volume.remove()
-    return len(volumes)
+    return sum(volume.name.endswith(digest) for volume in volumes)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ Each condition is one long paired recording of five workers: the baseline, its t
 candidate, one with 21 layers for 20, and one that stalls. The whole recording gives the true
 ratios. It is then cut into trials that share no launch, each judged by the real stopping
 rule. Rates over trials drawn at random from the same launches follow, as a finer
-but dependent estimate.
+but dependent estimate. --quiet and --loaded are the minutes of each recording.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ from matrix.results.samples import Launch
 from matrix.spec.load import parse_spec
 
 Turn = tuple[Launch, Launch, Launch]
-RESAMPLED = 300
+RESAMPLED = 1000
 BURSTS = """
 import random, time
 while True:
@@ -108,8 +108,11 @@ def _share(hits: list[bool]) -> str:
 
 
 def report(name: str, turns: list[Turn]) -> None:
-    typical, totals = log_ratios(METRICS["latency"], [turn[:2] for turn in turns])
-    truth = 0 if name == "identical" else statistics.fmean(totals if name == "stalls" else typical)
+    typical, _ = log_ratios(METRICS["latency"], [turn[:2] for turn in turns])
+    truth = 0 if name == "identical" else statistics.fmean(typical)
+    if name == "stalls":
+        old, new = (METRICS["latency"].mean([turn[side] for turn in turns]) or 1 for side in (0, 1))
+        truth = math.log(new / old)
     chance = random.Random(0)
     drawn = [trial(chance.sample(turns, min(len(turns), LOOKS[-1]))) for _ in range(RESAMPLED)]
     print(f"  {name}: true ratio {math.exp(truth):.3f} over {len(turns)} launches")
@@ -132,13 +135,15 @@ def report(name: str, turns: list[Turn]) -> None:
 
 
 def main() -> None:
-    asked = options(__doc__, minutes=30.0)
-    for processes, names in ((0, ["identical", "5% more", "stalls"]), (2, ["identical"])):
+    asked = options(__doc__, quiet=24.0, loaded=12.0)
+    for processes, names in (
+        (0, ["identical", "5% more", "stalls"]),
+        (2, ["identical", "5% more"]),
+    ):
         for title, settings in THREADS.items():
             with scratch() as folder, bursty_load(processes):
-                recorded = record(
-                    folder, settings, names, asked.minutes * 60 * (len(names) + 2) / 5
-                )
+                minutes = asked.loaded if processes else asked.quiet
+                recorded = record(folder, settings, names, minutes * 60)
             print(f"{title}{', beside a bursty load' * bool(processes)}")
             for name, turns in recorded.items():
                 report(name, turns)

@@ -20,18 +20,18 @@ from typing import Any
 
 from . import fingerprint
 from .channel import Message, Refusal
-from .supervisor import Log, Worker
+from .worker_process import Log, WorkerProcess
 
 _LARGEST_OUTPUTS = 2**24
 _SECRET = re.compile(r"env\..*(TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL)", re.IGNORECASE)
 
 
-def _ask(worker: Worker, request: Message) -> Message:
+def _ask(worker: WorkerProcess, request: Message) -> Message:
     worker.ask(request)
     return worker.answer()
 
 
-def _blocks(worker: Worker, plan: Message, start: Message) -> list[Message]:
+def _blocks(worker: WorkerProcess, plan: Message, start: Message) -> list[Message]:
     period = start["quota_period"] or 0
     seconds = max(plan["block_seconds"], period * plan["quota_periods"])
     request = {"op": "block", "seconds": seconds, "least": 1, "settle": period, "pace": None}
@@ -39,7 +39,7 @@ def _blocks(worker: Worker, plan: Message, start: Message) -> list[Message]:
     return [_ask(worker, request) for _ in range(count)]
 
 
-def _layers(worker: Worker, plan: Message) -> Message | None:
+def _layers(worker: WorkerProcess, plan: Message) -> Message | None:
     if not _ask(worker, {"op": "profile"})["available"]:
         return None
     for _ in range(plan["layer_blocks"]):
@@ -53,7 +53,8 @@ def _measure(plan: Message, folder: Path, log: Log) -> tuple[list[Message], Mess
     seen: Message = {}
     for number in range(plan["launches"]):
         print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)
-        with contextlib.closing(Worker(command, dict(os.environ), str(folder), log)) as worker:
+        worker = WorkerProcess(command, dict(os.environ), str(folder), log)
+        with contextlib.closing(worker):
             start = _ask(worker, {"op": "load", "job": plan["job"]})
             del start["pid"]
             launch: Message = {"turn": uuid.uuid4().hex[:12], "start": start}

@@ -10,9 +10,9 @@ from . import system, timing
 from .channel import Message
 from .engines import engine_module
 from .engines.base import Engine, SelfTimedEngine
+from .layer_pass import LayerPass
 from .own_code import load_file
 
-MOST_PROFILED_CYCLES = 10
 COMPARED_FEEDS = 4
 
 
@@ -30,6 +30,13 @@ class InferenceWork:
         self._job = job
         self._engines: list[Engine] = []
         self._pipeline: Any = None
+        self._early_import_ms = 0.0
+
+    def import_early(self) -> None:
+        """Other workers import at the same time, so the wait for a core is taken off."""
+        if (waited := system.waited_ms()) is not None:
+            took = timing.timed_ms(functools.partial(engine_module, self._job["engine"]))
+            self._early_import_ms = max(0, took - ((system.waited_ms() or 0) - waited))
 
     def _import(self) -> None:
         setup = self._job["setup"]
@@ -58,7 +65,9 @@ class InferenceWork:
         return [_followed_by(step, self._hook) for step in steps] if self._hook else steps
 
     def load(self) -> Message:
-        import_ms = timing.timed_ms(self._import)
+        import_ms = self._early_import_ms + timing.timed_ms(self._import)
+        if self._job["shared_core"] is not None:
+            system.pin([self._job["shared_core"]])
         self._feeds = [self._tensors.read_feeds(s["inputs"]) for s in self._job["streams"]]
         load_ms = timing.timed_ms(self._open)
         first = self._engines[0]
@@ -127,43 +136,12 @@ class InferenceWork:
         del self._lanes, self._all_steps
         self._engines, self._pipeline = [], None
         model = self._job["streams"][0]["model"]
-        self._profiled: Engine = self._module.open_engine(self._job, model, profiling=True)
-        self._profiled_steps = [self._profiled.bind(feed) for feed in feeds]
-        # For each profiled run, its block, or None where it only warmed up.
-        self._blocks_of_runs: list[int | None] = []
-        self._wall_ms: list[float] = []
-        self._profiled_run(self._profiled_steps, None)
+        engine = self._module.open_engine(self._job, model, profiling=True)
+        self._layer_pass = LayerPass(engine, feeds)
         return True
 
-    def _profiled_run(self, steps: timing.Steps, block: int | None) -> float:
-        total = 0.0
-        for step in steps:
-            total += timing.timed_ms(step)
-            self._profiled.note_run()
-            self._blocks_of_runs.append(block)
-        return total / len(steps)
-
     def layer_block(self, request: Message) -> None:
-        self._profiled_run(self._profiled_steps[-1:], None)
-        walls: list[float] = []
-        while sum(walls) < request["seconds"] * 1e3 and len(walls) < MOST_PROFILED_CYCLES:
-            walls.append(self._profiled_run(self._profiled_steps, len(self._wall_ms)))
-        self._wall_ms.append(sum(walls) / len(walls))
+        self._layer_pass.block(request["seconds"])
 
     def layers(self) -> Message:
-        layers: dict[str, Message] = {}
-        runs = self._profiled.profiled_runs()
-        blocks = self._blocks_of_runs[: len(runs)]
-        counts = [blocks.count(block) for block in range(len(self._wall_ms))]
-        for block, run in zip(blocks, runs):
-            for name, op, provider, ms, covers in run if block is not None else ():
-                assert block is not None
-                about = {"name": name, "op": op, "provider": provider, "covers": covers}
-                layers.setdefault(name, {**about, "ms": [0.0] * len(counts)})["ms"][block] += (
-                    ms / counts[block]
-                )
-        # A profiler that is full drops the last runs.
-        whole = sum(count > 0 for count in counts)
-        for layer in layers.values():
-            layer["ms"] = [round(max(ms, 0), 5) for ms in layer["ms"][:whole]]
-        return {"layers": list(layers.values()), "wall_ms": self._wall_ms[:whole]}
+        return self._layer_pass.layers()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -90,6 +91,15 @@ def pin(cores: list[int]) -> None:
         os.sched_setaffinity(0, cores)
     except OSError as error:
         raise Refusal(f"affinity {cores} is outside the cores allowed here, {allowed}.") from error
+    for thread in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+
+
+def waited_ms() -> float | None:
+    """How long the main thread has been ready to run while others had the cores."""
+    figures = read("/proc/self/schedstat").split()
+    return int(figures[1]) / 1e6 if figures and int(figures[2]) else None
 
 
 def ssbd_state() -> str:

@@ -19,8 +19,6 @@ class Launch:
         if job["affinity"]:
             system.pin(job["affinity"])
         self._own_cores = system.allowed_cores()
-        if job["shared_core"] is not None:
-            system.pin([job["shared_core"]])
         self._quota = system.cpu_quota()
         self._work: Any
         if job["command"]:
@@ -32,6 +30,14 @@ class Launch:
             from .inference import InferenceWork
 
             self._work = (CompileWork if job["compiling"] else InferenceWork)(with_artifacts(job))
+
+    def prepare(self, _: Message) -> Message:
+        """What may go on beside the other environments' workers."""
+        job = self._job
+        # A setup file must run first, and a quota would hide in the time that is taken off.
+        if not (job["command"] or job["compiling"] or job["setup"] or self._quota):
+            self._work.import_early()
+        return {}
 
     def load(self, _: Message) -> Message:
         quota = self._quota

@@ -97,13 +97,22 @@ class Worker:
         free = self.world.memory - START["peak"] * len(self.world.running)
         return {"cores": [0, 1], "free": free, "gpu_free": None}
 
-    def start(self, shared_core):
+    def compile(self):
+        pass
+
+    def spawn(self, shared_core):
+        self.shared_core = shared_core
+
+    def await_spawn(self):
+        pass
+
+    def load(self):
         self.starts += 1
         if self.starts == self.fails_at:
             raise EnvironmentFailure("it crashed.", "last words")
         self.world.running.add(self)
         self.world.now += 0.3
-        self.world.events.append(("start", self, shared_core, len(self.world.running)))
+        self.world.events.append(("start", self, self.shared_core, len(self.world.running)))
         self.luck = math.exp(self.world.chance.gauss(0, self.world.noise))
         return [{**START, "cycle_ms": self.ms, "quota_period": self.period}]
 

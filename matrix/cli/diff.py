@@ -12,7 +12,7 @@ _SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
 
 
 def _checked(metric: str | None, tolerance: str | None) -> tuple[str | None, float | None]:
-    from matrix.spec.settings import METRICS
+    from matrix.spec.run_settings import METRICS
     from matrix.spec.values import parse_percent
 
     if metric and metric.lower() not in METRICS:

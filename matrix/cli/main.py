@@ -6,7 +6,6 @@ import json
 import signal
 import sys
 import traceback
-from importlib import metadata
 from typing import Annotated, NoReturn
 
 import typer
@@ -35,6 +34,8 @@ for command in (
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         print(f"matrix {metadata.version('repro-matrix')}")
         raise typer.Exit
 
@@ -86,4 +87,6 @@ def main() -> None:
     except Exception as error:
         print(secrets.redact(traceback.format_exc()), file=sys.stderr)
         _fail(f"this is a fault in matrix itself, please report it: {error!r}", Exit.INTERNAL)
+    # Spares the last collection, a tenth of a second spent on memory that is about to go.
+    gc.freeze()
     sys.exit(code or Exit.DONE)

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,7 +33,7 @@ def read_spec(path: Path, budget: str | None = None) -> "Spec":
 
     def announced_launcher(machine: str | None = None) -> str:
         launcher = default_launcher(machine)
-        if launcher != "docker":
+        if launcher != "docker" and (machine or not os.environ.get("MATRIX_LAUNCHER")):
             where = f" on {machine}" if machine else ""
             note(f"No Docker engine answers{where}, so environments run in virtualenvs.")
         return launcher

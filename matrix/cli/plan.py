@@ -50,9 +50,10 @@ def _standing(item: dict[str, Any]) -> str:
 
 def _check_local_files(spec: "Spec") -> None:
     """Nothing is downloaded or converted for a plan."""
-    working = (spec.working_on(e, name) for name in spec.workloads for e in spec.environments)
     local = [
-        e for e in working if Path(e.settings.model or "").is_file() and not e.settings.precision
+        e
+        for e in spec.working
+        if Path(e.settings.model or "").is_file() and not e.settings.precision
     ]
     if local:
         from matrix.provision.work import WorkMaker

@@ -30,7 +30,10 @@ def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> i
 def _run_here(
     path: Path, out: Path | None, resume: bool, shard: str | None, budget: str | None
 ) -> "Run":
+    from matrix.provision.model import check_local_models
+
     spec = read_spec(path, budget)
+    check_local_models(spec)
 
     from matrix.measure.session import carry_out, prepare
     from matrix.measure.shards import assign, parse_shard

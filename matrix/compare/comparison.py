@@ -8,7 +8,7 @@ from matrix.compare import hints, outputs
 from matrix.compare.differences import differences, facts_of
 from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
-from matrix.compare.metrics import METRICS
+from matrix.compare.metrics import METRICS, WARM_TIMES
 from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
 from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
@@ -31,8 +31,6 @@ SIDE_METRICS = (
 CLEAR_GAP = 0.10
 # Many metrics are tested, and nobody asked about any of them.
 _STRICTER = 2
-# A gap in any other metric is not made of the time that warm layers take.
-_IN_LAYERS = ("latency", "throughput")
 
 
 @dataclass(frozen=True)
@@ -84,10 +82,10 @@ def agreement(baseline: Series, candidate: Series) -> Agreement:
     if manifest.compare_outputs is False or not (old.outputs and new.outputs):
         return Agreement(outputs="unchecked")
     for kind in ("model", "inputs"):
-        hashes = [[v for k, v in d.hashes.items() if k.startswith(kind)] for d in (old, new)]
+        hashes = [old.hashes_of(kind), new.hashes_of(kind)]
         if kind == "model" and old.originals and new.originals:
-            hashes = [old.originals, new.originals]
-        if set(hashes[0]) != set(hashes[1]) and not (manifest.compare_outputs and kind == "model"):
+            hashes = [set(old.originals), set(new.originals)]
+        if hashes[0] != hashes[1] and not (manifest.compare_outputs and kind == "model"):
             return Agreement(outputs="unchecked", detail=f"they were not given the same {kind}")
     loss = outputs.expected_loss(old, new)
     if old.outputs == new.outputs and not loss:
@@ -110,7 +108,7 @@ def _other_gaps(
     concurrent = max(len(side[0].blocks[0].lanes) for side in (old, new)) > 1
     gaps = []
     for name in SIDE_METRICS:
-        if name == main or (name in _IN_LAYERS and main in _IN_LAYERS and not concurrent):
+        if name == main or (name in WARM_TIMES and main in WARM_TIMES and not concurrent):
             continue
         if name == "throughput" and not concurrent:
             continue
@@ -139,7 +137,7 @@ def _layers(baseline: Series, candidate: Series, metric: str, judged: Judgement)
     ]
     # Layers are timed alone and back to back, so they share out only a gap found that way.
     alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in sides)
-    found = judged.verdict in ("slower", "faster") and metric in _IN_LAYERS and alone
+    found = judged.verdict in ("slower", "faster") and metric in WARM_TIMES and alone
     ratio = judged.interval.ratio if found and judged.interval else None
     return compare_layers(sides[0], sides[1], ratio)
 
@@ -160,7 +158,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     interval, twins = judged.interval, judged.twins
     bounded = interval if interval and math.isfinite(interval.reach) else None
     layers = _layers(baseline, candidate, metric, judged)
-    agreed = agreement(baseline, candidate)
+    agreed, inferences = agreement(baseline, candidate), candidate.measurement.samples
     return Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
@@ -177,7 +175,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
         to_settle=what_would_settle(judged, standard) if judged.verdict == "inconclusive" else None,
-        scope=scope(metric, candidate.settings, candidate.description),
+        scope=scope(metric, candidate.settings, candidate.description, inferences),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),
         layers=layers.layers,

@@ -2,8 +2,8 @@
 
 import re
 
-from matrix.compare.build_information import parse_build_information
 from matrix.compare.summary import Difference
+from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description
 
 _LIKELY = re.compile(

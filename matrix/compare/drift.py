@@ -62,7 +62,7 @@ def without_drift(comparison: Comparison, old: Measurement, new: Measurement) ->
         return _starved(comparison, *((new, old) if gap.verdict == "slower" else (old, new)))
 
     def stands(gap: Comparison | SideGap) -> bool:
-        if gap.verdict not in ("slower", "faster") or METRICS[gap.metric].unit.endswith("iB"):
+        if gap.verdict not in ("slower", "faster") or not METRICS[gap.metric].drifts:
             return True
         nearest = min(abs(math.log(bound or 1)) for bound in (gap.low, gap.high))
         return not is_alike and math.log(factor(gap)) < nearest

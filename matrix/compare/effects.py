@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from matrix.compare.axes import axes_of
 from matrix.compare.comparison import Series
 from matrix.compare.intervals import Interval, quantile
 from matrix.compare.metrics import Metric
@@ -12,24 +13,6 @@ from matrix.compare.verdict import LOOKS, Standard, Verdict, log_ratios, pairs_o
 
 # For each axis, the position of an environment's value on it. The baseline's is 0.
 Cell = tuple[int, ...]
-
-
-def _axes(everyone: list[Series]) -> tuple[list[list[dict[str, str]]], list[Cell]]:
-    """Settings that always change together are one axis."""
-    patterns: dict[tuple[int, ...], list[str]] = {}
-    for key in dict.fromkeys(key for series in everyone for key in series.settings):
-        values = [series.settings.get(key) for series in everyone]
-        order = list(dict.fromkeys(values))
-        if len(order) > 1:
-            patterns.setdefault(tuple(map(order.index, values)), []).append(key)
-    axes = [
-        [
-            {key: everyone[pattern.index(level)].settings.get(key, "unset") for key in keys}
-            for level in range(max(pattern) + 1)
-        ]
-        for pattern, keys in patterns.items()
-    ]
-    return axes, list(zip(*patterns, strict=True))
 
 
 class _Cells:
@@ -79,7 +62,9 @@ def effects(
     everyone: list[Series], metric: Metric, tolerance: float
 ) -> tuple[list[Effect], list[Effect]]:
     """`everyone` starts with the baseline. Gives the main effects and the clear interactions."""
-    axes, cells = _axes(everyone)
+    varied = axes_of([series.settings for series in everyone])
+    axes = [axis.levels for axis in varied]
+    cells = list(zip(*(axis.positions for axis in varied), strict=True))
     if len(axes) < 2 or not len(set(cells)) == len(cells) == math.prod(map(len, axes)):
         return [], []
     table = _Cells(everyone, cells, metric)

@@ -5,22 +5,18 @@ from matrix.results.manifest import Description
 _HARDWARE = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
 
 
-def _hashes(description: Description, kind: str) -> set[str]:
-    return {digest for name, digest in description.hashes.items() if name.startswith(kind)}
-
-
 def is_same_work(first: Description, second: Description) -> bool:
-    return _hashes(first, "model") == _hashes(second, "model") and first.inputs == second.inputs
+    return first.hashes_of("model") == second.hashes_of("model") and first.inputs == second.inputs
 
 
 def other_work(first: Description, second: Description) -> list[str]:
     found = []
-    if _hashes(first, "model") != _hashes(second, "model"):
+    if first.hashes_of("model") != second.hashes_of("model"):
         found.append("The models differ, so this is not the same work.")
     if first.inputs != second.inputs:
         shapes = " against ".join("; ".join(side.inputs[:2]) or "none" for side in (first, second))
         found.append(f"The inputs differ ({shapes}), so this is not the same work.")
-    elif _hashes(first, "inputs") != _hashes(second, "inputs"):
+    elif first.hashes_of("inputs") != second.hashes_of("inputs"):
         found.append("The inputs differ in their values, which can change some models' speed.")
     return found
 

@@ -13,6 +13,8 @@ LEAST_FOR_P95 = 20
 LEAST_FOR_P99 = 100
 # Allocators take memory in pages, so slower growth than this cannot be told from none.
 GROWTH_FLOOR = 1024
+# Only these are made of the time that warm layers take.
+WARM_TIMES = ("latency", "throughput")
 
 
 def times_ms(blocks: list[Block], lane: int | None = None) -> Any:

@@ -1,10 +1,13 @@
 """The conditions under which a `same` was found. It says nothing about any other."""
 
-from matrix.compare.metrics import GROWTH_FLOOR
+from matrix.compare.metrics import GROWTH_FLOOR, WARM_TIMES
 from matrix.results.manifest import Description
 
+# A stall that was expected this often is met at least once in 95 runs of 100.
+_EXPECTED_STALLS = 3
 
-def scope(metric: str, settings: dict[str, str], description: Description) -> str:
+
+def scope(metric: str, settings: dict[str, str], description: Description, inferences: int) -> str:
     count = len(description.inputs)
     cold = metric in ("load", "first") or "command" in settings
     parts = [
@@ -13,6 +16,8 @@ def scope(metric: str, settings: dict[str, str], description: Description) -> st
         "one input" if count < 2 else f"{count} inputs in turn",
         "alone" if len(description.models) < 2 else f"{len(description.models)} at once",
     ]
+    if metric in WARM_TIMES:
+        parts.append(f"blind to stalls rarer than 1 in {inferences // _EXPECTED_STALLS:,}")
     if metric == "growth":
         parts.append(f"blind to growth under {GROWTH_FLOOR} bytes an inference")
     return ", ".join(parts)

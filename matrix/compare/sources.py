@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.compare.comparison import Series
-from matrix.compare.pasted_text import parse_pasted, read_text
 from matrix.compare.summarize import measured
 from matrix.errors import MatrixError
 from matrix.results.pasted import Pasted
+from matrix.results.pasted_text import parse_pasted, read_text
 from matrix.results.run import Run
 from matrix.results.stored import open_stored
 

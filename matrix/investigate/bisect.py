@@ -35,14 +35,9 @@ class Releases:
             raise MatrixError(
                 f"{settings.engine} never loads {name}. Set `engine: {runtime}` in the spec."
             )
-        opaque = settings.launcher == "host" or settings.own_image
-        self._leaf = (
-            f"overlay.{self.distribution}"
-            if opaque
-            else name
-            if name in PROVIDERS
-            else f"packages.{name}"
-        )
+        self._leaf = name if name in PROVIDERS else f"packages.{name}"
+        if settings.used_as_it_is:
+            self._leaf = f"overlay.{self.distribution}"
         # A runtime's own setting would beat the package that is being varied.
         replaced = runtime if self._leaf.startswith("packages.") else None
         self._removed = {leaf: None for leaf in environment.leaves if setting_of(leaf) == replaced}

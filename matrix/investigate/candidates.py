@@ -81,7 +81,7 @@ class Differences:
         self._loaded = {*seen[0].loaded, *seen[1].loaded}
         self._differing = differing_facts(*self.facts)
         # An image or a host that matrix did not build can only be taken whole.
-        self._opaque = any(s.settings.launcher == "host" or s.settings.own_image for s in pair)
+        self._opaque = any(s.settings.used_as_it_is for s in pair)
         self.untested: list[Suspect] = []
         asked = list(self._asked())
         self.candidates = self._in_order([*asked, *self._hidden(asked)])

@@ -16,7 +16,7 @@ from matrix.investigate.script import render_script
 from matrix.investigate.subgraph import Source, Tensors, label
 from matrix.machine.parcel import stored
 from matrix.progress import Progress
-from matrix.provision.inputs import unpack_first
+from matrix.provision.tensor_file import unpack_first
 from matrix.provision.work import WorkMaker
 from matrix.results.run import Run
 from matrix.spec.environment import Environment

@@ -3,12 +3,11 @@
 import pprint
 from typing import Any
 
-import jinja2
-
 from matrix import secrets
 from matrix.compare.summary import Difference
 from matrix.investigate.fixes import fix_for
 from matrix.spec.environment import Environment
+from matrix.templating import render
 
 ENGINES = ("onnxruntime", "opencv", "openvino")
 _SET_BY_SCRIPT = ("engine", "device", "threads", "ssbd", "options", "env")
@@ -48,13 +47,8 @@ def render_script(
             if getattr(d, role) is not None
         ]
         sides[role] = _side(environment, getattr(ssbd, role, None), steps)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("matrix.templates", "extract"),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    return templates.get_template("repro.py.j2").render(
+    return render(
+        "extract/repro.py.j2",
         sides=pprint.pformat(sides, width=92, sort_dicts=False),
         engines=engines,
         uses={key for side in sides.values() for key in side},

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import docker
-from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch import volumes
 from matrix.launch.archive import runner_archive
 from matrix.launch.gpus import device_requests, wanted_gpus
-from matrix.launch.link import LOG_TAIL
+from matrix.launch.link import LOG_TAIL, MARKER
 from matrix.launch.site import Target
+from matrix.machine.attachment import Attachment
 from matrix.machine.engine import Engine, engine_errors
+from matrix.machine.labels import run_labels, sharing_our_lock
 from matrix.machine.parcel import Parcel
 from matrix.provision.machines import machine_of
 from matrix.spec.settings import Settings
@@ -79,9 +80,8 @@ def _remove(engine: Engine, container: str) -> None:
 @functools.cache
 def sweep(engine: Engine) -> None:
     """Removes what a killed run left. Safe only while the timing lock is held."""
-    labels = [f"{name}={value}" for name, value in volumes.run_labels().items()]
     with engine_errors("list containers"):
-        for container in engine.api.containers(all=True, filters={"label": labels}):
+        for container in engine.api.containers(all=True, filters=sharing_our_lock()):
             _remove(engine, container["Id"])
 
 
@@ -94,7 +94,7 @@ class Container:
         self._errors = b""
         self._answered = False
         self._began = int(time.time())
-        self._stream: Any = None
+        self._streams: Attachment | None = None
         with engine_errors("create the container"):
             created = self._create(target)
         self._id = created["Id"]
@@ -122,7 +122,7 @@ class Container:
             # With stdin attached, the engine closes it when we go, and the supervisor leaves.
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
-            labels=volumes.run_labels(),
+            labels=run_labels(self._engine),
             host_config=_host_config(self._engine, self._settings, mounts),
             use_config_proxy=False,
         )
@@ -133,10 +133,9 @@ class Container:
                 raise EnvironmentFailure(
                     f"the engine ignored a limit: {warning} See `matrix doctor`."
                 )
-        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         try:
             with engine_errors("start the container"):
-                self._stream = self._engine.api.attach_socket(self._id, streams)
+                self._streams = Attachment(self._engine, self._id)
                 self._engine.api.start(self._id)
         except EnvironmentFailure as failure:
             if node := re.search(r'adding custom device "(.*?)"', str(failure)):
@@ -149,25 +148,21 @@ class Container:
             missing = "the image has no such Python. Name its Python with `interpreter`"
             raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
 
-    @property
-    def _socket(self) -> Any:
-        """The SDK wraps a Unix or TCP socket for reading only."""
-        return getattr(self._stream, "_sock", self._stream)
-
     def path_of(self, parcel: Parcel) -> str:
         return f"{volumes.folder_of(parcel)}/{parcel.path.name}"
 
     def write(self, data: bytes) -> None:
-        self._socket.sendall(data)
+        assert self._streams
+        self._streams.write(data)
 
     def read(self) -> Iterator[bytes]:
-        with contextlib.suppress(OSError, ValueError, SocketError):
-            for stream, data in frames_iter(self._stream, tty=False):
-                if stream == STDOUT:
-                    self._answered = self._answered or b"@@matrix" in data
-                    yield data
-                else:
-                    self._errors = (self._errors + data)[-LOG_TAIL:]
+        assert self._streams
+        for is_output, data in self._streams.read():
+            if is_output:
+                self._answered = self._answered or MARKER in data
+                yield data
+            else:
+                self._errors = (self._errors + data)[-LOG_TAIL:]
 
     def errors(self) -> str:
         return self._errors.decode(errors="replace")
@@ -193,6 +188,5 @@ class Container:
 
     def close(self) -> None:
         _remove(self._engine, self._id)
-        if self._stream:
-            with contextlib.suppress(OSError):
-                self._socket.close()
+        if self._streams:
+            self._streams.close()

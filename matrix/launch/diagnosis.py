@@ -27,7 +27,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Machine:
+class Survey:
     engine_fault: str | None = None
     # The engine's own `info`.
     engine: dict[str, Any] = field(default_factory=dict)
@@ -49,7 +49,7 @@ def _has_buildkit() -> bool:
     return bool(asked and asked.returncode == 0)
 
 
-def examine() -> Machine:
+def examine() -> Survey:
     engine = default_engine()
     governors = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
     facts: dict[str, Any] = {
@@ -67,12 +67,12 @@ def examine() -> Machine:
                 "buildkit": _has_buildkit(),
             }
     except EnvironmentFailure as failure:
-        return Machine(engine_fault=str(failure), **facts)
+        return Survey(engine_fault=str(failure), **facts)
     fault = passthrough_fault(engine, "all", True) if facts["gpus"] else None
-    return Machine(passthrough_fault=fault, **facts)
+    return Survey(passthrough_fault=fault, **facts)
 
 
-def _engine(machine: Machine) -> Iterator[Finding]:
+def _engine(machine: Survey) -> Iterator[Finding]:
     if machine.engine_fault:
         denied = "permission" in machine.engine_fault
         fix = (
@@ -122,7 +122,7 @@ def _limits(info: dict[str, Any]) -> Finding:
     return Finding("limits", f"{kind} cannot set {', '.join(lacking)}", fix)
 
 
-def _gpus(machine: Machine) -> Iterator[Finding]:
+def _gpus(machine: Survey) -> Iterator[Finding]:
     if not machine.gpus:
         where = "on Windows, not inside WSL2" if machine.wsl else "and check that nvidia-smi runs"
         fix = f"For `device: cuda`, install NVIDIA's driver {where}. CPU runs need nothing."
@@ -156,7 +156,7 @@ def _gpus(machine: Machine) -> Iterator[Finding]:
         yield Finding("gpu toolkit", "a container that asks for a GPU gets one")
 
 
-def _noise(machine: Machine) -> Iterator[Finding]:
+def _noise(machine: Survey) -> Iterator[Finding]:
     varying = machine.governors - {"performance"}
     fix = "For steadier clocks, run `cpupower frequency-set -g performance`." if varying else None
     yield Finding("governor", ", ".join(sorted(machine.governors)) or "none is exposed", fix)
@@ -166,5 +166,5 @@ def _noise(machine: Machine) -> Iterator[Finding]:
         yield Finding("load", f"{machine.load:.1f} on {machine.cores} cores", fix)
 
 
-def diagnose(machine: Machine) -> list[Finding]:
+def diagnose(machine: Survey) -> list[Finding]:
     return [*_engine(machine), *_gpus(machine), *_noise(machine)]

@@ -6,8 +6,8 @@ from typing import Any
 import docker
 
 from matrix.errors import EnvironmentFailure
-from matrix.launch.volumes import run_labels
 from matrix.machine.engine import Engine, engine_errors
+from matrix.machine.labels import run_labels
 from matrix.progress import Progress
 from matrix.provision.build_log import BuildLog
 from matrix.provision.image import pull_if_missing
@@ -62,7 +62,7 @@ def passthrough_fault(engine: Engine, gpus: str, needs_nvidia: bool) -> str | No
                 image,
                 entrypoint=["sh", "-c", _LIST_DEVICES],
                 device_requests=device_requests(engine, gpus),
-                labels=run_labels(),
+                labels=run_labels(engine),
                 network_mode="none",
             )
             try:

@@ -4,7 +4,8 @@ from matrix.launch.link import Message
 from matrix.launch.site import Site, Target
 from matrix.provision import shapes
 from matrix.provision.work import Lane
-from matrix.spec.settings import Browser, Settings
+from matrix.spec.settings import Settings
+from matrix.spec.work_settings import Browser
 
 
 def uses_gpu(settings: Settings) -> bool:

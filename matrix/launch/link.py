@@ -71,15 +71,18 @@ class Link:
 
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):
-            self._send({"op": "ping"})
+            self.send({"op": "ping"})
 
-    def _send(self, message: Message) -> None:
-        # A supervisor that has gone is reported by `ask`, with the way it went.
+    def send(self, message: Message) -> None:
+        # A supervisor that has gone is reported by `reply`, with the way it went.
         with self._writing, contextlib.suppress(OSError, ValueError):
             self._site.write(encode(message))
 
     def ask(self, request: Message, doing: str, timeout: float) -> Message:
-        self._send(request)
+        self.send(request)
+        return self.reply(doing, timeout)
+
+    def reply(self, doing: str, timeout: float) -> Message:
         try:
             reply = self._replies.get(timeout=timeout)
         except queue.Empty:

@@ -53,18 +53,22 @@ class Resident:
     def log(self) -> str:
         return self._link.log
 
-    def _turn(self, request: Message, doing: str, seconds: float = 0) -> list[Message]:
-        reply = self._link.ask(request, doing, self._timeout + seconds)
+    def _replies(self, doing: str, seconds: float = 0) -> list[Message]:
+        reply = self._link.reply(doing, self._timeout + seconds)
         self.always_frozen = self.always_frozen and reply["frozen"]
         self._last_log: str = reply["log"]
         return list(reply["replies"])
+
+    def _turn(self, request: Message, doing: str, seconds: float = 0) -> list[Message]:
+        self._link.send(request)
+        return self._replies(doing, seconds)
 
     def status(self) -> Message:
         request = {"op": "status", "gpu": uses_gpu(self._settings)}
         return self._link.ask(request, "starting", max(self._timeout, 30))
 
-    def _start(self, jobs: list[Message], variables: dict[str, str]) -> list[Message]:
-        built, command = self._target.provisioned, self._settings.command
+    def _spawn(self, jobs: list[Message], variables: dict[str, str]) -> None:
+        built = self._target.provisioned
         request = {
             "op": "start",
             "jobs": jobs,
@@ -72,17 +76,31 @@ class Resident:
             "library_paths": built.library_paths,
             "python_paths": built.python_paths,
         }
-        compiling = jobs[0]["compiling"]
-        builds = compiling or (command and command.build)
-        doing = "compiling" if compiling else "loading and warming up"
-        return self._turn(request, doing, self._timeout * _BUILD_STEP_FACTOR if builds else 0)
+        self._link.send(request)
 
-    def start(self, shared_core: int | None) -> list[Message]:
-        """A fresh worker for each replica."""
-        self._shared_core = shared_core
+    def _restart(self, job: Message, variables: dict[str, str]) -> None:
+        self._spawn([job], variables)
+        self.await_spawn()
+
+    def compile(self) -> None:
+        """Only the first call does anything, and only with a `compile` step."""
         if not self._compiled and (job := compile_job(self._target, self._site)):
-            self._compiled = self._start([job], {})[0]
-        return self._start(make_jobs(self._target, self._site, shared_core), {})
+            self._restart(job, {})
+            patience = self._timeout * _BUILD_STEP_FACTOR
+            self._compiled = self._turn({"op": "load"}, "compiling", patience)[0]
+
+    def spawn(self, shared_core: int | None) -> None:
+        """A fresh worker for each replica. Returns at once, so that many can start together."""
+        self._shared_core = shared_core
+        self._spawn(make_jobs(self._target, self._site, shared_core), {})
+
+    def await_spawn(self) -> None:
+        self._replies("starting its worker")
+
+    def load(self) -> list[Message]:
+        builds = self._settings.command and self._settings.command.build
+        patience = self._timeout * _BUILD_STEP_FACTOR if builds else 0
+        return self._turn({"op": "load"}, "loading and warming up", patience)
 
     def block(self, request: Message) -> list[Message]:
         return self._turn({**request, "op": "block"}, "timing", request["seconds"])
@@ -105,8 +123,8 @@ class Resident:
 
     def start_profiling(self) -> bool:
         if self._settings.wants_cuda:
-            jobs = make_jobs(self._target, self._site, self._shared_core)
-            self._start(jobs[:1], _SYNCHRONOUS)
+            self._restart(make_jobs(self._target, self._site, self._shared_core)[0], _SYNCHRONOUS)
+            self.load()
         reply = self._turn({"op": "profile", "replica": 0}, "starting to time layers")[0]
         self._profile_log = self._last_log
         return bool(reply["available"])

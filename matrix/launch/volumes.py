@@ -8,16 +8,13 @@ from typing import Any
 import docker
 
 from matrix.machine.engine import LABEL, Engine
-from matrix.machine.local import lock_identity
+from matrix.machine.labels import run_labels
 from matrix.machine.parcel import COMPLETE, Parcel, packed
 
 PORTABLE = "/portable"
 _filling = threading.Lock()
-_filled: set[tuple[Engine, str]] = set()
-
-
-def run_labels() -> dict[str, str]:
-    return {LABEL: "run", f"{LABEL}.lock": lock_identity()}
+_RECEIPT = "-filled"
+_FILLED_AS_OF = f"{LABEL}.filled"
 
 
 def folder_of(parcel: Parcel) -> str:
@@ -29,15 +26,19 @@ def _mount(volume: str, folder: str, read_only: bool) -> Any:
     return docker.types.Mount(folder, volume, read_only=read_only, labels=labels)
 
 
+def _volume_of(parcel: Parcel) -> str:
+    return f"matrix-{parcel.digest}"
+
+
 def _parcel_mount(parcel: Parcel, read_only: bool) -> Any:
-    return _mount(f"matrix-{parcel.digest}", folder_of(parcel), read_only)
+    return _mount(_volume_of(parcel), folder_of(parcel), read_only)
 
 
 @contextlib.contextmanager
 def _courier(engine: Engine, image: str, mounts: list[Any]) -> Iterator[Any]:
     """A container that is never started: it only makes volumes reachable."""
     container = engine.client.containers.create(
-        image, ["true"], mounts=mounts, labels=run_labels(), network_mode="none"
+        image, ["true"], mounts=mounts, labels=run_labels(engine), network_mode="none"
     )
     try:
         yield container
@@ -53,22 +54,38 @@ def _is_complete(courier: Any, parcel: Parcel) -> bool:
     return True
 
 
+def _has_receipt(engine: Engine, parcel: Parcel) -> bool:
+    """A look inside a volume takes a container. An empty volume beside it says the same sooner."""
+    try:
+        created = engine.api.inspect_volume(_volume_of(parcel))["CreatedAt"]
+        labels = engine.api.inspect_volume(_volume_of(parcel) + _RECEIPT)["Labels"]
+    except docker.errors.NotFound:
+        return False
+    return bool(labels.get(_FILLED_AS_OF) == created)
+
+
+def _write_receipt(engine: Engine, parcel: Parcel) -> None:
+    """It names the volume's date, so it does not vouch for a later one of the same name."""
+    volume = _volume_of(parcel)
+    labels = {LABEL: "files", _FILLED_AS_OF: engine.api.inspect_volume(volume)["CreatedAt"]}
+    with contextlib.suppress(docker.errors.APIError):
+        engine.api.remove_volume(volume + _RECEIPT)
+    engine.api.create_volume(volume + _RECEIPT, labels=labels)
+
+
 def mounts_for(engine: Engine, parcels: list[Parcel], image: str) -> list[Any]:
     """A read-only volume for each parcel, filled once and shared by every container."""
-    distinct = {parcel.digest: parcel for parcel in parcels}
+    distinct = {parcel.digest: parcel for parcel in parcels}.values()
     with _filling:
-        if new := [
-            parcel for digest, parcel in distinct.items() if (engine, digest) not in _filled
-        ]:
-            with _courier(
-                engine, image, [_parcel_mount(parcel, False) for parcel in new]
-            ) as courier:
+        if new := [parcel for parcel in distinct if not _has_receipt(engine, parcel)]:
+            writable = [_parcel_mount(parcel, False) for parcel in new]
+            with _courier(engine, image, writable) as courier:
                 for parcel in new:
                     if not _is_complete(courier, parcel):
                         with packed(parcel) as archive:
                             courier.put_archive(folder_of(parcel), archive)
-                    _filled.add((engine, parcel.digest))
-    return [_parcel_mount(parcel, True) for parcel in distinct.values()]
+                    _write_receipt(engine, parcel)
+    return [_parcel_mount(parcel, True) for parcel in distinct]
 
 
 def portable_python_mount(engine: Engine, carrier: str) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from matrix.errors import EnvironmentFailure
+from matrix.machine import janitor
 
 LABEL = "io.repro-matrix"
 _PING_SECONDS = 5
@@ -69,6 +70,10 @@ class Engine:
     @property
     def api(self) -> Any:
         return self.client.api
+
+    @functools.cached_property
+    def janitor_label(self) -> dict[str, str]:
+        return janitor.hire(self.variables)
 
     @functools.cached_property
     def is_podman(self) -> bool:

@@ -43,7 +43,7 @@ class EngineOnly(Machine):
                 self._image,
                 entrypoint=command,
                 network_mode="none",
-                labels={LABEL: "helper"},
+                labels={LABEL: "helper", **self.engine.janitor_label},
                 **options,
             )
         try:
@@ -75,18 +75,17 @@ class EngineOnly(Machine):
 
     @contextlib.contextmanager
     def exclusive(self, progress: Progress) -> Iterator[None]:
-        from docker.utils.socket import frames_iter
+        from matrix.machine.attachment import Attachment
 
         shared = {remote_lock.FOLDER: {"bind": remote_lock.FOLDER}}
         # The engine makes a missing folder for root alone.
         command = ["sh", "-c", f"chmod 777 {remote_lock.FOLDER}; {remote_lock.SCRIPT}"]
         with self._container(command, volumes=shared, stdin_open=True, auto_remove=True) as holder:
             with engine_errors(f"lock {self.name}"):
-                stream = holder.attach_socket(params={"stdin": 1, "stdout": 1, "stream": 1})
+                streams = Attachment(self.engine, holder.id)
                 holder.start()
-                output = (data for _, data in frames_iter(stream, tty=False))
-                write = getattr(stream, "_sock", stream).sendall
-                released = remote_lock.hold(self.name, output, write, progress)
+                output = (data for is_output, data in streams.read() if is_output)
+                released = remote_lock.hold(self.name, output, streams.write, progress)
             try:
                 yield
             finally:

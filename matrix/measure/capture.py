@@ -7,11 +7,9 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import Any, cast
-
-import jinja2
 
 from matrix.compare.verdict import LOOKS
 from matrix.errors import EnvironmentFailure, MatrixError
@@ -30,6 +28,7 @@ from matrix.spec.environment import Environment
 from matrix.spec.leaves import shown
 from matrix.spec.load import workload_name
 from matrix.spec.names import file_name
+from matrix.templating import render
 
 LARGEST_MODEL = 100 * 2**20
 # With nobody to take turns with, longer blocks are the only defence against a passing load.
@@ -103,17 +102,13 @@ def capture_script(environment: Environment, work: Work, launches: int, with_mod
         archive.writestr("plan.json", json.dumps(_plan(environment, work, launches)))
         for name, path in files.items():
             archive.writestr(name, path.read_bytes())
-    template = resources.files("matrix.templates").joinpath("report", "capture.py.j2")
-    return (
-        jinja2.Environment()
-        .from_string(template.read_text("utf-8"))
-        .render(
-            engine=environment.settings.engine,
-            version=metadata.version("repro-matrix"),
-            package=PACKAGE,
-            holds_model=with_model,
-            payload=base64.encodebytes(buffer.getvalue()).decode(),
-        )
+    return render(
+        "capture/capture.py.j2",
+        engine=environment.settings.engine,
+        version=metadata.version("repro-matrix"),
+        package=PACKAGE,
+        holds_model=with_model,
+        payload=base64.encodebytes(buffer.getvalue()).decode(),
     )
 
 

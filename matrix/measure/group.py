@@ -132,9 +132,11 @@ class Group:
 
     def begin(self, most_rounds: int = blocks.ROUNDS) -> float:
         """Starts a fresh worker in each, and gives the seconds that their blocks will take."""
-        begin = functools.partial(
-            Member.begin, turn=uuid.uuid4().hex, shared_core=self._shared_core()
-        )
+        self._each(Member.compile)
+        # Pythons start side by side. Models load one at a time, since that is timed.
+        self._each(functools.partial(Member.spawn, shared_core=self._shared_core()), shuffled=True)
+        self._each(Member.await_spawn)
+        begin = functools.partial(Member.begin, turn=uuid.uuid4().hex)
         if self._launches:
             self._each(begin, shuffled=True)
         else:

@@ -65,8 +65,17 @@ class Member:
         free: int | None = self._worker.status()[kind]
         return free
 
-    def begin(self, turn: str, shared_core: int | None) -> None:
-        replies = self._worker.start(shared_core)
+    def compile(self) -> None:
+        self._worker.compile()
+
+    def spawn(self, shared_core: int | None) -> None:
+        self._worker.spawn(shared_core)
+
+    def await_spawn(self) -> None:
+        self._worker.await_spawn()
+
+    def begin(self, turn: str) -> None:
+        replies = self._worker.load()
         slowest = max(reply["cycle_ms"] for reply in replies)
         self.start = Start(**{**replies[0], "cycle_ms": slowest, "peak": _summed(replies, "peak")})
         self._turn = text_hash(turn, self.subject.machine)[:12]

@@ -16,7 +16,7 @@ from matrix.provision.build import Provisioned, provision
 from matrix.provision.machines import locked, machine_of
 from matrix.provision.plan import Planned, runnable
 from matrix.provision.work import Work, WorkMaker
-from matrix.results.begin import new_run, require_empty, resumed_run
+from matrix.results.begin import is_empty, new_run, require_empty, resumed_run
 from matrix.results.run import Run
 from matrix.spec.load import Spec
 
@@ -36,9 +36,11 @@ class Prepared:
         return [parcel.digest for work in self.work.values() for parcel in work.parcels]
 
     def open_run(self, folder: Path, resume: bool = False) -> Run:
-        if not resume:
-            require_empty(folder, "Name another folder with --out, or add --resume.")
-        return (resumed_run if resume else new_run)(folder, self.spec, self.contents)
+        # A run that was killed early has written nothing, and is resumed by starting it.
+        if resume and not is_empty(folder):
+            return resumed_run(folder, self.spec, self.contents)
+        require_empty(folder, "Name another folder with --out, or add --resume.")
+        return new_run(folder, self.spec, self.contents)
 
 
 def prepare(spec: Spec, progress: Progress) -> Prepared:

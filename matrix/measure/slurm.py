@@ -15,7 +15,7 @@ from matrix.measure.shards import split
 from matrix.progress import Progress
 from matrix.results.begin import matching_run, require_empty
 from matrix.results.run import MANIFEST
-from matrix.spec.settings import Slurm
+from matrix.spec.run_settings import Slurm
 
 STATE = "slurm.json"
 _CANDIDATES_PER_SHARD = 4

@@ -7,7 +7,8 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.engine import LABEL, Engine, engine_errors
 from matrix.machine.engine_only import EngineOnly
-from matrix.machine.local import CACHE_PARTS, lock_identity
+from matrix.machine.labels import sharing_our_lock
+from matrix.machine.local import CACHE_PARTS
 from matrix.provision.context import REPOSITORY
 from matrix.provision.image import COMPILER_CACHE
 
@@ -16,8 +17,7 @@ Removal = tuple[str, Callable[[], object]]
 
 def _in_engine(engine: Engine) -> Iterator[Removal]:
     api = engine.api
-    # Another lock's containers may belong to a run that is going on.
-    for container in api.containers(all=True, filters={"label": f"{LABEL}.lock={lock_identity()}"}):
+    for container in api.containers(all=True, filters=sharing_our_lock()):
         remove = functools.partial(api.remove_container, container["Id"], force=True, v=True)
         yield f"container {container['Id'][:12]}", remove
     for volume in api.volumes({"label": LABEL})["Volumes"] or []:

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import json
 import shutil
 import tarfile
 from dataclasses import dataclass, field
@@ -10,32 +9,16 @@ from importlib import resources
 from pathlib import Path
 from typing import IO, Any
 
-import jinja2
-
 from matrix import secrets
 from matrix.machine.engine import LABEL
 from matrix.machine.parcel import parcel_of, text_hash
 from matrix.provision import network
 from matrix.provision.recipe import Recipe, default_base
+from matrix.templating import render
 
 REPOSITORY = "matrix-env"
 _SCRIPTS = ("step.sh", "conda_install.py")
 _COMPILE_SCRIPTS = ("build_opencv.py", "build_jobs.py")
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("matrix.templates", ""),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
-    templates.filters["json"] = json.dumps
-    templates.globals["label"] = LABEL
-    return templates
 
 
 @functools.cache
@@ -104,8 +87,7 @@ def _without_git(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 def _render(template: str, base: str, **values: Any) -> str:
     # Only a base that the user chose can have another user than root.
     reset_user = not base.startswith(("python:", "nvidia/cuda:"))
-    source = _templates().get_template(f"docker/{template}.j2")
-    return source.render(base=base, reset_user=reset_user, **values)
+    return render(f"docker/{template}.j2", label=LABEL, base=base, reset_user=reset_user, **values)
 
 
 def environment_context(recipe: Recipe) -> Context:

@@ -9,7 +9,8 @@ from matrix.provision.catalogue import catalogue, first_needed, major, minor, ve
 from matrix.provision.conflict import Conflict
 from matrix.provision.versions import exact_release
 from matrix.spec.cmake import is_on
-from matrix.spec.settings import Cuda, OnnxRuntime, Settings
+from matrix.spec.image_settings import Cuda, OnnxRuntime
+from matrix.spec.settings import Settings
 
 _FIRST_WHEELS = "11.8"
 

@@ -1,28 +1,15 @@
 """Makes the input tensors once, as one file that every environment gets."""
 
-import io
-import json
-import math
-import zipfile
-import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from matrix.errors import MatrixError, nearest
 from matrix.machine.parcel import Parcel, stored
 from matrix.provision import shapes
-from matrix.provision.model import ModelFile, ModelInput
+from matrix.provision.model import ModelFile
+from matrix.provision.tensor_file import Tensors, pack
+from matrix.provision.tensors import encoded_image, from_arrays, from_image, generated
 from matrix.spec.inputs import Feed, Source
-
-MAX_ELEMENTS = 2**29
-# Networks that halve an image five times need sides that are multiples of this.
-_STRIDE = 32
-_UNIX = 3
-Tensors = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -32,114 +19,6 @@ class Inputs:
     descriptions: tuple[str, ...]
     # The dynamic dimensions, where all were tested at one size.
     untested_dimensions: tuple[str, ...]
-
-
-def _dtype(tensor: ModelInput) -> Any:
-    # NumPy has no bfloat16; the engine narrows it.
-    return {"object": np.str_, "bfloat16": np.float32}.get(tensor.dtype, tensor.dtype)
-
-
-def _check_size(shape: Sequence[int]) -> None:
-    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
-        raise MatrixError(f"inputs: {list(shape)} is past the limit of {MAX_ELEMENTS:,} values.")
-
-
-def _check_fits(tensor: ModelInput, low: float, high: float) -> None:
-    """A cast would wrap such values round, or make them infinite, in silence."""
-    dtype = np.dtype(_dtype(tensor))
-    limits: Any = np.finfo(dtype) if dtype.kind == "f" else None
-    limits = limits or np.iinfo(dtype if dtype.kind in "iu" else np.int64)
-    if low < float(limits.min) or high > float(limits.max):
-        raise MatrixError(
-            f"inputs: values from {low:g} to {high:g} do not fit '{tensor.name}', which takes "
-            f"{tensor.dtype}. Narrow the range."
-        )
-
-
-def _generated(tensor: ModelInput, source: Source, shape: tuple[int, ...], seed: list[int]) -> Any:
-    shapes.accept(tensor, shape, {})
-    _check_size(shape)
-    _check_fits(tensor, *(source.range or (0, 1)))
-    random = np.random.RandomState([*seed, zlib.crc32(tensor.name.encode())])
-    dtype, name = np.dtype(_dtype(tensor)), tensor.name.lower()
-    if source.fill in ("zeros", "ones"):
-        return np.full(shape, source.fill == "ones", dtype)
-    if dtype.kind in "fV" and ("mask" not in name or source.range):
-        lowest, highest = source.range or (0, 1)
-        return np.asarray(random.uniform(lowest, highest, shape)).astype(dtype)
-    if source.range:
-        low, high = map(int, source.range)
-    elif "mask" in name:
-        low, high = 1, 1
-    elif "token_type" in name or "segment" in name or name.startswith("use_cache"):
-        low, high = 0, 0
-    elif "position" in name and shape:
-        return np.broadcast_to(np.arange(shape[-1]), shape).astype(dtype)
-    elif tensor.table_rows:
-        low, high = 0, tensor.table_rows - 1
-    elif dtype.kind == "b" or dtype.itemsize == 1:
-        low, high = 0, 1 if dtype.kind == "b" else np.iinfo(dtype).max
-    else:
-        # An integer of unknown use may be a size, an index or a divisor: 1 suits them all.
-        low, high = (0, 999) if dtype.kind == "U" else (1, 1)
-    return np.asarray(random.randint(low, high + 1, shape, dtype=np.int64)).astype(dtype)
-
-
-def _decoded(path: Path) -> Any:
-    import cv2
-
-    data = np.fromfile(path, np.uint8)
-    image = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
-    if image is None:
-        raise MatrixError(f"inputs: {path} is not an image, a .npy or a .npz file.")
-    return image
-
-
-def _from_image(tensor: ModelInput, source: Source, sizes: dict[str, int]) -> Any:
-    import cv2
-
-    image = _decoded(Path(str(source.file)))
-    last = shapes.is_channels_last(tensor)
-    if len(tensor.shape) != 4:
-        raise MatrixError(f"inputs: '{tensor.name}' has no four dimensions to take an image.")
-    shape = list(source.shape or shapes.resolve(tensor, dict(sizes)))
-    for axis, side in zip((1, 2) if last else (2, 3), image.shape, strict=False):
-        declared = tensor.shape[axis]
-        if isinstance(declared, str) and declared not in sizes and not source.shape:
-            shape[axis] = max(1, round(side / _STRIDE)) * _STRIDE
-    shapes.accept(tensor, tuple(shape), sizes)
-    _check_size(shape)
-    if 0 in shape:
-        raise MatrixError(f"inputs: {shape} has no room for an image. Use sizes above 0.")
-    batch, height, width, channels = shape if last else (shape[0], *shape[2:], shape[1])
-    if channels not in (1, 3):
-        raise MatrixError(f"inputs: '{tensor.name}' has {channels} channels; an image has 1 or 3.")
-    colours = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
-    pixels: Any = cv2.cvtColor(cv2.resize(image, (width, height)), colours)
-    pixels = pixels.reshape(1, height, width, channels)
-    low, high = source.range or ((0, 1) if "float" in tensor.dtype else (0, 255))
-    _check_fits(tensor, low, high)
-    pixels = np.repeat(low + pixels * ((high - low) / 255), batch, axis=0)
-    return np.ascontiguousarray(pixels if last else pixels.transpose(0, 3, 1, 2), _dtype(tensor))
-
-
-def _from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
-    try:
-        array = np.load(path)
-        if isinstance(array, np.lib.npyio.NpzFile):
-            with array as named:
-                lone = named.files[0] if is_only_input and len(named.files) == 1 else tensor.name
-                if lone not in named.files:
-                    hint = nearest(tensor.name, named.files)
-                    raise MatrixError(f"inputs: {path} has no array '{tensor.name}'. {hint}")
-                array = named[lone]
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile) as error:
-        raise MatrixError(f"inputs: {path} is damaged or holds objects. Save it again.") from error
-    if not np.can_cast(array.dtype, _dtype(tensor), "same_kind"):
-        raise MatrixError(f"inputs: {path} is {array.dtype}; '{tensor.name}' takes {tensor.dtype}.")
-    if array.size and array.dtype.kind in "iu":
-        _check_fits(tensor, float(array.min()), float(array.max()))
-    return np.asarray(array, _dtype(tensor), order="C")
 
 
 def _sources(model: ModelFile, feed: Feed) -> dict[str, Source]:
@@ -170,51 +49,14 @@ def _tensors(model: ModelFile, feed: Feed, seed: list[int]) -> Tensors:
     ):
         source = sources[tensor.name]
         if source.file and Path(source.file).suffix.lower() in (".npy", ".npz"):
-            array = _from_arrays(tensor, Path(source.file), len(model.inputs) == 1)
+            array = from_arrays(tensor, Path(source.file), len(model.inputs) == 1)
         elif source.file:
-            array = _from_image(tensor, source, sizes)
+            array = from_image(tensor, source, sizes)
         else:
-            array = _generated(tensor, source, source.shape or shapes.resolve(tensor, sizes), seed)
+            array = generated(tensor, source, source.shape or shapes.resolve(tensor, sizes), seed)
         shapes.accept(tensor, array.shape, sizes)
         made[tensor.name] = array
     return {tensor.name: made[tensor.name] for tensor in model.inputs}
-
-
-def _encoded_image(feed: Feed, seed: list[int]) -> Tensors:
-    """For a preprocessing stage: the file's own bytes, or a made-up 1080p JPEG."""
-    import cv2
-
-    if feed.whole.file:
-        _decoded(Path(feed.whole.file))
-        return {"encoded": np.fromfile(feed.whole.file, np.uint8)}
-    patches = np.random.RandomState(seed).randint(0, 256, (27, 48, 3)).astype(np.uint8)
-    return {"encoded": cv2.imencode(".jpg", cv2.resize(patches, (1920, 1080)))[1].reshape(-1)}
-
-
-def pack(cycle: list[Tensors]) -> bytes:
-    """By position, since a tensor's name need not be a valid file name."""
-    arrays: Tensors = {
-        f"{position}_{index}": array
-        for position, tensors in enumerate(cycle)
-        for index, array in enumerate(tensors.values())
-    }
-    arrays = {"names": np.array(json.dumps([list(tensors) for tensors in cycle])), **arrays}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in arrays.items():
-            member = zipfile.ZipInfo(f"{name}.npy")
-            # As np.savez, but with the same bytes, and so the same hash, on Windows.
-            member.create_system = _UNIX
-            with archive.open(member, "w", force_zip64=True) as file:
-                np.lib.format.write_array(file, np.asanyarray(array))
-    return buffer.getvalue()
-
-
-def unpack_first(path: Path) -> Tensors:
-    """The first inference's tensors in a file laid out as by `pack`."""
-    with np.load(path, allow_pickle=False) as file:
-        names = json.loads(str(file["names"]))[0]
-        return {name: file[f"0_{index}"] for index, name in enumerate(names)}
 
 
 def _describe(tensors: Tensors) -> str:
@@ -235,7 +77,7 @@ def make_inputs(model: ModelFile, feeds: tuple[Feed, ...], seed: int, encoded: b
         return bool(feed.named) or str(feed.whole.file).lower().endswith((".npy", ".npz"))
 
     cycle = [
-        _encoded_image(feed, [seed % 2**32, position])
+        encoded_image(feed, [seed % 2**32, position])
         if encoded and not is_array(feed)
         else _tensors(model, feed, [seed % 2**32, position])
         for position, feed in enumerate(feeds)

@@ -12,6 +12,8 @@ from matrix.machine.local import cache_folder
 from matrix.machine.parcel import Parcel, file_hash, parcel_of, write_whole
 from matrix.provision import onnx_schema
 from matrix.spec.engines import model_format
+from matrix.spec.environment import blaming
+from matrix.spec.load import Spec
 
 _KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
 
@@ -187,3 +189,11 @@ def load_model(reference: str) -> ModelFile:
     _check_weights(path, graph)
     nodes = tuple((n.name, n.op_type, list(n.input), list(n.output)) for n in graph.node)
     return ModelFile(parcel_of(path, external), tuple(_inputs(path, graph)), nodes)
+
+
+def check_local_models(spec: Spec) -> None:
+    """Needs little of matrix, so a bad file is refused before the rest is imported."""
+    for working in spec.working:
+        if Path(model := working.settings.model or "").is_file():
+            with blaming(working, "model"):
+                load_model(model)

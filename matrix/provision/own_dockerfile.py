@@ -12,7 +12,7 @@ from matrix.provision import network
 from matrix.provision.build_log import BuildLog
 from matrix.provision.context import REPOSITORY
 from matrix.provision.image import follow
-from matrix.spec.settings import Dockerfile
+from matrix.spec.image_settings import Dockerfile
 
 _BUILDKIT_ONLY = re.compile(
     rb"^(\xef\xbb\xbf)?#\s*syntax\s*=|^\s*RUN\s[\s\\]*--(mount|network|security)"

@@ -15,10 +15,12 @@ from typing import Any
 from matrix.errors import MatrixError
 from matrix.machine.local import cache_folder
 from matrix.machine.parcel import parcel_of, text_hash
-from matrix.provision.inputs import Tensors, make_tensors, pack
+from matrix.provision.inputs import make_tensors
 from matrix.provision.model import ModelFile, read_proto
+from matrix.provision.tensor_file import Tensors, pack
 from matrix.spec.engines import model_format
-from matrix.spec.settings import Precision, Settings
+from matrix.spec.settings import Settings
+from matrix.spec.work_settings import Precision
 
 # Layers with weights, and those that pass 8-bit values through. A detector's head stays as it is:
 # one scale for both pixels and scores would round every score to zero.

@@ -22,8 +22,9 @@ from matrix.provision.versions import (
     numpy_requirement,
 )
 from matrix.spec.cmake import is_on
+from matrix.spec.image_settings import OnnxRuntime, OpenCV, Python, Released
 from matrix.spec.packages import ANY, CONDA, requirement
-from matrix.spec.settings import OnnxRuntime, OpenCV, Python, Released, Settings
+from matrix.spec.settings import Settings
 
 # The import name of each runtime, and the distributions that provide it.
 RUNTIME_MODULES = {"onnxruntime": "onnxruntime", "opencv": "cv2", "openvino": "openvino"}

@@ -8,8 +8,9 @@ from matrix.provision.catalogue import catalogue
 from matrix.provision.conflict import Conflict
 from matrix.provision.cuda import CudaPlan
 from matrix.spec.cmake import is_on
+from matrix.spec.image_settings import OnnxRuntime, OpenCV, Runtime
 from matrix.spec.packages import requirement
-from matrix.spec.settings import OnnxRuntime, OpenCV, Runtime, Settings
+from matrix.spec.settings import Settings
 
 _TOOLCHAIN = ("binutils", "ccache", "cmake", "g++", "git", "ninja-build")
 # imgcodecs is for `stages` and `command`, and always there so that varying them compiles nothing.

@@ -12,8 +12,8 @@ from matrix.provision.build_log import BuildLog
 from matrix.provision.context import content_digest
 from matrix.provision.recipe import Recipe
 
-# Importing OpenVINO would report the import to its makers.
 _WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
+# Importing OpenVINO would report the import to its makers.
 _NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
 
 
@@ -79,41 +79,17 @@ class Virtualenv:
         machine = self._machine
         source = resources.files("matrix.images").joinpath("conda_install.py")
         script = machine.place(stored(source.name, source.read_bytes()))
-        tool = (
-            "run",
-            "--no-project",
-            "--isolated",
-            "--python",
-            machine.python,
-            "--with",
-            "py-rattler",
-        )
-        _uv(
-            machine,
-            log,
-            (),
-            *tool,
-            "python",
-            script,
-            self.folder / name,
-            ",".join(channels),
-            *specs,
-        )
+        tool = ("run", "--no-project", "--isolated", "--python", machine.python)
+        arguments = (script, str(self.folder / name), ",".join(channels), *specs)
+        _uv(machine, log, (), *tool, "--with", "py-rattler", "python", *arguments)
 
     def _make(self, log: BuildLog) -> None:
         recipe, machine = self._recipe, self._machine
         if recipe.conda:
             self._conda(log, "env", recipe.channels, recipe.conda)
         else:
-            _uv(
-                machine,
-                log,
-                (),
-                "venv",
-                "--no-project",
-                *self._base_python(log),
-                self.folder / "env",
-            )
+            base = self._base_python(log)
+            _uv(machine, log, (), "venv", "--no-project", *base, self.folder / "env")
         install = ("pip", "install", "--python", self.python)
         wheels = {str(path): machine.place(parcel_of(path)) for path in recipe.wheels.values()}
         arguments = [

@@ -1,7 +1,5 @@
 """Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from matrix.provision.inputs import Inputs, make_inputs
 from matrix.provision.model import ModelFile, load_model
 from matrix.provision.npm import browser_library
 from matrix.provision.precision import at_precision
-from matrix.spec.environment import Environment, fault_at
+from matrix.spec.environment import Environment, blaming
 from matrix.spec.inputs import Feed
 
 
@@ -42,17 +40,6 @@ class Work:
         return list(dict.fromkeys([*data, *self.scripts.values(), *others]))
 
 
-@contextlib.contextmanager
-def _blaming(environment: Environment, leaf: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        message = f"cannot use {error.filename or 'it'}: {error.strerror}."
-        raise fault_at(environment.leaves, leaf, message) from error
-    except MatrixError as error:
-        raise fault_at(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
-
-
 class WorkMaker:
     """Makes each distinct set of inputs once, however many environments use it."""
 
@@ -68,12 +55,12 @@ class WorkMaker:
         encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
         key = repr((reference, feeds, encoded, settings.precision, settings.engine))
         if key not in self._lanes:
-            with _blaming(environment, "model"):
+            with blaming(environment, "model"):
                 model = load_model(reference)
             if (plain := repr((reference, feeds, encoded))) not in self._inputs:
-                with _blaming(environment, "inputs"):
+                with blaming(environment, "inputs"):
                     self._inputs[plain] = make_inputs(model, feeds, self._seed, encoded)
-            with _blaming(environment, "precision"):
+            with blaming(environment, "precision"):
                 model = at_precision(model, settings, self._seed)
             self._lanes[key] = Lane(model, self._inputs[plain])
         return self._lanes[key]
@@ -105,9 +92,9 @@ class WorkMaker:
         npm = compile_inputs = None
         if settings.in_browser:
             pinned = settings.engine in environment.leaves
-            with _blaming(environment, settings.engine if pinned else "engine"):
+            with blaming(environment, settings.engine if pinned else "engine"):
                 npm = browser_library(settings)
         if settings.compile and (feeds := settings.compile.inputs):
-            with _blaming(environment, "compile.inputs"):
+            with blaming(environment, "compile.inputs"):
                 compile_inputs = make_inputs(replicas[0][0].model, feeds, self._seed, False).parcel
         return Work(replicas, {path: self._scripts[path] for path in paths}, npm, compile_inputs)

@@ -18,7 +18,8 @@ from matrix.investigate.findings import (
 from matrix.report.tables import Evidence, Table
 from matrix.report.text import columns, printable
 from matrix.report.words import span
-from matrix.results.run import Run, parse_file
+from matrix.results.parsing import parse_file
+from matrix.results.run import Run
 
 _LISTED_SUSPECTS = 20
 

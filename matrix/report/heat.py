@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from matrix.compare.summary import Comparison, EnvironmentStatus, Summary
+from matrix.compare.axes import Axis, axes_of
+from matrix.compare.summary import Comparison, Summary
 
 # The ratio at which a cell has its full colour.
 _FULL = 2.0
@@ -42,23 +43,16 @@ def _cells(summary: Summary, workload: str) -> dict[str, Cell]:
     return cells
 
 
-def _axes(environments: list[EnvironmentStatus]) -> list[list[str]]:
-    """Each environment's label on each axis. Settings that change together are one axis."""
-    axes: dict[tuple[int, ...], list[str]] = {}
-    for key in dict.fromkeys(key for item in environments for key in item.settings):
-        labels = [f"{key}={item.settings.get(key, 'unset')}" for item in environments]
-        pattern = tuple(map(labels.index, labels))
-        if any(pattern):
-            known = axes.get(pattern)
-            axes[pattern] = (
-                list(map(", ".join, zip(known, labels, strict=True))) if known else labels
-            )
-    return list(axes.values())
+def _labels(axis: Axis) -> list[str]:
+    """One for each environment."""
+    names = [", ".join(f"{key}={value}" for key, value in level.items()) for level in axis.levels]
+    return [names[position] for position in axis.positions]
 
 
 def by_axes(summary: Summary, workload: str) -> HeatMap | None:
     """None unless the environments fill most of a grid."""
-    axes = sorted(_axes(summary.environments), key=lambda labels: len(set(labels)))
+    varied = axes_of([item.settings for item in summary.environments])
+    axes = list(map(_labels, sorted(varied, key=lambda axis: len(axis.levels))))
     if len(axes) < 2 or len({item.baseline for item in summary.comparisons}) != 1:
         return None
     across, down = axes[0], list(map(", ".join, zip(*axes[1:], strict=True)))

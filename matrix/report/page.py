@@ -5,7 +5,6 @@ import hashlib
 from importlib import resources
 from typing import Any
 
-import jinja2
 import numpy as np
 from markupsafe import Markup
 from pydantic_core import to_json
@@ -17,6 +16,7 @@ from matrix.report.background import Background
 from matrix.report.method import method
 from matrix.report.system import system_table
 from matrix.report.text import numeric_columns, printable
+from matrix.templating import render
 
 _SCRIPTS = ("charts.js", "layers.js", "page.js")
 
@@ -79,16 +79,12 @@ def render_html(report: view.Report, background: Background) -> str:
     # Plotly draws in the browser, so a run pays only for copying its script.
     plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text("utf-8")
     scripts = [plotly, "\n".join(map(_asset, _SCRIPTS))]
-    templates = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals.update(words=words, view=view, numeric_columns=numeric_columns)
     summary = report.summary
-    return templates.get_template("page.html.j2").render(
+    return render(
+        "report/page.html.j2",
+        words=words,
+        view=view,
+        numeric_columns=numeric_columns,
         report=report,
         background=background,
         heat=heat,

@@ -105,8 +105,12 @@ def _shown_settings(environment: Environment) -> dict[str, str]:
     return {**{str(k): shown(k, value) for k, value in environment.leaves.items()}, **implied}
 
 
+def is_empty(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
 def require_empty(folder: Path, advice: str = "Name another folder.") -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if not is_empty(folder):
         raise MatrixError(f"{folder} is not empty, and nothing is overwritten. {advice}")
 
 
@@ -135,8 +139,8 @@ def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
         ),
     )
     run = Run(folder, manifest)
-    _write_spec(run, spec)
     run.save_manifest()
+    _write_spec(run, spec)
     return run
 
 

@@ -12,8 +12,8 @@ from typing import Literal
 
 from matrix.errors import MatrixError
 from matrix.machine.parcel import file_hash, files_under
+from matrix.results.parsing import parse_versioned
 from matrix.results.samples import Record
-from matrix.results.versioned import parse_versioned
 
 INDEX = "bundle.json"
 # The folder of the files that the spec names.

@@ -10,9 +10,9 @@ from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.results.bundle_file import check_tensors
 from matrix.results.manifest import Description, EnvironmentRecord, Manifest, Node
+from matrix.results.parsing import parse_versioned
 from matrix.results.run import Run
 from matrix.results.samples import Block, Profile, Record, Sample, Start
-from matrix.results.versioned import parse_versioned
 from matrix.spec.names import file_name
 
 MOST_BYTES = 2**27

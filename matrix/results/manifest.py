@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from matrix.results.samples import Record
-from matrix.spec.settings import METRICS
+from matrix.spec.run_settings import METRICS
 from matrix.spec.values import one_of
 
 FORMAT = 1
@@ -84,3 +84,7 @@ class Description(Record):
     # The hashes that name their files.
     outputs: FileName | None = None
     graph: FileName | None = None
+
+    def hashes_of(self, kind: str) -> set[str]:
+        """`kind` is `model` or `inputs`."""
+        return {digest for name, digest in self.hashes.items() if name.startswith(kind)}

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from matrix import secrets
-from matrix.spec.settings import ENGINES, METRICS, Settings
+from matrix.spec.run_settings import METRICS
+from matrix.spec.settings import ENGINES, Settings
 
 # These identify nobody, and results mean something by them.
 _COMMON = {

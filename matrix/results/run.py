@@ -5,34 +5,21 @@ import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from matrix import secrets
 from matrix.errors import MatrixError, nearest
-from matrix.provision.inputs import unpack_first
-from matrix.results.manifest import FORMAT, Description, EnvironmentRecord, Manifest, Node
+from matrix.provision.tensor_file import unpack_first
+from matrix.results.manifest import Description, EnvironmentRecord, Manifest, Node
+from matrix.results.parsing import parse_file
 from matrix.results.samples import Launches, Sample
 from matrix.spec.names import file_name
 
 MANIFEST = "run.json"
 SAMPLES = "samples.jsonl"
 SPEC = "spec.yaml"
-Parsed = TypeVar("Parsed")
-
-
-def parse_file(kind: type[Parsed], path: Path) -> Parsed:
-    try:
-        return TypeAdapter(kind).validate_json(path.read_bytes())
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))
-        if where == "format" and isinstance(fault["input"], int) and fault["input"] > FORMAT:
-            raise MatrixError(
-                f"{path} is format {fault['input']}, newer than this matrix's {FORMAT}. Upgrade."
-            ) from error
-        raise MatrixError(f"{path} is damaged: {where or 'its text'}: {fault['msg']}.") from error
 
 
 class Run:

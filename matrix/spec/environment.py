@@ -1,6 +1,8 @@
 """One environment: its merged leaves, checked against each other and parsed."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,6 +82,18 @@ def fault_at(leaves: Leaves, leaf: str, message: str) -> MatrixError:
     where = next((key for key in leaves if f"{key}.".startswith(f"{leaf}.")), None)
     value = leaves.get(leaf)
     return error_at(value if getattr(value, "place", "") else where, f"{leaf}: {message}")
+
+
+@contextlib.contextmanager
+def blaming(environment: Environment, leaf: str) -> Iterator[None]:
+    """Reports a fault in a file at the line of the spec that names it."""
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot use {error.filename or 'it'}: {error.strerror}."
+        raise fault_at(environment.leaves, leaf, message) from error
+    except MatrixError as error:
+        raise fault_at(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
 
 
 def _login(settings: Settings, leaves: Leaves) -> tuple[str, str] | None:

@@ -10,7 +10,8 @@ from typing import Any
 from matrix.spec.document import error_at
 from matrix.spec.environment import Environment, fault_at, make_environment, unusable
 from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown
-from matrix.spec.settings import MACHINE, RunSettings
+from matrix.spec.run_settings import RunSettings
+from matrix.spec.settings import MACHINE
 
 MAX_ENVIRONMENTS = 2000
 WHOLE_RUN_KEYS = ("models", "baseline", *RunSettings.model_fields)

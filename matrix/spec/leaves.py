@@ -12,8 +12,9 @@ from matrix import secrets
 from matrix.errors import nearest
 from matrix.spec.cmake import parse_cmake_flags
 from matrix.spec.document import error_at, plain, text_at
+from matrix.spec.groups import Group
 from matrix.spec.packages import package_leaves
-from matrix.spec.settings import Group, Settings
+from matrix.spec.settings import Settings
 
 Leaves = dict[str, Any]
 # In order; a value of None unsets the leaf and everything under it.

@@ -1,7 +1,7 @@
 """Reads a spec file into environments, workloads and whole-run settings."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,7 +11,7 @@ from matrix.spec.document import error_at, read_document, text_at
 from matrix.spec.environment import Environment, fault_at
 from matrix.spec.expand import WHOLE_RUN_KEYS, combinations, entry, expand, matches
 from matrix.spec.leaves import Changes, Leaves, flatten, validated
-from matrix.spec.settings import RunSettings
+from matrix.spec.run_settings import RunSettings
 
 _STRUCTURE = ("matrix", "environments", *WHOLE_RUN_KEYS)
 
@@ -34,6 +34,11 @@ class Spec:
     def working_on(self, environment: Environment, workload: str) -> Environment:
         changes = self.workloads[workload]
         return environment.changed(environment.name, changes) if changes else environment
+
+    @property
+    def working(self) -> Iterator[Environment]:
+        """Every environment on every workload."""
+        return (self.working_on(e, name) for name in self.workloads for e in self.environments)
 
 
 def find_environment(environments: list[Environment], name: str) -> Environment:

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator
 from pydantic.fields import FieldInfo
 
 from matrix.spec.leaves import parts_of
-from matrix.spec.settings import RunSettings, Settings
+from matrix.spec.run_settings import RunSettings
+from matrix.spec.settings import Settings
 from matrix.spec.values import BUILTIN_MODELS
 
 Schema = dict[str, Any]

@@ -1,237 +1,54 @@
 """Every setting of an environment. A field added here is an axis, with no more code."""
 
 import re
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field
 
-from matrix.errors import nearest
+from matrix.spec.groups import Strict
+from matrix.spec.image_settings import (
+    Cuda,
+    Dockerfile,
+    OnnxRuntime,
+    OpenCV,
+    Python,
+    Released,
+)
 from matrix.spec.inputs import Cycle, Feed
 from matrix.spec.values import (
-    Architecture,
-    Duration,
+    Device,
     ExistingPath,
     ImageName,
     Line,
     Listed,
     Model,
-    Percent,
+    Name,
     Rate,
     Release,
     Size,
-    Step,
     Url,
-    Version,
     Word,
     one_of,
     shaped,
 )
+from matrix.spec.work_settings import (
+    Browser,
+    Command,
+    Compile,
+    Precision,
+    Stages,
+)
 
 BROWSER_ENGINES = ("onnxruntime-web", "tfjs")
 ENGINES = ("onnxruntime", "opencv", "openvino", *BROWSER_ENGINES)
-METRICS = (
-    *("latency", "p99", "jitter", "throughput", "load", "first", "cpu", "memory", "growth"),
-    "energy",
-)
-PREPROCESSORS = ("yolo", "letterbox", "resize")
-POSTPROCESSORS = ("yolo",)
 MAX_LANES = 64
 MACHINE = re.compile(r"\w[\w.@:/%\[\]+~-]*", re.ASCII)
 
-Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]
-Device = Annotated[str, shaped(r"\w[\w.:,-]*", "a device such as cpu or cuda")]
 DeviceNode = Annotated[str, shaped(r"/dev(/\w[\w.+-]*)+", "a device node such as /dev/dri")]
 NpmVersion = Annotated[
     str, shaped(r"latest|\d+(\.\d+){0,2}(-[A-Za-z\d.-]+)?", "a version such as 1.21.0")
 ]
 Positive = Annotated[int, Field(gt=0)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
-
-
-class Group(Strict):
-    """A setting with parts. A bare value, as in `opencv: 4.10.0`, gives the `head` part."""
-
-    head: ClassVar[str] = "version"
-
-
-class Python(Group):
-    version: Annotated[str, shaped(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None = None
-    source: Annotated[str, one_of("system", "uv", "conda-forge")] | None = Field(
-        default=None, alias="from"
-    )
-
-
-class Cuda(Group):
-    version: Annotated[str, shaped(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4")]
-    source: Annotated[str, one_of("image", "conda-forge", "wheels")] | None = Field(
-        default=None, alias="from"
-    )
-    runtime: ImageName | None = None
-    devel: ImageName | None = None
-    arch: Annotated[tuple[Architecture, ...], Listed] = ()
-
-
-class Released(Group):
-    """A runtime that comes as a release or as a local wheel."""
-
-    version: Version | None = None
-    wheel: ExistingPath | None = None
-    index: Url | None = None
-
-    @property
-    def from_source(self) -> bool:
-        return False
-
-    @property
-    def pinned(self) -> str | None:
-        return None if self.version == "latest" else self.version
-
-
-class Runtime(Released):
-    """A runtime that can also be compiled."""
-
-    ref: Word | None = None
-    repository: Url | None = None
-    folder: ExistingPath | None = None
-    build: bool = False
-    flags: dict[Name, Line] = {}
-    compiler: Annotated[str, shaped(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None = (
-        None
-    )
-
-    @property
-    def from_source(self) -> bool:
-        asked = (self.build, self.ref, self.repository, self.folder, self.flags, self.compiler)
-        return any(asked)
-
-    @model_validator(mode="after")
-    def _one_origin(self) -> Self:
-        if self.wheel and self.from_source:
-            raise ValueError("a wheel is already compiled. Remove wheel, or the build settings.")
-        return self
-
-
-class OpenCV(Runtime):
-    contrib: bool = False
-    modules: Annotated[tuple[Name, ...], Listed] = ()
-
-    @property
-    def from_source(self) -> bool:
-        return super().from_source or bool(self.modules)
-
-
-class OnnxRuntime(Runtime):
-    variant: Annotated[str, one_of("cpu", "gpu", "openvino")] | None = None
-    arguments: tuple[Line, ...] = ()
-
-    @property
-    def from_source(self) -> bool:
-        return super().from_source or bool(self.arguments)
-
-
-class Dockerfile(Group):
-    head = "path"
-    path: ExistingPath
-    context: ExistingPath | None = None
-    target: Word | None = None
-    args: dict[Name, Line] = {}
-
-
-def _one_group(pattern: str) -> str:
-    try:
-        groups = re.compile(pattern).groups
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}.") from error
-    if groups != 1:
-        raise ValueError(r"needs one group around the number, such as 'took ([\d.]+) ms'.")
-    return pattern
-
-
-class Command(Group):
-    head = "run"
-    run: str | tuple[str, ...]
-    build: str | tuple[str, ...] | None = None
-    files: Annotated[
-        tuple[ExistingPath, ...],
-        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    ] = ()
-    time: Annotated[str, AfterValidator(_one_group)] | None = None
-    unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps")] = "ms"
-
-    @model_validator(mode="after")
-    def _runs_something(self) -> Self:
-        if not "".join(self.run).strip():
-            raise ValueError("is empty. Name the program to run.")
-        return self
-
-
-class Stages(Group):
-    head = "preset"
-    preset: Annotated[str, one_of("yolo")] | None = None
-    preprocess: Step | None = None
-    postprocess: Step | None = None
-
-    @property
-    def steps(self) -> dict[str, str]:
-        steps = {
-            "preprocess": self.preprocess or self.preset,
-            "postprocess": self.postprocess or self.preset,
-        }
-        return {stage: step for stage, step in steps.items() if step}
-
-    @model_validator(mode="after")
-    def _known_steps(self) -> Self:
-        for step, known in ((self.preprocess, PREPROCESSORS), (self.postprocess, POSTPROCESSORS)):
-            if step and ":" not in step and step not in known:
-                raise ValueError(f"'{step}' is not FILE.py:FUNCTION. {nearest(step, known)}")
-        return self
-
-
-class Precision(Group):
-    head = "type"
-    type: Annotated[str, one_of("fp32", "fp16", "int8")]
-    method: Annotated[str, one_of("dynamic", "static")] | None = None
-    calibration: Cycle = ()
-    operators: Annotated[tuple[Name, ...], Listed] = ()
-    per_channel: bool = False
-    reduce_range: bool = False
-    tolerance: Percent | None = None
-
-    @property
-    def is_static(self) -> bool:
-        return self.type == "int8" and bool(self.calibration)
-
-    @property
-    def label(self) -> str:
-        method = "static" if self.is_static else "dynamic"
-        return f"int8 {method}" if self.type == "int8" else self.type
-
-    @model_validator(mode="after")
-    def _calibrated_if_static(self) -> Self:
-        if self.type == "int8" and self.method == "static" and not self.calibration:
-            raise ValueError("static needs typical inputs. Add 'calibration: FOLDER'.")
-        if self.type == "int8" and self.method == "dynamic" and self.calibration:
-            raise ValueError("dynamic takes no calibration. Remove one of the two.")
-        return self
-
-
-class Compile(Group):
-    head = "device"
-    device: Device | None = None
-    options: dict[str, str] = {}
-    inputs: Cycle = ()
-
-
-class Browser(Group):
-    head = "program"
-    program: Line | None = None
-    arguments: Annotated[
-        tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "a switch such as --js-flags=...")], ...],
-        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    ] = ()
 
 
 def _lanes(value: Any) -> Any:
@@ -326,6 +143,11 @@ class Settings(Strict):
         return bool(self.image or self.dockerfile)
 
     @property
+    def used_as_it_is(self) -> bool:
+        """matrix did not build it, so it cannot build it otherwise."""
+        return self.launcher == "host" or self.own_image
+
+    @property
     def wants_cuda(self) -> bool:
         return self.device.lower().startswith(("cuda", "tensorrt"))
 
@@ -345,35 +167,6 @@ class Settings(Strict):
     @property
     def concurrent(self) -> bool:
         return len(self.streams) * len(self.replicas) > 1
-
-
-class Slurm(Strict):
-    shards: Annotated[int, Field(gt=0, le=1000)] | None = None
-    partition: Annotated[str, shaped(r"[\w.,-]+", "a partition's name")] | None = None
-    account: Word | None = None
-    gpus: Word | None = None
-    time: Duration | None = None
-    exclusive: bool = True
-    options: Annotated[
-        tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "an sbatch option such as --mem=8G")], ...],
-        Listed,
-    ] = ()
-
-
-class RunSettings(Strict):
-    """The whole-run keys that are plain values."""
-
-    metric: Annotated[str, one_of(*METRICS)] = "latency"
-    tolerance: Percent = 0.03
-    budget: Duration | None = None
-    seed: Annotated[int, Field(ge=0)] = 0
-    timeout: Duration = 120.0
-    output_tolerance: Percent | None = None
-    compare_outputs: bool | None = None
-    registry: (
-        Annotated[str, shaped(r"\w[\w.:-]*(/[a-z0-9][a-z0-9._-]*)+", "HOST/REPOSITORY")] | None
-    ) = None
-    slurm: Slurm = Field(default_factory=Slurm)
 
 
 IMAGE_SETTINGS = (

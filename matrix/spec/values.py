@@ -156,3 +156,6 @@ def host_program(name: str, folder: Path) -> str:
 ExistingPath = Annotated[str, AfterValidator(_existing)]
 Model = Annotated[str, AfterValidator(_model)]
 Step = Annotated[str, AfterValidator(_step)]
+
+Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]
+Device = Annotated[str, shaped(r"\w[\w.:,-]*", "a device such as cpu or cuda")]

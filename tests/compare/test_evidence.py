@@ -7,10 +7,10 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from matrix.compare.build_information import parse_build_information
 from matrix.compare.differences import differences
 from matrix.compare.hints import suspicions
 from matrix.compare.outputs import compare_outputs
+from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description
 
 VALUES = np.float32([1000, 1, 0, -1])

@@ -97,7 +97,6 @@ def ssbd_slows_focus(tmp_path_factory):
 
 @pytest.fixture
 def leftovers(docker):
-    from matrix.launch.volumes import run_labels
+    from matrix.machine.labels import sharing_our_lock
 
-    labels = [f"{name}={value}" for name, value in run_labels().items()]
-    return lambda: docker.api.containers(all=True, filters={"label": labels})
+    return lambda: docker.api.containers(all=True, filters=sharing_our_lock())

@@ -78,7 +78,7 @@ def far_away(folder, hidden):
         yield ["nsenter", f"--target={keeper.pid}", "--mount"]
 
 
-def dockerd(folder, prefix=()):
+def dockerd(folder, prefix=(), options=()):
     (folder / "daemon.json").write_text("{}")
     command = [
         *prefix,
@@ -95,6 +95,7 @@ def dockerd(folder, prefix=()):
             "--ip-forward=false",
             "--ip-masq=false",
         ),
+        *options,
     ]
     log = folder / "dockerd.log"
     return serving(command, log, lambda: "API listen on" in log.read_text())

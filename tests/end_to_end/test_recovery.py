@@ -8,6 +8,7 @@ import uuid
 
 import pytest
 
+from matrix.machine.parcel import parcel_of
 from tests.end_to_end import servers
 from tests.end_to_end.observing import count, runner_processes
 from tests.end_to_end.servers import wait_for
@@ -25,7 +26,53 @@ def assert_resumes(matrix, **options):
     assert samples.read_text().startswith(finished)
 
 
-@pytest.mark.slow
+def test_killed_before_anything_is_written_and_while_it_reports(matrix):
+    matrix.write("spec.yaml", f"launcher: host\n{SLEEPER}")
+    manifest = matrix.folder / "out/run.json"
+    phases = {
+        "starting": lambda: True,
+        "reporting": lambda: manifest.exists() and json.loads(manifest.read_text())["seconds"],
+    }
+    for number, reached in enumerate(phases.values()):
+        process = matrix.start(*RUN, *["--resume"] * number)
+        wait_for(reached)
+        process.kill()
+        process.communicate()
+    measured = count(manifest.parent, "\n")
+    assert_resumes(matrix)
+    assert count(manifest.parent, "\n") == measured
+    assert "slower" in (manifest.parent / "report.md").read_text()
+
+
+def test_killed_while_sending_files_to_a_container_that_never_starts(
+    matrix, docker, base, leftovers
+):
+    large = matrix.folder / "large"
+    large.write_bytes(uuid.uuid4().bytes * 2**23)
+    matrix.write(
+        "spec.yaml", f"image: {base}\ninterpreter: python3\ncommand.files: large\n{SLEEPER}"
+    )
+    process = matrix.start(*RUN)
+    wait_for(leftovers)
+    process.kill()
+    process.communicate()
+    assert [container["State"] for container in leftovers()] == ["created"]
+    wait_for(lambda: not leftovers(), 60)
+    assert_resumes(matrix)
+    for volume in docker.volumes.list(filters={"name": parcel_of(large).digest}):
+        volume.remove()
+
+
+def test_a_volume_that_was_removed_and_made_again_empty_is_filled(matrix, docker, base):
+    script = matrix.write("own.sh", f"echo {uuid.uuid4()}")
+    spec = f"{{image: '{base}', interpreter: python3, metric: first, command: {{run: sh own.sh, files: own.sh}}}}"
+    matrix.run(spec)
+    volume = docker.volumes.get(f"matrix-{parcel_of(script).digest}")
+    volume.remove()
+    docker.volumes.create(volume.name, labels=volume.attrs["Labels"])
+    assert matrix.run(spec)["environments"][0]["status"] == "ok"
+
+
 def test_killed_while_building(matrix, docker, bare_base):
     mark = uuid.uuid4().hex
     matrix.write("Dockerfile", f"FROM {bare_base}\nRUN sleep 2 # {mark}\n")
@@ -45,7 +92,7 @@ def test_killed_while_building(matrix, docker, bare_base):
 def test_killed_while_a_worker_loads_and_while_it_times_layers(matrix):
     mark = matrix.folder.name
     phases = {
-        "loading": lambda: len(runner_processes(mark)) == 1,
+        "loading": lambda: runner_processes(mark),
         "layers": lambda: count(matrix.folder / "out", '"complete"') >= 3,
     }
     matrix.write(
@@ -75,7 +122,6 @@ def test_a_silent_client_loses_its_container_within_a_minute(matrix, base, lefto
         process.communicate()
 
 
-@pytest.mark.slow
 def test_the_engine_stops(matrix, docker, base, needs):
     needs(servers.as_root_with("dockerd"), "root and dockerd")
     matrix.write("spec.yaml", f"image: {base}\ninterpreter: python3\n{SLEEPER}")

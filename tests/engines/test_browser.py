@@ -97,7 +97,9 @@ def started(browser, matrix, small_model):
     built = provision(prepared.planned, Progress())["default"]
     target = Target(prepared.spec.environments[0], built, prepared.work["small", "default"])
     with contextlib.closing(Resident(target, 120)) as resident:
-        worker = resident.start(None)[0]["pid"]
+        resident.spawn(None)
+        resident.await_spawn()
+        worker = resident.load()[0]["pid"]
         yield resident, worker, descendants(worker)
 
 

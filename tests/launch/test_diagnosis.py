@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.launch.diagnosis import Machine, diagnose
+from matrix.launch.diagnosis import Survey, diagnose
 from matrix.machine.gpu import Gpu
 
 ENGINE = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}
@@ -30,5 +30,5 @@ SOUND = {"engine": ENGINE, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "
     ],
 )
 def test_each_fault_has_its_fix_and_no_other(changes, check, fix):
-    [found] = [finding for finding in diagnose(Machine(**{**SOUND, **changes})) if finding.fix]
+    [found] = [finding for finding in diagnose(Survey(**{**SOUND, **changes})) if finding.fix]
     assert found.check == check and fix in found.fix

@@ -6,8 +6,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from matrix import secrets
-from matrix.compare.build_information import parse_build_information
 from matrix.errors import MatrixError
+from matrix.results.build_information import parse_build_information
 from matrix.results.pasted import Pasted
 from matrix.results.pasted_layers import read_layer_list
 from matrix.results.pasted_profile import EVENT, read_profile

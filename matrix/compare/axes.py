@@ -1,0 +1,31 @@
+"""The axes of a matrix, found again from its environments' settings."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Axis:
+    # The settings that each level has. The first environment's level is 0.
+    levels: list[dict[str, str]]
+    # Each environment's level.
+    positions: tuple[int, ...]
+
+
+def axes_of(environments: list[dict[str, str]]) -> list[Axis]:
+    """Settings that always change together are one axis."""
+    together: dict[tuple[int, ...], list[str]] = {}
+    for key in dict.fromkeys(key for settings in environments for key in settings):
+        values = [settings.get(key) for settings in environments]
+        order = list(dict.fromkeys(values))
+        if len(order) > 1:
+            together.setdefault(tuple(map(order.index, values)), []).append(key)
+    return [
+        Axis(
+            [
+                {key: environments[positions.index(level)].get(key, "unset") for key in keys}
+                for level in range(max(positions) + 1)
+            ],
+            positions,
+        )
+        for positions, keys in together.items()
+    ]

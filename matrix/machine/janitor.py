@@ -1,0 +1,52 @@
+"""Removes a killed run's containers. One that was never started cannot remove itself.
+
+It is a process of its own, which does nothing until its input ends: that is when matrix has gone.
+"""
+
+import atexit
+import contextlib
+import os
+import subprocess
+import sys
+import time
+import uuid
+
+OWNER = "io.repro-matrix.owner"
+# A request that was on its way at the kill may still create a container.
+_SWEEPS_AFTER_SECONDS = (1, 10)
+
+
+def hire(engine_variables: dict[str, str]) -> dict[str, str]:
+    """Gives the label that puts a container in its care."""
+    owner = uuid.uuid4().hex
+    process = subprocess.Popen(
+        [sys.executable, "-P", __file__, owner],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, **engine_variables},
+        start_new_session=True,
+    )
+    atexit.register(_dismiss, process)
+    return {OWNER: owner}
+
+
+def _dismiss(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    process.communicate()
+
+
+def _sweep_when_orphaned(owner: str) -> None:
+    sys.stdin.read()
+    import docker
+
+    api = docker.from_env().api
+    for seconds in _SWEEPS_AFTER_SECONDS:
+        time.sleep(seconds)
+        for container in api.containers(all=True, filters={"label": f"{OWNER}={owner}"}):
+            with contextlib.suppress(docker.errors.APIError):
+                api.remove_container(container["Id"], force=True, v=True)
+
+
+if __name__ == "__main__":
+    _sweep_when_orphaned(sys.argv[1])

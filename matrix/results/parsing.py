@@ -1,0 +1,47 @@
+"""Reads stored JSON, which may be damaged or come from a later matrix."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from matrix.errors import MatrixError
+from matrix.results.manifest import FORMAT
+
+Parsed = TypeVar("Parsed")
+
+
+def _refuse_newer(version: object, place: object) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise MatrixError(
+            f"{place} is format {version}, newer than this matrix's {FORMAT}. Upgrade matrix."
+        )
+
+
+def _damaged(error: ValidationError, place: object) -> str:
+    fault = error.errors()[0]
+    return f"{place} is damaged: {'.'.join(map(str, fault['loc'])) or 'its text'}: {fault['msg']}."
+
+
+def parse_file(kind: type[Parsed], path: Path) -> Parsed:
+    """For the files of a run folder."""
+    try:
+        return TypeAdapter(kind).validate_json(path.read_bytes())
+    except ValidationError as error:
+        for fault in error.errors():
+            _refuse_newer(fault["input"] if fault["loc"] == ("format",) else None, path)
+        raise MatrixError(_damaged(error, path)) from error
+
+
+def parse_versioned(kind: type[Parsed], data: bytes, place: str) -> Parsed:
+    """For a file that was sent, and may have been cut short on the way."""
+    try:
+        tree = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise MatrixError(f"{place} is damaged or cut short: {error}. Get it again.") from error
+    _refuse_newer(tree.get("format") if isinstance(tree, dict) else None, place)
+    try:
+        return TypeAdapter(kind).validate_python(tree)
+    except ValidationError as error:
+        raise MatrixError(f"{_damaged(error, place)} Get it again.") from error

@@ -1,0 +1,118 @@
+"""The settings with parts that say what is run."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from matrix.errors import nearest
+from matrix.spec.groups import Group
+from matrix.spec.inputs import Cycle
+from matrix.spec.values import (
+    Device,
+    ExistingPath,
+    Line,
+    Listed,
+    Name,
+    Percent,
+    Step,
+    one_of,
+    shaped,
+)
+
+PREPROCESSORS = ("yolo", "letterbox", "resize")
+POSTPROCESSORS = ("yolo",)
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}.") from error
+    if groups != 1:
+        raise ValueError(r"needs one group around the number, such as 'took ([\d.]+) ms'.")
+    return pattern
+
+
+class Command(Group):
+    head = "run"
+    run: str | tuple[str, ...]
+    build: str | tuple[str, ...] | None = None
+    files: Annotated[
+        tuple[ExistingPath, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
+    time: Annotated[str, AfterValidator(_one_group)] | None = None
+    unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps")] = "ms"
+
+    @model_validator(mode="after")
+    def _runs_something(self) -> Self:
+        if not "".join(self.run).strip():
+            raise ValueError("is empty. Name the program to run.")
+        return self
+
+
+class Stages(Group):
+    head = "preset"
+    preset: Annotated[str, one_of("yolo")] | None = None
+    preprocess: Step | None = None
+    postprocess: Step | None = None
+
+    @property
+    def steps(self) -> dict[str, str]:
+        steps = {
+            "preprocess": self.preprocess or self.preset,
+            "postprocess": self.postprocess or self.preset,
+        }
+        return {stage: step for stage, step in steps.items() if step}
+
+    @model_validator(mode="after")
+    def _known_steps(self) -> Self:
+        for step, known in ((self.preprocess, PREPROCESSORS), (self.postprocess, POSTPROCESSORS)):
+            if step and ":" not in step and step not in known:
+                raise ValueError(f"'{step}' is not FILE.py:FUNCTION. {nearest(step, known)}")
+        return self
+
+
+class Precision(Group):
+    head = "type"
+    type: Annotated[str, one_of("fp32", "fp16", "int8")]
+    method: Annotated[str, one_of("dynamic", "static")] | None = None
+    calibration: Cycle = ()
+    operators: Annotated[tuple[Name, ...], Listed] = ()
+    per_channel: bool = False
+    reduce_range: bool = False
+    tolerance: Percent | None = None
+
+    @property
+    def is_static(self) -> bool:
+        return self.type == "int8" and bool(self.calibration)
+
+    @property
+    def label(self) -> str:
+        method = "static" if self.is_static else "dynamic"
+        return f"int8 {method}" if self.type == "int8" else self.type
+
+    @model_validator(mode="after")
+    def _calibrated_if_static(self) -> Self:
+        if self.type == "int8" and self.method == "static" and not self.calibration:
+            raise ValueError("static needs typical inputs. Add 'calibration: FOLDER'.")
+        if self.type == "int8" and self.method == "dynamic" and self.calibration:
+            raise ValueError("dynamic takes no calibration. Remove one of the two.")
+        return self
+
+
+class Compile(Group):
+    head = "device"
+    device: Device | None = None
+    options: dict[str, str] = {}
+    inputs: Cycle = ()
+
+
+class Browser(Group):
+    head = "program"
+    program: Line | None = None
+    arguments: Annotated[
+        tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "a switch such as --js-flags=...")], ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()

@@ -1,0 +1,26 @@
+"""Renders the files in templates/. Only HTML is escaped: the others are given quoted values."""
+
+import functools
+import json
+from typing import Any
+
+import jinja2
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("matrix.templates", ""),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    templates.filters["json"] = json.dumps
+    return templates
+
+
+def render(template: str, /, **values: Any) -> str:
+    return _templates().get_template(template).render(values)

@@ -1,0 +1,53 @@
+"""Blocks of inferences under the runtime's profiler, and each layer's time in each."""
+
+from __future__ import annotations
+
+from . import timing
+from .channel import Message
+from .engines.base import Engine
+
+MOST_CYCLES = 10
+
+
+class LayerPass:
+    def __init__(self, engine: Engine, feeds: list[Message]) -> None:
+        self._engine = engine
+        self._steps = [engine.bind(feed) for feed in feeds]
+        # For each profiled run, its block, or None where it only warmed up.
+        self._blocks_of_runs: list[int | None] = []
+        self._wall_ms: list[float] = []
+        # Every block begins with the last step, uncounted.
+        self._run(self._steps[:-1], None)
+
+    def _run(self, steps: timing.Steps, block: int | None) -> float:
+        total = 0.0
+        for step in steps:
+            total += timing.timed_ms(step)
+            self._engine.note_run()
+            self._blocks_of_runs.append(block)
+        return total
+
+    def block(self, seconds: float) -> None:
+        self._run(self._steps[-1:], None)
+        walls: list[float] = []
+        while sum(walls) < seconds * 1e3 and len(walls) < MOST_CYCLES:
+            walls.append(self._run(self._steps, len(self._wall_ms)) / len(self._steps))
+        self._wall_ms.append(sum(walls) / len(walls))
+
+    def layers(self) -> Message:
+        layers: dict[str, Message] = {}
+        runs = self._engine.profiled_runs()
+        blocks = self._blocks_of_runs[: len(runs)]
+        counts = [blocks.count(block) for block in range(len(self._wall_ms))]
+        for block, run in zip(blocks, runs):
+            for name, op, provider, ms, covers in run if block is not None else ():
+                assert block is not None
+                about = {"name": name, "op": op, "provider": provider, "covers": covers}
+                layers.setdefault(name, {**about, "ms": [0.0] * len(counts)})["ms"][block] += (
+                    ms / counts[block]
+                )
+        # A profiler that is full drops the last runs.
+        whole = sum(count > 0 for count in counts)
+        for layer in layers.values():
+            layer["ms"] = [round(max(ms, 0), 5) for ms in layer["ms"][:whole]]
+        return {"layers": list(layers.values()), "wall_ms": self._wall_ms[:whole]}

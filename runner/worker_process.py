@@ -1,0 +1,100 @@
+"""A worker, as the process that started it sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import threading
+from typing import IO
+
+from . import channel, processes, system
+from .channel import Message, Refusal
+
+LOG_TAIL = 32_768
+
+
+class Log:
+    """The tail of what workers print. Pipes are always drained, so a flood blocks nobody."""
+
+    def __init__(self) -> None:
+        self._tail = b""
+        self._lock = threading.Lock()
+
+    def add(self, data: bytes) -> None:
+        with self._lock:
+            self._tail = (self._tail + data)[-LOG_TAIL:]
+
+    def follow(self, stream: IO[bytes]) -> threading.Thread:
+        def drain() -> None:
+            with stream:
+                while data := os.read(stream.fileno(), 65536):
+                    self.add(data)
+
+        thread = threading.Thread(target=drain, daemon=True)
+        thread.start()
+        return thread
+
+    def take(self) -> str:
+        with self._lock:
+            tail, self._tail = self._tail, b""
+        return tail.decode(errors="replace")
+
+
+class WorkerProcess:
+    def __init__(self, command: list[str], variables: dict[str, str], cwd: str, log: Log) -> None:
+        self._oom_kills = system.oom_kills()
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=variables,
+            cwd=cwd,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._log = log
+        self._drain = log.follow(self._process.stderr)
+        self._family: set[int] = set()
+
+    def ask(self, request: Message) -> None:
+        processes.thaw(self._process.pid, self._family)
+        # A dead worker is reported by `answer`, with the way it died.
+        with contextlib.suppress(OSError):
+            channel.send(self._requests, request)
+
+    def answer(self) -> Message:
+        for line in self._replies:
+            reply = channel.parse(line)
+            if reply is None:
+                self._log.add(line.lstrip(b"\n"))
+            elif "error" in reply:
+                self._drain.join(0.2)
+                raise Refusal(reply["error"])
+            else:
+                if "pid" in reply:
+                    # On Windows a virtualenv's python.exe only starts the real interpreter.
+                    self._family = {reply["pid"], *processes.descendants(self._process.pid)}
+                return reply
+        ending = processes.describe_exit(self._process.wait())
+        self._drain.join(1)
+        if system.oom_kills() > self._oom_kills:
+            ending = "was killed for running out of memory. Raise `memory`, or free some"
+        raise Refusal(f"the worker {ending}.")
+
+    def freeze(self) -> bool:
+        return processes.freeze(self._process.pid, self._family)
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            self._family |= processes.descendants(self._process.pid)
+        processes.kill(self._process.pid, self._family)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._replies.close()
+        with contextlib.suppress(OSError):
+            self._requests.close()
