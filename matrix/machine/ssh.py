@@ -101,6 +101,10 @@ class SshMachine(Machine):
             return failure
         return {key[1:]: value for key, _, value in (line.partition(" ") for line in lines)}
 
+    @property
+    def answers(self) -> bool:
+        return not isinstance(self._probed, EnvironmentFailure)
+
     def _fact(self, name: str, lacking: str = "") -> str:
         if isinstance(self._probed, EnvironmentFailure):
             raise self._probed

@@ -4,10 +4,10 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
+from matrix.machine.contexts import current_context, find_context
 from matrix.machine.engine import Engine
 from matrix.machine.engine_only import EngineOnly
 from matrix.machine.here import Here
@@ -20,24 +20,12 @@ HERE = Here(Engine())
 _LOCAL_SCHEMES = ("unix://", "npipe://")
 
 
-def _context(name: str | None) -> tuple[str, dict[str, str]] | None:
-    """A Docker context's address and certificates. None is the current one."""
-    from docker.context import ContextAPI
-
-    found = ContextAPI.get_context(name)
-    if not found or not found.Host or found.name == "default":
-        return None
-    certificates = Path(found.tls_path, "docker")
-    secure = {"DOCKER_CERT_PATH": str(certificates), "DOCKER_TLS_VERIFY": "1"}
-    return found.Host, secure if certificates.is_dir() else dict.fromkeys(secure, "")
-
-
 @functools.cache
 def machine_at(address: str | None) -> Machine:
     if address in (None, "local"):
         return HERE
     assert address
-    url, certificates = (None if "://" in address else _context(address)) or (address, {})
+    url, certificates = (None if "://" in address else find_context(address)) or (address, {})
     if "://" not in url or url.startswith("ssh://"):
         return SshMachine(url)
     engine = Engine(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
@@ -54,15 +42,9 @@ def _default_engine_address() -> str | None:
     """None unless DOCKER_HOST or the current context leads away from this machine."""
     if url := os.environ.get("DOCKER_HOST"):
         return None if url.startswith(_LOCAL_SCHEMES) else url
-    from docker.context import ContextAPI
-
-    current = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
-    is_remote = (
-        current
-        and current.name != "default"
-        and not (current.Host or "").startswith(_LOCAL_SCHEMES)
-    )
-    return current.name if current and is_remote else None
+    name = current_context()
+    found = find_context(name)
+    return name if found and not found[0].startswith(_LOCAL_SCHEMES) else None
 
 
 def default_engine() -> Engine:
@@ -79,7 +61,9 @@ def default_launcher(address: str | None = None) -> str:
         return chosen
     machine = machine_at(address or _default_engine_address())
     has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
-    return "docker" if has_no_shell or machine.engine.answers else "venv"
+    # The run says why it cannot be reached. That it has no engine would be a guess.
+    is_unreached = isinstance(machine, SshMachine) and not machine.answers
+    return "docker" if has_no_shell or is_unreached or machine.engine.answers else "venv"
 
 
 @contextlib.contextmanager

@@ -74,6 +74,11 @@ def test_another_machine_is_unpaired_and_an_unreachable_one_fails_alone(matrix, 
     assert "cannot be reached" in summary["environments"][2]["error"]
 
 
+def test_an_unreachable_machine_is_not_said_to_lack_an_engine(matrix, far):
+    summary = matrix.run("{image: any, command: 'true', machine: closed}", env=far.env, code=3)
+    assert "closed cannot be reached" in summary["environments"][0]["error"]
+
+
 def test_a_second_run_on_that_machine_waits_and_says_why(matrix, far):
     hold = "mkdir -p /tmp/repro-matrix; exec flock /tmp/repro-matrix/timing.lock sh -c 'echo held; cat'"
     with subprocess.Popen(
