@@ -79,7 +79,6 @@ def record(
             while time.monotonic() < end:
                 group.begin()
                 group.time()
-                group.end()
     old, twin = (run.launches.of("usual", "baseline", control) for control in (False, True))
     return {
         name: list(zip(old, run.launches.of("usual", name), twin, strict=True)) for name in names

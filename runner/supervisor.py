@@ -50,11 +50,9 @@ class Supervisor:
                 "gpu_free": gpu.free_bytes() if request.get("gpu") else None,
                 "gpu_processes": gpu.processes() if request.get("gpu") else [],
             }
-        if operation == "stop":
-            self._stop()
-            return {}
         if operation == "start":
-            self._stop()
+            while self._workers:
+                self._workers.pop().close()
             variables = self._variables(request)
             for _ in request["jobs"]:
                 worker = WorkerProcess(self._worker_command, variables, self._scratch, self.log)
@@ -86,10 +84,6 @@ class Supervisor:
         finally:
             frozen = [self._set_neighbours(awake=False), *(w.freeze() for w, _ in requests)]
         return {"replies": replies, "frozen": all(frozen)}
-
-    def _stop(self) -> None:
-        while self._workers:
-            self._workers.pop().close()
 
     def leave(self, *_: Any) -> NoReturn:
         for worker in list(self._workers):

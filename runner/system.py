@@ -29,8 +29,8 @@ def field(text: str, name: str) -> str:
     return found.group(1).strip() if found else ""
 
 
-def _kilobytes(path: str, name: str) -> int | None:
-    value = field(read(path), name)
+def _kilobytes(text: str, name: str) -> int | None:
+    value = field(text, name)
     return int(value.split()[0]) * 1024 if value else None
 
 
@@ -142,9 +142,9 @@ else:
 
     def resident_bytes() -> tuple[int | None, int | None]:
         """Memory in use now, and at its peak."""
-        peak = _kilobytes("/proc/self/status", "VmHWM")
-        now = _kilobytes("/proc/self/status", "VmRSS")
+        status = read("/proc/self/status")
+        now, peak = _kilobytes(status, "VmRSS"), _kilobytes(status, "VmHWM")
         return now, peak or peak_bytes(resource.getrusage(resource.RUSAGE_SELF))
 
     def available_bytes() -> int | None:
-        return _kilobytes("/proc/meminfo", "MemAvailable")
+        return _kilobytes(read("/proc/meminfo"), "MemAvailable")

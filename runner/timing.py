@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Sequence
 
 from .channel import Message
@@ -79,7 +78,11 @@ class Lanes:
 
     def __init__(self, lanes: list[Steps]) -> None:
         self._lanes = lanes
-        self._pool = ThreadPoolExecutor(len(lanes))
+        if len(lanes) > 1:
+            # Imported late: every launch pays for what a worker imports.
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = ThreadPoolExecutor(len(lanes))
 
     def block(self, request: Message, on_settled: Callable[[], None]) -> Message:
         only = request.get("stream")

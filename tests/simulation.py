@@ -102,6 +102,7 @@ class Worker:
 
     def spawn(self, shared_core):
         self.shared_core = shared_core
+        self.world.running.discard(self)
 
     def await_spawn(self):
         pass
@@ -126,15 +127,15 @@ class Worker:
             {"lanes": [{"times_ns": [ns] * request["least"], "wall_ns": ns * request["least"]}]}
         ]
 
-    def describe(self):
+    def request_description(self):
+        pass
+
+    def description(self):
         return {"facts": {"cpu.model": "simulated", "runtime": self.version}, "hashes": {}}
 
     def start_profiling(self):
         return False
 
-    def stop(self):
-        self.world.running.discard(self)
-
     def close(self):
-        self.stop()
+        self.world.running.discard(self)
         self.world.opened.discard(self)

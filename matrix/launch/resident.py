@@ -90,7 +90,7 @@ class Resident:
             self._compiled = self._turn({"op": "load"}, "compiling", patience)[0]
 
     def spawn(self, shared_core: int | None) -> None:
-        """A fresh worker for each replica. Returns at once, so that many can start together."""
+        """Replaces each replica's worker. Returns at once, so that many can start together."""
         self._shared_core = shared_core
         self._spawn(make_jobs(self._target, self._site, shared_core), {})
 
@@ -105,8 +105,12 @@ class Resident:
     def block(self, request: Message) -> list[Message]:
         return self._turn({**request, "op": "block"}, "timing", request["seconds"])
 
-    def describe(self) -> Message:
-        described = self._turn({"op": "describe", "replica": 0}, "taking its fingerprint")[0]
+    def request_description(self) -> None:
+        """Returns at once, like `spawn`."""
+        self._link.send({"op": "describe", "replica": 0})
+
+    def description(self) -> Message:
+        described = self._replies("taking its fingerprint")[0]
         expected = checked_files(self._target.work.replicas[0])
         for (name, wanted), found in zip(expected.items(), described["hashes"], strict=True):
             if wanted != found:
@@ -140,9 +144,6 @@ class Resident:
         if {layer["provider"] for layer in layers} == {"CPU"}:
             raise self._link.failure("it asked for a GPU, and every layer ran on the CPU.")
         return {**profile, "layers": layers, "synchronous": True}
-
-    def stop(self) -> None:
-        self._link.ask({"op": "stop"}, "stopping", self._timeout)
 
     def close(self) -> None:
         self._link.close()

@@ -174,6 +174,7 @@ class Group:
         self._meters.new_launch()
         if self._metric == "energy" or any(subject.settings.energy for subject in self.subjects):
             self._each(self._measure_energy, shuffled=True)
+        self._each(Member.request_description)
         self._each(Member.complete)
 
     def time_layers(self) -> None:
@@ -181,6 +182,3 @@ class Group:
         for _ in range(blocks.LAYER_ROUNDS):
             self._each(lambda member: member.time_layers(blocks.BLOCK_SECONDS), shuffled=True)
         self._each(Member.collect_layers)
-
-    def end(self) -> None:
-        self._each(Member.stop)

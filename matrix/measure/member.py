@@ -99,6 +99,10 @@ class Member:
 
         self._record(energy=meters.measure(self.subject.settings, work))
 
+    def request_description(self) -> None:
+        if not self._described:
+            self._worker.request_description()
+
     def complete(self) -> None:
         if not self._described:
             self._describe()
@@ -106,7 +110,7 @@ class Member:
         self._record(complete=True)
 
     def _describe(self) -> None:
-        run, subject, seen = self._run, self.subject, self._worker.describe()
+        run, subject, seen = self._run, self.subject, self._worker.description()
         outputs = seen.get("outputs") and run.store(
             "outputs", ".npz", base64.b64decode(seen["outputs"])
         )
@@ -176,9 +180,6 @@ class Member:
     def collect_layers(self) -> None:
         if self.profiling:
             self._record(profile=Profile(**self._worker.layers()))
-
-    def stop(self) -> None:
-        self._worker.stop()
 
     def close(self) -> None:
         worker, self.worker = self.worker, None

@@ -144,4 +144,3 @@ class Schedule:
         if self._effort.layers and number <= LOOKS[0]:
             self._progress.status(f"{title}, timing layers")
             group.time_layers()
-        group.end()

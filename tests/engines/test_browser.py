@@ -120,5 +120,5 @@ def test_a_crashed_page_is_a_failure_not_a_hang(started):
                 os.kill(pid, signal.SIGKILL)
     with pytest.raises(EnvironmentFailure, match="the page crashed"):
         resident.block(BLOCK)
-    resident.stop()
+    resident.close()
     assert soon(lambda: all(stat(pid)[0] == "Z" for pid in family))
