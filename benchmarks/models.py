@@ -35,8 +35,11 @@ def chain(path: Path, count: int = LAYERS, side: int = SIDE, wide: int | None = 
     return save(graph, path, [1, CHANNELS, side, side])
 
 
-def stalling(path: Path) -> str:
-    """One inference in STALL_EVERY runs enough layers more to cost 5% in all."""
+def branching(path: Path, count: int = LAYERS, stalls: bool = False) -> str:
+    """With `stalls`, one inference in STALL_EVERY runs enough layers more to cost 5% in all.
+
+    Without, the branch is never taken, so that deciding on it costs both sides the same.
+    """
     shape = [1, CHANNELS, SIDE, SIDE]
     extra = GraphBuilder()
     _layers(extra, STALL_EVERY)
@@ -50,13 +53,13 @@ def stalling(path: Path) -> str:
     slow.output[0].name = "extra_output"
     del slow.input[:]
     graph = GraphBuilder()
-    usual = _layers(graph, LAYERS)
+    usual = _layers(graph, count)
     passed = helper.make_tensor_value_info("passed", TensorProto.FLOAT, shape)
     quick = helper.make_graph(
         [helper.make_node("Identity", [usual], ["passed"])], "quick", [], [passed]
     )
     rare = graph.node(
-        "Less", graph.node("RandomUniform", shape=[1]), graph.constant([1 / STALL_EVERY])
+        "Less", graph.node("RandomUniform", shape=[1]), graph.constant([stalls / STALL_EVERY])
     )
     graph.node("If", rare, then_branch=slow, else_branch=quick)
     return save(graph, path, shape)

@@ -57,11 +57,11 @@ def bursty_load(processes: int) -> Iterator[None]:
 def record(
     folder: Path, settings: dict[str, Any], names: list[str], seconds: float
 ) -> dict[str, list[Turn]]:
-    usual = models.chain(folder / "usual.onnx")
+    usual = models.branching(folder / "usual.onnx")
     files = {
         "identical": usual,
-        "5% more": models.chain(folder / "more.onnx", models.LAYERS + 1),
-        "stalls": models.stalling(folder / "stalls.onnx"),
+        "5% more": models.branching(folder / "more.onnx", models.LAYERS + 1),
+        "stalls": models.branching(folder / "stalls.onnx", stalls=True),
     }
     named = {"baseline": {"model": usual}, **{name: {"model": files[name]} for name in names}}
     shared = {key: str(value) for key, value in {"onnxruntime": RUNTIME, **settings}.items()}
