@@ -2,6 +2,7 @@
 
 import functools
 import tomllib
+from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
@@ -38,3 +39,8 @@ def major(release: str) -> str:
 
 def minor(release: str) -> str:
     return ".".join(release.split(".")[:2])
+
+
+def gpu_wheel_row(key: str, matches: Callable[[str], bool]) -> dict[str, str] | None:
+    rows: list[dict[str, str]] = catalogue()["onnxruntime"]["gpu"]
+    return next((row for row in rows if matches(row[key])), None)

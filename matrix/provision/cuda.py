@@ -1,12 +1,20 @@
-"""Chooses where CUDA and cuDNN come from, and refuses releases that cannot work together."""
+"""Chooses the releases of CUDA and cuDNN, and where they come from."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from matrix.machine.gpu import Gpu
-from matrix.provision.catalogue import catalogue, first_needed, major, minor, version, within
+from matrix.provision.catalogue import (
+    catalogue,
+    gpu_wheel_row,
+    major,
+    minor,
+    version,
+    within,
+)
 from matrix.provision.conflict import Conflict
+from matrix.provision.cuda_conflicts import check_hardware, check_opencv, check_wheel
 from matrix.provision.versions import exact_release
 from matrix.spec.cmake import is_on
 from matrix.spec.image_settings import Cuda, OnnxRuntime
@@ -38,11 +46,6 @@ def uses_gpu_wheel(settings: Settings) -> bool:
         return False
     implied = settings.wants_cuda or settings.cuda is not None
     return runtime.variant == "gpu" or (runtime.variant is None and implied)
-
-
-def gpu_wheel_row(key: str, matches: Any) -> dict[str, str] | None:
-    rows: list[dict[str, str]] = catalogue()["onnxruntime"]["gpu"]
-    return next((row for row in rows if matches(row[key])), None)
 
 
 def _wheel_release(settings: Settings) -> str | None:
@@ -87,80 +90,16 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
     usual = "8" if old_opencv else image.get("cudnn", known["cudnn"][0])
     cudnn = settings.cudnn or (needs["cudnn"] if needs else usual)
     if needs:
-        _check_wheel(settings, needs, cuda.version, cudnn)
+        check_wheel(_wheel_release(settings) or needs["releases"], needs, cuda.version, cudnn)
     if opencv:
-        _check_opencv(opencv, cuda.version, cudnn)
+        check_opencv(opencv, cuda.version, cudnn)
     if major(cudnn) not in known["cudnn"] and not cuda.runtime:
         reason = f"there is no cuDNN {cudnn} for CUDA {cuda.version}"
         raise Conflict(reason, f"cudnn: {known['cudnn'][0]}")
     seen = tuple(sorted({gpu.architecture for gpu in gpus if gpu.architecture}))
     architectures = cuda.arch or seen
-    _check_hardware(cuda.version, known, gpus, architectures, compiling)
+    check_hardware(cuda.version, known, gpus, architectures, compiling)
     return _sourced(settings, cuda, CudaPlan(cuda.version, cudnn, architectures), image, compiling)
-
-
-def _check_wheel(settings: Settings, needs: dict[str, str], cuda: str, cudnn: str) -> None:
-    release = _wheel_release(settings) or needs["releases"]
-    if needs["cuda"] != major(cuda):
-        other = gpu_wheel_row("cuda", lambda wanted: wanted == major(cuda))
-        fix = f"cuda: {catalogue()['cuda']['majors'][needs['cuda']]['default']}"
-        nearest = other and other["suggest"][int(needs["cuda"]) > int(major(cuda))]
-        raise Conflict(
-            f"onnxruntime-gpu {release} is built for CUDA {needs['cuda']}, not {cuda}",
-            f"onnxruntime: {nearest}, or {fix}" if other else fix,
-        )
-    if needs["cudnn"] != major(cudnn):
-        reason = f"onnxruntime-gpu {release} is built for cuDNN {needs['cudnn']}, not {cudnn}"
-        raise Conflict(reason, f"cudnn: {needs['cudnn']}")
-
-
-def _check_opencv(opencv: str, cuda: str, cudnn: str) -> None:
-    tables = catalogue()["opencv"]
-
-    def compiles(table: str, release: str) -> bool:
-        return version(opencv) >= version(first_needed(tables[table], release) or "0")
-
-    if not compiles("first_for_cuda", cuda):
-        older = [r for r in catalogue()["cuda"]["images"] if compiles("first_for_cuda", r)]
-        raise Conflict(
-            f"OpenCV {opencv} does not compile against CUDA {cuda}",
-            f"opencv: {first_needed(tables['first_for_cuda'], cuda)}, or cuda: {older[-1]}",
-        )
-    if not compiles("first_for_cudnn", cudnn):
-        raise Conflict(
-            f"OpenCV {opencv} does not compile against cuDNN {cudnn}",
-            f"opencv: {first_needed(tables['first_for_cudnn'], cudnn)}, or cudnn: 8",
-        )
-
-
-def _check_hardware(
-    cuda: str,
-    known: dict[str, Any],
-    gpus: tuple[Gpu, ...],
-    architectures: tuple[str, ...],
-    compiling: bool,
-) -> None:
-    majors = catalogue()["cuda"]["majors"].values()
-    for driver in {gpu.driver for gpu in gpus if gpu.driver}:
-        if int(major(driver)) < known["driver"]:
-            older = [row["default"] for row in majors if row["driver"] <= int(major(driver))]
-            raise Conflict(
-                f"CUDA {cuda} needs driver {known['driver']} or later, and this one is {driver}",
-                f"cuda: {older[-1]}" if older else "a newer driver",
-            )
-    for architecture in architectures:
-        if version(architecture) < version(known["lowest_gpu"]):
-            fits = [
-                r["default"] for r in majors if version(r["lowest_gpu"]) <= version(architecture)
-            ]
-            raise Conflict(
-                f"CUDA {cuda} does not support compute capability {architecture}",
-                f"cuda: {fits[-1]}" if fits else "a newer GPU",
-            )
-        first = first_needed(catalogue()["cuda"]["first_for_gpu"], architecture)
-        if compiling and first and version(cuda) < version(first):
-            reason = f"CUDA {cuda} cannot compile for compute capability {architecture}"
-            raise Conflict(reason, f"cuda: {first}")
 
 
 def _sourced(

@@ -10,9 +10,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from matrix.machine.gpu import Gpu
-from matrix.provision.catalogue import catalogue, major, minor
+from matrix.provision.catalogue import catalogue, gpu_wheel_row, major, minor
 from matrix.provision.conflict import Conflict
-from matrix.provision.cuda import CudaPlan, gpu_wheel_row, plan_cuda, uses_gpu_wheel
+from matrix.provision.cuda import CudaPlan, plan_cuda, uses_gpu_wheel
 from matrix.provision.source_builds import SourceBuild, plan_onnxruntime, plan_opencv
 from matrix.provision.versions import (
     choose_python,

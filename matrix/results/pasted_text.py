@@ -12,6 +12,7 @@ from matrix.results.pasted import Pasted
 from matrix.results.pasted_layers import read_layer_list
 from matrix.results.pasted_profile import EVENT, read_profile
 from matrix.results.pasted_trace import HEADER, read_trace_table
+from matrix.spec.document import decoded
 
 MOST_BYTES = 2**28
 MOST_LINES = 50_000
@@ -31,12 +32,7 @@ def read_text(path: Path) -> str:
         data = b"" if path.stat().st_size > MOST_BYTES else file.read(MOST_BYTES + 1)
     if max(len(data), path.stat().st_size) > MOST_BYTES:
         raise MatrixError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MiB.")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise MatrixError(
-            f"{path}: not UTF-8 text (PowerShell's > writes UTF-16). Save it as UTF-8."
-        ) from error
+    return decoded(data, path)
 
 
 def _take_build_information(lines: Lines, pasted: Pasted) -> Lines:

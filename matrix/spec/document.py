@@ -53,6 +53,15 @@ def read_limited(path: Path) -> bytes:
     return data
 
 
+def decoded(data: bytes, path: Path) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise MatrixError(
+            f"{path}: not UTF-8 text (PowerShell's > writes UTF-16). Save it as UTF-8."
+        ) from error
+
+
 def _syntax_hint(path: Path, line: int) -> str:
     """What pasting leaves behind is hard to see, and the parser may stop some lines after it."""
     lines = read_limited(path).decode("utf-8-sig", "replace").split("\n")[: line + 1]

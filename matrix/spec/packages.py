@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from matrix.errors import MatrixError
-from matrix.spec.document import error_at, read_document, read_limited, text_at
+from matrix.spec.document import decoded, error_at, read_document, read_limited, text_at
 from matrix.spec.values import locate
 
 CONDA = "conda:"
@@ -30,12 +30,7 @@ def requirement(name: str, wanted: str) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    try:
-        return read_limited(path).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise MatrixError(
-            f"{path}: not UTF-8 text (PowerShell's > writes UTF-16). Save it as UTF-8."
-        ) from error
+    return decoded(read_limited(path), path).splitlines()
 
 
 def package_leaves(setting: str, key: str, value: Any, folder: Path) -> Found:
