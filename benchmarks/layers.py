@@ -8,7 +8,7 @@ import random
 from benchmarks import models
 from benchmarks.harness import RUNTIME, THREADS, matrix, options, rate, scratch
 
-COUNT, SIDE = 100, 21
+COUNT = 100
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
                 for n in random.Random(0).sample(range(COUNT), min(COUNT, asked.trials))
             }
             named = {
-                name: {"model": models.chain(folder / f"{name}.onnx", COUNT, SIDE, wide)}
+                name: {"model": models.chain(folder / f"{name}.onnx", COUNT, wide, like=COUNT)}
                 for name, wide in {"usual": None, **slowed}.items()
             }
             spec = {"onnxruntime": RUNTIME, **settings, "budget": "1s", "environments": named}

@@ -1,16 +1,19 @@
 """Known slowdowns made of real work: more layers, a wider layer, or a rarely taken branch."""
 
+import functools
+import math
+import timeit
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import TensorProto, helper
 
 from matrix.provision.builtin import GraphBuilder
 
 CHANNELS = 32
-# Twenty layers of this size take about 10 ms on one core.
-SIDE = 44
+INFERENCE_SECONDS = 0.010
 LAYERS = 20
 STALL_EVERY = 40
 
@@ -29,10 +32,30 @@ def _layers(graph: GraphBuilder, count: int, wide: int | None = None) -> str:
     return tensor
 
 
-def chain(path: Path, count: int = LAYERS, side: int = SIDE, wide: int | None = None) -> str:
+def _seconds(count: int, shape: list[int]) -> float:
+    graph, options = GraphBuilder(), onnxruntime.SessionOptions()
+    _layers(graph, count)
+    options.intra_op_num_threads = 1
+    model = graph.model("probe", shape, shape).SerializeToString()
+    session, feed = onnxruntime.InferenceSession(model, options), {"images": np.ones(shape, "f")}
+    return min(timeit.repeat(lambda: session.run(None, feed), number=10, repeat=5)) / 10
+
+
+@functools.cache
+def sized(count: int) -> list[int]:
+    """The input shape at which `count` layers take INFERENCE_SECONDS on one core here."""
+    side = 32
+    for _ in range(3):
+        seconds = _seconds(count, [1, CHANNELS, side, side])
+        side = round(side * math.sqrt(INFERENCE_SECONDS / seconds))
+    return [1, CHANNELS, side, side]
+
+
+def chain(path: Path, count: int = LAYERS, wide: int | None = None, like: int = LAYERS) -> str:
+    """Its input is sized for `like` layers, so that one layer more is more work."""
     graph = GraphBuilder()
     _layers(graph, count, wide)
-    return save(graph, path, [1, CHANNELS, side, side])
+    return save(graph, path, sized(like))
 
 
 def branching(path: Path, count: int = LAYERS, stalls: bool = False) -> str:
@@ -40,7 +63,7 @@ def branching(path: Path, count: int = LAYERS, stalls: bool = False) -> str:
 
     Without, the branch is never taken, so that deciding on it costs both sides the same.
     """
-    shape = [1, CHANNELS, SIDE, SIDE]
+    shape = sized(LAYERS)
     extra = GraphBuilder()
     _layers(extra, STALL_EVERY)
     slow = extra.model("slow", shape, shape).graph
