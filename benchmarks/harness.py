@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -40,25 +39,20 @@ def scratch() -> Iterator[Path]:
 class Ran:
     result: Any
     seconds: float
-    peak_mb: float
 
 
-def matrix(folder: Path, command: str, spec: dict[str, Any], **variables: str) -> Ran:
+def matrix(folder: Path, command: str, spec: dict[str, Any]) -> Ran:
     (folder / "spec.yaml").write_text(json.dumps(spec))
     began = time.perf_counter()
-    with subprocess.Popen(
+    done = subprocess.run(
         [sys.executable, "-m", "matrix", command, "spec.yaml", "--json"],
         cwd=folder,
-        env={**os.environ, **variables},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-    ) as process:
-        assert process.stdout
-        result = json.load(process.stdout)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"matrix {command} failed: {result}")
-    return Ran(result, time.perf_counter() - began, usage.ru_maxrss / 1024)
+        capture_output=True,
+        check=False,
+    )
+    if done.returncode:
+        sys.exit(f"matrix {command} failed: {done.stdout!r}")
+    return Ran(json.loads(done.stdout), time.perf_counter() - began)
 
 
 def rate(hits: list[bool]) -> str:

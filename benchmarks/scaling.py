@@ -1,9 +1,15 @@
 """Time and memory for 100 environments against 10, and for a 1 GB model against 100 MB.
 
-The memory is that of the matrix process. Every run stops at its first look.
+The memory is the peak of the matrix process. The disk is the most that the engine's file system
+grew by during the run, where any copy of the model would show. Every run stops at its first look.
 """
 
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import psutil
 
 from benchmarks import models
 from benchmarks.harness import RUNTIME, matrix, options, scratch
@@ -11,32 +17,46 @@ from matrix.machine.parcel import parcel_of
 from matrix.provision.machines import default_engine
 
 SHARED = {"onnxruntime": RUNTIME, "threads": 1, "metric": "first", "budget": "1s"}
+MIB = 2**20
 
 
-def stored_copies(model: str) -> int:
-    """Counts the engine's volumes that hold the model, and removes them."""
-    digest = parcel_of(Path(model)).digest
-    volumes = default_engine().client.volumes.list(filters={"name": digest})
-    for volume in volumes:
+def resident_bytes() -> int:
+    # Not wait4's peak, which a child inherits from this process.
+    try:
+        return sum(child.memory_info().rss for child in psutil.Process().children())
+    except psutil.NoSuchProcess:
+        return 0
+
+
+def measure(folder: Path, model: Path, count: int) -> None:
+    client = default_engine().client
+    store = client.info()["DockerRootDir"]
+    before, memory, disk = shutil.disk_usage(store).used, 0, 0
+    spec = {**SHARED, "model": str(model), "matrix": {"env.N": list(range(count))}}
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(matrix, folder, "run", spec)
+        while not running.done():
+            memory = max(memory, resident_bytes())
+            disk = max(disk, shutil.disk_usage(store).used - before)
+            time.sleep(0.05)
+    print(
+        f"{count} environments, {model.stat().st_size / MIB:.0f} MiB model: "
+        f"{running.result().seconds:.0f} s, memory {memory // MIB} MiB, disk {disk // MIB} MiB",
+        flush=True,
+    )
+    # So that the next run sends its model afresh.
+    for volume in client.volumes.list(filters={"name": parcel_of(model).digest}):
         volume.remove()
-    return sum(volume.name.endswith(digest) for volume in volumes)
 
 
 def main() -> None:
     options(__doc__)
     with scratch() as folder:
-        cases = [(models.tiny(folder / "tiny.onnx"), count) for count in (10, 100)]
-        cases += [(models.heavy(folder / f"{size}MB.onnx", size), 2) for size in (100, 1000)]
-        matrix(folder, "build", {**SHARED, "model": cases[0][0]})
-        for model, count in cases:
-            ran = matrix(
-                folder, "run", {**SHARED, "model": model, "matrix": {"env.N": list(range(count))}}
-            )
-            print(
-                f"{count} environments, {Path(model).stem}: {ran.seconds:.0f} s, "
-                f"{ran.peak_mb:.0f} MiB, {stored_copies(model)} stored copy",
-                flush=True,
-            )
+        tiny = models.tiny(folder / "tiny.onnx")
+        small, large = (models.heavy(folder / f"{size}.onnx", size) for size in (100, 1000))
+        matrix(folder, "build", {**SHARED, "model": tiny})
+        for model, count in ((tiny, 10), (tiny, 100), (small, 2), (small, 8), (large, 2)):
+            measure(folder, Path(model), count)
 
 
 if __name__ == "__main__":
