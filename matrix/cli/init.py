@@ -7,7 +7,7 @@ import typer
 
 from matrix.cli.console import say, say_json
 from matrix.cli.options import AsJson
-from matrix.errors import MatrixError
+from matrix.cli.output import Force, require_free
 
 _IR_OF_OLD_RELEASE = 10
 _SPEC = """\
@@ -32,6 +32,7 @@ def init(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path(
         "matrix.yaml"
     ),
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a starting spec for a model."""
@@ -39,10 +40,7 @@ def init(
     from matrix.provision.work import WorkMaker
     from matrix.spec.environment import make_environment
 
-    if out.exists():
-        raise MatrixError(
-            f"{out} exists, and nothing is overwritten. Name another file with --out."
-        )
+    require_free(out, force)
     environment = make_environment("", {"model": model, "launcher": "host"}, Path.cwd())
     lane = WorkMaker(seed=0).make(environment).lanes[0]
     path = lane.model.parcel.path

@@ -83,7 +83,8 @@ def main() -> None:
     except OSError as error:
         _fail(_system_fault(error), Exit.USAGE)
     except typer.TyperException as error:
-        _fail(f"{error.format_message().replace('Value error, ', '')} See --help.", Exit.USAGE)
+        cause = error.format_message().replace("Value error, ", "")
+        _fail(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See --help.", Exit.USAGE)
     except Exception as error:
         print(secrets.redact(traceback.format_exc()), file=sys.stderr)
         _fail(f"this is a fault in matrix itself, please report it: {error!r}", Exit.INTERNAL)

@@ -1,5 +1,6 @@
 """Reads YAML into plain containers whose scalars stay text and remember their line."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,8 @@ def _syntax_hint(path: Path, line: int) -> str:
             return f"Remove the Markdown fence on line {number}."
         if text.startswith("\xa0") or ":\xa0" in text:
             return f"Line {number} has a no-break space. Type an ordinary one."
+        if re.match(r"\s*(?!builtin:|hf:)[\w.]+:(?!//)\S*[^\s:](\s|$)", text):
+            return f"Put a space after the colon on line {number}."
     return (
         "Indent with spaces, not tabs, start a title or comment with #, and put a value that "
         "holds ': ', '{' or a backslash in single quotes."

@@ -54,6 +54,8 @@ import pytest
         ("models: [builtin:focus]", "2: model", "not both"),
         ("env:\n\tA: 1", "2: not valid YAML", "Indent with spaces"),
         ("```yaml\nthreads: 1\n```", "1: not valid YAML", "Markdown fence on line 1"),
+        ("threads:1", "2: not valid YAML", "space after the colon on line 1"),
+        ("seed: 1\nthreads:1", "3: not valid YAML", "space after the colon on line 2"),
         ("threads:\xa01", "2: not valid YAML", "Line 1 has a no-break space"),
         ("env: *nothing", "1: '*nothing'", "no anchor"),
         ("seed: 1\n---", "2: a second YAML document", "Remove"),
