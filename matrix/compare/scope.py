@@ -17,7 +17,9 @@ def scope(metric: str, settings: dict[str, str], description: Description, infer
         "alone" if len(description.models) < 2 else f"{len(description.models)} at once",
     ]
     if metric in WARM_TIMES:
-        parts.append(f"blind to stalls rarer than 1 in {inferences // _EXPECTED_STALLS:,}")
+        parts.append(
+            f"blind to stalls rarer than 1 in {inferences // _EXPECTED_STALLS:,} inferences"
+        )
     if metric == "growth":
         parts.append(f"blind to growth under {GROWTH_FLOOR} bytes an inference")
     return ", ".join(parts)

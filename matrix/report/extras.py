@@ -1,6 +1,6 @@
 """Tables that only some runs have figures for."""
 
-from matrix.compare.summary import Measurement, Summary
+from matrix.compare.summary import Effect, Measurement, Summary
 from matrix.report import runtime_tables, words
 from matrix.report.tables import Table
 from matrix.report.words import number, percent
@@ -64,12 +64,18 @@ def _throttling(measured: list[Measurement]) -> Table:
     return Table("CPU quota", ["environment", "time throttled"], rows)
 
 
+def _effect_words(effect: Effect, metric: str) -> str:
+    interval = effect.ratio, effect.low, effect.high
+    if effect.verdict == "inconclusive":
+        return f"no clear effect, {words.span(*interval)}"
+    return words.directed_span(*interval, effect.verdict, metric)
+
+
 def _effects(summary: Summary, workload: str) -> Table:
     rows = [
         [
             " with ".join(f"{key}={value}" for key, value in effect.settings.items()) + suffix,
-            words.span(effect.ratio, effect.low, effect.high),
-            "no clear effect" if effect.verdict == "inconclusive" else effect.verdict,
+            _effect_words(effect, summary.metric),
         ]
         for effects, suffix in (
             (summary.effects, ""),
@@ -78,7 +84,7 @@ def _effects(summary: Summary, workload: str) -> Table:
         for effect in effects
         if effect.workload == workload
     ]
-    return Table("Axes", ["over all other axes", "effect", ""], rows)
+    return Table("Axes", ["over all other axes", "effect"], rows)
 
 
 def extra_tables(summary: Summary, workload: str) -> list[Table]:

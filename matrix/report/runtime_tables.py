@@ -91,7 +91,12 @@ def operator_tables(measured: list[Measurement], compared: list[Comparison]) -> 
     if not counted or not (asked or changed):
         return []
     shown = dict(list(counted.items())[:_MOST_COLUMNS])
-    columns = [next(iter(shown.values())).before, *(found.after for found in shown.values())]
+    models: dict[str, dict[str, int]] = {}
+    for name, found in shown.items():
+        if found.before not in models.values():
+            models[f"in the model of {name}"] = found.before
+    headers = [*(models if len(models) > 1 else ["in the model"]), *shown]
+    columns = [*models.values(), *(found.after for found in shown.values())]
     counts = [
         [operator, *(str(column.get(operator, "-")) for column in columns)]
         for operator in dict.fromkeys(operator for column in columns for operator in column)
@@ -104,6 +109,6 @@ def operator_tables(measured: list[Measurement], compared: list[Comparison]) -> 
         for fusion in found.fusions[:_FUSIONS_EACH]
     ]
     return [
-        Table("Operators", ["operator", "in the model", *shown], counts),
+        Table("Operators", ["operator", *headers], counts),
         Table("Fused or removed", ["environment", "fused or removed", "ran as", "times"], fusions),
     ]

@@ -208,7 +208,9 @@ def build_report(summary: Summary, evidence: Evidence | None = None) -> Report:
         why = "the baseline did not run" if baseline.status != "ok" else "only one environment ran"
         findings = [f"Nothing was compared: {why}."]
     if summary.interrupted:
-        findings.insert(0, "Interrupted. What was measured is kept; --resume finishes the run.")
+        findings.insert(
+            0, "The run has not finished. What was measured is kept, and --resume goes on."
+        )
     problems = [
         f"{item.name} {'failed' if item.status == 'failed' else 'was skipped'}: {item.error}"
         for item in summary.environments

@@ -38,18 +38,20 @@ def _direction(metric: str, verdict: str) -> str:
     return verdict if metric in WARM_TIMES else {"slower": "higher", "faster": "lower"}[verdict]
 
 
-def verdict_words(found: Comparison | SideGap) -> str:
+def directed_span(ratio: float, low: float, high: float, verdict: str, metric: str) -> str:
     """A speed-up reads as `2.00× faster`, not as 0.50."""
+    if verdict == "faster":
+        ratio, low, high = 1 / ratio, 1 / high, 1 / low
+    return span(ratio, low, high, _direction(metric, verdict))
+
+
+def verdict_words(found: Comparison | SideGap) -> str:
     if isinstance(found, SampleComparison):
         return f"{span(found.ratio, None, None)}, no verdict" if found.ratio else "no verdict"
     if not (found.ratio and found.low and found.high):
         return found.verdict
-    if found.verdict == "slower":
-        return span(found.ratio, found.low, found.high, _direction(found.metric, "slower"))
-    if found.verdict == "faster":
-        return span(
-            1 / found.ratio, 1 / found.high, 1 / found.low, _direction(found.metric, "faster")
-        )
+    if found.verdict in ("slower", "faster"):
+        return directed_span(found.ratio, found.low, found.high, found.verdict, found.metric)
     return f"{found.verdict}, {span(found.ratio, found.low, found.high)}"
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from matrix.compare.summarize import exit_code, summarize
+from matrix.report.extras import extra_tables
 from matrix.results.run import Run
 from tests.simulation import START, World
 
@@ -144,6 +145,19 @@ def test_a_full_matrix_gives_each_axis_and_the_interaction(simulate):
     ]
     [together] = summary.interactions
     assert together.low < 2 < together.high and together.settings == {"env.X": "1", "env.Y": "1"}
+
+
+def test_an_axis_that_speeds_up_reads_as_its_verdicts_do(simulate):
+    world = World()
+    cells = {"00": 20, "01": 20, "10": 10, "11": 10}
+    settings = {name: {"env.X": name[0], "env.Y": name[1]} for name in cells}
+    _, summary = simulate(
+        world, [world.subject(*cell) for cell in cells.items()], settings=settings
+    )
+    effects = dict(extra_tables(summary, "stem")[-1].rows)
+    factor, direction, _ = effects["env.X=1"].split(maxsplit=2)
+    assert (round(float(factor[:-1])), direction) == (2, "faster")
+    assert effects["env.Y=1"].startswith("no clear effect")
 
 
 def test_resuming_refuses_an_environment_that_has_changed(simulate):
