@@ -64,12 +64,14 @@ def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[Source, P
     lane = WorkMaker(spec.run.seed).make(old).lanes[0]
     if lane.model.parcel.path.suffix.lower() in (".xml", ".json"):
         raise MatrixError(f"extract cuts ONNX models, and {lane.model.parcel.path} is not one.")
-    if {run.description(comparison.workload, name).hashes.get("model") for name in names} != {
-        lane.model.parcel.content_hash
-    }:
+    measured = {run.description(comparison.workload, name).hashes.get("model") for name in names}
+    if len(measured) > 1:
         raise MatrixError(
-            f"{lane.model.parcel.path} is not what both sides of this run measured. Run again."
+            f"extract cuts one model for both sides, and {' and '.join(names)} ran different ones. "
+            "The report's layer table shows where they differ."
         )
+    if measured != {lane.model.parcel.content_hash}:
+        raise MatrixError(f"{lane.model.parcel.path} has changed since this run. Run again.")
     return Source(lane.model.parcel.path, unpack_first(lane.inputs.parcel.path)), (old, new)
 
 

@@ -40,6 +40,7 @@ class Schedule:
         self._chance = random.Random(effort.seed)
         self._deadline = 0.0
         self._waiting = 0
+        self._has_measured = False
 
     def measure(self, workloads: dict[str, list[Subject]]) -> None:
         began = self._effort.clock()
@@ -53,6 +54,8 @@ class Schedule:
         try:
             for workload, subjects in workloads.items():
                 self._measure_workload(workload, subjects)
+            if any(workloads.values()) and not self._has_measured:
+                self._progress.note("Nothing is left to measure. These are the earlier launches.")
         finally:
             self._run.manifest.seconds += self._effort.clock() - began
 
@@ -97,6 +100,7 @@ class Schedule:
     def _measure_together(
         self, workload: str, baseline: Subject | None, candidates: list[Subject]
     ) -> list[Subject]:
+        self._has_measured = True
         group = Group(self._run, workload, baseline, candidates, self._chance, self._effort.control)
         with contextlib.closing(group):
             self._progress.status(f"Starting the environments for {workload}")

@@ -1,5 +1,6 @@
 """A whole run: check, build, measure, and keep what was measured whatever happens."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from matrix.provision.build import Provisioned, provision
 from matrix.provision.machines import locked, machine_of
 from matrix.provision.plan import Planned, runnable
 from matrix.provision.work import Work, WorkMaker
-from matrix.results.begin import is_empty, new_run, require_empty, resumed_run
+from matrix.results.begin import Contents, is_empty, new_run, require_empty, resumed_run
 from matrix.results.run import Run
 from matrix.spec.load import Spec
 
@@ -32,8 +33,13 @@ class Prepared:
     work: dict[tuple[str, str], Work]
 
     @property
-    def contents(self) -> list[str]:
-        return [parcel.digest for work in self.work.values() for parcel in work.parcels]
+    def contents(self) -> Contents:
+        inputs = {lane.inputs.parcel for work in self.work.values() for lane in work.lanes}
+        return [
+            ("an input" if parcel in inputs else parcel.path.name, parcel.digest)
+            for work in self.work.values()
+            for parcel in work.parcels
+        ]
 
     def open_run(self, folder: Path, resume: bool = False) -> Run:
         # A run that was killed early has written nothing, and is resumed by starting it.
@@ -137,15 +143,15 @@ def carry_out(
     spec = prepared.spec
     own = {record.name for record in run.manifest.own_environments}
     planned = [item for item in prepared.planned if item.environment.name in own]
+    machines = (machine_of(item.environment.settings) for item in planned)
+    run.manifest.interrupted = True
+    run.save_manifest()
     try:
-        with locked(
-            (machine_of(item.environment.settings) for item in planned), progress
-        ) as unreached:
+        with contextlib.suppress(KeyboardInterrupt), locked(machines, progress) as unreached:
             built = _build(planned, unreached, run, spec.run.registry, progress)
             workloads = {name: subjects_of(prepared, built, name) for name in spec.workloads}
             effort = effort or Effort(spec.run.budget, spec.run.seed)
             Schedule(run, effort, progress).measure(workloads)
-    except KeyboardInterrupt:
-        run.manifest.interrupted = True
+            run.manifest.interrupted = False
     finally:
         run.save_manifest()

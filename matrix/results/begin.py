@@ -23,6 +23,8 @@ from matrix.spec.names import file_name
 RUNS = Path("runs")
 # They change how long a run goes on and how it is judged, but no sample.
 _MAY_CHANGE = ("budget", "timeout", "registry", "tolerance", "output_tolerance")
+# What to call each file that the work reads, and its digest.
+Contents = list[tuple[str, str]]
 
 
 def next_folder(name: str) -> Path:
@@ -47,7 +49,9 @@ def folder_for(name: str, resume: bool) -> Path:
         return next_folder(name)
     started = [path for _, path in _numbered(name) if any(path.glob("*.json"))]
     if not started:
-        raise MatrixError(f"no {RUNS / name}-N has anything to resume. Or name it with --out.")
+        raise MatrixError(
+            f"no {RUNS / name}-N has anything to resume. Drop --resume, or name the run with --out."
+        )
     return started[-1]
 
 
@@ -82,16 +86,20 @@ def _fixed_part(resolved: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in resolved.items() if key not in _MAY_CHANGE}
 
 
-def _identity(spec: Spec, contents: list[str]) -> str:
+def _identity(spec: Spec, contents: Contents) -> str:
     fixed = secrets.redact_tree(_fixed_part(_resolved(spec)))
-    return text_hash(json.dumps(fixed, sort_keys=True), *contents)
+    return text_hash(json.dumps(fixed, sort_keys=True), *(digest for _, digest in contents))
 
 
 def _first_change(old: Any, new: Any, path: str = "") -> str | None:
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return None if old == new else path
-    changes = (_first_change(old.get(key), new.get(key), f"{path}.{key}") for key in {**old, **new})
-    return next(filter(None, changes), None)
+    if isinstance(old, dict) and isinstance(new, dict):
+        changes = (_first_change(old.get(k), new.get(k), f"{path}.{k}") for k in {**old, **new})
+        return next(filter(None, changes), None)
+    if old == new:
+        return None
+    if old is None or new is None:
+        return f"{path[1:]} was {'added' if old is None else 'removed'}"
+    return f"{path[1:]} has changed from {old} to {new}"
 
 
 def _write_spec(run: Run, spec: Spec) -> None:
@@ -114,8 +122,7 @@ def require_empty(folder: Path, advice: str = "Name another folder.") -> None:
         raise MatrixError(f"{folder} is not empty, and nothing is overwritten. {advice}")
 
 
-def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
-    """`contents` are the hashes of the files and builds that the spec names."""
+def new_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     records = [
         EnvironmentRecord(
             name=environment.name,
@@ -130,6 +137,7 @@ def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         spec=str(spec.path.absolute()),
         identity=_identity(spec, contents),
+        contents=sorted({digest for _, digest in contents}),
         baseline=spec.baseline,
         workloads=list(spec.workloads),
         environments=records,
@@ -144,23 +152,23 @@ def new_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
     return run
 
 
-def matching_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
+def matching_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     run = Run.open(folder)
     if run.manifest.identity != _identity(spec, contents):
         stored = _fixed_part(plain(read_document(folder / SPEC)))
         changed = _first_change(stored, secrets.redact_tree(_fixed_part(_resolved(spec))))
+        new_files = (name for name, digest in contents if digest not in run.manifest.contents)
         raise MatrixError(
             f"{folder} was started with another spec, model or inputs: "
-            f"{changed[1:] if changed else 'a file'} has changed. Run without --resume."
+            f"{changed or next(new_files, 'a file') + ' has changed'}. Run without --resume."
         )
     return run
 
 
-def resumed_run(folder: Path, spec: Spec, contents: list[str]) -> Run:
+def resumed_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     run = matching_run(folder, spec, contents)
     run.drop_torn_sample()
     _write_spec(run, spec)
-    run.manifest.interrupted = False
     run.manifest.tolerance = spec.run.tolerance
     run.manifest.output_tolerance = spec.run.output_tolerance
     for record in run.manifest.environments:

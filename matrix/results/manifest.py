@@ -37,6 +37,8 @@ class Manifest(Record):
     spec: str
     # Changes with anything that would make further samples incomparable.
     identity: str
+    # The digests of the files in it, to name the one that has changed.
+    contents: list[str] = []
     baseline: str
     workloads: list[str]
     environments: list[EnvironmentRecord]
@@ -50,6 +52,7 @@ class Manifest(Record):
     # Set in one shard's own folder, and not once they are merged.
     shard: int | None = None
     seconds: float = 0
+    # Set while it measures, so that it stays set after a kill.
     interrupted: bool = False
     notes: list[str] = []
 

@@ -1,6 +1,10 @@
+import re
 from pathlib import Path
 
+import onnx
 import pytest
+
+from matrix.provision.builtin import GraphBuilder
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.yaml"))
@@ -22,6 +26,8 @@ def test_init_writes_a_spec_that_plans_and_overwrites_nothing(matrix):
     assert "onnxruntime=1.20.1 (baseline)" in planned.stdout and "venv" in planned.stdout
     assert "virtualenvs" in planned.stderr
     assert "exists" in matrix("init", "builtin:focus", code=2).stderr
+    matrix("init", "builtin:focus", "--force")
+    assert "builtin:focus" in (matrix.folder / "matrix.yaml").read_text()
 
 
 @pytest.mark.parametrize(
@@ -127,10 +133,30 @@ def test_resuming_takes_another_tolerance_and_names_any_other_change(matrix):
     spec = "launcher: host\ncommand: {run: 'echo $MS', time: '(\\d+)'}\nenvironments: {a: {env.MS: 100}, b: {env.MS: 105}}\n"
     assert matrix.run(spec)["comparisons"][0]["verdict"] == "slower"
     assert matrix.run(spec + "tolerance: 10%", "--resume")["comparisons"][0]["verdict"] == "same"
-    assert (
-        "environments.b.env.MS has changed"
-        in matrix.run(spec.replace("105", "106"), "--resume", code=2)["error"]
-    )
+    assert "Nothing is left to measure" in matrix("run", "spec.yaml", "--resume").stderr
+    for changed, words in {
+        spec.replace("105", "106"): "environments.b.env.MS has changed from 105 to 106",
+        spec.replace("105}", "105}, c: {}"): "environments.c was added",
+        spec.replace(", b: {env.MS: 105}", ""): "environments.b was removed",
+    }.items():
+        assert words in matrix.run(changed, "--resume", code=2)["error"]
+
+
+def test_two_models_are_told_apart_and_a_changed_one_is_named(matrix):
+    def save(name, operators):
+        graph, tensor = GraphBuilder(), "images"
+        for operator in operators:
+            tensor = graph.node(operator, tensor)
+        onnx.save(graph.model("m", [512, 512], [512, 512]), matrix.folder / name)
+
+    save("short.onnx", ["Sin"])
+    save("long.onnx", ["Sin", "Cos"] * 5)
+    spec = "{launcher: host, threads: 1, budget: 1s, matrix: {model: [short.onnx, long.onnx]}}"
+    matrix.run(spec, "--out", "out")
+    assert re.search(r"all +1 +10 +1 +10\n", matrix("report", "out").stdout)
+    assert "ran different ones" in matrix("extract", "out", code=2).stderr
+    save("long.onnx", ["Cos"])
+    assert "long.onnx has changed" in matrix.run(spec, "--out", "out", "--resume", code=2)["error"]
 
 
 def test_doctor_says_when_no_engine_answers(matrix):

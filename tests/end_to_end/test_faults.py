@@ -88,11 +88,12 @@ def test_an_ended_run_leaves_nothing_running_and_resumes(matrix, place, ending):
     if ending == signal.SIGINT:
         assert process.returncode == 130
         assert json.loads(stdout)["comparisons"][0]["verdict"] == "inconclusive"
+    assert "has not finished" in matrix("report", "out").stdout
     kept = (out / "samples.jsonl").read_text()
     changed = matrix.run(spec + "seed: 1", "--out", "out", "--resume", code=2)
     assert "another spec, model or inputs" in changed["error"]
     summary = matrix.run(spec.replace("10m", "1s"), "--out", "out", "--resume")
-    assert summary["comparisons"][0]["launches"] == 4
+    assert summary["comparisons"][0]["launches"] == 4 and not summary["interrupted"]
     assert (out / "samples.jsonl").read_text().startswith(kept)
 
 

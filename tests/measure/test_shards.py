@@ -66,7 +66,10 @@ def test_a_missing_shard_is_named(spec, tmp_path):
 
 
 def test_shards_that_do_not_belong_together_are_refused(spec, tmp_path):
-    first, other = shard(spec, tmp_path, 1), shard(spec, tmp_path, 2, contents=["another model"])
+    first, other = (
+        shard(spec, tmp_path, 1),
+        shard(spec, tmp_path, 2, contents=[("m.onnx", "other")]),
+    )
     with pytest.raises(MatrixError, match="differ in spec"):
         check_shards([first, other])
     with pytest.raises(MatrixError, match="both shard 1"):
