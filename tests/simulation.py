@@ -45,10 +45,10 @@ class Noise:
                 launch.blocks.append(Block.model_construct(lanes=[lane]))
         return made
 
-    def verdict(self, ratio, stalls=False, twin=1.0, comparisons=1):
+    def verdict(self, ratio, stalls=False, twin=1.0, comparisons=1, rounds=16):
         sides = [], [], []
         for turn in range(1, LOOKS[-1] + 1):
-            made = self.launches(turn, [10, 10 * ratio, 10 * twin], stalls=[1] * stalls)
+            made = self.launches(turn, [10, 10 * ratio, 10 * twin], [1] * stalls, rounds)
             for side, launch in zip(sides, made, strict=True):
                 side.append(launch)
             if turn in LOOKS:

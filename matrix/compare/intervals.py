@@ -46,12 +46,27 @@ def quantile(degrees: float, alpha: float) -> float:
     return float(stdtrit(degrees, 1 - alpha / 2))
 
 
+def _variance(values: Sequence[float]) -> float:
+    """statistics.variance works in fractions, which is slow."""
+    centre = statistics.fmean(values)
+    return sum((value - centre) ** 2 for value in values) / (len(values) - 1)
+
+
 def paired(values: Sequence[float], alpha: float) -> Interval:
     count, centre = len(values), statistics.fmean(values)
     if count < 2:
         return Interval(centre, math.inf)
-    deviation = math.sqrt(sum((value - centre) ** 2 for value in values) / (count - 1))
-    return Interval(centre, quantile(count - 1, alpha) * deviation / math.sqrt(count))
+    return Interval(centre, quantile(count - 1, alpha) * math.sqrt(_variance(values) / count))
+
+
+def among_three(
+    gaps: Sequence[float], second: Sequence[float], third: Sequence[float], alpha: float
+) -> Interval:
+    """For `gaps`, from the spread of all three differences between three equally noisy sides."""
+    count = len(gaps)
+    variance = statistics.fmean(map(_variance, (gaps, second, third)))
+    reach = quantile(2 * (count - 1), alpha) * math.sqrt(variance / count)
+    return Interval(statistics.fmean(gaps), reach)
 
 
 def unpaired(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
@@ -59,7 +74,7 @@ def unpaired(before: Sequence[float], after: Sequence[float], alpha: float) -> I
     centre = statistics.fmean(after) - statistics.fmean(before)
     if min(len(before), len(after)) < 2:
         return Interval(centre, math.inf)
-    parts = [(statistics.variance(side) / len(side), len(side) - 1) for side in (before, after)]
+    parts = [(_variance(side) / len(side), len(side) - 1) for side in (before, after)]
     variance = sum(part for part, _ in parts)
     if not variance:
         return Interval(centre, 0)

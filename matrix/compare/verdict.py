@@ -13,6 +13,8 @@ from matrix.results.samples import Launch
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 LOOKS = (4, 8, 16, 32)
 ALPHA = 0.05
+# How often identical environments may be told apart, however noisy the machine.
+FALSE_ALARMS = 0.01
 TOTALS_ALPHA = 0.005
 TOTALS_SAME_ALPHA = 0.10
 LEAST_FOR_SAME = 8
@@ -35,6 +37,11 @@ class Standard:
     @property
     def alpha(self) -> float:
         return ALPHA / len(LOOKS) / self.comparisons
+
+    @property
+    def alarm_alpha(self) -> float:
+        """At each look, both the typical and the total time may raise an alarm."""
+        return FALSE_ALARMS / len(LOOKS) / 2 / self.comparisons
 
     def direction(self, interval: Interval) -> Verdict | None:
         if interval.excludes_one and abs(interval.centre) > self.bound:
@@ -85,6 +92,20 @@ def log_ratios(
     return typical, totals
 
 
+def _above_noise(
+    interval: Interval, standard: Standard, differences: tuple[list[float], ...]
+) -> Interval:
+    """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
+    if not standard.direction(interval):
+        return interval
+    gaps, control, across = differences
+    if len(gaps) == len(control) == len(across):
+        noise = intervals.among_three(gaps, control, across, standard.alarm_alpha)
+    else:
+        noise = intervals.paired(gaps, standard.alarm_alpha)
+    return interval if noise.excludes_one else noise
+
+
 def judge(
     metric: Metric,
     standard: Standard,
@@ -98,20 +119,24 @@ def judge(
     typical, totals = log_ratios(metric, pairs)
     if not typical:
         return Judgement("inconclusive", None, 0)
-    control, _ = log_ratios(metric, pairs_of([before for before, _ in pairs], twin))
+    (control, control_totals), (across, across_totals) = (
+        log_ratios(metric, pairs_of(list(side), twin)) for side in zip(*pairs, strict=True)
+    )
     twins = intervals.paired(control, standard.alpha) if len(control) > 1 else None
     margin = abs(twins.centre) if twins and twins.excludes_one else 0
 
     def interval(logs: list[float], alpha: float) -> Interval:
         return intervals.paired(logs, alpha).widened(margin)
 
-    count, usual = len(typical), interval(typical, standard.alpha)
+    count = len(typical)
+    usual = _above_noise(interval(typical, standard.alpha), standard, (typical, control, across))
     loose = interval(totals, TOTALS_SAME_ALPHA) if totals else None
     verdict = standard.direction(usual)
     if count < LOOKS[0]:
         verdict = None
     elif totals:
         strict = interval(totals, TOTALS_ALPHA / standard.comparisons)
+        strict = _above_noise(strict, standard, (totals, control_totals, across_totals))
         by_totals = standard.direction(strict)
         if by_totals and by_totals != verdict:
             return Judgement(by_totals, strict, count, by_totals=True, totals=loose, twins=twins)

@@ -31,6 +31,30 @@ def test_identical_environments_are_the_same():
     assert found["slower"] + found["faster"] <= 2 and found["same"] >= 190
 
 
+def test_identical_environments_are_not_told_apart_on_a_very_noisy_machine():
+    """The tolerance is no help here: every launch is off by several times as much."""
+    found = collections.Counter(
+        Noise(seed, launch=0.1).verdict(1, rounds=1).verdict for seed in range(1000)
+    )
+    assert found["slower"] + found["faster"] <= 10
+
+
+def test_a_gap_no_larger_than_the_noise_of_the_control_is_not_claimed():
+    quiet = Noise(launch=0.001, block=0.001, bursts=0)
+
+    def judged(*twins):
+        turns = [quiet.launches(turn, [10, 11, ms]) for turn, ms in enumerate(twins)]
+        return judge(LATENCY, STANDARD, *map(list, zip(*turns, strict=True)))
+
+    assert judged(10, 10, 10, 10).verdict == "slower"
+    noisy = judged(9, 11, 9, 11)
+    assert noisy.verdict == "inconclusive" and noisy.interval.low < 1 < noisy.interval.high
+
+
+def test_a_large_gap_is_found_without_a_control():
+    assert judge(LATENCY, STANDARD, *sides(Noise(), [10, 15], 4), []).verdict == "slower"
+
+
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.05, "slower"), (1 / 1.05, "faster")])
 def test_five_percent_is_caught(ratio, verdict):
     assert tally(100, ratio)[verdict] >= 95
