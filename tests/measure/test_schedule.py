@@ -132,13 +132,18 @@ def test_resuming_adds_only_what_is_unsettled(simulate):
     assert outcome(summary) == {"slow": ("slower", 4), "alike": ("same", 8)}
 
 
-def test_a_full_matrix_gives_each_axis_and_the_interaction(simulate):
+def two_axes(simulate, cells):
+    """A cell's name is its values of X and Y."""
     world = World()
-    cells = {"00": 10, "01": 10, "10": 12, "11": 24}
     settings = {name: {"env.X": name[0], "env.Y": name[1]} for name in cells}
     _, summary = simulate(
         world, [world.subject(*cell) for cell in cells.items()], settings=settings
     )
+    return summary
+
+
+def test_a_full_matrix_gives_each_axis_and_the_interaction(simulate):
+    summary = two_axes(simulate, {"00": 10, "01": 10, "10": 12, "11": 24})
     assert [(e.settings, round(e.ratio, 1)) for e in summary.effects] == [
         ({"env.X": "1"}, 1.7),
         ({"env.Y": "1"}, 1.4),
@@ -148,12 +153,7 @@ def test_a_full_matrix_gives_each_axis_and_the_interaction(simulate):
 
 
 def test_an_axis_that_speeds_up_reads_as_its_verdicts_do(simulate):
-    world = World()
-    cells = {"00": 20, "01": 20, "10": 10, "11": 10}
-    settings = {name: {"env.X": name[0], "env.Y": name[1]} for name in cells}
-    _, summary = simulate(
-        world, [world.subject(*cell) for cell in cells.items()], settings=settings
-    )
+    summary = two_axes(simulate, {"00": 20, "01": 20, "10": 10, "11": 10})
     effects = dict(extra_tables(summary, "stem")[-1].rows)
     factor, direction, _ = effects["env.X=1"].split(maxsplit=2)
     assert (round(float(factor[:-1])), direction) == (2, "faster")
