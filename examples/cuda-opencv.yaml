@@ -1,5 +1,5 @@
-# Two CUDA versions against two sets of OpenCV build flags. Needs an NVIDIA GPU to run;
-# `matrix plan` and `matrix build` do not. Put your own model here.
+# Two CUDA versions against two sets of OpenCV build flags, so four compiles of OpenCV.
+# Needs an NVIDIA GPU to run; `matrix plan` and `matrix build` do not. Put your own model here.
 model: builtin:detector
 engine: opencv
 device: cuda

@@ -1,7 +1,6 @@
-"""Prints how many compilers fit in memory: build_jobs.py GIGABYTES_PER_JOB."""
+"""How many compilers fit in memory."""
 
 import os
-import sys
 from pathlib import Path
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -13,7 +12,3 @@ def job_count(gigabytes_per_job: float) -> int:
         if limit.exists() and limit.read_text().strip().isdigit():
             memory = min(memory, int(limit.read_text()))
     return max(1, min(len(os.sched_getaffinity(0)), int(memory / (gigabytes_per_job * 2**30))))
-
-
-if __name__ == "__main__":
-    print(job_count(float(sys.argv[1])))

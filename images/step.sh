@@ -30,7 +30,9 @@ step_apt() {
   command -v apt-get >/dev/null || fail "this base has no apt-get. Use one that has: $*"
   dpkg -s "$@" >/dev/null 2>&1 && return
   apt-get $apt_options update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get $apt_options install -y -qq --no-install-recommends "$@"
+  # A CUDA image holds its cuDNN at one release, and the newer one on offer is for another CUDA.
+  DEBIAN_FRONTEND=noninteractive apt-get $apt_options install -y -qq --no-install-recommends \
+    --no-upgrade "$@"
   rm -rf /var/lib/apt/lists/*
 }
 
@@ -148,11 +150,9 @@ step_compiled() {
 
 step_onnxruntime() {
   export PATH=$home/env/bin:$PATH
-  step_install cmake numpy packaging setuptools wheel &&
-    python /src/onnxruntime/tools/ci_build/build.py --build_dir /src/build --config Release \
-      --build_wheel --skip_tests --allow_running_as_root --cmake_generator Ninja --use_cache \
-      --skip_submodule_sync --parallel "$(python $home/build_jobs.py 4)" "$@" &&
-    mkdir -p $home/onnxruntime && cp /src/build/*/dist/*.whl $home/onnxruntime/
+  # CMake 4 refuses the dependencies of older releases.
+  step_install 'cmake<4' numpy packaging setuptools wheel &&
+    python $home/build_onnxruntime.py /src/onnxruntime $home/onnxruntime "$@"
 }
 
 step_use_onnxruntime() {
@@ -170,6 +170,11 @@ step_use_opencv() {
 
 step_libraries() {
   for pattern; do ls -d $pattern; done >>/etc/ld.so.conf.d/000-matrix.conf
+  ldconfig
+}
+
+step_link_nvrtc() {
+  $home/env/bin/python $home/link_nvrtc.py /usr/local/cuda/lib64 $home/cuda/lib "$home/cuda/nvidia/*/lib"
   ldconfig
 }
 

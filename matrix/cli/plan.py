@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,20 @@ if TYPE_CHECKING:
 _CACHED = {True: "cached", False: "to build", None: "not known"}
 
 
+def _to_compile(item: "Planned") -> list[dict[str, Any]]:
+    recipe, cores = item.build.recipe, os.cpu_count() or 1
+    return [
+        {"name": build.title, "minutes": build.minutes(cores), "cores": cores}
+        for build in (recipe.compiles if recipe else ())
+    ]
+
+
+def _compile_words(build: dict[str, Any]) -> str:
+    if not build["minutes"]:
+        return f"{build['name']}, an hour or more"
+    return f"{build['name']}, about {build['minutes']} min on {build['cores']} cores"
+
+
 def _describe(item: "Planned", cached: bool | None) -> dict[str, Any]:
     from matrix.provision.plan import gpus_of
     from matrix.spec.leaves import shown
@@ -26,6 +41,7 @@ def _describe(item: "Planned", cached: bool | None) -> dict[str, Any]:
         "error": build.conflict,
         "cached": cached,
         "compiles": bool(build.recipe and build.recipe.compiles),
+        "to_compile": _to_compile(item),
         "image": build.context.tag if build.context else environment.settings.image,
         "settings": {str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()},
         "notes": item.notes + ["It needs a GPU, and nvidia-smi finds none."] * no_gpu,
@@ -44,7 +60,7 @@ def _standing(item: dict[str, Any]) -> str:
     if item["error"]:
         return f"skipped: {item['error']}"
     if item["compiles"] and not item["cached"]:
-        return "to compile, which takes ten minutes or more"
+        return f"to compile: {'; '.join(map(_compile_words, item['to_compile']))}"
     return "none needed" if item["launcher"] == "host" else _CACHED[item["cached"]]
 
 

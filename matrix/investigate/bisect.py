@@ -26,7 +26,7 @@ class Releases:
         settings, name = environment.settings, str(canonicalize_name(package))
         self.package = name
         self.distribution = PROVIDERS[name][0] if name in PROVIDERS else name
-        if name == "onnxruntime" and (settings.wants_cuda or settings.cuda):
+        if name == "onnxruntime" and settings.has_cuda:
             self.distribution = "onnxruntime-gpu"
         runtime = next(
             (key for key, providers in PROVIDERS.items() if self.distribution in providers), None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from matrix.machine.engine import Engine
-from matrix.machine.gpu import JETSON_RELEASE, QUERIES, Gpu, parse_gpus
+from matrix.machine.gpu import JETSON, JETSON_RELEASE, Gpu, list_gpus
 from matrix.machine.parcel import Parcel
 from matrix.progress import Progress
 
@@ -97,7 +97,5 @@ class Machine(abc.ABC):
 
     @functools.cached_property
     def gpus(self) -> tuple[Gpu, ...]:
-        for query in QUERIES:
-            if (text := self.output(query)) is not None:
-                return parse_gpus(text)
-        return (Gpu("Jetson"),) if self.exist(PurePath(JETSON_RELEASE)) else ()
+        # JetPack has an nvidia-smi too, which knows next to nothing.
+        return (JETSON,) if self.exist(PurePath(JETSON_RELEASE)) else list_gpus(self.output)

@@ -9,7 +9,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine import remote_lock
 from matrix.machine.base import BOOT_ID, Machine, Words
 from matrix.machine.engine import LABEL, Engine, engine_errors
-from matrix.machine.gpu import QUERIES, Gpu, parse_gpus
+from matrix.machine.gpu import JETSON, Gpu, list_gpus
 from matrix.progress import Progress
 
 
@@ -69,8 +69,10 @@ class EngineOnly(Machine):
     @functools.cached_property
     def gpus(self) -> tuple[Gpu, ...]:
         request = {"Count": -1, "Capabilities": [["gpu"]]}
-        with contextlib.suppress(EnvironmentFailure):
-            return parse_gpus(self._ask(QUERIES[0], device_requests=[request]))
+        with contextlib.suppress(EnvironmentFailure), engine_errors("describe itself"):
+            if "tegra" in self.engine.client.info().get("KernelVersion", ""):
+                return (JETSON,)
+            return list_gpus(functools.partial(self._ask, device_requests=[request]))
         return ()
 
     @contextlib.contextmanager

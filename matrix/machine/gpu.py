@@ -1,12 +1,16 @@
 """How to ask a machine for its NVIDIA GPUs."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
-# Drivers before 510 do not know compute_cap.
-QUERIES = [
-    ["nvidia-smi", f"--query-gpu=name,driver_version{more}", "--format=csv,noheader"]
-    for more in (",compute_cap", "")
+# One unknown field fails the whole query. Drivers before 510 lack compute_cap, and from 595 on
+# driver_version is deprecated in favour of kmd_version.
+_QUERIES = [
+    ["nvidia-smi", f"--query-gpu=name,{fields},uuid", "--format=csv,noheader"]
+    for fields in ("driver_version,compute_cap", "kmd_version,compute_cap", "driver_version")
 ]
+_DRIVER, _ARCHITECTURE, _UUID = r"\d{3,}(\.\d+)+", r"\d\d?\.\d", r"GPU-[\w-]+"
 JETSON_RELEASE = "/etc/nv_tegra_release"
 
 
@@ -15,12 +19,37 @@ class Gpu:
     name: str
     driver: str | None = None
     architecture: str | None = None
+    uuid: str | None = None
+
+    @property
+    def is_for_data_centres(self) -> bool:
+        """Only these can use the newer libcuda that a CUDA image carries for old drivers."""
+        return bool(re.search(r"Tesla|^(NVIDIA )?(A|B|GB|GH|H|L)\d+[A-Z]?\b", self.name))
+
+
+JETSON = Gpu("Jetson")
 
 
 def parse_gpus(text: str) -> tuple[Gpu, ...]:
+    """Values are known by their shape, since a driver may put a remark in place of any."""
+
+    def find(pattern: str, cells: list[str]) -> str | None:
+        return next((cell for cell in cells if re.fullmatch(pattern, cell)), None)
+
     rows = [[cell.strip() for cell in line.split(",")] for line in text.splitlines()]
-    return tuple(
-        Gpu(row[0], *(cell if cell[:1].isdigit() else None for cell in row[1:]))
-        for row in rows
-        if len(row) in (2, 3) and "NVIDIA-SMI" not in row[0]
-    )
+    gpus = [
+        Gpu(name, *(find(pattern, cells) for pattern in (_DRIVER, _ARCHITECTURE, _UUID)))
+        for name, *cells in rows
+    ]
+    return tuple(gpu for gpu in gpus if gpu.driver or gpu.architecture or gpu.uuid)
+
+
+def list_gpus(output_of: Callable[[list[str]], str | None]) -> tuple[Gpu, ...]:
+    """The GPUs in nvidia-smi's order. `output_of` runs a command on the machine."""
+    found: tuple[Gpu, ...] = ()
+    for query in _QUERIES:
+        gpus = parse_gpus(output_of(query) or "")
+        if gpus and gpus[0].driver:
+            return gpus
+        found = found or gpus
+    return found

@@ -65,6 +65,9 @@ class BuildLog:
         # OpenCV's build prints tracebacks that it then ignores, so ninja's own mark comes first.
         failed = next((n for n, line in enumerate(self._lines) if line.startswith("FAILED: ")), 0)
         starts = [number for number in starts if number >= failed]
+        # A failed compile is reported by a later step that prints nothing. Any other has its own.
+        step = max((n for n, line in enumerate(self._lines) if line.startswith("Step ")), default=0)
+        starts = [number for number in starts if number > step] or starts
         cause = fallback
         if starts:
             following = self._lines[starts[0] + 1 : starts[0] + 8]

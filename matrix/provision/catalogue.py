@@ -2,7 +2,7 @@
 
 import functools
 import tomllib
-from collections.abc import Callable
+from collections.abc import Iterable
 from importlib import resources
 from typing import Any
 
@@ -29,8 +29,8 @@ def entry_for(table: dict[str, Any], release: str | None) -> Any:
 
 def first_needed(table: dict[str, str], release: str) -> str | None:
     """In a table of `from this release on: needs that`, what the release needs."""
-    reached = [needed for start, needed in table.items() if version(release) >= version(start)]
-    return max(reached, key=version, default=None)
+    reached = [start for start in table if version(release) >= version(start)]
+    return table[max(reached, key=version)] if reached else None
 
 
 def major(release: str) -> str:
@@ -41,6 +41,13 @@ def minor(release: str) -> str:
     return ".".join(release.split(".")[:2])
 
 
-def gpu_wheel_row(key: str, matches: Callable[[str], bool]) -> dict[str, str] | None:
-    rows: list[dict[str, str]] = catalogue()["onnxruntime"]["gpu"]
-    return next((row for row in rows if matches(row[key])), None)
+def newest(release: str) -> str:
+    """A bare major version stands for its newest release."""
+    return release if "." in release else f"{release}.999"
+
+
+def nearest_first(releases: Iterable[str], release: str | None) -> list[str]:
+    """By their place in order, the older of two first. With no `release`, the newest first."""
+    ordered = sorted(releases, key=version)
+    place = sum(version(other) < version(release or "9999") for other in ordered) - 0.5
+    return sorted(ordered, key=lambda other: abs(ordered.index(other) - place))

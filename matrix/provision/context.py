@@ -18,7 +18,7 @@ from matrix.templating import render
 
 REPOSITORY = "matrix-env"
 _SCRIPTS = ("step.sh", "conda_install.py")
-_COMPILE_SCRIPTS = ("build_opencv.py", "build_jobs.py")
+_COMPILE_SCRIPTS = ("build_opencv.py", "build_onnxruntime.py", "build_jobs.py")
 
 
 @functools.cache
@@ -96,7 +96,9 @@ def environment_context(recipe: Recipe) -> Context:
     return Context(
         _render("environment", recipe.base, recipe=recipe),
         bases=(recipe.base, devel) if devel else (recipe.base,),
-        scripts=_SCRIPTS + (_COMPILE_SCRIPTS if recipe.compiles else ()),
+        scripts=_SCRIPTS
+        + _COMPILE_SCRIPTS * bool(recipe.compiles)
+        + ("link_nvrtc.py",) * bool(recipe.cuda),
         paths={**recipe.wheels, **folders},
         indexes=recipe.indexes,
         compiles=bool(recipe.compiles),

@@ -1,70 +1,77 @@
-"""Refuses a CUDA that the runtime, the driver or the GPU cannot work with."""
-
-from typing import Any
+"""Refuses a CUDA, cuDNN or TensorRT that OpenCV, the driver or the GPU cannot work with."""
 
 from matrix.machine.gpu import Gpu
-from matrix.provision.catalogue import catalogue, first_needed, gpu_wheel_row, major, version
-from matrix.provision.conflict import Conflict
+from matrix.provision.catalogue import (
+    catalogue,
+    first_needed,
+    major,
+    minor,
+    nearest_first,
+    newest,
+    version,
+)
+from matrix.provision.conflict import Conflict, Remedies
+
+_TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "tensorrt": "TensorRT"}
 
 
-def check_wheel(release: str, needs: dict[str, str], cuda: str, cudnn: str) -> None:
-    if needs["cuda"] != major(cuda):
-        other = gpu_wheel_row("cuda", lambda wanted: wanted == major(cuda))
-        fix = f"cuda: {catalogue()['cuda']['majors'][needs['cuda']]['default']}"
-        nearest = other and other["suggest"][int(needs["cuda"]) > int(major(cuda))]
-        raise Conflict(
-            f"onnxruntime-gpu {release} is built for CUDA {needs['cuda']}, not {cuda}",
-            f"onnxruntime: {nearest}, or {fix}" if other else fix,
-        )
-    if needs["cudnn"] != major(cudnn):
-        reason = f"onnxruntime-gpu {release} is built for cuDNN {needs['cudnn']}, not {cudnn}"
-        raise Conflict(reason, f"cudnn: {needs['cudnn']}")
-
-
-def check_opencv(opencv: str, cuda: str, cudnn: str) -> None:
+def check_opencv(opencv: str, cuda: str, cudnn: str, other_cuda: Remedies) -> None:
     tables = catalogue()["opencv"]
+    others = {"opencv": nearest_first(tables["suggest"], opencv)}
+    if version(opencv) < version(first_needed(tables["first_for_cuda"], cuda) or "0"):
+        reason = f"OpenCV {opencv} does not compile against CUDA {cuda}"
+        raise Conflict(reason, {**others, **other_cuda})
+    if version(opencv) < version(first_needed(tables["first_for_cudnn"], cudnn) or "0"):
+        reason = f"OpenCV {opencv} does not compile against cuDNN {cudnn}"
+        raise Conflict(reason, {**others, "cudnn": ["8"]})
 
-    def compiles(table: str, release: str) -> bool:
-        return version(opencv) >= version(first_needed(tables[table], release) or "0")
 
-    if not compiles("first_for_cuda", cuda):
-        older = [r for r in catalogue()["cuda"]["images"] if compiles("first_for_cuda", r)]
+def driver_for(cuda: str) -> int:
+    """The driver that came with this release."""
+    return int(first_needed(catalogue()["cuda"]["driver"], minor(cuda)) or 0)
+
+
+def check_driver(cuda: str, gpu: Gpu, exactly: bool, remedies: Remedies) -> None:
+    """CUDA's libraries run on any driver of their major version. Its images ask for the minor."""
+    least = driver_for(f"{major(cuda)}.0")
+    found = int(major(gpu.driver)) if gpu.driver else None
+    if found and found < least:
+        reason = f"CUDA {cuda} needs driver {least} or later, and this one is {gpu.driver}"
+        raise Conflict(reason, remedies, "a newer driver")
+    if found and exactly and found < driver_for(cuda):
         raise Conflict(
-            f"OpenCV {opencv} does not compile against CUDA {cuda}",
-            f"opencv: {first_needed(tables['first_for_cuda'], cuda)}, or cuda: {older[-1]}",
-        )
-    if not compiles("first_for_cudnn", cudnn):
-        raise Conflict(
-            f"OpenCV {opencv} does not compile against cuDNN {cudnn}",
-            f"opencv: {first_needed(tables['first_for_cudnn'], cudnn)}, or cudnn: 8",
+            f"the image of CUDA {cuda} needs driver {driver_for(cuda)} or later, and this one is "
+            f"{gpu.driver}",
+            remedies,
+            "a newer driver",
         )
 
 
-def check_hardware(
-    cuda: str,
-    known: dict[str, Any],
-    gpus: tuple[Gpu, ...],
+def gpu_fault(library: str, release: str, architecture: str, compiling: bool = False) -> str | None:
+    """Why a release of CUDA, cuDNN or TensorRT does not suit a GPU."""
+    tables, name = catalogue()[library], f"{_TITLES[library]} {release}"
+    # What was compiled for a generation's first GPU runs on its later ones.
+    known = architecture if compiling else f"{major(architecture)}.0"
+    too_new = version(architecture) < version(
+        first_needed(tables["lowest_gpu"], newest(release)) or "0"
+    )
+    too_old = version(newest(release)) < version(
+        first_needed(tables["first_for_gpu"], known) or "0"
+    )
+    if too_old and compiling:
+        return f"{name} cannot compile for compute capability {architecture}"
+    if too_old or too_new:
+        return f"{name} does not support compute capability {architecture}"
+    return None
+
+
+def check_gpus(
+    library: str,
+    release: str,
     architectures: tuple[str, ...],
-    compiling: bool,
+    remedies: Remedies,
+    compiling: bool = False,
 ) -> None:
-    majors = catalogue()["cuda"]["majors"].values()
-    for driver in {gpu.driver for gpu in gpus if gpu.driver}:
-        if int(major(driver)) < known["driver"]:
-            older = [row["default"] for row in majors if row["driver"] <= int(major(driver))]
-            raise Conflict(
-                f"CUDA {cuda} needs driver {known['driver']} or later, and this one is {driver}",
-                f"cuda: {older[-1]}" if older else "a newer driver",
-            )
     for architecture in architectures:
-        if version(architecture) < version(known["lowest_gpu"]):
-            fits = [
-                r["default"] for r in majors if version(r["lowest_gpu"]) <= version(architecture)
-            ]
-            raise Conflict(
-                f"CUDA {cuda} does not support compute capability {architecture}",
-                f"cuda: {fits[-1]}" if fits else "a newer GPU",
-            )
-        first = first_needed(catalogue()["cuda"]["first_for_gpu"], architecture)
-        if compiling and first and version(cuda) < version(first):
-            reason = f"CUDA {cuda} cannot compile for compute capability {architecture}"
-            raise Conflict(reason, f"cuda: {first}")
+        if fault := gpu_fault(library, release, architecture, compiling):
+            raise Conflict(fault, remedies, "another GPU")

@@ -69,14 +69,21 @@ def _build(
         return follow(chunks, log)
 
 
+def build_foundation(engine: Engine, context: Context, log: BuildLog) -> str:
+    """The base with its Python, which takes a minute. Gives the image's id."""
+    with engine_errors("build the image"), _shared_layers:
+        pull_if_missing(engine, context.bases[0], log)
+        return _build(engine, context, log, {}, target="foundation")
+
+
 def build_image(engine: Engine, context: Context, log: BuildLog) -> str:
     if is_cached(engine, context):
         return context.tag
+    with _shared_layers:
+        for base in context.bases:
+            pull_if_missing(engine, base, log)
+    build_foundation(engine, context, log)
     with engine_errors("build the image"):
-        with _shared_layers:
-            for base in context.bases:
-                pull_if_missing(engine, base, log)
-            _build(engine, context, log, {}, target="foundation")
         if not context.compiles:
             _build(engine, context, log, {}, tag=context.tag)
             return context.tag

@@ -47,8 +47,13 @@ def _default_engine_address() -> str | None:
     return name if found and not found[0].startswith(_LOCAL_SCHEMES) else None
 
 
+def default_machine() -> Machine:
+    """Where containers run when the spec does not say."""
+    return machine_at(_default_engine_address())
+
+
 def default_engine() -> Engine:
-    return machine_at(_default_engine_address()).engine
+    return default_machine().engine
 
 
 def machine_of(settings: Settings) -> Machine:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from matrix.errors import EnvironmentFailure, MatrixError
 from matrix.machine.engine import engine_errors
 from matrix.machine.gpu import Gpu
+from matrix.provision.cards import visible_gpus
 from matrix.provision.conflict import Conflict
 from matrix.provision.context import Context, environment_context
 from matrix.provision.image import is_cached
 from matrix.provision.machines import machine_of
 from matrix.provision.own_dockerfile import dockerfile_path
 from matrix.provision.recipe import Recipe, plan_recipe
+from matrix.provision.remedies import advised
 from matrix.provision.virtualenv import Virtualenv
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
@@ -32,6 +34,8 @@ class Build:
 class Planned:
     environment: Environment
     build: Build
+    # Two environments can come to one build by different choices.
+    recipe_notes: tuple[str, ...] = ()
 
     @property
     def notes(self) -> list[str]:
@@ -40,7 +44,9 @@ class Planned:
         settings = self.environment.settings
         if settings.cuda and settings.device.lower() == "cpu" and not settings.command:
             inherited.append("It has CUDA but is timed on the CPU. Add `device: cuda` for the GPU.")
-        return inherited + (self.build.recipe.notes if self.build.recipe else [])
+        if settings.tensorrt and not settings.wants_tensorrt and not settings.command:
+            inherited.append("It has TensorRT but does not use it. Add `device: tensorrt`.")
+        return [*inherited, *self.recipe_notes]
 
     @property
     def dockerfile(self) -> str | None:
@@ -53,9 +59,13 @@ class Planned:
 def gpus_of(settings: Settings) -> tuple[Gpu, ...]:
     """A machine that cannot be reached is reported by the run."""
     try:
-        return machine_of(settings).gpus if settings.wants_cuda or settings.cuda else ()
+        return machine_of(settings).gpus if settings.has_cuda else ()
     except EnvironmentFailure:
         return ()
+
+
+def _recipe(settings: Settings) -> Recipe:
+    return plan_recipe(settings, visible_gpus(settings, gpus_of(settings)))
 
 
 def _plan_build(settings: Settings) -> Build:
@@ -64,9 +74,9 @@ def _plan_build(settings: Settings) -> Build:
     if settings.own_image:
         return Build(settings.image or repr(settings.dockerfile))
     try:
-        recipe = plan_recipe(settings, gpus_of(settings))
+        recipe = _recipe(settings)
     except Conflict as conflict:
-        return Build("", conflict=str(conflict))
+        return Build("", conflict=advised(conflict, settings, _recipe))
     if settings.launcher == "venv":
         interpreter = settings.interpreter[0] if settings.interpreter else None
         virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
@@ -78,17 +88,19 @@ def _plan_build(settings: Settings) -> Build:
 def plan(environments: list[Environment]) -> list[Planned]:
     inputs = {*IMAGE_SETTINGS, "launcher", "interpreter", "engine", "device", "stages", "command"}
     inputs |= {"machine", "browser"}
-    by_inputs: dict[str, Build] = {}
+    by_inputs: dict[str, tuple[Build, tuple[str, ...]]] = {}
     by_key: dict[tuple[str | None, str], Build] = {}
     planned = []
     for environment in environments:
-        identity = environment.settings.model_dump_json(include=inputs)
-        identity += repr(sorted(environment.settings.intel_devices))
+        settings = environment.settings
+        identity = settings.model_dump_json(include=inputs) + repr(sorted(settings.intel_devices))
+        identity += repr(visible_gpus(settings, gpus_of(settings)))
         if identity not in by_inputs:
-            build = _plan_build(environment.settings)
-            key = (environment.settings.machine, build.key)
-            by_inputs[identity] = build if build.conflict else by_key.setdefault(key, build)
-        planned.append(Planned(environment, by_inputs[identity]))
+            build = _plan_build(settings)
+            key = (settings.machine, build.key)
+            shared = build if build.conflict else by_key.setdefault(key, build)
+            by_inputs[identity] = shared, tuple(build.recipe.notes if build.recipe else ())
+        planned.append(Planned(environment, *by_inputs[identity]))
     return planned
 
 

@@ -10,13 +10,15 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from matrix.machine.gpu import Gpu
-from matrix.provision.catalogue import catalogue, gpu_wheel_row, major, minor
+from matrix.provision.catalogue import catalogue, minor
 from matrix.provision.conflict import Conflict
-from matrix.provision.cuda import CudaPlan, plan_cuda, uses_gpu_wheel
+from matrix.provision.cuda import CudaPlan, plan_cuda
+from matrix.provision.gpu_wheels import releases_near, uses_gpu_wheel
 from matrix.provision.source_builds import SourceBuild, plan_onnxruntime, plan_opencv
 from matrix.provision.versions import (
     choose_python,
     exact_release,
+    has_wheel,
     is_numpy_1,
     numpy_range,
     numpy_requirement,
@@ -92,7 +94,8 @@ class Recipe:
             for line in install.requirements
             if re.match(r"onnxruntime-gpu[<>]", line)
         ]
-        return chosen + [note for build in self.compiles for note in build.notes]
+        with_cuda = self.cuda.notes if self.cuda else ()
+        return [*with_cuda, *chosen, *(note for build in self.compiles for note in build.notes)]
 
 
 def default_base(python: str | None = None) -> str:
@@ -132,14 +135,13 @@ def _wheel_install(settings: Settings, name: str, numpy: str, cuda: CudaPlan | N
         package = name
     elif uses_gpu_wheel(settings):
         package = "onnxruntime-gpu"
-        if cuda and not runtime.pinned and not runtime.index:
-            row = gpu_wheel_row("cuda", lambda linked: linked == major(cuda.version))
-            wanted = row["releases"] if row else ANY
+        wanted = (cuda and cuda.onnxruntime_range) or wanted
     else:
         assert isinstance(runtime, OnnxRuntime)
         implied = "openvino" if settings.device.lower().startswith("openvino") else "cpu"
         if settings.wants_cuda and settings.engine == name:
-            raise Conflict(f"the {runtime.variant} wheel has no CUDA", "onnxruntime.variant: gpu")
+            reason = f"the {runtime.variant} wheel has no CUDA"
+            raise Conflict(reason, {"onnxruntime.variant": ["gpu"]})
         package = f"onnxruntime-{runtime.variant or implied}".removesuffix("-cpu")
     return Install(module, (requirement(package, wanted), numpy), binary=package)
 
@@ -149,8 +151,10 @@ def _check_listed_runtime(settings: Settings, packages: dict[str, str]) -> None:
     listed = packages.keys() & set(PROVIDERS.get(settings.engine, ()))
     has_cuda = any(name == "onnxruntime-gpu" or name.startswith(CONDA) for name in listed)
     if settings.wants_cuda and listed and not has_cuda and not settings.command:
-        fix = f"{settings.engine}: {exact_release(packages[min(listed)]) or 'latest'}"
-        raise Conflict(f"{min(listed)} under packages has no CUDA", fix)
+        same = exact_release(packages[min(listed)])
+        others = releases_near(same) if settings.engine == "onnxruntime" else []
+        remedies = {settings.engine: [same or "latest", *others, "latest"]}
+        raise Conflict(f"{min(listed)} under packages has no CUDA", remedies)
 
 
 def _releases(
@@ -161,10 +165,13 @@ def _releases(
     for name, providers in PROVIDERS.items():
         for provider in packages.keys() & providers:
             releases[name] = None if CONDA in provider else exact_release(packages[provider])
-    runtime = wheels.get("onnxruntime")
-    if cuda and runtime and uses_gpu_wheel(settings) and not (runtime.pinned or runtime.index):
-        # CUDA 12 has wheels for every Python; the others decide which Pythons can do.
-        releases["onnxruntime"] = {"11": "1.18", "13": "1.27"}.get(major(cuda.version))
+    if cuda and cuda.onnxruntime_releases and "onnxruntime" in wheels:
+        # With a range to choose from, the installer takes the newest that suits a given Python.
+        asked = (settings.python or Python()).version
+        fitting = [
+            name for name in cuda.onnxruntime_releases if has_wheel("onnxruntime", name, asked)
+        ]
+        releases["onnxruntime"] = (fitting or cuda.onnxruntime_releases)[-1]
     return releases
 
 
@@ -206,7 +213,7 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
         compiled.add("opencv")
     if compiled and settings.launcher == "venv":
         reason = f"{min(compiled)} must be compiled for this, which is done in an image"
-        raise Conflict(reason, "launcher: docker, or a wheel that you built")
+        raise Conflict(reason, {"launcher": ["docker"]}, "a wheel that you built")
     cuda = plan_cuda(settings, gpus, compiling=bool(compiled))
     # A runtime's own setting beats its line in a requirements file.
     replaced = {provider for name in runtimes for provider in PROVIDERS[name]}

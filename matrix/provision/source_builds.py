@@ -1,10 +1,11 @@
 """Plans the compiling of OpenCV and onnxruntime."""
 
+import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from matrix.provision.catalogue import catalogue
+from matrix.provision.catalogue import catalogue, nearest_first, version
 from matrix.provision.conflict import Conflict
 from matrix.provision.cuda import CudaPlan
 from matrix.spec.cmake import is_on
@@ -35,12 +36,24 @@ _PORTABLE_ARCHITECTURE = "7.5"
 @dataclass(frozen=True)
 class SourceBuild:
     name: str
+    title: str
     command: tuple[str, ...]
     toolchain: tuple[str, ...]
     release: str | None = None
     repositories: dict[str, tuple[str, str]] = field(default_factory=dict)
     folders: dict[str, Path] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # With an empty compiler cache. None where it has never been timed.
+    core_minutes: int | None = None
+
+    def minutes(self, cores: int) -> int | None:
+        """Roughly, to the next five. Fetching and linking do not share out over cores."""
+        return self.core_minutes and 5 * math.ceil((self.core_minutes / cores + 2) / 5)
+
+
+def _title(name: str, runtime: Runtime, cuda: CudaPlan | None) -> str:
+    parts = (name, runtime.ref or runtime.pinned, f"with CUDA {cuda.version}" if cuda else None)
+    return " ".join(filter(None, parts))
 
 
 def _compiler(runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -68,7 +81,7 @@ def _literal(flags: dict[str, str]) -> dict[str, str]:
     for name, value in flags.items():
         # $ORIGIN is the linker's own.
         if re.search(r"\$(?!\{?ORIGIN)[{(\w]", value):
-            raise Conflict(f"{name} needs a shell to fill in its value", f"{name} written out")
+            raise Conflict(f"{name} needs a shell to fill in its value", {}, f"{name} written out")
     return flags
 
 
@@ -77,10 +90,13 @@ def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
     flags, notes = _usable_flags(opencv.flags)
     with_cuda = is_on(flags.get("WITH_CUDA", "ON" if cuda else "OFF"))
     if with_cuda and not cuda:
-        raise Conflict("WITH_CUDA is on but no CUDA is chosen", "cuda: 12.4, or WITH_CUDA: OFF")
+        releases = nearest_first(catalogue()["cuda"]["images"], "12.4.1")
+        remedies = {"cuda": releases, "opencv.flags.WITH_CUDA": ["OFF"]}
+        raise Conflict("WITH_CUDA is on but no CUDA is chosen", remedies)
     cuda_off = [n for n in ("WITH_CUDA", "OPENCV_DNN_CUDA") if not is_on(flags.get(n, "ON"))]
     if settings.wants_cuda and cuda_off:
-        raise Conflict(f"device is cuda but {cuda_off[0]} is off", f"{cuda_off[0]}: ON")
+        reason = f"device is cuda but {cuda_off[0]} is off"
+        raise Conflict(reason, {f"opencv.flags.{cuda_off[0]}": ["ON"]})
     tables = catalogue()["opencv"]
     switched_on = [name for name, value in flags.items() if is_on(value)]
     modules = [
@@ -99,10 +115,13 @@ def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
         defaults["OPENCV_EXTRA_MODULES_PATH"] = "/src/opencv_contrib/modules"
     if cuda and with_cuda:
         defaults |= {"WITH_CUDA": "ON", "WITH_CUDNN": "ON", "OPENCV_DNN_CUDA": "ON"}
-        defaults["CUDA_ARCH_BIN"] = ",".join(cuda.architectures) or _PORTABLE_ARCHITECTURE
-        if not cuda.architectures and "CUDA_ARCH_BIN" not in flags:
-            defaults["CUDA_ARCH_PTX"] = _PORTABLE_ARCHITECTURE
-            notes.append(f"No GPU was seen: compiling for {_PORTABLE_ARCHITECTURE}. Set cuda.arch.")
+        targets = cuda.architectures or (_PORTABLE_ARCHITECTURE,)
+        if "CUDA_ARCH_BIN" not in flags:
+            # With PTX, the image also runs on GPUs that are newer than these.
+            defaults["CUDA_ARCH_BIN"] = ",".join(targets)
+            defaults["CUDA_ARCH_PTX"] = max(targets, key=version)
+            if not cuda.architectures:
+                notes.append(f"No GPU was seen: compiling for {targets[0]}. Set cuda.arch.")
     compiler, selection = _compiler(opencv)
     libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
     command = (
@@ -114,7 +133,13 @@ def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
     )
     toolchain = (*_TOOLCHAIN, *compiler, *libraries)
     release, repositories, folders = _opencv_source(opencv, contrib)
-    return SourceBuild("opencv", command, toolchain, release, repositories, folders, tuple(notes))
+    cost = tables["core_minutes"]
+    cards = len({**defaults, **flags}.get("CUDA_ARCH_BIN", "").replace(",", " ").split())
+    minutes = cost["cpu"] + cost["each_architecture"] * cards * with_cuda
+    title = _title("OpenCV", opencv, cuda if with_cuda else None)
+    return SourceBuild(
+        "opencv", title, command, toolchain, release, repositories, folders, tuple(notes), minutes
+    )
 
 
 def _opencv_source(
@@ -126,7 +151,7 @@ def _opencv_source(
         folders = {"opencv": root, "opencv_contrib": root.parent / "opencv_contrib"}
         if contrib and not folders["opencv_contrib"].is_dir():
             reason = f"this build needs the contrib modules, and {root} has none beside it"
-            raise Conflict(reason, f"a checkout at {folders['opencv_contrib']}")
+            raise Conflict(reason, {}, f"a checkout at {folders['opencv_contrib']}")
         return None, {}, {name: folders[name] for name in names}
     if opencv.ref or opencv.repository:
         ref = opencv.ref or opencv.pinned or "HEAD"
@@ -153,10 +178,9 @@ def plan_onnxruntime(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuild
     compiler, selection = _compiler(runtime)
     command = (*selection, "sh", "/opt/matrix/step.sh", "onnxruntime", *arguments)
     toolchain = (*_TOOLCHAIN, *compiler)
+    build = SourceBuild("onnxruntime", _title("onnxruntime", runtime, cuda), command, toolchain)
     if runtime.folder:
-        return SourceBuild(
-            "onnxruntime", command, toolchain, folders={"onnxruntime": Path(runtime.folder)}
-        )
+        return replace(build, folders={"onnxruntime": Path(runtime.folder)})
     url = runtime.repository or "https://github.com/microsoft/onnxruntime.git"
     ref = runtime.ref or (f"v{runtime.pinned}" if runtime.pinned else "HEAD")
-    return SourceBuild("onnxruntime", command, toolchain, repositories={"onnxruntime": (url, ref)})
+    return replace(build, repositories={"onnxruntime": (url, ref)})

@@ -60,12 +60,17 @@ def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str
     fitting = list(allowed.filter(_NUMPY_SAMPLES))
     reasons = " and ".join(f"{runtime} needs numpy{need}" for runtime, need in needs.items())
     if not fitting:
-        raise Conflict(reasons, "opencv: 4.11.0, which takes either")
+        raise Conflict(reasons, {"opencv": ["4.11.0"]})
     release = exact_release(pinned)
     fits = allowed.contains(release) if release else _admits(allowed & _specifiers(pinned))
     if needs and not fits:
-        raise Conflict(f"{reasons}, not {release or pinned}", f"numpy=={fitting[0]}")
+        raise Conflict(f"{reasons}, not {release or pinned}", {"packages.numpy": fitting})
     return str(allowed)
+
+
+def has_wheel(runtime: str, release: str, python: str | None) -> bool:
+    first, last = entry_for(catalogue()[runtime]["python"], release)
+    return not python or version(first) <= version(minor(python)) <= version(last)
 
 
 def choose_python(
@@ -82,7 +87,7 @@ def choose_python(
     lowest = max((span[0] for span in spans.values()), key=version, default="3.8")
     highest = min((span[1] for span in spans.values()), key=version, default="3.99")
     if version(lowest) > version(highest):
-        raise Conflict(f"no Python has wheels of both {' and '.join(spans)}", "a newer opencv")
+        raise Conflict(f"no Python has wheels of both {' and '.join(spans)}", {}, "a newer opencv")
     wanted = minor(asked or usual)
     nearest = min(max(wanted, lowest, key=version), highest, key=version)
     if nearest == wanted:
@@ -93,5 +98,5 @@ def choose_python(
             for name, (first, last) in spans.items()
             if not version(first) <= version(wanted) <= version(last)
         )
-        raise Conflict(f"{lacking} has no wheel for Python {asked}", f"python: {nearest}")
+        raise Conflict(f"{lacking} has no wheel for Python {asked}", {"python": [nearest]})
     return nearest

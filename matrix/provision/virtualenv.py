@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from importlib import resources
 from pathlib import Path, PurePath
 
 from matrix.machine.base import Machine
 from matrix.machine.parcel import COMPLETE, parcel_of, stored, text_hash
 from matrix.provision import network
 from matrix.provision.build_log import BuildLog
-from matrix.provision.context import content_digest
+from matrix.provision.context import content_digest, script
+from matrix.provision.cuda import CudaPlan
 from matrix.provision.recipe import Recipe
 
 _WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
@@ -64,7 +64,7 @@ class Virtualenv:
             return []
         on_windows = ("Library/bin", "nvidia/*/bin", "nvidia/*/bin/*")
         folders = on_windows if self._machine.is_windows else ("lib", "nvidia/*/lib")
-        return [str(self.folder / "cuda" / folder) for folder in folders]
+        return [str(self.folder / "cuda" / folder) for folder in (*folders, "tensorrt_libs")]
 
     def build(self, log: BuildLog) -> None:
         """A build that was cut short has no marker, and starts again."""
@@ -73,14 +73,20 @@ class Virtualenv:
             self._make(log)
             self._machine.touch(self.folder / COMPLETE)
 
+    def _script(self, name: str) -> str:
+        return self._machine.place(stored(name, script(name).encode()))
+
     def _conda(
         self, log: BuildLog, name: str, channels: tuple[str, ...], specs: tuple[str, ...]
     ) -> None:
         machine = self._machine
-        source = resources.files("matrix.images").joinpath("conda_install.py")
-        script = machine.place(stored(source.name, source.read_bytes()))
         tool = ("run", "--no-project", "--isolated", "--python", machine.python)
-        arguments = (script, str(self.folder / name), ",".join(channels), *specs)
+        arguments = (
+            self._script("conda_install.py"),
+            str(self.folder / name),
+            ",".join(channels),
+            *specs,
+        )
         _uv(machine, log, (), *tool, "--with", "py-rattler", "python", *arguments)
 
     def _make(self, log: BuildLog) -> None:
@@ -105,10 +111,20 @@ class Virtualenv:
             machine.output(
                 [self.python, "-c", f"{_NO_TELEMETRY}; {_WRITE_BYTECODE}; import {modules}"]
             )
-        if recipe.cuda and recipe.cuda.conda:
-            self._conda(log, "cuda", ("conda-forge",), recipe.cuda.conda)
-        elif recipe.cuda:
-            _uv(machine, log, (), *install, "--target", self.folder / "cuda", *recipe.cuda.wheels)
+        if recipe.cuda:
+            self._add_cuda(log, recipe.cuda)
+
+    def _add_cuda(self, log: BuildLog, cuda: CudaPlan) -> None:
+        machine, folder = self._machine, self.folder / "cuda"
+        install = ("pip", "install", "--python", self.python, "--target", folder)
+        if cuda.conda:
+            self._conda(log, "cuda", ("conda-forge",), cuda.conda)
+        else:
+            _uv(machine, log, (), *install, *cuda.wheels)
+        if cuda.tensorrt:
+            _uv(machine, log, self._recipe.indexes, *install, "--no-deps", cuda.tensorrt)
+        link = (str(self.python), self._script("link_nvrtc.py"), *self.library_paths)
+        log.run(machine.invocation(link, {}))
 
     def _base_python(self, log: BuildLog) -> list[str]:
         version, source, machine = self._recipe.python, self._recipe.python_source, self._machine

@@ -2,6 +2,7 @@
 
 from pathlib import Path, PurePath
 
+from matrix.spec.cmake import is_on
 from matrix.spec.settings import ENGINES, Settings
 
 Fault = tuple[str, str] | None
@@ -99,10 +100,20 @@ def _compile_fault(settings: Settings) -> Fault:
     return None
 
 
+def _binding_fault(settings: Settings) -> Fault:
+    if not is_on(settings.options.get("io_binding")):
+        return None
+    if not settings.wants_cuda and settings.device.lower() != "cpu":
+        return "options.io_binding", "this is for cpu, cuda and tensorrt. Remove it."
+    if settings.stages:
+        return "options.io_binding", "stages need their tensors on the host. Remove one of the two."
+    return None
+
+
 def engine_fault(settings: Settings) -> Fault:
     if settings.command:
         return None
     if settings.engine == "openvino" and settings.threads and settings.intel_devices:
         return "threads", f"OpenVINO has no thread count on {settings.device}. Remove threads."
-    checks = (_format_fault, _browser_fault, _precision_fault, _compile_fault)
+    checks = (_format_fault, _browser_fault, _precision_fault, _compile_fault, _binding_fault)
     return next(filter(None, (check(settings) for check in checks)), None)

@@ -19,6 +19,7 @@ OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "enable_mem_pattern": _SWITCH,
         "enable_mem_reuse": _SWITCH,
         "use_deterministic_compute": _SWITCH,
+        "io_binding": _SWITCH,
         "session.intra_op.allow_spinning": _SWITCH,
         "session.inter_op.allow_spinning": _SWITCH,
         "session.disable_prepacking": _SWITCH,

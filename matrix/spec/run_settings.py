@@ -16,7 +16,7 @@ from matrix.spec.values import (
 
 METRICS = (
     *("latency", "p99", "jitter", "throughput", "load", "first", "cpu", "memory", "growth"),
-    "energy",
+    *("energy", "gpu_memory"),
 )
 
 

@@ -92,6 +92,7 @@ class Settings(Strict):
     dockerfile: Dockerfile | None = None
     cuda: Cuda | None = None
     cudnn: Release | None = None
+    tensorrt: Release | None = None
     python: Python | None = None
     onnxruntime: OnnxRuntime | None = None
     opencv: OpenCV | None = None
@@ -152,6 +153,21 @@ class Settings(Strict):
         return self.device.lower().startswith(("cuda", "tensorrt"))
 
     @property
+    def wants_tensorrt(self) -> bool:
+        return self.device.lower().startswith("tensorrt")
+
+    @property
+    def has_cuda(self) -> bool:
+        """CUDA is installed, whether or not it is what gets timed."""
+        return bool(self.wants_cuda or self.cuda or self.tensorrt)
+
+    @property
+    def gpu_number(self) -> int:
+        """Which of the GPUs that CUDA sees is used."""
+        number = self.options.get("device_id") or self.device.partition(":")[2]
+        return int(number) if self.wants_cuda and number.isdecimal() else 0
+
+    @property
     def in_browser(self) -> bool:
         return self.engine in BROWSER_ENGINES and not self.command
 
@@ -171,6 +187,6 @@ class Settings(Strict):
 
 IMAGE_SETTINGS = (
     *("base", "image", "dockerfile", "cuda", "cudnn", "python", "onnxruntime", "opencv"),
-    *("openvino", "packages", "indexes", "channels", "apt"),
+    *("tensorrt", "openvino", "packages", "indexes", "channels", "apt"),
 )
 CONTAINER_SETTINGS = ("gpus", "devices", "cpus", "cpuset", "memory", "shm", "seccomp", "entrypoint")

@@ -83,7 +83,7 @@ def test_the_gpu_wheel_follows_cuda(build, cuda, wheel):
             ["opencv: 4.10.0", "cudnn: 8"],
         ),
         (OPENCV + "cuda: 13.0\ncudnn: 8", None, "no cuDNN 8", ["cudnn: 9"]),
-        ("cuda: 12.4", ("470.1", "7.5"), "needs driver 525", ["cuda: 11.8"]),
+        ("cuda: 12.4", ("470.1", "7.5"), "needs driver 525", ["cuda: 11.4"]),
         ("cuda: 13.0", ("580.1", "6.1"), "capability 6.1", ["cuda: 12.4"]),
         (OPENCV + "cuda: 11.7", ("550.1", "9.0"), "cannot compile for", ["cuda: 11.8"]),
         (

@@ -111,3 +111,10 @@ def test_a_thousand_environments_are_planned_within_a_second(plans):
     planned = plans(f"matrix: {{onnxruntime: {releases}, threads: {counts}}}")
     assert time.process_time() - began < 1
     assert (len(planned), len({item.build.key for item in planned})) == (1000, 10)
+
+
+def test_the_step_that_failed_gives_the_cause_and_not_an_earlier_one():
+    log = BuildLog("e", Progress())
+    log.add("Step 1/2 : RUN compile\nstubs.TypeResolutionError: ignored\n")
+    log.add("Step 2/2 : RUN use_opencv\nE: Held packages were changed\n")
+    assert str(log.failure("code 100")) == "the build failed: E: Held packages were changed"

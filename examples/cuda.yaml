@@ -1,0 +1,9 @@
+# Is it safe to upgrade onnxruntime, and then CUDA? Everything comes from wheels, so nothing is
+# compiled. Needs an NVIDIA GPU to run; `matrix plan` and `matrix build` do not.
+model: builtin:detector   # put your own model here
+device: cuda
+cuda.from: wheels
+environments:
+  today: {cuda: 12.8, onnxruntime: 1.22.0}
+  new-runtime: {cuda: 12.8, onnxruntime: 1.26.0}
+  new-cuda: {cuda: 13.0, onnxruntime: 1.32.0}
