@@ -138,9 +138,11 @@ def describe_exit(code: int) -> str:
     return f"was killed by {signal.Signals(-code).name}"
 
 
-def run_quietly(command: list[str]) -> str:
+def run_quietly(command: list[str], variables: dict[str, str] | None = None) -> str:
     """A system tool's output, or nothing where the tool is missing or fails."""
     try:
-        return subprocess.check_output(command, text=True, timeout=20, stderr=subprocess.DEVNULL)
+        return subprocess.check_output(
+            command, text=True, timeout=20, env=variables, stderr=subprocess.DEVNULL
+        )
     except (OSError, subprocess.SubprocessError):
         return ""

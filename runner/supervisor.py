@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 import queue
 import shutil
@@ -15,6 +16,7 @@ from typing import Any, NoReturn
 
 from . import channel, gpu, processes, system
 from .channel import Message, Refusal
+from .gpu_watch import GpuWatch
 from .worker_process import Log, WorkerProcess
 
 HEARTBEAT_TIMEOUT = 30
@@ -29,6 +31,9 @@ class Supervisor:
         unpacked = os.path.join(self._scratch, ".runner.pyz")
         shutil.unpack_archive(sys.argv[0], unpacked, "zip")
         self._worker_command = [*python, unpacked, "worker"]
+        self._probe_command = [*python, os.path.join(unpacked, __package__, "cuda_driver.py")]
+        self._card: Message = {}
+        self._watch: GpuWatch | None = None
         self._workers: list[WorkerProcess] = []
         self._neighbours = processes.container_neighbours() if in_container else set()
         self.log = Log()
@@ -44,15 +49,12 @@ class Supervisor:
     def handle(self, request: Message) -> Message:
         operation = request["op"]
         if operation == "status":
-            return {
-                "cores": system.allowed_cores(),
-                "free": system.available_bytes(),
-                "gpu_free": gpu.free_bytes() if request.get("gpu") else None,
-                "gpu_processes": gpu.processes() if request.get("gpu") else [],
-            }
+            return self._status(request)
         if operation == "start":
             while self._workers:
                 self._workers.pop().close()
+            if self._watch:
+                self._watch.reset()
             variables = self._variables(request)
             for _ in request["jobs"]:
                 worker = WorkerProcess(self._worker_command, variables, self._scratch, self.log)
@@ -61,7 +63,32 @@ class Supervisor:
             return self._take_turn(list(zip(self._workers, jobs)))
         only = request.get("replica")
         workers = self._workers if only is None else [self._workers[only]]
-        return self._take_turn([(worker, request) for worker in workers])
+        turn = [(worker, request) for worker in workers]
+        if not self._watch or operation not in ("load", "block"):
+            return self._take_turn(turn)
+        with self._watch.turn(loading=operation == "load") as reading:
+            reply = self._take_turn(turn)
+        if any(value is not None for value in reading.values()):
+            reply["replies"][0]["gpu"] = reading
+        return reply
+
+    def _status(self, request: Message) -> Message:
+        others = []
+        if request.get("gpu") is not None and not self._watch:
+            # In a process of its own, since the workers' variables choose among the GPUs.
+            command = [*self._probe_command, str(request["gpu"])]
+            said = processes.run_quietly(command, self._variables(request)).splitlines()
+            self._card = json.loads(said[-1]) if said else {}
+            self._watch = GpuWatch(self._card)
+            # Only now, before any environment has a worker, is every process another's.
+            others = gpu.processes(self._card)
+        return {
+            "cores": system.allowed_cores(),
+            "free": system.available_bytes(),
+            "gpu": self._card,
+            "gpu_free": self._watch.free_bytes() if self._watch else None,
+            "gpu_processes": others,
+        }
 
     def _variables(self, request: Message) -> dict[str, str]:
         variables = {**os.environ, **request["env"]}
@@ -88,6 +115,9 @@ class Supervisor:
     def leave(self, *_: Any) -> NoReturn:
         for worker in list(self._workers):
             worker.kill()
+        # A GPU takes a moment to let go of a process, and the next group would find it there.
+        for worker in list(self._workers):
+            worker.await_end()
         shutil.rmtree(self._scratch, ignore_errors=True)
         os._exit(0)
 

@@ -9,6 +9,8 @@ from typing import Any
 from . import channel, processes, system
 from .channel import Message, Refusal
 
+_FOR_ENGINES = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
+
 
 class Launch:
     def __init__(self, job: Message) -> None:
@@ -52,15 +54,50 @@ class Launch:
             block["throttled_ns"] = system.throttled_ns(self._quota[2]) - before
         return block
 
+    def _gpu_facts(self) -> dict[str, str]:
+        from . import cuda_driver, gpu
+
+        return (
+            gpu.fingerprint(cuda_driver.probe(self._job["gpu_number"])) if self._job["gpu"] else {}
+        )
+
+    def identify(self, _: Message) -> Message:
+        """Everything here that a TensorRT engine depends on."""
+        from . import engine_cache, fingerprint
+
+        variables = fingerprint.variables(())
+        return {
+            **fingerprint.packages()[0],
+            **{name: variables[name] for name in variables if name.startswith(_FOR_ENGINES)},
+            **self._gpu_facts(),
+            "tensorrt": engine_cache.library_version(),
+        }
+
+    def build_engines(self, request: Message) -> Message:
+        """Loads the work once, on engines from an earlier run if the request has them."""
+        from . import engine_cache
+
+        if request["zip"]:
+            engine_cache.unpack(request["zip"])
+        before = engine_cache.contents()
+        start = self._work.load()
+        # Only the profile shows whether TensorRT took any node.
+        self._work.start_profiling(request)
+        self._work.layer_block({"seconds": 1e-9})
+        self._work.layers()
+        if engine_cache.contents() == before:
+            return {"built": False}
+        ms = start["load_ms"] + sum(start["first_pass_ms"])
+        return {"built": True, "ms": ms, **engine_cache.pack()}
+
     def describe(self, _: Message) -> Message:
         # Imported late, since only the first launch is described.
-        from . import fingerprint, gpu
+        from . import fingerprint
 
         facts = {**fingerprint.machine(), **fingerprint.variables(self._job["variables"])}
         if self._job["shared_core"] is not None:
             facts["affinity"] = ",".join(map(str, self._own_cores or []))
-        if self._job["gpu"]:
-            facts.update(gpu.fingerprint())
+        facts.update(self._gpu_facts())
         described: Message = self._work.describe()
         described["facts"].update(facts)
         described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]

@@ -92,6 +92,10 @@ class WorkerProcess:
             self._family |= processes.descendants(self._process.pid)
         processes.kill(self._process.pid, self._family)
 
+    def await_end(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
     def close(self) -> None:
         self.kill()
         self._process.wait()

@@ -74,3 +74,21 @@ def needs():
 def docker():
     need(default_engine().answers, "a Docker engine")
     return default_engine().client
+
+
+@pytest.fixture
+def one_launch(matrix):
+    """Measures each environment once, without a control: enough to see that it works."""
+    from matrix.compare.summarize import summarize
+    from matrix.measure.schedule import Effort
+    from matrix.measure.session import carry_out, prepare
+    from matrix.progress import Progress
+    from matrix.spec.load import load_spec
+
+    def one_launch(text, layers=True):
+        prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())
+        run = prepared.open_run(matrix.folder / "run")
+        carry_out(prepared, run, Progress(), Effort(control=False, most_launches=1, layers=layers))
+        return run, summarize(run)
+
+    return one_launch

@@ -86,10 +86,10 @@ class World:
 class Worker:
     log = ""
 
-    def __init__(self, world, name, ms, fails_at=None, period=None, freezes=True):
+    def __init__(self, world, name, ms, fails_at=None, period=None, freezes=True, load_seconds=0.3):
         self.world, self.name, self.ms = world, name, ms
         self.fails_at, self.period, self.always_frozen = fails_at, period, freezes
-        self.starts = 0
+        self.starts, self.load_seconds = 0, load_seconds
         self.version = world.version
         world.opened.add(self)
 
@@ -112,7 +112,7 @@ class Worker:
         if self.starts == self.fails_at:
             raise EnvironmentFailure("it crashed.", "last words")
         self.world.running.add(self)
-        self.world.now += 0.3
+        self.world.now += self.load_seconds
         self.world.events.append(("start", self, self.shared_core, len(self.world.running)))
         self.luck = math.exp(self.world.chance.gauss(0, self.world.noise))
         return [{**START, "cycle_ms": self.ms, "quota_period": self.period}]

@@ -1,20 +1,33 @@
 import dataclasses
+from typing import Annotated
 
-from matrix.cli.console import say, say_json
+import typer
+
+from matrix.cli.console import LiveProgress, say, say_json
 from matrix.cli.options import AsJson
+from matrix.errors import Exit
 
 
-def doctor(as_json: AsJson = False) -> None:
+def doctor(
+    gpu: Annotated[
+        bool,
+        typer.Option("--gpu", help="Run one inference on the GPU in a container, step by step."),
+    ] = False,
+    as_json: AsJson = False,
+) -> int:
     """Check the engine, GPU passthrough and sources of noise."""
     from matrix.launch.diagnosis import diagnose, examine
+    from matrix.launch.gpu_trial import GpuTrial
     from matrix.report.text import columns
 
-    findings = diagnose(examine())
+    with LiveProgress() as progress:
+        findings = GpuTrial(progress).findings() if gpu else diagnose(examine())
     if as_json:
         say_json({"format": 1, "findings": [dataclasses.asdict(finding) for finding in findings]})
-        return
-    rows = []
-    for finding in findings:
-        rows.append(["warning" if finding.fix else "ok", finding.check, finding.found])
-        rows += [["", "", f"Fix: {finding.fix}"]] * bool(finding.fix)
-    say(columns([], rows))
+    else:
+        rows, amiss = [], "failed" if gpu else "warning"
+        for finding in findings:
+            rows.append([amiss if finding.fix else "ok", finding.check, finding.found])
+            rows += [["", "", f"Fix: {finding.fix}"]] * bool(finding.fix)
+        say(columns([], rows))
+    return Exit.ENVIRONMENT_FAILED if gpu and findings[-1].fix else Exit.DONE

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from matrix.results.manifest import Node
-from matrix.results.samples import Layer
+from matrix.results.samples import COPY, Layer
 
 _PREFIX = re.compile(r"^(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
 _SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?|/WithoutBiases)$")
@@ -173,6 +173,7 @@ def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[Group
             by_operator = (
                 graph.nodes
                 and layer.op
+                and layer.provider != COPY
                 and (name not in on_both or "_token_" in name or name == layer.op)
             )
             added = f"{layer.op} layers" if by_operator else name

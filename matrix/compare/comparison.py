@@ -12,6 +12,7 @@ from matrix.compare.metrics import METRICS, WARM_TIMES
 from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
 from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
+from matrix.compare.tf32 import with_tf32_named
 from matrix.compare.verdict import Judgement, Standard, judge, pairs_of, what_would_settle
 from matrix.results.manifest import Description
 from matrix.results.run import Run
@@ -25,6 +26,7 @@ SIDE_METRICS = (
     "first",
     "cpu",
     "memory",
+    "gpu_memory",
     "growth",
     "energy",
 )
@@ -95,9 +97,9 @@ def agreement(baseline: Series, candidate: Series) -> Agreement:
     expected, found = baseline.run.outputs(old), candidate.run.outputs(new)
     if expected is None or found is None:
         return Agreement(outputs="unchecked", detail="the outputs were not kept")
-    return outputs.compare_outputs(
-        expected, found, manifest.output_tolerance or outputs.TOLERANCE, loss
-    )
+    tolerance = manifest.output_tolerance or outputs.TOLERANCE
+    agreed = outputs.compare_outputs(expected, found, tolerance, loss)
+    return agreed if loss else with_tf32_named(agreed, old, new)
 
 
 def _other_gaps(
@@ -148,7 +150,10 @@ def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindi
     slow, fast = (candidate, baseline) if verdict == "slower" else (baseline, candidate)
     on_cpu = hints.fallen_back(layers.layers, candidate=slow is candidate)
     facts = facts_of(slow.description), facts_of(fast.description)
-    return list(hints.suspicions(*facts, slow.measurement, on_cpu))
+    return [
+        *hints.suspicions(*facts, slow.measurement, on_cpu),
+        *hints.gpu_throttling(slow.measurement.gpu, fast.measurement.gpu),
+    ]
 
 
 def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from matrix.compare.summary import LayerGap, Measurement
+from matrix.compare.summary import GpuFigures, LayerGap, Measurement
 
 Facts = dict[str, str]
 _NOTABLE_THROTTLING = 0.02
+_NOTABLE_GPU_THROTTLING = 0.2
 
 
 def _usable_cores(facts: Facts) -> float:
@@ -48,9 +49,14 @@ def suspicions(slow: Facts, fast: Facts, measured: Measurement, layers: list[str
         yield "its runtime is a debug build"
     if layers:
         yield f"{len(layers)} of its layers ran on the CPU, such as {layers[0]}"
-    reasons = slow.get("gpu.now.throttle_reasons", "none")
-    if reasons != "none" and reasons != fast.get("gpu.now.throttle_reasons"):
-        yield f"its GPU was throttled ({reasons})"
+
+
+def gpu_throttling(slow: GpuFigures | None, fast: GpuFigures | None) -> Iterator[str]:
+    """Two sides that take turns on one GPU are mostly throttled alike, which explains nothing."""
+    usual = (fast and fast.throttled) or {}
+    for reason, share in ((slow and slow.throttled) or {}).items():
+        if share - usual.get(reason, 0) > _NOTABLE_GPU_THROTTLING:
+            yield f"its GPU was throttled ({reason}) in {share:.0%} of its blocks"
 
 
 def fallen_back(layers: list[LayerGap], candidate: bool) -> list[str]:

@@ -1,19 +1,50 @@
 """Where a gap is: the layers of two environments side by side, ranked by their share of it."""
 
+import functools
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from matrix.compare import intervals
 from matrix.compare.alignment import align
+from matrix.compare.metrics import latency
 from matrix.compare.repeated import LastAnswer
 from matrix.compare.summary import LayerGap
 from matrix.compare.verdict import ALPHA
 from matrix.results.manifest import Node
-from matrix.results.samples import Launch, Profile
+from matrix.results.samples import COPY, Launch, Layer, Profile
+
+
+def _floor(times: list[float], added_ms: float) -> float:
+    """The wait that adds up to `added_ms` over these layers. A shorter layer is all wait."""
+    for done, ms in enumerate(sorted(times)):
+        if ms * (len(times) - done) >= added_ms:
+            return added_ms / (len(times) - done)
+        added_ms -= ms
+    return max(times, default=0)
+
+
+def _without_waiting(profile: Profile, launch: Launch) -> Profile:
+    """Waiting for every GPU launch puts a floor under each layer, which differs by system.
+
+    Left in, it would let the layers explain a gap that they do not cause.
+    """
+    if not (profile.synchronous and launch.blocks):
+        return profile
+    added = max(0, min(profile.wall_ms) - min(map(latency, launch.blocks)))
+
+    def waits(layer: Layer) -> bool:
+        return layer.provider not in ("", "CPU", COPY)
+
+    floor = _floor([min(i.ms or [0]) for i in profile.layers if waits(i)], added)
+    layers = [
+        replace(layer, ms=[max(0, ms - floor) for ms in layer.ms]) if waits(layer) else layer
+        for layer in profile.layers
+    ]
+    return profile.model_copy(update={"layers": layers})
 
 
 @dataclass(frozen=True)
@@ -22,10 +53,10 @@ class Side:
     launches: list[Launch]
     latency_ms: float
 
-    @property
+    @functools.cached_property
     def profiles(self) -> dict[str, Profile]:
         return {
-            launch.turn: launch.profile
+            launch.turn: _without_waiting(launch.profile, launch)
             for launch in self.launches
             if launch.profile and launch.profile.layers and launch.profile.wall_ms
         }
@@ -103,12 +134,13 @@ def _notes(sides: tuple[Side, Side]) -> list[str]:
     notes = []
     for role, side in zip(("baseline", "candidate"), sides, strict=True):
         profiles = list(side.profiles.values())
-        providers = {layer.provider for layer in profiles[0].layers} - {"", "CPU", "OpenVINO"}
+        providers = {layer.provider for layer in profiles[0].layers} - {"", "CPU", "OpenVINO", COPY}
         wall = statistics.fmean(min(profile.wall_ms) for profile in profiles)
         if profiles[0].synchronous:
             notes.append(
                 f"The {role}'s layers are host times with every GPU launch made to wait: an "
-                f"inference then takes {wall:.3g} ms instead of {side.latency_ms:.3g} ms."
+                f"inference then takes {wall:.3g} ms instead of {side.latency_ms:.3g} ms. What "
+                "that adds is taken off its GPU layers evenly."
             )
         elif providers:
             notes.append(

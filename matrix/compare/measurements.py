@@ -1,12 +1,13 @@
 """The descriptive figures of one environment. No verdict is drawn from these."""
 
 import statistics
+from collections import Counter
 
 import numpy as np
 
 from matrix.compare import metrics
 from matrix.compare.metrics import METRICS
-from matrix.compare.summary import EnergyFigures, FirstPass, LaneFigures, Measurement
+from matrix.compare.summary import EnergyFigures, FirstPass, GpuFigures, LaneFigures, Measurement
 from matrix.results.manifest import Description
 from matrix.results.samples import Block, Launch
 
@@ -72,6 +73,22 @@ def _energy(launches: list[Launch]) -> EnergyFigures | None:
     )
 
 
+def _gpu(launches: list[Launch], blocks: list[Block]) -> GpuFigures | None:
+    readings = [block.gpu for block in blocks if block.gpu]
+    if not readings:
+        return None
+    clocks = [read.clock_mhz for read in readings if read.clock_mhz]
+    memory_clocks = [read.memory_clock_mhz for read in readings if read.memory_clock_mhz]
+    known = [read.throttled for read in readings if read.throttled is not None]
+    reasons = Counter(reason for throttled in known for reason in throttled)
+    return GpuFigures(
+        peak_memory_mb=METRICS["gpu_memory"].mean(launches),
+        clock_mhz=statistics.median(clocks) if clocks else None,
+        memory_clock_mhz=statistics.median(memory_clocks) if memory_clocks else None,
+        throttled={why: n / len(known) for why, n in reasons.most_common()} if known else None,
+    )
+
+
 def measurement(launches: list[Launch], description: Description, metric: str) -> Measurement:
     blocks = [block for launch in launches for block in launch.blocks]
     lanes = [lane for block in blocks for lane in block.lanes]
@@ -117,4 +134,6 @@ def measurement(launches: list[Launch], description: Description, metric: str) -
         precision=description.precision,
         model_bytes=description.model_bytes,
         energy=_energy(launches),
+        gpu=_gpu(launches, blocks),
+        engine_build_ms=description.engine_build_ms,
     )

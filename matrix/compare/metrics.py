@@ -62,6 +62,11 @@ def _memory(launch: Launch) -> float | None:
     return max(peaks) / 2**20 if peaks else None
 
 
+def _gpu_memory(launch: Launch) -> float | None:
+    peaks = [block.gpu.peak for block in launch.blocks if block.gpu and block.gpu.peak]
+    return max(peaks) / 2**20 if peaks else None
+
+
 def growth_bytes(launch: Launch) -> float | None:
     """The median slope between blocks some way apart: one arena's step is not a leak."""
     # The first blocks still fill the runtime's pools.
@@ -139,6 +144,7 @@ METRICS = {
         of_launch=lambda launch: statistics.fmean(launch.start.first_pass_ms),
     ),
     "memory": Metric("peak memory", "MiB", of_launch=_memory),
+    "gpu_memory": Metric("peak GPU memory", "MiB", of_launch=_gpu_memory),
     "growth": Metric("memory growth", "KiB", of_launch=_growth),
     "energy": Metric("energy", "mJ", of_launch=_millijoules),
 }

@@ -7,7 +7,7 @@ from matrix.compare.alignment import Graph
 from matrix.compare.repeated import LastAnswer, Layered
 from matrix.compare.summary import Fusion, Operators, Placement
 from matrix.results.manifest import Node
-from matrix.results.samples import Launch, Layer
+from matrix.results.samples import COPY, Launch, Layer
 
 _LONGEST_FUSION = 6
 
@@ -33,6 +33,7 @@ def _placements(graph: Graph, layers: list[Layer], covered: list[set[int]]) -> l
                 layers=len(own),
                 share=ms / total if total else None,
                 nodes=[graph.labels[node] for node in nodes],
+                node_share=len(nodes) / len(graph.nodes) if graph.nodes else None,
             )
         )
     return placements
@@ -59,7 +60,7 @@ def operators(nodes: Sequence[Node], launches: list[Launch]) -> Operators | None
     )
     return Operators(
         before=dict(Counter(node[1] for node in graph.nodes).most_common()),
-        after=dict(Counter(layer.op for layer in layers).most_common()),
+        after=dict(Counter(layer.op for layer in layers if layer.provider != COPY).most_common()),
         fusions=[Fusion(nodes=of, into=into, count=n) for (of, into), n in fused.most_common()],
         placements=_placements(graph, layers, covered),
     )

@@ -40,6 +40,16 @@ class EnergyFigures(Record):
     not_measured: str | None = None
 
 
+class GpuFigures(Record):
+    """Read as each block ended, on the GPU in use."""
+
+    peak_memory_mb: float | None
+    clock_mhz: float | None
+    memory_clock_mhz: float | None
+    # For each reason, the share of the blocks that it throttled. None where that is not known.
+    throttled: dict[str, float] | None
+
+
 class Fusion(Record):
     nodes: str
     into: str
@@ -51,6 +61,8 @@ class Placement(Record):
     layers: int
     share: float | None
     nodes: list[str]
+    # Its part of the model's nodes, where `share` is its part of the time.
+    node_share: float | None = None
 
 
 class Operators(Record):
@@ -93,6 +105,8 @@ class Measurement(Record):
     model_bytes: int | None = None
     energy: EnergyFigures | None = None
     operators: Operators | None = None
+    gpu: GpuFigures | None = None
+    engine_build_ms: float | None = None
 
 
 class LayerGap(Record):

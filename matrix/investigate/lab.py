@@ -116,7 +116,7 @@ class Lab:
         )
         if run.manifest.interrupted:
             raise KeyboardInterrupt
-        self._spent += run.manifest.seconds
+        self._spent += run.manifest.seconds - run.manifest.starting_seconds
         return Trial(run, measured(run, self._workload), self._by_totals)
 
     def establish(self, baseline: Environment, candidate: Environment) -> Trial:

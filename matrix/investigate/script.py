@@ -12,6 +12,7 @@ from matrix.templating import render
 ENGINES = ("onnxruntime", "opencv", "openvino")
 _SET_BY_SCRIPT = ("engine", "device", "threads", "ssbd", "options", "env")
 _NOT_NEEDED = ("launcher", "model", "inputs", "interpreter", "machine", "precision")
+_BINDING = ("io_binding", "enable_cuda_graph", "trt_cuda_graph_enable")
 
 
 def _side(environment: Environment, ssbd: str | None, prepare: list[str]) -> dict[str, Any]:
@@ -53,4 +54,5 @@ def render_script(
         engines=engines,
         uses={key for side in sides.values() for key in side},
         outputs=outputs,
+        binds=any(name in _BINDING for side in pair for name in side.settings.options),
     )

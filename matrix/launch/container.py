@@ -14,7 +14,7 @@ import docker
 from matrix.errors import EnvironmentFailure
 from matrix.launch import volumes
 from matrix.launch.archive import runner_archive
-from matrix.launch.gpus import device_requests, wanted_gpus
+from matrix.launch.gpus import Passthrough, passthrough, wanted_gpus
 from matrix.launch.link import LOG_TAIL, MARKER
 from matrix.launch.site import Target
 from matrix.machine.attachment import Attachment
@@ -46,7 +46,7 @@ def device_nodes(settings: Settings) -> list[str]:
     return list(settings.devices) or implied
 
 
-def _host_config(engine: Engine, settings: Settings, mounts: list[Any]) -> Any:
+def _host_config(engine: Engine, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
     return engine.api.create_host_config(
         auto_remove=True,
@@ -57,7 +57,8 @@ def _host_config(engine: Engine, settings: Settings, mounts: list[Any]) -> Any:
         cap_drop=None if settings.own_image else ["ALL"],
         security_opt=["no-new-privileges", *seccomp],
         log_config=docker.types.LogConfig(type="none"),
-        device_requests=device_requests(engine, wanted_gpus(settings)),
+        device_requests=gpus.requests,
+        runtime=gpus.runtime,
         devices=[f"{node}:{node}:rw" for node in device_nodes(settings)],
         nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
         cpuset_cpus=settings.cpuset,
@@ -112,18 +113,18 @@ class Container:
         if built.python_carrier:
             mounts.append(volumes.portable_python_mount(self._engine, built.python_carrier))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
+        gpus = passthrough(machine_of(self._settings), wanted_gpus(self._settings))
+        own = self._settings.env if self._settings.own_image else {}
         return self._engine.api.create_container(
             built.image,
             command,
             entrypoint=None if self._settings.entrypoint else [""],
-            environment={**self._settings.env, "MATRIX_SCRATCH": _SCRATCH}
-            if self._settings.own_image
-            else {"MATRIX_SCRATCH": _SCRATCH},
+            environment={**gpus.variables, **own, "MATRIX_SCRATCH": _SCRATCH},
             # With stdin attached, the engine closes it when we go, and the supervisor leaves.
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
             labels=run_labels(self._engine),
-            host_config=_host_config(self._engine, self._settings, mounts),
+            host_config=_host_config(self._engine, self._settings, mounts, gpus),
             use_config_proxy=False,
         )
 

@@ -12,9 +12,10 @@ from typing import Any
 from matrix.errors import EnvironmentFailure
 from matrix.launch.gpus import passthrough_fault
 from matrix.machine.engine import engine_errors
-from matrix.machine.gpu import Gpu
+from matrix.machine.gpu import JETSON, Gpu
 from matrix.provision.catalogue import catalogue, version
-from matrix.provision.machines import HERE, default_engine
+from matrix.provision.cuda_conflicts import driver_for
+from matrix.provision.machines import HERE, default_engine, default_machine
 
 _BUSY_SHARE = 0.25
 
@@ -41,6 +42,22 @@ class Survey:
     cores: int = 1
 
 
+def _is_wsl() -> bool:
+    return "microsoft" in platform.release().lower()
+
+
+def driver_fix(wsl: bool | None = None) -> str:
+    in_wsl = _is_wsl() if wsl is None else wsl
+    where = "on Windows, not inside WSL2" if in_wsl else "and check that nvidia-smi runs"
+    return f"For `device: cuda`, install NVIDIA's driver {where}. CPU runs need nothing."
+
+
+def toolkit_fix(podman: bool) -> str:
+    docker = "`nvidia-ctk runtime configure --runtime=docker` and restart Docker"
+    setup = "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" if podman else docker
+    return f"Install the NVIDIA Container Toolkit, then run {setup}."
+
+
 def _has_buildkit() -> bool:
     docker = shutil.which("docker")
     asked = docker and subprocess.run(
@@ -56,7 +73,7 @@ def examine() -> Survey:
         "load": os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
         "cores": os.cpu_count() or 1,
         "governors": frozenset(path.read_text().strip() for path in governors),
-        "wsl": "microsoft" in platform.release().lower(),
+        "wsl": _is_wsl(),
         "gpus": HERE.gpus,
     }
     try:
@@ -68,7 +85,7 @@ def examine() -> Survey:
             }
     except EnvironmentFailure as failure:
         return Survey(engine_fault=str(failure), **facts)
-    fault = passthrough_fault(engine, "all", True) if facts["gpus"] else None
+    fault = passthrough_fault(default_machine(), "all", True) if facts["gpus"] else None
     return Survey(passthrough_fault=fault, **facts)
 
 
@@ -124,34 +141,22 @@ def _limits(info: dict[str, Any]) -> Finding:
 
 def _gpus(machine: Survey) -> Iterator[Finding]:
     if not machine.gpus:
-        where = "on Windows, not inside WSL2" if machine.wsl else "and check that nvidia-smi runs"
-        fix = f"For `device: cuda`, install NVIDIA's driver {where}. CPU runs need nothing."
-        yield Finding("gpu", "nvidia-smi finds no GPU", fix)
+        yield Finding("gpu", "nvidia-smi finds no GPU", driver_fix(machine.wsl))
         return
-    yield Finding("gpu", ", ".join(gpu.name for gpu in machine.gpus))
+    own_cuda = "Use `launcher: host`, or an `image` that is built for your JetPack."
+    names = ", ".join(gpu.name for gpu in machine.gpus)
+    yield Finding("gpu", names, own_cuda if JETSON in machine.gpus else None)
     if driver := machine.gpus[0].driver:
-        majors = catalogue()["cuda"]["majors"]
-        beyond = {
-            name: row["driver"]
-            for name, row in majors.items()
-            if version(driver) < version(str(row["driver"]))
-        }
-        upgrades = [f"CUDA {name} needs driver {least}" for name, least in beyond.items()]
-        yield Finding(
-            "driver",
-            driver,
-            f"Upgrade if you need more: {', '.join(upgrades)}." if beyond else None,
-        )
+        needs = {name: driver_for(f"{name}.0") for name in catalogue()["cuda"]["majors"]}
+        upgrades = [
+            f"CUDA {name} needs driver {least}"
+            for name, least in needs.items()
+            if version(driver) < version(str(least))
+        ]
+        fix = f"Upgrade if you need more: {', '.join(upgrades)}." if upgrades else None
+        yield Finding("driver", driver, fix)
     if machine.passthrough_fault:
-        docker = "`nvidia-ctk runtime configure --runtime=docker` and restart Docker"
-        setup = (
-            "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" if machine.podman else docker
-        )
-        yield Finding(
-            "gpu toolkit",
-            machine.passthrough_fault,
-            f"Install the NVIDIA Container Toolkit, then run {setup}.",
-        )
+        yield Finding("gpu toolkit", machine.passthrough_fault, toolkit_fix(machine.podman))
     elif not machine.engine_fault:
         yield Finding("gpu toolkit", "a container that asks for a GPU gets one")
 

@@ -1,17 +1,23 @@
 """GPU passthrough: the request that an engine understands, and a check that it works."""
 
 import functools
+import json
+from dataclasses import dataclass, field
+from importlib import resources
 from typing import Any
 
 import docker
 
 from matrix.errors import EnvironmentFailure
+from matrix.machine.base import Machine
 from matrix.machine.engine import Engine, engine_errors
+from matrix.machine.gpu import JETSON
 from matrix.machine.labels import run_labels
 from matrix.progress import Progress
 from matrix.provision.build_log import BuildLog
-from matrix.provision.image import pull_if_missing
+from matrix.provision.image import build_foundation, pull_if_missing
 from matrix.provision.machines import machine_of
+from matrix.provision.plan import Planned, is_built
 from matrix.provision.recipe import default_base
 from matrix.spec.settings import Settings
 
@@ -47,44 +53,100 @@ def device_request(gpus: str, cdi: bool) -> Any:
     return docker.types.DeviceRequest(device_ids=names, capabilities=[["gpu"]])
 
 
-def device_requests(engine: Engine, gpus: str | None) -> list[Any]:
-    return [device_request(gpus, _prefers_cdi(engine))] if gpus else []
+@dataclass(frozen=True)
+class Passthrough:
+    """What a container is created with, to get its GPUs."""
+
+    requests: list[Any] = field(default_factory=list)
+    runtime: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def passthrough(machine: Machine, gpus: str | None) -> Passthrough:
+    if not gpus:
+        return Passthrough()
+    cdi = _prefers_cdi(machine.engine)
+    if JETSON in machine.gpus and not cdi and "/" not in gpus:
+        # On a Jetson the toolkit's hook refuses a device request.
+        everything = dict.fromkeys(("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES"), "all")
+        return Passthrough(runtime="nvidia", variables=everything)
+    return Passthrough([device_request(gpus, cdi)])
+
+
+def runner_script(name: str) -> str:
+    """One of the runner's files that also run alone."""
+    return resources.files("matrix.runner").joinpath(f"{name}.py").read_text("utf-8")
+
+
+def run_with_gpus(
+    machine: Machine,
+    gpus: str,
+    image: str,
+    command: list[str],
+    variables: dict[str, str] | None = None,
+) -> tuple[int, str]:
+    """The exit code and output of a short command in a container."""
+    engine = machine.engine
+    with engine_errors(f"pass gpus '{gpus}' to a container"):
+        way = passthrough(machine, gpus)
+        container = engine.client.containers.create(
+            image,
+            entrypoint=command,
+            device_requests=way.requests,
+            runtime=way.runtime,
+            environment={**way.variables, **(variables or {})},
+            labels=run_labels(engine),
+            network_mode="none",
+        )
+        try:
+            container.start()
+            return container.wait()["StatusCode"], container.logs().decode(errors="replace")
+        finally:
+            container.remove(force=True, v=True)
 
 
 @functools.cache
-def passthrough_fault(engine: Engine, gpus: str, needs_nvidia: bool) -> str | None:
+def passthrough_fault(machine: Machine, gpus: str, needs_nvidia: bool) -> str | None:
     """Asks for the GPU with a small image, which takes a second where a build takes an hour."""
     try:
         image = default_base()
-        pull_if_missing(engine, image, BuildLog("", Progress()))
-        with engine_errors(f"pass gpus '{gpus}' to a container"):
-            probe = engine.client.containers.create(
-                image,
-                entrypoint=["sh", "-c", _LIST_DEVICES],
-                device_requests=device_requests(engine, gpus),
-                labels=run_labels(engine),
-                network_mode="none",
-            )
-            try:
-                probe.start()
-                probe.wait()
-                devices = probe.logs()
-            finally:
-                probe.remove(force=True, v=True)
+        pull_if_missing(machine.engine, image, BuildLog("", Progress()))
+        _, devices = run_with_gpus(machine, gpus, image, ["sh", "-c", _LIST_DEVICES])
     except EnvironmentFailure as failure:
         return str(failure).rstrip(".")
     return "a container that asks for a GPU gets none" if needs_nvidia and not devices else None
 
 
+def require_driver(planned: Planned, progress: Progress) -> None:
+    """Starts the driver on the image's real base, which may bring a libcuda of its own."""
+    settings, context = planned.environment.settings, planned.build.context
+    gpus, machine = wanted_gpus(settings), machine_of(settings)
+    if not (context and gpus and settings.wants_cuda) or is_built(planned):
+        return
+    image = build_foundation(machine.engine, context, BuildLog(planned.environment.name, progress))
+    command = ["python", "-c", runner_script("cuda_driver"), str(settings.gpu_number)]
+    try:
+        code, said = run_with_gpus(machine, gpus, image, command, settings.env)
+        last = said.strip().rpartition("\n")[2]
+        fault = last if code else json.loads(last).get("fault")
+    except EnvironmentFailure as failure:
+        fault = str(failure).rstrip(".")
+    if fault:
+        raise EnvironmentFailure(
+            f"the driver does not work in {context.bases[0]}, so nothing was built on it: {fault}. "
+            "An older `cuda` or a newer driver may help, and `matrix doctor --gpu` tries each step."
+        )
+
+
 def require_gpu(settings: Settings) -> None:
     fault, machine = None, machine_of(settings)
     if settings.launcher == "docker" and (gpus := wanted_gpus(settings)):
-        fault = passthrough_fault(machine.engine, gpus, settings.wants_cuda)
+        fault = passthrough_fault(machine, gpus, settings.wants_cuda)
     elif settings.launcher == "docker" and settings.wants_cuda:
         fault = "gpus is none"
     elif settings.launcher == "venv" and settings.wants_cuda and not machine.gpus:
         fault = f"nvidia-smi finds no GPU on {machine.name}"
     if fault:
         raise EnvironmentFailure(
-            f"no GPU, so nothing was built or timed: {fault}. `matrix doctor` names the fix."
+            f"no GPU, so nothing was built or timed: {fault}. `matrix doctor --gpu` names the fix."
         )

@@ -1,5 +1,6 @@
 """Turns an environment's settings into the jobs that its workers are given."""
 
+from matrix.launch.engine_cache import caches_engines
 from matrix.launch.link import Message
 from matrix.launch.site import Site, Target
 from matrix.provision import shapes
@@ -79,6 +80,11 @@ def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Messa
         "shared_core": shared_core,
         "variables": list(settings.env),
         "gpu": uses_gpu(settings),
+        "gpu_number": settings.gpu_number,
+        "engine_cache": caches_engines(settings)
+        and {
+            site.path_of(lane.model.parcel): lane.model.parcel.digest for lane in target.work.lanes
+        },
         "setup": site.path_of(target.work.scripts[settings.setup]) if settings.setup else None,
         "stages": _stages(target, site),
         "command": _command(target, site),

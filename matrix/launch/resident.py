@@ -1,8 +1,9 @@
 """One environment kept ready to be timed, whichever launcher runs it."""
 
-import re
 from collections.abc import Callable
 
+from matrix.errors import EnvironmentFailure
+from matrix.launch.engine_cache import CachedEngines, caches_engines
 from matrix.launch.job import checked_files, compile_job, make_jobs, model_facts, uses_gpu
 from matrix.launch.link import Link, Message
 from matrix.launch.process import Process
@@ -10,7 +11,10 @@ from matrix.launch.site import Site, Target
 
 # On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
 _SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
-_FELL_BACK = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
+_EXCLUSIVE = (
+    " The GPU is in exclusive-process mode, and every environment needs a context of its own on "
+    "it. `sudo nvidia-smi -c DEFAULT` allows that."
+)
 _BUILD_STEP_FACTOR = 10
 
 
@@ -27,14 +31,6 @@ LAUNCHERS: dict[str, Callable[[Target], Site]] = {
 }
 
 
-def mark_fallbacks(layers: list[Message], log: str) -> list[Message]:
-    """OpenCV says only in its log which layers left the GPU."""
-    fell_back = set(_FELL_BACK.findall(log))
-    return [
-        {**layer, "provider": "CPU"} if layer["name"] in fell_back else layer for layer in layers
-    ]
-
-
 class Resident:
     """Its workers are frozen except during a call."""
 
@@ -45,8 +41,10 @@ class Resident:
         self._site = LAUNCHERS[self._settings.launcher](target)
         self._link = Link(self._site)
         self._shared_core: int | None = None
-        self._profile_log = ""
+        self._card: Message = {}
+        self._engines: Message | None = None
         self._compiled: Message | None = None
+        self._has_loaded = False
         self.always_frozen = True
 
     @property
@@ -56,38 +54,61 @@ class Resident:
     def _replies(self, doing: str, seconds: float = 0) -> list[Message]:
         reply = self._link.reply(doing, self._timeout + seconds)
         self.always_frozen = self.always_frozen and reply["frozen"]
-        self._last_log: str = reply["log"]
         return list(reply["replies"])
 
     def _turn(self, request: Message, doing: str, seconds: float = 0) -> list[Message]:
         self._link.send(request)
         return self._replies(doing, seconds)
 
-    def status(self) -> Message:
-        request = {"op": "status", "gpu": uses_gpu(self._settings)}
-        return self._link.ask(request, "starting", max(self._timeout, 30))
-
-    def _spawn(self, jobs: list[Message], variables: dict[str, str]) -> None:
+    def _surroundings(self, variables: dict[str, str]) -> Message:
         built = self._target.provisioned
-        request = {
-            "op": "start",
-            "jobs": jobs,
+        return {
             "env": {**dict.fromkeys(self._settings.unset), **self._settings.env, **variables},
             "library_paths": built.library_paths,
             "python_paths": built.python_paths,
         }
-        self._link.send(request)
+
+    def status(self) -> Message:
+        """Only the first has `gpu_processes`."""
+        number = self._settings.gpu_number if uses_gpu(self._settings) else None
+        request = {"op": "status", "gpu": number, **self._surroundings({})}
+        reply = self._link.ask(request, "starting", max(self._timeout, 60))
+        self._card = reply["gpu"]
+        return reply
+
+    def _spawn(self, jobs: list[Message], variables: dict[str, str]) -> None:
+        self._link.send({"op": "start", "jobs": jobs, **self._surroundings(variables)})
 
     def _restart(self, job: Message, variables: dict[str, str]) -> None:
         self._spawn([job], variables)
         self.await_spawn()
 
     def compile(self) -> None:
-        """Only the first call does anything, and only with a `compile` step."""
+        """Only the first call does anything, and only with a `compile` step or TensorRT."""
+        if not self._engines and caches_engines(self._settings):
+            self._engines = self._build_engines()
         if not self._compiled and (job := compile_job(self._target, self._site)):
             self._restart(job, {})
             patience = self._timeout * _BUILD_STEP_FACTOR
             self._compiled = self._turn({"op": "load"}, "compiling", patience)[0]
+
+    def _build_engines(self) -> Message:
+        """Gives the `ms` that building took, and whether that was in an earlier run."""
+        jobs = {repr(job["streams"]): job for job in make_jobs(self._target, self._site, None)}
+        self._restart(next(iter(jobs.values())), {})
+        cache = CachedEngines(self._target, self._turn({"op": "identify"}, "starting")[0])
+        earlier, built = cache.read(), []
+        for position, job in enumerate(jobs.values()):
+            self._restart(job, {})
+            request = {"op": "build_engines", "zip": earlier and not position and earlier["zip"]}
+            reply = self._loading(request, "building TensorRT engines", _BUILD_STEP_FACTOR)[0]
+            built += [reply] * reply["built"]
+        if not built:
+            return {"ms": earlier and earlier["ms"], "reused": True}
+        ms = sum(reply["ms"] for reply in built)
+        if built[-1]["zip"]:
+            cache.write(built[-1]["zip"], ms)
+        return {"ms": ms, "reused": False}
 
     def spawn(self, shared_core: int | None) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
@@ -97,10 +118,21 @@ class Resident:
     def await_spawn(self) -> None:
         self._replies("starting its worker")
 
+    def _loading(self, request: Message, doing: str, patience: int) -> list[Message]:
+        try:
+            return self._turn(request, doing, self._timeout * patience)
+        except EnvironmentFailure as failure:
+            if self._card.get("exclusive"):
+                raise EnvironmentFailure(f"{failure}{_EXCLUSIVE}", failure.log) from failure
+            raise
+
     def load(self) -> list[Message]:
         builds = self._settings.command and self._settings.command.build
-        patience = self._timeout * _BUILD_STEP_FACTOR if builds else 0
-        return self._turn({"op": "load"}, "loading and warming up", patience)
+        # The driver may have to compile a runtime's kernels for a GPU that is newer than they are.
+        is_slow = builds or (self._settings.wants_cuda and not self._has_loaded)
+        self._has_loaded = True
+        patience = _BUILD_STEP_FACTOR if is_slow else 0
+        return self._loading({"op": "load"}, "loading and warming up", patience)
 
     def block(self, request: Message) -> list[Message]:
         return self._turn({**request, "op": "block"}, "timing", request["seconds"])
@@ -123,6 +155,7 @@ class Resident:
             "hashes": expected,
             "model": model_facts(self._target),
             "compiled": self._compiled,
+            "engines": self._engines,
         }
 
     def start_profiling(self) -> bool:
@@ -130,7 +163,6 @@ class Resident:
             self._restart(make_jobs(self._target, self._site, self._shared_core)[0], _SYNCHRONOUS)
             self.load()
         reply = self._turn({"op": "profile", "replica": 0}, "starting to time layers")[0]
-        self._profile_log = self._last_log
         return bool(reply["available"])
 
     def layer_block(self, seconds: float) -> None:
@@ -140,10 +172,9 @@ class Resident:
         profile = self._turn({"op": "layers", "replica": 0}, "reading its layer times")[0]
         if not self._settings.wants_cuda:
             return profile
-        layers = mark_fallbacks(profile["layers"], self._profile_log)
-        if {layer["provider"] for layer in layers} == {"CPU"}:
+        if {layer["provider"] for layer in profile["layers"]} - {"copy"} == {"CPU"}:
             raise self._link.failure("it asked for a GPU, and every layer ran on the CPU.")
-        return {**profile, "layers": layers, "synchronous": True}
+        return {**profile, "synchronous": True}
 
     def close(self) -> None:
         self._link.close()

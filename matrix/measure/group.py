@@ -177,8 +177,10 @@ class Group:
         self._each(Member.request_description)
         self._each(Member.complete)
 
-    def time_layers(self) -> None:
+    def start_profiling(self) -> None:
         self._each(Member.start_profiling)
+
+    def time_layers(self) -> None:
         for _ in range(blocks.LAYER_ROUNDS):
             self._each(lambda member: member.time_layers(blocks.BLOCK_SECONDS), shuffled=True)
         self._each(Member.collect_layers)

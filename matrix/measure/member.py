@@ -13,7 +13,7 @@ from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
 from matrix.results.manifest import Description
 from matrix.results.run import Run
-from matrix.results.samples import Block, Lane, Profile, Sample, Start
+from matrix.results.samples import Block, GpuReading, Lane, Profile, Sample, Start
 
 _INSTALLATION = ("packages.", "runtime", "python.version")
 
@@ -44,6 +44,8 @@ class Member:
         self._workload = workload
         self._turn = ""
         self._described = False
+        self._others_on_gpu: list[str] = []
+        self._gpu: GpuReading | None = None
 
     @property
     def _worker(self) -> Worker:
@@ -57,6 +59,7 @@ class Member:
     def open(self) -> None:
         self.worker = self.subject.open()
         self.refresh_status()
+        self._others_on_gpu = self.status.get("gpu_processes", [])
 
     def refresh_status(self) -> None:
         self.status = self._worker.status()
@@ -88,7 +91,9 @@ class Member:
         replies = self._worker.block(request)
         whole = {key: _summed(replies, key) for key in ("cpu_ns", "resident", "peak")}
         lanes = [lane for reply in replies for lane in reply["lanes"]]
-        self._record(block=Block(**{**replies[0], **whole, "lanes": lanes, "alone": alone}))
+        block = Block(**{**replies[0], **whole, "lanes": lanes, "alone": alone})
+        self._gpu = block.gpu
+        self._record(block=block)
 
     def measure_energy(self, meters: Meters, request: Message) -> None:
         def work(seconds: float) -> int:
@@ -114,9 +119,8 @@ class Member:
         outputs = seen.get("outputs") and run.store(
             "outputs", ".npz", base64.b64decode(seen["outputs"])
         )
-        facts = secrets.redact_tree(seen["facts"])
-        if others := self.status.get("gpu_processes"):
-            facts["gpu.now.other_processes"] = ", ".join(others)
+        facts = {**secrets.redact_tree(seen["facts"]), **self._gpu_now()}
+        engines = seen.get("engines") or {}
         description = Description(
             workload=self._workload,
             environment=subject.name,
@@ -128,6 +132,7 @@ class Member:
             inputs=list(subject.inputs),
             untested_dimensions=list(subject.untested_dimensions),
             **seen.get("model", {}),
+            engine_build_ms=engines.get("ms"),
             outputs=outputs,
             graph=run.store("graphs", ".json", json.dumps(subject.nodes).encode()),
         )
@@ -140,6 +145,23 @@ class Member:
             self._note(seen.get("notes", []))
             if compiled := seen.get("compiled"):
                 self._keep_artifacts(compiled)
+            if engines.get("ms"):
+                when = "in an earlier run" if engines["reused"] else "before the first launch"
+                took = f"{engines['ms'] / 1e3:.1f} s"
+                self._note(
+                    [f"TensorRT built {self._workload} {when}, in {took}. That is not timed."]
+                )
+
+    def _gpu_now(self) -> dict[str, str]:
+        read = self._gpu or GpuReading()
+        facts = {
+            "clock_mhz": read.clock_mhz,
+            "memory_clock_mhz": read.memory_clock_mhz,
+            "throttle_reasons": read.throttled is not None
+            and (" + ".join(read.throttled) or "none"),
+            "other_processes": ", ".join(self._others_on_gpu),
+        }
+        return {f"gpu.now.{name}": str(value) for name, value in facts.items() if value}
 
     def _note(self, sentences: list[str]) -> None:
         notes = self._run.environment(self.subject.name).notes

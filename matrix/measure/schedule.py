@@ -3,7 +3,7 @@
 import contextlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from matrix.compare.comparison import Series, judge_series
@@ -17,12 +17,14 @@ from matrix.results.run import Run
 
 SECONDS_EACH = 30
 GROUP_SIZE = 8
+_TIMED_AT_THE_START = ("load", "first")
 _WORTH_ANNOUNCING = 20
 
 
 @dataclass(frozen=True)
 class Effort:
-    # Seconds for the whole run. None is SECONDS_EACH for each environment and workload.
+    # Seconds for the whole run, less starting and loading.
+    # None is SECONDS_EACH for each environment and workload.
     budget: float | None = None
     seed: int = 0
     layers: bool = True
@@ -42,6 +44,19 @@ class Schedule:
         self._waiting = 0
         self._has_measured = False
 
+    def _counted_clock(self) -> float:
+        return self._effort.clock() - self._run.manifest.starting_seconds
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        """A GPU's worker takes seconds to load, and would use up the budget without a timing."""
+        began = self._effort.clock()
+        try:
+            yield
+        finally:
+            if self._run.manifest.metric not in _TIMED_AT_THE_START:
+                self._run.manifest.starting_seconds += self._effort.clock() - began
+
     def measure(self, workloads: dict[str, list[Subject]]) -> None:
         began = self._effort.clock()
         self._waiting = sum(
@@ -50,7 +65,7 @@ class Schedule:
             for subject in subjects
         )
         default = SECONDS_EACH * sum(map(len, workloads.values()))
-        self._deadline = began + (self._effort.budget or default)
+        self._deadline = self._counted_clock() + (self._effort.budget or default)
         try:
             for workload, subjects in workloads.items():
                 self._measure_workload(workload, subjects)
@@ -105,14 +120,15 @@ class Schedule:
         with contextlib.closing(group):
             self._progress.status(f"Starting the environments for {workload}")
             chosen = candidates or group.subjects
-            group.open()
+            with self._starting():
+                group.open()
             self._measure_group(workload, group, chosen, baseline)
         return group.deferred
 
     def _measure_group(
         self, workload: str, group: Group, chosen: list[Subject], baseline: Subject | None
     ) -> None:
-        clock = self._effort.clock
+        clock = self._counted_clock
         began, launch_seconds = clock(), 0.0
         while True:
             baseline = baseline if baseline in group.subjects else None
@@ -136,7 +152,8 @@ class Schedule:
     def _launch(self, group: Group, title: str, number: int) -> None:
         self._progress.status(f"{title}, starting workers")
         began = self._effort.clock()
-        timing = group.begin(self._effort.most_rounds)
+        with self._starting():
+            timing = group.begin(self._effort.most_rounds)
         first_look = LOOKS[0] * (self._effort.clock() - began + timing)
         if number == 1 and self._effort.layers and first_look > _WORTH_ANNOUNCING:
             self._progress.note(
@@ -147,4 +164,6 @@ class Schedule:
         group.time()
         if self._effort.layers and number <= LOOKS[0]:
             self._progress.status(f"{title}, timing layers")
+            with self._starting():
+                group.start_profiling()
             group.time_layers()

@@ -61,7 +61,7 @@ def prepare(spec: Spec, progress: Progress) -> Prepared:
     return Prepared(spec, planned, work)
 
 
-def _refusal(item: Planned) -> EnvironmentFailure | None:
+def _refusal(item: Planned, progress: Progress) -> EnvironmentFailure | None:
     """What can be known before a build. It also sweeps up after a run that was killed."""
     settings = item.environment.settings
     try:
@@ -70,9 +70,10 @@ def _refusal(item: Planned) -> EnvironmentFailure | None:
 
             sweep(machine_of(settings).engine)
         if settings.wants_cuda or settings.gpus:
-            from matrix.launch.gpus import require_gpu
+            from matrix.launch.gpus import require_driver, require_gpu
 
             require_gpu(settings)
+            require_driver(item, progress)
     except EnvironmentFailure as failure:
         return failure
     return None
@@ -89,7 +90,7 @@ def _build(
     built: Built = {
         item.environment.name: why
         for item in possible
-        if (why := unreached.get(machine_of(item.environment.settings)) or _refusal(item))
+        if (why := unreached.get(machine_of(item.environment.settings)) or _refusal(item, progress))
     }
     waiting = [item for item in possible if item.environment.name not in built]
     built |= provision(waiting, progress, registry)

@@ -94,6 +94,7 @@ def extra_tables(summary: Summary, workload: str) -> list[Table]:
     tables += [
         runtime_tables.precision_table(measured, compared),
         runtime_tables.energy_table(measured),
+        runtime_tables.gpu_table(measured),
         runtime_tables.provider_table(measured),
         runtime_tables.lined_up_table(compared),
         *runtime_tables.operator_tables(measured, compared),

@@ -1,6 +1,6 @@
 """Tables about what each runtime did with the model: precision, energy, operators, providers."""
 
-from matrix.compare.summary import Agreement, Comparison, Measurement
+from matrix.compare.summary import Agreement, Comparison, Measurement, Placement
 from matrix.report import words
 from matrix.report.tables import Table
 from matrix.report.words import number, percent
@@ -53,14 +53,32 @@ def energy_table(measured: list[Measurement]) -> Table:
     return Table("Energy", headers, rows)
 
 
+def gpu_table(measured: list[Measurement]) -> Table:
+    rows = [
+        [
+            item.environment,
+            *map(number, (gpu.peak_memory_mb, gpu.clock_mhz, gpu.memory_clock_mhz)),
+            "-"
+            if gpu.throttled is None
+            else ", ".join(f"{why} {percent(share)}" for why, share in gpu.throttled.items())
+            or "no",
+        ]
+        for item in measured
+        if (gpu := item.gpu)
+    ]
+    return Table("GPU", ["under load", "GPU MiB", "MHz", "memory MHz", "throttled"], rows)
+
+
+def _nodes(place: Placement) -> str:
+    named = ", ".join(place.nodes[:_NAMED_NODES]) + ", ..." * (len(place.nodes) > _NAMED_NODES)
+    return f"{len(place.nodes)} ({percent(place.node_share)}): {named}" if place.nodes else "-"
+
+
 def provider_table(measured: list[Measurement]) -> Table:
     rows = [
         [
             *(item.environment, place.provider, str(place.layers), percent(place.share)),
-            f"{len(place.nodes)}: {', '.join(place.nodes[:_NAMED_NODES])}"
-            + ", ..." * (len(place.nodes) > _NAMED_NODES)
-            if place.nodes
-            else "-",
+            _nodes(place),
         ]
         for item in measured
         if item.operators and {place.provider for place in item.operators.placements} != {"CPU"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.compare.diff_summary import SampleComparison
-from matrix.compare.summary import Comparison, SideGap
+from matrix.compare.summary import Comparison, LayerGap, SideGap
 from matrix.report import words
 from matrix.report.evidence import evidence_text
 from matrix.report.text import columns, labelled, printable, shortened
@@ -17,6 +17,7 @@ from matrix.report.view import (
     operator_table,
 )
 from matrix.report.words import number, percent
+from matrix.results.samples import COPY
 
 _LAYERS, _DIFFERENCES, _DETAILED = 4, 5, 6
 _PASTED_ROWS = 25
@@ -29,10 +30,17 @@ def _aligned(rows: list[list[str]]) -> list[str]:
     return columns([], rows).splitlines() if rows else []
 
 
+def _devices(layer: LayerGap) -> str:
+    sides = dict.fromkeys(filter(None, (layer.baseline_provider, layer.candidate_provider)))
+    return f" on {' → '.join(sides)}" if sides.keys() - {COPY} else ""
+
+
 def _where(comparison: Comparison) -> list[str]:
+    sides = ((layer.baseline_provider, layer.candidate_provider) for layer in comparison.layers)
+    on_several = len({provider for pair in sides for provider in pair} - {None}) > 1
     rows = [
         [
-            words.layer_label(layer),
+            words.layer_label(layer) + (_devices(layer) if on_several else ""),
             f"{number(layer.baseline_ms)} → {number(layer.candidate_ms)} ms",
             f"{percent(layer.share)} of the gap"
             + ("" if words.is_clear(layer) else ", within its noise"),

@@ -130,7 +130,7 @@ def layer_table(comparison: Comparison, limit: int | None = None) -> Table:
     if any(layer.low_ms is not None for layer in layers):
         columns["change ms"] = [f"[{number(i.low_ms)}, {number(i.high_ms)}]" for i in layers]
     columns["share"] = [percent(layer.share) for layer in layers]
-    if len(on_devices - {None}) > 1:
+    if on_devices - {None, "CPU", "OpenVINO"} or len(on_devices - {None}) > 1:
         columns["ran on"] = [
             f"{layer.baseline_provider or '-'} → {layer.candidate_provider or '-'}"
             for layer in layers

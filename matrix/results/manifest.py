@@ -52,6 +52,8 @@ class Manifest(Record):
     # Set in one shard's own folder, and not once they are merged.
     shard: int | None = None
     seconds: float = 0
+    # The part of them that went on starting workers and loading, which no budget counts.
+    starting_seconds: float = 0
     # Set while it measures, so that it stays set after a kill.
     interrupted: bool = False
     notes: list[str] = []
@@ -82,6 +84,8 @@ class Description(Record):
     originals: list[str] = []
     precision: str | None = None
     precision_tolerance: float | None = None
+    # What building its TensorRT engines took, in this run or the one that they come from.
+    engine_build_ms: float | None = None
     # False where the baseline's twin gave other outputs.
     repeatable: bool = True
     # The hashes that name their files.

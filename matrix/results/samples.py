@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+# What stands for the provider in the row of a copy between host and device.
+COPY = "copy"
+
 
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
@@ -34,6 +37,16 @@ class Lane(Record):
     idle_cpu_ns: int | None = None
 
 
+class GpuReading(Record):
+    """The GPU in use, as a block ended."""
+
+    # The most device memory that the launch has held so far.
+    peak: int | None = None
+    clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttled: list[str] | None = None
+
+
 class Block(Record):
     lanes: list[Lane] = Field(min_length=1)
     cpu_ns: int | None = None
@@ -41,6 +54,7 @@ class Block(Record):
     peak: int | None = None
     stages_ns: dict[str, int] | None = None
     throttled_ns: int | None = None
+    gpu: GpuReading | None = None
     # The lane that ran, where one ran while the others rested.
     alone: int | None = None
 

@@ -5,6 +5,9 @@ from typing import Any, Callable, NamedTuple, Protocol, Sequence, runtime_checka
 
 from ..channel import Message
 
+# What stands for the provider in the row of a copy between host and device.
+COPY = "copy"
+
 
 class LayerTime(NamedTuple):
     name: str
@@ -13,6 +16,10 @@ class LayerTime(NamedTuple):
     ms: float
     # The graph's nodes that it stands for, where the runtime says.
     covers: tuple[str, ...] = ()
+
+
+def copy_time(to_device: bool, of: str, ms: float) -> LayerTime:
+    return LayerTime(f"copy {'to' if to_device else 'from'} device ({of})", "Memcpy", COPY, ms)
 
 
 class SelfTimedStep(abc.ABC):
@@ -28,7 +35,7 @@ class Engine(Protocol):
     output_names: list[str]
 
     def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
-        """One inference. It returns only when the outputs are in host memory."""
+        """One inference. It returns only when the device has finished."""
 
     def describe(self) -> Message:
         """`facts` for the fingerprint, and the runtime's own `build_information` if it has any.

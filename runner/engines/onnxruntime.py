@@ -1,23 +1,36 @@
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
 import json
 import os
+import re
 from typing import Any, Callable, Sequence
 
 import numpy as np
 import onnxruntime as ort
 
+from .. import cuda_driver
 from ..channel import Message, Refusal
 from . import ort_profile
 from .base import LayerTime, is_on
+from .ort_binding import Bindings
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+_GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _LEVELS = {"off": "DISABLE_ALL", "disable": "DISABLE_ALL", "on": "ENABLE_ALL"}
 _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
 _SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
-_RECORDED = ("use_tf32", "cudnn_conv_algo_search", "trt_fp16_enable", "trt_int8_enable")
+_RECORDED = (
+    "use_tf32",
+    "cudnn_conv_algo_search",
+    "trt_fp16_enable",
+    "trt_int8_enable",
+    *_GRAPH_OPTIONS,
+)
 _BFLOAT16 = 16
 # These providers keep threads of their own, which the session's count does not reach.
 _THREAD_OPTIONS = {
@@ -65,29 +78,89 @@ def _provider(device: str) -> str:
     )
 
 
+def _as_taken(name: str, value: str) -> str:
+    """TensorRT's switches take only True and False, and CUDA's any digit."""
+    if name.startswith("trt_") and name.endswith("_enable"):
+        return str(is_on(value))
+    return value if name.startswith("trt_") else _as_digit(value)
+
+
+def _engine_cache(job: Message, model: str) -> dict[str, str]:
+    if not job["engine_cache"]:
+        return {}
+    from .. import engine_cache
+
+    return {
+        "trt_engine_cache_enable": "True",
+        "trt_timing_cache_enable": "True",
+        "trt_engine_cache_path": engine_cache.folder_for(job["engine_cache"][model]),
+    }
+
+
+def _dropped(asked: dict[str, str], in_use: dict[str, str]) -> list[str]:
+    """CUDA reports all of its options. Only numbers are sure to come back as they were given."""
+    return [
+        f"{name}: {value}"
+        for name, value in asked.items()
+        if name not in in_use
+        or (value.isdigit() and in_use[name].isdigit() and int(value) != int(in_use[name]))
+    ]
+
+
 class OnnxRuntime:
     def __init__(self, job: Message, model: str, profiling: bool) -> None:
         device, _, number = job["device"].partition(":")
         self._provider = _provider(device)
-        self._options, provider_options = _session_options(job)
+        self._gpu = job["gpu_number"] if self._provider in (CUDA, TENSORRT) else None
+        self._options, own = _session_options(job)
+        self._resident = is_on(own.pop("io_binding", "off"))
         if job["threads"] and self._provider in _THREAD_OPTIONS:
-            provider_options.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
+            own.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
+        if self._gpu is not None:
+            # A replayed graph runs no node, so there would be nothing to profile.
+            kept = own.keys() - (_GRAPH_OPTIONS if profiling else ())
+            own = {
+                **{name: _as_taken(name, own[name]) for name in kept},
+                **_engine_cache(job, model),
+            }
+        self._graph = any(is_on(own.get(name, "off")) for name in _GRAPH_OPTIONS)
         self._options.enable_profiling = profiling
         self._options.profile_file_prefix = f"profile-{os.getpid()}"
-        on_device = {"device_id": number} if number else {}
-        providers: list[Any] = [(self._provider, {**on_device, **provider_options})]
-        if self._provider == "TensorrtExecutionProvider":
-            providers.append((CUDA, on_device))
+        self._open(model, {**({"device_id": number} if number else {}), **own})
+        self.output_names = [output.name for output in self._session.get_outputs()]
+        self._bindings = None
+        if self._resident or self._graph:
+            place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
+            self._bindings = Bindings(self._session, place, self._resident, self._graph)
+
+    def _open(self, model: str, options: dict[str, str]) -> None:
+        providers: list[Any] = [(self._provider, options)]
+        if self._provider == TENSORRT:
+            providers.append((CUDA, {"device_id": str(self._gpu)}))
         if self._provider != CPU:
             providers.append((CPU, {}))
-        self._session = ort.InferenceSession(model, self._options, providers=providers)
+        # When a provider fails, onnxruntime prints why and tries again with default options.
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            self._session = ort.InferenceSession(model, self._options, providers=providers)
+        print(printed.getvalue(), end="")
         self._session.disable_fallback()
-        if self._session.get_providers()[0] != self._provider:
+        running = self._session.get_providers()[0]
+        said = re.search(r"EP Error ([^*].*?) when using", printed.getvalue(), re.DOTALL)
+        reason = " ".join(said[1].split())[-400:] if said else None
+        if running != self._provider:
+            fault = cuda_driver.probe(self._gpu).get("fault") if self._gpu is not None else None
             raise Refusal(
-                f"{self._provider} did not start, and onnxruntime would have run on "
-                f"{self._session.get_providers()[0]} instead. Its reason is in the log."
+                f"{self._provider} did not start, and onnxruntime would have run on {running} "
+                + (
+                    f"instead: {fault or reason}."
+                    if fault or reason
+                    else "instead. Its reason is in the log."
+                )
             )
-        self.output_names = [output.name for output in self._session.get_outputs()]
+        if self._provider == CUDA and not reason:
+            reason = ", ".join(_dropped(options, self._session.get_provider_options()[CUDA]))
+        if reason:
+            raise Refusal(f"{self._provider} did not take its options ({reason}). Check them.")
 
     def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
         feed = dict(feed)
@@ -95,6 +168,8 @@ class OnnxRuntime:
             if wanted.type == "tensor(bfloat16)":
                 bits = (feed[wanted.name].view(np.uint32) >> 16).astype(np.uint16)
                 feed[wanted.name] = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _BFLOAT16)
+        if self._bindings:
+            return self._bindings.bind(feed)
         return functools.partial(self._session.run, self.output_names, feed)
 
     def describe(self) -> Message:
@@ -106,8 +181,13 @@ class OnnxRuntime:
             "threads.runtime": str(self._options.intra_op_num_threads or "default"),
             **{f"provider.{name}": chosen[name] for name in _RECORDED if name in chosen},
         }
+        if self._bindings:
+            facts["provider.tensors"] = (
+                "stay on the device" if self._resident else "bound and copied"
+            )
+        notes = ["Its layers are timed without its CUDA graph."] * self._graph
         information = ort.get_build_info() if hasattr(ort, "get_build_info") else ""
-        return {"facts": facts, "build_information": information}
+        return {"facts": facts, "build_information": information, "notes": notes}
 
     def note_run(self) -> None:
         """The session keeps its own profile."""
@@ -117,7 +197,8 @@ class OnnxRuntime:
         with open(path, encoding="utf-8") as file:
             events = json.load(file)
         os.remove(path)
-        return ort_profile.runs_of(events, None if self._provider == CPU else self._provider)
+        wanted = None if self._provider == CPU else self._provider
+        return ort_profile.runs_of(events, wanted, self._gpu is not None and not self._resident)
 
 
 open_engine = OnnxRuntime

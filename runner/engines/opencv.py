@@ -1,16 +1,35 @@
 from __future__ import annotations
 
+import functools
 import json
+import re
+import time
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
 import cv2
 
+from .. import cuda_driver
 from ..channel import Message, Refusal
-from .base import LayerTime, is_on
+from .base import LayerTime, copy_time, is_on
+from .native_log import printed_by
 
 # Backend and target for each device.
 _DEVICES = {"cpu": ("opencv", "cpu"), "cuda": ("cuda", "cuda"), "opencl": ("opencv", "opencl")}
+_FELL_BACK = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
+_INFO = 4
+
+
+def _log_at_info(action: Callable[[], object]) -> str:
+    # The setter moved in 4.13. Releases that have none follow OPENCV_LOG_LEVEL.
+    module: Any = getattr(cv2.utils, "logging", cv2)
+    if not hasattr(module, "setLogLevel"):
+        return printed_by(action)
+    level = module.setLogLevel(_INFO)
+    try:
+        return printed_by(action)
+    finally:
+        module.setLogLevel(level)
 
 
 def _constant(prefix: str, word: str) -> Any:
@@ -29,7 +48,8 @@ def _require(backend: str, target: str, number: str) -> None:
         if "NVIDIA CUDA:" not in cv2.getBuildInformation():
             raise Refusal("this OpenCV was built without CUDA. Build it from source with `cuda`.")
         if cv2.cuda.getCudaEnabledDeviceCount() < 1:
-            raise Refusal("OpenCV has CUDA but finds no usable GPU. Run `matrix doctor`.")
+            fault = cuda_driver.probe(0).get("fault", "the driver may be too old for its CUDA")
+            raise Refusal(f"OpenCV has CUDA but no usable GPU: {fault}. Run `matrix doctor --gpu`.")
         cv2.cuda.setDevice(int(number or 0))
     targets = list(cv2.dnn.getAvailableTargets(_constant("DNN_BACKEND_", backend)))
     if _constant("DNN_TARGET_", target) not in targets:
@@ -68,6 +88,10 @@ class OpenCV:
             self._net.setProfilingMode(_constant("DNN_PROFILE_", "detailed"))
         self.output_names = list(self._net.getUnconnectedOutLayersNames())
         self._ticks: list[Any] = []
+        self._follows_device = profiling and backend == "cuda"
+        self._on_cpu: set[str] = set()
+        # For each profiled run, the milliseconds of setting the inputs and of the forward pass.
+        self._parts: list[tuple[float, float]] = []
 
     def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
         net, outputs, inputs = self._net, self.output_names, list(feed.items())
@@ -77,7 +101,20 @@ class OpenCV:
                 net.setInput(tensor, name)
             return net.forward(outputs)
 
-        return infer
+        if not self._follows_device:
+            return infer
+        # OpenCV says only in its log, at the first inference, which layers leave the GPU.
+        self._on_cpu.update(_FELL_BACK.findall(_log_at_info(infer)))
+        return functools.partial(self._in_parts, inputs)
+
+    def _in_parts(self, inputs: list[tuple[str, Any]]) -> Any:
+        began = time.perf_counter()
+        for name, tensor in inputs:
+            self._net.setInput(tensor, name)
+        fed = time.perf_counter()
+        outputs = self._net.forward(self.output_names)
+        self._parts.append(((fed - began) * 1e3, (time.perf_counter() - fed) * 1e3))
+        return outputs
 
     def describe(self) -> Message:
         facts = {
@@ -104,15 +141,25 @@ class OpenCV:
         types = [self._net.getLayer(self._net.getLayerId(name)).type for name in names]
         ms_per_tick = 1e3 / cv2.getTickFrequency()
         provider = self._provider.partition("/")[2].upper()
-        return [
+        runs = [
             [
-                LayerTime(name, op, provider, float(ticks) * ms_per_tick)
+                LayerTime(
+                    name,
+                    op,
+                    "CPU" if name in self._on_cpu else provider,
+                    float(ticks) * ms_per_tick,
+                )
                 for name, op, ticks in zip(names, types, run.reshape(-1) if len(run) else [])
                 # A layer that was fused into another reports no ticks.
                 if ticks > 0
             ]
             for run in self._ticks
         ]
+        for layers, (feeding, forward) in zip(runs, self._parts):
+            fetching = max(0, forward - sum(layer.ms for layer in layers))
+            layers.insert(0, copy_time(True, "staging inputs", feeding))
+            layers.append(copy_time(False, "outputs", fetching))
+        return runs
 
 
 open_engine = OpenCV

@@ -5,11 +5,50 @@ from __future__ import annotations
 import bisect
 
 from ..channel import Message, Refusal
-from .base import LayerTime
+from .base import COPY, LayerTime, copy_time
 
 
-def runs_of(events: list[Message], wanted: str | None) -> list[list[LayerTime]]:
-    """`wanted` names the provider that was asked for, unless that is the CPU's."""
+def _copies(run: Message, execution: Message) -> tuple[LayerTime, LayerTime]:
+    """A run copies its inputs before the graph is executed, and its outputs after."""
+    before = execution["ts"] - run["ts"]
+    after = max(0, run["dur"] - before - execution["dur"])
+    return copy_time(True, "inputs", before / 1e3), copy_time(False, "outputs", after / 1e3)
+
+
+def _add_copies(events: list[Message], runs: list[list[LayerTime]]) -> None:
+    waiting = iter(runs)
+    run, layers = None, []
+    for event in events:
+        if event["name"] == "model_run":
+            run, layers = event, next(waiting)
+        elif run and event["name"] == "SequentialExecutor::Execute":
+            first, last = _copies(run, event)
+            layers[:] = [first, *layers, last]
+            # Any later one is a subgraph's.
+            run = None
+
+
+def _layer(name: str, about: Message, ms: float) -> LayerTime:
+    if about["op_name"] in ("MemcpyFromHost", "MemcpyToHost"):
+        return copy_time(about["op_name"] == "MemcpyFromHost", "between layers", ms)
+    return LayerTime(name, about["op_name"], about["provider"].replace("ExecutionProvider", ""), ms)
+
+
+def _require_nodes(wanted: str, runs: list[list[LayerTime]]) -> None:
+    ran_on = {layer.provider for run in runs for layer in run} - {COPY}
+    fallbacks = {"CPU", "CUDA"} - {wanted.replace("ExecutionProvider", "")}
+    if ran_on and ran_on <= fallbacks:
+        where = " and ".join(sorted(ran_on)).replace("CPU", "the CPU")
+        raise Refusal(f"{wanted} took no node of the model: it all ran on {where}.")
+
+
+def runs_of(
+    events: list[Message], wanted: str | None, copies: bool = False
+) -> list[list[LayerTime]]:
+    """`wanted` names the provider that was asked for, unless that is the CPU's.
+
+    With `copies`, each run moved its inputs to a device and its outputs back.
+    """
     events = sorted(events, key=lambda event: (event["ts"], -event["dur"]))
     starts = [event["ts"] for event in events if event["name"] == "model_run"]
     runs: list[list[LayerTime]] = [[] for _ in starts]
@@ -23,9 +62,9 @@ def runs_of(events: list[Message], wanted: str | None) -> list[list[LayerTime]]:
             continue
         if about["op_name"] in ("If", "Loop", "Scan"):
             control_flow_ends[event["tid"]] = event["ts"] + event["dur"]
-        provider = about["provider"].replace("ExecutionProvider", "")
-        name = name[: -len("_kernel_time")]
-        runs[run].append(LayerTime(name, about["op_name"], provider, event["dur"] / 1e3))
-    if wanted and {layer.provider for run in runs for layer in run} == {"CPU"}:
-        raise Refusal(f"{wanted} took no node of the model: it all ran on the CPU.")
+        runs[run].append(_layer(name[: -len("_kernel_time")], about, event["dur"] / 1e3))
+    if wanted:
+        _require_nodes(wanted, runs)
+    if copies:
+        _add_copies(events, runs)
     return runs

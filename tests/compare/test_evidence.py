@@ -8,8 +8,10 @@ import onnxruntime
 import pytest
 
 from matrix.compare.differences import differences
-from matrix.compare.hints import suspicions
+from matrix.compare.hints import gpu_throttling, suspicions
 from matrix.compare.outputs import compare_outputs
+from matrix.compare.summary import Agreement
+from matrix.compare.tf32 import with_tf32_named
 from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description
 
@@ -74,7 +76,6 @@ def test_the_specs_own_differences_come_first_then_the_likely():
         ),
         ({"opencv.simd": "SSE3"}, {"opencv.simd": "SSE3 AVX2"}, "does not use AVX2"),
         ({"build.Platform.Configuration": "Debug"}, {}, "debug build"),
-        ({"gpu.now.throttle_reasons": "temperature"}, {}, "throttled (temperature)"),
     ],
 )
 def test_a_hint_needs_a_difference(slow, fast, words):
@@ -82,3 +83,37 @@ def test_a_hint_needs_a_difference(slow, fast, words):
     [hint] = suspicions(slow, fast, measured, [])
     assert words in hint
     assert list(suspicions(slow, slow, measured, [])) == []
+
+
+@pytest.mark.parametrize(
+    ("slow", "fast", "hints"),
+    [
+        ({"temperature": 0.6}, {}, ["its GPU was throttled (temperature) in 60% of its blocks"]),
+        ({"power cap": 0.9}, {"power cap": 0.8}, []),
+        (None, {}, []),
+    ],
+)
+def test_only_more_throttling_than_the_other_side_had_is_a_hint(slow, fast, hints):
+    sides = (SimpleNamespace(throttled=side) for side in (slow, fast))
+    assert list(gpu_throttling(*sides)) == hints
+
+
+@pytest.mark.parametrize(
+    ("facts", "error", "advice"),
+    [
+        ({"provider.use_tf32": "1"}, 0.002, "use_tf32: 0"),
+        ({}, 0.002, "NVIDIA_TF32_OVERRIDE: 0"),
+        ({"provider": "TensorrtExecutionProvider", "provider.use_tf32": "0"}, 0.002, "OVERRIDE"),
+        ({"provider.use_tf32": "1"}, 0.3, None),
+        ({"provider.use_tf32": "0"}, 0.002, None),
+        ({"env.NVIDIA_TF32_OVERRIDE": "0"}, 0.002, None),
+        ({"gpu.architecture": "7.5"}, 0.002, None),
+        ({"provider": "cuda/cuda"}, 0.002, None),
+    ],
+)
+def test_tf32_is_named_only_where_it_could_be_the_cause(facts, error, advice):
+    facts = {"provider": "CUDAExecutionProvider", "gpu.architecture": "12.0", **facts}
+    side = SimpleNamespace(environment="gpu", facts=facts)
+    agreed = Agreement(outputs="differ", detail="y is off", relative_error=error)
+    detail = with_tf32_named(agreed, side).detail
+    assert advice in detail if advice else detail == "y is off"

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from matrix.compare.alignment import align
 from matrix.compare.layers import Side, compare_layers
-from matrix.results.samples import Launch, Layer, Profile, Start
+from matrix.results.samples import Block, Lane, Launch, Layer, Profile, Start
 from tests.simulation import START
 
 
@@ -104,3 +104,19 @@ def test_gpu_layer_times_are_labelled(synchronous, words):
         side([[4], [6]], 10), side([[1], [1]], 3, synchronous=synchronous), 0.3
     ).notes
     assert words in note and "candidate" in note
+
+
+def test_the_wait_for_each_gpu_launch_explains_no_gap():
+    """The candidate is slower by 1 ms outside its layers, and waits ten times as long for each."""
+
+    def side(wait_ms, outside_ms):
+        latency = 10 * 0.2 + 0.5 + outside_ms
+        on_gpu = [Layer(name=f"n{i}", provider="CUDA", ms=[0.2 + wait_ms]) for i in range(10)]
+        own = [*on_gpu, Layer(name="slice", provider="CPU", ms=[0.5])]
+        profile = Profile(layers=own, wall_ms=[latency + 10 * wait_ms], synchronous=True)
+        block = Block(lanes=[Lane(times_ns=[round(latency * 1e6)], wall_ns=1)])
+        return Side([], [Launch("0", Start(**START), [block], profile=profile)], latency)
+
+    found = compare_layers(side(0.01, 0), side(0.1, 1), 3.5 / 2.5)
+    assert found.unexplained_share == pytest.approx(1)
+    assert {round(layer.candidate_ms, 6) for layer in found.layers} == {0.2, 0.5}

@@ -94,7 +94,11 @@ def test_unpaired_launches_allow_for_drift(ratio, verdict):
 
 
 def test_every_metric_but_memory_drifts():
-    assert {name for name, metric in METRICS.items() if not metric.drifts} == {"memory", "growth"}
+    assert {name for name, metric in METRICS.items() if not metric.drifts} == {
+        "memory",
+        "gpu_memory",
+        "growth",
+    }
 
 
 def test_intervals_agree_with_scipy():

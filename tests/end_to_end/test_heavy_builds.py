@@ -9,11 +9,6 @@ from matrix.provision.machines import HERE
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
-LOADS_CUDA = """
-import ctypes, glob, onnxruntime
-[provider] = glob.glob(onnxruntime.__path__[0] + '/capi/libonnxruntime_providers_cuda.so')
-print(__import__('subprocess').check_output(['ldd', provider], text=True))
-"""
 
 
 def built_image(matrix, spec):
@@ -42,17 +37,6 @@ def test_opencv_compiles_against_a_real_cuda_toolkit(matrix, docker):
     assert b"YES (ver 12.4" in said and b"YES (ver 9." in said
 
 
-def test_the_gpu_wheel_finds_its_libraries_in_the_image(matrix, docker):
-    image = built_image(
-        matrix,
-        "{model: 'builtin:stem', device: cuda, onnxruntime: 1.21.0, cuda: {version: 12.4, from: wheels}}",
-    )
-    linked = docker.containers.run(
-        image, ["python", "-c", LOADS_CUDA], remove=True, network_mode="none"
-    ).decode()
-    assert "libcudnn.so.9 => /opt/matrix/cuda" in linked and "not found" not in linked
-
-
 @pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
 def test_the_gpu_wheel_may_not_fall_back_to_the_cpu(matrix):
     built_image(
@@ -68,5 +52,8 @@ def test_the_gpu_wheel_may_not_fall_back_to_the_cpu(matrix):
     summary = matrix.run(
         f"{{model: 'builtin:stem', launcher: host, interpreter: {python}, device: cuda}}", code=3
     )
-    assert "would have run on CPUExecutionProvider" in summary["environments"][0]["error"]
+    assert (
+        "would have run on CPUExecutionProvider instead: NVIDIA's driver"
+        in summary["environments"][0]["error"]
+    )
     assert summary["measurements"] == []

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matrix.launch import link
-from matrix.launch.resident import mark_fallbacks
 
 channel = importlib.import_module("matrix.runner.channel")
 values = st.recursive(
@@ -34,11 +33,3 @@ def test_the_runner_reads_what_we_send(sent):
 def test_an_endless_line_of_noise_is_not_kept():
     [line] = link.split_lines([*[b"x" * 2**16] * 100, b"\n"])
     assert len(line) == link.LOG_TAIL
-
-
-def test_layers_that_left_the_gpu_are_marked():
-    log = '[ INFO:0] CUDA backend will fallback to the CPU implementation for the layer "onnx_node!Slice_4" of type Slice\n'
-    layers = [
-        {"name": name, "provider": "CUDA"} for name in ("onnx_node!Slice_4", "onnx_node!Conv_5")
-    ]
-    assert [layer["provider"] for layer in mark_fallbacks(layers, log)] == ["CPU", "CUDA"]

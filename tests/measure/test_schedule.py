@@ -32,7 +32,7 @@ def test_rounds_are_reshuffled_and_everyone_has_one_block_in_each(simulate):
     assert len(set(rounds)) == 6
 
 
-@pytest.mark.parametrize(("budget", "launches"), [(0.001, 4), (12, 6)])
+@pytest.mark.parametrize(("budget", "launches"), [(0.001, 4), (6, 6)])
 def test_the_budget_ends_the_run_but_never_the_first_look(simulate, budget, launches):
     world = World(noise=0.2)
     _, summary = simulate(world, [world.subject("a"), world.subject("b")], budget=budget)
@@ -168,3 +168,10 @@ def test_resuming_refuses_an_environment_that_has_changed(simulate):
     _, summary = simulate(world, subjects, into=run)
     assert "runtime has changed from 1" in summary.environments[0].error
     assert summary.comparisons == []
+
+
+def test_slow_starts_do_not_use_up_the_budget(simulate):
+    world = World()
+    _, summary = simulate(world, [world.subject(name, load_seconds=20) for name in "ab"])
+    assert outcome(summary) == {"b": ("same", 8)}
+    assert summary.seconds > 8 * 3 * 20

@@ -1,0 +1,40 @@
+"""Keeps TensorRT's engines between runs, on the machine that runs `matrix`.
+
+They travel over the supervisor's own channel, so a measuring container mounts nothing writable.
+"""
+
+import json
+from pathlib import Path
+
+from matrix.launch.link import Message
+from matrix.launch.site import Target
+from matrix.machine.local import cache_folder
+from matrix.machine.parcel import text_hash, write_whole
+from matrix.spec.settings import Settings
+
+
+def caches_engines(settings: Settings) -> bool:
+    """Unless the spec manages TensorRT's cache itself."""
+    own = settings.compile or settings.artifacts or settings.command
+    has_options = any(name.startswith("trt_engine_cache") for name in settings.options)
+    return settings.wants_tensorrt and not own and not has_options
+
+
+class CachedEngines:
+    """The engines of one environment. `identity` is what its worker found installed."""
+
+    def __init__(self, target: Target, identity: Message) -> None:
+        options = target.environment.settings.options
+        files = [parcel.digest for parcel in target.work.parcels]
+        key = text_hash(json.dumps([identity, options, files], sort_keys=True))
+        self._path: Path = cache_folder("engines") / f"{key[:24]}.json"
+
+    def read(self) -> Message | None:
+        """Its `zip`, and the `ms` that the build took."""
+        try:
+            return dict(json.loads(self._path.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def write(self, packed: str, ms: float) -> None:
+        write_whole(self._path, json.dumps({"ms": ms, "zip": packed}).encode())

@@ -1,0 +1,67 @@
+"""Asks the CUDA driver about one GPU, without making a context: cuda_driver.py NUMBER.
+
+It imports nothing of the runner, so that it also runs alone in an image that is not yet built.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import sys
+import uuid
+from typing import Any
+
+_COMPUTE_MODE, _MAJOR, _MINOR = 20, 75, 76
+_EXCLUSIVE_PROCESS = 3
+_CAUSES = {
+    34: "libcuda is only the toolkit's stub",
+    100: "the driver finds no GPU",
+    101: "there is no GPU of that number",
+    803: "libcuda and the kernel's driver are of different versions",
+    804: "this CUDA is newer than the driver, and only data-centre cards can bridge that",
+}
+
+
+def _ask(driver: ctypes.CDLL, number: int) -> dict[str, Any]:
+    device = ctypes.c_int()
+
+    def call(name: str, *arguments: object) -> None:
+        if code := getattr(driver, name)(*arguments):
+            raise OSError(f"{_CAUSES.get(code, 'the driver failed')} ({name} gave error {code})")
+
+    def attribute(which: int) -> int:
+        value = ctypes.c_int()
+        call("cuDeviceGetAttribute", ctypes.byref(value), which, device)
+        return value.value
+
+    def identity(name: str) -> str:
+        value = ctypes.create_string_buffer(16)
+        call(name if hasattr(driver, name) else "cuDeviceGetUuid", value, device)
+        return str(uuid.UUID(bytes=value.raw))
+
+    call("cuInit", 0)
+    call("cuDeviceGet", ctypes.byref(device), number)
+    # The two differ where the device is a MIG slice of the card.
+    card, own = identity("cuDeviceGetUuid"), identity("cuDeviceGetUuid_v2")
+    return {
+        "uuid": f"GPU-{card}",
+        "slice": f"MIG-{own}" if own != card else None,
+        "architecture": f"{attribute(_MAJOR)}.{attribute(_MINOR)}",
+        "exclusive": attribute(_COMPUTE_MODE) == _EXCLUSIVE_PROCESS,
+    }
+
+
+def probe(number: int) -> dict[str, Any]:
+    """The GPU that CUDA gives this process under that number, or a `fault`."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return {"fault": "NVIDIA's driver is not there (libcuda cannot be loaded)"}
+    try:
+        return _ask(driver, number)
+    except (OSError, AttributeError) as error:
+        return {"fault": str(error)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(probe(int(sys.argv[1]))))

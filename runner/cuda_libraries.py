@@ -1,0 +1,84 @@
+"""Loads every library that a first inference on CUDA opens: cuda_libraries.py MODULE.
+
+MODULE is onnxruntime or cv2. It needs the driver's library but no GPU, and runs alone. cuDNN ends
+the process when one of its parts cannot be loaded, so the last line of output is then the cause.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import re
+import sys
+from pathlib import Path
+from typing import Iterable
+
+# cuDNN opens each of its parts, and what that needs, at the first call into it.
+_VERSION_CHECKS = {
+    "8": ("cudnnOpsInferVersionCheck", "cudnnCnnInferVersionCheck", "cudnnAdvInferVersionCheck"),
+    "9": tuple(f"cudnn{part}VersionCheck" for part in ("Graph", "Ops", "Cnn", "Adv")),
+}
+_NVRTC_NAMES = ("libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2")
+
+
+def _mapped() -> list[str]:
+    paths = re.findall(r"/\S*/lib(?:cu|nv|npp)[^/\s]*", Path("/proc/self/maps").read_text())
+    return sorted(set(paths))
+
+
+def _load_any(names: Iterable[str]) -> ctypes.CDLL:
+    faults = []
+    for name in names:
+        try:
+            return ctypes.CDLL(name)
+        except OSError as error:
+            faults.append(error)
+    raise faults[0]
+
+
+def _load_runtime(module: str) -> None:
+    folder = Path(importlib.import_module(module).__path__[0], "capi")
+    if module != "onnxruntime":
+        return
+    # A provider crashes when loaded outside a session, so the libraries that it names are loaded.
+    provider = (folder / "libonnxruntime_providers_cuda.so").read_bytes()
+    releases: dict[bytes, set[str]] = {}
+    for name, library in re.findall(rb"\0((lib(?:cu|nvrtc)\w*)\.so(?:\.\d+)+)(?=\0)", provider):
+        releases.setdefault(library, set()).add(name.decode())
+    for names in releases.values():
+        _load_any(sorted(names, reverse=True))
+    if b"libcudnn" not in releases:
+        # Recent releases open it at its first use, by a name that the file does not show.
+        ctypes.CDLL("libcudnn.so.9")
+
+
+def _load_cudnn() -> None:
+    found = re.search(r"(.*)/libcudnn\.so\.(\d+)", "\n".join(_mapped()))
+    if not found:
+        raise OSError("the runtime loads no cuDNN")
+    folder, major = found.groups()
+    cudnn = ctypes.CDLL(f"libcudnn.so.{major}")
+    for check in _VERSION_CHECKS.get(major, ()):
+        if status := getattr(cudnn, check)():
+            raise OSError(f"{check} gave status {status}")
+    for part in Path(folder).glob("libcudnn_*.so.9"):
+        ctypes.CDLL(part.name)
+
+
+def _compile_a_kernel() -> None:
+    """NVRTC opens its built-ins only when it compiles."""
+    nvrtc = _load_any(_NVRTC_NAMES)
+    program, source = ctypes.c_void_p(), b"__global__ void nothing() {}"
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"nothing.cu", 0, None, None)
+    if status := nvrtc.nvrtcCompileProgram(program, 0, None):
+        raise OSError(f"libnvrtc cannot compile (status {status})")
+
+
+if __name__ == "__main__":
+    try:
+        _load_runtime(sys.argv[1])
+        _load_cudnn()
+        _compile_a_kernel()
+    except (OSError, ImportError) as error:
+        sys.exit(str(error))
+    print("\n".join(_mapped()))

@@ -1,0 +1,71 @@
+"""Runs an onnxruntime session on tensors that are bound to the device's memory."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+import onnxruntime as ort
+
+from ..channel import Message, Refusal
+
+
+class _OnDevice(Sequence[Any]):
+    """Outputs that are copied to the host only when someone looks at them."""
+
+    def __init__(self, binding: Any) -> None:
+        self._binding = binding
+
+    def __len__(self) -> int:
+        return len(self._binding.get_outputs())
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._binding.copy_outputs_to_cpu()[position]
+
+
+class Bindings:
+    """With `resident`, tensors stay on the device. With `graph`, they keep their addresses."""
+
+    def __init__(self, session: Any, device: tuple[str, int], resident: bool, graph: bool) -> None:
+        self._session, self._device = session, device
+        self._resident, self._graph = resident, graph
+        self._captured: tuple[Any, Message] | None = None
+
+    def _new(self, feed: Message) -> tuple[Any, Message]:
+        binding = self._session.io_binding()
+        inputs = {}
+        for name, tensor in feed.items():
+            if isinstance(tensor, ort.OrtValue) or tensor.dtype.kind not in "fiub":
+                raise Refusal(f"input '{name}' is of a type that cannot be bound to the device.")
+            # On the CPU, onnxruntime would share the feed's own memory.
+            inputs[name] = ort.OrtValue.ortvalue_from_numpy(tensor.copy(), *self._device)
+            binding.bind_ortvalue_input(name, inputs[name])
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, *self._device)
+        return binding, inputs
+
+    def _for_graph(self, feed: Message) -> tuple[Any, Message]:
+        """A replayed graph reads the buffers that it was captured with, whatever is bound now."""
+        if self._captured and self._resident:
+            raise Refusal("a CUDA graph with io_binding replays one input. Give it only one.")
+        self._captured = self._captured or self._new(feed)
+        if any(list(feed[name].shape) != kept.shape() for name, kept in self._captured[1].items()):
+            raise Refusal("a CUDA graph replays one shape, and these inputs have several.")
+        return self._captured
+
+    def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
+        binding, inputs = self._for_graph(feed) if self._graph else self._new(feed)
+        run, outputs = self._session.run_with_iobinding, _OnDevice(binding)
+
+        def on_device() -> Sequence[Any]:
+            run(binding)
+            binding.synchronize_outputs()
+            return outputs
+
+        def with_copies() -> Any:
+            # Without them a graph would seem faster by the copies that a plain run makes.
+            for name, kept in inputs.items():
+                kept.update_inplace(feed[name])
+            on_device()
+            return binding.copy_outputs_to_cpu()
+
+        return on_device if self._resident else with_copies

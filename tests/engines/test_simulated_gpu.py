@@ -1,0 +1,137 @@
+"""Real workers and runtimes on a simulated driver. tests/gpu asks the same of a real one."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from matrix.report.terminal import render_text
+from matrix.report.view import build_report
+from tests.simulated_gpu import machine
+
+ON_GPU = f"model: builtin:stem\nlauncher: host\nthreads: 1\ndevice: cuda\nsetup: {machine.SETUP}\n"
+
+
+@pytest.fixture(autouse=True)
+def gpu(needs, tmp_path, monkeypatch):
+    needs(shutil.which("cc") and sys.platform == "linux", "Linux and a C compiler")
+    (tmp_path / "gpu").mkdir()
+    for name, value in machine.with_gpu(tmp_path / "gpu").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("MATRIX_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "gpu"
+
+
+def layers_of(run, environment="default", workload="stem"):
+    return run.launches.of(workload, environment)[0].profile.layers
+
+
+def test_the_gpu_in_use_is_read_under_load(one_launch):
+    run, summary = one_launch(
+        ON_GPU
+        + """metric: gpu_memory
+environments:
+  small:
+  large: {env.MODEL_MIB: 900}
+  searching: {env.WORKSPACE_MIB: 2000}
+  by-number: {device: "cuda:1"}
+  by-variable: {env.CUDA_VISIBLE_DEVICES: 1}
+""",
+        layers=False,
+    )
+    small, large, searching, *second = summary.measurements
+    assert [item.value for item in (small, large, searching)] == [500, 900, 2500]
+    assert (small.gpu.clock_mhz, small.gpu.throttled) == (1800, {"power cap": 1})
+    assert [(item.gpu.clock_mhz, item.gpu.throttled) for item in second] == [(200, {})] * 2
+    facts = [run.description("stem", item.environment).facts for item in summary.measurements]
+    assert [own["gpu.name"][-1] for own in facts] == list("AAABB")
+    assert {own["gpu.now.other_processes"] for own in facts} == {"blender"}
+    assert "power cap 100%" in render_text(build_report(summary))
+
+
+def test_layers_have_their_device_and_copies_their_rows(one_launch):
+    run, summary = one_launch(ON_GPU + "environments: {plain: {}, bound: {options.io_binding: on}}")
+    plain, bound = ({i.name: i.provider for i in layers_of(run, n)} for n in ("plain", "bound"))
+    assert plain["norm1"] == "CPU" and "CUDA" in plain.values()
+    copies = ["copy to device (inputs)", "copy from device (outputs)"]
+    assert [name for name in plain if name not in bound and "copy" in name] == copies
+    assert set(copies) < {layer.name for layer in summary.comparisons[0].layers}
+
+
+def test_slices_that_opencv_leaves_on_the_cpu_are_labelled(one_launch):
+    spec = ON_GPU.replace("stem", "detector") + "engine: opencv\nenv.SIMULATED_OPENCV: 1"
+    layers = layers_of(one_launch(spec)[0], workload="detector")
+    assert {layer.provider for layer in layers if layer.op.startswith("Slice")} == {"CPU"}
+    assert {layer.provider for layer in layers if "Slice" not in layer.op} == {"CUDA", "copy"}
+
+
+def test_the_real_opencv_log_is_caught_though_it_is_never_flushed(tmp_path, small_model):
+    code = (
+        "import cv2; from matrix.runner.engines.opencv import _log_at_info;"
+        "print('DNN/ONNX' in _log_at_info(lambda: cv2.dnn.readNetFromONNX('small.onnx')))"
+    )
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert said == "True\n"
+
+
+def test_tf32_is_named_and_a_dropped_option_fails(one_launch):
+    _, summary = one_launch(
+        ON_GPU
+        + "environments: {cpu: {device: cpu}, tf32: {}, exact: {options.use_tf32: off}, typo: {options.use_tf23: 0}}",
+        layers=False,
+    )
+    tf32, exact = summary.comparisons
+    assert (tf32.outputs, exact.outputs) == ("differ", "match")
+    assert "TF32's rounding, which tf32 uses; `options: {use_tf32: 0}`" in tf32.agreement.detail
+    assert "did not take its options (use_tf23: 0)" in summary.environments[-1].error
+
+
+def test_a_cuda_graph_is_bound_and_still_pays_for_its_copies(one_launch):
+    run, summary = one_launch(
+        ON_GPU
+        + """options: {use_tf32: 0}
+inputs: [random, zeros]
+environments:
+  plain:
+  graph: {options.enable_cuda_graph: 1}
+  resident: {options: {enable_cuda_graph: 1, io_binding: on}}
+"""
+    )
+    assert summary.comparisons[0].outputs == "match"
+    assert run.description("stem", "graph").facts["provider.tensors"] == "bound and copied"
+    assert "Its layers are timed without its CUDA graph." in summary.environments[1].notes
+    assert "replays one input" in summary.environments[2].error
+
+
+def test_tensorrt_builds_once_for_all_launches_and_runs(one_launch, matrix, gpu):
+    spec = ON_GPU.replace("device: cuda", "device: tensorrt") + "matrix: {env.A: [1, 2]}"
+    first = one_launch(spec)[1]
+    shutil.rmtree(matrix.folder / "run")
+    again = one_launch(spec)[1]
+    assert (gpu / "memory.builds").read_text() == "built\n"
+    for measured in (*first.measurements, *again.measurements):
+        assert measured.load_ms < 1500 < measured.engine_build_ms
+    assert "before the first launch" in first.environments[0].notes[0]
+    assert "in an earlier run" in again.environments[0].notes[0]
+    shares = {p.provider: p.node_share for p in first.measurements[0].operators.placements}
+    assert 0 < shares["Tensorrt"] < 1 and shares["CPU"] > 0
+
+    shutil.rmtree(matrix.folder / "run")
+    one_launch(spec + "\noptions.trt_fp16_enable: on", layers=False)
+    assert (gpu / "memory.builds").read_text() == "built\n" * 2
+
+
+def test_a_model_that_cuda_took_whole_is_not_called_tensorrt(one_launch):
+    spec = ON_GPU.replace("device: cuda", "device: tensorrt") + "env.TENSORRT_TAKES: nothing"
+    summary = one_launch(spec, layers=False)[1]
+    assert "TensorrtExecutionProvider took no node" in summary.environments[0].error
+    assert summary.measurements == []
+
+
+def test_exclusive_mode_is_given_as_the_reason(one_launch):
+    summary = one_launch(ON_GPU + "env.SIMULATED_COMPUTE_MODE: 3\nmatrix: {env.A: [1, 2]}", False)[
+        1
+    ]
+    assert summary.environments[0].status == "ok"
+    assert "exclusive-process mode" in summary.environments[1].error
