@@ -75,7 +75,8 @@ def test_the_gpu_wheel_follows_cuda(build, cuda, wheel):
         ("cuda: 12.4\ncudnn: 8", None, "built for cuDNN 9", ["cudnn: 9"]),
         ("cuda: 12.7", None, "no image", ["cuda: 12.6"]),
         ("cuda: 10.2", None, "older than", ["cuda: 11.2"]),
-        ("cuda: 12.4\nopencv: 4.8.0", None, "against CUDA 12.4", ["opencv: 4.10.0", "cuda: 12.3"]),
+        ("cuda: 12.4\nopencv: 4.8.0", None, "against CUDA 12.4", ["opencv: 4.10.0", "cuda: 12.1"]),
+        ("cuda: 12.2\nopencv: 4.8.0", None, "against CUDA 12.2", ["opencv: 4.9.0", "cuda: 12.1"]),
         (
             "cuda: 11.8\ncudnn: 9\nopencv: 4.8.0",
             None,
@@ -121,6 +122,10 @@ def test_a_conflict_offers_fixes_that_work(plans, text, gpu, reason, fixes):
     assert reason in cause
     assert [fix for fix in fixes if fix in nearest] == fixes
     assert [item.build.conflict for item in fixed] == [None] * len(fixes)
+
+
+def test_opencv_4_10_compiles_against_cuda_12_6(build):
+    assert build("cuda: 12.6\nopencv: 4.10.0").conflict is None
 
 
 def test_opencv_without_cuda_is_not_held_to_its_releases(build):
