@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.harness import matrix, options, scratch
 from matrix.provision import network
-from matrix.provision.machines import default_engine
+from matrix.provision.machines import default_daemon
 from matrix.provision.recipe import default_base
 
 AXES = {
@@ -32,7 +32,7 @@ def build(client: Any, dockerfile: str, **more: Any) -> str:
 
 def main() -> None:
     options(__doc__)
-    client, base = default_engine().client, f"cold:{uuid.uuid4().hex[:8]}"
+    client, base = default_daemon().client, f"cold:{uuid.uuid4().hex[:8]}"
     # Plain pip needs to be told what matrix finds by itself.
     reach = "".join(
         f"ENV {k}={v!r}\n" for k, v in network.installer_variables().items() if k.startswith("PIP_")

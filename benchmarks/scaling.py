@@ -1,6 +1,6 @@
 """Time and memory for 100 environments against 10, and for a 1 GB model against 100 MB.
 
-The memory is the peak of the matrix process. The disk is the most that the engine's file system
+The memory is the peak of the matrix process. The disk is the most that the daemon's file system
 grew by during the run, where any copy of the model would show. Every run stops at its first look.
 """
 
@@ -14,7 +14,7 @@ import psutil
 from benchmarks import models
 from benchmarks.harness import RUNTIME, matrix, options, scratch
 from matrix.machine.parcel import parcel_of
-from matrix.provision.machines import default_engine
+from matrix.provision.machines import default_daemon
 
 SHARED = {"onnxruntime": RUNTIME, "threads": 1, "metric": "first", "budget": "1s"}
 MIB = 2**20
@@ -29,7 +29,7 @@ def resident_bytes() -> int:
 
 
 def measure(folder: Path, model: Path, count: int) -> None:
-    client = default_engine().client
+    client = default_daemon().client
     store = client.info()["DockerRootDir"]
     before, memory, disk = shutil.disk_usage(store).used, 0, 0
     spec = {**SHARED, "model": str(model), "matrix": {"env.N": list(range(count))}}

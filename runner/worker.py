@@ -9,7 +9,7 @@ from typing import Any
 from . import channel, processes, system
 from .channel import Message, Refusal
 
-_FOR_ENGINES = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
+_FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
 
 
 class Launch:
@@ -63,32 +63,32 @@ class Launch:
 
     def identify(self, _: Message) -> Message:
         """Everything here that a TensorRT engine depends on."""
-        from . import engine_cache, fingerprint
+        from . import fingerprint, tensorrt_cache
 
         variables = fingerprint.variables(())
         return {
             **fingerprint.packages()[0],
-            **{name: variables[name] for name in variables if name.startswith(_FOR_ENGINES)},
+            **{name: variables[name] for name in variables if name.startswith(_FOR_TENSORRT)},
             **self._gpu_facts(),
-            "tensorrt": engine_cache.library_version(),
+            "tensorrt": tensorrt_cache.library_version(),
         }
 
-    def build_engines(self, request: Message) -> Message:
+    def build_tensorrt(self, request: Message) -> Message:
         """Loads the work once, on engines from an earlier run if the request has them."""
-        from . import engine_cache
+        from . import tensorrt_cache
 
         if request["zip"]:
-            engine_cache.unpack(request["zip"])
-        before = engine_cache.contents()
+            tensorrt_cache.unpack(request["zip"])
+        before = tensorrt_cache.contents()
         start = self._work.load()
         # Only the profile shows whether TensorRT took any node.
         self._work.start_profiling(request)
         self._work.layer_block({"seconds": 1e-9})
         self._work.layers()
-        if engine_cache.contents() == before:
+        if tensorrt_cache.contents() == before:
             return {"built": False}
         ms = start["load_ms"] + sum(start["first_pass_ms"])
-        return {"built": True, "ms": ms, **engine_cache.pack()}
+        return {"built": True, "ms": ms, **tensorrt_cache.pack()}
 
     def describe(self, _: Message) -> Message:
         # Imported late, since only the first launch is described.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from matrix.provision.machines import default_engine
+from matrix.provision.machines import default_daemon
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -72,8 +72,8 @@ def needs():
 
 @pytest.fixture(scope="session")
 def docker():
-    need(default_engine().answers, "a Docker engine")
-    return default_engine().client
+    need(default_daemon().answers, "a Docker daemon")
+    return default_daemon().client
 
 
 @pytest.fixture

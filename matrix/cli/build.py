@@ -35,7 +35,7 @@ def build(
     for made, name in {item.build: item.environment.name for item in planned}.items():
         if push and repository and made.context and not isinstance(built[name], EnvironmentFailure):
             progress.note(
-                f"Pushed {registry.push(machines[made].engine, repository, made.context.tag)}"
+                f"Pushed {registry.push(machines[made].daemon, repository, made.context.tag)}"
             )
     described = []
     for item in planned:

@@ -15,8 +15,8 @@ def doctor(
     ] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Check the engine, GPU passthrough and sources of noise."""
-    from matrix.launch.diagnosis import diagnose, examine
+    """Check Docker, GPU passthrough and sources of noise."""
+    from matrix.launch.diagnosis import DAEMON_CHECK, diagnose, examine
     from matrix.launch.gpu_trial import GpuTrial
     from matrix.report.text import columns
 
@@ -27,7 +27,8 @@ def doctor(
     else:
         rows, amiss = [], "failed" if gpu else "warning"
         for finding in findings:
-            rows.append([amiss if finding.fix else "ok", finding.check, finding.found])
+            title = "docker" if finding.check == DAEMON_CHECK else finding.check
+            rows.append([amiss if finding.fix else "ok", title, finding.found])
             rows += [["", "", f"Fix: {finding.fix}"]] * bool(finding.fix)
         say(columns([], rows))
     return Exit.ENVIRONMENT_FAILED if gpu and findings[-1].fix else Exit.DONE

@@ -35,7 +35,7 @@ def read_spec(path: Path, budget: str | None = None) -> "Spec":
         launcher = default_launcher(machine)
         if launcher != "docker" and (machine or not os.environ.get("MATRIX_LAUNCHER")):
             where = f" on {machine}" if machine else ""
-            note(f"No Docker engine answers{where}, so environments run in virtualenvs.")
+            note(f"No Docker daemon answers{where}, so environments run in virtualenvs.")
         return launcher
 
     spec = load_spec(path, announced_launcher)

@@ -115,7 +115,7 @@ def plan(
     from matrix.provision.plan import is_built, runnable
     from matrix.spec.load import load_spec
 
-    # Dockerfiles are what was asked for, whether or not an engine is here to build them.
+    # Dockerfiles are what was asked for, whether or not a daemon is here to build them.
     spec = load_spec(path, lambda *_: "docker") if dockerfiles else read_spec(path)
     planned = runnable(spec)
     _check_local_files(spec)

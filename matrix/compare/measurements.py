@@ -135,5 +135,5 @@ def measurement(launches: list[Launch], description: Description, metric: str) -
         model_bytes=description.model_bytes,
         energy=_energy(launches),
         gpu=_gpu(launches, blocks),
-        engine_build_ms=description.engine_build_ms,
+        tensorrt_build_ms=description.tensorrt_build_ms,
     )

@@ -106,7 +106,7 @@ class Measurement(Record):
     energy: EnergyFigures | None = None
     operators: Operators | None = None
     gpu: GpuFigures | None = None
-    engine_build_ms: float | None = None
+    tensorrt_build_ms: float | None = None
 
 
 class LayerGap(Record):

@@ -18,8 +18,7 @@ from matrix.launch.gpus import Passthrough, passthrough, wanted_gpus
 from matrix.launch.link import LOG_TAIL, MARKER
 from matrix.launch.site import Target
 from matrix.machine.attachment import Attachment
-from matrix.machine.engine import Engine, engine_errors
-from matrix.machine.labels import run_labels, sharing_our_lock
+from matrix.machine.daemon import Daemon, daemon_errors, run_labels, sharing_our_lock
 from matrix.machine.parcel import Parcel
 from matrix.provision.machines import machine_of
 from matrix.spec.settings import Settings
@@ -46,9 +45,9 @@ def device_nodes(settings: Settings) -> list[str]:
     return list(settings.devices) or implied
 
 
-def _host_config(engine: Engine, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
+def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
-    return engine.api.create_host_config(
+    return daemon.api.create_host_config(
         auto_remove=True,
         network_mode="none",
         mounts=mounts,
@@ -68,22 +67,22 @@ def _host_config(engine: Engine, settings: Settings, mounts: list[Any], gpus: Pa
     )
 
 
-def _remove(engine: Engine, container: str) -> None:
-    with contextlib.suppress(EnvironmentFailure), engine_errors("remove a container"):
+def _remove(daemon: Daemon, container: str) -> None:
+    with contextlib.suppress(EnvironmentFailure), daemon_errors("remove a container"):
         try:
-            engine.api.remove_container(container, force=True, v=True)
+            daemon.api.remove_container(container, force=True, v=True)
         except docker.errors.APIError as error:
             # 409: it is already removing itself.
             if error.status_code == 409:
-                engine.api.wait(container, timeout=30, condition="removed")
+                daemon.api.wait(container, timeout=30, condition="removed")
 
 
 @functools.cache
-def sweep(engine: Engine) -> None:
+def sweep(daemon: Daemon) -> None:
     """Removes what a killed run left. Safe only while the timing lock is held."""
-    with engine_errors("list containers"):
-        for container in engine.api.containers(all=True, filters=sharing_our_lock()):
-            _remove(engine, container["Id"])
+    with daemon_errors("list containers"):
+        for container in daemon.api.containers(all=True, filters=sharing_our_lock()):
+            _remove(daemon, container["Id"])
 
 
 class Container:
@@ -91,12 +90,12 @@ class Container:
 
     def __init__(self, target: Target) -> None:
         self._settings = target.environment.settings
-        self._engine = machine_of(self._settings).engine
+        self._daemon = machine_of(self._settings).daemon
         self._errors = b""
         self._answered = False
         self._began = int(time.time())
         self._streams: Attachment | None = None
-        with engine_errors("create the container"):
+        with daemon_errors("create the container"):
             created = self._create(target)
         self._id = created["Id"]
         try:
@@ -108,23 +107,23 @@ class Container:
     def _create(self, target: Target) -> Any:
         built, runner = target.provisioned, runner_archive()
         assert built.image
-        mounts = volumes.mounts_for(self._engine, [runner, *target.work.parcels], built.image)
+        mounts = volumes.mounts_for(self._daemon, [runner, *target.work.parcels], built.image)
         command = [*built.python, self.path_of(runner), "supervisor", "container"]
         if built.python_carrier:
-            mounts.append(volumes.portable_python_mount(self._engine, built.python_carrier))
+            mounts.append(volumes.portable_python_mount(self._daemon, built.python_carrier))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
         gpus = passthrough(machine_of(self._settings), wanted_gpus(self._settings))
         own = self._settings.env if self._settings.own_image else {}
-        return self._engine.api.create_container(
+        return self._daemon.api.create_container(
             built.image,
             command,
             entrypoint=None if self._settings.entrypoint else [""],
             environment={**gpus.variables, **own, "MATRIX_SCRATCH": _SCRATCH},
-            # With stdin attached, the engine closes it when we go, and the supervisor leaves.
+            # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
-            labels=run_labels(self._engine),
-            host_config=_host_config(self._engine, self._settings, mounts, gpus),
+            labels=run_labels(self._daemon),
+            host_config=_host_config(self._daemon, self._settings, mounts, gpus),
             use_config_proxy=False,
         )
 
@@ -132,12 +131,12 @@ class Container:
         for warning in warnings:
             if "discarded" in warning.lower() and "swap" not in warning.lower():
                 raise EnvironmentFailure(
-                    f"the engine ignored a limit: {warning} See `matrix doctor`."
+                    f"the daemon ignored a limit: {warning} See `matrix doctor`."
                 )
         try:
-            with engine_errors("start the container"):
-                self._streams = Attachment(self._engine, self._id)
-                self._engine.api.start(self._id)
+            with daemon_errors("start the container"):
+                self._streams = Attachment(self._daemon, self._id)
+                self._daemon.api.start(self._id)
         except EnvironmentFailure as failure:
             if node := re.search(r'adding custom device "(.*?)"', str(failure)):
                 absent = (
@@ -170,15 +169,15 @@ class Container:
 
     def ending(self) -> str:
         try:
-            with engine_errors("be reached"):
-                # The container has removed itself, so only the engine's events remain.
+            with daemon_errors("be reached"):
+                # The container has removed itself, so only the daemon's events remain.
                 until = int(time.time()) + 2
-                found = self._engine.api.events(
+                found = self._daemon.api.events(
                     self._began - 1, until, {"container": self._id}, True
                 )
                 events = {event.get("Action"): event["Actor"]["Attributes"] for event in found}
         except EnvironmentFailure:
-            return "the Docker engine stopped answering."
+            return "the Docker daemon stopped answering."
         if "oom" in events:
             return "the container was killed for running out of memory. Raise `memory`."
         code = events.get("die", {}).get("exitCode")
@@ -188,6 +187,6 @@ class Container:
         return f"the container {ending}."
 
     def close(self) -> None:
-        _remove(self._engine, self._id)
+        _remove(self._daemon, self._id)
         if self._streams:
             self._streams.close()

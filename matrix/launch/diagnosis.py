@@ -11,13 +11,15 @@ from typing import Any
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.gpus import passthrough_fault
-from matrix.machine.engine import engine_errors
+from matrix.machine.daemon import daemon_errors
 from matrix.machine.gpu import JETSON, Gpu
 from matrix.provision.catalogue import catalogue, version
 from matrix.provision.cuda_conflicts import driver_for
-from matrix.provision.machines import HERE, default_engine, default_machine
+from matrix.provision.machines import HERE, default_daemon, default_machine
 
 _BUSY_SHARE = 0.25
+# Programs know the check of Docker by this name in the JSON.
+DAEMON_CHECK = "engine"
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,9 @@ class Finding:
 
 @dataclass(frozen=True)
 class Survey:
-    engine_fault: str | None = None
-    # The engine's own `info`.
-    engine: dict[str, Any] = field(default_factory=dict)
+    daemon_fault: str | None = None
+    # The daemon's own `info`.
+    daemon: dict[str, Any] = field(default_factory=dict)
     podman: bool = False
     buildkit: bool = True
     gpus: tuple[Gpu, ...] = ()
@@ -67,7 +69,7 @@ def _has_buildkit() -> bool:
 
 
 def examine() -> Survey:
-    engine = default_engine()
+    daemon = default_daemon()
     governors = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
     facts: dict[str, Any] = {
         "load": os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
@@ -77,35 +79,35 @@ def examine() -> Survey:
         "gpus": HERE.gpus,
     }
     try:
-        with engine_errors("describe itself"):
+        with daemon_errors("describe itself"):
             facts |= {
-                "engine": engine.client.info(),
-                "podman": engine.is_podman,
+                "daemon": daemon.client.info(),
+                "podman": daemon.is_podman,
                 "buildkit": _has_buildkit(),
             }
     except EnvironmentFailure as failure:
-        return Survey(engine_fault=str(failure), **facts)
+        return Survey(daemon_fault=str(failure), **facts)
     fault = passthrough_fault(default_machine(), "all", True) if facts["gpus"] else None
     return Survey(passthrough_fault=fault, **facts)
 
 
-def _engine(machine: Survey) -> Iterator[Finding]:
-    if machine.engine_fault:
-        denied = "permission" in machine.engine_fault
+def _daemon(machine: Survey) -> Iterator[Finding]:
+    if machine.daemon_fault:
+        denied = "permission" in machine.daemon_fault
         fix = (
             "Join the docker group and log in again"
             if denied
             else "Start Docker or set DOCKER_HOST"
         )
         yield Finding(
-            "engine",
-            machine.engine_fault.partition(". ")[0],
+            DAEMON_CHECK,
+            machine.daemon_fault.partition(". ")[0],
             f"{fix}. Until then, runs use virtualenvs.",
         )
         return
-    info = machine.engine
+    info = machine.daemon
     release = info.get("ServerVersion", "0")
-    yield Finding("engine", f"{'Podman' if machine.podman else 'Docker'} {release}")
+    yield Finding(DAEMON_CHECK, f"{'Podman' if machine.podman else 'Docker'} {release}")
     if machine.podman and version(release.partition("-")[0]) < version("5.4"):
         yield Finding(
             "podman", "before 5.4 it drops GPU requests silently", "Upgrade to 5.4 or later."
@@ -131,7 +133,7 @@ def _limits(info: dict[str, Any]) -> Finding:
     rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
     abilities = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
     lacking = [setting for setting, key in abilities.items() if info.get(key) is False]
-    kind = "this rootless engine" if rootless else "the engine"
+    kind = "this rootless daemon" if rootless else "the daemon"
     if not lacking:
         return Finding("limits", f"{kind} can set cpus, cpuset and memory")
     delegate = "Add Delegate=cpu cpuset memory to systemd's user@.service, and log in again."
@@ -157,7 +159,7 @@ def _gpus(machine: Survey) -> Iterator[Finding]:
         yield Finding("driver", driver, fix)
     if machine.passthrough_fault:
         yield Finding("gpu toolkit", machine.passthrough_fault, toolkit_fix(machine.podman))
-    elif not machine.engine_fault:
+    elif not machine.daemon_fault:
         yield Finding("gpu toolkit", "a container that asks for a GPU gets one")
 
 
@@ -172,4 +174,4 @@ def _noise(machine: Survey) -> Iterator[Finding]:
 
 
 def diagnose(machine: Survey) -> list[Finding]:
-    return [*_engine(machine), *_gpus(machine), *_noise(machine)]
+    return [*_daemon(machine), *_gpus(machine), *_noise(machine)]

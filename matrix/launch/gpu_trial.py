@@ -46,7 +46,7 @@ class GpuTrial:
     def _toolkit(self) -> str:
         if fault := gpus.passthrough_fault(self._machine, "all", False):
             raise EnvironmentFailure(fault)
-        return "the engine starts a container that asks for a GPU"
+        return "the daemon starts a container that asks for a GPU"
 
     def _passthrough(self) -> str:
         if fault := gpus.passthrough_fault(self._machine, "all", True):
@@ -84,17 +84,17 @@ class GpuTrial:
         )
 
     def _steps(self) -> Iterator[tuple[str, Callable[[], str], Callable[[], str]]]:
-        engine = self._machine.engine
+        daemon = self._machine.daemon
         yield "driver", self._driver, driver_fix
         yield (
             "toolkit",
             self._toolkit,
-            lambda: toolkit_fix(engine.is_podman) if engine.answers else "Start Docker.",
+            lambda: toolkit_fix(daemon.is_podman) if daemon.answers else "Start Docker.",
         )
         yield (
             "passthrough",
             self._passthrough,
-            lambda: "Restart the engine. After a driver upgrade, reboot and renew any CDI spec.",
+            lambda: "Restart the daemon. After a driver upgrade, reboot and renew any CDI spec.",
         )
         yield "libraries", self._libraries, lambda: "Run `matrix clean`, or choose another `cuda`."
         yield "provider", self._provider, lambda: "Choose another `cuda` or `onnxruntime`."

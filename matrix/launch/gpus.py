@@ -1,4 +1,4 @@
-"""GPU passthrough: the request that an engine understands, and a check that it works."""
+"""GPU passthrough: the request that a daemon understands, and a check that it works."""
 
 import functools
 import json
@@ -10,9 +10,8 @@ import docker
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
-from matrix.machine.engine import Engine, engine_errors
+from matrix.machine.daemon import Daemon, daemon_errors, run_labels
 from matrix.machine.gpu import JETSON
-from matrix.machine.labels import run_labels
 from matrix.progress import Progress
 from matrix.provision.build_log import BuildLog
 from matrix.provision.image import build_foundation, pull_if_missing
@@ -31,12 +30,12 @@ def wanted_gpus(settings: Settings) -> str | None:
     return None if gpus.lower() == "none" else gpus
 
 
-def _prefers_cdi(engine: Engine) -> bool:
+def _prefers_cdi(daemon: Daemon) -> bool:
     """Podman drops any other kind of request without a word."""
-    info = engine.client.info()
+    info = daemon.client.info()
     discovered = [device.get("ID", "") for device in info.get("DiscoveredDevices") or []]
     has_spec = any(name.startswith(_NVIDIA) for name in discovered)
-    return engine.is_podman or (has_spec and "nvidia" not in (info.get("Runtimes") or {}))
+    return daemon.is_podman or (has_spec and "nvidia" not in (info.get("Runtimes") or {}))
 
 
 def device_request(gpus: str, cdi: bool) -> Any:
@@ -65,7 +64,7 @@ class Passthrough:
 def passthrough(machine: Machine, gpus: str | None) -> Passthrough:
     if not gpus:
         return Passthrough()
-    cdi = _prefers_cdi(machine.engine)
+    cdi = _prefers_cdi(machine.daemon)
     if JETSON in machine.gpus and not cdi and "/" not in gpus:
         # On a Jetson the toolkit's hook refuses a device request.
         everything = dict.fromkeys(("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES"), "all")
@@ -86,16 +85,16 @@ def run_with_gpus(
     variables: dict[str, str] | None = None,
 ) -> tuple[int, str]:
     """The exit code and output of a short command in a container."""
-    engine = machine.engine
-    with engine_errors(f"pass gpus '{gpus}' to a container"):
+    daemon = machine.daemon
+    with daemon_errors(f"pass gpus '{gpus}' to a container"):
         way = passthrough(machine, gpus)
-        container = engine.client.containers.create(
+        container = daemon.client.containers.create(
             image,
             entrypoint=command,
             device_requests=way.requests,
             runtime=way.runtime,
             environment={**way.variables, **(variables or {})},
-            labels=run_labels(engine),
+            labels=run_labels(daemon),
             network_mode="none",
         )
         try:
@@ -110,7 +109,7 @@ def passthrough_fault(machine: Machine, gpus: str, needs_nvidia: bool) -> str | 
     """Asks for the GPU with a small image, which takes a second where a build takes an hour."""
     try:
         image = default_base()
-        pull_if_missing(machine.engine, image, BuildLog("", Progress()))
+        pull_if_missing(machine.daemon, image, BuildLog("", Progress()))
         _, devices = run_with_gpus(machine, gpus, image, ["sh", "-c", _LIST_DEVICES])
     except EnvironmentFailure as failure:
         return str(failure).rstrip(".")
@@ -123,7 +122,7 @@ def require_driver(planned: Planned, progress: Progress) -> None:
     gpus, machine = wanted_gpus(settings), machine_of(settings)
     if not (context and gpus and settings.wants_cuda) or is_built(planned):
         return
-    image = build_foundation(machine.engine, context, BuildLog(planned.environment.name, progress))
+    image = build_foundation(machine.daemon, context, BuildLog(planned.environment.name, progress))
     command = ["python", "-c", runner_script("cuda_driver"), str(settings.gpu_number)]
     try:
         code, said = run_with_gpus(machine, gpus, image, command, settings.env)

@@ -1,8 +1,8 @@
 """Turns an environment's settings into the jobs that its workers are given."""
 
-from matrix.launch.engine_cache import caches_engines
 from matrix.launch.link import Message
 from matrix.launch.site import Site, Target
+from matrix.launch.tensorrt_cache import caches_tensorrt
 from matrix.provision import shapes
 from matrix.provision.work import Lane
 from matrix.spec.settings import Settings
@@ -81,7 +81,7 @@ def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Messa
         "variables": list(settings.env),
         "gpu": uses_gpu(settings),
         "gpu_number": settings.gpu_number,
-        "engine_cache": caches_engines(settings)
+        "tensorrt_cache": caches_tensorrt(settings)
         and {
             site.path_of(lane.model.parcel): lane.model.parcel.digest for lane in target.work.lanes
         },

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from matrix.errors import EnvironmentFailure
-from matrix.launch.engine_cache import CachedEngines, caches_engines
 from matrix.launch.job import checked_files, compile_job, make_jobs, model_facts, uses_gpu
 from matrix.launch.link import Link, Message
 from matrix.launch.process import Process
 from matrix.launch.site import Site, Target
+from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
 
 # On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
 _SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
@@ -42,7 +42,7 @@ class Resident:
         self._link = Link(self._site)
         self._shared_core: int | None = None
         self._card: Message = {}
-        self._engines: Message | None = None
+        self._tensorrt: Message | None = None
         self._compiled: Message | None = None
         self._has_loaded = False
         self.always_frozen = True
@@ -85,22 +85,22 @@ class Resident:
 
     def compile(self) -> None:
         """Only the first call does anything, and only with a `compile` step or TensorRT."""
-        if not self._engines and caches_engines(self._settings):
-            self._engines = self._build_engines()
+        if not self._tensorrt and caches_tensorrt(self._settings):
+            self._tensorrt = self._build_tensorrt()
         if not self._compiled and (job := compile_job(self._target, self._site)):
             self._restart(job, {})
             patience = self._timeout * _BUILD_STEP_FACTOR
             self._compiled = self._turn({"op": "load"}, "compiling", patience)[0]
 
-    def _build_engines(self) -> Message:
+    def _build_tensorrt(self) -> Message:
         """Gives the `ms` that building took, and whether that was in an earlier run."""
         jobs = {repr(job["streams"]): job for job in make_jobs(self._target, self._site, None)}
         self._restart(next(iter(jobs.values())), {})
-        cache = CachedEngines(self._target, self._turn({"op": "identify"}, "starting")[0])
+        cache = TensorRtCache(self._target, self._turn({"op": "identify"}, "starting")[0])
         earlier, built = cache.read(), []
         for position, job in enumerate(jobs.values()):
             self._restart(job, {})
-            request = {"op": "build_engines", "zip": earlier and not position and earlier["zip"]}
+            request = {"op": "build_tensorrt", "zip": earlier and not position and earlier["zip"]}
             reply = self._loading(request, "building TensorRT engines", _BUILD_STEP_FACTOR)[0]
             built += [reply] * reply["built"]
         if not built:
@@ -155,7 +155,7 @@ class Resident:
             "hashes": expected,
             "model": model_facts(self._target),
             "compiled": self._compiled,
-            "engines": self._engines,
+            "tensorrt": self._tensorrt,
         }
 
     def start_profiling(self) -> bool:

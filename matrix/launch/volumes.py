@@ -1,4 +1,4 @@
-"""Gets files into containers through the engine, which need not see this machine's disk."""
+"""Gets files into containers through the daemon, which need not see this machine's disk."""
 
 import contextlib
 import threading
@@ -7,8 +7,7 @@ from typing import Any
 
 import docker
 
-from matrix.machine.engine import LABEL, Engine
-from matrix.machine.labels import run_labels
+from matrix.machine.daemon import LABEL, Daemon, run_labels
 from matrix.machine.parcel import COMPLETE, Parcel, packed
 
 PORTABLE = "/portable"
@@ -35,10 +34,10 @@ def _parcel_mount(parcel: Parcel, read_only: bool) -> Any:
 
 
 @contextlib.contextmanager
-def _courier(engine: Engine, image: str, mounts: list[Any]) -> Iterator[Any]:
+def _courier(daemon: Daemon, image: str, mounts: list[Any]) -> Iterator[Any]:
     """A container that is never started: it only makes volumes reachable."""
-    container = engine.client.containers.create(
-        image, ["true"], mounts=mounts, labels=run_labels(engine), network_mode="none"
+    container = daemon.client.containers.create(
+        image, ["true"], mounts=mounts, labels=run_labels(daemon), network_mode="none"
     )
     try:
         yield container
@@ -54,42 +53,42 @@ def _is_complete(courier: Any, parcel: Parcel) -> bool:
     return True
 
 
-def _has_receipt(engine: Engine, parcel: Parcel) -> bool:
+def _has_receipt(daemon: Daemon, parcel: Parcel) -> bool:
     """A look inside a volume takes a container. An empty volume beside it says the same sooner."""
     try:
-        created = engine.api.inspect_volume(_volume_of(parcel))["CreatedAt"]
-        labels = engine.api.inspect_volume(_volume_of(parcel) + _RECEIPT)["Labels"]
+        created = daemon.api.inspect_volume(_volume_of(parcel))["CreatedAt"]
+        labels = daemon.api.inspect_volume(_volume_of(parcel) + _RECEIPT)["Labels"]
     except docker.errors.NotFound:
         return False
     return bool(labels.get(_FILLED_AS_OF) == created)
 
 
-def _write_receipt(engine: Engine, parcel: Parcel) -> None:
+def _write_receipt(daemon: Daemon, parcel: Parcel) -> None:
     """It names the volume's date, so it does not vouch for a later one of the same name."""
     volume = _volume_of(parcel)
-    labels = {LABEL: "files", _FILLED_AS_OF: engine.api.inspect_volume(volume)["CreatedAt"]}
+    labels = {LABEL: "files", _FILLED_AS_OF: daemon.api.inspect_volume(volume)["CreatedAt"]}
     with contextlib.suppress(docker.errors.APIError):
-        engine.api.remove_volume(volume + _RECEIPT)
-    engine.api.create_volume(volume + _RECEIPT, labels=labels)
+        daemon.api.remove_volume(volume + _RECEIPT)
+    daemon.api.create_volume(volume + _RECEIPT, labels=labels)
 
 
-def mounts_for(engine: Engine, parcels: list[Parcel], image: str) -> list[Any]:
+def mounts_for(daemon: Daemon, parcels: list[Parcel], image: str) -> list[Any]:
     """A read-only volume for each parcel, filled once and shared by every container."""
     distinct = {parcel.digest: parcel for parcel in parcels}.values()
     with _filling:
-        if new := [parcel for parcel in distinct if not _has_receipt(engine, parcel)]:
+        if new := [parcel for parcel in distinct if not _has_receipt(daemon, parcel)]:
             writable = [_parcel_mount(parcel, False) for parcel in new]
-            with _courier(engine, image, writable) as courier:
+            with _courier(daemon, image, writable) as courier:
                 for parcel in new:
                     if not _is_complete(courier, parcel):
                         with packed(parcel) as archive:
                             courier.put_archive(folder_of(parcel), archive)
-                    _write_receipt(engine, parcel)
+                    _write_receipt(daemon, parcel)
     return [_parcel_mount(parcel, True) for parcel in distinct]
 
 
-def portable_python_mount(engine: Engine, carrier: str) -> Any:
+def portable_python_mount(daemon: Daemon, carrier: str) -> Any:
     volume = f"matrix-python-{carrier.rpartition(':')[2]}"
-    # The engine fills an empty volume from the image that first mounts it.
-    with _filling, _courier(engine, carrier, [_mount(volume, PORTABLE, False)]):
+    # The daemon fills an empty volume from the image that first mounts it.
+    with _filling, _courier(daemon, carrier, [_mount(volume, PORTABLE, False)]):
         return _mount(volume, PORTABLE, True)

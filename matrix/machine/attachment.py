@@ -6,15 +6,15 @@ from typing import Any
 
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
-from matrix.machine.engine import Engine
+from matrix.machine.daemon import Daemon
 
 
 class Attachment:
     """Made before the container starts, so that none of its output is missed."""
 
-    def __init__(self, engine: Engine, container: str) -> None:
+    def __init__(self, daemon: Daemon, container: str) -> None:
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        self._stream = engine.api.attach_socket(container, streams)
+        self._stream = daemon.api.attach_socket(container, streams)
         # The SDK wraps a Unix or TCP socket for reading only.
         self._socket: Any = getattr(self._stream, "_sock", self._stream)
 

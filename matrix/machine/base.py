@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from matrix.machine.engine import Engine
+from matrix.machine.daemon import Daemon
 from matrix.machine.gpu import JETSON, JETSON_RELEASE, Gpu, list_gpus
 from matrix.machine.parcel import Parcel
 from matrix.progress import Progress
@@ -29,7 +29,7 @@ class Invocation:
 
 class Machine(abc.ABC):
     name: str
-    engine: Engine
+    daemon: Daemon
     is_windows = False
 
     @property

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from matrix.machine import local
 from matrix.machine.base import BOOT_ID, Invocation, Machine, Words
-from matrix.machine.engine import Engine
+from matrix.machine.daemon import Daemon
 from matrix.machine.parcel import Parcel
 from matrix.progress import Progress
 
@@ -18,8 +18,8 @@ class Here(Machine):
     name = "this machine"
     is_windows = sys.platform == "win32"
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, daemon: Daemon) -> None:
+        self.daemon = daemon
 
     @property
     def identity(self) -> str:

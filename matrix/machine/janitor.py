@@ -16,7 +16,7 @@ OWNER = "io.repro-matrix.owner"
 _SWEEPS_AFTER_SECONDS = (1, 10)
 
 
-def hire(engine_variables: dict[str, str]) -> dict[str, str]:
+def start(daemon_variables: dict[str, str]) -> dict[str, str]:
     """Gives the label that puts a container in its care."""
     owner = uuid.uuid4().hex
     process = subprocess.Popen(
@@ -24,7 +24,7 @@ def hire(engine_variables: dict[str, str]) -> dict[str, str]:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={**os.environ, **engine_variables},
+        env={**os.environ, **daemon_variables},
         start_new_session=True,
     )
     atexit.register(_dismiss, process)

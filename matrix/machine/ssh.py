@@ -18,7 +18,7 @@ from typing import IO
 from matrix.errors import EnvironmentFailure
 from matrix.machine import remote_lock
 from matrix.machine.base import BOOT_ID, Invocation, Machine, Words
-from matrix.machine.engine import Engine
+from matrix.machine.daemon import Daemon
 from matrix.machine.parcel import COMPLETE, Parcel, packed
 from matrix.progress import Progress
 
@@ -40,14 +40,14 @@ def _line(command: Words) -> str:
 
 class SshMachine(Machine):
     def __init__(self, address: str) -> None:
-        """`address` is what `ssh` takes, or ssh://[USER@]HOST[:PORT][/ENGINE_SOCKET]."""
+        """`address` is what `ssh` takes, or ssh://[USER@]HOST[:PORT][/DAEMON_SOCKET]."""
         url = urllib.parse.urlsplit(address)
         is_url = url.scheme == "ssh"
         self.name = self._destination = f"ssh://{url.netloc}" if is_url else address
         self._socket = url.path.rstrip("/") if is_url else ""
         self._placed: set[str] = set()
         self._placing = threading.Lock()
-        self.engine = Engine(self._tunnel)
+        self.daemon = Daemon(self._tunnel)
 
     def _ssh(self, script: str, *options: str) -> list[str]:
         settings = [word for option in _OPTIONS for word in ("-o", option)]
@@ -199,19 +199,19 @@ class SshMachine(Machine):
     def _tunnel(self) -> dict[str, str]:
         there = self._socket or self._fact(
             "socket",
-            "has no engine. Start Docker or Podman's socket, or use launcher: venv.",
+            "has no daemon. Start Docker or Podman's socket, or use launcher: venv.",
         )
         if hasattr(socket, "AF_UNIX"):
             folder = tempfile.mkdtemp(prefix="matrix-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
-            here, scheme = f"{folder}/engine.sock", "unix"
+            here, scheme = f"{folder}/daemon.sock", "unix"
         else:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 here, scheme = f"127.0.0.1:{free.getsockname()[1]}", "tcp"
         options = ("-S", "none", "-o", "ExitOnForwardFailure=yes", "-L", f"{here}:{there}")
         self._forwarder = self._stay("echo @ready; cat", *options)
         if not any(b"@ready" in line for line in self._forwarder.stdout or ()):
-            raise EnvironmentFailure(f"ssh could not forward the engine's socket from {self.name}.")
+            raise EnvironmentFailure(f"ssh could not forward the daemon's socket from {self.name}.")
         return {
             "DOCKER_HOST": f"{scheme}://{here}",
             "DOCKER_CONTEXT": "",

@@ -120,7 +120,7 @@ class Member:
             "outputs", ".npz", base64.b64decode(seen["outputs"])
         )
         facts = {**secrets.redact_tree(seen["facts"]), **self._gpu_now()}
-        engines = seen.get("engines") or {}
+        tensorrt = seen.get("tensorrt") or {}
         description = Description(
             workload=self._workload,
             environment=subject.name,
@@ -132,7 +132,7 @@ class Member:
             inputs=list(subject.inputs),
             untested_dimensions=list(subject.untested_dimensions),
             **seen.get("model", {}),
-            engine_build_ms=engines.get("ms"),
+            tensorrt_build_ms=tensorrt.get("ms"),
             outputs=outputs,
             graph=run.store("graphs", ".json", json.dumps(subject.nodes).encode()),
         )
@@ -145,9 +145,9 @@ class Member:
             self._note(seen.get("notes", []))
             if compiled := seen.get("compiled"):
                 self._keep_artifacts(compiled)
-            if engines.get("ms"):
-                when = "in an earlier run" if engines["reused"] else "before the first launch"
-                took = f"{engines['ms'] / 1e3:.1f} s"
+            if tensorrt.get("ms"):
+                when = "in an earlier run" if tensorrt["reused"] else "before the first launch"
+                took = f"{tensorrt['ms'] / 1e3:.1f} s"
                 self._note(
                     [f"TensorRT built {self._workload} {when}, in {took}. That is not timed."]
                 )

@@ -64,7 +64,7 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
         leaves, own_notes = rebuilt(leaves, _described(original, name), lock)
         if leaves.get("launcher") == "docker" and default_launcher() != "docker":
             leaves["launcher"] = "venv"
-            own_notes.append("No Docker engine answers, so it runs in a virtualenv.")
+            own_notes.append("No Docker daemon answers, so it runs in a virtualenv.")
         document["environments"][name] = leaves
         notes += [f"{name}: {note}" for note in own_notes]
     return Replay(

@@ -68,7 +68,7 @@ def _refusal(item: Planned, progress: Progress) -> EnvironmentFailure | None:
         if settings.launcher == "docker":
             from matrix.launch.container import sweep
 
-            sweep(machine_of(settings).engine)
+            sweep(machine_of(settings).daemon)
         if settings.wants_cuda or settings.gpus:
             from matrix.launch.gpus import require_driver, require_gpu
 

@@ -24,7 +24,7 @@ _SCRIPT = """\
 #!/bin/sh
 export MATRIX_LAUNCHER={launcher}
 out={shards}/$SLURM_ARRAY_TASK_ID
-if {needs_engine} && ! docker info >/dev/null 2>&1 && command -v podman >/dev/null; then
+if {needs_daemon} && ! docker info >/dev/null 2>&1 && command -v podman >/dev/null; then
   socket=$(mktemp -d)/podman.sock
   podman system service --time=0 "unix://$socket" &
   service=$!
@@ -115,7 +115,7 @@ class JobArray:
         script = _SCRIPT.format(
             launcher=shlex.quote(launcher),
             shards=shlex.quote(str(shards)),
-            needs_engine=json.dumps(any(settings.launcher == "docker" for settings in local)),
+            needs_daemon=json.dumps(any(settings.launcher == "docker" for settings in local)),
             matrix=shlex.join([sys.executable, "-m", "matrix", "run", str(spec.path.absolute())]),
             count=self.count,
         )

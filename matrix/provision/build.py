@@ -36,17 +36,17 @@ class Provisioned:
 def _build(planned: Planned, log: BuildLog) -> Provisioned:
     build, settings = planned.build, planned.environment.settings
     machine = machine_of(settings)
-    engine = machine.engine
+    daemon = machine.daemon
     if build.context:
-        return Provisioned((_IMAGE_PYTHON,), build_image(engine, build.context, log))
+        return Provisioned((_IMAGE_PYTHON,), build_image(daemon, build.context, log))
     if build.virtualenv:
         build.virtualenv.build(log)
         paths = tuple(build.virtualenv.library_paths)
         return Provisioned((str(build.virtualenv.python),), library_paths=paths)
     if settings.dockerfile:
-        return Provisioned(("python3",), build_own(engine, settings.dockerfile, log))
+        return Provisioned(("python3",), build_own(daemon, settings.dockerfile, log))
     if settings.image:
-        pull_if_missing(engine, settings.image, log)
+        pull_if_missing(daemon, settings.image, log)
         return Provisioned(("python3",), settings.image)
     return Provisioned(settings.interpreter or (machine.python,))
 
@@ -57,12 +57,12 @@ def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provision
     if settings.interpreter and settings.launcher != "venv":
         result = dataclasses.replace(result, python=settings.interpreter)
     elif settings.command and settings.own_image:
-        carrier = build_image(machine.engine, portable_python_context(), log)
+        carrier = build_image(machine.daemon, portable_python_context(), log)
         result = dataclasses.replace(result, python_carrier=carrier)
     requirements = [requirement(name, wanted) for name, wanted in sorted(settings.overlay.items())]
     if requirements and result.image:
         image = build_image(
-            machine.engine, overlay_context(result.image, result.python[-1], requirements), log
+            machine.daemon, overlay_context(result.image, result.python[-1], requirements), log
         )
         return dataclasses.replace(result, image=image, python_paths=("/opt/matrix/overlay",))
     if requirements:
@@ -84,12 +84,12 @@ def provision(
             fresh = not is_built(item)
             if fresh:
                 progress.status(f"Building {name}")
-            engine, context = machine_of(item.environment.settings).engine, item.build.context
+            daemon, context = machine_of(item.environment.settings).daemon, item.build.context
             if (
                 fresh
                 and repository
                 and context
-                and registry.pull(engine, repository, context.tag, log)
+                and registry.pull(daemon, repository, context.tag, log)
             ):
                 progress.note(f"Pulled {name} from {repository}")
                 return Provisioned((_IMAGE_PYTHON,), context.tag, log=log.text)

@@ -29,7 +29,7 @@ class BuildLog:
         self._unfinished = ""
 
     def add(self, text: str) -> None:
-        # The engine cuts its stream anywhere, even inside a credential.
+        # The daemon cuts its stream anywhere, even inside a credential.
         whole, _, self._unfinished = (self._unfinished + text).rpartition("\n")
         for line in filter(str.strip, secrets.redact(_COLOUR.sub("", whole)).splitlines()):
             self._lines.append(line)

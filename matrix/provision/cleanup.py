@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
-from matrix.machine.engine import LABEL, Engine, engine_errors
-from matrix.machine.engine_only import EngineOnly
-from matrix.machine.labels import sharing_our_lock
+from matrix.machine.daemon import LABEL, Daemon, daemon_errors, sharing_our_lock
+from matrix.machine.daemon_only import DaemonOnly
 from matrix.machine.local import CACHE_PARTS
 from matrix.provision.context import REPOSITORY
 from matrix.provision.image import COMPILER_CACHE
@@ -15,8 +14,8 @@ from matrix.provision.image import COMPILER_CACHE
 Removal = tuple[str, Callable[[], object]]
 
 
-def _in_engine(engine: Engine) -> Iterator[Removal]:
-    api = engine.api
+def _in_daemon(daemon: Daemon) -> Iterator[Removal]:
+    api = daemon.api
     for container in api.containers(all=True, filters=sharing_our_lock()):
         remove = functools.partial(api.remove_container, container["Id"], force=True, v=True)
         yield f"container {container['Id'][:12]}", remove
@@ -34,17 +33,17 @@ def _in_engine(engine: Engine) -> Iterator[Removal]:
 
 def remove_all(machine: Machine, dry_run: bool) -> tuple[list[str], list[str]]:
     """What went, and what stayed with the reason."""
-    removed, kept, engine = [], [], machine.engine
-    with engine_errors("list what it holds"):
-        for name, remove in _in_engine(engine) if engine.answers else ():
+    removed, kept, daemon = [], [], machine.daemon
+    with daemon_errors("list what it holds"):
+        for name, remove in _in_daemon(daemon) if daemon.answers else ():
             try:
                 if not dry_run:
-                    with engine_errors("remove it"):
+                    with daemon_errors("remove it"):
                         remove()
                 removed.append(name)
             except EnvironmentFailure as failure:
                 kept.append(f"{name}: {failure}")
-    for folder in () if isinstance(machine, EngineOnly) else map(machine.cache, CACHE_PARTS):
+    for folder in () if isinstance(machine, DaemonOnly) else map(machine.cache, CACHE_PARTS):
         if machine.exist(folder):
             removed.append(f"folder {folder}")
             if not dry_run:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from matrix import secrets
-from matrix.machine.engine import LABEL
+from matrix.machine.daemon import LABEL
 from matrix.machine.parcel import parcel_of, text_hash
 from matrix.provision import network
 from matrix.provision.recipe import Recipe, default_base

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from matrix.machine.engine import Engine, engine_errors
+from matrix.machine.daemon import Daemon, daemon_errors
 from matrix.provision import network
 from matrix.provision.build_log import BuildLog
 from matrix.provision.context import Context
@@ -17,25 +17,25 @@ _shared_layers = threading.Lock()
 _compiling = threading.Lock()
 
 
-def is_cached(engine: Engine, context: Context) -> bool:
+def is_cached(daemon: Daemon, context: Context) -> bool:
     """Whether the image exists and still stands on the base that its name now means."""
-    with engine_errors("look for an image"):
-        image, base = engine.find_image(context.tag), engine.find_image(context.bases[0])
+    with daemon_errors("look for an image"):
+        image, base = daemon.find_image(context.tag), daemon.find_image(context.bases[0])
     if not image or not base:
         return bool(image)
     layers = base.attrs["RootFS"]["Layers"]
     return bool(image.attrs["RootFS"]["Layers"][: len(layers)] == layers)
 
 
-def pull_if_missing(engine: Engine, name: str, log: BuildLog) -> Any:
+def pull_if_missing(daemon: Daemon, name: str, log: BuildLog) -> Any:
     advice = (
         "MATRIX_BASE names another base" if name == default_base() else "build it, or check the tag"
     )
-    with engine_errors(f"find {name} locally ({advice}), nor pull it"):
-        if not engine.find_image(name):
+    with daemon_errors(f"find {name} locally ({advice}), nor pull it"):
+        if not daemon.find_image(name):
             log.add(f"[pulling {name}]\n")
-            engine.client.images.pull(name)
-        return engine.find_image(name)
+            daemon.client.images.pull(name)
+        return daemon.find_image(name)
 
 
 def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
@@ -47,16 +47,16 @@ def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
         if "errorDetail" in chunk or "error" in chunk:
             raise log.failure(chunk.get("errorDetail", {}).get("message") or chunk["error"])
     if not image:
-        raise log.failure("the engine ended the build without an image")
+        raise log.failure("the daemon ended the build without an image")
     return image
 
 
 def _build(
-    engine: Engine, context: Context, log: BuildLog, arguments: dict[str, str], **options: str
+    daemon: Daemon, context: Context, log: BuildLog, arguments: dict[str, str], **options: str
 ) -> str:
     with tempfile.TemporaryFile() as archive:
         context.pack(archive)
-        chunks = engine.api.build(
+        chunks = daemon.api.build(
             fileobj=archive,
             custom_context=True,
             buildargs={**network.build_arguments(context.indexes), **arguments},
@@ -69,29 +69,29 @@ def _build(
         return follow(chunks, log)
 
 
-def build_foundation(engine: Engine, context: Context, log: BuildLog) -> str:
+def build_foundation(daemon: Daemon, context: Context, log: BuildLog) -> str:
     """The base with its Python, which takes a minute. Gives the image's id."""
-    with engine_errors("build the image"), _shared_layers:
-        pull_if_missing(engine, context.bases[0], log)
-        return _build(engine, context, log, {}, target="foundation")
+    with daemon_errors("build the image"), _shared_layers:
+        pull_if_missing(daemon, context.bases[0], log)
+        return _build(daemon, context, log, {}, target="foundation")
 
 
-def build_image(engine: Engine, context: Context, log: BuildLog) -> str:
-    if is_cached(engine, context):
+def build_image(daemon: Daemon, context: Context, log: BuildLog) -> str:
+    if is_cached(daemon, context):
         return context.tag
     with _shared_layers:
         for base in context.bases:
-            pull_if_missing(engine, base, log)
-    build_foundation(engine, context, log)
-    with engine_errors("build the image"):
+            pull_if_missing(daemon, base, log)
+    build_foundation(daemon, context, log)
+    with daemon_errors("build the image"):
         if not context.compiles:
-            _build(engine, context, log, {}, tag=context.tag)
+            _build(daemon, context, log, {}, tag=context.tag)
             return context.tag
         with _compiling:
             # The SDK's builder has no cache mounts, so the compiler cache travels as an image.
-            old = engine.find_image(COMPILER_CACHE)
+            old = daemon.find_image(COMPILER_CACHE)
             arguments = {"COMPILER_CACHE": old.id} if old else {}
-            new = _build(engine, context, log, arguments, target="new-cache")
-            engine.api.tag(new, *COMPILER_CACHE.split(":"))
-            _build(engine, context, log, arguments, tag=context.tag)
+            new = _build(daemon, context, log, arguments, target="new-cache")
+            daemon.api.tag(new, *COMPILER_CACHE.split(":"))
+            _build(daemon, context, log, arguments, tag=context.tag)
     return context.tag

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Iterator
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.contexts import current_context, find_context
-from matrix.machine.engine import Engine
-from matrix.machine.engine_only import EngineOnly
+from matrix.machine.daemon import Daemon
+from matrix.machine.daemon_only import DaemonOnly
 from matrix.machine.here import Here
 from matrix.machine.ssh import SshMachine
 from matrix.progress import Progress
 from matrix.provision.recipe import default_base
 from matrix.spec.settings import Settings
 
-HERE = Here(Engine())
+HERE = Here(Daemon())
 _LOCAL_SCHEMES = ("unix://", "npipe://")
 
 
@@ -28,17 +28,17 @@ def machine_at(address: str | None) -> Machine:
     url, certificates = (None if "://" in address else find_context(address)) or (address, {})
     if "://" not in url or url.startswith("ssh://"):
         return SshMachine(url)
-    engine = Engine(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
+    daemon = Daemon(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
     # Behind a local socket is this machine, or a virtual one that shares its processor.
     return (
-        Here(engine)
+        Here(daemon)
         if url.startswith(_LOCAL_SCHEMES)
-        else EngineOnly(address, engine, default_base())
+        else DaemonOnly(address, daemon, default_base())
     )
 
 
 @functools.cache
-def _default_engine_address() -> str | None:
+def _default_daemon_address() -> str | None:
     """None unless DOCKER_HOST or the current context leads away from this machine."""
     if url := os.environ.get("DOCKER_HOST"):
         return None if url.startswith(_LOCAL_SCHEMES) else url
@@ -49,26 +49,26 @@ def _default_engine_address() -> str | None:
 
 def default_machine() -> Machine:
     """Where containers run when the spec does not say."""
-    return machine_at(_default_engine_address())
+    return machine_at(_default_daemon_address())
 
 
-def default_engine() -> Engine:
-    return default_machine().engine
+def default_daemon() -> Daemon:
+    return default_machine().daemon
 
 
 def machine_of(settings: Settings) -> Machine:
     in_container = settings.launcher == "docker"
-    return machine_at(settings.machine or (_default_engine_address() if in_container else None))
+    return machine_at(settings.machine or (_default_daemon_address() if in_container else None))
 
 
 def default_launcher(address: str | None = None) -> str:
     if not address and (chosen := os.environ.get("MATRIX_LAUNCHER")):
         return chosen
-    machine = machine_at(address or _default_engine_address())
+    machine = machine_at(address or _default_daemon_address())
     has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
-    # The run says why it cannot be reached. That it has no engine would be a guess.
+    # The run says why it cannot be reached. That it has no daemon would be a guess.
     is_unreached = isinstance(machine, SshMachine) and not machine.answers
-    return "docker" if has_no_shell or is_unreached or machine.engine.answers else "venv"
+    return "docker" if has_no_shell or is_unreached or machine.daemon.answers else "venv"
 
 
 @contextlib.contextmanager

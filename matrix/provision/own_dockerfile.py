@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Invocation
-from matrix.machine.engine import LABEL, Engine, engine_errors
+from matrix.machine.daemon import LABEL, Daemon, daemon_errors
 from matrix.machine.parcel import text_hash
 from matrix.provision import network
 from matrix.provision.build_log import BuildLog
@@ -27,7 +27,7 @@ def dockerfile_path(dockerfile: Dockerfile) -> Path:
     return path / "Dockerfile" if path.is_dir() else path
 
 
-def build_own(engine: Engine, dockerfile: Dockerfile, log: BuildLog) -> str:
+def build_own(daemon: Daemon, dockerfile: Dockerfile, log: BuildLog) -> str:
     path = dockerfile_path(dockerfile)
     if not path.is_file():
         raise EnvironmentFailure(f"{path} does not exist. Point dockerfile at the file.")
@@ -35,10 +35,10 @@ def build_own(engine: Engine, dockerfile: Dockerfile, log: BuildLog) -> str:
     tag = f"{REPOSITORY}:own-{text_hash(dockerfile.model_dump_json())[:12]}"
     arguments = {**network.proxy_arguments(), **dockerfile.args}
     if _BUILDKIT_ONLY.search(path.read_bytes()):
-        _with_buildkit(engine, dockerfile, context, tag, arguments, log)
+        _with_buildkit(daemon, dockerfile, context, tag, arguments, log)
         return tag
-    with engine_errors("build the image"):
-        chunks = engine.api.build(
+    with daemon_errors("build the image"):
+        chunks = daemon.api.build(
             path=context,
             dockerfile=str(path),
             tag=tag,
@@ -55,7 +55,7 @@ def build_own(engine: Engine, dockerfile: Dockerfile, log: BuildLog) -> str:
 
 
 def _with_buildkit(
-    engine: Engine,
+    daemon: Daemon,
     dockerfile: Dockerfile,
     context: str,
     tag: str,
@@ -73,4 +73,4 @@ def _with_buildkit(
         *(f"--build-arg={name}={value}" for name, value in arguments.items()),
         context,
     ]
-    log.run(Invocation(command, {**engine.variables, "DOCKER_BUILDKIT": "1"}))
+    log.run(Invocation(command, {**daemon.variables, "DOCKER_BUILDKIT": "1"}))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from matrix.errors import EnvironmentFailure, MatrixError
-from matrix.machine.engine import engine_errors
+from matrix.machine.daemon import daemon_errors
 from matrix.machine.gpu import Gpu
 from matrix.provision.cards import visible_gpus
 from matrix.provision.conflict import Conflict
@@ -114,21 +114,21 @@ def runnable(spec: Spec) -> list[Planned]:
 
 
 def is_built(planned: Planned) -> bool | None:
-    """None where only a build can tell, or no engine answers."""
+    """None where only a build can tell, or no daemon answers."""
     build, settings = planned.build, planned.environment.settings
     if settings.launcher == "host":
         return True
-    engine = machine_of(settings).engine
+    daemon = machine_of(settings).daemon
     try:
         if build.virtualenv:
             return build.virtualenv.is_cached
-        if build.conflict or settings.dockerfile or not engine.answers:
+        if build.conflict or settings.dockerfile or not daemon.answers:
             return None
-        with engine_errors("look for an image"):
+        with daemon_errors("look for an image"):
             return (
-                is_cached(engine, build.context)
+                is_cached(daemon, build.context)
                 if build.context
-                else bool(engine.find_image(build.key))
+                else bool(daemon.find_image(build.key))
             )
     except EnvironmentFailure:
         return None

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.engine import Engine, engine_errors
+from matrix.machine.daemon import Daemon, daemon_errors
 from matrix.provision.build_log import BuildLog
 
 
-def _remote_tag(engine: Engine, tag: str) -> str:
+def _remote_tag(daemon: Daemon, tag: str) -> str:
     """One Dockerfile gives another image on another kind of processor."""
-    return f"{tag.rpartition(':')[2]}-{engine.client.version()['Arch']}"
+    return f"{tag.rpartition(':')[2]}-{daemon.client.version()['Arch']}"
 
 
 def _finish(chunks: Iterable[dict[str, Any]]) -> None:
@@ -19,14 +19,14 @@ def _finish(chunks: Iterable[dict[str, Any]]) -> None:
             raise EnvironmentFailure(chunk.get("error") or chunk["errorDetail"]["message"])
 
 
-def pull(engine: Engine, repository: str, tag: str, log: BuildLog) -> bool:
+def pull(daemon: Daemon, repository: str, tag: str, log: BuildLog) -> bool:
     """A registry that lacks the image, or cannot be reached, only costs a build."""
     try:
-        with engine_errors(f"pull from {repository}"):
-            remote = _remote_tag(engine, tag)
-            _finish(engine.api.pull(repository, remote, stream=True, decode=True))
-            engine.api.tag(f"{repository}:{remote}", *tag.split(":"))
-            engine.api.remove_image(f"{repository}:{remote}")
+        with daemon_errors(f"pull from {repository}"):
+            remote = _remote_tag(daemon, tag)
+            _finish(daemon.api.pull(repository, remote, stream=True, decode=True))
+            daemon.api.tag(f"{repository}:{remote}", *tag.split(":"))
+            daemon.api.remove_image(f"{repository}:{remote}")
     except EnvironmentFailure as failure:
         log.add(f"[not in the registry] {failure}\n")
         return False
@@ -34,17 +34,17 @@ def pull(engine: Engine, repository: str, tag: str, log: BuildLog) -> bool:
     return True
 
 
-def push(engine: Engine, repository: str, tag: str) -> str:
-    with engine_errors(f"push to {repository}"):
-        remote = _remote_tag(engine, tag)
-        engine.api.tag(tag, repository, remote)
+def push(daemon: Daemon, repository: str, tag: str) -> str:
+    with daemon_errors(f"push to {repository}"):
+        remote = _remote_tag(daemon, tag)
+        daemon.api.tag(tag, repository, remote)
         try:
-            _finish(engine.api.push(repository, remote, stream=True, decode=True))
+            _finish(daemon.api.push(repository, remote, stream=True, decode=True))
         except EnvironmentFailure as failure:
             advice = "Check `registry`, and `docker login`."
             raise EnvironmentFailure(
                 f"the push to {repository} failed: {failure}. {advice}"
             ) from failure
         finally:
-            engine.api.remove_image(f"{repository}:{remote}")
+            daemon.api.remove_image(f"{repository}:{remote}")
     return f"{repository}:{remote}"

@@ -85,7 +85,7 @@ class Description(Record):
     precision: str | None = None
     precision_tolerance: float | None = None
     # What building its TensorRT engines took, in this run or the one that they come from.
-    engine_build_ms: float | None = None
+    tensorrt_build_ms: float | None = None
     # False where the baseline's twin gave other outputs.
     repeatable: bool = True
     # The hashes that name their files.

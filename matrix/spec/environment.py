@@ -113,13 +113,16 @@ def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
         for setting in sorted(given.intersection(_NEEDS_DOCKER)):
             return setting, (
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
-                f"engine and use launcher: docker, or set '{setting}: null' on it."
+                f"daemon and use launcher: docker, or set '{setting}: null' on it."
             )
     if settings.command:
         for setting in sorted(given.intersection(_NOT_FOR_COMMANDS)):
             return setting, f"your own command decides this. Remove {setting}, or command."
     if settings.launcher != "docker" and re.match(r"(?!ssh:)\w+://", settings.machine or ""):
-        return "machine", "an engine runs only containers. Use launcher: docker, or an SSH host."
+        return (
+            "machine",
+            "a Docker daemon runs only containers. Use launcher: docker, or an SSH host.",
+        )
     if settings.cudnn and not settings.cuda:
         return "cudnn", "this needs a CUDA version too, such as 'cuda: 12.4'."
     if any(settings.streams) and any(settings.replicas):

@@ -85,15 +85,15 @@ def _as_taken(name: str, value: str) -> str:
     return value if name.startswith("trt_") else _as_digit(value)
 
 
-def _engine_cache(job: Message, model: str) -> dict[str, str]:
-    if not job["engine_cache"]:
+def _tensorrt_cache(job: Message, model: str) -> dict[str, str]:
+    if not job["tensorrt_cache"]:
         return {}
-    from .. import engine_cache
+    from .. import tensorrt_cache
 
     return {
         "trt_engine_cache_enable": "True",
         "trt_timing_cache_enable": "True",
-        "trt_engine_cache_path": engine_cache.folder_for(job["engine_cache"][model]),
+        "trt_engine_cache_path": tensorrt_cache.folder_for(job["tensorrt_cache"][model]),
     }
 
 
@@ -121,7 +121,7 @@ class OnnxRuntime:
             kept = own.keys() - (_GRAPH_OPTIONS if profiling else ())
             own = {
                 **{name: _as_taken(name, own[name]) for name in kept},
-                **_engine_cache(job, model),
+                **_tensorrt_cache(job, model),
             }
         self._graph = any(is_on(own.get(name, "off")) for name in _GRAPH_OPTIONS)
         self._options.enable_profiling = profiling

@@ -6,13 +6,13 @@ import pytest
 
 from matrix.provision.builtin import GraphBuilder
 
-NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.yaml"))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_plans(matrix, example):
-    planned = matrix.json("plan", example, "--dockerfiles", "rendered", env=NO_ENGINE)
+    planned = matrix.json("plan", example, "--dockerfiles", "rendered", env=NO_DOCKER)
     assert {item["status"] for item in planned["environments"]} == {"ok"}
     images = [
         item for item in planned["environments"] if (item["image"] or "").startswith("matrix-env:")
@@ -22,7 +22,7 @@ def test_every_example_plans(matrix, example):
 
 def test_init_writes_a_spec_that_plans_and_overwrites_nothing(matrix):
     matrix("init", "builtin:stem")
-    planned = matrix("plan", "matrix.yaml", env=NO_ENGINE)
+    planned = matrix("plan", "matrix.yaml", env=NO_DOCKER)
     assert "onnxruntime=1.20.1 (baseline)" in planned.stdout and "venv" in planned.stdout
     assert "virtualenvs" in planned.stderr
     assert "exists" in matrix("init", "builtin:focus", code=2).stderr
@@ -43,7 +43,7 @@ def test_init_writes_a_spec_that_plans_and_overwrites_nothing(matrix):
         (["plan", "folder.yaml"], "such as ../../bin/python"),
         (["explain", ".", "a", "b"], "takes the YAML spec"),
         (["report", ".", "--out", "r.pdf"], "no format has this suffix"),
-        (["plan", "socket.yaml"], "an engine runs only containers"),
+        (["plan", "socket.yaml"], "a Docker daemon runs only containers"),
         (["run"], "Missing argument"),
         (["run", "good.yaml", "--out", "."], "is not empty"),
         (["run", "good.yaml", "--resume"], "to resume"),
@@ -99,7 +99,7 @@ def test_plan_says_when_cuda_would_be_timed_on_the_cpu(matrix):
     matrix.write(
         "spec.yaml", "{model: 'builtin:stem', launcher: docker, matrix: {cuda: [11.8, 12.4]}}"
     )
-    said = matrix("plan", "spec.yaml", env=NO_ENGINE).stdout
+    said = matrix("plan", "spec.yaml", env=NO_DOCKER).stdout
     assert "is timed on the CPU" in said and "onnxruntime-gpu<1.19" in said
 
 
@@ -159,6 +159,6 @@ def test_two_models_are_told_apart_and_a_changed_one_is_named(matrix):
     assert "long.onnx has changed" in matrix.run(spec, "--out", "out", "--resume", code=2)["error"]
 
 
-def test_doctor_says_when_no_engine_answers(matrix):
-    engine = matrix.json("doctor", env=NO_ENGINE)["findings"][0]
+def test_doctor_says_when_no_daemon_answers(matrix):
+    engine = matrix.json("doctor", env=NO_DOCKER)["findings"][0]
     assert engine["check"] == "engine" and "Start Docker" in engine["fix"]

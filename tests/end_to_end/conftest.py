@@ -97,6 +97,6 @@ def ssbd_slows_focus(tmp_path_factory):
 
 @pytest.fixture
 def leftovers(docker):
-    from matrix.machine.labels import sharing_our_lock
+    from matrix.machine.daemon import sharing_our_lock
 
     return lambda: docker.api.containers(all=True, filters=sharing_our_lock())

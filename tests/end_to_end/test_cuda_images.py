@@ -25,7 +25,7 @@ import sys
 sys.path.insert(0, "/repository")
 from runner.channel import Refusal
 from runner.engines import engine_module
-job = {"device": "cuda", "gpu_number": 0, "options": {}, "threads": 0, "precision": None, "engine_cache": None}
+job = {"device": "cuda", "gpu_number": 0, "options": {}, "threads": 0, "precision": None, "tensorrt_cache": None}
 try:
     engine_module(sys.argv[1]).open_engine(job, "/model.onnx", False)
 except Refusal as refusal:
@@ -141,5 +141,5 @@ def test_tensorrt_libraries_reach_the_loader(matrix, in_image, tmp_path):
         spec = {"model": "builtin:stem", "device": "tensorrt", "cuda": "11.8", "tensorrt": "10.8"}
         matrix.write("spec.yaml", json.dumps({**spec, "indexes": url}))
         image = matrix.json("build", "spec.yaml")["environments"][0]["image"]
-    code = "import sys; sys.path.insert(0, '/repository'); from runner import engine_cache; print(engine_cache.library_version())"
+    code = "import sys; sys.path.insert(0, '/repository'); from runner import tensorrt_cache; print(tensorrt_cache.library_version())"
     assert in_image(image, code)[1].split()[-1] == "100800"

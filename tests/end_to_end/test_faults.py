@@ -1,4 +1,4 @@
-"""Real processes and a real engine, broken on purpose."""
+"""Real processes and a real daemon, broken on purpose."""
 
 import json
 import signal

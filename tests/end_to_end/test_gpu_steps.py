@@ -1,4 +1,4 @@
-"""The checks that come before a build, against a real engine. The driver is simulated."""
+"""The checks that come before a build, against a real daemon. The driver is simulated."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ def base_with_its_own_libcuda(docker, base, tmp_path):
 
 
 def test_the_driver_is_tried_on_the_real_base(base_with_its_own_libcuda, monkeypatch, tmp_path):
-    # This engine has no toolkit to hand a request to.
+    # This daemon has no toolkit to hand a request to.
     monkeypatch.setattr(gpus, "passthrough", lambda *_: gpus.Passthrough())
     leaves = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
     broken, working = plan(

@@ -18,7 +18,7 @@ no_gpu = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
         ("vendor.example/npu=0", False, "cdi", 0, ["vendor.example/npu=0"]),
     ],
 )
-def test_the_engine_receives_the_device_request(docker, base, gpus, cdi, driver, count, ids):
+def test_the_daemon_receives_the_device_request(docker, base, gpus, cdi, driver, count, ids):
     container = docker.containers.create(base, "true", device_requests=[device_request(gpus, cdi)])
     [received] = container.attrs["HostConfig"]["DeviceRequests"]
     container.remove()

@@ -1,4 +1,4 @@
-"""A real sshd and a second engine, in a mount namespace that hides the client's files."""
+"""A real sshd and a second daemon, in a mount namespace that hides the client's files."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def assert_lrn_regression(summary):
 
 
 @pytest.mark.slow
-def test_a_clean_engine_over_ssh_pulls_what_was_pushed_and_builds_nothing(
+def test_a_clea_daemon_over_ssh_pulls_what_was_pushed_and_builds_nothing(
     matrix, far, docker, needs
 ):
     needs(servers.as_root_with("docker-registry"), "docker-registry")
@@ -74,7 +74,7 @@ def test_another_machine_is_unpaired_and_an_unreachable_one_fails_alone(matrix, 
     assert "cannot be reached" in summary["environments"][2]["error"]
 
 
-def test_an_unreachable_machine_is_not_said_to_lack_an_engine(matrix, far):
+def test_an_unreachable_machine_is_not_said_to_lack_a_daemon(matrix, far):
     summary = matrix.run("{image: any, command: 'true', machine: closed}", env=far.env, code=3)
     assert "closed cannot be reached" in summary["environments"][0]["error"]
 

@@ -111,7 +111,7 @@ def test_tensorrt_builds_once_for_all_launches_and_runs(one_launch, matrix, gpu)
     again = one_launch(spec)[1]
     assert (gpu / "memory.builds").read_text() == "built\n"
     for measured in (*first.measurements, *again.measurements):
-        assert measured.load_ms < 1500 < measured.engine_build_ms
+        assert measured.load_ms < 1500 < measured.tensorrt_build_ms
     assert "before the first launch" in first.environments[0].notes[0]
     assert "in an earlier run" in again.environments[0].notes[0]
     shares = {p.provider: p.node_share for p in first.measurements[0].operators.placements}

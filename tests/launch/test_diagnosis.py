@@ -3,22 +3,22 @@ import pytest
 from matrix.launch.diagnosis import Survey, diagnose
 from matrix.machine.gpu import Gpu
 
-ENGINE = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}
-SOUND = {"engine": ENGINE, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "cores": 4}
+DAEMON = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}
+SOUND = {"engine": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "cores": 4}
 
 
 @pytest.mark.parametrize(
     ("changes", "check", "fix"),
     [
-        ({"engine_fault": "no engine (permission denied). More"}, "engine", "docker group"),
+        ({"daemon_fault": "no engine (permission denied). More"}, "engine", "docker group"),
         (
-            {"engine": {**ENGINE, "CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}},
+            {"engine": {**DAEMON, "CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}},
             "limits",
             "Delegate=",
         ),
-        ({"engine": {**ENGINE, "ServerVersion": "4.9.3"}, "podman": True}, "podman", "5.4"),
+        ({"engine": {**DAEMON, "ServerVersion": "4.9.3"}, "podman": True}, "podman", "5.4"),
         (
-            {"engine": {**ENGINE, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}},
+            {"engine": {**DAEMON, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}},
             "ssbd",
             "5.16",
         ),

@@ -82,7 +82,7 @@ def test_a_host_collapses_the_axes_that_it_ignores(load):
     assert [item.settings.cpus for item in spec.environments] == [1, 2, None]
 
 
-def test_without_an_engine_docker_settings_are_refused_by_name(settings, refusal):
+def test_without_a_daemon_docker_settings_are_refused_by_name(settings, refusal):
     assert settings("", launcher="venv").launcher == "venv"
     for setting in ("cpus: 1", "base: debian:12", "apt: [git]", "image: mine"):
         message = refusal(setting, launcher="venv")

@@ -13,21 +13,21 @@ from matrix.machine.parcel import text_hash, write_whole
 from matrix.spec.settings import Settings
 
 
-def caches_engines(settings: Settings) -> bool:
+def caches_tensorrt(settings: Settings) -> bool:
     """Unless the spec manages TensorRT's cache itself."""
     own = settings.compile or settings.artifacts or settings.command
     has_options = any(name.startswith("trt_engine_cache") for name in settings.options)
     return settings.wants_tensorrt and not own and not has_options
 
 
-class CachedEngines:
+class TensorRtCache:
     """The engines of one environment. `identity` is what its worker found installed."""
 
     def __init__(self, target: Target, identity: Message) -> None:
         options = target.environment.settings.options
         files = [parcel.digest for parcel in target.work.parcels]
         key = text_hash(json.dumps([identity, options, files], sort_keys=True))
-        self._path: Path = cache_folder("engines") / f"{key[:24]}.json"
+        self._path: Path = cache_folder("tensorrt") / f"{key[:24]}.json"
 
     def read(self) -> Message | None:
         """Its `zip`, and the `ms` that the build took."""

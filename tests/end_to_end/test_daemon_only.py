@@ -1,4 +1,4 @@
-"""A real engine on a loopback port, with no shell beside it."""
+"""A real daemon on a loopback port, with no shell beside it."""
 
 import os
 import subprocess
@@ -24,7 +24,7 @@ def address(needs, docker, base):
         yield url
 
 
-def test_an_engine_is_reached_by_address_and_by_context(matrix, address, base):
+def test_a_daemon_is_reached_by_address_and_by_context(matrix, address, base):
     env = {"DOCKER_CONFIG": str(matrix.folder / "docker")}
     create = ["docker", "context", "create", "lab", "--docker", f"host={address}"]
     subprocess.run(create, env={**os.environ, **env}, check=True)

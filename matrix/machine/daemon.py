@@ -1,4 +1,4 @@
-"""The connection to a Docker engine, or to Podman's service."""
+"""The connection to a Docker daemon, or to Podman's service."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ from typing import Any
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine import janitor
+from matrix.machine.local import lock_identity
 
 LABEL = "io.repro-matrix"
 _PING_SECONDS = 5
@@ -15,7 +16,7 @@ _REQUEST_SECONDS = 600
 
 
 @contextlib.contextmanager
-def engine_errors(doing: str) -> Iterator[None]:
+def daemon_errors(doing: str) -> Iterator[None]:
     import docker
     import urllib3
 
@@ -27,9 +28,9 @@ def engine_errors(doing: str) -> Iterator[None]:
         raise EnvironmentFailure(f"Docker could not {doing}: {error}") from error
 
 
-class Engine:
+class Daemon:
     def __init__(self, locate: Callable[[], dict[str, str]] = dict) -> None:
-        """`locate` gives the variables that point the `docker` command at this engine."""
+        """`locate` gives the variables that point the `docker` command at this daemon."""
         self._locate = locate
 
     @functools.cached_property
@@ -62,7 +63,7 @@ class Engine:
                 (f" at {address}", "check `machine`") if address else ("", "set DOCKER_HOST")
             )
             raise EnvironmentFailure(
-                f"no Docker engine answers{where} ({self._connection}). Start one, {how}, "
+                f"no Docker daemon answers{where} ({self._connection}). Start one, {how}, "
                 "or use launcher: venv."
             )
         return self._connection
@@ -73,7 +74,7 @@ class Engine:
 
     @functools.cached_property
     def janitor_label(self) -> dict[str, str]:
-        return janitor.hire(self.variables)
+        return janitor.start(self.variables)
 
     @functools.cached_property
     def is_podman(self) -> bool:
@@ -87,3 +88,12 @@ class Engine:
             return self.client.images.get(name)
         except docker.errors.NotFound:
             return None
+
+
+def run_labels(daemon: Daemon) -> dict[str, str]:
+    return {LABEL: "run", f"{LABEL}.lock": lock_identity(), **daemon.janitor_label}
+
+
+def sharing_our_lock() -> dict[str, str]:
+    """A filter. Another lock's containers may belong to a run that is going on."""
+    return {"label": f"{LABEL}.lock={lock_identity()}"}
