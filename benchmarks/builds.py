@@ -10,9 +10,9 @@ import uuid
 from typing import Any
 
 from benchmarks.harness import matrix, options, scratch
+from matrix.catalogue import default_base
+from matrix.machine.lookup import default_daemon
 from matrix.provision import network
-from matrix.provision.machines import default_daemon
-from matrix.provision.recipe import default_base
 
 AXES = {
     "onnxruntime": ["1.20.1", "1.21.0", "1.22.0", "1.23.2"],

@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
-from matrix.provision.builtin import GraphBuilder
+from matrix.workload.builtin import GraphBuilder
 
 CHANNELS = 32
 INFERENCE_SECONDS = 0.010

@@ -16,13 +16,13 @@ from benchmarks import models
 from benchmarks.harness import options, scratch
 from benchmarks.peers import INFER, SETUP
 from matrix.compare.intervals import paired
+from matrix.launch.connection import Target
 from matrix.launch.resident import Resident
-from matrix.launch.site import Target
 from matrix.measure.blocks import ROUNDS, block_request
 from matrix.provision.build import Provisioned
-from matrix.provision.work import WorkMaker
 from matrix.results.samples import Start
 from matrix.spec.environment import make_environment
+from matrix.workload.work import WorkMaker
 
 LOOP = f"""
 import sys, time

@@ -13,8 +13,8 @@ import psutil
 
 from benchmarks import models
 from benchmarks.harness import RUNTIME, matrix, options, scratch
-from matrix.machine.parcel import parcel_of
-from matrix.provision.machines import default_daemon
+from matrix.machine.file_set import file_set_of
+from matrix.machine.lookup import default_daemon
 
 SHARED = {"onnxruntime": RUNTIME, "threads": 1, "metric": "first", "budget": "1s"}
 MIB = 2**20
@@ -45,7 +45,7 @@ def measure(folder: Path, model: Path, count: int) -> None:
         flush=True,
     )
     # So that the next run sends its model afresh.
-    for volume in client.volumes.list(filters={"name": parcel_of(model).digest}):
+    for volume in client.volumes.list(filters={"name": file_set_of(model).digest}):
         volume.remove()
 
 

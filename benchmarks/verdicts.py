@@ -23,11 +23,11 @@ from benchmarks.harness import RUNTIME, THREADS, options, rate, scratch
 from matrix.compare.metrics import METRICS
 from matrix.compare.verdict import LOOKS, Judgement, Standard, judge, log_ratios
 from matrix.machine.local import exclusive
+from matrix.machine.lookup import default_launcher
 from matrix.measure.group import Group
 from matrix.measure.session import prepare, subjects_of
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.machines import default_launcher
 from matrix.results.samples import Launch
 from matrix.spec.load import parse_spec
 

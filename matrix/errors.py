@@ -1,7 +1,7 @@
 """The errors a user can meet, and the exit codes."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 
 
@@ -39,3 +39,16 @@ def nearest(word: str, valid: Iterable[str]) -> str:
         return f"Did you mean '{by_lower[close[0]]}'?"
     choices = list(by_lower.values())
     return f"Use one of: {', '.join(choices[:50])}{', ...' if len(choices) > 50 else ''}."
+
+
+# For each setting that could end a conflict, the values to try, the nearest first.
+Remedies = Mapping[str, Sequence[str]]
+
+
+class Conflict(MatrixError):
+    """Settings that cannot work together. `otherwise` is the advice where no remedy works."""
+
+    def __init__(self, reason: str, remedies: Remedies | None = None, otherwise: str = "") -> None:
+        super().__init__(reason)
+        self.remedies = remedies or {}
+        self.otherwise = otherwise

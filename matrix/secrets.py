@@ -1,5 +1,6 @@
 """Keeps credentials out of everything that is written down."""
 
+import os
 import re
 from typing import Any
 
@@ -51,3 +52,10 @@ def redact_tree(value: Any) -> Any:
 def holds_secret(setting: str) -> bool:
     """Whether a dotted setting, such as `env.HF_TOKEN`, has a credential as its value."""
     return setting.startswith(("env.", "dockerfile.args.", "options.")) and is_secret(setting)
+
+
+def without_own_home(text: str) -> str:
+    home = os.path.expanduser("~").rstrip("/\\")
+    if len(home) < 2 or home not in text:
+        return text
+    return re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from matrix.provision.machines import default_daemon
+from matrix.machine.lookup import default_daemon
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -81,14 +81,16 @@ def one_launch(matrix):
     """Measures each environment once, without a control: enough to see that it works."""
     from matrix.compare.summarize import summarize
     from matrix.measure.schedule import Effort
-    from matrix.measure.session import carry_out, prepare
+    from matrix.measure.session import build_and_measure, prepare
     from matrix.progress import Progress
     from matrix.spec.load import load_spec
 
     def one_launch(text, layers=True):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())
         run = prepared.open_run(matrix.folder / "run")
-        carry_out(prepared, run, Progress(), Effort(control=False, most_launches=1, layers=layers))
+        build_and_measure(
+            prepared, run, Progress(), Effort(control=False, most_launches=1, layers=layers)
+        )
         return run, summarize(run)
 
     return one_launch

@@ -17,9 +17,9 @@ def build(
     as_json: AsJson = False,
 ) -> int:
     """Build every image and virtualenv ahead of time. Needs no GPU."""
-    from matrix.provision import registry
+    from matrix.machine.lookup import locked, machine_of
     from matrix.provision.build import provision
-    from matrix.provision.machines import locked, machine_of
+    from matrix.provision.building import registry
     from matrix.provision.plan import runnable
 
     spec = read_spec(path)
@@ -66,8 +66,8 @@ def clean(
     as_json: AsJson = False,
 ) -> None:
     """Remove the images, volumes and caches that matrix made. Run folders stay."""
-    from matrix.provision.cleanup import remove_all
-    from matrix.provision.machines import locked, machine_at
+    from matrix.machine.lookup import locked, machine_at
+    from matrix.provision.building.cleanup import remove_all
 
     with LiveProgress() as progress, locked([machine_at(machine)], progress):
         removed, kept = remove_all(machine_at(machine), dry_run)

@@ -8,8 +8,8 @@ from matrix.cli.options import AsJson
 from matrix.cli.output import Force, require_free
 
 if TYPE_CHECKING:
-    from matrix.report.bundle import Bundled
-    from matrix.results.named_files import Kind
+    from matrix.share.bundle import Bundled
+    from matrix.share.named_files import Kind
 
 
 def _text(bundled: "Bundled", out: Path) -> str:
@@ -44,8 +44,8 @@ def bundle(
     as_json: AsJson = False,
 ) -> None:
     """Pack a run into one zip, without names or credentials."""
-    from matrix.report.bundle import make_bundle
     from matrix.results.run import Run
+    from matrix.share.bundle import make_bundle
 
     run = Run.open(path)
     folder = path if path.name not in ("", "..") else path.resolve()

@@ -44,7 +44,7 @@ def _show(path: Path, as_json: bool) -> None:
     from matrix.compare.summarize import summarize
     from matrix.report.text import columns, printable
     from matrix.report.view import build_report
-    from matrix.results.capture_file import capture_as_run
+    from matrix.share.capture_file import capture_as_run
 
     with tempfile.TemporaryDirectory() as scratch:
         summary = summarize(capture_as_run(path, Path(scratch)))
@@ -80,8 +80,8 @@ def capture(
     as_json: AsJson = False,
 ) -> None:
     """Measure this Python into one file, or export a script."""
-    from matrix.measure.capture import capture_here, capture_script
-    from matrix.provision.work import WorkMaker
+    from matrix.share.capture import capture_here, capture_script
+    from matrix.workload.work import WorkMaker
 
     if (script and (out or interpreter)) or (without_model and not script):
         raise MatrixError("--without-model needs --script; --out and --interpreter exclude it.")
@@ -99,7 +99,7 @@ def capture(
         )
         held = "the inputs" if without_model else "the model and its inputs"
         command = (
-            f"python {script.name}" + f" {work.lanes[0].model.parcel.path.name}" * without_model
+            f"python {script.name}" + f" {work.lanes[0].model.files.path.name}" * without_model
         )
         if as_json:
             say_json({"format": 1, "script": str(script)})

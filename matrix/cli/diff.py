@@ -39,12 +39,12 @@ def diff(
     output = Output(kind, out, force, as_json)
     asked = _checked(metric, tolerance)
 
-    from matrix.compare.diff import diff as compare_sources
-    from matrix.compare.sources import open_sources
     from matrix.compare.summarize import exit_code
+    from matrix.share.diff import diff as compare_sources
+    from matrix.share.diff_sides import open_sides
 
     with tempfile.TemporaryDirectory() as scratch:
-        sources = open_sources(first, second, Path(scratch))
+        sources = open_sides(first, second, Path(scratch))
         summary, run = compare_sources(sources, Path(scratch, "both"), workload, *asked)
         output.deliver(summary, run)
     code = exit_code(summary, check)

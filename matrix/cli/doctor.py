@@ -16,8 +16,8 @@ def doctor(
     as_json: AsJson = False,
 ) -> int:
     """Check Docker, GPU passthrough and sources of noise."""
-    from matrix.launch.diagnosis import DAEMON_CHECK, diagnose, examine
-    from matrix.launch.gpu_trial import GpuTrial
+    from matrix.doctor.gpu_trial import GpuTrial
+    from matrix.doctor.survey import DAEMON_CHECK, diagnose, examine
     from matrix.report.text import columns
 
     with LiveProgress() as progress:

@@ -36,14 +36,14 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a starting spec for a model."""
-    from matrix.provision.model import read_proto
-    from matrix.provision.work import WorkMaker
     from matrix.spec.environment import make_environment
+    from matrix.workload.model import read_proto
+    from matrix.workload.work import WorkMaker
 
     require_free(out, force)
     environment = make_environment("", {"model": model, "launcher": "host"}, Path.cwd())
     lane = WorkMaker(seed=0).make(environment).lanes[0]
-    path = lane.model.parcel.path
+    path = lane.model.files.path
     if Path(model).exists():
         model = Path(os.path.relpath(model, out.parent)).as_posix()
     shown = json.dumps(lane.inputs.descriptions[0])[1:-1]

@@ -9,8 +9,8 @@ from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
 from matrix.errors import Exit, MatrixError
 
 if TYPE_CHECKING:
+    from matrix.investigate.experimenter import Experimenter
     from matrix.investigate.findings import Finding
-    from matrix.investigate.lab import Lab
     from matrix.progress import Progress
     from matrix.spec.load import Spec
 
@@ -27,11 +27,11 @@ def _investigate(
     name: str,
     out: Path | None,
     as_json: bool,
-    carry_out: "Callable[[Lab, Progress], Finding]",
+    carry_out: "Callable[[Experimenter, Progress], Finding]",
 ) -> int:
     from matrix.compare.summarize import summarize
+    from matrix.investigate.experimenter import Experimenter
     from matrix.investigate.findings import FILES
-    from matrix.investigate.lab import Lab
     from matrix.report.evidence import describe, evidence_text
     from matrix.report.files import write_reports
     from matrix.results.begin import next_folder, require_empty
@@ -40,9 +40,9 @@ def _investigate(
     folder = out or next_folder(f"{spec.path.stem}-{name}")
     require_empty(folder)
     with LiveProgress() as progress:
-        lab = Lab(spec, workload, folder, progress)
-        found = carry_out(lab, progress)
-    found.measurements, found.seconds = lab.count, lab.seconds
+        experimenter = Experimenter(spec, workload, folder, progress)
+        found = carry_out(experimenter, progress)
+    found.measurements, found.seconds = experimenter.count, experimenter.seconds
     run = Run.open(folder)
     run.write(FILES[type(found)], found.model_dump_json(indent=1))
     report = write_reports(run, summarize(run))
@@ -64,8 +64,8 @@ def explain(
     as_json: AsJson = False,
 ) -> int:
     """Find by experiment which differences between two environments cause their gap."""
+    from matrix.investigate.experimenter import choose_workload
     from matrix.investigate.explain import explain
-    from matrix.investigate.lab import choose_workload
 
     spec = read_spec(path, budget)
     chosen = choose_workload(spec.workloads, workload)
@@ -78,7 +78,7 @@ def explain(
         "explain",
         out,
         as_json,
-        lambda lab, progress: explain(lab, (old, new), progress),
+        lambda experimenter, progress: explain(experimenter, (old, new), progress),
     )
 
 
@@ -101,7 +101,7 @@ def bisect(
 ) -> int:
     """Find the first release of a package that changed the speed or the outputs."""
     from matrix.investigate.bisect import Releases, bisect
-    from matrix.investigate.lab import choose_workload
+    from matrix.investigate.experimenter import choose_workload
 
     spec = read_spec(path, budget)
     # A spec's budget is meant for one run, and this is many.
@@ -115,7 +115,7 @@ def bisect(
         "bisect",
         out,
         as_json,
-        lambda lab, progress: bisect(lab, releases, outputs, progress),
+        lambda experimenter, progress: bisect(experimenter, releases, outputs, progress),
     )
 
 
@@ -148,7 +148,7 @@ def extract(
         "extract",
         out,
         as_json,
-        lambda lab, progress: extract(
-            lab, source, pair, comparison, outputs, random_weights, progress
+        lambda experimenter, progress: extract(
+            experimenter, source, pair, comparison, outputs, random_weights, progress
         ),
     )

@@ -6,12 +6,26 @@ import json
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
 
 from matrix import secrets
-from matrix.cli import bundle, capture, diff, editing, measuring, replay, report
+from matrix.cli import (
+    build,
+    bundle,
+    capture,
+    diff,
+    doctor,
+    editing,
+    init,
+    investigate,
+    plan,
+    replay,
+    report,
+    run,
+)
 from matrix.errors import Exit, MatrixError
 
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -22,13 +36,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_SHARING = (report.report, bundle.bundle, replay.replay, capture.capture, diff.diff)
-for command in (
-    *measuring.COMMANDS,
-    *_SHARING,
-    editing.schema,
-    editing.completion,
-):
+# In the order that --help lists them.
+_COMMANDS: tuple[Callable[..., object], ...] = (
+    *(init.init, plan.plan, build.build, run.run, run.merge),
+    *(investigate.explain, investigate.bisect, investigate.extract, doctor.doctor, build.clean),
+    *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
+    *(editing.schema, editing.completion),
+)
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -27,7 +27,7 @@ Budget = Annotated[
 
 def read_spec(path: Path, budget: str | None = None) -> "Spec":
     from matrix.cli.console import note
-    from matrix.provision.machines import default_launcher
+    from matrix.machine.lookup import default_launcher
     from matrix.spec.load import load_spec
     from matrix.spec.values import parse_duration
 

@@ -72,7 +72,7 @@ def _check_local_files(spec: "Spec") -> None:
         if Path(e.settings.model or "").is_file() and not e.settings.precision
     ]
     if local:
-        from matrix.provision.work import WorkMaker
+        from matrix.workload.work import WorkMaker
 
         maker = WorkMaker(spec.run.seed)
         for environment in local:

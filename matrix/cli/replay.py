@@ -11,8 +11,8 @@ from matrix.errors import Exit, MatrixError
 
 if TYPE_CHECKING:
     from matrix.compare.summary import Summary
-    from matrix.measure.replay import Replay
     from matrix.results.run import Run
+    from matrix.share.replay import Replay
     from matrix.spec.load import Spec
 
 
@@ -28,23 +28,23 @@ def _require_consent(plan: "Replay", yes: bool) -> None:
 
 
 def _measure(spec: "Spec", out: Path | None, name: str) -> "Run":
-    from matrix.measure.session import carry_out, prepare
+    from matrix.measure.session import build_and_measure, prepare
     from matrix.results.begin import next_folder
 
     with LiveProgress() as progress:
         prepared = prepare(spec, progress)
         run = prepared.open_run(out or next_folder(f"{name}-replay"))
-        carry_out(prepared, run, progress)
+        build_and_measure(prepared, run, progress)
     return run
 
 
 def _conclude(runs: "tuple[Run, Run]", found: "Summary", check: bool, as_json: bool) -> int:
-    from matrix.compare.reproduction import check_code, reproduce
     from matrix.compare.summarize import exit_code, summarize
     from matrix.report.files import write_reports
-    from matrix.report.replayed import outcome_text
     from matrix.report.terminal import render_text
     from matrix.report.view import build_report
+    from matrix.share.replay_text import outcome_text
+    from matrix.share.reproduction import check_code, reproduce
 
     summary = summarize(runs[1])
     report = write_reports(runs[1], summary)
@@ -74,13 +74,13 @@ def replay(
     as_json: AsJson = False,
 ) -> int:
     """Rebuild a bundle here and see whether its finding holds."""
-    from matrix.compare.recorded import summarize_stored
-    from matrix.measure.replay import plan_replay, settle
-    from matrix.report.replayed import plan_text
     from matrix.report.view import build_report
     from matrix.results.begin import require_empty
-    from matrix.results.bundle_file import unpack
     from matrix.results.run import Run
+    from matrix.share.bundle_file import unpack
+    from matrix.share.recorded_outputs import summarize_stored
+    from matrix.share.replay import plan_replay, settle
+    from matrix.share.replay_text import plan_text
 
     if out:
         require_empty(out, "Name another folder with --out.")

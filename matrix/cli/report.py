@@ -37,9 +37,9 @@ def report(
     """Make a report again from stored results."""
     output = Output(kind, out, force, as_json)
 
-    from matrix.compare.recorded import summarize_stored
     from matrix.compare.summarize import exit_code
-    from matrix.results.stored import require_stored
+    from matrix.share.recorded_outputs import summarize_stored
+    from matrix.share.stored import require_stored
 
     with tempfile.TemporaryDirectory() as scratch:
         run = require_stored(path, Path(scratch))

@@ -30,12 +30,12 @@ def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> i
 def _run_here(
     path: Path, out: Path | None, resume: bool, shard: str | None, budget: str | None
 ) -> "Run":
-    from matrix.provision.model import check_local_models
+    from matrix.workload.model import check_local_models
 
     spec = read_spec(path, budget)
     check_local_models(spec)
 
-    from matrix.measure.session import carry_out, prepare
+    from matrix.measure.session import build_and_measure, prepare
     from matrix.measure.shards import assign, parse_shard
     from matrix.results.begin import folder_for
 
@@ -45,14 +45,14 @@ def _run_here(
         name = f"{path.stem}-shard{number}" if shard else path.stem
         results = prepared.open_run(out or folder_for(name, resume), resume)
         assign(results, prepared.planned, number, count)
-        carry_out(prepared, results, progress)
+        build_and_measure(prepared, results, progress)
     return results
 
 
 def _run_on_slurm(path: Path, out: Path | None, resume: bool, cancel: bool) -> "Run":
+    from matrix.machine.lookup import default_launcher
     from matrix.measure.session import prepare
     from matrix.measure.slurm import JobArray
-    from matrix.provision.machines import default_launcher
     from matrix.results.begin import folder_for
     from matrix.results.merge import check_shards, merge_shards
 

@@ -1,8 +1,9 @@
 """Maps a runtime's layers back to the graph's nodes, and lines up two runtimes' layers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from matrix.results.manifest import Node
 from matrix.results.samples import COPY, Layer
@@ -140,7 +141,7 @@ class Graph:
 
 
 @dataclass
-class Group:
+class MatchedLayers:
     """The smallest set of layers that does the same nodes' work on both sides."""
 
     layers: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
@@ -150,7 +151,7 @@ class Group:
     op: str = ""
 
 
-def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[Group]:
+def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[MatchedLayers]:
     """Every layer of both sides lands in exactly one group."""
     leaders: dict[str, str] = {}
 
@@ -181,9 +182,9 @@ def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[Group
             for key in keys[1:]:
                 leaders[leader(key)] = leader(keys[0])
             placed.append((side, layer, keys[0], own, added))
-    groups: dict[str, Group] = {}
+    groups: dict[str, MatchedLayers] = {}
     for side, layer, key, own, added in placed:
-        group = groups.setdefault(leader(key), Group(name=added, op=layer.op))
+        group = groups.setdefault(leader(key), MatchedLayers(name=added, op=layer.op))
         group.layers[side].append(layer.name)
         group.nodes.update(own)
     for group in groups.values():
@@ -192,3 +193,21 @@ def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[Group
             operators = list(dict.fromkeys(group.nodes.values()))
             group.op = "+".join(operators[:3]) + ("+..." if len(operators) > 3 else "")
     return list(groups.values())
+
+
+Answer = TypeVar("Answer")
+Layered = tuple[Sequence[Node], Sequence[Layer]]
+
+
+class LastAnswer(Generic[Answer]):
+    """Wraps a function of graphs and their layers that does not look at the layers' times."""
+
+    def __init__(self, function: Callable[[Sequence[Layered]], Answer]) -> None:
+        self._function = function
+        self._last: tuple[object, Answer] | None = None
+
+    def __call__(self, sides: Sequence[Layered]) -> Answer:
+        key = [(graph, [(i.name, i.op, i.covers) for i in layers]) for graph, layers in sides]
+        if not self._last or self._last[0] != key:
+            self._last = key, self._function(sides)
+        return self._last[1]

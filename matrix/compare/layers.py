@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from matrix.compare import intervals
-from matrix.compare.alignment import align
+from matrix.compare.alignment import LastAnswer, align
 from matrix.compare.metrics import latency
-from matrix.compare.repeated import LastAnswer
-from matrix.compare.summary import LayerGap
+from matrix.compare.summary import LayerGap, OperatorGap
 from matrix.compare.verdict import ALPHA
 from matrix.results.manifest import Node
 from matrix.results.samples import COPY, Launch, Layer, Profile
@@ -190,3 +189,22 @@ def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> Laye
     return LayerFindings(
         layers, unexplained, lined_up / total if total else None, _notes((baseline, candidate))
     )
+
+
+def by_operator(layers: list[LayerGap]) -> list[OperatorGap]:
+    """Only layers with a time on both sides: an unknown one would count as zero."""
+    groups: dict[str, list[LayerGap]] = {}
+    for layer in layers:
+        if layer.baseline_ms is not None and layer.candidate_ms is not None:
+            groups.setdefault(layer.op, []).append(layer)
+    operators = [
+        OperatorGap(
+            op=op,
+            layers=len(group),
+            baseline_ms=sum(layer.baseline_ms or 0 for layer in group),
+            candidate_ms=sum(layer.candidate_ms or 0 for layer in group),
+            share=None if group[0].share is None else sum(layer.share or 0 for layer in group),
+        )
+        for op, group in groups.items()
+    ]
+    return sorted(operators, key=lambda o: (-(o.share or 0), -abs(o.candidate_ms - o.baseline_ms)))

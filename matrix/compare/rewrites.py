@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from matrix.compare.alignment import Graph
-from matrix.compare.repeated import LastAnswer, Layered
+from matrix.compare.alignment import Graph, LastAnswer, Layered
 from matrix.compare.summary import Fusion, Operators, Placement
 from matrix.results.manifest import Node
 from matrix.results.samples import COPY, Launch, Layer

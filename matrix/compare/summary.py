@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import SerializeAsAny
+
 from matrix.compare.verdict import Verdict
 from matrix.results.manifest import FORMAT
 from matrix.results.samples import Record
@@ -127,6 +129,14 @@ class LayerGap(Record):
         return (self.candidate_ms or 0) - (self.baseline_ms or 0)
 
 
+class OperatorGap(Record):
+    op: str
+    layers: int
+    baseline_ms: float
+    candidate_ms: float
+    share: float | None
+
+
 class Difference(Record):
     key: str
     baseline: str | None
@@ -213,3 +223,17 @@ class Summary(Record):
     effects: list[Effect] = []
     interactions: list[Effect] = []
     notes: list[str] = []
+
+
+class SampleComparison(Comparison):
+    """Pasted text is one sample: it has differences and shares, but no interval or verdict."""
+
+    verdict: None = None  # type: ignore[assignment]
+    baseline_ms: float | None = None
+    candidate_ms: float | None = None
+    operators: list[OperatorGap] = []
+
+
+class DiffSummary(Summary):
+    comparisons: list[SerializeAsAny[Comparison]]
+    warnings: list[str] = []

@@ -8,12 +8,12 @@ from matrix.compare.differences import differing_facts
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import what_would_settle
 from matrix.errors import MatrixError
+from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial
 from matrix.investigate.findings import Bisection, Probe, measured
-from matrix.investigate.lab import Lab, OutOfBudget, Trial
 from matrix.investigate.releases import find_release, list_releases, releases_between
 from matrix.investigate.search import Gap
 from matrix.progress import Progress
-from matrix.provision.recipe import PROVIDERS
+from matrix.provision.versions.recipe import PROVIDERS
 from matrix.spec.environment import Environment
 from matrix.spec.leaves import setting_of
 
@@ -60,16 +60,23 @@ class Releases:
 
 class _Bisector:
     def __init__(
-        self, lab: Lab, releases: Releases, result: Bisection, launches: int, progress: Progress
+        self,
+        experimenter: Experimenter,
+        releases: Releases,
+        result: Bisection,
+        launches: int,
+        progress: Progress,
     ) -> None:
-        self._lab = lab
+        self._experimenter = experimenter
         self._releases = releases
         self._result = result
         self._launches = launches
         self._progress = progress
 
     def _probe(self, good: str, middle: str, bad: str) -> Probe:
-        trial = self._lab.screen(list(map(self._releases.at, (middle, good, bad))), self._launches)
+        trial = self._experimenter.screen(
+            list(map(self._releases.at, (middle, good, bad))), self._launches
+        )
         before, after = map(self._releases.name, (good, bad))
         if trial and self._result.change == "outputs":
             if (differ := trial.outputs_differ(before)) is not None:
@@ -108,9 +115,9 @@ class _Bisector:
         result.newest = releases.all[-1]
         environments = list(map(releases.at, dict.fromkeys((good, bad, result.newest))))
         trial = (
-            self._lab.screen(environments, 1)
+            self._experimenter.screen(environments, 1)
             if result.change == "outputs"
-            else self._lab.confirm(environments)
+            else self._experimenter.confirm(environments)
         )
         if not trial:
             return
@@ -135,17 +142,19 @@ class _Bisector:
             result.newest_gap = measured(trial.judgement(releases.name(result.newest)))
 
 
-def bisect(lab: Lab, releases: Releases, outputs: bool, progress: Progress) -> Bisection:
+def bisect(
+    experimenter: Experimenter, releases: Releases, outputs: bool, progress: Progress
+) -> Bisection:
     good, bad = releases.row[0], releases.row[-1]
     steps = math.ceil(math.log2(len(releases.row) - 1))
     progress.note(
         f"{len(releases.row)} releases from {good} to {bad}: {steps} or so to build and try."
     )
-    first = lab.establish(releases.at(good), releases.at(bad))
+    first = experimenter.establish(releases.at(good), releases.at(bad))
     gap = first.judgement(releases.name(bad))
     assert gap
     result = Bisection(
-        **lab.heading(), package=releases.package, good=good, bad=bad, gap=measured(gap)
+        **experimenter.heading(), package=releases.package, good=good, bad=bad, gap=measured(gap)
     )
     launches = 1
     if (gap.verdict == "slower" or gap.verdict == "faster") and not outputs:
@@ -160,7 +169,7 @@ def bisect(lab: Lab, releases: Releases, outputs: bool, progress: Progress) -> B
             f". {what_would_settle(gap, standard_of(first.run))[:-1]}" if unsettled else ""
         )
         return result
-    bisector = _Bisector(lab, releases, result, launches, progress)
+    bisector = _Bisector(experimenter, releases, result, launches, progress)
     try:
         bisector.confirm(*bisector.narrow())
     except OutOfBudget:

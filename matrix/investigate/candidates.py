@@ -7,7 +7,7 @@ from typing import Any
 
 from matrix.compare.differences import differing_facts, facts_of
 from matrix.investigate.findings import Suspect
-from matrix.provision.recipe import PROVIDERS
+from matrix.provision.versions.recipe import PROVIDERS
 from matrix.results.manifest import Description
 from matrix.secrets import HIDDEN
 from matrix.spec.environment import Environment

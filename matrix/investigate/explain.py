@@ -5,11 +5,11 @@ import math
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import Judgement, what_would_settle
 from matrix.investigate.candidates import Differences
+from matrix.investigate.experimenter import Experimenter, Trial
 from matrix.investigate.findings import Explanation, Suspect, Tested, measured
 from matrix.investigate.fixes import fix_for, warning_for
 from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Inquiry, Outcome
-from matrix.investigate.lab import Lab, Trial
 from matrix.progress import Progress
 from matrix.spec.environment import Environment
 
@@ -73,13 +73,15 @@ def _conclude(
     )
 
 
-def explain(lab: Lab, pair: tuple[Environment, Environment], progress: Progress) -> Explanation:
+def explain(
+    experimenter: Experimenter, pair: tuple[Environment, Environment], progress: Progress
+) -> Explanation:
     progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
-    first = lab.establish(*pair)
+    first = experimenter.establish(*pair)
     manifest, gap = first.run.manifest, first.judgement(pair[1].name)
     assert gap
     result = Explanation(
-        **lab.heading(), baseline=pair[0].name, candidate=pair[1].name, gap=measured(gap)
+        **experimenter.heading(), baseline=pair[0].name, candidate=pair[1].name, gap=measured(gap)
     )
     if gap.verdict == "inconclusive":
         result.to_settle = what_would_settle(gap, standard_of(first.run))
@@ -88,8 +90,8 @@ def explain(lab: Lab, pair: tuple[Environment, Environment], progress: Progress)
     old, new = (first.series[side.name].description for side in pair)
     differences = Differences(pair, (old, new))
     if differences.candidates:
-        progress.note(_plan(differences, first, lab.budget))
-    experiments = RealExperiments(lab, pair, differences, progress)
+        progress.note(_plan(differences, first, experimenter.budget))
+    experiments = RealExperiments(experimenter, pair, differences, progress)
     inquiry = Inquiry(
         list(differences.candidates), differences.free, gap, manifest.tolerance, experiments
     )

@@ -10,17 +10,17 @@ import numpy as np
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Comparison
 from matrix.errors import MatrixError, nearest
+from matrix.investigate.experimenter import Experimenter, Trial
 from matrix.investigate.findings import INPUTS, MODEL, SCRIPT, Extraction, measured
-from matrix.investigate.lab import Lab, Trial
 from matrix.investigate.script import render_script
-from matrix.investigate.subgraph import Source, Tensors, label
-from matrix.machine.parcel import stored
+from matrix.investigate.subgraph import Tensors, WholeModel, label
+from matrix.machine.file_set import stored
 from matrix.progress import Progress
-from matrix.provision.tensor_file import unpack_first
-from matrix.provision.work import WorkMaker
 from matrix.results.run import Run
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
+from matrix.workload.tensor_file import unpack_first
+from matrix.workload.work import WorkMaker
 
 _CARRIED_SHARE = 0.6
 Pair = tuple[Environment, Environment]
@@ -52,7 +52,7 @@ def _is_converted(environment: Environment) -> bool:
     return bool(precision and precision.type != "fp32")
 
 
-def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[Source, Pair]:
+def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeModel, Pair]:
     names = comparison.baseline, comparison.candidate
     old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
     if any(
@@ -62,17 +62,17 @@ def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[Source, P
             "extract needs a run of a model without `command`, `stages`, fp16 or int8."
         )
     lane = WorkMaker(spec.run.seed).make(old).lanes[0]
-    if lane.model.parcel.path.suffix.lower() in (".xml", ".json"):
-        raise MatrixError(f"extract cuts ONNX models, and {lane.model.parcel.path} is not one.")
+    if lane.model.files.path.suffix.lower() in (".xml", ".json"):
+        raise MatrixError(f"extract cuts ONNX models, and {lane.model.files.path} is not one.")
     measured = {run.description(comparison.workload, name).hashes.get("model") for name in names}
     if len(measured) > 1:
         raise MatrixError(
             f"extract cuts one model for both sides, and {' and '.join(names)} ran different ones. "
             "The report's layer table shows where they differ."
         )
-    if measured != {lane.model.parcel.content_hash}:
-        raise MatrixError(f"{lane.model.parcel.path} has changed since this run. Run again.")
-    return Source(lane.model.parcel.path, unpack_first(lane.inputs.parcel.path)), (old, new)
+    if measured != {lane.model.files.content_hash}:
+        raise MatrixError(f"{lane.model.files.path} has changed since this run. Run again.")
+    return WholeModel(lane.model.files.path, unpack_first(lane.inputs.files.path)), (old, new)
 
 
 def _npz(feed: Tensors) -> bytes:
@@ -110,14 +110,16 @@ def _carriers(comparison: Comparison) -> set[str]:
     return labels
 
 
-def _first_divergence(lab: Lab, source: Source, pair: Pair, progress: Progress) -> str:
+def _first_divergence(
+    experimenter: Experimenter, source: WholeModel, pair: Pair, progress: Progress
+) -> str:
     """Halves over how many nodes are run. Exposing every tensor at once would undo all fusion."""
     agreeing, differing = 0, len(source.nodes)
     while differing - agreeing > 1:
         count = (agreeing + differing) // 2
         progress.note(f"Comparing outputs after {count} of {len(source.nodes)} nodes")
         start = source.cut({label(node) for node in source.nodes[:count]})
-        trial = lab.screen(list(_running(pair, *start)), 1)
+        trial = experimenter.screen(list(_running(pair, *start)), 1)
         differ = trial.outputs_differ(pair[1].name) if trial else None
         if differ is None:
             raise MatrixError(
@@ -127,7 +129,7 @@ def _first_divergence(lab: Lab, source: Source, pair: Pair, progress: Progress) 
     return label(source.nodes[differing - 1])
 
 
-def _growing(source: Source, labels: set[str]) -> Iterator[set[str]]:
+def _growing(source: WholeModel, labels: set[str]) -> Iterator[set[str]]:
     """A gap may need what comes before it: a fusion, or a memory layout."""
     for _ in range(3):
         yield labels
@@ -143,8 +145,8 @@ def _keeps(trial: Trial | None, name: str, change: str) -> bool:
 
 
 def extract(
-    lab: Lab,
-    source: Source,
+    experimenter: Experimenter,
+    source: WholeModel,
     pair: Pair,
     comparison: Comparison,
     outputs: bool,
@@ -153,20 +155,22 @@ def extract(
 ) -> Extraction:
     by_time = not outputs and bool(comparison.layers and comparison.layers[0].share)
     change: Any = comparison.verdict if by_time else "outputs"
-    first = None if by_time else _first_divergence(lab, source, pair, progress)
+    first = None if by_time else _first_divergence(experimenter, source, pair, progress)
     for labels in _growing(source, {first} if first else _carriers(comparison)):
         progress.note(f"Measuring {len(labels)} of {len(source.nodes)} nodes by themselves")
         model, feed = source.cut(labels, random_weights)
         if _keeps(
-            lab.screen(list(_running(pair, model, feed)), 4 if by_time else 1), pair[1].name, change
+            experimenter.screen(list(_running(pair, model, feed)), 4 if by_time else 1),
+            pair[1].name,
+            change,
         ):
             break
-    trial = lab.establish(*_running(pair, model, feed, lab.folder))
+    trial = experimenter.establish(*_running(pair, model, feed, experimenter.folder))
     script = render_script(pair, comparison.differences, outputs=not by_time)
     return Extraction(
-        **lab.heading(),
-        model=str(lab.folder / MODEL),
-        inputs=str(lab.folder / INPUTS),
+        **experimenter.heading(),
+        model=str(experimenter.folder / MODEL),
+        inputs=str(experimenter.folder / INPUTS),
         script=str(trial.run.write(SCRIPT, script)) if script else None,
         baseline=pair[0].name,
         candidate=pair[1].name,

@@ -7,7 +7,7 @@ from matrix.compare.differences import facts_of
 from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
 from matrix.investigate.candidates import ONLY_IN_CONTAINERS, Candidate, Changes, Differences
-from matrix.investigate.lab import Lab, Trial
+from matrix.investigate.experimenter import Experimenter, Trial
 from matrix.investigate.search import Names
 from matrix.progress import Progress
 from matrix.spec.environment import Environment
@@ -64,12 +64,12 @@ def environment_of(
 class RealExperiments:
     def __init__(
         self,
-        lab: Lab,
+        experimenter: Experimenter,
         pair: tuple[Environment, Environment],
         differences: Differences,
         progress: Progress,
     ) -> None:
-        self._lab = lab
+        self._experimenter = experimenter
         self._pair = pair
         self._differences = differences
         self._candidates = differences.candidates
@@ -105,7 +105,9 @@ class RealExperiments:
             f"Screening: {len(base or others[0])} of {len(self._candidates)} applied"
         )
         hybrids = [Hybrid(0, names) for names in (base, *others)]
-        tried = self._try(hybrids, lambda environments: self._lab.screen(environments, launches))
+        tried = self._try(
+            hybrids, lambda environments: self._experimenter.screen(environments, launches)
+        )
         return [item[0].estimate(item[1]) if item else None for item in tried]
 
     def _context(self, origin: int, names: Names) -> Names:
@@ -120,7 +122,9 @@ class RealExperiments:
         for context in dict.fromkeys(self._context(origin, names) for names in sets):
             alike = [names for names in sets if self._context(origin, names) == context]
             hybrids = [Hybrid(origin, context | names) for names in (frozenset[str](), *alike)]
-            for names, item in zip(alike, self._try(hybrids, self._lab.confirm), strict=True):
+            for names, item in zip(
+                alike, self._try(hybrids, self._experimenter.confirm), strict=True
+            ):
                 found[names] = item[0].judgement(item[1]) if item else None
         return [found[names] for names in sets]
 

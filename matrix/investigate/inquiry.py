@@ -6,7 +6,7 @@ from typing import Protocol
 
 from matrix.compare.intervals import Interval
 from matrix.compare.verdict import Judgement
-from matrix.investigate.lab import OutOfBudget
+from matrix.investigate.experimenter import OutOfBudget
 from matrix.investigate.search import Gap, Names, Search
 
 _ROUNDS = 3

@@ -44,7 +44,7 @@ def _like(array: Any, random: Any) -> Any:
     return (np.abs(values) if array.min() >= 0 else values).astype(array.dtype)
 
 
-class Source:
+class WholeModel:
     def __init__(self, path: Path, feed: Tensors) -> None:
         self._path = path
         self._model = onnx.load(path)

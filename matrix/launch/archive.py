@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
-from matrix.machine.parcel import Parcel, stored
+from matrix.machine.file_set import FileSet, stored
 
 PACKAGE = "matrix_runner"
 _MAIN = f"""\
@@ -39,7 +39,7 @@ def runner_sources() -> dict[str, bytes]:
 
 
 @functools.cache
-def runner_archive() -> Parcel:
+def runner_archive() -> FileSet:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in {"__main__.py": _MAIN.encode(), **runner_sources()}.items():

@@ -8,16 +8,16 @@ from typing import Any
 
 import docker
 
+from matrix.catalogue import default_base
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.daemon import Daemon, daemon_errors, run_labels
 from matrix.machine.gpu import JETSON
+from matrix.machine.lookup import machine_of
 from matrix.progress import Progress
-from matrix.provision.build_log import BuildLog
-from matrix.provision.image import build_foundation, pull_if_missing
-from matrix.provision.machines import machine_of
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.image import build_foundation, pull_if_missing
 from matrix.provision.plan import Planned, is_built
-from matrix.provision.recipe import default_base
 from matrix.spec.settings import Settings
 
 _NVIDIA = "nvidia.com/gpu"

@@ -1,19 +1,19 @@
 """Turns an environment's settings into the jobs that its workers are given."""
 
+from matrix.launch.connection import Connection, Target
 from matrix.launch.link import Message
-from matrix.launch.site import Site, Target
 from matrix.launch.tensorrt_cache import caches_tensorrt
-from matrix.provision import shapes
-from matrix.provision.work import Lane
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import Browser
+from matrix.workload import shapes
+from matrix.workload.work import Lane
 
 
 def uses_gpu(settings: Settings) -> bool:
     return settings.wants_cuda or (settings.gpus or "none").lower() != "none"
 
 
-def _stages(target: Target, site: Site) -> Message | None:
+def _stages(target: Target, connection: Connection) -> Message | None:
     stages = target.environment.settings.stages
     if not stages:
         return None
@@ -24,54 +24,54 @@ def _stages(target: Target, site: Site) -> Message | None:
         path, _, function = step.rpartition(":")
         job[stage] = {"name": step}
         if path:
-            parcel = target.work.scripts[path]
+            file_set = target.work.scripts[path]
             job[stage] = {
-                "name": parcel.path.name,
-                "file": site.path_of(parcel),
+                "name": file_set.path.name,
+                "file": connection.path_of(file_set),
                 "function": function,
             }
     return job
 
 
-def _command(target: Target, site: Site) -> Message | None:
+def _command(target: Target, connection: Connection) -> Message | None:
     settings = target.environment.settings
     if not settings.command:
         return None
     variables = {"MATRIX_DEVICE": settings.device, "MATRIX_THREADS": str(settings.threads or "")}
     for lane in target.work.lanes[:1]:
-        variables["MATRIX_MODEL"] = site.path_of(lane.model.parcel)
-        variables["MATRIX_INPUTS"] = site.path_of(lane.inputs.parcel)
+        variables["MATRIX_MODEL"] = connection.path_of(lane.model.files)
+        variables["MATRIX_INPUTS"] = connection.path_of(lane.inputs.files)
     return {
         **settings.command.model_dump(),
-        "files": [site.path_of(target.work.scripts[path]) for path in settings.command.files],
+        "files": [connection.path_of(target.work.scripts[path]) for path in settings.command.files],
         "variables": variables,
-        "program_folder": site.program_folder,
+        "program_folder": connection.program_folder,
     }
 
 
-def _for_browser(target: Target, site: Site) -> Message:
+def _for_browser(target: Target, connection: Connection) -> Message:
     settings, work = target.environment.settings, target.work
     if not work.npm:
         return {}
-    models = [lane.model.parcel for lane in work.lanes]
+    models = [lane.model.files for lane in work.lanes]
     return {
-        "npm": site.path_of(work.npm),
+        "npm": connection.path_of(work.npm),
         "browser": (settings.browser or Browser()).model_dump(),
         "in_container": settings.launcher == "docker",
-        "companions": {site.path_of(m): [name for name, _ in m.hashes[1:]] for m in models},
+        "companions": {connection.path_of(m): [name for name, _ in m.hashes[1:]] for m in models},
     }
 
 
 def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
     """The hash of each model and input file, by its name in reports."""
     return {
-        f"{kind}{f' {position + 1}' if position else ''}": parcel.content_hash
+        f"{kind}{f' {position + 1}' if position else ''}": file_set.content_hash
         for position, lane in enumerate(dict.fromkeys(lanes))
-        for kind, parcel in (("model", lane.model.parcel), ("inputs", lane.inputs.parcel))
+        for kind, file_set in (("model", lane.model.files), ("inputs", lane.inputs.files))
     }
 
 
-def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Message]:
+def make_jobs(target: Target, connection: Connection, shared_core: int | None) -> list[Message]:
     settings = target.environment.settings
     shared = {
         **settings.model_dump(
@@ -83,40 +83,47 @@ def make_jobs(target: Target, site: Site, shared_core: int | None) -> list[Messa
         "gpu_number": settings.gpu_number,
         "tensorrt_cache": caches_tensorrt(settings)
         and {
-            site.path_of(lane.model.parcel): lane.model.parcel.digest for lane in target.work.lanes
+            connection.path_of(lane.model.files): lane.model.files.digest
+            for lane in target.work.lanes
         },
-        "setup": site.path_of(target.work.scripts[settings.setup]) if settings.setup else None,
-        "stages": _stages(target, site),
-        "command": _command(target, site),
+        "setup": connection.path_of(target.work.scripts[settings.setup])
+        if settings.setup
+        else None,
+        "stages": _stages(target, connection),
+        "command": _command(target, connection),
         "precision": settings.precision and settings.precision.type,
         "compiling": False,
-        "artifacts": settings.artifacts and site.path_of(target.work.scripts[settings.artifacts]),
-        **_for_browser(target, site),
+        "artifacts": settings.artifacts
+        and connection.path_of(target.work.scripts[settings.artifacts]),
+        **_for_browser(target, connection),
     }
     jobs = []
     for lanes in target.work.replicas:
         streams = [
-            {"model": site.path_of(lane.model.parcel), "inputs": site.path_of(lane.inputs.parcel)}
+            {
+                "model": connection.path_of(lane.model.files),
+                "inputs": connection.path_of(lane.inputs.files),
+            }
             for lane in lanes
         ]
         verify = [
-            site.path_of(parcel)
+            connection.path_of(file_set)
             for lane in dict.fromkeys(lanes)
-            for parcel in (lane.model.parcel, lane.inputs.parcel)
+            for file_set in (lane.model.files, lane.inputs.files)
         ]
         mixed = len({stream["model"] for stream in streams}) > 1
         jobs.append({**shared, "streams": streams, "verify": verify, "mixed": mixed})
     return jobs
 
 
-def compile_job(target: Target, site: Site) -> Message | None:
+def compile_job(target: Target, connection: Connection) -> Message | None:
     step = target.environment.settings.compile
     if not step:
         return None
-    job = make_jobs(target, site, None)[0]
+    job = make_jobs(target, connection, None)[0]
     stream = job["streams"][0]
     if target.work.compile_inputs:
-        stream["inputs"] = site.path_of(target.work.compile_inputs)
+        stream["inputs"] = connection.path_of(target.work.compile_inputs)
     own = {"device": step.device or job["device"], "options": {**job["options"], **step.options}}
     return {**job, **own, "streams": [stream], "compiling": True}
 
@@ -126,7 +133,7 @@ def model_facts(target: Target) -> Message:
     precision, lanes = target.environment.settings.precision, target.work.replicas[0]
     return {
         "model_bytes": lanes[0].model.size if lanes else None,
-        "originals": [(lane.model.original or lane.model.parcel).content_hash for lane in lanes],
+        "originals": [(lane.model.original or lane.model.files).content_hash for lane in lanes],
         "precision": precision and precision.label,
         "precision_tolerance": precision and precision.tolerance,
     }

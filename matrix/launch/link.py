@@ -3,14 +3,32 @@
 import contextlib
 import json
 import queue
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
-from matrix.launch.advice import with_advice
-from matrix.launch.site import Site
+from matrix.launch.connection import Connection
+
+_KNOWN = {
+    r".*Unsupported model IR version: (\d+), max supported IR version: (\d+).*": (
+        r"the model has IR version \1, and this onnxruntime reads up to \2. Use a newer release, "
+        "or export the model with an older IR version."
+    ),
+    r"(the (?:command|build step) .*(?:can't open file|not found|No such file).*?)\.?": (
+        r"\1. It runs in a scratch folder: list your files under `command.files`."
+    ),
+}
+
+
+def _with_advice(cause: str) -> str:
+    for pattern, replacement in _KNOWN.items():
+        if found := re.fullmatch(pattern, cause, re.DOTALL):
+            return found.expand(replacement)
+    return cause
+
 
 Message = dict[str, Any]
 MARKER = b"@@matrix "
@@ -43,8 +61,8 @@ def decode(line: bytes) -> Message | None:
 
 
 class Link:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._replies: queue.Queue[Message | None] = queue.Queue()
         self._writing = threading.Lock()
         self._closed = threading.Event()
@@ -54,14 +72,14 @@ class Link:
 
     @property
     def log(self) -> str:
-        return secrets.redact(self._log + self._site.errors())
+        return secrets.redact(self._log + self._connection.errors())
 
     def _keep(self, text: str) -> None:
         self._log = (self._log + text)[-LOG_TAIL:]
 
     def _listen(self) -> None:
         try:
-            for line in split_lines(self._site.read()):
+            for line in split_lines(self._connection.read()):
                 if (reply := decode(line)) is not None:
                     self._replies.put(reply)
                 elif line.strip():
@@ -76,7 +94,7 @@ class Link:
     def send(self, message: Message) -> None:
         # A supervisor that has gone is reported by `reply`, with the way it went.
         with self._writing, contextlib.suppress(OSError, ValueError):
-            self._site.write(encode(message))
+            self._connection.write(encode(message))
 
     def ask(self, request: Message, doing: str, timeout: float) -> Message:
         self.send(request)
@@ -92,12 +110,12 @@ class Link:
             raise self.failure(f"it hung: {cause}") from None
         if reply is None:
             self._replies.put(None)
-            ending = self._site.ending()
+            ending = self._connection.ending()
             last = self.log.strip().rpartition("\n")[2][:300]
             raise self.failure(f"{ending}{f' Its last output: {last}' if last else ''}")
         self._keep(reply["log"])
         if "error" in reply:
-            raise self.failure(with_advice(reply["error"]))
+            raise self.failure(_with_advice(reply["error"]))
         return reply
 
     def failure(self, cause: str) -> EnvironmentFailure:
@@ -105,4 +123,4 @@ class Link:
 
     def close(self) -> None:
         self._closed.set()
-        self._site.close()
+        self._connection.close()

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.archive import runner_archive
+from matrix.launch.connection import Target
 from matrix.launch.link import LOG_TAIL
-from matrix.launch.site import Target
-from matrix.machine.parcel import Parcel
+from matrix.machine.file_set import FileSet
+from matrix.machine.lookup import machine_of
 from matrix.machine.ssh import SSH_FAILED, SshMachine
-from matrix.provision.machines import machine_of
 
 _LEAVING_SECONDS = 5
 
@@ -79,5 +79,5 @@ class Process:
             self._process.wait()
         self._errors.close()
 
-    def path_of(self, parcel: Parcel) -> str:
-        return self._machine.place(parcel)
+    def path_of(self, file_set: FileSet) -> str:
+        return self._machine.place(file_set)

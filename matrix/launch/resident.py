@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from matrix.errors import EnvironmentFailure
+from matrix.launch.connection import Connection, Target
 from matrix.launch.job import checked_files, compile_job, make_jobs, model_facts, uses_gpu
 from matrix.launch.link import Link, Message
 from matrix.launch.process import Process
-from matrix.launch.site import Site, Target
 from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
 
 # On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
@@ -18,13 +18,13 @@ _EXCLUSIVE = (
 _BUILD_STEP_FACTOR = 10
 
 
-def _container(target: Target) -> Site:
-    from matrix.launch.container import Container
+def _container(target: Target) -> Connection:
+    from matrix.launch.launchers.docker import Container
 
     return Container(target)
 
 
-LAUNCHERS: dict[str, Callable[[Target], Site]] = {
+LAUNCHERS: dict[str, Callable[[Target], Connection]] = {
     "docker": _container,
     "venv": Process,
     "host": Process,
@@ -38,8 +38,8 @@ class Resident:
         self._target = target
         self._settings = target.environment.settings
         self._timeout = timeout
-        self._site = LAUNCHERS[self._settings.launcher](target)
-        self._link = Link(self._site)
+        self._connection = LAUNCHERS[self._settings.launcher](target)
+        self._link = Link(self._connection)
         self._shared_core: int | None = None
         self._card: Message = {}
         self._tensorrt: Message | None = None
@@ -87,14 +87,16 @@ class Resident:
         """Only the first call does anything, and only with a `compile` step or TensorRT."""
         if not self._tensorrt and caches_tensorrt(self._settings):
             self._tensorrt = self._build_tensorrt()
-        if not self._compiled and (job := compile_job(self._target, self._site)):
+        if not self._compiled and (job := compile_job(self._target, self._connection)):
             self._restart(job, {})
             patience = self._timeout * _BUILD_STEP_FACTOR
             self._compiled = self._turn({"op": "load"}, "compiling", patience)[0]
 
     def _build_tensorrt(self) -> Message:
         """Gives the `ms` that building took, and whether that was in an earlier run."""
-        jobs = {repr(job["streams"]): job for job in make_jobs(self._target, self._site, None)}
+        jobs = {
+            repr(job["streams"]): job for job in make_jobs(self._target, self._connection, None)
+        }
         self._restart(next(iter(jobs.values())), {})
         cache = TensorRtCache(self._target, self._turn({"op": "identify"}, "starting")[0])
         earlier, built = cache.read(), []
@@ -113,7 +115,7 @@ class Resident:
     def spawn(self, shared_core: int | None) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
         self._shared_core = shared_core
-        self._spawn(make_jobs(self._target, self._site, shared_core), {})
+        self._spawn(make_jobs(self._target, self._connection, shared_core), {})
 
     def await_spawn(self) -> None:
         self._replies("starting its worker")
@@ -160,7 +162,9 @@ class Resident:
 
     def start_profiling(self) -> bool:
         if self._settings.wants_cuda:
-            self._restart(make_jobs(self._target, self._site, self._shared_core)[0], _SYNCHRONOUS)
+            self._restart(
+                make_jobs(self._target, self._connection, self._shared_core)[0], _SYNCHRONOUS
+            )
             self.load()
         reply = self._turn({"op": "profile", "replica": 0}, "starting to time layers")[0]
         return bool(reply["available"])

@@ -6,10 +6,10 @@ They travel over the supervisor's own channel, so a measuring container mounts n
 import json
 from pathlib import Path
 
+from matrix.launch.connection import Target
 from matrix.launch.link import Message
-from matrix.launch.site import Target
+from matrix.machine.file_set import text_hash, write_whole
 from matrix.machine.local import cache_folder
-from matrix.machine.parcel import text_hash, write_whole
 from matrix.spec.settings import Settings
 
 
@@ -25,7 +25,7 @@ class TensorRtCache:
 
     def __init__(self, target: Target, identity: Message) -> None:
         options = target.environment.settings.options
-        files = [parcel.digest for parcel in target.work.parcels]
+        files = [file_set.digest for file_set in target.work.file_sets]
         key = text_hash(json.dumps([identity, options, files], sort_keys=True))
         self._path: Path = cache_folder("tensorrt") / f"{key[:24]}.json"
 

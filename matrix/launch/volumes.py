@@ -8,7 +8,7 @@ from typing import Any
 import docker
 
 from matrix.machine.daemon import LABEL, Daemon, run_labels
-from matrix.machine.parcel import COMPLETE, Parcel, packed
+from matrix.machine.file_set import COMPLETE, FileSet, packed
 
 PORTABLE = "/portable"
 _filling = threading.Lock()
@@ -16,8 +16,8 @@ _RECEIPT = "-filled"
 _FILLED_AS_OF = f"{LABEL}.filled"
 
 
-def folder_of(parcel: Parcel) -> str:
-    return f"/matrix/{parcel.digest}"
+def folder_of(file_set: FileSet) -> str:
+    return f"/matrix/{file_set.digest}"
 
 
 def _mount(volume: str, folder: str, read_only: bool) -> Any:
@@ -25,12 +25,12 @@ def _mount(volume: str, folder: str, read_only: bool) -> Any:
     return docker.types.Mount(folder, volume, read_only=read_only, labels=labels)
 
 
-def _volume_of(parcel: Parcel) -> str:
-    return f"matrix-{parcel.digest}"
+def _volume_of(file_set: FileSet) -> str:
+    return f"matrix-{file_set.digest}"
 
 
-def _parcel_mount(parcel: Parcel, read_only: bool) -> Any:
-    return _mount(_volume_of(parcel), folder_of(parcel), read_only)
+def _file_set_mount(file_set: FileSet, read_only: bool) -> Any:
+    return _mount(_volume_of(file_set), folder_of(file_set), read_only)
 
 
 @contextlib.contextmanager
@@ -45,46 +45,46 @@ def _courier(daemon: Daemon, image: str, mounts: list[Any]) -> Iterator[Any]:
         container.remove(force=True, v=True)
 
 
-def _is_complete(courier: Any, parcel: Parcel) -> bool:
+def _is_complete(courier: Any, file_set: FileSet) -> bool:
     try:
-        b"".join(courier.get_archive(f"{folder_of(parcel)}/{COMPLETE}")[0])
+        b"".join(courier.get_archive(f"{folder_of(file_set)}/{COMPLETE}")[0])
     except docker.errors.NotFound:
         return False
     return True
 
 
-def _has_receipt(daemon: Daemon, parcel: Parcel) -> bool:
+def _has_receipt(daemon: Daemon, file_set: FileSet) -> bool:
     """A look inside a volume takes a container. An empty volume beside it says the same sooner."""
     try:
-        created = daemon.api.inspect_volume(_volume_of(parcel))["CreatedAt"]
-        labels = daemon.api.inspect_volume(_volume_of(parcel) + _RECEIPT)["Labels"]
+        created = daemon.api.inspect_volume(_volume_of(file_set))["CreatedAt"]
+        labels = daemon.api.inspect_volume(_volume_of(file_set) + _RECEIPT)["Labels"]
     except docker.errors.NotFound:
         return False
     return bool(labels.get(_FILLED_AS_OF) == created)
 
 
-def _write_receipt(daemon: Daemon, parcel: Parcel) -> None:
+def _write_receipt(daemon: Daemon, file_set: FileSet) -> None:
     """It names the volume's date, so it does not vouch for a later one of the same name."""
-    volume = _volume_of(parcel)
+    volume = _volume_of(file_set)
     labels = {LABEL: "files", _FILLED_AS_OF: daemon.api.inspect_volume(volume)["CreatedAt"]}
     with contextlib.suppress(docker.errors.APIError):
         daemon.api.remove_volume(volume + _RECEIPT)
     daemon.api.create_volume(volume + _RECEIPT, labels=labels)
 
 
-def mounts_for(daemon: Daemon, parcels: list[Parcel], image: str) -> list[Any]:
-    """A read-only volume for each parcel, filled once and shared by every container."""
-    distinct = {parcel.digest: parcel for parcel in parcels}.values()
+def mounts_for(daemon: Daemon, file_sets: list[FileSet], image: str) -> list[Any]:
+    """A read-only volume for each set of files, filled once and shared by every container."""
+    distinct = {file_set.digest: file_set for file_set in file_sets}.values()
     with _filling:
-        if new := [parcel for parcel in distinct if not _has_receipt(daemon, parcel)]:
-            writable = [_parcel_mount(parcel, False) for parcel in new]
+        if new := [file_set for file_set in distinct if not _has_receipt(daemon, file_set)]:
+            writable = [_file_set_mount(file_set, False) for file_set in new]
             with _courier(daemon, image, writable) as courier:
-                for parcel in new:
-                    if not _is_complete(courier, parcel):
-                        with packed(parcel) as archive:
-                            courier.put_archive(folder_of(parcel), archive)
-                    _write_receipt(daemon, parcel)
-    return [_parcel_mount(parcel, True) for parcel in distinct]
+                for file_set in new:
+                    if not _is_complete(courier, file_set):
+                        with packed(file_set) as archive:
+                            courier.put_archive(folder_of(file_set), archive)
+                    _write_receipt(daemon, file_set)
+    return [_file_set_mount(file_set, True) for file_set in distinct]
 
 
 def portable_python_mount(daemon: Daemon, carrier: str) -> Any:

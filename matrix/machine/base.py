@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from matrix.machine.daemon import Daemon
+from matrix.machine.file_set import FileSet
 from matrix.machine.gpu import JETSON, JETSON_RELEASE, Gpu, list_gpus
-from matrix.machine.parcel import Parcel
 from matrix.progress import Progress
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -58,7 +58,7 @@ class Machine(abc.ABC):
         """The command and the whole environment for a program whose input stays open."""
 
     @abc.abstractmethod
-    def place(self, parcel: Parcel) -> str:
+    def place(self, file_set: FileSet) -> str:
         """Sends the files unless they are there already, and gives their path there."""
 
     @abc.abstractmethod

@@ -9,7 +9,7 @@ from importlib import resources
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
-from matrix.machine.parcel import stored
+from matrix.machine.file_set import stored
 
 _POWERCAP = "/sys/class/powercap"
 

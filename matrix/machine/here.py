@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from matrix.machine import local
 from matrix.machine.base import BOOT_ID, Invocation, Machine, Words
 from matrix.machine.daemon import Daemon
-from matrix.machine.parcel import Parcel
+from matrix.machine.file_set import FileSet
 from matrix.progress import Progress
 
 
@@ -46,8 +46,8 @@ class Here(Machine):
     ) -> tuple[list[str], dict[str, str]]:
         return list(map(str, command)), {k: v for k, v in os.environ.items() if k not in without}
 
-    def place(self, parcel: Parcel) -> str:
-        return str(parcel.path)
+    def place(self, file_set: FileSet) -> str:
+        return str(file_set.path)
 
     def exist(self, *paths: PurePath) -> bool:
         return all(map(os.path.exists, paths))

@@ -19,7 +19,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine import remote_lock
 from matrix.machine.base import BOOT_ID, Invocation, Machine, Words
 from matrix.machine.daemon import Daemon
-from matrix.machine.parcel import COMPLETE, Parcel, packed
+from matrix.machine.file_set import COMPLETE, FileSet, packed
 from matrix.progress import Progress
 
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=5", "ServerAliveCountMax=4")
@@ -158,16 +158,16 @@ class SshMachine(Machine):
         unset = "".join(f"unset {name}; " for name in without)
         return self._ssh(f"{unset}exec {self._expanded(command)}"), dict(os.environ)
 
-    def place(self, parcel: Parcel) -> str:
-        folder = self.cache("files") / parcel.digest
+    def place(self, file_set: FileSet) -> str:
+        folder = self.cache("files") / file_set.digest
         with self._placing:
-            if parcel.digest not in self._placed and not self.exist(folder / COMPLETE):
-                with packed(parcel) as archive:
+            if file_set.digest not in self._placed and not self.exist(folder / COMPLETE):
+                with packed(file_set) as archive:
                     target = _line([folder])
                     unpack = f"mkdir -p {target} && tar -xmf - -C {target}"
-                    self._do(f"store {parcel.path.name}", unpack, archive)
-            self._placed.add(parcel.digest)
-        return str(folder / parcel.path.name)
+                    self._do(f"store {file_set.path.name}", unpack, archive)
+            self._placed.add(file_set.digest)
+        return str(folder / file_set.path.name)
 
     def exist(self, *paths: PurePath) -> bool:
         return not self._run(_line(["ls", "-dL", *(path.as_posix() for path in paths)])).returncode

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from matrix.machine.base import Machine
 from matrix.machine.energy import Meter, NotMeasured, Reading
-from matrix.provision.machines import machine_of
+from matrix.machine.lookup import machine_of
 from matrix.results.samples import Energy
 from matrix.spec.settings import Settings
 

@@ -8,7 +8,7 @@ from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.errors import EnvironmentFailure
 from matrix.launch.link import Message
-from matrix.machine.parcel import text_hash
+from matrix.machine.file_set import text_hash
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
 from matrix.results.manifest import Description

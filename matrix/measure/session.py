@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
+from matrix.launch.connection import Target
 from matrix.launch.resident import Resident
-from matrix.launch.site import Target
 from matrix.machine.base import Machine
+from matrix.machine.lookup import locked, machine_of
 from matrix.measure.group import fail
 from matrix.measure.schedule import Effort, Schedule
 from matrix.measure.subject import Subject
 from matrix.progress import Progress
 from matrix.provision.build import Provisioned, provision
-from matrix.provision.machines import locked, machine_of
 from matrix.provision.plan import Planned, runnable
-from matrix.provision.work import Work, WorkMaker
 from matrix.results.begin import Contents, is_empty, new_run, require_empty, resumed_run
 from matrix.results.run import Run
 from matrix.spec.load import Spec
+from matrix.workload.work import Work, WorkMaker
 
 Built = dict[str, Provisioned | EnvironmentFailure]
 
@@ -34,11 +34,11 @@ class Prepared:
 
     @property
     def contents(self) -> Contents:
-        inputs = {lane.inputs.parcel for work in self.work.values() for lane in work.lanes}
+        inputs = {lane.inputs.files for work in self.work.values() for lane in work.lanes}
         return [
-            ("an input" if parcel in inputs else parcel.path.name, parcel.digest)
+            ("an input" if file_set in inputs else file_set.path.name, file_set.digest)
             for work in self.work.values()
-            for parcel in work.parcels
+            for file_set in work.file_sets
         ]
 
     def open_run(self, folder: Path, resume: bool = False) -> Run:
@@ -66,7 +66,7 @@ def _refusal(item: Planned, progress: Progress) -> EnvironmentFailure | None:
     settings = item.environment.settings
     try:
         if settings.launcher == "docker":
-            from matrix.launch.container import sweep
+            from matrix.launch.launchers.docker import sweep
 
             sweep(machine_of(settings).daemon)
         if settings.wants_cuda or settings.gpus:
@@ -116,7 +116,7 @@ def _subject(target: Target, timeout: float) -> Subject:
         target.environment.name,
         target.environment.settings,
         functools.partial(Resident, target, timeout),
-        models=tuple(lane.model.parcel.path.stem for lane in lanes)
+        models=tuple(lane.model.files.path.stem for lane in lanes)
         or ("command",) * len(target.work.replicas),
         inputs=lanes[0].inputs.descriptions if lanes else (),
         untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
@@ -137,7 +137,7 @@ def subjects_of(prepared: Prepared, built: Built, workload: str) -> list[Subject
     ]
 
 
-def carry_out(
+def build_and_measure(
     prepared: Prepared, run: Run, progress: Progress, effort: Effort | None = None
 ) -> None:
     """On Ctrl-C it returns with `interrupted` set in the manifest."""

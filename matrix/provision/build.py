@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
 from matrix.errors import EnvironmentFailure
+from matrix.machine.lookup import machine_of
 from matrix.progress import Progress
-from matrix.provision import registry
-from matrix.provision.build_log import BuildLog
-from matrix.provision.context import overlay_context, portable_python_context
-from matrix.provision.image import build_image, pull_if_missing
-from matrix.provision.machines import machine_of
-from matrix.provision.own_dockerfile import build_own
+from matrix.provision.building import registry
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.context import overlay_context, portable_python_context
+from matrix.provision.building.image import build_image, pull_if_missing
+from matrix.provision.building.own_dockerfile import build_own
+from matrix.provision.building.virtualenv import build_overlay
 from matrix.provision.plan import Planned, is_built
-from matrix.provision.virtualenv import build_overlay
 from matrix.spec.packages import requirement
 from matrix.spec.settings import Settings
 

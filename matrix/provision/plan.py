@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 
-from matrix.errors import EnvironmentFailure, MatrixError
+from matrix.errors import Conflict, EnvironmentFailure, MatrixError
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.gpu import Gpu
-from matrix.provision.cards import visible_gpus
-from matrix.provision.conflict import Conflict
-from matrix.provision.context import Context, environment_context
-from matrix.provision.image import is_cached
-from matrix.provision.machines import machine_of
-from matrix.provision.own_dockerfile import dockerfile_path
-from matrix.provision.recipe import Recipe, plan_recipe
-from matrix.provision.remedies import advised
-from matrix.provision.virtualenv import Virtualenv
+from matrix.machine.lookup import machine_of
+from matrix.provision.building.context import Context, environment_context
+from matrix.provision.building.image import is_cached
+from matrix.provision.building.own_dockerfile import dockerfile_path
+from matrix.provision.building.virtualenv import Virtualenv
+from matrix.provision.versions.cards import visible_gpus
+from matrix.provision.versions.recipe import Recipe, plan_recipe
+from matrix.provision.versions.remedies import advised
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 from matrix.spec.settings import IMAGE_SETTINGS, Settings

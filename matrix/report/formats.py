@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from matrix.report.background import Background
 from matrix.report.junit import render_junit
 from matrix.report.markdown import render_markdown
 from matrix.report.page import render_html
+from matrix.report.run_details import RunDetails
 from matrix.report.spreadsheet import render_csv, render_layers_csv
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 
-FORMATS: dict[str, Callable[[Report, Background], str]] = {
+FORMATS: dict[str, Callable[[Report, RunDetails], str]] = {
     "text": lambda report, _: render_text(report) + "\n",
     "html": render_html,
     "md": render_markdown,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from matrix.compare.summary import Comparison
 from matrix.report import words
-from matrix.report.background import Background
 from matrix.report.markup import bullets, fenced, folded, inline, paragraph, table
 from matrix.report.method import method
+from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
 from matrix.report.tables import Table
 from matrix.report.view import (
@@ -71,26 +71,26 @@ def _figures(workload: Workload) -> str:
     return folded("Figures for", blocks, workload.name)
 
 
-def _closing(report: Report, background: Background) -> Iterator[str]:
+def _closing(report: Report, details: RunDetails) -> Iterator[str]:
     summary = report.summary
     named = [name for c in report.comparisons[:3] for name in (c.baseline, c.candidate)]
     chosen = [item for item in summary.environments if item.name in (named or [summary.baseline])]
-    yield folded("System information", [table(system_table(chosen, background.facts))])
-    if background.spec:
+    yield folded("System information", [table(system_table(chosen, details.facts))])
+    if details.spec:
         steps = "Save this as `spec.yaml`, beside any files it names, and `matrix run spec.yaml`."
-        yield folded("Steps to reproduce", [steps, fenced(background.spec, "yaml")])
-    yield folded("How it was measured", [bullets([*method(summary, background), *report.notes])])
+        yield folded("Steps to reproduce", [steps, fenced(details.spec, "yaml")])
+    yield folded("How it was measured", [bullets([*method(summary, details), *report.notes])])
 
 
-def render_markdown(report: Report, background: Background) -> str:
+def render_markdown(report: Report, details: RunDetails) -> str:
     several = len(report.workloads) > 1
-    compared = [_comparison(c, several, bool(background.spec)) for c in report.comparisons]
+    compared = [_comparison(c, several, bool(details.spec)) for c in report.comparisons]
     opening = list(_opening(report))
-    details = [*compared[1:], *map(_figures, report.workloads)]
-    closing = list(_closing(report, background))
+    lesser = [*compared[1:], *map(_figures, report.workloads)]
+    closing = list(_closing(report, details))
     room = MOST_BYTES - len(_LEFT_OUT)
     kept = set()
-    blocks = list(enumerate([*opening, *compared[:1], *details, *closing]))
+    blocks = list(enumerate([*opening, *compared[:1], *lesser, *closing]))
     essential = len(opening) + len(compared[:1])
     # What a maintainer will ask for goes in before the details of the lesser comparisons.
     for position, block in (*blocks[:essential], *blocks[-len(closing) :], *blocks[essential:]):

@@ -5,7 +5,7 @@ import re
 
 from matrix.report.tables import Table
 from matrix.report.text import numeric_columns, printable, shortened
-from matrix.results.privacy import without_own_home
+from matrix.secrets import without_own_home
 
 _LONGEST_CELL, _LONGEST_PARAGRAPH, _LARGEST_BLOCK = 200, 1000, 12_000
 # Both sites find mentions, references and links after undoing escapes. Only code is left alone.

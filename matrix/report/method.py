@@ -1,13 +1,12 @@
 """How the figures were measured, in words."""
 
-from matrix.compare.diff_summary import SampleComparison
 from matrix.compare.metrics import METRICS
-from matrix.compare.summary import Summary
+from matrix.compare.summary import SampleComparison, Summary
 from matrix.compare.verdict import ALPHA, DRIFT
-from matrix.report.background import Background
+from matrix.report.run_details import RunDetails
 
 
-def method(summary: Summary, background: Background) -> list[str]:
+def method(summary: Summary, details: RunDetails) -> list[str]:
     if any(isinstance(comparison, SampleComparison) for comparison in summary.comparisons):
         return [
             "These figures were read from text, not measured by matrix. One sample cannot show "
@@ -36,6 +35,6 @@ def method(summary: Summary, background: Background) -> list[str]:
             "Layers were timed in a pass of their own with the runtime's profiler, so they need "
             "not add up to the whole."
         )
-    if background.created:
-        lines.append(f"Measured on {background.created[:10]} with matrix {background.version}.")
+    if details.created:
+        lines.append(f"Measured on {details.created[:10]} with matrix {details.version}.")
     return lines

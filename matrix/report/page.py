@@ -12,8 +12,8 @@ from pydantic_core import to_json
 from matrix.compare.metrics import METRICS
 from matrix.compare.summary import Comparison
 from matrix.report import heat, view, words
-from matrix.report.background import Background
 from matrix.report.method import method
+from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
 from matrix.report.text import numeric_columns, printable
 from matrix.templating import render
@@ -47,7 +47,7 @@ def _layer_columns(comparison: Comparison, texts: dict[str, int]) -> dict[str, l
     }
 
 
-def _chart_data(report: view.Report, background: Background) -> Markup:
+def _chart_data(report: view.Report, details: RunDetails) -> Markup:
     texts: dict[str, int] = {}
     comparisons = [
         {
@@ -62,7 +62,7 @@ def _chart_data(report: view.Report, background: Background) -> Markup:
         "metric": METRICS[report.summary.metric].title,
         "tolerance": report.summary.tolerance,
         "workloads": [
-            {"name": item.name, "timings": list(map(vars, background.timings.get(item.name, [])))}
+            {"name": item.name, "timings": list(map(vars, details.timings.get(item.name, [])))}
             for item in report.workloads
         ],
         "comparisons": comparisons,
@@ -75,7 +75,7 @@ def _allowed(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
-def render_html(report: view.Report, background: Background) -> str:
+def render_html(report: view.Report, details: RunDetails) -> str:
     # Plotly draws in the browser, so a run pays only for copying its script.
     plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text("utf-8")
     scripts = [plotly, "\n".join(map(_asset, _SCRIPTS))]
@@ -86,12 +86,12 @@ def render_html(report: view.Report, background: Background) -> str:
         view=view,
         numeric_columns=numeric_columns,
         report=report,
-        background=background,
+        details=details,
         heat=heat,
-        method=method(summary, background),
-        systems=[system_table([item], background.facts) for item in summary.environments],
+        method=method(summary, details),
+        systems=[system_table([item], details.facts) for item in summary.environments],
         style=Markup(_asset("page.css")),
-        data=_chart_data(report, background),
+        data=_chart_data(report, details),
         scripts=list(map(Markup, scripts)),
         allowed=Markup(" ".join(map(_allowed, scripts))),
     )

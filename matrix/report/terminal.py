@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from matrix.compare.diff_summary import SampleComparison
-from matrix.compare.summary import Comparison, LayerGap, SideGap
+from matrix.compare.summary import Comparison, LayerGap, SampleComparison, SideGap
 from matrix.report import words
 from matrix.report.evidence import evidence_text
 from matrix.report.text import columns, labelled, printable, shortened

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from matrix.compare.diff_summary import DiffSummary, SampleComparison
+from matrix.compare.layers import by_operator
 from matrix.compare.metrics import METRICS
-from matrix.compare.operators import by_operator
-from matrix.compare.summary import Comparison, Measurement, Summary
+from matrix.compare.summary import Comparison, DiffSummary, Measurement, SampleComparison, Summary
 from matrix.report import words
-from matrix.report.extras import extra_tables
+from matrix.report.extra_tables import extra_tables
 from matrix.report.tables import Evidence, Table
 from matrix.report.text import shortened
 from matrix.report.words import number, percent, quantity

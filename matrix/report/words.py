@@ -1,8 +1,7 @@
 """Figures and findings in words. Every rendering takes its sentences from here."""
 
-from matrix.compare.diff_summary import SampleComparison
 from matrix.compare.metrics import METRICS, WARM_TIMES
-from matrix.compare.summary import Comparison, LayerGap, SideGap
+from matrix.compare.summary import Comparison, LayerGap, SampleComparison, SideGap
 
 _MAIN_SHARE = 0.25
 

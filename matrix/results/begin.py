@@ -11,7 +11,7 @@ import yaml
 
 from matrix import secrets
 from matrix.errors import MatrixError
-from matrix.machine.parcel import text_hash
+from matrix.machine.file_set import text_hash
 from matrix.results.manifest import EnvironmentRecord, Manifest
 from matrix.results.run import SPEC, Run
 from matrix.spec.document import plain, read_document

@@ -11,11 +11,11 @@ from pydantic import ValidationError
 
 from matrix import secrets
 from matrix.errors import MatrixError, nearest
-from matrix.provision.tensor_file import unpack_first
 from matrix.results.manifest import Description, EnvironmentRecord, Manifest, Node
 from matrix.results.parsing import parse_file
 from matrix.results.samples import Launches, Sample
 from matrix.spec.names import file_name
+from matrix.workload.tensor_file import unpack_first
 
 MANIFEST = "run.json"
 SAMPLES = "samples.jsonl"

@@ -4,7 +4,6 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from matrix.spec.groups import Group
 from matrix.spec.values import (
     Architecture,
     ExistingPath,
@@ -14,20 +13,21 @@ from matrix.spec.values import (
     Name,
     Url,
     Version,
+    WithParts,
     Word,
     one_of,
     shaped,
 )
 
 
-class Python(Group):
+class Python(WithParts):
     version: Annotated[str, shaped(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None = None
     source: Annotated[str, one_of("system", "uv", "conda-forge")] | None = Field(
         default=None, alias="from"
     )
 
 
-class Cuda(Group):
+class Cuda(WithParts):
     version: Annotated[str, shaped(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4")]
     source: Annotated[str, one_of("image", "conda-forge", "wheels")] | None = Field(
         default=None, alias="from"
@@ -37,7 +37,7 @@ class Cuda(Group):
     arch: Annotated[tuple[Architecture, ...], Listed] = ()
 
 
-class Released(Group):
+class Released(WithParts):
     """A runtime that comes as a release or as a local wheel."""
 
     version: Version | None = None
@@ -95,7 +95,7 @@ class OnnxRuntime(Runtime):
         return super().from_source or bool(self.arguments)
 
 
-class Dockerfile(Group):
+class Dockerfile(WithParts):
     head = "path"
     path: ExistingPath
     context: ExistingPath | None = None

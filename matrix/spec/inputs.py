@@ -18,7 +18,7 @@ MAX_FEEDS = 100
 _SOURCE_KEYS = ("shape", "fill", "file", "range")
 
 
-class Source(BaseModel):
+class TensorSource(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     shape: tuple[int, ...] | None = None
@@ -32,8 +32,8 @@ class Feed(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    whole: Source = Source()
-    named: dict[str, Source] = {}
+    whole: TensorSource = TensorSource()
+    named: dict[str, TensorSource] = {}
     dimensions: dict[str, int] = {}
 
 
@@ -64,25 +64,25 @@ def _range(bounds: Any) -> tuple[float, float]:
     raise ValueError("range must be two numbers: [lowest, highest].")
 
 
-def _source(value: Any, folder: Path) -> Source:
+def _source(value: Any, folder: Path) -> TensorSource:
     if value is None:
-        return Source()
+        return TensorSource()
     if isinstance(value, dict):
         fields = {key.lower(): item for key, item in value.items() if item is not None}
         for key in sorted(fields.keys() - _SOURCE_KEYS):
             raise ValueError(f"unknown key '{key}'. {nearest(key, _SOURCE_KEYS)}")
-        return Source(
+        return TensorSource(
             shape=_shape(fields["shape"]) if "shape" in fields else None,
             fill=_fill(str(fields["fill"])) if "fill" in fields else None,
             file=existing_path(str(fields["file"]), folder) if "file" in fields else None,
             range=_range(fields["range"]) if "range" in fields else None,
         )
     if isinstance(value, list) or _is_shape(value):
-        return Source(shape=_shape(value))
+        return TensorSource(shape=_shape(value))
     word = str(value)
     if word.lower() in FILLS or (word.isalpha() and not os.path.exists(folder / word)):
-        return Source(fill=_fill(word))
-    return Source(file=existing_path(word, folder))
+        return TensorSource(fill=_fill(word))
+    return TensorSource(file=existing_path(word, folder))
 
 
 def _feeds(value: Any, folder: Path) -> list[Feed]:
@@ -100,7 +100,7 @@ def _feeds(value: Any, folder: Path) -> list[Feed]:
     return [Feed(whole=source) for source in _each_file(_source(value, folder))]
 
 
-def _each_file(source: Source) -> list[Source]:
+def _each_file(source: TensorSource) -> list[TensorSource]:
     if not source.file or not Path(source.file).is_dir():
         return [source]
     suffixes = (*IMAGE_SUFFIXES, ".npy", ".npz")

@@ -12,9 +12,9 @@ from matrix import secrets
 from matrix.errors import nearest
 from matrix.spec.cmake import parse_cmake_flags
 from matrix.spec.document import error_at, plain, text_at
-from matrix.spec.groups import Group
 from matrix.spec.packages import package_leaves
 from matrix.spec.settings import Settings
+from matrix.spec.values import WithParts
 
 Leaves = dict[str, Any]
 # In order; a value of None unsets the leaf and everything under it.
@@ -29,7 +29,7 @@ def parts_of(model: type[BaseModel]) -> dict[str, Any]:
     parts: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         kinds = [kind for kind in get_args(field.annotation) if isinstance(kind, type)]
-        group = next((kind for kind in kinds if issubclass(kind, Group)), None)
+        group = next((kind for kind in kinds if issubclass(kind, WithParts)), None)
         parts[field.alias or name] = dict if get_origin(field.annotation) is dict else group
     return parts
 
@@ -91,7 +91,7 @@ def _part(
     if dot:
         value = {text_at(rest, getattr(key, "place", "")): value}
     kind = parts[name]
-    is_head = issubclass(model, Group) and name == model.head
+    is_head = issubclass(model, WithParts) and name == model.head
     leaf = prefix.rstrip(".") if is_head else prefix + name
     if is_head and value is None:
         raise error_at(key, f"{leaf}.{name} has no value. Give it one, or unset all of {leaf}.")

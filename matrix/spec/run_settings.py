@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from matrix.spec.groups import Strict
 from matrix.spec.values import (
     Duration,
     Listed,
     Percent,
+    Strict,
     Word,
     one_of,
     shaped,

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from matrix.spec.groups import Strict
 from matrix.spec.image_settings import (
     Cuda,
     Dockerfile,
@@ -26,6 +25,7 @@ from matrix.spec.values import (
     Rate,
     Release,
     Size,
+    Strict,
     Url,
     Word,
     one_of,

@@ -7,9 +7,9 @@ import shutil
 import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 from matrix.errors import nearest
 
@@ -159,3 +159,13 @@ Step = Annotated[str, AfterValidator(_step)]
 
 Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]
 Device = Annotated[str, shaped(r"\w[\w.:,-]*", "a device such as cpu or cuda")]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+class WithParts(Strict):
+    """A setting with parts. A bare value, as in `opencv: 4.10.0`, gives the `head` part."""
+
+    head: ClassVar[str] = "version"

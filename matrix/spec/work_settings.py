@@ -6,7 +6,6 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from matrix.errors import nearest
-from matrix.spec.groups import Group
 from matrix.spec.inputs import Cycle
 from matrix.spec.values import (
     Device,
@@ -16,6 +15,7 @@ from matrix.spec.values import (
     Name,
     Percent,
     Step,
+    WithParts,
     one_of,
     shaped,
 )
@@ -34,7 +34,7 @@ def _one_group(pattern: str) -> str:
     return pattern
 
 
-class Command(Group):
+class Command(WithParts):
     head = "run"
     run: str | tuple[str, ...]
     build: str | tuple[str, ...] | None = None
@@ -52,7 +52,7 @@ class Command(Group):
         return self
 
 
-class Stages(Group):
+class Stages(WithParts):
     head = "preset"
     preset: Annotated[str, one_of("yolo")] | None = None
     preprocess: Step | None = None
@@ -74,7 +74,7 @@ class Stages(Group):
         return self
 
 
-class Precision(Group):
+class Precision(WithParts):
     head = "type"
     type: Annotated[str, one_of("fp32", "fp16", "int8")]
     method: Annotated[str, one_of("dynamic", "static")] | None = None
@@ -102,14 +102,14 @@ class Precision(Group):
         return self
 
 
-class Compile(Group):
+class Compile(WithParts):
     head = "device"
     device: Device | None = None
     options: dict[str, str] = {}
     inputs: Cycle = ()
 
 
-class Browser(Group):
+class Browser(WithParts):
     head = "program"
     program: Line | None = None
     arguments: Annotated[

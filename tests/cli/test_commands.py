@@ -4,7 +4,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from matrix.provision.builtin import GraphBuilder
+from matrix.workload.builtin import GraphBuilder
 
 NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.yaml"))

@@ -30,7 +30,7 @@ def launcher(request):
 
 @pytest.fixture(scope="session")
 def base(docker):
-    from matrix.provision.recipe import default_base
+    from matrix.catalogue import default_base
 
     if not docker.images.list(default_base()):
         docker.images.pull(default_base())
@@ -82,14 +82,14 @@ def ssbd_slows_focus(tmp_path_factory):
     """The effect depends on the processor, so a plain paired timing looks for it first."""
     from matrix.progress import Progress
     from matrix.provision.build import provision
-    from matrix.provision.model import load_model
     from matrix.provision.plan import plan
     from matrix.spec.environment import make_environment
+    from matrix.workload.model import load_model
 
     leaves = {"launcher": "venv", "opencv": "4.6.0", "model": "builtin:focus"}
     environment = make_environment("probe", leaves, tmp_path_factory.mktemp("probe"))
     python = provision(plan([environment]), Progress())["probe"].python
-    model = load_model("builtin:focus").parcel.path
+    model = load_model("builtin:focus").files.path
     ratio = float(subprocess.check_output([*python, "-c", SSBD_PROBE, model]))
     if ratio < 1.25:
         pytest.skip(f"SSBD slows the Focus block by only {ratio:.2f}x on this processor")

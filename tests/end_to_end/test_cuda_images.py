@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from matrix.launch.gpus import runner_script
-from matrix.provision.machines import HERE
-from matrix.provision.model import load_model
+from matrix.machine.lookup import HERE
+from matrix.workload.model import load_model
 from tests.end_to_end import servers
 
 pytestmark = [
@@ -40,7 +40,7 @@ def in_image(docker, needs):
     mounts = {
         os.environ["MATRIX_TEST_DRIVER"]: DRIVER,
         EXAMPLES.parent: "/repository",
-        load_model("builtin:detector").parcel.path: "/model.onnx",
+        load_model("builtin:detector").files.path: "/model.onnx",
     }
 
     def in_image(image, code, *arguments, before="true"):

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from matrix.machine import remote_lock
+from matrix.machine.lookup import machine_at
 from matrix.progress import Progress
-from matrix.provision.machines import machine_at
 from tests.end_to_end import servers
 
 
@@ -26,7 +26,7 @@ def address(needs, docker, base):
 
 def test_a_daemon_is_reached_by_address_and_by_context(matrix, address, base):
     env = {"DOCKER_CONFIG": str(matrix.folder / "docker")}
-    create = ["docker", "context", "create", "lab", "--docker", f"host={address}"]
+    create = ["docker", "context", "create", "experimenter", "--docker", f"host={address}"]
     subprocess.run(create, env={**os.environ, **env}, check=True)
     summary = matrix.run(
         f"""
@@ -35,7 +35,7 @@ interpreter: python3
 command: {{run: 'echo $MS', time: '(\\d+)'}}
 environments:
   direct: {{machine: '{address}', env.MS: 10}}
-  named: {{machine: lab, env.MS: 20}}
+  named: {{machine: experimenter, env.MS: 20}}
 """,
         env=env,
     )

@@ -46,7 +46,7 @@ def test_the_cpp_example_runs_where_there_is_no_python(matrix, bare_base, docker
 
 
 def test_buildkit_syntax_is_built(matrix, bare_base, needs):
-    from matrix.launch.diagnosis import examine
+    from matrix.doctor.survey import examine
 
     needs(examine().buildkit, "docker buildx")
     matrix.write(

@@ -5,11 +5,12 @@ import shutil
 
 import pytest
 
+from matrix.doctor import gpu_trial
 from matrix.errors import EnvironmentFailure
-from matrix.launch import gpu_trial, gpus
+from matrix.launch import gpus
 from matrix.machine.gpu import JETSON
+from matrix.machine.lookup import HERE
 from matrix.progress import Progress
-from matrix.provision.machines import HERE
 from matrix.provision.plan import plan
 from matrix.spec.environment import make_environment
 from tests.simulated_gpu import machine

@@ -1,7 +1,7 @@
 import pytest
 
 from matrix.launch.gpus import device_request
-from matrix.provision.machines import HERE
+from matrix.machine.lookup import HERE
 
 no_gpu = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
 

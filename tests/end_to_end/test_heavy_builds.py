@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from matrix.machine.local import cache_folder
-from matrix.provision.machines import HERE
+from matrix.machine.lookup import HERE
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from matrix.machine.parcel import parcel_of
+from matrix.machine.file_set import file_set_of
 from tests.end_to_end import servers
 from tests.end_to_end.observing import count, runner_processes
 from tests.end_to_end.servers import wait_for
@@ -59,7 +59,7 @@ def test_killed_while_sending_files_to_a_container_that_never_starts(
     assert [container["State"] for container in leftovers()] == ["created"]
     wait_for(lambda: not leftovers(), 60)
     assert_resumes(matrix)
-    for volume in docker.volumes.list(filters={"name": parcel_of(large).digest}):
+    for volume in docker.volumes.list(filters={"name": file_set_of(large).digest}):
         volume.remove()
 
 
@@ -67,7 +67,7 @@ def test_a_volume_that_was_removed_and_made_again_empty_is_filled(matrix, docker
     script = matrix.write("own.sh", f"echo {uuid.uuid4()}")
     spec = f"{{image: '{base}', interpreter: python3, metric: first, command: {{run: sh own.sh, files: own.sh}}}}"
     matrix.run(spec)
-    volume = docker.volumes.get(f"matrix-{parcel_of(script).digest}")
+    volume = docker.volumes.get(f"matrix-{file_set_of(script).digest}")
     volume.remove()
     docker.volumes.create(volume.name, labels=volume.attrs["Labels"])
     assert matrix.run(spec)["environments"][0]["status"] == "ok"

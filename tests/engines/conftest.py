@@ -5,8 +5,8 @@ import numpy as np
 import onnx
 import pytest
 
-from matrix.provision import npm
-from matrix.provision.builtin import GraphBuilder
+from matrix.workload import npm
+from matrix.workload.builtin import GraphBuilder
 
 
 @pytest.fixture(scope="session")

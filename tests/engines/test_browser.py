@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from matrix.errors import EnvironmentFailure
+from matrix.launch.connection import Target
 from matrix.launch.resident import Resident
-from matrix.launch.site import Target
 from matrix.measure.session import prepare
 from matrix.progress import Progress
 from matrix.provision.build import provision

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from matrix.machine.energy import Meter, NotMeasured
+from matrix.machine.lookup import HERE
 from matrix.measure import energy
-from matrix.provision.machines import HERE
-from matrix.report.extras import extra_tables
+from matrix.report.extra_tables import extra_tables
 from matrix.spec.settings import Settings
 
 RANGE = 100_000_000

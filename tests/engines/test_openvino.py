@@ -5,10 +5,10 @@ import onnx
 
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.builtin import GraphBuilder
 from matrix.provision.plan import plan
-from matrix.report.extras import extra_tables
+from matrix.report.extra_tables import extra_tables
 from matrix.spec.load import load_spec
+from matrix.workload.builtin import GraphBuilder
 
 CONVERT = """
 import sys

@@ -4,10 +4,10 @@ import pytest
 from matrix.compare.outputs import compare_outputs
 from matrix.compare.summarize import exit_code
 from matrix.errors import Exit, MatrixError
-from matrix.provision.work import WorkMaker
-from matrix.report.background import background_of
-from matrix.report.extras import extra_tables
+from matrix.report.extra_tables import extra_tables
+from matrix.report.run_details import details_of
 from matrix.spec.load import load_spec
+from matrix.workload.work import WorkMaker
 
 
 def test_each_precision_with_its_size_and_agreement(small_model, one_launch):
@@ -30,7 +30,7 @@ environments:
     assert exit_code(summary, check=True) == Exit.REGRESSION
     [table] = (table for table in extra_tables(summary, "small") if table.title == "Precision")
     assert [row[1] for row in table.rows[:4]] == ["as given", "fp16", "int8 dynamic", "int8 static"]
-    facts = background_of(run, summary).facts
+    facts = details_of(run, summary).facts
     assert [facts[name]["quantized"] for name in ("fp32", "fp16", "dynamic")] == ["no", "no", "yes"]
 
 
@@ -38,7 +38,7 @@ environments:
 def converted(matrix, small_model):
     def converted(text):
         spec = load_spec(matrix.write("spec.yaml", text), lambda: "host")
-        return WorkMaker(0).make(spec.environments[0]).lanes[0].model.parcel
+        return WorkMaker(0).make(spec.environments[0]).lanes[0].model.files
 
     return converted
 

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from matrix.runner import cuda_driver, gpu
 
-from matrix.provision.builtin import GraphBuilder
+from matrix.workload.builtin import GraphBuilder
 
 WIDTH = 2048
 # A layer should take a good part of a millisecond. A small card wants fewer.

@@ -11,7 +11,7 @@ import onnx
 import psutil
 import pytest
 
-from matrix.provision.builtin import GraphBuilder
+from matrix.workload.builtin import GraphBuilder
 from tests.end_to_end.servers import wait_for
 
 pytestmark = pytest.mark.gpu

@@ -6,8 +6,8 @@ import pytest
 
 from matrix.compare.metrics import METRICS
 from matrix.compare.verdict import log_ratios
+from matrix.investigate.experimenter import OutOfBudget
 from matrix.investigate.inquiry import Inquiry
-from matrix.investigate.lab import OutOfBudget
 from matrix.measure.blocks import SCREENING_ROUNDS
 from tests.simulation import Noise
 

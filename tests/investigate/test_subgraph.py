@@ -3,15 +3,15 @@ import onnx
 import onnxruntime
 import pytest
 
-from matrix.investigate.subgraph import Source, label
-from matrix.provision.model import load_model
+from matrix.investigate.subgraph import WholeModel, label
+from matrix.workload.model import load_model
 
 
 @pytest.fixture(scope="module")
 def stem():
     feed = {"images": np.random.RandomState(0).rand(1, 3, 227, 227).astype(np.float32)}
-    path = load_model("builtin:stem").parcel.path
-    return Source(path, feed), onnxruntime.InferenceSession(path).run(None, feed)
+    path = load_model("builtin:stem").files.path
+    return WholeModel(path, feed), onnxruntime.InferenceSession(path).run(None, feed)
 
 
 def test_the_last_nodes_on_real_inner_tensors_give_the_models_outputs(stem):

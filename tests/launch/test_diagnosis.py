@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.launch.diagnosis import Survey, diagnose
+from matrix.doctor.survey import Survey, diagnose
 from matrix.machine.gpu import Gpu
 
 DAEMON = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from matrix.launch.connection import Target
 from matrix.launch.resident import Resident
-from matrix.launch.site import Target
 from matrix.provision.build import Provisioned
-from matrix.provision.work import WorkMaker
 from matrix.spec.environment import make_environment
+from matrix.workload.work import WorkMaker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 ON_IMPORT = """

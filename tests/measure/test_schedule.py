@@ -1,7 +1,7 @@
 import pytest
 
 from matrix.compare.summarize import exit_code, summarize
-from matrix.report.extras import extra_tables
+from matrix.report.extra_tables import extra_tables
 from matrix.results.run import Run
 from tests.simulation import START, World
 

@@ -5,9 +5,9 @@ from onnx import TensorProto, helper
 
 from matrix.provision import network
 from matrix.provision import plan as planning
-from matrix.provision.model import load_model
-from matrix.provision.work import WorkMaker
 from matrix.spec.load import load_spec
+from matrix.workload.model import load_model
+from matrix.workload.work import WorkMaker
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 import pytest
 
+from matrix.catalogue import catalogue
 from matrix.machine.gpu import Gpu
-from matrix.provision.catalogue import catalogue
 
 ORT, OPENCV = "device: cuda\n", "device: cuda\nengine: opencv\n"
 

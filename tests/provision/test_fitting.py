@@ -8,8 +8,8 @@ import yaml
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from matrix.catalogue import catalogue
 from matrix.machine.gpu import JETSON, Gpu
-from matrix.provision.catalogue import catalogue
 from tests.simulated_gpu.machine import card, with_nvidia_smi
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -13,7 +13,7 @@ TOKENS = ("INT64", ["batch", "sequence"])
 @pytest.fixture
 def feeds(work):
     """The tensors as the runner reads them."""
-    return lambda inputs="random": read_feeds(work(f"inputs: {inputs}").lanes[0].inputs.parcel.path)
+    return lambda inputs="random": read_feeds(work(f"inputs: {inputs}").lanes[0].inputs.files.path)
 
 
 @pytest.fixture
@@ -95,13 +95,13 @@ def test_an_image_becomes_scaled_rgb(save_model, files, feeds, inputs, pixel):
 
 def test_a_preprocessing_stage_gets_the_files_bytes(save_model, files, work, tmp_path):
     save_model(x=IMAGE)
-    (feed,) = read_feeds(work("stages: yolo\ninputs: photos/a.png").lanes[0].inputs.parcel.path)
+    (feed,) = read_feeds(work("stages: yolo\ninputs: photos/a.png").lanes[0].inputs.files.path)
     assert feed["encoded"].tobytes() == (tmp_path / "photos/a.png").read_bytes()
 
 
 def test_the_seed_decides_the_values(save_model, work):
     save_model(x=("FLOAT", [8]))
-    first, again, other = (work(seed=seed).lanes[0].inputs.parcel.digest for seed in (1, 1, 2))
+    first, again, other = (work(seed=seed).lanes[0].inputs.files.digest for seed in (1, 1, 2))
     assert first == again != other
 
 

@@ -16,7 +16,7 @@ import uv
 
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.context import script
+from matrix.provision.building.context import script
 from matrix.provision.plan import plan
 
 

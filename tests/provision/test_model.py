@@ -5,8 +5,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from matrix.errors import MatrixError
-from matrix.provision.builtin import MODELS
 from matrix.spec.values import BUILTIN_MODELS
+from matrix.workload.builtin import MODELS
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def external(weighted, tmp_path):
 
 
 def test_external_data_travels_with_the_model(work, external):
-    assert [name for name, _ in work().lanes[0].model.parcel.hashes] == ["m.onnx", "m.data"]
+    assert [name for name, _ in work().lanes[0].model.files.hashes] == ["m.onnx", "m.data"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_external_data_stays_in_the_models_folder(work, weighted, tmp_path):
 
 def test_each_stream_gets_its_own_model(work):
     (streams,) = work("streams: [builtin:stem, builtin:focus]", "builtin:stem").replicas
-    assert [lane.model.parcel.path.name for lane in streams] == ["stem.onnx", "focus.onnx"]
+    assert [lane.model.files.path.name for lane in streams] == ["stem.onnx", "focus.onnx"]
 
 
 @pytest.mark.parametrize("name", BUILTIN_MODELS)
@@ -81,10 +81,10 @@ def test_built_in_models_run_and_never_change(work, name):
     (lane,) = work(model=f"builtin:{name}").lanes
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(lane.model.parcel.path, options)
-    with np.load(lane.inputs.parcel.path) as inputs:
+    session = onnxruntime.InferenceSession(lane.model.files.path, options)
+    with np.load(lane.inputs.files.path) as inputs:
         (output,) = session.run(None, {"images": inputs["0_0"]})
     assert output.shape == shape
     assert 0 < output.std() < np.inf
     assert operator in [node[1] for node in lane.model.nodes]
-    assert lane.model.parcel.path.read_bytes() == MODELS[name]().SerializeToString()
+    assert lane.model.files.path.read_bytes() == MODELS[name]().SerializeToString()

@@ -9,7 +9,7 @@ from matrix.errors import MatrixError
 from matrix.progress import Progress
 from matrix.provision import network
 from matrix.provision.build import provision
-from matrix.provision.build_log import BuildLog
+from matrix.provision.building.build_log import BuildLog
 
 
 @pytest.mark.parametrize("launcher", ["docker", "venv"])

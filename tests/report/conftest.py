@@ -1,8 +1,8 @@
 import pytest
 
 from matrix.compare.summarize import summarize
-from matrix.report.background import background_of
 from matrix.report.formats import FORMATS
+from matrix.report.run_details import details_of
 from matrix.report.view import build_report
 from tests.samples.synthetic import make_run
 
@@ -38,6 +38,6 @@ def hostile_run(tmp_path_factory):
 def render():
     def rendered(run, kind, evidence=None):
         summary = summarize(run)
-        return FORMATS[kind](build_report(summary, evidence), background_of(run, summary))
+        return FORMATS[kind](build_report(summary, evidence), details_of(run, summary))
 
     return rendered

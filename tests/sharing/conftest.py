@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from onnx import TensorProto, helper
 
-from matrix.compare.diff import diff
-from matrix.compare.sources import open_sources
+from matrix.share.diff import diff
+from matrix.share.diff_sides import open_sides
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,7 @@ def samples():
 def compared(tmp_path_factory):
     def summary(first, second, **options):
         scratch = tmp_path_factory.mktemp("diff")
-        return diff(open_sources(str(first), str(second), scratch), scratch / "both", **options)[0]
+        return diff(open_sides(str(first), str(second), scratch), scratch / "both", **options)[0]
 
     return summary
 

@@ -4,13 +4,13 @@ import zipfile
 import numpy as np
 import pytest
 
-from matrix.compare.recorded import summarize_stored
 from matrix.errors import MatrixError
 from matrix.investigate.findings import Explanation, Measured
 from matrix.investigate.findings import Tested as Cause
-from matrix.report.bundle import make_bundle
-from matrix.results import bundle_file
-from matrix.results.stored import require_stored
+from matrix.share import bundle_file
+from matrix.share.bundle import make_bundle
+from matrix.share.recorded_outputs import summarize_stored
+from matrix.share.stored import require_stored
 from tests.samples.synthetic import make_run
 
 

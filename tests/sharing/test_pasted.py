@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.compare.single_samples import compare_samples
 from matrix.errors import MatrixError
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
-from matrix.results.pasted_text import MOST_BYTES, parse_pasted, read_text
+from matrix.share.pasted.text import MOST_BYTES, parse_pasted, read_text
+from matrix.share.single_samples import compare_samples
 
 LAYOUTS = [
     "{ms} :{name}",

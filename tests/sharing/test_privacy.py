@@ -1,12 +1,12 @@
 import pytest
 
-from matrix.results.privacy import Scrubber
+from matrix.share.privacy import Scrubber
 
 
 @pytest.fixture
 def scrubber(monkeypatch):
     monkeypatch.setenv("USER", "max")
-    monkeypatch.setenv("HOSTNAME", "planted-box.lab.example")
+    monkeypatch.setenv("HOSTNAME", "planted-box.experimenter.example")
     monkeypatch.setenv("DEPLOY_TOKEN", "from-the-shell-42")
     return Scrubber(['"/home/earlier_user/x"'], ["remote_user@board-7:22"])
 

@@ -3,15 +3,15 @@ import zipfile
 import onnxruntime
 import pytest
 
-from matrix.compare.reproduction import reproduce
 from matrix.compare.summarize import summarize
 from matrix.errors import MatrixError
-from matrix.measure.locking import rebuilt
-from matrix.measure.replay import plan_replay
-from matrix.report.bundle import make_bundle
-from matrix.results.bundle_file import unpack
 from matrix.results.manifest import Description
 from matrix.results.run import Run
+from matrix.share.bundle import make_bundle
+from matrix.share.bundle_file import unpack
+from matrix.share.pinning import rebuilt
+from matrix.share.replay import plan_replay
+from matrix.share.reproduction import reproduce
 from tests.samples.synthetic import make_run
 
 SPEC = """

@@ -2,17 +2,17 @@
 
 import pytest
 
-from matrix.compare.recorded import summarize_stored
-from matrix.report.background import background_of
 from matrix.report.formats import FORMATS
+from matrix.report.run_details import details_of
 from matrix.report.view import build_report
-from matrix.results.stored import require_stored
+from matrix.share.recorded_outputs import summarize_stored
+from matrix.share.stored import require_stored
 
 
 def opened(path, scratch):
     run = require_stored(path, scratch)
     summary = summarize_stored(run)
-    report, background = build_report(summary), background_of(run, summary)
+    report, background = build_report(summary), details_of(run, summary)
     texts = {kind: render(report, background) for kind, render in FORMATS.items()}
     assert all(report.findings[0] in texts[kind] for kind in ("text", "html", "md", "junit"))
     return summary

@@ -1,0 +1,59 @@
+"""Look-ups in images/catalogue.toml."""
+
+import functools
+import os
+import tomllib
+from collections.abc import Iterable
+from importlib import resources
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+version = functools.cache(Version)
+
+
+@functools.cache
+def catalogue() -> dict[str, Any]:
+    return tomllib.loads(resources.files("matrix.images").joinpath("catalogue.toml").read_text())
+
+
+@functools.cache
+def within(release: str, releases: str) -> bool:
+    return SpecifierSet(releases).contains(version(release).base_version)
+
+
+def entry_for(table: dict[str, Any], release: str | None) -> Any:
+    """The value whose range holds the release."""
+    return next((value for key, value in table.items() if release and within(release, key)), None)
+
+
+def first_needed(table: dict[str, str], release: str) -> str | None:
+    """In a table of `from this release on: needs that`, what the release needs."""
+    reached = [start for start in table if version(release) >= version(start)]
+    return table[max(reached, key=version)] if reached else None
+
+
+def major(release: str) -> str:
+    return release.partition(".")[0]
+
+
+def minor(release: str) -> str:
+    return ".".join(release.split(".")[:2])
+
+
+def newest(release: str) -> str:
+    """A bare major version stands for its newest release."""
+    return release if "." in release else f"{release}.999"
+
+
+def nearest_first(releases: Iterable[str], release: str | None) -> list[str]:
+    """By their place in order, the older of two first. With no `release`, the newest first."""
+    ordered = sorted(releases, key=version)
+    place = sum(version(other) < version(release or "9999") for other in ordered) - 0.5
+    return sorted(ordered, key=lambda other: abs(ordered.index(other) - place))
+
+
+def default_base(python: str | None = None) -> str:
+    python = python or catalogue()["default_python"]
+    return os.environ.get("MATRIX_BASE") or str(catalogue()["default_base"]).format(python=python)

@@ -1,0 +1,111 @@
+"""`matrix doctor --gpu`: one real inference in a container, up to the first step that fails."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from matrix.doctor.survey import Check, driver_fix, toolkit_fix
+from matrix.errors import EnvironmentFailure
+from matrix.launch import gpus
+from matrix.launch.connection import Target
+from matrix.launch.resident import Resident
+from matrix.machine.lookup import HERE, locked, machine_of
+from matrix.progress import Progress
+from matrix.provision.build import Provisioned, provision
+from matrix.provision.plan import plan
+from matrix.spec.environment import make_environment
+from matrix.workload.work import WorkMaker
+
+_LEAVES = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
+_TIMEOUT = 120
+_BLOCK = {"seconds": 0.1, "least": 1, "settle": 0, "pace": None}
+
+
+class GpuTrial:
+    """Each step gives what it found, or raises why it failed."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        [self._planned] = plan([make_environment("the trial", dict(_LEAVES), Path.cwd())])
+        self._settings = self._planned.environment.settings
+        self._machine = machine_of(self._settings)
+
+    def _driver(self) -> str:
+        if not self._machine.gpus:
+            raise EnvironmentFailure("nvidia-smi finds no GPU")
+        if self._machine is HERE:
+            said = HERE.output([sys.executable, "-c", gpus.runner_script("cuda_driver"), "0"])
+            if fault := json.loads(said or "{}").get("fault"):
+                raise EnvironmentFailure(fault)
+        return ", ".join(
+            gpu.name + f" on driver {gpu.driver}" * bool(gpu.driver) for gpu in self._machine.gpus
+        )
+
+    def _toolkit(self) -> str:
+        if fault := gpus.passthrough_fault(self._machine, "all", False):
+            raise EnvironmentFailure(fault)
+        return "the daemon starts a container that asks for a GPU"
+
+    def _passthrough(self) -> str:
+        if fault := gpus.passthrough_fault(self._machine, "all", True):
+            raise EnvironmentFailure(fault)
+        if not self._planned.build.context:
+            return "a container gets the GPU"
+        gpus.require_driver(self._planned, self._progress)
+        return f"the driver answers in {self._planned.build.context.bases[0]}"
+
+    def _libraries(self) -> str:
+        built = provision([self._planned], self._progress)[self._planned.environment.name]
+        if isinstance(built, EnvironmentFailure):
+            raise built
+        assert built.image
+        self._built: Provisioned = built
+        command = [*built.python, "-c", gpus.runner_script("cuda_libraries"), "onnxruntime"]
+        code, said = gpus.run_with_gpus(self._machine, "all", built.image, command)
+        if code:
+            raise EnvironmentFailure(said.strip().rpartition("\n")[2])
+        return f"all {len(said.split())} that an inference opens can be loaded"
+
+    def _provider(self) -> str:
+        environment = self._planned.environment
+        target = Target(environment, self._built, WorkMaker(0).make(environment))
+        with contextlib.closing(Resident(target, _TIMEOUT)) as resident:
+            resident.spawn(None)
+            resident.await_spawn()
+            resident.load()
+            times = resident.block(_BLOCK)[0]["lanes"][0]["times_ns"]
+            resident.start_profiling()
+            resident.layer_block(0.01)
+            layers = [layer["provider"] for layer in resident.layers()["layers"]]
+        return (
+            f"builtin:stem ran in {min(times) / 1e6:.2g} ms, {layers.count('CUDA')} layers on CUDA"
+        )
+
+    def _steps(self) -> Iterator[tuple[str, Callable[[], str], Callable[[], str]]]:
+        daemon = self._machine.daemon
+        yield "driver", self._driver, driver_fix
+        yield (
+            "toolkit",
+            self._toolkit,
+            lambda: toolkit_fix(daemon.is_podman) if daemon.answers else "Start Docker.",
+        )
+        yield (
+            "passthrough",
+            self._passthrough,
+            lambda: "Restart the daemon. After a driver upgrade, reboot and renew any CDI spec.",
+        )
+        yield "libraries", self._libraries, lambda: "Run `matrix clean`, or choose another `cuda`."
+        yield "provider", self._provider, lambda: "Choose another `cuda` or `onnxruntime`."
+
+    def findings(self) -> list[Check]:
+        found = []
+        with locked([self._machine], self._progress):
+            for check, step, fix in self._steps():
+                self._progress.status(f"Checking the {check}")
+                try:
+                    found.append(Check(check, step()))
+                except EnvironmentFailure as failure:
+                    return [*found, Check(check, str(failure).rstrip("."), fix())]
+        return found

@@ -1,0 +1,177 @@
+"""What `matrix doctor` looks at, and what it makes of it."""
+
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from matrix.catalogue import catalogue, version
+from matrix.errors import EnvironmentFailure
+from matrix.launch.gpus import passthrough_fault
+from matrix.machine.daemon import daemon_errors
+from matrix.machine.gpu import JETSON, Gpu
+from matrix.machine.lookup import HERE, default_daemon, default_machine
+from matrix.provision.versions.gpu_support import driver_for
+
+_BUSY_SHARE = 0.25
+# Programs know the check of Docker by this name in the JSON.
+DAEMON_CHECK = "engine"
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    found: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    daemon_fault: str | None = None
+    # The daemon's own `info`.
+    daemon: dict[str, Any] = field(default_factory=dict)
+    podman: bool = False
+    buildkit: bool = True
+    gpus: tuple[Gpu, ...] = ()
+    passthrough_fault: str | None = None
+    wsl: bool = False
+    governors: frozenset[str] = frozenset()
+    load: float | None = None
+    cores: int = 1
+
+
+def _is_wsl() -> bool:
+    return "microsoft" in platform.release().lower()
+
+
+def driver_fix(wsl: bool | None = None) -> str:
+    in_wsl = _is_wsl() if wsl is None else wsl
+    where = "on Windows, not inside WSL2" if in_wsl else "and check that nvidia-smi runs"
+    return f"For `device: cuda`, install NVIDIA's driver {where}. CPU runs need nothing."
+
+
+def toolkit_fix(podman: bool) -> str:
+    docker = "`nvidia-ctk runtime configure --runtime=docker` and restart Docker"
+    setup = "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" if podman else docker
+    return f"Install the NVIDIA Container Toolkit, then run {setup}."
+
+
+def _has_buildkit() -> bool:
+    docker = shutil.which("docker")
+    asked = docker and subprocess.run(
+        [docker, "buildx", "version"], capture_output=True, check=False
+    )
+    return bool(asked and asked.returncode == 0)
+
+
+def examine() -> Survey:
+    daemon = default_daemon()
+    governors = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
+    facts: dict[str, Any] = {
+        "load": os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
+        "cores": os.cpu_count() or 1,
+        "governors": frozenset(path.read_text().strip() for path in governors),
+        "wsl": _is_wsl(),
+        "gpus": HERE.gpus,
+    }
+    try:
+        with daemon_errors("describe itself"):
+            facts |= {
+                "daemon": daemon.client.info(),
+                "podman": daemon.is_podman,
+                "buildkit": _has_buildkit(),
+            }
+    except EnvironmentFailure as failure:
+        return Survey(daemon_fault=str(failure), **facts)
+    fault = passthrough_fault(default_machine(), "all", True) if facts["gpus"] else None
+    return Survey(passthrough_fault=fault, **facts)
+
+
+def _daemon(machine: Survey) -> Iterator[Check]:
+    if machine.daemon_fault:
+        denied = "permission" in machine.daemon_fault
+        fix = (
+            "Join the docker group and log in again"
+            if denied
+            else "Start Docker or set DOCKER_HOST"
+        )
+        yield Check(
+            DAEMON_CHECK,
+            machine.daemon_fault.partition(". ")[0],
+            f"{fix}. Until then, runs use virtualenvs.",
+        )
+        return
+    info = machine.daemon
+    release = info.get("ServerVersion", "0")
+    yield Check(DAEMON_CHECK, f"{'Podman' if machine.podman else 'Docker'} {release}")
+    if machine.podman and version(release.partition("-")[0]) < version("5.4"):
+        yield Check(
+            "podman", "before 5.4 it drops GPU requests silently", "Upgrade to 5.4 or later."
+        )
+    if "Docker Desktop" in info.get("OperatingSystem", ""):
+        fix = "To compare with the host, give it all cores, or install Docker Engine inside WSL2."
+        yield Check("desktop", "containers run in Docker Desktop's virtual machine", fix)
+    if not machine.buildkit and not machine.podman:
+        fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
+        yield Check("buildkit", "`docker buildx` is missing", fix)
+    yield _limits(info)
+    kernel = ".".join(info.get("KernelVersion", "").partition("-")[0].split(".")[:2])
+    if kernel.replace(".", "").isdecimal() and version(kernel) < version("5.16"):
+        found = f"on Linux {kernel}, seccomp can switch on Speculative Store Bypass Disable"
+        yield Check(
+            "ssbd",
+            found,
+            "If a container is slower, look at `ssbd` under Differs. Linux 5.16 ends this.",
+        )
+
+
+def _limits(info: dict[str, Any]) -> Check:
+    rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
+    abilities = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
+    lacking = [setting for setting, key in abilities.items() if info.get(key) is False]
+    kind = "this rootless daemon" if rootless else "the daemon"
+    if not lacking:
+        return Check("limits", f"{kind} can set cpus, cpuset and memory")
+    delegate = "Add Delegate=cpu cpuset memory to systemd's user@.service, and log in again."
+    fix = delegate if rootless else "Enable those cgroup controllers in the kernel."
+    return Check("limits", f"{kind} cannot set {', '.join(lacking)}", fix)
+
+
+def _gpus(machine: Survey) -> Iterator[Check]:
+    if not machine.gpus:
+        yield Check("gpu", "nvidia-smi finds no GPU", driver_fix(machine.wsl))
+        return
+    own_cuda = "Use `launcher: host`, or an `image` that is built for your JetPack."
+    names = ", ".join(gpu.name for gpu in machine.gpus)
+    yield Check("gpu", names, own_cuda if JETSON in machine.gpus else None)
+    if driver := machine.gpus[0].driver:
+        needs = {name: driver_for(f"{name}.0") for name in catalogue()["cuda"]["majors"]}
+        upgrades = [
+            f"CUDA {name} needs driver {least}"
+            for name, least in needs.items()
+            if version(driver) < version(str(least))
+        ]
+        fix = f"Upgrade if you need more: {', '.join(upgrades)}." if upgrades else None
+        yield Check("driver", driver, fix)
+    if machine.passthrough_fault:
+        yield Check("gpu toolkit", machine.passthrough_fault, toolkit_fix(machine.podman))
+    elif not machine.daemon_fault:
+        yield Check("gpu toolkit", "a container that asks for a GPU gets one")
+
+
+def _noise(machine: Survey) -> Iterator[Check]:
+    varying = machine.governors - {"performance"}
+    fix = "For steadier clocks, run `cpupower frequency-set -g performance`." if varying else None
+    yield Check("governor", ", ".join(sorted(machine.governors)) or "none is exposed", fix)
+    if machine.load is not None:
+        busy = machine.load > _BUSY_SHARE * machine.cores
+        fix = "Stop other work, or expect longer runs and more `inconclusive`." if busy else None
+        yield Check("load", f"{machine.load:.1f} on {machine.cores} cores", fix)
+
+
+def diagnose(machine: Survey) -> list[Check]:
+    return [*_daemon(machine), *_gpus(machine), *_noise(machine)]

@@ -1,0 +1,147 @@
+"""Measures environments that an investigation thinks up, each measurement in a run folder."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from matrix.compare.comparison import Series, agreement, judge_series
+from matrix.compare.metrics import METRICS
+from matrix.compare.summarize import measured, standard_of
+from matrix.compare.verdict import Judgement, log_ratios, pairs_of
+from matrix.errors import EnvironmentFailure, MatrixError, nearest
+from matrix.measure.blocks import ROUNDS, SCREENING_ROUNDS
+from matrix.measure.schedule import SECONDS_EACH, Effort
+from matrix.measure.session import build_and_measure, prepare
+from matrix.progress import Progress
+from matrix.provision.plan import plan
+from matrix.results.begin import new_run
+from matrix.results.run import Run
+from matrix.spec.environment import Environment
+from matrix.spec.load import Spec
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+def choose_workload(names: Iterable[str], wanted: str | None) -> str:
+    names = list(names)
+    if wanted and wanted not in names:
+        raise MatrixError(f"there is no workload '{wanted}'. {nearest(wanted, names)}")
+    return wanted or names[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One measurement. Environments that could not be built or run are missing from `series`."""
+
+    run: Run
+    series: dict[str, Series]
+    by_totals: bool = False
+
+    def _pair(self, name: str) -> tuple[Series, Series] | None:
+        baseline = self.series.get(self.run.manifest.baseline)
+        return (baseline, self.series[name]) if baseline and name in self.series else None
+
+    def judgement(self, name: str) -> Judgement | None:
+        pair = self._pair(name)
+        return (
+            judge_series(*pair, self.run.manifest.metric, standard_of(self.run)) if pair else None
+        )
+
+    def log_ratios(self, name: str) -> list[float]:
+        """For each launch. Where stalls carry the gap, only total times show it."""
+        pair = self._pair(name)
+        launches = pairs_of(pair[0].launches, pair[1].launches) if pair else []
+        typical, totals = log_ratios(METRICS[self.run.manifest.metric], launches)
+        return totals if self.by_totals and totals else typical
+
+    def estimate(self, name: str) -> float | None:
+        logs = self.log_ratios(name)
+        return math.fsum(logs) / len(logs) if logs else None
+
+    def outputs_differ(self, name: str) -> bool | None:
+        pair = self._pair(name)
+        found = agreement(*pair).outputs if pair else "unchecked"
+        return None if found == "unchecked" else found == "differ"
+
+    def failure(self, name: str) -> str | None:
+        record = self.run.environment(name)
+        return record.skipped or next(iter(record.failures.values()), None)
+
+
+class Experimenter:
+    def __init__(self, spec: Spec, workload: str, folder: Path, progress: Progress) -> None:
+        self._spec = dataclasses.replace(spec, workloads={workload: {}})
+        self._workload = workload
+        self.folder = folder
+        self._progress = progress
+        self._began = time.monotonic()
+        self._spent = 0.0
+        self._by_totals = False
+        self.count = 0
+        self.budget = spec.run.budget
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def heading(self) -> dict[str, Any]:
+        """The fields that every finding has."""
+        return {
+            "workload": self._workload,
+            "metric": self._spec.run.metric,
+            "folder": str(self.folder),
+        }
+
+    def _measure(self, environments: list[Environment], folder: Path, effort: Effort) -> Trial:
+        left = (self.budget or math.inf) - self._spent
+        if left <= 0:
+            raise OutOfBudget
+        spec = dataclasses.replace(
+            self._spec, environments=environments, baseline=environments[0].name
+        )
+        prepared = prepare(spec, self._progress)
+        run = new_run(folder, spec, prepared.contents)
+        self.count += 1
+        budget = min(left, effort.budget or math.inf)
+        build_and_measure(
+            prepared,
+            run,
+            self._progress,
+            dataclasses.replace(effort, budget=budget, seed=spec.run.seed + self.count),
+        )
+        if run.manifest.interrupted:
+            raise KeyboardInterrupt
+        self._spent += run.manifest.seconds - run.manifest.starting_seconds
+        return Trial(run, measured(run, self._workload), self._by_totals)
+
+    def establish(self, baseline: Environment, candidate: Environment) -> Trial:
+        """The gap itself, with layers. It is the run that the investigation's reports describe."""
+        trial = self._measure([baseline, candidate], self.folder, Effort(2 * SECONDS_EACH))
+        for environment in (baseline, candidate):
+            if cause := trial.failure(environment.name):
+                raise EnvironmentFailure(
+                    f"{environment.name} failed: {cause} Its log is in {self.folder}."
+                )
+        judgement = trial.judgement(candidate.name)
+        self._by_totals = bool(judgement and judgement.by_totals)
+        return dataclasses.replace(trial, by_totals=self._by_totals)
+
+    def _step(self, environments: list[Environment], effort: Effort) -> Trial | None:
+        if plan(environments[:1])[0].build.conflict or len(environments) < 2:
+            return None
+        return self._measure(environments, self.folder / "steps" / str(self.count), effort)
+
+    def screen(self, environments: list[Environment], launches: int) -> Trial | None:
+        """A few launches against the first, with no control: enough to steer, not to conclude."""
+        # Stalls are rare, so finding them takes whole launches.
+        rounds = ROUNDS if self._by_totals else SCREENING_ROUNDS
+        effort = Effort(layers=False, control=False, most_launches=launches, most_rounds=rounds)
+        return self._step(environments, effort)
+
+    def confirm(self, environments: list[Environment]) -> Trial | None:
+        return self._step(environments, Effort(SECONDS_EACH, layers=False))

@@ -1,0 +1,41 @@
+"""The seam between launchers: a started supervisor, wherever it runs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from matrix.machine.file_set import FileSet
+from matrix.provision.build import Provisioned
+from matrix.spec.environment import Environment
+from matrix.workload.work import Work
+
+
+@dataclass(frozen=True)
+class Target:
+    """An environment that is built, and the work that it is to do."""
+
+    environment: Environment
+    provisioned: Provisioned
+    work: Work
+
+
+class Connection(Protocol):
+    # Where a command finds the environment's own `python`, if PATH does not say so already.
+    program_folder: str | None
+
+    def path_of(self, file_set: FileSet) -> str:
+        """Where the supervisor finds a file."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def read(self) -> Iterator[bytes]:
+        """The supervisor's standard output, in pieces, until it ends."""
+
+    def errors(self) -> str:
+        """The end of its standard error."""
+
+    def ending(self) -> str:
+        """How it ended, once `read` has."""
+
+    def close(self) -> None:
+        """Leaves nothing running."""

@@ -1,0 +1,192 @@
+"""A supervisor in a container: the `docker` launcher."""
+
+import contextlib
+import functools
+import json
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import docker
+
+from matrix.errors import EnvironmentFailure
+from matrix.launch import volumes
+from matrix.launch.archive import runner_archive
+from matrix.launch.connection import Target
+from matrix.launch.gpus import Passthrough, passthrough, wanted_gpus
+from matrix.launch.link import LOG_TAIL, MARKER
+from matrix.machine.attachment import Attachment
+from matrix.machine.daemon import Daemon, daemon_errors, run_labels, sharing_our_lock
+from matrix.machine.file_set import FileSet
+from matrix.machine.lookup import machine_of
+from matrix.spec.settings import Settings
+
+_SCRATCH = "/matrix-scratch"
+_INTEL_NODES = {"GPU": "/dev/dri", "NPU": "/dev/accel"}
+_PORTABLE_PYTHON = (
+    *(f"{volumes.PORTABLE}/loader", "--library-path", f"{volumes.PORTABLE}/lib"),
+    *(f"{volumes.PORTABLE}/bin/python3", "-I"),
+)
+
+
+def _seccomp(profile: str) -> str:
+    if profile == "unconfined":
+        return profile
+    try:
+        return json.dumps(json.loads(Path(profile).read_bytes()))
+    except (OSError, ValueError) as error:
+        raise EnvironmentFailure(f"seccomp: {profile} is not a JSON profile: {error}.") from error
+
+
+def device_nodes(settings: Settings) -> list[str]:
+    implied = [_INTEL_NODES[device] for device in sorted(settings.intel_devices)]
+    return list(settings.devices) or implied
+
+
+def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
+    seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
+    return daemon.api.create_host_config(
+        auto_remove=True,
+        network_mode="none",
+        mounts=mounts,
+        tmpfs={_SCRATCH: "rw,exec,mode=1777"},
+        # An image's own entrypoint may need the default capabilities to change user.
+        cap_drop=None if settings.own_image else ["ALL"],
+        security_opt=["no-new-privileges", *seccomp],
+        log_config=docker.types.LogConfig(type="none"),
+        device_requests=gpus.requests,
+        runtime=gpus.runtime,
+        devices=[f"{node}:{node}:rw" for node in device_nodes(settings)],
+        nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
+        cpuset_cpus=settings.cpuset,
+        mem_limit=settings.memory,
+        memswap_limit=settings.memory,
+        shm_size=settings.shm,
+    )
+
+
+def _remove(daemon: Daemon, container: str) -> None:
+    with contextlib.suppress(EnvironmentFailure), daemon_errors("remove a container"):
+        try:
+            daemon.api.remove_container(container, force=True, v=True)
+        except docker.errors.APIError as error:
+            # 409: it is already removing itself.
+            if error.status_code == 409:
+                daemon.api.wait(container, timeout=30, condition="removed")
+
+
+@functools.cache
+def sweep(daemon: Daemon) -> None:
+    """Removes what a killed run left. Safe only while the timing lock is held."""
+    with daemon_errors("list containers"):
+        for container in daemon.api.containers(all=True, filters=sharing_our_lock()):
+            _remove(daemon, container["Id"])
+
+
+class Container:
+    program_folder: str | None = None
+
+    def __init__(self, target: Target) -> None:
+        self._settings = target.environment.settings
+        self._daemon = machine_of(self._settings).daemon
+        self._errors = b""
+        self._answered = False
+        self._began = int(time.time())
+        self._streams: Attachment | None = None
+        with daemon_errors("create the container"):
+            created = self._create(target)
+        self._id = created["Id"]
+        try:
+            self._start(created.get("Warnings") or [])
+        except BaseException:
+            self.close()
+            raise
+
+    def _create(self, target: Target) -> Any:
+        built, runner = target.provisioned, runner_archive()
+        assert built.image
+        mounts = volumes.mounts_for(self._daemon, [runner, *target.work.file_sets], built.image)
+        command = [*built.python, self.path_of(runner), "supervisor", "container"]
+        if built.python_carrier:
+            mounts.append(volumes.portable_python_mount(self._daemon, built.python_carrier))
+            command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
+        gpus = passthrough(machine_of(self._settings), wanted_gpus(self._settings))
+        own = self._settings.env if self._settings.own_image else {}
+        return self._daemon.api.create_container(
+            built.image,
+            command,
+            entrypoint=None if self._settings.entrypoint else [""],
+            environment={**gpus.variables, **own, "MATRIX_SCRATCH": _SCRATCH},
+            # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
+            stdin_open=True,
+            healthcheck={"test": ["NONE"]},
+            labels=run_labels(self._daemon),
+            host_config=_host_config(self._daemon, self._settings, mounts, gpus),
+            use_config_proxy=False,
+        )
+
+    def _start(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if "discarded" in warning.lower() and "swap" not in warning.lower():
+                raise EnvironmentFailure(
+                    f"the daemon ignored a limit: {warning} See `matrix doctor`."
+                )
+        try:
+            with daemon_errors("start the container"):
+                self._streams = Attachment(self._daemon, self._id)
+                self._daemon.api.start(self._id)
+        except EnvironmentFailure as failure:
+            if node := re.search(r'adding custom device "(.*?)"', str(failure)):
+                absent = (
+                    f"its machine has no device node {node[1]}. Check `devices` and the driver."
+                )
+                raise EnvironmentFailure(absent, str(failure)) from failure
+            if "executable file not found" not in str(failure):
+                raise
+            missing = "the image has no such Python. Name its Python with `interpreter`"
+            raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
+
+    def path_of(self, file_set: FileSet) -> str:
+        return f"{volumes.folder_of(file_set)}/{file_set.path.name}"
+
+    def write(self, data: bytes) -> None:
+        assert self._streams
+        self._streams.write(data)
+
+    def read(self) -> Iterator[bytes]:
+        assert self._streams
+        for is_output, data in self._streams.read():
+            if is_output:
+                self._answered = self._answered or MARKER in data
+                yield data
+            else:
+                self._errors = (self._errors + data)[-LOG_TAIL:]
+
+    def errors(self) -> str:
+        return self._errors.decode(errors="replace")
+
+    def ending(self) -> str:
+        try:
+            with daemon_errors("be reached"):
+                # The container has removed itself, so only the daemon's events remain.
+                until = int(time.time()) + 2
+                found = self._daemon.api.events(
+                    self._began - 1, until, {"container": self._id}, True
+                )
+                events = {event.get("Action"): event["Actor"]["Attributes"] for event in found}
+        except EnvironmentFailure:
+            return "the Docker daemon stopped answering."
+        if "oom" in events:
+            return "the container was killed for running out of memory. Raise `memory`."
+        code = events.get("die", {}).get("exitCode")
+        ending = "was killed" if "kill" in events else f"stopped with code {code or 'unknown'}"
+        if self._settings.own_image and self._settings.entrypoint and not self._answered:
+            ending += '. An entrypoint must end with exec "$@"; `entrypoint: false` skips it'
+        return f"the container {ending}."
+
+    def close(self) -> None:
+        _remove(self._daemon, self._id)
+        if self._streams:
+            self._streams.close()

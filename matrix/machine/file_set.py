@@ -1,0 +1,89 @@
+"""Files that an environment needs, identified by content so that they are sent only once."""
+
+import contextlib
+import hashlib
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from matrix.machine.local import cache_folder
+
+COMPLETE = ".complete"
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text_hash(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def files_under(folder: Path) -> list[str]:
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in found if not {".git", "__pycache__"} & {*path.parts})
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """A file or folder at `path`, and any files that must stay beside it."""
+
+    path: Path
+    # Relative to the parent of `path`.
+    hashes: tuple[tuple[str, str], ...]
+
+    @property
+    def digest(self) -> str:
+        return text_hash(*(part for pair in self.hashes for part in pair))[:24]
+
+    @property
+    def content_hash(self) -> str:
+        """The SHA-256 of the file itself, whatever it is called."""
+        return self.hashes[0][1]
+
+
+def file_set_of(path: Path, companions: Iterable[str] = ()) -> FileSet:
+    own = [f"{path.name}/{name}" for name in files_under(path)] if path.is_dir() else [path.name]
+    return FileSet(
+        path, tuple((name, file_hash(path.parent / name)) for name in (*own, *companions))
+    )
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Another run that shares the cache sees all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+        partial.write(data)
+    os.replace(partial.name, path)
+
+
+def stored(name: str, data: bytes) -> FileSet:
+    """Puts generated content in the cache."""
+    digest = hashlib.sha256(data).hexdigest()
+    path = cache_folder("files") / digest[:24] / name
+    if not path.is_file() or path.stat().st_size != len(data):
+        write_whole(path, data)
+    return FileSet(path, ((name, digest),))
+
+
+@contextlib.contextmanager
+def packed(file_set: FileSet) -> Iterator[IO[bytes]]:
+    """A tar file whose last member is COMPLETE, so that a copy that was cut short lacks it."""
+    with tempfile.TemporaryFile() as file:
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for name, _ in file_set.hashes:
+                path = file_set.path.parent / name
+                member = tarfile.TarInfo(name)
+                # Readable by whichever user an image runs as.
+                member.mode = 0o755 if os.access(path, os.X_OK) else 0o644
+                member.size = path.stat().st_size
+                with path.open("rb") as content:
+                    archive.addfile(member, content)
+            archive.addfile(tarfile.TarInfo(COMPLETE))
+        file.seek(0)
+        yield file

@@ -1,0 +1,94 @@
+"""From the `machine` setting to a machine, and the locks of all that a run uses."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Iterator
+
+from matrix.catalogue import default_base
+from matrix.errors import EnvironmentFailure
+from matrix.machine.base import Machine
+from matrix.machine.contexts import current_context, find_context
+from matrix.machine.daemon import Daemon
+from matrix.machine.daemon_only import DaemonOnly
+from matrix.machine.here import Here
+from matrix.machine.ssh import SshMachine
+from matrix.progress import Progress
+from matrix.spec.settings import Settings
+
+HERE = Here(Daemon())
+_LOCAL_SCHEMES = ("unix://", "npipe://")
+
+
+@functools.cache
+def machine_at(address: str | None) -> Machine:
+    if address in (None, "local"):
+        return HERE
+    assert address
+    url, certificates = (None if "://" in address else find_context(address)) or (address, {})
+    if "://" not in url or url.startswith("ssh://"):
+        return SshMachine(url)
+    daemon = Daemon(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
+    # Behind a local socket is this machine, or a virtual one that shares its processor.
+    return (
+        Here(daemon)
+        if url.startswith(_LOCAL_SCHEMES)
+        else DaemonOnly(address, daemon, default_base())
+    )
+
+
+@functools.cache
+def _default_daemon_address() -> str | None:
+    """None unless DOCKER_HOST or the current context leads away from this machine."""
+    if url := os.environ.get("DOCKER_HOST"):
+        return None if url.startswith(_LOCAL_SCHEMES) else url
+    name = current_context()
+    found = find_context(name)
+    return name if found and not found[0].startswith(_LOCAL_SCHEMES) else None
+
+
+def default_machine() -> Machine:
+    """Where containers run when the spec does not say."""
+    return machine_at(_default_daemon_address())
+
+
+def default_daemon() -> Daemon:
+    return default_machine().daemon
+
+
+def machine_of(settings: Settings) -> Machine:
+    in_container = settings.launcher == "docker"
+    return machine_at(settings.machine or (_default_daemon_address() if in_container else None))
+
+
+def default_launcher(address: str | None = None) -> str:
+    if not address and (chosen := os.environ.get("MATRIX_LAUNCHER")):
+        return chosen
+    machine = machine_at(address or _default_daemon_address())
+    has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
+    # The run says why it cannot be reached. That it has no daemon would be a guess.
+    is_unreached = isinstance(machine, SshMachine) and not machine.answers
+    return "docker" if has_no_shell or is_unreached or machine.daemon.answers else "venv"
+
+
+@contextlib.contextmanager
+def locked(
+    machines: Iterable[Machine], progress: Progress
+) -> Iterator[dict[Machine, EnvironmentFailure]]:
+    """Holds each physical machine once. Gives those that could not be reached."""
+    unreached: dict[Machine, EnvironmentFailure] = {}
+    ways: dict[str, list[Machine]] = {}
+    for machine in dict.fromkeys(machines):
+        try:
+            ways.setdefault(machine.identity, []).append(machine)
+        except EnvironmentFailure as failure:
+            unreached[machine] = failure
+    with contextlib.ExitStack() as held:
+        # In one order everywhere, so that two runs never wait for each other.
+        for identity in sorted(ways):
+            try:
+                holder = HERE if identity == HERE.identity else ways[identity][0]
+                held.enter_context(holder.exclusive(progress))
+            except EnvironmentFailure as failure:
+                unreached |= dict.fromkeys(ways[identity], failure)
+        yield unreached

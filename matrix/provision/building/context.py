@@ -1,0 +1,116 @@
+"""Renders a Dockerfile and gathers the files that it copies."""
+
+import functools
+import io
+import shutil
+import tarfile
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import IO, Any
+
+from matrix import secrets
+from matrix.catalogue import default_base
+from matrix.machine.daemon import LABEL
+from matrix.machine.file_set import file_set_of, text_hash
+from matrix.provision import network
+from matrix.provision.versions.recipe import Recipe
+from matrix.templating import render
+
+REPOSITORY = "matrix-env"
+_SCRIPTS = ("step.sh", "conda_install.py")
+_COMPILE_SCRIPTS = ("build_opencv.py", "build_onnxruntime.py", "build_jobs.py")
+
+
+@functools.cache
+def script(name: str) -> str:
+    return resources.files("matrix.images").joinpath(name).read_text()
+
+
+@functools.cache
+def content_digest(path: Path) -> str:
+    return file_set_of(path).digest
+
+
+@dataclass(frozen=True)
+class Context:
+    dockerfile: str
+    bases: tuple[str, ...]
+    scripts: tuple[str, ...] = _SCRIPTS
+    paths: dict[str, Path] = field(default_factory=dict)
+    indexes: tuple[str, ...] = ()
+    compiles: bool = False
+
+    @functools.cached_property
+    def tag(self) -> str:
+        """By content. The CA bundle is left out: it changes how a build runs, not what it makes."""
+        digest = text_hash(
+            self.dockerfile,
+            *map(script, self.scripts),
+            *map(content_digest, self.paths.values()),
+            network.index_identity(self.indexes),
+        )
+        return f"{REPOSITORY}:{digest[:16]}"
+
+    def _small_files(self) -> dict[str, bytes]:
+        bundle = network.ca_bundle()
+        texts = {"Dockerfile": self.dockerfile, **{name: script(name) for name in self.scripts}}
+        files = {name: text.encode() for name, text in texts.items()}
+        return {**files, "ca.pem": bundle.read_bytes() if bundle else b""}
+
+    def write(self, folder: Path) -> None:
+        """A folder that `docker build` takes as it is."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, data in self._small_files().items():
+            (folder / name).write_bytes(data)
+        (folder / "Dockerfile").write_bytes(secrets.redact(self.dockerfile).encode())
+        for name, path in self.paths.items():
+            if path.is_dir():
+                shutil.copytree(path, folder / name, dirs_exist_ok=True, ignore=lambda *_: [".git"])
+            else:
+                shutil.copy(path, folder / name)
+
+    def pack(self, file: IO[bytes]) -> None:
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for name, data in self._small_files().items():
+                member = tarfile.TarInfo(name)
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+            for name, path in self.paths.items():
+                archive.add(path.resolve(), name, filter=_without_git)
+        file.seek(0)
+
+
+def _without_git(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if member.name.endswith("/.git") else member
+
+
+def _render(template: str, base: str, **values: Any) -> str:
+    # Only a base that the user chose can have another user than root.
+    reset_user = not base.startswith(("python:", "nvidia/cuda:"))
+    return render(f"docker/{template}.j2", label=LABEL, base=base, reset_user=reset_user, **values)
+
+
+def environment_context(recipe: Recipe) -> Context:
+    devel = recipe.cuda.devel if recipe.cuda else None
+    folders = {name: path for build in recipe.compiles for name, path in build.folders.items()}
+    return Context(
+        _render("environment", recipe.base, recipe=recipe),
+        bases=(recipe.base, devel) if devel else (recipe.base,),
+        scripts=_SCRIPTS
+        + _COMPILE_SCRIPTS * bool(recipe.compiles)
+        + ("link_nvrtc.py",) * bool(recipe.cuda),
+        paths={**recipe.wheels, **folders},
+        indexes=recipe.indexes,
+        compiles=bool(recipe.compiles),
+    )
+
+
+def overlay_context(image: str, python: str, requirements: list[str]) -> Context:
+    base = default_base()
+    dockerfile = _render("overlay", base, image=image, python=python, requirements=requirements)
+    return Context(dockerfile, bases=(image, base))
+
+
+def portable_python_context() -> Context:
+    return Context(_render("portable", default_base()), bases=(default_base(),))

@@ -1,0 +1,97 @@
+"""Builds generated Dockerfiles through the Docker SDK, cached by content."""
+
+import tempfile
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from matrix.catalogue import default_base
+from matrix.machine.daemon import Daemon, daemon_errors
+from matrix.provision import network
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.context import Context
+
+COMPILER_CACHE = "matrix-cache:compiler"
+# Two builds of one layer at the same time would each make a copy instead of sharing it.
+_shared_layers = threading.Lock()
+_compiling = threading.Lock()
+
+
+def is_cached(daemon: Daemon, context: Context) -> bool:
+    """Whether the image exists and still stands on the base that its name now means."""
+    with daemon_errors("look for an image"):
+        image, base = daemon.find_image(context.tag), daemon.find_image(context.bases[0])
+    if not image or not base:
+        return bool(image)
+    layers = base.attrs["RootFS"]["Layers"]
+    return bool(image.attrs["RootFS"]["Layers"][: len(layers)] == layers)
+
+
+def pull_if_missing(daemon: Daemon, name: str, log: BuildLog) -> Any:
+    advice = (
+        "MATRIX_BASE names another base" if name == default_base() else "build it, or check the tag"
+    )
+    with daemon_errors(f"find {name} locally ({advice}), nor pull it"):
+        if not daemon.find_image(name):
+            log.add(f"[pulling {name}]\n")
+            daemon.client.images.pull(name)
+        return daemon.find_image(name)
+
+
+def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
+    """Reads a build's stream to its end, and gives the image's id."""
+    image = ""
+    for chunk in chunks:
+        log.add(chunk.get("stream", ""))
+        image = chunk.get("aux", {}).get("ID", image)
+        if "errorDetail" in chunk or "error" in chunk:
+            raise log.failure(chunk.get("errorDetail", {}).get("message") or chunk["error"])
+    if not image:
+        raise log.failure("the daemon ended the build without an image")
+    return image
+
+
+def _build(
+    daemon: Daemon, context: Context, log: BuildLog, arguments: dict[str, str], **options: str
+) -> str:
+    with tempfile.TemporaryFile() as archive:
+        context.pack(archive)
+        chunks = daemon.api.build(
+            fileobj=archive,
+            custom_context=True,
+            buildargs={**network.build_arguments(context.indexes), **arguments},
+            network_mode=network.build_network(),
+            decode=True,
+            forcerm=True,
+            rm=True,
+            **options,
+        )
+        return follow(chunks, log)
+
+
+def build_foundation(daemon: Daemon, context: Context, log: BuildLog) -> str:
+    """The base with its Python, which takes a minute. Gives the image's id."""
+    with daemon_errors("build the image"), _shared_layers:
+        pull_if_missing(daemon, context.bases[0], log)
+        return _build(daemon, context, log, {}, target="foundation")
+
+
+def build_image(daemon: Daemon, context: Context, log: BuildLog) -> str:
+    if is_cached(daemon, context):
+        return context.tag
+    with _shared_layers:
+        for base in context.bases:
+            pull_if_missing(daemon, base, log)
+    build_foundation(daemon, context, log)
+    with daemon_errors("build the image"):
+        if not context.compiles:
+            _build(daemon, context, log, {}, tag=context.tag)
+            return context.tag
+        with _compiling:
+            # The SDK's builder has no cache mounts, so the compiler cache travels as an image.
+            old = daemon.find_image(COMPILER_CACHE)
+            arguments = {"COMPILER_CACHE": old.id} if old else {}
+            new = _build(daemon, context, log, arguments, target="new-cache")
+            daemon.api.tag(new, *COMPILER_CACHE.split(":"))
+            _build(daemon, context, log, arguments, tag=context.tag)
+    return context.tag

@@ -1,0 +1,76 @@
+"""Builds the user's own Dockerfile as it is. Docker's layer cache decides what is redone."""
+
+import re
+import shutil
+from pathlib import Path
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine.base import Invocation
+from matrix.machine.daemon import LABEL, Daemon, daemon_errors
+from matrix.machine.file_set import text_hash
+from matrix.provision import network
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.context import REPOSITORY
+from matrix.provision.building.image import follow
+from matrix.spec.image_settings import Dockerfile
+
+_BUILDKIT_ONLY = re.compile(
+    rb"^(\xef\xbb\xbf)?#\s*syntax\s*=|^\s*RUN\s[\s\\]*--(mount|network|security)"
+    rb"|^\s*(COPY|ADD)\s+(--\S+\s+)*--(chmod|link|parents|exclude|checksum|keep-git-dir)"
+    rb"|^\s*(RUN|COPY)\s.*<<-?['\"]?[a-z_]|\$\{?(TARGET|BUILD)(PLATFORM|ARCH|OS)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def dockerfile_path(dockerfile: Dockerfile) -> Path:
+    path = Path(dockerfile.path)
+    return path / "Dockerfile" if path.is_dir() else path
+
+
+def build_own(daemon: Daemon, dockerfile: Dockerfile, log: BuildLog) -> str:
+    path = dockerfile_path(dockerfile)
+    if not path.is_file():
+        raise EnvironmentFailure(f"{path} does not exist. Point dockerfile at the file.")
+    context = dockerfile.context or str(path.parent)
+    tag = f"{REPOSITORY}:own-{text_hash(dockerfile.model_dump_json())[:12]}"
+    arguments = {**network.proxy_arguments(), **dockerfile.args}
+    if _BUILDKIT_ONLY.search(path.read_bytes()):
+        _with_buildkit(daemon, dockerfile, context, tag, arguments, log)
+        return tag
+    with daemon_errors("build the image"):
+        chunks = daemon.api.build(
+            path=context,
+            dockerfile=str(path),
+            tag=tag,
+            target=dockerfile.target,
+            buildargs=arguments,
+            labels={LABEL: "build"},
+            network_mode=network.build_network(),
+            decode=True,
+            forcerm=True,
+            rm=True,
+        )
+        follow(chunks, log)
+    return tag
+
+
+def _with_buildkit(
+    daemon: Daemon,
+    dockerfile: Dockerfile,
+    context: str,
+    tag: str,
+    arguments: dict[str, str],
+    log: BuildLog,
+) -> None:
+    """The SDK cannot drive BuildKit, so the command line does."""
+    docker = shutil.which("docker")
+    if not docker:
+        raise EnvironmentFailure("this Dockerfile needs BuildKit. Install the docker command.")
+    command = [
+        *(docker, "build", "--progress=plain", f"--tag={tag}", f"--label={LABEL}=build"),
+        *(f"--file={dockerfile_path(dockerfile)}", f"--network={network.build_network()}"),
+        *([f"--target={dockerfile.target}"] if dockerfile.target else []),
+        *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+        context,
+    ]
+    log.run(Invocation(command, {**daemon.variables, "DOCKER_BUILDKIT": "1"}))

@@ -1,0 +1,50 @@
+"""Built images in a registry, under their content tag, so that a fleet builds each one once."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine.daemon import Daemon, daemon_errors
+from matrix.provision.building.build_log import BuildLog
+
+
+def _remote_tag(daemon: Daemon, tag: str) -> str:
+    """One Dockerfile gives another image on another kind of processor."""
+    return f"{tag.rpartition(':')[2]}-{daemon.client.version()['Arch']}"
+
+
+def _finish(chunks: Iterable[dict[str, Any]]) -> None:
+    for chunk in chunks:
+        if "error" in chunk or "errorDetail" in chunk:
+            raise EnvironmentFailure(chunk.get("error") or chunk["errorDetail"]["message"])
+
+
+def pull(daemon: Daemon, repository: str, tag: str, log: BuildLog) -> bool:
+    """A registry that lacks the image, or cannot be reached, only costs a build."""
+    try:
+        with daemon_errors(f"pull from {repository}"):
+            remote = _remote_tag(daemon, tag)
+            _finish(daemon.api.pull(repository, remote, stream=True, decode=True))
+            daemon.api.tag(f"{repository}:{remote}", *tag.split(":"))
+            daemon.api.remove_image(f"{repository}:{remote}")
+    except EnvironmentFailure as failure:
+        log.add(f"[not in the registry] {failure}\n")
+        return False
+    log.add(f"[pulled {repository}:{remote}]\n")
+    return True
+
+
+def push(daemon: Daemon, repository: str, tag: str) -> str:
+    with daemon_errors(f"push to {repository}"):
+        remote = _remote_tag(daemon, tag)
+        daemon.api.tag(tag, repository, remote)
+        try:
+            _finish(daemon.api.push(repository, remote, stream=True, decode=True))
+        except EnvironmentFailure as failure:
+            advice = "Check `registry`, and `docker login`."
+            raise EnvironmentFailure(
+                f"the push to {repository} failed: {failure}. {advice}"
+            ) from failure
+        finally:
+            daemon.api.remove_image(f"{repository}:{remote}")
+    return f"{repository}:{remote}"

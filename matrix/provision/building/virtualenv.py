@@ -1,0 +1,154 @@
+"""Builds virtualenvs with uv, cached by content. uv links their files, so they share the disk."""
+
+import dataclasses
+import functools
+from pathlib import Path, PurePath
+
+from matrix.machine.base import Machine
+from matrix.machine.file_set import COMPLETE, file_set_of, stored, text_hash
+from matrix.provision import network
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.context import content_digest, script
+from matrix.provision.versions.cuda import CudaPlan
+from matrix.provision.versions.recipe import Recipe
+
+_WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
+# Importing OpenVINO would report the import to its makers.
+_NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
+
+
+def _uv(
+    machine: Machine, log: BuildLog, indexes: tuple[str, ...], *arguments: str | PurePath
+) -> None:
+    variables = network.installer_variables(indexes)
+    if bundle := network.ca_bundle():
+        variables["SSL_CERT_FILE"] = machine.place(file_set_of(bundle))
+    # The working folder's own project must not add its pins.
+    options = ["--directory", str(machine.cache("venvs")), "--no-progress"]
+    log.run(machine.invocation([machine.uv, *options, *arguments], variables))
+
+
+class Virtualenv:
+    def __init__(self, recipe: Recipe, interpreter: str | None, machine: Machine) -> None:
+        self._recipe = recipe
+        self._interpreter = interpreter
+        self._machine = machine
+        self.digest = text_hash(
+            repr(dataclasses.replace(recipe, base="", indexes=())),
+            interpreter or "",
+            *map(content_digest, recipe.wheels.values()),
+            network.index_identity(recipe.indexes),
+        )
+
+    @functools.cached_property
+    def folder(self) -> PurePath:
+        base = self._interpreter or str(Path(self._machine.python).resolve())
+        return self._machine.cache("venvs") / text_hash(self.digest, base)[:16]
+
+    @property
+    def is_cached(self) -> bool:
+        return self._machine.exist(self.folder / COMPLETE, self.python)
+
+    def _conda_python(self, prefix: PurePath) -> PurePath:
+        return prefix / ("python.exe" if self._machine.is_windows else "bin/python")
+
+    @property
+    def python(self) -> PurePath:
+        if self._machine.is_windows and not self._recipe.conda:
+            return self.folder / "env/Scripts/python.exe"
+        return self._conda_python(self.folder / "env")
+
+    @property
+    def library_paths(self) -> list[str]:
+        if not self._recipe.cuda:
+            return []
+        on_windows = ("Library/bin", "nvidia/*/bin", "nvidia/*/bin/*")
+        folders = on_windows if self._machine.is_windows else ("lib", "nvidia/*/lib")
+        return [str(self.folder / "cuda" / folder) for folder in (*folders, "tensorrt_libs")]
+
+    def build(self, log: BuildLog) -> None:
+        """A build that was cut short has no marker, and starts again."""
+        if not self.is_cached:
+            self._machine.make_empty(self.folder)
+            self._make(log)
+            self._machine.touch(self.folder / COMPLETE)
+
+    def _script(self, name: str) -> str:
+        return self._machine.place(stored(name, script(name).encode()))
+
+    def _conda(
+        self, log: BuildLog, name: str, channels: tuple[str, ...], specs: tuple[str, ...]
+    ) -> None:
+        machine = self._machine
+        tool = ("run", "--no-project", "--isolated", "--python", machine.python)
+        arguments = (
+            self._script("conda_install.py"),
+            str(self.folder / name),
+            ",".join(channels),
+            *specs,
+        )
+        _uv(machine, log, (), *tool, "--with", "py-rattler", "python", *arguments)
+
+    def _make(self, log: BuildLog) -> None:
+        recipe, machine = self._recipe, self._machine
+        if recipe.conda:
+            self._conda(log, "env", recipe.channels, recipe.conda)
+        else:
+            base = self._base_python(log)
+            _uv(machine, log, (), "venv", "--no-project", *base, self.folder / "env")
+        install = ("pip", "install", "--python", self.python)
+        wheels = {str(path): machine.place(file_set_of(path)) for path in recipe.wheels.values()}
+        arguments = [
+            wheels.get(word, word) for layer in recipe.installs for word in layer.arguments()
+        ]
+        if recipe.excluded:
+            names = stored("excludes.txt", "\n".join(recipe.excluded).encode())
+            arguments += ["--excludes", machine.place(names)]
+        if recipe.numpy:
+            _uv(machine, log, recipe.indexes, *install, *arguments, recipe.numpy)
+            # Writes the bytecode now, or the first launch would seem slow to start.
+            modules = ",".join(["numpy", *(layer.module for layer in recipe.installs)])
+            machine.output(
+                [self.python, "-c", f"{_NO_TELEMETRY}; {_WRITE_BYTECODE}; import {modules}"]
+            )
+        if recipe.cuda:
+            self._add_cuda(log, recipe.cuda)
+
+    def _add_cuda(self, log: BuildLog, cuda: CudaPlan) -> None:
+        machine, folder = self._machine, self.folder / "cuda"
+        install = ("pip", "install", "--python", self.python, "--target", folder)
+        if cuda.conda:
+            self._conda(log, "cuda", ("conda-forge",), cuda.conda)
+        else:
+            _uv(machine, log, (), *install, *cuda.wheels)
+        if cuda.tensorrt:
+            _uv(machine, log, self._recipe.indexes, *install, "--no-deps", cuda.tensorrt)
+        link = (str(self.python), self._script("link_nvrtc.py"), *self.library_paths)
+        log.run(machine.invocation(link, {}))
+
+    def _base_python(self, log: BuildLog) -> list[str]:
+        version, source, machine = self._recipe.python, self._recipe.python_source, self._machine
+        if source == "uv":
+            return ["--managed-python", "--python", version or "3"]
+        if not version:
+            return ["--python", self._interpreter or machine.python]
+        find = [machine.uv, "python", "find", "--no-project", "--system", version]
+        if source == "system" or machine.output(find):
+            return ["--no-python-downloads", "--python", version]
+        self._conda(log, "python", ("conda-forge",), (f"python={version}",))
+        return ["--python", str(self._conda_python(self.folder / "python"))]
+
+
+def build_overlay(
+    machine: Machine, python: tuple[str, ...], requirements: list[str], log: BuildLog
+) -> PurePath:
+    """Packages in a folder of their own, to go ahead of a Python's without changing it."""
+    folder = machine.cache("venvs") / text_hash(*python, *requirements)[:16]
+    if not machine.exist(folder / COMPLETE):
+        machine.make_empty(folder)
+        found = machine.output([*python, "-c", "import sys; print(sys.executable)"]) or ""
+        real = (found.splitlines() or python)[-1]
+        target = ("--python", real, "--target", folder / "packages", "--no-deps")
+        _uv(machine, log, (), "pip", "install", *target, *requirements)
+        machine.touch(folder / COMPLETE)
+    return folder / "packages"

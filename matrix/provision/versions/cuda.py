@@ -1,0 +1,260 @@
+"""Chooses the releases of CUDA and cuDNN that suit the work and the machine, and their source."""
+
+import functools
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from matrix.catalogue import catalogue, major, minor, nearest_first, version
+from matrix.errors import Conflict, Remedies
+from matrix.machine.gpu import JETSON, Gpu
+from matrix.provision.versions import gpu_wheels
+from matrix.provision.versions.gpu_support import check_driver, check_gpus, check_opencv, gpu_fault
+from matrix.provision.versions.gpu_wheels import Wheels
+from matrix.provision.versions.tensorrt import plan_tensorrt
+from matrix.spec.cmake import is_on
+from matrix.spec.image_settings import Cuda
+from matrix.spec.settings import Settings
+
+_FIRST_WHEELS = "11.8"
+
+
+@dataclass(frozen=True)
+class CudaPlan:
+    version: str
+    cudnn: str
+    architectures: tuple[str, ...]
+    runtime: str | None = None
+    devel: str | None = None
+    conda: tuple[str, ...] = ()
+    conda_to_compile: tuple[str, ...] = ()
+    wheels: tuple[str, ...] = ()
+    tensorrt: str | None = None
+    # Where onnxruntime-gpu is not pinned: the range that fits, and some releases in it.
+    onnxruntime_range: str | None = None
+    onnxruntime_releases: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def wheel_arguments(self) -> tuple[str, ...]:
+        """An image has its own cuBLAS, which the cuDNN wheel's dependency would shadow."""
+        return (*(["--no-deps"] if self.runtime else []), *self.wheels)
+
+
+def _opencv_release(settings: Settings) -> str | None:
+    """The release of OpenCV, where it is compiled against CUDA."""
+    opencv = settings.opencv
+    if not opencv or opencv.wheel or not is_on(opencv.flags.get("WITH_CUDA", "ON")):
+        return None
+    return opencv.pinned if settings.engine == "opencv" or opencv.from_source else None
+
+
+def _has_old_opencv(settings: Settings) -> bool:
+    opencv = _opencv_release(settings)
+    return bool(opencv and version(opencv) < version("4.10"))
+
+
+@functools.cache
+def _releases_near(release: str) -> list[str]:
+    """Those of its own major version first. Of another, that one's usual release first."""
+    releases, majors = catalogue()["cuda"]["images"], catalogue()["cuda"]["majors"]
+    return [
+        near
+        for number in sorted(majors, key=lambda number: abs(int(number) - int(major(release))))
+        for start in [minor(release) if number == major(release) else majors[number]["default"]]
+        for near in sorted(
+            nearest_first((other for other in releases if major(other) == number), start),
+            key=lambda other: other != start,
+        )
+    ]
+
+
+def _source(settings: Settings, cuda: Cuda) -> str:
+    if cuda.source:
+        return cuda.source
+    if settings.launcher == "venv":
+        return "wheels" if version(cuda.version) >= version(_FIRST_WHEELS) else "conda-forge"
+    return "conda-forge" if settings.base else "image"
+
+
+def _architectures(cuda: Cuda, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
+    return cuda.arch or tuple(gpu.architecture for gpu in gpus[:1] if gpu.architecture)
+
+
+def _check_machine(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool) -> None:
+    others = {"cuda": _releases_near(cuda.version)}
+    check_gpus("cuda", cuda.version, _architectures(cuda, gpus), others, compiling)
+    is_image = _source(settings, cuda) == "image"
+    for gpu in gpus[:1]:
+        # Left to choose, it never leans on a data-centre card's forward compatibility.
+        exactly = is_image and not (cuda.runtime or (settings.cuda and gpu.is_for_data_centres))
+        sources = {"cuda.from": ["wheels", "conda-forge"]} if settings.cuda and is_image else {}
+        check_driver(cuda.version, gpu, exactly, {**others, **sources})
+
+
+def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan | None:
+    """`gpus` are those that the environment can see, the one that it uses first."""
+    if not settings.has_cuda:
+        return None
+    if JETSON in gpus and settings.wants_cuda and not (settings.cuda and settings.cuda.runtime):
+        raise Conflict(
+            "a Jetson needs JetPack's own CUDA and runtimes, which cannot be installed here",
+            otherwise="launcher: host, or an `image` that is built for your JetPack",
+        )
+    if not settings.cuda:
+        return _plan_default(settings, gpus, compiling)
+    if version(settings.cuda.version) < version("11"):
+        reason = f"CUDA {settings.cuda.version} is older than any that can be set up here"
+        raise Conflict(reason, {"cuda": list(catalogue()["cuda"]["images"])}, "your own image")
+    _check_machine(settings, settings.cuda, gpus, compiling)
+    return _plan(settings, settings.cuda, gpus, compiling)
+
+
+def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
+    """The usual release for the runtime, or the nearest to it that suits everything."""
+    pinned = gpu_wheels.is_known_wheel(settings) and gpu_wheels.pinned_release(settings)
+    usual = "11" if _has_old_opencv(settings) else "12"
+    usual = gpu_wheels.wheels_of(pinned).cuda if pinned else usual
+    unfit: list[Conflict] = []
+    refused: list[Conflict] = []
+    for release in _releases_near(catalogue()["cuda"]["majors"][usual]["default"]):
+        cuda, faults = Cuda(version=release), unfit
+        try:
+            _check_machine(settings, cuda, gpus, compiling)
+            faults = refused
+            return _plan(settings, cuda, gpus, compiling)
+        except Conflict as conflict:
+            faults.append(conflict)
+    if not refused:
+        raise Conflict(f"no CUDA suits this machine: {unfit[0]}", otherwise=unfit[0].otherwise)
+    reason = f"{unfit[0]}; {refused[0]}" if unfit and gpus else str(refused[0])
+    raise Conflict(reason, refused[0].remedies, refused[0].otherwise)
+
+
+def _cudnn(settings: Settings, cuda: Cuda, wheels: Wheels | None, cards: tuple[str, ...]) -> str:
+    majors = catalogue()["cuda"]["majors"]
+    known = majors.get(major(cuda.version), majors["13"])["cudnn"]
+    image = catalogue()["cuda"]["images"].get(minor(cuda.version), {})
+    usual = "8" if _has_old_opencv(settings) else image.get("cudnn", known[0])
+    cudnn = settings.cudnn or (wheels.cudnn if wheels else usual)
+    others = {"cudnn": [*known, *catalogue()["cudnn"]["suggest"]]}
+    if wheels and wheels.cudnn != major(cudnn):
+        release = gpu_wheels.pinned_release(settings) or gpu_wheels.span([wheels])
+        reason = f"onnxruntime-gpu {release} is built for cuDNN {wheels.cudnn}, not {cudnn}"
+        raise Conflict(reason, others)
+    if opencv := _opencv_release(settings):
+        check_opencv(opencv, cuda.version, cudnn, {"cuda": _releases_near(cuda.version)})
+    if cuda.runtime:
+        return cudnn
+    if major(cudnn) not in known:
+        raise Conflict(f"there is no cuDNN {cudnn} for CUDA {cuda.version}", others)
+    if _source(settings, cuda) == "image" and cudnn == image.get("cudnn"):
+        return cudnn
+    if cudnn == "9" and any(gpu_fault("cudnn", cudnn, card) for card in cards):
+        cudnn = catalogue()["cudnn"]["for_old_gpus"]
+    check_gpus("cudnn", cudnn, cards, others)
+    return cudnn
+
+
+def _plan(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
+    cards, others = _architectures(cuda, gpus), {"cuda": _releases_near(cuda.version)}
+    pinned, rows = gpu_wheels.pinned_release(settings), []
+    is_catalogued = major(cuda.version) in catalogue()["cuda"]["majors"]
+    if gpu_wheels.is_known_wheel(settings) and (pinned or is_catalogued):
+        rows = gpu_wheels.choose_wheels(pinned, cuda.version, cards, others)
+    wheels = rows[-1] if rows else None
+    # Which of several cards CUDA takes for the fastest is a guess, so each is compiled for.
+    beside = {
+        gpu.architecture
+        for gpu in gpus
+        if gpu.architecture and not gpu_fault("cuda", cuda.version, gpu.architecture, True)
+    }
+    plan = CudaPlan(
+        cuda.version,
+        _cudnn(settings, cuda, wheels, cards),
+        cuda.arch or tuple(sorted({*cards, *beside}, key=version)),
+        tensorrt=plan_tensorrt(settings, cuda.version, wheels, cards, others),
+        onnxruntime_range=gpu_wheels.span(rows) if rows and not pinned else None,
+        onnxruntime_releases=tuple(name for row in rows if not pinned for name in row.suggest),
+    )
+    plan = replace(plan, **_packages(settings, cuda, plan.cudnn, compiling, others))
+    just_in_time = [card for card in cards if wheels and not wheels.has_kernels_for(card)]
+    return replace(plan, notes=_notes(settings, plan, just_in_time))
+
+
+def _notes(settings: Settings, plan: CudaPlan, just_in_time: list[str]) -> tuple[str, ...]:
+    """What else a change of CUDA would change."""
+    image = catalogue()["cuda"]["images"].get(minor(plan.version), {})
+    is_ours = bool(plan.runtime and plan.runtime.startswith(f"nvidia/cuda:{image.get('patch')}-"))
+    cudnn = f"the newest cuDNN {plan.cudnn}"
+    if plan.runtime and not plan.wheels:
+        cudnn = f"cuDNN {image.get('holds', plan.cudnn)}" if is_ours else "its image's cuDNN"
+    brought = [cudnn] * (not settings.cudnn) + [f"Ubuntu {image.get('ubuntu')}"] * is_ours
+    if plan.tensorrt and not settings.tensorrt:
+        brought.append(f"the newest {plan.tensorrt}")
+    chosen = "" if settings.cuda else ", chosen to fit,"
+    notes = [f"CUDA {plan.version}{chosen} comes with {' and '.join(brought)}."] * bool(brought)
+    if is_ours and image.get("retired"):
+        notes.append(f"NVIDIA has retired the image of CUDA {plan.version}, and may remove it.")
+    notes += [
+        f"Its onnxruntime-gpu has no kernels for compute capability {card}, so the driver "
+        "compiles them at the first load, which can take minutes."
+        for card in just_in_time
+    ]
+    return tuple(notes)
+
+
+def _packages(
+    settings: Settings, cuda: Cuda, cudnn: str, compiling: bool, other_cuda: Remedies
+) -> dict[str, Any]:
+    source = _source(settings, cuda)
+    cudnn_wheel = f"nvidia-cudnn-cu{major(cuda.version)}=={cudnn}.*"
+    sources = {"cuda.from": ["image", "conda-forge", "wheels"]} if settings.cuda else {}
+    remedies = {**sources, **other_cuda}
+    if source == "image":
+        if settings.launcher == "venv" or settings.base:
+            raise Conflict("a CUDA image is itself the base", sources)
+        return _images(settings, cuda, cudnn, cudnn_wheel, compiling)
+    if source == "wheels":
+        if compiling or version(cuda.version) < version(_FIRST_WHEELS):
+            reason = f"NVIDIA's wheels start at CUDA {_FIRST_WHEELS} and cannot compile a runtime"
+            raise Conflict(reason, {**remedies, "cuda.from": ["conda-forge", "image"]})
+        toolkit = f"cuda-toolkit[cublas,cudart,cufft,curand,nvrtc]=={cuda.version}.*"
+        return {"wheels": (toolkit, cudnn_wheel)}
+    is_split = version(cuda.version) >= version("12")
+    if compiling and not is_split:
+        raise Conflict("conda-forge has no compiler for CUDA 11", remedies)
+    packages = catalogue()["cuda"]["conda"]
+    libraries = packages["run"] if is_split else [f"cudatoolkit={cuda.version}"]
+    pins = (f"cuda-version={minor(cuda.version)}", f"cudnn={cudnn}")
+    return {"conda": (*pins, *libraries), "conda_to_compile": tuple(packages["compile"])}
+
+
+def _images(
+    settings: Settings,
+    cuda: Cuda,
+    cudnn: str,
+    cudnn_wheel: str,
+    compiling: bool,
+) -> dict[str, Any]:
+    if cuda.runtime:
+        devel = cuda.devel or cuda.runtime.replace("-runtime-", "-devel-")
+        # Only a number in the image's name tells that it has the cuDNN that was asked for.
+        own = re.search(r"cudnn(\d*)", cuda.runtime)
+        wheels = () if own and settings.cudnn in (None, own[1]) else (cudnn_wheel,)
+        return {"runtime": cuda.runtime, "devel": devel if compiling else None, "wheels": wheels}
+    image = catalogue()["cuda"]["images"].get(minor(cuda.version))
+    if not image:
+        raise Conflict(
+            f"the catalogue has no image for CUDA {cuda.version}; name your own as "
+            f"cuda: {{version: {cuda.version}, runtime: IMAGE, devel: IMAGE}}",
+            {"cuda": _releases_near(cuda.version)},
+        )
+    patch = cuda.version if cuda.version.count(".") == 2 else image["patch"]
+    has_cudnn = cudnn == image["cudnn"]
+    prefix = f"nvidia/cuda:{patch}-{image['suffix'] + '-' if has_cudnn else ''}"
+    return {
+        "runtime": f"{prefix}runtime-ubuntu{image['ubuntu']}",
+        "devel": f"{prefix}devel-ubuntu{image['ubuntu']}" if compiling else None,
+        "wheels": () if has_cudnn else (cudnn_wheel,),
+    }

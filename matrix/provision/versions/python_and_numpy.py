@@ -1,0 +1,102 @@
+"""Chooses a Python and a NumPy that suit the runtimes' wheels."""
+
+import re
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from matrix.catalogue import catalogue, entry_for, minor, version
+from matrix.errors import Conflict
+from matrix.spec.packages import ANY, requirement
+
+# One release from each stretch in which the runtimes' needs differ.
+_NUMPY_SAMPLES = ("2.2.6", "1.26.4")
+_LAST_PYTHON_OF_NUMPY_1 = "3.12"
+
+
+def exact_release(wanted: str | None) -> str | None:
+    found = re.fullmatch(r"(?:==?)?(\d+(?:\.\d+)*)(?:\.\*)?", wanted or "")
+    return found[1] if found else None
+
+
+def _specifiers(wanted: str | None) -> SpecifierSet:
+    """The range in a requirement; anything else, such as a URL, rules nothing out."""
+    try:
+        return SpecifierSet(wanted or "")
+    except InvalidSpecifier:
+        return SpecifierSet()
+
+
+def _admits(allowed: SpecifierSet) -> bool:
+    """Whether any release fits. If one does, so does one at or just past a bound."""
+    bounds = [
+        version(part.version.removesuffix(".*")) for part in allowed if part.operator != "==="
+    ]
+    near = [str(bound) for bound in bounds] + [f"{bound.base_version}.1" for bound in bounds]
+    return any(allowed.filter([*_NUMPY_SAMPLES, "1.0", *near]))
+
+
+def numpy_requirement(pinned: str | None, allowed: str) -> str:
+    """A loose pin, such as a bare `numpy` in a requirements file, is narrowed to what works."""
+    if pinned in (None, "", ANY, "latest"):
+        return requirement("numpy", allowed or ANY)
+    is_range = _specifiers(pinned) and not exact_release(pinned)
+    return requirement("numpy", f"{pinned},{allowed}" if is_range and allowed else str(pinned))
+
+
+def is_numpy_1(numpy: str) -> bool:
+    return not _admits(_specifiers(numpy.removeprefix("numpy")) & ">=2")
+
+
+def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str | None) -> str:
+    """`runtimes` maps each runtime that comes as a wheel to its release, where that is known."""
+    needs = {
+        f"{name} {release}": need
+        for name, release in runtimes.items()
+        if (need := entry_for(catalogue()[name]["numpy"], release))
+        # On Python 3.8 every wheel takes NumPy 1.
+        and not (python and minor(python) == "3.8")
+    }
+    allowed = SpecifierSet(",".join(needs.values()))
+    fitting = list(allowed.filter(_NUMPY_SAMPLES))
+    reasons = " and ".join(f"{runtime} needs numpy{need}" for runtime, need in needs.items())
+    if not fitting:
+        raise Conflict(reasons, {"opencv": ["4.11.0"]})
+    release = exact_release(pinned)
+    fits = allowed.contains(release) if release else _admits(allowed & _specifiers(pinned))
+    if needs and not fits:
+        raise Conflict(f"{reasons}, not {release or pinned}", {"packages.numpy": fitting})
+    return str(allowed)
+
+
+def has_wheel(runtime: str, release: str, python: str | None) -> bool:
+    first, last = entry_for(catalogue()[runtime]["python"], release)
+    return not python or version(first) <= version(minor(python)) <= version(last)
+
+
+def choose_python(
+    runtimes: dict[str, str | None], numpy_1: bool, asked: str | None, usual: str
+) -> str | None:
+    """The version to ask for; None where the usual one will do."""
+    spans = {
+        f"{name} {release}": span
+        for name, release in runtimes.items()
+        if (span := entry_for(catalogue()[name]["python"], release))
+    }
+    if numpy_1:
+        spans["NumPy 1"] = ["3.8", _LAST_PYTHON_OF_NUMPY_1]
+    lowest = max((span[0] for span in spans.values()), key=version, default="3.8")
+    highest = min((span[1] for span in spans.values()), key=version, default="3.99")
+    if version(lowest) > version(highest):
+        raise Conflict(f"no Python has wheels of both {' and '.join(spans)}", {}, "a newer opencv")
+    wanted = minor(asked or usual)
+    nearest = min(max(wanted, lowest, key=version), highest, key=version)
+    if nearest == wanted:
+        return asked
+    if asked:
+        lacking = next(
+            name
+            for name, (first, last) in spans.items()
+            if not version(first) <= version(wanted) <= version(last)
+        )
+        raise Conflict(f"{lacking} has no wheel for Python {asked}", {"python": [nearest]})
+    return nearest

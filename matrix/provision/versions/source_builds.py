@@ -1,0 +1,186 @@
+"""Plans the compiling of OpenCV and onnxruntime."""
+
+import math
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from matrix.catalogue import catalogue, nearest_first, version
+from matrix.errors import Conflict
+from matrix.provision.versions.cuda import CudaPlan
+from matrix.spec.cmake import is_on
+from matrix.spec.image_settings import OnnxRuntime, OpenCV, Runtime
+from matrix.spec.packages import requirement
+from matrix.spec.settings import Settings
+
+_TOOLCHAIN = ("binutils", "ccache", "cmake", "g++", "git", "ninja-build")
+# imgcodecs is for `stages` and `command`, and always there so that varying them compiles nothing.
+_OPENCV_MODULES = ("core", "imgproc", "imgcodecs", "dnn", "python3", "python_bindings_generator")
+_OPENCV_DEFAULTS = {
+    "CMAKE_BUILD_TYPE": "Release",
+    "BUILD_TESTS": "OFF",
+    "BUILD_PERF_TESTS": "OFF",
+    "BUILD_opencv_apps": "OFF",
+    "WITH_ADE": "OFF",
+}
+# Paths on the machine that the flags were copied from. The build supplies its own.
+_PATH_FLAGS = (
+    *("CMAKE_INSTALL_PREFIX", "OPENCV_EXTRA_MODULES_PATH", "OPENCV_PYTHON3_INSTALL_PATH"),
+    *("PYTHON_", "PYTHON2_", "PYTHON3_", "CUDA_TOOLKIT_ROOT_DIR", "CUDNN_INCLUDE", "CUDNN_LIBRARY"),
+)
+_NEEDED_MODULES = ("BUILD_opencv_python", "BUILD_opencv_python3", "BUILD_opencv_dnn")
+# Runs on every GPU from Turing on, by compiling its PTX at the first inference.
+_PORTABLE_ARCHITECTURE = "7.5"
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    name: str
+    title: str
+    command: tuple[str, ...]
+    toolchain: tuple[str, ...]
+    release: str | None = None
+    repositories: dict[str, tuple[str, str]] = field(default_factory=dict)
+    folders: dict[str, Path] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    # With an empty compiler cache. None where it has never been timed.
+    core_minutes: int | None = None
+
+    def minutes(self, cores: int) -> int | None:
+        """Roughly, to the next five. Fetching and linking do not share out over cores."""
+        return self.core_minutes and 5 * math.ceil((self.core_minutes / cores + 2) / 5)
+
+
+def _title(name: str, runtime: Runtime, cuda: CudaPlan | None) -> str:
+    parts = (name, runtime.ref or runtime.pinned, f"with CUDA {cuda.version}" if cuda else None)
+    return " ".join(filter(None, parts))
+
+
+def _compiler(runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The packages to install, and the variables that select the compiler."""
+    if not runtime.compiler:
+        return (), ()
+    cxx = runtime.compiler.replace("clang", "clang++").replace("gcc", "g++")
+    package = runtime.compiler if "clang" in cxx else cxx
+    return (package,), ("env", f"CC={runtime.compiler}", f"CXX={cxx}")
+
+
+def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    paths = [name for name in flags if name.startswith(_PATH_FLAGS)]
+    needed = [name for name in _NEEDED_MODULES if name in flags and not is_on(flags[name])]
+    notes = [f"{', '.join(paths)}: replaced by the build's own paths."] if paths else []
+    if needed:
+        notes.append(
+            f"{', '.join(needed)}: left on, because the model is run through the Python bindings. "
+            "The C++ libraries under them are compiled as asked."
+        )
+    return _literal({k: v for k, v in flags.items() if k not in paths + needed}), notes
+
+
+def _literal(flags: dict[str, str]) -> dict[str, str]:
+    for name, value in flags.items():
+        # $ORIGIN is the linker's own.
+        if re.search(r"\$(?!\{?ORIGIN)[{(\w]", value):
+            raise Conflict(f"{name} needs a shell to fill in its value", {}, f"{name} written out")
+    return flags
+
+
+def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
+    opencv = settings.opencv or OpenCV()
+    flags, notes = _usable_flags(opencv.flags)
+    with_cuda = is_on(flags.get("WITH_CUDA", "ON" if cuda else "OFF"))
+    if with_cuda and not cuda:
+        releases = nearest_first(catalogue()["cuda"]["images"], "12.4.1")
+        remedies = {"cuda": releases, "opencv.flags.WITH_CUDA": ["OFF"]}
+        raise Conflict("WITH_CUDA is on but no CUDA is chosen", remedies)
+    cuda_off = [n for n in ("WITH_CUDA", "OPENCV_DNN_CUDA") if not is_on(flags.get(n, "ON"))]
+    if settings.wants_cuda and cuda_off:
+        reason = f"device is cuda but {cuda_off[0]} is off"
+        raise Conflict(reason, {f"opencv.flags.{cuda_off[0]}": ["ON"]})
+    tables = catalogue()["opencv"]
+    switched_on = [name for name, value in flags.items() if is_on(value)]
+    modules = [
+        *_OPENCV_MODULES,
+        *opencv.modules,
+        *(tables["flag_modules"][name] for name in switched_on if name in tables["flag_modules"]),
+        *(name[13:] for name in switched_on if name.startswith("BUILD_opencv_")),
+        *flags.pop("BUILD_LIST", "").replace(",", " ").replace(";", " ").split(),
+        *(["cudev"] if with_cuda else []),
+    ]
+    defaults = dict(_OPENCV_DEFAULTS)
+    if "all" not in modules:
+        defaults["BUILD_LIST"] = ",".join(dict.fromkeys(modules))
+    contrib = opencv.contrib or with_cuda or "OPENCV_EXTRA_MODULES_PATH" in opencv.flags
+    if contrib:
+        defaults["OPENCV_EXTRA_MODULES_PATH"] = "/src/opencv_contrib/modules"
+    if cuda and with_cuda:
+        defaults |= {"WITH_CUDA": "ON", "WITH_CUDNN": "ON", "OPENCV_DNN_CUDA": "ON"}
+        targets = cuda.architectures or (_PORTABLE_ARCHITECTURE,)
+        if "CUDA_ARCH_BIN" not in flags:
+            # With PTX, the image also runs on GPUs that are newer than these.
+            defaults["CUDA_ARCH_BIN"] = ",".join(targets)
+            defaults["CUDA_ARCH_PTX"] = max(targets, key=version)
+            if not cuda.architectures:
+                notes.append(f"No GPU was seen: compiling for {targets[0]}. Set cuda.arch.")
+    compiler, selection = _compiler(opencv)
+    libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
+    command = (
+        *selection,
+        *("python", "/opt/matrix/build_opencv.py", "/src", "/opt/matrix/opencv"),
+        *(f"{name}={value}" for name, value in defaults.items()),
+        "--",
+        *(f"{name}={value}" for name, value in sorted(flags.items())),
+    )
+    toolchain = (*_TOOLCHAIN, *compiler, *libraries)
+    release, repositories, folders = _opencv_source(opencv, contrib)
+    cost = tables["core_minutes"]
+    cards = len({**defaults, **flags}.get("CUDA_ARCH_BIN", "").replace(",", " ").split())
+    minutes = cost["cpu"] + cost["each_architecture"] * cards * with_cuda
+    title = _title("OpenCV", opencv, cuda if with_cuda else None)
+    return SourceBuild(
+        "opencv", title, command, toolchain, release, repositories, folders, tuple(notes), minutes
+    )
+
+
+def _opencv_source(
+    opencv: OpenCV, contrib: bool
+) -> tuple[str | None, dict[str, tuple[str, str]], dict[str, Path]]:
+    names = ["opencv", "opencv_contrib"] if contrib else ["opencv"]
+    if opencv.folder:
+        root = Path(opencv.folder)
+        folders = {"opencv": root, "opencv_contrib": root.parent / "opencv_contrib"}
+        if contrib and not folders["opencv_contrib"].is_dir():
+            reason = f"this build needs the contrib modules, and {root} has none beside it"
+            raise Conflict(reason, {}, f"a checkout at {folders['opencv_contrib']}")
+        return None, {}, {name: folders[name] for name in names}
+    if opencv.ref or opencv.repository:
+        ref = opencv.ref or opencv.pinned or "HEAD"
+        # A commit of the main repository means nothing in contrib, which then follows `version`.
+        refs = {"opencv": ref, "opencv_contrib": opencv.pinned or ref}
+        urls = {name: f"https://github.com/opencv/{name}.git" for name in names}
+        urls["opencv"] = opencv.repository or urls["opencv"]
+        return None, {name: (urls[name], refs[name]) for name in names}, {}
+    # This source distribution holds both trees, and comes from the same index as the wheels.
+    return requirement("opencv-contrib-python-headless", opencv.pinned or "*"), {}, {}
+
+
+def plan_onnxruntime(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuild:
+    flags = _literal(dict(runtime.flags))
+    arguments = list(runtime.arguments)
+    if cuda:
+        home = "/opt/matrix/cuda" if cuda.conda else "/usr/local/cuda"
+        cudnn = "/opt/matrix/cuda/nvidia/cudnn" if cuda.wheels else home if cuda.conda else "/usr"
+        arguments += ["--use_cuda", "--cuda_home", home, "--cudnn_home", cudnn]
+        targets = ";".join(cuda.architectures or [_PORTABLE_ARCHITECTURE]).replace(".", "")
+        flags.setdefault("CMAKE_CUDA_ARCHITECTURES", targets)
+    if flags:
+        arguments += ["--cmake_extra_defines", *(f"{k}={v}" for k, v in sorted(flags.items()))]
+    compiler, selection = _compiler(runtime)
+    command = (*selection, "sh", "/opt/matrix/step.sh", "onnxruntime", *arguments)
+    toolchain = (*_TOOLCHAIN, *compiler)
+    build = SourceBuild("onnxruntime", _title("onnxruntime", runtime, cuda), command, toolchain)
+    if runtime.folder:
+        return replace(build, folders={"onnxruntime": Path(runtime.folder)})
+    url = runtime.repository or "https://github.com/microsoft/onnxruntime.git"
+    ref = runtime.ref or (f"v{runtime.pinned}" if runtime.pinned else "HEAD")
+    return replace(build, repositories={"onnxruntime": (url, ref)})

@@ -1,0 +1,55 @@
+"""Chooses the TensorRT libraries that onnxruntime's provider loads."""
+
+from matrix.catalogue import catalogue, major, nearest_first, newest, version
+from matrix.errors import Conflict, Remedies
+from matrix.provision.versions.gpu_support import check_gpus, gpu_fault
+from matrix.provision.versions.gpu_wheels import Wheels, pinned_release, releases_near
+from matrix.spec.packages import requirement
+from matrix.spec.settings import Settings
+
+
+def _brings_its_own(settings: Settings) -> bool:
+    listed = any(name.startswith("tensorrt") for name in settings.packages)
+    return listed or bool(settings.cuda and settings.cuda.runtime)
+
+
+def plan_tensorrt(
+    settings: Settings,
+    cuda: str,
+    wheels: Wheels | None,
+    architectures: tuple[str, ...],
+    other_cuda: Remedies,
+) -> str | None:
+    """The requirement to install, if any."""
+    implied = settings.wants_tensorrt and not settings.command and not _brings_its_own(settings)
+    if not (settings.tensorrt or implied):
+        return None
+    table = catalogue()["tensorrt"]
+    if implied and settings.onnxruntime and settings.onnxruntime.from_source:
+        raise Conflict(
+            "TensorRT's wheels have no headers to compile onnxruntime against",
+            {"device": ["cuda"]},
+            "your own image",
+        )
+    fitting = [
+        release
+        for release in table["defaults"]
+        if not any(gpu_fault("tensorrt", release, card) for card in architectures)
+    ]
+    release = settings.tensorrt or (fitting or table["defaults"])[0]
+    others = {"tensorrt": nearest_first(table["suggest"], newest(release))}
+    if not fitting:
+        others = {"device": ["cuda"]} if settings.wants_tensorrt else {"tensorrt": ["null"]}
+        check_gpus("tensorrt", table["defaults"][-1], architectures, others)
+    check_gpus("tensorrt", release, architectures, others)
+    if wheels and wheels.tensorrt != major(release):
+        pinned = pinned_release(settings)
+        reason = f"onnxruntime-gpu {pinned or 'for this CUDA'} loads TensorRT {wheels.tensorrt}"
+        remedies: Remedies = {**others, "onnxruntime": releases_near(pinned)}
+        raise Conflict(f"{reason}, not {release}", remedies)
+    first, last = table["wheels"].get(major(cuda), ("0", "9999"))
+    is_there = version(first) <= version(newest(release)) and version(release) <= version(last)
+    if not is_there:
+        remedies = {**others, "onnxruntime": releases_near(pinned_release(settings)), **other_cuda}
+        raise Conflict(f"there is no TensorRT {release} for CUDA {cuda}", remedies)
+    return requirement(f"tensorrt-cu{major(cuda)}-libs", release)

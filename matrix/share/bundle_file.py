@@ -1,0 +1,141 @@
+"""A bundle as a zip file. One from a stranger is checked before anything of it is written."""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Literal
+
+from matrix.errors import MatrixError
+from matrix.machine.file_set import file_hash, files_under
+from matrix.results.parsing import parse_versioned
+from matrix.results.samples import Record
+
+INDEX = "bundle.json"
+# The folder of the files that the spec names.
+FILES = "files"
+MOST_ENTRIES = 20_000
+MOST_RESULT_BYTES = 2**29
+MOST_FILE_BYTES = 2**33
+_MOST_INDEX_BYTES = 2**23
+_UNSAFE = re.compile(r"^/|[\\:\x00-\x1f]|(^|/)\.[. ]*(/|$)")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+
+
+class Index(Record):
+    format: Literal[1] = 1
+    # Each file's SHA-256.
+    contents: dict[str, str]
+    # The spec names these, and the bundle does not hold them.
+    left_out: list[str] = []
+
+
+def _check_limits(place: Path, sizes: list[tuple[str, int]]) -> None:
+    if len(sizes) > MOST_ENTRIES:
+        raise MatrixError(f"{place} is too large: more than the limit of {MOST_ENTRIES:,} files.")
+    named = sum(size for name, size in sizes if name.startswith(f"{FILES}/"))
+    for what, size, limit in (
+        ("results", sum(size for _, size in sizes) - named, MOST_RESULT_BYTES),
+        ("model and other files", named, MOST_FILE_BYTES),
+        ("index", dict(sizes).get(INDEX, 0), _MOST_INDEX_BYTES),
+    ):
+        if size > limit:
+            raise MatrixError(
+                f"{place} is too large: {size / 2**20:,.0f} MiB of {what}, past the limit of "
+                f"{limit // 2**20:,} MiB. Bundle a smaller run, or send large files apart."
+            )
+
+
+def pack(folder: Path, left_out: list[str], path: Path) -> dict[str, int]:
+    """Gives the size of each file that went in."""
+    names = files_under(folder)
+    _check_limits(path, [(name, (folder / name).stat().st_size) for name in names])
+    for name in filter(_UNSAFE.search, names):
+        raise MatrixError(f"{name} is not a file name on every system. Rename it.")
+    index = Index(contents={name: file_hash(folder / name) for name in names}, left_out=left_out)
+    (folder / INDEX).write_text(index.model_dump_json(indent=1), "utf-8")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as file:
+            for name in (INDEX, *names):
+                file.write(folder / name, name)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return {name: (folder / name).stat().st_size for name in (INDEX, *names)}
+
+
+def _checked_index(path: Path, archive: zipfile.ZipFile) -> Index:
+    entries = archive.infolist()
+    _check_limits(path, [(entry.filename, entry.file_size) for entry in entries])
+    for entry in entries:
+        if _UNSAFE.search(entry.orig_filename) or stat.S_ISLNK(entry.external_attr >> 16):
+            raise MatrixError(
+                f"{path} is refused: {entry.orig_filename!r} is a link or a path that leads "
+                "outside the bundle. Nothing was unpacked."
+            )
+        # zipfile sets no bound on what the other methods unpack at once.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise MatrixError(f"{path} was packed again with another method. Use the original.")
+    names = set(archive.namelist())
+    if INDEX not in names:
+        raise MatrixError(
+            f"{path} is not a bundle: it has no {INDEX} at its top. Make one with `matrix bundle`, "
+            "or unzip it and name the run folder."
+        )
+    with archive.open(INDEX) as file:
+        index = parse_versioned(Index, file.read(_MOST_INDEX_BYTES), str(path))
+    for name in sorted(index.contents.keys() - names):
+        raise MatrixError(f"{path} is damaged: {name!r} is missing from it. Get it again.")
+    return index
+
+
+def _extract(archive: zipfile.ZipFile, name: str, digest: str, folder: Path) -> None:
+    target, found = folder / name, hashlib.sha256()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with archive.open(name) as source, target.open("xb") as file:
+        while chunk := source.read(2**20):
+            found.update(chunk)
+            file.write(chunk)
+    if found.hexdigest() != digest:
+        raise zipfile.BadZipFile(f"{name!r} does not match its checksum")
+    if archive.getinfo(name).external_attr >> 16 & stat.S_IXUSR:
+        target.chmod(0o755)
+
+
+def check_tensors(place: Path, folder: Path) -> None:
+    """Outputs are zip files themselves, and are read whole."""
+    for tensors in folder.glob("outputs/*"):
+        if zipfile.is_zipfile(tensors):
+            with zipfile.ZipFile(tensors) as inner:
+                _check_limits(place, [("outputs", entry.file_size) for entry in inner.infolist()])
+
+
+def unpack(path: Path, folder: Path, with_files: bool) -> Index:
+    if path.is_dir():
+        raise MatrixError(f"{path} is a folder. Name the zip file that `matrix bundle` made.")
+    with path.open("rb") as file:
+        try:
+            archive = zipfile.ZipFile(file)
+            index = _checked_index(path, archive)
+            wanted = [n for n in index.contents if with_files or not n.startswith(f"{FILES}/")]
+            if sum(archive.getinfo(name).file_size for name in wanted) > _free_bytes(folder):
+                raise MatrixError(f"{path} is too large for {folder}. Set TMPDIR to a larger disk.")
+            for name in wanted:
+                _extract(archive, name, index.contents[name], folder)
+            check_tensors(path, folder)
+        except (*_DAMAGE, OSError) as error:
+            raise MatrixError(
+                f"{path} is damaged, cut short or not a zip file: {error}. Get it again."
+            ) from error
+    return index
+
+
+def _free_bytes(folder: Path) -> int:
+    os.makedirs(folder, exist_ok=True)
+    return shutil.disk_usage(folder).free

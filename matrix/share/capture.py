@@ -1,0 +1,146 @@
+"""Makes the stand-alone capture script. `matrix capture` runs that same script."""
+
+import base64
+import io
+import json
+import subprocess
+import sys
+import tempfile
+import zipfile
+from importlib import metadata
+from pathlib import Path
+from typing import Any, cast
+
+from matrix.compare.verdict import LOOKS
+from matrix.errors import EnvironmentFailure, MatrixError
+from matrix.launch.archive import PACKAGE, runner_archive
+from matrix.launch.connection import Connection, Target
+from matrix.launch.job import checked_files, make_jobs, model_facts
+from matrix.machine.file_set import FileSet
+from matrix.machine.local import exclusive
+from matrix.measure import blocks
+from matrix.progress import Progress
+from matrix.provision.build import Provisioned
+from matrix.results.manifest import FORMAT
+from matrix.share.privacy import Scrubber
+from matrix.spec.environment import Environment
+from matrix.spec.leaves import shown
+from matrix.spec.load import workload_name
+from matrix.spec.names import file_name
+from matrix.templating import render
+from matrix.workload.work import Work
+
+LARGEST_MODEL = 100 * 2**20
+# With nobody to take turns with, longer blocks are the only defence against a passing load.
+_SCHEDULE = {
+    "blocks": blocks.ROUNDS,
+    "block_seconds": 0.03,
+    "launch_seconds": 4,
+    "quota_periods": 4,
+    "layer_launches": LOOKS[0],
+    "layer_blocks": blocks.LAYER_ROUNDS,
+}
+
+
+class _Unpacked:
+    """Where a worker finds files, from the folder that the script unpacks itself into."""
+
+    program_folder = None
+
+    def path_of(self, file_set: FileSet) -> str:
+        return f"{file_set.digest}/{file_set.path.name}"
+
+
+def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]:
+    lane, workload = work.lanes[0], workload_name(environment)
+    target = Target(environment, Provisioned(()), work)
+    settings = {
+        leaf: shown(leaf, value)
+        for leaf, value in environment.leaves.items()
+        # The hashes say whether two captures had the same files; their paths say nothing.
+        if leaf not in ("interpreter", "model", "inputs")
+    }
+    sources = [
+        s for feed in environment.settings.inputs for s in (feed.whole, *feed.named.values())
+    ]
+    header = {"kind": "capture", "format": FORMAT, "version": metadata.version("repro-matrix")}
+    return {
+        **_SCHEDULE,
+        "launches": launches,
+        "header": {**header, "settings": settings},
+        "stem": file_name(workload).rpartition("-")[0],
+        "job": make_jobs(target, cast(Connection, _Unpacked()), None)[0],
+        "hashes": checked_files(work.replicas[0]),
+        "keep_outputs": not any(source.file for source in sources),
+        "graph": lane.model.nodes,
+        "description": {
+            **model_facts(target),
+            "workload": workload,
+            "environment": "",
+            "models": [workload],
+            "inputs": lane.inputs.descriptions,
+            "untested_dimensions": lane.inputs.untested_dimensions,
+        },
+    }
+
+
+def _files(file_set: FileSet) -> dict[str, Path]:
+    return {f"{file_set.digest}/{name}": file_set.path.parent / name for name, _ in file_set.hashes}
+
+
+def capture_script(environment: Environment, work: Work, launches: int, with_model: bool) -> str:
+    lane = work.lanes[0]
+    model = _files(lane.model.files) if with_model else {}
+    if sum(path.stat().st_size for path in model.values()) > LARGEST_MODEL:
+        raise MatrixError(
+            f"{lane.model.files.path} is past the {LARGEST_MODEL // 2**20} MiB that a script "
+            "holds. Add --without-model and send it apart."
+        )
+    files = {"runner.pyz": runner_archive().path, **_files(lane.inputs.files), **model}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("plan.json", json.dumps(_plan(environment, work, launches)))
+        for name, path in files.items():
+            archive.writestr(name, path.read_bytes())
+    return render(
+        "capture/capture.py.j2",
+        engine=environment.settings.engine,
+        version=metadata.version("repro-matrix"),
+        package=PACKAGE,
+        holds_model=with_model,
+        payload=base64.encodebytes(buffer.getvalue()).decode(),
+    )
+
+
+def _run_script(command: list[str], progress: Progress) -> None:
+    try:
+        process = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace"
+        )
+    except OSError as error:
+        raise MatrixError(f"{command[0]} cannot start: {error.strerror}.") from error
+    last = "its Python stopped without a word."
+    with process:
+        try:
+            for line in process.stderr or ():
+                last = line.strip() or last
+                progress.status(last)
+        except KeyboardInterrupt:
+            process.terminate()
+            raise
+    if process.returncode:
+        raise EnvironmentFailure(last.removeprefix("error: "))
+
+
+def capture_here(environment: Environment, work: Work, launches: int, progress: Progress) -> str:
+    """Gives the capture's text."""
+    python = environment.settings.interpreter or (sys.executable,)
+    with tempfile.TemporaryDirectory() as scratch, exclusive(progress):
+        script, result = Path(scratch, "capture.py"), Path(scratch, "capture.json")
+        script.write_text(capture_script(environment, work, launches, with_model=False), "utf-8")
+        model = work.lanes[0].model.files.path
+        _run_script([*python, str(script), str(model), "--out", str(result)], progress)
+        captured = json.loads(result.read_bytes())
+    for part in ("settings", "description"):
+        captured[part] = Scrubber().tree(captured[part])
+    return json.dumps(captured, separators=(",", ":"))

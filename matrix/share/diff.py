@@ -1,0 +1,149 @@
+"""Compares results from two sources, by gathering them into one run."""
+
+from pathlib import Path
+
+from matrix.compare.comparison import Series, compare
+from matrix.compare.summary import Comparison, DiffSummary, EnvironmentStatus
+from matrix.compare.verdict import Standard
+from matrix.errors import MatrixError
+from matrix.results.run import Run
+from matrix.share.comparability import other_hardware, other_work
+from matrix.share.copying import copy_results
+from matrix.share.diff_sides import DiffSide, labels
+from matrix.share.drift import busy_warnings, without_drift
+from matrix.share.pasted.reader import Pasted
+from matrix.share.recorded_outputs import recorded_agreements, restore_outputs
+from matrix.share.single_samples import as_sample, compare_samples
+from matrix.spec.names import file_name
+
+Pair = tuple[Series, Series]
+_PATHS = ("model", "inputs", "interpreter")
+
+
+def _must_choose(source: DiffSide, found: list[Series]) -> MatrixError:
+    names = list(dict.fromkeys(series.environment for series in found))
+    if len(names) > 1:
+        return MatrixError(
+            f"{source.path} has several environments. Name one, as in '{source.path}:{names[0]}'. "
+            f"It has: {', '.join(names[:20])}."
+        )
+    workloads = ", ".join(series.workload for series in found)
+    return MatrixError(f"{source.path} has several workloads. Choose with --workload: {workloads}.")
+
+
+def _sample(source: DiffSide, workload: str | None) -> Pasted:
+    if isinstance(source.content, Pasted):
+        return source.content
+    found = source.series(workload)
+    if len(found) > 1:
+        raise _must_choose(source, found)
+    return as_sample(found[0])
+
+
+def _pairs(sources: tuple[DiffSide, DiffSide], sides: list[list[Series]]) -> list[Pair]:
+    """Where each side has one environment or one workload, its name does not matter."""
+    by_name = [
+        part
+        for part in ("workload", "environment")
+        if any(len({getattr(series, part) for series in side}) > 1 for side in sides)
+    ]
+    pairs = [
+        (old, new)
+        for old in sides[0]
+        for new in sides[1]
+        if all(getattr(old, part) == getattr(new, part) for part in by_name)
+    ]
+    if not pairs:
+        raise _must_choose(*max(zip(sources, sides, strict=True), key=lambda item: len(item[1])))
+    for old, new in pairs:
+        if old.launches[0].blocks == new.launches[0].blocks:
+            raise MatrixError(
+                f"{sources[0].path} and {sources[1].path} hold the same samples of "
+                f"{old.environment}. Name two environments, as in RUN:NAME, or two results."
+            )
+    return pairs
+
+
+def _gathered(sources: tuple[DiffSide, DiffSide], pairs: list[Pair], folder: Path) -> list[Pair]:
+    first = pairs[0][0].run
+    run = Run(folder, first.manifest.model_copy(update={"environments": []}))
+    run.save_manifest()
+    within_one = sources[0].path == sources[1].path
+    columns = []
+    for side, label in enumerate(labels(*sources)):
+        origin = pairs[0][side].run
+        names = {}
+        for pair in pairs:
+            own = pair[side].environment
+            name = own if within_one else label
+            name += f":{own}" * (not within_one and len(origin.manifest.environments) > 1)
+            names[pair[side].workload, own] = (pair[0].workload, name)
+            if all(record.name != name for record in run.manifest.environments):
+                update = {"name": name, "folder": file_name(name), "failures": {}}
+                run.manifest.environments.append(origin.environment(own).model_copy(update=update))
+        copy_results(origin, run, names)
+        columns.append([Series(run, *key) for key in names.values()])
+    return list(zip(*columns, strict=True))
+
+
+def _compared(old: Series, new: Series, standard: Standard) -> Comparison:
+    found = compare(old, new, old.run.manifest.metric, standard)
+    # A capture keeps the hashes of its files, and not their paths.
+    found.differences = [
+        item
+        for item in found.differences
+        if item.key not in _PATHS or None not in (item.baseline, item.candidate)
+    ]
+    return without_drift(found, old.measurement, new.measurement)
+
+
+def _warnings(comparison: Comparison, old: Series, new: Series) -> list[str]:
+    return [
+        *other_work(old.description, new.description),
+        *other_hardware(old.description.facts, new.description.facts),
+        *busy_warnings(comparison, old.measurement, new.measurement),
+    ]
+
+
+def diff(
+    sources: tuple[DiffSide, DiffSide],
+    folder: Path,
+    workload: str | None = None,
+    metric: str | None = None,
+    tolerance: float | None = None,
+) -> tuple[DiffSummary, Run | None]:
+    """Also gives the run that was made in `folder`, unless a side is only text."""
+    if any(isinstance(source.content, Pasted) for source in sources):
+        old, new = (_sample(source, workload) for source in sources)
+        return compare_samples(labels(*sources), (old, new)), None
+    sides = [source.series(workload) for source in sources]
+    found = _pairs(sources, sides)
+    pairs = _gathered(sources, found, folder)
+    run = pairs[0][0].run
+    manifest = run.manifest
+    manifest.metric = metric or manifest.metric
+    # A run stopped at an error rate that was shared among all of its comparisons.
+    standard = Standard(tolerance or manifest.tolerance, max(len(pairs), manifest.comparisons))
+    paired = [series for pair in found for series in pair]
+    alone = [s for side in sides for s in side if s not in paired]
+    comparisons = [_compared(*pair, standard) for pair in pairs]
+    warnings = [_warnings(item, *pair) for item, pair in zip(comparisons, pairs, strict=True)]
+    summary = DiffSummary(
+        baseline=pairs[0][0].environment,
+        metric=manifest.metric,
+        tolerance=standard.tolerance,
+        seconds=0,
+        interrupted=False,
+        folder="",
+        environments=[
+            EnvironmentStatus(status="ok", **r.model_dump(include={"name", "launcher", "settings"}))
+            for r in manifest.environments
+        ],
+        measurements=[series.measurement for pair in pairs for series in pair],
+        comparisons=comparisons,
+        notes=[f"{s.environment} on {s.workload} has results on one side only." for s in alone],
+        warnings=list(dict.fromkeys(text for texts in warnings for text in texts)),
+    )
+    for series in found[0]:
+        restore_outputs(run, summary, recorded_agreements(series.run))
+    return summary, run

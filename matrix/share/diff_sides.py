@@ -1,0 +1,68 @@
+"""The two sides of `matrix diff`: PATH, or PATH:ENVIRONMENT."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.compare.comparison import Series
+from matrix.compare.summarize import measured
+from matrix.errors import MatrixError
+from matrix.results.run import Run
+from matrix.share.pasted.reader import Pasted
+from matrix.share.pasted.text import parse_pasted, read_text
+from matrix.share.stored import open_stored
+
+
+@dataclass(frozen=True)
+class DiffSide:
+    path: Path
+    content: Run | Pasted
+    environment: str | None = None
+
+    def series(self, workload: str | None) -> list[Series]:
+        run = self.content
+        assert isinstance(run, Run)
+        found = [
+            series
+            for name in run.manifest.workloads
+            for series in measured(run, name).values()
+            if self.environment in (None, series.environment)
+            and (workload in (None, name) or len(run.manifest.workloads) == 1)
+        ]
+        if not found:
+            what = self.environment or "any environment"
+            raise MatrixError(
+                f"{self.path} has no results for {what} on {workload or 'any workload'}. Its "
+                f"workloads: {', '.join(run.manifest.workloads)}. `matrix report` says what failed."
+            )
+        return found
+
+
+def _split(argument: str) -> tuple[Path, str | None]:
+    """Both parts may hold a colon, so the longest path that exists decides."""
+    cuts = [len(argument), *(i for i in reversed(range(len(argument))) if argument[i] == ":")]
+    cut = next((i for i in cuts if os.path.exists(argument[:i])), len(argument))
+    return Path(argument[:cut]), argument[cut + 1 :] or None
+
+
+def _open(path: Path, environment: str | None, scratch: Path, known: DiffSide | None) -> DiffSide:
+    content = known.content if known and known.path == path else open_stored(path, scratch)
+    content = content or parse_pasted(read_text(path), str(path))
+    if environment:
+        if not isinstance(content, Run):
+            raise MatrixError(f"{path} is text, and has no environments. Remove ':{environment}'.")
+        content.environment(environment)
+    return DiffSide(path, content, environment)
+
+
+def open_sides(first: str, second: str, scratch: Path) -> tuple[DiffSide, DiffSide]:
+    old = _open(*_split(first), scratch, None)
+    return old, _open(*_split(second), scratch, old)
+
+
+def labels(old: DiffSide, new: DiffSide) -> tuple[str, str]:
+    """The shortest names that tell the two apart."""
+    first, second = (side.path.absolute().name.removesuffix(".capture.json") for side in (old, new))
+    if first == second:
+        first, second = str(old.path), str(new.path)
+    return (first, second) if first != second else (f"{first} (A)", f"{second} (B)")

@@ -1,0 +1,100 @@
+"""Reads the JSON that onnxruntime's profiler writes."""
+
+import bisect
+import json
+import re
+import statistics
+from typing import Any
+
+from pydantic import NonNegativeFloat, ValidationError
+
+from matrix.errors import MatrixError
+from matrix.results.samples import Record
+from matrix.share.pasted.reader import Pasted
+
+EVENT = re.compile(r'"cat"\s*:\s*"(Session|Node)"')
+_LIST = re.compile(r'\[\s*(?=\{)|(?=\{\s*"cat")')
+_BETWEEN = re.compile(r"[\s,]*")
+_KERNEL = "_kernel_time"
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+
+
+class _Event(Record):
+    cat: str = ""
+    name: str = ""
+    tid: int | str = 0
+    ts: float = 0
+    dur: NonNegativeFloat = 0
+    args: dict[str, Any] = {}
+
+
+def _events(text: str, place: str) -> tuple[list[_Event], bool]:
+    """Those up to where it was cut off, and whether it is whole."""
+    start = _LIST.search(text)
+    position, events = start.end() if start else len(text), []
+    decoder = json.JSONDecoder()
+    while text.startswith("{", position):
+        try:
+            event, end = decoder.raw_decode(text, position)
+            events.append(_Event.model_validate(event))
+        except (ValidationError, RecursionError):
+            break
+        except ValueError:
+            if not any(line.rstrip(", ").endswith("}") for line in text[position:].split("\n")[1:]):
+                return events, False
+            break
+        position = _BETWEEN.match(text, end).end()  # type: ignore[union-attr]
+    if EVENT.search(text, position):
+        line = text.count("\n", 0, position) + 1
+        raise MatrixError(f"{place}:{line}: this is not a profile event. Use the original file.")
+    return events, bool(start and start[0]) and text.startswith("]", position)
+
+
+def _outermost_kernels(events: list[_Event]) -> list[_Event]:
+    """The nodes of an If, Loop or Scan are already inside its time."""
+    kernels, ends = [], dict[int | str, float]()
+    for event in sorted(events, key=lambda event: (event.ts, -event.dur)):
+        is_kernel = event.cat == "Node" and event.name.endswith(_KERNEL)
+        if is_kernel and event.ts >= ends.get(event.tid, 0):
+            kernels.append(event)
+            if event.args.get("op_name") in _CONTROL_FLOW:
+                ends[event.tid] = event.ts + event.dur
+    return kernels
+
+
+def _name(kernel: _Event) -> str:
+    # The nodes that the optimiser adds are numbered at random.
+    return re.sub(r"_token_\d+$", "", kernel.name.removesuffix(_KERNEL))
+
+
+def read_profile(text: str, place: str, pasted: Pasted) -> None:
+    """The median of the inferences, without the first if there are others."""
+    events, is_whole = _events(text, place)
+    kernels = _outermost_kernels(events)
+    if not kernels:
+        raise MatrixError(f"{place}: the profile has no node times. Run the model while profiling.")
+    runs = sorted((e for e in events if e.name == "model_run"), key=lambda event: event.ts)
+    starts = [run.ts for run in runs]
+    times: list[dict[str, float]] = [{} for _ in starts or [0]]
+    for kernel in kernels:
+        position = bisect.bisect_right(starts, kernel.ts) - 1 if runs else 0
+        if runs and (position < 0 or kernel.ts > starts[position] + runs[position].dur):
+            continue
+        name = _name(kernel)
+        times[position][name] = times[position].get(name, 0) + kernel.dur / 1e3
+        pasted.operators[name] = str(kernel.args.get("op_name", ""))
+    if not runs and len({kernel.name for kernel in kernels}) < len(kernels):
+        raise MatrixError(f"{place}: nodes repeat with no model_run event. Use the whole profile.")
+    warm = slice(len(runs) > 1, None)
+    for name in pasted.operators:
+        pasted.ms[name] = statistics.median(run.get(name, 0) for run in times[warm])
+    pasted.total_ms = statistics.median(run.dur / 1e3 for run in runs[warm]) if runs else None
+    # An inference's own event comes after those of its nodes.
+    pasted.complete = bool(runs) and (is_whole or events[0].cat == "Session")
+    pasted.kinds.append("onnxruntime profile")
+    providers = {str(kernel.args.get("provider", "")) for kernel in kernels} - {""}
+    pasted.facts["profile.providers"] = ", ".join(sorted(providers))
+    if len(runs) < 2:
+        pasted.notes.append(f"{place} holds one inference at most, and a first one is slow.")
+    if providers - {"CPUExecutionProvider"}:
+        pasted.notes.append(f"{place} has host times, not device times, for nodes off the CPU.")

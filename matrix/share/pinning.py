@@ -1,0 +1,96 @@
+"""Turns an environment of a bundle into one that builds here with the versions it had there."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from matrix import secrets
+from matrix.provision.versions.recipe import PROVIDERS
+from matrix.results.manifest import Description
+from matrix.spec.leaves import Leaves, setting_of
+from matrix.spec.packages import CONDA
+from matrix.spec.settings import BROWSER_ENGINES
+
+# With any other part, a runtime is compiled or comes from a file, and its spec is its lock.
+_PARTS_OF_A_RELEASE = ("variant", "contrib", "index")
+_OWN_CODE = ("setup", "stages", "command")
+_TOOLS = ("pip", "setuptools", "wheel", "uv", "repro-matrix")
+
+
+def _versions(seen: Description) -> dict[str, str]:
+    return {
+        key.removeprefix("packages."): version
+        for key, version in seen.facts.items()
+        if key.startswith("packages.") and key.removeprefix("packages.") not in _TOOLS
+    }
+
+
+def _pins(leaves: Leaves, versions: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    has_conda = any(name.startswith(CONDA) for name in versions)
+    for name, version in versions.items():
+        asked = str(leaves.get(f"packages.{name}", ""))
+        if name.startswith(CONDA):
+            if asked:
+                yield f"packages.{name}", version.partition("=")[0]
+        # conda's packages are listed under pip's names too.
+        elif "@" not in asked and (asked or not has_conda):
+            yield f"packages.{name}", f"=={version}"
+
+
+def _locked(leaves: Leaves, seen: Description, versions: dict[str, str]) -> Leaves:
+    locked, versions = dict(leaves), dict(versions)
+    for runtime, providers in PROVIDERS.items():
+        parts = {leaf.split(".")[1] for leaf in leaves if leaf.startswith(f"{runtime}.")}
+        if runtime in leaves or parts:
+            found = [versions.pop(p) for p in providers if p in versions and CONDA not in p]
+            if found and parts.issubset(_PARTS_OF_A_RELEASE):
+                locked[runtime] = found[0]
+    for engine in BROWSER_ENGINES:
+        if release := seen.facts.get(f"npm.{engine}"):
+            locked[engine] = release
+    if "python.version" in seen.facts and "python" not in locked:
+        locked["python"] = seen.facts["python.version"].rpartition(".")[0]
+    return locked | dict(_pins(leaves, versions))
+
+
+def _host_as_virtualenv(leaves: Leaves, seen: Description) -> Leaves | None:
+    """A host has much else installed, so only what the worker imported is locked."""
+    versions = _versions(seen)
+    runtimes = {name for names in PROVIDERS.values() for name in names}.intersection(seen.loaded)
+    from_conda = any(f"{CONDA}{name}" in versions for name in PROVIDERS)
+    if not runtimes or from_conda:
+        return None
+    has_code = any(setting_of(leaf) in _OWN_CODE for leaf in leaves)
+    needed = set(seen.loaded) if has_code else {*runtimes, "numpy"}
+    moved = {**leaves, "launcher": "venv"}
+    return _locked(moved, seen, {name: v for name, v in versions.items() if name in needed})
+
+
+def _portable(leaves: Leaves, notes: list[str]) -> Leaves:
+    kept = dict(leaves)
+    for leaf, value in leaves.items():
+        is_wrapper = leaf == "interpreter" and isinstance(value, list) and len(value) > 1
+        in_image = leaves.get("launcher") == "docker"
+        if value == secrets.HIDDEN:
+            notes.append(f"{leaf} was a credential, and is not set.")
+        elif setting_of(leaf) == "machine":
+            notes.append("It ran on another machine, and runs on this one.")
+        elif leaf != "interpreter" or is_wrapper or in_image:
+            continue
+        del kept[leaf]
+    return kept
+
+
+def rebuilt(leaves: Leaves, seen: Description, lock: bool) -> tuple[Leaves, list[str]]:
+    """The new leaves, and what the person replaying should know of them."""
+    notes: list[str] = []
+    kept = _portable(leaves, notes)
+    launcher = kept.get("launcher")
+    if "image" in kept or "dockerfile" in kept:
+        return kept, [*notes, "Its own image is used as it is, so its versions are not locked."]
+    if launcher == "host":
+        if lock and "interpreter" not in kept and (moved := _host_as_virtualenv(kept, seen)):
+            return moved, [*notes, "It was a host's Python, and is rebuilt as a virtualenv."]
+        return kept, [*notes, "It uses this machine's Python, so its versions are not locked."]
+    if lock and not seen.facts:
+        notes.append("It never ran, so it has no versions to lock.")
+    return _locked(kept, seen, _versions(seen)) if lock else kept, notes

@@ -1,0 +1,151 @@
+"""Takes user names, host names, home paths and credentials out of what is to be shared."""
+
+import contextlib
+import getpass
+import os
+import re
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from matrix import secrets
+from matrix.spec.run_settings import METRICS
+from matrix.spec.settings import ENGINES, Settings
+
+# These identify nobody, and results mean something by them.
+_COMMON = {
+    *("root", "user", "admin", "runner", "ubuntu", "debian", "linux", "localhost", "local", "host"),
+    *("docker", "venv", "nvidia", "jetson", "intel", "cpu", "gpu", "build", "default", "matrix"),
+    *("builtin", "onnx", "numpy", "test", "public", "shared", "home", "all", "files"),
+    *(*ENGINES, *METRICS, *Settings.model_fields),
+}
+_SLASH = r"(?:/|\\+)"
+_HOME = re.compile(
+    rf"(?:/mnt/\w|\b[A-Z]:|/var|(?<![\w.])){_SLASH}(?:home|Users){_SLASH}"
+    rf"(?P<name>[\w.@-]+(?: [\w.-]+)?(?={_SLASH})|[\w.@-]+)"
+    r"|(?<![\w.])/root(?![\w.-])",
+    re.IGNORECASE,
+)
+_VALUE = r"""("[^"\n]*"|'[^'\n]*'|[^\s"',;&]+)"""
+# A name, what joins it to its value, and the value.
+_ASSIGNMENTS = (
+    re.compile(rf"""(?<![\w.-])([\w.-]{{1,80}})(=(?!=)| = |"?: ){_VALUE}"""),
+    re.compile(rf"(?<!\S)(--[\w-]{{1,80}}|ENV \w{{1,80}})( +)(?!-){_VALUE}"),
+)
+_CREDENTIALS = re.compile(
+    r"(?<=Bearer )[\w.~+/=-]{8,}|(?<=Authorization: Basic )\S+|(?<=/t/)[\w-]{16,}"
+    r"|\bsk-[\w-]{20,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*-----END [A-Z ]*PRIVATE KEY-----"
+)
+_FIELD = re.compile(r"[a-z_\d]+")
+# A shorter name turns up inside other words, so it counts only as a word of its own.
+_DISTINCTIVE = 6
+
+
+def _hide_assigned(found: re.Match[str]) -> str:
+    name, joint, value = found.groups()
+    # `key=lambda`, `token: str` and `cache_key=1` are code, not credentials.
+    is_value = len(value) >= _DISTINCTIVE and (not value.isalpha() or not name.islower())
+    is_option = name.startswith("--")
+    if not (secrets.is_secret(name.split()[-1]) and (is_value or is_option)) or "(" in value:
+        return f"{name}{joint}{_hide_assignments(value)}"
+    quote = value[0] if value[0] in "\"'" else ""
+    return f"{name}{joint}{quote}{secrets.HIDDEN}{quote}"
+
+
+def _hide_assignments(text: str) -> str:
+    for pattern in _ASSIGNMENTS:
+        text = pattern.sub(_hide_assigned, text)
+    return text
+
+
+def _own_users() -> set[str]:
+    names = {os.environ.get(name, "") for name in ("USER", "USERNAME", "LOGNAME", "SUDO_USER")}
+    with contextlib.suppress(OSError, KeyError):
+        names.add(getpass.getuser())
+    return names
+
+
+def _own_hosts() -> set[str]:
+    return {socket.gethostname(), *(os.environ.get(n, "") for n in ("HOSTNAME", "COMPUTERNAME"))}
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    telling = {name for name in names if len(name) > 1 and name.lower() not in _COMMON}
+    patterns = [
+        f"(?i:{re.escape(name)})"
+        if len(name) >= _DISTINCTIVE
+        else rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
+        for name in sorted(telling, key=len, reverse=True)
+    ]
+    return re.compile("|".join(patterns) or "(?!)")
+
+
+class Scrubber:
+    """The run may be someone else's, so names are also learnt from `texts` and `machines`."""
+
+    def __init__(self, texts: Iterable[str] = (), machines: Iterable[str] = ()) -> None:
+        users, hosts = _own_users(), _own_hosts()
+        users |= {found["name"] or "" for text in texts for found in _HOME.finditer(text)}
+        for machine in machines:
+            user, _, host = machine.rpartition("://")[2].rpartition("@")
+            users.add(user)
+            hosts.add(host.partition(":")[0])
+        hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
+        self._users, self._hosts = _any_of(users), _any_of(hosts)
+        for name, value in os.environ.items():
+            if secrets.is_secret(name) and not os.path.isabs(value) and not value.isalpha():
+                secrets.remember(value)
+        self._known: dict[str, str] = {}
+
+    def text(self, text: str) -> str:
+        if text not in self._known:
+            clean = _hide_assignments(_CREDENTIALS.sub(secrets.HIDDEN, secrets.redact(text)))
+            clean = _HOME.sub("~", secrets.without_own_home(clean))
+            self._known[text] = self._users.sub("USER", self._hosts.sub("HOST", clean))
+        return self._known[text]
+
+    def distinct(self, names: Iterable[str]) -> dict[str, str]:
+        """New names that stay apart, though what told them apart may be gone."""
+        renamed: dict[str, str] = {}
+        for name in names:
+            clean, number = self.text(name), 1
+            while clean in renamed.values():
+                number += 1
+                clean = f"{self.text(name)}#{number}"
+            renamed[name] = self._known[name] = clean
+        return renamed
+
+    def tree(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key if _FIELD.fullmatch(key) else self.text(key): self._entry(key, item)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            # In a command's words, an option and its value stand apart.
+            return [
+                secrets.HIDDEN if _is_secret_option(before) else self.tree(item)
+                for before, item in zip([None, *value], value, strict=False)
+            ]
+        return self.text(value) if isinstance(value, str) else value
+
+    def _entry(self, key: str, item: Any) -> Any:
+        is_secret = isinstance(item, str) and secrets.holds_secret(key)
+        return secrets.HIDDEN if is_secret else self.tree(item)
+
+    def finds_names_in(self, path: Path) -> bool:
+        """For a file that must stay as it is. Short names are in any weights by chance."""
+        with path.open("rb") as file:
+            while chunk := file.read(2**24):
+                for words in re.findall(rb"[ -~]{16,}", chunk):
+                    text = words.decode()
+                    if _HOME.search(text) or self._users.search(text) or self._hosts.search(text):
+                        return True
+        return False
+
+
+def _is_secret_option(word: Any) -> bool:
+    is_option = isinstance(word, str) and word.startswith("--") and "=" not in word
+    return is_option and secrets.is_secret(word)

@@ -1,0 +1,42 @@
+"""Opens results in whichever form they were sent: a run folder, a bundle or a capture."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.results.run import MANIFEST, Run
+from matrix.share.bundle_file import unpack
+from matrix.share.capture_file import capture_as_run
+
+_HEAD_BYTES = 4096
+
+
+def open_stored(path: Path, scratch: Path) -> Run | None:
+    """None for any other file. What has to be unpacked goes under `scratch`."""
+    if not path.exists():
+        raise MatrixError(f"{path} does not exist. Check the path.")
+    if path.is_dir():
+        return Run.open(path)
+    if not path.is_file():
+        return None
+    if path.name in (MANIFEST, "summary.json"):
+        return Run.open(path.parent)
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    if head.startswith(b"PK\x03\x04") or path.suffix.lower() == ".zip":
+        unpack(path, folder, with_files=False)
+        return Run.open(folder)
+    # A profile is a list, or an object that holds one.
+    if re.match(rb"[^\w\[]*\{", head) and not re.search(rb'"(traceEvents|cat)"', head):
+        return capture_as_run(path, folder)
+    return None
+
+
+def require_stored(path: Path, scratch: Path) -> Run:
+    if run := open_stored(path, scratch):
+        return run
+    raise MatrixError(
+        f"{path} is not a run folder, a bundle or a capture. `matrix diff` reads pasted text."
+    )

@@ -1,0 +1,150 @@
+"""Makes the model that `precision` asks for, once, with onnxruntime's own tools."""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import logging
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matrix.errors import MatrixError
+from matrix.machine.file_set import file_set_of, text_hash
+from matrix.machine.local import cache_folder
+from matrix.spec.engines import model_format
+from matrix.spec.settings import Settings
+from matrix.spec.work_settings import Precision
+from matrix.workload.inputs import make_tensors
+from matrix.workload.model import ModelFile, read_proto
+from matrix.workload.tensor_file import Tensors, pack
+
+# Layers with weights, and those that pass 8-bit values through. A detector's head stays as it is:
+# one scale for both pixels and scores would round every score to zero.
+_STATIC_OPERATORS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Relu", "Clip", "MaxPool")
+_QUANTISED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "Integer", "NBits", "FakeQuantize")
+_FIRST_WITH_AXES = 13
+_LARGEST_FILE = 2**31 - 2**24
+
+
+def _is_quantised(operators: list[str]) -> bool:
+    return any(mark in operator for operator in operators for mark in _QUANTISED)
+
+
+def _check_is_fp32(model: ModelFile) -> None:
+    import onnx
+
+    halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+    is_onnx = model_format(model.files.path.name) == "onnx"
+    weights = read_proto(model.files.path).graph.initializer if is_onnx else ()
+    is_half = any(tensor.data_type in halves for tensor in weights)
+    if is_half or _is_quantised([node[1] for node in model.nodes]):
+        raise MatrixError(
+            f"{model.files.path.name} is already {'16-bit' if is_half else 'quantised'}. "
+            "Name the fp32 model, or remove precision to run this one as it is."
+        )
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The tools advise on the root logger, and standard output may be carrying JSON."""
+    logging.disable(logging.WARNING)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+class _Calibration:
+    def __init__(self, feeds: list[Tensors]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self) -> Tensors | None:
+        return next(self._feeds, None)
+
+
+def _convert(source: Path, target: Path, precision: Precision, feeds: list[Tensors]) -> None:
+    import onnx
+    from onnxruntime import quantization
+
+    proto: Any = onnx.load(source, format="protobuf")
+    if precision.type == "fp16":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        # Inputs and outputs stay fp32, so every environment gets the same bytes.
+        onnx.save(convert_float_to_float16(proto, keep_io_types=True), target, format="protobuf")
+        return
+    opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
+    if precision.per_channel and opset < _FIRST_WITH_AXES:
+        proto = onnx.version_converter.convert_version(proto, _FIRST_WITH_AXES)
+    # The tools write beside the model that they are given.
+    copy = target.with_name(f"fp32-{target.stem}.onnx")
+    onnx.save(proto, copy)
+    shared = precision.model_dump(include={"per_channel", "reduce_range"})
+    if precision.is_static:
+        quantization.quantize_static(
+            *(copy, target, _Calibration(feeds)),
+            op_types_to_quantize=list(precision.operators or _STATIC_OPERATORS),
+            activation_type=quantization.QuantType.QUInt8,
+            **shared,
+        )
+    else:
+        # ConvInteger has long had no kernel for signed weights.
+        has_conv = any(node.op_type == "Conv" for node in proto.graph.node)
+        quantization.quantize_dynamic(
+            *(copy, target, list(precision.operators) or None),
+            weight_type=quantization.QuantType["QUInt8" if has_conv else "QInt8"],
+            **shared,
+        )
+    if not _is_quantised([node.op_type for node in read_proto(target).graph.node]):
+        raise MatrixError(f"{source.name} has no layer that {precision.label} applies to.")
+
+
+def _converted(model: ModelFile, precision: Precision, seed: int) -> Path:
+    import onnxruntime
+
+    if model.size > _LARGEST_FILE:
+        raise MatrixError("a model over 2 GB cannot be converted here. Give a converted `model`.")
+    # Another seed, so that generated calibration inputs are not the ones that are compared.
+    feeds = make_tensors(model, precision.calibration, seed + 1) if precision.is_static else []
+    recipe = precision.model_dump_json(exclude={"calibration", "tolerance", "method"})
+    key = text_hash(
+        model.files.digest,
+        recipe,
+        hashlib.sha256(pack(feeds)).hexdigest(),
+        onnxruntime.__version__,
+    )
+    path = cache_folder("files") / key[:24] / f"{model.files.path.stem}.onnx"
+    if not path.is_file():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, _quietly():
+            try:
+                _convert(model.files.path, Path(scratch, path.name), precision, feeds)
+            except (MatrixError, OSError):
+                raise
+            except Exception as error:
+                reason = " ".join(str(error).split())[:300] or type(error).__name__
+                raise MatrixError(
+                    f"onnxruntime cannot make {model.files.path.name} {precision.label} "
+                    f"({reason}). Give a converted `model` instead."
+                ) from error
+            shutil.move(Path(scratch, path.name), path)
+    return path
+
+
+def at_precision(model: ModelFile, settings: Settings, seed: int) -> ModelFile:
+    """It keeps the original's nodes, so that layers line up across precisions."""
+    precision = settings.precision
+    if not precision:
+        return model
+    _check_is_fp32(model)
+    # These two choose their floating-point type when they load a model.
+    is_native = precision.type == "fp16" and settings.engine in ("openvino", "opencv")
+    if precision.type == "fp32" or is_native:
+        return model
+    file_set = file_set_of(_converted(model, precision, seed))
+    return dataclasses.replace(model, files=file_set, original=model.files)

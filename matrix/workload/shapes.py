@@ -1,0 +1,53 @@
+"""Sizes for a model's dynamic dimensions."""
+
+from matrix.errors import MatrixError
+from matrix.workload.model import ModelInput
+
+IMAGE_SIDE = 224
+SEQUENCE = 128
+
+
+def is_channels_last(tensor: ModelInput) -> bool:
+    return len(tensor.shape) == 4 and tensor.shape[3] in (1, 3) and tensor.shape[1] not in (1, 3)
+
+
+def _default(tensor: ModelInput, axis: int) -> int:
+    name, rank = str(tensor.shape[axis]).lower(), len(tensor.shape)
+    if "past" in name and "+" not in name:
+        return 0
+    if "seq" in name or "token" in name:
+        return SEQUENCE
+    if "batch" in name or axis == 0:
+        return 1
+    if "channel" in name or (rank == 4 and axis == 1 and not is_channels_last(tensor)):
+        return 3
+    if "sample" in name:
+        return 16000
+    return IMAGE_SIDE if rank >= 4 else SEQUENCE
+
+
+def resolve(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
+    """Dimensions that share a name share a size, so `sizes` gains each default that is used."""
+    if not tensor.has_rank:
+        raise MatrixError(
+            f"inputs: the model gives no shape for '{tensor.name}'. "
+            f"Give one, such as {{{tensor.name}: [1, 3, 224, 224]}}."
+        )
+    shape = []
+    for axis, size in enumerate(tensor.shape):
+        if isinstance(size, str):
+            default = _default(tensor, axis)
+            size = sizes.setdefault(size, default) if size.strip("?") else default
+        shape.append(size)
+    return tuple(shape)
+
+
+def accept(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
+    """Checks a given shape against the model's, and learns the named sizes from it."""
+    if not tensor.has_rank:
+        return
+    pairs = list(zip(tensor.shape, shape, strict=False))
+    if len(shape) != len(tensor.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
+        wanted = ", ".join(str(size) or "?" for size in tensor.shape)
+        raise MatrixError(f"inputs: '{tensor.name}' takes [{wanted}], not {list(shape)}.")
+    sizes.update({name: size for name, size in pairs if isinstance(name, str) and name})

@@ -1,0 +1,102 @@
+"""Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.machine.file_set import FileSet, file_set_of
+from matrix.spec.environment import Environment, blaming
+from matrix.spec.inputs import Feed
+from matrix.workload.inputs import Inputs, make_inputs
+from matrix.workload.model import ModelFile, load_model
+from matrix.workload.npm import browser_library
+from matrix.workload.precision import at_precision
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    model: ModelFile
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class Work:
+    # For each replica, a lane for each of its streams. A command may have none.
+    replicas: tuple[tuple[Lane, ...], ...]
+    scripts: dict[str, FileSet]
+    # A browser engine's library.
+    npm: FileSet | None = None
+    # What the compile step runs, where that is not the timed inputs.
+    compile_inputs: FileSet | None = None
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return [lane for streams in self.replicas for lane in streams]
+
+    @property
+    def file_sets(self) -> list[FileSet]:
+        data = [
+            file_set for lane in self.lanes for file_set in (lane.model.files, lane.inputs.files)
+        ]
+        others = filter(None, [self.npm, self.compile_inputs])
+        return list(dict.fromkeys([*data, *self.scripts.values(), *others]))
+
+
+class WorkMaker:
+    """Makes each distinct set of inputs once, however many environments use it."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._lanes: dict[str, Lane] = {}
+        self._inputs: dict[str, Inputs] = {}
+        self._scripts: dict[str, FileSet] = {}
+
+    def _lane(self, environment: Environment, reference: str, own: bool) -> Lane:
+        settings = environment.settings
+        feeds = settings.inputs if own else (Feed(),)
+        encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
+        key = repr((reference, feeds, encoded, settings.precision, settings.engine))
+        if key not in self._lanes:
+            with blaming(environment, "model"):
+                model = load_model(reference)
+            if (plain := repr((reference, feeds, encoded))) not in self._inputs:
+                with blaming(environment, "inputs"):
+                    self._inputs[plain] = make_inputs(model, feeds, self._seed, encoded)
+            with blaming(environment, "precision"):
+                model = at_precision(model, settings, self._seed)
+            self._lanes[key] = Lane(model, self._inputs[plain])
+        return self._lanes[key]
+
+    def make(self, environment: Environment) -> Work:
+        settings = environment.settings
+        main = settings.model or settings.streams[0] or settings.replicas[0]
+        replicas = tuple(
+            tuple(
+                # `inputs` describes the main model; any other gets the defaults.
+                self._lane(environment, reference, own=reference == main)
+                for stream in settings.streams
+                if (reference := stream or replica or main)
+            )
+            for replica in settings.replicas
+        )
+        steps = settings.stages.steps.values() if settings.stages else ()
+        paths = [
+            *([settings.setup] if settings.setup else []),
+            *([settings.artifacts] if settings.artifacts else []),
+            *(step.rpartition(":")[0] for step in steps if ":" in step),
+            *(settings.command.files if settings.command else ()),
+        ]
+        for path in set(paths) - self._scripts.keys():
+            try:
+                self._scripts[path] = file_set_of(Path(path))
+            except OSError as error:
+                raise MatrixError(f"cannot read {error.filename}: {error.strerror}.") from error
+        npm = compile_inputs = None
+        if settings.in_browser:
+            pinned = settings.engine in environment.leaves
+            with blaming(environment, settings.engine if pinned else "engine"):
+                npm = browser_library(settings)
+        if settings.compile and (feeds := settings.compile.inputs):
+            with blaming(environment, "compile.inputs"):
+                compile_inputs = make_inputs(replicas[0][0].model, feeds, self._seed, False).files
+        return Work(replicas, {path: self._scripts[path] for path in paths}, npm, compile_inputs)
