@@ -42,7 +42,7 @@ def main() -> None:
         ran = matrix(folder, "build", {"model": "builtin:stem", "base": base, "matrix": AXES})
     images = [item["image"] for item in ran.result["environments"]]
     trusting = f"{base}\nCOPY --from={images[0]} /opt/matrix/ca.pem /ca.pem\n{reach}"
-    trusting += "ENV PIP_CERT=/ca.pem" * bool(network.ca_bundle())
+    trusting += "ENV PIP_CERT=/ca.pem" if network.ca_bundle() else ""
     began = time.perf_counter()
     images += [
         build(client, PLAIN.format(*row, base=trusting))

@@ -18,7 +18,7 @@ from benchmarks.peers import INFER, SETUP
 from matrix.compare.intervals import paired
 from matrix.launch.connection import Target
 from matrix.launch.resident import Resident
-from matrix.measure.blocks import ROUNDS, block_request
+from matrix.measure.blocks import ROUNDS, block_size
 from matrix.provision.build import Provisioned
 from matrix.results.samples import Start
 from matrix.spec.environment import make_environment
@@ -40,7 +40,7 @@ def launch(resident: Resident, target: Target, model: str, core: int) -> list[tu
     """For each round, the bare loop's nanoseconds and matrix's."""
     resident.spawn(core)
     resident.await_spawn()
-    start, chance, rounds = Start(**resident.load()[0]), random.Random(core), []
+    start, chance, rounds = Start.model_validate(resident.load()[0]), random.Random(core), []
     script = (
         f"import os; os.sched_setaffinity(0, [{core}])\n"
         + SETUP.format(threads=1, model=model)
@@ -53,7 +53,7 @@ def launch(resident: Resident, target: Target, model: str, core: int) -> list[tu
         for _ in range(ROUNDS):
             print(math.ceil(LOOP_MS / start.cycle_ms), file=bare.stdin, flush=True)
             theirs = float(bare.stdout.readline())
-            request = block_request("latency", target.environment.settings, start, ROUNDS, chance)
+            request = block_size("latency", target.environment.settings, start, ROUNDS, chance)
             rounds.append(
                 (theirs, statistics.fmean(resident.block(request)[0]["lanes"][0]["times_ns"]))
             )

@@ -20,12 +20,12 @@ from typing import Any
 
 from benchmarks import models
 from benchmarks.harness import RUNTIME, THREADS, options, rate, scratch
-from matrix.compare.metrics import METRICS
 from matrix.compare.verdict import LOOKS, Judgement, Standard, judge, log_ratios
 from matrix.machine.local import exclusive
 from matrix.machine.lookup import default_launcher
 from matrix.measure.group import Group
 from matrix.measure.session import prepare, subjects_of
+from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.provision.build import provision
 from matrix.results.samples import Launch
@@ -143,7 +143,7 @@ def main() -> None:
             with scratch() as folder, bursty_load(processes):
                 minutes = asked.loaded if processes else asked.quiet
                 recorded = record(folder, settings, names, minutes * 60)
-            print(f"{title}{', beside a bursty load' * bool(processes)}")
+            print(f"{title}{', beside a bursty load' if processes else ''}")
             for name, turns in recorded.items():
                 report(name, turns)
 

@@ -57,3 +57,7 @@ def nearest_first(releases: Iterable[str], release: str | None) -> list[str]:
 def default_base(python: str | None = None) -> str:
     python = python or catalogue()["default_python"]
     return os.environ.get("MATRIX_BASE") or str(catalogue()["default_base"]).format(python=python)
+
+
+def usual_cuda_of(major_version: str) -> str:
+    return str(catalogue()["cuda"]["majors"][major_version]["default"])

@@ -52,3 +52,10 @@ class Conflict(MatrixError):
         super().__init__(reason)
         self.remedies = remedies or {}
         self.otherwise = otherwise
+
+
+class NoGpu(EnvironmentFailure):
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"no GPU, so nothing was built or timed: {fault}. `matrix doctor --gpu` names the fix."
+        )

@@ -2,23 +2,26 @@
 
 import os
 import re
-from typing import Any
 
 HIDDEN = "<hidden>"
-_SECRET_NAME = re.compile(
-    r"(?:^|[_.-])(?:\w*token|\w*secret|\w*passw(?:or)?d|pass|pwd|credentials?|auth|\w*key|pat)"
-    r"(?:$|[_.-])",
-    re.IGNORECASE,
+_SURE = r"\w*token|\w*secret|\w*passw(?:or)?d|credentials?|(?:api|access|private|licen[cs]e)_?key"
+_POSSIBLE = r"pass|pwd|auth|\w*key|pat"
+# Matches NAME=VALUE. A name such as CACHE_KEY may as well hold an ordinary word or number.
+SECRET_ASSIGNMENT = re.compile(
+    rf"(?i:(?:[^=]*[_.-])?(?:{_SURE})(?:[_.-][^=]*)?)="
+    rf"|(?i:(?:[^=]*[_.-])?(?:{_POSSIBLE})(?:[_.-][^=]*)?)=(?!(?:[a-z]{{1,11}}|\d{{1,3}})$)"
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _URL_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|sig|signature|password)=)[^&\s\"']+", re.I)
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|xox[bp]-|AKIA)[\w-]{16,}")
 _SHORTEST_SECRET = 6
+_LONGEST_NAME = 200
 _seen: set[str] = set()
 
 
-def is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+def is_secret(name: str, value: str = "") -> bool:
+    """Whether this is a credential. With no value, whether the name may hold one."""
+    return bool(SECRET_ASSIGNMENT.match(f"{name[-_LONGEST_NAME:]}={value}"))
 
 
 def remember(value: str) -> None:
@@ -36,22 +39,6 @@ def redact(text: str) -> str:
         text = text.replace(value, HIDDEN)
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", without_login(text))
     return _KNOWN_TOKEN.sub(HIDDEN, text)
-
-
-def redact_tree(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: HIDDEN if isinstance(item, str) and holds_secret(key) else redact_tree(item)
-            for key, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [redact_tree(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
-
-
-def holds_secret(setting: str) -> bool:
-    """Whether a dotted setting, such as `env.HF_TOKEN`, has a credential as its value."""
-    return setting.startswith(("env.", "dockerfile.args.", "options.")) and is_secret(setting)
 
 
 def without_own_home(text: str) -> str:

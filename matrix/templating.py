@@ -19,6 +19,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters["json"] = json.dumps
+    templates.filters["python"] = repr
     return templates
 
 

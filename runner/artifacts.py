@@ -11,15 +11,16 @@ import zipfile
 from pathlib import Path
 
 from . import timing
-from .channel import Message, Refusal
+from .channel import Refusal
 from .engines import engine_module
+from .protocol import Compiled, Job
 
 FOLDER = "artifacts"
 PLACEHOLDER = "{artifacts}"
 _MOST_RETURNED = 2**28
 
 
-def with_artifacts(job: Message) -> Message:
+def with_artifacts(job: Job) -> Job:
     """The job with the folder's path in its options."""
     folder = os.path.abspath(FOLDER)
     if job["artifacts"] and not os.path.isdir(folder):
@@ -34,35 +35,31 @@ def with_artifacts(job: Message) -> Message:
     return {**job, "options": options}
 
 
-class CompileWork:
-    """Opens the model on the compiling provider and runs its inputs, in a process of its own."""
+def _run_once(job: Job) -> None:
+    module, stream = engine_module(job["engine"]), job["streams"][0]
+    from .tensors import read_feeds
 
-    def __init__(self, job: Message) -> None:
-        self._job = job
+    engine = module.open_engine(job, stream["model"], profiling=False)
+    for feed in read_feeds(stream["inputs"]):
+        engine.bind(feed)()
 
-    def _compile(self) -> None:
-        module, stream = engine_module(self._job["engine"]), self._job["streams"][0]
-        from .tensors import read_feeds
 
-        engine = module.open_engine(self._job, stream["model"], profiling=False)
-        for feed in read_feeds(stream["inputs"]):
-            engine.bind(feed)()
-
-    def load(self) -> Message:
-        os.makedirs(FOLDER, exist_ok=True)
-        try:
-            ms = timing.timed_ms(self._compile)
-        except Refusal as refusal:
-            raise Refusal(f"compile: {refusal}") from refusal
-        files = sorted(path for path in Path(FOLDER).rglob("*") if path.is_file())
-        if not files:
-            raise Refusal(
-                f"compile: {self._job['device']} wrote no artifacts. Check the option that is "
-                f"given {PLACEHOLDER}."
-            )
-        size, packed = sum(path.stat().st_size for path in files), io.BytesIO()
-        with zipfile.ZipFile(packed, "w") as archive:
-            for path in files if size <= _MOST_RETURNED else ():
-                archive.write(path, path.relative_to(FOLDER))
-        data = base64.b64encode(packed.getvalue()).decode() if size <= _MOST_RETURNED else None
-        return {"ms": ms, "files": len(files), "bytes": size, "zip": data}
+def compile_artifacts(job: Job) -> Compiled:
+    """Opens the model on the compiling provider and runs its inputs."""
+    os.makedirs(FOLDER, exist_ok=True)
+    try:
+        ms = timing.timed_ms(lambda: _run_once(job))
+    except Refusal as refusal:
+        raise Refusal(f"compile: {refusal}") from refusal
+    files = sorted(path for path in Path(FOLDER).rglob("*") if path.is_file())
+    if not files:
+        raise Refusal(
+            f"compile: {job['device']} wrote no artifacts. Check the option that is "
+            f"given {PLACEHOLDER}."
+        )
+    size, packed = sum(path.stat().st_size for path in files), io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path in files if size <= _MOST_RETURNED else ():
+            archive.write(path, path.relative_to(FOLDER))
+    data = base64.b64encode(packed.getvalue()).decode() if size <= _MOST_RETURNED else None
+    return {"ms": ms, "bytes": size, "zip": data}

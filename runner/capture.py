@@ -19,47 +19,60 @@ from pathlib import Path
 from typing import Any
 
 from . import fingerprint
-from .channel import Message, Refusal
+from .channel import Json, Refusal
+from .protocol import (
+    BlockSize,
+    BlockTimes,
+    Described,
+    Job,
+    Loaded,
+    Profile,
+    TimeBlock,
+    WorkerRequest,
+)
 from .worker_process import Log, WorkerProcess
 
 _LARGEST_OUTPUTS = 2**24
-_SECRET = re.compile(r"env\..*(TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL)", re.IGNORECASE)
 
 
-def _ask(worker: WorkerProcess, request: Message) -> Message:
+def _ask(worker: WorkerProcess, request: WorkerRequest) -> Any:
     worker.ask(request)
     return worker.answer()
 
 
-def _blocks(worker: WorkerProcess, plan: Message, start: Message) -> list[Message]:
+def _blocks(worker: WorkerProcess, plan: Json, start: Loaded) -> list[BlockTimes]:
     period = start["quota_period"] or 0
     seconds = max(plan["block_seconds"], period * plan["quota_periods"])
-    request = {"op": "block", "seconds": seconds, "least": 1, "settle": period, "pace": None}
+    size: BlockSize = {"seconds": seconds, "least": 1, "settle": period, "pace": None}
+    request: TimeBlock = {"op": "block", "size": size, "stream": None}
     count = max(2, min(plan["blocks"], int(plan["launch_seconds"] * 1e3 / (start["cycle_ms"] + 1))))
     return [_ask(worker, request) for _ in range(count)]
 
 
-def _layers(worker: WorkerProcess, plan: Message) -> Message | None:
-    if not _ask(worker, {"op": "profile"})["available"]:
+def _layers(worker: WorkerProcess, plan: Json) -> Profile | None:
+    if not _ask(worker, {"op": "profile"}):
         return None
     for _ in range(plan["layer_blocks"]):
         _ask(worker, {"op": "layer_block", "seconds": plan["block_seconds"]})
-    return _ask(worker, {"op": "layers"})
+    profile: Profile = _ask(worker, {"op": "layers"})
+    return profile
 
 
-def _measure(plan: Message, folder: Path, log: Log) -> tuple[list[Message], Message]:
+def _measure(plan: Json, folder: Path, log: Log) -> tuple[list[Json], Described]:
     command = [sys.executable, str(folder / "runner.pyz"), "worker"]
     launches = []
-    seen: Message = {}
     for number in range(plan["launches"]):
         print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)
         worker = WorkerProcess(command, dict(os.environ), str(folder), log)
         with contextlib.closing(worker):
-            start = _ask(worker, {"op": "load", "job": plan["job"]})
+            _ask(worker, {"op": "prepare", "job": plan["job"]})
+            start: Loaded = _ask(worker, {"op": "load"})
+            worker.find_family(start)
             del start["pid"]
-            launch: Message = {"turn": uuid.uuid4().hex[:12], "start": start}
+            launch: Json = {"turn": uuid.uuid4().hex[:12], "start": start}
             launch["blocks"] = _blocks(worker, plan, start)
-            seen = seen or _ask(worker, {"op": "describe"})
+            if not number:
+                seen: Described = _ask(worker, {"op": "describe"})
             if number < plan["layer_launches"]:
                 launch["profile"] = _layers(worker, plan)
             launches.append(launch)
@@ -75,10 +88,15 @@ def _anonymous(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@", "", text)
 
 
-def _capture(plan: Message, folder: Path, log: Log) -> Message:
+def _capture(plan: Json, folder: Path, log: Log) -> Json:
     began = time.monotonic()
     launches, seen = _measure(plan, folder, log)
-    facts = {k: "<hidden>" if _SECRET.match(k) else _anonymous(v) for k, v in seen["facts"].items()}
+    facts = {
+        key: "<hidden>"
+        if key.startswith("env.") and re.match(plan["secret_assignment"], f"{key}={value}")
+        else _anonymous(value)
+        for key, value in seen["facts"].items()
+    }
     is_kept = plan["keep_outputs"] and len(seen["outputs"]) < _LARGEST_OUTPUTS
     description = {
         **plan["description"],
@@ -99,16 +117,16 @@ def _capture(plan: Message, folder: Path, log: Log) -> Message:
     }
 
 
-def _use_model(plan: Message, folder: Path, given: Path | None) -> None:
-    job = plan["job"]
-    usual = job["streams"][0]["model"]
+def _use_model(plan: Json, folder: Path, given: Path | None) -> None:
+    job: Job = plan["job"]
+    usual = job["streams"][0]["model"]["path"]
     model = given.absolute() if given else folder / usual
     if not model.is_file():
         fix = f"Give the path of {Path(usual).name} after the script's name."
         raise Refusal(f"{given} is not a file. {fix}" if given else f"the model is apart. {fix}")
     if given and fingerprint.file_hash(str(model)) != plan["hashes"]["model"]:
         raise Refusal(f"{given} is not the {Path(usual).name} that this script was made for.")
-    job["streams"][0]["model"] = str(model)
+    job["streams"][0]["model"]["path"] = str(model)
     job["verify"] = [str(model) if path == usual else path for path in job["verify"]]
 
 
@@ -117,7 +135,7 @@ def _free_name(stem: str) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _run(plan: Message, folder: Path, asked: Any, log: Log) -> Path:
+def _run(plan: Json, folder: Path, asked: Any, log: Log) -> Path:
     out: Path = asked.out or _free_name(plan["stem"])
     if out.exists():
         raise Refusal(f"{out} exists, and nothing is overwritten. Name another file with --out.")

@@ -7,21 +7,24 @@ import os
 import sys
 from typing import IO, Any, Dict
 
-MARKER = b"@@matrix "
-Message = Dict[str, Any]
+from .protocol import MARKER, Envelope, WorkerRequest
+
+# JSON that is not part of the protocol: a page's replies, a profiler's events, a capture.
+Json = Dict[str, Any]
 
 
 class Refusal(Exception):
     """The environment cannot do what was asked. The text is shown to the user as it is."""
 
 
-def send(stream: IO[bytes], message: Message) -> None:
+def send(stream: IO[bytes], message: WorkerRequest | Envelope) -> None:
     # The first newline ends any line that a wrapper left unfinished.
     stream.write(b"\n" + MARKER + json.dumps(message).encode() + b"\n")
     stream.flush()
 
 
-def parse(line: bytes) -> Message | None:
+def parse(line: bytes) -> Any:
+    """The message in a line, or None."""
     return json.loads(line[len(MARKER) :]) if line.startswith(MARKER) else None
 
 

@@ -11,7 +11,8 @@ import tempfile
 import time
 
 from . import processes
-from .channel import Message, Refusal
+from .channel import Refusal
+from .protocol import BrowserJob
 from .system import field, read
 
 _PROGRAMS = (
@@ -47,8 +48,7 @@ def _program(named: str | None) -> str:
 
 
 class Chromium:
-    def __init__(self, job: Message, url: str, gpu: bool) -> None:
-        browser = job["browser"]
+    def __init__(self, browser: BrowserJob, url: str, gpu: bool) -> None:
         program = _program(browser["program"])
         home = os.path.abspath(tempfile.mkdtemp(prefix="web-", dir="."))
         # Its sandbox cannot start as root, nor without the privileges that a container lacks.
@@ -56,7 +56,7 @@ class Chromium:
         command = [
             *(program, *_ARGUMENTS, f"--user-data-dir={home}"),
             *(_WITH_GPU if gpu else ["--disable-gpu"]),
-            *(["--no-sandbox"] if is_root or job["in_container"] else []),
+            *(["--no-sandbox"] if is_root or browser["in_container"] else []),
             *(*browser["arguments"], url),
         ]
         folders = ("TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")

@@ -9,9 +9,20 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Sequence
 
 from . import processes, system
-from .channel import Message, Refusal
+from .channel import Refusal
+from .protocol import (
+    BlockSize,
+    BlockTimes,
+    CommandJob,
+    Described,
+    LaneTimes,
+    LayerTimes,
+    Loaded,
+    Profile,
+)
 from .timing import clock
 
 _LAYER = re.compile(r"(?m)^\s*(\d+\.?\d*(?:e-?\d+)?) ?:(\S+)\s*$")
@@ -20,8 +31,8 @@ _KEPT_OUTPUT = 2**20
 
 
 class CommandWork:
-    def __init__(self, job: Message) -> None:
-        self._command = job["command"]
+    def __init__(self, command: CommandJob) -> None:
+        self._command = command
         self._variables = {**os.environ, **self._command["variables"]}
         if folder := self._command["program_folder"]:
             self._variables["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
@@ -29,7 +40,7 @@ class CommandWork:
         self._cpu_ns = 0
         self._layer_runs: list[tuple[float, dict[str, float]]] = []
 
-    def _execute(self, command: str | list[str], what: str) -> tuple[int, str]:
+    def _execute(self, command: str | Sequence[str], what: str) -> tuple[int, str]:
         """Wall time and the end of the output, which goes to a file so that no reader is timed."""
         with tempfile.TemporaryFile(dir=".") as output:
             start = clock()
@@ -93,7 +104,7 @@ class CommandWork:
             self._execute(self._command["build"], "build step")
         done.touch()
 
-    def load(self) -> Message:
+    def load(self) -> Loaded:
         self._prepare()
         start = clock()
         first, text = self._run()
@@ -101,31 +112,38 @@ class CommandWork:
         cycle_ms = (clock() - start) / 1e6
         return {"first_pass_ms": [first / 1e6], "cycle_ms": cycle_ms, "peak": self._peak}
 
-    def block(self, request: Message) -> Message:
+    def block(self, size: BlockSize, stream: int | None) -> BlockTimes:
         times: list[int] = []
         self._cpu_ns = 0
         began = clock()
-        while clock() - began < request["seconds"] * 1e9 or len(times) < request["least"]:
+        while clock() - began < size["seconds"] * 1e9 or len(times) < size["least"]:
             times.append(self._run()[0])
-        lane = {"times_ns": times, "wall_ns": sum(times)}
+        lane: LaneTimes = {"times_ns": times, "wall_ns": sum(times)}
         return {"lanes": [lane], "cpu_ns": self._cpu_ns or None, "peak": self._peak}
 
-    def describe(self) -> Message:
+    def describe(self) -> Described:
         return {"facts": {}}
 
-    def start_profiling(self, _: Message) -> bool:
+    def start_profiling(self) -> bool:
         return self._has_layers
 
-    def layer_block(self, _: Message) -> None:
+    def layer_block(self, seconds: float) -> None:
         time_ns, text = self._run()
         found = {name: float(ms) for ms, name in _LAYER.findall(text)}
         self._layer_runs.append((time_ns / 1e6, found))
 
-    def layers(self) -> Message:
+    def layers(self) -> Profile:
         runs = [found for _, found in self._layer_runs]
         names = [name for name in runs[0] if all(name in run for run in runs)]
-        layers = [
-            {"name": name, "op": "", "provider": "", "ms": [run[name] for run in runs]}
+        layers: list[LayerTimes] = [
+            {
+                "name": name,
+                "op": "",
+                "provider": "",
+                "ms": [run[name] for run in runs],
+                "covers": (),
+                "stands_for": (),
+            }
             for name in names
         ]
         return {"layers": layers, "wall_ms": [wall for wall, _ in self._layer_runs]}

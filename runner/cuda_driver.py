@@ -9,7 +9,10 @@ import ctypes
 import json
 import sys
 import uuid
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .protocol import Card
 
 _COMPUTE_MODE, _MAJOR, _MINOR = 20, 75, 76
 _EXCLUSIVE_PROCESS = 3
@@ -22,7 +25,7 @@ _CAUSES = {
 }
 
 
-def _ask(driver: ctypes.CDLL, number: int) -> dict[str, Any]:
+def _ask(driver: ctypes.CDLL, number: int) -> Card:
     device = ctypes.c_int()
 
     def call(name: str, *arguments: object) -> None:
@@ -51,7 +54,7 @@ def _ask(driver: ctypes.CDLL, number: int) -> dict[str, Any]:
     }
 
 
-def probe(number: int) -> dict[str, Any]:
+def probe(number: int) -> Card:
     """The GPU that CUDA gives this process under that number, or a `fault`."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

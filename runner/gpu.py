@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .channel import Message
 from .processes import run_quietly
+from .protocol import Card
 from .system import read
 
 # For each fact, the fields that give it. A driver refuses a whole query over one that it lacks.
@@ -21,7 +21,7 @@ _NO_VALUE = re.compile(r"\[.*\]|N/A|Deprecated.*")
 _JETSON_RELEASE = "/etc/nv_tegra_release"
 
 
-def _query(what: str, field: str, card: Message) -> list[str]:
+def _query(what: str, field: str, card: Card) -> list[str]:
     """`card` is what the driver said. Where it named no GPU, all are asked."""
     command = ["nvidia-smi", f"--query-{what}={field}", "--format=csv,noheader,nounits"]
     only = ["-i", card["uuid"]] if "uuid" in card else []
@@ -29,11 +29,11 @@ def _query(what: str, field: str, card: Message) -> list[str]:
     return [value for value in values if value and not _NO_VALUE.fullmatch(value)]
 
 
-def processes(card: Message) -> list[str]:
+def processes(card: Card) -> list[str]:
     return _query("compute-apps", "process_name", card)
 
 
-def fingerprint(card: Message) -> dict[str, str]:
+def fingerprint(card: Card) -> dict[str, str]:
     facts = {}
     for key, fields in _FIELDS.items():
         if values := next(filter(None, (_query("gpu", field, card) for field in fields)), None):

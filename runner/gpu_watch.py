@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import Iterator
 
-from .channel import Message
+from .protocol import Card, GpuReading
 
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 _SAMPLE_SECONDS = 0.005
@@ -30,7 +30,7 @@ class GpuWatch:
     frozen during a turn, though, so what the device gains in these workers' turns is theirs.
     """
 
-    def __init__(self, card: Message) -> None:
+    def __init__(self, card: Card) -> None:
         self._library: ctypes.CDLL | None = None
         if "uuid" in card:
             with contextlib.suppress(OSError):
@@ -38,7 +38,7 @@ class GpuWatch:
                 self._library = ctypes.CDLL(name)
         self._call("nvmlInit_v2")
         self._card = self._handle(card.get("uuid", ""))
-        self._memory_owner = self._handle(card["slice"]) if card.get("slice") else self._card
+        self._memory_owner = self._handle(part) if (part := card.get("slice")) else self._card
         self.reset()
 
     def reset(self) -> None:
@@ -89,12 +89,12 @@ class GpuWatch:
             thread.join()
 
     @contextlib.contextmanager
-    def turn(self, loading: bool) -> Iterator[Message]:
+    def turn(self, loading: bool) -> Iterator[GpuReading]:
         """Gives a reading that is filled in when the turn ends, with the GPU still under load.
 
         Memory is sampled while a model loads and warms up, but never during a timed block.
         """
-        reading: Message = {}
+        reading: GpuReading = {}
         before = self.free_bytes()
         lowest: list[int] = []
         with contextlib.ExitStack() as sampling:

@@ -7,11 +7,11 @@ import functools
 from typing import Any, Callable
 
 from . import system, timing
-from .channel import Message
 from .engines import engine_module
-from .engines.base import Engine, SelfTimedEngine
+from .engines.base import Engine, Feed, SelfTimedEngine
 from .layer_pass import LayerPass
 from .own_code import load_file
+from .protocol import BlockSize, BlockTimes, Described, Job, Loaded, Profile
 
 COMPARED_FEEDS = 4
 
@@ -26,7 +26,7 @@ def _followed_by(step: Callable[[], Any], hook: Callable[[], Any]) -> Callable[[
 
 
 class InferenceWork:
-    def __init__(self, job: Message) -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
         self._engines: list[Engine] = []
         self._pipeline: Any = None
@@ -54,17 +54,17 @@ class InferenceWork:
             for stream in self._job["streams"]
         ]
 
-    def _steps(self, engine: Engine, feeds: list[Message]) -> list[Callable[[], Any]]:
+    def _steps(self, engine: Engine, feeds: list[Feed]) -> list[Callable[[], Any]]:
         if self._job["stages"]:
             from .stages import Pipeline
 
-            self._pipeline = Pipeline(self._job, engine)
+            self._pipeline = Pipeline(self._job["stages"], engine)
             steps: list[Any] = [functools.partial(self._pipeline.run, feed) for feed in feeds]
         else:
             steps = [engine.bind(feed) for feed in feeds]
         return [_followed_by(step, self._hook) for step in steps] if self._hook else steps
 
-    def load(self) -> Message:
+    def load(self) -> Loaded:
         import_ms = self._early_import_ms + timing.timed_ms(self._import)
         if self._job["shared_core"] is not None:
             system.pin([self._job["shared_core"]])
@@ -98,18 +98,18 @@ class InferenceWork:
             spent += cycles[-1]
         return min(cycles)
 
-    def block(self, request: Message) -> Message:
+    def block(self, size: BlockSize, stream: int | None) -> BlockTimes:
         pipeline = self._pipeline
         if self._self_timed:
-            block = self._self_timed.block(request)
+            block = self._self_timed.block(size)
         else:
-            block = self._lanes.block(request, pipeline.reset if pipeline else lambda: None)
+            block = self._lanes.block(size, stream, pipeline.reset if pipeline else lambda: None)
         if pipeline:
             block["stages_ns"] = dict(pipeline.totals)
         block["resident"], block["peak"] = self._resident_bytes()
         return block
 
-    def describe(self) -> Message:
+    def describe(self) -> Described:
         from . import fingerprint
 
         outputs = {}
@@ -128,7 +128,7 @@ class InferenceWork:
         described["facts"].update({**versions, **fingerprint.process()})
         return {**described, "loaded": loaded, "outputs": self._tensors.encode(outputs)}
 
-    def start_profiling(self, _: Message) -> bool:
+    def start_profiling(self) -> bool:
         feeds = self._feeds[0]
         if self._pipeline:
             feeds = [self._pipeline.preprocess(feed)[0] for feed in feeds]
@@ -140,8 +140,8 @@ class InferenceWork:
         self._layer_pass = LayerPass(engine, feeds)
         return True
 
-    def layer_block(self, request: Message) -> None:
-        self._layer_pass.block(request["seconds"])
+    def layer_block(self, seconds: float) -> None:
+        self._layer_pass.block(seconds)
 
-    def layers(self) -> Message:
+    def layers(self) -> Profile:
         return self._layer_pass.layers()

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from . import timing
-from .channel import Message
-from .engines.base import Engine
+from .engines.base import Engine, Feed, LayerTime
+from .protocol import LayerTimes, Profile
 
 MOST_CYCLES = 10
 
 
+def _no_times(layer: LayerTime, blocks: int) -> LayerTimes:
+    return {
+        "name": layer.name,
+        "op": layer.op,
+        "provider": layer.provider,
+        "covers": layer.covers,
+        "stands_for": layer.stands_for,
+        "ms": [0.0] * blocks,
+    }
+
+
 class LayerPass:
-    def __init__(self, engine: Engine, feeds: list[Message]) -> None:
+    def __init__(self, engine: Engine, feeds: list[Feed]) -> None:
         self._engine = engine
         self._steps = [engine.bind(feed) for feed in feeds]
         # For each profiled run, its block, or None where it only warmed up.
@@ -34,18 +45,18 @@ class LayerPass:
             walls.append(self._run(self._steps, len(self._wall_ms)) / len(self._steps))
         self._wall_ms.append(sum(walls) / len(walls))
 
-    def layers(self) -> Message:
-        layers: dict[str, Message] = {}
+    def layers(self) -> Profile:
+        layers: dict[str, LayerTimes] = {}
         runs = self._engine.profiled_runs()
         blocks = self._blocks_of_runs[: len(runs)]
         counts = [blocks.count(block) for block in range(len(self._wall_ms))]
         for block, run in zip(blocks, runs):
-            for name, op, provider, ms, covers in run if block is not None else ():
-                assert block is not None
-                about = {"name": name, "op": op, "provider": provider, "covers": covers}
-                layers.setdefault(name, {**about, "ms": [0.0] * len(counts)})["ms"][block] += (
-                    ms / counts[block]
-                )
+            if block is None:
+                continue
+            for timed in run:
+                if timed.name not in layers:
+                    layers[timed.name] = _no_times(timed, len(counts))
+                layers[timed.name]["ms"][block] += timed.ms / counts[block]
         # A profiler that is full drops the last runs.
         whole = sum(count > 0 for count in counts)
         for layer in layers.values():

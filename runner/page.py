@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from . import processes
-from .channel import Message, Refusal
+from .channel import Json, Refusal
 from .chromium import Chromium
+from .protocol import Job
 
 _DOCUMENT = b'<!doctype html><link rel="icon" href="data:,"><script type="module" src="page.js">'
 _TYPES = {
@@ -40,8 +41,8 @@ class _Server(ThreadingHTTPServer):
         self.prefix = f"/{secrets.token_hex(16)}/"
         self.files: dict[str, bytes | Path] = {}
         self.fetched: list[str] = []
-        self.calls: queue.Queue[Message] = queue.Queue()
-        self.replies: queue.Queue[Message] = queue.Queue()
+        self.calls: queue.Queue[Json] = queue.Queue()
+        self.replies: queue.Queue[Json] = queue.Queue()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -92,15 +93,18 @@ def _script(name: str) -> bytes:
 
 
 class Page:
-    def __init__(self, job: Message, gpu: bool) -> None:
+    def __init__(self, job: Job, gpu: bool) -> None:
+        browser = job["browser"]
+        assert browser
         self._server = _Server()
         self.files, self.fetched = self._server.files, self._server.fetched
         self.files["index.html"] = _DOCUMENT + b"</script>"
         self.files.update({"page.js": _script("page"), "engine.js": _script(job["engine"])})
-        self.files.update({f"runtime/{path.name}": path for path in Path(job["npm"]).iterdir()})
+        library = Path(browser["library"]).iterdir()
+        self.files.update({f"runtime/{path.name}": path for path in library})
         threading.Thread(target=self._server.serve_forever, args=(60,), daemon=True).start()
         url = f"http://127.0.0.1:{self._server.server_port}{self._server.prefix}index.html"
-        self.browser = Chromium(job, url, gpu)
+        self.browser = Chromium(browser, url, gpu)
         self._reply()
 
     def _reply(self) -> Any:

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from typing import Any, Callable, ContextManager
 
-from .channel import Message, Refusal
-from .engines.base import Engine
+from .channel import Refusal
+from .engines.base import Engine, Feed
 from .own_code import blamed_on, load_file
+from .protocol import StagesJob, Step
 from .timing import clock
 
 
-def _users_function(step: Message) -> Callable[..., Any]:
-    function: Callable[..., Any] | None = getattr(
-        load_file("stages", step["file"]), step["function"], None
-    )
+def _users_function(step: Step) -> Callable[..., Any]:
+    module = load_file("stages", step["file"] or "")
+    function: Callable[..., Any] | None = getattr(module, step["function"] or "", None)
     if not callable(function):
         raise Refusal(f"stages: {step['name']} does not define {step['function']}().")
     return function
 
 
 class Pipeline:
-    def __init__(self, job: Message, engine: Engine) -> None:
+    def __init__(self, job: StagesJob, engine: Engine) -> None:
         self._engine = engine
-        self._input = job["stages"]["input"]
-        steps = (job["stages"].get(stage) for stage in ("preprocess", "postprocess"))
-        self._names = [":".join(filter(None, (s["name"], s.get("function")))) for s in steps if s]
-        self._before = self._step(job["stages"].get("preprocess"), "PREPROCESSORS")
-        self._after = self._step(job["stages"].get("postprocess"), "POSTPROCESSORS")
+        self._input = job["input"]
+        steps = job["preprocess"], job["postprocess"]
+        self._names = [":".join(filter(None, (s["name"], s["function"]))) for s in steps if s]
+        self._before = self._step(job["preprocess"], "PREPROCESSORS")
+        self._after = self._step(job["postprocess"], "POSTPROCESSORS")
         self.reset()
 
     def explaining(self) -> ContextManager[None]:
@@ -37,10 +37,10 @@ class Pipeline:
             f"preprocess(image) must return {wanted}, and postprocess takes (outputs, context).",
         )
 
-    def _step(self, step: Message | None, table: str) -> Callable[..., Any] | None:
+    def _step(self, step: Step | None, table: str) -> Callable[..., Any] | None:
         if not step:
             return None
-        if "file" in step:
+        if step["file"]:
             return _users_function(step)
         from . import yolo
 
@@ -50,7 +50,7 @@ class Pipeline:
         present = {"preprocess": self._before, "inference": True, "postprocess": self._after}
         self.totals = {stage: 0 for stage, step in present.items() if step}
 
-    def preprocess(self, feed: Message) -> tuple[Message, Any]:
+    def preprocess(self, feed: Feed) -> tuple[Feed, Any]:
         """The model's inputs, and whatever the step wants postprocessing to know."""
         if not self._before:
             return feed, None
@@ -58,7 +58,7 @@ class Pipeline:
         tensors, context = result if isinstance(result, tuple) else (result, None)
         return tensors if isinstance(tensors, dict) else {self._input["name"]: tensors}, context
 
-    def run(self, feed: Message) -> Message:
+    def run(self, feed: Feed) -> Feed:
         start = clock()
         tensors, context = self.preprocess(feed)
         prepared = clock()

@@ -12,11 +12,23 @@ import sys
 import tempfile
 import threading
 import time
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from . import channel, gpu, processes, system
-from .channel import Message, Refusal
+from .channel import Refusal
 from .gpu_watch import GpuWatch
+from .protocol import (
+    AskStatus,
+    BlockTimes,
+    Card,
+    Envelope,
+    PassOn,
+    StartWorkers,
+    Status,
+    Surroundings,
+    Turn,
+    WorkerRequest,
+)
 from .worker_process import Log, WorkerProcess
 
 HEARTBEAT_TIMEOUT = 30
@@ -32,7 +44,7 @@ class Supervisor:
         shutil.unpack_archive(sys.argv[0], unpacked, "zip")
         self._worker_command = [*python, unpacked, "worker"]
         self._probe_command = [*python, os.path.join(unpacked, __package__, "cuda_driver.py")]
-        self._card: Message = {}
+        self._card: Card = {}
         self._watch: GpuWatch | None = None
         self._workers: list[WorkerProcess] = []
         self._neighbours = processes.container_neighbours() if in_container else set()
@@ -46,38 +58,43 @@ class Supervisor:
             return True
         return all([processes.freeze(pid, [pid]) for pid in self._neighbours])  # noqa: C419
 
-    def handle(self, request: Message) -> Message:
-        operation = request["op"]
-        if operation == "status":
+    def handle(self, request: AskStatus | StartWorkers | PassOn) -> Status | Turn:
+        if request["op"] == "status":
             return self._status(request)
-        if operation == "start":
-            while self._workers:
-                self._workers.pop().close()
-            if self._watch:
-                self._watch.reset()
-            variables = self._variables(request)
-            for _ in request["jobs"]:
-                worker = WorkerProcess(self._worker_command, variables, self._scratch, self.log)
-                self._workers.append(worker)
-            jobs = [{"op": "prepare", "job": job} for job in request["jobs"]]
-            return self._take_turn(list(zip(self._workers, jobs)))
-        only = request.get("replica")
-        workers = self._workers if only is None else [self._workers[only]]
-        turn = [(worker, request) for worker in workers]
-        if not self._watch or operation not in ("load", "block"):
-            return self._take_turn(turn)
-        with self._watch.turn(loading=operation == "load") as reading:
-            reply = self._take_turn(turn)
-        if any(value is not None for value in reading.values()):
-            reply["replies"][0]["gpu"] = reading
-        return reply
+        return self._start(request) if request["op"] == "start" else self._pass_on(request)
 
-    def _status(self, request: Message) -> Message:
+    def _start(self, request: StartWorkers) -> Turn:
+        while self._workers:
+            self._workers.pop().close()
+        if self._watch:
+            self._watch.reset()
+        variables = self._variables(request["surroundings"])
+        for _ in request["jobs"]:
+            worker = WorkerProcess(self._worker_command, variables, self._scratch, self.log)
+            self._workers.append(worker)
+        first: list[WorkerRequest] = [{"op": "prepare", "job": job} for job in request["jobs"]]
+        return self._take_turn(list(zip(self._workers, first)))
+
+    def _pass_on(self, asked: PassOn) -> Turn:
+        only, request = asked["replica"], asked["request"]
+        workers = self._workers if only is None else [self._workers[only]]
+        requests = [(worker, request) for worker in workers]
+        if not self._watch or request["op"] not in ("load", "block"):
+            return self._take_turn(requests)
+        with self._watch.turn(loading=request["op"] == "load") as reading:
+            turn = self._take_turn(requests)
+        if request["op"] == "block" and any(value is not None for value in reading.values()):
+            cast(BlockTimes, turn["replies"][0])["gpu"] = reading
+        return turn
+
+    def _status(self, request: AskStatus) -> Status:
         others = []
-        if request.get("gpu") is not None and not self._watch:
+        if request["gpu"] is not None and not self._watch:
             # In a process of its own, since the workers' variables choose among the GPUs.
             command = [*self._probe_command, str(request["gpu"])]
-            said = processes.run_quietly(command, self._variables(request)).splitlines()
+            said = processes.run_quietly(
+                command, self._variables(request["surroundings"])
+            ).splitlines()
             self._card = json.loads(said[-1]) if said else {}
             self._watch = GpuWatch(self._card)
             # Only now, before any environment has a worker, is every process another's.
@@ -90,24 +107,27 @@ class Supervisor:
             "gpu_processes": others,
         }
 
-    def _variables(self, request: Message) -> dict[str, str]:
-        variables = {**os.environ, **request["env"]}
+    def _variables(self, asked: Surroundings) -> dict[str, str]:
+        variables = {**os.environ, **asked["env"]}
         loader_path = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
         for name, patterns in (
-            (loader_path, request["library_paths"]),
-            ("PYTHONPATH", request["python_paths"]),
+            (loader_path, asked["library_paths"]),
+            ("PYTHONPATH", asked["python_paths"]),
         ):
             folders = sorted(folder for pattern in patterns for folder in glob.glob(pattern))
             if folders:
                 variables[name] = os.pathsep.join(filter(None, [*folders, variables.get(name)]))
         return {name: value for name, value in variables.items() if value is not None}
 
-    def _take_turn(self, requests: list[tuple[WorkerProcess, Message]]) -> Message:
+    def _take_turn(self, requests: list[tuple[WorkerProcess, WorkerRequest]]) -> Turn:
         self._set_neighbours(awake=True)
         try:
             for worker, request in requests:
                 worker.ask(request)
             replies = [worker.answer() for worker, _ in requests]
+            for (worker, request), reply in zip(requests, replies):
+                if request["op"] == "load":
+                    worker.find_family(reply)
         finally:
             frozen = [self._set_neighbours(awake=False), *(w.freeze() for w, _ in requests)]
         return {"replies": replies, "frozen": all(frozen)}
@@ -127,7 +147,7 @@ def main(arguments: list[str]) -> None:
     incoming, outgoing = channel.take_standard_streams()
     supervisor = Supervisor(arguments[1:] or [sys.executable], arguments[0] == "container")
     signal.signal(signal.SIGTERM, supervisor.leave)
-    requests: queue.Queue[Message] = queue.Queue()
+    requests: queue.Queue[AskStatus | StartWorkers | PassOn] = queue.Queue()
     heard = threading.Event()
 
     def listen() -> None:
@@ -151,9 +171,9 @@ def main(arguments: list[str]) -> None:
     try:
         while True:
             try:
-                reply = supervisor.handle(requests.get())
+                message: Envelope = {"reply": supervisor.handle(requests.get())}
             except (Refusal, OSError) as error:
-                reply = {"error": str(error)}
-            channel.send(outgoing, {**reply, "log": supervisor.log.take()})
+                message = {"error": str(error)}
+            channel.send(outgoing, {**message, "log": supervisor.log.take()})
     finally:
         supervisor.leave()

@@ -11,8 +11,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-from .channel import Message
-
 _FOLDER = "tensorrt"
 _MOST_RETURNED = 2**29
 
@@ -44,11 +42,12 @@ def contents() -> dict[str, int]:
     return {str(path): path.stat().st_mtime_ns for path in files}
 
 
-def pack() -> Message:
+def pack() -> str | None:
+    """The folder as a zip file in Base64, unless it is too large to send."""
     files, packed = contents(), io.BytesIO()
     if sum(map(os.path.getsize, files)) > _MOST_RETURNED:
-        return {"zip": None}
+        return None
     with zipfile.ZipFile(packed, "w") as archive:
         for path in files:
             archive.write(path, os.path.relpath(path, _FOLDER))
-    return {"zip": base64.b64encode(packed.getvalue()).decode()}
+    return base64.b64encode(packed.getvalue()).decode()

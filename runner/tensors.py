@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import io
 import json
-from typing import Any, Dict
+from typing import Any
 
 import numpy as np
 
-Feed = Dict[str, Any]
+from .engines.base import Feed
 
 
 def read_feeds(path: str) -> list[Feed]:

@@ -7,8 +7,8 @@ import threading
 import time
 from typing import Any, Callable, Sequence
 
-from .channel import Message
 from .engines.base import SelfTimedStep
+from .protocol import BlockSize, BlockTimes, LaneTimes
 
 Steps = Sequence[Callable[[], Any]]
 clock = time.perf_counter_ns
@@ -34,11 +34,11 @@ def settle(steps: Steps, seconds: float) -> int:
     return count
 
 
-def back_to_back(steps: Steps, request: Message) -> Message:
+def back_to_back(steps: Steps, size: BlockSize) -> LaneTimes:
     times: list[int] = []
     end = began = clock()
-    deadline = began + int(request["seconds"] * 1e9)
-    least = request["least"]
+    deadline = began + int(size["seconds"] * 1e9)
+    least = size["least"]
     while end < deadline or len(times) < least:
         for step in steps:
             start = clock()
@@ -48,13 +48,13 @@ def back_to_back(steps: Steps, request: Message) -> Message:
     return {"times_ns": times, "wall_ns": end - began}
 
 
-def paced(steps: Steps, request: Message) -> Message:
+def paced(steps: Steps, size: BlockSize) -> LaneTimes:
     """One inference a frame. A late inference drops the frames that it ran into."""
-    period = int(1e9 / request["pace"])
+    period = int(1e9 / (size["pace"] or 1))
     times: list[int] = []
     missed = idle_ns = idle_cpu_ns = 0
     due = began = clock()
-    while due - began < request["seconds"] * 1e9 or len(times) < request["least"]:
+    while due - began < size["seconds"] * 1e9 or len(times) < size["least"]:
         for step in steps:
             # The wait comes first, so that every counted inference follows one.
             due += period
@@ -69,8 +69,13 @@ def paced(steps: Steps, request: Message) -> Message:
             late = max(0, (end - due) // period)
             missed += late
             due += late * period
-    idle = {"idle_ns": idle_ns, "idle_cpu_ns": idle_cpu_ns}
-    return {"times_ns": times, "wall_ns": clock() - began, "missed": missed, **idle}
+    return {
+        "times_ns": times,
+        "wall_ns": clock() - began,
+        "missed": missed,
+        "idle_ns": idle_ns,
+        "idle_cpu_ns": idle_cpu_ns,
+    }
 
 
 class Lanes:
@@ -84,10 +89,11 @@ class Lanes:
 
             self._pool = ThreadPoolExecutor(len(lanes))
 
-    def block(self, request: Message, on_settled: Callable[[], None]) -> Message:
-        only = request.get("stream")
+    def block(
+        self, size: BlockSize, only: int | None, on_settled: Callable[[], None]
+    ) -> BlockTimes:
         lanes = self._lanes if only is None else [self._lanes[only]]
-        loop = paced if request["pace"] else back_to_back
+        loop = paced if size["pace"] else back_to_back
         cpu_began = [0]
 
         def begin() -> None:
@@ -95,18 +101,18 @@ class Lanes:
             cpu_began[0] = time.process_time_ns()
 
         if len(lanes) == 1:
-            settled = settle(lanes[0], request["settle"])
+            settled = settle(lanes[0], size["settle"])
             begin()
-            results = [{**loop(lanes[0], request), "settled": settled}]
+            results: list[LaneTimes] = [{**loop(lanes[0], size), "settled": settled}]
         else:
             ready = threading.Barrier(len(lanes), begin)
             finished: list[None] = []
 
-            def run(steps: Steps) -> Message:
+            def run(steps: Steps) -> LaneTimes:
                 try:
-                    settled = settle(steps, request["settle"])
+                    settled = settle(steps, size["settle"])
                     ready.wait()
-                    result = {**loop(steps, request), "settled": settled}
+                    result: LaneTimes = {**loop(steps, size), "settled": settled}
                 except BaseException:
                     ready.abort()
                     raise
@@ -115,7 +121,7 @@ class Lanes:
                 # A lane that is done keeps its load up, or the slowest would finish alone.
                 extra = itertools.cycle(steps)
                 result["uncounted"] = 0
-                while len(finished) < len(lanes) and not request["pace"]:
+                while len(finished) < len(lanes) and not size["pace"]:
                     next(extra)()
                     result["uncounted"] += 1
                 return result

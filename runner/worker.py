@@ -4,52 +4,90 @@ from __future__ import annotations
 
 import os
 import traceback
-from typing import Any
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from . import channel, processes, system
-from .channel import Message, Refusal
+from .channel import Refusal
+from .protocol import (
+    Ask,
+    BlockTimes,
+    BuildTensorRt,
+    BuiltTensorRt,
+    Compiled,
+    Described,
+    Envelope,
+    Job,
+    Loaded,
+    Reply,
+    TimeBlock,
+    TimeLayers,
+    WorkerRequest,
+)
+
+if TYPE_CHECKING:
+    from .command import CommandWork
+    from .inference import InferenceWork
 
 _FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
 
 
 class Launch:
-    def __init__(self, job: Message) -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
         # Before NumPy or a runtime starts a thread, since threads inherit both.
         if job["ssbd"] is not None:
             system.set_ssbd(job["ssbd"])
         if job["affinity"]:
-            system.pin(job["affinity"])
+            system.pin(list(job["affinity"]))
         self._own_cores = system.allowed_cores()
         self._quota = system.cpu_quota()
-        self._work: Any
+        self._work: CommandWork | InferenceWork
+        # Imported late, since a command may run on a Python that has no NumPy.
         if job["command"]:
-            from .command import CommandWork
+            from . import command
 
-            self._work = CommandWork(job)
+            self._work = command.CommandWork(job["command"])
         else:
-            from .artifacts import CompileWork, with_artifacts
-            from .inference import InferenceWork
+            from . import artifacts, inference
 
-            self._work = (CompileWork if job["compiling"] else InferenceWork)(with_artifacts(job))
+            self._job = artifacts.with_artifacts(job)
+            self._work = work = inference.InferenceWork(self._job)
+            # A setup file must run first, and a quota would hide in the time that is taken off.
+            if not (job["compiling"] or job["setup"] or self._quota):
+                work.import_early()
 
-    def prepare(self, _: Message) -> Message:
-        """What may go on beside the other environments' workers."""
-        job = self._job
-        # A setup file must run first, and a quota would hide in the time that is taken off.
-        if not (job["command"] or job["compiling"] or job["setup"] or self._quota):
-            self._work.import_early()
-        return {}
+    def handle(self, request: Ask | BuildTensorRt | TimeBlock | TimeLayers) -> Reply:
+        if request["op"] == "block":
+            return self.block(request)
+        if request["op"] == "layer_block":
+            self._work.layer_block(request["seconds"])
+            return None
+        if request["op"] == "build_tensorrt":
+            return self.build_tensorrt(request)
+        operations: dict[str, Callable[[], Reply]] = {
+            "load": self.load,
+            "compile": self.compile,
+            "identify": self.identify,
+            "describe": self.describe,
+            "profile": self._work.start_profiling,
+            "layers": self._work.layers,
+        }
+        return operations[request["op"]]()
 
-    def load(self, _: Message) -> Message:
+    def load(self) -> Loaded:
         quota = self._quota
         binding = quota and quota[0] < len(self._own_cores or [])
         period = quota[1] if quota and binding else None
         return {**self._work.load(), "pid": os.getpid(), "quota_period": period}
 
-    def block(self, request: Message) -> Message:
+    def compile(self) -> Compiled:
+        from .artifacts import compile_artifacts
+
+        return compile_artifacts(self._job)
+
+    def block(self, request: TimeBlock) -> BlockTimes:
         before = system.throttled_ns(self._quota[2]) if self._quota else 0
-        block: Message = self._work.block(request)
+        block = self._work.block(request["size"], request["stream"])
         if self._quota:
             block["throttled_ns"] = system.throttled_ns(self._quota[2]) - before
         return block
@@ -61,20 +99,21 @@ class Launch:
             gpu.fingerprint(cuda_driver.probe(self._job["gpu_number"])) if self._job["gpu"] else {}
         )
 
-    def identify(self, _: Message) -> Message:
+    def identify(self) -> Described:
         """Everything here that a TensorRT engine depends on."""
         from . import fingerprint, tensorrt_cache
 
         variables = fingerprint.variables(())
-        return {
+        facts = {
             **fingerprint.packages()[0],
             **{name: variables[name] for name in variables if name.startswith(_FOR_TENSORRT)},
             **self._gpu_facts(),
             "tensorrt": tensorrt_cache.library_version(),
         }
+        return {"facts": facts}
 
-    def build_tensorrt(self, request: Message) -> Message:
-        """Loads the work once, on engines from an earlier run if the request has them."""
+    def build_tensorrt(self, request: BuildTensorRt) -> BuiltTensorRt | None:
+        """Loads the work once. None where what an earlier run built was enough."""
         from . import tensorrt_cache
 
         if request["zip"]:
@@ -82,15 +121,15 @@ class Launch:
         before = tensorrt_cache.contents()
         start = self._work.load()
         # Only the profile shows whether TensorRT took any node.
-        self._work.start_profiling(request)
-        self._work.layer_block({"seconds": 1e-9})
+        self._work.start_profiling()
+        self._work.layer_block(1e-9)
         self._work.layers()
         if tensorrt_cache.contents() == before:
-            return {"built": False}
+            return None
         ms = start["load_ms"] + sum(start["first_pass_ms"])
-        return {"built": True, "ms": ms, **tensorrt_cache.pack()}
+        return {"ms": ms, "zip": tensorrt_cache.pack()}
 
-    def describe(self, _: Message) -> Message:
+    def describe(self) -> Described:
         # Imported late, since only the first launch is described.
         from . import fingerprint
 
@@ -98,33 +137,27 @@ class Launch:
         if self._job["shared_core"] is not None:
             facts["affinity"] = ",".join(map(str, self._own_cores or []))
         facts.update(self._gpu_facts())
-        described: Message = self._work.describe()
+        described = self._work.describe()
         described["facts"].update(facts)
         described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
         return described
-
-    def profile(self, request: Message) -> Message:
-        return {"available": self._work.start_profiling(request)}
-
-    def layer_block(self, request: Message) -> Message:
-        self._work.layer_block(request)
-        return {}
-
-    def layers(self, _: Message) -> Message:
-        return dict(self._work.layers())
 
 
 def main() -> None:
     processes.die_with_parent()
     incoming, outgoing = channel.take_standard_streams()
-    launch = None
-    for request in filter(None, map(channel.parse, incoming)):
+    requests: Iterator[WorkerRequest] = filter(None, map(channel.parse, incoming))
+    for request in requests:
+        message: Envelope = {"reply": None}
         try:
-            launch = launch or Launch(request["job"])
-            reply = getattr(launch, request["op"])(request)
+            if request["op"] == "prepare":
+                # This much goes on beside the other environments' workers.
+                launch = Launch(request["job"])
+            else:
+                message = {"reply": launch.handle(request)}
         except Refusal as refusal:
-            reply = {"error": str(refusal)}
+            message = {"error": str(refusal)}
         except Exception as error:
             traceback.print_exc()
-            reply = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"}
-        channel.send(outgoing, reply)
+            message = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"}
+        channel.send(outgoing, message)

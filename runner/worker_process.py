@@ -6,10 +6,11 @@ import contextlib
 import os
 import subprocess
 import threading
-from typing import IO
+from typing import IO, Any
 
 from . import channel, processes, system
-from .channel import Message, Refusal
+from .channel import Refusal
+from .protocol import Envelope, Loaded, WorkerRequest
 
 LOG_TAIL = 32_768
 
@@ -59,30 +60,32 @@ class WorkerProcess:
         self._drain = log.follow(self._process.stderr)
         self._family: set[int] = set()
 
-    def ask(self, request: Message) -> None:
+    def ask(self, request: WorkerRequest) -> None:
         processes.thaw(self._process.pid, self._family)
         # A dead worker is reported by `answer`, with the way it died.
         with contextlib.suppress(OSError):
             channel.send(self._requests, request)
 
-    def answer(self) -> Message:
+    def answer(self) -> Any:
+        """The reply to the last request, of the type that worker.py gives for it."""
         for line in self._replies:
-            reply = channel.parse(line)
-            if reply is None:
+            message: Envelope | None = channel.parse(line)
+            if message is None:
                 self._log.add(line.lstrip(b"\n"))
-            elif "error" in reply:
+            elif "error" in message:
                 self._drain.join(0.2)
-                raise Refusal(reply["error"])
+                raise Refusal(message["error"])
             else:
-                if "pid" in reply:
-                    # On Windows a virtualenv's python.exe only starts the real interpreter.
-                    self._family = {reply["pid"], *processes.descendants(self._process.pid)}
-                return reply
+                return message["reply"]
         ending = processes.describe_exit(self._process.wait())
         self._drain.join(1)
         if system.oom_kills() > self._oom_kills:
             ending = "was killed for running out of memory. Raise `memory`, or free some"
         raise Refusal(f"the worker {ending}.")
+
+    def find_family(self, loaded: Loaded) -> None:
+        # On Windows a virtualenv's python.exe only starts the real interpreter.
+        self._family = {loaded["pid"], *processes.descendants(self._process.pid)}
 
     def freeze(self) -> bool:
         return processes.freeze(self._process.pid, self._family)

@@ -8,14 +8,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from .channel import Message, Refusal
+from .channel import Json, Refusal
+from .protocol import TensorShape
 
 CONFIDENCE = 0.25
 OVERLAP = 0.45
 PADDING = 114
 
 
-def to_blob(tensor: Message, keep_ratio: bool, encoded: Any) -> tuple[Any, Message]:
+def to_blob(tensor: TensorShape, keep_ratio: bool, encoded: Any) -> tuple[Any, Json]:
     image = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
     if image is None:
         raise Refusal("this environment's OpenCV cannot decode the input image.")
@@ -31,7 +32,7 @@ def to_blob(tensor: Message, keep_ratio: bool, encoded: Any) -> tuple[Any, Messa
     return blob, {"scale": scale, "offset": [left, top]}
 
 
-def to_boxes(outputs: Message, context: Message | None) -> Any:
+def to_boxes(outputs: Json, context: Json | None) -> Any:
     """Rows of left, top, right, bottom, score and class, in the source image's pixels."""
     head = next(iter(outputs.values()))
     if head.ndim != 3 or min(head.shape[1:]) < 5:

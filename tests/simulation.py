@@ -4,10 +4,11 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from matrix.compare.metrics import METRICS
 from matrix.compare.verdict import LOOKS, Standard, judge
 from matrix.errors import EnvironmentFailure
+from matrix.launch.resident import Seen
 from matrix.measure.subject import Subject
+from matrix.metrics import METRICS
 from matrix.results.samples import Block, Lane, Launch, Start
 from matrix.spec.settings import Settings
 
@@ -95,7 +96,7 @@ class Worker:
 
     def status(self):
         free = self.world.memory - START["peak"] * len(self.world.running)
-        return {"cores": [0, 1], "free": free, "gpu_free": None}
+        return {"cores": [0, 1], "free": free, "gpu_free": None, "gpu_processes": []}
 
     def compile(self):
         pass
@@ -117,21 +118,24 @@ class Worker:
         self.luck = math.exp(self.world.chance.gauss(0, self.world.noise))
         return [{**START, "cycle_ms": self.ms, "quota_period": self.period}]
 
-    def block(self, request):
+    def block(self, request, alone=None):
         self.world.events.append(("block", self, request))
         ns = round(
             self.ms * 1e6 * self.luck * math.exp(self.world.chance.gauss(0, self.world.noise))
         )
         self.world.now += 2 * ns / 1e9
         return [
-            {"lanes": [{"times_ns": [ns] * request["least"], "wall_ns": ns * request["least"]}]}
+            {
+                "lanes": [{"times_ns": [ns] * request["least"], "wall_ns": ns * request["least"]}],
+                "cpu_ns": None,
+            }
         ]
 
     def request_description(self):
         pass
 
     def description(self):
-        return {"facts": {"cpu.model": "simulated", "runtime": self.version}, "hashes": {}}
+        return Seen({"facts": {"cpu.model": "simulated", "runtime": self.version}})
 
     def start_profiling(self):
         return False

@@ -1,12 +1,11 @@
+import dataclasses
 from typing import Annotated
 
 import typer
 
 from matrix.cli.console import LiveProgress, say, say_json
 from matrix.cli.options import AsJson, SpecPath, read_spec
-from matrix.errors import EnvironmentFailure, Exit, MatrixError
-
-_LOG_LINES = 30
+from matrix.errors import Exit
 
 
 def build(
@@ -17,44 +16,16 @@ def build(
     as_json: AsJson = False,
 ) -> int:
     """Build every image and virtualenv ahead of time. Needs no GPU."""
-    from matrix.machine.lookup import locked, machine_of
-    from matrix.provision.build import provision
-    from matrix.provision.building import registry
-    from matrix.provision.plan import runnable
+    from matrix.provision.ahead import build_ahead
 
-    spec = read_spec(path)
-    repository = spec.run.registry
-    if push and not repository:
-        raise MatrixError(f"{path}:1: --push needs `registry: HOST/REPOSITORY` in the spec.")
-    planned = runnable(spec)
-    machines = {item.build: machine_of(item.environment.settings) for item in planned}
-    with LiveProgress() as progress, locked(machines.values(), progress):
-        built = provision(
-            [item for item in planned if not item.build.conflict], progress, repository
-        )
-    for made, name in {item.build: item.environment.name for item in planned}.items():
-        if push and repository and made.context and not isinstance(built[name], EnvironmentFailure):
-            progress.note(
-                f"Pushed {registry.push(machines[made].daemon, repository, made.context.tag)}"
-            )
-    described = []
-    for item in planned:
-        name, result = item.environment.name, built.get(item.environment.name)
-        status, error, image = "skipped", item.build.conflict, None
-        if isinstance(result, EnvironmentFailure):
-            status, error = "failed", str(result)
-            progress.note("\n".join(result.log.splitlines()[-_LOG_LINES:]))
-        elif result:
-            status, image = "ok", result.image
-        launcher = item.environment.settings.launcher
-        described.append(
-            {"name": name, "status": status, "launcher": launcher, "error": error, "image": image}
-        )
-        if not as_json:
-            say(f"{name}: {f'{status}: {error}' if error else f'ready ({image or launcher})'}")
+    with LiveProgress() as progress:
+        outcomes = build_ahead(read_spec(path), push, progress)
     if as_json:
-        say_json({"format": 1, "environments": described})
-    failed = any(item["status"] == "failed" for item in described)
+        say_json({"format": 1, "environments": list(map(dataclasses.asdict, outcomes))})
+    for item in () if as_json else outcomes:
+        ready = f"ready ({item.image or item.launcher})"
+        say(f"{item.name}: {f'{item.status}: {item.error}' if item.error else ready}")
+    failed = any(item.status == "failed" for item in outcomes)
     return Exit.ENVIRONMENT_FAILED if failed else Exit.DONE
 
 
@@ -66,11 +37,10 @@ def clean(
     as_json: AsJson = False,
 ) -> None:
     """Remove the images, volumes and caches that matrix made. Run folders stay."""
-    from matrix.machine.lookup import locked, machine_at
-    from matrix.provision.building.cleanup import remove_all
+    from matrix.provision.building.cleanup import clean_machine
 
-    with LiveProgress() as progress, locked([machine_at(machine)], progress):
-        removed, kept = remove_all(machine_at(machine), dry_run)
+    with LiveProgress() as progress:
+        removed, kept = clean_machine(machine, dry_run, progress)
     if as_json:
         say_json({"format": 1, "removed": removed, "kept": kept})
     else:

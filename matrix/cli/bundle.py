@@ -8,26 +8,7 @@ from matrix.cli.options import AsJson
 from matrix.cli.output import Force, require_free
 
 if TYPE_CHECKING:
-    from matrix.share.bundle import Bundled
-    from matrix.share.named_files import Kind
-
-
-def _text(bundled: "Bundled", out: Path) -> str:
-    from matrix.report.text import columns, labelled
-
-    rows = [[name, f"{size / 1024:,.1f} KiB"] for name, size in bundled.sizes.items()]
-    left_out = [
-        f"{Path(name).name}: " + ("it is gone" if kind == "script" else f"add --with-{kind}")
-        for name, kind in bundled.left_out.items()
-    ]
-    lines = [
-        *labelled("Left out", left_out),
-        *labelled("Removed", ["user names, host names, home paths and credentials"]),
-        *labelled("Kept", ["layer names, the graph's shape, package lists, the spec's scripts"]),
-        *labelled("Warning", bundled.warnings),
-    ]
-    size = f"{out.stat().st_size / 2**20:.1f} MiB"
-    return "\n\n".join([columns([], rows), "\n".join(lines), f"Bundle: {out} ({size})"])
+    from matrix.spec.traits import FileKind
 
 
 def bundle(
@@ -45,16 +26,20 @@ def bundle(
 ) -> None:
     """Pack a run into one zip, without names or credentials."""
     from matrix.results.run import Run
-    from matrix.share.bundle import make_bundle
+    from matrix.share.bundle import bundle_text, make_bundle
 
     run = Run.open(path)
     folder = path if path.name not in ("", "..") else path.resolve()
     out = out or folder.with_name(f"{folder.name}.zip")
     require_free(out, force)
-    asked: dict[Kind, bool] = {"model": with_model, "inputs": with_inputs, "sources": with_sources}
+    asked: dict[FileKind, bool] = {
+        "model": with_model,
+        "inputs": with_inputs,
+        "sources": with_sources,
+    }
     bundled = make_bundle(run, out, {kind for kind, wanted in asked.items() if wanted})
     if as_json:
         listed = {"files": list(bundled.sizes), "left_out": list(bundled.left_out)}
         say_json({"format": 1, "bundle": str(out), **listed, "warnings": bundled.warnings})
     else:
-        say(_text(bundled, out))
+        say(bundle_text(bundled, out))

@@ -1,5 +1,3 @@
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,11 +10,11 @@ _SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
 
 
 def _checked(metric: str | None, tolerance: str | None) -> tuple[str | None, float | None]:
-    from matrix.spec.run_settings import METRICS
+    from matrix.metrics import VERDICT_METRICS
     from matrix.spec.values import parse_percent
 
-    if metric and metric.lower() not in METRICS:
-        raise MatrixError(f"--metric: '{metric}' is not known. {nearest(metric, METRICS)}")
+    if metric and metric.lower() not in VERDICT_METRICS:
+        raise MatrixError(f"--metric: '{metric}' is not known. {nearest(metric, VERDICT_METRICS)}")
     try:
         return metric and metric.lower(), parse_percent(tolerance) if tolerance else None
     except ValueError as error:
@@ -40,12 +38,9 @@ def diff(
     asked = _checked(metric, tolerance)
 
     from matrix.compare.summarize import exit_code
-    from matrix.share.diff import diff as compare_sources
-    from matrix.share.diff_sides import open_sides
+    from matrix.share.diff import compared
 
-    with tempfile.TemporaryDirectory() as scratch:
-        sources = open_sides(first, second, Path(scratch))
-        summary, run = compare_sources(sources, Path(scratch, "both"), workload, *asked)
+    with compared(first, second, workload, *asked) as (summary, run):
         output.deliver(summary, run)
     code = exit_code(summary, check)
     return Exit.UNDECIDED if check and not code and (not run or summary.notes) else code

@@ -29,6 +29,6 @@ def doctor(
         for finding in findings:
             title = "docker" if finding.check == DAEMON_CHECK else finding.check
             rows.append([amiss if finding.fix else "ok", title, finding.found])
-            rows += [["", "", f"Fix: {finding.fix}"]] * bool(finding.fix)
+            rows += [["", "", f"Fix: {finding.fix}"]] if finding.fix else []
         say(columns([], rows))
     return Exit.ENVIRONMENT_FAILED if gpu and findings[-1].fix else Exit.DONE

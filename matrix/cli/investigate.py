@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,13 +5,10 @@ import typer
 
 from matrix.cli.console import LiveProgress, say, say_json
 from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
-from matrix.errors import Exit, MatrixError
+from matrix.errors import Exit
 
 if TYPE_CHECKING:
-    from matrix.investigate.experimenter import Experimenter
     from matrix.investigate.findings import Finding
-    from matrix.progress import Progress
-    from matrix.spec.load import Spec
 
 Workload = Annotated[
     str | None,
@@ -21,36 +17,14 @@ Workload = Annotated[
 Outputs = Annotated[bool, typer.Option("--outputs", help="Follow changed outputs, not speed.")]
 
 
-def _investigate(
-    spec: "Spec",
-    workload: str,
-    name: str,
-    out: Path | None,
-    as_json: bool,
-    carry_out: "Callable[[Experimenter, Progress], Finding]",
-) -> int:
-    from matrix.compare.summarize import summarize
-    from matrix.investigate.experimenter import Experimenter
-    from matrix.investigate.findings import FILES
-    from matrix.report.evidence import describe, evidence_text
-    from matrix.report.files import write_reports
-    from matrix.results.begin import next_folder, require_empty
-    from matrix.results.run import Run
+def _conclude(found: "Finding", as_json: bool) -> int:
+    from matrix.report.files import conclude_investigation
 
-    folder = out or next_folder(f"{spec.path.stem}-{name}")
-    require_empty(folder)
-    with LiveProgress() as progress:
-        experimenter = Experimenter(spec, workload, folder, progress)
-        found = carry_out(experimenter, progress)
-    found.measurements, found.seconds = experimenter.count, experimenter.seconds
-    run = Run.open(folder)
-    run.write(FILES[type(found)], found.model_dump_json(indent=1))
-    report = write_reports(run, summarize(run))
+    text = conclude_investigation(found)
     if as_json:
         say_json(found.model_dump(mode="json"))
     else:
-        heading = f"{workload} · measured {found.measurements}× in {found.seconds:.0f} s"
-        say(f"{heading}\n\n{evidence_text(describe(found))}\nReport: {report}")
+        say(text)
     return Exit.INTERRUPTED if found.interrupted else Exit.DONE
 
 
@@ -64,22 +38,11 @@ def explain(
     as_json: AsJson = False,
 ) -> int:
     """Find by experiment which differences between two environments cause their gap."""
-    from matrix.investigate.experimenter import choose_workload
-    from matrix.investigate.explain import explain
+    from matrix.investigate.explain import explain_spec
 
-    spec = read_spec(path, budget)
-    chosen = choose_workload(spec.workloads, workload)
-    old, new = (spec.working_on(spec.environment(name), chosen) for name in (a, b))
-    if old.name == new.name:
-        raise MatrixError(f"A and B are both '{old.name}'. `matrix plan` lists the environments.")
-    return _investigate(
-        spec,
-        chosen,
-        "explain",
-        out,
-        as_json,
-        lambda experimenter, progress: explain(experimenter, (old, new), progress),
-    )
+    with LiveProgress() as progress:
+        found = explain_spec(read_spec(path, budget), (a, b), workload, out, progress)
+    return _conclude(found, as_json)
 
 
 def bisect(
@@ -100,23 +63,16 @@ def bisect(
     as_json: AsJson = False,
 ) -> int:
     """Find the first release of a package that changed the speed or the outputs."""
-    from matrix.investigate.bisect import Releases, bisect
-    from matrix.investigate.experimenter import choose_workload
+    from matrix.investigate.bisect import bisect_spec
 
     spec = read_spec(path, budget)
     # A spec's budget is meant for one run, and this is many.
     spec = spec if budget else spec.with_budget(None)
-    chosen = choose_workload(spec.workloads, workload)
-    base = spec.working_on(spec.environment(environment or spec.baseline), chosen)
-    releases = Releases(base, package, good, bad)
-    return _investigate(
-        spec,
-        chosen,
-        "bisect",
-        out,
-        as_json,
-        lambda experimenter, progress: bisect(experimenter, releases, outputs, progress),
-    )
+    with LiveProgress() as progress:
+        found = bisect_spec(
+            spec, environment, package, (good, bad), outputs, workload, out, progress
+        )
+    return _conclude(found, as_json)
 
 
 def extract(
@@ -134,21 +90,8 @@ def extract(
     as_json: AsJson = False,
 ) -> int:
     """Cut the layers that carry a gap into a small model, with a script for maintainers."""
-    from matrix.investigate.extract import choose_comparison, extract, open_source
-    from matrix.results.begin import stored_spec
-    from matrix.results.run import Run
+    from matrix.investigate.extract import extract_run
 
-    run = Run.open(folder)
-    comparison = choose_comparison(run, candidate, workload, outputs)
-    spec = stored_spec(run)
-    source, pair = open_source(run, spec, comparison)
-    return _investigate(
-        spec.with_budget(None),
-        comparison.workload,
-        "extract",
-        out,
-        as_json,
-        lambda experimenter, progress: extract(
-            experimenter, source, pair, comparison, outputs, random_weights, progress
-        ),
-    )
+    with LiveProgress() as progress:
+        found = extract_run(folder, candidate, workload, outputs, random_weights, out, progress)
+    return _conclude(found, as_json)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from matrix.cli.console import note
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
@@ -25,15 +26,17 @@ Budget = Annotated[
 ]
 
 
-def read_spec(path: Path, budget: str | None = None) -> "Spec":
-    from matrix.cli.console import note
+def read_spec(path: Path, budget: str | None = None, in_containers: bool = False) -> "Spec":
+    """Reads a spec, and says so if its environments fall back to virtualenvs."""
     from matrix.machine.lookup import default_launcher
+    from matrix.spec.launchers import IN_CONTAINER, launcher_named
     from matrix.spec.load import load_spec
     from matrix.spec.values import parse_duration
 
     def announced_launcher(machine: str | None = None) -> str:
-        launcher = default_launcher(machine)
-        if launcher != "docker" and (machine or not os.environ.get("MATRIX_LAUNCHER")):
+        launcher = IN_CONTAINER if in_containers else default_launcher(machine)
+        was_asked_for = not machine and os.environ.get("MATRIX_LAUNCHER")
+        if not launcher_named(launcher).in_container and not was_asked_for:
             where = f" on {machine}" if machine else ""
             note(f"No Docker daemon answers{where}, so environments run in virtualenvs.")
         return launcher

@@ -64,24 +64,20 @@ class Output:
             raise MatrixError("HTML is not for a terminal. Add --out report.html.")
 
     def deliver(self, summary: "Summary", run: "Run | None") -> None:
-        from matrix.report.evidence import evidence_of
-        from matrix.report.formats import FORMATS
-        from matrix.report.run_details import RunDetails, details_of
-        from matrix.report.view import build_report
+        from matrix.report.formats import renderer
 
-        report = build_report(summary, evidence_of(run) if run else None)
-        details = details_of(run, summary) if run else RunDetails()
+        render = renderer(summary, run)
         printed = "json" if self._as_json else None
         if self._out:
-            write_file(self._out, FORMATS[self._format](report, details))
+            write_file(self._out, render(self._format))
             note(f"Wrote {self._out}")
         elif self._format == "github":
             with open(str(self._step_summary), "a", encoding="utf-8") as file:
-                file.write(FORMATS["github"](report, details) + "\n")
+                file.write(render("github") + "\n")
         else:
             printed = printed or self._format
         if printed == "text":
-            say(FORMATS["text"](report, details).rstrip())
+            say(render("text").rstrip())
         elif printed:
             with contextlib.suppress(BrokenPipeError):
-                print(FORMATS[printed](report, details), end="", flush=True)
+                print(render(printed), end="", flush=True)

@@ -1,6 +1,5 @@
 import contextlib
 import json
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -38,13 +37,9 @@ def report(
     output = Output(kind, out, force, as_json)
 
     from matrix.compare.summarize import exit_code
-    from matrix.share.recorded_outputs import summarize_stored
-    from matrix.share.stored import require_stored
+    from matrix.share.stored import summarized
 
-    with tempfile.TemporaryDirectory() as scratch:
-        run = require_stored(path, Path(scratch))
-        summary = summarize_stored(run, baseline)
-        summary.folder = str(path if run.folder.is_relative_to(scratch) else run.folder)
+    with summarized(path, baseline) as (summary, run):
         output.deliver(summary, run)
     if not check:
         return Exit.DONE

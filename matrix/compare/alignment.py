@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from matrix.results.manifest import Node
-from matrix.results.samples import COPY, Layer
+from matrix.engines.formats import Node
+from matrix.protocol import COPY
+from matrix.results.samples import Layer
 
 _PREFIX = re.compile(r"^(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
 _SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?|/WithoutBiases)$")

@@ -8,28 +8,16 @@ from matrix.compare import hints, outputs
 from matrix.compare.differences import differences, facts_of
 from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
-from matrix.compare.metrics import METRICS, WARM_TIMES
 from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
 from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
 from matrix.compare.tf32 import with_tf32_named
 from matrix.compare.verdict import Judgement, Standard, judge, pairs_of, what_would_settle
+from matrix.metrics import METRICS
 from matrix.results.manifest import Description
 from matrix.results.run import Run
 from matrix.results.samples import Launch
 
-SIDE_METRICS = (
-    "latency",
-    "throughput",
-    "import",
-    "load",
-    "first",
-    "cpu",
-    "memory",
-    "gpu_memory",
-    "growth",
-    "energy",
-)
 CLEAR_GAP = 0.10
 # Many metrics are tested, and nobody asked about any of them.
 _STRICTER = 2
@@ -109,8 +97,10 @@ def _other_gaps(
     old, new = _together(baseline, candidate)
     concurrent = max(len(side[0].blocks[0].lanes) for side in (old, new)) > 1
     gaps = []
-    for name in SIDE_METRICS:
-        if name == main or (name in WARM_TIMES and main in WARM_TIMES and not concurrent):
+    for name in (name for name, metric in METRICS.items() if metric.is_side_metric):
+        if name == main or (
+            METRICS[name].is_warm_time and METRICS[main].is_warm_time and not concurrent
+        ):
             continue
         if name == "throughput" and not concurrent:
             continue
@@ -139,7 +129,7 @@ def _layers(baseline: Series, candidate: Series, metric: str, judged: Judgement)
     ]
     # Layers are timed alone and back to back, so they share out only a gap found that way.
     alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in sides)
-    found = judged.verdict in ("slower", "faster") and metric in WARM_TIMES and alone
+    found = judged.verdict in ("slower", "faster") and METRICS[metric].is_warm_time and alone
     ratio = judged.interval.ratio if found and judged.interval else None
     return compare_layers(sides[0], sides[1], ratio)
 
@@ -157,6 +147,7 @@ def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindi
 
 
 def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:
+    """The verdict on two environments, with its layers, outputs and differences."""
     if shard := candidate.run.environment(candidate.environment).shard:
         baseline = replace(baseline, shard=shard)
     judged = judge_series(baseline, candidate, metric, standard)

@@ -1,21 +1,9 @@
 """What differs between two environments: what the spec set, and what their workers saw."""
 
-import re
-
 from matrix.compare.summary import Difference
+from matrix.results import fact_keys
 from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description
-
-_LIKELY = re.compile(
-    r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
-    r"|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
-    r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
-    r"|npm\..*|browser|packages\.(conda:)?(onnxruntime|opencv|openvino).*|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"
-    r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
-    r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
-)
-# The state of the moment, and a fact that the packages repeat.
-_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime")
 
 
 def facts_of(description: Description) -> dict[str, str]:
@@ -29,10 +17,10 @@ def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list
             key=key,
             baseline=baseline.get(key),
             candidate=candidate.get(key),
-            likely=bool(_LIKELY.fullmatch(key)),
+            likely=fact_keys.is_likely_to_matter(key),
         )
         for key in sorted(baseline.keys() | candidate.keys())
-        if baseline.get(key) != candidate.get(key) and not _NOT_COMPARED.fullmatch(key)
+        if baseline.get(key) != candidate.get(key) and fact_keys.is_compared(key)
     ]
     return sorted(found, key=lambda difference: not difference.likely)
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from matrix.compare.axes import axes_of
 from matrix.compare.comparison import Series
 from matrix.compare.intervals import Interval, quantile
-from matrix.compare.metrics import Metric
 from matrix.compare.summary import Effect
 from matrix.compare.verdict import LOOKS, Standard, Verdict, log_ratios, pairs_of
+from matrix.metrics import Metric
 
 # For each axis, the position of an environment's value on it. The baseline's is 0.
 Cell = tuple[int, ...]

@@ -1,5 +1,6 @@
 """Student's t intervals for a ratio, from one log figure per launch."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ _WIDEST = 50.0
 
 @dataclass(frozen=True)
 class Interval:
-    """In logs: 0 is no change."""
+    """An interval for the logarithm of a ratio, so that 0 is no change."""
 
     centre: float
     reach: float
@@ -40,10 +41,17 @@ class Interval:
         return Interval(self.centre, self.reach + margin)
 
 
+@functools.lru_cache(maxsize=4096)
 def quantile(degrees: float, alpha: float) -> float:
-    from scipy.special import stdtrit
+    """The value that Student's t exceeds, either way, with probability `alpha`."""
+    from mpmath import fp
 
-    return float(stdtrit(degrees, 1 - alpha / 2))
+    def excess(log_t: float) -> float:
+        edge = degrees / (degrees + math.exp(2 * log_t))
+        return math.log(fp.betainc(degrees / 2, 0.5, 0, edge, regularized=True) / alpha)
+
+    normal = math.log(statistics.NormalDist().inv_cdf(1 - alpha / 2))
+    return math.exp(fp.findroot(excess, (normal, normal + 0.1), tol=1e-20, verify=False))
 
 
 def _variance(values: Sequence[float]) -> float:

@@ -10,11 +10,12 @@ import numpy as np
 
 from matrix.compare import intervals
 from matrix.compare.alignment import LastAnswer, align
-from matrix.compare.metrics import latency
 from matrix.compare.summary import LayerGap, OperatorGap
 from matrix.compare.verdict import ALPHA
-from matrix.results.manifest import Node
-from matrix.results.samples import COPY, Launch, Layer, Profile
+from matrix.engines.formats import Node
+from matrix.metrics import latency
+from matrix.protocol import COPY
+from matrix.results.samples import Launch, Layer, Profile
 
 
 def _floor(times: list[float], added_ms: float) -> float:

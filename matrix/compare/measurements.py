@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from matrix.compare import metrics
-from matrix.compare.metrics import METRICS
+from matrix import metrics
 from matrix.compare.summary import EnergyFigures, FirstPass, GpuFigures, LaneFigures, Measurement
+from matrix.metrics import METRICS
 from matrix.results.manifest import Description
 from matrix.results.samples import Block, Launch
 

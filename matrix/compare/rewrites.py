@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from matrix.compare.alignment import Graph, LastAnswer, Layered
 from matrix.compare.summary import Fusion, Operators, Placement
-from matrix.results.manifest import Node
-from matrix.results.samples import COPY, Launch, Layer
+from matrix.engines.formats import Node
+from matrix.protocol import COPY
+from matrix.results.samples import Launch, Layer
 
 _LONGEST_FUSION = 6
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from matrix.compare.comparison import Series, compare
 from matrix.compare.effects import effects
-from matrix.compare.metrics import METRICS
 from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.compare.verdict import Standard
 from matrix.errors import Exit
+from matrix.metrics import METRICS
 from matrix.results.manifest import EnvironmentRecord
 from matrix.results.run import Run
 
@@ -65,6 +65,7 @@ def _workload_notes(workload: str, everyone: dict[str, Series]) -> Iterator[str]
 
 
 def summarize(run: Run, baseline: str | None = None) -> Summary:
+    """Every figure and comparison of a run, against its own baseline or a named one."""
     manifest = run.manifest
     summary = Summary(
         baseline=run.environment(baseline or manifest.baseline).name,
@@ -76,7 +77,7 @@ def summarize(run: Run, baseline: str | None = None) -> Summary:
         environments=[_status(run, record) for record in manifest.own_environments],
         measurements=[],
         comparisons=[],
-        notes=[f"This is shard {manifest.shard} of {manifest.shards}."] * bool(manifest.shard)
+        notes=([f"This is shard {manifest.shard} of {manifest.shards}."] if manifest.shard else [])
         + manifest.notes,
     )
     for workload in manifest.workloads:

@@ -1,6 +1,7 @@
-"""TF32: from Ampere on, onnxruntime multiplies fp32 with a 10-bit mantissa unless told not to."""
+"""TF32: from Ampere on, a runtime may multiply fp32 with a 10-bit mantissa unless told not to."""
 
 from matrix.compare.summary import Agreement
+from matrix.engines import engine_in
 from matrix.results.manifest import Description
 
 # Its mantissa is fp16's, whose expected loss this is.
@@ -11,20 +12,11 @@ _FIRST_GENERATION = 8
 def _switch(side: Description) -> str | None:
     """How to turn it off, where it is on."""
     facts = side.facts
-    provider, generation = (
-        facts.get("provider", ""),
-        facts.get("gpu.architecture", "").split(".")[0],
-    )
+    generation, engine = facts.get("gpu.architecture", "").split(".")[0], engine_in(facts)
     is_able = generation.isdecimal() and int(generation) >= _FIRST_GENERATION
-    if not is_able or facts.get("env.NVIDIA_TF32_OVERRIDE") == "0":
+    if not is_able or not engine or facts.get("env.NVIDIA_TF32_OVERRIDE") == "0":
         return None
-    is_on_cuda = provider.startswith("CUDAExecutionProvider")
-    if is_on_cuda and facts.get("provider.use_tf32") == "0":
-        return None
-    if is_on_cuda and "provider.use_tf32" in facts:
-        return "options: {use_tf32: 0}"
-    on_gpu = is_on_cuda or provider.startswith("TensorrtExecutionProvider")
-    return "env: {NVIDIA_TF32_OVERRIDE: 0}" if on_gpu else None
+    return engine.tf32_switch(facts)
 
 
 def with_tf32_named(agreed: Agreement, *sides: Description) -> Agreement:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from matrix.compare import intervals
 from matrix.compare.intervals import Interval
-from matrix.compare.metrics import Metric
+from matrix.metrics import Metric
 from matrix.results.samples import Launch
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
@@ -113,6 +113,7 @@ def judge(
     candidate: list[Launch],
     twin: list[Launch],
 ) -> Judgement:
+    """The verdict that these launches allow. `twin` is a second copy of the baseline."""
     pairs = pairs_of(baseline, candidate)
     if not pairs:
         return _judge_unpaired(metric, standard, baseline, candidate)
@@ -185,4 +186,4 @@ def what_would_settle(judgement: Judgement, standard: Standard) -> str:
         more = "Use a quieter machine (see matrix doctor)"
     needed = math.expm1(min(farthest, 1))
     wider = f". With a tolerance of {math.ceil(needed * 100)}%, --resume would settle it sooner"
-    return f"{more}{wider * (needed <= _WIDEST_ADVISED)}."
+    return f"{more}{wider if needed <= _WIDEST_ADVISED else ''}."

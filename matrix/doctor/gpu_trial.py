@@ -8,11 +8,12 @@ from pathlib import Path
 
 from matrix.doctor.survey import Check, driver_fix, toolkit_fix
 from matrix.errors import EnvironmentFailure
-from matrix.launch import gpus
 from matrix.launch.connection import Target
+from matrix.launch.launchers import passthrough
 from matrix.launch.resident import Resident
 from matrix.machine.lookup import HERE, locked, machine_of
 from matrix.progress import Progress
+from matrix.protocol import BlockSize
 from matrix.provision.build import Provisioned, provision
 from matrix.provision.plan import plan
 from matrix.spec.environment import make_environment
@@ -20,7 +21,7 @@ from matrix.workload.work import WorkMaker
 
 _LEAVES = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
 _TIMEOUT = 120
-_BLOCK = {"seconds": 0.1, "least": 1, "settle": 0, "pace": None}
+_BLOCK: BlockSize = {"seconds": 0.1, "least": 1, "settle": 0, "pace": None}
 
 
 class GpuTrial:
@@ -36,24 +37,27 @@ class GpuTrial:
         if not self._machine.gpus:
             raise EnvironmentFailure("nvidia-smi finds no GPU")
         if self._machine is HERE:
-            said = HERE.output([sys.executable, "-c", gpus.runner_script("cuda_driver"), "0"])
+            said = HERE.output(
+                [sys.executable, "-c", passthrough.runner_script("cuda_driver"), "0"]
+            )
             if fault := json.loads(said or "{}").get("fault"):
                 raise EnvironmentFailure(fault)
         return ", ".join(
-            gpu.name + f" on driver {gpu.driver}" * bool(gpu.driver) for gpu in self._machine.gpus
+            gpu.name + (f" on driver {gpu.driver}" if gpu.driver else "")
+            for gpu in self._machine.gpus
         )
 
     def _toolkit(self) -> str:
-        if fault := gpus.passthrough_fault(self._machine, "all", False):
+        if fault := passthrough.passthrough_fault(self._machine, "all", False):
             raise EnvironmentFailure(fault)
         return "the daemon starts a container that asks for a GPU"
 
     def _passthrough(self) -> str:
-        if fault := gpus.passthrough_fault(self._machine, "all", True):
+        if fault := passthrough.passthrough_fault(self._machine, "all", True):
             raise EnvironmentFailure(fault)
         if not self._planned.build.context:
             return "a container gets the GPU"
-        gpus.require_driver(self._planned, self._progress)
+        passthrough.require_driver(self._planned, self._progress)
         return f"the driver answers in {self._planned.build.context.bases[0]}"
 
     def _libraries(self) -> str:
@@ -62,8 +66,8 @@ class GpuTrial:
             raise built
         assert built.image
         self._built: Provisioned = built
-        command = [*built.python, "-c", gpus.runner_script("cuda_libraries"), "onnxruntime"]
-        code, said = gpus.run_with_gpus(self._machine, "all", built.image, command)
+        command = [*built.python, "-c", passthrough.runner_script("cuda_libraries"), "onnxruntime"]
+        code, said = passthrough.run_with_gpus(self._machine, "all", built.image, command)
         if code:
             raise EnvironmentFailure(said.strip().rpartition("\n")[2])
         return f"all {len(said.split())} that an inference opens can be loaded"

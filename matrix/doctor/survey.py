@@ -11,7 +11,7 @@ from typing import Any
 
 from matrix.catalogue import catalogue, version
 from matrix.errors import EnvironmentFailure
-from matrix.launch.gpus import passthrough_fault
+from matrix.launch.launchers.passthrough import passthrough_fault
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.gpu import JETSON, Gpu
 from matrix.machine.lookup import HERE, default_daemon, default_machine

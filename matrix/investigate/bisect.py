@@ -1,50 +1,73 @@
 """`matrix bisect`: the first release of a package that changed the speed or the outputs."""
 
 import math
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from matrix.compare.differences import differing_facts
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import what_would_settle
+from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
+from matrix.engines.base import Engine
 from matrix.errors import MatrixError
-from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial
+from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial, choose_workload
 from matrix.investigate.findings import Bisection, Probe, measured
 from matrix.investigate.releases import find_release, list_releases, releases_between
 from matrix.investigate.search import Gap
 from matrix.progress import Progress
-from matrix.provision.versions.recipe import PROVIDERS
 from matrix.spec.environment import Environment
 from matrix.spec.leaves import setting_of
+from matrix.spec.load import Spec
+from matrix.spec.settings import Settings
+from matrix.workload import npm
+
+
+def _never_loaded(settings: Settings, package: str, engine: Engine) -> MatrixError:
+    return MatrixError(
+        f"{settings.engine} never loads {package}. Set `engine: {engine.name}` in the spec."
+    )
 
 
 class Releases:
     """One environment at each release of a package."""
 
+    # The leaves that would beat the one that is varied.
+    _removed: dict[str, None]
+
     def __init__(self, environment: Environment, package: str, good: str, bad: str) -> None:
         self._environment = environment
-        settings, name = environment.settings, str(canonicalize_name(package))
-        self.package = name
-        self.distribution = PROVIDERS[name][0] if name in PROVIDERS else name
-        if name == "onnxruntime" and settings.has_cuda:
-            self.distribution = "onnxruntime-gpu"
-        runtime = next(
-            (key for key, providers in PROVIDERS.items() if self.distribution in providers), None
-        )
-        if runtime and not settings.command and not settings.stages and runtime != settings.engine:
-            raise MatrixError(
-                f"{settings.engine} never loads {name}. Set `engine: {runtime}` in the spec."
-            )
-        self._leaf = name if name in PROVIDERS else f"packages.{name}"
-        if settings.used_as_it_is:
-            self._leaf = f"overlay.{self.distribution}"
-        # A runtime's own setting would beat the package that is being varied.
-        replaced = runtime if self._leaf.startswith("packages.") else None
-        self._removed = {leaf: None for leaf in environment.leaves if setting_of(leaf) == replaced}
-        self.all = list_releases(self.distribution, settings.indexes)
+        self.package = str(canonicalize_name(package))
+        engine = ENGINES.get(self.package)
+        self.all = self._on_npm(engine) if engine and engine.in_browser else self._as_wheels()
         self.row = releases_between(
             self.all, find_release(self.all, good), find_release(self.all, bad)
         )
+
+    def _on_npm(self, engine: Engine) -> list[str]:
+        settings = self._environment.settings
+        library = engine.npm_library(settings)
+        if not library or not engine.is_chosen(settings):
+            raise _never_loaded(settings, self.package, engine)
+        self.distribution, self._leaf, self._removed = next(iter(library.files)), engine.name, {}
+        return npm.releases_of(self.distribution)
+
+    def _as_wheels(self) -> list[str]:
+        environment, settings, name = self._environment, self._environment.settings, self.package
+        named = PYTHON_ENGINES.get(name)
+        self.distribution = named.distribution(settings) if named else name
+        runtime = provider_of(self.distribution)
+        has_own_code = settings.command or settings.stages
+        if runtime and not runtime.is_chosen(settings) and not has_own_code:
+            raise _never_loaded(settings, name, runtime)
+        self._leaf = name if named else f"packages.{name}"
+        if settings.used_as_it_is:
+            self._leaf = f"overlay.{self.distribution}"
+        # A runtime's own setting would beat the package that is being varied.
+        replaced = runtime.name if runtime and self._leaf.startswith("packages.") else None
+        self._removed = {leaf: None for leaf in environment.leaves if setting_of(leaf) == replaced}
+        own_index = settings.release_of(name).index if named else None
+        return list_releases(self.distribution, (*filter(None, [own_index]), *settings.indexes))
 
     def at(self, version: str) -> Environment:
         changes = {
@@ -142,7 +165,7 @@ class _Bisector:
             result.newest_gap = measured(trial.judgement(releases.name(result.newest)))
 
 
-def bisect(
+def _bisect(
     experimenter: Experimenter, releases: Releases, outputs: bool, progress: Progress
 ) -> Bisection:
     good, bad = releases.row[0], releases.row[-1]
@@ -164,7 +187,7 @@ def bisect(
         result.change = "outputs"
     else:
         unsettled = gap.verdict == "inconclusive" and not outputs
-        result.reason = f"the two ends show no {'confirmed ' * unsettled}change"
+        result.reason = f"the two ends show no {'confirmed ' if unsettled else ''}change"
         result.reason += (
             f". {what_would_settle(gap, standard_of(first.run))[:-1]}" if unsettled else ""
         )
@@ -177,3 +200,21 @@ def bisect(
     except KeyboardInterrupt:
         result.interrupted, result.reason = True, "it was interrupted"
     return result
+
+
+def bisect_spec(
+    spec: Spec,
+    environment: str | None,
+    package: str,
+    ends: tuple[str, str],
+    outputs: bool,
+    workload: str | None,
+    out: Path | None,
+    progress: Progress,
+) -> Bisection:
+    """Halves the releases between a good and a bad one, installed into one environment."""
+    chosen = choose_workload(spec.workloads, workload)
+    base = spec.working_on(spec.environment(environment or spec.baseline), chosen)
+    releases = Releases(base, package, *ends)
+    experimenter = Experimenter(spec, chosen, "bisect", out, progress)
+    return experimenter.keep(_bisect(experimenter, releases, outputs, progress))

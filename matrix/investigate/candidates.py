@@ -6,28 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from matrix.compare.differences import differing_facts, facts_of
+from matrix.engines import provider_of
 from matrix.investigate.findings import Suspect
-from matrix.provision.versions.recipe import PROVIDERS
+from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.secrets import HIDDEN
 from matrix.spec.environment import Environment
 from matrix.spec.leaves import setting_of, shown
-from matrix.spec.settings import CONTAINER_SETTINGS, IMAGE_SETTINGS
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import Trait
 
 Changes = dict[str, Any]
-_PLACE = ("launcher", "interpreter", "image", "dockerfile")
-ONLY_IN_CONTAINERS = ("base", "apt", *CONTAINER_SETTINGS)
-# The fact that shows whether a setting took effect.
-_WITNESSES = {
-    **{name: name for name in ("ssbd", "shm", "affinity")},
-    "threads": "threads.runtime",
-    "cpus": "cgroup.cpus",
-    "memory": "cgroup.memory",
-    "cpuset": "affinity",
-    "python": "python.version",
-}
 _SETS_THREADS = re.compile(r"cpus|cpuset|affinity|env\..*THREAD.*")
-_UNVARIABLE = re.compile(r"kernel|wsl|huge_pages|(cpu|gpu|jetson|speculation)\..*")
 
 
 @dataclass(frozen=True)
@@ -53,6 +43,15 @@ def _from_leaves(
     return Candidate(name, (a, b), (old, new), **more)
 
 
+def _witness(leaf: str) -> str | None:
+    """The fact that shows whether a leaf took effect."""
+    setting, _, entry = leaf.partition(".")
+    if leaf in SETTINGS.all:
+        return SETTINGS.of(leaf).witness
+    prefix = SETTINGS.of(setting).witness
+    return f"{prefix}.{entry}" if prefix and ":" not in entry else None
+
+
 def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, Changes] | None:
     """The setting that reproduces a fact, and its leaves."""
     if key.startswith("env.") and not key.startswith("env.LD_") and value != HIDDEN:
@@ -76,7 +75,7 @@ class Differences:
     def __init__(
         self, pair: tuple[Environment, Environment], seen: tuple[Description, Description]
     ) -> None:
-        self._pair = pair
+        self.pair = pair
         self.facts = facts_of(seen[0]), facts_of(seen[1])
         self._loaded = {*seen[0].loaded, *seen[1].loaded}
         self._differing = differing_facts(*self.facts)
@@ -87,24 +86,25 @@ class Differences:
         self.candidates = self._in_order([*asked, *self._hidden(asked)])
 
     def _asked(self) -> Iterator[Candidate]:
-        a, b = (side.leaves for side in self._pair)
+        a, b = (side.leaves for side in self.pair)
         leaves = [str(leaf) for leaf in {**a, **b} if a.get(leaf) != b.get(leaf)]
-        whole = (*_PLACE, *IMAGE_SETTINGS) if self._opaque else _PLACE
+        whole = SETTINGS.having(Trait.PLACE)
+        if self._opaque:
+            whole += SETTINGS.having(Trait.INSTALLS)
         if place := [leaf for leaf in leaves if setting_of(leaf) in whole]:
             name = min(place, key=lambda leaf: whole.index(setting_of(leaf)))
-            yield _from_leaves(name, place, self._pair, is_place=True)
+            yield _from_leaves(name, place, self.pair, is_place=True)
         for leaf in leaves:
             setting = setting_of(leaf)
             if setting in whole:
                 continue
-            is_named = setting in ("env", "packages", "overlay") and ":" not in leaf
             candidate = _from_leaves(
                 leaf,
                 [leaf],
-                self._pair,
-                witness=leaf.replace("overlay.", "packages.") if is_named else _WITNESSES.get(leaf),
-                needs_build=setting in (*IMAGE_SETTINGS, "overlay"),
-                needs_container=setting in ONLY_IN_CONTAINERS,
+                self.pair,
+                witness=_witness(leaf),
+                needs_build=SETTINGS.has(leaf, Trait.INSTALLS) or setting == "overlay",
+                needs_container=SETTINGS.has(leaf, Trait.NEEDS_CONTAINER),
             )
             if reason := self._untestable(candidate):
                 old, new = candidate.values
@@ -118,20 +118,15 @@ class Differences:
         kind, _, package = (candidate.witness or "").partition(".")
         if kind == "packages" and self._loaded and package not in self._loaded:
             return "it was never loaded"
-        return (
-            "another machine cannot take turns with this one"
-            if candidate.name == "machine"
-            else None
-        )
+        return SETTINGS.of(candidate.name).untestable
 
     def _hidden(self, asked: list[Candidate]) -> Iterator[Candidate]:
         covered = {c.witness for c in asked} | {c.name for c in asked}
-        providers = {f"packages.{name}" for names in PROVIDERS.values() for name in names}
         everything = frozenset(c.name for c in asked if c.is_place or c.name == "setup")
         for difference in self._differing:
             key, values = difference.key, (difference.baseline, difference.candidate)
             is_package = key.startswith("packages.")
-            if key in covered or (key in providers and not self._opaque):
+            if key in covered or (is_package and provider_of(key[9:]) and not self._opaque):
                 continue
             old, new = (_pin(key, value, self._opaque) for value in values)
             if is_package and key[9:] not in self._loaded:
@@ -157,14 +152,14 @@ class Differences:
                     values,
                     witness=key,
                     needs_build=is_package,
-                    needs_container=old[0] in ONLY_IN_CONTAINERS,
+                    needs_container=SETTINGS.has(old[0], Trait.NEEDS_CONTAINER),
                     hidden=True,
                     carriers=everything.union(carriers),
                 )
 
     def waits_for_place(self, candidate: Candidate) -> bool:
         """A container's setting can reach a host only together with the container."""
-        return candidate.needs_container and self._pair[0].settings.launcher != "docker"
+        return candidate.needs_container and not self.pair[0].settings.in_container
 
     def _in_order(self, candidates: list[Candidate]) -> dict[str, Candidate]:
         def rank(c: Candidate) -> tuple[bool, ...]:
@@ -198,7 +193,7 @@ class Differences:
         }
         found = []
         for difference in self._differing:
-            fixed = bool(_UNVARIABLE.fullmatch(difference.key))
+            fixed = fact_keys.is_of_the_machine(difference.key)
             if difference.key not in listed and (fixed or place_matters):
                 found.append(
                     Suspect(

@@ -5,22 +5,25 @@ import math
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from matrix.compare.comparison import Series, agreement, judge_series
-from matrix.compare.metrics import METRICS
 from matrix.compare.summarize import measured, standard_of
 from matrix.compare.verdict import Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, MatrixError, nearest
+from matrix.investigate.findings import FILES, Finding
 from matrix.measure.blocks import ROUNDS, SCREENING_ROUNDS
 from matrix.measure.schedule import SECONDS_EACH, Effort
 from matrix.measure.session import build_and_measure, prepare
+from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.provision.plan import plan
-from matrix.results.begin import new_run
+from matrix.results.begin import new_run, next_folder, require_empty
 from matrix.results.run import Run
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
+
+Found = TypeVar("Found", bound=Finding)
 
 
 class OutOfBudget(Exception):
@@ -74,7 +77,14 @@ class Trial:
 
 
 class Experimenter:
-    def __init__(self, spec: Spec, workload: str, folder: Path, progress: Progress) -> None:
+    """Measures for one investigation, within its budget, and keeps what that finds."""
+
+    def __init__(
+        self, spec: Spec, workload: str, name: str, out: Path | None, progress: Progress
+    ) -> None:
+        """`name` is the investigation's, for its folder where `out` is not given."""
+        folder = out or next_folder(f"{spec.path.stem}-{name}")
+        require_empty(folder)
         self._spec = dataclasses.replace(spec, workloads={workload: {}})
         self._workload = workload
         self.folder = folder
@@ -85,9 +95,11 @@ class Experimenter:
         self.count = 0
         self.budget = spec.run.budget
 
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._began
+    def keep(self, found: Found) -> Found:
+        """Adds what it cost to a finding, and writes it to the folder."""
+        found.measurements, found.seconds = self.count, time.monotonic() - self._began
+        Run.open(self.folder).write(FILES[type(found)], found.model_dump_json(indent=1))
+        return found
 
     def heading(self) -> dict[str, Any]:
         """The fields that every finding has."""

@@ -1,17 +1,20 @@
 """`matrix explain`: which of the differences between two environments make their gap."""
 
 import math
+from pathlib import Path
 
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import Judgement, what_would_settle
+from matrix.errors import MatrixError
 from matrix.investigate.candidates import Differences
-from matrix.investigate.experimenter import Experimenter, Trial
+from matrix.investigate.experimenter import Experimenter, Trial, choose_workload
 from matrix.investigate.findings import Explanation, Suspect, Tested, measured
 from matrix.investigate.fixes import fix_for, warning_for
 from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Inquiry, Outcome
 from matrix.progress import Progress
 from matrix.spec.environment import Environment
+from matrix.spec.load import Spec
 
 _NAMED_IN_PLAN = 12
 
@@ -51,7 +54,10 @@ def _conclude(
     for outcome in found.causes:
         cause = _tested(outcome, in_order(outcome))
         faster = gap.verdict == "faster"
-        cause.fixes = [fix_for(name, candidates[name].values[faster]) for name in cause.settings]
+        cause.fixes = [
+            fix_for(name, candidates[name].values[faster], differences.pair[faster].settings)
+            for name in cause.settings
+        ]
         cause.warning = warning_for(cause.settings)
         result.causes.append(cause)
     result.unresolved = [_tested(outcome, in_order(outcome)) for outcome in found.unresolved]
@@ -73,7 +79,7 @@ def _conclude(
     )
 
 
-def explain(
+def _explain(
     experimenter: Experimenter, pair: tuple[Environment, Environment], progress: Progress
 ) -> Explanation:
     progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
@@ -101,3 +107,15 @@ def explain(
         result.interrupted = True
     _conclude(result, inquiry.found, differences, gap)
     return result
+
+
+def explain_spec(
+    spec: Spec, names: tuple[str, str], workload: str | None, out: Path | None, progress: Progress
+) -> Explanation:
+    """Measures the gap between two of a spec's environments, and finds what causes it."""
+    chosen = choose_workload(spec.workloads, workload)
+    old, new = (spec.working_on(spec.environment(name), chosen) for name in names)
+    if old.name == new.name:
+        raise MatrixError(f"A and B are both '{old.name}'. `matrix plan` lists the environments.")
+    experimenter = Experimenter(spec, chosen, "explain", out, progress)
+    return experimenter.keep(_explain(experimenter, (old, new), progress))

@@ -9,6 +9,7 @@ import numpy as np
 
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Comparison
+from matrix.engines.onnx_format import ONNX
 from matrix.errors import MatrixError, nearest
 from matrix.investigate.experimenter import Experimenter, Trial
 from matrix.investigate.findings import INPUTS, MODEL, SCRIPT, Extraction, measured
@@ -16,6 +17,7 @@ from matrix.investigate.script import render_script
 from matrix.investigate.subgraph import Tensors, WholeModel, label
 from matrix.machine.file_set import stored
 from matrix.progress import Progress
+from matrix.results.begin import stored_spec
 from matrix.results.run import Run
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
@@ -26,7 +28,7 @@ _CARRIED_SHARE = 0.6
 Pair = tuple[Environment, Environment]
 
 
-def choose_comparison(
+def _choose_comparison(
     run: Run, candidate: str | None, workload: str | None, outputs: bool
 ) -> Comparison:
     """The largest gap, unless the user names one."""
@@ -52,7 +54,7 @@ def _is_converted(environment: Environment) -> bool:
     return bool(precision and precision.type != "fp32")
 
 
-def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeModel, Pair]:
+def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeModel, Pair]:
     names = comparison.baseline, comparison.candidate
     old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
     if any(
@@ -61,8 +63,8 @@ def open_source(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeMode
         raise MatrixError(
             "extract needs a run of a model without `command`, `stages`, fp16 or int8."
         )
-    lane = WorkMaker(spec.run.seed).make(old).lanes[0]
-    if lane.model.files.path.suffix.lower() in (".xml", ".json"):
+    lane = WorkMaker(spec.run.seed, spec.export).make(old).lanes[0]
+    if lane.model.format is not ONNX:
         raise MatrixError(f"extract cuts ONNX models, and {lane.model.files.path} is not one.")
     measured = {run.description(comparison.workload, name).hashes.get("model") for name in names}
     if len(measured) > 1:
@@ -144,7 +146,7 @@ def _keeps(trial: Trial | None, name: str, change: str) -> bool:
     return bool(judgement and judgement.verdict == change)
 
 
-def extract(
+def _extract(
     experimenter: Experimenter,
     source: WholeModel,
     pair: Pair,
@@ -182,3 +184,22 @@ def extract(
         gap=measured(trial.judgement(pair[1].name)),
         gap_remains=_keeps(trial, pair[1].name, change),
     )
+
+
+def extract_run(
+    folder: Path,
+    candidate: str | None,
+    workload: str | None,
+    outputs: bool,
+    random_weights: bool,
+    out: Path | None,
+    progress: Progress,
+) -> Extraction:
+    """Cuts the nodes that carry a run's gap out of its model, and measures them alone."""
+    run = Run.open(folder)
+    comparison = _choose_comparison(run, candidate, workload, outputs)
+    spec = stored_spec(run).with_budget(None)
+    source, pair = _whole_model(run, spec, comparison)
+    experimenter = Experimenter(spec, comparison.workload, "extract", out, progress)
+    found = _extract(experimenter, source, pair, comparison, outputs, random_weights, progress)
+    return experimenter.keep(found)

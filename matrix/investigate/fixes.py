@@ -2,26 +2,9 @@
 
 import shlex
 
-from matrix.spec.packages import requirement
-
-_DOCKER_FLAGS = {
-    "cpus": "--cpus",
-    "cpuset": "--cpuset-cpus",
-    "memory": "--memory",
-    "shm": "--shm-size",
-    "gpus": "--gpus",
-}
-_DISTRIBUTIONS = {
-    "onnxruntime": "onnxruntime",
-    "opencv": "opencv-python-headless",
-    "openvino": "openvino",
-}
-_WEAKENED = {
-    "ssbd": "This switches off a mitigation of Spectre variant 4. Do it only where the process "
-    "runs no untrusted code.",
-    "seccomp": "This loosens the container's system call filter, and may switch off a mitigation "
-    "of Spectre variant 4. Do it only for code that you trust.",
-}
+from matrix.engines import PYTHON_ENGINES
+from matrix.requirements import requirement
+from matrix.spec.settings import SETTINGS, Settings
 
 
 def _pin(package: str, version: str | None) -> str:
@@ -46,11 +29,10 @@ def _process_fix(name: str, value: str | None) -> str | None:
     return None
 
 
-def fix_for(name: str, value: str | None) -> str:
-    """`value` is what the faster side has."""
+def fix_for(name: str, value: str | None, settings: Settings) -> str:
+    """How to give a setting this value, which it has in `settings`, outside matrix."""
     setting, _, key = name.partition(".")
-    if name in _DOCKER_FLAGS:
-        flag = _DOCKER_FLAGS[name]
+    if flag := SETTINGS.of(name).docker_flag:
         return (
             f"docker run without {flag}"
             if value in (None, "unlimited")
@@ -59,8 +41,12 @@ def fix_for(name: str, value: str | None) -> str:
     if name == "seccomp" and value not in (None, "filter", "default"):
         profile = "unconfined" if value == "off" else value
         return f"docker run --security-opt {shlex.quote(f'seccomp={profile}')}"
-    if setting in ("packages", "overlay") or name in _DISTRIBUTIONS:
-        return _pin(key or _DISTRIBUTIONS[name], value)
+    if setting in ("packages", "overlay"):
+        return _pin(key, value)
+    if (engine := PYTHON_ENGINES.get(name)) and engine.is_compiled(settings):
+        return f"Compile {name} {value or 'at its newest release'}."
+    if engine:
+        return _pin(engine.distribution(settings), value)
     if key.startswith("flags."):
         flag = key.removeprefix("flags.")
         return (
@@ -74,4 +60,4 @@ def fix_for(name: str, value: str | None) -> str:
 
 
 def warning_for(names: list[str]) -> str | None:
-    return " ".join(_WEAKENED[name] for name in names if name in _WEAKENED) or None
+    return " ".join(filter(None, (SETTINGS.of(name).caution for name in names))) or None

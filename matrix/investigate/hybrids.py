@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from matrix.compare.differences import facts_of
 from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
-from matrix.investigate.candidates import ONLY_IN_CONTAINERS, Candidate, Changes, Differences
+from matrix.investigate.candidates import Candidate, Changes, Differences
 from matrix.investigate.experimenter import Experimenter, Trial
 from matrix.investigate.search import Names
 from matrix.progress import Progress
 from matrix.spec.environment import Environment
-from matrix.spec.leaves import setting_of
+from matrix.spec.launchers import launcher_named
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,12 @@ def environment_of(
     leaves = {**origin.leaves, **changes}
     if unset:
         changes["unset"] = [*(leaves.get("unset") or []), *unset]
-    if str(leaves["launcher"]).lower() != "docker":
-        changes |= {leaf: None for leaf in leaves if setting_of(leaf) in ONLY_IN_CONTAINERS}
+    if not launcher_named(leaves["launcher"]).in_container:
+        changes |= {
+            leaf: None
+            for leaf in leaves
+            if SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) and not SETTINGS.has(leaf, Trait.PLACE)
+        }
     if pair[0].settings.engine == pair[1].settings.engine:
         changes["engine"] = origin.settings.engine
     try:
@@ -79,7 +85,8 @@ class RealExperiments:
         series = trial.series.get(hybrid.name)
         if not series:
             return False
-        facts, in_container = facts_of(series.description), series.settings["launcher"] == "docker"
+        facts = facts_of(series.description)
+        in_container = launcher_named(series.settings["launcher"]).in_container
         for name, candidate in self._candidates.items():
             expected = [side.get(candidate.witness or "") for side in self._differences.facts]
             applies = in_container or not candidate.needs_container
@@ -114,7 +121,7 @@ class RealExperiments:
         """A container's own setting is tested in the container, whichever side that is."""
         place = frozenset(name for name, c in self._candidates.items() if c.is_place)
         needs = any(self._candidates[name].needs_container for name in names)
-        on_host = self._pair[origin].settings.launcher != "docker"
+        on_host = not self._pair[origin].settings.in_container
         return place - names if needs and on_host else frozenset()
 
     def _judge(self, origin: int, sets: list[Names]) -> list[Judgement | None]:

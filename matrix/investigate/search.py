@@ -24,7 +24,7 @@ _CLEAR = 0.3
 
 @dataclass(frozen=True)
 class Gap:
-    """In logs."""
+    """The gap that is sought, its noise and the tolerance, as logarithms of ratios."""
 
     size: float
     # Between launches.

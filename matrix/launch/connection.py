@@ -1,4 +1,4 @@
-"""The seam between launchers: a started supervisor, wherever it runs."""
+"""What every launcher is given, and what it gives back."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,12 +19,18 @@ class Target:
     work: Work
 
 
-class Connection(Protocol):
+class Paths(Protocol):
+    """Where a worker finds things."""
+
     # Where a command finds the environment's own `python`, if PATH does not say so already.
     program_folder: str | None
 
     def path_of(self, file_set: FileSet) -> str:
         """Where the supervisor finds a file."""
+
+
+class Connection(Paths, Protocol):
+    """A started supervisor, wherever it runs."""
 
     def write(self, data: bytes) -> None: ...
 

@@ -1,65 +1,88 @@
 """Turns an environment's settings into the jobs that its workers are given."""
 
-from matrix.launch.connection import Connection, Target
-from matrix.launch.link import Message
+from typing import Any, cast
+
+from matrix.launch.connection import Paths, Target
 from matrix.launch.tensorrt_cache import caches_tensorrt
-from matrix.spec.settings import Settings
+from matrix.protocol import (
+    BrowserJob,
+    CommandJob,
+    Job,
+    Model,
+    StagesJob,
+    Step,
+    Stream,
+    Surroundings,
+    WorkerSettings,
+)
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import Trait
 from matrix.spec.work_settings import Browser
-from matrix.workload import shapes
 from matrix.workload.work import Lane
 
 
-def uses_gpu(settings: Settings) -> bool:
-    return settings.wants_cuda or (settings.gpus or "none").lower() != "none"
+def _step(target: Target, paths: Paths, step: str | None) -> Step | None:
+    if not step:
+        return None
+    path, _, function = step.rpartition(":")
+    if not path:
+        return {"name": step, "file": None, "function": None}
+    script = target.work.scripts[path]
+    return {"name": script.path.name, "file": paths.path_of(script), "function": function}
 
 
-def _stages(target: Target, connection: Connection) -> Message | None:
+def _stages(target: Target, paths: Paths) -> StagesJob | None:
     stages = target.environment.settings.stages
     if not stages:
         return None
-    tensor = target.work.lanes[0].model.inputs[0]
-    shape = shapes.resolve(tensor, dict(target.environment.settings.inputs[0].dimensions))
-    job: Message = {"input": {"name": tensor.name, "shape": shape, "dtype": tensor.dtype}}
-    for stage, step in stages.steps.items():
-        path, _, function = step.rpartition(":")
-        job[stage] = {"name": step}
-        if path:
-            file_set = target.work.scripts[path]
-            job[stage] = {
-                "name": file_set.path.name,
-                "file": connection.path_of(file_set),
-                "function": function,
-            }
-    return job
+    name, shape, dtype = target.work.lanes[0].inputs.first
+    return {
+        "input": {"name": name, "shape": shape, "dtype": dtype},
+        "preprocess": _step(target, paths, stages.steps.get("preprocess")),
+        "postprocess": _step(target, paths, stages.steps.get("postprocess")),
+    }
 
 
-def _command(target: Target, connection: Connection) -> Message | None:
+def _command(target: Target, paths: Paths) -> CommandJob | None:
     settings = target.environment.settings
-    if not settings.command:
+    if not (command := settings.command):
         return None
     variables = {"MATRIX_DEVICE": settings.device, "MATRIX_THREADS": str(settings.threads or "")}
     for lane in target.work.lanes[:1]:
-        variables["MATRIX_MODEL"] = connection.path_of(lane.model.files)
-        variables["MATRIX_INPUTS"] = connection.path_of(lane.inputs.files)
+        variables["MATRIX_MODEL"] = paths.path_of(lane.model.files)
+        variables["MATRIX_INPUTS"] = paths.path_of(lane.inputs.files)
     return {
-        **settings.command.model_dump(),
-        "files": [connection.path_of(target.work.scripts[path]) for path in settings.command.files],
+        "run": command.run,
+        "build": command.build,
+        "time": command.time,
+        "unit": command.unit,
+        "files": [paths.path_of(target.work.scripts[path]) for path in command.files],
         "variables": variables,
-        "program_folder": connection.program_folder,
+        "program_folder": paths.program_folder,
     }
 
 
-def _for_browser(target: Target, connection: Connection) -> Message:
-    settings, work = target.environment.settings, target.work
-    if not work.npm:
-        return {}
-    models = [lane.model.files for lane in work.lanes]
+def _browser(target: Target, paths: Paths) -> BrowserJob | None:
+    settings, library = target.environment.settings, target.work.npm
+    if not library:
+        return None
+    browser = settings.browser or Browser()
     return {
-        "npm": connection.path_of(work.npm),
-        "browser": (settings.browser or Browser()).model_dump(),
-        "in_container": settings.launcher == "docker",
-        "companions": {connection.path_of(m): [name for name, _ in m.hashes[1:]] for m in models},
+        "library": paths.path_of(library),
+        "program": browser.program,
+        "arguments": browser.arguments,
+        "in_container": settings.in_container,
     }
+
+
+def _stream(lane: Lane, paths: Paths) -> Stream:
+    model: Model = {
+        "path": paths.path_of(lane.model.files),
+        "digest": lane.model.files.digest,
+        "companions": lane.model.companions,
+        "function": lane.model.function,
+    }
+    return {"model": model, "inputs": paths.path_of(lane.inputs.files)}
 
 
 def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
@@ -71,64 +94,65 @@ def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
     }
 
 
-def make_jobs(target: Target, connection: Connection, shared_core: int | None) -> list[Message]:
-    settings = target.environment.settings
-    shared = {
-        **settings.model_dump(
-            include={"ssbd", "affinity", "engine", "device", "threads", "options"}
-        ),
-        "shared_core": shared_core,
-        "variables": list(settings.env),
-        "gpu": uses_gpu(settings),
-        "gpu_number": settings.gpu_number,
-        "tensorrt_cache": caches_tensorrt(settings)
-        and {
-            connection.path_of(lane.model.files): lane.model.files.digest
-            for lane in target.work.lanes
-        },
-        "setup": connection.path_of(target.work.scripts[settings.setup])
-        if settings.setup
-        else None,
-        "stages": _stages(target, connection),
-        "command": _command(target, connection),
-        "precision": settings.precision and settings.precision.type,
-        "compiling": False,
-        "artifacts": settings.artifacts
-        and connection.path_of(target.work.scripts[settings.artifacts]),
-        **_for_browser(target, connection),
-    }
-    jobs = []
-    for lanes in target.work.replicas:
-        streams = [
-            {
-                "model": connection.path_of(lane.model.files),
-                "inputs": connection.path_of(lane.inputs.files),
-            }
-            for lane in lanes
-        ]
-        verify = [
-            connection.path_of(file_set)
-            for lane in dict.fromkeys(lanes)
-            for file_set in (lane.model.files, lane.inputs.files)
-        ]
-        mixed = len({stream["model"] for stream in streams}) > 1
-        jobs.append({**shared, "streams": streams, "verify": verify, "mixed": mixed})
-    return jobs
+def make_jobs(target: Target, paths: Paths, shared_core: int | None) -> list[Job]:
+    """The job of each replica."""
+    settings, scripts = target.environment.settings, target.work.scripts
+    as_they_stand = settings.model_dump(include=set(SETTINGS.having(Trait.WORKER)))
+    return [
+        {
+            **cast(WorkerSettings, as_they_stand),
+            "streams": [_stream(lane, paths) for lane in lanes],
+            "mixed": len({(lane.model.files, lane.model.function) for lane in lanes}) > 1,
+            "verify": [
+                paths.path_of(files)
+                for lane in dict.fromkeys(lanes)
+                for files in (lane.model.files, lane.inputs.files)
+            ],
+            "variables": list(settings.env),
+            "shared_core": shared_core,
+            "gpu": settings.uses_gpu,
+            "gpu_number": settings.gpu_number,
+            "tensorrt_cache": caches_tensorrt(settings),
+            "precision": settings.precision.type if settings.precision else None,
+            "setup": paths.path_of(scripts[settings.setup]) if settings.setup else None,
+            "stages": _stages(target, paths),
+            "command": _command(target, paths),
+            "browser": _browser(target, paths),
+            "compiling": False,
+            "artifacts": paths.path_of(scripts[settings.artifacts]) if settings.artifacts else None,
+        }
+        for lanes in target.work.replicas
+    ]
 
 
-def compile_job(target: Target, connection: Connection) -> Message | None:
+def compile_job(target: Target, paths: Paths) -> Job | None:
     step = target.environment.settings.compile
     if not step:
         return None
-    job = make_jobs(target, connection, None)[0]
+    job = make_jobs(target, paths, None)[0]
     stream = job["streams"][0]
     if target.work.compile_inputs:
-        stream["inputs"] = connection.path_of(target.work.compile_inputs)
-    own = {"device": step.device or job["device"], "options": {**job["options"], **step.options}}
-    return {**job, **own, "streams": [stream], "compiling": True}
+        stream["inputs"] = paths.path_of(target.work.compile_inputs)
+    return {
+        **job,
+        "device": step.device or job["device"],
+        "options": {**job["options"], **step.options},
+        "streams": [stream],
+        "compiling": True,
+    }
 
 
-def model_facts(target: Target) -> Message:
+def surroundings(target: Target, variables: dict[str, str]) -> Surroundings:
+    """What its workers are started with. `variables` go over the spec's."""
+    settings, built = target.environment.settings, target.provisioned
+    return {
+        "env": {**dict.fromkeys(settings.unset), **settings.env, **variables},
+        "library_paths": built.library_paths,
+        "python_paths": built.python_paths,
+    }
+
+
+def model_facts(target: Target) -> dict[str, Any]:
     """What a description holds about the model, beyond its hash."""
     precision, lanes = target.environment.settings.precision, target.work.replicas[0]
     return {

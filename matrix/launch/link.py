@@ -6,11 +6,12 @@ import queue
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import Connection
+from matrix.protocol import MARKER, Envelope, Request
 
 _KNOWN = {
     r".*Unsupported model IR version: (\d+), max supported IR version: (\d+).*": (
@@ -30,8 +31,6 @@ def _with_advice(cause: str) -> str:
     return cause
 
 
-Message = dict[str, Any]
-MARKER = b"@@matrix "
 HEARTBEAT_SECONDS = 5
 LOG_TAIL = 65_536
 
@@ -48,22 +47,22 @@ def split_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
             del line[:-LOG_TAIL]
 
 
-def encode(message: Message) -> bytes:
+def encode(message: Request) -> bytes:
     return b"\n" + MARKER + json.dumps(message).encode() + b"\n"
 
 
-def decode(line: bytes) -> Message | None:
+def decode(line: bytes) -> Envelope | None:
     """None for anything that a wrapper or an entrypoint printed."""
     with contextlib.suppress(ValueError):
         if line.startswith(MARKER + b"{"):
-            return dict(json.loads(line[len(MARKER) :]))
+            return cast(Envelope, json.loads(line[len(MARKER) :]))
     return None
 
 
 class Link:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._replies: queue.Queue[Message | None] = queue.Queue()
+        self._replies: queue.Queue[Envelope | None] = queue.Queue()
         self._writing = threading.Lock()
         self._closed = threading.Event()
         self._log = ""
@@ -91,16 +90,13 @@ class Link:
         while not self._closed.wait(HEARTBEAT_SECONDS):
             self.send({"op": "ping"})
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Request) -> None:
         # A supervisor that has gone is reported by `reply`, with the way it went.
         with self._writing, contextlib.suppress(OSError, ValueError):
             self._connection.write(encode(message))
 
-    def ask(self, request: Message, doing: str, timeout: float) -> Message:
-        self.send(request)
-        return self.reply(doing, timeout)
-
-    def reply(self, doing: str, timeout: float) -> Message:
+    def reply(self, doing: str, timeout: float) -> Any:
+        """The reply to the last request: a Status or a Turn."""
         try:
             reply = self._replies.get(timeout=timeout)
         except queue.Empty:
@@ -116,7 +112,7 @@ class Link:
         self._keep(reply["log"])
         if "error" in reply:
             raise self.failure(_with_advice(reply["error"]))
-        return reply
+        return reply["reply"]
 
     def failure(self, cause: str) -> EnvironmentFailure:
         return EnvironmentFailure(secrets.redact(cause), self.log)

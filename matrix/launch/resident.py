@@ -1,13 +1,36 @@
 """One environment kept ready to be timed, whichever launcher runs it."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from matrix.errors import EnvironmentFailure
-from matrix.launch.connection import Connection, Target
-from matrix.launch.job import checked_files, compile_job, make_jobs, model_facts, uses_gpu
-from matrix.launch.link import Link, Message
-from matrix.launch.process import Process
+from matrix.launch.connection import Target
+from matrix.launch.job import (
+    checked_files,
+    compile_job,
+    make_jobs,
+    model_facts,
+    surroundings,
+)
+from matrix.launch.launchers import starter_of
+from matrix.launch.link import Link
 from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
+from matrix.protocol import (
+    COPY,
+    BlockSize,
+    BlockTimes,
+    BuildTensorRt,
+    BuiltTensorRt,
+    Card,
+    Compiled,
+    Described,
+    Job,
+    Loaded,
+    Profile,
+    Status,
+    Turn,
+    WorkerRequest,
+)
 
 # On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
 _SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
@@ -18,99 +41,105 @@ _EXCLUSIVE = (
 _BUILD_STEP_FACTOR = 10
 
 
-def _container(target: Target) -> Connection:
-    from matrix.launch.launchers.docker import Container
+@dataclass(frozen=True)
+class TensorRtBuild:
+    ms: float
+    # It was built in an earlier run.
+    reused: bool
 
-    return Container(target)
 
+@dataclass(frozen=True)
+class Seen:
+    """What a worker said of itself, and what was made for it before its first launch."""
 
-LAUNCHERS: dict[str, Callable[[Target], Connection]] = {
-    "docker": _container,
-    "venv": Process,
-    "host": Process,
-}
+    described: Described
+    # The hash of each model and input file, by its name in reports.
+    hashes: dict[str, str] = field(default_factory=dict)
+    model: dict[str, Any] = field(default_factory=dict)
+    compiled: Compiled | None = None
+    tensorrt: TensorRtBuild | None = None
 
 
 class Resident:
-    """Its workers are frozen except during a call."""
+    """One environment's supervisor. Its workers are frozen except during a call."""
 
     def __init__(self, target: Target, timeout: float) -> None:
         self._target = target
         self._settings = target.environment.settings
         self._timeout = timeout
-        self._connection = LAUNCHERS[self._settings.launcher](target)
+        self._connection = starter_of(self._settings).start(target)
         self._link = Link(self._connection)
         self._shared_core: int | None = None
-        self._card: Message = {}
-        self._tensorrt: Message | None = None
-        self._compiled: Message | None = None
-        self._has_loaded = False
+        self._card: Card = {}
+        self._tensorrt: TensorRtBuild | None = None
+        self._compiled: Compiled | None = None
+        self._is_compiled = self._has_loaded = False
         self.always_frozen = True
 
     @property
     def log(self) -> str:
         return self._link.log
 
-    def _replies(self, doing: str, seconds: float = 0) -> list[Message]:
-        reply = self._link.reply(doing, self._timeout + seconds)
-        self.always_frozen = self.always_frozen and reply["frozen"]
-        return list(reply["replies"])
+    def _send(self, request: WorkerRequest, replica: int | None = None) -> None:
+        self._link.send({"op": "pass_on", "request": request, "replica": replica})
 
-    def _turn(self, request: Message, doing: str, seconds: float = 0) -> list[Message]:
-        self._link.send(request)
-        return self._replies(doing, seconds)
+    def _replies(self, doing: str, seconds: float = 0) -> list[Any]:
+        """Each worker's reply, of the type that the runner's worker.py gives for the request."""
+        turn: Turn = self._link.reply(doing, self._timeout + seconds)
+        self.always_frozen = self.always_frozen and turn["frozen"]
+        return turn["replies"]
 
-    def _surroundings(self, variables: dict[str, str]) -> Message:
-        built = self._target.provisioned
-        return {
-            "env": {**dict.fromkeys(self._settings.unset), **self._settings.env, **variables},
-            "library_paths": built.library_paths,
-            "python_paths": built.python_paths,
-        }
+    def _ask_first(self, request: WorkerRequest, doing: str, seconds: float = 0) -> Any:
+        self._send(request, replica=0)
+        return self._replies(doing, seconds)[0]
 
-    def status(self) -> Message:
-        """Only the first has `gpu_processes`."""
-        number = self._settings.gpu_number if uses_gpu(self._settings) else None
-        request = {"op": "status", "gpu": number, **self._surroundings({})}
-        reply = self._link.ask(request, "starting", max(self._timeout, 60))
-        self._card = reply["gpu"]
-        return reply
+    def status(self) -> Status:
+        number = self._settings.gpu_number if self._settings.uses_gpu else None
+        around = surroundings(self._target, {})
+        self._link.send({"op": "status", "gpu": number, "surroundings": around})
+        status: Status = self._link.reply("starting", max(self._timeout, 60))
+        self._card = status["gpu"]
+        return status
 
-    def _spawn(self, jobs: list[Message], variables: dict[str, str]) -> None:
-        self._link.send({"op": "start", "jobs": jobs, **self._surroundings(variables)})
+    def _spawn(self, jobs: list[Job], variables: dict[str, str]) -> None:
+        around = surroundings(self._target, variables)
+        self._link.send({"op": "start", "jobs": jobs, "surroundings": around})
 
-    def _restart(self, job: Message, variables: dict[str, str]) -> None:
+    def _restart(self, job: Job, variables: dict[str, str]) -> None:
         self._spawn([job], variables)
         self.await_spawn()
 
     def compile(self) -> None:
         """Only the first call does anything, and only with a `compile` step or TensorRT."""
-        if not self._tensorrt and caches_tensorrt(self._settings):
+        if self._is_compiled:
+            return
+        self._is_compiled = True
+        if caches_tensorrt(self._settings):
             self._tensorrt = self._build_tensorrt()
-        if not self._compiled and (job := compile_job(self._target, self._connection)):
+        if job := compile_job(self._target, self._connection):
             self._restart(job, {})
             patience = self._timeout * _BUILD_STEP_FACTOR
-            self._compiled = self._turn({"op": "load"}, "compiling", patience)[0]
+            self._compiled = self._ask_first({"op": "compile"}, "compiling", patience)
 
-    def _build_tensorrt(self) -> Message:
-        """Gives the `ms` that building took, and whether that was in an earlier run."""
-        jobs = {
-            repr(job["streams"]): job for job in make_jobs(self._target, self._connection, None)
-        }
-        self._restart(next(iter(jobs.values())), {})
-        cache = TensorRtCache(self._target, self._turn({"op": "identify"}, "starting")[0])
-        earlier, built = cache.read(), []
-        for position, job in enumerate(jobs.values()):
+    def _build_tensorrt(self) -> TensorRtBuild | None:
+        every = make_jobs(self._target, self._connection, None)
+        jobs = list({repr(job["streams"]): job for job in every}.values())
+        self._restart(jobs[0], {})
+        installed: Described = self._ask_first({"op": "identify"}, "starting")
+        cache = TensorRtCache(self._target, installed["facts"])
+        earlier = cache.read()
+        built: list[BuiltTensorRt] = []
+        for job in jobs:
             self._restart(job, {})
-            request = {"op": "build_tensorrt", "zip": earlier and not position and earlier["zip"]}
-            reply = self._loading(request, "building TensorRT engines", _BUILD_STEP_FACTOR)[0]
-            built += [reply] * reply["built"]
+            packed = earlier["zip"] if earlier and job is jobs[0] else None
+            request: BuildTensorRt = {"op": "build_tensorrt", "zip": packed}
+            built += filter(None, self._loading(request, "building for TensorRT", slow=True))
         if not built:
-            return {"ms": earlier and earlier["ms"], "reused": True}
+            return TensorRtBuild(earlier["ms"], reused=True) if earlier else None
         ms = sum(reply["ms"] for reply in built)
         if built[-1]["zip"]:
-            cache.write(built[-1]["zip"], ms)
-        return {"ms": ms, "reused": False}
+            cache.write({"ms": ms, "zip": built[-1]["zip"]})
+        return TensorRtBuild(ms, reused=False)
 
     def spawn(self, shared_core: int | None) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
@@ -120,31 +149,38 @@ class Resident:
     def await_spawn(self) -> None:
         self._replies("starting its worker")
 
-    def _loading(self, request: Message, doing: str, patience: int) -> list[Message]:
+    def _loading(self, request: WorkerRequest, doing: str, slow: bool) -> list[Any]:
+        self._send(request)
         try:
-            return self._turn(request, doing, self._timeout * patience)
+            return self._replies(doing, self._timeout * _BUILD_STEP_FACTOR if slow else 0)
         except EnvironmentFailure as failure:
             if self._card.get("exclusive"):
                 raise EnvironmentFailure(f"{failure}{_EXCLUSIVE}", failure.log) from failure
             raise
 
-    def load(self) -> list[Message]:
-        builds = self._settings.command and self._settings.command.build
+    def load(self) -> list[Loaded]:
+        settings = self._settings
         # The driver may have to compile a runtime's kernels for a GPU that is newer than they are.
-        is_slow = builds or (self._settings.wants_cuda and not self._has_loaded)
+        compiles = settings.wants_cuda or settings.runtime.compiles_at_load(settings)
+        builds = settings.command and settings.command.build
+        slow = bool(builds or (compiles and not self._has_loaded))
         self._has_loaded = True
-        patience = _BUILD_STEP_FACTOR if is_slow else 0
-        return self._loading({"op": "load"}, "loading and warming up", patience)
+        return self._loading({"op": "load"}, "loading and warming up", slow)
 
-    def block(self, request: Message) -> list[Message]:
-        return self._turn({**request, "op": "block"}, "timing", request["seconds"])
+    def block(self, size: BlockSize, alone: int | None = None) -> list[BlockTimes]:
+        """Times every lane, or only the one at the position `alone`."""
+        replica = stream = None
+        if alone is not None:
+            replica, stream = divmod(alone, len(self._settings.streams))
+        self._send({"op": "block", "size": size, "stream": stream}, replica)
+        return self._replies("timing", size["seconds"])
 
     def request_description(self) -> None:
         """Returns at once, like `spawn`."""
-        self._link.send({"op": "describe", "replica": 0})
+        self._send({"op": "describe"}, replica=0)
 
-    def description(self) -> Message:
-        described = self._replies("taking its fingerprint")[0]
+    def description(self) -> Seen:
+        described: Described = self._replies("taking its fingerprint")[0]
         expected = checked_files(self._target.work.replicas[0])
         for (name, wanted), found in zip(expected.items(), described["hashes"], strict=True):
             if wanted != found:
@@ -152,33 +188,25 @@ class Resident:
                     f"the {name} that it read is not the one that was sent. If the file did not "
                     "change during the run, `matrix clean` removes damaged copies."
                 )
-        return {
-            **described,
-            "hashes": expected,
-            "model": model_facts(self._target),
-            "compiled": self._compiled,
-            "tensorrt": self._tensorrt,
-        }
+        return Seen(described, expected, model_facts(self._target), self._compiled, self._tensorrt)
 
     def start_profiling(self) -> bool:
+        """Whether it has layers to time."""
         if self._settings.wants_cuda:
-            self._restart(
-                make_jobs(self._target, self._connection, self._shared_core)[0], _SYNCHRONOUS
-            )
+            job = make_jobs(self._target, self._connection, self._shared_core)[0]
+            self._restart(job, _SYNCHRONOUS)
             self.load()
-        reply = self._turn({"op": "profile", "replica": 0}, "starting to time layers")[0]
-        return bool(reply["available"])
+        return bool(self._ask_first({"op": "profile"}, "starting to time layers"))
 
     def layer_block(self, seconds: float) -> None:
-        self._turn({"op": "layer_block", "replica": 0, "seconds": seconds}, "timing layers")
+        self._ask_first({"op": "layer_block", "seconds": seconds}, "timing layers")
 
-    def layers(self) -> Message:
-        profile = self._turn({"op": "layers", "replica": 0}, "reading its layer times")[0]
-        if not self._settings.wants_cuda:
-            return profile
-        if {layer["provider"] for layer in profile["layers"]} - {"copy"} == {"CPU"}:
+    def layers(self) -> Profile:
+        profile: Profile = self._ask_first({"op": "layers"}, "reading its layer times")
+        providers = {layer["provider"] for layer in profile["layers"]} - {COPY}
+        if self._settings.wants_cuda and providers == {"CPU"}:
             raise self._link.failure("it asked for a GPU, and every layer ran on the CPU.")
-        return {**profile, "synchronous": True}
+        return profile
 
     def close(self) -> None:
         self._link.close()

@@ -5,11 +5,12 @@ They travel over the supervisor's own channel, so a measuring container mounts n
 
 import json
 from pathlib import Path
+from typing import cast
 
 from matrix.launch.connection import Target
-from matrix.launch.link import Message
 from matrix.machine.file_set import text_hash, write_whole
 from matrix.machine.local import cache_folder
+from matrix.protocol import BuiltTensorRt
 from matrix.spec.settings import Settings
 
 
@@ -23,18 +24,17 @@ def caches_tensorrt(settings: Settings) -> bool:
 class TensorRtCache:
     """The engines of one environment. `identity` is what its worker found installed."""
 
-    def __init__(self, target: Target, identity: Message) -> None:
+    def __init__(self, target: Target, identity: dict[str, str]) -> None:
         options = target.environment.settings.options
         files = [file_set.digest for file_set in target.work.file_sets]
         key = text_hash(json.dumps([identity, options, files], sort_keys=True))
         self._path: Path = cache_folder("tensorrt") / f"{key[:24]}.json"
 
-    def read(self) -> Message | None:
-        """Its `zip`, and the `ms` that the build took."""
+    def read(self) -> BuiltTensorRt | None:
         try:
-            return dict(json.loads(self._path.read_bytes()))
+            return cast(BuiltTensorRt, json.loads(self._path.read_bytes()))
         except (FileNotFoundError, ValueError):
             return None
 
-    def write(self, packed: str, ms: float) -> None:
-        write_whole(self._path, json.dumps({"ms": ms, "zip": packed}).encode())
+    def write(self, built: BuiltTensorRt) -> None:
+        write_whole(self._path, json.dumps(built).encode())

@@ -14,6 +14,7 @@ from matrix.machine.daemon_only import DaemonOnly
 from matrix.machine.here import Here
 from matrix.machine.ssh import SshMachine
 from matrix.progress import Progress
+from matrix.spec.launchers import IN_CONTAINER, IN_VIRTUALENV
 from matrix.spec.settings import Settings
 
 HERE = Here(Daemon())
@@ -57,7 +58,7 @@ def default_daemon() -> Daemon:
 
 
 def machine_of(settings: Settings) -> Machine:
-    in_container = settings.launcher == "docker"
+    in_container = settings.in_container
     return machine_at(settings.machine or (_default_daemon_address() if in_container else None))
 
 
@@ -68,7 +69,8 @@ def default_launcher(address: str | None = None) -> str:
     has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
     # The run says why it cannot be reached. That it has no daemon would be a guess.
     is_unreached = isinstance(machine, SshMachine) and not machine.answers
-    return "docker" if has_no_shell or is_unreached or machine.daemon.answers else "venv"
+    has_daemon = has_no_shell or is_unreached or machine.daemon.answers
+    return IN_CONTAINER if has_daemon else IN_VIRTUALENV
 
 
 @contextlib.contextmanager

@@ -11,8 +11,10 @@ from matrix.compare.verdict import LOOKS
 from matrix.errors import EnvironmentFailure
 from matrix.measure import blocks
 from matrix.measure.energy import Meters
-from matrix.measure.member import Member
+from matrix.measure.member import Member, Memory
 from matrix.measure.subject import Subject
+from matrix.metrics import METRICS
+from matrix.protocol import BlockSize
 from matrix.results.run import Run
 
 # Room for one more worker as large as the largest so far, and for its layer pass.
@@ -21,7 +23,7 @@ _HEADROOM = 2.0
 
 def fail(run: Run, workload: str, name: str, failure: EnvironmentFailure, log: str) -> None:
     run.environment(name).failures[workload] = str(failure)
-    run.attach(name, log, failure.log)
+    run.add_log(name, log, workload, failure.log)
     run.save_manifest()
 
 
@@ -90,8 +92,8 @@ class Group:
         """All at once, since nothing is timed yet."""
         with ThreadPoolExecutor() as pool:
             opening = {member: pool.submit(member.open) for member in self._members}
-            # A third of a second, which the first look would otherwise wait for.
-            importlib.import_module("scipy.special")
+            # The first look would otherwise wait for this.
+            importlib.import_module("mpmath")
         self._each(lambda member: opening[member].result())
 
     def close(self) -> None:
@@ -107,7 +109,7 @@ class Group:
         return int(cores[self._launches % len(cores)]) if cores else None
 
     def _begin_while_there_is_room(self, begin: Callable[[Member], None]) -> None:
-        needs = {"free": 0, "gpu_free": 0}
+        needs: dict[Memory, int] = {"free": 0, "gpu_free": 0}
 
         def admit(member: Member) -> None:
             member.refresh_status()
@@ -145,34 +147,34 @@ class Group:
         starts = [member.start for member in self._members]
         self._rounds = min(most_rounds, blocks.rounds(self._metric, starts)) if starts else 0
         return self._rounds * sum(
-            blocks.expected_seconds(self._request(m), m.start) for m in self._members
+            blocks.expected_seconds(self._size(m), m.start) for m in self._members
         )
 
-    def _request(self, member: Member) -> dict[str, object]:
+    def _size(self, member: Member) -> BlockSize:
         settings = member.subject.settings
-        return blocks.block_request(
-            self._metric, settings, member.start, self._rounds, self._chance
-        )
+        return blocks.block_size(self._metric, settings, member.start, self._rounds, self._chance)
 
     def _time_alone(self, member: Member) -> None:
         if member.subject.settings.concurrent and not member.control:
             models = member.subject.models
             for lane in sorted({models.index(model) for model in models}):
-                member.time_block(self._request(member), alone=lane)
+                member.time_block(self._size(member), alone=lane)
 
     def _measure_energy(self, member: Member) -> None:
         # It costs seconds a launch, so it goes on past the first look only to give the verdict.
         asked = member.subject.settings.energy and not member.control and self._launches <= LOOKS[0]
-        if asked or self._metric == "energy":
-            member.measure_energy(self._meters, self._request(member))
+        if asked or METRICS[self._metric].needs_energy_pass:
+            member.measure_energy(self._meters, self._size(member))
 
     def time(self) -> None:
         for number in range(self._rounds):
-            self._each(lambda member: member.time_block(self._request(member)), shuffled=True)
+            self._each(lambda member: member.time_block(self._size(member)), shuffled=True)
             if number % max(1, self._rounds // blocks.ALONE_ROUNDS) == 0:
                 self._each(self._time_alone)
         self._meters.new_launch()
-        if self._metric == "energy" or any(subject.settings.energy for subject in self.subjects):
+        if METRICS[self._metric].needs_energy_pass or any(
+            subject.settings.energy for subject in self.subjects
+        ):
             self._each(self._measure_energy, shuffled=True)
         self._each(Member.request_description)
         self._each(Member.complete)

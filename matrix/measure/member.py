@@ -2,25 +2,29 @@
 
 import base64
 import json
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.errors import EnvironmentFailure
-from matrix.launch.link import Message
 from matrix.machine.file_set import text_hash
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
+from matrix.protocol import BlockSize, Compiled, Status
+from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.results.run import Run
 from matrix.results.samples import Block, GpuReading, Lane, Profile, Sample, Start
+from matrix.spec.leaves import redact_tree
 
-_INSTALLATION = ("packages.", "runtime", "python.version")
+Memory = Literal["free", "gpu_free"]
 
 
-def _summed(replies: list[Message], key: str) -> int | None:
-    values = [reply.get(key) for reply in replies]
-    return None if None in values else sum(value or 0 for value in values)
+def _summed(values: Iterable[int | None]) -> int | None:
+    """The sum over replicas, where each has a figure."""
+    listed = list(values)
+    return None if None in listed else sum(value or 0 for value in listed)
 
 
 def _lock(facts: dict[str, str]) -> str:
@@ -34,12 +38,12 @@ def _lock(facts: dict[str, str]) -> str:
 
 class Member:
     start: Start
+    status: Status
 
     def __init__(self, run: Run, workload: str, subject: Subject, control: bool = False) -> None:
         self.subject = subject
         self.control = control
         self.worker: Worker | None = None
-        self.status: Message = {}
         self._run = run
         self._workload = workload
         self._turn = ""
@@ -59,14 +63,13 @@ class Member:
     def open(self) -> None:
         self.worker = self.subject.open()
         self.refresh_status()
-        self._others_on_gpu = self.status.get("gpu_processes", [])
+        self._others_on_gpu = self.status["gpu_processes"]
 
     def refresh_status(self) -> None:
         self.status = self._worker.status()
 
-    def free_now(self, kind: str) -> int | None:
-        free: int | None = self._worker.status()[kind]
-        return free
+    def free_now(self, kind: Memory) -> int | None:
+        return self._worker.status()[kind]
 
     def compile(self) -> None:
         self._worker.compile()
@@ -80,24 +83,26 @@ class Member:
     def begin(self, turn: str) -> None:
         replies = self._worker.load()
         slowest = max(reply["cycle_ms"] for reply in replies)
-        self.start = Start(**{**replies[0], "cycle_ms": slowest, "peak": _summed(replies, "peak")})
+        peak = _summed(reply["peak"] for reply in replies)
+        self.start = Start.model_validate({**replies[0], "cycle_ms": slowest, "peak": peak})
         self._turn = text_hash(turn, self.subject.machine)[:12]
         self._record(start=self.start)
 
-    def time_block(self, request: Message, alone: int | None = None) -> None:
-        if alone is not None:
-            replica, stream = divmod(alone, len(self.subject.settings.streams))
-            request = {**request, "replica": replica, "stream": stream}
-        replies = self._worker.block(request)
-        whole = {key: _summed(replies, key) for key in ("cpu_ns", "resident", "peak")}
-        lanes = [lane for reply in replies for lane in reply["lanes"]]
-        block = Block(**{**replies[0], **whole, "lanes": lanes, "alone": alone})
+    def time_block(self, size: BlockSize, alone: int | None = None) -> None:
+        replies = self._worker.block(size, alone)
+        whole = {
+            "cpu_ns": _summed(reply["cpu_ns"] for reply in replies),
+            "resident": _summed(reply.get("resident") for reply in replies),
+            "peak": _summed(reply.get("peak") for reply in replies),
+            "lanes": [lane for reply in replies for lane in reply["lanes"]],
+        }
+        block = Block.model_validate({**replies[0], **whole, "alone": alone})
         self._gpu = block.gpu
         self._record(block=block)
 
-    def measure_energy(self, meters: Meters, request: Message) -> None:
+    def measure_energy(self, meters: Meters, size: BlockSize) -> None:
         def work(seconds: float) -> int:
-            replies = self._worker.block({**request, "seconds": max(seconds, request["seconds"])})
+            replies = self._worker.block({**size, "seconds": max(seconds, size["seconds"])})
             lanes = [Lane(**lane) for reply in replies for lane in reply["lanes"]]
             # The counters see the untimed inferences too.
             return sum(len(lane.times_ns) + lane.settled + lane.uncounted for lane in lanes)
@@ -116,23 +121,22 @@ class Member:
 
     def _describe(self) -> None:
         run, subject, seen = self._run, self.subject, self._worker.description()
-        outputs = seen.get("outputs") and run.store(
-            "outputs", ".npz", base64.b64decode(seen["outputs"])
-        )
-        facts = {**secrets.redact_tree(seen["facts"]), **self._gpu_now()}
-        tensorrt = seen.get("tensorrt") or {}
+        described, tensorrt = seen.described, seen.tensorrt
+        encoded = described.get("outputs")
+        outputs = run.store("outputs", ".npz", base64.b64decode(encoded)) if encoded else None
+        facts = {**redact_tree(described["facts"]), **self._gpu_now()}
         description = Description(
             workload=self._workload,
             environment=subject.name,
             facts=facts,
-            build_information=secrets.redact(seen.get("build_information", "")),
-            loaded=seen.get("loaded", []),
-            hashes=seen["hashes"],
+            build_information=secrets.redact(described.get("build_information", "")),
+            loaded=described.get("loaded", []),
+            hashes=seen.hashes,
             models=list(subject.models),
             inputs=list(subject.inputs),
             untested_dimensions=list(subject.untested_dimensions),
-            **seen.get("model", {}),
-            tensorrt_build_ms=tensorrt.get("ms"),
+            **seen.model,
+            tensorrt_build_ms=tensorrt.ms if tensorrt else None,
             outputs=outputs,
             graph=run.store("graphs", ".json", json.dumps(subject.nodes).encode()),
         )
@@ -142,12 +146,12 @@ class Member:
             self._check_unchanged(description)
             run.describe(description)
             run.attach(subject.name, "requirements.lock", _lock(facts))
-            self._note(seen.get("notes", []))
-            if compiled := seen.get("compiled"):
-                self._keep_artifacts(compiled)
-            if tensorrt.get("ms"):
-                when = "in an earlier run" if tensorrt["reused"] else "before the first launch"
-                took = f"{tensorrt['ms'] / 1e3:.1f} s"
+            self._note(described.get("notes", []))
+            if seen.compiled:
+                self._keep_artifacts(seen.compiled)
+            if tensorrt:
+                when = "in an earlier run" if tensorrt.reused else "before the first launch"
+                took = f"{tensorrt.ms / 1e3:.1f} s"
                 self._note(
                     [f"TensorRT built {self._workload} {when}, in {took}. That is not timed."]
                 )
@@ -167,7 +171,7 @@ class Member:
         notes = self._run.environment(self.subject.name).notes
         notes += [sentence for sentence in sentences if sentence not in notes]
 
-    def _keep_artifacts(self, compiled: Message) -> None:
+    def _keep_artifacts(self, compiled: Compiled) -> None:
         kept = "too large to keep"
         if compiled["zip"]:
             name = self._run.store("artifacts", ".zip", base64.b64decode(compiled["zip"]))
@@ -179,7 +183,7 @@ class Member:
         """A resumed run must not pool the launches of two different installations."""
         before = self._run.description(self._workload, self.subject.name).facts
         for key, value in before.items():
-            if key.startswith(_INSTALLATION) and now.facts.get(key) != value:
+            if fact_keys.is_of_the_installation(key) and now.facts.get(key) != value:
                 raise EnvironmentFailure(
                     f"its {key} has changed from {value} since the run began. Run without --resume."
                 )
@@ -201,7 +205,8 @@ class Member:
 
     def collect_layers(self) -> None:
         if self.profiling:
-            self._record(profile=Profile(**self._worker.layers()))
+            waited = {"synchronous": self.subject.settings.wants_cuda}
+            self._record(profile=Profile.model_validate({**self._worker.layers(), **waited}))
 
     def close(self) -> None:
         worker, self.worker = self.worker, None
@@ -210,9 +215,9 @@ class Member:
         log = worker.log
         worker.close()
         if self.control:
-            self._run.attach(self.subject.name, "control.log", log)
+            self._run.add_log(self.subject.name, "control.log", self._workload, log)
             return
-        self._run.attach(self.subject.name, "run.log", log)
+        self._run.add_log(self.subject.name, "run.log", self._workload, log)
         note = "It could not be frozen between turns, so it may have disturbed the others."
         if not worker.always_frozen:
             self._note([note])

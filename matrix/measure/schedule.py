@@ -12,12 +12,12 @@ from matrix.compare.verdict import LOOKS, pairs_of
 from matrix.measure.blocks import ROUNDS
 from matrix.measure.group import Group
 from matrix.measure.subject import Subject
+from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.results.run import Run
 
 SECONDS_EACH = 30
 GROUP_SIZE = 8
-_TIMED_AT_THE_START = ("load", "first")
 _WORTH_ANNOUNCING = 20
 
 
@@ -54,10 +54,11 @@ class Schedule:
         try:
             yield
         finally:
-            if self._run.manifest.metric not in _TIMED_AT_THE_START:
+            if not METRICS[self._run.manifest.metric].is_of_the_start:
                 self._run.manifest.starting_seconds += self._effort.clock() - began
 
     def measure(self, workloads: dict[str, list[Subject]]) -> None:
+        """Launches the subjects of each workload until they are settled or out of budget."""
         began = self._effort.clock()
         self._waiting = sum(
             subject.name != self._run.manifest.baseline

@@ -7,16 +7,18 @@ from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import Target
+from matrix.launch.launchers import starter_of
 from matrix.launch.resident import Resident
 from matrix.machine.base import Machine
 from matrix.machine.lookup import locked, machine_of
 from matrix.measure.group import fail
 from matrix.measure.schedule import Effort, Schedule
+from matrix.measure.shards import assign, parse_shard
 from matrix.measure.subject import Subject
 from matrix.progress import Progress
 from matrix.provision.build import Provisioned, provision
 from matrix.provision.plan import Planned, runnable
-from matrix.results.begin import Contents, is_empty, new_run, require_empty, resumed_run
+from matrix.results.begin import Contents, folder_for, is_empty, new_run, require_empty, resumed_run
 from matrix.results.run import Run
 from matrix.spec.load import Spec
 from matrix.workload.work import Work, WorkMaker
@@ -50,9 +52,10 @@ class Prepared:
 
 
 def prepare(spec: Spec, progress: Progress) -> Prepared:
+    """Plans the builds, and reads the models and makes the inputs."""
     planned = runnable(spec)
     progress.status("Reading the model and making its inputs")
-    maker = WorkMaker(spec.run.seed)
+    maker = WorkMaker(spec.run.seed, spec.export)
     work = {
         (workload, environment.name): maker.make(spec.working_on(environment, workload))
         for workload in spec.workloads
@@ -62,18 +65,8 @@ def prepare(spec: Spec, progress: Progress) -> Prepared:
 
 
 def _refusal(item: Planned, progress: Progress) -> EnvironmentFailure | None:
-    """What can be known before a build. It also sweeps up after a run that was killed."""
-    settings = item.environment.settings
     try:
-        if settings.launcher == "docker":
-            from matrix.launch.launchers.docker import sweep
-
-            sweep(machine_of(settings).daemon)
-        if settings.wants_cuda or settings.gpus:
-            from matrix.launch.gpus import require_driver, require_gpu
-
-            require_gpu(settings)
-            require_driver(item, progress)
+        starter_of(item.environment.settings).check(item, progress)
     except EnvironmentFailure as failure:
         return failure
     return None
@@ -140,7 +133,10 @@ def subjects_of(prepared: Prepared, built: Built, workload: str) -> list[Subject
 def build_and_measure(
     prepared: Prepared, run: Run, progress: Progress, effort: Effort | None = None
 ) -> None:
-    """On Ctrl-C it returns with `interrupted` set in the manifest."""
+    """Builds and measures every environment into the run folder.
+
+    On Ctrl-C it returns with `interrupted` set in the manifest.
+    """
     spec = prepared.spec
     own = {record.name for record in run.manifest.own_environments}
     planned = [item for item in prepared.planned if item.environment.name in own]
@@ -156,3 +152,21 @@ def build_and_measure(
             run.manifest.interrupted = False
     finally:
         run.save_manifest()
+
+
+def run_spec(
+    spec: Spec,
+    name: str,
+    out: Path | None,
+    progress: Progress,
+    resume: bool = False,
+    shard: str | None = None,
+) -> Run:
+    """Measures a spec, or one shard of it, into `out` or else a new folder under runs/."""
+    number, count = parse_shard(shard) if shard else (None, None)
+    prepared = prepare(spec, progress)
+    folder = out or folder_for(f"{name}-shard{number}" if shard else name, resume)
+    run = prepared.open_run(folder, resume)
+    assign(run, prepared.planned, number, count)
+    build_and_measure(prepared, run, progress)
+    return run

@@ -22,7 +22,7 @@ def split(planned: list[Planned], baseline: str, count: int) -> dict[str, int]:
         name, key = item.environment.name, item.build.key
         if name != baseline:
             # Every shard has the baseline's build anyway, and a host has none.
-            is_free = key in (everywhere, "host", "")
+            is_free = key == everywhere or item.build.conflict or not item.build.is_needed
             groups.setdefault((key, name if is_free else ""), []).append(name)
     sizes = dict.fromkeys(range(1, count + 1), 0)
     shards: dict[str, int] = {}

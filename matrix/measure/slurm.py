@@ -9,12 +9,15 @@ import sys
 import time
 from pathlib import Path
 
-from matrix.errors import MatrixError
-from matrix.measure.session import Prepared
+from matrix.errors import EnvironmentFailure, MatrixError
+from matrix.machine.lookup import default_launcher
+from matrix.measure.session import Prepared, prepare
 from matrix.measure.shards import split
 from matrix.progress import Progress
-from matrix.results.begin import matching_run, require_empty
-from matrix.results.run import MANIFEST
+from matrix.results.begin import folder_for, matching_run, require_empty
+from matrix.results.merge import check_shards, merge_shards
+from matrix.results.run import MANIFEST, Run
+from matrix.spec.load import Spec
 from matrix.spec.run_settings import Slurm
 
 STATE = "slurm.json"
@@ -55,7 +58,7 @@ def sbatch_options(slurm: Slurm) -> list[str]:
         "time": minutes,
     }
     options = [f"--{name}={value}" for name, value in named.items() if value]
-    return [*options, *["--exclusive"] * slurm.exclusive, *slurm.options]
+    return [*options, *(["--exclusive"] if slurm.exclusive else []), *slurm.options]
 
 
 class JobArray:
@@ -115,7 +118,7 @@ class JobArray:
         script = _SCRIPT.format(
             launcher=shlex.quote(launcher),
             shards=shlex.quote(str(shards)),
-            needs_daemon=json.dumps(any(settings.launcher == "docker" for settings in local)),
+            needs_daemon=json.dumps(any(settings.in_container for settings in local)),
             matrix=shlex.join([sys.executable, "-m", "matrix", "run", str(spec.path.absolute())]),
             count=self.count,
         )
@@ -151,3 +154,31 @@ class JobArray:
         if not self.job:
             raise MatrixError(f"{self.folder} has no Slurm job. Name its folder with --out.")
         _slurm("scancel", self.job)
+
+
+def _gathered(jobs: JobArray, progress: Progress) -> Run:
+    try:
+        jobs.wait(progress)
+    except KeyboardInterrupt:
+        progress.note(
+            f"Job {jobs.job} goes on. Add --resume to wait for it, or --cancel to end it."
+        )
+        raise
+    if not jobs.shard_folders:
+        raise EnvironmentFailure(f"no shard started. Their logs are in {jobs.folder / 'shards'}.")
+    return merge_shards(check_shards(jobs.shard_folders), jobs.folder)
+
+
+def run_on_slurm(spec: Spec, out: Path | None, resume: bool, progress: Progress) -> Run:
+    """Submits the shards that are not done, waits for them, and merges them."""
+    prepared = prepare(spec, progress)
+    jobs = JobArray(out or folder_for(f"{spec.path.stem}-slurm", resume))
+    jobs.submit(prepared, default_launcher(), resume, progress)
+    return _gathered(jobs, progress)
+
+
+def cancel_on_slurm(name: str, out: Path | None, progress: Progress) -> Run:
+    """Ends a spec's last job, and merges what it has measured."""
+    jobs = JobArray(out or folder_for(f"{name}-slurm", resume=True))
+    jobs.cancel()
+    return _gathered(jobs, progress)

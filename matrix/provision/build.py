@@ -15,7 +15,7 @@ from matrix.provision.building.image import build_image, pull_if_missing
 from matrix.provision.building.own_dockerfile import build_own
 from matrix.provision.building.virtualenv import build_overlay
 from matrix.provision.plan import Planned, is_built
-from matrix.spec.packages import requirement
+from matrix.requirements import requirement
 from matrix.spec.settings import Settings
 
 _AT_ONCE = 3
@@ -48,25 +48,28 @@ def _build(planned: Planned, log: BuildLog) -> Provisioned:
     if settings.image:
         pull_if_missing(daemon, settings.image, log)
         return Provisioned(("python3",), settings.image)
-    return Provisioned(settings.interpreter or (machine.python,))
+    return Provisioned((machine.python,))
 
 
 def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
     """What belongs to one environment rather than to its build."""
     result, machine = shared, machine_of(settings)
-    if settings.interpreter and settings.launcher != "venv":
+    if settings.interpreter and not settings.in_virtualenv:
         result = dataclasses.replace(result, python=settings.interpreter)
     elif settings.command and settings.own_image:
         carrier = build_image(machine.daemon, portable_python_context(), log)
         result = dataclasses.replace(result, python_carrier=carrier)
     requirements = [requirement(name, wanted) for name, wanted in sorted(settings.overlay.items())]
+    indexes = settings.indexes
     if requirements and result.image:
         image = build_image(
-            machine.daemon, overlay_context(result.image, result.python[-1], requirements), log
+            machine.daemon,
+            overlay_context(result.image, result.python[-1], requirements, indexes),
+            log,
         )
         return dataclasses.replace(result, image=image, python_paths=("/opt/matrix/overlay",))
     if requirements:
-        folder = build_overlay(machine, result.python, requirements, log)
+        folder = build_overlay(machine, result.python, requirements, indexes, log)
         return dataclasses.replace(result, python_paths=(str(folder),))
     return result
 

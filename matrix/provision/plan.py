@@ -11,22 +11,29 @@ from matrix.provision.building.image import is_cached
 from matrix.provision.building.own_dockerfile import dockerfile_path
 from matrix.provision.building.virtualenv import Virtualenv
 from matrix.provision.versions.cards import visible_gpus
-from matrix.provision.versions.recipe import Recipe, plan_recipe
+from matrix.provision.versions.recipe import Recipe, plan_recipe, system_packages
 from matrix.provision.versions.remedies import advised
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
-from matrix.spec.settings import IMAGE_SETTINGS, Settings
+from matrix.spec.settings import SETTINGS, Settings
+from matrix.spec.traits import Trait
+
+_NO_BUILD = "host"
 
 
 @dataclass(frozen=True, eq=False)
 class Build:
     """Shared by all the environments on one machine that differ only in run-time settings."""
 
-    key: str = "host"
+    key: str = _NO_BUILD
     context: Context | None = None
     virtualenv: Virtualenv | None = None
     recipe: Recipe | None = None
     conflict: str | None = None
+
+    @property
+    def is_needed(self) -> bool:
+        return self.key != _NO_BUILD
 
 
 @dataclass(frozen=True)
@@ -68,15 +75,15 @@ def _recipe(settings: Settings) -> Recipe:
 
 
 def _plan_build(settings: Settings) -> Build:
-    if settings.launcher == "host":
-        return Build()
     if settings.own_image:
         return Build(settings.image or repr(settings.dockerfile))
+    if settings.used_as_it_is:
+        return Build()
     try:
         recipe = _recipe(settings)
     except Conflict as conflict:
         return Build("", conflict=advised(conflict, settings, _recipe))
-    if settings.launcher == "venv":
+    if settings.in_virtualenv:
         interpreter = settings.interpreter[0] if settings.interpreter else None
         virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
         return Build(f"venv:{virtualenv.digest}", virtualenv=virtualenv, recipe=recipe)
@@ -85,14 +92,14 @@ def _plan_build(settings: Settings) -> Build:
 
 
 def plan(environments: list[Environment]) -> list[Planned]:
-    inputs = {*IMAGE_SETTINGS, "launcher", "interpreter", "engine", "device", "stages", "command"}
-    inputs |= {"machine", "browser"}
+    """Plans each distinct build once, and gives every environment its own."""
+    inputs = set(SETTINGS.having(Trait.BUILD))
     by_inputs: dict[str, tuple[Build, tuple[str, ...]]] = {}
     by_key: dict[tuple[str | None, str], Build] = {}
     planned = []
     for environment in environments:
         settings = environment.settings
-        identity = settings.model_dump_json(include=inputs) + repr(sorted(settings.intel_devices))
+        identity = settings.model_dump_json(include=inputs) + repr(system_packages(settings))
         identity += repr(visible_gpus(settings, gpus_of(settings)))
         if identity not in by_inputs:
             build = _plan_build(settings)
@@ -115,7 +122,7 @@ def runnable(spec: Spec) -> list[Planned]:
 def is_built(planned: Planned) -> bool | None:
     """None where only a build can tell, or no daemon answers."""
     build, settings = planned.build, planned.environment.settings
-    if settings.launcher == "host":
+    if not build.is_needed:
         return True
     daemon = machine_of(settings).daemon
     try:

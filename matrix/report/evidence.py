@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from matrix.compare.metrics import METRICS
 from matrix.investigate.findings import (
     FILES,
     INPUTS,
@@ -15,6 +14,7 @@ from matrix.investigate.findings import (
     Measured,
     Tested,
 )
+from matrix.metrics import METRICS
 from matrix.report.tables import Evidence, Table
 from matrix.report.text import columns, printable
 from matrix.report.words import span
@@ -36,7 +36,7 @@ def _explanation_sentences(found: Explanation) -> Iterator[str]:
     a, b = found.baseline, found.candidate
     size = f"{b} has {_gap(found.gap, found.metric)} of {a}"
     if found.gap.verdict in ("same", "inconclusive"):
-        confirmed = "confirmed " * (found.gap.verdict != "same")
+        confirmed = "confirmed " if found.gap.verdict != "same" else ""
         yield f"There is no {confirmed}gap, so no cause is named: {size}."
         yield from filter(None, [found.to_settle])
         return
@@ -46,7 +46,7 @@ def _explanation_sentences(found: Explanation) -> Iterator[str]:
     if causes and found.unexplained and found.unexplained_low and found.unexplained_high:
         left = span(found.unexplained, found.unexplained_low, found.unexplained_high)
         is_noise = found.unexplained_low <= 1 <= found.unexplained_high
-        yield f"Unexplained: {left}{', which is within the noise' * is_noise}."
+        yield f"Unexplained: {left}{', which is within the noise' if is_noise else ''}."
     slower = b if found.gap.verdict == "slower" else a
     for cause in found.causes:
         either = " (one of these is enough)" if len(cause.fixes) > 1 and slower == b else ""
@@ -128,12 +128,15 @@ def _extraction(found: Extraction) -> Evidence:
     standing = "remains" if found.gap_remains else "was not confirmed"
     sentences = [
         f"The gap {standing} in {what} alone: {result}.",
-        *[f"The first layer that diverges is {found.first_divergence}."]
-        * bool(found.first_divergence),
+        *(
+            [f"The first layer that diverges is {found.first_divergence}."]
+            if found.first_divergence
+            else []
+        ),
         "Weights and inputs are random."
         if found.random_weights
         else "Weights and inputs are real.",
-        f"Beside this report: {MODEL}, {INPUTS}{f' and {SCRIPT}' * bool(found.script)}",
+        f"Beside this report: {MODEL}, {INPUTS}{f' and {SCRIPT}' if found.script else ''}",
     ]
     return Evidence("Smallest model", sentences)
 

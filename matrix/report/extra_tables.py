@@ -70,7 +70,9 @@ def _gpu_table(measured: list[Measurement]) -> Table:
 
 
 def _nodes(place: Placement) -> str:
-    named = ", ".join(place.nodes[:_NAMED_NODES]) + ", ..." * (len(place.nodes) > _NAMED_NODES)
+    named = ", ".join(place.nodes[:_NAMED_NODES]) + (
+        ", ..." if len(place.nodes) > _NAMED_NODES else ""
+    )
     return f"{len(place.nodes)} ({percent(place.node_share)}): {named}" if place.nodes else "-"
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
+from matrix.compare.summary import Summary
+from matrix.report.evidence import evidence_of
 from matrix.report.junit import render_junit
 from matrix.report.markdown import render_markdown
 from matrix.report.page import render_html
-from matrix.report.run_details import RunDetails
+from matrix.report.run_details import RunDetails, details_of
 from matrix.report.spreadsheet import render_csv, render_layers_csv
 from matrix.report.terminal import render_text
-from matrix.report.view import Report
+from matrix.report.view import Report, build_report
+from matrix.results.run import Run
 
 FORMATS: dict[str, Callable[[Report, RunDetails], str]] = {
     "text": lambda report, _: render_text(report) + "\n",
@@ -20,3 +23,10 @@ FORMATS: dict[str, Callable[[Report, RunDetails], str]] = {
     "junit": lambda report, _: render_junit(report),
     "json": lambda report, _: report.summary.model_dump_json() + "\n",
 }
+
+
+def renderer(summary: Summary, run: Run | None) -> Callable[[str], str]:
+    """A function from a format's name to the report in it. Pasted text has no run."""
+    report = build_report(summary, evidence_of(run) if run else None)
+    details = details_of(run, summary) if run else RunDetails()
+    return lambda name: FORMATS[name](report, details)

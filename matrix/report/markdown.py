@@ -51,7 +51,7 @@ def _comparison(comparison: Comparison, name_workload: bool, has_spec: bool) -> 
         *(f"Also: {words.side_gap(gap)}." for gap in comparison.other_gaps),
         *words.layer_remarks(comparison),
         *words.hints(comparison),
-        *[words.outputs(comparison)] * (comparison.outputs == "match"),
+        *([words.outputs(comparison)] if comparison.outputs == "match" else []),
     ]
     blocks = [
         table(operator_table(comparison, _LAYERS)) if len(comparison.layers) > _LAYERS else "",
@@ -62,7 +62,7 @@ def _comparison(comparison: Comparison, name_workload: bool, has_spec: bool) -> 
     if comparison.hints and has_spec:
         command = explain_command(comparison, "spec.yaml")
         blocks += ["To test the suspicion:", fenced(command, "sh")]
-    name = comparison.candidate + f" on {comparison.workload}" * name_workload
+    name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
     return folded("Layers and differences of", blocks, name)
 
 
@@ -99,5 +99,5 @@ def render_markdown(report: Report, details: RunDetails) -> str:
             kept.add(position)
             room -= size
     parts = [block for position, block in blocks if position in kept and block]
-    parts += [_LEFT_OUT] * (len(kept) < len(blocks))
+    parts += [_LEFT_OUT] if len(kept) < len(blocks) else []
     return "\n\n".join(parts) + "\n"

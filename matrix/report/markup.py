@@ -27,7 +27,7 @@ def _fence(text: str, shortest: int) -> str:
 
 
 def _code(word: str) -> str:
-    fence, space = _fence(word, 1), " " * ("`" in word)
+    fence, space = _fence(word, 1), (" " if "`" in word else "")
     return f"{fence}{space}{word}{space}{fence}"
 
 
@@ -54,7 +54,9 @@ def _fitting(lines: list[str]) -> int:
 def bullets(items: list[str]) -> str:
     lines = [f"- {paragraph(item)}" for item in items]
     count = _fitting(lines)
-    return "\n".join(lines[:count] + [f"- and {len(lines) - count} more"] * (count < len(lines)))
+    return "\n".join(
+        lines[:count] + ([f"- and {len(lines) - count} more"] if count < len(lines) else [])
+    )
 
 
 def table(content: Table, total: int = 0) -> str:
@@ -70,13 +72,13 @@ def table(content: Table, total: int = 0) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (cells[0], rule, *cells[1:])]
     count = max(2, _fitting(lines))
     more = max(total, len(content.rows)) - (count - 2)
-    return "\n".join(lines[:count]) + f"\n\nand {more:,} more in report.html" * bool(more)
+    return "\n".join(lines[:count]) + (f"\n\nand {more:,} more in report.html" if more else "")
 
 
 def fenced(text: str, language: str) -> str:
     lines = [_public(line) for line in text.splitlines()]
     count = _fitting(lines)
-    body = "\n".join(lines[:count] + ["# cut short"] * (count < len(lines)))
+    body = "\n".join(lines[:count] + (["# cut short"] if count < len(lines) else []))
     fence = _fence(body, 3)
     return f"{fence}{language}\n{body}\n{fence}"
 
@@ -84,5 +86,5 @@ def fenced(text: str, language: str) -> str:
 def folded(title: str, blocks: list[str], name: str = "") -> str:
     """`name` is the user's text, and `title` ours."""
     body = "\n\n".join(filter(None, blocks))
-    named = f" <code>{html.escape(shortened(_public(name), _LONGEST_CELL))}</code>" * bool(name)
+    named = f" <code>{html.escape(shortened(_public(name), _LONGEST_CELL))}</code>" if name else ""
     return body and f"<details>\n<summary>{title}{named}</summary>\n\n{body}\n\n</details>"

@@ -1,8 +1,8 @@
 """How the figures were measured, in words."""
 
-from matrix.compare.metrics import METRICS
 from matrix.compare.summary import SampleComparison, Summary
 from matrix.compare.verdict import ALPHA, DRIFT
+from matrix.metrics import METRICS
 from matrix.report.run_details import RunDetails
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from matrix.compare.metrics import METRICS
 from matrix.compare.summary import Comparison
+from matrix.metrics import METRICS
 from matrix.report import heat, view, words
 from matrix.report.method import method
 from matrix.report.run_details import RunDetails

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from matrix.compare import metrics
+from matrix import metrics
 from matrix.compare.differences import facts_of
 from matrix.compare.summary import Summary
 from matrix.results.manifest import Description

@@ -1,26 +1,26 @@
 """What the issue templates of OpenCV and onnxruntime ask about a system."""
 
 from matrix.compare.summary import EnvironmentStatus
+from matrix.engines import engine_in
 from matrix.report.tables import Table
-
-_RELEASED = ("packages.onnxruntime", "packages.opencv", "packages.openvino", "packages.conda:")
-_BUILT = ("build", "ref", "repository", "folder", "flags", "compiler", "modules", "arguments")
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import Trait
 
 
 def _joined(facts: dict[str, str], *keys: str) -> str:
     return ", ".join(facts[key] for key in keys if key in facts)
 
 
-def _installation(environment: EnvironmentStatus, facts: dict[str, str], runtime: str) -> str:
-    parts = {key.split(".")[1] for key in environment.settings if key.startswith(f"{runtime}.")}
-    if parts.intersection(_BUILT):
+def _installation(environment: EnvironmentStatus, facts: dict[str, str]) -> str:
+    engine = engine_in(facts)
+    if not engine:
+        return ""
+    parts = [leaf for leaf in environment.settings if leaf.startswith(f"{engine.name}.")]
+    if any(SETTINGS.has(leaf, Trait.COMPILES) for leaf in parts):
         return "built from source"
-    packages = [
-        f"{key.removeprefix('packages.')} {version}"
-        for key, version in facts.items()
-        if runtime and runtime in key and key.startswith(_RELEASED)
-    ]
-    origin = "own wheel" if "wheel" in parts else "package"
+    found = {name: facts.get(f"packages.{name}") for name in engine.distributions}
+    packages = [f"{name} {version}" for name, version in found.items() if version]
+    origin = "own wheel" if f"{engine.name}.wheel" in parts else "package"
     return f"{origin} {', '.join(packages)}" if packages else ""
 
 
@@ -30,11 +30,11 @@ def _answers(environment: EnvironmentStatus, facts: dict[str, str]) -> dict[str,
     wsl = facts.get("wsl", "no")
     return {
         "Runtime version": facts.get("runtime", ""),
-        "Installation": _installation(environment, facts, facts.get("runtime", "").split(" ")[0]),
+        "Installation": _installation(environment, facts),
         "Commit": facts.get("build.git-commit-id", ""),
         "API": "own command" if "command" in environment.settings else "Python",
         "Python version": facts.get("python.version", ""),
-        "Operating system": _joined(facts, "os", "kernel") + f" ({wsl})" * (wsl != "no"),
+        "Operating system": _joined(facts, "os", "kernel") + (f" ({wsl})" if wsl != "no" else ""),
         "Runs in": environment.launcher,
         "Architecture": facts.get("cpu.architecture", ""),
         "Processor": facts.get("cpu.model", ""),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.compare.summary import Comparison, LayerGap, SampleComparison, SideGap
+from matrix.protocol import COPY
 from matrix.report import words
 from matrix.report.evidence import evidence_text
 from matrix.report.text import columns, labelled, printable, shortened
@@ -16,7 +17,6 @@ from matrix.report.view import (
     operator_table,
 )
 from matrix.report.words import number, percent
-from matrix.results.samples import COPY
 
 _LAYERS, _DIFFERENCES, _DETAILED = 4, 5, 6
 _PASTED_ROWS = 25
@@ -78,7 +78,7 @@ def _differs(comparison: Comparison) -> list[str]:
     shown = ordered if len(ordered) == len(shown) + 1 else shown
     lines = _aligned([[d.key, f"{_short(d.baseline)} → {_short(d.candidate)}"] for d in shown])
     more = len(ordered) - len(shown)
-    return lines + [f"and {more} more in the report"] * bool(more)
+    return lines + ([f"and {more} more in the report"] if more else [])
 
 
 def _details(comparison: Comparison, spec: str | None) -> list[str]:
@@ -102,7 +102,7 @@ def _sample_details(comparison: SampleComparison) -> Iterator[str]:
         (difference_table(comparison), 0),
     ):
         rows = [[shortened(cell, 2 * _LONGEST_VALUE) for cell in row] for row in table.rows]
-        more = f"\nand {count - len(rows)} more in the report" * (count > len(rows))
+        more = f"\nand {count - len(rows)} more in the report" if count > len(rows) else ""
         yield columns(table.headers, rows) + more if rows else ""
     yield "\n".join(labelled("Caution", words.layer_remarks(comparison)))
 
@@ -124,7 +124,7 @@ def _paragraphs(report: Report, spec: str | None) -> Iterator[str]:
                 yield from _sample_details(comparison)
                 continue
             yield "\n".join(
-                [printable(comparison.candidate)] * several + _details(comparison, spec)
+                ([printable(comparison.candidate)] if several else []) + _details(comparison, spec)
             )
     yield "\n".join(labelled("Note", report.notes))
     logs = [item.log for item in report.summary.environments if item.status != "ok"]

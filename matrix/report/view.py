@@ -7,15 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from matrix.compare.layers import by_operator
-from matrix.compare.metrics import METRICS
 from matrix.compare.summary import Comparison, DiffSummary, Measurement, SampleComparison, Summary
+from matrix.metrics import METRICS
 from matrix.report import words
 from matrix.report.extra_tables import extra_tables
 from matrix.report.tables import Evidence, Table
 from matrix.report.text import shortened
 from matrix.report.words import number, percent, quantity
-
-_LAUNCHERS = {"docker": "Docker", "venv": "virtualenv", "host": "host"}
+from matrix.spec.launchers import launcher_title
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Report:
         verdicts = Counter(comparison.verdict for comparison in self.comparisons)
         parts = [f"{count} {verdict}" for verdict, count in verdicts.items()]
         differing = sum(comparison.outputs == "differ" for comparison in self.comparisons)
-        parts += [f"outputs differ in {differing}"] * bool(differing)
+        parts += [f"outputs differ in {differing}"] if differing else []
         total = verdicts.total()
         return f"Of {total} comparisons: {', '.join(parts)}." if total > 1 else ""
 
@@ -73,8 +72,9 @@ def _title(summary: Summary, workload: str, measured: list[Measurement]) -> str:
         workload,
         _listed((measurement.runtime or "").partition(" ")[0] for measurement in measured),
         _listed(item.settings.get("device", "cpu").upper() for item in environments),
-        _listed(_LAUNCHERS.get(item.launcher, item.launcher) for item in environments),
-        words.counted(launches, "launch") + f" in {summary.seconds:.0f} s" * bool(summary.seconds),
+        _listed(launcher_title(item.launcher) for item in environments),
+        words.counted(launches, "launch")
+        + (f" in {summary.seconds:.0f} s" if summary.seconds else ""),
     ]
     return " · ".join(filter(None, parts))
 

@@ -1,7 +1,7 @@
 """Figures and findings in words. Every rendering takes its sentences from here."""
 
-from matrix.compare.metrics import METRICS, WARM_TIMES
 from matrix.compare.summary import Comparison, LayerGap, SampleComparison, SideGap
+from matrix.metrics import METRICS
 
 _MAIN_SHARE = 0.25
 
@@ -34,7 +34,11 @@ def span(ratio: float, low: float | None, high: float | None, word: str = "") ->
 
 
 def _direction(metric: str, verdict: str) -> str:
-    return verdict if metric in WARM_TIMES else {"slower": "higher", "faster": "lower"}[verdict]
+    return (
+        verdict
+        if METRICS[metric].is_warm_time
+        else {"slower": "higher", "faster": "lower"}[verdict]
+    )
 
 
 def directed_span(ratio: float, low: float, high: float, verdict: str, metric: str) -> str:
@@ -120,7 +124,7 @@ def finding(comparison: Comparison, tolerance: float, name_workload: bool = Fals
         text = f"{name} has the same {title}, within {tolerance * 100:g}% ({comparison.scope})."
     else:
         size = verdict_words(comparison).partition(" [")[0]
-        claim = f"is {size}" if comparison.metric in WARM_TIMES else f"has {size} {title}"
+        claim = f"is {size}" if METRICS[comparison.metric].is_warm_time else f"has {size} {title}"
         stalls = " in total time, from occasional stalls" if comparison.by_totals else ""
         text = f"{name} {claim}{stalls or where(comparison.layers)}."
     return text + (" Its outputs differ." if comparison.outputs == "differ" else "")

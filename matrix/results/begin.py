@@ -9,14 +9,14 @@ from typing import Any
 
 import yaml
 
-from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.machine.file_set import text_hash
 from matrix.results.manifest import EnvironmentRecord, Manifest
 from matrix.results.run import SPEC, Run
 from matrix.spec.document import plain, read_document
 from matrix.spec.environment import Environment
-from matrix.spec.leaves import shown
+from matrix.spec.launchers import IN_CONTAINER
+from matrix.spec.leaves import redact_tree, shown
 from matrix.spec.load import Spec, parse_spec
 from matrix.spec.names import file_name
 
@@ -87,7 +87,7 @@ def _fixed_part(resolved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _identity(spec: Spec, contents: Contents) -> str:
-    fixed = secrets.redact_tree(_fixed_part(_resolved(spec)))
+    fixed = redact_tree(_fixed_part(_resolved(spec)))
     return text_hash(json.dumps(fixed, sort_keys=True), *(digest for _, digest in contents))
 
 
@@ -103,7 +103,7 @@ def _first_change(old: Any, new: Any, path: str = "") -> str | None:
 
 
 def _write_spec(run: Run, spec: Spec) -> None:
-    resolved = secrets.redact_tree(_resolved(spec))
+    resolved = redact_tree(_resolved(spec))
     run.write(SPEC, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
 
 
@@ -156,7 +156,7 @@ def matching_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     run = Run.open(folder)
     if run.manifest.identity != _identity(spec, contents):
         stored = _fixed_part(plain(read_document(folder / SPEC)))
-        changed = _first_change(stored, secrets.redact_tree(_fixed_part(_resolved(spec))))
+        changed = _first_change(stored, redact_tree(_fixed_part(_resolved(spec))))
         new_files = (name for name, digest in contents if digest not in run.manifest.contents)
         raise MatrixError(
             f"{folder} was started with another spec, model or inputs: "
@@ -178,4 +178,6 @@ def resumed_run(folder: Path, spec: Spec, contents: Contents) -> Run:
 
 def stored_spec(run: Run) -> Spec:
     """The spec that a run measured. Using it runs whatever it names, as any spec does."""
-    return parse_spec(read_document(run.folder / SPEC), Path(run.manifest.spec), lambda: "docker")
+    return parse_spec(
+        read_document(run.folder / SPEC), Path(run.manifest.spec), lambda: IN_CONTAINER
+    )

@@ -4,15 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
+from matrix.metrics import VERDICT_METRICS
 from matrix.results.samples import Record
-from matrix.spec.run_settings import METRICS
 from matrix.spec.values import one_of
 
 FORMAT = 1
 # These name files in the run folder, so a stranger's run cannot point outside it.
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.=,+-]*$")]
-# Name, operator, inputs and outputs.
-Node = tuple[str, str, list[str], list[str]]
 
 
 class EnvironmentRecord(Record):
@@ -42,7 +40,7 @@ class Manifest(Record):
     baseline: str
     workloads: list[str]
     environments: list[EnvironmentRecord]
-    metric: Annotated[str, one_of(*METRICS)] = "latency"
+    metric: Annotated[str, one_of(*VERDICT_METRICS)] = "latency"
     tolerance: float = Field(0.03, gt=0)
     output_tolerance: float | None = None
     compare_outputs: bool | None = None

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from matrix.errors import MatrixError
+from matrix.results.begin import next_folder, require_empty
 from matrix.results.manifest import Manifest
 from matrix.results.run import SAMPLES, SPEC, Run
 
@@ -105,3 +106,11 @@ def merge_shards(runs: list[Run], folder: Path) -> Run:
     merged.write(SAMPLES, "".join(lines))
     merged.save_manifest()
     return Run.open(folder)
+
+
+def merge_folders(folders: list[Path], out: Path | None) -> Run:
+    """Joins the shards in these folders into a new run."""
+    shards = check_shards(folders)
+    folder = out or next_folder("merged")
+    require_empty(folder)
+    return merge_shards(shards, folder)

@@ -10,8 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from matrix import secrets
+from matrix.engines.formats import Node
 from matrix.errors import MatrixError, nearest
-from matrix.results.manifest import Description, EnvironmentRecord, Manifest, Node
+from matrix.results.manifest import Description, EnvironmentRecord, Manifest
 from matrix.results.parsing import parse_file
 from matrix.results.samples import Launches, Sample
 from matrix.spec.names import file_name
@@ -28,6 +29,7 @@ class Run:
         self.manifest = manifest
         self.launches = Launches()
         self._descriptions: dict[tuple[str, str, int | None], Description] = {}
+        self._logs: dict[tuple[str, str], dict[str, str]] = {}
         self._graphs: dict[str, list[Node]] = {}
 
     @classmethod
@@ -61,7 +63,7 @@ class Run:
             os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
     def write(self, name: str, content: str | bytes) -> Path:
-        """Whole or not at all."""
+        """Writes a file of the folder, so that a reader sees all of it or none."""
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.partial")
@@ -84,6 +86,14 @@ class Run:
     def attach(self, environment: str, name: str, text: str) -> None:
         if text.strip():
             self.write(self.file_of(environment, name), secrets.redact(text))
+
+    def add_log(self, environment: str, name: str, workload: str, text: str) -> None:
+        """Replaces this workload's part of a log, and keeps those of the other workloads."""
+        if len(self.manifest.workloads) > 1 and text.strip():
+            parts = self._logs.setdefault((environment, name), {})
+            parts[workload] = text
+            text = "\n".join(f"=== {title}\n{part}" for title, part in parts.items())
+        self.attach(environment, name, text)
 
     def append(self, sample: Sample) -> None:
         with (self.folder / SAMPLES).open("ab") as file:

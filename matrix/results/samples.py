@@ -4,9 +4,6 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-# What stands for the provider in the row of a copy between host and device.
-COPY = "copy"
-
 
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
@@ -69,6 +66,9 @@ class Layer:
     ms: list[float]
     # The graph's nodes that it stands for, where the runtime says.
     covers: tuple[str, ...] = ()
+    # For a model that is not the graph itself: the operators that an export would make of it.
+    # `covers` then holds guesses at the name of that node.
+    stands_for: tuple[str, ...] = ()
 
 
 class Profile(Record):

@@ -13,14 +13,16 @@ from matrix.errors import MatrixError
 from matrix.investigate import findings
 from matrix.machine.file_set import file_hash, files_under
 from matrix.report.files import write_reports
+from matrix.report.text import columns, labelled
 from matrix.results.manifest import Manifest
 from matrix.results.run import MANIFEST, SPEC, Run
 from matrix.share.bundle_file import FILES, pack
 from matrix.share.copying import copy_results
-from matrix.share.named_files import Kind, read_resolved, with_paths
+from matrix.share.named_files import read_resolved, with_paths
 from matrix.share.privacy import Scrubber
 from matrix.share.recorded_outputs import AGREEMENTS, agreements_with_baseline, summarize_stored
 from matrix.spec.names import file_name
+from matrix.spec.traits import FileKind
 from matrix.spec.values import locate
 from matrix.workload.model import load_model
 
@@ -31,7 +33,7 @@ _LARGEST_SCRIPT = 2**20
 @dataclass
 class Bundled:
     sizes: dict[str, int] = field(default_factory=dict)
-    left_out: dict[str, Kind] = field(default_factory=dict)
+    left_out: dict[str, FileKind] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -47,7 +49,7 @@ def _as_script(path: Path) -> str | None:
 class _Files:
     """Gives each file that the spec names a place in the bundle, and copies those asked for."""
 
-    def __init__(self, run: Run, copy: Run, scrubber: Scrubber, kinds: set[Kind]) -> None:
+    def __init__(self, run: Run, copy: Run, scrubber: Scrubber, kinds: set[FileKind]) -> None:
         self._spec_folder = (run.folder / run.manifest.spec).parent
         self._hashes = {
             digest
@@ -62,7 +64,7 @@ class _Files:
         self._places: dict[Path, str] = {}
         self.bundled = Bundled()
 
-    def place(self, kind: Kind, named: str) -> str:
+    def place(self, kind: FileKind, named: str) -> str:
         path = locate(named, self._spec_folder).resolve()
         if path not in self._places:
             own_name = self._scrubber.text(locate(named, self._spec_folder).name)
@@ -78,7 +80,7 @@ class _Files:
 
     def add_extract(self, folder: Path) -> None:
         """The script looks for its model and inputs beside itself."""
-        parts: dict[str, Kind] = {
+        parts: dict[str, FileKind] = {
             findings.SCRIPT: "script",
             findings.MODEL: "model",
             findings.INPUTS: "inputs",
@@ -87,14 +89,14 @@ class _Files:
             if (folder / name).is_file() and kind in {"script", *self._kinds}:
                 self._add_file(name, folder / name, may_change=kind == "script")
 
-    def _add(self, kind: Kind, path: Path, place: str) -> None:
+    def _add(self, kind: FileKind, path: Path, place: str) -> None:
         if not path.exists():
             raise MatrixError(f"{path} is gone. Put it back, or bundle without --with-{kind}.")
         files = {place: path}
         if path.is_dir():
             files = {f"{place}/{name}": path / name for name in files_under(path)}
-        elif kind == "model" and path.suffix.lower() in (".onnx", ".json"):
-            weights = [name for name, _ in load_model(str(path)).files.hashes[1:]]
+        elif kind == "model":
+            weights = load_model(str(path)).companions
             files |= {f"{place.rpartition('/')[0]}/{name}": path.parent / name for name in weights}
             if self._hashes and file_hash(path) not in self._hashes:
                 self.bundled.warnings.append(f"{place} is not byte for byte what was measured.")
@@ -163,7 +165,8 @@ def _evidence(run: Run) -> dict[str, Any]:
     return found
 
 
-def make_bundle(run: Run, path: Path, kinds: set[Kind]) -> Bundled:
+def make_bundle(run: Run, path: Path, kinds: set[FileKind]) -> Bundled:
+    """Writes a run to a zip file, with the files of these kinds that its spec names."""
     scrubber, document = _scrubber(run), read_resolved(run)
     with tempfile.TemporaryDirectory() as scratch:
         # Outputs can give away the inputs.
@@ -177,3 +180,19 @@ def make_bundle(run: Run, path: Path, kinds: set[Kind]) -> Bundled:
         write_reports(copy, summarize_stored(copy).model_copy(update={"folder": "."}))
         files.bundled.sizes = pack(copy.folder, list(files.bundled.left_out), path)
     return files.bundled
+
+
+def bundle_text(bundled: Bundled, out: Path) -> str:
+    rows = [[name, f"{size / 1024:,.1f} KiB"] for name, size in bundled.sizes.items()]
+    left_out = [
+        f"{Path(name).name}: " + ("it is gone" if kind == "script" else f"add --with-{kind}")
+        for name, kind in bundled.left_out.items()
+    ]
+    lines = [
+        *labelled("Left out", left_out),
+        *labelled("Removed", ["user names, host names, home paths and credentials"]),
+        *labelled("Kept", ["layer names, the graph's shape, package lists, the spec's scripts"]),
+        *labelled("Warning", bundled.warnings),
+    ]
+    size = f"{out.stat().st_size / 2**20:.1f} MiB"
+    return "\n\n".join([columns([], rows), "\n".join(lines), f"Bundle: {out} ({size})"])

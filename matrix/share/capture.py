@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import json
 import subprocess
 import sys
@@ -9,26 +10,34 @@ import tempfile
 import zipfile
 from importlib import metadata
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+from matrix.compare.summarize import summarize
+from matrix.compare.summary import Summary
 from matrix.compare.verdict import LOOKS
+from matrix.engines import format_of, readers_of
 from matrix.errors import EnvironmentFailure, MatrixError
 from matrix.launch.archive import PACKAGE, runner_archive
-from matrix.launch.connection import Connection, Target
+from matrix.launch.connection import Target
 from matrix.launch.job import checked_files, make_jobs, model_facts
 from matrix.machine.file_set import FileSet
 from matrix.machine.local import exclusive
 from matrix.measure import blocks
 from matrix.progress import Progress
 from matrix.provision.build import Provisioned
+from matrix.report.text import columns, printable
+from matrix.report.view import build_report
 from matrix.results.manifest import FORMAT
+from matrix.secrets import SECRET_ASSIGNMENT
+from matrix.share.capture_file import capture_as_run
 from matrix.share.privacy import Scrubber
-from matrix.spec.environment import Environment
-from matrix.spec.leaves import shown
+from matrix.spec.environment import Environment, make_environment
+from matrix.spec.launchers import AS_IT_IS
+from matrix.spec.leaves import flatten, shown
 from matrix.spec.load import workload_name
 from matrix.spec.names import file_name
 from matrix.templating import render
-from matrix.workload.work import Work
+from matrix.workload.work import Work, WorkMaker
 
 LARGEST_MODEL = 100 * 2**20
 # With nobody to take turns with, longer blocks are the only defence against a passing load.
@@ -45,7 +54,7 @@ _SCHEDULE = {
 class _Unpacked:
     """Where a worker finds files, from the folder that the script unpacks itself into."""
 
-    program_folder = None
+    program_folder: str | None = None
 
     def path_of(self, file_set: FileSet) -> str:
         return f"{file_set.digest}/{file_set.path.name}"
@@ -67,9 +76,10 @@ def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]
     return {
         **_SCHEDULE,
         "launches": launches,
+        "secret_assignment": SECRET_ASSIGNMENT.pattern,
         "header": {**header, "settings": settings},
         "stem": file_name(workload).rpartition("-")[0],
-        "job": make_jobs(target, cast(Connection, _Unpacked()), None)[0],
+        "job": make_jobs(target, _Unpacked(), None)[0],
         "hashes": checked_files(work.replicas[0]),
         "keep_outputs": not any(source.file for source in sources),
         "graph": lane.model.nodes,
@@ -88,7 +98,7 @@ def _files(file_set: FileSet) -> dict[str, Path]:
     return {f"{file_set.digest}/{name}": file_set.path.parent / name for name, _ in file_set.hashes}
 
 
-def capture_script(environment: Environment, work: Work, launches: int, with_model: bool) -> str:
+def _script(environment: Environment, work: Work, launches: int, with_model: bool) -> str:
     lane = work.lanes[0]
     model = _files(lane.model.files) if with_model else {}
     if sum(path.stat().st_size for path in model.values()) > LARGEST_MODEL:
@@ -132,15 +142,56 @@ def _run_script(command: list[str], progress: Progress) -> None:
         raise EnvironmentFailure(last.removeprefix("error: "))
 
 
-def capture_here(environment: Environment, work: Work, launches: int, progress: Progress) -> str:
-    """Gives the capture's text."""
+def environment_of(given: dict[str, str | None], options: list[str]) -> Environment:
+    """The environment that the command's flags describe."""
+    if any("=" not in option for option in options):
+        raise MatrixError("--option takes NAME=VALUE, such as graph_optimization_level=off.")
+    engine = readers_of(format_of(given["model"] or ""))[0]
+    asked = {key: value for key, value in {**given, "options": options}.items() if value}
+    leaves = dict(flatten({"engine": engine, **asked, "launcher": AS_IT_IS}, Path.cwd()))
+    environment = make_environment("", leaves, Path.cwd())
+    if environment.settings.in_browser:
+        raise MatrixError("a browser engine cannot be captured. Use `matrix run` and `bundle`.")
+    return environment
+
+
+def free_name(environment: Environment) -> Path:
+    names = (Path(f"{workload_name(environment)}-{n}.capture.json") for n in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def export_script(environment: Environment, launches: int, path: Path, with_model: bool) -> str:
+    """Writes the script for another machine, and gives a sentence on how to run it there."""
+    work = WorkMaker(seed=0).make(environment)
+    path.write_bytes(_script(environment, work, launches, with_model).encode())
+    held, command = "the model and its inputs", f"python {path.name}"
+    if not with_model:
+        held, command = "the inputs", f"{command} {work.lanes[0].model.files.path.name}"
+    return f"Wrote {path}, which holds {held}. On the other machine: {command}"
+
+
+def _measured(environment: Environment, launches: int, progress: Progress) -> dict[str, Any]:
     python = environment.settings.interpreter or (sys.executable,)
+    work = WorkMaker(seed=0).make(environment)
+    progress.note(f"Measuring {' '.join(python)}")
     with tempfile.TemporaryDirectory() as scratch, exclusive(progress):
         script, result = Path(scratch, "capture.py"), Path(scratch, "capture.json")
-        script.write_text(capture_script(environment, work, launches, with_model=False), "utf-8")
+        script.write_text(_script(environment, work, launches, with_model=False), "utf-8")
         model = work.lanes[0].model.files.path
         _run_script([*python, str(script), str(model), "--out", str(result)], progress)
-        captured = json.loads(result.read_bytes())
-    for part in ("settings", "description"):
-        captured[part] = Scrubber().tree(captured[part])
-    return json.dumps(captured, separators=(",", ":"))
+        captured: dict[str, Any] = json.loads(result.read_bytes())
+    return captured | {key: Scrubber().tree(captured[key]) for key in ("settings", "description")}
+
+
+def capture_here(
+    environment: Environment, launches: int, path: Path, progress: Progress
+) -> tuple[Summary, str]:
+    """Measures into the file at `path`. Gives its summary, and the text for the terminal."""
+    captured = _measured(environment, launches, progress)
+    path.write_text(json.dumps(captured, separators=(",", ":")), "utf-8")
+    with tempfile.TemporaryDirectory() as scratch:
+        summary = summarize(capture_as_run(path, Path(scratch)))
+    workload = build_report(summary).workloads[0]
+    figures = columns(workload.figures.headers, workload.figures.rows)
+    advice = f"Capture: {path}. Compare it with another: matrix diff A B"
+    return summary, f"{printable(workload.title)}\n\n{figures}\n\n{advice}"

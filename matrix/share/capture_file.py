@@ -6,13 +6,15 @@ from typing import Literal
 
 from pydantic import Base64Bytes, Field
 
-from matrix import secrets
+from matrix.engines.formats import Node
 from matrix.errors import MatrixError
-from matrix.results.manifest import Description, EnvironmentRecord, Manifest, Node
+from matrix.results.manifest import Description, EnvironmentRecord, Manifest
 from matrix.results.parsing import parse_versioned
 from matrix.results.run import Run
 from matrix.results.samples import Block, Profile, Record, Sample, Start
 from matrix.share.bundle_file import check_tensors
+from matrix.spec.launchers import AS_IT_IS
+from matrix.spec.leaves import redact_tree
 from matrix.spec.names import file_name
 
 MOST_BYTES = 2**27
@@ -50,7 +52,7 @@ def capture_as_run(path: Path, folder: Path) -> Run:
     capture = read_capture(path)
     name, workload = path.stem.removesuffix(".capture"), capture.description.workload
     record = EnvironmentRecord(
-        name=name, folder=file_name(name), launcher="host", settings=capture.settings
+        name=name, folder=file_name(name), launcher=AS_IT_IS, settings=capture.settings
     )
     manifest = Manifest(
         **capture.model_dump(include={"version", "created", "seconds"}),
@@ -71,7 +73,7 @@ def capture_as_run(path: Path, folder: Path) -> Run:
     graph = json.dumps(capture.graph)
     update = {
         "environment": name,
-        "facts": secrets.redact_tree(capture.description.facts),
+        "facts": redact_tree(capture.description.facts),
         "graph": run.store("graphs", ".json", graph.encode()),
     }
     if capture.outputs:

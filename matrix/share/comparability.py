@@ -1,8 +1,7 @@
 """Whether two results that were measured apart did the same work on the same hardware."""
 
+from matrix.results import fact_keys
 from matrix.results.manifest import Description
-
-_HARDWARE = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
 
 
 def is_same_work(first: Description, second: Description) -> bool:
@@ -24,8 +23,8 @@ def other_work(first: Description, second: Description) -> list[str]:
 def other_hardware(first: dict[str, str], second: dict[str, str]) -> list[str]:
     parts = [
         f"{key} {first[key]} against {second[key]}"
-        for key in _HARDWARE
+        for key in fact_keys.HARDWARE
         if key in first and key in second and first[key] != second[key]
     ]
     warning = f"The hardware differs ({'; '.join(parts)}), so a gap need not be the software's."
-    return [warning] * bool(parts)
+    return [warning] if parts else []

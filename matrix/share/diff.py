@@ -1,5 +1,8 @@
 """Compares results from two sources, by gathering them into one run."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.compare.comparison import Series, compare
@@ -9,7 +12,7 @@ from matrix.errors import MatrixError
 from matrix.results.run import Run
 from matrix.share.comparability import other_hardware, other_work
 from matrix.share.copying import copy_results
-from matrix.share.diff_sides import DiffSide, labels
+from matrix.share.diff_sides import DiffSide, labels, open_sides
 from matrix.share.drift import busy_warnings, without_drift
 from matrix.share.pasted.reader import Pasted
 from matrix.share.recorded_outputs import recorded_agreements, restore_outputs
@@ -76,7 +79,7 @@ def _gathered(sources: tuple[DiffSide, DiffSide], pairs: list[Pair], folder: Pat
         for pair in pairs:
             own = pair[side].environment
             name = own if within_one else label
-            name += f":{own}" * (not within_one and len(origin.manifest.environments) > 1)
+            name += f":{own}" if not within_one and len(origin.manifest.environments) > 1 else ""
             names[pair[side].workload, own] = (pair[0].workload, name)
             if all(record.name != name for record in run.manifest.environments):
                 update = {"name": name, "folder": file_name(name), "failures": {}}
@@ -147,3 +150,13 @@ def diff(
     for series in found[0]:
         restore_outputs(run, summary, recorded_agreements(series.run))
     return summary, run
+
+
+@contextlib.contextmanager
+def compared(
+    first: str, second: str, workload: str | None, metric: str | None, tolerance: float | None
+) -> Iterator[tuple[DiffSummary, Run | None]]:
+    """Opens two arguments of `matrix diff` and compares them. The run lasts for the block."""
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = open_sides(first, second, Path(scratch))
+        yield diff(sides, Path(scratch, "both"), workload, metric, tolerance)

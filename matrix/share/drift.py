@@ -1,31 +1,21 @@
 """Two more reasons, beyond the interval's allowance, to blame an unpaired gap on the machine."""
 
 import math
-import re
 
-from matrix.compare.metrics import METRICS
 from matrix.compare.summary import Comparison, Measurement, SideGap
+from matrix.metrics import METRICS
+from matrix.results import fact_keys
 
-# With nothing else running, these can leave a program waiting, or change the cores it uses.
-_WAITS = re.compile(
-    r"cgroup\.cpus|cpus|(provider|device|setup|pace|stages|command|streams|replicas)(\..*)?"
-)
-_SPREADS = re.compile(
-    r"threads(\.runtime)?|cpu\.count|cpuset|affinity|engine|options\..*|build\..*Parallel framework"
-    r"|env\.(G?OMP|KMP|\w*THREAD|OPENCV_FOR).*"
-)
-# A thread that was just ending, or a path that was typed another way.
-_INCIDENTAL = re.compile(r"threads\.process|model|inputs|interpreter")
 _WORTH_A_WARNING = 1.15
 
 
 def _starved(comparison: Comparison, one: Measurement, other: Measurement) -> float:
     """The factor by which `one` got less of the processor, for no recorded reason."""
     keys = [item.key for item in comparison.differences]
-    if not (one.cpu_ms and other.cpu_ms) or any(map(_WAITS.fullmatch, keys)):
+    if not (one.cpu_ms and other.cpu_ms) or any(map(fact_keys.can_cause_waiting, keys)):
         return 1
     expected = other.cpu_ms / other.mean_ms
-    if any(map(_SPREADS.fullmatch, keys)):
+    if any(map(fact_keys.can_change_cores, keys)):
         expected = min(1, expected)
     return max(1, expected / (one.cpu_ms / one.mean_ms))
 
@@ -56,7 +46,7 @@ def _undecided(comparison: Comparison, why: str, factor: float) -> Comparison:
 def without_drift(comparison: Comparison, old: Measurement, new: Measurement) -> Comparison:
     if comparison.paired:
         return comparison
-    is_alike = all(_INCIDENTAL.fullmatch(item.key) for item in comparison.differences)
+    is_alike = all(fact_keys.is_incidental(item.key) for item in comparison.differences)
 
     def factor(gap: Comparison | SideGap) -> float:
         return _starved(comparison, *((new, old) if gap.verdict == "slower" else (old, new)))

@@ -2,24 +2,19 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
+from matrix.engines.formats import split_function
 from matrix.errors import MatrixError
 from matrix.results.run import SPEC, Run
 from matrix.spec.document import plain, read_document
 from matrix.spec.inputs import FILLS
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import FileKind
 
-Kind = Literal["model", "inputs", "script", "sources"]
-_KINDS: dict[Kind, str] = {
-    "model": r"model|streams|replicas|artifacts",
-    "inputs": r"inputs|precision\.calibration|compile\.inputs",
-    "script": r"setup|stages\.(pre|post)process|command\.files|dockerfile|seccomp",
-    "sources": r"dockerfile\.context|\w+\.(wheel|folder)",
-}
-_FREE_KEYS = ("env.", "options.", "packages.", "overlay.", "dockerfile.args.")
 _NOT_A_PATH = re.compile(rf"(builtin|hf):.*|[-+\d\s.,xX×e]*|{'|'.join(FILLS)}", re.IGNORECASE)
 _SECCOMP_WORDS = ("default", "unconfined", "on", "off")
-Change = Callable[[Kind, str], str]
+Change = Callable[[FileKind, str], str]
 
 
 def read_resolved(run: Run) -> dict[str, Any]:
@@ -34,7 +29,7 @@ def read_resolved(run: Run) -> dict[str, Any]:
     return dict(document)
 
 
-def _changed(leaf: str, kind: Kind, value: Any, change: Change) -> Any:
+def _changed(leaf: str, kind: FileKind, value: Any, change: Change) -> Any:
     if isinstance(value, dict):
         return {key: _changed(leaf, kind, item, change) for key, item in value.items()}
     if isinstance(value, list):
@@ -44,16 +39,18 @@ def _changed(leaf: str, kind: Kind, value: Any, change: Change) -> Any:
     if leaf.startswith("stages."):
         path, _, function = value.rpartition(":")
         return f"{change(kind, path)}:{function}" if path else value
-    return value if leaf == "seccomp" and value.lower() in _SECCOMP_WORDS else change(kind, value)
+    if leaf == "seccomp" and value.lower() in _SECCOMP_WORDS:
+        return value
+    path, entry_point = split_function(value)
+    return change(kind, path) + (f":{entry_point}" if entry_point else "")
 
 
 def with_paths(document: dict[str, Any], change: Change) -> dict[str, Any]:
     """A copy in which every path has gone through `change`."""
 
     def changed(leaf: str, value: Any) -> Any:
-        kinds = [kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, leaf)]
-        is_path = kinds and not leaf.startswith(_FREE_KEYS)
-        return _changed(leaf, kinds[0], value, change) if is_path else value
+        kind = SETTINGS.of(leaf).files
+        return _changed(leaf, kind, value, change) if kind else value
 
     return document | {
         group: {

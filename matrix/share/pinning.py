@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from matrix import secrets
-from matrix.provision.versions.recipe import PROVIDERS
+from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
+from matrix.requirements import CONDA
 from matrix.results.manifest import Description
+from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
 from matrix.spec.leaves import Leaves, setting_of
-from matrix.spec.packages import CONDA
-from matrix.spec.settings import BROWSER_ENGINES
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import Trait
 
 # With any other part, a runtime is compiled or comes from a file, and its spec is its lock.
 _PARTS_OF_A_RELEASE = ("variant", "contrib", "index")
-_OWN_CODE = ("setup", "stages", "command")
 _TOOLS = ("pip", "setuptools", "wheel", "uv", "repro-matrix")
 
 
@@ -36,17 +37,18 @@ def _pins(leaves: Leaves, versions: dict[str, str]) -> Iterator[tuple[str, Any]]
             yield f"packages.{name}", f"=={version}"
 
 
-def _locked(leaves: Leaves, seen: Description, versions: dict[str, str]) -> Leaves:
+def _pinned(leaves: Leaves, seen: Description, versions: dict[str, str]) -> Leaves:
     locked, versions = dict(leaves), dict(versions)
-    for runtime, providers in PROVIDERS.items():
+    for runtime, engine in PYTHON_ENGINES.items():
         parts = {leaf.split(".")[1] for leaf in leaves if leaf.startswith(f"{runtime}.")}
         if runtime in leaves or parts:
-            found = [versions.pop(p) for p in providers if p in versions and CONDA not in p]
+            wheels = [name for name in engine.distributions if CONDA not in name]
+            found = [versions.pop(name) for name in wheels if name in versions]
             if found and parts.issubset(_PARTS_OF_A_RELEASE):
                 locked[runtime] = found[0]
-    for engine in BROWSER_ENGINES:
-        if release := seen.facts.get(f"npm.{engine}"):
-            locked[engine] = release
+    for name in ENGINES:
+        if release := seen.facts.get(f"npm.{name}"):
+            locked[name] = release
     if "python.version" in seen.facts and "python" not in locked:
         locked["python"] = seen.facts["python.version"].rpartition(".")[0]
     return locked | dict(_pins(leaves, versions))
@@ -55,21 +57,21 @@ def _locked(leaves: Leaves, seen: Description, versions: dict[str, str]) -> Leav
 def _host_as_virtualenv(leaves: Leaves, seen: Description) -> Leaves | None:
     """A host has much else installed, so only what the worker imported is locked."""
     versions = _versions(seen)
-    runtimes = {name for names in PROVIDERS.values() for name in names}.intersection(seen.loaded)
-    from_conda = any(f"{CONDA}{name}" in versions for name in PROVIDERS)
+    runtimes = set(filter(provider_of, seen.loaded))
+    from_conda = any(name.startswith(CONDA) and provider_of(name) for name in versions)
     if not runtimes or from_conda:
         return None
-    has_code = any(setting_of(leaf) in _OWN_CODE for leaf in leaves)
+    has_code = any(SETTINGS.has(leaf, Trait.OWN_CODE) for leaf in leaves)
     needed = set(seen.loaded) if has_code else {*runtimes, "numpy"}
-    moved = {**leaves, "launcher": "venv"}
-    return _locked(moved, seen, {name: v for name, v in versions.items() if name in needed})
+    moved = {**leaves, "launcher": IN_VIRTUALENV}
+    return _pinned(moved, seen, {name: v for name, v in versions.items() if name in needed})
 
 
 def _portable(leaves: Leaves, notes: list[str]) -> Leaves:
     kept = dict(leaves)
     for leaf, value in leaves.items():
         is_wrapper = leaf == "interpreter" and isinstance(value, list) and len(value) > 1
-        in_image = leaves.get("launcher") == "docker"
+        in_image = launcher_named(leaves.get("launcher")).in_container
         if value == secrets.HIDDEN:
             notes.append(f"{leaf} was a credential, and is not set.")
         elif setting_of(leaf) == "machine":
@@ -84,13 +86,12 @@ def rebuilt(leaves: Leaves, seen: Description, lock: bool) -> tuple[Leaves, list
     """The new leaves, and what the person replaying should know of them."""
     notes: list[str] = []
     kept = _portable(leaves, notes)
-    launcher = kept.get("launcher")
     if "image" in kept or "dockerfile" in kept:
         return kept, [*notes, "Its own image is used as it is, so its versions are not locked."]
-    if launcher == "host":
+    if not launcher_named(kept.get("launcher")).builds:
         if lock and "interpreter" not in kept and (moved := _host_as_virtualenv(kept, seen)):
             return moved, [*notes, "It was a host's Python, and is rebuilt as a virtualenv."]
         return kept, [*notes, "It uses this machine's Python, so its versions are not locked."]
     if lock and not seen.facts:
         notes.append("It never ran, so it has no versions to lock.")
-    return _locked(kept, seen, _versions(seen)) if lock else kept, notes
+    return _pinned(kept, seen, _versions(seen)) if lock else kept, notes

@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from matrix import secrets
-from matrix.spec.run_settings import METRICS
-from matrix.spec.settings import ENGINES, Settings
+from matrix.engines import ENGINES
+from matrix.metrics import VERDICT_METRICS
+from matrix.spec.launchers import LAUNCHERS
+from matrix.spec.leaves import holds_secret
+from matrix.spec.settings import Settings
 
 # These identify nobody, and results mean something by them.
 _COMMON = {
     *("root", "user", "admin", "runner", "ubuntu", "debian", "linux", "localhost", "local", "host"),
-    *("docker", "venv", "nvidia", "jetson", "intel", "cpu", "gpu", "build", "default", "matrix"),
+    *(*LAUNCHERS, "nvidia", "jetson", "intel", "cpu", "gpu", "build", "default", "matrix"),
     *("builtin", "onnx", "numpy", "test", "public", "shared", "home", "all", "files"),
-    *(*ENGINES, *METRICS, *Settings.model_fields),
+    *(*ENGINES, *VERDICT_METRICS, *Settings.model_fields),
 }
 _SLASH = r"(?:/|\\+)"
 _HOME = re.compile(
@@ -132,8 +135,7 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
     def _entry(self, key: str, item: Any) -> Any:
-        is_secret = isinstance(item, str) and secrets.holds_secret(key)
-        return secrets.HIDDEN if is_secret else self.tree(item)
+        return secrets.HIDDEN if holds_secret(key, item) else self.tree(item)
 
     def finds_names_in(self, path: Path) -> bool:
         """For a file that must stay as it is. Short names are in any weights by chance."""

@@ -1,85 +1,55 @@
-"""From an unpacked bundle to a spec that runs on this machine."""
+"""`matrix replay`: builds and measures a bundle here, and says whether its finding holds."""
 
-import shutil
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 
-import yaml
-
-from matrix.errors import MatrixError
-from matrix.machine.file_set import text_hash
-from matrix.machine.local import cache_folder
-from matrix.machine.lookup import default_launcher
-from matrix.results.manifest import Description
-from matrix.results.run import SPEC, Run
-from matrix.share.bundle_file import FILES, Index
-from matrix.share.named_files import Kind, read_resolved, with_paths
-from matrix.share.pinning import rebuilt
-from matrix.spec.load import Spec, load_spec
-
-
-@dataclass(frozen=True)
-class Replay:
-    spec: str
-    notes: list[str]
-    # The bundle's own code, which the spec runs.
-    scripts: list[str]
-    missing: list[str]
+from matrix.compare.summarize import summarize
+from matrix.measure.session import run_spec
+from matrix.progress import Progress
+from matrix.report.files import write_reports
+from matrix.report.terminal import render_text
+from matrix.report.view import build_report
+from matrix.results.begin import require_empty
+from matrix.results.run import Run
+from matrix.share.bundle_file import unpack
+from matrix.share.recorded_outputs import summarize_stored
+from matrix.share.replay_plan import plan_replay, spec_in_cache
+from matrix.share.replay_text import outcome_text, plan_text
+from matrix.share.reproduction import Replayed, reproduce
 
 
-def _described(run: Run, name: str) -> Description:
-    found = [run.description(workload, name) for workload in run.manifest.workloads]
-    return next((item for item in found if item.facts), Description(workload="", environment=name))
+class OpenedBundle:
+    """Nothing of it runs before `replay` is called."""
+
+    def __init__(
+        self, path: Path, folder: Path, files: list[Path], lock: bool, out: Path | None
+    ) -> None:
+        self._name, self._out = f"{path.stem}-replay", out
+        self._index = unpack(path, folder, with_files=True)
+        self._original = Run.open(folder)
+        self._found = summarize_stored(self._original)
+        self.plan = plan_replay(self._original, self._index, files, lock)
+        self.plan_text = plan_text(self.plan, self._original, build_report(self._found).findings)
+
+    def replay(self, progress: Progress) -> tuple[Replayed, str]:
+        """Gives what was found here, and the text for the terminal."""
+        spec = spec_in_cache(self.plan, self._original, self._index)
+        run = run_spec(spec, self._name, self._out, progress)
+        summary = summarize(run)
+        page = write_reports(run, summary)
+        replayed = reproduce((self._original, run), self._found, summary)
+        text = f"{render_text(build_report(summary))}\n\n{outcome_text(replayed)}\nReport: {page}"
+        return replayed, text
 
 
-def _supplied(left_out: list[str], given: list[Path]) -> dict[str, str]:
-    """By file name, or the only file for the only gap."""
-    found = {}
-    for path in given:
-        if not path.exists():
-            raise MatrixError(f"--file {path} does not exist. Check the path.")
-        alike = [n for n in left_out if PurePosixPath(n).name == path.name and n not in found]
-        if not alike and not len(left_out) == len(given) == 1:
-            names = ", ".join(PurePosixPath(name).name for name in left_out) or "nothing"
-            raise MatrixError(f"--file {path}: the bundle lacks {names}. Use the same file name.")
-        found[(alike or left_out)[0]] = str(path.absolute())
-    return found
-
-
-def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> Replay:
-    """Reads the bundle and runs nothing of it."""
-    supplied, scripts = _supplied(index.left_out, given), []
-
-    def placed(kind: Kind, path: str) -> str:
-        if kind == "script" and path in index.contents:
-            scripts.append(path)
-        return supplied.get(path, path)
-
-    document: dict[str, Any] = with_paths(read_resolved(original), placed)
-    # Images that are built here must not be pushed to the sender's registry.
-    document.pop("registry", None)
-    notes = []
-    for name, leaves in document["environments"].items():
-        leaves, own_notes = rebuilt(leaves, _described(original, name), lock)
-        if leaves.get("launcher") == "docker" and default_launcher() != "docker":
-            leaves["launcher"] = "venv"
-            own_notes.append("No Docker daemon answers, so it runs in a virtualenv.")
-        document["environments"][name] = leaves
-        notes += [f"{name}: {note}" for note in own_notes]
-    return Replay(
-        yaml.safe_dump(document, sort_keys=False, allow_unicode=True),
-        notes,
-        list(dict.fromkeys(scripts)),
-        [name for name in index.left_out if name not in supplied],
-    )
-
-
-def settle(replay: Replay, original: Run, index: Index) -> Spec:
-    """The files move to the cache, where the new run's spec can still find them later."""
-    folder = cache_folder("files") / text_hash(index.model_dump_json(), replay.spec)[:24]
-    folder.mkdir(parents=True, exist_ok=True)
-    if (original.folder / FILES).is_dir():
-        shutil.copytree(original.folder / FILES, folder / FILES, dirs_exist_ok=True)
-    (folder / SPEC).write_text(replay.spec, "utf-8")
-    return load_spec(folder / SPEC, default_launcher)
+@contextlib.contextmanager
+def opened_bundle(
+    path: Path, files: list[Path], lock: bool, out: Path | None
+) -> Iterator[OpenedBundle]:
+    """`files` are those that it was made without. With `lock`, it gets the versions it had."""
+    if out:
+        require_empty(out, "Name another folder with --out.")
+    with tempfile.TemporaryDirectory() as scratch:
+        yield OpenedBundle(path, Path(scratch), files, lock, out)

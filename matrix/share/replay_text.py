@@ -3,7 +3,7 @@
 from matrix.report import words
 from matrix.report.text import columns, labelled, printable
 from matrix.results.run import Run
-from matrix.share.replay import Replay
+from matrix.share.replay_plan import Replay
 from matrix.share.reproduction import Replayed, StatedGap
 
 _SCRIPT_LINES = 60
@@ -20,7 +20,7 @@ def plan_text(replay: Replay, original: Run, findings: list[str]) -> str:
     for name in replay.scripts:
         lines = (original.folder / name).read_text("utf-8", errors="replace").splitlines()
         more = len(lines) - _SCRIPT_LINES
-        rest = [f"... and {more} more lines: unzip the bundle to read them"] * (more > 0)
+        rest = [f"... and {more} more lines: unzip the bundle to read them"] if more > 0 else []
         parts.append(f"With {printable(name)}:\n\n{_indented(lines[:_SCRIPT_LINES] + rest)}")
     parts += [
         "\n".join(labelled("Note", replay.notes)),
@@ -33,16 +33,17 @@ def _standing(finding: StatedGap | None) -> str:
     if not finding:
         return "not compared"
     size = f", {words.span(finding.ratio, finding.low, finding.high)}" if finding.ratio else ""
-    return finding.verdict + size + ", outputs differ" * (finding.outputs == "differ")
+    return finding.verdict + size + (", outputs differ" if finding.outputs == "differ" else "")
 
 
 def outcome_text(replayed: Replayed) -> str:
     several = len({item.workload for item in replayed.reproductions}) > 1
     rows = [
         [
-            item.candidate + f" on {item.workload}" * several,
+            item.candidate + (f" on {item.workload}" if several else ""),
             *(_standing(item.there), _standing(item.here)),
-            _ANSWERS[item.holds] + ", at another size" * bool(item.holds and not item.same_size),
+            _ANSWERS[item.holds]
+            + (", at another size" if item.holds and not item.same_size else ""),
         ]
         for item in replayed.reproductions
     ]

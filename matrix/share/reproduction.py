@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from matrix.compare.summarize import exit_code
 from matrix.compare.summary import Comparison, Summary
 from matrix.errors import Exit
 from matrix.results.manifest import Description
@@ -35,6 +36,10 @@ class Replayed(Summary):
     holds: bool | None
     reproductions: list[Reproduction]
     warnings: list[str]
+
+    def exit_code(self, check: bool) -> Exit:
+        by_finding = {True: Exit.DONE, False: Exit.REGRESSION, None: Exit.UNDECIDED}[self.holds]
+        return exit_code(self, check=False) or (by_finding if check else Exit.DONE)
 
 
 def _finding(comparison: Comparison) -> StatedGap:
@@ -106,7 +111,3 @@ def reproduce(runs: tuple[Run, Run], original: Summary, replayed: Summary) -> Re
     return Replayed(
         **dict(replayed), holds=holds, reproductions=found, warnings=list(dict.fromkeys(warnings))
     )
-
-
-def check_code(replayed: Replayed) -> Exit:
-    return {True: Exit.DONE, False: Exit.REGRESSION, None: Exit.UNDECIDED}[replayed.holds]

@@ -1,13 +1,17 @@
 """Opens results in whichever form they were sent: a run folder, a bundle or a capture."""
 
+import contextlib
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+from matrix.compare.summary import Summary
 from matrix.errors import MatrixError
 from matrix.results.run import MANIFEST, Run
 from matrix.share.bundle_file import unpack
 from matrix.share.capture_file import capture_as_run
+from matrix.share.recorded_outputs import summarize_stored
 
 _HEAD_BYTES = 4096
 
@@ -40,3 +44,13 @@ def require_stored(path: Path, scratch: Path) -> Run:
     raise MatrixError(
         f"{path} is not a run folder, a bundle or a capture. `matrix diff` reads pasted text."
     )
+
+
+@contextlib.contextmanager
+def summarized(path: Path, baseline: str | None) -> Iterator[tuple[Summary, Run]]:
+    """The summary of stored results, and their run for as long as it is unpacked."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run = require_stored(path, Path(scratch))
+        summary = summarize_stored(run, baseline)
+        summary.folder = str(path if run.folder.is_relative_to(scratch) else run.folder)
+        yield summary, run

@@ -18,10 +18,6 @@ _NEXT_COMMAND = {"make", "ninja"}
 _CONTINUATION = re.compile(r"[\\^`](?=\s|$)")
 
 
-def is_on(value: str | None) -> bool:
-    return (value or "").upper() in ("ON", "1", "YES", "TRUE", "Y")
-
-
 def parse_cmake_flags(key: str, value: Any, folder: Path) -> dict[str, str]:
     text = "\n".join(map(_as_word, value)) if isinstance(value, list) else str(value)
     if "=" not in text and os.path.isfile(locate(text, folder)):

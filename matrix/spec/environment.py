@@ -9,26 +9,13 @@ from typing import Any
 
 from matrix.errors import MatrixError
 from matrix.spec.document import error_at
-from matrix.spec.engines import engine_fault, implied_engine
+from matrix.spec.engine_faults import engine_fault, implied_engine
+from matrix.spec.launchers import launcher_named
 from matrix.spec.leaves import Leaves, apply, setting_of, to_settings
-from matrix.spec.options import option_fault
-from matrix.spec.settings import CONTAINER_SETTINGS, IMAGE_SETTINGS, Settings
+from matrix.spec.settings import SETTINGS, Settings
+from matrix.spec.traits import Trait
 from matrix.spec.values import existing_path, host_program
 
-_NEEDS_DOCKER = ("base", "image", "dockerfile", "apt", *CONTAINER_SETTINGS)
-_NOT_FOR_COMMANDS = (
-    "setup",
-    "streams",
-    "stages",
-    "options",
-    "pace",
-    "overlay",
-    "compile",
-    "artifacts",
-    "precision",
-    "energy",
-)
-_RENDERED_URLS = ("opencv.repository", "onnxruntime.repository", "channels")
 _CREDENTIAL = re.compile(
     r"https?://([^/\s]+@|[^/\s]+/t/|\S*[?&][\w-]*(token|key|sig|signature|password)=)", re.I
 )
@@ -51,28 +38,25 @@ class Environment:
 
 def unusable(leaves: Leaves) -> tuple[str, tuple[str, ...], str]:
     """The leaf that decides where this runs, the settings that it rules out, and why."""
-    launcher = str(leaves["launcher"]).lower()
-    if launcher == "host":
-        reason = "a host environment is used as it is. Use launcher: venv or docker"
-        return "launcher", IMAGE_SETTINGS + CONTAINER_SETTINGS, reason
-    if launcher == "venv":
-        return "launcher", ("base",), "it needs Docker. Use launcher: docker"
-    for own in ("image", "dockerfile"):
+    launcher = launcher_named(leaves["launcher"])
+    for own in ("image", "dockerfile") if launcher.in_container else ():
         if own in leaves:
-            others = tuple(setting for setting in IMAGE_SETTINGS if setting != own)
+            others = tuple(name for name in SETTINGS.having(Trait.INSTALLS) if name != own)
             return own, others, f"your own {own} is used as it is. Build on it with 'base'"
-    return "launcher", ("interpreter",), "it needs launcher: host or venv, or your own image"
+    by_trait = (name for trait in launcher.ignored_traits for name in SETTINGS.having(trait))
+    return "launcher", (*launcher.ignored, *by_trait), launcher.reason
 
 
 def make_environment(
     name: str, leaves: Leaves, folder: Path, ignored: tuple[str, ...] = ()
 ) -> Environment:
+    """Parses merged leaves, and refuses those that do not go together."""
     given = {setting_of(leaf) for leaf in leaves}
     # An ignored `opencv` counts, or a host would run another engine than the containers beside it.
     engine = implied_engine({*given, *ignored})
     implied = {"engine": engine} if engine and "engine" not in given else {}
     settings = to_settings(apply(leaves, implied.items()), folder)
-    fault = option_fault(settings) or _conflict(settings, given) or engine_fault(settings)
+    fault = _conflict(settings, given) or engine_fault(settings)
     if fault := fault or _login(settings, leaves):
         raise fault_at(leaves, *fault)
     return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
@@ -98,9 +82,8 @@ def blaming(environment: Environment, leaf: str) -> Iterator[None]:
 
 def _login(settings: Settings, leaves: Leaves) -> tuple[str, str] | None:
     """These URLs are written into the Dockerfile, and so into the image's history."""
-    for leaf, value in leaves.items() if settings.launcher == "docker" else ():
-        is_rendered = leaf.startswith(("packages.", "overlay.")) or leaf in _RENDERED_URLS
-        if is_rendered and _CREDENTIAL.search(str(value)):
+    for leaf, value in leaves.items() if settings.in_container else ():
+        if SETTINGS.has(leaf, Trait.IN_DOCKERFILE) and _CREDENTIAL.search(str(value)):
             return leaf, (
                 "a credential in this URL would be kept in the image. Use indexes for packages, "
                 "folder for sources, or MATRIX_CONDA_CHANNEL for conda."
@@ -109,20 +92,22 @@ def _login(settings: Settings, leaves: Leaves) -> tuple[str, str] | None:
 
 
 def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
-    if settings.launcher == "venv":
-        for setting in sorted(given.intersection(_NEEDS_DOCKER)):
+    if settings.in_virtualenv:
+        for setting in sorted(given.intersection(SETTINGS.having(Trait.NEEDS_CONTAINER))):
             return setting, (
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
                 f"daemon and use launcher: docker, or set '{setting}: null' on it."
             )
     if settings.command:
-        for setting in sorted(given.intersection(_NOT_FOR_COMMANDS)):
+        for setting in sorted(given.intersection(SETTINGS.having(Trait.NEEDS_ENGINE))):
             return setting, f"your own command decides this. Remove {setting}, or command."
-    if settings.launcher != "docker" and re.match(r"(?!ssh:)\w+://", settings.machine or ""):
+    if not settings.in_container and re.match(r"(?!ssh:)\w+://", settings.machine or ""):
         return (
             "machine",
             "a Docker daemon runs only containers. Use launcher: docker, or an SSH host.",
         )
+    if settings.wants_cuda and (settings.gpus or "").lower() == "none":
+        return "gpus", f"device: {settings.device} needs a GPU. Remove gpus, or use device: cpu."
     if settings.cudnn and not settings.cuda:
         return "cudnn", "this needs a CUDA version too, such as 'cuda: 12.4'."
     if any(settings.streams) and any(settings.replicas):
@@ -138,11 +123,11 @@ def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settin
     update: dict[str, Any] = {}
     leaf = "interpreter"
     try:
-        if settings.interpreter and settings.launcher != "docker" and not settings.machine:
+        if settings.interpreter and not settings.in_container and not settings.machine:
             program, *arguments = settings.interpreter
             update[leaf] = (host_program(program, folder), *arguments)
         browser = settings.browser
-        if browser and browser.program and settings.launcher != "docker" and not settings.machine:
+        if browser and browser.program and not settings.in_container and not settings.machine:
             leaf = "browser"
             update[leaf] = browser.model_copy(
                 update={"program": host_program(browser.program, folder)}

@@ -135,6 +135,7 @@ def expand(
     folder: Path,
     default_launcher: Callable[..., str],
 ) -> list[Environment]:
+    """An environment for each named entry and matrix row, named after what varies."""
     environments: dict[str, Environment] = {}
     for key, own in named.items():
         merged = (_merge([top, row, own], default_launcher) for row in rows)

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from matrix.spec.traits import About, Trait, about
 from matrix.spec.values import (
     Architecture,
     ExistingPath,
@@ -21,32 +22,43 @@ from matrix.spec.values import (
 
 
 class Python(WithParts):
-    version: Annotated[str, shaped(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None = None
-    source: Annotated[str, one_of("system", "uv", "conda-forge")] | None = Field(
-        default=None, alias="from"
-    )
+    version: Annotated[
+        Annotated[str, shaped(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None,
+        About("3.8 or later."),
+    ] = None
+    source: Annotated[
+        Annotated[str, one_of("system", "uv", "conda-forge")] | None, About("Where it comes from.")
+    ] = Field(default=None, alias="from")
 
 
 class Cuda(WithParts):
-    version: Annotated[str, shaped(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4")]
-    source: Annotated[str, one_of("image", "conda-forge", "wheels")] | None = Field(
-        default=None, alias="from"
-    )
-    runtime: ImageName | None = None
-    devel: ImageName | None = None
-    arch: Annotated[tuple[Architecture, ...], Listed] = ()
+    version: Annotated[
+        str,
+        shaped(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4"),
+        About("A version such as 12.4."),
+    ]
+    source: Annotated[
+        Annotated[str, one_of("image", "conda-forge", "wheels")] | None,
+        About("Where it comes from."),
+    ] = Field(default=None, alias="from")
+    runtime: Annotated[ImageName | None, About("Your own CUDA image to run on.")] = None
+    devel: Annotated[ImageName | None, About("Your own CUDA image to compile on.")] = None
+    arch: Annotated[
+        tuple[Architecture, ...], Listed, About("The compute capabilities to compile for.")
+    ] = ()
 
 
 class Released(WithParts):
     """A runtime that comes as a release or as a local wheel."""
 
-    version: Version | None = None
-    wheel: ExistingPath | None = None
-    index: Url | None = None
+    version: Annotated[Version | None, About("A version, or latest.")] = None
+    wheel: Annotated[ExistingPath | None, About("A local wheel.", files="sources")] = None
+    index: Annotated[Url | None, About("A package index that has its wheels.")] = None
 
     @property
     def from_source(self) -> bool:
-        return False
+        fields = type(self).model_fields
+        return any(getattr(self, n) for n in fields if Trait.COMPILES in about(fields[n]).traits)
 
     @property
     def pinned(self) -> str | None:
@@ -56,19 +68,23 @@ class Released(WithParts):
 class Runtime(Released):
     """A runtime that can also be compiled."""
 
-    ref: Word | None = None
-    repository: Url | None = None
-    folder: ExistingPath | None = None
-    build: bool = False
-    flags: dict[Name, Line] = {}
-    compiler: Annotated[str, shaped(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None = (
-        None
-    )
-
-    @property
-    def from_source(self) -> bool:
-        asked = (self.build, self.ref, self.repository, self.folder, self.flags, self.compiler)
-        return any(asked)
+    ref: Annotated[
+        Word | None, About("A git tag, branch or commit to compile.", Trait.COMPILES)
+    ] = None
+    repository: Annotated[
+        Url | None, About("A git repository to compile.", Trait.COMPILES | Trait.IN_DOCKERFILE)
+    ] = None
+    folder: Annotated[
+        ExistingPath | None, About("A local checkout to compile.", Trait.COMPILES, files="sources")
+    ] = None
+    build: Annotated[bool, About("true compiles the release.", Trait.COMPILES)] = False
+    flags: Annotated[
+        dict[Name, Line], About("CMake flags, as a mapping, pasted text or a file.", Trait.COMPILES)
+    ] = {}
+    compiler: Annotated[
+        Annotated[str, shaped(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None,
+        About("The compiler, such as gcc-12.", Trait.COMPILES),
+    ] = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -78,26 +94,24 @@ class Runtime(Released):
 
 
 class OpenCV(Runtime):
-    contrib: bool = False
-    modules: Annotated[tuple[Name, ...], Listed] = ()
-
-    @property
-    def from_source(self) -> bool:
-        return super().from_source or bool(self.modules)
+    contrib: Annotated[bool, About("true adds the contrib modules.")] = False
+    modules: Annotated[
+        tuple[Name, ...], Listed, About("More modules to compile.", Trait.COMPILES)
+    ] = ()
 
 
 class OnnxRuntime(Runtime):
-    variant: Annotated[str, one_of("cpu", "gpu", "openvino")] | None = None
-    arguments: tuple[Line, ...] = ()
-
-    @property
-    def from_source(self) -> bool:
-        return super().from_source or bool(self.arguments)
+    variant: Annotated[
+        Annotated[str, one_of("cpu", "gpu", "openvino")] | None, About("Which wheel.")
+    ] = None
+    arguments: Annotated[
+        tuple[Line, ...], About("Arguments of its build script.", Trait.COMPILES)
+    ] = ()
 
 
 class Dockerfile(WithParts):
     head = "path"
-    path: ExistingPath
-    context: ExistingPath | None = None
-    target: Word | None = None
-    args: dict[Name, Line] = {}
+    path: Annotated[ExistingPath, About("The file, or its folder.")]
+    context: Annotated[ExistingPath | None, About("The build context.", files="sources")] = None
+    target: Annotated[Word | None, About("The stage to build.")] = None
+    args: Annotated[dict[Name, Line], About("Build arguments.", Trait.SECRET)] = {}

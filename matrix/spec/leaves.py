@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,7 +13,8 @@ from matrix.errors import nearest
 from matrix.spec.cmake import parse_cmake_flags
 from matrix.spec.document import error_at, plain, text_at
 from matrix.spec.packages import package_leaves
-from matrix.spec.settings import Settings
+from matrix.spec.settings import SETTINGS, Settings
+from matrix.spec.traits import Trait, parts_class
 from matrix.spec.values import WithParts
 
 Leaves = dict[str, Any]
@@ -28,9 +29,9 @@ def parts_of(model: type[BaseModel]) -> dict[str, Any]:
     """Each key of a model, with its group's class, `dict` if it merges by key, or None."""
     parts: dict[str, Any] = {}
     for name, field in model.model_fields.items():
-        kinds = [kind for kind in get_args(field.annotation) if isinstance(kind, type)]
-        group = next((kind for kind in kinds if issubclass(kind, WithParts)), None)
-        parts[field.alias or name] = dict if get_origin(field.annotation) is dict else group
+        parts[field.alias or name] = (
+            dict if get_origin(field.annotation) is dict else parts_class(field)
+        )
     return parts
 
 
@@ -55,7 +56,7 @@ def flatten(mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = (
             raise error_at(leaf, f"'{leaf}' is given twice. Keep one.")
         if value is not None:
             given.add(leaf)
-        if isinstance(value, str) and secrets.holds_secret(leaf):
+        if holds_secret(leaf, value):
             secrets.remember(str(value))
     # What the spec says beats what a packages file implies, in whichever order they stand.
     return _with_sources_joined(from_files + typed)
@@ -135,9 +136,27 @@ def apply(leaves: Leaves, changes: Iterable[tuple[str, Any]]) -> Leaves:
     return merged
 
 
+def holds_secret(leaf: str, value: object) -> bool:
+    """Whether a leaf, such as `env.HF_TOKEN`, has a credential as its value."""
+    is_entry = isinstance(value, str) and "." in leaf and SETTINGS.has(leaf, Trait.SECRET)
+    return is_entry and secrets.is_secret(leaf, str(value))
+
+
+def redact_tree(value: Any) -> Any:
+    """A copy of leaves, facts or anything that holds them, without credentials."""
+    if isinstance(value, dict):
+        return {
+            key: secrets.HIDDEN if holds_secret(key, item) else redact_tree(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [redact_tree(item) for item in value]
+    return secrets.redact(value) if isinstance(value, str) else value
+
+
 def shown(leaf: str, value: Any) -> str:
     """A value as it appears in names and reports."""
-    if secrets.holds_secret(leaf):
+    if holds_secret(leaf, value):
         return secrets.HIDDEN
     text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
     return secrets.redact(str(text) if isinstance(value, str) else text.replace('"', ""))

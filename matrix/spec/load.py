@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from matrix.engines import format_of
 from matrix.errors import MatrixError, nearest
+from matrix.metrics import METRICS
 from matrix.spec.document import error_at, read_document, text_at
 from matrix.spec.environment import Environment, fault_at
 from matrix.spec.expand import WHOLE_RUN_KEYS, combinations, entry, expand, matches
@@ -24,6 +26,8 @@ class Spec:
     # Each workload's name, with the leaves that it lays over every environment.
     workloads: dict[str, Leaves]
     run: RunSettings
+    # The first model that names its inputs. One that takes them in order is given the same.
+    export: str | None = None
 
     def environment(self, name: str) -> Environment:
         return find_environment(self.environments, name)
@@ -51,6 +55,7 @@ def find_environment(environments: list[Environment], name: str) -> Environment:
 
 
 def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
+    """Reads a spec. `default_launcher` is asked, with any `machine`, where none is named."""
     if path.is_dir():
         raise MatrixError(f"{path} is a folder. This command takes the YAML spec.")
     if path.suffix.lower() == ".onnx":
@@ -92,9 +97,14 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     else:
         _require_work(path, environments)
         workloads = {workload_name(baseline): {}}
-    return Spec(
-        path, environments, baseline.name, workloads, validated(RunSettings, run, run, folder)
-    )
+    whole_run = validated(RunSettings, run, run, folder)
+    if METRICS[whole_run.metric].needs_cuda:
+        for other in (item for item in environments if not item.settings.uses_gpu):
+            advice = "Give it `device: cuda`, or choose another metric."
+            raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
+    models = filter(None, (environment.settings.model for environment in environments))
+    export = next((model for model in models if not format_of(model).takes_inputs_in_order), None)
+    return Spec(path, environments, baseline.name, workloads, whole_run, export)
 
 
 def _named(where: str, entries: Any, folder: Path) -> dict[str, Changes]:

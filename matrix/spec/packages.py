@@ -10,23 +10,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from matrix.errors import MatrixError
+from matrix.requirements import ANY, CONDA, requirement
 from matrix.spec.document import decoded, error_at, read_document, read_limited, text_at
 from matrix.spec.values import locate
 
-CONDA = "conda:"
-ANY = "*"
 Found = Iterator[tuple[str, Any]]
-
-
-def requirement(name: str, wanted: str) -> str:
-    """The installer's form of a leaf: `numpy` and `1.26.4` give `numpy==1.26.4`."""
-    if wanted in (ANY, "latest"):
-        return name
-    if not wanted[:1].isdigit():
-        return name + wanted
-    # `4.6.0` must find the wheel 4.6.0.66, and `1.26` the newest 1.26.x.
-    is_prefix = re.fullmatch(r"\d+(\.\d+){0,2}", wanted)
-    return f"{name}=={wanted}{'.*' if is_prefix else ''}"
 
 
 def read_lines(path: Path) -> list[str]:

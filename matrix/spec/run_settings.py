@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from matrix.metrics import VERDICT_METRICS
+from matrix.spec.traits import About
 from matrix.spec.values import (
     Duration,
     Listed,
@@ -14,36 +16,39 @@ from matrix.spec.values import (
     shaped,
 )
 
-METRICS = (
-    *("latency", "p99", "jitter", "throughput", "load", "first", "cpu", "memory", "growth"),
-    *("energy", "gpu_memory"),
-)
-
 
 class Slurm(Strict):
-    shards: Annotated[int, Field(gt=0, le=1000)] | None = None
-    partition: Annotated[str, shaped(r"[\w.,-]+", "a partition's name")] | None = None
-    account: Word | None = None
-    gpus: Word | None = None
-    time: Duration | None = None
-    exclusive: bool = True
+    shards: Annotated[Annotated[int, Field(gt=0, le=1000)] | None, About("The number of jobs.")] = (
+        None
+    )
+    partition: Annotated[
+        Annotated[str, shaped(r"[\w.,-]+", "a partition's name")] | None, About("The partition.")
+    ] = None
+    account: Annotated[Word | None, About("The account.")] = None
+    gpus: Annotated[Word | None, About("The GPUs of each job.")] = None
+    time: Annotated[Duration | None, About("The time limit of each job.")] = None
+    exclusive: Annotated[bool, About("false shares nodes with other jobs.")] = True
     options: Annotated[
         tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "an sbatch option such as --mem=8G")], ...],
         Listed,
+        About("More options for sbatch."),
     ] = ()
 
 
 class RunSettings(Strict):
     """The whole-run keys that are plain values."""
 
-    metric: Annotated[str, one_of(*METRICS)] = "latency"
-    tolerance: Percent = 0.03
-    budget: Duration | None = None
-    seed: Annotated[int, Field(ge=0)] = 0
-    timeout: Duration = 120.0
-    output_tolerance: Percent | None = None
-    compare_outputs: bool | None = None
-    registry: (
-        Annotated[str, shaped(r"\w[\w.:-]*(/[a-z0-9][a-z0-9._-]*)+", "HOST/REPOSITORY")] | None
-    ) = None
-    slurm: Slurm = Field(default_factory=Slurm)
+    metric: Annotated[str, one_of(*VERDICT_METRICS), About("What gives the verdict.")] = "latency"
+    tolerance: Annotated[Percent, About("The largest gap that counts as the same.")] = 0.03
+    budget: Annotated[Duration | None, About("The time for measuring.")] = None
+    seed: Annotated[int, Field(ge=0), About("Seeds the inputs and the order of turns.")] = 0
+    timeout: Annotated[Duration, About("How long a worker may go without answering.")] = 120.0
+    output_tolerance: Annotated[
+        Percent | None, About("The relative error at which outputs differ.")
+    ] = None
+    compare_outputs: Annotated[bool | None, About("Whether outputs are compared.")] = None
+    registry: Annotated[
+        Annotated[str, shaped(r"\w[\w.:-]*(/[a-z0-9][a-z0-9._-]*)+", "HOST/REPOSITORY")] | None,
+        About("Where built images are shared."),
+    ] = None
+    slurm: Annotated[Slurm, About("The jobs of run --slurm.")] = Field(default_factory=Slurm)

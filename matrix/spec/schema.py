@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from matrix.spec.leaves import parts_of
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.settings import Settings
+from matrix.spec.traits import about
 from matrix.spec.values import BUILTIN_MODELS
 
 Schema = dict[str, Any]
@@ -51,7 +52,9 @@ def _scalar(name: str, field: FieldInfo) -> Schema:
     examples = [True, False] if bool in parts else _EXAMPLES.get(name)
     # Some settings that end as one value, such as `gpus`, may be typed as a list.
     takes_list = any(isinstance(part, BeforeValidator) for part in parts)
-    return {"type": _SCALAR + ["array"] * takes_list} | ({"examples": examples} if examples else {})
+    return {"type": _SCALAR + (["array"] if takes_list else [])} | (
+        {"examples": examples} if examples else {}
+    )
 
 
 def _keys(model: type[BaseModel]) -> Schema:
@@ -65,7 +68,7 @@ def _keys(model: type[BaseModel]) -> Schema:
             schema = {"type": ["object", "array", "string", "null"]}
         else:
             schema = _mapping(kind) | {"type": ["object", "array", *_SCALAR]}
-        keys[key] = schema | ({"description": field.description} if field.description else {})
+        keys[key] = schema | {"description": about(field).description}
     return keys
 
 
@@ -83,7 +86,7 @@ def _mapping(model: type[BaseModel]) -> Schema:
 def spec_schema() -> Schema:
     environment = _mapping(Settings)
     settings = {
-        key: {"$ref": f"#/definitions/environment/properties/{key}"} for key in _keys(Settings)
+        key: {"$ref": f"#/definitions/environment/properties/{key}"} for key in parts_of(Settings)
     }
     axes = {key: {"anyOf": [{"type": "array", "items": one}, one]} for key, one in settings.items()}
     rules = {"anyOf": [{"type": "array", "items": _ENVIRONMENT}, _ENVIRONMENT]}

@@ -1,10 +1,12 @@
-"""Every setting of an environment. A field added here is an axis, with no more code."""
+"""Every setting of an environment. A field added here is an axis, and its `About` says the rest."""
 
 import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from matrix.engines import DEFAULT_ENGINE, ENGINES
+from matrix.engines.base import Engine
 from matrix.spec.image_settings import (
     Cuda,
     Dockerfile,
@@ -14,6 +16,8 @@ from matrix.spec.image_settings import (
     Released,
 )
 from matrix.spec.inputs import Cycle, Feed
+from matrix.spec.launchers import IN_CONTAINER, LAUNCHERS
+from matrix.spec.traits import About, Declared, Trait, parts_class
 from matrix.spec.values import (
     Device,
     ExistingPath,
@@ -39,8 +43,6 @@ from matrix.spec.work_settings import (
     Stages,
 )
 
-BROWSER_ENGINES = ("onnxruntime-web", "tfjs")
-ENGINES = ("onnxruntime", "opencv", "openvino", *BROWSER_ENGINES)
 MAX_LANES = 64
 MACHINE = re.compile(r"\w[\w.@:/%\[\]+~-]*", re.ASCII)
 
@@ -78,66 +80,290 @@ Joined = BeforeValidator(_joined)
 
 
 class Settings(Strict):
-    launcher: Annotated[str, one_of("docker", "venv", "host")] = "docker"
-    machine: (
+    launcher: Annotated[
+        str,
+        one_of(*LAUNCHERS),
+        About(
+            "docker, venv (a virtualenv that matrix builds) or host (a Python as it is).",
+            Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
+        ),
+    ] = IN_CONTAINER
+    machine: Annotated[
         Annotated[str, shaped(MACHINE.pattern, "an SSH host, a Docker context or unix://PATH")]
-        | None
-    ) = None
+        | None,
+        About(
+            "Another machine to run on: an SSH host, a Docker context or a daemon's address.",
+            Trait.BUILD | Trait.IN_SCRIPT,
+            untestable="another machine cannot take turns with this one",
+        ),
+    ] = None
     interpreter: Annotated[
-        tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+        tuple[str, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        About(
+            "The Python to run or to build on. A list of words runs it through a wrapper.",
+            Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
+        ),
     ] = ()
 
-    base: ImageName | None = None
-    image: ImageName | None = None
-    dockerfile: Dockerfile | None = None
-    cuda: Cuda | None = None
-    cudnn: Release | None = None
-    tensorrt: Release | None = None
-    python: Python | None = None
-    onnxruntime: OnnxRuntime | None = None
-    opencv: OpenCV | None = None
-    openvino: Released | None = None
-    packages: dict[str, Line] = {}
-    indexes: Annotated[tuple[Url, ...], Listed] = ()
-    channels: Annotated[tuple[Word, ...], Listed] = ()
-    apt: Annotated[tuple[Word, ...], Listed] = ()
+    base: Annotated[
+        ImageName | None, About("An image to build on.", Trait.IMAGE | Trait.NEEDS_CONTAINER)
+    ] = None
+    image: Annotated[
+        ImageName | None,
+        About("Your own image, used as it is.", Trait.IMAGE | Trait.NEEDS_CONTAINER | Trait.PLACE),
+    ] = None
+    dockerfile: Annotated[
+        Dockerfile | None,
+        About(
+            "Your own Dockerfile, built as it is.",
+            Trait.IMAGE | Trait.NEEDS_CONTAINER | Trait.PLACE,
+            files="script",
+        ),
+    ] = None
+    cuda: Annotated[Cuda | None, About("The version of CUDA.", Trait.IMAGE)] = None
+    cudnn: Annotated[Release | None, About("The version of cuDNN.", Trait.IMAGE)] = None
+    tensorrt: Annotated[
+        Release | None, About("The version of the libraries for device: tensorrt.", Trait.IMAGE)
+    ] = None
+    python: Annotated[
+        Python | None, About("The version of Python.", Trait.IMAGE, witness="python.version")
+    ] = None
+    onnxruntime: Annotated[
+        OnnxRuntime | None,
+        About("The version of onnxruntime, or a wheel or source build.", Trait.IMAGE),
+    ] = None
+    opencv: Annotated[
+        OpenCV | None, About("The version of OpenCV, or a wheel or source build.", Trait.IMAGE)
+    ] = None
+    openvino: Annotated[
+        Released | None, About("The version of OpenVINO, or a wheel.", Trait.IMAGE)
+    ] = None
+    packages: Annotated[
+        dict[str, Line],
+        About(
+            "Requirements, or files of them.", Trait.IMAGE | Trait.IN_DOCKERFILE, witness="packages"
+        ),
+    ] = {}
+    indexes: Annotated[
+        tuple[Url, ...], Listed, About("Package indexes, tried before the machine's.", Trait.IMAGE)
+    ] = ()
+    channels: Annotated[
+        tuple[Word, ...],
+        Listed,
+        About("conda channels, tried before conda-forge.", Trait.IMAGE | Trait.IN_DOCKERFILE),
+    ] = ()
+    apt: Annotated[
+        tuple[Word, ...], Listed, About("Debian packages.", Trait.IMAGE | Trait.NEEDS_CONTAINER)
+    ] = ()
 
-    gpus: Gpus | None = None
-    devices: Annotated[tuple[DeviceNode, ...], Listed] = ()
-    cpus: Annotated[float, Field(ge=0.01)] | None = None
-    cpuset: (
-        Annotated[str, Joined, shaped(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")] | None
-    ) = None
-    memory: Size | None = None
-    shm: Size | None = None
-    seccomp: str | None = None
-    entrypoint: bool = True
+    gpus: Annotated[
+        Gpus | None,
+        About(
+            "The GPUs to pass through: all, none, a count or a list of ids.",
+            Trait.LIMIT,
+            docker_flag="--gpus",
+        ),
+    ] = None
+    devices: Annotated[
+        tuple[DeviceNode, ...], Listed, About("Device nodes to pass through.", Trait.LIMIT)
+    ] = ()
+    cpus: Annotated[
+        Annotated[float, Field(ge=0.01)] | None,
+        About(
+            "A CPU quota in cores.",
+            Trait.LIMIT | Trait.WAITS,
+            witness="cgroup.cpus",
+            docker_flag="--cpus",
+        ),
+    ] = None
+    cpuset: Annotated[
+        Annotated[str, Joined, shaped(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")] | None,
+        About(
+            "The cores that the container may use.",
+            Trait.LIMIT | Trait.SPREADS,
+            witness="affinity",
+            docker_flag="--cpuset-cpus",
+        ),
+    ] = None
+    memory: Annotated[
+        Size | None,
+        About(
+            "A memory limit, with no swap.",
+            Trait.LIMIT,
+            witness="cgroup.memory",
+            docker_flag="--memory",
+        ),
+    ] = None
+    shm: Annotated[
+        Size | None,
+        About("The size of /dev/shm.", Trait.LIMIT, witness="shm", docker_flag="--shm-size"),
+    ] = None
+    seccomp: Annotated[
+        str | None,
+        About(
+            "default, unconfined or a JSON profile.",
+            Trait.LIMIT,
+            files="script",
+            caution="This loosens the container's system call filter, and may switch off a "
+            "mitigation of Spectre variant 4. Do it only for code that you trust.",
+        ),
+    ] = None
+    entrypoint: Annotated[bool, About("false skips the image's own entrypoint.", Trait.LIMIT)] = (
+        True
+    )
 
-    env: dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]] = {}
-    unset: Annotated[tuple[Name, ...], Listed] = ()
-    threads: Positive | None = None
-    affinity: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Listed] = ()
-    setup: ExistingPath | None = None
-    ssbd: bool | None = None
-    overlay: dict[str, Line] = {}
+    env: Annotated[
+        dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]],
+        About("Variables for the worker.", Trait.SECRET | Trait.IN_SCRIPT, witness="env"),
+    ] = {}
+    unset: Annotated[
+        tuple[Name, ...], Listed, About("Variables to remove from the worker's environment.")
+    ] = ()
+    threads: Annotated[
+        Positive | None,
+        About(
+            "The runtime's thread count.",
+            Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
+            witness="threads.runtime",
+        ),
+    ] = None
+    affinity: Annotated[
+        tuple[Annotated[int, Field(ge=0)], ...],
+        Listed,
+        About("The cores to pin the worker to.", Trait.WORKER | Trait.SPREADS, witness="affinity"),
+    ] = ()
+    setup: Annotated[
+        ExistingPath | None,
+        About(
+            "A Python file that is run before the runtime is imported.",
+            Trait.NEEDS_ENGINE | Trait.OWN_CODE | Trait.WAITS,
+            files="script",
+        ),
+    ] = None
+    ssbd: Annotated[
+        bool | None,
+        About(
+            "Speculative Store Bypass Disable, on Linux.",
+            Trait.WORKER | Trait.IN_SCRIPT,
+            witness="ssbd",
+            caution="This switches off a mitigation of Spectre variant 4. Do it only where the "
+            "process runs no untrusted code.",
+        ),
+    ] = None
+    overlay: Annotated[
+        dict[str, Line],
+        About(
+            "Packages put ahead of the environment's own, without their dependencies.",
+            Trait.NEEDS_ENGINE | Trait.IN_DOCKERFILE,
+            witness="packages",
+        ),
+    ] = {}
 
-    model: Model | None = None
-    inputs: Cycle = (Feed(),)
-    engine: Annotated[str, one_of(*ENGINES)] = "onnxruntime"
-    device: Device = "cpu"
-    options: dict[str, str] = {}
-    precision: Precision | None = None
-    compile: Compile | None = None
-    artifacts: ExistingPath | None = None
-    onnxruntime_web: NpmVersion | None = Field(default=None, alias="onnxruntime-web")
-    tfjs: NpmVersion | None = None
-    browser: Browser | None = None
-    energy: bool = False
-    streams: Lanes = (None,)
-    replicas: Lanes = (None,)
-    pace: Rate | None = None
-    stages: Stages | None = None
-    command: Command | None = None
+    model: Annotated[
+        Model | None,
+        About("A model file, builtin:NAME or hf:OWNER/REPO/FILE.", Trait.IN_SCRIPT, files="model"),
+    ] = None
+    inputs: Annotated[
+        Cycle,
+        About(
+            "Where the input tensors come from: shapes, images or arrays.",
+            Trait.IN_SCRIPT,
+            files="inputs",
+        ),
+    ] = (Feed(),)
+    engine: Annotated[
+        str,
+        one_of(*ENGINES),
+        About(
+            "The runtime that runs the model.",
+            Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
+        ),
+    ] = DEFAULT_ENGINE
+    device: Annotated[
+        Device,
+        About(
+            "cpu, cuda, cuda:N, or another device or provider of the engine.",
+            Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.WAITS,
+        ),
+    ] = "cpu"
+    options: Annotated[
+        dict[str, str],
+        About(
+            "The engine's own options.",
+            Trait.WORKER | Trait.NEEDS_ENGINE | Trait.SECRET | Trait.IN_SCRIPT | Trait.SPREADS,
+        ),
+    ] = {}
+    precision: Annotated[
+        Precision | None, About("fp32, fp16 or int8.", Trait.NEEDS_ENGINE | Trait.IN_SCRIPT)
+    ] = None
+    compile: Annotated[
+        Compile | None,
+        About("A provider's compile step, run once before the launches.", Trait.NEEDS_ENGINE),
+    ] = None
+    artifacts: Annotated[
+        ExistingPath | None,
+        About("A folder of what a provider has compiled.", Trait.NEEDS_ENGINE, files="model"),
+    ] = None
+    onnxruntime_web: Annotated[NpmVersion | None, About("The npm version of onnxruntime-web.")] = (
+        Field(default=None, alias="onnxruntime-web")
+    )
+    tfjs: Annotated[NpmVersion | None, About("The npm version of TensorFlow.js.")] = None
+    browser: Annotated[
+        Browser | None, About("The browser that a browser engine runs in.", Trait.BUILD)
+    ] = None
+    energy: Annotated[bool, About("true measures energy too.", Trait.NEEDS_ENGINE)] = False
+    streams: Annotated[
+        Lanes,
+        About(
+            "Concurrent threads: a count, or a list of models.",
+            Trait.NEEDS_ENGINE | Trait.WAITS,
+            files="model",
+        ),
+    ] = (None,)
+    replicas: Annotated[
+        Lanes,
+        About("Concurrent processes: a count, or a list of models.", Trait.WAITS, files="model"),
+    ] = (None,)
+    pace: Annotated[
+        Rate | None, About("A camera's rate, such as 30fps.", Trait.NEEDS_ENGINE | Trait.WAITS)
+    ] = None
+    stages: Annotated[
+        Stages | None,
+        About(
+            "Preprocessing and postprocessing, timed apart.",
+            Trait.BUILD | Trait.NEEDS_ENGINE | Trait.OWN_CODE | Trait.WAITS,
+        ),
+    ] = None
+    command: Annotated[
+        Command | None,
+        About(
+            "Your own program, timed in place of an engine.",
+            Trait.BUILD | Trait.OWN_CODE | Trait.WAITS,
+        ),
+    ] = None
+
+    @property
+    def runtime(self) -> Engine:
+        return ENGINES[self.engine]
+
+    def release_of(self, runtime: str) -> Any:
+        """A runtime's version setting, with its defaults where it is not given."""
+        kind = parts_class(Settings.model_fields[runtime])
+        assert kind
+        return getattr(self, runtime) or kind()
+
+    @property
+    def models(self) -> list[str]:
+        return [model for model in (self.model, *self.streams, *self.replicas) if model]
+
+    @property
+    def in_container(self) -> bool:
+        return LAUNCHERS[self.launcher].in_container
+
+    @property
+    def in_virtualenv(self) -> bool:
+        return not self.in_container and LAUNCHERS[self.launcher].builds
 
     @property
     def own_image(self) -> bool:
@@ -146,11 +372,16 @@ class Settings(Strict):
     @property
     def used_as_it_is(self) -> bool:
         """matrix did not build it, so it cannot build it otherwise."""
-        return self.launcher == "host" or self.own_image
+        return not LAUNCHERS[self.launcher].builds or self.own_image
 
     @property
     def wants_cuda(self) -> bool:
         return self.device.lower().startswith(("cuda", "tensorrt"))
+
+    @property
+    def uses_gpu(self) -> bool:
+        """It asks for CUDA, or is given a GPU for code of its own."""
+        return self.wants_cuda or (self.gpus or "none").lower() != "none"
 
     @property
     def wants_tensorrt(self) -> bool:
@@ -169,24 +400,16 @@ class Settings(Strict):
 
     @property
     def in_browser(self) -> bool:
-        return self.engine in BROWSER_ENGINES and not self.command
+        return self.runtime.in_browser and not self.command
 
     @property
     def intel_devices(self) -> set[str]:
         """Which of GPU and NPU OpenVINO is asked for, as the engine or as a provider."""
-        as_provider = self.device.lower().startswith("openvino")
-        named = self.options.get("device_type", "") if as_provider else self.device
-        if self.engine != "openvino" and not as_provider:
-            return set()
-        return set(re.findall("GPU|NPU", named.upper()))
+        return self.runtime.intel_devices(self)
 
     @property
     def concurrent(self) -> bool:
         return len(self.streams) * len(self.replicas) > 1
 
 
-IMAGE_SETTINGS = (
-    *("base", "image", "dockerfile", "cuda", "cudnn", "python", "onnxruntime", "opencv"),
-    *("tensorrt", "openvino", "packages", "indexes", "channels", "apt"),
-)
-CONTAINER_SETTINGS = ("gpus", "devices", "cpus", "cpuset", "memory", "shm", "seccomp", "entrypoint")
+SETTINGS = Declared(Settings)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
+from matrix.engines.formats import split_function
 from matrix.errors import nearest
 
 BUILTIN_MODELS = ("detector", "focus", "stem")
@@ -57,9 +58,10 @@ def shaped(pattern: str, expected: str) -> AfterValidator:
 
     def check(value: str) -> str:
         if not compiled.fullmatch(value):
-            is_list = all(compiled.fullmatch(part.strip()) for part in value.split(","))
-            hint = f" To compare several, write [{value}] under 'matrix:'." * is_list
-            raise ValueError(f"{value!r} is not {expected}.{hint * (',' in value)}")
+            parts = value.split(",")
+            is_list = len(parts) > 1 and all(compiled.fullmatch(part.strip()) for part in parts)
+            hint = f" To compare several, write [{value}] under 'matrix:'." if is_list else ""
+            raise ValueError(f"{value!r} is not {expected}.{hint}")
         return value
 
     return AfterValidator(check)
@@ -133,7 +135,8 @@ def _model(value: str, info: ValidationInfo) -> str:
         if not re.fullmatch(r"[\w.-]+/[\w.-]+(@[\w.-]+)?/.+", rest):
             raise ValueError(f"'{value}' must be hf:OWNER/REPO/FILE.")
         return f"hf:{rest}"
-    return _existing(value, info)
+    file, function = split_function(value)
+    return _existing(file, info) + (f":{function}" if function else "")
 
 
 def _step(value: str, info: ValidationInfo) -> str:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from matrix.errors import nearest
 from matrix.spec.inputs import Cycle
+from matrix.spec.traits import About
 from matrix.spec.values import (
     Device,
     ExistingPath,
@@ -36,14 +37,22 @@ def _one_group(pattern: str) -> str:
 
 class Command(WithParts):
     head = "run"
-    run: str | tuple[str, ...]
-    build: str | tuple[str, ...] | None = None
+    run: Annotated[str | tuple[str, ...], About("A shell line, or a list of words.")]
+    build: Annotated[str | tuple[str, ...] | None, About("A command that is run once before.")] = (
+        None
+    )
     files: Annotated[
         tuple[ExistingPath, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        About("Files and folders that it needs.", files="script"),
     ] = ()
-    time: Annotated[str, AfterValidator(_one_group)] | None = None
-    unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps")] = "ms"
+    time: Annotated[
+        Annotated[str, AfterValidator(_one_group)] | None,
+        About("A regular expression around the time that it prints."),
+    ] = None
+    unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps"), About("The unit of that time.")] = (
+        "ms"
+    )
 
     @model_validator(mode="after")
     def _runs_something(self) -> Self:
@@ -54,9 +63,13 @@ class Command(WithParts):
 
 class Stages(WithParts):
     head = "preset"
-    preset: Annotated[str, one_of("yolo")] | None = None
-    preprocess: Step | None = None
-    postprocess: Step | None = None
+    preset: Annotated[Annotated[str, one_of("yolo")] | None, About("Both built-in steps.")] = None
+    preprocess: Annotated[
+        Step | None, About("A built-in step, or FILE.py:FUNCTION.", files="script")
+    ] = None
+    postprocess: Annotated[
+        Step | None, About("A built-in step, or FILE.py:FUNCTION.", files="script")
+    ] = None
 
     @property
     def steps(self) -> dict[str, str]:
@@ -76,13 +89,17 @@ class Stages(WithParts):
 
 class Precision(WithParts):
     head = "type"
-    type: Annotated[str, one_of("fp32", "fp16", "int8")]
-    method: Annotated[str, one_of("dynamic", "static")] | None = None
-    calibration: Cycle = ()
-    operators: Annotated[tuple[Name, ...], Listed] = ()
-    per_channel: bool = False
-    reduce_range: bool = False
-    tolerance: Percent | None = None
+    type: Annotated[str, one_of("fp32", "fp16", "int8"), About("The type to compute in.")]
+    method: Annotated[
+        Annotated[str, one_of("dynamic", "static")] | None, About("How to quantise.")
+    ] = None
+    calibration: Annotated[
+        Cycle, About("Typical inputs, for static quantisation.", files="inputs")
+    ] = ()
+    operators: Annotated[tuple[Name, ...], Listed, About("The operators to quantise.")] = ()
+    per_channel: Annotated[bool, About("true gives each channel its own scale.")] = False
+    reduce_range: Annotated[bool, About("true uses 7 bits for weights.")] = False
+    tolerance: Annotated[Percent | None, About("The loss at which outputs differ.")] = None
 
     @property
     def is_static(self) -> bool:
@@ -104,15 +121,16 @@ class Precision(WithParts):
 
 class Compile(WithParts):
     head = "device"
-    device: Device | None = None
-    options: dict[str, str] = {}
-    inputs: Cycle = ()
+    device: Annotated[Device | None, About("The provider that compiles.")] = None
+    options: Annotated[dict[str, str], About("Options for the compile step alone.")] = {}
+    inputs: Annotated[Cycle, About("The inputs that it runs.", files="inputs")] = ()
 
 
 class Browser(WithParts):
     head = "program"
-    program: Line | None = None
+    program: Annotated[Line | None, About("The browser's program.")] = None
     arguments: Annotated[
         tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "a switch such as --js-flags=...")], ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        About("Its command-line switches."),
     ] = ()

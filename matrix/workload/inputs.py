@@ -1,29 +1,76 @@
 """Makes the input tensors once, as one file that every environment gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError, nearest
 from matrix.machine.file_set import FileSet, stored
 from matrix.spec.inputs import Feed, TensorSource
 from matrix.workload import shapes
-from matrix.workload.model import ModelFile
 from matrix.workload.tensor_file import Tensors, pack
-from matrix.workload.tensors import encoded_image, from_arrays, from_image, generated
+from matrix.workload.tensors import array_types, encoded_image, from_arrays, from_image, generated
+
+# A model's inputs, in order.
+Declared = tuple[ModelInput, ...]
+_ARRAY_FILES = (".npy", ".npz")
+
+
+class FirstInput(NamedTuple):
+    """What a preprocessing stage has to make."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
 
 
 @dataclass(frozen=True)
 class Inputs:
     files: FileSet
+    first: FirstInput
     # For each inference of the cycle, its tensors in words.
     descriptions: tuple[str, ...]
     # The dynamic dimensions, where all were tested at one size.
     untested_dimensions: tuple[str, ...]
 
 
-def _sources(model: ModelFile, feed: Feed) -> dict[str, TensorSource]:
-    names = [tensor.name for tensor in model.inputs]
-    dimensions = [size for tensor in model.inputs for size in tensor.shape if isinstance(size, str)]
+def _holds_arrays(source: TensorSource) -> bool:
+    return str(source.file).lower().endswith(_ARRAY_FILES)
+
+
+def _implied(name: str, source: TensorSource) -> list[ModelInput]:
+    if source.file and _holds_arrays(source):
+        types = array_types(Path(source.file), name)
+        chosen = {name: types[name]} if name in types else types
+        return [ModelInput(key, dtype, (), None, has_rank=False) for key, dtype in chosen.items()]
+    if source.shape:
+        return [ModelInput(name, "float32", source.shape, None)]
+    return [ModelInput(name, "float32", (1, 3, "height", "width"), None)] if source.file else []
+
+
+def implied_inputs(feeds: tuple[Feed, ...]) -> Declared:
+    """For a model that does not say what it takes: the inputs that the spec gives, in order."""
+    sources = feeds[0].named or {"input": feeds[0].whole}
+    implied = [_implied(name, source) for name, source in sources.items()]
+    if not all(implied):
+        raise MatrixError(
+            "inputs: this model does not say what it takes. Give a shape for each input, as in "
+            "'inputs: 1x3x224x224', or a .npy or .npz file, or compare it with its ONNX export."
+        )
+    # Later entries of the cycle may have other shapes.
+    return tuple(
+        replace(tensor, shape=tuple("" if isinstance(n, int) else n for n in tensor.shape))
+        if len(feeds) > 1
+        else tensor
+        for tensors in implied
+        for tensor in tensors
+    )
+
+
+def _sources(declared: Declared, feed: Feed) -> dict[str, TensorSource]:
+    names = [tensor.name for tensor in declared]
+    dimensions = [size for tensor in declared for size in tensor.shape if isinstance(size, str)]
     for given, valid, what in (
         (feed.named, names, "input"),
         (feed.dimensions, dimensions, "dynamic dimension"),
@@ -42,23 +89,23 @@ def _sources(model: ModelFile, feed: Feed) -> dict[str, TensorSource]:
     }
 
 
-def _tensors(model: ModelFile, feed: Feed, seed: list[int]) -> Tensors:
-    sources, sizes = _sources(model, feed), dict(feed.dimensions)
+def _tensors(declared: Declared, feed: Feed, seed: list[int]) -> Tensors:
+    sources, sizes = _sources(declared, feed), dict(feed.dimensions)
     made = {}
     # Those with a given size go first: the others take their named dimensions from them.
     for tensor in sorted(
-        model.inputs, key=lambda t: not (sources[t.name].file or sources[t.name].shape)
+        declared, key=lambda t: not (sources[t.name].file or sources[t.name].shape)
     ):
         source = sources[tensor.name]
-        if source.file and Path(source.file).suffix.lower() in (".npy", ".npz"):
-            array = from_arrays(tensor, Path(source.file), len(model.inputs) == 1)
+        if source.file and _holds_arrays(source):
+            array = from_arrays(tensor, Path(source.file), len(declared) == 1)
         elif source.file:
             array = from_image(tensor, source, sizes)
         else:
             array = generated(tensor, source, source.shape or shapes.resolve(tensor, sizes), seed)
         shapes.accept(tensor, array.shape, sizes)
         made[tensor.name] = array
-    return {tensor.name: made[tensor.name] for tensor in model.inputs}
+    return {tensor.name: made[tensor.name] for tensor in declared}
 
 
 def _describe(tensors: Tensors) -> str:
@@ -70,26 +117,46 @@ def _describe(tensors: Tensors) -> str:
     )
 
 
-def make_tensors(model: ModelFile, feeds: tuple[Feed, ...], seed: int) -> list[Tensors]:
-    return [_tensors(model, feed, [seed % 2**32, position]) for position, feed in enumerate(feeds)]
+def make_tensors(declared: Declared, feeds: tuple[Feed, ...], seed: int) -> list[Tensors]:
+    return [
+        _tensors(declared, feed, [seed % 2**32, position]) for position, feed in enumerate(feeds)
+    ]
 
 
-def make_inputs(model: ModelFile, feeds: tuple[Feed, ...], seed: int, encoded: bool) -> Inputs:
-    def is_array(feed: Feed) -> bool:
-        return bool(feed.named) or str(feed.whole.file).lower().endswith((".npy", ".npz"))
+def _first_input(declared: Declared, feed: Feed, made: Tensors) -> FirstInput:
+    if not declared:
+        return FirstInput("", (), "")
+    tensor, sizes = declared[0], dict(feed.dimensions)
+    if tensor.name in made:
+        return FirstInput(tensor.name, made[tensor.name].shape, tensor.dtype)
+    shape = _sources(declared, feed)[tensor.name].shape or shapes.resolve(tensor, sizes)
+    shapes.accept(tensor, shape, sizes)
+    return FirstInput(tensor.name, shape, tensor.dtype)
 
+
+def _image_source(declared: Declared, feed: Feed) -> TensorSource | None:
+    """The source of a preprocessing stage's image, unless the stage is given tensors."""
+    named = feed.named
+    is_for_first = len(declared) == 1 and named.keys() == {declared[0].name}
+    source = named[declared[0].name] if is_for_first else None if named else feed.whole
+    return None if source and _holds_arrays(source) else source
+
+
+def make_inputs(declared: Declared, feeds: tuple[Feed, ...], seed: int, encoded: bool) -> Inputs:
+    """With `encoded`, an image stays a file's bytes, for a preprocessing stage to decode."""
     cycle = [
-        encoded_image(feed, [seed % 2**32, position])
-        if encoded and not is_array(feed)
-        else _tensors(model, feed, [seed % 2**32, position])
+        encoded_image(source, [seed % 2**32, position])
+        if encoded and (source := _image_source(declared, feed))
+        else _tensors(declared, feed, [seed % 2**32, position])
         for position, feed in enumerate(feeds)
     ]
+    first = _first_input(declared, feeds[0], cycle[0])
     descriptions = tuple(map(_describe, cycle))
     dynamic = [
         size or f"{tensor.name}[{axis}]"
-        for tensor in model.inputs
+        for tensor in declared
         for axis, size in enumerate(tensor.shape)
         if isinstance(size, str)
     ]
     untested = dict.fromkeys(dynamic) if len(set(descriptions)) == 1 else {}
-    return Inputs(stored("inputs.npz", pack(cycle)), descriptions, tuple(untested))
+    return Inputs(stored("inputs.npz", pack(cycle)), first, descriptions, tuple(untested))

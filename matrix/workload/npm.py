@@ -8,57 +8,61 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from packaging.version import Version
+
 from matrix import secrets
+from matrix.engines.base import NpmLibrary
 from matrix.errors import MatrixError
 from matrix.machine.file_set import FileSet, file_set_of, text_hash
 from matrix.machine.local import cache_folder
-from matrix.spec.settings import Settings
 
-# For each library, its packages and the files of their `dist` folders that a page loads.
-_LIBRARIES = {
-    "onnxruntime-web": {
-        "onnxruntime-web": r"ort\.wasm\.min\.js|ort-wasm(-simd)?(-threaded)?(\.worker)?\.\w+"
-    },
-    "onnxruntime-web-gpu": {
-        "onnxruntime-web": r"ort\.webgpu\.min\.js|ort-wasm[\w-]*\.(jsep|asyncify)\.(wasm|m?js)"
-    },
-    "tfjs": {"@tensorflow/tfjs": r"tf\.min\.js"},
-    "tfjs-wasm": {
-        "@tensorflow/tfjs": r"tf\.min\.js",
-        "@tensorflow/tfjs-backend-wasm": r"tf-backend-wasm\.js|[\w-]+\.wasm",
-    },
-}
+
+def _npm(package: str, *arguments: str, folder: Path | None = None) -> str:
+    npm = shutil.which("npm")
+    if not npm:
+        raise MatrixError(f"{package} comes through npm, which is not on PATH. Install Node.js.")
+    done = subprocess.run(
+        [npm, "--loglevel=error", *arguments],
+        cwd=folder,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        lines = [re.sub(r"^npm (error|ERR!) ", "", line) for line in done.stderr.splitlines()]
+        reason = secrets.without_login(" ".join(lines[:2]).rstrip("."))
+        raise MatrixError(
+            f"npm cannot fetch {package} ({reason}). "
+            f"`npm view {package.rpartition('@')[0] or package} versions` lists the releases."
+        )
+    return done.stdout
 
 
 def pack(package: str, version: str, folder: Path) -> Path:
     """Downloads one package's archive into an empty folder. None of its scripts runs."""
-    npm = shutil.which("npm")
-    if not npm:
-        raise MatrixError(f"{package} comes through npm, which is not on PATH. Install Node.js.")
-    command = [npm, "pack", "--ignore-scripts", "--loglevel=error", f"{package}@{version}"]
-    done = subprocess.run(
-        command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace", check=False
-    )
-    archive = next(folder.glob("*.tgz"), None)
-    if done.returncode or not archive:
-        lines = [re.sub(r"^npm (error|ERR!) ", "", line) for line in done.stderr.splitlines()]
-        reason = secrets.without_login(" ".join(lines[:2]).rstrip("."))
-        raise MatrixError(
-            f"npm cannot fetch {package}@{version} ({reason}). "
-            f"`npm view {package} versions` lists the releases."
-        )
-    return archive
+    wanted = f"{package}@{version}"
+    _npm(wanted, "pack", "--ignore-scripts", wanted, folder=folder)
+    return next(folder.glob("*.tgz"))
+
+
+def releases_of(package: str) -> list[str]:
+    """A package's releases, oldest first, without pre-releases."""
+    listed = re.findall(r'"(\d+\.\d+\.\d+)"', _npm(package, "view", "--json", package, "versions"))
+    return sorted(listed, key=Version)
 
 
 @functools.cache
-def _fetched(library: str, version: str, cache: Path) -> FileSet:
-    folder = cache / text_hash(repr(_LIBRARIES[library]), version)[:24] / library
+def _fetched(
+    library: str, files: tuple[tuple[str, str], ...], version: str, cache: Path
+) -> FileSet:
+    folder = cache / text_hash(repr(dict(files)), version)[:24] / library
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             kept = Path(scratch, library)
             kept.mkdir()
-            for package, pattern in _LIBRARIES[library].items():
+            for package, pattern in files:
                 path = pack(package, version, Path(scratch))
                 with tarfile.open(path) as archive:
                     for member in archive:
@@ -75,10 +79,7 @@ def _fetched(library: str, version: str, cache: Path) -> FileSet:
     return file_set_of(folder)
 
 
-def browser_library(settings: Settings) -> FileSet:
-    device = settings.device.lower()
-    if settings.engine == "tfjs":
-        library, version = "tfjs" + "-wasm" * (device == "wasm"), settings.tfjs
-    else:
-        library, version = settings.engine + "-gpu" * (device == "webgpu"), settings.onnxruntime_web
-    return _fetched(library, version or "latest", cache_folder("files"))
+def fetch_library(library: NpmLibrary) -> FileSet:
+    """A folder in the cache with the files that a page loads."""
+    files, version = tuple(library.files.items()), library.version or "latest"
+    return _fetched(library.name, files, version, cache_folder("files"))

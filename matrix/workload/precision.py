@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.errors import MatrixError
 from matrix.machine.file_set import file_set_of, text_hash
 from matrix.machine.local import cache_folder
-from matrix.spec.engines import model_format
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import Precision
 from matrix.workload.inputs import make_tensors
-from matrix.workload.model import ModelFile, read_proto
+from matrix.workload.model import ModelFile
 from matrix.workload.tensor_file import Tensors, pack
 
 # Layers with weights, and those that pass 8-bit values through. A detector's head stays as it is:
@@ -38,8 +38,7 @@ def _check_is_fp32(model: ModelFile) -> None:
     import onnx
 
     halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-    is_onnx = model_format(model.files.path.name) == "onnx"
-    weights = read_proto(model.files.path).graph.initializer if is_onnx else ()
+    weights = read_proto(model.files.path).graph.initializer if model.format is ONNX else ()
     is_half = any(tensor.data_type in halves for tensor in weights)
     if is_half or _is_quantised([node[1] for node in model.nodes]):
         raise MatrixError(
@@ -110,7 +109,11 @@ def _converted(model: ModelFile, precision: Precision, seed: int) -> Path:
     if model.size > _LARGEST_FILE:
         raise MatrixError("a model over 2 GB cannot be converted here. Give a converted `model`.")
     # Another seed, so that generated calibration inputs are not the ones that are compared.
-    feeds = make_tensors(model, precision.calibration, seed + 1) if precision.is_static else []
+    feeds = (
+        make_tensors(model.inputs or (), precision.calibration, seed + 1)
+        if precision.is_static
+        else []
+    )
     recipe = precision.model_dump_json(exclude={"calibration", "tolerance", "method"})
     key = text_hash(
         model.files.digest,
@@ -142,8 +145,7 @@ def at_precision(model: ModelFile, settings: Settings, seed: int) -> ModelFile:
     if not precision:
         return model
     _check_is_fp32(model)
-    # These two choose their floating-point type when they load a model.
-    is_native = precision.type == "fp16" and settings.engine in ("openvino", "opencv")
+    is_native = precision.type == "fp16" and settings.runtime.has_own_fp16
     if precision.type == "fp32" or is_native:
         return model
     file_set = file_set_of(_converted(model, precision, seed))

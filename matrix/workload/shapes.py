@@ -1,7 +1,7 @@
 """Sizes for a model's dynamic dimensions."""
 
+from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError
-from matrix.workload.model import ModelInput
 
 IMAGE_SIDE = 224
 SEQUENCE = 128
@@ -51,3 +51,18 @@ def accept(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) ->
         wanted = ", ".join(str(size) or "?" for size in tensor.shape)
         raise MatrixError(f"inputs: '{tensor.name}' takes [{wanted}], not {list(shape)}.")
     sizes.update({name: size for name, size in pairs if isinstance(name, str) and name})
+
+
+def are_alike(first: tuple[ModelInput, ...], second: tuple[ModelInput, ...]) -> bool:
+    """Whether the same tensors, in order, could be given to both models."""
+
+    def agree(one: ModelInput, other: ModelInput) -> bool:
+        fixed = [
+            (a, b)
+            for a, b in zip(one.shape, other.shape, strict=False)
+            if isinstance(a, int) and isinstance(b, int)
+        ]
+        is_like = (one.dtype, len(one.shape)) == (other.dtype, len(other.shape))
+        return is_like and all(a == b for a, b in fixed)
+
+    return len(first) == len(second) and all(map(agree, first, second))

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError, nearest
-from matrix.spec.inputs import Feed, TensorSource
+from matrix.spec.inputs import TensorSource
 from matrix.workload import shapes
-from matrix.workload.model import ModelInput
 from matrix.workload.tensor_file import Tensors
 
 MAX_ELEMENTS = 2**29
@@ -111,18 +111,31 @@ def from_image(tensor: ModelInput, source: TensorSource, sizes: dict[str, int]) 
     return np.ascontiguousarray(pixels if last else pixels.transpose(0, 3, 1, 2), _dtype(tensor))
 
 
-def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
+def _read_arrays(path: Path, name: str) -> Tensors:
+    """The arrays of a .npz file, or that of a .npy file under `name`."""
     try:
-        array = np.load(path)
-        if isinstance(array, np.lib.npyio.NpzFile):
-            with array as named:
-                lone = named.files[0] if is_only_input and len(named.files) == 1 else tensor.name
-                if lone not in named.files:
-                    hint = nearest(tensor.name, named.files)
-                    raise MatrixError(f"inputs: {path} has no array '{tensor.name}'. {hint}")
-                array = named[lone]
+        loaded = np.load(path)
+        if not isinstance(loaded, np.lib.npyio.NpzFile):
+            return {name: loaded}
+        with loaded:
+            return dict(loaded)
     except (ValueError, EOFError, OSError, zipfile.BadZipFile) as error:
         raise MatrixError(f"inputs: {path} is damaged or holds objects. Save it again.") from error
+
+
+def array_types(path: Path, name: str) -> dict[str, str]:
+    """NumPy's default of 64-bit floats is hardly ever a model's."""
+    types = {key: array.dtype.name for key, array in _read_arrays(path, name).items()}
+    return {key: "float32" if kind == "float64" else kind for key, kind in types.items()}
+
+
+def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
+    arrays = _read_arrays(path, tensor.name)
+    name = next(iter(arrays)) if is_only_input and len(arrays) == 1 else tensor.name
+    if name not in arrays:
+        hint = nearest(tensor.name, arrays)
+        raise MatrixError(f"inputs: {path} has no array '{tensor.name}'. {hint}")
+    array = arrays[name]
     if not np.can_cast(array.dtype, _dtype(tensor), "same_kind"):
         raise MatrixError(f"inputs: {path} is {array.dtype}; '{tensor.name}' takes {tensor.dtype}.")
     if array.size and array.dtype.kind in "iu":
@@ -130,12 +143,12 @@ def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
     return np.asarray(array, _dtype(tensor), order="C")
 
 
-def encoded_image(feed: Feed, seed: list[int]) -> Tensors:
+def encoded_image(source: TensorSource, seed: list[int]) -> Tensors:
     """For a preprocessing stage: the file's own bytes, or a made-up 1080p JPEG."""
     import cv2
 
-    if feed.whole.file:
-        _decoded(Path(feed.whole.file))
-        return {"encoded": np.fromfile(feed.whole.file, np.uint8)}
+    if source.file:
+        _decoded(Path(source.file))
+        return {"encoded": np.fromfile(source.file, np.uint8)}
     patches = np.random.RandomState(seed).randint(0, 256, (27, 48, 3)).astype(np.uint8)
     return {"encoded": cv2.imencode(".jpg", cv2.resize(patches, (1920, 1080)))[1].reshape(-1)}

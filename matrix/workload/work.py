@@ -1,15 +1,16 @@
 """Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from matrix.errors import MatrixError
 from matrix.machine.file_set import FileSet, file_set_of
 from matrix.spec.environment import Environment, blaming
 from matrix.spec.inputs import Feed
-from matrix.workload.inputs import Inputs, make_inputs
+from matrix.workload import shapes
+from matrix.workload.inputs import Inputs, implied_inputs, make_inputs
 from matrix.workload.model import ModelFile, load_model
-from matrix.workload.npm import browser_library
+from matrix.workload.npm import fetch_library
 from matrix.workload.precision import at_precision
 
 
@@ -45,23 +46,36 @@ class Work:
 class WorkMaker:
     """Makes each distinct set of inputs once, however many environments use it."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, export: str | None = None) -> None:
+        """`export` is the model whose inputs go to those that take theirs in order."""
         self._seed = seed
+        self._export = export
         self._lanes: dict[str, Lane] = {}
         self._inputs: dict[str, Inputs] = {}
         self._scripts: dict[str, FileSet] = {}
+
+    def _like_its_export(self, model: ModelFile) -> ModelFile:
+        """The model with the export's inputs and graph, unless it says that it takes others."""
+        if not (self._export and model.format.takes_inputs_in_order):
+            return model
+        export = load_model(self._export)
+        if model.inputs is not None and not shapes.are_alike(model.inputs, export.inputs or ()):
+            return model
+        return replace(model, inputs=export.inputs, nodes=export.nodes, original=export.files)
 
     def _lane(self, environment: Environment, reference: str, own: bool) -> Lane:
         settings = environment.settings
         feeds = settings.inputs if own else (Feed(),)
         encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
-        key = repr((reference, feeds, encoded, settings.precision, settings.engine))
+        key = repr((reference, own, feeds, encoded, settings.precision, settings.engine))
         if key not in self._lanes:
             with blaming(environment, "model"):
                 model = load_model(reference)
-            if (plain := repr((reference, feeds, encoded))) not in self._inputs:
+                model = self._like_its_export(model) if own else model
+            if (plain := repr((model.inputs, feeds, encoded))) not in self._inputs:
                 with blaming(environment, "inputs"):
-                    self._inputs[plain] = make_inputs(model, feeds, self._seed, encoded)
+                    declared = implied_inputs(feeds) if model.inputs is None else model.inputs
+                    self._inputs[plain] = make_inputs(declared, feeds, self._seed, encoded)
             with blaming(environment, "precision"):
                 model = at_precision(model, settings, self._seed)
             self._lanes[key] = Lane(model, self._inputs[plain])
@@ -92,11 +106,12 @@ class WorkMaker:
             except OSError as error:
                 raise MatrixError(f"cannot read {error.filename}: {error.strerror}.") from error
         npm = compile_inputs = None
-        if settings.in_browser:
+        if settings.in_browser and (library := settings.runtime.npm_library(settings)):
             pinned = settings.engine in environment.leaves
             with blaming(environment, settings.engine if pinned else "engine"):
-                npm = browser_library(settings)
+                npm = fetch_library(library)
         if settings.compile and (feeds := settings.compile.inputs):
             with blaming(environment, "compile.inputs"):
-                compile_inputs = make_inputs(replicas[0][0].model, feeds, self._seed, False).files
+                declared = replicas[0][0].model.inputs or ()
+                compile_inputs = make_inputs(declared, feeds, self._seed, False).files
         return Work(replicas, {path: self._scripts[path] for path in paths}, npm, compile_inputs)

@@ -1,20 +1,19 @@
-"""One file for each runtime, named as in the spec, with `open_engine(job, model, profiling)`.
-
-It may also have `prepare(job)`, for work that belongs to importing the runtime.
-"""
+"""One file for each runtime, named as in the spec. base.py says what it provides."""
 
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import cast
 
 from ..channel import Refusal
+from .base import EngineModule
 
 
-def engine_module(name: str) -> Any:
+def engine_module(name: str) -> EngineModule:
     try:
         importlib.import_module("numpy")
-        return importlib.import_module(f".{name.replace('-', '_')}", __name__)
+        module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
+        return cast(EngineModule, module)
     except ModuleNotFoundError as error:
         raise Refusal(
             f"this environment's Python has no '{error.name}'. Install it there, or name "

@@ -1,12 +1,14 @@
+"""What the worker asks of an engine."""
+
 from __future__ import annotations
 
 import abc
-from typing import Any, Callable, NamedTuple, Protocol, Sequence, runtime_checkable
+from typing import Any, Callable, Dict, NamedTuple, Protocol, Sequence, runtime_checkable
 
-from ..channel import Message
+from ..protocol import COPY, BlockSize, BlockTimes, Described, Job, Model
 
-# What stands for the provider in the row of a copy between host and device.
-COPY = "copy"
+# The input tensors of one inference, by name.
+Feed = Dict[str, Any]
 
 
 class LayerTime(NamedTuple):
@@ -16,6 +18,9 @@ class LayerTime(NamedTuple):
     ms: float
     # The graph's nodes that it stands for, where the runtime says.
     covers: tuple[str, ...] = ()
+    # For a model that is not the graph itself: the operators that an export would make of it.
+    # `covers` then holds guesses at the name of that node.
+    stands_for: tuple[str, ...] = ()
 
 
 def copy_time(to_device: bool, of: str, ms: float) -> LayerTime:
@@ -34,14 +39,11 @@ class Engine(Protocol):
 
     output_names: list[str]
 
-    def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         """One inference. It returns only when the device has finished."""
 
-    def describe(self) -> Message:
-        """`facts` for the fingerprint, and the runtime's own `build_information` if it has any.
-
-        `notes` are sentences that the report must show.
-        """
+    def describe(self) -> Described:
+        """Its facts for the fingerprint, and any build information and notes."""
 
     def note_run(self) -> None:
         """Called after every inference while profiling."""
@@ -56,9 +58,15 @@ class SelfTimedEngine(Protocol):
 
     warm_up_ms: int
 
-    def block(self, request: Message) -> Message: ...
+    def block(self, size: BlockSize) -> BlockTimes: ...
 
     def resident_bytes(self) -> tuple[int | None, int | None]: ...
+
+
+class EngineModule(Protocol):
+    """What an engine's file provides. It may also have `prepare(job)`, a part of the import."""
+
+    def open_engine(self, job: Job, model: Model, profiling: bool) -> Engine: ...
 
 
 def is_on(value: str) -> bool:

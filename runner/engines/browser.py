@@ -9,15 +9,16 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from ..channel import Message, Refusal
+from ..channel import Json, Refusal
 from ..page import Page
-from .base import SelfTimedStep, is_on
+from ..protocol import BlockSize, BlockTimes, Described, Job, LaneTimes, Model
+from .base import Feed, SelfTimedStep, is_on
 
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|software|basic render|fallback", re.I)
 _page: Page | None = None
 
 
-def prepare(job: Message) -> None:
+def prepare(job: Job) -> None:
     """Starting the browser and reading the library count as the import, not as the load."""
     global _page
     device = job["device"].lower()
@@ -27,7 +28,7 @@ def prepare(job: Message) -> None:
     _page.call("start", {"device": device, "threads": job["threads"], "simd": simd}, options)
 
 
-def _decoded(tensor: Message) -> Any:
+def _decoded(tensor: Json) -> Any:
     data = base64.b64decode(tensor["data"])
     return np.frombuffer(data, tensor["dtype"]).reshape(tensor["shape"])
 
@@ -48,14 +49,14 @@ class BrowserEngine:
     # The browser compiles hot code again, in the background, during the first second or so.
     warm_up_ms = 1500
 
-    def __init__(self, job: Message, model: str, profiling: bool) -> None:
+    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
         assert _page
         self._page, self._job = _page, job
-        folder, name = Path(model).parent, Path(model).name
-        companions = job["companions"][model]
+        folder, name = Path(model["path"]).parent, Path(model["path"]).name
+        companions = model["companions"]
         self._page.files.update({f"model/{file}": folder / file for file in (name, *companions)})
         self.output_names: list[str] = self._page.call("open", name, companions, profiling)
-        self._about: Message = self._page.call("describe")
+        self._about: Json = self._page.call("describe")
         self._binary = next((f for f in self._page.fetched if f.endswith(".wasm")), "")
         self._check_honoured()
         self._page.browser.find_processes()
@@ -69,7 +70,7 @@ class BrowserEngine:
         if simd and is_on(simd) != ("simd" in self._binary):
             raise Refusal(f"{self._about['runtime']} cannot run with simd {simd} here. Remove it.")
 
-    def bind(self, feed: Message) -> _Step:
+    def bind(self, feed: Feed) -> _Step:
         tensors = {}
         for index, (name, array) in enumerate(feed.items()):
             self._page.files[f"input/{index}"] = array.tobytes()
@@ -77,10 +78,10 @@ class BrowserEngine:
             tensors[name] = {**about, "url": f"input/{index}"}
         return _Step(self._page, self._page.call("bind", tensors))
 
-    def block(self, request: Message) -> Message:
-        settled = self._page.call("settle", request["settle"])
+    def block(self, size: BlockSize) -> BlockTimes:
+        settled = self._page.call("settle", size["settle"])
         before = self._page.browser.cpu_ns()
-        lane = self._page.call("backToBack", request["seconds"], request["least"])
+        lane: LaneTimes = self._page.call("backToBack", size["seconds"], size["least"])
         after = self._page.browser.cpu_ns()
         used = sum(after[pid] - before[pid] for pid in after.keys() & before.keys())
         return {"lanes": [{**lane, "settled": settled}], "cpu_ns": used or None}
@@ -89,7 +90,7 @@ class BrowserEngine:
         # No present figure: garbage that awaits collection would read as a leak.
         return None, self._page.browser.peak_bytes()
 
-    def describe(self) -> Message:
+    def describe(self) -> Described:
         about, notes = self._about, []
         provider, renderer = about["backend"], about.get("renderer") or ""
         if _SOFTWARE.search(renderer):

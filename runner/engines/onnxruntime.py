@@ -12,9 +12,10 @@ import numpy as np
 import onnxruntime as ort
 
 from .. import cuda_driver
-from ..channel import Message, Refusal
+from ..channel import Refusal
+from ..protocol import Described, Job, Model
 from . import ort_profile
-from .base import LayerTime, is_on
+from .base import Feed, LayerTime, is_on
 from .ort_binding import Bindings
 
 CPU = "CPUExecutionProvider"
@@ -44,7 +45,7 @@ def _as_digit(value: str) -> str:
     return str(int(is_on(value))) if is_switch else value
 
 
-def _session_options(job: Message) -> tuple[Any, dict[str, str]]:
+def _session_options(job: Job) -> tuple[Any, dict[str, str]]:
     """The session's options, and those left over for the execution provider."""
     session = ort.SessionOptions()
     session.intra_op_num_threads = job["threads"] or 0
@@ -85,7 +86,7 @@ def _as_taken(name: str, value: str) -> str:
     return value if name.startswith("trt_") else _as_digit(value)
 
 
-def _tensorrt_cache(job: Message, model: str) -> dict[str, str]:
+def _tensorrt_cache(job: Job, model: Model) -> dict[str, str]:
     if not job["tensorrt_cache"]:
         return {}
     from .. import tensorrt_cache
@@ -93,7 +94,7 @@ def _tensorrt_cache(job: Message, model: str) -> dict[str, str]:
     return {
         "trt_engine_cache_enable": "True",
         "trt_timing_cache_enable": "True",
-        "trt_engine_cache_path": tensorrt_cache.folder_for(job["tensorrt_cache"][model]),
+        "trt_engine_cache_path": tensorrt_cache.folder_for(model["digest"]),
     }
 
 
@@ -108,7 +109,7 @@ def _dropped(asked: dict[str, str], in_use: dict[str, str]) -> list[str]:
 
 
 class OnnxRuntime:
-    def __init__(self, job: Message, model: str, profiling: bool) -> None:
+    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
         device, _, number = job["device"].partition(":")
         self._provider = _provider(device)
         self._gpu = job["gpu_number"] if self._provider in (CUDA, TENSORRT) else None
@@ -126,7 +127,7 @@ class OnnxRuntime:
         self._graph = any(is_on(own.get(name, "off")) for name in _GRAPH_OPTIONS)
         self._options.enable_profiling = profiling
         self._options.profile_file_prefix = f"profile-{os.getpid()}"
-        self._open(model, {**({"device_id": number} if number else {}), **own})
+        self._open(model["path"], {**({"device_id": number} if number else {}), **own})
         self.output_names = [output.name for output in self._session.get_outputs()]
         self._bindings = None
         if self._resident or self._graph:
@@ -162,7 +163,7 @@ class OnnxRuntime:
         if reason:
             raise Refusal(f"{self._provider} did not take its options ({reason}). Check them.")
 
-    def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         feed = dict(feed)
         for wanted in self._session.get_inputs():
             if wanted.type == "tensor(bfloat16)":
@@ -172,7 +173,7 @@ class OnnxRuntime:
             return self._bindings.bind(feed)
         return functools.partial(self._session.run, self.output_names, feed)
 
-    def describe(self) -> Message:
+    def describe(self) -> Described:
         in_use = self._session.get_provider_options()
         chosen = {**in_use.get(CUDA, {}), **in_use.get(self._provider, {})}
         facts = {
@@ -185,7 +186,7 @@ class OnnxRuntime:
             facts["provider.tensors"] = (
                 "stay on the device" if self._resident else "bound and copied"
             )
-        notes = ["Its layers are timed without its CUDA graph."] * self._graph
+        notes = ["Its layers are timed without its CUDA graph."] if self._graph else []
         information = ort.get_build_info() if hasattr(ort, "get_build_info") else ""
         return {"facts": facts, "build_information": information, "notes": notes}
 

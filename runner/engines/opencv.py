@@ -10,8 +10,9 @@ from typing import Any, Callable, Sequence
 import cv2
 
 from .. import cuda_driver
-from ..channel import Message, Refusal
-from .base import LayerTime, copy_time, is_on
+from ..channel import Refusal
+from ..protocol import Described, Job, Model
+from .base import Feed, LayerTime, copy_time, is_on
 from .native_log import printed_by
 
 # Backend and target for each device.
@@ -57,7 +58,7 @@ def _require(backend: str, target: str, number: str) -> None:
 
 
 class OpenCV:
-    def __init__(self, job: Message, model: str, profiling: bool) -> None:
+    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
         options = job["options"]
         device, _, number = job["device"].lower().partition(":")
         backend = options.get("backend", _DEVICES[device][0]).lower()
@@ -76,7 +77,7 @@ class OpenCV:
         needs_classic = not is_default and hasattr(cv2.dnn, "ENGINE_CLASSIC")
         engine = options.get("engine", "classic" if needs_classic else "")
         chosen = [_constant("ENGINE_", engine)] if engine else []
-        self._net: Any = cv2.dnn.readNetFromONNX(model, *chosen)
+        self._net: Any = cv2.dnn.readNetFromONNX(model["path"], *chosen)
         if not is_default:
             self._net.setPreferableBackend(_constant("DNN_BACKEND_", backend))
             self._net.setPreferableTarget(_constant("DNN_TARGET_", target))
@@ -93,7 +94,7 @@ class OpenCV:
         # For each profiled run, the milliseconds of setting the inputs and of the forward pass.
         self._parts: list[tuple[float, float]] = []
 
-    def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         net, outputs, inputs = self._net, self.output_names, list(feed.items())
 
         def infer() -> Any:
@@ -116,7 +117,7 @@ class OpenCV:
         self._parts.append(((fed - began) * 1e3, (time.perf_counter() - fed) * 1e3))
         return outputs
 
-    def describe(self) -> Message:
+    def describe(self) -> Described:
         facts = {
             "runtime": f"opencv {cv2.__version__}",
             "provider": self._provider,

@@ -4,8 +4,9 @@ import collections
 import sys
 from typing import Any, Callable, Sequence
 
-from ..channel import Message, Refusal
-from .base import LayerTime, is_on
+from ..channel import Refusal
+from ..protocol import Described, Job, Model
+from .base import Feed, LayerTime, is_on
 
 # Importing OpenVINO would report the import to its makers, from a process that is being timed.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -22,12 +23,12 @@ _NOT_WORK = ("Const", "Input", "Output", "Parameter", "Result")
 _SWITCHES = ("on", "off", "true", "false", "yes", "no")
 
 
-def _properties(job: Message, profiling: bool) -> dict[str, str]:
+def _properties(job: Job, profiling: bool) -> dict[str, str]:
     properties = {"PERF_COUNT": "YES"} if profiling else {}
     if job["threads"]:
         properties["INFERENCE_NUM_THREADS"] = str(job["threads"])
-    if job["precision"] in _FLOATS:
-        properties[_PRECISION] = _FLOATS[job["precision"]]
+    if kind := _FLOATS.get(job["precision"] or ""):
+        properties[_PRECISION] = kind
     for name, value in job["options"].items():
         name = name.upper()
         if name == "GRAPH_OPTIMIZATION_LEVEL":
@@ -63,12 +64,12 @@ def _text(value: Any) -> str:
 
 
 class OpenVINO:
-    def __init__(self, job: Message, model: str, profiling: bool) -> None:
+    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
         core, self._device = ov.Core(), job["device"].upper()
         _require(core, self._device)
         properties = _properties(job, profiling)
         try:
-            self._model = core.compile_model(model, self._device, properties)
+            self._model = core.compile_model(model["path"], self._device, properties)
         except RuntimeError as error:
             # The lines before the reason only name OpenVINO's own source files.
             lines = [line for line in str(error).splitlines() if not line.startswith("Exception f")]
@@ -107,7 +108,7 @@ class OpenVINO:
                 layers[node.get_friendly_name()] = layer
         return layers
 
-    def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         request, count = self._request, len(self.output_names)
         tensors = []
         for index, port in enumerate(self._model.inputs):
@@ -128,7 +129,7 @@ class OpenVINO:
     def _ran_on(self) -> str:
         return self._property("EXECUTION_DEVICES") or self._device
 
-    def describe(self) -> Message:
+    def describe(self) -> Described:
         used = collections.Counter(layer["runtimePrecision"] for layer in self._executed().values())
         facts = {
             "runtime": f"openvino {ov.get_version().partition('-')[0]}",

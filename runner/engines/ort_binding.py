@@ -6,7 +6,8 @@ from typing import Any, Callable, Sequence
 
 import onnxruntime as ort
 
-from ..channel import Message, Refusal
+from ..channel import Refusal
+from .base import Feed
 
 
 class _OnDevice(Sequence[Any]):
@@ -28,9 +29,9 @@ class Bindings:
     def __init__(self, session: Any, device: tuple[str, int], resident: bool, graph: bool) -> None:
         self._session, self._device = session, device
         self._resident, self._graph = resident, graph
-        self._captured: tuple[Any, Message] | None = None
+        self._captured: tuple[Any, Feed] | None = None
 
-    def _new(self, feed: Message) -> tuple[Any, Message]:
+    def _new(self, feed: Feed) -> tuple[Any, Feed]:
         binding = self._session.io_binding()
         inputs = {}
         for name, tensor in feed.items():
@@ -43,7 +44,7 @@ class Bindings:
             binding.bind_output(output.name, *self._device)
         return binding, inputs
 
-    def _for_graph(self, feed: Message) -> tuple[Any, Message]:
+    def _for_graph(self, feed: Feed) -> tuple[Any, Feed]:
         """A replayed graph reads the buffers that it was captured with, whatever is bound now."""
         if self._captured and self._resident:
             raise Refusal("a CUDA graph with io_binding replays one input. Give it only one.")
@@ -52,7 +53,7 @@ class Bindings:
             raise Refusal("a CUDA graph replays one shape, and these inputs have several.")
         return self._captured
 
-    def bind(self, feed: Message) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         binding, inputs = self._for_graph(feed) if self._graph else self._new(feed)
         run, outputs = self._session.run_with_iobinding, _OnDevice(binding)
 

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import bisect
 
-from ..channel import Message, Refusal
-from .base import COPY, LayerTime, copy_time
+from ..channel import Json, Refusal
+from ..protocol import COPY
+from .base import LayerTime, copy_time
 
 
-def _copies(run: Message, execution: Message) -> tuple[LayerTime, LayerTime]:
+def _copies(run: Json, execution: Json) -> tuple[LayerTime, LayerTime]:
     """A run copies its inputs before the graph is executed, and its outputs after."""
     before = execution["ts"] - run["ts"]
     after = max(0, run["dur"] - before - execution["dur"])
     return copy_time(True, "inputs", before / 1e3), copy_time(False, "outputs", after / 1e3)
 
 
-def _add_copies(events: list[Message], runs: list[list[LayerTime]]) -> None:
+def _add_copies(events: list[Json], runs: list[list[LayerTime]]) -> None:
     waiting = iter(runs)
     run, layers = None, []
     for event in events:
@@ -28,7 +29,7 @@ def _add_copies(events: list[Message], runs: list[list[LayerTime]]) -> None:
             run = None
 
 
-def _layer(name: str, about: Message, ms: float) -> LayerTime:
+def _layer(name: str, about: Json, ms: float) -> LayerTime:
     if about["op_name"] in ("MemcpyFromHost", "MemcpyToHost"):
         return copy_time(about["op_name"] == "MemcpyFromHost", "between layers", ms)
     return LayerTime(name, about["op_name"], about["provider"].replace("ExecutionProvider", ""), ms)
@@ -42,9 +43,7 @@ def _require_nodes(wanted: str, runs: list[list[LayerTime]]) -> None:
         raise Refusal(f"{wanted} took no node of the model: it all ran on {where}.")
 
 
-def runs_of(
-    events: list[Message], wanted: str | None, copies: bool = False
-) -> list[list[LayerTime]]:
+def runs_of(events: list[Json], wanted: str | None, copies: bool = False) -> list[list[LayerTime]]:
     """`wanted` names the provider that was asked for, unless that is the CPU's.
 
     With `copies`, each run moved its inputs to a device and its outputs back.

@@ -113,6 +113,7 @@ def test_only_more_throttling_than_the_other_side_had_is_a_hint(slow, fast, hint
 )
 def test_tf32_is_named_only_where_it_could_be_the_cause(facts, error, advice):
     facts = {"provider": "CUDAExecutionProvider", "gpu.architecture": "12.0", **facts}
+    facts["runtime"] = "onnxruntime 1.22.0"
     side = SimpleNamespace(environment="gpu", facts=facts)
     agreed = Agreement(outputs="differ", detail="y is off", relative_error=error)
     detail = with_tf32_named(agreed, side).detail

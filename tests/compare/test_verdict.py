@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from matrix.compare import intervals
-from matrix.compare.metrics import METRICS, growth_bytes
 from matrix.compare.verdict import Standard, judge, what_would_settle
+from matrix.metrics import METRICS, growth_bytes
 from matrix.results.samples import Block, Lane, Launch, Start
 from tests.simulation import START, Noise
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from matrix.launch.gpus import runner_script
+from matrix.launch.launchers.passthrough import runner_script
 from matrix.machine.lookup import HERE
 from matrix.workload.model import load_model
 from tests.end_to_end import servers
@@ -27,7 +27,7 @@ from runner.channel import Refusal
 from runner.engines import engine_module
 job = {"device": "cuda", "gpu_number": 0, "options": {}, "threads": 0, "precision": None, "tensorrt_cache": None}
 try:
-    engine_module(sys.argv[1]).open_engine(job, "/model.onnx", False)
+    engine_module(sys.argv[1]).open_engine(job, {"path": "/model.onnx"}, False)
 except Refusal as refusal:
     print("Refused:", refusal)
 """

@@ -7,7 +7,7 @@ import pytest
 
 from matrix.doctor import gpu_trial
 from matrix.errors import EnvironmentFailure
-from matrix.launch import gpus
+from matrix.launch.launchers import passthrough
 from matrix.machine.gpu import JETSON
 from matrix.machine.lookup import HERE
 from matrix.progress import Progress
@@ -35,7 +35,7 @@ def base_with_its_own_libcuda(docker, base, tmp_path):
 
 def test_the_driver_is_tried_on_the_real_base(base_with_its_own_libcuda, monkeypatch, tmp_path):
     # This daemon has no toolkit to hand a request to.
-    monkeypatch.setattr(gpus, "passthrough", lambda *_: gpus.Passthrough())
+    monkeypatch.setattr(passthrough, "passthrough", lambda *_: passthrough.Passthrough())
     leaves = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
     broken, working = plan(
         [
@@ -43,16 +43,16 @@ def test_the_driver_is_tried_on_the_real_base(base_with_its_own_libcuda, monkeyp
             for own in ({}, {"env.SIMULATED_INIT_ERROR": "0"})
         ]
     )
-    gpus.require_driver(working, Progress())
+    passthrough.require_driver(working, Progress())
     with pytest.raises(EnvironmentFailure, match=r"nothing was built.*newer than the driver.*804"):
-        gpus.require_driver(broken, Progress())
+        passthrough.require_driver(broken, Progress())
 
 
 def test_a_jetson_is_asked_for_through_the_nvidia_runtime(docker, base, monkeypatch):
     monkeypatch.setitem(vars(HERE), "gpus", (JETSON,))
-    assert gpus.passthrough(HERE, "all").requests == []
+    assert passthrough.passthrough(HERE, "all").requests == []
     with pytest.raises(EnvironmentFailure, match=r"(?i)runtime.*nvidia"):
-        gpus.run_with_gpus(HERE, "all", base, ["true"])
+        passthrough.run_with_gpus(HERE, "all", base, ["true"])
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_doctor_goes_on_to_the_real_libraries(
     docker.images.build(path=str(tmp_path), tag=tag, rm=True)
     leaves = {"cuda.version": "11.8", "cuda.runtime": tag, "gpus": "none"}
     monkeypatch.setattr(gpu_trial, "_LEAVES", {**gpu_trial._LEAVES, **leaves})
-    monkeypatch.setattr(gpus, "passthrough", lambda *_: gpus.Passthrough())
+    monkeypatch.setattr(passthrough, "passthrough", lambda *_: passthrough.Passthrough())
     for step in ("_driver", "_toolkit", "_passthrough"):
         monkeypatch.setattr(gpu_trial.GpuTrial, step, lambda _: "")
     failed = gpu_trial.GpuTrial(Progress()).findings()[-1]

@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.launch.gpus import device_request
+from matrix.launch.launchers.passthrough import device_request
 from matrix.machine.lookup import HERE
 
 no_gpu = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")

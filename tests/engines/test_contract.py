@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from matrix.compare.outputs import relative_error
-from matrix.spec.settings import BROWSER_ENGINES, ENGINES
+from matrix.engines import ENGINES
 
 
 def convolved(images, weights):
@@ -48,7 +48,7 @@ def write_tfjs_twin(folder, weights):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_contract(engine, request, matrix, small_model, one_launch):
-    if engine in BROWSER_ENGINES:
+    if ENGINES[engine].in_browser:
         request.getfixturevalue("browser")
     feeds = np.random.RandomState(1).rand(2, 1, 16, 64, 64).astype(np.float32)
     expected = [convolved(images, small_model) for images in feeds]

@@ -9,6 +9,7 @@ from matrix.investigate.hybrids import Hybrid, environment_of
 from matrix.investigate.releases import find_release, releases_between
 from matrix.results.manifest import Description
 from matrix.spec.environment import make_environment
+from matrix.spec.settings import Settings
 
 
 def differences(a, b, seen_a=None, seen_b=None):
@@ -115,7 +116,7 @@ def test_a_quota_reaches_a_host_only_with_its_container():
     ],
 )
 def test_fixes(name, value, fix):
-    assert fix_for(name, value) == fix
+    assert fix_for(name, value, Settings()) == fix
     assert bool(warning_for([name])) == (name == "seccomp")
 
 

@@ -4,11 +4,11 @@ import statistics
 
 import pytest
 
-from matrix.compare.metrics import METRICS
 from matrix.compare.verdict import log_ratios
 from matrix.investigate.experimenter import OutOfBudget
 from matrix.investigate.inquiry import Inquiry
 from matrix.measure.blocks import SCREENING_ROUNDS
+from matrix.metrics import METRICS
 from tests.simulation import Noise
 
 ROW = [f"c{n}" for n in range(32)]

@@ -4,21 +4,21 @@ from matrix.doctor.survey import Survey, diagnose
 from matrix.machine.gpu import Gpu
 
 DAEMON = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}
-SOUND = {"engine": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "cores": 4}
+SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "cores": 4}
 
 
 @pytest.mark.parametrize(
     ("changes", "check", "fix"),
     [
-        ({"daemon_fault": "no engine (permission denied). More"}, "engine", "docker group"),
+        ({"daemon_fault": "no daemon (permission denied). More"}, "engine", "docker group"),
         (
-            {"engine": {**DAEMON, "CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}},
+            {"daemon": {**DAEMON, "CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}},
             "limits",
             "Delegate=",
         ),
-        ({"engine": {**DAEMON, "ServerVersion": "4.9.3"}, "podman": True}, "podman", "5.4"),
+        ({"daemon": {**DAEMON, "ServerVersion": "4.9.3"}, "podman": True}, "podman", "5.4"),
         (
-            {"engine": {**DAEMON, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}},
+            {"daemon": {**DAEMON, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}},
             "ssbd",
             "5.16",
         ),

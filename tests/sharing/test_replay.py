@@ -10,7 +10,7 @@ from matrix.results.run import Run
 from matrix.share.bundle import make_bundle
 from matrix.share.bundle_file import unpack
 from matrix.share.pinning import rebuilt
-from matrix.share.replay import plan_replay
+from matrix.share.replay_plan import plan_replay
 from matrix.share.reproduction import reproduce
 from tests.samples.synthetic import make_run
 

@@ -5,10 +5,11 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
+from matrix.engines import ENGINES
 from matrix.spec.leaves import parts_of
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.schema import spec_schema
-from matrix.spec.settings import ENGINES, Settings
+from matrix.spec.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 VALIDATOR = Draft7Validator(spec_schema())

@@ -17,13 +17,17 @@ def test_a_version_implies_its_engine(settings, text, engine):
 @pytest.mark.parametrize(
     ("text", "model", "said"),
     [
-        ("engine: tfjs", "builtin:stem", "2: model: tfjs runs TensorFlow.js graph models"),
+        ("engine: tfjs", "builtin:stem", "2: model: tfjs cannot read an ONNX model"),
         ("engine: opencv", "m.xml", "2: model: opencv cannot read OpenVINO IR"),
         ("engine: openvino", "m.json", "cannot read a TensorFlow.js model"),
         ("engine: tfjs\ndevice: webgpu", "m.json", "2: device: tfjs has no device 'webgpu'"),
         ("engine: tfjs\nthreads: 2", "m.json", "2: threads: tfjs has one thread on cpu"),
         ("engine: tfjs\noptions.simd: off", "m.json", "2: options.simd: this is for device: wasm"),
-        ("engine: tfjs\nprecision: int8", "m.json", "2: precision: a TensorFlow.js model cannot"),
+        (
+            "engine: tfjs\nprecision: int8",
+            "m.json",
+            "2: precision: only an ONNX model can be quantised",
+        ),
         (
             "engine: onnxruntime-web\nstreams: 2",
             "builtin:stem",

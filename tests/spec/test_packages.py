@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.spec.packages import requirement
+from matrix.requirements import requirement
 
 REQUIREMENTS = """\
 # pinned

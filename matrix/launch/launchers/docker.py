@@ -11,16 +11,25 @@ from typing import Any
 
 import docker
 
-from matrix.errors import EnvironmentFailure
-from matrix.launch import volumes
+from matrix.errors import EnvironmentFailure, NoGpu
 from matrix.launch.archive import runner_archive
-from matrix.launch.connection import Target
-from matrix.launch.gpus import Passthrough, passthrough, wanted_gpus
-from matrix.launch.link import LOG_TAIL, MARKER
+from matrix.launch.connection import Connection, Target
+from matrix.launch.launchers import volumes
+from matrix.launch.launchers.passthrough import (
+    Passthrough,
+    passthrough,
+    passthrough_fault,
+    require_driver,
+    wanted_gpus,
+)
+from matrix.launch.link import LOG_TAIL
 from matrix.machine.attachment import Attachment
 from matrix.machine.daemon import Daemon, daemon_errors, run_labels, sharing_our_lock
 from matrix.machine.file_set import FileSet
 from matrix.machine.lookup import machine_of
+from matrix.progress import Progress
+from matrix.protocol import MARKER
+from matrix.provision.plan import Planned
 from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
@@ -45,25 +54,32 @@ def device_nodes(settings: Settings) -> list[str]:
     return list(settings.devices) or implied
 
 
-def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
+def _limits(settings: Settings) -> dict[str, Any]:
+    """The arguments of Docker's host configuration that follow from the settings."""
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
+    return {
+        # An image's own entrypoint may need the default capabilities to change user.
+        "cap_drop": None if settings.own_image else ["ALL"],
+        "security_opt": ["no-new-privileges", *seccomp],
+        "devices": [f"{node}:{node}:rw" for node in device_nodes(settings)],
+        "nano_cpus": round(settings.cpus * 1e9) if settings.cpus else None,
+        "cpuset_cpus": settings.cpuset,
+        "mem_limit": settings.memory,
+        "memswap_limit": settings.memory,
+        "shm_size": settings.shm,
+    }
+
+
+def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
     return daemon.api.create_host_config(
         auto_remove=True,
         network_mode="none",
         mounts=mounts,
         tmpfs={_SCRATCH: "rw,exec,mode=1777"},
-        # An image's own entrypoint may need the default capabilities to change user.
-        cap_drop=None if settings.own_image else ["ALL"],
-        security_opt=["no-new-privileges", *seccomp],
         log_config=docker.types.LogConfig(type="none"),
         device_requests=gpus.requests,
         runtime=gpus.runtime,
-        devices=[f"{node}:{node}:rw" for node in device_nodes(settings)],
-        nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
-        cpuset_cpus=settings.cpuset,
-        mem_limit=settings.memory,
-        memswap_limit=settings.memory,
-        shm_size=settings.shm,
+        **_limits(settings),
     )
 
 
@@ -78,7 +94,7 @@ def _remove(daemon: Daemon, container: str) -> None:
 
 
 @functools.cache
-def sweep(daemon: Daemon) -> None:
+def _sweep(daemon: Daemon) -> None:
     """Removes what a killed run left. Safe only while the timing lock is held."""
     with daemon_errors("list containers"):
         for container in daemon.api.containers(all=True, filters=sharing_our_lock()):
@@ -190,3 +206,17 @@ class Container:
         _remove(self._daemon, self._id)
         if self._streams:
             self._streams.close()
+
+
+def check(planned: Planned, progress: Progress) -> None:
+    """Also sweeps up after a run that was killed."""
+    settings = planned.environment.settings
+    machine, gpus = machine_of(settings), wanted_gpus(settings)
+    _sweep(machine.daemon)
+    if gpus and (fault := passthrough_fault(machine, gpus, settings.wants_cuda)):
+        raise NoGpu(fault)
+    require_driver(planned, progress)
+
+
+def start(target: Target) -> Connection:
+    return Container(target)

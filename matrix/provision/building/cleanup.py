@@ -8,6 +8,8 @@ from matrix.machine.base import Machine
 from matrix.machine.daemon import LABEL, Daemon, daemon_errors, sharing_our_lock
 from matrix.machine.daemon_only import DaemonOnly
 from matrix.machine.local import CACHE_PARTS
+from matrix.machine.lookup import locked, machine_at
+from matrix.progress import Progress
 from matrix.provision.building.context import REPOSITORY
 from matrix.provision.building.image import COMPILER_CACHE
 
@@ -31,8 +33,7 @@ def _in_daemon(daemon: Daemon) -> Iterator[Removal]:
         yield "untagged build stages", functools.partial(api.prune_images, untagged)
 
 
-def remove_all(machine: Machine, dry_run: bool) -> tuple[list[str], list[str]]:
-    """What went, and what stayed with the reason."""
+def _remove_all(machine: Machine, dry_run: bool) -> tuple[list[str], list[str]]:
     removed, kept, daemon = [], [], machine.daemon
     with daemon_errors("list what it holds"):
         for name, remove in _in_daemon(daemon) if daemon.answers else ():
@@ -49,3 +50,12 @@ def remove_all(machine: Machine, dry_run: bool) -> tuple[list[str], list[str]]:
             if not dry_run:
                 machine.remove(folder)
     return removed, kept
+
+
+def clean_machine(
+    address: str | None, dry_run: bool, progress: Progress
+) -> tuple[list[str], list[str]]:
+    """Waits for other runs there, and then gives what went and what stayed with the reason."""
+    machine = machine_at(address)
+    with locked([machine], progress):
+        return _remove_all(machine, dry_run)

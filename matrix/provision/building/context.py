@@ -98,18 +98,20 @@ def environment_context(recipe: Recipe) -> Context:
         _render("environment", recipe.base, recipe=recipe),
         bases=(recipe.base, devel) if devel else (recipe.base,),
         scripts=_SCRIPTS
-        + _COMPILE_SCRIPTS * bool(recipe.compiles)
-        + ("link_nvrtc.py",) * bool(recipe.cuda),
+        + (_COMPILE_SCRIPTS if recipe.compiles else ())
+        + (("link_nvrtc.py",) if recipe.cuda else ()),
         paths={**recipe.wheels, **folders},
         indexes=recipe.indexes,
         compiles=bool(recipe.compiles),
     )
 
 
-def overlay_context(image: str, python: str, requirements: list[str]) -> Context:
+def overlay_context(
+    image: str, python: str, requirements: list[str], indexes: tuple[str, ...]
+) -> Context:
     base = default_base()
     dockerfile = _render("overlay", base, image=image, python=python, requirements=requirements)
-    return Context(dockerfile, bases=(image, base))
+    return Context(dockerfile, bases=(image, base), indexes=indexes)
 
 
 def portable_python_context() -> Context:

@@ -140,15 +140,20 @@ class Virtualenv:
 
 
 def build_overlay(
-    machine: Machine, python: tuple[str, ...], requirements: list[str], log: BuildLog
+    machine: Machine,
+    python: tuple[str, ...],
+    requirements: list[str],
+    indexes: tuple[str, ...],
+    log: BuildLog,
 ) -> PurePath:
     """Packages in a folder of their own, to go ahead of a Python's without changing it."""
-    folder = machine.cache("venvs") / text_hash(*python, *requirements)[:16]
+    key = text_hash(*python, *requirements, network.index_identity(indexes))
+    folder = machine.cache("venvs") / key[:16]
     if not machine.exist(folder / COMPLETE):
         machine.make_empty(folder)
         found = machine.output([*python, "-c", "import sys; print(sys.executable)"]) or ""
         real = (found.splitlines() or python)[-1]
         target = ("--python", real, "--target", folder / "packages", "--no-deps")
-        _uv(machine, log, (), "pip", "install", *target, *requirements)
+        _uv(machine, log, indexes, "pip", "install", *target, *requirements)
         machine.touch(folder / COMPLETE)
     return folder / "packages"

@@ -20,7 +20,7 @@ def _named(gpus: tuple[Gpu, ...], names: str) -> tuple[Gpu, ...]:
 
 
 def _variable(settings: Settings, name: str) -> str | None:
-    inherits = settings.launcher != "docker" and not settings.machine and name not in settings.unset
+    inherits = not settings.in_container and not settings.machine and name not in settings.unset
     return settings.env.get(name, os.environ.get(name) if inherits else None)
 
 

@@ -2,17 +2,17 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from matrix.catalogue import catalogue, major, minor, nearest_first, version
+from matrix.catalogue import catalogue, major, minor, nearest_first, usual_cuda_of, version
+from matrix.engines import ENGINES
+from matrix.engines.base import CudaFit
 from matrix.errors import Conflict, Remedies
 from matrix.machine.gpu import JETSON, Gpu
-from matrix.provision.versions import gpu_wheels
-from matrix.provision.versions.gpu_support import check_driver, check_gpus, check_opencv, gpu_fault
-from matrix.provision.versions.gpu_wheels import Wheels
+from matrix.provision.versions.gpu_support import check_driver, check_gpus, gpu_fault
 from matrix.provision.versions.tensorrt import plan_tensorrt
-from matrix.spec.cmake import is_on
 from matrix.spec.image_settings import Cuda
 from matrix.spec.settings import Settings
 
@@ -30,28 +30,19 @@ class CudaPlan:
     conda_to_compile: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
     tensorrt: str | None = None
-    # Where onnxruntime-gpu is not pinned: the range that fits, and some releases in it.
-    onnxruntime_range: str | None = None
-    onnxruntime_releases: tuple[str, ...] = ()
+    # The engine's wheels for it, where they are built for one CUDA.
+    fit: CudaFit | None = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def is_installed(self) -> bool:
+        """False where the engine's own wheels bring it."""
+        return bool(self.runtime or self.conda or self.wheels)
 
     @property
     def wheel_arguments(self) -> tuple[str, ...]:
         """An image has its own cuBLAS, which the cuDNN wheel's dependency would shadow."""
         return (*(["--no-deps"] if self.runtime else []), *self.wheels)
-
-
-def _opencv_release(settings: Settings) -> str | None:
-    """The release of OpenCV, where it is compiled against CUDA."""
-    opencv = settings.opencv
-    if not opencv or opencv.wheel or not is_on(opencv.flags.get("WITH_CUDA", "ON")):
-        return None
-    return opencv.pinned if settings.engine == "opencv" or opencv.from_source else None
-
-
-def _has_old_opencv(settings: Settings) -> bool:
-    opencv = _opencv_release(settings)
-    return bool(opencv and version(opencv) < version("4.10"))
 
 
 @functools.cache
@@ -69,10 +60,16 @@ def _releases_near(release: str) -> list[str]:
     ]
 
 
+def _comes_with_engine(settings: Settings) -> bool:
+    return settings.runtime.brings_cuda and not settings.command
+
+
 def _source(settings: Settings, cuda: Cuda) -> str:
+    if _comes_with_engine(settings):
+        return "engine"
     if cuda.source:
         return cuda.source
-    if settings.launcher == "venv":
+    if not settings.in_container:
         return "wheels" if version(cuda.version) >= version(_FIRST_WHEELS) else "conda-forge"
     return "conda-forge" if settings.base else "image"
 
@@ -112,12 +109,11 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
 
 def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
     """The usual release for the runtime, or the nearest to it that suits everything."""
-    pinned = gpu_wheels.is_known_wheel(settings) and gpu_wheels.pinned_release(settings)
-    usual = "11" if _has_old_opencv(settings) else "12"
-    usual = gpu_wheels.wheels_of(pinned).cuda if pinned else usual
+    asked = (engine.usual_cuda(settings) for engine in ENGINES.values())
+    usual = next(filter(None, asked), (usual_cuda_of("12"),))
     unfit: list[Conflict] = []
     refused: list[Conflict] = []
-    for release in _releases_near(catalogue()["cuda"]["majors"][usual]["default"]):
+    for release in dict.fromkeys([*usual, *_releases_near(usual[0])]):
         cuda, faults = Cuda(version=release), unfit
         try:
             _check_machine(settings, cuda, gpus, compiling)
@@ -131,19 +127,18 @@ def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) ->
     raise Conflict(reason, refused[0].remedies, refused[0].otherwise)
 
 
-def _cudnn(settings: Settings, cuda: Cuda, wheels: Wheels | None, cards: tuple[str, ...]) -> str:
+def _cudnn(settings: Settings, cuda: Cuda, fit: CudaFit | None, cards: tuple[str, ...]) -> str:
     majors = catalogue()["cuda"]["majors"]
     known = majors.get(major(cuda.version), majors["13"])["cudnn"]
     image = catalogue()["cuda"]["images"].get(minor(cuda.version), {})
-    usual = "8" if _has_old_opencv(settings) else image.get("cudnn", known[0])
-    cudnn = settings.cudnn or (wheels.cudnn if wheels else usual)
+    asked = (engine.usual_cudnn(settings) for engine in ENGINES.values())
+    usual = next(filter(None, asked), image.get("cudnn", known[0]))
+    cudnn: str = settings.cudnn or (fit and fit.cudnn) or usual
     others = {"cudnn": [*known, *catalogue()["cudnn"]["suggest"]]}
-    if wheels and wheels.cudnn != major(cudnn):
-        release = gpu_wheels.pinned_release(settings) or gpu_wheels.span([wheels])
-        reason = f"onnxruntime-gpu {release} is built for cuDNN {wheels.cudnn}, not {cudnn}"
-        raise Conflict(reason, others)
-    if opencv := _opencv_release(settings):
-        check_opencv(opencv, cuda.version, cudnn, {"cuda": _releases_near(cuda.version)})
+    if fit and fit.cudnn and fit.cudnn != major(cudnn):
+        raise Conflict(f"{fit.title} is built for cuDNN {fit.cudnn}, not {cudnn}", others)
+    for engine in ENGINES.values():
+        engine.check_cudnn(settings, cuda.version, cudnn, {"cuda": _releases_near(cuda.version)})
     if cuda.runtime:
         return cudnn
     if major(cudnn) not in known:
@@ -158,11 +153,10 @@ def _cudnn(settings: Settings, cuda: Cuda, wheels: Wheels | None, cards: tuple[s
 
 def _plan(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
     cards, others = _architectures(cuda, gpus), {"cuda": _releases_near(cuda.version)}
-    pinned, rows = gpu_wheels.pinned_release(settings), []
-    is_catalogued = major(cuda.version) in catalogue()["cuda"]["majors"]
-    if gpu_wheels.is_known_wheel(settings) and (pinned or is_catalogued):
-        rows = gpu_wheels.choose_wheels(pinned, cuda.version, cards, others)
-    wheels = rows[-1] if rows else None
+    fit = settings.runtime.fit_cuda(settings, cuda.version, cards, others)
+    own_notes = fit.notes if fit else ()
+    if _comes_with_engine(settings):
+        return CudaPlan(cuda.version, "", cards, fit=fit, notes=own_notes)
     # Which of several cards CUDA takes for the fastest is a guess, so each is compiled for.
     beside = {
         gpu.architecture
@@ -171,37 +165,32 @@ def _plan(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool
     }
     plan = CudaPlan(
         cuda.version,
-        _cudnn(settings, cuda, wheels, cards),
+        _cudnn(settings, cuda, fit, cards),
         cuda.arch or tuple(sorted({*cards, *beside}, key=version)),
-        tensorrt=plan_tensorrt(settings, cuda.version, wheels, cards, others),
-        onnxruntime_range=gpu_wheels.span(rows) if rows and not pinned else None,
-        onnxruntime_releases=tuple(name for row in rows if not pinned for name in row.suggest),
+        tensorrt=plan_tensorrt(settings, cuda.version, fit, cards, others),
+        fit=fit,
     )
     plan = replace(plan, **_packages(settings, cuda, plan.cudnn, compiling, others))
-    just_in_time = [card for card in cards if wheels and not wheels.has_kernels_for(card)]
-    return replace(plan, notes=_notes(settings, plan, just_in_time))
+    return replace(plan, notes=(*_notes(settings, plan), *own_notes))
 
 
-def _notes(settings: Settings, plan: CudaPlan, just_in_time: list[str]) -> tuple[str, ...]:
+def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
     """What else a change of CUDA would change."""
     image = catalogue()["cuda"]["images"].get(minor(plan.version), {})
     is_ours = bool(plan.runtime and plan.runtime.startswith(f"nvidia/cuda:{image.get('patch')}-"))
     cudnn = f"the newest cuDNN {plan.cudnn}"
     if plan.runtime and not plan.wheels:
         cudnn = f"cuDNN {image.get('holds', plan.cudnn)}" if is_ours else "its image's cuDNN"
-    brought = [cudnn] * (not settings.cudnn) + [f"Ubuntu {image.get('ubuntu')}"] * is_ours
+    brought = [] if settings.cudnn else [cudnn]
+    if is_ours:
+        brought.append(f"Ubuntu {image.get('ubuntu')}")
     if plan.tensorrt and not settings.tensorrt:
         brought.append(f"the newest {plan.tensorrt}")
-    chosen = "" if settings.cuda else ", chosen to fit,"
-    notes = [f"CUDA {plan.version}{chosen} comes with {' and '.join(brought)}."] * bool(brought)
+    if brought:
+        chosen = "" if settings.cuda else ", chosen to fit,"
+        yield f"CUDA {plan.version}{chosen} comes with {' and '.join(brought)}."
     if is_ours and image.get("retired"):
-        notes.append(f"NVIDIA has retired the image of CUDA {plan.version}, and may remove it.")
-    notes += [
-        f"Its onnxruntime-gpu has no kernels for compute capability {card}, so the driver "
-        "compiles them at the first load, which can take minutes."
-        for card in just_in_time
-    ]
-    return tuple(notes)
+        yield f"NVIDIA has retired the image of CUDA {plan.version}, and may remove it."
 
 
 def _packages(
@@ -212,7 +201,7 @@ def _packages(
     sources = {"cuda.from": ["image", "conda-forge", "wheels"]} if settings.cuda else {}
     remedies = {**sources, **other_cuda}
     if source == "image":
-        if settings.launcher == "venv" or settings.base:
+        if not settings.in_container or settings.base:
             raise Conflict("a CUDA image is itself the base", sources)
         return _images(settings, cuda, cudnn, cudnn_wheel, compiling)
     if source == "wheels":

@@ -1,11 +1,10 @@
-"""Refuses a CUDA, cuDNN or TensorRT that OpenCV, the driver or the GPU cannot work with."""
+"""Refuses a CUDA, cuDNN or TensorRT that the driver or the GPU cannot work with."""
 
 from matrix.catalogue import (
     catalogue,
     first_needed,
     major,
     minor,
-    nearest_first,
     newest,
     version,
 )
@@ -13,17 +12,6 @@ from matrix.errors import Conflict, Remedies
 from matrix.machine.gpu import Gpu
 
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "tensorrt": "TensorRT"}
-
-
-def check_opencv(opencv: str, cuda: str, cudnn: str, other_cuda: Remedies) -> None:
-    tables = catalogue()["opencv"]
-    others = {"opencv": nearest_first(tables["suggest"], opencv)}
-    if version(opencv) < version(first_needed(tables["first_for_cuda"], cuda) or "0"):
-        reason = f"OpenCV {opencv} does not compile against CUDA {cuda}"
-        raise Conflict(reason, {**others, **other_cuda})
-    if version(opencv) < version(first_needed(tables["first_for_cudnn"], cudnn) or "0"):
-        reason = f"OpenCV {opencv} does not compile against cuDNN {cudnn}"
-        raise Conflict(reason, {**others, "cudnn": ["8"]})
 
 
 def driver_for(cuda: str) -> int:

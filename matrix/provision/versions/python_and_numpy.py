@@ -1,21 +1,14 @@
 """Chooses a Python and a NumPy that suit the runtimes' wheels."""
 
-import re
-
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from matrix.catalogue import catalogue, entry_for, minor, version
 from matrix.errors import Conflict
-from matrix.spec.packages import ANY, requirement
+from matrix.requirements import ANY, exact_release, requirement
 
 # One release from each stretch in which the runtimes' needs differ.
 _NUMPY_SAMPLES = ("2.2.6", "1.26.4")
 _LAST_PYTHON_OF_NUMPY_1 = "3.12"
-
-
-def exact_release(wanted: str | None) -> str | None:
-    found = re.fullmatch(r"(?:==?)?(\d+(?:\.\d+)*)(?:\.\*)?", wanted or "")
-    return found[1] if found else None
 
 
 def _specifiers(wanted: str | None) -> SpecifierSet:

@@ -2,45 +2,30 @@
 
 import re
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from matrix.catalogue import catalogue, default_base, minor
+from matrix.engines import ENGINES, PYTHON_ENGINES
+from matrix.engines.base import CudaFit, Engine
+from matrix.engines.source_builds import SourceBuild
 from matrix.errors import Conflict
 from matrix.machine.gpu import Gpu
 from matrix.provision.versions.cuda import CudaPlan, plan_cuda
-from matrix.provision.versions.gpu_wheels import releases_near, uses_gpu_wheel
 from matrix.provision.versions.python_and_numpy import (
     choose_python,
-    exact_release,
     has_wheel,
     is_numpy_1,
     numpy_range,
     numpy_requirement,
 )
-from matrix.provision.versions.source_builds import SourceBuild, plan_onnxruntime, plan_opencv
-from matrix.spec.cmake import is_on
-from matrix.spec.image_settings import OnnxRuntime, OpenCV, Python, Released
-from matrix.spec.packages import ANY, CONDA, requirement
+from matrix.requirements import ANY, CONDA, conda_pin, exact_release, requirement
+from matrix.spec.image_settings import Python
+from matrix.spec.launchers import IN_CONTAINER
 from matrix.spec.settings import Settings
-
-# The import name of each runtime, and the distributions that provide it.
-RUNTIME_MODULES = {"onnxruntime": "onnxruntime", "opencv": "cv2", "openvino": "openvino"}
-_OPENCV_WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
-PROVIDERS = {
-    "onnxruntime": (
-        *("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-directml"),
-        "conda:onnxruntime",
-    ),
-    "opencv": (
-        *("opencv-python-headless", "opencv-contrib-python-headless", *_OPENCV_WITH_WINDOWS),
-        *("conda:opencv", "conda:py-opencv"),
-    ),
-    "openvino": ("openvino", "conda:openvino"),
-}
 
 
 @dataclass(frozen=True)
@@ -76,6 +61,8 @@ class Recipe:
     compiles: tuple[SourceBuild, ...]
     # Other distributions of a runtime, which a package's own needs must not bring in over it.
     excluded: tuple[str, ...] = ()
+    # What `plan` says of the choices that were made.
+    notes: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def wheels(self) -> dict[str, Path]:
@@ -85,87 +72,50 @@ class Recipe:
     def toolchain(self) -> list[str]:
         return sorted({*self.apt, *(name for build in self.compiles for name in build.toolchain)})
 
-    @property
-    def notes(self) -> list[str]:
-        chosen = [
-            f"Its CUDA also chooses its runtime, the newest {line}, unless you pin one."
-            for install in self.installs
-            for line in install.requirements
-            if re.match(r"onnxruntime-gpu[<>]", line)
-        ]
-        with_cuda = self.cuda.notes if self.cuda else ()
-        return [*with_cuda, *chosen, *(note for build in self.compiles for note in build.notes)]
 
-
-def _runtimes(settings: Settings) -> dict[str, Released]:
+def _runtimes(settings: Settings) -> list[Engine]:
     """The runtimes that a setting asks for, or that the work needs and no package provides."""
-    needed = set() if settings.command else {settings.engine}
-    if settings.stages and any(":" not in step for step in settings.stages.steps.values()):
-        needed.add("opencv")
-    runtimes: dict[str, Released] = {}
-    for name, default in (("onnxruntime", OnnxRuntime), ("opencv", OpenCV), ("openvino", Released)):
-        provided = settings.packages.keys() & PROVIDERS[name]
-        if getattr(settings, name) or (name in needed and not provided):
-            runtimes[name] = getattr(settings, name) or default()
-    return runtimes
+    steps = settings.stages.steps.values() if settings.stages else ()
+    reads_images = any(":" not in step for step in steps)
+
+    def is_needed(engine: Engine) -> bool:
+        runs_model = engine.is_chosen(settings) and not settings.command
+        is_listed = settings.packages.keys() & engine.distributions
+        return (runs_model or (reads_images and engine.reads_images)) and not is_listed
+
+    return [e for e in PYTHON_ENGINES.values() if getattr(settings, e.name) or is_needed(e)]
 
 
-def _compiles_opencv(settings: Settings, opencv: Released | None) -> bool:
-    if not isinstance(opencv, OpenCV) or opencv.wheel:
-        return False
-    # OpenCV's wheels have no CUDA.
-    needs_cuda = settings.engine == "opencv" and (settings.wants_cuda or settings.cuda is not None)
-    return opencv.from_source or needs_cuda or is_on(opencv.flags.get("WITH_CUDA"))
+def _fit(settings: Settings, engine: Engine, cuda: CudaPlan | None) -> CudaFit | None:
+    return cuda.fit if cuda and engine.is_chosen(settings) else None
 
 
-def _wheel_install(settings: Settings, name: str, numpy: str, cuda: CudaPlan | None) -> Install:
-    runtime = _runtimes(settings)[name]
-    module, wanted = RUNTIME_MODULES[name], runtime.pinned or ANY
-    if runtime.wheel:
-        return Install(module, (numpy,), wheel=runtime.wheel)
-    if isinstance(runtime, OpenCV):
-        package = f"opencv{'-contrib' if runtime.contrib else ''}-python-headless"
-    elif name == "openvino":
-        package = name
-    elif uses_gpu_wheel(settings):
-        package = "onnxruntime-gpu"
-        wanted = (cuda and cuda.onnxruntime_range) or wanted
-    else:
-        assert isinstance(runtime, OnnxRuntime)
-        implied = "openvino" if settings.device.lower().startswith("openvino") else "cpu"
-        if settings.wants_cuda and settings.engine == name:
-            reason = f"the {runtime.variant} wheel has no CUDA"
-            raise Conflict(reason, {"onnxruntime.variant": ["gpu"]})
-        package = f"onnxruntime-{runtime.variant or implied}".removesuffix("-cpu")
-    return Install(module, (requirement(package, wanted), numpy), binary=package)
-
-
-def _check_listed_runtime(settings: Settings, packages: dict[str, str]) -> None:
-    """A runtime under `packages` must have CUDA where the device is CUDA."""
-    listed = packages.keys() & set(PROVIDERS.get(settings.engine, ()))
-    has_cuda = any(name == "onnxruntime-gpu" or name.startswith(CONDA) for name in listed)
-    if settings.wants_cuda and listed and not has_cuda and not settings.command:
-        same = exact_release(packages[min(listed)])
-        others = releases_near(same) if settings.engine == "onnxruntime" else []
-        remedies = {settings.engine: [same or "latest", *others, "latest"]}
-        raise Conflict(f"{min(listed)} under packages has no CUDA", remedies)
+def _wheel_install(
+    settings: Settings, engine: Engine, numpy: str, cuda: CudaPlan | None
+) -> Install:
+    release = settings.release_of(engine.name)
+    if release.wheel:
+        return Install(engine.module, (numpy,), wheel=release.wheel)
+    fit, package = _fit(settings, engine, cuda), engine.distribution(settings)
+    wanted = requirement(package, (fit and fit.range) or release.pinned or ANY)
+    options = engine.installer_options(settings, cuda)
+    return Install(engine.module, (wanted, numpy, *options), binary=package)
 
 
 def _releases(
-    settings: Settings, wheels: dict[str, Released], packages: dict[str, str], cuda: CudaPlan | None
+    settings: Settings, wheels: list[Engine], packages: dict[str, str], cuda: CudaPlan | None
 ) -> dict[str, str | None]:
     """The release of each runtime that comes as a wheel, where it is known."""
-    releases = {name: runtime.pinned for name, runtime in wheels.items()}
-    for name, providers in PROVIDERS.items():
-        for provider in packages.keys() & providers:
-            releases[name] = None if CONDA in provider else exact_release(packages[provider])
-    if cuda and cuda.onnxruntime_releases and "onnxruntime" in wheels:
-        # With a range to choose from, the installer takes the newest that suits a given Python.
-        asked = (settings.python or Python()).version
-        fitting = [
-            name for name in cuda.onnxruntime_releases if has_wheel("onnxruntime", name, asked)
-        ]
-        releases["onnxruntime"] = (fitting or cuda.onnxruntime_releases)[-1]
+    releases = {engine.name: settings.release_of(engine.name).pinned for engine in wheels}
+    for name, engine in PYTHON_ENGINES.items():
+        for listed in packages.keys() & engine.distributions:
+            releases[name] = None if CONDA in listed else exact_release(packages[listed])
+    for engine in wheels:
+        if (fit := _fit(settings, engine, cuda)) and fit.releases:
+            # With a range to choose from, the installer takes the newest that suits a given Python.
+            asked = (settings.python or Python()).version
+            fitting = [name for name in fit.releases if has_wheel(engine.name, name, asked)]
+            releases[engine.name] = (fitting or fit.releases)[-1]
     return releases
 
 
@@ -177,85 +127,108 @@ def _held(install: Install) -> str:
     return f"{canonicalize_name(name)}=={release}"
 
 
-def _excluded(
-    runtimes: Iterable[str], installs: list[Install], listed: set[str]
-) -> tuple[str, ...]:
+def _excluded(runtimes: list[Engine], installs: list[Install], listed: set[str]) -> tuple[str, ...]:
     """Every distribution of a runtime writes to the same folder, so only the chosen may come."""
     chosen = listed | {re.split(r"[^\w.-]", _held(install))[0] for install in installs}
     return tuple(
         name
-        for runtime, names in PROVIDERS.items()
-        if runtime in runtimes or listed.intersection(names)
-        for name in names
+        for engine in PYTHON_ENGINES.values()
+        if engine in runtimes or listed.intersection(engine.distributions)
+        for name in engine.distributions
         if name not in chosen and not name.startswith(CONDA)
     )
 
 
-def _system_packages(settings: Settings, packages: dict[str, str]) -> tuple[str, ...]:
-    needed = ["libgl1", "libglib2.0-0"] if packages.keys() & _OPENCV_WITH_WINDOWS else []
-    if settings.launcher == "docker":
-        has_own_browser = settings.browser and settings.browser.program
-        needed += ["chromium"] * (settings.in_browser and not has_own_browser)
-        needed += ["intel-opencl-icd", "ocl-icd-libopencl1"] * ("GPU" in settings.intel_devices)
+def system_packages(settings: Settings) -> tuple[str, ...]:
+    needed = [name for engine in ENGINES.values() for name in engine.system_packages(settings)]
+    if settings.in_container and "GPU" in settings.intel_devices:
+        needed += ["intel-opencl-icd", "ocl-icd-libopencl1"]
     return tuple(sorted({*settings.apt, *needed}))
 
 
+def _conda_packages(settings: Settings, packages: dict[str, str], python: str | None) -> list[str]:
+    listed = [
+        name.removeprefix(CONDA) + conda_pin(wanted)
+        for name, wanted in packages.items()
+        if name.startswith(CONDA)
+    ]
+    uses_conda = listed or (settings.python and settings.python.source == "conda-forge")
+    if uses_conda and (python or "conda:python" not in packages):
+        return [f"python={python or catalogue()['default_python']}", *listed]
+    return listed
+
+
+def _numpy(
+    settings: Settings, releases: dict[str, str | None], compiled: list[Engine], wanted: str | None
+) -> str:
+    python = (settings.python or Python()).version
+    allowed = numpy_range(releases, wanted or settings.packages.get("conda:numpy"), python)
+    for engine in compiled:
+        # A release whose wheels need NumPy 1 does not compile against NumPy 2 either.
+        own = {engine.name: settings.release_of(engine.name).pinned}
+        allowed = "<2" if numpy_range(own, None, python) == "<2" else allowed
+    return numpy_requirement(wanted, allowed)
+
+
+def _notes(
+    settings: Settings, wheels: list[Engine], cuda: CudaPlan | None, builds: list[SourceBuild]
+) -> Iterator[str]:
+    yield from cuda.notes if cuda else ()
+    for engine in wheels:
+        if (fit := _fit(settings, engine, cuda)) and fit.range:
+            newest = engine.distribution(settings) + fit.range
+            yield f"Its CUDA also chooses its runtime, the newest {newest}, unless you pin one."
+        yield from engine.install_notes(settings)
+    yield from (note for build in builds for note in build.notes)
+
+
 def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
+    """Chooses everything to install, or raises a Conflict. `gpus` are those that it can see."""
     runtimes = _runtimes(settings)
-    compiled = {name for name, runtime in runtimes.items() if runtime.from_source}
-    if _compiles_opencv(settings, runtimes.get("opencv")):
-        compiled.add("opencv")
-    if compiled and settings.launcher == "venv":
-        reason = f"{min(compiled)} must be compiled for this, which is done in an image"
-        raise Conflict(reason, {"launcher": ["docker"]}, "a wheel that you built")
+    compiled = [engine for engine in runtimes if engine.is_compiled(settings)]
+    wheels = [engine for engine in runtimes if engine not in compiled]
+    if compiled and not settings.in_container:
+        reason = f"{compiled[0].name} must be compiled for this, which is done in an image"
+        raise Conflict(reason, {"launcher": [IN_CONTAINER]}, "a wheel that you built")
     cuda = plan_cuda(settings, gpus, compiling=bool(compiled))
     # A runtime's own setting beats its line in a requirements file.
-    replaced = {provider for name in runtimes for provider in PROVIDERS[name]}
+    replaced = {name for engine in runtimes for name in engine.distributions}
     packages = {k: v for k, v in sorted(settings.packages.items()) if k not in replaced}
-    _check_listed_runtime(settings, packages)
-    wheels = {name: runtime for name, runtime in runtimes.items() if name not in compiled}
+    listed = {k: v for k, v in packages.items() if k in settings.runtime.distributions}
+    if listed and settings.wants_cuda and not settings.command:
+        settings.runtime.check_listed(settings, listed)
     releases = _releases(settings, wheels, packages, cuda)
-    python = settings.python or Python()
     pinned_numpy = packages.pop("numpy", None)
-    allowed = numpy_range(releases, pinned_numpy or packages.get("conda:numpy"), python.version)
-    if "opencv" in compiled:
-        # Bindings before 4.10 do not compile against NumPy 2.
-        old = numpy_range({"opencv": runtimes["opencv"].pinned}, None, python.version) == "<2"
-        allowed = "<2" if old else allowed
-    numpy = numpy_requirement(pinned_numpy, allowed)
-    has_cuda_image = bool(cuda and cuda.runtime)
-    release = _python_release(settings, releases, numpy, has_cuda_image)
-    installs = [_wheel_install(settings, name, numpy, cuda) for name in wheels]
+    numpy = _numpy(settings, releases, compiled, pinned_numpy)
+    cuda_image = cuda.runtime if cuda else None
+    release = _python_release(settings, releases, numpy, bool(cuda_image))
+
+    installs = [_wheel_install(settings, engine, numpy, cuda) for engine in wheels]
     from_index = [requirement(k, v) for k, v in packages.items() if not k.startswith(CONDA)]
     excluded = _excluded(runtimes, installs, set(packages)) if from_index else ()
     if from_index:
         # The runtimes are named again, or a package's own needs could replace them.
         held = map(_held, installs)
         installs.append(Install("sys", (*from_index, *held, numpy)))
-    conda = [
-        name.removeprefix(CONDA) + ("" if wanted == ANY else f"{'=' * wanted[0].isdigit()}{wanted}")
-        for name, wanted in packages.items()
-        if name.startswith(CONDA)
-    ]
-    if (conda or python.source == "conda-forge") and (release or "conda:python" not in packages):
-        conda.insert(0, f"python={release or catalogue()['default_python']}")
-    builds = [plan_opencv(settings, cuda)] if "opencv" in compiled else []
-    if "onnxruntime" in compiled:
-        builds.append(plan_onnxruntime(settings.onnxruntime or OnnxRuntime(), cuda))
-    own_python = release if python.source in (None, "system") and not conda else None
+    conda = _conda_packages(settings, packages, release)
+    builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
+    source = (settings.python or Python()).source
+    own_python = release if source in (None, "system") and not conda else None
+    own_indexes = (settings.release_of(engine.name).index for engine in runtimes)
     return Recipe(
-        base=(cuda.runtime if cuda else None) or settings.base or default_base(own_python),
+        base=cuda_image or settings.base or default_base(own_python),
         python=release,
-        python_source=python.source or "any",
+        python_source=source or "any",
         conda=tuple(conda),
         channels=tuple(dict.fromkeys([*settings.channels, "conda-forge"])),
         numpy=numpy if installs or builds or pinned_numpy or settings.in_browser else None,
         installs=tuple(installs),
-        indexes=(*(r.index for r in runtimes.values() if r.index), *settings.indexes),
-        apt=_system_packages(settings, packages),
-        cuda=cuda,
+        indexes=(*filter(None, own_indexes), *settings.indexes),
+        apt=system_packages(settings),
+        cuda=cuda if cuda and cuda.is_installed else None,
         compiles=tuple(builds),
         excluded=excluded,
+        notes=tuple(_notes(settings, wheels, cuda, builds)),
     )
 
 
@@ -266,7 +239,7 @@ def _python_release(
         return None
     python = settings.python or Python()
     here = "{}.{}".format(*sys.version_info)
-    is_this_python = settings.launcher == "venv" and python.source != "conda-forge"
+    is_this_python = not settings.in_container and python.source != "conda-forge"
     usual = here if is_this_python else catalogue()["default_python"]
     release = choose_python(releases, is_numpy_1(numpy), python.version, usual)
     # Each Ubuntu has a Python of its own, which would then vary with CUDA.

@@ -4,17 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from matrix.errors import Conflict, Remedies
-from matrix.spec.image_settings import Cuda, OnnxRuntime, OpenCV, Python, Released
+from matrix.spec.leaves import parts_of
 from matrix.spec.settings import Settings
 
 Change = dict[str, str]
-_GROUPS: dict[str, Any] = {
-    "cuda": Cuda,
-    "onnxruntime": OnnxRuntime,
-    "opencv": OpenCV,
-    "openvino": Released,
-    "python": Python,
-}
 _MOST_SETTINGS, _MOST_OFFERED = 5, 3
 
 
@@ -23,8 +16,8 @@ def _changed(settings: Settings, leaf: str, value: str) -> Settings:
     new: Any = None if value == "null" else value
     if name == "packages":
         new = {**settings.packages, part: value}
-    elif name in _GROUPS:
-        group = getattr(settings, name) or _GROUPS[name].model_construct()
+    elif kind := parts_of(Settings)[name]:
+        group = getattr(settings, name) or kind.model_construct()
         if part.startswith("flags."):
             part, new = "flags", {**group.flags, part.removeprefix("flags."): value}
         new = group.model_copy(update={{"": "version", "from": "source"}.get(part, part): new})
@@ -34,7 +27,7 @@ def _changed(settings: Settings, leaf: str, value: str) -> Settings:
 def _spelled(leaf: str, value: str) -> str:
     if leaf.startswith("packages."):
         return f"{leaf.removeprefix('packages.')}=={value}"
-    return f"{leaf.removeprefix('opencv.flags.')}: {value}"
+    return f"{leaf.rpartition('.flags.')[2]}: {value}"
 
 
 def _in_words(change: Change) -> str:

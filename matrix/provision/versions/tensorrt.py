@@ -1,10 +1,10 @@
-"""Chooses the TensorRT libraries that onnxruntime's provider loads."""
+"""Chooses the TensorRT libraries that `device: tensorrt` loads."""
 
 from matrix.catalogue import catalogue, major, nearest_first, newest, version
+from matrix.engines.base import CudaFit
 from matrix.errors import Conflict, Remedies
 from matrix.provision.versions.gpu_support import check_gpus, gpu_fault
-from matrix.provision.versions.gpu_wheels import Wheels, pinned_release, releases_near
-from matrix.spec.packages import requirement
+from matrix.requirements import requirement
 from matrix.spec.settings import Settings
 
 
@@ -16,7 +16,7 @@ def _brings_its_own(settings: Settings) -> bool:
 def plan_tensorrt(
     settings: Settings,
     cuda: str,
-    wheels: Wheels | None,
+    fit: CudaFit | None,
     architectures: tuple[str, ...],
     other_cuda: Remedies,
 ) -> str | None:
@@ -25,9 +25,9 @@ def plan_tensorrt(
     if not (settings.tensorrt or implied):
         return None
     table = catalogue()["tensorrt"]
-    if implied and settings.onnxruntime and settings.onnxruntime.from_source:
+    if implied and settings.runtime.is_compiled(settings):
         raise Conflict(
-            "TensorRT's wheels have no headers to compile onnxruntime against",
+            f"TensorRT's wheels have no headers to compile {settings.engine} against",
             {"device": ["cuda"]},
             "your own image",
         )
@@ -42,14 +42,12 @@ def plan_tensorrt(
         others = {"device": ["cuda"]} if settings.wants_tensorrt else {"tensorrt": ["null"]}
         check_gpus("tensorrt", table["defaults"][-1], architectures, others)
     check_gpus("tensorrt", release, architectures, others)
-    if wheels and wheels.tensorrt != major(release):
-        pinned = pinned_release(settings)
-        reason = f"onnxruntime-gpu {pinned or 'for this CUDA'} loads TensorRT {wheels.tensorrt}"
-        remedies: Remedies = {**others, "onnxruntime": releases_near(pinned)}
-        raise Conflict(f"{reason}, not {release}", remedies)
+    remedies = {**others, **(fit.other_releases if fit else {})}
+    if fit and fit.tensorrt != major(release):
+        raise Conflict(f"{fit.title} loads TensorRT {fit.tensorrt}, not {release}", remedies)
     first, last = table["wheels"].get(major(cuda), ("0", "9999"))
     is_there = version(first) <= version(newest(release)) and version(release) <= version(last)
     if not is_there:
-        remedies = {**others, "onnxruntime": releases_near(pinned_release(settings)), **other_cuda}
-        raise Conflict(f"there is no TensorRT {release} for CUDA {cuda}", remedies)
+        reason = f"there is no TensorRT {release} for CUDA {cuda}"
+        raise Conflict(reason, {**remedies, **other_cuda})
     return requirement(f"tensorrt-cu{major(cuda)}-libs", release)

@@ -3,7 +3,7 @@
 import re
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Pasted, operator_in
+from matrix.share.pasted.reader import Paste, Pasted, operator_in
 
 _MS_PER = {"s": 1e3, "ms": 1.0, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ns": 1e-6}
 _UNIT = "|".join(_MS_PER)
@@ -94,7 +94,8 @@ def _unread(lines: dict[int, str], read: set[int], place: str) -> list[str]:
     ]
 
 
-def read_layer_list(lines: dict[int, str], place: str, pasted: Pasted) -> None:
+def read(paste: Paste, pasted: Pasted) -> bool:
+    lines, place = paste.lines, paste.place
     tidy = {number: _tidied(line) for number, line in lines.items() if line.strip()}
     totals = [
         (number, found)
@@ -104,7 +105,7 @@ def read_layer_list(lines: dict[int, str], place: str, pasted: Pasted) -> None:
     rows = _rows({n: line for n, line in tidy.items() if n not in dict(totals)}, place)
     # A lone line with a number in it could be anything.
     if len(rows) < 2 and not any(totals or "onnx_node" in found["name"] for _, found in rows):
-        return
+        return False
     _check_once_each(rows, totals, place)
     heading = " ".join(line for number, line in tidy.items() if number < rows[0][0])
     units = _HEADER_UNIT.findall(heading)
@@ -113,12 +114,14 @@ def read_layer_list(lines: dict[int, str], place: str, pasted: Pasted) -> None:
         pasted.ms[found["name"]] = ms
         pasted.operators[found["name"]] = found.groupdict().get("op") or operator_in(found["name"])
     listed, is_cut = sum(pasted.ms.values()), any(map(_CUT.match, tidy.values()))
-    pasted.kinds.append("layer list")
+    paste.take_all()
     pasted.notes += _unread(tidy, {number for number, _ in (*rows, *totals)}, place)
     if not totals:
         pasted.total_ms = None if is_cut else listed
-        pasted.notes += [f"{place} gives no total, so its listed layers are summed."] * (not is_cut)
-        return
+        pasted.notes += (
+            [f"{place} gives no total, so its listed layers are summed."] if not is_cut else []
+        )
+        return True
     pasted.total_ms = times[-1]
     if listed > times[-1] * (1 + _SLACK):
         raise MatrixError(
@@ -126,3 +129,4 @@ def read_layer_list(lines: dict[int, str], place: str, pasted: Pasted) -> None:
             f"{listed:g} ms. Give each its unit, and remove any line that is not a layer."
         )
     pasted.complete = not is_cut and listed >= times[-1] * (1 - _SLACK / 10)
+    return True

@@ -10,9 +10,9 @@ from pydantic import NonNegativeFloat, ValidationError
 
 from matrix.errors import MatrixError
 from matrix.results.samples import Record
-from matrix.share.pasted.reader import Pasted
+from matrix.share.pasted.reader import Paste, Pasted
 
-EVENT = re.compile(r'"cat"\s*:\s*"(Session|Node)"')
+_EVENT = re.compile(r'"cat"\s*:\s*"(Session|Node)"')
 _LIST = re.compile(r'\[\s*(?=\{)|(?=\{\s*"cat")')
 _BETWEEN = re.compile(r"[\s,]*")
 _KERNEL = "_kernel_time"
@@ -44,7 +44,7 @@ def _events(text: str, place: str) -> tuple[list[_Event], bool]:
                 return events, False
             break
         position = _BETWEEN.match(text, end).end()  # type: ignore[union-attr]
-    if EVENT.search(text, position):
+    if _EVENT.search(text, position):
         line = text.count("\n", 0, position) + 1
         raise MatrixError(f"{place}:{line}: this is not a profile event. Use the original file.")
     return events, bool(start and start[0]) and text.startswith("]", position)
@@ -67,8 +67,11 @@ def _name(kernel: _Event) -> str:
     return re.sub(r"_token_\d+$", "", kernel.name.removesuffix(_KERNEL))
 
 
-def read_profile(text: str, place: str, pasted: Pasted) -> None:
+def read(paste: Paste, pasted: Pasted) -> bool:
     """The median of the inferences, without the first if there are others."""
+    text, place = paste.text, paste.place
+    if not _EVENT.search(text):
+        return False
     events, is_whole = _events(text, place)
     kernels = _outermost_kernels(events)
     if not kernels:
@@ -91,10 +94,11 @@ def read_profile(text: str, place: str, pasted: Pasted) -> None:
     pasted.total_ms = statistics.median(run.dur / 1e3 for run in runs[warm]) if runs else None
     # An inference's own event comes after those of its nodes.
     pasted.complete = bool(runs) and (is_whole or events[0].cat == "Session")
-    pasted.kinds.append("onnxruntime profile")
+    paste.take_all()
     providers = {str(kernel.args.get("provider", "")) for kernel in kernels} - {""}
     pasted.facts["profile.providers"] = ", ".join(sorted(providers))
     if len(runs) < 2:
         pasted.notes.append(f"{place} holds one inference at most, and a first one is slow.")
     if providers - {"CPUExecutionProvider"}:
         pasted.notes.append(f"{place} has host times, not device times, for nodes off the CPU.")
+    return True

@@ -3,9 +3,9 @@
 import re
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Pasted
+from matrix.share.pasted.reader import Paste, Pasted
 
-HEADER = re.compile(r"\s*ID\s+name\s+count\s+thr\s+min\b", re.IGNORECASE)
+_HEADER = re.compile(r"\s*ID\s+name\s+count\s+thr\s+min\b", re.IGNORECASE)
 # Its place, name, calls and threads; then min, max, median and mean; then its own time in all.
 _ROW = re.compile(r"\d+ (?P<name>\S.*?) (?P<calls>\d+) \d+(?: -?\d+\.\d+){4} (?P<own>-?\d+\.\d+)\b")
 _STARTS_A_ROW = re.compile(r"\d+ [^\W\d]\S*#")
@@ -13,8 +13,11 @@ _STARTS_A_ROW = re.compile(r"\d+ [^\W\d]\S*#")
 _SOURCE = re.compile(r"#[^|]*")
 
 
-def read_trace_table(lines: dict[int, str], place: str, pasted: Pasted) -> None:
+def read(paste: Paste, pasted: Pasted) -> bool:
     """Each function's own time, over all its calls. The table lists only the slowest."""
+    lines, place = paste.lines, paste.place
+    if not any(map(_HEADER.match, lines.values())):
+        return False
     for number, line in lines.items():
         line = " ".join(line[:1000].split())
         if found := _ROW.match(line):
@@ -32,4 +35,5 @@ def read_trace_table(lines: dict[int, str], place: str, pasted: Pasted) -> None:
             )
     if not pasted.ms:
         raise MatrixError(f"{place}: the trace table has a header and no rows. Paste them too.")
-    pasted.kinds.append("trace table")
+    paste.take_all()
+    return True

@@ -18,13 +18,13 @@ _LEAVING_SECONDS = 5
 
 
 class Process:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, without: tuple[str, ...]) -> None:
+        """`without` names the variables that it must not inherit."""
         settings, python = target.environment.settings, target.provisioned.python
         self._machine = machine_of(settings)
         self.program_folder = os.path.dirname(python[-1]) or None
         command, variables = self._machine.conversation(
-            [*python, self.path_of(runner_archive()), "supervisor", "process"],
-            without=("PYTHONPATH", "PYTHONHOME") if settings.launcher == "venv" else (),
+            [*python, self.path_of(runner_archive()), "supervisor", "process"], without
         )
         self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         try:

@@ -135,17 +135,3 @@ def require_driver(planned: Planned, progress: Progress) -> None:
             f"the driver does not work in {context.bases[0]}, so nothing was built on it: {fault}. "
             "An older `cuda` or a newer driver may help, and `matrix doctor --gpu` tries each step."
         )
-
-
-def require_gpu(settings: Settings) -> None:
-    fault, machine = None, machine_of(settings)
-    if settings.launcher == "docker" and (gpus := wanted_gpus(settings)):
-        fault = passthrough_fault(machine, gpus, settings.wants_cuda)
-    elif settings.launcher == "docker" and settings.wants_cuda:
-        fault = "gpus is none"
-    elif settings.launcher == "venv" and settings.wants_cuda and not machine.gpus:
-        fault = f"nvidia-smi finds no GPU on {machine.name}"
-    if fault:
-        raise EnvironmentFailure(
-            f"no GPU, so nothing was built or timed: {fault}. `matrix doctor --gpu` names the fix."
-        )

@@ -1,22 +1,30 @@
-"""Plans the compiling of OpenCV and onnxruntime."""
+"""Plans the compiling of OpenCV."""
 
-import math
-import re
-from dataclasses import dataclass, field, replace
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from matrix.catalogue import catalogue, nearest_first, version
+from matrix.engines.base import is_on
+from matrix.engines.source_builds import (
+    PORTABLE_ARCHITECTURE,
+    TOOLCHAIN,
+    SourceBuild,
+    compiler_of,
+    literal_flags,
+    title_of,
+)
 from matrix.errors import Conflict
-from matrix.provision.versions.cuda import CudaPlan
-from matrix.spec.cmake import is_on
-from matrix.spec.image_settings import OnnxRuntime, OpenCV, Runtime
-from matrix.spec.packages import requirement
-from matrix.spec.settings import Settings
+from matrix.requirements import requirement
 
-_TOOLCHAIN = ("binutils", "ccache", "cmake", "g++", "git", "ninja-build")
+if TYPE_CHECKING:
+    from matrix.provision.versions.cuda import CudaPlan
+    from matrix.spec.image_settings import OpenCV
+    from matrix.spec.settings import Settings
 # imgcodecs is for `stages` and `command`, and always there so that varying them compiles nothing.
-_OPENCV_MODULES = ("core", "imgproc", "imgcodecs", "dnn", "python3", "python_bindings_generator")
-_OPENCV_DEFAULTS = {
+_MODULES = ("core", "imgproc", "imgcodecs", "dnn", "python3", "python_bindings_generator")
+_DEFAULTS = {
     "CMAKE_BUILD_TYPE": "Release",
     "BUILD_TESTS": "OFF",
     "BUILD_PERF_TESTS": "OFF",
@@ -29,40 +37,6 @@ _PATH_FLAGS = (
     *("PYTHON_", "PYTHON2_", "PYTHON3_", "CUDA_TOOLKIT_ROOT_DIR", "CUDNN_INCLUDE", "CUDNN_LIBRARY"),
 )
 _NEEDED_MODULES = ("BUILD_opencv_python", "BUILD_opencv_python3", "BUILD_opencv_dnn")
-# Runs on every GPU from Turing on, by compiling its PTX at the first inference.
-_PORTABLE_ARCHITECTURE = "7.5"
-
-
-@dataclass(frozen=True)
-class SourceBuild:
-    name: str
-    title: str
-    command: tuple[str, ...]
-    toolchain: tuple[str, ...]
-    release: str | None = None
-    repositories: dict[str, tuple[str, str]] = field(default_factory=dict)
-    folders: dict[str, Path] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    # With an empty compiler cache. None where it has never been timed.
-    core_minutes: int | None = None
-
-    def minutes(self, cores: int) -> int | None:
-        """Roughly, to the next five. Fetching and linking do not share out over cores."""
-        return self.core_minutes and 5 * math.ceil((self.core_minutes / cores + 2) / 5)
-
-
-def _title(name: str, runtime: Runtime, cuda: CudaPlan | None) -> str:
-    parts = (name, runtime.ref or runtime.pinned, f"with CUDA {cuda.version}" if cuda else None)
-    return " ".join(filter(None, parts))
-
-
-def _compiler(runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The packages to install, and the variables that select the compiler."""
-    if not runtime.compiler:
-        return (), ()
-    cxx = runtime.compiler.replace("clang", "clang++").replace("gcc", "g++")
-    package = runtime.compiler if "clang" in cxx else cxx
-    return (package,), ("env", f"CC={runtime.compiler}", f"CXX={cxx}")
 
 
 def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
@@ -74,19 +48,11 @@ def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
             f"{', '.join(needed)}: left on, because the model is run through the Python bindings. "
             "The C++ libraries under them are compiled as asked."
         )
-    return _literal({k: v for k, v in flags.items() if k not in paths + needed}), notes
+    return literal_flags({k: v for k, v in flags.items() if k not in paths + needed}), notes
 
 
-def _literal(flags: dict[str, str]) -> dict[str, str]:
-    for name, value in flags.items():
-        # $ORIGIN is the linker's own.
-        if re.search(r"\$(?!\{?ORIGIN)[{(\w]", value):
-            raise Conflict(f"{name} needs a shell to fill in its value", {}, f"{name} written out")
-    return flags
-
-
-def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
-    opencv = settings.opencv or OpenCV()
+def plan_source_build(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
+    opencv: OpenCV = settings.release_of("opencv")
     flags, notes = _usable_flags(opencv.flags)
     with_cuda = is_on(flags.get("WITH_CUDA", "ON" if cuda else "OFF"))
     if with_cuda and not cuda:
@@ -100,14 +66,14 @@ def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
     tables = catalogue()["opencv"]
     switched_on = [name for name, value in flags.items() if is_on(value)]
     modules = [
-        *_OPENCV_MODULES,
+        *_MODULES,
         *opencv.modules,
         *(tables["flag_modules"][name] for name in switched_on if name in tables["flag_modules"]),
         *(name[13:] for name in switched_on if name.startswith("BUILD_opencv_")),
         *flags.pop("BUILD_LIST", "").replace(",", " ").replace(";", " ").split(),
         *(["cudev"] if with_cuda else []),
     ]
-    defaults = dict(_OPENCV_DEFAULTS)
+    defaults = dict(_DEFAULTS)
     if "all" not in modules:
         defaults["BUILD_LIST"] = ",".join(dict.fromkeys(modules))
     contrib = opencv.contrib or with_cuda or "OPENCV_EXTRA_MODULES_PATH" in opencv.flags
@@ -115,14 +81,14 @@ def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
         defaults["OPENCV_EXTRA_MODULES_PATH"] = "/src/opencv_contrib/modules"
     if cuda and with_cuda:
         defaults |= {"WITH_CUDA": "ON", "WITH_CUDNN": "ON", "OPENCV_DNN_CUDA": "ON"}
-        targets = cuda.architectures or (_PORTABLE_ARCHITECTURE,)
+        targets = cuda.architectures or (PORTABLE_ARCHITECTURE,)
         if "CUDA_ARCH_BIN" not in flags:
             # With PTX, the image also runs on GPUs that are newer than these.
             defaults["CUDA_ARCH_BIN"] = ",".join(targets)
             defaults["CUDA_ARCH_PTX"] = max(targets, key=version)
             if not cuda.architectures:
                 notes.append(f"No GPU was seen: compiling for {targets[0]}. Set cuda.arch.")
-    compiler, selection = _compiler(opencv)
+    compiler, selection = compiler_of(opencv)
     libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
     command = (
         *selection,
@@ -131,18 +97,18 @@ def plan_opencv(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
         "--",
         *(f"{name}={value}" for name, value in sorted(flags.items())),
     )
-    toolchain = (*_TOOLCHAIN, *compiler, *libraries)
-    release, repositories, folders = _opencv_source(opencv, contrib)
+    toolchain = (*TOOLCHAIN, *compiler, *libraries)
+    release, repositories, folders = _source(opencv, contrib)
     cost = tables["core_minutes"]
     cards = len({**defaults, **flags}.get("CUDA_ARCH_BIN", "").replace(",", " ").split())
     minutes = cost["cpu"] + cost["each_architecture"] * cards * with_cuda
-    title = _title("OpenCV", opencv, cuda if with_cuda else None)
+    title = title_of("OpenCV", opencv, cuda if with_cuda else None)
     return SourceBuild(
         "opencv", title, command, toolchain, release, repositories, folders, tuple(notes), minutes
     )
 
 
-def _opencv_source(
+def _source(
     opencv: OpenCV, contrib: bool
 ) -> tuple[str | None, dict[str, tuple[str, str]], dict[str, Path]]:
     names = ["opencv", "opencv_contrib"] if contrib else ["opencv"]
@@ -162,25 +128,3 @@ def _opencv_source(
         return None, {name: (urls[name], refs[name]) for name in names}, {}
     # This source distribution holds both trees, and comes from the same index as the wheels.
     return requirement("opencv-contrib-python-headless", opencv.pinned or "*"), {}, {}
-
-
-def plan_onnxruntime(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuild:
-    flags = _literal(dict(runtime.flags))
-    arguments = list(runtime.arguments)
-    if cuda:
-        home = "/opt/matrix/cuda" if cuda.conda else "/usr/local/cuda"
-        cudnn = "/opt/matrix/cuda/nvidia/cudnn" if cuda.wheels else home if cuda.conda else "/usr"
-        arguments += ["--use_cuda", "--cuda_home", home, "--cudnn_home", cudnn]
-        targets = ";".join(cuda.architectures or [_PORTABLE_ARCHITECTURE]).replace(".", "")
-        flags.setdefault("CMAKE_CUDA_ARCHITECTURES", targets)
-    if flags:
-        arguments += ["--cmake_extra_defines", *(f"{k}={v}" for k, v in sorted(flags.items()))]
-    compiler, selection = _compiler(runtime)
-    command = (*selection, "sh", "/opt/matrix/step.sh", "onnxruntime", *arguments)
-    toolchain = (*_TOOLCHAIN, *compiler)
-    build = SourceBuild("onnxruntime", _title("onnxruntime", runtime, cuda), command, toolchain)
-    if runtime.folder:
-        return replace(build, folders={"onnxruntime": Path(runtime.folder)})
-    url = runtime.repository or "https://github.com/microsoft/onnxruntime.git"
-    ref = runtime.ref or (f"v{runtime.pinned}" if runtime.pinned else "HEAD")
-    return replace(build, repositories={"onnxruntime": (url, ref)})

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 
 from matrix.catalogue import catalogue, major, nearest_first, version
 from matrix.errors import Conflict, Remedies
-from matrix.provision.versions.python_and_numpy import exact_release
-from matrix.spec.image_settings import OnnxRuntime
-from matrix.spec.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -45,24 +42,6 @@ def all_wheels() -> list[Wheels]:
     rows = catalogue()["onnxruntime"]["gpu"]
     ends = [row["first"] for row in rows[1:]]
     return [Wheels(**row, before=end) for row, end in zip(rows, [*ends, None], strict=True)]
-
-
-def uses_gpu_wheel(settings: Settings) -> bool:
-    runtime = settings.onnxruntime or OnnxRuntime()
-    if settings.engine != "onnxruntime" or runtime.from_source or runtime.wheel:
-        return False
-    return runtime.variant == "gpu" or (runtime.variant is None and settings.has_cuda)
-
-
-def is_known_wheel(settings: Settings) -> bool:
-    """Another index may hold other builds."""
-    return uses_gpu_wheel(settings) and not (settings.onnxruntime and settings.onnxruntime.index)
-
-
-def pinned_release(settings: Settings) -> str | None:
-    if settings.onnxruntime:
-        return settings.onnxruntime.pinned
-    return None if settings.indexes else exact_release(settings.packages.get("onnxruntime-gpu"))
 
 
 def wheels_of(release: str) -> Wheels:
@@ -107,5 +86,5 @@ def choose_wheels(
 
 def span(rows: list[Wheels]) -> str:
     """The rows' releases, as in a requirement."""
-    first, before = rows[0].first, rows[-1].before
-    return ",".join([f">={first}"] * bool(first) + [f"<{before}"] * bool(before))
+    bounds = {">=": rows[0].first, "<": rows[-1].before}
+    return ",".join(f"{sign}{release}" for sign, release in bounds.items() if release)

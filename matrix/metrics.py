@@ -1,23 +1,26 @@
-"""Each metric as a figure of one block or one launch. For all of them, higher is worse."""
+"""The metrics: a row of METRICS and a function for each. For all of them, higher is worse."""
 
+from __future__ import annotations
+
+import itertools
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from matrix.results.samples import Block, Launch
+if TYPE_CHECKING:
+    from matrix.results.samples import Block, Launch
 
 LEAST_FOR_P95 = 20
 LEAST_FOR_P99 = 100
 # Allocators take memory in pages, so slower growth than this cannot be told from none.
 GROWTH_FLOOR = 1024
-# Only these are made of the time that warm layers take.
-WARM_TIMES = ("latency", "throughput")
 
 
 def times_ms(blocks: list[Block], lane: int | None = None) -> Any:
+    # Imported late: reading a spec needs only the table.
+    import numpy as np
+
     lanes = [item for block in blocks for item in block.lanes]
     if lane is not None:
         lanes = [block.lanes[lane] for block in blocks]
@@ -47,7 +50,9 @@ def cpu_time(block: Block) -> float | None:
 
 def _p99(launch: Launch) -> float | None:
     times = times_ms(launch.blocks)
-    return float(np.percentile(times, 99)) if len(times) >= LEAST_FOR_P99 else None
+    if len(times) < LEAST_FOR_P99:
+        return None
+    return float(statistics.quantiles(times.tolist(), n=100, method="inclusive")[-1])
 
 
 def _jitter(launch: Launch) -> float | None:
@@ -74,7 +79,9 @@ def growth_bytes(launch: Launch) -> float | None:
     sizes = [block.resident for block in blocks if block.resident]
     if len(sizes) < 3:
         return None
-    done = np.cumsum([inferences(b) + sum(lane.settled for lane in b.lanes) for b in blocks])
+    done = list(
+        itertools.accumulate(inferences(b) + sum(i.settled for i in b.lanes) for b in blocks)
+    )
     apart = max(1, len(sizes) // 4)
     slopes = [
         (sizes[end] - sizes[end - apart]) / (done[end] - done[end - apart])
@@ -99,11 +106,23 @@ class Metric:
     unit: str
     of_block: Callable[[Block], float | None] | None = None
     of_launch: Callable[[Launch], float | None] | None = None
-
-    @property
-    def drifts(self) -> bool:
-        """Only memory is the same on a busy day."""
-        return self.unit not in ("MiB", "KiB")
+    # Only memory is the same on a busy day.
+    drifts: bool = True
+    # It is made of the time that warm layers take.
+    is_warm_time: bool = False
+    # It is timed while a worker starts, which must then count against the budget.
+    is_of_the_start: bool = False
+    needs_blocks: bool = True
+    needs_energy_pass: bool = False
+    needs_cuda: bool = False
+    # What a coarse counter or a tail needs: the least seconds of a block, and samples of a launch.
+    block_seconds: float = 0
+    samples: int = 1
+    # It can be the run's `metric`, and it is tested beside that.
+    gives_verdict: bool = True
+    is_side_metric: bool = True
+    # What a `same` cannot see.
+    blind_to: str | None = None
 
     def figure(self, launch: Launch) -> float | None:
         if self.of_launch:
@@ -130,21 +149,48 @@ class Metric:
         return statistics.fmean(figures) if figures else None
 
 
+def _first(launch: Launch) -> float:
+    return statistics.fmean(launch.start.first_pass_ms)
+
+
 METRICS = {
-    "latency": Metric("time", "ms", of_block=latency),
-    "throughput": Metric("time per result", "ms", of_block=time_per_result),
-    "cpu": Metric("CPU time", "ms", of_block=cpu_time),
-    "p99": Metric("p99", "ms", of_launch=_p99),
-    "jitter": Metric("jitter", "ms", of_launch=_jitter),
-    "import": Metric("import time", "ms", of_launch=lambda launch: launch.start.import_ms),
-    "load": Metric("load time", "ms", of_launch=lambda launch: launch.start.load_ms),
-    "first": Metric(
-        "first inference",
-        "ms",
-        of_launch=lambda launch: statistics.fmean(launch.start.first_pass_ms),
+    "latency": Metric("time", "ms", of_block=latency, is_warm_time=True),
+    "p99": Metric("p99", "ms", of_launch=_p99, samples=200, is_side_metric=False),
+    "jitter": Metric("jitter", "ms", of_launch=_jitter, samples=48, is_side_metric=False),
+    "throughput": Metric("time per result", "ms", of_block=time_per_result, is_warm_time=True),
+    "import": Metric(
+        "import time", "ms", of_launch=lambda launch: launch.start.import_ms, gives_verdict=False
     ),
-    "memory": Metric("peak memory", "MiB", of_launch=_memory),
-    "gpu_memory": Metric("peak GPU memory", "MiB", of_launch=_gpu_memory),
-    "growth": Metric("memory growth", "KiB", of_launch=_growth),
-    "energy": Metric("energy", "mJ", of_launch=_millijoules),
+    "load": Metric(
+        "load time",
+        "ms",
+        of_launch=lambda launch: launch.start.load_ms,
+        is_of_the_start=True,
+        needs_blocks=False,
+    ),
+    "first": Metric(
+        "first inference", "ms", of_launch=_first, is_of_the_start=True, needs_blocks=False
+    ),
+    "cpu": Metric("CPU time", "ms", of_block=cpu_time, block_seconds=0.1),
+    "memory": Metric("peak memory", "MiB", of_launch=_memory, drifts=False, needs_blocks=False),
+    "gpu_memory": Metric(
+        "peak GPU memory",
+        "MiB",
+        of_launch=_gpu_memory,
+        drifts=False,
+        needs_blocks=False,
+        needs_cuda=True,
+    ),
+    "growth": Metric(
+        "memory growth",
+        "KiB",
+        of_launch=_growth,
+        drifts=False,
+        block_seconds=0.05,
+        blind_to=f"growth under {GROWTH_FLOOR} bytes an inference",
+    ),
+    "energy": Metric(
+        "energy", "mJ", of_launch=_millijoules, needs_blocks=False, needs_energy_pass=True
+    ),
 }
+VERDICT_METRICS = tuple(name for name, metric in METRICS.items() if metric.gives_verdict)

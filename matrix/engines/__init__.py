@@ -1,0 +1,52 @@
+"""What each runtime is. Other code asks an engine what it can do, never what it is called."""
+
+from pathlib import PurePath
+
+from matrix.engines.base import Engine
+from matrix.engines.formats import ModelFormat, split_function
+from matrix.engines.onnx_format import ONNX
+from matrix.engines.onnxruntime import OnnxRuntimeEngine
+from matrix.engines.onnxruntime_web import OnnxRuntimeWebEngine
+from matrix.engines.opencv import OpenCVEngine
+from matrix.engines.openvino import OpenVINOEngine
+from matrix.engines.tfjs import TensorFlowJSEngine
+
+# The first is the default.
+ENGINES: dict[str, Engine] = {
+    engine.name: engine
+    for engine in (
+        OnnxRuntimeEngine(),
+        OpenCVEngine(),
+        OpenVINOEngine(),
+        OnnxRuntimeWebEngine(),
+        TensorFlowJSEngine(),
+    )
+}
+DEFAULT_ENGINE = next(iter(ENGINES))
+# Those that are installed into a Python.
+PYTHON_ENGINES = {name: engine for name, engine in ENGINES.items() if engine.module}
+_FORMATS = {
+    suffix: kind
+    for engine in ENGINES.values()
+    for kind in engine.formats
+    for suffix in kind.suffixes
+}
+
+
+def format_of(reference: str) -> ModelFormat:
+    """A model's format by its suffix. With an unknown one it is taken for ONNX."""
+    return _FORMATS.get(PurePath(split_function(reference)[0]).suffix.lower(), ONNX)
+
+
+def readers_of(kind: ModelFormat) -> list[str]:
+    return [name for name, engine in ENGINES.items() if kind in engine.formats]
+
+
+def provider_of(distribution: str) -> Engine | None:
+    """The engine that a distribution, such as onnxruntime-gpu, provides."""
+    return next((e for e in ENGINES.values() if distribution in e.distributions), None)
+
+
+def engine_in(facts: dict[str, str]) -> Engine | None:
+    """The engine that a fingerprint was taken of."""
+    return ENGINES.get(facts.get("runtime", "").partition(" ")[0])

@@ -1,0 +1,153 @@
+"""What every engine is asked. The defaults suit a Python runtime that comes as one wheel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matrix.engines.formats import ModelFormat
+from matrix.engines.onnx_format import ONNX
+from matrix.errors import Remedies
+
+if TYPE_CHECKING:
+    from matrix.engines.source_builds import SourceBuild
+    from matrix.provision.versions.cuda import CudaPlan
+    from matrix.spec.settings import Settings
+
+# The leaf that cannot be honoured, and why.
+Fault = tuple[str, str] | None
+SWITCH = ("0", "1", "on", "off", "true", "false", "yes", "no")
+
+
+def is_on(value: str | None) -> bool:
+    return (value or "").upper() in ("ON", "1", "YES", "TRUE", "Y")
+
+
+@dataclass(frozen=True)
+class CudaFit:
+    """What a runtime's builds for one release of CUDA ask of the libraries beside them."""
+
+    # As messages name those builds.
+    title: str
+    # The major versions that they link.
+    cudnn: str | None = None
+    tensorrt: str | None = None
+    # Where the runtime is not pinned: the range that fits, and some releases in it.
+    range: str | None = None
+    releases: tuple[str, ...] = ()
+    other_releases: Remedies = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NpmLibrary:
+    name: str
+    version: str | None
+    # For each package, the files of its `dist` folder that a page loads.
+    files: dict[str, str]
+
+
+class Engine:
+    """An inference runtime. runner/engines has the half of it that runs in an environment.
+
+    Every engine is asked about installing, since one may be installed beside another.
+    """
+
+    # The value of `engine`, and the name of its version setting and of its catalogue table.
+    name: str
+    formats: tuple[ModelFormat, ...] = (ONNX,)
+    # Empty where it takes whatever device its build has.
+    devices: tuple[str, ...] = ()
+    # Each option with its valid values. An empty tuple takes any.
+    options: dict[str, tuple[str, ...]] = {}
+    # Its import name, and the distributions that provide it, the usual one first.
+    module = ""
+    distributions: tuple[str, ...] = ()
+    in_browser = False
+    # The built-in stages need it, so beside another runtime it is there for images.
+    reads_images = False
+    # It can be given the artifacts of a `compile` step.
+    takes_artifacts = False
+    # It chooses its floating-point type when it loads a model, which need not be converted.
+    has_own_fp16 = False
+    # Its wheels bring CUDA's libraries with them.
+    brings_cuda = False
+
+    def is_chosen(self, settings: Settings) -> bool:
+        return settings.engine == self.name
+
+    def starting_axes(self, model: Path) -> tuple[str, str]:
+        """For the spec that `init` writes: an axis to compare, and another to offer."""
+        return "threads: [1, 2]", f"{self.name}: [latest]"
+
+    def passes_on(self, settings: Settings, option: str) -> bool:
+        """Whether the runtime is the judge of an option that `options` does not list."""
+        return False
+
+    def fault(self, settings: Settings) -> Fault:
+        """The first setting that it cannot honour, beyond what its attributes say."""
+        return None
+
+    def compiles_at_load(self, settings: Settings) -> bool:
+        """Whether its first load may take minutes, which `timeout` must allow for."""
+        return False
+
+    def intel_devices(self, settings: Settings) -> set[str]:
+        """Which of Intel's GPU and NPU it is asked to use."""
+        return set()
+
+    def system_packages(self, settings: Settings) -> tuple[str, ...]:
+        """The Debian packages that an image needs for it."""
+        return ()
+
+    def distribution(self, settings: Settings) -> str:
+        """The distribution that these settings call for."""
+        return self.distributions[0]
+
+    def installer_options(self, settings: Settings, cuda: CudaPlan | None) -> tuple[str, ...]:
+        """What uv must be told to find the right wheel. Raises a Conflict if there is none."""
+        return ()
+
+    def install_notes(self, settings: Settings) -> tuple[str, ...]:
+        """What `plan` should say about installing its wheel."""
+        return ()
+
+    def check_listed(self, settings: Settings, listed: dict[str, str]) -> None:
+        """Raises a Conflict if its distributions under `packages` cannot use CUDA."""
+
+    def is_compiled(self, settings: Settings) -> bool:
+        return False
+
+    def source_build(self, settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
+        """How to compile it. Only asked where `is_compiled`."""
+        raise NotImplementedError
+
+    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+        """The releases of CUDA to try first where none is given."""
+        return ()
+
+    def usual_cudnn(self, settings: Settings) -> str | None:
+        return None
+
+    def fit_cuda(
+        self, settings: Settings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
+    ) -> CudaFit | None:
+        """Its wheels for this CUDA and these compute capabilities, or else a Conflict."""
+        return None
+
+    def check_cudnn(self, settings: Settings, cuda: str, cudnn: str, other_cuda: Remedies) -> None:
+        """Raises a Conflict if it cannot be compiled against these."""
+
+    def npm_library(self, settings: Settings) -> NpmLibrary | None:
+        """What a page loads to run it."""
+        return None
+
+    def tf32_switch(self, facts: dict[str, str]) -> str | None:
+        """The setting that turns TF32 off, where a fingerprint shows that it may be on."""
+        return None
+
+    def script(self, settings: Settings) -> list[str] | None:
+        """Its part of repro.py: lines that import `runtime` and define `infer()` on `model`
+        and `feed`, as the runner would with these settings."""
+        return None

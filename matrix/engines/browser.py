@@ -1,0 +1,40 @@
+"""What the engines that run in a page share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from matrix.engines.base import Engine, Fault
+
+if TYPE_CHECKING:
+    from matrix.spec.settings import Settings
+
+
+class BrowserEngine(Engine):
+    in_browser = True
+
+    def runs_in_wasm(self, settings: Settings) -> bool:
+        return True
+
+    def fault(self, settings: Settings) -> Fault:
+        asked = {
+            "streams": len(settings.streams) > 1,
+            "stages": settings.stages,
+            "pace": settings.pace,
+            "setup": settings.setup,
+        }
+        for setting in (name for name, value in asked.items() if value):
+            return setting, f"{self.name} runs in a page, which has no {setting}. Remove it."
+        if self.runs_in_wasm(settings):
+            return None
+        if (settings.threads or 1) > 1:
+            limit = f"{self.name} has one thread on {settings.device.lower()}"
+            return "threads", f"{limit}. Use device: wasm, or remove threads."
+        if "simd" in settings.options:
+            return "options.simd", "this is for device: wasm. Remove it."
+        return None
+
+    def system_packages(self, settings: Settings) -> tuple[str, ...]:
+        has_own = settings.browser and settings.browser.program
+        is_needed = self.is_chosen(settings) and settings.in_browser and settings.in_container
+        return ("chromium",) if is_needed and not has_own else ()

@@ -1,0 +1,85 @@
+"""What matrix needs to know of a model file, whichever format it has."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.errors import MatrixError
+
+# Name, operator, inputs and outputs.
+Node = tuple[str, str, list[str], list[str]]
+# Brings a file that belongs beside the model, where the model is a download.
+Fetch = Callable[[str], None]
+# What walking a damaged document raises.
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    name: str
+    dtype: str
+    # A size, or the name of a dynamic dimension ("" where it has none).
+    shape: tuple[int | str, ...]
+    # The number of rows in the table that this input indexes, if it indexes one.
+    table_rows: int | None
+    # An empty shape is a scalar's only where the model gives the rank.
+    has_rank: bool = True
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a model file holds."""
+
+    # None where the file does not say.
+    inputs: tuple[ModelInput, ...] | None
+    # In the graph's order.
+    nodes: tuple[Node, ...] = ()
+    # The files that must stay beside it, relative to its folder.
+    companions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelFormat:
+    title: str
+    suffixes: tuple[str, ...]
+    example: str
+    read: Callable[[Path, Fetch], Contents]
+    # Its models take their inputs in order, so those made for an export of one serve.
+    takes_inputs_in_order: bool = False
+
+
+def split_function(reference: str) -> tuple[str, str | None]:
+    """The file and the function of `FILE.py:FUNCTION`. Any other reference has no function."""
+    found = re.fullmatch(r"(.+\.py):(\w+)", reference, re.IGNORECASE)
+    return (found[1], found[2]) if found else (reference, None)
+
+
+def dimension(text: object) -> int | str:
+    """A size, or "" for a dynamic dimension."""
+    digits = str(text).strip()
+    return int(digits) if digits.isdecimal() and int(digits) > 0 else ""
+
+
+def check_is_whole(path: Path, suffix: str) -> bytes:
+    """Refuses what a failed download leaves behind, and gives the file's first bytes."""
+    if not path.is_file():
+        raise MatrixError(f"{path} is a folder. Name the {suffix} file in it.")
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not start:
+        raise MatrixError(f"{path} is empty. Export or download the model again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise MatrixError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
+    return start
+
+
+def weights_beside(path: Path, names: list[str], fetch: Fetch) -> tuple[str, ...]:
+    """Fetches the named files, and checks that they are beside the model."""
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise MatrixError(f"{path}: its weights, {name}, lie outside its folder. Export again.")
+        fetch(name)
+        if not (path.parent / name).is_file():
+            raise MatrixError(f"{path}: its weights, {name}, are missing. Put them beside it.")
+    return tuple(names)

@@ -1,0 +1,132 @@
+"""Reads ONNX models, with ONNX's protobuf messages alone: `import onnx` takes a second."""
+
+import functools
+import importlib.util
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matrix.engines.formats import (
+    Contents,
+    Fetch,
+    ModelFormat,
+    ModelInput,
+    check_is_whole,
+    weights_beside,
+)
+from matrix.errors import MatrixError
+
+_KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
+_PLAIN = re.compile(r"float(16)?|double|string|bool|u?int(8|16|32|64)")
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+@functools.cache
+def _messages() -> Any:
+    package = importlib.util.find_spec("onnx")
+    assert package and package.origin
+    path = Path(package.origin).with_name("onnx_ml_pb2.py")
+    spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _is_type(element_type: int) -> bool:
+    """0 is UNDEFINED."""
+    return element_type in _messages().TensorProto.DataType.values()[1:]
+
+
+def _dtype_name(element_type: int) -> str:
+    name: str = _messages().TensorProto.DataType.Name(element_type).lower()
+    if not _PLAIN.fullmatch(name):
+        # NumPy knows the narrow types only once onnx has registered them.
+        import onnx
+
+        return str(onnx.helper.tensor_dtype_to_np_dtype(element_type).name)
+    return _NUMPY_NAMES.get(name, name)
+
+
+def read_proto(path: Path) -> Any:
+    from google.protobuf.message import DecodeError
+
+    start = check_is_whole(path, ".onnx")
+    if start.startswith((b"PK\x03\x04", b"\x80\x02", b"\x89HDF")):
+        raise MatrixError(f"{path} is a checkpoint or an archive. Export the model to ONNX first.")
+    try:
+        proto = _messages().ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        proto = None
+    if proto is None or not proto.graph.output or not proto.opset_import:
+        raise MatrixError(
+            f"{path} is cut short or is not an ONNX model. Export or download it again."
+        )
+    return proto
+
+
+def _tensors(graph: Any) -> Iterator[Any]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("g"):
+            yield from _tensors(attribute.g)
+
+
+def _external_files(graph: Any) -> list[str]:
+    entries = (entry for tensor in _tensors(graph) for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
+def _check_weights(path: Path, graph: Any) -> None:
+    for tensor in _tensors(graph):
+        about = {entry.key: entry.value for entry in tensor.external_data}
+        if name := about.get("location"):
+            end = sum(int(about[k]) for k in ("offset", "length") if about.get(k, "").isdecimal())
+            if (path.parent / name).stat().st_size < end:
+                raise MatrixError(
+                    f"{path}: its weights, {name}, are cut short or a Git LFS pointer. "
+                    "Download them again."
+                )
+
+
+def _table_rows(graph: Any, name: str) -> int | None:
+    sizes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    carriers, rows = {name}, []
+    for node in graph.node:
+        if node.op_type in _KEEPS_VALUES and node.input[0] in carriers:
+            carriers.add(node.output[0])
+        elif node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in sizes:
+            axis = next((item.i for item in node.attribute if item.name == "axis"), 0)
+            rows.append(sizes[node.input[0]][axis])
+    return min(rows, default=None)
+
+
+def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
+    weights = {tensor.name for tensor in graph.initializer}
+    weights |= {tensor.values.name for tensor in graph.sparse_initializer}
+    for value in graph.input:
+        if value.name in weights:
+            continue
+        if not value.type.HasField("tensor_type"):
+            raise MatrixError(f"{path}: input '{value.name}' is not a tensor. Use `command`.")
+        tensor = value.type.tensor_type
+        if not _is_type(tensor.elem_type):
+            raise MatrixError(f"{path}: input '{value.name}' has no known type. Export it again.")
+        dtype = _dtype_name(tensor.elem_type)
+        shape = tuple(d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim)
+        rows = _table_rows(graph, value.name)
+        yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"))
+
+
+def _read(path: Path, fetch: Fetch) -> Contents:
+    graph = read_proto(path).graph
+    weights = weights_beside(path, _external_files(graph), fetch)
+    _check_weights(path, graph)
+    nodes = tuple((n.name, n.op_type, list(n.input), list(n.output)) for n in graph.node)
+    return Contents(tuple(_inputs(path, graph)), nodes, weights)
+
+
+ONNX = ModelFormat("an ONNX model", (".onnx",), "FILE.onnx", _read)

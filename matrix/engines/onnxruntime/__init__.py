@@ -1,0 +1,162 @@
+"""onnxruntime, with any of its execution providers."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matrix.catalogue import catalogue, major, usual_cuda_of
+from matrix.engines.base import SWITCH, CudaFit, Engine, Fault, is_on
+from matrix.engines.onnx_format import read_proto
+from matrix.engines.onnxruntime import gpu_wheels
+from matrix.engines.onnxruntime.script import script_lines
+from matrix.engines.onnxruntime.source_build import plan_source_build
+from matrix.engines.source_builds import SourceBuild
+from matrix.errors import Conflict, Remedies
+from matrix.requirements import CONDA, exact_release
+
+if TYPE_CHECKING:
+    from matrix.provision.versions.cuda import CudaPlan
+    from matrix.spec.image_settings import OnnxRuntime
+    from matrix.spec.settings import Settings
+
+LEVELS = ("disable", "off", "basic", "extended", "all", "on")
+_NATIVE_LEVELS = ("ort_disable_all", "ort_enable_basic", "ort_enable_extended", "ort_enable_all")
+_CONFIG = ("session.", "optimization.", "ep.", "mlas.", "memory.")
+_GPU_WHEEL = "onnxruntime-gpu"
+_IR_OF_OLD_RELEASE = 10
+
+
+def _provider(settings: Settings) -> str:
+    return settings.device.lower().partition(":")[0]
+
+
+class OnnxRuntimeEngine(Engine):
+    name = module = "onnxruntime"
+    distributions = (
+        *("onnxruntime", _GPU_WHEEL, "onnxruntime-openvino", "onnxruntime-directml"),
+        "conda:onnxruntime",
+    )
+    takes_artifacts = True
+    options = {
+        "graph_optimization_level": LEVELS + _NATIVE_LEVELS,
+        "execution_mode": ("sequential", "parallel", "ort_sequential", "ort_parallel"),
+        "intra_op_num_threads": (),
+        "inter_op_num_threads": (),
+        "enable_cpu_mem_arena": SWITCH,
+        "enable_mem_pattern": SWITCH,
+        "enable_mem_reuse": SWITCH,
+        "use_deterministic_compute": SWITCH,
+        "io_binding": SWITCH,
+        "session.intra_op.allow_spinning": SWITCH,
+        "session.inter_op.allow_spinning": SWITCH,
+        "session.disable_prepacking": SWITCH,
+        "session.set_denormal_as_zero": SWITCH,
+        "session.force_spinning_stop": SWITCH,
+    }
+
+    def starting_axes(self, model: Path) -> tuple[str, str]:
+        if read_proto(model).ir_version > _IR_OF_OLD_RELEASE:
+            return "threads: [1, 2]", "onnxruntime: [1.23.2, latest]"
+        return "onnxruntime: [1.20.1, latest]", "threads: [1, 2]"
+
+    def passes_on(self, settings: Settings, option: str) -> bool:
+        # It takes any configuration entry, and a provider takes options of its own.
+        return option.startswith(_CONFIG) or _provider(settings) != "cpu"
+
+    def fault(self, settings: Settings) -> Fault:
+        if _provider(settings) == "gpu":
+            return "device", "name the kind of GPU. Did you mean 'cuda'?"
+        if not is_on(settings.options.get("io_binding")):
+            return None
+        if not settings.wants_cuda and _provider(settings) != "cpu":
+            return "options.io_binding", "this is for cpu, cuda and tensorrt. Remove it."
+        if settings.stages:
+            return "options.io_binding", "stages need their tensors on the host. Remove one."
+        return None
+
+    def intel_devices(self, settings: Settings) -> set[str]:
+        uses_openvino = _provider(settings).startswith("openvino")
+        named = settings.options.get("device_type", "") if uses_openvino else ""
+        return set(re.findall("GPU|NPU", named.upper()))
+
+    def _release(self, settings: Settings) -> OnnxRuntime:
+        release: OnnxRuntime = settings.release_of(self.name)
+        return release
+
+    def _uses_gpu_wheel(self, settings: Settings) -> bool:
+        release = self._release(settings)
+        if not self.is_chosen(settings) or release.from_source or release.wheel:
+            return False
+        return release.variant == "gpu" or (release.variant is None and settings.has_cuda)
+
+    def _is_catalogued(self, settings: Settings) -> bool:
+        """Whether the catalogue describes its wheel. Another index may hold other builds."""
+        return self._uses_gpu_wheel(settings) and not self._release(settings).index
+
+    def _pinned(self, settings: Settings) -> str | None:
+        if settings.onnxruntime:
+            return settings.onnxruntime.pinned
+        return None if settings.indexes else exact_release(settings.packages.get(_GPU_WHEEL))
+
+    def distribution(self, settings: Settings) -> str:
+        if self._uses_gpu_wheel(settings):
+            return _GPU_WHEEL
+        implied = "openvino" if _provider(settings).startswith("openvino") else "cpu"
+        return f"onnxruntime-{self._release(settings).variant or implied}".removesuffix("-cpu")
+
+    def installer_options(self, settings: Settings, cuda: CudaPlan | None) -> tuple[str, ...]:
+        if settings.wants_cuda and self.is_chosen(settings) and not self._uses_gpu_wheel(settings):
+            reason = f"the {self._release(settings).variant} wheel has no CUDA"
+            raise Conflict(reason, {"onnxruntime.variant": ["gpu"]})
+        return ()
+
+    def check_listed(self, settings: Settings, listed: dict[str, str]) -> None:
+        if not any(name == _GPU_WHEEL or name.startswith(CONDA) for name in listed):
+            same = exact_release(listed[min(listed)])
+            releases = [same or "latest", *gpu_wheels.releases_near(same), "latest"]
+            raise Conflict(f"{min(listed)} under packages has no CUDA", {self.name: releases})
+
+    def is_compiled(self, settings: Settings) -> bool:
+        return self._release(settings).from_source
+
+    def source_build(self, settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
+        return plan_source_build(self._release(settings), cuda)
+
+    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+        pinned = self._is_catalogued(settings) and self._pinned(settings)
+        return (usual_cuda_of(gpu_wheels.wheels_of(pinned).cuda),) if pinned else ()
+
+    def fit_cuda(
+        self, settings: Settings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
+    ) -> CudaFit | None:
+        pinned, is_known = self._pinned(settings), major(cuda) in catalogue()["cuda"]["majors"]
+        if not self._is_catalogued(settings) or not (pinned or is_known):
+            return None
+        rows = gpu_wheels.choose_wheels(pinned, cuda, cards, other_cuda)
+        newest = rows[-1]
+        return CudaFit(
+            f"{_GPU_WHEEL} {pinned or gpu_wheels.span([newest])}",
+            newest.cudnn,
+            newest.tensorrt,
+            range=None if pinned else gpu_wheels.span(rows),
+            releases=() if pinned else tuple(name for row in rows for name in row.suggest),
+            other_releases={self.name: gpu_wheels.releases_near(pinned)},
+            notes=tuple(
+                f"Its {_GPU_WHEEL} has no kernels for compute capability {card}, so the driver "
+                "compiles them at the first load, which can take minutes."
+                for card in cards
+                if not newest.has_kernels_for(card)
+            ),
+        )
+
+    def tf32_switch(self, facts: dict[str, str]) -> str | None:
+        provider, option = facts.get("provider", ""), facts.get("provider.use_tf32")
+        if provider.startswith("CUDAExecutionProvider") and option:
+            return None if option == "0" else "options: {use_tf32: 0}"
+        on_gpu = provider.startswith(("CUDAExecutionProvider", "TensorrtExecutionProvider"))
+        return "env: {NVIDIA_TF32_OVERRIDE: 0}" if on_gpu else None
+
+    def script(self, settings: Settings) -> list[str]:
+        return script_lines(settings, _CONFIG)

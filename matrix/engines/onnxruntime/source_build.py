@@ -1,0 +1,44 @@
+"""Plans the compiling of onnxruntime."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matrix.engines.source_builds import (
+    PORTABLE_ARCHITECTURE,
+    TOOLCHAIN,
+    SourceBuild,
+    compiler_of,
+    literal_flags,
+    title_of,
+)
+
+if TYPE_CHECKING:
+    from matrix.provision.versions.cuda import CudaPlan
+    from matrix.spec.image_settings import OnnxRuntime
+
+
+def plan_source_build(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuild:
+    flags = literal_flags(dict(runtime.flags))
+    arguments = list(runtime.arguments)
+    if cuda:
+        home = "/opt/matrix/cuda" if cuda.conda else "/usr/local/cuda"
+        cudnn = "/opt/matrix/cuda/nvidia/cudnn" if cuda.wheels else home if cuda.conda else "/usr"
+        arguments += ["--use_cuda", "--cuda_home", home, "--cudnn_home", cudnn]
+        targets = ";".join(cuda.architectures or [PORTABLE_ARCHITECTURE]).replace(".", "")
+        flags.setdefault("CMAKE_CUDA_ARCHITECTURES", targets)
+    if flags:
+        arguments += ["--cmake_extra_defines", *(f"{k}={v}" for k, v in sorted(flags.items()))]
+    compiler, selection = compiler_of(runtime)
+    command = (*selection, "sh", "/opt/matrix/step.sh", "onnxruntime", *arguments)
+    toolchain = (*TOOLCHAIN, *compiler)
+    build = SourceBuild(
+        "onnxruntime", title_of("onnxruntime", runtime, cuda), command, toolchain, makes_wheel=True
+    )
+    if runtime.folder:
+        return replace(build, folders={"onnxruntime": Path(runtime.folder)})
+    url = runtime.repository or "https://github.com/microsoft/onnxruntime.git"
+    ref = runtime.ref or (f"v{runtime.pinned}" if runtime.pinned else "HEAD")
+    return replace(build, repositories={"onnxruntime": (url, ref)})

@@ -1,0 +1,31 @@
+"""onnxruntime in a browser."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from matrix.engines.base import SWITCH, NpmLibrary
+from matrix.engines.browser import BrowserEngine
+from matrix.engines.onnxruntime import LEVELS
+
+if TYPE_CHECKING:
+    from matrix.spec.settings import Settings
+
+_WASM_FILES = r"ort\.wasm\.min\.js|ort-wasm(-simd)?(-threaded)?(\.worker)?\.\w+"
+_GPU_FILES = r"ort\.webgpu\.min\.js|ort-wasm[\w-]*\.(jsep|asyncify)\.(wasm|m?js)"
+
+
+class OnnxRuntimeWebEngine(BrowserEngine):
+    name = "onnxruntime-web"
+    devices = ("cpu", "wasm", "webgpu")
+    options = {
+        "graph_optimization_level": LEVELS,
+        "enable_cpu_mem_arena": SWITCH,
+        "enable_mem_pattern": SWITCH,
+        "simd": SWITCH,
+    }
+
+    def npm_library(self, settings: Settings) -> NpmLibrary:
+        if settings.device.lower() == "webgpu":
+            return NpmLibrary(f"{self.name}-gpu", settings.onnxruntime_web, {self.name: _GPU_FILES})
+        return NpmLibrary(self.name, settings.onnxruntime_web, {self.name: _WASM_FILES})

@@ -1,0 +1,131 @@
+"""OpenCV's DNN module."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from matrix.catalogue import catalogue, first_needed, nearest_first, usual_cuda_of, version
+from matrix.engines.base import SWITCH, Engine, Fault, is_on
+from matrix.engines.opencv.source_build import plan_source_build
+from matrix.engines.source_builds import SourceBuild
+from matrix.errors import Conflict, Remedies
+from matrix.requirements import CONDA, exact_release
+
+if TYPE_CHECKING:
+    from matrix.provision.versions.cuda import CudaPlan
+    from matrix.spec.image_settings import OpenCV
+    from matrix.spec.settings import Settings
+
+_WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
+
+
+class OpenCVEngine(Engine):
+    name = "opencv"
+    module = "cv2"
+    distributions = (
+        *("opencv-python-headless", "opencv-contrib-python-headless", *_WITH_WINDOWS),
+        *("conda:opencv", "conda:py-opencv"),
+    )
+    devices = ("cpu", "cuda", "opencl")
+    options = {"backend": (), "target": (), "engine": (), "fusion": SWITCH, "winograd": SWITCH}
+    reads_images = has_own_fp16 = True
+
+    def fault(self, settings: Settings) -> Fault:
+        target = settings.options.get("target", "").lower()
+        if settings.precision and settings.precision.type == "fp32" and target.endswith("fp16"):
+            return "precision", f"options.target is {target}. Keep one."
+        return None
+
+    def _release(self, settings: Settings) -> OpenCV:
+        release: OpenCV = settings.release_of(self.name)
+        return release
+
+    def system_packages(self, settings: Settings) -> tuple[str, ...]:
+        has_windows = not settings.opencv and settings.packages.keys() & _WITH_WINDOWS
+        return ("libgl1", "libglib2.0-0") if has_windows else ()
+
+    def distribution(self, settings: Settings) -> str:
+        return f"opencv{'-contrib' if self._release(settings).contrib else ''}-python-headless"
+
+    def check_listed(self, settings: Settings, listed: dict[str, str]) -> None:
+        if not any(name.startswith(CONDA) for name in listed):
+            releases = [exact_release(listed[min(listed)]) or "latest", "latest"]
+            raise Conflict(f"{min(listed)} under packages has no CUDA", {self.name: releases})
+
+    def is_compiled(self, settings: Settings) -> bool:
+        release = self._release(settings)
+        # Its wheels have no CUDA.
+        needs_cuda = self.is_chosen(settings) and (settings.wants_cuda or bool(settings.cuda))
+        return not release.wheel and (release.from_source or needs_cuda)
+
+    def source_build(self, settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
+        return plan_source_build(settings, cuda)
+
+    def _compiled_with_cuda(self, settings: Settings) -> str | None:
+        """Its release, where that is known and is compiled against CUDA."""
+        release = self._release(settings)
+        if release.wheel or not is_on(release.flags.get("WITH_CUDA", "ON")):
+            return None
+        return release.pinned if self.is_chosen(settings) or release.from_source else None
+
+    def _is_old(self, settings: Settings) -> bool:
+        release = self._compiled_with_cuda(settings)
+        return bool(release and version(release) < version("4.10"))
+
+    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+        return (usual_cuda_of("11"),) if self._is_old(settings) else ()
+
+    def usual_cudnn(self, settings: Settings) -> str | None:
+        return "8" if self._is_old(settings) else None
+
+    def check_cudnn(self, settings: Settings, cuda: str, cudnn: str, other_cuda: Remedies) -> None:
+        opencv = self._compiled_with_cuda(settings)
+        if not opencv:
+            return
+        tables = catalogue()["opencv"]
+        others = {"opencv": nearest_first(tables["suggest"], opencv)}
+        if version(opencv) < version(first_needed(tables["first_for_cuda"], cuda) or "0"):
+            reason = f"OpenCV {opencv} does not compile against CUDA {cuda}"
+            raise Conflict(reason, {**others, **other_cuda})
+        if version(opencv) < version(first_needed(tables["first_for_cudnn"], cudnn) or "0"):
+            reason = f"OpenCV {opencv} does not compile against cuDNN {cudnn}"
+            raise Conflict(reason, {**others, "cudnn": ["8"]})
+
+    def script(self, settings: Settings) -> list[str]:
+        options = settings.options
+        device = settings.device.lower().partition(":")[0]
+        backend = options.get("backend", "cuda" if device == "cuda" else "opencv").upper()
+        target = options.get("target", device).upper()
+        is_default = (backend, target) == ("OPENCV", "CPU")
+        lines = ["import cv2 as runtime"]
+        if settings.threads:
+            lines.append(f"runtime.setNumThreads({settings.threads})")
+        if backend == "CUDA":
+            lines.append(f"runtime.cuda.setDevice({settings.gpu_number})")
+        if "engine" in options:
+            lines.append(f"engine = [{_constant('ENGINE_' + options['engine'].upper())}]")
+        elif is_default:
+            lines.append("engine = []")
+        else:
+            # 5.0's own default engine ignores every backend but the CPU.
+            has_classic = 'hasattr(runtime.dnn, "ENGINE_CLASSIC")'
+            lines.append(f"engine = [runtime.dnn.ENGINE_CLASSIC] if {has_classic} else []")
+        lines.append("net = runtime.dnn.readNetFromONNX(model, *engine)")
+        if not is_default:
+            lines.append(f"net.setPreferableBackend({_constant('DNN_BACKEND_' + backend)})")
+            lines.append(f"net.setPreferableTarget({_constant('DNN_TARGET_' + target)})")
+        for name in sorted(options.keys() & {"fusion", "winograd"}):
+            lines.append(f"net.enable{name.title()}({is_on(options[name])})")
+        return [
+            *lines,
+            "names = net.getUnconnectedOutLayersNames()",
+            "def infer():",
+            "    for name, tensor in feed.items():",
+            "        net.setInput(tensor, name)",
+            "    return net.forward(names)",
+        ]
+
+
+def _constant(name: str) -> str:
+    """Code for a constant of cv2.dnn, in which the user's text stays text."""
+    return f"getattr(runtime.dnn, {name!r})"

@@ -1,0 +1,120 @@
+"""OpenVINO, and its IR format."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+from matrix.engines.base import SWITCH, Engine, Fault, is_on
+from matrix.engines.formats import (
+    DAMAGE,
+    Contents,
+    Fetch,
+    ModelFormat,
+    ModelInput,
+    dimension,
+    weights_beside,
+)
+from matrix.engines.onnx_format import ONNX
+from matrix.errors import MatrixError
+
+if TYPE_CHECKING:
+    from matrix.spec.settings import Settings
+
+_IR_KINDS = {"f": "float", "i": "int", "u": "uint"}
+
+
+def _ir_input(path: Path, layer: Any) -> ModelInput:
+    data, port = layer.find("data").attrib, layer.find("output/port")
+    name = port.get("names", "").split(",")[0] or layer.get("name")
+    kind, bits = data["element_type"][0], data["element_type"][1:]
+    if not re.fullmatch(r"boolean|[iu]8|[fiu](16|32|64)", kind + bits):
+        raise MatrixError(f"{path}: input '{name}' is {kind}{bits}, which cannot be made.")
+    dtype = _IR_KINDS[kind] + bits if kind in _IR_KINDS else "bool"
+    shape = tuple(dimension(item.text) for item in port.findall("dim"))
+    return ModelInput(name, dtype, shape, None, data.get("shape") != "...")
+
+
+def _read_ir(path: Path, fetch: Fetch) -> Contents:
+    try:
+        root = ElementTree.parse(path).getroot()
+        layers = {layer.attrib["id"]: layer for layer in root.findall("layers/layer")}
+        sources: dict[str, list[str]] = {key: [] for key in layers}
+        for edge in root.findall("edges/edge"):
+            sources[edge.attrib["to-layer"]].append(edge.attrib["from-layer"])
+        kinds = {key: layer.attrib["type"] for key, layer in layers.items()}
+        inputs = [_ir_input(path, layers[key]) for key in layers if kinds[key] == "Parameter"]
+        nodes = [
+            (layers[key].attrib["name"], kind, [f"#{s}" for s in sources[key]], [f"#{key}"])
+            for key, kind in kinds.items()
+            if kind not in ("Parameter", "Const", "Result")
+        ]
+    except (ElementTree.ParseError, *DAMAGE):
+        nodes = []
+    if not nodes:
+        raise MatrixError(f"{path} is cut short or is not OpenVINO IR. Convert the model again.")
+    weights = [path.with_suffix(".bin").name] if "Const" in kinds.values() else []
+    return Contents(tuple(inputs), tuple(nodes), weights_beside(path, weights, fetch))
+
+
+class OpenVINOEngine(Engine):
+    name = module = "openvino"
+    distributions = ("openvino", "conda:openvino")
+    formats = (ONNX, ModelFormat("OpenVINO IR", (".xml",), "FILE.xml", _read_ir))
+    takes_artifacts = has_own_fp16 = True
+    options = {
+        "graph_optimization_level": ("basic", "all"),
+        "performance_hint": ("latency", "throughput", "cumulative_throughput"),
+        "execution_mode_hint": ("performance", "accuracy"),
+        "inference_precision_hint": ("f32", "f16", "bf16"),
+        "inference_num_threads": (),
+        "num_streams": (),
+        "enable_cpu_pinning": SWITCH,
+        "enable_hyper_threading": SWITCH,
+        "cache_dir": (),
+    }
+
+    def passes_on(self, settings: Settings, option: str) -> bool:
+        # Its properties. It refuses one that it does not have.
+        return option.isupper()
+
+    def fault(self, settings: Settings) -> Fault:
+        device, precision = settings.device.lower().partition(":")[0], settings.precision
+        if settings.wants_cuda or device == self.name:
+            advice = "Use cpu, gpu, npu or auto, or engine: onnxruntime."
+            return "device", f"OpenVINO has no device '{device}'. {advice}"
+        if settings.threads and self.intel_devices(settings):
+            return "threads", f"OpenVINO has no thread count on {settings.device}. Remove threads."
+        has_hint = "inference_precision_hint" in map(str.lower, settings.options)
+        if precision and precision.type != "int8" and has_hint:
+            return "precision", "options.inference_precision_hint decides this too. Keep one."
+        return None
+
+    def intel_devices(self, settings: Settings) -> set[str]:
+        return set(re.findall("GPU|NPU", settings.device.upper()))
+
+    def script(self, settings: Settings) -> list[str]:
+        properties = {"INFERENCE_NUM_THREADS": str(settings.threads)} if settings.threads else {}
+        if settings.precision:
+            properties["INFERENCE_PRECISION_HINT"] = settings.precision.type.replace("fp", "f")
+        for option, value in settings.options.items():
+            name = option.upper()
+            if name == "GRAPH_OPTIMIZATION_LEVEL":
+                properties |= {"SNIPPETS_MODE": "DISABLE"} if value.lower() == "basic" else {}
+            elif value.lower() in SWITCH and not value.isdecimal():
+                properties[name] = "YES" if is_on(value) else "NO"
+            elif name == "INFERENCE_PRECISION_HINT":
+                properties[name] = value.lower()
+            else:
+                properties[name] = value.upper() if name.endswith(("_HINT", "_STREAMS")) else value
+        return [
+            "import openvino as runtime",
+            f"properties = {properties!r}",
+            f"device = {settings.device.upper()!r}",
+            "compiled = runtime.Core().compile_model(model, device, properties)",
+            "request = compiled.create_infer_request()",
+            "def infer():",
+            "    return request.infer(feed, share_inputs=True).to_tuple()",
+        ]

@@ -1,0 +1,87 @@
+"""What `matrix plan` finds out. Nothing is built, downloaded or converted for it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.provision.plan import Planned, gpus_of, is_built, runnable
+from matrix.spec.leaves import shown
+from matrix.spec.load import Spec
+from matrix.spec.names import file_name
+from matrix.workload.model import is_local
+
+
+@dataclass(frozen=True)
+class Compilation:
+    name: str
+    minutes: int | None
+    cores: int
+
+
+@dataclass(frozen=True)
+class PlannedEnvironment:
+    name: str
+    status: str
+    launcher: str
+    error: str | None
+    cached: bool | None
+    compiles: bool
+    to_compile: list[Compilation]
+    image: str | None
+    settings: dict[str, str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Overview:
+    baseline: str
+    environments: list[PlannedEnvironment]
+    builds_to_do: int
+
+
+def _described(item: Planned, cached: bool | None) -> PlannedEnvironment:
+    environment, build, cores = item.environment, item.build, os.cpu_count() or 1
+    compiles = build.recipe.compiles if build.recipe else ()
+    notes = item.notes
+    if environment.settings.wants_cuda and not gpus_of(environment.settings):
+        notes.append("It needs a GPU, and nvidia-smi finds none.")
+    return PlannedEnvironment(
+        name=environment.name,
+        status="skipped" if build.conflict else "ok",
+        launcher=environment.settings.launcher,
+        error=build.conflict,
+        cached=cached,
+        compiles=bool(compiles),
+        to_compile=[Compilation(one.title, one.minutes(cores), cores) for one in compiles],
+        image=build.context.tag if build.context else environment.settings.image,
+        settings={str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()},
+        notes=notes,
+    )
+
+
+def _check_local_files(spec: Spec) -> None:
+    if spec.export and spec.export.startswith("hf:"):
+        # The others may take their inputs from it.
+        return
+    local = [e for e in spec.working if is_local(e.settings.model) and not e.settings.precision]
+    if local:
+        from matrix.workload.work import WorkMaker
+
+        maker = WorkMaker(spec.run.seed, spec.export)
+        for environment in local:
+            maker.make(environment)
+
+
+def overview_of(spec: Spec, dockerfiles: Path | None) -> Overview:
+    """Also writes each environment's build context into the folder `dockerfiles`, if given."""
+    planned = runnable(spec)
+    _check_local_files(spec)
+    cached = {build: is_built(item) for build, item in {i.build: i for i in planned}.items()}
+    for item in planned:
+        if dockerfiles and item.build.context:
+            item.build.context.write(dockerfiles / file_name(item.environment.name))
+    return Overview(
+        spec.baseline,
+        [_described(item, cached[item.build]) for item in planned],
+        sum(not done and not build.conflict for build, done in cached.items()),
+    )

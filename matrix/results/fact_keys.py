@@ -1,0 +1,64 @@
+"""What the keys of a fingerprint mean. The runner's fingerprint.py and engines write them."""
+
+import re
+
+from matrix.engines import ENGINES
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import Trait
+
+# Two results that differ in one of these come from other hardware.
+HARDWARE = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
+
+_LIKELY = re.compile(
+    r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
+    r"|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
+    r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
+    rf"|npm\..*|browser|packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?"
+    r"|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"
+    r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
+    r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
+)
+_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime")
+_OF_THE_MACHINE = re.compile(r"kernel|wsl|huge_pages|(cpu|gpu|jetson|speculation)\..*")
+_WAITS = re.compile(r"cgroup\.cpus|provider(\..*)?")
+_SPREADS = re.compile(
+    r"threads\.runtime|cpu\.count|build\..*Parallel framework"
+    r"|env\.(G?OMP|KMP|\w*THREAD|OPENCV_FOR).*"
+)
+_INCIDENTAL = re.compile(r"threads\.process|model|inputs|interpreter")
+
+
+def is_likely_to_matter(key: str) -> bool:
+    """Whether it is known to change speed, which is not to say that it did."""
+    return bool(_LIKELY.fullmatch(key))
+
+
+def is_compared(key: str) -> bool:
+    """False for the state of the moment, and for a fact that the packages repeat."""
+    return not _NOT_COMPARED.fullmatch(key)
+
+
+def is_of_the_machine(key: str) -> bool:
+    """Whether no setting can vary it."""
+    return bool(_OF_THE_MACHINE.fullmatch(key))
+
+
+def is_of_the_installation(key: str) -> bool:
+    return key.startswith(("packages.", "runtime", "python.version"))
+
+
+def can_cause_waiting(key: str) -> bool:
+    """Whether this fact or setting can leave a program waiting with nothing else running."""
+    return bool(_WAITS.fullmatch(key)) or SETTINGS.has(key, Trait.WAITS)
+
+
+def can_change_cores(key: str) -> bool:
+    """Whether this fact or setting can change how many cores a program uses."""
+    return bool(_SPREADS.fullmatch(key)) or (
+        key != "threads.process" and SETTINGS.has(key, Trait.SPREADS)
+    )
+
+
+def is_incidental(key: str) -> bool:
+    """Whether it is a thread that was just ending, or a path that was typed another way."""
+    return bool(_INCIDENTAL.fullmatch(key))

@@ -1,0 +1,88 @@
+"""From an unpacked bundle to a spec that runs on this machine."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from matrix.errors import MatrixError
+from matrix.machine.file_set import text_hash
+from matrix.machine.local import cache_folder
+from matrix.machine.lookup import default_launcher
+from matrix.results.manifest import Description
+from matrix.results.run import SPEC, Run
+from matrix.share.bundle_file import FILES, Index
+from matrix.share.named_files import read_resolved, with_paths
+from matrix.share.pinning import rebuilt
+from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
+from matrix.spec.load import Spec, load_spec
+from matrix.spec.traits import FileKind
+
+
+@dataclass(frozen=True)
+class Replay:
+    spec: str
+    notes: list[str]
+    # The bundle's own code, which the spec runs.
+    scripts: list[str]
+    missing: list[str]
+
+
+def _described(run: Run, name: str) -> Description:
+    found = [run.description(workload, name) for workload in run.manifest.workloads]
+    return next((item for item in found if item.facts), Description(workload="", environment=name))
+
+
+def _supplied(left_out: list[str], given: list[Path]) -> dict[str, str]:
+    """By file name, or the only file for the only gap."""
+    found = {}
+    for path in given:
+        if not path.exists():
+            raise MatrixError(f"--file {path} does not exist. Check the path.")
+        alike = [n for n in left_out if PurePosixPath(n).name == path.name and n not in found]
+        if not alike and not len(left_out) == len(given) == 1:
+            names = ", ".join(PurePosixPath(name).name for name in left_out) or "nothing"
+            raise MatrixError(f"--file {path}: the bundle lacks {names}. Use the same file name.")
+        found[(alike or left_out)[0]] = str(path.absolute())
+    return found
+
+
+def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> Replay:
+    """Reads the bundle and runs nothing of it."""
+    supplied, scripts = _supplied(index.left_out, given), []
+
+    def placed(kind: FileKind, path: str) -> str:
+        if kind == "script" and path in index.contents:
+            scripts.append(path)
+        return supplied.get(path, path)
+
+    document: dict[str, Any] = with_paths(read_resolved(original), placed)
+    # Images that are built here must not be pushed to the sender's registry.
+    document.pop("registry", None)
+    notes = []
+    for name, leaves in document["environments"].items():
+        leaves, own_notes = rebuilt(leaves, _described(original, name), lock)
+        needs_daemon = launcher_named(leaves.get("launcher")).in_container
+        if needs_daemon and not launcher_named(default_launcher()).in_container:
+            leaves["launcher"] = IN_VIRTUALENV
+            own_notes.append("No Docker daemon answers, so it runs in a virtualenv.")
+        document["environments"][name] = leaves
+        notes += [f"{name}: {note}" for note in own_notes]
+    return Replay(
+        yaml.safe_dump(document, sort_keys=False, allow_unicode=True),
+        notes,
+        list(dict.fromkeys(scripts)),
+        [name for name in index.left_out if name not in supplied],
+    )
+
+
+def spec_in_cache(replay: Replay, original: Run, index: Index) -> Spec:
+    """The files move to the cache, where the new run's spec can still find them later."""
+    folder = cache_folder("files") / text_hash(index.model_dump_json(), replay.spec)[:24]
+    folder.mkdir(parents=True, exist_ok=True)
+    if (original.folder / FILES).is_dir():
+        shutil.copytree(original.folder / FILES, folder / FILES, dirs_exist_ok=True)
+    (folder / SPEC).write_text(replay.spec, "utf-8")
+    return load_spec(folder / SPEC, default_launcher)

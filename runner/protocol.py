@@ -1,0 +1,300 @@
+"""The messages between matrix and the runner. Both sides import this, so mypy checks both.
+
+matrix sends a request to the supervisor. That answers `status` itself, and passes the others to its
+workers, whose replies it returns in a `Turn`.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, Sequence, TypedDict, Union
+
+MARKER = b"@@matrix "
+# What stands for the provider in the row of a copy between host and device.
+COPY = "copy"
+
+
+class WorkerSettings(TypedDict):
+    """The settings that reach a worker as they stand."""
+
+    engine: str
+    device: str
+    threads: int | None
+    options: dict[str, str]
+    affinity: Sequence[int]
+    ssbd: bool | None
+
+
+class Model(TypedDict):
+    path: str
+    digest: str
+    # The files beside it that belong to it.
+    companions: list[str]
+    # For a Python file, the function that makes the model.
+    function: str | None
+
+
+class Stream(TypedDict):
+    model: Model
+    inputs: str
+
+
+class TensorShape(TypedDict):
+    name: str
+    shape: Sequence[int]
+    dtype: str
+
+
+class Step(TypedDict):
+    """A built-in stage by its name, or a function in the user's file."""
+
+    name: str
+    file: str | None
+    function: str | None
+
+
+class StagesJob(TypedDict):
+    input: TensorShape
+    preprocess: Step | None
+    postprocess: Step | None
+
+
+class CommandJob(TypedDict):
+    run: str | Sequence[str]
+    build: str | Sequence[str] | None
+    files: list[str]
+    time: str | None
+    unit: str
+    variables: dict[str, str]
+    program_folder: str | None
+
+
+class BrowserJob(TypedDict):
+    library: str
+    program: str | None
+    arguments: Sequence[str]
+    in_container: bool
+
+
+class Job(WorkerSettings):
+    """All that one worker is to do. Paths are as it sees them."""
+
+    streams: list[Stream]
+    # Its streams run different models.
+    mixed: bool
+    # The files whose hashes it reports.
+    verify: list[str]
+    # The variables whose values it reports, beyond the usual ones.
+    variables: list[str]
+    shared_core: int | None
+    gpu: bool
+    gpu_number: int
+    tensorrt_cache: bool
+    precision: str | None
+    setup: str | None
+    stages: StagesJob | None
+    command: CommandJob | None
+    browser: BrowserJob | None
+    compiling: bool
+    artifacts: str | None
+
+
+class Surroundings(TypedDict):
+    """What a worker is started with. A variable of None is removed."""
+
+    env: dict[str, str | None]
+    library_paths: Sequence[str]
+    python_paths: Sequence[str]
+
+
+class BlockSize(TypedDict):
+    # It lasts at least this long, and has at least this many inferences.
+    seconds: float
+    least: int
+    # The seconds of uncounted inferences before it.
+    settle: float
+    pace: float | None
+
+
+class Ping(TypedDict):
+    op: Literal["ping"]
+
+
+class AskStatus(TypedDict):
+    op: Literal["status"]
+    gpu: int | None
+    surroundings: Surroundings
+
+
+class StartWorkers(TypedDict):
+    op: Literal["start"]
+    jobs: list[Job]
+    surroundings: Surroundings
+
+
+class Prepare(TypedDict):
+    """A worker's first request."""
+
+    op: Literal["prepare"]
+    job: Job
+
+
+class Ask(TypedDict):
+    """A request with no arguments."""
+
+    op: Literal["load", "compile", "identify", "describe", "profile", "layers"]
+
+
+class BuildTensorRt(TypedDict):
+    op: Literal["build_tensorrt"]
+    # What an earlier run built.
+    zip: str | None
+
+
+class TimeBlock(TypedDict):
+    op: Literal["block"]
+    size: BlockSize
+    # The one that runs while the others rest.
+    stream: int | None
+
+
+class TimeLayers(TypedDict):
+    op: Literal["layer_block"]
+    seconds: float
+
+
+WorkerRequest = Union[Prepare, Ask, BuildTensorRt, TimeBlock, TimeLayers]
+
+
+class PassOn(TypedDict):
+    op: Literal["pass_on"]
+    request: WorkerRequest
+    # None is all of them at once.
+    replica: int | None
+
+
+Request = Union[Ping, AskStatus, StartWorkers, PassOn]
+
+
+class Card(TypedDict, total=False):
+    """What the CUDA driver says of the GPU in use, or its `fault`."""
+
+    uuid: str
+    slice: str | None
+    architecture: str
+    exclusive: bool
+    fault: str
+
+
+class Status(TypedDict):
+    cores: list[int] | None
+    free: int | None
+    gpu: Card
+    gpu_free: int | None
+    # Only in the first reply, before any environment has a worker.
+    gpu_processes: list[str]
+
+
+class GpuReading(TypedDict, total=False):
+    peak: int
+    clock_mhz: int | None
+    memory_clock_mhz: int | None
+    throttled: list[str] | None
+
+
+class _Loaded(TypedDict):
+    first_pass_ms: list[float]
+    cycle_ms: float
+    peak: int | None
+
+
+class Loaded(_Loaded, total=False):
+    import_ms: float
+    load_ms: float
+    pid: int
+    quota_period: float | None
+
+
+class _LaneTimes(TypedDict):
+    times_ns: list[int]
+    wall_ns: int
+
+
+class LaneTimes(_LaneTimes, total=False):
+    settled: int
+    uncounted: int
+    missed: int
+    idle_ns: int
+    idle_cpu_ns: int
+
+
+class _BlockTimes(TypedDict):
+    lanes: list[LaneTimes]
+    cpu_ns: int | None
+
+
+class BlockTimes(_BlockTimes, total=False):
+    resident: int | None
+    peak: int | None
+    stages_ns: dict[str, int]
+    throttled_ns: int
+    gpu: GpuReading
+
+
+class _Described(TypedDict):
+    facts: dict[str, str]
+
+
+class Described(_Described, total=False):
+    build_information: str
+    # Sentences that the report must show.
+    notes: list[str]
+    # The packages that were imported.
+    loaded: list[str]
+    # A file of tensors, in Base64.
+    outputs: str
+    hashes: list[str]
+
+
+class LayerTimes(TypedDict):
+    name: str
+    op: str
+    provider: str
+    # Its mean time in each block.
+    ms: list[float]
+    covers: Sequence[str]
+    stands_for: Sequence[str]
+
+
+class Profile(TypedDict):
+    layers: list[LayerTimes]
+    wall_ms: list[float]
+
+
+class Compiled(TypedDict):
+    ms: float
+    bytes: int
+    # In Base64. None where it is too large to send.
+    zip: str | None
+
+
+class BuiltTensorRt(TypedDict):
+    ms: float
+    zip: str | None
+
+
+# worker.py says which request gets which.
+Reply = Union[None, bool, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile]
+
+
+class Turn(TypedDict):
+    replies: list[Reply]
+    # Every process could be stopped afterwards.
+    frozen: bool
+
+
+class Envelope(TypedDict, total=False):
+    """What is sent back: a reply or an error, and from a supervisor what its workers printed."""
+
+    reply: Reply | Status | Turn
+    error: str
+    log: str
