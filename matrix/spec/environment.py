@@ -108,7 +108,7 @@ def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
         )
     if settings.wants_cuda and (settings.gpus or "").lower() == "none":
         return "gpus", f"device: {settings.device} needs a GPU. Remove gpus, or use device: cpu."
-    if settings.cudnn and not settings.cuda:
+    if settings.cudnn and not settings.cuda_version:
         return "cudnn", "this needs a CUDA version too, such as 'cuda: 12.4'."
     if any(settings.streams) and any(settings.replicas):
         return "replicas", "name the models under streams or under replicas, not both."

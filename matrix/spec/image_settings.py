@@ -35,8 +35,8 @@ class Cuda(WithParts):
     version: Annotated[
         str,
         shaped(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4"),
-        About("A version such as 12.4."),
-    ]
+        About("A version such as 12.4. Without it, one is chosen to fit."),
+    ] = ""
     source: Annotated[
         Annotated[str, one_of("image", "conda-forge", "wheels")] | None,
         About("Where it comes from."),
@@ -46,6 +46,12 @@ class Cuda(WithParts):
     arch: Annotated[
         tuple[Architecture, ...], Listed, About("The compute capabilities to compile for.")
     ] = ()
+
+    @model_validator(mode="after")
+    def _own_image_has_a_version(self) -> Self:
+        if (self.runtime or self.devel) and not self.version:
+            raise ValueError("your own CUDA image needs its version too, as cuda.version.")
+        return self
 
 
 class Released(WithParts):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_origin
 from pydantic import BaseModel, ValidationError
 
 from matrix import secrets
+from matrix.engines import ENGINES
 from matrix.errors import nearest
 from matrix.spec.cmake import parse_cmake_flags
 from matrix.spec.document import error_at, plain, text_at
@@ -88,6 +89,8 @@ def _part(
     name = name.lower()
     if name not in parts or (dot and parts[name] is None):
         hint = nearest(key, [*parts, *also_valid])
+        if not prefix and any(name in engine.options for engine in ENGINES.values()):
+            hint = "It is an engine's option: put it under 'options:'."
         raise error_at(key, f"unknown key '{prefix}{key}'. {hint}")
     if dot:
         value = {text_at(rest, getattr(key, "place", "")): value}

@@ -393,6 +393,11 @@ class Settings(Strict):
         return bool(self.wants_cuda or self.cuda or self.tensorrt)
 
     @property
+    def cuda_version(self) -> str | None:
+        """None where it is left to be chosen."""
+        return (self.cuda.version or None) if self.cuda else None
+
+    @property
     def gpu_number(self) -> int:
         """Which of the GPUs that CUDA sees is used."""
         number = self.options.get("device_id") or self.device.partition(":")[2]

@@ -73,9 +73,10 @@ def _provider(device: str) -> str:
     for provider in available:
         if provider.lower() in (device.lower(), f"{device.lower()}executionprovider"):
             return provider
+    build = "onnxruntime-gpu" if device.lower() in ("cuda", "tensorrt") else "a build that has it"
     raise Refusal(
         f"device '{device}' is not in this onnxruntime {ort.__version__}, which has "
-        f"{', '.join(available)}. Install a build that has it."
+        f"{', '.join(available)}. Install {build}."
     )
 
 
@@ -134,6 +135,9 @@ class OnnxRuntime:
             place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
             self._bindings = Bindings(self._session, place, self._resident, self._graph)
 
+    def _driver_fault(self) -> str | None:
+        return None if self._gpu is None else cuda_driver.probe(self._gpu).get("fault")
+
     def _open(self, model: str, options: dict[str, str]) -> None:
         providers: list[Any] = [(self._provider, options)]
         if self._provider == TENSORRT:
@@ -142,14 +146,20 @@ class OnnxRuntime:
             providers.append((CPU, {}))
         # When a provider fails, onnxruntime prints why and tries again with default options.
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            self._session = ort.InferenceSession(model, self._options, providers=providers)
+            try:
+                self._session = ort.InferenceSession(model, self._options, providers=providers)
+            except RuntimeError as error:
+                # Before 1.19 the second try fails too, with pages of C++ for a reason.
+                if fault := self._driver_fault():
+                    raise Refusal(f"{self._provider} did not start: {fault}.") from error
+                raise
         print(printed.getvalue(), end="")
         self._session.disable_fallback()
         running = self._session.get_providers()[0]
         said = re.search(r"EP Error ([^*].*?) when using", printed.getvalue(), re.DOTALL)
         reason = " ".join(said[1].split())[-400:] if said else None
         if running != self._provider:
-            fault = cuda_driver.probe(self._gpu).get("fault") if self._gpu is not None else None
+            fault = self._driver_fault()
             raise Refusal(
                 f"{self._provider} did not start, and onnxruntime would have run on {running} "
                 + (

@@ -189,3 +189,24 @@ def test_whatever_a_refusal_advises_plans(plans, spec, runtime, gpu):
         assert not conflict_of(
             dict(pair.split(": ") for pair in re.split(" with | and ", option))
         ), conflict
+
+
+GTX_1080 = Gpu("GTX 1080", "535.1", "6.1")
+
+
+def test_the_parts_of_cuda_need_no_version(build):
+    on_old_driver = (Gpu("GTX 1080", "470.1"),)
+    unknown = build("engine: opencv\ndevice: cuda", on_old_driver).recipe
+    assert any("set cuda.arch" in note for note in unknown.notes)
+    told = build("engine: opencv\ndevice: cuda\ncuda.arch: 6.1", on_old_driver).recipe
+    assert told.cuda.version == "11.4" and "CUDA_ARCH_BIN=6.1" in told.compiles[0].command
+    assert build("device: cuda\ncuda.from: wheels").recipe.cuda.wheels
+
+
+def test_plan_says_what_this_card_cannot_do(build):
+    assert "asks for GPU 1 and can see 1" in build("device: cuda:1", (GTX_1080,)).conflict
+    text = "engine: opencv\ncuda: {version: 12.2, arch: 8.6}"
+    assert any("cannot run on this GPU" in note for note in build(text, (GTX_1080,)).recipe.notes)
+    assert build("device: tensorrt", (GTX_1080,)).conflict.startswith("TensorRT")
+    old = build("device: cuda\ncuda: 12.2\ncudnn: 9.12", (GTX_1080,))
+    assert old.conflict.endswith("cudnn: 9.10.")

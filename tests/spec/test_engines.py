@@ -82,3 +82,22 @@ def test_what_an_engine_cannot_honour_is_refused(refusal, text, model, said):
 def test_calibration_can_be_shared_by_an_axis_of_precisions(load):
     spec = load("precision.calibration: random\nmatrix: {precision: [fp32, int8]}")
     assert [e.settings.precision.label for e in spec.environments] == ["fp32", "int8 static"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("device: cdua", "Did you mean 'cuda'?"),
+        ("device: trt", "Did you mean 'tensorrt'?"),
+        ("device: cuda\ngpus: none", "needs a GPU"),
+        ("metric: gpu_memory", "uses no GPU"),
+        ("io_binding: on", "put it under 'options:'"),
+    ],
+)
+def test_slips_about_gpus_are_refused(refusal, text, said):
+    assert said in refusal(text)
+
+
+@pytest.mark.parametrize("device", ["tidl", "CUDAExecutionProvider", "NvTensorRTRTX", "dml", "qnn"])
+def test_any_other_provider_is_taken(settings, device):
+    assert settings(f"device: {device}").device == device

@@ -28,7 +28,7 @@ import pytest
         ("onnxruntime: 1.2a1b2", "1: onnxruntime", "such as 1.21.0"),
         ("onnxruntime: {arguments: --x}", "1: onnxruntime.arguments", "must be a list"),
         ("opencv: {version: null}", "1: opencv.version", "no value"),
-        ("cuda: {from: wheels}", "1: cuda.from", "cuda.version is needed"),
+        ("cuda: {runtime: mine}", "1: cuda.runtime", "needs its version too"),
         ("cudnn: 9", "1: cudnn", "'cuda: 12.4'"),
         ("indexes: 'http://[x'", "1: indexes", "URL"),
         ("command: ''", "1: command", "Name the program"),

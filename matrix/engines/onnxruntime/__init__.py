@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,10 +27,19 @@ _NATIVE_LEVELS = ("ort_disable_all", "ort_enable_basic", "ort_enable_extended", 
 _CONFIG = ("session.", "optimization.", "ep.", "mlas.", "memory.")
 _GPU_WHEEL = "onnxruntime-gpu"
 _IR_OF_OLD_RELEASE = 10
+_COMMON_PROVIDERS = ("cpu", "cuda", "tensorrt", "openvino", "nvtensorrtrtx")
+_SHORT_FOR = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
 
 
 def _provider(settings: Settings) -> str:
     return settings.device.lower().partition(":")[0]
+
+
+def _misspelt(provider: str) -> str | None:
+    """Any provider's name is taken, unless it is a slip for a common one."""
+    name = provider.removesuffix("executionprovider")
+    close = difflib.get_close_matches(name, _COMMON_PROVIDERS, n=1, cutoff=0.75)
+    return _SHORT_FOR.get(name) or (close[0] if close and close[0] != name else None)
 
 
 class OnnxRuntimeEngine(Engine):
@@ -66,8 +76,8 @@ class OnnxRuntimeEngine(Engine):
         return option.startswith(_CONFIG) or _provider(settings) != "cpu"
 
     def fault(self, settings: Settings) -> Fault:
-        if _provider(settings) == "gpu":
-            return "device", "name the kind of GPU. Did you mean 'cuda'?"
+        if meant := _misspelt(_provider(settings)):
+            return "device", f"onnxruntime has no '{_provider(settings)}'. Did you mean '{meant}'?"
         if not is_on(settings.options.get("io_binding")):
             return None
         if not settings.wants_cuda and _provider(settings) != "cpu":

@@ -87,7 +87,10 @@ def plan_source_build(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
             defaults["CUDA_ARCH_BIN"] = ",".join(targets)
             defaults["CUDA_ARCH_PTX"] = max(targets, key=version)
             if not cuda.architectures:
-                notes.append(f"No GPU was seen: compiling for {targets[0]}. Set cuda.arch.")
+                notes.append(
+                    "No GPU has named its compute capability, so this is compiled for "
+                    f"{targets[0]} and later. For an older one, set cuda.arch."
+                )
     compiler, selection = compiler_of(opencv)
     libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
     command = (

@@ -84,8 +84,12 @@ def _check_machine(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compil
     is_image = _source(settings, cuda) == "image"
     for gpu in gpus[:1]:
         # Left to choose, it never leans on a data-centre card's forward compatibility.
-        exactly = is_image and not (cuda.runtime or (settings.cuda and gpu.is_for_data_centres))
-        sources = {"cuda.from": ["wheels", "conda-forge"]} if settings.cuda and is_image else {}
+        exactly = is_image and not (
+            cuda.runtime or (settings.cuda_version and gpu.is_for_data_centres)
+        )
+        sources = (
+            {"cuda.from": ["wheels", "conda-forge"]} if settings.cuda_version and is_image else {}
+        )
         check_driver(cuda.version, gpu, exactly, {**others, **sources})
 
 
@@ -98,7 +102,10 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
             "a Jetson needs JetPack's own CUDA and runtimes, which cannot be installed here",
             otherwise="launcher: host, or an `image` that is built for your JetPack",
         )
-    if not settings.cuda:
+    if gpus and settings.gpu_number >= len(gpus):
+        reason = f"it asks for GPU {settings.gpu_number} and can see {len(gpus)}, counted from 0"
+        raise Conflict(reason, otherwise=f"device: {settings.device.partition(':')[0]}")
+    if not (settings.cuda and settings.cuda.version):
         return _plan_default(settings, gpus, compiling)
     if version(settings.cuda.version) < version("11"):
         reason = f"CUDA {settings.cuda.version} is older than any that can be set up here"
@@ -114,7 +121,7 @@ def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) ->
     unfit: list[Conflict] = []
     refused: list[Conflict] = []
     for release in dict.fromkeys([*usual, *_releases_near(usual[0])]):
-        cuda, faults = Cuda(version=release), unfit
+        cuda, faults = (settings.cuda or Cuda()).model_copy(update={"version": release}), unfit
         try:
             _check_machine(settings, cuda, gpus, compiling)
             faults = refused
@@ -123,7 +130,9 @@ def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) ->
             faults.append(conflict)
     if not refused:
         raise Conflict(f"no CUDA suits this machine: {unfit[0]}", otherwise=unfit[0].otherwise)
-    reason = f"{unfit[0]}; {refused[0]}" if unfit and gpus else str(refused[0])
+    # Why the usual release was passed over matters only if another CUDA would have helped.
+    is_about_cuda = unfit and gpus and "cuda" in refused[0].remedies
+    reason = f"{unfit[0]}; {refused[0]}" if is_about_cuda else str(refused[0])
     raise Conflict(reason, refused[0].remedies, refused[0].otherwise)
 
 
@@ -134,7 +143,8 @@ def _cudnn(settings: Settings, cuda: Cuda, fit: CudaFit | None, cards: tuple[str
     asked = (engine.usual_cudnn(settings) for engine in ENGINES.values())
     usual = next(filter(None, asked), image.get("cudnn", known[0]))
     cudnn: str = settings.cudnn or (fit and fit.cudnn) or usual
-    others = {"cudnn": [*known, *catalogue()["cudnn"]["suggest"]]}
+    exact = catalogue()["cudnn"]["suggest"]
+    others = {"cudnn": [*exact, *known] if "." in cudnn else [*known, *exact]}
     if fit and fit.cudnn and fit.cudnn != major(cudnn):
         raise Conflict(f"{fit.title} is built for cuDNN {fit.cudnn}, not {cudnn}", others)
     for engine in ENGINES.values():
@@ -171,6 +181,9 @@ def _plan(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool
         fit=fit,
     )
     plan = replace(plan, **_packages(settings, cuda, plan.cudnn, compiling, others))
+    card = gpus[0].architecture if gpus and compiling else None
+    if card and version(card) < min(map(version, plan.architectures)):
+        own_notes += (f"What cuda.arch compiles cannot run on this GPU, which is {card}.",)
     return replace(plan, notes=(*_notes(settings, plan), *own_notes))
 
 
@@ -187,7 +200,7 @@ def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
     if plan.tensorrt and not settings.tensorrt:
         brought.append(f"the newest {plan.tensorrt}")
     if brought:
-        chosen = "" if settings.cuda else ", chosen to fit,"
+        chosen = "" if settings.cuda_version else ", chosen to fit,"
         yield f"CUDA {plan.version}{chosen} comes with {' and '.join(brought)}."
     if is_ours and image.get("retired"):
         yield f"NVIDIA has retired the image of CUDA {plan.version}, and may remove it."
