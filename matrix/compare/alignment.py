@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from matrix.compare.exports import coverage_of_export
 from matrix.engines.formats import Node
 from matrix.protocol import COPY
 from matrix.results.samples import Layer
@@ -75,6 +76,8 @@ class Graph:
 
     def coverage(self, layers: Sequence[Layer]) -> list[set[int]]:
         """For each layer, the nodes whose work it does."""
+        if any(layer.stands_for for layer in layers):
+            return coverage_of_export(self.nodes, self.users, layers)
         covered = [
             {node for name in layer.covers or [layer.name] if (node := self.find(name)) is not None}
             for layer in layers
@@ -150,6 +153,8 @@ class MatchedLayers:
     nodes: dict[str, str] = field(default_factory=dict)
     name: str = ""
     op: str = ""
+    # No name placed some of them, so they stand together with all others of their operator.
+    by_operator: bool = False
 
 
 def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[MatchedLayers]:
@@ -188,11 +193,13 @@ def align(sides: Sequence[tuple[Sequence[Node], Sequence[Layer]]]) -> list[Match
         group = groups.setdefault(leader(key), MatchedLayers(name=added, op=layer.op))
         group.layers[side].append(layer.name)
         group.nodes.update(own)
+        group.by_operator |= bool(layer.stands_for) and len(own) > 1
     for group in groups.values():
         if group.nodes:
             group.name = next(iter(group.nodes))
             operators = list(dict.fromkeys(group.nodes.values()))
             group.op = "+".join(operators[:3]) + ("+..." if len(operators) > 3 else "")
+            group.name = f"{group.op} layers" if group.by_operator else group.name
     return list(groups.values())
 
 
@@ -208,7 +215,10 @@ class LastAnswer(Generic[Answer]):
         self._last: tuple[object, Answer] | None = None
 
     def __call__(self, sides: Sequence[Layered]) -> Answer:
-        key = [(graph, [(i.name, i.op, i.covers) for i in layers]) for graph, layers in sides]
+        key = [
+            (graph, [(i.name, i.op, i.covers, i.stands_for) for i in layers])
+            for graph, layers in sides
+        ]
         if not self._last or self._last[0] != key:
             self._last = key, self._function(sides)
         return self._last[1]

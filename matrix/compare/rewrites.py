@@ -56,7 +56,7 @@ def operators(nodes: Sequence[Node], launches: list[Launch]) -> Operators | None
     fused = Counter(
         (_fusion_name([graph.nodes[node][1] for node in sorted(own)]), layer.op)
         for layer, own in zip(layers, covered, strict=True)
-        if len(own) > 1
+        if len(own) > 1 and not layer.stands_for
     )
     return Operators(
         before=dict(Counter(node[1] for node in graph.nodes).most_common()),

@@ -37,6 +37,8 @@ class Contents:
     nodes: tuple[Node, ...] = ()
     # The files that must stay beside it, relative to its folder.
     companions: tuple[str, ...] = ()
+    # For a Python file: the names in it, one of which must be given as the function.
+    functions: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

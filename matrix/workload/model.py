@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from matrix.engines import format_of
 from matrix.engines.formats import ModelFormat, ModelInput, Node, split_function
-from matrix.errors import MatrixError
+from matrix.errors import MatrixError, nearest
 from matrix.machine.file_set import FileSet, file_hash, file_set_of, write_whole
 from matrix.machine.local import cache_folder
 from matrix.spec.environment import blaming
@@ -84,6 +84,9 @@ def load_model(reference: str) -> ModelFile:
         path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(located)
     kind = format_of(reference)
     found = kind.read(path, fetch)
+    if found.functions is not None and function not in found.functions:
+        lacks = f"has no '{function}'" if function else "needs a function, as FILE.py:FUNCTION"
+        raise MatrixError(f"{path} {lacks}. {nearest(function or '', found.functions)}")
     return ModelFile(file_set_of(path, found.companions), kind, found.inputs, found.nodes, function)
 
 

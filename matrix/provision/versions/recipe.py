@@ -207,9 +207,11 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     from_index = [requirement(k, v) for k, v in packages.items() if not k.startswith(CONDA)]
     excluded = _excluded(runtimes, installs, set(packages)) if from_index else ()
     if from_index:
-        # The runtimes are named again, or a package's own needs could replace them.
+        # The runtimes are named again with their options, or a package's own needs could
+        # replace them.
         held = map(_held, installs)
-        installs.append(Install("sys", (*from_index, *held, numpy)))
+        options = [word for install in installs for word in install.requirements if word[0] == "-"]
+        installs.append(Install("sys", (*from_index, *held, numpy, *options)))
     conda = _conda_packages(settings, packages, release)
     builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
     source = (settings.python or Python()).source
