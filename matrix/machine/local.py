@@ -12,7 +12,7 @@ import platformdirs
 
 from matrix.progress import Progress
 
-CACHE_PARTS = ("files", "hub", "venvs", "daemons")
+CACHE_PARTS = ("files", "hub", "venvs", "tensorrt")
 
 
 def cache_folder(part: str) -> Path:
