@@ -93,6 +93,9 @@ class Engine:
         """Whether its first load may take minutes, which `timeout` must allow for."""
         return False
 
+    def runs_on_cpu(self, settings: Settings) -> bool:
+        return settings.device.lower() in ("cpu", "wasm")
+
     def intel_devices(self, settings: Settings) -> set[str]:
         """Which of Intel's GPU and NPU it is asked to use."""
         return set()

@@ -69,3 +69,7 @@ def may_share_core(settings: Settings) -> bool:
         and on_cpu
         and not (pinned or own_code or threaded or settings.concurrent)
     )
+
+
+def asks_for_energy(metric: str, settings: Settings) -> bool:
+    return METRICS[metric].needs_energy_pass or settings.energy

@@ -22,9 +22,7 @@ def _worker_of(settings: Settings) -> str:
         raise NotMeasured("the inferences of a command cannot be counted")
     if settings.wants_cuda:
         return "gpu"
-    device = settings.device.lower()
-    as_provider = settings.options.get("device_type", "").lower() if device == "openvino" else ""
-    if (as_provider or device) not in ("cpu", "wasm", "xnnpack", "dnnl"):
+    if not settings.runtime.runs_on_cpu(settings):
         raise NotMeasured(f"no counter is known to cover device {settings.device}")
     return "cpu"
 

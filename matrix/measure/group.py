@@ -172,9 +172,7 @@ class Group:
             if number % max(1, self._rounds // blocks.ALONE_ROUNDS) == 0:
                 self._each(self._time_alone)
         self._meters.new_launch()
-        if METRICS[self._metric].needs_energy_pass or any(
-            subject.settings.energy for subject in self.subjects
-        ):
+        if any(blocks.asks_for_energy(self._metric, s.settings) for s in self.subjects):
             self._each(self._measure_energy, shuffled=True)
         self._each(Member.request_description)
         self._each(Member.complete)

@@ -64,6 +64,8 @@ def make_environment(
 
 def fault_at(leaves: Leaves, leaf: str, message: str) -> MatrixError:
     where = next((key for key in leaves if f"{key}.".startswith(f"{leaf}.")), None)
+    # A setting that is missing is missed for the model's sake.
+    where = where or leaves.get("model")
     value = leaves.get(leaf)
     return error_at(value if getattr(value, "place", "") else where, f"{leaf}: {message}")
 

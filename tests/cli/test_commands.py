@@ -162,3 +162,12 @@ def test_two_models_are_told_apart_and_a_changed_one_is_named(matrix):
 def test_doctor_says_when_no_daemon_answers(matrix):
     engine = matrix.json("doctor", env=NO_DOCKER)["findings"][0]
     assert engine["check"] == "engine" and "Start Docker" in engine["fix"]
+
+
+def test_a_later_workload_keeps_the_log_of_a_failure(matrix, one_launch):
+    hook = "import os\nif not os.path.exists(MARK):\n    open(MARK, 'w')\n    print('first words')\n    raise SystemExit\nprint('later words')"
+    matrix.write("hook.py", hook.replace("MARK", repr(str(matrix.folder / "mark"))))
+    spec = "launcher: host\nsetup: hook.py\nmodels: ['builtin:stem', 'builtin:focus']"
+    run, summary = one_launch(spec, layers=False)
+    log = (run.folder / summary.environments[0].log).read_text()
+    assert "first words" in log and "later words" in log

@@ -120,3 +120,34 @@ def test_the_wait_for_each_gpu_launch_explains_no_gap():
     found = compare_layers(side(0.01, 0), side(0.1, 1), 3.5 / 2.5)
     assert found.unexplained_share == pytest.approx(1)
     assert {round(layer.candidate_ms, 6) for layer in found.layers} == {0.2, 0.5}
+
+
+def test_a_frameworks_layers_are_placed_by_name_and_else_by_operator():
+    nodes = [
+        ("n1", "Conv", ["x", "stem.weight"], ["a"]),
+        ("n2", "Relu", ["a"], ["b"]),
+        ("n3", "Softmax", ["b"], ["c"]),
+        ("n4", "Gemm", ["c", "w1"], ["d"]),
+        ("n5", "Gemm", ["c", "w2"], ["e"]),
+    ]
+    exported = [Layer(name=name, op=op, ms=[1]) for name, op, _, _ in nodes]
+    own = [
+        Layer(name=f"own {i}", op=op, ms=[1], covers=covers, stands_for=(op,))
+        for i, (op, covers) in enumerate(
+            [
+                ("Conv", ("stem.weight",)),
+                ("Dropout", ()),
+                ("Relu", ("n4",)),
+                ("Softmax", ()),
+                ("Gemm", ()),
+                ("Gemm", ()),
+            ]
+        )
+    ]
+    assert {group.name: group.layers for group in align([(nodes, exported), (nodes, own)])} == {
+        "n1": (["n1"], ["own 0"]),
+        "n2": (["n2"], ["own 2"]),
+        "n3": (["n3"], ["own 3"]),
+        "Gemm layers": (["n4", "n5"], ["own 4", "own 5"]),
+        "Dropout layers": ([], ["own 1"]),
+    }

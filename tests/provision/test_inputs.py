@@ -1,9 +1,15 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
 from matrix.errors import MatrixError
+from matrix.launch.connection import Target
+from matrix.launch.job import make_jobs
+from matrix.provision.build import Provisioned
+from matrix.workload.work import WorkMaker
 from runner.tensors import read_feeds
 
 IMAGE = ("FLOAT", ["batch", 3, "height", "width"])
@@ -138,3 +144,13 @@ def test_faults(save_model, files, feeds, tensor, inputs, words):
     with pytest.raises(MatrixError, match=r"spec\.yaml:1: inputs: ") as caught:
         feeds(inputs)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("inputs", ["1x3x640x640", "{x: [1, 3, 640, 640]}", "{h: 640, w: 640}"])
+def test_a_stage_preprocesses_to_the_shape_that_was_given(save_model, load, inputs):
+    save_model(x=("FLOAT", [1, 3, "h", "w"]))
+    [environment] = load(f"stages: yolo\ninputs: {inputs}", "m.onnx").environments
+    target = Target(environment, Provisioned(()), WorkMaker(0).make(environment))
+    [job] = make_jobs(target, SimpleNamespace(path_of=str), None)
+    assert tuple(job["stages"]["input"]["shape"]) == (1, 3, 640, 640)
+    assert target.work.lanes[0].inputs.descriptions == ("an encoded image",)

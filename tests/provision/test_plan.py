@@ -10,6 +10,8 @@ from matrix.progress import Progress
 from matrix.provision import network
 from matrix.provision.build import provision
 from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.virtualenv import Virtualenv
+from matrix.provision.plan import plan
 
 
 @pytest.mark.parametrize("launcher", ["docker", "venv"])
@@ -118,3 +120,18 @@ def test_the_step_that_failed_gives_the_cause_and_not_an_earlier_one():
     log.add("Step 1/2 : RUN compile\nstubs.TypeResolutionError: ignored\n")
     log.add("Step 2/2 : RUN use_opencv\nE: Held packages were changed\n")
     assert str(log.failure("code 100")) == "the build failed: E: Held packages were changed"
+
+
+def test_a_host_without_an_interpreter_does_not_get_anothers(load):
+    spec = load("launcher: host\nenvironments: {named: {interpreter: other-python}, own: {}}")
+    built = provision(plan(spec.environments), Progress())
+    assert (built["named"].python, built["own"].python) == (("other-python",), (sys.executable,))
+
+
+def test_an_overlay_comes_from_the_specs_indexes(load, monkeypatch, plain_machine):
+    asked = []
+    monkeypatch.setattr(BuildLog, "run", lambda _, call: asked.append(call.variables))
+    monkeypatch.setattr(Virtualenv, "build", lambda *_: None)
+    spec = load("launcher: venv\noverlay: own-package\nindexes: https://example.com/simple")
+    provision(plan(spec.environments), Progress())
+    assert [variables.get("UV_INDEX") for variables in asked] == ["https://example.com/simple"]

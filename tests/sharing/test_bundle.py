@@ -7,10 +7,12 @@ import pytest
 from matrix.errors import MatrixError
 from matrix.investigate.findings import Explanation, Measured
 from matrix.investigate.findings import Tested as Cause
+from matrix.results.begin import new_run
 from matrix.share import bundle_file
 from matrix.share.bundle import make_bundle
 from matrix.share.recorded_outputs import summarize_stored
 from matrix.share.stored import require_stored
+from matrix.spec.load import load_spec
 from tests.samples.synthetic import make_run
 
 
@@ -144,3 +146,12 @@ def test_no_damaged_byte_gets_through(samples, tmp_path):
         else:
             assert all((folder / name).read_bytes() == expected[name] for name in index.contents)
     assert refused > 100
+
+
+def test_the_weights_of_any_format_go_with_the_model(matrix):
+    layers = '<layer id="0" name="w" type="Const"/><layer id="1" name="r" type="ReLU"/>'
+    matrix.write("m.xml", f"<net><layers>{layers}</layers></net>")
+    matrix.write("m.bin", "weights")
+    spec = load_spec(matrix.write("s.yaml", "{model: m.xml, engine: openvino}"), lambda: "host")
+    make_bundle(new_run(matrix.folder / "run", spec, []), matrix.folder / "b.zip", {"model"})
+    assert zipfile.ZipFile(matrix.folder / "b.zip").read("files/1/m.bin") == b"weights"

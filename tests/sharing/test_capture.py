@@ -85,3 +85,12 @@ def test_a_bad_capture_is_refused_with_the_cause(samples, tmp_path, change, caus
     path.write_text(change((samples / "format-1/stem.capture.json").read_text()))
     with pytest.raises(MatrixError, match=cause):
         require_stored(path, tmp_path)
+
+
+def test_a_script_hides_what_matrix_hides(matrix):
+    matrix("capture", "builtin:focus", "--threads", "1", "--launches", "4", "--script", "c.py")
+    variables = {"ORT_PAT": "Zq81hhTw", "ORT_CACHE_KEY": "default", "OMP_BYPASS": "Yes-please"}
+    command = [sys.executable, "c.py", "--out", "c.json"]
+    subprocess.run(command, cwd=matrix.folder, env={**os.environ, **variables}, check=True)
+    facts = json.loads((matrix.folder / "c.json").read_text())["description"]["facts"]
+    assert [facts[f"env.{name}"] for name in variables] == ["<hidden>", "default", "Yes-please"]

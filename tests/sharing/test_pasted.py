@@ -183,8 +183,13 @@ def test_a_profile_cut_anywhere_never_gives_a_wrong_time(durations, indent, data
     text = json.dumps(events, indent=indent)
     whole = {f"n{i}": duration / 1e3 for i, duration in enumerate(durations)}
     assert parse_pasted(text, "a").ms == whole
-    with contextlib.suppress(MatrixError):
-        cut = parse_pasted(text[: data.draw(st.integers(20, len(text)))], "a")
+    first_run_ends = text.index("}", text.index("model_run")) + 1
+    end = data.draw(st.integers(20, len(text)))
+    try:
+        cut = parse_pasted(text[:end], "a")
+    except MatrixError:
+        assert end < first_run_ends
+    else:
         assert cut.ms.items() <= whole.items()
         assert cut.ms == whole or not cut.complete
 

@@ -14,7 +14,7 @@ def load(tmp_path):
             path = tmp_path / name
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(data if isinstance(data, bytes) else data.encode())
-        return load_spec(tmp_path / "spec.yaml", lambda: launcher)
+        return load_spec(tmp_path / "spec.yaml", lambda *_: launcher)
 
     return load
 

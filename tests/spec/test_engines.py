@@ -101,3 +101,7 @@ def test_slips_about_gpus_are_refused(refusal, text, said):
 @pytest.mark.parametrize("device", ["tidl", "CUDAExecutionProvider", "NvTensorRTRTX", "dml", "qnn"])
 def test_any_other_provider_is_taken(settings, device):
     assert settings(f"device: {device}").device == device
+
+
+def test_a_command_is_not_held_to_an_engines_devices(settings):
+    assert settings("command: ./infer\ndevice: gpu").device == "gpu"

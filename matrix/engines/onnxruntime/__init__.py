@@ -86,6 +86,11 @@ class OnnxRuntimeEngine(Engine):
             return "options.io_binding", "stages need their tensors on the host. Remove one."
         return None
 
+    def runs_on_cpu(self, settings: Settings) -> bool:
+        if _provider(settings) == "openvino":
+            return settings.options.get("device_type", "").lower() == "cpu"
+        return _provider(settings) in ("cpu", "xnnpack", "dnnl")
+
     def intel_devices(self, settings: Settings) -> set[str]:
         uses_openvino = _provider(settings).startswith("openvino")
         named = settings.options.get("device_type", "") if uses_openvino else ""

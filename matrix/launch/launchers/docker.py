@@ -54,7 +54,7 @@ def device_nodes(settings: Settings) -> list[str]:
     return list(settings.devices) or implied
 
 
-def _limits(settings: Settings) -> dict[str, Any]:
+def limits(settings: Settings) -> dict[str, Any]:
     """The arguments of Docker's host configuration that follow from the settings."""
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
     return {
@@ -70,6 +70,11 @@ def _limits(settings: Settings) -> dict[str, Any]:
     }
 
 
+def entrypoint(settings: Settings) -> list[str] | None:
+    """None keeps the image's own."""
+    return None if settings.entrypoint else [""]
+
+
 def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
     return daemon.api.create_host_config(
         auto_remove=True,
@@ -79,7 +84,7 @@ def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Pa
         log_config=docker.types.LogConfig(type="none"),
         device_requests=gpus.requests,
         runtime=gpus.runtime,
-        **_limits(settings),
+        **limits(settings),
     )
 
 
@@ -133,7 +138,7 @@ class Container:
         return self._daemon.api.create_container(
             built.image,
             command,
-            entrypoint=None if self._settings.entrypoint else [""],
+            entrypoint=entrypoint(self._settings),
             environment={**gpus.variables, **own, "MATRIX_SCRATCH": _SCRATCH},
             # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
             stdin_open=True,

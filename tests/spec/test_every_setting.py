@@ -1,0 +1,199 @@
+"""A setting that changed nothing would be measured as `same`."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from matrix.engines import ENGINES
+from matrix.launch.connection import Target
+from matrix.launch.job import compile_job, make_jobs, model_facts, surroundings
+from matrix.launch.launchers import docker, starter_of
+from matrix.launch.launchers.passthrough import wanted_gpus
+from matrix.machine.lookup import machine_of
+from matrix.measure import blocks
+from matrix.protocol import WorkerSettings
+from matrix.provision import build, plan
+from matrix.results.samples import Start
+from matrix.spec.launchers import LAUNCHERS
+from matrix.spec.schema import spec_schema
+from matrix.spec.settings import SETTINGS, Settings
+from matrix.spec.traits import Trait
+from matrix.workload import work
+from tests.simulation import START
+
+COMMAND, INT8 = "command: run", "precision: int8"
+COMPILE = "options.session.x: '{artifacts}'\ncompile: cpu"
+CUDA_IMAGE = "cuda: {version: 12.4, runtime: mine}\nopencv: 4.10.0\nengine: opencv"
+# For each setting and part: a value, and what else the environment needs for it to apply.
+CHANGES = {
+    "launcher": "venv",
+    "machine": "unix:///nowhere.sock",
+    "interpreter": ("python3.9", "image: mine"),
+    "base": "debian:12",
+    "image": "mine",
+    "dockerfile": "a/Dockerfile",
+    "dockerfile.path": ("b/Dockerfile", "dockerfile: a/Dockerfile"),
+    "dockerfile.context": ("b", "dockerfile: a/Dockerfile"),
+    "dockerfile.target": ("last", "dockerfile: a/Dockerfile"),
+    "dockerfile.args": ("{A: 1}", "dockerfile: a/Dockerfile"),
+    "cuda": "12.4",
+    "cuda.version": "12.4",
+    "cuda.from": ("wheels", "cuda: 12.4"),
+    "cuda.runtime": ("mine", "cuda: 12.4"),
+    "cuda.devel": ("other", CUDA_IMAGE),
+    "cuda.arch": ("8.6", CUDA_IMAGE),
+    "cudnn": ("9.8", "cuda: 12.4"),
+    "tensorrt": ("10.8", "cuda: 12.4"),
+    "python": "3.12",
+    "python.version": "3.12",
+    "python.from": "uv",
+    "onnxruntime.variant": "openvino",
+    "onnxruntime.arguments": "[--use_xnnpack]",
+    "opencv.contrib": "on",
+    "opencv.modules": "video",
+    "torch.variant": "cpu",
+    "packages": "pillow",
+    "indexes": "https://example.com/simple",
+    "channels": ("other", "python.from: conda-forge"),
+    "apt": "libtbb12",
+    "gpus": "all",
+    "devices": "/dev/dri",
+    "cpus": "0.5",
+    "cpuset": "0",
+    "memory": "1g",
+    "shm": "1g",
+    "seccomp": "unconfined",
+    "entrypoint": "false",
+    "env": "{A: 1}",
+    "unset": "A",
+    "threads": "3",
+    "affinity": "[0]",
+    "setup": "steps.py",
+    "ssbd": "on",
+    "overlay": "pillow",
+    "model": "builtin:focus",
+    "inputs": "zeros",
+    "engine": "opencv",
+    "device": "xnnpack",
+    "options": "{graph_optimization_level: off}",
+    "precision": "fp32",
+    "precision.type": ("fp16", "precision: fp32\nengine: openvino"),
+    "precision.calibration": ("zeros", INT8),
+    "precision.operators": ("Conv", "precision: {type: int8, calibration: zeros}"),
+    "precision.per_channel": ("on", INT8),
+    "precision.reduce_range": ("on", INT8),
+    "precision.tolerance": ("5%", INT8),
+    "compile": ("xnnpack", COMPILE),
+    "compile.device": ("xnnpack", COMPILE),
+    "compile.options": ("{session.y: 1}", COMPILE),
+    "compile.inputs": ("zeros", COMPILE),
+    "artifacts": ("b", "options.session.x: '{artifacts}'\nartifacts: a"),
+    "onnxruntime-web": ("1.21.0", "engine: onnxruntime-web"),
+    "tfjs": ("4.22.0", "engine: tfjs\nmodel: m.json"),
+    "browser": ("chrome", "engine: onnxruntime-web"),
+    "browser.program": ("chrome", "engine: onnxruntime-web"),
+    "browser.arguments": ("--no-zygote", "engine: onnxruntime-web"),
+    "energy": "on",
+    "streams": "2",
+    "replicas": "2",
+    "pace": "30fps",
+    "stages": "yolo",
+    "stages.preset": "yolo",
+    "stages.preprocess": ("resize", "stages: yolo"),
+    "stages.postprocess": ("'steps.py:after'", "stages: yolo"),
+    "command": "run",
+    "command.run": ("other", COMMAND),
+    "command.build": ("make", COMMAND),
+    "command.files": ("steps.py", COMMAND),
+    "command.time": ("'(.*) ms'", COMMAND),
+    "command.unit": ("us", COMMAND),
+}
+OF_ANY_RUNTIME = {
+    "": "2.5.0",
+    "version": "2.5.0",
+    "wheel": "a/x-1-py3-none-any.whl",
+    "index": "https://example.com/simple",
+    "ref": "main",
+    "repository": "https://example.com/x.git",
+    "folder": "a",
+    "build": "on",
+    "flags": "{A: 1}",
+    "compiler": "gcc-12",
+}
+# It only confirms what `calibration` decides, and is refused where it contradicts that.
+ONLY_CHECKED = {"precision.method"}
+FILES = {
+    **dict.fromkeys(("a/Dockerfile", "a/x-1-py3-none-any.whl", "steps.py"), "# a"),
+    "b/Dockerfile": "# b",
+    "m.json": '{"modelTopology": {"node": []}, "weightsManifest": []}',
+}
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_fetched_or_built(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("MATRIX_CACHE", str(tmp_path_factory.getbasetemp() / "settings"))
+    monkeypatch.setattr(plan, "gpus_of", lambda _: ())
+    monkeypatch.setattr(build, "build_image", lambda _, context, __: context.tag)
+    monkeypatch.setattr(work, "fetch_library", lambda found: SimpleNamespace(digest=repr(found)))
+
+
+def effects(planned):
+    """The build, the launch and the job, as matrix would hand them on."""
+    environment, settings = planned.environment, planned.environment.settings
+    built = (
+        build._finish(build.Provisioned(("python",), "image"), settings, None)
+        if settings.in_container
+        else None
+    )
+    target = Target(
+        environment, built or build.Provisioned(()), work.WorkMaker(0).make(environment)
+    )
+    paths = SimpleNamespace(path_of=lambda files: files.digest, program_folder=None)
+    steady = SimpleNamespace(random=lambda: 1)
+    return {
+        "build": (planned.build.key, planned.build.conflict),
+        "launch": (
+            *(starter_of(settings), machine_of(settings), built, surroundings(target, {})),
+            *(docker.limits(settings), docker.entrypoint(settings), wanted_gpus(settings)),
+        ),
+        "job": (
+            *(make_jobs(target, paths, None), compile_job(target, paths), model_facts(target)),
+            blocks.block_size("latency", settings, Start(**START), 16, steady),
+            blocks.asks_for_energy("latency", settings),
+        ),
+    }
+
+
+@pytest.mark.parametrize("leaf", sorted(SETTINGS.all.keys() - ONLY_CHECKED))
+def test_it_changes_the_build_the_launch_or_the_job(load, leaf):
+    setting, _, part = leaf.partition(".")
+    change = CHANGES.get(leaf) or (setting in ENGINES and OF_ANY_RUNTIME.get(part))
+    assert change, f"give {leaf} a row in CHANGES"
+    value, context = change if isinstance(change, tuple) else (change, "engine: onnxruntime")
+    text = f"{context}\nenvironments: {{before: {{}}, after: {{{leaf}: {value}}}}}"
+    spec = load(text, FILES, model=None if "model:" in context else "builtin:stem")
+    # Planned together, so that a build which is wrongly shared shows.
+    before, after = map(effects, plan.plan(spec.environments))
+    assert not before["build"][1] and not after["build"][1]
+    assert before != after
+    assert after["build"] == effects(plan.plan(spec.environments[1:])[0])["build"]
+    if SETTINGS.has(leaf, Trait.INSTALLS):
+        assert before["build"] != after["build"]
+
+
+def test_the_worker_is_typed_for_the_settings_that_reach_it():
+    assert set(SETTINGS.having(Trait.WORKER)) == WorkerSettings.__required_keys__
+
+
+def test_every_launcher_has_its_file_and_every_engine_its_version_setting():
+    for name in LAUNCHERS:
+        starter = starter_of(Settings(launcher=name))
+        assert callable(starter.check) and callable(starter.start)
+    assert ENGINES.keys() <= SETTINGS.all.keys()
+
+
+def test_the_schema_describes_every_setting():
+    described = spec_schema()["definitions"]["environment"]["properties"]
+    assert described["cpus"]["description"] == "A CPU quota in cores."
+    assert all(about.description.endswith(".") for about in SETTINGS.all.values())
+    assert all(part["description"] for part in described["cuda"]["properties"].values())
