@@ -10,6 +10,7 @@ from matrix.engines.onnxruntime_web import OnnxRuntimeWebEngine
 from matrix.engines.opencv import OpenCVEngine
 from matrix.engines.openvino import OpenVINOEngine
 from matrix.engines.tfjs import TensorFlowJSEngine
+from matrix.engines.torch import TorchEngine
 
 # The first is the default.
 ENGINES: dict[str, Engine] = {
@@ -18,6 +19,7 @@ ENGINES: dict[str, Engine] = {
         OnnxRuntimeEngine(),
         OpenCVEngine(),
         OpenVINOEngine(),
+        TorchEngine(),
         OnnxRuntimeWebEngine(),
         TensorFlowJSEngine(),
     )

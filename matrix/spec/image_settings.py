@@ -115,6 +115,12 @@ class OnnxRuntime(Runtime):
     ] = ()
 
 
+class Torch(Released):
+    variant: Annotated[
+        Annotated[str, one_of("cpu")] | None, About("cpu takes the build without CUDA.")
+    ] = None
+
+
 class Dockerfile(WithParts):
     head = "path"
     path: Annotated[ExistingPath, About("The file, or its folder.")]

@@ -14,6 +14,7 @@ from matrix.spec.image_settings import (
     OpenCV,
     Python,
     Released,
+    Torch,
 )
 from matrix.spec.inputs import Cycle, Feed
 from matrix.spec.launchers import IN_CONTAINER, LAUNCHERS
@@ -139,6 +140,7 @@ class Settings(Strict):
     openvino: Annotated[
         Released | None, About("The version of OpenVINO, or a wheel.", Trait.IMAGE)
     ] = None
+    torch: Annotated[Torch | None, About("The version of PyTorch, or a wheel.", Trait.IMAGE)] = None
     packages: Annotated[
         dict[str, Line],
         About(

@@ -8,6 +8,15 @@ import pytest
 from matrix.compare.outputs import relative_error
 from matrix.engines import ENGINES
 
+TORCH_TWIN = """
+import numpy, torch
+
+def build():
+    conv = torch.nn.Conv2d(16, 32, 3, padding=1, bias=False)
+    conv.weight.data = torch.from_numpy(numpy.load("weights.npy"))
+    return torch.nn.Sequential(conv, torch.nn.ReLU())
+"""
+
 
 def convolved(images, weights):
     padded = np.pad(images[0], ((0, 0), (1, 1), (1, 1)))
@@ -57,6 +66,10 @@ def test_the_contract(engine, request, matrix, small_model, one_launch):
         write_tfjs_twin(matrix.folder, small_model)
         feeds, expected = ([t.transpose(0, 2, 3, 1) for t in side] for side in (feeds, expected))
         own = "model: small.json\ndevice: wasm"
+    if engine == "torch":
+        np.save(matrix.folder / "weights.npy", small_model)
+        matrix.write("small.py", TORCH_TWIN)
+        own = "model: small.py:build\nlauncher: host"
     for name, images in zip("ab", feeds, strict=True):
         np.save(matrix.folder / f"{name}.npy", images)
 
@@ -75,7 +88,8 @@ def test_the_contract(engine, request, matrix, small_model, one_launch):
     [measured] = summary.measurements
     assert measured.provider and measured.samples >= 32
     assert min(measured.cpu_ms, measured.load_ms, measured.peak_memory_mb) > 0
-    assert sum(measured.operators.before.values()) == 2
+    # A Python file has no graph to count.
+    assert engine == "torch" or sum(measured.operators.before.values()) == 2
     profile = run.launches.of("small", "default")[0].profile
     slowest = max(profile.layers, key=lambda layer: min(layer.ms))
     assert "conv" in slowest.op.lower()

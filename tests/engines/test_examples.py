@@ -8,7 +8,7 @@ from matrix.provision.plan import plan
 from matrix.spec.load import load_spec
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-NAMES = "browser energy engines fusion int8-dynamic int8-static provider tfjs"
+NAMES = "browser energy engines fusion int8-dynamic int8-static provider tfjs torch"
 
 
 @pytest.mark.parametrize("launcher", ["docker", "venv"])
@@ -23,4 +23,4 @@ def test_nobody_else_pays_for_them():
     assert not any(word in first.dockerfile for word in ("openvino", "chromium"))
     code = "import sys, matrix.cli.main, matrix.measure.session; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"onnxruntime", "onnx", "openvino"} & set(loaded)
+    assert not {"onnxruntime", "onnx", "openvino", "torch"} & set(loaded)

@@ -1,0 +1,233 @@
+"""PyTorch: its three kinds of model, and the build of it that fits a CUDA."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from matrix.catalogue import catalogue, first_needed, minor, nearest_first, version
+from matrix.engines.base import SWITCH, CudaFit, Engine, Fault, is_on
+from matrix.engines.formats import (
+    DAMAGE,
+    Contents,
+    Fetch,
+    ModelFormat,
+    ModelInput,
+    check_is_whole,
+)
+from matrix.errors import Conflict, MatrixError, Remedies
+
+if TYPE_CHECKING:
+    from matrix.provision.versions.cuda import CudaPlan
+    from matrix.spec.settings import Settings
+
+# By the numbers of ScalarType in torch.export's schema.
+_TYPES = {
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64",
+    6: "float16", 7: "float32", 8: "float64", 12: "bool",
+}  # fmt: skip
+_PROGRAM = re.compile(r"(.*/)?(models/model|serialized_exported_program)\.json")
+_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+def _exported_input(path: Path, graph: Any, argument: Any) -> ModelInput:
+    name = argument.get("as_tensor", {}).get("name")
+    tensor = graph["tensor_values"].get(name, {})
+    if tensor.get("dtype") not in _TYPES:
+        raise MatrixError(
+            f"{path}: an input is not a tensor that can be made here. Name a function that returns "
+            "a module around it, as FILE.py:FUNCTION."
+        )
+    # A dynamic dimension is named after its symbol.
+    shape = tuple(
+        size["as_int"]
+        if "as_int" in size
+        else re.findall(r"\b[su]\d+|$", size["as_expr"]["expr_str"])[0]
+        for size in tensor["sizes"]
+    )
+    return ModelInput(name, _TYPES[tensor["dtype"]], shape, None)
+
+
+def _read_archive(path: Path) -> Contents:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        if program := next(filter(_PROGRAM.fullmatch, names), None):
+            module = json.loads(archive.read(program))["graph_module"]
+            given = [item.get("user_input") for item in module["signature"]["input_specs"]]
+            arguments = [item["arg"] for item in given if item]
+            return Contents(tuple(_exported_input(path, module["graph"], a) for a in arguments))
+    if any(name.endswith("/constants.pkl") for name in names):
+        return Contents(None)
+    raise MatrixError(
+        f"{path} is a checkpoint or a compiled package, which has no program to run. Use "
+        "torch.export.save, or name a function that loads it, as FILE.py:FUNCTION."
+    )
+
+
+def _parsed(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError, RecursionError) as error:
+        place = f"{path}:{getattr(error, 'lineno', None) or 1}"
+        raise MatrixError(f"{place}: not valid Python: {getattr(error, 'msg', error)}.") from error
+
+
+def _named_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
+    """What a Python file imports from a folder, and the files there whose names it spells out."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and re.fullmatch(r"\w[\w./ -]{0,200}", str(node.value)):
+            yield folder / str(node.value)
+        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom) and node.module:
+            modules.append(node.module)
+        for top in (module.partition(".")[0] for module in modules):
+            yield folder / f"{top}.py"
+            yield from (folder / top).glob("**/*.py")
+
+
+def _read_python(path: Path) -> Contents:
+    found = [path]
+    for source in found:
+        for named in _named_files(_parsed(source), path.parent) if source.suffix == ".py" else ():
+            if ".." not in named.parts[len(path.parent.parts) :] and named.is_file():
+                found += [] if named in found else [named]
+    definitions = (ast.FunctionDef, ast.ClassDef)
+    functions = [node.name for node in _parsed(path).body if isinstance(node, definitions)]
+    if not functions:
+        raise MatrixError(f"{path} defines no function. Add one that returns the module.")
+    companions = sorted(file.relative_to(path.parent).as_posix() for file in found[1:])
+    return Contents(None, companions=tuple(companions), functions=tuple(functions))
+
+
+def _read(path: Path, fetch: Fetch) -> Contents:
+    check_is_whole(path, path.suffix)
+    if path.suffix.lower() == ".py":
+        return _read_python(path)
+    try:
+        return _read_archive(path)
+    except (zipfile.BadZipFile, *DAMAGE) as error:
+        raise MatrixError(
+            f"{path} is cut short, or is neither a torch.export nor a TorchScript file. Save it "
+            "again, or name a function that loads it, as FILE.py:FUNCTION."
+        ) from error
+
+
+def _builds() -> list[dict[str, Any]]:
+    return list(catalogue()["torch"]["builds"])
+
+
+def _builds_of(release: str) -> dict[str, Any]:
+    return [row for row in _builds() if version(row["first"]) <= version(release)][-1]
+
+
+def _compiles(settings: Settings) -> bool:
+    mode = settings.options.get("compile", "off")
+    return is_on(mode) or mode.lower() in _COMPILE_MODES
+
+
+class TorchEngine(Engine):
+    name = module = "torch"
+    distributions = ("torch", "conda:pytorch")
+    formats = (
+        ModelFormat(
+            "a PyTorch model",
+            (".pt2", ".pt", ".pth", ".ts", ".torchscript", ".jit", ".py"),
+            "FILE.pt2",
+            _read,
+            takes_inputs_in_order=True,
+        ),
+    )
+    devices = ("cpu", "cuda")
+    options = {
+        "compile": SWITCH + _COMPILE_MODES,
+        "channels_last": SWITCH,
+        "cudnn_benchmark": SWITCH,
+        "allow_tf32": SWITCH,
+    }
+    brings_cuda = has_own_fp16 = True
+
+    def fault(self, settings: Settings) -> Fault:
+        cuda, release = settings.cuda, settings.release_of(self.name)
+        own: dict[str, object] = {"cudnn": settings.cudnn, "tensorrt": settings.tensorrt}
+        own |= {"cuda.from": cuda and cuda.source, "cuda.runtime": cuda and cuda.runtime}
+        for leaf in (leaf for leaf, value in own.items() if value):
+            return leaf, "PyTorch's wheels bring their own CUDA libraries. Remove it."
+        if settings.cuda_version and not self._is_catalogued(settings):
+            return "cuda", "this chooses among PyTorch's own builds. Give `torch` only a version."
+        if settings.wants_cuda and release.variant == "cpu":
+            return "torch.variant", "the cpu build has no CUDA. Remove it."
+        for name in settings.options.keys() & {"cudnn_benchmark", "allow_tf32"}:
+            if not settings.wants_cuda:
+                return f"options.{name}", "this is for device: cuda. Remove it."
+        if settings.compile:
+            return "compile", "for torch.compile, write 'options: {compile: on}'."
+        return None
+
+    def compiles_at_load(self, settings: Settings) -> bool:
+        return _compiles(settings)
+
+    def system_packages(self, settings: Settings) -> tuple[str, ...]:
+        is_needed = self.is_chosen(settings) and settings.in_container and _compiles(settings)
+        return ("g++", "python3-dev") if is_needed else ()
+
+    def _is_catalogued(self, settings: Settings) -> bool:
+        """Whether it is one of PyTorch's own CUDA builds that gets installed."""
+        release = settings.release_of(self.name)
+        is_listed = not settings.torch and settings.packages.keys() & self.distributions
+        is_old = release.pinned and version(release.pinned) < version(_builds()[0]["first"])
+        return not (release.wheel or release.index or release.variant or is_listed or is_old)
+
+    def installer_options(self, settings: Settings, cuda: CudaPlan | None) -> tuple[str, ...]:
+        release = settings.release_of(self.name)
+        if release.variant == "cpu":
+            return ("--torch-backend=cpu",)
+        if not (cuda and cuda.fit and self.is_chosen(settings)):
+            return ()
+        wanted = minor(cuda.version)
+        is_usual = _builds_of(release.pinned or cuda.fit.releases[-1])["usual"] == wanted
+        return () if is_usual else (f"--torch-backend=cu{wanted.replace('.', '')}",)
+
+    def install_notes(self, settings: Settings) -> tuple[str, ...]:
+        if settings.has_cuda or not self._is_catalogued(settings):
+            return ()
+        return ("On Linux, torch brings gigabytes of CUDA. `torch.variant: cpu` leaves that out.",)
+
+    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+        if not (self.is_chosen(settings) and self._is_catalogued(settings)):
+            return ()
+        if pinned := settings.release_of(self.name).pinned:
+            return (_builds_of(pinned)["usual"], *reversed(_builds_of(pinned)["others"]))
+        return tuple(row["usual"] for row in reversed(_builds()))
+
+    def fit_cuda(
+        self, settings: Settings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
+    ) -> CudaFit | None:
+        if settings.command or not self._is_catalogued(settings):
+            return None
+        rows, wanted, pinned = _builds(), minor(cuda), settings.release_of(self.name).pinned
+        fitting = [row for row in rows if wanted in (row["usual"], *row["others"])]
+        # The usual builds come from the package index, and the others only from PyTorch's own.
+        chosen = [row for row in fitting if row["usual"] == wanted] or fitting
+        title = f"torch {pinned}" if pinned else "torch"
+        if not fitting or (pinned and _builds_of(pinned) not in fitting):
+            built_for = nearest_first(set(self.usual_cuda(settings)), wanted)
+            releases = nearest_first((row["suggest"] for row in chosen), pinned)
+            reason = f"{title} has no build for CUDA {wanted}"
+            raise Conflict(reason, {"cuda": built_for, self.name: releases})
+        lowest = first_needed(catalogue()["torch"]["lowest_gpu"], wanted) or "0"
+        for card in (card for card in cards if version(card) < version(lowest)):
+            reason = f"{title} for CUDA {wanted} has no kernels for compute capability {card}"
+            raise Conflict(reason, other_cuda)
+        if pinned:
+            return CudaFit(title)
+        later = rows[rows.index(chosen[-1]) + 1 :]
+        span = f">={chosen[0]['first']}" + (f",<{later[0]['first']}" if later else "")
+        return CudaFit(title, range=span, releases=tuple(row["suggest"] for row in chosen))
+
+    def tf32_switch(self, facts: dict[str, str]) -> str | None:
+        return "options: {allow_tf32: off}" if facts.get("provider.tf32") == "on" else None
