@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from build_jobs import job_count
+from toolchain import job_count, link_cudnn
 
 _EIGEN = re.compile(r"^eigen;(\S+)/-/archive/([^/\s]+)/\S+;\w+", re.MULTILINE)
 
@@ -35,6 +35,7 @@ def fetch_eigen_by_commit(source: Path, scratch: Path) -> None:
 def main(source: Path, output: Path, arguments: list[str]) -> None:
     build = source.parent / "build"
     fetch_eigen_by_commit(source, source.parent)
+    link_cudnn()
     command = [
         *(sys.executable, str(source / "tools/ci_build/build.py"), "--build_dir", str(build)),
         *("--config", "Release", "--build_wheel", "--skip_tests", "--allow_running_as_root"),

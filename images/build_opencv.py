@@ -16,7 +16,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from build_jobs import job_count
+from toolchain import job_count, link_cudnn
 
 FALSE = {"", "0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND"}
 TRUE = {"1", "ON", "YES", "TRUE", "Y"}
@@ -74,10 +74,9 @@ def cuda_flags(build: Path) -> dict[str, str]:
     flags = {"CUDA_TOOLKIT_ROOT_DIR": str(toolkit), "CUDA_NVCC_EXECUTABLE": str(cached_nvcc)}
     # Without this, FindCUDA takes the root for a changed one and looks for nvcc afresh.
     flags["CUDA_TOOLKIT_ROOT_DIR_INTERNAL"] = str(toolkit)
-    cudnn = Path(os.environ.get("CUDNN_HOME", home))
-    for library in sorted(cudnn.glob("lib/libcudnn.so*"))[:1]:
+    if library := link_cudnn():
         flags["CUDNN_LIBRARY"] = str(library)
-        flags["CUDNN_INCLUDE_DIR"] = str(cudnn / "include")
+        flags["CUDNN_INCLUDE_DIR"] = str(library.parents[1] / "include")
     return flags
 
 

@@ -85,7 +85,7 @@ def test_doctor_goes_on_to_the_real_libraries(
     )
     tag = f"matrix-test-cudnn8:{last}"
     docker.images.build(path=str(tmp_path), tag=tag, rm=True)
-    leaves = {"cuda.version": "11.8", "cuda.runtime": tag, "gpus": "none"}
+    leaves = {"cuda.version": "11.8", "cuda.runtime": tag}
     monkeypatch.setattr(gpu_trial, "_LEAVES", {**gpu_trial._LEAVES, **leaves})
     monkeypatch.setattr(passthrough, "passthrough", lambda *_: passthrough.Passthrough())
     for step in ("_driver", "_toolkit", "_passthrough"):

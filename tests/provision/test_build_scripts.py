@@ -45,3 +45,12 @@ def test_eigen_is_fetched_by_commit_and_not_by_a_stale_hash(build_onnxruntime, t
     _, archive, digest = eigen.split(";")
     assert other.startswith("date;") and zipfile.ZipFile(archive).read("eigen/Core") == b"header"
     assert hashlib.sha1(Path(archive).read_bytes()).hexdigest() == digest
+
+
+def test_the_linker_finds_the_cudnn_of_a_wheel(build_onnxruntime, tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libcudnn.so.8").write_text("cudnn")
+    monkeypatch.setenv("CUDNN_HOME", str(tmp_path))
+    for _ in range(2):
+        found = build_onnxruntime.link_cudnn()
+        assert (found.name, found.read_text()) == ("libcudnn.so", "cudnn")

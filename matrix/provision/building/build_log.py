@@ -14,7 +14,7 @@ _KEPT_LINES = 5000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _FAULT = re.compile(
     r"^\s*(×|error\b|ERROR\b|E: |CMake Error|fatal: |[\w.]+(Error|Exception): )|: error: "
-    r"|: not found$"
+    r"|: not found$|/ld: (cannot find|.*undefined reference)"
 )
 _NO_RELEASE = re.compile(
     r"Because (only the following versions of|there is no version of).* require (?P<wanted>\S+),"

@@ -19,7 +19,7 @@ from matrix.templating import render
 
 REPOSITORY = "matrix-env"
 _SCRIPTS = ("step.sh", "conda_install.py")
-_COMPILE_SCRIPTS = ("build_opencv.py", "build_onnxruntime.py", "build_jobs.py")
+_COMPILE_SCRIPTS = ("build_opencv.py", "build_onnxruntime.py", "toolchain.py")
 
 
 @functools.cache
