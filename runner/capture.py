@@ -59,7 +59,7 @@ def _layers(worker: WorkerProcess, plan: Json) -> Profile | None:
 
 
 def _measure(plan: Json, folder: Path, log: Log) -> tuple[list[Json], Described]:
-    command = [sys.executable, str(folder / "runner.pyz"), "worker"]
+    command = [sys.executable, *plan["python_flags"], str(folder / "runner.pyz"), "worker"]
     launches = []
     for number in range(plan["launches"]):
         print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)

@@ -104,6 +104,7 @@ class Surroundings(TypedDict):
     env: dict[str, str | None]
     library_paths: Sequence[str]
     python_paths: Sequence[str]
+    python_flags: Sequence[str]
 
 
 class BlockSize(TypedDict):
@@ -248,6 +249,8 @@ class Described(_Described, total=False):
     build_information: str
     # Sentences that the report must show.
     notes: list[str]
+    # By setting, what was read back of it where the facts do not show that.
+    witnesses: dict[str, str]
     # The packages that were imported.
     loaded: list[str]
     # A file of tensors, in Base64.

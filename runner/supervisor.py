@@ -42,7 +42,7 @@ class Supervisor:
         # Unpacked, so that Python keeps its bytecode and every later worker starts sooner.
         unpacked = os.path.join(self._scratch, ".runner.pyz")
         shutil.unpack_archive(sys.argv[0], unpacked, "zip")
-        self._worker_command = [*python, unpacked, "worker"]
+        self._python, self._runner = python, unpacked
         self._probe_command = [*python, os.path.join(unpacked, __package__, "cuda_driver.py")]
         self._card: Card = {}
         self._watch: GpuWatch | None = None
@@ -69,8 +69,9 @@ class Supervisor:
         if self._watch:
             self._watch.reset()
         variables = self._variables(request["surroundings"])
+        command = [*self._python, *request["surroundings"]["python_flags"], self._runner, "worker"]
         for _ in request["jobs"]:
-            worker = WorkerProcess(self._worker_command, variables, self._scratch, self.log)
+            worker = WorkerProcess(command, variables, self._scratch, self.log)
             self._workers.append(worker)
         first: list[WorkerRequest] = [{"op": "prepare", "job": job} for job in request["jobs"]]
         return self._take_turn(list(zip(self._workers, first)))

@@ -96,6 +96,22 @@ def pin(cores: list[int]) -> None:
             os.sched_setaffinity(int(thread.name), cores)
 
 
+def require_preloaded(for_command: bool) -> None:
+    """The loader only warns of a library that it cannot preload."""
+    if sys.platform != "linux":
+        return
+    for library in filter(None, re.split(r"[:\s]", os.environ.get("LD_PRELOAD", ""))):
+        try:
+            ctypes.CDLL(library, os.RTLD_NOLOAD)
+        except OSError as error:
+            # A command's C library need not be this Python's.
+            if not (for_command and os.path.isfile(library)):
+                raise Refusal(
+                    f"LD_PRELOAD: {library} was not loaded. Install it in this environment, and "
+                    "give its full path there."
+                ) from error
+
+
 def waited_ms() -> float | None:
     """How long the main thread has been ready to run while others had the cores."""
     figures = read("/proc/self/schedstat").split()

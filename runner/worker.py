@@ -39,6 +39,8 @@ class Launch:
             system.set_ssbd(job["ssbd"])
         if job["affinity"]:
             system.pin(list(job["affinity"]))
+        if "LD_PRELOAD" in job["variables"]:
+            system.require_preloaded(for_command=bool(job["command"]))
         self._own_cores = system.allowed_cores()
         self._quota = system.cpu_quota()
         self._work: CommandWork | InferenceWork
@@ -131,7 +133,7 @@ class Launch:
 
     def describe(self) -> Described:
         # Imported late, since only the first launch is described.
-        from . import fingerprint
+        from . import fingerprint, witnesses
 
         facts = {**fingerprint.machine(), **fingerprint.variables(self._job["variables"])}
         if self._job["shared_core"] is not None:
@@ -139,6 +141,10 @@ class Launch:
         facts.update(self._gpu_facts())
         described = self._work.describe()
         described["facts"].update(facts)
+        described["witnesses"] = {
+            **described.get("witnesses", {}),
+            **witnesses.of_worker(self._job),
+        }
         described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
         return described
 

@@ -12,6 +12,7 @@ from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
 from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
 from matrix.compare.tf32 import with_tf32_named
+from matrix.compare.variation import variation
 from matrix.compare.verdict import Judgement, Standard, judge, pairs_of, what_would_settle
 from matrix.metrics import METRICS
 from matrix.results.manifest import Description
@@ -155,6 +156,9 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     bounded = interval if interval and math.isfinite(interval.reach) else None
     layers = _layers(baseline, candidate, metric, judged)
     agreed, inferences = agreement(baseline, candidate), candidate.measurement.samples
+    settings = baseline.settings, candidate.settings
+    described = baseline.description, candidate.description
+    varied = variation(settings, described)
     return Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
@@ -181,8 +185,9 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         operator_changes=operator_changes(
             baseline.measurement.operators, candidate.measurement.operators
         ),
-        differences=differences(
-            (baseline.settings, candidate.settings), (baseline.description, candidate.description)
-        ),
+        differences=differences(settings, described),
+        nothing_varied=varied.nothing_varied,
+        unwitnessed=varied.unwitnessed,
+        contradicting_layers_ratio=layers.contradicting_ratio,
         hints=_hints(baseline, candidate, judged.verdict, layers),
     )

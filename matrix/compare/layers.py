@@ -17,6 +17,9 @@ from matrix.metrics import latency
 from matrix.protocol import COPY
 from matrix.results.samples import Launch, Layer, Profile
 
+# As a part of the timed gap. The profiler itself moves the layers a little.
+_NOTABLE_CONTRADICTION = 0.25
+
 
 def _floor(times: list[float], added_ms: float) -> float:
     """The wait that adds up to `added_ms` over these layers. A shorter layer is all wait."""
@@ -68,6 +71,7 @@ class LayerFindings:
     unexplained_share: float | None = None
     lined_up_share: float | None = None
     notes: list[str] = field(default_factory=list)
+    contradicting_ratio: float | None = None
 
 
 class _Times:
@@ -113,6 +117,16 @@ def _bounds(first: Any, second: Any, paired: bool) -> list[tuple[float | None, f
         rows = zip(first.tolist(), second.tolist(), strict=True)
         reaches = np.array([intervals.unpaired(*row, ALPHA).reach for row in rows])
     return list(zip((centres - reaches).tolist(), (centres + reaches).tolist(), strict=True))
+
+
+def _contradicting_ratio(first: Any, second: Any, paired: bool, gap_ms: float) -> float | None:
+    """The ratio of all layers together, if it goes against the timed gap beyond its noise."""
+    before, after = (side.sum(axis=0, keepdims=True) for side in (first, second))
+    [(low, high)] = _bounds(before, after, paired)
+    if low is None or high is None or max(low * gap_ms, high * gap_ms) >= 0:
+        return None
+    is_large = abs(low + high) / 2 > _NOTABLE_CONTRADICTION * abs(gap_ms)
+    return float(after.mean() / before.mean()) if is_large and before.mean() else None
 
 
 def rank(layers: list[LayerGap], gap_ms: float | None) -> float | None:
@@ -186,9 +200,16 @@ def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> Laye
     total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
     # Like the layers, the gap is taken at the speed of an undisturbed inference.
     undisturbed = statistics.fmean(min(profile.wall_ms) for profile in old.values())
-    unexplained = rank(layers, ratio and min(baseline.latency_ms, undisturbed) * (ratio - 1))
+    gap_ms = ratio and min(baseline.latency_ms, undisturbed) * (ratio - 1)
+    contradicting = _contradicting_ratio(first, second, bool(turns), gap_ms) if gap_ms else None
+    unexplained = rank(layers, None if contradicting else gap_ms)
     return LayerFindings(
-        layers, unexplained, lined_up / total if total else None, _notes((baseline, candidate))
+        layers,
+        # Layers that lean the other way within their noise explain none of it, not less than none.
+        unexplained and min(unexplained, 1),
+        lined_up / total if total else None,
+        _notes((baseline, candidate)),
+        contradicting,
     )
 
 

@@ -1,5 +1,6 @@
 """Whether two environments computed the same thing."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from matrix.compare.summary import Agreement
 from matrix.results.manifest import Description
 
 TOLERANCE = 1e-3
+_ADDED_BY_SETTINGS = re.compile(r"^postprocess| \(stream \d+\)")
 _LOSS = {"fp16": 0.01, "int8": 0.1}
 Outputs = dict[str, Any]
 
@@ -78,6 +80,11 @@ def compare_outputs(
     names = [name for name in names if not (loss and name.startswith("postprocess"))]
     if not names:
         return Agreement(outputs="unchecked", detail="they have no output in common")
+    # Another stage or stream has outputs of its own, which are no fault of the runtime.
+    for name in sorted(baseline.keys() ^ candidate.keys()):
+        if not _ADDED_BY_SETTINGS.search(name):
+            side = "candidate" if name in baseline else "baseline"
+            return Agreement(outputs="differ", detail=f"the {side} has no output {name}")
     for name in names:
         # OpenCV 4 has no tensors of fewer than two dimensions.
         if np.squeeze(baseline[name]).shape != np.squeeze(candidate[name]).shape:

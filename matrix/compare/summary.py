@@ -187,11 +187,17 @@ class Comparison(Record):
     twins_differ: bool = False
     to_settle: str | None = None
     scope: str | None = None
+    # Their settings differ, and their workers found nothing that does.
+    nothing_varied: bool = False
+    # The settings that differ with no sign of it in the workers.
+    unwitnessed: list[str] = []
     agreement: Agreement | None = None
     other_gaps: list[SideGap] = []
     layers: list[LayerGap] = []
     unexplained_share: float | None = None
     lined_up_share: float | None = None
+    # The layers' ratio, where it clearly points the other way from the timed one.
+    contradicting_layers_ratio: float | None = None
     layer_notes: list[str] = []
     operator_changes: dict[str, int] = {}
     differences: list[Difference] = []

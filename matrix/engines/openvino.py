@@ -64,6 +64,7 @@ class OpenVINOEngine(Engine):
     distributions = ("openvino", "conda:openvino")
     formats = (ONNX, ModelFormat("OpenVINO IR", (".xml",), "FILE.xml", _read_ir))
     takes_artifacts = has_own_fp16 = True
+    thread_option = "inference_num_threads"
     options = {
         "graph_optimization_level": ("basic", "all"),
         "performance_hint": ("latency", "throughput", "cumulative_throughput"),

@@ -43,15 +43,6 @@ def _from_leaves(
     return Candidate(name, (a, b), (old, new), **more)
 
 
-def _witness(leaf: str) -> str | None:
-    """The fact that shows whether a leaf took effect."""
-    setting, _, entry = leaf.partition(".")
-    if leaf in SETTINGS.all:
-        return SETTINGS.of(leaf).witness
-    prefix = SETTINGS.of(setting).witness
-    return f"{prefix}.{entry}" if prefix and ":" not in entry else None
-
-
 def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, Changes] | None:
     """The setting that reproduces a fact, and its leaves."""
     if key.startswith("env.") and not key.startswith("env.LD_") and value != HIDDEN:
@@ -102,7 +93,7 @@ class Differences:
                 leaf,
                 [leaf],
                 self.pair,
-                witness=_witness(leaf),
+                witness=SETTINGS.witness_of(leaf),
                 needs_build=SETTINGS.has(leaf, Trait.INSTALLS) or setting == "overlay",
                 needs_container=SETTINGS.has(leaf, Trait.NEEDS_CONTAINER),
             )

@@ -108,7 +108,7 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None) -> list[Job
                 for lane in dict.fromkeys(lanes)
                 for files in (lane.model.files, lane.inputs.files)
             ],
-            "variables": list(settings.env),
+            "variables": [*settings.env, *settings.unset],
             "shared_core": shared_core,
             "gpu": settings.uses_gpu,
             "gpu_number": settings.gpu_number,
@@ -149,6 +149,7 @@ def surroundings(target: Target, variables: dict[str, str]) -> Surroundings:
         "env": {**dict.fromkeys(settings.unset), **settings.env, **variables},
         "library_paths": built.library_paths,
         "python_paths": built.python_paths,
+        "python_flags": settings.python_flags,
     }
 
 

@@ -165,7 +165,16 @@ class Resident:
         builds = settings.command and settings.command.build
         slow = bool(builds or (compiles and not self._has_loaded))
         self._has_loaded = True
-        return self._loading({"op": "load"}, "loading and warming up", slow)
+        self._require_same_files()
+        loaded: list[Loaded] = self._loading({"op": "load"}, "loading and warming up", slow)
+        self._require_same_files()
+        return loaded
+
+    def _require_same_files(self) -> None:
+        """A worker on this machine reads the user's own files, where others read copies."""
+        for files in self._target.work.file_sets:
+            if self._connection.path_of(files) == str(files.path):
+                files.require_unchanged()
 
     def block(self, size: BlockSize, alone: int | None = None) -> list[BlockTimes]:
         """Times every lane, or only the one at the position `alone`."""

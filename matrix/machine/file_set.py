@@ -6,10 +6,11 @@ import os
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from matrix.errors import EnvironmentFailure
 from matrix.machine.local import cache_folder
 
 COMPLETE = ".complete"
@@ -29,6 +30,11 @@ def files_under(folder: Path) -> list[str]:
     return sorted(path.as_posix() for path in found if not {".git", "__pycache__"} & {*path.parts})
 
 
+def _stamp(path: Path) -> tuple[int, int]:
+    found = path.stat()
+    return found.st_size, max(found.st_mtime_ns, found.st_ctime_ns)
+
+
 @dataclass(frozen=True)
 class FileSet:
     """A file or folder at `path`, and any files that must stay beside it."""
@@ -36,6 +42,16 @@ class FileSet:
     path: Path
     # Relative to the parent of `path`.
     hashes: tuple[tuple[str, str], ...]
+
+    # The size and time of each file when it was hashed. Empty for generated content.
+    stamps: tuple[tuple[int, int], ...] = field(default=(), compare=False)
+
+    def require_unchanged(self) -> None:
+        """Samples of two contents must never be pooled."""
+        for (name, digest), stamp in zip(self.hashes, self.stamps, strict=False):
+            path = self.path.parent / name
+            if not path.is_file() or (_stamp(path) != stamp and file_hash(path) != digest):
+                raise EnvironmentFailure(f"{path} changed during the run. Run again.")
 
     @property
     def digest(self) -> str:
@@ -49,9 +65,9 @@ class FileSet:
 
 def file_set_of(path: Path, companions: Iterable[str] = ()) -> FileSet:
     own = [f"{path.name}/{name}" for name in files_under(path)] if path.is_dir() else [path.name]
-    return FileSet(
-        path, tuple((name, file_hash(path.parent / name)) for name in (*own, *companions))
-    )
+    paths = {name: path.parent / name for name in (*own, *companions)}
+    stamps = tuple(map(_stamp, paths.values()))
+    return FileSet(path, tuple((name, file_hash(file)) for name, file in paths.items()), stamps)
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -84,6 +100,7 @@ def packed(file_set: FileSet) -> Iterator[IO[bytes]]:
                 member.size = path.stat().st_size
                 with path.open("rb") as content:
                     archive.addfile(member, content)
+            file_set.require_unchanged()
             archive.addfile(tarfile.TarInfo(COMPLETE))
         file.seek(0)
         yield file

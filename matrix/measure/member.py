@@ -11,7 +11,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine.file_set import text_hash
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
-from matrix.protocol import BlockSize, Compiled, Status
+from matrix.protocol import BlockSize, Compiled, Described, Status
 from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.results.run import Run
@@ -50,6 +50,7 @@ class Member:
         self._described = False
         self._others_on_gpu: list[str] = []
         self._gpu: GpuReading | None = None
+        self._work_done: dict[str, str] = {}
 
     @property
     def _worker(self) -> Worker:
@@ -98,6 +99,12 @@ class Member:
         }
         block = Block.model_validate({**replies[0], **whole, "alone": alone})
         self._gpu = block.gpu
+        if alone is None:
+            is_paced = block.lanes[0].missed is not None
+            self._work_done = {
+                "replicas": str(len(replies)),
+                "pace": str(is_paced and size["pace"]),
+            }
         self._record(block=block)
 
     def measure_energy(self, meters: Meters, size: BlockSize) -> None:
@@ -131,6 +138,7 @@ class Member:
             facts=facts,
             build_information=secrets.redact(described.get("build_information", "")),
             loaded=described.get("loaded", []),
+            witnesses=self._witnesses(described),
             hashes=seen.hashes,
             models=list(subject.models),
             inputs=list(subject.inputs),
@@ -155,6 +163,10 @@ class Member:
                 self._note(
                     [f"TensorRT built {self._workload} {when}, in {took}. That is not timed."]
                 )
+
+    def _witnesses(self, described: Described) -> dict[str, str]:
+        own = described.get("witnesses")
+        return {**redact_tree(own), **self._work_done} if own else {}
 
     def _gpu_now(self) -> dict[str, str]:
         read = self._gpu or GpuReading()

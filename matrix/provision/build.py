@@ -55,7 +55,7 @@ def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provision
     """What belongs to one environment rather than to its build."""
     result, machine = shared, machine_of(settings)
     if settings.interpreter and not settings.in_virtualenv:
-        result = dataclasses.replace(result, python=settings.interpreter)
+        result = dataclasses.replace(result, python=settings.python_command)
     elif settings.command and settings.own_image:
         carrier = build_image(machine.daemon, portable_python_context(), log)
         result = dataclasses.replace(result, python_carrier=carrier)

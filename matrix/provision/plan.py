@@ -14,6 +14,7 @@ from matrix.provision.versions.cards import visible_gpus
 from matrix.provision.versions.recipe import Recipe, plan_recipe, system_packages
 from matrix.provision.versions.remedies import advised
 from matrix.spec.environment import Environment
+from matrix.spec.ineffective import ineffective
 from matrix.spec.load import Spec
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
@@ -52,7 +53,10 @@ class Planned:
             inherited.append("It has CUDA but is timed on the CPU. Add `device: cuda` for the GPU.")
         if settings.tensorrt and not settings.wants_tensorrt and not settings.command:
             inherited.append("It has TensorRT but does not use it. Add `device: tensorrt`.")
-        return [*inherited, *self.recipe_notes]
+        idle = (
+            f"{leaf} has no effect: {why}." for leaf, why in ineffective(self.environment).items()
+        )
+        return [*inherited, *idle, *self.recipe_notes]
 
     @property
     def dockerfile(self) -> str | None:

@@ -4,6 +4,7 @@ from matrix.compare.summary import Comparison, LayerGap, SampleComparison, SideG
 from matrix.metrics import METRICS
 
 _MAIN_SHARE = 0.25
+_NAMED_SETTINGS = 3
 
 
 def number(value: float | None) -> str:
@@ -113,12 +114,22 @@ def _sample_finding(found: SampleComparison) -> str:
     return f"{text}. One sample gives no verdict."
 
 
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED_SETTINGS
+    return ", ".join(names[:_NAMED_SETTINGS]) + (f" and {more} more" if more > 0 else "")
+
+
 def finding(comparison: Comparison, tolerance: float, name_workload: bool = False) -> str:
     if isinstance(comparison, SampleComparison):
         return _sample_finding(comparison)
     name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
     title = METRICS[comparison.metric].title
-    if comparison.verdict == "inconclusive":
+    if comparison.nothing_varied and comparison.verdict in ("same", "inconclusive"):
+        text = (
+            f"{name}: nothing was varied. Its worker and the baseline's found the same, so this "
+            f"says nothing about {_some(comparison.unwitnessed)}."
+        )
+    elif comparison.verdict == "inconclusive":
         text = f"{name}: inconclusive. {comparison.to_settle}"
     elif comparison.verdict == "same":
         text = f"{name} has the same {title}, within {tolerance * 100:g}% ({comparison.scope})."
@@ -127,6 +138,10 @@ def finding(comparison: Comparison, tolerance: float, name_workload: bool = Fals
         claim = f"is {size}" if METRICS[comparison.metric].is_warm_time else f"has {size} {title}"
         stalls = " in total time, from occasional stalls" if comparison.by_totals else ""
         text = f"{name} {claim}{stalls or where(comparison.layers)}."
+    if comparison.verdict == "same" and comparison.unwitnessed and not comparison.nothing_varied:
+        text += f" Nothing read back shows that {_some(comparison.unwitnessed)} took effect."
+    if ratio := comparison.contradicting_layers_ratio:
+        text += f" Doubt this: timed apart, its layers take {span(ratio, None, None)} the time."
     return text + (" Its outputs differ." if comparison.outputs == "differ" else "")
 
 
@@ -162,7 +177,9 @@ def hints(comparison: Comparison) -> list[str]:
 def layer_remarks(comparison: Comparison) -> list[str]:
     left = comparison.unexplained_share
     remarks = []
-    if left is None and comparison.layers:
+    if comparison.contradicting_layers_ratio:
+        remarks.append("The layers contradict the timed gap, so none is given a share of it.")
+    elif left is None and comparison.layers:
         remarks.append("No gap was shared out among the layers, so their changes may be noise.")
     elif left and left >= 0.01:
         remarks.append(f"{percent(left)} of the gap is in no layer with a time on both sides.")

@@ -70,6 +70,8 @@ class Description(Record):
     shard: int | None = None
     facts: dict[str, str] = {}
     build_information: str = ""
+    # By setting, what the worker read back of it where the facts do not show that.
+    witnesses: dict[str, str] = {}
     # The packages that the worker imported.
     loaded: list[str] = []
     hashes: dict[str, str] = {}

@@ -76,6 +76,7 @@ def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]
     return {
         **_SCHEDULE,
         "launches": launches,
+        "python_flags": environment.settings.python_flags,
         "secret_assignment": SECRET_ASSIGNMENT.pattern,
         "header": {**header, "settings": settings},
         "stem": file_name(workload).rpartition("-")[0],
@@ -171,7 +172,7 @@ def export_script(environment: Environment, launches: int, path: Path, with_mode
 
 
 def _measured(environment: Environment, launches: int, progress: Progress) -> dict[str, Any]:
-    python = environment.settings.interpreter or (sys.executable,)
+    python = environment.settings.python_command or (sys.executable,)
     work = WorkMaker(seed=0).make(environment)
     progress.note(f"Measuring {' '.join(python)}")
     with tempfile.TemporaryDirectory() as scratch, exclusive(progress):

@@ -9,6 +9,7 @@ from typing import Any
 
 from matrix.spec.document import error_at
 from matrix.spec.environment import Environment, fault_at, make_environment, unusable
+from matrix.spec.launchers import launcher_named
 from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.settings import MACHINE
@@ -67,6 +68,8 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Ch
         if key.lower() in ("include", "exclude")
     }
     included = rules.get("include", [])
+    for rule in included:
+        _check_can_take(rule)
     _check_size(where, entries * (math.prod(map(len, lists.values())) + len(included)))
     axes = []
     for key, values in lists.items():
@@ -93,18 +96,38 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Ch
 
 def _with_included(rows: list[Changes], included: list[Changes]) -> list[Changes]:
     originals = [dict(row) for row in rows]
+    extended: list[tuple[Changes, set[int]]] = []
     added = []
     for rule in included:
-        fitting = [
-            row
-            for row, original in zip(rows, originals, strict=True)
+        fitting = {
+            position
+            for position, original in enumerate(originals)
             if all(original.get(leaf, value) == value for leaf, value in rule)
-        ]
-        for row in fitting:
-            row.extend(rule)
-        if not fitting:
+        }
+        # In GitHub Actions it would replace an earlier one everywhere, which is never meant.
+        replaces = any(
+            where <= fitting and not matches({**dict(earlier), **dict(rule)}, earlier)
+            for earlier, where in extended
+        )
+        if replaces:
+            added += [[*originals[position].items(), *rule] for position in sorted(fitting)]
+        elif fitting:
+            extended.append((rule, fitting))
+            for position in fitting:
+                rows[position].extend(rule)
+        else:
             added.append(rule)
     return rows + added
+
+
+def _check_can_take(rule: Changes) -> None:
+    """A setting beside the launcher that ignores it would be dropped, and its rows be one."""
+    leaves = apply({}, rule)
+    # In a container, what is ignored depends on an image that may be given elsewhere.
+    if "launcher" in leaves and not launcher_named(leaves["launcher"]).in_container:
+        _, ruled_out, reason = unusable(leaves)
+        for leaf in (leaf for leaf in leaves if setting_of(leaf) in ruled_out):
+            raise fault_at(leaves, leaf, f"cannot be set here: {reason}, or remove it.")
 
 
 def _merge(

@@ -12,6 +12,7 @@ from matrix.metrics import METRICS
 from matrix.spec.document import error_at, read_document, text_at
 from matrix.spec.environment import Environment, fault_at
 from matrix.spec.expand import WHOLE_RUN_KEYS, combinations, entry, expand, matches
+from matrix.spec.ineffective import refuse_idle_axes
 from matrix.spec.leaves import Changes, Leaves, flatten, validated
 from matrix.spec.run_settings import RunSettings
 
@@ -104,7 +105,9 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
             raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
     models = filter(None, (environment.settings.model for environment in environments))
     export = next((model for model in models if not format_of(model).takes_inputs_in_order), None)
-    return Spec(path, environments, baseline.name, workloads, whole_run, export)
+    spec = Spec(path, environments, baseline.name, workloads, whole_run, export)
+    refuse_idle_axes([spec.working_on(item, next(iter(workloads))) for item in environments])
+    return spec
 
 
 def _named(where: str, entries: Any, folder: Path) -> dict[str, Changes]:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from matrix.engines import DEFAULT_ENGINE, ENGINES
 from matrix.engines.base import Engine
+from matrix.engines.formats import split_function
 from matrix.spec.image_settings import (
     Cuda,
     Dockerfile,
@@ -45,6 +46,7 @@ from matrix.spec.work_settings import (
 )
 
 MAX_LANES = 64
+_PYTHON = re.compile(r"(^|[/\\])(python|pypy)[\w.-]*$", re.IGNORECASE)
 MACHINE = re.compile(r"\w[\w.@:/%\[\]+~-]*", re.ASCII)
 
 DeviceNode = Annotated[str, shaped(r"/dev(/\w[\w.+-]*)+", "a device node such as /dev/dri")]
@@ -165,6 +167,7 @@ class Settings(Strict):
             "The GPUs to pass through: all, none, a count or a list of ids.",
             Trait.LIMIT,
             docker_flag="--gpus",
+            shown_by="gpu",
         ),
     ] = None
     devices: Annotated[
@@ -209,6 +212,7 @@ class Settings(Strict):
             files="script",
             caution="This loosens the container's system call filter, and may switch off a "
             "mitigation of Spectre variant 4. Do it only for code that you trust.",
+            shown_by="seccomp",
         ),
     ] = None
     entrypoint: Annotated[bool, About("false skips the image's own entrypoint.", Trait.LIMIT)] = (
@@ -220,7 +224,9 @@ class Settings(Strict):
         About("Variables for the worker.", Trait.SECRET | Trait.IN_SCRIPT, witness="env"),
     ] = {}
     unset: Annotated[
-        tuple[Name, ...], Listed, About("Variables to remove from the worker's environment.")
+        tuple[Name, ...],
+        Listed,
+        About("Variables to remove from the worker's environment.", shown_by="env"),
     ] = ()
     threads: Annotated[
         Positive | None,
@@ -272,6 +278,7 @@ class Settings(Strict):
             "Where the input tensors come from: shapes, images or arrays.",
             Trait.IN_SCRIPT,
             files="inputs",
+            shown_by="hashes",
         ),
     ] = (Feed(),)
     engine: Annotated[
@@ -280,6 +287,7 @@ class Settings(Strict):
         About(
             "The runtime that runs the model.",
             Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
+            shown_by="installation",
         ),
     ] = DEFAULT_ENGINE
     device: Annotated[
@@ -287,6 +295,7 @@ class Settings(Strict):
         About(
             "cpu, cuda, cuda:N, or another device or provider of the engine.",
             Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.WAITS,
+            shown_by="provider",
         ),
     ] = "cpu"
     options: Annotated[
@@ -307,10 +316,12 @@ class Settings(Strict):
         ExistingPath | None,
         About("A folder of what a provider has compiled.", Trait.NEEDS_ENGINE, files="model"),
     ] = None
-    onnxruntime_web: Annotated[NpmVersion | None, About("The npm version of onnxruntime-web.")] = (
-        Field(default=None, alias="onnxruntime-web")
-    )
-    tfjs: Annotated[NpmVersion | None, About("The npm version of TensorFlow.js.")] = None
+    onnxruntime_web: Annotated[
+        NpmVersion | None, About("The npm version of onnxruntime-web.", shown_by="npm")
+    ] = Field(default=None, alias="onnxruntime-web")
+    tfjs: Annotated[
+        NpmVersion | None, About("The npm version of TensorFlow.js.", shown_by="npm")
+    ] = None
     browser: Annotated[
         Browser | None, About("The browser that a browser engine runs in.", Trait.BUILD)
     ] = None
@@ -358,6 +369,22 @@ class Settings(Strict):
     @property
     def models(self) -> list[str]:
         return [model for model in (self.model, *self.streams, *self.replicas) if model]
+
+    @property
+    def runs_own_code(self) -> bool:
+        """The user's code may then import anything that is installed."""
+        has_function = any(split_function(model)[1] for model in self.models)
+        return has_function or any(getattr(self, n) for n in SETTINGS.having(Trait.OWN_CODE))
+
+    @property
+    def python_command(self) -> tuple[str, ...]:
+        """`interpreter` up to the Python, without the flags that follow it."""
+        pythons = [n for n, word in enumerate(self.interpreter) if _PYTHON.search(word)]
+        return self.interpreter[: pythons[-1] + 1] if pythons else self.interpreter
+
+    @property
+    def python_flags(self) -> tuple[str, ...]:
+        return self.interpreter[len(self.python_command) :]
 
     @property
     def in_container(self) -> bool:

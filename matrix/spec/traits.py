@@ -54,6 +54,8 @@ class About:
     traits: Trait = Trait.NONE
     # The fact that shows whether it took effect. For a mapping, the prefix of such facts.
     witness: str | None = None
+    # Where no one fact has its value: the facts, or their prefix, in which it leaves a trace.
+    shown_by: str | None = None
     files: FileKind | None = None
     # The same setting in `docker run`.
     docker_flag: str | None = None
@@ -97,3 +99,11 @@ class Declared:
     def of(self, leaf: str) -> About:
         """The declaration of exactly this leaf. An entry of a mapping has an empty one."""
         return self.all.get(leaf, About(""))
+
+    def witness_of(self, leaf: str) -> str | None:
+        """The fact that has a leaf's value, as the worker found it."""
+        if leaf in self.all:
+            return self.all[leaf].witness
+        setting, _, entry = leaf.partition(".")
+        prefix = self.of(setting).witness
+        return f"{prefix}.{entry}" if prefix and ":" not in entry else None

@@ -32,6 +32,10 @@ _RECORDED = (
     "trt_int8_enable",
     *_GRAPH_OPTIONS,
 )
+_READ_BACK = (
+    *("graph_optimization_level", "execution_mode", "intra_op_num_threads", "inter_op_num_threads"),
+    *(*_SWITCHES, "use_deterministic_compute"),
+)
 _BFLOAT16 = 16
 # These providers keep threads of their own, which the session's count does not reach.
 _THREAD_OPTIONS = {
@@ -183,6 +187,15 @@ class OnnxRuntime:
             return self._bindings.bind(feed)
         return functools.partial(self._session.run, self.output_names, feed)
 
+    def _options_in_use(self, of_provider: dict[str, str]) -> dict[str, str]:
+        session = self._session.get_session_options()
+        found = {**of_provider, "io_binding": str(self._resident)}
+        found.update(
+            {name: str(getattr(session, name)) for name in _READ_BACK if hasattr(session, name)}
+        )
+        # A configuration entry is no witness: it comes back even if this release ignores it.
+        return {f"options.{name}": value for name, value in found.items()}
+
     def describe(self) -> Described:
         in_use = self._session.get_provider_options()
         chosen = {**in_use.get(CUDA, {}), **in_use.get(self._provider, {})}
@@ -198,7 +211,12 @@ class OnnxRuntime:
             )
         notes = ["Its layers are timed without its CUDA graph."] if self._graph else []
         information = ort.get_build_info() if hasattr(ort, "get_build_info") else ""
-        return {"facts": facts, "build_information": information, "notes": notes}
+        return {
+            "facts": facts,
+            "build_information": information,
+            "notes": notes,
+            "witnesses": self._options_in_use(chosen),
+        }
 
     def note_run(self) -> None:
         """The session keeps its own profile."""

@@ -131,7 +131,14 @@ class OpenCV:
             if (folder / "ignored-flags.json").is_file():
                 ignored = json.loads((folder / "ignored-flags.json").read_text())
                 facts.update({f"ignored_flags.{name}": why for name, why in ignored.items()})
-        return {"facts": facts, "build_information": cv2.getBuildInformation()}
+        backend, _, target = self._provider.partition("/")
+        # fusion and winograd cannot be read back.
+        witnesses = {"options.backend": backend, "options.target": target}
+        return {
+            "facts": facts,
+            "build_information": cv2.getBuildInformation(),
+            "witnesses": witnesses,
+        }
 
     def note_run(self) -> None:
         self._ticks.append(self._net.getPerfProfile()[1])

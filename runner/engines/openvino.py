@@ -66,6 +66,7 @@ def _text(value: Any) -> str:
 class OpenVINO:
     def __init__(self, job: Job, model: Model, profiling: bool) -> None:
         core, self._device = ov.Core(), job["device"].upper()
+        self._option_names = {*job["options"], *map(str.lower, (*_RECORDED, _PRECISION))}
         _require(core, self._device)
         properties = _properties(job, profiling)
         try:
@@ -139,7 +140,11 @@ class OpenVINO:
             "layer_precisions": ", ".join(f"{n} {kind}" for kind, n in used.most_common() if kind),
             **{f"provider.{name.lower()}": self._property(name) for name in _RECORDED},
         }
-        return {"facts": {key: value for key, value in facts.items() if value}}
+        in_use = {f"options.{name}": self._property(name.upper()) for name in self._option_names}
+        return {
+            "facts": {key: value for key, value in facts.items() if value},
+            "witnesses": {key: value for key, value in in_use.items() if value},
+        }
 
     def note_run(self) -> None:
         # The counters are means over all runs so far, cut to whole microseconds.

@@ -273,7 +273,14 @@ class Torch:
             facts["provider.cuda"] = str(torch.version.cuda)
             facts["provider.cudnn"] = str(torch.backends.cudnn.version())
             facts["provider.tf32"] = "on" if uses_tf32 else "off"
-        return {"facts": facts}
+        weights = self._module.parameters() if hasattr(self._module, "parameters") else ()
+        witnesses = {
+            "options.compile": facts["provider.compile"],
+            "options.channels_last": str([w.stride() for w in weights if w.ndim == 4][:4]),
+            "options.cudnn_benchmark": str(torch.backends.cudnn.benchmark),
+            "options.allow_tf32": str(self._on_gpu and torch.backends.cuda.matmul.allow_tf32),
+        }
+        return {"facts": facts, "witnesses": witnesses}
 
     def note_run(self) -> None:
         """The profiler keeps every run."""

@@ -12,6 +12,7 @@ from matrix.compare.hints import gpu_throttling, suspicions
 from matrix.compare.outputs import compare_outputs
 from matrix.compare.summary import Agreement
 from matrix.compare.tf32 import with_tf32_named
+from matrix.compare.variation import variation
 from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description
 
@@ -118,3 +119,22 @@ def test_tf32_is_named_only_where_it_could_be_the_cause(facts, error, advice):
     agreed = Agreement(outputs="differ", detail="y is off", relative_error=error)
     detail = with_tf32_named(agreed, side).detail
     assert advice in detail if advice else detail == "y is off"
+
+
+def test_an_output_that_one_side_lacks_is_a_difference():
+    ones = np.ones(3)
+    found = compare_outputs({"boxes": ones, "masks": ones}, {"boxes": ones}, 1e-3)
+    assert (found.outputs, found.detail) == ("differ", "the candidate has no output masks")
+    assert compare_outputs({"y": ones}, {"y": ones, "postprocess": ones}, 1e-3).outputs == "match"
+
+
+def test_a_package_that_nothing_loads_varies_nothing():
+    def side(pillow, loaded):
+        facts = {"packages.numpy": "2", "packages.pillow": pillow}
+        seen = {"facts": facts, "loaded": loaded, "witnesses": {"installation": "a"}}
+        return Description(workload="w", environment=pillow, **seen)
+
+    settings = {"packages.pillow": "10"}, {"packages.pillow": "11"}
+    for loaded, nothing_varied in ((["numpy"], True), (["numpy", "pillow"], False)):
+        found = variation(settings, (side("10", loaded), side("11", loaded)))
+        assert (found.nothing_varied, bool(found.unwitnessed)) == (nothing_varied, nothing_varied)

@@ -151,3 +151,21 @@ def test_a_frameworks_layers_are_placed_by_name_and_else_by_operator():
         "Gemm layers": (["n4", "n5"], ["own 4", "own 5"]),
         "Dropout layers": ([], ["own 1"]),
     }
+
+
+@pytest.mark.parametrize(
+    ("after", "ratio", "unexplained"),
+    [((1.24, 1.25, 1.26, 1.25), 1.25, None), ((0.9, 1.3, 0.8, 1.2), None, 1)],
+)
+def test_layers_that_go_against_the_timed_gap_get_no_share_beyond_it(after, ratio, unexplained):
+    def side(times):
+        profiles = [Profile(layers=[Layer(name="conv", ms=[ms])], wall_ms=[ms]) for ms in times]
+        start = Start(first_pass_ms=[1], cycle_ms=1)
+        return Side([], [Launch(str(n), start, profile=p) for n, p in enumerate(profiles)], 1)
+
+    found = compare_layers(side([1] * 4), side(after), 0.9)
+    assert (found.contradicting_ratio, found.unexplained_share) == (
+        pytest.approx(ratio),
+        unexplained,
+    )
+    assert (found.layers[0].share is None) == bool(ratio)

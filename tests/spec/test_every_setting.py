@@ -169,7 +169,9 @@ def test_it_changes_the_build_the_launch_or_the_job(load, leaf):
     setting, _, part = leaf.partition(".")
     change = CHANGES.get(leaf) or (setting in ENGINES and OF_ANY_RUNTIME.get(part))
     assert change, f"give {leaf} a row in CHANGES"
-    value, context = change if isinstance(change, tuple) else (change, "engine: onnxruntime")
+    # Only code of the user's own can use a runtime that is not the engine.
+    usual = "engine: onnxruntime" + ("\nsetup: steps.py" if setting in ENGINES else "")
+    value, context = change if isinstance(change, tuple) else (change, usual)
     text = f"{context}\nenvironments: {{before: {{}}, after: {{{leaf}: {value}}}}}"
     spec = load(text, FILES, model=None if "model:" in context else "builtin:stem")
     # Planned together, so that a build which is wrongly shared shows.

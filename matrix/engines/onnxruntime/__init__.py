@@ -49,6 +49,7 @@ class OnnxRuntimeEngine(Engine):
         "conda:onnxruntime",
     )
     takes_artifacts = True
+    thread_option = "intra_op_num_threads"
     options = {
         "graph_optimization_level": LEVELS + _NATIVE_LEVELS,
         "execution_mode": ("sequential", "parallel", "ort_sequential", "ort_parallel"),

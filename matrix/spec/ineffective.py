@@ -1,0 +1,56 @@
+"""Finds settings that cannot take effect. An axis of them would be measured as `same`."""
+
+import json
+from collections.abc import Iterator
+
+from matrix.engines import ENGINES, PYTHON_ENGINES
+from matrix.spec.environment import Environment, fault_at
+from matrix.spec.leaves import setting_of
+
+
+def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
+    """Each leaf that another one beats, with that one."""
+    settings = environment.settings
+    for name, engine in PYTHON_ENGINES.items():
+        for distribution in engine.distributions:
+            if getattr(settings, name):
+                yield f"packages.{distribution}", name
+            if distribution in settings.overlay:
+                yield name, f"overlay.{distribution}"
+    yield from ((f"packages.{name}", f"overlay.{name}") for name in settings.overlay)
+    for option in settings.options:
+        if option.lower() == settings.runtime.thread_option:
+            yield "threads", f"options.{option}"
+
+
+def ineffective(environment: Environment) -> dict[str, str]:
+    """The leaves of an environment that change nothing that it runs, each with the reason."""
+    settings, leaves = environment.settings, environment.leaves
+    found = {leaf: f"{by} overrides it" for leaf, by in _overridden(environment) if leaf in leaves}
+    if not settings.runs_own_code:
+        for leaf in leaves:
+            if setting_of(leaf) in ENGINES.keys() - {settings.engine}:
+                found[leaf] = f"the engine is {settings.engine}, and nothing else uses it"
+    return found
+
+
+def refuse_idle_axes(environments: list[Environment]) -> None:
+    """Refuses a leaf that alone tells two environments apart, and takes effect in none."""
+    idle = [ineffective(environment) for environment in environments]
+    effective = {
+        leaf
+        for environment, reasons in zip(environments, idle, strict=True)
+        for leaf in environment.leaves.keys() - reasons.keys()
+    }
+    alike: dict[str, Environment] = {}
+    for environment, reasons in zip(environments, idle, strict=True) if any(idle) else ():
+        rest = {leaf: value for leaf, value in environment.leaves.items() if leaf not in reasons}
+        first = alike.setdefault(json.dumps(rest, sort_keys=True), environment)
+        for leaf in reasons.keys() - effective:
+            if first.leaves.get(leaf) != environment.leaves[leaf]:
+                raise fault_at(
+                    environment.leaves,
+                    leaf,
+                    f"{reasons[leaf]}, so '{first.name}' and '{environment.name}' would run the "
+                    "same. Change that, or vary something else.",
+                )

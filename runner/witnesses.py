@@ -1,0 +1,47 @@
+"""What a worker reads back to show that its settings took effect."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Iterable
+
+from .fingerprint import file_hash
+from .protocol import Job
+from .system import read
+
+
+def _digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:12]
+
+
+def _contents(*paths: str | None) -> str:
+    roots = [Path(path) for path in paths if path]
+    files = [
+        file for root in roots for file in (root, *sorted(root.glob("**/*"))) if file.is_file()
+    ]
+    return _digest(file_hash(str(file)) for file in files)
+
+
+def _native_code() -> str:
+    """Two builds of one release have the same facts, but hardly libraries of the same size."""
+    paths = set(re.findall(r"(?m) r-xp .*? (/.*)$", read("/proc/self/maps")))
+    return _digest(sorted((Path(p).name, os.path.getsize(p)) for p in paths if os.path.isfile(p)))
+
+
+def of_worker(job: Job) -> dict[str, str]:
+    stages, command = job["stages"], job["command"]
+    steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
+    found = {
+        "interpreter": _digest([sys.flags, getattr(sys, "_xoptions", {})]),
+        "setup": _contents(job["setup"]),
+        "stages": _digest((s["name"], s["function"], _contents(s["file"])) for s in steps),
+        "artifacts": _contents("artifacts" if job["artifacts"] else None),
+        "model": _digest((s["model"]["digest"], s["model"]["function"]) for s in job["streams"]),
+        "streams": str(len(job["streams"])),
+        "devices": _digest(sorted(os.listdir("/dev")) if os.path.isdir("/dev") else ()),
+    }
+    return found if command else {**found, "installation": _native_code()}
