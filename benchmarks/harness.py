@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ RUNTIME = metadata.version("onnxruntime")
 THREADS = {"one thread": {"threads": 1}, "default threads": {}}
 
 
-def options(description: str | None, **defaults: float) -> argparse.Namespace:
+def options(description: str | None, **defaults: float | str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -41,11 +42,13 @@ class Ran:
     seconds: float
 
 
-def matrix(folder: Path, command: str, spec: dict[str, Any]) -> Ran:
+def matrix(
+    folder: Path, command: str, spec: dict[str, Any], *more: str, python: str = sys.executable
+) -> Ran:
     (folder / "spec.yaml").write_text(json.dumps(spec))
     began = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-m", "matrix", command, "spec.yaml", "--json"],
+        [python, "-m", "matrix", command, "spec.yaml", *more, "--json"],
         cwd=folder,
         capture_output=True,
         check=False,
@@ -55,8 +58,40 @@ def matrix(folder: Path, command: str, spec: dict[str, Any]) -> Ran:
     return Ran(json.loads(done.stdout), time.perf_counter() - began)
 
 
+BURSTS = """
+import os, random, sys, time
+busy, idle = map(float, sys.argv[1:3])
+if sys.argv[3:]: os.sched_setaffinity(0, [int(sys.argv[3])])
+while True:
+    time.sleep(random.expovariate(1 / idle))
+    end = time.monotonic() + random.expovariate(1 / busy)
+    while time.monotonic() < end: pass
+"""
+
+
+@contextlib.contextmanager
+def _beside(processes: list[tuple[float, ...]]) -> Iterator[None]:
+    started = [subprocess.Popen([sys.executable, "-c", BURSTS, *map(str, p)]) for p in processes]
+    try:
+        yield
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+def noise(kind: str) -> contextlib.AbstractContextManager[None]:
+    """`bursts` outlast a round. `flicker` takes a millisecond here and there from every core."""
+    kinds: dict[str, list[tuple[float, ...]]] = {
+        "none": [],
+        "bursts": [(0.1, 0.3)] * 2,
+        "flicker": [(0.0007, 0.004, core) for core in os.sched_getaffinity(0)],
+    }
+    return _beside(kinds[kind])
+
+
 def rate(hits: list[bool]) -> str:
     if not hits:
         return "no trial"
     low, high = stats.binomtest(sum(hits), len(hits)).proportion_ci()
-    return f"{sum(hits)} of {len(hits)} [{low:.0%}, {high:.0%}]"
+    return f"{sum(hits)} of {len(hits)} [{low:.1%}, {high:.1%}]"

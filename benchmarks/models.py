@@ -42,20 +42,26 @@ def _seconds(count: int, shape: list[int]) -> float:
 
 
 @functools.cache
-def sized(count: int) -> list[int]:
-    """The input shape at which `count` layers take INFERENCE_SECONDS on one core here."""
+def sized(count: int, wanted: float = INFERENCE_SECONDS) -> list[int]:
+    """The input shape at which `count` layers take `wanted` seconds on one core here."""
     side = 32
     for _ in range(3):
         seconds = _seconds(count, [1, CHANNELS, side, side])
-        side = round(side * math.sqrt(INFERENCE_SECONDS / seconds))
+        side = round(side * math.sqrt(wanted / seconds))
     return [1, CHANNELS, side, side]
 
 
-def chain(path: Path, count: int = LAYERS, wide: int | None = None, like: int = LAYERS) -> str:
+def chain(
+    path: Path,
+    count: int = LAYERS,
+    wide: int | None = None,
+    like: int = LAYERS,
+    seconds: float = INFERENCE_SECONDS,
+) -> str:
     """Its input is sized for `like` layers, so that one layer more is more work."""
     graph = GraphBuilder()
     _layers(graph, count, wide)
-    return save(graph, path, sized(like))
+    return save(graph, path, sized(like, seconds))
 
 
 def branching(path: Path, count: int = LAYERS, stalls: bool = False) -> str:

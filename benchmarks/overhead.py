@@ -18,7 +18,8 @@ from benchmarks.peers import INFER, SETUP
 from matrix.compare.intervals import paired
 from matrix.launch.connection import Target
 from matrix.launch.resident import Resident
-from matrix.measure.blocks import ROUNDS, block_size
+from matrix.measure.blocks import block_size
+from matrix.measure.rounds import USUAL
 from matrix.provision.build import Provisioned
 from matrix.results.samples import Start
 from matrix.spec.environment import make_environment
@@ -50,10 +51,10 @@ def launch(resident: Resident, target: Target, model: str, core: int) -> list[tu
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as bare:
         assert bare.stdout
-        for _ in range(ROUNDS):
+        for _ in range(USUAL):
             print(math.ceil(LOOP_MS / start.cycle_ms), file=bare.stdin, flush=True)
             theirs = float(bare.stdout.readline())
-            request = block_size("latency", target.environment.settings, start, ROUNDS, chance)
+            request = block_size("latency", target.environment.settings, start, USUAL, chance)
             rounds.append(
                 (theirs, statistics.fmean(resident.block(request)[0]["lanes"][0]["times_ns"]))
             )

@@ -1,151 +1,92 @@
 """How often the verdicts are right, on real timings.
 
-Each condition is one long paired recording of five workers: the baseline, its twin, an identical
-candidate, one with 21 layers for 20, and one that stalls. The whole recording gives the true
-ratios. It is then cut into trials that share no launch, each judged by the real stopping
-rule. Rates over trials drawn at random from the same launches follow, as a finer
-but dependent estimate. --quiet and --loaded are the minutes of each recording.
+Each trial is a run of its own under the real schedule, with fresh workers and no layer pass, and
+shares nothing with another. --cases gives the number of trials of each case. --noise is none,
+bursts or flicker. With --log, trials are added to that file and those in it count, so a long series
+can be resumed, or shared among processes that each have a core and a MATRIX_LOCK.
 """
 
 import contextlib
-import math
+import json
 import random
+import shutil
 import statistics
-import subprocess
-import sys
-import time
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from benchmarks import models
-from benchmarks.harness import RUNTIME, THREADS, options, rate, scratch
-from matrix.compare.verdict import LOOKS, Judgement, Standard, judge, log_ratios
-from matrix.machine.local import exclusive
-from matrix.machine.lookup import default_launcher
-from matrix.measure.group import Group
-from matrix.measure.session import prepare, subjects_of
-from matrix.metrics import METRICS
+from benchmarks.harness import noise, options, rate, scratch
+from matrix.compare.summarize import summarize
+from matrix.launch.supervisors import Supervisors
+from matrix.measure.effort import Effort
+from matrix.measure.session import build_and_measure, prepare
 from matrix.progress import Progress
-from matrix.provision.build import provision
-from matrix.results.samples import Launch
 from matrix.spec.load import parse_spec
 
-Turn = tuple[Launch, Launch, Launch]
-RESAMPLED = 1000
-BURSTS = """
-import random, time
-while True:
-    time.sleep(random.expovariate(1 / 0.3))
-    end = time.monotonic() + random.expovariate(1 / 0.1)
-    while time.monotonic() < end: pass
-"""
+GATE = "gate"
+# The layers of each case's candidate. One more than the baseline's 20 is 5%, and twice the gate's
+# tolerance.
+LAYERS = {"identical": 20, "more": 21, "stalls": 20, GATE: 21}
+GATE_TOLERANCE = "2.5%"
 
 
-@contextlib.contextmanager
-def bursty_load(processes: int) -> Iterator[None]:
-    """Each is busy a quarter of the time, for about 0.1 s at once."""
-    started = [subprocess.Popen([sys.executable, "-c", BURSTS]) for _ in range(processes)]
-    try:
-        yield
-    finally:
-        for process in started:
-            process.kill()
-            process.wait()
-
-
-def record(
-    folder: Path, settings: dict[str, Any], names: list[str], seconds: float
-) -> dict[str, list[Turn]]:
-    usual = models.branching(folder / "usual.onnx")
-    files = {
-        "identical": usual,
-        "5% more": models.branching(folder / "more.onnx", models.LAYERS + 1),
-        "stalls": models.branching(folder / "stalls.onnx", stalls=True),
+def trial(folder: Path, case: str, threads: int, supervisors: Supervisors) -> dict[str, Any]:
+    spec = {
+        "launcher": "host",
+        **({"threads": str(threads)} if threads else {}),
+        **({"tolerance": GATE_TOLERANCE} if case == GATE else {}),
+        "environments": {"a": {"model": "identical.onnx"}, "b": {"model": f"{case}.onnx"}},
     }
-    named = {"baseline": {"model": usual}, **{name: {"model": files[name]} for name in names}}
-    shared = {key: str(value) for key, value in {"onnxruntime": RUNTIME, **settings}.items()}
-    prepared = prepare(
-        parse_spec({**shared, "environments": named}, folder / "spec", default_launcher), Progress()
-    )
+    prepared = prepare(parse_spec(spec, folder / "spec", lambda: "host"), Progress())
     run = prepared.open_run(folder / "run")
-    with exclusive(Progress()):
-        baseline, *others = subjects_of(prepared, provision(prepared.planned, Progress()), "usual")
-        with contextlib.closing(
-            Group(run, "usual", baseline, others, random.Random(0), True)
-        ) as group:
-            group.open()
-            end = time.monotonic() + seconds
-            while time.monotonic() < end:
-                group.begin()
-                group.time()
-    old, twin = (run.launches.of("usual", "baseline", control) for control in (False, True))
-    return {
-        name: list(zip(old, run.launches.of("usual", name), twin, strict=True)) for name in names
-    }
+    run.manifest.not_slower = case == GATE
+    effort = Effort(seed=random.getrandbits(32), layers=False)
+    build_and_measure(prepared, run, Progress(), effort, supervisors)
+    if run.manifest.interrupted:
+        raise KeyboardInterrupt
+    [found] = summarize(run).comparisons
+    shutil.rmtree(run.folder)
+    kept = found.model_dump(include={"verdict", "not_slower", "ratio", "low", "high", "launches"})
+    return {"case": case, "seconds": run.manifest.seconds, **kept}
 
 
-def trial(turns: list[Turn]) -> Judgement | None:
-    """None if the launches run out first."""
-    for look in (look for look in LOOKS if look <= len(turns)):
-        found = judge(
-            METRICS["latency"], Standard(0.03), *map(list, zip(*turns[:look], strict=True))
-        )
-        if found.verdict != "inconclusive" or look == LOOKS[-1]:
-            return found
-    return None
+def trials_in(log: Path, case: str) -> list[dict[str, Any]]:
+    return [t for t in map(json.loads, log.read_text().splitlines()) if t["case"] == case]
 
 
-def disjoint_trials(turns: list[Turn]) -> Iterator[Judgement]:
-    while found := trial(turns):
-        yield found
-        turns = turns[found.launches :]
-
-
-def _share(hits: list[bool]) -> str:
-    return f"{sum(hits) / len(hits):.1%}" if hits else "no trial"
-
-
-def report(name: str, turns: list[Turn]) -> None:
-    typical, _ = log_ratios(METRICS["latency"], [turn[:2] for turn in turns])
-    truth = 0 if name == "identical" else statistics.fmean(typical)
-    if name == "stalls":
-        old, new = (METRICS["latency"].mean([turn[side] for turn in turns]) or 1 for side in (0, 1))
-        truth = math.log(new / old)
-    chance = random.Random(0)
-    drawn = [trial(chance.sample(turns, min(len(turns), LOOKS[-1]))) for _ in range(RESAMPLED)]
-    print(f"  {name}: true ratio {math.exp(truth):.3f} over {len(turns)} launches")
-    for kind, found in (
-        ("disjoint", list(disjoint_trials(turns))),
-        ("resampled", list(filter(None, drawn))),
-    ):
-        checks = {
-            verdict: [j.verdict == verdict for j in found]
-            for verdict in ("slower", "faster", "same")
-        }
-        if name != "stalls":
-            checks["holds the truth"] = [
-                abs(j.interval.centre - truth) <= j.interval.reach for j in found if j.interval
-            ]
-        shown = rate if kind == "disjoint" else _share
-        launches = statistics.median([j.launches for j in found] or [0])
-        rates = ", ".join(f"{check} {shown(hits)}" for check, hits in checks.items())
-        print(f"    {kind}: {rates}; median launches {launches}", flush=True)
+def report(case: str, trials: list[dict[str, Any]]) -> None:
+    verdicts = [item["verdict"] for item in trials]
+    ratio = statistics.median(item["ratio"] for item in trials)
+    truth = 1 if case == "identical" else ratio
+    print(f"{case}: median ratio {ratio:.3f}, {dict(Counter(verdicts))}")
+    print(f"  called different: {rate([v in ('slower', 'faster') for v in verdicts])}")
+    print(f"  called the same: {rate([v == 'same' for v in verdicts])}")
+    if case == GATE:
+        print(f"  passed: {rate([bool(item['not_slower']) for item in trials])}")
+    elif case != "stalls":
+        print(f"  holds the truth: {rate([t['low'] <= truth <= t['high'] for t in trials])}")
+    launches = dict(sorted(Counter(item["launches"] for item in trials).items()))
+    print(f"  launches {launches}, median {statistics.median(t['seconds'] for t in trials):.1f} s")
 
 
 def main() -> None:
-    asked = options(__doc__, quiet=24.0, loaded=12.0)
-    for processes, names in (
-        (0, ["identical", "5% more", "stalls"]),
-        (2, ["identical", "5% more"]),
-    ):
-        for title, settings in THREADS.items():
-            with scratch() as folder, bursty_load(processes):
-                minutes = asked.loaded if processes else asked.quiet
-                recorded = record(folder, settings, names, minutes * 60)
-            print(f"{title}{', beside a bursty load' if processes else ''}")
-            for name, turns in recorded.items():
-                report(name, turns)
+    asked = options(
+        __doc__, cases="identical=300,more=60,stalls=60,gate=100", threads=1, noise="none", log=""
+    )
+    wanted = {case: int(n) for case, n in (part.split("=") for part in asked.cases.split(","))}
+    with scratch() as folder, contextlib.closing(Supervisors(most_kept=3)) as supervisors:
+        log = Path(asked.log or folder / "log")
+        log.touch()
+        for case, count in LAYERS.items():
+            models.branching(folder / f"{case}.onnx", count, stalls=case == "stalls")
+        with noise(asked.noise):
+            for case, count in wanted.items():
+                while len(trials_in(log, case)) < count:
+                    found = trial(folder, case, asked.threads, supervisors)
+                    with log.open("a") as file:
+                        print(json.dumps(found), file=file)
+                report(case, trials_in(log, case))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,13 @@ def _ask(worker: WorkerProcess, request: WorkerRequest) -> Any:
 def _blocks(worker: WorkerProcess, plan: Json, start: Loaded) -> list[BlockTimes]:
     period = start["quota_period"] or 0
     seconds = max(plan["block_seconds"], period * plan["quota_periods"])
-    size: BlockSize = {"seconds": seconds, "least": 1, "settle": period, "pace": None}
+    size: BlockSize = {
+        "seconds": seconds,
+        "least": 1,
+        "settle": period,
+        "pace": None,
+        "returning": False,
+    }
     request: TimeBlock = {"op": "block", "size": size, "stream": None}
     count = max(2, min(plan["blocks"], int(plan["launch_seconds"] * 1e3 / (start["cycle_ms"] + 1))))
     return [_ask(worker, request) for _ in range(count)]
@@ -53,19 +59,20 @@ def _layers(worker: WorkerProcess, plan: Json) -> Profile | None:
     if not _ask(worker, {"op": "profile"}):
         return None
     for _ in range(plan["layer_blocks"]):
-        _ask(worker, {"op": "layer_block", "seconds": plan["block_seconds"]})
+        _ask(worker, {"op": "layer_block", "seconds": plan["block_seconds"], "settle": True})
     profile: Profile = _ask(worker, {"op": "layers"})
     return profile
 
 
 def _measure(plan: Json, folder: Path, log: Log) -> tuple[list[Json], Described]:
     command = [sys.executable, *plan["python_flags"], str(folder / "runner.pyz"), "worker"]
+    job: Job = plan["job"]
     launches = []
     for number in range(plan["launches"]):
         print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)
         worker = WorkerProcess(command, dict(os.environ), str(folder), log)
         with contextlib.closing(worker):
-            _ask(worker, {"op": "prepare", "job": plan["job"]})
+            _ask(worker, {"op": "prepare", "job": {**job, "layout": number}})
             start: Loaded = _ask(worker, {"op": "load"})
             worker.find_family(start)
             del start["pid"]

@@ -127,7 +127,7 @@ class CommandWork:
     def start_profiling(self) -> bool:
         return self._has_layers
 
-    def layer_block(self, seconds: float) -> None:
+    def layer_block(self, seconds: float, settle: bool) -> None:
         time_ns, text = self._run()
         found = {name: float(ms) for ms, name in _LAYER.findall(text)}
         self._layer_runs.append((time_ns / 1e6, found))

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from typing import Any, Callable
 
-from . import system, timing
+from . import heap, system, timing
 from .engines import engine_module
 from .engines.base import Engine, Feed, SelfTimedEngine
 from .layer_pass import LayerPass
@@ -68,7 +68,10 @@ class InferenceWork:
         import_ms = self._early_import_ms + timing.timed_ms(self._import)
         if self._job["shared_core"] is not None:
             system.pin([self._job["shared_core"]])
-        self._feeds = [self._tensors.read_feeds(s["inputs"]) for s in self._job["streams"]]
+        # After the user's setup, so that only an allocator setting of theirs outlasts it.
+        self._heap = heap.Heap()
+        offset = heap.offset(self._job["layout"])
+        self._feeds = [self._tensors.read_feeds(s["inputs"], offset) for s in self._job["streams"]]
         load_ms = timing.timed_ms(self._open)
         first = self._engines[0]
         self._self_timed = first if isinstance(first, SelfTimedEngine) else None
@@ -76,6 +79,7 @@ class InferenceWork:
         self._all_steps = [self._steps(*pair) for pair in zip(self._engines, self._feeds)]
         with self._pipeline.explaining() if self._pipeline else contextlib.nullcontext():
             first_passes = [[timing.timed_ms(step) for step in steps] for steps in self._all_steps]
+        self._heap.keep_buffers()
         cycles = [self._warm_up(steps) for steps in self._all_steps]
         self._lanes = timing.Lanes(list(self._all_steps))
         return {
@@ -84,11 +88,11 @@ class InferenceWork:
             "first_pass_ms": first_passes[0],
             "cycle_ms": max(cycles),
             "peak": self._resident_bytes()[1],
+            "heap_settled": self._heap.is_settled and not self._self_timed,
         }
 
     def _warm_up(self, steps: timing.Steps) -> float:
         """Runs until the runtime has made its plans and a GPU's clocks are up; gives one cycle."""
-        # Every block begins with one more uncounted inference.
         least_ms = 300 if self._job["gpu"] else 10
         least_ms = self._self_timed.warm_up_ms if self._self_timed else least_ms
         cycles: list[float] = []
@@ -103,7 +107,9 @@ class InferenceWork:
         if self._self_timed:
             block = self._self_timed.block(size)
         else:
-            block = self._lanes.block(size, stream, pipeline.reset if pipeline else lambda: None)
+            on_settled = pipeline.reset if pipeline else lambda: None
+            untimed = self._heap.return_buffers if size["returning"] else None
+            block = self._lanes.block(size, stream, on_settled, untimed)
         if pipeline:
             block["stages_ns"] = dict(pipeline.totals)
         block["resident"], block["peak"] = self._resident_bytes()
@@ -112,10 +118,13 @@ class InferenceWork:
     def describe(self) -> Described:
         from . import fingerprint
 
-        outputs = {}
+        outputs, faults = {}, [0]
         for stream, (engine, steps) in enumerate(zip(self._engines, self._all_steps)):
             for position, step in enumerate(steps[:COMPARED_FEEDS]):
+                self._heap.return_buffers()
+                before = heap.page_faults() or 0
                 result = step()
+                faults.append((heap.page_faults() or 0) - before)
                 named = result if self._pipeline else dict(zip(engine.output_names, result))
                 suffix = f" (stream {stream + 1})" if self._job["mixed"] else ""
                 suffix += f" (input {position + 1})" if position else ""
@@ -126,6 +135,8 @@ class InferenceWork:
         versions, loaded = fingerprint.packages()
         described = self._engines[0].describe()
         described["facts"].update({**versions, **fingerprint.process()})
+        if not self._self_timed:
+            described["returning_faults"] = max(faults)
         return {**described, "loaded": loaded, "outputs": self._tensors.encode(outputs)}
 
     def start_profiling(self) -> bool:
@@ -140,8 +151,8 @@ class InferenceWork:
         self._layer_pass = LayerPass(engine, feeds)
         return True
 
-    def layer_block(self, seconds: float) -> None:
-        self._layer_pass.block(seconds)
+    def layer_block(self, seconds: float, settle: bool) -> None:
+        self._layer_pass.block(seconds, settle)
 
     def layers(self) -> Profile:
         return self._layer_pass.layers()

@@ -27,7 +27,7 @@ class LayerPass:
         # For each profiled run, its block, or None where it only warmed up.
         self._blocks_of_runs: list[int | None] = []
         self._wall_ms: list[float] = []
-        # Every block begins with the last step, uncounted.
+        # The last step settles each block, or has a first block that is not its fastest.
         self._run(self._steps[:-1], None)
 
     def _run(self, steps: timing.Steps, block: int | None) -> float:
@@ -38,8 +38,9 @@ class LayerPass:
             self._blocks_of_runs.append(block)
         return total
 
-    def block(self, seconds: float) -> None:
-        self._run(self._steps[-1:], None)
+    def block(self, seconds: float, settle: bool) -> None:
+        if settle:
+            self._run(self._steps[-1:], None)
         walls: list[float] = []
         while sum(walls) < seconds * 1e3 and len(walls) < MOST_CYCLES:
             walls.append(self._run(self._steps, len(self._wall_ms)) / len(self._steps))

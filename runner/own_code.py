@@ -11,6 +11,15 @@ from typing import Iterator
 
 from .channel import Refusal
 
+_LONGEST = 400
+
+
+def _line_in(place: str, error: BaseException) -> str:
+    """The innermost line of the file that `place` names."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if f" {Path(frame.filename).name}" in place]
+    return f", line {lines[-1]}" if lines else ""
+
 
 @contextlib.contextmanager
 def blamed_on(place: str, advice: str = "") -> Iterator[None]:
@@ -18,12 +27,21 @@ def blamed_on(place: str, advice: str = "") -> Iterator[None]:
         yield
     except Refusal:
         raise
+    except SystemExit as error:
+        raise Refusal(
+            f"{place}{_line_in(place, error)}: it exited ({error.code}). It gets no command line: "
+            'put that part under `if __name__ == "__main__":`.'
+        ) from error
     except Exception as error:
         traceback.print_exc()
         if isinstance(error, ModuleNotFoundError):
             advice = "List it under `packages`, or install it there."
-        said = " ".join(str(error).split())[:400].rstrip(".")
-        raise Refusal(f"{place}: {type(error).__name__}: {said}. {advice}".rstrip()) from error
+        text = str(error).strip()
+        # A message with a traceback of its own ends with the cause.
+        text = text.rpartition("\n")[2] if "Traceback" in text else text
+        said = " ".join(text.split())[:_LONGEST].rstrip(".")
+        cause = f"{type(error).__name__}: {said.replace(type(error).__name__ + ': ', '')}"
+        raise Refusal(f"{place}{_line_in(place, error)}: {cause}. {advice}".rstrip()) from error
 
 
 def load_file(setting: str, path: str) -> types.ModuleType:

@@ -86,6 +86,8 @@ class Job(WorkerSettings):
     # The variables whose values it reports, beyond the usual ones.
     variables: list[str]
     shared_core: int | None
+    # Places its allocations. It differs between launches, and is alike on all sides of one.
+    layout: int
     gpu: bool
     gpu_number: int
     tensorrt_cache: bool
@@ -111,13 +113,21 @@ class BlockSize(TypedDict):
     # It lasts at least this long, and has at least this many inferences.
     seconds: float
     least: int
-    # The seconds of uncounted inferences before it.
-    settle: float
+    # The seconds of uncounted inferences before it. 0 is one inference, and None is none.
+    settle: float | None
     pace: float | None
+    # The heap's free pages go back to the kernel before each inference.
+    returning: bool
 
 
 class Ping(TypedDict):
     op: Literal["ping"]
+
+
+class Reset(TypedDict):
+    """Ends the workers and removes their files, so that another environment can move in."""
+
+    op: Literal["reset"]
 
 
 class AskStatus(TypedDict):
@@ -161,6 +171,8 @@ class TimeBlock(TypedDict):
 class TimeLayers(TypedDict):
     op: Literal["layer_block"]
     seconds: float
+    # It begins with an uncounted inference.
+    settle: bool
 
 
 WorkerRequest = Union[Prepare, Ask, BuildTensorRt, TimeBlock, TimeLayers]
@@ -173,7 +185,7 @@ class PassOn(TypedDict):
     replica: int | None
 
 
-Request = Union[Ping, AskStatus, StartWorkers, PassOn]
+Request = Union[Ping, Reset, AskStatus, StartWorkers, PassOn]
 
 
 class Card(TypedDict, total=False):
@@ -213,6 +225,7 @@ class Loaded(_Loaded, total=False):
     load_ms: float
     pid: int
     quota_period: float | None
+    heap_settled: bool
 
 
 class _LaneTimes(TypedDict):
@@ -222,6 +235,8 @@ class _LaneTimes(TypedDict):
 
 class LaneTimes(_LaneTimes, total=False):
     settled: int
+    # The first of the inferences that settled it.
+    cold_ns: int
     uncounted: int
     missed: int
     idle_ns: int
@@ -238,6 +253,7 @@ class BlockTimes(_BlockTimes, total=False):
     peak: int | None
     stages_ns: dict[str, int]
     throttled_ns: int
+    page_faults: int | None
     gpu: GpuReading
 
 
@@ -256,6 +272,8 @@ class Described(_Described, total=False):
     # A file of tensors, in Base64.
     outputs: str
     hashes: list[str]
+    # Of one inference, after the heap's free pages went back to the kernel.
+    returning_faults: int
 
 
 class LayerTimes(TypedDict):

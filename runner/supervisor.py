@@ -23,6 +23,7 @@ from .protocol import (
     Card,
     Envelope,
     PassOn,
+    Reset,
     StartWorkers,
     Status,
     Surroundings,
@@ -58,14 +59,26 @@ class Supervisor:
             return True
         return all([processes.freeze(pid, [pid]) for pid in self._neighbours])  # noqa: C419
 
-    def handle(self, request: AskStatus | StartWorkers | PassOn) -> Status | Turn:
+    def handle(self, request: Reset | AskStatus | StartWorkers | PassOn) -> Status | Turn | None:
+        if request["op"] == "reset":
+            self._reset()
+            return None
         if request["op"] == "status":
             return self._status(request)
         return self._start(request) if request["op"] == "start" else self._pass_on(request)
 
-    def _start(self, request: StartWorkers) -> Turn:
+    def _end_workers(self) -> None:
         while self._workers:
             self._workers.pop().close()
+
+    def _reset(self) -> None:
+        self._end_workers()
+        for entry in list(os.scandir(self._scratch)):
+            if entry.path != self._runner:
+                (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
+
+    def _start(self, request: StartWorkers) -> Turn:
+        self._end_workers()
         if self._watch:
             self._watch.reset()
         variables = self._variables(request["surroundings"])
@@ -148,7 +161,7 @@ def main(arguments: list[str]) -> None:
     incoming, outgoing = channel.take_standard_streams()
     supervisor = Supervisor(arguments[1:] or [sys.executable], arguments[0] == "container")
     signal.signal(signal.SIGTERM, supervisor.leave)
-    requests: queue.Queue[AskStatus | StartWorkers | PassOn] = queue.Queue()
+    requests: queue.Queue[Reset | AskStatus | StartWorkers | PassOn] = queue.Queue()
     heard = threading.Event()
 
     def listen() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import mmap
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,21 @@ import numpy as np
 from .engines.base import Feed
 
 
-def read_feeds(path: str) -> list[Feed]:
+def _placed(array: Any, offset: int) -> Any:
+    """A copy that starts so far into a page. How an input is aligned can change a layer's time."""
+    if array.dtype.kind not in "biufc" or not array.size:
+        return array
+    room = np.empty(array.nbytes + mmap.PAGESIZE, np.uint8)
+    start = (offset - room.ctypes.data) % mmap.PAGESIZE
+    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def read_feeds(path: str, offset: int = 0) -> list[Feed]:
     with np.load(path) as file:
         return [
-            {name: file[f"{position}_{index}"] for index, name in enumerate(names)}
+            {name: _placed(file[f"{position}_{index}"], offset) for index, name in enumerate(names)}
             for position, names in enumerate(json.loads(str(file["names"])))
         ]
 

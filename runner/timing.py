@@ -8,9 +8,11 @@ import time
 from typing import Any, Callable, Sequence
 
 from .engines.base import SelfTimedStep
+from .heap import page_faults
 from .protocol import BlockSize, BlockTimes, LaneTimes
 
 Steps = Sequence[Callable[[], Any]]
+Hook = Callable[[], None]
 clock = time.perf_counter_ns
 # One tiny inference does not refill the caches after a thaw.
 LEAST_SETTLE_NS = 1_000_000
@@ -24,23 +26,32 @@ def timed_ms(step: Callable[[], Any]) -> float:
     return (clock() - start) / 1e6
 
 
-def settle(steps: Steps, seconds: float) -> int:
+def settle(steps: Steps, seconds: float | None) -> list[int]:
     """Uncounted inferences, on the cycle's last input so that the first meets its usual switch."""
-    deadline = clock() + max(int(seconds * 1e9), LEAST_SETTLE_NS)
-    count = 0
-    while not count or clock() < deadline:
+    if seconds is None:
+        return []
+    ends = [clock()]
+    deadline = ends[0] + max(int(seconds * 1e9), LEAST_SETTLE_NS)
+    while ends[-1] < deadline:
         steps[-1]()
-        count += 1
-    return count
+        ends.append(clock())
+    return [end - start for start, end in zip(ends, ends[1:])]
 
 
-def back_to_back(steps: Steps, size: BlockSize) -> LaneTimes:
+def _after_settling(lane: LaneTimes, settled: list[int]) -> LaneTimes:
+    return {**lane, "settled": len(settled), "cold_ns": settled[0]} if settled else lane
+
+
+def back_to_back(steps: Steps, size: BlockSize, untimed: Hook | None) -> LaneTimes:
     times: list[int] = []
     end = began = clock()
     deadline = began + int(size["seconds"] * 1e9)
     least = size["least"]
     while end < deadline or len(times) < least:
         for step in steps:
+            if untimed:
+                untimed()
+                began += clock() - end
             start = clock()
             step()
             end = clock()
@@ -48,7 +59,7 @@ def back_to_back(steps: Steps, size: BlockSize) -> LaneTimes:
     return {"times_ns": times, "wall_ns": end - began}
 
 
-def paced(steps: Steps, size: BlockSize) -> LaneTimes:
+def paced(steps: Steps, size: BlockSize, untimed: Hook | None) -> LaneTimes:
     """One inference a frame. A late inference drops the frames that it ran into."""
     period = int(1e9 / (size["pace"] or 1))
     times: list[int] = []
@@ -58,6 +69,8 @@ def paced(steps: Steps, size: BlockSize) -> LaneTimes:
         for step in steps:
             # The wait comes first, so that every counted inference follows one.
             due += period
+            if untimed:
+                untimed()
             cpu, waiting = time.process_time_ns(), clock()
             time.sleep(max(0, due - waiting) / 1e9)
             idle_cpu_ns += time.process_time_ns() - cpu
@@ -90,20 +103,22 @@ class Lanes:
             self._pool = ThreadPoolExecutor(len(lanes))
 
     def block(
-        self, size: BlockSize, only: int | None, on_settled: Callable[[], None]
+        self, size: BlockSize, only: int | None, on_settled: Hook, untimed: Hook | None
     ) -> BlockTimes:
+        """`untimed` comes before each inference."""
         lanes = self._lanes if only is None else [self._lanes[only]]
         loop = paced if size["pace"] else back_to_back
-        cpu_began = [0]
+        cpu_began, faults_began = [0], [0]
 
         def begin() -> None:
             on_settled()
+            faults_began[0] = page_faults() or 0
             cpu_began[0] = time.process_time_ns()
 
         if len(lanes) == 1:
             settled = settle(lanes[0], size["settle"])
             begin()
-            results: list[LaneTimes] = [{**loop(lanes[0], size), "settled": settled}]
+            results = [_after_settling(loop(lanes[0], size, untimed), settled)]
         else:
             ready = threading.Barrier(len(lanes), begin)
             finished: list[None] = []
@@ -112,7 +127,7 @@ class Lanes:
                 try:
                     settled = settle(steps, size["settle"])
                     ready.wait()
-                    result: LaneTimes = {**loop(steps, size), "settled": settled}
+                    result = _after_settling(loop(steps, size, untimed), settled)
                 except BaseException:
                     ready.abort()
                     raise
@@ -127,4 +142,6 @@ class Lanes:
                 return result
 
             results = list(self._pool.map(run, lanes))
-        return {"lanes": results, "cpu_ns": time.process_time_ns() - cpu_began[0]}
+        cpu_ns, faults = time.process_time_ns() - cpu_began[0], page_faults()
+        faults = None if faults is None else faults - faults_began[0]
+        return {"lanes": results, "cpu_ns": cpu_ns, "page_faults": faults}

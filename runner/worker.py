@@ -6,7 +6,7 @@ import os
 import traceback
 from typing import TYPE_CHECKING, Callable, Iterator
 
-from . import channel, processes, system
+from . import channel, heap, processes, system
 from .channel import Refusal
 from .protocol import (
     Ask,
@@ -34,6 +34,7 @@ _FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
 class Launch:
     def __init__(self, job: Job) -> None:
         self._job = job
+        heap.shift(job["layout"])
         # Before NumPy or a runtime starts a thread, since threads inherit both.
         if job["ssbd"] is not None:
             system.set_ssbd(job["ssbd"])
@@ -62,7 +63,7 @@ class Launch:
         if request["op"] == "block":
             return self.block(request)
         if request["op"] == "layer_block":
-            self._work.layer_block(request["seconds"])
+            self._work.layer_block(request["seconds"], request["settle"])
             return None
         if request["op"] == "build_tensorrt":
             return self.build_tensorrt(request)
@@ -124,7 +125,7 @@ class Launch:
         start = self._work.load()
         # Only the profile shows whether TensorRT took any node.
         self._work.start_profiling()
-        self._work.layer_block(1e-9)
+        self._work.layer_block(1e-9, settle=True)
         self._work.layers()
         if tensorrt_cache.contents() == before:
             return None

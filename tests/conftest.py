@@ -80,7 +80,7 @@ def docker():
 def one_launch(matrix):
     """Measures each environment once, without a control: enough to see that it works."""
     from matrix.compare.summarize import summarize
-    from matrix.measure.schedule import Effort
+    from matrix.measure.effort import Effort
     from matrix.measure.session import build_and_measure, prepare
     from matrix.progress import Progress
     from matrix.spec.load import load_spec

@@ -65,6 +65,8 @@ class World:
 
     seed: int = 0
     noise: float = 0.005
+    # Of each inference, where that is not the same as between launches.
+    flicker: float | None = None
     memory: int = 2**40
     now: float = 0
     version: str = "1"
@@ -87,7 +89,27 @@ class World:
 class Worker:
     log = ""
 
-    def __init__(self, world, name, ms, fails_at=None, period=None, freezes=True, load_seconds=0.3):
+    def __init__(
+        self,
+        world,
+        name,
+        ms,
+        fails_at=None,
+        period=None,
+        freezes=True,
+        load_seconds=0.3,
+        cold=1.05,
+        faults=0,
+        own_allocator=False,
+        stalls=0,
+    ):
+        """`faults` cost 2 µs each where buffers are returned. `stalls` is their rate."""
+        self.cold, self.faults, self.own_allocator, self.stalls = (
+            cold,
+            faults,
+            own_allocator,
+            stalls,
+        )
         self.world, self.name, self.ms = world, name, ms
         self.fails_at, self.period, self.always_frozen = fails_at, period, freezes
         self.starts, self.load_seconds = 0, load_seconds
@@ -101,8 +123,8 @@ class Worker:
     def compile(self):
         pass
 
-    def spawn(self, shared_core):
-        self.shared_core = shared_core
+    def spawn(self, shared_core, layout):
+        self.shared_core, self.layout = shared_core, layout
         self.world.running.discard(self)
 
     def await_spawn(self):
@@ -114,28 +136,36 @@ class Worker:
             raise EnvironmentFailure("it crashed.", "last words")
         self.world.running.add(self)
         self.world.now += self.load_seconds
-        self.world.events.append(("start", self, self.shared_core, len(self.world.running)))
+        self.world.events.append(
+            ("start", self, self.shared_core, len(self.world.running), self.layout)
+        )
         self.luck = math.exp(self.world.chance.gauss(0, self.world.noise))
-        return [{**START, "cycle_ms": self.ms, "quota_period": self.period}]
+        own = {"cycle_ms": self.ms, "first_pass_ms": [self.ms], "quota_period": self.period}
+        return [{**START, **own, "heap_settled": not self.own_allocator}]
+
+    def infer(self, ms):
+        world = self.world
+        ms *= self.luck * math.exp(world.chance.gauss(0, world.flicker or world.noise))
+        ms *= 3 if self.stalls and world.chance.random() < self.stalls else 1
+        world.now += ms / 1e3
+        return round(ms * 1e6)
 
     def block(self, request, alone=None):
         self.world.events.append(("block", self, request))
-        ns = round(
-            self.ms * 1e6 * self.luck * math.exp(self.world.chance.gauss(0, self.world.noise))
-        )
-        self.world.now += 2 * ns / 1e9
-        return [
-            {
-                "lanes": [{"times_ns": [ns] * request["least"], "wall_ns": ns * request["least"]}],
-                "cpu_ns": None,
-            }
-        ]
+        faults = self.faults * (request["returning"] or self.own_allocator)
+        ms, lane = self.ms + faults * 0.002, {}
+        if request["settle"] is not None:
+            lane = {"settled": 1, "cold_ns": self.infer(ms * self.cold)}
+        times = [self.infer(ms) for _ in range(request["least"])]
+        lane |= {"times_ns": times, "wall_ns": sum(times)}
+        return [{"lanes": [lane], "cpu_ns": None, "page_faults": faults * len(times)}]
 
     def request_description(self):
         pass
 
     def description(self):
-        return Seen({"facts": {"cpu.model": "simulated", "runtime": self.version}})
+        facts = {"cpu.model": "simulated", "runtime": self.version}
+        return Seen({"facts": facts, "returning_faults": self.faults})
 
     def start_profiling(self):
         return False

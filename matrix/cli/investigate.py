@@ -33,6 +33,9 @@ def explain(
     a: Annotated[str, typer.Argument(metavar="A", help="The environment to start from.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The one whose gap is to be explained.")],
     budget: Budget = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the last one of this spec, or with --out.")
+    ] = False,
     workload: Workload = None,
     out: OutFolder = None,
     as_json: AsJson = False,
@@ -41,7 +44,7 @@ def explain(
     from matrix.investigate.explain import explain_spec
 
     with LiveProgress() as progress:
-        found = explain_spec(read_spec(path, budget), (a, b), workload, out, progress)
+        found = explain_spec(read_spec(path, budget), (a, b), workload, out, progress, resume)
     return _conclude(found, as_json)
 
 

@@ -28,6 +28,10 @@ def run(
     path: SpecPath,
     out: OutFolder = None,
     check: Check = False,
+    not_slower: Annotated[
+        bool,
+        typer.Option("--not-slower", help="Stop once a slowdown is shown or ruled out."),
+    ] = False,
     budget: Budget = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Add to the last run of this spec, or to --out.")
@@ -57,7 +61,7 @@ def run(
             results = (
                 cancel_on_slurm(path.stem, out, progress)
                 if cancel
-                else run_on_slurm(read_spec(path), out, resume, progress)
+                else run_on_slurm(read_spec(path), out, resume, not_slower, progress)
             )
         else:
             # A bad model is refused before the rest of matrix is imported.
@@ -66,7 +70,7 @@ def run(
             check_local_models(spec := read_spec(path, budget))
             from matrix.measure.session import run_spec
 
-            results = run_spec(spec, path.stem, out, progress, resume, shard)
+            results = run_spec(spec, path.stem, out, progress, resume, shard, not_slower)
     return _conclude(results, str(path), check, as_json)
 
 

@@ -99,9 +99,10 @@ class Graph:
         order = range(len(self.nodes))
         for nodes, neighbours in ((order, self.sources), (reversed(order), self.users)):
             for node in nodes:
-                owned = [owners[other] for other in neighbours[node] if other in owners]
+                owned = [other for other in neighbours[node] if other in owners]
+                # A residual Add goes into the branch that feeds nothing else, not the shortcut.
                 if node not in owners and owned:
-                    owners[node] = owned[0]
+                    owners[node] = owners[min(owned, key=lambda other: len(self.users[other]) > 1)]
         for node, position in owners.items():
             covered[position].add(node)
         return covered

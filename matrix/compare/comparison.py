@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from matrix.compare import hints, outputs
+from matrix.compare import gate, hints, outputs
 from matrix.compare.differences import differences, facts_of
+from matrix.compare.heap import heap_states, in_both_states
 from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
 from matrix.compare.rewrites import operator_changes, operators
@@ -57,7 +58,13 @@ class Series:
 
 
 def judge_series(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Judgement:
-    return judge(METRICS[metric], standard, baseline.launches, candidate.launches, baseline.twin)
+    """The verdict in both states of the heap, with the gate's answer where the run asks for it."""
+    sides, chosen = (baseline.launches, candidate.launches, baseline.twin), METRICS[metric]
+    judged = in_both_states(judge(chosen, standard, *sides), chosen, standard, sides)
+    manifest = baseline.run.manifest
+    if manifest.not_slower and metric == manifest.metric:
+        return replace(judged, not_slower=gate.not_slower(judged, chosen, standard, sides))
+    return judged
 
 
 def _together(baseline: Series, candidate: Series) -> tuple[list[Launch], list[Launch]]:
@@ -121,7 +128,9 @@ def _other_gaps(
     return gaps
 
 
-def _layers(baseline: Series, candidate: Series, metric: str, judged: Judgement) -> LayerFindings:
+def _layers(
+    baseline: Series, candidate: Series, metric: str, judged: Judgement, standard: Standard
+) -> LayerFindings:
     sides = [
         Side(series.run.graph(series.description), launches, METRICS["latency"].mean(launches) or 0)
         for series, launches in zip(
@@ -130,7 +139,11 @@ def _layers(baseline: Series, candidate: Series, metric: str, judged: Judgement)
     ]
     # Layers are timed alone and back to back, so they share out only a gap found that way.
     alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in sides)
-    found = judged.verdict in ("slower", "faster") and METRICS[metric].is_warm_time and alone
+    # They are timed with the buffers kept, so they explain that gap whatever the other state has.
+    is_gap = judged.verdict in ("slower", "faster") or (
+        judged.heap_decides and judged.interval and standard.direction(judged.interval)
+    )
+    found = is_gap and METRICS[metric].is_warm_time and alone
     ratio = judged.interval.ratio if found and judged.interval else None
     return compare_layers(sides[0], sides[1], ratio)
 
@@ -154,11 +167,12 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     judged = judge_series(baseline, candidate, metric, standard)
     interval, twins = judged.interval, judged.twins
     bounded = interval if interval and math.isfinite(interval.reach) else None
-    layers = _layers(baseline, candidate, metric, judged)
+    layers = _layers(baseline, candidate, metric, judged, standard)
     agreed, inferences = agreement(baseline, candidate), candidate.measurement.samples
     settings = baseline.settings, candidate.settings
     described = baseline.description, candidate.description
     varied = variation(settings, described)
+    is_open = judged.verdict == "inconclusive" and not judged.not_slower
     return Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
@@ -172,9 +186,11 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         outputs=agreed.outputs,
         launches=judged.launches,
         by_totals=judged.by_totals,
+        not_slower=judged.not_slower,
+        heap=heap_states(judged, standard, baseline.launches, candidate.launches),
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
-        to_settle=what_would_settle(judged, standard) if judged.verdict == "inconclusive" else None,
+        to_settle=what_would_settle(judged, standard) if is_open else None,
         scope=scope(metric, candidate.settings, candidate.description, inferences),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),

@@ -107,6 +107,7 @@ def exit_code(summary: Summary, check: bool) -> Exit:
         return Exit.REGRESSION
     if "failed" in statuses:
         return Exit.ENVIRONMENT_FAILED
-    if check and (not verdicts or "inconclusive" in verdicts or "skipped" in statuses):
+    is_open = any(c.verdict == "inconclusive" and not c.not_slower for c in summary.comparisons)
+    if check and (not verdicts or is_open or "skipped" in statuses):
         return Exit.UNDECIDED
     return Exit.DONE

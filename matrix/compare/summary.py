@@ -169,6 +169,24 @@ class SideGap(Record):
     candidate: float | None
 
 
+class HeapState(Record):
+    ratio: float
+    low: float
+    high: float
+    # For each inference.
+    baseline_page_faults: float | None
+    candidate_page_faults: float | None
+
+
+class HeapStates(Record):
+    """The ratio where the allocator keeps freed buffers, and where it gives them back."""
+
+    # They give different verdicts, so the comparison has none.
+    decides: bool
+    kept: HeapState
+    returned: HeapState
+
+
 class Comparison(Record):
     workload: str
     baseline: str
@@ -182,6 +200,9 @@ class Comparison(Record):
     outputs: Literal["match", "differ", "unchecked"]
     launches: int = 0
     by_totals: bool = False
+    # Whether a slowdown past the tolerance is ruled out. None while that is open.
+    not_slower: bool | None = None
+    heap: HeapStates | None = None
     # The farthest from 1 that the baseline's twin may be.
     noise: float | None = None
     twins_differ: bool = False

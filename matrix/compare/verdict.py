@@ -43,9 +43,15 @@ class Standard:
         """At each look, both the typical and the total time may raise an alarm."""
         return FALSE_ALARMS / len(LOOKS) / 2 / self.comparisons
 
+    def lean(self, interval: Interval) -> Verdict:
+        """The verdict if the estimate were exact."""
+        if abs(interval.centre) <= self.bound:
+            return "same"
+        return "slower" if interval.centre > 0 else "faster"
+
     def direction(self, interval: Interval) -> Verdict | None:
-        if interval.excludes_one and abs(interval.centre) > self.bound:
-            return "slower" if interval.centre > 0 else "faster"
+        if interval.excludes_one and self.lean(interval) != "same":
+            return self.lean(interval)
         return None
 
 
@@ -59,6 +65,12 @@ class Judgement:
     by_totals: bool = False
     totals: Interval | None = None
     twins: Interval | None = None
+    # The ratio where buffers go back to the kernel, if that was timed.
+    returning: Interval | None = None
+    # The heap's two states clearly give different verdicts, so no further launch can give one.
+    heap_decides: bool = False
+    # Whether a slowdown past the tolerance is ruled out. None while that is open.
+    not_slower: bool | None = None
 
     @property
     def twins_differ(self) -> bool:
@@ -74,6 +86,18 @@ def _log(figure: float) -> float:
     return math.log(max(figure, _SMALLEST))
 
 
+def rounds_for_same(cycle_ms: float) -> int:
+    """What a launch needs to meet stalls. A block of seconds has met its share by itself."""
+    return next(n for n, least in ((4, 2000), (8, 500), (16, 50), (20, 0)) if cycle_ms >= least)
+
+
+def round_ratios(metric: Metric, baseline: Launch, candidate: Launch) -> list[float]:
+    """The log ratio of each round."""
+    before, after = metric.block_figures(baseline), metric.block_figures(candidate)
+    rounds = zip(before, after, strict=True) if len(before) == len(after) else ()
+    return [_log(new) - _log(old) for old, new in rounds]
+
+
 def log_ratios(
     metric: Metric, pairs: list[tuple[Launch, Launch]]
 ) -> tuple[list[float], list[float]]:
@@ -81,11 +105,8 @@ def log_ratios(
     typical: list[float] = []
     totals: list[float] = []
     for pair in pairs:
-        if metric.of_block:
-            before, after = map(metric.block_figures, pair)
-            if before and len(before) == len(after):
-                rounds = zip(before, after, strict=True)
-                typical.append(statistics.median(_log(b) - _log(a) for a, b in rounds))
+        if metric.of_block and (rounds := round_ratios(metric, *pair)):
+            typical.append(statistics.median(rounds))
         old, new = map(metric.figure, pair)
         if old is not None and new is not None:
             (totals if metric.of_block else typical).append(_log(new) - _log(old))
@@ -171,6 +192,11 @@ def what_would_settle(judgement: Judgement, standard: Standard) -> str:
     interval, count = judgement.interval, judgement.launches
     if not interval:
         return "This metric could not be measured here. Choose another."
+    if judgement.heap_decides:
+        return (
+            "Programs end up in either state by chance. To choose, set MALLOC_MMAP_THRESHOLD_ and "
+            "MALLOC_TRIM_THRESHOLD_ under `env` and in production: 268435456 keeps the buffers."
+        )
     if count < LOOKS[0]:
         return f"It needs at least {LOOKS[0]} launches and has {count}. Add --resume."
     if not judgement.paired:
@@ -180,6 +206,8 @@ def what_would_settle(judgement: Judgement, standard: Standard) -> str:
         )
     farthest = max(i.farthest for i in (interval, judgement.totals) if i)
     more = f"Add --resume for more launches ({count} of {LOOKS[-1]} so far), or raise the budget"
+    if judgement.returning and standard.lean(judgement.returning) != standard.lean(interval):
+        return f"The two states of the heap may disagree. {more}."
     if farthest <= standard.bound:
         return f"A verdict of same needs {LEAST_FOR_SAME} launches. {more}."
     if count >= LOOKS[-1]:

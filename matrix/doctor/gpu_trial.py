@@ -21,7 +21,7 @@ from matrix.workload.work import WorkMaker
 
 _LEAVES = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
 _TIMEOUT = 120
-_BLOCK: BlockSize = {"seconds": 0.1, "least": 1, "settle": 0, "pace": None}
+_BLOCK: BlockSize = {"seconds": 0.1, "least": 1, "settle": 0, "pace": None, "returning": False}
 
 
 class GpuTrial:
@@ -81,7 +81,7 @@ class GpuTrial:
             resident.load()
             times = resident.block(_BLOCK)[0]["lanes"][0]["times_ns"]
             resident.start_profiling()
-            resident.layer_block(0.01)
+            resident.layer_block(0.01, settle=True)
             layers = [layer["provider"] for layer in resident.layers()["layers"]]
         return (
             f"builtin:stem ran in {min(times) / 1e6:.2g} ms, {layers.count('CUDA')} layers on CUDA"

@@ -64,8 +64,8 @@ def _read_archive(path: Path) -> Contents:
     if any(name.endswith("/constants.pkl") for name in names):
         return Contents(None)
     raise MatrixError(
-        f"{path} is a checkpoint or a compiled package, which has no program to run. Use "
-        "torch.export.save, or name a function that loads it, as FILE.py:FUNCTION."
+        f"{path} is a checkpoint from torch.save or a compiled package, with no program to run. "
+        "Use torch.export.save, or name a function that loads it, as FILE.py:FUNCTION."
     )
 
 

@@ -216,5 +216,5 @@ def bisect_spec(
     chosen = choose_workload(spec.workloads, workload)
     base = spec.working_on(spec.environment(environment or spec.baseline), chosen)
     releases = Releases(base, package, *ends)
-    experimenter = Experimenter(spec, chosen, "bisect", out, progress)
-    return experimenter.keep(_bisect(experimenter, releases, outputs, progress))
+    with Experimenter(spec, chosen, "bisect", out, progress) as experimenter:
+        return experimenter.keep(_bisect(experimenter, releases, outputs, progress))

@@ -1,25 +1,31 @@
 """Measures environments that an investigation thinks up, each measurement in a run folder."""
 
 import dataclasses
+import itertools
 import math
+import statistics
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from matrix.compare.comparison import Series, agreement, judge_series
 from matrix.compare.summarize import measured, standard_of
 from matrix.compare.verdict import Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, MatrixError, nearest
 from matrix.investigate.findings import FILES, Finding
-from matrix.measure.blocks import ROUNDS, SCREENING_ROUNDS
-from matrix.measure.schedule import SECONDS_EACH, Effort
-from matrix.measure.session import build_and_measure, prepare
+from matrix.launch.supervisors import Supervisors
+from matrix.measure import rounds
+from matrix.measure.effort import Effort
+from matrix.measure.schedule import GROUP_SIZE, SECONDS_EACH
+from matrix.measure.session import Prepared, build_and_measure, prepare
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.provision.plan import plan
-from matrix.results.begin import new_run, next_folder, require_empty
-from matrix.results.run import Run
+from matrix.results.begin import folder_for, identity_of, is_empty, require_empty
+from matrix.results.manifest import Manifest
+from matrix.results.parsing import parse_file
+from matrix.results.run import MANIFEST, Run
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 
@@ -80,20 +86,42 @@ class Experimenter:
     """Measures for one investigation, within its budget, and keeps what that finds."""
 
     def __init__(
-        self, spec: Spec, workload: str, name: str, out: Path | None, progress: Progress
+        self,
+        spec: Spec,
+        workload: str,
+        name: str,
+        out: Path | None,
+        progress: Progress,
+        resume: bool = False,
     ) -> None:
         """`name` is the investigation's, for its folder where `out` is not given."""
-        folder = out or next_folder(f"{spec.path.stem}-{name}")
-        require_empty(folder)
+        self.folder = out or folder_for(f"{spec.path.stem}-{name}", resume)
+        if not resume:
+            require_empty(self.folder)
         self._spec = dataclasses.replace(spec, workloads={workload: {}})
         self._workload = workload
-        self.folder = folder
         self._progress = progress
+        self._supervisors = Supervisors(most_kept=GROUP_SIZE)
         self._began = time.monotonic()
         self._spent = 0.0
         self._by_totals = False
-        self.count = 0
+        self._screening_rounds = rounds.FEWEST
+        # An experiment that is asked for again goes on from the samples that it has.
+        self._steps: dict[tuple[str, bool], Path] = {}
+        for path in self.folder.glob(f"steps/*/{MANIFEST}"):
+            manifest = parse_file(Manifest, path)
+            self._steps[manifest.identity, manifest.screening] = path.parent
         self.budget = spec.run.budget
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._supervisors.close()
+
+    @property
+    def count(self) -> int:
+        return len(self._steps) + (self.folder / MANIFEST).is_file()
 
     def keep(self, found: Found) -> Found:
         """Adds what it cost to a finding, and writes it to the folder."""
@@ -109,31 +137,33 @@ class Experimenter:
             "folder": str(self.folder),
         }
 
-    def _measure(self, environments: list[Environment], folder: Path, effort: Effort) -> Trial:
-        left = (self.budget or math.inf) - self._spent
-        if left <= 0:
+    def _prepare(self, environments: list[Environment]) -> Prepared:
+        if self._spent >= (self.budget or math.inf):
             raise OutOfBudget
         spec = dataclasses.replace(
             self._spec, environments=environments, baseline=environments[0].name
         )
-        prepared = prepare(spec, self._progress)
-        run = new_run(folder, spec, prepared.contents)
-        self.count += 1
-        budget = min(left, effort.budget or math.inf)
-        build_and_measure(
-            prepared,
-            run,
-            self._progress,
-            dataclasses.replace(effort, budget=budget, seed=spec.run.seed + self.count),
+        return prepare(spec, self._progress)
+
+    def _measure(self, prepared: Prepared, folder: Path, effort: Effort) -> Trial:
+        run = prepared.open_run(folder, resume=True)
+        run.manifest.screening = not effort.control
+        before = run.manifest.seconds - run.manifest.starting_seconds
+        effort = dataclasses.replace(
+            effort,
+            budget=min((self.budget or math.inf) - self._spent, effort.budget or math.inf),
+            seed=self._spec.run.seed + self.count,
         )
+        build_and_measure(prepared, run, self._progress, effort, self._supervisors)
         if run.manifest.interrupted:
             raise KeyboardInterrupt
-        self._spent += run.manifest.seconds - run.manifest.starting_seconds
+        self._spent += run.manifest.seconds - run.manifest.starting_seconds - before
         return Trial(run, measured(run, self._workload), self._by_totals)
 
     def establish(self, baseline: Environment, candidate: Environment) -> Trial:
         """The gap itself, with layers. It is the run that the investigation's reports describe."""
-        trial = self._measure([baseline, candidate], self.folder, Effort(2 * SECONDS_EACH))
+        prepared = self._prepare([baseline, candidate])
+        trial = self._measure(prepared, self.folder, Effort(2 * SECONDS_EACH))
         for environment in (baseline, candidate):
             if cause := trial.failure(environment.name):
                 raise EnvironmentFailure(
@@ -141,18 +171,26 @@ class Experimenter:
                 )
         judgement = trial.judgement(candidate.name)
         self._by_totals = bool(judgement and judgement.by_totals)
+        # A screening is then as noisy as these launches. Stalls are rare, and take long ones.
+        counts = [len(launch.blocks) for launch in trial.series[candidate.name].launches]
+        usual = min(rounds.USUAL, statistics.median_high(counts))
+        self._screening_rounds = max(counts) if self._by_totals else usual
         return dataclasses.replace(trial, by_totals=self._by_totals)
 
     def _step(self, environments: list[Environment], effort: Effort) -> Trial | None:
         if plan(environments[:1])[0].build.conflict or len(environments) < 2:
             return None
-        return self._measure(environments, self.folder / "steps" / str(self.count), effort)
+        prepared = self._prepare(environments)
+        kind = identity_of(prepared.spec, prepared.contents), not effort.control
+        folders = (self.folder / "steps" / str(number) for number in itertools.count(self.count))
+        folder = self._steps.setdefault(kind, next(filter(is_empty, folders)))
+        return self._measure(prepared, folder, effort)
 
     def screen(self, environments: list[Environment], launches: int) -> Trial | None:
         """A few launches against the first, with no control: enough to steer, not to conclude."""
-        # Stalls are rare, so finding them takes whole launches.
-        rounds = ROUNDS if self._by_totals else SCREENING_ROUNDS
-        effort = Effort(layers=False, control=False, most_launches=launches, most_rounds=rounds)
+        effort = Effort(
+            layers=False, control=False, most_launches=launches, rounds=self._screening_rounds
+        )
         return self._step(environments, effort)
 
     def confirm(self, environments: list[Environment]) -> Trial | None:

@@ -110,12 +110,17 @@ def _explain(
 
 
 def explain_spec(
-    spec: Spec, names: tuple[str, str], workload: str | None, out: Path | None, progress: Progress
+    spec: Spec,
+    names: tuple[str, str],
+    workload: str | None,
+    out: Path | None,
+    progress: Progress,
+    resume: bool = False,
 ) -> Explanation:
     """Measures the gap between two of a spec's environments, and finds what causes it."""
     chosen = choose_workload(spec.workloads, workload)
     old, new = (spec.working_on(spec.environment(name), chosen) for name in names)
     if old.name == new.name:
         raise MatrixError(f"A and B are both '{old.name}'. `matrix plan` lists the environments.")
-    experimenter = Experimenter(spec, chosen, "explain", out, progress)
-    return experimenter.keep(_explain(experimenter, (old, new), progress))
+    with Experimenter(spec, chosen, "explain", out, progress, resume) as experimenter:
+        return experimenter.keep(_explain(experimenter, (old, new), progress))

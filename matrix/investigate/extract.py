@@ -200,6 +200,6 @@ def extract_run(
     comparison = _choose_comparison(run, candidate, workload, outputs)
     spec = stored_spec(run).with_budget(None)
     source, pair = _whole_model(run, spec, comparison)
-    experimenter = Experimenter(spec, comparison.workload, "extract", out, progress)
-    found = _extract(experimenter, source, pair, comparison, outputs, random_weights, progress)
-    return experimenter.keep(found)
+    with Experimenter(spec, comparison.workload, "extract", out, progress) as experimenter:
+        found = _extract(experimenter, source, pair, comparison, outputs, random_weights, progress)
+        return experimenter.keep(found)

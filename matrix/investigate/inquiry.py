@@ -154,7 +154,7 @@ class Inquiry:
                     gap = self._confirm(self._search(row, gap))
             self._account()
         except OutOfBudget:
-            reason, gap = "the budget ran out. Raise it with --budget", None
+            reason, gap = "the budget ran out. Add --resume", None
             for lead in self._leads:
                 if not lead & self.found.decided:
                     why = "the search points here, but the budget ran out before it was confirmed"

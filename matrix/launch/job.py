@@ -94,7 +94,7 @@ def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
     }
 
 
-def make_jobs(target: Target, paths: Paths, shared_core: int | None) -> list[Job]:
+def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int = 0) -> list[Job]:
     """The job of each replica."""
     settings, scripts = target.environment.settings, target.work.scripts
     as_they_stand = settings.model_dump(include=set(SETTINGS.having(Trait.WORKER)))
@@ -110,6 +110,7 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None) -> list[Job
             ],
             "variables": [*settings.env, *settings.unset],
             "shared_core": shared_core,
+            "layout": layout,
             "gpu": settings.uses_gpu,
             "gpu_number": settings.gpu_number,
             "tensorrt_cache": caches_tensorrt(settings),

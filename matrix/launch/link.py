@@ -61,7 +61,9 @@ def decode(line: bytes) -> Envelope | None:
 
 class Link:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self.connection = connection
+        # A request is unanswered, or one has failed.
+        self._is_owed = self._has_failed = False
         self._replies: queue.Queue[Envelope | None] = queue.Queue()
         self._writing = threading.Lock()
         self._closed = threading.Event()
@@ -71,14 +73,14 @@ class Link:
 
     @property
     def log(self) -> str:
-        return secrets.redact(self._log + self._connection.errors())
+        return secrets.redact(self._log + self.connection.errors())
 
     def _keep(self, text: str) -> None:
         self._log = (self._log + text)[-LOG_TAIL:]
 
     def _listen(self) -> None:
         try:
-            for line in split_lines(self._connection.read()):
+            for line in split_lines(self.connection.read()):
                 if (reply := decode(line)) is not None:
                     self._replies.put(reply)
                 elif line.strip():
@@ -91,9 +93,11 @@ class Link:
             self.send({"op": "ping"})
 
     def send(self, message: Request) -> None:
+        if message["op"] != "ping":
+            self._is_owed = True
         # A supervisor that has gone is reported by `reply`, with the way it went.
         with self._writing, contextlib.suppress(OSError, ValueError):
-            self._connection.write(encode(message))
+            self.connection.write(encode(message))
 
     def reply(self, doing: str, timeout: float) -> Any:
         """The reply to the last request: a Status or a Turn."""
@@ -106,17 +110,29 @@ class Link:
             raise self.failure(f"it hung: {cause}") from None
         if reply is None:
             self._replies.put(None)
-            ending = self._connection.ending()
+            ending = self.connection.ending()
             last = self.log.strip().rpartition("\n")[2][:300]
             raise self.failure(f"{ending}{f' Its last output: {last}' if last else ''}")
+        self._is_owed = False
         self._keep(reply["log"])
         if "error" in reply:
             raise self.failure(_with_advice(reply["error"]))
         return reply["reply"]
 
+    def reset(self) -> bool:
+        """Whether the supervisor is now as good as a new one."""
+        if self._is_owed or self._has_failed:
+            return False
+        self.send({"op": "reset"})
+        with contextlib.suppress(EnvironmentFailure):
+            self.reply("ending its workers", HEARTBEAT_SECONDS)
+        self._log = ""
+        return not self._has_failed
+
     def failure(self, cause: str) -> EnvironmentFailure:
+        self._has_failed = True
         return EnvironmentFailure(secrets.redact(cause), self.log)
 
     def close(self) -> None:
         self._closed.set()
-        self._connection.close()
+        self.connection.close()

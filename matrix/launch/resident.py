@@ -12,8 +12,7 @@ from matrix.launch.job import (
     model_facts,
     surroundings,
 )
-from matrix.launch.launchers import starter_of
-from matrix.launch.link import Link
+from matrix.launch.supervisors import Supervisors
 from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
 from matrix.protocol import (
     COPY,
@@ -63,12 +62,15 @@ class Seen:
 class Resident:
     """One environment's supervisor. Its workers are frozen except during a call."""
 
-    def __init__(self, target: Target, timeout: float) -> None:
+    def __init__(
+        self, target: Target, timeout: float, supervisors: Supervisors | None = None
+    ) -> None:
         self._target = target
         self._settings = target.environment.settings
         self._timeout = timeout
-        self._connection = starter_of(self._settings).start(target)
-        self._link = Link(self._connection)
+        self._supervisors = supervisors or Supervisors()
+        self._link = self._supervisors.take(target)
+        self._connection = self._link.connection
         self._shared_core: int | None = None
         self._card: Card = {}
         self._tensorrt: TensorRtBuild | None = None
@@ -141,10 +143,10 @@ class Resident:
             cache.write({"ms": ms, "zip": built[-1]["zip"]})
         return TensorRtBuild(ms, reused=False)
 
-    def spawn(self, shared_core: int | None) -> None:
+    def spawn(self, shared_core: int | None, layout: int = 0) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
         self._shared_core = shared_core
-        self._spawn(make_jobs(self._target, self._connection, shared_core), {})
+        self._spawn(make_jobs(self._target, self._connection, shared_core, layout), {})
 
     def await_spawn(self) -> None:
         self._replies("starting its worker")
@@ -207,8 +209,10 @@ class Resident:
             self.load()
         return bool(self._ask_first({"op": "profile"}, "starting to time layers"))
 
-    def layer_block(self, seconds: float) -> None:
-        self._ask_first({"op": "layer_block", "seconds": seconds}, "timing layers")
+    def layer_block(self, seconds: float, settle: bool) -> None:
+        self._ask_first(
+            {"op": "layer_block", "seconds": seconds, "settle": settle}, "timing layers"
+        )
 
     def layers(self) -> Profile:
         profile: Profile = self._ask_first({"op": "layers"}, "reading its layer times")
@@ -218,4 +222,4 @@ class Resident:
         return profile
 
     def close(self) -> None:
-        self._link.close()
+        self._supervisors.give_back(self._target, self._link)

@@ -1,20 +1,22 @@
-"""How long a block is and how many a launch has. docs/method.md gives the reasons."""
+"""How long a block is, and whether its first inference counts. docs/method.md gives the reasons."""
 
 import math
 import random
 import re
+import statistics
 
 from matrix.metrics import METRICS
 from matrix.protocol import BlockSize
-from matrix.results.samples import Start
+from matrix.results.samples import Block, Start
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
 
-ROUNDS = 16
-SCREENING_ROUNDS = 8
 BLOCK_SECONDS = 0.008
 LAYER_ROUNDS = 3
-ALONE_ROUNDS = 2
+# Refilling the caches is too small a part of an inference this long to tell from noise.
+_NEVER_COLD_MS = 50
+_ALWAYS_COLD_MS = 5
+_LEAST_COLD_SAMPLES = 8
 _THREADED = re.compile("thread|execution_mode$|streams|performance_hint|pinning", re.I)
 _QUOTA_PERIODS = 4
 _PACED_SECONDS = 0.5
@@ -23,19 +25,53 @@ _CONCURRENT_CYCLES = 4
 _EXTRA_INFERENCE = 1 / 16
 
 
-def rounds(metric: str, starts: list[Start]) -> int:
-    """A block of seconds has averaged its own noise, so a slow model needs fewer."""
-    slowest = max(start.cycle_ms for start in starts)
-    if not METRICS[metric].needs_blocks or slowest > 2000:
-        return ROUNDS // 4
-    return ROUNDS // 2 if slowest > 500 else ROUNDS
+def inference_ms(start: Start) -> float:
+    return start.cycle_ms / len(start.first_pass_ms)
+
+
+def _only_caches_cool(settings: Settings, start: Start) -> bool:
+    """A pause also changes a GPU's clocks, a quota's credit and the overlap of lanes."""
+    is_plain = settings.device.lower() == "cpu" and not settings.in_browser
+    return is_plain and not (start.quota_period or settings.pace or settings.concurrent)
+
+
+def coldness(block: Block, start: Start) -> float | None:
+    """The log ratio of the first inference after a thaw to the next one on the same input."""
+    lane, position = block.lanes[0], len(start.first_pass_ms) - 1
+    if not lane.cold_ns or position >= len(lane.times_ns):
+        return None
+    return math.log(lane.cold_ns / max(1, lane.times_ns[position]))
+
+
+def is_never_cold(settings: Settings, start: Start) -> bool:
+    return _only_caches_cool(settings, start) and inference_ms(start) >= _NEVER_COLD_MS
+
+
+def first_counts(sides: list[tuple[Settings, Start, list[float]]], bound: float) -> bool:
+    """For all sides or none. Each has the coldness of its blocks so far."""
+    doubtful = [side for side in sides if not (side[0].command or is_never_cold(*side[:2]))]
+    if not all(
+        _only_caches_cool(settings, start)
+        and inference_ms(start) >= _ALWAYS_COLD_MS
+        and len(seen) >= _LEAST_COLD_SAMPLES
+        for settings, start, seen in doubtful
+    ):
+        return False
+    pooled = [log for _, _, seen in doubtful for log in seen]
+    worst = max((statistics.median(seen) for _, _, seen in doubtful), default=0)
+    return statistics.median(pooled or [0]) <= bound / 2 and worst <= bound
 
 
 def block_size(
-    metric: str, settings: Settings, start: Start, count: int, chance: random.Random
+    metric: str,
+    settings: Settings,
+    start: Start,
+    count: int,
+    chance: random.Random,
+    counts_first: bool = False,
 ) -> BlockSize:
     seconds = [BLOCK_SECONDS, METRICS[metric].block_seconds]
-    settle = 0.0
+    settle = None if counts_first or settings.command else 0.0
     if start.quota_period:
         # A frozen worker saves up quota, which one uncounted period spends.
         seconds.append(start.quota_period * _QUOTA_PERIODS)
@@ -46,15 +82,22 @@ def block_size(
         seconds += [_CONCURRENT_SECONDS, _CONCURRENT_CYCLES * start.cycle_ms / 1e3]
     least = math.ceil(METRICS[metric].samples / count)
     # With blocks of one length, a stall every Nth inference could always be the uncounted one.
-    least += chance.random() < _EXTRA_INFERENCE
-    return {"seconds": max(seconds), "least": least, "settle": settle, "pace": settings.pace}
+    least += settle is not None and chance.random() < _EXTRA_INFERENCE
+    return {
+        "seconds": max(seconds),
+        "least": least,
+        "settle": settle,
+        "pace": settings.pace,
+        "returning": False,
+    }
 
 
 def expected_seconds(size: BlockSize, start: Start) -> float:
     cycle = start.cycle_ms / 1e3
     inference = cycle / len(start.first_pass_ms)
     timed = max(size["seconds"], size["least"] * inference)
-    return float(max(size["settle"], inference) + math.ceil(timed / max(cycle, 1e-9)) * cycle)
+    settling = 0 if size["settle"] is None else max(size["settle"], inference, 1e-3)
+    return float(settling + math.ceil(timed / max(cycle, 1e-9)) * cycle)
 
 
 def may_share_core(settings: Settings) -> bool:

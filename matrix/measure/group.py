@@ -1,15 +1,15 @@
 """Environments that are resident together, and one launch in which they take turns."""
 
-import functools
 import importlib
 import random
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from matrix.compare.verdict import LOOKS
+from matrix.compare.summarize import standard_of
+from matrix.compare.verdict import LOOKS, pairs_of, round_ratios
 from matrix.errors import EnvironmentFailure
-from matrix.measure import blocks
+from matrix.measure import blocks, rounds
 from matrix.measure.energy import Meters
 from matrix.measure.member import Member, Memory
 from matrix.measure.subject import Subject
@@ -19,12 +19,23 @@ from matrix.results.run import Run
 
 # Room for one more worker as large as the largest so far, and for its layer pass.
 _HEADROOM = 2.0
+# glibc returns no less at once.
+_LEAST_FAULTS = 32
+# A high figure for one page fault, as in a virtual machine.
+_FAULT_MS = 0.003
 
 
 def fail(run: Run, workload: str, name: str, failure: EnvironmentFailure, log: str) -> None:
     run.environment(name).failures[workload] = str(failure)
     run.add_log(name, log, workload, failure.log)
     run.save_manifest()
+
+
+def has_one_survivor(run: Run, workload: str) -> bool:
+    """With nothing left to compare it with, one short launch describes it."""
+    records = run.manifest.own_environments
+    alive = sum(not (record.skipped or workload in record.failures) for record in records)
+    return alive == 1 < len(records)
 
 
 class Group:
@@ -38,19 +49,27 @@ class Group:
         control: bool,
     ) -> None:
         self._run = run
-        self._workload = workload
+        self.workload = workload
         self._chance = chance
         self._metric = run.manifest.metric
         self._launches = 0
+        self._rounds = rounds.USUAL
+        self._counts_first = False
+        self._baseline = baseline
+        self._bound = standard_of(run).bound
         self._meters = Meters()
         self._members = [Member(run, workload, subject) for subject in candidates]
         if baseline:
             self._members.insert(0, Member(run, workload, baseline))
-        if baseline and control:
+        if baseline and control and not has_one_survivor(run, workload):
             # Where memory is short the later ones wait, so the twin comes after one candidate.
             self._members.insert(2, Member(run, workload, baseline, control=True))
         # Those that did not fit in memory beside the others.
         self.deferred: list[Subject] = []
+
+    @property
+    def members(self) -> list[Member]:
+        return list(self._members)
 
     @property
     def subjects(self) -> list[Subject]:
@@ -66,7 +85,7 @@ class Group:
         name = member.subject.name
         if not member.control:
             self.dismiss(member.subject)
-            fail(self._run, self._workload, name, failure, "run.log")
+            fail(self._run, self.workload, name, failure, "run.log")
         elif member in self._members:
             self._drop(member, f"The second copy of {name}, its control, failed: {failure}")
 
@@ -132,27 +151,57 @@ class Group:
 
         self._each(admit)
 
-    def begin(self, most_rounds: int = blocks.ROUNDS) -> float:
-        """Starts a fresh worker in each, and gives the seconds that their blocks will take."""
+    def begin(self, on_load: Callable[[Member], None] = lambda _: None) -> None:
+        """Starts a fresh worker in each. `on_load` hears of each that has loaded."""
         self._each(Member.compile)
+        core, layout, turn = self._shared_core(), self._chance.getrandbits(16), uuid.uuid4().hex
         # Pythons start side by side. Models load one at a time, since that is timed.
-        self._each(functools.partial(Member.spawn, shared_core=self._shared_core()), shuffled=True)
+        self._each(lambda member: member.spawn(core, layout), shuffled=True)
         self._each(Member.await_spawn)
-        begin = functools.partial(Member.begin, turn=uuid.uuid4().hex)
+
+        def begin(member: Member) -> None:
+            member.begin(turn)
+            on_load(member)
+
         if self._launches:
             self._each(begin, shuffled=True)
         else:
             self._begin_while_there_is_room(begin)
         self._launches += 1
-        starts = [member.start for member in self._members]
-        self._rounds = min(most_rounds, blocks.rounds(self._metric, starts)) if starts else 0
-        return self._rounds * sum(
-            blocks.expected_seconds(self._size(m), m.start) for m in self._members
-        )
+        self._judge_coldness()
+
+    def _judge_coldness(self) -> None:
+        sides = [(m.subject.settings, m.start, m.coldness) for m in self._members]
+        self._counts_first = blocks.first_counts(sides, self._bound)
 
     def _size(self, member: Member) -> BlockSize:
-        settings = member.subject.settings
-        return blocks.block_size(self._metric, settings, member.start, self._rounds, self._chance)
+        settings, start = member.subject.settings, member.start
+        return blocks.block_size(
+            self._metric, settings, start, self._rounds, self._chance, self._counts_first
+        )
+
+    def block_seconds(self, member: Member) -> float:
+        return blocks.expected_seconds(self._size(member), member.start)
+
+    def needs(self) -> list[rounds.Need] | None:
+        """Of each candidate. None where one is not paired by blocks.
+
+        They come from the earlier launches if there are any, so that a launch cannot end on a
+        lucky figure of its own.
+        """
+        metric = METRICS[self._metric]
+        own = [member for member in self._members if not member.control]
+        if not metric.of_block or len(own) < 2 or own[0].subject is not self._baseline:
+            return None
+        found = []
+        for member in own[1:]:
+            if member.subject.machine != own[0].subject.machine:
+                return None
+            sides = (self._run.launches.of(self.workload, m.subject.name) for m in (own[0], member))
+            pairs = pairs_of(*sides) or [(own[0].launch, member.launch)]
+            if history := list(filter(None, (round_ratios(metric, *pair) for pair in pairs))):
+                found.append(rounds.need(history, self._bound))
+        return found
 
     def _time_alone(self, member: Member) -> None:
         if member.subject.settings.concurrent and not member.control:
@@ -166,21 +215,52 @@ class Group:
         if asked or METRICS[self._metric].needs_energy_pass:
             member.measure_energy(self._meters, self._size(member))
 
-    def time(self) -> None:
-        for number in range(self._rounds):
+    def _heap_may_matter(self) -> bool:
+        """Page faults that are alike on all sides can only make a gap smaller."""
+        counts = [m.returning_faults for m in self._members if m.returning_faults is not None]
+        if not METRICS[self._metric].of_block or len(counts) < 2:
+            return False
+        apart = max(counts) - min(counts)
+        fastest_ms = min(blocks.inference_ms(member.start) for member in self._members)
+        is_large = apart >= _LEAST_FAULTS and apart * _FAULT_MS > fastest_ms * self._bound
+        return is_large and any(member.start.heap_settled for member in self._members)
+
+    def _time_returning(self, member: Member) -> None:
+        member.time_block({**self._size(member), "returning": True})
+
+    def time_rounds(self, wanted: Callable[[], int], on_round: Callable[[int], None]) -> int:
+        """Gives their number. `wanted` is asked again every few rounds."""
+        done, self._rounds = 0, wanted()
+        while done < self._rounds and self._members:
+            on_round(done + 1)
             self._each(lambda member: member.time_block(self._size(member)), shuffled=True)
-            if number % max(1, self._rounds // blocks.ALONE_ROUNDS) == 0:
+            done += 1
+            if done % rounds.FEWEST == 0:
+                self._judge_coldness()
+                self._rounds = wanted()
+            if done == 1 or done >= self._rounds:
                 self._each(self._time_alone)
+        return done
+
+    def finish(self) -> None:
+        """Measures what the rounds do not, and marks the launch as complete."""
         self._meters.new_launch()
         if any(blocks.asks_for_energy(self._metric, s.settings) for s in self.subjects):
             self._each(self._measure_energy, shuffled=True)
         self._each(Member.request_description)
+        self._each(Member.describe)
+        if self._members and self._heap_may_matter():
+            for _ in range(min(self._rounds, max(rounds.FEWEST, self._rounds // 2))):
+                self._each(self._time_returning, shuffled=True)
         self._each(Member.complete)
 
     def start_profiling(self) -> None:
         self._each(Member.start_profiling)
 
     def time_layers(self) -> None:
+        settle = not self._counts_first
         for _ in range(blocks.LAYER_ROUNDS):
-            self._each(lambda member: member.time_layers(blocks.BLOCK_SECONDS), shuffled=True)
+            self._each(
+                lambda member: member.time_layers(blocks.BLOCK_SECONDS, settle), shuffled=True
+            )
         self._each(Member.collect_layers)

@@ -9,13 +9,14 @@ from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.errors import EnvironmentFailure
 from matrix.machine.file_set import text_hash
+from matrix.measure import blocks
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
 from matrix.protocol import BlockSize, Compiled, Described, Status
 from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.results.run import Run
-from matrix.results.samples import Block, GpuReading, Lane, Profile, Sample, Start
+from matrix.results.samples import Block, GpuReading, Lane, Launch, Profile, Sample, Start
 from matrix.spec.leaves import redact_tree
 
 Memory = Literal["free", "gpu_free"]
@@ -51,6 +52,11 @@ class Member:
         self._others_on_gpu: list[str] = []
         self._gpu: GpuReading | None = None
         self._work_done: dict[str, str] = {}
+        # This launch so far, and how cold the first inference of each block has been.
+        self.launch: Launch
+        self.coldness: list[float] = []
+        # The page faults of an inference where its buffers go back to the kernel.
+        self.returning_faults: int | None = None
 
     @property
     def _worker(self) -> Worker:
@@ -75,8 +81,8 @@ class Member:
     def compile(self) -> None:
         self._worker.compile()
 
-    def spawn(self, shared_core: int | None) -> None:
-        self._worker.spawn(shared_core)
+    def spawn(self, shared_core: int | None, layout: int) -> None:
+        self._worker.spawn(shared_core, layout)
 
     def await_spawn(self) -> None:
         self._worker.await_spawn()
@@ -87,19 +93,27 @@ class Member:
         peak = _summed(reply["peak"] for reply in replies)
         self.start = Start.model_validate({**replies[0], "cycle_ms": slowest, "peak": peak})
         self._turn = text_hash(turn, self.subject.machine)[:12]
+        self.launch = Launch(self._turn, self.start)
         self._record(start=self.start)
 
     def time_block(self, size: BlockSize, alone: int | None = None) -> None:
         replies = self._worker.block(size, alone)
         whole = {
             "cpu_ns": _summed(reply["cpu_ns"] for reply in replies),
+            "page_faults": _summed(reply.get("page_faults") for reply in replies),
             "resident": _summed(reply.get("resident") for reply in replies),
             "peak": _summed(reply.get("peak") for reply in replies),
             "lanes": [lane for reply in replies for lane in reply["lanes"]],
         }
         block = Block.model_validate({**replies[0], **whole, "alone": alone})
+        if size["returning"]:
+            self._record(returning=block)
+            return
         self._gpu = block.gpu
         if alone is None:
+            self.launch.blocks.append(block)
+            if (cold := blocks.coldness(block, self.start)) is not None:
+                self.coldness.append(cold)
             is_paced = block.lanes[0].missed is not None
             self._work_done = {
                 "replicas": str(len(replies)),
@@ -120,15 +134,18 @@ class Member:
         if not self._described:
             self._worker.request_description()
 
-    def complete(self) -> None:
+    def describe(self) -> None:
         if not self._described:
             self._describe()
             self._described = True
+
+    def complete(self) -> None:
         self._record(complete=True)
 
     def _describe(self) -> None:
         run, subject, seen = self._run, self.subject, self._worker.description()
         described, tensorrt = seen.described, seen.tensorrt
+        self.returning_faults = described.get("returning_faults")
         encoded = described.get("outputs")
         outputs = run.store("outputs", ".npz", base64.b64decode(encoded)) if encoded else None
         facts = {**redact_tree(described["facts"]), **self._gpu_now()}
@@ -211,9 +228,9 @@ class Member:
     def start_profiling(self) -> None:
         self.profiling = not self.control and self._worker.start_profiling()
 
-    def time_layers(self, seconds: float) -> None:
+    def time_layers(self, seconds: float, settle: bool) -> None:
         if self.profiling:
-            self._worker.layer_block(seconds)
+            self._worker.layer_block(seconds, settle)
 
     def collect_layers(self) -> None:
         if self.profiling:

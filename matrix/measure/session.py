@@ -9,10 +9,12 @@ from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import Target
 from matrix.launch.launchers import starter_of
 from matrix.launch.resident import Resident
+from matrix.launch.supervisors import Supervisors
 from matrix.machine.base import Machine
 from matrix.machine.lookup import locked, machine_of
+from matrix.measure.effort import Effort
 from matrix.measure.group import fail
-from matrix.measure.schedule import Effort, Schedule
+from matrix.measure.schedule import Schedule
 from matrix.measure.shards import assign, parse_shard
 from matrix.measure.subject import Subject
 from matrix.progress import Progress
@@ -103,12 +105,12 @@ def _build(
     return built
 
 
-def _subject(target: Target, timeout: float) -> Subject:
+def _subject(target: Target, timeout: float, supervisors: Supervisors | None) -> Subject:
     lanes = target.work.lanes
     return Subject(
         target.environment.name,
         target.environment.settings,
-        functools.partial(Resident, target, timeout),
+        functools.partial(Resident, target, timeout, supervisors),
         models=tuple(lane.model.files.path.stem for lane in lanes)
         or ("command",) * len(target.work.replicas),
         inputs=lanes[0].inputs.descriptions if lanes else (),
@@ -118,12 +120,15 @@ def _subject(target: Target, timeout: float) -> Subject:
     )
 
 
-def subjects_of(prepared: Prepared, built: Built, workload: str) -> list[Subject]:
+def subjects_of(
+    prepared: Prepared, built: Built, workload: str, supervisors: Supervisors | None = None
+) -> list[Subject]:
     spec = prepared.spec
     return [
         _subject(
             Target(spec.working_on(environment, workload), ready, prepared.work[workload, name]),
             spec.run.timeout,
+            supervisors,
         )
         for environment in spec.environments
         if isinstance(ready := built.get(name := environment.name), Provisioned)
@@ -131,9 +136,13 @@ def subjects_of(prepared: Prepared, built: Built, workload: str) -> list[Subject
 
 
 def build_and_measure(
-    prepared: Prepared, run: Run, progress: Progress, effort: Effort | None = None
-) -> None:
-    """Builds and measures every environment into the run folder.
+    prepared: Prepared,
+    run: Run,
+    progress: Progress,
+    effort: Effort | None = None,
+    supervisors: Supervisors | None = None,
+) -> bool:
+    """Builds and measures every environment into the run folder. False if all were settled already.
 
     On Ctrl-C it returns with `interrupted` set in the manifest.
     """
@@ -141,17 +150,20 @@ def build_and_measure(
     own = {record.name for record in run.manifest.own_environments}
     planned = [item for item in prepared.planned if item.environment.name in own]
     machines = (machine_of(item.environment.settings) for item in planned)
-    run.manifest.interrupted = True
+    run.manifest.interrupted = has_measured = True
     run.save_manifest()
     try:
         with contextlib.suppress(KeyboardInterrupt), locked(machines, progress) as unreached:
             built = _build(planned, unreached, run, spec.run.registry, progress)
-            workloads = {name: subjects_of(prepared, built, name) for name in spec.workloads}
+            workloads = {
+                name: subjects_of(prepared, built, name, supervisors) for name in spec.workloads
+            }
             effort = effort or Effort(spec.run.budget, spec.run.seed)
-            Schedule(run, effort, progress).measure(workloads)
+            has_measured = Schedule(run, effort, progress).measure(workloads)
             run.manifest.interrupted = False
     finally:
         run.save_manifest()
+    return has_measured
 
 
 def run_spec(
@@ -161,6 +173,7 @@ def run_spec(
     progress: Progress,
     resume: bool = False,
     shard: str | None = None,
+    not_slower: bool = False,
 ) -> Run:
     """Measures a spec, or one shard of it, into `out` or else a new folder under runs/."""
     number, count = parse_shard(shard) if shard else (None, None)
@@ -168,5 +181,7 @@ def run_spec(
     folder = out or folder_for(f"{name}-shard{number}" if shard else name, resume)
     run = prepared.open_run(folder, resume)
     assign(run, prepared.planned, number, count)
-    build_and_measure(prepared, run, progress)
+    run.manifest.not_slower = not_slower
+    if not build_and_measure(prepared, run, progress):
+        progress.note("Nothing is left to measure. These are the earlier launches.")
     return run

@@ -62,8 +62,10 @@ def sbatch_options(slurm: Slurm) -> list[str]:
 
 
 class JobArray:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, flags: tuple[str, ...] = ()) -> None:
+        """`flags` are for the `matrix run` of each job."""
         self.folder = folder
+        self._flags = flags
         state = folder / STATE
         stored = json.loads(state.read_text()) if state.is_file() else {}
         self.job: str | None = stored.get("job")
@@ -119,7 +121,9 @@ class JobArray:
             launcher=shlex.quote(launcher),
             shards=shlex.quote(str(shards)),
             needs_daemon=json.dumps(any(settings.in_container for settings in local)),
-            matrix=shlex.join([sys.executable, "-m", "matrix", "run", str(spec.path.absolute())]),
+            matrix=shlex.join(
+                [sys.executable, "-m", "matrix", "run", str(spec.path.absolute()), *self._flags]
+            ),
             count=self.count,
         )
         log = f"{str(shards).replace('%', '%%')}/%a.log"
@@ -169,10 +173,14 @@ def _gathered(jobs: JobArray, progress: Progress) -> Run:
     return merge_shards(check_shards(jobs.shard_folders), jobs.folder)
 
 
-def run_on_slurm(spec: Spec, out: Path | None, resume: bool, progress: Progress) -> Run:
+def run_on_slurm(
+    spec: Spec, out: Path | None, resume: bool, not_slower: bool, progress: Progress
+) -> Run:
     """Submits the shards that are not done, waits for them, and merges them."""
     prepared = prepare(spec, progress)
-    jobs = JobArray(out or folder_for(f"{spec.path.stem}-slurm", resume))
+    jobs = JobArray(
+        out or folder_for(f"{spec.path.stem}-slurm", resume), ("--not-slower",) * not_slower
+    )
     jobs.submit(prepared, default_launcher(), resume, progress)
     return _gathered(jobs, progress)
 

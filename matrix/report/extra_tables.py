@@ -96,7 +96,7 @@ def _lined_up_table(compared: list[Comparison]) -> Table:
         if comparison.lined_up_share is not None
         and any(difference.key == "engine" for difference in comparison.differences)
     ]
-    return Table("Lined up", ["against the baseline", "layer time lined up"], rows)
+    return Table("Lined up", ["environment", "layer time matched to the baseline's"], rows)
 
 
 def _operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[Table]:

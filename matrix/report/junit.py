@@ -24,7 +24,9 @@ def render_junit(report: Report) -> str:
     suites = ElementTree.Element("testsuites", name="matrix")
     suite = ElementTree.SubElement(suites, "testsuite", name="matrix")
     for item in summary.comparisons:
-        outcome = "system-out" if item.verdict in ("same", "faster") else "skipped"
+        outcome = (
+            "system-out" if item.verdict in ("same", "faster") or item.not_slower else "skipped"
+        )
         if item.verdict == "slower" or item.outputs == "differ":
             outcome = "failure"
         lines = [words.finding(item, summary.tolerance), f"Ratio: {words.verdict_words(item)}."]

@@ -30,6 +30,10 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
             "together. Slower or faster needs an interval that leaves out 1 and a gap beyond the "
             f"tolerance of {summary.tolerance * 100:g}%; same needs the interval within it."
         )
+    if any(comparison.not_slower for comparison in summary.comparisons):
+        lines.append(
+            "Not slower is a one-sided test, so it can hold where a bracket passes the tolerance."
+        )
     if any(comparison.layers for comparison in summary.comparisons):
         lines.append(
             "Layers were timed in a pass of their own with the runtime's profiler, so they need "

@@ -109,7 +109,7 @@ def _sample_details(comparison: SampleComparison) -> Iterator[str]:
 
 def _is_notable(comparison: Comparison) -> bool:
     found = comparison.verdict in ("slower", "faster") or comparison.outputs == "differ"
-    return found or bool(comparison.other_gaps) or comparison.twins_differ
+    return found or bool(comparison.other_gaps) or comparison.twins_differ or bool(comparison.heap)
 
 
 def _paragraphs(report: Report, spec: str | None) -> Iterator[str]:

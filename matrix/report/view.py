@@ -46,7 +46,7 @@ class Report:
 
     @property
     def tally(self) -> str:
-        verdicts = Counter(comparison.verdict for comparison in self.comparisons)
+        verdicts = Counter(map(words.standing, self.comparisons))
         parts = [f"{count} {verdict}" for verdict, count in verdicts.items()]
         differing = sum(comparison.outputs == "differ" for comparison in self.comparisons)
         parts += [f"outputs differ in {differing}"] if differing else []

@@ -1,6 +1,13 @@
 """Figures and findings in words. Every rendering takes its sentences from here."""
 
-from matrix.compare.summary import Comparison, LayerGap, SampleComparison, SideGap
+from matrix.compare.summary import (
+    Comparison,
+    HeapState,
+    HeapStates,
+    LayerGap,
+    SampleComparison,
+    SideGap,
+)
 from matrix.metrics import METRICS
 
 _MAIN_SHARE = 0.25
@@ -49,6 +56,13 @@ def directed_span(ratio: float, low: float, high: float, verdict: str, metric: s
     return span(ratio, low, high, _direction(metric, verdict))
 
 
+def standing(found: Comparison) -> str:
+    """The verdict, or what is known in place of one."""
+    if found.verdict == "inconclusive" and found.not_slower:
+        return f"not {_direction(found.metric, 'slower')}"
+    return "depends on the heap" if found.heap and found.heap.decides else found.verdict
+
+
 def verdict_words(found: Comparison | SideGap) -> str:
     if isinstance(found, SampleComparison):
         return f"{span(found.ratio, None, None)}, no verdict" if found.ratio else "no verdict"
@@ -56,7 +70,8 @@ def verdict_words(found: Comparison | SideGap) -> str:
         return found.verdict
     if found.verdict in ("slower", "faster"):
         return directed_span(found.ratio, found.low, found.high, found.verdict, found.metric)
-    return f"{found.verdict}, {span(found.ratio, found.low, found.high)}"
+    word = standing(found) if isinstance(found, Comparison) else found.verdict
+    return f"{word}, {span(found.ratio, found.low, found.high)}"
 
 
 def layer_label(layer: LayerGap) -> str:
@@ -119,6 +134,19 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMED_SETTINGS]) + (f" and {more} more" if more > 0 else "")
 
 
+def _heap_state(state: HeapState) -> str:
+    faults = (state.baseline_page_faults, state.candidate_page_faults)
+    counts = " → ".join(f"{count or 0:,.0f}" for count in faults)
+    return f"{span(state.ratio, state.low, state.high)}, with {counts} page faults an inference"
+
+
+def _heap(states: HeapStates) -> str:
+    return (
+        f"Where the allocator keeps freed buffers the ratio is {_heap_state(states.kept)}. "
+        f"Where it returns them to the kernel it is {_heap_state(states.returned)}."
+    )
+
+
 def finding(comparison: Comparison, tolerance: float, name_workload: bool = False) -> str:
     if isinstance(comparison, SampleComparison):
         return _sample_finding(comparison)
@@ -129,6 +157,11 @@ def finding(comparison: Comparison, tolerance: float, name_workload: bool = Fals
             f"{name}: nothing was varied. Its worker and the baseline's found the same, so this "
             f"says nothing about {_some(comparison.unwitnessed)}."
         )
+    elif comparison.verdict == "inconclusive" and comparison.not_slower:
+        worse = _direction(comparison.metric, "slower")
+        text = f"{name} is not {worse} by more than {tolerance * 100:g}% ({comparison.scope})."
+    elif comparison.heap and comparison.heap.decides:
+        text = f"{name}: it depends on the heap. {_heap(comparison.heap)} {comparison.to_settle}"
     elif comparison.verdict == "inconclusive":
         text = f"{name}: inconclusive. {comparison.to_settle}"
     elif comparison.verdict == "same":
@@ -138,7 +171,8 @@ def finding(comparison: Comparison, tolerance: float, name_workload: bool = Fals
         claim = f"is {size}" if METRICS[comparison.metric].is_warm_time else f"has {size} {title}"
         stalls = " in total time, from occasional stalls" if comparison.by_totals else ""
         text = f"{name} {claim}{stalls or where(comparison.layers)}."
-    if comparison.verdict == "same" and comparison.unwitnessed and not comparison.nothing_varied:
+    passes = comparison.verdict == "same" or standing(comparison).startswith("not ")
+    if passes and comparison.unwitnessed and not comparison.nothing_varied:
         text += f" Nothing read back shows that {_some(comparison.unwitnessed)} took effect."
     if ratio := comparison.contradicting_layers_ratio:
         text += f" Doubt this: timed apart, its layers take {span(ratio, None, None)} the time."
@@ -151,6 +185,8 @@ def cautions(comparison: Comparison) -> list[str]:
         found.append(
             "Two copies of the baseline differed, so the interval is widened by their gap."
         )
+    if comparison.heap and (comparison.not_slower or not comparison.heap.decides):
+        found.append(f"The size of the gap depends on the heap. {_heap(comparison.heap)}")
     if not comparison.paired and not isinstance(comparison, SampleComparison):
         found.append("Not paired: the two did not take turns, so the interval allows for drift.")
     if comparison.agreement and comparison.agreement.detail:

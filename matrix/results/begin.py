@@ -86,7 +86,7 @@ def _fixed_part(resolved: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in resolved.items() if key not in _MAY_CHANGE}
 
 
-def _identity(spec: Spec, contents: Contents) -> str:
+def identity_of(spec: Spec, contents: Contents) -> str:
     fixed = redact_tree(_fixed_part(_resolved(spec)))
     return text_hash(json.dumps(fixed, sort_keys=True), *(digest for _, digest in contents))
 
@@ -136,7 +136,7 @@ def new_run(folder: Path, spec: Spec, contents: Contents) -> Run:
         version=metadata.version("repro-matrix"),
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         spec=str(spec.path.absolute()),
-        identity=_identity(spec, contents),
+        identity=identity_of(spec, contents),
         contents=sorted({digest for _, digest in contents}),
         baseline=spec.baseline,
         workloads=list(spec.workloads),
@@ -154,7 +154,7 @@ def new_run(folder: Path, spec: Spec, contents: Contents) -> Run:
 
 def matching_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     run = Run.open(folder)
-    if run.manifest.identity != _identity(spec, contents):
+    if run.manifest.identity != identity_of(spec, contents):
         stored = _fixed_part(plain(read_document(folder / SPEC)))
         changed = _first_change(stored, redact_tree(_fixed_part(_resolved(spec))))
         new_files = (name for name, digest in contents if digest not in run.manifest.contents)

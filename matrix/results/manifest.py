@@ -44,6 +44,10 @@ class Manifest(Record):
     tolerance: float = Field(0.03, gt=0)
     output_tolerance: float | None = None
     compare_outputs: bool | None = None
+    # It asks only whether a slowdown can be ruled out.
+    not_slower: bool = False
+    # A step of an investigation that steers its search and concludes nothing.
+    screening: bool = False
     # The number of comparisons that share the error rate.
     comparisons: int = Field(1, ge=1)
     shards: int | None = None

@@ -61,6 +61,7 @@ def _merged_manifest(runs: list[Run]) -> Manifest:
     manifest.notes = list(dict.fromkeys(notes))
     manifest.seconds = sum(run.manifest.seconds for run in runs)
     manifest.starting_seconds = sum(run.manifest.starting_seconds for run in runs)
+    manifest.not_slower = any(run.manifest.not_slower for run in runs)
     manifest.shard, manifest.interrupted = None, False
     return manifest
 

@@ -19,6 +19,8 @@ class Start(Record):
     cycle_ms: NonNegativeFloat
     peak: int | None = None
     quota_period: float | None = None
+    # The worker chose the state of its heap, as no allocator or setting of the user's had.
+    heap_settled: bool = False
 
 
 class Lane(Record):
@@ -29,6 +31,8 @@ class Lane(Record):
     # Inferences that were run but not timed: before the block, and after it to keep the load up.
     settled: int = 0
     uncounted: int = 0
+    # The first of those before it.
+    cold_ns: PositiveInt | None = None
     missed: int | None = None
     idle_ns: int | None = None
     idle_cpu_ns: int | None = None
@@ -51,6 +55,7 @@ class Block(Record):
     peak: int | None = None
     stages_ns: dict[str, int] | None = None
     throttled_ns: int | None = None
+    page_faults: int | None = None
     gpu: GpuReading | None = None
     # The lane that ran, where one ran while the others rested.
     alone: int | None = None
@@ -97,6 +102,8 @@ class Sample(Record):
     control: bool = False
     start: Start | None = None
     block: Block | None = None
+    # A block in the heap's other state, where each buffer goes back to the kernel.
+    returning: Block | None = None
     # The timed blocks are all there. A launch without this mark gives no evidence.
     complete: bool = False
     profile: Profile | None = None
@@ -109,6 +116,7 @@ class Launch:
     start: Start
     blocks: list[Block] = field(default_factory=list)
     alone: list[Block] = field(default_factory=list)
+    returning: list[Block] = field(default_factory=list)
     profile: Profile | None = None
     energy: Energy | None = None
 
@@ -129,6 +137,8 @@ class Launches:
             return
         if sample.block:
             (launch.blocks if sample.block.alone is None else launch.alone).append(sample.block)
+        if sample.returning:
+            launch.returning.append(sample.returning)
         if sample.complete and launch.blocks:
             self._complete.setdefault(series, []).append(launch)
         if sample.profile:

@@ -22,7 +22,7 @@ from matrix.launch.connection import Target
 from matrix.launch.job import checked_files, make_jobs, model_facts
 from matrix.machine.file_set import FileSet
 from matrix.machine.local import exclusive
-from matrix.measure import blocks
+from matrix.measure import blocks, rounds
 from matrix.progress import Progress
 from matrix.provision.build import Provisioned
 from matrix.report.text import columns, printable
@@ -42,7 +42,7 @@ from matrix.workload.work import Work, WorkMaker
 LARGEST_MODEL = 100 * 2**20
 # With nobody to take turns with, longer blocks are the only defence against a passing load.
 _SCHEDULE = {
-    "blocks": blocks.ROUNDS,
+    "blocks": rounds.USUAL,
     "block_seconds": 0.03,
     "launch_seconds": 4,
     "quota_periods": 4,

@@ -136,6 +136,9 @@ def _model(value: str, info: ValidationInfo) -> str:
             raise ValueError(f"'{value}' must be hf:OWNER/REPO/FILE.")
         return f"hf:{rest}"
     file, function = split_function(value)
+    slip = None if function else re.fullmatch(r"(.+?)(?:\.py)?:+(\w+)(?:\(\))?", value)
+    if slip and os.path.isfile(spec_folder(info) / f"{slip[1]}.py"):
+        raise ValueError(f"a function is named as FILE.py:FUNCTION. Write {slip[1]}.py:{slip[2]}.")
     return _existing(file, info) + (f":{function}" if function else "")
 
 

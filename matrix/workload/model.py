@@ -85,7 +85,11 @@ def load_model(reference: str) -> ModelFile:
     kind = format_of(reference)
     found = kind.read(path, fetch)
     if found.functions is not None and function not in found.functions:
-        lacks = f"has no '{function}'" if function else "needs a function, as FILE.py:FUNCTION"
+        lacks = (
+            f"has no function or class '{function}'"
+            if function
+            else "needs a function, as FILE.py:FUNCTION"
+        )
         raise MatrixError(f"{path} {lacks}. {nearest(function or '', found.functions)}")
     return ModelFile(file_set_of(path, found.companions), kind, found.inputs, found.nodes, function)
 

@@ -79,7 +79,7 @@ class BrowserEngine:
         return _Step(self._page, self._page.call("bind", tensors))
 
     def block(self, size: BlockSize) -> BlockTimes:
-        settled = self._page.call("settle", size["settle"])
+        settled = self._page.call("settle", size["settle"] or 0)
         before = self._page.browser.cpu_ns()
         lane: LaneTimes = self._page.call("backToBack", size["seconds"], size["least"])
         after = self._page.browser.cpu_ns()

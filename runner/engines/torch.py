@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import inspect
 import json
 import os
 import re
@@ -84,13 +85,17 @@ def _built(path: Path, function: str) -> Any:
         make = getattr(load_file("model", str(path)), function)
         # Every launch must get the same weights, also where they are random.
         torch.manual_seed(0)
-        with blamed_on(f"model: {path.name}:{function}", "It is called with no arguments."):
+        parameters = inspect.signature(make).parameters.values()
+        needs = any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        with blamed_on(f"model: {path.name}:{function}", "It is called with no arguments." * needs):
             module = make()
     finally:
         os.chdir(scratch)
     if not isinstance(module, torch.nn.Module):
         raise Refusal(
             f"model: {function}() returns {type(module).__name__}, not a torch.nn.Module."
+            + " Give it to the module's load_state_dict, and return that module."
+            * isinstance(module, dict)
         )
     return module
 

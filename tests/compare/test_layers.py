@@ -169,3 +169,9 @@ def test_layers_that_go_against_the_timed_gap_get_no_share_beyond_it(after, rati
         unexplained,
     )
     assert (found.layers[0].share is None) == bool(ratio)
+
+
+def test_a_residual_add_is_fused_into_its_branch_and_not_its_shortcut():
+    graph = [*chain("MaxPool", "Conv"), ("add", "Add", ["t1", "t2"], ["t3"])]
+    fused = layers(("n0", "MaxPool"), ("t2_nchwc", "Conv"))
+    assert grouped(graph, fused, fused) == {"n0": (["n0"], 1, 1), "n1": (["n1", "add"], 1, 1)}

@@ -5,12 +5,15 @@ import pytest
 from scipy import stats
 
 from matrix.compare import intervals
+from matrix.compare.gate import not_slower
 from matrix.compare.verdict import Standard, judge, what_would_settle
-from matrix.metrics import METRICS, growth_bytes
+from matrix.metrics import METRICS, Metric, growth_bytes
 from matrix.results.samples import Block, Lane, Launch, Start
 from tests.simulation import START, Noise
 
 LATENCY, STANDARD = METRICS["latency"], Standard(0.03)
+# One figure a launch, so that no test of totals helps.
+WHOLE = Metric("time", "ms", of_launch=LATENCY.figure)
 
 
 def tally(trials, ratio, **options):
@@ -19,10 +22,12 @@ def tally(trials, ratio, **options):
     )
 
 
-def sides(noise, ms, count, first=0):
+def sides(noise, ms, count, first=0, rounds=16):
     return [
         list(side)
-        for side in zip(*(noise.launches(first + n, ms) for n in range(count)), strict=True)
+        for side in zip(
+            *(noise.launches(first + n, ms, rounds=rounds) for n in range(count)), strict=True
+        )
     ]
 
 
@@ -135,3 +140,16 @@ def test_a_leak_is_growth_and_one_step_is_not():
     times = [[10**6] * 3] * 16
     assert growth_bytes(launch_of(times, lambda n: 2**26 + n * 40_000)) == 10_000
     assert growth_bytes(launch_of(times, lambda n: 2**26 + (n > 9) * 2**24)) == 0
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.05, 0.1])
+def test_the_gate_passes_twice_the_tolerance_at_most_once_in_100(noise):
+    def passes(seed):
+        made = Noise(seed, launch=noise, bursts=0)
+        launches = sides(made, [10, 10.6, 10], 16, rounds=1)
+        looks = ([side[:look] for side in launches] for look in (4, 8, 16))
+        return any(
+            not_slower(judge(WHOLE, STANDARD, *so_far), WHOLE, STANDARD, so_far) for so_far in looks
+        )
+
+    assert sum(map(passes, range(300))) <= 3

@@ -83,10 +83,18 @@ environments:
   shape: {model: net.pt, inputs: 1x5x8x8}
   result: {model: 'trained.py:broken', inputs: 1x3x8x8}
   gpu: {model: net.pt2, device: cuda, env.CUDA_VISIBLE_DEVICES: ''}
+  script: {model: 'train.py:build', inputs: 1x3x8x8}
+  raises: {model: 'raises.py:build', inputs: 1x3x8x8}
 """
-    shape, result, gpu = (item.error for item in one_launch(HOST + text)[1].environments)
+    (models / "train.py").write_text("def build(): pass\nraise SystemExit('give --data')")
+    (models / "raises.py").write_text("def build():\n    raise ValueError('no config')")
+    shape, result, gpu, script, raises = (
+        item.error for item in one_launch(HOST + text)[1].environments
+    )
     assert shape.startswith("model: net.pt") and "float32 [1, 5, 8, 8]: check `inputs`" in shape
-    assert "broken() returns int" in result
+    assert "to have 3 channels" in shape and "broken() returns int" in result
+    assert script.startswith("model: train.py, line 2: it exited (give --data)")
+    assert raises == "model: raises.py:build, line 2: ValueError: no config."
     assert "without CUDA" in gpu or "no usable GPU" in gpu
 
 
@@ -96,6 +104,7 @@ environments:
         ("model: weights.pth", "is a checkpoint"),
         ("model: cut.pt2", "cut short"),
         ("model: gone.pt2", "does not exist"),
+        *((f"model: '{m}'", "Write net.py:build.") for m in ("net:build", "net.py::build()")),
         ("model: net.py", "needs a function"),
         ("model: 'net.py:biuld'", "Did you mean 'build'?"),
         ("model: 'bad.py:build'", "bad.py:2: not valid Python"),

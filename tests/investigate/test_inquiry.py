@@ -7,7 +7,6 @@ import pytest
 from matrix.compare.verdict import log_ratios
 from matrix.investigate.experimenter import OutOfBudget
 from matrix.investigate.inquiry import Inquiry
-from matrix.measure.blocks import SCREENING_ROUNDS
 from matrix.metrics import METRICS
 from tests.simulation import Noise
 
@@ -40,9 +39,7 @@ class Simulated:
     def estimate(self, base, others, launches):
         self.note([base, *others])
         turns = [
-            self.noise.launches(
-                n, [10 * self.cost(h) for h in (base, *others)], rounds=SCREENING_ROUNDS
-            )
+            self.noise.launches(n, [10 * self.cost(h) for h in (base, *others)], rounds=8)
             for n in range(launches)
         ]
         return [

@@ -1,7 +1,10 @@
+import itertools
+
 import pytest
 
 from matrix.compare.summarize import summarize
-from matrix.measure.schedule import Effort, Schedule
+from matrix.measure.effort import Effort
+from matrix.measure.schedule import Schedule
 from matrix.progress import Progress
 from matrix.results.begin import new_run
 from matrix.spec.load import parse_spec
@@ -11,13 +14,18 @@ from matrix.spec.load import parse_spec
 def simulate(tmp_path):
     """Runs the real schedule, and writes a real run folder, on simulated workers."""
 
-    def run(world, subjects, into=None, settings=None, **effort):
+    numbers = itertools.count()
+
+    def run(world, subjects, into=None, settings=None, not_slower=False, notes=None, **effort):
         named = {s.name: (settings or {}).get(s.name, {}) for s in subjects}
         spec = parse_spec(
             {"model": "builtin:stem", "environments": named}, tmp_path / "s.yaml", lambda: "host"
         )
-        results = into or new_run(tmp_path / "run", spec, [])
-        Schedule(results, Effort(clock=lambda: world.now, **effort), Progress()).measure(
+        results = into or new_run(tmp_path / f"run{next(numbers) or ''}", spec, [])
+        results.manifest.not_slower = not_slower
+        progress = Progress()
+        progress.note = lambda text: notes is None or notes.append((world.now, text))
+        Schedule(results, Effort(clock=lambda: world.now, **effort), progress).measure(
             {"stem": subjects}
         )
         return results, summarize(results)

@@ -25,18 +25,19 @@ def test_each_candidate_stops_at_the_look_that_settles_it(simulate):
 
 def test_rounds_are_reshuffled_and_everyone_has_one_block_in_each(simulate):
     world = World()
-    simulate(world, [world.subject("a"), world.subject("b", 15)])
+    simulate(world, [world.subject("a"), world.subject("b")])
     order = [event[1] for event in world.events if event[0] == "block"]
     rounds = [tuple(order[start : start + 3]) for start in range(0, len(order), 3)]
-    assert len(rounds) == 4 * 16 and all(len(set(workers)) == 3 for workers in rounds)
+    assert len(rounds) == 8 * 20 and all(len(set(workers)) == 3 for workers in rounds)
     assert len(set(rounds)) == 6
 
 
-@pytest.mark.parametrize(("budget", "launches"), [(0.001, 4), (6, 6)])
+@pytest.mark.parametrize(("budget", "launches"), [(0.001, {4}), (3, {5, 6, 7})])
 def test_the_budget_ends_the_run_but_never_the_first_look(simulate, budget, launches):
-    world = World(noise=0.2)
+    world = World(noise=0.2, flicker=0.01)
     _, summary = simulate(world, [world.subject("a"), world.subject("b")], budget=budget)
-    assert outcome(summary) == {"b": ("inconclusive", launches)}
+    [(verdict, count)] = outcome(summary).values()
+    assert verdict == "inconclusive" and count in launches
     assert "budget" in summary.comparisons[0].to_settle
     assert exit_code(summary, check=True) == 4
 
@@ -94,14 +95,15 @@ def test_a_failure_midway_gives_no_verdict_and_spares_the_rest(simulate):
 
 
 @pytest.mark.parametrize("failing", ["a", "b"])
-def test_the_survivor_of_two_is_still_measured(simulate, failing):
+def test_the_survivor_of_two_gets_one_short_launch(simulate, failing):
     world = World()
     _, summary = simulate(
         world, [world.subject(name, fails_at=int(name == failing)) for name in "ab"]
     )
     assert [(item.environment, item.launches) for item in summary.measurements] == [
-        ("ab".replace(failing, ""), 4)
+        ("ab".replace(failing, ""), 1)
     ]
+    assert summary.measurements[0].samples <= 5
     assert summary.comparisons == []
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from matrix.compare.summarize import summarize
 from matrix.errors import MatrixError
-from matrix.measure.schedule import Effort, Schedule
+from matrix.measure.effort import Effort
+from matrix.measure.schedule import Schedule
 from matrix.measure.shards import assign, parse_shard, split
 from matrix.measure.slurm import sbatch_options
 from matrix.progress import Progress

@@ -1,0 +1,39 @@
+"""How much measuring is asked for, and the clock that its budget runs on."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from matrix.compare.verdict import LOOKS
+from matrix.metrics import METRICS
+from matrix.results.run import Run
+
+
+@dataclass(frozen=True)
+class Effort:
+    # Seconds for the whole run, less starting and loading.
+    # None is the schedule's SECONDS_EACH for each environment and workload.
+    budget: float | None = None
+    seed: int = 0
+    layers: bool = True
+    control: bool = True
+    most_launches: int = LOOKS[-1]
+    # None sizes each launch by the gap and the noise.
+    rounds: int | None = None
+    clock: Callable[[], float] = time.monotonic
+
+
+def counted_clock(run: Run, effort: Effort) -> float:
+    return effort.clock() - run.manifest.starting_seconds
+
+
+@contextlib.contextmanager
+def starting(run: Run, effort: Effort) -> Iterator[None]:
+    """A GPU's worker takes seconds to load, and would use up the budget without a timing."""
+    began = effort.clock()
+    try:
+        yield
+    finally:
+        if not METRICS[run.manifest.metric].is_of_the_start:
+            run.manifest.starting_seconds += effort.clock() - began

@@ -1,0 +1,64 @@
+"""Says beforehand how long the first look will take, and whether the budget can hold it."""
+
+import math
+from dataclasses import dataclass
+
+from matrix.compare.verdict import LOOKS
+from matrix.measure import blocks
+from matrix.progress import Progress
+from matrix.results.samples import Start
+
+_WORTH_ANNOUNCING = 20
+_WORTH_CORRECTING = 1.3
+# Recording, reading and storing one node's time in one profiled inference.
+_SECONDS_PER_NODE = 60e-6
+_MOST_PROFILED_CYCLES = 10
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The seconds of one launch."""
+
+    starting: float = 0
+    rounds: float = 0
+    # The layer pass and whatever else the budget counts.
+    besides: float = 0
+
+
+def loading_seconds(start: Start) -> float:
+    return ((start.load_ms or 0) + sum(start.first_pass_ms)) / 1e3
+
+
+def layer_seconds(start: Start, nodes: int, settles: bool) -> float:
+    inputs, cycle = len(start.first_pass_ms), max(start.cycle_ms / 1e3, 1e-6)
+    cycles = min(_MOST_PROFILED_CYCLES, math.ceil(blocks.BLOCK_SECONDS / cycle))
+    inferences = blocks.LAYER_ROUNDS * (settles + cycles * inputs)
+    return inferences * (cycle / inputs + nodes * _SECONDS_PER_NODE)
+
+
+class Forecast:
+    def __init__(self, budget: float, counts_starts: bool, progress: Progress) -> None:
+        self._budget = budget
+        self._counts_starts = counts_starts
+        self._progress = progress
+        self._said = 0.0
+        self._has_warned = False
+
+    def announce(self, launch: Cost, groups: float) -> None:
+        """Speaks again only if it was well off."""
+        launches = LOOKS[0] * groups
+        whole = launches * (launch.starting + launch.rounds + launch.besides)
+        counted = whole - (0 if self._counts_starts else launches * launch.starting)
+        overruns = counted > self._budget * 1.1
+        is_news = not self._said / _WORTH_CORRECTING <= whole <= self._said * _WORTH_CORRECTING
+        is_long = max(whole, self._said) > min(_WORTH_ANNOUNCING, self._budget)
+        if not (is_news and is_long) and not (overruns and not self._has_warned):
+            return
+        text = f"The first {LOOKS[0]} launches will take about {whole:.0f} s"
+        text += " after all." if self._said else "."
+        if overruns:
+            text += f" They cannot fit the budget of {self._budget:g} s, and fewer give no verdict."
+        elif whole > self._budget:
+            text += f" The budget leaves out the {whole - counted:.0f} s of starting and loading."
+        self._said, self._has_warned = whole, self._has_warned or overruns
+        self._progress.note(text)

@@ -1,0 +1,79 @@
+"""How many rounds a launch needs, by the gap and the noise so far. See docs/method.md."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from matrix.compare.verdict import LOOKS
+
+# For a metric that is not made of blocks, or where nothing is paired.
+USUAL = 16
+FEWEST = 4
+# Where the budget is too short even for those.
+BAREST = 2
+MOST = 128
+# Starting a launch takes about this long, and a look that is missed costs four more.
+_NEVER_SHORTER_SECONDS = 0.5
+# What a launch's standard error is brought down to, as a part of the tolerance or of the gap.
+_OF_TOLERANCE = 0.4
+_OF_GAP = 0.2
+# A median's standard error, for one round, from the median absolute deviation of normal noise.
+_ERROR_PER_DEVIATION = 1.86
+
+# The log ratio of each round, for each launch so far.
+History = list[list[float]]
+
+
+def _round_error(history: History) -> float:
+    deviations = []
+    for launch in history:
+        centre = statistics.median(launch)
+        # The rounds nearest to the median made it, and say little about the noise.
+        deviations += sorted(abs(log - centre) for log in launch)[1:]
+    return _ERROR_PER_DEVIATION * statistics.median(deviations or [0])
+
+
+@dataclass(frozen=True)
+class Need:
+    # Enough for a launch's figure to be as sharp as the verdict needs.
+    sharp: int
+    # The gap is clearly past the tolerance, so stalls cannot change the verdict.
+    has_gap: bool
+    leans_slower: bool
+
+
+def need(history: History, bound: float) -> Need:
+    """What one candidate needs of its next launch."""
+    error, figures = _round_error(history), list(map(statistics.median, history))
+    spread = statistics.stdev(figures) if len(figures) >= LOOKS[0] else 0
+    doubt = max(error / math.sqrt(sum(map(len, history))), spread / math.sqrt(len(figures)))
+    centre = statistics.fmean(figures)
+    gap = abs(centre) - 2 * doubt
+    # More rounds cannot take out what differs between launches.
+    wanted = max(bound * _OF_TOLERANCE, gap * _OF_GAP, spread / 2)
+    return Need(min(MOST, math.ceil((error / wanted) ** 2)), gap > bound, centre > bound / 2)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The seconds of rounds that the budget leaves for this launch."""
+
+    # If it is to reach the next look, and if it is to reach a verdict of same.
+    to_look: float = math.inf
+    to_same: float = math.inf
+    # It gets its fewest rounds, however noisy they are.
+    is_tight: bool = False
+
+
+NO_SPARE = Allowance(is_tight=True)
+
+
+def rounds_for(needs: list[Need], for_same: int, round_seconds: float, allowance: Allowance) -> int:
+    """With no needs yet, it is what a verdict of same would take."""
+    all_gaps = bool(needs) and all(item.has_gap for item in needs)
+    cheap = max(FEWEST, _NEVER_SHORTER_SECONDS / round_seconds)
+    least = min(cheap, for_same) if all_gaps else for_same
+    sharp = 0 if allowance.is_tight else max((item.sharp for item in needs), default=0)
+    spare = allowance.to_look if all_gaps else allowance.to_same
+    wanted = max(least, min(sharp, spare / round_seconds))
+    return int(max(BAREST, min(wanted, allowance.to_look / round_seconds)))
