@@ -1,5 +1,6 @@
 """Takes a group through its launches, each as long as the doubt needs and the budget allows."""
 
+import math
 import statistics
 from dataclasses import replace
 
@@ -44,7 +45,8 @@ class Pacer:
         last = look if self._run.manifest.not_slower else max(look, LEAST_FOR_SAME)
         other = self._cost.besides + self._cost.starting * self._metric.is_of_the_start
         to_look, to_same = (_OF_WHAT_IS_LEFT * left / (end - number + 1) for end in (look, last))
-        return rounds.Allowance(to_look - other, to_same - other)
+        at_most = to_look - other if number <= LOOKS[0] else math.inf
+        return rounds.Allowance(to_look - other, to_same - other, at_most)
 
     def _rounds(
         self,
@@ -64,7 +66,9 @@ class Pacer:
             usual = min(usual, rounds.USUAL)
         elif self._run.manifest.not_slower and number <= LOOKS[0]:
             usual *= LEAST_FOR_SAME // LOOKS[0]
-        return rounds.rounds_for(needs or [], usual, self._round_seconds(members), allowance)
+        return rounds.rounds_for(
+            needs or [], usual, self._round_seconds(members), self._cost.starting, allowance
+        )
 
     def _expect(self, loaded: list[Member], to_start: float, left: float) -> None:
         """The cost of a first launch, taking the members that have yet to load to be like these."""

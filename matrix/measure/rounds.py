@@ -17,6 +17,8 @@ _NEVER_SHORTER_SECONDS = 0.5
 # What a launch's standard error is brought down to, as a part of the tolerance or of the gap.
 _OF_TOLERANCE = 0.4
 _OF_GAP = 0.2
+# With twice the launches, Student's t needs this much fewer rounds in each.
+_FEWER_AT_NEXT_LOOK = 6
 # A median's standard error, for one round, from the median absolute deviation of normal noise.
 _ERROR_PER_DEVIATION = 1.86
 
@@ -35,7 +37,7 @@ def _round_error(history: History) -> float:
 
 @dataclass(frozen=True)
 class Need:
-    # Enough for a launch's figure to be as sharp as the verdict needs.
+    # Enough for the first look to settle it.
     sharp: int
     # The gap is clearly past the tolerance, so stalls cannot change the verdict.
     has_gap: bool
@@ -51,7 +53,7 @@ def need(history: History, bound: float) -> Need:
     gap = abs(centre) - 2 * doubt
     # More rounds cannot take out what differs between launches.
     wanted = max(bound * _OF_TOLERANCE, gap * _OF_GAP, spread / 2)
-    return Need(min(MOST, math.ceil((error / wanted) ** 2)), gap > bound, centre > bound / 2)
+    return Need(math.ceil((error / wanted) ** 2), gap > bound, centre > bound / 2)
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Allowance:
     # If it is to reach the next look, and if it is to reach a verdict of same.
     to_look: float = math.inf
     to_same: float = math.inf
+    # The first look is never cut off, so only fewer rounds can make it fit.
+    at_most: float = math.inf
     # It gets its fewest rounds, however noisy they are.
     is_tight: bool = False
 
@@ -68,12 +72,24 @@ class Allowance:
 NO_SPARE = Allowance(is_tight=True)
 
 
-def rounds_for(needs: list[Need], for_same: int, round_seconds: float, allowance: Allowance) -> int:
+def _worth_having(sharp: int, round_seconds: float, start_seconds: float) -> float:
+    """Past twice the time of a start, it is quicker to go on to the next look."""
+    cheaper = max(2 * start_seconds / round_seconds, sharp / _FEWER_AT_NEXT_LOOK)
+    return min(sharp, cheaper, MOST)
+
+
+def rounds_for(
+    needs: list[Need],
+    for_same: int,
+    round_seconds: float,
+    start_seconds: float,
+    allowance: Allowance,
+) -> int:
     """With no needs yet, it is what a verdict of same would take."""
     all_gaps = bool(needs) and all(item.has_gap for item in needs)
     cheap = max(FEWEST, _NEVER_SHORTER_SECONDS / round_seconds)
     least = min(cheap, for_same) if all_gaps else for_same
     sharp = 0 if allowance.is_tight else max((item.sharp for item in needs), default=0)
-    spare = allowance.to_look if all_gaps else allowance.to_same
-    wanted = max(least, min(sharp, spare / round_seconds))
-    return int(max(BAREST, min(wanted, allowance.to_look / round_seconds)))
+    spare = (allowance.to_look if all_gaps else allowance.to_same) / round_seconds
+    wanted = max(least, min(_worth_having(sharp, round_seconds, start_seconds), spare))
+    return int(max(BAREST, min(wanted, allowance.at_most / round_seconds)))

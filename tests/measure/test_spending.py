@@ -36,17 +36,17 @@ def test_a_large_gap_on_a_slow_model_takes_few_inferences(simulate):
     assert rounds(run) == [4] * 4 and not any(settled(run))
 
 
-def test_fast_flicker_gets_more_rounds_and_not_more_launches(simulate):
+def test_fast_flicker_gets_longer_launches(simulate):
     world = World(flicker=0.06)
     run, summary = simulate(world, pair(world, 10, 10.6))
-    assert (summary.comparisons[0].verdict, len(rounds(run))) == ("slower", 4)
-    assert min(rounds(run)) > 40
+    assert summary.comparisons[0].verdict == "slower" and len(rounds(run)) <= 8
+    assert min(rounds(run)[:4]) > 25
 
 
 def test_noise_between_launches_gets_no_long_launches(simulate):
     world = World(noise=0.1, flicker=0.06)
     run, _ = simulate(world, pair(world))
-    assert len(rounds(run)) > 8 and set(rounds(run)[8:]) == {20}
+    assert len(rounds(run)) > 8 and max(rounds(run)[8:]) == 20
 
 
 @pytest.mark.parametrize(
