@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import models
-from benchmarks.harness import noise, options, rate, scratch
+from benchmarks.harness import RUNTIME, noise, options, rate, scratch
 from matrix.compare.summarize import summarize
 from matrix.launch.supervisors import Supervisors
 from matrix.measure.effort import Effort
@@ -33,12 +33,12 @@ GATE_TOLERANCE = "2.5%"
 
 def trial(folder: Path, case: str, threads: int, supervisors: Supervisors) -> dict[str, Any]:
     spec = {
-        "launcher": "host",
+        "onnxruntime": RUNTIME,
         **({"threads": str(threads)} if threads else {}),
         **({"tolerance": GATE_TOLERANCE} if case == GATE else {}),
         "environments": {"a": {"model": "identical.onnx"}, "b": {"model": f"{case}.onnx"}},
     }
-    prepared = prepare(parse_spec(spec, folder / "spec", lambda: "host"), Progress())
+    prepared = prepare(parse_spec(spec, folder / "spec", lambda: "venv"), Progress())
     run = prepared.open_run(folder / "run")
     run.manifest.not_slower = case == GATE
     effort = Effort(seed=random.getrandbits(32), layers=False)

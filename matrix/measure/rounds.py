@@ -48,9 +48,11 @@ def need(history: History, bound: float) -> Need:
     """What one candidate needs of its next launch."""
     error, figures = _round_error(history), list(map(statistics.median, history))
     spread = statistics.stdev(figures) if len(figures) >= LOOKS[0] else 0
-    doubt = max(error / math.sqrt(sum(map(len, history))), spread / math.sqrt(len(figures)))
+    timed = sum(map(len, history))
+    doubt = max(error / math.sqrt(timed), spread / math.sqrt(len(figures)))
     centre = statistics.fmean(figures)
-    gap = abs(centre) - 2 * doubt
+    # The noise of a few rounds is itself in doubt.
+    gap = abs(centre) - (2 + 2 * FEWEST / timed) * doubt
     # More rounds cannot take out what differs between launches.
     wanted = max(bound * _OF_TOLERANCE, gap * _OF_GAP, spread / 2)
     return Need(math.ceil((error / wanted) ** 2), gap > bound, centre > bound / 2)

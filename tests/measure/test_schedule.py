@@ -32,7 +32,7 @@ def test_rounds_are_reshuffled_and_everyone_has_one_block_in_each(simulate):
     assert len(set(rounds)) == 6
 
 
-@pytest.mark.parametrize(("budget", "launches"), [(0.001, {4}), (7, {5, 6, 7})])
+@pytest.mark.parametrize(("budget", "launches"), [(0.001, {4}), (5, {5, 6, 7})])
 def test_the_budget_ends_the_run_but_never_the_first_look(simulate, budget, launches):
     world = World(noise=0.2, flicker=0.01)
     _, summary = simulate(world, [world.subject("a"), world.subject("b")], budget=budget)
