@@ -64,12 +64,14 @@ def chain(
     return save(graph, path, sized(like, seconds))
 
 
-def branching(path: Path, count: int = LAYERS, stalls: bool = False) -> str:
+def branching(
+    path: Path, count: int = LAYERS, stalls: bool = False, seconds: float = INFERENCE_SECONDS
+) -> str:
     """With `stalls`, one inference in STALL_EVERY runs enough layers more to cost 5% in all.
 
     Without, the branch is never taken, so that deciding on it costs both sides the same.
     """
-    shape = sized(LAYERS)
+    shape = sized(LAYERS, seconds)
     extra = GraphBuilder()
     _layers(extra, STALL_EVERY)
     slow = extra.model("slow", shape, shape).graph

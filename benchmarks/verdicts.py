@@ -1,9 +1,9 @@
 """How often the verdicts are right, on real timings.
 
 Each trial is a run of its own under the real schedule, with fresh workers and no layer pass, and
-shares nothing with another. --cases gives the number of trials of each case. --noise is none,
-bursts or flicker. With --log, trials are added to that file and those in it count, so a long series
-can be resumed, or shared among processes that each have a core and a MATRIX_LOCK.
+shares nothing with another. --cases gives the number of trials of each case. --ms is the time of an
+inference, and --noise none, bursts or flicker. With --log, trials are added to that file and those
+in it count, so a series can be resumed, or shared by processes with a core and a MATRIX_LOCK each.
 """
 
 import contextlib
@@ -72,14 +72,19 @@ def report(case: str, trials: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     asked = options(
-        __doc__, cases="identical=300,more=60,stalls=60,gate=100", threads=1, noise="none", log=""
+        __doc__,
+        cases="identical=300,more=60,stalls=60,gate=100",
+        ms=10.0,
+        threads=1,
+        noise="none",
+        log="",
     )
     wanted = {case: int(n) for case, n in (part.split("=") for part in asked.cases.split(","))}
     with scratch() as folder, contextlib.closing(Supervisors(most_kept=3)) as supervisors:
         log = Path(asked.log or folder / "log")
         log.touch()
         for case, count in LAYERS.items():
-            models.branching(folder / f"{case}.onnx", count, stalls=case == "stalls")
+            models.branching(folder / f"{case}.onnx", count, case == "stalls", asked.ms / 1e3)
         with noise(asked.noise):
             for case, count in wanted.items():
                 while len(trials_in(log, case)) < count:
