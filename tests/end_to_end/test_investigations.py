@@ -57,6 +57,27 @@ def test_explain_finds_two_settings_that_act_only_together(matrix):
     )
 
 
+def test_explain_goes_on_with_what_its_budget_cut_off(matrix):
+    matrix.write(
+        "spec.yaml",
+        "launcher: host\ncommand: {run: 'echo $((10 + 5 * ${B:-0}))', time: '(\\d+)'}\n"
+        "environments: {a: {}, b: {env: {A: 1, B: 1}}}",
+    )
+    cut = matrix.json("explain", "spec.yaml", "a", "b", "--budget", "1ms")
+    assert not cut["causes"] and "--resume" in cut["unresolved"][0]["reason"]
+    found = matrix.json("explain", "spec.yaml", "a", "b", "--resume")
+    assert named(found["causes"]) == [["env.B"]] and found["folder"] == cut["folder"]
+
+    def samples():
+        return {path: path.read_bytes() for path in matrix.folder.glob("runs/**/samples.jsonl")}
+
+    before = samples()
+    again = matrix.json("explain", "spec.yaml", "a", "b", "--resume")
+    assert again["causes"] == found["causes"] and samples() == before
+    assert len(before) == found["measurements"] > 2
+    assert "another spec" in matrix("explain", "spec.yaml", "b", "a", "--resume", code=2).stderr
+
+
 @pytest.mark.slow
 def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
     matrix.write("spec.yaml", "{model: 'builtin:stem', threads: 1, launcher: venv}")

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import operators
+
 MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 QUICKSTART = Path(__file__).parents[2] / "examples/quickstart.yaml"
 
@@ -38,6 +40,22 @@ def test_ssbd_slows_the_slice_layers(matrix, launcher, ssbd_slows_focus):
     assert [layer["op"] for layer in found["layers"][:3]] == ["Slice"] * 3
     assert differences(found)["ssbd"] == ("off", "on")
     assert any("SSBD" in hint for hint in found["hints"])
+
+
+@pytest.mark.slow
+def test_a_buffer_that_was_freed_before_is_no_speed_up(matrix):
+    """With its heap left to chance, this came out 1.39 times faster."""
+    [(model, _)] = operators.saved(matrix.folder, ["depthwise5"])
+    matrix.write("freed.py", "bytearray(4_000_000)")
+    summary = matrix.run(f"""
+model: {model}
+opencv: 4.7.0
+threads: 1
+affinity: [0]
+tolerance: 15%
+environments: {{plain: {{}}, freed: {{setup: freed.py}}}}
+""")
+    assert summary["comparisons"][0]["verdict"] in ("same", "inconclusive")
 
 
 @pytest.mark.slow
