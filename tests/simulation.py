@@ -102,6 +102,7 @@ class Worker:
         faults=0,
         own_allocator=False,
         stalls=0,
+        layer_seconds=0,
     ):
         """`faults` cost 2 µs each where buffers are returned. `stalls` is their rate."""
         self.cold, self.faults, self.own_allocator, self.stalls = (
@@ -112,7 +113,7 @@ class Worker:
         )
         self.world, self.name, self.ms = world, name, ms
         self.fails_at, self.period, self.always_frozen = fails_at, period, freezes
-        self.starts, self.load_seconds = 0, load_seconds
+        self.starts, self.load_seconds, self.layer_seconds = 0, load_seconds, layer_seconds
         self.version = world.version
         world.opened.add(self)
 
@@ -168,7 +169,14 @@ class Worker:
         return Seen({"facts": facts, "returning_faults": self.faults})
 
     def start_profiling(self):
-        return False
+        return bool(self.layer_seconds)
+
+    def layer_block(self, seconds, settle):
+        pass
+
+    def layers(self):
+        self.world.now += self.layer_seconds
+        return {"layers": [], "wall_ms": []}
 
     def close(self):
         self.world.running.discard(self)

@@ -21,7 +21,8 @@ class Cost:
 
     starting: float = 0
     rounds: float = 0
-    # The layer pass and whatever else the budget counts.
+    layers: float = 0
+    # Whatever else the budget counts.
     besides: float = 0
 
 
@@ -47,7 +48,7 @@ class Forecast:
     def announce(self, launch: Cost, groups: float) -> None:
         """Speaks again only if it was well off."""
         launches = LOOKS[0] * groups
-        whole = launches * (launch.starting + launch.rounds + launch.besides)
+        whole = launches * (launch.starting + launch.rounds + launch.layers + launch.besides)
         counted = whole - (0 if self._counts_starts else launches * launch.starting)
         overruns = counted > self._budget * 1.1
         is_news = not self._said / _WORTH_CORRECTING <= whole <= self._said * _WORTH_CORRECTING
@@ -56,7 +57,12 @@ class Forecast:
             return
         text = f"The first {LOOKS[0]} launches will take about {whole:.0f} s"
         text += " after all." if self._said else "."
-        if overruns:
+        if overruns and counted - launches * launch.layers < self._budget:
+            text += (
+                f" That cannot fit the budget of {self._budget:g} s, so layers are timed more than "
+                "once only if there is a gap to explain."
+            )
+        elif overruns:
             text += f" They cannot fit the budget of {self._budget:g} s, and fewer give no verdict."
         elif whole > self._budget:
             text += f" The budget leaves out the {whole - counted:.0f} s of starting and loading."

@@ -17,6 +17,9 @@ from matrix.results.run import Run
 # Launches vary, and the one that reaches a look must still fit.
 _OF_WHAT_IS_LEFT = 0.9
 _SLOW_LOAD_SECONDS = 5
+_CHEAP_LAYER_SECONDS = 1
+# In tolerances.
+_SUSPECT_LEAN = 0.5
 
 
 class Pacer:
@@ -45,6 +48,8 @@ class Pacer:
         last = look if self._run.manifest.not_slower else max(look, LEAST_FOR_SAME)
         other = self._cost.besides + self._cost.starting * self._metric.is_of_the_start
         to_look, to_same = (_OF_WHAT_IS_LEFT * left / (end - number + 1) for end in (look, last))
+        # The layer pass gives no verdict, so it must not starve the rounds.
+        other += min(self._cost.layers, max(0, to_look / 2)) * (number <= LOOKS[0])
         at_most = to_look - other if number <= LOOKS[0] else math.inf
         return rounds.Allowance(to_look - other, to_same - other, at_most)
 
@@ -86,14 +91,19 @@ class Pacer:
         count = self._rounds(alike, [], 1, self._allowance(1, left))
         self._cost = replace(self._cost, rounds=count * self._round_seconds(alike))
 
-    def _wants_layers(self, number: int) -> bool:
+    def _wants_layers(self, number: int, left: float) -> bool:
         if not self._effort.layers or has_one_survivor(self._run, self._group.workload):
             return False
-        if not self._run.manifest.not_slower:
-            return number <= LOOKS[0]
-        # A gate that passes needs none, but for the one that shows where each layer ran.
-        is_suspect = any(need.leans_slower for need in self._group.needs() or ())
-        return self._layer_passes < LOOKS[0] and (number == 1 or is_suspect)
+        needs = self._group.needs()
+        # The first also shows where each layer ran. A gate that passes needs no other.
+        if self._run.manifest.not_slower:
+            looms = any(need.lean > _SUSPECT_LEAN for need in needs or ())
+            return number == 1 or (looms and self._layer_passes < LOOKS[0])
+        to_come = self._cost.layers * (LOOKS[0] - number + 1)
+        to_come += self._cost.rounds * (LEAST_FOR_SAME - number)
+        fits = to_come < left or self._cost.layers < _CHEAP_LAYER_SECONDS
+        looms = needs is None or any(abs(need.lean) > _SUSPECT_LEAN for need in needs)
+        return number == 1 or (number <= LOOKS[0] and (fits or looms))
 
     def _begin(self, title: str, is_first: bool, left: float, groups: float) -> None:
         group, clock = self._group, self._effort.clock
@@ -140,10 +150,12 @@ class Pacer:
         )
         timed = clock()
         group.finish()
-        reloading, layers = self._time_layers(title) if self._wants_layers(number) else (0, 0)
+        finished, reloading, layers = clock(), 0.0, self._cost.layers
+        if self._wants_layers(number, deadline - counted_clock(run, self._effort)):
+            reloading, layers = self._time_layers(title)
         self._lag *= (timed - started) / max(count, 1) / expected or 1
-        besides = clock() - timed - reloading - (layers if number >= LOOKS[0] else 0)
-        self._cost = Cost(started - began + reloading, timed - started, besides)
+        besides = finished - timed
+        self._cost = Cost(started - began + reloading, timed - started, layers, besides)
         fewest = self._rounds(group.members, group.needs(), number + 1, rounds.NO_SPARE)
         self.shortest_seconds = (
             fewest * self._round_seconds(group.members)

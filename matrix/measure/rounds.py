@@ -41,7 +41,8 @@ class Need:
     sharp: int
     # The gap is clearly past the tolerance, so stalls cannot change the verdict.
     has_gap: bool
-    leans_slower: bool
+    # The gap as it is estimated, in tolerances.
+    lean: float
 
 
 def need(history: History, bound: float) -> Need:
@@ -55,7 +56,7 @@ def need(history: History, bound: float) -> Need:
     gap = abs(centre) - (2 + 2 * FEWEST / timed) * doubt
     # More rounds cannot take out what differs between launches.
     wanted = max(bound * _OF_TOLERANCE, gap * _OF_GAP, spread / 2)
-    return Need(math.ceil((error / wanted) ** 2), gap > bound, centre > bound / 2)
+    return Need(math.ceil((error / wanted) ** 2), gap > bound, centre / bound)
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,20 @@ def test_a_budget_that_cannot_is_announced_after_one_load(simulate):
     assert rounds(run) == [2] * 4
 
 
+@pytest.mark.parametrize(
+    ("ms", "seconds", "verdict", "passes"),
+    [(10, 7, "same", 1), (10, 1, "same", 4), (15, 7, "slower", 4)],
+)
+def test_costly_layer_passes_are_only_for_a_gap(simulate, ms, seconds, verdict, passes):
+    world, notes = World(), []
+    run, summary = simulate(
+        world, pair(world, 10, ms, layer_seconds=seconds), budget=30, notes=notes
+    )
+    assert summary.comparisons[0].verdict == verdict
+    assert sum(bool(launch.profile) for launch in run.launches.of("stem", "b")) == passes
+    assert any("only if there is a gap" in text for _, text in notes) == (seconds == 7)
+
+
 def test_the_estimate_counts_loading(simulate):
     world, notes = World(), []
     simulate(world, pair(world, 10, 15, load_seconds=9), notes=notes)
