@@ -48,7 +48,7 @@ def _format_fault(settings: Settings) -> Fault:
         if kind not in readable:
             return "model", (
                 f"{settings.engine} cannot read {kind.title}. Use engine: {readers_of(kind)[0]}, "
-                f"or give this environment its own 'model: {readable[0].example}'."
+                f"or export it and give this environment 'model: {readable[0].example}'."
             )
     return None
 

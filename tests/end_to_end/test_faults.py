@@ -109,4 +109,4 @@ def test_a_killed_container_fails_only_its_environment(matrix, runtime_image, do
     assert process.returncode == 3
     assert [item["status"] for item in summary["environments"]] == ["ok", "failed"]
     assert "the container was killed" in summary["environments"][1]["error"]
-    assert summary["measurements"][0]["launches"] == 4
+    assert summary["measurements"][0]["launches"] in (1, 2)

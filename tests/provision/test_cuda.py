@@ -111,7 +111,12 @@ def test_the_gpu_wheel_follows_cuda(build, cuda, wheel):
         (OPENCV + "packages: [opencv-python]", None, "has no CUDA", ["opencv: latest"]),
         ("opencv.flags: -DWITH_CUDA=ON", None, "no CUDA is chosen", ["cuda: 12.4"]),
         ("onnxruntime: 1.21.0\npython: 3.8", None, "no wheel for Python 3.8", ["python: 3.10"]),
-        ("onnxruntime: 1.18.1\nopencv: 4.12.0", None, "needs numpy<2", ["opencv: 4.11.0"]),
+        (
+            "onnxruntime: 1.18.1\nopencv: 4.12.0\nstages: yolo",
+            None,
+            "needs numpy<2",
+            ["opencv: 4.11.0"],
+        ),
     ],
 )
 def test_a_conflict_offers_fixes_that_work(plans, text, gpu, reason, fixes):

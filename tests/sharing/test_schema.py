@@ -36,7 +36,7 @@ def test_every_example_and_documented_spec_is_valid():
         "threads: [1, 2]",
         "launcher: podman",
         "opencv: {flag: {A: ON}}",
-        "matrix: {engine: [opencv, torch]}",
+        "matrix: {engine: [opencv, caffe]}",
         "environments: {a: {tolerance: 3%}}",
     ],
 )
