@@ -15,7 +15,7 @@ from matrix.compare.verdict import (
     pairs_of,
     rounds_for_same,
 )
-from matrix.metrics import Metric
+from matrix.metrics import Metric, inferences
 from matrix.results.samples import Launch
 
 BY_VERDICT = {"slower": False, "faster": True, "same": True}
@@ -28,10 +28,10 @@ def _top(interval: Interval) -> float:
 
 
 def _has_met_stalls(pairs: list[tuple[Launch, Launch]]) -> bool:
-    """Its launches are longer, so that it has timed as many blocks as a `same` has."""
+    """Whether it has timed as many inferences as a `same` must."""
     slowest = max(launch.start.cycle_ms for pair in pairs for launch in pair)
-    blocks = sum(len(candidate.blocks) for _, candidate in pairs)
-    return blocks >= LEAST_FOR_SAME * rounds_for_same(slowest)
+    timed = sum(inferences(block) for _, candidate in pairs for block in candidate.blocks)
+    return timed >= LEAST_FOR_SAME * rounds_for_same(slowest)
 
 
 def not_slower(

@@ -12,6 +12,7 @@ from matrix.investigate.findings import Explanation, Suspect, Tested, measured
 from matrix.investigate.fixes import fix_for, warning_for
 from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Inquiry, Outcome
+from matrix.measure.schedule import SECONDS_EACH
 from matrix.progress import Progress
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
@@ -23,12 +24,12 @@ def _plan(differences: Differences, first: Trial, budget: float | None) -> str:
     names = list(differences.candidates)
     steps = math.ceil(math.log2(len(names))) + 1
     listed = ", ".join(names[:_NAMED_IN_PLAN]) + (", ..." if len(names) > _NAMED_IN_PLAN else "")
-    # A screening costs about a third of the first measurement, and the two confirmations three.
-    seconds = first.run.manifest.seconds * (steps / 3 + 3)
+    # A screening costs about a third of the first measurement. Clearing the rest takes its budget.
+    seconds = first.run.manifest.seconds * (steps / 3 + 2) + SECONDS_EACH
     builds = sum(candidate.needs_build for candidate in differences.candidates.values())
     return (
         f"The gap is real. {len(names)} differences can be tested: {listed}.\n"
-        f"Plan: about {steps} screenings and 2 confirmations for one cause, roughly {seconds:.0f} s"
+        f"Plan: about {steps} screenings and 3 confirmations for one cause, roughly {seconds:.0f} s"
         + (f", plus builds for the {builds} that need one; those come last." if builds else ".")
         + (f" The budget is only {budget:g} s." if budget and budget < seconds else "")
     )

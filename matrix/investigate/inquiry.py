@@ -118,17 +118,21 @@ class Inquiry:
         """Gives the verdict on all the other candidates together, if they still have a gap."""
         self._leads = suggested
         rest = frozenset(self._row).difference(self.found.decided, *suggested)
-        sets = [*suggested, rest] if rest else suggested
-        added = dict(zip(sets, self._experiments.added(sets), strict=True))
+        added = dict(zip(suggested, self._experiments.added(suggested), strict=True))
         showing = {names: added[names] for names in suggested if self._shows_gap(added[names])}
         for names in suggested:
             if names not in showing:
                 self._file(names, added[names])
         if showing and (smaller := self._confirm_removal(showing)):
             return self._confirm(smaller)
-        if rest and not self._shows_gap(added[rest]):
-            self._file(rest, added[rest])
-        return added[rest] if rest and self._shows_gap(added[rest]) else None
+        if not rest:
+            return None
+        # By itself, since a `same` takes far longer launches than a gap does.
+        [others] = self._experiments.added([rest])
+        if self._shows_gap(others):
+            return others
+        self._file(rest, others)
+        return None
 
     def _account(self) -> None:
         causes = self.found.causes

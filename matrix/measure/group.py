@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from matrix.compare.summarize import standard_of
-from matrix.compare.verdict import LOOKS, pairs_of, round_ratios
+from matrix.compare.verdict import LEAST_FOR_SAME, LOOKS, pairs_of, round_ratios
 from matrix.errors import EnvironmentFailure
 from matrix.measure import blocks, rounds
 from matrix.measure.energy import Meters
@@ -176,9 +176,13 @@ class Group:
 
     def _size(self, member: Member) -> BlockSize:
         settings, start = member.subject.settings, member.start
-        return blocks.block_size(
+        size = blocks.block_size(
             self._metric, settings, start, self._rounds, self._chance, self._counts_first
         )
+        if self._run.manifest.not_slower and self._launches <= LOOKS[0]:
+            # Its first look must meet as many stalls as the launches of a same do.
+            size["least"] += LEAST_FOR_SAME // LOOKS[0] - 1
+        return size
 
     def block_seconds(self, member: Member) -> float:
         return blocks.expected_seconds(self._size(member), member.start)

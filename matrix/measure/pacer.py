@@ -69,8 +69,6 @@ class Pacer:
             return self._effort.rounds
         if needs is None:
             usual = min(usual, rounds.USUAL)
-        elif self._run.manifest.not_slower and number <= LOOKS[0]:
-            usual *= LEAST_FOR_SAME // LOOKS[0]
         return rounds.rounds_for(
             needs or [], usual, self._round_seconds(members), self._cost.starting, allowance
         )

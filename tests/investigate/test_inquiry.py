@@ -138,7 +138,7 @@ def test_what_needs_no_build_is_searched_first():
 def test_a_lead_that_the_budget_cut_off_is_named_but_is_no_cause():
     whole = Simulated({("c2",): 1.5})
     whole.inquire()
-    found = Simulated({("c2",): 1.5}, budget=len(whole.tried) - 1).inquire()
+    found = Simulated({("c2",): 1.5}, budget=len(whole.tried) - 2).inquire()
     assert found.causes == [] and found.unresolved[0].names == {"c2"}
     assert "points here" in found.unresolved[0].reason
 
