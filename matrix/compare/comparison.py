@@ -160,6 +160,14 @@ def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindi
     ]
 
 
+def _to_settle(judged: Judgement, standard: Standard, run: Run) -> str:
+    advice = what_would_settle(judged, standard)
+    if not run.manifest.not_slower:
+        return advice
+    open_question = f"A slowdown past {standard.tolerance * 100:g}% is neither shown nor ruled out."
+    return f"{open_question} {advice.replace('--resume', '--not-slower --resume')}"
+
+
 def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:
     """The verdict on two environments, with its layers, outputs and differences."""
     if shard := candidate.run.environment(candidate.environment).shard:
@@ -190,7 +198,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         heap=heap_states(judged, standard, baseline.launches, candidate.launches),
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
-        to_settle=what_would_settle(judged, standard) if is_open else None,
+        to_settle=_to_settle(judged, standard, baseline.run) if is_open else None,
         scope=scope(metric, candidate.settings, candidate.description, inferences),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),

@@ -22,7 +22,14 @@ from matrix.measure.session import Prepared, build_and_measure, prepare
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.provision.plan import plan
-from matrix.results.begin import folder_for, identity_of, is_empty, require_empty
+from matrix.results.begin import (
+    folder_for,
+    identity_of,
+    is_empty,
+    new_run,
+    require_empty,
+    resumed_run,
+)
 from matrix.results.manifest import Manifest
 from matrix.results.parsing import parse_file
 from matrix.results.run import MANIFEST, Run
@@ -96,7 +103,7 @@ class Experimenter:
     ) -> None:
         """`name` is the investigation's, for its folder where `out` is not given."""
         self.folder = out or folder_for(f"{spec.path.stem}-{name}", resume)
-        if not resume:
+        if not (resume and (self.folder / MANIFEST).is_file()):
             require_empty(self.folder)
         self._spec = dataclasses.replace(spec, workloads={workload: {}})
         self._workload = workload
@@ -146,7 +153,9 @@ class Experimenter:
         return prepare(spec, self._progress)
 
     def _measure(self, prepared: Prepared, folder: Path, effort: Effort) -> Trial:
-        run = prepared.open_run(folder, resume=True)
+        # The investigation's own folder may hold its steps already.
+        begin = resumed_run if (folder / MANIFEST).is_file() else new_run
+        run = begin(folder, prepared.spec, prepared.contents)
         run.manifest.screening = not effort.control
         before = run.manifest.seconds - run.manifest.starting_seconds
         effort = dataclasses.replace(

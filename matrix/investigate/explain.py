@@ -83,7 +83,10 @@ def _conclude(
 def _explain(
     experimenter: Experimenter, pair: tuple[Environment, Environment], progress: Progress
 ) -> Explanation:
-    progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
+    if experimenter.count:
+        progress.note(f"Going on with {experimenter.folder}. What is settled there is kept.")
+    else:
+        progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
     first = experimenter.establish(*pair)
     manifest, gap = first.run.manifest, first.judgement(pair[1].name)
     assert gap

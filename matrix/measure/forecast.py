@@ -63,7 +63,10 @@ class Forecast:
                 "once only if there is a gap to explain."
             )
         elif overruns:
-            text += f" They cannot fit the budget of {self._budget:g} s, and fewer give no verdict."
+            text += (
+                f" The {counted:.0f} s of that which count cannot fit the budget of "
+                f"{self._budget:g} s. All are run, since fewer give no verdict."
+            )
         elif whole > self._budget:
             text += f" The budget leaves out the {whole - counted:.0f} s of starting and loading."
         self._said, self._has_warned = whole, self._has_warned or overruns

@@ -161,4 +161,7 @@ class Pacer:
             + self._cost.starting * self._metric.is_of_the_start
         )
         if number == 1 and group.members:
-            self._forecast.announce(self._cost, groups)
+            # Only the first is described, and a gate seldom times layers again.
+            layers /= LOOKS[0] if run.manifest.not_slower else 1
+            usual = replace(self._cost, layers=layers, besides=besides / LOOKS[0])
+            self._forecast.announce(usual, groups)

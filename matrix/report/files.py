@@ -11,6 +11,7 @@ from matrix.report.page import render_html
 from matrix.report.run_details import details_of
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
+from matrix.report.words import counted
 from matrix.results.run import Run
 
 
@@ -33,5 +34,7 @@ def conclude_investigation(found: Finding) -> str:
     """Writes an investigation's reports, and gives the text for the terminal."""
     run = Run.open(Path(found.folder))
     page = write_reports(run, summarize(run))
-    heading = f"{found.workload} · measured {found.measurements}× in {found.seconds:.0f} s"
+    heading = (
+        f"{found.workload} · {counted(found.measurements, 'measurement')} in {found.seconds:.0f} s"
+    )
     return f"{heading}\n\n{evidence_text(describe(found))}\nReport: {page}"

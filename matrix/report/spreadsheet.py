@@ -40,10 +40,15 @@ def render_csv(summary: Summary) -> str:
     """A row for each environment and workload, and one for an environment that has no result."""
     compared = {(item.workload, item.candidate): item for item in summary.comparisons}
     axes = list(dict.fromkeys(key for item in summary.environments for key in item.settings))
+    # Last, so that no column moves.
+    gate = (
+        ["not_slower"] if any(item.not_slower is not None for item in summary.comparisons) else []
+    )
     rows: list[list[object]] = [
         [
             *("workload", "environment", "status", *_COMPARED, *_MEASURED, "error"),
             *(f"settings.{key}" for key in axes),
+            *gate,
         ]
     ]
     for environment in summary.environments:
@@ -57,6 +62,7 @@ def render_csv(summary: Summary) -> str:
                     *_values(measured, _MEASURED),
                     environment.error,
                     *map(environment.settings.get, axes),
+                    *_values(compared.get((workload, environment.name)), gate),
                 ]
             )
     return _csv(rows)

@@ -159,6 +159,11 @@ def expand(
     default_launcher: Callable[..., str],
 ) -> list[Environment]:
     """An environment for each named entry and matrix row, named after what varies."""
+    by_row = [apply({}, row) for row in rows]
+    for leaf in varied_leaves(by_row):
+        if all(leaf in dict(own) for own in named.values()):
+            why = "every environment sets it, so this axis varies nothing. Remove one of the two."
+            raise fault_at(next(row for row in by_row if leaf in row), leaf, why)
     environments: dict[str, Environment] = {}
     for key, own in named.items():
         merged = (_merge([top, row, own], default_launcher) for row in rows)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from matrix.engines import ENGINES, PYTHON_ENGINES
 from matrix.spec.environment import Environment, fault_at
-from matrix.spec.leaves import setting_of
+from matrix.spec.leaves import Leaves, setting_of
 
 
 def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
@@ -18,6 +18,8 @@ def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
             if distribution in settings.overlay:
                 yield name, f"overlay.{distribution}"
     yield from ((f"packages.{name}", f"overlay.{name}") for name in settings.overlay)
+    if settings.unset and settings.env.keys() >= set(settings.unset):
+        yield "unset", "env"
     for option in settings.options:
         if option.lower() == settings.runtime.thread_option:
             yield "threads", f"options.{option}"
@@ -34,17 +36,21 @@ def ineffective(environment: Environment) -> dict[str, str]:
     return found
 
 
+def _in_force(environment: Environment, idle: dict[str, str]) -> Leaves:
+    return {leaf: v for leaf, v in environment.leaves.items() if leaf not in idle and v != []}
+
+
 def refuse_idle_axes(environments: list[Environment]) -> None:
     """Refuses a leaf that alone tells two environments apart, and takes effect in none."""
     idle = [ineffective(environment) for environment in environments]
     effective = {
         leaf
         for environment, reasons in zip(environments, idle, strict=True)
-        for leaf in environment.leaves.keys() - reasons.keys()
+        for leaf in _in_force(environment, reasons)
     }
     alike: dict[str, Environment] = {}
     for environment, reasons in zip(environments, idle, strict=True) if any(idle) else ():
-        rest = {leaf: value for leaf, value in environment.leaves.items() if leaf not in reasons}
+        rest = _in_force(environment, reasons)
         first = alike.setdefault(json.dumps(rest, sort_keys=True), environment)
         for leaf in reasons.keys() - effective:
             if first.leaves.get(leaf) != environment.leaves[leaf]:

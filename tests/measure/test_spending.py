@@ -7,6 +7,7 @@ import pytest
 
 from matrix.compare.summarize import exit_code, summarize
 from matrix.report.junit import render_junit
+from matrix.report.spreadsheet import render_csv
 from matrix.report.view import build_report
 from matrix.results.run import Run
 from tests.simulation import World
@@ -117,6 +118,11 @@ def test_the_gate_settles_before_a_same_could(simulate):
     assert (found.verdict, found.not_slower, found.launches) == ("inconclusive", True, 4)
     assert exit_code(summary, check=True) == 0 and found.to_settle is None
     assert report.findings[0].startswith("b is not slower by more than 3%")
+    assert [row.rpartition(",")[2] for row in render_csv(summary).splitlines()] == [
+        '"not_slower"',
+        '""',
+        "True",
+    ]
     assert 'skipped="0"' in render_junit(report)
     run.save_manifest()
     assert summarize(Run.open(run.folder)) == summary
@@ -136,6 +142,7 @@ def test_a_gate_that_was_cut_short_stays_open(simulate):
     world = World()
     _, summary = simulate(world, pair(world), not_slower=True, budget=0.001)
     assert summary.comparisons[0].not_slower is None and exit_code(summary, check=True) == 4
+    assert "--not-slower --resume" in summary.comparisons[0].to_settle
 
 
 def test_the_schedule_keeps_the_error_rates(simulate):

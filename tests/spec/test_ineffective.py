@@ -28,6 +28,11 @@ from matrix.provision.plan import plan
             "engine: onnxruntime\nmatrix: {opencv: [4.8.0, 4.10.0]}",
             "2: opencv: the engine is onnxruntime",
         ),
+        ("env.A: 1\nmatrix: {unset: [[], [A]]}", "2: unset: env overrides it"),
+        (
+            "matrix: {threads: [1, 2]}\nenvironments: {a: {threads: 1}, b: {threads: 1}}",
+            "1: threads: every environment sets it",
+        ),
         ("onnxruntime: latest\nmatrix: {opencv: [4.8.0, 4.10.0]}", "nothing else uses it"),
         (
             "matrix:\n include:\n - {launcher: host, onnxruntime: 1.20.1}\n - {launcher: host, onnxruntime: 1.21.0}",
