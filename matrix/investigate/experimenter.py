@@ -112,7 +112,8 @@ class Experimenter:
         self._began = time.monotonic()
         self._spent = 0.0
         self._by_totals = False
-        self._screening_rounds = rounds.FEWEST
+        # Until a gap is established, screenings size themselves.
+        self._screening_rounds: int | None = None
         # An experiment that is asked for again goes on from the samples that it has.
         self._steps: dict[tuple[str, bool], Path] = {}
         for path in self.folder.glob(f"steps/*/{MANIFEST}"):

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from matrix.engines import format_of
 from matrix.errors import MatrixError
 from matrix.investigate import findings
 from matrix.machine.file_set import file_hash, files_under
@@ -24,7 +25,6 @@ from matrix.share.recorded_outputs import AGREEMENTS, agreements_with_baseline, 
 from matrix.spec.names import file_name
 from matrix.spec.traits import FileKind
 from matrix.spec.values import locate
-from matrix.workload.model import load_model
 
 _ATTACHMENTS = ("Dockerfile", "requirements.lock")
 _LARGEST_SCRIPT = 2**20
@@ -96,7 +96,7 @@ class _Files:
         if path.is_dir():
             files = {f"{place}/{name}": path / name for name in files_under(path)}
         elif kind == "model":
-            weights = load_model(str(path)).companions
+            weights = format_of(str(path)).read(path, lambda _: None).companions
             files |= {f"{place.rpartition('/')[0]}/{name}": path.parent / name for name in weights}
             if self._hashes and file_hash(path) not in self._hashes:
                 self.bundled.warnings.append(f"{place} is not byte for byte what was measured.")

@@ -56,6 +56,12 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
     def placed(kind: FileKind, path: str) -> str:
         if kind == "script" and path in index.contents:
             scripts.append(path)
+        elif kind == "model" and path in index.contents:
+            # A model that is Python is code too, as are the modules beside it.
+            beside = (
+                name for name in index.contents if name.startswith(f"{PurePosixPath(path).parent}/")
+            )
+            scripts.extend(name for name in beside if name.lower().endswith(".py"))
         return supplied.get(path, path)
 
     document: dict[str, Any] = with_paths(read_resolved(original), placed)

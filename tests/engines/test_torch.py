@@ -177,7 +177,8 @@ def test_the_example_gives_a_verdict_and_a_bundle_that_holds_the_model(matrix):
     assert "Conv" in found["layers"][0]["op"]
     matrix("bundle", summary["folder"], "--with-model", "--out", "b.zip")
     assert "files/1/net.py" in zipfile.ZipFile(matrix.folder / "b.zip").namelist()
-    assert "files/1/net.py:build" in matrix("replay", "b.zip", "--dry-run").stdout
+    shown = matrix("replay", "b.zip", "--dry-run").stdout
+    assert "files/1/net.py:build" in shown and "def build" in shown
 
 
 @pytest.mark.slow
