@@ -157,7 +157,7 @@ class Experimenter:
         # The investigation's own folder may hold its steps already.
         begin = resumed_run if (folder / MANIFEST).is_file() else new_run
         run = begin(folder, prepared.spec, prepared.contents)
-        run.manifest.screening = not effort.control
+        run.manifest.screening = effort.screening
         before = run.manifest.seconds - run.manifest.starting_seconds
         effort = dataclasses.replace(
             effort,
@@ -191,7 +191,7 @@ class Experimenter:
         if plan(environments[:1])[0].build.conflict or len(environments) < 2:
             return None
         prepared = self._prepare(environments)
-        kind = identity_of(prepared.spec, prepared.contents), not effort.control
+        kind = identity_of(prepared.spec, prepared.contents), effort.screening
         folders = (self.folder / "steps" / str(number) for number in itertools.count(self.count))
         folder = self._steps.setdefault(kind, next(filter(is_empty, folders)))
         return self._measure(prepared, folder, effort)
@@ -199,9 +199,13 @@ class Experimenter:
     def screen(self, environments: list[Environment], launches: int) -> Trial | None:
         """A few launches against the first, with no control: enough to steer, not to conclude."""
         effort = Effort(
-            layers=False, control=False, most_launches=launches, rounds=self._screening_rounds
+            layers=False,
+            control=False,
+            screening=True,
+            most_launches=launches,
+            rounds=self._screening_rounds,
         )
         return self._step(environments, effort)
 
-    def confirm(self, environments: list[Environment]) -> Trial | None:
-        return self._step(environments, Effort(SECONDS_EACH, layers=False))
+    def confirm(self, environments: list[Environment], control: bool = True) -> Trial | None:
+        return self._step(environments, Effort(SECONDS_EACH, layers=False, control=control))

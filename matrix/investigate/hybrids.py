@@ -1,5 +1,6 @@
 """Environments that are part A and part B, and real experiments on them."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -124,20 +125,26 @@ class RealExperiments:
         on_host = not self._pair[origin].settings.in_container
         return place - names if needs and on_host else frozenset()
 
-    def _judge(self, origin: int, sets: list[Names]) -> list[Judgement | None]:
+    def _judge(
+        self, origin: int, sets: list[Names], control: bool = True
+    ) -> list[Judgement | None]:
+        confirm = functools.partial(self._experimenter.confirm, control=control)
         found: dict[Names, Judgement | None] = {}
         for context in dict.fromkeys(self._context(origin, names) for names in sets):
             alike = [names for names in sets if self._context(origin, names) == context]
             hybrids = [Hybrid(origin, context | names) for names in (frozenset[str](), *alike)]
-            for names, item in zip(
-                alike, self._try(hybrids, self._experimenter.confirm), strict=True
-            ):
+            for names, item in zip(alike, self._try(hybrids, confirm), strict=True):
                 found[names] = item[0].judgement(item[1]) if item else None
         return [found[names] for names in sets]
 
     def added(self, sets: list[Names]) -> list[Judgement | None]:
         self._progress.note(f"Confirming: adding to {self._pair[0].name}")
         return self._judge(0, sets)
+
+    def cleared(self, names: Names) -> Judgement | None:
+        self._progress.note("Clearing the other differences")
+        # The control guards against a false gap, and a `same` does not rest on it.
+        return self._judge(0, [names], control=False)[0]
 
     def removed(self, sets: list[Names]) -> list[Judgement | None]:
         self._progress.note(f"Confirming: removing from {self._pair[1].name}")

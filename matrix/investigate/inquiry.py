@@ -18,6 +18,9 @@ class Experiments(Protocol):
     def added(self, sets: list[Names]) -> list[Judgement | None]:
         """A with each set, against A. None where that cannot be run or did not take effect."""
 
+    def cleared(self, names: Names) -> Judgement | None:
+        """As `added`, for a set that is expected to do nothing. Its gap alone names no cause."""
+
     def removed(self, sets: list[Names]) -> list[Judgement | None]:
         """B without each set, against B."""
 
@@ -128,7 +131,7 @@ class Inquiry:
         if not rest:
             return None
         # By itself, since a `same` takes far longer launches than a gap does.
-        [others] = self._experiments.added([rest])
+        others = self._experiments.cleared(rest)
         if self._shows_gap(others):
             return others
         self._file(rest, others)

@@ -18,6 +18,8 @@ class Effort:
     seed: int = 0
     layers: bool = True
     control: bool = True
+    # It steers a search, and concludes nothing.
+    screening: bool = False
     most_launches: int = LOOKS[-1]
     # None sizes each launch by the gap and the noise.
     rounds: int | None = None

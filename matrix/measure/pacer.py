@@ -93,10 +93,11 @@ class Pacer:
         if not self._effort.layers or has_one_survivor(self._run, self._group.workload):
             return False
         needs = self._group.needs()
-        # The first also shows where each layer ran. A gate that passes needs no other.
+        # A gate that passes needs only to see that a device other than the CPU took its layers.
         if self._run.manifest.not_slower:
             looms = any(need.lean > _SUSPECT_LEAN for need in needs or ())
-            return number == 1 or (looms and self._layer_passes < LOOKS[0])
+            on_device = any(s.settings.device.lower() != "cpu" for s in self._group.subjects)
+            return (number == 1 and on_device) or (looms and self._layer_passes < LOOKS[0])
         to_come = self._cost.layers * (LOOKS[0] - number + 1)
         to_come += self._cost.rounds * (LEAST_FOR_SAME - number)
         fits = to_come < left or self._cost.layers < _CHEAP_LAYER_SECONDS

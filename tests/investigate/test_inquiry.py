@@ -63,6 +63,9 @@ class Simulated:
     def added(self, sets):
         return self.judge(frozenset(), sets)
 
+    def cleared(self, names):
+        return self.added([names])[0]
+
     def removed(self, sets):
         return self.judge(frozenset(ROW), [frozenset(ROW) - names for names in sets])
 

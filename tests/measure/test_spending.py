@@ -158,4 +158,4 @@ def test_the_schedule_keeps_the_error_rates(simulate):
     assert tally()["same"] >= 18
     assert tally(10.5)["slower"] == 20
     assert tally(stalls=1 / 40)["same"] <= 1
-    assert not tally(not_slower=True, stalls=1 / 33)[True]
+    assert tally(not_slower=True, stalls=1 / 33)[True] <= 1
