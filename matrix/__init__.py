@@ -1,3 +1,68 @@
-"""The `matrix` command. It has no public Python names: programs use the commands and `--json`."""
+"""`run`, `MatrixError` and the types of the summary are the whole public surface."""
 
-__all__: list[str] = []
+import importlib
+from typing import TYPE_CHECKING
+
+from matrix.errors import MatrixError
+
+if TYPE_CHECKING:
+    from matrix.api import run
+    from matrix.compare.summary import (
+        Agreement,
+        Comparison,
+        Difference,
+        Effect,
+        EnergyFigures,
+        EnvironmentStatus,
+        FirstPass,
+        Fusion,
+        GpuFigures,
+        HeapState,
+        HeapStates,
+        LaneFigures,
+        LayerGap,
+        Measurement,
+        ModelFigures,
+        Operators,
+        PartGap,
+        Placement,
+        SideGap,
+        Summary,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        # Imported late, so that the command starts quickly.
+        if name not in __all__:
+            raise AttributeError(f"module 'matrix' has no attribute '{name}'")
+        home = "matrix.api" if name == "run" else "matrix.compare.summary"
+        return getattr(importlib.import_module(home), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "Agreement",
+    "Comparison",
+    "Difference",
+    "Effect",
+    "EnergyFigures",
+    "EnvironmentStatus",
+    "FirstPass",
+    "Fusion",
+    "GpuFigures",
+    "HeapState",
+    "HeapStates",
+    "LaneFigures",
+    "LayerGap",
+    "MatrixError",
+    "Measurement",
+    "ModelFigures",
+    "Operators",
+    "PartGap",
+    "Placement",
+    "SideGap",
+    "Summary",
+    "run",
+]

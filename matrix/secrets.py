@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 HIDDEN = "<hidden>"
 _SURE = r"\w*token|\w*secret|\w*passw(?:or)?d|credentials?|(?:api|access|private|licen[cs]e)_?key"
@@ -14,6 +15,11 @@ SECRET_ASSIGNMENT = re.compile(
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _URL_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|sig|signature|password)=)[^&\s\"']+", re.I)
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|xox[bp]-|AKIA)[\w-]{16,}")
+# Letters and digits at random, or a password within a connection string.
+_OPAQUE = re.compile(
+    r"(?<![A-Za-z\d])(?=[A-Za-z\d]{0,200}\d)(?=[A-Za-z\d]{0,200}[A-Za-z])[A-Za-z\d]{12,}"
+    r"|(?i:passw(or)?d|pwd|secret|key)\W?[=:]|PRIVATE KEY"
+)
 _SHORTEST_SECRET = 6
 _LONGEST_NAME = 200
 _seen: set[str] = set()
@@ -28,6 +34,23 @@ def remember(value: str) -> None:
     """Hides this value wherever it turns up later, such as in a program's own output."""
     if len(value) >= _SHORTEST_SECRET:
         _seen.add(value)
+
+
+def remember_variable(name: str, value: str) -> None:
+    """A deployment holds credentials under any name, so the look of the value counts too."""
+    if is_secret(name, value) or _OPAQUE.search(value):
+        remember(value)
+    elif login := re.search(r"://[^/\s:]*:([^/\s]+)@", value):
+        remember(login[1])
+
+
+def remember_arguments(words: Sequence[str]) -> None:
+    """The values of flags such as --api-key."""
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, has_value, value = word.partition("=")
+        value = value if has_value else following
+        if name.startswith("--") and is_secret(name.replace("-", "_"), value) and value[:1] != "-":
+            remember(value)
 
 
 def without_login(url: str) -> str:

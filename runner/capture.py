@@ -49,6 +49,7 @@ def _blocks(worker: WorkerProcess, plan: Json, start: Loaded) -> list[BlockTimes
         "settle": period,
         "pace": None,
         "returning": False,
+        "counts": None,
     }
     request: TimeBlock = {"op": "block", "size": size, "stream": None}
     count = max(2, min(plan["blocks"], int(plan["launch_seconds"] * 1e3 / (start["cycle_ms"] + 1))))

@@ -82,7 +82,17 @@ class InferenceWork:
         self._heap.keep_buffers()
         cycles = [self._warm_up(steps) for steps in self._all_steps]
         self._lanes = timing.Lanes(list(self._all_steps))
+        if ranges := self._job["streams"][0]["ranges"]:
+            from .fresh_shapes import FreshShapes
+
+            self._fresh = FreshShapes(
+                lambda feed: self._steps(self._engines[0], [feed])[0],
+                self._feeds[0][0],
+                ranges,
+                self._job["layout"],
+            )
         return {
+            "in_step": bool(ranges),
             "import_ms": import_ms,
             "load_ms": load_ms,
             "first_pass_ms": first_passes[0],
@@ -104,11 +114,13 @@ class InferenceWork:
 
     def block(self, size: BlockSize, stream: int | None) -> BlockTimes:
         pipeline = self._pipeline
+        untimed = self._heap.return_buffers if size["returning"] else None
         if self._self_timed:
             block = self._self_timed.block(size)
+        elif size["counts"]:
+            block = self._fresh.block(size["counts"], untimed)
         else:
             on_settled = pipeline.reset if pipeline else lambda: None
-            untimed = self._heap.return_buffers if size["returning"] else None
             block = self._lanes.block(size, stream, on_settled, untimed)
         if pipeline:
             block["stages_ns"] = dict(pipeline.totals)
@@ -135,6 +147,9 @@ class InferenceWork:
         versions, loaded = fingerprint.packages()
         described = self._engines[0].describe()
         described["facts"].update({**versions, **fingerprint.process()})
+        if ranges := self._job["streams"][0]["ranges"]:
+            sizes = (f"{item['low']}..{item['high']}/{item['step']}" for item in ranges)
+            described["facts"]["hashes.ranges"] = ", ".join(sizes)
         if not self._self_timed:
             described["returning_faults"] = max(faults)
         return {**described, "loaded": loaded, "outputs": self._tensors.encode(outputs)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import timing
-from .engines.base import Engine, Feed, LayerTime
+from .engines.base import Feed, LayerTime, Profiled
 from .protocol import LayerTimes, Profile
 
 MOST_CYCLES = 10
@@ -21,7 +21,7 @@ def _no_times(layer: LayerTime, blocks: int) -> LayerTimes:
 
 
 class LayerPass:
-    def __init__(self, engine: Engine, feeds: list[Feed]) -> None:
+    def __init__(self, engine: Profiled, feeds: list[Feed]) -> None:
         self._engine = engine
         self._steps = [engine.bind(feed) for feed in feeds]
         # For each profiled run, its block, or None where it only warmed up.

@@ -6,11 +6,13 @@ workers, whose replies it returns in a `Turn`.
 
 from __future__ import annotations
 
-from typing import Literal, Sequence, TypedDict, Union
+from typing import List, Literal, Sequence, Tuple, TypedDict, Union
 
 MARKER = b"@@matrix "
 # What stands for the provider in the row of a copy between host and device.
 COPY = "copy"
+# Name, operator, inputs and outputs.
+Node = Tuple[str, str, List[str], List[str]]
 
 
 class WorkerSettings(TypedDict):
@@ -20,6 +22,7 @@ class WorkerSettings(TypedDict):
     device: str
     threads: int | None
     options: dict[str, str]
+    run_options: dict[str, str]
     affinity: Sequence[int]
     ssbd: bool | None
 
@@ -33,9 +36,20 @@ class Model(TypedDict):
     function: str | None
 
 
+class SizeRange(TypedDict):
+    """The sizes that some axes of the inputs take together."""
+
+    axes: Sequence[tuple[str, int]]
+    low: int
+    high: int
+    step: int
+
+
 class Stream(TypedDict):
     model: Model
     inputs: str
+    # With any, every inference has a new shape, cut from those inputs.
+    ranges: Sequence[SizeRange]
 
 
 class TensorShape(TypedDict):
@@ -68,6 +82,25 @@ class CommandJob(TypedDict):
     program_folder: str | None
 
 
+class ProgramJob(TypedDict):
+    # A script, or a module.
+    target: str
+    is_module: bool
+    arguments: Sequence[str]
+    # The user's folder, or a copy that was sent and cannot be written to.
+    folder: str | None
+    is_sent: bool
+    # It runs in the image's own working folder, if that has all it `needs`.
+    tries_image: bool
+    needs: Sequence[str]
+    # The model that marked the frames of the last launch.
+    lead: str | None
+    # It opens its models beside the other programs, so that is not timed.
+    loads_early: bool
+    # The seconds that it has for its first frames.
+    patience: float
+
+
 class BrowserJob(TypedDict):
     library: str
     program: str | None
@@ -95,6 +128,10 @@ class Job(WorkerSettings):
     setup: str | None
     stages: StagesJob | None
     command: CommandJob | None
+    program: ProgramJob | None
+    custom_ops: list[str]
+    # The folders of the container whose contents it reports.
+    mounts: list[str]
     browser: BrowserJob | None
     compiling: bool
     artifacts: str | None
@@ -118,6 +155,8 @@ class BlockSize(TypedDict):
     pace: float | None
     # The heap's free pages go back to the kernel before each inference.
     returning: bool
+    # For work that is in step: the uncounted and the counted inferences, in place of the times.
+    counts: Sequence[int] | None
 
 
 class Ping(TypedDict):
@@ -226,6 +265,14 @@ class Loaded(_Loaded, total=False):
     pid: int
     quota_period: float | None
     heap_settled: bool
+    # Its inferences differ from each other, so all sides must run the same ones.
+    in_step: bool
+    # Of a program: it infers on several threads; it has ended, and has one figure to give; the
+    # model that marks its frames; and the hash of each model, by name.
+    overlaps: bool
+    one_figure: bool
+    lead: str | None
+    digests: dict[str, str]
 
 
 class _LaneTimes(TypedDict):
@@ -255,6 +302,20 @@ class BlockTimes(_BlockTimes, total=False):
     throttled_ns: int
     page_faults: int | None
     gpu: GpuReading
+    # Of a program, by model.
+    models_ns: dict[str, int]
+    model_calls: dict[str, int]
+    # In step: how many inferences it has begun, and that it has no more. It may then have no lane.
+    reached: int
+    ended: bool
+
+
+class Found(TypedDict):
+    """The models that a program turned out to run."""
+
+    hashes: list[str]
+    inputs: str
+    nodes: list[Node]
 
 
 class _Described(TypedDict):
@@ -274,6 +335,7 @@ class Described(_Described, total=False):
     hashes: list[str]
     # Of one inference, after the heap's free pages went back to the kernel.
     returning_faults: int
+    found: Found
 
 
 class LayerTimes(TypedDict):

@@ -32,8 +32,22 @@ def _native_code() -> str:
     return _digest(sorted((Path(p).name, os.path.getsize(p)) for p in paths if os.path.isfile(p)))
 
 
+def _of_container(job: Job) -> dict[str, str]:
+    if sys.platform != "linux":
+        return {}
+    mounted = {
+        line.split()[4]: line.split()[3] for line in read("/proc/self/mountinfo").splitlines()
+    }
+    return {
+        "user": _digest([os.getuid(), os.getgid()]),
+        "workdir": _digest([os.path.realpath(f"/proc/{os.getppid()}/cwd")]),
+        "ulimits": _digest([read("/proc/self/limits")]),
+        **{f"mounts.{folder}": _digest([mounted.get(folder)]) for folder in job["mounts"]},
+    }
+
+
 def of_worker(job: Job) -> dict[str, str]:
-    stages, command = job["stages"], job["command"]
+    stages, command, program = job["stages"], job["command"], job["program"]
     steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
     found = {
         "interpreter": _digest([sys.flags, getattr(sys, "_xoptions", {})]),
@@ -43,5 +57,10 @@ def of_worker(job: Job) -> dict[str, str]:
         "model": _digest((s["model"]["digest"], s["model"]["function"]) for s in job["streams"]),
         "streams": str(len(job["streams"])),
         "devices": _digest(sorted(os.listdir("/dev")) if os.path.isdir("/dev") else ()),
+        "custom_ops": _digest(
+            _contents(library) + Path(library).name for library in job["custom_ops"]
+        ),
+        "program": _digest([program["target"], program["arguments"]] if program else ()),
+        **_of_container(job),
     }
     return found if command else {**found, "installation": _native_code()}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import traceback
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 from . import channel, heap, processes, system
 from .channel import Refusal
@@ -18,15 +19,16 @@ from .protocol import (
     Envelope,
     Job,
     Loaded,
+    Prepare,
     Reply,
     TimeBlock,
     TimeLayers,
-    WorkerRequest,
 )
 
 if TYPE_CHECKING:
     from .command import CommandWork
     from .inference import InferenceWork
+    from .program.work import ProgramWork
 
 _FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
 
@@ -44,12 +46,17 @@ class Launch:
             system.require_preloaded(for_command=bool(job["command"]))
         self._own_cores = system.allowed_cores()
         self._quota = system.cpu_quota()
-        self._work: CommandWork | InferenceWork
+        self._work: CommandWork | InferenceWork | ProgramWork
+        self.program: ProgramWork | None = None
         # Imported late, since a command may run on a Python that has no NumPy.
         if job["command"]:
             from . import command
 
             self._work = command.CommandWork(job["command"])
+        elif job["program"]:
+            from .program import work as program
+
+            self._work = self.program = program.ProgramWork(job)
         else:
             from . import artifacts, inference
 
@@ -150,21 +157,38 @@ class Launch:
         return described
 
 
+def _fault(error: Exception) -> Envelope:
+    if isinstance(error, Refusal):
+        return {"error": str(error)}
+    traceback.print_exc()
+    return {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"}
+
+
 def main() -> None:
     processes.die_with_parent()
     incoming, outgoing = channel.take_standard_streams()
-    requests: Iterator[WorkerRequest] = filter(None, map(channel.parse, incoming))
-    for request in requests:
-        message: Envelope = {"reply": None}
+    requests: Iterator[Any] = filter(None, map(channel.parse, incoming))
+    first: Prepare = next(requests)
+    try:
+        # This much goes on beside the other environments' workers.
+        launch = Launch(first["job"])
+    except Exception as error:
+        channel.send(outgoing, _fault(error))
+        return
+
+    def answer(action: Callable[[], Reply]) -> None:
         try:
-            if request["op"] == "prepare":
-                # This much goes on beside the other environments' workers.
-                launch = Launch(request["job"])
-            else:
-                message = {"reply": launch.handle(request)}
-        except Refusal as refusal:
-            message = {"error": str(refusal)}
+            message: Envelope = {"reply": action()}
         except Exception as error:
-            traceback.print_exc()
-            message = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"}
+            message = _fault(error)
         channel.send(outgoing, message)
+
+    def serve() -> None:
+        answer(launch.program.await_start if launch.program else lambda: None)
+        for request in requests:
+            answer(functools.partial(launch.handle, request))
+
+    if launch.program:
+        launch.program.run(serve)
+    else:
+        serve()

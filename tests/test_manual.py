@@ -7,6 +7,7 @@ import pytest
 import typer.main
 
 from matrix.cli.main import app
+from matrix.spec.deployments import DEPLOYMENTS
 from matrix.spec.expand import WHOLE_RUN_KEYS
 from matrix.spec.leaves import parts_of
 from matrix.spec.settings import Settings
@@ -33,7 +34,11 @@ def test_links_lead_somewhere(page):
 
 def test_every_key_is_in_the_spec_reference():
     text = prose(ROOT / "docs/spec.md")
-    assert [key for key in (*parts_of(Settings), *WHOLE_RUN_KEYS) if f"`{key}`" not in text] == []
+    assert [
+        key
+        for key in (*parts_of(Settings), *DEPLOYMENTS, *WHOLE_RUN_KEYS)
+        if f"`{key}`" not in text
+    ] == []
 
 
 def test_every_command_and_flag_is_in_the_command_reference():

@@ -6,23 +6,43 @@ import typer
 from matrix.cli.console import say, say_json
 from matrix.cli.options import AsJson
 from matrix.cli.output import Force, require_free, write_file
+from matrix.errors import MatrixError
 
 
 def init(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A file, builtin:NAME or hf:OWNER/REPO/FILE.")
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FROM",
+            help="A model (a file, builtin:NAME or hf:OWNER/REPO/FILE), a script, a compose file "
+            "or a requirements file.",
+        ),
     ],
+    program: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- ARGS]", help="A script's arguments, or the program to run."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option("--model", metavar="MODEL", help="With a compose or requirements file."),
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path(
         "matrix.yaml"
     ),
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a starting spec for a model."""
+    """Write a starting spec."""
+    from matrix.workload.project_spec import is_of_a_project, project_spec
     from matrix.workload.starting_spec import starting_spec
 
     require_free(out, force)
-    write_file(out, starting_spec(model, out.parent))
+    if is_of_a_project(source) and not (model and (program or source.lower().endswith(".py"))):
+        write_file(out, project_spec(source, model, program or [], out.parent))
+    elif model or program:
+        raise MatrixError("a spec runs one thing: a model or a program. Name only one.")
+    else:
+        write_file(out, starting_spec(source, out.parent))
     if as_json:
         say_json({"format": 1, "spec": str(out)})
     else:

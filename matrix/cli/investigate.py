@@ -32,6 +32,7 @@ def explain(
     path: SpecPath,
     a: Annotated[str, typer.Argument(metavar="A", help="The environment to start from.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The one whose gap is to be explained.")],
+    outputs: Outputs = False,
     budget: Budget = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the last one of this spec, or with --out.")
@@ -44,7 +45,9 @@ def explain(
     from matrix.investigate.explain import explain_spec
 
     with LiveProgress() as progress:
-        found = explain_spec(read_spec(path, budget), (a, b), workload, out, progress, resume)
+        found = explain_spec(
+            read_spec(path, budget), (a, b), workload, out, progress, resume, outputs
+        )
     return _conclude(found, as_json)
 
 

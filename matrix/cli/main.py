@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import itertools
 import json
 import signal
 import sys
@@ -25,20 +26,21 @@ from matrix.cli import (
     replay,
     report,
     run,
+    why,
 )
 from matrix.errors import Exit, MatrixError
 
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
-    help="Runs one ONNX model in many environments and says whether it is slower, where and why.",
+    help="Says whether a model or a program is slower in another environment, where and why.",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 # In the order that --help lists them.
 _COMMANDS: tuple[Callable[..., object], ...] = (
-    *(init.init, plan.plan, build.build, run.run, run.merge),
+    *(why.why, init.init, plan.plan, build.build, run.run, run.merge),
     *(investigate.explain, investigate.bisect, investigate.extract, doctor.doctor, build.clean),
     *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
     *(editing.schema, editing.completion),
@@ -70,7 +72,8 @@ def _options(
 def _fail(message: str, code: Exit) -> NoReturn:
     message = secrets.redact(message)
     print(f"error: {message}", file=sys.stderr)
-    if "--json" in sys.argv:
+    # What follows -- is the user's program's.
+    if "--json" in itertools.takewhile("--".__ne__, sys.argv):
         print(json.dumps({"error": message}))
     sys.exit(code)
 

@@ -26,23 +26,31 @@ Budget = Annotated[
 ]
 
 
-def read_spec(path: Path, budget: str | None = None, in_containers: bool = False) -> "Spec":
-    """Reads a spec, and says so if its environments fall back to virtualenvs."""
+def announced_launcher(machine: str | None = None) -> str:
+    """The default launcher. It says so if that falls back to virtualenvs."""
     from matrix.machine.lookup import default_launcher
-    from matrix.spec.launchers import IN_CONTAINER, launcher_named
-    from matrix.spec.load import load_spec
+    from matrix.spec.launchers import launcher_named
+
+    launcher = default_launcher(machine)
+    was_asked_for = not machine and os.environ.get("MATRIX_LAUNCHER")
+    if not launcher_named(launcher).in_container and not was_asked_for:
+        where = f" on {machine}" if machine else ""
+        note(f"No Docker daemon answers{where}, so environments run in virtualenvs.")
+    return launcher
+
+
+def with_budget(spec: "Spec", budget: str | None) -> "Spec":
     from matrix.spec.values import parse_duration
 
-    def announced_launcher(machine: str | None = None) -> str:
-        launcher = IN_CONTAINER if in_containers else default_launcher(machine)
-        was_asked_for = not machine and os.environ.get("MATRIX_LAUNCHER")
-        if not launcher_named(launcher).in_container and not was_asked_for:
-            where = f" on {machine}" if machine else ""
-            note(f"No Docker daemon answers{where}, so environments run in virtualenvs.")
-        return launcher
-
-    spec = load_spec(path, announced_launcher)
     try:
         return spec.with_budget(parse_duration(budget)) if budget else spec
     except ValueError as error:
         raise MatrixError(f"--budget: {error}") from error
+
+
+def read_spec(path: Path, budget: str | None = None, in_containers: bool = False) -> "Spec":
+    from matrix.spec.launchers import IN_CONTAINER
+    from matrix.spec.load import load_spec
+
+    launcher = (lambda _=None: IN_CONTAINER) if in_containers else announced_launcher
+    return with_budget(load_spec(path, launcher), budget)

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix.cli.console import LiveProgress, say, say_json
-from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
+from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, read_spec, with_budget
 from matrix.cli.output import Check
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
     from matrix.results.run import Run
+    from matrix.spec.load import Spec
 
 
 def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> int:
@@ -24,8 +25,19 @@ def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> i
     return exit_code(summary, check)
 
 
+def _spec_of_model(model: str, axes: list[str], budget: str | None) -> "Spec":
+    from matrix.spec.assignments import axes_in
+    from matrix.spec.load import spec_of_model
+
+    return with_budget(spec_of_model(model, axes_in(axes), announced_launcher), budget)
+
+
 def run(
-    path: SpecPath,
+    named: Annotated[str, typer.Argument(metavar="SPEC", help="The YAML spec, or a model.")],
+    axes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=A,B]...", help="With a model: its settings and axes."),
+    ] = None,
     out: OutFolder = None,
     check: Check = False,
     not_slower: Annotated[
@@ -48,6 +60,9 @@ def run(
     as_json: AsJson = False,
 ) -> int:
     """Build, measure and compare every environment."""
+    path = Path(named)
+    if axes and (slurm or path.suffix.lower() in (".yaml", ".yml")):
+        raise MatrixError(f"'{axes[0].partition('=')[0]}' goes with a model. Put it in the spec.")
     if slurm and budget:
         raise MatrixError("the jobs of --slurm read the spec themselves. Set `budget` there.")
     if (slurm and shard) or (cancel and not slurm):
@@ -67,11 +82,12 @@ def run(
             # A bad model is refused before the rest of matrix is imported.
             from matrix.workload.model import check_local_models
 
-            check_local_models(spec := read_spec(path, budget))
+            spec = _spec_of_model(named, axes, budget) if axes else read_spec(path, budget)
+            check_local_models(spec)
             from matrix.measure.session import run_spec
 
-            results = run_spec(spec, path.stem, out, progress, resume, shard, not_slower)
-    return _conclude(results, str(path), check, as_json)
+            results = run_spec(spec, spec.path.stem, out, progress, resume, shard, not_slower)
+    return _conclude(results, str(results.folder / "spec.yaml" if axes else path), check, as_json)
 
 
 def merge(

@@ -10,7 +10,8 @@ from matrix.engines.formats import Node
 from matrix.protocol import COPY
 from matrix.results.samples import Layer
 
-_PREFIX = re.compile(r"^(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
+# A program's layers and nodes have their model's name in front.
+_PREFIX = re.compile(r"^(.*?: )?(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
 _SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?|/WithoutBiases)$")
 # What a runtime calls an operator, where ONNX's name is not part of that.
 _ALIASES = {
@@ -35,7 +36,7 @@ _MADE_FROM = {
 
 
 def bare_name(name: str) -> str:
-    return _PREFIX.sub("", name)
+    return _PREFIX.sub(r"\1", name)
 
 
 def _spellings(name: str) -> Iterator[str]:
@@ -70,7 +71,7 @@ class Graph:
         self._by_tensor = {**named, **makers}
 
     def find(self, name: str) -> int | None:
-        is_tensor = "_nchwc" in name or name.startswith("onnx_node_output")
+        is_tensor = "_nchwc" in name or "onnx_node_output" in name
         table = self._by_tensor if is_tensor else self._by_node
         return next((table[key] for key in _spellings(name) if key in table), None)
 

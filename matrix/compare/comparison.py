@@ -6,6 +6,7 @@ from functools import cached_property
 
 from matrix.compare import gate, hints, outputs
 from matrix.compare.differences import differences, facts_of
+from matrix.compare.frames import part_gaps
 from matrix.compare.heap import heap_states, in_both_states
 from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
@@ -176,10 +177,11 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     interval, twins = judged.interval, judged.twins
     bounded = interval if interval and math.isfinite(interval.reach) else None
     layers = _layers(baseline, candidate, metric, judged, standard)
-    agreed, inferences = agreement(baseline, candidate), candidate.measurement.samples
+    agreed = agreement(baseline, candidate)
     settings = baseline.settings, candidate.settings
     described = baseline.description, candidate.description
     varied = variation(settings, described)
+    has_gap = judged.verdict in ("slower", "faster") and METRICS[metric].is_warm_time
     is_open = judged.verdict == "inconclusive" and not judged.not_slower
     return Comparison(
         workload=candidate.workload,
@@ -199,9 +201,10 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
         to_settle=_to_settle(judged, standard, baseline.run) if is_open else None,
-        scope=scope(metric, candidate.settings, candidate.description, inferences),
+        scope=scope(metric, candidate.settings, candidate.description, candidate.launches),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),
+        parts=part_gaps(*_together(baseline, candidate), has_gap),
         layers=layers.layers,
         unexplained_share=layers.unexplained_share,
         lined_up_share=layers.lined_up_share,

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from matrix import metrics
+from matrix.compare.frames import model_figures
 from matrix.compare.summary import EnergyFigures, FirstPass, GpuFigures, LaneFigures, Measurement
 from matrix.metrics import METRICS
 from matrix.results.manifest import Description
@@ -103,7 +104,10 @@ def measurement(launches: list[Launch], description: Description, metric: str) -
     )
     growths = [grown for grown in map(metrics.growth_bytes, launches) if grown is not None]
     concurrent = len(blocks[0].lanes) == len(description.models) > 1
+    models, between_models_ms = model_figures(blocks)
     return Measurement(
+        models=models,
+        between_models_ms=between_models_ms,
         workload=description.workload,
         environment=description.environment,
         launches=len(launches),

@@ -11,6 +11,8 @@ from matrix.results.manifest import Description
 
 TOLERANCE = 1e-3
 _ADDED_BY_SETTINGS = re.compile(r"^postprocess| \(stream \d+\)")
+# A program's threads take their inputs in any order, so the sides may have got to different ones.
+_FOR_AN_INPUT = " (for input "
 _LOSS = {"fp16": 0.01, "int8": 0.1}
 Outputs = dict[str, Any]
 
@@ -72,7 +74,8 @@ def compare_outputs(
     baseline: Outputs, candidate: Outputs, tolerance: float, loss: float | None = None
 ) -> Agreement:
     """With `loss`, single values may be far off, and the tensor as a whole is held to that."""
-    if not baseline.keys() & candidate.keys() and len(baseline) == len(candidate):
+    in_order = not any(_FOR_AN_INPUT in name for name in (*baseline, *candidate))
+    if in_order and not baseline.keys() & candidate.keys() and len(baseline) == len(candidate):
         # Another format of the same model may name its outputs otherwise.
         candidate = dict(zip(baseline, candidate.values(), strict=True))
     names = [name for name in baseline if name in candidate]
@@ -82,7 +85,7 @@ def compare_outputs(
         return Agreement(outputs="unchecked", detail="they have no output in common")
     # Another stage or stream has outputs of its own, which are no fault of the runtime.
     for name in sorted(baseline.keys() ^ candidate.keys()):
-        if not _ADDED_BY_SETTINGS.search(name):
+        if in_order and not _ADDED_BY_SETTINGS.search(name):
             side = "candidate" if name in baseline else "baseline"
             return Agreement(outputs="differ", detail=f"the {side} has no output {name}")
     for name in names:

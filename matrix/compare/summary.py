@@ -74,6 +74,14 @@ class Operators(Record):
     placements: list[Placement]
 
 
+class ModelFigures(Record):
+    """One of a program's models, for each frame."""
+
+    name: str
+    ms: float
+    calls: float
+
+
 class Measurement(Record):
     workload: str
     environment: str
@@ -109,6 +117,9 @@ class Measurement(Record):
     operators: Operators | None = None
     gpu: GpuFigures | None = None
     tensorrt_build_ms: float | None = None
+    # Of a program, whose times are those of a frame.
+    models: list[ModelFigures] | None = None
+    between_models_ms: float | None = None
 
 
 class LayerGap(Record):
@@ -127,6 +138,19 @@ class LayerGap(Record):
     @property
     def gap_ms(self) -> float:
         return (self.candidate_ms or 0) - (self.baseline_ms or 0)
+
+
+class PartGap(Record):
+    """A part of a program's frame."""
+
+    # None is the time between the models.
+    model: str | None
+    baseline_ms: float
+    candidate_ms: float
+    # The interval of candidate_ms - baseline_ms.
+    low_ms: float | None = None
+    high_ms: float | None = None
+    share: float | None = None
 
 
 class OperatorGap(Record):
@@ -214,6 +238,7 @@ class Comparison(Record):
     unwitnessed: list[str] = []
     agreement: Agreement | None = None
     other_gaps: list[SideGap] = []
+    parts: list[PartGap] = []
     layers: list[LayerGap] = []
     unexplained_share: float | None = None
     lined_up_share: float | None = None

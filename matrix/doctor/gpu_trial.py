@@ -21,7 +21,14 @@ from matrix.workload.work import WorkMaker
 
 _LEAVES = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
 _TIMEOUT = 120
-_BLOCK: BlockSize = {"seconds": 0.1, "least": 1, "settle": 0, "pace": None, "returning": False}
+_BLOCK: BlockSize = {
+    "seconds": 0.1,
+    "least": 1,
+    "settle": 0,
+    "pace": None,
+    "returning": False,
+    "counts": None,
+}
 
 
 class GpuTrial:

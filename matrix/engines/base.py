@@ -61,6 +61,9 @@ class Engine:
     devices: tuple[str, ...] = ()
     # Each option with its valid values. An empty tuple takes any.
     options: dict[str, tuple[str, ...]] = {}
+    # The patterns of the names that `run_options` may have.
+    run_options: tuple[str, ...] = ()
+    takes_custom_ops = False
     # The option that sets what `threads` does, in lower case.
     thread_option: str | None = None
     # Its import name, and the distributions that provide it, the usual one first.

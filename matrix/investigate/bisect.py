@@ -11,6 +11,7 @@ from matrix.compare.verdict import what_would_settle
 from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
 from matrix.engines.base import Engine
 from matrix.errors import MatrixError
+from matrix.investigate.divergence import find_divergence
 from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial, choose_workload
 from matrix.investigate.findings import Bisection, Probe, measured
 from matrix.investigate.releases import find_release, list_releases, releases_between
@@ -57,7 +58,7 @@ class Releases:
         named = PYTHON_ENGINES.get(name)
         self.distribution = named.distribution(settings) if named else name
         runtime = provider_of(self.distribution)
-        has_own_code = settings.command or settings.stages
+        has_own_code = settings.command or settings.program or settings.stages
         if runtime and not runtime.is_chosen(settings) and not has_own_code:
             raise _never_loaded(settings, name, runtime)
         self._leaf = name if named else f"packages.{name}"
@@ -163,6 +164,10 @@ class _Bisector:
         if result.newest != good:
             result.newest_shows_it = self._shows(trial, releases.name(result.newest))
             result.newest_gap = measured(trial.judgement(releases.name(result.newest)))
+        if result.change == "outputs":
+            result.first_divergence, result.no_divergence = find_divergence(
+                self._experimenter, (environments[0], environments[1]), self._progress
+            )
 
 
 def _bisect(
@@ -173,7 +178,7 @@ def _bisect(
     progress.note(
         f"{len(releases.row)} releases from {good} to {bad}: {steps} or so to build and try."
     )
-    first = experimenter.establish(releases.at(good), releases.at(bad))
+    first = experimenter.establish(releases.at(good), releases.at(bad), only_outputs=outputs)
     gap = first.judgement(releases.name(bad))
     assert gap
     result = Bisection(

@@ -30,6 +30,8 @@ class Candidate:
     needs_build: bool = False
     needs_container: bool = False
     is_place: bool = False
+    # A program may not run in its container without it.
+    supports: bool = False
     # Seen only in the fingerprints. It then comes along with its carriers, unless it is pinned.
     hidden: bool = False
     carriers: frozenset[str] = frozenset()
@@ -89,13 +91,15 @@ class Differences:
             setting = setting_of(leaf)
             if setting in whole:
                 continue
+            is_of_its_place = bool(place) and self._holds_a_path_of_the_container(leaf)
             candidate = _from_leaves(
                 leaf,
                 [leaf],
                 self.pair,
                 witness=SETTINGS.witness_of(leaf),
                 needs_build=SETTINGS.has(leaf, Trait.INSTALLS) or setting == "overlay",
-                needs_container=SETTINGS.has(leaf, Trait.NEEDS_CONTAINER),
+                needs_container=SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or is_of_its_place,
+                supports=SETTINGS.has(leaf, Trait.SUPPORTS) or is_of_its_place,
             )
             if reason := self._untestable(candidate):
                 old, new = candidate.values
@@ -104,6 +108,14 @@ class Differences:
                 )
             else:
                 yield candidate
+
+    def _holds_a_path_of_the_container(self, leaf: str) -> bool:
+        sides = [side for side in self.pair if side.settings.in_container]
+        return (
+            len(sides) == 1
+            and setting_of(leaf) == "env"
+            and sides[0].leaves.get(leaf, "")[:1] == "/"
+        )
 
     def _untestable(self, candidate: Candidate) -> str | None:
         kind, _, package = (candidate.witness or "").partition(".")
@@ -154,7 +166,8 @@ class Differences:
 
     def _in_order(self, candidates: list[Candidate]) -> dict[str, Candidate]:
         def rank(c: Candidate) -> tuple[bool, ...]:
-            return self.waits_for_place(c), c.is_place, c.needs_build, c.hidden
+            waits = self.waits_for_place(c)
+            return waits, waits and not c.supports, c.is_place, c.needs_build, c.hidden
 
         return {candidate.name: candidate for candidate in sorted(candidates, key=rank)}
 
@@ -185,15 +198,15 @@ class Differences:
         found = []
         for difference in self._differing:
             fixed = fact_keys.is_of_the_machine(difference.key)
-            if difference.key not in listed and (fixed or place_matters):
+            is_the_programs = fact_keys.is_of_the_program(difference.key)
+            if difference.key not in listed and (fixed or place_matters or is_the_programs):
+                reason = "no setting can vary it" if fixed else "it cannot be varied by itself"
                 found.append(
                     Suspect(
                         settings=[difference.key],
                         baseline=difference.baseline,
                         candidate=difference.candidate,
-                        reason="no setting can vary it"
-                        if fixed
-                        else "it cannot be varied by itself",
+                        reason="the program chooses it" if is_the_programs else reason,
                     )
                 )
         return [*found, *self.untested]

@@ -11,14 +11,15 @@ from typing import Any, Self, TypeVar
 
 from matrix.compare.comparison import Series, agreement, judge_series
 from matrix.compare.summarize import measured, standard_of
-from matrix.compare.verdict import Judgement, log_ratios, pairs_of
+from matrix.compare.summary import Agreement
+from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, MatrixError, nearest
 from matrix.investigate.findings import FILES, Finding
 from matrix.launch.supervisors import Supervisors
 from matrix.measure import rounds
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import GROUP_SIZE, SECONDS_EACH
-from matrix.measure.session import Prepared, build_and_measure, prepare
+from matrix.measure.session import Prepared, build_and_measure, prepare, warn_of_reruns
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.provision.plan import plan
@@ -35,6 +36,7 @@ from matrix.results.parsing import parse_file
 from matrix.results.run import MANIFEST, Run
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
+from matrix.workload.work import Work, WorkMaker
 
 Found = TypeVar("Found", bound=Finding)
 
@@ -79,9 +81,12 @@ class Trial:
         logs = self.log_ratios(name)
         return math.fsum(logs) / len(logs) if logs else None
 
-    def outputs_differ(self, name: str) -> bool | None:
+    def agreement(self, name: str) -> Agreement:
         pair = self._pair(name)
-        found = agreement(*pair).outputs if pair else "unchecked"
+        return agreement(*pair) if pair else Agreement(outputs="unchecked")
+
+    def outputs_differ(self, name: str) -> bool | None:
+        found = self.agreement(name).outputs
         return None if found == "unchecked" else found == "differ"
 
     def failure(self, name: str) -> str | None:
@@ -105,6 +110,7 @@ class Experimenter:
         self.folder = out or folder_for(f"{spec.path.stem}-{name}", resume)
         if not (resume and (self.folder / MANIFEST).is_file()):
             require_empty(self.folder)
+        warn_of_reruns(spec, progress)
         self._spec = dataclasses.replace(spec, workloads={workload: {}})
         self._workload = workload
         self._progress = progress
@@ -170,10 +176,22 @@ class Experimenter:
         self._spent += run.manifest.seconds - run.manifest.starting_seconds - before
         return Trial(run, measured(run, self._workload), self._by_totals)
 
-    def establish(self, baseline: Environment, candidate: Environment) -> Trial:
+    def work_of(self, environment: Environment) -> Work:
+        return WorkMaker(self._spec.run.seed, self._spec.export).make(environment)
+
+    def follow_outputs(self) -> None:
+        """From here on, screenings time as little as they can."""
+        self._screening_rounds = rounds.BAREST
+
+    def establish(
+        self, baseline: Environment, candidate: Environment, only_outputs: bool = False
+    ) -> Trial:
         """The gap itself, with layers. It is the run that the investigation's reports describe."""
         prepared = self._prepare([baseline, candidate])
-        trial = self._measure(prepared, self.folder, Effort(2 * SECONDS_EACH))
+        effort = Effort(2 * SECONDS_EACH)
+        if only_outputs:
+            effort = dataclasses.replace(effort, most_launches=LOOKS[0], rounds=rounds.FEWEST)
+        trial = self._measure(prepared, self.folder, effort)
         for environment in (baseline, candidate):
             if cause := trial.failure(environment.name):
                 raise EnvironmentFailure(

@@ -7,14 +7,16 @@ from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import Judgement, what_would_settle
 from matrix.errors import MatrixError
 from matrix.investigate.candidates import Differences
+from matrix.investigate.changed_outputs import CHANGED, OutputExperiments
+from matrix.investigate.divergence import Pair, find_divergence
 from matrix.investigate.experimenter import Experimenter, Trial, choose_workload
 from matrix.investigate.findings import Explanation, Suspect, Tested, measured
 from matrix.investigate.fixes import fix_for, warning_for
 from matrix.investigate.hybrids import RealExperiments
-from matrix.investigate.inquiry import Conclusions, Inquiry, Outcome
+from matrix.investigate.inquiry import Conclusions, Experiments, Inquiry, Outcome
+from matrix.investigate.own_files import OwnFiles
 from matrix.measure.schedule import SECONDS_EACH
 from matrix.progress import Progress
-from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 
 _NAMED_IN_PLAN = 12
@@ -35,13 +37,37 @@ def _plan(differences: Differences, first: Trial, budget: float | None) -> str:
     )
 
 
-def _tested(outcome: Outcome, names: list[str]) -> Tested:
+def _tested(outcome: Outcome, names: list[str], outputs: bool) -> Tested:
+    if outputs:
+        # A verdict stands for outputs here, and its ratio for nothing.
+        found = Tested(settings=names, reason=outcome.reason)
+        if outcome.added:
+            found.outputs = "match" if outcome.added.verdict == "same" else "differ"
+        return found
     return Tested(
         settings=names,
         removed=measured(outcome.removed) if outcome.removed else None,
         reason=outcome.reason,
         **measured(outcome.added).model_dump(),
     )
+
+
+def _advise(cause: Tested, differences: Differences, good: int) -> None:
+    """`good` is the side whose values are wanted."""
+    other = differences.pair[not good]
+    own = OwnFiles(other)
+    for name in cause.settings:
+        candidate = differences.candidates[name]
+        wanted, origin = candidate.values[good], own.origin(name, candidate.values[not good])
+        fix = own.fix(name, wanted) or fix_for(name, wanted, differences.pair[good].settings)
+        if candidate.is_place and any(side.settings.used_as_it_is for side in differences.pair):
+            origin = f"the {'image' if other.settings.own_image else 'installation'} itself"
+            fix = (
+                f"Make it like {differences.pair[good].name} in the untested suspects, one by one."
+            )
+        cause.origins.append(origin)
+        cause.fixes.append(fix)
+    cause.warning = warning_for(cause.settings)
 
 
 def _conclude(
@@ -52,16 +78,13 @@ def _conclude(
     def in_order(outcome: Outcome) -> list[str]:
         return [name for name in candidates if name in outcome.names]
 
+    def tested(outcome: Outcome, names: list[str]) -> Tested:
+        return _tested(outcome, names, outputs=bool(result.agreement))
+
     for outcome in found.causes:
-        cause = _tested(outcome, in_order(outcome))
-        faster = gap.verdict == "faster"
-        cause.fixes = [
-            fix_for(name, candidates[name].values[faster], differences.pair[faster].settings)
-            for name in cause.settings
-        ]
-        cause.warning = warning_for(cause.settings)
-        result.causes.append(cause)
-    result.unresolved = [_tested(outcome, in_order(outcome)) for outcome in found.unresolved]
+        result.causes.append(cause := tested(outcome, in_order(outcome)))
+        _advise(cause, differences, good=gap.verdict == "faster")
+    result.unresolved = [tested(outcome, in_order(outcome)) for outcome in found.unresolved]
     blamed = [name for outcome in found.causes for name in outcome.names]
     result.suspects = differences.suspects(any(candidates[name].is_place for name in blamed))
     for outcome in found.cleared:
@@ -72,8 +95,8 @@ def _conclude(
         }
         result.suspects += [Suspect(settings=[name], reason=why) for name, why in idle.items()]
         if names := [name for name in in_order(outcome) if name not in idle]:
-            result.cleared.append(_tested(outcome, names))
-    left = found.unexplained
+            result.cleared.append(tested(outcome, names))
+    left = None if result.agreement else found.unexplained
     result.unexplained = left.ratio if left else None
     result.unexplained_low, result.unexplained_high = (
         (left.low, left.high) if left else (None, None)
@@ -81,32 +104,43 @@ def _conclude(
 
 
 def _explain(
-    experimenter: Experimenter, pair: tuple[Environment, Environment], progress: Progress
+    experimenter: Experimenter, pair: Pair, outputs: bool | None, progress: Progress
 ) -> Explanation:
     if experimenter.count:
         progress.note(f"Going on with {experimenter.folder}. What is settled there is kept.")
     else:
         progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
-    first = experimenter.establish(*pair)
+    first = experimenter.establish(*pair, only_outputs=bool(outputs))
     manifest, gap = first.run.manifest, first.judgement(pair[1].name)
     assert gap
     result = Explanation(
         **experimenter.heading(), baseline=pair[0].name, candidate=pair[1].name, gap=measured(gap)
     )
-    if gap.verdict == "inconclusive":
+    has_gap = gap.verdict in ("slower", "faster")
+    if outputs or (outputs is None and not has_gap and first.outputs_differ(pair[1].name)):
+        result.agreement = first.agreement(pair[1].name)
+        has_gap, gap = result.agreement.outputs == "differ", CHANGED
+    elif gap.verdict == "inconclusive":
         result.to_settle = what_would_settle(gap, standard_of(first.run))
-    if gap.verdict not in ("slower", "faster"):
+    if not has_gap:
         return result
     old, new = (first.series[side.name].description for side in pair)
     differences = Differences(pair, (old, new))
-    if differences.candidates:
+    real = RealExperiments(experimenter, pair, differences, progress)
+    experiments: Experiments = real
+    if result.agreement:
+        experiments = OutputExperiments(experimenter, real, progress)
+    elif differences.candidates:
         progress.note(_plan(differences, first, experimenter.budget))
-    experiments = RealExperiments(experimenter, pair, differences, progress)
     inquiry = Inquiry(
         list(differences.candidates), differences.free, gap, manifest.tolerance, experiments
     )
     try:
         inquiry.run()
+        if result.agreement:
+            result.first_divergence, result.no_divergence = find_divergence(
+                experimenter, pair, progress
+            )
     except KeyboardInterrupt:
         result.interrupted = True
     _conclude(result, inquiry.found, differences, gap)
@@ -120,11 +154,15 @@ def explain_spec(
     out: Path | None,
     progress: Progress,
     resume: bool = False,
+    outputs: bool | None = False,
 ) -> Explanation:
-    """Measures the gap between two of a spec's environments, and finds what causes it."""
+    """Measures the gap between two of a spec's environments, and finds what causes it.
+
+    With `outputs` it follows changed outputs instead, and with None where the speed has no gap.
+    """
     chosen = choose_workload(spec.workloads, workload)
     old, new = (spec.working_on(spec.environment(name), chosen) for name in names)
     if old.name == new.name:
         raise MatrixError(f"A and B are both '{old.name}'. `matrix plan` lists the environments.")
     with Experimenter(spec, chosen, "explain", out, progress, resume) as experimenter:
-        return experimenter.keep(_explain(experimenter, (old, new), progress))
+        return experimenter.keep(_explain(experimenter, (old, new), outputs, progress))

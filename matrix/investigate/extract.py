@@ -1,31 +1,26 @@
 """`matrix extract`: the smallest model that keeps a run's gap."""
 
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Comparison
 from matrix.engines.onnx_format import ONNX
 from matrix.errors import MatrixError, nearest
+from matrix.investigate.divergence import Pair, can_be_cut, first_divergence, running
 from matrix.investigate.experimenter import Experimenter, Trial
 from matrix.investigate.findings import INPUTS, MODEL, SCRIPT, Extraction, measured
 from matrix.investigate.script import render_script
-from matrix.investigate.subgraph import Tensors, WholeModel, label
-from matrix.machine.file_set import stored
+from matrix.investigate.subgraph import WholeModel, label
 from matrix.progress import Progress
 from matrix.results.begin import stored_spec
 from matrix.results.run import Run
-from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 from matrix.workload.tensor_file import unpack_first
 from matrix.workload.work import WorkMaker
 
 _CARRIED_SHARE = 0.6
-Pair = tuple[Environment, Environment]
 
 
 def _choose_comparison(
@@ -49,19 +44,12 @@ def _choose_comparison(
     )
 
 
-def _is_converted(environment: Environment) -> bool:
-    precision = environment.settings.precision
-    return bool(precision and precision.type != "fp32")
-
-
 def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeModel, Pair]:
     names = comparison.baseline, comparison.candidate
     old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
-    if any(
-        side.settings.command or side.settings.stages or _is_converted(side) for side in (old, new)
-    ):
+    if not all(map(can_be_cut, (old, new))):
         raise MatrixError(
-            "extract needs a run of a model without `command`, `stages`, fp16 or int8."
+            "extract needs a run of a model without `program`, `command`, `stages`, fp16 or int8."
         )
     lane = WorkMaker(spec.run.seed, spec.export).make(old).lanes[0]
     if lane.model.format is not ONNX:
@@ -75,24 +63,6 @@ def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeMod
     if measured != {lane.model.files.content_hash}:
         raise MatrixError(f"{lane.model.files.path} has changed since this run. Run again.")
     return WholeModel(lane.model.files.path, unpack_first(lane.inputs.files.path)), (old, new)
-
-
-def _npz(feed: Tensors) -> bytes:
-    buffer = io.BytesIO()
-    np.savez(buffer, **feed)
-    return buffer.getvalue()
-
-
-def _running(pair: Pair, model: Any, feed: Tensors, folder: Path | None = None) -> Pair:
-    """The files go in `folder` to be kept, or else in the cache."""
-    paths = {}
-    for name, data in ((MODEL, model.SerializeToString()), (INPUTS, _npz(feed))):
-        paths[name] = (folder / name).absolute() if folder else stored(Path(name).name, data).path
-        if folder:
-            paths[name].parent.mkdir(parents=True, exist_ok=True)
-            paths[name].write_bytes(data)
-    changes = {"model": str(paths[MODEL]), "inputs": str(paths[INPUTS]) if feed else None}
-    return pair[0].changed(pair[0].name, changes), pair[1].changed(pair[1].name, changes)
 
 
 def _carriers(comparison: Comparison) -> set[str]:
@@ -110,25 +80,6 @@ def _carriers(comparison: Comparison) -> set[str]:
     if not labels:
         raise MatrixError("the gap is in layers that the runtime added, which no node stands for.")
     return labels
-
-
-def _first_divergence(
-    experimenter: Experimenter, source: WholeModel, pair: Pair, progress: Progress
-) -> str:
-    """Halves over how many nodes are run. Exposing every tensor at once would undo all fusion."""
-    agreeing, differing = 0, len(source.nodes)
-    while differing - agreeing > 1:
-        count = (agreeing + differing) // 2
-        progress.note(f"Comparing outputs after {count} of {len(source.nodes)} nodes")
-        start = source.cut({label(node) for node in source.nodes[:count]})
-        trial = experimenter.screen(list(_running(pair, *start)), 1)
-        differ = trial.outputs_differ(pair[1].name) if trial else None
-        if differ is None:
-            raise MatrixError(
-                f"the first {count} nodes do not run by themselves, so the search cannot go on."
-            )
-        agreeing, differing = (agreeing, count) if differ else (count, differing)
-    return label(source.nodes[differing - 1])
 
 
 def _growing(source: WholeModel, labels: set[str]) -> Iterator[set[str]]:
@@ -157,17 +108,17 @@ def _extract(
 ) -> Extraction:
     by_time = not outputs and bool(comparison.layers and comparison.layers[0].share)
     change: Any = comparison.verdict if by_time else "outputs"
-    first = None if by_time else _first_divergence(experimenter, source, pair, progress)
+    first = None if by_time else first_divergence(experimenter, source, pair, progress)
     for labels in _growing(source, {first} if first else _carriers(comparison)):
         progress.note(f"Measuring {len(labels)} of {len(source.nodes)} nodes by themselves")
         model, feed = source.cut(labels, random_weights)
         if _keeps(
-            experimenter.screen(list(_running(pair, model, feed)), 4 if by_time else 1),
+            experimenter.screen(list(running(pair, model, feed)), 4 if by_time else 1),
             pair[1].name,
             change,
         ):
             break
-    trial = experimenter.establish(*_running(pair, model, feed, experimenter.folder))
+    trial = experimenter.establish(*running(pair, model, feed, experimenter.folder))
     script = render_script(pair, comparison.differences, outputs=not by_time)
     return Extraction(
         **experimenter.heading(),

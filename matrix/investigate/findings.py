@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from matrix.compare.summary import Difference
+from matrix.compare.summary import Agreement, Difference
 from matrix.compare.verdict import Judgement, Verdict
 from matrix.results.manifest import FORMAT
 from matrix.results.samples import Record
@@ -34,6 +34,10 @@ class Tested(Measured):
     reason: str | None = None
     fixes: list[str] = []
     warning: str | None = None
+    # Each setting as the slower side has it, and where that comes from.
+    origins: list[str] = []
+    # Where outputs are followed, in place of the ratios: those of A with them, against A's.
+    outputs: Literal["match", "differ"] | None = None
 
 
 class Suspect(Record):
@@ -65,6 +69,11 @@ class Explanation(Finding):
     unexplained: float | None = None
     unexplained_low: float | None = None
     unexplained_high: float | None = None
+    # Set where it followed changed outputs, not speed.
+    agreement: Agreement | None = None
+    first_divergence: str | None = None
+    # Why no node is named.
+    no_divergence: str | None = None
 
 
 class Probe(Record):
@@ -89,6 +98,8 @@ class Bisection(Finding):
     newest: str | None = None
     newest_shows_it: bool | None = None
     newest_gap: Measured | None = None
+    first_divergence: str | None = None
+    no_divergence: str | None = None
     reason: str | None = None
 
 

@@ -13,6 +13,7 @@ from matrix.investigate.search import Names
 from matrix.progress import Progress
 from matrix.spec.environment import Environment
 from matrix.spec.launchers import launcher_named
+from matrix.spec.leaves import setting_of
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
@@ -60,6 +61,9 @@ def environment_of(
             for leaf in leaves
             if SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) and not SETTINGS.has(leaf, Trait.PLACE)
         }
+        host = int(pair[0].settings.in_container)
+        for candidate in (c for c in candidates.values() if c.supports):
+            changes |= {k: v for k, v in candidate.sides[host].items() if setting_of(k) == "env"}
     if pair[0].settings.engine == pair[1].settings.engine:
         changes["engine"] = origin.settings.engine
     try:
@@ -98,7 +102,7 @@ class RealExperiments:
                 return False
         return True
 
-    def _try(
+    def attempt(
         self, hybrids: list[Hybrid], measure: Callable[[list[Environment]], Trial | None]
     ) -> list[tuple[Trial, str] | None]:
         """For each hybrid after the first, the trial in which both of them count."""
@@ -113,27 +117,35 @@ class RealExperiments:
             f"Screening: {len(base or others[0])} of {len(self._candidates)} applied"
         )
         hybrids = [Hybrid(0, names) for names in (base, *others)]
-        tried = self._try(
+        tried = self.attempt(
             hybrids, lambda environments: self._experimenter.screen(environments, launches)
         )
         return [item[0].estimate(item[1]) if item else None for item in tried]
 
-    def _context(self, origin: int, names: Names) -> Names:
-        """A container's own setting is tested in the container, whichever side that is."""
-        place = frozenset(name for name, c in self._candidates.items() if c.is_place)
+    def context(self, origin: int, names: Names) -> Names:
+        """A container's own setting is tested in the container, whichever side that is.
+
+        Its packages come along, since pinning them would take a build.
+        """
+        place = frozenset(
+            name
+            for name, c in self._candidates.items()
+            if c.is_place or c.supports or (c.hidden and c.needs_build)
+        )
         needs = any(self._candidates[name].needs_container for name in names)
         on_host = not self._pair[origin].settings.in_container
-        return place - names if needs and on_host else frozenset()
+        has_place = any(self._candidates[name].is_place for name in names)
+        return place - names if needs and on_host and not has_place else frozenset()
 
     def _judge(
         self, origin: int, sets: list[Names], control: bool = True
     ) -> list[Judgement | None]:
         confirm = functools.partial(self._experimenter.confirm, control=control)
         found: dict[Names, Judgement | None] = {}
-        for context in dict.fromkeys(self._context(origin, names) for names in sets):
-            alike = [names for names in sets if self._context(origin, names) == context]
+        for context in dict.fromkeys(self.context(origin, names) for names in sets):
+            alike = [names for names in sets if self.context(origin, names) == context]
             hybrids = [Hybrid(origin, context | names) for names in (frozenset[str](), *alike)]
-            for names, item in zip(alike, self._try(hybrids, confirm), strict=True):
+            for names, item in zip(alike, self.attempt(hybrids, confirm), strict=True):
                 found[names] = item[0].judgement(item[1]) if item else None
         return [found[names] for names in sets]
 

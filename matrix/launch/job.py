@@ -1,5 +1,6 @@
 """Turns an environment's settings into the jobs that its workers are given."""
 
+import math
 from typing import Any, cast
 
 from matrix.launch.connection import Paths, Target
@@ -9,6 +10,7 @@ from matrix.protocol import (
     CommandJob,
     Job,
     Model,
+    ProgramJob,
     StagesJob,
     Step,
     Stream,
@@ -18,6 +20,7 @@ from matrix.protocol import (
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 from matrix.spec.work_settings import Browser
+from matrix.workload.program_folder import files_needed
 from matrix.workload.work import Lane
 
 
@@ -62,6 +65,25 @@ def _command(target: Target, paths: Paths) -> CommandJob | None:
     }
 
 
+def _program(target: Target, paths: Paths) -> ProgramJob | None:
+    settings, sent = target.environment.settings, target.work.folder
+    if not (program := settings.program):
+        return None
+    here = None if settings.in_container or settings.machine else program.folder
+    return {
+        "target": program.line.target,
+        "is_module": program.line.is_module,
+        "arguments": program.line.arguments,
+        "folder": paths.path_of(sent) if sent else here,
+        "is_sent": bool(sent),
+        "tries_image": settings.own_image or bool(settings.workdir),
+        "needs": files_needed(program),
+        "lead": None,
+        "loads_early": False,
+        "patience": math.inf,
+    }
+
+
 def _browser(target: Target, paths: Paths) -> BrowserJob | None:
     settings, library = target.environment.settings, target.work.npm
     if not library:
@@ -82,7 +104,11 @@ def _stream(lane: Lane, paths: Paths) -> Stream:
         "companions": lane.model.companions,
         "function": lane.model.function,
     }
-    return {"model": model, "inputs": paths.path_of(lane.inputs.files)}
+    return {
+        "model": model,
+        "inputs": paths.path_of(lane.inputs.files),
+        "ranges": lane.inputs.ranges,
+    }
 
 
 def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
@@ -108,7 +134,7 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int
                 for lane in dict.fromkeys(lanes)
                 for files in (lane.model.files, lane.inputs.files)
             ],
-            "variables": [*settings.env, *settings.unset],
+            "variables": [*settings.env, *settings.unset, *target.provisioned.variables],
             "shared_core": shared_core,
             "layout": layout,
             "gpu": settings.uses_gpu,
@@ -118,6 +144,12 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int
             "setup": paths.path_of(scripts[settings.setup]) if settings.setup else None,
             "stages": _stages(target, paths),
             "command": _command(target, paths),
+            "program": _program(target, paths),
+            "custom_ops": [
+                paths.path_of(scripts[name]) if name in scripts else name
+                for name in settings.custom_ops
+            ],
+            "mounts": list(settings.mounts),
             "browser": _browser(target, paths),
             "compiling": False,
             "artifacts": paths.path_of(scripts[settings.artifacts]) if settings.artifacts else None,
@@ -147,7 +179,7 @@ def surroundings(target: Target, variables: dict[str, str]) -> Surroundings:
     """What its workers are started with. `variables` go over the spec's."""
     settings, built = target.environment.settings, target.provisioned
     return {
-        "env": {**dict.fromkeys(settings.unset), **settings.env, **variables},
+        "env": {**dict.fromkeys(settings.unset), **settings.variables, **variables},
         "library_paths": built.library_paths,
         "python_paths": built.python_paths,
         "python_flags": settings.python_flags,

@@ -38,6 +38,7 @@ _EXCLUSIVE = (
     "it. `sudo nvidia-smi -c DEFAULT` allows that."
 )
 _BUILD_STEP_FACTOR = 10
+_OF_THE_TIMEOUT = 0.75
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Resident:
         self._link = self._supervisors.take(target)
         self._connection = self._link.connection
         self._shared_core: int | None = None
+        self._lead: str | None = None
+        self._digests: dict[str, str] = {}
         self._card: Card = {}
         self._tensorrt: TensorRtBuild | None = None
         self._compiled: Compiled | None = None
@@ -143,10 +146,18 @@ class Resident:
             cache.write({"ms": ms, "zip": built[-1]["zip"]})
         return TensorRtBuild(ms, reused=False)
 
-    def spawn(self, shared_core: int | None, layout: int = 0) -> None:
+    def _jobs(self, layout: int = 0, loads_early: bool = False) -> list[Job]:
+        jobs = make_jobs(self._target, self._connection, self._shared_core, layout)
+        for program in filter(None, (job["program"] for job in jobs)):
+            # It gives up just before matrix would, since it can say why.
+            program["patience"] = self._timeout * _OF_THE_TIMEOUT
+            program["lead"], program["loads_early"] = self._lead, loads_early
+        return jobs
+
+    def spawn(self, shared_core: int | None, layout: int = 0, loads_early: bool = False) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
         self._shared_core = shared_core
-        self._spawn(make_jobs(self._target, self._connection, shared_core, layout), {})
+        self._spawn(self._jobs(layout, loads_early), {})
 
     def await_spawn(self) -> None:
         self._replies("starting its worker")
@@ -170,6 +181,10 @@ class Resident:
         self._require_same_files()
         loaded: list[Loaded] = self._loading({"op": "load"}, "loading and warming up", slow)
         self._require_same_files()
+        self._lead = loaded[0].get("lead")
+        for name, digest in loaded[0].get("digests", {}).items():
+            if self._digests.setdefault(name, digest) != digest:
+                raise self._link.failure(f"{name} changed during the run. Run again.")
         return loaded
 
     def _require_same_files(self) -> None:
@@ -199,13 +214,16 @@ class Resident:
                     f"the {name} that it read is not the one that was sent. If the file did not "
                     "change during the run, `matrix clean` removes damaged copies."
                 )
+        for position, digest in enumerate(
+            described["found"]["hashes"] if "found" in described else ()
+        ):
+            expected[f"model {position + 1}" if position else "model"] = digest
         return Seen(described, expected, model_facts(self._target), self._compiled, self._tensorrt)
 
     def start_profiling(self) -> bool:
         """Whether it has layers to time."""
-        if self._settings.wants_cuda:
-            job = make_jobs(self._target, self._connection, self._shared_core)[0]
-            self._restart(job, _SYNCHRONOUS)
+        if self._settings.may_run_on_cuda:
+            self._restart(self._jobs()[0], _SYNCHRONOUS)
             self.load()
         return bool(self._ask_first({"op": "profile"}, "starting to time layers"))
 

@@ -23,6 +23,8 @@ _PACED_SECONDS = 0.5
 _CONCURRENT_SECONDS = 0.15
 _CONCURRENT_CYCLES = 4
 _EXTRA_INFERENCE = 1 / 16
+_SHORTEST_FRAME_MS = 0.05
+_OVERLAPPING_FRAMES = 12
 
 
 def inference_ms(start: Start) -> float:
@@ -32,7 +34,10 @@ def inference_ms(start: Start) -> float:
 def _only_caches_cool(settings: Settings, start: Start) -> bool:
     """A pause also changes a GPU's clocks, a quota's credit and the overlap of lanes."""
     is_plain = settings.device.lower() == "cpu" and not settings.in_browser
-    return is_plain and not (start.quota_period or settings.pace or settings.concurrent)
+    overlaps = settings.concurrent or start.overlaps
+    return is_plain and not (
+        start.quota_period or settings.pace or overlaps or settings.may_run_on_cuda
+    )
 
 
 def coldness(block: Block, start: Start) -> float | None:
@@ -78,7 +83,7 @@ def block_size(
         settle = start.quota_period
     if settings.pace:
         seconds.append(_PACED_SECONDS)
-    if settings.concurrent:
+    if settings.concurrent or start.overlaps:
         seconds += [_CONCURRENT_SECONDS, _CONCURRENT_CYCLES * start.cycle_ms / 1e3]
     least = math.ceil(METRICS[metric].samples / count)
     # With blocks of one length, a stall every Nth inference could always be the uncounted one.
@@ -89,7 +94,24 @@ def block_size(
         "settle": settle,
         "pace": settings.pace,
         "returning": False,
+        "counts": None,
     }
+
+
+def in_step(sizes: list[tuple[BlockSize, Start]]) -> tuple[int, int]:
+    """The uncounted and the counted inferences that give every side a block of its size."""
+
+    def count(seconds: float, start: Start) -> int:
+        return max(1, math.ceil(seconds * 1e3 / max(start.cycle_ms, _SHORTEST_FRAME_MS)))
+
+    uncounted = [
+        count(size["settle"], start) for size, start in sizes if size["settle"] is not None
+    ]
+    counted = [max(size["least"], count(size["seconds"], start)) for size, start in sizes]
+    # Threads begin their inferences in bursts, so only many frames have a meaningful mean.
+    if any(start.overlaps for _, start in sizes):
+        counted.append(_OVERLAPPING_FRAMES)
+    return max(uncounted, default=0), max(counted)
 
 
 def expected_seconds(size: BlockSize, start: Start) -> float:

@@ -14,7 +14,7 @@ from matrix.measure.energy import Meters
 from matrix.measure.member import Member, Memory
 from matrix.measure.subject import Subject
 from matrix.metrics import METRICS
-from matrix.protocol import BlockSize
+from matrix.protocol import BlockSize, BlockTimes
 from matrix.results.run import Run
 
 # Room for one more worker as large as the largest so far, and for its layer pass.
@@ -23,6 +23,10 @@ _HEADROOM = 2.0
 _LEAST_FAULTS = 32
 # A high figure for one page fault, as in a virtual machine.
 _FAULT_MS = 0.003
+_OUT_OF_STEP = (
+    "it ran another number of frames than {} before one of them ended, so no frame can be paired. "
+    "Have the program do the same work on both sides, or more of it."
+)
 
 
 def fail(run: Run, workload: str, name: str, failure: EnvironmentFailure, log: str) -> None:
@@ -55,6 +59,8 @@ class Group:
         self._launches = 0
         self._rounds = rounds.USUAL
         self._counts_first = False
+        # Work that is in step has no more inferences in this launch.
+        self._has_ended = False
         self._baseline = baseline
         self._bound = standard_of(run).bound
         self._meters = Meters()
@@ -151,12 +157,15 @@ class Group:
 
         self._each(admit)
 
-    def begin(self, on_load: Callable[[Member], None] = lambda _: None) -> None:
-        """Starts a fresh worker in each. `on_load` hears of each that has loaded."""
+    def begin(self, on_load: Callable[[Member], None], loads_early: bool) -> None:
+        """Starts a fresh worker in each. `on_load` hears of each that has loaded.
+
+        With `loads_early`, programs open their models side by side, and that is not timed.
+        """
         self._each(Member.compile)
         core, layout, turn = self._shared_core(), self._chance.getrandbits(16), uuid.uuid4().hex
         # Pythons start side by side. Models load one at a time, since that is timed.
-        self._each(lambda member: member.spawn(core, layout), shuffled=True)
+        self._each(lambda member: member.spawn(core, layout, loads_early), shuffled=True)
         self._each(Member.await_spawn)
 
         def begin(member: Member) -> None:
@@ -168,6 +177,7 @@ class Group:
         else:
             self._begin_while_there_is_room(begin)
         self._launches += 1
+        self._has_ended = False
         self._judge_coldness()
 
     def _judge_coldness(self) -> None:
@@ -229,15 +239,39 @@ class Group:
         is_large = apart >= _LEAST_FAULTS and apart * _FAULT_MS > fastest_ms * self._bound
         return is_large and any(member.start.heap_settled for member in self._members)
 
-    def _time_returning(self, member: Member) -> None:
-        member.time_block({**self._size(member), "returning": True})
+    def _round(self, returning: bool = False) -> None:
+        def size_of(member: Member) -> BlockSize:
+            return {**self._size(member), "returning": returning}
+
+        if any(member.start.in_step for member in self._members):
+            self._round_in_step({member: size_of(member) for member in self._members})
+        else:
+            self._each(lambda member: member.time_block(size_of(member)), shuffled=True)
+
+    def _round_in_step(self, sizes: dict[Member, BlockSize]) -> None:
+        """A round that the end of the work cuts short counts only if all got equally far."""
+        stepping = [member for member in sizes if member.start.in_step]
+        counts = blocks.in_step([(sizes[member], member.start) for member in stepping])
+        for member in stepping:
+            sizes[member]["counts"] = counts
+        taken: dict[Member, list[BlockTimes]] = {}
+        self._each(lambda m: taken.update({m: m.take_block(sizes[m])}), shuffled=True)
+        reached = {m: taken[m][0].get("reached") for m in stepping if m in self._members}
+        self._has_ended = any(taken[member][0].get("ended") for member in reached)
+        if len(set(reached.values())) > 1 or None in reached.values():
+            first = next(iter(reached))
+            if first.launch.blocks:
+                return
+            for member in (m for m in reached if reached[m] != reached[first] or not reached[m]):
+                self._failed(member, EnvironmentFailure(_OUT_OF_STEP.format(first.subject.name)))
+        self._each(lambda member: member.keep_block(sizes[member], taken[member]))
 
     def time_rounds(self, wanted: Callable[[], int], on_round: Callable[[int], None]) -> int:
         """Gives their number. `wanted` is asked again every few rounds."""
         done, self._rounds = 0, wanted()
-        while done < self._rounds and self._members:
+        while done < self._rounds and self._members and not self._has_ended:
             on_round(done + 1)
-            self._each(lambda member: member.time_block(self._size(member)), shuffled=True)
+            self._round()
             done += 1
             if done % rounds.FEWEST == 0:
                 self._judge_coldness()
@@ -255,7 +289,8 @@ class Group:
         self._each(Member.describe)
         if self._members and self._heap_may_matter():
             for _ in range(min(self._rounds, max(rounds.FEWEST, self._rounds // 2))):
-                self._each(self._time_returning, shuffled=True)
+                if not self._has_ended:
+                    self._round(returning=True)
         self._each(Member.complete)
 
     def start_profiling(self) -> None:

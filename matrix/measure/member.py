@@ -12,7 +12,7 @@ from matrix.machine.file_set import text_hash
 from matrix.measure import blocks
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
-from matrix.protocol import BlockSize, Compiled, Described, Status
+from matrix.protocol import BlockSize, BlockTimes, Compiled, Described, Status
 from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.results.run import Run
@@ -81,8 +81,8 @@ class Member:
     def compile(self) -> None:
         self._worker.compile()
 
-    def spawn(self, shared_core: int | None, layout: int) -> None:
-        self._worker.spawn(shared_core, layout)
+    def spawn(self, shared_core: int | None, layout: int, loads_early: bool) -> None:
+        self._worker.spawn(shared_core, layout, loads_early)
 
     def await_spawn(self) -> None:
         self._worker.await_spawn()
@@ -97,7 +97,15 @@ class Member:
         self._record(start=self.start)
 
     def time_block(self, size: BlockSize, alone: int | None = None) -> None:
-        replies = self._worker.block(size, alone)
+        self.keep_block(size, self._worker.block(size, alone), alone)
+
+    def take_block(self, size: BlockSize) -> list[BlockTimes]:
+        """Nothing is recorded until `keep_block`."""
+        return self._worker.block(size)
+
+    def keep_block(
+        self, size: BlockSize, replies: list[BlockTimes], alone: int | None = None
+    ) -> None:
         whole = {
             "cpu_ns": _summed(reply["cpu_ns"] for reply in replies),
             "page_faults": _summed(reply.get("page_faults") for reply in replies),
@@ -148,6 +156,8 @@ class Member:
         self.returning_faults = described.get("returning_faults")
         encoded = described.get("outputs")
         outputs = run.store("outputs", ".npz", base64.b64decode(encoded)) if encoded else None
+        found = described.get("found")
+        nodes = found["nodes"] if found else subject.nodes
         facts = {**redact_tree(described["facts"]), **self._gpu_now()}
         description = Description(
             workload=self._workload,
@@ -158,12 +168,12 @@ class Member:
             witnesses=self._witnesses(described),
             hashes=seen.hashes,
             models=list(subject.models),
-            inputs=list(subject.inputs),
+            inputs=[found["inputs"]] if found else list(subject.inputs),
             untested_dimensions=list(subject.untested_dimensions),
             **seen.model,
             tensorrt_build_ms=tensorrt.ms if tensorrt else None,
             outputs=outputs,
-            graph=run.store("graphs", ".json", json.dumps(subject.nodes).encode()),
+            graph=run.store("graphs", ".json", json.dumps(nodes).encode()),
         )
         if self.control:
             self._check_repeatable(description)
@@ -234,7 +244,7 @@ class Member:
 
     def collect_layers(self) -> None:
         if self.profiling:
-            waited = {"synchronous": self.subject.settings.wants_cuda}
+            waited = {"synchronous": self.subject.settings.may_run_on_cuda}
             self._record(profile=Profile.model_validate({**self._worker.layers(), **waited}))
 
     def close(self) -> None:

@@ -42,7 +42,9 @@ class Prepared:
         return [
             ("an input" if file_set in inputs else file_set.path.name, file_set.digest)
             for work in self.work.values()
+            # A program may write to its folder, and is still the same program.
             for file_set in work.file_sets
+            if file_set is not work.folder
         ]
 
     def open_run(self, folder: Path, resume: bool = False) -> Run:
@@ -64,6 +66,14 @@ def prepare(spec: Spec, progress: Progress) -> Prepared:
         for environment in spec.environments
     }
     return Prepared(spec, planned, work)
+
+
+def warn_of_reruns(spec: Spec, progress: Progress) -> None:
+    if program := next(filter(None, (item.settings.program for item in spec.environments)), None):
+        progress.note(
+            f"{program.name} will be started many times, and stopped midway. Outside a container, "
+            "whatever it writes or sends really happens each time."
+        )
 
 
 def _refusal(item: Planned, progress: Progress) -> EnvironmentFailure | None:
@@ -97,6 +107,7 @@ def _build(
         run.attach(name, "Dockerfile", item.dockerfile or "")
         if isinstance(result, Provisioned):
             record.image = result.image
+            record.notes = list(dict.fromkeys([*record.notes, *result.notes]))
             run.attach(name, "build.log", result.log)
         elif result:
             for workload in run.manifest.workloads:
@@ -112,7 +123,8 @@ def _subject(target: Target, timeout: float, supervisors: Supervisors | None) ->
         target.environment.settings,
         functools.partial(Resident, target, timeout, supervisors),
         models=tuple(lane.model.files.path.stem for lane in lanes)
-        or ("command",) * len(target.work.replicas),
+        or ("program" if target.environment.settings.program else "command",)
+        * len(target.work.replicas),
         inputs=lanes[0].inputs.descriptions if lanes else (),
         untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
         nodes=lanes[0].model.nodes if lanes else (),
@@ -178,6 +190,7 @@ def run_spec(
     """Measures a spec, or one shard of it, into `out` or else a new folder under runs/."""
     number, count = parse_shard(shard) if shard else (None, None)
     prepared = prepare(spec, progress)
+    warn_of_reruns(spec, progress)
     folder = out or folder_for(f"{name}-shard{number}" if shard else name, resume)
     run = prepared.open_run(folder, resume)
     assign(run, prepared.planned, number, count)

@@ -14,6 +14,7 @@ from matrix.provision.building.context import overlay_context, portable_python_c
 from matrix.provision.building.image import build_image, pull_if_missing
 from matrix.provision.building.own_dockerfile import build_own
 from matrix.provision.building.virtualenv import build_overlay
+from matrix.provision.image_start import image_start
 from matrix.provision.plan import Planned, is_built
 from matrix.requirements import requirement
 from matrix.spec.settings import Settings
@@ -31,6 +32,10 @@ class Provisioned:
     library_paths: tuple[str, ...] = ()
     python_paths: tuple[str, ...] = ()
     log: str = ""
+    # The part of an image's entrypoint that is run, and the names of the image's own variables.
+    entrypoint: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def _build(planned: Planned, log: BuildLog) -> Provisioned:
@@ -49,6 +54,19 @@ def _build(planned: Planned, log: BuildLog) -> Provisioned:
         pull_if_missing(daemon, settings.image, log)
         return Provisioned(("python3",), settings.image)
     return Provisioned((machine.python,))
+
+
+def _as_it_starts(shared: Provisioned, settings: Settings) -> Provisioned:
+    if not shared.image:
+        return shared
+    found = image_start(machine_of(settings).daemon, shared.image, settings)
+    return dataclasses.replace(
+        shared,
+        python=(found.python,) if found.python and settings.own_image else shared.python,
+        entrypoint=found.entrypoint,
+        variables=found.variables,
+        notes=found.notes,
+    )
 
 
 def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
@@ -114,7 +132,10 @@ def provision(
         result = EnvironmentFailure(conflict) if conflict else built[item.build]
         try:
             if isinstance(result, Provisioned):
-                result = _finish(result, item.environment.settings, BuildLog(name, progress))
+                settings = item.environment.settings
+                result = _finish(
+                    _as_it_starts(result, settings), settings, BuildLog(name, progress)
+                )
         except EnvironmentFailure as failure:
             result = failure
         except OSError as error:

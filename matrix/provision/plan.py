@@ -13,6 +13,7 @@ from matrix.provision.building.virtualenv import Virtualenv
 from matrix.provision.versions.cards import visible_gpus
 from matrix.provision.versions.recipe import Recipe, plan_recipe, system_packages
 from matrix.provision.versions.remedies import advised
+from matrix.spec.deployments.base import deployment_of
 from matrix.spec.environment import Environment
 from matrix.spec.ineffective import ineffective
 from matrix.spec.load import Spec
@@ -49,14 +50,16 @@ class Planned:
         ignored = ", ".join(self.environment.ignored)
         inherited = [f"Ignores the inherited {ignored}."] if ignored else []
         settings = self.environment.settings
-        if settings.cuda and settings.device.lower() == "cpu" and not settings.command:
+        has_engine = not (settings.command or settings.program)
+        if settings.cuda and settings.device.lower() == "cpu" and has_engine:
             inherited.append("It has CUDA but is timed on the CPU. Add `device: cuda` for the GPU.")
-        if settings.tensorrt and not settings.wants_tensorrt and not settings.command:
+        if settings.tensorrt and not settings.wants_tensorrt and has_engine:
             inherited.append("It has TensorRT but does not use it. Add `device: tensorrt`.")
         idle = (
             f"{leaf} has no effect: {why}." for leaf, why in ineffective(self.environment).items()
         )
-        return [*inherited, *idle, *self.recipe_notes]
+        deployment = deployment_of(self.environment.leaves)
+        return [*(deployment.notes if deployment else ()), *inherited, *idle, *self.recipe_notes]
 
     @property
     def dockerfile(self) -> str | None:

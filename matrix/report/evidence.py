@@ -32,33 +32,62 @@ def _gap(found: Measured, metric: str) -> str:
     return f"{_ratio(found)} the {METRICS[metric].title}"
 
 
+def divergence(found: Explanation | Bisection) -> list[str]:
+    if found.first_divergence:
+        return [f"The first node whose values part is {found.first_divergence}."]
+    return [f"No node is named: {found.no_divergence}."] if found.no_divergence else []
+
+
+def changed_outputs(found: Explanation) -> str:
+    assert found.agreement
+    a, b, detail = found.baseline, found.candidate, found.agreement.detail
+    return {
+        "differ": f"{b} gives other outputs than {a}: {detail}.",
+        "match": f"The outputs of {b} match those of {a}, so no cause is named.",
+        "unchecked": f"Outputs were not compared{f': {detail}' if detail else ''}.",
+    }[found.agreement.outputs]
+
+
+def _named(found: Explanation) -> str:
+    causes = [" together with ".join(cause.settings) for cause in found.causes]
+    named = f"The cause{'s are' if len(causes) > 1 else ' is'} {', and '.join(causes)}."
+    return named if causes else "No cause was confirmed."
+
+
+def _fixes(found: Explanation, worse: str) -> Iterator[str]:
+    for cause in found.causes:
+        is_either = len(cause.fixes) > 1 and worse == found.candidate
+        either = " (one of these is enough)" if is_either else ""
+        yield from (f"Fix for {worse}{either}: {fix}" for fix in cause.fixes)
+        yield from [f"Security: {cause.warning}"] if cause.warning else []
+
+
 def _explanation_sentences(found: Explanation) -> Iterator[str]:
     a, b = found.baseline, found.candidate
+    if found.agreement:
+        differ = found.agreement.outputs == "differ"
+        yield changed_outputs(found) + (f" {_named(found)}" if differ else "")
+        yield from (*divergence(found), *_fixes(found, b))
+        return
     size = f"{b} has {_gap(found.gap, found.metric)} of {a}"
     if found.gap.verdict in ("same", "inconclusive"):
         confirmed = "confirmed " if found.gap.verdict != "same" else ""
         yield f"There is no {confirmed}gap, so no cause is named: {size}."
         yield from filter(None, [found.to_settle])
         return
-    causes = [" together with ".join(cause.settings) for cause in found.causes]
-    named = f"The cause{'s are' if len(causes) > 1 else ' is'} {', and '.join(causes)}."
-    yield f"{size}. {named if causes else 'No cause was confirmed.'}"
-    if causes and found.unexplained and found.unexplained_low and found.unexplained_high:
+    yield f"{size}. {_named(found)}"
+    if found.causes and found.unexplained and found.unexplained_low and found.unexplained_high:
         left = span(found.unexplained, found.unexplained_low, found.unexplained_high)
         is_noise = found.unexplained_low <= 1 <= found.unexplained_high
         yield f"Unexplained: {left}{', which is within the noise' if is_noise else ''}."
-    slower = b if found.gap.verdict == "slower" else a
-    for cause in found.causes:
-        either = " (one of these is enough)" if len(cause.fixes) > 1 and slower == b else ""
-        yield from (f"Fix for {slower}{either}: {fix}" for fix in cause.fixes)
-        yield from [f"Security: {cause.warning}"] if cause.warning else []
+    yield from _fixes(found, b if found.gap.verdict == "slower" else a)
 
 
 def _explanation(found: Explanation) -> Evidence:
     def row(standing: str, tested: Tested) -> list[str]:
         return [
             standing,
-            _ratio(tested),
+            f"outputs {tested.outputs}" if tested.outputs else _ratio(tested),
             _ratio(tested.removed),
             ", ".join(tested.settings) + (f" ({tested.reason})" if tested.reason else ""),
         ]
@@ -98,6 +127,7 @@ def _bisection_sentences(found: Bisection) -> Iterator[str]:
     yield f"{first} is the first release with the change: it has {change} {found.last_good}."
     if found.change != "outputs":
         yield f"From {found.good} to {found.bad} it is {_ratio(found.gap)}."
+    yield from divergence(found)
     if found.skipped_between:
         yield f"It may have come in {', '.join(found.skipped_between)}, which could not be run."
     if found.also_changed:

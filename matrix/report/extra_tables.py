@@ -163,6 +163,17 @@ def _stages(measured: list[Measurement]) -> Table:
     return Table("Stages", ["times in ms", *names, "whole"], rows)
 
 
+def _frames(measured: list[Measurement]) -> Table:
+    rows = []
+    for item in (item for item in measured if item.models):
+        rows += [
+            [item.environment, own.name, number(own.ms), f"{own.calls:.3g}"]
+            for own in item.models or ()
+        ]
+        rows.append([item.environment, "between models", number(item.between_models_ms), "-"])
+    return Table("A frame", ["environment", "part of a frame", "ms", "calls"], rows)
+
+
 def _pace(measured: list[Measurement]) -> Table:
     rows = [
         [
@@ -217,7 +228,9 @@ def _effects(summary: Summary, workload: str) -> Table:
 
 def extra_tables(summary: Summary, workload: str) -> list[Table]:
     measured = [item for item in summary.measurements if item.workload == workload]
-    tables = [make(measured) for make in (_lanes, _stages, _pace, _first_passes, _throttling)]
+    tables = [
+        make(measured) for make in (_frames, _lanes, _stages, _pace, _first_passes, _throttling)
+    ]
     compared = [item for item in summary.comparisons if item.workload == workload]
     tables += [
         _precision_table(measured, compared),

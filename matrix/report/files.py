@@ -4,7 +4,8 @@ from pathlib import Path
 
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Summary
-from matrix.investigate.findings import Finding
+from matrix.investigate.findings import Explanation, Finding
+from matrix.report.answer import answer_text
 from matrix.report.evidence import describe, evidence_of, evidence_text
 from matrix.report.markdown import render_markdown
 from matrix.report.page import render_html
@@ -12,7 +13,7 @@ from matrix.report.run_details import details_of
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
 from matrix.report.words import counted
-from matrix.results.run import Run
+from matrix.results.run import SPEC, Run
 
 
 def write_reports(run: Run, summary: Summary) -> Path:
@@ -38,3 +39,10 @@ def conclude_investigation(found: Finding) -> str:
         f"{found.workload} · {counted(found.measurements, 'measurement')} in {found.seconds:.0f} s"
     )
     return f"{heading}\n\n{evidence_text(describe(found))}\nReport: {page}"
+
+
+def conclude_why(found: Explanation) -> tuple[Summary, str]:
+    """Writes the reports of `why`. Gives the summary of its gap, and the text for the terminal."""
+    run = Run.open(Path(found.folder))
+    page = write_reports(run, summary := summarize(run))
+    return summary, f"{answer_text(found, summary)}\n\nReport: {page}    Spec: {run.folder / SPEC}"

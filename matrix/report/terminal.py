@@ -34,7 +34,22 @@ def _devices(layer: LayerGap) -> str:
     return f" on {' → '.join(sides)}" if sides.keys() - {COPY} else ""
 
 
-def _where(comparison: Comparison) -> list[str]:
+def _where_in_frame(comparison: Comparison) -> list[str]:
+    rows = [
+        [
+            words.part_label(part),
+            f"{number(part.baseline_ms)} → {number(part.candidate_ms)} ms",
+            f"{percent(part.share)} of the gap{words.layers_within(part, comparison.layers)}",
+        ]
+        for part in comparison.parts[:_LAYERS]
+        if (part.share or 0) >= _LEAST_SHARE
+    ]
+    return _aligned(rows)
+
+
+def where_lines(comparison: Comparison) -> list[str]:
+    if comparison.parts:
+        return _where_in_frame(comparison)
     sides = ((layer.baseline_provider, layer.candidate_provider) for layer in comparison.layers)
     on_several = len({provider for pair in sides for provider in pair} - {None}) > 1
     rows = [
@@ -86,7 +101,7 @@ def _details(comparison: Comparison, spec: str | None) -> list[str]:
     if hints and spec:
         hints.append(f"To test that: {explain_command(comparison, spec)}")
     return [
-        *labelled("Where", _where(comparison)),
+        *labelled("Where", where_lines(comparison)),
         *labelled("Also", _also(comparison)),
         *labelled("Differs", _differs(comparison)),
         *labelled("Hint", hints),

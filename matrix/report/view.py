@@ -71,7 +71,10 @@ def _title(summary: Summary, workload: str, measured: list[Measurement]) -> str:
     parts = [
         workload,
         _listed((measurement.runtime or "").partition(" ")[0] for measurement in measured),
-        _listed(item.settings.get("device", "cpu").upper() for item in environments),
+        _listed(
+            item.settings.get("device", "" if "program" in item.settings else "cpu").upper()
+            for item in environments
+        ),
         _listed(launcher_title(item.launcher) for item in environments),
         words.counted(launches, "launch")
         + (f" in {summary.seconds:.0f} s" if summary.seconds else ""),

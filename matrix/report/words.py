@@ -5,6 +5,7 @@ from matrix.compare.summary import (
     HeapState,
     HeapStates,
     LayerGap,
+    PartGap,
     SampleComparison,
     SideGap,
 )
@@ -102,6 +103,39 @@ def where(layers: list[LayerGap]) -> str:
     return ""
 
 
+def part_label(part: PartGap) -> str:
+    return part.model or "between models"
+
+
+def layers_within(part: PartGap, layers: list[LayerGap]) -> str:
+    """As `where`, for the layers of one of a program's models."""
+    prefix = f"{part.model}: "
+    own = [layer for layer in layers if layer.name.startswith(prefix) and layer.share is not None]
+    whole = sum(layer.share or 0 for layer in own)
+    # Layers that account for little of their model's gap do not say where it is.
+    if not own or whole < _MAIN_SHARE * (part.share or 0):
+        return ""
+    whole = max(whole, part.share or 0)
+    return where(
+        [
+            layer.model_copy(
+                update={
+                    "name": layer.name.removeprefix(prefix),
+                    "share": (layer.share or 0) / whole,
+                }
+            )
+            for layer in own
+        ]
+    )
+
+
+def _where_in_frame(parts: list[PartGap]) -> str:
+    if (parts[0].share or 0) < _MAIN_SHARE:
+        return ""
+    place = f"in {parts[0].model}" if parts[0].model else "between its models"
+    return f", {_amount(parts[0].share or 0)} of it {place}"
+
+
 def side_gap(gap: SideGap) -> str:
     metric = METRICS[gap.metric]
     change = f"{number(gap.baseline)} → {quantity(gap.candidate, metric.unit)}"
@@ -170,7 +204,8 @@ def finding(comparison: Comparison, tolerance: float, name_workload: bool = Fals
         size = verdict_words(comparison).partition(" [")[0]
         claim = f"is {size}" if METRICS[comparison.metric].is_warm_time else f"has {size} {title}"
         stalls = " in total time, from occasional stalls" if comparison.by_totals else ""
-        text = f"{name} {claim}{stalls or where(comparison.layers)}."
+        place = _where_in_frame(comparison.parts) if comparison.parts else where(comparison.layers)
+        text = f"{name} {claim}{stalls or place}."
     passes = comparison.verdict == "same" or standing(comparison).startswith("not ")
     if passes and comparison.unwitnessed and not comparison.nothing_varied:
         text += f" Nothing read back shows that {_some(comparison.unwitnessed)} took effect."

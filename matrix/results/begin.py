@@ -109,7 +109,8 @@ def _write_spec(run: Run, spec: Spec) -> None:
 
 def _shown_settings(environment: Environment) -> dict[str, str]:
     settings = environment.settings
-    implied = {} if settings.command else {"engine": settings.engine, "device": settings.device}
+    is_own = settings.command or settings.program
+    implied = {} if is_own else {"engine": settings.engine, "device": settings.device}
     return {**{str(k): shown(k, value) for k, value in environment.leaves.items()}, **implied}
 
 

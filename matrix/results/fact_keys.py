@@ -12,6 +12,7 @@ HARDWARE = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
 _LIKELY = re.compile(
     r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
     r"|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
+    r"|program\..*"
     r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
     rf"|npm\..*|browser|packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?"
     r"|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"
@@ -41,6 +42,11 @@ def is_compared(key: str) -> bool:
 def is_of_the_machine(key: str) -> bool:
     """Whether no setting can vary it."""
     return bool(_OF_THE_MACHINE.fullmatch(key))
+
+
+def is_of_the_program(key: str) -> bool:
+    """Whether it is a program's own code, or what that chose."""
+    return key.startswith("program.") or key == "hashes.program"
 
 
 def is_of_the_installation(key: str) -> bool:

@@ -21,6 +21,11 @@ class Start(Record):
     quota_period: float | None = None
     # The worker chose the state of its heap, as no allocator or setting of the user's had.
     heap_settled: bool = False
+    # Its inferences differ from each other, so all sides run the same ones.
+    in_step: bool = False
+    # Of a program: it infers on several threads, and it had too few frames to take turns.
+    overlaps: bool = False
+    one_figure: bool = False
 
 
 class Lane(Record):
@@ -57,6 +62,9 @@ class Block(Record):
     throttled_ns: int | None = None
     page_faults: int | None = None
     gpu: GpuReading | None = None
+    # Of a program, by model.
+    models_ns: dict[str, int] | None = None
+    model_calls: dict[str, int] | None = None
     # The lane that ran, where one ran while the others rested.
     alone: int | None = None
 

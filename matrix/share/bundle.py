@@ -1,6 +1,7 @@
 """Makes a bundle: a scrubbed copy of a run, with reports made again from that copy."""
 
 import json
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass, field
@@ -25,9 +26,13 @@ from matrix.share.recorded_outputs import AGREEMENTS, agreements_with_baseline, 
 from matrix.spec.names import file_name
 from matrix.spec.traits import FileKind
 from matrix.spec.values import locate
+from matrix.workload.program_folder import own_files
 
 _ATTACHMENTS = ("Dockerfile", "requirements.lock")
 _LARGEST_SCRIPT = 2**20
+_OF_A_DEPLOYMENT = re.compile(
+    r"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/"
+)
 
 
 @dataclass
@@ -44,6 +49,13 @@ def _as_script(path: Path) -> str | None:
         return path.read_bytes().decode() if is_small else None
     except UnicodeDecodeError:
         return None
+
+
+def _shareable(folder: Path, kind: FileKind) -> list[str]:
+    """A project's folder holds its deployment too, with credentials that no pattern can find."""
+    if kind != "sources":
+        return files_under(folder)
+    return [name for name in own_files(folder) if not _OF_A_DEPLOYMENT.search(name)]
 
 
 class _Files:
@@ -94,7 +106,7 @@ class _Files:
             raise MatrixError(f"{path} is gone. Put it back, or bundle without --with-{kind}.")
         files = {place: path}
         if path.is_dir():
-            files = {f"{place}/{name}": path / name for name in files_under(path)}
+            files = {f"{place}/{name}": path / name for name in _shareable(path, kind)}
         elif kind == "model":
             weights = format_of(str(path)).read(path, lambda _: None).companions
             files |= {f"{place.rpartition('/')[0]}/{name}": path.parent / name for name in weights}

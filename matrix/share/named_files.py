@@ -12,7 +12,10 @@ from matrix.spec.inputs import FILLS
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import FileKind
 
-_NOT_A_PATH = re.compile(rf"(builtin|hf):.*|[-+\d\s.,xX×e]*|{'|'.join(FILLS)}", re.IGNORECASE)
+_NOT_A_PATH = re.compile(
+    rf"(builtin|hf):.*|[-+\d\s.,xX×e]*|[\d\s,xX×]*\d\.\.\d[\d\s.,xX×/]*|{'|'.join(FILLS)}",
+    re.IGNORECASE,
+)
 _SECCOMP_WORDS = ("default", "unconfined", "on", "off")
 Change = Callable[[FileKind, str], str]
 
@@ -39,6 +42,8 @@ def _changed(leaf: str, kind: FileKind, value: Any, change: Change) -> Any:
     if leaf.startswith("stages."):
         path, _, function = value.rpartition(":")
         return f"{change(kind, path)}:{function}" if path else value
+    if leaf == "custom_ops" and re.fullmatch(r"[\w.]{2,}:\w+", value):
+        return value
     if leaf == "seccomp" and value.lower() in _SECCOMP_WORDS:
         return value
     path, entry_point = split_function(value)
@@ -52,9 +57,12 @@ def with_paths(document: dict[str, Any], change: Change) -> dict[str, Any]:
         kind = SETTINGS.of(leaf).files
         return _changed(leaf, kind, value, change) if kind else value
 
+    def spelled_out(leaves: dict[str, Any]) -> dict[str, Any]:
+        return {"program.folder": ".", **leaves} if "program" in leaves else leaves
+
     return document | {
         group: {
-            name: {leaf: changed(leaf, value) for leaf, value in leaves.items()}
+            name: {leaf: changed(leaf, value) for leaf, value in spelled_out(leaves).items()}
             for name, leaves in document[group].items()
         }
         for group in ("models", "environments")

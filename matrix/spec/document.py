@@ -1,7 +1,7 @@
 """Reads YAML into plain containers whose scalars stay text and remember their line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,20 @@ def plain(value: Any) -> Any:
     return None if value is None else str(value)
 
 
+def as_document(value: Any, where: str, depth: int = 0) -> Any:
+    """Python's own values as a file's would be read. `where` stands for their place."""
+    if depth > MAX_DEPTH:
+        raise MatrixError(f"{where}: {_TOO_DEEP}")
+    if isinstance(value, Mapping):
+        return {
+            text_at(str(key), where): as_document(item, where, depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple | range):
+        return [as_document(item, where, depth + 1) for item in value]
+    return None if value is None else text_at(str(value), where)
+
+
 def read_limited(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
@@ -63,9 +77,9 @@ def decoded(data: bytes, path: Path) -> str:
         ) from error
 
 
-def _syntax_hint(path: Path, line: int) -> str:
+def _syntax_hint(data: bytes, line: int) -> str:
     """What pasting leaves behind is hard to see, and the parser may stop some lines after it."""
-    lines = read_limited(path).decode("utf-8-sig", "replace").split("\n")[: line + 1]
+    lines = data.decode("utf-8-sig", "replace").split("\n")[: line + 1]
     for number, text in reversed(list(enumerate(lines, start=1))):
         if text.startswith("```"):
             return f"Remove the Markdown fence on line {number}."
@@ -80,8 +94,13 @@ def _syntax_hint(path: Path, line: int) -> str:
 
 
 def read_document(path: Path) -> Any:
+    return parse_document(read_limited(path), path)
+
+
+def parse_document(data: bytes, path: Path | str) -> Any:
+    """`path` is what errors call it."""
     try:
-        return _Builder(path).document()
+        return _Builder(data, path).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"{path}:{mark.line + 1 if mark else 1}"
@@ -90,7 +109,7 @@ def read_document(path: Path) -> Any:
             raise MatrixError(f"{place}: {_TOO_DEEP}") from error
         start = error.context_mark
         began = f" (in what begins on line {start.line + 1})" if start else ""
-        hint = _syntax_hint(path, mark.line if mark else 0)
+        hint = _syntax_hint(data, mark.line if mark else 0)
         raise MatrixError(f"{place}: not valid YAML: {error.problem}{began}. {hint}") from error
     except yaml.YAMLError as error:
         raise MatrixError(f"{path}: not a text file in UTF-8. Save it as UTF-8.") from error
@@ -99,10 +118,10 @@ def read_document(path: Path) -> Any:
 class _Builder:
     """Builds from parser events, so that limits hold before an alias is ever expanded."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, data: bytes, path: Path | str) -> None:
         self._path = path
         loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
-        self._events: Iterator[Any] = yaml.parse(read_limited(path), Loader=loader)
+        self._events: Iterator[Any] = yaml.parse(data, Loader=loader)
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._deepest = 0

@@ -1,6 +1,7 @@
 """Checks settings against their engine. One that was dropped would measure as `same`."""
 
 import difflib
+import fnmatch
 from pathlib import Path
 
 from matrix.engines import ENGINES, format_of, readers_of
@@ -39,6 +40,19 @@ def _option_fault(settings: Settings) -> Fault:
             return leaf, f"'{value}' is not a count, such as 4."
         elif known[name] and value.lower() not in known[name]:
             return leaf, f"'{value}' is not known. {nearest(value, known[name])}"
+    return None
+
+
+def _extension_fault(settings: Settings) -> Fault:
+    runtime = settings.runtime
+    if settings.custom_ops and not runtime.takes_custom_ops:
+        return "custom_ops", f"{settings.engine} loads none. Remove it from this environment."
+    for name in settings.run_options:
+        if not runtime.run_options:
+            return "run_options", f"{settings.engine} has none. Remove it from this environment."
+        if not any(fnmatch.fnmatchcase(name, known) for known in runtime.run_options):
+            hint = nearest(name, runtime.run_options)
+            return f"run_options.{name}", f"{settings.engine} has no such run option. {hint}"
     return None
 
 
@@ -88,11 +102,11 @@ def _compile_fault(settings: Settings) -> Fault:
 
 
 def engine_fault(settings: Settings) -> Fault:
-    """The first leaf that the engine cannot honour, and why. A command has no engine."""
-    if settings.command:
+    """The first leaf that the engine cannot honour, and why. Own code chooses its own."""
+    if settings.command or settings.program:
         return None
     checks = (
         *(_device_fault, _format_fault, settings.runtime.fault),
-        *(_option_fault, _precision_fault, _compile_fault),
+        *(_option_fault, _extension_fault, _precision_fault, _compile_fault),
     )
     return next(filter(None, (check(settings) for check in checks)), None)

@@ -56,7 +56,7 @@ def make_environment(
     engine = implied_engine({*given, *ignored})
     implied = {"engine": engine} if engine and "engine" not in given else {}
     settings = to_settings(apply(leaves, implied.items()), folder)
-    fault = _conflict(settings, given) or engine_fault(settings)
+    fault = _conflict(settings, given) or _work_fault(settings, given) or engine_fault(settings)
     if fault := fault or _login(settings, leaves):
         raise fault_at(leaves, *fault)
     return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
@@ -93,6 +93,28 @@ def _login(settings: Settings, leaves: Leaves) -> tuple[str, str] | None:
     return None
 
 
+def _work_fault(settings: Settings, given: set[str]) -> tuple[str, str] | None:
+    for own, trait in (("program", Trait.NEEDS_MODEL), ("command", Trait.NEEDS_ENGINE)):
+        for setting in sorted(given.intersection(SETTINGS.having(trait))) if own in given else ():
+            return setting, f"your own {own} decides this. Remove {setting}, or {own}."
+    if settings.program and settings.in_browser:
+        return "engine", "a program runs in Python, not in a browser. Remove the engine."
+    if (program := settings.program) and not (program.line.is_module or settings.own_image):
+        try:
+            existing_path(program.line.target, Path(program.folder))
+        except ValueError as error:
+            if not program.line.target.startswith("/") or not settings.machine:
+                return "program", str(error)
+    is_plain = not (settings.concurrent or settings.stages or settings.pace or settings.energy)
+    is_alone = len(settings.inputs) == 1 and not (settings.command or settings.in_browser)
+    if settings.has_fresh_shapes and not (is_plain and is_alone):
+        return "inputs", (
+            "a range of sizes is timed by itself. Remove any other entry of inputs, and streams, "
+            "replicas, stages, pace, energy, command or a browser engine."
+        )
+    return None
+
+
 def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
     if settings.in_virtualenv:
         for setting in sorted(given.intersection(SETTINGS.having(Trait.NEEDS_CONTAINER))):
@@ -100,9 +122,6 @@ def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
                 f"daemon and use launcher: docker, or set '{setting}: null' on it."
             )
-    if settings.command:
-        for setting in sorted(given.intersection(SETTINGS.having(Trait.NEEDS_ENGINE))):
-            return setting, f"your own command decides this. Remove {setting}, or command."
     if not settings.in_container and re.match(r"(?!ssh:)\w+://", settings.machine or ""):
         return (
             "machine",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from matrix.spec.deployments.base import deployment_of
 from matrix.spec.document import error_at
 from matrix.spec.environment import Environment, fault_at, make_environment, unusable
 from matrix.spec.launchers import launcher_named
@@ -151,6 +152,13 @@ def _merge(
     return kept, tuple(dict.fromkeys(map(setting_of, dropped)))
 
 
+def _part_of_name(leaf: str, leaves: Leaves) -> str:
+    """A deployment's many settings go by its own name."""
+    key = next(key for key in leaves if key == leaf)
+    deployment = deployment_of([key])
+    return deployment.name if deployment else f"{leaf}={shown(leaf, leaves[leaf])}"
+
+
 def expand(
     top: Changes,
     rows: list[Changes],
@@ -170,7 +178,7 @@ def expand(
         unique = {json.dumps(leaves, sort_keys=True): (leaves, off) for leaves, off in merged}
         varied = varied_leaves([leaves for leaves, _ in unique.values()])
         for leaves, ignored in unique.values():
-            parts = [f"{leaf}={shown(leaf, leaves[leaf])}" for leaf in varied if leaf in leaves]
+            parts = dict.fromkeys(_part_of_name(leaf, leaves) for leaf in varied if leaf in leaves)
             name = wanted = ",".join([key, *parts] if key else parts) or "default"
             # Two hidden credentials give one name.
             for number in itertools.count(2):

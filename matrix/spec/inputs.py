@@ -5,7 +5,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
@@ -18,6 +18,18 @@ MAX_FEEDS = 100
 _SOURCE_KEYS = ("shape", "fill", "file", "range")
 
 
+_SIZE = r"\d+(?:\.\.\d+(?:/\d+)?)?"
+_LEAST_SIZES = 8
+
+
+class Sizes(NamedTuple):
+    """`224..640/32`. `high` is one of them."""
+
+    low: int
+    high: int
+    step: int
+
+
 class TensorSource(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -25,6 +37,8 @@ class TensorSource(BaseModel):
     fill: str | None = None
     file: str | None = None
     range: tuple[float, float] | None = None
+    # By axis, where `shape` has the largest of a range.
+    sizes: dict[int, Sizes] = {}
 
 
 class Feed(BaseModel):
@@ -35,19 +49,41 @@ class Feed(BaseModel):
     whole: TensorSource = TensorSource()
     named: dict[str, TensorSource] = {}
     dimensions: dict[str, int] = {}
+    # By name, where `dimensions` has the largest of a range.
+    sizes: dict[str, Sizes] = {}
+
+    @property
+    def ranges(self) -> list[Sizes]:
+        sources = (self.whole, *self.named.values())
+        return [*self.sizes.values(), *(own for s in sources for own in s.sizes.values())]
+
+    @property
+    def has_ranges(self) -> bool:
+        return bool(self.ranges)
 
 
-def _shape(value: Any) -> tuple[int, ...]:
-    sizes = value if isinstance(value, list) else re.split(r"\s*[xX×,]\s*", str(value))
-    if not all(str(size).isdecimal() for size in sizes):
+def _sizes(text: Any) -> Sizes:
+    low, *rest = map(int, re.split(r"\.\.|/", str(text)))
+    high, step = [*rest, 1][:2] if rest else (low, 1)
+    if rest and not (0 < low < high and 0 < step <= high - low):
+        raise ValueError(f"{text} is not a range such as 16..512 or 224..640/32.")
+    return Sizes(low, high - (high - low) % step, step)
+
+
+def _shape(value: Any) -> dict[str, Any]:
+    """The fields of a source."""
+    parts = value if isinstance(value, list) else re.split(r"\s*[xX×,]\s*", str(value))
+    if not all(re.fullmatch(_SIZE, str(part)) for part in parts):
         raise ValueError(f"{value} is not a shape such as [1, 3, 640, 640].")
-    return tuple(int(size) for size in sizes)
+    sizes = list(map(_sizes, parts))
+    ranges = {axis: own for axis, own in enumerate(sizes) if own.low < own.high}
+    return {"shape": tuple(own.high for own in sizes), "sizes": ranges}
 
 
 def _is_shape(value: Any) -> bool:
     if isinstance(value, list):
-        return all(re.fullmatch(r"-?\d+", str(size)) for size in value)
-    return bool(re.fullmatch(r"\d+(\s*[xX×,]\s*\d+)+", str(value)))
+        return all(re.fullmatch(f"-?{_SIZE}", str(size)) for size in value)
+    return bool(re.fullmatch(rf"{_SIZE}(\s*[xX×,]\s*{_SIZE})+", str(value)))
 
 
 def _fill(word: str) -> str:
@@ -72,13 +108,13 @@ def _source(value: Any, folder: Path) -> TensorSource:
         for key in sorted(fields.keys() - _SOURCE_KEYS):
             raise ValueError(f"unknown key '{key}'. {nearest(key, _SOURCE_KEYS)}")
         return TensorSource(
-            shape=_shape(fields["shape"]) if "shape" in fields else None,
+            **(_shape(fields["shape"]) if "shape" in fields else {}),
             fill=_fill(str(fields["fill"])) if "fill" in fields else None,
             file=existing_path(str(fields["file"]), folder) if "file" in fields else None,
             range=_range(fields["range"]) if "range" in fields else None,
         )
     if isinstance(value, list) or _is_shape(value):
-        return TensorSource(shape=_shape(value))
+        return TensorSource(**_shape(value))
     word = str(value)
     if word.lower() in FILLS or (word.isalpha() and not os.path.exists(folder / word)):
         return TensorSource(fill=_fill(word))
@@ -87,14 +123,20 @@ def _source(value: Any, folder: Path) -> TensorSource:
 
 def _feeds(value: Any, folder: Path) -> list[Feed]:
     if isinstance(value, dict) and not {key.lower() for key in value} <= set(_SOURCE_KEYS):
-        sizes = {name: int(size) for name, size in value.items() if str(size).isdecimal()}
+        sizes = {
+            name: _sizes(size) for name, size in value.items() if re.fullmatch(_SIZE, str(size))
+        }
         named = {name: _source(item, folder) for name, item in value.items() if name not in sizes}
         files = {name: _each_file(source) for name, source in named.items()}
         counts = {len(sources) for sources in files.values()} | {1}
         if len(counts) > 2:
             raise ValueError("the folders hold different numbers of files. Make them equal.")
         return [
-            Feed(named={name: of[turn % len(of)] for name, of in files.items()}, dimensions=sizes)
+            Feed(
+                named={name: of[turn % len(of)] for name, of in files.items()},
+                dimensions={name: own.high for name, own in sizes.items()},
+                sizes={name: own for name, own in sizes.items() if own.low < own.high},
+            )
             for turn in range(max(counts))
         ]
     return [Feed(whole=source) for source in _each_file(_source(value, folder))]
@@ -119,6 +161,11 @@ def _cycle(value: Any, info: ValidationInfo) -> list[Feed]:
     feeds = [feed for entry in entries for feed in _feeds(entry, spec_folder(info))]
     if len(feeds) > MAX_FEEDS:
         raise ValueError(f"{len(feeds)} inputs are more than the limit of {MAX_FEEDS}. Pick some.")
+    for feed in (feed for feed in feeds if feed.has_ranges):
+        if math.prod((r.high - r.low) // r.step + 1 for r in feed.ranges) < _LEAST_SIZES:
+            raise ValueError(
+                f"a range needs at least {_LEAST_SIZES} shapes. Widen it, or list them."
+            )
     return feeds
 
 

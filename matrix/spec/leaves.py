@@ -12,6 +12,8 @@ from matrix import secrets
 from matrix.engines import ENGINES
 from matrix.errors import nearest
 from matrix.spec.cmake import parse_cmake_flags
+from matrix.spec.deployments import DEPLOYMENTS, read_deployment
+from matrix.spec.deployments.base import deployment_of, written_leaves
 from matrix.spec.document import error_at, plain, text_at
 from matrix.spec.packages import package_leaves
 from matrix.spec.settings import SETTINGS, Settings
@@ -44,7 +46,10 @@ def flatten(mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = (
     typed: Changes = []
     from_files: Changes = []
     for key, value in mapping.items():
-        for leaf, item in _part(Settings, "", key, value, folder, tuple(also_valid)):
+        if key.lower() in DEPLOYMENTS:
+            from_files += _deployed(key, value, folder, from_files)
+            continue
+        for leaf, item in _part(Settings, "", key, value, folder, (*also_valid, *DEPLOYMENTS)):
             is_typed = setting_of(leaf) == setting_of(key).lower()
             (typed if is_typed else from_files).append(
                 (text_at(leaf, getattr(key, "place", "")), item)
@@ -59,8 +64,19 @@ def flatten(mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = (
             given.add(leaf)
         if holds_secret(leaf, value):
             secrets.remember(str(value))
+        if leaf == "program" and value:
+            words = value if isinstance(value, list) else str(value).split()
+            secrets.remember_arguments([str(word).strip("'\"") for word in words])
     # What the spec says beats what a packages file implies, in whichever order they stand.
     return _with_sources_joined(from_files + typed)
+
+
+def _deployed(key: str, value: Any, folder: Path, earlier: Changes) -> Changes:
+    if value is None:
+        return []
+    if other := deployment_of(leaf for leaf, _ in earlier):
+        raise error_at(key, f"{key}: this is already {other.title}. Give each its own environment.")
+    return written_leaves(read_deployment(key, value, folder), getattr(key, "place", ""))
 
 
 def _with_sources_joined(changes: Changes) -> Changes:

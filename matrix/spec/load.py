@@ -1,15 +1,18 @@
 """Reads a spec file into environments, workloads and whole-run settings."""
 
+import contextlib
 import functools
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from matrix.engines import format_of
+from matrix.engines.formats import split_function
 from matrix.errors import MatrixError, nearest
 from matrix.metrics import METRICS
-from matrix.spec.document import error_at, read_document, text_at
+from matrix.spec.document import as_document, error_at, read_document, text_at
 from matrix.spec.environment import Environment, fault_at
 from matrix.spec.expand import WHOLE_RUN_KEYS, combinations, entry, expand, matches
 from matrix.spec.ineffective import refuse_idle_axes
@@ -60,8 +63,36 @@ def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
     if path.is_dir():
         raise MatrixError(f"{path} is a folder. This command takes the YAML spec.")
     if path.suffix.lower() == ".onnx":
-        raise MatrixError(f"{path} is a model, not a spec. `matrix init {path}` writes one for it.")
-    return parse_spec(read_document(path), path, default_launcher)
+        raise MatrixError(
+            f"{path} is a model, not a spec. `matrix init {path}` writes one for it, and "
+            f"`matrix run {path} threads=1,2` needs none."
+        )
+    document = read_document(path)
+    if isinstance(document, dict) and "services" in document:
+        raise MatrixError(f"{path} is a compose file. `matrix init {path}` writes a spec for it.")
+    return parse_spec(document, _original_of(path), default_launcher)
+
+
+def _original_of(path: Path) -> Path:
+    """The spec in a run folder has the paths of the one that was run."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        if path.name == "spec.yaml":
+            original = path.parent / json.loads(path.with_name("run.json").read_bytes())["spec"]
+            return original if original.parent.is_dir() else path
+    return path
+
+
+def spec_of_model(
+    model: str, axes: dict[str, list[Any]], default_launcher: Callable[..., str]
+) -> Spec:
+    """For a command line with no spec file. A key with one value is no axis."""
+    document: dict[str, Any] = {key: values[0] for key, values in axes.items() if len(values) == 1}
+    varied = {key: values for key, values in axes.items() if len(values) > 1}
+    if "model" in document:
+        raise MatrixError("model is given twice. To compare with others, write model=A,B.")
+    document |= {"model": model, "matrix": varied}
+    path = Path(f"{model_name(split_function(model)[0])}.yaml")
+    return parse_spec(as_document(document, ""), path, default_launcher)
 
 
 def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) -> Spec:
@@ -103,6 +134,10 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
         for other in (item for item in environments if not item.settings.uses_gpu):
             advice = "Give it `device: cuda`, or choose another metric."
             raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
+    if METRICS[whole_run.metric].needs_energy_pass and any(
+        item.settings.program or item.settings.has_fresh_shapes for item in environments
+    ):
+        raise error_at(run["metric"], "metric: this needs a model with inputs that repeat.")
     models = filter(None, (environment.settings.model for environment in environments))
     export = next((model for model in models if not format_of(model).takes_inputs_in_order), None)
     spec = Spec(path, environments, baseline.name, workloads, whole_run, export)
@@ -134,11 +169,11 @@ def _baseline(
 def _require_work(path: Path, environments: list[Environment]) -> None:
     for environment in environments:
         settings = environment.settings
-        if not (
-            settings.model or settings.command or all(settings.streams) or all(settings.replicas)
-        ):
+        own = settings.command or settings.program
+        if not (settings.model or own or all(settings.streams) or all(settings.replicas)):
             raise MatrixError(
-                f"{path}:1: model: '{environment.name}' has nothing to run. Add 'model: FILE.onnx'."
+                f"{path}:1: model: '{environment.name}' has nothing to run. "
+                "Add 'model: FILE.onnx', or 'program: python app.py'."
             )
 
 
@@ -151,7 +186,8 @@ def model_name(model: str) -> str:
 def workload_name(environment: Environment) -> str:
     settings = environment.settings
     model = settings.model or settings.streams[0] or settings.replicas[0]
-    return model_name(model) if model else "command"
+    own = settings.program.name if settings.program else "command"
+    return model_name(model) if model else own
 
 
 def _workloads(

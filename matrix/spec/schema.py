@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 from pydantic.fields import FieldInfo
 
+from matrix.spec.deployments import DEPLOYMENTS
 from matrix.spec.leaves import parts_of
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.settings import Settings
@@ -85,8 +86,13 @@ def _mapping(model: type[BaseModel]) -> Schema:
 
 def spec_schema() -> Schema:
     environment = _mapping(Settings)
+    environment["properties"] |= {
+        key: {"type": ["array", *_SCALAR], "description": kind.description}
+        for key, kind in DEPLOYMENTS.items()
+    }
     settings = {
-        key: {"$ref": f"#/definitions/environment/properties/{key}"} for key in parts_of(Settings)
+        key: {"$ref": f"#/definitions/environment/properties/{key}"}
+        for key in environment["properties"]
     }
     axes = {key: {"anyOf": [{"type": "array", "items": one}, one]} for key, one in settings.items()}
     rules = {"anyOf": [{"type": "array", "items": _ENVIRONMENT}, _ENVIRONMENT]}

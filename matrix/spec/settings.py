@@ -1,5 +1,6 @@
 """Every setting of an environment. A field added here is an axis, and its `About` says the rest."""
 
+import os
 import re
 from typing import Annotated, Any
 
@@ -8,6 +9,15 @@ from pydantic import BeforeValidator, Field
 from matrix.engines import DEFAULT_ENGINE, ENGINES
 from matrix.engines.base import Engine
 from matrix.engines.formats import split_function
+from matrix.secrets import HIDDEN, remember
+from matrix.spec.container_settings import (
+    Entrypoint,
+    InContainer,
+    MountSource,
+    Ulimit,
+    UlimitName,
+    User,
+)
 from matrix.spec.image_settings import (
     Cuda,
     Dockerfile,
@@ -21,9 +31,11 @@ from matrix.spec.inputs import Cycle, Feed
 from matrix.spec.launchers import IN_CONTAINER, LAUNCHERS
 from matrix.spec.traits import About, Declared, Trait, parts_class
 from matrix.spec.values import (
+    PYTHON,
     Device,
     ExistingPath,
     ImageName,
+    Library,
     Line,
     Listed,
     Model,
@@ -42,11 +54,11 @@ from matrix.spec.work_settings import (
     Command,
     Compile,
     Precision,
+    Program,
     Stages,
 )
 
 MAX_LANES = 64
-_PYTHON = re.compile(r"(^|[/\\])(python|pypy)[\w.-]*$", re.IGNORECASE)
 MACHINE = re.compile(r"\w[\w.@:/%\[\]+~-]*", re.ASCII)
 
 DeviceNode = Annotated[str, shaped(r"/dev(/\w[\w.+-]*)+", "a device node such as /dev/dri")]
@@ -215,9 +227,37 @@ class Settings(Strict):
             shown_by="seccomp",
         ),
     ] = None
-    entrypoint: Annotated[bool, About("false skips the image's own entrypoint.", Trait.LIMIT)] = (
-        True
-    )
+    ulimits: Annotated[
+        dict[UlimitName, Ulimit], About("Resource limits, each as SOFT or SOFT:HARD.", Trait.LIMIT)
+    ] = {}
+    user: Annotated[
+        User | None,
+        About(
+            "The user, in place of the image's.", Trait.LIMIT | Trait.SUPPORTS, docker_flag="--user"
+        ),
+    ] = None
+    workdir: Annotated[
+        InContainer | None,
+        About(
+            "The working folder, in place of the image's.",
+            Trait.LIMIT | Trait.SUPPORTS,
+            docker_flag="--workdir",
+        ),
+    ] = None
+    mounts: Annotated[
+        dict[InContainer, MountSource],
+        About(
+            "By folder in the container: a path, volume:NAME or tmpfs.",
+            Trait.LIMIT | Trait.SUPPORTS,
+        ),
+    ] = {}
+    entrypoint: Annotated[
+        Entrypoint,
+        About(
+            "false skips the image's own entrypoint, and a list replaces it.",
+            Trait.LIMIT | Trait.SUPPORTS,
+        ),
+    ] = True
 
     env: Annotated[
         dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]],
@@ -232,7 +272,7 @@ class Settings(Strict):
         Positive | None,
         About(
             "The runtime's thread count.",
-            Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
+            Trait.NEEDS_MODEL | Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
             witness="threads.runtime",
         ),
     ] = None
@@ -270,13 +310,17 @@ class Settings(Strict):
 
     model: Annotated[
         Model | None,
-        About("A model file, builtin:NAME or hf:OWNER/REPO/FILE.", Trait.IN_SCRIPT, files="model"),
+        About(
+            "A model file, builtin:NAME or hf:OWNER/REPO/FILE.",
+            Trait.NEEDS_MODEL | Trait.IN_SCRIPT,
+            files="model",
+        ),
     ] = None
     inputs: Annotated[
         Cycle,
         About(
             "Where the input tensors come from: shapes, images or arrays.",
-            Trait.IN_SCRIPT,
+            Trait.NEEDS_MODEL | Trait.IN_SCRIPT,
             files="inputs",
             shown_by="hashes",
         ),
@@ -302,19 +346,48 @@ class Settings(Strict):
         dict[str, str],
         About(
             "The engine's own options.",
-            Trait.WORKER | Trait.NEEDS_ENGINE | Trait.SECRET | Trait.IN_SCRIPT | Trait.SPREADS,
+            Trait.NEEDS_MODEL
+            | Trait.WORKER
+            | Trait.NEEDS_ENGINE
+            | Trait.SECRET
+            | Trait.IN_SCRIPT
+            | Trait.SPREADS,
         ),
     ] = {}
+    run_options: Annotated[
+        dict[str, str],
+        About(
+            "onnxruntime's options for each run.",
+            Trait.WORKER | Trait.NEEDS_ENGINE | Trait.IN_SCRIPT | Trait.NEEDS_MODEL,
+        ),
+    ] = {}
+    custom_ops: Annotated[
+        tuple[Library, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        About(
+            "Libraries of custom operators, or MODULE:FUNCTION for one's path.",
+            Trait.NEEDS_ENGINE | Trait.NEEDS_MODEL,
+            files="sources",
+        ),
+    ] = ()
     precision: Annotated[
-        Precision | None, About("fp32, fp16 or int8.", Trait.NEEDS_ENGINE | Trait.IN_SCRIPT)
+        Precision | None,
+        About("fp32, fp16 or int8.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.IN_SCRIPT),
     ] = None
     compile: Annotated[
         Compile | None,
-        About("A provider's compile step, run once before the launches.", Trait.NEEDS_ENGINE),
+        About(
+            "A provider's compile step, run once before the launches.",
+            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE,
+        ),
     ] = None
     artifacts: Annotated[
         ExistingPath | None,
-        About("A folder of what a provider has compiled.", Trait.NEEDS_ENGINE, files="model"),
+        About(
+            "A folder of what a provider has compiled.",
+            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE,
+            files="model",
+        ),
     ] = None
     onnxruntime_web: Annotated[
         NpmVersion | None, About("The npm version of onnxruntime-web.", shown_by="npm")
@@ -323,38 +396,64 @@ class Settings(Strict):
         NpmVersion | None, About("The npm version of TensorFlow.js.", shown_by="npm")
     ] = None
     browser: Annotated[
-        Browser | None, About("The browser that a browser engine runs in.", Trait.BUILD)
+        Browser | None,
+        About("The browser that a browser engine runs in.", Trait.NEEDS_MODEL | Trait.BUILD),
     ] = None
-    energy: Annotated[bool, About("true measures energy too.", Trait.NEEDS_ENGINE)] = False
+    energy: Annotated[
+        bool, About("true measures energy too.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE)
+    ] = False
     streams: Annotated[
         Lanes,
         About(
             "Concurrent threads: a count, or a list of models.",
-            Trait.NEEDS_ENGINE | Trait.WAITS,
+            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.WAITS,
             files="model",
         ),
     ] = (None,)
     replicas: Annotated[
         Lanes,
-        About("Concurrent processes: a count, or a list of models.", Trait.WAITS, files="model"),
+        About(
+            "Concurrent processes: a count, or a list of models.",
+            Trait.NEEDS_MODEL | Trait.WAITS,
+            files="model",
+        ),
     ] = (None,)
     pace: Annotated[
-        Rate | None, About("A camera's rate, such as 30fps.", Trait.NEEDS_ENGINE | Trait.WAITS)
+        Rate | None,
+        About(
+            "A camera's rate, such as 30fps.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.WAITS
+        ),
     ] = None
     stages: Annotated[
         Stages | None,
         About(
             "Preprocessing and postprocessing, timed apart.",
-            Trait.BUILD | Trait.NEEDS_ENGINE | Trait.OWN_CODE | Trait.WAITS,
+            Trait.NEEDS_MODEL | Trait.BUILD | Trait.NEEDS_ENGINE | Trait.OWN_CODE | Trait.WAITS,
         ),
     ] = None
     command: Annotated[
         Command | None,
         About(
             "Your own program, timed in place of an engine.",
+            Trait.NEEDS_MODEL | Trait.BUILD | Trait.OWN_CODE | Trait.WAITS,
+        ),
+    ] = None
+    program: Annotated[
+        Program | None,
+        About(
+            "Your Python command line, run as it is in place of a model.",
             Trait.BUILD | Trait.OWN_CODE | Trait.WAITS,
         ),
     ] = None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """`env`. A credential that a stored spec hides comes from matrix's own variables."""
+        found = {name: value for name, value in self.env.items() if HIDDEN not in value}
+        for name in (self.env.keys() - found.keys()) & os.environ.keys():
+            found[name] = os.environ[name]
+            remember(found[name])
+        return found
 
     @property
     def runtime(self) -> Engine:
@@ -379,12 +478,13 @@ class Settings(Strict):
     @property
     def python_command(self) -> tuple[str, ...]:
         """`interpreter` up to the Python, without the flags that follow it."""
-        pythons = [n for n, word in enumerate(self.interpreter) if _PYTHON.search(word)]
+        pythons = [n for n, word in enumerate(self.interpreter) if PYTHON.search(word)]
         return self.interpreter[: pythons[-1] + 1] if pythons else self.interpreter
 
     @property
     def python_flags(self) -> tuple[str, ...]:
-        return self.interpreter[len(self.python_command) :]
+        own = self.program.line.flags if self.program else ()
+        return (*self.interpreter[len(self.python_command) :], *own)
 
     @property
     def in_container(self) -> bool:
@@ -411,6 +511,15 @@ class Settings(Strict):
     def uses_gpu(self) -> bool:
         """It asks for CUDA, or is given a GPU for code of its own."""
         return self.wants_cuda or (self.gpus or "none").lower() != "none"
+
+    @property
+    def may_run_on_cuda(self) -> bool:
+        """A program chooses its device for itself."""
+        return self.wants_cuda or (self.uses_gpu and bool(self.program))
+
+    @property
+    def has_fresh_shapes(self) -> bool:
+        return any(feed.has_ranges for feed in self.inputs)
 
     @property
     def wants_tensorrt(self) -> bool:

@@ -28,6 +28,10 @@ class Trait(enum.Flag):
     WORKER = enum.auto()
     # A `command` decides it for itself.
     NEEDS_ENGINE = enum.auto()
+    # A `program` decides it for itself.
+    NEEDS_MODEL = enum.auto()
+    # A program may not run in its container without it.
+    SUPPORTS = enum.auto()
     # It says where the environment runs. `explain` carries all such settings over together.
     PLACE = enum.auto()
     # It runs the user's code in the worker.

@@ -15,6 +15,7 @@ from matrix.engines.formats import split_function
 from matrix.errors import nearest
 
 BUILTIN_MODELS = ("detector", "focus", "stem")
+PYTHON = re.compile(r"(^|[/\\])(python|pypy)[\w.-]*$", re.IGNORECASE)
 _PEP_440 = (
     r"\d{1,20}(\.\d{1,20})*(\.?(a|b|rc)\d{1,20})?(\.?post\d{1,20})?(\.?dev\d{1,20})?"
     r"(\+[a-z\d]+(\.[a-z\d]+)*)?"
@@ -151,6 +152,12 @@ def _step(value: str, info: ValidationInfo) -> str:
     return f"{_existing(file, info)}:{function}"
 
 
+def _library(value: str, info: ValidationInfo) -> str:
+    """A path that is not here may be one in the environment."""
+    is_there = value.startswith("/") or re.fullmatch(r"[\w.]{2,}:\w+", value)
+    return value if is_there else _existing(value, info)
+
+
 def host_program(name: str, folder: Path) -> str:
     """A program on this machine, by path or on PATH. Links stay: a virtualenv's python is one."""
     is_path = "/" in name or "\\" in name
@@ -161,6 +168,7 @@ def host_program(name: str, folder: Path) -> str:
 
 ExistingPath = Annotated[str, AfterValidator(_existing)]
 Model = Annotated[str, AfterValidator(_model)]
+Library = Annotated[str, AfterValidator(_library)]
 Step = Annotated[str, AfterValidator(_step)]
 
 Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]

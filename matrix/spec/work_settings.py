@@ -1,14 +1,17 @@
 """The settings with parts that say what is run."""
 
+import os
 import re
-from typing import Annotated, Self
+import shlex
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from matrix.errors import nearest
 from matrix.spec.inputs import Cycle
 from matrix.spec.traits import About
 from matrix.spec.values import (
+    PYTHON,
     Device,
     ExistingPath,
     Line,
@@ -59,6 +62,83 @@ class Command(WithParts):
         if not "".join(self.run).strip():
             raise ValueError("is empty. Name the program to run.")
         return self
+
+
+class CommandLine(NamedTuple):
+    """What follows `python`."""
+
+    flags: tuple[str, ...]
+    # A script, or a module.
+    target: str
+    is_module: bool
+    arguments: tuple[str, ...]
+
+
+def command_line(words: tuple[str, ...]) -> CommandLine:
+    if words and words[0].lower().endswith(".py"):
+        return CommandLine((), words[0], False, words[1:])
+    if not words or not PYTHON.search(words[0]):
+        raise ValueError(
+            "must be a Python command line: 'python app.py ARGS' or 'python -m package ARGS'. "
+            "Variables go under `env`, and any other program under `command`."
+        )
+    flags, rest = [], list(words[1:])
+    while rest and rest[0].startswith("-"):
+        flag = rest.pop(0)
+        if found := re.fullmatch(r"-([a-bd-ln-zA-VY-Z]*)m(.*)", flag):
+            flags += [f"-{found[1]}"] if found[1] else []
+            if rest := [found[2], *rest] if found[2] else rest:
+                return CommandLine(tuple(flags), rest[0], True, tuple(rest[1:]))
+        elif re.fullmatch(r"-|-[a-zA-VY-Z]*c.*", flag):
+            raise ValueError("its code must be in a file. Save it, and run 'python FILE.py'.")
+        flags += [flag, rest.pop(0)] if flag in ("-X", "-W") and rest else [flag]
+    if not rest:
+        raise ValueError("names no script. Write 'python app.py' or 'python -m package'.")
+    return CommandLine(tuple(flags), rest[0], False, tuple(rest[1:]))
+
+
+def _words(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        # On Windows a backslash is part of a path.
+        words = shlex.split(value.replace("\\", "/") if os.name == "nt" else value)
+    except ValueError as error:
+        raise ValueError("has a quote that is never closed.") from error
+    if shell := next((word for word in words if re.fullmatch(r"[|&;<>]+|2>\S*", word)), None):
+        raise ValueError(f"no shell runs it, so it cannot have '{shell}'. Remove that part.")
+    return words
+
+
+def _is_python(words: tuple[str, ...]) -> tuple[str, ...]:
+    command_line(words)
+    return words
+
+
+class Program(WithParts):
+    head = "run"
+    run: Annotated[
+        tuple[str, ...],
+        BeforeValidator(_words),
+        AfterValidator(_is_python),
+        About("A Python command line, or a list of its words."),
+    ]
+    folder: Annotated[ExistingPath, About("Its working folder.", files="sources")] = Field(
+        default=".", validate_default=True
+    )
+
+    @property
+    def line(self) -> CommandLine:
+        return command_line(self.run)
+
+    @property
+    def name(self) -> str:
+        line = self.line
+        return (
+            line.target
+            if line.is_module
+            else re.split(r"[/\\]", line.target)[-1].removesuffix(".py")
+        )
 
 
 class Stages(WithParts):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError, nearest
 from matrix.machine.file_set import FileSet, stored
-from matrix.spec.inputs import Feed, TensorSource
+from matrix.protocol import SizeRange
+from matrix.spec.inputs import Feed, Sizes, TensorSource
 from matrix.workload import shapes
 from matrix.workload.tensor_file import Tensors, pack
 from matrix.workload.tensors import array_types, encoded_image, from_arrays, from_image, generated
@@ -33,6 +34,8 @@ class Inputs:
     descriptions: tuple[str, ...]
     # The dynamic dimensions, where all were tested at one size.
     untested_dimensions: tuple[str, ...]
+    # With any, the tensors are the largest that each inference's are cut from.
+    ranges: tuple[SizeRange, ...] = ()
 
 
 def _holds_arrays(source: TensorSource) -> bool:
@@ -61,7 +64,7 @@ def implied_inputs(feeds: tuple[Feed, ...]) -> Declared:
     # Later entries of the cycle may have other shapes.
     return tuple(
         replace(tensor, shape=tuple("" if isinstance(n, int) else n for n in tensor.shape))
-        if len(feeds) > 1
+        if len(feeds) > 1 or feeds[0].has_ranges
         else tensor
         for tensors in implied
         for tensor in tensors
@@ -142,6 +145,26 @@ def _image_source(declared: Declared, feed: Feed) -> TensorSource | None:
     return None if source and _holds_arrays(source) else source
 
 
+def _ranges(declared: Declared, feed: Feed) -> tuple[SizeRange, ...]:
+    """Axes that share a name share a range."""
+    sources, sizes = _sources(declared, feed), dict[str, Sizes](feed.sizes)
+    axes: dict[str, list[tuple[str, int]]] = {}
+    for tensor in declared:
+        own = sources[tensor.name]
+        for axis, size in enumerate(
+            tensor.shape if tensor.has_rank else [""] * len(own.shape or ())
+        ):
+            if isinstance(size, int) and axis in own.sizes:
+                raise MatrixError(f"inputs: axis {axis} of '{tensor.name}' is fixed at {size}.")
+            name = str(size).strip("?") or f"{tensor.name}[{axis}]"
+            axes.setdefault(name, []).append((tensor.name, axis))
+            sizes |= {name: own.sizes[axis]} if axis in own.sizes else {}
+    return tuple(
+        {"axes": axes[name], "low": low, "high": high, "step": step}
+        for name, (low, high, step) in sizes.items()
+    )
+
+
 def make_inputs(declared: Declared, feeds: tuple[Feed, ...], seed: int, encoded: bool) -> Inputs:
     """With `encoded`, an image stays a file's bytes, for a preprocessing stage to decode."""
     cycle = [
@@ -158,5 +181,7 @@ def make_inputs(declared: Declared, feeds: tuple[Feed, ...], seed: int, encoded:
         for axis, size in enumerate(tensor.shape)
         if isinstance(size, str)
     ]
-    untested = dict.fromkeys(dynamic) if len(set(descriptions)) == 1 else {}
-    return Inputs(stored("inputs.npz", pack(cycle)), first, descriptions, tuple(untested))
+    ranges = _ranges(declared, feeds[0]) if feeds[0].has_ranges else ()
+    untested = dict.fromkeys(dynamic) if len(set(descriptions)) == 1 and not ranges else {}
+    descriptions = (f"a new shape each time, up to {descriptions[0]}",) if ranges else descriptions
+    return Inputs(stored("inputs.npz", pack(cycle)), first, descriptions, tuple(untested), ranges)

@@ -1,5 +1,6 @@
 """Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from matrix.workload.inputs import Inputs, implied_inputs, make_inputs
 from matrix.workload.model import ModelFile, load_model
 from matrix.workload.npm import fetch_library
 from matrix.workload.precision import at_precision
+from matrix.workload.program_folder import folder_to_send, script_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,8 @@ class Work:
     npm: FileSet | None = None
     # What the compile step runs, where that is not the timed inputs.
     compile_inputs: FileSet | None = None
+    # A program's folder, where that has to be sent.
+    folder: FileSet | None = None
 
     @property
     def lanes(self) -> list[Lane]:
@@ -39,7 +43,7 @@ class Work:
         data = [
             file_set for lane in self.lanes for file_set in (lane.model.files, lane.inputs.files)
         ]
-        others = filter(None, [self.npm, self.compile_inputs])
+        others = filter(None, [self.npm, self.compile_inputs, self.folder])
         return list(dict.fromkeys([*data, *self.scripts.values(), *others]))
 
 
@@ -99,6 +103,8 @@ class WorkMaker:
             *([settings.artifacts] if settings.artifacts else []),
             *(step.rpartition(":")[0] for step in steps if ":" in step),
             *(settings.command.files if settings.command else ()),
+            *filter(os.path.isfile, settings.custom_ops),
+            *(filter(os.path.isfile, [script_of(settings.program)]) if settings.program else ()),
         ]
         for path in set(paths) - self._scripts.keys():
             try:
@@ -114,4 +120,9 @@ class WorkMaker:
             with blaming(environment, "compile.inputs"):
                 declared = replicas[0][0].model.inputs or ()
                 compile_inputs = make_inputs(declared, feeds, self._seed, False).files
-        return Work(replicas, {path: self._scripts[path] for path in paths}, npm, compile_inputs)
+        folder = None
+        if settings.program and (settings.in_container or settings.machine):
+            with blaming(environment, "program"):
+                folder = folder_to_send(settings.program, may_be_there=settings.own_image)
+        scripts = {path: self._scripts[path] for path in paths}
+        return Work(replicas, scripts, npm, compile_inputs, folder)

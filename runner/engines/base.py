@@ -34,22 +34,26 @@ class SelfTimedStep(abc.ABC):
     def timed_ms(self) -> float: ...
 
 
-class Engine(Protocol):
-    """A loaded model. Opening one fails unless it runs on the device that was asked for."""
-
-    output_names: list[str]
+class Profiled(Protocol):
+    """What the layer pass asks of a loaded model."""
 
     def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         """One inference. It returns only when the device has finished."""
-
-    def describe(self) -> Described:
-        """Its facts for the fingerprint, and any build information and notes."""
 
     def note_run(self) -> None:
         """Called after every inference while profiling."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
         """The layers of each inference since the model was opened for profiling."""
+
+
+class Engine(Profiled, Protocol):
+    """A loaded model. Opening one fails unless it runs on the device that was asked for."""
+
+    output_names: list[str]
+
+    def describe(self) -> Described:
+        """Its facts for the fingerprint, and any build information and notes."""
 
 
 @runtime_checkable

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import io
-import json
 import os
 import re
 from typing import Any, Callable, Sequence
@@ -13,29 +13,18 @@ import onnxruntime as ort
 
 from .. import cuda_driver
 from ..channel import Refusal
+from ..own_code import blamed_on
 from ..protocol import Described, Job, Model
 from . import ort_profile
 from .base import Feed, LayerTime, is_on
 from .ort_binding import Bindings
+from .ort_options import GRAPH_OPTIONS, READ_BACK, RECORDED, SHRINKAGE, SWITCHES
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
-_GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _LEVELS = {"off": "DISABLE_ALL", "disable": "DISABLE_ALL", "on": "ENABLE_ALL"}
 _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
-_SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
-_RECORDED = (
-    "use_tf32",
-    "cudnn_conv_algo_search",
-    "trt_fp16_enable",
-    "trt_int8_enable",
-    *_GRAPH_OPTIONS,
-)
-_READ_BACK = (
-    *("graph_optimization_level", "execution_mode", "intra_op_num_threads", "inter_op_num_threads"),
-    *(*_SWITCHES, "use_deterministic_compute"),
-)
 _BFLOAT16 = 16
 # These providers keep threads of their own, which the session's count does not reach.
 _THREAD_OPTIONS = {
@@ -61,15 +50,41 @@ def _session_options(job: Job) -> tuple[Any, dict[str, str]]:
             session.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
         elif name == "execution_mode":
             session.execution_mode = getattr(ort.ExecutionMode, f"ORT_{word.upper()}")
-        elif name in (*_SWITCHES, "use_deterministic_compute"):
+        elif name in (*SWITCHES, "use_deterministic_compute"):
             setattr(session, name, is_on(value))
         elif name.endswith("_op_num_threads"):
             setattr(session, name, int(value))
+        elif name == SHRINKAGE:
+            continue
         elif name.startswith(_CONFIG_PREFIXES):
             session.add_session_config_entry(name, _as_digit(value))
         else:
             left[name] = value
+    for library in job["custom_ops"]:
+        _register(session, library)
     return session, left
+
+
+def _register(session: Any, library: str) -> None:
+    """`library` is a path, or MODULE:FUNCTION for a function that gives one."""
+    named = re.fullmatch(r"([\w.]+):(\w+)", library)
+    with blamed_on(f"custom_ops: {os.path.basename(library)}", "Build it for this environment."):
+        path = getattr(importlib.import_module(named[1]), named[2])() if named else library
+        session.register_custom_ops_library(path)
+
+
+def _run_options(job: Job) -> Any:
+    entries = {name: value for name, value in job["options"].items() if name == SHRINKAGE}
+    entries.update(job["run_options"])
+    if not entries:
+        return None
+    options = ort.RunOptions()
+    for name, value in entries.items():
+        if name == "only_execute_path_to_fetches":
+            options.only_execute_path_to_fetches = is_on(value)
+        else:
+            options.add_run_config_entry(name, value)
+    return options
 
 
 def _provider(device: str) -> str:
@@ -119,17 +134,18 @@ class OnnxRuntime:
         self._provider = _provider(device)
         self._gpu = job["gpu_number"] if self._provider in (CUDA, TENSORRT) else None
         self._options, own = _session_options(job)
+        self._run_options = _run_options(job)
         self._resident = is_on(own.pop("io_binding", "off"))
         if job["threads"] and self._provider in _THREAD_OPTIONS:
             own.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
         if self._gpu is not None:
             # A replayed graph runs no node, so there would be nothing to profile.
-            kept = own.keys() - (_GRAPH_OPTIONS if profiling else ())
+            kept = own.keys() - (GRAPH_OPTIONS if profiling else ())
             own = {
                 **{name: _as_taken(name, own[name]) for name in kept},
                 **_tensorrt_cache(job, model),
             }
-        self._graph = any(is_on(own.get(name, "off")) for name in _GRAPH_OPTIONS)
+        self._graph = any(is_on(own.get(name, "off")) for name in GRAPH_OPTIONS)
         self._options.enable_profiling = profiling
         self._options.profile_file_prefix = f"profile-{os.getpid()}"
         self._open(model["path"], {**({"device_id": number} if number else {}), **own})
@@ -137,7 +153,9 @@ class OnnxRuntime:
         self._bindings = None
         if self._resident or self._graph:
             place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
-            self._bindings = Bindings(self._session, place, self._resident, self._graph)
+            self._bindings = Bindings(
+                self._session, place, self._resident, self._graph, self._run_options
+            )
 
     def _driver_fault(self) -> str | None:
         return None if self._gpu is None else cuda_driver.probe(self._gpu).get("fault")
@@ -185,13 +203,13 @@ class OnnxRuntime:
                 feed[wanted.name] = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _BFLOAT16)
         if self._bindings:
             return self._bindings.bind(feed)
-        return functools.partial(self._session.run, self.output_names, feed)
+        return functools.partial(self._session.run, self.output_names, feed, self._run_options)
 
     def _options_in_use(self, of_provider: dict[str, str]) -> dict[str, str]:
         session = self._session.get_session_options()
         found = {**of_provider, "io_binding": str(self._resident)}
         found.update(
-            {name: str(getattr(session, name)) for name in _READ_BACK if hasattr(session, name)}
+            {name: str(getattr(session, name)) for name in READ_BACK if hasattr(session, name)}
         )
         # A configuration entry is no witness: it comes back even if this release ignores it.
         return {f"options.{name}": value for name, value in found.items()}
@@ -203,7 +221,7 @@ class OnnxRuntime:
             "runtime": f"onnxruntime {ort.__version__}",
             "provider": ", ".join(self._session.get_providers()),
             "threads.runtime": str(self._options.intra_op_num_threads or "default"),
-            **{f"provider.{name}": chosen[name] for name in _RECORDED if name in chosen},
+            **{f"provider.{name}": chosen[name] for name in RECORDED if name in chosen},
         }
         if self._bindings:
             facts["provider.tensors"] = (
@@ -222,10 +240,7 @@ class OnnxRuntime:
         """The session keeps its own profile."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        path = self._session.end_profiling()
-        with open(path, encoding="utf-8") as file:
-            events = json.load(file)
-        os.remove(path)
+        events = ort_profile.events_of(self._session)
         wanted = None if self._provider == CPU else self._provider
         return ort_profile.runs_of(events, wanted, self._gpu is not None and not self._resident)
 

@@ -57,6 +57,29 @@ def _require(backend: str, target: str, number: str) -> None:
         raise Refusal(f"this OpenCV cannot run backend '{backend}' on target '{target}' here.")
 
 
+def simd_levels() -> str:
+    # A trailing ? marks a level that was compiled in but cannot be used here.
+    levels = cv2.getCPUFeaturesLine().split()
+    return " ".join(level.lstrip("*") for level in levels if "?" not in level)
+
+
+def layer_runs(net: Any, runs: list[Any], provider: str, on_cpu: set[str]) -> list[list[LayerTime]]:
+    """`runs` has each layer's ticks in each run."""
+    # Asked after running: OpenCV 5 rewrites its graph at the first inference.
+    names = list(net.getLayerNames())
+    types = [net.getLayer(net.getLayerId(name)).type for name in names]
+    ms_per_tick = 1e3 / cv2.getTickFrequency()
+    return [
+        [
+            LayerTime(name, op, "CPU" if name in on_cpu else provider, float(ticks) * ms_per_tick)
+            for name, op, ticks in zip(names, types, run.reshape(-1) if len(run) else [])
+            # A layer that was fused into another reports no ticks.
+            if ticks > 0
+        ]
+        for run in runs
+    ]
+
+
 class OpenCV:
     def __init__(self, job: Job, model: Model, profiling: bool) -> None:
         options = job["options"]
@@ -122,10 +145,7 @@ class OpenCV:
             "runtime": f"opencv {cv2.__version__}",
             "provider": self._provider,
             "threads.runtime": str(cv2.getNumThreads()),
-            # A trailing ? marks a level that was compiled in but cannot be used here.
-            "opencv.simd": " ".join(
-                level.lstrip("*") for level in cv2.getCPUFeaturesLine().split() if "?" not in level
-            ),
+            "opencv.simd": simd_levels(),
         }
         for folder in Path(cv2.__file__).parents:
             if (folder / "ignored-flags.json").is_file():
@@ -144,25 +164,8 @@ class OpenCV:
         self._ticks.append(self._net.getPerfProfile()[1])
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        # Asked after running: OpenCV 5 rewrites its graph at the first inference.
-        names = list(self._net.getLayerNames())
-        types = [self._net.getLayer(self._net.getLayerId(name)).type for name in names]
-        ms_per_tick = 1e3 / cv2.getTickFrequency()
         provider = self._provider.partition("/")[2].upper()
-        runs = [
-            [
-                LayerTime(
-                    name,
-                    op,
-                    "CPU" if name in self._on_cpu else provider,
-                    float(ticks) * ms_per_tick,
-                )
-                for name, op, ticks in zip(names, types, run.reshape(-1) if len(run) else [])
-                # A layer that was fused into another reports no ticks.
-                if ticks > 0
-            ]
-            for run in self._ticks
-        ]
+        runs = layer_runs(self._net, self._ticks, provider, self._on_cpu)
         for layers, (feeding, forward) in zip(runs, self._parts):
             fetching = max(0, forward - sum(layer.ms for layer in layers))
             layers.insert(0, copy_time(True, "staging inputs", feeding))

@@ -63,29 +63,12 @@ def _text(value: Any) -> str:
     return ", ".join(value) if isinstance(value, list) else str(getattr(value, "name", value))
 
 
-class OpenVINO:
-    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
-        core, self._device = ov.Core(), job["device"].upper()
-        self._option_names = {*job["options"], *map(str.lower, (*_RECORDED, _PRECISION))}
-        _require(core, self._device)
-        properties = _properties(job, profiling)
-        try:
-            self._model = core.compile_model(model["path"], self._device, properties)
-        except RuntimeError as error:
-            # The lines before the reason only name OpenVINO's own source files.
-            lines = [line for line in str(error).splitlines() if not line.startswith("Exception f")]
-            reason = " ".join(" ".join(lines).split())[:500]
-            raise Refusal(f"OpenVINO cannot compile the model: {reason}") from error
-        asked, given = properties.get(_PRECISION), self._property(_PRECISION)
-        if asked in ("f32", "f16", "bf16") and given not in (asked, None):
-            raise Refusal(
-                f"OpenVINO's {self._device} has no {asked} here, and would compute in {given}."
-            )
-        self._request = self._model.create_infer_request()
-        self.output_names = [
-            min(port.get_names(), default=f"output_{index}")
-            for index, port in enumerate(self._model.outputs)
-        ]
+class Compiled:
+    """What can be read from a compiled model, and from a request of its own."""
+
+    def __init__(self, model: Any, device: str) -> None:
+        self._model, self._device = model, device
+        self._request = model.create_infer_request()
         self._totals: list[dict[str, float]] = [{}]
 
     def _property(self, name: str) -> str | None:
@@ -109,28 +92,10 @@ class OpenVINO:
                 layers[node.get_friendly_name()] = layer
         return layers
 
-    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
-        request, count = self._request, len(self.output_names)
-        tensors = []
-        for index, port in enumerate(self._model.inputs):
-            name = next(iter(feed.keys() & port.get_names()), port.get_node().get_friendly_name())
-            if feed[name].dtype.kind == "U" or _text(port.get_element_type()) == "bf16":
-                raise Refusal(f"input '{name}' is text or bfloat16, which this engine cannot feed.")
-            shared = feed[name].ndim > 0 and feed[name].flags.c_contiguous
-            tensors.append((index, ov.Tensor(feed[name], shared_memory=shared)))
-
-        def infer() -> Sequence[Any]:
-            for index, tensor in tensors:
-                request.set_input_tensor(index, tensor)
-            results = request.infer()
-            return [results[index] for index in range(count)]
-
-        return infer
-
     def _ran_on(self) -> str:
         return self._property("EXECUTION_DEVICES") or self._device
 
-    def describe(self) -> Described:
+    def facts(self) -> dict[str, str]:
         used = collections.Counter(layer["runtimePrecision"] for layer in self._executed().values())
         facts = {
             "runtime": f"openvino {ov.get_version().partition('-')[0]}",
@@ -140,11 +105,7 @@ class OpenVINO:
             "layer_precisions": ", ".join(f"{n} {kind}" for kind, n in used.most_common() if kind),
             **{f"provider.{name.lower()}": self._property(name) for name in _RECORDED},
         }
-        in_use = {f"options.{name}": self._property(name.upper()) for name in self._option_names}
-        return {
-            "facts": {key: value for key, value in facts.items() if value},
-            "witnesses": {key: value for key, value in in_use.items() if value},
-        }
+        return {key: value for key, value in facts.items() if value}
 
     def note_run(self) -> None:
         # The counters are means over all runs so far, cut to whole microseconds.
@@ -172,6 +133,54 @@ class OpenVINO:
             ]
             for before, after in zip(self._totals, self._totals[1:])
         ]
+
+
+class OpenVINO(Compiled):
+    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
+        core, self._device = ov.Core(), job["device"].upper()
+        self._option_names = {*job["options"], *map(str.lower, (*_RECORDED, _PRECISION))}
+        _require(core, self._device)
+        properties = _properties(job, profiling)
+        try:
+            compiled = core.compile_model(model["path"], self._device, properties)
+        except RuntimeError as error:
+            # The lines before the reason only name OpenVINO's own source files.
+            lines = [line for line in str(error).splitlines() if not line.startswith("Exception f")]
+            reason = " ".join(" ".join(lines).split())[:500]
+            raise Refusal(f"OpenVINO cannot compile the model: {reason}") from error
+        super().__init__(compiled, self._device)
+        asked, given = properties.get(_PRECISION), self._property(_PRECISION)
+        if asked in ("f32", "f16", "bf16") and given not in (asked, None):
+            raise Refusal(
+                f"OpenVINO's {self._device} has no {asked} here, and would compute in {given}."
+            )
+        self.output_names = [
+            min(port.get_names(), default=f"output_{index}")
+            for index, port in enumerate(self._model.outputs)
+        ]
+
+    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
+        request, count = self._request, len(self.output_names)
+        tensors = []
+        for index, port in enumerate(self._model.inputs):
+            name = next(iter(feed.keys() & port.get_names()), port.get_node().get_friendly_name())
+            if feed[name].dtype.kind == "U" or _text(port.get_element_type()) == "bf16":
+                raise Refusal(f"input '{name}' is text or bfloat16, which this engine cannot feed.")
+            shared = feed[name].ndim > 0 and feed[name].flags.c_contiguous
+            tensors.append((index, ov.Tensor(feed[name], shared_memory=shared)))
+
+        def infer() -> Sequence[Any]:
+            for index, tensor in tensors:
+                request.set_input_tensor(index, tensor)
+            results = request.infer()
+            return [results[index] for index in range(count)]
+
+        return infer
+
+    def describe(self) -> Described:
+        in_use = {f"options.{name}": self._property(name.upper()) for name in self._option_names}
+        witnesses = {key: value for key, value in in_use.items() if value}
+        return {"facts": self.facts(), "witnesses": witnesses}
 
 
 open_engine = OpenVINO

@@ -26,7 +26,10 @@ class _OnDevice(Sequence[Any]):
 class Bindings:
     """With `resident`, tensors stay on the device. With `graph`, they keep their addresses."""
 
-    def __init__(self, session: Any, device: tuple[str, int], resident: bool, graph: bool) -> None:
+    def __init__(
+        self, session: Any, device: tuple[str, int], resident: bool, graph: bool, options: Any
+    ) -> None:
+        self._options = options
         self._session, self._device = session, device
         self._resident, self._graph = resident, graph
         self._captured: tuple[Any, Feed] | None = None
@@ -58,7 +61,7 @@ class Bindings:
         run, outputs = self._session.run_with_iobinding, _OnDevice(binding)
 
         def on_device() -> Sequence[Any]:
-            run(binding)
+            run(binding, self._options)
             binding.synchronize_outputs()
             return outputs
 

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import bisect
+import json
+import os
+from typing import Any
 
 from ..channel import Json, Refusal
 from ..protocol import COPY
 from .base import LayerTime, copy_time
+
+
+def events_of(session: Any) -> list[Json]:
+    """Ends a Python session's profile."""
+    path = session.end_profiling()
+    with open(path, encoding="utf-8") as file:
+        events: list[Json] = json.load(file)
+    os.remove(path)
+    return events
 
 
 def _copies(run: Json, execution: Json) -> tuple[LayerTime, LayerTime]:

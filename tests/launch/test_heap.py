@@ -14,7 +14,7 @@ CHURN = """
 def each_inference():
     return [bytearray(2**21) for _ in range(3)]
 """
-BLOCK = {"seconds": 0, "least": 5, "settle": 0, "pace": None, "returning": False}
+BLOCK = {"seconds": 0, "least": 5, "settle": 0, "pace": None, "returning": False, "counts": None}
 
 
 def faults(target):

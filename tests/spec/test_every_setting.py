@@ -1,5 +1,6 @@
 """A setting that changed nothing would be measured as `same`."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from matrix.machine.lookup import machine_of
 from matrix.measure import blocks
 from matrix.protocol import WorkerSettings
 from matrix.provision import build, plan
+from matrix.provision.image_start import image_start
 from matrix.results.samples import Start
 from matrix.spec.launchers import LAUNCHERS
 from matrix.spec.schema import spec_schema
@@ -22,6 +24,7 @@ from matrix.workload import work
 from tests.simulation import START
 
 COMMAND, INT8 = "command: run", "precision: int8"
+PROGRAM = "program: python steps.py"
 COMPILE = "options.session.x: '{artifacts}'\ncompile: cpu"
 CUDA_IMAGE = "cuda: {version: 12.4, runtime: mine}\nopencv: 4.10.0\nengine: opencv"
 # For each setting and part: a value, and what else the environment needs for it to apply.
@@ -63,7 +66,16 @@ CHANGES = {
     "memory": "1g",
     "shm": "1g",
     "seccomp": "unconfined",
+    "ulimits": "{nofile: 64}",
+    "user": "1000",
+    "workdir": "/app",
+    "mounts": "{/data: a}",
     "entrypoint": "false",
+    "run_options": "{memory.enable_memory_arena_shrinkage: 'cpu:0'}",
+    "custom_ops": "steps.py",
+    "program": ("python steps.py 2", PROGRAM),
+    "program.run": ("python -m other", PROGRAM),
+    "program.folder": ("a", "program: python -m app"),
     "env": "{A: 1}",
     "unset": "A",
     "threads": "3",
@@ -122,6 +134,7 @@ OF_ANY_RUNTIME = {
 }
 # It only confirms what `calibration` decides, and is refused where it contradicts that.
 ONLY_CHECKED = {"precision.method"}
+IMAGE = {"Config": {"Entrypoint": ["tini", "--"]}}
 FILES = {
     **dict.fromkeys(("a/Dockerfile", "a/x-1-py3-none-any.whl", "steps.py"), "# a"),
     "b/Dockerfile": "# b",
@@ -134,6 +147,8 @@ def nothing_is_fetched_or_built(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("MATRIX_CACHE", str(tmp_path_factory.getbasetemp() / "settings"))
     monkeypatch.setattr(plan, "gpus_of", lambda _: ())
     monkeypatch.setattr(build, "build_image", lambda _, context, __: context.tag)
+    daemon = SimpleNamespace(api=SimpleNamespace(inspect_image=lambda _: IMAGE))
+    monkeypatch.setattr(build, "image_start", lambda _, *more: image_start(daemon, *more))
     monkeypatch.setattr(work, "fetch_library", lambda found: SimpleNamespace(digest=repr(found)))
 
 
@@ -141,7 +156,9 @@ def effects(planned):
     """The build, the launch and the job, as matrix would hand them on."""
     environment, settings = planned.environment, planned.environment.settings
     built = (
-        build._finish(build.Provisioned(("python",), "image"), settings, None)
+        build._finish(
+            build._as_it_starts(build.Provisioned(("python",), "image"), settings), settings, None
+        )
         if settings.in_container
         else None
     )
@@ -154,7 +171,12 @@ def effects(planned):
         "build": (planned.build.key, planned.build.conflict),
         "launch": (
             *(starter_of(settings), machine_of(settings), built, surroundings(target, {})),
-            *(docker.limits(settings), docker.entrypoint(settings), wanted_gpus(settings)),
+            *(
+                docker.limits(settings),
+                docker.process(settings),
+                docker.own_mounts(None, settings),
+                wanted_gpus(settings),
+            ),
         ),
         "job": (
             *(make_jobs(target, paths, None), compile_job(target, paths), model_facts(target)),
@@ -173,7 +195,9 @@ def test_it_changes_the_build_the_launch_or_the_job(load, leaf):
     usual = "engine: onnxruntime" + ("\nsetup: steps.py" if setting in ENGINES else "")
     value, context = change if isinstance(change, tuple) else (change, usual)
     text = f"{context}\nenvironments: {{before: {{}}, after: {{{leaf}: {value}}}}}"
-    spec = load(text, FILES, model=None if "model:" in context else "builtin:stem")
+    spec = load(
+        text, FILES, model=None if re.search("model:|program:", context) else "builtin:stem"
+    )
     # Planned together, so that a build which is wrongly shared shows.
     before, after = map(effects, plan.plan(spec.environments))
     assert not before["build"][1] and not after["build"][1]

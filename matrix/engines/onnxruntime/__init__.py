@@ -11,7 +11,7 @@ from matrix.catalogue import catalogue, major, usual_cuda_of
 from matrix.engines.base import SWITCH, CudaFit, Engine, Fault, is_on
 from matrix.engines.onnx_format import read_proto
 from matrix.engines.onnxruntime import gpu_wheels
-from matrix.engines.onnxruntime.script import script_lines
+from matrix.engines.onnxruntime.script import SHRINKAGE, script_lines
 from matrix.engines.onnxruntime.source_build import plan_source_build
 from matrix.engines.source_builds import SourceBuild
 from matrix.errors import Conflict, Remedies
@@ -49,6 +49,9 @@ class OnnxRuntimeEngine(Engine):
         "conda:onnxruntime",
     )
     takes_artifacts = True
+    takes_custom_ops = True
+    # Not disable_synchronize_execution_providers, with which a run ends before its work does.
+    run_options = (SHRINKAGE, "only_execute_path_to_fetches", "gpu_graph_id", "qnn.*", "ep.*")
     thread_option = "intra_op_num_threads"
     options = {
         "graph_optimization_level": LEVELS + _NATIVE_LEVELS,

@@ -9,6 +9,8 @@ from matrix.engines.base import SWITCH, is_on
 if TYPE_CHECKING:
     from matrix.spec.settings import Settings
 
+# An option of a run. A session takes it too, and ignores it.
+SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 _LEVELS = {"off": "DISABLE_ALL", "disable": "DISABLE_ALL", "on": "ENABLE_ALL"}
 _SWITCHES = (
     "enable_cpu_mem_arena",
@@ -42,15 +44,26 @@ def _session_line(name: str, value: str, config: tuple[str, ...]) -> str | None:
     return None
 
 
+def _run_lines(settings: Settings) -> list[str]:
+    entries = {name: value for name, value in settings.options.items() if name == SHRINKAGE}
+    lines = [
+        f"each_run.{name} = {is_on(value)}"
+        if name == "only_execute_path_to_fetches"
+        else f"each_run.add_run_config_entry({name!r}, {value!r})"
+        for name, value in (entries | settings.run_options).items()
+    ]
+    return ["each_run = runtime.RunOptions()", *lines] if lines else []
+
+
 def _provider_value(settings: Settings, name: str, value: str) -> str:
     if name.startswith("trt_"):
         return str(is_on(value)) if name.endswith("_enable") else value
     return _as_digit(value) if settings.wants_cuda else value
 
 
-def _bound_inference(settings: Settings, stays_on_device: bool) -> list[str]:
+def _bound_inference(settings: Settings, stays_on_device: bool, more: str) -> list[str]:
     place = ("cuda", settings.gpu_number) if settings.wants_cuda else ("cpu", 0)
-    run = ["session.run_with_iobinding(binding)", "binding.synchronize_outputs()"]
+    run = [f"session.run_with_iobinding(binding{more})", "binding.synchronize_outputs()"]
     lines = [
         f"place, binding = {place!r}, session.io_binding()",
         "kept = {name: runtime.OrtValue.ortvalue_from_numpy(feed[name], *place) for name in feed}",
@@ -94,7 +107,9 @@ def script_lines(settings: Settings, config: tuple[str, ...]) -> list[str]:
         "session = runtime.InferenceSession(model, options, providers)",
         'assert session.get_providers()[0] == providers[0][0], "the provider did not start"',
     ]
+    lines += (for_runs := _run_lines(settings))
+    more = ", each_run" if for_runs else ""
     stays_on_device = is_on(settings.options.get("io_binding"))
     if stays_on_device or any(is_on(settings.options.get(name)) for name in _GRAPH_OPTIONS):
-        return lines + _bound_inference(settings, stays_on_device)
-    return [*lines, "def infer():", "    return session.run(None, feed)"]
+        return lines + _bound_inference(settings, stays_on_device, more)
+    return [*lines, "def infer():", f"    return session.run(None, feed{more})"]

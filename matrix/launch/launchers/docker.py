@@ -30,6 +30,7 @@ from matrix.machine.lookup import machine_of
 from matrix.progress import Progress
 from matrix.protocol import MARKER
 from matrix.provision.plan import Planned
+from matrix.spec.container_settings import TMPFS, VOLUME
 from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
@@ -67,20 +68,42 @@ def limits(settings: Settings) -> dict[str, Any]:
         "mem_limit": settings.memory,
         "memswap_limit": settings.memory,
         "shm_size": settings.shm,
+        "ulimits": [
+            docker.types.Ulimit(
+                name=name, soft=int(limit.split(":")[0]), hard=int(limit.split(":")[-1])
+            )
+            for name, limit in settings.ulimits.items()
+        ]
+        or None,
     }
 
 
-def entrypoint(settings: Settings) -> list[str] | None:
+def process(settings: Settings) -> dict[str, str | None]:
     """None keeps the image's own."""
-    return None if settings.entrypoint else [""]
+    return {"user": settings.user, "working_dir": settings.workdir}
+
+
+def own_mounts(daemon: Daemon, settings: Settings) -> dict[str, Any]:
+    """By folder. None is a tmpfs, as is a volume that does not exist: Docker would create it."""
+    mounts: dict[str, Any] = dict.fromkeys(settings.mounts)
+    for folder, source in settings.mounts.items():
+        if not source.startswith((TMPFS, VOLUME)):
+            mounts[folder] = docker.types.Mount(folder, source, "bind", read_only=True)
+        elif source != TMPFS:
+            with contextlib.suppress(docker.errors.NotFound):
+                name = daemon.api.inspect_volume(source.removeprefix(VOLUME))["Name"]
+                mounts[folder] = docker.types.Mount(folder, name, read_only=True, no_copy=True)
+    return mounts
 
 
 def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
+    own = own_mounts(daemon, settings)
+    empty = [_SCRATCH, *(folder for folder, mount in own.items() if not mount)]
     return daemon.api.create_host_config(
         auto_remove=True,
         network_mode="none",
-        mounts=mounts,
-        tmpfs={_SCRATCH: "rw,exec,mode=1777"},
+        mounts=[*mounts, *filter(None, own.values())],
+        tmpfs=dict.fromkeys(empty, "rw,exec,mode=1777"),
         log_config=docker.types.LogConfig(type="none"),
         device_requests=gpus.requests,
         runtime=gpus.runtime,
@@ -114,6 +137,7 @@ class Container:
         self._daemon = machine_of(self._settings).daemon
         self._errors = b""
         self._answered = False
+        self._has_entrypoint = bool(target.provisioned.entrypoint)
         self._began = int(time.time())
         self._streams: Attachment | None = None
         with daemon_errors("create the container"):
@@ -134,11 +158,11 @@ class Container:
             mounts.append(volumes.portable_python_mount(self._daemon, built.python_carrier))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
         gpus = passthrough(machine_of(self._settings), wanted_gpus(self._settings))
-        own = self._settings.env if self._settings.own_image else {}
+        own = self._settings.variables if self._settings.own_image else {}
         return self._daemon.api.create_container(
             built.image,
             command,
-            entrypoint=entrypoint(self._settings),
+            entrypoint=list(built.entrypoint) or [""],
             environment={**gpus.variables, **own, "MATRIX_SCRATCH": _SCRATCH},
             # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
             stdin_open=True,
@@ -146,6 +170,7 @@ class Container:
             labels=run_labels(self._daemon),
             host_config=_host_config(self._daemon, self._settings, mounts, gpus),
             use_config_proxy=False,
+            **process(self._settings),
         )
 
     def _start(self, warnings: list[str]) -> None:
@@ -203,7 +228,7 @@ class Container:
             return "the container was killed for running out of memory. Raise `memory`."
         code = events.get("die", {}).get("exitCode")
         ending = "was killed" if "kill" in events else f"stopped with code {code or 'unknown'}"
-        if self._settings.own_image and self._settings.entrypoint and not self._answered:
+        if self._has_entrypoint and not self._answered:
             ending += '. An entrypoint must end with exec "$@"; `entrypoint: false` skips it'
         return f"the container {ending}."
 

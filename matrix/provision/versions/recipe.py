@@ -79,7 +79,9 @@ def _runtimes(settings: Settings) -> list[Engine]:
     reads_images = any(":" not in step for step in steps)
 
     def is_needed(engine: Engine) -> bool:
-        runs_model = engine.is_chosen(settings) and not settings.command
+        # A program's own packages bring whichever runtime it uses.
+        brings_its_own = settings.command or (settings.program and settings.packages)
+        runs_model = engine.is_chosen(settings) and not brings_its_own
         is_listed = settings.packages.keys() & engine.distributions
         return (runs_model or (reads_images and engine.reads_images)) and not is_listed
 

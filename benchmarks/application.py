@@ -1,0 +1,182 @@
+"""`matrix why` on an application that we did not write: RapidOCR, from the package index.
+
+It is taken from a virtualenv and a compose file with harmless differences to one planted cause.
+Each case is also timed by the program's own clock, under plain `docker run` against the virtualenv.
+`overhead` holds a frame's time under matrix against that clock. --folder keeps the project.
+"""
+
+import json
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from benchmarks.harness import options, scratch
+from matrix.catalogue import default_base
+from matrix.compare import intervals
+
+PACKAGES = (
+    *("rapidocr-onnxruntime==1.4.4", "opencv-python-headless==4.10.0.84", "numpy==1.26.4"),
+    *("pyclipper", "shapely", "six", "pyyaml", "pillow", "tqdm", "packaging", "protobuf"),
+)
+USUAL, OLD = "onnxruntime==1.23.2", "onnxruntime==1.15.1"
+SCRIPT = """\
+import statistics, sys, time
+from rapidocr_onnxruntime import RapidOCR
+
+reader = RapidOCR(det_limit_side_len=160)
+times = []
+for _ in range(int(sys.argv[2])):
+    began = time.perf_counter()
+    lines, _ = reader(sys.argv[1])
+    print(*(line[1] for line in lines))
+    times.append(time.perf_counter() - began)
+print(statistics.fmean(times[2:]) * 1e3)
+"""
+DOCKERFILE = """\
+FROM {base}
+COPY wheels /wheels
+COPY requirements.txt .
+RUN python3 -m venv /venv
+RUN /venv/bin/pip install --no-deps --no-index -f /wheels -r requirements.txt
+ENV PATH=/venv/bin:$PATH PYTHONUNBUFFERED=1 APP_ENV=production
+{variable}
+WORKDIR /app
+COPY ocr.py receipt.png ./
+ENTRYPOINT ["python", "ocr.py"]
+"""
+COMPOSE = """\
+services:
+  ocr:
+    build: .
+    environment: {{TZ: UTC, LOG_LEVEL: info, LANG: C.UTF-8, API_TOKEN: 9fK2mQ7xLp0aZ4}}
+    mem_limit: 2g
+    shm_size: 256m
+    ulimits: {{nofile: 4096}}
+    ports: ["8080:80"]
+    {limit}
+"""
+# What is planted, and the setting that must be named.
+CASES: dict[str, tuple[dict[str, str], list[str]]] = {
+    "variable": ({"variable": "ENV MALLOC_MMAP_THRESHOLD_=16384"}, ["env.MALLOC_MMAP_THRESHOLD_"]),
+    "limit": ({"limit": "cpus: 1"}, ["cpus"]),
+    "package": ({"runtime": OLD}, ["packages.onnxruntime"]),
+    "nothing": ({}, []),
+}
+PROGRAM = ("ocr.py", "receipt.png")
+TAG = "matrix-benchmark:ocr"
+_OWN_FRAMES = "14"
+
+
+def output(folder: Path, *command: str | Path) -> str:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{command} failed: {done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def make_project(folder: Path) -> None:
+    receipt = np.full((160, 320, 3), 255, np.uint8)
+    for row, line in enumerate(("COFFEE 3.50", "TOTAL 12.80")):
+        cv2.putText(receipt, line, (20, 60 + 60 * row), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
+    cv2.imwrite(str(folder / "receipt.png"), receipt)
+    (folder / "ocr.py").write_text(SCRIPT)
+    (folder / ".dockerignore").write_text(".venv\nruns\n")
+    if not (folder / ".venv").exists():
+        download = (sys.executable, "-m", "pip", "download", "--no-deps", "-d", "wheels")
+        output(folder, *download, *PACKAGES, USUAL)
+        output(folder, *download, OLD)
+        output(folder, sys.executable, "-m", "venv", ".venv")
+        install = ("install", "--no-deps", "--no-index", "-f", "wheels")
+        output(folder, folder / ".venv/bin/pip", *install, *PACKAGES, USUAL)
+
+
+def plant(folder: Path, variable: str = "", limit: str = "", runtime: str = USUAL) -> None:
+    (folder / "requirements.txt").write_text("\n".join([*PACKAGES, runtime, ""]))
+    (folder / "Dockerfile").write_text(DOCKERFILE.format(base=default_base(), variable=variable))
+    (folder / "compose.yaml").write_text(COMPOSE.format(limit=limit))
+    output(folder, "env", "DOCKER_BUILDKIT=0", "docker", "build", "--network=host", "-t", TAG, ".")
+
+
+def own_ms(folder: Path, *start: str | Path) -> float:
+    return float(output(folder, *start, _OWN_FRAMES).split()[-1])
+
+
+def plain_ratio(folder: Path, limit: str) -> float:
+    flags = ["--cpus", limit.split()[-1]] if limit else []
+    there = ("docker", "run", "--rm", "--network=none", *flags, TAG, PROGRAM[1])
+    here = (folder / ".venv/bin/python", *PROGRAM)
+    return statistics.median(own_ms(folder, *there) / own_ms(folder, *here) for _ in range(3))
+
+
+def why(folder: Path, case: str) -> None:
+    planted, expected = CASES[case]
+    plant(folder, **planted)
+    plain = plain_ratio(folder, planted.get("limit", ""))
+    began = time.perf_counter()
+    command = (sys.executable, "-m", "matrix", "why", ".venv", "compose.yaml", "--json")
+    found = json.loads(output(folder, *command, "--", "python", *PROGRAM, "1000"))
+    seconds = time.perf_counter() - began
+    causes = [name for cause in found["causes"] for name in cause["settings"]]
+    counts = {k: sum(len(own["settings"]) for own in found[k]) for k in ("cleared", "unresolved")}
+    print(
+        f"{case}: {'right' if causes == expected else 'WRONG'}, {causes} in {seconds:.0f} s; "
+        f"{found['gap']['verdict']} {found['gap']['ratio']:.2f}×, by its own clock {plain:.2f}×; "
+        f"{counts}; {[fix for cause in found['causes'] for fix in cause['fixes']]}",
+        flush=True,
+    )
+
+
+def overhead(folder: Path, pairs: int) -> None:
+    """One launch under matrix and one run alone, in a random order, over the same frames."""
+    from matrix.compare.summarize import summarize
+    from matrix.measure.effort import Effort
+    from matrix.measure.session import build_and_measure, prepare
+    from matrix.progress import Progress
+    from matrix.spec.load import parse_spec
+
+    python = folder / ".venv/bin/python"
+    spec = {
+        "launcher": "host",
+        "interpreter": str(python),
+        "program": [str(python), *PROGRAM, "1000"],
+    }
+    prepared = prepare(parse_spec(spec, folder / "spec.yaml", lambda: "host"), Progress())
+
+    def under_matrix() -> float:
+        run = prepared.open_run(folder / "runs/overhead")
+        effort = Effort(layers=False, control=False, most_launches=1, rounds=int(_OWN_FRAMES) - 2)
+        build_and_measure(prepared, run, Progress(), effort)
+        shutil.rmtree(run.folder)
+        return summarize(run).measurements[0].mean_ms
+
+    logs = []
+    for _ in range(pairs):
+        ways = {"matrix": under_matrix, "alone": lambda: own_ms(folder, python, *PROGRAM)}
+        times = {name: ways[name]() for name in random.sample(sorted(ways), 2)}
+        logs.append(float(np.log(times["matrix"] / times["alone"])))
+    found = intervals.paired(logs, 0.05)
+    print(f"overhead: {found.ratio:.3f}× [{found.low:.3f}, {found.high:.3f}] over {pairs} pairs")
+
+
+def main() -> None:
+    asked = options(__doc__, cases=",".join([*CASES, "overhead"]), pairs=40, folder="")
+    with scratch() as temporary:
+        folder = Path(asked.folder or temporary).absolute()
+        folder.mkdir(exist_ok=True)
+        make_project(folder)
+        for case in filter(None, asked.cases.split(",")):
+            if case == "overhead":
+                overhead(folder, asked.pairs)
+            else:
+                why(folder, case)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Whether an entrypoint runs its arguments, or would start the user's application with them.
+
+It is judged by reading it, since trying it is what must not happen.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
+
+from matrix.spec.values import PYTHON
+
+# For each program that runs the rest of its line: its flags that take a value, and how many words
+# of its own follow its flags.
+_WRAPPERS: dict[str, tuple[str, int]] = {
+    **dict.fromkeys(
+        ("tini", "tini-static", "dumb-init", "catatonit", "docker-init"), ("-p -e -r", 0)
+    ),
+    **dict.fromkeys(("gosu", "su-exec", "taskset", "chrt"), ("", 1)),
+    "env": ("-u -C", 0),
+    "nice": ("-n", 0),
+    "ionice": ("-c -n", 0),
+    "numactl": ("-C -N -m -i -p", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "setpriv": ("--reuid --regid", 0),
+}
+_SHELL = re.compile(r"(ba|da|a|z)?sh")
+_ARGUMENTS = r"""(?:"\$@"|"\$\{@\}"|\$@|\$\*)"""
+_PYTHON_EXEC = re.compile(r"os\.execvp?e?\(\s*sys\.argv\[1\]")
+_ONLY_LOOKS = re.compile(r"(set|echo|printf|for|\[\[?|test|case|local|_\w+)\b|\[|\w+=")
+# The text of a file in the image, or None where it is missing or is no text.
+Reader = Callable[[str], str | None]
+
+
+def _after_wrappers(words: Sequence[str]) -> list[str]:
+    rest = list(words)
+    while rest and (name := PurePosixPath(rest[0]).name) in _WRAPPERS:
+        valued, own = _WRAPPERS[name]
+        rest.pop(0)
+        while rest and (rest[0].startswith("-") or re.match(r"\w+=", rest[0])):
+            del rest[: 1 + (rest[0] in valued.split())]
+        del rest[:own]
+    return rest
+
+
+def _passes_on(script: str) -> bool:
+    """Somewhere it runs its arguments, and nowhere does it hand them to another program."""
+    text = re.sub(r"(?m)(^|\s)#.*|\\\r?\n", " ", script)
+    runs = []
+    for statement in re.split(r"[\n;]|&&|\|\|", text):
+        statement = re.sub(r"^\s*((then|else|do|if|elif|!|\{|\S+\))\s+)*", "", statement)
+        found = re.fullmatch(rf"(?:exec\s+)?(.*?){_ARGUMENTS}.*", statement.strip())
+        if found and not _ONLY_LOOKS.match(found[1]):
+            runs.append(not _after_wrappers(found[1].split()))
+    return bool(runs) and all(runs)
+
+
+def wrapping_part(entrypoint: Sequence[str], read: Reader) -> tuple[str, ...]:
+    """The words at its start that are sure to run whatever follows them."""
+    rest = _after_wrappers(entrypoint)
+    before = tuple(entrypoint[: len(entrypoint) - len(rest)])
+    if not rest:
+        return before
+    is_python = bool(PYTHON.search(rest[0]))
+    is_interpreter = is_python or bool(_SHELL.fullmatch(PurePosixPath(rest[0]).name))
+    flags = next((n for n, word in enumerate(rest[1:]) if word[:1] != "-"), None)
+    if is_interpreter and flags is None:
+        return before
+    end = 2 + (flags or 0) if is_interpreter else 1
+    is_inline = is_interpreter and rest[end - 2].startswith("-") and rest[end - 2].endswith("c")
+    script = (rest[end - 1] if is_inline else read(rest[end - 1])) or ""
+    if is_inline and not is_python:
+        # The next word is the script's $0.
+        if len(rest) == end:
+            return before
+        end += 1
+    if not (_PYTHON_EXEC.search(script) or (not is_python and _passes_on(script))):
+        return before
+    return (*before, *rest[:end], *wrapping_part(rest[end:], read))

@@ -1,0 +1,99 @@
+"""What an image would do when it starts: its entrypoint, its Python and its variables."""
+
+import functools
+import io
+import posixpath
+import re
+import shlex
+import tarfile
+from dataclasses import dataclass
+
+from matrix import secrets
+from matrix.machine.daemon import Daemon, daemon_errors, run_labels
+from matrix.provision.entrypoint import wrapping_part
+from matrix.spec.container_settings import WRAPPER
+from matrix.spec.settings import Settings
+from matrix.spec.values import PYTHON
+
+_LARGEST_SCRIPT = 2**18
+# Base images describe themselves in these. A variable that holds a path is the image's too.
+_OF_THE_BASE = re.compile(
+    r"GPG_KEY|PYTHON_(VERSION|SHA256|PIP_\w+|SETUPTOOLS_\w+|GET_PIP_\w+)|NV_\w+|NVARCH|\w*_VERSION"
+    r"|NVIDIA_(REQUIRE|PRODUCT|VISIBLE|DRIVER)_\w+|DEBIAN_FRONTEND|(PIP|UV|POETRY)_\w+|\w*PATH"
+)
+
+
+@dataclass(frozen=True)
+class ImageStart:
+    entrypoint: tuple[str, ...] = ()
+    # The Python that it names by its full path.
+    python: str | None = None
+    # The names of those that it sets for its application.
+    variables: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@functools.cache
+def _text_in(daemon: Daemon, image: str, paths: tuple[str, ...]) -> str | None:
+    """Of the first that exists. It is read from a container that is never started."""
+    import docker
+
+    container = daemon.client.containers.create(
+        image, ["true"], labels=run_labels(daemon), network_mode="none"
+    )
+    try:
+        for path in paths:
+            try:
+                chunks, about = container.get_archive(path)
+                if about["linkTarget"]:
+                    chunks.close()
+                    chunks, about = container.get_archive(about["linkTarget"])
+            except docker.errors.APIError:
+                continue
+            if about["size"] > _LARGEST_SCRIPT:
+                chunks.close()
+                return None
+            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+                file = archive.extractfile(archive.getmembers()[0])
+                data = file.read() if file else b"\0"
+            return None if b"\0" in data else data.decode(errors="replace")
+        return None
+    finally:
+        container.remove(force=True, v=True)
+
+
+def image_start(daemon: Daemon, image: str, settings: Settings) -> ImageStart:
+    with daemon_errors("look into the image"):
+        found = daemon.api.inspect_image(image)
+        config = found.get("Config") or {}
+        variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        asked = settings.entrypoint
+        words = asked if isinstance(asked, tuple) else tuple(config.get("Entrypoint") or ())
+
+        def read(name: str) -> str | None:
+            folders = [settings.workdir or config.get("WorkingDir") or "/"]
+            folders += [] if "/" in name else variables.get("PATH", "").split(":")
+            return _text_in(daemon, found["Id"], tuple(posixpath.join(f, name) for f in folders))
+
+        kept = words if asked == WRAPPER else wrapping_part(words, read) if asked else ()
+    for name, value in variables.items():
+        if not _OF_THE_BASE.fullmatch(name) and not value.startswith("/"):
+            secrets.remember_variable(name, value)
+    secrets.remember_arguments(words)
+    notes = []
+    if asked and kept != words:
+        notes.append(
+            f"Its entrypoint `{shlex.join(words[len(kept) :][:2])[:60]}` was skipped, since it may "
+            f"start the application. `entrypoint: {WRAPPER}` keeps one that runs its arguments."
+        )
+    first: str = [*words[len(kept) :], *(config.get("Cmd") or [""])][0]
+    return ImageStart(
+        kept,
+        first if first.startswith("/") and PYTHON.search(first) else None,
+        tuple(
+            name
+            for name, value in variables.items()
+            if settings.own_image and not _OF_THE_BASE.fullmatch(name) and value[:1] != "/"
+        ),
+        tuple(map(secrets.redact, notes)),
+    )

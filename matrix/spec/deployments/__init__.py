@@ -1,0 +1,34 @@
+"""Environments as they are deployed. Each expands to ordinary settings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matrix.errors import MatrixError
+from matrix.spec.deployments.base import Deployment
+from matrix.spec.deployments.compose import read_compose
+from matrix.spec.deployments.container import read_container
+from matrix.spec.deployments.docker_run import read_docker_run
+from matrix.spec.document import error_at
+
+
+@dataclass(frozen=True)
+class Kind:
+    description: str
+    # Takes the setting's value and the spec's folder.
+    read: Callable[[Any, Path], Deployment]
+
+
+DEPLOYMENTS = {
+    "compose": Kind("A Compose file as FILE or FILE:SERVICE, or a list of them.", read_compose),
+    "docker_run": Kind("A `docker run` line.", read_docker_run),
+    "container": Kind("The name of a container, which is only inspected.", read_container),
+}
+
+
+def read_deployment(key: str, value: Any, folder: Path) -> Deployment:
+    try:
+        return DEPLOYMENTS[key.lower()].read(value, folder)
+    except MatrixError as error:
+        raise error_at(key, f"{key.lower()}: {error}") from error

@@ -1,0 +1,149 @@
+"""What every deployment is read into: settings, and how each is written in the user's own file."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from matrix import secrets
+from matrix.errors import MatrixError
+from matrix.spec.container_settings import TMPFS, VOLUME, is_privileged
+from matrix.spec.document import Text
+from matrix.spec.launchers import IN_CONTAINER
+from matrix.spec.values import PYTHON
+
+_USUAL_PERIOD = 100_000
+
+
+@dataclass
+class Deployment:
+    name: str
+    # As a sentence names it.
+    title: str
+    # The spec's. Paths within it stay relative.
+    folder: Path
+    # What each setting is called there.
+    terms: dict[str, str]
+    # Where its settings are written, the file that wins first.
+    files: list[Path] = field(default_factory=list)
+    leaves: dict[str, Any] = field(default_factory=lambda: {"launcher": IN_CONTAINER})
+    left_out: list[str] = field(default_factory=list)
+    # What it starts, in place of the image's own.
+    command: Sequence[str] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        listed = ", ".join(dict.fromkeys(self.left_out))
+        return [f"Left out of {self.title}: {listed}."] if listed else []
+
+    def path(self, path: str | Path) -> str:
+        whole = Path(os.path.normpath(self.folder / path))
+        is_within = whole.is_relative_to(self.folder)
+        return (
+            f"./{whole.relative_to(self.folder).as_posix()}".removesuffix("/.")
+            if is_within
+            else str(whole)
+        )
+
+    def set(self, leaf: str, value: Any, term: str | None = None) -> None:
+        """Nothing, zero and an empty list all mean Docker's default."""
+        if value:
+            self.leaves[leaf] = list(map(str, value)) if isinstance(value, list) else str(value)
+            self.terms |= {leaf: term} if term else {}
+
+    def size(self, leaf: str, size: int | str | None, term: str | None = None) -> None:
+        """A bare number is of bytes."""
+        if not str(size).isdecimal():
+            self.set(leaf, size, term)
+        elif count := int(size or 0):
+            power = next(power for power in (3, 2, 1, 0) if count % 1024**power == 0)
+            self.set(leaf, f"{count // 1024**power}{'bkmg'[power]}", term)
+
+    def quota(self, quota: int | None, period: int | None, term: str) -> None:
+        if quota and quota > 0:
+            self.set("cpus", f"{quota / (period or _USUAL_PERIOD):g}", term)
+            if period not in (None, 0, _USUAL_PERIOD):
+                self.left_out.append("the quota's period")
+
+    def variable(self, name: str, value: str) -> None:
+        secrets.remember_variable(name, value)
+        if re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
+            self.leaves[f"env.{name}"] = value
+        else:
+            self.left_out.append("a variable whose name is no word")
+
+    def ulimit(self, name: str, soft: object, hard: object) -> None:
+        self.set(f"ulimits.{name}", str(soft) if soft == hard else f"{soft}:{hard}")
+
+    def gpus(self, count: int | None, ids: Sequence[str] | None) -> None:
+        self.set("gpus", list(ids) if ids else str(count) if count and count > 0 else "all")
+
+    def device(self, source: str, target: str) -> None:
+        if not source.startswith("/dev/"):
+            self.set("gpus", [*self.leaves.get("gpus", []), source])
+        elif source == target:
+            self.set("devices", [*self.leaves.get("devices", []), source])
+        else:
+            self.left_out.append(f"the device {source}, which it renames")
+
+    def security(self, option: str, folder: Path) -> None:
+        name, value = [*re.split("[=:]", option, maxsplit=1), ""][:2]
+        if name == "seccomp" and not value.startswith("{"):
+            self.set("seccomp", value if value == "unconfined" else self.path(folder / value))
+        elif name != "no-new-privileges":
+            self.left_out.append(f"the security option {name}")
+
+    def mount(self, kind: str, source: str, target: str, is_read_only: bool) -> None:
+        """Nothing of the user's is written to. A folder that is only for results starts empty."""
+        leaf = f"mounts.{target.rstrip('/')}"
+        if (kind == "bind" and is_privileged(source)) or target.startswith("/dev"):
+            self.left_out.append(f"the mount of {source or target}")
+        elif kind == "bind":
+            path = Path(source)
+            is_empty = not path.exists() or (path.is_dir() and not any(path.glob("*")))
+            self.set(leaf, TMPFS if is_empty and not is_read_only else self.path(source))
+        elif kind in ("volume", TMPFS):
+            self.set(leaf, f"{VOLUME}{source}" if kind == "volume" and source else TMPFS)
+        else:
+            self.left_out.append(f"the {kind} mount at {target}")
+        if self.leaves.get(leaf, TMPFS) != TMPFS and not is_read_only:
+            self.left_out.append(f"writing to {target}")
+
+    def starts(self, entrypoint: Sequence[str] | None, command: Sequence[str] | None) -> None:
+        """The entrypoint is kept for launching to judge, and the command only names the Python."""
+        self.command = [*(entrypoint or ()), *(command or ())]
+        secrets.remember_arguments(self.command)
+        is_python = bool(entrypoint and PYTHON.search(entrypoint[0]) and "-c" not in entrypoint)
+        if entrypoint is not None:
+            self.set(
+                "entrypoint", list(entrypoint) if any(entrypoint) and not is_python else "false"
+            )
+        if self.command and self.command[0].startswith("/") and PYTHON.search(self.command[0]):
+            self.set("interpreter", self.command[0])
+
+
+class Written(Text):
+    """The name of a leaf that a deployment expanded to."""
+
+    deployment: Deployment
+
+
+def written_leaves(deployment: Deployment, place: str) -> list[tuple[str, Any]]:
+    leaves: list[tuple[str, Any]] = []
+    for leaf, value in deployment.leaves.items():
+        key = Written(leaf)
+        key.place, key.deployment = place, deployment
+        leaves.append((key, value))
+    return leaves
+
+
+def deployment_of(leaves: Iterable[str]) -> Deployment | None:
+    return next((leaf.deployment for leaf in leaves if isinstance(leaf, Written)), None)
+
+
+def one_line(value: Any, example: str) -> str:
+    if not isinstance(value, str):
+        raise MatrixError(f"must be one value, such as {example}. List several under 'matrix:'.")
+    return value

@@ -1,0 +1,94 @@
+"""A program's folder, for an environment that cannot see it."""
+
+import functools
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.machine.file_set import FileSet, file_set_of
+from matrix.machine.local import cache_folder
+from matrix.spec.work_settings import Program
+
+MOST_BYTES, MOST_FILES = 2**30, 20_000
+_NEVER_NEEDED = re.compile(r"\.(git|hg|svn|tox|nox|idea|cache|\w+_cache)|__pycache__|node_modules")
+# A folder with one of these is a virtualenv, a conda environment or a run.
+_MARKS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "run.json"}
+
+
+def own_files(folder: Path) -> Iterator[str]:
+    """Without its virtualenvs, caches and results."""
+    for root, folders, files in os.walk(folder):
+        within = Path(root).relative_to(folder)
+        if within.parts and _MARKS.intersection([*folders, *files]):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not _NEVER_NEEDED.fullmatch(name))
+        yield from ((within / n).as_posix() for n in sorted(files) if Path(root, n).is_file())
+
+
+def _listed(folder: Path) -> list[str] | None:
+    """None past the limits."""
+    names, size = [], 0
+    for name in own_files(folder):
+        names.append(name)
+        size += (folder / name).stat().st_size
+        if size > MOST_BYTES or len(names) > MOST_FILES:
+            return None
+    return names
+
+
+@functools.cache
+def _snapshot(folder: Path) -> FileSet | None:
+    """A copy in the cache, since the program may write to its folder while it is measured."""
+    names = _listed(folder)
+    if not names:
+        return None
+    cache_folder("files").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_folder("files")) as scratch:
+        copy = Path(scratch, "program")
+        for name in names:
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(folder / name, copy / name)
+        files = file_set_of(copy)
+        kept = cache_folder("files") / files.digest / copy.name
+        kept.parent.mkdir(exist_ok=True)
+        if not kept.exists():
+            copy.rename(kept)
+    return FileSet(kept, files.hashes)
+
+
+def folder_to_send(program: Program, may_be_there: bool) -> FileSet | None:
+    """None where it is too large to send, and the image may have the program itself."""
+    found = _snapshot(Path(program.folder))
+    if not found and not may_be_there:
+        raise MatrixError(
+            f"{program.folder} is empty, or past the limit of {MOST_FILES:,} files and "
+            f"{MOST_BYTES // 2**20:,} MiB that is sent. Set program.folder to a smaller one."
+        )
+    return found
+
+
+def files_needed(program: Program) -> list[str]:
+    """What its command line names in its folder."""
+    line = program.line
+    module = line.target.partition(".")[0]
+    words = (
+        [f"{module}.py", f"{module}/__init__.py", f"{module}/__main__.py"]
+        if line.is_module
+        else [line.target]
+    )
+    words += [word.rpartition("=")[2] for word in line.arguments]
+    return [
+        word
+        for word in words
+        if word and not os.path.isabs(word) and os.path.exists(os.path.join(program.folder, word))
+    ]
+
+
+def script_of(program: Program) -> str:
+    """Its path here, where it is one."""
+    return os.path.join(program.folder, program.line.target)

@@ -1,0 +1,47 @@
+"""Recognises the files of a user's project."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+from matrix.spec.document import read_limited
+
+_PYTHONS = ("bin/python", "Scripts/python.exe", "python.exe")
+_USUAL_VIRTUALENVS = (".venv", "venv", "env")
+
+
+def _text(path: Path) -> str:
+    return read_limited(path).decode("utf-8-sig", "replace")
+
+
+def python_in(folder: Path) -> Path | None:
+    """That of a virtualenv or a conda environment."""
+    return next((folder / name for name in _PYTHONS if (folder / name).is_file()), None)
+
+
+def own_python(project: Path) -> Path | None:
+    return next(filter(None, (python_in(project / name) for name in _USUAL_VIRTUALENVS)), None)
+
+
+def is_dockerfile(path: Path) -> bool:
+    is_named_so = re.search(r"(^|\.)(docker|container)file($|[._-])", path.name.lower())
+    return bool(is_named_so) and path.suffix.lower() not in (".yml", ".yaml", ".txt")
+
+
+def is_conda_file(path: Path) -> bool:
+    is_yaml = path.suffix.lower() in (".yml", ".yaml")
+    return is_yaml and bool(re.search(r"(?m)^dependencies\s*:", _text(path)))
+
+
+def command_in(dockerfile: Path) -> list[str]:
+    """What its image starts: the last ENTRYPOINT, and the last CMD."""
+    text = re.sub(r"\\\r?\n", " ", _text(dockerfile)) if dockerfile.is_file() else ""
+    words: list[str] = []
+    for instruction in ("ENTRYPOINT", "CMD"):
+        for line in re.findall(rf"(?im)^\s*{instruction}\s+(.*\S)", text)[-1:]:
+            try:
+                words += map(str, json.loads(line) if line[0] == "[" else shlex.split(line))
+            except ValueError:
+                return []
+    return words

@@ -1,0 +1,86 @@
+"""What a program's first frames show of its models: options, shapes, nodes and outputs."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Iterator
+
+from .. import tensors
+from ..engines.base import Feed
+from ..protocol import Described, Node
+from .models import Call, Model
+from .onnx_nodes import nodes_of
+
+
+def within(model: Model, name: str) -> str:
+    return f"{model.name}: {name}"
+
+
+def _arrays(feed: Feed) -> Feed:
+    return {name: array for name, array in feed.items() if array is not None}
+
+
+def _shapes(call: Call) -> str:
+    return ", ".join(
+        f"{name} {'x'.join(map(str, array.shape)) or 'scalar'} {array.dtype.name}".strip()
+        for name, array in _arrays(call.inputs).items()
+    )
+
+
+def _digest(call: Call) -> str:
+    digest = hashlib.sha256()
+    for array in _arrays(call.inputs).values():
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:12]
+
+
+def _nodes(model: Model) -> Iterator[Node]:
+    found = nodes_of(memoryview(model.content)) if model.content else []
+    working = (node for node in found if node[1] != "Constant")
+    for position, (name, operator, inputs, outputs) in enumerate(working):
+        yield (
+            # As onnxruntime calls a node that has no name.
+            within(model, name or f"{operator}_{position}"),
+            operator,
+            [within(model, tensor) for tensor in inputs],
+            [within(model, tensor) for tensor in outputs],
+        )
+
+
+def _outputs(model: Model, in_any_order: bool) -> Feed:
+    outputs = {}
+    for number, call in enumerate(model.calls, start=1):
+        if in_any_order and not _arrays(call.inputs):
+            continue
+        suffix = f" (for input {_digest(call)})" if in_any_order else f" (call {number})"
+        for name, array in _arrays(call.outputs).items():
+            outputs[within(model, name) + suffix] = array
+    return outputs
+
+
+def describe(used: list[Model], in_any_order: bool) -> Described:
+    """`used` is in the order of the first calls. Threads make theirs `in_any_order`."""
+    facts: dict[str, str] = {}
+    outputs, inputs = {}, []
+    for model in used:
+        own = model.facts()
+        for key in own.keys() & {"runtime", "provider"}:
+            facts.setdefault(key, own[key])
+        own = {key: value for key, value in own.items() if key != "runtime"}
+        shapes = list(dict.fromkeys(filter(None, map(_shapes, model.calls))))
+        if shapes:
+            inputs.append(within(model, shapes[0]))
+        if shapes and not in_any_order:
+            own["inputs"] = "; ".join(shapes)
+        facts.update({f"program.{model.name}.{key}": value for key, value in own.items()})
+        outputs.update(_outputs(model, in_any_order))
+    described: Described = {
+        "facts": facts,
+        "build_information": used[0].build_information(),
+        "found": {
+            "hashes": [model.digest for model in used],
+            "inputs": "; ".join(inputs) or "not seen",
+            "nodes": [node for model in used for node in _nodes(model)],
+        },
+    }
+    return {**described, "outputs": tensors.encode(outputs)} if outputs else described

@@ -1,0 +1,60 @@
+"""A program's layers: the calls of one of its frames, replayed under the runtimes' profilers."""
+
+from __future__ import annotations
+
+import traceback
+
+from ..engines.base import Feed
+from ..layer_pass import LayerPass
+from ..protocol import LayerTimes, Profile
+from .description import within
+from .models import Model
+
+
+def feeds_of(model: Model) -> list[Feed]:
+    """The inputs of its calls in the last frame that was kept."""
+    whole = [c for c in model.calls if c.inputs and all(a is not None for a in c.inputs.values())]
+    return [call.inputs for call in whole if call.frame == whole[-1].frame]
+
+
+class ProgramLayers:
+    def __init__(
+        self, calls_a_frame: list[tuple[Model, float]], frame_ms: dict[str, float]
+    ) -> None:
+        """`frame_ms` has a timed frame's time in each model, and between them under ""."""
+        self._passes: list[tuple[Model, float, LayerPass]] = []
+        self._elsewhere_ms = dict(frame_ms)
+        for model, calls in calls_a_frame:
+            if model.profiled and (feeds := feeds_of(model)):
+                try:
+                    self._passes.append((model, calls, LayerPass(model.profiled(), feeds)))
+                except Exception:
+                    # Its time is still reported, as a whole.
+                    traceback.print_exc()
+                    continue
+                del self._elsewhere_ms[model.name]
+
+    def __bool__(self) -> bool:
+        return bool(self._passes)
+
+    def block(self, seconds: float, settle: bool) -> None:
+        for _, _, layer_pass in self._passes:
+            layer_pass.block(seconds / len(self._passes), settle)
+
+    def layers(self) -> Profile:
+        layers: list[LayerTimes] = []
+        walls = []
+        for model, calls, layer_pass in self._passes:
+            profile = layer_pass.layers()
+            walls.append([ms * calls for ms in profile["wall_ms"]])
+            layers += [
+                {
+                    **layer,
+                    "name": within(model, layer["name"]),
+                    "covers": [within(model, name) for name in layer["covers"]],
+                    "ms": [round(ms * calls, 5) for ms in layer["ms"]],
+                }
+                for layer in profile["layers"]
+            ]
+        elsewhere = sum(self._elsewhere_ms.values())
+        return {"layers": layers, "wall_ms": [sum(block) + elsewhere for block in zip(*walls)]}

@@ -1,0 +1,162 @@
+"""The models that a program opens, and copies of its first calls of each.
+
+Whatever is kept lies outside the heap: one large block that was freed there would change how the
+program's own buffers are allocated.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Callable, TypeVar
+
+from ..engines.base import Feed, Profiled
+from ..timing import clock
+from .frames import Frames
+
+Result = TypeVar("Result")
+KEPT_FRAMES = 2
+_KEPT_CALLS = 8
+_KEPT_BYTES = 2**28
+_GENERIC_STEMS = ("model", "inference", "openvino_model")
+
+
+@dataclass
+class Call:
+    frame: int
+    inputs: Feed
+    outputs: Feed = field(default_factory=dict)
+
+
+@dataclass
+class Model:
+    name: str
+    # Its file's bytes. None where the runtime was given no file.
+    content: mmap.mmap | None
+    digest: str
+    # The tap sets these three.
+    facts: Callable[[], dict[str, str]] = dict
+    build_information: Callable[[], str] = str
+    # Opens it again as the program did, under the runtime's profiler.
+    profiled: Callable[[], Profiled] | None = None
+    calls: list[Call] = field(default_factory=list)
+
+
+def _off_heap(data: Any) -> mmap.mmap:
+    room = mmap.mmap(-1, max(1, len(data)))
+    room.write(data)
+    return room
+
+
+def _content(source: Any) -> mmap.mmap | None:
+    try:
+        if isinstance(source, (str, os.PathLike)):
+            with open(source, "rb") as file:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return _off_heap(memoryview(source).cast("B"))
+    except (OSError, TypeError, ValueError):
+        return None
+
+
+class Models:
+    """What the taps report to."""
+
+    def __init__(self, frames: Frames) -> None:
+        self.frames = frames
+        self.by_name: dict[str, Model] = {}
+        self.opening_ns = 0
+        # Some inference returns before it has finished.
+        self.is_asynchronous = False
+        self.own_thread: int | None = None
+        self._by_path: dict[str, Model] = {}
+        self._kept_bytes = 0
+        self._is_forked = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
+
+    @property
+    def is_watching(self) -> bool:
+        """Not in a child process, nor while the worker replays a call."""
+        return not self._is_forked and threading.get_ident() != self.own_thread
+
+    @property
+    def is_keeping(self) -> bool:
+        return self.frames.begun <= KEPT_FRAMES and self._kept_bytes < _KEPT_BYTES
+
+    def _name(self, source: Any, otherwise: str) -> str:
+        name = otherwise
+        if isinstance(source, (str, os.PathLike)):
+            path = Path(os.path.abspath(source))
+            is_vague = path.stem.lower() in _GENERIC_STEMS and path.parent != Path.cwd()
+            name = f"{path.parent.name}/{path.name}" if is_vague else path.name
+        taken = sum(other.partition(" #")[0] == name for other in self.by_name)
+        return f"{name} #{taken + 1}" if taken else name
+
+    def model(self, source: Any, otherwise: str = "model") -> Model:
+        """The model in a file or in bytes. A program that opens one in every frame has just one."""
+        path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else ""
+        if path in self._by_path:
+            return self._by_path[path]
+        with self.frames.untimed():
+            content = _content(source)
+            digest = hashlib.sha256(content or otherwise.encode()).hexdigest()
+            if content and path and hasattr(mmap, "MADV_DONTNEED"):
+                # Or the file would count as the program's memory.
+                content.madvise(mmap.MADV_DONTNEED)
+            found = next((m for m in self.by_name.values() if m.digest == digest), None)
+            if not found or path:
+                found = Model(self._name(source, otherwise), content, digest)
+                self.by_name[found.name] = found
+            if path:
+                self._by_path[path] = found
+            return found
+
+    def open(self, action: Callable[[], Result]) -> Result:
+        self.frames.opening()
+        began = clock()
+        try:
+            return action()
+        finally:
+            self.opening_ns += clock() - began
+
+    def copied(self, tensors: dict[Any, Any]) -> Feed:
+        """Only arrays are kept, and None stands for anything else."""
+        import numpy as np
+
+        def copy(value: Any) -> Any:
+            array = value if isinstance(value, np.ndarray) else np.array(value)
+            if array.dtype.kind not in "biuf":
+                return None
+            self._kept_bytes += array.nbytes
+            room = np.frombuffer(mmap.mmap(-1, array.nbytes or 1), array.dtype, array.size)
+            room.reshape(array.shape)[...] = array
+            return room.reshape(array.shape)
+
+        with self.frames.untimed():
+            plain = (np.ndarray, np.generic, int, float)
+            return {k: copy(v) if isinstance(v, plain) else None for k, v in tensors.items()}
+
+    def call(
+        self,
+        model: Model,
+        action: Callable[[], Result],
+        inputs: Callable[[], Feed] = dict,
+        outputs: Callable[[Result], dict[str, Any]] = lambda _: {},
+    ) -> Result:
+        """One inference. `inputs` gives copies."""
+        frames, kept = self.frames, None
+        frames.enter(model.name)
+        try:
+            if self.is_keeping and sum(c.frame == frames.begun for c in model.calls) < _KEPT_CALLS:
+                kept = Call(frames.begun, inputs())
+            result = action()
+        finally:
+            frames.leave(model.name)
+        if kept:
+            kept.outputs = self.copied(outputs(result))
+            model.calls.append(kept)
+        return result

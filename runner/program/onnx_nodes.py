@@ -1,0 +1,51 @@
+"""The nodes of an ONNX model. An environment need not have onnx or protobuf to read them."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from ..protocol import Node
+
+_GRAPH, _NODE = 7, 1
+_INPUT, _OUTPUT, _NAME, _OPERATOR = 1, 2, 3, 4
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        value, at = value | (data[at] & 0x7F) << shift, at + 1
+        if data[at - 1] < 0x80:
+            break
+    return value, at
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Those that hold text or another message."""
+    at = 0
+    while at < len(message):
+        key, at = _varint(message, at)
+        if key & 7 == _DELIMITED:
+            size, at = _varint(message, at)
+            yield key >> 3, message[at : at + size]
+            at += size
+        else:
+            at = _varint(message, at)[1] if key & 7 == _VARINT else at + _FIXED_BYTES[key & 7]
+
+
+def _node(message: memoryview) -> Node:
+    texts: dict[int, list[str]] = {_INPUT: [], _OUTPUT: [], _NAME: [], _OPERATOR: []}
+    for number, value in _fields(message):
+        if number in texts:
+            texts[number].append(bytes(value).decode())
+    return "".join(texts[_NAME]), texts[_OPERATOR][0], texts[_INPUT], texts[_OUTPUT]
+
+
+def nodes_of(model: memoryview) -> list[Node]:
+    """None for a model of another format."""
+    try:
+        graphs = [value for number, value in _fields(model) if number == _GRAPH]
+        return [_node(value) for g in graphs for number, value in _fields(g) if number == _NODE]
+    except (IndexError, KeyError, ValueError):
+        return []
