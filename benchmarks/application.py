@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -158,7 +159,10 @@ def overhead(folder: Path, pairs: int) -> None:
 
     logs = []
     for _ in range(pairs):
-        ways = {"matrix": under_matrix, "alone": lambda: own_ms(folder, python, *PROGRAM)}
+        ways: dict[str, Callable[[], float]] = {
+            "matrix": under_matrix,
+            "alone": lambda: own_ms(folder, python, *PROGRAM),
+        }
         times = {name: ways[name]() for name in random.sample(sorted(ways), 2)}
         logs.append(float(np.log(times["matrix"] / times["alone"])))
     found = intervals.paired(logs, 0.05)

@@ -20,6 +20,7 @@ _OPAQUE = re.compile(
     r"(?<![A-Za-z\d])(?=[A-Za-z\d]{0,200}\d)(?=[A-Za-z\d]{0,200}[A-Za-z])[A-Za-z\d]{12,}"
     r"|(?i:passw(or)?d|pwd|secret|key)\W?[=:]|PRIVATE KEY"
 )
+_NAMES_A_VERSION = re.compile(r"(^|_)(SHA\d*|MD5|CHECKSUM|COMMIT|REF|REVISION|VERSION|MODEL)$")
 _SHORTEST_SECRET = 6
 _LONGEST_NAME = 200
 _seen: set[str] = set()
@@ -36,9 +37,14 @@ def remember(value: str) -> None:
         _seen.add(value)
 
 
-def remember_variable(name: str, value: str) -> None:
+def looks_secret(name: str, value: str) -> bool:
     """A deployment holds credentials under any name, so the look of the value counts too."""
-    if is_secret(name, value) or _OPAQUE.search(value):
+    is_public = _NAMES_A_VERSION.search(name) or "@sha256:" in value
+    return is_secret(name, value) or bool(_OPAQUE.search(value) and not is_public)
+
+
+def remember_variable(name: str, value: str) -> None:
+    if looks_secret(name, value):
         remember(value)
     elif login := re.search(r"://[^/\s:]*:([^/\s]+)@", value):
         remember(login[1])
@@ -51,6 +57,15 @@ def remember_arguments(words: Sequence[str]) -> None:
         value = value if has_value else following
         if name.startswith("--") and is_secret(name.replace("-", "_"), value) and value[:1] != "-":
             remember(value)
+
+
+def revealed(variables: dict[str, str]) -> dict[str, str]:
+    """A value that a stored spec hides comes from matrix's own variable of that name, if any."""
+    found = {name: value for name, value in variables.items() if HIDDEN not in value}
+    for name in (variables.keys() - found.keys()) & os.environ.keys():
+        found[name] = os.environ[name]
+        remember(found[name])
+    return found
 
 
 def without_login(url: str) -> str:

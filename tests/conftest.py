@@ -76,6 +76,14 @@ def docker():
     return default_daemon().client
 
 
+@pytest.fixture(scope="session")
+def compose():
+    said = subprocess.run(
+        "docker compose version || docker-compose version", shell=True, capture_output=True
+    )
+    need(b"Docker Compose version" in said.stdout, "Docker Compose")
+
+
 @pytest.fixture
 def one_launch(matrix):
     """Measures each environment once, without a control: enough to see that it works."""

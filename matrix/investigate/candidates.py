@@ -91,15 +91,15 @@ class Differences:
             setting = setting_of(leaf)
             if setting in whole:
                 continue
-            is_of_its_place = bool(place) and self._holds_a_path_of_the_container(leaf)
+            inside = self._only_inside(leaf, (a.get(leaf), b.get(leaf)))
             candidate = _from_leaves(
                 leaf,
                 [leaf],
                 self.pair,
                 witness=SETTINGS.witness_of(leaf),
                 needs_build=SETTINGS.has(leaf, Trait.INSTALLS) or setting == "overlay",
-                needs_container=SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or is_of_its_place,
-                supports=SETTINGS.has(leaf, Trait.SUPPORTS) or is_of_its_place,
+                needs_container=SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or inside is not None,
+                supports=SETTINGS.has(leaf, Trait.SUPPORTS) or (inside or "").startswith("/"),
             )
             if reason := self._untestable(candidate):
                 old, new = candidate.values
@@ -109,13 +109,14 @@ class Differences:
             else:
                 yield candidate
 
-    def _holds_a_path_of_the_container(self, leaf: str) -> bool:
-        sides = [side for side in self.pair if side.settings.in_container]
-        return (
-            len(sides) == 1
-            and setting_of(leaf) == "env"
-            and sides[0].leaves.get(leaf, "")[:1] == "/"
-        )
+    def _only_inside(self, leaf: str, values: tuple[str | None, str | None]) -> str | None:
+        """The value of a container's variable that must not be tried outside it.
+
+        There a program has a network, and the variable may point it at production.
+        """
+        sides = [side.settings.in_container for side in self.pair]
+        is_asked = setting_of(leaf) == "env" and any(side.settings.program for side in self.pair)
+        return values[sides.index(True)] if is_asked and sides.count(True) == 1 else None
 
     def _untestable(self, candidate: Candidate) -> str | None:
         kind, _, package = (candidate.witness or "").partition(".")
@@ -155,7 +156,8 @@ class Differences:
                     values,
                     witness=key,
                     needs_build=is_package,
-                    needs_container=SETTINGS.has(old[0], Trait.NEEDS_CONTAINER),
+                    needs_container=SETTINGS.has(old[0], Trait.NEEDS_CONTAINER)
+                    or self._only_inside(old[0], values) is not None,
                     hidden=True,
                     carriers=everything.union(carriers),
                 )

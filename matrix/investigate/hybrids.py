@@ -62,7 +62,7 @@ def environment_of(
             if SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) and not SETTINGS.has(leaf, Trait.PLACE)
         }
         host = int(pair[0].settings.in_container)
-        for candidate in (c for c in candidates.values() if c.supports):
+        for candidate in (c for c in candidates.values() if c.needs_container):
             changes |= {k: v for k, v in candidate.sides[host].items() if setting_of(k) == "env"}
     if pair[0].settings.engine == pair[1].settings.engine:
         changes["engine"] = origin.settings.engine

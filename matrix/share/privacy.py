@@ -51,7 +51,12 @@ def _hide_assigned(found: re.Match[str]) -> str:
     # `key=lambda`, `token: str` and `cache_key=1` are code, not credentials.
     is_value = len(value) >= _DISTINCTIVE and (not value.isalpha() or not name.islower())
     is_option = name.startswith("--")
-    if not (secrets.is_secret(name.split()[-1]) and (is_value or is_option)) or "(" in value:
+    word = name.split()[-1]
+    is_named_so = secrets.is_secret(word) and (is_value or is_option)
+    is_opaque = (
+        word.isupper() and is_value and "/" not in value and secrets.looks_secret(word, value)
+    )
+    if not (is_named_so or is_opaque) or "(" in value:
         return f"{name}{joint}{_hide_assignments(value)}"
     quote = value[0] if value[0] in "\"'" else ""
     return f"{name}{joint}{quote}{secrets.HIDDEN}{quote}"

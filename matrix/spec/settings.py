@@ -1,6 +1,5 @@
 """Every setting of an environment. A field added here is an axis, and its `About` says the rest."""
 
-import os
 import re
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from matrix.engines import DEFAULT_ENGINE, ENGINES
 from matrix.engines.base import Engine
 from matrix.engines.formats import split_function
-from matrix.secrets import HIDDEN, remember
+from matrix.secrets import revealed
 from matrix.spec.container_settings import (
     Entrypoint,
     InContainer,
@@ -448,12 +447,8 @@ class Settings(Strict):
 
     @property
     def variables(self) -> dict[str, str]:
-        """`env`. A credential that a stored spec hides comes from matrix's own variables."""
-        found = {name: value for name, value in self.env.items() if HIDDEN not in value}
-        for name in (self.env.keys() - found.keys()) & os.environ.keys():
-            found[name] = os.environ[name]
-            remember(found[name])
-        return found
+        """`env`, as a worker gets it."""
+        return revealed(self.env)
 
     @property
     def runtime(self) -> Engine:

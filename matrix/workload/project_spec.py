@@ -120,6 +120,7 @@ def project_spec(reference: str, model: str | None, program: list[str], folder: 
             f"{reference} does not say what to run. Add `-- python app.py ARGS` or `--model FILE`."
         )
     document = as_document({**work, "environments": environments}, "")
+    folder.mkdir(parents=True, exist_ok=True)
     parse_spec(document, folder / "matrix.yaml", lambda: IN_VIRTUALENV)
     return "\n".join(
         [

@@ -115,8 +115,7 @@ def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
     assert times[1] > 1.8 * times[0]
 
 
-@pytest.mark.slow
-def test_extract_finds_the_first_layer_that_diverges(matrix):
+def write_denormal_model(matrix):
     """Flushing denormal numbers to zero changes nothing until a layer makes some."""
     tensors = [
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 64]) for name in "xy"
@@ -134,9 +133,30 @@ def test_extract_finds_the_first_layer_that_diverges(matrix):
         helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]),
         matrix.folder / "m.onnx",
     )
+
+
+@pytest.mark.slow
+def test_extract_finds_the_first_layer_that_diverges(matrix):
+    write_denormal_model(matrix)
     spec = "{model: m.onnx, launcher: host, threads: 1, metric: first, budget: 1s, matrix: {options.session.set_denormal_as_zero: [0, 1]}}"
     assert (
         matrix.run(spec, "--out", "out", "--check", code=1)["comparisons"][0]["outputs"] == "differ"
     )
     found = matrix.json("extract", "out", "--outputs")
     assert (found["first_divergence"], found["gap_remains"]) == ("sign", True)
+
+
+def test_explain_follows_changed_outputs_to_the_setting_and_the_node(matrix):
+    write_denormal_model(matrix)
+    matrix.write(
+        "spec.yaml",
+        "{model: m.onnx, launcher: host, threads: 1, environments: {a: {}, b: {env: {A: 1}, options: {session.set_denormal_as_zero: 1}}}}",
+    )
+    found = matrix.json("explain", "spec.yaml", "a", "b", "--outputs", "--out", "out")
+    assert [(c["settings"], c["outputs"], c["ratio"]) for c in found["causes"]] == [
+        (["options.session.set_denormal_as_zero"], "differ", None)
+    ]
+    assert (named(found["cleared"]), found["first_divergence"]) == ([["env.A"]], "sign")
+    assert (
+        "The first node whose values part is sign" in (matrix.folder / "out/report.md").read_text()
+    )

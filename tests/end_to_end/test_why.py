@@ -38,7 +38,7 @@ def everything_in(folder):
             yield path.read_bytes()
 
 
-def test_why_names_the_variable_in_the_image_and_no_secret(matrix, runtime_image):
+def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runtime_image):
     write_application(matrix.folder)
     matrix.write("app.py", PRINTS_ALL + (matrix.folder / "app.py").read_text())
     matrix.write("Dockerfile", DOCKERFILE.format(image=runtime_image, secret=SECRETS[3]))

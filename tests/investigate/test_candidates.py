@@ -14,7 +14,9 @@ from matrix.spec.settings import Settings
 
 def differences(a, b, seen_a=None, seen_b=None):
     pair = tuple(
-        make_environment("e", {"model": "builtin:stem", "launcher": "docker", **side}, Path())
+        make_environment("e", {"model": "builtin:stem", "launcher": "docker"}, Path()).changed(
+            "e", side
+        )
         for side in (a, b)
     )
     seen = tuple(
@@ -130,3 +132,29 @@ def test_releases_are_found_as_people_name_them():
     assert releases_between(releases, releases[2], releases[0]) == releases[2::-1]
     with pytest.raises(MatrixError, match=r"no release 4\.1\."):
         find_release(releases, "4.1")
+
+
+def test_a_containers_variables_never_reach_a_program_on_the_host():
+    program = {"model": None, "program": "python -m app"}
+    found, hybrid = differences(
+        {**program, "launcher": "host"},
+        {
+            **program,
+            "image": "mine",
+            "env.DB_HOST": "production",
+            "env.MODELS": "/models",
+            "cpus": "1",
+        },
+        {},
+        {"env.APP_ENV": "production"},
+    )
+    assert list(found.candidates) == [
+        "launcher",
+        "env.MODELS",
+        "env.DB_HOST",
+        "cpus",
+        "env.APP_ENV",
+    ]
+    for on_host in (hybrid(0, "env.DB_HOST", "env.APP_ENV"), hybrid(1, "launcher")):
+        assert (on_host.in_container, on_host.env) == (False, {})
+    assert hybrid(0, "launcher", "env.DB_HOST").env == {"DB_HOST": "production"}

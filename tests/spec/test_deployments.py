@@ -1,7 +1,6 @@
 """Deployments expand to the settings that they mean."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -46,14 +45,6 @@ FILES = {
     "requirements.txt": "numpy\nONNXRuntime==1.21.0\n",
     "data/x": "x",
 }
-
-
-@pytest.fixture(scope="module")
-def compose(needs):
-    said = subprocess.run(
-        "docker compose version || docker-compose version", shell=True, capture_output=True
-    )
-    needs(b"Docker Compose version" in said.stdout, "Docker Compose")
 
 
 def only(spec):

@@ -12,6 +12,7 @@ from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import REPOSITORY
 from matrix.provision.building.image import follow
+from matrix.secrets import revealed
 from matrix.spec.image_settings import Dockerfile
 
 _BUILDKIT_ONLY = re.compile(
@@ -33,7 +34,7 @@ def build_own(daemon: Daemon, dockerfile: Dockerfile, log: BuildLog) -> str:
         raise EnvironmentFailure(f"{path} does not exist. Point dockerfile at the file.")
     context = dockerfile.context or str(path.parent)
     tag = f"{REPOSITORY}:own-{text_hash(dockerfile.model_dump_json())[:12]}"
-    arguments = {**network.proxy_arguments(), **dockerfile.args}
+    arguments = {**network.proxy_arguments(), **revealed(dockerfile.args)}
     if _BUILDKIT_ONLY.search(path.read_bytes()):
         _with_buildkit(daemon, dockerfile, context, tag, arguments, log)
         return tag
