@@ -105,6 +105,10 @@ class Group:
         for member in [member for member in self._members if member.subject is subject]:
             self._drop(member)
 
+    def dismiss_control(self) -> None:
+        for member in [member for member in self._members if member.control]:
+            self._drop(member)
+
     def _each(self, action: Callable[[Member], None], shuffled: bool = False) -> None:
         order = list(self._members)
         if shuffled:

@@ -91,15 +91,20 @@ class Pacer:
         count = self._rounds(alike, [], 1, self._allowance(1, left))
         self._cost = replace(self._cost, rounds=count * self._round_seconds(alike))
 
+    def _slowdown_looms(self) -> bool:
+        needs = self._group.needs()
+        return needs is None or any(need.lean > _SUSPECT_LEAN for need in needs)
+
     def _wants_layers(self, number: int, left: float) -> bool:
         if not self._effort.layers or has_one_survivor(self._run, self._group.workload):
             return False
         needs = self._group.needs()
         # A gate that passes needs only to see that a device other than the CPU took its layers.
         if self._run.manifest.not_slower:
-            looms = any(need.lean > _SUSPECT_LEAN for need in needs or ())
             on_device = any(s.settings.device.lower() != "cpu" for s in self._group.subjects)
-            return (number == 1 and on_device) or (looms and self._layer_passes < LOOKS[0])
+            return (number == 1 and on_device) or (
+                self._slowdown_looms() and self._layer_passes < LOOKS[0]
+            )
         to_come = self._cost.layers * (LOOKS[0] - number + 1)
         to_come += self._cost.rounds * (LEAST_FOR_SAME - number)
         fits = to_come < left or self._cost.layers < _CHEAP_LAYER_SECONDS
@@ -160,6 +165,9 @@ class Pacer:
         finished, reloading, layers = clock(), 0.0, self._cost.layers
         if self._wants_layers(number, deadline - counted_clock(run, self._effort)):
             reloading, layers = self._time_layers(title)
+        if run.manifest.not_slower and number == 1 and not self._slowdown_looms():
+            # It has shown that the outputs repeat, and a gate that passes does not rest on it.
+            group.dismiss_control()
         self._lag *= (timed - started) / max(count, 1) / expected or 1
         besides = finished - timed
         self._cost = Cost(started - began + reloading, timed - started, layers, besides)

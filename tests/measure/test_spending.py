@@ -138,6 +138,13 @@ def test_the_gate_is_one_sided(simulate, ms, answer, code):
     assert summary.comparisons[0].launches == 4
 
 
+@pytest.mark.parametrize(("ms", "with_control"), [(10, 1), (10.6, 4)])
+def test_the_gate_keeps_its_control_only_against_a_false_alarm(simulate, ms, with_control):
+    world = World()
+    run, _ = simulate(world, pair(world, 10, ms), not_slower=True)
+    assert len(run.launches.of(run.manifest.workloads[0], "a", control=True)) == with_control
+
+
 def test_a_gate_that_was_cut_short_stays_open(simulate):
     world = World()
     _, summary = simulate(world, pair(world), not_slower=True, budget=0.001)
