@@ -31,7 +31,7 @@ SCRIPT = """\
 import statistics, sys, time
 from rapidocr_onnxruntime import RapidOCR
 
-reader = RapidOCR(det_limit_side_len=160)
+reader = RapidOCR(det_limit_side_len=224)
 times = []
 for _ in range(int(sys.argv[2])):
     began = time.perf_counter()
@@ -83,9 +83,8 @@ def output(folder: Path, *command: str | Path) -> str:
 
 
 def make_project(folder: Path) -> None:
-    receipt = np.full((160, 320, 3), 255, np.uint8)
-    for row, line in enumerate(("COFFEE 3.50", "TOTAL 12.80")):
-        cv2.putText(receipt, line, (20, 60 + 60 * row), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
+    receipt = np.full((224, 320, 3), 255, np.uint8)
+    cv2.putText(receipt, "TOTAL 12.80", (20, 100), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
     cv2.imwrite(str(folder / "receipt.png"), receipt)
     (folder / "ocr.py").write_text(SCRIPT)
     (folder / ".dockerignore").write_text(".venv\nruns\n")

@@ -97,6 +97,8 @@ def process() -> dict[str, str]:
 def packages() -> tuple[dict[str, str], list[str]]:
     """Every installed package's version, and the names of those that were imported."""
     imported = {name.partition(".")[0] for name in list(sys.modules)}
+    # setuptools has every Python import this as it starts.
+    imported.discard("_distutils_hack")
     mapped = read("/proc/self/maps")
     versions: dict[str, str] = {}
     loaded = []

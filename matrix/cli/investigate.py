@@ -46,7 +46,7 @@ def explain(
 
     with LiveProgress() as progress:
         found = explain_spec(
-            read_spec(path, budget), (a, b), workload, out, progress, resume, outputs
+            read_spec(path, budget), (a, b), workload, out, progress, resume, Manner(outputs)
         )
     return _conclude(found, as_json)
 

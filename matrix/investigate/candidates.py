@@ -184,6 +184,15 @@ class Differences:
             if not (c.needs_build or c.is_place or self.waits_for_place(c))
         )
 
+    @property
+    def likely(self) -> list[str]:
+        """Those that are known to change speed."""
+        return [
+            name
+            for name, c in self.candidates.items()
+            if c.witness and fact_keys.is_likely_to_matter(c.witness) and not self.without_effect(c)
+        ]
+
     def without_effect(self, candidate: Candidate) -> str | None:
         """Why a `same` would say nothing about this candidate."""
         flag = candidate.name.partition(".flags.")[2]

@@ -225,5 +225,14 @@ class Experimenter:
         )
         return self._step(environments, effort)
 
-    def confirm(self, environments: list[Environment], control: bool = True) -> Trial | None:
-        return self._step(environments, Effort(SECONDS_EACH, layers=False, control=control))
+    def confirm(self, environments: list[Environment]) -> Trial | None:
+        return self._step(environments, Effort(SECONDS_EACH, layers=False))
+
+    def clear(self, briefly: bool, environments: list[Environment]) -> Trial | None:
+        """With no control: that guards against a false gap, and this can name no cause."""
+        effort = Effort(SECONDS_EACH, layers=False, control=False)
+        if briefly:
+            effort = dataclasses.replace(
+                effort, most_launches=LOOKS[0], rounds=self._screening_rounds
+            )
+        return self._step(environments, effort)

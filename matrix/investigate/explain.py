@@ -1,6 +1,7 @@
 """`matrix explain`: which of the differences between two environments make their gap."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.compare.summarize import standard_of
@@ -20,6 +21,14 @@ from matrix.progress import Progress
 from matrix.spec.load import Spec
 
 _NAMED_IN_PLAN = 12
+
+
+@dataclass(frozen=True)
+class Manner:
+    # Changed outputs are followed instead of speed. None: only where the speed has no gap.
+    outputs: bool | None = False
+    # The usual suspects are tried before the search, and the rest is cleared only roughly.
+    is_brief: bool = False
 
 
 def _plan(differences: Differences, first: Trial, budget: float | None) -> str:
@@ -104,12 +113,13 @@ def _conclude(
 
 
 def _explain(
-    experimenter: Experimenter, pair: Pair, outputs: bool | None, progress: Progress
+    experimenter: Experimenter, pair: Pair, manner: Manner, progress: Progress
 ) -> Explanation:
     if experimenter.count:
         progress.note(f"Going on with {experimenter.folder}. What is settled there is kept.")
     else:
         progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
+    outputs = manner.outputs
     first = experimenter.establish(*pair, only_outputs=bool(outputs))
     manifest, gap = first.run.manifest, first.judgement(pair[1].name)
     assert gap
@@ -133,7 +143,13 @@ def _explain(
     elif differences.candidates:
         progress.note(_plan(differences, first, experimenter.budget))
     inquiry = Inquiry(
-        list(differences.candidates), differences.free, gap, manifest.tolerance, experiments
+        list(differences.candidates),
+        differences.free,
+        gap,
+        manifest.tolerance,
+        experiments,
+        suspects=differences.likely if manner.is_brief else (),
+        is_brief=manner.is_brief,
     )
     try:
         inquiry.run()
@@ -153,16 +169,13 @@ def explain_spec(
     workload: str | None,
     out: Path | None,
     progress: Progress,
-    resume: bool = False,
-    outputs: bool | None = False,
+    resume: bool,
+    manner: Manner,
 ) -> Explanation:
-    """Measures the gap between two of a spec's environments, and finds what causes it.
-
-    With `outputs` it follows changed outputs instead, and with None where the speed has no gap.
-    """
+    """Measures the gap between two of a spec's environments, and finds what causes it."""
     chosen = choose_workload(spec.workloads, workload)
     old, new = (spec.working_on(spec.environment(name), chosen) for name in names)
     if old.name == new.name:
         raise MatrixError(f"A and B are both '{old.name}'. `matrix plan` lists the environments.")
     with Experimenter(spec, chosen, "explain", out, progress, resume) as experimenter:
-        return experimenter.keep(_explain(experimenter, (old, new), outputs, progress))
+        return experimenter.keep(_explain(experimenter, (old, new), manner, progress))

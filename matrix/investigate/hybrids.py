@@ -116,7 +116,8 @@ class RealExperiments:
         self._progress.note(
             f"Screening: {len(base or others[0])} of {len(self._candidates)} applied"
         )
-        hybrids = [Hybrid(0, names) for names in (base, *others)]
+        context = frozenset[str]() if base else self.context(0, frozenset[str]().union(*others))
+        hybrids = [Hybrid(0, context | names) for names in (base, *others)]
         tried = self.attempt(
             hybrids, lambda environments: self._experimenter.screen(environments, launches)
         )
@@ -138,9 +139,8 @@ class RealExperiments:
         return place - names if needs and on_host and not has_place else frozenset()
 
     def _judge(
-        self, origin: int, sets: list[Names], control: bool = True
+        self, origin: int, sets: list[Names], confirm: Callable[[list[Environment]], Trial | None]
     ) -> list[Judgement | None]:
-        confirm = functools.partial(self._experimenter.confirm, control=control)
         found: dict[Names, Judgement | None] = {}
         for context in dict.fromkeys(self.context(origin, names) for names in sets):
             alike = [names for names in sets if self.context(origin, names) == context]
@@ -151,13 +151,12 @@ class RealExperiments:
 
     def added(self, sets: list[Names]) -> list[Judgement | None]:
         self._progress.note(f"Confirming: adding to {self._pair[0].name}")
-        return self._judge(0, sets)
+        return self._judge(0, sets, self._experimenter.confirm)
 
-    def cleared(self, names: Names) -> Judgement | None:
+    def cleared(self, names: Names, briefly: bool) -> Judgement | None:
         self._progress.note("Clearing the other differences")
-        # The control guards against a false gap, and a `same` does not rest on it.
-        return self._judge(0, [names], control=False)[0]
+        return self._judge(0, [names], functools.partial(self._experimenter.clear, briefly))[0]
 
     def removed(self, sets: list[Names]) -> list[Judgement | None]:
         self._progress.note(f"Confirming: removing from {self._pair[1].name}")
-        return self._judge(1, sets)
+        return self._judge(1, sets, self._experimenter.confirm)

@@ -1,7 +1,7 @@
 """Confirms what the search suggests, both ways, and searches again in whatever still has a gap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from matrix.compare.intervals import Interval
@@ -10,6 +10,9 @@ from matrix.investigate.experimenter import OutOfBudget
 from matrix.investigate.search import Gap, Names, Search
 
 _ROUNDS = 3
+_MOST_SUSPECTS = 3
+# Of the gap. Differences that together make less of it are no second cause.
+_SMALL_SHARE = 1 / 3
 
 
 class Experiments(Protocol):
@@ -18,7 +21,7 @@ class Experiments(Protocol):
     def added(self, sets: list[Names]) -> list[Judgement | None]:
         """A with each set, against A. None where that cannot be run or did not take effect."""
 
-    def cleared(self, names: Names) -> Judgement | None:
+    def cleared(self, names: Names, briefly: bool) -> Judgement | None:
         """As `added`, for a set that is expected to do nothing. Its gap alone names no cause."""
 
     def removed(self, sets: list[Names]) -> list[Judgement | None]:
@@ -64,7 +67,12 @@ class Inquiry:
         gap: Judgement,
         tolerance: float,
         experiments: Experiments,
+        suspects: Sequence[str] = (),
+        is_brief: bool = False,
     ) -> None:
+        """`suspects` are tried first. With `is_brief`, what is small beside a cause is cleared."""
+        self._suspects = suspects if len(suspects) <= _MOST_SUSPECTS < len(row) else ()
+        self._is_brief = is_brief
         self._row = row
         self._free = free
         self._gap = gap
@@ -80,10 +88,22 @@ class Inquiry:
     def _heals(self, judgement: Judgement | None) -> bool:
         return bool(judgement and judgement.verdict == self._healing)
 
-    def _search(self, row: list[str], gap: Judgement) -> list[Names]:
+    def _search(self, row: Sequence[str], gap: Judgement) -> Search:
         sought = Gap.of(gap, self._tolerance)
-        free = len(self._free.intersection(row))
-        return _merged(list(Search(row, free, sought, self._experiments.estimate).causes()))
+        return Search(row, len(self._free.intersection(row)), sought, self._experiments.estimate)
+
+    def _try_suspects(self) -> Judgement | None:
+        """Gives the gap that is left. Removing one from B is adding it to the rest of B."""
+        self._leads = self._search(self._row, self._gap).among(self._suspects)
+        removed = self._experiments.removed(self._leads) if self._leads else []
+        for names, without in zip(self._leads, removed, strict=True):
+            if without and without.interval and self._heals(without):
+                reverse = Interval(-without.interval.centre, without.interval.reach)
+                added = replace(without, verdict=self._gap.verdict, interval=reverse)
+                self.found.causes.append(Outcome(names, added, without))
+        if not self.found.causes:
+            return self._gap
+        return self._clear(frozenset(self._row) - self.found.decided)
 
     def _file(self, names: Names, added: Judgement | None) -> None:
         """For a set that does not give A the gap."""
@@ -128,14 +148,26 @@ class Inquiry:
                 self._file(names, added[names])
         if showing and (smaller := self._confirm_removal(showing)):
             return self._confirm(smaller)
+        return self._clear(rest)
+
+    def _clear(self, rest: Names) -> Judgement | None:
+        """By itself, since a `same` takes far longer launches than a gap does."""
         if not rest:
             return None
-        # By itself, since a `same` takes far longer launches than a gap does.
-        others = self._experiments.cleared(rest)
+        briefly = self._is_brief and bool(self.found.causes)
+        others = self._experiments.cleared(rest, briefly)
         if self._shows_gap(others):
             return others
-        self._file(rest, others)
+        if briefly and self._is_small(others):
+            self.found.cleared.append(Outcome(rest, others))
+        else:
+            self._file(rest, others)
         return None
+
+    def _is_small(self, judgement: Judgement | None) -> bool:
+        if not (judgement and judgement.interval and self._gap.interval):
+            return False
+        return judgement.interval.farthest <= _SMALL_SHARE * abs(self._gap.interval.centre)
 
     def _account(self) -> None:
         causes = self.found.causes
@@ -155,10 +187,11 @@ class Inquiry:
         gap: Judgement | None = self._gap
         reason = "together they have a gap that no small set of them makes"
         try:
+            gap = self._try_suspects() if self._suspects else gap
             for _ in range(_ROUNDS):
                 row = [name for name in self._row if name not in self.found.decided]
                 if row and gap:
-                    gap = self._confirm(self._search(row, gap))
+                    gap = self._confirm(_merged(list(self._search(row, gap).causes())))
             self._account()
         except OutOfBudget:
             reason, gap = "the budget ran out. Add --resume", None

@@ -123,6 +123,14 @@ class Search:
             members, before = members.union(self._row[partner.start : partner.end]), partner.start
         return members
 
+    def among(self, suspects: Sequence[str]) -> list[Names]:
+        """Those without which much of the gap is gone. One screening tries them all."""
+        whole, size = frozenset(self._row), self._gap.size
+        others = [whole - {name} for name in suspects]
+        changes = self._estimate(whole, others, min(2, self._gap.launches))
+        pairs = zip(suspects, changes, strict=True)
+        return [frozenset([n]) for n, change in pairs if (change or 0) / size < -_CLEAR]
+
     def causes(self) -> Iterator[Names]:
         """Likely causes, as they are found. A later one may contain an earlier one."""
         known: Names = frozenset()

@@ -6,7 +6,7 @@ from typing import Any
 
 from matrix.engines import PYTHON_ENGINES
 from matrix.errors import MatrixError
-from matrix.investigate.explain import explain_spec
+from matrix.investigate.explain import Manner, explain_spec
 from matrix.investigate.findings import Explanation
 from matrix.investigate.sides import Side, side_of
 from matrix.progress import Progress
@@ -76,4 +76,5 @@ def explain_why(
 ) -> Explanation:
     fast, slow = (environment.name for environment in spec.environments)
     folder = out or folder_for(NAME, resume)
-    return explain_spec(spec, (fast, slow), None, folder, progress, resume, outputs or None)
+    manner = Manner(outputs or None, is_brief=True)
+    return explain_spec(spec, (fast, slow), None, folder, progress, resume, manner)

@@ -66,6 +66,11 @@ def _listed(settings: list[str], compared: Comparison) -> str:
     return ", ".join(map(name, settings[:_NAMED])) + more
 
 
+def _together(tested: Tested) -> str:
+    size = words.span(tested.ratio, tested.low, tested.high) if tested.ratio else None
+    return f". Together: {size}" if size else ""
+
+
 def _suspects(found: Explanation, compared: Comparison) -> list[str]:
     """Only where no setting accounts for the gap."""
     named = [leaf for cause in found.causes for leaf in cause.settings]
@@ -91,7 +96,10 @@ def _findings(found: Explanation, compared: Comparison) -> list[str]:
     if is_left and not (found.unexplained_low or 0) <= 1 <= (found.unexplained_high or 0):
         left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
         causes.append(f"That leaves {left} unexplained.")
-    open_ones = [f"{_listed(own.settings, compared)}: {own.reason}" for own in found.unresolved]
+    open_ones = [
+        f"{_listed(own.settings, compared)}: {own.reason}{_together(own)}"
+        for own in found.unresolved
+    ]
     fixes = [fix for cause in found.causes for fix in cause.fixes]
     if found.gap.verdict == "faster" and not found.agreement:
         fixes = [f"For {found.baseline}, which is the slower: {fix}" for fix in fixes]
@@ -100,7 +108,10 @@ def _findings(found: Explanation, compared: Comparison) -> list[str]:
         *labelled("Cause", causes or ["None was confirmed."]),
         *labelled("Fix", fixes),
         *labelled("Security", [cause.warning for cause in found.causes if cause.warning]),
-        *labelled("Cleared", [_listed(own.settings, compared) for own in found.cleared]),
+        *labelled(
+            "Cleared",
+            [f"{_listed(own.settings, compared)}{_together(own)}" for own in found.cleared],
+        ),
         *labelled("Open", open_ones),
         *labelled("Untested", _suspects(found, compared)),
     ]

@@ -63,7 +63,7 @@ class Simulated:
     def added(self, sets):
         return self.judge(frozenset(), sets)
 
-    def cleared(self, names):
+    def cleared(self, names, briefly):
         return self.added([names])[0]
 
     def removed(self, sets):
