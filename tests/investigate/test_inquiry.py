@@ -69,9 +69,9 @@ class Simulated:
     def removed(self, sets):
         return self.judge(frozenset(ROW), [frozenset(ROW) - names for names in sets])
 
-    def inquire(self, free=ROW):
+    def inquire(self, free=ROW, **manner):
         gap = self.noise.verdict(self.cost(set(ROW)) * self.unvariable)
-        return Inquiry(ROW, frozenset(free), gap, 0.03, self).run()
+        return Inquiry(ROW, frozenset(free), gap, 0.03, self, **manner).run()
 
 
 def names(outcomes):
@@ -149,3 +149,23 @@ def test_a_lead_that_the_budget_cut_off_is_named_but_is_no_cause():
 def test_a_spent_budget_leaves_all_unresolved():
     found = Simulated({("c2",): 1.5}, budget=3).inquire()
     assert found.causes == [] and names(found.unresolved) == {frozenset(ROW)}
+
+
+def test_a_guilty_suspect_spares_the_search():
+    simulated = Simulated({("c20",): 1.5})
+    found = simulated.inquire(suspects=["c3", "c20"])
+    assert names(found.causes) == {frozenset(["c20"])}
+    assert names(found.cleared) == {frozenset(ROW) - {"c20"}}
+    assert len(simulated.tried) == 3
+
+
+@pytest.mark.parametrize("causes", [{("c20",): 1.5}, {("c20",): 1.3, ("c3",): 1.3}])
+def test_suspects_hide_no_other_cause(causes):
+    for seed in range(20):
+        found = Simulated(causes, seed).inquire(suspects=["c3", "c7"], is_brief=True)
+        assert names(found.causes) == set(map(frozenset, causes))
+
+
+def test_a_suspect_that_needs_a_partner_is_still_what_heals():
+    found = Simulated({("c3", "c20"): 1.5}).inquire(suspects=["c3"])
+    assert found.causes[0].names == {"c3"} and found.causes[0].removed.verdict == "faster"
