@@ -143,6 +143,7 @@ class CommandWork:
                 "ms": [run[name] for run in runs],
                 "covers": (),
                 "stands_for": (),
+                "kernel": "",
             }
             for name in names
         ]

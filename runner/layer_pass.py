@@ -16,6 +16,7 @@ def _no_times(layer: LayerTime, blocks: int) -> LayerTimes:
         "provider": layer.provider,
         "covers": layer.covers,
         "stands_for": layer.stands_for,
+        "kernel": layer.kernel,
         "ms": [0.0] * blocks,
     }
 

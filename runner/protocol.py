@@ -214,7 +214,20 @@ class TimeLayers(TypedDict):
     settle: bool
 
 
-WorkerRequest = Union[Prepare, Ask, BuildTensorRt, TimeBlock, TimeLayers]
+class Exercise(TypedDict):
+    """A block that is not timed, for the supervisor to sample."""
+
+    op: Literal["exercise"]
+    size: BlockSize
+
+
+class Locate(TypedDict):
+    op: Literal["locate"]
+    addresses: list[int]
+
+
+LaunchRequest = Union[Ask, BuildTensorRt, TimeBlock, TimeLayers, Exercise, Locate]
+WorkerRequest = Union[Prepare, LaunchRequest]
 
 
 class PassOn(TypedDict):
@@ -290,6 +303,22 @@ class LaneTimes(_LaneTimes, total=False):
     idle_cpu_ns: int
 
 
+class Counters(TypedDict, total=False):
+    """What the system counted over a block, its uncounted inferences included."""
+
+    wall_ns: int
+    user_ns: int
+    system_ns: int
+    # Of the thread that waited longest for a core.
+    waiting_ns: int
+    switches: int
+    periods: int
+    throttled_periods: int
+    # A short rest after a launch's first block, and what other threads burnt in it.
+    rest_ns: int
+    rest_cpu_ns: int
+
+
 class _BlockTimes(TypedDict):
     lanes: list[LaneTimes]
     cpu_ns: int | None
@@ -301,6 +330,7 @@ class BlockTimes(_BlockTimes, total=False):
     stages_ns: dict[str, int]
     throttled_ns: int
     page_faults: int | None
+    counters: Counters
     gpu: GpuReading
     # Of a program, by model.
     models_ns: dict[str, int]
@@ -346,11 +376,34 @@ class LayerTimes(TypedDict):
     ms: list[float]
     covers: Sequence[str]
     stands_for: Sequence[str]
+    kernel: str
 
 
 class Profile(TypedDict):
     layers: list[LayerTimes]
     wall_ms: list[float]
+
+
+class Stops(TypedDict):
+    """Where running threads were found: the address, the system call or -1, and how often."""
+
+    counts: list[tuple[int, int, int]]
+    # Why there are none.
+    fault: str | None
+
+
+class Place(TypedDict):
+    # The name of the file that is mapped there. Code that was generated has none.
+    file: str
+    symbol: str
+    # The bytes around the address, in hexadecimal, and how many of them lie before it.
+    code: str
+    before: int
+
+
+class Located(TypedDict):
+    architecture: str
+    places: list[Place]
 
 
 class Compiled(TypedDict):
@@ -366,7 +419,7 @@ class BuiltTensorRt(TypedDict):
 
 
 # worker.py says which request gets which.
-Reply = Union[None, bool, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile]
+Reply = Union[None, bool, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile, Stops, Located]
 
 
 class Turn(TypedDict):

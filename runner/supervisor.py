@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
@@ -12,9 +13,9 @@ import sys
 import tempfile
 import threading
 import time
-from typing import Any, NoReturn, cast
+from typing import Any, ContextManager, NoReturn, cast
 
-from . import channel, gpu, processes, system
+from . import channel, gpu, processes, sampler, system
 from .channel import Refusal
 from .gpu_watch import GpuWatch
 from .protocol import (
@@ -26,6 +27,7 @@ from .protocol import (
     Reset,
     StartWorkers,
     Status,
+    Stops,
     Surroundings,
     Turn,
     WorkerRequest,
@@ -93,6 +95,10 @@ class Supervisor:
         only, request = asked["replica"], asked["request"]
         workers = self._workers if only is None else [self._workers[only]]
         requests = [(worker, request) for worker in workers]
+        if request["op"] == "exercise":
+            stops: Stops = {"counts": [], "fault": None}
+            turn = self._take_turn(requests, sampler.sampling(workers[0].pid, stops))
+            return {**turn, "replies": [stops]}
         if not self._watch or request["op"] not in ("load", "block"):
             return self._take_turn(requests)
         with self._watch.turn(loading=request["op"] == "load") as reading:
@@ -133,12 +139,13 @@ class Supervisor:
                 variables[name] = os.pathsep.join(filter(None, [*folders, variables.get(name)]))
         return {name: value for name, value in variables.items() if value is not None}
 
-    def _take_turn(self, requests: list[tuple[WorkerProcess, WorkerRequest]]) -> Turn:
+    def _take_turn(self, requests: list[tuple[WorkerProcess, WorkerRequest]], meanwhile: ContextManager[None] | None = None) -> Turn:
         self._set_neighbours(awake=True)
         try:
             for worker, request in requests:
                 worker.ask(request)
-            replies = [worker.answer() for worker, _ in requests]
+            with meanwhile or contextlib.nullcontext():
+                replies = [worker.answer() for worker, _ in requests]
             for (worker, request), reply in zip(requests, replies):
                 if request["op"] == "load":
                     worker.find_family(reply)

@@ -58,9 +58,11 @@ def cpu_quota() -> tuple[float, float, Path] | None:
     return min(quotas, default=None)
 
 
-def throttled_ns(cgroup: Path) -> int:
-    stat = read(cgroup / "cpu.stat")
-    return int(field(stat, "throttled_time") or 0) + 1000 * int(field(stat, "throttled_usec") or 0)
+def threads(process: int | str) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{process}/task")
+    except OSError:
+        return []
 
 
 def memory_limit() -> int | None:
@@ -91,9 +93,9 @@ def pin(cores: list[int]) -> None:
         os.sched_setaffinity(0, cores)
     except OSError as error:
         raise Refusal(f"affinity {cores} is outside the cores allowed here, {allowed}.") from error
-    for thread in Path("/proc/self/task").glob("*"):
+    for thread in threads("self"):
         with contextlib.suppress(ProcessLookupError):
-            os.sched_setaffinity(int(thread.name), cores)
+            os.sched_setaffinity(int(thread), cores)
 
 
 def require_preloaded(for_command: bool) -> None:

@@ -7,10 +7,9 @@ import os
 import traceback
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
-from . import channel, heap, processes, system
+from . import channel, counters, heap, processes, system
 from .channel import Refusal
 from .protocol import (
-    Ask,
     BlockTimes,
     BuildTensorRt,
     BuiltTensorRt,
@@ -22,7 +21,7 @@ from .protocol import (
     Prepare,
     Reply,
     TimeBlock,
-    TimeLayers,
+    LaunchRequest,
 )
 
 if TYPE_CHECKING:
@@ -46,6 +45,9 @@ class Launch:
             system.require_preloaded(for_command=bool(job["command"]))
         self._own_cores = system.allowed_cores()
         self._quota = system.cpu_quota()
+        # A command that prints its own time leaves out a start that the counters would take in.
+        is_elsewhere = job["browser"] or (job["command"] and job["command"]["time"])
+        self._meter = counters.Meter(self._quota[2] if self._quota else None, not is_elsewhere)
         self._work: CommandWork | InferenceWork | ProgramWork
         self.program: ProgramWork | None = None
         # Imported late, since a command may run on a Python that has no NumPy.
@@ -66,12 +68,22 @@ class Launch:
             if not (job["compiling"] or job["setup"] or self._quota):
                 work.import_early()
 
-    def handle(self, request: Ask | BuildTensorRt | TimeBlock | TimeLayers) -> Reply:
+    def handle(self, request: LaunchRequest) -> Reply:
         if request["op"] == "block":
             return self.block(request)
         if request["op"] == "layer_block":
             self._work.layer_block(request["seconds"], request["settle"])
             return None
+        if request["op"] == "exercise":
+            if self.program:
+                self.program.exercise(request["size"])
+            else:
+                self._work.block(request["size"], None)
+            return None
+        if request["op"] == "locate":
+            from .addresses import locate
+
+            return locate(request["addresses"])
         if request["op"] == "build_tensorrt":
             return self.build_tensorrt(request)
         operations: dict[str, Callable[[], Reply]] = {
@@ -96,10 +108,9 @@ class Launch:
         return compile_artifacts(self._job)
 
     def block(self, request: TimeBlock) -> BlockTimes:
-        before = system.throttled_ns(self._quota[2]) if self._quota else 0
+        before = self._meter.read()
         block = self._work.block(request["size"], request["stream"])
-        if self._quota:
-            block["throttled_ns"] = system.throttled_ns(self._quota[2]) - before
+        self._meter.add_to(block, before)
         return block
 
     def _gpu_facts(self) -> dict[str, str]:

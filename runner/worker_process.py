@@ -59,6 +59,7 @@ class WorkerProcess:
         self._log = log
         self._drain = log.follow(self._process.stderr)
         self._family: set[int] = set()
+        self.pid = self._process.pid
 
     def ask(self, request: WorkerRequest) -> None:
         processes.thaw(self._process.pid, self._family)
@@ -85,7 +86,8 @@ class WorkerProcess:
 
     def find_family(self, loaded: Loaded) -> None:
         # On Windows a virtualenv's python.exe only starts the real interpreter.
-        self._family = {loaded["pid"], *processes.descendants(self._process.pid)}
+        self.pid = loaded["pid"]
+        self._family = {self.pid, *processes.descendants(self._process.pid)}
 
     def freeze(self) -> bool:
         return processes.freeze(self._process.pid, self._family)

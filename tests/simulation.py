@@ -168,6 +168,10 @@ class Worker:
         facts = {"cpu.model": "simulated", "runtime": self.version}
         return Seen({"facts": facts, "returning_faults": self.faults})
 
+    def sample(self, size):
+        self.world.events.append(("sample", self))
+        return {"counts": [], "fault": "it is simulated"}
+
     def start_profiling(self):
         return bool(self.layer_seconds)
 

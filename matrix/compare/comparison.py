@@ -10,6 +10,8 @@ from matrix.compare.frames import part_gaps
 from matrix.compare.heap import heap_states, in_both_states
 from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
+from matrix.compare.mechanisms.find import add_mechanisms
+from matrix.compare.mechanisms.usage import counter_figures
 from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
 from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
@@ -55,6 +57,7 @@ class Series:
     def measurement(self) -> Measurement:
         figures = measurement(self.launches, self.description, self.run.manifest.metric)
         figures.operators = operators(self.run.graph(self.description), self.launches)
+        figures.counters = counter_figures(self.launches)
         return figures
 
 
@@ -183,7 +186,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     varied = variation(settings, described)
     has_gap = judged.verdict in ("slower", "faster") and METRICS[metric].is_warm_time
     is_open = judged.verdict == "inconclusive" and not judged.not_slower
-    return Comparison(
+    found = Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
         candidate=candidate.environment,
@@ -218,3 +221,6 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         contradicting_layers_ratio=layers.contradicting_ratio,
         hints=_hints(baseline, candidate, judged.verdict, layers),
     )
+    same_model = described[0].hashes_of("model") == described[1].hashes_of("model")
+    add_mechanisms(found, _together(baseline, candidate), same_model)
+    return found

@@ -82,6 +82,23 @@ class ModelFigures(Record):
     calls: float
 
 
+class CounterFigures(Record):
+    """For each inference. None where the system does not count it."""
+
+    page_faults: float | None = None
+    user_ms: float | None = None
+    system_ms: float | None = None
+    waiting_ms: float | None = None
+    involuntary_switches: float | None = None
+    # The share of a quota's periods.
+    throttled_periods: float | None = None
+    # The cores that its threads keep busy just after an inference.
+    spinning_cores: float | None = None
+    # From the layer pass, on a GPU.
+    copies_ms: float | None = None
+    kernels_ms: float | None = None
+
+
 class Measurement(Record):
     workload: str
     environment: str
@@ -120,6 +137,7 @@ class Measurement(Record):
     # Of a program, whose times are those of a frame.
     models: list[ModelFigures] | None = None
     between_models_ms: float | None = None
+    counters: CounterFigures | None = None
 
 
 class LayerGap(Record):
@@ -211,6 +229,40 @@ class HeapStates(Record):
     returned: HeapState
 
 
+MechanismKind = Literal[
+    "page_faults",
+    "throttling",
+    "waiting",
+    "spinning",
+    "system_calls",
+    "vector_width",
+    "library",
+    "kernel",
+    "transfers",
+]
+
+
+class Mechanism(Record):
+    kind: MechanismKind
+    text: str
+    baseline: float
+    candidate: float
+    # What those two figures are.
+    figure: str
+    # The part of the gap that it accounts for. Mechanisms may overlap.
+    share: float
+    # What to try on the slower side.
+    advice: str | None = None
+
+
+class TimeSpent(Record):
+    """The part of each side's CPU time that the sampling pass found in some code."""
+
+    name: str
+    baseline: float
+    candidate: float
+
+
 class Comparison(Record):
     workload: str
     baseline: str
@@ -248,6 +300,12 @@ class Comparison(Record):
     operator_changes: dict[str, int] = {}
     differences: list[Difference] = []
     hints: list[str] = []
+    mechanisms: list[Mechanism] = []
+    # That none was found, or what could not be looked at.
+    mechanism_notes: list[str] = []
+    by_library: list[TimeSpent] = []
+    by_width: list[TimeSpent] = []
+    by_symbol: list[TimeSpent] = []
 
 
 class Effect(Record):

@@ -69,6 +69,8 @@ class Engine:
     # Its import name, and the distributions that provide it, the usual one first.
     module = ""
     distributions: tuple[str, ...] = ()
+    # The pattern of its compiled files' names, however a build has split or linked them.
+    binaries: str | None = None
     in_browser = False
     # The built-in stages need it, so beside another runtime it is there for images.
     reads_images = False

@@ -61,6 +61,7 @@ def _read_ir(path: Path, fetch: Fetch) -> Contents:
 
 class OpenVINOEngine(Engine):
     name = module = "openvino"
+    binaries = r"libopenvino|_pyopenvino"
     distributions = ("openvino", "conda:openvino")
     formats = (ONNX, ModelFormat("OpenVINO IR", (".xml",), "FILE.xml", _read_ir))
     takes_artifacts = has_own_fp16 = True

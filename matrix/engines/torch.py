@@ -132,6 +132,7 @@ def _compiles(settings: Settings) -> bool:
 
 class TorchEngine(Engine):
     name = module = "torch"
+    binaries = r"lib(torch|c10)"
     distributions = ("torch", "conda:pytorch")
     formats = (
         ModelFormat(

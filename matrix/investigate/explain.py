@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrix.compare.comparison import compare
+from matrix.compare.mechanisms.leads import points_to
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import Judgement, what_would_settle
 from matrix.errors import MatrixError
@@ -112,6 +114,14 @@ def _conclude(
     )
 
 
+def _first_tried(differences: Differences, found: Explanation, manner: Manner) -> list[str]:
+    names = [n for n, own in differences.candidates.items() if not differences.without_effect(own)]
+    for mechanism in found.mechanisms:
+        if pointed := points_to(mechanism, names):
+            return pointed
+    return differences.likely if manner.is_brief else []
+
+
 def _explain(
     experimenter: Experimenter, pair: Pair, manner: Manner, progress: Progress
 ) -> Explanation:
@@ -136,6 +146,9 @@ def _explain(
         return result
     old, new = (first.series[side.name].description for side in pair)
     differences = Differences(pair, (old, new))
+    if not result.agreement:
+        before, after = (first.series[side.name] for side in pair)
+        result.mechanisms = compare(before, after, manifest.metric, standard_of(first.run)).mechanisms
     real = RealExperiments(experimenter, pair, differences, progress)
     experiments: Experiments = real
     if result.agreement:
@@ -148,7 +161,7 @@ def _explain(
         gap,
         manifest.tolerance,
         experiments,
-        suspects=differences.likely if manner.is_brief else (),
+        suspects=_first_tried(differences, result, manner),
         is_brief=manner.is_brief,
     )
     try:

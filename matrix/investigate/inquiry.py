@@ -70,7 +70,10 @@ class Inquiry:
         suspects: Sequence[str] = (),
         is_brief: bool = False,
     ) -> None:
-        """`suspects` are tried first. With `is_brief`, what is small beside a cause is cleared."""
+        """`suspects` are tried first.
+
+        With `is_brief`, removing one is proof enough, and what is small beside a cause is cleared.
+        """
         self._suspects = suspects if len(suspects) <= _MOST_SUSPECTS < len(row) else ()
         self._is_brief = is_brief
         self._row = row
@@ -95,6 +98,11 @@ class Inquiry:
     def _try_suspects(self) -> Judgement | None:
         """Gives the gap that is left. Removing one from B is adding it to the rest of B."""
         self._leads = self._search(self._row, self._gap).among(self._suspects)
+        if self._leads and not self._is_brief:
+            # One that needs a partner is left to the search.
+            added = zip(self._leads, self._experiments.added(self._leads), strict=True)
+            alone = {names: own for names, own in added if self._shows_gap(own)}
+            return self._conclude(alone) if alone else self._gap
         removed = self._experiments.removed(self._leads) if self._leads else []
         for names, without in zip(self._leads, removed, strict=True):
             if without and without.interval and self._heals(without):
@@ -140,10 +148,12 @@ class Inquiry:
     def _confirm(self, suggested: list[Names]) -> Judgement | None:
         """Gives the verdict on all the other candidates together, if they still have a gap."""
         self._leads = suggested
-        rest = frozenset(self._row).difference(self.found.decided, *suggested)
-        added = dict(zip(suggested, self._experiments.added(suggested), strict=True))
-        showing = {names: added[names] for names in suggested if self._shows_gap(added[names])}
-        for names in suggested:
+        return self._conclude(dict(zip(suggested, self._experiments.added(suggested), strict=True)))
+
+    def _conclude(self, added: dict[Names, Judgement | None]) -> Judgement | None:
+        rest = frozenset(self._row).difference(self.found.decided, *added)
+        showing = {names: added[names] for names in added if self._shows_gap(added[names])}
+        for names in added:
             if names not in showing:
                 self._file(names, added[names])
         if showing and (smaller := self._confirm_removal(showing)):

@@ -25,6 +25,8 @@ from matrix.protocol import (
     Described,
     Job,
     Loaded,
+    Located,
+    Stops,
     Profile,
     Status,
     Turn,
@@ -219,6 +221,16 @@ class Resident:
         ):
             expected[f"model {position + 1}" if position else "model"] = digest
         return Seen(described, expected, model_facts(self._target), self._compiled, self._tensorrt)
+
+    def sample(self, size: BlockSize) -> Stops:
+        """Every replica works, and the first is sampled."""
+        self._send({"op": "exercise", "size": size})
+        stops: Stops = self._replies("being sampled", size["seconds"])[0]
+        return stops
+
+    def locate(self, addresses: list[int]) -> Located:
+        found: Located = self._ask_first({"op": "locate", "addresses": addresses}, "being sampled")
+        return found
 
     def start_profiling(self) -> bool:
         """Whether it has layers to time."""

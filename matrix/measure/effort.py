@@ -16,6 +16,7 @@ class Effort:
     # None is the schedule's SECONDS_EACH for each environment and workload.
     budget: float | None = None
     seed: int = 0
+    # Also the sampling pass, where there is a gap.
     layers: bool = True
     control: bool = True
     # It steers a search, and concludes nothing.

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import LEAST_FOR_SAME, LOOKS, pairs_of, round_ratios
 from matrix.errors import EnvironmentFailure
-from matrix.measure import blocks, rounds
+from matrix.measure import blocks, rounds, sampling
 from matrix.measure.energy import Meters
 from matrix.measure.member import Member, Memory
 from matrix.measure.subject import Subject
@@ -201,25 +201,29 @@ class Group:
     def block_seconds(self, member: Member) -> float:
         return blocks.expected_seconds(self._size(member), member.start)
 
-    def needs(self) -> list[rounds.Need] | None:
-        """Of each candidate. None where one is not paired by blocks.
-
-        They come from the earlier launches if there are any, so that a launch cannot end on a
-        lucky figure of its own.
-        """
+    def _needs(self) -> dict[Member, rounds.Need] | None:
         metric = METRICS[self._metric]
         own = [member for member in self._members if not member.control]
         if not metric.of_block or len(own) < 2 or own[0].subject is not self._baseline:
             return None
-        found = []
+        found = {}
         for member in own[1:]:
             if member.subject.machine != own[0].subject.machine:
                 return None
             sides = (self._run.launches.of(self.workload, m.subject.name) for m in (own[0], member))
             pairs = pairs_of(*sides) or [(own[0].launch, member.launch)]
             if history := list(filter(None, (round_ratios(metric, *pair) for pair in pairs))):
-                found.append(rounds.need(history, self._bound))
+                found[member] = rounds.need(history, self._bound)
         return found
+
+    def needs(self) -> list[rounds.Need] | None:
+        """Of each candidate. None where one is not paired by blocks.
+
+        They come from the earlier launches if there are any, so that a launch cannot end on a
+        lucky figure of its own.
+        """
+        found = self._needs()
+        return None if found is None else list(found.values())
 
     def _time_alone(self, member: Member) -> None:
         if member.subject.settings.concurrent and not member.control:
@@ -296,6 +300,25 @@ class Group:
                 if not self._has_ended:
                     self._round(returning=True)
         self._each(Member.complete)
+
+    def sample(self) -> None:
+        """Those that seem to have a gap, and the baseline with them."""
+        chosen = [
+            member
+            for member, need in (self._needs() or {}).items()
+            if abs(need.lean) > 1 and member.times_sampled < LOOKS[0]
+        ]
+        if not chosen or self._has_ended:
+            return
+        chosen.append(self._members[0])
+        brief: dict[Member, BlockSize] = {
+            member: {**self._size(member), "seconds": sampling.SECONDS, "least": 1, "settle": None}
+            for member in chosen
+        }
+        if stepping := [(brief[member], member.start) for member in chosen if member.start.in_step]:
+            for member in (member for member in chosen if member.start.in_step):
+                brief[member]["counts"] = blocks.in_step(stepping)
+        self._each(lambda member: member.sample(brief[member]) if member in brief else None)
 
     def start_profiling(self) -> None:
         self._each(Member.start_profiling)

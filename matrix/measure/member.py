@@ -9,7 +9,7 @@ from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.errors import EnvironmentFailure
 from matrix.machine.file_set import text_hash
-from matrix.measure import blocks
+from matrix.measure import blocks, sampling
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
 from matrix.protocol import BlockSize, BlockTimes, Compiled, Described, Status
@@ -57,6 +57,7 @@ class Member:
         self.coldness: list[float] = []
         # The page faults of an inference where its buffers go back to the kernel.
         self.returning_faults: int | None = None
+        self.times_sampled = 0
 
     @property
     def _worker(self) -> Worker:
@@ -234,6 +235,10 @@ class Member:
             tolerance = self._run.manifest.output_tolerance or TOLERANCE
             if compare_outputs(expected, found, tolerance).outputs == "differ":
                 self._run.describe(first.model_copy(update={"repeatable": False}))
+
+    def sample(self, size: BlockSize) -> None:
+        self.times_sampled += 1
+        self._record(sampling=sampling.sample(self._worker, self.subject.settings, size))
 
     def start_profiling(self) -> None:
         self.profiling = not self.control and self._worker.start_profiling()

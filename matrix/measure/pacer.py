@@ -162,6 +162,8 @@ class Pacer:
         )
         timed = clock()
         group.finish()
+        if self._effort.layers:
+            group.sample()
         finished, reloading, layers = clock(), 0.0, self._cost.layers
         if self._wants_layers(number, deadline - counted_clock(run, self._effort)):
             reloading, layers = self._time_layers(title)

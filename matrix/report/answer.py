@@ -106,6 +106,7 @@ def _findings(found: Explanation, compared: Comparison) -> list[str]:
     return [
         *labelled("Where", divergence(found) if found.agreement else where_lines(compared)),
         *labelled("Cause", causes or ["None was confirmed."]),
+        *labelled("How", [] if found.agreement else words.how(compared, advises=not fixes)),
         *labelled("Fix", fixes),
         *labelled("Security", [cause.warning for cause in found.causes if cause.warning]),
         *labelled(

@@ -76,6 +76,7 @@ def _explanation_sentences(found: Explanation) -> Iterator[str]:
         yield from filter(None, [found.to_settle])
         return
     yield f"{size}. {_named(found)}"
+    yield from (f"How: {mechanism.text}." for mechanism in found.mechanisms)
     if found.causes and found.unexplained and found.unexplained_low and found.unexplained_high:
         left = span(found.unexplained, found.unexplained_low, found.unexplained_high)
         is_noise = found.unexplained_low <= 1 <= found.unexplained_high

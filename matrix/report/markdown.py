@@ -47,6 +47,7 @@ def _opening(report: Report) -> Iterator[str]:
 
 def _comparison(comparison: Comparison, name_workload: bool, has_spec: bool) -> str:
     remarks = [
+        *(f"How: {line}" for line in words.how(comparison)),
         *words.cautions(comparison),
         *(f"Also: {words.side_gap(gap)}." for gap in comparison.other_gaps),
         *words.layer_remarks(comparison),

@@ -102,6 +102,7 @@ def _details(comparison: Comparison, spec: str | None) -> list[str]:
         hints.append(f"To test that: {explain_command(comparison, spec)}")
     return [
         *labelled("Where", where_lines(comparison)),
+        *labelled("How", words.how(comparison)),
         *labelled("Also", _also(comparison)),
         *labelled("Differs", _differs(comparison)),
         *labelled("Hint", hints),

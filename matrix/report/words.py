@@ -241,6 +241,14 @@ def outputs(comparison: Comparison) -> str:
     return f"{text}."
 
 
+def how(comparison: Comparison, advises: bool = True) -> list[str]:
+    lines = [
+        mechanism.text + (f". Try {mechanism.advice}" if advises and mechanism.advice else "")
+        for mechanism in comparison.mechanisms
+    ]
+    return lines + comparison.mechanism_notes
+
+
 def hints(comparison: Comparison) -> list[str]:
     return [f"Suspicion about the slower one: {hint}." for hint in comparison.hints]
 

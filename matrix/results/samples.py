@@ -53,6 +53,24 @@ class GpuReading(Record):
     throttled: list[str] | None = None
 
 
+class Counters(Record):
+    """What the system counted over a block, its uncounted inferences included."""
+
+    wall_ns: NonNegativeInt
+    user_ns: NonNegativeInt | None = None
+    system_ns: NonNegativeInt | None = None
+    # Of the thread that waited longest for a core.
+    waiting_ns: NonNegativeInt | None = None
+    # Those that were forced on it.
+    switches: NonNegativeInt | None = None
+    # Of a CPU quota.
+    periods: NonNegativeInt | None = None
+    throttled_periods: NonNegativeInt | None = None
+    # A short rest after the block, and what other threads burnt in it.
+    rest_ns: NonNegativeInt | None = None
+    rest_cpu_ns: NonNegativeInt | None = None
+
+
 class Block(Record):
     lanes: list[Lane] = Field(min_length=1)
     cpu_ns: int | None = None
@@ -61,6 +79,7 @@ class Block(Record):
     stages_ns: dict[str, int] | None = None
     throttled_ns: int | None = None
     page_faults: int | None = None
+    counters: Counters | None = None
     gpu: GpuReading | None = None
     # Of a program, by model.
     models_ns: dict[str, int] | None = None
@@ -82,12 +101,33 @@ class Layer:
     # For a model that is not the graph itself: the operators that an export would make of it.
     # `covers` then holds guesses at the name of that node.
     stands_for: tuple[str, ...] = ()
+    # The implementation that ran it, where the runtime says.
+    kernel: str = ""
 
 
 class Profile(Record):
     layers: list[Layer]
     wall_ms: list[float]
     synchronous: bool = False
+
+
+class Spot(Record):
+    """Code that running threads were found in."""
+
+    # The name of the file that it is in. Generated code has none.
+    file: str = ""
+    symbol: str = ""
+    # What the instructions there were doing: a width such as `256-bit`, or one of those below.
+    doing: str
+    samples: PositiveInt
+
+
+SCALAR, SPINNING, SYSTEM_CALL, UNKNOWN = "scalar", "spinning", "system calls", "unknown"
+
+
+class Sampling(Record):
+    spots: list[Spot] = []
+    not_sampled: str | None = None
 
 
 class Energy(Record):
@@ -116,6 +156,7 @@ class Sample(Record):
     complete: bool = False
     profile: Profile | None = None
     energy: Energy | None = None
+    sampling: Sampling | None = None
 
 
 @dataclass
@@ -127,6 +168,7 @@ class Launch:
     returning: list[Block] = field(default_factory=list)
     profile: Profile | None = None
     energy: Energy | None = None
+    sampling: Sampling | None = None
 
 
 class Launches:
@@ -153,6 +195,8 @@ class Launches:
             launch.profile = sample.profile
         if sample.energy:
             launch.energy = sample.energy
+        if sample.sampling:
+            launch.sampling = sample.sampling
 
     def of(self, workload: str, environment: str, control: bool = False) -> list[Launch]:
         return self._complete.get((workload, environment, control), [])

@@ -21,6 +21,8 @@ class LayerTime(NamedTuple):
     # For a model that is not the graph itself: the operators that an export would make of it.
     # `covers` then holds guesses at the name of that node.
     stands_for: tuple[str, ...] = ()
+    # The implementation that ran it, where the runtime says.
+    kernel: str = ""
 
 
 def copy_time(to_device: bool, of: str, ms: float) -> LayerTime:

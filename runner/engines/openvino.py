@@ -63,6 +63,12 @@ def _text(value: Any) -> str:
     return ", ".join(value) if isinstance(value, list) else str(getattr(value, "name", value))
 
 
+def _kernel(layer: dict[str, str]) -> str:
+    """Releases spell a precision differently."""
+    precision = layer.get("runtimePrecision", "").lower().replace("fp", "f")
+    return f"{layer.get('primitiveType', '')} {precision}".strip()
+
+
 class Compiled:
     """What can be read from a compiled model, and from a request of its own."""
 
@@ -83,7 +89,7 @@ class Compiled:
             graph = self._model.get_runtime_model()
         except RuntimeError:
             return {}
-        keys = ("layerType", "originalLayersNames", "runtimePrecision")
+        keys = ("layerType", "originalLayersNames", "runtimePrecision", "primitiveType")
         layers = {}
         for node in graph.get_ordered_ops():
             about = node.get_rt_info()
@@ -128,6 +134,7 @@ class Compiled:
                     device,
                     after.get(name, 0) - before.get(name, 0),
                     tuple(filter(None, about["originalLayersNames"].split(","))),
+                    kernel=_kernel(about),
                 )
                 for name, about in layers.items()
             ]

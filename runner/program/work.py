@@ -132,6 +132,10 @@ class ProgramWork:
             "reached": self._frames.begun,
         }
 
+    def exercise(self, size: BlockSize) -> None:
+        """Frames that count for nothing."""
+        self._frames.allow(sum(size["counts"] or ()))
+
     def describe(self) -> Described:
         from .. import fingerprint
         from . import description

@@ -153,7 +153,7 @@ def test_a_spent_budget_leaves_all_unresolved():
 
 def test_a_guilty_suspect_spares_the_search():
     simulated = Simulated({("c20",): 1.5})
-    found = simulated.inquire(suspects=["c3", "c20"])
+    found = simulated.inquire(suspects=["c3", "c20"], is_brief=True)
     assert names(found.causes) == {frozenset(["c20"])}
     assert names(found.cleared) == {frozenset(ROW) - {"c20"}}
     assert len(simulated.tried) == 3
@@ -167,5 +167,13 @@ def test_suspects_hide_no_other_cause(causes):
 
 
 def test_a_suspect_that_needs_a_partner_is_still_what_heals():
-    found = Simulated({("c3", "c20"): 1.5}).inquire(suspects=["c3"])
+    found = Simulated({("c3", "c20"): 1.5}).inquire(suspects=["c3"], is_brief=True)
     assert found.causes[0].names == {"c3"} and found.causes[0].removed.verdict == "faster"
+
+
+@pytest.mark.parametrize("cause", [("c20",), ("c3",), ("c3", "c20")])
+def test_explain_confirms_a_suspect_both_ways_or_searches_on(cause):
+    simulated = Simulated({cause: 1.5})
+    found = simulated.inquire(suspects=["c20"])
+    assert names(found.causes) == {frozenset(cause)}
+    assert [frozenset(), frozenset(cause)] in simulated.tried

@@ -44,6 +44,7 @@ def _misspelt(provider: str) -> str | None:
 
 class OnnxRuntimeEngine(Engine):
     name = module = "onnxruntime"
+    binaries = r"(lib)?onnxruntime"
     distributions = (
         *("onnxruntime", _GPU_WHEEL, "onnxruntime-openvino", "onnxruntime-directml"),
         "conda:onnxruntime",

@@ -21,6 +21,7 @@ _WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
 
 class OpenCVEngine(Engine):
     name = "opencv"
+    binaries = r"cv2\.|libopencv_"
     module = "cv2"
     distributions = (
         *("opencv-python-headless", "opencv-contrib-python-headless", *_WITH_WINDOWS),

@@ -1,0 +1,57 @@
+"""By what mechanism one side is slower. docs/method.md has the rules."""
+
+from matrix.compare.mechanisms import code, cores, kernel_time, leads, profiled
+from matrix.compare.mechanisms.gap import Gap
+from matrix.compare.summary import Comparison, Mechanism
+from matrix.metrics import METRICS
+from matrix.results.samples import Launch
+
+NONE_FOUND = "No mechanism was found."
+
+
+def _gap(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -> Gap | None:
+    metric, is_slower = METRICS[found.metric], found.verdict == "slower"
+    has_counters = all(any(launch.blocks[0].counters for launch in side) for side in sides)
+    if not (found.verdict in ("slower", "faster") and found.ratio and metric.of_block):
+        return None
+    fast, slow = sides if is_slower else sides[::-1]
+    gap = Gap(
+        fast,
+        slow,
+        ratio=found.ratio if is_slower else 1 / found.ratio,
+        slow_ms=metric.mean(slow) or 0,
+        candidate_is_slow=is_slower,
+        is_of_cpu=not metric.is_warm_time,
+        same_model=same_model,
+        each="a frame" if found.parts else "an inference",
+    )
+    return gap if has_counters and gap.slow_ms else None
+
+
+def mechanisms_of(gap: Gap) -> list[Mechanism]:
+    found = [*kernel_time.mechanisms(gap), *cores.mechanisms(gap)]
+    counted = max((mechanism.share for mechanism in found), default=0) * gap.size
+    in_kernel = kernel_time.cost(gap) if found else 0
+    found += [*code.mechanisms(gap, in_kernel), *profiled.mechanisms(gap, counted)]
+    return sorted(found, key=lambda mechanism: -mechanism.share)
+
+
+def add_mechanisms(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -> None:
+    """`sides` are the launches of the baseline and of the candidate."""
+    gap = _gap(found, sides, same_model)
+    if not gap:
+        return
+    found.mechanisms = mechanisms_of(gap)
+    for mechanism in found.mechanisms:
+        mechanism.advice = leads.advice(mechanism, [item.key for item in found.differences])
+    found.mechanism_notes = [] if found.mechanisms else [NONE_FOUND]
+    if code.is_sampled(gap):
+        found.by_library, found.by_width, found.by_symbol = (
+            code.time_spent(gap, kind) for kind in (code.place_of, code.width_of, code.symbol_of)
+        )
+        return
+    passes = [launch.sampling for side in sides for launch in side if launch.sampling]
+    reason = next((own.not_sampled for own in passes if own.not_sampled), None)
+    if reason or not found.mechanisms:
+        why = f"its code cannot be sampled: {reason}" if reason else "its code was not sampled"
+        found.mechanism_notes.append(f"Only counters were read, since {why}.")

@@ -1,0 +1,109 @@
+"""A gap as mechanisms see it: a fast side, a slow side, and what it takes to name one."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from matrix.compare import intervals
+from matrix.compare.mechanisms.usage import Usage
+from matrix.compare.summary import Mechanism, MechanismKind
+from matrix.results.samples import Launch
+
+ALPHA = 0.02
+LEAST_LAUNCHES = 3
+LEAST_SHARE = 0.25
+_MOST_OF_THE_TIME = 0.98
+
+Figure = Callable[[Launch], float | None]
+
+
+def counted(read: Callable[[Usage], float | None]) -> Figure:
+    return lambda launch: read(Usage(launch.blocks))
+
+
+@dataclass(frozen=True)
+class Change:
+    """One figure's mean on each side."""
+
+    fast: float = 0
+    slow: float = 0
+    # It is larger than the launches' own spread can make it.
+    stands_out: bool = False
+
+    @property
+    def rose(self) -> bool:
+        return self.stands_out and self.slow > self.fast
+
+    @property
+    def fell(self) -> bool:
+        return self.stands_out and self.slow < self.fast
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Times are in units of the slow side's, so costs can be held against `size`."""
+
+    fast: list[Launch]
+    slow: list[Launch]
+    # The slow side's figure over the fast side's.
+    ratio: float
+    slow_ms: float
+    candidate_is_slow: bool
+    # The gap is in CPU time, not on the clock.
+    is_of_cpu: bool = False
+    same_model: bool = True
+    each: str = "an inference"
+
+    @property
+    def size(self) -> float:
+        return 1 - 1 / self.ratio
+
+    def change(self, figure: Figure, scales: tuple[float, float] = (1, 1)) -> Change:
+        fast, slow = (
+            [value * scale for value in map(figure, side) if value is not None]
+            for side, scale in zip((self.fast, self.slow), scales, strict=True)
+        )
+        if not (fast and slow):
+            return Change()
+        is_enough = min(len(fast), len(slow)) >= LEAST_LAUNCHES
+        stands_out = is_enough and intervals.unpaired(fast, slow, ALPHA).excludes_one
+        return Change(statistics.fmean(fast), statistics.fmean(slow), stands_out)
+
+    @cached_property
+    def cores(self) -> Change:
+        return self.change(counted(lambda usage: usage.cores))
+
+    @property
+    def work(self) -> tuple[float, float]:
+        """Each side's CPU time, where the slow side's is 1."""
+        cores = self.cores
+        is_known = cores.fast and cores.slow and not self.is_of_cpu
+        return (cores.fast / cores.slow if is_known else 1) / self.ratio, 1
+
+    @staticmethod
+    def excess(part: Change) -> float:
+        """The cost of a part of the time having grown. One that grew with the rest costs nothing."""
+        fast, slow = (min(value, _MOST_OF_THE_TIME) for value in (part.fast, part.slow))
+        return max(0, (slow - fast) / (1 - fast))
+
+    def in_order(self, change: Change) -> tuple[float, float]:
+        """The baseline's figure, then the candidate's."""
+        pair = change.fast, change.slow
+        return pair if self.candidate_is_slow else (pair[1], pair[0])
+
+    def named(
+        self, kind: MechanismKind, cost: float, change: Change, figure: str, text: str
+    ) -> Iterator[Mechanism]:
+        """Nothing, if it is too small a part of the gap."""
+        share = min(1, cost / self.size)
+        if share >= LEAST_SHARE:
+            baseline, candidate = self.in_order(change)
+            yield Mechanism(
+                kind=kind,
+                text=f"{text}, {share:.0%} of the gap",
+                baseline=baseline,
+                candidate=candidate,
+                figure=figure,
+                share=share,
+            )

@@ -1,0 +1,50 @@
+"""For each kind of mechanism, the settings that are known to bring it about."""
+
+import re
+from dataclasses import dataclass
+
+from matrix.compare.summary import Mechanism, MechanismKind
+from matrix.engines import ENGINES
+
+
+@dataclass(frozen=True)
+class Lead:
+    # The pattern of those settings' names, in any letter case.
+    settings: str
+    # What to try where none of them differs.
+    advice: str | None = None
+
+
+_RUNTIME = rf"((packages|overlay)\.)?({'|'.join(ENGINES)})([-.].*)?"
+_ALLOCATOR = r"env\.(.*MALLOC.*|GLIBC_TUNABLES|LD_PRELOAD|NUMPY_MADVISE.*)|allocator"
+_THREADS = r"(env\.|options\.)?.*thread.*"
+_INSTRUCTIONS = rf"env\.(.*_ISA|.*CPU_(DISABLE|CAP).*|NPY_.*|.*CORETYPE|MKL_.*)|{_RUNTIME}"
+_LEADS: dict[MechanismKind, Lead] = {
+    "page_faults": Lead(
+        rf"{_ALLOCATOR}|(run_)?options\..*(arena|mem_pattern).*",
+        "MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ at 268435456, which keep the buffers",
+    ),
+    "throttling": Lead(r"(cgroup\.)?cpus", "a higher `cpus`, or no more `threads` than it allows"),
+    "waiting": Lead(rf"cpuset|affinity|{_THREADS}", "fewer `threads`, or cores of its own"),
+    "spinning": Lead(
+        rf"{_THREADS}|.*(spin|WAIT_POLICY|BLOCKTIME).*", "fewer `threads`, or no spinning"
+    ),
+    "system_calls": Lead(rf"seccomp|setup|{_ALLOCATOR}|.*(log|profil|trace).*"),
+    "vector_width": Lead(_INSTRUCTIONS),
+    "library": Lead(rf"(packages|overlay)\.(numpy|.*blas.*|mkl)|{_ALLOCATOR}|{_RUNTIME}"),
+    "kernel": Lead(rf"precision|options\..*|{_INSTRUCTIONS}"),
+    "transfers": Lead(r"device|options\..*bind.*", "IO binding, or keeping every layer on the GPU"),
+}
+_MOST_NAMED = 3
+
+
+def points_to(mechanism: Mechanism, names: list[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(_LEADS[mechanism.kind].settings, name, re.I)]
+
+
+def advice(mechanism: Mechanism, differing: list[str]) -> str | None:
+    # A setting and the fact that it made are one difference.
+    plain = (re.sub(r"^(packages|cgroup)\.", "", name) for name in points_to(mechanism, differing))
+    if own := list(dict.fromkeys(plain))[:_MOST_NAMED]:
+        return f"{' or '.join(own)} as the faster one has it"
+    return _LEADS[mechanism.kind].advice

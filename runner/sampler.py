@@ -1,0 +1,83 @@
+"""Finds where a worker's threads are, by stopping it. A parent needs no privilege for that."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from typing import Iterator
+
+from . import system
+from .protocol import Stops
+
+_MEAN_SECONDS = 0.0006
+_POLL_SECONDS = 0.00003
+_MOST_POLLS = 200
+# A slow inference is sampled ever more thinly.
+_HALVES_AFTER = 500
+
+
+def _is_running(process: int, thread: str) -> bool:
+    return system.read(f"/proc/{process}/task/{thread}/stat").rpartition(") ")[2].startswith("R")
+
+
+def _position(process: int, thread: str) -> tuple[int, int] | None:
+    """Its address and system call, once it has stopped."""
+    for _ in range(_MOST_POLLS):
+        words = system.read(f"/proc/{process}/task/{thread}/syscall").split()
+        if words != ["running"]:
+            return (int(words[-1], 16), int(words[0])) if words else None
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
+def _fault(process: int) -> str | None:
+    if sys.platform != "linux":
+        return "it needs Linux"
+    try:
+        with open(f"/proc/{process}/syscall") as file:
+            file.read()
+    except PermissionError:
+        return "this system lets no process look into its child (kernel.yama.ptrace_scope)"
+    except OSError:
+        return "this kernel has no /proc/PID/syscall, as under gVisor"
+    return None
+
+
+def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Event) -> None:
+    assert sys.platform != "win32"
+    stops = 0
+    # At random, so that no rhythm of the work's can hide a part of it.
+    while not done.wait(random.uniform(0.5, 1.5) * _MEAN_SECONDS * (1 + stops / _HALVES_AFTER)):
+        running = [thread for thread in system.threads(process) if _is_running(process, thread)]
+        stops += 1
+        try:
+            os.kill(process, signal.SIGSTOP)
+            counts.update(filter(None, (_position(process, thread) for thread in running)))
+            os.kill(process, signal.SIGCONT)
+        except ProcessLookupError:
+            return
+
+
+@contextlib.contextmanager
+def sampling(process: int, stops: Stops) -> Iterator[None]:
+    """Fills `stops` as the block ends."""
+    stops["fault"] = _fault(process)
+    if stops["fault"]:
+        yield
+        return
+    counts: Counter[tuple[int, int]] = Counter()
+    done = threading.Event()
+    thread = threading.Thread(target=_sample, args=(process, counts, done), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    stops["counts"] = [(address, call, count) for (address, call), count in counts.items()]
