@@ -419,7 +419,9 @@ class BuiltTensorRt(TypedDict):
 
 
 # worker.py says which request gets which.
-Reply = Union[None, bool, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile, Stops, Located]
+Reply = Union[
+    None, bool, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile, Stops, Located
+]
 
 
 class Turn(TypedDict):

@@ -139,7 +139,11 @@ class Supervisor:
                 variables[name] = os.pathsep.join(filter(None, [*folders, variables.get(name)]))
         return {name: value for name, value in variables.items() if value is not None}
 
-    def _take_turn(self, requests: list[tuple[WorkerProcess, WorkerRequest]], meanwhile: ContextManager[None] | None = None) -> Turn:
+    def _take_turn(
+        self,
+        requests: list[tuple[WorkerProcess, WorkerRequest]],
+        meanwhile: ContextManager[None] | None = None,
+    ) -> Turn:
         self._set_neighbours(awake=True)
         try:
             for worker, request in requests:

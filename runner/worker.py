@@ -17,11 +17,11 @@ from .protocol import (
     Described,
     Envelope,
     Job,
+    LaunchRequest,
     Loaded,
     Prepare,
     Reply,
     TimeBlock,
-    LaunchRequest,
 )
 
 if TYPE_CHECKING:

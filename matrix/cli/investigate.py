@@ -42,7 +42,7 @@ def explain(
     as_json: AsJson = False,
 ) -> int:
     """Find by experiment which differences between two environments cause their gap."""
-    from matrix.investigate.explain import explain_spec
+    from matrix.investigate.explain import Manner, explain_spec
 
     with LiveProgress() as progress:
         found = explain_spec(

@@ -148,7 +148,9 @@ def _explain(
     differences = Differences(pair, (old, new))
     if not result.agreement:
         before, after = (first.series[side.name] for side in pair)
-        result.mechanisms = compare(before, after, manifest.metric, standard_of(first.run)).mechanisms
+        result.mechanisms = compare(
+            before, after, manifest.metric, standard_of(first.run)
+        ).mechanisms
     real = RealExperiments(experimenter, pair, differences, progress)
     experiments: Experiments = real
     if result.agreement:

@@ -100,8 +100,8 @@ class Inquiry:
         self._leads = self._search(self._row, self._gap).among(self._suspects)
         if self._leads and not self._is_brief:
             # One that needs a partner is left to the search.
-            added = zip(self._leads, self._experiments.added(self._leads), strict=True)
-            alone = {names: own for names, own in added if self._shows_gap(own)}
+            tried = zip(self._leads, self._experiments.added(self._leads), strict=True)
+            alone = {names: own for names, own in tried if self._shows_gap(own)}
             return self._conclude(alone) if alone else self._gap
         removed = self._experiments.removed(self._leads) if self._leads else []
         for names, without in zip(self._leads, removed, strict=True):

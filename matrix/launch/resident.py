@@ -26,9 +26,9 @@ from matrix.protocol import (
     Job,
     Loaded,
     Located,
-    Stops,
     Profile,
     Status,
+    Stops,
     Turn,
     WorkerRequest,
 )

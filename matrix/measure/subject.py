@@ -11,9 +11,9 @@ from matrix.protocol import (
     BlockTimes,
     Loaded,
     Located,
-    Stops,
     Profile,
     Status,
+    Stops,
 )
 from matrix.spec.settings import Settings
 

@@ -39,6 +39,8 @@ def _undecided(comparison: Comparison, why: str, factor: float) -> Comparison:
             "layers": [layer.model_copy(update={"share": None}) for layer in comparison.layers],
             "unexplained_share": None,
             "hints": [],
+            "mechanisms": [],
+            "mechanism_notes": [],
         }
     )
 

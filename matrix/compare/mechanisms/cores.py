@@ -16,7 +16,7 @@ def _lost(gap: Gap) -> float:
 
 
 def _spinning(gap: Gap, short: float) -> Iterator[Mechanism]:
-    """`short` is the part of the time in which a core was missed. Spinning on spare ones is free."""
+    """`short` is the part of the time that lacked a core. Spinning on spare ones is free."""
     spun = gap.change(counted(lambda usage: usage.burnt_between_frames))
     if not (gap.is_of_cpu and spun.rose):
         spun = gap.change(code.share_of(code.width_of, SPINNING))

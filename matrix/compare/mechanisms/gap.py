@@ -83,7 +83,7 @@ class Gap:
 
     @staticmethod
     def excess(part: Change) -> float:
-        """The cost of a part of the time having grown. One that grew with the rest costs nothing."""
+        """What a part of the time costs by having grown more than the rest did."""
         fast, slow = (min(value, _MOST_OF_THE_TIME) for value in (part.fast, part.slow))
         return max(0, (slow - fast) / (1 - fast))
 

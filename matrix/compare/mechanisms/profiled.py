@@ -31,9 +31,13 @@ def mechanisms(gap: Gap, elsewhere: float) -> Iterator[Mechanism]:
     if move := moves.largest_move(moves.times(gap, _kernels, work), work):
         figure = "share of the layers' time in the kernel that the text names for each"
         cost = move.gained - move.lost - elsewhere
-        yield from gap.named("kernel", cost, move.shares, figure, moved_text(gap, move, "kernel {}"))
+        yield from gap.named(
+            "kernel", cost, move.shares, figure, moved_text(gap, move, "kernel {}")
+        )
     copies = gap.change(_in_copies)
     if copies.rose:
         before, after = gap.in_order(copies)
         text = f"copies to and from the device took {before:.0%} of the time, now {after:.0%}"
-        yield from gap.named("transfers", gap.excess(copies), copies, "share of time in copies", text)
+        yield from gap.named(
+            "transfers", gap.excess(copies), copies, "share of time in copies", text
+        )
