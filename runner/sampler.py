@@ -19,11 +19,18 @@ _MEAN_SECONDS = 0.0006
 _POLL_SECONDS = 0.00003
 _MOST_POLLS = 200
 # A slow inference is sampled ever more thinly.
-_HALVES_AFTER = 500
+_HALVES_AFTER = 200
+# Every stop wakes the sleeping threads too, which then look busy for a moment.
+_LEAST_WORK_NS = 100_000
 
 
 def _is_running(process: int, thread: str) -> bool:
     return system.read(f"/proc/{process}/task/{thread}/stat").rpartition(") ")[2].startswith("R")
+
+
+def _cpu_ns(process: int, thread: str) -> int | None:
+    figures = system.read(f"/proc/{process}/task/{thread}/schedstat").split()
+    return (int(figures[0]) or None) if figures else None
 
 
 def _position(process: int, thread: str) -> tuple[int, int] | None:
@@ -51,14 +58,19 @@ def _fault(process: int) -> str | None:
 
 def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Event) -> None:
     assert sys.platform != "win32"
-    stops = 0
+    stops, used = 0, {thread: _cpu_ns(process, thread) for thread in system.threads(process)}
     # At random, so that no rhythm of the work's can hide a part of it.
     while not done.wait(random.uniform(0.5, 1.5) * _MEAN_SECONDS * (1 + stops / _HALVES_AFTER)):
         running = [thread for thread in system.threads(process) if _is_running(process, thread)]
         stops += 1
         try:
             os.kill(process, signal.SIGSTOP)
-            counts.update(filter(None, (_position(process, thread) for thread in running)))
+            for thread in running:
+                position = _position(process, thread)
+                before, now = used.get(thread) or 0, _cpu_ns(process, thread)
+                used[thread] = now
+                if position and (now is None or now - before >= _LEAST_WORK_NS):
+                    counts[position] += 1
             os.kill(process, signal.SIGCONT)
         except ProcessLookupError:
             return

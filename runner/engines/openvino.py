@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import collections
+import re
 import sys
 from typing import Any, Callable, Sequence
 
@@ -66,7 +67,8 @@ def _text(value: Any) -> str:
 def _kernel(layer: dict[str, str]) -> str:
     """Releases spell a precision differently."""
     precision = layer.get("runtimePrecision", "").lower().replace("fp", "f")
-    return f"{layer.get('primitiveType', '')} {precision}".strip()
+    name = layer.get("primitiveType", "").lower().replace("_fp", "_f")
+    return "_".join(filter(None, [re.sub(f"_{precision}$", "", name), precision]))
 
 
 class Compiled:

@@ -18,22 +18,23 @@ def _lost(gap: Gap) -> float:
 def _spinning(gap: Gap, short: float) -> Iterator[Mechanism]:
     """`short` is the part of the time that lacked a core. Spinning on spare ones is free."""
     spun = gap.change(counted(lambda usage: usage.burnt_between_frames))
-    if not (gap.is_of_cpu and spun.rose):
+    is_counted = gap.is_of_cpu and spun.rose
+    if not is_counted:
         spun = gap.change(code.share_of(code.width_of, SPINNING))
     most = 1 if gap.is_of_cpu else short
-    if spun.rose:
-        before, after = gap.in_order(spun)
-        text = f"idle threads burnt {before:.0%} of the CPU time, now {after:.0%}"
-        cost = min(gap.excess(spun), most)
-        yield from gap.named("spinning", cost, spun, "share of CPU time spent spinning", text)
-        return
     resting = gap.change(counted(lambda usage: usage.spinning_cores or 0))
     is_new = resting.rose and resting.fast < _SPINNING_CORES < resting.slow
-    if is_new and gap.same_model and not code.is_sampled(gap):
+    # Samples see only the pause of a loop that also looks for work.
+    if is_new and gap.same_model and not is_counted and (spun.rose or not code.is_sampled(gap)):
         before, after = gap.in_order(resting)
         text = f"idle threads kept {before:.1f} cores busy, now {after:.1f}"
         cost = min(1 - gap.work[0], most)
         yield from gap.named("spinning", cost, resting, "cores that idle threads keep busy", text)
+    elif spun.rose:
+        before, after = gap.in_order(spun)
+        text = f"idle threads burnt {before:.0%} of the CPU time, now {after:.0%}"
+        cost = min(gap.excess(spun), most)
+        yield from gap.named("spinning", cost, spun, "share of CPU time spent spinning", text)
 
 
 def mechanisms(gap: Gap) -> Iterator[Mechanism]:
