@@ -97,7 +97,9 @@ class Inquiry:
 
     def _try_suspects(self) -> Judgement | None:
         """Gives the gap that is left. Removing one from B is adding it to the rest of B."""
-        self._leads = self._search(self._row, self._gap).among(self._suspects)
+        self._leads = [frozenset(self._suspects)]
+        if len(self._suspects) > 1:
+            self._leads = self._search(self._row, self._gap).among(self._suspects)
         if self._leads and not self._is_brief:
             # One that needs a partner is left to the search.
             tried = zip(self._leads, self._experiments.added(self._leads), strict=True)

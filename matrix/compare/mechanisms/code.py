@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from matrix.compare.mechanisms import moves
-from matrix.compare.mechanisms.gap import Change, Figure, Gap
+from matrix.compare.mechanisms.gap import Figure, Gap
 from matrix.compare.mechanisms.libraries import GENERATED, library_of
 from matrix.compare.summary import Mechanism, TimeSpent
 from matrix.engines import ENGINES
@@ -15,7 +15,7 @@ _LEAST_SAMPLES = 20
 _BITS = {SCALAR: 32, "128-bit": 128, "NEON": 128, "256-bit": 256, "SVE": 256, "512-bit": 512}
 # A narrower instruction set also lacks fused operations and registers.
 _BEYOND_WIDTH = 3
-_TIMES_AS_MUCH = 4
+_TIMES_AS_MUCH = 2
 _LEAST_LISTED = 0.01
 _MOST_LISTED = 8
 
@@ -92,11 +92,11 @@ def _library(gap: Gap, elsewhere: float) -> Iterator[Mechanism]:
     for name, own in spent.items():
         # That a slower runtime spends more time in itself explains nothing.
         is_outside = name not in (*ENGINES, GENERATED)
-        if is_outside and gap.same_model and own.rose and own.slow > _TIMES_AS_MUCH * own.fast:
-            shares = Change(own.fast / gap.work[0], own.slow, True)
+        shares = gap.change(share_of(place_of, name))
+        if is_outside and gap.same_model and shares.rose and own.slow > _TIMES_AS_MUCH * own.fast:
             before, after = gap.in_order(shares)
             text = f"{before:.0%} of the time was in {name}, now {after:.0%}"
-            cost = own.slow - own.fast - elsewhere
+            cost = gap.excess(shares) - elsewhere
             yield from gap.named("library", cost, shares, f"share of CPU time in {name}", text)
 
 

@@ -32,7 +32,10 @@ def mechanisms_of(gap: Gap) -> list[Mechanism]:
     found = [*kernel_time.mechanisms(gap), *cores.mechanisms(gap)]
     counted = max((mechanism.share for mechanism in found), default=0) * gap.size
     in_kernel = kernel_time.cost(gap) if found else 0
-    found += [*code.mechanisms(gap, in_kernel), *profiled.mechanisms(gap, counted)]
+    # A spinning thread's own loop would pass for narrower code.
+    if not any(mechanism.kind == "spinning" for mechanism in found):
+        found += code.mechanisms(gap, in_kernel)
+    found += profiled.mechanisms(gap, counted)
     return sorted(found, key=lambda mechanism: -mechanism.share)
 
 
@@ -43,7 +46,7 @@ def add_mechanisms(found: Comparison, sides: tuple[list[Launch], ...], same_mode
         return
     found.mechanisms = mechanisms_of(gap)
     for mechanism in found.mechanisms:
-        mechanism.advice = leads.advice(mechanism, [item.key for item in found.differences])
+        mechanism.advice = leads.advice(mechanism, found.differences)
     found.mechanism_notes = [] if found.mechanisms else [NONE_FOUND]
     if code.is_sampled(gap):
         found.by_library, found.by_width, found.by_symbol = (

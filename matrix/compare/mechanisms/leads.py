@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from matrix.compare.summary import Mechanism, MechanismKind
+from matrix.compare.summary import Difference, Mechanism, MechanismKind
 from matrix.engines import ENGINES
 
 
@@ -42,7 +42,13 @@ def points_to(mechanism: Mechanism, names: list[str]) -> list[str]:
     return [name for name in names if re.fullmatch(_LEADS[mechanism.kind].settings, name, re.I)]
 
 
-def advice(mechanism: Mechanism, differing: list[str]) -> str | None:
+def advice(mechanism: Mechanism, differences: list[Difference]) -> str | None:
+    # What a runtime reports of itself, such as opencv.simd, cannot be set.
+    differing = [
+        item.key
+        for item in differences
+        if item.source == "setting" or item.key.rpartition(".")[0] not in ENGINES
+    ]
     # A setting and the fact that it made are one difference.
     plain = (re.sub(r"^(packages|cgroup)\.", "", name) for name in points_to(mechanism, differing))
     if own := list(dict.fromkeys(plain))[:_MOST_NAMED]:
