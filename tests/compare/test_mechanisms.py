@@ -73,7 +73,7 @@ def compared(old, new, seed=0, launches=4, verdict=None, differences=()):
 
 
 FAULTS = {"ms": 15, "faults": 9402, "system_ms": 5}
-NARROW = {"ms": 20, "code": {(RUNTIME, "128-bit"): 0.95, (RUNTIME, "scalar"): 0.05}}
+NARROW = {"ms": 20, "code": {**WIDE, (RUNTIME, "256-bit"): 0, (RUNTIME, "128-bit"): 1.9}}
 PLANTED = {
     "page_faults": ({}, FAULTS, "9,400 more page faults an inference"),
     "throttling": (

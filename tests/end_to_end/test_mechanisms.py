@@ -1,13 +1,5 @@
 """Large, real slowdowns whose mechanism is known."""
 
-NO_AVX = "AVX512_SKX,AVX512_COMMON,AVX_512F,AVX2,FMA3,FP16,AVX"
-READS = """\
-import os
-source = os.open("/dev/urandom", os.O_RDONLY)
-def each_inference():
-    for _ in range(4000):
-        os.read(source, 4096)
-"""
 # Each inference spends most of its time in a library that the model does not use.
 COMPRESSES = """\
 import os, zlib

@@ -10,7 +10,7 @@ import yaml
 
 from matrix.results.manifest import Description, EnvironmentRecord, Manifest
 from matrix.results.run import SPEC, Run
-from matrix.results.samples import Block, Lane, Layer, Profile, Sample, Start
+from matrix.results.samples import Block, Counters, Lane, Layer, Profile, Sample, Start
 from matrix.spec.names import file_name
 
 LAYERS = {"conv1": "Conv", "norm1": "LRN", "conv2": "Conv"}
@@ -42,7 +42,14 @@ def _launch(about, layers, chance, profiled):
     for _ in range(16):
         times = [int(ms * 1e6 * chance.lognormvariate(0, 0.01)) for _ in range(2)]
         lane = Lane(times_ns=times, wall_ns=sum(times))
-        yield {"block": Block(lanes=[lane], cpu_ns=int(sum(times) * about.get("cores", 1)))}
+        block = Block(lanes=[lane], cpu_ns=int(sum(times) * about.get("cores", 1)))
+        if "faults" in about:
+            block.page_faults = len(times) * about["faults"]
+            system_ns = 1000 * block.page_faults
+            block.counters = Counters(
+                wall_ns=lane.wall_ns, user_ns=block.cpu_ns - system_ns, system_ns=system_ns
+            )
+        yield {"block": block}
     yield {"complete": True}
     if profiled:
         # The second layer carries the whole gap.
@@ -57,7 +64,7 @@ def _launch(about, layers, chance, profiled):
 
 
 def make_run(folder, environments, layers=LAYERS, workloads=("net",), launches=8, seed=0):
-    """Each environment may give ratio, settings, facts, output, model, inputs, cores or error."""
+    """Each may give ratio, settings, facts, output, model, inputs, cores, faults or error."""
     leaves = {
         name: {"model": "builtin:stem", "launcher": "host", **about.get("settings", {})}
         for name, about in environments.items()

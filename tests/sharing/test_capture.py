@@ -44,6 +44,7 @@ def test_a_capture_here_and_one_by_the_script_compare(matrix, tiny_model, compar
     summary = compared(matrix.folder / "tiny-1.capture.json", theirs)
     (found,) = summary.comparisons
     assert (found.paired, found.outputs) == (False, "match")
+    assert all(item.counters.user_ms + item.counters.system_ms for item in summary.measurements)
     assert not [warning for warning in summary.warnings if "differ" in warning]
     assert {"product", "scores"} <= {layer.name for layer in found.layers}
     assert ("engine", "opencv") in {(item.key, item.candidate) for item in found.differences}

@@ -102,3 +102,11 @@ def test_an_unclear_choice_is_refused(tmp_path, compared, first, second, cause):
     make_run(tmp_path / "b", {"other": {}}, launches=1)
     with pytest.raises(MatrixError, match=cause):
         compared(tmp_path / first, tmp_path / second)
+
+
+def test_counters_name_a_mechanism_between_two_sittings(tmp_path, compared):
+    make_run(tmp_path / "a", {"default": {"faults": 10}})
+    make_run(tmp_path / "b", {"default": {"faults": 9410, "ratio": 2, **UPGRADED}})
+    summary = compared(tmp_path / "a", tmp_path / "b")
+    assert [own.kind for own in summary.comparisons[0].mechanisms] == ["page_faults"]
+    assert "How      9,400 more page faults" in render_text(build_report(summary))

@@ -25,6 +25,7 @@ def test_a_run_and_its_bundle(samples, tmp_path, name):
     assert [item.samples for item in summary.measurements] == [71, 78]
     assert (found.verdict, found.outputs, found.layers[0].name) == ("slower", "match", "norm1")
     assert found.ratio == pytest.approx(1.44, abs=0.01)
+    assert found.mechanisms == found.mechanism_notes == []
     assert (found.differences[0].key, found.differences[0].candidate) == ("onnxruntime", "1.21.0")
 
 
