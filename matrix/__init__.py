@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from matrix.compare.summary import (
         Agreement,
         Comparison,
+        CounterFigures,
         Difference,
         Effect,
         EnergyFigures,
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
         LaneFigures,
         LayerGap,
         Measurement,
+        Mechanism,
         ModelFigures,
         Operators,
         PartGap,
         Placement,
         SideGap,
         Summary,
+        TimeSpent,
     )
 else:
 
@@ -45,6 +48,7 @@ else:
 __all__ = [
     "Agreement",
     "Comparison",
+    "CounterFigures",
     "Difference",
     "Effect",
     "EnergyFigures",
@@ -58,11 +62,13 @@ __all__ = [
     "LayerGap",
     "MatrixError",
     "Measurement",
+    "Mechanism",
     "ModelFigures",
     "Operators",
     "PartGap",
     "Placement",
     "SideGap",
     "Summary",
+    "TimeSpent",
     "run",
 ]
