@@ -4,7 +4,6 @@ import errno
 import gc
 import itertools
 import json
-import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from matrix import secrets
+from matrix import interrupts, secrets
 from matrix.cli import (
     build,
     bundle,
@@ -88,8 +87,7 @@ def _system_fault(error: OSError) -> str:
 def main() -> None:
     # Results are many small objects with no cycles: collecting often would double their cost.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    # A CI system cancels with SIGTERM, which deserves the same care as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupts.treat_all_as_ctrl_c()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import LEAST_FOR_SAME, LOOKS, pairs_of, round_ratios
 from matrix.errors import EnvironmentFailure
+from matrix.interrupts import stop_if_told
 from matrix.measure import blocks, rounds, sampling
 from matrix.measure.energy import Meters
 from matrix.measure.member import Member, Memory
@@ -114,6 +115,7 @@ class Group:
         if shuffled:
             self._chance.shuffle(order)
         for member in order:
+            stop_if_told()
             if member in self._members:
                 self._attempt(member, action)
 
