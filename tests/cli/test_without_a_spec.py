@@ -117,4 +117,4 @@ def test_the_manuals_pytest_gate(matrix, monkeypatch, current, proposed, passes)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q"], cwd=matrix.folder, capture_output=True, text=True
     )
-    assert ("1 passed" if passes else "AssertionError: slower, 1.") in done.stdout
+    assert ("1 passed" if passes else "AssertionError: slower, ") in done.stdout

@@ -60,7 +60,7 @@ metric: first
 environments:
   unbuilt: {{onnxruntime: 1.19.77}}
   greedy: {{image: "{runtime_image}", memory: 200m, setup: greedy.py}}
-  deaf: {{image: "{deaf}"}}
+  deaf: {{image: "{deaf}", entrypoint: wrapper}}
   skipping: {{image: "{deaf}", entrypoint: false}}
 """,
         "--check",

@@ -15,7 +15,7 @@ from matrix.provision.build import provision
 from matrix.spec.load import load_spec
 from runner.processes import descendants
 
-BLOCK = {"seconds": 0.01, "least": 1, "settle": 0, "pace": None}
+BLOCK = {"seconds": 0.01, "least": 1, "settle": 0, "pace": None, "returning": False}
 
 
 @pytest.mark.slow

@@ -91,6 +91,7 @@ def test_the_contract(engine, request, matrix, small_model, one_launch):
     # A Python file has no graph to count.
     assert engine == "torch" or sum(measured.operators.before.values()) == 2
     profile = run.launches.of("small", "default")[0].profile
-    slowest = max(profile.layers, key=lambda layer: min(layer.ms))
-    assert "conv" in slowest.op.lower()
+    # On some processors, changing the layout of its output takes longer than the convolution.
+    convolving = sum(min(layer.ms) for layer in profile.layers if "conv" in layer.op.lower())
+    assert convolving > 0.1 * sum(min(layer.ms) for layer in profile.layers)
     assert 0.1 < sum(min(layer.ms) for layer in profile.layers) / min(profile.wall_ms) < 1.5

@@ -8,6 +8,7 @@ from matrix.spec.deployments.base import Deployment, one_line
 from matrix.spec.deployments.docker_run import FLAGS
 
 _USUAL_SHM = 2**26
+_NOT_ISOLATED = "host"
 _LEFT_OUT = {
     "Privileged": "--privileged",
     "CapAdd": "--cap-add",
@@ -41,23 +42,25 @@ def _inspect(name: str) -> tuple[Json, Json]:
         raise MatrixError(f"Docker could not inspect '{name}': {error}. Is it running?") from error
 
 
-def _limits(found: Deployment, host: Json) -> None:
-    found.quota(host.get("CpuQuota"), host.get("CpuPeriod"), "--cpu-quota")
-    found.set("cpus", host.get("NanoCpus") and f"{host['NanoCpus'] / 1e9:g}")
-    found.set("cpuset", host.get("CpusetCpus"))
-    found.size("memory", host.get("Memory"))
-    found.size("shm", None if host.get("ShmSize") == _USUAL_SHM else host.get("ShmSize"))
-    for limit in host.get("Ulimits") or ():
+def _limits(found: Deployment, config: Json) -> None:
+    found.quota(config.get("CpuQuota"), config.get("CpuPeriod"), "--cpu-quota")
+    found.set("cpus", config.get("NanoCpus") and f"{config['NanoCpus'] / 1e9:g}")
+    found.set("cpuset", config.get("CpusetCpus"))
+    found.size("memory", config.get("Memory"))
+    found.size("shm", None if config.get("ShmSize") == _USUAL_SHM else config.get("ShmSize"))
+    for limit in config.get("Ulimits") or ():
         found.ulimit(limit["Name"].lower().removeprefix("rlimit_"), limit["Soft"], limit["Hard"])
-    found.set("gpus", host.get("Runtime") == "nvidia" and "all")
-    for request in host.get("DeviceRequests") or ():
+    found.set("gpus", config.get("Runtime") == "nvidia" and "all")
+    for request in config.get("DeviceRequests") or ():
         found.gpus(request.get("Count"), request.get("DeviceIDs"))
-    for device in host.get("Devices") or ():
+    for device in config.get("Devices") or ():
         found.device(device["PathOnHost"], device["PathInContainer"])
-    for option in host.get("SecurityOpt") or ():
+    for option in config.get("SecurityOpt") or ():
         found.security(option, found.folder)
-    found.left_out += [flag for key, flag in _LEFT_OUT.items() if host.get(key)]
-    found.left_out += [f"--{k.lower()}" for k in ("Ipc", "Pid") if host.get(f"{k}Mode") == "host"]
+    found.left_out += [flag for key, flag in _LEFT_OUT.items() if config.get(key)]
+    found.left_out += [
+        f"--{k.lower()}" for k in ("Ipc", "Pid") if config.get(f"{k}Mode") == _NOT_ISOLATED
+    ]
 
 
 def read_container(value: Any, folder: Path) -> Deployment:

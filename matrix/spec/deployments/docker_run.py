@@ -214,7 +214,7 @@ def read_docker_run(value: Any, folder: Path) -> Deployment:
         elif name not in (*_BESIDE_THE_POINT, *_READ_LAST):
             hint = nearest(f"--{name}", [f"--{known}" for known in _READERS])
             raise MatrixError(f"docker run has no flag '{name[:40]}'. {hint}")
-    if not words or not re.fullmatch(r"[a-z\d][\w./:@-]*", words[0]) or words[0] == "docker":
+    if not words or not re.fullmatch(r"(?!docker$)[a-z\d][\w./:@-]*", words[0]):
         raise MatrixError("it names no image. Write it as in 'docker run --cpus 2 my-app'.")
     last = dict(flags)
     quota, period = (last.get(name, "") for name in _READ_LAST[:2])
