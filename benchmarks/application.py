@@ -1,6 +1,7 @@
-"""`matrix why` on an application that we did not write: RapidOCR, from the package index.
+"""`matrix why` on applications that we did not write: RapidOCR and deface, from the package index.
 
-It is taken from a virtualenv and a compose file with harmless differences to one planted cause.
+Each is taken from a virtualenv and a compose file with harmless differences to one planted cause.
+deface has the package, since no release of onnxruntime that we tried slows RapidOCR much.
 Each case is also timed by the program's own clock, under plain `docker run` against the virtualenv.
 `overhead` holds a frame's time under matrix against that clock. --folder keeps the project.
 """
@@ -23,20 +24,34 @@ from matrix.catalogue import default_base
 from matrix.compare import intervals
 
 PACKAGES = (
-    *("rapidocr-onnxruntime==1.4.4", "opencv-python-headless==4.10.0.84", "numpy==1.26.4"),
+    *("rapidocr-onnxruntime==1.4.4", "deface==1.5.0", "onnxruntime==1.23.2", "numpy==1.26.4"),
     *("pyclipper", "shapely", "six", "pyyaml", "pillow", "tqdm", "packaging", "protobuf"),
 )
-USUAL, OLD = "onnxruntime==1.23.2", "onnxruntime==1.15.1"
-SCRIPT = """\
-import statistics, sys, time
+USUAL, OLD = "opencv-python-headless==4.10.0.84", "opencv-python-headless==4.5.5.64"
+OCR = """\
 from rapidocr_onnxruntime import RapidOCR
 
 reader = RapidOCR(det_limit_side_len=224)
+
+def frame(path):
+    return [line[1] for line in reader(path)[0]]
+"""
+FACES = """\
+import cv2
+from deface.centerface import CenterFace
+
+detector = CenterFace(backend="opencv")
+
+def frame(path):
+    return detector(cv2.imread(path))[0]
+"""
+LOOP = """
+import statistics, sys, time
+
 times = []
 for _ in range(int(sys.argv[2])):
     began = time.perf_counter()
-    lines, _ = reader(sys.argv[1])
-    print(*(line[1] for line in lines))
+    print(*frame(sys.argv[1]))
     times.append(time.perf_counter() - began)
 print(statistics.fmean(times[2:]) * 1e3)
 """
@@ -49,12 +64,12 @@ RUN /venv/bin/pip install --no-deps --no-index -f /wheels -r requirements.txt
 ENV PATH=/venv/bin:$PATH PYTHONUNBUFFERED=1 APP_ENV=production
 {variable}
 WORKDIR /app
-COPY ocr.py receipt.png ./
-ENTRYPOINT ["python", "ocr.py"]
+COPY app.py receipt.png ./
+ENTRYPOINT ["python", "app.py"]
 """
 COMPOSE = """\
 services:
-  ocr:
+  app:
     build: .
     environment: {{TZ: UTC, LOG_LEVEL: info, LANG: C.UTF-8, API_TOKEN: 9fK2mQ7xLp0aZ4}}
     mem_limit: 2g
@@ -67,11 +82,11 @@ services:
 CASES: dict[str, tuple[dict[str, str], list[str]]] = {
     "variable": ({"variable": "ENV MALLOC_MMAP_THRESHOLD_=16384"}, ["env.MALLOC_MMAP_THRESHOLD_"]),
     "limit": ({"limit": "cpus: 1"}, ["cpus"]),
-    "package": ({"runtime": OLD}, ["packages.onnxruntime"]),
+    "package": ({"script": FACES, "opencv": OLD}, ["packages.opencv-python-headless"]),
     "nothing": ({}, []),
 }
-PROGRAM = ("ocr.py", "receipt.png")
-TAG = "matrix-benchmark:ocr"
+PROGRAM = ("app.py", "receipt.png")
+TAG = "matrix-benchmark:app"
 _OWN_FRAMES = "14"
 
 
@@ -86,7 +101,7 @@ def make_project(folder: Path) -> None:
     receipt = np.full((224, 320, 3), 255, np.uint8)
     cv2.putText(receipt, "TOTAL 12.80", (20, 100), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
     cv2.imwrite(str(folder / "receipt.png"), receipt)
-    (folder / "ocr.py").write_text(SCRIPT)
+    (folder / "app.py").write_text(OCR + LOOP)
     (folder / ".dockerignore").write_text(".venv\nruns\n")
     if not (folder / ".venv").exists():
         download = (sys.executable, "-m", "pip", "download", "--no-deps", "-d", "wheels")
@@ -97,8 +112,11 @@ def make_project(folder: Path) -> None:
         output(folder, folder / ".venv/bin/pip", *install, *PACKAGES, USUAL)
 
 
-def plant(folder: Path, variable: str = "", limit: str = "", runtime: str = USUAL) -> None:
-    (folder / "requirements.txt").write_text("\n".join([*PACKAGES, runtime, ""]))
+def plant(
+    folder: Path, variable: str = "", limit: str = "", opencv: str = USUAL, script: str = OCR
+) -> None:
+    (folder / "app.py").write_text(script + LOOP)
+    (folder / "requirements.txt").write_text("\n".join([*PACKAGES, opencv, ""]))
     (folder / "Dockerfile").write_text(DOCKERFILE.format(base=default_base(), variable=variable))
     (folder / "compose.yaml").write_text(COMPOSE.format(limit=limit))
     output(folder, "env", "DOCKER_BUILDKIT=0", "docker", "build", "--network=host", "-t", TAG, ".")
