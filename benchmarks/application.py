@@ -7,6 +7,7 @@ Each case is also timed by the program's own clock, under plain `docker run` aga
 """
 
 import json
+import os
 import random
 import shutil
 import statistics
@@ -22,6 +23,7 @@ import numpy as np
 from benchmarks.harness import options, scratch
 from matrix.catalogue import default_base
 from matrix.compare import intervals
+from matrix.compare.summary import Measurement
 
 PACKAGES = (
     *("rapidocr-onnxruntime==1.4.4", "deface==1.5.0", "onnxruntime==1.23.2", "numpy==1.26.4"),
@@ -87,7 +89,7 @@ CASES: dict[str, tuple[dict[str, str], list[str]]] = {
 }
 PROGRAM = ("app.py", "receipt.png")
 TAG = "matrix-benchmark:app"
-_OWN_FRAMES = "14"
+_ROUNDS = 12
 
 
 def output(folder: Path, *command: str | Path) -> str:
@@ -122,8 +124,8 @@ def plant(
     output(folder, "env", "DOCKER_BUILDKIT=0", "docker", "build", "--network=host", "-t", TAG, ".")
 
 
-def own_ms(folder: Path, *start: str | Path) -> float:
-    return float(output(folder, *start, _OWN_FRAMES).split()[-1])
+def own_ms(folder: Path, *start: str | Path, frames: int = 40) -> float:
+    return float(output(folder, *start, str(frames)).split()[-1])
 
 
 def plain_ratio(folder: Path, limit: str) -> float:
@@ -152,13 +154,18 @@ def why(folder: Path, case: str) -> None:
 
 
 def overhead(folder: Path, pairs: int) -> None:
-    """One launch under matrix and one run alone, in a random order, over the same frames."""
+    """One launch under matrix and one run alone, in a random order, over as many frames.
+
+    Both keep to one core, where the noise is less.
+    """
     from matrix.compare.summarize import summarize
     from matrix.measure.effort import Effort
     from matrix.measure.session import build_and_measure, prepare
     from matrix.progress import Progress
     from matrix.spec.load import parse_spec
 
+    plant(folder, script=FACES)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     python = folder / ".venv/bin/python"
     spec = {
         "launcher": "host",
@@ -167,23 +174,24 @@ def overhead(folder: Path, pairs: int) -> None:
     }
     prepared = prepare(parse_spec(spec, folder / "spec.yaml", lambda: "host"), Progress())
 
-    def under_matrix() -> float:
+    def under_matrix() -> Measurement:
         run = prepared.open_run(folder / "runs/overhead")
-        effort = Effort(layers=False, control=False, most_launches=1, rounds=int(_OWN_FRAMES) - 2)
+        effort = Effort(layers=False, control=False, most_launches=1, rounds=_ROUNDS)
         build_and_measure(prepared, run, Progress(), effort)
         shutil.rmtree(run.folder)
-        return summarize(run).measurements[0].mean_ms
+        return summarize(run).measurements[0]
 
-    logs = []
+    frames, logs = under_matrix().samples + 2, []
     for _ in range(pairs):
         ways: dict[str, Callable[[], float]] = {
-            "matrix": under_matrix,
-            "alone": lambda: own_ms(folder, python, *PROGRAM),
+            "matrix": lambda: under_matrix().mean_ms,
+            "alone": lambda: own_ms(folder, python, *PROGRAM, frames=frames),
         }
         times = {name: ways[name]() for name in random.sample(sorted(ways), 2)}
         logs.append(float(np.log(times["matrix"] / times["alone"])))
     found = intervals.paired(logs, 0.05)
     print(f"overhead: {found.ratio:.3f}× [{found.low:.3f}, {found.high:.3f}] over {pairs} pairs")
+    print(f"of {frames} frames")
 
 
 def main() -> None:
