@@ -159,4 +159,4 @@ def test_the_advice_names_what_can_be_set():
     keys = ("opencv.simd", "env.TZ", "env.OPENCV_CPU_DISABLE")
     differences = [Difference(key=key, baseline=None, candidate="1") for key in keys]
     [found] = compared({}, NARROW, differences=differences).mechanisms
-    assert found.advice == "env.OPENCV_CPU_DISABLE as the faster one has it"
+    assert found.advice == "the faster one's env.OPENCV_CPU_DISABLE"
