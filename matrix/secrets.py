@@ -5,11 +5,15 @@ import re
 from collections.abc import Sequence
 
 HIDDEN = "<hidden>"
-_SURE = r"\w*token|\w*secret|\w*passw(?:or)?d|credentials?|(?:api|access|private|licen[cs]e)_?key"
+_SURE = (
+    r"\w*token|\w*secret|\w*pass(?:w(?:or)?d|phrase|code)|credentials?"
+    r"|(?:api|access|private|licen[cs]e)_?key"
+)
 _POSSIBLE = r"pass|pwd|auth|\w*key|pat"
 # Matches NAME=VALUE. A name such as CACHE_KEY may as well hold an ordinary word or number.
 SECRET_ASSIGNMENT = re.compile(
     rf"(?i:(?:[^=]*[_.-])?(?:{_SURE})(?:[_.-][^=]*)?)="
+    r"|(?i:[^=]*(?:(?<!by)(?<!com)pass|(?<!old)pwd)=(?!(?:true|false|on|off|yes|no|\d{1,3})$))"
     rf"|(?i:(?:[^=]*[_.-])?(?:{_POSSIBLE})(?:[_.-][^=]*)?)=(?!(?:[a-z]{{1,11}}|\d{{1,3}})$)"
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
@@ -48,6 +52,8 @@ def remember_variable(name: str, value: str) -> None:
         remember(value)
     elif login := re.search(r"://[^/\s:]*:([^/\s]+)@", value):
         remember(login[1])
+        # Kept without its login, the URL would pass for the real one when the spec is run again.
+        remember(value)
 
 
 def remember_arguments(words: Sequence[str]) -> None:

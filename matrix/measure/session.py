@@ -55,9 +55,19 @@ class Prepared:
         return new_run(folder, self.spec, self.contents)
 
 
+def _warn_of_hidden_variables(spec: Spec, progress: Progress) -> None:
+    settings = [environment.settings for environment in spec.environments]
+    if unset := sorted({name for own in settings for name in own.env.keys() - own.variables}):
+        progress.note(
+            f"Left unset, since the spec hides their values: {', '.join(unset)}. Export any that "
+            "the work needs."
+        )
+
+
 def prepare(spec: Spec, progress: Progress) -> Prepared:
     """Plans the builds, and reads the models and makes the inputs."""
     planned = runnable(spec)
+    _warn_of_hidden_variables(spec, progress)
     progress.status("Reading the model and making its inputs")
     maker = WorkMaker(spec.run.seed, spec.export)
     work = {

@@ -189,8 +189,8 @@ def test_credentials_are_hidden_by_name_and_by_look(load):
     line = "docker run -e DB_PASSWORD=pw -e STRIPE=sk_9fK2mQ7xLp0aZ4 -e DSN='host=db password=swordfish' -e URL=pg://u:letmein@db/x -e LANG=en_US.UTF-8 -e MALLOC_MMAP_THRESHOLD_=16384 app"
     shown = redact_tree(docker_run(load, line).leaves)
     assert [value for leaf, value in shown.items() if leaf.startswith("env.")] == [
-        *["<hidden>"] * 3,
-        *("pg://db/x", "en_US.UTF-8", "16384"),
+        *["<hidden>"] * 4,
+        *("en_US.UTF-8", "16384"),
     ]
 
 
