@@ -31,7 +31,7 @@ from matrix.workload.program_folder import own_files
 _ATTACHMENTS = ("Dockerfile", "requirements.lock")
 _LARGEST_SCRIPT = 2**20
 _OF_A_DEPLOYMENT = re.compile(
-    r"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/"
+    r"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/|^runs/"
 )
 
 

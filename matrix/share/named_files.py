@@ -13,7 +13,7 @@ from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import FileKind
 
 _NOT_A_PATH = re.compile(
-    rf"(builtin|hf):.*|[-+\d\s.,xX×e]*|[\d\s,xX×]*\d\.\.\d[\d\s.,xX×/]*|{'|'.join(FILLS)}",
+    rf"(builtin|hf):.*|(?=.*\d)[-+\d\s.,xX×e]*|[\d\s,xX×]*\d\.\.\d[\d\s.,xX×/]*|{'|'.join(FILLS)}",
     re.IGNORECASE,
 )
 _SECCOMP_WORDS = ("default", "unconfined", "on", "off")

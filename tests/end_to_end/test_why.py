@@ -59,7 +59,7 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
     assert "will be started many times" in done.stderr
     kept = matrix.json("plan", "runs/why-1/spec.yaml")["environments"][1]["settings"]
     assert (kept["dockerfile"], kept["memory"]) == ("./Dockerfile", "1g")
-    matrix("bundle", "runs/why-1", "--with-sources")
+    assert "/app.py" in matrix("bundle", "runs/why-1", "--with-sources").stdout
     written = [*everything_in(matrix.folder / "runs"), done.stdout.encode(), done.stderr.encode()]
     assert any(b"'TZ': 'UTC'" in data for data in written)
     assert [secret for secret in SECRETS if any(secret.encode() in data for data in written)] == []

@@ -10,6 +10,7 @@ from matrix.investigate.findings import Tested as Cause
 from matrix.results.begin import new_run
 from matrix.share import bundle_file
 from matrix.share.bundle import make_bundle
+from matrix.share.named_files import with_paths
 from matrix.share.recorded_outputs import summarize_stored
 from matrix.share.stored import require_stored
 from matrix.spec.load import load_spec
@@ -155,3 +156,10 @@ def test_the_weights_of_any_format_go_with_the_model(matrix):
     spec = load_spec(matrix.write("s.yaml", "{model: m.xml, engine: openvino}"), lambda: "host")
     make_bundle(new_run(matrix.folder / "run", spec, []), matrix.folder / "b.zip", {"model"})
     assert zipfile.ZipFile(matrix.folder / "b.zip").read("files/1/m.bin") == b"weights"
+
+
+@pytest.mark.parametrize("folder", [".", "..", "e", "x"])
+def test_a_folder_is_not_taken_for_a_number_or_a_shape(folder):
+    leaves = {"program": "python app.py", "program.folder": folder, "inputs": "1x3"}
+    moved = with_paths({"environments": {"a": leaves}}, lambda kind, path: f"{kind}:{path}")
+    assert moved["environments"]["a"] == leaves | {"program.folder": f"sources:{folder}"}
