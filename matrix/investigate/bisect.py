@@ -193,6 +193,7 @@ def _bisect(
     else:
         unsettled = gap.verdict == "inconclusive" and not outputs
         result.reason = f"the two ends show no {'confirmed ' if unsettled else ''}change"
+        result.reason += " in their outputs" if outputs else ""
         result.reason += (
             f". {what_would_settle(gap, standard_of(first.run))[:-1]}" if unsettled else ""
         )

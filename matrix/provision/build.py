@@ -119,8 +119,10 @@ def provision(
             return failure
         except OSError as error:
             return log.failure(str(error))
-        if fresh:
-            progress.note(f"Built {name} in {time.monotonic() - began:.0f} s")
+        seconds = round(time.monotonic() - began)
+        # Your own Dockerfile is always built, mostly from Docker's cache.
+        if fresh and (seconds or not item.environment.settings.dockerfile):
+            progress.note(f"Built {name} in {seconds} s")
         return dataclasses.replace(built, log=log.text)
 
     with ThreadPool(_AT_ONCE) as pool:

@@ -1,6 +1,8 @@
 """What `matrix why` prints: the gap, where it is, its cause and the fix."""
 
 import math
+import shlex
+from pathlib import Path
 
 from matrix.compare.summary import Comparison, Summary
 from matrix.investigate.findings import Explanation, Measured, Tested
@@ -9,6 +11,8 @@ from matrix.report import words
 from matrix.report.evidence import changed_outputs, divergence
 from matrix.report.terminal import where_lines
 from matrix.report.text import labelled, printable, shortened
+from matrix.results import fact_keys
+from matrix.results.run import SPEC
 from matrix.spec.leaves import setting_of
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
@@ -90,16 +94,33 @@ def _suspects(found: Explanation, compared: Comparison) -> list[str]:
     return lines + ([f"and {more} more in the report"] if more else [])
 
 
+def _chosen_by_the_program(found: Explanation, compared: Comparison) -> list[str]:
+    """A variable often acts through these. Where no cause is named, they are listed as untested."""
+    return [
+        f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
+        for item in compared.differences
+        if fact_keys.is_of_the_program(item.key) and found.causes and not _suspects(found, compared)
+    ][:_SUSPECTS]
+
+
+def _longer_search(found: Explanation) -> str:
+    spec = Path(found.folder, SPEC).as_posix()
+    return shlex.join(["matrix", "explain", spec, found.baseline, found.candidate])
+
+
 def _findings(found: Explanation, compared: Comparison) -> list[str]:
     causes = [_cause(cause, found) for cause in found.causes]
     is_left = found.causes and found.unexplained_low and found.unexplained_high
-    if is_left and not (found.unexplained_low or 0) <= 1 <= (found.unexplained_high or 0):
+    is_left = is_left and not (found.unexplained_low or 0) <= 1 <= (found.unexplained_high or 0)
+    if is_left:
         left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
         causes.append(f"That leaves {left} unexplained.")
     open_ones = [
         f"{_listed(own.settings, compared)}: {own.reason}{_together(own)}"
         for own in found.unresolved
     ]
+    if open_ones and (is_left or not found.causes) and not found.agreement:
+        open_ones.append(f"To test them for longer: {_longer_search(found)}")
     fixes = [fix for cause in found.causes for fix in cause.fixes]
     if found.gap.verdict == "faster" and not found.agreement:
         fixes = [f"For {found.baseline}, which is the slower: {fix}" for fix in fixes]
@@ -107,6 +128,7 @@ def _findings(found: Explanation, compared: Comparison) -> list[str]:
         *labelled("Where", divergence(found) if found.agreement else where_lines(compared)),
         *labelled("Cause", causes or ["None was confirmed."]),
         *labelled("How", [] if found.agreement else words.how(compared, advises=not fixes)),
+        *labelled("Also", _chosen_by_the_program(found, compared)),
         *labelled("Fix", fixes),
         *labelled("Security", [cause.warning for cause in found.causes if cause.warning]),
         *labelled(
@@ -134,7 +156,8 @@ def answer_text(found: Explanation, summary: Summary) -> str:
     if compared.outputs == "differ" and not found.agreement:
         cautions.append("Add --outputs to find out why they differ.")
     if found.interrupted:
-        cautions.append("It was interrupted. Add --resume to go on.")
+        resume = shlex.join(["--resume", "--out", found.folder])
+        cautions.append(f"It was interrupted. To go on, add {resume} before any `--`.")
     notes = [f"{item.name}: {note}" for item in summary.environments for note in item.notes]
     remarks = [*labelled("Caution", cautions), *labelled("Note", notes)]
     parts = (printable(_headline(found, summary, compared)), "\n".join(body), "\n".join(remarks))

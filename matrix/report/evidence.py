@@ -116,7 +116,8 @@ def _explanation(found: Explanation) -> Evidence:
 def _bisection_sentences(found: Bisection) -> Iterator[str]:
     if not found.first_bad:
         yield f"No release is named: {found.reason}."
-        yield f"{found.bad} has {_gap(found.gap, found.metric)} of {found.good}."
+        if found.change != "outputs":
+            yield f"{found.bad} has {_gap(found.gap, found.metric)} of {found.good}."
         return
     assert found.step
     change = (

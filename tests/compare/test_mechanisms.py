@@ -79,7 +79,7 @@ PLANTED = {
     "throttling": (
         {},
         {"ms": 20, "cpu_ms": 10, "throttled_ms": 10, "waiting_ms": 10},
-        "in 0% of its periods, now 60%",
+        "in 60% of periods, against 0%",
     ),
     "waiting": ({}, {"ms": 20, "cpu_ms": 10, "waiting_ms": 10}, "waited for a core 0% of"),
     "spinning": (
@@ -159,4 +159,4 @@ def test_the_advice_names_what_can_be_set():
     keys = ("opencv.simd", "env.TZ", "env.OPENCV_CPU_DISABLE")
     differences = [Difference(key=key, baseline=None, candidate="1") for key in keys]
     [found] = compared({}, NARROW, differences=differences).mechanisms
-    assert found.advice == "the faster one's env.OPENCV_CPU_DISABLE"
+    assert found.advice == "undoing the difference in env.OPENCV_CPU_DISABLE"

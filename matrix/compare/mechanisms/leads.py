@@ -52,5 +52,5 @@ def advice(mechanism: Mechanism, differences: list[Difference]) -> str | None:
     # A setting and the fact that it made are one difference.
     plain = (re.sub(r"^(packages|cgroup)\.", "", name) for name in points_to(mechanism, differing))
     if own := list(dict.fromkeys(plain))[:_MOST_NAMED]:
-        return f"the faster one's {' or '.join(own)}"
+        return f"undoing the difference in {' or '.join(own)}"
     return _LEADS[mechanism.kind].advice
