@@ -107,10 +107,11 @@ def in_step(sizes: list[tuple[BlockSize, Start]]) -> tuple[int, int]:
     uncounted = [
         count(size["settle"], start) for size, start in sizes if size["settle"] is not None
     ]
-    counted = [max(size["least"], count(size["seconds"], start)) for size, start in sizes]
-    # Threads begin their inferences in bursts, so only many frames have a meaningful mean.
+    # Threads begin their inferences in bursts, so only many frames have a meaningful mean, and
+    # the first ones say nothing of the pace.
     if any(start.overlaps for _, start in sizes):
-        counted.append(_OVERLAPPING_FRAMES)
+        return min(max(uncounted, default=0), _OVERLAPPING_FRAMES // 10), _OVERLAPPING_FRAMES
+    counted = [max(size["least"], count(size["seconds"], start)) for size, start in sizes]
     return max(uncounted, default=0), max(counted)
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from matrix.measure.blocks import in_step
+from matrix.results.samples import Start
 from tests.applications import LOOP, OPEN
 
 PAIR = "environments: {a: {}, b: {env: {%s}}}"
@@ -127,3 +129,10 @@ open("mapped", "w").write(str(libc.mallinfo().mapped - before))
 """
     program(OPEN + probe, layers=False)
     assert (matrix.folder / "mapped").read_text() == "4"
+
+
+def test_a_burst_of_threads_at_the_start_does_not_size_the_blocks():
+    size = {"seconds": 0.1, "least": 2, "settle": 0.01}
+    burst = Start(first_pass_ms=[0.05], cycle_ms=0.05, peak=1, in_step=True, overlaps=True)
+    assert in_step([(size, burst)]) == (20, 200)
+    assert in_step([(size, burst.model_copy(update={"overlaps": False}))])[1] > 200
