@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -102,3 +103,8 @@ def one_launch(matrix):
         return run, summarize(run)
 
     return one_launch
+
+
+def pytest_sessionstart():
+    # A background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
