@@ -24,6 +24,8 @@ _CONCURRENT_SECONDS = 0.15
 _CONCURRENT_CYCLES = 4
 _EXTRA_INFERENCE = 1 / 16
 _SHORTEST_FRAME_MS = 0.05
+# Threads that begin together make their first frames seem far shorter than they are.
+_SHORTEST_OVERLAPPING_MS = 5
 _OVERLAPPING_FRAMES = 12
 
 
@@ -102,16 +104,16 @@ def in_step(sizes: list[tuple[BlockSize, Start]]) -> tuple[int, int]:
     """The uncounted and the counted inferences that give every side a block of its size."""
 
     def count(seconds: float, start: Start) -> int:
-        return max(1, math.ceil(seconds * 1e3 / max(start.cycle_ms, _SHORTEST_FRAME_MS)))
+        shortest = _SHORTEST_OVERLAPPING_MS if start.overlaps else _SHORTEST_FRAME_MS
+        return max(1, math.ceil(seconds * 1e3 / max(start.cycle_ms, shortest)))
 
     uncounted = [
         count(size["settle"], start) for size, start in sizes if size["settle"] is not None
     ]
-    # Threads begin their inferences in bursts, so only many frames have a meaningful mean, and
-    # the first ones say nothing of the pace.
-    if any(start.overlaps for _, start in sizes):
-        return min(max(uncounted, default=0), _OVERLAPPING_FRAMES // 10), _OVERLAPPING_FRAMES
     counted = [max(size["least"], count(size["seconds"], start)) for size, start in sizes]
+    # Threads begin their inferences in bursts, so only many frames have a meaningful mean.
+    if any(start.overlaps for _, start in sizes):
+        counted.append(_OVERLAPPING_FRAMES)
     return max(uncounted, default=0), max(counted)
 
 

@@ -134,5 +134,5 @@ open("mapped", "w").write(str(libc.mallinfo().mapped - before))
 def test_a_burst_of_threads_at_the_start_does_not_size_the_blocks():
     size = {"seconds": 0.1, "least": 2, "settle": 0.01}
     burst = Start(first_pass_ms=[0.05], cycle_ms=0.05, peak=1, in_step=True, overlaps=True)
-    assert in_step([(size, burst)]) == (20, 200)
+    assert in_step([(size, burst)]) == (2, 20)
     assert in_step([(size, burst.model_copy(update={"overlaps": False}))])[1] > 200
