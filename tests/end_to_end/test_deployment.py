@@ -108,6 +108,7 @@ environments:
     assert summary["notes"] == []
 
 
+@pytest.mark.slow
 def test_growth_catches_a_leaking_setup(matrix):
     matrix.write("leak.py", "kept = []\ndef each_inference():\n    kept.append(b'x' * 200_000)\n")
     summary = matrix.run(

@@ -40,6 +40,7 @@ def test_explain_finds_ssbd_that_only_an_entrypoint_sets(
     assert "ssbd" in (matrix.folder / "out/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_explain_finds_two_settings_that_act_only_together(matrix):
     variables = ", ".join(f"{name}: 1" for name in "ABCDEF")
     matrix.write(
@@ -57,6 +58,7 @@ def test_explain_finds_two_settings_that_act_only_together(matrix):
     )
 
 
+@pytest.mark.slow
 def test_explain_goes_on_with_what_its_budget_cut_off(matrix):
     matrix.write(
         "spec.yaml",

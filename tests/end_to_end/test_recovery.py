@@ -122,6 +122,7 @@ def test_a_silent_client_loses_its_container_within_a_minute(matrix, base, lefto
         process.communicate()
 
 
+@pytest.mark.slow
 def test_the_daemon_stops(matrix, docker, base, needs):
     needs(servers.as_root_with("dockerd"), "root and dockerd")
     matrix.write("spec.yaml", f"image: {base}\ninterpreter: python3\n{SLEEPER}")

@@ -104,6 +104,7 @@ environments:
     assert "replays one input" in summary.environments[2].error
 
 
+@pytest.mark.slow
 def test_tensorrt_builds_once_for_all_launches_and_runs(one_launch, matrix, gpu):
     spec = ON_GPU.replace("device: cuda", "device: tensorrt") + "matrix: {env.A: [1, 2]}"
     first = one_launch(spec)[1]
