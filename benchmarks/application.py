@@ -103,7 +103,6 @@ def make_project(folder: Path) -> None:
     receipt = np.full((224, 320, 3), 255, np.uint8)
     cv2.putText(receipt, "TOTAL 12.80", (20, 100), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
     cv2.imwrite(str(folder / "receipt.png"), receipt)
-    (folder / "app.py").write_text(OCR + LOOP)
     (folder / ".dockerignore").write_text(".venv\nruns\n")
     if not (folder / ".venv").exists():
         download = (sys.executable, "-m", "pip", "download", "--no-deps", "-d", "wheels")

@@ -191,12 +191,12 @@ def _bisect(
     elif first.outputs_differ(releases.name(bad)):
         result.change = "outputs"
     else:
-        unsettled = gap.verdict == "inconclusive" and not outputs
-        result.reason = f"the two ends show no {'confirmed ' if unsettled else ''}change"
-        result.reason += " in their outputs" if outputs else ""
-        result.reason += (
-            f". {what_would_settle(gap, standard_of(first.run))[:-1]}" if unsettled else ""
-        )
+        result.reason = "the two ends show no change"
+        if outputs:
+            result.reason += " in their outputs"
+        elif gap.verdict == "inconclusive":
+            advice = what_would_settle(gap, standard_of(first.run))[:-1]
+            result.reason = f"the two ends show no confirmed change. {advice}"
         return result
     bisector = _Bisector(experimenter, releases, result, launches, progress)
     try:

@@ -76,6 +76,12 @@ class Explanation(Finding):
     # Why no node is named.
     no_divergence: str | None = None
 
+    @property
+    def leaves_a_gap(self) -> bool:
+        """Whether causes are named, and what they leave unexplained is more than noise."""
+        low, high = self.unexplained_low, self.unexplained_high
+        return bool(self.causes and low and high and not low <= 1 <= high)
+
 
 class Probe(Record):
     version: str

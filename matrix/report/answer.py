@@ -11,6 +11,7 @@ from matrix.report import words
 from matrix.report.evidence import changed_outputs, divergence
 from matrix.report.terminal import where_lines
 from matrix.report.text import labelled, printable, shortened
+from matrix.report.view import explain_command
 from matrix.results import fact_keys
 from matrix.results.run import SPEC
 from matrix.spec.leaves import setting_of
@@ -94,33 +95,29 @@ def _suspects(found: Explanation, compared: Comparison) -> list[str]:
     return lines + ([f"and {more} more in the report"] if more else [])
 
 
-def _chosen_by_the_program(found: Explanation, compared: Comparison) -> list[str]:
+def _chosen_by_the_program(compared: Comparison) -> list[str]:
     """A variable often acts through these. Where no cause is named, they are listed as untested."""
     return [
         f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
         for item in compared.differences
-        if fact_keys.is_of_the_program(item.key) and found.causes and not _suspects(found, compared)
+        if fact_keys.is_of_the_program(item.key)
     ][:_SUSPECTS]
-
-
-def _longer_search(found: Explanation) -> str:
-    spec = Path(found.folder, SPEC).as_posix()
-    return shlex.join(["matrix", "explain", spec, found.baseline, found.candidate])
 
 
 def _findings(found: Explanation, compared: Comparison) -> list[str]:
     causes = [_cause(cause, found) for cause in found.causes]
-    is_left = found.causes and found.unexplained_low and found.unexplained_high
-    is_left = is_left and not (found.unexplained_low or 0) <= 1 <= (found.unexplained_high or 0)
-    if is_left:
+    if found.leaves_a_gap:
         left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
         causes.append(f"That leaves {left} unexplained.")
     open_ones = [
         f"{_listed(own.settings, compared)}: {own.reason}{_together(own)}"
         for own in found.unresolved
     ]
-    if open_ones and (is_left or not found.causes) and not found.agreement:
-        open_ones.append(f"To test them for longer: {_longer_search(found)}")
+    if open_ones and (found.leaves_a_gap or not found.causes) and not found.agreement:
+        command = explain_command(found, Path(found.folder, SPEC).as_posix())
+        open_ones.append(f"To test them for longer: {command}")
+    suspects = _suspects(found, compared)
+    chosen = _chosen_by_the_program(compared) if found.causes and not suspects else []
     fixes = [fix for cause in found.causes for fix in cause.fixes]
     if found.gap.verdict == "faster" and not found.agreement:
         fixes = [f"For {found.baseline}, which is the slower: {fix}" for fix in fixes]
@@ -128,7 +125,7 @@ def _findings(found: Explanation, compared: Comparison) -> list[str]:
         *labelled("Where", divergence(found) if found.agreement else where_lines(compared)),
         *labelled("Cause", causes or ["None was confirmed."]),
         *labelled("How", [] if found.agreement else words.how(compared, advises=not fixes)),
-        *labelled("Also", _chosen_by_the_program(found, compared)),
+        *labelled("Also", chosen),
         *labelled("Fix", fixes),
         *labelled("Security", [cause.warning for cause in found.causes if cause.warning]),
         *labelled(
@@ -136,7 +133,7 @@ def _findings(found: Explanation, compared: Comparison) -> list[str]:
             [f"{_listed(own.settings, compared)}{_together(own)}" for own in found.cleared],
         ),
         *labelled("Open", open_ones),
-        *labelled("Untested", _suspects(found, compared)),
+        *labelled("Untested", suspects),
     ]
 
 

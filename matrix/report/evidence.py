@@ -79,8 +79,7 @@ def _explanation_sentences(found: Explanation) -> Iterator[str]:
     yield from (f"How: {mechanism.text}." for mechanism in found.mechanisms)
     if found.causes and found.unexplained and found.unexplained_low and found.unexplained_high:
         left = span(found.unexplained, found.unexplained_low, found.unexplained_high)
-        is_noise = found.unexplained_low <= 1 <= found.unexplained_high
-        yield f"Unexplained: {left}{', which is within the noise' if is_noise else ''}."
+        yield f"Unexplained: {left}{'' if found.leaves_a_gap else ', which is within the noise'}."
     yield from _fixes(found, b if found.gap.verdict == "slower" else a)
 
 

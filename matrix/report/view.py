@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from matrix.compare.layers import by_operator
 from matrix.compare.summary import Comparison, DiffSummary, Measurement, SampleComparison, Summary
+from matrix.investigate.findings import Explanation
 from matrix.metrics import METRICS
 from matrix.report import words
 from matrix.report.extra_tables import extra_tables
@@ -162,8 +163,8 @@ def difference_table(comparison: Comparison, limit: int | None = None) -> Table:
     return Table("What differs", ["", comparison.baseline, comparison.candidate], rows)
 
 
-def explain_command(comparison: Comparison, spec: str) -> str:
-    return shlex.join(["matrix", "explain", spec, comparison.baseline, comparison.candidate])
+def explain_command(pair: Comparison | Explanation, spec: str) -> str:
+    return shlex.join(["matrix", "explain", spec, pair.baseline, pair.candidate])
 
 
 def _workload(summary: Summary, name: str) -> Workload:

@@ -16,6 +16,7 @@ from matrix.investigate import findings
 from matrix.machine.file_set import file_hash, files_under
 from matrix.report.files import write_reports
 from matrix.report.text import columns, labelled
+from matrix.results.begin import RUNS
 from matrix.results.manifest import Manifest
 from matrix.results.run import MANIFEST, SPEC, Run
 from matrix.share.bundle_file import FILES, pack
@@ -31,7 +32,7 @@ from matrix.workload.program_folder import own_files
 _ATTACHMENTS = ("Dockerfile", "requirements.lock")
 _LARGEST_SCRIPT = 2**20
 _OF_A_DEPLOYMENT = re.compile(
-    r"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/|^runs/"
+    rf"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/|^{RUNS}/"
 )
 
 
