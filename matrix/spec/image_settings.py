@@ -44,7 +44,12 @@ class Cuda(WithParts):
     runtime: Annotated[ImageName | None, About("Your own CUDA image to run on.")] = None
     devel: Annotated[ImageName | None, About("Your own CUDA image to compile on.")] = None
     arch: Annotated[
-        tuple[Architecture, ...], Listed, About("The compute capabilities to compile for.")
+        tuple[Architecture, ...],
+        Listed,
+        About(
+            "The compute capabilities to compile for.",
+            default="Those of the cards in sight, else 7.5",
+        ),
     ] = ()
 
     @model_validator(mode="after")
@@ -57,9 +62,9 @@ class Cuda(WithParts):
 class Released(WithParts):
     """A runtime that comes as a release or as a local wheel."""
 
-    version: Annotated[Version | None, About("A version, or latest.")] = None
+    version: Annotated[Version | None, About("A version, or `latest`.")] = None
     wheel: Annotated[ExistingPath | None, About("A local wheel.", files="sources")] = None
-    index: Annotated[Url | None, About("A package index that has its wheels.")] = None
+    index: Annotated[Url | None, About("A package index to try first.")] = None
 
     @property
     def from_source(self) -> bool:
@@ -78,18 +83,24 @@ class Runtime(Released):
         Word | None, About("A git tag, branch or commit to compile.", Trait.COMPILES)
     ] = None
     repository: Annotated[
-        Url | None, About("A git repository to compile.", Trait.COMPILES | Trait.IN_DOCKERFILE)
+        Url | None,
+        About("A git repository to compile, such as a fork.", Trait.COMPILES | Trait.IN_DOCKERFILE),
     ] = None
     folder: Annotated[
         ExistingPath | None, About("A local checkout to compile.", Trait.COMPILES, files="sources")
     ] = None
-    build: Annotated[bool, About("true compiles the release.", Trait.COMPILES)] = False
+    build: Annotated[
+        bool, About("`true` compiles the release, with the default flags.", Trait.COMPILES)
+    ] = False
     flags: Annotated[
         dict[Name, Line], About("CMake flags, as a mapping, pasted text or a file.", Trait.COMPILES)
     ] = {}
     compiler: Annotated[
         Annotated[str, shaped(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None,
-        About("The compiler, such as gcc-12.", Trait.COMPILES),
+        About(
+            "The compiler, from the base's packages: `gcc`, `clang`, `gcc-12` or the like.",
+            Trait.COMPILES,
+        ),
     ] = None
 
     @model_validator(mode="after")
@@ -100,24 +111,25 @@ class Runtime(Released):
 
 
 class OpenCV(Runtime):
-    contrib: Annotated[bool, About("true adds the contrib modules.")] = False
+    contrib: Annotated[bool, About("`true` takes the contrib wheel or sources.")] = False
     modules: Annotated[
-        tuple[Name, ...], Listed, About("More modules to compile.", Trait.COMPILES)
+        tuple[Name, ...], Listed, About("More modules to compile, or `all`.", Trait.COMPILES)
     ] = ()
 
 
 class OnnxRuntime(Runtime):
     variant: Annotated[
-        Annotated[str, one_of("cpu", "gpu", "openvino")] | None, About("Which wheel.")
+        Annotated[str, one_of("cpu", "gpu", "openvino")] | None,
+        About("Which wheel.", default="Follows `device` and `cuda`"),
     ] = None
     arguments: Annotated[
-        tuple[Line, ...], About("Arguments of its build script.", Trait.COMPILES)
+        tuple[Line, ...], About("A list of arguments for its `build.py`.", Trait.COMPILES)
     ] = ()
 
 
 class Torch(Released):
     variant: Annotated[
-        Annotated[str, one_of("cpu")] | None, About("cpu takes the build without CUDA.")
+        Annotated[str, one_of("cpu")] | None, About("`cpu` takes the build without CUDA.")
     ] = None
 
 

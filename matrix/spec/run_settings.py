@@ -18,16 +18,17 @@ from matrix.spec.values import (
 
 
 class Slurm(Strict):
-    shards: Annotated[Annotated[int, Field(gt=0, le=1000)] | None, About("The number of jobs.")] = (
-        None
-    )
+    shards: Annotated[
+        Annotated[int, Field(gt=0, le=1000)] | None,
+        About("The number of jobs.", default="One for every four environments"),
+    ] = None
     partition: Annotated[
         Annotated[str, shaped(r"[\w.,-]+", "a partition's name")] | None, About("The partition.")
     ] = None
     account: Annotated[Word | None, About("The account.")] = None
-    gpus: Annotated[Word | None, About("The GPUs of each job.")] = None
+    gpus: Annotated[Word | None, About("The GPUs of each job, such as `a100:1`.")] = None
     time: Annotated[Duration | None, About("The time limit of each job.")] = None
-    exclusive: Annotated[bool, About("false shares nodes with other jobs.")] = True
+    exclusive: Annotated[bool, About("`false` shares nodes with other jobs.")] = True
     options: Annotated[
         tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "an sbatch option such as --mem=8G")], ...],
         Listed,
@@ -40,15 +41,28 @@ class RunSettings(Strict):
 
     metric: Annotated[str, one_of(*VERDICT_METRICS), About("What gives the verdict.")] = "latency"
     tolerance: Annotated[Percent, About("The largest gap that counts as the same.")] = 0.03
-    budget: Annotated[Duration | None, About("The time for measuring.")] = None
+    budget: Annotated[
+        Duration | None,
+        About(
+            "The time for measuring, not a limit on wall time.",
+            default="30 s for each environment and workload",
+        ),
+    ] = None
     seed: Annotated[int, Field(ge=0), About("Seeds the inputs and the order of turns.")] = 0
     timeout: Annotated[Duration, About("How long a worker may go without answering.")] = 120.0
     output_tolerance: Annotated[
-        Percent | None, About("The relative error at which outputs differ.")
+        Percent | None, About("The relative error at which outputs differ.", default="`0.1%`")
     ] = None
-    compare_outputs: Annotated[bool | None, About("Whether outputs are compared.")] = None
+    compare_outputs: Annotated[
+        bool | None,
+        About(
+            "`false` skips the comparison of outputs; `true` makes it even between different "
+            "models.",
+            default="Where model and inputs are the same",
+        ),
+    ] = None
     registry: Annotated[
         Annotated[str, shaped(r"\w[\w.:-]*(/[a-z0-9][a-z0-9._-]*)+", "HOST/REPOSITORY")] | None,
-        About("Where built images are shared."),
+        About("The repository where built images are shared."),
     ] = None
-    slurm: Annotated[Slurm, About("The jobs of run --slurm.")] = Field(default_factory=Slurm)
+    slurm: Annotated[Slurm, About("The jobs of `run --slurm`.")] = Field(default_factory=Slurm)

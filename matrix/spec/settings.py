@@ -98,8 +98,9 @@ class Settings(Strict):
         str,
         one_of(*LAUNCHERS),
         About(
-            "docker, venv (a virtualenv that matrix builds) or host (a Python as it is).",
+            "`docker`, `venv` (a virtualenv that matrix builds) or `host` (a Python as it is).",
             Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
+            default="`docker` if Docker answers, else `venv`",
         ),
     ] = IN_CONTAINER
     machine: Annotated[
@@ -109,19 +110,27 @@ class Settings(Strict):
             "Another machine to run on: an SSH host, a Docker context or a daemon's address.",
             Trait.BUILD | Trait.IN_SCRIPT,
             untestable="another machine cannot take turns with this one",
+            default="This one",
         ),
     ] = None
     interpreter: Annotated[
         tuple[str, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
         About(
-            "The Python to run or to build on. A list of words runs it through a wrapper.",
+            "The Python to run (`host`, your own image) or to build on (`venv`). A list of words "
+            "can put a wrapper before it and flags after it.",
             Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
+            default="The one that runs matrix; `python3` in your own image",
         ),
     ] = ()
 
     base: Annotated[
-        ImageName | None, About("An image to build on.", Trait.IMAGE | Trait.NEEDS_CONTAINER)
+        ImageName | None,
+        About(
+            "An image to build on.",
+            Trait.IMAGE | Trait.NEEDS_CONTAINER,
+            default="`MATRIX_BASE`, else `python:3.11-slim-bookworm`",
+        ),
     ] = None
     image: Annotated[
         ImageName | None,
@@ -135,25 +144,67 @@ class Settings(Strict):
             files="script",
         ),
     ] = None
-    cuda: Annotated[Cuda | None, About("The version of CUDA.", Trait.IMAGE)] = None
-    cudnn: Annotated[Release | None, About("The version of cuDNN.", Trait.IMAGE)] = None
+    cuda: Annotated[
+        Cuda | None,
+        About("The version of CUDA.", Trait.IMAGE, default="Chosen to fit, if `device` needs it"),
+    ] = None
+    cudnn: Annotated[
+        Release | None,
+        About(
+            "The version of cuDNN, such as 9 or 9.1. Needs `cuda`.",
+            Trait.IMAGE,
+            default="Chosen to fit",
+        ),
+    ] = None
     tensorrt: Annotated[
-        Release | None, About("The version of the libraries for device: tensorrt.", Trait.IMAGE)
+        Release | None,
+        About(
+            "The version of the libraries for `device: tensorrt`, such as 10.8.",
+            Trait.IMAGE,
+            default="Chosen to fit, if `device` needs it",
+        ),
     ] = None
     python: Annotated[
-        Python | None, About("The version of Python.", Trait.IMAGE, witness="python.version")
+        Python | None,
+        About(
+            "The version of Python.",
+            Trait.IMAGE,
+            witness="python.version",
+            default="The base's, or the nearest with wheels",
+        ),
     ] = None
     onnxruntime: Annotated[
         OnnxRuntime | None,
-        About("The version of onnxruntime, or a wheel or source build.", Trait.IMAGE),
+        About(
+            "The version of onnxruntime, or a wheel or source build.",
+            Trait.IMAGE,
+            default="The newest, if it is the engine",
+        ),
     ] = None
     opencv: Annotated[
-        OpenCV | None, About("The version of OpenCV, or a wheel or source build.", Trait.IMAGE)
+        OpenCV | None,
+        About(
+            "The version of OpenCV, or a wheel or source build.",
+            Trait.IMAGE,
+            default="The newest, if it is the engine",
+        ),
     ] = None
     openvino: Annotated[
-        Released | None, About("The version of OpenVINO, or a wheel.", Trait.IMAGE)
+        Released | None,
+        About(
+            "The version of OpenVINO, or a wheel.",
+            Trait.IMAGE,
+            default="The newest, if it is the engine",
+        ),
     ] = None
-    torch: Annotated[Torch | None, About("The version of PyTorch, or a wheel.", Trait.IMAGE)] = None
+    torch: Annotated[
+        Torch | None,
+        About(
+            "The version of PyTorch, or a wheel.",
+            Trait.IMAGE,
+            default="The newest, if it is the engine",
+        ),
+    ] = None
     packages: Annotated[
         dict[str, Line],
         About(
@@ -161,7 +212,9 @@ class Settings(Strict):
         ),
     ] = {}
     indexes: Annotated[
-        tuple[Url, ...], Listed, About("Package indexes, tried before the machine's.", Trait.IMAGE)
+        tuple[Url, ...],
+        Listed,
+        About("URLs of package indexes, tried before the machine's.", Trait.IMAGE),
     ] = ()
     channels: Annotated[
         tuple[Word, ...],
@@ -175,14 +228,22 @@ class Settings(Strict):
     gpus: Annotated[
         Gpus | None,
         About(
-            "The GPUs to pass through: all, none, a count or a list of ids.",
+            "The GPUs to pass through: `all`, `none`, a count, or a list of ids or CDI names. "
+            "`1` is one GPU; `[1]` is the second.",
             Trait.LIMIT,
             docker_flag="--gpus",
             shown_by="gpu",
+            default="`all` if `device` is CUDA or TensorRT",
         ),
     ] = None
     devices: Annotated[
-        tuple[DeviceNode, ...], Listed, About("Device nodes to pass through.", Trait.LIMIT)
+        tuple[DeviceNode, ...],
+        Listed,
+        About(
+            "Device nodes to pass through, such as `/dev/dri`.",
+            Trait.LIMIT,
+            default="Those of an Intel GPU or NPU, if OpenVINO is asked for one",
+        ),
     ] = ()
     cpus: Annotated[
         Annotated[float, Field(ge=0.01)] | None,
@@ -191,76 +252,101 @@ class Settings(Strict):
             Trait.LIMIT | Trait.WAITS,
             witness="cgroup.cpus",
             docker_flag="--cpus",
+            default="No limit",
         ),
     ] = None
     cpuset: Annotated[
         Annotated[str, Joined, shaped(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")] | None,
         About(
-            "The cores that the container may use.",
+            "The cores that the container may use, such as `0-3,8`.",
             Trait.LIMIT | Trait.SPREADS,
             witness="affinity",
             docker_flag="--cpuset-cpus",
+            default="All",
         ),
     ] = None
     memory: Annotated[
         Size | None,
         About(
-            "A memory limit, with no swap.",
+            "A memory limit, such as `512m`, with no swap.",
             Trait.LIMIT,
             witness="cgroup.memory",
             docker_flag="--memory",
+            default="No limit",
         ),
     ] = None
     shm: Annotated[
         Size | None,
-        About("The size of /dev/shm.", Trait.LIMIT, witness="shm", docker_flag="--shm-size"),
+        About(
+            "The size of /dev/shm.",
+            Trait.LIMIT,
+            witness="shm",
+            docker_flag="--shm-size",
+            default="The daemon's",
+        ),
     ] = None
     seccomp: Annotated[
         str | None,
         About(
-            "default, unconfined or a JSON profile.",
+            "`default`, `unconfined` or a JSON profile.",
             Trait.LIMIT,
             files="script",
             caution="This loosens the container's system call filter, and may switch off a "
             "mitigation of Spectre variant 4. Do it only for code that you trust.",
             shown_by="seccomp",
+            default="`default`",
         ),
     ] = None
     ulimits: Annotated[
-        dict[UlimitName, Ulimit], About("Resource limits, each as SOFT or SOFT:HARD.", Trait.LIMIT)
+        dict[UlimitName, Ulimit],
+        About(
+            "Resource limits, each as `SOFT` or `SOFT:HARD`: `{nofile: 4096, memlock: -1}`.",
+            Trait.LIMIT,
+            default="The daemon's",
+        ),
     ] = {}
     user: Annotated[
         User | None,
         About(
-            "The user, in place of the image's.", Trait.LIMIT | Trait.SUPPORTS, docker_flag="--user"
+            "The user, such as `1000:1000`.",
+            Trait.LIMIT | Trait.SUPPORTS,
+            docker_flag="--user",
+            default="The image's",
         ),
     ] = None
     workdir: Annotated[
         InContainer | None,
         About(
-            "The working folder, in place of the image's.",
+            "The working folder.",
             Trait.LIMIT | Trait.SUPPORTS,
             docker_flag="--workdir",
+            default="The image's",
         ),
     ] = None
     mounts: Annotated[
         dict[InContainer, MountSource],
         About(
-            "By folder in the container: a path, volume:NAME or tmpfs.",
+            "By folder in the container: a path on the daemon's machine or `volume:NAME`, both "
+            "read-only, or `tmpfs`.",
             Trait.LIMIT | Trait.SUPPORTS,
         ),
     ] = {}
     entrypoint: Annotated[
         Entrypoint,
         About(
-            "false skips the image's own entrypoint, and a list replaces it.",
+            "`false` skips the image's own entrypoint, `wrapper` vouches for it, and a list of "
+            "words replaces it.",
             Trait.LIMIT | Trait.SUPPORTS,
         ),
     ] = True
 
     env: Annotated[
         dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]],
-        About("Variables for the worker.", Trait.SECRET | Trait.IN_SCRIPT, witness="env"),
+        About(
+            "Variables for the worker, as a mapping or a list of `NAME=VALUE`.",
+            Trait.SECRET | Trait.IN_SCRIPT,
+            witness="env",
+        ),
     ] = {}
     unset: Annotated[
         tuple[Name, ...],
@@ -273,12 +359,17 @@ class Settings(Strict):
             "The runtime's thread count.",
             Trait.NEEDS_MODEL | Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
             witness="threads.runtime",
+            default="The runtime's own",
         ),
     ] = None
     affinity: Annotated[
         tuple[Annotated[int, Field(ge=0)], ...],
         Listed,
-        About("The cores to pin the worker to.", Trait.WORKER | Trait.SPREADS, witness="affinity"),
+        About(
+            "A list of cores to pin the worker to.",
+            Trait.WORKER | Trait.SPREADS,
+            witness="affinity",
+        ),
     ] = ()
     setup: Annotated[
         ExistingPath | None,
@@ -291,17 +382,19 @@ class Settings(Strict):
     ssbd: Annotated[
         bool | None,
         About(
-            "Speculative Store Bypass Disable, on Linux.",
+            "Speculative Store Bypass Disable, `on` or `off`, on Linux.",
             Trait.WORKER | Trait.IN_SCRIPT,
             witness="ssbd",
             caution="This switches off a mitigation of Spectre variant 4. Do it only where the "
             "process runs no untrusted code.",
+            default="As the process starts",
         ),
     ] = None
     overlay: Annotated[
         dict[str, Line],
         About(
-            "Packages put ahead of the environment's own, without their dependencies.",
+            "Packages put ahead of the environment's own, without their dependencies. A host or "
+            "your own image stays unchanged.",
             Trait.NEEDS_ENGINE | Trait.IN_DOCKERFILE,
             witness="packages",
         ),
@@ -310,7 +403,7 @@ class Settings(Strict):
     model: Annotated[
         Model | None,
         About(
-            "A model file, builtin:NAME or hf:OWNER/REPO/FILE.",
+            "A model file, `builtin:NAME` or `hf:OWNER/REPO[@REVISION]/FILE`.",
             Trait.NEEDS_MODEL | Trait.IN_SCRIPT,
             files="model",
         ),
@@ -322,6 +415,7 @@ class Settings(Strict):
             Trait.NEEDS_MODEL | Trait.IN_SCRIPT,
             files="inputs",
             shown_by="hashes",
+            default="`random`",
         ),
     ] = (Feed(),)
     engine: Annotated[
@@ -331,12 +425,13 @@ class Settings(Strict):
             "The runtime that runs the model.",
             Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
             shown_by="installation",
+            default="The one whose version is set (OpenCV only if alone), else `onnxruntime`",
         ),
     ] = DEFAULT_ENGINE
     device: Annotated[
         Device,
         About(
-            "cpu, cuda, cuda:N, or another device or provider of the engine.",
+            "`cpu`, `cuda`, `cuda:N`, or another device or provider of the engine.",
             Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.WAITS,
             shown_by="provider",
         ),
@@ -364,14 +459,18 @@ class Settings(Strict):
         tuple[Library, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
         About(
-            "Libraries of custom operators, or MODULE:FUNCTION for one's path.",
+            "Libraries of custom operators, or `MODULE:FUNCTION` for one's path.",
             Trait.NEEDS_ENGINE | Trait.NEEDS_MODEL,
             files="sources",
         ),
     ] = ()
     precision: Annotated[
         Precision | None,
-        About("fp32, fp16 or int8.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.IN_SCRIPT),
+        About(
+            "The precision to run the model at.",
+            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.IN_SCRIPT,
+            default="The model's and the engine's own",
+        ),
     ] = None
     compile: Annotated[
         Compile | None,
@@ -389,17 +488,23 @@ class Settings(Strict):
         ),
     ] = None
     onnxruntime_web: Annotated[
-        NpmVersion | None, About("The npm version of onnxruntime-web.", shown_by="npm")
+        NpmVersion | None,
+        About("The npm version of onnxruntime-web.", shown_by="npm", default="`latest`"),
     ] = Field(default=None, alias="onnxruntime-web")
     tfjs: Annotated[
-        NpmVersion | None, About("The npm version of TensorFlow.js.", shown_by="npm")
+        NpmVersion | None,
+        About("The npm version of TensorFlow.js.", shown_by="npm", default="`latest`"),
     ] = None
     browser: Annotated[
         Browser | None,
-        About("The browser that a browser engine runs in.", Trait.NEEDS_MODEL | Trait.BUILD),
+        About(
+            "The browser that a browser engine runs in.",
+            Trait.NEEDS_MODEL | Trait.BUILD,
+            default="Chromium or Chrome on `PATH`",
+        ),
     ] = None
     energy: Annotated[
-        bool, About("true measures energy too.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE)
+        bool, About("`true` measures energy too.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE)
     ] = False
     streams: Annotated[
         Lanes,
@@ -407,6 +512,7 @@ class Settings(Strict):
             "Concurrent threads: a count, or a list of models.",
             Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.WAITS,
             files="model",
+            default="`1`",
         ),
     ] = (None,)
     replicas: Annotated[
@@ -415,12 +521,15 @@ class Settings(Strict):
             "Concurrent processes: a count, or a list of models.",
             Trait.NEEDS_MODEL | Trait.WAITS,
             files="model",
+            default="`1`",
         ),
     ] = (None,)
     pace: Annotated[
         Rate | None,
         About(
-            "A camera's rate, such as 30fps.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.WAITS
+            "A camera's rate, such as `30fps`.",
+            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.WAITS,
+            default="Back to back",
         ),
     ] = None
     stages: Annotated[
@@ -433,7 +542,7 @@ class Settings(Strict):
     command: Annotated[
         Command | None,
         About(
-            "Your own program, timed in place of an engine.",
+            "Any program, timed whole in place of an engine.",
             Trait.NEEDS_MODEL | Trait.BUILD | Trait.OWN_CODE | Trait.WAITS,
         ),
     ] = None

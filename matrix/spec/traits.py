@@ -54,6 +54,7 @@ class Trait(enum.Flag):
 
 @dataclass(frozen=True)
 class About:
+    # Shown by editors, and in docs/settings.md.
     description: str
     traits: Trait = Trait.NONE
     # The fact that shows whether it took effect. For a mapping, the prefix of such facts.
@@ -67,6 +68,8 @@ class About:
     untestable: str | None = None
     # What is given up by changing it as a fix would.
     caution: str | None = None
+    # What holds where it is not set, if the field's own default does not say.
+    default: str | None = None
 
 
 def about(field: FieldInfo) -> About:

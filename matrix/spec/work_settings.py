@@ -41,9 +41,9 @@ def _one_group(pattern: str) -> str:
 class Command(WithParts):
     head = "run"
     run: Annotated[str | tuple[str, ...], About("A shell line, or a list of words.")]
-    build: Annotated[str | tuple[str, ...] | None, About("A command that is run once before.")] = (
-        None
-    )
+    build: Annotated[
+        str | tuple[str, ...] | None, About("A command that is run once before, untimed.")
+    ] = None
     files: Annotated[
         tuple[ExistingPath, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
@@ -51,7 +51,9 @@ class Command(WithParts):
     ] = ()
     time: Annotated[
         Annotated[str, AfterValidator(_one_group)] | None,
-        About("A regular expression around the time that it prints."),
+        About(
+            "A regular expression around the time that it prints.", default="The whole run is timed"
+        ),
     ] = None
     unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps"), About("The unit of that time.")] = (
         "ms"
@@ -123,9 +125,9 @@ class Program(WithParts):
         AfterValidator(_is_python),
         About("A Python command line, or a list of its words."),
     ]
-    folder: Annotated[ExistingPath, About("Its working folder.", files="sources")] = Field(
-        default=".", validate_default=True
-    )
+    folder: Annotated[
+        ExistingPath, About("Its working folder.", files="sources", default="The spec's")
+    ] = Field(default=".", validate_default=True)
 
     @property
     def line(self) -> CommandLine:
@@ -145,10 +147,10 @@ class Stages(WithParts):
     head = "preset"
     preset: Annotated[Annotated[str, one_of("yolo")] | None, About("Both built-in steps.")] = None
     preprocess: Annotated[
-        Step | None, About("A built-in step, or FILE.py:FUNCTION.", files="script")
+        Step | None, About("A built-in step, or `FILE.py:FUNCTION`.", files="script")
     ] = None
     postprocess: Annotated[
-        Step | None, About("A built-in step, or FILE.py:FUNCTION.", files="script")
+        Step | None, About("A built-in step, or `FILE.py:FUNCTION`.", files="script")
     ] = None
 
     @property
@@ -171,15 +173,21 @@ class Precision(WithParts):
     head = "type"
     type: Annotated[str, one_of("fp32", "fp16", "int8"), About("The type to compute in.")]
     method: Annotated[
-        Annotated[str, one_of("dynamic", "static")] | None, About("How to quantise.")
+        Annotated[str, one_of("dynamic", "static")] | None,
+        About("How to quantise.", default="`static` if there is a `calibration`"),
     ] = None
     calibration: Annotated[
         Cycle, About("Typical inputs, for static quantisation.", files="inputs")
     ] = ()
-    operators: Annotated[tuple[Name, ...], Listed, About("The operators to quantise.")] = ()
-    per_channel: Annotated[bool, About("true gives each channel its own scale.")] = False
-    reduce_range: Annotated[bool, About("true uses 7 bits for weights.")] = False
-    tolerance: Annotated[Percent | None, About("The loss at which outputs differ.")] = None
+    operators: Annotated[
+        tuple[Name, ...], Listed, About("The operators to quantise.", default="By the method")
+    ] = ()
+    per_channel: Annotated[bool, About("`true` gives each channel its own scale.")] = False
+    reduce_range: Annotated[bool, About("`true` uses 7 bits for weights.")] = False
+    tolerance: Annotated[
+        Percent | None,
+        About("The loss at which outputs differ.", default="`1%` for fp16, `10%` for int8"),
+    ] = None
 
     @property
     def is_static(self) -> bool:
@@ -201,9 +209,13 @@ class Precision(WithParts):
 
 class Compile(WithParts):
     head = "device"
-    device: Annotated[Device | None, About("The provider that compiles.")] = None
+    device: Annotated[
+        Device | None, About("The provider that compiles.", default="The environment's")
+    ] = None
     options: Annotated[dict[str, str], About("Options for the compile step alone.")] = {}
-    inputs: Annotated[Cycle, About("The inputs that it runs.", files="inputs")] = ()
+    inputs: Annotated[
+        Cycle, About("The inputs that it runs.", files="inputs", default="The timed ones")
+    ] = ()
 
 
 class Browser(WithParts):
