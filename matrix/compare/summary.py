@@ -333,6 +333,8 @@ class Summary(Record):
     effects: list[Effect] = []
     interactions: list[Effect] = []
     notes: list[str] = []
+    # Reasons to doubt the whole run. Every report shows them first.
+    warnings: list[str] = []
 
 
 class SampleComparison(Comparison):
@@ -346,4 +348,3 @@ class SampleComparison(Comparison):
 
 class DiffSummary(Summary):
     comparisons: list[SerializeAsAny[Comparison]]
-    warnings: list[str] = []

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from matrix.compare.layers import by_operator
-from matrix.compare.summary import Comparison, DiffSummary, Measurement, SampleComparison, Summary
+from matrix.compare.summary import Comparison, Measurement, SampleComparison, Summary
 from matrix.investigate.findings import Explanation
 from matrix.metrics import METRICS
 from matrix.report import words
@@ -220,5 +220,6 @@ def build_report(summary: Summary, evidence: Evidence | None = None) -> Report:
         if item.status != "ok"
     ]
     workloads = [_workload(summary, name) for name in names]
-    warnings = summary.warnings if isinstance(summary, DiffSummary) else []
-    return Report(summary, findings, workloads, problems, _notes(summary), evidence, warnings)
+    return Report(
+        summary, findings, workloads, problems, _notes(summary), evidence, summary.warnings
+    )
