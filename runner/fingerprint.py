@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Iterable
 
-from . import system
+from . import emulation, hardware, system
 from .system import field, read
 
 _VARIABLES = re.compile(
@@ -57,9 +57,11 @@ def machine() -> dict[str, str]:
         "os": distribution.group(1) if distribution else platform.system(),
         "kernel": platform.release(),
         "wsl": _wsl(platform.release()),
+        "vm": {True: "yes", False: "no", None: ""}[hardware.is_virtual()],
+        "emulator": emulation.emulator() or "",
         "libc": " ".join(platform.libc_ver()).strip(),
         "cpu.architecture": platform.machine(),
-        "cpu.model": field(cpu, "model name") or platform.processor(),
+        "cpu.model": hardware.processor(),
         "cpu.count": str(os.cpu_count()),
         "cpu.features": " ".join(sorted(filter(_CPU_FEATURES.fullmatch, features))),
         "cpu.governor": read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),

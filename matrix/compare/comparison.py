@@ -6,6 +6,7 @@ from functools import cached_property
 
 from matrix.compare import gate, hints, outputs
 from matrix.compare.differences import differences, facts_of
+from matrix.compare.emulation import unless_emulated
 from matrix.compare.frames import part_gaps
 from matrix.compare.heap import heap_states, in_both_states
 from matrix.compare.layers import LayerFindings, Side, compare_layers
@@ -67,8 +68,8 @@ def judge_series(baseline: Series, candidate: Series, metric: str, standard: Sta
     judged = in_both_states(judge(chosen, standard, *sides), chosen, standard, sides)
     manifest = baseline.run.manifest
     if manifest.not_slower and metric == manifest.metric:
-        return replace(judged, not_slower=gate.not_slower(judged, chosen, standard, sides))
-    return judged
+        judged = replace(judged, not_slower=gate.not_slower(judged, chosen, standard, sides))
+    return unless_emulated(judged, baseline.description, candidate.description)
 
 
 def _together(baseline: Series, candidate: Series) -> tuple[list[Launch], list[Launch]]:

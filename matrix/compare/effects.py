@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from matrix.compare.axes import axes_of
 from matrix.compare.comparison import Series
+from matrix.compare.emulation import emulator_of
 from matrix.compare.intervals import Interval, quantile
 from matrix.compare.summary import Effect
 from matrix.compare.verdict import LOOKS, Standard, Verdict, log_ratios, pairs_of
@@ -66,6 +67,8 @@ def effects(
     axes = [axis.levels for axis in varied]
     cells = list(zip(*(axis.positions for axis in varied), strict=True))
     if len(axes) < 2 or not len(set(cells)) == len(cells) == math.prod(map(len, axes)):
+        return [], []
+    if any(emulator_of(series.description) for series in everyone):
         return [], []
     table = _Cells(everyone, cells, metric)
     if min(map(len, table.logs.values())) < LOOKS[0]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from matrix.compare.comparison import Series, compare
 from matrix.compare.effects import effects
+from matrix.compare.emulation import emulation_warnings
 from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.compare.verdict import Standard
 from matrix.errors import Exit
@@ -79,6 +80,7 @@ def summarize(run: Run, baseline: str | None = None) -> Summary:
         comparisons=[],
         notes=([f"This is shard {manifest.shard} of {manifest.shards}."] if manifest.shard else [])
         + manifest.notes,
+        warnings=emulation_warnings(run),
     )
     for workload in manifest.workloads:
         others = measured(run, workload)

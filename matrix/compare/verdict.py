@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from matrix.compare import intervals
@@ -71,6 +71,8 @@ class Judgement:
     heap_decides: bool = False
     # Whether a slowdown past the tolerance is ruled out. None while that is open.
     not_slower: bool | None = None
+    # The emulator of each side that ran under one. No further launch can give a verdict then.
+    emulated: dict[str, str] = field(default_factory=dict)
 
     @property
     def twins_differ(self) -> bool:
@@ -188,8 +190,18 @@ def _judge_unpaired(
     )
 
 
+def proves_nothing(emulated: dict[str, str]) -> str:
+    """`emulated` has the emulator of each environment that ran under one."""
+    names = " and ".join(emulated) if len(emulated) <= 2 else f"{len(emulated)} environments"
+    emulators = ", ".join(dict.fromkeys(emulated.values()))
+    return f"{names} ran under emulation ({emulators}), so the times prove nothing."
+
+
 def what_would_settle(judgement: Judgement, standard: Standard) -> str:
     interval, count = judgement.interval, judgement.launches
+    if judgement.emulated:
+        advice = "Measure on the real system, with a Python or image built for its processor."
+        return f"{proves_nothing(judgement.emulated)} {advice}"
     if not interval:
         return "This metric could not be measured here. Choose another."
     if judgement.heap_decides:

@@ -74,7 +74,8 @@ class Schedule:
             return count >= self._effort.most_launches
         judged = self._judge(workload, subject, baseline)
         # More launches cannot narrow the allowance for drift.
-        is_hopeless = not judged.interval or (not judged.paired and count >= LOOKS[1])
+        is_adrift = not judged.paired and count >= LOOKS[1]
+        is_hopeless = not judged.interval or is_adrift or bool(judged.emulated)
         is_settled = judged.verdict != "inconclusive" or judged.not_slower or judged.heap_decides
         return is_settled or is_hopeless or count >= self._effort.most_launches
 

@@ -3,6 +3,7 @@
 import re
 
 from matrix.engines import ENGINES
+from matrix.results import processors
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
@@ -11,7 +12,7 @@ HARDWARE = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
 
 _LIKELY = re.compile(
     r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
-    r"|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
+    r"|vm|emulator|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
     r"|program\..*"
     r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
     rf"|npm\..*|browser|packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?"
@@ -20,7 +21,9 @@ _LIKELY = re.compile(
     r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
 )
 _NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime")
-_OF_THE_MACHINE = re.compile(r"kernel|wsl|huge_pages|(cpu|gpu|jetson|speculation)\..*")
+# Some systems cannot tell these, and older fingerprints lack `vm`.
+_NOT_ALWAYS_KNOWN = ("vm", "cpu.model", "cpu.features")
+_OF_THE_MACHINE = re.compile(r"kernel|wsl|vm|emulator|huge_pages|(cpu|gpu|jetson|speculation)\..*")
 _WAITS = re.compile(r"cgroup\.cpus|provider(\..*)?")
 _SPREADS = re.compile(
     r"threads\.runtime|cpu\.count|build\..*Parallel framework"
@@ -37,6 +40,17 @@ def is_likely_to_matter(key: str) -> bool:
 def is_compared(key: str) -> bool:
     """False for the state of the moment, and for a fact that the packages repeat."""
     return not _NOT_COMPARED.fullmatch(key)
+
+
+def differs(key: str, old: str | None, new: str | None) -> bool:
+    """Whether two values of a fact, either of which may be absent, show a difference."""
+    if old == new or not is_compared(key):
+        return False
+    if old is None or new is None:
+        return key not in _NOT_ALWAYS_KNOWN
+    if key == "cpu.architecture":
+        return processors.architecture(old) != processors.architecture(new)
+    return key != "cpu.model" or processors.is_same_processor(old, new) is False
 
 
 def is_of_the_machine(key: str) -> bool:

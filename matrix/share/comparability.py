@@ -2,6 +2,7 @@
 
 from matrix.results import fact_keys
 from matrix.results.manifest import Description
+from matrix.results.processors import is_same_processor
 
 
 def is_same_work(first: Description, second: Description) -> bool:
@@ -21,10 +22,26 @@ def other_work(first: Description, second: Description) -> list[str]:
 
 
 def other_hardware(first: dict[str, str], second: dict[str, str]) -> list[str]:
-    parts = [
-        f"{key} {first[key]} against {second[key]}"
+    both = {
+        key: (first[key], second[key])
         for key in fact_keys.HARDWARE
-        if key in first and key in second and first[key] != second[key]
-    ]
-    warning = f"The hardware differs ({'; '.join(parts)}), so a gap need not be the software's."
-    return [warning] if parts else []
+        if key in first and key in second
+    }
+    parts = {
+        key: f"{key} {old} against {new}"
+        for key, (old, new) in both.items()
+        if fact_keys.differs(key, old, new)
+    }
+    found = []
+    if [*parts] == ["cpu.count"] and "yes" in (first.get("vm"), second.get("vm")):
+        found.append(
+            f"The number of cores differs ({parts.pop('cpu.count')}). "
+            "A virtual machine has only those that it is given."
+        )
+    if parts:
+        listed = "; ".join(parts.values())
+        found.append(f"The hardware differs ({listed}), so a gap need not be the software's.")
+    elif "cpu.model" in both and is_same_processor(*both["cpu.model"]) is None:
+        names = " against ".join(both["cpu.model"])
+        found.append(f"The processors' names do not show whether they are the same ({names}).")
+    return found

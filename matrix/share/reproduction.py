@@ -35,7 +35,6 @@ class Reproduction(Record):
 class Replayed(Summary):
     holds: bool | None
     reproductions: list[Reproduction]
-    warnings: list[str]
 
     def exit_code(self, check: bool) -> Exit:
         by_finding = {True: Exit.DONE, False: Exit.REGRESSION, None: Exit.UNDECIDED}[self.holds]
@@ -90,7 +89,7 @@ def _judged(runs: tuple[Run, Run], there: Comparison, here: Comparison) -> bool 
 
 def reproduce(runs: tuple[Run, Run], original: Summary, replayed: Summary) -> Replayed:
     again = {(item.workload, item.candidate): item for item in replayed.comparisons}
-    found, warnings = [], list[str]()
+    found, warnings = [], [*replayed.warnings]
     for there in original.comparisons:
         here = again.get((there.workload, there.candidate))
         if here:
@@ -108,6 +107,5 @@ def reproduce(runs: tuple[Run, Run], original: Summary, replayed: Summary) -> Re
     # Where the bundle was undecided there is no finding to hold.
     answers = {i.holds for i in found if i.there.verdict != "inconclusive" or i.holds is False}
     holds = False if False in answers else True if answers == {True} else None
-    return Replayed(
-        **dict(replayed), holds=holds, reproductions=found, warnings=list(dict.fromkeys(warnings))
-    )
+    fields = {**dict(replayed), "warnings": list(dict.fromkeys(warnings))}
+    return Replayed(**fields, holds=holds, reproductions=found)

@@ -15,6 +15,7 @@ from matrix.compare.summary import (
     Measurement,
     SampleComparison,
 )
+from matrix.compare.verdict import proves_nothing
 from matrix.errors import MatrixError
 from matrix.share.pasted.reader import Pasted
 
@@ -113,7 +114,11 @@ def _measurement(title: str, name: str, ms: float) -> Measurement:
 
 
 def _warnings(old: Pasted, new: Pasted) -> list[str]:
-    found = []
+    found = [
+        proves_nothing({"One side": side.facts["emulator"]})
+        for side in (old, new)
+        if "emulator" in side.facts
+    ]
     if (
         old.ms
         and new.ms

@@ -1,0 +1,85 @@
+"""Whether this process runs under an emulator, whose times are not those of any real machine."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import platform
+import re
+import sys
+import sysconfig
+
+from . import hardware
+from .system import field, read
+
+_TRANSLATORS = {
+    r"(buildkit-)?qemu-.*": "qemu-user",
+    r"rosetta": "Rosetta",
+    r"box(64|86)": "Box64",
+    r"FEX(Interpreter|Loader)?": "FEX",
+}
+_ARM64_WINDOWS = 0xAA64
+# push rbx; mov eax, 0x40000000; cpuid; store ebx, ecx and edx at rdi; pop rbx; ret
+_ASK_THE_HYPERVISOR = bytes.fromhex("53 b800000040 0fa2 891f 894f04 895708 5b c3")
+
+
+def _on_windows() -> str | None:
+    if sys.platform == "win32":
+        if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
+            return "Wine"
+        process, native = ctypes.c_ushort(), ctypes.c_ushort()
+        # Windows before 10 has neither this function nor emulation.
+        if ask := getattr(ctypes.WinDLL("kernel32"), "IsWow64Process2", None):
+            ask(ctypes.c_void_p(-1), ctypes.byref(process), ctypes.byref(native))
+        if native.value == _ARM64_WINDOWS and sysconfig.get_platform() != "win-arm64":
+            return "Windows on Arm"
+    return None
+
+
+def _translator() -> str | None:
+    """A translator answers for /proc/self/exe with the program, but not for the thread's link."""
+    try:
+        program = os.path.basename(os.readlink("/proc/thread-self/exe"))
+    except OSError:
+        return None
+    return next((name for own, name in _TRANSLATORS.items() if re.fullmatch(own, program)), None)
+
+
+def _hypervisor() -> bytes:
+    """Its signature. No file has it, and QEMU's devices and names are the same with KVM."""
+    signature = ctypes.create_string_buffer(12)
+    if sys.platform == "linux":
+        try:
+            code = mmap.mmap(
+                -1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+            )
+        except OSError:
+            return b""
+        with code:
+            code.write(_ASK_THE_HYPERVISOR)
+            address = ctypes.addressof(ctypes.c_char.from_buffer(code))
+            ctypes.CFUNCTYPE(None, ctypes.c_char_p)(address)(signature)
+    return signature.raw
+
+
+def _is_qemu_without_acceleration(cpu: str) -> bool:
+    if platform.machine() == "x86_64" and sys.maxsize > 2**32:
+        return "hypervisor" in field(cpu, "flags").split() and _hypervisor() == b"TCGTCGTCGTCG"
+    # An accelerated Arm guest has its host's core and timer. These are QEMU's own.
+    is_made_up = (field(cpu, "CPU implementer"), field(cpu, "CPU part")) == ("0x00", "0x051")
+    is_qemu = re.search("QEMU|dummy-virt", hardware.board())
+    return is_made_up or bool(is_qemu and field(cpu, "BogoMIPS") == "125.00")
+
+
+def _on_linux() -> str | None:
+    cpu = read("/proc/cpuinfo")
+    if field(cpu, "vendor_id") == "VirtualApple":
+        return "Rosetta"
+    return _translator() or ("qemu-system" if _is_qemu_without_acceleration(cpu) else None)
+
+
+def emulator() -> str | None:
+    if sys.platform == "darwin":
+        return "Rosetta" if hardware.sysctl("sysctl.proc_translated") else None
+    return _on_windows() if sys.platform == "win32" else _on_linux()

@@ -1,0 +1,53 @@
+"""Results from under an emulator say so, and get no verdict."""
+
+import pytest
+
+from matrix.compare.summarize import exit_code, summarize
+from matrix.errors import Exit
+from matrix.report.files import write_reports
+from tests.samples.synthetic import grid, make_run
+
+EMULATED = {"facts": {"emulator": "Rosetta"}}
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize(("ratio", "verdict"), [(1, "same"), (2, "slower"), (0.5, "faster")])
+def test_an_emulated_side_gets_no_verdict_and_passes_no_gate(tmp_path, side, ratio, verdict):
+    sides = {"old": {}, "new": {"ratio": ratio}}
+    assert summarize(make_run(tmp_path / "real", sides)).comparisons[0].verdict == verdict
+    run = make_run(tmp_path / "emulated", {**sides, side: sides[side] | EMULATED})
+    run.manifest.not_slower = True
+    summary = summarize(run)
+    [found] = summary.comparisons
+    assert (found.verdict, found.not_slower, found.other_gaps) == ("inconclusive", None, [])
+    assert found.ratio == pytest.approx(ratio, rel=0.02)
+    assert f"{side} ran under emulation (Rosetta)" in found.to_settle
+    assert exit_code(summary, check=True) == Exit.UNDECIDED
+
+
+def test_outputs_are_still_compared(tmp_path):
+    summary = summarize(make_run(tmp_path, {"old": {}, "new": {"output": 2.0, **EMULATED}}))
+    assert exit_code(summary, check=True) == Exit.REGRESSION
+
+
+def test_no_axis_has_an_effect(tmp_path):
+    cells = grid(2, 2)
+    assert summarize(make_run(tmp_path / "real", cells)).effects
+    emulated = {name: about | EMULATED for name, about in cells.items()}
+    assert not summarize(make_run(tmp_path / "emulated", emulated)).effects
+
+
+def test_the_reports_of_a_lone_environment_say_so(tmp_path):
+    run = make_run(tmp_path, {"only": EMULATED})
+    write_reports(run, summarize(run))
+    for name in ("report.html", "report.md", "summary.json"):
+        assert "under emulation (Rosetta)" in (tmp_path / name).read_text("utf-8")
+
+
+def test_diff_gives_no_verdict_either(matrix):
+    make_run(matrix.folder / "a", {"one": {}})
+    make_run(matrix.folder / "b", {"one": {"ratio": 5, **EMULATED}})
+    assert (
+        "ran under emulation (Rosetta)"
+        in matrix("diff", "a", "b", "--check", code=Exit.UNDECIDED).stdout
+    )
