@@ -21,6 +21,7 @@ _ALIASES = {
     "innerproduct": ("gemm", "matmul"),
     "fullyconnected": ("gemm", "matmul"),
     "permute": ("transpose",),
+    "reduce": ("reduce",),
     "upsample": ("resize",),
     "interpolate": ("resize",),
 }

@@ -195,6 +195,9 @@ class Agreement(Record):
     cosine: float | None = None
     # The error's norm over the output's own, for the worst output.
     relative_error: float | None = None
+    # The worst output's error by the measure that decided `outputs`, and the bound on that.
+    error: float | None = None
+    allowed: float | None = None
     top_1: float | None = None
     top_5: float | None = None
     matched_boxes: int | None = None

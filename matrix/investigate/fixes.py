@@ -3,60 +3,98 @@
 import shlex
 
 from matrix.engines import PYTHON_ENGINES
+from matrix.errors import MatrixError
 from matrix.requirements import requirement
+from matrix.spec.environment import Environment
+from matrix.spec.leaves import setting_of
 from matrix.spec.settings import SETTINGS, Settings
 
+_GIVEN_TO_THE_RUNTIME = ("threads", "options", "run_options")
+_SSBD_OFF = (
+    "import ctypes\n"
+    "# PR_SET_SPECULATION_CTRL: switches SSBD off, before any thread is started.\n"
+    "assert ctypes.CDLL(None).prctl(53, 0, 2, 0, 0) == 0"
+)
 
-def _pin(package: str, version: str | None) -> str:
-    if version is None:
-        return f"Remove the pin of {package}, or the package."
-    return f"pip install {shlex.quote(requirement(package, version))}"
+
+def _package(name: str, settings: Settings) -> str | None:
+    if setting_of(name) in ("packages", "overlay"):
+        return name.partition(".")[2]
+    engine = PYTHON_ENGINES.get(name)
+    return engine.distribution(settings) if engine and not engine.is_compiled(settings) else None
 
 
-def _process_fix(name: str, value: str | None) -> str | None:
+def _is_ssbd_off(name: str, value: str | None) -> bool:
+    return name == "ssbd" and (value or "off").lower() in ("off", "false", "no", "0")
+
+
+def _command(name: str, value: str | None, settings: Settings) -> str | None:
     setting, _, key = name.partition(".")
     if setting == "env":
-        return f"unset {key}" if value is None else f"export {key}={shlex.quote(value)}"
+        variable = shlex.quote(key)
+        return f"unset {variable}" if value is None else f"export {variable}={shlex.quote(value)}"
+    if value is None:
+        return None
+    if flag := SETTINGS.of(name).docker_flag:
+        return None if value == "unlimited" else f"docker run {flag} {shlex.quote(value)}"
+    if name == "seccomp" and value not in ("filter", "default"):
+        profile = "unconfined" if value == "off" else value
+        return f"docker run --security-opt {shlex.quote(f'seccomp={profile}')}"
+    if package := _package(name, settings):
+        return f"pip install {shlex.quote(requirement(package, value))}"
+    if key.startswith("flags."):
+        return "cmake -D " + shlex.quote(f"{key.removeprefix('flags.')}={value}")
     if name == "affinity" and value:
         return f"taskset --cpu-list {shlex.quote(value.strip('[]'))} COMMAND"
+    return None
+
+
+def _in_words(name: str, value: str | None, settings: Settings) -> str:
+    key = name.partition(".")[2]
+    if flag := SETTINGS.of(name).docker_flag:
+        return f"docker run without {flag}"
+    if package := _package(name, settings):
+        return f"Remove the pin of {package}, or the package."
+    if name in PYTHON_ENGINES:
+        return f"Compile {name} {value or 'at its newest release'}."
+    if key.startswith("flags."):
+        return f"cmake without -D {key.removeprefix('flags.')}"
     if name == "threads" and value:
         return f"Set the runtime's threads to {value} (intra_op_num_threads, cv2.setNumThreads)."
-    if name == "ssbd" and (value or "off").lower() in ("off", "false", "no", "0"):
+    if _is_ssbd_off(name, value):
         return (
             "Do not switch SSBD on: remove the prctl(PR_SET_SPECULATION_CTRL) call from the "
             "entrypoint or wrapper, or, where seccomp sets it, use Linux 5.16 or later."
         )
-    return None
+    return f"Leave {name} unset." if value is None else f"Set {name} to {value}."
 
 
 def fix_for(name: str, value: str | None, settings: Settings) -> str:
     """How to give a setting this value, which it has in `settings`, outside matrix."""
-    setting, _, key = name.partition(".")
-    if flag := SETTINGS.of(name).docker_flag:
-        return (
-            f"docker run without {flag}"
-            if value in (None, "unlimited")
-            else f"docker run {flag} {shlex.quote(value or '')}"
-        )
-    if name == "seccomp" and value not in (None, "filter", "default"):
-        profile = "unconfined" if value == "off" else value
-        return f"docker run --security-opt {shlex.quote(f'seccomp={profile}')}"
-    if setting in ("packages", "overlay"):
-        return _pin(key, value)
-    if (engine := PYTHON_ENGINES.get(name)) and engine.is_compiled(settings):
-        return f"Compile {name} {value or 'at its newest release'}."
-    if engine:
-        return _pin(engine.distribution(settings), value)
-    if key.startswith("flags."):
-        flag = key.removeprefix("flags.")
-        return (
-            f"cmake without -D {flag}"
-            if value is None
-            else f"cmake -D {shlex.quote(f'{flag}={value}')}"
-        )
-    return _process_fix(name, value) or (
-        f"Leave {name} unset." if value is None else f"Set {name} to {value}."
-    )
+    return _command(name, value, settings) or _in_words(name, value, settings)
+
+
+def _runtime_calls(name: str, value: str | None, good: Environment) -> str | None:
+    """The lines that the engine's part of repro.py gains by this setting, after its import."""
+    if setting_of(name) not in _GIVEN_TO_THE_RUNTIME:
+        return None
+    try:
+        sides = [good.changed(good.name, {name: own}).settings for own in (value, None)]
+    except MatrixError:
+        # A program or a command gives the runtime its settings itself.
+        return None
+    lines, without = (side.runtime.script(side) or [] for side in sides)
+    gained = [line.strip() for line in lines if line not in without]
+    if any("runtime." in line for line in gained):
+        gained.insert(0, lines[0])
+    return "\n".join(gained) or None
+
+
+def code_for(name: str, value: str | None, good: Environment) -> str | None:
+    """The same fix as a command or as Python. None where it only takes something away."""
+    if _is_ssbd_off(name, value):
+        return _SSBD_OFF
+    return _command(name, value, good.settings) or _runtime_calls(name, value, good)
 
 
 def warning_for(names: list[str]) -> str | None:
