@@ -54,9 +54,15 @@ def nearest_first(releases: Iterable[str], release: str | None) -> list[str]:
     return sorted(ordered, key=lambda other: abs(ordered.index(other) - place))
 
 
+def predates_default_base(python: str | None) -> bool:
+    spans = catalogue()["before_default_base"]
+    return bool(python and python != minor(python) and any(within(python, s) for s in spans))
+
+
 def default_base(python: str | None = None) -> str:
+    pattern = catalogue()["base_of_its_day" if predates_default_base(python) else "default_base"]
     python = python or catalogue()["default_python"]
-    return os.environ.get("MATRIX_BASE") or str(catalogue()["default_base"]).format(python=python)
+    return os.environ.get("MATRIX_BASE") or str(pattern).format(python=python)
 
 
 def usual_cuda_of(major_version: str) -> str:

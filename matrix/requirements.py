@@ -4,6 +4,8 @@ import re
 
 CONDA = "conda:"
 ANY = "*"
+# Before a URL under `indexes`: it is one page of links to files, as for pip's --find-links.
+LINKS = "links+"
 
 
 def requirement(name: str, wanted: str) -> str:

@@ -44,6 +44,10 @@ def test_conflicts(build, text, ending):
     [
         ("", "python:3.11-slim-bookworm", None),
         ("python: 3.10", "python:3.10-slim-bookworm", "3.10"),
+        ("python: 3.10.12", "python:3.10.12-slim-bookworm", "3.10.12"),
+        ("python: 3.10.6", "python:3.11-slim-bookworm", "3.10.6"),
+        ("python: 3.8.10", "python:3.11-slim-bookworm", "3.8.10"),
+        ("python: {version: 3.11.3, from: system}", "python:3.11.3-slim", "3.11.3"),
         ("opencv: 4.5.1", "python:3.9-slim-bookworm", "3.9"),
         ("python: 3.12\nbase: ubuntu:22.04", "ubuntu:22.04", "3.12"),
     ],

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from matrix.catalogue import catalogue, default_base, minor
+from matrix.catalogue import catalogue, default_base, minor, predates_default_base
 from matrix.engines import ENGINES, PYTHON_ENGINES
 from matrix.engines.base import CudaFit, Engine
 from matrix.engines.source_builds import SourceBuild
@@ -218,6 +218,9 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
     source = (settings.python or Python()).source
     own_python = release if source in (None, "system") and not conda else None
+    if source is None and predates_default_base(own_python):
+        # Its own image would vary Debian too, so it comes from conda-forge onto the usual base.
+        own_python = None
     own_indexes = (settings.release_of(engine.name).index for engine in runtimes)
     return Recipe(
         base=cuda_image or settings.base or default_base(own_python),
