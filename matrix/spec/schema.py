@@ -63,7 +63,9 @@ def _keys(model: type[BaseModel]) -> Schema:
     for name, field in model.model_fields.items():
         key = field.alias or name
         kind = parts_of(model)[key]
-        if kind is None:
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            schema = _mapping(field.annotation)
+        elif kind is None:
             schema = _scalar(key, field)
         elif kind is dict:
             schema = {"type": ["object", "array", "string", "null"]}

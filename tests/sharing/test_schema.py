@@ -19,7 +19,11 @@ def documented_specs():
     yield from (path.read_text("utf-8") for path in sorted(ROOT.glob("examples/**/*.yaml")))
     for page in sorted(ROOT.glob("docs/*.md")):
         blocks = re.findall(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.S)
-        yield from (block for block in blocks if re.search("(?m)^models?:", block))
+        yield from (
+            block
+            for block in blocks
+            if re.search("(?m)^(models?|environments|slurm|stages|registry):", block)
+        )
 
 
 def test_every_example_and_documented_spec_is_valid():
@@ -35,6 +39,7 @@ def test_every_example_and_documented_spec_is_valid():
         "thread: 1",
         "threads: [1, 2]",
         "launcher: podman",
+        "slurm: {shard: 3}",
         "opencv: {flag: {A: ON}}",
         "matrix: {engine: [opencv, caffe]}",
         "environments: {a: {tolerance: 3%}}",
