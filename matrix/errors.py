@@ -31,6 +31,14 @@ class EnvironmentFailure(MatrixError):
         self.log = log
 
 
+class Unwritable(MatrixError):
+    """A folder or file that cannot be written. No line of the spec is to blame."""
+
+
+class Interrupted(MatrixError):
+    exit_code = Exit.INTERRUPTED
+
+
 def nearest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid word, or lists them when none is close."""
     by_lower = {choice.lower(): choice for choice in valid}

@@ -12,6 +12,7 @@ from typing import IO
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.local import cache_folder
+from matrix.machine.writable import require_cache
 
 COMPLETE = ".complete"
 
@@ -72,6 +73,7 @@ def file_set_of(path: Path, companions: Iterable[str] = ()) -> FileSet:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Another run that shares the cache sees all of it or none."""
+    require_cache(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
         partial.write(data)

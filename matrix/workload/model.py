@@ -10,6 +10,7 @@ from matrix.engines.formats import ModelFormat, ModelInput, Node, split_function
 from matrix.errors import MatrixError, nearest
 from matrix.machine.file_set import FileSet, file_hash, file_set_of, write_whole
 from matrix.machine.local import cache_folder
+from matrix.machine.writable import require_cache
 from matrix.spec.environment import blaming
 from matrix.spec.load import Spec
 
@@ -42,13 +43,14 @@ def _download(reference: str, file: str) -> Path:
     owner, repository, _ = reference.split("/", 2)
     name, _, revision = repository.partition("@")
     huggingface_hub.logging.set_verbosity(logging.ERROR)
+    # A plain folder: onnxruntime refuses external data behind the hub cache's links.
+    folder = cache_folder("hub") / owner / repository
     try:
-        # A plain folder: onnxruntime refuses external data behind the hub cache's links.
-        folder = cache_folder("hub") / owner / repository
         found = huggingface_hub.hf_hub_download(
             f"{owner}/{name}", file, revision=revision or None, local_dir=folder
         )
     except Exception as error:
+        require_cache(folder)
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise MatrixError(
             f"hf:{reference}: cannot download {file} ({reason}). Check the name and the network; "

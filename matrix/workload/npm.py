@@ -15,6 +15,7 @@ from matrix.engines.base import NpmLibrary
 from matrix.errors import MatrixError
 from matrix.machine.file_set import FileSet, file_set_of, text_hash
 from matrix.machine.local import cache_folder
+from matrix.machine.writable import require_cache
 
 
 def _npm(package: str, *arguments: str, folder: Path | None = None) -> str:
@@ -58,6 +59,7 @@ def _fetched(
 ) -> FileSet:
     folder = cache / text_hash(repr(dict(files)), version)[:24] / library
     if not folder.is_dir():
+        require_cache(folder)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             kept = Path(scratch, library)

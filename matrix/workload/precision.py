@@ -16,6 +16,7 @@ from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.errors import MatrixError
 from matrix.machine.file_set import file_set_of, text_hash
 from matrix.machine.local import cache_folder
+from matrix.machine.writable import require_cache
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import Precision
 from matrix.workload.inputs import make_tensors
@@ -123,6 +124,7 @@ def _converted(model: ModelFile, precision: Precision, seed: int) -> Path:
     )
     path = cache_folder("files") / key[:24] / f"{model.files.path.stem}.onnx"
     if not path.is_file():
+        require_cache(path.parent)
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch, _quietly():
             try:

@@ -11,6 +11,7 @@ from pathlib import Path
 from matrix.errors import MatrixError
 from matrix.machine.file_set import FileSet, file_set_of
 from matrix.machine.local import cache_folder
+from matrix.machine.writable import require_cache
 from matrix.spec.work_settings import Program
 
 MOST_BYTES, MOST_FILES = 2**30, 20_000
@@ -47,6 +48,7 @@ def _snapshot(folder: Path) -> FileSet | None:
     names = _listed(folder)
     if not names:
         return None
+    require_cache(cache_folder("files"))
     cache_folder("files").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_folder("files")) as scratch:
         copy = Path(scratch, "program")
@@ -58,6 +60,8 @@ def _snapshot(folder: Path) -> FileSet | None:
         kept.parent.mkdir(exist_ok=True)
         if not kept.exists():
             copy.rename(kept)
+        elif file_set_of(kept).hashes != files.hashes:
+            shutil.copytree(copy, kept, dirs_exist_ok=True)
     return FileSet(kept, files.hashes)
 
 
