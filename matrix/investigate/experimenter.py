@@ -29,6 +29,7 @@ from matrix.results.begin import (
     is_empty,
     new_run,
     require_empty,
+    require_room,
     resumed_run,
 )
 from matrix.results.manifest import Manifest
@@ -107,6 +108,7 @@ class Experimenter:
         resume: bool = False,
     ) -> None:
         """`name` is the investigation's, for its folder where `out` is not given."""
+        require_room(out)
         self.folder = out or folder_for(f"{spec.path.stem}-{name}", resume)
         if not (resume and (self.folder / MANIFEST).is_file()):
             require_empty(self.folder)

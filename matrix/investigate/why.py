@@ -10,7 +10,7 @@ from matrix.investigate.explain import Manner, explain_spec
 from matrix.investigate.findings import Explanation
 from matrix.investigate.sides import Side, side_of
 from matrix.progress import Progress
-from matrix.results.begin import folder_for
+from matrix.results.begin import folder_for, require_room
 from matrix.spec.deployments import DEPLOYMENTS
 from matrix.spec.document import as_document
 from matrix.spec.launchers import AS_IT_IS, launcher_named
@@ -75,6 +75,7 @@ def explain_why(
     spec: Spec, out: Path | None, progress: Progress, resume: bool, outputs: bool
 ) -> Explanation:
     fast, slow = (environment.name for environment in spec.environments)
+    require_room(out)
     folder = out or folder_for(NAME, resume)
     manner = Manner(outputs or None, is_brief=True)
     return explain_spec(spec, (fast, slow), None, folder, progress, resume, manner)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
+from matrix.launch.archive import runner_archive
 from matrix.launch.connection import Target
 from matrix.launch.launchers import starter_of
 from matrix.launch.resident import Resident
@@ -20,7 +21,15 @@ from matrix.measure.subject import Subject
 from matrix.progress import Progress
 from matrix.provision.build import Provisioned, provision
 from matrix.provision.plan import Planned, runnable
-from matrix.results.begin import Contents, folder_for, is_empty, new_run, require_empty, resumed_run
+from matrix.results.begin import (
+    Contents,
+    folder_for,
+    is_empty,
+    new_run,
+    require_empty,
+    require_room,
+    resumed_run,
+)
 from matrix.results.run import Run
 from matrix.spec.load import Spec
 from matrix.workload.work import Work, WorkMaker
@@ -75,6 +84,8 @@ def prepare(spec: Spec, progress: Progress) -> Prepared:
         for workload in spec.workloads
         for environment in spec.environments
     }
+    # It goes into the cache now, so that a cache that cannot take it is known before any build.
+    runner_archive()
     return Prepared(spec, planned, work)
 
 
@@ -199,6 +210,7 @@ def run_spec(
 ) -> Run:
     """Measures a spec, or one shard of it, into `out` or else a new folder under runs/."""
     number, count = parse_shard(shard) if shard else (None, None)
+    require_room(out)
     prepared = prepare(spec, progress)
     warn_of_reruns(spec, progress)
     folder = out or folder_for(f"{name}-shard{number}" if shard else name, resume)

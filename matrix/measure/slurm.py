@@ -14,7 +14,7 @@ from matrix.machine.lookup import default_launcher
 from matrix.measure.session import Prepared, prepare
 from matrix.measure.shards import split
 from matrix.progress import Progress
-from matrix.results.begin import folder_for, matching_run, require_empty
+from matrix.results.begin import folder_for, matching_run, require_empty, require_room
 from matrix.results.merge import check_shards, merge_shards
 from matrix.results.run import MANIFEST, Run
 from matrix.spec.load import Spec
@@ -177,6 +177,7 @@ def run_on_slurm(
     spec: Spec, out: Path | None, resume: bool, not_slower: bool, progress: Progress
 ) -> Run:
     """Submits the shards that are not done, waits for them, and merges them."""
+    require_room(out)
     prepared = prepare(spec, progress)
     jobs = JobArray(
         out or folder_for(f"{spec.path.stem}-slurm", resume), ("--not-slower",) * not_slower

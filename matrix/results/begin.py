@@ -11,6 +11,8 @@ import yaml
 
 from matrix.errors import MatrixError
 from matrix.machine.file_set import text_hash
+from matrix.machine.writable import PARTIAL, require_writable
+from matrix.results.damage import repair
 from matrix.results.manifest import EnvironmentRecord, Manifest
 from matrix.results.run import SPEC, Run
 from matrix.spec.document import plain, read_document
@@ -23,8 +25,16 @@ from matrix.spec.names import file_name
 RUNS = Path("runs")
 # They change how long a run goes on and how it is judged, but no sample.
 _MAY_CHANGE = ("budget", "timeout", "registry", "tolerance", "output_tolerance")
+_IMPLIED = {"engine", "device"}
 # What to call each file that the work reads, and its digest.
 Contents = list[tuple[str, str]]
+
+
+def require_room(out: Path | None) -> None:
+    """For a command whose results go to `out`, or else to a new folder under runs/."""
+    require_writable(
+        out or RUNS, f"Name {'another' if out else 'a'} folder for results with --out."
+    )
 
 
 def next_folder(name: str) -> Path:
@@ -115,7 +125,9 @@ def _shown_settings(environment: Environment) -> dict[str, str]:
 
 
 def is_empty(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    return not folder.exists() or (
+        folder.is_dir() and all(p.suffix == PARTIAL for p in folder.iterdir())
+    )
 
 
 def require_empty(folder: Path, advice: str = "Name another folder.") -> None:
@@ -153,10 +165,25 @@ def new_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     return run
 
 
+def stored_document(run: Run) -> Any:
+    """A run's spec as data. One that is cut short would still parse, as another spec."""
+    path = run.folder / SPEC
+    document = read_document(path)
+    listed = document.get("environments") if isinstance(document, dict) else None
+    is_whole = isinstance(listed, dict) and all(
+        isinstance(own := listed.get(record.name), dict)
+        and own.keys() >= record.settings.keys() - _IMPLIED
+        for record in run.manifest.environments
+    )
+    if not is_whole or not path.read_bytes().endswith(b"\n"):
+        raise MatrixError(f"{path} is damaged: it lacks settings of this run. Copy it again.")
+    return document
+
+
 def matching_run(folder: Path, spec: Spec, contents: Contents) -> Run:
-    run = Run.open(folder)
+    run = Run.read(folder)
     if run.manifest.identity != identity_of(spec, contents):
-        stored = _fixed_part(plain(read_document(folder / SPEC)))
+        stored = _fixed_part(plain(stored_document(run)))
         changed = _first_change(stored, redact_tree(_fixed_part(_resolved(spec))))
         new_files = (name for name, digest in contents if digest not in run.manifest.contents)
         raise MatrixError(
@@ -169,6 +196,7 @@ def matching_run(folder: Path, spec: Spec, contents: Contents) -> Run:
 def resumed_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     run = matching_run(folder, spec, contents)
     run.drop_torn_sample()
+    repair(run)
     _write_spec(run, spec)
     run.manifest.tolerance = spec.run.tolerance
     run.manifest.output_tolerance = spec.run.output_tolerance
@@ -179,6 +207,4 @@ def resumed_run(folder: Path, spec: Spec, contents: Contents) -> Run:
 
 def stored_spec(run: Run) -> Spec:
     """The spec that a run measured. Using it runs whatever it names, as any spec does."""
-    return parse_spec(
-        read_document(run.folder / SPEC), Path(run.manifest.spec), lambda: IN_CONTAINER
-    )
+    return parse_spec(stored_document(run), Path(run.manifest.spec), lambda: IN_CONTAINER)

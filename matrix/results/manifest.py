@@ -58,6 +58,8 @@ class Manifest(Record):
     starting_seconds: float = 0
     # Set while it measures, so that it stays set after a kill.
     interrupted: bool = False
+    # How many samples there were when this was saved. Fewer means that some are lost.
+    samples: int | None = None
     notes: list[str] = []
 
     @property

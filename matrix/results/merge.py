@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from matrix.errors import MatrixError
-from matrix.results.begin import next_folder, require_empty
+from matrix.results.begin import next_folder, require_empty, require_room
 from matrix.results.manifest import Manifest
-from matrix.results.run import SAMPLES, SPEC, Run
+from matrix.results.run import SPEC, Run
 
 
 def _check(runs: list[Run]) -> None:
@@ -99,18 +99,14 @@ def merge_shards(runs: list[Run], folder: Path) -> Run:
             "The shards ran on different hardware. Each ratio is against its own shard's baseline; "
             "do not compare times across shards."
         )
-    lines = (
-        sample.model_dump_json(exclude_defaults=True) + "\n"
-        for run in runs
-        for sample in run.samples()
-    )
-    merged.write(SAMPLES, "".join(lines))
+    merged.replace_samples(sample for run in runs for sample in run.samples())
     merged.save_manifest()
     return Run.open(folder)
 
 
 def merge_folders(folders: list[Path], out: Path | None) -> Run:
     """Joins the shards in these folders into a new run."""
+    require_room(out)
     shards = check_shards(folders)
     folder = out or next_folder("merged")
     require_empty(folder)

@@ -1,17 +1,20 @@
 """A run folder. Everything is written as it arrives, and reading one executes nothing."""
 
+import contextlib
 import hashlib
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic import ValidationError
 
 from matrix import secrets
 from matrix.engines.formats import Node
 from matrix.errors import MatrixError, nearest
+from matrix.machine.writable import PARTIAL
+from matrix.results import damage
 from matrix.results.manifest import Description, EnvironmentRecord, Manifest
 from matrix.results.parsing import parse_file
 from matrix.results.samples import Launches, Sample
@@ -23,54 +26,95 @@ SAMPLES = "samples.jsonl"
 SPEC = "spec.yaml"
 
 
+def _line(sample: Sample) -> bytes:
+    return sample.model_dump_json(exclude_defaults=True).encode() + b"\n"
+
+
 class Run:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
         self.launches = Launches()
-        self._descriptions: dict[tuple[str, str, int | None], Description] = {}
+        self.samples_path = folder / SAMPLES
+        self.sample_count = 0
+        self.has_torn_sample = False
+        self.unreadable_lines: list[int] = []
+        self.descriptions: dict[tuple[str, str, int | None], Description] = {}
         self._logs: dict[tuple[str, str], dict[str, str]] = {}
         self._graphs: dict[str, list[Node]] = {}
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
+        """Refuses a folder that has lost any of its results."""
+        run = cls.read(folder)
+        if losses := damage.losses_of(run):
+            raise damage.refusal(run, losses)
+        return run
+
+    @classmethod
+    def read(cls, folder: Path) -> "Run":
+        """Whatever is left of it."""
         if not (folder / MANIFEST).is_file():
             raise MatrixError(
                 f"{folder} is not a run folder: it has no {MANIFEST}. `matrix run` makes one."
             )
         run = cls(folder, parse_file(Manifest, folder / MANIFEST))
         for sample in run.samples():
-            run.launches.add(sample)
+            run._add(sample)
         for path in folder.glob("environments/*/fingerprint-*.json"):
-            found = parse_file(Description, path)
-            run._descriptions[found.workload, found.environment, found.shard] = found
+            with contextlib.suppress(ValidationError):
+                found = Description.model_validate_json(path.read_bytes())
+                run.descriptions[found.workload, found.environment, found.shard] = found
         return run
 
     def samples(self) -> Iterator[Sample]:
-        path = self.folder / SAMPLES
-        lines = path.read_bytes().split(b"\n") if path.is_file() else []
-        # What follows the last newline was cut off by a kill or a full disk.
-        for number, line in enumerate(lines[:-1], start=1):
-            try:
-                if line.strip():
-                    yield Sample.model_validate_json(line)
-            except ValidationError as error:
-                raise MatrixError(f"{path}:{number}: damaged. Remove the line.") from error
+        if not self.samples_path.is_file():
+            return
+        with self.samples_path.open("rb") as file:
+            for number, line in enumerate(file, start=1):
+                # What follows the last newline was cut off by a kill or a full disk.
+                self.has_torn_sample = not line.endswith(b"\n")
+                try:
+                    if line.strip() and not self.has_torn_sample:
+                        yield Sample.model_validate_json(line)
+                except ValidationError:
+                    self.unreadable_lines.append(number)
+
+    def _add(self, sample: Sample) -> None:
+        self.launches.add(sample)
+        self.sample_count += 1
+
+    def replace_samples(self, samples: Iterable[Sample]) -> None:
+        self.launches, self.sample_count = Launches(), 0
+        with self._writing(SAMPLES) as file:
+            for sample in samples:
+                file.write(_line(sample))
+                self._add(sample)
 
     def drop_torn_sample(self) -> None:
-        path = self.folder / SAMPLES
-        if path.is_file():
-            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+        if self.has_torn_sample:
+            os.truncate(self.samples_path, self.samples_path.read_bytes().rfind(b"\n") + 1)
+
+    @contextlib.contextmanager
+    def _writing(self, name: str) -> Iterator[IO[bytes]]:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def write(self, name: str, content: str | bytes) -> Path:
         """Writes a file of the folder, so that a reader sees all of it or none."""
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        return partial.replace(path)
+        with self._writing(name) as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        return self.folder / name
 
     def save_manifest(self) -> None:
+        self.manifest.samples = self.sample_count
         self.write(MANIFEST, self.manifest.model_dump_json(indent=1))
 
     def environment(self, name: str) -> EnvironmentRecord:
@@ -96,9 +140,9 @@ class Run:
         self.attach(environment, name, text)
 
     def append(self, sample: Sample) -> None:
-        with (self.folder / SAMPLES).open("ab") as file:
-            file.write(sample.model_dump_json(exclude_defaults=True).encode() + b"\n")
-        self.launches.add(sample)
+        with self.samples_path.open("ab") as file:
+            file.write(_line(sample))
+        self._add(sample)
 
     def store(self, kind: str, suffix: str, data: bytes) -> str:
         name = hashlib.sha256(data).hexdigest()[:24] + suffix
@@ -106,17 +150,18 @@ class Run:
             self.write(f"{kind}/{name}", data)
         return name
 
+    def fingerprint_of(self, workload: str, environment: str, shard: int | None) -> str:
+        stem = file_name(workload) + (f"-shard{shard}" if shard else "")
+        return self.file_of(environment, f"fingerprint-{stem}.json")
+
     def describe(self, description: Description) -> None:
-        name, shard = description.environment, description.shard
-        self._descriptions[description.workload, name, shard] = description
-        stem = file_name(description.workload) + (f"-shard{shard}" if shard else "")
-        self.write(
-            self.file_of(name, f"fingerprint-{stem}.json"), description.model_dump_json(indent=1)
-        )
+        key = description.workload, description.environment, description.shard
+        self.descriptions[key] = description
+        self.write(self.fingerprint_of(*key), description.model_dump_json(indent=1))
 
     def description(self, workload: str, environment: str, shard: int | None = None) -> Description:
         """An empty one where no worker got that far."""
-        found = (self._descriptions.get((workload, environment, key)) for key in (shard, None))
+        found = (self.descriptions.get((workload, environment, key)) for key in (shard, None))
         return next(filter(None, found), Description(workload=workload, environment=environment))
 
     def graph(self, description: Description) -> list[Node]:
@@ -133,4 +178,6 @@ class Run:
         try:
             return unpack_first(path)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise MatrixError(f"{path} is damaged. Remove it to go on without outputs.") from error
+            raise MatrixError(
+                f"{path} is damaged. Copy it again, or remove it and add --resume to measure it."
+            ) from error

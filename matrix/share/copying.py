@@ -41,3 +41,4 @@ def copy_results(
         tensors = source.folder / "outputs" / (description.outputs or "")
         if outputs and tensors.is_file():
             target.write(f"outputs/{description.outputs}", tensors.read_bytes())
+    target.save_manifest()

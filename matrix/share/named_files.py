@@ -6,8 +6,9 @@ from typing import Any
 
 from matrix.engines.formats import split_function
 from matrix.errors import MatrixError
+from matrix.results.begin import stored_document
 from matrix.results.run import SPEC, Run
-from matrix.spec.document import plain, read_document
+from matrix.spec.document import plain
 from matrix.spec.inputs import FILLS
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import FileKind
@@ -22,7 +23,7 @@ Change = Callable[[FileKind, str], str]
 
 def read_resolved(run: Run) -> dict[str, Any]:
     """As data: the files that it names need not exist."""
-    document = plain(read_document(run.folder / SPEC))
+    document = plain(stored_document(run))
     is_mapping = isinstance(document, dict) and isinstance(document.get("environments"), dict)
     groups = [document["environments"], document.get("models", {})] if is_mapping else [None]
     if not all(

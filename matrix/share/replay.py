@@ -11,7 +11,7 @@ from matrix.progress import Progress
 from matrix.report.files import write_reports
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
-from matrix.results.begin import require_empty
+from matrix.results.begin import require_empty, require_room
 from matrix.results.run import Run
 from matrix.share.bundle_file import unpack
 from matrix.share.recorded_outputs import summarize_stored
@@ -35,6 +35,7 @@ class OpenedBundle:
 
     def replay(self, progress: Progress) -> tuple[Replayed, str]:
         """Gives what was found here, and the text for the terminal."""
+        require_room(self._out)
         spec = spec_in_cache(self.plan, self._original, self._index)
         run = run_spec(spec, self._name, self._out, progress)
         summary = summarize(run)

@@ -11,6 +11,7 @@ from matrix.errors import MatrixError
 from matrix.machine.file_set import text_hash
 from matrix.machine.local import cache_folder
 from matrix.machine.lookup import default_launcher
+from matrix.machine.writable import require_cache
 from matrix.results.manifest import Description
 from matrix.results.run import SPEC, Run
 from matrix.share.bundle_file import FILES, Index
@@ -87,6 +88,7 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
 def spec_in_cache(replay: Replay, original: Run, index: Index) -> Spec:
     """The files move to the cache, where the new run's spec can still find them later."""
     folder = cache_folder("files") / text_hash(index.model_dump_json(), replay.spec)[:24]
+    require_cache(folder)
     folder.mkdir(parents=True, exist_ok=True)
     if (original.folder / FILES).is_dir():
         shutil.copytree(original.folder / FILES, folder / FILES, dirs_exist_ok=True)

@@ -100,7 +100,7 @@ def test_a_torn_last_sample_is_dropped_and_a_damaged_one_is_named(spec, tmp_path
     samples.write_text(text + '{"turn": "cut of')
     assert summarize(Run.open(folder)) == whole
     samples.write_text("{}\n" + text)
-    with pytest.raises(MatrixError, match=r"samples\.jsonl:1: damaged"):
+    with pytest.raises(MatrixError, match=r"samples\.jsonl cannot be read at line 1"):
         Run.open(folder)
 
 

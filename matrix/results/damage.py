@@ -1,0 +1,144 @@
+"""What a run folder has lost since it was written. Nothing is concluded from such a folder."""
+
+import contextlib
+import itertools
+import json
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from matrix.errors import MatrixError
+from matrix.machine.file_set import file_hash
+from matrix.results.manifest import Description
+
+if TYPE_CHECKING:
+    from matrix.results.run import Run
+
+# A bundle may leave the output tensors behind, and holds the verdicts on them in this file.
+AGREEMENTS = "agreements.json"
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Loss:
+    file: str
+    fault: str
+    # The workload and environment whose launches mean nothing without the file.
+    series: tuple[str, str] | None = None
+
+
+def _launches_once_reported(run: "Run") -> Iterator[tuple[str, str, int]]:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        for item in json.loads((run.folder / "summary.json").read_bytes())["measurements"]:
+            yield str(item["workload"]), str(item["environment"]), int(item["launches"])
+
+
+def _samples_fault(run: "Run") -> str | None:
+    written = run.manifest.samples
+    if not run.samples_path.is_file():
+        return "is missing" if written or run.descriptions else None
+    if run.unreadable_lines:
+        return f"cannot be read at line {run.unreadable_lines[0]}"
+    if written is not None:
+        is_short = run.sample_count < written
+        return f"has {run.sample_count:,} of its {written:,} samples" if is_short else None
+    # An earlier release kept no count.
+    for workload, name, launches in _launches_once_reported(run):
+        if (left := len(run.launches.of(workload, name))) < launches:
+            return f"has {left} of the {launches} launches of {name}"
+    return "is cut short" if run.has_torn_sample and not run.manifest.interrupted else None
+
+
+def _stored_losses(run: "Run", description: Description) -> Iterator[Loss]:
+    series = description.workload, description.environment
+    if description.graph:
+        path = run.folder / (name := f"graphs/{description.graph}")
+        if not path.is_file():
+            yield Loss(name, "is missing", series)
+        elif not file_hash(path).startswith(path.stem):
+            yield Loss(name, "is cut short or changed", series)
+    if description.outputs:
+        path = run.folder / (name := f"outputs/{description.outputs}")
+        if not path.is_file() and not (run.folder / AGREEMENTS).is_file():
+            yield Loss(name, "is missing", series)
+        # They can be gigabytes. The rest of a file is checked when it is read.
+        elif path.is_file() and not zipfile.is_zipfile(path):
+            yield Loss(name, "is cut short", series)
+
+
+def _fingerprint_losses(run: "Run", workload: str) -> Iterator[Loss]:
+    manifest = run.manifest
+    measured = [r for r in manifest.environments if run.launches.of(workload, r.name)]
+    needed: list[tuple[str, int | None]] = [(record.name, None) for record in measured]
+    if not manifest.shard and run.launches.of(workload, manifest.baseline):
+        needed += [(manifest.baseline, record.shard) for record in measured if record.shard]
+    for name, shard in dict.fromkeys(needed):
+        if found := run.descriptions.get((workload, name, shard)):
+            yield from _stored_losses(run, found)
+        else:
+            file = run.fingerprint_of(workload, name, shard)
+            fault = "is cut short or changed" if (run.folder / file).exists() else "is missing"
+            yield Loss(file, fault, (workload, name))
+
+
+def losses_of(run: "Run") -> list[Loss]:
+    losses = [Loss(run.samples_path.name, fault)] if (fault := _samples_fault(run)) else []
+    for workload in run.manifest.workloads:
+        losses += _fingerprint_losses(run, workload)
+    return losses
+
+
+def in_words(losses: list[Loss]) -> str:
+    each = list(dict.fromkeys(f"{loss.file} {loss.fault}" for loss in losses))
+    more = [f"and {len(each) - _NAMED} more files"] if len(each) > _NAMED else []
+    return "; ".join([*each[:_NAMED], *more])
+
+
+def refusal(run: "Run", losses: list[Loss]) -> MatrixError:
+    return MatrixError(
+        f"{run.folder} is damaged: {in_words(losses)}. Copy the folder again, or repeat its "
+        "command with --resume to measure what was lost."
+    )
+
+
+def _turns_with_holes(run: "Run") -> set[str]:
+    """All who take turns have the same number of blocks."""
+    counts: dict[str, set[int]] = {}
+    for workload in run.manifest.workloads:
+        for record, control in itertools.product(run.manifest.environments, (False, True)):
+            for launch in run.launches.of(workload, record.name, control):
+                counts.setdefault(launch.turn, set()).add(len(launch.blocks))
+    return {turn for turn, own in counts.items() if len(own) > 1}
+
+
+def repair(run: "Run") -> None:
+    """Forgets the launches that the damage has touched, so that they are measured again."""
+    losses = losses_of(run)
+    if not losses:
+        return
+    lost = {loss.series for loss in losses if loss.series}
+    # A launch that lacks a block no longer lines up with those that it took turns with.
+    holed = _turns_with_holes(run)
+
+    def is_lost(workload: str, environment: str) -> bool:
+        return bool(lost & {(workload, environment), (workload, run.manifest.baseline)})
+
+    kept = [
+        sample
+        for sample in run.samples()
+        if sample.turn not in holed and not is_lost(sample.workload, sample.environment)
+    ]
+    if len(kept) < run.sample_count or run.unreadable_lines:
+        run.write(f"damaged-{run.samples_path.name}", run.samples_path.read_bytes())
+    run.replace_samples(kept)
+    for loss in losses:
+        if loss.series:
+            (run.folder / loss.file).unlink(missing_ok=True)
+    for workload, name, shard in list(run.descriptions):
+        if not run.launches.of(workload, name):
+            del run.descriptions[workload, name, shard]
+            (run.folder / run.fingerprint_of(workload, name, shard)).unlink(missing_ok=True)
+    run.manifest.notes.append(f"What was lost is measured again: {in_words(losses)}.")
+    run.manifest.interrupted = True
+    run.save_manifest()
