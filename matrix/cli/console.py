@@ -13,10 +13,10 @@ import typer
 
 from matrix.progress import Progress
 
-_COLOURS = {"slower": "red", "higher": "red", "differ": "red", "failed": "red"}
+_COLOURS = {"slower": "red", "higher": "red", "DIFFER": "red", "failed": "red"}
 _COLOURS |= {"faster": "green", "lower": "green", "inconclusive": "yellow", "skipped": "yellow"}
 _STANDS_OUT = re.compile(
-    r"[\d.,]+× (slower|faster|higher|lower)|(?<= )(differ)$|\b(failed|inconclusive|skipped)\b", re.M
+    r"[\d.,]+× (slower|faster|higher|lower)|(?<= )(DIFFER)$|\b(failed|inconclusive|skipped)\b", re.M
 )
 _LOGGED_EVERY_SECONDS = 10
 

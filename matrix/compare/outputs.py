@@ -117,5 +117,7 @@ def compare_outputs(
         max_error=float(np.abs(new - old).max()) if comparable else None,
         cosine=float(old @ new) / norms if 0 < norms < np.inf else None,
         relative_error=largest if (largest := max(overall.values())) < np.inf else None,
+        error=errors[worst] if errors[worst] < np.inf else None,
+        allowed=loss or tolerance,
         **predicted,
     )

@@ -14,7 +14,7 @@ from matrix.investigate.changed_outputs import CHANGED, OutputExperiments
 from matrix.investigate.divergence import Pair, find_divergence
 from matrix.investigate.experimenter import Experimenter, Trial, choose_workload
 from matrix.investigate.findings import Explanation, Suspect, Tested, measured
-from matrix.investigate.fixes import fix_for, warning_for
+from matrix.investigate.fixes import code_for, fix_for, warning_for
 from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Experiments, Inquiry, Outcome
 from matrix.investigate.own_files import OwnFiles
@@ -78,6 +78,8 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
             )
         cause.origins.append(origin)
         cause.fixes.append(fix)
+        code = None if candidate.is_place else code_for(name, wanted, differences.pair[good])
+        cause.fix_code.append(code)
     cause.warning = warning_for(cause.settings)
 
 

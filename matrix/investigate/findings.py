@@ -33,6 +33,8 @@ class Tested(Measured):
     removed: Measured | None = None
     reason: str | None = None
     fixes: list[str] = []
+    # For each fix, a command or Python that applies it, where there is one.
+    fix_code: list[str | None] = []
     warning: str | None = None
     # Each setting as the slower side has it, and where that comes from.
     origins: list[str] = []
