@@ -6,12 +6,17 @@ from pathlib import Path
 
 import pytest
 import typer.main
+from pydantic import TypeAdapter
 
 from docs.generate import REFERENCES, renewed
 from matrix.cli.main import app
+from matrix.compare.summary import DiffSummary, SampleComparison
 from matrix.engines import ENGINES
 from matrix.errors import Exit
+from matrix.investigate.findings import FILES
 from matrix.metrics import VERDICT_METRICS
+from matrix.provision.overview import PlannedEnvironment
+from matrix.share.reproduction import Replayed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -99,3 +104,12 @@ def test_every_option_of_an_engine_is_documented(engine):
     text = text_of("engines.md")
     names = [re.sub(r"\..*", ".*", option) for option in ENGINES[engine].options]
     assert [name for name in (engine, *names) if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize(
+    "printed", [DiffSummary, SampleComparison, Replayed, PlannedEnvironment, *FILES]
+)
+def test_every_json_field_is_documented(printed):
+    schema = TypeAdapter(printed).json_schema()
+    fields = {name for kind in (schema, *schema["$defs"].values()) for name in kind["properties"]}
+    assert fields - set(re.findall(r"[`.](\w+)(?=`)", text_of("json.md"))) == set()
