@@ -163,7 +163,7 @@ def overhead(folder: Path, pairs: int) -> None:
     from matrix.progress import Progress
     from matrix.spec.load import parse_spec
 
-    plant(folder, script=FACES)
+    (folder / "app.py").write_text(FACES + LOOP)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     python = folder / ".venv/bin/python"
     spec = {

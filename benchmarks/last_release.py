@@ -40,7 +40,7 @@ class Case:
     b: dict[str, Any]
     command: tuple[str, ...] = ("run",)
     noise: str = "none"
-    # Today's matrix is also run with these.
+    # The checkout is also run with these.
     flags: tuple[str, ...] = ()
 
 
@@ -83,7 +83,7 @@ def answer(ran: Ran) -> str:
 def compare(folder: Path, case: Case, release: str, repeats: int) -> None:
     spec = {"onnxruntime": RUNTIME, "threads": 1, "environments": {"a": case.a, "b": case.b}}
     sides: dict[str, tuple[str, tuple[str, ...]]]
-    sides = {"release": (release, ()), "today": (sys.executable, ())}
+    sides = {"release": (release, ()), "checkout": (sys.executable, ())}
     sides |= {" ".join(case.flags): (sys.executable, case.flags)} if case.flags else {}
     runs: dict[str, list[Ran]] = {name: [] for name in sides}
     for python in (release, sys.executable):

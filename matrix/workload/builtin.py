@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-# Set by hand: onnx would stamp its newest, which older runtimes refuse.
 _FIRST_GAIN, _HEAD_GAIN, _OBJECTNESS = 8, 0.3, -3
+# Set by hand: onnx would stamp its newest, which older runtimes refuse.
 _IR_VERSION, _OPSET = 7, 12
 _CLASSES, _ANCHORS = 80, 3
 

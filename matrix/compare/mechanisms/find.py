@@ -1,4 +1,4 @@
-"""By what mechanism one side is slower. docs/method.md has the rules."""
+"""By what mechanism one side is slower. docs/mechanisms.md has the rules."""
 
 from matrix.compare.mechanisms import code, cores, kernel_time, leads, profiled
 from matrix.compare.mechanisms.gap import Gap
