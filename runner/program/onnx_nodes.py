@@ -43,7 +43,7 @@ def _node(message: memoryview) -> Node:
 
 
 def nodes_of(model: memoryview) -> list[Node]:
-    """None for a model of another format."""
+    """Empty for a model of another format."""
     try:
         graphs = [value for number, value in _fields(model) if number == _GRAPH]
         return [_node(value) for g in graphs for number, value in _fields(g) if number == _NODE]
