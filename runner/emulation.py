@@ -76,7 +76,10 @@ def _on_linux() -> str | None:
     cpu = read("/proc/cpuinfo")
     if field(cpu, "vendor_id") == "VirtualApple":
         return "Rosetta"
-    return _translator() or ("qemu-system" if _is_qemu_without_acceleration(cpu) else None)
+    # The `docker` launcher sets this for an image that was built for another processor.
+    if known := _translator() or os.environ.get("MATRIX_EMULATED"):
+        return known
+    return "qemu-system" if _is_qemu_without_acceleration(cpu) else None
 
 
 def emulator() -> str | None:

@@ -22,9 +22,9 @@ def emulation_warnings(run: Run) -> list[str]:
 
 
 def unless_emulated(judged: Judgement, *sides: Description) -> Judgement:
-    emulated = {side.environment: own for side in sides if (own := emulator_of(side))}
-    if not emulated:
+    emulators = tuple(dict.fromkeys(filter(None, map(emulator_of, sides))))
+    if not emulators:
         return judged
     return replace(
-        judged, verdict="inconclusive", not_slower=None, heap_decides=False, emulated=emulated
+        judged, verdict="inconclusive", not_slower=None, heap_decides=False, emulators=emulators
     )

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from matrix.compare import intervals
@@ -71,8 +71,8 @@ class Judgement:
     heap_decides: bool = False
     # Whether a slowdown past the tolerance is ruled out. None while that is open.
     not_slower: bool | None = None
-    # The emulator of each side that ran under one. No further launch can give a verdict then.
-    emulated: dict[str, str] = field(default_factory=dict)
+    # Those that either side ran under. No further launch can give a verdict then.
+    emulators: tuple[str, ...] = ()
 
     @property
     def twins_differ(self) -> bool:
@@ -199,9 +199,11 @@ def proves_nothing(emulated: dict[str, str]) -> str:
 
 def what_would_settle(judgement: Judgement, standard: Standard) -> str:
     interval, count = judgement.interval, judgement.launches
-    if judgement.emulated:
-        advice = "Measure on the real system, with a Python or image built for its processor."
-        return f"{proves_nothing(judgement.emulated)} {advice}"
+    if judgement.emulators:
+        return (
+            f"Times from under emulation ({', '.join(judgement.emulators)}) prove nothing. "
+            "Measure on the real system, with a Python or image built for its processor."
+        )
     if not interval:
         return "This metric could not be measured here. Choose another."
     if judgement.heap_decides:

@@ -75,7 +75,7 @@ class Schedule:
         judged = self._judge(workload, subject, baseline)
         # More launches cannot narrow the allowance for drift.
         is_adrift = not judged.paired and count >= LOOKS[1]
-        is_hopeless = not judged.interval or is_adrift or bool(judged.emulated)
+        is_hopeless = not judged.interval or is_adrift or bool(judged.emulators)
         is_settled = judged.verdict != "inconclusive" or judged.not_slower or judged.heap_decides
         return is_settled or is_hopeless or count >= self._effort.most_launches
 

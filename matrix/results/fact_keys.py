@@ -13,7 +13,10 @@ HARDWARE = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
 _LIKELY = re.compile(
     r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
     r"|vm|emulator|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
-    r"|program\..*"
+    r"|program\..*|layer_precisions|env\.(TBB|MIMALLOC|TCMALLOC|ONEDNN|DNNL|OV)_.*"
+    r"|packages\.conda:(libblas|libopenblas|mkl|.*openmp.*)"
+    r"|docker\.(CPUs|Default Runtime|Kernel Version|Security Options)"
+    r"|lscpu\.(Thread\(s\) per core|Hypervisor vendor|Vulnerability Spec store bypass)"
     r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
     rf"|npm\..*|browser|packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?"
     r"|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"

@@ -21,7 +21,8 @@ def test_an_emulated_side_gets_no_verdict_and_passes_no_gate(tmp_path, side, rat
     [found] = summary.comparisons
     assert (found.verdict, found.not_slower, found.other_gaps) == ("inconclusive", None, [])
     assert found.ratio == pytest.approx(ratio, rel=0.02)
-    assert f"{side} ran under emulation (Rosetta)" in found.to_settle
+    assert "under emulation (Rosetta) prove nothing" in found.to_settle
+    assert summary.warnings[0].startswith(f"{side} ran under emulation (Rosetta)")
     assert exit_code(summary, check=True) == Exit.UNDECIDED
 
 
@@ -47,7 +48,4 @@ def test_the_reports_of_a_lone_environment_say_so(tmp_path):
 def test_diff_gives_no_verdict_either(matrix):
     make_run(matrix.folder / "a", {"one": {}})
     make_run(matrix.folder / "b", {"one": {"ratio": 5, **EMULATED}})
-    assert (
-        "ran under emulation (Rosetta)"
-        in matrix("diff", "a", "b", "--check", code=Exit.UNDECIDED).stdout
-    )
+    assert "(Rosetta)" in matrix("diff", "a", "b", "--check", code=Exit.UNDECIDED).stdout

@@ -111,3 +111,10 @@ def test_macos_names_the_processor_and_rosetta(monkeypatch, translated):
     monkeypatch.setattr(sys, "platform", "darwin")
     assert (hardware.processor(), hardware.is_virtual()) == ("Apple M2", False)
     assert emulation.emulator() == ("Rosetta" if translated else None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="containers are Linux")
+def test_the_launcher_can_name_an_emulator_that_does_not_show(monkeypatch):
+    monkeypatch.setenv("MATRIX_EMULATED", "amd64 on arm64")
+    monkeypatch.setattr(emulation, "_translator", lambda: None)
+    assert fingerprint.machine()["emulator"] == "amd64 on arm64"
