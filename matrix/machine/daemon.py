@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any
 
+from matrix.docker_api.address import default_variables
+from matrix.docker_api.faults import DaemonFault, NoDaemon, PipeError, root_cause
 from matrix.errors import EnvironmentFailure
 from matrix.machine import janitor
 from matrix.machine.local import lock_identity
 
 LABEL = "io.repro-matrix"
-_PING_SECONDS = 5
-_REQUEST_SECONDS = 600
 
 
 @contextlib.contextmanager
@@ -24,12 +26,17 @@ def daemon_errors(doing: str) -> Iterator[None]:
         yield
     except docker.errors.APIError as error:
         raise EnvironmentFailure(f"Docker could not {doing}: {error.explanation}") from error
-    except (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError) as error:
-        raise EnvironmentFailure(f"Docker could not {doing}: {error}") from error
+    except (
+        docker.errors.DockerException,
+        urllib3.exceptions.HTTPError,
+        OSError,
+        PipeError,
+    ) as error:
+        raise EnvironmentFailure(f"Docker could not {doing}: {root_cause(error)}") from error
 
 
 class Daemon:
-    def __init__(self, locate: Callable[[], dict[str, str]] = dict) -> None:
+    def __init__(self, locate: Callable[[], dict[str, str]] = default_variables) -> None:
         """`locate` gives the variables that point the `docker` command at this daemon."""
         self._locate = locate
 
@@ -38,35 +45,39 @@ class Daemon:
         return self._locate()
 
     @functools.cached_property
-    def _connection(self) -> Any:
-        """A client, or the reason why there is none."""
-        import docker
+    def _connection(self) -> tuple[Any, dict[str, Any]] | DaemonFault:
+        from matrix.docker_api.client import open_client
 
-        connect = functools.partial(docker.from_env, environment={**os.environ, **self.variables})
         try:
-            version = connect(timeout=_PING_SECONDS).api.api_version
-            return connect(version=version, timeout=_REQUEST_SECONDS, max_pool_size=32)
-        except (docker.errors.DockerException, OSError) as error:
-            return "permission denied" if "Permission" in str(error) else "nothing is listening"
+            return open_client({**os.environ, **self.variables})
+        except DaemonFault as fault:
+            return fault
+        except EnvironmentFailure as failure:
+            # Its machine knows of none.
+            return NoDaemon(*str(failure).partition(". ")[::2])
+
+    @property
+    def fault(self) -> DaemonFault | None:
+        """Why it cannot be used, with the fix."""
+        return self._connection if isinstance(self._connection, DaemonFault) else None
 
     @property
     def answers(self) -> bool:
-        with contextlib.suppress(EnvironmentFailure):
-            return not isinstance(self._connection, str)
-        return False
+        return not self.fault
+
+    @property
+    def exists(self) -> bool:
+        """True of a faulty one too: its fault is to be reported, not worked around."""
+        return not isinstance(self.fault, NoDaemon)
+
+    def _connected(self) -> tuple[Any, dict[str, Any]]:
+        if isinstance(self._connection, DaemonFault):
+            raise self._connection
+        return self._connection
 
     @property
     def client(self) -> Any:
-        if isinstance(self._connection, str):
-            address = self.variables.get("DOCKER_HOST")
-            where, how = (
-                (f" at {address}", "check `machine`") if address else ("", "set DOCKER_HOST")
-            )
-            raise EnvironmentFailure(
-                f"no Docker daemon answers{where} ({self._connection}). Start one, {how}, "
-                "or use launcher: venv."
-            )
-        return self._connection
+        return self._connected()[0]
 
     @property
     def api(self) -> Any:
@@ -76,10 +87,38 @@ class Daemon:
     def janitor_label(self) -> dict[str, str]:
         return janitor.start(self.variables)
 
-    @functools.cached_property
+    @property
     def is_podman(self) -> bool:
-        parts = self.client.version().get("Components", [])
+        parts = self._connected()[1].get("Components", [])
         return any("podman" in part["Name"].lower() for part in parts)
+
+    @property
+    def architecture(self) -> str:
+        """As images name it, such as amd64."""
+        return str(self._connected()[1]["Arch"])
+
+    @functools.cached_property
+    def _info(self) -> dict[str, Any]:
+        return dict(self.api.info())
+
+    @property
+    def is_snap(self) -> bool:
+        return str(self._info.get("DockerRootDir")).startswith("/var/snap/")
+
+    @property
+    def is_rootless(self) -> bool:
+        return any("rootless" in option for option in self._info.get("SecurityOptions") or ())
+
+    @property
+    def is_desktop(self) -> bool:
+        """In a virtual machine on this one, as Docker Desktop, colima and Podman's machine are."""
+        is_local = self.variables["DOCKER_HOST"].startswith(("unix:", "npipe:"))
+        is_named_so = "Docker Desktop" in self._info.get("OperatingSystem", "")
+        return is_named_so or (is_local and sys.platform != "linux")
+
+    def now(self) -> float:
+        """By its own clock. That of a virtual machine that has slept can be hours behind ours."""
+        return datetime.fromisoformat(self.api.info()["SystemTime"]).timestamp()
 
     def find_image(self, name: str) -> Any | None:
         import docker

@@ -9,6 +9,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine import remote_lock
 from matrix.machine.base import BOOT_ID, Machine, Words
 from matrix.machine.daemon import LABEL, Daemon, daemon_errors
+from matrix.machine.daemon_pull import pull
 from matrix.machine.gpu import JETSON, Gpu, list_gpus
 from matrix.progress import Progress
 
@@ -38,7 +39,7 @@ class DaemonOnly(Machine):
     def _container(self, command: Words, **options: Any) -> Iterator[Any]:
         with daemon_errors(f"start a container on {self.name}"):
             if not self.daemon.find_image(self._image):
-                self.daemon.client.images.pull(self._image)
+                pull(self.daemon, self._image)
             container = self.daemon.client.containers.create(
                 self._image,
                 entrypoint=command,

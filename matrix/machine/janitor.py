@@ -40,7 +40,9 @@ def _sweep_when_orphaned(owner: str) -> None:
     sys.stdin.read()
     import docker
 
-    api = docker.from_env().api
+    from matrix.docker_api.client import open_client
+
+    api = open_client(os.environ)[0].api
     for seconds in _SWEEPS_AFTER_SECONDS:
         time.sleep(seconds)
         for container in api.containers(all=True, filters={"label": f"{OWNER}={owner}"}):

@@ -13,6 +13,8 @@ import platformdirs
 from matrix.progress import Progress
 
 CACHE_PARTS = ("files", "hub", "venvs", "tensorrt")
+# Every WSL2 distribution runs on one kernel, and has this folder in common with the others.
+_SHARED_IN_WSL = "/mnt/wsl"
 
 
 def cache_folder(part: str) -> Path:
@@ -21,14 +23,31 @@ def cache_folder(part: str) -> Path:
     return Path(root).absolute() / part
 
 
-def _lock_path() -> Path:
-    shared = Path(tempfile.gettempdir(), "repro-matrix", "timing.lock")
-    return Path(os.environ.get("MATRIX_LOCK") or shared)
+def _lock_paths() -> list[Path]:
+    if chosen := os.environ.get("MATRIX_LOCK"):
+        return [Path(chosen)]
+    folders = [tempfile.gettempdir()]
+    if os.access(_SHARED_IN_WSL, os.W_OK):
+        folders.append(_SHARED_IN_WSL)
+    return [Path(folder, "repro-matrix", "timing.lock") for folder in folders]
+
+
+def _make_folder_for(lock: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        lock.parent.mkdir(parents=True)
+        lock.parent.chmod(0o777)
 
 
 def lock_identity() -> str:
-    """The same for every process that takes turns with this one."""
-    return hashlib.sha256(f"{socket.gethostname()}:{_lock_path()}".encode()).hexdigest()[:12]
+    """The same for every process that takes turns with this one, and for no other."""
+    lock = _lock_paths()[0]
+    # Two WSL2 distributions, or two CI jobs, can share a host name and each have a /tmp.
+    folder: tuple[int, ...] = ()
+    with contextlib.suppress(OSError):
+        _make_folder_for(lock)
+        about = lock.parent.stat()
+        folder = about.st_dev, about.st_ino
+    return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{lock}:{folder}")).hexdigest()[:12]
 
 
 def waiting_for(machine: str) -> str:
@@ -43,17 +62,14 @@ def exclusive(progress: Progress) -> Iterator[None]:
     """Held to build and to measure: either would spoil another run's timings."""
     import filelock
 
-    path = _lock_path()
-    with contextlib.suppress(FileExistsError):
-        path.parent.mkdir(parents=True)
-        path.parent.chmod(0o777)
-    lock = filelock.FileLock(path, mode=0o666, is_singleton=True)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        progress.note(waiting_for("this machine"))
-        lock.acquire()
-    try:
+    with contextlib.ExitStack() as held:
+        for path in _lock_paths():
+            _make_folder_for(path)
+            lock = filelock.FileLock(path, mode=0o666, is_singleton=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                progress.note(waiting_for("this machine"))
+                lock.acquire()
+            held.callback(lock.release)
         yield
-    finally:
-        lock.release()

@@ -4,6 +4,7 @@ import base64
 import configparser
 import functools
 import os
+import re
 import shlex
 import ssl
 import sys
@@ -13,9 +14,11 @@ from pathlib import Path
 import platformdirs
 
 from matrix import secrets
+from matrix.docker_api.address import is_loopback
 from matrix.errors import MatrixError
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
+_LOOPBACK_HOST = re.compile(r"(^|(?<=[/@ ]))(localhost|127(\.\d+){3}|\[::1])(?=[:/ ]|$)", re.I)
 _PASSED_ON = ("MATRIX_CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR", "UV_HTTP_TIMEOUT")
 
 
@@ -93,17 +96,47 @@ def ca_bundle() -> Path | None:
     return next((Path(path) for path in paths if path and Path(path).is_file()), None)
 
 
-def proxy_arguments() -> dict[str, str]:
+def _rerouted(addresses: str, loopback: str | None) -> str:
+    """`loopback` is the name under which a build finds this machine's."""
+    return " ".join(
+        _LOOPBACK_HOST.sub(loopback, address, 1) if loopback and is_loopback(address) else address
+        for address in addresses.split(" ")
+    )
+
+
+def _proxies() -> dict[str, str]:
     found = {name: os.environ.get(name) or os.environ.get(name.upper()) for name in _PROXIES}
-    return {key: value for name, value in found.items() if value for key in (name, name.upper())}
+    return {name: value for name, value in found.items() if value}
 
 
-def build_arguments(own_indexes: tuple[str, ...]) -> dict[str, str]:
+def on_loopback(own_indexes: tuple[str, ...]) -> list[str]:
+    """The proxies, indexes and mirrors that only this machine can reach."""
+    proxies = (value for name, value in _proxies().items() if name != "no_proxy")
+    others = (value for value in installer_variables(own_indexes).values() if "://" in value)
+    return list(dict.fromkeys(filter(is_loopback, " ".join([*proxies, *others]).split())))
+
+
+def proxy_arguments(loopback: str | None = None) -> dict[str, str]:
+    found = _proxies()
+    exempt = found.pop("no_proxy", "")
+    found = {name: _rerouted(value, loopback) for name, value in found.items()}
+    if exempt:
+        also = loopback and any(is_loopback(host.strip()) for host in exempt.split(","))
+        found["no_proxy"] = f"{exempt},{loopback}" if also else exempt
+    return {key: value for name, value in found.items() for key in (name, name.upper())}
+
+
+def build_arguments(own_indexes: tuple[str, ...], loopback: str | None = None) -> dict[str, str]:
     """See images/step.sh for why the installer's settings travel as a proxy argument."""
     variables = installer_variables(own_indexes)
+    variables = {name: _rerouted(value, loopback) for name, value in variables.items()}
+    main, extra = index_urls()
+    if loopback and any(url.startswith("http:") and is_loopback(url) for url in (*main, *extra)):
+        # pip takes plain HTTP on trust only from loopback.
+        variables["PIP_TRUSTED_HOST"] = f"{variables.get('PIP_TRUSTED_HOST', '')} {loopback}"
     script = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
     return {
-        **proxy_arguments(),
+        **proxy_arguments(loopback),
         "ftp_proxy": f"matrix:{base64.b64encode(script.encode()).decode()}",
     }
 

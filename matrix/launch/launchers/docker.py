@@ -35,6 +35,7 @@ from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
 _INTEL_NODES = {"GPU": "/dev/dri", "NPU": "/dev/accel"}
+_ALSO_NATIVE = {"amd64": "386", "arm64": "arm"}
 _PORTABLE_PYTHON = (
     *(f"{volumes.PORTABLE}/loader", "--library-path", f"{volumes.PORTABLE}/lib"),
     *(f"{volumes.PORTABLE}/bin/python3", "-I"),
@@ -61,7 +62,7 @@ def limits(settings: Settings) -> dict[str, Any]:
     return {
         # An image's own entrypoint may need the default capabilities to change user.
         "cap_drop": None if settings.own_image else ["ALL"],
-        "security_opt": ["no-new-privileges", *seccomp],
+        "security_opt": seccomp,
         "devices": [f"{node}:{node}:rw" for node in device_nodes(settings)],
         "nano_cpus": round(settings.cpus * 1e9) if settings.cpus else None,
         "cpuset_cpus": settings.cpuset,
@@ -97,7 +98,10 @@ def own_mounts(daemon: Daemon, settings: Settings) -> dict[str, Any]:
 
 
 def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
-    own = own_mounts(daemon, settings)
+    own, limited = own_mounts(daemon, settings), limits(settings)
+    # The snap's AppArmor profile lets no container start that has this option.
+    if not daemon.is_snap:
+        limited["security_opt"].insert(0, "no-new-privileges")
     empty = [_SCRATCH, *(folder for folder, mount in own.items() if not mount)]
     return daemon.api.create_host_config(
         auto_remove=True,
@@ -107,8 +111,14 @@ def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Pa
         log_config=docker.types.LogConfig(type="none"),
         device_requests=gpus.requests,
         runtime=gpus.runtime,
-        **limits(settings),
+        **limited,
     )
+
+
+def foreign_platform(daemon: Daemon, image: str) -> str | None:
+    """Such as `amd64 on arm64`. Only some daemons warn of it, so the image itself is asked."""
+    own, its = daemon.architecture, daemon.api.inspect_image(image).get("Architecture")
+    return f"{its} on {own}" if its and its not in (own, _ALSO_NATIVE.get(own)) else None
 
 
 def _remove(daemon: Daemon, container: str) -> None:
@@ -138,9 +148,10 @@ class Container:
         self._errors = b""
         self._answered = False
         self._has_entrypoint = bool(target.provisioned.entrypoint)
-        self._began = int(time.time())
+        self._began = time.monotonic()
         self._streams: Attachment | None = None
         with daemon_errors("create the container"):
+            self._foreign = foreign_platform(self._daemon, str(target.provisioned.image))
             created = self._create(target)
         self._id = created["Id"]
         try:
@@ -159,11 +170,12 @@ class Container:
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
         gpus = passthrough(machine_of(self._settings), wanted_gpus(self._settings))
         own = self._settings.variables if self._settings.own_image else {}
+        emulated = {"MATRIX_EMULATED": self._foreign} if self._foreign else {}
         return self._daemon.api.create_container(
             built.image,
             command,
             entrypoint=list(built.entrypoint) or [""],
-            environment={**gpus.variables, **own, "MATRIX_SCRATCH": _SCRATCH},
+            environment={**gpus.variables, **own, **emulated, "MATRIX_SCRATCH": _SCRATCH},
             # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
@@ -189,10 +201,20 @@ class Container:
                     f"its machine has no device node {node[1]}. Check `devices` and the driver."
                 )
                 raise EnvironmentFailure(absent, str(failure)) from failure
+            if no_emulator := self._no_emulator(str(failure)):
+                raise EnvironmentFailure(no_emulator, str(failure)) from failure
             if "executable file not found" not in str(failure):
                 raise
             missing = "the image has no such Python. Name its Python with `interpreter`"
             raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
+
+    def _no_emulator(self, said: str) -> str | None:
+        if not (self._foreign and "exec format error" in said.lower()):
+            return None
+        return (
+            f"the image is for another processor ({self._foreign}), and the daemon has no "
+            f"emulator. Use an image for {self._daemon.architecture}."
+        )
 
     def path_of(self, file_set: FileSet) -> str:
         return f"{volumes.folder_of(file_set)}/{file_set.path.name}"
@@ -214,13 +236,14 @@ class Container:
         return self._errors.decode(errors="replace")
 
     def ending(self) -> str:
+        if no_emulator := self._no_emulator(self.errors()):
+            return no_emulator
         try:
             with daemon_errors("be reached"):
                 # The container has removed itself, so only the daemon's events remain.
-                until = int(time.time()) + 2
-                found = self._daemon.api.events(
-                    self._began - 1, until, {"container": self._id}, True
-                )
+                now = int(self._daemon.now())
+                since = now - int(time.monotonic() - self._began) - 60
+                found = self._daemon.api.events(since, now + 2, {"container": self._id}, True)
                 events = {event.get("Action"): event["Actor"]["Attributes"] for event in found}
         except EnvironmentFailure:
             return "the Docker daemon stopped answering."

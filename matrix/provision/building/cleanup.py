@@ -1,42 +1,70 @@
 """Removes what matrix made, and nothing else."""
 
 import functools
+import shutil
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
+from typing import Any
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.daemon import LABEL, Daemon, daemon_errors, sharing_our_lock
 from matrix.machine.daemon_only import DaemonOnly
+from matrix.machine.here import Here
 from matrix.machine.local import CACHE_PARTS
-from matrix.machine.lookup import locked, machine_at
+from matrix.machine.lookup import default_machine, locked, machine_at
 from matrix.progress import Progress
 from matrix.provision.building.context import REPOSITORY
 from matrix.provision.building.image import COMPILER_CACHE
+from matrix.provision.building.stages import is_stage
 
 Removal = tuple[str, Callable[[], object]]
+_ABANDONED_SECONDS = 3600
+
+
+def _containers(daemon: Daemon) -> list[Any]:
+    """Ours, and those that another lock's run left long ago, as one before a reboot does."""
+    ours = daemon.api.containers(all=True, filters=sharing_our_lock())
+    long_ago = daemon.now() - _ABANDONED_SECONDS
+    abandoned = [
+        container
+        for container in daemon.api.containers(all=True, filters={"label": f"{LABEL}=run"})
+        if container["State"] in ("created", "exited") and container["Created"] < long_ago
+    ]
+    return list({container["Id"]: container for container in (*ours, *abandoned)}.values())
+
+
+def _tags(daemon: Daemon) -> Iterator[str]:
+    for image in daemon.api.images():
+        # An image built on one of ours inherits the label, so only our own tags count.
+        is_labelled = LABEL in (image.get("Labels") or {})
+        for tag in image["RepoTags"] or []:
+            name = tag.removeprefix("localhost/").removeprefix("docker.io/library/")
+            is_ours = is_labelled and name.startswith((f"{REPOSITORY}:", COMPILER_CACHE))
+            if is_ours or is_stage(name):
+                yield tag
 
 
 def _in_daemon(daemon: Daemon) -> Iterator[Removal]:
     api = daemon.api
-    for container in api.containers(all=True, filters=sharing_our_lock()):
+    for container in _containers(daemon):
         remove = functools.partial(api.remove_container, container["Id"], force=True, v=True)
         yield f"container {container['Id'][:12]}", remove
     for volume in api.volumes({"label": LABEL})["Volumes"] or []:
         yield f"volume {volume['Name']}", functools.partial(api.remove_volume, volume["Name"])
-    # An image built on one of ours inherits the label, so only our own tags count.
-    for image in api.images(filters={"label": LABEL}):
-        for tag in image["RepoTags"] or []:
-            if tag.removeprefix("localhost/").startswith((f"{REPOSITORY}:", COMPILER_CACHE)):
-                yield f"image {tag}", functools.partial(api.remove_image, tag)
+    for tag in _tags(daemon):
+        yield f"image {tag}", functools.partial(api.remove_image, tag)
     untagged = {"label": LABEL, "dangling": True}
     if api.images(filters=untagged):
         yield "untagged build stages", functools.partial(api.prune_images, untagged)
 
 
-def _remove_all(machine: Machine, dry_run: bool) -> tuple[list[str], list[str]]:
-    removed, kept, daemon = [], [], machine.daemon
+def _clean_daemon(daemon: Daemon, dry_run: bool) -> tuple[list[str], list[str]]:
+    removed, kept = [], []
+    if daemon.fault:
+        return [], [f"images and volumes: {daemon.fault}"] if daemon.exists else []
     with daemon_errors("list what it holds"):
-        for name, remove in _in_daemon(daemon) if daemon.answers else ():
+        for name, remove in _in_daemon(daemon):
             try:
                 if not dry_run:
                     with daemon_errors("remove it"):
@@ -44,12 +72,21 @@ def _remove_all(machine: Machine, dry_run: bool) -> tuple[list[str], list[str]]:
                 removed.append(name)
             except EnvironmentFailure as failure:
                 kept.append(f"{name}: {failure}")
-    for folder in () if isinstance(machine, DaemonOnly) else map(machine.cache, CACHE_PARTS):
-        if machine.exist(folder):
-            removed.append(f"folder {folder}")
-            if not dry_run:
-                machine.remove(folder)
     return removed, kept
+
+
+def _why_it_stays(machine: Machine, folder: PurePath) -> str | None:
+    """Removes the folder, as far as it can."""
+    try:
+        machine.remove(folder)
+        if isinstance(machine, Here) and machine.exist(folder):
+            # That passed over what it could not remove. This stops at it, and says why.
+            shutil.rmtree(folder)
+    except EnvironmentFailure as failure:
+        return str(failure)
+    except OSError as error:
+        return f"{error.strerror or error}. Make it writable, or remove it as its owner."
+    return None
 
 
 def clean_machine(
@@ -57,5 +94,14 @@ def clean_machine(
 ) -> tuple[list[str], list[str]]:
     """Waits for other runs there, and then gives what went and what stayed with the reason."""
     machine = machine_at(address)
-    with locked([machine], progress):
-        return _remove_all(machine, dry_run)
+    of_containers = machine if address else default_machine()
+    with locked([machine, of_containers], progress):
+        removed, kept = _clean_daemon(of_containers.daemon, dry_run)
+        for folder in () if isinstance(machine, DaemonOnly) else map(machine.cache, CACHE_PARTS):
+            if not machine.exist(folder):
+                continue
+            if not dry_run and (reason := _why_it_stays(machine, folder)):
+                kept.append(f"folder {folder}: {reason}")
+            else:
+                removed.append(f"folder {folder}")
+    return removed, kept

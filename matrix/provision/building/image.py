@@ -5,11 +5,12 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from matrix.catalogue import default_base
 from matrix.machine.daemon import Daemon, daemon_errors
+from matrix.machine.daemon_pull import pull
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import Context
+from matrix.provision.building.loopback import naming_loopback, route_to_loopback
 
 COMPILER_CACHE = "matrix-cache:compiler"
 # Two builds of one layer at the same time would each make a copy instead of sharing it.
@@ -28,13 +29,9 @@ def is_cached(daemon: Daemon, context: Context) -> bool:
 
 
 def pull_if_missing(daemon: Daemon, name: str, log: BuildLog) -> Any:
-    advice = (
-        "MATRIX_BASE names another base" if name == default_base() else "build it, or check the tag"
-    )
-    with daemon_errors(f"find {name} locally ({advice}), nor pull it"):
+    with daemon_errors("look for an image"):
         if not daemon.find_image(name):
-            log.add(f"[pulling {name}]\n")
-            daemon.client.images.pull(name)
+            pull(daemon, name, lambda state: log.add(f"[{state}]\n"))
         return daemon.find_image(name)
 
 
@@ -54,12 +51,13 @@ def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
 def _build(
     daemon: Daemon, context: Context, log: BuildLog, arguments: dict[str, str], **options: str
 ) -> str:
-    with tempfile.TemporaryFile() as archive:
+    reaching = network.build_arguments(context.indexes, route_to_loopback(daemon))
+    with tempfile.TemporaryFile() as archive, naming_loopback(daemon, context.indexes):
         context.pack(archive)
         chunks = daemon.api.build(
             fileobj=archive,
             custom_context=True,
-            buildargs={**network.build_arguments(context.indexes), **arguments},
+            buildargs={**reaching, **arguments},
             network_mode=network.build_network(),
             decode=True,
             forcerm=True,

@@ -12,6 +12,8 @@ from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import REPOSITORY
 from matrix.provision.building.image import follow
+from matrix.provision.building.loopback import naming_loopback, route_to_loopback
+from matrix.provision.building.stages import tagging_stages
 from matrix.secrets import revealed
 from matrix.spec.image_settings import Dockerfile
 
@@ -34,11 +36,12 @@ def build_own(daemon: Daemon, dockerfile: Dockerfile, log: BuildLog) -> str:
         raise EnvironmentFailure(f"{path} does not exist. Point dockerfile at the file.")
     context = dockerfile.context or str(path.parent)
     tag = f"{REPOSITORY}:own-{text_hash(dockerfile.model_dump_json())[:12]}"
-    arguments = {**network.proxy_arguments(), **revealed(dockerfile.args)}
-    if _BUILDKIT_ONLY.search(path.read_bytes()):
-        _with_buildkit(daemon, dockerfile, context, tag, arguments, log)
-        return tag
-    with daemon_errors("build the image"):
+    with daemon_errors("build the image"), naming_loopback(daemon, ()):
+        proxies = network.proxy_arguments(route_to_loopback(daemon))
+        arguments = {**proxies, **revealed(dockerfile.args)}
+        if _BUILDKIT_ONLY.search(path.read_bytes()):
+            _with_buildkit(daemon, dockerfile, context, tag, arguments, log)
+            return tag
         chunks = daemon.api.build(
             path=context,
             dockerfile=str(path),
@@ -51,7 +54,8 @@ def build_own(daemon: Daemon, dockerfile: Dockerfile, log: BuildLog) -> str:
             forcerm=True,
             rm=True,
         )
-        follow(chunks, log)
+        with tagging_stages(daemon, chunks) as watched:
+            follow(watched, log)
     return tag
 
 

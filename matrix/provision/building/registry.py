@@ -10,7 +10,7 @@ from matrix.provision.building.build_log import BuildLog
 
 def _remote_tag(daemon: Daemon, tag: str) -> str:
     """One Dockerfile gives another image on another kind of processor."""
-    return f"{tag.rpartition(':')[2]}-{daemon.client.version()['Arch']}"
+    return f"{tag.rpartition(':')[2]}-{daemon.architecture}"
 
 
 def _finish(chunks: Iterable[dict[str, Any]]) -> None:
@@ -35,13 +35,15 @@ def pull(daemon: Daemon, repository: str, tag: str, log: BuildLog) -> bool:
 
 
 def push(daemon: Daemon, repository: str, tag: str) -> str:
+    from matrix.docker_api.logins import login_advice
+
     with daemon_errors(f"push to {repository}"):
         remote = _remote_tag(daemon, tag)
         daemon.api.tag(tag, repository, remote)
         try:
             _finish(daemon.api.push(repository, remote, stream=True, decode=True))
         except EnvironmentFailure as failure:
-            advice = "Check `registry`, and `docker login`."
+            advice = f"Check `registry`. {login_advice(daemon.api)}"
             raise EnvironmentFailure(
                 f"the push to {repository} failed: {failure}. {advice}"
             ) from failure

@@ -1,8 +1,11 @@
 """A container that exists. It is only inspected: never entered, stopped or changed."""
 
+import os
 from pathlib import Path
 from typing import Any
 
+from matrix.docker_api.address import default_variables
+from matrix.docker_api.faults import DaemonFault
 from matrix.errors import MatrixError, nearest
 from matrix.spec.deployments.base import Deployment, one_line
 from matrix.spec.deployments.docker_run import FLAGS
@@ -29,8 +32,10 @@ def _inspect(name: str) -> tuple[Json, Json]:
     """The container and its image."""
     import docker
 
+    from matrix.docker_api.client import open_client
+
     try:
-        api: Any = docker.from_env().api
+        api = open_client({**os.environ, **default_variables()})[0].api
         try:
             container = api.inspect_container(name)
         except docker.errors.NotFound as error:
@@ -38,8 +43,8 @@ def _inspect(name: str) -> tuple[Json, Json]:
             hint = nearest(name, names) if names else "`docker ps` lists them."
             raise MatrixError(f"there is no container '{name}'. {hint}") from error
         return container, api.inspect_image(container["Image"])
-    except (docker.errors.DockerException, OSError) as error:
-        raise MatrixError(f"Docker could not inspect '{name}': {error}. Is it running?") from error
+    except (DaemonFault, docker.errors.DockerException, OSError) as error:
+        raise MatrixError(f"Docker could not inspect '{name}': {error}") from error
 
 
 def _limits(found: Deployment, config: Json) -> None:

@@ -1,0 +1,46 @@
+"""Where this user's daemon is, when the spec does not say."""
+
+import os
+import sys
+import urllib.parse
+from ipaddress import ip_address
+
+from matrix.docker_api.contexts import current_context, find_context
+from matrix.docker_api.faults import DaemonFault
+
+_USUAL_SOCKET = "/var/run/docker.sock"
+_ROOTFUL_PODMAN = "/run/podman/podman.sock"
+
+
+def is_loopback(url: str) -> bool:
+    """`url` may lack its scheme, as a proxy often does."""
+    try:
+        name = urllib.parse.urlsplit(url if "://" in url else f"//{url}").hostname or ""
+        return name == "localhost" or ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _socket() -> str:
+    """Docker's, or else that of rootless Docker or Podman, which nothing may point at."""
+    own = os.environ.get("XDG_RUNTIME_DIR")
+    rootless = [f"{own}/docker.sock", f"{own}/podman/podman.sock"] if own else []
+    candidates = (_USUAL_SOCKET, *rootless, _ROOTFUL_PODMAN)
+    return next((path for path in candidates if os.access(path, os.W_OK)), _USUAL_SOCKET)
+
+
+def default_variables() -> dict[str, str]:
+    """Those that point the `docker` command at it."""
+    if address := os.environ.get("DOCKER_HOST"):
+        return {"DOCKER_HOST": address}
+    name = current_context()
+    if found := find_context(name):
+        return {"DOCKER_HOST": found[0], "DOCKER_CONTEXT": "", **found[1]}
+    if name not in ("", "default"):
+        raise DaemonFault(
+            f"the Docker context '{name}' does not exist",
+            "Choose another with `docker context use`, or correct DOCKER_CONTEXT.",
+        )
+    if sys.platform == "win32":
+        return {"DOCKER_HOST": "npipe:////./pipe/docker_engine"}
+    return {"DOCKER_HOST": f"unix://{_socket()}"}

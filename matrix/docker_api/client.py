@@ -1,0 +1,98 @@
+"""Opens the SDK's client so that it reaches what the `docker` command reaches."""
+
+import ssl
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.constants import MINIMUM_DOCKER_API_VERSION
+
+from matrix.docker_api.address import is_loopback
+from matrix.docker_api.faults import DaemonFault, PipeError, fault_of, unusable
+from matrix.docker_api.logins import Logins
+
+# Docker Desktop takes up to 10 s to wake.
+_FIRST_ANSWER_SECONDS = 30
+_REQUEST_SECONDS = 600
+_CONNECTIONS = 32
+
+
+class _Tls(requests.adapters.HTTPAdapter):
+    """Trusts the daemon's own authority and no other."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+        super().__init__(pool_maxsize=_CONNECTIONS)
+
+    def build_connection_pool_key_attributes(self, *request: Any, **options: Any) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(*request, **options)
+        return host, {"ssl_context": self._context, "cert_reqs": self._context.verify_mode}
+
+    def cert_verify(self, *_: Any, **__: Any) -> None:
+        """The context holds the certificates already."""
+
+
+def _tls_context(variables: Mapping[str, str]) -> ssl.SSLContext | None:
+    verifies, named = variables.get("DOCKER_TLS_VERIFY"), variables.get("DOCKER_CERT_PATH")
+    address = variables["DOCKER_HOST"]
+    if not (verifies or named) or address.startswith(("unix:", "npipe:")):
+        return None
+    folder = Path(named or variables.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    # Python 3.13's default context refuses an authority made by Docker's own instructions.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    files = "ca.pem"
+    try:
+        if verifies:
+            context.load_verify_locations(folder / files)
+        else:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            warnings.simplefilter("once", urllib3.exceptions.InsecureRequestWarning)
+        files = "cert.pem and key.pem"
+        if (folder / "cert.pem").exists():
+            context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
+    except OSError as error:
+        cause = f"{files} in {folder} cannot be loaded ({error.strerror})"
+        raise unusable(address, cause, "Point DOCKER_CERT_PATH at its certificates.") from error
+    return context
+
+
+def _client(address: str, tls: ssl.SSLContext | None, version: str, timeout: int) -> Any:
+    try:
+        client: Any = docker.DockerClient(
+            address, version, timeout=timeout, tls=bool(tls), max_pool_size=_CONNECTIONS
+        )
+    except (docker.errors.InvalidConfigFile, ValueError, AttributeError) as error:
+        raise DaemonFault(
+            f"Docker's config.json, or the address {address}, is damaged", "Repair it."
+        ) from error
+    api = client.api
+    # Else REQUESTS_CA_BUNDLE would replace the daemon's authority, and a proxy get loopback.
+    api.trust_env = False
+    if api.base_url.startswith(("http:", "https:")) and not is_loopback(api.base_url):
+        api.proxies = requests.utils.get_environ_proxies(api.base_url)
+    if tls:
+        api.mount("https://", _Tls(tls))
+    api._auth_configs = Logins(api._auth_configs)
+    return client
+
+
+def open_client(variables: Mapping[str, str]) -> tuple[Any, dict[str, Any]]:
+    """A client and the daemon's `version`. Raises a DaemonFault that says why there is none."""
+    address, tls = variables["DOCKER_HOST"], _tls_context(variables)
+    try:
+        with _client(address, tls, MINIMUM_DOCKER_API_VERSION, _FIRST_ANSWER_SECONDS).api as api:
+            version = api.version(api_version=False)
+    except requests.JSONDecodeError:
+        version = {}
+    except (docker.errors.DockerException, OSError, PipeError) as error:
+        raise fault_of(error, address, bool(tls), _FIRST_ANSWER_SECONDS) from error
+    if not isinstance(version, dict) or "ApiVersion" not in version:
+        raise unusable(address, "what answers there is not Docker", "Check the address.")
+    if version.get("Os") == "windows":
+        fix = "Switch to Linux containers in Docker Desktop's menu."
+        raise unusable(address, "it runs Windows containers", fix)
+    return _client(address, tls, version["ApiVersion"], _REQUEST_SECONDS), version

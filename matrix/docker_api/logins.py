@@ -1,0 +1,54 @@
+"""Registry logins. A credential helper that is missing or locked costs only its own."""
+
+import warnings
+from typing import Any
+
+from docker import auth, credentials
+
+_FAULTS = (credentials.StoreError, ValueError, LookupError)
+
+
+class _Helper:
+    def __init__(self, name: str) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            self.store: Any = credentials.Store(name)
+        self.has_failed = False
+
+    def get(self, server: Any) -> Any:
+        try:
+            return self.store.get(server)
+        except credentials.CredentialsNotFound:
+            raise
+        except _FAULTS as error:
+            self.has_failed = True
+            raise credentials.CredentialsNotFound from error
+
+    def list(self) -> Any:
+        try:
+            return self.store.list()
+        except _FAULTS:
+            self.has_failed = True
+            return {}
+
+
+class Logins(auth.AuthConfig):
+    """The SDK asks every helper before every build, though most need no login."""
+
+    def __init__(self, configured: dict[str, Any]) -> None:
+        super().__init__(configured)
+        self._helpers: dict[str, _Helper] = {}
+
+    def _get_store_instance(self, name: str) -> Any:
+        return self._helpers.setdefault(name, _Helper(name))
+
+
+def login_advice(api: Any) -> str:
+    """For a registry that has refused us."""
+    helpers = getattr(api._auth_configs, "_helpers", {}).values()
+    if broken := next((helper for helper in helpers if helper.has_failed), None):
+        state = "failed, and may be locked" if broken.store.exe else "is not installed"
+        return (
+            f"No login was sent, since {broken.store.program} {state}. "
+            "Repair it, or take it out of Docker's config.json and run `docker login`."
+        )
+    return "If it is private, run `docker login`."

@@ -1,0 +1,65 @@
+"""Pulls an image, with its progress, and says why it could not."""
+
+import re
+import time
+from collections.abc import Callable
+
+from matrix import secrets
+from matrix.catalogue import default_base
+from matrix.errors import EnvironmentFailure
+from matrix.machine.daemon import Daemon, daemon_errors
+
+_REPORT_SECONDS = 2
+_REFUSED = r"unauthorized|denied|authoriz|authenticat|no basic auth|forbidden"
+_ADVICE = {
+    r"toomanyrequests|rate limit": "Run `docker login`, or give the daemon a registry mirror.",
+    r"no matching manifest|no match for platform|no image found in": (
+        "It is not published for the daemon's processor."
+    ),
+    r"no space left": "Free some space on the daemon's disk, as `matrix clean` does.",
+    r"x509|HTTP response to HTTPS": "The daemon must trust the registry: see its certs.d folder.",
+    r"dial tcp|proxyconnect|timeout|deadline exceeded": (
+        "The daemon cannot reach the registry. It has proxy settings of its own."
+    ),
+    r"manifest unknown|not found": "Check the name and the tag, or build it.",
+}
+
+
+def registry_advice(daemon: Daemon, said: str) -> str:
+    """What to do about a registry's error, if anything is known."""
+    from matrix.docker_api.logins import login_advice
+
+    for pattern, advice in _ADVICE.items():
+        if re.search(pattern, said, re.IGNORECASE):
+            return advice
+    if re.search(_REFUSED, said, re.IGNORECASE):
+        return f"Check the name. {login_advice(daemon.api)}"
+    return ""
+
+
+def _follow(daemon: Daemon, name: str, report: Callable[[str], None]) -> None:
+    layers: dict[str, tuple[int, int]] = {}
+    due = 0.0
+    with daemon_errors(f"pull {name}"):
+        for chunk in daemon.api.pull(name, stream=True, decode=True):
+            # The request succeeds once the pull has begun, so a later fault is only in the stream.
+            if fault := chunk.get("error") or chunk.get("errorDetail", {}).get("message"):
+                raise EnvironmentFailure(f"Docker could not pull {name}: {fault}")
+            detail = chunk.get("progressDetail") or {}
+            if chunk.get("status") == "Downloading" and detail.get("total"):
+                layers[chunk["id"]] = detail.get("current", 0), detail["total"]
+                if time.monotonic() >= due:
+                    due = time.monotonic() + _REPORT_SECONDS
+                    done, total = (sum(sizes) / 1e6 for sizes in zip(*layers.values(), strict=True))
+                    report(f"pulling {name}: {done:.0f} of {total:.0f} MB")
+
+
+def pull(daemon: Daemon, name: str, report: Callable[[str], None] = lambda _: None) -> None:
+    report(f"pulling {name}")
+    try:
+        _follow(daemon, name, report)
+    except EnvironmentFailure as failure:
+        said = secrets.redact(str(failure)).rstrip(".")
+        other_base = "MATRIX_BASE names another base." if name == default_base() else ""
+        sentences = (f"{said}.", registry_advice(daemon, said), other_base)
+        raise EnvironmentFailure(" ".join(filter(None, sentences))) from failure
