@@ -346,6 +346,8 @@ class SampleComparison(Comparison):
     verdict: None = None  # type: ignore[assignment]
     baseline_ms: float | None = None
     candidate_ms: float | None = None
+    # What those two are, such as "mean latency".
+    measure: str | None = None
     operators: list[OperatorGap] = []
 
 
