@@ -3,13 +3,32 @@
 import re
 
 CONDA = "conda:"
+# Before the stand-in name of a package that is known only by its URL.
+UNNAMED = "url:"
+# In place of a URL: the file of that name under `wheels`.
+WHEEL = "wheel:"
 ANY = "*"
+# Between the lines of a package that is listed several times, each with its own marker.
+NEXT_LINE = " | "
 # Before a URL under `indexes`: it is one page of links to files, as for pip's --find-links.
 LINKS = "links+"
+_FILE = re.compile(
+    r".*\.(txt|in|pip|req|toml|lock|ya?ml|json|cfg|ini|conf|list|md|py|sh|onnx"
+    r"|whl|egg|zip|tar|gz|tgz|bz2|xz|conda|deb)|(docker|container|pip)file|requirements?"
+    r"|\..*|.*[/\\].*",
+    re.IGNORECASE,
+)
+
+
+def looks_like_a_file(name: str) -> bool:
+    """Anyone may publish a package of such a name. The one that is in wide use is let through."""
+    return bool(_FILE.fullmatch(name)) and not name.lower().endswith("ruamel.yaml")
 
 
 def requirement(name: str, wanted: str) -> str:
-    """The installer's form of a leaf: `numpy` and `1.26.4` give `numpy==1.26.4`."""
+    """The installer's form of a line: `numpy` and `1.26.4` give `numpy==1.26.4`."""
+    if name.startswith(UNNAMED):
+        return wanted.lstrip("@ ")
     if wanted in (ANY, "latest"):
         return name
     if not wanted[:1].isdigit():
@@ -17,6 +36,17 @@ def requirement(name: str, wanted: str) -> str:
     # `4.6.0` must find the wheel 4.6.0.66, and `1.26` the newest 1.26.x.
     is_prefix = re.fullmatch(r"\d+(\.\d+){0,2}", wanted)
     return f"{name}=={wanted}{'.*' if is_prefix else ''}"
+
+
+def requirements(name: str, wanted: str) -> list[str]:
+    """The installer's form of each line of a leaf."""
+    return [requirement(name, line) for line in wanted.split(NEXT_LINE)]
+
+
+def split_marker(line: str) -> tuple[str, str]:
+    """What a line asks for, and where. A URL may hold a semicolon, but no space."""
+    wanted, *marker = re.split(r"\s+;" if "@" in line.partition(";")[0] else ";", line, maxsplit=1)
+    return wanted.strip() or ANY, "".join(marker).strip()
 
 
 def exact_release(wanted: str | None) -> str | None:
