@@ -18,7 +18,7 @@ _NEXT_COMMAND = {"make", "ninja"}
 _CONTINUATION = re.compile(r"[\\^`](?=\s|$)")
 
 
-def parse_cmake_flags(key: str, value: Any, folder: Path) -> dict[str, str]:
+def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> dict[str, str]:
     text = "\n".join(map(_as_word, value)) if isinstance(value, list) else str(value)
     if "=" not in text and os.path.isfile(locate(text, folder)):
         key = text_at(key, str(locate(text, folder)))

@@ -57,14 +57,14 @@ def as_document(value: Any, where: str, depth: int = 0) -> Any:
     return None if value is None else text_at(str(value), where)
 
 
-def read_limited(path: Path) -> bytes:
+def read_limited(path: Path, most: int = MAX_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(most + 1)
     except OSError as error:
         raise MatrixError(f"{path}: {error.strerror}. Check the path.") from error
-    if len(data) > MAX_BYTES:
-        raise MatrixError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes. Check the path.")
+    if len(data) > most:
+        raise MatrixError(f"{path}: larger than the limit of {most:,} bytes. Check the path.")
     return data
 
 

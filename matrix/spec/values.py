@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 
 from matrix.engines.formats import split_function
 from matrix.errors import nearest
+from matrix.requirements import looks_like_a_file
 
 BUILTIN_MODELS = ("detector", "focus", "stem")
 PYTHON = re.compile(r"(^|[/\\])(python|pypy)[\w.-]*$", re.IGNORECASE)
@@ -86,6 +87,13 @@ def _splittable(url: str) -> str:
     return url
 
 
+def _not_a_file(name: str) -> str:
+    # NAME/RELEASE is apt's own way to choose a release.
+    if "=" not in name and looks_like_a_file(name.rpartition("/")[2]):
+        raise ValueError(f"'{name}' looks like a file. List the packages by name.")
+    return name
+
+
 Listed = BeforeValidator(_listed)
 Version = Annotated[
     str,
@@ -99,6 +107,14 @@ Architecture = Annotated[
 ImageName = Annotated[str, shaped(r"\w[\w./:@-]*", "an image name such as debian:12")]
 Url = Annotated[str, shaped(r"[a-z+]+://[^\s'\"\\]+", "a URL"), AfterValidator(_splittable)]
 Word = Annotated[str, shaped(r"\w[\w.+:=~/-]*", "a name made of letters, digits and .+:=~/-")]
+DebianPackage = Annotated[Word, AfterValidator(_not_a_file)]
+PipOption = Annotated[
+    str,
+    shaped(
+        r"--pre|--no-index|--(no|only)-binary=(\w[\w.-]*|:all:|:none:)",
+        "--pre, --no-index, --no-binary=NAME or --only-binary=NAME",
+    ),
+]
 Line = Annotated[str, shaped(r"[^\x00-\x1f]*", "a single line of text")]
 
 

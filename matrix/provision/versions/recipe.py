@@ -69,6 +69,11 @@ class Recipe:
         return {Path(i.wheel).name: Path(i.wheel) for i in self.installs if i.wheel}
 
     @property
+    def files(self) -> dict[str, Path]:
+        """What the installer reads from this machine, by name."""
+        return self.wheels
+
+    @property
     def toolchain(self) -> list[str]:
         return sorted({*self.apt, *(name for build in self.compiles for name in build.toolchain)})
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from matrix.errors import MatrixError
+from matrix.spec.deployments import compose, docker_run
 from matrix.spec.deployments.base import Deployment
 from matrix.spec.deployments.compose import read_compose
 from matrix.spec.deployments.container import read_container
@@ -32,3 +33,10 @@ def read_deployment(key: str, value: Any, folder: Path) -> Deployment:
         return DEPLOYMENTS[key.lower()].read(value, folder)
     except MatrixError as error:
         raise error_at(key, f"{key.lower()}: {error}") from error
+
+
+def setting_called(word: str) -> str | None:
+    """The setting that a compose file or `docker run` has this word for."""
+    terms = (*compose.TERMS.items(), *docker_run.FLAGS.items())
+    spelt = word.lower().replace("_", "-").lstrip("-")
+    return next((name for name, term in terms if term.replace("_", "-").lstrip("-") == spelt), None)

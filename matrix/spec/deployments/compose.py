@@ -16,7 +16,7 @@ from matrix.spec.values import existing_path
 
 USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 _SECONDS = 60
-_TERMS = {
+TERMS = {
     "env": "environment",
     "memory": "mem_limit",
     "shm": "shm_size",
@@ -190,9 +190,7 @@ def read_compose(value: Any, folder: Path) -> Deployment:
     services = project.get("services") or {}
     name = _service(services, next(filter(None, (own for _, own in named)), None), files[0])
     service = {key: own for key, own in services[name].items() if own is not None}
-    found = Deployment(
-        name, files[0].name, folder, dict(_TERMS), [*files[::-1], *_env_files(files)]
-    )
+    found = Deployment(name, files[0].name, folder, dict(TERMS), [*files[::-1], *_env_files(files)])
     _image(found, service)
     for variable, own in service.pop("environment", {}).items():
         if own is not None:
