@@ -31,6 +31,7 @@ from matrix.spec.launchers import IN_CONTAINER, LAUNCHERS
 from matrix.spec.traits import About, Declared, Trait, parts_class
 from matrix.spec.values import (
     PYTHON,
+    DebianPackage,
     Device,
     ExistingPath,
     ImageName,
@@ -39,6 +40,7 @@ from matrix.spec.values import (
     Listed,
     Model,
     Name,
+    PipOption,
     Rate,
     Release,
     Size,
@@ -211,6 +213,29 @@ class Settings(Strict):
             "Requirements, or files of them.", Trait.IMAGE | Trait.IN_DOCKERFILE, witness="packages"
         ),
     ] = {}
+    constraints: Annotated[
+        dict[str, Line],
+        About(
+            "Versions that packages must have if they are installed, as with `pip -c`.",
+            Trait.IMAGE | Trait.IN_DOCKERFILE,
+        ),
+    ] = {}
+    wheels: Annotated[
+        tuple[ExistingPath, ...],
+        About(
+            "The local wheels that `packages` names. Naming one there lists it here.",
+            Trait.IMAGE,
+            files="sources",
+        ),
+    ] = ()
+    pip_options: Annotated[
+        tuple[PipOption, ...],
+        Listed,
+        About(
+            "`--pre`, `--no-index`, `--no-binary=NAME` and `--only-binary=NAME`, as for pip.",
+            Trait.IMAGE,
+        ),
+    ] = ()
     indexes: Annotated[
         tuple[Url, ...],
         Listed,
@@ -222,7 +247,9 @@ class Settings(Strict):
         About("conda channels, tried before conda-forge.", Trait.IMAGE | Trait.IN_DOCKERFILE),
     ] = ()
     apt: Annotated[
-        tuple[Word, ...], Listed, About("Debian packages.", Trait.IMAGE | Trait.NEEDS_CONTAINER)
+        tuple[DebianPackage, ...],
+        Listed,
+        About("Debian packages.", Trait.IMAGE | Trait.NEEDS_CONTAINER),
     ] = ()
 
     gpus: Annotated[
