@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 
 HIDDEN = "<hidden>"
@@ -10,10 +11,11 @@ _SURE = (
     r"|(?:api|access|private|licen[cs]e)_?key"
 )
 _POSSIBLE = r"pass|pwd|auth|\w*key|pat"
+_SWITCH = r"true|false|on|off|yes|no|\d{1,3}"
 # Matches NAME=VALUE. A name such as CACHE_KEY may as well hold an ordinary word or number.
 SECRET_ASSIGNMENT = re.compile(
     rf"(?i:(?:[^=]*[_.-])?(?:{_SURE})(?:[_.-][^=]*)?)="
-    r"|(?i:[^=]*(?:(?<!by)(?<!com)pass|(?<!old)pwd)=(?!(?:true|false|on|off|yes|no|\d{1,3})$))"
+    rf"|(?i:[^=]*(?:(?<!by)(?<!com)pass|(?<!old)pwd)=(?!(?:{_SWITCH})$))"
     rf"|(?i:(?:[^=]*[_.-])?(?:{_POSSIBLE})(?:[_.-][^=]*)?)=(?!(?:[a-z]{{1,11}}|\d{{1,3}})$)"
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
@@ -25,9 +27,27 @@ _OPAQUE = re.compile(
     r"|(?i:passw(or)?d|pwd|secret|key)\W?[=:]|PRIVATE KEY"
 )
 _NAMES_A_VERSION = re.compile(r"(^|_)(SHA\d*|MD5|CHECKSUM|COMMIT|REF|REVISION|VERSION|MODEL)$")
+# Known by their look, or by the header that they are in.
+CREDENTIALS = re.compile(
+    r"(?<=Bearer )[\w.~+/=-]{8,}|(?<=Authorization: Basic )[^\s\"']+"
+    r"|\bsk-[\w-]{20,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"
+)
+# It only looks ahead at the value, which may be a line with arguments of its own.
+_ARGUMENT = re.compile(
+    r"(?<![\w.-])(?:(?P<flag>-[\w.-]{1,80})\s+(?!-)|(?P<name>[\w.-]{1,80})(?:=|: +))"
+    r"""(?=(?P<value>(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s"'\\;&|<>()])+))"""
+)
+_LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
+# These say where a credential is, or are about a language model's tokens.
+_NO_CREDENTIAL = re.compile(
+    r"(?i)^-*no[_-]|[_-](file|path|dir|stdin|env|len|length|count|limit|size|type)$"
+    r"|token[_-]ids?$|(?<![a-z])(bos|eos|pad|unk|sep|cls|mask|stop|max)[_-]token"
+)
 _SHORTEST_SECRET = 6
 _LONGEST_NAME = 200
 _seen: set[str] = set()
+# Too short to hide wherever they turn up, so each is hidden only after its name.
+_short: set[tuple[str, str]] = set()
 
 
 def is_secret(name: str, value: str = "") -> bool:
@@ -56,13 +76,46 @@ def remember_variable(name: str, value: str) -> None:
         remember(value)
 
 
+def _remember_argument(name: str, value: str) -> None:
+    # A variable's name is no secret, and the command needs it.
+    if (
+        _NO_CREDENTIAL.search(name)
+        or not value
+        or re.fullmatch(r"\$(\{\w+\}|[A-Z_]*|\(.*)|%\w+%", value)
+    ):
+        return
+    if name in _LOGIN_FLAGS:
+        remember(value.partition(":")[2] if re.fullmatch(r"[\w.@-]+:\S*[^\d\s]\S*", value) else "")
+    elif is_secret(name.replace("-", "_"), value) and value != HIDDEN:
+        remember(value)
+        if len(value) < _SHORTEST_SECRET and not re.fullmatch(rf"(?i:{_SWITCH})", value):
+            _short.add((name, value))
+
+
+def remember_command_line(line: str) -> None:
+    """The values in `--api-key V`, `PASSWORD=V`, a header and the like, as typed and as read."""
+    for found in _ARGUMENT.finditer(line):
+        name, typed = found["flag"] or found["name"], found["value"]
+        for value in {typed.strip("\"'"), *shlex.split(typed)}:
+            _remember_argument(name, value)
+    for found in CREDENTIALS.finditer(line):
+        remember(found[0])
+
+
 def remember_arguments(words: Sequence[str]) -> None:
-    """The values of flags such as --api-key."""
+    """Likewise for a list of words, any of which may be a line for a shell."""
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, has_value, value = word.partition("=")
-        value = value if has_value else following
-        if name.startswith("--") and is_secret(name.replace("-", "_"), value) and value[:1] != "-":
-            remember(value)
+        if has_value and re.fullmatch(r"[\w.-]+", name):
+            _remember_argument(name, value)
+        elif re.fullmatch(r"-[\w.-]+", word) and not following.startswith("-"):
+            _remember_argument(word, following)
+        remember_command_line(word)
+
+
+def is_short_secret(flag: object, word: object) -> bool:
+    """Whether a word of a list is a credential that only the word before it gives away."""
+    return isinstance(flag, str) and isinstance(word, str) and (flag, word) in _short
 
 
 def revealed(variables: dict[str, str]) -> dict[str, str]:
@@ -81,6 +134,9 @@ def without_login(url: str) -> str:
 def redact(text: str) -> str:
     for value in sorted(_seen, key=len, reverse=True):
         text = text.replace(value, HIDDEN)
+    for name, value in _short:
+        after_its_name = rf"""({re.escape(name)}[=\s]+["']?){re.escape(value)}(?![^\s"';&|)])"""
+        text = re.sub(after_its_name, rf"\1{HIDDEN}", text)
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", without_login(text))
     return _KNOWN_TOKEN.sub(HIDDEN, text)
 

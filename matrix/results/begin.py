@@ -18,7 +18,7 @@ from matrix.results.run import SPEC, Run
 from matrix.spec.document import plain, read_document
 from matrix.spec.environment import Environment
 from matrix.spec.launchers import IN_CONTAINER
-from matrix.spec.leaves import redact_tree, shown
+from matrix.spec.leaves import redact_tree, remember_secrets, shown
 from matrix.spec.load import Spec, parse_spec
 from matrix.spec.names import file_name
 
@@ -177,6 +177,10 @@ def stored_document(run: Run) -> Any:
     )
     if not is_whole or not path.read_bytes().endswith(b"\n"):
         raise MatrixError(f"{path} is damaged: it lacks settings of this run. Copy it again.")
+    # An earlier release stored those of a command as they were.
+    for leaves in document["environments"].values():
+        for leaf, value in leaves.items() if isinstance(leaves, dict) else ():
+            remember_secrets(leaf, value)
     return document
 
 

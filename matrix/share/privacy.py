@@ -37,8 +37,7 @@ _ASSIGNMENTS = (
     re.compile(rf"(?<!\S)(--[\w-]{{1,80}}|ENV \w{{1,80}})( +)(?!-){_VALUE}"),
 )
 _CREDENTIALS = re.compile(
-    r"(?<=Bearer )[\w.~+/=-]{8,}|(?<=Authorization: Basic )\S+|(?<=/t/)[\w-]{16,}"
-    r"|\bsk-[\w-]{20,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"
+    rf"{secrets.CREDENTIALS.pattern}|(?<=/t/)[\w-]{{16,}}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*-----END [A-Z ]*PRIVATE KEY-----"
 )
 _FIELD = re.compile(r"[a-z_\d]+")

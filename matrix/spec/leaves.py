@@ -24,6 +24,7 @@ Leaves = dict[str, Any]
 # In order; a value of None unsets the leaf and everything under it.
 Changes = list[tuple[str, Any]]
 _PACKAGE_LISTS = ("packages", "overlay")
+_COMMAND_LINES = ("command", "command.build", "program", "entrypoint", "browser.arguments")
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
@@ -62,11 +63,7 @@ def flatten(mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = (
             raise error_at(leaf, f"'{leaf}' is given twice. Keep one.")
         if value is not None:
             given.add(leaf)
-        if holds_secret(leaf, value):
-            secrets.remember(str(value))
-        if leaf == "program" and value:
-            words = value if isinstance(value, list) else str(value).split()
-            secrets.remember_arguments([str(word).strip("'\"") for word in words])
+        remember_secrets(leaf, value)
     # What the spec says beats what a packages file implies, in whichever order they stand.
     return _with_sources_joined(from_files + typed)
 
@@ -161,6 +158,15 @@ def holds_secret(leaf: str, value: object) -> bool:
     return is_entry and secrets.is_secret(leaf, str(value))
 
 
+def remember_secrets(leaf: str, value: Any) -> None:
+    if holds_secret(leaf, value):
+        secrets.remember(str(value))
+    elif leaf in _COMMAND_LINES and isinstance(value, list):
+        secrets.remember_arguments([str(word) for word in value])
+    elif leaf in _COMMAND_LINES and isinstance(value, str):
+        secrets.remember_command_line(value)
+
+
 def redact_tree(value: Any) -> Any:
     """A copy of leaves, facts or anything that holds them, without credentials."""
     if isinstance(value, dict):
@@ -169,7 +175,10 @@ def redact_tree(value: Any) -> Any:
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [redact_tree(item) for item in value]
+        return [
+            secrets.HIDDEN if secrets.is_short_secret(before, item) else redact_tree(item)
+            for before, item in zip([None, *value], value, strict=False)
+        ]
     return secrets.redact(value) if isinstance(value, str) else value
 
 
@@ -177,8 +186,11 @@ def shown(leaf: str, value: Any) -> str:
     """A value as it appears in names and reports."""
     if holds_secret(leaf, value):
         return secrets.HIDDEN
-    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-    return secrets.redact(str(text) if isinstance(value, str) else text.replace('"', ""))
+    # Before JSON escapes a credential out of recognition.
+    clean = redact_tree(value)
+    if isinstance(clean, str):
+        return str(clean)
+    return json.dumps(clean, separators=(",", ":")).replace('"', "")
 
 
 def _nest(leaves: Leaves) -> dict[str, Any]:
