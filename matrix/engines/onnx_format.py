@@ -39,7 +39,7 @@ def _is_type(element_type: int) -> bool:
     return element_type in _messages().TensorProto.DataType.values()[1:]
 
 
-def _dtype_name(element_type: int) -> str:
+def dtype_name(element_type: int) -> str:
     name: str = _messages().TensorProto.DataType.Name(element_type).lower()
     if not _PLAIN.fullmatch(name):
         # NumPy knows the narrow types only once onnx has registered them.
@@ -115,8 +115,11 @@ def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
         tensor = value.type.tensor_type
         if not _is_type(tensor.elem_type):
             raise MatrixError(f"{path}: input '{value.name}' has no known type. Export it again.")
-        dtype = _dtype_name(tensor.elem_type)
-        shape = tuple(d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim)
+        dtype = dtype_name(tensor.elem_type)
+        shape = tuple(
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param
+            for d in tensor.shape.dim
+        )
         rows = _table_rows(graph, value.name)
         yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"))
 

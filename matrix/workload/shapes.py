@@ -47,7 +47,9 @@ def accept(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) ->
     if not tensor.has_rank:
         return
     pairs = list(zip(tensor.shape, shape, strict=False))
-    if len(shape) != len(tensor.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
+    # Some exporters write 0 for a dynamic size, and some runtimes read it so.
+    differs = any(isinstance(a, int) and a not in (0, b) for a, b in pairs)
+    if len(shape) != len(tensor.shape) or differs:
         wanted = ", ".join(str(size) or "?" for size in tensor.shape)
         raise MatrixError(f"inputs: '{tensor.name}' takes [{wanted}], not {list(shape)}.")
     sizes.update({name: size for name, size in pairs if isinstance(name, str) and name})

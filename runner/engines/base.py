@@ -75,5 +75,23 @@ class EngineModule(Protocol):
     def open_engine(self, job: Job, model: Model, profiling: bool) -> Engine: ...
 
 
+class ReadLater(Sequence[Any]):
+    """Outputs whose conversion is no part of an inference, and waits until someone looks."""
+
+    def __init__(self, values: Sequence[Any], read: Callable[[Any], Any]) -> None:
+        self._values, self._read = values, read
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._read(self._values[position])
+
+
+def widened_bfloat16(bits: Any) -> Any:
+    """An array of its 16 bits, as the float32 of the same value."""
+    return (bits.view("uint16").astype("uint32") << 16).astype("uint32").view("float32")
+
+
 def is_on(value: str) -> bool:
     return value.lower() in ("1", "on", "true", "yes")

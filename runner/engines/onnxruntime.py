@@ -8,14 +8,13 @@ import os
 import re
 from typing import Any, Callable, Sequence
 
-import numpy as np
 import onnxruntime as ort
 
 from .. import cuda_driver
 from ..channel import Refusal
 from ..own_code import blamed_on
 from ..protocol import Described, Job, Model
-from . import ort_profile
+from . import ort_bfloat16, ort_profile
 from .base import Feed, LayerTime, is_on
 from .ort_binding import Bindings
 from .ort_options import GRAPH_OPTIONS, READ_BACK, RECORDED, SHRINKAGE, SWITCHES
@@ -25,7 +24,6 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 _LEVELS = {"off": "DISABLE_ALL", "disable": "DISABLE_ALL", "on": "ENABLE_ALL"}
 _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
-_BFLOAT16 = 16
 # These providers keep threads of their own, which the session's count does not reach.
 _THREAD_OPTIONS = {
     "OpenVINOExecutionProvider": "num_of_threads",
@@ -150,6 +148,7 @@ class OnnxRuntime:
         self._options.profile_file_prefix = f"profile-{os.getpid()}"
         self._open(model["path"], {**({"device_id": number} if number else {}), **own})
         self.output_names = [output.name for output in self._session.get_outputs()]
+        self._gives_bfloat16 = ort_bfloat16.is_given_by(self._session)
         self._bindings = None
         if self._resident or self._graph:
             place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
@@ -198,11 +197,12 @@ class OnnxRuntime:
     def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         feed = dict(feed)
         for wanted in self._session.get_inputs():
-            if wanted.type == "tensor(bfloat16)":
-                bits = (feed[wanted.name].view(np.uint32) >> 16).astype(np.uint16)
-                feed[wanted.name] = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _BFLOAT16)
+            if wanted.type == ort_bfloat16.TYPE:
+                feed[wanted.name] = ort_bfloat16.narrowed(feed[wanted.name])
         if self._bindings:
             return self._bindings.bind(feed)
+        if self._gives_bfloat16:
+            return ort_bfloat16.bind(self._session, self.output_names, feed, self._run_options)
         return functools.partial(self._session.run, self.output_names, feed, self._run_options)
 
     def _options_in_use(self, of_provider: dict[str, str]) -> dict[str, str]:

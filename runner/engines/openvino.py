@@ -7,7 +7,7 @@ from typing import Any, Callable, Sequence
 
 from ..channel import Refusal
 from ..protocol import Described, Job, Model
-from .base import Feed, LayerTime, is_on
+from .base import Feed, LayerTime, ReadLater, is_on, widened_bfloat16
 
 # Importing OpenVINO would report the import to its makers, from a process that is being timed.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -178,11 +178,19 @@ class OpenVINO(Compiled):
             shared = feed[name].ndim > 0 and feed[name].flags.c_contiguous
             tensors.append((index, ov.Tensor(feed[name], shared_memory=shared)))
 
+        # OpenVINO hands over the bits of a bfloat16 as if they were a float16's.
+        types = [_text(port.get_element_type()) for port in self._model.outputs]
+        halves = {index for index, kind in enumerate(types) if kind == "bf16"}
+
+        def read(output: tuple[int, Any]) -> Any:
+            return widened_bfloat16(output[1]) if output[0] in halves else output[1]
+
         def infer() -> Sequence[Any]:
             for index, tensor in tensors:
                 request.set_input_tensor(index, tensor)
             results = request.infer()
-            return [results[index] for index in range(count)]
+            outputs = [results[index] for index in range(count)]
+            return ReadLater(list(enumerate(outputs)), read) if halves else outputs
 
         return infer
 

@@ -7,6 +7,7 @@ from typing import Any, Callable, Sequence
 import onnxruntime as ort
 
 from ..channel import Refusal
+from . import ort_bfloat16
 from .base import Feed
 
 
@@ -20,6 +21,9 @@ class _OnDevice(Sequence[Any]):
         return len(self._binding.get_outputs())
 
     def __getitem__(self, position: Any) -> Any:
+        values = self._binding.get_outputs()
+        if any(value.data_type() == ort_bfloat16.TYPE for value in values):
+            return ort_bfloat16.as_array(values[position])
         return self._binding.copy_outputs_to_cpu()[position]
 
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from matrix.catalogue import catalogue, major, usual_cuda_of
 from matrix.engines.base import SWITCH, CudaFit, Engine, Fault, is_on
-from matrix.engines.onnx_format import read_proto
+from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.engines.onnxruntime import gpu_wheels
+from matrix.engines.onnxruntime.ort_format import ORT
 from matrix.engines.onnxruntime.script import SHRINKAGE, script_lines
 from matrix.engines.onnxruntime.source_build import plan_source_build
 from matrix.engines.source_builds import SourceBuild
@@ -49,6 +50,7 @@ class OnnxRuntimeEngine(Engine):
         *("onnxruntime", _GPU_WHEEL, "onnxruntime-openvino", "onnxruntime-directml"),
         "conda:onnxruntime",
     )
+    formats = (ONNX, ORT)
     takes_artifacts = True
     takes_custom_ops = True
     # Not disable_synchronize_execution_providers, with which a run ends before its work does.
@@ -72,7 +74,10 @@ class OnnxRuntimeEngine(Engine):
     }
 
     def starting_axes(self, model: Path) -> tuple[str, str]:
-        if read_proto(model).ir_version > _IR_OF_OLD_RELEASE:
+        if (
+            model.suffix.lower() in ORT.suffixes
+            or read_proto(model).ir_version > _IR_OF_OLD_RELEASE
+        ):
             return "threads: [1, 2]", "onnxruntime: [1.23.2, latest]"
         return "onnxruntime: [1.20.1, latest]", "threads: [1, 2]"
 

@@ -1,0 +1,81 @@
+"""Reads models in onnxruntime's own format, with the FlatBuffers classes that it ships."""
+
+import functools
+import importlib
+import importlib.util
+import struct
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matrix.engines.formats import DAMAGE, Contents, Fetch, ModelFormat, ModelInput, check_is_whole
+from matrix.engines.onnx_format import dtype_name
+from matrix.errors import MatrixError
+
+_IDENTIFIER = b"ORTM"
+
+
+@functools.cache
+def _schema(name: str) -> Any:
+    # Importing onnxruntime.tools would put this on the path too, but also import PyTorch.
+    package = importlib.util.find_spec("onnxruntime")
+    assert package and package.origin
+    if (folder := str(Path(package.origin).parent / "tools/ort_format_model")) not in sys.path:
+        sys.path.append(folder)
+    return getattr(importlib.import_module(f"ort_flatbuffers_py.fbs.{name}"), name)
+
+
+def _each(item: Callable[[int], Any], count: int) -> list[Any]:
+    return list(map(item, range(count)))
+
+
+def _names(item: Callable[[int], bytes], count: int) -> list[str]:
+    return [name.decode() for name in _each(item, count)]
+
+
+def _size(dimension: Any) -> int | str:
+    value = dimension.Value()
+    if value and value.DimType() == _schema("DimensionValueType").VALUE and value.DimValue() >= 0:
+        return int(value.DimValue())
+    return ((value and value.DimParam()) or b"").decode()
+
+
+def _input(path: Path, name: str, kind: Any) -> ModelInput:
+    if kind.ValueType() != _schema("TypeInfoValue").tensor_type:
+        raise MatrixError(f"{path}: input '{name}' is not a tensor. Use `command`.")
+    tensor = _schema("TensorTypeAndShape")()
+    tensor.Init(kind.Value().Bytes, kind.Value().Pos)
+    shape = tensor.Shape()
+    sizes = tuple(map(_size, _each(shape.Dim, shape.DimLength()))) if shape else ()
+    return ModelInput(name, dtype_name(tensor.ElemType()), sizes, None, has_rank=bool(shape))
+
+
+def _contents(path: Path) -> Contents:
+    graph = _schema("InferenceSession").GetRootAs(path.read_bytes()).Model().Graph()
+    values = _each(graph.NodeArgs, graph.NodeArgsLength())
+    kinds = {value.Name().decode(): value.Type() for value in values}
+    weights = {w.Name().decode() for w in _each(graph.Initializers, graph.InitializersLength())}
+    inputs = [name for name in _names(graph.Inputs, graph.InputsLength()) if name not in weights]
+    nodes = tuple(
+        (
+            (node.Name() or b"").decode(),
+            node.OpType().decode(),
+            _names(node.Inputs, node.InputsLength()),
+            _names(node.Outputs, node.OutputsLength()),
+        )
+        for node in _each(graph.Nodes, graph.NodesLength())
+    )
+    return Contents(tuple(_input(path, name, kinds[name]) for name in inputs), nodes)
+
+
+def _read(path: Path, _fetch: Fetch) -> Contents:
+    if check_is_whole(path, ".ort")[4:8] != _IDENTIFIER:
+        raise MatrixError(f"{path} is not in the ORT format. If it is ONNX, rename it to .onnx.")
+    try:
+        return _contents(path)
+    except (*DAMAGE, struct.error) as error:
+        raise MatrixError(f"{path} is cut short. Convert or download it again.") from error
+
+
+ORT = ModelFormat("a model in the ORT format", (".ort",), "FILE.ort", _read)
