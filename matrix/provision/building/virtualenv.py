@@ -5,10 +5,11 @@ import functools
 from pathlib import Path, PurePath
 
 from matrix.machine.base import Machine
-from matrix.machine.file_set import COMPLETE, file_set_of, stored, text_hash
+from matrix.machine.file_set import file_set_of, stored, text_hash
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import content_digest, script
+from matrix.provision.building.installation import Installation
 from matrix.provision.versions.cuda import CudaPlan
 from matrix.provision.versions.recipe import Recipe
 
@@ -18,9 +19,10 @@ _NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
 
 
 def _uv(
-    machine: Machine, log: BuildLog, indexes: tuple[str, ...], *arguments: str | PurePath
+    installation: Installation, log: BuildLog, indexes: tuple[str, ...], *arguments: str | PurePath
 ) -> None:
-    variables = network.installer_variables(indexes)
+    machine = installation.machine
+    variables = {**network.installer_variables(indexes), **installation.uv_variables}
     if bundle := network.ca_bundle():
         variables["SSL_CERT_FILE"] = machine.place(file_set_of(bundle))
     # The working folder's own project must not add its pins.
@@ -45,9 +47,13 @@ class Virtualenv:
         base = self._interpreter or str(Path(self._machine.python).resolve())
         return self._machine.cache("venvs") / text_hash(self.digest, base)[:16]
 
+    @functools.cached_property
+    def _installation(self) -> Installation:
+        return Installation(self._machine, self.folder, [self.python])
+
     @property
     def is_cached(self) -> bool:
-        return self._machine.exist(self.folder / COMPLETE, self.python)
+        return self._installation.is_whole
 
     def _conda_python(self, prefix: PurePath) -> PurePath:
         return prefix / ("python.exe" if self._machine.is_windows else "bin/python")
@@ -67,11 +73,9 @@ class Virtualenv:
         return [str(self.folder / "cuda" / folder) for folder in (*folders, "tensorrt_libs")]
 
     def build(self, log: BuildLog) -> None:
-        """A build that was cut short has no marker, and starts again."""
         if not self.is_cached:
-            self._machine.make_empty(self.folder)
-            self._make(log)
-            self._machine.touch(self.folder / COMPLETE)
+            with self._installation.made_anew(log):
+                self._make(log)
 
     def _script(self, name: str) -> str:
         return self._machine.place(stored(name, script(name).encode()))
@@ -87,7 +91,7 @@ class Virtualenv:
             ",".join(channels),
             *specs,
         )
-        _uv(machine, log, (), *tool, "--with", "py-rattler", "python", *arguments)
+        _uv(self._installation, log, (), *tool, "--with", "py-rattler", "python", *arguments)
 
     def _make(self, log: BuildLog) -> None:
         recipe, machine = self._recipe, self._machine
@@ -95,7 +99,7 @@ class Virtualenv:
             self._conda(log, "env", recipe.channels, recipe.conda)
         else:
             base = self._base_python(log)
-            _uv(machine, log, (), "venv", "--no-project", *base, self.folder / "env")
+            _uv(self._installation, log, (), "venv", "--no-project", *base, self.folder / "env")
         install = ("pip", "install", "--python", self.python)
         wheels = {str(path): machine.place(file_set_of(path)) for path in recipe.wheels.values()}
         arguments = [
@@ -105,7 +109,7 @@ class Virtualenv:
             names = stored("excludes.txt", "\n".join(recipe.excluded).encode())
             arguments += ["--excludes", machine.place(names)]
         if recipe.numpy:
-            _uv(machine, log, recipe.indexes, *install, *arguments, recipe.numpy)
+            _uv(self._installation, log, recipe.indexes, *install, *arguments, recipe.numpy)
             # Writes the bytecode now, or the first launch would seem slow to start.
             modules = ",".join(["numpy", *(layer.module for layer in recipe.installs)])
             machine.output(
@@ -120,9 +124,9 @@ class Virtualenv:
         if cuda.conda:
             self._conda(log, "cuda", ("conda-forge",), cuda.conda)
         else:
-            _uv(machine, log, (), *install, *cuda.wheels)
+            _uv(self._installation, log, (), *install, *cuda.wheels)
         if cuda.tensorrt:
-            _uv(machine, log, self._recipe.indexes, *install, "--no-deps", cuda.tensorrt)
+            _uv(self._installation, log, self._recipe.indexes, *install, "--no-deps", cuda.tensorrt)
         link = (str(self.python), self._script("link_nvrtc.py"), *self.library_paths)
         log.run(machine.invocation(link, {}))
 
@@ -149,11 +153,11 @@ def build_overlay(
     """Packages in a folder of their own, to go ahead of a Python's without changing it."""
     key = text_hash(*python, *requirements, network.index_identity(indexes))
     folder = machine.cache("venvs") / key[:16]
-    if not machine.exist(folder / COMPLETE):
-        machine.make_empty(folder)
+    installation = Installation(machine, folder, python)
+    if not installation.is_whole:
         found = machine.output([*python, "-c", "import sys; print(sys.executable)"]) or ""
         real = (found.splitlines() or python)[-1]
         target = ("--python", real, "--target", folder / "packages", "--no-deps")
-        _uv(machine, log, indexes, "pip", "install", *target, *requirements)
-        machine.touch(folder / COMPLETE)
+        with installation.made_anew(log):
+            _uv(installation, log, indexes, "pip", "install", *target, *requirements)
     return folder / "packages"

@@ -1,0 +1,72 @@
+"""A folder of installed packages in the cache, which a cleaner or a user may have eaten into."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from matrix.machine.base import Machine, Words
+from matrix.machine.file_set import COMPLETE
+from matrix.machine.here import Here
+from matrix.machine.writable import require_cache, write_fault
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.context import script
+
+_emptying = threading.Lock()
+
+
+@functools.cache
+def _empty_once(machine: Machine, folder: PurePath) -> None:
+    """Several builds may find the same harm, and run side by side."""
+    machine.make_empty(folder)
+
+
+def _has_read_only_uv_cache(machine: Machine) -> bool:
+    said = isinstance(machine, Here) and machine.output(
+        [machine.uv, "cache", "dir", "--color=never"]
+    )
+    return bool(said and write_fault(Path(said.strip())))
+
+
+class Installation:
+    def __init__(self, machine: Machine, folder: PurePath, python: Words) -> None:
+        self.machine = machine
+        self._folder = folder
+        self._marker = folder / COMPLETE
+        # Without `site`, so that no package runs.
+        self._inventory = [*python, "-I", "-S", "-c", script("inventory.py")]
+
+    @functools.cached_property
+    def _state(self) -> str:
+        if not self.machine.exist(self._marker):
+            return "absent"
+        said = self.machine.output([*self._inventory, "check", self._marker])
+        return (said or "").strip().rpartition("\n")[2] or "missing"
+
+    @property
+    def is_whole(self) -> bool:
+        return self._state == "whole"
+
+    @functools.cached_property
+    def uv_variables(self) -> dict[str, str]:
+        """uv gets a cache inside ours once its usual one is read-only or has been harmed."""
+        own = self.machine.cache("venvs") / "uv"
+        # uv links its cache's files, so one that was changed here is changed there too.
+        if self._state == "changed":
+            with _emptying:
+                _empty_once(self.machine, own)
+        needs_own = self.machine.exist(own) or _has_read_only_uv_cache(self.machine)
+        return {"UV_CACHE_DIR": str(own)} if needs_own else {}
+
+    @contextlib.contextmanager
+    def made_anew(self, log: BuildLog) -> Iterator[None]:
+        """One that is cut short gets no marker, and starts again."""
+        if isinstance(self.machine, Here):
+            require_cache(Path(self._folder))
+        if self._state != "absent":
+            log.add(f"{self._folder} has {self._state} files, so it is built again.\n")
+        self.machine.make_empty(self._folder)
+        yield
+        log.run(self.machine.invocation([*self._inventory, "record", self._marker], {}))
+        del self._state

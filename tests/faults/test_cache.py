@@ -1,0 +1,79 @@
+"""Packages in the cache that a cleaner or a user has eaten into."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from matrix.machine.lookup import HERE
+from matrix.progress import Progress
+from matrix.provision.build import provision
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.virtualenv import build_overlay
+from matrix.provision.plan import is_built, plan
+from matrix.spec.load import load_spec
+
+WHEEL = {
+    "matrix_test_tiny/__init__.py": "from matrix_test_tiny.part import VALUE\n",
+    "matrix_test_tiny/part.py": "VALUE = 42\n",
+    "matrix_test_tiny-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: matrix_test_tiny\nVersion: 1\n",
+    "matrix_test_tiny-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+}
+HARMS = {
+    "a module is gone": lambda folder: next(folder.rglob("part.py")).unlink(),
+    "a module is emptied": lambda folder: next(folder.rglob("part.py")).write_text(""),
+    "a package is gone": lambda folder: [
+        shutil.rmtree(p) for p in list(folder.rglob("matrix_test_tiny*"))
+    ],
+    "an earlier release built it": lambda folder: (
+        next(folder.glob("*/.complete")).write_text(""),
+        next(folder.rglob("part.py")).unlink(),
+    ),
+}
+
+
+@pytest.fixture
+def planned(matrix, monkeypatch):
+    monkeypatch.setenv("MATRIX_CACHE", str(matrix.folder / "cache"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(matrix.folder / "uv"))
+    wheel = matrix.folder / "matrix_test_tiny-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, text in WHEEL.items():
+            archive.writestr(name, text)
+        archive.writestr(
+            "matrix_test_tiny-1.dist-info/RECORD", "".join(f"{name},,\n" for name in WHEEL)
+        )
+    monkeypatch.setenv("UV_FIND_LINKS", str(matrix.folder))
+    spec = matrix.write(
+        "spec.yaml", "{launcher: venv, command: x, packages: [matrix_test_tiny==1]}"
+    )
+    return lambda: plan(load_spec(spec, lambda: "venv").environments)
+
+
+def value_in(planned):
+    python = provision(planned, Progress())["default"].python
+    return subprocess.check_output(
+        [*python, "-c", "import matrix_test_tiny; print(matrix_test_tiny.VALUE)"], text=True
+    )
+
+
+def test_a_damaged_virtualenv_is_noticed_and_built_again(matrix, planned):
+    assert value_in(planned()) == "42\n" and is_built(planned()[0])
+    for name, harm in HARMS.items():
+        harm(matrix.folder / "cache/venvs")
+        assert not is_built(planned()[0]), name
+        assert value_in(planned()) == "42\n", name
+    next((matrix.folder / "cache/venvs").glob("*/.complete")).write_text("")
+    assert is_built(planned()[0])
+
+
+def test_so_is_a_damaged_overlay(matrix, planned):
+    def overlay():
+        wheel = str(next(matrix.folder.glob("*.whl")))
+        return build_overlay(HERE, (sys.executable,), [wheel], (), BuildLog("", Progress()))
+
+    (module := overlay() / "matrix_test_tiny/part.py").unlink()
+    overlay()
+    assert module.read_text() == WHEEL["matrix_test_tiny/part.py"]
