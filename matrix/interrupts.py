@@ -3,23 +3,37 @@
 import signal
 import threading
 
+# A CI system cancels with SIGTERM. Closing a terminal sends SIGHUP, or on Windows SIGBREAK.
+_STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 _told_to_stop = threading.Event()
+_reporting = threading.Event()
 
 
-def _stop(_number: int, _frame: object) -> None:
+def _stop(number: int, _frame: object) -> None:
+    is_repeated = _told_to_stop.is_set()
     _told_to_stop.set()
-    raise KeyboardInterrupt
+    # A closing terminal and its shell each send a signal. Only a second Ctrl-C is meant.
+    if number == signal.SIGINT if is_repeated else not _reporting.is_set():
+        raise KeyboardInterrupt
 
 
 def treat_all_as_ctrl_c() -> None:
-    """A CI system cancels with SIGTERM."""
-    signal.signal(signal.SIGTERM, _stop)
-    # A shell has it ignored in a background job.
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, _stop)
+    for number in (getattr(signal, name) for name in _STOPPING if hasattr(signal, name)):
+        # A background job has SIGINT ignored, and nohup SIGHUP.
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
+
+
+def begin_reporting() -> None:
+    """All that is left is what stopping would do, so only a second Ctrl-C ends it."""
+    _reporting.set()
+
+
+def was_told_to_stop() -> bool:
+    return _told_to_stop.is_set()
 
 
 def stop_if_told() -> None:
     """Python drops an exception that lands in a finalizer, such as that of a connection."""
-    if _told_to_stop.is_set():
+    if was_told_to_stop():
         raise KeyboardInterrupt

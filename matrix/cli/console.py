@@ -1,13 +1,15 @@
 """Results go to standard output, and progress to standard error."""
 
 import contextlib
+import errno
 import json
 import os
 import re
 import shutil
 import sys
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TextIO
 
 import typer
 
@@ -19,18 +21,32 @@ _STANDS_OUT = re.compile(
     r"[\d.,]+× (slower|faster|higher|lower)|(?<= )(DIFFER)$|\b(failed|inconclusive|skipped)\b", re.M
 )
 _LOGGED_EVERY_SECONDS = 10
+# Windows says EINVAL.
+_NO_READER = (errno.EPIPE, errno.EIO, errno.EINVAL)
+
+
+@contextlib.contextmanager
+def _reader_may_leave(stream: TextIO) -> Iterator[None]:
+    """A terminal that was closed, or a `head` that has its lines, changes no run or exit code."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_READER:
+            raise
+        # What is still buffered would fail again at exit.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def say(text: str) -> None:
     if not os.environ.get("NO_COLOR"):
         text = _STANDS_OUT.sub(lambda m: typer.style(m[0], fg=_COLOURS[m[m.lastindex or 0]]), text)
-    # A reader that has left, such as `head`, does not change the exit code.
-    with contextlib.suppress(BrokenPipeError):
+    with _reader_may_leave(sys.stdout):
         typer.echo(text)
 
 
 def say_json(content: Any) -> None:
-    with contextlib.suppress(BrokenPipeError):
+    with _reader_may_leave(sys.stdout):
         print(json.dumps(content, allow_nan=False), flush=True)
 
 
@@ -54,7 +70,8 @@ class LiveProgress(Progress):
     def _draw(self, text: str) -> None:
         if self._live:
             width = shutil.get_terminal_size().columns - 1
-            typer.echo(f"\r{text[:width]:<{width}}\r", nl=False, err=True)
+            with _reader_may_leave(sys.stderr):
+                typer.echo(f"\r{text[:width]:<{width}}\r", nl=False, err=True)
 
     def status(self, text: str) -> None:
         self._draw(text)
@@ -64,4 +81,5 @@ class LiveProgress(Progress):
 
     def note(self, text: str) -> None:
         self._draw("")
-        typer.echo(text, err=True)
+        with _reader_may_leave(sys.stderr):
+            typer.echo(text, err=True)

@@ -1,8 +1,11 @@
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from matrix import interrupts
 from matrix.cli.console import LiveProgress, say, say_json
 from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
 from matrix.errors import Exit
@@ -17,10 +20,35 @@ Workload = Annotated[
 Outputs = Annotated[bool, typer.Option("--outputs", help="Follow changed outputs, not speed.")]
 
 
+@contextlib.contextmanager
+def investigating(as_json: bool) -> Iterator[LiveProgress]:
+    """Stopped before it has a finding, it ends with a report on the gap as far as it got."""
+    from matrix.investigate.experimenter import CutShort
+    from matrix.report.files import conclude
+    from matrix.results.run import MANIFEST, Run
+
+    try:
+        with LiveProgress() as progress:
+            yield progress
+    except CutShort as stop:
+        folder = Path(stop.found.folder)
+        if not (folder / MANIFEST).is_file():
+            raise
+        _, text = conclude(Run.open(folder), None)
+        if as_json:
+            say_json(stop.found.model_dump(mode="json"))
+        else:
+            say(f"{text}\nIt was interrupted before it had a finding.")
+        raise typer.Exit(Exit.INTERRUPTED) from stop
+    interrupts.begin_reporting()
+
+
 def _conclude(found: "Finding", as_json: bool) -> int:
     from matrix.report.files import conclude_investigation
 
     text = conclude_investigation(found)
+    if found.interrupted:
+        text += "\nIt was interrupted, and this is what it had found."
     if as_json:
         say_json(found.model_dump(mode="json"))
     else:
@@ -44,7 +72,7 @@ def explain(
     """Find by experiment which differences between two environments cause their gap."""
     from matrix.investigate.explain import Manner, explain_spec
 
-    with LiveProgress() as progress:
+    with investigating(as_json) as progress:
         found = explain_spec(
             read_spec(path, budget), (a, b), workload, out, progress, resume, Manner(outputs)
         )
@@ -74,7 +102,7 @@ def bisect(
     spec = read_spec(path, budget)
     # A spec's budget is meant for one run, and this is many.
     spec = spec if budget else spec.with_budget(None)
-    with LiveProgress() as progress:
+    with investigating(as_json) as progress:
         found = bisect_spec(
             spec, environment, package, (good, bad), outputs, workload, out, progress
         )
@@ -98,6 +126,6 @@ def extract(
     """Cut the layers that carry a gap into a small model, with a script for maintainers."""
     from matrix.investigate.extract import extract_run
 
-    with LiveProgress() as progress:
+    with investigating(as_json) as progress:
         found = extract_run(folder, candidate, workload, outputs, random_weights, out, progress)
     return _conclude(found, as_json)

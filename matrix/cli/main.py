@@ -1,9 +1,9 @@
 """The command line. Commands import what they need late, so that --help is quick."""
 
 import errno
+import functools
 import gc
 import itertools
-import json
 import sys
 import traceback
 from collections.abc import Callable
@@ -27,7 +27,8 @@ from matrix.cli import (
     run,
     why,
 )
-from matrix.errors import Exit, MatrixError
+from matrix.cli.console import note, say_json
+from matrix.errors import Exit, Interrupted, MatrixError
 
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -44,8 +45,28 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
     *(editing.schema, editing.completion),
 )
+
+
+def _saying_if_interrupted(command: Callable[..., object]) -> Callable[..., object]:
+    """Typer would end in silence. A command that has measured something reports it instead."""
+
+    @functools.wraps(command)
+    def guarded(**arguments: object) -> object:
+        try:
+            return command(**arguments)
+        except (Interrupted, OSError, typer.Exit):
+            raise
+        except (KeyboardInterrupt, Exception) as error:
+            # A library that is stopped while it is imported raises an error of its own.
+            if isinstance(error, KeyboardInterrupt) or interrupts.was_told_to_stop():
+                raise Interrupted("interrupted before there was anything to report.") from error
+            raise
+
+    return guarded
+
+
 for command in _COMMANDS:
-    app.command()(command)
+    app.command()(_saying_if_interrupted(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -70,10 +91,10 @@ def _options(
 
 def _fail(message: str, code: Exit) -> NoReturn:
     message = secrets.redact(message)
-    print(f"error: {message}", file=sys.stderr)
+    note(f"error: {message}")
     # What follows -- is the user's program's.
     if "--json" in itertools.takewhile("--".__ne__, sys.argv):
-        print(json.dumps({"error": message}))
+        say_json({"error": message})
     sys.exit(code)
 
 
@@ -102,7 +123,7 @@ def main() -> None:
         cause = error.format_message().replace("Value error, ", "")
         _fail(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See --help.", Exit.USAGE)
     except Exception as error:
-        print(secrets.redact(traceback.format_exc()), file=sys.stderr)
+        note(secrets.redact(traceback.format_exc()))
         _fail(f"this is a fault in matrix itself, please report it: {error!r}", Exit.INTERNAL)
     # Spares the last collection, a tenth of a second spent on memory that is about to go.
     gc.freeze()

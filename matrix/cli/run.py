@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from matrix import interrupts
 from matrix.cli.console import LiveProgress, say, say_json
 from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, read_spec, with_budget
 from matrix.cli.output import Check
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 
 def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> int:
+    interrupts.begin_reporting()
+
     from matrix.compare.summarize import exit_code
     from matrix.report.files import conclude
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from matrix.cli.console import LiveProgress, say, say_json
-from matrix.cli.investigate import Outputs
+from matrix.cli.console import say, say_json
+from matrix.cli.investigate import Outputs, investigating
 from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, with_budget
 from matrix.errors import Exit, MatrixError
 
@@ -49,7 +49,7 @@ def why(
 
     work = {"program": program} if program else {"model": model}
     spec = why_spec(fast, slow, {**work, **settings_in(shared or [])}, announced_launcher)
-    with LiveProgress() as progress:
+    with investigating(as_json) as progress:
         found = explain_why(with_budget(spec, budget), out, progress, resume, outputs)
     summary, text = conclude_why(found)
     if as_json:

@@ -1,5 +1,6 @@
 """Measures environments that an investigation thinks up, each measurement in a run folder."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -13,7 +14,7 @@ from matrix.compare.comparison import Series, agreement, judge_series
 from matrix.compare.summarize import measured, standard_of
 from matrix.compare.summary import Agreement
 from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
-from matrix.errors import EnvironmentFailure, MatrixError, nearest
+from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
 from matrix.investigate.findings import FILES, Finding
 from matrix.launch.supervisors import Supervisors
 from matrix.measure import rounds
@@ -32,6 +33,7 @@ from matrix.results.begin import (
     require_room,
     resumed_run,
 )
+from matrix.results.folder_lock import held_folder
 from matrix.results.manifest import Manifest
 from matrix.results.parsing import parse_file
 from matrix.results.run import MANIFEST, Run
@@ -44,6 +46,14 @@ Found = TypeVar("Found", bound=Finding)
 
 class OutOfBudget(Exception):
     pass
+
+
+class CutShort(Interrupted):
+    """An investigation that was stopped before it had a finding of its own kind."""
+
+    def __init__(self, found: Finding) -> None:
+        super().__init__(f"interrupted with no finding. What was measured is in {found.folder}.")
+        self.found = found
 
 
 def choose_workload(names: Iterable[str], wanted: str | None) -> str:
@@ -110,6 +120,8 @@ class Experimenter:
         """`name` is the investigation's, for its folder where `out` is not given."""
         require_room(out)
         self.folder = out or folder_for(f"{spec.path.stem}-{name}", resume)
+        self._held = contextlib.ExitStack()
+        self._held.enter_context(held_folder(self.folder, progress))
         if not (resume and (self.folder / MANIFEST).is_file()):
             require_empty(self.folder)
         warn_of_reruns(spec, progress)
@@ -132,8 +144,13 @@ class Experimenter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._supervisors.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        with self._held:
+            self._supervisors.close()
+        if isinstance(error, KeyboardInterrupt) and self.count:
+            seconds = time.monotonic() - self._began
+            cost: dict[str, Any] = {"measurements": self.count, "seconds": seconds}
+            raise CutShort(Finding(**self.heading(), **cost, interrupted=True)) from error
 
     @property
     def count(self) -> int:

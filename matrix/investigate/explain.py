@@ -169,8 +169,8 @@ def _explain(
         is_brief=manner.is_brief,
     )
     try:
-        inquiry.run()
-        if result.agreement:
+        result.interrupted = inquiry.run().interrupted
+        if result.agreement and not result.interrupted:
             result.first_divergence, result.no_divergence = find_divergence(
                 experimenter, pair, progress
             )

@@ -42,6 +42,7 @@ class Conclusions:
     cleared: list[Outcome] = field(default_factory=list)
     unresolved: list[Outcome] = field(default_factory=list)
     unexplained: Interval | None = None
+    interrupted: bool = False
 
     @property
     def decided(self) -> Names:
@@ -205,11 +206,13 @@ class Inquiry:
                 if row and gap:
                     gap = self._confirm(_merged(list(self._search(row, gap).causes())))
             self._account()
-        except OutOfBudget:
-            reason, gap = "the budget ran out. Add --resume", None
+        except (OutOfBudget, KeyboardInterrupt) as stop:
+            self.found.interrupted = isinstance(stop, KeyboardInterrupt)
+            ending = "it was interrupted" if self.found.interrupted else "the budget ran out"
+            reason, gap = f"{ending}. Add --resume", None
             for lead in self._leads:
                 if not lead & self.found.decided:
-                    why = "the search points here, but the budget ran out before it was confirmed"
+                    why = f"the search points here, but {ending} before it was confirmed"
                     self.found.unresolved.append(Outcome(lead, reason=why))
             self.found.unexplained = None if self.found.causes else self._gap.interval
         if left := frozenset(self._row) - self.found.decided:

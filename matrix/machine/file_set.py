@@ -23,7 +23,7 @@ def file_hash(path: Path) -> str:
 
 
 def text_hash(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()
 
 
 def files_under(folder: Path) -> list[str]:
@@ -77,7 +77,13 @@ def write_whole(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
         partial.write(data)
-    os.replace(partial.name, path)
+    try:
+        os.replace(partial.name, path)
+    except PermissionError:
+        # Windows replaces no open file, and another thread or run may have just put it there.
+        os.remove(partial.name)
+        if not path.is_file() or path.read_bytes() != data:
+            raise
 
 
 def stored(name: str, data: bytes) -> FileSet:

@@ -30,7 +30,9 @@ from matrix.results.begin import (
     require_room,
     resumed_run,
 )
+from matrix.results.folder_lock import held_folder
 from matrix.results.run import Run
+from matrix.secrets import HIDDEN
 from matrix.spec.load import Spec
 from matrix.workload.work import Work, WorkMaker
 
@@ -64,19 +66,24 @@ class Prepared:
         return new_run(folder, self.spec, self.contents)
 
 
-def _warn_of_hidden_variables(spec: Spec, progress: Progress) -> None:
+def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
     settings = [environment.settings for environment in spec.environments]
     if unset := sorted({name for own in settings for name in own.env.keys() - own.variables}):
         progress.note(
             f"Left unset, since the spec hides their values: {', '.join(unset)}. Export any that "
             "the work needs."
         )
+    if any(HIDDEN in repr((own.command, own.program)) for own in settings):
+        progress.note(
+            f"An argument in {spec.path} is {HIDDEN}. Write the credential in its place, or pass "
+            "it in a variable under `env`."
+        )
 
 
 def prepare(spec: Spec, progress: Progress) -> Prepared:
     """Plans the builds, and reads the models and makes the inputs."""
     planned = runnable(spec)
-    _warn_of_hidden_variables(spec, progress)
+    _warn_of_hidden_values(spec, progress)
     progress.status("Reading the model and making its inputs")
     maker = WorkMaker(spec.run.seed, spec.export)
     work = {
@@ -214,9 +221,10 @@ def run_spec(
     prepared = prepare(spec, progress)
     warn_of_reruns(spec, progress)
     folder = out or folder_for(f"{name}-shard{number}" if shard else name, resume)
-    run = prepared.open_run(folder, resume)
-    assign(run, prepared.planned, number, count)
-    run.manifest.not_slower = not_slower
-    if not build_and_measure(prepared, run, progress):
-        progress.note("Nothing is left to measure. These are the earlier launches.")
+    with held_folder(folder, progress):
+        run = prepared.open_run(folder, resume)
+        assign(run, prepared.planned, number, count)
+        run.manifest.not_slower = not_slower
+        if not build_and_measure(prepared, run, progress):
+            progress.note("Nothing is left to measure. These are the earlier launches.")
     return run

@@ -19,6 +19,8 @@ class Start(Record):
     cycle_ms: NonNegativeFloat
     peak: int | None = None
     quota_period: float | None = None
+    # The shortest block whose CPU time can be told: Windows counts it in ticks.
+    cpu_seconds: NonNegativeFloat = 0
     # The worker chose the state of its heap, as no allocator or setting of the user's had.
     heap_settled: bool = False
     # Its inferences differ from each other, so all sides run the same ones.

@@ -1,0 +1,31 @@
+"""One writer at a time for a run folder."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from matrix.machine.file_set import text_hash
+from matrix.progress import Progress
+
+
+@contextlib.contextmanager
+def held_folder(folder: Path, progress: Progress) -> Iterator[None]:
+    """Taken before a folder is read, or what another run adds meanwhile would be left out."""
+    import filelock
+
+    # Not in the folder, since a network share may have no locks.
+    name = f"repro-matrix-{text_hash(os.path.normcase(folder.resolve()))[:24]}.lock"
+    lock = filelock.FileLock(Path(tempfile.gettempdir(), name), mode=0o666)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        progress.note(f"Waiting: another matrix run is adding to {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(lock.lock_file)
+        lock.release()
