@@ -17,6 +17,7 @@ from matrix.investigate.findings import Bisection, Probe, measured
 from matrix.investigate.releases import find_release, list_releases, releases_between
 from matrix.investigate.search import Gap
 from matrix.progress import Progress
+from matrix.requirements import looks_like_a_file
 from matrix.spec.environment import Environment
 from matrix.spec.leaves import setting_of
 from matrix.spec.load import Spec
@@ -37,6 +38,8 @@ class Releases:
     _removed: dict[str, None]
 
     def __init__(self, environment: Environment, package: str, good: str, bad: str) -> None:
+        if looks_like_a_file(package):
+            raise MatrixError(f"{package} looks like a file. Name one package, such as numpy.")
         self._environment = environment
         self.package = str(canonicalize_name(package))
         engine = ENGINES.get(self.package)

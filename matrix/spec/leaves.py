@@ -12,7 +12,7 @@ from matrix import secrets
 from matrix.engines import ENGINES
 from matrix.errors import nearest
 from matrix.spec.cmake import parse_cmake_flags
-from matrix.spec.deployments import DEPLOYMENTS, read_deployment
+from matrix.spec.deployments import DEPLOYMENTS, read_deployment, setting_called
 from matrix.spec.deployments.base import deployment_of, written_leaves
 from matrix.spec.document import error_at, plain, text_at
 from matrix.spec.packages import package_leaves
@@ -23,7 +23,7 @@ from matrix.spec.values import WithParts
 Leaves = dict[str, Any]
 # In order; a value of None unsets the leaf and everything under it.
 Changes = list[tuple[str, Any]]
-_PACKAGE_LISTS = ("packages", "overlay")
+_PACKAGE_LISTS = ("packages", "overlay", "constraints")
 _COMMAND_LINES = ("command", "command.build", "program", "entrypoint", "browser.arguments")
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
@@ -81,7 +81,9 @@ def _with_sources_joined(changes: Changes) -> Changes:
     earlier: dict[str, list[Any]] = {}
     joined = []
     for leaf, value in changes:
-        if leaf in ("indexes", "channels") and isinstance(value, str | list):
+        if leaf in ("indexes", "channels", "pip_options", "wheels") and isinstance(
+            value, str | list
+        ):
             items = value if isinstance(value, list) else value.replace(",", " ").split()
             value = items + earlier[leaf] if leaf in earlier else value
             earlier[leaf] = items + earlier.get(leaf, [])
@@ -104,6 +106,8 @@ def _part(
         hint = nearest(key, [*parts, *also_valid])
         if not prefix and any(name in engine.options for engine in ENGINES.values()):
             hint = "It is an engine's option: put it under 'options:'."
+        if not prefix and (meant := setting_called(name)):
+            hint = f"Did you mean {meant!r}?"
         raise error_at(key, f"unknown key '{prefix}{key}'. {hint}")
     if dot:
         value = {text_at(rest, getattr(key, "place", "")): value}
@@ -128,7 +132,7 @@ def _keyed(leaf: str, key: str, value: Any, folder: Path) -> Iterator[tuple[str,
         yield from package_leaves(leaf, key, value, folder)
         return
     if leaf.endswith(".flags") and not isinstance(value, dict):
-        value = parse_cmake_flags(key, value, folder)
+        value = parse_cmake_flags(key, value, folder, setting_of(leaf))
     elif isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):
         value = dict(item.split("=", 1) for item in value)
     if not isinstance(value, dict):

@@ -28,7 +28,7 @@ HARMS = {
         shutil.rmtree(p) for p in list(folder.rglob("matrix_test_tiny*"))
     ],
     "an earlier release built it": lambda folder: (
-        next(folder.glob("*/.complete")).write_text(""),
+        (folder.parent / ".complete").write_text(""),
         next(folder.rglob("part.py")).unlink(),
     ),
 }
@@ -62,7 +62,7 @@ def value_in(planned):
 def test_a_damaged_virtualenv_is_noticed_and_built_again(matrix, planned):
     assert value_in(planned()) == "42\n" and is_built(planned()[0])
     for name, harm in HARMS.items():
-        harm(matrix.folder / "cache/venvs")
+        harm(next((matrix.folder / "cache/venvs").glob("*/env")))
         assert not is_built(planned()[0]), name
         assert value_in(planned()) == "42\n", name
     next((matrix.folder / "cache/venvs").glob("*/.complete")).write_text("")

@@ -38,7 +38,7 @@ class Virtualenv:
         self.digest = text_hash(
             repr(dataclasses.replace(recipe, base="", indexes=())),
             interpreter or "",
-            *map(content_digest, recipe.wheels.values()),
+            *map(content_digest, recipe.files.values()),
             network.index_identity(recipe.indexes),
         )
 
@@ -101,7 +101,7 @@ class Virtualenv:
             base = self._base_python(log)
             _uv(self._installation, log, (), "venv", "--no-project", *base, self.folder / "env")
         install = ("pip", "install", "--python", self.python)
-        wheels = {str(path): machine.place(file_set_of(path)) for path in recipe.wheels.values()}
+        wheels = {str(path): machine.place(file_set_of(path)) for path in recipe.files.values()}
         arguments = [
             wheels.get(word, word) for layer in recipe.installs for word in layer.arguments()
         ]
