@@ -24,7 +24,8 @@ class Invocation:
 
     command: list[str]
     variables: dict[str, str] = field(default_factory=dict)
-    input: str = ""
+    # Bytes, since on Windows a pipe for text would send CRLF to a remote sh.
+    input: bytes = b""
 
 
 class Machine(abc.ABC):
@@ -71,9 +72,6 @@ class Machine(abc.ABC):
     def make_empty(self, folder: PurePath) -> None: ...
 
     @abc.abstractmethod
-    def touch(self, path: PurePath) -> None: ...
-
-    @abc.abstractmethod
     def exclusive(self, progress: Progress) -> AbstractContextManager[None]:
         """Held to build and to measure: either would spoil another run's timings."""
 
@@ -86,14 +84,12 @@ class Machine(abc.ABC):
                 input=call.input,
                 env={**os.environ, **call.variables},
                 capture_output=True,
-                encoding="utf-8",
-                errors="replace",
                 timeout=120,
                 check=True,
             )
         except (OSError, subprocess.SubprocessError):
             return None
-        return done.stdout
+        return done.stdout.decode(errors="replace")
 
     @functools.cached_property
     def gpus(self) -> tuple[Gpu, ...]:

@@ -59,8 +59,5 @@ class Here(Machine):
         self.remove(folder)
         os.makedirs(folder)
 
-    def touch(self, path: PurePath) -> None:
-        Path(path).touch()
-
     def exclusive(self, progress: Progress) -> AbstractContextManager[None]:
         return local.exclusive(progress)

@@ -6,16 +6,18 @@ import os
 from collections.abc import Iterable, Iterator
 
 from matrix.catalogue import default_base
+from matrix.docker_api.contexts import current_context, find_context
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
-from matrix.machine.contexts import current_context, find_context
 from matrix.machine.daemon import Daemon
 from matrix.machine.daemon_only import DaemonOnly
 from matrix.machine.here import Here
 from matrix.machine.ssh import SshMachine
+from matrix.machine.wsl import Distribution, WindowsOutside
 from matrix.progress import Progress
 from matrix.spec.launchers import IN_CONTAINER, IN_VIRTUALENV
 from matrix.spec.settings import Settings
+from matrix.spec.wsl import DISTRIBUTION, WINDOWS_OUTSIDE
 
 HERE = Here(Daemon())
 _LOCAL_SCHEMES = ("unix://", "npipe://")
@@ -26,6 +28,10 @@ def machine_at(address: str | None) -> Machine:
     if address in (None, "local"):
         return HERE
     assert address
+    if address.startswith(DISTRIBUTION):
+        return Distribution(address.removeprefix(DISTRIBUTION), HERE)
+    if address == WINDOWS_OUTSIDE:
+        return WindowsOutside(HERE.daemon)
     url, certificates = (None if "://" in address else find_context(address)) or (address, {})
     if "://" not in url or url.startswith("ssh://"):
         return SshMachine(url)
@@ -66,10 +72,12 @@ def default_launcher(address: str | None = None) -> str:
     if not address and (chosen := os.environ.get("MATRIX_LAUNCHER")):
         return chosen
     machine = machine_at(address or _default_daemon_address())
+    if isinstance(machine, Distribution):
+        return IN_VIRTUALENV
     has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
     # The run says why it cannot be reached. That it has no daemon would be a guess.
-    is_unreached = isinstance(machine, SshMachine) and not machine.answers
-    has_daemon = has_no_shell or is_unreached or machine.daemon.answers
+    is_unreached = isinstance(machine, SshMachine) and machine.fault
+    has_daemon = has_no_shell or is_unreached or machine.daemon.exists
     return IN_CONTAINER if has_daemon else IN_VIRTUALENV
 
 

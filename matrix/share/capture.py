@@ -151,6 +151,8 @@ def environment_of(given: dict[str, str | None], options: list[str]) -> Environm
     asked = {key: value for key, value in {**given, "options": options}.items() if value}
     leaves = dict(flatten({"engine": engine, **asked, "launcher": AS_IT_IS}, Path.cwd()))
     environment = make_environment("", leaves, Path.cwd())
+    if environment.settings.machine:
+        raise MatrixError("that Python is across WSL. Write a script with --script; run it there.")
     if environment.settings.in_browser:
         raise MatrixError("a browser engine cannot be captured. Use `matrix run` and `bundle`.")
     return environment
@@ -195,4 +197,4 @@ def capture_here(
     workload = build_report(summary).workloads[0]
     figures = columns(workload.figures.headers, workload.figures.rows)
     advice = f"Capture: {path}. Compare it with another: matrix diff A B"
-    return summary, f"{printable(workload.title)}\n\n{figures}\n\n{advice}"
+    return summary, "\n\n".join([printable(workload.title), figures, *summary.warnings, advice])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from matrix.errors import MatrixError
+from matrix.errors import MatrixError, Unwritable
 from matrix.spec.document import error_at
 from matrix.spec.engine_faults import engine_fault, implied_engine
 from matrix.spec.launchers import launcher_named
@@ -15,6 +15,7 @@ from matrix.spec.leaves import Leaves, apply, setting_of, to_settings
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
 from matrix.spec.values import existing_path, host_program
+from matrix.spec.wsl import DISTRIBUTION, crossed
 
 _CREDENTIAL = re.compile(
     r"https?://([^/\s]+@|[^/\s]+/t/|\S*[?&][\w-]*(token|key|sig|signature|password)=)", re.I
@@ -75,6 +76,8 @@ def blaming(environment: Environment, leaf: str) -> Iterator[None]:
     """Reports a fault in a file at the line of the spec that names it."""
     try:
         yield
+    except Unwritable:
+        raise
     except OSError as error:
         message = f"cannot use {error.filename or 'it'}: {error.strerror}."
         raise fault_at(environment.leaves, leaf, message) from error
@@ -122,7 +125,14 @@ def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
                 f"daemon and use launcher: docker, or set '{setting}: null' on it."
             )
-    if not settings.in_container and re.match(r"(?!ssh:)\w+://", settings.machine or ""):
+    is_distribution = (settings.machine or "").startswith(DISTRIBUTION)
+    if settings.in_container and is_distribution:
+        return "machine", (
+            "a distribution's own daemon cannot be reached from Windows. Remove machine to use "
+            "Docker Desktop, or run matrix inside WSL."
+        )
+    is_daemon = re.match(r"(?!ssh:)\w+://", settings.machine or "") and not is_distribution
+    if not settings.in_container and is_daemon:
         return (
             "machine",
             "a Docker daemon runs only containers. Use launcher: docker, or an SSH host.",
@@ -146,7 +156,8 @@ def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settin
     try:
         if settings.interpreter and not settings.in_container and not settings.machine:
             program, *arguments = settings.interpreter
-            update[leaf] = (host_program(program, folder), *arguments)
+            found = (host_program(program, folder), *arguments)
+            settings = crossed(settings.model_copy(update={leaf: found}))
         browser = settings.browser
         if browser and browser.program and not settings.in_container and not settings.machine:
             leaf = "browser"

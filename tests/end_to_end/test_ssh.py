@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -114,3 +115,15 @@ def test_a_dropped_connection_leaves_nothing_there_and_resumes(matrix, far):
     servers.wait_for(lambda: not runner_processes(mark), 60)
     resumed = matrix.json("run", "spec.yaml", "--out", "out", "--resume", env=far.env)
     assert resumed["comparisons"][0]["verdict"] == "slower"
+
+
+def test_the_users_own_forward_may_be_busy_and_their_config_may_start_a_command(matrix, far):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        config = far.folder / "config"
+        own = f"LocalForward 127.0.0.1:{busy.getsockname()[1]} 127.0.0.1:1\n ExitOnForwardFailure yes\n RemoteCommand tmux"
+        port = config.read_text().split()[3]
+        config.write_text(f"{config.read_text()}Host mine\n Port {port}\n {own}\n")
+        planned = matrix.json(
+            "plan", matrix.write("spec.yaml", "{command: 'true', machine: mine}"), env=far.env
+        )
+    assert planned["environments"][0]["launcher"] == "docker"

@@ -44,14 +44,12 @@ class BuildLog:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
         ) as process:
             assert process.stdin and process.stdout
-            with contextlib.suppress(BrokenPipeError), process.stdin:
+            with contextlib.suppress(OSError), process.stdin:
                 process.stdin.write(call.input)
             for line in process.stdout:
-                self.add(line)
+                self.add(line.decode(errors="replace"))
         if process.returncode:
             raise self.failure(self._lines[-1] if self._lines else f"code {process.returncode}")
 

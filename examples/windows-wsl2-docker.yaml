@@ -1,0 +1,9 @@
+# The same packages on Windows, in WSL2 and in Docker Desktop, in one paired run. Start it on
+# Windows, after `matrix doctor`, and put your own model here.
+model: builtin:detector
+opencv: 4.10.0.84
+threads: 1
+environments:
+  windows: {launcher: venv}
+  wsl2: {launcher: venv, interpreter: [wsl, python3]}
+  docker: {launcher: docker}

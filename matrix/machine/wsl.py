@@ -1,0 +1,63 @@
+"""The other side of one Windows computer: a WSL distribution, or Windows as seen from one.
+
+Both sides have one processor, so they take turns under one lock and are paired.
+"""
+
+import subprocess
+from contextlib import AbstractContextManager
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine.base import Machine
+from matrix.machine.file_set import FileSet
+from matrix.machine.here import Here
+from matrix.machine.shell import ShellMachine, sh_command
+from matrix.progress import Progress
+
+# wsl.exe's own failure is -1, where a Linux program has at most 255.
+_WSL_FAILED = 2**32 - 1
+
+
+class Distribution(ShellMachine):
+    """Files are copied to its own disk: through /mnt/c, loading would seem slow."""
+
+    def __init__(self, name: str, windows: Machine) -> None:
+        """Without a name, it is the default distribution."""
+        super().__init__()
+        self.name = f"WSL's {name or 'default distribution'}"
+        self.daemon = windows.daemon
+        self._windows = windows
+        self._choice = ["--distribution", name] if name else []
+
+    def _starter(self, script: str) -> list[str]:
+        return ["wsl.exe", *self._choice, "--exec", *sh_command(f"cd; {script}")]
+
+    def _unreached(self, why: OSError | subprocess.CompletedProcess[bytes]) -> str | None:
+        if isinstance(why, OSError):
+            return f"wsl.exe cannot start: {why.strerror}. It needs Windows, and `wsl --install`."
+        if why.returncode != _WSL_FAILED:
+            return None
+        # It speaks UTF-16, unless WSL_UTF8 is set.
+        said = (why.stdout + why.stderr).replace(b"\0", b"").decode(errors="replace")
+        cause = " ".join(said.split()).rstrip(".")
+        return f"{self.name} cannot be reached: {cause}. `wsl --list` names the distributions."
+
+    @property
+    def identity(self) -> str:
+        self._fact("identity")
+        return self._windows.identity
+
+    def exclusive(self, progress: Progress) -> AbstractContextManager[None]:
+        return self._windows.exclusive(progress)
+
+
+class WindowsOutside(Here):
+    """WSL starts a Windows program itself, which then reads our files as a network share."""
+
+    name = "Windows"
+
+    def place(self, file_set: FileSet) -> str:
+        if path := self.output(["wslpath", "-w", file_set.path]):
+            return path.rstrip("\n")
+        raise EnvironmentFailure(
+            f"wslpath cannot give Windows a name for {file_set.path}. It works only inside WSL."
+        )

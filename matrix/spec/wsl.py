@@ -1,0 +1,43 @@
+"""An `interpreter` that crosses between Windows and WSL is one on the machine at the other side."""
+
+import re
+import shutil
+
+from matrix.spec.settings import Settings
+
+DISTRIBUTION, WINDOWS_OUTSIDE = "wsl://", "windows://"
+_WSL = re.compile(r"(^|[/\\])wsl(\.exe)?$", re.IGNORECASE)
+
+
+def is_inside_wsl() -> bool:
+    # A custom kernel need not name Microsoft, and some cloud kernels do.
+    return bool(shutil.which("wslpath"))
+
+
+def _into_wsl(words: list[str]) -> tuple[str, tuple[str, ...]]:
+    name = ""
+    while words and words[0].startswith("-"):
+        option = words.pop(0)
+        if option in ("-d", "--distribution") and words:
+            name = words.pop(0)
+        elif option not in ("-e", "--exec", "--"):
+            raise ValueError(f"wsl takes only -d NAME here. Remove {option}.")
+    return DISTRIBUTION + name, tuple(words)
+
+
+def crossed(settings: Settings) -> Settings:
+    """With the machine that its interpreter leads to. Raises ValueError where that cannot work."""
+    if settings.in_container or settings.machine or not settings.interpreter:
+        return settings
+    program, *rest = settings.interpreter
+    if _WSL.search(program):
+        machine, interpreter = _into_wsl(rest)
+        return settings.model_copy(update={"machine": machine, "interpreter": interpreter})
+    if program.lower().endswith(".exe") and is_inside_wsl():
+        if settings.in_virtualenv or settings.overlay:
+            raise ValueError(
+                "nothing can be installed for Windows from inside WSL. Use launcher: host without "
+                "overlay, or run matrix on Windows with interpreter: [wsl, python3]."
+            )
+        return settings.model_copy(update={"machine": WINDOWS_OUTSIDE})
+    return settings
