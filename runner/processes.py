@@ -16,15 +16,19 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 if sys.platform == "win32":
     _SUSPEND_RESUME = 0x0800
+    _HAS_ENDED = 87
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel.OpenProcess.restype = _kernel.CreateToolhelp32Snapshot.restype = ctypes.c_void_p
 
     def _call_on(pids: Iterable[int], function: str) -> bool:
-        kernel = ctypes.WinDLL("kernel32")
-        kernel.OpenProcess.restype = ctypes.c_void_p
         done = True
         for pid in pids:
-            handle = ctypes.c_void_p(kernel.OpenProcess(_SUSPEND_RESUME, False, pid))
-            done = bool(handle) and getattr(ctypes.WinDLL("ntdll"), function)(handle) == 0 and done
-            kernel.CloseHandle(handle)
+            handle = ctypes.c_void_p(_kernel.OpenProcess(_SUSPEND_RESUME, False, pid))
+            if handle:
+                done = getattr(ctypes.WinDLL("ntdll"), function)(handle) == 0 and done
+                _kernel.CloseHandle(handle)
+            elif ctypes.get_last_error() != _HAS_ENDED:
+                done = False
         return done
 
     def freeze(leader: int, others: Iterable[int]) -> bool:
@@ -94,16 +98,58 @@ class GroupGuard:
                     os.write(self._pipe, b"%d\n" % pid)
 
 
-def _parents() -> dict[int, int]:
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-    return parents
+if sys.platform == "win32":
+    _SNAP_PROCESSES, _QUERY = 0x2, 0x1000
+
+    class _Entry(ctypes.Structure):
+        _fields_ = (
+            ("size", ctypes.c_uint32),
+            ("usage", ctypes.c_uint32),
+            ("pid", ctypes.c_uint32),
+            ("heap", ctypes.c_void_p),
+            ("module_and_threads", ctypes.c_uint32 * 2),
+            ("parent", ctypes.c_uint32),
+            ("priority_and_flags", ctypes.c_uint32 * 2),
+            ("program", ctypes.c_wchar * 260),
+        )
+
+    def _birth(pid: int) -> int:
+        """Zero for a process that is not ours to ask."""
+        handle = ctypes.c_void_p(_kernel.OpenProcess(_QUERY, False, pid))
+        times = [ctypes.c_uint64() for _ in range(4)]
+        _kernel.GetProcessTimes(handle, *map(ctypes.byref, times))
+        _kernel.CloseHandle(handle)
+        return times[0].value
+
+    def _parents() -> dict[int, int]:
+        snapshot = ctypes.c_void_p(_kernel.CreateToolhelp32Snapshot(_SNAP_PROCESSES, 0))
+        entry, parents = _Entry(size=ctypes.sizeof(_Entry)), {}
+        step = _kernel.Process32FirstW
+        while step(snapshot, ctypes.byref(entry)):
+            parents[entry.pid], step = entry.parent, _kernel.Process32NextW
+        _kernel.CloseHandle(snapshot)
+        births = {pid: _birth(pid) for pid in parents}
+        # An orphan keeps its parent's number, which a process of ours may have got since.
+        return {
+            pid: parent
+            for pid, parent in parents.items()
+            if 0 < births.get(parent, 0) <= births[pid]
+        }
+
+else:
+
+    def _parents() -> dict[int, int]:
+        parents = {}
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError, IndexError):
+                parents[int(stat.parent.name)] = int(
+                    stat.read_bytes().rpartition(b")")[2].split()[1]
+                )
+        return parents
 
 
 def descendants(root: int) -> set[int]:
-    """Also those that left the process group. Empty where there is no /proc."""
+    """Also those that left the process group. Empty on macOS, where the group must do."""
     parents = _parents()
     found = {root}
     while children := {pid for pid, parent in parents.items() if parent in found} - found:

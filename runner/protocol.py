@@ -277,6 +277,8 @@ class Loaded(_Loaded, total=False):
     load_ms: float
     pid: int
     quota_period: float | None
+    # The shortest block whose CPU time can be told.
+    cpu_seconds: float
     heap_settled: bool
     # Its inferences differ from each other, so all sides must run the same ones.
     in_step: bool

@@ -7,7 +7,7 @@ import os
 import traceback
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
-from . import channel, counters, heap, processes, system
+from . import channel, counters, cpu_clock, heap, processes, system
 from .channel import Refusal
 from .protocol import (
     BlockTimes,
@@ -100,7 +100,12 @@ class Launch:
         quota = self._quota
         binding = quota and quota[0] < len(self._own_cores or [])
         period = quota[1] if quota and binding else None
-        return {**self._work.load(), "pid": os.getpid(), "quota_period": period}
+        return {
+            **self._work.load(),
+            "pid": os.getpid(),
+            "quota_period": period,
+            "cpu_seconds": cpu_clock.LEAST_SECONDS,
+        }
 
     def compile(self) -> Compiled:
         from .artifacts import compile_artifacts
@@ -111,6 +116,7 @@ class Launch:
         before = self._meter.read()
         block = self._work.block(request["size"], request["stream"])
         self._meter.add_to(block, before)
+        cpu_clock.drop_coarse_figures(block)
         return block
 
     def _gpu_facts(self) -> dict[str, str]:

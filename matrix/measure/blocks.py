@@ -5,7 +5,7 @@ import random
 import re
 import statistics
 
-from matrix.metrics import METRICS
+from matrix.metrics import METRICS, cpu_time
 from matrix.protocol import BlockSize
 from matrix.results.samples import Block, Start
 from matrix.spec.settings import SETTINGS, Settings
@@ -79,6 +79,8 @@ def block_size(
 ) -> BlockSize:
     seconds = [BLOCK_SECONDS, METRICS[metric].block_seconds]
     settle = None if counts_first or settings.command else 0.0
+    if METRICS[metric].of_block is cpu_time:
+        seconds.append(start.cpu_seconds)
     if start.quota_period:
         # A frozen worker saves up quota, which one uncounted period spends.
         seconds.append(start.quota_period * _QUOTA_PERIODS)

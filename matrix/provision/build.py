@@ -16,7 +16,7 @@ from matrix.provision.building.own_dockerfile import build_own
 from matrix.provision.building.virtualenv import build_overlay
 from matrix.provision.image_start import image_start
 from matrix.provision.plan import Planned, is_built
-from matrix.requirements import requirement
+from matrix.requirements import requirements as lines_of
 from matrix.spec.settings import Settings
 
 _AT_ONCE = 3
@@ -77,7 +77,9 @@ def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provision
     elif settings.command and settings.own_image:
         carrier = build_image(machine.daemon, portable_python_context(), log)
         result = dataclasses.replace(result, python_carrier=carrier)
-    requirements = [requirement(name, wanted) for name, wanted in sorted(settings.overlay.items())]
+    requirements = [
+        line for name, wanted in sorted(settings.overlay.items()) for line in lines_of(name, wanted)
+    ]
     indexes = settings.indexes
     if requirements and result.image:
         image = build_image(
@@ -127,7 +129,11 @@ def provision(
 
     with ThreadPool(_AT_ONCE) as pool:
         ordered = [item for item in planned if firsts.get(item.build) is item]
-        built = dict(zip((i.build for i in ordered), pool.map(attempt, ordered, 1), strict=True))
+        pending = pool.map_async(attempt, ordered, 1)
+        # On Windows, Ctrl-C does not end a wait.
+        while not pending.ready():
+            pending.wait(0.2)
+        built = dict(zip((item.build for item in ordered), pending.get(), strict=True))
     results: dict[str, Provisioned | EnvironmentFailure] = {}
     for item in planned:
         name, conflict = item.environment.name, item.build.conflict

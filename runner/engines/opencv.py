@@ -3,11 +3,13 @@ from __future__ import annotations
 import functools
 import json
 import re
+import sys
 import time
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
 import cv2
+import numpy as np
 
 from .. import cuda_driver
 from ..channel import Refusal
@@ -57,6 +59,11 @@ def _require(backend: str, target: str, number: str) -> None:
         raise Refusal(f"this OpenCV cannot run backend '{backend}' on target '{target}' here.")
 
 
+def _readable(path: str) -> Any:
+    """On Windows, OpenCV opens only paths of ASCII letters."""
+    return np.fromfile(path, np.uint8) if sys.platform == "win32" and not path.isascii() else path
+
+
 def simd_levels() -> str:
     # A trailing ? marks a level that was compiled in but cannot be used here.
     levels = cv2.getCPUFeaturesLine().split()
@@ -100,7 +107,7 @@ class OpenCV:
         needs_classic = not is_default and hasattr(cv2.dnn, "ENGINE_CLASSIC")
         engine = options.get("engine", "classic" if needs_classic else "")
         chosen = [_constant("ENGINE_", engine)] if engine else []
-        self._net: Any = cv2.dnn.readNetFromONNX(model["path"], *chosen)
+        self._net: Any = cv2.dnn.readNetFromONNX(_readable(model["path"]), *chosen)
         if not is_default:
             self._net.setPreferableBackend(_constant("DNN_BACKEND_", backend))
             self._net.setPreferableTarget(_constant("DNN_TARGET_", target))
