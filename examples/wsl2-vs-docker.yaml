@@ -13,5 +13,6 @@ opencv:
 environments:
   wsl2: {launcher: host, interpreter: python3}
   docker: {launcher: docker}
-  # Before Linux 5.16, Docker's seccomp filter can switch on a mitigation that slows Slice layers.
-  docker-unconfined: {launcher: docker, seccomp: unconfined}
+  # The mitigation that older Dockers switch on, and that slows Slice layers. If `docker` is as
+  # slow as this, and `ssbd` is under Differs, that is the cause.
+  wsl2-ssbd: {launcher: host, interpreter: python3, ssbd: true}

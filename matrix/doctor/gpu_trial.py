@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from matrix.doctor.survey import Check, driver_fix, toolkit_fix
+from matrix.doctor.check import Check
+from matrix.doctor.survey import driver_fix, toolkit_fix
 from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import Target
 from matrix.launch.launchers import passthrough

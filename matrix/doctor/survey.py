@@ -1,7 +1,7 @@
 """What `matrix doctor` looks at, and what it makes of it."""
 
 import os
-import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from matrix.catalogue import catalogue, version
+from matrix.docker_api.faults import DaemonFault, NoDaemon
+from matrix.doctor.check import Check
+from matrix.doctor.windows import Sides, distortions, examine_sides
 from matrix.errors import EnvironmentFailure
 from matrix.launch.launchers.passthrough import passthrough_fault
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.gpu import JETSON, Gpu
 from matrix.machine.lookup import HERE, default_daemon, default_machine
 from matrix.provision.versions.gpu_support import driver_for
+from matrix.spec.wsl import is_inside_wsl
 
 _BUSY_SHARE = 0.25
 # Programs know the check of Docker by this name in the JSON.
@@ -23,33 +27,26 @@ DAEMON_CHECK = "engine"
 
 
 @dataclass(frozen=True)
-class Check:
-    check: str
-    found: str
-    fix: str | None = None
-
-
-@dataclass(frozen=True)
 class Survey:
-    daemon_fault: str | None = None
+    daemon_fault: DaemonFault | None = None
     # The daemon's own `info`.
     daemon: dict[str, Any] = field(default_factory=dict)
+    # The release of each of its parts, by name.
+    components: dict[str, str] = field(default_factory=dict)
     podman: bool = False
+    snap: bool = False
     buildkit: bool = True
     gpus: tuple[Gpu, ...] = ()
     passthrough_fault: str | None = None
     wsl: bool = False
+    sides: Sides | None = None
     governors: frozenset[str] = frozenset()
     load: float | None = None
     cores: int = 1
 
 
-def _is_wsl() -> bool:
-    return "microsoft" in platform.release().lower()
-
-
 def driver_fix(wsl: bool | None = None) -> str:
-    in_wsl = _is_wsl() if wsl is None else wsl
+    in_wsl = is_inside_wsl() if wsl is None else wsl
     where = "on Windows, not inside WSL2" if in_wsl else "and check that nvidia-smi runs"
     return f"For `device: cuda`, install NVIDIA's driver {where}. CPU runs need nothing."
 
@@ -75,35 +72,34 @@ def examine() -> Survey:
         "load": os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
         "cores": os.cpu_count() or 1,
         "governors": frozenset(path.read_text().strip() for path in governors),
-        "wsl": _is_wsl(),
+        "wsl": is_inside_wsl(),
+        "sides": examine_sides(),
         "gpus": HERE.gpus,
     }
+    if daemon.fault:
+        return Survey(daemon_fault=daemon.fault, **facts)
     try:
         with daemon_errors("describe itself"):
             facts |= {
                 "daemon": daemon.client.info(),
+                "components": {
+                    part["Name"]: part["Version"]
+                    for part in daemon.client.version().get("Components") or ()
+                },
                 "podman": daemon.is_podman,
+                "snap": daemon.is_snap,
                 "buildkit": _has_buildkit(),
             }
     except EnvironmentFailure as failure:
-        return Survey(daemon_fault=str(failure), **facts)
+        return Survey(daemon_fault=DaemonFault(str(failure).rstrip("."), "Restart it."), **facts)
     fault = passthrough_fault(default_machine(), "all", True) if facts["gpus"] else None
     return Survey(passthrough_fault=fault, **facts)
 
 
 def _daemon(machine: Survey) -> Iterator[Check]:
-    if machine.daemon_fault:
-        denied = "permission" in machine.daemon_fault
-        fix = (
-            "Join the docker group and log in again"
-            if denied
-            else "Start Docker or set DOCKER_HOST"
-        )
-        yield Check(
-            DAEMON_CHECK,
-            machine.daemon_fault.partition(". ")[0],
-            f"{fix}. Until then, runs use virtualenvs.",
-        )
+    if fault := machine.daemon_fault:
+        meanwhile = " Until then, runs use virtualenvs." if isinstance(fault, NoDaemon) else ""
+        yield Check(DAEMON_CHECK, fault.cause, fault.fix + meanwhile)
         return
     info = machine.daemon
     release = info.get("ServerVersion", "0")
@@ -113,19 +109,34 @@ def _daemon(machine: Survey) -> Iterator[Check]:
             "podman", "before 5.4 it drops GPU requests silently", "Upgrade to 5.4 or later."
         )
     if "Docker Desktop" in info.get("OperatingSystem", ""):
-        fix = "To compare with the host, give it all cores, or install Docker Engine inside WSL2."
+        fix = (
+            "To compare with the host, give it all cores and switch off Resource Saver, "
+            "or install Docker Engine inside WSL2."
+        )
         yield Check("desktop", "containers run in Docker Desktop's virtual machine", fix)
+    if machine.snap:
+        yield Check("snap", "its AppArmor profile refuses no-new-privileges, so that is left out")
     if not machine.buildkit and not machine.podman:
         fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
         yield Check("buildkit", "`docker buildx` is missing", fix)
     yield _limits(info)
-    kernel = ".".join(info.get("KernelVersion", "").partition("-")[0].split(".")[:2])
-    if kernel.replace(".", "").isdecimal() and version(kernel) < version("5.16"):
-        found = f"on Linux {kernel}, seccomp can switch on Speculative Store Bypass Disable"
+    yield from _ssbd(info.get("KernelVersion", ""), machine.components)
+
+
+def _is_before(release: str, first: str) -> bool:
+    found = re.search(r"\d+\.\d+", release)
+    return bool(found and version(found[0]) < version(first))
+
+
+def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[Check]:
+    """crun, and runc from 1.2, tell the kernel not to switch it on."""
+    runc = next((release for name, release in components.items() if "runc" in name), "")
+    if _is_before(kernel, "5.16") and _is_before(runc, "1.2"):
         yield Check(
             "ssbd",
-            found,
-            "If a container is slower, look at `ssbd` under Differs. Linux 5.16 ends this.",
+            f"on Linux {kernel}, runc {runc} can switch on Speculative Store Bypass Disable",
+            "If a container is slower, look at `ssbd` under Differs. "
+            "Linux 5.16 or runc 1.2 ends this.",
         )
 
 
@@ -174,4 +185,5 @@ def _noise(machine: Survey) -> Iterator[Check]:
 
 
 def diagnose(machine: Survey) -> list[Check]:
-    return [*_daemon(machine), *_gpus(machine), *_noise(machine)]
+    windows = distortions(machine.sides, machine.daemon.get("NCPU")) if machine.sides else ()
+    return [*_daemon(machine), *windows, *_gpus(machine), *_noise(machine)]

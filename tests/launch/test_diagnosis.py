@@ -1,16 +1,22 @@
 import pytest
 
+from matrix.docker_api.faults import DaemonFault, NoDaemon
 from matrix.doctor.survey import Survey, diagnose
+from matrix.doctor.windows import Sides
 from matrix.machine.gpu import Gpu
 
 DAEMON = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}
+OLD_KERNEL = {**DAEMON, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}
+ALIKE = {"windows_cores": 8, "wsl_cores": 8, "wsl_kernel": "6.6.87.2-microsoft-standard-WSL2"}
+BALANCED = "GUID des Energieschemas: 381b4222-f694-41f0-9685-ff5bb260df2e  (Ausbalanciert)"
 SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "cores": 4}
 
 
 @pytest.mark.parametrize(
     ("changes", "check", "fix"),
     [
-        ({"daemon_fault": "no daemon (permission denied). More"}, "engine", "docker group"),
+        ({"daemon_fault": DaemonFault("denied", "Join the docker group.")}, "engine", "group."),
+        ({"daemon_fault": NoDaemon("none answers", "Start Docker.")}, "engine", "virtualenvs"),
         (
             {"daemon": {**DAEMON, "CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}},
             "limits",
@@ -18,7 +24,7 @@ SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "
         ),
         ({"daemon": {**DAEMON, "ServerVersion": "4.9.3"}, "podman": True}, "podman", "5.4"),
         (
-            {"daemon": {**DAEMON, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}},
+            {"daemon": OLD_KERNEL, "components": {"runc": "1.1.12"}},
             "ssbd",
             "5.16",
         ),
@@ -26,9 +32,23 @@ SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "
         ({"gpus": (Gpu("RTX", "535.54", "8.6"),)}, "driver", "CUDA 13 needs driver 580"),
         ({"passthrough_fault": "no device driver"}, "gpu toolkit", "nvidia-ctk runtime configure"),
         ({"governors": frozenset(["powersave"])}, "governor", "cpupower"),
+        ({"sides": Sides(**{**ALIKE, "wsl_cores": 4})}, "cores", "threads: 4"),
+        ({"sides": Sides(**ALIKE), "daemon": {**DAEMON, "NCPU": 2}}, "cores", "threads: 2"),
+        ({"sides": Sides(wsl_kernel="4.4.0-19041-Microsoft")}, "wsl", "--set-version"),
+        ({"sides": Sides(**ALIKE, power_plan=BALANCED)}, "power plan", "powercfg"),
+        ({"sides": Sides(**ALIKE, on_battery=True)}, "battery", "Plug"),
+        ({"sides": Sides(**ALIKE, working_folder="v9fs")}, "folder", "work under ~"),
         ({"load": 3.0}, "load", "Stop other work"),
     ],
 )
 def test_each_fault_has_its_fix_and_no_other(changes, check, fix):
     [found] = [finding for finding in diagnose(Survey(**{**SOUND, **changes})) if finding.fix]
     assert found.check == check and fix in found.fix
+
+
+@pytest.mark.parametrize(
+    "components", [{"runc": "1.2.5"}, {"OCI Runtime (crun)": "crun version 1.1"}]
+)
+def test_a_runtime_that_opts_out_of_ssbd_is_not_blamed(components):
+    survey = Survey(**{**SOUND, "daemon": OLD_KERNEL, "components": components})
+    assert [finding for finding in diagnose(survey) if finding.fix] == []
