@@ -1,0 +1,245 @@
+"""Windows Python under Wine, which .ci/systems/windows installs. No time here means anything."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from matrix.workload.builtin import stem
+from tests.conftest import Matrix
+from tests.end_to_end.observing import count
+from tests.end_to_end.servers import wait_for
+from tests.systems.wine import linux_side
+
+pytestmark = pytest.mark.slow
+EXAMPLES = Path(__file__).parents[2] / "examples"
+WINDOWS_SIDE = Path(__file__).parent / "wine/windows_side.py"
+HOME = Path(os.environ.get("MATRIX_TEST_WINE", "missing"))
+WINE = HOME / "wine"
+TWO_HOSTS = "model: builtin:stem\nlauncher: host\nthreads: 1\nmatrix: {env.SIDE: [a, b]}\n"
+
+
+def on_windows(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+class WindowsMatrix(Matrix):
+    def __init__(self, folder, cache):
+        super().__init__(folder)
+        self.variables = {name: os.environ[name] for name in ("PATH", "HOME")}
+        self.variables |= {
+            "MATRIX_CACHE": on_windows(cache),
+            "SSL_CERT_FILE": on_windows("/etc/ssl/certs/ca-certificates.crt"),
+        }
+
+    def python(self, *arguments, env=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [WINE, "python.exe", *map(str, arguments)],
+            cwd=self.folder,
+            env={**self.variables, **(env or {})},
+            encoding="utf-8",
+            **{**pipes, **options},
+        )
+
+    def start(self, *arguments, **options):
+        return self.python("-m", "matrix", *arguments, **options)
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    if not WINE.exists():
+        pytest.skip("needs .ci/systems/windows")
+    # Whatever starts Wine's services would have its pipes held open by them.
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "/tmp"}
+    with subprocess.Popen([WINE, "cmd"], stdin=subprocess.PIPE, **quiet):
+        yield tmp_path_factory.mktemp("cache") / "Zoë Ångström 李"
+
+
+@pytest.fixture
+def windows(tmp_path, cache):
+    folder = tmp_path / "Mes modèles 模型"
+    folder.mkdir()
+    return WindowsMatrix(folder, cache)
+
+
+@pytest.fixture
+def wsl(windows, tmp_path):
+    programs = tmp_path / "programs"
+    programs.mkdir()
+    shutil.copy(WINDOWS_SIDE, programs)
+    script = on_windows(programs / WINDOWS_SIDE.name)
+    assert windows.python(script, "wsl", on_windows(programs)).wait() == 0
+    with linux_side.distribution({"MATRIX_CACHE": str(tmp_path / "linux")}) as port:
+        windows.variables |= {"WINEPATH": on_windows(programs), "STAND_IN_WSL_PORT": str(port)}
+        yield programs
+
+
+@pytest.fixture
+def desktop(windows, wsl, docker):
+    with linux_side.daemon(os.environ["DOCKER_HOST"].removeprefix("unix://")) as port:
+        script = on_windows(wsl / WINDOWS_SIDE.name)
+        with windows.python(script, "docker", port, stdin=subprocess.PIPE) as pipe:
+            assert "listening" in pipe.stdout.readline()
+            windows.variables["MATRIX_BASE"] = os.environ["MATRIX_BASE"]
+            yield
+
+
+def facts_of(folder):
+    found = {}
+    for path in sorted(folder.glob("environments/*/*.json")):
+        found[path.parent.name] = json.loads(path.read_bytes())["facts"]
+    return found
+
+
+def assert_paired_and_alike(summary, pairs):
+    assert [item["error"] for item in summary["environments"]] == [None] * (pairs + 1)
+    found = [(item["paired"], item["outputs"]) for item in summary["comparisons"]]
+    assert found == [(True, "match")] * pairs
+
+
+def test_the_quickstart_builds_virtualenvs_and_says_that_it_was_emulated(windows):
+    summary = windows.run((EXAMPLES / "quickstart.yaml").read_text(), "--out", "out")
+    assert_paired_and_alike(summary, 1)
+    assert {item["launcher"] for item in summary["environments"]} == {"venv"}
+    assert summary["comparisons"][0]["verdict"] == "inconclusive"
+    assert "Wine" in " ".join(summary["warnings"])
+    for facts in facts_of(windows.folder / "out").values():
+        assert facts["emulator"] == "Wine" and "Family" not in facts["cpu.model"]
+    assert "Wine" in windows("report", "out").stdout
+    windows("bundle", "out", "--out", "ticket.zip")
+    assert Matrix(windows.folder).json("report", "ticket.zip")["comparisons"][0]["paired"]
+
+
+def test_each_engine_opens_a_model_whose_path_is_not_ascii(windows):
+    spec = "model: builtin:stem\nlauncher: host\nmatrix: {engine: [onnxruntime, opencv]}"
+    summary = windows.run(spec)
+    assert_paired_and_alike(summary, 1)
+    assert [item["cpu_ms"] for item in summary["measurements"]] == [None] * 2
+
+
+def test_cpu_time_is_taken_over_many_ticks(windows):
+    windows.run(f"{TWO_HOSTS}metric: cpu\nbudget: 1s", "--out", "out")
+    samples = map(json.loads, (windows.folder / "out/samples.jsonl").read_text().splitlines())
+    blocks = [sample["block"] for sample in samples if sample.get("block")]
+    assert blocks and all(block["cpu_ns"] >= 20 * 15_625_000 for block in blocks)
+
+
+def test_a_program_runs_unchanged(windows):
+    windows.write(
+        "app.py",
+        "import numpy, onnxruntime\n"
+        "session = onnxruntime.InferenceSession('stem.onnx')\n"
+        "for _ in range(2000):\n"
+        "    session.run(None, {'images': numpy.zeros((1, 3, 227, 227), 'f')})\n",
+    )
+    (windows.folder / "stem.onnx").write_bytes(stem().SerializeToString())
+    spec = "program: python app.py\nlauncher: host\nmatrix: {env.SIDE: [a, b]}"
+    assert_paired_and_alike(windows.run(spec), 1)
+
+
+def test_a_capture_opens_on_linux(windows):
+    said = windows("capture", "builtin:stem", "--launches", 4, "--out", "é.capture.json")
+    assert "Wine" in said.stdout
+    summary = Matrix(windows.folder).json("diff", "é.capture.json", "é.capture.json")
+    assert summary["comparisons"][0]["outputs"] == "match"
+
+
+def wine_workers():
+    listed = subprocess.run(["pgrep", "-fc", r"python\.exe.*runner\.pyz"], capture_output=True)
+    return int(listed.stdout)
+
+
+def test_ctrl_c_leaves_a_report_and_no_worker(windows):
+    windows.write("spec.yaml", TWO_HOSTS)
+    process = windows.start("run", "spec.yaml", "--out", "out")
+    wait_for(lambda: count(windows.folder / "out", '"complete"') and wine_workers(), 300)
+    process.send_signal(signal.SIGINT)
+    _, errors = process.communicate()
+    assert process.returncode == 130 and "Traceback" not in errors
+    assert (windows.folder / "out/report.html").exists()
+    wait_for(lambda: not wine_workers(), 30)
+
+
+def test_ctrl_c_ends_a_build(windows):
+    windows.write("slow/setup.py", "import time\nopen('began', 'w').close()\ntime.sleep(120)")
+    windows.write("requirements.txt", f"slow @ file:///Z:{windows.folder.as_uri()[7:]}/slow")
+    windows.write("spec.yaml", "model: builtin:stem\nlauncher: venv\npackages: requirements.txt")
+    process = windows.start(
+        "run", "spec.yaml", stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    )
+    wait_for(lambda: process.poll() is not None or any(windows.folder.rglob("began")), 300)
+    began = time.monotonic()
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130 and time.monotonic() - began < 60
+
+
+def test_a_child_of_a_worker_is_frozen_too(windows):
+    shutil.copy(Path(__file__).parents[2] / "runner/processes.py", windows.folder)
+    script = windows.write(
+        "freeze.py",
+        """
+import os, subprocess, sys, time, processes
+writer = "import time\\nwhile True: open('log', 'a').write('.'); time.sleep(0.01)"
+starter = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {writer!r}])"
+parent = subprocess.Popen([sys.executable, "-c", starter])
+def grows():
+    time.sleep(0.3)
+    size = os.path.getsize("log")
+    time.sleep(1)
+    return os.path.getsize("log") > size
+while not os.path.exists("log"):
+    time.sleep(0.1)
+family = processes.descendants(parent.pid)
+print(processes.freeze(parent.pid, family), grows())
+processes.thaw(parent.pid, family)
+print(grows())
+processes.kill(parent.pid, family)
+print(grows())
+""",
+    )
+    assert windows.python(script.name).communicate()[0].split() == ["True", "False"] * 2
+
+
+def test_windows_wsl_and_docker_are_one_paired_run(windows, desktop):
+    spec = (EXAMPLES / "windows-wsl2-docker.yaml").read_text()
+    summary = windows.run(spec.replace("builtin:detector", "builtin:stem"), "--out", "out")
+    assert_paired_and_alike(summary, 2)
+    facts = facts_of(windows.folder / "out")
+    assert [facts[name]["os"] for name in ("windows", "wsl2")] == ["Windows", "Linux"]
+    assert len({(found["cpu.model"], found["cpu.architecture"]) for found in facts.values()}) == 1
+    found = {item["check"]: item["found"] for item in windows.json("doctor")["findings"]}
+    assert found["cores"] == "Windows has {0}, WSL has {0}, Docker has {0}".format(os.cpu_count())
+
+
+def test_a_missing_distribution_fails_alone(windows, wsl):
+    spec = "{model: 'builtin:stem', launcher: host, environments: {a: {}, b: {interpreter: [wsl, -d, Arch, python3]}}}"
+    good, bad = windows.run(spec, code=3)["environments"]
+    assert good["status"] == "ok"
+    assert "Arch cannot be reached: There is no distribution with that name" in bad["error"]
+
+
+def test_from_inside_wsl_a_windows_python_is_paired_with_linux_and_docker(matrix, cache, docker):
+    tools = {
+        "wslpath": 'printf "Z:%s\\n" "$2" | tr / \'\\\\\'',
+        "python.exe": f'exec {WINE} python.exe "$@"',
+    }
+    for name, line in tools.items():
+        matrix.write(f"bin/{name}", f"#!/bin/sh\n{line}\n").chmod(0o755)
+    env = {"PATH": f"{matrix.folder}/bin:{os.environ['PATH']}", "MATRIX_CACHE": str(cache)}
+    spec = f"""
+model: builtin:stem
+threads: 1
+environments:
+  wsl2: {{launcher: host, interpreter: {sys.executable}}}
+  windows: {{launcher: host, interpreter: python.exe}}
+  docker: {{launcher: docker}}
+"""
+    assert_paired_and_alike(matrix.run(spec, "--out", "out", env=env), 2)
+    assert facts_of(matrix.folder / "out")["windows"]["os"] == "Windows"
