@@ -56,6 +56,6 @@ def compiler_of(runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
 def literal_flags(flags: dict[str, str]) -> dict[str, str]:
     for name, value in flags.items():
         # $ORIGIN is the linker's own.
-        if re.search(r"\$(?!\{?ORIGIN)[{(\w]", value):
+        if re.search(r"\$(?!\{?ORIGIN)[{(\w]|%[A-Za-z_]\w*%", value):
             raise Conflict(f"{name} needs a shell to fill in its value", {}, f"{name} written out")
     return flags

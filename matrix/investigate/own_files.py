@@ -7,10 +7,11 @@ from pathlib import Path
 
 from matrix.engines import PYTHON_ENGINES
 from matrix.provision.building.own_dockerfile import dockerfile_path
-from matrix.requirements import requirement
+from matrix.requirements import requirements
 from matrix.spec.deployments.base import deployment_of
 from matrix.spec.environment import Environment
 from matrix.spec.leaves import setting_of
+from matrix.spec.noted import is_from_a_file
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
@@ -66,8 +67,9 @@ class OwnFiles:
         return name if setting in ("packages", "overlay") else None
 
     def _pinned_at(self, package: str) -> str | None:
-        place = getattr(self._environment.leaves.get(f"packages.{package}"), "place", "")
-        if re.search(r"\.(txt|in):\d+$", place):
+        leaf = self._environment.leaves.get(f"packages.{package}")
+        place = getattr(leaf, "place", "")
+        if re.search(r":\d+$", place) and is_from_a_file(leaf):
             return os.path.relpath(place, self._environment.folder)
         named = (
             word for path in self._dockerfile for word in re.findall(_LISTS_PACKAGES, _text(path))
@@ -93,7 +95,7 @@ class OwnFiles:
         return f"{name}={value}" + (", set by the image" if is_inherited and name != leaf else "")
 
     def _package_fix(self, package: str, version: str) -> str | None:
-        pinned = requirement(package, version).removesuffix(".*")
+        pinned = " and ".join(requirements(package, version)).removesuffix(".*")
         if place := self._pinned_at(package):
             return f"Install {pinned} in {place}"
         return (

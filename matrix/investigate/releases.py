@@ -1,30 +1,15 @@
 """The releases of a package that an index has wheels of."""
 
-from typing import Any
-
 from packaging.version import InvalidVersion, Version
 
 from matrix.errors import MatrixError, nearest
-from matrix.provision import network
+from matrix.provision.versions.releases import releases_on_indexes
 
 
 def list_releases(distribution: str, own_indexes: tuple[str, ...]) -> list[str]:
     """Oldest first, without pre-releases and withdrawn ones."""
-    from unearth import PackageFinder
-    from unearth.fetchers import PyPIClient
-
-    main, extra = network.index_urls()
-    bundle = network.ca_bundle()
-    session: Any = PyPIClient(verify=str(bundle) if bundle else True)
-    others = [*own_indexes, *extra]
-    # A finder with no index of its own asks the default one.
-    finders = [
-        PackageFinder(session, index_urls=urls, only_binary=[":all:"], ignore_compatibility=True)
-        for urls in ([main, others] if others else [main])
-    ]
     try:
-        wheels = [wheel for finder in finders for wheel in finder.find_all_packages(distribution)]
-        found = {Version(wheel.version) for wheel in wheels if wheel.version}
+        found = releases_on_indexes(distribution, own_indexes, usable_only=True)
     except Exception as error:
         raise MatrixError(
             f"cannot list the releases of {distribution}: {error}. Check the network."
@@ -33,7 +18,7 @@ def list_releases(distribution: str, own_indexes: tuple[str, ...]) -> list[str]:
         raise MatrixError(
             f"no index has wheels of '{distribution}'. Check its name and the network."
         )
-    return [str(version) for version in sorted(found) if not version.is_prerelease]
+    return [str(version) for version in found if not version.is_prerelease]
 
 
 def find_release(releases: list[str], wanted: str) -> str:

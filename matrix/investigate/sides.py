@@ -18,12 +18,13 @@ from matrix.spec.deployments.compose import split_service, usual_file
 from matrix.spec.deployments.docker_run import START
 from matrix.spec.launchers import AS_IT_IS, IN_CONTAINER, IN_VIRTUALENV
 from matrix.spec.leaves import shown
+from matrix.spec.package_files import split_choice
 from matrix.spec.values import PYTHON
-from matrix.workload.project import is_conda_file, is_dockerfile, python_in
+from matrix.workload.project import is_dockerfile, lists_packages, python_in
 
 KINDS = (
     "a Python or a virtualenv's folder, an image, a Dockerfile, a compose file, a running "
-    "container, a quoted `docker run` line, a requirements file, or KEY=VALUE"
+    "container, a quoted `docker run` line, a file of packages, or KEY=VALUE"
 )
 
 
@@ -58,7 +59,7 @@ def _of_a_file(text: str, path: Path) -> Side:
     suffix = path.suffix.lower()
     if is_dockerfile(path):
         return Side(text, {"launcher": IN_CONTAINER, "dockerfile": text})
-    if suffix in (".txt", ".in") or is_conda_file(path):
+    if lists_packages(path):
         return Side(text, {"launcher": IN_VIRTUALENV, "packages": text})
     if suffix in (".yml", ".yaml"):
         return _compose(text)
@@ -85,7 +86,7 @@ def _in_docker(text: str) -> Side | None:
             if any(f"/{text}" in own["Names"] for own in daemon.api.containers(all=True)):
                 return Side(text, {"container": text})
     # One that is still to be pulled must have a tag, or any slip would be fetched.
-    is_file = re.search(r"\.(ya?ml|txt)(:|$)", text)
+    is_file = re.search(r"\.(ya?ml|txt|toml|lock)(:|$)", text)
     is_tagged = re.search(r"[:@][^/]+$", text) and not is_file
     return Side(text, {"launcher": IN_CONTAINER, "image": text}) if is_tagged else None
 
@@ -108,6 +109,8 @@ def side_of(text: str) -> Side:
         return Side(read_deployment("docker_run", text, Path.cwd()).name, {"docker_run": text})
     if text and os.path.exists(path):
         return _of_a_folder(text, path) if path.is_dir() else _of_a_file(text, path)
+    if os.path.isfile(listed := split_choice(text)[0]) and lists_packages(Path(listed)):
+        return _of_a_file(text, Path(listed))
     if ASSIGNMENT.fullmatch(text):
         return _changes(text)
     if os.path.isfile(split_service(text)[0]):

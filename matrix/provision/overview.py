@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrix.provision.foreseen import missing_releases, unreadable_models
 from matrix.provision.plan import Planned, gpus_of, is_built, runnable
 from matrix.spec.leaves import shown
 from matrix.spec.load import Spec
@@ -39,10 +40,10 @@ class Overview:
     builds_to_do: int
 
 
-def _described(item: Planned, cached: bool | None) -> PlannedEnvironment:
+def _described(item: Planned, cached: bool | None, foreseen: list[str]) -> PlannedEnvironment:
     environment, build, cores = item.environment, item.build, os.cpu_count() or 1
     compiles = build.recipe.compiles if build.recipe else ()
-    notes = item.notes
+    notes = [*foreseen, *item.notes]
     if environment.settings.wants_cuda and not gpus_of(environment.settings):
         notes.append("It needs a GPU, and nvidia-smi finds none.")
     return PlannedEnvironment(
@@ -80,8 +81,17 @@ def overview_of(spec: Spec, dockerfiles: Path | None) -> Overview:
     for item in planned:
         if dockerfiles and item.build.context:
             item.build.context.write(dockerfiles / file_name(item.environment.name))
+    missing = missing_releases([item for item in planned if not cached[item.build]])
+
+    def foreseen(item: Planned) -> list[str]:
+        environment, recipe = item.environment, item.build.recipe
+        release = recipe.releases.get(environment.settings.engine) if recipe else None
+        working = (spec.working_on(environment, name) for name in spec.workloads)
+        too_new = (note for one in working for note in unreadable_models(one, release))
+        return [*missing.get(environment.name, ()), *too_new]
+
     return Overview(
         spec.baseline,
-        [_described(item, cached[item.build]) for item in planned],
+        [_described(item, cached[item.build], foreseen(item)) for item in planned],
         sum(not done and not build.conflict for build, done in cached.items()),
     )

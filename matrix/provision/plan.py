@@ -17,6 +17,7 @@ from matrix.spec.deployments.base import deployment_of
 from matrix.spec.environment import Environment
 from matrix.spec.ineffective import ineffective
 from matrix.spec.load import Spec
+from matrix.spec.noted import is_from_a_file, notes_of
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
 
@@ -59,7 +60,11 @@ class Planned:
             f"{leaf} has no effect: {why}." for leaf, why in ineffective(self.environment).items()
         )
         deployment = deployment_of(self.environment.leaves)
-        return [*(deployment.notes if deployment else ()), *inherited, *idle, *self.recipe_notes]
+        brought = [
+            *(deployment.notes if deployment else ()),
+            *notes_of(self.environment.leaves.values()),
+        ]
+        return [*brought, *inherited, *idle, *self.recipe_notes]
 
     @property
     def dockerfile(self) -> str | None:
@@ -98,6 +103,10 @@ def _plan_build(settings: Settings) -> Build:
     return Build(context.tag, context=context, recipe=recipe)
 
 
+def _recipe_notes(recipe: Recipe | None, is_brought: bool) -> tuple[str, ...]:
+    return (*recipe.notes, *(recipe.changes if is_brought else ())) if recipe else ()
+
+
 def plan(environments: list[Environment]) -> list[Planned]:
     """Plans each distinct build once, and gives every environment its own."""
     inputs = set(SETTINGS.having(Trait.BUILD))
@@ -108,11 +117,14 @@ def plan(environments: list[Environment]) -> list[Planned]:
         settings = environment.settings
         identity = settings.model_dump_json(include=inputs) + repr(system_packages(settings))
         identity += repr(visible_gpus(settings, gpus_of(settings)))
+        leaves = environment.leaves.items()
+        is_brought = any(k.startswith("packages.") and is_from_a_file(v) for k, v in leaves)
+        identity += repr(is_brought)
         if identity not in by_inputs:
             build = _plan_build(settings)
             key = (settings.machine, build.key)
             shared = build if build.conflict else by_key.setdefault(key, build)
-            by_inputs[identity] = shared, tuple(build.recipe.notes if build.recipe else ())
+            by_inputs[identity] = shared, _recipe_notes(build.recipe, is_brought)
         planned.append(Planned(environment, *by_inputs[identity]))
     return planned
 

@@ -1,39 +1,62 @@
-"""Reads CMake flags as people paste them: a whole command line, a list of -D lines, or a file."""
+"""Reads CMake flags as people bring them: a command line, a list of -D lines, or a whole script."""
 
+import fnmatch
 import os
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from matrix.spec.document import error_at, text_at
-from matrix.spec.packages import read_lines
+from matrix.spec.document import decoded, error_at, read_limited, text_at
+from matrix.spec.noted import noted, some_of
+from matrix.spec.scripts import read_script
+from matrix.spec.scripts.script import Command, Script, ScriptFault
 from matrix.spec.values import locate
 
+_CMAKE = re.compile(r"(.*[/\\>])?(cmake3?(\.exe)?|\$\{cmake\w*\})", re.IGNORECASE)
+_OTHER_MODES = {"--build", "--install", "-E", "-P", "--version"}
 # Where and how the tree is built is decided by the Dockerfile.
-_TAKES_A_VALUE = {"-G", "-S", "-B", "-A", "-T"}
-_NEXT_COMMAND = {"make", "ninja"}
-# The line continuations of sh, cmd and PowerShell, also where YAML folded the line.
-_CONTINUATION = re.compile(r"[\\^`](?=\s|$)")
+_TAKES_A_VALUE = {"-G", "-S", "-B", "-A", "-T", "-C", "--preset", "--toolchain", "--config"}
+_BUILDS = {"make", "ninja"}
+# What CMake takes from its environment.
+_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS")
+_DEFINITION = re.compile(r"\w+(:\w+)?=")
+
+
+@dataclass
+class _Call:
+    """One run of CMake."""
+
+    command: Command
+    flags: dict[str, str] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
 
 
 def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> dict[str, str]:
+    """Where a script builds several things, `project` is the one that is wanted."""
     text = "\n".join(map(_as_word, value)) if isinstance(value, list) else str(value)
+    path = None
     if "=" not in text and os.path.isfile(locate(text, folder)):
-        key = text_at(key, str(locate(text, folder)))
-        text = "\n".join(read_lines(locate(text, folder)))
-    if quote := re.search("[“”‘’]", text):  # noqa: RUF001
-        raise error_at(key, f"flags: {quote[0]} is a curly quote. Type a straight one.")
-    text = re.sub(r"(?m)(^|\s)#.*$", "", text)
-    # No shell runs here: a command substitution becomes one word that is known to be unresolved.
-    text = re.sub(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)", "$COMMAND", text)
-    text = re.sub(r'(?<=[="])`[^`\s][^`\n]*`', "$COMMAND", text)
+        path = locate(text, folder)
+        text = decoded(read_limited(path), path)
+    elif re.fullmatch(r"[\w.~/\\-]*\w\.\w+|.*(?i:dockerfile)", text):
+        raise error_at(key, f"flags: {locate(text, folder)} does not exist. Check the path.")
+    text = re.sub(r"(?m)^```.*", "", re.sub(r"\r\n?", "\n", text)).replace("\xa0", " ")
     try:
-        words = iter(shlex.split(_CONTINUATION.sub(" ", text).replace("\xa0", " ")))
-    except ValueError as error:
-        raise error_at(key, f"flags: {error}. Close the quote.") from error
-    return _definitions(key, words)
+        script = read_script(text, path.name if path else "")
+        call = _chosen(_calls(script), project)
+    except ScriptFault as fault:
+        where = text_at(key, f"{path}:{fault.line}") if path else key
+        raise error_at(where, f"flags: {fault}") from fault
+    unused = [*(name for name in _VARIABLES if name in script.variables), *call.unused]
+    unused = [word for word in unused if word not in call.flags]
+    title = path.name if path else "the pasted flags"
+    notes = [f"Left out of {title}: {some_of(unused)}."] if unused else []
+    place = f"{path}:{call.command.line}" if path else getattr(key, "place", "")
+    return {name: noted(text_at(own, place), notes) for name, own in call.flags.items()}
 
 
 def _as_word(item: Any) -> str:
@@ -42,21 +65,128 @@ def _as_word(item: Any) -> str:
     return shlex.quote(item) if is_one_flag else str(item)
 
 
-def _definitions(key: str, words: Iterator[str]) -> dict[str, str]:
-    flags: dict[str, str] = {}
-    for word in words:
-        if flags and word in _NEXT_COMMAND:
+def _joined(commands: list[Command]) -> Iterator[Command]:
+    """A line that starts with a flag goes on from the one before, whose backslash was lost."""
+    pending = None
+    for command in commands:
+        if pending and re.match(r"[-–—]|\.\.", command.words[0]):
+            pending.words += command.words
+            pending.is_assignment = False
+        else:
+            yield from [pending] if pending else []
+            pending = replace(command, words=list(command.words))
+    yield from [pending] if pending else []
+
+
+def _calls(script: Script) -> list[_Call]:
+    calls = []
+    for command in _joined(script.commands):
+        start = next((n for n, word in enumerate(command.words) if _CMAKE.fullmatch(word)), None)
+        if start is None or command.words[0].lower() in ("echo", "printf", "write-host"):
+            continue
+        before, words = command.words[:start], command.words[start + 1 :]
+        if not _OTHER_MODES.intersection(words):
+            calls.append(_call(replace(command, words=words), script, is_list=False))
+            calls[-1].unused += [w.partition("=")[0] for w in before if w.startswith(_VARIABLES)]
+    return [call for call in calls if call.flags] or [_call(_as_list(script), script, True)]
+
+
+def _as_list(script: Script) -> Command:
+    """With no command to give them to, every -D and every NAME=VALUE is a flag."""
+    words: list[str] = []
+    for command in script.commands:
+        if words and command.words[0] in _BUILDS:
             break
-        if word in _TAKES_A_VALUE:
-            next(words, "")
-        elif word.startswith("-D") or re.match(r"\w+(:\w+)?=", word):
+        if not command.is_assignment:
+            words += command.words
+            continue
+        for word in command.words:
+            name = word.partition("=")[0]
+            words += [] if name in script.used or _holds_flags(name, script) else [word]
+    for name, variable in script.variables.items():
+        if name not in script.used and _holds_flags(name, script):
+            words += " ".join(variable.words or ()).split()
+    return Command(words, script.commands[0].line if script.commands else 1)
+
+
+def _holds_flags(name: str, script: Script) -> bool:
+    """As CMAKE_ARGS does. In CMAKE_CXX_FLAGS, a -D is the compiler's."""
+    words = script.variables[name].words if name in script.variables else None
+    is_compilers = re.search(r"(C|CXX|CPP|CUDA|NVCC|LINKER)_?FLAGS|DEFINITIONS", name)
+    return not is_compilers and bool(re.match(r"\s*-D\s*\w+(:\w+)?=", " ".join(words or ())))
+
+
+def _call(command: Command, script: Script, is_list: bool) -> _Call:
+    call, words = _Call(command), iter(command.words)
+    for word in words:
+        if call.flags and word in _BUILDS:
+            break
+        if word.startswith("-D") or (is_list and _DEFINITION.match(word)):
             definition = next(words, "") if word == "-D" else word.removeprefix("-D")
-            name, equals, setting = definition.partition("=")
-            if not equals:
-                raise error_at(key, f"flags: '-D {definition}' has no value. Write -D NAME=VALUE.")
-            flags[name.partition(":")[0]] = setting
-        elif word.startswith(("–", "—", "-d")):
-            raise error_at(key, f"flags: '{word}' is not a flag. Type it as -D, with a hyphen.")
-    if not flags:
-        raise error_at(key, "flags: found no -D NAME=VALUE. Paste some, or name a file of them.")
-    return flags
+            _define(call, definition)
+        elif word.startswith("-U"):
+            for name in fnmatch.filter(list(call.flags), word[2:] or next(words, "")):
+                del call.flags[name]
+        elif word in ("-S", "-B"):
+            call.folders.append(next(words, ""))
+        elif word in _TAKES_A_VALUE:
+            call.unused.append(f"{word} {next(words, '')}")
+        else:
+            _other_word(call, word, script)
+    return call
+
+
+def _define(call: _Call, definition: str) -> None:
+    line = call.command.line
+    if quote := re.search("[“”‘’]", definition):  # noqa: RUF001
+        raise ScriptFault(line, f"{quote[0]} is a curly quote. Type a straight one.")
+    name, equals, value = definition.partition("=")
+    if not equals:
+        raise ScriptFault(line, f"'-D {definition}' has no value. Write -D NAME=VALUE.")
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*(:\w+)?", name):
+        raise ScriptFault(line, f"'{name}' is not the name of a flag. Write it out.")
+    # CMake itself takes off trailing spaces, and single quotes around the whole value.
+    call.flags[name.partition(":")[0]] = re.sub(r"^'(.*)'$", r"\1", value.rstrip(" \t"))
+
+
+def _other_word(call: _Call, word: str, script: Script) -> None:
+    if word.startswith(("–", "—")) or re.match(r"-d($|\w+(:\w+)?=)", word):
+        raise ScriptFault(
+            call.command.line, f"'{word}' is not a flag. Type it as -D, with a hyphen."
+        )
+    unknown = re.fullmatch(r"\$\{([^}]+)\}", word)
+    if unknown and (variable := script.variables.get(unknown[1])) and variable.has_flags:
+        raise ScriptFault(
+            variable.line,
+            f"{unknown[1]} holds flags that depend on how the script is run. Keep the lines for "
+            "your case, without their conditions.",
+        )
+    is_folder = word.startswith(("-S", "-B")) or not re.match(r"-|\$[^/\\]*$|.*=", word)
+    (call.folders if is_folder else call.unused).append(word)
+
+
+def _chosen(calls: list[_Call], project: str) -> _Call:
+    if not calls[0].flags:
+        message = "found no -D NAME=VALUE. Paste some, or name a file of them."
+        raise ScriptFault(calls[0].command.line, message)
+
+    def names(call: _Call) -> Iterator[str]:
+        yield from (*call.folders, call.command.folder.rstrip("/"), *call.flags)
+
+    own = [call for call in calls if any(project in name.lower() for name in names(call))] or calls
+    first, *others = own
+    for call in others:
+        # A second run in the same folder adds to the cache of the first.
+        is_sure = not (first.command.is_conditional or call.command.is_conditional)
+        if not is_sure or call.command.folder != first.command.folder or _differ(first, call):
+            lines = " and ".join(str(one.command.line) for one in own)
+            message = f"it runs CMake on lines {lines}. Keep only the command for this build."
+            raise ScriptFault(call.command.line, message)
+        first.flags |= call.flags
+        first.unused += call.unused
+    first.unused += [f"CMake's run on line {c.command.line}" for c in calls if c not in own]
+    return first
+
+
+def _differ(first: _Call, second: _Call) -> bool:
+    return first.folders != second.folders and second.folders != ["."]

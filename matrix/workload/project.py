@@ -6,9 +6,14 @@ import shlex
 from pathlib import Path
 
 from matrix.spec.document import read_limited
+from matrix.spec.package_files import format_of, is_named_as_a_list
 
 _PYTHONS = ("bin/python", "Scripts/python.exe", "python.exe")
 _USUAL_VIRTUALENVS = (".venv", "venv", "env")
+_USUAL_LISTS = (
+    *("requirements.txt", "uv.lock", "poetry.lock", "pylock.toml"),
+    *("environment.yml", "environment.yaml", "pyproject.toml"),
+)
 
 
 def _text(path: Path) -> str:
@@ -29,9 +34,16 @@ def is_dockerfile(path: Path) -> bool:
     return bool(is_named_so) and path.suffix.lower() not in (".yml", ".yaml", ".txt")
 
 
-def is_conda_file(path: Path) -> bool:
-    is_yaml = path.suffix.lower() in (".yml", ".yaml")
-    return is_yaml and bool(re.search(r"(?m)^dependencies\s*:", _text(path)))
+def lists_packages(path: Path) -> bool:
+    """Any other YAML file is taken for a compose file."""
+    if path.suffix.lower() in (".yml", ".yaml"):
+        return bool(re.search(r"(?m)^dependencies\s*:", _text(path)))
+    return is_named_as_a_list(path.name)
+
+
+def usual_package_file(project: Path) -> Path | None:
+    found = (project / name for name in _USUAL_LISTS)
+    return next((path for path in found if path.is_file() and format_of(path)), None)
 
 
 def command_in(dockerfile: Path) -> list[str]:

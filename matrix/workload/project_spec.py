@@ -14,10 +14,11 @@ from matrix.spec.deployments.compose import split_service, usual_file
 from matrix.spec.document import as_document
 from matrix.spec.launchers import AS_IT_IS, IN_CONTAINER, IN_VIRTUALENV
 from matrix.spec.load import parse_spec
+from matrix.spec.package_files import is_named_as_a_list, split_choice
 from matrix.spec.packages import package_leaves
 from matrix.spec.values import PYTHON, existing_path
 from matrix.workload.model import is_local
-from matrix.workload.project import command_in, is_conda_file, own_python
+from matrix.workload.project import command_in, lists_packages, own_python, usual_package_file
 
 Settings = dict[str, Any]
 _USUAL_SCRIPTS = ("app.py", "main.py")
@@ -26,7 +27,7 @@ _USUAL_SCRIPTS = ("app.py", "main.py")
 def is_of_a_project(reference: str) -> bool:
     path = reference if os.path.exists(reference) else split_service(reference)[0]
     is_script = reference.lower().endswith(".py")
-    return is_script or Path(path).suffix.lower() in (".txt", ".in", ".yml", ".yaml")
+    return is_script or is_named_as_a_list(split_choice(path)[0])
 
 
 class _Starter:
@@ -66,21 +67,22 @@ class _Starter:
         work = None if first is None else self.program(["python", *words[first + 1 :]])
         return {"here": self._here(), found.name.replace("here", "deployed"): deployed}, work
 
-    def of_requirements(self, file: Path) -> dict[str, Settings]:
-        listed = package_leaves("packages", "packages", str(file.absolute()), Path.cwd())
+    def of_requirements(self, file: Path, choice: str = "") -> dict[str, Settings]:
+        """`choice` is what follows the file's name in pyproject.toml[gpu]."""
+        listed = package_leaves("packages", "packages", f"{file.absolute()}{choice}", Path.cwd())
         engines = filter(None, (provider_of(leaf.removeprefix("packages.")) for leaf, _ in listed))
         runtime = next((engine.name for engine in engines), DEFAULT_ENGINE)
-        pinned = {"launcher": IN_VIRTUALENV, "packages": self._path(file), "engine": runtime}
+        packages = self._path(file) + choice
+        pinned = {"launcher": IN_VIRTUALENV, "packages": packages, "engine": runtime}
         return {"pinned": pinned, "newest": {**pinned, runtime: "latest"}}
 
     def of_script(self) -> dict[str, Settings]:
-        requirements = self._project / "requirements.txt"
         if compose := usual_file(self._project):
             return {"here": self._here(), "deployed": {"compose": self._path(compose)}}
         if (dockerfile := self._project / "Dockerfile").is_file():
             built = {"launcher": IN_CONTAINER, "dockerfile": self._path(dockerfile)}
             return {"here": self._here(), "deployed": built}
-        if requirements.is_file():
+        if requirements := usual_package_file(self._project):
             return self.of_requirements(requirements)
         newest = {**self._here(), "overlay": {DEFAULT_ENGINE: "latest"}}
         return {"here": self._here(), "newest": newest}
@@ -99,8 +101,9 @@ def _flow(value: Any) -> str:
 
 def project_spec(reference: str, model: str | None, program: list[str], folder: Path) -> str:
     """Its text, to be saved in `folder`. `program` is a command line, or a script's arguments."""
+    named = split_choice(reference)[0]
     try:
-        file = Path(existing_path(split_service(reference)[0], Path.cwd()))
+        file = Path(existing_path(split_service(named)[0], Path.cwd()))
     except ValueError as error:
         raise MatrixError(
             str(error).replace("Paths are relative to the spec.", "Check the path.")
@@ -110,8 +113,8 @@ def project_spec(reference: str, model: str | None, program: list[str], folder: 
     work = None
     if is_script:
         environments, program = starter.of_script(), ["python", reference, *program]
-    elif file.suffix.lower() in (".txt", ".in") or is_conda_file(file):
-        environments = starter.of_requirements(file)
+    elif lists_packages(file):
+        environments = starter.of_requirements(file, reference.removeprefix(named))
     else:
         environments, work = starter.of_compose(reference)
     work = starter.program(program) if program else starter.model(model) if model else work

@@ -56,6 +56,12 @@ CHANGES = {
     "opencv.modules": "video",
     "torch.variant": "cpu",
     "packages": "pillow",
+    "constraints": "pillow<11",
+    "wheels": (
+        "[b/x-1-py3-none-any.whl]",
+        "packages: {x: '@ wheel:x-1-py3-none-any.whl'}\nwheels: [a/x-1-py3-none-any.whl]",
+    ),
+    "pip_options": "--pre",
     "indexes": "https://example.com/simple",
     "channels": ("other", "python.from: conda-forge"),
     "apt": "libtbb12",
@@ -137,7 +143,7 @@ ONLY_CHECKED = {"precision.method"}
 IMAGE = {"Config": {"Entrypoint": ["tini", "--"]}}
 FILES = {
     **dict.fromkeys(("a/Dockerfile", "a/x-1-py3-none-any.whl", "steps.py"), "# a"),
-    "b/Dockerfile": "# b",
+    **dict.fromkeys(("b/Dockerfile", "b/x-1-py3-none-any.whl"), "# b"),
     "m.json": '{"modelTopology": {"node": []}, "weightsManifest": []}',
 }
 

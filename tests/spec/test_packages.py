@@ -76,10 +76,10 @@ def test_the_spec_beats_a_conda_file(settings, text):
     [
         ("r.txt", "a\nnumpy=1.2", "r.txt:2: 'numpy=1.2' is not a requirement"),
         ("r.txt", "", "spec.yaml:1: packages: r.txt lists no package"),
-        ("r.txt", "-e .", "r.txt:1: '-e' is not supported"),
+        ("r.txt", "-e .", "spec.yaml:1: packages: r.txt lists no package"),
         ("r.txt", "\n-r gone.txt", "r.txt:2: gone.txt does not exist"),
         ("r.txt", "a @ file:///a", "r.txt:1: a is a local file"),
-        ("r.txt", "a==1; os_name=='nt'\na==2; os_name!='nt'", "r.txt:2: a is listed twice"),
+        ("r.txt", "a==1\na==2", "r.txt:2: a is listed as 1 and as 2"),
         ("r.txt", "a".encode("utf-16"), "r.txt: not UTF-8"),
         ("e.yml", "name: a", "e.yml: a conda environment needs"),
         ("e.yml", "dependencies: [{pip: [[a]]}]", "e.yml: 'pip:' must be a list"),
@@ -94,8 +94,8 @@ def test_faults_in_files(refusal, name, data, start):
     ("packages", "words"),
     [
         ("{numpy: newest}", "'newest' is not a version"),
-        ("[a-1-py3-none-any.whl]", "onnxruntime.wheel"),
-        ("[ruamel.yaml]", "{ruamel.yaml: latest}"),
+        ("[a-1-py3-none-any.whl]", "a-1-py3-none-any.whl does not exist"),
+        ("[web.py]", "If it is one, give its version"),
     ],
 )
 def test_faults_in_the_spec(refusal, packages, words):

@@ -29,13 +29,22 @@ def plan_source_build(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuil
         arguments += ["--use_cuda", "--cuda_home", home, "--cudnn_home", cudnn]
         targets = ";".join(cuda.architectures or [PORTABLE_ARCHITECTURE]).replace(".", "")
         flags.setdefault("CMAKE_CUDA_ARCHITECTURES", targets)
+    added = arguments[len(runtime.arguments) :]
+    added += [f"{name}={value}" for name, value in flags.items() if name not in runtime.flags]
+    is_brought = runtime.flags or runtime.arguments
+    notes = (f"Added to its flags: {' '.join(added)}.",) if is_brought and added else ()
     if flags:
         arguments += ["--cmake_extra_defines", *(f"{k}={v}" for k, v in sorted(flags.items()))]
     compiler, selection = compiler_of(runtime)
     command = (*selection, "sh", "/opt/matrix/step.sh", "onnxruntime", *arguments)
     toolchain = (*TOOLCHAIN, *compiler)
     build = SourceBuild(
-        "onnxruntime", title_of("onnxruntime", runtime, cuda), command, toolchain, makes_wheel=True
+        "onnxruntime",
+        title_of("onnxruntime", runtime, cuda),
+        command,
+        toolchain,
+        notes=notes,
+        makes_wheel=True,
     )
     if runtime.folder:
         return replace(build, folders={"onnxruntime": Path(runtime.folder)})

@@ -51,6 +51,18 @@ def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
     return literal_flags({k: v for k, v in flags.items() if k not in paths + needed}), notes
 
 
+def _additions(given: dict[str, str], defaults: dict[str, str], libraries: list[str]) -> list[str]:
+    """How the build differs from the flags that the user brought."""
+    added = [
+        f"{name}={value}"
+        for name, value in defaults.items()
+        # The user's own BUILD_LIST is extended.
+        if name not in given or (name == "BUILD_LIST" and value != given[name])
+    ]
+    packages = f", and the Debian packages {', '.join(libraries)}" if libraries else ""
+    return [f"Added to its flags: {' '.join(added)}{packages}."] if given and added else []
+
+
 def plan_source_build(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
     opencv: OpenCV = settings.release_of("opencv")
     flags, notes = _usable_flags(opencv.flags)
@@ -93,6 +105,7 @@ def plan_source_build(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
                 )
     compiler, selection = compiler_of(opencv)
     libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
+    notes += _additions(opencv.flags, defaults, libraries)
     command = (
         *selection,
         *("python", "/opt/matrix/build_opencv.py", "/src", "/opt/matrix/opencv"),

@@ -100,7 +100,7 @@ def environment_context(recipe: Recipe) -> Context:
         scripts=_SCRIPTS
         + (_COMPILE_SCRIPTS if recipe.compiles else ())
         + (("link_nvrtc.py",) if recipe.cuda else ()),
-        paths={**recipe.wheels, **folders},
+        paths={**recipe.files, **folders},
         indexes=recipe.indexes,
         compiles=bool(recipe.compiles),
     )

@@ -3,18 +3,20 @@
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from matrix.catalogue import catalogue, default_base, minor, predates_default_base
-from matrix.engines import ENGINES, PYTHON_ENGINES
+from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
 from matrix.engines.base import CudaFit, Engine
 from matrix.engines.source_builds import SourceBuild
 from matrix.errors import Conflict
+from matrix.machine.file_set import stored
 from matrix.machine.gpu import Gpu
 from matrix.provision.versions.cuda import CudaPlan, plan_cuda
+from matrix.provision.versions.listed import Listed, python_notes, python_within
 from matrix.provision.versions.python_and_numpy import (
     choose_python,
     has_wheel,
@@ -22,10 +24,22 @@ from matrix.provision.versions.python_and_numpy import (
     numpy_range,
     numpy_requirement,
 )
-from matrix.requirements import ANY, CONDA, conda_pin, exact_release, requirement
+from matrix.requirements import (
+    ANY,
+    CONDA,
+    LINKS,
+    WHEEL,
+    conda_pin,
+    exact_release,
+    requirement,
+    split_marker,
+)
 from matrix.spec.image_settings import Python
 from matrix.spec.launchers import IN_CONTAINER
 from matrix.spec.settings import Settings
+
+_DISTRIBUTIONS = {name for engine in PYTHON_ENGINES.values() for name in engine.distributions}
+_IN_UV = {"--pre": "--prerelease=allow"}
 
 
 @dataclass(frozen=True)
@@ -36,14 +50,20 @@ class Install:
     requirements: tuple[str, ...]
     wheel: str | None = None
     binary: str | None = None
+    # Those of its words that are paths on this machine.
+    paths: tuple[str, ...] = field(default=(), repr=False)
 
-    def arguments(self, wheel_folder: str | None = None) -> list[str]:
-        wheels = [self.wheel] if self.wheel else []
-        if wheel_folder:
-            wheels = [f"{wheel_folder}/{Path(wheel).name}" for wheel in wheels]
+    @property
+    def files(self) -> list[str]:
+        return [*filter(None, [self.wheel]), *self.paths]
+
+    def arguments(self, folder: str | None = None) -> list[str]:
+        """`folder` is where its files have been copied to."""
+        moved = {path: f"{folder}/{Path(path).name}" for path in self.files if folder}
+        words = [*filter(None, [self.wheel]), *self.requirements]
         # Without a wheel the installer would compile for an hour and then fail.
         binary = ["--only-binary", self.binary] if self.binary else []
-        return [*binary, *wheels, *self.requirements]
+        return [*binary, *(moved.get(word, word) for word in words)]
 
 
 @dataclass(frozen=True)
@@ -63,15 +83,15 @@ class Recipe:
     excluded: tuple[str, ...] = ()
     # What `plan` says of the choices that were made.
     notes: tuple[str, ...] = field(default=(), repr=False)
-
-    @property
-    def wheels(self) -> dict[str, Path]:
-        return {Path(i.wheel).name: Path(i.wheel) for i in self.installs if i.wheel}
+    # What it also says where the packages are those of a user's file.
+    changes: tuple[str, ...] = field(default=(), repr=False)
+    # The release of each runtime, where it is known.
+    releases: dict[str, str | None] = field(default_factory=dict, repr=False)
 
     @property
     def files(self) -> dict[str, Path]:
         """What the installer reads from this machine, by name."""
-        return self.wheels
+        return {Path(path).name: Path(path) for layer in self.installs for path in layer.files}
 
     @property
     def toolchain(self) -> list[str]:
@@ -150,6 +170,9 @@ def system_packages(settings: Settings) -> tuple[str, ...]:
     needed = [name for engine in ENGINES.values() for name in engine.system_packages(settings)]
     if settings.in_container and "GPU" in settings.intel_devices:
         needed += ["intel-opencl-icd", "ocl-icd-libopencl1"]
+    lines = (*settings.packages.values(), *settings.constraints.values())
+    if settings.in_container and any("@ git+" in line for line in lines):
+        needed.append("git")
     return tuple(sorted({*settings.apt, *needed}))
 
 
@@ -189,9 +212,77 @@ def _notes(
     yield from (note for build in builds for note in build.notes)
 
 
+def _added_and_dropped(settings: Settings, recipe: Recipe, unlisted: list[str]) -> Iterator[str]:
+    """How the build differs from the packages that the user brought."""
+    added = [*unlisted, *(name for name in recipe.apt if name not in settings.apt)]
+    if added:
+        yield f"Added to its packages: {', '.join(added)}."
+    if recipe.excluded and not settings.packages.keys() <= {"numpy", *_DISTRIBUTIONS}:
+        yield f"Left out even where a package asks for it: {', '.join(recipe.excluded)}."
+
+
+def _last_layer(
+    listed: Listed, names: list[str], installs: list[Install], numpy: str, replaced: set[str]
+) -> Install | None:
+    """The packages that are no runtime with a setting of its own."""
+    lines = [line for name in names for line in listed.lines(name)]
+    lines += _undecided_numpy(listed)
+    options = [_IN_UV.get(word, word) for word in listed.settings.pip_options]
+    if {"--no-binary=numpy", "--no-binary=:all:"}.intersection(options):
+        # An image has its wheel by now.
+        options.append("--reinstall-package=numpy")
+    paths = [line for line in lines if line in listed.settings.wheels]
+    if constraints := listed.constraints(replaced):
+        paths.append(str(stored("constraints.txt", "\n".join(constraints).encode()).path))
+        options += ["--constraints", paths[-1]]
+    if not (lines or options):
+        return None
+    # The runtimes are named again with their options, or a package's own needs could replace them.
+    held = map(_held, installs)
+    own = [word for install in installs for word in install.requirements if word[0] == "-"]
+    return Install("sys", (*lines, *held, numpy, *own, *options), paths=tuple(paths))
+
+
+def _undecided_numpy(listed: Listed) -> Iterator[str]:
+    """NumPy's own lines, and what each runtime needs of it, for the installer to judge."""
+    for name, line in listed.undecided:
+        wanted, marker = split_marker(line)
+        engine = provider_of(name) if name in listed.packages else None
+        if name == "numpy":
+            yield requirement(name, line)
+        elif engine and (needed := numpy_range({engine.name: exact_release(wanted)}, None, None)):
+            yield f"numpy{needed}; {marker}"
+
+
 def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     """Chooses everything to install, or raises a Conflict. `gpus` are those that it can see."""
+    python = settings.python or Python()
+    asked, usual = python.version, _usual_python(settings)
+    if not (asked or settings.interpreter):
+        asked = python_within(settings, usual)
+    # A virtualenv's Python is asked what it is, and that of the user's own base is not known.
+    is_usual = python.source == "conda-forge" or (settings.in_container and not settings.base)
+    assumed = asked or (usual if is_usual else None)
+    recipe = _plan_for(settings, gpus, asked, assumed)
+    lines = (*settings.packages.values(), *settings.constraints.values())
+    if recipe.python not in (None, assumed) and any(";" in line for line in lines):
+        # The runtime chose another Python, for which other markers may hold.
+        recipe = _plan_for(settings, gpus, recipe.python, recipe.python)
+    return recipe
+
+
+def _plan_for(
+    written: Settings, gpus: tuple[Gpu, ...], asked: str | None, assumed: str | None
+) -> Recipe:
+    listed = Listed(written, assumed)
+    python = (written.python or Python()).model_copy(update={"version": asked})
+    # These settings share `listed.packages`, and so see what is adopted.
+    settings = written.model_copy(update={"packages": listed.packages, "python": python})
+    for engine in _runtimes(settings):
+        if not (getattr(settings, engine.name) or engine.is_compiled(settings)):
+            listed.adopt(engine.distribution(settings))
     runtimes = _runtimes(settings)
+    listed.adopt("numpy")
     compiled = [engine for engine in runtimes if engine.is_compiled(settings)]
     wheels = [engine for engine in runtimes if engine not in compiled]
     if compiled and not settings.in_container:
@@ -201,47 +292,75 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     # A runtime's own setting beats its line in a requirements file.
     replaced = {name for engine in runtimes for name in engine.distributions}
     packages = {k: v for k, v in sorted(settings.packages.items()) if k not in replaced}
-    listed = {k: v for k, v in packages.items() if k in settings.runtime.distributions}
-    if listed and settings.wants_cuda and not settings.command:
-        settings.runtime.check_listed(settings, listed)
+    own = {k: v for k, v in packages.items() if k in settings.runtime.distributions}
+    if own and settings.wants_cuda and not settings.command:
+        settings.runtime.check_listed(settings, own)
     releases = _releases(settings, wheels, packages, cuda)
-    pinned_numpy = packages.pop("numpy", None)
+    pinned_numpy = None if WHEEL in packages.get("numpy", "") else packages.pop("numpy", None)
     numpy = _numpy(settings, releases, compiled, pinned_numpy)
     cuda_image = cuda.runtime if cuda else None
     release = _python_release(settings, releases, numpy, bool(cuda_image))
+    unlisted = [e.distribution(settings) for e in runtimes if not getattr(settings, e.name)]
+    if numpy != requirement("numpy", pinned_numpy or ANY):
+        unlisted.append(numpy)
+    elif written.packages.get("numpy", "").startswith(f"{pinned_numpy};"):
+        # A lone line is installed as it was written, with its marker.
+        numpy = lines[0] if len(lines := listed.lines("numpy")) == 1 else numpy
 
     installs = [_wheel_install(settings, engine, numpy, cuda) for engine in wheels]
-    from_index = [requirement(k, v) for k, v in packages.items() if not k.startswith(CONDA)]
-    excluded = _excluded(runtimes, installs, set(packages)) if from_index else ()
-    if from_index:
-        # The runtimes are named again with their options, or a package's own needs could
-        # replace them.
-        held = map(_held, installs)
-        options = [word for install in installs for word in install.requirements if word[0] == "-"]
-        installs.append(Install("sys", (*from_index, *held, numpy, *options)))
+    names = [name for name in packages if not name.startswith(CONDA)]
+    last = _last_layer(listed, names, installs, numpy, replaced)
+    excluded = _excluded(runtimes, installs, set(packages)) if names else ()
+    installs += [last] if last else []
     conda = _conda_packages(settings, packages, release)
     builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
-    source = (settings.python or Python()).source
-    own_python = release if source in (None, "system") and not conda else None
-    if source is None and predates_default_base(own_python):
+    own_python = release if python.source in (None, "system") and not conda else None
+    if python.source is None and predates_default_base(own_python):
         # Its own image would vary Debian too, so it comes from conda-forge onto the usual base.
         own_python = None
     own_indexes = (settings.release_of(engine.name).index for engine in runtimes)
-    return Recipe(
+    indexes, unseen = _indexes(settings)
+    recipe = Recipe(
         base=cuda_image or settings.base or default_base(own_python),
         python=release,
-        python_source=source or "any",
+        python_source=python.source or "any",
         conda=tuple(conda),
         channels=tuple(dict.fromkeys([*settings.channels, "conda-forge"])),
         numpy=numpy if installs or builds or pinned_numpy or settings.in_browser else None,
         installs=tuple(installs),
-        indexes=(*filter(None, own_indexes), *settings.indexes),
+        indexes=(*filter(None, own_indexes), *indexes),
         apt=system_packages(settings),
         cuda=cuda if cuda and cuda.is_installed else None,
         compiles=tuple(builds),
         excluded=excluded,
-        notes=tuple(_notes(settings, wheels, cuda, builds)),
+        releases={e.name: settings.release_of(e.name).pinned for e in compiled} | releases,
     )
+    notes = (
+        *_notes(settings, wheels, cuda, builds),
+        *listed.notes,
+        *python_notes(written, release),
+        *unseen,
+    )
+    return replace(
+        recipe, notes=notes, changes=tuple(_added_and_dropped(written, recipe, unlisted))
+    )
+
+
+def _indexes(settings: Settings) -> tuple[list[str], list[str]]:
+    """Those that the build can be given, and a note on those that it cannot see."""
+    is_here = not (settings.in_container or settings.machine)
+    unseen = [url for url in settings.indexes if "file://" in url and not is_here]
+    # An index that is missing is passed over, but a page of links that is missing is a failure.
+    usable = [url for url in settings.indexes if not (url in unseen and url.startswith(LINKS))]
+    folders = ", ".join(url.removeprefix(LINKS) for url in unseen)
+    return usable, [f"The build cannot see this machine's {folders}."] if unseen else []
+
+
+def _usual_python(settings: Settings) -> str:
+    from_conda = settings.python and settings.python.source == "conda-forge"
+    is_this_python = not settings.in_container and not from_conda
+    here = "{}.{}".format(*sys.version_info)
+    return here if is_this_python else str(catalogue()["default_python"])
 
 
 def _python_release(
@@ -249,10 +368,7 @@ def _python_release(
 ) -> str | None:
     if settings.interpreter:
         return None
-    python = settings.python or Python()
-    here = "{}.{}".format(*sys.version_info)
-    is_this_python = not settings.in_container and python.source != "conda-forge"
-    usual = here if is_this_python else catalogue()["default_python"]
+    python, usual = settings.python or Python(), _usual_python(settings)
     release = choose_python(releases, is_numpy_1(numpy), python.version, usual)
     # Each Ubuntu has a Python of its own, which would then vary with CUDA.
     return release or (minor(usual) if has_cuda_image and python.source != "system" else None)

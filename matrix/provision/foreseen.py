@@ -1,0 +1,110 @@
+"""Failures that `plan` can see coming: a release that no index has, or a model too new for one."""
+
+import functools
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
+
+from matrix.catalogue import catalogue, entry_for, nearest_first
+from matrix.engines import format_of, provider_of
+from matrix.engines.onnx_format import ONNX, read_proto
+from matrix.provision.plan import Planned
+from matrix.provision.versions.releases import releases_on_indexes
+from matrix.requirements import exact_release
+from matrix.spec.environment import Environment
+from matrix.spec.noted import is_from_a_file
+from matrix.workload.model import is_local
+
+_SECONDS = 5
+# A package's name, and the spec's own indexes.
+Question = tuple[str, tuple[str, ...]]
+
+
+def _pins(item: Planned) -> Iterator[Requirement]:
+    """The runtimes, and what the spec itself pins. A file may pin hundreds, which were there."""
+    recipe, leaves = item.build.recipe, item.environment.leaves
+    if not recipe or "--no-index" in item.environment.settings.pip_options:
+        return
+    words = [word for install in recipe.installs for word in install.requirements]
+    words += [build.release for build in recipe.compiles if build.release]
+    for word in dict.fromkeys(words):
+        try:
+            found = Requirement(word)
+        except InvalidRequirement:
+            continue
+        leaf = leaves.get(f"packages.{found.name}")
+        is_typed = leaf is not None and not is_from_a_file(leaf)
+        is_pinned = exact_release(str(found.specifier)) and not found.marker
+        if is_pinned and (is_typed or provider_of(found.name)):
+            yield found
+
+
+def _answers(questions: set[Question]) -> dict[Question, list[Version]]:
+    """Those that come in time. An index that is slow or away must not hold a plan up."""
+    answers: dict[Question, list[Version]] = {}
+
+    def ask(question: Question) -> None:
+        try:
+            answers[question] = releases_on_indexes(*question, usable_only=False)
+        except Exception:
+            answers[question] = []
+
+    logging.getLogger("unearth").setLevel(logging.CRITICAL)
+    threads = [threading.Thread(target=ask, args=[one], daemon=True) for one in questions]
+    deadline = time.monotonic() + _SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+    return dict(answers)
+
+
+def missing_releases(planned: list[Planned]) -> dict[str, list[str]]:
+    """The notes for each environment, by name."""
+    asked = [
+        (item.environment.name, pin, (pin.name, item.build.recipe.indexes))
+        for item in planned
+        for pin in _pins(item)
+        if item.build.recipe
+    ]
+    answers = _answers({question for _, _, question in asked})
+    notes: dict[str, list[str]] = {}
+    for name, pin, question in asked:
+        releases, wanted = answers.get(question), exact_release(str(pin.specifier))
+        if releases and not any(pin.specifier.filter(releases, prereleases=True)):
+            final = [str(release) for release in releases if not release.is_prerelease]
+            near = sorted(nearest_first(final, wanted)[:2], key=Version)
+            advice = f" Nearest: {' or '.join(near)}." if near else ""
+            notes.setdefault(name, []).append(f"No index has {pin.name} {wanted}.{advice}")
+    return notes
+
+
+@functools.cache
+def _ir_version(model: str) -> int:
+    return int(read_proto(Path(model)).ir_version)
+
+
+def unreadable_models(environment: Environment, release: str | None) -> Iterator[str]:
+    """`release` is that of its engine, where that is known."""
+    settings = environment.settings
+    newest = catalogue().get(settings.engine, {}).get("newest_ir", {})
+    # A bare major version is its newest release.
+    if not release or "." not in release or not (most := entry_for(newest, release)):
+        return
+    for model in dict.fromkeys(settings.models):
+        if is_local(model) and format_of(model) is ONNX:
+            needed = _ir_version(model)
+            if needed > most:
+                fitting = [span for span, version in newest.items() if version >= needed]
+                first = fitting[0].partition(",")[0].lstrip(">=") if fitting else None
+                yield (
+                    f"{settings.engine} {release} reads ONNX models up to IR version {most}, and "
+                    f"{Path(model).name} has {needed}. Use "
+                    + (f"{first} or later" if first else "a later release")
+                    + f", or export it with ir_version={most}."
+                )

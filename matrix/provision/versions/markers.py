@@ -1,0 +1,91 @@
+"""Judges markers for the environment that is being built, which need not be like this machine."""
+
+import functools
+import itertools
+import json
+import platform
+from collections.abc import Iterator
+
+from packaging.markers import Marker
+
+from matrix.catalogue import minor
+from matrix.errors import Conflict, EnvironmentFailure
+from matrix.machine.base import Machine
+from matrix.machine.daemon import daemon_errors
+from matrix.machine.lookup import machine_of
+from matrix.spec.settings import Settings
+
+Variables = dict[str, str]
+PYTHONS = tuple(f"3.{number}" for number in range(8, 21))
+_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
+_CPYTHON = {"implementation_name": "cpython", "platform_python_implementation": "CPython"}
+_LINUX_NAMES = {"amd64": "x86_64", "arm64": "aarch64"}
+_ASK = (
+    "import json, os, platform as p, sys; print(json.dumps(dict(sys_platform=sys.platform, "
+    "platform_system=p.system(), os_name=os.name, platform_machine=p.machine(), "
+    "platform_release=p.release(), python_full_version=p.python_version())))"
+)
+
+
+def _linux_on(processor: str) -> Variables:
+    return _LINUX | {"platform_machine": _LINUX_NAMES.get(processor.lower(), processor)}
+
+
+@functools.cache
+def _of_a_container(machine: Machine, is_here: bool) -> Variables:
+    if not machine.daemon.answers:
+        return _linux_on(platform.machine()) if is_here else _LINUX
+    with daemon_errors("ask for its processor"):
+        return _linux_on(machine.daemon.api.info()["Architecture"])
+
+
+@functools.cache
+def _of_a_python(machine: Machine, interpreter: str | None) -> Variables:
+    said = machine.output([interpreter or machine.python, "-c", _ASK]) or ""
+    found = (line for line in said.splitlines() if line.startswith('{"sys_platform'))
+    return dict(json.loads(next(found, json.dumps(_LINUX))))
+
+
+def target_of(settings: Settings) -> Variables:
+    """What is known of where it runs. A machine that cannot be reached is reported by the run."""
+    try:
+        if settings.in_container:
+            return _of_a_container(machine_of(settings), not settings.machine)
+        return _of_a_python(machine_of(settings), next(iter(settings.interpreter), None))
+    except EnvironmentFailure:
+        return _LINUX
+
+
+def _possible(marker: str, known: Variables, python: str | None) -> Iterator[Variables]:
+    """Each environment that it may be, as far as the marker can tell them apart."""
+    python = python or known.get("python_full_version", "").rstrip("+") or None
+    minors = [minor(python)] if python else PYTHONS if "version" in marker else PYTHONS[:1]
+    is_whole = python and python != minor(python)
+    releases = [python] if is_whole else [f"{m}.{patch}" for m in minors for patch in (0, 99)]
+    processors = ("x86_64", "aarch64")
+    for release, processor, kernel in itertools.product(releases, processors, ("0", "9999")):
+        assert release
+        yield {
+            **_CPYTHON,
+            "platform_machine": processor,
+            "platform_release": kernel,
+            "platform_version": "",
+            **known,
+            "python_version": minor(release),
+            "python_full_version": release,
+            "implementation_version": release,
+        }
+
+
+def holds(marker: str, settings: Settings, python: str | None) -> bool | None:
+    """None where only the installer can tell, as for the Python of the user's own base."""
+    if not marker:
+        return True
+    try:
+        parsed = Marker(marker)
+        answers = set(map(parsed.evaluate, _possible(marker, target_of(settings), python)))
+    except (ValueError, KeyError) as error:
+        raise Conflict(
+            f"the marker `{marker}` cannot be judged", {}, "one that pip takes"
+        ) from error
+    return answers.pop() if len(answers) == 1 else None

@@ -1,0 +1,35 @@
+"""The releases of a package that the indexes have."""
+
+from typing import Any
+
+from packaging.version import Version
+
+from matrix.provision import network
+from matrix.requirements import LINKS
+
+
+def releases_on_indexes(
+    distribution: str, own_indexes: tuple[str, ...], usable_only: bool
+) -> list[Version]:
+    """Oldest first. A usable one has a wheel and was not withdrawn."""
+    from unearth import PackageFinder
+    from unearth.fetchers import PyPIClient
+
+    main, extra = network.index_urls()
+    bundle = network.ca_bundle()
+    session: Any = PyPIClient(verify=str(bundle) if bundle else True)
+    others = [url for url in (*own_indexes, *extra) if not url.startswith(LINKS)]
+    links = [url.removeprefix(LINKS) for url in own_indexes if url.startswith(LINKS)]
+    # A finder with no index of its own asks the default one.
+    finders = [
+        PackageFinder(
+            session,
+            index_urls=indexes,
+            find_links=pages,
+            only_binary=[":all:"] if usable_only else [],
+            ignore_compatibility=True,
+        )
+        for indexes, pages in [(main, []), *([(others, links)] if others or links else [])]
+    ]
+    files = (f for one in finders for f in one.find_all_packages(distribution, not usable_only))
+    return sorted({Version(file.version) for file in files if file.version})

@@ -1,0 +1,68 @@
+"""Where a conda environment was exported, and what of it holds anywhere else."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from matrix.requirements import ANY
+
+# Packages that every export from a system has, and no export from another.
+_SIGNS = {
+    "win32": r"vc|vc14_runtime|vs20\d\d_runtime|ucrt",
+    "linux x86_64": r"ld_impl_linux-64",
+    "linux aarch64": r"ld_impl_linux-aarch64",
+    "linux": r"_libgcc_mutex|libgcc-ng|libstdcxx-ng",
+    "darwin": r"libcxx|appnope|python\.app",
+}
+# What a solver adds by itself, under names and versions that differ between systems and channels.
+_PLUMBING = re.compile(
+    r"_.*|ld_impl_.*|.*_(linux|osx|win)-\w+|xorg-.*|xcb-util.*"
+    r"|vc|vc14_runtime|vcomp14|vs20\d\d_runtime|ucrt|m2w?(64)?-.*|msys2-.*|icc_rt"
+    r"|win_inet_pton|win32_setctime|wincertstore|winpty|win_unicode_console"
+    r"|pywin.*|pyreadline3?|pthreads-win32|console_shortcut|powershell_shortcut|menuinst"
+    r"|appnope|python\.app|pyobjc.*|khronos-opencl-icd-loader|intel-openmp|llvm-openmp"
+    r"|ca-certificates|openssl|bzip2|xz(-.*)?|zlib|zstd|lz4-c|tk|tzdata|sqlite|ncurses|readline"
+    r"|expat|icu|krb5|keyutils|alsa-lib|dbus|wayland|jpeg|pthread-stubs|python_abi|blas(-devel)?"
+    r"|numpy-base|mkl[-_](fft|random|service|umath)|tbb|anaconda.*"
+)
+# Not written in Python, but their release decides how fast the rest is.
+_NUMERIC = re.compile(r"mkl|openblas|libopencv|cuda.*|cudnn|nccl|pytorch-cuda")
+# With no build string to tell, these are libraries unless they are known not to be.
+_LIBRARY = re.compile(r"lib(?!rosa$|opencv$|cst$|sass$).*")
+_PINNED = re.compile(r"=*([^=]+)=([^=]+)")
+
+
+def system_of(packages: Iterable[str]) -> str | None:
+    """As `sys.platform` names it, with the processor where that shows."""
+    names = list(packages)
+    fitting = (s for s, sign in _SIGNS.items() if any(re.fullmatch(sign, n) for n in names))
+    return next(fitting, None)
+
+
+def is_from_defaults(channels: set[str], lines: list[str]) -> bool:
+    """Whether an export pins builds of Anaconda's own channel."""
+    signs = r"_libgcc_mutex=0\.1=main|numpy-base=|python=3[\d.]+=h[\da-f]+_\d+$"
+    if any(re.match(signs, line) for line in lines):
+        return True
+    is_export = system_of(line.partition("=")[0] for line in lines if "=" in line) is not None
+    has_defaults = any(re.search(r"^defaults$|pkgs/main", name) for name in channels)
+    return is_export and has_defaults and not any("conda-forge" in name for name in channels)
+
+
+def portable(packages: Mapping[str, str]) -> dict[str, str]:
+    """Without build strings and system libraries. The choice of BLAS, and of CPU or CUDA, stays."""
+    kept = {}
+    for name, wanted in packages.items():
+        pinned = _PINNED.fullmatch(wanted)
+        release, build = (pinned[1], pinned[2]) if pinned else ("", "")
+        if name in ("blas", "libblas"):
+            if library := re.search(r"mkl|openblas|blis|netlib", build):
+                kept["libblas"] = f"=*=*{library[0]}"
+        elif _PLUMBING.fullmatch(name) or (_LIBRARY.fullmatch(name) and "py" not in build):
+            continue
+        elif not pinned:
+            kept[name] = wanted
+        elif "py" in build and (variant := re.search(r"cpu|cuda", build)):
+            kept[name] = f"={release}=*{variant[0]}*"
+        else:
+            kept[name] = f"={release}" if "py" in build or _NUMERIC.fullmatch(name) else ANY
+    return kept

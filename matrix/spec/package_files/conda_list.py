@@ -1,0 +1,33 @@
+"""What `conda list --export` and `conda list --explicit` write."""
+
+import re
+
+from matrix.spec.document import error_at, text_at
+from matrix.spec.package_files.conda_environment import add_package, for_conda_forge
+from matrix.spec.package_files.listing import Listing, text_of
+
+_FILE = re.compile(
+    r"\w+://\S+?/(?P<channel>(pkgs/)?[\w.-]+(/label/[\w.-]+)?)/[\w-]+/"
+    r"(?P<name>[\w.-]+)-(?P<version>[\w.!+]+)-(?P<build>[\w.+]+)\.(conda|tar\.bz2)(#\S+)?"
+)
+
+
+def read(listing: Listing) -> None:
+    packages, channels = [], set()
+    for number, written in enumerate(text_of(listing.path).splitlines(), start=1):
+        line, place = written.strip(), f"{listing.path}:{number}"
+        if line[:1] in ("", "#") or line == "@EXPLICIT":
+            continue
+        if file := _FILE.fullmatch(line):
+            listing.leave_out("the files' URLs, so each build comes from its channel")
+            channels.add(file["channel"])
+            packages.append("{name}={version}={build}".format_map(file))
+            add_package(listing, text_at(f"{file['channel']}::{packages[-1]}", place))
+        elif not (parts := re.fullmatch(r"([\w.-]+)=([^=\s]+)(=[^=\s]+)?", line)):
+            raise error_at(text_at("", place), f"{line!r} is not NAME=VERSION=BUILD.")
+        elif parts[3] == "=pypi_0":
+            listing.require(text_at(f"{parts[1]}=={parts[2]}", place))
+        else:
+            packages.append(line)
+            add_package(listing, text_at(line, place))
+    for_conda_forge(listing, channels, packages)

@@ -1,0 +1,243 @@
+"""What every file of packages is read into: leaves, and notes on what was left out."""
+
+import functools
+import os
+import re
+import urllib.parse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from pydantic import TypeAdapter, ValidationError
+
+from matrix.errors import nearest
+from matrix.requirements import (
+    ANY,
+    NEXT_LINE,
+    UNNAMED,
+    WHEEL,
+    exact_release,
+    looks_like_a_file,
+    requirement,
+)
+from matrix.spec.document import Text, decoded, error_at, read_limited, text_at
+from matrix.spec.noted import some_of
+from matrix.spec.values import PipOption, Url, Word, locate
+
+# A lock file lists every wheel of every package, for every platform.
+MAX_BYTES = 20_000_000
+_URL = re.compile(r"[a-z][a-z+]+://|file:", re.IGNORECASE)
+_FENCE = re.compile(rb"(?m)^(\xef\xbb\xbf)?```.*")
+_PROMPT = re.compile(
+    rb"\A(\xef\xbb\xbf)?(\s*?)(\(\S+\) )?([$%>] |\S+@\S+ ?\S* ?[$#%] |(PS )?[A-Z]:\\[^\n>]*>).*"
+)
+
+
+def contents(path: Path) -> bytes:
+    """Without the Markdown fence and the shell's prompt that come along with a paste."""
+    return _PROMPT.sub(rb"\2", _FENCE.sub(b"", read_limited(path, MAX_BYTES)))
+
+
+def text_of(path: Path) -> str:
+    return decoded(contents(path), path)
+
+
+def beside(text: str, other: object) -> Text:
+    """Text that is blamed on the same line as `other`."""
+    return text_at(text, getattr(other, "place", ""))
+
+
+def parsed(text: str, where: object) -> Requirement:
+    try:
+        found = Requirement(text)
+    except (InvalidRequirement, RecursionError) as error:
+        raise error_at(where, f"{text!r} is not a requirement such as numpy==1.26.4.") from error
+    if not (found.specifier or found.url) and looks_like_a_file(found.name):
+        raise error_at(
+            where,
+            f"'{found.name}' looks like a file, so no package of that name is installed. Read "
+            "a file with `packages: FILE` or `-r FILE`. If it is a package, give its version.",
+        )
+    return found
+
+
+def name_and_wanted(text: str) -> tuple[str, Text]:
+    found = parsed(text, text)
+    wanted = re.sub(r"^==(?=\d+\.\d+\.\d[\w.+]*$)", "", str(found)[len(found.name) :])
+    return canonicalize_name(found.name), beside(wanted or ANY, text)
+
+
+def is_location(text: str) -> bool:
+    """Whether it starts with a URL or a path, where a requirement starts with a name."""
+    first = re.split(r"\s|[;\[]", text)[0]
+    is_archive = re.fullmatch(r"[^@=<>]*\.(whl|zip|tar\.gz|tgz|tar\.bz2)", first, re.IGNORECASE)
+    return bool(_URL.match(first) or re.match(r"[.~]|[^@=<>]*[/\\]", first) or is_archive)
+
+
+def _name_in(url: str) -> str | None:
+    if egg := re.search(r"[#&]egg=([\w.-]+?)(-\d[\w.]*)?(\[[^]]*\])?(==[^&]*)?(&|$)", url):
+        return egg[1] + (egg[3] or "")
+    file = urllib.parse.unquote(re.split(r"[?#]", url)[0].rpartition("/")[2])
+    try:
+        if file.endswith(".whl"):
+            return parse_wheel_filename(file)[0]
+        # A repository's archive is named after a tag, and a package's after itself.
+        return None if "/archive/" in url else parse_sdist_filename(file)[0]
+    except ValueError:
+        return None
+
+
+@functools.cache
+def _checker(setting: str) -> TypeAdapter[str]:
+    """An entry is checked here, while its line in the file is known."""
+    kinds = {"indexes": Url, "channels": Word, "pip_options": PipOption, "wheels": str}
+    return TypeAdapter(kinds[setting])
+
+
+@functools.cache
+def _usual_index() -> str:
+    from unearth import PackageFinder
+
+    return PackageFinder().sources[0]["url"].rstrip("/")
+
+
+def _both(name: str, first: str, second: str) -> str:
+    """What a file means by naming one thing twice: every line holds."""
+    if second in first.split(NEXT_LINE) or second == ANY:
+        return first
+    if first == ANY:
+        return second
+    ranges = [requirement("", wanted) for wanted in (first, second)]
+    if not all(re.fullmatch(r"[<>=!~][^;|]+", part) for part in ranges):
+        return beside(f"{first}{NEXT_LINE}{second}", second)
+    pins = [exact_release(wanted) for wanted in (first, second)]
+    if all(pins) and not any(f"{a}.".startswith(f"{b}.") for a, b in (pins, pins[::-1])):
+        raise error_at(second, f"{name} is listed as {pins[0]} and as {pins[1]}. Keep one line.")
+    return beside(",".join(ranges), second)
+
+
+class Listing:
+    def __init__(self, path: Path, chosen: Iterable[str] = ()) -> None:
+        self.path = path
+        # The extras and dependency groups that were asked for, as in pyproject.toml[gpu].
+        self.chosen = {canonicalize_name(name) for name in chosen}
+        self.has_choices = False
+        self.leaves: dict[str, Any] = {}
+        self._left_out: dict[str, list[str]] = {}
+        self._notes: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        parts = [
+            f"{kind} ({some_of(names)})" if names else kind
+            for kind, names in self._left_out.items()
+        ]
+        left_out = [f"Left out of {self.path.name}: {'; '.join(parts)}."] if parts else []
+        return left_out + self._notes
+
+    def note(self, sentence: str) -> None:
+        self._notes.append(sentence)
+
+    def leave_out(self, kind: str, *names: str) -> None:
+        self._left_out.setdefault(kind, []).extend(names)
+
+    def offer(self, choices: Iterable[str], usual: Iterable[str] = ()) -> None:
+        """The file's extras and groups, of which the `usual` ones need not be asked for."""
+        self.has_choices = True
+        offered = sorted({canonicalize_name(name) for name in choices})
+        for name in sorted(self.chosen.difference(offered)):
+            hint = nearest(name, offered) if offered else "It has none."
+            raise error_at(self.here, f"there is no extra or group '{name}'. {hint}")
+        self.chosen |= set(map(canonicalize_name, usual))
+        if others := [name for name in offered if name not in self.chosen]:
+            self.leave_out(f"extras and groups, which {self.path.name}[NAME] adds", *others)
+
+    @property
+    def here(self) -> Text:
+        return text_at("", str(self.path))
+
+    def add(self, leaf: str, item: str) -> None:
+        """To a setting that is a list."""
+        try:
+            _checker(leaf).validate_python(str(item))
+        except ValidationError as error:
+            fault = error.errors()[0]["msg"].removeprefix("Value error, ")
+            where = item if getattr(item, "place", "") else self.here
+            raise error_at(where, f"{leaf}: {fault}") from error
+        if item not in self.leaves.setdefault(leaf, []):
+            self.leaves[leaf].append(item)
+
+    def locked_index(self, url: str) -> None:
+        """The usual index is left to this machine, which may reach it through a mirror."""
+        if not url.startswith(("http://", "https://")):
+            self.leave_out("indexes that are folders", url)
+        elif url.rstrip("/") != _usual_index():
+            self.add("indexes", beside(url, self.here))
+
+    def python_range(self, wanted: str | None) -> None:
+        if wanted and wanted.strip() != ANY:
+            self.require(beside(f"python{wanted}", self.here), "constraints")
+
+    def keep(self, leaf: str, wanted: str) -> None:
+        earlier = self.leaves.get(leaf)
+        name = leaf.partition(".")[2]
+        self.leaves[leaf] = wanted if earlier is None else _both(name, earlier, wanted)
+
+    def require(self, line: str, setting: str = "packages", folder: Path | None = None) -> None:
+        """A requirement, a URL or a path, which is relative to `folder`."""
+        if is_location(line):
+            location, *rest = re.split(r"\s+;|;\s+" if _URL.match(line) else ";", line, maxsplit=1)
+            name, location, marker = _name_in(location.strip()), location.strip(), "".join(rest)
+        else:
+            found = parsed(line, line)
+            name, location, marker = found.name, found.url or "", str(found.marker or "")
+        if location and (location.startswith("file:") or not _URL.match(location)):
+            self._local(name, beside(location, line), marker, setting, folder or self.path.parent)
+        elif is_location(line):
+            self._at(name, beside(location, line), marker, setting)
+        else:
+            name, wanted = name_and_wanted(line)
+            self.keep(f"{setting}.{name}", wanted)
+
+    def _at(self, name: str | None, url: str, marker: str, setting: str) -> None:
+        line = f"{name or 'a'} @ {url}" + (f" ; {marker}" if marker else "")
+        name_found, wanted = name_and_wanted(beside(line, url))
+        if not name:
+            # The end of the path, without a revision: `owner-project` of a repository.
+            path = re.split(r"[?#@]", url.partition("://")[2].partition("/")[2])[0]
+            inner = re.findall(r"[#&]subdirectory=([^&]*)", url)
+            words = re.findall(r"[a-z\d]+", " ".join([path.removesuffix(".git"), *inner]).lower())
+            name_found = UNNAMED + "-".join(words[-6:])
+        self.keep(f"{setting}.{name_found}", wanted)
+
+    def _local(
+        self, name: str | None, location: str, marker: str, setting: str, folder: Path
+    ) -> None:
+        plain = location
+        if location.startswith("file:"):
+            plain = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?|#.*", "", location)
+            plain = urllib.parse.unquote(plain)
+        path = locate(plain.replace("\0", ""), folder)
+        if plain.lower().endswith(".whl"):
+            if not os.path.isfile(path):
+                raise error_at(location, f"the wheel {path} does not exist. Check the path.")
+            if not (name := _name_in(path.name)):
+                raise error_at(location, f"{path.name} is not named as a wheel is. Rename it.")
+            self.add("wheels", beside(os.path.normpath(path), location))
+            self._at(name, beside(WHEEL + path.name, location), marker, setting)
+        elif os.path.isfile(path):
+            fix = "Read a list with -r, or build a wheel and name that."
+            raise error_at(location, f"{location} is a file, but no wheel. {fix}")
+        elif os.path.isdir(re.sub(r"\[[^]]*\]$", "", str(path))):
+            self.leave_out("local projects and what they require", location)
+        elif name:
+            raise error_at(location, f"{name} is a local file. Give its version instead.")
+        else:
+            raise error_at(location, f"{path} does not exist. Check the path.")
+
+    def pin(self, name: str, wanted: str, marker: str, where: object, setting: str) -> None:
+        """A locked package: `wanted` is a version, or `@ URL`."""
+        line = f"{name} {wanted} " if wanted.startswith("@") else f"{name}=={wanted}"
+        self.require(beside(f"{line}; {marker}" if marker else line.strip(), where), setting)

@@ -1,0 +1,115 @@
+"""Poetry's lock file."""
+
+from packaging.utils import canonicalize_name
+
+from matrix.errors import MatrixError
+from matrix.spec.package_files import pyproject_toml
+from matrix.spec.package_files.listing import Listing
+from matrix.spec.package_files.toml_file import (
+    Table,
+    TomlFile,
+    archive_url,
+    blamed_on,
+    git_url,
+    with_chosen,
+)
+from matrix.spec.values import locate
+
+_MAIN = "main"
+
+
+class _Source(Table):
+    type: str
+    url: str
+    reference: str | None = None
+    resolved_reference: str | None = None
+    subdirectory: str | None = None
+    model_config = Table.model_config | {"alias_generator": None}
+
+
+class _Package(Table):
+    name: str
+    version: str
+    python_versions: str = "*"
+    groups: list[str] | None = None
+    markers: str | dict[str, str] = ""
+    source: _Source | None = None
+
+
+class _Metadata(Table):
+    python_versions: str = "*"
+
+
+class _Lock(Table):
+    package: list[_Package] = []
+    extras: dict[str, list[str]] = {}
+    metadata: _Metadata
+
+
+def _pin(listing: Listing, file: TomlFile, package: _Package, marker: str, setting: str) -> None:
+    source, wanted = package.source, package.version
+    if source and source.type == "git":
+        revision = source.resolved_reference or source.reference
+        wanted = f"@ {git_url(source.url, revision, source.subdirectory)}"
+    elif source and source.type == "url":
+        wanted = f"@ {archive_url(source.url, source.subdirectory)}"
+    elif source and source.type == "legacy":
+        listing.locked_index(source.url)
+    elif source and source.url.endswith(".whl") and setting == "packages":
+        wanted = f"@ {locate(source.url, listing.path.parent).as_uri()}"
+    elif source:
+        listing.leave_out("local projects", package.name)
+        return
+    listing.pin(package.name, wanted, marker, file.package(package.name, package.version), setting)
+
+
+def _by_groups(listing: Listing, file: TomlFile, lock: _Lock) -> None:
+    """From Poetry 2 on, each package says in which groups and under which markers it is needed."""
+    groups = {name for package in lock.package for name in package.groups or ()}
+    listing.offer([*lock.extras, *groups], usual=[_MAIN])
+    for package in lock.package:
+        where, markers = file.package(package.name, package.version), package.markers
+        for group in package.groups or ():
+            if canonicalize_name(group) in listing.chosen:
+                written = markers if isinstance(markers, str) else markers.get(group, "")
+                if (marker := with_chosen(written, listing.chosen, where)) is not None:
+                    _pin(listing, file, package, marker, "packages")
+    python = file.at("python-versions", "[metadata]")
+    listing.python_range(pyproject_toml.poetry_python(lock.metadata.python_versions, python))
+
+
+def _as_constraints(listing: Listing, file: TomlFile, lock: _Lock) -> None:
+    """An older lock does not say what is needed, only at which version. The project says what."""
+    from poetry.core.constraints.version import Version, parse_constraint
+    from poetry.core.packages.utils.utils import create_nested_marker
+
+    project = listing.path.with_name("pyproject.toml")
+    if not project.is_file():
+        raise MatrixError(
+            f"{listing.path}: a lock from before Poetry 2 does not say which packages are needed. "
+            "Put its pyproject.toml beside it."
+        )
+    pyproject_toml.read(listing, project)
+    for name in dict.fromkeys(package.name for package in lock.package):
+        releases = [package for package in lock.package if package.name == name]
+        with blamed_on(file.package(name)):
+            # Of several releases, each Python gets the newest that runs on it.
+            left = parse_constraint("*")
+            for package in sorted(releases, key=lambda p: Version.parse(p.version), reverse=True):
+                own = left.intersect(parse_constraint(package.python_versions))
+                left = left.difference(own)
+                if own.is_empty():
+                    continue
+                marker = create_nested_marker("python_version", own) if releases[1:] else ""
+                is_placed = package.source and package.source.type in ("git", "url")
+                if is_placed and listing.leaves.pop(f"packages.{canonicalize_name(name)}", None):
+                    _pin(listing, file, package, marker, "packages")
+                else:
+                    _pin(listing, file, package, marker, "constraints")
+
+
+def read(listing: Listing) -> None:
+    file = TomlFile(listing.path)
+    lock = file.checked(_Lock)
+    has_groups = all(package.groups is not None for package in lock.package)
+    (_by_groups if has_groups else _as_constraints)(listing, file, lock)

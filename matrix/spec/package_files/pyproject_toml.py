@@ -1,0 +1,284 @@
+"""A project's pyproject.toml: the standard tables, and those of uv, Poetry and setuptools."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from matrix.requirements import ANY, LINKS
+from matrix.spec.document import Text, error_at
+from matrix.spec.package_files.listing import Listing, beside, parsed
+from matrix.spec.package_files.requirements_txt import Reader
+from matrix.spec.package_files.toml_file import Table, TomlFile, archive_url, blamed_on, git_url
+from matrix.spec.values import locate
+
+# A version, a table, or a table for each marker.
+PoetryDependencies = dict[str, str | dict[str, Any] | list[dict[str, Any]]]
+_LOCAL = "local projects and what they require"
+
+
+class _Project(Table):
+    name: str = ""
+    requires_python: str | None = None
+    dependencies: list[str] | None = None
+    optional_dependencies: dict[str, list[str]] = {}
+    dynamic: list[str] = []
+
+
+class _Index(Table):
+    name: str = ""
+    url: str = ""
+    format: str = ""
+    explicit: bool = False
+
+
+class _Source(Table):
+    index: str | None = None
+    git: str | None = None
+    rev: str | None = None
+    tag: str | None = None
+    branch: str | None = None
+    url: str | None = None
+    subdirectory: str | None = None
+    path: str | None = None
+    marker: str = ""
+    extra: str | None = None
+    group: str | None = None
+
+
+class _Uv(Table):
+    sources: dict[str, _Source | list[_Source]] = {}
+    index: list[_Index] = []
+    index_url: str | None = None
+    extra_index_url: list[str] = []
+    find_links: list[str] = []
+    constraint_dependencies: list[str] = []
+    override_dependencies: list[Any] = []
+    dev_dependencies: list[str] = []
+
+
+class _PoetryGroup(Table):
+    dependencies: PoetryDependencies = {}
+
+
+class _Poetry(_PoetryGroup):
+    dev_dependencies: PoetryDependencies = {}
+    group: dict[str, _PoetryGroup] = {}
+    extras: dict[str, list[str]] = {}
+    source: list[_Index] = []
+
+
+class _Files(Table):
+    file: str | list[str] = []
+
+
+class _Dynamic(Table):
+    dependencies: _Files | None = None
+    optional_dependencies: dict[str, _Files] = {}
+
+
+class _Setuptools(Table):
+    dynamic: _Dynamic = _Dynamic()
+
+
+class _Tools(Table):
+    uv: _Uv = _Uv()
+    poetry: _Poetry = _Poetry()
+    setuptools: _Setuptools = _Setuptools()
+
+
+class _Document(Table):
+    project: _Project = _Project()
+    dependency_groups: dict[str, list[str | dict[str, str]]] = {}
+    tool: _Tools = _Tools()
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _named(tables: dict[str, Any]) -> dict[str, Any]:
+    return {canonicalize_name(name): value for name, value in tables.items()}
+
+
+def _line(name: str, wanted: str, *markers: object) -> str:
+    given = [str(marker) for marker in markers if marker]
+    marker = " and ".join(f"({text})" for text in given) if given[1:] else "".join(given)
+    return f"{name}{wanted} ; {marker}" if marker else name + wanted
+
+
+def poetry_python(wanted: str, where: Text) -> str:
+    """Poetry's range in the standard's words, which have no `or`: a union's gaps are closed."""
+    from poetry.core.constraints.version import VersionRange, parse_constraint
+
+    with blamed_on(where):
+        first, *others = parse_constraint(wanted).flatten()
+        if others:
+            last = others[-1]
+            first = VersionRange(first.min, last.max, first.include_min, last.include_max)
+        text = str(first)
+    return f"=={text}" if text[0].isdigit() else text
+
+
+class _Reader:
+    def __init__(self, listing: Listing, path: Path) -> None:
+        self._listing, self._folder = listing, path.parent
+        self._file = TomlFile(path)
+        self._document = self._file.checked(_Document)
+        self._project, self._tool = self._document.project, self._document.tool
+        self._expanded: set[tuple[str, str]] = set()
+
+    def read(self) -> None:
+        listing, project, uv = self._listing, self._project, self._tool.uv
+        dynamic, poetry = self._tool.setuptools.dynamic, self._tool.poetry
+        has_dev = ["dev"] if uv.dev_dependencies or poetry.dev_dependencies else []
+        extras = [*project.optional_dependencies, *dynamic.optional_dependencies, *poetry.extras]
+        listing.offer([*extras, *self._document.dependency_groups, *poetry.group, *has_dev])
+        self._indexes()
+        if project.dependencies is not None:
+            self._standard(project.dependencies)
+        elif dynamic.dependencies:
+            self._from_files(dynamic.dependencies)
+        elif "dependencies" in project.dynamic and not poetry.dependencies:
+            fix = "Name the file that it reads them from, or a lock file."
+            raise error_at(self._file.at("dynamic"), f"its build computes the dependencies. {fix}")
+        else:
+            self._of_poetry(poetry.dependencies)
+        for name in sorted(listing.chosen):
+            self._extra(name)
+            self._group(name)
+        for line in uv.constraint_dependencies:
+            listing.require(self._file.at(line), "constraints")
+        if uv.override_dependencies:
+            listing.leave_out("override-dependencies")
+        listing.python_range(project.requires_python)
+        if not project.requires_python and isinstance(
+            own := poetry.dependencies.get("python"), str
+        ):
+            listing.python_range(poetry_python(own, self._file.at("python", "\npython")))
+
+    def _indexes(self) -> None:
+        uv = self._tool.uv
+        for index in (*uv.index, *self._tool.poetry.source):
+            if index.url and not index.explicit:
+                self._index(index.url, index.format == "flat")
+        for url in filter(None, (*uv.extra_index_url, uv.index_url)):
+            self._index(url)
+        for url in uv.find_links:
+            self._index(url, is_flat=True)
+
+    def _index(self, url: str, is_flat: bool = False) -> None:
+        if is_flat and "://" in url:
+            self._listing.add("indexes", self._file.at(LINKS + url, url))
+        else:
+            self._listing.locked_index(url)
+
+    def _from_files(self, files: _Files) -> None:
+        for name in _as_list(files.file):
+            if not os.path.isfile(path := locate(name, self._folder)):
+                raise error_at(self._file.at(name), f"{path} does not exist. Check the path.")
+            Reader(self._listing).file(path)
+
+    def _extra(self, name: str, marker: str = "") -> None:
+        if (name, marker) in self._expanded:
+            return
+        self._expanded.add((name, marker))
+        self._standard(_named(self._project.optional_dependencies).get(name, []), marker)
+        if files := _named(self._tool.setuptools.dynamic.optional_dependencies).get(name):
+            self._from_files(files)
+        poetry = self._tool.poetry
+        members = set(map(canonicalize_name, _named(poetry.extras).get(name, [])))
+        own = {key: item for key, item in _named(poetry.dependencies).items() if key in members}
+        self._of_poetry(own, with_optional=True)
+
+    def _group(self, name: str) -> None:
+        groups, poetry = self._document.dependency_groups, self._tool.poetry
+        if name in _named(groups):
+            with blamed_on(self._file.at("dependency-groups")):
+                lines = resolve_dependency_groups(groups, name)
+            self._standard(list(lines))
+        if group := _named(poetry.group).get(name):
+            self._of_poetry(group.dependencies)
+        if name == "dev":
+            self._standard(self._tool.uv.dev_dependencies)
+            self._of_poetry(poetry.dev_dependencies)
+
+    def _standard(self, lines: list[str], marker: str = "") -> None:
+        for written in map(self._file.at, lines):
+            found = parsed(written, written)
+            if canonicalize_name(found.name) == canonicalize_name(self._project.name):
+                # A project names itself to put one extra into another. It is on no index.
+                inner = _line("", "", marker, found.marker).removeprefix(" ; ")
+                for extra in sorted(found.extras):
+                    if (name := canonicalize_name(extra)) not in (n for n, _ in self._expanded):
+                        self._extra(name, inner)
+                continue
+            for line in self._from_sources(found, marker):
+                self._listing.require(beside(line, written), folder=self._folder)
+
+    def _sources(self, name: str) -> Iterator[_Source]:
+        for source in _as_list(_named(self._tool.uv.sources).get(name, [])):
+            only_with = source.extra or source.group
+            if not only_with or canonicalize_name(only_with) in self._listing.chosen:
+                yield source
+        for table in _as_list(_named(self._tool.poetry.dependencies).get(name, [])):
+            if isinstance(table, dict) and table.keys() & {"git", "url", "path"}:
+                with blamed_on(self._file.at(name)):
+                    source = _Source.model_validate({**table, "marker": table.get("markers", "")})
+                yield source
+
+    def _from_sources(self, found: Requirement, marker: str) -> Iterator[str]:
+        """A requirement's lines, with the places that a tool's own table gives it."""
+        name = found.name + (f"[{','.join(sorted(found.extras))}]" if found.extras else "")
+        sources = list(self._sources(canonicalize_name(found.name)))
+        for source in sources:
+            if source.index:
+                for index in (one for one in self._tool.uv.index if one.name == source.index):
+                    self._index(index.url, index.format == "flat")
+            elif location := self._location(source):
+                yield _line(name, f" @ {location}", marker, found.marker, source.marker)
+            else:
+                self._listing.leave_out(_LOCAL, found.name)
+        if all(source.index or (source.marker and self._location(source)) for source in sources):
+            wanted = f" @ {found.url}" if found.url else str(found.specifier)
+            yield _line(name, wanted, marker, found.marker)
+
+    def _location(self, source: _Source) -> str | None:
+        if source.git:
+            revision = source.rev or source.tag or source.branch
+            return git_url(source.git, revision, source.subdirectory)
+        if source.path and source.path.endswith(".whl"):
+            return locate(source.path, self._folder).as_uri()
+        return archive_url(source.url, source.subdirectory) if source.url else None
+
+    def _of_poetry(self, dependencies: PoetryDependencies, with_optional: bool = False) -> None:
+        for name, value in dependencies.items():
+            where = self._file.at(name, f"{name} =", name)
+            for table in _as_list(value) if name != "python" else ():
+                table = table if isinstance(table, dict) else {"version": table or ANY}
+                if with_optional or not table.get("optional"):
+                    self._poetry_dependency(where, table)
+
+    def _poetry_dependency(self, name: Text, table: dict[str, Any]) -> None:
+        from poetry.core.factory import Factory
+
+        with blamed_on(name):
+            source = _Source.model_validate({"path": table.get("file"), **table})
+            is_placed = source.git or source.url or source.path
+            plain = {k: v for k, v in table.items() if k not in ("git", "url", "path", "file")}
+            found = parsed(Factory.create_dependency(name, plain).to_pep_508(), name)
+        found.url = self._location(source)
+        if is_placed and not found.url:
+            self._listing.leave_out(_LOCAL, name)
+            return
+        if found.url:
+            found.specifier = type(found.specifier)()
+        self._listing.require(beside(str(found), name), folder=self._folder)
+
+
+def read(listing: Listing, path: Path | None = None) -> None:
+    _Reader(listing, path or listing.path).read()

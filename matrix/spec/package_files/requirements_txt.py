@@ -1,0 +1,158 @@
+"""pip's requirements files, as written by hand or by pip freeze, pip-compile and uv export."""
+
+import argparse
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from matrix import secrets
+from matrix.requirements import LINKS
+from matrix.spec.document import Text, error_at, text_at
+from matrix.spec.package_files.listing import Listing, beside, text_of
+from matrix.spec.values import locate
+
+_COMMENT = re.compile(r"(^|\s)#.*")
+_VARIABLE = re.compile(r"\$\{([A-Z\d_]+)\}")
+_MOST_NESTED = 50
+# Each of pip's options that takes a value, with its other spellings.
+_WITH_VALUE = {
+    "--requirement": ["-r"],
+    "--constraint": ["-c"],
+    "--editable": ["-e"],
+    "--index-url": ["-i", "--pypi-url"],
+    "--extra-index-url": [],
+    "--find-links": ["-f"],
+    "--no-binary": [],
+    "--only-binary": [],
+    "--hash": [],
+    "--trusted-host": [],
+    "--config-settings": ["-C"],
+    "--use-feature": [],
+    "--all-releases": [],
+    "--only-final": [],
+    "--global-option": [],
+    "--install-option": [],
+}
+_SWITCHES = ("--pre", "--no-index", "--prefer-binary", "--require-hashes", "--no-require-hashes")
+
+
+class _Options(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+        for option, others in _WITH_VALUE.items():
+            self.add_argument(option, *others, dest=option, action="append")
+        for option in _SWITCHES:
+            self.add_argument(option, dest=option, action="append_const", const="")
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+    def given(self, text: str) -> list[tuple[str, str]]:
+        found = vars(self.parse_args(shlex.split(text)))
+        return [(option, value) for option, values in found.items() for value in values or ()]
+
+
+def _joined_lines(path: Path) -> Iterator[Text]:
+    """A backslash at the end joins two lines, which take the number of the first."""
+    parts: list[str] = []
+    for number, line in enumerate([*text_of(path).splitlines(), ""], start=1):
+        is_comment = line.lstrip().startswith("#")
+        # pip takes a space after the backslash for a fault, but it cannot mean anything else.
+        goes_on = line.rstrip().endswith("\\") and not is_comment
+        parts.append("" if is_comment else line.rstrip().rstrip("\\") if goes_on else line)
+        if not goes_on:
+            yield text_at("".join(parts), f"{path}:{number - len(parts) + 1}")
+            parts = []
+
+
+def _expanded(line: Text) -> Text:
+    def value(found: re.Match[str]) -> str:
+        if not (text := os.environ.get(found[1])):
+            raise error_at(line, f"{found[0]} is not set. Export it, or write its value out.")
+        secrets.remember_variable(found[1], text)
+        return text
+
+    return beside(_VARIABLE.sub(value, line), line)
+
+
+class Reader:
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._options = _Options()
+        self._seen: set[tuple[str, str]] = set()
+        self._depth = 0
+
+    def file(self, path: Path, setting: str = "packages") -> None:
+        if (key := (os.path.realpath(path), setting)) not in self._seen:
+            self._seen.add(key)
+            self._depth += 1
+            self.lines(_joined_lines(path), path.parent, setting)
+            self._depth -= 1
+
+    def lines(self, lines: Iterable[str], folder: Path, setting: str = "packages") -> None:
+        for written in lines:
+            line = _expanded(
+                beside(_COMMENT.sub("", written).replace("\xa0", " ").strip(), written)
+            )
+            # Only the options are split as a shell would: that would take the quotes off a marker.
+            wanted, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
+            try:
+                options = self._options.given(rest[0]) if rest else []
+            except ValueError as error:
+                fault = secrets.redact(f"pip would not take this line: {error}.")
+                raise error_at(line, f"{fault} Correct it, or start it with #.") from error
+            if wanted:
+                self._listing.require(beside(wanted.strip(), line), setting, folder)
+            for option, value in options:
+                # Beside a requirement, pip ignores the options that are for the whole file.
+                if wanted or not self._applied(option, beside(str(value), line), folder, setting):
+                    self._listing.leave_out("hashes" if "hash" in option else option)
+
+    def _applied(self, option: str, value: Text, folder: Path, setting: str) -> bool:
+        listing = self._listing
+        if option in ("--requirement", "--constraint"):
+            self._include(value, folder, "constraints" if option == "--constraint" else "packages")
+        elif option == "--editable":
+            is_url = "://" in value and not value.startswith("file:")
+            if is_url:
+                listing.require(value, setting, folder)
+            else:
+                listing.leave_out("local projects and what they require", f"-e {value}")
+        elif option in ("--index-url", "--extra-index-url"):
+            listing.add("indexes", value)
+        elif option == "--find-links":
+            self._links(value, folder)
+        elif option in ("--pre", "--no-index"):
+            listing.add("pip_options", beside(option, value))
+        elif option in ("--no-binary", "--only-binary"):
+            for name in filter(None, value.split(",")):
+                listing.add("pip_options", beside(f"{option}={name}", value))
+        else:
+            return False
+        return True
+
+    def _links(self, value: Text, folder: Path) -> None:
+        if "://" in value:
+            self._listing.add("indexes", beside(LINKS + value, value))
+        elif os.path.exists(path := locate(value, folder)):
+            self._listing.add(
+                "indexes", beside(LINKS + Path(os.path.abspath(path)).as_uri(), value)
+            )
+        else:
+            self._listing.leave_out("--find-links to what is not here", value)
+
+    def _include(self, value: Text, folder: Path, setting: str) -> None:
+        if re.match(r"https?://", value):
+            raise error_at(value, f"{value} is not fetched. Download it, and name the file.")
+        if not os.path.isfile(path := locate(re.sub(r"^file:(//)?", "", value), folder)):
+            raise error_at(value, f"{path} does not exist. Paths are relative to this file.")
+        if self._depth >= _MOST_NESTED:
+            raise error_at(value, f"files are nested deeper than the limit of {_MOST_NESTED}.")
+        self.file(path, setting)
+
+
+def read(listing: Listing) -> None:
+    Reader(listing).file(listing.path)

@@ -1,0 +1,131 @@
+"""uv's lock file. Which package is needed where is left to `uv export`."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from matrix.errors import MatrixError
+from matrix.spec.package_files.listing import Listing, beside, is_location, parsed
+from matrix.spec.package_files.toml_file import Table, TomlFile
+
+_EXPORT = (
+    *("export", "--frozen", "--offline", "--no-config", "--no-cache", "--no-python-downloads"),
+    *("--no-hashes", "--no-header", "--no-annotate", "--no-default-groups", "--no-editable"),
+    *("--no-emit-workspace", "--color=never"),
+)
+
+
+class _Package(Table):
+    name: str
+    version: str | None = None
+    source: dict[str, str] = {}
+    optional_dependencies: dict[str, Any] = {}
+    dev_dependencies: dict[str, Any] = {}
+    resolution_markers: list[str] = []
+
+    @property
+    def folder(self) -> str | None:
+        return self.source.get("virtual") or self.source.get("editable")
+
+
+class _Manifest(Table):
+    members: list[str] = []
+    overrides: list[Any] = []
+
+
+class _Lock(Table):
+    requires_python: str | None = None
+    manifest: _Manifest = _Manifest()
+    package: list[_Package] = []
+
+
+def _write_project(folder: Path, project: _Package) -> None:
+    """uv wants one beside a lock, but takes only the names from it."""
+    lines = ["[project]", f"name = {json.dumps(project.name)}", 'version = "0"']
+    lines += ["[project.optional-dependencies]"]
+    lines += [f"{json.dumps(name)} = []" for name in project.optional_dependencies]
+    lines += ["[dependency-groups]"]
+    lines += [f"{json.dumps(name)} = []" for name in project.dev_dependencies]
+    folder.mkdir(exist_ok=True)
+    (folder / "pyproject.toml").write_text("\n".join(lines), "utf-8")
+
+
+def _exported(
+    listing: Listing, file: TomlFile, projects: list[_Package], arguments: list[str]
+) -> list[str]:
+    import uv
+
+    # In a folder of its own, so that neither its name nor the files beside it play a part.
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["member-*"]')
+        for number, project in enumerate(projects):
+            _write_project(
+                Path(folder, "" if project.folder == "." else f"member-{number}"), project
+            )
+        Path(folder, "uv.lock").write_bytes(file.text.encode())
+        done = subprocess.run(
+            [uv.find_uv_bin(), *_EXPORT, "--python", sys.executable, *arguments],
+            cwd=folder,
+            env={name: value for name, value in os.environ.items() if not name.startswith("UV_")},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    if done.returncode:
+        reason = " ".join(done.stderr.replace(folder, ".").split()).rpartition("error: ")[2]
+        raise MatrixError(f"{listing.path}: uv cannot export it: {reason[:400]}")
+    return done.stdout.splitlines()
+
+
+def _project_lines(listing: Listing, file: TomlFile, projects: list[_Package]) -> list[str]:
+    """Those of the project at the root, or where there is none, of all that a workspace has."""
+    roots = [package for package in projects if package.folder == "."]
+    extras = {name for package in roots or projects for name in package.optional_dependencies}
+    groups = {name for package in roots or projects for name in package.dev_dependencies}
+    listing.offer(extras | groups)
+    if others := [package.name for package in projects if package not in roots]:
+        listing.leave_out("the workspace's own projects", *others)
+    arguments = [f"--extra={name}" for name in sorted(listing.chosen & extras)]
+    arguments += [f"--group={name}" for name in sorted(listing.chosen & groups)]
+    arguments += [] if roots else ["--all-packages"]
+    return _exported(listing, file, roots or projects, arguments)
+
+
+def _all_lines(file: TomlFile, packages: list[_Package]) -> list[str]:
+    """With no project in it, as in a script's lock, there is nothing to choose."""
+    for package in packages:
+        if not package.version or package.source.keys() - {"registry"}:
+            where = file.package(package.name).place
+            raise MatrixError(f"{where}: {package.name} is from no index. Name `uv export`'s file.")
+    markers = (" or ".join(f"({m})" for m in package.resolution_markers) for package in packages)
+    return [
+        f"{package.name}=={package.version}" + (f"; {marker}" if marker else "")
+        for package, marker in zip(packages, markers, strict=True)
+    ]
+
+
+def read(listing: Listing) -> None:
+    file = TomlFile(listing.path)
+    lock = file.checked(_Lock)
+    projects = [p for p in lock.package if p.folder == "." or p.name in lock.manifest.members]
+    lines = _project_lines(listing, file, projects) if projects else _all_lines(file, lock.package)
+    for line in filter(None, lines):
+        if is_location(line):
+            listing.require(file.at(line, line.split()[0].removeprefix("./")))
+            continue
+        found = parsed(line, listing.here)
+        name = canonicalize_name(found.name)
+        version = next((part.version for part in found.specifier), None)
+        listing.require(beside(line, file.package(name, version)))
+        for package in lock.package:
+            if (package.name, package.version) == (name, version) and "registry" in package.source:
+                listing.locked_index(package.source["registry"])
+    listing.python_range(lock.requires_python)
+    if lock.manifest.overrides:
+        listing.leave_out("its overrides")

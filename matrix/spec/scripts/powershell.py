@@ -1,0 +1,81 @@
+"""A PowerShell script."""
+
+import re
+from collections.abc import Iterator
+
+from matrix.spec.scripts.script import COMMAND, Script, tokens
+
+_CALL = r"\$?\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
+_QUOTED = rf'"(?:\${_CALL}|`.|[^"`])*+"'
+_VARIABLE = r"\$\{[\w:]+\}|\$(?:(?i:env|script|global):)?\w+"
+_TOKEN = re.compile(
+    r"(?P<gap>,|[^\S\n]+|`[ \t]*\n|`(?=\s|$)|<#.*?#>|#[^\n]*|PS [^\n>]*>)"
+    rf"|(?P<assign>(?:\[[\w\[\]]+\]\s*)?(?:{_VARIABLE})[ \t]*\+?=)|(?P<array>@\()"
+    r"|(?P<end>\n|;|&&|\|\|?|[{})])"
+    rf"|(?P<word>(?:{_VARIABLE}|{_CALL}|{_QUOTED}|'[^']*+'|`\S|[;,](?=\d)|[^\s,;|{{}})\"'`])++)",
+    re.DOTALL,
+)
+_PART = re.compile(rf"{_VARIABLE}|{_CALL}|{_QUOTED}|'[^']*+'|`.|.", re.DOTALL)
+_IN_QUOTES = re.compile(rf"{_VARIABLE}|\${_CALL}|`.|.", re.DOTALL)
+
+
+def _name(variable: str) -> str:
+    return re.split(r"[:${@]", variable.rstrip("}+= \t"))[-1].upper()
+
+
+def _text(parts: list[str], script: Script) -> Iterator[str]:
+    for part in parts:
+        if len(part) == 1 or part[0] == "`":
+            yield part[-1]
+        elif part[0] == '"':
+            yield from _text(_IN_QUOTES.findall(part[1:-1]), script)
+        elif part[0] == "'":
+            yield part[1:-1]
+        else:
+            yield COMMAND if part.endswith(")") else script.value_of(_name(part))
+
+
+def _words(written: list[str], script: Script) -> list[str]:
+    """A variable that stands alone gives each member of its array. No text is split."""
+    words = []
+    for word in written:
+        if re.fullmatch(rf"{_VARIABLE}|@\w+", word):
+            words += script.words_of(_name(word))
+        else:
+            words.append("".join(_text(_PART.findall(word), script)))
+    return words
+
+
+def _statement(target: str, written: list[str], script: Script, line: int) -> None:
+    words = _words(written, script)
+    if not target:
+        script.run(words, line)
+        return
+    name = _name(target)
+    # A bare word is a command, whose output is not known.
+    if not all(re.match(r"""["'$\d]""", word) for word in written):
+        script.assign(name, None, line)
+    elif "+" in target and name in script.variables:
+        earlier = script.words_of(name)
+        is_text = len(earlier) == len(words) == 1 and words[0].startswith(" ")
+        script.assign(name, [earlier[0] + words[0]] if is_text else earlier + words, line)
+    else:
+        script.assign(name, words, line)
+
+
+def read(text: str, script: Script, first_line: int) -> None:
+    written: list[str] = []
+    target, start, in_array = "", first_line, False
+    for kind, word, line in tokens(_TOKEN, text + "\n", first_line):
+        start = start if written or target else line
+        if kind == "word":
+            written.append(word)
+        elif kind == "assign":
+            target = word
+        elif kind == "array" or word == ")":
+            in_array = kind == "array"
+        elif not in_array:
+            _statement(target, written, script, start)
+            target, written = "", []
+            if word in "{}":
+                (script.enter if word == "{" else script.leave)()

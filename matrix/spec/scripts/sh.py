@@ -1,0 +1,165 @@
+"""A POSIX shell or bash script, or a bare list of flags."""
+
+import re
+from collections.abc import Iterator
+
+from matrix.spec.scripts.script import COMMAND, Script, ScriptFault, tokens
+
+_NESTED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
+_SUBSTITUTION = rf"\${_NESTED}|`[^`\s][^`\n]*+`"
+_BRACED = r"\$\{(?:[^{}\n]|\{[^{}\n]*+\})*+\}"
+_QUOTED = rf'"(?:{_SUBSTITUTION}|{_BRACED}|\\.|[^"\\])*+"'
+# The continuations of cmd and PowerShell count too, also where YAML has folded the line.
+_GAP = r"[ \t]+|[\\^`][ \t]*(?:#[^\n]*)?\n(?:[ \t]*#[^\n]*\n)*+|[\\^`](?=\s|$)|#[^\n]*"
+_DOCUMENT = r"<<-?[ \t]*['\"]?(?P<mark>[A-Za-z_]\w*+).*?(?:\n[ \t]*(?P=mark)(?=\n)|\Z)"
+_ESCAPED = r"\\\n(?=\w)|\\\S|\\ (?![\s-])|[\^`](?=\S)"
+# In a list of flags a semicolon is often CMake's, left unquoted, as in 7.5;8.6.
+_PLAIN = r""">&|;(?!(?:then|do|done|else|fi|cd|c?make|ninja)\b)(?=\w)|[^\s;&|()"'\\^`]"""
+_TOKEN = re.compile(
+    rf"(?P<gap>{_GAP}|[^\S\n])|(?P<document>{_DOCUMENT})"
+    r"|(?P<array>\w++\+?=\()|(?P<end>\n|;;&?|;|&&|\|\|?|&|\(|\))"
+    rf"|(?P<word>(?:{_SUBSTITUTION}|{_BRACED}|{_QUOTED}|'[^']*+'|{_ESCAPED}|{_PLAIN})++)",
+    re.DOTALL,
+)
+_VARIABLE = rf"{_SUBSTITUTION}|{_BRACED}|\$[A-Za-z_]\w*|\$[\d@*]"
+_PART = re.compile(rf"{_VARIABLE}|{_QUOTED}|'[^']*+'|\\.|.", re.DOTALL)
+_IN_QUOTES = re.compile(rf'{_VARIABLE}|\\[$`"\\\n]|.', re.DOTALL)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
+_DECLARING = ("export", "local", "declare", "readonly", "typeset")
+# Between two words that came out of one.
+_BREAK = "\0"
+
+
+def _filled(part: str, script: Script) -> list[str]:
+    """The words that a variable or a substitution stands for."""
+    if part.startswith(("$(", "`")):
+        return [COMMAND]
+    found = re.fullmatch(r"\$\{?(\w+|[@*])(\[[@*]\])?(?:(:?[-=])(.*))?\}?", part.removesuffix("}"))
+    if not found:
+        return [part.replace(" ", "")]
+    name, is_array, operator, default = found.groups()
+    words = script.words_of(name) if is_array else script.words_of(name)[:1]
+    # As when it is run with no arguments, and no variables but its own.
+    if operator and (name not in script.variables or (words == [""] and ":" in operator)):
+        words = [value(default, script)]
+        if "=" in operator:
+            script.assign(name, words, 0)
+    return words
+
+
+def _is_variable(part: str) -> bool:
+    return len(part) > 1 and part[0] in "$`"
+
+
+def _expanded(word: str, script: Script, splits: bool) -> Iterator[str]:
+    for part in _PART.findall(word):
+        if _is_variable(part):
+            text = " ".join(_filled(part, script))
+            yield re.sub(r"\s+", _BREAK, text) if splits else text
+        elif part[0] == '"' and len(part) > 1:
+            for inner in _IN_QUOTES.findall(part[1:-1]):
+                if _is_variable(inner):
+                    yield (_BREAK if splits and "[@]" in inner else " ").join(
+                        _filled(inner, script)
+                    )
+                else:
+                    yield inner[-1].strip("\n") if len(inner) > 1 else inner
+        elif part[0] == "'" and len(part) > 1:
+            yield part[1:-1]
+        else:
+            yield part[-1].strip("\n")
+
+
+def value(word: str, script: Script) -> str:
+    """A word where it is not split, as on the right of an assignment."""
+    return "".join(_expanded(word, script, splits=False))
+
+
+def _fields(words: list[str], script: Script) -> list[str]:
+    joined = ("".join(_expanded(word, script, splits=True)) for word in words)
+    return [part for text in joined for part in text.split(_BREAK) if part]
+
+
+def words_in(text: str, line: int) -> list[str]:
+    """As they are written, quotes and all."""
+    return [word for kind, word, _ in tokens(_TOKEN, text, line) if kind == "word"]
+
+
+def _without_keywords(words: list[str], script: Script, line: int) -> list[str]:
+    for position, word in enumerate(words):
+        if word in ("fi", "done", "esac", "}", "else", "elif"):
+            script.leave()
+        if word in ("if", "while", "until", "for", "case", "{", "else", "elif"):
+            script.enter()
+        elif word not in ("then", "do", "fi", "done", "esac", "}", "!", "$"):
+            return words[position:]
+        if word in ("for", "case"):
+            for name in words[position + 1 : position + 2] if word == "for" else ():
+                script.assign(name, None, line)
+            break
+    return []
+
+
+def _command(words: list[str], script: Script, line: int) -> None:
+    if words[:1] == ["function"] and "{" in words:
+        words = words[words.index("{") :]
+    if not (words := _without_keywords(words, script, line)):
+        return
+    if words[0] in ("read", "unset"):
+        for name in words[1:]:
+            script.assign(name, None if words[0] == "read" else [""], line)
+        return
+    is_declared = words[0] in _DECLARING
+    found = [_ASSIGNMENT.fullmatch(word) for word in words]
+    if not (is_declared or all(found)):
+        script.run(_fields(words, script), line)
+        return
+    listed = []
+    for name, adds, written in (one.groups() for one in found if one):
+        text = (script.value_of(name) if adds and name in script.variables else "") + value(
+            written, script
+        )
+        script.assign(name, [text], line)
+        listed.append(f"{name}={text}")
+    if not is_declared:
+        script.run(listed, line, is_assignment=True)
+
+
+def _array(start: str, rest: Iterator[tuple[str, str, int]], script: Script, line: int) -> None:
+    name = re.split(r"[+=]", start)[0]
+    words: list[str] = []
+    for kind, word, _ in rest:
+        if word == ")":
+            earlier = script.words_of(name) if "+" in start and name in script.variables else []
+            script.assign(name, earlier + _fields(words, script), line)
+            return
+        words += [word] if kind == "word" else []
+    raise ScriptFault(line, f"the array {name} is never closed. Close it with ).")
+
+
+def read(text: str, script: Script, first_line: int) -> None:
+    words: list[str] = []
+    start, tests = first_line, 0
+    stream = tokens(_TOKEN, text.replace(_BREAK, "") + "\n", first_line)
+    for kind, word, line in stream:
+        if kind == "word":
+            start = start if words else line
+            words.append(word)
+        elif kind == "array":
+            _without_keywords(words, script, line)
+            _array(word, stream, script, line)
+            words = []
+        elif kind == "end":
+            # What follows `a &&` is run unless the script fails, but not where `a` is a test.
+            is_test = word == "||" or (word == "&&" and words[:1] in (["["], ["[["], ["test"]))
+            _command(words, script, start)
+            if word.startswith(";;"):
+                script.leave()
+                script.enter()
+            if is_test and not tests:
+                script.enter()
+                tests = 1
+            elif tests and word in ("\n", ";") and words[-1:] != ["{"]:
+                script.leave()
+                tests = 0
+            words = []
