@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.provision.foreseen import missing_releases, unreadable_models
-from matrix.provision.plan import Planned, gpus_of, is_built, runnable
+from matrix.provision.plan import Planned, brings_packages, gpus_of, is_built, runnable
 from matrix.spec.leaves import shown
 from matrix.spec.load import Spec
 from matrix.spec.names import file_name
@@ -44,6 +44,9 @@ def _described(item: Planned, cached: bool | None, foreseen: list[str]) -> Plann
     environment, build, cores = item.environment, item.build, os.cpu_count() or 1
     compiles = build.recipe.compiles if build.recipe else ()
     notes = [*foreseen, *item.notes]
+    if build.recipe and build.recipe.excluded and brings_packages(environment):
+        names = ", ".join(build.recipe.excluded)
+        notes.append(f"Left out even where a package asks for it: {names}.")
     if environment.settings.wants_cuda and not gpus_of(environment.settings):
         notes.append("It needs a GPU, and nvidia-smi finds none.")
     return PlannedEnvironment(

@@ -103,8 +103,16 @@ def _plan_build(settings: Settings) -> Build:
     return Build(context.tag, context=context, recipe=recipe)
 
 
+def brings_packages(environment: Environment) -> bool:
+    """Whether a file of the user's says what is installed, so that any change must be told."""
+    leaves = environment.leaves.items()
+    return any(leaf.startswith("packages.") and is_from_a_file(value) for leaf, value in leaves)
+
+
 def _recipe_notes(recipe: Recipe | None, is_brought: bool) -> tuple[str, ...]:
-    return (*recipe.notes, *(recipe.changes if is_brought else ())) if recipe else ()
+    if recipe and is_brought and recipe.added:
+        return (*recipe.notes, f"Added to its packages: {', '.join(recipe.added)}.")
+    return recipe.notes if recipe else ()
 
 
 def plan(environments: list[Environment]) -> list[Planned]:
@@ -117,8 +125,7 @@ def plan(environments: list[Environment]) -> list[Planned]:
         settings = environment.settings
         identity = settings.model_dump_json(include=inputs) + repr(system_packages(settings))
         identity += repr(visible_gpus(settings, gpus_of(settings)))
-        leaves = environment.leaves.items()
-        is_brought = any(k.startswith("packages.") and is_from_a_file(v) for k, v in leaves)
+        is_brought = brings_packages(environment)
         identity += repr(is_brought)
         if identity not in by_inputs:
             build = _plan_build(settings)

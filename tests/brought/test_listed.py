@@ -62,8 +62,7 @@ def test_markers_are_judged_for_the_target(recipe, target, text, there, release)
     assert recipe("", text).releases == {"onnxruntime": release}
 
 
-def test_a_container_is_linux_on_any_machine(settings, monkeypatch, tmp_path):
-    monkeypatch.setattr("sys.platform", "darwin")
+def test_another_machines_processor_is_not_taken_from_this_one(settings, tmp_path):
     found = target_of(settings(f"machine: unix://{tmp_path}/none.sock"))
     assert found["sys_platform"] == "linux" and "platform_machine" not in found
 
@@ -226,3 +225,12 @@ def test_plan_says_when_a_release_cannot_read_the_model(foreseen, ir_version, no
         "onnxruntime 1.17.1 reads ONNX models up to IR version 9, and m.onnx has 10. "
         "Use 1.18 or later, or export it with ir_version=9."
     ]
+
+
+def test_plan_says_what_no_dependency_may_bring(foreseen):
+    (note,) = foreseen("packages: r.txt", files={"r.txt": "onnxruntime<1.19\nnumpy<2\ntqdm"})
+    assert note.startswith("Left out even where a package asks for it: onnxruntime-gpu")
+
+
+def test_numpy_is_not_called_added_where_it_was_asked_for(planned):
+    assert planned("packages: r.txt", {"r.txt": "onnxruntime==1.18.1\nnumpy<2"}).notes == []

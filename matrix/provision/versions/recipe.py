@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from matrix.catalogue import catalogue, default_base, minor, predates_default_base
@@ -38,7 +39,6 @@ from matrix.spec.image_settings import Python
 from matrix.spec.launchers import IN_CONTAINER
 from matrix.spec.settings import Settings
 
-_DISTRIBUTIONS = {name for engine in PYTHON_ENGINES.values() for name in engine.distributions}
 _IN_UV = {"--pre": "--prerelease=allow"}
 
 
@@ -83,8 +83,8 @@ class Recipe:
     excluded: tuple[str, ...] = ()
     # What `plan` says of the choices that were made.
     notes: tuple[str, ...] = field(default=(), repr=False)
-    # What it also says where the packages are those of a user's file.
-    changes: tuple[str, ...] = field(default=(), repr=False)
+    # What is installed although no setting lists it.
+    added: tuple[str, ...] = field(default=(), repr=False)
     # The release of each runtime, where it is known.
     releases: dict[str, str | None] = field(default_factory=dict, repr=False)
 
@@ -212,15 +212,6 @@ def _notes(
     yield from (note for build in builds for note in build.notes)
 
 
-def _added_and_dropped(settings: Settings, recipe: Recipe, unlisted: list[str]) -> Iterator[str]:
-    """How the build differs from the packages that the user brought."""
-    added = [*unlisted, *(name for name in recipe.apt if name not in settings.apt)]
-    if added:
-        yield f"Added to its packages: {', '.join(added)}."
-    if recipe.excluded and not settings.packages.keys() <= {"numpy", *_DISTRIBUTIONS}:
-        yield f"Left out even where a package asks for it: {', '.join(recipe.excluded)}."
-
-
 def _last_layer(
     listed: Listed, names: list[str], installs: list[Install], numpy: str, replaced: set[str]
 ) -> Install | None:
@@ -301,7 +292,7 @@ def _plan_for(
     cuda_image = cuda.runtime if cuda else None
     release = _python_release(settings, releases, numpy, bool(cuda_image))
     unlisted = [e.distribution(settings) for e in runtimes if not getattr(settings, e.name)]
-    if numpy != requirement("numpy", pinned_numpy or ANY):
+    if Requirement(numpy) != Requirement(requirement("numpy", pinned_numpy or ANY)):
         unlisted.append(numpy)
     elif written.packages.get("numpy", "").startswith(f"{pinned_numpy};"):
         # A lone line is installed as it was written, with its marker.
@@ -341,9 +332,8 @@ def _plan_for(
         *python_notes(written, release),
         *unseen,
     )
-    return replace(
-        recipe, notes=notes, changes=tuple(_added_and_dropped(written, recipe, unlisted))
-    )
+    added = (*unlisted, *(name for name in recipe.apt if name not in settings.apt))
+    return replace(recipe, notes=notes, added=added)
 
 
 def _indexes(settings: Settings) -> tuple[list[str], list[str]]:
