@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from matrix.cli.options import AsJson
-from matrix.cli.output import Check, Force, Format, OutFile, Output
+from matrix.cli.output import Check, Everything, Force, Format, OutFile, Output
 from matrix.errors import Exit, MatrixError, nearest
 
 _SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
@@ -31,6 +31,7 @@ def diff(
     out: OutFile = None,
     force: Force = False,
     check: Check = False,
+    everything: Everything = False,
     as_json: AsJson = False,
 ) -> int:
     """Compare two captures, runs or pieces of pasted text."""
@@ -41,6 +42,6 @@ def diff(
     from matrix.share.diff import compared
 
     with compared(first, second, workload, *asked) as (summary, run):
-        output.deliver(summary, run)
+        output.deliver(summary, run, everything)
     code = exit_code(summary, check)
     return Exit.UNDECIDED if check and not code and (not run or summary.notes) else code

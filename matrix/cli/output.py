@@ -25,6 +25,9 @@ OutFile = Annotated[
     Path | None, typer.Option("--out", metavar="FILE", help="Write it here instead of printing it.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+Everything = Annotated[
+    bool, typer.Option("--all", help="Print every result and table, not one screen.")
+]
 Check = Annotated[
     bool, typer.Option("--check", help="Exit 1 if slower or outputs differ, 4 if undecided.")
 ]
@@ -36,6 +39,9 @@ def require_free(path: Path, force: bool) -> None:
         raise MatrixError(f"{path} is a folder. Name a file.")
     if path.exists() and not force:
         raise MatrixError(f"{path} exists, and nothing is overwritten. Rename it, or add --force.")
+    from matrix.machine.writable import require_writable
+
+    require_writable(path)
 
 
 def write_file(path: Path, text: str) -> None:
@@ -63,10 +69,10 @@ class Output:
         elif asked == "html" and sys.stdout.isatty():
             raise MatrixError("HTML is not for a terminal. Add --out report.html.")
 
-    def deliver(self, summary: "Summary", run: "Run | None") -> None:
+    def deliver(self, summary: "Summary", run: "Run | None", everything: bool = False) -> None:
         from matrix.report.formats import renderer
 
-        render = renderer(summary, run)
+        render = renderer(summary, run, everything)
         printed = "json" if self._as_json else None
         if self._out:
             write_file(self._out, render(self._format))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from matrix.cli.options import AsJson
-from matrix.cli.output import Check, Force, Format, OutFile, Output
+from matrix.cli.output import Check, Everything, Force, Format, OutFile, Output
 from matrix.errors import Exit
 
 
@@ -31,6 +31,7 @@ def report(
     out: OutFile = None,
     force: Force = False,
     check: Check = False,
+    everything: Everything = False,
     as_json: AsJson = False,
 ) -> int:
     """Make a report again from stored results."""
@@ -40,7 +41,7 @@ def report(
     from matrix.share.stored import summarized
 
     with summarized(path, baseline) as (summary, run):
-        output.deliver(summary, run)
+        output.deliver(summary, run, everything)
     if not check:
         return Exit.DONE
     # The run was interrupted, not this command.

@@ -1,9 +1,28 @@
 """What differs between two environments: what the spec set, and what their workers saw."""
 
+import re
+
 from matrix.compare.summary import Difference
+from matrix.engines import ENGINES
 from matrix.results import fact_keys
 from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description
+
+# Among the likely differences, those that most often are the cause come first.
+_BY_RANK = [
+    re.compile(pattern)
+    for pattern in (
+        rf"packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?|npm\..*|browser",
+        r"provider(\.precision)?|layer_precisions",
+        r"threads\..*|affinity|cgroup\.cpus|env\.(G?OMP_|KMP_|.*THREAD).*",
+        r"env\.(\w*MALLOC|GLIBC|LD_PRELOAD).*|libraries\.lib.*malloc.*",
+        r"(?!kernel|cpu\.|build\.|hashes\.).*",
+        r"(?!kernel|build\.).*",
+        r".*",
+    )
+]
+# OpenCV's wheel adds a folder of its own to LD_LIBRARY_PATH, and that lies in our virtualenv.
+_IN_OUR_CACHE = re.compile(r".*[/\\]venvs[/\\][0-9a-f]{16}[/\\]")
 
 
 def facts_of(description: Description) -> dict[str, str]:
@@ -11,7 +30,24 @@ def facts_of(description: Description) -> dict[str, str]:
     return {**description.facts, **parse_build_information(description.build_information), **hashes}
 
 
+def _without_our_cache(facts: dict[str, str]) -> dict[str, str]:
+    kept = dict(facts)
+    for key, value in facts.items():
+        if "venvs" in value and _IN_OUR_CACHE.match(value):
+            own = [entry for entry in value.split(":") if entry and not _IN_OUR_CACHE.match(entry)]
+            kept[key] = ":".join(own)
+            if not own:
+                del kept[key]
+    return kept
+
+
+def _rank(difference: Difference) -> tuple[bool, int]:
+    ranks = (rank for rank, keys in enumerate(_BY_RANK) if keys.fullmatch(difference.key))
+    return not difference.likely, next(ranks, len(_BY_RANK))
+
+
 def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list[Difference]:
+    baseline, candidate = map(_without_our_cache, (baseline, candidate))
     found = [
         Difference(
             key=key,
@@ -20,9 +56,9 @@ def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list
             likely=fact_keys.is_likely_to_matter(key),
         )
         for key in sorted(baseline.keys() | candidate.keys())
-        if baseline.get(key) != candidate.get(key) and fact_keys.is_compared(key)
+        if fact_keys.differs(key, baseline.get(key), candidate.get(key))
     ]
-    return sorted(found, key=lambda difference: not difference.likely)
+    return sorted(found, key=_rank)
 
 
 def differences(

@@ -1,161 +1,129 @@
-"""What `matrix why` prints: the gap, where it is, its cause and the fix."""
+"""The first screen of a run: changed outputs, the verdict, its axis, where and how, what to do."""
 
 import math
-import shlex
+from collections.abc import Callable
 from pathlib import Path
 
-from matrix.compare.summary import Comparison, Summary
-from matrix.investigate.findings import Explanation, Measured, Tested
-from matrix.metrics import METRICS
-from matrix.report import words
-from matrix.report.evidence import changed_outputs, divergence
-from matrix.report.terminal import where_lines
-from matrix.report.text import labelled, printable, shortened
-from matrix.report.view import explain_command
-from matrix.results import fact_keys
-from matrix.results.run import SPEC
-from matrix.spec.leaves import setting_of
-from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
+from matrix.compare.summary import Comparison, SampleComparison, SideGap, Summary
+from matrix.report import broken, by_axis, differs, overview, verdicts, where, words
+from matrix.report.pieces import Answer, Line, Point, point
+from matrix.report.upgrade import upgrade
 
-_NAMED, _SUSPECTS, _LONGEST_VALUE = 10, 6, 30
+_ALIKE = 0.2
+# Memory grows a page at a time, so up to a page an inference the ratio is one of roundings.
+_PAGE_KIB = 4
 
 
-def _headline(found: Explanation, summary: Summary, compared: Comparison) -> str:
-    if found.agreement:
-        return changed_outputs(found)
-    metric, gap = METRICS[found.metric], found.gap
-    old, new = (item.value for item in summary.measurements)
-    each = "a frame" if compared.parts else "an inference"
-    figures = f"{words.number(old)} → {words.quantity(new, metric.unit)}"
-    figures += f" {each}" if metric.of_block else ""
-    size = words.span(gap.ratio or 1, gap.low, gap.high).split(" ", 1)
-    verb = "takes" if metric.is_warm_time else "has"
-    claim = f"{found.candidate} {verb} {size[0]} the {metric.title} of {found.baseline}"
-    return "  ".join([claim, *size[1:]]) + f"      {figures}"
+def also(found: Comparison) -> list[str]:
+    """The clear gaps in other metrics, less those that tell nothing new."""
+
+    def is_news(gap: SideGap) -> bool:
+        if gap.metric == "growth":
+            return max(gap.baseline or 0, gap.candidate or 0) > _PAGE_KIB
+        follows = gap.metric in ("cpu", "first") and gap.verdict == found.verdict
+        return not (follows and abs(math.log(gap.ratio / (found.ratio or 1))) < _ALIKE)
+
+    return [words.side_gap(gap) for gap in found.other_gaps if is_news(gap)]
 
 
-def _without(gap: Measured, removed: Measured | None) -> str:
-    """The gap that is left. The two ratios were measured apart, so their errors add as squares."""
-    if not (removed and removed.ratio and removed.high and gap.ratio and gap.high):
-        return ""
-    ratio = gap.ratio * removed.ratio
-    reach = math.exp(
-        math.hypot(*(math.log(m.high / m.ratio) for m in (gap, removed) if m.high and m.ratio))
+def details(found: Comparison) -> list[Point]:
+    """All that the words can say about one comparison."""
+    return [
+        *point("Caution", [*verdicts.doubts(found), *words.cautions(found)]),
+        *point("Scope", [verdicts.scope(found)]),
+        *point("Outputs", [words.outputs(found, "They")] if found.verdict else []),
+        *point("Where", where.lines(found)),
+        *point("How", words.how(found)),
+        *point("Also", also(found)),
+        *point("Hint", words.hints(found)),
+    ]
+
+
+def _of_everyone(ranked: list[Comparison], say: Callable[[Comparison], list[str]]) -> list[str]:
+    """The leading comparison's lines as they are, and then the others' with their names."""
+    own = say(ranked[0])
+    others: dict[str, list[str]] = {}
+    for item in ranked[1:]:
+        for text in say(item):
+            others.setdefault(text, []).append(item.candidate)
+    return own + [f"{words.some(who)}: {text}" for text, who in others.items() if text not in own]
+
+
+def _cautions(found: Comparison) -> list[str]:
+    return [*verdicts.doubts(found), *words.cautions(found)]
+
+
+def _within_bound(summary: Summary, ranked: list[Comparison]) -> list[str]:
+    """At a lower precision `match` has a wide bound, so the bound is given."""
+    lossy = {i.environment for i in summary.measurements if i.precision not in (None, "fp32")}
+    return [
+        f"Those of {item.candidate} match: {words.bound(item.agreement)}."
+        for item in ranked
+        if item.outputs == "match" and item.candidate in lossy
+        if item.agreement and item.agreement.allowed
+    ]
+
+
+def _tally(ranked: list[Comparison]) -> list[str]:
+    said = words.tally(map(words.standing, ranked))
+    return [f"Of {len(ranked)} comparisons: {said}."] if len(ranked) > 1 else []
+
+
+def author_advice(summary: Summary) -> list[Line]:
+    undecided = [item for item in summary.comparisons if not (item.heap and item.heap.decides)]
+    to_settle = [
+        f"To settle {item.candidate}: {item.to_settle}"
+        for item in words.ranked(undecided)
+        if item.to_settle
+    ]
+    is_cut_off = summary.interrupted or any(
+        "--resume" in (item.error or "") for item in summary.environments
     )
-    return words.span(ratio, ratio / reach, ratio * reach)
+    said = ["Add --resume to go on."] if is_cut_off else to_settle[:1]
+    logs = [Path(summary.folder, item.log) for item in summary.environments if item.log]
+    return [*(Line("The log:", code=str(log)) for log in logs[:1]), *map(Line, said)]
 
 
-def _cause(cause: Tested, found: Explanation) -> str:
-    text = ", together with ".join(cause.origins or cause.settings)
-    if found.gap.verdict == "slower" and (left := _without(found.gap, cause.removed)):
-        return f"{text}. Without {'them' if len(cause.settings) > 1 else 'it'}: {left}"
-    return text
+def _nothing_compared(summary: Summary) -> str:
+    baseline = next(item for item in summary.environments if item.name == summary.baseline)
+    why = "the baseline did not run" if baseline.status != "ok" else "only one environment ran"
+    return f"Nothing was compared: {why}."
 
 
-def _listed(settings: list[str], compared: Comparison) -> str:
-    changes = {item.key: item for item in compared.differences}
-
-    def name(leaf: str) -> str:
-        if SETTINGS.has(leaf, Trait.PLACE):
-            return (
-                "the image"
-                if SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or leaf == "launcher"
-                else leaf
-            )
-        if setting_of(leaf) == "packages" and (own := changes.get(leaf)):
-            return f"{leaf.partition('.')[2]} {own.baseline} → {own.candidate}"
-        return leaf.removeprefix("env.")
-
-    more = f" and {len(settings) - _NAMED} more" if len(settings) > _NAMED else ""
-    return ", ".join(map(name, settings[:_NAMED])) + more
+def _of_one_sample(found: SampleComparison) -> Answer:
+    """With no verdict to sum them up, the tables are the result."""
+    points = [*point("Where", where.lines(found)), *differs.point(found)]
+    return Answer([verdicts.claim(found, 0, name_workload=False)], points)
 
 
-def _together(tested: Tested) -> str:
-    size = words.span(tested.ratio, tested.low, tested.high) if tested.ratio else None
-    return f". Together: {size}" if size else ""
-
-
-def _suspects(found: Explanation, compared: Comparison) -> list[str]:
-    """Only where no setting accounts for the gap."""
-    named = [leaf for cause in found.causes for leaf in cause.settings]
-    if named and not any(SETTINGS.has(leaf, Trait.PLACE) for leaf in named):
-        return []
-    likely = {item.key for item in compared.differences if item.likely}
-    suspects = sorted(found.suspects, key=lambda suspect: suspect.settings[0] not in likely)
-    lines = [
-        f"{suspect.settings[0]}: "
-        + " → ".join(
-            shortened(v or "-", _LONGEST_VALUE) for v in (suspect.baseline, suspect.candidate)
-        )
-        + f" ({suspect.reason})"
-        for suspect in suspects[:_SUSPECTS]
-    ]
-    more = len(suspects) - len(lines)
-    return lines + ([f"and {more} more in the report"] if more else [])
-
-
-def _chosen_by_the_program(compared: Comparison) -> list[str]:
-    """A variable often acts through these. Where no cause is named, they are listed as untested."""
-    return [
-        f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
-        for item in compared.differences
-        if fact_keys.is_of_the_program(item.key)
-    ][:_SUSPECTS]
-
-
-def _findings(found: Explanation, compared: Comparison) -> list[str]:
-    causes = [_cause(cause, found) for cause in found.causes]
-    if found.leaves_a_gap:
-        left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
-        causes.append(f"That leaves {left} unexplained.")
-    open_ones = [
-        f"{_listed(own.settings, compared)}: {own.reason}{_together(own)}"
-        for own in found.unresolved
-    ]
-    if open_ones and (found.leaves_a_gap or not found.causes) and not found.agreement:
-        command = explain_command(found, Path(found.folder, SPEC).as_posix())
-        open_ones.append(f"To test them for longer: {command}")
-    suspects = _suspects(found, compared)
-    chosen = _chosen_by_the_program(compared) if found.causes and not suspects else []
-    fixes = [fix for cause in found.causes for fix in cause.fixes]
-    if found.gap.verdict == "faster" and not found.agreement:
-        fixes = [f"For {found.baseline}, which is the slower: {fix}" for fix in fixes]
-    return [
-        *labelled("Where", divergence(found) if found.agreement else where_lines(compared)),
-        *labelled("Cause", causes or ["None was confirmed."]),
-        *labelled("How", [] if found.agreement else words.how(compared, advises=not fixes)),
-        *labelled("Also", chosen),
-        *labelled("Fix", fixes),
-        *labelled("Security", [cause.warning for cause in found.causes if cause.warning]),
-        *labelled(
-            "Cleared",
-            [f"{_listed(own.settings, compared)}{_together(own)}" for own in found.cleared],
+def answer_of(summary: Summary, explain: Callable[[Comparison], str]) -> Answer:
+    """`explain` gives the command that finds a comparison's cause, if there can be one."""
+    ranked = words.ranked(summary.comparisons)
+    if not ranked:
+        return Answer([_nothing_compared(summary)], [], advice=author_advice(summary))
+    lead = ranked[0]
+    if isinstance(lead, SampleComparison):
+        return _of_one_sample(lead)
+    several = len({item.workload for item in ranked}) > 1
+    changed, more_changed = broken.changed_outputs(ranked, several)
+    claim = verdicts.claim(lead, summary.tolerance, several, overview.both_figures(summary, lead))
+    outputs = [line for own in more_changed for line in own.lines]
+    command = explain(lead) if words.has_gap(lead) or lead.outputs == "differ" else ""
+    points = [
+        *point("Outputs", [*outputs, *_within_bound(summary, ranked)]),
+        *upgrade(summary),
+        *by_axis.axis_point(summary, lead.workload),
+        *point("Where", where.lines(lead)),
+        *point("How", words.how(lead)),
+        *point("Scope", [verdicts.scope(lead)]),
+        *point(
+            "Caution",
+            [text for text in _of_everyone(ranked, _cautions) if text not in verdicts.doubts(lead)],
         ),
-        *labelled("Open", open_ones),
-        *labelled("Untested", suspects),
+        *point("Next", [Line("To find the cause:", code=command)] if command else []),
+        *point("Also", _of_everyone(ranked, also)),
+        *differs.point(lead),
+        *point("Hint", words.hints(lead)),
     ]
-
-
-def answer_text(found: Explanation, summary: Summary) -> str:
-    [compared] = summary.comparisons
-    if found.agreement:
-        body = _findings(found, compared) if found.agreement.outputs == "differ" else []
-    elif found.gap.verdict in ("slower", "faster"):
-        body = _findings(found, compared)
-    else:
-        confirmed = "" if found.gap.verdict == "same" else "confirmed "
-        body = [
-            f"There is no {confirmed}gap, so no cause is named.",
-            printable(words.finding(compared, summary.tolerance)),
-        ]
-    cautions = [] if found.agreement else words.cautions(compared)
-    if compared.outputs == "differ" and not found.agreement:
-        cautions.append("Add --outputs to find out why they differ.")
-    if found.interrupted:
-        resume = shlex.join(["--resume", "--out", found.folder])
-        cautions.append(f"It was interrupted. To go on, add {resume} before any `--`.")
-    notes = [f"{item.name}: {note}" for item in summary.environments for note in item.notes]
-    remarks = [*labelled("Caution", cautions), *labelled("Note", notes)]
-    parts = (printable(_headline(found, summary, compared)), "\n".join(body), "\n".join(remarks))
-    return "\n\n".join(filter(None, parts))
+    sentences = [*filter(None, [changed]), claim, *verdicts.doubts(lead), *_tally(ranked)]
+    return Answer(sentences, points, advice=author_advice(summary))

@@ -1,8 +1,11 @@
 """Tables that only some runs have figures for."""
 
-from matrix.compare.summary import Agreement, Comparison, Effect, Measurement, Placement, Summary
+from dataclasses import replace
+
+from matrix.compare.summary import Agreement, Comparison, Measurement, Placement, Summary
 from matrix.report import words
-from matrix.report.tables import Table
+from matrix.report.by_axis import effect_table
+from matrix.report.pieces import Table
 from matrix.report.words import number, percent
 
 _NAMED_NODES, _FUSIONS_EACH, _MOST_COLUMNS = 4, 6, 8
@@ -20,23 +23,22 @@ def _predictions(agreed: Agreement) -> str:
 
 
 def _precision_table(measured: list[Measurement], compared: list[Comparison]) -> Table:
-    by_candidate = {comparison.candidate: comparison for comparison in compared}
+    """What each precision costs. What it buys is in the overview."""
+    agreements = {comparison.candidate: comparison.agreement for comparison in compared}
+    headers = ["environment", "precision", "file MB", "off by", "allowed", "cosine", "agree on"]
     rows = []
     for item in measured if any(item.precision not in (None, "fp32") for item in measured) else []:
-        row = [item.environment, item.precision or "as given", number(item.mean_ms)]
-        row.append(number(item.model_bytes and item.model_bytes / 1e6))
-        found = by_candidate.get(item.environment)
-        if agreed := found and found.agreement:
-            assert found
-            row += [
-                words.verdict_words(found).partition(" [")[0],
-                "-" if agreed.max_error is None else f"{agreed.max_error:.3g}",
+        agreed = agreements.get(item.environment) or Agreement(outputs="unchecked")
+        rows.append(
+            [
+                *(item.environment, item.precision or "as given"),
+                number(item.model_bytes and item.model_bytes / 1e6),
+                *map(words.fine_percent, (agreed.error, agreed.allowed)),
                 "-" if agreed.cosine is None else f"{agreed.cosine:.5f}",
                 _predictions(agreed),
             ]
-        rows.append(row + [""] * (8 - len(row)))
-    headers = ["environment", "precision", "ms", "file MB", "vs baseline", "largest error"]
-    return Table("Precision", [*headers, "cosine", "agree on"], rows)
+        )
+    return _without_empty_columns(Table("Precision", headers, rows))
 
 
 def _energy_table(measured: list[Measurement]) -> Table:
@@ -83,7 +85,7 @@ def _provider_table(measured: list[Measurement]) -> Table:
             _nodes(place),
         ]
         for item in measured
-        if item.operators and {place.provider for place in item.operators.placements} != {"CPU"}
+        if item.operators and {place.provider for place in item.operators.placements} - {"CPU", ""}
         for place in item.operators.placements
     ]
     return Table("Providers", ["environment", "ran on", "layers", "layer time", "nodes"], rows)
@@ -96,17 +98,14 @@ def _lined_up_table(compared: list[Comparison]) -> Table:
         if comparison.lined_up_share is not None
         and any(difference.key == "engine" for difference in comparison.differences)
     ]
-    return Table("Lined up", ["environment", "layer time matched to the baseline's"], rows)
+    headers = ["environment", "layer time matched to the baseline's"]
+    return Table("Lined up", headers, rows, is_lesser=True)
 
 
 def _operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[Table]:
-    """Where a runtime ran other operators than it did in the baseline, or was told to."""
-    runtimes = {item.environment: (item.runtime or "").partition(" ")[0] for item in measured}
+    """Only where the graph is what varies: the model, or how the runtime is told to rewrite it."""
     asked = any(d.key.startswith(_REWRITES) for item in compared for d in item.differences)
-    changed = any(
-        item.operator_changes and runtimes[item.baseline] == runtimes[item.candidate]
-        for item in compared
-    )
+    changed = any(d.key == "model" for item in compared for d in item.differences)
     counted = {item.environment: item.operators for item in measured if item.operators}
     if not counted or not (asked or changed):
         return []
@@ -122,7 +121,7 @@ def _operator_tables(measured: list[Measurement], compared: list[Comparison]) ->
         for operator in dict.fromkeys(operator for column in columns for operator in column)
         if len({column.get(operator) for column in columns}) > 1
     ]
-    counts.append(["all", *(str(sum(column.values())) for column in columns)])
+    counts += [["total", *(str(sum(column.values())) for column in columns)]] if counts else []
     fusions = [
         [name, fusion.nodes, fusion.into, str(fusion.count)]
         for name, found in shown.items()
@@ -130,7 +129,12 @@ def _operator_tables(measured: list[Measurement], compared: list[Comparison]) ->
     ]
     return [
         Table("Operators", ["operator", *headers], counts),
-        Table("Fused or removed", ["environment", "fused or removed", "ran as", "times"], fusions),
+        Table(
+            "Fused or removed",
+            ["environment", "fused or removed", "ran as", "times"],
+            fusions,
+            is_lesser=True,
+        ),
     ]
 
 
@@ -155,12 +159,11 @@ def _stages(measured: list[Measurement]) -> Table:
         [
             item.environment,
             *(number(item.stages_ms.get(name)) for name in names),
-            number(item.mean_ms),
         ]
         for item in measured
         if item.stages_ms
     ]
-    return Table("Stages", ["times in ms", *names, "whole"], rows)
+    return Table("Stages", ["mean ms", *names], rows)
 
 
 def _frames(measured: list[Measurement]) -> Table:
@@ -188,14 +191,23 @@ def _pace(measured: list[Measurement]) -> Table:
     return Table("Pace", ["environment", "missed frames", "CPU while idle", "CPU ms a frame"], rows)
 
 
-def _first_passes(measured: list[Measurement]) -> Table:
-    rows = [
-        [item.environment, first.inputs, number(first.ms)]
-        for item in measured
-        for first in item.first_pass
-        if len(item.first_pass) > 1
+def _first_passes(measured: list[Measurement]) -> list[Table]:
+    """A row for each environment, whatever the number of shapes, and then one for each shape."""
+    several = {item.environment: item.first_pass for item in measured if len(item.first_pass) > 1}
+    rows = []
+    for name, passes in several.items():
+        ranked = sorted(passes, key=lambda first: first.ms)
+        least, most = number(ranked[0].ms), number(ranked[-1].ms)
+        rows.append([name, str(len(ranked)), least, most, ranked[-1].inputs])
+    each: dict[tuple[int, str], dict[str, float]] = {}
+    for name, passes in several.items():
+        for position, first in enumerate(passes):
+            each.setdefault((position, first.inputs), {})[name] = first.ms
+    shapes = [[key[1], *(number(ms.get(name)) for name in several)] for key, ms in each.items()]
+    return [
+        Table("First pass", ["first pass", "inputs", "least ms", "most ms", "most on"], rows),
+        Table("First pass of each input", ["first pass ms", *several], shapes, is_lesser=True),
     ]
-    return Table("First pass", ["environment", "inputs", "first pass ms"], rows)
 
 
 def _throttling(measured: list[Measurement]) -> Table:
@@ -203,34 +215,15 @@ def _throttling(measured: list[Measurement]) -> Table:
     return Table("CPU quota", ["environment", "time throttled"], rows)
 
 
-def _effect_words(effect: Effect, metric: str) -> str:
-    interval = effect.ratio, effect.low, effect.high
-    if effect.verdict == "inconclusive":
-        return f"no clear effect, {words.span(*interval)}"
-    return words.directed_span(*interval, effect.verdict, metric)
-
-
-def _effects(summary: Summary, workload: str) -> Table:
-    rows = [
-        [
-            " with ".join(f"{key}={value}" for key, value in effect.settings.items()) + suffix,
-            _effect_words(effect, summary.metric),
-        ]
-        for effects, suffix in (
-            (summary.effects, ""),
-            (summary.interactions, ", beyond each alone"),
-        )
-        for effect in effects
-        if effect.workload == workload
-    ]
-    return Table("Axes", ["over all other axes", "effect"], rows)
+def _without_empty_columns(table: Table) -> Table:
+    kept = [n for n in range(len(table.headers)) if any(row[n] != "-" for row in table.rows)]
+    headers, *rows = ([row[n] for n in kept] for row in (table.headers, *table.rows))
+    return replace(table, headers=headers, rows=rows)
 
 
 def extra_tables(summary: Summary, workload: str) -> list[Table]:
     measured = [item for item in summary.measurements if item.workload == workload]
-    tables = [
-        make(measured) for make in (_frames, _lanes, _stages, _pace, _first_passes, _throttling)
-    ]
+    tables = [make(measured) for make in (_frames, _lanes, _stages, _pace, _throttling)]
     compared = [item for item in summary.comparisons if item.workload == workload]
     tables += [
         _precision_table(measured, compared),
@@ -239,5 +232,7 @@ def extra_tables(summary: Summary, workload: str) -> list[Table]:
         _provider_table(measured),
         _lined_up_table(compared),
         *_operator_tables(measured, compared),
+        *_first_passes(measured),
+        effect_table(summary, workload),
     ]
-    return [table for table in (*tables, _effects(summary, workload)) if table.rows]
+    return [table for table in tables if table.rows]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from matrix.compare.summary import Summary
-from matrix.report.evidence import evidence_of
+from matrix.report.evidence import finding_of
 from matrix.report.junit import render_junit
 from matrix.report.markdown import render_markdown
 from matrix.report.page import render_html
@@ -25,8 +25,13 @@ FORMATS: dict[str, Callable[[Report, RunDetails], str]] = {
 }
 
 
-def renderer(summary: Summary, run: Run | None) -> Callable[[str], str]:
+def _whole_text(report: Report, _: RunDetails) -> str:
+    return render_text(report, everything=True) + "\n"
+
+
+def renderer(summary: Summary, run: Run | None, everything: bool = False) -> Callable[[str], str]:
     """A function from a format's name to the report in it. Pasted text has no run."""
-    report = build_report(summary, evidence_of(run) if run else None)
+    report = build_report(summary, finding_of(run) if run else None)
     details = details_of(run, summary) if run else RunDetails()
-    return lambda name: FORMATS[name](report, details)
+    formats = FORMATS | ({"text": _whole_text} if everything else {})
+    return lambda name: formats[name](report, details)

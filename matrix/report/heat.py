@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from matrix.compare.axes import Axis, axes_of
+from matrix.compare.axes import Axis
 from matrix.compare.summary import Comparison, Summary
+from matrix.report import by_axis
 
 # The ratio at which a cell has its full colour.
 _FULL = 2.0
@@ -26,7 +27,6 @@ class Cell:
 
 @dataclass(frozen=True)
 class HeatMap:
-    corner: str
     columns: list[str]
     rows: dict[str, list[Cell | None]]
 
@@ -45,13 +45,13 @@ def _cells(summary: Summary, workload: str) -> dict[str, Cell]:
 
 def _labels(axis: Axis) -> list[str]:
     """One for each environment."""
-    names = [", ".join(f"{key}={value}" for key, value in level.items()) for level in axis.levels]
+    names = by_axis.level_names(axis)
     return [names[position] for position in axis.positions]
 
 
 def by_axes(summary: Summary, workload: str) -> HeatMap | None:
     """None unless the environments fill most of a grid."""
-    varied = axes_of([item.settings for item in summary.environments])
+    varied = by_axis.axes(summary)
     axes = list(map(_labels, sorted(varied, key=lambda axis: len(axis.levels))))
     if len(axes) < 2 or len({item.baseline for item in summary.comparisons}) != 1:
         return None
@@ -62,13 +62,12 @@ def by_axes(summary: Summary, workload: str) -> HeatMap | None:
     if len(grid) < len(down) or 3 * len(grid) < 2 * len(columns) * len(set(down)):
         return None
     rows = {row: [grid.get((row, column)) for column in columns] for row in down}
-    return HeatMap("", columns, rows)
+    return HeatMap(columns, rows)
 
 
 def by_workload(summary: Summary) -> HeatMap | None:
     workloads = list(dict.fromkeys(item.workload for item in summary.comparisons))
     if len(workloads) < 2:
         return None
-    columns = [_cells(summary, workload) for workload in workloads]
     names = [item.name for item in summary.environments]
-    return HeatMap("environment", workloads, {n: [cells[n] for cells in columns] for n in names})
+    return HeatMap(names, {name: [*_cells(summary, name).values()] for name in workloads})

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from matrix.report import words
+from matrix.report import verdicts, words
 from matrix.report.text import printable
 from matrix.report.view import Report
 
@@ -29,8 +29,10 @@ def render_junit(report: Report) -> str:
         )
         if item.verdict == "slower" or item.outputs == "differ":
             outcome = "failure"
-        lines = [words.finding(item, summary.tolerance), f"Ratio: {words.verdict_words(item)}."]
-        text = " ".join([*lines, *words.cautions(item), *report.warnings])
+        lines = [verdicts.finding(item, summary.tolerance), f"Ratio: {words.verdict_words(item)}."]
+        text = " ".join(
+            [*lines, *filter(None, [item.to_settle]), *words.cautions(item), *summary.warnings]
+        )
         _add(suite, item.workload, f"{item.candidate} against {item.baseline}", outcome, text)
     for environment in summary.environments:
         if environment.status != "ok":

@@ -1,27 +1,25 @@
-"""The report as Markdown for a bug ticket: the finding first, and the details folded."""
+"""The report as Markdown for a bug ticket: the first screen, and the details folded."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from matrix.compare.summary import Comparison
-from matrix.report import words
+from matrix.report import differs, where, words
+from matrix.report.answer import details as details_of
 from matrix.report.markup import bullets, fenced, folded, inline, paragraph, table
 from matrix.report.method import method
+from matrix.report.pieces import Line, Point, Table
 from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
-from matrix.report.tables import Table
-from matrix.report.view import (
-    Report,
-    Workload,
-    difference_table,
-    explain_command,
-    layer_table,
-    operator_table,
-)
+from matrix.report.view import Report, Workload
+from matrix.results.run import SPEC
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the reporter's own words.
 MOST_BYTES = 60_000
-_LAYERS, _DIFFERENCES, _FINDINGS = 10, 30, 5
-_LEFT_OUT = "Some details were left out to fit a ticket. report.html has them all."
+_LAYERS, _DIFFERENCES, _LINES = 10, 30, 6
+# Far more than fit, so that none is written only to be left out.
+_MOST_FOLDED = 100
+_LEFT_OUT = "Some details were left out to fit a ticket. `matrix report RUN --all` prints them."
 
 
 def _titled(content: Table) -> str:
@@ -29,65 +27,77 @@ def _titled(content: Table) -> str:
     return title + table(content) if content.rows else ""
 
 
-def _opening(report: Report) -> Iterator[str]:
-    evidence = report.evidence
-    findings = [*(evidence.sentences if evidence else ()), *report.findings]
-    yield f"### {paragraph(findings[0])}"
-    yield from (f"> **Warning:** {paragraph(warning)}" for warning in report.warnings)
-    shown = _FINDINGS + len(findings) - len(report.findings)
-    yield from map(paragraph, (*findings[1:shown], report.tally))
-    yield bullets(report.problems)
-    if evidence and evidence.tables:
-        yield f"#### {inline(evidence.title)}"
-        yield from map(_titled, evidence.tables)
-    for workload in report.workloads:
-        if workload.overview.rows:
-            yield f"#### {inline(workload.title)}\n\n{table(workload.overview)}"
+def _text(line: Line) -> str:
+    return f"{line.text}: {', '.join(line.cells)}" if line.cells else line.text
 
 
-def _comparison(comparison: Comparison, name_workload: bool, has_spec: bool) -> str:
-    remarks = [
-        *(f"How: {line}" for line in words.how(comparison)),
-        *words.cautions(comparison),
-        *(f"Also: {words.side_gap(gap)}." for gap in comparison.other_gaps),
-        *words.layer_remarks(comparison),
-        *words.hints(comparison),
-        *([words.outputs(comparison)] if comparison.outputs == "match" else []),
-    ]
+def _point(point: Point) -> str:
+    lines = point.lines[:_LINES]
+    more = len(point.lines) - len(lines) + point.more
+    label, rest = f"**{point.label}:**", [f"and {more} more"] * bool(more)
+    if any(line.code for line in lines):
+        parts = [own for i in lines for own in (paragraph(i.text), i.code and fenced(i.code, ""))]
+        return "\n\n".join(filter(None, [f"{label} {parts[0]}".strip(), *parts[1:], *rest]))
+    texts = [*map(_text, lines), *rest]
+    return f"{label} {paragraph(texts[0])}" if len(texts) == 1 else f"{label}\n{bullets(texts)}"
+
+
+def _opening(report: Report, has_spec: bool) -> Iterator[str]:
+    answer = report.answer(SPEC if has_spec else None)
+    headline, *sentences = report.opening(answer)
+    yield from ("> " + _point(own).replace("\n", "\n> ") for own in report.broken)
+    yield f"### {paragraph(headline)}"
+    yield from map(paragraph, sentences)
+    yield from map(_point, answer.points)
+    yield from (_titled(own) for own in answer.tables if not own.is_lesser)
+    yield f"#### {inline(report.title)}" if report.overviews else ""
+    yield from map(table, report.overviews)
+    extras = [own for workload in report.workloads[:1] for own in workload.extras]
+    yield from (_titled(own) for own in extras if not own.is_lesser)
+    lesser = (*(own for own in answer.tables if own.is_lesser), report.names.legend)
+    yield from (folded(own.title, [table(own)]) for own in lesser)
+
+
+def _comparison(found: Comparison, name_workload: bool) -> str:
+    operators = where.operator_table(found)
     blocks = [
-        table(operator_table(comparison, _LAYERS)) if len(comparison.layers) > _LAYERS else "",
-        table(layer_table(comparison, _LAYERS), len(comparison.layers)),
-        table(difference_table(comparison, _DIFFERENCES), len(comparison.differences)),
-        bullets(remarks),
+        *(_point(own) for own in details_of(found) if own.label != "Where"),
+        table(replace(operators, rows=operators.rows[:_LAYERS]), len(operators.rows)),
+        table(where.layer_table(found, _LAYERS), len(found.layers)),
+        bullets(where.remarks(found)),
+        table(differs.table(found, _DIFFERENCES), len(found.differences)),
     ]
-    if comparison.hints and has_spec:
-        command = explain_command(comparison, "spec.yaml")
-        blocks += ["To test the suspicion:", fenced(command, "sh")]
-    name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
-    return folded("Layers and differences of", blocks, name)
+    name = found.candidate + (f" on {found.workload}" if name_workload else "")
+    return folded("Layers and differences of", blocks, f"{name}: {words.brief_verdict(found)}")
 
 
-def _figures(workload: Workload) -> str:
-    blocks = [table(workload.figures), *map(_titled, workload.extras)]
+def _figures(workload: Workload, report: Report) -> str:
+    is_first = workload is report.workloads[0]
+    blocks = [
+        "" if workload.overview in report.overviews else table(workload.overview),
+        table(workload.figures),
+        *(_titled(own) for own in workload.extras if own.is_lesser or not is_first),
+    ]
     return folded("Figures for", blocks, workload.name)
 
 
 def _closing(report: Report, details: RunDetails) -> Iterator[str]:
-    summary = report.summary
+    summary = report.shown
     named = [name for c in report.comparisons[:3] for name in (c.baseline, c.candidate)]
     chosen = [item for item in summary.environments if item.name in (named or [summary.baseline])]
     yield folded("System information", [table(system_table(chosen, details.facts))])
     if details.spec:
         steps = "Save this as `spec.yaml`, beside any files it names, and `matrix run spec.yaml`."
         yield folded("Steps to reproduce", [steps, fenced(details.spec, "yaml")])
-    yield folded("How it was measured", [bullets([*method(summary, details), *report.notes])])
+    measured = [*method(summary, details), *report.notes, *report.inputs]
+    yield folded("How it was measured", [bullets(measured)])
 
 
 def render_markdown(report: Report, details: RunDetails) -> str:
-    several = len(report.workloads) > 1
-    compared = [_comparison(c, several, bool(details.spec)) for c in report.comparisons]
-    opening = list(_opening(report))
-    lesser = [*compared[1:], *map(_figures, report.workloads)]
+    details, several = details.named(report.names), len(report.workloads) > 1
+    compared = [_comparison(own, several) for own in report.comparisons[:_MOST_FOLDED]]
+    opening = list(_opening(report, bool(details.spec)))
+    lesser = [*compared[1:], *(_figures(own, report) for own in report.workloads[:_MOST_FOLDED])]
     closing = list(_closing(report, details))
     room = MOST_BYTES - len(_LEFT_OUT)
     kept = set()
@@ -100,5 +110,5 @@ def render_markdown(report: Report, details: RunDetails) -> str:
             kept.add(position)
             room -= size
     parts = [block for position, block in blocks if position in kept and block]
-    parts += [_LEFT_OUT] if len(kept) < len(blocks) else []
-    return "\n\n".join(parts) + "\n"
+    is_whole = len(kept) == len(blocks) and len(compared) == len(report.comparisons)
+    return "\n\n".join(parts + ([] if is_whole else [_LEFT_OUT])) + "\n"

@@ -3,7 +3,7 @@
 import html
 import re
 
-from matrix.report.tables import Table
+from matrix.report.pieces import Table
 from matrix.report.text import numeric_columns, printable, shortened
 from matrix.secrets import without_own_home
 

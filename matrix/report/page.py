@@ -2,96 +2,108 @@
 
 import base64
 import hashlib
+from dataclasses import dataclass
 from importlib import resources
-from typing import Any
 
-import numpy as np
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from matrix.compare.summary import Comparison
 from matrix.metrics import METRICS
-from matrix.report import heat, view, words
+from matrix.report import answer, charts, differs, heat, where, words
 from matrix.report.method import method
+from matrix.report.pieces import Table
 from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
-from matrix.report.text import numeric_columns, printable
+from matrix.report.text import numeric_columns, printable, shortened
+from matrix.report.view import Report
+from matrix.results.run import SPEC
+from matrix.secrets import without_own_home
 from matrix.templating import render
 
-_SCRIPTS = ("charts.js", "layers.js", "page.js")
+MOST_BYTES = 1_000_000
+_SCRIPTS = ("layers.js", "copy.js")
+_FEWEST_LAYERS = 15
+
+
+@dataclass(frozen=True)
+class _Detail:
+    """How many of each a page holds, the most urgent first."""
+
+    comparisons: int
+    workloads: int
+    # For the first comparison, and again for all the others together.
+    layers: int
+    # Of any other table.
+    rows: int
+
+
+_EVER_LESS = (
+    _Detail(comparisons=60, workloads=30, layers=5000, rows=300),
+    _Detail(comparisons=24, workloads=10, layers=2500, rows=100),
+    _Detail(comparisons=12, workloads=3, layers=1000, rows=50),
+    _Detail(comparisons=2, workloads=1, layers=100, rows=25),
+)
 
 
 def _asset(name: str) -> str:
     return resources.files("matrix.templates").joinpath("report", name).read_text("utf-8")
 
 
-def _layer_columns(comparison: Comparison, texts: dict[str, int]) -> dict[str, list[Any]]:
-    """By column, with each name stored once: fifty environments share the same layers."""
-    layers = comparison.layers
-    labels = {
-        "name": [layer.name for layer in layers],
-        "op": [layer.op for layer in layers],
-        "beforeOn": [layer.baseline_provider or "" for layer in layers],
-        "afterOn": [layer.candidate_provider or "" for layer in layers],
-    }
-    figures = {
-        "before": [layer.baseline_ms for layer in layers],
-        "after": [layer.candidate_ms for layer in layers],
-        "low": [layer.low_ms for layer in layers],
-        "high": [layer.high_ms for layer in layers],
-        "share": [layer.share for layer in layers],
-    }
-    return {
-        **{key: [texts.setdefault(v, len(texts)) for v in row] for key, row in labels.items()},
-        **{key: np.array(row, float).round(6).tolist() for key, row in figures.items()},
-    }
-
-
-def _chart_data(report: view.Report, details: RunDetails) -> Markup:
+def _layer_data(report: Report, detail: _Detail) -> Markup:
+    """The tables' cells as places in one list of texts: environments share their layers."""
     texts: dict[str, int] = {}
-    comparisons = [
-        {
-            **item.model_dump(include={"workload", "candidate", "verdict", "ratio", "low", "high"}),
-            "words": words.verdict_words(item),
-            "layers": _layer_columns(item, texts),
-        }
-        for item in report.comparisons
-    ]
-    data = {
-        "baseline": report.summary.baseline,
-        "metric": METRICS[report.summary.metric].title,
-        "tolerance": report.summary.tolerance,
-        "workloads": [
-            {"name": item.name, "timings": list(map(vars, details.timings.get(item.name, [])))}
-            for item in report.workloads
-        ],
-        "comparisons": comparisons,
-        "texts": list(map(printable, texts)),
-    }
-    return Markup(to_json(data, inf_nan_mode="null").decode().replace("<", "\\u003c"))
+
+    def packed(table: Table, total: int) -> dict[str, object]:
+        rows = [[texts.setdefault(cell, len(texts)) for cell in row] for row in table.rows]
+        numeric = numeric_columns(table.rows)
+        return {"headers": table.headers, "numeric": numeric, "rows": rows, "total": total}
+
+    shown, tables = report.comparisons[: detail.comparisons], []
+    for position, found in enumerate(shown):
+        limit = max(_FEWEST_LAYERS, detail.layers // (len(shown) if position else 1))
+        operators = where.operator_table(found)
+        tables.append(
+            {
+                "layer": packed(where.layer_table(found, limit), len(found.layers)),
+                "operator": packed(operators, len(operators.rows)),
+            }
+        )
+    data = {"texts": list(map(printable, texts)), "tables": tables}
+    return Markup(to_json(data).decode().replace("<", "\\u003c"))
 
 
-def _allowed(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
-
-
-def render_html(report: view.Report, details: RunDetails) -> str:
-    # Plotly draws in the browser, so a run pays only for copying its script.
-    plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text("utf-8")
-    scripts = [plotly, "\n".join(map(_asset, _SCRIPTS))]
-    summary = report.summary
-    return render(
+def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
+    script = "\n".join(map(_asset, _SCRIPTS))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    systems = report.shown.environments[: detail.comparisons + 1]
+    page = render(
         "report/page.html.j2",
         words=words,
-        view=view,
-        numeric_columns=numeric_columns,
-        report=report,
-        details=details,
+        where=where,
+        differs=differs,
+        charts=charts,
         heat=heat,
-        method=method(summary, details),
-        systems=[system_table([item], details.facts) for item in summary.environments],
+        details_of=answer.details,
+        numeric_columns=numeric_columns,
+        shortened=shortened,
+        report=report,
+        answer=report.answer(SPEC if details.spec else None),
+        metric=METRICS[report.summary.metric],
+        details=details,
+        detail=detail,
+        method=method(report.summary, details),
+        systems=[system_table([item], details.facts) for item in systems],
         style=Markup(_asset("page.css")),
-        data=_chart_data(report, details),
-        scripts=list(map(Markup, scripts)),
-        allowed=Markup(" ".join(map(_allowed, scripts))),
+        data=_layer_data(report, detail),
+        script=Markup(script),
+        allowed=Markup(f"'sha256-{digest}'"),
     )
+    return without_own_home(page)
+
+
+def render_html(report: Report, details: RunDetails) -> str:
+    for detail in _EVER_LESS:
+        page = _rendered(report, details.named(report.names), detail)
+        if len(page.encode(errors="replace")) <= MOST_BYTES:
+            break
+    return page

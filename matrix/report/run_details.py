@@ -1,13 +1,14 @@
 """What a report takes from the run folder, beside the summary."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from matrix import metrics
 from matrix.compare.differences import facts_of
 from matrix.compare.summary import Summary
+from matrix.report.names import Names
 from matrix.results.manifest import Description
 from matrix.results.run import SPEC, Run
 
@@ -35,6 +36,18 @@ class RunDetails:
     facts: dict[str, dict[str, str]] = field(default_factory=dict)
     # By workload.
     timings: dict[str, list[Timings]] = field(default_factory=dict)
+
+    def named(self, names: Names) -> "RunDetails":
+        """With the short names that the rest of the report has."""
+        short = names.environments
+        return replace(
+            self,
+            facts={short[name]: facts for name, facts in self.facts.items()},
+            timings={
+                names.workloads[name]: [replace(i, environment=short[i.environment]) for i in own]
+                for name, own in self.timings.items()
+            },
+        )
 
 
 def _timings(run: Run, workload: str, names: list[str]) -> list[Timings]:

@@ -1,8 +1,8 @@
 """What the issue templates of OpenCV and onnxruntime ask about a system."""
 
 from matrix.compare.summary import EnvironmentStatus
-from matrix.engines import engine_in
-from matrix.report.tables import Table
+from matrix.engines import ENGINES, engine_in
+from matrix.report.pieces import Table
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
@@ -24,6 +24,13 @@ def _installation(environment: EnvironmentStatus, facts: dict[str, str]) -> str:
     return f"{origin} {', '.join(packages)}" if packages else ""
 
 
+def _api(settings: dict[str, str]) -> str:
+    if "command" in settings:
+        return "own command"
+    engine = ENGINES.get(settings.get("engine", "").lower())
+    return "JavaScript" if engine and engine.in_browser else "Python"
+
+
 def _answers(environment: EnvironmentStatus, facts: dict[str, str]) -> dict[str, str]:
     compilers = [value for key, value in facts.items() if key.endswith(".C++ Compiler")]
     on_gpu = [value for key, value in facts.items() if key.startswith("libraries.libcu")]
@@ -32,10 +39,12 @@ def _answers(environment: EnvironmentStatus, facts: dict[str, str]) -> dict[str,
         "Runtime version": facts.get("runtime", ""),
         "Installation": _installation(environment, facts),
         "Commit": facts.get("build.git-commit-id", ""),
-        "API": "own command" if "command" in environment.settings else "Python",
+        "API": _api(environment.settings),
         "Python version": facts.get("python.version", ""),
         "Operating system": _joined(facts, "os", "kernel") + (f" ({wsl})" if wsl != "no" else ""),
         "Runs in": environment.launcher,
+        "Virtual machine": facts.get("vm", ""),
+        "Emulator": facts.get("emulator", ""),
         "Architecture": facts.get("cpu.architecture", ""),
         "Processor": facts.get("cpu.model", ""),
         "Logical cores": facts.get("cpu.count", ""),
@@ -59,4 +68,4 @@ def system_table(environments: list[EnvironmentStatus], facts: dict[str, dict[st
         for question in (answers[0] if answers else ())
         if any(answer[question] for answer in answers)
     ]
-    return Table("System information", ["", *(item.name for item in known)], rows)
+    return Table("System information", ["system", *(item.name for item in known)], rows)

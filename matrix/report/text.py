@@ -4,7 +4,7 @@ import re
 
 from tabulate import tabulate
 
-_NUMBER = re.compile(r"-|unknown|-?[\d,.]+( ?(%|ms|mJ|MiB|KiB))?")
+_NUMBER = re.compile(r"-|unknown|in noise|(under )?[-+]?[\d,.]+(e-\d+)?( ?(%|ms|mJ|MiB|KiB))?")
 # Controls, line separators, overrides of the writing direction, and what XML cannot hold.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -32,10 +32,20 @@ def columns(headers: list[str], rows: list[list[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     align = ["right" if is_number else "left" for is_number in numeric_columns(cells)]
     titles = [printable(header) for header in headers]
-    return tabulate(cells, titles, "plain", disable_numparse=True, colalign=align)
+    # As a row, since tabulate pads its own headers.
+    lines = [titles, *cells] if titles else cells
+    return tabulate(lines, tablefmt="plain", disable_numparse=True, colalign=align)
 
 
 def labelled(label: str, lines: list[str]) -> list[str]:
     return [
         f"{'' if position else label:<8} {printable(line)}" for position, line in enumerate(lines)
     ]
+
+
+def without_middle(text: str, longest: int) -> str:
+    """Names and paths tend to differ at their ends."""
+    if len(text) <= longest:
+        return text
+    start = longest // 2
+    return f"{text[:start]}…{text[len(text) - (longest - 1 - start) :]}"

@@ -1,225 +1,156 @@
-"""What a report says, as plain text in tables. A rendering only lays it out and escapes it."""
+"""What a report says, as plain text in pieces. A rendering only lays them out and escapes them."""
 
-import math
 import shlex
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-from matrix.compare.layers import by_operator
-from matrix.compare.summary import Comparison, Measurement, SampleComparison, Summary
-from matrix.investigate.findings import Explanation
-from matrix.metrics import METRICS
-from matrix.report import words
+from matrix.compare.summary import Comparison, DiffSummary, SampleComparison, Summary
+from matrix.investigate.findings import Bisection, Explanation, Extraction, Finding
+from matrix.report import answer, broken, by_axis, cause, evidence, overview, verdicts, words
 from matrix.report.extra_tables import extra_tables
-from matrix.report.tables import Evidence, Table
+from matrix.report.names import Names
+from matrix.report.pieces import Answer, Point, Table, point
 from matrix.report.text import shortened
-from matrix.report.words import number, percent, quantity
-from matrix.spec.launchers import launcher_title
+from matrix.results.run import SPEC
+
+_LISTED_SHAPES = 3
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     title: str
+    rows: list[overview.Row]
     overview: Table
     figures: Table
     # Only those that this run has figures for: streams, stages, pace and so on.
     extras: list[Table]
-    comparisons: list[Comparison]
 
 
-@dataclass(frozen=True)
 class Report:
-    summary: Summary
-    findings: list[str]
-    workloads: list[Workload]
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    evidence: Evidence | None = None
-    # Reasons to doubt the findings. They are shown beside them.
-    warnings: list[str] = field(default_factory=list)
+    def __init__(self, summary: Summary, finding: Finding | None = None) -> None:
+        # Formats for programs take this one. All that people read has the short names.
+        self.summary = summary
+        self.names = Names(summary)
+        self.shown = overview.with_one_figure_each(self.names.throughout(summary))
+        self.finding = self.names.given_to(finding) if finding else None
+        # The one that most needs attention first.
+        self.comparisons = words.ranked(self.shown.comparisons)
+        self.is_diff = isinstance(summary, DiffSummary)
+        self.is_pasted = any(isinstance(item, SampleComparison) for item in self.comparisons)
+
+    def _explain(self, pair: Comparison | Explanation, spec: str) -> str:
+        names = map(self.names.whole, (pair.baseline, pair.candidate))
+        command = ["matrix", "explain", spec, *names]
+        if isinstance(pair, Comparison):
+            whole = {short: whole for whole, short in self.names.workloads.items()}
+            command += ["--workload", whole[pair.workload]] if len(whole) > 1 else []
+            command += ["--outputs"] if pair.outputs == "differ" else []
+        return shlex.join(command)
+
+    def answer(self, spec: str | None) -> Answer:
+        """`spec` is the file that the reader would give to a further command, if there is one."""
+        found = self.finding
+        if isinstance(found, Explanation):
+            command = self._explain(found, Path(found.folder, SPEC).as_posix())
+            return cause.answer_of(found, self.shown, command)
+        if isinstance(found, Bisection):
+            return evidence.bisection_answer(found, self.shown)
+        if isinstance(found, Extraction):
+            return evidence.extraction_answer(found, self.shown)
+        return answer.answer_of(self.shown, lambda pair: self._explain(pair, spec) if spec else "")
+
+    def opening(self, said: Answer) -> list[str]:
+        """The sentences as a document has them: a cause leads, and no spaces set figures apart."""
+        found = self.finding
+        first = cause.conclusion(found) if isinstance(found, Explanation) else ""
+        return [own.replace(cause.APART, ": ") for own in (first, *said.sentences) if own]
 
     @property
-    def comparisons(self) -> list[Comparison]:
-        """The one that most needs attention first."""
-        return sorted(self.summary.comparisons, key=urgency)
+    def broken(self) -> list[Point]:
+        found = broken.problems(self.shown)
+        if isinstance(self.finding, Explanation) and not self.finding.agreement:
+            # It followed the speed, so its own sentences say nothing of this.
+            found += point("Broken", [broken.changed_outputs(self.comparisons, False)[0]])
+        return found
 
     @property
-    def tally(self) -> str:
-        verdicts = Counter(map(words.standing, self.comparisons))
-        parts = [f"{count} {verdict}" for verdict, count in verdicts.items()]
-        differing = sum(comparison.outputs == "differ" for comparison in self.comparisons)
-        parts += [f"outputs differ in {differing}"] if differing else []
-        total = verdicts.total()
-        return f"Of {total} comparisons: {', '.join(parts)}." if total > 1 else ""
+    def findings(self) -> list[str]:
+        """A sentence for each comparison, with the names in full."""
+        summary, several = self.summary, len(self.names.workloads) > 1
+        ranked = words.ranked(summary.comparisons)
+        said = [verdicts.finding(item, summary.tolerance, several) for item in ranked]
+        return [broken.UNFINISHED] * summary.interrupted + (said or self.answer(None).sentences)
 
-
-def urgency(comparison: Comparison) -> tuple[int, float]:
-    rank = {"slower": 0, "faster": 2, "inconclusive": 3}.get(comparison.verdict, 4)
-    size = abs(math.log(comparison.ratio or 1)) if rank < 3 else 0
-    return min(rank, 1) if comparison.outputs == "differ" else rank, -size
-
-
-def _listed(values: Iterable[str | None]) -> str:
-    return ", ".join(dict.fromkeys(filter(None, values)))
-
-
-def _title(summary: Summary, workload: str, measured: list[Measurement]) -> str:
-    names = {measurement.environment for measurement in measured}
-    environments = [item for item in summary.environments if item.name in names]
-    launches = max(measurement.launches for measurement in measured)
-    parts = [
-        workload,
-        _listed((measurement.runtime or "").partition(" ")[0] for measurement in measured),
-        _listed(
-            item.settings.get("device", "" if "program" in item.settings else "cpu").upper()
-            for item in environments
-        ),
-        _listed(launcher_title(item.launcher) for item in environments),
-        words.counted(launches, "launch")
-        + (f" in {summary.seconds:.0f} s" if summary.seconds else ""),
-    ]
-    return " · ".join(filter(None, parts))
-
-
-def _overview(summary: Summary, measured: list[Measurement], compared: list[Comparison]) -> Table:
-    metric = METRICS[summary.metric]
-    by_candidate = {comparison.candidate: comparison for comparison in compared}
-    noises = [comparison.noise for comparison in compared if comparison.noise is not None]
-    rows = []
-    for measurement in measured:
-        standing = ["not compared", ""]
-        if comparison := by_candidate.get(measurement.environment):
-            standing = [words.verdict_words(comparison), comparison.outputs]
-        elif measurement.environment in {summary.baseline, *(c.baseline for c in compared)}:
-            noise = f" (noise ±{max(noises) * 100:.1f}%)" if noises else ""
-            standing = [f"baseline{noise}", ""]
-        rows.append([measurement.environment, quantity(measurement.value, metric.unit), *standing])
-    return Table("", ["environment", metric.title, "vs baseline", "outputs"], rows)
-
-
-def _figures(measured: list[Measurement]) -> Table:
-    columns = {
-        "median": "median_ms", "mean": "mean_ms", "dev": "stdev_ms", "p95": "p95_ms",
-        "p99": "p99_ms", "max": "max_ms", "FPS": "fps", "load": "load_ms", "first": "first_ms",
-        "peak MiB": "peak_memory_mb",
-    }  # fmt: skip
-    rows = [
-        [
-            item.environment,
-            *(number(getattr(item, name)) for name in columns.values()),
-            str(item.spikes),
-        ]
-        for item in measured
-    ]
-    return Table("Figures", ["times in ms", *columns, "spikes"], rows)
-
-
-def _layer_ms(value: float | None) -> str:
-    return "unknown" if value is None else number(value)
-
-
-def layer_table(comparison: Comparison, limit: int | None = None) -> Table:
-    layers = comparison.layers[:limit]
-    on_devices = {layer.candidate_provider for layer in comparison.layers}
-    on_devices |= {layer.baseline_provider for layer in comparison.layers}
-    columns = {
-        "layer": [layer.name for layer in layers],
-        "operator": [layer.op for layer in layers],
-        "baseline ms": [_layer_ms(layer.baseline_ms) for layer in layers],
-        "candidate ms": [_layer_ms(layer.candidate_ms) for layer in layers],
-    }
-    if any(layer.low_ms is not None for layer in layers):
-        columns["change ms"] = [f"[{number(i.low_ms)}, {number(i.high_ms)}]" for i in layers]
-    columns["share"] = [percent(layer.share) for layer in layers]
-    if on_devices - {None, "CPU", "OpenVINO"} or len(on_devices - {None}) > 1:
-        columns["ran on"] = [
-            f"{layer.baseline_provider or '-'} → {layer.candidate_provider or '-'}"
-            for layer in layers
-        ]
-    return Table("Layers", list(columns), list(map(list, zip(*columns.values(), strict=True))))
-
-
-def operator_table(comparison: Comparison, limit: int | None = None) -> Table:
-    """Empty where it would only repeat the layers."""
-    operators = by_operator(comparison.layers)
-    adds_up = any(item.op and item.layers > 1 for item in operators)
-    rows = [
-        [
-            *(item.op or "-", str(item.layers), number(item.baseline_ms)),
-            *(number(item.candidate_ms), percent(item.share)),
-        ]
-        for item in (operators[:limit] if adds_up else [])
-    ]
-    return Table("Operators", ["operator", "layers", "baseline ms", "candidate ms", "share"], rows)
-
-
-def difference_table(comparison: Comparison, limit: int | None = None) -> Table:
-    rows = [
-        [difference.key, difference.baseline or "-", difference.candidate or "-"]
-        for difference in comparison.differences[:limit]
-    ]
-    return Table("What differs", ["", comparison.baseline, comparison.candidate], rows)
-
-
-def explain_command(pair: Comparison | Explanation, spec: str) -> str:
-    return shlex.join(["matrix", "explain", spec, pair.baseline, pair.candidate])
-
-
-def _workload(summary: Summary, name: str) -> Workload:
-    measured = [item for item in summary.measurements if item.workload == name]
-    compared = [item for item in summary.comparisons if item.workload == name]
-    if any(isinstance(comparison, SampleComparison) for comparison in compared):
-        totals = [[item.environment, quantity(item.mean_ms, "ms")] for item in measured]
-        overview = Table("", ["source", "total"], totals)
-        return Workload(name, name, overview, Table("Figures", [], []), [], compared)
-    return Workload(
-        name,
-        _title(summary, name, measured),
-        _overview(summary, measured, compared),
-        _figures(measured),
-        extra_tables(summary, name),
-        compared,
-    )
-
-
-def _notes(summary: Summary) -> list[str]:
-    notes = [f"{item.name}: {note}" for item in summary.environments for note in item.notes]
-    shapes: dict[str, list[str]] = {}
-    for item in summary.measurements:
-        shapes.setdefault(item.workload, []).extend(first.inputs for first in item.first_pass)
-    given = dict.fromkeys(item.settings.get("inputs") for item in summary.environments)
-    origin = f", from {shortened(' or '.join(filter(None, given)), 80)}" if any(given) else "."
-    inputs = [
-        f"Inputs of {name}: {'; '.join(list(dict.fromkeys(seen))[:4])}{origin}"
-        for name, seen in shapes.items()
-        if seen
-    ]
-    return [*inputs, *summary.notes, *notes]
-
-
-def build_report(summary: Summary, evidence: Evidence | None = None) -> Report:
-    names = list(dict.fromkeys(item.workload for item in summary.measurements))
-    names = names or list(dict.fromkeys(item.workload for item in summary.comparisons))
-    findings = [
-        words.finding(comparison, summary.tolerance, name_workload=len(names) > 1)
-        for comparison in sorted(summary.comparisons, key=urgency)
-    ]
-    baseline = next(item for item in summary.environments if item.name == summary.baseline)
-    if not findings:
-        why = "the baseline did not run" if baseline.status != "ok" else "only one environment ran"
-        findings = [f"Nothing was compared: {why}."]
-    if summary.interrupted:
-        findings.insert(
-            0, "The run has not finished. What was measured is kept, and --resume goes on."
+    def _workload(self, name: str) -> Workload:
+        summary = self.shown
+        measured = [item for item in summary.measurements if item.workload == name]
+        compared = [item for item in summary.comparisons if item.workload == name]
+        rows = overview.rows(summary, measured, compared)
+        first = name if len(self.names.workloads) > 1 else "environment"
+        return Workload(
+            name,
+            overview.title(summary, name, measured),
+            rows,
+            overview.table(summary, rows, "source" if self.is_pasted else first),
+            overview.figures([] if self.is_pasted else measured),
+            [] if self.is_pasted else extra_tables(summary, name),
         )
-    problems = [
-        f"{item.name} {'failed' if item.status == 'failed' else 'was skipped'}: {item.error}"
-        for item in summary.environments
-        if item.status != "ok"
-    ]
-    workloads = [_workload(summary, name) for name in names]
-    return Report(
-        summary, findings, workloads, problems, _notes(summary), evidence, summary.warnings
-    )
+
+    @cached_property
+    def workloads(self) -> list[Workload]:
+        """The one that most needs attention first."""
+        names = [*(item.workload for item in self.comparisons), *self.names.workloads.values()]
+        return list(map(self._workload, dict.fromkeys(names)))
+
+    @property
+    def title(self) -> str:
+        names = list(self.names.workloads.values())
+        if found := self.finding:
+            effort = f"{words.counted(found.measurements, 'measurement')} in {found.seconds:.0f} s"
+            return f"{found.workload} · {effort}"
+        name = words.counted(len(names), "workload") if len(names) > 1 else "".join(names)
+        return overview.title(self.shown, name, self.shown.measurements)
+
+    @property
+    def overviews(self) -> list[Table]:
+        """Every result where they are about a dozen, and otherwise a table that sums them up."""
+        summary = self.shown
+        tables = [workload.overview for workload in self.workloads if workload.rows]
+        if len(tables) > 1 and summary.comparisons:
+            if sum(len(table.rows) + 2 for table in tables) <= overview.DOZEN + 2:
+                return tables
+            tables = [overview.across_workloads(summary)]
+        if tables and len(tables[0].rows) > overview.DOZEN:
+            summed = by_axis.summed_up(summary)
+            return [summed] if 0 < len(summed.rows) < len(tables[0].rows) else tables[:1]
+        return tables[:1]
+
+    @property
+    def notes(self) -> list[str]:
+        summary = self.shown
+        alike: dict[str, list[str]] = {}
+        for environment in summary.environments:
+            for note in environment.notes:
+                alike.setdefault(note, []).append(environment.name)
+        return [*(f"{words.some(who)}: {note}" for note, who in alike.items()), *summary.notes]
+
+    @property
+    def inputs(self) -> list[str]:
+        shapes: dict[str, dict[str, None]] = {}
+        for item in self.shown.measurements:
+            shapes.setdefault(item.workload, {}).update((i.inputs, None) for i in item.first_pass)
+        given = dict.fromkeys(item.settings.get("inputs") for item in self.shown.environments)
+        origin = f", from {shortened(' or '.join(filter(None, given)), 80)}" if any(given) else "."
+        return [
+            f"Inputs of {name}: {'; '.join(list(seen)[:_LISTED_SHAPES])}"
+            + (f" and {len(seen) - _LISTED_SHAPES} more" if len(seen) > _LISTED_SHAPES else "")
+            + origin
+            for name, seen in shapes.items()
+            if seen
+        ]
+
+
+def build_report(summary: Summary, finding: Finding | None = None) -> Report:
+    return Report(summary, finding)

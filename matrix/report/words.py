@@ -1,18 +1,23 @@
-"""Figures and findings in words. Every rendering takes its sentences from here."""
+"""Figures and verdicts in words. Every rendering takes its sentences from here."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
 
 from matrix.compare.summary import (
+    Agreement,
     Comparison,
+    Effect,
     HeapState,
     HeapStates,
-    LayerGap,
-    PartGap,
     SampleComparison,
     SideGap,
 )
-from matrix.metrics import METRICS
+from matrix.metrics import GROWTH_FLOOR, METRICS
 
-_MAIN_SHARE = 0.25
-_NAMED_SETTINGS = 3
+_NAMED = 3
+_FOR_THE_AUTHOR = re.compile(r"(?<=[.;]) [^.]*--resume[^.]*\.?")
 
 
 def number(value: float | None) -> str:
@@ -25,147 +30,137 @@ def number(value: float | None) -> str:
     return f"{value:,.{decimals}f}" if value else "0"
 
 
+def signed(value: float) -> str:
+    return "+" * (value > 0) + number(value)
+
+
 def quantity(value: float | None, unit: str) -> str:
     return "-" if value is None else f"{number(value)} {unit}"
+
+
+def change(before: float | None, after: float | None, unit: str) -> str:
+    return f"{number(before)} → {quantity(after, unit)}"
 
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{round(share * 100)}%"
 
 
-def _factor(ratio: float) -> str:
-    return f"{ratio:.2f}" if 0.1 <= ratio < 100 else number(ratio)
-
-
-def span(ratio: float, low: float | None, high: float | None, word: str = "") -> str:
-    bounds = f" [{_factor(low)}, {_factor(high)}]" if low and high else ""
-    return f"{_factor(ratio)}×{f' {word}' if word else ''}{bounds}"
-
-
-def _direction(metric: str, verdict: str) -> str:
-    return (
-        verdict
-        if METRICS[metric].is_warm_time
-        else {"slower": "higher", "faster": "lower"}[verdict]
-    )
-
-
-def directed_span(ratio: float, low: float, high: float, verdict: str, metric: str) -> str:
-    """A speed-up reads as `2.00× faster`, not as 0.50."""
-    if verdict == "faster":
-        ratio, low, high = 1 / ratio, 1 / high, 1 / low
-    return span(ratio, low, high, _direction(metric, verdict))
-
-
-def standing(found: Comparison) -> str:
-    """The verdict, or what is known in place of one."""
-    if found.verdict == "inconclusive" and found.not_slower:
-        return f"not {_direction(found.metric, 'slower')}"
-    return "depends on the heap" if found.heap and found.heap.decides else found.verdict
-
-
-def verdict_words(found: Comparison | SideGap) -> str:
-    if isinstance(found, SampleComparison):
-        return f"{span(found.ratio, None, None)}, no verdict" if found.ratio else "no verdict"
-    if not (found.ratio and found.low and found.high):
-        return found.verdict
-    if found.verdict in ("slower", "faster"):
-        return directed_span(found.ratio, found.low, found.high, found.verdict, found.metric)
-    word = standing(found) if isinstance(found, Comparison) else found.verdict
-    return f"{word}, {span(found.ratio, found.low, found.high)}"
-
-
-def layer_label(layer: LayerGap) -> str:
-    return f"{layer.name} ({layer.op})" if layer.op and layer.op not in layer.name else layer.name
-
-
-def is_clear(layer: LayerGap) -> bool:
-    """Whether its interval leaves out no change. One sample has none, and is taken as it is."""
-    return layer.low_ms is None or layer.high_ms is None or layer.low_ms * layer.high_ms > 0
-
-
-def _amount(share: float) -> str:
-    return "almost all" if share >= 0.9 else "most" if share > 0.5 else percent(share)
-
-
-def where(layers: list[LayerGap]) -> str:
-    """The layer that carries the gap, or failing that the operator. Nothing if neither does."""
-    clear = [layer for layer in layers if layer.share and is_clear(layer)]
-    if not clear:
-        return ""
-    first = clear[0]
-    alike = [layer for layer in layers if layer.op == first.op and layer.share is not None]
-    together = sum(layer.share or 0 for layer in alike)
-    if (first.share or 0) <= 0.5 and first.op and len(alike) > 1 and together >= _MAIN_SHARE:
-        return f", {_amount(together)} of it in {len(alike)} {first.op} layers"
-    if (first.share or 0) >= _MAIN_SHARE:
-        return f", {_amount(first.share or 0)} of it in {layer_label(first)}"
-    return ""
-
-
-def part_label(part: PartGap) -> str:
-    return part.model or "between models"
-
-
-def layers_within(part: PartGap, layers: list[LayerGap]) -> str:
-    """As `where`, for the layers of one of a program's models."""
-    prefix = f"{part.model}: "
-    own = [layer for layer in layers if layer.name.startswith(prefix) and layer.share is not None]
-    whole = sum(layer.share or 0 for layer in own)
-    # Layers that account for little of their model's gap do not say where it is.
-    if not own or whole < _MAIN_SHARE * (part.share or 0):
-        return ""
-    whole = max(whole, part.share or 0)
-    return where(
-        [
-            layer.model_copy(
-                update={
-                    "name": layer.name.removeprefix(prefix),
-                    "share": (layer.share or 0) / whole,
-                }
-            )
-            for layer in own
-        ]
-    )
-
-
-def _where_in_frame(parts: list[PartGap]) -> str:
-    if (parts[0].share or 0) < _MAIN_SHARE:
-        return ""
-    place = f"in {parts[0].model}" if parts[0].model else "between its models"
-    return f", {_amount(parts[0].share or 0)} of it {place}"
-
-
-def side_gap(gap: SideGap) -> str:
-    metric = METRICS[gap.metric]
-    change = f"{number(gap.baseline)} → {quantity(gap.candidate, metric.unit)}"
-    return f"{metric.title} {change}, {verdict_words(gap)}"
+def fine_percent(share: float | None) -> str:
+    """For errors and their bounds, which are often far below 1%."""
+    if share is None:
+        return "-"
+    return "under 0.001%" if 0 < share < 1e-5 else f"{float(f'{share * 100:.2g}'):g}%"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
-def _sample_finding(found: SampleComparison) -> str:
-    if not found.layers:
-        differences = counted(len(found.differences), "difference")
-        return f"{found.candidate} has {differences} from {found.baseline}. No times, no verdict."
-    text = f"{found.candidate} against {found.baseline}"
-    if found.ratio:
-        text = (
-            f"{found.candidate} totals {quantity(found.candidate_ms, 'ms')} against "
-            f"{quantity(found.baseline_ms, 'ms')} in {found.baseline}"
+def some(names: Iterable[str]) -> str:
+    listed = list(dict.fromkeys(names))
+    if len(listed) > _NAMED:
+        listed[_NAMED - 1 :] = [f"{len(listed) - _NAMED + 1} more"]
+    return " and ".join(filter(None, (", ".join(listed[:-1]), *listed[-1:])))
+
+
+def for_any_reader(text: str) -> str:
+    """Without the advice to resume, which the reader of a ticket cannot follow."""
+    return _FOR_THE_AUTHOR.sub("", text)
+
+
+def _factor(ratio: float) -> str:
+    return f"{ratio:.2f}" if 0.1 <= ratio < 100 else number(ratio)
+
+
+def span(ratio: float, low: float | None = None, high: float | None = None, word: str = "") -> str:
+    bounds = f" [{_factor(low)}, {_factor(high)}]" if low and high else ""
+    return f"{_factor(ratio)}×{f' {word}' if word else ''}{bounds}"
+
+
+def direction(metric: str, verdict: str) -> str:
+    """`slower` and `faster` are for times. Anything else is higher or lower."""
+    of_size = {"slower": "higher", "faster": "lower"}
+    return verdict if METRICS[metric].is_warm_time else of_size.get(verdict, verdict)
+
+
+def size(ratio: float, metric: str) -> str:
+    """A speed-up reads as `2.00× faster`, never as 0.50."""
+    return span(max(ratio, 1 / ratio), word=direction(metric, "slower" if ratio > 1 else "faster"))
+
+
+def directed_span(ratio: float, low: float, high: float, verdict: str, metric: str) -> str:
+    if verdict == "faster":
+        ratio, low, high = 1 / ratio, 1 / high, 1 / low
+    return span(ratio, low, high, direction(metric, verdict))
+
+
+def has_gap(found: Comparison) -> bool:
+    return found.verdict in ("slower", "faster")
+
+
+def overlap(one: Comparison | Effect, other: Comparison | Effect) -> bool:
+    return (one.low or 1) <= (other.high or 1) and (other.low or 1) <= (one.high or 1)
+
+
+def urgency(found: Comparison) -> tuple[int, float]:
+    """Sorts the comparison that most needs attention first."""
+    rank = {"slower": 0, "faster": 2, "inconclusive": 3}.get(found.verdict, 4)
+    # By the end of the interval nearest to 1: the gap that is certain.
+    gap = min(abs(math.log(end or 1)) for end in (found.low, found.high)) if rank < 3 else 0
+    return min(rank, 1) if found.outputs == "differ" else rank, -gap
+
+
+def ranked(comparisons: Iterable[Comparison]) -> list[Comparison]:
+    """By urgency. Of those that cannot be told from the worst, the earliest leads."""
+    listed = list(comparisons)
+    order = sorted(listed, key=urgency)
+    if not order:
+        return []
+    kind = order[0].verdict, order[0].outputs
+    lead = next(i for i in listed if (i.verdict, i.outputs) == kind and overlap(i, order[0]))
+    return [lead, *(item for item in order if item is not lead)]
+
+
+def standing(found: Comparison) -> str:
+    """The verdict in the words of its metric, or what is known in place of one."""
+    if found.verdict == "inconclusive" and found.not_slower:
+        return f"not {direction(found.metric, 'slower')}"
+    if found.heap and found.heap.decides:
+        return "depends on the heap"
+    return direction(found.metric, found.verdict or "no verdict")
+
+
+def tally(standings: Iterable[str]) -> str:
+    return ", ".join(f"{count} {word}" for word, count in Counter(standings).items())
+
+
+def verdict_words(found: Comparison | SideGap) -> str:
+    if isinstance(found, SampleComparison):
+        return f"{span(found.ratio)}, no verdict" if found.ratio else "no verdict"
+    if not (found.ratio and found.low and found.high):
+        return direction(found.metric, found.verdict)
+    if found.verdict in ("slower", "faster"):
+        return directed_span(found.ratio, found.low, found.high, found.verdict, found.metric)
+    word = standing(found) if isinstance(found, Comparison) else found.verdict
+    return f"{word}, {span(found.ratio, found.low, found.high)}"
+
+
+def brief_verdict(found: Comparison) -> str:
+    return size(found.ratio, found.metric) if has_gap(found) and found.ratio else standing(found)
+
+
+def side_gap(gap: SideGap) -> str:
+    metric, floor = METRICS[gap.metric], GROWTH_FLOOR / 1024
+    if gap.metric == "growth" and min(gap.baseline or 0, gap.candidate or 0) <= floor:
+        # The floor is no measurement, so there is no ratio to it.
+        sides = (
+            quantity(own, metric.unit) if own and own > floor else "none seen"
+            for own in (gap.baseline, gap.candidate)
         )
-    for first in found.operators[:1]:
-        if first.op and (first.share or 0) >= _MAIN_SHARE:
-            layers = counted(first.layers, f"{first.op} layer")
-            text += f", with {percent(first.share)} of the difference in {layers}"
-    return f"{text}. One sample gives no verdict."
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMED_SETTINGS
-    return ", ".join(names[:_NAMED_SETTINGS]) + (f" and {more} more" if more > 0 else "")
+        return f"{metric.title} an inference: {' → '.join(sides)}"
+    figures = change(gap.baseline, gap.candidate, metric.unit)
+    return f"{metric.title} {figures}, {verdict_words(gap)}"
 
 
 def _heap_state(state: HeapState) -> str:
@@ -174,92 +169,52 @@ def _heap_state(state: HeapState) -> str:
     return f"{span(state.ratio, state.low, state.high)}, with {counts} page faults an inference"
 
 
-def _heap(states: HeapStates) -> str:
+def heap_states(states: HeapStates) -> str:
     return (
         f"Where the allocator keeps freed buffers the ratio is {_heap_state(states.kept)}. "
         f"Where it returns them to the kernel it is {_heap_state(states.returned)}."
     )
 
 
-def finding(comparison: Comparison, tolerance: float, name_workload: bool = False) -> str:
-    if isinstance(comparison, SampleComparison):
-        return _sample_finding(comparison)
-    name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
-    title = METRICS[comparison.metric].title
-    if comparison.nothing_varied and comparison.verdict in ("same", "inconclusive"):
-        text = (
-            f"{name}: nothing was varied. Its worker and the baseline's found the same, so this "
-            f"says nothing about {_some(comparison.unwitnessed)}."
-        )
-    elif comparison.verdict == "inconclusive" and comparison.not_slower:
-        worse = _direction(comparison.metric, "slower")
-        text = f"{name} is not {worse} by more than {tolerance * 100:g}% ({comparison.scope})."
-    elif comparison.heap and comparison.heap.decides:
-        text = f"{name}: it depends on the heap. {_heap(comparison.heap)} {comparison.to_settle}"
-    elif comparison.verdict == "inconclusive":
-        text = f"{name}: inconclusive. {comparison.to_settle}"
-    elif comparison.verdict == "same":
-        text = f"{name} has the same {title}, within {tolerance * 100:g}% ({comparison.scope})."
-    else:
-        size = verdict_words(comparison).partition(" [")[0]
-        claim = f"is {size}" if METRICS[comparison.metric].is_warm_time else f"has {size} {title}"
-        stalls = " in total time, from occasional stalls" if comparison.by_totals else ""
-        place = _where_in_frame(comparison.parts) if comparison.parts else where(comparison.layers)
-        text = f"{name} {claim}{stalls or place}."
-    passes = comparison.verdict == "same" or standing(comparison).startswith("not ")
-    if passes and comparison.unwitnessed and not comparison.nothing_varied:
-        text += f" Nothing read back shows that {_some(comparison.unwitnessed)} took effect."
-    if ratio := comparison.contradicting_layers_ratio:
-        text += f" Doubt this: timed apart, its layers take {span(ratio, None, None)} the time."
-    return text + (" Its outputs differ." if comparison.outputs == "differ" else "")
+def cautions(found: Comparison) -> list[str]:
+    said = []
+    if found.twins_differ:
+        said.append("Two copies of the baseline differed, so the interval is widened by their gap.")
+    if found.heap and (found.not_slower or not found.heap.decides):
+        said.append(f"The size of the gap depends on the heap. {heap_states(found.heap)}")
+    if not found.paired and not isinstance(found, SampleComparison):
+        said.append("Not paired: the two did not take turns, so the interval allows for drift.")
+    if found.outputs == "unchecked" and found.agreement and found.agreement.detail:
+        said.append(f"Outputs are unchecked: {found.agreement.detail}.")
+    return said
 
 
-def cautions(comparison: Comparison) -> list[str]:
-    found = []
-    if comparison.twins_differ:
-        found.append(
-            "Two copies of the baseline differed, so the interval is widened by their gap."
-        )
-    if comparison.heap and (comparison.not_slower or not comparison.heap.decides):
-        found.append(f"The size of the gap depends on the heap. {_heap(comparison.heap)}")
-    if not comparison.paired and not isinstance(comparison, SampleComparison):
-        found.append("Not paired: the two did not take turns, so the interval allows for drift.")
-    if comparison.agreement and comparison.agreement.detail:
-        verb = "differ" if comparison.outputs == "differ" else "are unchecked"
-        found.append(f"Outputs {verb}: {comparison.agreement.detail}.")
-    return found
+def bound(agreed: Agreement) -> str:
+    return f"off by {fine_percent(agreed.error)}, where {fine_percent(agreed.allowed)} is allowed"
 
 
-def outputs(comparison: Comparison) -> str:
-    agreed = comparison.agreement
-    text = f"Outputs {'are unchecked' if comparison.outputs == 'unchecked' else comparison.outputs}"
+def outputs(found: Comparison, subject: str = "Outputs") -> str:
+    agreed = found.agreement
+    text = f"{subject} {'are unchecked' if found.outputs == 'unchecked' else found.outputs}"
     if agreed and agreed.detail:
         text += f": {agreed.detail}"
+    elif agreed and agreed.allowed:
+        text += f": {bound(agreed)}"
     if agreed and agreed.max_error is not None:
         cosine = "" if agreed.cosine is None else f", cosine similarity {agreed.cosine:.6f}"
         text += f" (largest error {agreed.max_error:.3g}{cosine})"
     return f"{text}."
 
 
-def how(comparison: Comparison, advises: bool = True) -> list[str]:
+def how(found: Comparison, advises: bool = True) -> list[str]:
     lines = [
         mechanism.text + (f". Try {mechanism.advice}" if advises and mechanism.advice else "")
-        for mechanism in comparison.mechanisms
+        for mechanism in found.mechanisms
     ]
-    return lines + comparison.mechanism_notes
+    return lines + found.mechanism_notes
 
 
-def hints(comparison: Comparison) -> list[str]:
-    return [f"Suspicion about the slower one: {hint}." for hint in comparison.hints]
-
-
-def layer_remarks(comparison: Comparison) -> list[str]:
-    left = comparison.unexplained_share
-    remarks = []
-    if comparison.contradicting_layers_ratio:
-        remarks.append("The layers contradict the timed gap, so none is given a share of it.")
-    elif left is None and comparison.layers:
-        remarks.append("No gap was shared out among the layers, so their changes may be noise.")
-    elif left and left >= 0.01:
-        remarks.append(f"{percent(left)} of the gap is in no layer with a time on both sides.")
-    return [*remarks, *comparison.layer_notes]
+def hints(found: Comparison) -> list[str]:
+    """They are all about speed, and so say nothing of a gap in memory or energy."""
+    is_a_time = METRICS[found.metric].unit == "ms"
+    return [f"Suspicion about the slower one: {hint}." for hint in found.hints if is_a_time]

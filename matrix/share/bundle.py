@@ -17,13 +17,14 @@ from matrix.machine.file_set import file_hash, files_under
 from matrix.report.files import write_reports
 from matrix.report.text import columns, labelled
 from matrix.results.begin import RUNS
+from matrix.results.damage import AGREEMENTS
 from matrix.results.manifest import Manifest
 from matrix.results.run import MANIFEST, SPEC, Run
 from matrix.share.bundle_file import FILES, pack
 from matrix.share.copying import copy_results
 from matrix.share.named_files import read_resolved, with_paths
 from matrix.share.privacy import Scrubber
-from matrix.share.recorded_outputs import AGREEMENTS, agreements_with_baseline, summarize_stored
+from matrix.share.recorded_outputs import agreements_with_baseline, summarize_stored
 from matrix.spec.names import file_name
 from matrix.spec.traits import FileKind
 from matrix.spec.values import locate

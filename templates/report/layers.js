@@ -1,66 +1,34 @@
-const PAGE_ROWS = 15;
+"use strict";
+
+const PAGE_ROWS = 10;
 const MORE_ROWS = 200;
+const { texts, tables } = JSON.parse(document.getElementById("data").textContent);
+const collator = new Intl.Collator("en", { numeric: true });
 
-function readLayers(columns, texts) {
-  return columns.name.map((name, row) => {
-    const [before, after, low, high, share] = ["before", "after", "low", "high", "share"].map((key) => columns[key][row]);
-    const [op, ...devices] = ["op", "beforeOn", "afterOn"].map((key) => texts[columns[key][row]]);
-    const change = before === null || after === null ? null : after - before;
-    return { name: texts[name], op, before, after, change, low, high, share, devices, ranOn: devices.map((d) => d || "-").join(" → ") };
-  });
+const create = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const valueOf = (cell) => parseFloat(cell.replace(/^\[|,(?=\d)/g, ""));
+
+// Cells without a figure, such as "unknown", come last either way.
+function ordered(rows, { column, descending, byValue }) {
+  if (column === undefined) return rows;
+  const isKnown = (row) => !byValue || !Number.isNaN(valueOf(row[column]));
+  const compare = byValue ? (a, b) => valueOf(a) - valueOf(b) : collator.compare;
+  const known = rows.filter(isKnown).sort((a, b) => compare(a[column], b[column]) * (descending ? -1 : 1));
+  return [...known, ...rows.filter((row) => !isKnown(row))];
 }
 
-// A layer that is unknown on one side is left out, or it would count as zero there.
-function byOperator(layers) {
-  const groups = new Map();
-  for (const layer of layers.filter((item) => item.change !== null)) {
-    const group = groups.get(layer.op) ?? { op: layer.op, count: 0, before: 0, after: 0, change: 0, share: null };
-    for (const key of ["before", "after", "change"]) group[key] += layer[key];
-    if (layer.share !== null) group.share += layer.share;
-    group.count += 1;
-    groups.set(layer.op, group);
-  }
-  return [...groups.values()].sort((a, b) => b.share - a.share || Math.abs(b.change) - Math.abs(a.change));
-}
-
-function columnsFor(layers, grouped) {
-  const operator = { key: "op", title: "operator" };
-  const times = [
-    { key: "before", title: "baseline ms", show: (row) => figure(row.before) },
-    { key: "after", title: "candidate ms", show: (row) => figure(row.after) },
-    { key: "change", title: "change ms", show: (row) => signed(row.change) },
-  ];
-  const share = { key: "share", title: "share", show: (row) => (row.share === null ? "-" : `${Math.round(row.share * 100)}%`) };
-  if (grouped) return [operator, { key: "count", title: "layers", show: (row) => row.count }, ...times, share];
-  const columns = [{ key: "name", title: "layer" }, operator, ...times, share];
-  if (layers.some((row) => row.low !== null)) {
-    columns.splice(-1, 0, { key: "low", title: "interval", show: (row) => `[${figure(row.low)}, ${figure(row.high)}]` });
-  }
-  if (new Set(layers.flatMap((row) => row.devices).filter(Boolean)).size > 1) columns.push({ key: "ranOn", title: "ran on" });
-  return columns;
-}
-
-function ordered(rows, { key, descending }) {
-  if (!key) return rows;
-  const collator = new Intl.Collator("en", { numeric: true });
-  const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
-  const known = rows.filter((row) => row[key] !== null);
-  known.sort((a, b) => compare(a[key], b[key]) * (descending ? -1 : 1));
-  return [...known, ...rows.filter((row) => row[key] === null)];
-}
-
-function makeLayerTable(element, layers) {
-  const [search, grouping, count, table, more] = ["input", "select", "output", "table", ".more"].map((part) => element.querySelector(part));
+function makeLayerTable(element, groupings) {
+  const [controls, search, grouping, count, table, more] = [".controls", "input", "select", "output", "table", ".more"].map((part) => element.querySelector(part));
   let order = {};
   let limit = PAGE_ROWS;
 
-  function header(column) {
-    const cell = Object.assign(document.createElement("th"), { scope: "col", className: column.show ? "number" : "" });
-    cell.dataset.key = column.key;
-    const button = Object.assign(document.createElement("button"), { textContent: column.title });
-    if (order.key === column.key) cell.setAttribute("aria-sort", order.descending ? "descending" : "ascending");
+  function header(title, column, isNumber) {
+    const cell = create("th", { scope: "col", className: isNumber ? "number" : "" });
+    const button = create("button", { textContent: title });
+    const byValue = isNumber || title === "interval";
+    if (order.column === column) cell.setAttribute("aria-sort", order.descending ? "descending" : "ascending");
     button.onclick = () => {
-      order = { key: column.key, descending: order.key === column.key ? !order.descending : Boolean(column.show) };
+      order = { column, byValue, descending: order.column === column ? !order.descending : byValue };
       fill();
       table.querySelector("[aria-sort] button").focus();
     };
@@ -69,23 +37,22 @@ function makeLayerTable(element, layers) {
   }
 
   function fill() {
+    const { headers, numeric, rows, total } = groupings[grouping.value];
     const wanted = search.value.trim().toLowerCase();
-    const grouped = grouping.value === "operator";
-    const found = layers.filter((layer) => `${layer.name} ${layer.op}`.toLowerCase().includes(wanted));
-    const rows = ordered(grouped ? byOperator(found) : found, order);
-    const columns = columnsFor(layers, grouped);
-    table.tHead.rows[0].replaceChildren(...columns.map(header));
+    const all = rows.map((row) => row.map((place) => texts[place]));
+    const found = all.filter((row) => row.filter((_, column) => column < 2 && !numeric[column]).join(" ").toLowerCase().includes(wanted));
+    table.tHead.rows[0].replaceChildren(...headers.map((title, column) => header(title, column, numeric[column])));
     table.tBodies[0].replaceChildren();
-    for (const row of rows.slice(0, limit)) {
+    for (const row of ordered(found, order).slice(0, limit)) {
       const line = table.tBodies[0].insertRow();
-      for (const { key, show } of columns) {
-        const className = show ? "number" : row[key].length > 40 ? "long" : "";
-        const cell = Object.assign(line.insertCell(), { textContent: show ? show(row) : row[key], className });
-        cell.dataset.key = key;
-      }
+      row.forEach((text, column) => {
+        const cell = Object.assign(line.insertCell(), { textContent: text, className: numeric[column] ? "number" : "" });
+        cell.dataset.label = headers[column];
+      });
     }
-    count.value = `${Math.min(limit, rows.length)} of ${rows.length}`;
-    more.hidden = rows.length <= limit;
+    const leftOut = total > rows.length ? `. This page holds the first ${rows.length} of ${total}` : "";
+    count.value = `${Math.min(limit, found.length)} of ${found.length}${leftOut}`;
+    more.hidden = found.length <= limit;
   }
 
   search.oninput = fill;
@@ -97,5 +64,9 @@ function makeLayerTable(element, layers) {
     limit += MORE_ROWS;
     fill();
   };
+  grouping.hidden = !groupings.operator.rows.length;
+  controls.hidden = false;
   fill();
 }
+
+for (const element of document.querySelectorAll("[data-layers]")) makeLayerTable(element, tables[element.dataset.layers]);

@@ -153,7 +153,7 @@ def test_two_models_are_told_apart_and_a_changed_one_is_named(matrix):
     save("long.onnx", ["Sin", "Cos"] * 5)
     spec = "{launcher: host, threads: 1, budget: 1s, matrix: {model: [short.onnx, long.onnx]}}"
     matrix.run(spec, "--out", "out")
-    assert re.search(r"all +1 +10 +1 +10\n", matrix("report", "out").stdout)
+    assert re.search(r"total +1 +10 +1 +10\n", matrix("report", "out", "--all").stdout)
     assert "ran different ones" in matrix("extract", "out", code=2).stderr
     save("long.onnx", ["Cos"])
     assert "long.onnx has changed" in matrix.run(spec, "--out", "out", "--resume", code=2)["error"]

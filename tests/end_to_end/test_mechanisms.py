@@ -21,6 +21,6 @@ def test_code_is_sampled_in_a_container_without_privileges(matrix, runtime_image
     assert "libz" in first["text"]
     widths = {row["name"]: row for row in comparison["by_width"]}
     assert widths["scalar"]["candidate"] > widths["scalar"]["baseline"] + 0.3
-    assert f"How      {first['text']}" in matrix("report", found["folder"]).stdout
+    assert f"How      {first['text']}" in matrix("report", found["folder"], "--all").stdout
     assert "libz" in (matrix.folder / found["folder"] / "report.html").read_text()
     assert found["measurements"][0]["counters"]["user_ms"] > 1

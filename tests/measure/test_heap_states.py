@@ -3,7 +3,7 @@
 import pytest
 
 from matrix.compare.summarize import exit_code, summarize
-from matrix.report import words
+from matrix.report import verdicts, words
 from matrix.results.run import Run
 from tests.simulation import World
 
@@ -22,7 +22,7 @@ def test_a_verdict_that_the_other_state_contradicts_is_withheld(simulate, ms):
     assert found.verdict == "inconclusive" and found.heap.decides and found.launches <= 8
     assert found.heap.kept.ratio == pytest.approx(ms / 10, rel=0.02)
     assert found.heap.returned.ratio == pytest.approx(ms / 15, rel=0.02)
-    said = words.finding(found, summary.tolerance)
+    said = verdicts.finding(found, summary.tolerance)
     assert "depends on the heap" in said and "2,500 → 0 page faults" in said
     assert "MALLOC_TRIM_THRESHOLD_" in said and exit_code(summary, check=True) == 4
 

@@ -117,7 +117,7 @@ def test_the_gate_settles_before_a_same_could(simulate):
     [found], report = summary.comparisons, build_report(summary)
     assert (found.verdict, found.not_slower, found.launches) == ("inconclusive", True, 4)
     assert exit_code(summary, check=True) == 0 and found.to_settle is None
-    assert report.findings[0].startswith("b is not slower by more than 3%")
+    assert report.findings[0].startswith("b is not slower than a by more than 3%")
     assert [row.rpartition(",")[2] for row in render_csv(summary).splitlines()] == [
         '"not_slower"',
         '""',

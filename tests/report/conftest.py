@@ -1,6 +1,7 @@
 import pytest
 
 from matrix.compare.summarize import summarize
+from matrix.report.evidence import finding_of
 from matrix.report.formats import FORMATS
 from matrix.report.run_details import details_of
 from matrix.report.view import build_report
@@ -36,8 +37,10 @@ def hostile_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def render():
-    def rendered(run, kind, evidence=None):
+    def rendered(run, kind, finding=None):
         summary = summarize(run)
-        return FORMATS[kind](build_report(summary, evidence), details_of(run, summary))
+        return FORMATS[kind](
+            build_report(summary, finding or finding_of(run)), details_of(run, summary)
+        )
 
     return rendered

@@ -4,6 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from matrix.compare.summarize import summarize
+from matrix.report.terminal import render_text
+from matrix.report.view import build_report
 from tests.samples.synthetic import make_run
 
 MIXED = {
@@ -59,6 +62,6 @@ def test_junit_keeps_hostile_names(hostile_run, hostile_names, render):
 
 
 def test_text_holds_no_control_characters(hostile_run, hostile_names, render):
-    text = render(hostile_run, "text")
-    assert "\x1b" not in text
+    text = render_text(build_report(summarize(hostile_run)), everything=True)
+    assert "\x1b" not in text + render(hostile_run, "text")
     assert all(name in text for name in hostile_names)

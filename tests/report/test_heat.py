@@ -23,4 +23,4 @@ def test_a_matrix_with_a_hole_and_a_failure(tmp_path):
 def test_one_axis_is_no_grid_but_several_workloads_are(tmp_path):
     summary = summarize(make_run(tmp_path, grid(2, 1), workloads=("a", "b"), launches=4))
     assert heat.by_axes(summary, "a") is None
-    assert standings(heat.by_workload(summary)) == [["baseline"] * 2, ["slower"] * 2]
+    assert standings(heat.by_workload(summary)) == [["baseline", "slower"]] * 2

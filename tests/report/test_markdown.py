@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from matrix.report import markup
-from matrix.report.tables import Evidence, Table
+from matrix.report.pieces import Table
+from tests.report import kinds
 from tests.samples.synthetic import grid, make_run, many_layers
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -52,7 +53,7 @@ def test_hostile_names_stay_text(hostile_run, hostile_names, render):
 def test_the_finding_comes_first_and_the_templates_questions_are_answered(tmp_path, render):
     run = make_run(tmp_path, {"old": {}, "new": {"ratio": 1.5}})
     markdown = render(run, "md")
-    assert markdown.startswith("### new is 1.50× slower, almost all of it in norm1 (LRN).\n")
+    assert re.match(r"### new is 1.50× slower than old .*, almost all of it in norm1 ", markdown)
     assert "| norm1 |" not in markdown.partition("<details>")[0]
     for expected in (
         "| Runtime version | onnxruntime 1.20.1 | onnxruntime 1.20.1 |",
@@ -69,9 +70,9 @@ def test_the_home_folder_is_not_pasted_into_a_ticket(monkeypatch):
 
 
 def test_evidence_leads_and_is_not_folded(tmp_path, render):
-    evidence = Evidence("Cause", ["It is ssbd."], [Table("Tested", ["setting"], [["ssbd"]])])
-    markdown = render(make_run(tmp_path, {"old": {}, "new": {"ratio": 1.5}}), "md", evidence)
-    assert markdown.startswith("### It is ssbd.")
+    markdown = render(kinds.explain(tmp_path), "md")
+    assert markdown.startswith("### The cause is ssbd.")
+    assert "```\nimport ctypes\n" in markdown.partition("<details>")[0]
     assert "| ssbd |" in markdown.partition("<details>")[0]
 
 

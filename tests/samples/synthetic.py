@@ -29,7 +29,8 @@ def _describe(run, workload, name, about, layers):
             facts={**FACTS, **about.get("facts", {})},
             hashes={"model": about.get("model", "a" * 64), "inputs": "b" * 64},
             models=[workload],
-            inputs=[about.get("inputs", "x 1x4 float32")],
+            inputs=about.get("shapes") or [about.get("inputs", "x 1x4 float32")],
+            precision=about.get("precision"),
             outputs=run.store("outputs", ".npz", buffer.getvalue()),
             graph=run.store("graphs", ".json", json.dumps(nodes).encode()),
         )
@@ -38,11 +39,14 @@ def _describe(run, workload, name, about, layers):
 
 def _launch(about, layers, chance, profiled):
     ms = BASE_MS * about.get("ratio", 1)
-    yield {"start": Start(import_ms=100, load_ms=20, first_pass_ms=[12], cycle_ms=ms)}
+    first = [12 + shape for shape in range(len(about.get("shapes", ())) or 1)]
+    yield {"start": Start(import_ms=100, load_ms=20, first_pass_ms=first, cycle_ms=ms)}
     for _ in range(16):
         times = [int(ms * 1e6 * chance.lognormvariate(0, 0.01)) for _ in range(2)]
         lane = Lane(times_ns=times, wall_ns=sum(times))
         block = Block(lanes=[lane], cpu_ns=int(sum(times) * about.get("cores", 1)))
+        if "mib" in about:
+            block.peak = int(about["mib"] * 2**20 * chance.uniform(1, 1.002))
         if "faults" in about:
             block.page_faults = len(times) * about["faults"]
             system_ns = 1000 * block.page_faults
@@ -53,7 +57,7 @@ def _launch(about, layers, chance, profiled):
     yield {"complete": True}
     if profiled:
         # The second layer carries the whole gap.
-        each = [
+        each = about.get("layer_ms") or [
             max(0, BASE_MS / len(layers) + (ms - BASE_MS) * (i == 1)) for i in range(len(layers))
         ]
         timed = [
@@ -63,8 +67,9 @@ def _launch(about, layers, chance, profiled):
         yield {"profile": Profile(layers=timed, wall_ms=[ms] * 3)}
 
 
-def make_run(folder, environments, layers=LAYERS, workloads=("net",), launches=8, seed=0):
-    """Each may give ratio, settings, facts, output, model, inputs, cores, faults or error."""
+def make_run(folder, environments, layers=LAYERS, workloads=("net",), launches=8, seed=0, **more):
+    """Each may give ratio, settings, facts, output, model, inputs, shapes, precision, cores, mib,
+    faults, layer_ms or error. `more` goes to the manifest."""
     leaves = {
         name: {"model": "builtin:stem", "launcher": "host", **about.get("settings", {})}
         for name, about in environments.items()
@@ -89,6 +94,7 @@ def make_run(folder, environments, layers=LAYERS, workloads=("net",), launches=8
         environments=records,
         comparisons=max(1, (len(records) - 1) * len(workloads)),
         seconds=12,
+        **more,
     )
     run, chance = Run(folder, manifest), random.Random(f"{folder.name} {seed}")
     run.save_manifest()

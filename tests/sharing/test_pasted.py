@@ -61,7 +61,9 @@ def test_cut_off_lists_give_shares_and_no_verdict(matrix, samples):
         ("Add_5", None, 0.6, None),
     ]
     text = render_text(build_report(against(*(file.read_text() for file in files))))
-    assert text.endswith("75% of the difference in 2 Slice layers. One sample gives no verdict.")
+    assert "75% of the difference in 2 Slice layers. One sample gives no verdict." in " ".join(
+        text.split()
+    )
 
 
 @given(TIMES, st.sampled_from(LAYOUTS), SAVED, st.booleans())

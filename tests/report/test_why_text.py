@@ -2,7 +2,8 @@ from matrix.compare.summarize import summarize
 from matrix.compare.summary import Difference
 from matrix.investigate.findings import Explanation, Measured
 from matrix.investigate.findings import Tested as Outcome
-from matrix.report.answer import answer_text
+from matrix.report.terminal import render_text
+from matrix.report.view import build_report
 from tests.samples.synthetic import make_run
 
 GAP = {"verdict": "slower", "ratio": 2, "low": 1.9, "high": 2.1}
@@ -24,7 +25,7 @@ def answer(tmp_path, **findings):
         gap=Measured(**GAP),
         **findings,
     )
-    return answer_text(found, summary)
+    return render_text(build_report(summary, found), is_brief=True)
 
 
 def test_what_the_program_chose_stands_beside_the_cause(tmp_path):

@@ -1,0 +1,235 @@
+"""The first screen of `why` and `explain`: the gap, where it is, its cause and the fix."""
+
+import math
+import shlex
+from collections.abc import Iterator
+
+from matrix.compare.summary import Comparison, Difference, Summary
+from matrix.investigate.findings import Bisection, Explanation, Measured, Tested
+from matrix.metrics import METRICS
+from matrix.report import differs, overview, verdicts, where, words
+from matrix.report.pieces import Answer, Line, Point, Table, point
+from matrix.report.text import without_middle
+from matrix.results import fact_keys
+from matrix.spec.leaves import setting_of
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import Trait
+
+_NAMED, _SUSPECTS, _LONGEST_VALUE = 10, 6, 30
+# Between the ratio and the figures of the first line.
+APART = " " * 6
+
+
+def ratio_words(found: Measured | None) -> str:
+    return words.span(found.ratio, found.low, found.high) if found and found.ratio else "-"
+
+
+def divergence(found: Explanation | Bisection) -> list[str]:
+    if found.first_divergence:
+        return [f"The first node whose values part is {found.first_divergence}."]
+    return [f"No node is named: {found.no_divergence}."] if found.no_divergence else []
+
+
+def _outputs_claim(found: Explanation) -> str:
+    assert found.agreement
+    a, b, detail = found.baseline, found.candidate, found.agreement.detail
+    return {
+        "differ": f"{b} gives other outputs than {a}: {detail}.",
+        "match": f"The outputs of {b} match those of {a}, so no cause is named.",
+        "unchecked": f"Outputs were not compared{f': {detail}' if detail else ''}.",
+    }[found.agreement.outputs]
+
+
+def _claim(found: Explanation, summary: Summary, compared: Comparison | None) -> str:
+    metric, gap = METRICS[found.metric], found.gap
+    if found.agreement:
+        return _outputs_claim(found)
+    if not gap.ratio:
+        return f"{found.candidate} could not be compared with {found.baseline}."
+    size, *interval = ratio_words(gap).split(" ", 1)
+    verb = "takes" if metric.is_warm_time else "has"
+    claim = f"{found.candidate} {verb} {size} the {metric.title} of {found.baseline}"
+    figures = overview.both_figures(summary, compared) if compared else ""
+    if compared and figures and metric.of_block:
+        figures += " a frame" if compared.parts else " an inference"
+    return "  ".join([claim, *interval]) + (APART + figures if figures else "")
+
+
+def _has_gap(found: Explanation) -> bool:
+    if found.agreement:
+        return found.agreement.outputs == "differ"
+    return found.gap.verdict in ("slower", "faster")
+
+
+def conclusion(found: Explanation) -> str:
+    """The cause in a sentence, for a page's headline. In a terminal the Cause line has it."""
+    causes = [" together with ".join(cause.settings) for cause in found.causes]
+    named = f"The cause{'s are' if len(causes) > 1 else ' is'} {', and '.join(causes)}."
+    return "" if not _has_gap(found) else named if causes else "No cause was confirmed."
+
+
+def _without(gap: Measured, removed: Measured | None) -> str:
+    """The gap that is left. The two ratios were measured apart, so their errors add as squares."""
+    if not (removed and removed.ratio and removed.high and gap.ratio and gap.high):
+        return ""
+    ratio = gap.ratio * removed.ratio
+    reach = math.exp(
+        math.hypot(*(math.log(m.high / m.ratio) for m in (gap, removed) if m.high and m.ratio))
+    )
+    return words.span(ratio, ratio / reach, ratio * reach)
+
+
+def _causes(found: Explanation) -> Iterator[str]:
+    for cause in found.causes:
+        text = ", together with ".join(cause.origins or cause.settings)
+        if found.gap.verdict == "slower" and (left := _without(found.gap, cause.removed)):
+            text += f". Without {'them' if len(cause.settings) > 1 else 'it'}: {left}"
+        yield text
+    if found.leaves_a_gap:
+        left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
+        yield f"That leaves {left} unexplained."
+    if not found.causes:
+        yield "None was confirmed."
+
+
+def _fixes(found: Explanation) -> Iterator[Line]:
+    is_reversed = found.gap.verdict == "faster" and not found.agreement
+    worse = words.direction(found.metric, "slower")
+    whose = f"For {found.baseline}, which is the {worse}: " if is_reversed else ""
+    for cause in found.causes:
+        codes = [*cause.fix_code, *[None] * len(cause.fixes)]
+        for position, (fix, code) in enumerate(zip(cause.fixes, codes, strict=False)):
+            # Settings that act only together are healed by undoing any one of them.
+            lead = whose or ("Or: " if position else "")
+            yield Line((lead + ("" if code == fix else fix)).strip(), code=code or "")
+
+
+def _listed(tested: Tested, differences: list[Difference]) -> str:
+    changes = {item.key: item for item in differences}
+
+    def name(leaf: str) -> str:
+        if SETTINGS.has(leaf, Trait.PLACE):
+            is_image = SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or leaf == "launcher"
+            return "the image" if is_image else leaf
+        if setting_of(leaf) == "packages" and (own := changes.get(leaf)):
+            return f"{leaf.partition('.')[2]} {own.baseline} → {own.candidate}"
+        return leaf.removeprefix("env.")
+
+    settings = tested.settings
+    more = f" and {len(settings) - _NAMED} more" if len(settings) > _NAMED else ""
+    reason = f": {words.for_any_reader(tested.reason)}" if tested.reason else ""
+    together = f". Together: {ratio_words(tested)}" if tested.ratio else ""
+    return ", ".join(map(name, settings[:_NAMED])) + more + reason + together
+
+
+def _suspect_rows(found: Explanation, differences: list[Difference]) -> list[list[str]]:
+    """In the order of the differences, which has the likely ones first."""
+    ranks = {item.key: rank for rank, item in enumerate(differences)}
+    return [
+        [
+            ", ".join(item.settings),
+            *differs.changed_words(
+                Difference(key="", baseline=item.baseline, candidate=item.candidate)
+            ),
+            item.reason,
+        ]
+        for item in sorted(found.suspects, key=lambda own: ranks.get(own.settings[0], len(ranks)))
+    ]
+
+
+def _untested(found: Explanation, differences: list[Difference]) -> list[Point]:
+    """Only where no setting accounts for the gap."""
+    named = [leaf for cause in found.causes for leaf in cause.settings]
+    if named and not any(SETTINGS.has(leaf, Trait.PLACE) for leaf in named):
+        return []
+    lines = [
+        Line(
+            f"{name}: {without_middle(old, _LONGEST_VALUE)} → "
+            f"{without_middle(new, _LONGEST_VALUE)} ({reason})"
+        )
+        for name, old, new, reason in _suspect_rows(found, differences)[:_SUSPECTS]
+    ]
+    return [Point("Untested", lines, len(found.suspects) - len(lines))] if lines else []
+
+
+def _chosen_by_the_program(differences: list[Difference]) -> list[str]:
+    """A variable often acts through these. Where no cause is named, they are listed as untested."""
+    return [
+        f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
+        for item in differences
+        if fact_keys.is_of_the_program(item.key)
+    ][:_SUSPECTS]
+
+
+def _points(found: Explanation, compared: Comparison | None) -> list[Point]:
+    differences = compared.differences if compared else []
+    untested, fixes = _untested(found, differences), list(_fixes(found))
+    timed = None if found.agreement else compared
+    how = words.how(timed, advises=not fixes) if timed else [own.text for own in found.mechanisms]
+    return [
+        *point("Where", where.lines(timed) if timed else divergence(found)),
+        *point("Cause", _causes(found)),
+        *point("How", how),
+        *point(
+            "Also", _chosen_by_the_program(differences) if found.causes and not untested else []
+        ),
+        *point("Fix", fixes),
+        *point("Security", [cause.warning for cause in found.causes]),
+        *point("Cleared", [_listed(own, differences) for own in found.cleared]),
+        *point("Open", [_listed(own, differences) for own in found.unresolved]),
+        *untested,
+    ]
+
+
+def _tables(found: Explanation, compared: Comparison | None) -> list[Table]:
+    groups = {"cause": found.causes, "open": found.unresolved, "cleared": found.cleared}
+    rows = [
+        [
+            ", ".join(tested.settings),
+            standing,
+            f"outputs {tested.outputs}" if tested.outputs else ratio_words(tested),
+            ratio_words(tested.removed),
+        ]
+        for standing, group in groups.items()
+        for tested in group
+    ]
+    headers = ["settings", "result", f"added to {found.baseline}", f"taken from {found.candidate}"]
+    suspects = _suspect_rows(found, compared.differences if compared else [])
+    sides = [found.baseline, found.candidate]
+    return [
+        Table("Experiments", headers, rows),
+        Table("Untested suspects", ["suspect", *sides, "why"], suspects, is_lesser=True),
+    ]
+
+
+def _advice(found: Explanation, compared: Comparison | None, command: str) -> Iterator[Line]:
+    if found.interrupted:
+        resume = shlex.join(["--resume", "--out", found.folder])
+        yield Line("It was interrupted. To go on, add this before any `--`:", code=resume)
+    if found.agreement:
+        return
+    if found.to_settle and not _has_gap(found) and not (compared and verdicts.doubts(compared)):
+        yield Line(found.to_settle)
+    if found.unresolved and (found.leaves_a_gap or not found.causes):
+        yield Line("To test the open ones for longer:", code=command)
+    if compared and compared.outputs == "differ":
+        yield Line("Add --outputs to find out why the outputs differ.")
+
+
+def answer_of(found: Explanation, summary: Summary, command: str) -> Answer:
+    """`command` is that of an `explain` of the same two."""
+    pairs = {(item.baseline, item.candidate): item for item in summary.comparisons}
+    compared = pairs.get((found.baseline, found.candidate))
+    timed = None if found.agreement else compared
+    sentences = [_claim(found, summary, compared), *(verdicts.doubts(timed) if timed else [])]
+    if not (found.agreement or _has_gap(found)):
+        confirmed = "" if found.gap.verdict == "same" else "confirmed "
+        sentences.append(f"There is no {confirmed}gap, so no cause is named.")
+        sentences += [verdicts.claim(timed, summary.tolerance, False)] if timed else []
+    points = [
+        *(_points(found, compared) if _has_gap(found) else []),
+        *point("Scope", [verdicts.scope(timed)] if timed else []),
+        *point("Caution", words.cautions(timed) if timed else []),
+    ]
+    advice = list(_advice(found, compared, command))
+    return Answer(sentences, points, _tables(found, compared), advice)

@@ -1,0 +1,143 @@
+"""The geometry of the page's charts, in percent of their width. Their text is ordinary HTML."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from matrix.compare.summary import Comparison
+from matrix.report import where, words
+from matrix.report.run_details import Timings
+
+# An interval from two launches can span decades, and would flatten all the others.
+_FARTHEST = 4
+_MARGIN = 0.06
+_BARS, _BINS, _POINTS = 8, 48, 160
+_HEIGHT = 20
+
+
+@dataclass(frozen=True)
+class Scale:
+    least: float
+    most: float
+
+    def at(self, value: float) -> float:
+        place = 100 * (value - self.least) / ((self.most - self.least) or 1)
+        return round(min(100, max(0, place)), 1)
+
+    def between(self, one: float, other: float) -> str:
+        """As the style of a box."""
+        left, right = sorted(map(self.at, (one, other)))
+        return f"left:{left}%;width:{right - left:.1f}%"
+
+
+class Ratios:
+    """A logarithmic axis, so that a gain and a loss of one size are equally far from 1."""
+
+    def __init__(self, comparisons: list[Comparison], tolerance: float) -> None:
+        self._band = 1 / (1 + tolerance), 1 + tolerance
+        ends = [*self._band]
+        for item in comparisons:
+            if item.ratio and item.low and item.high:
+                ends += (
+                    max(item.low, item.ratio / _FARTHEST),
+                    min(item.high, item.ratio * _FARTHEST),
+                )
+        least, most = math.log(min(ends)), math.log(max(ends))
+        margin = (most - least) * _MARGIN
+        self._scale = Scale(least - margin, most + margin)
+        self.is_drawn = len(ends) > len(self._band)
+
+    def at(self, ratio: float) -> float:
+        return self._scale.at(math.log(ratio))
+
+    def between(self, low: float, high: float) -> str:
+        return self._scale.between(math.log(low), math.log(high))
+
+    @property
+    def band(self) -> str:
+        return self.between(*self._band)
+
+    def ends(self, metric: str) -> list[str]:
+        """Its only labels. They face away from each other, so they cannot repeat or collide."""
+        return [words.size(math.exp(end), metric) for end in (self._scale.least, self._scale.most)]
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: str
+    figure: str
+    # `slower`, `faster`, or `unclear` where the interval holds zero.
+    kind: str
+    box: str
+    interval: str
+    zero: float
+
+
+def layer_bars(found: Comparison) -> list[Bar]:
+    """The largest changes, with those that go the way of the gap first."""
+    known = [layer for layer in found.layers if where.is_known(layer)]
+    by_size = sorted(known, key=lambda layer: -abs(layer.gap_ms))
+    largest = [own for own in by_size[:_BARS] if abs(own.gap_ms) > abs(by_size[0].gap_ms) / 100]
+    largest.sort(key=lambda layer: layer.gap_ms * (1 if (found.ratio or 1) < 1 else -1))
+    ends = [0, *(end or 0 for i in largest for end in (i.gap_ms, i.low_ms, i.high_ms))]
+    scale = Scale(min(ends), max(ends))
+    return [
+        Bar(
+            where.label(layer),
+            f"{words.signed(layer.gap_ms)} ms" + ("" if where.is_clear(layer) else ", in noise"),
+            "unclear" if not where.is_clear(layer) else "slower" if layer.gap_ms > 0 else "faster",
+            scale.between(0, layer.gap_ms),
+            scale.between(layer.low_ms or layer.gap_ms, layer.high_ms or layer.gap_ms),
+            scale.at(0),
+        )
+        for layer in largest
+    ]
+
+
+@dataclass(frozen=True)
+class Strip:
+    """One environment's timings, as SVG paths in a box of 100 by 20."""
+
+    name: str
+    histogram: str
+    series: str
+
+
+def _histogram(times: list[float], scale: Scale) -> str:
+    counts, _ = np.histogram([scale.at(ms) for ms in times], _BINS, (0, 100))
+    width = 100 / _BINS
+    return "".join(
+        f"M{position * width:.1f} {_HEIGHT}v-{max(1, _HEIGHT * count / counts.max()):.1f}"
+        f"h{0.85 * width:.1f}V{_HEIGHT}z"
+        for position, count in enumerate(counts)
+        if count
+    )
+
+
+def _series(launches: list[tuple[int, list[float]]], across: Scale, up: Scale) -> str:
+    """Where there are too many blocks, each point is the slowest of several."""
+    step = math.ceil(sum(len(blocks) for _, blocks in launches) / _POINTS)
+    return "".join(
+        "M"
+        + " ".join(
+            f"{across.at(start + n)} {_HEIGHT * (1 - up.at(max(blocks[n : n + step])) / 100):.1f}"
+            for n in range(0, len(blocks), step)
+        )
+        for start, blocks in launches
+        if blocks
+    )
+
+
+def strips(timings: list[Timings]) -> tuple[Scale, list[Strip]]:
+    """On one scale from zero. It ends before the rarest stalls, which are drawn at its end."""
+    scale = Scale(0, max(float(np.quantile(own.quantiles_ms, 0.98)) for own in timings) * 1.1)
+    across = Scale(0, max(start + len(own) for item in timings for start, own in item.launches))
+    return scale, [
+        Strip(
+            own.environment,
+            _histogram(own.quantiles_ms, scale),
+            _series(own.launches, across, scale),
+        )
+        for own in timings
+    ]

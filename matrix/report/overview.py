@@ -1,0 +1,146 @@
+"""Each environment's figure, and how it stands against the baseline."""
+
+from dataclasses import dataclass
+
+from matrix.compare.summary import Comparison, Measurement, SampleComparison, Summary
+from matrix.metrics import METRICS
+from matrix.report import words
+from matrix.report.pieces import Table
+from matrix.spec.launchers import launcher_title
+
+# Environments beyond this many are summed up by axis.
+DOZEN = 12
+# The figures that a metric, where it is the run's, already gives.
+_OF_METRIC = {"latency": "median_ms", "p99": "p99_ms", "jitter": "stdev_ms", "load": "load_ms"}
+_OF_METRIC |= {"first": "first_ms", "memory": "peak_memory_mb"}
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    figure: str
+    verdict: str
+    comparison: Comparison | None = None
+
+    @property
+    def outputs(self) -> str:
+        return outputs_word([self.comparison] if self.comparison else [])
+
+
+def outputs_word(compared: list[Comparison]) -> str:
+    """In capitals where they differ, which must not pass for `match` at a glance."""
+    found = {item.outputs for item in compared if not isinstance(item, SampleComparison)}
+    return "DIFFER" if "differ" in found else max(found, default="")
+
+
+def with_one_figure_each(summary: Summary) -> Summary:
+    """The verdict's figure replaces any other estimate of the same thing, for every table."""
+    key = _OF_METRIC.get(summary.metric)
+    measured = {
+        (item.workload, item.environment): item.model_copy(
+            update={key: item.value} if key and item.value else {}
+        )
+        for item in summary.measurements
+    }
+
+    def aligned(found: Comparison) -> Comparison:
+        sides = {
+            side: measured.get((found.workload, getattr(found, side)))
+            for side in ("baseline", "candidate")
+        }
+        gaps = [
+            gap.model_copy(
+                update={s: getattr(own, _OF_METRIC[gap.metric]) for s, own in sides.items() if own}
+            )
+            if gap.metric in ("latency", "load", "memory")
+            else gap
+            for gap in found.other_gaps
+        ]
+        return found.model_copy(update={"other_gaps": gaps})
+
+    comparisons = list(map(aligned, summary.comparisons))
+    return summary.model_copy(
+        update={"measurements": list(measured.values()), "comparisons": comparisons}
+    )
+
+
+def both_figures(summary: Summary, found: Comparison) -> str:
+    values = {i.environment: i.value for i in summary.measurements if i.workload == found.workload}
+    old, new = values.get(found.baseline), values.get(found.candidate)
+    return words.change(old, new, METRICS[summary.metric].unit) if old and new else ""
+
+
+def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
+    if not measured or any(isinstance(item, SampleComparison) for item in summary.comparisons):
+        return name
+    names = {measurement.environment for measurement in measured}
+    environments = [item for item in summary.environments if item.name in names]
+    launches = max(measurement.launches for measurement in measured)
+    lists = [
+        [(measurement.runtime or "").partition(" ")[0] for measurement in measured],
+        [
+            item.settings.get("device", "" if "program" in item.settings else "cpu").upper()
+            for item in environments
+        ],
+        [launcher_title(item.launcher) for item in environments],
+    ]
+    effort = words.counted(launches, "launch")
+    effort += f" in {summary.seconds:.0f} s" if summary.seconds else ""
+    listed = (", ".join(dict.fromkeys(filter(None, values))) for values in lists)
+    return " · ".join(filter(None, (name, *listed, effort)))
+
+
+def rows(summary: Summary, measured: list[Measurement], compared: list[Comparison]) -> list[Row]:
+    by_candidate = {item.candidate: item for item in compared}
+    baselines = {summary.baseline, *(item.baseline for item in compared)}
+    noises = [item.noise for item in compared if item.noise is not None]
+    baseline = "baseline" + (f" (noise ±{max(noises) * 100:.1f}%)" if noises else "")
+    found = []
+    for item in measured:
+        comparison = by_candidate.get(item.environment)
+        verdict = baseline if item.environment in baselines else "not compared"
+        verdict = words.verdict_words(comparison) if comparison else verdict
+        figure = words.quantity(item.value, METRICS[summary.metric].unit)
+        found.append(Row(item.environment, figure, verdict, comparison))
+    return found
+
+
+def table(summary: Summary, listed: list[Row], first: str = "environment") -> Table:
+    cells = [[row.name, row.figure, row.verdict, row.outputs] for row in listed]
+    pasted = [i.measure or "total" for i in summary.comparisons if isinstance(i, SampleComparison)]
+    headers = [first, pasted[0] if pasted else METRICS[summary.metric].title]
+    headers += ["vs baseline", "outputs"]
+    width = 4 if any(row.outputs for row in listed) else 3
+    return Table("", headers[:width], [row[:width] for row in cells])
+
+
+def across_workloads(summary: Summary) -> Table:
+    found = []
+    for name in dict.fromkeys(item.candidate for item in summary.comparisons):
+        own = sorted((i for i in summary.comparisons if i.candidate == name), key=words.urgency)
+        first = own[0]
+        furthest = f"{words.brief_verdict(first)} on {first.workload}"
+        tally = words.tally(map(words.standing, own))
+        found.append([name, tally, furthest if words.has_gap(first) else "-", outputs_word(own)])
+    return Table("", ["environment", "over the workloads", "furthest", "outputs"], found)
+
+
+def figures(measured: list[Measurement]) -> Table:
+    columns = {
+        "time": "median_ms", "dev": "stdev_ms", "p95": "p95_ms", "p99": "p99_ms", "max": "max_ms",
+        "FPS": "fps", "load": "load_ms", "first": "first_ms", "peak MiB": "peak_memory_mb",
+    }  # fmt: skip
+    known = {
+        header: key
+        for header, key in columns.items()
+        if any(getattr(item, key) is not None for item in measured)
+    }
+    found = [
+        [
+            item.environment,
+            *(words.number(getattr(item, key)) for key in known.values()),
+            str(item.spikes),
+        ]
+        for item in measured
+    ]
+    return Table("Figures", ["times in ms", *known, "spikes"], found, is_lesser=True)

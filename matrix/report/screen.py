@@ -1,0 +1,149 @@
+"""Fits the pieces of a report into one screen of a terminal, the most needed first."""
+
+import shlex
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from matrix.report.names import LONGEST
+from matrix.report.pieces import Line, Point, Table
+from matrix.report.text import columns, labelled, printable, without_middle
+
+LINES, WIDTH = 40, 100
+_INDENT = 9
+_ROOM = WIDTH - _INDENT
+_LINES_OF_AN_ENTRY = 4
+_NARROWEST_COLUMN, _GUTTER = 12, 2
+
+
+@dataclass
+class Block:
+    """Something of which the first `shown` of `size` entries are drawn."""
+
+    size: int
+    draw: Callable[[int], list[str]]
+    shown: int = 0
+
+    @property
+    def lines(self) -> list[str]:
+        return self.draw(self.shown) if self.shown else []
+
+
+def wrapped(text: str, width: int = WIDTH) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        break_on_hyphens=False,
+        max_lines=_LINES_OF_AN_ENTRY,
+        placeholder=" …",
+    )
+
+
+def _continued(command: str) -> list[str]:
+    """A long command, broken between its words as a shell allows."""
+    try:
+        words = list(map(shlex.quote, shlex.split(command)))
+    except ValueError:
+        return [command]
+    if len(command) <= _ROOM or " ".join(words) != command:
+        return [command]
+    lines = [words[0]]
+    for word in words[1:]:
+        if len(lines[-1]) + len(word) + 3 <= _ROOM:
+            lines[-1] += f" {word}"
+        else:
+            lines[-1:] = [f"{lines[-1]} \\", f"  {word}"]
+    return lines
+
+
+def _with_code(text: str, code: str, is_fitted: bool) -> list[str]:
+    lines = [part for line in code.splitlines() for part in _continued(printable(line))]
+    if is_fitted and any(len(line) > _ROOM for line in lines):
+        # Code that is cut or wrapped would no longer run.
+        return wrapped(f"{text} (too long for this screen)".strip(), _ROOM)
+    if len(lines) == 1 and text[-1:] in ("", ":") and len(text) + len(lines[0]) < _ROOM:
+        return [f"{text} {lines[0]}".strip()]
+    return [*(wrapped(text, _ROOM) if is_fitted else [text] * bool(text)), *lines]
+
+
+def _narrowed(headers: list[str], rows: list[list[str]], width: int) -> list[str]:
+    """The widest column gives way while it can. Names were shortened once, and stay as they are."""
+    widths = [max(map(len, column)) for column in zip(*filter(None, [headers, *rows]), strict=True)]
+    floors = [max(len(header), _NARROWEST_COLUMN) for header in headers or [""] * len(widths)]
+    floors[0] = LONGEST
+    excess = sum(widths) + _GUTTER * (len(widths) - 1) - width
+    for _ in range(excess):
+        if spare := [n for n, own in enumerate(widths) if own > floors[n]]:
+            widths[max(spare, key=widths.__getitem__)] -= 1
+    return columns(headers, [list(map(without_middle, row, widths)) for row in rows]).splitlines()
+
+
+def _entries(lines: list[Line], is_fitted: bool) -> list[list[str]]:
+    rows = [[line.text, *line.cells] for line in lines if line.cells]
+    # A last cell may be a sentence, and is wrapped instead of cut.
+    starts = [row[:-1] for row in rows]
+    aligned = _narrowed([], starts, _ROOM - 20) if rows and is_fitted else []
+    aligned = aligned or (columns([], starts).splitlines() if rows else [])
+    width = max(map(len, aligned), default=0)
+    texts = iter(f"{start:<{width}}  {row[-1]}" for start, row in zip(aligned, rows, strict=True))
+    entries = []
+    for line in lines:
+        text = next(texts) if line.cells else line.text
+        plain = wrapped(text, _ROOM) if is_fitted else [text]
+        entries.append(_with_code(text, line.code, is_fitted) if line.code else plain)
+    return entries
+
+
+def point_lines(point: Point, count: int | None = None) -> list[str]:
+    """Without a count it is all there, at any width."""
+    shown = point.lines[:count]
+    lines = [line for entry in _entries(shown, count is not None) for line in entry]
+    if more := len(point.lines) - len(shown) + point.more:
+        remark = f"(and {more} more)"
+        has_room = not shown[-1].code and len(lines[-1]) + len(remark) + 2 <= _ROOM
+        lines[-1:] = [f"{lines[-1]}  {remark}"] if has_room else [lines[-1], remark]
+    return labelled(point.label, lines)
+
+
+def of_point(point: Point) -> Block:
+    return Block(len(point.lines), lambda count: point_lines(point, count))
+
+
+def of_sentences(sentences: list[str]) -> Block:
+    return Block(len(sentences), lambda n: [line for own in sentences[:n] for line in wrapped(own)])
+
+
+def of_table(table: Table) -> Block:
+    def draw(count: int) -> list[str]:
+        more = len(table.rows) - count
+        lines = _narrowed(table.headers, table.rows[:count], WIDTH)
+        return lines + [f"and {more:,} more"] * bool(more)
+
+    return Block(len(table.rows), draw)
+
+
+class Screen:
+    """Paragraphs of blocks, which start out empty and are granted room in the order of need."""
+
+    def __init__(self, paragraphs: list[list[Block]], lines: int) -> None:
+        self._paragraphs, self._lines = paragraphs, lines
+
+    @property
+    def text(self) -> str:
+        drawn = ("\n".join(line for own in part for line in own.lines) for part in self._paragraphs)
+        return "\n\n".join(filter(None, drawn))
+
+    @property
+    def is_whole(self) -> bool:
+        return all(block.shown == block.size for part in self._paragraphs for block in part)
+
+    def grant(self, blocks: list[Block], most: int = LINES, least: int = 1) -> None:
+        """Shows as many entries of each as fit, or leaves it as it is if fewer than `least` do."""
+        for block in blocks:
+            before = block.shown
+            for count in range(min(most, block.size), max(before, min(least, block.size) - 1), -1):
+                block.shown = count
+                is_narrow = all(len(line) <= WIDTH for line in block.lines)
+                if is_narrow and self.text.count("\n") < self._lines:
+                    break
+                block.shown = before

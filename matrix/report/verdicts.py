@@ -1,0 +1,82 @@
+"""One comparison in a sentence: the verdict against its baseline, and the reasons to doubt it."""
+
+from matrix.compare.summary import Comparison, SampleComparison
+from matrix.metrics import METRICS
+from matrix.report import where, words
+
+
+def _of_one_sample(found: SampleComparison) -> str:
+    if not found.layers and not (found.baseline_ms and found.candidate_ms):
+        differences = words.counted(len(found.differences), "difference")
+        return f"{found.candidate} has {differences} from {found.baseline}. No times, no verdict."
+    text = f"{found.candidate} against {found.baseline}"
+    if found.ratio:
+        verb = "totals" if found.measure in (None, "total") else f"has a {found.measure} of"
+        text = (
+            f"{found.candidate} {verb} {words.quantity(found.candidate_ms, 'ms')} against "
+            f"{words.quantity(found.baseline_ms, 'ms')} in {found.baseline}"
+        )
+    return f"{text}{where.of_one_sample(found)}. One sample gives no verdict."
+
+
+def passes(found: Comparison) -> bool:
+    """Whether it is called the same, or at least not slower."""
+    return found.verdict == "same" or (found.verdict == "inconclusive" and bool(found.not_slower))
+
+
+def _is_empty(found: Comparison) -> bool:
+    return found.nothing_varied and found.verdict in ("same", "inconclusive")
+
+
+def claim(found: Comparison, tolerance: float, name_workload: bool, figures: str = "") -> str:
+    """`figures` are those of the two sides, in the metric's unit."""
+    if isinstance(found, SampleComparison):
+        return _of_one_sample(found)
+    metric = METRICS[found.metric]
+    name = f"On {found.workload}, {found.candidate}" if name_workload else found.candidate
+    pair, within = f"{name} against {found.baseline}", f"{tolerance * 100:g}%"
+    figures = f" ({figures})" if figures else ""
+    worse = words.direction(found.metric, "slower")
+    if _is_empty(found):
+        return (
+            f"{pair}: nothing was varied. Their workers found the same, so this says nothing "
+            f"about {words.some(found.unwitnessed)}."
+        )
+    if found.verdict == "same":
+        return f"{name} has the same {metric.title} as {found.baseline}{figures}, within {within}."
+    if passes(found):
+        verb = f"is not {worse}" if metric.is_warm_time else f"has no {worse} {metric.title}"
+        return f"{name} {verb} than {found.baseline} by more than {within}{figures}."
+    if found.heap and found.heap.decides:
+        return f"{pair}: it depends on the heap."
+    if not words.has_gap(found):
+        bounds = [words.span(end) for end in (found.low, found.high) if end]
+        reach = f", at {' to '.join(bounds)} the {metric.title}" if bounds else ""
+        return f"{pair} is inconclusive{reach}{figures}."
+    size = words.brief_verdict(found)
+    verb = f"is {size}" if metric.is_warm_time else f"has {size} {metric.title}"
+    place = " in total time, from occasional stalls" if found.by_totals else where.clause(found)
+    return f"{name} {verb} than {found.baseline}{figures}{place}."
+
+
+def doubts(found: Comparison) -> list[str]:
+    """What must never be parted from the claim."""
+    said = []
+    if found.heap and found.heap.decides and not found.not_slower:
+        said += [words.heap_states(found.heap), *filter(None, [found.to_settle])]
+    if passes(found) and found.unwitnessed and not found.nothing_varied:
+        said.append(f"Nothing read back shows that {words.some(found.unwitnessed)} took effect.")
+    if ratio := found.contradicting_layers_ratio:
+        said.append(f"Doubt this: timed apart, its layers take {words.span(ratio)} the time.")
+    return said
+
+
+def scope(found: Comparison) -> str | None:
+    return found.scope if passes(found) and not _is_empty(found) else None
+
+
+def finding(found: Comparison, tolerance: float, name_workload: bool = False) -> str:
+    """All of it, for a place where the sentence stands alone."""
+    holds = [f"That holds {scope(found)}."] if scope(found) else []
+    differ = [words.outputs(found)] if found.outputs == "differ" else []
+    return " ".join([*differ, claim(found, tolerance, name_workload), *holds, *doubts(found)])
