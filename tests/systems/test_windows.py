@@ -51,6 +51,9 @@ class WindowsMatrix(Matrix):
     def start(self, *arguments, **options):
         return self.python("-m", "matrix", *arguments, **options)
 
+    def run(self, spec, *arguments, **options):
+        return super().run(f"{spec}\nbudget: 1s", *arguments, **options)
+
 
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
@@ -125,7 +128,7 @@ def test_each_engine_opens_a_model_whose_path_is_not_ascii(windows):
 
 
 def test_cpu_time_is_taken_over_many_ticks(windows):
-    windows.run(f"{TWO_HOSTS}metric: cpu\nbudget: 1s", "--out", "out")
+    windows.run(f"{TWO_HOSTS}metric: cpu", "--out", "out")
     samples = map(json.loads, (windows.folder / "out/samples.jsonl").read_text().splitlines())
     blocks = [sample["block"] for sample in samples if sample.get("block")]
     assert blocks and all(block["cpu_ns"] >= 20 * 15_625_000 for block in blocks)
@@ -218,8 +221,22 @@ def test_windows_wsl_and_docker_are_one_paired_run(windows, desktop):
     assert found["cores"] == "Windows has {0}, WSL has {0}, Docker has {0}".format(os.cpu_count())
 
 
+def test_a_container_that_dies_behind_a_named_pipe_fails_alone(windows, desktop, docker):
+    spec = (
+        "model: builtin:stem\nenvironments: {a: {launcher: host}, b: {launcher: docker, shm: 77m}}"
+    )
+    windows.write("spec.yaml", spec)
+    process = windows.start("run", "spec.yaml", "--out", "out", "--json")
+    wait_for(lambda: process.poll() is not None or count(windows.folder / "out", '"block"'), 600)
+    for container in docker.containers.list(ignore_removed=True):
+        if container.attrs["HostConfig"]["ShmSize"] == 77 * 2**20:
+            container.kill()
+    summary = json.loads(process.communicate()[0])
+    assert [item["status"] for item in summary["environments"]] == ["ok", "failed"]
+
+
 def test_a_missing_distribution_fails_alone(windows, wsl):
-    spec = "{model: 'builtin:stem', launcher: host, environments: {a: {}, b: {interpreter: [wsl, -d, Arch, python3]}}}"
+    spec = "model: builtin:stem\nlauncher: host\nenvironments: {a: {}, b: {interpreter: [wsl, -d, Arch, python3]}}"
     good, bad = windows.run(spec, code=3)["environments"]
     assert good["status"] == "ok"
     assert "Arch cannot be reached: There is no distribution with that name" in bad["error"]
@@ -236,6 +253,7 @@ def test_from_inside_wsl_a_windows_python_is_paired_with_linux_and_docker(matrix
     spec = f"""
 model: builtin:stem
 threads: 1
+budget: 1s
 environments:
   wsl2: {{launcher: host, interpreter: {sys.executable}}}
   windows: {{launcher: host, interpreter: python.exe}}
