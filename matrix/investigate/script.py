@@ -1,49 +1,76 @@
 """The stand-alone script that goes with an extracted model."""
 
+import re
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from matrix import secrets
 from matrix.compare.summary import Difference
 from matrix.investigate.fixes import fix_for
+from matrix.requirements import CONDA, exact_release
 from matrix.spec.environment import Environment
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
 from matrix.templating import render
+
+Facts = dict[str, str]
 
 
 @dataclass(frozen=True)
 class _Side:
     role: str
     engine: str
-    # What has to be done by hand first.
+    # What it checks: a module, a distribution or Python; which; the version; how to get that.
+    versions: list[tuple[str, str, str, str]]
+    # What has to be done by hand first, and cannot be checked.
     steps: list[str]
     env: dict[str, str]
     ssbd: bool | None
     lines: list[str] | None
 
 
-def _steps(role: str, settings: Settings, differences: list[Difference]) -> list[str]:
+def _runtime_version(settings: Settings, facts: Facts) -> list[tuple[str, str, str, str]]:
+    """By its module, since a maintainer may well have built it, or have it under another name."""
+    engine = settings.runtime
+    release = re.search(r" (\d+(\.\d+)*)", facts.get("runtime", ""))
+    if not release:
+        return []
+    wheels = [(name, facts.get(f"packages.{name}")) for name in engine.distributions]
+    pins = [f"{name}=={version}" for name, version in wheels if version]
+    how = f"Build {engine.name} {release[1]}."
+    if pins and not engine.is_compiled(settings):
+        how = f"pip install {shlex.quote(pins[0])}"
+    return [("module", engine.module, release[1], how)]
+
+
+def _side(role: str, settings: Settings, differences: list[Difference], facts: Facts) -> _Side:
     values = {
         d.key: value
         for d in differences
         if d.source == "setting" or (d.likely and d.key.startswith("packages."))
         if (value := getattr(d, role)) is not None and not SETTINGS.has(d.key, Trait.IN_SCRIPT)
     }
-    installed = {value for key, value in values.items() if key.startswith("packages.")}
-    return [
-        fix_for(key, value, settings)
-        for key, value in values.items()
-        # A runtime's setting and the package that it chose are one step.
-        if key.startswith("packages.") or value not in installed
-    ]
-
-
-def _side(role: str, settings: Settings, differences: list[Difference]) -> _Side:
+    versions, steps = _runtime_version(settings, facts), []
+    of_runtime = {settings.engine, *(f"packages.{name}" for name in settings.runtime.distributions)}
+    for key, value in values.items():
+        how, release = fix_for(key, value, settings), exact_release(value)
+        package = key.removeprefix("packages.")
+        if key in of_runtime and facts.get("runtime"):
+            continue
+        if release and package != key and not package.startswith(CONDA):
+            versions.append(("distribution", package, release, how))
+        elif release and key == "python":
+            versions.append(("python", "Python", release, f"Run it with Python {release}."))
+        else:
+            steps.append(how)
     seen = next((getattr(d, role) for d in differences if d.key == "ssbd"), None)
     return _Side(
         role,
         settings.engine,
-        _steps(role, settings, differences),
+        versions,
+        list(dict.fromkeys(steps)),
         {name: value for name, value in settings.env.items() if not secrets.is_secret(name, value)},
         seen == "on" if seen else settings.ssbd,
         settings.runtime.script(settings),
@@ -51,13 +78,18 @@ def _side(role: str, settings: Settings, differences: list[Difference]) -> _Side
 
 
 def render_script(
-    pair: tuple[Environment, Environment], differences: list[Difference], outputs: bool
+    pair: tuple[Environment, Environment],
+    differences: list[Difference],
+    outputs: bool,
+    facts: tuple[Facts, Facts] = ({}, {}),
+    feed: Mapping[str, Any] = {},
 ) -> str | None:
     """The text of repro.py, or None where an engine cannot be run by a script."""
     sides = [
-        _side(role, environment.settings, differences)
-        for role, environment in zip(("baseline", "candidate"), pair, strict=True)
+        _side(role, environment.settings, differences, own)
+        for role, environment, own in zip(("baseline", "candidate"), pair, facts, strict=True)
     ]
     if not all(side.lines for side in sides):
         return None
-    return render("extract/repro.py.j2", sides=sides, outputs=outputs)
+    shapes = {name: (tensor.shape, tensor.dtype.name) for name, tensor in feed.items()}
+    return render("extract/repro.py.j2", sides=sides, outputs=outputs, shapes=shapes)
