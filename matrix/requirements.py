@@ -54,8 +54,28 @@ def exact_release(wanted: str | None) -> str | None:
     return found[1] if found else None
 
 
+def conda_build(wanted: str) -> tuple[str, str]:
+    """The version and the build string in `=1.26.4=py311_0`. Both are empty without a build."""
+    found = re.fullmatch(r"=*([^=]+|[<>!~]=[^=]+)(?<![<>!~,|])=([\w.*+]+)", wanted)
+    return (found[1], found[2]) if found else ("", "")
+
+
+def _conda_bound(bound: str) -> str:
+    if not bound.endswith("*") or bound == ANY:
+        return f"=={bound}" if bound[:1].isdigit() else bound
+    start = bound.lstrip("=").rstrip(".*")
+    return start if start[:1] in "<>~" else f"{start}.*"
+
+
 def conda_pin(wanted: str) -> str:
-    """What follows a conda package's name."""
+    """What follows a conda package's name. The solver takes only the strict forms of conda's."""
     if wanted == ANY:
         return ""
-    return f"={wanted}" if wanted[0].isdigit() else wanted
+    release, build = conda_build(wanted)
+    pin = f"={wanted}" if wanted[0].isdigit() else wanted
+    if not build and (pin.startswith("[") or not re.search(r"[*|]", pin)):
+        return pin
+    bounds = re.sub(
+        r"[^,|]+", lambda found: _conda_bound(found[0]), (release or pin).replace(" ", "")
+    )
+    return f"[version='{bounds}',build='{build}']" if build else f" {bounds}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from matrix import secrets
 from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
-from matrix.requirements import CONDA
+from matrix.requirements import CONDA, conda_build
 from matrix.results.manifest import Description
 from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
 from matrix.spec.leaves import Leaves, setting_of
@@ -31,7 +31,9 @@ def _pins(leaves: Leaves, versions: dict[str, str]) -> Iterator[tuple[str, Any]]
         asked = str(leaves.get(f"packages.{name}", ""))
         if name.startswith(CONDA):
             if asked:
-                yield f"packages.{name}", version.partition("=")[0]
+                # A build string that was asked for may choose the BLAS, or CUDA.
+                parts = (version.partition("=")[0], conda_build(asked)[1])
+                yield f"packages.{name}", "=".join(filter(None, parts))
         # conda's packages are listed under pip's names too.
         elif "@" not in asked and (asked or not has_conda):
             yield f"packages.{name}", f"=={version}"

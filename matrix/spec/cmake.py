@@ -1,6 +1,7 @@
 """Reads CMake flags as people bring them: a command line, a list of -D lines, or a whole script."""
 
 import fnmatch
+import itertools
 import os
 import re
 import shlex
@@ -30,6 +31,8 @@ class _Call:
     """One run of CMake."""
 
     command: Command
+    # Its place among the script's commands.
+    position: int = 0
     flags: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
@@ -80,13 +83,14 @@ def _joined(commands: list[Command]) -> Iterator[Command]:
 
 def _calls(script: Script) -> list[_Call]:
     calls = []
-    for command in _joined(script.commands):
+    for position, command in enumerate(_joined(script.commands)):
         start = next((n for n, word in enumerate(command.words) if _CMAKE.fullmatch(word)), None)
         if start is None or command.words[0].lower() in ("echo", "printf", "write-host"):
             continue
         before, words = command.words[:start], command.words[start + 1 :]
         if not _OTHER_MODES.intersection(words):
             calls.append(_call(replace(command, words=words), script, is_list=False))
+            calls[-1].position = position
             calls[-1].unused += [w.partition("=")[0] for w in before if w.startswith(_VARIABLES)]
     return [call for call in calls if call.flags] or [_call(_as_list(script), script, True)]
 
@@ -174,11 +178,9 @@ def _chosen(calls: list[_Call], project: str) -> _Call:
         yield from (*call.folders, call.command.folder.rstrip("/"), *call.flags)
 
     own = [call for call in calls if any(project in name.lower() for name in names(call))] or calls
-    first, *others = own
-    for call in others:
-        # A second run in the same folder adds to the cache of the first.
-        is_sure = not (first.command.is_conditional or call.command.is_conditional)
-        if not is_sure or call.command.folder != first.command.folder or _differ(first, call):
+    first = own[0]
+    for earlier, call in itertools.pairwise(own):
+        if not _goes_on(earlier, call):
             lines = " and ".join(str(one.command.line) for one in own)
             message = f"it runs CMake on lines {lines}. Keep only the command for this build."
             raise ScriptFault(call.command.line, message)
@@ -188,5 +190,9 @@ def _chosen(calls: list[_Call], project: str) -> _Call:
     return first
 
 
-def _differ(first: _Call, second: _Call) -> bool:
-    return first.folders != second.folders and second.folders != ["."]
+def _goes_on(first: _Call, second: _Call) -> bool:
+    """A run that follows another at once, in the same folder, adds to its cache."""
+    is_sure = not (first.command.is_conditional or second.command.is_conditional)
+    is_there = second.command.folder == first.command.folder
+    is_same_tree = second.folders in (first.folders, ["."])
+    return is_sure and is_there and is_same_tree and second.position == first.position + 1

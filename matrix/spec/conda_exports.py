@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from matrix.requirements import ANY
+from matrix.requirements import ANY, conda_build
 
 # Packages that every export from a system has, and no export from another.
 _SIGNS = {
@@ -28,7 +28,13 @@ _PLUMBING = re.compile(
 _NUMERIC = re.compile(r"mkl|openblas|libopencv|cuda.*|cudnn|nccl|pytorch-cuda")
 # With no build string to tell, these are libraries unless they are known not to be.
 _LIBRARY = re.compile(r"lib(?!rosa$|opencv$|cst$|sass$).*")
-_PINNED = re.compile(r"=*([^=]+)=([^=]+)")
+# Builds that only Anaconda's own channel has. The hashes are those of its usual compilers.
+_OF_DEFAULTS = re.compile(
+    r"_libgcc_mutex=0\.1=main|numpy-base=|python=3[\d.]+=h[\da-f]+_\d+$"
+    r"|.*=.*=.*h(06a4308|5eee18b|7b6447c|d3eb1b0|aa95532|2bbff1b|ecd8cb5)_"
+)
+# What pip installs only on Windows, and an export lists with no marker.
+ONLY_ON_WINDOWS = ("pywin32", "pypiwin32", "pywinpty", "windows-curses")
 
 
 def system_of(packages: Iterable[str]) -> str | None:
@@ -40,8 +46,7 @@ def system_of(packages: Iterable[str]) -> str | None:
 
 def is_from_defaults(channels: set[str], lines: list[str]) -> bool:
     """Whether an export pins builds of Anaconda's own channel."""
-    signs = r"_libgcc_mutex=0\.1=main|numpy-base=|python=3[\d.]+=h[\da-f]+_\d+$"
-    if any(re.match(signs, line) for line in lines):
+    if any(map(_OF_DEFAULTS.match, lines)):
         return True
     is_export = system_of(line.partition("=")[0] for line in lines if "=" in line) is not None
     has_defaults = any(re.search(r"^defaults$|pkgs/main", name) for name in channels)
@@ -52,14 +57,13 @@ def portable(packages: Mapping[str, str]) -> dict[str, str]:
     """Without build strings and system libraries. The choice of BLAS, and of CPU or CUDA, stays."""
     kept = {}
     for name, wanted in packages.items():
-        pinned = _PINNED.fullmatch(wanted)
-        release, build = (pinned[1], pinned[2]) if pinned else ("", "")
+        release, build = conda_build(wanted)
         if name in ("blas", "libblas"):
             if library := re.search(r"mkl|openblas|blis|netlib", build):
                 kept["libblas"] = f"=*=*{library[0]}"
         elif _PLUMBING.fullmatch(name) or (_LIBRARY.fullmatch(name) and "py" not in build):
             continue
-        elif not pinned:
+        elif not build:
             kept[name] = wanted
         elif "py" in build and (variant := re.search(r"cpu|cuda", build)):
             kept[name] = f"={release}=*{variant[0]}*"

@@ -10,6 +10,9 @@ from onnx import TensorProto, helper
 from matrix.provision import network
 from matrix.provision.overview import overview_of
 from matrix.provision.versions.markers import target_of
+from matrix.requirements import conda_pin
+from matrix.results.manifest import Description
+from matrix.share.pinning import rebuilt
 from tests.brought.samples import REQUIREMENTS
 
 BY_PYTHON = (
@@ -28,6 +31,7 @@ dependencies:
   - pywin32=306=py311h12c1d0e_2
   - ucrt=10.0.22621.0=h57928b3_0
   - vc=14.3=h8a93ad2_20
+  - pip: [pywinpty==2.0.13]
 prefix: C:\\Users\\me\\miniforge3\\envs\\gate
 """
 DEFAULTS = """\
@@ -161,17 +165,24 @@ def test_of_two_runtimes_one_is_kept(planned, work, kept):
 def test_an_export_from_another_system_loses_only_what_is_of_that_system(planned, target):
     item = planned("packages: e.yml", {"e.yml": WINDOWS})
     assert item.build.recipe.conda == (
-        *("python=3.11.9", "libblas=*=*mkl", "mkl=2024.1.0", "numpy=1.26.4"),
-        "onnxruntime=1.18.1=*cpu*",
+        *("python=3.11.9", "libblas[version='*',build='*mkl']", "mkl=2024.1.0", "numpy=1.26.4"),
+        "onnxruntime[version='==1.18.1',build='*cpu*']",
     )
-    assert "exported on win32" in item.notes[0] and "libzlib, pywin32, ucrt, vc" in item.notes[0]
+    assert "exported on win32" in item.notes[1] and "libzlib, pywin32, ucrt, vc" in item.notes[1]
+    assert item.environment.settings.packages["pywinpty"].endswith('; sys_platform == "win32"')
     target["sys_platform"] = "win32"
-    assert "vc=14.3=h8a93ad2_20" in planned("packages: e.yml").build.recipe.conda
+    assert (
+        "vc[version='==14.3',build='h8a93ad2_20']" in planned("packages: e.yml").build.recipe.conda
+    )
 
 
 def test_an_export_from_the_defaults_channel(planned):
     item = planned("packages: e.yml", {"e.yml": DEFAULTS})
-    assert item.build.recipe.conda == ("python=3.11", "libblas=*=*mkl", "numpy=1.26.4")
+    assert item.build.recipe.conda == (
+        "python=3.11",
+        "libblas[version='*',build='*mkl']",
+        "numpy=1.26.4",
+    )
     assert item.build.recipe.channels == ("conda-forge",)
     assert item.environment.settings.env == {"OMP_NUM_THREADS": "2"}
     assert "defaults channel" in item.notes[0] and "numpy-base" in item.notes[0]
@@ -180,7 +191,7 @@ def test_an_export_from_the_defaults_channel(planned):
 def test_selectors_and_spaces_in_conda_packages(planned):
     text = "dependencies:\n- sel(win): pywin32\n- sel(unix): zlib 1.3.1 h4ab18f5_1"
     conda = planned("packages: e.yml", {"e.yml": text}).build.recipe.conda
-    assert conda == ("python=3.11", "zlib=1.3.1=h4ab18f5_1")
+    assert conda == ("python=3.11", "zlib[version='==1.3.1',build='h4ab18f5_1']")
 
 
 def test_an_explicit_conda_list(settings):
@@ -234,3 +245,22 @@ def test_plan_says_what_no_dependency_may_bring(foreseen):
 
 def test_numpy_is_not_called_added_where_it_was_asked_for(planned):
     assert planned("packages: r.txt", {"r.txt": "onnxruntime==1.18.1\nnumpy<2"}).notes == []
+
+
+@pytest.mark.parametrize(
+    ("written", "strict"),
+    [
+        ("=1.26", "=1.26"),
+        ("=1.26.*", " 1.26.*"),
+        (">=1.*,<2", " >=1,<2"),
+        ("=1.2*|1.1", " 1.2.*|==1.1"),
+    ],
+)
+def test_condas_loose_forms_reach_the_solver_in_strict_ones(written, strict):
+    assert conda_pin(written) == strict
+
+
+def test_a_replay_keeps_the_build_that_was_asked_for():
+    seen = Description(workload="", environment="", facts={"packages.conda:libblas": "3.9.0=2_mkl"})
+    leaves, _ = rebuilt({"launcher": "venv", "packages.conda:libblas": "=*=*mkl"}, seen, lock=True)
+    assert leaves["packages.conda:libblas"] == "3.9.0=*mkl"

@@ -6,8 +6,8 @@ from typing import Any
 
 from matrix import secrets
 from matrix.errors import MatrixError
-from matrix.requirements import ANY, CONDA, NEXT_LINE, looks_like_a_file
-from matrix.spec.conda_exports import is_from_defaults, portable
+from matrix.requirements import ANY, CONDA, NEXT_LINE, looks_like_a_file, requirement
+from matrix.spec.conda_exports import ONLY_ON_WINDOWS, is_from_defaults, portable, system_of
 from matrix.spec.document import error_at, parse_document
 from matrix.spec.package_files.listing import Listing, beside, contents
 from matrix.spec.package_files.requirements_txt import Reader
@@ -62,10 +62,18 @@ def add_package(listing: Listing, item: Any, marker: str = "") -> None:
         raise error_at(where, f"{name} is listed twice. Keep one line.")
 
 
-def for_conda_forge(listing: Listing, channels: Iterable[str], lines: Iterable[str]) -> None:
-    """The builds of the defaults channel exist nowhere else."""
+def for_conda_forge(listing: Listing, channels: Iterable[str], lines: list[str]) -> None:
+    """Makes an export fit to install: the builds of the defaults channel exist nowhere else."""
     listing.leaves["python.from"] = "conda-forge"
-    if not is_from_defaults(set(channels), list(lines)):
+    if system_of(line.partition("=")[0] for line in lines) == "win32":
+        for name in ONLY_ON_WINDOWS:
+            wanted = listing.leaves.get(f"packages.{name}", ";")
+            if ";" not in wanted and "@" not in wanted:
+                listing.leaves[f"packages.{name}"] = beside(
+                    f"{requirement('', wanted)}; {_SELECTORS['sel(win)']}", wanted
+                )
+                listing.leave_out("anywhere but on Windows", name)
+    if not is_from_defaults(set(channels), lines):
         return
     prefix = f"packages.{CONDA}"
     own = {leaf: wanted for leaf, wanted in listing.leaves.items() if leaf.startswith(prefix)}
@@ -104,7 +112,7 @@ def read(listing: Listing) -> None:
         _channel(listing, name)
     for item in filter(None, document["dependencies"]):
         _entry(listing, item)
-    lines = (item for item in document["dependencies"] if isinstance(item, str))
+    lines = [item for item in document["dependencies"] if isinstance(item, str)]
     for_conda_forge(listing, channels, lines)
     variables = document.get("variables") or {}
     if not isinstance(variables, dict):

@@ -79,6 +79,7 @@ def read(text: str, script: Script, first_line: int) -> None:
     for line, name, rest in _instructions(text, first_line, "`" if is_windows else "\\"):
         if name == "FROM":
             above = dict(script.variables) if above is None else above
+            script.run([name], line)
             stages[stage] = script.variables
             words = [word for word in rest.lower().split() if not word.startswith("--")] or [""]
             script.variables, stage = dict(stages.get(words[0], {})), words[-1]
