@@ -33,16 +33,20 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a starting spec."""
+    from matrix.spec.names import require_utf8
     from matrix.workload.project_spec import is_of_a_project, project_spec
     from matrix.workload.starting_spec import starting_spec
 
+    require_utf8(source, model, *program or ())
     require_free(out, force)
     if is_of_a_project(source) and not (model and (program or source.lower().endswith(".py"))):
-        write_file(out, project_spec(source, model, program or [], out.parent))
+        text = project_spec(source, model, program or [], out.parent)
     elif model or program:
         raise MatrixError("a spec runs one thing: a model or a program. Name only one.")
     else:
-        write_file(out, starting_spec(source, out.parent))
+        text = starting_spec(source, out.parent)
+    require_utf8(*text.split())
+    write_file(out, text)
     if as_json:
         say_json({"format": 1, "spec": str(out)})
     else:

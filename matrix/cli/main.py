@@ -4,6 +4,7 @@ import errno
 import functools
 import gc
 import itertools
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -105,6 +106,16 @@ def _system_fault(error: OSError) -> str:
     return f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}. {fix}"
 
 
+def _name_fault(error: Exception) -> MatrixError | None:
+    """A name that is not UTF-8 fails wherever it is first written, which may be in a library."""
+    from matrix.spec.names import not_utf8, readable
+
+    if "surrogates not allowed" not in str(error):
+        return None
+    suspects = [*getattr(error, "object", "").splitlines(), *sys.argv, os.getcwd()]
+    return next((not_utf8(name) for name in suspects if readable(name) != name), None)
+
+
 def main() -> None:
     # Results are many small objects with no cycles: collecting often would double their cost.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
@@ -123,6 +134,8 @@ def main() -> None:
         cause = error.format_message().replace("Value error, ", "")
         _fail(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See --help.", Exit.USAGE)
     except Exception as error:
+        if refusal := _name_fault(error):
+            _fail(str(refusal), refusal.exit_code)
         note(secrets.redact(traceback.format_exc()))
         _fail(f"this is a fault in matrix itself, please report it: {error!r}", Exit.INTERNAL)
     # Spares the last collection, a tenth of a second spent on memory that is about to go.

@@ -34,6 +34,7 @@ from matrix.results.folder_lock import held_folder
 from matrix.results.run import Run
 from matrix.secrets import HIDDEN
 from matrix.spec.load import Spec
+from matrix.spec.names import require_utf8
 from matrix.workload.work import Work, WorkMaker
 
 Built = dict[str, Provisioned | EnvironmentFailure]
@@ -82,6 +83,7 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
 
 def prepare(spec: Spec, progress: Progress) -> Prepared:
     """Plans the builds, and reads the models and makes the inputs."""
+    require_utf8(spec.path.absolute())
     planned = runnable(spec)
     _warn_of_hidden_values(spec, progress)
     progress.status("Reading the model and making its inputs")

@@ -20,7 +20,7 @@ from matrix.spec.environment import Environment
 from matrix.spec.launchers import IN_CONTAINER
 from matrix.spec.leaves import redact_tree, remember_secrets, shown
 from matrix.spec.load import Spec, parse_spec
-from matrix.spec.names import file_name
+from matrix.spec.names import file_name, require_utf8
 
 RUNS = Path("runs")
 # They change how long a run goes on and how it is judged, but no sample.
@@ -32,6 +32,7 @@ Contents = list[tuple[str, str]]
 
 def require_room(out: Path | None) -> None:
     """For a command whose results go to `out`, or else to a new folder under runs/."""
+    require_utf8(out)
     require_writable(
         out or RUNS, f"Name {'another' if out else 'a'} folder for results with --out."
     )

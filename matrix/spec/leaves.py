@@ -15,6 +15,7 @@ from matrix.spec.cmake import parse_cmake_flags
 from matrix.spec.deployments import DEPLOYMENTS, read_deployment, setting_called
 from matrix.spec.deployments.base import deployment_of, written_leaves
 from matrix.spec.document import error_at, plain, text_at
+from matrix.spec.names import readable, require_utf8
 from matrix.spec.packages import package_leaves
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait, parts_class
@@ -64,6 +65,7 @@ def flatten(mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = (
         if value is not None:
             given.add(leaf)
         remember_secrets(leaf, value)
+        require_utf8(*value if isinstance(value, list) else [value])
     # What the spec says beats what a packages file implies, in whichever order they stand.
     return _with_sources_joined(from_files + typed)
 
@@ -183,7 +185,7 @@ def redact_tree(value: Any) -> Any:
             secrets.HIDDEN if secrets.is_short_secret(before, item) else redact_tree(item)
             for before, item in zip([None, *value], value, strict=False)
         ]
-    return secrets.redact(value) if isinstance(value, str) else value
+    return readable(secrets.redact(value)) if isinstance(value, str) else value
 
 
 def shown(leaf: str, value: Any) -> str:
