@@ -6,7 +6,7 @@ import typer
 from matrix import interrupts
 from matrix.cli.console import LiveProgress, say, say_json
 from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, read_spec, with_budget
-from matrix.cli.output import Check
+from matrix.cli.output import Check, Everything
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     from matrix.spec.load import Spec
 
 
-def _conclude(results: "Run", spec: str | None, check: bool, as_json: bool) -> int:
+def _conclude(
+    results: "Run", spec: str | None, check: bool, as_json: bool, everything: bool
+) -> int:
     interrupts.begin_reporting()
 
     from matrix.compare.summarize import exit_code
     from matrix.report.files import conclude
 
-    summary, text = conclude(results, spec)
+    summary, text = conclude(results, spec, everything)
     if as_json:
         say_json(summary.model_dump(mode="json"))
     else:
@@ -60,6 +62,7 @@ def run(
     cancel: Annotated[
         bool, typer.Option("--cancel", help="With --slurm: end the job, and report what it has.")
     ] = False,
+    everything: Everything = False,
     as_json: AsJson = False,
 ) -> int:
     """Build, measure and compare every environment."""
@@ -90,7 +93,9 @@ def run(
             from matrix.measure.session import run_spec
 
             results = run_spec(spec, spec.path.stem, out, progress, resume, shard, not_slower)
-    return _conclude(results, str(results.folder / "spec.yaml" if axes else path), check, as_json)
+    return _conclude(
+        results, str(results.folder / "spec.yaml" if axes else path), check, as_json, everything
+    )
 
 
 def merge(
@@ -99,9 +104,10 @@ def merge(
     ],
     out: OutFolder = None,
     check: Check = False,
+    everything: Everything = False,
     as_json: AsJson = False,
 ) -> int:
     """Join shards into one run."""
     from matrix.results.merge import merge_folders
 
-    return _conclude(merge_folders(folders, out), None, check, as_json)
+    return _conclude(merge_folders(folders, out), None, check, as_json, everything)
