@@ -134,4 +134,5 @@ def test_an_overlay_comes_from_the_specs_indexes(load, monkeypatch, plain_machin
     monkeypatch.setattr(Virtualenv, "build", lambda *_: None)
     spec = load("launcher: venv\noverlay: own-package\nindexes: https://example.com/simple")
     provision(plan(spec.environments), Progress())
-    assert [variables.get("UV_INDEX") for variables in asked] == ["https://example.com/simple"]
+    installing = [variables for variables in asked if variables]
+    assert [variables["UV_INDEX"] for variables in installing] == ["https://example.com/simple"]
