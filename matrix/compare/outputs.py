@@ -1,6 +1,8 @@
 """Whether two environments computed the same thing."""
 
+import math
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,32 +16,63 @@ _ADDED_BY_SETTINGS = re.compile(r"^postprocess| \(stream \d+\)")
 # A program's threads take their inputs in any order, so the sides may have got to different ones.
 _FOR_AN_INPUT = " (for input "
 _LOSS = {"fp16": 0.01, "int8": 0.1}
+_AT_ONCE = 2**16
 Outputs = dict[str, Any]
+
+
+def _pieces(expected: Any, found: Any) -> Iterator[tuple[Any, Any]]:
+    """Whole copies of a large output in 64 bits would take many times its memory."""
+    old, new = np.ravel(expected), np.ravel(found)
+    for start in range(0, old.size, _AT_ONCE):
+        yield old[start : start + _AT_ONCE], new[start : start + _AT_ONCE]
+
+
+def _finite_pieces(expected: Any, found: Any) -> Iterator[tuple[Any, Any]]:
+    for old, new in _pieces(expected, found):
+        finite = np.isfinite(old)
+        yield old[finite].astype(np.float64), new[finite].astype(np.float64)
+
+
+def _are_floats(expected: Any, found: Any) -> bool:
+    return bool(expected.dtype.kind == found.dtype.kind == "f")
+
+
+def _agree_where_not_finite(expected: Any, found: Any) -> bool:
+    for old, new in _pieces(expected, found):
+        odd = ~(np.isfinite(old) & np.isfinite(new))
+        if not np.array_equal(old[odd], new[odd], equal_nan=True):
+            return False
+    return True
 
 
 def relative_error(expected: Any, found: Any) -> float:
     """The largest error, against each value's own size plus the tensor's typical size."""
-    if expected.dtype.kind != "f" or found.dtype.kind != "f":
+    if not _are_floats(expected, found):
         return 0.0 if np.array_equal(expected, found) else np.inf
-    finite = np.isfinite(expected)
-    if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
+    if not _agree_where_not_finite(expected, found):
         return np.inf
-    old, new = expected[finite].astype(np.float64), found[finite].astype(np.float64)
-    if not old.size or not np.isfinite(new).all():
-        return np.inf if old.size else 0.0
+    total, count = 0.0, 0
+    for old, _ in _finite_pieces(expected, found):
+        total, count = total + float(np.abs(old).sum()), count + old.size
     # A value near zero is a difference of larger ones, and keeps their rounding.
-    scale = np.abs(old) + max(float(np.abs(old).mean()), 1e-6)
-    return float((np.abs(new - old) / scale).max())
+    typical = max(total / max(count, 1), 1e-6)
+    errors = (
+        float((np.abs(new - old) / (np.abs(old) + typical)).max(initial=0))
+        for old, new in _finite_pieces(expected, found)
+    )
+    return max(errors, default=0.0)
 
 
 def overall_error(expected: Any, found: Any) -> float:
     """The error's norm over the tensor's; for labels, the share that changed."""
-    if expected.dtype.kind != "f" or found.dtype.kind != "f":
+    if not _are_floats(expected, found):
         return float(np.mean(expected != found)) if expected.size else 0.0
-    if relative_error(expected, found) == np.inf:
+    if not _agree_where_not_finite(expected, found):
         return np.inf
-    old, new = (tensor[np.isfinite(expected)].astype(np.float64) for tensor in (expected, found))
-    return float(np.linalg.norm(new - old) / max(float(np.linalg.norm(old)), 1e-6))
+    error = size = 0.0
+    for old, new in _finite_pieces(expected, found):
+        error, size = error + float(np.square(new - old).sum()), size + float(np.square(old).sum())
+    return math.sqrt(error) / max(math.sqrt(size), 1e-6)
 
 
 def expected_loss(*sides: Description) -> float | None:
@@ -61,9 +94,19 @@ def _predictions(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     return found
 
 
-def _numbers(tensors: list[Any]) -> Any:
-    numeric = [np.ravel(tensor) for tensor in tensors if tensor.dtype.kind in "fiub"]
-    return np.nan_to_num(np.concatenate([[], *numeric]), posinf=0, neginf=0)
+def _closeness(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """Over all numbers together, with 0 for any that is not finite."""
+    largest, sums = [], np.zeros(3)
+    for pair in pairs:
+        for pieces in _pieces(*pair) if all(t.dtype.kind in "fiub" for t in pair) else ():
+            old, new = (np.where(np.isfinite(p), p, 0).astype(np.float64) for p in pieces)
+            largest.append(float(np.abs(new - old).max()))
+            sums += (old * new).sum(), np.square(old).sum(), np.square(new).sum()
+    norms = math.sqrt(sums[1]) * math.sqrt(sums[2])
+    return {
+        "max_error": max(largest, default=None),
+        "cosine": float(sums[0]) / norms if 0 < norms < np.inf else None,
+    }
 
 
 def _shape(tensor: Any) -> str:
@@ -99,9 +142,6 @@ def compare_outputs(
     predicted = _predictions([(baseline[name], candidate[name]) for name in names])
     boxes, matched = predicted.get("boxes", 0), predicted.get("matched_boxes", 0)
     worst = max(errors, key=errors.__getitem__)
-    old, new = (_numbers([pair[side] for pair in pairs.values()]) for side in (0, 1))
-    comparable = old.size == new.size > 0
-    norms = float(np.linalg.norm(old) * np.linalg.norm(new)) if comparable else 0
     detail = None
     if errors[worst] == np.inf:
         detail = f"{worst} has other values"
@@ -114,10 +154,9 @@ def compare_outputs(
     return Agreement(
         outputs="differ" if detail else "match",
         detail=detail,
-        max_error=float(np.abs(new - old).max()) if comparable else None,
-        cosine=float(old @ new) / norms if 0 < norms < np.inf else None,
         relative_error=largest if (largest := max(overall.values())) < np.inf else None,
         error=errors[worst] if errors[worst] < np.inf else None,
         allowed=loss or tolerance,
+        **_closeness(pairs.values()),
         **predicted,
     )

@@ -9,7 +9,15 @@ CONFIDENCE = 0.25
 # A box just over the threshold on one side may be just under it on the other.
 _NEAR_CONFIDENCE = 0.2
 _SUPPRESSED, _SAME_BOX = 0.45, 0.5
+_SORTED_AT_ONCE = 2**20
 _MOST_BOXES, _LEAST_CANDIDATES = 300, 100
+
+
+def _best(scores: Any) -> Any:
+    """A few rows at a time, since the whole order takes twice the memory of the scores."""
+    step = max(1, _SORTED_AT_ONCE // scores.shape[1])
+    parts = (scores[start : start + step] for start in range(0, len(scores), step))
+    return np.concatenate([np.argsort(-part)[:, :TOP_K].copy() for part in parts])
 
 
 def top_classes(expected: Any, found: Any) -> tuple[float, float] | None:
@@ -20,14 +28,14 @@ def top_classes(expected: Any, found: Any) -> tuple[float, float] | None:
         return None
     if expected.shape[1] <= TOP_K:
         return None
-    old, new = (np.argsort(-t.reshape(expected.shape[:2]))[:, :TOP_K] for t in (expected, found))
+    old, new = (_best(tensor.reshape(expected.shape[:2])) for tensor in (expected, found))
     shared = (old[:, :, None] == new[:, None, :]).any(axis=2)
     return float((old[:, 0] == new[:, 0]).mean()), float(shared.mean())
 
 
 def _rows(head: Any) -> Any:
     """YOLOv8 and later have a column for each candidate."""
-    return (head if head.shape[0] > head.shape[1] else head.T).astype(np.float32)
+    return (head if head.shape[0] > head.shape[1] else head.T).astype(np.float32, copy=False)
 
 
 def _is_yolo(output: Any) -> bool:

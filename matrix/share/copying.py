@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -40,5 +41,6 @@ def copy_results(
         target.describe(Description.model_validate({**tree, **_renamed(new), "graph": graph}))
         tensors = source.folder / "outputs" / (description.outputs or "")
         if outputs and tensors.is_file():
-            target.write(f"outputs/{description.outputs}", tensors.read_bytes())
+            (target.folder / "outputs").mkdir(exist_ok=True)
+            shutil.copyfile(tensors, target.folder / "outputs" / tensors.name)
     target.save_manifest()
