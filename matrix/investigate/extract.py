@@ -119,7 +119,9 @@ def _extract(
         ):
             break
     trial = experimenter.establish(*running(pair, model, feed, experimenter.folder))
-    script = render_script(pair, comparison.differences, outputs=not by_time)
+    old, new = (trial.run.description(comparison.workload, side.name).facts for side in pair)
+    script = render_script(pair, comparison.differences, not by_time, (old, new), feed)
+    sources = [s for own in pair[0].settings.inputs for s in (own.whole, *own.named.values())]
     return Extraction(
         **experimenter.heading(),
         model=str(experimenter.folder / MODEL),
@@ -132,6 +134,7 @@ def _extract(
         operators=[node.op_type for node in model.graph.node],
         first_divergence=first,
         random_weights=random_weights,
+        generated_inputs=not any(source.file for source in sources),
         gap=measured(trial.judgement(pair[1].name)),
         gap_remains=_keeps(trial, pair[1].name, change),
     )

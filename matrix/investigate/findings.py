@@ -120,6 +120,8 @@ class Extraction(Finding):
     operators: list[str]
     first_divergence: str | None = None
     random_weights: bool
+    # The run read no input files, so inputs.npz gives none away.
+    generated_inputs: bool = False
     gap: Measured
     gap_remains: bool
     model: str
