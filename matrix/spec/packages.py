@@ -61,7 +61,7 @@ def _listing(setting: str, item: str, folder: Path) -> Listing:
     path = locate(name, folder)
     is_placed = "://" in name or " @ " in name or name.lower().endswith(".whl")
     is_file = looks_like_a_file(name) and not any(sign in name for sign in "=<>;")
-    if is_placed or not (is_file or is_location(name)):
+    if is_placed or not (is_file or is_location(name) or os.path.isfile(path)):
         listing = Listing(folder / setting)
         listing.require(item)
         if not listing.leaves:

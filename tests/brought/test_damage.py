@@ -49,6 +49,16 @@ def letters(text):
     return re.sub(r"[^a-z\d]", "", text.lower())
 
 
+def pieces(word, text):
+    """How many stretches of the text it takes to spell a word."""
+    word, text, count = letters(word), letters(text), 0
+    while word:
+        length = max(n for n in range(len(word) + 1) if word[:n] in text)
+        assert length, word
+        word, count = word[length:], count + 1
+    return count
+
+
 def test_every_reader_has_a_sample(load, tmp_path):
     load("", PACKAGE_FILES)
     assert {format_of(tmp_path / name) for name in PACKAGE_FILES} == set(FORMATS)
@@ -77,7 +87,8 @@ def test_a_damaged_script(planned, name):
 
     for text, flags in results(read, name, SCRIPTS[name]):
         for flag, value in flags.items():
-            # A value may be put together from several variables, each of which starts in the text.
-            assert letters(flag)[:4] in letters(text), text
-            assert all(letters(word)[:2] in letters(text) for word in value.split()), text
+            # A name or a value may be put together from a variable and what stands beside it.
+            assert pieces(flag, text) <= 2 and all(pieces(w, text) <= 2 for w in value.split()), (
+                text
+            )
             assert not re.search(r"%\w+%|\$[{\w]", value), text

@@ -264,3 +264,8 @@ def test_a_replay_keeps_the_build_that_was_asked_for():
     seen = Description(workload="", environment="", facts={"packages.conda:libblas": "3.9.0=2_mkl"})
     leaves, _ = rebuilt({"launcher": "venv", "packages.conda:libblas": "=*=*mkl"}, seen, lock=True)
     assert leaves["packages.conda:libblas"] == "3.9.0=*mkl"
+
+
+def test_a_wheel_that_no_line_names_is_noted(planned):
+    (note,) = planned("wheels: [a-1-py3-none-any.whl]", {"a-1-py3-none-any.whl": ""}).notes
+    assert note.startswith("Not installed")

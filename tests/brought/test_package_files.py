@@ -226,3 +226,12 @@ def test_why_takes_no_missing_file_for_anything_else(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("word", "setting"), [("shm_size", "shm"), ("mem_limit", "memory")])
 def test_a_word_of_compose_suggests_its_setting(refusal, word, setting):
     assert f"Did you mean '{setting}'?" in refusal(f"{word}: 256mb")
+
+
+def test_nor_is_any_file_that_lies_beside_the_spec(refusal):
+    assert "deps is in no format that lists packages" in refusal("packages: deps", {"deps": "a"})
+
+
+def test_a_file_past_the_limit_is_refused(refusal, monkeypatch):
+    monkeypatch.setattr("matrix.spec.package_files.listing.MAX_LINES", 2)
+    assert refusal("packages: r.txt", {"r.txt": "a\n--pre\nb"}).startswith("r.txt:3: more than")

@@ -46,6 +46,9 @@ class Listed:
                 self.packages[name] = wanted
             elif lines := self._holding(name, wanted):
                 self.packages[name] = _together(name, lines + self._constraints_on(name, lines))
+        named = " ".join(self.settings.packages.values())
+        if idle := [Path(p).name for p in self.settings.wheels if Path(p).name not in named]:
+            self.notes.append(f"Not installed, since `packages` does not name it: {some_of(idle)}.")
         self._keep_one_of_each_runtime()
         self._carry_conda_over()
 

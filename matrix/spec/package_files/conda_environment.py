@@ -41,6 +41,7 @@ def _channel(listing: Listing, name: str) -> None:
 
 def add_package(listing: Listing, item: Any, marker: str = "") -> None:
     where = item if getattr(item, "place", "") else listing.here
+    listing.count(where)
     if not (found := _PACKAGE.fullmatch(str(item))):
         raise error_at(where, f"{item!r} is not a conda package such as numpy=1.26.")
     channel, name, wanted = found[1], found[2].lower(), found[3].strip()

@@ -28,10 +28,11 @@ from matrix.spec.values import PipOption, Url, Word, locate
 
 # A lock file lists every wheel of every package, for every platform.
 MAX_BYTES = 20_000_000
+MAX_LINES = 10_000
 _URL = re.compile(r"[a-z][a-z+]+://|file:", re.IGNORECASE)
 _FENCE = re.compile(rb"(?m)^(\xef\xbb\xbf)?```.*")
 _PROMPT = re.compile(
-    rb"\A(\xef\xbb\xbf)?(\s*?)(\(\S+\) )?([$%>] |\S+@\S+ ?\S* ?[$#%] |(PS )?[A-Z]:\\[^\n>]*>).*"
+    rb"\A(\xef\xbb\xbf)?(\s*?)(\(\S+\) )?([$%>] |[^\s@]+@[\w.-]+[: ]?\S{0,200} ?[$#%] |(PS )?[A-Z]:\\[^\n>]*>).*"
 )
 
 
@@ -126,7 +127,7 @@ class Listing:
         self.has_choices = False
         self.leaves: dict[str, Any] = {}
         self._left_out: dict[str, list[str]] = {}
-        self._notes: list[str] = []
+        self._lines = 0
 
     @property
     def notes(self) -> list[str]:
@@ -134,11 +135,12 @@ class Listing:
             f"{kind} ({some_of(names)})" if names else kind
             for kind, names in self._left_out.items()
         ]
-        left_out = [f"Left out of {self.path.name}: {'; '.join(parts)}."] if parts else []
-        return left_out + self._notes
+        return [f"Left out of {self.path.name}: {'; '.join(parts)}."] if parts else []
 
-    def note(self, sentence: str) -> None:
-        self._notes.append(sentence)
+    def count(self, line: object) -> None:
+        self._lines += 1
+        if self._lines > MAX_LINES:
+            raise error_at(line, f"more than the limit of {MAX_LINES:,} entries. Check the path.")
 
     def leave_out(self, kind: str, *names: str) -> None:
         self._left_out.setdefault(kind, []).extend(names)
@@ -187,6 +189,7 @@ class Listing:
 
     def require(self, line: str, setting: str = "packages", folder: Path | None = None) -> None:
         """A requirement, a URL or a path, which is relative to `folder`."""
+        self.count(line)
         if is_location(line):
             location, *rest = re.split(r"\s+;|;\s+" if _URL.match(line) else ";", line, maxsplit=1)
             name, location, marker = _name_in(location.strip()), location.strip(), "".join(rest)

@@ -106,6 +106,8 @@ class Reader:
                 raise error_at(line, f"{fault} Correct it, or start it with #.") from error
             if wanted:
                 self._listing.require(beside(wanted.strip(), line), setting, folder)
+            elif options:
+                self._listing.count(line)
             for option, value in options:
                 # Beside a requirement, pip ignores the options that are for the whole file.
                 if wanted or not self._applied(option, beside(str(value), line), folder, setting):
