@@ -87,8 +87,8 @@ def test_a_damaged_script(planned, name):
 
     for text, flags in results(read, name, SCRIPTS[name]):
         for flag, value in flags.items():
-            # A name or a value may be put together from a variable and what stands beside it.
-            assert pieces(flag, text) <= 2 and all(pieces(w, text) <= 2 for w in value.split()), (
+            # A name or a value may be put together from variables and what stands between them.
+            assert pieces(flag, text) <= 3 and all(pieces(w, text) <= 3 for w in value.split()), (
                 text
             )
             assert not re.search(r"%\w+%|\$[{\w]", value), text

@@ -32,7 +32,8 @@ MAX_LINES = 10_000
 _URL = re.compile(r"[a-z][a-z+]+://|file:", re.IGNORECASE)
 _FENCE = re.compile(rb"(?m)^(\xef\xbb\xbf)?```.*")
 _PROMPT = re.compile(
-    rb"\A(\xef\xbb\xbf)?(\s*?)(\(\S+\) )?([$%>] |[^\s@]+@[\w.-]+[: ]?\S{0,200} ?[$#%] |(PS )?[A-Z]:\\[^\n>]*>).*"
+    rb"\A(\xef\xbb\xbf)?(\s*?)(\(\S+\) )?"
+    rb"([$%>] |[^\s@]+@[\w.-]+[: ]?\S{0,200} ?[$#%] |(PS )?[A-Z]:\\[^\n>]*>).*"
 )
 
 

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from matrix.spec.scripts.script import COMMAND, Script, tokens
+from matrix.spec.scripts.script import COMMAND, PARENTHESES, Script, tokens
 
-_CALL = r"\$?\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
-_QUOTED = rf'"(?:\${_CALL}|`.|[^"`])*+"'
+_CALL = rf"\$?{PARENTHESES}"
+_QUOTED = rf'"(?>(?:\${_CALL}|`.|[^"`])*)"'
 _VARIABLE = r"\$\{[\w:]+\}|\$(?:(?i:env|script|global):)?\w+"
 _TOKEN = re.compile(
     r"(?P<gap>,|[^\S\n]+|`[ \t]*\n|`(?=\s|$)|<#.*?#>|#[^\n]*|PS [^\n>]*>)"
     rf"|(?P<assign>(?:\[[\w\[\]]+\]\s*)?(?:{_VARIABLE})[ \t]*\+?=)|(?P<array>@\()"
     r"|(?P<end>\n|;|&&|\|\|?|[{})])"
-    rf"|(?P<word>(?:{_VARIABLE}|{_CALL}|{_QUOTED}|'[^']*+'|`\S|[;,](?=\d)|[^\s,;|{{}})\"'`])++)",
+    rf"|(?P<word>(?:{_VARIABLE}|{_CALL}|{_QUOTED}|'[^']*+'|`\S|[;,](?=\d)|[^\s,;|{{}})\"'`])+)",
     re.DOTALL,
 )
 _PART = re.compile(rf"{_VARIABLE}|{_CALL}|{_QUOTED}|'[^']*+'|`.|.", re.DOTALL)

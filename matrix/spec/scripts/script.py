@@ -9,6 +9,8 @@ from matrix.errors import MatrixError
 
 # Stands for what a command would have printed.
 COMMAND = "$COMMAND"
+# Up to four deep. A possessive group would match wrongly before Python 3.11.5.
+PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _MOST_CHARACTERS = 100_000
 
 

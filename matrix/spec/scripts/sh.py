@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from matrix.spec.scripts.script import COMMAND, Script, ScriptFault, tokens
+from matrix.spec.scripts.script import COMMAND, PARENTHESES, Script, ScriptFault, tokens
 
-_NESTED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
-_SUBSTITUTION = rf"\${_NESTED}|`[^`\s][^`\n]*+`"
-_BRACED = r"\$\{(?:[^{}\n]|\{[^{}\n]*+\})*+\}"
-_QUOTED = rf'"(?:{_SUBSTITUTION}|{_BRACED}|\\.|[^"\\])*+"'
+_SUBSTITUTION = rf"\${PARENTHESES}|`[^`\s][^`\n]*+`"
+_BRACED = r"\$\{(?:[^{}\n]|\{[^{}\n]*\})*\}"
+_QUOTED = rf'"(?>(?:{_SUBSTITUTION}|{_BRACED}|\\.|[^"\\])*)"'
 # The continuations of cmd and PowerShell count too, also where YAML has folded the line.
-_GAP = r"[ \t]+|[\\^`][ \t]*(?:#[^\n]*)?\n(?:[ \t]*#[^\n]*\n)*+|[\\^`](?=\s|$)|#[^\n]*"
+_GAP = r"[ \t]+|[\\^`][ \t]*(?:#[^\n]*)?\n(?:[ \t]*#[^\n]*\n)*|[\\^`](?=\s|$)|#[^\n]*"
 _DOCUMENT = r"<<-?[ \t]*['\"]?(?P<mark>[A-Za-z_]\w*+).*?(?:\n[ \t]*(?P=mark)(?=\n)|\Z)"
 _ESCAPED = r"\\\n(?=\w)|\\\S|\\ (?![\s-])|[\^`](?=\S)"
 # In a list of flags a semicolon is often CMake's, left unquoted, as in 7.5;8.6.
@@ -18,7 +17,7 @@ _PLAIN = r""">&|;(?!(?:then|do|done|else|fi|cd|c?make|ninja)\b)(?=\w)|[^\s;&|()"
 _TOKEN = re.compile(
     rf"(?P<gap>{_GAP}|[^\S\n])|(?P<document>{_DOCUMENT})"
     r"|(?P<array>\w++\+?=\()|(?P<end>\n|;;&?|;|&&|\|\|?|&|\(|\))"
-    rf"|(?P<word>(?:{_SUBSTITUTION}|{_BRACED}|{_QUOTED}|'[^']*+'|{_ESCAPED}|{_PLAIN})++)",
+    rf"|(?P<word>(?:{_SUBSTITUTION}|{_BRACED}|{_QUOTED}|'[^']*+'|{_ESCAPED}|{_PLAIN})+)",
     re.DOTALL,
 )
 _VARIABLE = rf"{_SUBSTITUTION}|{_BRACED}|\$[A-Za-z_]\w*|\$[\d@*]"
