@@ -17,6 +17,9 @@ Workload = Annotated[
     str | None,
     typer.Option("--workload", metavar="NAME", help="One of `models`. [default: the first]"),
 ]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Go on with the last one of this spec, or with --out.")
+]
 Outputs = Annotated[bool, typer.Option("--outputs", help="Follow changed outputs, not speed.")]
 
 
@@ -47,8 +50,6 @@ def _conclude(found: "Finding", as_json: bool) -> int:
     from matrix.report.files import conclude_investigation
 
     text = conclude_investigation(found)
-    if found.interrupted:
-        text += "\nIt was interrupted, and this is what it had found."
     if as_json:
         say_json(found.model_dump(mode="json"))
     else:
@@ -62,9 +63,7 @@ def explain(
     b: Annotated[str, typer.Argument(metavar="B", help="The one whose gap is to be explained.")],
     outputs: Outputs = False,
     budget: Budget = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the last one of this spec, or with --out.")
-    ] = False,
+    resume: Resume = False,
     workload: Workload = None,
     out: OutFolder = None,
     as_json: AsJson = False,
@@ -92,6 +91,7 @@ def bisect(
     budget: Annotated[
         str | None, typer.Option(metavar="TIME", help="For the whole search. [default: none]")
     ] = None,
+    resume: Resume = False,
     workload: Workload = None,
     out: OutFolder = None,
     as_json: AsJson = False,
@@ -104,7 +104,7 @@ def bisect(
     spec = spec if budget else spec.with_budget(None)
     with investigating(as_json) as progress:
         found = bisect_spec(
-            spec, environment, package, (good, bad), outputs, workload, out, progress
+            spec, environment, package, (good, bad), outputs, workload, out, progress, resume
         )
     return _conclude(found, as_json)
 
@@ -119,6 +119,7 @@ def extract(
         typer.Option("--random-weights", help="Replace weights and inputs, for a private model."),
     ] = False,
     outputs: Outputs = False,
+    resume: Resume = False,
     workload: Workload = None,
     out: OutFolder = None,
     as_json: AsJson = False,
@@ -127,5 +128,7 @@ def extract(
     from matrix.investigate.extract import extract_run
 
     with investigating(as_json) as progress:
-        found = extract_run(folder, candidate, workload, outputs, random_weights, out, progress)
+        found = extract_run(
+            folder, candidate, workload, outputs, random_weights, out, progress, resume
+        )
     return _conclude(found, as_json)

@@ -207,7 +207,9 @@ def _bisect(
     except OutOfBudget:
         result.reason = "the budget ran out. Raise --budget"
     except KeyboardInterrupt:
-        result.interrupted, result.reason = True, "it was interrupted"
+        result.interrupted, result.reason = True, "it was interrupted. Add --resume"
+        if result.first_bad and result.change == "outputs":
+            result.no_divergence = result.reason
     return result
 
 
@@ -220,10 +222,11 @@ def bisect_spec(
     workload: str | None,
     out: Path | None,
     progress: Progress,
+    resume: bool = False,
 ) -> Bisection:
     """Halves the releases between a good and a bad one, installed into one environment."""
     chosen = choose_workload(spec.workloads, workload)
     base = spec.working_on(spec.environment(environment or spec.baseline), chosen)
     releases = Releases(base, package, *ends)
-    with Experimenter(spec, chosen, "bisect", out, progress) as experimenter:
+    with Experimenter(spec, chosen, "bisect", out, progress, resume) as experimenter:
         return experimenter.keep(_bisect(experimenter, releases, outputs, progress))

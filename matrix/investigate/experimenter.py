@@ -122,7 +122,7 @@ class Experimenter:
         self.folder = out or folder_for(f"{spec.path.stem}-{name}", resume)
         self._held = contextlib.ExitStack()
         self._held.enter_context(held_folder(self.folder, progress))
-        if not (resume and (self.folder / MANIFEST).is_file()):
+        if not (resume and any(self.folder.glob(f"**/{MANIFEST}"))):
             require_empty(self.folder)
         warn_of_reruns(spec, progress)
         self._spec = dataclasses.replace(spec, workloads={workload: {}})

@@ -148,12 +148,13 @@ def extract_run(
     random_weights: bool,
     out: Path | None,
     progress: Progress,
+    resume: bool = False,
 ) -> Extraction:
     """Cuts the nodes that carry a run's gap out of its model, and measures them alone."""
     run = Run.open(folder)
     comparison = _choose_comparison(run, candidate, workload, outputs)
     spec = stored_spec(run).with_budget(None)
     source, pair = _whole_model(run, spec, comparison)
-    with Experimenter(spec, comparison.workload, "extract", out, progress) as experimenter:
+    with Experimenter(spec, comparison.workload, "extract", out, progress, resume) as experimenter:
         found = _extract(experimenter, source, pair, comparison, outputs, random_weights, progress)
         return experimenter.keep(found)

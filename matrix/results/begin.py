@@ -58,7 +58,7 @@ def _numbered(name: str) -> list[tuple[int, Path]]:
 def folder_for(name: str, resume: bool) -> Path:
     if not resume:
         return next_folder(name)
-    started = [path for _, path in _numbered(name) if any(path.glob("*.json"))]
+    started = [path for _, path in _numbered(name) if any(path.rglob("*.json"))]
     if not started:
         raise MatrixError(
             f"no {RUNS / name}-N has anything to resume. Drop --resume, or name the run with --out."

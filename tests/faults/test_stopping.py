@@ -143,3 +143,21 @@ def test_a_second_resume_reports_what_the_first_added_meanwhile(matrix):
     reported = json.loads(second.communicate()[0])
     assert reported["measurements"][0]["launches"] == len(whole.launches.of("command", "a")) >= 4
     assert list(Run.open(out).samples()) == samples
+
+
+@pytest.mark.slow
+def test_extract_and_bisect_are_stopped_at_each_stage_and_go_on(matrix, stopped_at):
+    matrix.write(
+        "stem.yaml",
+        "{model: 'builtin:stem', launcher: venv, threads: 1,"
+        " matrix: {onnxruntime: [1.20.1, 1.21.0]}}",
+    )
+    matrix("run", "stem.yaml", "--out", "run")
+    extract = ("extract", "run", "--out", "cut", "--resume")
+    assert "measured is in cut" in stopped_at("matrix.investigate.extract._keeps", *extract).err
+    stopped_at("matrix.investigate.extract.render_script", *extract)
+    assert (matrix.folder / "cut/report.html").is_file()
+    assert matrix.json(*extract)["operators"] == ["LRN"]
+    bisect = ("bisect", "stem.yaml", "onnxruntime", "1.20.0", "1.21.0", "--resume", "--out", "out")
+    assert "interrupted" in stopped_at("matrix.investigate.bisect._Bisector.confirm", *bisect).out
+    assert matrix.json(*bisect)["first_bad"] == "1.21.0"
