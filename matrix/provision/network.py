@@ -18,7 +18,7 @@ from matrix.docker_api.address import is_loopback
 from matrix.errors import MatrixError
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
-_LOOPBACK_HOST = re.compile(r"(^|(?<=[/@ ]))(localhost|127(\.\d+){3}|\[::1])(?=[:/ ]|$)", re.I)
+_HOST = re.compile(r"^((?:\S*://)?(?:[^/]*@)?)(\[::1]|[^:/]+)")
 _PASSED_ON = ("MATRIX_CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR", "UV_HTTP_TIMEOUT")
 
 
@@ -99,7 +99,7 @@ def ca_bundle() -> Path | None:
 def _rerouted(addresses: str, loopback: str | None) -> str:
     """`loopback` is the name under which a build finds this machine's."""
     return " ".join(
-        _LOOPBACK_HOST.sub(loopback, address, 1) if loopback and is_loopback(address) else address
+        _HOST.sub(rf"\1{loopback}", address) if loopback and is_loopback(address) else address
         for address in addresses.split(" ")
     )
 

@@ -1,0 +1,20 @@
+import pytest
+
+from matrix.catalogue import default_base
+from tests.end_to_end import servers
+from tests.systems import daemons
+
+
+@pytest.fixture(scope="session")
+def base_image(docker):
+    if not docker.images.list(default_base()):
+        docker.images.pull(default_base())
+    return docker.images.get(default_base())
+
+
+@pytest.fixture(scope="session")
+def mirror(needs, base_image):
+    programs = ("dockerd", "docker-registry", "openssl")
+    needs(servers.as_root_with(*programs), f"root and {', '.join(programs)}")
+    with daemons.mirror(base_image) as registry:
+        yield registry
