@@ -19,7 +19,9 @@ def _wheel(name):
     with zipfile.ZipFile(data, "w") as wheel:
         wheel.writestr(f"{name}.py", "")
         wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1")
-        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any")
+        wheel.writestr(
+            f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any"
+        )
         wheel.writestr(f"{about}/RECORD", "")
     return data.getvalue()
 
@@ -32,14 +34,20 @@ def serving(address="127.0.0.1"):
     pages = {f"/{name}/": f'<a href="/{file}">{file}</a>'.encode(), f"/{file}": _wheel(name)}
 
     class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            is_known = self.headers["Authorization"] == f"Basic {base64.b64encode(LOGIN.encode()).decode()}"
+        def do_HEAD(self):
+            is_known = (
+                self.headers["Authorization"]
+                == f"Basic {base64.b64encode(LOGIN.encode()).decode()}"
+            )
             page = pages.get(self.path, b"") if is_known else b""
             self.send_response(200 if page else 404 if is_known else 401)
             self.send_header("Content-Type", "text/html")
             self.send_header("Content-Length", str(len(page)))
             self.end_headers()
-            self.wfile.write(page)
+            return page
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
 
     with ThreadingHTTPServer((address, 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

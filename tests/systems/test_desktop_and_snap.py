@@ -22,7 +22,9 @@ THERE = "host.docker.internal"
         ("http://proxy.example/localhost", "http://proxy.example/localhost"),
     ],
 )
-def test_a_proxy_on_loopback_gets_the_name_that_a_desktop_has_for_it(monkeypatch, proxy, in_a_build):
+def test_a_proxy_on_loopback_gets_the_name_that_a_desktop_has_for_it(
+    monkeypatch, proxy, in_a_build
+):
     monkeypatch.setenv("https_proxy", proxy)
     monkeypatch.setenv("no_proxy", "localhost,.example")
     assert network.proxy_arguments()["https_proxy"] == proxy
@@ -44,7 +46,9 @@ def test_a_desktops_build_reaches_an_index_on_loopback(matrix, mirror):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("root", "no_new_privileges"), [("/var/snap/docker", 0), ("/var/snappy", 1)])
+@pytest.mark.parametrize(
+    ("root", "no_new_privileges"), [("/var/snap/docker", 0), ("/var/snappy", 1)]
+)
 def test_only_the_snaps_containers_may_gain_privileges(matrix, mirror, root, no_new_privileges):
     with servers.folder_outside_tmp() as folder:
         # Its own /var, with the folder of its socket put back.

@@ -57,7 +57,9 @@ def test_what_needs_no_login_is_pulled_and_built(helper, registry, docker, tmp_p
     pull(daemon, f"{registry}/small:1", said.append)
     assert any(line.endswith("of 1 MB") for line in said)
     (tmp_path / "Dockerfile").write_text(f"FROM {registry}/small:1\n")
-    built = build_own(daemon, Dockerfile.model_construct(path=str(tmp_path)), BuildLog("", Progress()))
+    built = build_own(
+        daemon, Dockerfile.model_construct(path=str(tmp_path)), BuildLog("", Progress())
+    )
     for image in (built, f"{registry}/small:1"):
         docker.api.remove_image(image)
 
