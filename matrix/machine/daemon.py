@@ -110,6 +110,12 @@ class Daemon:
         return any("rootless" in option for option in self._info.get("SecurityOptions") or ())
 
     @property
+    def has_cgroups(self) -> bool:
+        """Without them it takes a limit, may say nothing, and sets none."""
+        is_rootless_on_v1 = self.is_rootless and self._info.get("CgroupVersion") == "1"
+        return self._info.get("CgroupDriver") != "none" and not is_rootless_on_v1
+
+    @property
     def is_desktop(self) -> bool:
         """In a virtual machine on this one, as Docker Desktop, colima and Podman's machine are."""
         is_local = self.variables["DOCKER_HOST"].startswith(("unix:", "npipe:"))

@@ -25,7 +25,7 @@ class DaemonOnly(Machine):
             f"{self.name} is a daemon, which only runs containers. Name its SSH host instead."
         )
 
-    cache = invocation = conversation = place = exist = remove = make_empty = touch = _no_shell
+    cache = invocation = conversation = place = exist = remove = make_empty = _no_shell
 
     @property
     def python(self) -> str:

@@ -1,4 +1,4 @@
-"""What only the daemon knows about a container: its processor, and how it ended."""
+"""What differs between daemons: the processor, the clock, and how files are taken in."""
 
 import io
 import json
@@ -8,7 +8,9 @@ import time
 import pytest
 
 from matrix.launch.launchers.docker import foreign_platform
+from matrix.launch.launchers.volumes import without_padding
 from matrix.machine.daemon import Daemon
+from matrix.machine.file_set import COMPLETE, file_set_of, packed
 
 
 @pytest.fixture(scope="module")
@@ -62,3 +64,11 @@ def test_a_clock_that_differs_from_the_daemons(one_launch, base_image, monkeypat
         "interpreter: [sh, -c, 'exit 9']\ncommand: 'true'"
     )
     assert "stopped with code 9" in summary.environments[0].error
+
+
+def test_nothing_follows_the_end_mark_of_files_on_their_way_in(tmp_path):
+    (tmp_path / "model").write_bytes(b"weights")
+    with packed(file_set_of(tmp_path / "model")) as archive:
+        data = without_padding(archive).read()
+    assert tarfile.open(fileobj=io.BytesIO(data)).getnames() == ["model", COMPLETE]
+    assert data[-1536:].startswith(COMPLETE.encode()) and data[-1024:] == bytes(1024)

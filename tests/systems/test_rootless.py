@@ -34,6 +34,7 @@ def rootless_podman(folder, mirror):
     (settings / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
     (settings / "containers.conf").write_text(
         '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n'
+        f'[network]\nnetwork_config_dir = "{settings}/networks"\n'
     )
     (settings / "registries.conf").write_text(
         f'unqualified-search-registries = ["docker.io"]\n'

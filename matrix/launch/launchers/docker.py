@@ -261,11 +261,22 @@ class Container:
             self._streams.close()
 
 
+def _require_limits(daemon: Daemon, settings: Settings) -> None:
+    asked = [name for name in ("cpus", "cpuset", "memory") if getattr(settings, name)]
+    with daemon_errors("describe itself"):
+        if asked and not daemon.has_cgroups:
+            raise EnvironmentFailure(
+                f"the daemon would ignore the limit {', '.join(asked)}: a rootless one needs "
+                "cgroup v2 and systemd for that. See `matrix doctor`, or use a daemon run by root."
+            )
+
+
 def check(planned: Planned, progress: Progress) -> None:
     """Also sweeps up after a run that was killed."""
     settings = planned.environment.settings
     machine, gpus = machine_of(settings), wanted_gpus(settings)
     _sweep(machine.daemon)
+    _require_limits(machine.daemon, settings)
     if gpus and (fault := passthrough_fault(machine, gpus, settings.wants_cuda)):
         raise NoGpu(fault)
     require_driver(planned, progress)

@@ -1,9 +1,10 @@
 """Gets files into containers through the daemon, which need not see this machine's disk."""
 
 import contextlib
+import tarfile
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import docker
 
@@ -72,6 +73,15 @@ def _write_receipt(daemon: Daemon, file_set: FileSet) -> None:
     daemon.api.create_volume(volume + _RECEIPT, labels=labels)
 
 
+def without_padding(archive: IO[bytes]) -> IO[bytes]:
+    """Podman stops reading at a tar file's end mark, and may then fail to write what follows."""
+    with tarfile.open(fileobj=archive) as listed:
+        complete = listed.getmember(COMPLETE)
+    archive.truncate(complete.offset_data + 2 * tarfile.BLOCKSIZE)
+    archive.seek(0)
+    return archive
+
+
 def mounts_for(daemon: Daemon, file_sets: list[FileSet], image: str) -> list[Any]:
     """A read-only volume for each set of files, filled once and shared by every container."""
     distinct = {file_set.digest: file_set for file_set in file_sets}.values()
@@ -82,7 +92,7 @@ def mounts_for(daemon: Daemon, file_sets: list[FileSet], image: str) -> list[Any
                 for file_set in new:
                     if not _is_complete(courier, file_set):
                         with packed(file_set) as archive:
-                            courier.put_archive(folder_of(file_set), archive)
+                            courier.put_archive(folder_of(file_set), without_padding(archive))
                     _write_receipt(daemon, file_set)
     return [_file_set_mount(file_set, True) for file_set in distinct]
 
