@@ -4,6 +4,8 @@ from matrix.catalogue import default_base
 from tests.end_to_end import servers
 from tests.systems import daemons
 
+pytest.register_assert_rewrite("tests.systems.daemon_smoke")
+
 
 @pytest.fixture(scope="session")
 def base_image(docker):

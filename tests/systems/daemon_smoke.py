@@ -41,6 +41,12 @@ def own_dockerfile_gets_a_verdict(matrix, variables):
     assert (found["verdict"], found["ratio"]) == ("slower", pytest.approx(2))
 
 
+def a_command_runs_on_a_python_that_is_carried_in(matrix, variables):
+    spec = f"{{image: '{DEFAULT_BASE}', command: test -x /portable/bin/python3, metric: first}}"
+    [item] = matrix.run(spec, env=with_own_cache(matrix, variables))["environments"]
+    assert item["status"] == "ok"
+
+
 def a_failed_build_is_named(matrix, variables):
     matrix.write("broken/Dockerfile", f"{STAGES}RUN echo >/made\nRUN exit 7\n")
     matrix.write("broken.yaml", "{dockerfile: broken, command: 'true'}")
@@ -97,7 +103,8 @@ def clean_leaves_only_the_base(matrix, variables):
     assert [image["Id"] for image in api.images(all=True)] == [
         api.inspect_image(DEFAULT_BASE)["Id"]
     ]
-    assert not api.containers(all=True) and not api.volumes()["Volumes"]
+    assert not api.containers(all=True)
+    assert not api.volumes()["Volumes"]
 
 
 def everything(matrix, variables, reaches_loopback=True):
@@ -107,6 +114,7 @@ def everything(matrix, variables, reaches_loopback=True):
     else:
         an_index_out_of_reach_is_named(matrix, variables)
     own_dockerfile_gets_a_verdict(matrix, variables)
+    a_command_runs_on_a_python_that_is_carried_in(matrix, variables)
     a_failed_build_is_named(matrix, variables)
     a_dead_container_is_named(matrix, variables)
     clean_leaves_only_the_base(matrix, variables)

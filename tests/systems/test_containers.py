@@ -70,5 +70,6 @@ def test_nothing_follows_the_end_mark_of_files_on_their_way_in(tmp_path):
     (tmp_path / "model").write_bytes(b"weights")
     with packed(file_set_of(tmp_path / "model")) as archive:
         data = without_padding(archive).read()
-    assert tarfile.open(fileobj=io.BytesIO(data)).getnames() == ["model", COMPLETE]
+    with tarfile.open(fileobj=io.BytesIO(data)) as listed:
+        assert listed.getnames() == ["model", COMPLETE]
     assert data[-1536:].startswith(COMPLETE.encode()) and data[-1024:] == bytes(1024)

@@ -37,6 +37,9 @@ def _file_set_mount(file_set: FileSet, read_only: bool) -> Any:
 @contextlib.contextmanager
 def _courier(daemon: Daemon, image: str, mounts: list[Any]) -> Iterator[Any]:
     """A container that is never started: it only makes volumes reachable."""
+    for mount in mounts:
+        # Podman drops the labels of a volume that it makes for a mount, and `clean` needs them.
+        daemon.api.create_volume(mount["Source"], labels=mount["VolumeOptions"]["Labels"])
     container = daemon.client.containers.create(
         image, ["true"], mounts=mounts, labels=run_labels(daemon), network_mode="none"
     )
