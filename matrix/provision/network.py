@@ -16,9 +16,11 @@ import platformdirs
 from matrix import secrets
 from matrix.docker_api.address import is_loopback
 from matrix.errors import MatrixError
+from matrix.requirements import LINKS
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
 _HOST = re.compile(r"^((?:\S*://)?(?:[^/]*@)?)(\[::1]|[^:/]+)")
+_BETWEEN_ADDRESSES = re.compile(r"( |,(?=https?://))")
 _PASSED_ON = ("MATRIX_CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR", "UV_HTTP_TIMEOUT")
 
 
@@ -67,6 +69,8 @@ def index_urls() -> tuple[list[str], list[str]]:
 
 def installer_variables(own_indexes: tuple[str, ...] = ()) -> dict[str, str]:
     main, extra = index_urls()
+    links = [url.removeprefix(LINKS) for url in own_indexes if url.startswith(LINKS)]
+    own_indexes = tuple(url for url in own_indexes if not url.startswith(LINKS))
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     if main:
         variables["UV_DEFAULT_INDEX"] = variables["PIP_INDEX_URL"] = main[0]
@@ -76,9 +80,11 @@ def installer_variables(own_indexes: tuple[str, ...] = ()) -> dict[str, str]:
         variables["UV_INDEX"] = " ".join([*own_indexes, *extra])
         # The first index that has a fitting version wins, so a spec's own index comes first.
         variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+    if links:
+        variables["UV_FIND_LINKS"] = ",".join(links)
     if trusted := _configured("trusted-host", "UV_INSECURE_HOST"):
         variables["UV_INSECURE_HOST"] = variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
-    for url in (*main, *extra, *own_indexes):
+    for url in (*main, *extra, *own_indexes, *links):
         secrets.remember(urllib.parse.urlsplit(url).password or "")
     return variables
 
@@ -98,9 +104,9 @@ def ca_bundle() -> Path | None:
 
 def _rerouted(addresses: str, loopback: str | None) -> str:
     """`loopback` is the name under which a build finds this machine's."""
-    return " ".join(
+    return "".join(
         _HOST.sub(rf"\1{loopback}", address) if loopback and is_loopback(address) else address
-        for address in addresses.split(" ")
+        for address in _BETWEEN_ADDRESSES.split(addresses)
     )
 
 
@@ -113,7 +119,9 @@ def on_loopback(own_indexes: tuple[str, ...]) -> list[str]:
     """The proxies, indexes and mirrors that only this machine can reach."""
     proxies = (value for name, value in _proxies().items() if name != "no_proxy")
     others = (value for value in installer_variables(own_indexes).values() if "://" in value)
-    return list(dict.fromkeys(filter(is_loopback, " ".join([*proxies, *others]).split())))
+    return list(
+        dict.fromkeys(filter(is_loopback, _BETWEEN_ADDRESSES.split(" ".join([*proxies, *others]))))
+    )
 
 
 def proxy_arguments(loopback: str | None = None) -> dict[str, str]:

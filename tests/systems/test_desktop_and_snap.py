@@ -1,10 +1,12 @@
 """Real daemons that describe themselves as Docker Desktop and Ubuntu's snap do."""
 
+import base64
 from pathlib import Path
 
 import pytest
 
 from matrix.provision import network
+from matrix.requirements import LINKS
 from tests.end_to_end import servers
 from tests.systems import daemon_smoke, daemons
 
@@ -64,3 +66,10 @@ def test_only_the_snaps_containers_may_gain_privileges(matrix, mirror, root, no_
             check = f'grep -q "NoNewPrivs:.{no_new_privileges}" /proc/self/status'
             spec = f"image: {daemons.DEFAULT_BASE}\ninterpreter: python3\nmetric: first\ncommand: {check}"
             assert matrix.run(spec, env=variables)["environments"][0]["status"] == "ok"
+
+
+def test_so_do_indexes_and_pages_of_links():
+    own = ("http://localhost:1/simple", f"{LINKS}https://a.example/", f"{LINKS}http://127.0.0.1:2/")
+    script = base64.b64decode(network.build_arguments(own, THERE)["ftp_proxy"].partition(":")[2])
+    assert f"http://{THERE}:1/simple" in script.decode()
+    assert f"UV_FIND_LINKS=https://a.example/,http://{THERE}:2/" in script.decode()

@@ -36,7 +36,7 @@ def _file_set_mount(file_set: FileSet, read_only: bool) -> Any:
 
 @contextlib.contextmanager
 def _courier(daemon: Daemon, image: str, mounts: list[Any]) -> Iterator[Any]:
-    """A container that is never started: it only makes volumes reachable."""
+    """A container that only makes volumes reachable."""
     for mount in mounts:
         # Podman drops the labels of a volume that it makes for a mount, and `clean` needs them.
         daemon.api.create_volume(mount["Source"], labels=mount["VolumeOptions"]["Labels"])
@@ -103,5 +103,9 @@ def mounts_for(daemon: Daemon, file_sets: list[FileSet], image: str) -> list[Any
 def portable_python_mount(daemon: Daemon, carrier: str) -> Any:
     volume = f"matrix-python-{carrier.rpartition(':')[2]}"
     # The daemon fills an empty volume from the image that first mounts it.
-    with _filling, _courier(daemon, carrier, [_mount(volume, PORTABLE, False)]):
+    with _filling, _courier(daemon, carrier, [_mount(volume, PORTABLE, False)]) as courier:
+        if daemon.is_podman:
+            # It does so only at a start.
+            courier.start()
+            courier.wait()
         return _mount(volume, PORTABLE, True)
