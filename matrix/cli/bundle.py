@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 def bundle(
     path: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: RUN.zip]")] = None,
-    with_model: Annotated[bool, typer.Option("--with-model", help="Add the model.")] = False,
+    with_model: Annotated[
+        bool, typer.Option("--with-model", help="Add the model. That of `extract` always goes in.")
+    ] = False,
     with_inputs: Annotated[
         bool, typer.Option("--with-inputs", help="Add input files, and the output tensors.")
     ] = False,

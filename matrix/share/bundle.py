@@ -14,6 +14,7 @@ from matrix.engines import format_of
 from matrix.errors import MatrixError
 from matrix.investigate import findings
 from matrix.machine.file_set import file_hash, files_under
+from matrix.report.evidence import finding_of
 from matrix.report.files import write_reports
 from matrix.report.text import columns, labelled
 from matrix.results.begin import RUNS
@@ -60,6 +61,17 @@ def _shareable(folder: Path, kind: FileKind) -> list[str]:
     return [name for name in own_files(folder) if not _OF_A_DEPLOYMENT.search(name)]
 
 
+def _extracted(run: Run, kinds: set[FileKind]) -> dict[str, Path]:
+    """What `extract` made to be sent. Inputs that come from the user's own go only when asked."""
+    found = finding_of(run)
+    if not isinstance(found, findings.Extraction):
+        return {}
+    names = [findings.SCRIPT, findings.MODEL]
+    if "inputs" in kinds or found.random_weights or found.generated_inputs:
+        names.append(findings.INPUTS)
+    return {name: (run.folder / name).resolve() for name in names if (run.folder / name).is_file()}
+
+
 class _Files:
     """Gives each file that the spec names a place in the bundle, and copies those asked for."""
 
@@ -75,6 +87,7 @@ class _Files:
         self._copy = copy
         self._scrubber = scrubber
         self._kinds = kinds
+        self._extracted = _extracted(run, kinds)
         self._places: dict[Path, str] = {}
         self.bundled = Bundled()
 
@@ -86,22 +99,26 @@ class _Files:
             self._places[path] = place
             if kind == "script" and path.exists() and _as_script(path) is None:
                 kind = "sources"
-            if kind in self._kinds or (kind == "script" and path.exists()):
+            if (
+                kind in self._kinds
+                or path in self._extracted.values()
+                or (kind == "script" and path.exists())
+            ):
                 self._add(kind, path, place)
             else:
                 self.bundled.left_out[place] = kind
         return self._places[path]
 
-    def add_extract(self, folder: Path) -> None:
+    def add_extract(self, found: findings.Finding | None) -> None:
         """The script looks for its model and inputs beside itself."""
-        parts: dict[str, FileKind] = {
-            findings.SCRIPT: "script",
-            findings.MODEL: "model",
-            findings.INPUTS: "inputs",
-        }
-        for name, kind in parts.items():
-            if (folder / name).is_file() and kind in {"script", *self._kinds}:
-                self._add_file(name, folder / name, may_change=kind == "script")
+        for name, path in self._extracted.items():
+            self._add_file(name, path, may_change=name == findings.SCRIPT)
+        is_real = isinstance(found, findings.Extraction) and not found.random_weights
+        if is_real and "model" not in self._kinds and findings.MODEL in self._extracted:
+            self.bundled.warnings.append(
+                f"{findings.MODEL} holds the real weights of its nodes. For a private model, "
+                "extract again with --random-weights."
+            )
 
     def _add(self, kind: FileKind, path: Path, place: str) -> None:
         if not path.exists():
@@ -187,7 +204,7 @@ def make_bundle(run: Run, path: Path, kinds: set[FileKind]) -> Bundled:
         copy = _scrubbed_copy(run, Path(scratch), scrubber, outputs="inputs" in kinds)
         files = _Files(run, copy, scrubber, kinds)
         copy.write(SPEC, _scrubbed_spec(with_paths(document, files.place), scrubber))
-        files.add_extract(run.folder)
+        files.add_extract(finding_of(run))
         documents = {AGREEMENTS: agreements_with_baseline(run).model_dump(), **_evidence(run)}
         for name, tree in documents.items():
             copy.write(name, json.dumps(scrubber.tree(tree), indent=1))

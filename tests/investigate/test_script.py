@@ -1,12 +1,17 @@
 """repro.py runs what was measured."""
 
+import ast
 import subprocess
 import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
+from matrix.compare.summary import Difference
+from matrix.engines import ENGINES
+from matrix.errors import MatrixError
 from matrix.investigate.script import render_script
 from matrix.progress import Progress
 from matrix.provision.build import provision
@@ -93,3 +98,58 @@ def test_every_engines_part_runs_and_computes_the_same(script, tmp_path):
 def test_what_cannot_run_here_is_asked_for(script, module, leaves, calls):
     [said] = script(leaves, before=("-c", RECORDER, module))
     assert [call for call in calls if call not in said] == []
+
+
+def run_script(folder, *arguments):
+    return subprocess.run(
+        [sys.executable, "repro.py", *arguments], cwd=folder, capture_output=True, text=True
+    )
+
+
+def test_it_refuses_other_versions_than_it_names(script, tmp_path):
+    here = {"runtime": f"onnxruntime {onnxruntime.__version__}"}
+    there = {"runtime": "onnxruntime 1.2.0", "packages.onnxruntime": "1.2.0"}
+    numpy = Difference(
+        key="packages.numpy", baseline=np.__version__, candidate="1.5", source="setting"
+    )
+    side = make_environment("e", {"launcher": "host", "model": "model.onnx"}, tmp_path)
+    text = render_script(
+        (side, side), [numpy], False, (here, there), dict(np.load(tmp_path / "inputs.npz"))
+    )
+    (tmp_path / "repro.py").write_text(text.replace("perf_counter() + 2", "perf_counter()"))
+    assert run_script(tmp_path, "baseline").stdout.endswith(" ms\n")
+    refused = run_script(tmp_path, "candidate")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "1.2.0 was measured: pip install onnxruntime==1.2.0" in refused.stderr
+    assert "pip install 'numpy==1.5.*'" in refused.stderr
+    (tmp_path / "inputs.npz").unlink()
+    forced = run_script(tmp_path, "candidate", "--any-version")
+    assert forced.stdout.endswith(" ms\n") and "these inputs are random" in forced.stderr
+
+
+@pytest.mark.parametrize("text", ["PLANTED'\"\\", 'x\nPLANTED()\n"""', "{PLANTED}); PLANTED(#"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "opencv", "openvino"])
+def test_the_users_text_stays_text(script, tmp_path, engine, text):
+    """Each setting is either refused, or found in the script only as a string."""
+    options = [*ENGINES[engine].options, "session.a", f"session.{text}", text]
+    tried = [*(f"options.{name}" for name in options), "env.A", f"env.{text}", "device"]
+    tried += ["run_options.memory.a", f"run_options.memory.{text}"]
+    step = Difference(key=f"apt.{text}", baseline=text, candidate=text, source="setting")
+    facts = {"runtime": f"{engine} 1.2{text}", f"packages.{ENGINES[engine].distributions[0]}": text}
+    accepted = 0
+    for leaf in tried:
+        leaves = {"launcher": "host", "model": "model.onnx", "engine": engine, leaf: text}
+        try:
+            side = make_environment(text, leaves, tmp_path)
+        except MatrixError:
+            continue
+        accepted += 1
+        tree = ast.parse(
+            render_script((side, side), [step], True, (facts, facts), {text: np.ones(1)})
+        )
+        strings = [node for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+        assert any(text in str(node.value) for node in strings)
+        for node in strings:
+            node.value = ""
+        assert "planted" not in ast.unparse(tree).lower(), leaf
+    assert accepted

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from matrix.compare.summarize import summarize
@@ -5,6 +7,7 @@ from matrix.report.evidence import finding_of
 from matrix.report.formats import FORMATS
 from matrix.report.run_details import details_of
 from matrix.report.view import build_report
+from tests.report import kinds
 from tests.samples.synthetic import make_run
 
 HOSTILE = [
@@ -44,3 +47,10 @@ def render():
         )
 
     return rendered
+
+
+@pytest.fixture(scope="session")
+def run_of(tmp_path_factory):
+    """A run of one of the kinds, made once."""
+    folder = tmp_path_factory.mktemp("kinds")
+    return functools.cache(lambda kind: getattr(kinds, kind)(folder / kind))

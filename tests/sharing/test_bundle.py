@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.investigate.findings import Explanation, Measured
+from matrix.investigate.findings import INPUTS, MODEL, SCRIPT, Explanation, Extraction, Measured
 from matrix.investigate.findings import Tested as Cause
 from matrix.results.begin import new_run
 from matrix.share import bundle_file
@@ -163,3 +163,47 @@ def test_a_folder_is_not_taken_for_a_number_or_a_shape(folder):
     leaves = {"program": "python app.py", "program.folder": folder, "inputs": "1x3"}
     moved = with_paths({"environments": {"a": leaves}}, lambda kind, path: f"{kind}:{path}")
     assert moved["environments"]["a"] == leaves | {"program.folder": f"sources:{folder}"}
+
+
+@pytest.mark.parametrize(
+    ("about", "kinds", "has_inputs", "warned"),
+    [
+        ({"random_weights": True}, set(), True, False),
+        ({"generated_inputs": True}, set(), True, True),
+        ({}, set(), False, True),
+        ({}, {"inputs"}, True, True),
+    ],
+)
+def test_an_extracted_model_goes_in_unasked(tmp_path, tiny_model, about, kinds, has_inputs, warned):
+    files = {
+        name: str(tmp_path / "run" / own) for name, own in (("model", MODEL), ("inputs", INPUTS))
+    }
+    sides = {"old": {"settings": files}, "new": {"settings": files, "ratio": 2}}
+    run = make_run(tmp_path / "run", sides, launches=4)
+    run.write(SCRIPT, "print()")
+    (run.folder / MODEL).write_bytes(tiny_model.read_bytes())
+    np.savez(run.folder / INPUTS, x=np.ones(4))
+    heading = {
+        "workload": "net",
+        "metric": "latency",
+        "folder": ".",
+        "baseline": "old",
+        "candidate": "new",
+    }
+    cut = {
+        "change": "slower",
+        "nodes": ["a"],
+        "operators": ["Relu"],
+        "gap": Measured(),
+        "gap_remains": True,
+    }
+    found = Extraction(
+        **heading, **cut, **files, script=SCRIPT, **{"random_weights": False, **about}
+    )
+    run.write("extract.json", found.model_dump_json())
+    bundled = make_bundle(run, tmp_path / "b.zip", kinds)
+    held = contents(tmp_path / "b.zip")
+    assert held[MODEL] == tiny_model.read_bytes() and SCRIPT in held
+    assert (INPUTS in held) == has_inputs
+    assert list(bundled.left_out.values()) == ([] if has_inputs else ["inputs"])
+    assert any("--random-weights" in warning for warning in bundled.warnings) == warned

@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from matrix.report.names import LONGEST, short_names
+
+LONG = "a-rather-long-name-that-goes-on"
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"onnxruntime=1.20.1,threads=1": None, "onnxruntime=1.21.0,threads=1": None},
+        {f"onnxruntime={v},threads=1,device=cpu": f"onnxruntime={v}" for v in ("1.20.1", "1.21.0")},
+        {f"interpreter=/srv/projects/{v}/bin/python": f"interpreter=…{v}…" for v in ("old", "new")},
+        {
+            f"options.graph_optimization_level={v}": f"graph_optimization_level={v}"
+            for v in ("all", "off")
+        },
+        {f"{LONG}-cuda-{v}-{LONG}": f"…{v}…" for v in ("11.8", "11.10")},
+        {"old": None, **{f"{LONG}-{v}-{LONG}": f"…{v}…" for v in "xy"}},
+    ],
+)
+def test_names_keep_what_differs(expected):
+    assert short_names(expected) == {name: short or name for name, short in expected.items()}
+
+
+@given(st.sets(st.lists(st.sampled_from([LONG, *"ab1.=,/ …\n"]), max_size=8).map("".join)))
+def test_short_names_stay_apart(names):
+    short = short_names(sorted(names))
+    assert len(set(short.values())) == len(names)
+    assert all(len(name) <= LONGEST for name in short.values())

@@ -1,0 +1,97 @@
+"""However large a run, each format keeps to its size and still gives the answer."""
+
+import pytest
+
+from matrix.compare.summarize import summarize
+from matrix.report.markdown import render_markdown
+from matrix.report.page import render_html
+from matrix.report.run_details import details_of
+from matrix.report.terminal import render_text
+from matrix.report.view import build_report
+from tests.report import kinds
+from tests.samples.synthetic import grid, make_run
+
+
+def screen(summary, spec="spec.yaml"):
+    """Less the line with the page's path, which the command adds."""
+    lines = render_text(build_report(summary), spec).splitlines()
+    assert len(lines) <= 39 and max(map(len, lines)) <= 100
+    return " ".join(" ".join(lines).split())
+
+
+@pytest.fixture(scope="module")
+def dozen(tmp_path_factory):
+    run = kinds.dozen(tmp_path_factory.mktemp("dozen"), shapes=100)
+    return run, summarize(run)
+
+
+def test_a_dozen_environments_over_100_shapes_fit_a_screen(dozen):
+    _, summary = dozen
+    said = screen(summary)
+    assert all(f"{item.name} " in said for item in summary.environments)
+    assert all(f" {label} " in said for label in ("Upgrade", "Axis", "Where", "Next"))
+    assert said.endswith("--all")
+    assert "x 1x57 float32" in render_text(build_report(summary), everything=True)
+
+
+def test_a_screen_with_everything_wrong_still_fits_and_leads_with_that(dozen):
+    summary = dozen[1].model_copy(deep=True)
+    summary.interrupted, summary.warnings = True, [f"Warning {n}. " * 30 for n in range(9)]
+    for number, item in enumerate(summary.environments):
+        item.notes = [f"note {number} " * 40]
+        item.status, item.error = ("ok", "failed", "skipped")[number % 3], f"{number} " + "x" * 600
+    for number, item in enumerate(summary.comparisons):
+        item.outputs, item.twins_differ = "differ", True
+        item.agreement.detail = f"output_{number} is off by 9%"
+    said = screen(summary)
+    order = [
+        said.index(word) for word in ("Failed", "Stopped", "Warning", "other outputs", "slower")
+    ]
+    assert order == sorted(order)
+
+
+def test_long_names_are_shortened_once(run_of):
+    summary = summarize(run_of("long_names"))
+    said = screen(summary, spec=None)
+    assert "registry.example.org" not in said and "image=…cuda12.4…,extended 15.0 ms" in said
+    assert summary.environments[3].name in render_text(build_report(summary), everything=True)
+
+
+def test_a_larger_matrix_is_summed_up_by_axis(tmp_path):
+    said = screen(summarize(make_run(tmp_path / "run", grid(14, 2), launches=4)))
+    assert "onnxruntime=1.19 to 1.25 1.4" in said and " 14 slower " in said
+    assert "Axis onnxruntime=1.19 1.60× slower" in said
+
+
+def test_thousands_of_layers_and_many_workloads_fit_a_page_and_a_comment(dozen):
+    run, small = dozen
+    layer = small.comparisons[0].layers[0]
+    layers = [
+        layer.model_copy(
+            update={"name": f"/encoder/block.{n}/attention/MatMul", "baseline_ms": n / 7}
+        )
+        for n in range(3000)
+    ]
+
+    def for_each_workload(records, **more):
+        names = ["net", *(f"shape-{n}" for n in range(29))]
+        return [own.model_copy(update={"workload": w, **more}) for w in names for own in records]
+
+    summary = small.model_copy(
+        update={
+            "measurements": for_each_workload(small.measurements),
+            "comparisons": [
+                *(own.model_copy(update={"layers": layers}) for own in small.comparisons),
+                *for_each_workload(small.comparisons)[11:],
+            ],
+        }
+    )
+    report, details = build_report(summary), details_of(run, small)
+    page = render_html(report, details)
+    assert len(page.encode()) <= 1_000_000 and "did not fit this page" in page
+    assert len(render_markdown(report, details).encode()) <= 60_000
+    assert "30 slower" in screen(summary)
+
+
+def test_the_flag_prints_what_a_screen_leaves_out(matrix, dozen):
+    assert len(matrix("report", dozen[0].folder, "--all").stdout.splitlines()) > 200

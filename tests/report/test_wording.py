@@ -1,0 +1,171 @@
+"""What a report says, whatever its format."""
+
+import re
+import shlex
+
+import pytest
+
+from matrix.compare.alignment import Graph
+from matrix.compare.summarize import summarize
+from matrix.compare.summary import EnvironmentStatus, Operators, SideGap
+from matrix.report import answer, charts, differs, where
+from matrix.report.evidence import finding_of
+from matrix.report.extra_tables import extra_tables
+from matrix.report.system import system_table
+from matrix.report.terminal import render_text
+from matrix.report.view import build_report
+from matrix.results.samples import Layer
+from tests.report import kinds
+from tests.samples.synthetic import grid, make_run
+
+
+def everything(summary, finding=None):
+    return render_text(build_report(summary, finding), everything=True)
+
+
+@pytest.mark.parametrize("kind", ["text", "md", "html"])
+def test_what_is_broken_comes_before_the_verdict(run_of, render, kind):
+    said = " ".join(render(run_of("changed_outputs"), kind).rpartition("<body>")[2].split())
+    parts = [
+        "it did not build. No solution found. Because",
+        "y is off by up to 50.00%",
+        "inconclusive",
+        "Upgrade",
+    ]
+    assert [said.index(part) for part in parts] == sorted(said.index(part) for part in parts)
+    assert "DIFFER" in said and "cause:" not in said.replace("the cause:", "")
+    assert ("--resume" in said) == (kind == "text")
+
+
+@pytest.mark.parametrize("kind", ["md", "html"])
+def test_a_ticket_is_not_told_to_resume_an_unfinished_run(tmp_path, render, kind):
+    run = make_run(tmp_path / "run", {"old": {}, "new": {"error": ""}}, interrupted=True)
+    run.environment("new").failures = {}
+    assert "the run ended before its turn." in render(run, kind)
+    assert "--resume" not in render(run, kind) and "--resume" in render(run, "text")
+
+
+def test_each_environment_has_one_time(run_of):
+    summary = summarize(run_of("int8"))
+    summary.measurements[1].mean_ms, summary.measurements[1].median_ms = 7.77, 7.66
+    said = everything(summary)
+    assert len(re.findall(r"\b8\.00\b", said)) >= 3 and not re.search(r"7\.77|7\.66", said)
+    [table] = extra_tables(summary, "net")
+    assert table.headers == ["environment", "precision", "off by", "allowed", "cosine"]
+
+
+def test_a_gain_is_never_given_as_a_ratio_below_one(run_of, render):
+    assert not re.search(r"0\.\d+× (faster|lower)", render(run_of("dozen"), "html"))
+
+
+def test_likely_differences_are_ranked_and_our_cache_is_dropped(run_of, render):
+    found = summarize(run_of("long_names")).comparisons[1]
+    assert [item.key for item in found.differences] == [
+        *("image", "packages.onnxruntime", "provider.precision", "env.MALLOC_ARENA_MAX"),
+        *("kernel", "build.C/C++.C++ flags (Release)"),
+    ]
+    assert differs.changed_words(found.differences[-1]) == ["… -O3 …", "… -O2 …"]
+    page = render(run_of("long_names"), "html")
+    assert "planted" not in page and "<mark>-O2</mark>" in page and "warning-30" not in page
+
+
+def test_a_library_path_of_the_users_own_still_differs(tmp_path):
+    paths = [kinds.IN_CACHE.format(digit * 16) + own for digit, own in (("a", ""), ("b", "/opt/x"))]
+    sides = {path: {"facts": {"env.LD_LIBRARY_PATH": path}} for path in paths}
+    [found] = summarize(make_run(tmp_path, sides, launches=4)).comparisons[0].differences
+    assert (found.baseline, found.candidate) == (None, "/opt/x")
+
+
+def test_no_share_passes_the_whole_and_noise_is_not_drawn_as_certain(run_of):
+    summary = summarize(run_of("offset"))
+    [found] = summary.comparisons
+    assert found.layers[0].share > 2 and not re.search(r"\d{3}%|-\d+%", everything(summary))
+    assert where.lines(found)[1].cells[1].endswith("ms, the other way")
+    found.layers[0].high_ms = 0.5
+    assert [(bar.kind, "in noise" in bar.figure) for bar in charts.layer_bars(found)] == [
+        ("unclear", True),
+        ("slower", False),
+    ]
+
+
+def test_the_rest_of_a_gap_has_a_true_reason_and_share_is_defined(tmp_path):
+    sides = {"old": {"layer_ms": [3, 3, 3]}, "new": {"ratio": 2, "layer_ms": [3, 8, 3]}}
+    defined, rest = where.remarks(summarize(make_run(tmp_path, sides)).comparisons[0])
+    assert defined.startswith("A share is a layer's change in time")
+    assert re.match(r"(49|50)% of the gap did not show in the layers' own times", rest)
+
+
+def test_operator_tables_come_only_where_the_graph_is_what_varies(run_of):
+    def tables(kind):
+        summary = summarize(run_of(kind))
+        after = {"Conv": 2, "Permute": 1}
+        summary.measurements[1].operators = Operators(
+            before={}, after=after, fusions=[], placements=[]
+        )
+        summary.comparisons[0].operator_changes = {"Permute": 1}
+        return {table.title: table for table in extra_tables(summary, "net")}
+
+    assert "Operators" not in tables("changed_outputs")
+    assert tables("long_names")["Operators"].rows[-1][0] == "total"
+
+
+def test_an_activation_before_opencvs_reduce_went_into_the_convolution():
+    nodes = [
+        ("c", "Conv", ["x"], ["a"]),
+        ("r", "Relu", ["a"], ["b"]),
+        ("m", "ReduceMean", ["b"], ["y"]),
+    ]
+    layers = [Layer(name="c", op="Convolution", ms=[1]), Layer(name="m", op="Reduce", ms=[1])]
+    assert Graph(nodes).coverage(layers) == [{0, 1}, {2}]
+
+
+def test_a_matrix_with_a_failure_still_names_its_axis(tmp_path):
+    environments = grid(2, 2)
+    environments["onnxruntime=1.13,threads=2"]["error"] = "it crashed."
+    said = everything(summarize(make_run(tmp_path, environments, launches=4)))
+    assert re.search(
+        r"Axis +onnxruntime=1.13 +1.60× slower \[.*\] by itself\n +threads=2 +1.10× faster", said
+    )
+
+
+def test_the_page_of_explain_does_not_advise_explain(run_of, render):
+    assert summarize(run_of("explain")).comparisons[0].hints
+    assert not any(
+        "matrix explain" in render(run_of("explain"), kind) for kind in ("html", "md", "text")
+    )
+
+
+def test_bisect_lists_its_releases_in_order_with_both_ends(run_of):
+    report = build_report(summarize(run_of("bisect")), finding_of(run_of("bisect")))
+    [table] = report.answer(None).tables
+    assert [row[:2] for row in table.rows] == [
+        *(["1.9.0", "good"], ["1.10.0", "good"], ["1.20.1", "last good"]),
+        *(["1.21.0", "first bad"], ["1.23.2", "bad"], ["1.24.0", "good"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [(2, 1, []), (1, 64, ["memory growth an inference: none seen → 64.0 KiB"])],
+)
+def test_memory_growth_has_no_ratio_to_its_floor(run_of, before, after, expected):
+    [found] = summarize(run_of("offset")).comparisons
+    ratio = dict.fromkeys(("ratio", "low", "high"), after / before)
+    found.other_gaps = [
+        SideGap(metric="growth", verdict="slower", baseline=before, candidate=after, **ratio)
+    ]
+    assert answer.also(found) == expected
+
+
+def test_a_browser_engines_api_is_javascript():
+    own = EnvironmentStatus(name="e", status="ok", launcher="host", settings={"engine": "tfjs"})
+    assert ["API", "JavaScript"] in system_table([own], {"e": {}}).rows
+
+
+def test_a_command_that_is_broken_over_lines_is_still_that_command(tmp_path):
+    names = ["old " + "a" * 50, "it's new " + "b" * 50]
+    summary = summarize(make_run(tmp_path, {names[0]: {}, names[1]: {"ratio": 2}}, launches=4))
+    command = re.search(r"matrix explain(.*\\\n)+.*", render_text(build_report(summary), "s.yaml"))[
+        0
+    ]
+    assert shlex.split(command.replace("\\\n", "")) == ["matrix", "explain", "s.yaml", *names]
