@@ -60,8 +60,9 @@ def cache(tmp_path_factory):
     if not WINE.exists():
         pytest.skip("needs .ci/systems/windows")
     # Whatever starts Wine's services would have its pipes held open by them.
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "/tmp"}
-    with subprocess.Popen([WINE, "cmd"], stdin=subprocess.PIPE, **quiet):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([WINE, "cmd"], cwd="/tmp", **pipes) as first:
+        assert first.stdout.readline()
         yield tmp_path_factory.mktemp("cache") / "Zoë Ångström 李"
 
 
