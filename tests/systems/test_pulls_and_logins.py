@@ -64,7 +64,7 @@ def test_what_needs_no_login_is_pulled_and_built(helper, registry, docker, tmp_p
         docker.api.remove_image(image)
 
 
-def test_a_refusal_names_the_helper(helper, docker):
+def test_a_refusal_names_the_helper(helper, docker, tmp_path):
     with servers.folder_outside_tmp() as folder:
         port = servers.free_port()
         (folder / "users").touch()
@@ -73,11 +73,14 @@ def test_a_refusal_names_the_helper(helper, docker):
             f"auth: {{htpasswd: {{realm: test, path: {folder}/users}}}}\n"
         )
         serve = ["docker-registry", "serve", folder / "registry.yml"]
-        with (
-            servers.serving(serve, folder / "log", lambda: servers.listens(port)),
-            pytest.raises(EnvironmentFailure, match=f"No login was sent, since {helper}"),
-        ):
-            pull(Daemon(), f"127.0.0.1:{port}/private:1")
+        image, named = f"127.0.0.1:{port}/private:1", f"No login was sent, since {helper}"
+        (tmp_path / "Dockerfile").write_text(f"FROM {image}\n")
+        dockerfile = Dockerfile.model_construct(path=str(tmp_path))
+        with servers.serving(serve, folder / "log", lambda: servers.listens(port)):
+            with pytest.raises(EnvironmentFailure, match=named):
+                pull(Daemon(), image)
+            with pytest.raises(EnvironmentFailure, match=named):
+                build_own(Daemon(), dockerfile, BuildLog("", Progress()))
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,14 @@
 
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Invocation
 from matrix.machine.daemon import LABEL, Daemon, daemon_errors
+from matrix.machine.daemon_pull import registry_advice
 from matrix.machine.file_set import text_hash
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
@@ -17,6 +20,7 @@ from matrix.provision.building.stages import tagging_stages
 from matrix.secrets import revealed
 from matrix.spec.image_settings import Dockerfile
 
+_INSTRUCTION = re.compile(r"STEP [\d/]+ ?: (\w+)")
 _BUILDKIT_ONLY = re.compile(
     rb"^(\xef\xbb\xbf)?#\s*syntax\s*=|^\s*RUN\s[\s\\]*--(mount|network|security)"
     rb"|^\s*(COPY|ADD)\s+(--\S+\s+)*--(chmod|link|parents|exclude|checksum|keep-git-dir)"
@@ -28,6 +32,17 @@ _BUILDKIT_ONLY = re.compile(
 def dockerfile_path(dockerfile: Dockerfile) -> Path:
     path = Path(dockerfile.path)
     return path / "Dockerfile" if path.is_dir() else path
+
+
+def _follow(daemon: Daemon, chunks: Iterable[dict[str, Any]], log: BuildLog) -> None:
+    """The daemon pulls a stage's base itself, and its failure gets the advice of any pull."""
+    try:
+        follow(chunks, log)
+    except EnvironmentFailure as failure:
+        is_a_pull = _INSTRUCTION.findall(log.text.upper())[-1:] == ["FROM"]
+        if is_a_pull and (advice := registry_advice(daemon, str(failure))):
+            raise EnvironmentFailure(f"{str(failure).rstrip('.')}. {advice}", log.text) from failure
+        raise
 
 
 def build_own(daemon: Daemon, dockerfile: Dockerfile, log: BuildLog) -> str:
@@ -55,7 +70,7 @@ def build_own(daemon: Daemon, dockerfile: Dockerfile, log: BuildLog) -> str:
             rm=True,
         )
         with tagging_stages(daemon, chunks) as watched:
-            follow(watched, log)
+            _follow(daemon, watched, log)
     return tag
 
 
