@@ -4,10 +4,24 @@ import re
 
 # They differ between any two builds and say nothing about speed.
 _INCIDENTAL = re.compile(
-    r"Timestamp|Host|Location|Install to|install path|Interpreter|Libraries|numpy|CMake|ccache"
+    r"Timestamp|Location|Install to|install path|Interpreter|Libraries|numpy|CMake|ccache"
     r"|Link libraries|at|prefix|Include path|Python \(for build\)|Disabled.*|Unavailable"
 )
+# Releases list these in other orders. The order of a compiler's flags does matter.
+_UNORDERED = re.compile(
+    r"Baseline|Dispatched code generation|requested|required|disabled|To be built|Applications"
+    r"|(Extra|3rdparty) dependencies|NVIDIA (GPU arch|PTX archs)|Metadata Support"
+)
 _COUNT = re.compile(r" \(\d+ files?\)")
+
+
+def _tidied(name: str, value: str) -> str:
+    # `+` begins the features that a dispatched one implies.
+    if _UNORDERED.fullmatch(name) or value.startswith("+ "):
+        return " ".join(sorted(value.split()))
+    if name == "NVIDIA CUDA" and (found := re.fullmatch(r"(.*, )([A-Z\d_ ]+)\)", value)):
+        return f"{found[1]}{' '.join(sorted(found[2].split()))})"
+    return " ".join(value.split())
 
 
 def _opencv(text: str) -> dict[str, str]:
@@ -22,7 +36,7 @@ def _opencv(text: str) -> dict[str, str]:
         depth, name, value = len(found[1]), _COUNT.sub("", found[2]).strip(), found[3]
         parents = [*(parent for parent in parents if parent[0] < depth), (depth, name)]
         if value and not _INCIDENTAL.fullmatch(name):
-            facts["build." + ".".join(name for _, name in parents[-2:])] = " ".join(value.split())
+            facts["build." + ".".join(name for _, name in parents[-2:])] = _tidied(name, value)
     return facts
 
 

@@ -6,7 +6,7 @@ import statistics
 
 from matrix.compare.alignment import bare_name
 from matrix.compare.comparison import Series
-from matrix.compare.differences import differing_facts, facts_of
+from matrix.compare.differences import facts_of
 from matrix.compare.layers import by_operator, rank
 from matrix.compare.summary import (
     DiffSummary,
@@ -17,15 +17,23 @@ from matrix.compare.summary import (
 )
 from matrix.compare.verdict import proves_nothing
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Pasted
-
-Pair = tuple[Pasted, Pasted]
+from matrix.share.pasted import build_information, conda_list, package_list
+from matrix.share.pasted.reader import Figure, Pasted, cut_name
+from matrix.share.sample_facts import sample_differences, shared_facts
+from matrix.share.sample_times import Names, Times, cautions, comparable_times, what_is_timed
 
 
 def as_sample(series: Series) -> Pasted:
     """Measured results, cut down so that they can stand beside pasted text."""
     profiles = [launch.profile for launch in series.launches if launch.profile]
-    sample = Pasted(["measurement"], facts=facts_of(series.description), complete=True)
+    facts, measured = facts_of(series.description), series.measurement
+    sample = Pasted(["measurement"], facts=facts, complete=True, statistic="median")
+    sample.figures = {Figure.MEAN: measured.mean_ms, Figure.MEDIAN: measured.median_ms}
+    build_information.describe(series.description.build_information, sample)
+    for key in facts:
+        if key.startswith("packages."):
+            reader = conda_list if key.startswith(conda_list.PREFIX) else package_list
+            sample.listings.setdefault(reader.LISTING, set()).add(key)
     for profile in profiles:
         for layer in profile.layers:
             name = re.sub(r"_token_\d+$", "", layer.name)
@@ -37,23 +45,33 @@ def as_sample(series: Series) -> Pasted:
     return sample
 
 
-def _with_bare_names(sample: Pasted) -> Pasted:
+def _renamed(sample: Pasted, width: int | None) -> Pasted:
+    """Without a runtime's prefixes, and as short as either side has cut them."""
+
+    def renamed(name: str) -> str:
+        if width and len(name) > width:
+            return cut_name(name, sample.operators.get(name, ""), width)
+        return bare_name(name)
+
     ms: dict[str, float] = {}
     for name, time in sample.ms.items():
-        ms[bare_name(name)] = ms.get(bare_name(name), 0) + time
-    operators = {bare_name(name): op for name, op in sample.operators.items()}
-    return dataclasses.replace(sample, ms=ms, operators=operators)
+        ms[renamed(name)] = ms.get(renamed(name), 0) + time
+    operators, kernels = (
+        {renamed(name): value for name, value in reversed(each.items())}
+        for each in (sample.operators, sample.kernels)
+    )
+    return dataclasses.replace(sample, ms=ms, operators=operators, kernels=kernels)
 
 
-def _layers(old: Pasted, new: Pasted) -> list[LayerGap]:
+def _layers(old: Pasted, new: Pasted, are_alike: bool) -> list[LayerGap]:
     return [
         LayerGap(
             name=name,
             op=new.operators.get(name) or old.operators.get(name, ""),
-            baseline_ms=old.ms.get(name, 0 if old.complete else None),
-            candidate_ms=new.ms.get(name, 0 if new.complete else None),
+            baseline_ms=old.ms.get(name, 0 if old.complete and are_alike else None),
+            candidate_ms=new.ms.get(name, 0 if new.complete and are_alike else None),
         )
-        for name in ({**old.ms, **new.ms} if old.ms and new.ms else ())
+        for name in old.ms | new.ms
     ]
 
 
@@ -61,46 +79,31 @@ def _is_known(layer: LayerGap) -> bool:
     return layer.baseline_ms is not None and layer.candidate_ms is not None
 
 
-def _shared_facts(pair: Pair) -> list[dict[str, str]]:
-    """A package list says nothing about a build, so it differs from none."""
-    families = set.intersection(*({key.split(".")[0] for key in side.facts} for side in pair))
-    return [{k: v for k, v in side.facts.items() if k.split(".")[0] in families} for side in pair]
-
-
-def _comparison(names: tuple[str, str], old: Pasted, new: Pasted, title: str) -> SampleComparison:
-    layers = _layers(old, new)
+def _with_times(found: SampleComparison, old: Pasted, new: Pasted, times: Times) -> None:
+    found.measure, found.ratio = times.measure, times.ratio
+    found.baseline_ms, found.candidate_ms = times.baseline_ms, times.candidate_ms
+    if not times.with_layers:
+        return
+    layers = _layers(old, new, not times.unlike)
     known = [layer for layer in layers if _is_known(layer)]
-    totals = (old.total_ms, new.total_ms) if layers and old.total_ms and new.total_ms else None
-    gap = totals[1] - totals[0] if totals else sum(layer.gap_ms for layer in known)
     unknown = [layer for layer in layers if not _is_known(layer)]
-    unexplained = rank(known, gap)
-    notes = []
+    gap = sum(layer.gap_ms for layer in known) if times.gap_ms is None else times.gap_ms
+    found.unexplained_share = rank(known, None if times.unlike else gap)
+    found.layers, found.operators = known + unknown, by_operator(known)
     if unknown:
-        notes.append(
+        found.layer_notes.append(
             f"{len(unknown)} of the layers {'is' if len(unknown) == 1 else 'are'} in one list only."
             " The other list may be cut off, so the time there is unknown, not zero."
         )
-    if layers and not totals:
-        notes.append("A total is missing, so shares are of the change in the layers on both lists.")
-    return SampleComparison(
-        workload=title,
-        baseline=names[0],
-        candidate=names[1],
-        metric="latency",
-        ratio=totals[1] / totals[0] if totals else None,
-        low=None,
-        high=None,
-        paired=False,
-        outputs="unchecked",
-        launches=1,
-        baseline_ms=old.total_ms,
-        candidate_ms=new.total_ms,
-        layers=known + unknown,
-        operators=by_operator(known),
-        unexplained_share=unexplained,
-        layer_notes=notes,
-        differences=differing_facts(*_shared_facts((old, new))),
-    )
+    if times.gap_ms is None and not times.unlike:
+        found.layer_notes.append(
+            "A total is missing, so shares are of the change in the layers on both lists."
+        )
+    if old.name_width or new.name_width:
+        found.layer_notes.append(
+            "-pc cuts long names, so layers of one type whose names begin alike are added up. "
+            "-report_type average_counters keeps them apart."
+        )
 
 
 def _measurement(title: str, name: str, ms: float) -> Measurement:
@@ -113,32 +116,41 @@ def _measurement(title: str, name: str, ms: float) -> Measurement:
     )
 
 
-def _warnings(old: Pasted, new: Pasted) -> list[str]:
-    found = [
+def _nothing_to_compare(names: Names, pair: tuple[Pasted, Pasted]) -> MatrixError:
+    held = [
+        f"{name} ({': '.join(filter(None, (', '.join(side.kinds), what_is_timed(side))))})"
+        for name, side in zip(names, pair, strict=True)
+    ]
+    return MatrixError(f"{' and '.join(held)} have nothing to compare. Give two of one kind.")
+
+
+def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
+    width = min((side.name_width for side in pair if side.name_width), default=None)
+    old, new = (_renamed(side, width) for side in pair)
+    times = comparable_times(names, old, new)
+    if not times and not all(shared_facts(old, new)):
+        raise _nothing_to_compare(names, pair)
+    title = ", ".join(dict.fromkeys(k for side in pair for k in side.kinds if k != "measurement"))
+    found = SampleComparison(
+        workload=title,
+        baseline=names[0],
+        candidate=names[1],
+        metric="latency",
+        ratio=None,
+        low=None,
+        high=None,
+        paired=False,
+        outputs="unchecked",
+        launches=1,
+        differences=sample_differences(old, new),
+    )
+    if times:
+        _with_times(found, old, new, times)
+    emulated = [
         proves_nothing({"One side": side.facts["emulator"]})
-        for side in (old, new)
+        for side in pair
         if "emulator" in side.facts
     ]
-    if (
-        old.ms
-        and new.ms
-        and 2 * len(old.ms.keys() & new.ms.keys()) < min(map(len, (old.ms, new.ms)))
-    ):
-        found.append("Few layer names are in both, so the models or the runtimes may differ.")
-    if any(new.calls.get(name, count) != count for name, count in old.calls.items()):
-        found.append("The call counts differ, so the two traces do not cover the same work.")
-    if bool(old.ms) != bool(new.ms) and "measurement" not in (*old.kinds, *new.kinds):
-        found.append("Only one of the two has layer times, so none are compared.")
-    return found
-
-
-def compare_samples(names: tuple[str, str], pair: Pair) -> DiffSummary:
-    old, new = map(_with_bare_names, pair)
-    both_timed = old.ms and new.ms and bool(old.calls) == bool(new.calls)
-    if not both_timed and (not all(_shared_facts(pair)) or (old.ms and new.ms)):
-        held = [f"{name} ({', '.join(side.kinds)})" for name, side in zip(names, pair, strict=True)]
-        raise MatrixError(f"{' and '.join(held)} have nothing to compare. Give two of one kind.")
-    title = ", ".join(dict.fromkeys(k for side in pair for k in side.kinds if k != "measurement"))
     return DiffSummary(
         baseline=names[0],
         metric="latency",
@@ -148,11 +160,11 @@ def compare_samples(names: tuple[str, str], pair: Pair) -> DiffSummary:
         folder="",
         environments=[EnvironmentStatus(name=n, status="ok", launcher="unknown") for n in names],
         measurements=[
-            _measurement(title, name, side.total_ms)
-            for name, side in zip(names, pair, strict=True)
-            if side.total_ms and both_timed
+            _measurement(title, name, ms)
+            for name, ms in zip(names, (found.baseline_ms, found.candidate_ms), strict=True)
+            if ms
         ],
-        comparisons=[_comparison(names, old, new, title)],
+        comparisons=[found],
         notes=list(dict.fromkeys([*old.notes, *new.notes])),
-        warnings=_warnings(old, new),
+        warnings=[*emulated, *cautions(names, old, new, times)],
     )

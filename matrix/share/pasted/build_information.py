@@ -5,27 +5,50 @@ import re
 from matrix.results.build_information import parse_build_information
 from matrix.share.pasted.reader import Paste, Pasted
 
+_ONNXRUNTIME = "ORT Build Info"
 _BUILD_START = "General configuration for OpenCV"
 _BUILD_SECTIONS = re.compile(r" *(CPU/HW features|OpenCV modules|Other third-party libraries):")
+_END = re.compile(r"\W*-{20,}\W*")
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
-    lines = paste.lines
-    for number, line in lines.items():
-        if "ORT Build Info" in line:
-            pasted.facts |= parse_build_information(line[line.index("ORT Build Info") :].strip())
+def describe(text: str, pasted: Pasted) -> bool:
+    """Two runtimes' build information has nothing in common, so each is a listing of its own."""
+    if facts := parse_build_information(text):
+        runtime = "onnxruntime" if text.startswith(_ONNXRUNTIME) else "OpenCV"
+        pasted.describe(f"{runtime}'s build", facts)
+    return bool(facts)
+
+
+def _read_onnxruntime(paste: Paste, pasted: Pasted) -> bool:
+    for number, line in paste.lines.items():
+        text = line[line.find(_ONNXRUNTIME) :].strip("'\" ")
+        if _ONNXRUNTIME in line and describe(text, pasted):
             paste.take([number])
             return True
+    return False
+
+
+def _read_opencv(paste: Paste, pasted: Pasted) -> bool:
+    # CMake prints the same summary behind its own prefix.
+    lines = {number: re.sub(r"^--( |$)", "", line) for number, line in paste.lines.items()}
     marks = [n for n, line in lines.items() if _BUILD_START in line or _BUILD_SECTIONS.match(line)]
     if not marks:
         return False
-    ends = [n for n, line in lines.items() if n > marks[-1] and re.fullmatch(r"\W*-{20,}\W*", line)]
-    inside = range(marks[0], ends[0] if ends else max(lines) + 1)
+    for second in [number for number in marks if _BUILD_START in lines[number]][1:]:
+        raise paste.error(second, "this is a second build. Keep one in each file.")
+    ends = [n for n, line in lines.items() if n > marks[-1] and _END.fullmatch(line)]
+    is_indented = any(n > marks[0] and line.startswith(" ") for n, line in lines.items())
+    others = [n for n, line in lines.items() if n > marks[-1] and is_indented and line[:1].strip()]
+    inside = range(marks[0], min(ends or others or [max(lines) + 1]))
     # Without print(), Python shows it on one line with its escapes.
     text = "\n".join(lines[n] for n in inside if n in lines).replace("\\n", "\n")
-    # CMake prints the same summary behind its own prefix.
-    pasted.facts |= parse_build_information(re.sub(r"(?m)^-- ", "", text))
+    if not describe(text, pasted):
+        return False
     if not ends and "-" * 20 not in text:
         pasted.notes.append("Build information is cut off, so what one side lacks may be there.")
     paste.take(inside)
     return True
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    return any([_read_onnxruntime(paste, pasted), _read_opencv(paste, pasted)])

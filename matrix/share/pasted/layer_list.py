@@ -1,132 +1,152 @@
-"""Reads a list of layer times, as people print it from OpenCV's `getPerfProfile`."""
+"""Reads a list of layer times with no header, as people print it from `getPerfProfile`."""
 
 import re
 
-from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Paste, Pasted, operator_in
+from matrix.share.pasted.layer_rows import CUT, Row, add_typed_layers
+from matrix.share.pasted.reader import LONGEST_LINE, Paste, Pasted
+from matrix.share.pasted.units import TYPED_NUMBER, UNIT, in_ms, typed_numbers, unit_in
 
-_MS_PER = {"s": 1e3, "ms": 1.0, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ns": 1e-6}
-_UNIT = "|".join(_MS_PER)
-_TIME = rf"(?P<time>\d{{1,12}}(?:[.,]\d{{1,20}})?(?:e[-+]?\d\d?)?) ?(?P<unit>{_UNIT})?"
-_NAME = r"(?P<name>(?:fused )?[^\s:|,;=]+(?:::?[^\s:|,;=]+)*)"
+_TIME = rf"(?P<time>{TYPED_NUMBER}) ?(?P<unit>{UNIT})?"
+_WITH_UNIT = rf"(?P<time>{TYPED_NUMBER}) ?(?P<unit>{UNIT})"
+_WORD = r"[^\s:|,;=]+(?:::?[^\s:|,;=]+)*"
+_NAME = rf"(?P<name>(?:fused )?{_WORD})"
+_WORDS = rf"(?P<name>{_WORD}(?: {_WORD})*)"
 _TYPE = r"(?P<op>[a-z]\w*)"
-_JOINTS = (r" ?: ?", r" ?[|;=] ?", r" ?, ?", r" - ", r" ")
+# Two spaces stand for a tab or any wider gap.
+_MARKS = (r" *: *", r" *[|;=] *", r" *, *", r" +- +", r"  ")
 _LAYOUTS = [
     re.compile(joint.join(parts), re.IGNORECASE)
-    for joint in _JOINTS
-    for parts in ((_TIME, _NAME), (_NAME, _TIME), (_NAME, _TYPE, _TIME))
+    for joint, name, time in (
+        *((joint, _NAME, _TIME) for joint in (*_MARKS, " +")),
+        *((joint, _WORDS, _TIME) for joint in _MARKS),
+        (" +", _WORDS, _WITH_UNIT),
+    )
+    for parts in ((time, name), (name, time), (name, _TYPE, time))
 ]
 _TOTAL = re.compile(
-    rf"(?:total|overall|sum|inference)(?: \w+){{0,2}}?(?: \((?P<named>{_UNIT})\))?[ :=|,;]+{_TIME}"
+    rf"(?:total|overall|sum|inference)(?: \w+){{0,2}}?(?: \((?P<named>{UNIT})\))?[ :=|,;]+{_TIME}"
     rf"[ ,;]*",
     re.IGNORECASE,
 )
 _TOTAL_LAST = re.compile(rf"{_TIME}[ :|,;]+total", re.IGNORECASE)
-_HEADER_UNIT = re.compile(rf"(?:[(\[_]|\bin )({_UNIT})\b", re.IGNORECASE)
-_CUT = re.compile(r"[\s|,;\[\](]*(\.{2,}|…)[\s|,;.\[\])]*")
-_LONGEST_LINE = 1000
-# Rounding in print, and the little that a runtime does between layers.
-_SLACK = 0.02
-Row = tuple[int, re.Match[str]]
+# The labels of some benchmark's summary, whose figures are no parts of one inference.
+_SUMMARY = re.compile(
+    r"(?<!\S)(latency|duration|throughput|fps|count|runs|iterations|requests|threads|batch|warmup"
+    r"|average|avg|median|std|stdev|p\d\d+|elapsed|took|time)(?!\S)|^(mean|min|max)$",
+    re.IGNORECASE,
+)
+_LIKE_A_LAYER = re.compile(
+    r"onnx_node|conv|relu|pool|gemm|matmul|softmax|norm|concat|layer|^fc\d|^/|[a-z]_\d+$",
+    re.IGNORECASE,
+)
+_ABOUT_LAYERS = re.compile(r"layer|getPerfProfile", re.IGNORECASE)
+Found = dict[int, re.Match[str]]
 
 
 def _tidied(line: str) -> str:
-    words = " ".join(re.sub(r'["`*]', "", line[:_LONGEST_LINE]).split())
-    return re.sub(r"([|,;])( ?\1)+", r"\1", words).strip("|,; ")
+    words = re.sub(r"\s{2,}|\t", "  ", re.sub(r'["`*]', "", line[:LONGEST_LINE]))
+    return re.sub(r"([|,;])( *\1)+", r"\1", words).strip("|,; ")
 
 
-def _milliseconds(rows: list[Row], usual_unit: str, place: str) -> list[float]:
-    commas = [(number, found["time"]) for number, found in rows if "," in found["time"]]
-    if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", time) for _, time in commas):
-        number, time = commas[0]
-        raise MatrixError(
-            f"{place}:{number}: {time} may be a decimal or thousands. Write it with a point, or "
-            "without the comma."
-        )
-    units = [found["unit"] or found.groupdict().get("named") or usual_unit for _, found in rows]
-    return [
-        float(found["time"].replace(",", ".")) * _MS_PER[unit.lower()]
-        for (_, found), unit in zip(rows, units, strict=True)
-    ]
-
-
-def _rows(lines: dict[int, str], place: str) -> list[Row]:
+def _in_one_layout(lines: dict[int, str]) -> Found:
     """One list has one layout, so a title that ends in a number is not taken for a layer."""
-    rows = max(
+    return max(
         (
-            [
-                (number, found)
+            {
+                number: found
                 for number, line in lines.items()
                 if (found := layout.fullmatch(line)) and re.search(r"[^\W\d]|^\d+$", found["name"])
-            ]
+            }
             for layout in _LAYOUTS
         ),
         key=len,
     )
-    read = {number for number, _ in rows}
-    for number, line in lines.items() if len(rows) > 1 else ():
-        is_among = rows[0][0] < number < rows[-1][0] and re.search(r"\d", line)
-        if number not in read and is_among and not _CUT.match(line):
-            raise MatrixError(
-                f"{place}:{number}: {line[:60]!r} is not like the layers around it, such as "
-                f"{rows[0][1][0][:60]!r}. Correct or remove the line."
-            )
+
+
+def _without_titles(rows: Found) -> Found:
+    """A first or last line is no layer if it lacks the others' unit, or alone has spaces."""
+
+    def traits(found: re.Match[str]) -> tuple[bool, bool]:
+        return not found["unit"], " " in found["name"]
+
+    for edge in (min(rows), max(rows)) if len(rows) > 2 else ():
+        found, others = rows[edge], [traits(rows[n]) for n in rows if n != edge]
+        is_bare, is_spaced = traits(found)
+        is_odd = not any(bare for bare, _ in others) or (
+            is_spaced and not any(spaced for _, spaced in others)
+        )
+        if is_bare and is_odd and not _LIKE_A_LAYER.search(found["name"]):
+            rows = {number: row for number, row in rows.items() if number != edge}
     return rows
 
 
-def _check_once_each(rows: list[Row], totals: list[Row], place: str) -> None:
-    seen = set()
-    for number, found in (*rows, *totals):
-        name = found.groupdict().get("name", "the total")
-        if name in seen:
-            raise MatrixError(
-                f"{place}:{number}: {name} is listed twice. Keep one inference in each file."
+def _is_a_list(rows: Found, has_total: bool, heading: str) -> bool:
+    """Any text has names with numbers, so something must say that these are layers' times."""
+    like_layers = sum(bool(_LIKE_A_LAYER.search(found["name"])) for found in rows.values())
+    if len(rows) < 2:
+        return bool(rows) and (has_total or any("onnx_node" in row[0] for row in rows.values()))
+    with_unit = sum(bool(found["unit"]) for found in rows.values())
+    has_units = 2 * with_unit > len(rows) or bool(unit_in(heading))
+    is_titled = bool(_ABOUT_LAYERS.search(heading))
+    return has_total or has_units or is_titled or 2 * like_layers >= len(rows)
+
+
+def _check_between(lines: dict[int, str], rows: Found, paste: Paste) -> None:
+    first, last = min(rows), max(rows)
+    for number, line in lines.items():
+        if first < number < last and number not in rows and not CUT.match(line):
+            raise paste.error(
+                number,
+                f"{line[:60]!r} is not like the layers around it, such as "
+                f"{rows[first][0][:60]!r}. Correct or remove the line.",
             )
-        seen.add(name)
 
 
-def _unread(lines: dict[int, str], read: set[int], place: str) -> list[str]:
-    """Before the first layer or after the last, a damaged row looks like a title."""
-    return [
-        f"{place}:{number}: {line[:60]!r} was not read as a layer."
-        for number, line in lines.items()
-        if number not in read and {number - 1, number + 1} & read and re.search(r"\d", line)
-    ]
+def _units(rows: Found, totals: Found, heading: str, paste: Paste) -> dict[int, str]:
+    """A total and its layers are taken to share a unit, which their sum then has to bear out."""
+    every = rows | totals
+    own = {n: found["unit"] or found.groupdict().get("named") or "" for n, found in every.items()}
+    given = {own[number].lower() for number in rows} - {""}
+    bare = [number for number in rows if not own[number]]
+    if given and bare and not unit_in(heading):
+        raise paste.error(bare[0], "this time has no unit, though others have. Give it one.")
+    shared = {unit.lower() for unit in own.values()} - {""}
+    usual = unit_in(heading) or (shared.pop() if len(shared) == 1 else "")
+    if given and not usual and not all(own.values()):
+        raise paste.error(min(totals), "the total has no unit, and the layers have several.")
+    return {number: unit or usual for number, unit in own.items()}
 
 
 def read(paste: Paste, pasted: Pasted) -> bool:
-    lines, place = paste.lines, paste.place
-    tidy = {number: _tidied(line) for number, line in lines.items() if line.strip()}
-    totals = [
-        (number, found)
-        for number, line in tidy.items()
-        if (found := _TOTAL.fullmatch(line) or _TOTAL_LAST.fullmatch(line))
-    ]
-    rows = _rows({n: line for n, line in tidy.items() if n not in dict(totals)}, place)
-    # A lone line with a number in it could be anything.
-    if len(rows) < 2 and not any(totals or "onnx_node" in found["name"] for _, found in rows):
+    if pasted.tool or pasted.ms:
         return False
-    _check_once_each(rows, totals, place)
-    heading = " ".join(line for number, line in tidy.items() if number < rows[0][0])
-    units = _HEADER_UNIT.findall(heading)
-    times = _milliseconds([*rows, *totals], units[-1] if units else "ms", place)
-    for (_, found), ms in zip(rows, times, strict=False):
-        pasted.ms[found["name"]] = ms
-        pasted.operators[found["name"]] = found.groupdict().get("op") or operator_in(found["name"])
-    listed, is_cut = sum(pasted.ms.values()), any(map(_CUT.match, tidy.values()))
-    paste.take_all()
-    pasted.notes += _unread(tidy, {number for number, _ in (*rows, *totals)}, place)
-    if not totals:
-        pasted.total_ms = None if is_cut else listed
-        pasted.notes += (
-            [f"{place} gives no total, so its listed layers are summed."] if not is_cut else []
-        )
-        return True
-    pasted.total_ms = times[-1]
-    if listed > times[-1] * (1 + _SLACK):
-        raise MatrixError(
-            f"{place}:{totals[0][0]}: the total, {times[-1]:g} ms, is less than the layers' sum of "
-            f"{listed:g} ms. Give each its unit, and remove any line that is not a layer."
-        )
-    pasted.complete = not is_cut and listed >= times[-1] * (1 - _SLACK / 10)
+    tidy = {number: _tidied(line) for number, line in paste.lines.items()}
+    numbered = {number: line for number, line in tidy.items() if re.search(r"\d", line)}
+    totals = {
+        number: found
+        for number, line in numbered.items()
+        if (found := _TOTAL.fullmatch(line) or _TOTAL_LAST.fullmatch(line))
+    }
+    rows = _in_one_layout({n: line for n, line in numbered.items() if n not in totals})
+    summary = {number for number, found in rows.items() if _SUMMARY.search(found["name"])}
+    if 2 * len(summary) >= len(rows):
+        return False
+    rows = _without_titles({n: found for n, found in rows.items() if n not in summary})
+    above = [number for number in tidy if number < min(rows) and number not in totals][-2:]
+    heading = "\n".join(tidy[number] for number in above if number not in summary)
+    if not _is_a_list(rows, bool(totals), heading):
+        return False
+    others = {n: line for n, line in numbered.items() if n not in totals and n not in summary}
+    _check_between(others, rows, paste)
+    every, units = rows | totals, _units(rows, totals, heading, paste)
+    times = typed_numbers({number: found["time"] for number, found in every.items()}, paste.place)
+
+    def row(number: int) -> Row:
+        parts, ms = every[number].groupdict(), in_ms(times[number], units[number] or "ms")
+        return Row(number, parts.get("name", ""), ms, parts.get("op", ""))
+
+    add_typed_layers(list(map(row, rows)), list(map(row, totals)), paste, pasted)
+    is_borrowed = not (unit_in(heading) or any(found["unit"] for found in rows.values()))
+    pasted.has_unit = all(units.values()) and (pasted.complete or not is_borrowed)
+    paste.take(number for number in above if unit_in(tidy[number]))
     return True

@@ -1,20 +1,18 @@
 """Reads the JSON that onnxruntime's profiler writes."""
 
 import bisect
-import json
 import re
 import statistics
 from typing import Any
 
-from pydantic import NonNegativeFloat, ValidationError
+from pydantic import Field
 
 from matrix.errors import MatrixError
 from matrix.results.samples import Record
+from matrix.share.pasted.json_list import objects
 from matrix.share.pasted.reader import Paste, Pasted
 
 _EVENT = re.compile(r'"cat"\s*:\s*"(Session|Node)"')
-_LIST = re.compile(r'\[\s*(?=\{)|(?=\{\s*"cat")')
-_BETWEEN = re.compile(r"[\s,]*")
 _KERNEL = "_kernel_time"
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
@@ -24,36 +22,15 @@ class _Event(Record):
     name: str = ""
     tid: int | str = 0
     ts: float = 0
-    dur: NonNegativeFloat = 0
+    dur: float = Field(0, ge=0, lt=1e15)
     args: dict[str, Any] = {}
-
-
-def _events(text: str, place: str) -> tuple[list[_Event], bool]:
-    """Those up to where it was cut off, and whether it is whole."""
-    start = _LIST.search(text)
-    position, events = start.end() if start else len(text), []
-    decoder = json.JSONDecoder()
-    while text.startswith("{", position):
-        try:
-            event, end = decoder.raw_decode(text, position)
-            events.append(_Event.model_validate(event))
-        except (ValidationError, RecursionError):
-            break
-        except ValueError:
-            if not any(line.rstrip(", ").endswith("}") for line in text[position:].split("\n")[1:]):
-                return events, False
-            break
-        position = _BETWEEN.match(text, end).end()  # type: ignore[union-attr]
-    if _EVENT.search(text, position):
-        line = text.count("\n", 0, position) + 1
-        raise MatrixError(f"{place}:{line}: this is not a profile event. Use the original file.")
-    return events, bool(start and start[0]) and text.startswith("]", position)
 
 
 def _outermost_kernels(events: list[_Event]) -> list[_Event]:
     """The nodes of an If, Loop or Scan are already inside its time."""
     kernels, ends = [], dict[int | str, float]()
-    for event in sorted(events, key=lambda event: (event.ts, -event.dur)):
+    distinct = {(event.name, event.tid, event.ts): event for event in events}.values()
+    for event in sorted(distinct, key=lambda event: (event.ts, -event.dur)):
         is_kernel = event.cat == "Node" and event.name.endswith(_KERNEL)
         if is_kernel and event.ts >= ends.get(event.tid, 0):
             kernels.append(event)
@@ -72,7 +49,7 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     text, place = paste.text, paste.place
     if not _EVENT.search(text):
         return False
-    events, is_whole = _events(text, place)
+    events, is_whole = objects(paste, _Event, _EVENT, "a profile event")
     kernels = _outermost_kernels(events)
     if not kernels:
         raise MatrixError(f"{place}: the profile has no node times. Run the model while profiling.")
@@ -94,9 +71,9 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     pasted.total_ms = statistics.median(run.dur / 1e3 for run in runs[warm]) if runs else None
     # An inference's own event comes after those of its nodes.
     pasted.complete = bool(runs) and (is_whole or events[0].cat == "Session")
-    paste.take_all()
+    pasted.statistic = "median"
     providers = {str(kernel.args.get("provider", "")) for kernel in kernels} - {""}
-    pasted.facts["profile.providers"] = ", ".join(sorted(providers))
+    pasted.describe("profile", {"profile.providers": ", ".join(sorted(providers))})
     if len(runs) < 2:
         pasted.notes.append(f"{place} holds one inference at most, and a first one is slow.")
     if providers - {"CPUExecutionProvider"}:

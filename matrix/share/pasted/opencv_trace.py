@@ -3,11 +3,16 @@
 import re
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import LONGEST_LINE, Paste, Pasted, timed_by
 
 _HEADER = re.compile(r"\s*ID\s+name\s+count\s+thr\s+min\b", re.IGNORECASE)
 # Its place, name, calls and threads; then min, max, median and mean; then its own time in all.
-_ROW = re.compile(r"\d+ (?P<name>\S.*?) (?P<calls>\d+) \d+(?: -?\d+\.\d+){4} (?P<own>-?\d+\.\d+)\b")
+_ROW = re.compile(
+    r"(?P<place>\d+) (?P<name>\S.*?) (?P<calls>\d{1,12}) \d+(?: -?\d+\.\d+){4} "
+    r"(?P<own>-?\d{1,12}\.\d{3})\b"
+)
+# The header, and under it and each row the same figures for all threads together.
+_REST = re.compile(r"ID\s+name\s.*|t-min\s.*|-?\d+\.\d+\s[-\d.\s]*|OK", re.IGNORECASE)
 _STARTS_A_ROW = re.compile(r"\d+ [^\W\d]\S*#")
 # A function's line moves between releases.
 _SOURCE = re.compile(r"#[^|]*")
@@ -18,9 +23,14 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     lines, place = paste.lines, paste.place
     if not any(map(_HEADER.match, lines.values())):
         return False
-    for number, line in lines.items():
-        line = " ".join(line[:1000].split())
+    timed_by("OpenCV's trace", paste, pasted)
+    places = set()
+    for number, line in list(lines.items()):
+        line = " ".join(line[:LONGEST_LINE].split())
         if found := _ROW.match(line):
+            if found["place"] in places:
+                raise paste.error(number, "this row is there twice. Keep one table in each file.")
+            places.add(found["place"])
             chain = _SOURCE.sub("", found["name"]).split("|")
             # A long chain of callers is cut wherever the line number happened to push it.
             name = chain[0].removesuffix("...")
@@ -28,6 +38,7 @@ def read(paste: Paste, pasted: Pasted) -> bool:
             pasted.calls[name] = pasted.calls.get(name, 0) + int(found["calls"])
             layer = re.search(r"(\w+?)Layer(?:Int8)?Impl", name)
             pasted.operators[name] = layer[1] if layer else ""
+            paste.take([number])
         elif _STARTS_A_ROW.match(line):
             raise MatrixError(
                 f"{place}:{number}: this row of the trace table is cut or wrapped before its "
@@ -35,5 +46,5 @@ def read(paste: Paste, pasted: Pasted) -> bool:
             )
     if not pasted.ms:
         raise MatrixError(f"{place}: the trace table has a header and no rows. Paste them too.")
-    paste.take_all()
+    paste.taken(_REST)
     return True

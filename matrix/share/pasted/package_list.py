@@ -4,32 +4,42 @@ import re
 
 from packaging.utils import canonicalize_name
 
-from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import LONGEST_LINE, Paste, Pasted
 
+LISTING = "pip"
 _PACKAGE = r"([A-Za-z\d][\w.-]{0,99})(?:\[[\w,-]*\])?"
 _FROZEN = re.compile(rf"{_PACKAGE} ?(?:===? ?(\d[\w.+!*-]*)|(@ \S+))(?: *[;#\\].*| --hash.*)?")
 _EDITABLE = re.compile(r"-e (\S+)#egg=([\w.-]+)\S*")
-_LISTED = re.compile(rf"{_PACKAGE} +(\d[\w.+!-]*)(?: .*)?")
-_LIST_HEADER = re.compile(r"Package +Version\b.*", re.IGNORECASE)
+# After the version may come a build tag, a folder and an installer; or the latest and its type.
+_LISTED = re.compile(
+    rf"{_PACKAGE}\s+(\d[\w.+!-]*)(?:\s+(?:\d\S*|(?:/|[A-Za-z]:\\).*|pip|uv|conda|wheel|sdist))*"
+)
+_LIST_HEADER = re.compile(r"Package\s+Version\b.*", re.IGNORECASE)
 
 
 def read(paste: Paste, pasted: Pasted) -> bool:
-    place, taken, versions, in_table = paste.place, [], dict[str, str](), False
+    taken, versions, in_table = [], dict[str, str](), False
     for number, line in paste.lines.items():
-        line = line.strip()
-        in_table = bool(_LIST_HEADER.fullmatch(line)) or (in_table and not line.startswith("```"))
+        line = line[:LONGEST_LINE].strip()
+        if _LIST_HEADER.fullmatch(line) or (in_table and not line.strip("- ")):
+            in_table = True
+            taken.append(number)
+            continue
         if found := _FROZEN.fullmatch(line) or (in_table and _LISTED.fullmatch(line)):
             name, version = found[1], found[found.lastindex or 2]
         elif found := _EDITABLE.fullmatch(line):
             name, version = found[2], f"@ {found[1]}"
         else:
             continue
+        # What follows a gap, such as `conv1 1.5`, is no longer the table.
+        if found.re is _LISTED and not {number - 1, number - 2} & set(taken[-1:]):
+            continue
         taken.append(number)
         # conda's packages show only the folder that they were built in.
         version = "unknown (a local build)" if version.startswith("@ file:") else version
         if versions.setdefault(f"packages.{canonicalize_name(name)}", version) != version:
-            raise MatrixError(f"{place}:{number}: {name} has two versions. Keep one list a file.")
-    pasted.facts |= versions
-    paste.take(taken)
+            raise paste.error(number, f"{name} has two versions. Keep one list a file.")
+    if versions:
+        pasted.describe(LISTING, versions)
+        paste.take(taken)
     return bool(versions)

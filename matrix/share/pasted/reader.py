@@ -1,62 +1,142 @@
-"""What a reader of pasted text is given, and what it adds to: layer times, or some facts."""
+"""What a reader of pasted text is given, and what it adds to: times, or some facts."""
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from matrix.errors import MatrixError
+from matrix.share.pasted.surroundings import is_frame, without_prefixes
 
 MOST_LINES = 50_000
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+LONGEST_LINE = 1000
 _OPERATOR = re.compile(r"(?:^|[/!])([A-Z][A-Za-z]*)(?:_\d+|__\d+|_output_\d+)?$")
+# Keys of `Pasted.conditions` that several readers fill.
+AT_ONCE, BATCH, SHAPES = "requests at once", "batch size", "shapes"
+
+
+class Figure(StrEnum):
+    """What a tool says of a whole inference, in the order that they are preferred."""
+
+    MEAN = "mean latency"
+    MEDIAN = "median latency"
+    GPU = "mean GPU time"
+    THROUGHPUT = "time per item (1 / throughput)"
 
 
 @dataclass
 class Pasted:
     # What was recognised, such as `layer list`.
     kinds: list[str] = field(default_factory=list)
+    # The program that took the times, where only its own are like them.
+    tool: str = ""
+    figures: dict[Figure, float] = field(default_factory=dict)
+    # Times that were taken under other conditions are not of the same work.
+    conditions: dict[str, str] = field(default_factory=dict)
     ms: dict[str, float] = field(default_factory=dict)
+    # What the layers' times are, where the text says: `mean`, `median`, `Self CPU`.
+    statistic: str = ""
+    has_unit: bool = True
     operators: dict[str, str] = field(default_factory=dict)
+    kernels: dict[str, str] = field(default_factory=dict)
+    # The length that the tool cut long names to.
+    name_width: int | None = None
     total_ms: float | None = None
+    # The text has no total, so `total_ms` is the sum of what it lists.
+    is_summed: bool = False
     # No layer was left out, so one that is absent took no time.
     complete: bool = False
-    # For a trace table, how often each function was called.
+    # Where times are sums over calls, how often each function was called.
     calls: dict[str, int] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
+    # The keys that each listing gave. A key is missing only from the same kind of listing.
+    listings: dict[str, set[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def describe(self, listing: str, facts: dict[str, str]) -> None:
+        self.facts = facts | self.facts
+        self.listings.setdefault(listing, set()).update(facts)
 
 
 class Paste:
     """The text that is being read. A reader takes the lines that it recognises."""
 
     def __init__(self, text: str, place: str) -> None:
-        self.text = text
+        self.text = without_prefixes(text)
         self.place = place
+        self._cut_lines = 0
 
     @functools.cached_property
     def lines(self) -> dict[int, str]:
-        """Those that no reader has taken, by their number."""
-        every = _COLOUR.sub("", self.text).replace("\xa0", " ").splitlines()
-        if len(every) > MOST_LINES:
+        """Those that no reader has taken, by their number. None is blank."""
+        if self.text.count("\n") - self._cut_lines > MOST_LINES:
             limit = f"the limit of {MOST_LINES:,} lines"
             raise MatrixError(f"{self.place} has more than {limit}. Trim it.")
-        # A reply quotes each line.
-        return {n: re.sub(r"^(> ?)+(?!>)", "", line) for n, line in enumerate(every, start=1)}
+        every = enumerate(self.text.split("\n"), start=1)
+        return {n: line.rstrip() for n, line in every if line.strip() and not is_frame(line)}
+
+    def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[int, re.Match[str]]]:
+        """The lines that are wholly this, but for their indentation."""
+        for number, line in list(self.lines.items()):
+            if len(line) <= LONGEST_LINE and (found := pattern.fullmatch(line.strip())):
+                yield number, found
+
+    def has(self, pattern: re.Pattern[str]) -> bool:
+        return any(self.matches(pattern))
 
     def take(self, numbers: Iterable[int]) -> None:
-        taken = set(numbers)
-        self.lines = {number: line for number, line in self.lines.items() if number not in taken}
+        for number in list(numbers):
+            self.lines.pop(number, None)
 
-    def take_all(self) -> None:
-        self.lines = {}
+    def take_text(self, start: int, end: int) -> None:
+        """For JSON, which is read before any line is and has no limit on its lines."""
+        count = self.text.count("\n", start, end)
+        self.text = self.text[:start] + "\n" * count + self.text[end:]
+        self._cut_lines += count
+
+    def taken(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+        found = dict(self.matches(pattern))
+        self.take(found)
+        return list(found.values())
+
+    def taken_once(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """A line that a tool prints once in a run. Two that differ are two runs."""
+        found = list(self.matches(pattern))
+        for number, other in found[1:]:
+            if other.groups() != found[0][1].groups():
+                raise self.error(number, "this is a second result. Keep one in each file.")
+        self.take(number for number, _ in found)
+        return found[0][1] if found else None
+
+    def error(self, number: int, text: str) -> MatrixError:
+        return MatrixError(f"{self.place}:{number}: {text}")
 
 
 # Adds what it recognises to the result, and says whether there was any.
 Reader = Callable[[Paste, Pasted], bool]
 
 
+def timed_by(tool: str, paste: Paste, pasted: Pasted) -> None:
+    if pasted.tool != tool and (pasted.tool or pasted.ms):
+        raise MatrixError(
+            f"{paste.place} has times from both {pasted.tool or pasted.kinds[-1]} and {tool}. "
+            "Keep one tool's in each file."
+        )
+    pasted.tool = tool
+
+
+def at_once(requests: float) -> str:
+    """Tools choose the number to suit the machine, so only one against several is other work."""
+    return "several" if requests > 1.5 else "one"
+
+
 def operator_in(name: str) -> str:
     """Exporters name a node after its operator: `Slice_19`, `/model.0/conv/Conv`."""
     found = _OPERATOR.search(name)
     return found[1] if found else ""
+
+
+def cut_name(name: str, operator: str, width: int) -> str:
+    """Long names often begin alike, so what is left of them is told apart by the operator."""
+    return f"{name[:width]}... {operator[:16]}".rstrip()

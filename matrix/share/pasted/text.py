@@ -1,26 +1,56 @@
 """Recognises what people paste into tickets. One file may hold several kinds."""
 
+import re
 from pathlib import Path
 
 from matrix.errors import MatrixError
 from matrix.share.pasted import (
+    benchmark_app_counters,
+    benchmark_app_report,
+    benchmark_app_summary,
     build_information,
+    collect_env,
+    conda_list,
+    docker_info,
     layer_list,
+    layer_table,
+    lscpu,
+    nvidia_smi,
+    onnxruntime_perf_test,
     onnxruntime_profile,
     opencv_trace,
     package_list,
+    torch_profiler,
+    trtexec_json,
+    trtexec_profile,
+    trtexec_summary,
 )
 from matrix.share.pasted.reader import Paste, Pasted, Reader
 from matrix.spec.document import decoded
 from matrix.spec.leaves import redact_tree
 
 MOST_BYTES = 2**28
-# In the order that they are tried: the less sure a reader can be of its format, the later.
+_NAMED_RANGES = 8
+# In the order that they are tried: JSON first, and the less sure a reader can be, the later.
 READERS: dict[str, Reader] = {
     "onnxruntime profile": onnxruntime_profile.read,
-    "build information": build_information.read,
-    "package list": package_list.read,
+    "trtexec JSON": trtexec_json.read,
+    "trtexec profile": trtexec_profile.read,
+    "trtexec summary": trtexec_summary.read,
+    "onnxruntime_perf_test": onnxruntime_perf_test.read,
+    "benchmark_app counters": benchmark_app_counters.read,
+    "benchmark_app report": benchmark_app_report.read,
+    "benchmark_app summary": benchmark_app_summary.read,
+    "PyTorch profiler": torch_profiler.read,
     "trace table": opencv_trace.read,
+    "build information": build_information.read,
+    "nvidia-smi": nvidia_smi.read,
+    "collect_env": collect_env.read,
+    "lscpu": lscpu.read,
+    "docker info": docker_info.read,
+    "conda list": conda_list.read,
+    "package list": package_list.read,
+    "layer table": layer_table.read,
     "layer list": layer_list.read,
 }
 
@@ -33,14 +63,37 @@ def read_text(path: Path) -> str:
     return decoded(data, path)
 
 
+def _not_used(paste: Paste) -> list[str]:
+    """Only their numbers: a line that nothing recognised may hold anything, a password too."""
+    numbers = [number for number, line in paste.lines.items() if re.search(r"[^\W_]", line)]
+    runs: list[list[int]] = []
+    for number in numbers:
+        if not runs or runs[-1][-1] != number - 1:
+            runs.append([])
+        runs[-1].append(number)
+    named = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_NAMED_RANGES]]
+    more = sum(map(len, runs[_NAMED_RANGES:]))
+    where = ", ".join(named) + (f" and {more:,} more" if more else "")
+    which = f"lines {where} were" if numbers[1:] else f"line {where} was"
+    return [f"{paste.place}: {which} not used."] if numbers else []
+
+
 def parse_pasted(text: str, place: str) -> Pasted:
     """What every reader finds in a text. One in which none finds anything is refused."""
     paste, pasted = Paste(text, place), Pasted()
-    pasted.kinds = [kind for kind, read in READERS.items() if read(paste, pasted)]
+    for kind, read in READERS.items():
+        if read(paste, pasted):
+            pasted.kinds.append(kind)
     if not pasted.kinds:
         raise MatrixError(
             f"{place} {'is not' if text.strip() else 'is empty. It should be'} a run, a bundle, a "
-            f"capture or text of a known kind: {', '.join(READERS)}."
+            f"capture or text of a known kind: {', '.join(READERS)}. A list of your own needs a "
+            "unit, as in `conv1: 1.5 ms`, or a header such as `layer,time_ms`."
         )
+    if not pasted.has_unit:
+        pasted.notes.append(
+            f"{place} gives its layers no unit. They are shown as ms, which they may not be."
+        )
+    pasted.notes += _not_used(paste)
     pasted.facts = redact_tree(pasted.facts)
     return pasted

@@ -1,0 +1,104 @@
+"""Reads the settings and the summary that OpenVINO's benchmark_app prints."""
+
+import re
+
+from matrix.errors import MatrixError
+from matrix.share.pasted.reader import (
+    AT_ONCE,
+    BATCH,
+    SHAPES,
+    Figure,
+    Paste,
+    Pasted,
+    at_once,
+    timed_by,
+)
+from matrix.share.pasted.units import NUMBER, UNIT, in_ms
+
+_TIME = rf":\s*({NUMBER}) ?({UNIT})"
+_STEP = re.compile(r"\[Step \d+/11\] .*")
+_COUNT = re.compile(r"Count:\s*(\d{1,12}) iterations")
+_DURATION = re.compile(rf"Duration{_TIME}")
+_THROUGHPUT = re.compile(rf"Throughput:\s*({NUMBER}) FPS")
+_HEADING = re.compile(r"Latency:.*")
+_GROUPS = re.compile(r"Latency for each data shape group:")
+_FIGURES = {
+    Figure.MEAN: re.compile(rf"(?:Average|AVG|Avg){_TIME}"),
+    # Before 2022 the median stood alone, as `Latency`.
+    Figure.MEDIAN: re.compile(rf"(?:Median|Latency){_TIME}"),
+}
+_REQUESTS = re.compile(
+    r"\[Step 10/11\] .*inference (?:synchronously|asynchronously, (\d{1,9}) inference requests).*"
+)
+_BATCH = re.compile(r"(?:Model|Network) batch size: (\d+)")
+_SHAPE = re.compile(r"(\S+) \(node: .*\) : \w+ / \S+ / (\[.*\])")
+_BUILD = re.compile(r"Build \.{3,} (\S+)")
+_DEVICES = re.compile(r"Execution Devices: ?\[(.*)\]")
+_PROPERTY = re.compile(r"([A-Z]+(?:_[A-Z]+)+|AFFINITY): (.+)")
+_REST = re.compile(rf"Latency:|(?:Min|MIN|Max|MAX|\(?\d+ percentile\)?){_TIME}")
+
+
+def _is_there(paste: Paste) -> bool:
+    """Any program may print a latency and a throughput, but not with these."""
+    has_heading = paste.has(_HEADING) and all(map(paste.has, _FIGURES.values()))
+    beside_count = paste.has(_COUNT) and any(map(paste.has, (_DURATION, _HEADING, _THROUGHPUT)))
+    return has_heading or beside_count or paste.has(_STEP)
+
+
+def _without_groups(paste: Paste) -> None:
+    """With -pcseq, the figures are given again for each shape."""
+    for start, _ in paste.matches(_GROUPS):
+        end = next((n for n, _ in paste.matches(_THROUGHPUT) if n > start), None)
+        paste.take(n for n in paste.lines if start <= n and (end is None or n < end))
+
+
+def _conditions(paste: Paste, latency_ms: float) -> dict[str, str]:
+    found = {}
+    count, duration = paste.taken_once(_COUNT), paste.taken_once(_DURATION)
+    if requests := paste.taken_once(_REQUESTS):
+        found[AT_ONCE] = at_once(int(requests[1] or 1))
+    elif count and duration and latency_ms and float(duration[1]):
+        found[AT_ONCE] = at_once(int(count[1]) * latency_ms / in_ms(duration[1], duration[2]))
+    for batch in paste.taken(_BATCH):
+        found[BATCH] = batch[1]
+    # The ports are listed again once they have been reshaped.
+    if shapes := {port[1]: port[2] for port in paste.taken(_SHAPE)}:
+        found[SHAPES] = " ".join(sorted(shapes.values()))
+    return found
+
+
+def _setting(value: str) -> str:
+    """Releases spell one value `PerformanceMode.LATENCY` and `LATENCY`, or `True` and `YES`."""
+    value = re.sub(r"^[A-Z][A-Za-z]+\.(?=[A-Z])", "", value)
+    return {"True": "YES", "False": "NO"}.get(value, value)
+
+
+def _facts(paste: Paste) -> dict[str, str]:
+    facts = {f"benchmark_app.{line[1]}": _setting(line[2]) for line in paste.taken(_PROPERTY)}
+    for build in paste.taken(_BUILD)[:1]:
+        facts["benchmark_app.OpenVINO"] = build[1]
+    for devices in paste.taken(_DEVICES):
+        facts["benchmark_app.EXECUTION_DEVICES"] = devices[1].replace("'", "").strip()
+    return facts
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    if not _is_there(paste):
+        return False
+    timed_by("benchmark_app", paste, pasted)
+    _without_groups(paste)
+    for figure, line in _FIGURES.items():
+        if (found := paste.taken_once(line)) and float(found[1]):
+            pasted.figures[figure] = in_ms(found[1], found[2])
+    pasted.conditions |= _conditions(paste, next(iter(pasted.figures.values()), 0))
+    if (found := paste.taken_once(_THROUGHPUT)) and float(found[1]):
+        pasted.figures[Figure.THROUGHPUT] = 1e3 / float(found[1])
+    if not (pasted.figures or pasted.ms):
+        raise MatrixError(
+            f"{paste.place}: benchmark_app's output has no latency or throughput. Paste it to its "
+            "end, from a run that finished."
+        )
+    pasted.describe("benchmark_app", _facts(paste))
+    paste.taken(_STEP)
+    paste.taken(_REST)
+    return True

@@ -1,0 +1,66 @@
+"""Reads the output of `python -m torch.utils.collect_env`. Its `CPU:` part is lscpu's."""
+
+import re
+
+from packaging.utils import canonicalize_name
+
+from matrix.share.pasted import conda_list
+from matrix.share.pasted.reader import Paste, Pasted
+
+_MARK = re.compile(r"PyTorch version\s*: .*|Versions of relevant libraries:?")
+_LINE = re.compile(
+    r"(PyTorch version|Is debug build|\w+ used to build PyTorch|OS|Python platform|Is \w+ available"
+    r"|(?:GCC|Clang|CMake|Libc|Python|Nvidia driver|cuDNN|\w+ runtime|Intel GPU driver) version"
+    r"|CUDA_MODULE_LOADING set to|GPU models and configuration|Caching allocator config)\s*:(.*)"
+)
+_GPU = re.compile(r"(?:GPU models and configuration\s*: *)?GPU \d+: (.+)")
+_CUDNN = re.compile(r"(?:/|[A-Z]:\\).*[/\\]((?:lib)?cudnn[^/\\]*)")
+_PIP = re.compile(r"\[pip3?\] ([A-Za-z\d][\w.-]*)==(\S+)")
+_CONDA = re.compile(rf"\[conda\] {conda_list.ROW.pattern}", re.IGNORECASE)
+# On Windows, the processor is described by wmic and not by lscpu.
+_WINDOWS_CPU = re.compile(r"(Name|Manufacturer|MaxClockSpeed|L2CacheSize)(?:=|: )(.+)")
+_WINDOWS_MARK = re.compile(r"DeviceID(?:=|: )CPU\d+")
+_REST = re.compile(
+    r"Collecting environment information\.\.\.|CPU:|Versions of relevant libraries:?"
+    r"|\[(pip3?|conda)\] (Could not collect|No relevant packages)"
+)
+_UNKNOWN = ("", "Could not collect")
+# The keys that a fingerprint has for the same facts.
+_KEYS = {"Nvidia driver version": "gpu.driver"}
+
+
+def _facts(paste: Paste) -> dict[str, str]:
+    gpus = [found[1] for found in paste.taken(_GPU)]
+    libraries = sorted({found[1] for found in paste.taken(_CUDNN)})
+    facts: dict[str, str] = {}
+    for number, found in paste.matches(_LINE):
+        label, value = found[1], " ".join(found[2].split())
+        key = _KEYS.get(label, f"collect_env.{label}")
+        if label == "Python version":
+            # The rest is the day that it was built.
+            key, value = "python.version", value.partition(" ")[0]
+        if value not in _UNKNOWN and facts.setdefault(key, value) != value:
+            raise paste.error(number, f"{label} is given twice. Keep one machine in each file.")
+        paste.take([number])
+    if gpus:
+        facts |= {"gpu.name": ", ".join(dict.fromkeys(gpus)), "gpu.count": str(len(gpus))}
+    if libraries:
+        facts["collect_env.cuDNN version"] = " ".join(libraries)
+    if paste.taken(_WINDOWS_MARK):
+        for found in paste.taken(_WINDOWS_CPU):
+            facts["cpu.model" if found[1] == "Name" else f"collect_env.{found[1]}"] = found[2]
+    return facts
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    marks = len(list(paste.matches(_LINE)))
+    if not (paste.has(_PIP) or paste.has(_CONDA) or (paste.has(_MARK) and marks > 1)):
+        return False
+    pasted.describe("collect_env", _facts(paste))
+    # It lists only the packages that PyTorch cares about, so these are listings of their own.
+    if pip := {f"packages.{canonicalize_name(line[1])}": line[2] for line in paste.taken(_PIP)}:
+        pasted.describe("collect_env's pip", pip)
+    if conda := dict(map(conda_list.package, paste.taken(_CONDA))):
+        pasted.describe("collect_env's conda", conda)
+    paste.taken(_REST)
+    return True

@@ -1,0 +1,62 @@
+"""Reads the output of `docker info`: what the daemon runs on, and how it runs containers."""
+
+import re
+
+from matrix.share.pasted.reader import Paste, Pasted
+
+_FACT = re.compile(
+    r"(Context|Server Version|Storage Driver|Backing Filesystem|Logging Driver|Cgroup Driver"
+    r"|Cgroup Version|Runtimes|Default Runtime|containerd version|runc version|Default Isolation"
+    r"|Kernel Version|Operating System|OS Version|OSType|Architecture|CPUs|Total Memory): +(.+)"
+)
+_MARK = re.compile(r"(Server Version|Storage Driver|Cgroup Driver|Default Runtime|OSType): .+")
+_SECURITY = re.compile(
+    r"(apparmor|seccomp|selinux|rootless|cgroupns|userns|no-new-privileges)|Profile: (\S+)"
+)
+_WARNING = re.compile(r"WARNING: (No .* support|.* is disabled)")
+_START = re.compile(r"Client:.*|Server:|Containers: \d+")
+# Before 19.03 the server's lines were not indented.
+_OUTERMOST = re.compile(
+    r"(Client|Server|Containers|Images|Plugins|Swarm|Init Binary|init version|Security Options|Name"
+    r"|ID|Docker Root Dir|Debug Mode.*|Registry|Labels|Experimental|Insecure Registries"
+    r"|Live Restore Enabled):.*"
+)
+
+
+def _extent(paste: Paste) -> list[int]:
+    """Its lines. Counts, names and paths among them say nothing about speed, and are not kept."""
+    first = next(paste.matches(_FACT))[0]
+    start = min(first, next((number for number, _ in paste.matches(_START)), first))
+    inside = []
+    for number, line in paste.lines.items():
+        if number < start:
+            continue
+        if not (line[0].isspace() or any(p.fullmatch(line) for p in (_FACT, _OUTERMOST, _WARNING))):
+            if number > first:
+                break
+            continue
+        inside.append(number)
+    return inside
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    if not paste.has(_MARK) or len(list(paste.matches(_FACT))) < 2:
+        return False
+    inside, facts = set(_extent(paste)), dict[str, str]()
+    for number, found in paste.matches(_FACT):
+        label, value = found.groups()
+        value = " ".join(sorted(value.split())) if label == "Runtimes" else value
+        # lscpu has this label too.
+        if label == "Architecture" and number not in inside:
+            continue
+        if facts.setdefault(f"docker.{label}", value) != value:
+            raise paste.error(number, f"{label} is given twice. Keep one daemon in each file.")
+        inside.add(number)
+    options = [found[1] or f"profile={found[2]}" for found in paste.taken(_SECURITY)]
+    warnings = [found[1] for found in paste.taken(_WARNING)]
+    for label, items in (("Security Options", options), ("Warnings", warnings)):
+        if items:
+            facts[f"docker.{label}"] = ", ".join(sorted(set(items)))
+    pasted.describe("docker info", facts)
+    paste.take(inside)
+    return True

@@ -1,0 +1,82 @@
+"""Turns the rows of any table into layer times, and checks them against the table's total."""
+
+import math
+import re
+from typing import NamedTuple
+
+from matrix.share.pasted.reader import Paste, Pasted, operator_in
+
+# Rounding in print, and the little that a runtime does between layers.
+_SLACK = 0.02
+CUT = re.compile(r"[\s|,;\[\](]*(\.{2,}|…)[\s|,;.\[\])]*")
+
+
+class Row(NamedTuple):
+    line: int
+    name: str
+    ms: float
+    operator: str = ""
+
+
+def check_once_each(rows: list[Row], paste: Paste) -> None:
+    seen = set()
+    for row in rows:
+        if row.name in seen:
+            raise paste.error(
+                row.line, f"{row.name[:60]} is listed twice. Keep one inference in each file."
+            )
+        seen.add(row.name)
+
+
+def total_of_shares(rows: list[Row], percents: list[float], step: float) -> Row | None:
+    """The sum of the rows, if their percentages, rounded to `step`, show that none is missing."""
+    # Rounding errors mostly cancel. Their worst case would hide a large layer in a long table.
+    is_whole = abs(sum(percents) - 100) <= step * max(1, len(rows) ** 0.5)
+    return Row(rows[-1].line, "Total", sum(row.ms for row in rows)) if is_whole else None
+
+
+def add_layers(
+    rows: list[Row], total: Row | None, paste: Paste, pasted: Pasted, step_ms: float = 0
+) -> None:
+    """Rows of one name are added up. `step_ms` is what their times were rounded to."""
+    if pasted.ms:
+        raise paste.error(rows[0].line, "this is a second table of layers. Keep one in each file.")
+    for row in rows:
+        pasted.ms[row.name] = pasted.ms.get(row.name, 0) + row.ms
+        pasted.operators[row.name] = row.operator or operator_in(row.name)
+    if not total:
+        return
+    listed, rounding = sum(pasted.ms.values()), step_ms * len(rows) / 2
+    if listed > total.ms * (1 + _SLACK) + rounding:
+        raise paste.error(
+            total.line,
+            f"the total, {total.ms:g} ms, is less than the layers' sum of {listed:g} ms. Give "
+            "each its unit, and remove any line that is not a layer or is there twice.",
+        )
+    pasted.total_ms = total.ms
+    pasted.complete = listed >= total.ms * (1 - _SLACK / 10) - rounding
+
+
+def _like_a_total(rows: list[Row]) -> Row | None:
+    """A first or last row that is the sum of the others, under a name such as `forward`."""
+    half = sum(row.ms for row in rows) / 2
+    edges = (rows[-1], rows[0]) if sum(row.ms > 0 for row in rows) > 2 else ()
+    return next((row for row in edges if math.isclose(row.ms, half, rel_tol=1e-3)), None)
+
+
+def add_typed_layers(rows: list[Row], totals: list[Row], paste: Paste, pasted: Pasted) -> None:
+    """For a list of somebody's own, which may have no total, and `...` for what was left out."""
+    check_once_each([*rows, *(total._replace(name="the total") for total in totals)], paste)
+    unsure = None if totals else _like_a_total(rows)
+    add_layers([row for row in rows if row != unsure], next(iter(totals), None), paste, pasted)
+    paste.take(row.line for row in (*rows, *totals))
+    if unsure:
+        pasted.notes.append(
+            f"{paste.place}:{unsure.line}: {unsure.name[:60]} is the sum of the other rows, so it "
+            "is left out. Name it Total, or if it is a layer, add a Total."
+        )
+    elif paste.taken(CUT):
+        pasted.complete = False
+    elif not totals:
+        pasted.total_ms, pasted.is_summed = sum(pasted.ms.values()), True
+        pasted.notes.append(f"{paste.place} gives no total, so its listed layers are summed.")

@@ -1,0 +1,141 @@
+"""Reads a CSV or another table of layers by its header, whatever other columns it has."""
+
+import re
+from typing import NamedTuple
+
+from matrix.share.pasted.cells import ALIGNED, Header, find_header, rows_under
+from matrix.share.pasted.layer_rows import CUT, Row, add_typed_layers
+from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.units import TYPED_NUMBER, UNIT, in_ms, typed_numbers, unit_in
+
+# Titles, with only their letters. An earlier pattern is preferred.
+_NAMES = (r"(layer|node|op|operator|kernel|module)name|name", r"layers?|nodes?|module|stage")
+_OPERATORS = (r"(layer|node|op|operator)?type", r"op|operator|operation")
+_TIME = re.compile(r"time|latency|dur(ation)?\b|elapsed|\b(mean|avg|average|median)\b")
+_NOT_A_TIME = re.compile(
+    r"%|percent|stamp|bytes|flop|cycle|\b(pct|share|ratio|start|begin|end|date|std|stdev|var|cumul"
+    r"|count|mem|[kmg]i?b\b)"
+)
+# What a column of times may be, in the order that they are preferred.
+_STATISTICS = {
+    "mean": r"mean|avg|average",
+    "median": r"median|p50",
+    "": "",
+    "minimum": r"min(imum)?|best",
+    "sum": r"total|sum",
+    "maximum": r"max(imum)?",
+    "percentile": r"p\d\d+",
+}
+_CELL = re.compile(rf"({TYPED_NUMBER}) ?({UNIT})?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?(total|sum|overall)( time)?:?", re.IGNORECASE)
+
+
+class _Columns(NamedTuple):
+    name: int
+    operator: int | None
+    time: int
+    unit: int | None
+
+
+def _first(titles: list[str], patterns: tuple[str, ...]) -> int | None:
+    letters = [re.sub(r"[^a-z]", "", title) for title in titles]
+    found = (i for p in patterns for i, title in enumerate(letters) if re.fullmatch(p, title))
+    return next(found, None)
+
+
+def _words(title: str) -> str:
+    return title.replace("_", " ")
+
+
+def _unit(title: str) -> str:
+    """A title such as `timeMs` has lost its capital by now."""
+    joined = re.search(r"(?:time|latency|duration|mean|avg|average|median)([mun]s)$", title)
+    return joined[1] if joined else unit_in(re.sub(r" (?=[mun]s$)", "_", title))
+
+
+def _times(titles: list[str]) -> list[int]:
+    return [
+        i
+        for i, title in enumerate(titles)
+        if (_unit(title) or _TIME.search(_words(title))) and not _NOT_A_TIME.search(_words(title))
+    ]
+
+
+def _statistic(title: str) -> str:
+    named = (s for s, word in _STATISTICS.items() if s and re.search(rf"\b({word})", _words(title)))
+    return next(named, "")
+
+
+def _is_header(titles: list[str]) -> bool:
+    is_named = _first(titles, _NAMES + _OPERATORS) is not None
+    return is_named and bool(_times(titles)) and not any(map(_CELL.fullmatch, titles))
+
+
+def _columns(header: Header, paste: Paste) -> _Columns:
+    titles, order = header.titles, list(_STATISTICS)
+    ranks = {i: order.index(_statistic(titles[i])) for i in _times(titles)}
+    best = [i for i, rank in ranks.items() if rank == min(ranks.values())]
+    if len(best) > 1:
+        raise paste.error(
+            header.line,
+            f"{' and '.join(repr(titles[i][:40]) for i in best[:4])} could each be the layers' "
+            "time. Keep one of them in each file.",
+        )
+    name = _first(titles, _NAMES + _OPERATORS)
+    assert name is not None
+    return _Columns(name, _first(titles, _OPERATORS), best[0], _first(titles, ("units?",)))
+
+
+def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[str]]:
+    """The rows with a cell for each title. Remarks at the end may be missing, but no number."""
+    rows, width = rows_under(header, paste), len(header.titles)
+    whole = [row for row in rows.values() if len(row) == width]
+    numeric = [i for i in range(width) if any(_CELL.fullmatch(row[i]) for row in whole)]
+    least = max(columns.name, columns.time, *numeric) + 1
+    fitting = {
+        number: row + [""] * (width - len(row))
+        for number, row in rows.items()
+        if len(row) >= least and not any(row[width:]) and _CELL.fullmatch(row[columns.time])
+    }
+    for number in rows.keys() - fitting.keys() if fitting else ():
+        if min(fitting) < number < max(fitting) and not CUT.match(paste.lines[number]):
+            raise paste.error(
+                number,
+                f"this row has no time under {header.titles[columns.time][:40]!r}, or other "
+                "columns than the header. Correct or remove it.",
+            )
+    return fitting
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    header = None if pasted.tool or pasted.ms else find_header(paste, _is_header)
+    if not header:
+        return False
+    columns = _columns(header, paste)
+    table, title = _fitting(header, columns, paste), header.titles[columns.time]
+    if not table:
+        raise paste.error(header.line, f"no row has a time under {title[:40]!r}. Paste them too.")
+    times = {n: found for n, row in table.items() if (found := _CELL.fullmatch(row[columns.time]))}
+    numbers = typed_numbers({number: found[1] for number, found in times.items()}, paste.place)
+    units = {
+        number: times[number][2] or (_unit(title) if columns.unit is None else row[columns.unit])
+        for number, row in table.items()
+    }
+    pasted.has_unit = any(units.values())
+    rows, totals = list[Row](), list[Row]()
+    for number, row in table.items():
+        if pasted.has_unit and not re.fullmatch(UNIT, units[number], re.IGNORECASE):
+            raise paste.error(number, "this time has no known unit, though others have. Give it.")
+        operator = "" if columns.operator is None else row[columns.operator]
+        name = row[columns.name] or next(filter(_TOTAL.fullmatch, row), "")
+        # In aligned columns, an empty cell moves all those after it.
+        if not name or (header.separator == ALIGNED and re.fullmatch(r"\d+\.\d+", name)):
+            raise paste.error(number, "this row has no name. Correct or remove it.")
+        layer = Row(number, name, in_ms(numbers[number], units[number] or "ms"), operator)
+        (totals if _TOTAL.fullmatch(name) else rows).append(layer)
+    if not rows:
+        raise paste.error(header.line, "the table has a total and no layers. Paste them too.")
+    add_typed_layers(rows, totals, paste, pasted)
+    clock = re.search(r"\b(self|cpu|gpu|cuda)", _words(title))
+    pasted.statistic = " ".join(filter(None, (_statistic(title), clock and clock[1].upper())))
+    return True

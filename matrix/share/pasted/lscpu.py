@@ -1,0 +1,81 @@
+"""Reads the output of lscpu, in English: flat, or in the sections that it shows a terminal."""
+
+import re
+
+from matrix.share.pasted.reader import Paste, Pasted
+
+_LABEL = re.compile(
+    r"Architecture|CPU op-mode\(s\)|Address sizes|Byte Order|CPU\(s\)|O(n|ff)-line CPU\(s\) list"
+    r"|(BIOS )?(Vendor ID|Model name|CPU family)|Model|Stepping|Flags|Frequency boost|BogoMIPS"
+    r"|(Thread|Core|Socket|Book)\(s\) per \w+|(Socket|Cluster|Book|Drawer)\(s\)|CPU.* MHz"
+    r"|Virtualization( type| features)?|Hypervisor vendor|L\d[di]?( cache)?|Caches( \(.*\))?"
+    r"|NUMA( node\(s\)| node\d+ CPU\(s\))?|Vulnerabilit(ies|y .+)"
+)
+_LINE = re.compile(r"(\s*)([^\s:][^:]{0,60}):(?:\s+|$)(.*)")
+_LEAST_LABELS = 3
+# The clock of the moment.
+_PASSING = re.compile(r"BogoMIPS|CPU MHz|CPU\(s\) scaling MHz")
+# The keys that a fingerprint has for the same facts, and the flags that it keeps.
+_KEYS = {"Architecture": "cpu.architecture", "Model name": "cpu.model", "CPU(s)": "cpu.count"}
+_FEATURES = re.compile(r"sse4_\d|avx\w*|fma|f16c|amx\w*|asimd\w*|neon|sve\w*|bf16|i8mm")
+# A label, the column that its value starts in, and its lines.
+Entry = tuple[str, int, dict[int, str]]
+
+
+def _entries(paste: Paste) -> list[Entry]:
+    """The longest run of lines that are lscpu's. `docker info` has an Architecture too."""
+    runs: list[list[Entry]] = [[]]
+    # Under this heading's indentation, the labels lack the word that they have in the flat form.
+    vulnerabilities: int | None = None
+    for number, line in paste.lines.items():
+        run, found = runs[-1], _LINE.fullmatch(line)
+        column = run[-1][1] if run else 0
+        if column and line[:column].isspace():
+            run[-1][2][number] = line
+        elif found and vulnerabilities is not None and len(found[1]) > vulnerabilities:
+            run.append((f"Vulnerability {found[2]}", found.start(3), {number: line}))
+        elif found and _LABEL.fullmatch(found[2]):
+            vulnerabilities = len(found[1]) if found[2] == "Vulnerabilities" else None
+            label = re.sub(r"^(L\d[di]?)$", r"\1 cache", found[2])
+            run.append((label, found.start(3), {number: line}))
+        elif run and not (found and column == found.start(3)):
+            runs.append([])
+            vulnerabilities = None
+    return [entry for run in runs if len(run) >= _LEAST_LABELS for entry in run]
+
+
+def _breaks_words(entries: list[Entry]) -> int | None:
+    """The terminal's width, if this lscpu wraps values there and not between words."""
+    widths = [len(line) for _, _, lines in entries for line in list(lines.values())[:-1]]
+    return max(widths) if len(widths) > 2 and max(widths) - min(widths) <= 1 else None
+
+
+def _value(entry: Entry, width: int | None) -> str:
+    _, column, lines = entry
+    parts = (line[column:] + ("" if len(line) == width else " ") for line in lines.values())
+    return " ".join("".join(parts).split())
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    entries = _entries(paste)
+    if not any(label in _KEYS for label, _, _ in entries):
+        return False
+    width, values = _breaks_words(entries), dict[str, list[str]]()
+    for entry in entries:
+        label, _, lines = entry
+        paste.take(lines)
+        if (value := _value(entry, width)) and not _PASSING.fullmatch(label):
+            values.setdefault(label, []).append(value)
+            if label in ("Architecture", "CPU(s)") and value != values[label][0]:
+                raise paste.error(min(lines), "this is a second machine. Keep one in each file.")
+    flags = sorted(set(" ".join(values.pop("Flags", [])).split()))
+    # A processor with big and little cores has a model name for each.
+    facts = {
+        _KEYS.get(label, f"lscpu.{label}"): ", ".join(dict.fromkeys(found))
+        for label, found in values.items()
+    }
+    if flags:
+        facts["cpu.features"] = " ".join(filter(_FEATURES.fullmatch, flags))
+        facts["lscpu.Other flags"] = " ".join(f for f in flags if not _FEATURES.fullmatch(f))
+    pasted.describe("lscpu", facts)
+    return True

@@ -1,0 +1,118 @@
+"""Reads nvidia-smi: its table, -q, -L, or --query-gpu as CSV. The load of the moment is left."""
+
+import re
+
+from matrix.share.pasted.cells import find_header, rows_under
+from matrix.share.pasted.reader import Paste, Pasted
+
+_VERSION = r"\d+(?:\.\d+)+"
+# Since 610 the driver is called KMD, and CUDA's part of it UMD.
+_BANNER = re.compile(
+    rf"\|\s*NVIDIA-SMI \S+\s+(?:Driver|KMD) Version: (?P<driver>{_VERSION})\s+"
+    rf"(?:CUDA (?:UMD )?Version: (?:(?P<cuda>{_VERSION})|N/A|ERR!)\s+)?\|"
+)
+_CARD = re.compile(
+    r"\|\s*\d+\s+(?P<name>\S.*?)\s+(?:(?P<persistence>On|Off)|(?P<driver_model>WDDM|TCC|MCDM)|N/A)"
+    r"\s*\|\s*(?:[\dA-Fa-f]+:[\dA-Fa-f:.]+|N/A)\s.*\|"
+)
+_LOAD = re.compile(
+    r"\|[^|]*/\s*(?:(?P<power_limit_w>\d{1,4})W|N/A|ERR!)\s*\|"
+    r"\s*(?:\d+MiB\s*/\s*(?P<memory_mb>\d+)MiB|[^|]*)\s*\|.*\|"
+)
+_BOX = re.compile(r"[|+].*[|+]|\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4}")
+_LISTED = re.compile(r"GPU \d+: (?P<name>.+) \(UUID: .*\)")
+_LOG = re.compile(r"=+NVSMI LOG=+")
+_LOG_LINE = re.compile(r"(\S.*?)\s+: (.+)")
+# For each fact: its fields in --query-gpu, and its sections and labels in -q.
+_QUERIED = {
+    "name": r"(gpu_)?name|.*/Product Name",
+    "driver": r"(driver|kmd)_version|.*/(Driver|KMD) Version",
+    "cuda": r".*/CUDA (UMD )?Version",
+    "architecture": r"compute_cap",
+    "persistence": r"persistence_mode|.*/Persistence Mode",
+    "memory_mb": r"memory\.total|FB Memory Usage/Total",
+    "power_limit_w": r"power\.limit|(GPU )?Power Readings/(Current )?Power Limit",
+    "max_clock_mhz": r"clocks\.max\.sm|Max Clocks/SM",
+}
+_NO_VALUE = re.compile(r"\[.*\]|N/A|Deprecated.*|Unknown Error|")
+_AMOUNT = re.compile(r"(\d{1,9}(?:\.\d+)?)(?: (?:MiB|W|MHz))?")
+Values = list[tuple[str, str]]
+
+
+def _queried(label: str, value: str) -> Values:
+    return [(key, value) for key, labels in _QUERIED.items() if re.fullmatch(labels, label)]
+
+
+def _from_table(paste: Paste) -> Values:
+    if not (paste.has(_BANNER) or paste.has(_CARD)):
+        return []
+    first = min(number for pattern in (_BANNER, _CARD) for number, _ in paste.matches(pattern))
+    box, start = dict(paste.matches(_BOX)), first
+    while start - 1 in box:
+        start -= 1
+    end = next((n for n in paste.lines if n > first and n not in box), max(paste.lines) + 1)
+    lines = filter(None, [paste.taken_once(_BANNER), *paste.taken(_CARD), *paste.taken(_LOAD)])
+    paste.take(range(start, end))
+    return [(key, value) for found in lines for key, value in found.groupdict().items() if value]
+
+
+def _from_log(paste: Paste) -> Values:
+    values, section = [], ""
+    start = next((number for number, _ in paste.matches(_LOG)), None)
+    for number, line in list(paste.lines.items()) if start else ():
+        if number < (start or 0):
+            continue
+        if found := _LOG_LINE.fullmatch(line.strip()[:200]):
+            values += _queried(f"{section}/{found[1]}", found[2])
+        elif line.startswith((" ", "GPU ", "=")):
+            section = line.strip()
+        else:
+            break
+        paste.take([number])
+    return values
+
+
+def _is_query(titles: list[str]) -> bool:
+    fields = [title.partition(" [")[0] for title in titles]
+    return any(_queried(field, "") for field in fields if field != "name")
+
+
+def _from_csv(paste: Paste) -> Values:
+    header = find_header(paste, _is_query)
+    if not header or header.separator != ",":
+        return []
+    values, fields = [], [title.partition(" [")[0] for title in header.titles]
+    for number, row in rows_under(header, paste).items():
+        if len(row) != len(fields):
+            break
+        values += [item for pair in zip(fields, row, strict=True) for item in _queried(*pair)]
+        paste.take([number])
+    return values
+
+
+def _as_fingerprint(key: str, value: str) -> str:
+    if key == "persistence":
+        return {"Enabled": "On", "Disabled": "Off"}.get(value, value)
+    if key not in ("memory_mb", "power_limit_w", "max_clock_mhz"):
+        return value
+    found = _AMOUNT.fullmatch(value)
+    return f"{float(found[1]):.{2 if key == 'power_limit_w' else 0}f}" if found else ""
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    listed = [("name", found["name"]) for found in paste.taken(_LISTED)]
+    forms = [listed, _from_log(paste), _from_csv(paste), _from_table(paste)]
+    facts: dict[str, str] = {}
+    for values in filter(None, forms):
+        known: dict[str, list[str]] = {}
+        for key, value in values:
+            if not _NO_VALUE.fullmatch(value := _as_fingerprint(key, value)):
+                known.setdefault(f"gpu.{key}", []).append(value)
+        count = {"gpu.count": str(len(known["gpu.name"]))} if "gpu.name" in known else {}
+        facts = {key: ", ".join(dict.fromkeys(each)) for key, each in known.items()} | count | facts
+    if "..." in facts.get("gpu.name", ""):
+        pasted.notes.append(f"{paste.place}: the GPU's name is cut short. `nvidia-smi -L` has it.")
+    if facts:
+        # What each form leaves out differs, so a fact on one side only is no difference.
+        pasted.facts = facts | pasted.facts
+    return bool(facts)

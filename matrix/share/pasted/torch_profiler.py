@@ -1,0 +1,98 @@
+"""Reads the table of PyTorch's profiler."""
+
+import re
+
+from matrix.share.pasted.cells import cells
+from matrix.share.pasted.layer_rows import Row, add_layers, check_once_each, total_of_shares
+from matrix.share.pasted.reader import Paste, Pasted, timed_by
+from matrix.share.pasted.units import NUMBER, UNIT, in_ms
+
+_HEADER = re.compile(r"Name\s{2,}.*Self CPU.*")
+_TIME = re.compile(rf"({NUMBER})({UNIT})")
+_PERCENT = re.compile(rf"({NUMBER})%?")
+# Early releases had these titles.
+_RENAMED = {
+    "Self CPU total": "Self CPU",
+    "Self CPU total %": "Self CPU %",
+    "Number of Calls": "# of Calls",
+}
+_DEVICE = re.compile(r"Self (?!CPU)[A-Z\d]+")
+_TOTAL = re.compile(rf"(?:Self )?([A-Z\d]+) time total: ({NUMBER})({UNIT})")
+_SHAPES = "Input Shapes"
+Cells = dict[str, str]
+
+
+def _ms(cell: str) -> float:
+    found = _TIME.fullmatch(cell)
+    assert found
+    return in_ms(found[1], found[2])
+
+
+def _row(line: str, titles: list[str], timed: list[str]) -> Cells | None:
+    words = cells(line, "  ")
+    last = titles.index("# of Calls")
+    # A kernel's name may hold two spaces, and an overload's may be empty, so count from here.
+    first = next((i for i, word in enumerate(words) if i and _PERCENT.fullmatch(word)), 0)
+    start = titles.index("Self CPU %")
+    row = dict(zip(titles[start:], words[first:], strict=False))
+    is_whole = len(row) > last - start and re.fullmatch(r"\d{1,12}", row["# of Calls"])
+    if not (first and is_whole and all(_TIME.fullmatch(row[title]) for title in timed)):
+        return None
+    name, shapes = " ".join(words[:first]), row.get(_SHAPES, "[]")
+    # Grouped by shape, an operator has several rows.
+    if shapes != "[]":
+        return row | {"Name": f"{name} {shapes}", "Operator": name}
+    return row | {"Name": name, "Operator": ""}
+
+
+def _on_device(rows: dict[int, Cells], column: str) -> dict[int, Cells]:
+    """A kernel's time is listed twice: in its own row, and in that of the operator that ran it."""
+    operators = {n: row for n, row in rows.items() if _ms(row["Self CPU"])}
+    if any(_ms(row[column]) for row in operators.values()):
+        return operators
+    return {n: row for n, row in rows.items() if n not in operators} or rows
+
+
+def _total(rows: list[Row], chosen: dict[int, Cells], column: str, paste: Paste) -> Row | None:
+    totals = dict(paste.matches(_TOTAL))
+    paste.take(totals)
+    for number, found in totals.items():
+        if f"Self {found[1]}" == column:
+            return Row(number, "Total", in_ms(found[2], found[3]))
+    shares = [_PERCENT.fullmatch(row.get(f"{column} %", "")) for row in chosen.values()]
+    return total_of_shares(rows, [float(share[1]) for share in shares if share], 0.01)
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    """Each operator's own time over all its calls: on the device if there is one, or the CPU."""
+    headers = list(paste.matches(_HEADER))
+    if not headers:
+        return False
+    timed_by("PyTorch's profiler", paste, pasted)
+    start, header = headers[0]
+    if len(headers) > 1:
+        raise paste.error(headers[1][0], "this is a second table. Keep one in each file.")
+    titles = [_RENAMED.get(title, title) for title in cells(header[0], "  ")]
+    needed = ["Self CPU %", "Self CPU", "# of Calls"]
+    if [title for title in titles if title in needed] != needed:
+        raise paste.error(start, f"this header lacks one of {', '.join(needed)}. Paste it whole.")
+    columns = titles[titles.index(needed[0]) : titles.index(needed[-1])]
+    column = next(filter(_DEVICE.fullmatch, columns), "Self CPU")
+    listed = {
+        number: row
+        for number, line in paste.lines.items()
+        if number > start and (row := _row(line, titles, ["Self CPU", column]))
+    }
+    if not listed:
+        raise paste.error(start, "the profiler's table has no whole row. Paste whole lines.")
+    chosen = listed if column == "Self CPU" else _on_device(listed, column)
+    rows = [Row(n, row["Name"], _ms(row[column]), row["Operator"]) for n, row in chosen.items()]
+    # A table of events has a row for each call, and cut names repeat. Averages never repeat whole.
+    averages = [row for row in rows if row.ms and chosen[row.line]["# of Calls"] != "1"]
+    check_once_each([row._replace(name=paste.lines[row.line].strip()) for row in averages], paste)
+    for row in chosen.values():
+        pasted.calls[row["Name"]] = pasted.calls.get(row["Name"], 0) + int(row["# of Calls"])
+    add_layers(rows, _total(rows, chosen, column, paste), paste, pasted)
+    pasted.statistic = column
+    paste.take([start, *listed])
+    return True

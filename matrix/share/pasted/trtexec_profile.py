@@ -1,0 +1,59 @@
+"""Reads the table of layers that TensorRT's trtexec prints with --dumpProfile."""
+
+import re
+
+from matrix.share.pasted.layer_rows import Row, add_layers, check_once_each, total_of_shares
+from matrix.share.pasted.reader import Paste, Pasted, timed_by
+from matrix.share.pasted.units import UNIT, in_ms
+
+# Since 8.6 the name comes last. The median was added in 8.4.
+_HEADER = re.compile(
+    rf"(?P<name_first>Layer\s+)?Time ?\({UNIT}\)\s+Avg\. ?(?:Time )?\((?P<unit>{UNIT})\)\s+"
+    rf"(?P<median>Median ?(?:Time )?\({UNIT}\)\s+)?Time ?\(?\\?%\)?(?(name_first)|\s+Layer)"
+)
+_NUMBER = re.compile(r"\d{1,12}\.\d{1,9}")
+_TITLE = re.compile(r"=== Profile \(.*")
+
+
+def _split(line: str, count: int, name_first: bool) -> tuple[str, list[str]] | None:
+    """A name may hold spaces and numbers, but the count of the other columns is known."""
+    words = line.strip().rsplit(None, count) if name_first else line.strip().split(None, count)
+    name, numbers = (words[0], words[1:]) if name_first else (words[-1], words[:-1])
+    return (name, numbers) if len(words) > count and all(map(_NUMBER.fullmatch, numbers)) else None
+
+
+def read(paste: Paste, pasted: Pasted) -> bool:
+    """Each layer's average. The first column is its sum over however many inferences ran."""
+    headers = list(paste.matches(_HEADER))
+    if not headers:
+        return False
+    timed_by("trtexec", paste, pasted)
+    start, header = headers[0]
+    if len(headers) > 1:
+        raise paste.error(headers[1][0], "this is a second result. Keep one in each file.")
+    rows, percents, total = list[Row](), list[float](), None
+    for number, line in paste.lines.items():
+        found = _split(line, 4 if header["median"] else 3, bool(header["name_first"]))
+        if number < start or not found:
+            continue
+        name, numbers = found
+        row = Row(number, name, in_ms(numbers[1], header["unit"]))
+        if name == "Total":
+            total = row
+            break
+        # The total's row, cut short, is no layer.
+        if not "Total".startswith(name):
+            rows.append(row)
+            percents.append(float(numbers[-1]))
+            step = 10.0 ** -len(numbers[1].partition(".")[2])
+    if not rows:
+        raise paste.error(start, "trtexec's profile has no whole row. Paste whole lines.")
+    paste.take([start, *(row.line for row in (*rows, total) if row)])
+    paste.taken(_TITLE)
+    total = total or total_of_shares(rows, percents, 0.1)
+    # Two layers may have one name, but so may what is left of two wrapped names.
+    if not total or any(start < number < rows[-1].line for number in paste.lines):
+        check_once_each(rows, paste)
+    add_layers(rows, total, paste, pasted, in_ms(step, header["unit"]))
+    pasted.statistic = "mean"
+    return True

@@ -1,0 +1,44 @@
+"""Numbers and units of time, as tools print them and people type them."""
+
+import re
+from collections.abc import Mapping
+
+from matrix.errors import MatrixError
+
+_MS_PER = {
+    **dict.fromkeys(("seconds", "secs", "sec", "s"), 1e3),
+    **dict.fromkeys(("milliseconds", "msec", "ms"), 1.0),
+    **dict.fromkeys(("microseconds", "usec", "us", "µs", "μs"), 1e-3),
+    **dict.fromkeys(("nanoseconds", "nsec", "ns"), 1e-6),
+}
+# ASCII, as `s` would otherwise match other letters when case is ignored.
+UNIT = f"(?a:{'|'.join(_MS_PER)})"
+_EXPONENT = r"(?:[eE][-+]?\d\d?)?"
+NUMBER = rf"\d{{1,12}}(?:\.\d{{1,20}})?{_EXPONENT}"
+_THOUSANDS = r"[1-9]\d{0,2}(?:(?:,\d{3}){1,3}\.|(?:\.\d{3}){1,3},)\d{1,20}"
+TYPED_NUMBER = rf"(?:{_THOUSANDS}|\d{{1,12}}(?:[.,]\d{{1,20}})?{_EXPONENT})"
+_IN_HEADING = re.compile(rf"(?:[(\[_/]|\bin |\btime |^)({UNIT})(?![^\W_])", re.IGNORECASE)
+
+
+def in_ms(number: str | float, unit: str) -> float:
+    return float(number) * _MS_PER[unit.casefold()]
+
+
+def unit_in(heading: str) -> str:
+    """The unit of `time (us)`, `time_ms` or `Times in seconds`, or nothing."""
+    return next(reversed(_IN_HEADING.findall(heading)), "")
+
+
+def typed_numbers(numbers: Mapping[int, str], place: str) -> dict[int, float]:
+    """The numbers of one column, by their line. They may have decimal commas."""
+    commas = {line: text for line, text in numbers.items() if "," in text and "." not in text}
+    if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for text in commas.values()):
+        line, text = next(iter(commas.items()))
+        raise MatrixError(
+            f"{place}:{line}: {text} may be a decimal or thousands. Write it with a point, or "
+            "without the comma."
+        )
+    return {
+        line: float(re.sub(r"[.,](?=.*[.,])", "", text).replace(",", "."))
+        for line, text in numbers.items()
+    }

@@ -1,0 +1,126 @@
+"""Chooses which times of two single samples to compare, and says where they are not alike."""
+
+from dataclasses import dataclass
+
+from matrix.share.pasted.reader import AT_ONCE, Figure, Pasted
+
+# A list that names no statistic is of one inference, which either of these stands for.
+_TYPICAL = ("mean", "median")
+Names = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Times:
+    measure: str
+    baseline_ms: float | None
+    candidate_ms: float | None
+    with_layers: bool
+    # The gap that layers have shares of. None if a total is missing.
+    gap_ms: float | None
+    # Why the two are not the same measurement. With any, there is no ratio and no share.
+    unlike: list[str]
+
+    @property
+    def ratio(self) -> float | None:
+        if self.unlike or not (self.baseline_ms and self.candidate_ms):
+            return None
+        return self.candidate_ms / self.baseline_ms
+
+
+def what_is_timed(side: Pasted) -> str:
+    layers = ["sums over calls" if side.calls else "layer times"] if side.ms else []
+    return ", ".join([*side.figures, *layers])
+
+
+def _shared_figure(old: Pasted, new: Pasted) -> Figure | None:
+    """With several requests at once, a latency depends on how many the tool chose to queue."""
+    is_loaded = old.conditions.get(AT_ONCE) == new.conditions.get(AT_ONCE) == "several"
+    order = [Figure.THROUGHPUT] * is_loaded + list(Figure)
+    return next((item for item in order if item in old.figures and item in new.figures), None)
+
+
+def _total(side: Pasted, other: Pasted) -> float | None:
+    """A list with no total that lacks some of the other's layers may have been cut off."""
+    if side.is_summed and other.ms.keys() - side.ms.keys():
+        return None
+    return side.total_ms
+
+
+def _other_runs(names: Names, old: Pasted, new: Pasted) -> list[str]:
+    found = [
+        f"The two differ in their {condition} ({value} against {new.conditions[condition]})"
+        for condition, value in old.conditions.items()
+        if new.conditions.get(condition, value) != value
+    ]
+    if old.tool != new.tool:
+        first, second = (side.tool or _timer(side) for side in (old, new))
+        return [f"{names[0]} was timed by {first} and {names[1]} by {second}, each in its own way"]
+    return found
+
+
+def _timer(side: Pasted) -> str:
+    if "measurement" in side.kinds:
+        return "matrix"
+    return "onnxruntime's profiler" if "onnxruntime profile" in side.kinds else "another program"
+
+
+def _other_layers(names: Names, old: Pasted, new: Pasted) -> list[str]:
+    found = []
+    statistics = {old.statistic, new.statistic}
+    if len(statistics) > 1 and not ("" in statistics and statistics & set(_TYPICAL)):
+        first, second = (f"{side.statistic or 'plain'} times" for side in (old, new))
+        found.append(f"{names[0]} has {first} and {names[1]} has {second}")
+    if old.has_unit != new.has_unit:
+        found.append(f"{names[old.has_unit]} gives no unit (a first line `in ms` would)")
+    shared = old.calls.keys() & new.calls.keys()
+    if 2 * sum(old.calls[name] != new.calls[name] for name in shared) > len(shared):
+        found.append("Most call counts differ, and these times are sums over calls")
+    return found
+
+
+def comparable_times(names: Names, old: Pasted, new: Pasted) -> Times | None:
+    """None where the two have no kind of time in common."""
+    with_layers = bool(old.ms and new.ms) and bool(old.calls) == bool(new.calls)
+    figure = _shared_figure(old, new)
+    if not (figure or with_layers):
+        return None
+    totals = (_total(old, new), _total(new, old))
+    first, second = (old.figures[figure], new.figures[figure]) if figure else totals
+    # A layer's time is a part of a latency, and not of a throughput.
+    before, after = totals if figure is Figure.THROUGHPUT else (first, second)
+    unlike = _other_runs(names, old, new)
+    unlike = unlike or (_other_layers(names, old, new) if with_layers else [])
+    is_named = old.calls and old.statistic and old.statistic == new.statistic
+    return Times(
+        measure=str(figure or (f"{old.statistic} total" if is_named else "total")),
+        baseline_ms=first,
+        candidate_ms=second,
+        with_layers=with_layers,
+        gap_ms=after - before if before and after else None,
+        unlike=[f"{reason}, so there is no ratio." for reason in unlike],
+    )
+
+
+def cautions(names: Names, old: Pasted, new: Pasted, times: Times | None) -> list[str]:
+    """What makes the times less sure, or keeps some of them from being compared."""
+    if not times:
+        held = [what_is_timed(side) or "no times" for side in (old, new)]
+        is_expected = "measurement" in (*old.kinds, *new.kinds) and "no times" in held
+        if is_expected or held == ["no times"] * 2:
+            return []
+        return [f"No times are compared: {names[0]} has {held[0]}, and {names[1]} has {held[1]}."]
+    found = list(times.unlike)
+    if not times.with_layers:
+        if bool(old.ms) != bool(new.ms) and "measurement" not in (*old.kinds, *new.kinds):
+            found.append("Only one of the two has layer times, so none are compared.")
+        return found
+    if not found and not old.tool and _timer(old) != _timer(new):
+        found.append(
+            f"{names[0]} was timed by {_timer(old)} and {names[1]} by {_timer(new)}, which alone "
+            "can make a gap."
+        )
+    if 2 * len(old.ms.keys() & new.ms.keys()) < min(len(old.ms), len(new.ms)):
+        found.append("Few layer names are in both, so the models or the runtimes may differ.")
+    if not times.unlike and any(new.calls.get(n, count) != count for n, count in old.calls.items()):
+        found.append("The call counts differ, so the two traces do not cover the same work.")
+    return found
