@@ -126,6 +126,12 @@ def test_requests_are_averaged_without_those_that_never_ran():
     assert (pasted.ms["stem"], pasted.total_ms) == pytest.approx((0.5, 0.6))
 
 
+def test_a_profile_padded_to_a_very_long_name(sample):
+    padded = sample("trtexec_profile_8.txt").replace("[I] ", "[I] " + " " * 3000)
+    pasted = parse_pasted(padded.replace("head...", "node + " * 400), "a")
+    assert (len(pasted.ms), pasted.total_ms, pasted.complete) == (3, 0.5, True)
+
+
 def test_cut_names_line_up_with_whole_ones(sample):
     summary = against(sample("benchmark_app_pc.txt"), sample("benchmark_app_counters.csv"))
     layers = summary.comparisons[0].layers
@@ -211,6 +217,7 @@ def test_a_list_with_no_total_that_lacks_layers_has_no_ratio():
         "| Layer | Time |\n|:--|--:|\n| `stem conv` | **1.5 ms** |\n| head 2 | 250 µs |",
         "name,start_us,duration,unit\nstem conv,0,0.0015,s\nhead 2,1500,250,us",
         'op\ttimeUs\tmemory MB\nstem conv\t"1,500.0"\t3\nhead 2\t250\t4',
+        "Layer;Time \uff08us\uff09\nstem conv;1\u202f500,0\nhead 2;250",
         "Layer      Time [ms]   Note\nstem conv  1.5\nhead 2     0.25        new",
     ],
 )
@@ -245,6 +252,8 @@ def test_a_missing_unit_is_said():
         ("&&&& FAILED TensorRT.trtexec # trtexec", "from a run that passed"),
         ("layer,before_ms,after_ms\nx,1,2", "a:1: 'before_ms' and 'after_ms' could each"),
         ("layer,ms\nx,1\ny,2,5\nz,3", "a:3: this row has no time"),
+        ("layer,ms\nx,n/a\ny,2", "a:2: this row has no time"),
+        ("layer,ms\nx,1\ny,#REF!", "a:3: this row has no time"),
         ("layer,ms\nx,1\nx,2", "a:3: x is listed twice"),
         ("layer,time\nx,1 ms\ny,2", "a:3: this time has no known unit"),
         ("x: 1 ms\ny: 2\nz: 3 us", "a:2: this time has no unit"),

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from matrix.share.pasted.cells import find_header, rows_under
 from matrix.share.pasted.layer_rows import Row, add_layers, check_once_each
 from matrix.share.pasted.reader import Paste, Pasted, cut_name, timed_by
-from matrix.share.pasted.units import NUMBER, TYPED_NUMBER, UNIT, in_ms, typed_numbers, unit_in
+from matrix.share.pasted.units import CELL_NUMBER, NUMBER, UNIT, in_ms, typed_numbers, unit_in
 
-_STATUS = r"(?:Status\.)?(?:EXECUTED|NOT_RUN|OPTIMIZED_OUT)"
+_STATUS = r"(?:Status\.)?(?i:EXECUTED|NOT_RUN|OPTIMIZED_OUT)"
 # Some releases print the columns with no space between them.
 _PRINTED = re.compile(rf"(?P<name>\S.*?)\s*{_STATUS}\s*layerType: (?P<rest>.*)")
 _OPERATOR = re.compile(r"\s*(\S+?)\s*(?:execType|realTime)")
@@ -97,7 +97,7 @@ def _tabled(paste: Paste, pasted: Pasted) -> list[_Request]:
             _STATUS, row.get("execstatus", "")
         )
         is_whole = len(row) >= len(set(header.titles) - {""})
-        if not (is_named and is_whole and re.fullmatch(TYPED_NUMBER, row.get(column, ""))):
+        if not (is_named and is_whole and re.fullmatch(CELL_NUMBER, row.get(column, ""))):
             raise paste.error(number, "this row does not fit its header. Use the original file.")
     times = typed_numbers({number: row[column] for number, row in rows.items()}, paste.place)
     requests = [_Request()]

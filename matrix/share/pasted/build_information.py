@@ -8,7 +8,7 @@ from matrix.share.pasted.reader import Paste, Pasted
 _ONNXRUNTIME = "ORT Build Info"
 _BUILD_START = "General configuration for OpenCV"
 _BUILD_SECTIONS = re.compile(r" *(CPU/HW features|OpenCV modules|Other third-party libraries):")
-_END = re.compile(r"\W*-{20,}\W*")
+_END = re.compile(r"\s*-{20,}['\"\s]*")
 
 
 def describe(text: str, pasted: Pasted) -> bool:

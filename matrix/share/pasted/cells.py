@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ class Header(NamedTuple):
 
 
 def cells(line: str, separator: str) -> list[str]:
+    # A spreadsheet may write full-width digits and brackets, or a thin space in a number.
+    line = unicodedata.normalize("NFKC", line)
     if separator == ALIGNED:
         return re.split(r"\s{2,}", line.strip())
     if separator == "|":

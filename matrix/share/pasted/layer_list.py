@@ -132,7 +132,8 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     if 2 * len(summary) >= len(rows):
         return False
     rows = _without_titles({n: found for n, found in rows.items() if n not in summary})
-    above = [number for number in tidy if number < min(rows) and number not in totals][-2:]
+    first = min(rows)
+    above = [number for number in tidy if number < first and number not in totals][-2:]
     heading = "\n".join(tidy[number] for number in above if number not in summary)
     if not _is_a_list(rows, bool(totals), heading):
         return False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from matrix.share.pasted.cells import ALIGNED, Header, find_header, rows_under
 from matrix.share.pasted.layer_rows import CUT, Row, add_typed_layers
 from matrix.share.pasted.reader import Paste, Pasted
-from matrix.share.pasted.units import TYPED_NUMBER, UNIT, in_ms, typed_numbers, unit_in
+from matrix.share.pasted.units import CELL_NUMBER, UNIT, in_ms, typed_numbers, unit_in
 
 # Titles, with only their letters. An earlier pattern is preferred.
 _NAMES = (r"(layer|node|op|operator|kernel|module)name|name", r"layers?|nodes?|module|stage")
@@ -26,7 +26,7 @@ _STATISTICS = {
     "maximum": r"max(imum)?",
     "percentile": r"p\d\d+",
 }
-_CELL = re.compile(rf"({TYPED_NUMBER}) ?({UNIT})?", re.IGNORECASE)
+_CELL = re.compile(rf"({CELL_NUMBER}) ?({UNIT})?", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?(total|sum|overall)( time)?:?", re.IGNORECASE)
 
 
@@ -97,8 +97,10 @@ def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[
         for number, row in rows.items()
         if len(row) >= least and not any(row[width:]) and _CELL.fullmatch(row[columns.time])
     }
-    for number in rows.keys() - fitting.keys() if fitting else ():
-        if min(fitting) < number < max(fitting) and not CUT.match(paste.lines[number]):
+    last = max(fitting, default=0)
+    for number, row in rows.items():
+        is_inside = number < last or (number == last + 1 and len(row) == width)
+        if is_inside and number not in fitting and not CUT.match(paste.lines[number]):
             raise paste.error(
                 number,
                 f"this row has no time under {header.titles[columns.time][:40]!r}, or other "

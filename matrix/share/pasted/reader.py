@@ -11,6 +11,9 @@ from matrix.share.pasted.surroundings import is_frame, without_prefixes
 
 MOST_LINES = 50_000
 LONGEST_LINE = 1000
+_JSON_OBJECT = re.compile(r'"\w+"\s*:')
+# trtexec pads every row to its longest name, which can run to thousands of characters.
+_PADDING = re.compile(r"[ \t]{65,}")
 _OPERATOR = re.compile(r"(?:^|[/!])([A-Z][A-Za-z]*)(?:_\d+|__\d+|_output_\d+)?$")
 # Keys of `Pasted.conditions` that several readers fill.
 AT_ONCE, BATCH, SHAPES = "requests at once", "batch size", "shapes"
@@ -63,17 +66,22 @@ class Paste:
     """The text that is being read. A reader takes the lines that it recognises."""
 
     def __init__(self, text: str, place: str) -> None:
-        self.text = without_prefixes(text)
         self.place = place
         self._cut_lines = 0
+        if not _JSON_OBJECT.search(text):
+            self._check_length(text)
+        self.text = without_prefixes(text)
+
+    def _check_length(self, text: str) -> None:
+        if text.count("\n") - self._cut_lines > MOST_LINES:
+            limit = f"the limit of {MOST_LINES:,} lines"
+            raise MatrixError(f"{self.place} has more than {limit}. Trim it.")
 
     @functools.cached_property
     def lines(self) -> dict[int, str]:
         """Those that no reader has taken, by their number. None is blank."""
-        if self.text.count("\n") - self._cut_lines > MOST_LINES:
-            limit = f"the limit of {MOST_LINES:,} lines"
-            raise MatrixError(f"{self.place} has more than {limit}. Trim it.")
-        every = enumerate(self.text.split("\n"), start=1)
+        self._check_length(self.text)
+        every = enumerate(_PADDING.sub(" " * 64, self.text).split("\n"), start=1)
         return {n: line.rstrip() for n, line in every if line.strip() and not is_frame(line)}
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[int, re.Match[str]]]:

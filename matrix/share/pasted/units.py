@@ -17,6 +17,8 @@ _EXPONENT = r"(?:[eE][-+]?\d\d?)?"
 NUMBER = rf"\d{{1,12}}(?:\.\d{{1,20}})?{_EXPONENT}"
 _THOUSANDS = r"[1-9]\d{0,2}(?:(?:,\d{3}){1,3}\.|(?:\.\d{3}){1,3},)\d{1,20}"
 TYPED_NUMBER = rf"(?:{_THOUSANDS}|\d{{1,12}}(?:[.,]\d{{1,20}})?{_EXPONENT})"
+# Only within a cell is a space sure to be part of the number.
+CELL_NUMBER = rf"(?:[1-9]\d{{0,2}}(?: \d{{3}}){{1,3}}(?:[.,]\d{{1,20}})?|{TYPED_NUMBER})"
 _IN_HEADING = re.compile(rf"(?:[(\[_/]|\bin |\btime |^)({UNIT})(?![^\W_])", re.IGNORECASE)
 
 
@@ -39,6 +41,6 @@ def typed_numbers(numbers: Mapping[int, str], place: str) -> dict[int, float]:
             "without the comma."
         )
     return {
-        line: float(re.sub(r"[.,](?=.*[.,])", "", text).replace(",", "."))
+        line: float(re.sub(r" |[.,](?=.*[.,])", "", text).replace(",", "."))
         for line, text in numbers.items()
     }
