@@ -102,14 +102,14 @@ class Settings(Strict):
         About(
             "`docker`, `venv` (a virtualenv that matrix builds) or `host` (a Python as it is).",
             Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
-            default="`docker` if Docker answers, else `venv`",
+            default="`docker` if there is a daemon, else `venv`",
         ),
     ] = IN_CONTAINER
     machine: Annotated[
         Annotated[str, shaped(MACHINE.pattern, "an SSH host, a Docker context or unix://PATH")]
         | None,
         About(
-            "Another machine to run on: an SSH host, a Docker context or a daemon's address.",
+            "Another machine: an SSH host, `wsl://NAME`, a Docker context or a daemon's address.",
             Trait.BUILD | Trait.IN_SCRIPT,
             untestable="another machine cannot take turns with this one",
             default="This one",
