@@ -66,7 +66,7 @@ COMMANDS_OF_SECTION = {
     "builds.md#caching": "clean",
     "cause.md#explain": "explain",
     "cause.md#bisect": "bisect",
-    "commands.md#pasted-text": "diff",
+    "diff.md": "diff",
     "gpu.md#doctor---gpu": "doctor",
     "machines.md#shards": "merge",
     "reports.md": "report",
