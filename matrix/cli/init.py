@@ -15,7 +15,7 @@ def init(
         typer.Argument(
             metavar="FROM",
             help="A model (a file, builtin:NAME or hf:OWNER/REPO/FILE), a script, a compose file "
-            "or a requirements file.",
+            "or a file of packages.",
         ),
     ],
     program: Annotated[
@@ -24,7 +24,7 @@ def init(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="With a compose or requirements file."),
+        typer.Option("--model", metavar="MODEL", help="With a compose file or a file of packages."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path(
         "matrix.yaml"

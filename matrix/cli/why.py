@@ -14,7 +14,7 @@ def why(
         typer.Argument(
             metavar="FAST",
             help="A Python or a virtualenv, an image, a Dockerfile, a compose file, a container, "
-            "a quoted `docker run` line, a requirements file, or KEY=VALUE.",
+            "a quoted `docker run` line, a file of packages, or KEY=VALUE.",
         ),
     ],
     slow: Annotated[str, typer.Argument(metavar="SLOW", help="Likewise.")],
