@@ -16,7 +16,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from . import fingerprint
 from .channel import Json, Refusal
@@ -65,6 +65,11 @@ def _layers(worker: WorkerProcess, plan: Json) -> Profile | None:
     return profile
 
 
+def _more_outputs(worker: WorkerProcess) -> Iterator[str]:
+    while piece := _ask(worker, {"op": "more_outputs"}):
+        yield piece
+
+
 def _measure(plan: Json, folder: Path, log: Log) -> tuple[list[Json], Described]:
     command = [sys.executable, *plan["python_flags"], str(folder / "runner.pyz"), "worker"]
     job: Job = plan["job"]
@@ -81,6 +86,7 @@ def _measure(plan: Json, folder: Path, log: Log) -> tuple[list[Json], Described]
             launch["blocks"] = _blocks(worker, plan, start)
             if not number:
                 seen: Described = _ask(worker, {"op": "describe"})
+                seen["outputs"] += "".join(_more_outputs(worker))
             if number < plan["layer_launches"]:
                 launch["profile"] = _layers(worker, plan)
             launches.append(launch)

@@ -191,7 +191,7 @@ class Prepare(TypedDict):
 class Ask(TypedDict):
     """A request with no arguments."""
 
-    op: Literal["load", "compile", "identify", "describe", "profile", "layers"]
+    op: Literal["load", "compile", "identify", "describe", "more_outputs", "profile", "layers"]
 
 
 class BuildTensorRt(TypedDict):
@@ -362,7 +362,7 @@ class Described(_Described, total=False):
     witnesses: dict[str, str]
     # The packages that were imported.
     loaded: list[str]
-    # A file of tensors, in Base64.
+    # The first piece of a file of tensors, in Base64. `more_outputs` gives the others, then "".
     outputs: str
     hashes: list[str]
     # Of one inference, after the heap's free pages went back to the kernel.
@@ -422,7 +422,7 @@ class BuiltTensorRt(TypedDict):
 
 # worker.py says which request gets which.
 Reply = Union[
-    None, bool, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile, Stops, Located
+    None, bool, str, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile, Stops, Located
 ]
 
 

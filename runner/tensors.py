@@ -12,6 +12,10 @@ import numpy as np
 
 from .engines.base import Feed
 
+# A multiple of three, so that pieces in Base64 can be joined.
+_PIECE_BYTES = 3 * 2**20
+_unsent = io.BytesIO()
+
 
 def _placed(array: Any, offset: int) -> Any:
     """A copy that starts so far into a page. How an input is aligned can change a layer's time."""
@@ -44,7 +48,17 @@ def flatten(name: str, value: Any) -> Feed:
 
 
 def encode(outputs: Feed) -> str:
+    """The first piece of their file. Each process on the way copies a message several times."""
     arrays: Feed = {f"0_{index}": array for index, array in enumerate(outputs.values())}
-    buffer = io.BytesIO()
-    np.savez(buffer, names=np.array(json.dumps([list(outputs)])), **arrays)
-    return base64.b64encode(buffer.getvalue()).decode()
+    _unsent.seek(0)
+    _unsent.truncate()
+    np.savez(_unsent, names=np.array(json.dumps([list(outputs)])), **arrays)
+    _unsent.seek(0)
+    return next_piece()
+
+
+def next_piece() -> str:
+    piece = _unsent.read(_PIECE_BYTES)
+    if not piece:
+        _unsent.truncate(0)
+    return base64.b64encode(piece).decode()

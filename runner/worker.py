@@ -80,6 +80,10 @@ class Launch:
             else:
                 self._work.block(request["size"], None)
             return None
+        if request["op"] == "more_outputs":
+            from .tensors import next_piece
+
+            return next_piece()
         if request["op"] == "locate":
             from .addresses import locate
 

@@ -1,5 +1,7 @@
 """One environment kept ready to be timed, whichever launcher runs it."""
 
+import base64
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +62,8 @@ class Seen:
     model: dict[str, Any] = field(default_factory=dict)
     compiled: Compiled | None = None
     tensorrt: TensorRtBuild | None = None
+    # The file of its output tensors, which is fetched as it is read.
+    outputs: Iterator[bytes] | None = None
 
 
 class Resident:
@@ -220,7 +224,14 @@ class Resident:
             described["found"]["hashes"] if "found" in described else ()
         ):
             expected[f"model {position + 1}" if position else "model"] = digest
-        return Seen(described, expected, model_facts(self._target), self._compiled, self._tensorrt)
+        outputs = self._outputs(described["outputs"]) if "outputs" in described else None
+        model = model_facts(self._target)
+        return Seen(described, expected, model, self._compiled, self._tensorrt, outputs)
+
+    def _outputs(self, piece: str) -> Iterator[bytes]:
+        while piece:
+            yield base64.b64decode(piece)
+            piece = self._ask_first({"op": "more_outputs"}, "sending its outputs")
 
     def sample(self, size: BlockSize) -> Stops:
         """Every replica works, and the first is sampled."""

@@ -155,8 +155,7 @@ class Member:
         run, subject, seen = self._run, self.subject, self._worker.description()
         described, tensorrt = seen.described, seen.tensorrt
         self.returning_faults = described.get("returning_faults")
-        encoded = described.get("outputs")
-        outputs = run.store("outputs", ".npz", base64.b64decode(encoded)) if encoded else None
+        outputs = run.store("outputs", ".npz", seen.outputs) if seen.outputs else None
         found = described.get("found")
         nodes = found["nodes"] if found else subject.nodes
         facts = {**redact_tree(described["facts"]), **self._gpu_now()}

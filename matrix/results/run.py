@@ -144,10 +144,15 @@ class Run:
             file.write(_line(sample))
         self._add(sample)
 
-    def store(self, kind: str, suffix: str, data: bytes) -> str:
-        name = hashlib.sha256(data).hexdigest()[:24] + suffix
-        if not (self.folder / kind / name).is_file():
-            self.write(f"{kind}/{name}", data)
+    def store(self, kind: str, suffix: str, data: bytes | Iterable[bytes]) -> str:
+        """Under the hash of its content, which may come in pieces."""
+        digest, arriving = hashlib.sha256(), f"{kind}/.arriving{PARTIAL}"
+        with self._writing(arriving) as file:
+            for piece in [data] if isinstance(data, bytes) else data:
+                digest.update(piece)
+                file.write(piece)
+        name = digest.hexdigest()[:24] + suffix
+        (self.folder / arriving).replace(self.folder / kind / name)
         return name
 
     def fingerprint_of(self, workload: str, environment: str, shard: int | None) -> str:

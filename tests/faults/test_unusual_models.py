@@ -86,3 +86,12 @@ def test_an_ort_model_that_is_cut_short_or_misnamed_says_so(matrix, converted):
     misnamed = (matrix.folder / "m.onnx").rename(matrix.folder / "other.ort")
     with pytest.raises(MatrixError, match="rename it"):
         load_model(str(misnamed))
+
+
+def test_an_output_of_several_pieces_arrives_whole(matrix, one_launch):
+    shape = [1, 2_000_001]
+    nodes = [helper.make_node("Neg", ["x"], ["y"])]
+    save(matrix.folder / "m.onnx", nodes, [("x", FLOAT, shape)], [("y", FLOAT, shape)])
+    np.save(matrix.folder / "x.npy", values := np.arange(shape[1], dtype=np.float32)[None])
+    [found] = outputs_of(*one_launch(f"{HOST}model: m.onnx\ninputs: x.npy", layers=False))
+    assert np.array_equal(found["y"], -values)
