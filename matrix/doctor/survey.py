@@ -35,6 +35,7 @@ class Survey:
     components: dict[str, str] = field(default_factory=dict)
     podman: bool = False
     snap: bool = False
+    cgroups: bool = True
     buildkit: bool = True
     gpus: tuple[Gpu, ...] = ()
     passthrough_fault: str | None = None
@@ -88,6 +89,7 @@ def examine() -> Survey:
                 },
                 "podman": daemon.is_podman,
                 "snap": daemon.is_snap,
+                "cgroups": daemon.has_cgroups,
                 "buildkit": _has_buildkit(),
             }
     except EnvironmentFailure as failure:
@@ -119,7 +121,7 @@ def _daemon(machine: Survey) -> Iterator[Check]:
     if not machine.buildkit and not machine.podman:
         fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
         yield Check("buildkit", "`docker buildx` is missing", fix)
-    yield _limits(info)
+    yield _limits(info, machine.cgroups)
     yield from _ssbd(info.get("KernelVersion", ""), machine.components)
 
 
@@ -140,7 +142,10 @@ def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[Check]:
         )
 
 
-def _limits(info: dict[str, Any]) -> Check:
+def _limits(info: dict[str, Any], has_cgroups: bool) -> Check:
+    if not has_cgroups:
+        fix = "Rootless limits need cgroup v2 and systemd. Or use a daemon that root runs."
+        return Check("limits", "the daemon cannot set cpus, cpuset or memory", fix)
     rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
     abilities = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
     lacking = [setting for setting, key in abilities.items() if info.get(key) is False]

@@ -38,6 +38,7 @@ SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "
         ({"sides": Sides(**ALIKE, power_plan=BALANCED)}, "power plan", "powercfg"),
         ({"sides": Sides(**ALIKE, on_battery=True)}, "battery", "Plug"),
         ({"sides": Sides(**ALIKE, working_folder="v9fs")}, "folder", "work under ~"),
+        ({"cgroups": False}, "limits", "cgroup v2"),
         ({"load": 3.0}, "load", "Stop other work"),
     ],
 )
