@@ -16,6 +16,7 @@ from matrix.spec.scripts import read_script
 from matrix.spec.scripts.script import Command, Script, ScriptFault
 from matrix.spec.values import locate
 
+_MAX_BYTES = 200_000
 _CMAKE = re.compile(r"(.*[/\\>])?(cmake3?(\.exe)?|\$\{cmake\w*\})", re.IGNORECASE)
 _OTHER_MODES = {"--build", "--install", "-E", "-P", "--version"}
 # Where and how the tree is built is decided by the Dockerfile.
@@ -44,7 +45,7 @@ def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> 
     path = None
     if "=" not in text and os.path.isfile(locate(text, folder)):
         path = locate(text, folder)
-        text = decoded(read_limited(path), path)
+        text = decoded(read_limited(path, _MAX_BYTES), path)
     elif re.fullmatch(r"[\w.~/\\-]*\w\.\w+|.*(?i:dockerfile)", text):
         raise error_at(key, f"flags: {locate(text, folder)} does not exist. Check the path.")
     text = re.sub(r"(?m)^```.*", "", re.sub(r"\r\n?", "\n", text)).replace("\xa0", " ")
@@ -181,12 +182,14 @@ def _chosen(calls: list[_Call], project: str) -> _Call:
     first = own[0]
     for earlier, call in itertools.pairwise(own):
         if not _goes_on(earlier, call):
-            lines = " and ".join(str(one.command.line) for one in own)
+            lines = some_of(str(one.command.line) for one in own)
             message = f"it runs CMake on lines {lines}. Keep only the command for this build."
             raise ScriptFault(call.command.line, message)
         first.flags |= call.flags
         first.unused += call.unused
-    first.unused += [f"CMake's run on line {c.command.line}" for c in calls if c not in own]
+    taken = {call.position for call in own}
+    others = (call for call in calls if call.position not in taken)
+    first.unused += [f"CMake's run on line {call.command.line}" for call in others]
     return first
 
 

@@ -79,6 +79,9 @@ images = [{{ name = "pillow" }}]
 
 [package.dev-dependencies]
 dev = [{{ name = "iniconfig" }}]
+
+[package.metadata.requires-dev]
+dev = [{{ name = "iniconfig" }}]
 """ + "".join(f'\n[[package]]\nname = "{n}"\nversion = "{v}"\n{_FROM}\n' for n, v, _, _ in LOCKED)
 _OF_POETRY = {"images": 'extra == "images"'}
 POETRY_LOCK = (

@@ -10,6 +10,7 @@ from tests.brought.samples import HASH, INDEX, PACKAGE_FILES, POETRY_PROJECT, PY
 SAVED = {
     "clean": lambda text: text,
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "old mac": lambda text: text.replace("\n", "\r"),
     "pasted": lambda text: f"```text\nme@box:~/gate$ cat file\n{text}```\n",
 }
 WITH_CHOICES = [name for name in PACKAGE_FILES if name.endswith((".toml", ".lock"))]
@@ -173,8 +174,8 @@ a --hash {HASH}
     ("text", "start"),
     [
         ("a\n--extra-index-url not-a-url", "r.txt:2: indexes:"),
-        ("a\n\n--no-such-thing", "r.txt:3: pip would not take this line"),
-        ("a \\\n >=1\n-i 'x", "r.txt:3: pip would not take this line"),
+        ("a\n\n--no-such-thing", "r.txt:3: this line cannot be read"),
+        ("a \\\n >=1\n-i 'x", "r.txt:3: this line cannot be read"),
         ("-i https://${NOT_SET_HERE}@h.invalid", "r.txt:1: ${NOT_SET_HERE} is not set"),
         ("-r https://example.invalid/r.txt", "r.txt:1: https://example.invalid/r.txt is not fetched"),
         ("a\n--no-binary a;b", "r.txt:2: pip_options:"),

@@ -96,7 +96,7 @@ def test_so_is_one_in_a_mapping(planned):
     ("text", "start"),
     [
         ('O=-DA=1\nif x; then O="$O -DB=2"; fi\ncmake -DC=1 $O', "f.txt:2: flags: O holds flags"),
-        ("if x; then\ncmake -DA=1\nelse\ncmake -DA=2\nfi", "f.txt:4: flags: it runs CMake on lines 2 and 4"),
+        ("if x; then\ncmake -DA=1\nelse\ncmake -DA=2\nfi", "f.txt:4: flags: it runs CMake on lines 2, 4"),
         ("cmake -B a -DA=1\ncmake -B b -DA=2", "f.txt:2: flags: it runs CMake"),
         ("FROM a\nRUN cmake -DA=1 ..\nFROM b\nRUN cmake -DB=1 ..", "f.txt:4: flags: it runs CMake"),
         ("A=xxxxxxxx\n" + "A=$A$A\n" * 40, "f.txt:15: flags: A is past the limit"),

@@ -39,7 +39,8 @@ _PROMPT = re.compile(
 
 def contents(path: Path) -> bytes:
     """Without the Markdown fence and the shell's prompt that come along with a paste."""
-    return _PROMPT.sub(rb"\2", _FENCE.sub(b"", read_limited(path, MAX_BYTES)))
+    data = re.sub(rb"\r(?![\n\0])", b"\n", read_limited(path, MAX_BYTES))
+    return _PROMPT.sub(rb"\2", _FENCE.sub(b"", data))
 
 
 def text_of(path: Path) -> str:

@@ -17,6 +17,7 @@ from matrix.spec.values import locate
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z\d_]+)\}")
 _MOST_NESTED = 50
+_MOST_OPTIONS = 2000
 # Each of pip's options that takes a value, with its other spellings.
 _WITH_VALUE = {
     "--requirement": ["-r"],
@@ -51,6 +52,8 @@ class _Options(argparse.ArgumentParser):
         raise ValueError(message)
 
     def given(self, text: str) -> list[tuple[str, str]]:
+        if text.count(" -") > _MOST_OPTIONS:
+            raise ValueError(f"it has more than the limit of {_MOST_OPTIONS:,} options")
         found = vars(self.parse_args(shlex.split(text)))
         return [(option, value) for option, values in found.items() for value in values or ()]
 
@@ -102,7 +105,7 @@ class Reader:
             try:
                 options = self._options.given(rest[0]) if rest else []
             except ValueError as error:
-                fault = secrets.redact(f"pip would not take this line: {error}.")
+                fault = secrets.redact(f"this line cannot be read: {error}.")
                 raise error_at(line, f"{fault} Correct it, or start it with #.") from error
             if wanted:
                 self._listing.require(beside(wanted.strip(), line), setting, folder)

@@ -12,6 +12,7 @@ COMMAND = "$COMMAND"
 # Up to four deep. A possessive group would match wrongly before Python 3.11.5.
 PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _MOST_CHARACTERS = 100_000
+_DEEPEST = 100
 
 
 class ScriptFault(MatrixError):
@@ -52,6 +53,8 @@ class Script:
     _blocks: Iterator[int] = field(default_factory=itertools.count)
 
     def enter(self) -> None:
+        if len(self.branch) >= _DEEPEST:
+            raise ScriptFault(1, f"blocks are nested deeper than the limit of {_DEEPEST}.")
         self.branch += (next(self._blocks),)
 
     def leave(self) -> None:
