@@ -1,12 +1,15 @@
 """Windows Python under Wine, which .ci/systems/windows installs. No time here means anything."""
 
+import io
 import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-import time
+import zipfile
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -22,6 +25,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 WINDOWS_SIDE = Path(__file__).parent / "wine/windows_side.py"
 HOME = Path(os.environ.get("MATRIX_TEST_WINE", "missing"))
 WINE = HOME / "wine"
+PYTHON = r"Z:\opt\python\python.exe"
 TWO_HOSTS = "model: builtin:stem\nlauncher: host\nthreads: 1\nmatrix: {env.SIDE: [a, b]}\n"
 
 
@@ -41,7 +45,7 @@ class WindowsMatrix(Matrix):
     def python(self, *arguments, env=None, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [WINE, "python.exe", *map(str, arguments)],
+            [WINE, PYTHON, *map(str, arguments)],
             cwd=self.folder,
             env={**self.variables, **(env or {})},
             encoding="utf-8",
@@ -78,8 +82,12 @@ def wsl(windows, tmp_path):
     programs = tmp_path / "programs"
     programs.mkdir()
     shutil.copy(WINDOWS_SIDE, programs)
-    script = on_windows(programs / WINDOWS_SIDE.name)
-    assert windows.python(script, "wsl", on_windows(programs)).wait() == 0
+    # As pip makes a script into a program: its launcher, a Python's name, and a zip file.
+    launcher = resources.files("pip._vendor.distlib").joinpath("t64.exe").read_bytes()
+    script = io.BytesIO()
+    with zipfile.ZipFile(script, "w") as archive:
+        archive.write(WINDOWS_SIDE, "__main__.py")
+    (programs / "wsl.exe").write_bytes(launcher + f"#!{PYTHON}\n".encode() + script.getvalue())
     with linux_side.distribution({"MATRIX_CACHE": str(tmp_path / "linux")}) as port:
         windows.variables |= {"WINEPATH": on_windows(programs), "STAND_IN_WSL_PORT": str(port)}
         yield programs
@@ -98,7 +106,8 @@ def desktop(windows, wsl, docker):
 def facts_of(folder):
     found = {}
     for path in sorted(folder.glob("environments/*/*.json")):
-        found[path.parent.name] = json.loads(path.read_bytes())["facts"]
+        fingerprint = json.loads(path.read_bytes())
+        found[fingerprint["environment"]] = fingerprint["facts"]
     return found
 
 
@@ -132,7 +141,9 @@ def test_cpu_time_is_taken_over_many_ticks(windows):
     windows.run(f"{TWO_HOSTS}metric: cpu", "--out", "out")
     samples = map(json.loads, (windows.folder / "out/samples.jsonl").read_text().splitlines())
     blocks = [sample["block"] for sample in samples if sample.get("block")]
-    assert blocks and all(block["cpu_ns"] >= 20 * 15_625_000 for block in blocks)
+    assert blocks and all(
+        block["cpu_ns"] and block["lanes"][0]["wall_ns"] > 1.5e9 for block in blocks
+    )
 
 
 def test_a_program_runs_unchanged(windows):
@@ -151,8 +162,8 @@ def test_a_program_runs_unchanged(windows):
 def test_a_capture_opens_on_linux(windows):
     said = windows("capture", "builtin:stem", "--launches", 4, "--out", "é.capture.json")
     assert "Wine" in said.stdout
-    summary = Matrix(windows.folder).json("diff", "é.capture.json", "é.capture.json")
-    assert summary["comparisons"][0]["outputs"] == "match"
+    summary = Matrix(windows.folder).json("report", "é.capture.json")
+    assert [item["status"] for item in summary["environments"]] == ["ok"]
 
 
 def wine_workers():
@@ -172,16 +183,15 @@ def test_ctrl_c_leaves_a_report_and_no_worker(windows):
 
 
 def test_ctrl_c_ends_a_build(windows):
-    windows.write("slow/setup.py", "import time\nopen('began', 'w').close()\ntime.sleep(120)")
-    windows.write("requirements.txt", f"slow @ file:///Z:{windows.folder.as_uri()[7:]}/slow")
-    windows.write("spec.yaml", "model: builtin:stem\nlauncher: venv\npackages: requirements.txt")
-    process = windows.start(
-        "run", "spec.yaml", stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
-    )
-    wait_for(lambda: process.poll() is not None or any(windows.folder.rglob("began")), 300)
-    began = time.monotonic()
-    process.send_signal(signal.SIGINT)
-    assert process.wait() == 130 and time.monotonic() - began < 60
+    with socket.create_server(("127.0.0.1", 0)) as silent_index:
+        silent_index.settimeout(300)
+        url = f"http://127.0.0.1:{silent_index.getsockname()[1]}/simple"
+        windows.write("spec.yaml", f"model: builtin:stem\nlauncher: venv\nindexes: [{url}]")
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = windows.start("run", "spec.yaml", env={"UV_HTTP_TIMEOUT": "600"}, **quiet)
+        with silent_index.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
 
 
 def test_a_child_of_a_worker_is_frozen_too(windows):

@@ -60,16 +60,8 @@ async def docker_pipe(port):
     await loop.run_in_executor(None, sys.stdin.read)
 
 
-def install_wsl(folder):
-    from pip._vendor.distlib.scripts import ScriptMaker
-
-    maker = ScriptMaker(None, folder)
-    maker.variants = {""}
-    maker.make("wsl = windows_side:wsl")
-
-
 if __name__ == "__main__":
     if sys.argv[1] == "docker":
         asyncio.run(docker_pipe(int(sys.argv[2])))
     else:
-        install_wsl(sys.argv[2])
+        wsl()
