@@ -1,6 +1,7 @@
 """Requirements, as leaves hold them and as installers take them."""
 
 import re
+from collections.abc import Iterable
 
 CONDA = "conda:"
 # Before the stand-in name of a package that is known only by its URL.
@@ -47,6 +48,13 @@ def split_marker(line: str) -> tuple[str, str]:
     """What a line asks for, and where. A URL may hold a semicolon, but no space."""
     wanted, *marker = re.split(r"\s+;" if "@" in line.partition(";")[0] else ";", line, maxsplit=1)
     return wanted.strip() or ANY, "".join(marker).strip()
+
+
+def comes_to_the_same(leaf: str, asked: Iterable[object], facts: Iterable[dict[str, str]]) -> bool:
+    """Whether two sides word a package's markers differently, and got the same release or none."""
+    written, (first, second) = " ".join(map(str, asked)), facts
+    is_marked = leaf.startswith("packages.") and ";" in written and "@" not in written
+    return is_marked and bool(first and second) and first.get(leaf) == second.get(leaf)
 
 
 def exact_release(wanted: str | None) -> str | None:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from matrix.compare.differences import differing_facts, facts_of
 from matrix.engines import provider_of
 from matrix.investigate.findings import Suspect
+from matrix.requirements import comes_to_the_same
 from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.secrets import HIDDEN
@@ -89,9 +90,10 @@ class Differences:
             yield _from_leaves(name, place, self.pair, is_place=True)
         for leaf in leaves:
             setting = setting_of(leaf)
-            if setting in whole:
+            written = (a.get(leaf), b.get(leaf))
+            if setting in whole or comes_to_the_same(leaf, written, self.facts):
                 continue
-            inside = self._only_inside(leaf, (a.get(leaf), b.get(leaf)))
+            inside = self._only_inside(leaf, written)
             candidate = _from_leaves(
                 leaf,
                 [leaf],
@@ -101,6 +103,10 @@ class Differences:
                 needs_container=SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or inside is not None,
                 supports=SETTINGS.has(leaf, Trait.SUPPORTS) or (inside or "").startswith("/"),
             )
+            if setting == "packages" and ";" in str(written):
+                # Of a package's lines, only the one that held is of interest.
+                old, new = (facts.get(leaf) for facts in self.facts)
+                candidate = replace(candidate, values=(old, new))
             if reason := self._untestable(candidate):
                 old, new = candidate.values
                 self.untested.append(

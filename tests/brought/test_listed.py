@@ -7,6 +7,7 @@ import threading
 import pytest
 from onnx import TensorProto, helper
 
+from matrix.investigate.candidates import Differences
 from matrix.provision import network
 from matrix.provision.overview import overview_of
 from matrix.provision.versions.markers import target_of
@@ -269,3 +270,17 @@ def test_a_replay_keeps_the_build_that_was_asked_for():
 def test_a_wheel_that_no_line_names_is_noted(planned):
     (note,) = planned("wheels: [a-1-py3-none-any.whl]", {"a-1-py3-none-any.whl": ""}).notes
     assert note.startswith("Not installed")
+
+
+def test_explain_suspects_the_releases_that_two_locks_gave_and_not_their_wording(load):
+    files = {
+        "a.txt": f"{BY_PYTHON}\ncolorama; os_name=='nt'\ntqdm==4.66.5; os_name!='nt'",
+        "b.txt": "onnxruntime==1.21.0\ncolorama; sys_platform=='win32'\ntqdm==4.66.5",
+    }
+    pair = load("environments: {a: {packages: a.txt}, b: {packages: b.txt}}", files).environments
+    facts = ({"packages.onnxruntime": v, "packages.tqdm": "4.66.5"} for v in ("1.20.1", "1.21.0"))
+    seen = tuple(Description(workload="", environment="", facts=own) for own in facts)
+    found = Differences(tuple(pair), seen).candidates
+    assert {name: one.values for name, one in found.items()} == {
+        "packages.onnxruntime": ("1.20.1", "1.21.0")
+    }
