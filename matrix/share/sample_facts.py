@@ -43,15 +43,14 @@ def _kernel(name: str) -> str:
 def _kernel_changes(old: Pasted, new: Pasted) -> list[Difference]:
     """One for each pair of kernels, named after the layer whose time changed most."""
     changes: dict[tuple[str, str], list[str]] = {}
-    for name, kernel in old.kernels.items():
-        other = new.kernels.get(name)
+    for name in sorted(old.kernels, key=lambda n: -abs(new.ms.get(n, 0) - old.ms.get(n, 0))):
+        kernel, other = old.kernels[name], new.kernels.get(name)
         if kernel and other and _kernel(kernel) != _kernel(other):
             changes.setdefault((kernel, other), []).append(name)
     found = []
     for (before, after), names in changes.items():
-        first = max(names, key=lambda name: abs(new.ms.get(name, 0) - old.ms.get(name, 0)))
         more = f" and {len(names) - 1} more" if names[1:] else ""
-        key = f"kernel of {first}{more}"
+        key = f"kernel of {names[0]}{more}"
         found.append(Difference(key=key, baseline=before, candidate=after, likely=True))
     return found
 

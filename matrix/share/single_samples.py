@@ -116,6 +116,12 @@ def _measurement(title: str, name: str, ms: float) -> Measurement:
     )
 
 
+def _kinds(side: Pasted) -> list[str]:
+    """For the title, where all that one tool wrote is one kind."""
+    kinds = (kind for kind in side.kinds if kind != "measurement")
+    return [side.tool if side.tool and kind.startswith(side.tool) else kind for kind in kinds]
+
+
 def _nothing_to_compare(names: Names, pair: tuple[Pasted, Pasted]) -> MatrixError:
     held = [
         f"{name} ({': '.join(filter(None, (', '.join(side.kinds), what_is_timed(side))))})"
@@ -130,7 +136,7 @@ def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
     times = comparable_times(names, old, new)
     if not times and not all(shared_facts(old, new)):
         raise _nothing_to_compare(names, pair)
-    title = ", ".join(dict.fromkeys(k for side in pair for k in side.kinds if k != "measurement"))
+    title = ", ".join(dict.fromkeys(kind for side in pair for kind in _kinds(side)))
     found = SampleComparison(
         workload=title,
         baseline=names[0],

@@ -14,6 +14,8 @@ from matrix.share.capture_file import capture_as_run
 from matrix.share.recorded_outputs import summarize_stored
 
 _HEAD_BYTES = 4096
+# What a capture begins with, also once its keys have been sorted.
+_CAPTURE = re.compile(rb'"kind"\s*:\s*"capture"|"(format|created)"\s*:')
 
 
 def open_stored(path: Path, scratch: Path) -> Run | None:
@@ -32,8 +34,9 @@ def open_stored(path: Path, scratch: Path) -> Run | None:
     if head.startswith(b"PK\x03\x04") or path.suffix.lower() == ".zip":
         unpack(path, folder, with_files=False)
         return Run.open(folder)
-    # A profile is a list, or an object that holds one.
-    if re.match(rb"[^\w\[]*\{", head) and not re.search(rb'"(traceEvents|cat)"', head):
+    # Any other JSON, such as a profile, is left to the readers of text.
+    is_named = path.name.lower().endswith(".capture.json")
+    if re.match(rb"[^\w\[]*\{", head) and (is_named or _CAPTURE.search(head)):
         return capture_as_run(path, folder)
     return None
 

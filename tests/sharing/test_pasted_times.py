@@ -132,6 +132,14 @@ def test_a_profile_padded_to_a_very_long_name(sample):
     assert (len(pasted.ms), pasted.total_ms, pasted.complete) == (3, 0.5, True)
 
 
+def test_an_old_profile_keeps_its_small_layers():
+    text = (
+        "=== Profile (2000 iterations ) ===\nLayer   Time (ms)   Avg. Time (ms)   Time %\n"
+        "stem  8.00  0.00  20.0\nhead  32.00  0.02  80.0\nTotal  40.00  0.02  100.0\n"
+    )
+    assert parse_pasted(text, "a").ms == {"stem": 0.004, "head": 0.016}
+
+
 def test_cut_names_line_up_with_whole_ones(sample):
     summary = against(sample("benchmark_app_pc.txt"), sample("benchmark_app_counters.csv"))
     layers = summary.comparisons[0].layers
@@ -263,3 +271,11 @@ def test_a_missing_unit_is_said():
 def test_what_would_be_a_guess_is_refused(text, cause):
     with pytest.raises(MatrixError, match=cause):
         parse_pasted(text, "a")
+
+
+def test_json_of_another_tool_is_no_damaged_capture(compared, tmp_path, sample):
+    (tmp_path / "other.json").write_text('{"execution_results": {"latency": "3.95"}}')
+    with pytest.raises(MatrixError, match="known kind"):
+        compared(tmp_path / "other.json", tmp_path / "other.json")
+    (tmp_path / "trace.json").write_text(f'{{"traceEvents": {sample("profile.json")}}}')
+    assert compared(tmp_path / "trace.json", tmp_path / "trace.json").comparisons[0].ratio == 1

@@ -28,14 +28,17 @@ _FRAME = re.compile(rf"\s*(?:```|~~~).*|\s*</?(?:details|pre|code)>\s*|{_PROMPT}
 def _without_service(text: str) -> str:
     """Compose writes `app-1  | ` before each line. A row of a table may look the same, once."""
     names = Counter(_SERVICE.findall(text))
-    return _SERVICE.sub(lambda found: "" if names[found[1]] > 1 else found[0], text)
+    if not names:
+        return text
+    bare = _SERVICE.sub(lambda found: "" if names[found[1]] > 1 else found[0], text)
+    return _PREFIX.sub("", bare)
 
 
 def without_prefixes(text: str) -> str:
     """The same lines, as the tool wrote them."""
     text = re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
     text = _COLOUR.sub("", text).replace("\xa0", " ").replace("\ufeff", "")
-    return _PREFIX.sub("", _without_service(_PREFIX.sub("", text)))
+    return _without_service(_PREFIX.sub("", text))
 
 
 def is_frame(line: str) -> bool:

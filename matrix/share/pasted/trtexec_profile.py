@@ -12,7 +12,7 @@ _HEADER = re.compile(
     rf"(?P<median>Median ?(?:Time )?\({UNIT}\)\s+)?Time ?\(?\\?%\)?(?(name_first)|\s+Layer)"
 )
 _NUMBER = re.compile(r"\d{1,12}\.\d{1,9}")
-_TITLE = re.compile(r"=== Profile \(.*")
+_TITLE = re.compile(r"=== Profile \((\d{1,12}) iterations ?\) ===")
 
 
 def _split(line: str, count: int, name_first: bool) -> tuple[str, list[str]] | None:
@@ -20,6 +20,15 @@ def _split(line: str, count: int, name_first: bool) -> tuple[str, list[str]] | N
     words = line.strip().rsplit(None, count) if name_first else line.strip().split(None, count)
     name, numbers = (words[0], words[1:]) if name_first else (words[-1], words[:-1])
     return (name, numbers) if len(words) > count and all(map(_NUMBER.fullmatch, numbers)) else None
+
+
+def _average(numbers: list[str], iterations: int) -> float:
+    """Old releases round it to 0.01 ms, which leaves nothing of a small layer."""
+    printed = float(numbers[1])
+    if not iterations or len(numbers[1].partition(".")[2]) > 2:
+        return printed
+    exact = float(numbers[0]) / iterations
+    return exact if abs(exact - printed) < 0.01 else printed
 
 
 def read(paste: Paste, pasted: Pasted) -> bool:
@@ -31,13 +40,14 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     start, header = headers[0]
     if len(headers) > 1:
         raise paste.error(headers[1][0], "this is a second result. Keep one in each file.")
+    iterations = next((int(title[1]) for title in paste.taken(_TITLE)), 0)
     rows, percents, total = list[Row](), list[float](), None
     for number, line in paste.lines.items():
         found = _split(line, 4 if header["median"] else 3, bool(header["name_first"]))
         if number < start or not found:
             continue
         name, numbers = found
-        row = Row(number, name, in_ms(numbers[1], header["unit"]))
+        row = Row(number, name, in_ms(_average(numbers, iterations), header["unit"]))
         if name == "Total":
             total = row
             break
@@ -49,7 +59,6 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     if not rows:
         raise paste.error(start, "trtexec's profile has no whole row. Paste whole lines.")
     paste.take([start, *(row.line for row in (*rows, total) if row)])
-    paste.taken(_TITLE)
     total = total or total_of_shares(rows, percents, 0.1)
     # Two layers may have one name, but so may what is left of two wrapped names.
     if not total or any(start < number < rows[-1].line for number in paste.lines):
