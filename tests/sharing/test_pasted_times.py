@@ -260,6 +260,8 @@ def test_a_missing_unit_is_said():
         ("&&&& FAILED TensorRT.trtexec # trtexec", "from a run that passed"),
         ("layer,before_ms,after_ms\nx,1,2", "a:1: 'before_ms' and 'after_ms' could each"),
         ("layer,ms\nx,1\ny,2,5\nz,3", "a:3: this row has no time"),
+        ("id,ms,n,layer,note\n1,2,3,x,\n2 4,5,y,ok\n3,6,7,z,", "a:3: this row has no time"),
+        ('[{"cat": "Node", "name": "x_kernel_time", "ts": 1}]', "a:1: this is not a profile event"),
         ("layer,ms\nx,n/a\ny,2", "a:2: this row has no time"),
         ("layer,ms\nx,1\ny,#REF!", "a:3: this row has no time"),
         ("layer,ms\nx,1\nx,2", "a:3: x is listed twice"),

@@ -92,11 +92,15 @@ def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[
     whole = [row for row in rows.values() if len(row) == width]
     numeric = [i for i in range(width) if any(_CELL.fullmatch(row[i]) for row in whole)]
     least = max(columns.name, columns.time, *numeric) + 1
-    fitting = {
-        number: row + [""] * (width - len(row))
-        for number, row in rows.items()
-        if len(row) >= least and not any(row[width:]) and _CELL.fullmatch(row[columns.time])
-    }
+
+    def fits(row: list[str]) -> bool:
+        if len(row) < least or any(row[width:]):
+            return False
+        # A short row may instead have lost a separator, and its numbers moved.
+        checked = [columns.time, *(i for i in numeric if len(row) < width and row[i])]
+        return all(_CELL.fullmatch(row[i]) for i in checked)
+
+    fitting = {number: row + [""] * (width - len(row)) for number, row in rows.items() if fits(row)}
     last = max(fitting, default=0)
     for number, row in rows.items():
         is_inside = number < last or (number == last + 1 and len(row) == width)

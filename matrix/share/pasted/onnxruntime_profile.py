@@ -3,9 +3,9 @@
 import bisect
 import re
 import statistics
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from matrix.errors import MatrixError
 from matrix.results.samples import Record
@@ -24,6 +24,13 @@ class _Event(Record):
     ts: float = 0
     dur: float = Field(0, ge=0, lt=1e15)
     args: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _has_its_time(self) -> Self:
+        is_timed = self.name == "model_run" or self.name.endswith(_KERNEL)
+        if is_timed and not {"ts", "dur"} <= self.model_fields_set:
+            raise ValueError("an event has no time")
+        return self
 
 
 def _outermost_kernels(events: list[_Event]) -> list[_Event]:
