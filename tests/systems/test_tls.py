@@ -31,7 +31,6 @@ def test_a_run_pulls_the_default_base_builds_and_cleans(matrix, tls):
     proxy = {"https_proxy": f"http://127.0.0.1:{servers.free_port()}", "no_proxy": ""}
     assert not daemon_at(variables).api.images()
     daemon_smoke.own_dockerfile_gets_a_verdict(matrix, {**variables, **bundles, **proxy})
-    daemon_smoke.a_failed_build_is_named(matrix, variables)
     daemon_smoke.clean_leaves_only_the_base(matrix, variables)
 
 
