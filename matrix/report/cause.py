@@ -65,7 +65,7 @@ def conclusion(found: Explanation) -> str:
     """The cause in a sentence, for a page's headline. In a terminal the Cause line has it."""
     causes = [" together with ".join(cause.settings) for cause in found.causes]
     named = f"The cause{'s are' if len(causes) > 1 else ' is'} {', and '.join(causes)}."
-    return "" if not _has_gap(found) else named if causes else "No cause was confirmed."
+    return named if causes else ""
 
 
 def _without(gap: Measured, removed: Measured | None) -> str:

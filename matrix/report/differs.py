@@ -15,7 +15,7 @@ Marked = list[tuple[str, bool]]
 
 
 def _plain(value: str | None) -> str:
-    return "-" if value is None else value or '""'
+    return "none" if value is None else value or '""'
 
 
 def _runs(value: str, other: str) -> Marked:

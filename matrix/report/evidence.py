@@ -78,37 +78,41 @@ def _releases(found: Bisection) -> Table:
     return Table("Releases tried", ["release", "result", "remark"], listed)
 
 
-def _pin(found: Bisection, step: Comparison | None) -> list[Line]:
+def _pin(found: Bisection, ends: Comparison | None) -> list[Line]:
     if not (found.first_bad and found.last_good) or found.change == "faster":
         return []
     engine = PYTHON_ENGINES.get(found.package)
-    installed = {item.key: item.baseline for item in (step.differences if step else [])}
-    names = engine.distributions if engine else (found.package,)
-    pins = [
-        requirement(name, version)
-        for name in names
-        if (version := installed.get(f"packages.{name}"))
-    ]
-    code = f"pip install {shlex.quote(pins[0])}" if pins else ""
-    return [Line(f"Stay on {found.package} {found.last_good}" + (":" if code else "."), code=code)]
+    changed = {item.key for item in (ends.differences if ends else [])}
+    # A runtime that was compiled is in no distribution.
+    names = (
+        [name for name in engine.distributions if f"packages.{name}" in changed]
+        if engine
+        else [found.package]
+    )
+    code = f"pip install {shlex.quote(requirement(names[0], found.last_good))}" if names else ""
+    stay = f"Move on to {found.newest}, or stay" if found.newest_shows_it is False else "Stay"
+    text = f"{stay} on {found.package} {found.last_good}"
+    return [Line(text + (":" if code else "."), code=code)]
 
 
 def bisection_answer(found: Bisection, summary: Summary) -> Answer:
-    steps = (
-        item
-        for item in summary.comparisons
-        if found.first_bad and item.candidate.endswith(found.first_bad)
-    )
-    step = next(steps, None)
-    timed = step if found.change != "outputs" else None
+    """The run itself compares the two given releases. Those between are among its steps."""
+    ends = next(iter(summary.comparisons), None)
+    timed = ends if found.change != "outputs" else None
+    places = where.lines(timed) if timed else list(map(Line, divergence(found)))
+    if timed and places and (found.good, found.bad) != (found.last_good, found.first_bad):
+        places.append(Line(f"That is over the whole way, from {found.good} to {found.bad}."))
     others = ", ".join(f"{d.key} {d.baseline} → {d.candidate}" for d in found.also_changed)
     also = f"That step also changed {others}. `matrix explain` can tell them apart."
+    differ = (
+        [f"In {found.bad}, {broken.how_far(ends)}"] if ends and ends.outputs == "differ" else []
+    )
     points = [
-        *point("Outputs", [broken.how_far(step)] if step and step.outputs == "differ" else []),
-        *point("Where", where.lines(timed) if timed else divergence(found)),
+        *point("Outputs", differ),
+        *point("Where", places),
         *point("How", words.how(timed, advises=False) if timed else []),
         *point("Caution", [others and also, *(words.cautions(timed) if timed else [])]),
-        *point("Fix", _pin(found, step)),
+        *point("Fix", _pin(found, ends)),
     ]
     return Answer(list(_bisection_sentences(found)), points, [_releases(found)])
 

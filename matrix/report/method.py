@@ -4,6 +4,7 @@ from matrix.compare.summary import SampleComparison, Summary
 from matrix.compare.verdict import ALPHA, DRIFT
 from matrix.metrics import METRICS
 from matrix.report.run_details import RunDetails
+from matrix.report.words import direction
 
 
 def method(summary: Summary, details: RunDetails) -> list[str]:
@@ -25,10 +26,12 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
             f"widened by {DRIFT:.0%} for the machine's drift."
         )
     if pairings:
+        worse, better = (direction(summary.metric, verdict) for verdict in ("slower", "faster"))
         lines.append(
             f"Brackets are intervals across launches, at {1 - ALPHA:.0%} over all comparisons "
-            "together. Slower or faster needs an interval that leaves out 1 and a gap beyond the "
-            f"tolerance of {summary.tolerance * 100:g}%; same needs the interval within it."
+            f"together. {worse.title()} or {better} needs an interval that leaves out 1 and a gap "
+            f"beyond the tolerance of {summary.tolerance * 100:g}%; same needs the interval "
+            "within it."
         )
     if any(comparison.not_slower for comparison in summary.comparisons):
         lines.append(

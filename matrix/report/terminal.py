@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from matrix.report import differs, screen, where, words
 from matrix.report.answer import details
+from matrix.report.cause import APART
 from matrix.report.overview import DOZEN
 from matrix.report.pieces import Answer, Point, Table, point
 from matrix.report.text import columns, printable
@@ -39,13 +40,19 @@ def _closer_look(report: Report) -> list[Table]:
     return [] if report.finding else [table for table in extras if not table.is_lesser]
 
 
+def _unbroken(sentences: list[str]) -> list[str]:
+    """Figures that have no room beside their sentence go below it together."""
+    parts = (own.split(APART) if len(own) > screen.WIDTH else [own] for own in sentences)
+    return [part for own in parts for part in own]
+
+
 def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
     def blocks(tables: list[Table]) -> list[screen.Block]:
         return [screen.of_table(table) for table in tables if table.rows]
 
     title = screen.of_sentences([] if is_brief else [report.title])
     broken = list(map(screen.of_point, report.broken))
-    sentences = screen.of_sentences(answer.sentences)
+    sentences = screen.of_sentences(_unbroken(answer.sentences))
     points = {own.label: screen.of_point(own) for own in _points(report, answer)}
     needed = [points[label] for label in _NEEDED if label in points]
     results = blocks([] if report.finding else report.overviews)

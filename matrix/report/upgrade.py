@@ -106,8 +106,9 @@ def upgrade(summary: Summary) -> list[Point]:
     lines = [f"{newest.name} is the newest that is {no_worse} and whose outputs match."]
     if passed_over := [item.objection for item in newer if item.versions > newest.versions]:
         lines[0] += f" Newer: {words.tally(passed_over)}."
-    best = min(fit, key=lambda item: item.ratio)
-    if best.is_faster and best is not newest:
-        size = words.size(best.ratio, summary.metric)
-        lines.append(f"{best.name} measured best of those that will do, at {size}.")
+    near_best = min(item.ratio for item in fit) * (1 + summary.tolerance)
+    fastest = [item for item in fit if item.is_faster and item.ratio <= near_best]
+    if fastest and newest not in fastest:
+        best = max(fastest, key=lambda item: item.versions)
+        lines.append(f"{best.name} will do too, and is {words.size(best.ratio, summary.metric)}.")
     return point("Upgrade", lines)

@@ -1,7 +1,7 @@
 """What a report says, as plain text in pieces. A rendering only lays them out and escapes them."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -124,7 +124,12 @@ class Report:
             tables = [overview.across_workloads(summary)]
         if tables and len(tables[0].rows) > overview.DOZEN:
             summed = by_axis.summed_up(summary)
-            return [summed] if 0 < len(summed.rows) < len(tables[0].rows) else tables[:1]
+            if 0 < len(summed.rows) < len(tables[0].rows):
+                return [summed]
+            # A screen may not hold them all, so those that need attention come first.
+            order = [summary.baseline, *(item.candidate for item in self.comparisons)]
+            rows = sorted(tables[0].rows, key=lambda row: [*order, row[0]].index(row[0]))
+            return [replace(tables[0], rows=rows)]
         return tables[:1]
 
     @property

@@ -145,13 +145,13 @@ def why(folder):
 
 
 def bisect(folder):
-    step = {
-        "onnxruntime=1.20.1": release("1.20.1"),
-        "onnxruntime=1.21.0": release("1.21.0", ratio=1.5),
+    ends = {
+        "onnxruntime=1.9.0": release("1.9.0"),
+        "onnxruntime=1.23.2": release("1.23.2", ratio=1.5),
     }
     tried = (("1.21.0", "bad"), ("1.10.0", "good"), ("1.20.1", "good"))
     return _with(
-        make_run(folder, step),
+        make_run(folder, ends),
         Bisection,
         package="onnxruntime",
         good="1.9.0",

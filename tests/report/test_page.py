@@ -58,6 +58,7 @@ FIRST_SCREENS = {
         "onnxruntime 1.21.0 is the first release with the change",
         "1.24.0, no longer shows it",
         "Where norm1",
+        "from 1.9.0 to 1.23.2",
         "pip install 'onnxruntime==1.20.1.*'",
     ],
     "pasted": ["75% of the difference in 2 Slice layers", "no verdict", "Where Slice_1"],

@@ -1,5 +1,7 @@
 """However large a run, each format keeps to its size and still gives the answer."""
 
+import re
+
 import pytest
 
 from matrix.compare.summarize import summarize
@@ -95,3 +97,9 @@ def test_thousands_of_layers_and_many_workloads_fit_a_page_and_a_comment(dozen):
 
 def test_the_flag_prints_what_a_screen_leaves_out(matrix, dozen):
     assert len(matrix("report", dozen[0].folder, "--all").stdout.splitlines()) > 200
+
+
+def test_where_no_axis_sums_them_up_the_worst_come_first(tmp_path):
+    environments = {f"e{number}": {} for number in range(40)} | {"last": {"ratio": 2}}
+    said = screen(summarize(make_run(tmp_path / "run", environments, launches=4)))
+    assert re.search(r"ms baseline last \S+ ms \S+ slower", said)
