@@ -4,6 +4,7 @@ import re
 
 from matrix.compare.summary import Difference
 from matrix.engines import ENGINES
+from matrix.requirements import comes_to_the_same
 from matrix.results import fact_keys
 from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description
@@ -78,7 +79,7 @@ def differences(
     asked = []
     for key in dict.fromkeys([*settings[0], *settings[1]]):
         before, after = (side.get(key) for side in settings)
-        if before != after:
+        if before != after and not comes_to_the_same(key, (before, after), (old, new)):
             # What the workers saw is the better witness of a setting with the same name.
             own = seen.pop(key, None) or Difference(key=key, baseline=before, candidate=after)
             asked.append(own.model_copy(update={"source": "setting", "likely": True}))

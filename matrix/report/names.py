@@ -18,6 +18,7 @@ _ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.S)
 # The folders of a path, and then the words of a name. A version is one word.
 _PIECES = (re.compile(r"[^/\\]+|."), re.compile(r"\d[\d.]*\d|[^\W_]+|.", re.S))
 _NEEDS_ITS_KEY = re.compile(r"\d+|on|off|true|false|yes|no|none|null|unset|", re.I)
+_PATH = re.compile(r"[/~.]|[A-Za-z]:\\")
 _NAMING_FIELDS = ("name", "environment", "baseline", "candidate")
 
 # For each name, the value of each of its keys. A name that is no KEY=VALUE has the key "".
@@ -79,13 +80,20 @@ def _ever_shorter(names: Parts) -> Iterator[list[str]]:
         yield _joined(names, labels.__getitem__)
 
 
+def _fitted(name: str, longest: int) -> str:
+    """A path keeps its last folders whole."""
+    end = re.search(r"[/\\].+", name[1 - longest :])
+    is_long_path = len(name) > longest and _PATH.match(name)
+    return f"…{end[0]}" if is_long_path and end else without_middle(name, longest)
+
+
 def _cut(names: list[str], longest: int) -> list[str]:
     """Those that a cut would make alike lose what they share first, and at worst get a number."""
     alike: dict[str, list[str]] = {}
     for name in names:
-        alike.setdefault(without_middle(name, longest), []).append(name)
+        alike.setdefault(_fitted(name, longest), []).append(name)
     trimmed = {whole: own for group in alike.values() for whole, own in _trimmed(group).items()}
-    cut = [without_middle(trimmed[name], longest) for name in names]
+    cut = [_fitted(trimmed[name], longest) for name in names]
     counts = Counter(cut)
     return [
         name if counts[name] == 1 else f"{without_middle(name, longest - 6)} ({number})"

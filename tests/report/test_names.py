@@ -18,6 +18,7 @@ LONG = "a-rather-long-name-that-goes-on"
             for v in ("all", "off")
         },
         {f"{LONG}-cuda-{v}-{LONG}": f"…{v}…" for v in ("11.8", "11.10")},
+        {"compose.yaml": None, f"/srv/{LONG}/app/.venv/bin/python": "…/app/.venv/bin/python"},
         {"old": None, **{f"{LONG}-{v}-{LONG}": f"…{v}…" for v in "xy"}},
     ],
 )
