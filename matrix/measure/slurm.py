@@ -15,8 +15,11 @@ from matrix.measure.session import Prepared, prepare
 from matrix.measure.shards import split
 from matrix.progress import Progress
 from matrix.results.begin import folder_for, matching_run, require_empty, require_room
+from matrix.results.damage import losses_of
 from matrix.results.merge import check_shards, merge_shards
+from matrix.results.parsing import parse_file
 from matrix.results.run import MANIFEST, Run
+from matrix.results.samples import Record
 from matrix.spec.load import Spec
 from matrix.spec.run_settings import Slurm
 
@@ -40,6 +43,11 @@ code=$?
 [ -z "$service" ] || kill "$service"
 exit $code
 """
+
+
+class _State(Record):
+    job: str | None = None
+    shards: int = 0
 
 
 def _slurm(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
@@ -67,9 +75,8 @@ class JobArray:
         self.folder = folder
         self._flags = flags
         state = folder / STATE
-        stored = json.loads(state.read_text()) if state.is_file() else {}
-        self.job: str | None = stored.get("job")
-        self.count: int = stored.get("shards", 0)
+        stored = parse_file(_State, state) if state.is_file() else _State()
+        self.job, self.count = stored.job, stored.shards
 
     @property
     def shard_folders(self) -> list[Path]:
@@ -87,13 +94,12 @@ class JobArray:
         return done.stdout.split()
 
     def _is_finished(self, shard: int) -> bool:
-        summary = self.folder / "shards" / str(shard) / "summary.json"
-        found = json.loads(summary.read_text("utf-8")) if summary.is_file() else None
-        return bool(
-            found
-            and not found["interrupted"]
-            and all(e["status"] != "failed" for e in found["environments"])
-        )
+        folder = self.folder / "shards" / str(shard)
+        if not (folder / "summary.json").is_file():
+            return False
+        run = Run.read(folder)
+        has_failed = any(record.failures for record in run.manifest.own_environments)
+        return not (run.manifest.interrupted or has_failed or losses_of(run))
 
     def submit(self, prepared: Prepared, launcher: str, resume: bool, progress: Progress) -> None:
         spec = prepared.spec

@@ -13,7 +13,7 @@ from packaging.version import Version
 from matrix import secrets
 from matrix.engines.base import NpmLibrary
 from matrix.errors import MatrixError
-from matrix.machine.file_set import FileSet, file_set_of, text_hash
+from matrix.machine.file_set import COMPLETE, FileSet, file_set_of, text_hash, write_whole
 from matrix.machine.local import cache_folder
 from matrix.machine.writable import require_cache
 
@@ -58,6 +58,10 @@ def _fetched(
     library: str, files: tuple[tuple[str, str], ...], version: str, cache: Path
 ) -> FileSet:
     folder = cache / text_hash(repr(dict(files)), version)[:24] / library
+    marker = folder.with_name(COMPLETE)
+    if folder.is_dir() and marker.is_file() and marker.read_text() != file_set_of(folder).digest:
+        require_cache(folder)
+        shutil.rmtree(folder)
     if not folder.is_dir():
         require_cache(folder)
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -77,6 +81,7 @@ def _fetched(
                     f"{package} {version} is too old for this device. Use a later one."
                 )
             if not folder.is_dir():
+                write_whole(marker, file_set_of(kept).digest.encode())
                 kept.rename(folder)
     return file_set_of(folder)
 

@@ -14,6 +14,7 @@ from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.virtualenv import build_overlay
 from matrix.provision.plan import is_built, plan
 from matrix.spec.load import load_spec
+from matrix.workload import npm, program_folder
 
 WHEEL = {
     "matrix_test_tiny/__init__.py": "from matrix_test_tiny.part import VALUE\n",
@@ -59,6 +60,7 @@ def value_in(planned):
     )
 
 
+@pytest.mark.slow
 def test_a_damaged_virtualenv_is_noticed_and_built_again(matrix, planned):
     assert value_in(planned()) == "42\n" and is_built(planned()[0])
     for name, harm in HARMS.items():
@@ -77,3 +79,33 @@ def test_so_is_a_damaged_overlay(matrix, planned):
     (module := overlay() / "matrix_test_tiny/part.py").unlink()
     overlay()
     assert module.read_text() == WHEEL["matrix_test_tiny/part.py"]
+
+
+def test_uv_gets_a_cache_where_its_own_cannot_be_written(matrix, planned, monkeypatch):
+    monkeypatch.setenv("UV_CACHE_DIR", str(matrix.write("a-file", "") / "uv"))
+    wheel = str(next(matrix.folder.glob("*.whl")))
+    folder = build_overlay(HERE, (sys.executable,), [wheel], (), BuildLog("", Progress()))
+    assert (folder / "matrix_test_tiny/part.py").is_file()
+
+
+def test_the_copy_of_a_programs_folder_is_made_whole(matrix, monkeypatch):
+    monkeypatch.setenv("MATRIX_CACHE", str(matrix.folder / "cache"))
+    source = matrix.write("app/app.py", "print(1)").parent
+    copy = program_folder._snapshot.__wrapped__(source).path / "app.py"
+    copy.unlink()
+    program_folder._snapshot.__wrapped__(source)
+    assert copy.read_text() == "print(1)"
+
+
+@pytest.mark.slow
+def test_a_library_from_npm_is_fetched_again(tmp_path, needs):
+    needs(shutil.which("npm"), "npm")
+
+    def fetch():
+        files = (("@tensorflow/tfjs-backend-cpu", r"tf-backend-cpu\.(es2017\.)?min\.js"),)
+        return npm._fetched.__wrapped__("tfjs", files, "4.22.0", tmp_path)
+
+    whole = fetch()
+    assert len(whole.hashes) == 2
+    next(whole.path.iterdir()).unlink()
+    assert fetch() == whole

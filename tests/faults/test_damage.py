@@ -10,6 +10,7 @@ from matrix.compare.summarize import summarize
 from matrix.errors import MatrixError
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import Schedule
+from matrix.measure.slurm import JobArray
 from matrix.progress import Progress
 from matrix.results.begin import new_run, resumed_run, stored_document
 from matrix.results.run import Run
@@ -128,3 +129,13 @@ def test_a_run_that_was_killed_in_the_middle_of_a_line_opens(tmp_path):
     run.write("run.json", json.dumps({**manifest, "interrupted": True}))
     HARMS["halved"](run.samples_path)
     assert summarize(Run.open(run.folder)).interrupted
+
+
+def test_a_damaged_shard_is_submitted_again_and_a_damaged_job_is_named(tmp_path):
+    shard = shutil.copytree(RELEASED, tmp_path / "shards/1")
+    assert JobArray(tmp_path)._is_finished(1)
+    (shard / "samples.jsonl").unlink()
+    assert not JobArray(tmp_path)._is_finished(1)
+    (tmp_path / "slurm.json").write_text('{"job": "1')
+    with pytest.raises(MatrixError, match=r"slurm\.json is damaged"):
+        JobArray(tmp_path)

@@ -80,6 +80,7 @@ def test_a_cache(within, matrix, monkeypatch):
     assert not list(matrix.folder.glob("runs/*/*"))
 
 
+@pytest.mark.slow
 def test_a_cache_that_has_all_that_is_needed_may_be_read_only(within, matrix, monkeypatch):
     monkeypatch.setenv("MATRIX_CACHE", str(matrix.folder / "locked"))
     matrix.run("{command: 'true', launcher: host, metric: first}")
