@@ -66,6 +66,7 @@ def test_a_working_folder(within):
     assert_refused(within(".", WRITING), "--out")
 
 
+@pytest.mark.slow
 def test_an_out(within):
     others = ["report run", "diff run:onnxruntime=1.20.1 run:onnxruntime=1.21.0"]
     assert_refused(within("locked", [f"{c} --out locked/a/b" for c in WRITING + others]), "--out")

@@ -28,7 +28,9 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"
 
 
 @posix
-@pytest.mark.parametrize("names", [("SIGHUP", "SIGHUP"), ("SIGTERM",)])
+@pytest.mark.parametrize(
+    "names", [("SIGHUP", "SIGHUP"), pytest.param(("SIGTERM",), marks=pytest.mark.slow)]
+)
 def test_a_run_whose_terminal_is_gone_leaves_its_report(matrix, names):
     matrix.write("spec.yaml", SPEC)
     window, terminal = os.openpty()

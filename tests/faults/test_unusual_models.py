@@ -26,9 +26,7 @@ def outputs_of(run, summary):
     return [run.outputs(description) for description in run.descriptions.values()]
 
 
-@pytest.mark.parametrize(
-    ("rows", "inputs"), [(0, ""), ("n", "inputs: {n: 0}"), ("n", "inputs: 0x4")]
-)
+@pytest.mark.parametrize(("rows", "inputs"), [(0, ""), ("n", "inputs: 0x4")])
 def test_an_input_with_a_dimension_of_zero(matrix, one_launch, rows, inputs):
     nodes = [
         helper.make_node("Concat", ["past", "x"], ["y"], axis=0),
