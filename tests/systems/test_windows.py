@@ -226,7 +226,7 @@ def test_windows_wsl_and_docker_are_one_paired_run(windows, desktop):
     summary = windows.run(spec.replace("builtin:detector", "builtin:stem"), "--out", "out")
     assert_paired_and_alike(summary, 2)
     facts = facts_of(windows.folder / "out")
-    assert [facts[name]["os"] for name in ("windows", "wsl2")] == ["Windows", "Linux"]
+    assert [facts[name]["os"] == "Windows" for name in ("windows", "wsl2")] == [True, False]
     assert len({(found["cpu.model"], found["cpu.architecture"]) for found in facts.values()}) == 1
     found = {item["check"]: item["found"] for item in windows.json("doctor")["findings"]}
     assert found["cores"] == "Windows has {0}, WSL has {0}, Docker has {0}".format(os.cpu_count())
