@@ -5,7 +5,7 @@ from typing import Literal
 from matrix.compare.comparison import Series, agreement
 from matrix.compare.summarize import measured, summarize
 from matrix.compare.summary import Agreement, Summary
-from matrix.results.damage import AGREEMENTS as AGREEMENTS
+from matrix.results.damage import AGREEMENTS
 from matrix.results.parsing import parse_versioned
 from matrix.results.run import Run
 from matrix.results.samples import Record
