@@ -1,0 +1,123 @@
+"""matrix as a user who is not root. The tests need root to become one."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import uv
+
+from matrix.errors import Exit
+from tests.conftest import Matrix, need
+
+ROOT = Path(__file__).parents[2]
+NOBODY = 65534
+# The Python that runs the tests may lie in root's home.
+SYSTEM_PYTHON = "/usr/bin/python3"
+TINY = "model: builtin:focus\nthreads: 1\nbudget: 1s\n"
+
+
+@pytest.fixture(scope="module")
+def installed():
+    """An installation of root's, which the user cannot write to."""
+    need(os.name == "posix" and os.geteuid() == 0, "root")
+    probe = [SYSTEM_PYTHON, "-c", "import tomllib"]
+    need(shutil.which(SYSTEM_PYTHON) and not subprocess.call(probe), "a system Python 3.11+")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        for arguments in (
+            ("venv", "--python", SYSTEM_PYTHON, "env"),
+            ("build", "--out-dir", ".", ROOT),
+        ):
+            subprocess.run([uv.find_uv_bin(), "-q", *arguments], cwd=folder, check=True)
+        [wheel] = Path(folder).glob("*.whl")
+        install = [uv.find_uv_bin(), "-q", "pip", "install", "--python", "env", wheel]
+        subprocess.run(install, cwd=folder, check=True)
+        yield Path(folder, "env/bin/matrix")
+
+
+class AsNobody(Matrix):
+    def __init__(self, home, command):
+        super().__init__(home)
+        self.command, self.groups = command, []
+
+    def start(self, *arguments, env=None):
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "UV_", "PYTHON"))}
+        for name in ("MATRIX_CACHE", "MATRIX_LOCK", "DOCKER_CONFIG"):
+            kept.pop(name, None)
+        own = {"HOME": str(self.folder), "USER": "nobody", "PATH": "/usr/bin:/bin"}
+        return subprocess.Popen(
+            [self.command, *map(str, arguments)],
+            cwd=self.folder,
+            env={**kept, **own, **(env or {})},
+            user=NOBODY,
+            group=NOBODY,
+            extra_groups=self.groups,
+            # Nothing that it writes can be read by a container's user unless matrix sees to that.
+            umask=0o077,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+
+
+@pytest.fixture
+def user(installed):
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, NOBODY, NOBODY)
+        yield AsNobody(home, installed)
+
+
+@pytest.fixture
+def socket_group(docker):
+    address = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
+    need(address.startswith("unix://"), "a local Docker daemon")
+    return os.stat(address.removeprefix("unix://")).st_gid
+
+
+def owners(folder):
+    return {path.lstat().st_uid for path in folder.rglob("*")}
+
+
+def test_it_measures_under_a_lock_that_root_made(user, installed):
+    lock = {"MATRIX_LOCK": str(installed.parents[2] / "locks/timing.lock")}
+    hold = "from matrix.machine import local\nwith local.exclusive(None): pass"
+    python = installed.with_name("python")
+    subprocess.run([python, "-c", hold], env=os.environ | lock, umask=0o077, check=True)
+    summary = user.run(TINY + "launcher: host", "--out", "run", env=lock)
+    assert summary["measurements"][0]["mean_ms"] > 0
+    assert owners(user.folder / "run") == {NOBODY}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["venv", "docker"])
+def test_it_builds_compares_and_bundles(user, request, launcher):
+    if launcher == "docker":
+        user.groups = [request.getfixturevalue("socket_group")]
+    spec = f"{TINY}launcher: {launcher}\nmatrix: {{onnxruntime: [1.20.1, 1.21.0]}}"
+    [compared] = user.run(spec, "--out", "run")["comparisons"]
+    assert compared["outputs"] == "match" and compared["layers"]
+    user("bundle", "run")
+    assert owners(user.folder / "run") == {NOBODY}
+
+
+@pytest.mark.slow
+def test_it_samples_its_own_workers(user):
+    user.write(
+        "slow.py",
+        "import os, zlib\ndata = os.urandom(1 << 20)\ndef each_inference(): zlib.compress(data)",
+    )
+    spec = "model: builtin:focus\nthreads: 1\nlauncher: host\ntolerance: 20%\n"
+    [compared] = user.run(spec + "environments: {plain: {}, slow: {setup: slow.py}}")["comparisons"]
+    assert compared["verdict"] == "slower"
+    assert "libz" in json.dumps(compared["by_library"])
+
+
+@pytest.mark.slow
+def test_outside_the_docker_group_it_is_told_so(user, socket_group):
+    summary = user.run(TINY + "launcher: docker", code=Exit.ENVIRONMENT_FAILED)
+    assert "group" in summary["environments"][0]["error"]
