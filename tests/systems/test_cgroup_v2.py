@@ -1,7 +1,6 @@
 """Docker with cgroup v2 and systemd, in a guest. `.ci/systems/cgroup-v2` makes it and runs this."""
 
 import contextlib
-import json
 import os
 import socket
 import subprocess
@@ -12,6 +11,7 @@ import docker
 import pytest
 
 from matrix.errors import Exit
+from matrix.results.run import Run
 
 GUEST = os.environ.get("MATRIX_TEST_GUEST")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not GUEST, reason="needs .ci/systems/cgroup-v2")]
@@ -57,10 +57,8 @@ def guest():
 def test_limits_and_throttling_are_read(matrix, guest):
     limits = "environments: {free: {}, held: {cpus: 0.5, memory: 512m, cpuset: '1'}}"
     summary = matrix.run(SPEC + limits, "--out", "run", env=guest[1])
-    facts = {
-        path.parent.name: json.loads(path.read_bytes())["facts"]
-        for path in matrix.folder.glob("run/environments/*/fingerprint-*.json")
-    }
+    run = Run.open(matrix.folder / "run")
+    facts = {name: run.description("focus", name).facts for name in ("free", "held")}
     keys = ("cgroup.cpus", "cgroup.memory", "affinity", "vm", "emulator")
     assert [facts["held"][key] for key in keys] == ["0.5", "512m", "1", "yes", "qemu-system"]
     assert [facts["free"][key] for key in keys[:3]] == ["unlimited", "unlimited", "0,1"]
