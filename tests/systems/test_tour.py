@@ -23,7 +23,7 @@ def test_two_releases_go_to_a_report_a_bundle_and_a_diff(matrix):
     ]
     [compared] = summary["comparisons"]
     assert compared["outputs"] == "match" and compared["layers"]
-    assert "Plotly" in (matrix.folder / "run/report.html").read_text("utf-8")
+    assert "onnxruntime=1.21.0" in (matrix.folder / "run/report.html").read_text("utf-8")
     matrix("bundle", "run", "--out", "sent.zip")
     [again] = matrix.json("diff", "sent.zip:onnxruntime=1.20.1", "sent.zip:onnxruntime=1.21.0")[
         "comparisons"
