@@ -107,7 +107,7 @@ def fault_of(error: BaseException, address: str, has_tls: bool, seconds: float) 
     if pipe_code == _PIPE_NOT_FOUND or (is_absent and address.startswith("unix")):
         return NoDaemon(
             f"no Docker daemon answers at {address} (nothing is listening)",
-            "Start one, set DOCKER_HOST or `machine`, or use launcher: venv.",
+            "Start Docker, set DOCKER_HOST or `machine`, or use launcher: venv.",
         )
     if pipe_code == _PIPE_DENIED or isinstance(root, PermissionError):
         group = "docker-users" if sys.platform == "win32" else "docker"
