@@ -212,4 +212,5 @@ def resumed_run(folder: Path, spec: Spec, contents: Contents) -> Run:
 
 def stored_spec(run: Run) -> Spec:
     """The spec that a run measured. Using it runs whatever it names, as any spec does."""
-    return parse_spec(stored_document(run), Path(run.manifest.spec), lambda: IN_CONTAINER)
+    spec = parse_spec(stored_document(run), Path(run.manifest.spec), lambda: IN_CONTAINER)
+    return spec.with_names(run.manifest.workloads)

@@ -93,4 +93,4 @@ def spec_in_cache(replay: Replay, original: Run, index: Index) -> Spec:
     if (original.folder / FILES).is_dir():
         shutil.copytree(original.folder / FILES, folder / FILES, dirs_exist_ok=True)
     (folder / SPEC).write_text(replay.spec, "utf-8")
-    return load_spec(folder / SPEC, default_launcher)
+    return load_spec(folder / SPEC, default_launcher).with_names(original.manifest.workloads)

@@ -39,6 +39,12 @@ class Spec:
     def with_budget(self, seconds: float | None) -> "Spec":
         return replace(self, run=self.run.model_copy(update={"budget": seconds}))
 
+    def with_names(self, workloads: list[str]) -> "Spec":
+        """A spec without `models` names its workload after a file, which a run may not have."""
+        if len(workloads) != 1 or len(self.workloads) != 1:
+            return self
+        return replace(self, workloads=dict(zip(workloads, self.workloads.values(), strict=True)))
+
     def working_on(self, environment: Environment, workload: str) -> Environment:
         changes = self.workloads[workload]
         return environment.changed(environment.name, changes) if changes else environment

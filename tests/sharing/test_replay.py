@@ -5,12 +5,13 @@ import pytest
 
 from matrix.compare.summarize import summarize
 from matrix.errors import MatrixError
+from matrix.results.begin import stored_spec
 from matrix.results.manifest import Description
 from matrix.results.run import Run
 from matrix.share.bundle import make_bundle
 from matrix.share.bundle_file import unpack
 from matrix.share.pinning import rebuilt
-from matrix.share.replay_plan import plan_replay
+from matrix.share.replay_plan import plan_replay, spec_in_cache
 from matrix.share.reproduction import reproduce
 from tests.samples.synthetic import make_run
 
@@ -110,6 +111,16 @@ def test_a_model_that_was_left_out_is_asked_for(tmp_path, tiny_model):
     assert str(tiny_model) in supplied.spec
     with pytest.raises(MatrixError, match="the bundle lacks tiny"):
         plan_replay(original, index, [tiny_model, tmp_path / "b.zip"], lock=True)
+
+
+def test_a_workload_keeps_its_name_where_its_model_has_another(tmp_path, monkeypatch):
+    # As in the run folder of an extract, or of an explain of one of several models.
+    monkeypatch.setenv("MATRIX_CACHE", str(tmp_path / "cache"))
+    run = make_run(tmp_path / "run", {"a": {}}, workloads=("preview",), launches=1)
+    make_bundle(run, tmp_path / "b.zip", set())
+    index, original = unpack(tmp_path / "b.zip", tmp_path / "b", True), Run.open(tmp_path / "b")
+    spec = spec_in_cache(plan_replay(original, index, [], lock=False), original, index)
+    assert list(spec.workloads) == list(stored_spec(run).workloads) == ["preview"]
 
 
 @pytest.mark.parametrize(
