@@ -85,9 +85,16 @@ class Graph:
             for layer in layers
         ]
         owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
+        # OpenCV adds an Identity named after an output. It stands for nothing before that node.
+        done = {
+            node
+            for layer, nodes in zip(layers, covered, strict=True)
+            for node in nodes
+            if _does(layer.op, self.nodes[node][1])
+        }
         for position, layer in enumerate(layers):
             is_partial = layer.op in _NAMED_BY_LAST if layer.covers else len(covered[position]) == 1
-            if layer.op and covered[position] and is_partial:
+            if layer.op and covered[position] and is_partial and min(covered[position]) not in done:
                 self._claim_upstream(min(covered[position]), layer.op, position, owners)
         self._claim_for_nameless(layers, covered, owners)
         # A provider's compiled part of the graph names none of its nodes: it has all the rest.

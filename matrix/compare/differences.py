@@ -15,13 +15,21 @@ _BY_RANK = [
     for pattern in (
         rf"packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?|npm\..*|browser",
         r"provider(\.precision)?|layer_precisions",
-        r"threads\..*|affinity|cgroup\.cpus|env\.(G?OMP_|KMP_|.*THREAD).*",
+        r"threads\..*|affinity|cgroup\.cpus|env\.(G?OMP_|KMP_|.*THREAD).*"
+        r"|build\..*Parallel framework",
         r"env\.(\w*MALLOC|GLIBC|LD_PRELOAD).*|libraries\.lib.*malloc.*",
+        r"os",
         r"(?!kernel|cpu\.|build\.|hashes\.).*",
         r"(?!kernel|build\.).*",
         r".*",
     )
 ]
+# A worker reads these from /proc and /sys, which only Linux has.
+_OF_LINUX = re.compile(
+    r"affinity|huge_pages|ssbd|seccomp|shm|libc|cpu\.governor|threads\.process"
+    r"|(speculation|libraries)\..*"
+)
+_OTHER_SYSTEMS = ("Windows", "Darwin")
 # OpenCV's wheel adds a folder of its own to LD_LIBRARY_PATH, and that lies in our virtualenv.
 _IN_OUR_CACHE = re.compile(r".*[/\\]venvs[/\\][0-9a-f]{16}[/\\]")
 
@@ -47,6 +55,25 @@ def _rank(difference: Difference) -> tuple[bool, int]:
     return not difference.likely, next(ranks, len(_BY_RANK))
 
 
+def _system(facts: dict[str, str]) -> str:
+    """On Linux, `os` names the distribution."""
+    return next((name for name in _OTHER_SYSTEMS if facts.get("os", "").startswith(name)), "Linux")
+
+
+def _is_unreported(key: str, facts: dict[str, str]) -> bool:
+    """Whether this side could not tell, so that the two may well be alike."""
+    if key in facts:
+        return facts[key] == "unknown"
+    return _system(facts) != "Linux" and bool(_OF_LINUX.fullmatch(key))
+
+
+def _is_likely(key: str, baseline: dict[str, str], candidate: dict[str, str]) -> bool:
+    if key == "os":
+        return _system(baseline) != _system(candidate)
+    is_unreported = _is_unreported(key, baseline) or _is_unreported(key, candidate)
+    return fact_keys.is_likely_to_matter(key) and not is_unreported
+
+
 def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list[Difference]:
     baseline, candidate = map(_without_our_cache, (baseline, candidate))
     found = [
@@ -54,12 +81,18 @@ def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list
             key=key,
             baseline=baseline.get(key),
             candidate=candidate.get(key),
-            likely=fact_keys.is_likely_to_matter(key),
+            likely=_is_likely(key, baseline, candidate),
         )
         for key in sorted(baseline.keys() | candidate.keys())
         if fact_keys.differs(key, baseline.get(key), candidate.get(key))
     ]
-    return sorted(found, key=_rank)
+    unreported = {
+        item.key
+        for item in found
+        for side in (baseline, candidate)
+        if _is_unreported(item.key, side)
+    }
+    return sorted(found, key=lambda item: (item.key in unreported, _rank(item)))
 
 
 def differences(

@@ -285,6 +285,8 @@ class Comparison(Record):
     # The farthest from 1 that the baseline's twin may be.
     noise: float | None = None
     twins_differ: bool = False
+    # Either side ran under an emulator, whose times give no verdict.
+    emulated: bool = False
     to_settle: str | None = None
     scope: str | None = None
     # Their settings differ, and their workers found nothing that does.

@@ -14,7 +14,7 @@ _ALIKE = 0.2
 _PAGE_KIB = 4
 
 
-def also(found: Comparison) -> list[str]:
+def _news(found: Comparison) -> list[SideGap]:
     """The clear gaps in other metrics, less those that tell nothing new."""
 
     def is_news(gap: SideGap) -> bool:
@@ -23,7 +23,25 @@ def also(found: Comparison) -> list[str]:
         follows = gap.metric in ("cpu", "first") and gap.verdict == found.verdict
         return not (follows and abs(math.log(gap.ratio / (found.ratio or 1))) < _ALIKE)
 
-    return [words.side_gap(gap) for gap in found.other_gaps if is_news(gap)]
+    return list(filter(is_news, found.other_gaps))
+
+
+def also(found: Comparison) -> list[str]:
+    return list(map(words.side_gap, _news(found)))
+
+
+def _also_by_workload(ranked: list[Comparison]) -> list[str]:
+    """A line for each environment, metric and direction, with the first workload's figures."""
+    alike: dict[tuple[str, str, str], list[tuple[str, SideGap]]] = {}
+    for item in ranked:
+        for gap in _news(item):
+            key = item.candidate, gap.metric, gap.verdict
+            alike.setdefault(key, []).append((item.workload, gap))
+    return [
+        f"{name} on {workload}: {words.side_gap(gap)}"
+        + (f"; on {len(others)} more too" if others else "")
+        for (name, _, _), ((workload, gap), *others) in alike.items()
+    ]
 
 
 def details(found: Comparison) -> list[Point]:
@@ -79,6 +97,9 @@ def author_advice(summary: Summary) -> list[Line]:
     is_cut_off = summary.interrupted or any(
         "--resume" in (item.error or "") for item in summary.environments
     )
+    if any(item.emulated for item in undecided):
+        # The warning at the top has said why.
+        to_settle = ["Measure on the real system, with a Python or image built for its processor."]
     said = ["Add --resume to go on."] if is_cut_off else to_settle[:1]
     logs = [Path(summary.folder, item.log) for item in summary.environments if item.log]
     return [*(Line("The log:", code=str(log)) for log in logs[:1]), *map(Line, said)]
@@ -121,7 +142,7 @@ def answer_of(summary: Summary, explain: Callable[[Comparison], str]) -> Answer:
             [text for text in _of_everyone(ranked, _cautions) if text not in verdicts.doubts(lead)],
         ),
         *point("Next", [Line("To find the cause:", code=command)] if command else []),
-        *point("Also", _of_everyone(ranked, also)),
+        *point("Also", _also_by_workload(ranked) if several else _of_everyone(ranked, also)),
         *differs.point(lead),
         *point("Hint", words.hints(lead)),
     ]

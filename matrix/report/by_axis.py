@@ -13,6 +13,9 @@ from matrix.report.text import without_middle
 _LONGEST_KEYS = 40
 _MOST_LEVELS = 12
 
+# The settings that vary together as one axis.
+Keys = tuple[str, ...]
+
 
 def axes(summary: Summary) -> list[Axis]:
     return axes_of([item.settings for item in summary.environments])
@@ -62,7 +65,13 @@ def _alone(summary: Summary, workload: str, varied: list[Axis]) -> list[Effect]:
     }
     found = []
     for item in summary.comparisons:
-        if item.workload == workload and item.ratio and item.low and item.high:
+        if (
+            item.workload == workload
+            and item.ratio
+            and item.low
+            and item.high
+            and not item.emulated
+        ):
             steps = zip(varied, places[item.baseline], places[item.candidate], strict=True)
             moved = [axis.levels[new] for axis, old, new in steps if old != new]
             verdict = item.verdict if words.has_gap(item) else "inconclusive"
@@ -74,20 +83,17 @@ def _alone(summary: Summary, workload: str, varied: list[Axis]) -> list[Effect]:
     return found
 
 
-def axis_point(summary: Summary, workload: str) -> list[Point]:
-    """A line for each axis with its largest effect, the largest first."""
-    varied = axes(summary)
-    if len(varied) < 2:
-        return []
+def _largest(summary: Summary, workload: str, varied: list[Axis]) -> dict[Keys, Line | None]:
+    """For each axis its largest effect, the largest first. None where it has no clear one."""
     effects = [item for item in summary.effects if item.workload == workload]
     scope = "" if effects else " by itself"
+    scope += f" on {workload}" if len({item.workload for item in summary.comparisons}) > 1 else ""
     effects = effects or _alone(summary, workload, varied)
     ranked = sorted(effects, key=lambda i: (i.verdict == "inconclusive", -abs(math.log(i.ratio))))
-    lines, idle = [], []
-    for keys in dict.fromkeys(tuple(item.settings) for item in ranked):
+    lines: dict[Keys, Line | None] = dict.fromkeys(tuple(item.settings) for item in ranked)
+    for keys in lines:
         largest = next(item for item in ranked if tuple(item.settings) == keys)
         if largest.verdict == "inconclusive":
-            idle.append(without_middle(", ".join(keys), _LONGEST_KEYS))
             continue
         alike = [i for i in effects if (tuple(i.settings), i.verdict) == (keys, largest.verdict)]
         # Of several releases that cannot be told apart, the first is the one that did it.
@@ -95,12 +101,26 @@ def axis_point(summary: Summary, workload: str) -> list[Point]:
         others = words.some(_name(i, varied).rpartition("=")[2] for i in alike if i is not first)
         also = f"; {words.direction(summary.metric, first.verdict)} too: {others}" if others else ""
         size = _effect_words(first, summary.metric)
-        lines.append(Line(_name(first, varied), (size + scope + also,)))
+        lines[keys] = Line(_name(first, varied), (size + scope + also,))
+    return lines
+
+
+def axis_point(summary: Summary, workload: str) -> list[Point]:
+    """A line for each axis: its effect on this workload, or else on the first that shows one."""
+    varied = axes(summary)
+    if len(varied) < 2:
+        return []
+    largest: dict[Keys, Line | None] = {}
+    for name in dict.fromkeys([workload, *(i.workload for i in words.ranked(summary.comparisons))]):
+        for keys, line in _largest(summary, name, varied).items():
+            largest[keys] = largest.get(keys) or line
+    lines = list(filter(None, largest.values()))
     lines += [
         Line(f"{_name(item, varied)}: {_effect_words(item, summary.metric)}, beyond each alone")
         for item in summary.interactions
         if item.workload == workload
     ]
+    idle = [without_middle(", ".join(k), _LONGEST_KEYS) for k, line in largest.items() if not line]
     lines += [Line(f"No clear effect: {', '.join(idle)}")] if idle else []
     return point("Axis", lines)
 

@@ -8,6 +8,7 @@ from matrix.compare.summary import Comparison, Difference, Summary
 from matrix.investigate.findings import Bisection, Explanation, Measured, Tested
 from matrix.metrics import METRICS
 from matrix.report import differs, overview, verdicts, where, words
+from matrix.report.names import LONGEST
 from matrix.report.pieces import Answer, Line, Point, Table, point
 from matrix.report.text import without_middle
 from matrix.results import fact_keys
@@ -194,6 +195,8 @@ def _tables(found: Explanation, compared: Comparison | None) -> list[Table]:
         for tested in group
     ]
     headers = ["settings", "result", f"added to {found.baseline}", f"taken from {found.candidate}"]
+    if len(found.baseline + found.candidate) > LONGEST:
+        headers[2:] = "added to baseline", "taken from candidate"
     suspects = _suspect_rows(found, compared.differences if compared else [])
     sides = [found.baseline, found.candidate]
     return [

@@ -26,6 +26,7 @@ from matrix.results.parsing import parse_file
 from matrix.results.run import Run
 
 _NAMED_NODES = 3
+_TO_RUN = "Each side checks its versions, and says what to install:"
 _NEWEST = {True: "still shows it", False: "no longer shows it", None: "gave no clear answer"}
 
 
@@ -134,7 +135,7 @@ def extraction_answer(found: Extraction, summary: Summary) -> Answer:
         *point("How", [line for own in compared for line in words.how(own, advises=False)]),
         *(own for item in compared for own in differs.point(item)),
         *point("Files", [f"{MODEL} and {INPUTS}, beside this report. Their values are {values}."]),
-        *point("Run", [Line("Each where it has its versions:", code=runs)] if found.script else []),
+        *point("Run", [Line(_TO_RUN, code=runs)] if found.script else []),
     ]
     advice = [Line("For a ticket:", code=shlex.join(["matrix", "bundle", found.folder]))]
     return Answer([f"The gap {standing} in {what} alone: {result}."], points, advice=advice)

@@ -1,5 +1,6 @@
 """Each environment's figure, and how it stands against the baseline."""
 
+import math
 from dataclasses import dataclass
 
 from matrix.compare.summary import Comparison, Measurement, SampleComparison, Summary
@@ -90,11 +91,16 @@ def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
     return " · ".join(filter(None, (name, *listed, effort)))
 
 
+def _noise(share: float) -> str:
+    """No time falls by more than 100%."""
+    return f"±{share * 100:.1f}%" if share < 1 else f"up to {1 + share:.1f}×"
+
+
 def rows(summary: Summary, measured: list[Measurement], compared: list[Comparison]) -> list[Row]:
     by_candidate = {item.candidate: item for item in compared}
     baselines = {summary.baseline, *(item.baseline for item in compared)}
     noises = [item.noise for item in compared if item.noise is not None]
-    baseline = "baseline" + (f" (noise ±{max(noises) * 100:.1f}%)" if noises else "")
+    baseline = "baseline" + (f" (noise {_noise(max(noises))})" if noises else "")
     found = []
     for item in measured:
         comparison = by_candidate.get(item.environment)
@@ -114,14 +120,21 @@ def table(summary: Summary, listed: list[Row], first: str = "environment") -> Ta
     return Table("", headers[:width], [row[:width] for row in cells])
 
 
+def _furthest(compared: list[Comparison]) -> str:
+    """The largest slowdown, or else the largest gain."""
+    gaps = [item for item in compared if words.has_gap(item)]
+    if not gaps:
+        return "-"
+    found = max(gaps, key=lambda i: (i.verdict == "slower", abs(math.log(i.ratio or 1))))
+    return f"{words.brief_verdict(found)} on {found.workload}"
+
+
 def across_workloads(summary: Summary) -> Table:
     found = []
     for name in dict.fromkeys(item.candidate for item in summary.comparisons):
         own = sorted((i for i in summary.comparisons if i.candidate == name), key=words.urgency)
-        first = own[0]
-        furthest = f"{words.brief_verdict(first)} on {first.workload}"
         tally = words.tally(map(words.standing, own))
-        found.append([name, tally, furthest if words.has_gap(first) else "-", outputs_word(own)])
+        found.append([name, tally, _furthest(own), outputs_word(own)])
     return Table("", ["environment", "over the workloads", "furthest", "outputs"], found)
 
 

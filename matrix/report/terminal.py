@@ -27,7 +27,7 @@ def _points(report: Report, answer: Answer) -> list[Point]:
     return [
         *(own for own in answer.points if own.label != "Next"),
         *point("Note", report.notes),
-        *point("Next", [*answer.advice, *steps]),
+        *point("Next", [*steps, *answer.advice]),
     ]
 
 

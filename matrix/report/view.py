@@ -10,7 +10,7 @@ from matrix.investigate.findings import Bisection, Explanation, Extraction, Find
 from matrix.report import answer, broken, by_axis, cause, evidence, overview, verdicts, words
 from matrix.report.extra_tables import extra_tables
 from matrix.report.names import Names
-from matrix.report.pieces import Answer, Point, Table, point
+from matrix.report.pieces import Answer, Line, Point, Table, point
 from matrix.report.text import shortened
 from matrix.results.run import SPEC
 
@@ -26,6 +26,18 @@ class Workload:
     figures: Table
     # Only those that this run has figures for: streams, stages, pace and so on.
     extras: list[Table]
+
+
+def _said_once(notes: list[str], workloads: list[str]) -> list[str]:
+    """Of the notes that differ only in the workload that they begin with, the first will do."""
+    alike: dict[str, list[str]] = {}
+    for note in notes:
+        subject = max((w for w in workloads if note.startswith(f"{w} ")), key=len, default="")
+        alike.setdefault(note.removeprefix(subject), []).append(note)
+    return [
+        first + (f" The same goes for {words.counted(len(rest), 'more workload')}." if rest else "")
+        for first, *rest in alike.values()
+    ]
 
 
 class Report:
@@ -51,6 +63,16 @@ class Report:
 
     def answer(self, spec: str | None) -> Answer:
         """`spec` is the file that the reader would give to a further command, if there is one."""
+        said, source = self._answer(spec), Path(self.summary.folder)
+        if self.is_diff or source.suffix.lower() != ".zip" or not source.is_file():
+            return said
+        # The reader of a bundle is not its author, and has no run folder.
+        replay = shlex.join(["matrix", "replay", self.summary.folder])
+        return replace(
+            said, advice=[Line("Unzip it for its files. To measure it here:", code=replay)]
+        )
+
+    def _answer(self, spec: str | None) -> Answer:
         found = self.finding
         if isinstance(found, Explanation):
             command = self._explain(found, Path(found.folder, SPEC).as_posix())
@@ -139,7 +161,8 @@ class Report:
         for environment in summary.environments:
             for note in environment.notes:
                 alike.setdefault(note, []).append(environment.name)
-        return [*(f"{words.some(who)}: {note}" for note, who in alike.items()), *summary.notes]
+        own = (f"{words.some(who)}: {note}" for note, who in alike.items())
+        return [*own, *_said_once(summary.notes, list(self.names.workloads))]
 
     @property
     def inputs(self) -> list[str]:

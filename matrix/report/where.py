@@ -220,7 +220,7 @@ def operator_table(found: Comparison) -> Table:
         "change ms": [signed(i.candidate_ms - i.baseline_ms) if i else "unknown" for i in sums],
     }
     if has_shares(found) and all(abs(own.share or 0) <= _PLAIN_SHARES[1] for own in sums if own):
-        columns["share"] = [percent(own.share if own else None) for own in sums]
+        columns["share"] = [percent(i.share and min(i.share, 1)) if i else "-" for i in sums]
     if unknown := Counter(layer.op for layer in found.layers if not is_known(layer)):
         columns["on one list only"] = [str(unknown[op] or "-") for op in operators]
     return Table("Operators", list(columns), list(map(list, zip(*columns.values(), strict=True))))

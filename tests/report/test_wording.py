@@ -6,8 +6,9 @@ import shlex
 import pytest
 
 from matrix.compare.alignment import Graph
+from matrix.compare.mechanisms.leads import advice
 from matrix.compare.summarize import summarize
-from matrix.compare.summary import EnvironmentStatus, Operators, SideGap
+from matrix.compare.summary import Difference, EnvironmentStatus, Mechanism, Operators, SideGap
 from matrix.report import answer, charts, differs, where
 from matrix.report.evidence import finding_of
 from matrix.report.extra_tables import extra_tables
@@ -69,6 +70,53 @@ def test_likely_differences_are_ranked_and_our_cache_is_dropped(run_of, render):
     assert "planted" not in page and "<mark>-O2</mark>" in page and "warning-30" not in page
 
 
+def test_what_one_system_cannot_report_comes_after_what_does_differ(tmp_path):
+    framework = "build.Parallel framework"
+    windows = {"os": "Windows", "kernel": "10", "ssbd": "unknown", framework: "Concurrency"}
+    linux = {"os": "Ubuntu 22.04", "kernel": "5.15", "ssbd": "off", framework: "pthreads"}
+    linux |= {"affinity": "0,1", "huge_pages": "madvise", "libraries.libgomp": "libgomp.so.1"}
+    other = {**linux, "os": "Debian 12", "libraries.libjemalloc": "libjemalloc.so.2"}
+    sides = {"linux": {"facts": linux}, "windows": {"facts": windows}, "other": {"facts": other}}
+    across, within = summarize(make_run(tmp_path, sides, launches=4)).comparisons
+    assert [item.key for item in differs.likely(across)] == [framework, "os", "kernel"]
+    assert len(across.differences) == 7
+    assert [item.key for item in differs.likely(within)] == ["libraries.libjemalloc"]
+
+
+def test_the_cause_of_changed_outputs_comes_before_settling_a_time(run_of):
+    said = render_text(build_report(summarize(run_of("changed_outputs"))), "s.yaml")
+    assert said.index("matrix explain") < said.index("To settle")
+
+
+def test_noise_past_the_whole_time_is_a_factor(run_of):
+    summary = summarize(run_of("offset"))
+    summary.comparisons[0].noise = 9.66
+    assert "baseline (noise up to 10.7×)" in everything(summary)
+
+
+def test_no_experiment_is_dropped_for_the_length_of_the_names(run_of):
+    summary, finding = summarize(run_of("explain")), finding_of(run_of("explain"))
+    finding.baseline, finding.candidate = "a" * 30, "b" * 30
+    assert re.search("env.TZ, env.LANG, shm +cleared", render_text(build_report(summary, finding)))
+
+
+def test_the_reader_of_a_bundle_is_not_given_the_authors_advice(run_of, tmp_path):
+    summary = summarize(run_of("changed_outputs"))
+    summary.folder = str(tmp_path / "b.zip")
+    (tmp_path / "b.zip").touch()
+    assert "--resume" not in everything(summary) and "matrix replay" in everything(summary)
+
+
+def test_going_back_is_no_advice_where_only_the_release_varies():
+    moved = Mechanism.model_construct(kind="library")
+    release, threads = (
+        Difference(key=key, baseline="1", candidate="2", source="setting")
+        for key in ("onnxruntime", "threads")
+    )
+    assert advice(moved, [release]) is None
+    assert advice(moved, [release, threads]) == "undoing the difference in onnxruntime"
+
+
 def test_a_library_path_of_the_users_own_still_differs(tmp_path):
     paths = [kinds.IN_CACHE.format(digit * 16) + own for digit, own in (("a", ""), ("b", "/opt/x"))]
     sides = {path: {"facts": {"env.LD_LIBRARY_PATH": path}} for path in paths}
@@ -117,6 +165,8 @@ def test_an_activation_before_opencvs_reduce_went_into_the_convolution():
     ]
     layers = [Layer(name="c", op="Convolution", ms=[1]), Layer(name="m", op="Reduce", ms=[1])]
     assert Graph(nodes).coverage(layers) == [{0, 1}, {2}]
+    layers.append(Layer(name="y", op="Identity", ms=[1]))
+    assert Graph(nodes).coverage(layers) == [{0, 1}, {2}, {2}]
 
 
 def test_a_matrix_with_a_failure_still_names_its_axis(tmp_path):

@@ -51,6 +51,11 @@ def advice(mechanism: Mechanism, differences: list[Difference]) -> str | None:
     ]
     # A setting and the fact that it made are one difference.
     plain = (re.sub(r"^(packages|cgroup)\.", "", name) for name in points_to(mechanism, differing))
-    if own := list(dict.fromkeys(plain))[:_MOST_NAMED]:
+    own = list(dict.fromkeys(plain))[:_MOST_NAMED]
+    asked = [item.key for item in differences if item.source == "setting"]
+    if own == asked and len(own) == 1 and own[0] in ENGINES:
+        # Going back to the other release is the comparison that was just made.
+        return None
+    if own:
         return f"undoing the difference in {' or '.join(own)}"
     return _LEADS[mechanism.kind].advice

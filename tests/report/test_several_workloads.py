@@ -1,0 +1,66 @@
+"""What the first screen says of a run with several workloads."""
+
+import re
+
+import pytest
+
+from matrix.compare.summarize import summarize
+from matrix.compare.summary import SideGap
+from matrix.report.overview import across_workloads
+from matrix.report.view import build_report
+from tests.samples.synthetic import grid, make_run
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("several") / "run"
+    return make_run(folder, grid(2, 2), workloads=("small", "small 2", "large"), launches=4)
+
+
+def said(summary, label):
+    [point] = [own for own in build_report(summary).answer(None).points if own.label == label]
+    return [" ".join([line.text, *line.cells]) for line in point.lines]
+
+
+def test_furthest_is_the_largest_ratio_however_wide_its_interval(run):
+    summary = summarize(run)
+    found = next(i for i in summary.comparisons if (i.workload, i.verdict) == ("large", "slower"))
+    found.ratio, found.low, found.high = 4, 1.1, 14
+    rows = {row[0]: row[2] for row in across_workloads(summary).rows}
+    assert rows[found.candidate] == "4.00× slower on large"
+
+
+@pytest.mark.parametrize(
+    ("unclear", "expected"),
+    [
+        (["small", "small 2"], r"threads=2 1.10× faster \[.*\] on large"),
+        (["small", "small 2", "large"], "No clear effect: threads"),
+    ],
+)
+def test_an_axis_is_idle_only_if_it_is_on_every_workload(run, unclear, expected):
+    summary = summarize(run)
+    for effect in summary.effects:
+        if "threads" in effect.settings and effect.workload in unclear:
+            effect.verdict = "inconclusive"
+    release, threads = said(summary, "Axis")
+    assert release.startswith("onnxruntime=1.13 1.60× slower") and release.endswith("on small")
+    assert re.fullmatch(expected, threads)
+
+
+def test_a_gap_in_another_metric_is_said_once_and_names_its_workload(run):
+    summary = summarize(run)
+    figures = {"baseline": 1, "candidate": 3, "ratio": 3, "low": 2.9, "high": 3.1}
+    for item in summary.comparisons:
+        item.other_gaps = [SideGap(metric="cpu", verdict="slower", **figures)]
+    lines = said(summary, "Also")
+    assert len(lines) == 3
+    assert re.fullmatch(r"\S+ on small: CPU time 1.00 → 3.00 ms, .*; on 2 more too", lines[0])
+
+
+def test_a_note_about_every_workload_is_said_once(run):
+    summary = summarize(run)
+    summary.notes = ["Shard 1.", *(f"{name} has one shape." for name in run.manifest.workloads)]
+    assert build_report(summary).notes == [
+        "Shard 1.",
+        "small has one shape. The same goes for 2 more workloads.",
+    ]
