@@ -110,6 +110,9 @@ def cautions(names: Names, old: Pasted, new: Pasted, times: Times | None) -> lis
             return []
         return [f"No times are compared: {names[0]} has {held[0]}, and {names[1]} has {held[1]}."]
     found = list(times.unlike)
+    # An engine or an IR is usually named after the model that it was made from.
+    if old.model and new.model and old.model.rpartition(".")[0] != new.model.rpartition(".")[0]:
+        found.append(f"The models may differ: {old.model} against {new.model}.")
     if not times.with_layers:
         if bool(old.ms) != bool(new.ms) and "measurement" not in (*old.kinds, *new.kinds):
             found.append("Only one of the two has layer times, so none are compared.")

@@ -163,6 +163,8 @@ SAMPLES = {
         },
     ),
 }  # fmt: skip
+SAMPLES["tools/conda_export.yml"] = ("conda export", *SAMPLES["tools/conda_list.txt"][1:])
+SAMPLES["tools/pip_list.json"] = ("package JSON", *SAMPLES["tools/pip_list.txt"][1:])
 PREFIXES = [
     "> ",
     "    ",

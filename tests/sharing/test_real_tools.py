@@ -1,11 +1,14 @@
 """The readers on what the tools themselves print, against the same figures from another source."""
 
+import ensurepip
+import json
 import os
 import platform
 import shutil
 import subprocess
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +58,38 @@ def test_a_package_list_agrees_with_what_is_installed(command):
     facts = read(sys.executable, "-m", "uv", "pip", command, "--python", sys.executable).facts
     for name in ("numpy", "onnxruntime", "typing-extensions"):
         assert facts[f"packages.{name}"] == metadata.version(name)
+
+
+@pytest.mark.parametrize("form", ["", "-v", "--format=json", "--format=freeze"])
+def test_pips_own_list_agrees_with_what_is_installed(tmp_path, form):
+    wheel = next((Path(ensurepip.__file__).parent / "_bundled").glob("pip-*.whl"), None)
+    if not wheel:
+        pytest.skip("this Python comes without pip")
+    installed = {"opencv_python": "4.6.0.66", "torch": "2.5.1+cpu", "pytz": "2024.1"}
+    for name, version in installed.items():
+        folder = tmp_path / f"{name}-{version}.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    options = ["--disable-pip-version-check", "--path", tmp_path, *form.split()]
+    pasted = read(sys.executable, wheel / "pip", "list", *options)
+    assert pasted.facts == {f"packages.{k.replace('_', '-')}": v for k, v in installed.items()}
+
+
+@pytest.mark.parametrize("command", ["list", "list --json", "list --explicit", "env export"])
+@pytest.mark.parametrize("tool", ["micromamba", "conda"])
+def test_condas_lists_agree_with_its_records(tmp_path, tool, command):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    records = {"libblas": ("3.9.0", "20_linux64_mkl"), "_openmp_mutex": ("4.5", "2_gnu")}
+    (tmp_path / "conda-meta").mkdir()
+    (tmp_path / "conda-meta/history").touch()
+    for name, (version, build) in records.items():
+        file, channel = f"{name}-{version}-{build}", "https://example.invalid/forge/linux-64"
+        record = {"name": name, "version": version, "build": build, "build_number": 0, "depends": []}  # fmt: skip
+        record |= {"channel": channel, "fn": f"{file}.conda", "url": f"{channel}/{file}.conda"}
+        (tmp_path / f"conda-meta/{file}.json").write_text(json.dumps(record))
+    pasted = read(tool, *command.split(), "-p", tmp_path)
+    assert pasted.facts == {f"packages.conda:{k}": "=".join(v) for k, v in records.items()}
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ def read(paste: Paste, pasted: Pasted) -> bool:
             f"{paste.place}: benchmark_app's output has no latency or throughput. Paste it to its "
             "end, from a run that finished."
         )
-    pasted.describe("benchmark_app", _facts(paste))
+    pasted.mention(_facts(paste))
     paste.taken(_STEP)
     paste.taken(_REST)
     return True

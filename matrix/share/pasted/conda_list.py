@@ -23,8 +23,11 @@ _REST = re.compile(r"# (This file may be used|\$ conda create|platform:|created-
 
 
 def package(found: re.Match[str]) -> tuple[str, str]:
+    return fact_of(found[1], found[2], found[3])
+
+
+def fact_of(name: str, version: str, build: str) -> tuple[str, str]:
     """Its key and value, as a fingerprint has them. The build tells MKL from OpenBLAS."""
-    name, version, build = found[1], found[2], found[3]
     if build in ("pypi_0", "dev_0", "<pip>"):
         return f"packages.{canonicalize_name(name)}", version
     return f"{PREFIX}{name.lower()}", f"{version}={build}"
@@ -43,14 +46,16 @@ def _table(paste: Paste) -> dict[int, re.Match[str]]:
 
 
 def read(paste: Paste, pasted: Pasted) -> bool:
-    rows = _table(paste) | dict(paste.matches(_EXPORTED)) | dict(paste.matches(_EXPLICIT))
+    table = _table(paste)
+    is_filtered = bool(table) and not paste.has(_HEADER)
+    rows = table | dict(paste.matches(_EXPORTED)) | dict(paste.matches(_EXPLICIT))
     packages: dict[str, str] = {}
     for number, found in rows.items():
         key, value = package(found)
         if packages.setdefault(key, value) != value:
             raise paste.error(number, f"{found[1]} has two versions. Keep one list a file.")
     if packages:
-        pasted.describe(LISTING, packages)
+        pasted.describe(f"part of {LISTING}" if is_filtered else LISTING, packages)
         paste.take(rows)
         paste.taken(_HEADER)
         paste.taken(_REST)

@@ -40,12 +40,18 @@ _LIKE_A_LAYER = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_LAYERS = re.compile(r"layer|getPerfProfile", re.IGNORECASE)
+# A field of some tool's JSON, as `"data": "2"` is of lscpu's.
+_TEXT_FIELD = re.compile(r'\s*"\w+": ?"[^"]*",?')
 Found = dict[int, re.Match[str]]
 
 
 def _tidied(line: str) -> str:
     words = re.sub(r"\s{2,}|\t", "  ", re.sub(r'["`*]', "", line[:LONGEST_LINE]))
     return re.sub(r"([|,;])( *\1)+", r"\1", words).strip("|,; ")
+
+
+def _is_text_field(line: str) -> bool:
+    return bool(_TEXT_FIELD.fullmatch(line)) and not re.search(rf'\d ?{UNIT}",?$', line)
 
 
 def _in_one_layout(lines: dict[int, str]) -> Found:
@@ -120,7 +126,7 @@ def _units(rows: Found, totals: Found, heading: str, paste: Paste) -> dict[int, 
 def read(paste: Paste, pasted: Pasted) -> bool:
     if pasted.tool or pasted.ms:
         return False
-    tidy = {number: _tidied(line) for number, line in paste.lines.items()}
+    tidy = {n: _tidied(line) for n, line in paste.lines.items() if not _is_text_field(line)}
     numbered = {number: line for number, line in tidy.items() if re.search(r"\d", line)}
     totals = {
         number: found

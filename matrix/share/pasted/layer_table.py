@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from matrix.share.pasted.cells import ALIGNED, Header, find_header, rows_under
+from matrix.share.pasted.cells import ALIGNED, Header, cells, find_header, rows_under
 from matrix.share.pasted.layer_rows import CUT, Row, add_typed_layers
 from matrix.share.pasted.reader import Paste, Pasted
 from matrix.share.pasted.units import CELL_NUMBER, UNIT, in_ms, typed_numbers, unit_in
@@ -11,6 +11,7 @@ from matrix.share.pasted.units import CELL_NUMBER, UNIT, in_ms, typed_numbers, u
 # Titles, with only their letters. An earlier pattern is preferred.
 _NAMES = (r"(layer|node|op|operator|kernel|module)name|name", r"layers?|nodes?|module|stage")
 _OPERATORS = (r"(layer|node|op|operator)?type", r"op|operator|operation")
+_CALLS = (r"(n|num|numberof|of|total)?(calls|invocations|instances)|(call)?count|occurrences",)
 _TIME = re.compile(r"time|latency|dur(ation)?\b|elapsed|\b(mean|avg|average|median)\b")
 _NOT_A_TIME = re.compile(
     r"%|percent|stamp|bytes|flop|cycle|\b(pct|share|ratio|start|begin|end|date|std|stdev|var|cumul"
@@ -27,6 +28,7 @@ _STATISTICS = {
     "percentile": r"p\d\d+",
 }
 _CELL = re.compile(rf"({CELL_NUMBER}) ?({UNIT})?", re.IGNORECASE)
+_COUNT = re.compile(r"\d{1,12}|\d{1,3}(,\d{3}){1,3}")
 _TOTAL = re.compile(r"(grand )?(total|sum|overall)( time)?:?", re.IGNORECASE)
 
 
@@ -35,6 +37,7 @@ class _Columns(NamedTuple):
     operator: int | None
     time: int
     unit: int | None
+    calls: int | None
 
 
 def _first(titles: list[str], patterns: tuple[str, ...]) -> int | None:
@@ -71,8 +74,18 @@ def _is_header(titles: list[str]) -> bool:
     return is_named and bool(_times(titles)) and not any(map(_CELL.fullmatch, titles))
 
 
+def _are_uneven(calls: int | None, header: Header, paste: Paste) -> bool:
+    """Whether some rows ran more often than others, so that their means add up to nothing."""
+    if calls is None:
+        return False
+    rows = (cells(line, header.separator) for n, line in paste.lines.items() if n > header.line)
+    layers = (row for row in rows if len(row) > calls and not any(map(_TOTAL.fullmatch, row)))
+    return len({row[calls] for row in layers if _COUNT.fullmatch(row[calls])}) > 1
+
+
 def _columns(header: Header, paste: Paste) -> _Columns:
-    titles, order = header.titles, list(_STATISTICS)
+    titles, calls = header.titles, _first(header.titles, _CALLS)
+    order = ["sum"] * _are_uneven(calls, header, paste) + list(_STATISTICS)
     ranks = {i: order.index(_statistic(titles[i])) for i in _times(titles)}
     best = [i for i, rank in ranks.items() if rank == min(ranks.values())]
     if len(best) > 1:
@@ -83,7 +96,7 @@ def _columns(header: Header, paste: Paste) -> _Columns:
         )
     name = _first(titles, _NAMES + _OPERATORS)
     assert name is not None
-    return _Columns(name, _first(titles, _OPERATORS), best[0], _first(titles, ("units?",)))
+    return _Columns(name, _first(titles, _OPERATORS), best[0], _first(titles, ("units?",)), calls)
 
 
 def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[str]]:
@@ -111,6 +124,16 @@ def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[
                 "columns than the header. Correct or remove it.",
             )
     return fitting
+
+
+def _weigh_calls(calls: dict[str, str], statistic: str, paste: Paste, pasted: Pasted) -> None:
+    """With a count beside it, a time is a sum over those calls unless its title says otherwise."""
+    counts = {name: int(n.replace(",", "")) for name, n in calls.items() if _COUNT.fullmatch(n)}
+    if statistic == "sum" or (not statistic and set(counts.values()) - {1}):
+        pasted.calls = counts
+    elif pasted.is_summed and len(set(counts.values())) > 1:
+        pasted.total_ms, pasted.is_summed = None, False
+        pasted.notes[-1] = f"{paste.place}: some rows ran more often, so they are not summed."
 
 
 def read(paste: Paste, pasted: Pasted) -> bool:
@@ -142,6 +165,9 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     if not rows:
         raise paste.error(header.line, "the table has a total and no layers. Paste them too.")
     add_typed_layers(rows, totals, paste, pasted)
+    if columns.calls is not None:
+        calls = {row.name: table[row.line][columns.calls] for row in rows}
+        _weigh_calls(calls, _statistic(title), paste, pasted)
     clock = re.search(r"\b(self|cpu|gpu|cuda)", _words(title))
     pasted.statistic = " ".join(filter(None, (_statistic(title), clock and clock[1].upper())))
     return True

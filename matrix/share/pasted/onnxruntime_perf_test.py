@@ -6,10 +6,11 @@ from matrix.errors import MatrixError
 from matrix.share.pasted.reader import AT_ONCE, Figure, Paste, Pasted, at_once, timed_by
 from matrix.share.pasted.units import NUMBER, UNIT, in_ms
 
-_TIME = rf": *({NUMBER}) ?({UNIT})"
+# Early releases write `P50 Latency is`, and have no `inference` in their labels.
+_TIME = rf"(?::| is) *({NUMBER}) ?({UNIT})"
 _MARK = re.compile(r"(Total|Average) inference time cost.*|Total inference requests:.*")
 # Later releases add `total` to the label, though it is still the mean of one inference.
-_MEAN = re.compile(rf"Average inference time cost(?: total)?{_TIME}")
+_MEAN = re.compile(rf"Average (?:inference )?time cost(?: total)?{_TIME}")
 _MEDIAN = re.compile(rf"P50 Latency{_TIME}")
 _BUSY = re.compile(rf"Total inference time cost{_TIME}")
 _ELAPSED = re.compile(rf"Total inference run time{_TIME}")
@@ -18,7 +19,7 @@ _THREADS = re.compile(r"Setting (int(?:ra|er)_op_num_threads) to (\d+)")
 _PERCENTILE = re.compile(rf"(?:Min|Max|P9\d+) Latency{_TIME}")
 _REST = re.compile(
     r"(Session creation time cost|First inference time cost|Number of inferences per second"
-    r"|Avg CPU usage|Peak working set size|Runs):.*"
+    r"|Avg CPU usage|Peak working set size|Runs|Total (time cost|iterations|run time)):.*"
 )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.surroundings import is_frame, without_prefixes
+from matrix.spec.surroundings import is_frame, without_prefixes
 
 MOST_LINES = 50_000
 LONGEST_LINE = 1000
@@ -15,6 +15,7 @@ _JSON_OBJECT = re.compile(r'"\w+"\s*:')
 # trtexec pads every row to its longest name, which can run to thousands of characters.
 _PADDING = re.compile(r"[ \t]{65,}")
 _OPERATOR = re.compile(r"(?:^|[/!])([A-Z][A-Za-z]*)(?:_\d+|__\d+|_output_\d+)?$")
+_MODEL = re.compile(r"""(?:.*[/\\=])?["']?([\w.+-]+\.(?:onnx|ort|xml|engine|plan|trt))["']?""")
 # Keys of `Pasted.conditions` that several readers fill.
 AT_ONCE, BATCH, SHAPES = "requests at once", "batch size", "shapes"
 
@@ -34,6 +35,8 @@ class Pasted:
     kinds: list[str] = field(default_factory=list)
     # The program that took the times, where only its own are like them.
     tool: str = ""
+    # The model's file, where the tool's command came along.
+    model: str = ""
     figures: dict[Figure, float] = field(default_factory=dict)
     # Times that were taken under other conditions are not of the same work.
     conditions: dict[str, str] = field(default_factory=dict)
@@ -60,6 +63,10 @@ class Pasted:
     def describe(self, listing: str, facts: dict[str, str]) -> None:
         self.facts = facts | self.facts
         self.listings.setdefault(listing, set()).update(facts)
+
+    def mention(self, facts: dict[str, str]) -> None:
+        """Facts that a tool does not always print, so that a lack of one is no difference."""
+        self.facts = facts | self.facts
 
 
 class Paste:
@@ -132,6 +139,15 @@ def timed_by(tool: str, paste: Paste, pasted: Pasted) -> None:
             "Keep one tool's in each file."
         )
     pasted.tool = tool
+    pasted.model = _model_given_to(tool, paste.text)
+
+
+def _model_given_to(tool: str, text: str) -> str:
+    for command in re.finditer(rf"{re.escape(tool)}(?:\.exe|\.py)?\"? (.{{1,2000}})", text):
+        for word in command[1].split():
+            if not word.startswith("--save") and (found := _MODEL.fullmatch(word)):
+                return found[1]
+    return ""
 
 
 def at_once(requests: float) -> str:

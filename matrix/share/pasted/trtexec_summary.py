@@ -3,7 +3,16 @@
 import re
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import AT_ONCE, SHAPES, Figure, Paste, Pasted, at_once, timed_by
+from matrix.share.pasted.reader import (
+    AT_ONCE,
+    BATCH,
+    SHAPES,
+    Figure,
+    Paste,
+    Pasted,
+    at_once,
+    timed_by,
+)
 from matrix.share.pasted.units import NUMBER, UNIT, in_ms
 
 _TIME = rf"({NUMBER}) ({UNIT})"
@@ -27,6 +36,10 @@ _SETTING = re.compile(
     r"(TensorRT version|Selected Device|Compute Capability|SMs|Precision|CUDA Graph|Spin-wait"
     r"|TF32|Sparsity|(?:Application )?(?:Compute|Memory) Clock Rate): (.+)"
 )
+_BATCH = re.compile(r"Batch: (\d{1,9})")
+_LOADED = re.compile(r"Load engine: \S.*|&&&& .* --loadEngine=.*")
+# Older releases print these for an engine that they only load, whatever it was built with.
+_OF_THE_BUILD = ("Precision", "TF32", "Sparsity")
 _REST = re.compile(
     r"=== .* ===|Average on \d+ runs - .*|(Enqueue Time|D2H Latency|End-to-End Host Latency"
     r"|Total Host Walltime|Total GPU Compute Time|walltime|total compute time): .*"
@@ -79,7 +92,11 @@ def read(paste: Paste, pasted: Pasted) -> bool:
         pasted.conditions[AT_ONCE] = at_once(int(found[1]))
     if inputs := paste.taken(_INPUT):
         pasted.conditions[SHAPES] = " ".join(sorted({found[1] for found in inputs}))
-    pasted.describe("trtexec", {f"trtexec.{line[1]}": line[2] for line in paste.taken(_SETTING)})
+    if found := paste.taken_once(_BATCH):
+        pasted.conditions[BATCH] = found[1]
+    idle = _OF_THE_BUILD if paste.has(_LOADED) else ()
+    settings = (line for line in paste.taken(_SETTING) if line[1] not in idle)
+    pasted.mention({f"trtexec.{line[1]}": line[2] for line in settings})
     paste.taken(_MARK)
     paste.taken(_REST)
     return True

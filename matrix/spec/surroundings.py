@@ -30,8 +30,11 @@ def _without_service(text: str) -> str:
     names = Counter(_SERVICE.findall(text))
     if not names:
         return text
-    bare = _SERVICE.sub(lambda found: "" if names[found[1]] > 1 else found[0], text)
-    return _PREFIX.sub("", bare)
+
+    def bare(found: re.Match[str]) -> str:
+        return "" if names[found[1]] > 1 or text.startswith("[{", found.end()) else found[0]
+
+    return _PREFIX.sub("", _SERVICE.sub(bare, text))
 
 
 def without_prefixes(text: str) -> str:
@@ -39,6 +42,13 @@ def without_prefixes(text: str) -> str:
     text = re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
     text = _COLOUR.sub("", text).replace("\xa0", " ").replace("\ufeff", "")
     return _without_service(_PREFIX.sub("", text))
+
+
+def without_log(text: str) -> str:
+    """For a file, whose own lines may start like a log's: only if every line has a prefix."""
+    lines = (line for line in text.removeprefix("\ufeff").splitlines() if line.strip())
+    is_logged = all(_PREFIX.match(line) or _SERVICE.match(line) or is_frame(line) for line in lines)
+    return without_prefixes(text) if is_logged else text
 
 
 def is_frame(line: str) -> bool:
