@@ -204,6 +204,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         heap=heap_states(judged, standard, baseline.launches, candidate.launches),
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
+        emulated=bool(judged.emulators),
         to_settle=_to_settle(judged, standard, baseline.run) if is_open else None,
         scope=scope(metric, candidate.settings, candidate.description, candidate.launches),
         agreement=agreed,

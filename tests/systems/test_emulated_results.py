@@ -20,6 +20,7 @@ def test_an_emulated_side_gets_no_verdict_and_passes_no_gate(tmp_path, side, rat
     summary = summarize(run)
     [found] = summary.comparisons
     assert (found.verdict, found.not_slower, found.other_gaps) == ("inconclusive", None, [])
+    assert found.emulated
     assert found.ratio == pytest.approx(ratio, rel=0.02)
     assert "under emulation (Rosetta) prove nothing" in found.to_settle
     assert summary.warnings[0].startswith(f"{side} ran under emulation (Rosetta)")
