@@ -1,5 +1,6 @@
 """Times from under an emulator are the emulator's, so they give no verdict."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from matrix.compare.verdict import Judgement, proves_nothing
@@ -11,14 +12,17 @@ def emulator_of(description: Description) -> str | None:
     return description.facts.get("emulator")
 
 
+def emulation_warning(described: Iterable[Description]) -> list[str]:
+    emulated = {side.environment: own for side in described if (own := emulator_of(side))}
+    return [proves_nothing(emulated)] if emulated else []
+
+
 def emulation_warnings(run: Run) -> list[str]:
-    emulated = {
-        record.name: emulator
+    return emulation_warning(
+        run.description(workload, record.name)
         for record in run.manifest.environments
         for workload in run.manifest.workloads
-        if (emulator := emulator_of(run.description(workload, record.name)))
-    }
-    return [proves_nothing(emulated)] if emulated else []
+    )
 
 
 def unless_emulated(judged: Judgement, *sides: Description) -> Judgement:

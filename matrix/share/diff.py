@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.compare.comparison import Series, compare
+from matrix.compare.emulation import emulation_warning
 from matrix.compare.summary import Comparison, DiffSummary, EnvironmentStatus
 from matrix.compare.verdict import Standard
 from matrix.errors import MatrixError
@@ -102,6 +103,7 @@ def _compared(old: Series, new: Series, standard: Standard) -> Comparison:
 
 def _warnings(comparison: Comparison, old: Series, new: Series) -> list[str]:
     return [
+        *emulation_warning([old.description, new.description]),
         *other_work(old.description, new.description),
         *other_hardware(old.description.facts, new.description.facts),
         *busy_warnings(comparison, old.measurement, new.measurement),
