@@ -37,6 +37,11 @@ _ARGUMENT = re.compile(
     r"(?<![\w.-])(?:(?P<flag>-[\w.-]{1,80})\s+(?!-)|(?P<name>[\w.-]{1,80})(?:=|: +))"
     r"""(?=(?P<value>(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s"'\\;&|<>()])+))"""
 )
+# A member of a JSON object or a Python dict, whose quotes may be escaped for a shell.
+_MEMBER = re.compile(
+    r"""(?P<quote>\\?["'])(?P<name>[\w.-]{1,80})(?P=quote)\s*:\s*"""
+    r"(?:(?P=quote)(?P<text>(?:\\.|[^\\]){0,2000}?)(?P=quote)|(?P<number>\d+))"
+)
 _LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
 # These say where a credential is, or are about a language model's tokens.
 _NO_CREDENTIAL = re.compile(
@@ -98,6 +103,8 @@ def remember_command_line(line: str) -> None:
         name, typed = found["flag"] or found["name"], found["value"]
         for value in {typed.strip("\"'"), *shlex.split(typed)}:
             _remember_argument(name, value)
+    for found in _MEMBER.finditer(line):
+        _remember_argument(found["name"], found["text"] or found["number"] or "")
     for found in CREDENTIALS.finditer(line):
         remember(found[0])
 
@@ -135,7 +142,8 @@ def redact(text: str) -> str:
     for value in sorted(_seen, key=len, reverse=True):
         text = text.replace(value, HIDDEN)
     for name, value in _short:
-        after_its_name = rf"""({re.escape(name)}[=\s]+["']?){re.escape(value)}(?![^\s"';&|)])"""
+        before = rf"""{re.escape(name)}(?:[=\s]+|\\*["']*:\s*)\\*["']*"""
+        after_its_name = rf"""({before}){re.escape(value)}(?![^\s"'\\;&|),}}])"""
         text = re.sub(after_its_name, rf"\1{HIDDEN}", text)
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", without_login(text))
     return _KNOWN_TOKEN.sub(HIDDEN, text)

@@ -40,6 +40,10 @@ def written(leaf, value, folder):
         "bench -H 'Authorization: Bearer zq7horsestaple'",
         "bench -H 'X-Api-Key: zq7horse'",
         "bench -u me:zq7horse",
+        """bench --config '{"user": "me", "password": "zq7 horse"}'""",
+        """bench --config '{"db":{"password":"zq7"}}'""",
+        'bench -d "{\\"api_key\\": \\"zq7horse\\"}"',
+        """bench --options "{'token': 'zq7horse'}" """,
         "bench sk-zq7horsestaplezq7horsestaple",
     ],
 )
@@ -59,6 +63,7 @@ def test_a_credential_is_hidden_in_a_line_and_in_a_list(leaf, line, tmp_path):
         "bench --token-file secrets/token.txt --no-password input.onnx",
         'bench --password "$DB_PASSWORD" --token ${HF_TOKEN} --secret $(cat file)',
         "bench --pass 2 --auth basic --token 1 --password --verbose",
+        """bench '{"max_tokens": 100000, "eos_token": "<|end|>", "key": "images"}'""",
         "run --user 1000:1000 python -u script.py",
     ],
 )
