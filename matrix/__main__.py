@@ -1,3 +1,15 @@
-from matrix.cli.main import main
+"""Where the command starts. It imports nothing slow until a signal can be handled."""
 
-main()
+from matrix import interrupts
+
+
+def main() -> None:
+    interrupts.wait_for_command()
+    interrupts.treat_all_as_ctrl_c()
+    from matrix.cli import main as command_line
+
+    command_line.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -2,16 +2,22 @@
 
 import signal
 import threading
+from pathlib import Path
 
 # A CI system cancels with SIGTERM. Closing a terminal sends SIGHUP, or on Windows SIGBREAK.
 _STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 _told_to_stop = threading.Event()
 _reporting = threading.Event()
+_starting = threading.Event()
+# Where the command measures into, to be named if it is stopped before its report.
+results_folders: list[Path] = []
 
 
 def _stop(number: int, _frame: object) -> None:
     is_repeated = _told_to_stop.is_set()
     _told_to_stop.set()
+    if _starting.is_set():
+        return
     # A closing terminal and its shell each send a signal. Only a second Ctrl-C is meant.
     if number == signal.SIGINT if is_repeated else not _reporting.is_set():
         raise KeyboardInterrupt
@@ -22,6 +28,17 @@ def treat_all_as_ctrl_c() -> None:
         # A background job has SIGINT ignored, and nohup SIGHUP.
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
+
+
+def wait_for_command() -> None:
+    """While the command line is imported and parsed, nothing could say that it was stopped."""
+    _starting.set()
+
+
+def begin_command() -> None:
+    results_folders.clear()
+    _starting.clear()
+    stop_if_told()
 
 
 def begin_reporting() -> None:

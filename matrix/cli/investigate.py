@@ -28,16 +28,14 @@ def investigating(as_json: bool) -> Iterator[LiveProgress]:
     """Stopped before it has a finding, it ends with a report on the gap as far as it got."""
     from matrix.investigate.experimenter import CutShort
     from matrix.report.files import conclude
-    from matrix.results.run import MANIFEST, Run
 
     try:
         with LiveProgress() as progress:
             yield progress
     except CutShort as stop:
-        folder = Path(stop.found.folder)
-        if not (folder / MANIFEST).is_file():
+        if not (run := stop.furthest_run()):
             raise
-        _, text = conclude(Run.open(folder), None)
+        _, text = conclude(run, None)
         if as_json:
             say_json(stop.found.model_dump(mode="json"))
         else:

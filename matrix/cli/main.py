@@ -46,6 +46,14 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
     *(editing.schema, editing.completion),
 )
+_RESUMING = {command.__name__ for command in _COMMANDS if "resume" in command.__annotations__}
+
+
+def _what_is_left() -> str:
+    for folder in interrupts.results_folders:
+        if any(folder.rglob("samples.jsonl")):
+            return f"interrupted before its report was written. What was measured is in {folder}."
+    return "interrupted before there was anything to report."
 
 
 def _saying_if_interrupted(command: Callable[..., object]) -> Callable[..., object]:
@@ -54,14 +62,17 @@ def _saying_if_interrupted(command: Callable[..., object]) -> Callable[..., obje
     @functools.wraps(command)
     def guarded(**arguments: object) -> object:
         try:
+            interrupts.begin_command()
             return command(**arguments)
         except (Interrupted, OSError, typer.Exit):
             raise
         except (KeyboardInterrupt, Exception) as error:
             # A library that is stopped while it is imported raises an error of its own.
             if isinstance(error, KeyboardInterrupt) or interrupts.was_told_to_stop():
-                raise Interrupted("interrupted before there was anything to report.") from error
+                raise Interrupted(_what_is_left()) from error
             raise
+        finally:
+            interrupts.begin_reporting()
 
     return guarded
 
@@ -100,9 +111,10 @@ def _fail(message: str, code: Exit) -> NoReturn:
 
 
 def _system_fault(error: OSError) -> str:
-    fix = (
-        "Free some space, then add --resume." if error.errno == errno.ENOSPC else "Check the path."
-    )
+    fix = "Check the path."
+    if error.errno == errno.ENOSPC:
+        can_resume = sys.argv[1:2] and sys.argv[1] in _RESUMING
+        fix = f"Free some space, then {'add --resume' if can_resume else 'try again'}."
     return f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}. {fix}"
 
 

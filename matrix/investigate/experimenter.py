@@ -36,12 +36,16 @@ from matrix.results.begin import (
 from matrix.results.folder_lock import held_folder
 from matrix.results.manifest import Manifest
 from matrix.results.parsing import parse_file
-from matrix.results.run import MANIFEST, Run
+from matrix.results.run import MANIFEST, SAMPLES, Run
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 from matrix.workload.work import Work, WorkMaker
 
 Found = TypeVar("Found", bound=Finding)
+_ONLY_A_STEP = (
+    "This is a short trial of a part of the model, with no control. It steers the search and "
+    "proves nothing. Add --resume to go on."
+)
 
 
 class OutOfBudget(Exception):
@@ -54,6 +58,19 @@ class CutShort(Interrupted):
     def __init__(self, found: Finding) -> None:
         super().__init__(f"interrupted with no finding. What was measured is in {found.folder}.")
         self.found = found
+
+    def furthest_run(self) -> Run | None:
+        """Its own run, or else its last experiment: `extract` begins with those."""
+        folder = Path(self.found.folder)
+        if (folder / MANIFEST).is_file():
+            return Run.open(folder)
+        steps = [path.parent for path in folder.glob(f"steps/*/{MANIFEST}")]
+        if not steps:
+            return None
+        # The last may have been stopped before its first sample.
+        run = Run.open(max(steps, key=lambda s: ((s / SAMPLES).exists(), len(s.name), s.name)))
+        run.manifest.notes.append(_ONLY_A_STEP)
+        return run
 
 
 def choose_workload(names: Iterable[str], wanted: str | None) -> str:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from matrix import interrupts
 from matrix.machine.file_set import text_hash
 from matrix.progress import Progress
 
@@ -23,6 +24,7 @@ def held_folder(folder: Path, progress: Progress) -> Iterator[None]:
     except filelock.Timeout:
         progress.note(f"Waiting: another matrix run is adding to {folder}.")
         lock.acquire()
+    interrupts.results_folders.append(folder)
     try:
         yield
     finally:

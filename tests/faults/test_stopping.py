@@ -1,5 +1,6 @@
 """However a command is stopped, it says so and reports what it has measured."""
 
+import errno
 import json
 import os
 import signal
@@ -76,6 +77,34 @@ def test_only_a_second_ctrl_c_stops_a_report_and_nohup_holds(before, steps, stop
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == stopped_by
 
 
+WHILE_STARTING = """
+import runpy, signal, sys
+def stop(event, arguments):
+    if event == "import" and arguments[0] == "{module}":
+        signal.raise_signal(signal.{name})
+sys.addaudithook(stop)
+runpy.run_module("matrix", run_name="__main__")
+"""
+
+
+@posix
+@pytest.mark.parametrize(
+    ("module", "name"), [("typer", "SIGINT"), ("typer", "SIGTERM"), ("pydantic", "SIGINT")]
+)
+def test_a_command_that_is_stopped_while_it_is_imported_says_so(matrix, module, name):
+    matrix.write("spec.yaml", SPEC)
+    code = WHILE_STARTING.format(module=module, name=name)
+    done = subprocess.run(
+        [sys.executable, "-c", code, *RUN, "--json"],
+        cwd=matrix.folder,
+        capture_output=True,
+        text=True,
+    )
+    said = "interrupted before there was anything to report."
+    assert (done.returncode, done.stderr) == (130, f"error: {said}\n")
+    assert json.loads(done.stdout) == {"error": said}
+
+
 @pytest.fixture
 def stopped_at(matrix, monkeypatch, capsys):
     """Runs a command here, with Ctrl-C as it enters a function."""
@@ -118,6 +147,17 @@ def test_explain_is_stopped_at_each_stage_and_goes_on(matrix, stopped_at):
     assert untested["settings"] == ["env.MS", "env.OTHER"] and "interrupted" in untested["reason"]
 
 
+def test_a_run_that_is_stopped_again_in_its_report_names_what_it_measured(stopped_at):
+    said = stopped_at("matrix.report.files.conclude", *RUN, "--budget", "1s")
+    assert "What was measured is in out." in said.err and "anything to report" not in said.err
+
+
+@pytest.mark.parametrize(("command", "fix"), [("run", "add --resume"), ("bundle", "try again")])
+def test_a_full_disk_offers_resume_only_where_there_is_one(monkeypatch, command, fix):
+    monkeypatch.setattr(sys, "argv", ["matrix", command])
+    assert fix in main._system_fault(OSError(errno.ENOSPC, "No space left on device"))
+
+
 WHY = ("why", "threads=1", "threads=2", "--model", "builtin:stem", "--set", "launcher=host")
 
 
@@ -156,7 +196,9 @@ def test_extract_and_bisect_are_stopped_at_each_stage_and_go_on(matrix, stopped_
     )
     matrix("run", "stem.yaml", "--out", "run")
     extract = ("extract", "run", "--out", "cut", "--resume")
-    assert "measured is in cut" in stopped_at("matrix.investigate.extract._keeps", *extract).err
+    said = " ".join(stopped_at("matrix.investigate.extract._keeps", *extract).out.split())
+    assert "proves nothing" in said and "Report: cut/steps/0/report.html" in said
+    assert "proves nothing" in (matrix.folder / "cut/steps/0/report.md").read_text()
     stopped_at("matrix.investigate.extract.render_script", *extract)
     assert (matrix.folder / "cut/report.html").is_file()
     assert matrix.json(*extract)["operators"] == ["LRN"]
