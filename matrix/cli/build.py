@@ -35,7 +35,7 @@ def clean(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Remove the images, volumes and caches that matrix made. Run folders stay."""
     from matrix.provision.building.cleanup import clean_machine
 
@@ -46,3 +46,4 @@ def clean(
     else:
         lines = [f"{'Would remove' if dry_run else 'Removed'} {name}" for name in removed]
         say("\n".join([*lines, *(f"Kept {reason}" for reason in kept)]) or "Nothing to remove.")
+    return Exit.USAGE if kept else Exit.DONE

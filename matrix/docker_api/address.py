@@ -1,6 +1,7 @@
 """Where this user's daemon is, when the spec does not say."""
 
 import os
+import re
 import sys
 import urllib.parse
 from ipaddress import ip_address
@@ -9,6 +10,7 @@ from matrix.docker_api.contexts import current_context, find_context
 from matrix.docker_api.faults import DaemonFault
 
 _USUAL_SOCKET = "/var/run/docker.sock"
+_USUAL_PORT = 2375
 _ROOTFUL_PODMAN = "/run/podman/podman.sock"
 
 
@@ -29,9 +31,17 @@ def _socket() -> str:
     return next((path for path in candidates if os.access(path, os.W_OK)), _USUAL_SOCKET)
 
 
+def named_address() -> str:
+    """DOCKER_HOST, with the scheme and the port that `docker` would assume."""
+    address = os.environ.get("DOCKER_HOST", "").strip()
+    if address and "://" not in address:
+        address = f"{'unix' if address.startswith('/') else 'tcp'}://{address}"
+    return re.sub(r"^(tcp://(?:[\w.-]+|\[[^\]]+\]))/?$", rf"\1:{_USUAL_PORT}", address)
+
+
 def default_variables() -> dict[str, str]:
     """Those that point the `docker` command at it."""
-    if address := os.environ.get("DOCKER_HOST"):
+    if address := named_address():
         return {"DOCKER_HOST": address}
     name = current_context()
     if found := find_context(name):

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrix.machine.lookup import machine_of
+from matrix.machine.shell import ShellMachine
 from matrix.provision.foreseen import missing_releases, unreadable_models
 from matrix.provision.plan import Planned, brings_packages, gpus_of, is_built, runnable
 from matrix.spec.leaves import shown
@@ -63,6 +65,17 @@ def _described(item: Planned, cached: bool | None, foreseen: list[str]) -> Plann
     )
 
 
+def _out_of_reach(item: Planned) -> list[str]:
+    """What would fail its run here. A plan may be meant for another machine, so it is a note."""
+    if item.build.conflict:
+        return []
+    settings = item.environment.settings
+    machine = machine_of(settings)
+    if isinstance(machine, ShellMachine) and machine.fault:
+        return [machine.fault]
+    return [str(machine.daemon.fault)] if settings.in_container and machine.daemon.fault else []
+
+
 def _check_local_files(spec: Spec) -> None:
     if spec.export and spec.export.startswith("hf:"):
         # The others may take their inputs from it.
@@ -91,7 +104,7 @@ def overview_of(spec: Spec, dockerfiles: Path | None) -> Overview:
         release = recipe.releases.get(environment.settings.engine) if recipe else None
         working = (spec.working_on(environment, name) for name in spec.workloads)
         too_new = (note for one in working for note in unreadable_models(one, release))
-        return [*missing.get(environment.name, ()), *too_new]
+        return [*_out_of_reach(item), *missing.get(environment.name, ()), *too_new]
 
     return Overview(
         spec.baseline,

@@ -18,7 +18,7 @@ def test_a_read_only_cache_is_not_said_to_be_removed(matrix, needs):
     env = daemons.variables_for(f"unix://{matrix.folder}/none.sock", MATRIX_CACHE=str(cache))
     subprocess.run(["mount", "--bind", "--read-only", cache, cache], check=True)
     try:
-        said = matrix("clean", env=env).stdout
+        said = matrix("clean", env=env, code=2).stdout
     finally:
         subprocess.run(["umount", cache], check=True)
     assert f"Kept folder {kept.parent}: Read-only file system" in said and "Removed" not in said

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import threading
 import time
@@ -121,6 +122,29 @@ def test_the_order_in_which_sockets_are_tried(unconfigured, tmp_path):
         assert Daemon().variables == {"DOCKER_HOST": f"unix://{tmp_path}/{name}"}
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("127.0.0.1:2376", "tcp://127.0.0.1:2376"),
+        ("localhost", "tcp://localhost:2375"),
+        ("tcp://[::1]", "tcp://[::1]:2375"),
+        (" tcp://localhost:1\r", "tcp://localhost:1"),
+        ("/run/own.sock", "unix:///run/own.sock"),
+        ("ssh://localhost", "ssh://localhost"),
+    ],
+)
+def test_an_address_without_its_scheme_or_port(monkeypatch, typed, meant):
+    monkeypatch.setenv("DOCKER_HOST", typed)
+    assert Daemon().variables == {"DOCKER_HOST": meant}
+
+
+@pytest.mark.skipif(bool(shutil.which("wsl.exe")), reason="needs a system without WSL")
+def test_a_plan_names_a_machine_that_is_not_there(matrix):
+    spec = "{model: 'builtin:stem', launcher: host, environments: {a: , b: {machine: 'wsl://'}}}"
+    here, there = matrix.json("plan", matrix.write("spec.yaml", spec))["environments"]
+    assert not here["notes"] and "needs Windows" in there["notes"][0]
+
+
 def test_a_context_that_is_gone(unconfigured, tmp_path):
     (tmp_path / "config.json").write_text('{"currentContext": "colima"}')
     daemon = Daemon()
@@ -137,9 +161,10 @@ def test_a_faulty_daemon_fails_the_run_and_stops_no_plan(matrix):
     with answering(LINUX.replace("linux", "windows")) as variables:
         [failed] = matrix.run("command: 'true'", env=variables, code=3)["environments"]
         assert "Windows containers" in failed["error"] and "MATRIX_LAUNCHER=venv" in failed["error"]
-        assert "virtualenvs" not in matrix("plan", "spec.yaml", env=variables).stderr
+        planned = matrix("plan", "spec.yaml", env=variables)
+        assert "virtualenvs" not in planned.stderr and "Windows containers" in planned.stdout
         variables["MATRIX_CACHE"] = str(matrix.folder / "cache")
-        [kept] = matrix.json("clean", env=variables)["kept"]
+        [kept] = matrix.json("clean", env=variables, code=2)["kept"]
         assert "Windows containers" in kept
 
 
