@@ -53,9 +53,15 @@ def compiler_of(runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return (package,), ("env", f"CC={runtime.compiler}", f"CXX={cxx}")
 
 
-def literal_flags(flags: dict[str, str]) -> dict[str, str]:
-    for name, value in flags.items():
-        # $ORIGIN is the linker's own.
-        if re.search(r"\$(?!\{?ORIGIN)[{(\w]|%[A-Za-z_]\w*%", value):
-            raise Conflict(f"{name} needs a shell to fill in its value", {}, f"{name} written out")
+def literal_flags(flags: dict[str, str], runtime: str) -> dict[str, str]:
+    # $ORIGIN is the linker's own.
+    variable = re.compile(r"\$(?!\{?ORIGIN)[{(\w]|%[A-Za-z_]\w*%")
+    if names := [name for name, value in flags.items() if variable.search(value)]:
+        need = (
+            "need a shell to fill in their values"
+            if names[1:]
+            else "needs a shell to fill in its value"
+        )
+        settings = " and ".join(f"`{runtime}.flags.{name}: VALUE`" for name in names)
+        raise Conflict(f"{' and '.join(names)} {need}", {}, f"{settings} in the spec")
     return flags

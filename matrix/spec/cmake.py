@@ -14,6 +14,7 @@ from matrix.spec.document import decoded, error_at, read_limited, text_at
 from matrix.spec.noted import noted, some_of
 from matrix.spec.scripts import read_script
 from matrix.spec.scripts.script import Command, Script, ScriptFault
+from matrix.spec.surroundings import without_log
 from matrix.spec.values import locate
 
 _MAX_BYTES = 200_000
@@ -42,16 +43,21 @@ class _Call:
 def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> dict[str, str]:
     """Where a script builds several things, `project` is the one that is wanted."""
     text = "\n".join(map(_as_word, value)) if isinstance(value, list) else str(value)
-    path = None
+    path, line = None, None
+    if (found := re.fullmatch(r"([^=]+):(\d{1,9})", text)) and os.path.isfile(
+        locate(found[1], folder)
+    ):
+        text, line = found[1], int(found[2])
     if "=" not in text and os.path.isfile(locate(text, folder)):
         path = locate(text, folder)
         text = decoded(read_limited(path, _MAX_BYTES), path)
     elif re.fullmatch(r"[\w.~/\\-]*\w\.\w+|.*(?i:dockerfile)", text):
         raise error_at(key, f"flags: {locate(text, folder)} does not exist. Check the path.")
     text = re.sub(r"(?m)^```.*", "", re.sub(r"\r\n?", "\n", text)).replace("\xa0", " ")
+    text = without_log(text)
     try:
         script = read_script(text, path.name if path else "")
-        call = _chosen(_calls(script), project)
+        call = _chosen(_calls(script), project, line, path)
     except ScriptFault as fault:
         where = text_at(key, f"{path}:{fault.line}") if path else key
         raise error_at(where, f"flags: {fault}") from fault
@@ -170,7 +176,7 @@ def _other_word(call: _Call, word: str, script: Script) -> None:
     (call.folders if is_folder else call.unused).append(word)
 
 
-def _chosen(calls: list[_Call], project: str) -> _Call:
+def _chosen(calls: list[_Call], project: str, line: int | None, path: Path | None) -> _Call:
     if not calls[0].flags:
         message = "found no -D NAME=VALUE. Paste some, or name a file of them."
         raise ScriptFault(calls[0].command.line, message)
@@ -179,12 +185,17 @@ def _chosen(calls: list[_Call], project: str) -> _Call:
         yield from (*call.folders, call.command.folder.rstrip("/"), *call.flags)
 
     own = [call for call in calls if any(project in name.lower() for name in names(call))] or calls
+    if line is not None and not (own := [call for call in calls if call.command.line == line]):
+        lines = some_of(str(call.command.line) for call in calls)
+        raise ScriptFault(line, f"no command with CMake's flags starts here. Choose from {lines}.")
     first = own[0]
     for earlier, call in itertools.pairwise(own):
         if not _goes_on(earlier, call):
             lines = some_of(str(one.command.line) for one in own)
-            message = f"it runs CMake on lines {lines}. Keep only the command for this build."
-            raise ScriptFault(call.command.line, message)
+            fix = "Keep only the command for this build."
+            if path and call.command.line != first.command.line:
+                fix = f"Choose one by its line, as in {path.name}:{first.command.line}."
+            raise ScriptFault(call.command.line, f"it runs CMake on lines {lines}. {fix}")
         first.flags |= call.flags
         first.unused += call.unused
     taken = {call.position for call in own}

@@ -33,8 +33,6 @@ _OF_DEFAULTS = re.compile(
     r"_libgcc_mutex=0\.1=main|numpy-base=|python=3[\d.]+=h[\da-f]+_\d+$"
     r"|.*=.*=.*h(06a4308|5eee18b|7b6447c|d3eb1b0|aa95532|2bbff1b|ecd8cb5)_"
 )
-# What pip installs only on Windows, and an export lists with no marker.
-ONLY_ON_WINDOWS = ("pywin32", "pypiwin32", "pywinpty", "windows-curses")
 
 
 def system_of(packages: Iterable[str]) -> str | None:

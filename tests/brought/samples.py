@@ -122,6 +122,24 @@ onnxruntime=1.18.1=pypi_0
 python=3.11.9=hb806964_0_cpython
 tqdm=4.66.5=pypi_0
 """
+CONDA_TABLE = """\
+# packages in environment at /opt/envs/gate:
+#
+# Name        Version              Build  Channel
+gate          0.1.0                dev_0    <develop>
+onnxruntime   1.18.1              pypi_0    pypi
+python        3.11.9  hb806964_0_cpython    conda-forge
+tqdm          4.66.5              pypi_0    pypi
+"""
+PIP_LIST = """\
+Package     Version Editable project location
+----------- ------- -------------------------
+gate        0.1.0   /home/me/gate
+onnxruntime 1.18.1
+tqdm        4.66.5
+
+[notice] A new release of pip is available: 24.0 -> 24.2
+"""
 PACKAGE_FILES = {
     "requirements.txt": REQUIREMENTS,
     "pyproject.toml": PYPROJECT,
@@ -131,6 +149,8 @@ PACKAGE_FILES = {
     "pylock.toml": PYLOCK,
     "environment.yml": CONDA,
     "conda.txt": CONDA_LIST,
+    "conda-table.txt": CONDA_TABLE,
+    "pip.txt": PIP_LIST,
 }
 
 FLAGS = {"CMAKE_BUILD_TYPE": "Release", "WITH_TBB": "ON", "CMAKE_CXX_FLAGS": "-O2 -g"}

@@ -12,7 +12,10 @@ SAVED = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "old mac": lambda text: text.replace("\n", "\r"),
     "pasted": lambda text: f"```text\nme@box:~/gate$ cat file\n{text}```\n",
-}
+    "logged": lambda text: "".join(f"2025-03-04T10:00:00.12Z {line}" for line in text.splitlines(True)),
+    "quoted": lambda text: "".join(f"> {line}" for line in text.splitlines(True)),
+    "compose": lambda text: "$ docker compose logs\n" + "".join(f"app-1  | {line}" for line in text.splitlines(True)),
+}  # fmt: skip
 WITH_CHOICES = [name for name in PACKAGE_FILES if name.endswith((".toml", ".lock"))]
 
 
@@ -231,6 +234,44 @@ def test_a_word_of_compose_suggests_its_setting(refusal, word, setting):
 
 def test_nor_is_any_file_that_lies_beside_the_spec(refusal):
     assert "deps is in no format that lists packages" in refusal("packages: deps", {"deps": "a"})
+
+
+def test_what_only_one_system_has_is_left_out_elsewhere(planned):
+    text = "onnxruntime==1.20.1\npywin32==306\npyobjc-framework-Cocoa\npkg_resources==0.0.0\n"
+    item = planned("packages: r.txt", {"r.txt": text})
+    assert installed(item) == {"onnxruntime==1.20.1", "numpy"}
+    assert "pywin32==306" in installed(item, sys_platform="win32")
+    assert "pyobjc-framework-cocoa" in installed(item, sys_platform="darwin")
+    assert "anywhere but on Windows (pywin32)" in item.notes[0]
+
+
+@pytest.mark.parametrize("built", ["C:/b/a_1700000000000/work", "b/a_1700000000000/work/a-1-py3-none-any.whl"])  # fmt: skip
+def test_a_freeze_of_a_conda_environment_names_what_to_use(refusal, built):
+    assert "conda env export" in refusal("packages: r.txt", {"r.txt": f"a @ file:///{built}"})
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "  Name   Version  Build    Channel\n──────\n  numpy  1.26.4   py311_0  conda-forge",
+        "numpy=1.26.4=py311_0",
+        "https://example.invalid/conda-forge/linux-64/numpy-1.26.4-py311_0.conda",
+    ],
+)
+def test_micromambas_lists(settings, rows):
+    text = f'List of packages in environment: "/opt/gate"\n\n{rows}\n'
+    assert settings("packages: c.txt", {"c.txt": text}).packages == {
+        "conda:numpy": "=1.26.4=py311_0"
+    }
+
+
+def test_a_verbose_pip_list_has_a_location_for_every_package(settings):
+    text = "Package Version Location Installer\n------- ------- -------- ---\na       1.2.3   /lib     pip"
+    assert settings("packages: p.txt", {"p.txt": text}).packages == {"a": "1.2.3"}
+
+
+def test_a_project_file_with_only_tools_says_so(refusal):
+    assert "no [project]" in refusal("packages: pyproject.toml", {"pyproject.toml": "[tool.ruff]"})
 
 
 def test_a_file_past_the_limit_is_refused(refusal, monkeypatch):

@@ -9,7 +9,10 @@ SAVED = {
     "clean": lambda text: text,
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "fenced": lambda text: f"```\n{text}```\n",
-}
+    "logged": lambda text: "".join(f"2025-03-04T10:00:00.12Z {line}" for line in text.splitlines(True)),
+    "quoted": lambda text: "".join(f"> {line}" for line in text.splitlines(True)),
+    "compose": lambda text: "$ docker compose logs\n" + "".join(f"app-1  | {line}" for line in text.splitlines(True)),
+}  # fmt: skip
 # bash itself says what each of these gives to CMake.
 OF_BASH = [
     SCRIPTS["build.sh"].replace('git clone "$URL"', "true"),
@@ -86,6 +89,22 @@ def test_forms_of_a_command(flags, text):
 )
 def test_a_value_that_only_running_would_give_is_refused(planned, text):
     assert "KIND needs a shell" in planned("opencv.flags: f.txt", {"f.txt": text}).build.conflict
+
+
+def test_all_such_values_are_named_with_the_settings_that_give_them(planned):
+    files = {"f.sh": "cmake -DA=$1 -DB=$(nproc) -DC=3"}
+    conflict = planned("opencv.flags: f.sh", files).build.conflict
+    assert "`opencv.flags.A: VALUE` and `opencv.flags.B: VALUE`" in conflict
+    given = "opencv.flags: f.sh\nopencv.flags.A: 1\nopencv.flags.B: 2"
+    assert not planned(given, files).build.conflict
+
+
+def test_one_of_several_runs_is_chosen_by_its_line(settings, refusal):
+    files = {"Dockerfile": "FROM a\nRUN cd x && \\\n cmake -DA=1 ..\nFROM b\nRUN cmake -DB=1 .."}
+    assert "as in Dockerfile:2." in refusal("opencv.flags: Dockerfile", files)
+    assert settings("opencv.flags: Dockerfile:2", files).opencv.flags == {"A": "1"}
+    assert settings("opencv.flags: Dockerfile:5", files).opencv.flags == {"B": "1"}
+    assert "Choose from 2, 5." in refusal("opencv.flags: Dockerfile:4", files)
 
 
 def test_so_is_one_in_a_mapping(planned):

@@ -32,7 +32,10 @@ def test_what_is_installed(build, text, requirements):
         ("packages: ['numpy>=1.2,<2']\npython: 3.13", "python: 3.12."),
         ("onnxruntime: 1.21.0\nopencv: 4.5.1", "a newer opencv."),
         ("device: cuda\nopencv.flags: -DWITH_CUDA=OFF", "WITH_CUDA: ON."),
-        ("opencv.flags: -DCUDA_ARCH_BIN=${ARCH}", "CUDA_ARCH_BIN written out."),
+        (
+            "opencv.flags: -DCUDA_ARCH_BIN=${ARCH}",
+            "`opencv.flags.CUDA_ARCH_BIN: VALUE` in the spec.",
+        ),
     ],
 )
 def test_conflicts(build, text, ending):

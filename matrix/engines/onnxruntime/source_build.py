@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def plan_source_build(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuild:
-    flags = literal_flags(dict(runtime.flags))
+    flags = literal_flags(dict(runtime.flags), "onnxruntime")
     arguments = list(runtime.arguments)
     if cuda:
         home = "/opt/matrix/cuda" if cuda.conda else "/usr/local/cuda"

@@ -48,7 +48,9 @@ def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
             f"{', '.join(needed)}: left on, because the model is run through the Python bindings. "
             "The C++ libraries under them are compiled as asked."
         )
-    return literal_flags({k: v for k, v in flags.items() if k not in paths + needed}), notes
+    return literal_flags(
+        {k: v for k, v in flags.items() if k not in paths + needed}, "opencv"
+    ), notes
 
 
 def _additions(given: dict[str, str], defaults: dict[str, str], libraries: list[str]) -> list[str]:

@@ -28,8 +28,12 @@ FORMATS = (
     Format("uv.lock", "uv_lock", r"\.lock", r"^version\s*=\s*\d"),
     Format("environment.yml", "conda_environment", r"\.ya?ml"),
     Format(
-        "conda list --export", "conda_list", r"\.(txt|lock)", r"^# platform: \S+\s*$|^@EXPLICIT"
+        "conda list",
+        "conda_list",
+        r"\.(txt|lock)",
+        r"^# platform: \S+\s*$|^@EXPLICIT|^# Name +Version +Build|^List of packages in environment",
     ),
+    Format("pip list", "pip_list", r"\.txt", r"^Package +Version\b"),
     Format("requirements.txt", "requirements_txt", r"\.(txt|in|pip|req|lock)|^requirements"),
 )
 KNOWN = ", ".join(kind.title for kind in reversed(FORMATS))
@@ -60,10 +64,14 @@ def format_of(path: Path) -> Format | None:
 
 
 def read_package_file(path: Path, chosen: list[str], where: object) -> Listing:
+    if path.name == "pyproject.toml" and not format_of(path):
+        fix = "Name the project's requirements or lock file."
+        raise error_at(where, f"{path} has no [project] or [tool.poetry] table. {fix}")
     if not (kind := format_of(path)):
         raise error_at(where, f"{path} is in no format that lists packages. Known: {KNOWN}.")
     listing = Listing(path, chosen)
     importlib.import_module(f"{__name__}.{kind.reader}").read(listing)
+    listing.fit_to_any_system()
     if chosen and not listing.has_choices:
         raise error_at(where, f"{path.name} has no extras or groups. Remove [{','.join(chosen)}].")
     return listing

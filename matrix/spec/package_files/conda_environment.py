@@ -6,8 +6,8 @@ from typing import Any
 
 from matrix import secrets
 from matrix.errors import MatrixError
-from matrix.requirements import ANY, CONDA, NEXT_LINE, looks_like_a_file, requirement
-from matrix.spec.conda_exports import ONLY_ON_WINDOWS, is_from_defaults, portable, system_of
+from matrix.requirements import ANY, CONDA, NEXT_LINE, looks_like_a_file
+from matrix.spec.conda_exports import is_from_defaults, portable
 from matrix.spec.document import error_at, parse_document
 from matrix.spec.package_files.listing import Listing, beside, contents
 from matrix.spec.package_files.requirements_txt import Reader
@@ -66,14 +66,6 @@ def add_package(listing: Listing, item: Any, marker: str = "") -> None:
 def for_conda_forge(listing: Listing, channels: Iterable[str], lines: list[str]) -> None:
     """Makes an export fit to install: the builds of the defaults channel exist nowhere else."""
     listing.leaves["python.from"] = "conda-forge"
-    if system_of(line.partition("=")[0] for line in lines) == "win32":
-        for name in ONLY_ON_WINDOWS:
-            wanted = listing.leaves.get(f"packages.{name}", ";")
-            if ";" not in wanted and "@" not in wanted:
-                listing.leaves[f"packages.{name}"] = beside(
-                    f"{requirement('', wanted)}; {_SELECTORS['sel(win)']}", wanted
-                )
-                listing.leave_out("anywhere but on Windows", name)
     if not is_from_defaults(set(channels), lines):
         return
     prefix = f"packages.{CONDA}"

@@ -24,12 +24,19 @@ from matrix.requirements import (
 )
 from matrix.spec.document import Text, decoded, error_at, read_limited, text_at
 from matrix.spec.noted import some_of
+from matrix.spec.surroundings import without_log
 from matrix.spec.values import PipOption, Url, Word, locate
 
 # A lock file lists every wheel of every package, for every platform.
 MAX_BYTES = 20_000_000
 MAX_LINES = 10_000
 _URL = re.compile(r"[a-z][a-z+]+://|file:", re.IGNORECASE)
+_BUILT_BY_CONDA = re.compile(r"_\d{13}/work(/|$)")
+# What can be installed on one system only, and a list made there has with no marker.
+_ONLY_ON = {
+    ("Windows", "win32"): r"pywin32|pypiwin32|pywinpty|windows-curses",
+    ("macOS", "darwin"): r"pyobjc(-core|-framework-.*)?|tensorflow-metal",
+}
 _FENCE = re.compile(rb"(?m)^(\xef\xbb\xbf)?```.*")
 _PROMPT = re.compile(
     rb"\A(\xef\xbb\xbf)?(\s*?)(\(\S+\) )?"
@@ -38,8 +45,9 @@ _PROMPT = re.compile(
 
 
 def contents(path: Path) -> bytes:
-    """Without the Markdown fence and the shell's prompt that come along with a paste."""
+    """Without the Markdown fence, the shell's prompt and the log that come along with a paste."""
     data = re.sub(rb"\r(?![\n\0])", b"\n", read_limited(path, MAX_BYTES))
+    data = without_log(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     return _PROMPT.sub(rb"\2", _FENCE.sub(b"", data))
 
 
@@ -225,6 +233,12 @@ class Listing:
             plain = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?|#.*", "", location)
             plain = urllib.parse.unquote(plain)
         path = locate(plain.replace("\0", ""), folder)
+        if name and _BUILT_BY_CONDA.search(plain) and not os.path.exists(path):
+            raise error_at(
+                location,
+                f"{name} came from conda, so `pip freeze` wrote the folder that it was built in. "
+                "Use the output of `conda env export` or `pip list` instead.",
+            )
         if plain.lower().endswith(".whl"):
             if not os.path.isfile(path):
                 raise error_at(location, f"the wheel {path} does not exist. Check the path.")
@@ -241,6 +255,18 @@ class Listing:
             raise error_at(location, f"{name} is a local file. Give its version instead.")
         else:
             raise error_at(location, f"{path} does not exist. Check the path.")
+
+    def fit_to_any_system(self) -> None:
+        # Debian's virtualenvs list a package that no index has.
+        if self.leaves.get("packages.pkg-resources") == "0.0.0":
+            del self.leaves["packages.pkg-resources"]
+            self.leave_out("Debian's pkg-resources")
+        for (system, platform), names in _ONLY_ON.items():
+            for leaf, wanted in self.leaves.items():
+                if re.fullmatch(rf"packages\.({names})", leaf) and not re.search("[;@]", wanted):
+                    marked = f'{requirement("", wanted)}; sys_platform == "{platform}"'
+                    self.leaves[leaf] = beside(marked, wanted)
+                    self.leave_out(f"anywhere but on {system}", leaf.partition(".")[2])
 
     def pin(self, name: str, wanted: str, marker: str, where: object, setting: str) -> None:
         """A locked package: `wanted` is a version, or `@ URL`."""
