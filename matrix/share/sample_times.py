@@ -90,7 +90,7 @@ def comparable_times(names: Names, old: Pasted, new: Pasted) -> Times | None:
     before, after = totals if figure is Figure.THROUGHPUT else (first, second)
     unlike = _other_runs(names, old, new)
     unlike = unlike or (_other_layers(names, old, new) if with_layers else [])
-    is_named = old.calls and old.statistic and old.statistic == new.statistic
+    is_named = old.calls and old.statistic not in ("", "sum") and old.statistic == new.statistic
     return Times(
         measure=str(figure or (f"{old.statistic} total" if is_named else "total")),
         baseline_ms=first,

@@ -30,6 +30,12 @@ def test_twice_the_calls_are_not_twice_as_slow(title):
     assert diff(table(100, 20, n=10), table(200, 40, n=10)).comparisons[0].ratio == 2
 
 
+@pytest.mark.parametrize("sure", ["8,000,000", "8,000,000.0"])
+def test_one_sure_number_tells_that_commas_are_thousands(sure):
+    text = f'Name,Total Time (ns)\ngemm,"{sure}"\nrelu,"250,000"\n'
+    assert parse_pasted(text, "a").ms == {"gemm": 8, "relu": 0.25}
+
+
 def test_means_are_added_up_only_if_every_row_ran_as_often():
     table = "name,calls,avg_ms{}\ngemm,10,1{}\nrelu,{},0.5{}\n".format
     assert parse_pasted(table(",total_ms", ",10", 10, ",5"), "a").total_ms == 1.5

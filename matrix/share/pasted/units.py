@@ -16,9 +16,12 @@ UNIT = f"(?a:{'|'.join(_MS_PER)})"
 _EXPONENT = r"(?:[eE][-+]?\d\d?)?"
 NUMBER = rf"\d{{1,12}}(?:\.\d{{1,20}})?{_EXPONENT}"
 _THOUSANDS = r"[1-9]\d{0,2}(?:(?:,\d{3}){1,3}\.|(?:\.\d{3}){1,3},)\d{1,20}"
+_MILLIONS = r"[1-9]\d{0,2}(?:,\d{3}){2,3}"
 TYPED_NUMBER = rf"(?:{_THOUSANDS}|\d{{1,12}}(?:[.,]\d{{1,20}})?{_EXPONENT})"
 # Only within a cell is a space sure to be part of the number.
-CELL_NUMBER = rf"(?:[1-9]\d{{0,2}}(?: \d{{3}}){{1,3}}(?:[.,]\d{{1,20}})?|{TYPED_NUMBER})"
+CELL_NUMBER = (
+    rf"(?:{_MILLIONS}|[1-9]\d{{0,2}}(?: \d{{3}}){{1,3}}(?:[.,]\d{{1,20}})?|{TYPED_NUMBER})"
+)
 _IN_HEADING = re.compile(rf"(?:[(\[_/]|\bin |\btime |^)({UNIT})(?![^\W_])", re.IGNORECASE)
 
 
@@ -33,6 +36,10 @@ def unit_in(heading: str) -> str:
 
 def typed_numbers(numbers: Mapping[int, str], place: str) -> dict[int, float]:
     """The numbers of one column, by their line. They may have decimal commas."""
+    if any(re.fullmatch(rf"{_MILLIONS}|.*,.*\..*", text) for text in numbers.values()):
+        # One number that can be read in only one way settles it for the column.
+        whole = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+        numbers = {n: t.replace(",", "") if whole.fullmatch(t) else t for n, t in numbers.items()}
     commas = {line: text for line, text in numbers.items() if "," in text and "." not in text}
     if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for text in commas.values()):
         line, text = next(iter(commas.items()))
