@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from matrix.catalogue import default_base
+from matrix.docker_api.address import named_address
 from matrix.docker_api.contexts import current_context, find_context
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
@@ -47,7 +48,7 @@ def machine_at(address: str | None) -> Machine:
 @functools.cache
 def _default_daemon_address() -> str | None:
     """None unless DOCKER_HOST or the current context leads away from this machine."""
-    if url := os.environ.get("DOCKER_HOST"):
+    if url := named_address():
         return None if url.startswith(_LOCAL_SCHEMES) else url
     name = current_context()
     found = find_context(name)
@@ -75,10 +76,7 @@ def default_launcher(address: str | None = None) -> str:
     if isinstance(machine, Distribution):
         return IN_VIRTUALENV
     has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
-    # The run says why it cannot be reached. That it has no daemon would be a guess.
-    is_unreached = isinstance(machine, SshMachine) and machine.fault
-    has_daemon = has_no_shell or is_unreached or machine.daemon.exists
-    return IN_CONTAINER if has_daemon else IN_VIRTUALENV
+    return IN_CONTAINER if has_no_shell or machine.daemon.exists else IN_VIRTUALENV
 
 
 @contextlib.contextmanager

@@ -71,6 +71,8 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         )
 
     def _tunnel(self) -> dict[str, str]:
+        if self.fault:
+            raise DaemonFault(*self.fault.rpartition(". ")[::2])
         there = self._socket or self._fact(
             "socket",
             "has no daemon. Start Docker or Podman's socket, or use launcher: venv.",

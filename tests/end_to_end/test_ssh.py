@@ -127,3 +127,8 @@ def test_the_users_own_forward_may_be_busy_and_their_config_may_start_a_command(
             "plan", matrix.write("spec.yaml", "{command: 'true', machine: mine}"), env=far.env
         )
     assert planned["environments"][0]["launcher"] == "docker"
+
+
+def test_doctor_promises_no_virtualenvs_behind_an_unreachable_host(matrix, far):
+    found = matrix.json("doctor", env={**far.env, "DOCKER_HOST": "ssh://closed"})["findings"][0]
+    assert "cannot be reached" in found["found"] and "virtualenvs" not in found["fix"]
