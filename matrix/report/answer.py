@@ -101,8 +101,12 @@ def author_advice(summary: Summary) -> list[Line]:
         # The warning at the top has said why.
         to_settle = ["Measure on the real system, with a Python or image built for its processor."]
     said = ["Add --resume to go on."] if is_cut_off else to_settle[:1]
-    logs = [Path(summary.folder, item.log) for item in summary.environments if item.log]
-    return [*(Line("The log:", code=str(log)) for log in logs[:1]), *map(Line, said)]
+    logs = [
+        Line(f"The log of {item.name}:", code=str(Path(summary.folder, item.log)))
+        for item in summary.environments
+        if item.log
+    ]
+    return [*logs[:1], *map(Line, said)]
 
 
 def _nothing_compared(summary: Summary) -> str:

@@ -122,20 +122,22 @@ def extraction_answer(found: Extraction, summary: Summary) -> Answer:
     nodes = [f"{name} ({op})" for name, op in zip(found.nodes, found.operators, strict=True)]
     what = ", ".join(nodes) if len(nodes) <= _NAMED_NODES else f"{len(nodes)} nodes"
     result = f"{found.candidate} has {_gap(found.gap, found.metric)} of {found.baseline}"
-    if found.change == "outputs":
-        result = f"the outputs {'differ' if found.gap_remains else 'agree'}"
     standing = "remains" if found.gap_remains else "was not confirmed"
-    compared = summary.comparisons[:1]
+    claim = f"The gap {standing} in {what} alone: {result}."
+    compared = timed = summary.comparisons[:1]
+    if found.change == "outputs":
+        standing = "still gives other outputs than" if found.gap_remains else "agrees with"
+        claim, timed = f"In {what} alone, {found.candidate} {standing} {found.baseline}.", []
     first = found.first_divergence
     values = "random" if found.random_weights else "real"
     runs = "\n".join(f"python {SCRIPT} {side}" for side in ("baseline", "candidate"))
     points = [
         *point("Outputs", [broken.how_far(own) for own in compared if own.outputs == "differ"]),
         *point("Where", [first and f"The first layer that diverges is {first}."]),
-        *point("How", [line for own in compared for line in words.how(own, advises=False)]),
+        *point("How", [line for own in timed for line in words.how(own, advises=False)]),
         *(own for item in compared for own in differs.point(item)),
         *point("Files", [f"{MODEL} and {INPUTS}, beside this report. Their values are {values}."]),
         *point("Run", [Line(_TO_RUN, code=runs)] if found.script else []),
     ]
     advice = [Line("For a ticket:", code=shlex.join(["matrix", "bundle", found.folder]))]
-    return Answer([f"The gap {standing} in {what} alone: {result}."], points, advice=advice)
+    return Answer([claim], points, advice=advice)

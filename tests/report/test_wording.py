@@ -9,6 +9,7 @@ from matrix.compare.alignment import Graph
 from matrix.compare.mechanisms.leads import advice
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Difference, EnvironmentStatus, Mechanism, Operators, SideGap
+from matrix.investigate.findings import Extraction, Measured
 from matrix.report import answer, charts, differs, where
 from matrix.report.evidence import finding_of
 from matrix.report.extra_tables import extra_tables
@@ -105,6 +106,30 @@ def test_the_reader_of_a_bundle_is_not_given_the_authors_advice(run_of, tmp_path
     summary.folder = str(tmp_path / "b.zip")
     (tmp_path / "b.zip").touch()
     assert "--resume" not in everything(summary) and "matrix replay" in everything(summary)
+
+
+def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of):
+    summary = summarize(run_of("changed_outputs"))
+    summary.comparisons[0].mechanism_notes = ["No mechanism was found."]
+    sides = {"baseline": "opencv=4.7.0", "candidate": "opencv=4.8.0"}
+    cut = {"nodes": ["m"], "operators": ["ReduceMean"], "model": "", "inputs": "", "script": None}
+    found = Extraction(
+        **{"workload": "net", "metric": "latency", "folder": ".", **sides, **cut},
+        change="outputs",
+        gap=Measured(),
+        gap_remains=True,
+        random_weights=False,
+    )
+    said = render_text(build_report(summary, found))
+    assert "In m (ReduceMean) alone, opencv=4.8.0 still gives other outputs than opencv=4.7" in said
+    assert "mechanism" not in said
+
+
+def test_an_emulated_run_has_no_axis_and_says_why_once(tmp_path):
+    cells = {name: own | {"facts": {"emulator": "Rosetta"}} for name, own in grid(2, 2).items()}
+    said = render_text(build_report(summarize(make_run(tmp_path, cells, launches=4))))
+    assert said.count("under emulation") == 1 and "Measure on the real system" in said
+    assert "Axis" not in said and "To settle" not in said
 
 
 def test_going_back_is_no_advice_where_only_the_release_varies():
