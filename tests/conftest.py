@@ -108,3 +108,6 @@ def one_launch(matrix):
 def pytest_sessionstart():
     # A background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # So it is with a closed terminal under nohup. A handler is not inherited.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
