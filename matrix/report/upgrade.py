@@ -98,7 +98,7 @@ def upgrade(summary: Summary) -> list[Point]:
     no_worse = "no " + words.direction(summary.metric, "slower")
     if not fit:
         reasons = words.tally(item.objection for item in newer)
-        text = f"There is none that is {no_worse} and whose outputs match. Newer: {reasons}."
+        text = f"There is none to move to. Newer: {reasons}."
         if any(item.objection in (_UNDECIDED, _UNCHECKED) for item in newer):
             text = f"None is yet shown to be {no_worse} with matching outputs. Newer: {reasons}."
         return point("Upgrade", [text] if newer else [])

@@ -20,7 +20,7 @@ def said(folder, environments):
         ({"1.10": {}, "1.11": {}, "1.9.1": {}}, "1.11 is the newest that is no slower and whose outputs match."),
         ({"1.10": {}, "1.11": WRONG | FAST, "1.12": SLOW}, "1.10 is the newest that is no slower and whose outputs match. Newer: 1 with other outputs, 1 slower."),
         ({"1.10": FAST, "1.11": {}}, "1.11 is the newest that is no slower and whose outputs match. 1.10 will do too, and is 2.00× faster."),
-        ({"1.8": {}, "1.10": SLOW, "1.11": {"error": "no."}}, "There is none that is no slower and whose outputs match. Newer: 1 slower, 1 failed."),
+        ({"1.8": {}, "1.10": SLOW, "1.11": {"error": "no."}}, "There is none to move to. Newer: 1 slower, 1 failed."),
         ({"1.10": UNCLEAR, "1.11": UNCHECKED}, "None is yet shown to be no slower with matching outputs. Newer: 1 undecided, 1 with unchecked outputs."),
         ({"1.8": FAST}, ""),
     ],
