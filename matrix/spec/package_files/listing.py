@@ -40,7 +40,8 @@ _ONLY_ON = {
 _FENCE = re.compile(rb"(?m)^(\xef\xbb\xbf)?```.*")
 _PROMPT = re.compile(
     rb"\A(\xef\xbb\xbf)?(\s*?)(\(\S+\) )?"
-    rb"([$%>] |[^\s@]+@[\w.-]+[: ]?\S{0,200} ?[$#%] |(PS )?[A-Z]:\\[^\n>]*>).*"
+    # A URL with a revision and a comment has an @ and a # too.
+    rb"([$%>] |[^\s@/]+@(?![\w+]+://)[\w.-]+[: ]?\S{0,200} ?[$#%] |(PS )?[A-Z]:\\[^\n>]*>).*"
 )
 
 
