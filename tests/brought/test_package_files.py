@@ -280,3 +280,8 @@ def test_a_project_file_with_only_tools_says_so(refusal):
 def test_a_file_past_the_limit_is_refused(refusal, monkeypatch):
     monkeypatch.setattr("matrix.spec.package_files.listing.MAX_LINES", 2)
     assert refusal("packages: r.txt", {"r.txt": "a\n--pre\nb"}).startswith("r.txt:3: more than")
+
+
+def test_an_included_file_may_be_named_as_on_windows(settings):
+    files = {"r.txt": r"-r .\sub\base.txt", "sub/base.txt": "a<2"}
+    assert settings("packages: r.txt", files).packages == {"a": "<2"}

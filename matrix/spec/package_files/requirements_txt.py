@@ -54,7 +54,8 @@ class _Options(argparse.ArgumentParser):
     def given(self, text: str) -> list[tuple[str, str]]:
         if text.count(" -") > _MOST_OPTIONS:
             raise ValueError(f"it has more than the limit of {_MOST_OPTIONS:,} options")
-        found = vars(self.parse_args(shlex.split(text)))
+        # A path that was written on Windows would lose its backslashes.
+        found = vars(self.parse_args(shlex.split(re.sub(r"\\(?=[\w.])", "/", text))))
         return [(option, value) for option, values in found.items() for value in values or ()]
 
 
