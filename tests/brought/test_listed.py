@@ -284,3 +284,10 @@ def test_explain_suspects_the_releases_that_two_locks_gave_and_not_their_wording
     assert {name: one.values for name, one in found.items()} == {
         "packages.onnxruntime": ("1.20.1", "1.21.0")
     }
+
+
+@pytest.mark.parametrize("constraints", ["'git+https://h.invalid/x.git'", "{'conda:mkl': 2024}"])
+def test_a_constraint_that_the_installer_cannot_take_is_refused(planned, constraints):
+    assert (
+        "needs the name of a pip package" in planned(f"constraints: {constraints}").build.conflict
+    )

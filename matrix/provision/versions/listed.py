@@ -15,6 +15,7 @@ from matrix.requirements import (
     ANY,
     CONDA,
     NEXT_LINE,
+    UNNAMED,
     WHEEL,
     exact_release,
     requirement,
@@ -129,6 +130,9 @@ class Listed:
         """A runtime's own setting beats a constraint, and so does a pin under `packages`."""
         lines = []
         for name, leaf in sorted(self.settings.constraints.items()):
+            if name.startswith((UNNAMED, CONDA)):
+                reason = f"a constraint needs the name of a pip package, and {name} has none"
+                raise Conflict(reason, {}, "`NAME @ URL`, or listing it under packages")
             wanted = self.settings.packages.get(name, ANY)
             pinned = _pin(name, wanted) if NEXT_LINE not in wanted else None
             if name in replaced or pinned or "@" in wanted:
