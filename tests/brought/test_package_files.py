@@ -108,7 +108,7 @@ def test_uvs_sources(planned):
     project = f"""[project]
 dependencies = ["torch==2.5.1", "helper>=1", "inner"]
 [tool.uv.sources]
-torch = {{index = "cpu"}}
+torch = {{index = "cpu", marker = "os_name == 'nt'"}}
 helper = {{git = "https://example.invalid/helper", rev = "abc"}}
 inner = {{workspace = true}}
 [[tool.uv.index]]
@@ -121,6 +121,7 @@ explicit = true
     assert found.packages.keys() == {"torch", "helper"} and found.indexes == (INDEX,)
     assert found.packages["helper"].strip() == "@ git+https://example.invalid/helper@abc"
     assert "local projects and what they require (inner)" in item.notes[0]
+    assert "markers on indexes, so the first is tried first (torch)" in item.notes[0]
 
 
 def test_dependencies_that_setuptools_reads_from_a_file(settings, refusal):

@@ -235,6 +235,8 @@ class _Reader:
         """A requirement's lines, with the places that a tool's own table gives it."""
         name = found.name + (f"[{','.join(sorted(found.extras))}]" if found.extras else "")
         sources = list(self._sources(canonicalize_name(found.name)))
+        if any(source.index and source.marker for source in sources):
+            self._listing.leave_out("markers on indexes, so the first is tried first", found.name)
         for source in sources:
             if source.index:
                 for index in (one for one in self._tool.uv.index if one.name == source.index):
