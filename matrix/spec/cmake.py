@@ -26,6 +26,10 @@ _BUILDS = {"make", "ninja"}
 # What CMake takes from its environment.
 _VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS")
 _DEFINITION = re.compile(r"\w+(:\w+)?=")
+_CONDITIONAL = (
+    "holds flags that depend on how the script is run. Keep the lines for your case, without "
+    "their conditions."
+)
 
 
 @dataclass
@@ -105,26 +109,43 @@ def _calls(script: Script) -> list[_Call]:
 def _as_list(script: Script) -> Command:
     """With no command to give them to, every -D and every NAME=VALUE is a flag."""
     words: list[str] = []
+    with_flags: list[Command] = []
     for command in script.commands:
         if words and command.words[0] in _BUILDS:
             break
-        if not command.is_assignment:
-            words += command.words
-            continue
-        for word in command.words:
-            name = word.partition("=")[0]
-            words += [] if name in script.used or _holds_flags(name, script) else [word]
+        own = list(_listed_words(command, script))
+        with_flags += [command] * any(w.startswith("-D") or _DEFINITION.match(w) for w in own)
+        words += own
+    if with_flags[1:] and (unsure := [command for command in with_flags if command.is_conditional]):
+        raise ScriptFault(unsure[0].line, f"this line {_CONDITIONAL}")
     for name, variable in script.variables.items():
-        if name not in script.used and _holds_flags(name, script):
-            words += " ".join(variable.words or ()).split()
+        if name not in script.used and _holds_flags(name, " ".join(variable.words or ())):
+            words += _split(script.value_of(name), variable.line)
     return Command(words, script.commands[0].line if script.commands else 1)
 
 
-def _holds_flags(name: str, script: Script) -> bool:
+def _listed_words(command: Command, script: Script) -> Iterator[str]:
+    for word in command.words:
+        name, _, value = word.partition("=")
+        if not (_DEFINITION.match(word) and _holds_flags(name, value)):
+            yield from [] if command.is_assignment and name in script.used else [word]
+        elif not command.is_assignment:
+            yield from _split(value, command.line)
+
+
+def _holds_flags(name: str, value: str) -> bool:
     """As CMAKE_ARGS does. In CMAKE_CXX_FLAGS, a -D is the compiler's."""
-    words = script.variables[name].words if name in script.variables else None
     is_compilers = re.search(r"(C|CXX|CPP|CUDA|NVCC|LINKER)_?FLAGS|DEFINITIONS", name)
-    return not is_compilers and bool(re.match(r"\s*-D\s*\w+(:\w+)?=", " ".join(words or ())))
+    flags = r"\s*((\$\{\w+\}|-G ?\S+)\s+)*-D\s*\w+(:\w+)?="
+    return not is_compilers and bool(re.match(flags, value))
+
+
+def _split(flags: str, line: int) -> list[str]:
+    """As a build's backend splits CMAKE_ARGS, but a backslash may be a Windows path's."""
+    try:
+        return shlex.split(flags.replace("\\", "\\\\"))
+    except ValueError as error:
+        raise ScriptFault(line, "a quote is never closed. Close the quote.") from error
 
 
 def _call(command: Command, script: Script, is_list: bool) -> _Call:
@@ -167,11 +188,7 @@ def _other_word(call: _Call, word: str, script: Script) -> None:
         )
     unknown = re.fullmatch(r"\$\{([^}]+)\}", word)
     if unknown and (variable := script.variables.get(unknown[1])) and variable.has_flags:
-        raise ScriptFault(
-            variable.line,
-            f"{unknown[1]} holds flags that depend on how the script is run. Keep the lines for "
-            "your case, without their conditions.",
-        )
+        raise ScriptFault(variable.line, f"{unknown[1]} {_CONDITIONAL}")
     is_folder = word.startswith(("-S", "-B")) or not re.match(r"-|\$[^/\\]*$|.*=", word)
     (call.folders if is_folder else call.unused).append(word)
 

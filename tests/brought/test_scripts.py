@@ -57,6 +57,9 @@ def test_a_script_is_read_as_bash_runs_it(flags, tmp_path, script):
         "cmake -DA=1 \\ \n#  -DC=3 \\\n  -DB=2",
         "cmake -DA=1 -DC=3 -UC ..\ncmake -DB=2 ..",
         'export CMAKE_ARGS="-DA=1 -DB=2"\npip wheel .',
+        'export CMAKE_ARGS=-DA=1\nexport CMAKE_ARGS="$CMAKE_ARGS -DB=2"\npip wheel .',
+        'CMAKE_ARGS="-DA=1 -DB=2" pip wheel .',
+        "CMAKE_ARGS=\"-G Ninja -DA='1' -DB=2\"\npip wheel .",
         "./build.sh --cmake_extra_defines A=1 B=2",
         'FROM x\nRUN ["cmake", "-DA=1", "-DB=2"]',
         "FROM x\nENV V 2\nRUN <<EOF\nA=1\ncmake -DA=$A -DB=$V\nEOF",
@@ -107,7 +110,7 @@ def test_one_of_several_runs_is_chosen_by_its_line(settings, refusal):
     assert "Choose from 2, 5." in refusal("opencv.flags: Dockerfile:4", files)
 
 
-def test_so_is_one_in_a_mapping(planned):
+def test_a_value_in_a_mapping_that_needs_a_shell_is_refused(planned):
     assert "KIND needs a shell" in planned("opencv.flags: {KIND: '%kind%'}").build.conflict
 
 
@@ -116,6 +119,8 @@ def test_so_is_one_in_a_mapping(planned):
     [
         ('O=-DA=1\nif x; then O="$O -DB=2"; fi\ncmake -DC=1 $O', "f.txt:2: flags: O holds flags"),
         ("if x; then\ncmake -DA=1\nelse\ncmake -DA=2\nfi", "f.txt:4: flags: it runs CMake on lines 2, 4"),
+        ("if x; then\n./b -DA=1\nelse\n./b -DA=2\nfi", "f.txt:2: flags: this line holds flags"),
+        ("O=-DA=1\nif x; then\nO=-DA=2\nfi\npip wheel .", "f.txt:3: flags: O holds flags"),
         ("cmake -B a -DA=1\ncmake -B b -DA=2", "f.txt:2: flags: it runs CMake"),
         ("FROM a\nRUN cmake -DA=1 ..\nFROM b\nRUN cmake -DB=1 ..", "f.txt:4: flags: it runs CMake"),
         ("A=xxxxxxxx\n" + "A=$A$A\n" * 40, "f.txt:15: flags: A is past the limit"),

@@ -46,6 +46,7 @@ class Variable:
 class Script:
     commands: list[Command] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)
+    # The variables that were read since they were last given a value.
     used: set[str] = field(default_factory=set)
     folder: str = ""
     # The blocks that enclose the line that is being read, any of which may not be entered.
@@ -64,6 +65,7 @@ class Script:
         if sum(len(word) + 1 for word in words or ()) > _MOST_CHARACTERS:
             raise ScriptFault(line, f"{name} is past the limit of {_MOST_CHARACTERS:,} characters.")
         earlier = self.variables.get(name)
+        self.used.discard(name)
         has_flags = "-D" in " ".join(words or ()) or bool(earlier and earlier.has_flags)
         if not (earlier and words is not None and words == self._known(earlier)):
             self.variables[name] = Variable(words, line, self.branch, has_flags)
