@@ -281,3 +281,11 @@ def test_json_of_another_tool_is_no_damaged_capture(compared, tmp_path, sample):
         compared(tmp_path / "other.json", tmp_path / "other.json")
     (tmp_path / "trace.json").write_text(f'{{"traceEvents": {sample("profile.json")}}}')
     assert compared(tmp_path / "trace.json", tmp_path / "trace.json").comparisons[0].ratio == 1
+
+
+def test_batch_norm_and_average_pool_are_layers_and_no_summary():
+    pasted = parse_pasted(
+        "conv 1: 1 ms\nbatch norm 1: 5 ms\navg pool: 7 ms\nfc: 2 ms\nAvg: 9 ms", "a"
+    )
+    assert pasted.ms == {"conv 1": 1, "batch norm 1": 5, "avg pool": 7, "fc": 2}
+    assert pasted.total_ms == 15

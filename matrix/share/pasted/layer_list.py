@@ -32,7 +32,8 @@ _TOTAL_LAST = re.compile(rf"{_TIME}[ :|,;]+total", re.IGNORECASE)
 # The labels of some benchmark's summary, whose figures are no parts of one inference.
 _SUMMARY = re.compile(
     r"(?<!\S)(latency|duration|throughput|fps|count|runs|iterations|requests|threads|batch|warmup"
-    r"|average|avg|median|std|stdev|p\d\d+|elapsed|took|time)(?!\S)|^(mean|min|max)$",
+    r"|average|avg|median|std|stdev|p\d\d+|elapsed|took|time)(?!\S| norm| pool)"
+    r"|^(mean|min|max)$",
     re.IGNORECASE,
 )
 _LIKE_A_LAYER = re.compile(
