@@ -1,5 +1,6 @@
-"""Failures that `plan` can see coming: a release that no index has, or a model too new for one."""
+"""Failures that `plan` can see coming: what cannot be installed, or a model too new for it."""
 
+import contextlib
 import functools
 import logging
 import threading
@@ -14,6 +15,7 @@ from matrix.catalogue import catalogue, entry_for, nearest_first
 from matrix.engines import format_of, provider_of
 from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.provision.plan import Planned
+from matrix.provision.versions.markers import holds, target_of
 from matrix.provision.versions.releases import releases_on_indexes
 from matrix.requirements import exact_release
 from matrix.spec.environment import Environment
@@ -25,19 +27,37 @@ _SECONDS = 5
 Question = tuple[str, tuple[str, ...]]
 
 
-def _pins(item: Planned) -> Iterator[Requirement]:
-    """The runtimes, and what the spec itself pins. A file may pin hundreds, which were there."""
-    recipe, leaves = item.build.recipe, item.environment.leaves
-    if not recipe or "--no-index" in item.environment.settings.pip_options:
+def _requirements(item: Planned) -> Iterator[Requirement]:
+    if not (recipe := item.build.recipe):
         return
     words = [word for install in recipe.installs for word in install.requirements]
     words += [build.release for build in recipe.compiles if build.release]
     for word in dict.fromkeys(words):
-        try:
-            found = Requirement(word)
-        except InvalidRequirement:
+        with contextlib.suppress(InvalidRequirement):
+            yield Requirement(word)
+
+
+def for_another_system(item: Planned) -> Iterator[str]:
+    """Such a runtime is not left out as a library would be, since another would be measured."""
+    settings, recipe = item.environment.settings, item.build.recipe
+    for found in _requirements(item):
+        only_on = catalogue()["only_on"].get(found.name)
+        if not (recipe and only_on) or found.url:
             continue
-        leaf = leaves.get(f"packages.{found.name}")
+        is_wanted = holds(str(found.marker or ""), settings, recipe.python)
+        if is_wanted and target_of(settings)["sys_platform"] != only_on["platform"]:
+            yield (
+                f"{found.name} has wheels only for {only_on['system']}, so this build will fail. "
+                f"Set `packages.{found.name}: null`, or use launcher: venv there."
+            )
+
+
+def _pins(item: Planned) -> Iterator[Requirement]:
+    """The runtimes, and what the spec itself pins. A file may pin hundreds, which were there."""
+    if "--no-index" in item.environment.settings.pip_options:
+        return
+    for found in _requirements(item):
+        leaf = item.environment.leaves.get(f"packages.{found.name}")
         is_typed = leaf is not None and not is_from_a_file(leaf)
         is_pinned = exact_release(str(found.specifier)) and not found.marker
         if is_pinned and (is_typed or provider_of(found.name)):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matrix.machine.lookup import machine_of
 from matrix.machine.shell import ShellMachine
-from matrix.provision.foreseen import missing_releases, unreadable_models
+from matrix.provision.foreseen import for_another_system, missing_releases, unreadable_models
 from matrix.provision.plan import Planned, brings_packages, gpus_of, is_built, runnable
 from matrix.spec.leaves import shown
 from matrix.spec.load import Spec
@@ -104,7 +104,8 @@ def overview_of(spec: Spec, dockerfiles: Path | None) -> Overview:
         release = recipe.releases.get(environment.settings.engine) if recipe else None
         working = (spec.working_on(environment, name) for name in spec.workloads)
         too_new = (note for one in working for note in unreadable_models(one, release))
-        return [*_out_of_reach(item), *missing.get(environment.name, ()), *too_new]
+        absent = [*for_another_system(item), *missing.get(environment.name, ())]
+        return [*_out_of_reach(item), *absent, *too_new]
 
     return Overview(
         spec.baseline,

@@ -291,3 +291,21 @@ def test_a_constraint_that_the_installer_cannot_take_is_refused(planned, constra
     assert (
         "needs the name of a pip package" in planned(f"constraints: {constraints}").build.conflict
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "platform", "is_noted"),
+    [
+        ("onnxruntime_directml", "linux", True),
+        ("onnxruntime-silicon", "linux", True),
+        ("onnxruntime-silicon", "darwin", False),
+        ("onnxruntime-silicon; sys_platform == 'darwin'", "linux", False),
+    ],
+)
+def test_plan_says_when_a_runtime_is_for_another_system(
+    foreseen, target, monkeypatch, line, platform, is_noted
+):
+    target["sys_platform"] = platform
+    monkeypatch.setattr("matrix.provision.foreseen.target_of", lambda _: target)
+    notes = foreseen("packages: r.txt", files={"r.txt": line})
+    assert any("has wheels only for" in note for note in notes) == is_noted
