@@ -5,7 +5,7 @@ INDEX = "https://example.invalid/simple"
 HASH = "sha256:" + "0" * 64
 
 REQUIREMENTS = f"""\
-# made by hand
+# a comment
 onnxruntime==1.19.2; {MAC}
 onnxruntime==1.18.1 ; \\
     {LINUX} \\
@@ -96,7 +96,7 @@ POETRY_LOCK = (
 )
 _OF_PYLOCK = {"images": '"images" in extras', "dev": '"dev" in dependency_groups'}
 PYLOCK = (
-    'lock-version = "1.0"\ncreated-by = "hand"\nextras = ["images"]\ndependency-groups = ["dev"]\n'
+    'lock-version = "1.0"\ncreated-by = "tests"\nextras = ["images"]\ndependency-groups = ["dev"]\n'
 ) + "".join(
     f'\n[[packages]]\nname = "{name}"\nversion = "{version}"\nindex = "{INDEX}"\n'
     + (f"marker = '{_OF_PYLOCK.get(choice, marker)}'\n" if marker or choice else "")

@@ -112,7 +112,6 @@ def read(paste: Paste, pasted: Pasted) -> bool:
         facts = {key: ", ".join(dict.fromkeys(each)) for key, each in known.items()} | count | facts
     if "..." in facts.get("gpu.name", ""):
         pasted.notes.append(f"{paste.place}: the GPU's name is cut short. `nvidia-smi -L` has it.")
-    if facts:
-        # What each form leaves out differs, so a fact on one side only is no difference.
-        pasted.facts = facts | pasted.facts
+    # What each form leaves out differs.
+    pasted.mention(facts)
     return bool(facts)

@@ -4,7 +4,7 @@ import re
 
 from matrix.spec.document import error_at, text_at
 from matrix.spec.package_files.conda_environment import add_package, for_conda_forge
-from matrix.spec.package_files.listing import Listing, text_of
+from matrix.spec.package_files.listing import LOCAL, Listing, text_of
 
 _FILE = re.compile(
     r"\w+://\S+?/(?P<channel>(pkgs/)?[\w.-]+(/label/[\w.-]+)?)/[\w-]+/"
@@ -32,7 +32,7 @@ def read(listing: Listing) -> None:
         elif not (parts := re.fullmatch(r"([\w.-]+)=([^=\s]+)(=[^=\s]+)?", line)):
             raise error_at(text_at("", place), f"{line!r} is not NAME=VERSION=BUILD.")
         elif parts[3] == "=dev_0":
-            listing.leave_out("local projects and what they require", parts[1])
+            listing.leave_out(LOCAL, parts[1])
         elif parts[3] in _OF_PIP:
             listing.require(text_at(f"{parts[1]}=={parts[2]}", place))
         else:

@@ -30,6 +30,7 @@ from matrix.spec.values import PipOption, Url, Word, locate
 # A lock file lists every wheel of every package, for every platform.
 MAX_BYTES = 20_000_000
 MAX_LINES = 10_000
+LOCAL = "local projects and what they require"
 _URL = re.compile(r"[a-z][a-z+]+://|file:", re.IGNORECASE)
 _BUILT_BY_CONDA = re.compile(r"_\d{13}/work(/|$)")
 # What can be installed on one system only, and a list made there has with no marker.
@@ -251,7 +252,7 @@ class Listing:
             fix = "Read a list with -r, or build a wheel and name that."
             raise error_at(location, f"{location} is a file, but no wheel. {fix}")
         elif os.path.isdir(re.sub(r"\[[^]]*\]$", "", str(path))):
-            self.leave_out("local projects and what they require", location)
+            self.leave_out(LOCAL, location)
         elif name:
             raise error_at(location, f"{name} is a local file. Give its version instead.")
         else:

@@ -3,7 +3,7 @@
 import re
 
 from matrix.spec.document import error_at, text_at
-from matrix.spec.package_files.listing import Listing, text_of
+from matrix.spec.package_files.listing import LOCAL, Listing, text_of
 
 _HEADING = re.compile(r"Package +Version\b.*")
 _ROW = re.compile(r"([\w.-]+) +(\d[\w.+!]*)( .*)?")
@@ -20,7 +20,7 @@ def read(listing: Listing) -> None:
             editable = slice(column.start(), column.start() + 1) if column else slice(0)
         elif row := _ROW.fullmatch(line):
             if line[editable].strip():
-                listing.leave_out("local projects and what they require", row[1])
+                listing.leave_out(LOCAL, row[1])
             else:
                 listing.pin(row[1], row[2], "", place, "packages")
         elif not _NO_ROW.fullmatch(line):

@@ -11,14 +11,13 @@ from packaging.utils import canonicalize_name
 
 from matrix.requirements import ANY, LINKS
 from matrix.spec.document import Text, error_at
-from matrix.spec.package_files.listing import Listing, beside, parsed
+from matrix.spec.package_files.listing import LOCAL, Listing, beside, parsed
 from matrix.spec.package_files.requirements_txt import Reader
 from matrix.spec.package_files.toml_file import Table, TomlFile, archive_url, blamed_on, git_url
 from matrix.spec.values import locate
 
 # A version, a table, or a table for each marker.
 PoetryDependencies = dict[str, str | dict[str, Any] | list[dict[str, Any]]]
-_LOCAL = "local projects and what they require"
 
 
 class _Project(Table):
@@ -244,7 +243,7 @@ class _Reader:
             elif location := self._location(source):
                 yield _line(name, f" @ {location}", marker, found.marker, source.marker)
             else:
-                self._listing.leave_out(_LOCAL, found.name)
+                self._listing.leave_out(LOCAL, found.name)
         if all(source.index or (source.marker and self._location(source)) for source in sources):
             wanted = f" @ {found.url}" if found.url else str(found.specifier)
             yield _line(name, wanted, marker, found.marker)
@@ -275,7 +274,7 @@ class _Reader:
             found = parsed(Factory.create_dependency(name, plain).to_pep_508(), name)
         found.url = self._location(source)
         if is_placed and not found.url:
-            self._listing.leave_out(_LOCAL, name)
+            self._listing.leave_out(LOCAL, name)
             return
         if found.url:
             found.specifier = type(found.specifier)()

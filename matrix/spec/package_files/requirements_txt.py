@@ -11,7 +11,7 @@ from typing import NoReturn
 from matrix import secrets
 from matrix.requirements import LINKS
 from matrix.spec.document import Text, error_at, text_at
-from matrix.spec.package_files.listing import Listing, beside, text_of
+from matrix.spec.package_files.listing import LOCAL, Listing, beside, text_of
 from matrix.spec.values import locate
 
 _COMMENT = re.compile(r"(^|\s)#.*")
@@ -126,7 +126,7 @@ class Reader:
             if is_url:
                 listing.require(value, setting, folder)
             else:
-                listing.leave_out("local projects and what they require", f"-e {value}")
+                listing.leave_out(LOCAL, f"-e {value}")
         elif option in ("--index-url", "--extra-index-url"):
             listing.add("indexes", value)
         elif option == "--find-links":
