@@ -142,8 +142,10 @@ def _holds_flags(name: str, value: str) -> bool:
 
 def _split(flags: str, line: int) -> list[str]:
     """As a build's backend splits CMAKE_ARGS, but a backslash may be a Windows path's."""
+    words = shlex.shlex(flags, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
     try:
-        return shlex.split(flags.replace("\\", "\\\\"))
+        return list(words)
     except ValueError as error:
         raise ScriptFault(line, "a quote is never closed. Close the quote.") from error
 
