@@ -165,8 +165,8 @@ def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindi
     ]
 
 
-def _to_settle(judged: Judgement, standard: Standard, run: Run) -> str:
-    advice = what_would_settle(judged, standard)
+def _to_settle(judged: Judgement, metric: str, standard: Standard, run: Run) -> str:
+    advice = what_would_settle(judged, METRICS[metric], standard)
     if not run.manifest.not_slower:
         return advice
     open_question = f"A slowdown past {standard.tolerance * 100:g}% is neither shown nor ruled out."
@@ -205,7 +205,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
         emulated=bool(judged.emulators),
-        to_settle=_to_settle(judged, standard, baseline.run) if is_open else None,
+        to_settle=_to_settle(judged, metric, standard, baseline.run) if is_open else None,
         scope=scope(metric, candidate.settings, candidate.description, candidate.launches),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),

@@ -197,7 +197,7 @@ def proves_nothing(emulated: dict[str, str]) -> str:
     return f"{names} ran under emulation ({emulators}), so the times prove nothing."
 
 
-def what_would_settle(judgement: Judgement, standard: Standard) -> str:
+def what_would_settle(judgement: Judgement, metric: Metric, standard: Standard) -> str:
     interval, count = judgement.interval, judgement.launches
     if judgement.emulators:
         return (
@@ -214,8 +214,9 @@ def what_would_settle(judgement: Judgement, standard: Standard) -> str:
     if count < LOOKS[0]:
         return f"It needs at least {LOOKS[0]} launches and has {count}. Add --resume."
     if not judgement.paired:
+        widen = f"and {DRIFT:.0%} of drift widen" if metric.drifts else "widens"
         return (
-            f"The two did not take turns, so noise and {DRIFT:.0%} of drift widen the interval. "
+            f"The two did not take turns, so noise {widen} the interval. "
             "Measure both in one run on one machine."
         )
     farthest = max(i.farthest for i in (interval, judgement.totals) if i)
@@ -226,6 +227,8 @@ def what_would_settle(judgement: Judgement, standard: Standard) -> str:
         return f"A verdict of same needs {LEAST_FOR_SAME} launches. {more}."
     if count >= LOOKS[-1]:
         more = "Use a quieter machine (see matrix doctor)"
+        if not metric.drifts:
+            more = f"The interval still crosses the tolerance after {count} launches. Raise it"
     needed = math.expm1(min(farthest, 1))
     wider = f". With a tolerance of {math.ceil(needed * 100)}%, --resume would settle it sooner"
     return f"{more}{wider if needed <= _WIDEST_ADVISED else ''}."

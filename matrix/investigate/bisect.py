@@ -16,6 +16,7 @@ from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial, ch
 from matrix.investigate.findings import Bisection, Probe, measured
 from matrix.investigate.releases import find_release, list_releases, releases_between
 from matrix.investigate.search import Gap
+from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.requirements import looks_like_a_file
 from matrix.spec.environment import Environment
@@ -198,7 +199,7 @@ def _bisect(
         if outputs:
             result.reason += " in their outputs"
         elif gap.verdict == "inconclusive":
-            advice = what_would_settle(gap, standard_of(first.run))[:-1]
+            advice = what_would_settle(gap, METRICS[result.metric], standard_of(first.run))[:-1]
             result.reason = f"the two ends show no confirmed change. {advice}"
         return result
     bisector = _Bisector(experimenter, releases, result, launches, progress)

@@ -19,6 +19,7 @@ from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Experiments, Inquiry, Outcome
 from matrix.investigate.own_files import OwnFiles
 from matrix.measure.schedule import SECONDS_EACH
+from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.spec.load import Spec
 
@@ -143,7 +144,7 @@ def _explain(
         result.agreement = first.agreement(pair[1].name)
         has_gap, gap = result.agreement.outputs == "differ", CHANGED
     elif gap.verdict == "inconclusive":
-        result.to_settle = what_would_settle(gap, standard_of(first.run))
+        result.to_settle = what_would_settle(gap, METRICS[result.metric], standard_of(first.run))
     if not has_gap:
         return result
     old, new = (first.series[side.name].description for side in pair)
