@@ -47,7 +47,7 @@ def _also_by_workload(ranked: list[Comparison]) -> list[str]:
 def details(found: Comparison) -> list[Point]:
     """All that the words can say about one comparison."""
     return [
-        *point("Caution", [*verdicts.doubts(found), *words.cautions(found)]),
+        *point("Caution", verdicts.reservations(found)),
         *point("Scope", [verdicts.scope(found)]),
         *point("Outputs", [words.outputs(found, "They")] if found.verdict else []),
         *point("Where", where.lines(found)),
@@ -65,10 +65,6 @@ def _of_everyone(ranked: list[Comparison], say: Callable[[Comparison], list[str]
         for text in say(item):
             others.setdefault(text, []).append(item.candidate)
     return own + [f"{words.some(who)}: {text}" for text, who in others.items() if text not in own]
-
-
-def _cautions(found: Comparison) -> list[str]:
-    return [*verdicts.doubts(found), *words.cautions(found)]
 
 
 def _within_bound(summary: Summary, ranked: list[Comparison]) -> list[str]:
@@ -134,6 +130,7 @@ def answer_of(summary: Summary, explain: Callable[[Comparison], str]) -> Answer:
     claim = verdicts.claim(lead, summary.tolerance, several, overview.both_figures(summary, lead))
     outputs = [line for own in more_changed for line in own.lines]
     command = explain(lead) if words.has_gap(lead) or lead.outputs == "differ" else ""
+    cautions = _of_everyone(ranked, verdicts.reservations)
     points = [
         *point("Outputs", [*outputs, *_within_bound(summary, ranked)]),
         *upgrade(summary),
@@ -141,10 +138,7 @@ def answer_of(summary: Summary, explain: Callable[[Comparison], str]) -> Answer:
         *point("Where", where.lines(lead)),
         *point("How", words.how(lead)),
         *point("Scope", [verdicts.scope(lead)]),
-        *point(
-            "Caution",
-            [text for text in _of_everyone(ranked, _cautions) if text not in verdicts.doubts(lead)],
-        ),
+        *point("Caution", [text for text in cautions if text not in verdicts.doubts(lead)]),
         *point("Next", [Line("To find the cause:", code=command)] if command else []),
         *point("Also", _also_by_workload(ranked) if several else _of_everyone(ranked, also)),
         *differs.point(lead),

@@ -211,7 +211,8 @@ def _advice(found: Explanation, compared: Comparison | None, command: str) -> It
         yield Line("It was interrupted. To go on, add this before any `--`:", code=resume)
     if found.agreement:
         return
-    if found.to_settle and not _has_gap(found) and not (compared and verdicts.doubts(compared)):
+    said = verdicts.doubts(compared) if compared else []
+    if found.to_settle and not _has_gap(found) and found.to_settle not in said:
         yield Line(found.to_settle)
     if found.unresolved and (found.leaves_a_gap or not found.causes):
         yield Line("To test the open ones for longer:", code=command)

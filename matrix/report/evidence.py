@@ -18,7 +18,7 @@ from matrix.investigate.findings import (
     Measured,
 )
 from matrix.metrics import METRICS
-from matrix.report import broken, differs, where, words
+from matrix.report import broken, differs, verdicts, where, words
 from matrix.report.cause import divergence, ratio_words
 from matrix.report.pieces import Answer, Line, Table, point
 from matrix.requirements import requirement
@@ -112,7 +112,7 @@ def bisection_answer(found: Bisection, summary: Summary) -> Answer:
         *point("Outputs", differ),
         *point("Where", places),
         *point("How", words.how(timed, advises=False) if timed else []),
-        *point("Caution", [others and also, *(words.cautions(timed) if timed else [])]),
+        *point("Caution", [others and also, *(verdicts.reservations(timed) if timed else [])]),
         *point("Fix", _pin(found, ends)),
     ]
     return Answer(list(_bisection_sentences(found)), points, [_releases(found)])

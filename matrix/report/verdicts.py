@@ -61,7 +61,7 @@ def claim(found: Comparison, tolerance: float, name_workload: bool, figures: str
 
 def doubts(found: Comparison) -> list[str]:
     """What must never be parted from the claim."""
-    said = []
+    said = words.heap_dependence(found, is_large=True)
     if found.heap and found.heap.decides and not found.not_slower:
         said += [words.heap_states(found.heap), *filter(None, [found.to_settle])]
     if passes(found) and found.unwitnessed and not found.nothing_varied:
@@ -69,6 +69,10 @@ def doubts(found: Comparison) -> list[str]:
     if ratio := found.contradicting_layers_ratio:
         said.append(f"Doubt this: timed apart, its layers take {words.span(ratio)} the time.")
     return said
+
+
+def reservations(found: Comparison) -> list[str]:
+    return [*doubts(found), *words.cautions(found)]
 
 
 def scope(found: Comparison) -> str | None:

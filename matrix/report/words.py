@@ -17,6 +17,8 @@ from matrix.compare.summary import (
 from matrix.metrics import GROWTH_FLOOR, METRICS
 
 _NAMED = 3
+# The factor between the heap's two ratios from which either alone would mislead.
+_FAR_APART = 1.25
 _FOR_THE_AUTHOR = re.compile(r"(?<=[.;]) [^.]*--resume[^.]*\.?")
 
 
@@ -176,14 +178,24 @@ def heap_states(states: HeapStates) -> str:
     )
 
 
+def heap_dependence(found: Comparison, is_large: bool) -> list[str]:
+    """Where the heap's states share a verdict but not a ratio, by much or by little."""
+    states = found.heap
+    if not states or (states.decides and not found.not_slower):
+        return []
+    smaller, larger = sorted((states.kept.ratio, states.returned.ratio))
+    said = f"The size of the gap depends on the heap. {heap_states(states)}"
+    return [said] if (larger / smaller >= _FAR_APART) == is_large else []
+
+
 def cautions(found: Comparison) -> list[str]:
     said = []
     if found.twins_differ:
         said.append("Two copies of the baseline differed, so the interval is widened by their gap.")
-    if found.heap and (found.not_slower or not found.heap.decides):
-        said.append(f"The size of the gap depends on the heap. {heap_states(found.heap)}")
+    said += heap_dependence(found, is_large=False)
     if not found.paired and not isinstance(found, SampleComparison):
-        said.append("Not paired: the two did not take turns, so the interval allows for drift.")
+        drift = ", so the interval allows for drift" if METRICS[found.metric].drifts else ""
+        said.append(f"Not paired: the two did not take turns{drift}.")
     if found.outputs == "unchecked" and found.agreement and found.agreement.detail:
         said.append(f"Outputs are unchecked: {found.agreement.detail}.")
     return said

@@ -3,7 +3,7 @@
 import pytest
 
 from matrix.compare.summarize import exit_code, summarize
-from matrix.report import verdicts, words
+from matrix.report import verdicts
 from matrix.results.run import Run
 from tests.simulation import World
 
@@ -30,7 +30,7 @@ def test_a_verdict_that_the_other_state_contradicts_is_withheld(simulate, ms):
 def test_a_verdict_that_both_states_give_stands_with_both_ratios(simulate):
     _, _, found = compared(simulate, {}, {"ms": 12, "faults": 2500})
     assert found.verdict == "slower" and not found.heap.decides
-    assert "0 → 2,500 page faults" in words.cautions(found)[0]
+    assert "0 → 2,500 page faults" in verdicts.doubts(found)[0]
 
 
 def test_page_faults_that_are_alike_cost_no_time(simulate):

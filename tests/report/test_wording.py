@@ -8,7 +8,15 @@ import pytest
 from matrix.compare.alignment import Graph
 from matrix.compare.mechanisms.leads import advice
 from matrix.compare.summarize import summarize
-from matrix.compare.summary import Difference, EnvironmentStatus, Mechanism, Operators, SideGap
+from matrix.compare.summary import (
+    Difference,
+    EnvironmentStatus,
+    HeapState,
+    HeapStates,
+    Mechanism,
+    Operators,
+    SideGap,
+)
 from matrix.investigate.findings import Extraction, Measured
 from matrix.report import answer, charts, differs, where
 from matrix.report.evidence import finding_of
@@ -244,3 +252,22 @@ def test_a_command_that_is_broken_over_lines_is_still_that_command(tmp_path):
         0
     ]
     assert shlex.split(command.replace("\\\n", "")) == ["matrix", "explain", "s.yaml", *names]
+
+
+@pytest.mark.parametrize(("other", "is_in_the_opening"), [(4.36, True), (1.6, False)])
+def test_a_far_other_gap_in_the_heaps_other_state_goes_with_the_headline(
+    run_of, other, is_in_the_opening
+):
+    def with_heap(kind):
+        summary = summarize(run_of(kind))
+        faults = {"baseline_page_faults": 0, "candidate_page_faults": 0}
+        kept, returned = (HeapState(ratio=r, low=r, high=r, **faults) for r in (1.5, other))
+        summary.comparisons[0].heap = HeapStates(decides=False, kept=kept, returned=returned)
+        return summary
+
+    size = f"it is {other:.2f}×"
+    for finding in (None, finding_of(run_of("explain"))):
+        said = build_report(with_heap("explain"), finding).answer(None)
+        assert (size in " ".join(said.sentences)) == is_in_the_opening
+        assert (size in str(said.points)) != is_in_the_opening
+    assert size in str(build_report(with_heap("bisect"), finding_of(run_of("bisect"))).answer(None))
