@@ -138,6 +138,16 @@ def across_workloads(summary: Summary) -> Table:
     return Table("", ["environment", "over the workloads", "furthest", "outputs"], found)
 
 
+def uncompared(summary: Summary) -> Table:
+    """Each workload's figure, where there is no verdict to sum up."""
+    metric = METRICS[summary.metric]
+    found = [
+        [item.workload, item.environment, words.quantity(item.value, metric.unit)]
+        for item in summary.measurements
+    ]
+    return Table("", ["workload", "environment", metric.title], found)
+
+
 def figures(measured: list[Measurement]) -> Table:
     columns = {
         "time": "median_ms", "dev": "stdev_ms", "p95": "p95_ms", "p99": "p99_ms", "max": "max_ms",

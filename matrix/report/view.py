@@ -140,7 +140,9 @@ class Report:
         """Every result where they are about a dozen, and otherwise a table that sums them up."""
         summary = self.shown
         tables = [workload.overview for workload in self.workloads if workload.rows]
-        if len(tables) > 1 and summary.comparisons:
+        if len(tables) > 1 and not summary.comparisons:
+            return [overview.uncompared(summary)]
+        if len(tables) > 1:
             if sum(len(table.rows) + 2 for table in tables) <= overview.DOZEN + 2:
                 return tables
             tables = [overview.across_workloads(summary)]
@@ -152,7 +154,7 @@ class Report:
             order = [summary.baseline, *(item.candidate for item in self.comparisons)]
             rows = sorted(tables[0].rows, key=lambda row: [*order, row[0]].index(row[0]))
             return [replace(tables[0], rows=rows)]
-        return tables[:1]
+        return tables
 
     @property
     def notes(self) -> list[str]:

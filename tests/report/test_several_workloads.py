@@ -7,6 +7,7 @@ import pytest
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import SideGap
 from matrix.report.overview import across_workloads
+from matrix.report.terminal import render_text
 from matrix.report.view import build_report
 from tests.samples.synthetic import grid, make_run
 
@@ -64,3 +65,9 @@ def test_a_note_about_every_workload_is_said_once(run):
         "Shard 1.",
         "small has one shape. The same goes for 2 more workloads.",
     ]
+
+
+def test_one_environment_shows_the_figure_of_every_workload(tmp_path):
+    run = make_run(tmp_path, {"only": {}}, workloads=("small", "large"), launches=4)
+    screen = render_text(build_report(summarize(run)))
+    assert re.search(r"small +only +[\d.]+ ms\nlarge +only +[\d.]+ ms", screen)
