@@ -126,7 +126,9 @@ def extraction_answer(found: Extraction, summary: Summary) -> Answer:
     claim = f"The gap {standing} in {what} alone: {result}."
     compared = timed = summary.comparisons[:1]
     if found.change == "outputs":
-        standing = "still gives other outputs than" if found.gap_remains else "agrees with"
+        agrees = any(own.outputs == "match" for own in compared)
+        standing = "agrees with" if agrees else "could not be checked against"
+        standing = "still gives other outputs than" if found.gap_remains else standing
         claim, timed = f"In {what} alone, {found.candidate} {standing} {found.baseline}.", []
     first = found.first_divergence
     values = "random" if found.random_weights else "real"

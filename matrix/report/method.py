@@ -5,6 +5,7 @@ from matrix.compare.verdict import ALPHA, DRIFT
 from matrix.metrics import METRICS
 from matrix.report.run_details import RunDetails
 from matrix.report.words import direction
+from matrix.results.run import SPEC
 
 
 def method(summary: Summary, details: RunDetails) -> list[str]:
@@ -44,4 +45,6 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
         )
     if details.created:
         lines.append(f"Measured on {details.created[:10]} with matrix {details.version}.")
+    if details.is_spec_damaged:
+        lines.append(f"The run's {SPEC} is damaged, so it is left out. No figure depends on it.")
     return lines

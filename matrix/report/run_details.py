@@ -8,7 +8,9 @@ import numpy as np
 from matrix import metrics
 from matrix.compare.differences import facts_of
 from matrix.compare.summary import Summary
+from matrix.errors import MatrixError
 from matrix.report.names import Names
+from matrix.results.begin import stored_document
 from matrix.results.manifest import Description
 from matrix.results.run import SPEC, Run
 
@@ -32,6 +34,8 @@ class RunDetails:
     created: str = ""
     version: str = ""
     spec: str = ""
+    # It is then left out: one that is cut short would still run, as another spec.
+    is_spec_damaged: bool = False
     # By environment.
     facts: dict[str, dict[str, str]] = field(default_factory=dict)
     # By workload.
@@ -81,6 +85,14 @@ def _facts(run: Run, description: Description) -> dict[str, str]:
     return facts
 
 
+def _whole_spec(run: Run) -> str:
+    try:
+        stored_document(run)
+    except MatrixError:
+        return ""
+    return (run.folder / SPEC).read_text("utf-8", errors="replace")
+
+
 def details_of(run: Run, summary: Summary) -> RunDetails:
     measured: dict[str, list[str]] = {}
     facts = {}
@@ -88,11 +100,13 @@ def details_of(run: Run, summary: Summary) -> RunDetails:
         measured.setdefault(item.workload, []).append(item.environment)
         if item.environment not in facts:
             facts[item.environment] = _facts(run, run.description(item.workload, item.environment))
-    spec = run.folder / SPEC
+    has_spec = (run.folder / SPEC).is_file()
+    spec = _whole_spec(run) if has_spec else ""
     return RunDetails(
         created=run.manifest.created,
         version=run.manifest.version,
-        spec=spec.read_text("utf-8", errors="replace") if spec.is_file() else "",
+        spec=spec,
+        is_spec_damaged=has_spec and not spec,
         facts=facts,
         timings={name: _timings(run, name, names) for name, names in measured.items()},
     )

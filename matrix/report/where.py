@@ -210,8 +210,8 @@ def operator_table(found: Comparison) -> Table:
     if not any(op and count > 1 for op, count in counts.items()):
         return Table("Operators", [], [])
     summed = {item.op: item for item in by_operator(found.layers)}
-    sums = [summed.get(op) for op in dict.fromkeys([*summed, *counts])]
     operators = list(dict.fromkeys([*summed, *counts]))
+    sums = [summed.get(op) for op in operators]
     columns = {
         "operator": [op or "-" for op in operators],
         "layers": [str(counts[op]) for op in operators],

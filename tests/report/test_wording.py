@@ -131,6 +131,10 @@ def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of)
     said = render_text(build_report(summary, found))
     assert "In m (ReduceMean) alone, opencv=4.8.0 still gives other outputs than opencv=4.7" in said
     assert "mechanism" not in said
+    found.gap_remains = False
+    for outputs, standing in (("match", "agrees with"), ("unchecked", "could not be checked")):
+        summary.comparisons[0].outputs = outputs
+        assert f"opencv=4.8.0 {standing}" in render_text(build_report(summary, found))
 
 
 def test_an_emulated_run_has_no_axis_and_says_why_once(tmp_path):
@@ -271,3 +275,14 @@ def test_a_far_other_gap_in_the_heaps_other_state_goes_with_the_headline(
         assert (size in " ".join(said.sentences)) == is_in_the_opening
         assert (size in str(said.points)) != is_in_the_opening
     assert size in str(build_report(with_heap("bisect"), finding_of(run_of("bisect"))).answer(None))
+
+
+@pytest.mark.parametrize("kind", ["md", "html"])
+def test_a_spec_that_is_cut_short_is_not_offered_for_reproducing(tmp_path, render, kind):
+    run = make_run(tmp_path, {"old": {}, "new": {"ratio": 2}}, launches=4)
+    assert "builtin:stem\n" in render(run, kind) and "damaged" not in render(run, kind)
+    spec = tmp_path / "spec.yaml"
+    spec.write_text(spec.read_text().partition("  new:")[0])
+    said = render(run, kind)
+    assert "spec.yaml is damaged" in said and "2.00× slower" in said
+    assert "builtin:stem\n" not in said and "matrix explain spec.yaml" not in said
