@@ -14,7 +14,7 @@ from packaging.version import Version
 from matrix.catalogue import catalogue, entry_for, nearest_first
 from matrix.engines import format_of, provider_of
 from matrix.engines.onnx_format import ONNX, read_proto
-from matrix.provision.plan import Planned
+from matrix.provision.plan import Build, Planned
 from matrix.provision.versions.markers import holds, target_of
 from matrix.provision.versions.releases import releases_on_indexes
 from matrix.requirements import exact_release
@@ -27,20 +27,23 @@ _SECONDS = 5
 Question = tuple[str, tuple[str, ...]]
 
 
-def _requirements(item: Planned) -> Iterator[Requirement]:
-    if not (recipe := item.build.recipe):
-        return
+@functools.cache
+def _requirements(build: Build) -> list[Requirement]:
+    if not (recipe := build.recipe):
+        return []
     words = [word for install in recipe.installs for word in install.requirements]
-    words += [build.release for build in recipe.compiles if build.release]
+    words += [source.release for source in recipe.compiles if source.release]
+    found = []
     for word in dict.fromkeys(words):
         with contextlib.suppress(InvalidRequirement):
-            yield Requirement(word)
+            found.append(Requirement(word))
+    return found
 
 
 def for_another_system(item: Planned) -> Iterator[str]:
     """Such a runtime is not left out as a library would be, since another would be measured."""
     settings, recipe = item.environment.settings, item.build.recipe
-    for found in _requirements(item):
+    for found in _requirements(item.build):
         only_on = catalogue()["only_on"].get(found.name)
         if not (recipe and only_on) or found.url:
             continue
@@ -56,7 +59,7 @@ def _pins(item: Planned) -> Iterator[Requirement]:
     """The runtimes, and what the spec itself pins. A file may pin hundreds, which were there."""
     if "--no-index" in item.environment.settings.pip_options:
         return
-    for found in _requirements(item):
+    for found in _requirements(item.build):
         leaf = item.environment.leaves.get(f"packages.{found.name}")
         is_typed = leaf is not None and not is_from_a_file(leaf)
         is_pinned = exact_release(str(found.specifier)) and not found.marker

@@ -103,7 +103,18 @@ def _calls(script: Script) -> list[_Call]:
             calls.append(_call(replace(command, words=words), script, is_list=False))
             calls[-1].position = position
             calls[-1].unused += [w.partition("=")[0] for w in before if w.startswith(_VARIABLES)]
-    return [call for call in calls if call.flags] or [_call(_as_list(script), script, True)]
+    return [call for call in calls if call.flags] or [_listed_call(script)]
+
+
+def _listed_call(script: Script) -> _Call:
+    call = _call(_as_list(script), script, is_list=True)
+    for name, variable in script.variables.items():
+        if variable.has_flags and variable.words is None and not call.flags:
+            message = f"{name} is set inside a RUN or a condition. Paste its flags by themselves."
+            raise ScriptFault(variable.line, message)
+        if name in script.used and not variable.has_flags and name not in call.flags:
+            call.unused.append(f"{name} (read as a variable)")
+    return call
 
 
 def _as_list(script: Script) -> Command:

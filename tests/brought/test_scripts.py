@@ -121,6 +121,7 @@ def test_a_value_in_a_mapping_that_needs_a_shell_is_refused(planned):
         ("if x; then\ncmake -DA=1\nelse\ncmake -DA=2\nfi", "f.txt:4: flags: it runs CMake on lines 2, 4"),
         ("if x; then\n./b -DA=1\nelse\n./b -DA=2\nfi", "f.txt:2: flags: this line holds flags"),
         ("O=-DA=1\nif x; then\nO=-DA=2\nfi\npip wheel .", "f.txt:3: flags: O holds flags"),
+        ('FROM a\nRUN export CMAKE_ARGS="-DA=1" && pip wheel .', "f.txt:2: flags: CMAKE_ARGS is set inside a RUN"),
         ("cmake -B a -DA=1\ncmake -B b -DA=2", "f.txt:2: flags: it runs CMake"),
         ("FROM a\nRUN cmake -DA=1 ..\nFROM b\nRUN cmake -DB=1 ..", "f.txt:4: flags: it runs CMake"),
         ("A=xxxxxxxx\n" + "A=$A$A\n" * 40, "f.txt:15: flags: A is past the limit"),
@@ -137,3 +138,8 @@ def test_what_is_dropped_and_what_is_added_are_noted(planned):
     assert notes[0] == "Left out of f.txt: CXXFLAGS, -G Ninja, -C own.cmake, ${MORE}."
     assert notes[-1].startswith("Added to its flags: CMAKE_BUILD_TYPE=Release")
     assert notes[-1].endswith("WITH_CUDNN=ON OPENCV_DNN_CUDA=ON.") and "WITH_CUDA" not in notes[-1]
+
+
+def test_a_listed_name_that_another_line_uses_is_noted(planned):
+    notes = planned("opencv: {version: 4.10.0, flags: f.txt}", {"f.txt": "A=ON\nB=$A"}).notes
+    assert "Left out of f.txt: A (read as a variable)." in notes
