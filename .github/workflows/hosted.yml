@@ -1,4 +1,4 @@
-# NEVER RUN: this has only been checked with actionlint. Once it has passed, remove this remark
+# This has never run: it has only been checked with actionlint. Once it has passed, remove this remark
 # and update the table of systems in docs/limits.md.
 name: Hosted runners
 

@@ -76,7 +76,7 @@ def test_pips_own_list_agrees_with_what_is_installed(tmp_path, form):
 
 
 @pytest.mark.parametrize("command", ["list", "list --json", "list --explicit", "env export"])
-@pytest.mark.parametrize("tool", ["micromamba", "conda"])
+@pytest.mark.parametrize("tool", ["micromamba", pytest.param("conda", marks=pytest.mark.slow)])
 def test_condas_lists_agree_with_its_records(tmp_path, tool, command):
     if not shutil.which(tool):
         pytest.skip(f"needs {tool}")
