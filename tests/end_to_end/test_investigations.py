@@ -110,9 +110,10 @@ def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
             "--with",
             f"onnxruntime=={release}",
         ]
-        said = subprocess.check_output(
-            [*tool, "python", small["script"], side], cwd=matrix.folder, text=True
-        )
+        script = [*tool, "python", small["script"], side]
+        refused = subprocess.run(script, cwd=matrix.folder, capture_output=True, text=True)
+        assert refused.returncode and release in refused.stderr
+        said = subprocess.check_output([*script, "--any-version"], cwd=matrix.folder, text=True)
         times.append(float(re.fullmatch(rf"onnxruntime {release}: (\S+) ms\n", said)[1]))
     assert times[1] > 1.8 * times[0]
 

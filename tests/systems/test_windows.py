@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import zipfile
 from importlib import resources
 from pathlib import Path
@@ -33,6 +34,20 @@ def on_windows(path):
     return "Z:" + str(path).replace("/", "\\")
 
 
+class WineProcess(subprocess.Popen):
+    """Wine may start its services under any program, and they would hold a pipe for errors open."""
+
+    def __init__(self, command, **options):
+        self._errors = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
+        super().__init__(command, **{"stderr": self._errors, **options})
+
+    def communicate(self):
+        output, _ = super().communicate()
+        with self._errors:
+            self._errors.seek(0)
+            return output, self._errors.read()
+
+
 class WindowsMatrix(Matrix):
     def __init__(self, folder, cache):
         super().__init__(folder)
@@ -43,8 +58,8 @@ class WindowsMatrix(Matrix):
         }
 
     def python(self, *arguments, env=None, **options):
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        return WineProcess(
             [WINE, PYTHON, *map(str, arguments)],
             cwd=self.folder,
             env={**self.variables, **(env or {})},
@@ -63,7 +78,7 @@ class WindowsMatrix(Matrix):
 def cache(tmp_path_factory):
     if not WINE.exists():
         pytest.skip("needs .ci/systems/windows")
-    # Whatever starts Wine's services would have its pipes held open by them.
+    # It keeps Wine's server up between the tests.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([WINE, "cmd"], cwd="/tmp", **pipes) as first:
         assert first.stdout.readline()
@@ -227,7 +242,8 @@ def test_windows_wsl_and_docker_are_one_paired_run(windows, desktop):
     assert_paired_and_alike(summary, 2)
     facts = facts_of(windows.folder / "out")
     assert [facts[name]["os"] == "Windows" for name in ("windows", "wsl2")] == [True, False]
-    assert len({(found["cpu.model"], found["cpu.architecture"]) for found in facts.values()}) == 1
+    differing = {item["key"] for item in summary["comparisons"][0]["differences"]}
+    assert "os" in differing and not {"cpu.model", "cpu.architecture"} & differing
     found = {item["check"]: item["found"] for item in windows.json("doctor")["findings"]}
     assert found["cores"] == "Windows has {0}, WSL has {0}, Docker has {0}".format(os.cpu_count())
 
