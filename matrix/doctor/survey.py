@@ -35,6 +35,7 @@ class Survey:
     components: dict[str, str] = field(default_factory=dict)
     podman: bool = False
     snap: bool = False
+    rootless: bool = False
     cgroups: bool = True
     buildkit: bool = True
     gpus: tuple[Gpu, ...] = ()
@@ -82,13 +83,11 @@ def examine() -> Survey:
     try:
         with daemon_errors("describe itself"):
             facts |= {
-                "daemon": daemon.client.info(),
-                "components": {
-                    part["Name"]: part["Version"]
-                    for part in daemon.client.version().get("Components") or ()
-                },
+                "daemon": daemon.info,
+                "components": daemon.components,
                 "podman": daemon.is_podman,
                 "snap": daemon.is_snap,
+                "rootless": daemon.is_rootless,
                 "cgroups": daemon.has_cgroups,
                 "buildkit": _has_buildkit(),
             }
@@ -121,7 +120,7 @@ def _daemon(machine: Survey) -> Iterator[Check]:
     if not machine.buildkit and not machine.podman:
         fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
         yield Check("buildkit", "`docker buildx` is missing", fix)
-    yield _limits(info, machine.cgroups)
+    yield _limits(machine)
     yield from _ssbd(info.get("KernelVersion", ""), machine.components)
 
 
@@ -142,11 +141,11 @@ def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[Check]:
         )
 
 
-def _limits(info: dict[str, Any], has_cgroups: bool) -> Check:
-    if not has_cgroups:
+def _limits(machine: Survey) -> Check:
+    if not machine.cgroups:
         fix = "Rootless limits need cgroup v2 and systemd. Or use a daemon that root runs."
         return Check("limits", "the daemon cannot set cpus, cpuset or memory", fix)
-    rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
+    info, rootless = machine.daemon, machine.rootless
     abilities = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
     lacking = [setting for setting, key in abilities.items() if info.get(key) is False]
     kind = "this rootless daemon" if rootless else "the daemon"

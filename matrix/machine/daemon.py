@@ -88,9 +88,14 @@ class Daemon:
         return janitor.start(self.variables)
 
     @property
+    def components(self) -> dict[str, str]:
+        """The release of each of its parts, by name."""
+        parts = self._connected()[1].get("Components") or ()
+        return {part["Name"]: part.get("Version", "") for part in parts}
+
+    @property
     def is_podman(self) -> bool:
-        parts = self._connected()[1].get("Components", [])
-        return any("podman" in part["Name"].lower() for part in parts)
+        return any("podman" in name.lower() for name in self.components)
 
     @property
     def architecture(self) -> str:
@@ -98,28 +103,28 @@ class Daemon:
         return str(self._connected()[1]["Arch"])
 
     @functools.cached_property
-    def _info(self) -> dict[str, Any]:
+    def info(self) -> dict[str, Any]:
         return dict(self.api.info())
 
     @property
     def is_snap(self) -> bool:
-        return str(self._info.get("DockerRootDir")).startswith("/var/snap/")
+        return str(self.info.get("DockerRootDir")).startswith("/var/snap/")
 
     @property
     def is_rootless(self) -> bool:
-        return any("rootless" in option for option in self._info.get("SecurityOptions") or ())
+        return any("rootless" in option for option in self.info.get("SecurityOptions") or ())
 
     @property
     def has_cgroups(self) -> bool:
         """Without them it takes a limit, may say nothing, and sets none."""
-        is_rootless_on_v1 = self.is_rootless and self._info.get("CgroupVersion") == "1"
-        return self._info.get("CgroupDriver") != "none" and not is_rootless_on_v1
+        is_rootless_on_v1 = self.is_rootless and self.info.get("CgroupVersion") == "1"
+        return self.info.get("CgroupDriver") != "none" and not is_rootless_on_v1
 
     @property
     def is_desktop(self) -> bool:
         """In a virtual machine on this one, as Docker Desktop, colima and Podman's machine are."""
         is_local = self.variables["DOCKER_HOST"].startswith(("unix:", "npipe:"))
-        is_named_so = "Docker Desktop" in self._info.get("OperatingSystem", "")
+        is_named_so = "Docker Desktop" in self.info.get("OperatingSystem", "")
         return is_named_so or (is_local and sys.platform != "linux")
 
     def now(self) -> float:

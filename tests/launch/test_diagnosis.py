@@ -18,7 +18,7 @@ SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "
         ({"daemon_fault": DaemonFault("denied", "Join the docker group.")}, "engine", "group."),
         ({"daemon_fault": NoDaemon("none answers", "Start Docker.")}, "engine", "virtualenvs"),
         (
-            {"daemon": {**DAEMON, "CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}},
+            {"daemon": {**DAEMON, "CpuCfsQuota": False}, "rootless": True},
             "limits",
             "Delegate=",
         ),
