@@ -1,0 +1,54 @@
+"""Copies, compares and removes the folders that the user's code writes to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+from typing import Callable, Iterable
+
+LARGEST_COPIED = 2**23
+_MOST_LISTED = 200_000
+
+
+def copy_or_link(source: str, target: str) -> None:
+    """Scratch space may be memory. A large file is a model, which the program will not write."""
+    if os.path.getsize(source) > LARGEST_COPIED:
+        os.symlink(source, target)
+    else:
+        shutil.copy2(source, target)
+
+
+def link_missing(source: str, target: str) -> None:
+    """Makes every entry of `source` that `target` lacks readable there, through a link."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(source):
+            if not os.path.lexists(os.path.join(target, name)):
+                os.symlink(os.path.join(source, name), os.path.join(target, name))
+
+
+def listing(roots: Iterable[str], skips: Callable[[str], bool] = lambda _: False) -> set[object]:
+    """A value that changes when a file is written, moved or removed. Bytecode does not count."""
+    found: set[object] = set()
+    waiting = list(roots)
+    while waiting and len(found) < _MOST_LISTED:
+        with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                about = entry.stat(follow_symlinks=False)
+                if not stat.S_ISDIR(about.st_mode):
+                    found.add((entry.path, about.st_size, about.st_mtime_ns))
+                elif entry.name != "__pycache__" and not skips(entry.path):
+                    waiting.append(entry.path)
+    return found
+
+
+def remove(folder: str) -> None:
+    """Also removes folders without permissions, such as the one that overlayfs works in."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for root, folders, _ in os.walk(folder):
+        for path in (os.path.join(root, name) for name in folders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

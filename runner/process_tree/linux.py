@@ -1,0 +1,178 @@
+"""On Linux a worker runs under a subreaper: an idle parent that inherits every orphan."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..system import field, read, threads
+from . import posix
+from .base import ProcessTree, Usage
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+# A subreaper passes a fatal signal on as a shell does, since process 1 cannot die of one.
+_KILLED = 128
+_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+def _stat(pid: int | str) -> list[str]:
+    """The fields of /proc/PID/stat from the third on, or none if the process has gone."""
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def parents() -> dict[int, int]:
+    stats = {int(path.name): _stat(path.name) for path in Path("/proc").glob("[0-9]*")}
+    return {pid: int(fields[1]) for pid, fields in stats.items() if fields}
+
+
+def descendants(root: int) -> set[int]:
+    if not _LISTS_CHILDREN:
+        return posix.below(root, parents())
+    found: set[int] = set()
+    waiting = [root]
+    while waiting:
+        pid = waiting.pop()
+        lists = (read(f"/proc/{pid}/task/{thread}/children") for thread in threads(pid))
+        children = {int(child) for text in lists for child in text.split()} - found
+        found |= children
+        waiting += children
+    return found
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(map(int, _stat(pid)[11:13])) * _TICK_NS / 1e9
+
+
+class LinuxTree:
+    def __init__(self, reaper: subprocess.Popen[bytes]) -> None:
+        self._reaper = reaper
+        self._stopped: set[int] = set()
+
+    def members(self) -> set[int]:
+        # The subreaper is never stopped, so that it can clean up if the supervisor is killed.
+        return descendants(self._reaper.pid) if self._reaper.returncode is None else set()
+
+    def pause(self) -> bool:
+        return posix.stop_all(self.members, self._stopped)
+
+    def resume(self) -> None:
+        stopped, self._stopped = self._stopped, set()
+        posix.send(stopped, signal.SIGCONT)
+
+    def kill(self) -> None:
+        stopped, self._stopped = self._stopped, set()
+        posix.send(stopped | self.members(), signal.SIGKILL)
+        self._reaper.terminate()
+
+    def outer_pid(self, pid: int) -> int:
+        for member in self.members():
+            if field(read(f"/proc/{member}/status"), "NSpid").split()[-1:] == [str(pid)]:
+                return member
+        return pid
+
+    def exit_code(self, code: int) -> int:
+        return _KILLED - code if _KILLED < code < _KILLED + signal.NSIG else code
+
+
+def start(command: list[str], **options: Any) -> tuple[subprocess.Popen[bytes], ProcessTree]:
+    process = subprocess.Popen(command, start_new_session=True, **options)
+    return process, LinuxTree(process)
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+
+
+def _kill_descendants_and_exit(code: int) -> NoReturn:
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            posix.send(descendants(os.getpid()), signal.SIGKILL)
+            os.wait()
+    os._exit(code)
+
+
+def fork_under_reaper() -> None:
+    """Returns in a new child. This process reaps orphans, and kills them when the child ends."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    usual = signal.signal(signal.SIGTERM, lambda number, _: _kill_descendants_and_exit(1))
+    child = os.fork()
+    if not child:
+        signal.signal(signal.SIGTERM, usual)
+        # A stopped process cannot see its input close, so the kernel must end it.
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.setsid()
+        return
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            killed = os.WIFSIGNALED(status)
+            code = _KILLED + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+            _kill_descendants_and_exit(code)
+
+
+def adopt_descendants() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    fork_under_reaper()
+
+
+def _memory(pid: int) -> int:
+    """The proportional set size, so that pages that a fork shares do not count many times."""
+    size = field(read(f"/proc/{pid}/smaps_rollup"), "Pss")
+    return int((size or field(read(f"/proc/{pid}/status"), "VmRSS") or "0").split()[0]) * 1024
+
+
+def children_usage() -> Usage:
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    user, system, faults = int(reaped.ru_utime * 1e9), int(reaped.ru_stime * 1e9), reaped.ru_minflt
+    reaper = os.getppid()
+    alive = descendants(reaper) - {os.getpid()}
+    for pid in (reaper, *alive):
+        if fields := _stat(pid):
+            own_faults, reaped_faults = map(int, fields[7:9])
+            own_user, own_system, reaped_user, reaped_system = map(int, fields[11:15])
+            counts = pid != reaper
+            user += (own_user * counts + reaped_user) * _TICK_NS
+            system += (own_system * counts + reaped_system) * _TICK_NS
+            faults += own_faults * counts + reaped_faults
+    return Usage(user, system, faults, sum(map(_memory, alive)))
+
+
+def _open_pipes(pid: int, number: str = "*") -> set[str]:
+    files = set()
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").glob(number):
+            with contextlib.suppress(OSError):
+                files.add(os.readlink(link))
+    return {file for file in files if file.startswith("pipe:")}
+
+
+class EntrypointProcesses:
+    """What a container's entrypoint left running, except what carries our own streams."""
+
+    def __init__(self) -> None:
+        known = parents()
+        spared = descendants(os.getpid())
+        ancestor = os.getpid()
+        while ancestor:
+            spared.add(ancestor)
+            ancestor = known.get(ancestor, 0)
+        ours = _open_pipes(os.getpid())
+        self._pids = {pid for pid in known.keys() - spared if not _open_pipes(pid, "0") & ours}
+        self._stopped: set[int] = set()
+
+    def pause(self) -> bool:
+        return posix.stop_all(
+            lambda: self._pids.union(*map(descendants, self._pids)), self._stopped
+        )
+
+    def resume(self) -> None:
+        stopped, self._stopped = self._stopped, set()
+        posix.send(stopped, signal.SIGCONT)

@@ -1,0 +1,86 @@
+"""macOS has no subreaper, so `ps` finds descendants by a variable that they inherit."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import subprocess
+import time
+import uuid
+from typing import Any
+
+from ..processes import run_quietly
+from . import posix
+from .base import ProcessTree, Usage
+
+_MARK = "MATRIX_TREE"
+# `ps` takes longer than a block. In between, the process group stands for the tree.
+_LISTING_SECONDS = 1
+# A shell that is nobody's child is never stopped, and its input ends when the supervisor does.
+_GUARD = (
+    'exec 3<&0; (cat <&3; kill -9 "-$0" '
+    """$(ps axeww -o pid=,command= | awk -v m="$1=$2" 'index($0, " " m) {print $1}')"""
+    ") >/dev/null 2>&1 &"
+)
+
+
+class MacTree:
+    def __init__(self, leader: int, mark: str) -> None:
+        self._leader = leader
+        self._mark = mark
+        self._known: set[int] = set()
+        self._listed_at = 0.0
+        reading, writing = os.pipe()
+        guard = ["sh", "-c", _GUARD, str(leader), _MARK, mark]
+        subprocess.run(guard, stdin=reading, start_new_session=True, check=False)
+        os.close(reading)
+        self._guard = os.fdopen(writing, "wb")
+
+    def members(self) -> set[int]:
+        listing = run_quietly(["ps", "axeww", "-o", "pid=,ppid=,command="])
+        rows = [[*line.split(None, 2), ""] for line in listing.splitlines()]
+        rows = [row for row in rows if len(row) > 2 and row[0].isdigit() and row[1].isdigit()]
+        parents = {int(row[0]): int(row[1]) for row in rows}
+        marked = {int(row[0]) for row in rows if f"{_MARK}={self._mark}" in row[2]}
+        self._known = marked.union(*(posix.below(pid, parents) for pid in marked))
+        self._listed_at = time.monotonic()
+        return self._known
+
+    def pause(self) -> bool:
+        delivered = posix.send([-self._leader], signal.SIGSTOP)
+        if time.monotonic() - self._listed_at > _LISTING_SECONDS:
+            self.members()
+        return posix.send(self._known, signal.SIGSTOP) and delivered
+
+    def resume(self) -> None:
+        posix.send([-self._leader, *self._known], signal.SIGCONT)
+
+    def kill(self) -> None:
+        stopped: set[int] = set()
+        posix.stop_all(self.members, stopped)
+        posix.send([-self._leader, *stopped], signal.SIGKILL)
+        self._guard.close()
+
+    def outer_pid(self, pid: int) -> int:
+        return pid
+
+    def exit_code(self, code: int) -> int:
+        return code
+
+
+def start(command: list[str], **options: Any) -> tuple[subprocess.Popen[bytes], ProcessTree]:
+    mark = uuid.uuid4().hex
+    options["env"] = {**options.get("env", os.environ), _MARK: mark}
+    process = subprocess.Popen(command, start_new_session=True, **options)
+    return process, MacTree(process.pid, mark)
+
+
+def adopt_descendants() -> None:
+    """Descendants inherit the mark by themselves."""
+
+
+def children_usage() -> Usage:
+    """Counts only children that have ended: running `ps` from here would count itself."""
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Usage(int(reaped.ru_utime * 1e9), int(reaped.ru_stime * 1e9), reaped.ru_minflt)

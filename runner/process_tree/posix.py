@@ -1,0 +1,37 @@
+"""Signals for a set of processes, which Linux and macOS share."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import Callable, Iterable
+
+
+def send(pids: Iterable[int], number: int) -> bool:
+    """Returns whether every process that still exists got the signal."""
+    delivered = True
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except ProcessLookupError:
+            continue
+        except PermissionError:
+            delivered = False
+    return delivered
+
+
+def stop_all(members: Callable[[], set[int]], stopped: set[int]) -> bool:
+    """Adds each process to `stopped`. It lists them again, since one may have just forked."""
+    delivered = True
+    while new := members() - stopped:
+        delivered = send(new, signal.SIGSTOP) and delivered
+        stopped |= new
+    return delivered
+
+
+def below(root: int, parents: dict[int, int]) -> set[int]:
+    """The descendants of `root`, given each process's parent."""
+    found = {root}
+    while children := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= children
+    return found - {root}

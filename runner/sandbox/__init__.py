@@ -1,0 +1,42 @@
+"""Keeps a program or a command from changing the user's files and from reaching a network.
+
+docs/sandbox.md says what each kind covers.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+from ..channel import Refusal
+from .base import Request, Sandbox
+from .container import ContainerSandbox
+
+# The modules for each system, the best first. Each has `is_available` and `enter`.
+_KINDS = {"linux": ("namespaces", "landlock")}
+_WHY_NOT = {
+    "linux": "this Linux offers neither user namespaces with overlayfs (5.12 or later) nor "
+    "Landlock (6.2 or later)"
+}
+
+
+def enter(request: Request, in_container: bool) -> Sandbox:
+    """Confines this process and all that it starts. It must have no second thread yet."""
+    if request.allow_writes and request.allow_network:
+        return Sandbox(request)
+    if in_container:
+        return ContainerSandbox(request)
+    for name in _KINDS.get(sys.platform, ()):
+        kind = importlib.import_module(f"{__name__}.{name}")
+        if kind.is_available(request):
+            sandbox: Sandbox = kind.enter(request)
+            return sandbox
+    reason = _WHY_NOT.get(sys.platform, "matrix has no sandbox for this system")
+    raise Refusal(
+        f"the {request.setting} was not started, because {reason}. It would run many times with "
+        "your real files and network. Run it in a container, or accept that with both "
+        f"{request.flag('writes')} and {request.flag('network')}."
+    )
+
+
+__all__ = ["Request", "Sandbox", "enter"]

@@ -1,0 +1,119 @@
+"""The usual sandbox: the same files under a throw-away overlay, and a network of loopback only.
+
+This does what bubblewrap's --tmp-overlay does. That option needs bubblewrap 0.11, which is newer
+than Ubuntu 24.04's, and the runner must work on a machine where nothing was installed for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import socket
+import stat
+import struct
+from pathlib import Path
+
+from .. import processes
+from ..process_tree.linux import fork_under_reaper
+from ..system import field, read
+from . import overlay
+from .base import Request, Sandbox
+from .kernel import call
+
+_NEW_MOUNTS, _NEW_USERS, _NEW_PIDS, _NEW_NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
+_MS_MOVE, _MS_PRIVATE_RECURSIVE = 0x2000, 0x44000
+_CAP_SYS_ADMIN = 21
+_CAPABILITY_VERSION = 0x20080522
+_SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
+
+
+def _is_privileged() -> bool:
+    return bool(int(field(read("/proc/self/status"), "CapEff") or "0", 16) >> _CAP_SYS_ADMIN & 1)
+
+
+def _unshare(request: Request) -> bool:
+    """Returns in process 1 of new namespaces, and says whether one of them is for users."""
+    user, group, needs_users = os.geteuid(), os.getegid(), not _is_privileged()
+    network = 0 if request.allow_network else _NEW_NETWORK
+    call("unshare", _NEW_MOUNTS | _NEW_PIDS | network | _NEW_USERS * needs_users)
+    if needs_users:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    call("mount", None, "/", None, _MS_PRIVATE_RECURSIVE, None)
+    fork_under_reaper()
+    return needs_users
+
+
+def is_available(request: Request) -> bool:
+    """Tries it in a child. Ubuntu 24.04 grants the namespaces, and then denies every mount."""
+    child = os.fork()
+    if not child:
+        code = 1
+        try:
+            _unshare(request)
+            overlay.try_once(request.layer)
+            call("mount", "proc", "/proc", "proc", 0, None)
+            code = 0
+        finally:
+            os._exit(code)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def _start_loopback() -> None:
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+
+
+def _listening_sockets() -> list[str]:
+    """A service behind one of these, such as a database or Docker, counts as a network."""
+    rows = (line.split(None, 7) for line in read("/proc/net/unix").splitlines()[1:])
+    found = set()
+    for path in {row[7] for row in rows if len(row) > 7 and row[7].startswith("/")}:
+        with contextlib.suppress(OSError):
+            if stat.S_ISSOCK(os.stat(path).st_mode):
+                found.add(os.path.realpath(path))
+    return sorted(found)
+
+
+def _create_gpu_nodes() -> None:
+    """CUDA has this setuid program create its device nodes, which it cannot do in the sandbox."""
+    if os.path.isdir("/proc/driver/nvidia") and not os.path.exists("/dev/nvidia-uvm"):
+        processes.run_quietly(["nvidia-modprobe", "-u", "-c=0"])
+
+
+def _drop_capabilities() -> None:
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    call("capset", header, (ctypes.c_uint32 * 6)())
+
+
+def enter(request: Request) -> Sandbox:
+    _create_gpu_nodes()
+    sandbox, here, sockets = Sandbox(request), os.getcwd(), _listening_sockets()
+    # The GPU driver's own daemons stay in reach.
+    reachable = [path for path in sockets if request.allow_network or "nvidia" in path]
+    writable = [] if request.allow_writes or _is_privileged() else overlay.writable_folders(request)
+    has_own_users = _unshare(request)
+    root = ""
+    if not request.allow_writes:
+        view = overlay.View(request.layer, writable, has_own_users)
+        root, sandbox.written = view.build(request.kept), view.written
+    for path in sockets:
+        with contextlib.suppress(OSError):
+            os.stat(path)
+            overlay.bind(path if path in reachable else os.devnull, root + path)
+    call("mount", "proc", f"{root}/proc", "proc", 0, None)
+    if root:
+        os.chdir(root)
+        call("mount", ".", "/", None, _MS_MOVE, None)
+        os.chroot(".")
+    os.chdir(here)
+    if not request.allow_network:
+        _start_loopback()
+    if has_own_users:
+        _drop_capabilities()
+    # Process 1 ignores signals and inherits orphans, which the user's code would not expect.
+    fork_under_reaper()
+    return sandbox

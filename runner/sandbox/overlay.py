@@ -1,0 +1,208 @@
+"""Builds a copy-on-write view of the whole file system, in a mount namespace of our own."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import ctypes
+import os
+import re
+import shutil
+import stat
+import tempfile
+from typing import Iterator, Sequence
+
+from ..folders import LARGEST_COPIED
+from ..system import read
+from .base import Request
+from .kernel import call
+
+_MS_BIND_RECURSIVE = 0x5000
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
+_OF_THE_KERNEL = ("/proc", "/sys", "/dev")
+# An ordinary user has no folder to write to in these.
+_OF_THE_SYSTEM = (*_OF_THE_KERNEL, "/usr", "/etc", "/boot", "/snap", "/nix", "/lib")
+_MOST_SEARCHED, _DEEPEST_SEARCHED = 2000, 4
+
+
+def _mount_points() -> dict[str, str]:
+    """The type of the file system at each."""
+    found = {}
+    for line in read("/proc/self/mountinfo").splitlines():
+        path = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), line.split()[4])
+        found[path] = line.partition(" - ")[2].split()[0]
+    return found
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return path != folder and path.startswith(folder.rstrip("/") + "/")
+
+
+def writable_folders(request: Request) -> list[str]:
+    """The outermost folders that this user may write to, as far as a short search finds them.
+
+    In a user namespace overlayfs cannot copy up a folder of another user's, such as /var/lib on
+    the way to /var/lib/app. The view therefore creates the way to each of these in advance.
+    """
+    named = [request.folder or ".", os.path.expanduser("~"), tempfile.gettempdir()]
+    found = [os.path.realpath(path) for path in named]
+    # Listing another machine's folders can take long.
+    remote = {p for p, kind in _mount_points().items() if re.match("nfs|cifs|fuse|autofs|9p", kind)}
+    waiting = collections.deque(["/"])
+    for _ in range(_MOST_SEARCHED):
+        with contextlib.suppress(OSError, IndexError), os.scandir(waiting.popleft()) as entries:
+            for entry in entries:
+                path = entry.path
+                if (
+                    path in _OF_THE_SYSTEM
+                    or path in remote
+                    or not entry.is_dir(follow_symlinks=False)
+                ):
+                    continue
+                if os.access(path, os.W_OK):
+                    found.append(path)
+                elif path.count("/") < _DEEPEST_SEARCHED:
+                    waiting.append(path)
+    return found
+
+
+def bind(source: str, target: str) -> None:
+    if not os.path.lexists(target):
+        os.close(os.open(target, os.O_CREAT))
+    call("mount", source, target, None, _MS_BIND_RECURSIVE, None)
+
+
+def _bind_read_only(source: str, target: str) -> None:
+    bind(source, target)
+    attributes = (ctypes.c_uint64 * 4)(_READ_ONLY)
+    call("syscall", _MOUNT_SETATTR, _AT_FDCWD, target, _AT_RECURSIVE, attributes, 32)
+
+
+def _mount_memory(target: str, options: str = "mode=755") -> None:
+    call("mount", "tmpfs", target, "tmpfs", 0, options)
+
+
+def _mount_overlay(lower: str, layer: str, target: str, options: str) -> None:
+    """The folders go by descriptor, since a comma or a colon in a path would end it."""
+    with contextlib.ExitStack() as opened:
+        folders = {"lowerdir": lower, "upperdir": f"{layer}/upper", "workdir": f"{layer}/work"}
+        for name, path in folders.items():
+            number = os.open(path, os.O_PATH)
+            opened.callback(os.close, number)
+            options += f",{name}=/proc/self/fd/{number}"
+        call("mount", "overlay", target, "overlay", 0, options)
+
+
+def try_once(layer: str) -> None:
+    """Raises OSError where a view cannot be built."""
+    _mount_memory(layer)
+    for name in ("lower", "upper", "work", "view"):
+        os.mkdir(f"{layer}/{name}")
+    _mount_overlay(f"{layer}/lower", layer, f"{layer}/view", "userxattr")
+    _bind_read_only(f"{layer}/lower", f"{layer}/view")
+
+
+class View:
+    def __init__(self, layer: str, writable: Sequence[str], has_own_users: bool) -> None:
+        self._writable = writable
+        # Only a privileged mount can rename a folder of the lower layer.
+        self._options = "userxattr" if has_own_users else "redirect_dir=on"
+        self._mounts = _mount_points()
+        self._root, self._on_disk, self._in_memory = (
+            os.path.join(layer, name) for name in ("root", "disk", "memory")
+        )
+        for folder in (self._root, self._on_disk, self._in_memory):
+            os.mkdir(folder)
+        _mount_memory(self._in_memory)
+        # The upper layers, under names that stay valid once the view is the root.
+        self.written: list[str] = []
+        self._stores = {
+            folder: f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
+            for folder in (self._on_disk, self._in_memory)
+        }
+
+    def _prepare_upper(self, folder: str, upper: str) -> None:
+        """Makes the way to each writable folder, with the modes that the real folders have."""
+        for path in (folder, *(p for p in self._writable if _is_below(p, folder))):
+            with contextlib.suppress(OSError):
+                real, made = folder, upper
+                for name in os.path.relpath(path, folder).split("/"):
+                    real, made = os.path.join(real, name), os.path.join(made, name)
+                    mode = stat.S_IMODE(os.stat(real).st_mode)
+                    os.makedirs(made, exist_ok=True)
+                    os.chmod(made, mode | stat.S_IRWXU)
+
+    def _overlay(self, folder: str, store: str) -> bool:
+        layer = tempfile.mkdtemp(dir=store)
+        os.mkdir(f"{layer}/work")
+        os.mkdir(f"{layer}/upper")
+        self._prepare_upper(folder, f"{layer}/upper")
+        try:
+            _mount_overlay(folder, layer, self._root + folder, self._options)
+        except OSError:
+            return False
+        self.written.append(f"{layer}/upper".replace(store, self._stores[store], 1))
+        return True
+
+    def _mounts_below(self, folder: str) -> Iterator[str]:
+        """Only the nearest ones."""
+        below = [path for path in self._mounts if _is_below(path, folder)]
+        return (path for path in below if not any(_is_below(path, other) for other in below))
+
+    def _rebuild(self, folder: str) -> None:
+        """Without privileges, a folder with mounts in it takes no overlay. Its parts do."""
+        _mount_memory(self._root + folder)
+        self.written.append(folder)
+        for entry in list(os.scandir(folder)):
+            target = self._root + entry.path
+            if entry.is_symlink():
+                os.symlink(os.readlink(entry.path), target)
+            elif entry.is_dir():
+                os.mkdir(target)
+                self._mirror(entry.path)
+            elif entry.is_file():
+                self._mirror_file(entry.path)
+
+    def _mirror_file(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            if os.access(path, os.R_OK | os.W_OK) and os.path.getsize(path) <= LARGEST_COPIED:
+                shutil.copy2(path, self._root + path)
+                return
+        if os.access(path, os.R_OK):
+            _bind_read_only(path, self._root + path)
+
+    def _mirror(self, folder: str) -> None:
+        if folder in _OF_THE_KERNEL or not os.access(folder, os.X_OK):
+            return
+        inner = list(self._mounts_below(folder))
+        # On a disk, a write costs about what it would have cost. Not every disk can hold a layer.
+        if self._overlay(folder, self._on_disk) or self._overlay(folder, self._in_memory):
+            for path in inner:
+                if os.path.isdir(path):
+                    self._mirror(path)
+                elif os.path.isfile(path) and self._mounts[path] != "nsfs":
+                    self._mirror_file(path)
+        elif inner and os.access(folder, os.R_OK):
+            self._rebuild(folder)
+        else:
+            _bind_read_only(folder, self._root + folder)
+
+    def _mirror_shared_memory(self) -> None:
+        """It stays in memory and keeps its size, either of which can decide a program's speed."""
+        store = f"{self._in_memory}/shm"
+        os.mkdir(store)
+        _mount_memory(store, f"size={shutil.disk_usage('/dev/shm').total}")
+        self._stores[store] = f"{self._stores[self._in_memory]}/shm"
+        self._overlay("/dev/shm", store)
+
+    def build(self, kept: Sequence[str]) -> str:
+        """Returns the view's root. Writes to the folders in `kept` are real."""
+        self._mirror("/")
+        # Device nodes work on a read-only mount, so a GPU does too.
+        for folder in ("/sys", "/dev"):
+            _bind_read_only(folder, self._root + folder)
+        if os.path.isdir("/dev/shm") and not os.path.islink("/dev/shm"):
+            self._mirror_shared_memory()
+        for folder in map(os.path.realpath, kept):
+            bind(folder, self._root + folder)
+        return self._root
