@@ -29,6 +29,12 @@ class EnvironmentFailure(MatrixError):
     def __init__(self, cause: str, log: str = "") -> None:
         super().__init__(cause)
         self.log = log
+        # The fault is not the environment's own, so --resume may well measure it.
+        self.is_transient = False
+
+
+class LayerFailure(Exception):
+    """The layer pass has failed. The timed blocks and their verdict still stand."""
 
 
 class Unwritable(MatrixError):

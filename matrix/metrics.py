@@ -132,7 +132,10 @@ class Metric:
         return statistics.fmean(figures, weights) if figures else None
 
     def typical(self, launches: list[Launch]) -> float | None:
-        """The median, which is what a ratio compares."""
+        """What a ratio compares: the median, or for a program the geometric mean of launches."""
+        if launches and launches[0].start.free:
+            means = [mean for mean in map(self.figure, launches) if mean]
+            return statistics.geometric_mean(means) if means else None
         if self.of_block:
             figures = [figure for launch in launches for figure in self.block_figures(launch)]
         else:

@@ -76,11 +76,11 @@ def _measure(plan: Json, folder: Path, log: Log) -> tuple[list[Json], Described]
     launches = []
     for number in range(plan["launches"]):
         print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)
-        worker = WorkerProcess(command, dict(os.environ), str(folder), log)
+        own: Job = {**job, "layout": number}
+        worker = WorkerProcess(command, dict(os.environ), str(folder), log, own)
         with contextlib.closing(worker):
-            _ask(worker, {"op": "prepare", "job": {**job, "layout": number}})
+            _ask(worker, worker.first_request)
             start: Loaded = _ask(worker, {"op": "load"})
-            worker.find_family(start)
             del start["pid"]
             launch: Json = {"turn": uuid.uuid4().hex[:12], "start": start}
             launch["blocks"] = _blocks(worker, plan, start)

@@ -17,6 +17,10 @@ class Refusal(Exception):
     """The environment cannot do what was asked. The text is shown to the user as it is."""
 
 
+class Crash(Refusal):
+    """The worker has died, or raised an exception that nobody expected."""
+
+
 def send(stream: IO[bytes], message: WorkerRequest | Envelope) -> None:
     # The first newline ends any line that a wrapper left unfinished.
     stream.write(b"\n" + MARKER + json.dumps(message).encode() + b"\n")

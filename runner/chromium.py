@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 
-from . import processes
 from .channel import Refusal
 from .protocol import BrowserJob
 from .system import field, read
@@ -60,7 +59,6 @@ class Chromium:
             *(*browser["arguments"], url),
         ]
         folders = ("TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
-        self._guard = processes.GroupGuard()
         self.process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, env={**os.environ, **dict.fromkeys(folders, home)}
         )
@@ -68,13 +66,16 @@ class Chromium:
         self._peak = 0
 
     def find_processes(self) -> None:
-        self._family = processes.descendants(os.getpid())
-        self._guard.also(self._family)
+        if sys.platform == "linux":
+            from .process_tree.linux import descendants
+
+            # Its parent has inherited the helpers that detached themselves.
+            self._family = descendants(os.getppid()) - {os.getpid()}
 
     def cpu_ns(self) -> dict[int, int]:
         """By process, since one may end between two readings. Empty except on Linux."""
         used = {}
-        for pid in self._family if sys.platform == "linux" else ():
+        for pid in self._family:
             with contextlib.suppress(OSError):
                 used[pid] = time.clock_gettime_ns(~pid << 3 | _PROCESS_CPU_CLOCK)
         return used

@@ -8,11 +8,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 from typing import Sequence
 
-from . import processes, system
-from .channel import Refusal
+from . import folders, processes, system
+from .channel import Crash, Refusal
+from .process_tree import SYSTEM
 from .protocol import (
     BlockSize,
     BlockTimes,
@@ -23,52 +26,93 @@ from .protocol import (
     Loaded,
     Profile,
 )
+from .sandbox import Sandbox
 from .timing import clock
 
 _LAYER = re.compile(r"(?m)^\s*(\d+\.?\d*(?:e-?\d+)?) ?:(\S+)\s*$")
 _NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
 _KEPT_OUTPUT = 2**20
+_WORK, _PREPARED, _BUILT = "work", "prepared", "built"
+_LACKS_A_FILE = re.compile(r"can't open file|not found|No such file")
+_LIST_FILES = " It runs in a scratch folder: list your files under `command.files`."
+# Memory is read this often, or less often if that would take over 0.2% of a core.
+_WATCH_SECONDS, _WATCH_PER_READING = 0.1, 500
+
+
+def _copy(source: str, target: str) -> None:
+    """Sets the mode as it creates the file, since the Landlock sandbox ignores a later change."""
+    os.close(os.open(target, os.O_CREAT | os.O_WRONLY, os.stat(source).st_mode | 0o200))
+    shutil.copy2(source, target)
+
+
+class _PeakWatch:
+    """The most memory that a command's processes were seen to hold together."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def _watch(self) -> None:
+        interval = _WATCH_SECONDS
+        while not self._done.wait(interval):
+            began = time.thread_time()
+            self.bytes = max(self.bytes, SYSTEM.children_usage().resident)
+            interval = max(_WATCH_SECONDS, _WATCH_PER_READING * (time.thread_time() - began))
+
+    def stop(self) -> int:
+        self._done.set()
+        self._thread.join()
+        return self.bytes
 
 
 class CommandWork:
-    def __init__(self, command: CommandJob) -> None:
+    def __init__(self, command: CommandJob, sandbox: Sandbox) -> None:
         self._command = command
+        self._sandbox = sandbox
         self._variables = {**os.environ, **self._command["variables"]}
         if folder := self._command["program_folder"]:
             self._variables["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
         self._peak: int | None = None
-        self._cpu_ns = 0
+        self._has_layers = False
         self._layer_runs: list[tuple[float, dict[str, float]]] = []
+        self._prepared: set[object] | None = None
 
     def _execute(self, command: str | Sequence[str], what: str) -> tuple[int, str]:
         """Wall time and the end of the output, which goes to a file so that no reader is timed."""
         with tempfile.TemporaryFile(dir=".") as output:
-            start = clock()
+            watch, start = _PeakWatch(), clock()
             try:
                 process = subprocess.Popen(
                     command,
                     shell=isinstance(command, str),
                     env=self._variables,
+                    cwd=_WORK,
                     stdout=output,
                     stderr=output,
                 )
+                code = self._wait(process)
+                wall = clock() - start
             except OSError as error:
-                raise Refusal(f"the {what} cannot start: {error}.") from error
-            code = self._wait(process)
-            wall = clock() - start
+                raise Refusal(f"the {what} cannot start: {error}.{_LIST_FILES}") from error
+            finally:
+                together = watch.stop()
+            self._peak = max(self._peak or 0, together) or None
             output.seek(max(0, os.fstat(output.fileno()).st_size - _KEPT_OUTPUT))
             text = output.read().decode(errors="replace")
         if code:
             print(text, flush=True)
-            last = text.strip().rpartition("\n")[2][:300]
-            raise Refusal(f"the {what} {processes.describe_exit(code)}: {last or 'no output'}")
+            last = text.strip().rpartition("\n")[2][:300].rstrip(".")
+            advice = _LIST_FILES if _LACKS_A_FILE.search(last) else self._sandbox.reminder
+            ending = processes.describe_exit(code)
+            raise Refusal(f"the {what} {ending}: {last or 'no output'}.{advice}")
         return wall, text
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int:
         if sys.platform == "win32":
             return process.wait()
         _, status, usage = os.wait4(process.pid, 0)
-        self._cpu_ns += int((usage.ru_utime + usage.ru_stime) * 1e9)
         # A child's peak starts from its parent's, so only a higher one is its own.
         peak = system.peak_bytes(usage)
         self._peak = peak if peak > 1.1 * (system.resident_bytes()[1] or 0) else None
@@ -76,8 +120,17 @@ class CommandWork:
         process.returncode = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
         return process.returncode
 
+    def _restore_folder(self) -> None:
+        """Every run starts from the files as they were after the build."""
+        if folders.listing([_WORK]) != self._prepared:
+            folders.remove(_WORK)
+            shutil.copytree(_PREPARED, _WORK, symlinks=True, copy_function=_copy)
+            self._prepared = folders.listing([_WORK])
+
     def _run(self) -> tuple[int, str]:
+        self._restore_folder()
         wall, text = self._execute(self._command["run"], "command")
+        self._has_layers = bool(_LAYER.search(text))
         pattern, unit = self._command["time"], self._command["unit"]
         if not pattern:
             return wall, text
@@ -92,34 +145,55 @@ class CommandWork:
 
     def _prepare(self) -> None:
         """Copies the files and builds, once: the scratch folder outlasts the launches."""
-        done = Path(".prepared")
-        if done.exists():
+        if os.path.exists(_BUILT):
+            self._restore_folder()
             return
+        for folder in (_WORK, _PREPARED):
+            folders.remove(folder)
+        os.mkdir(_WORK)
         for source in map(Path, self._command["files"]):
-            if source.is_dir():
-                shutil.copytree(source, source.name, dirs_exist_ok=True)
-            else:
-                shutil.copy(source, source.name)
+            copy = shutil.copytree if source.is_dir() else shutil.copy
+            copy(source, Path(_WORK, source.name))
+        is_lasting = True
         if self._command["build"]:
+            before = self._sandbox.state()
             self._execute(self._command["build"], "build step")
-        done.touch()
+            # What it wrote outside its folder is discarded with this launch.
+            is_lasting = self._sandbox.state() == before
+        shutil.copytree(_WORK, _PREPARED, symlinks=True)
+        self._prepared = folders.listing([_WORK])
+        if is_lasting:
+            Path(_BUILT).touch()
 
     def load(self) -> Loaded:
         self._prepare()
-        start = clock()
-        first, text = self._run()
-        self._has_layers = bool(_LAYER.search(text))
-        cycle_ms = (clock() - start) / 1e6
-        return {"first_pass_ms": [first / 1e6], "cycle_ms": cycle_ms, "peak": self._peak}
+        self._sandbox.seal()
+        if self._command["runs_once"]:
+            return {"first_pass_ms": [0], "cycle_ms": 0, "peak": None}
+        before, start = self._sandbox.state(), clock()
+        first, _ = self._run()
+        return {
+            "first_pass_ms": [first / 1e6],
+            "cycle_ms": (clock() - start) / 1e6,
+            "peak": self._peak,
+            "changes_files": self._sandbox.state() != before,
+        }
 
     def block(self, size: BlockSize, stream: int | None) -> BlockTimes:
-        times: list[int] = []
-        self._cpu_ns = 0
-        began = clock()
-        while clock() - began < size["seconds"] * 1e9 or len(times) < size["least"]:
+        before, began = SYSTEM.children_usage(), clock()
+        times = [self._run()[0]]
+        while not self._command["runs_once"] and (
+            clock() - began < size["seconds"] * 1e9 or len(times) < size["least"]
+        ):
             times.append(self._run()[0])
+        after = SYSTEM.children_usage()
         lane: LaneTimes = {"times_ns": times, "wall_ns": sum(times)}
-        return {"lanes": [lane], "cpu_ns": self._cpu_ns or None, "peak": self._peak}
+        block: BlockTimes = {"lanes": [lane], "cpu_ns": None, "peak": self._peak}
+        block["cpu_ns"] = max(0, after.cpu_ns - before.cpu_ns) or None
+        # A command that prints its own time leaves out a start that has most of the faults.
+        if not self._command["time"] and after.page_faults > before.page_faults:
+            block["page_faults"] = after.page_faults - before.page_faults
+        return block
 
     def describe(self) -> Described:
         return {"facts": {}}
@@ -128,7 +202,10 @@ class CommandWork:
         return self._has_layers
 
     def layer_block(self, seconds: float, settle: bool) -> None:
-        time_ns, text = self._run()
+        try:
+            time_ns, text = self._run()
+        except Refusal as refusal:
+            raise Crash(str(refusal)) from refusal
         found = {name: float(ms) for ms, name in _LAYER.findall(text)}
         self._layer_runs.append((time_ns / 1e6, found))
 

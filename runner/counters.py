@@ -1,4 +1,4 @@
-"""What the system counts for this process. It is read between blocks, never inside one."""
+"""What the system counts for a worker and its descendants. It is read between blocks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from . import system
+from .heap import page_faults
+from .process_tree import SYSTEM, Usage
 from .protocol import BlockTimes, Counters
 from .timing import clock
 
@@ -20,19 +22,24 @@ class Reading(NamedTuple):
     totals: dict[str, int]
     # How long each thread has been ready to run without a core.
     waits: dict[str, int]
+    children: Usage = Usage()
+    # Of this process alone. Memory is what it holds now, and the most that it has held.
+    cpu_ns: int = 0
+    page_faults: int | None = None
+    memory: tuple[int | None, int | None] = (None, None)
 
 
-def _usage() -> dict[str, int]:
+def _own_usage() -> dict[str, int]:
     if sys.platform == "win32":
         times = os.times()
         return {"user_ns": int(times.user * 1e9), "system_ns": int(times.system * 1e9)}
     import resource
 
-    both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return {
-        "user_ns": int(sum(usage.ru_utime for usage in both) * 1e9),
-        "system_ns": int(sum(usage.ru_stime for usage in both) * 1e9),
-        "switches": sum(usage.ru_nivcsw for usage in both),
+        "user_ns": int(own.ru_utime * 1e9),
+        "system_ns": int(own.ru_stime * 1e9),
+        "switches": own.ru_nivcsw + children.ru_nivcsw,
     }
 
 
@@ -69,18 +76,23 @@ class Meter:
         totals = _throttling(self._cgroup) if self._cgroup else {}
         if not self._does_the_work:
             return Reading({**totals, "wall_ns": clock()}, {})
-        waits = _waits()
-        return Reading({**totals, **_usage(), "wall_ns": clock()}, waits)
+        waits, children, usage = _waits(), SYSTEM.children_usage(), _own_usage()
+        usage["user_ns"] += children.user_ns
+        usage["system_ns"] += children.system_ns
+        own = time.process_time_ns(), page_faults(), system.resident_bytes()
+        return Reading({**totals, **usage, "wall_ns": clock()}, waits, children, *own)
 
-    def _rest(self) -> dict[str, int]:
+    def add_rest(self, block: BlockTimes) -> None:
+        """Once in a launch, it measures what other threads burn while this one rests."""
+        if self._has_rested or not self._does_the_work or len(system.threads("self")) < 2:
+            return
         self._has_rested = True
         began, cpu_ns = clock(), time.process_time_ns() - time.thread_time_ns()
         time.sleep(_REST_SECONDS)
         burnt = time.process_time_ns() - time.thread_time_ns() - cpu_ns
-        return {"rest_ns": clock() - began, "rest_cpu_ns": max(0, burnt)}
+        block["counters"].update({"rest_ns": clock() - began, "rest_cpu_ns": max(0, burnt)})
 
-    def add_to(self, block: BlockTimes, before: Reading) -> None:
-        after = self.read()
+    def add_counters(self, block: BlockTimes, before: Reading, after: Reading) -> None:
         gained = {name: total - before.totals[name] for name, total in after.totals.items()}
         if self._cgroup:
             block["throttled_ns"] = gained.pop("throttled_ns")
@@ -88,6 +100,29 @@ class Meter:
             gained["waiting_ns"] = max(
                 total - before.waits.get(thread, 0) for thread, total in after.waits.items()
             )
-        if len(after.waits) > 1 and not self._has_rested:
-            gained.update(self._rest())
         block["counters"] = cast(Counters, {name: max(0, value) for name, value in gained.items()})
+
+    @staticmethod
+    def add_children(block: BlockTimes, before: Reading, after: Reading) -> None:
+        """Adds the descendants to the figures of a block that has counted only this process."""
+        lane, old, new = block["lanes"][0], before.children, after.children
+        # The readings also cover the uncounted inferences before the block.
+        share = len(lane["times_ns"]) / (len(lane["times_ns"]) + lane.get("settled", 0))
+        if block["cpu_ns"] is not None:
+            block["cpu_ns"] += max(0, round((new.cpu_ns - old.cpu_ns) * share))
+        if (faults := block.get("page_faults")) is not None:
+            block["page_faults"] = faults + max(
+                0, round((new.page_faults - old.page_faults) * share)
+            )
+        if new.resident and (resident := block.get("resident")):
+            block["resident"] = resident + new.resident
+            block["peak"] = max(block.get("peak") or 0, resident + new.resident)
+
+    def fill(self, block: BlockTimes, before: Reading, after: Reading) -> None:
+        """For a block that has counted nothing itself."""
+        block["cpu_ns"] = after.cpu_ns - before.cpu_ns
+        if after.page_faults is not None:
+            block["page_faults"] = after.page_faults - (before.page_faults or 0)
+        block["resident"], block["peak"] = after.memory
+        self.add_children(block, before, after)
+        self.add_counters(block, before, after)

@@ -72,6 +72,13 @@ class StagesJob(TypedDict):
     postprocess: Step | None
 
 
+class SandboxJob(TypedDict):
+    allow_writes: bool
+    allow_network: bool
+    # The launcher has confined it already.
+    in_container: bool
+
+
 class CommandJob(TypedDict):
     run: str | Sequence[str]
     build: str | Sequence[str] | None
@@ -80,6 +87,8 @@ class CommandJob(TypedDict):
     unit: str
     variables: dict[str, str]
     program_folder: str | None
+    # It changes files that its next run would meet, so this worker runs it only once.
+    runs_once: bool
 
 
 class ProgramJob(TypedDict):
@@ -90,15 +99,13 @@ class ProgramJob(TypedDict):
     # The user's folder, or a copy that was sent and cannot be written to.
     folder: str | None
     is_sent: bool
-    # It runs in the image's own working folder, if that has all it `needs`.
-    tries_image: bool
+    # The image's working folder. The supervisor fills it in where this is "".
+    image_folder: str | None
+    # It runs there if that has all it `needs`, unless it prefers the user's folder.
     needs: Sequence[str]
-    # The model that marked the frames of the last launch.
-    lead: str | None
-    # It opens its models beside the other programs, so that is not timed.
-    loads_early: bool
-    # The seconds that it has for its first frames.
-    patience: float
+    prefers_folder: bool
+    # The file that it gets as its standard input.
+    stdin: str | None
 
 
 class BrowserJob(TypedDict):
@@ -129,6 +136,7 @@ class Job(WorkerSettings):
     stages: StagesJob | None
     command: CommandJob | None
     program: ProgramJob | None
+    sandbox: SandboxJob | None
     custom_ops: list[str]
     # The folders of the container whose contents it reports.
     mounts: list[str]
@@ -159,6 +167,20 @@ class BlockSize(TypedDict):
     counts: Sequence[int] | None
 
 
+class Window(TypedDict):
+    """How far a program runs, unless it ends sooner."""
+
+    frames: int
+    # From its start. It always gets as far as the end of its second frame.
+    seconds: float
+    # The seconds that it has for those two.
+    patience: float
+    # The model that marked the frames of an earlier launch.
+    lead: str | None
+    # Its first calls are copied, for its outputs and layers.
+    keeps_calls: bool
+
+
 class Ping(TypedDict):
     op: Literal["ping"]
 
@@ -186,6 +208,12 @@ class Prepare(TypedDict):
 
     op: Literal["prepare"]
     job: Job
+    # When its process was started, by `time.time`.
+    started: float
+    # The supervisor's working folder, which a container and its entrypoint have chosen.
+    workdir: str
+    # An empty folder for a sandbox's writes.
+    layer: str
 
 
 class Ask(TypedDict):
@@ -207,6 +235,11 @@ class TimeBlock(TypedDict):
     stream: int | None
 
 
+class RunFreely(TypedDict):
+    op: Literal["run_freely"]
+    window: Window
+
+
 class TimeLayers(TypedDict):
     op: Literal["layer_block"]
     seconds: float
@@ -226,7 +259,7 @@ class Locate(TypedDict):
     addresses: list[int]
 
 
-LaunchRequest = Union[Ask, BuildTensorRt, TimeBlock, TimeLayers, Exercise, Locate]
+LaunchRequest = Union[Ask, BuildTensorRt, TimeBlock, RunFreely, TimeLayers, Exercise, Locate]
 WorkerRequest = Union[Prepare, LaunchRequest]
 
 
@@ -282,12 +315,8 @@ class Loaded(_Loaded, total=False):
     heap_settled: bool
     # Its inferences differ from each other, so all sides must run the same ones.
     in_step: bool
-    # Of a program: it infers on several threads; it has ended, and has one figure to give; the
-    # model that marks its frames; and the hash of each model, by name.
-    overlaps: bool
-    one_figure: bool
-    lead: str | None
-    digests: dict[str, str]
+    # A command has changed files that its next run would meet.
+    changes_files: bool
 
 
 class _LaneTimes(TypedDict):
@@ -342,6 +371,28 @@ class BlockTimes(_BlockTimes, total=False):
     ended: bool
 
 
+class FreeRun(TypedDict):
+    """One launch of a program, which nothing paused."""
+
+    # From the start of Python to the end of the first frame, or to the start of the only one.
+    startup_ms: float
+    load_ms: float
+    first_ms: float
+    frames: int
+    # It ended by itself, and its last frame lasts until then.
+    ended: bool
+    # It infers on several threads.
+    overlaps: bool
+    # The first dimension of its first input.
+    batch: int | None
+    lead: str | None
+    # The hash of each model, by name.
+    digests: dict[str, str]
+    # The frames after the start-up.
+    blocks: list[BlockTimes]
+    pid: int
+
+
 class Found(TypedDict):
     """The models that a program turned out to run."""
 
@@ -386,6 +437,12 @@ class Profile(TypedDict):
     wall_ms: list[float]
 
 
+class LayerFault(TypedDict):
+    """The reply to any request of a layer pass that crashed. The timed blocks still count."""
+
+    layer_fault: str
+
+
 class Stops(TypedDict):
     """Where running threads were found: the address, the system call or -1, and how often."""
 
@@ -422,7 +479,19 @@ class BuiltTensorRt(TypedDict):
 
 # worker.py says which request gets which.
 Reply = Union[
-    None, bool, str, Loaded, Compiled, BuiltTensorRt, BlockTimes, Described, Profile, Stops, Located
+    None,
+    bool,
+    str,
+    Loaded,
+    Compiled,
+    BuiltTensorRt,
+    BlockTimes,
+    FreeRun,
+    Described,
+    Profile,
+    LayerFault,
+    Stops,
+    Located,
 ]
 
 
@@ -437,4 +506,6 @@ class Envelope(TypedDict, total=False):
 
     reply: Reply | Status | Turn
     error: str
+    # The error is an exception that the worker did not expect.
+    crashed: bool
     log: str

@@ -13,16 +13,17 @@ import sys
 import tempfile
 import threading
 import time
-from typing import Any, ContextManager, NoReturn, cast
+from typing import TYPE_CHECKING, Any, ContextManager, NoReturn, cast
 
-from . import channel, gpu, processes, sampler, system
-from .channel import Refusal
+from . import channel, folders, gpu, processes, sampler, system
+from .channel import Crash, Refusal
 from .gpu_watch import GpuWatch
 from .protocol import (
     AskStatus,
     BlockTimes,
     Card,
     Envelope,
+    FreeRun,
     PassOn,
     Reset,
     StartWorkers,
@@ -33,6 +34,9 @@ from .protocol import (
     WorkerRequest,
 )
 from .worker_process import Log, WorkerProcess
+
+if TYPE_CHECKING:
+    from .process_tree.linux import EntrypointProcesses
 
 HEARTBEAT_TIMEOUT = 30
 
@@ -50,16 +54,13 @@ class Supervisor:
         self._card: Card = {}
         self._watch: GpuWatch | None = None
         self._workers: list[WorkerProcess] = []
-        self._neighbours = processes.container_neighbours() if in_container else set()
-        self.log = Log()
-        self._set_neighbours(awake=False)
+        self._neighbours: EntrypointProcesses | None = None
+        if in_container:
+            from .process_tree import linux
 
-    def _set_neighbours(self, awake: bool) -> bool:
-        if awake:
-            for pid in self._neighbours:
-                processes.thaw(pid, [pid])
-            return True
-        return all([processes.freeze(pid, [pid]) for pid in self._neighbours])  # noqa: C419
+            self._neighbours = linux.EntrypointProcesses()
+            self._neighbours.pause()
+        self.log = Log()
 
     def handle(self, request: Reset | AskStatus | StartWorkers | PassOn) -> Status | Turn | None:
         if request["op"] == "reset":
@@ -77,7 +78,7 @@ class Supervisor:
         self._end_workers()
         for entry in list(os.scandir(self._scratch)):
             if entry.path != self._runner:
-                (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
+                (folders.remove if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
 
     def _start(self, request: StartWorkers) -> Turn:
         self._end_workers()
@@ -85,11 +86,14 @@ class Supervisor:
             self._watch.reset()
         variables = self._variables(request["surroundings"])
         command = [*self._python, *request["surroundings"]["python_flags"], self._runner, "worker"]
-        for _ in request["jobs"]:
-            worker = WorkerProcess(command, variables, self._scratch, self.log)
-            self._workers.append(worker)
-        first: list[WorkerRequest] = [{"op": "prepare", "job": job} for job in request["jobs"]]
-        return self._take_turn(list(zip(self._workers, first)))
+        for replica, job in enumerate(request["jobs"]):
+            # The user's code may write to its working folder, so each replica has its own.
+            folder = os.path.join(self._scratch, str(replica) if job["sandbox"] else "")
+            os.makedirs(folder, exist_ok=True)
+            if job["program"] and job["program"]["image_folder"] == "":
+                job["program"]["image_folder"] = os.getcwd()
+            self._workers.append(WorkerProcess(command, variables, folder, self.log, job))
+        return self._take_turn([(worker, worker.first_request) for worker in self._workers])
 
     def _pass_on(self, asked: PassOn) -> Turn:
         only, request = asked["replica"], asked["request"]
@@ -99,12 +103,19 @@ class Supervisor:
             stops: Stops = {"counts": [], "fault": None}
             turn = self._take_turn(requests, sampler.sampling(workers[0].pid, stops))
             return {**turn, "replies": [stops]}
-        if not self._watch or request["op"] not in ("load", "block"):
+        if request["op"] in ("profile", "layer_block", "layers"):
+            try:
+                return self._take_turn(requests)
+            except Crash as crash:
+                return {"replies": [{"layer_fault": str(crash)}], "frozen": True}
+        if not self._watch or request["op"] not in ("load", "block", "run_freely"):
             return self._take_turn(requests)
         with self._watch.turn(loading=request["op"] == "load") as reading:
             turn = self._take_turn(requests)
-        if request["op"] == "block" and any(value is not None for value in reading.values()):
-            cast(BlockTimes, turn["replies"][0])["gpu"] = reading
+        if request["op"] != "load" and any(value is not None for value in reading.values()):
+            reply = turn["replies"][0]
+            block = reply if request["op"] == "block" else cast(FreeRun, reply)["blocks"][-1]
+            cast(BlockTimes, block)["gpu"] = reading
         return turn
 
     def _status(self, request: AskStatus) -> Status:
@@ -144,17 +155,19 @@ class Supervisor:
         requests: list[tuple[WorkerProcess, WorkerRequest]],
         meanwhile: ContextManager[None] | None = None,
     ) -> Turn:
-        self._set_neighbours(awake=True)
+        if self._neighbours:
+            self._neighbours.resume()
         try:
             for worker, request in requests:
                 worker.ask(request)
             with meanwhile or contextlib.nullcontext():
                 replies = [worker.answer() for worker, _ in requests]
             for (worker, request), reply in zip(requests, replies):
-                if request["op"] == "load":
-                    worker.find_family(reply)
+                if request["op"] in ("load", "run_freely"):
+                    worker.identify(reply["pid"])
         finally:
-            frozen = [self._set_neighbours(awake=False), *(w.freeze() for w, _ in requests)]
+            frozen = [worker.freeze() for worker, _ in requests]
+            frozen += [self._neighbours.pause()] if self._neighbours else []
         return {"replies": replies, "frozen": all(frozen)}
 
     def leave(self, *_: Any) -> NoReturn:
@@ -162,8 +175,8 @@ class Supervisor:
             worker.kill()
         # A GPU takes a moment to let go of a process, and the next group would find it there.
         for worker in list(self._workers):
-            worker.await_end()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+            worker.await_end(1)
+        folders.remove(self._scratch)
         os._exit(0)
 
 

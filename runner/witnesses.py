@@ -32,7 +32,7 @@ def _native_code() -> str:
     return _digest(sorted((Path(p).name, os.path.getsize(p)) for p in paths if os.path.isfile(p)))
 
 
-def _of_container(job: Job) -> dict[str, str]:
+def _of_container(job: Job, workdir: str) -> dict[str, str]:
     if sys.platform != "linux":
         return {}
     mounted = {
@@ -40,13 +40,13 @@ def _of_container(job: Job) -> dict[str, str]:
     }
     return {
         "user": _digest([os.getuid(), os.getgid()]),
-        "workdir": _digest([os.path.realpath(f"/proc/{os.getppid()}/cwd")]),
+        "workdir": _digest([workdir]),
         "ulimits": _digest([read("/proc/self/limits")]),
         **{f"mounts.{folder}": _digest([mounted.get(folder)]) for folder in job["mounts"]},
     }
 
 
-def of_worker(job: Job) -> dict[str, str]:
+def of_worker(job: Job, workdir: str) -> dict[str, str]:
     stages, command, program = job["stages"], job["command"], job["program"]
     steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
     found = {
@@ -61,6 +61,6 @@ def of_worker(job: Job) -> dict[str, str]:
             _contents(library) + Path(library).name for library in job["custom_ops"]
         ),
         "program": _digest([program["target"], program["arguments"]] if program else ()),
-        **_of_container(job),
+        **_of_container(job, workdir),
     }
     return found if command else {**found, "installation": _native_code()}

@@ -7,8 +7,9 @@ import os
 import traceback
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
-from . import channel, counters, cpu_clock, heap, processes, system
-from .channel import Refusal
+from . import channel, counters, cpu_clock, heap, system
+from .channel import Crash, Refusal
+from .process_tree import SYSTEM
 from .protocol import (
     BlockTimes,
     BuildTensorRt,
@@ -16,7 +17,6 @@ from .protocol import (
     Compiled,
     Described,
     Envelope,
-    Job,
     LaunchRequest,
     Loaded,
     Prepare,
@@ -28,13 +28,38 @@ if TYPE_CHECKING:
     from .command import CommandWork
     from .inference import InferenceWork
     from .program.work import ProgramWork
+    from .sandbox import Sandbox
 
 _FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
 
 
+def _enter_sandbox(first: Prepare) -> Sandbox | None:
+    """For a program or a command. It forks, so it comes before anything starts a thread."""
+    asked, program = first["job"]["sandbox"], first["job"]["program"]
+    if not asked:
+        return None
+    from . import sandbox
+    from .program.folder import working_folder
+
+    # The runner's bytecode spares every later launch its compiling. A command's build must last.
+    kept = [os.path.dirname(os.path.abspath(__file__)), *([] if program else [os.getcwd()])]
+    request = sandbox.Request(
+        "program" if program else "command",
+        asked["allow_writes"],
+        asked["allow_network"],
+        first["layer"],
+        working_folder(program) if program else None,
+        kept,
+    )
+    return sandbox.enter(request, asked["in_container"])
+
+
 class Launch:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, first: Prepare, booted: float) -> None:
+        """`booted` is when the interpreter was ready, by `time.time`."""
+        self._job = job = first["job"]
+        self._workdir = first["workdir"]
+        self._sandbox = sandbox = _enter_sandbox(first)
         heap.shift(job["layout"])
         # Before NumPy or a runtime starts a thread, since threads inherit both.
         if job["ssbd"] is not None:
@@ -49,21 +74,24 @@ class Launch:
         is_elsewhere = job["browser"] or (job["command"] and job["command"]["time"])
         self._meter = counters.Meter(self._quota[2] if self._quota else None, not is_elsewhere)
         self._work: CommandWork | InferenceWork | ProgramWork
+        # A program runs freely, and any other work in blocks.
+        self._in_blocks: CommandWork | InferenceWork
         self.program: ProgramWork | None = None
         # Imported late, since a command may run on a Python that has no NumPy.
-        if job["command"]:
+        if sandbox and job["command"]:
             from . import command
 
-            self._work = command.CommandWork(job["command"])
-        elif job["program"]:
+            self._work = self._in_blocks = command.CommandWork(job["command"], sandbox)
+        elif sandbox:
             from .program import work as program
 
-            self._work = self.program = program.ProgramWork(job)
+            python_ms = max(0, booted - first["started"]) * 1e3
+            self._work = self.program = program.ProgramWork(job, sandbox, self._meter, python_ms)
         else:
             from . import artifacts, inference
 
             self._job = artifacts.with_artifacts(job)
-            self._work = work = inference.InferenceWork(self._job)
+            self._work = self._in_blocks = work = inference.InferenceWork(self._job)
             # A setup file must run first, and a quota would hide in the time that is taken off.
             if not (job["compiling"] or job["setup"] or self._quota):
                 work.import_early()
@@ -71,14 +99,17 @@ class Launch:
     def handle(self, request: LaunchRequest) -> Reply:
         if request["op"] == "block":
             return self.block(request)
+        if request["op"] == "run_freely":
+            assert self.program
+            return self.program.run_freely(request["window"])
         if request["op"] == "layer_block":
             self._work.layer_block(request["seconds"], request["settle"])
             return None
         if request["op"] == "exercise":
             if self.program:
-                self.program.exercise(request["size"])
+                self.program.exercise(request["size"]["seconds"])
             else:
-                self._work.block(request["size"], None)
+                self._in_blocks.block(request["size"], None)
             return None
         if request["op"] == "more_outputs":
             from .tensors import next_piece
@@ -105,7 +136,7 @@ class Launch:
         binding = quota and quota[0] < len(self._own_cores or [])
         period = quota[1] if quota and binding else None
         return {
-            **self._work.load(),
+            **self._in_blocks.load(),
             "pid": os.getpid(),
             "quota_period": period,
             "cpu_seconds": cpu_clock.LEAST_SECONDS,
@@ -118,8 +149,13 @@ class Launch:
 
     def block(self, request: TimeBlock) -> BlockTimes:
         before = self._meter.read()
-        block = self._work.block(request["size"], request["stream"])
-        self._meter.add_to(block, before)
+        block = self._in_blocks.block(request["size"], request["stream"])
+        after = self._meter.read()
+        self._meter.add_counters(block, before, after)
+        # A command counts its processes itself.
+        if block["lanes"] and not self._job["command"]:
+            self._meter.add_children(block, before, after)
+        self._meter.add_rest(block)
         cpu_clock.drop_coarse_figures(block)
         return block
 
@@ -150,7 +186,7 @@ class Launch:
         if request["zip"]:
             tensorrt_cache.unpack(request["zip"])
         before = tensorrt_cache.contents()
-        start = self._work.load()
+        start = self._in_blocks.load()
         # Only the profile shows whether TensorRT took any node.
         self._work.start_profiling()
         self._work.layer_block(1e-9, settle=True)
@@ -170,9 +206,12 @@ class Launch:
         facts.update(self._gpu_facts())
         described = self._work.describe()
         described["facts"].update(facts)
+        if self._sandbox:
+            described["facts"].update(self._sandbox.facts)
+            described["notes"] = [*described.get("notes", []), *self._sandbox.notes]
         described["witnesses"] = {
             **described.get("witnesses", {}),
-            **witnesses.of_worker(self._job),
+            **witnesses.of_worker(self._job, self._workdir),
         }
         described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
         return described
@@ -180,19 +219,20 @@ class Launch:
 
 def _fault(error: Exception) -> Envelope:
     if isinstance(error, Refusal):
-        return {"error": str(error)}
+        return {"error": str(error), "crashed": isinstance(error, Crash)}
     traceback.print_exc()
-    return {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"}
+    said = " ".join(str(error).split())[:600]
+    return {"error": f"{type(error).__name__}: {said}", "crashed": True}
 
 
-def main() -> None:
-    processes.die_with_parent()
+def main(booted: float) -> None:
+    SYSTEM.adopt_descendants()
     incoming, outgoing = channel.take_standard_streams()
     requests: Iterator[Any] = filter(None, map(channel.parse, incoming))
     first: Prepare = next(requests)
     try:
         # This much goes on beside the other environments' workers.
-        launch = Launch(first["job"])
+        launch = Launch(first, booted)
     except Exception as error:
         channel.send(outgoing, _fault(error))
         return
@@ -205,7 +245,7 @@ def main() -> None:
         channel.send(outgoing, message)
 
     def serve() -> None:
-        answer(launch.program.await_start if launch.program else lambda: None)
+        answer(lambda: None)
         for request in requests:
             answer(functools.partial(launch.handle, request))
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import subprocess
+import tempfile
 import threading
+import time
 from typing import IO, Any
 
-from . import channel, processes, system
-from .channel import Refusal
-from .protocol import Envelope, Loaded, WorkerRequest
+from . import channel, folders, processes, system
+from .channel import Crash, Refusal
+from .process_tree import SYSTEM
+from .protocol import Envelope, Job, Prepare, WorkerRequest
 
 LOG_TAIL = 32_768
+_DISK = "/var/tmp"
 
 
 class Log:
@@ -42,27 +46,38 @@ class Log:
         return tail.decode(errors="replace")
 
 
+def _new_layer(scratch: str) -> str:
+    """A sandbox's writes go to a disk, as the real ones would. /tmp is often in memory."""
+    is_chosen = os.environ.get("MATRIX_SCRATCH") or os.environ.get("TMPDIR")
+    on_disk = not is_chosen and os.access(_DISK, os.W_OK)
+    return tempfile.mkdtemp(prefix="matrix-layer-", dir=_DISK if on_disk else scratch)
+
+
 class WorkerProcess:
-    def __init__(self, command: list[str], variables: dict[str, str], cwd: str, log: Log) -> None:
+    def __init__(
+        self, command: list[str], variables: dict[str, str], cwd: str, log: Log, job: Job
+    ) -> None:
         self._oom_kills = system.oom_kills()
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=variables,
-            cwd=cwd,
-            start_new_session=True,
+        self._layer = _new_layer(os.path.dirname(cwd)) if job["sandbox"] else ""
+        self.first_request: Prepare = {
+            "op": "prepare",
+            "job": job,
+            "started": time.time(),
+            "workdir": os.getcwd(),
+            "layer": self._layer,
+        }
+        pipe = subprocess.PIPE
+        self._process, self._tree = SYSTEM.start(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, cwd=cwd
         )
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._log = log
         self._drain = log.follow(self._process.stderr)
-        self._family: set[int] = set()
         self.pid = self._process.pid
 
     def ask(self, request: WorkerRequest) -> None:
-        processes.thaw(self._process.pid, self._family)
+        self._tree.resume()
         # A dead worker is reported by `answer`, with the way it died.
         with contextlib.suppress(OSError):
             channel.send(self._requests, request)
@@ -75,35 +90,36 @@ class WorkerProcess:
                 self._log.add(line.lstrip(b"\n"))
             elif "error" in message:
                 self._drain.join(0.2)
-                raise Refusal(message["error"])
+                raise (Crash if message["crashed"] else Refusal)(message["error"])
             else:
                 return message["reply"]
-        ending = processes.describe_exit(self._process.wait())
+        ending = processes.describe_exit(self._tree.exit_code(self._process.wait()))
         self._drain.join(1)
         if system.oom_kills() > self._oom_kills:
             ending = "was killed for running out of memory. Raise `memory`, or free some"
-        raise Refusal(f"the worker {ending}.")
+        raise Crash(f"the worker {ending}.")
 
-    def find_family(self, loaded: Loaded) -> None:
-        # On Windows a virtualenv's python.exe only starts the real interpreter.
-        self.pid = loaded["pid"]
-        self._family = {self.pid, *processes.descendants(self._process.pid)}
+    def identify(self, own_pid: int) -> None:
+        """The process that does the work is a descendant of the one that was started."""
+        self.pid = self._tree.outer_pid(own_pid)
 
     def freeze(self) -> bool:
-        return processes.freeze(self._process.pid, self._family)
+        return self._tree.pause()
 
     def kill(self) -> None:
-        if self._process.returncode is None:
-            self._family |= processes.descendants(self._process.pid)
-        processes.kill(self._process.pid, self._family)
+        self._tree.kill()
 
-    def await_end(self) -> None:
+    def await_end(self, seconds: float | None) -> None:
+        """Also discards what it wrote."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
+            self._process.wait(seconds)
+        if self._layer:
+            folders.remove(self._layer)
 
     def close(self) -> None:
         self.kill()
-        self._process.wait()
+        self.await_end(None)
+        self._drain.join(1)
         self._replies.close()
         with contextlib.suppress(OSError):
             self._requests.close()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix.cli.console import note
+from matrix.cli.standard_input import note_if_ignored
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
@@ -53,4 +54,8 @@ def read_spec(path: Path, budget: str | None = None, in_containers: bool = False
     from matrix.spec.load import load_spec
 
     launcher = (lambda _=None: IN_CONTAINER) if in_containers else announced_launcher
-    return with_budget(load_spec(path, launcher), budget)
+    spec = load_spec(path, launcher)
+    programs = (item.settings.program for item in spec.environments)
+    if any(program and not program.stdin for program in programs):
+        note_if_ignored()
+    return with_budget(spec, budget)

@@ -5,6 +5,7 @@ import typer
 from matrix.cli.console import say, say_json
 from matrix.cli.investigate import Outputs, investigating
 from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, with_budget
+from matrix.cli.standard_input import piped_file
 from matrix.errors import Exit, MatrixError
 
 
@@ -29,6 +30,14 @@ def why(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A setting for both. Repeat it for each."),
     ] = None,
+    allow_writes: Annotated[
+        bool,
+        typer.Option("--allow-writes", help="Let the program change your files, in every launch."),
+    ] = False,
+    allow_network: Annotated[
+        bool,
+        typer.Option("--allow-network", help="Let the program use the network, in every launch."),
+    ] = False,
     outputs: Outputs = False,
     budget: Budget = None,
     resume: Annotated[
@@ -47,8 +56,16 @@ def why(
     from matrix.report.files import conclude_why
     from matrix.spec.assignments import settings_in
 
-    work = {"program": program} if program else {"model": model}
-    spec = why_spec(fast, slow, {**work, **settings_in(shared or [])}, announced_launcher)
+    settings = settings_in(shared or [])
+    work: dict[str, object] = {"program": program} if program else {"model": model}
+    allowed = {"allow_writes": allow_writes, "allow_network": allow_network}
+    if any(allowed.values()) and not (program or "command" in settings):
+        raise MatrixError("--allow-writes and --allow-network go with a program, not a model.")
+    own = "program" if program else "command"
+    work |= {f"{own}.{name}": True for name, is_allowed in allowed.items() if is_allowed}
+    if program and "program.stdin" not in settings and (piped := piped_file()):
+        work["program.stdin"] = piped
+    spec = why_spec(fast, slow, {**work, **settings}, announced_launcher)
     with investigating(as_json) as progress:
         found = explain_why(with_budget(spec, budget), out, progress, resume, outputs)
     summary, text = conclude_why(found)

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from matrix.compare import gate, hints, outputs
+from matrix.compare import free_runs, gate, hints, outputs
+from matrix.compare.advice import what_would_settle
 from matrix.compare.differences import differences, facts_of
 from matrix.compare.emulation import unless_emulated
 from matrix.compare.frames import part_gaps
@@ -13,12 +14,13 @@ from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
 from matrix.compare.mechanisms.find import add_mechanisms
 from matrix.compare.mechanisms.usage import counter_figures
+from matrix.compare.phases import gap_pattern, phase_gaps
 from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
-from matrix.compare.summary import Agreement, Comparison, Measurement, SideGap
+from matrix.compare.summary import Advice, Agreement, Comparison, Measurement, SideGap
 from matrix.compare.tf32 import with_tf32_named
 from matrix.compare.variation import variation
-from matrix.compare.verdict import Judgement, Standard, judge, pairs_of, what_would_settle
+from matrix.compare.verdict import LOOKS, Judgement, Standard, judge, pairs_of
 from matrix.metrics import METRICS
 from matrix.results.manifest import Description
 from matrix.results.run import Run
@@ -47,6 +49,10 @@ class Series:
         return self.run.launches.of(self.workload, self.environment, control=True)
 
     @property
+    def pilots(self) -> list[Launch]:
+        return self.run.launches.pilots(self.workload, self.environment)
+
+    @property
     def description(self) -> Description:
         return self.run.description(self.workload, self.environment, self.shard)
 
@@ -65,8 +71,13 @@ class Series:
 def judge_series(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Judgement:
     """The verdict in both states of the heap, with the gate's answer where the run asks for it."""
     sides, chosen = (baseline.launches, candidate.launches, baseline.twin), METRICS[metric]
-    judged = in_both_states(judge(chosen, standard, *sides), chosen, standard, sides)
     manifest = baseline.run.manifest
+    if free_runs.runs_freely(pairs := pairs_of(*sides[:2])):
+        pilots = pairs_of(baseline.pilots, candidate.pilots)
+        phase = manifest.phase if metric == manifest.metric else None
+        judged = free_runs.judge(chosen, standard, pairs, pilots, phase)
+    else:
+        judged = in_both_states(judge(chosen, standard, *sides), chosen, standard, sides)
     if manifest.not_slower and metric == manifest.metric:
         judged = replace(judged, not_slower=gate.not_slower(judged, chosen, standard, sides))
     return unless_emulated(judged, baseline.description, candidate.description)
@@ -148,7 +159,7 @@ def _layers(
     is_gap = judged.verdict in ("slower", "faster") or (
         judged.heap_decides and judged.interval and standard.direction(judged.interval)
     )
-    found = is_gap and METRICS[metric].is_warm_time and alone
+    found = is_gap and METRICS[metric].is_warm_time and alone and judged.phase in (None, "steady")
     ratio = judged.interval.ratio if found and judged.interval else None
     return compare_layers(sides[0], sides[1], ratio)
 
@@ -165,12 +176,18 @@ def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindi
     ]
 
 
-def _to_settle(judged: Judgement, metric: str, standard: Standard, run: Run) -> str:
-    advice = what_would_settle(judged, METRICS[metric], standard)
+def _to_settle(judged: Judgement, metric: str, standard: Standard, run: Run) -> tuple[Advice, str]:
     if not run.manifest.not_slower:
-        return advice
+        return what_would_settle(judged, METRICS[metric], standard)
+    advice, text = what_would_settle(judged, METRICS[metric], standard, "--not-slower --resume")
     open_question = f"A slowdown past {standard.tolerance * 100:g}% is neither shown nor ruled out."
-    return f"{open_question} {advice.replace('--resume', '--not-slower --resume')}"
+    return advice, f"{open_question} {text}"
+
+
+def _largest_gap(judged: Judgement) -> float | None:
+    is_bounded = judged.launches >= LOOKS[0] and judged.farthest < 1
+    is_open = judged.emulators or judged.returning or not judged.paired
+    return math.expm1(judged.farthest) if is_bounded and not is_open else None
 
 
 def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:
@@ -186,7 +203,12 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     described = baseline.description, candidate.description
     varied = variation(settings, described)
     has_gap = judged.verdict in ("slower", "faster") and METRICS[metric].is_warm_time
+    has_gap = has_gap and judged.phase in (None, "steady")
     is_open = judged.verdict == "inconclusive" and not judged.not_slower
+    advice, to_settle = (
+        _to_settle(judged, metric, standard, baseline.run) if is_open else (None, None)
+    )
+    pairs = pairs_of(baseline.launches, candidate.launches)
     found = Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
@@ -205,8 +227,15 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
         emulated=bool(judged.emulators),
-        to_settle=_to_settle(judged, metric, standard, baseline.run) if is_open else None,
-        scope=scope(metric, candidate.settings, candidate.description, candidate.launches),
+        to_settle=to_settle,
+        advice=advice,
+        largest_gap=_largest_gap(judged),
+        phase=judged.phase if METRICS[metric].is_warm_time else None,
+        phases=phase_gaps(judged, METRICS[metric], standard, pairs),
+        pattern=gap_pattern(judged, pairs) if has_gap else None,
+        scope=scope(
+            metric, candidate.settings, candidate.description, candidate.launches, candidate.pilots
+        ),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),
         parts=part_gaps(*_together(baseline, candidate), has_gap),

@@ -43,6 +43,8 @@ def not_slower(
     """None while that is open. `sides` are the baseline, the candidate and the twin."""
     if judged.verdict != "inconclusive":
         return BY_VERDICT[judged.verdict]
+    if judged.extremes:
+        return (judged.launches >= LOOKS[0] and judged.extremes[1] <= standard.bound) or None
     pairs = pairs_of(sides[0], sides[1])
     typical, _ = log_ratios(metric, pairs)
     if len(typical) < LOOKS[0] or (metric.of_block and not _has_met_stalls(pairs)):

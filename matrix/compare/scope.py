@@ -9,13 +9,31 @@ _EXPECTED_STALLS = 3
 _FRAMES_TO_LOAD = 2
 
 
-def _of_a_program(launches: list[Launch]) -> list[str]:
+def _of_free_runs(launches: list[Launch], pilots: list[Launch]) -> str:
+    frames = min(launch.frames for launch in launches)
+    if all(launch.has_ended for launch in launches):
+        counted = f"{frames:,} frame{'s' * (frames != 1)}"
+        return f"over whole runs of {counted}, from the start of Python to the program's end"
+    text = f"over the start-up and the first {frames:,} frames"
+    longest = max(pilots, key=lambda launch: launch.frames, default=None)
+    if longest and longest.has_ended:
+        return f"{text}. The rest of its {longest.frames:,} frames was timed only once"
+    if longest and longest.frames > frames:
+        text += f", with one look as far as frame {longest.frames:,}"
+    return f"{text}. Later frames and the program's end were not seen"
+
+
+def _of_paused_frames(launches: list[Launch]) -> str:
+    """For a stored run in which a program was paused between its frames."""
     if launches[0].start.one_figure:
-        return ["from the program's first inference to its last, in a fresh process"]
-    frames = max(
+        return "from the program's first inference to its last, in a fresh process"
+    frames = _FRAMES_TO_LOAD + max(
         sum(len(b.lanes[0].times_ns) + b.lanes[0].settled for b in own.blocks) for own in launches
     )
-    return [f"over the program's first {frames + _FRAMES_TO_LOAD:,} frames"]
+    return (
+        f"over the program's first {frames:,} frames, with pauses between them. Its start-up, its "
+        "later frames and its waits for input were not seen"
+    )
 
 
 def _of_a_model(
@@ -33,15 +51,21 @@ def _of_a_model(
 
 
 def scope(
-    metric: str, settings: dict[str, str], description: Description, launches: list[Launch]
+    metric: str,
+    settings: dict[str, str],
+    description: Description,
+    launches: list[Launch],
+    pilots: list[Launch],
 ) -> str:
-    if "program" in settings:
-        parts, unit = _of_a_program(launches), "runs" if launches[0].start.one_figure else "frames"
+    if launches[0].start.free:
+        parts = [_of_free_runs(launches, pilots)]
+    elif "program" in settings:
+        parts = [_of_paused_frames(launches)]
     else:
-        parts, unit = _of_a_model(metric, settings, description, launches), "inferences"
-    if METRICS[metric].is_warm_time:
+        parts = _of_a_model(metric, settings, description, launches)
+    if METRICS[metric].is_warm_time and "program" not in settings:
         timed = sum(len(lane.times_ns) for own in launches for b in own.blocks for lane in b.lanes)
-        parts.append(f"blind to stalls rarer than 1 in {timed // _EXPECTED_STALLS:,} {unit}")
+        parts.append(f"blind to stalls rarer than 1 in {timed // _EXPECTED_STALLS:,} inferences")
     if blind_to := METRICS[metric].blind_to:
         parts.append(f"blind to {blind_to}")
     return ", ".join(parts)

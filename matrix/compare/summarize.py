@@ -38,10 +38,11 @@ def _status(run: Run, record: EnvironmentRecord) -> EnvironmentStatus:
         workload, cause = next(iter(record.failures.items()))
         partly = len(record.failures) < len(workloads)
         status.status, status.error = "failed", f"on {workload}, {cause}" if partly else cause
+        status.can_resume = record.can_resume
         logs = [run.file_of(record.name, name) for name in ("run.log", "build.log")]
         status.log = next((log for log in logs if (run.folder / log).is_file()), None)
     elif record.skipped or not all(run.launches.of(name, record.name) for name in workloads):
-        status.status = "skipped"
+        status.status, status.can_resume = "skipped", not record.skipped
         status.error = record.skipped or "the run ended before its turn. Add --resume."
     return status
 

@@ -6,7 +6,7 @@ from pydantic import SerializeAsAny
 
 from matrix.compare.verdict import Verdict
 from matrix.results.manifest import FORMAT
-from matrix.results.samples import Record
+from matrix.results.samples import Phase, Record
 
 
 class EnvironmentStatus(Record):
@@ -15,6 +15,8 @@ class EnvironmentStatus(Record):
     launcher: str
     error: str | None = None
     log: str | None = None
+    # --resume may well measure it: its turn never came, or its failure was not its own.
+    can_resume: bool = False
     settings: dict[str, str] = {}
     notes: list[str] = []
 
@@ -171,6 +173,39 @@ class PartGap(Record):
     share: float | None = None
 
 
+class PhaseGap(Record):
+    """A part of a program's run. The steady rate's times are those of one frame."""
+
+    phase: Phase
+    verdict: Verdict
+    baseline_ms: float
+    candidate_ms: float
+    ratio: float
+    low: float | None
+    high: float | None
+
+
+class GapPattern(Record):
+    """When in a program's run the gap arises, if not in every frame."""
+
+    kind: Literal["stalls", "late", "early", "growing", "end"]
+    # The first stall, the first frame of a late gap, or the last one of an early gap.
+    frame: int | None = None
+    stalls: int | None = None
+    # The frames from one stall to the next, where that is regular.
+    every: int | None = None
+    stall_ms: float | None = None
+
+
+class Advice(Record):
+    """What to change in the same command, so that an inconclusive result may be settled."""
+
+    resume: bool = False
+    # In seconds.
+    budget: float | None = None
+    tolerance: float | None = None
+
+
 class OperatorGap(Record):
     op: str
     layers: int
@@ -288,6 +323,13 @@ class Comparison(Record):
     # Either side ran under an emulator, whose times give no verdict.
     emulated: bool = False
     to_settle: str | None = None
+    advice: Advice | None = None
+    # No larger gap is possible, in either direction and in any phase. It is a share, such as 0.06.
+    largest_gap: float | None = None
+    # Of a program: the phase that the verdict and the ratio are of, and all that were timed.
+    phase: Phase | None = None
+    phases: list[PhaseGap] = []
+    pattern: GapPattern | None = None
     scope: str | None = None
     # Their settings differ, and their workers found nothing that does.
     nothing_varied: bool = False

@@ -2,15 +2,17 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from matrix.compare import intervals
 from matrix.compare.intervals import Interval
 from matrix.metrics import Metric
-from matrix.results.samples import Launch
+from matrix.results.samples import Launch, Phase
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
+# Why a program's windows give no verdict: its frames differ, or a longer launch disagrees.
+Doubt = Literal["batches", "beyond"]
 LOOKS = (4, 8, 16, 32)
 ALPHA = 0.05
 # How often identical environments may be told apart, however noisy the machine.
@@ -20,7 +22,6 @@ TOTALS_SAME_ALPHA = 0.10
 LEAST_FOR_SAME = 8
 # How far one machine drifts between two sittings. Only taking turns cancels it.
 DRIFT = 0.25
-_WIDEST_ADVISED = 0.15
 # One tick of the coarsest clock in use, in ms: a figure of zero has no logarithm.
 _SMALLEST = 1e-6
 
@@ -73,6 +74,22 @@ class Judgement:
     not_slower: bool | None = None
     # Those that either side ran under. No further launch can give a verdict then.
     emulators: tuple[str, ...] = ()
+    # Of a program: the phase that `interval` is of, and every phase that was timed.
+    phase: Phase | None = None
+    phases: dict[Phase, Interval] = field(default_factory=dict)
+    # The least and the greatest log ratio that any phase of its run may have.
+    extremes: tuple[float, float] | None = None
+    doubt: Doubt | None = None
+    # The longest that one launch of both sides took.
+    turn_seconds: float = 0
+
+    @property
+    def farthest(self) -> float:
+        """The largest gap that is not ruled out, as a logarithm."""
+        if self.extremes:
+            return max(map(abs, self.extremes))
+        known = (self.interval, self.totals)
+        return max((own.farthest for own in known if own), default=math.inf)
 
     @property
     def twins_differ(self) -> bool:
@@ -107,11 +124,13 @@ def log_ratios(
     typical: list[float] = []
     totals: list[float] = []
     for pair in pairs:
-        if metric.of_block and (rounds := round_ratios(metric, *pair)):
+        # A program's blocks did not take turns, so only its totals can be compared.
+        has_rounds = metric.of_block and not any(launch.start.free for launch in pair)
+        if has_rounds and (rounds := round_ratios(metric, *pair)):
             typical.append(statistics.median(rounds))
         old, new = map(metric.figure, pair)
         if old is not None and new is not None:
-            (totals if metric.of_block else typical).append(_log(new) - _log(old))
+            (totals if has_rounds else typical).append(_log(new) - _log(old))
     return typical, totals
 
 
@@ -195,40 +214,3 @@ def proves_nothing(emulated: dict[str, str]) -> str:
     names = " and ".join(emulated) if len(emulated) <= 2 else f"{len(emulated)} environments"
     emulators = ", ".join(dict.fromkeys(emulated.values()))
     return f"{names} ran under emulation ({emulators}), so the times prove nothing."
-
-
-def what_would_settle(judgement: Judgement, metric: Metric, standard: Standard) -> str:
-    interval, count = judgement.interval, judgement.launches
-    if judgement.emulators:
-        return (
-            f"Times from under emulation ({', '.join(judgement.emulators)}) prove nothing. "
-            "Measure on the real system, with a Python or image built for its processor."
-        )
-    if not interval:
-        return "This metric could not be measured here. Choose another."
-    if judgement.heap_decides:
-        return (
-            "Programs end up in either state by chance. To choose, set MALLOC_MMAP_THRESHOLD_ and "
-            "MALLOC_TRIM_THRESHOLD_ under `env` and in production: 268435456 keeps the buffers."
-        )
-    if count < LOOKS[0]:
-        return f"It needs at least {LOOKS[0]} launches and has {count}. Add --resume."
-    if not judgement.paired:
-        widen = f"and {DRIFT:.0%} of drift widen" if metric.drifts else "widens"
-        return (
-            f"The two did not take turns, so noise {widen} the interval. "
-            "Measure both in one run on one machine."
-        )
-    farthest = max(i.farthest for i in (interval, judgement.totals) if i)
-    more = f"Add --resume for more launches ({count} of {LOOKS[-1]} so far), or raise the budget"
-    if judgement.returning and standard.lean(judgement.returning) != standard.lean(interval):
-        return f"The two states of the heap may disagree. {more}."
-    if farthest <= standard.bound:
-        return f"A verdict of same needs {LEAST_FOR_SAME} launches. {more}."
-    if count >= LOOKS[-1]:
-        more = "Use a quieter machine (see matrix doctor)"
-        if not metric.drifts:
-            more = f"The interval still crosses the tolerance after {count} launches. Raise it"
-    needed = math.expm1(min(farthest, 1))
-    wider = f". With a tolerance of {math.ceil(needed * 100)}%, --resume would settle it sooner"
-    return f"{more}{wider if needed <= _WIDEST_ADVISED else ''}."

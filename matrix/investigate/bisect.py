@@ -5,9 +5,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from matrix.compare.advice import what_would_settle
 from matrix.compare.differences import differing_facts
 from matrix.compare.summarize import standard_of
-from matrix.compare.verdict import what_would_settle
 from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
 from matrix.engines.base import Engine
 from matrix.errors import MatrixError
@@ -194,13 +194,14 @@ def _bisect(
         launches = Gap.of(gap, first.run.manifest.tolerance).launches
     elif first.outputs_differ(releases.name(bad)):
         result.change = "outputs"
+        experimenter.follow_outputs()
     else:
         result.reason = "the two ends show no change"
         if outputs:
             result.reason += " in their outputs"
         elif gap.verdict == "inconclusive":
-            advice = what_would_settle(gap, METRICS[result.metric], standard_of(first.run))[:-1]
-            result.reason = f"the two ends show no confirmed change. {advice}"
+            _, advice = what_would_settle(gap, METRICS[result.metric], standard_of(first.run))
+            result.reason = f"the two ends show no confirmed change. {advice[:-1]}"
         return result
     bisector = _Bisector(experimenter, releases, result, launches, progress)
     try:

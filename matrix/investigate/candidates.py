@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from matrix.compare.differences import differing_facts, facts_of
+from matrix.compare.summary import Difference
 from matrix.engines import provider_of
 from matrix.investigate.findings import Suspect
 from matrix.requirements import comes_to_the_same
@@ -18,6 +19,7 @@ from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
 Changes = dict[str, Any]
+PROGRAM_FILES = "program.files"
 _SETS_THREADS = re.compile(r"cpus|cpuset|affinity|env\..*THREAD.*")
 
 
@@ -65,6 +67,11 @@ def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, Changes] | No
     return (setting, {setting: leaf}) if usable else None
 
 
+def _why_untested(key: str) -> str:
+    is_a_file = fact_keys.is_a_file_of_the_program(key)
+    return "the two sides have different files" if is_a_file else "the program chooses it"
+
+
 class Differences:
     def __init__(
         self, pair: tuple[Environment, Environment], seen: tuple[Description, Description]
@@ -77,7 +84,7 @@ class Differences:
         self._opaque = any(s.settings.used_as_it_is for s in pair)
         self.untested: list[Suspect] = []
         asked = list(self._asked())
-        self.candidates = self._in_order([*asked, *self._hidden(asked)])
+        self.candidates = self._in_order([*asked, *self._hidden(asked), *self._own_files(asked)])
 
     def _asked(self) -> Iterator[Candidate]:
         a, b = (side.leaves for side in self.pair)
@@ -118,7 +125,7 @@ class Differences:
     def _only_inside(self, leaf: str, values: tuple[str | None, str | None]) -> str | None:
         """The value of a container's variable that must not be tried outside it.
 
-        There a program has a network, and the variable may point it at production.
+        There the program sees the user's files, and the variable may name a path or a service.
         """
         sides = [side.settings.in_container for side in self.pair]
         is_asked = setting_of(leaf) == "env" and any(side.settings.program for side in self.pair)
@@ -167,6 +174,39 @@ class Differences:
                     hidden=True,
                     carriers=everything.union(carriers),
                 )
+
+    @property
+    def _differing_files(self) -> list[Difference]:
+        return [own for own in self._differing if fact_keys.is_a_file_of_the_program(own.key)]
+
+    def _own_files(self, asked: list[Candidate]) -> Iterator[Candidate]:
+        """One side ran the user's folder, and the other its image's different copy of it."""
+        sources = [facts.get("program_source") for facts in self.facts]
+        is_asked = any(candidate.name == "program.use_folder" for candidate in asked)
+        if is_asked or not self._differing_files or set(sources) != {"folder", "image"}:
+            return
+        a, b = ({"program.use_folder": "true" if own == "folder" else None} for own in sources)
+        yield Candidate(
+            PROGRAM_FILES,
+            (a, b),
+            (sources[0], sources[1]),
+            witness=self._differing_files[0].key,
+            needs_container=True,
+            hidden=True,
+            carriers=frozenset(candidate.name for candidate in asked if candidate.is_place),
+        )
+
+    def program_files(self, good: int) -> tuple[str, str]:
+        """The origin and the fix, where those files are the cause. `good` is the better side."""
+        keys = (own.key for own in self._differing_files)
+        names = ", ".join(
+            key.removeprefix("program.files.").removeprefix("hashes.") for key in keys
+        )
+        if self.facts[good]["program_source"] == "folder":
+            origin = f"the image's own {names}, which differs from yours"
+            return origin, f"Build the image again with your {names}"
+        origin = f"your {names}, which differs from the image's"
+        return origin, f"Compare your {names} with the image's, and undo the change"
 
     def waits_for_place(self, candidate: Candidate) -> bool:
         """A container's setting can reach a host only together with the container."""
@@ -223,7 +263,7 @@ class Differences:
                         settings=[difference.key],
                         baseline=difference.baseline,
                         candidate=difference.candidate,
-                        reason="the program chooses it" if is_the_programs else reason,
+                        reason=_why_untested(difference.key) if is_the_programs else reason,
                     )
                 )
         return [*found, *self.untested]

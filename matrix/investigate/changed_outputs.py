@@ -50,7 +50,7 @@ class OutputExperiments:
     def added(self, sets: list[Names]) -> list[Judgement | None]:
         return [_as_verdict(self._moved(0, names), "slower") for names in sets]
 
-    def cleared(self, names: Names, briefly: bool) -> Judgement | None:
+    def cleared(self, names: Names, enough: float) -> Judgement | None:
         return self.added([names])[0]
 
     def removed(self, sets: list[Names]) -> list[Judgement | None]:

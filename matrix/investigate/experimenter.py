@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from matrix.compare import free_runs
 from matrix.compare.comparison import Series, agreement, judge_series
 from matrix.compare.summarize import measured, standard_of
 from matrix.compare.summary import Agreement
@@ -17,7 +18,7 @@ from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
 from matrix.investigate.findings import FILES, Finding
 from matrix.launch.supervisors import Supervisors
-from matrix.measure import rounds
+from matrix.measure import rounds, windows
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import GROUP_SIZE, SECONDS_EACH
 from matrix.measure.session import Prepared, build_and_measure, prepare, warn_of_reruns
@@ -37,11 +38,16 @@ from matrix.results.folder_lock import held_folder
 from matrix.results.manifest import Manifest
 from matrix.results.parsing import parse_file
 from matrix.results.run import MANIFEST, SAMPLES, Run
+from matrix.results.samples import Phase
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 from matrix.workload.work import Work, WorkMaker
 
 Found = TypeVar("Found", bound=Finding)
+# With starting and reporting, `why` then ends within two minutes where it finds no gap.
+_PROGRAM_SECONDS = 100
+# An experiment on a program has time for this many turns, however long they are.
+_PROGRAM_TURNS = 12
 _ONLY_A_STEP = (
     "This is a short trial of a part of the model, with no control. It steers the search and "
     "proves nothing. Add --resume to go on."
@@ -102,7 +108,10 @@ class Trial:
         """For each launch. Where stalls carry the gap, only total times show it."""
         pair = self._pair(name)
         launches = pairs_of(pair[0].launches, pair[1].launches) if pair else []
-        typical, totals = log_ratios(METRICS[self.run.manifest.metric], launches)
+        metric = METRICS[self.run.manifest.metric]
+        if phase := self.run.manifest.phase:
+            return free_runs.log_ratios(free_runs.figure_of(phase, metric), launches)
+        typical, totals = log_ratios(metric, launches)
         return totals if self.by_totals and totals else typical
 
     def estimate(self, name: str) -> float | None:
@@ -151,6 +160,10 @@ class Experimenter:
         self._by_totals = False
         # Until a gap is established, screenings size themselves.
         self._screening_rounds: int | None = None
+        # Of a program: the phase that has the gap, and how far a launch must run to show it.
+        self._phase: Phase | None = None
+        self._frames: int | None = None
+        self._step_seconds: float = SECONDS_EACH
         # An experiment that is asked for again goes on from the samples that it has.
         self._steps: dict[tuple[str, bool], Path] = {}
         for path in self.folder.glob(f"steps/*/{MANIFEST}"):
@@ -199,11 +212,14 @@ class Experimenter:
         # The investigation's own folder may hold its steps already.
         begin = resumed_run if (folder / MANIFEST).is_file() else new_run
         run = begin(folder, prepared.spec, prepared.contents)
-        run.manifest.screening = effort.screening
+        run.manifest.screening, run.manifest.phase = effort.screening, self._phase
+        left = self.budget and self.budget - self._spent
         before = run.manifest.seconds - run.manifest.starting_seconds
         effort = dataclasses.replace(
             effort,
-            budget=min((self.budget or math.inf) - self._spent, effort.budget or math.inf),
+            budget=min(left or math.inf, effort.budget or self._step_seconds),
+            limit=left,
+            frames=effort.frames or self._frames,
             seed=self._spec.run.seed + self.count,
         )
         build_and_measure(prepared, run, self._progress, effort, self._supervisors)
@@ -217,16 +233,19 @@ class Experimenter:
 
     def follow_outputs(self) -> None:
         """From here on, screenings time as little as they can."""
-        self._screening_rounds = rounds.BAREST
+        self._screening_rounds, self._frames, self._phase = rounds.BAREST, windows.SHORTEST, None
 
     def establish(
         self, baseline: Environment, candidate: Environment, only_outputs: bool = False
     ) -> Trial:
         """The gap itself, with layers. It is the run that the investigation's reports describe."""
         prepared = self._prepare([baseline, candidate])
-        effort = Effort(2 * SECONDS_EACH)
+        usual = _PROGRAM_SECONDS if baseline.settings.program else 2 * SECONDS_EACH
+        effort = Effort(self.budget or usual)
         if only_outputs:
-            effort = dataclasses.replace(effort, most_launches=LOOKS[0], rounds=rounds.FEWEST)
+            effort = dataclasses.replace(
+                effort, most_launches=LOOKS[0], rounds=rounds.FEWEST, frames=windows.SHORTEST
+            )
         trial = self._measure(prepared, self.folder, effort)
         for environment in (baseline, candidate):
             if cause := trial.failure(environment.name):
@@ -237,9 +256,23 @@ class Experimenter:
         self._by_totals = bool(judgement and judgement.by_totals)
         # A screening is then as noisy as these launches. Stalls are rare, and take long ones.
         counts = [len(launch.blocks) for launch in trial.series[candidate.name].launches]
-        usual = min(rounds.USUAL, statistics.median_high(counts))
-        self._screening_rounds = max(counts) if self._by_totals else usual
+        typical = min(rounds.USUAL, statistics.median_high(counts))
+        self._screening_rounds = max(counts) if self._by_totals else typical
+        pairs = pairs_of(*(trial.series[side.name].launches for side in (baseline, candidate)))
+        if judgement and judgement.phase and (free := pairs[0][0].start.free):
+            self._follow(judgement.phase, pairs, free.window)
         return dataclasses.replace(trial, by_totals=self._by_totals)
+
+    def _follow(self, phase: Phase, pairs: free_runs.Pairs, window: int) -> None:
+        """From here on, a program runs only as far as it takes to show this phase's gap."""
+        is_a_time = METRICS[self._spec.run.metric].is_warm_time
+        if phase == "startup":
+            window = windows.SHORTEST
+        elif phase == "steady" and is_a_time:
+            window = windows.for_experiments(pairs)
+        self._phase, self._frames = phase, window
+        turn_ms = sum(own.elapsed_ms - sum(own.frame_times_ns[window:]) / 1e6 for own in pairs[0])
+        self._step_seconds = max(SECONDS_EACH, _PROGRAM_TURNS * turn_ms / 1e3)
 
     def _step(self, environments: list[Environment], effort: Effort) -> Trial | None:
         if plan(environments[:1])[0].build.conflict or len(environments) < 2:
@@ -253,6 +286,7 @@ class Experimenter:
     def screen(self, environments: list[Environment], launches: int) -> Trial | None:
         """A few launches against the first, with no control: enough to steer, not to conclude."""
         effort = Effort(
+            len(environments) * self._step_seconds,
             layers=False,
             control=False,
             screening=True,
@@ -262,13 +296,13 @@ class Experimenter:
         return self._step(environments, effort)
 
     def confirm(self, environments: list[Environment]) -> Trial | None:
-        return self._step(environments, Effort(SECONDS_EACH, layers=False))
+        return self._step(environments, Effort(layers=False))
 
-    def clear(self, briefly: bool, environments: list[Environment]) -> Trial | None:
-        """With no control: that guards against a false gap, and this can name no cause."""
-        effort = Effort(SECONDS_EACH, layers=False, control=False)
-        if briefly:
-            effort = dataclasses.replace(
-                effort, most_launches=LOOKS[0], rounds=self._screening_rounds
-            )
+    def clear(self, enough: float, environments: list[Environment]) -> Trial | None:
+        """It stops once no gap can be larger than `enough`.
+
+        It has no control: that guards against a false gap, and this can name no cause.
+        """
+        count = self._screening_rounds if enough else None
+        effort = Effort(layers=False, control=False, rounds=count, enough=enough)
         return self._step(environments, effort)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.compare.comparison import compare
+from matrix.compare.free_runs import LARGE_GAP
 from matrix.compare.mechanisms.leads import points_to
 from matrix.compare.summarize import standard_of
-from matrix.compare.verdict import Judgement, what_would_settle
+from matrix.compare.summary import Comparison
+from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
-from matrix.investigate.candidates import Differences
+from matrix.investigate.candidates import PROGRAM_FILES, Differences
 from matrix.investigate.changed_outputs import CHANGED, OutputExperiments
 from matrix.investigate.divergence import Pair, find_divergence
 from matrix.investigate.experimenter import Experimenter, Trial, choose_workload
@@ -19,7 +21,6 @@ from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Experiments, Inquiry, Outcome
 from matrix.investigate.own_files import OwnFiles
 from matrix.measure.schedule import SECONDS_EACH
-from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.spec.load import Spec
 
@@ -72,6 +73,8 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
         candidate = differences.candidates[name]
         wanted, origin = candidate.values[good], own.origin(name, candidate.values[not good])
         fix = own.fix(name, wanted) or fix_for(name, wanted, differences.pair[good].settings)
+        if name == PROGRAM_FILES:
+            origin, fix = differences.program_files(good)
         if candidate.is_place and any(side.settings.used_as_it_is for side in differences.pair):
             origin = f"the {'image' if other.settings.own_image else 'installation'} itself"
             fix = (
@@ -79,7 +82,11 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
             )
         cause.origins.append(origin)
         cause.fixes.append(fix)
-        code = None if candidate.is_place else code_for(name, wanted, differences.pair[good])
+        code = (
+            None
+            if candidate.is_place or name == PROGRAM_FILES
+            else code_for(name, wanted, differences.pair[good])
+        )
         cause.fix_code.append(code)
     cause.warning = warning_for(cause.settings)
 
@@ -125,6 +132,11 @@ def _first_tried(differences: Differences, found: Explanation, manner: Manner) -
     return differences.likely if manner.is_brief else []
 
 
+def _rules_out_a_gap(compared: Comparison) -> bool:
+    largest = math.inf if compared.largest_gap is None else math.log1p(compared.largest_gap)
+    return compared.verdict == "same" or largest <= LARGE_GAP
+
+
 def _explain(
     experimenter: Experimenter, pair: Pair, manner: Manner, progress: Progress
 ) -> Explanation:
@@ -143,17 +155,18 @@ def _explain(
     if outputs or (outputs is None and not has_gap and first.outputs_differ(pair[1].name)):
         result.agreement = first.agreement(pair[1].name)
         has_gap, gap = result.agreement.outputs == "differ", CHANGED
-    elif gap.verdict == "inconclusive":
-        result.to_settle = what_would_settle(gap, METRICS[result.metric], standard_of(first.run))
+    before, after = (first.series[side.name] for side in pair)
+    differences = Differences(pair, (before.description, after.description))
+    if not result.agreement:
+        compared = compare(before, after, manifest.metric, standard_of(first.run))
+        result.mechanisms = compared.mechanisms
+        result.to_settle, result.advice = compared.to_settle, compared.advice
+        if manner.is_brief and not has_gap and _rules_out_a_gap(compared):
+            # The comparison was itself the experiment with all the differences together.
+            everything = Outcome(frozenset(differences.candidates), gap)
+            _conclude(result, Conclusions(cleared=[everything]), differences, gap)
     if not has_gap:
         return result
-    old, new = (first.series[side.name].description for side in pair)
-    differences = Differences(pair, (old, new))
-    if not result.agreement:
-        before, after = (first.series[side.name] for side in pair)
-        result.mechanisms = compare(
-            before, after, manifest.metric, standard_of(first.run)
-        ).mechanisms
     real = RealExperiments(experimenter, pair, differences, progress)
     experiments: Experiments = real
     if result.agreement:

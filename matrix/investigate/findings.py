@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from matrix.compare.summary import Agreement, Difference, Mechanism
+from matrix.compare.summary import Advice, Agreement, Difference, Mechanism
 from matrix.compare.verdict import Judgement, Verdict
 from matrix.results.manifest import FORMAT
 from matrix.results.samples import Record
@@ -64,6 +64,7 @@ class Explanation(Finding):
     candidate: str
     gap: Measured
     to_settle: str | None = None
+    advice: Advice | None = None
     mechanisms: list[Mechanism] = []
     causes: list[Tested] = []
     cleared: list[Tested] = []

@@ -153,9 +153,9 @@ class RealExperiments:
         self._progress.note(f"Confirming: adding to {self._pair[0].name}")
         return self._judge(0, sets, self._experimenter.confirm)
 
-    def cleared(self, names: Names, briefly: bool) -> Judgement | None:
+    def cleared(self, names: Names, enough: float) -> Judgement | None:
         self._progress.note("Clearing the other differences")
-        return self._judge(0, [names], functools.partial(self._experimenter.clear, briefly))[0]
+        return self._judge(0, [names], functools.partial(self._experimenter.clear, enough))[0]
 
     def removed(self, sets: list[Names]) -> list[Judgement | None]:
         self._progress.note(f"Confirming: removing from {self._pair[1].name}")

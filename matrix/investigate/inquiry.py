@@ -1,18 +1,17 @@
 """Confirms what the search suggests, both ways, and searches again in whatever still has a gap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from matrix.compare.free_runs import LARGE_GAP
 from matrix.compare.intervals import Interval
-from matrix.compare.verdict import Judgement
+from matrix.compare.verdict import LOOKS, Judgement
 from matrix.investigate.experimenter import OutOfBudget
 from matrix.investigate.search import Gap, Names, Search
 
 _ROUNDS = 3
 _MOST_SUSPECTS = 3
-# Of the gap. Differences that together make less of it are no second cause.
-_SMALL_SHARE = 1 / 3
 
 
 class Experiments(Protocol):
@@ -21,8 +20,11 @@ class Experiments(Protocol):
     def added(self, sets: list[Names]) -> list[Judgement | None]:
         """A with each set, against A. None where that cannot be run or did not take effect."""
 
-    def cleared(self, names: Names, briefly: bool) -> Judgement | None:
-        """As `added`, for a set that is expected to do nothing. Its gap alone names no cause."""
+    def cleared(self, names: Names, enough: float) -> Judgement | None:
+        """As `added`, for a set that is expected to do nothing. Its gap alone names no cause.
+
+        Measuring may stop once the log ratio is known to be within `enough`.
+        """
 
     def removed(self, sets: list[Names]) -> list[Judgement | None]:
         """B without each set, against B."""
@@ -71,10 +73,7 @@ class Inquiry:
         suspects: Sequence[str] = (),
         is_brief: bool = False,
     ) -> None:
-        """`suspects` are tried first.
-
-        With `is_brief`, removing one is proof enough, and what is small beside a cause is cleared.
-        """
+        """`suspects` are tried first. With `is_brief`, what is small beside a cause is cleared."""
         self._suspects = suspects if len(suspects) <= _MOST_SUSPECTS < len(row) else ()
         self._is_brief = is_brief
         self._row = row
@@ -97,24 +96,14 @@ class Inquiry:
         return Search(row, len(self._free.intersection(row)), sought, self._experiments.estimate)
 
     def _try_suspects(self) -> Judgement | None:
-        """Gives the gap that is left. Removing one from B is adding it to the rest of B."""
+        """Gives the gap that is left. A suspect that needs a partner is left to the search."""
         self._leads = [frozenset(self._suspects)]
         if len(self._suspects) > 1:
             self._leads = self._search(self._row, self._gap).among(self._suspects)
-        if self._leads and not self._is_brief:
-            # One that needs a partner is left to the search.
-            tried = zip(self._leads, self._experiments.added(self._leads), strict=True)
-            alone = {names: own for names, own in tried if self._shows_gap(own)}
-            return self._conclude(alone) if alone else self._gap
-        removed = self._experiments.removed(self._leads) if self._leads else []
-        for names, without in zip(self._leads, removed, strict=True):
-            if without and without.interval and self._heals(without):
-                reverse = Interval(-without.interval.centre, without.interval.reach)
-                added = replace(without, verdict=self._gap.verdict, interval=reverse)
-                self.found.causes.append(Outcome(names, added, without))
-        if not self.found.causes:
-            return self._gap
-        return self._clear(frozenset(self._row) - self.found.decided)
+        added = self._experiments.added(self._leads) if self._leads else []
+        tried = zip(self._leads, added, strict=True)
+        alone = {names: own for names, own in tried if self._shows_gap(own)}
+        return self._conclude(alone) if alone else self._gap
 
     def _file(self, names: Names, added: Judgement | None) -> None:
         """For a set that does not give A the gap."""
@@ -167,20 +156,21 @@ class Inquiry:
         """By itself, since a `same` takes far longer launches than a gap does."""
         if not rest:
             return None
-        briefly = self._is_brief and bool(self.found.causes)
-        others = self._experiments.cleared(rest, briefly)
+        enough = self._small if self._is_brief and self.found.causes else 0
+        others = self._experiments.cleared(rest, enough)
         if self._shows_gap(others):
             return others
-        if briefly and self._is_small(others):
+        if others and others.launches >= LOOKS[0] and others.farthest <= enough:
             self.found.cleared.append(Outcome(rest, others))
         else:
             self._file(rest, others)
         return None
 
-    def _is_small(self, judgement: Judgement | None) -> bool:
-        if not (judgement and judgement.interval and self._gap.interval):
-            return False
-        return judgement.interval.farthest <= _SMALL_SHARE * abs(self._gap.interval.centre)
+    @property
+    def _small(self) -> float:
+        """The largest effect that is no second cause: a third of the gap, or up to 10%."""
+        gap = abs(self._gap.interval.centre) if self._gap.interval else 0
+        return max(gap / 3, min(gap / 2, LARGE_GAP))
 
     def _account(self) -> None:
         causes = self.found.causes

@@ -12,13 +12,15 @@ from matrix.machine.file_set import FileSet, stored
 PACKAGE = "matrix_runner"
 _MAIN = f"""\
 import sys
+import time
 
+booted = time.time()
 if sys.version_info < (3, 8):
     sys.exit("matrix needs Python 3.8 or later, and this one is " + sys.version.split()[0])
 if sys.argv[1] == "worker":
     from {PACKAGE} import worker
 
-    worker.main()
+    worker.main(booted)
 else:
     from {PACKAGE} import supervisor
 

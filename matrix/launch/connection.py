@@ -32,6 +32,9 @@ class Paths(Protocol):
 class Connection(Paths, Protocol):
     """A started supervisor, wherever it runs."""
 
+    # The way to it was lost, through no fault of its own. `ending` finds that out.
+    was_cut_off: bool
+
     def write(self, data: bytes) -> None: ...
 
     def read(self) -> Iterator[bytes]:

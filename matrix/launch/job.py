@@ -1,6 +1,5 @@
 """Turns an environment's settings into the jobs that its workers are given."""
 
-import math
 from typing import Any, cast
 
 from matrix.launch.connection import Paths, Target
@@ -11,6 +10,7 @@ from matrix.protocol import (
     Job,
     Model,
     ProgramJob,
+    SandboxJob,
     StagesJob,
     Step,
     Stream,
@@ -62,6 +62,7 @@ def _command(target: Target, paths: Paths) -> CommandJob | None:
         "files": [paths.path_of(target.work.scripts[path]) for path in command.files],
         "variables": variables,
         "program_folder": paths.program_folder,
+        "runs_once": False,
     }
 
 
@@ -76,11 +77,21 @@ def _program(target: Target, paths: Paths) -> ProgramJob | None:
         "arguments": program.line.arguments,
         "folder": paths.path_of(sent) if sent else here,
         "is_sent": bool(sent),
-        "tries_image": settings.own_image or bool(settings.workdir),
+        "image_folder": "" if settings.own_image or settings.workdir else None,
         "needs": files_needed(program),
-        "lead": None,
-        "loads_early": False,
-        "patience": math.inf,
+        "prefers_folder": program.use_folder,
+        "stdin": paths.path_of(target.work.scripts[program.stdin]) if program.stdin else None,
+    }
+
+
+def _sandbox(target: Target) -> SandboxJob | None:
+    settings = target.environment.settings
+    if not (own := settings.own_work):
+        return None
+    return {
+        "allow_writes": own.allow_writes,
+        "allow_network": own.allow_network,
+        "in_container": settings.in_container,
     }
 
 
@@ -145,6 +156,7 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int
             "stages": _stages(target, paths),
             "command": _command(target, paths),
             "program": _program(target, paths),
+            "sandbox": _sandbox(target),
             "custom_ops": [
                 paths.path_of(scripts[name]) if name in scripts else name
                 for name in settings.custom_ops

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from matrix.errors import EnvironmentFailure
+from matrix import secrets
+from matrix.errors import EnvironmentFailure, LayerFailure
 from matrix.launch.connection import Target
 from matrix.launch.job import (
     checked_files,
@@ -14,6 +15,7 @@ from matrix.launch.job import (
     model_facts,
     surroundings,
 )
+from matrix.launch.link import LOG_TAIL
 from matrix.launch.supervisors import Supervisors
 from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
 from matrix.protocol import (
@@ -25,13 +27,16 @@ from matrix.protocol import (
     Card,
     Compiled,
     Described,
+    FreeRun,
     Job,
     Loaded,
     Located,
     Profile,
+    RunFreely,
     Status,
     Stops,
     Turn,
+    Window,
     WorkerRequest,
 )
 
@@ -43,6 +48,7 @@ _EXCLUSIVE = (
 )
 _BUILD_STEP_FACTOR = 10
 _OF_THE_TIMEOUT = 0.75
+_FRAMES_FOR_LAYERS = 2
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,12 @@ class Resident:
         self._link = self._supervisors.take(target)
         self._connection = self._link.connection
         self._shared_core: int | None = None
-        self._lead: str | None = None
+        self._layout = 0
+        # The user's code has run since the supervisor started.
+        self._has_run = False
+        # A command changes files that its next run would meet, so each run needs a new sandbox.
+        self._changes_files = self._has_loaded_once = False
+        self._earlier_log = ""
         self._digests: dict[str, str] = {}
         self._card: Card = {}
         self._tensorrt: TensorRtBuild | None = None
@@ -89,14 +100,18 @@ class Resident:
 
     @property
     def log(self) -> str:
-        return self._link.log
+        return self._earlier_log + self._link.log
 
     def _send(self, request: WorkerRequest, replica: int | None = None) -> None:
         self._link.send({"op": "pass_on", "request": request, "replica": replica})
 
     def _replies(self, doing: str, seconds: float = 0) -> list[Any]:
         """Each worker's reply, of the type that the runner's worker.py gives for the request."""
-        turn: Turn = self._link.reply(doing, self._timeout + seconds)
+        try:
+            turn: Turn = self._link.reply(doing, self._timeout + seconds)
+        except EnvironmentFailure as failure:
+            failure.is_transient = self._connection.was_cut_off
+            raise
         self.always_frozen = self.always_frozen and turn["frozen"]
         return turn["replies"]
 
@@ -152,18 +167,33 @@ class Resident:
             cache.write({"ms": ms, "zip": built[-1]["zip"]})
         return TensorRtBuild(ms, reused=False)
 
-    def _jobs(self, layout: int = 0, loads_early: bool = False) -> list[Job]:
-        jobs = make_jobs(self._target, self._connection, self._shared_core, layout)
-        for program in filter(None, (job["program"] for job in jobs)):
-            # It gives up just before matrix would, since it can say why.
-            program["patience"] = self._timeout * _OF_THE_TIMEOUT
-            program["lead"], program["loads_early"] = self._lead, loads_early
+    def _jobs(self) -> list[Job]:
+        jobs = make_jobs(self._target, self._connection, self._shared_core, self._layout)
+        for command in filter(None, (job["command"] for job in jobs)):
+            command["runs_once"] = self._changes_files and self._has_loaded_once
         return jobs
 
-    def spawn(self, shared_core: int | None, layout: int = 0, loads_early: bool = False) -> None:
+    def renew(self) -> None:
+        """Replaces a container that the user's code has run in, and so discards what it wrote."""
+        if not (self._has_run and self._settings.in_container and self._settings.own_work):
+            return
+        self._earlier_log, self._has_run = self.log[-LOG_TAIL:], False
+        self._link.close()
+        self._link = self._supervisors.take(self._target)
+        self._connection = self._link.connection
+        self.status()
+
+    def spawn(self, shared_core: int | None, layout: int = 0) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
-        self._shared_core = shared_core
-        self._spawn(self._jobs(layout, loads_early), {})
+        self._shared_core, self._layout, self._has_loaded_once = shared_core, layout, False
+        if self._changes_files:
+            self.renew()
+        self._spawn(self._jobs(), {})
+
+    def stop(self) -> None:
+        """Ends the workers, so that they hold no memory, port or device."""
+        self._spawn([], {})
+        self._replies("ending its workers")
 
     def await_spawn(self) -> None:
         self._replies("starting its worker")
@@ -183,15 +213,40 @@ class Resident:
         compiles = settings.wants_cuda or settings.runtime.compiles_at_load(settings)
         builds = settings.command and settings.command.build
         slow = bool(builds or (compiles and not self._has_loaded))
-        self._has_loaded = True
+        self._has_loaded = self._has_loaded_once = self._has_run = True
         self._require_same_files()
         loaded: list[Loaded] = self._loading({"op": "load"}, "loading and warming up", slow)
         self._require_same_files()
-        self._lead = loaded[0].get("lead")
-        for name, digest in loaded[0].get("digests", {}).items():
+        self._changes_files |= any(reply.get("changes_files", False) for reply in loaded)
+        return loaded
+
+    def _run_program(self, window: Window, variables: dict[str, str]) -> FreeRun:
+        self._restart(self._jobs()[0], variables)
+        self._has_run = True
+        self._require_same_files()
+        request: RunFreely = {"op": "run_freely", "window": window}
+        ran: FreeRun = self._ask_first(request, "running", max(0, window["seconds"]))
+        for name, digest in ran["digests"].items():
             if self._digests.setdefault(name, digest) != digest:
                 raise self._link.failure(f"{name} changed during the run. Run again.")
-        return loaded
+        return ran
+
+    def _window(self, frames: int, seconds: float, lead: str | None, keeps_calls: bool) -> Window:
+        # It gives up just before matrix would, since it can say why.
+        patience = self._timeout * _OF_THE_TIMEOUT
+        return {
+            "frames": frames,
+            "seconds": seconds,
+            "patience": patience,
+            "lead": lead,
+            "keeps_calls": keeps_calls,
+        }
+
+    def run_freely(
+        self, frames: int, seconds: float, lead: str | None, keeps_calls: bool
+    ) -> FreeRun:
+        """One launch of a program, in a fresh worker. It is paused only once its window is over."""
+        return self._run_program(self._window(frames, seconds, lead, keeps_calls), {})
 
     def _require_same_files(self) -> None:
         """A worker on this machine reads the user's own files, where others read copies."""
@@ -202,6 +257,11 @@ class Resident:
     def block(self, size: BlockSize, alone: int | None = None) -> list[BlockTimes]:
         """Times every lane, or only the one at the position `alone`."""
         replica = stream = None
+        if self._changes_files:
+            self.renew()
+            self._spawn(self._jobs(), {})
+            self.await_spawn()
+            self.load()
         if alone is not None:
             replica, stream = divmod(alone, len(self._settings.streams))
         self._send({"op": "block", "size": size, "stream": stream}, replica)
@@ -245,18 +305,28 @@ class Resident:
 
     def start_profiling(self) -> bool:
         """Whether it has layers to time."""
-        if self._settings.may_run_on_cuda:
+        if self._settings.may_run_on_cuda and self._settings.program:
+            self.renew()
+            self._run_program(self._window(_FRAMES_FOR_LAYERS, 0, None, True), _SYNCHRONOUS)
+        elif self._settings.may_run_on_cuda:
+            self._has_loaded_once = False
             self._restart(self._jobs()[0], _SYNCHRONOUS)
             self.load()
-        return bool(self._ask_first({"op": "profile"}, "starting to time layers"))
+        return bool(self._ask_for_layers({"op": "profile"}, "starting to time layers"))
+
+    def _ask_for_layers(self, request: WorkerRequest, doing: str) -> Any:
+        reply = self._ask_first(request, doing)
+        if isinstance(reply, dict) and "layer_fault" in reply:
+            raise LayerFailure(secrets.redact(reply["layer_fault"]))
+        return reply
 
     def layer_block(self, seconds: float, settle: bool) -> None:
-        self._ask_first(
+        self._ask_for_layers(
             {"op": "layer_block", "seconds": seconds, "settle": settle}, "timing layers"
         )
 
     def layers(self) -> Profile:
-        profile: Profile = self._ask_first({"op": "layers"}, "reading its layer times")
+        profile: Profile = self._ask_for_layers({"op": "layers"}, "reading its layer times")
         providers = {layer["provider"] for layer in profile["layers"]} - {COPY}
         if self._settings.wants_cuda and providers == {"CPU"}:
             raise self._link.failure("it asked for a GPU, and every layer ran on the CPU.")

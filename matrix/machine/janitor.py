@@ -1,4 +1,4 @@
-"""Removes a killed run's containers. One that was never started cannot remove itself.
+"""Removes a killed run's containers and volumes. Those never started cannot remove themselves.
 
 It is a process of its own, which does nothing until its input ends: that is when matrix has gone.
 """
@@ -48,6 +48,9 @@ def _sweep_when_orphaned(owner: str) -> None:
         for container in api.containers(all=True, filters={"label": f"{OWNER}={owner}"}):
             with contextlib.suppress(docker.errors.APIError):
                 api.remove_container(container["Id"], force=True, v=True)
+        for volume in api.volumes({"label": f"{OWNER}={owner}"})["Volumes"] or []:
+            with contextlib.suppress(docker.errors.APIError):
+                api.remove_volume(volume["Name"])
 
 
 if __name__ == "__main__":

@@ -23,10 +23,7 @@ _PACED_SECONDS = 0.5
 _CONCURRENT_SECONDS = 0.15
 _CONCURRENT_CYCLES = 4
 _EXTRA_INFERENCE = 1 / 16
-_SHORTEST_FRAME_MS = 0.05
-# Threads that begin together make their first frames seem far shorter than they are.
-_SHORTEST_OVERLAPPING_MS = 5
-_OVERLAPPING_FRAMES = 12
+_SHORTEST_MS = 0.05
 
 
 def inference_ms(start: Start) -> float:
@@ -36,9 +33,8 @@ def inference_ms(start: Start) -> float:
 def _only_caches_cool(settings: Settings, start: Start) -> bool:
     """A pause also changes a GPU's clocks, a quota's credit and the overlap of lanes."""
     is_plain = settings.device.lower() == "cpu" and not settings.in_browser
-    overlaps = settings.concurrent or start.overlaps
     return is_plain and not (
-        start.quota_period or settings.pace or overlaps or settings.may_run_on_cuda
+        start.quota_period or settings.pace or settings.concurrent or settings.may_run_on_cuda
     )
 
 
@@ -87,7 +83,7 @@ def block_size(
         settle = start.quota_period
     if settings.pace:
         seconds.append(_PACED_SECONDS)
-    if settings.concurrent or start.overlaps:
+    if settings.concurrent:
         seconds += [_CONCURRENT_SECONDS, _CONCURRENT_CYCLES * start.cycle_ms / 1e3]
     least = math.ceil(METRICS[metric].samples / count)
     # With blocks of one length, a stall every Nth inference could always be the uncounted one.
@@ -106,16 +102,12 @@ def in_step(sizes: list[tuple[BlockSize, Start]]) -> tuple[int, int]:
     """The uncounted and the counted inferences that give every side a block of its size."""
 
     def count(seconds: float, start: Start) -> int:
-        shortest = _SHORTEST_OVERLAPPING_MS if start.overlaps else _SHORTEST_FRAME_MS
-        return max(1, math.ceil(seconds * 1e3 / max(start.cycle_ms, shortest)))
+        return max(1, math.ceil(seconds * 1e3 / max(start.cycle_ms, _SHORTEST_MS)))
 
     uncounted = [
         count(size["settle"], start) for size, start in sizes if size["settle"] is not None
     ]
     counted = [max(size["least"], count(size["seconds"], start)) for size, start in sizes]
-    # Threads begin their inferences in bursts, so only many frames have a meaningful mean.
-    if any(start.overlaps for _, start in sizes):
-        counted.append(_OVERLAPPING_FRAMES)
     return max(uncounted, default=0), max(counted)
 
 

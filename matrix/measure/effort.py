@@ -12,7 +12,7 @@ from matrix.results.run import Run
 
 @dataclass(frozen=True)
 class Effort:
-    # Seconds for the whole run, less starting and loading.
+    # Seconds for the whole run, less the starting and loading of a model's workers.
     # None is the schedule's SECONDS_EACH for each environment and workload.
     budget: float | None = None
     seed: int = 0
@@ -24,6 +24,12 @@ class Effort:
     most_launches: int = LOOKS[-1]
     # None sizes each launch by the gap and the noise.
     rounds: int | None = None
+    # What is left of a budget that the user has set. Launches of a program never go past it.
+    limit: float | None = None
+    # How far a program runs. None has a pilot launch find that out.
+    frames: int | None = None
+    # It also stops once no gap can be larger than this, as a logarithm.
+    enough: float = 0
     clock: Callable[[], float] = time.monotonic
 
 

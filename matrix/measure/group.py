@@ -25,13 +25,14 @@ _LEAST_FAULTS = 32
 # A high figure for one page fault, as in a virtual machine.
 _FAULT_MS = 0.003
 _OUT_OF_STEP = (
-    "it ran another number of frames than {} before one of them ended, so no frame can be paired. "
-    "Have the program do the same work on both sides, or more of it."
+    "it ran out of new shapes at another point than {}, so no inference can be paired. "
+    "Give both the same range of sizes."
 )
 
 
 def fail(run: Run, workload: str, name: str, failure: EnvironmentFailure, log: str) -> None:
     run.environment(name).failures[workload] = str(failure)
+    run.environment(name).can_resume = failure.is_transient
     run.add_log(name, log, workload, failure.log)
     run.save_manifest()
 
@@ -119,6 +120,17 @@ class Group:
             if member in self._members:
                 self._attempt(member, action)
 
+    def each_in_order(self, action: Callable[[Member], None], reverse: bool = False) -> None:
+        for member in self._members[:: -1 if reverse else 1]:
+            stop_if_told()
+            self._attempt(member, action)
+
+    def renew(self) -> None:
+        """Replaces the containers that programs have run in, all at once."""
+        with ThreadPoolExecutor() as pool:
+            renewing = {member: pool.submit(member.renew) for member in self._members}
+        self._each(lambda member: renewing[member].result())
+
     def open(self) -> None:
         """All at once, since nothing is timed yet."""
         with ThreadPoolExecutor() as pool:
@@ -163,15 +175,12 @@ class Group:
 
         self._each(admit)
 
-    def begin(self, on_load: Callable[[Member], None], loads_early: bool) -> None:
-        """Starts a fresh worker in each. `on_load` hears of each that has loaded.
-
-        With `loads_early`, programs open their models side by side, and that is not timed.
-        """
+    def begin(self, on_load: Callable[[Member], None]) -> None:
+        """Starts a fresh worker in each. `on_load` hears of each that has loaded."""
         self._each(Member.compile)
         core, layout, turn = self._shared_core(), self._chance.getrandbits(16), uuid.uuid4().hex
         # Pythons start side by side. Models load one at a time, since that is timed.
-        self._each(lambda member: member.spawn(core, layout, loads_early), shuffled=True)
+        self._each(lambda member: member.spawn(core, layout), shuffled=True)
         self._each(Member.await_spawn)
 
         def begin(member: Member) -> None:

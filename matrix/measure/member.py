@@ -1,22 +1,24 @@
 """One resident environment in a group: passes on the schedule's orders and stores the replies."""
 
 import base64
+import contextlib
 import json
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from matrix import secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
-from matrix.errors import EnvironmentFailure
+from matrix.errors import EnvironmentFailure, LayerFailure
 from matrix.machine.file_set import text_hash
-from matrix.measure import blocks, sampling
+from matrix.measure import blocks, sampling, windows
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
 from matrix.protocol import BlockSize, BlockTimes, Compiled, Described, Status
 from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.results.run import Run
-from matrix.results.samples import Block, GpuReading, Lane, Launch, Profile, Sample, Start
+from matrix.results.samples import Block, FreeRun, GpuReading, Lane, Launch, Profile, Sample, Start
 from matrix.spec.leaves import redact_tree
 
 Memory = Literal["free", "gpu_free"]
@@ -49,6 +51,9 @@ class Member:
         self._workload = workload
         self._turn = ""
         self._described = False
+        self._free_runs = 0
+        self._is_repeat = False
+        self._layers_failed = False
         self._others_on_gpu: list[str] = []
         self._gpu: GpuReading | None = None
         self._work_done: dict[str, str] = {}
@@ -82,8 +87,14 @@ class Member:
     def compile(self) -> None:
         self._worker.compile()
 
-    def spawn(self, shared_core: int | None, layout: int, loads_early: bool) -> None:
-        self._worker.spawn(shared_core, layout, loads_early)
+    def spawn(self, shared_core: int | None, layout: int) -> None:
+        self._worker.spawn(shared_core, layout)
+
+    def renew(self) -> None:
+        self._worker.renew()
+
+    def stop(self) -> None:
+        self._worker.stop()
 
     def await_spawn(self) -> None:
         self._worker.await_spawn()
@@ -92,10 +103,50 @@ class Member:
         replies = self._worker.load()
         slowest = max(reply["cycle_ms"] for reply in replies)
         peak = _summed(reply["peak"] for reply in replies)
-        self.start = Start.model_validate({**replies[0], "cycle_ms": slowest, "peak": peak})
-        self._turn = text_hash(turn, self.subject.machine)[:12]
-        self.launch = Launch(self._turn, self.start)
-        self._record(start=self.start)
+        self._begin(turn, Start.model_validate({**replies[0], "cycle_ms": slowest, "peak": peak}))
+
+    def _begin(self, turn: str, start: Start) -> None:
+        self.start, self._turn = start, text_hash(turn, self.subject.machine)[:12]
+        self.launch = Launch(self._turn, start)
+        self._record(start=start)
+
+    def run_freely(
+        self, turn: str, frames: int, seconds: float, lead: str | None, keeps_calls: bool
+    ) -> None:
+        """A program has no control, so the baseline's second launch shows whether outputs vary."""
+        is_baseline = self.subject.name == self._run.manifest.baseline
+        self._free_runs += 1
+        self._is_repeat = is_baseline and self._free_runs == 2
+        self._described = self._described and not self._is_repeat
+        ran = self._worker.run_freely(frames, seconds, lead, keeps_calls or not self._described)
+        timed = [Block.model_validate(block) for block in ran["blocks"]]
+        times = [time for block in timed for time in block.lanes[0].times_ns]
+        start = Start(
+            load_ms=ran["load_ms"],
+            first_pass_ms=[ran["first_ms"]],
+            cycle_ms=sum(times) / len(times) / 1e6,
+            peak=timed[0].peak,
+            overlaps=ran["overlaps"],
+            free=FreeRun.model_validate({**ran, "window": frames}),
+        )
+        self._begin(turn, start)
+        self._gpu = timed[-1].gpu
+        for block in timed:
+            self.launch.blocks.append(block)
+            self._record(block=block)
+
+    def launch_alone(self, turn: str, metric: str, count: int) -> None:
+        """For a model or a command that is compared with a program, and so has no rounds."""
+        self.compile()
+        self.spawn(None, 0)
+        self.await_spawn()
+        self.begin(turn)
+        chance, settings = random.Random(turn), self.subject.settings
+        for _ in range(count):
+            size = blocks.block_size(metric, settings, self.start, count, chance)
+            size["counts"] = blocks.in_step([(size, self.start)]) if self.start.in_step else None
+            if (replies := self.take_block(size))[0]["lanes"]:
+                self.keep_block(size, replies)
 
     def time_block(self, size: BlockSize, alone: int | None = None) -> None:
         self.keep_block(size, self._worker.block(size, alone), alone)
@@ -148,8 +199,8 @@ class Member:
             self._describe()
             self._described = True
 
-    def complete(self) -> None:
-        self._record(complete=True)
+    def complete(self, is_pilot: bool = False) -> None:
+        self._record(complete=not is_pilot, pilot=is_pilot)
 
     def _describe(self) -> None:
         run, subject, seen = self._run, self.subject, self._worker.description()
@@ -175,7 +226,7 @@ class Member:
             outputs=outputs,
             graph=run.store("graphs", ".json", json.dumps(nodes).encode()),
         )
-        if self.control:
+        if self.control or self._is_repeat:
             self._check_repeatable(description)
         else:
             self._check_unchanged(description)
@@ -239,17 +290,44 @@ class Member:
         self.times_sampled += 1
         self._record(sampling=sampling.sample(self._worker, self.subject.settings, size))
 
+    def sample_freely(self) -> None:
+        """Lets a program run on past its window."""
+        if self.start.free:
+            self.sample(sampling.OF_A_PROGRAM)
+
+    def sample_apart(self, turn: str) -> None:
+        """Samples a program in a short launch of its own, and adds that to an earlier one."""
+        if (
+            self.start.free
+            and not self._worker.run_freely(windows.SHORTEST, 0, None, False)["ended"]
+        ):
+            self._turn = turn
+            self.sample_freely()
+        self.stop()
+
+    @contextlib.contextmanager
+    def _layer_pass(self) -> Iterator[None]:
+        try:
+            yield
+        except LayerFailure as failure:
+            self.profiling, self._layers_failed = False, True
+            self._note([f"Its layers could not be timed: {str(failure).rstrip('.')}."])
+
     def start_profiling(self) -> None:
-        self.profiling = not self.control and self._worker.start_profiling()
+        with self._layer_pass():
+            is_wanted = not (self.control or self._layers_failed)
+            self.profiling = is_wanted and self._worker.start_profiling()
 
     def time_layers(self, seconds: float, settle: bool) -> None:
         if self.profiling:
-            self._worker.layer_block(seconds, settle)
+            with self._layer_pass():
+                self._worker.layer_block(seconds, settle)
 
     def collect_layers(self) -> None:
         if self.profiling:
             waited = {"synchronous": self.subject.settings.may_run_on_cuda}
-            self._record(profile=Profile.model_validate({**self._worker.layers(), **waited}))
+            with self._layer_pass():
+                self._record(profile=Profile.model_validate({**self._worker.layers(), **waited}))
 
     def close(self) -> None:
         worker, self.worker = self.worker, None

@@ -62,8 +62,6 @@ class Pacer:
     ) -> int:
         if not members or has_one_survivor(self._run, self._group.workload):
             return rounds.FEWEST
-        if any(member.start.one_figure for member in members):
-            return 1
         usual = rounds_for_same(max(member.start.cycle_ms for member in members))
         if not self._metric.of_block:
             return min(usual, rounds.USUAL) if self._metric.needs_blocks else rounds.FEWEST
@@ -123,14 +121,8 @@ class Pacer:
                 self._forecast.announce(self._cost, groups)
 
         self._progress.status(f"{title}, starting workers")
-        # Without layers it is a step of an investigation, which reports no other metric.
-        loads_early = not (self._effort.layers or self._metric.is_of_the_start)
-        uncounted = self._run.manifest.starting_seconds
         with starting(self._run, self._effort):
-            group.begin(on_load, loads_early)
-        if any(member.start.one_figure for member in group.members):
-            # Its one figure was taken while it loaded.
-            self._run.manifest.starting_seconds = uncounted
+            group.begin(on_load)
         if is_first and group.members:
             self._expect(group.members, clock() - began, left)
             self._forecast.announce(self._cost, groups)

@@ -8,6 +8,15 @@ from matrix.results.samples import Sampling, Spot
 from matrix.spec.settings import Settings
 
 SECONDS = 0.1
+# A program has no blocks, and simply runs on for this long.
+OF_A_PROGRAM: BlockSize = {
+    "seconds": 2 * SECONDS,
+    "least": 1,
+    "settle": None,
+    "pace": None,
+    "returning": False,
+    "counts": None,
+}
 
 
 def _why_not(settings: Settings) -> str | None:

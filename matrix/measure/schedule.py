@@ -1,13 +1,16 @@
 """The stopping rule: which environments are measured together, and for how many launches."""
 
 import contextlib
+import math
 import random
 
 from matrix.compare.comparison import Series, judge_series
+from matrix.compare.free_runs import FIRST_LOOK
 from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import LOOKS, Judgement, pairs_of
 from matrix.measure.effort import Effort, counted_clock, starting
 from matrix.measure.forecast import Forecast
+from matrix.measure.free_runs import FreeRuns
 from matrix.measure.group import Group, has_one_survivor
 from matrix.measure.pacer import Pacer
 from matrix.measure.subject import Subject
@@ -26,7 +29,7 @@ class Schedule:
         self._progress = progress
         self._metric = METRICS[run.manifest.metric]
         self._chance = random.Random(effort.seed)
-        self._deadline = 0.0
+        self._deadline = self._limit = 0.0
         self._waiting = 0
         self._has_measured = False
 
@@ -43,6 +46,7 @@ class Schedule:
         )
         budget = self._effort.budget or SECONDS_EACH * sum(map(len, workloads.values()))
         self._deadline = self._counted_clock() + budget
+        self._limit = began + (self._effort.limit or math.inf)
         listener = self._progress if self._effort.layers else Progress()
         self._forecast = Forecast(budget, self._metric.is_of_the_start, listener)
         try:
@@ -70,13 +74,14 @@ class Schedule:
         if not baseline or subject is baseline:
             enough = 1 if has_one_survivor(self._run, workload) else LOOKS[0]
             return count >= min(enough, self._effort.most_launches)
-        if count not in LOOKS:
+        if count not in LOOKS and not (subject.settings.program and count >= FIRST_LOOK):
             return count >= self._effort.most_launches
         judged = self._judge(workload, subject, baseline)
         # More launches cannot narrow the allowance for drift.
         is_adrift = not judged.paired and count >= LOOKS[1]
         is_hopeless = not judged.interval or is_adrift or bool(judged.emulators)
         is_settled = judged.verdict != "inconclusive" or judged.not_slower or judged.heap_decides
+        is_settled = is_settled or (count >= LOOKS[0] and judged.farthest <= self._effort.enough)
         return is_settled or is_hopeless or count >= self._effort.most_launches
 
     def _measure_workload(self, workload: str, subjects: list[Subject]) -> None:
@@ -99,14 +104,33 @@ class Schedule:
         self, workload: str, baseline: Subject | None, candidates: list[Subject]
     ) -> list[Subject]:
         self._has_measured = True
-        group = Group(self._run, workload, baseline, candidates, self._chance, self._effort.control)
+        has_program = any(own.settings.program for own in (baseline, *candidates) if own)
+        # A program's launches are long, and a control would take a third of them.
+        control = self._effort.control and not has_program
+        group = Group(self._run, workload, baseline, candidates, self._chance, control)
         with contextlib.closing(group):
             self._progress.status(f"Starting the environments for {workload}")
             chosen = candidates or group.subjects
-            with starting(self._run, self._effort):
+            with contextlib.nullcontext() if has_program else starting(self._run, self._effort):
                 group.open()
-            self._measure_group(workload, group, chosen, baseline)
+            measure = self._measure_programs if has_program else self._measure_group
+            measure(workload, group, chosen, baseline)
         return group.deferred
+
+    def _measure_programs(
+        self, workload: str, group: Group, chosen: list[Subject], baseline: Subject | None
+    ) -> None:
+        def undecided() -> list[Subject]:
+            first = baseline if baseline in group.subjects else None
+            present = (subject for subject in chosen if subject in group.subjects)
+            return [subject for subject in present if not self._is_done(workload, subject, first)]
+
+        share = min(1, len(chosen) / max(1, self._waiting))
+        seconds = max(0, self._deadline - self._counted_clock()) * share
+        limit = self._limit - self._effort.clock()
+        FreeRuns(self._run, group, self._effort, self._progress, seconds, limit * share).measure(
+            undecided
+        )
 
     def _measure_group(
         self, workload: str, group: Group, chosen: list[Subject], baseline: Subject | None

@@ -99,10 +99,15 @@ def prepare(spec: Spec, progress: Progress) -> Prepared:
 
 
 def warn_of_reruns(spec: Spec, progress: Progress) -> None:
-    if program := next(filter(None, (item.settings.program for item in spec.environments)), None):
+    own = list(filter(None, (item.settings.own_work for item in spec.environments)))
+    effects = [
+        *(["change your real files"] if any(work.allow_writes for work in own) else []),
+        *(["reach the network"] if any(work.allow_network for work in own) else []),
+    ]
+    if effects:
         progress.note(
-            f"{program.name} will be started many times, and stopped midway. Outside a container, "
-            "whatever it writes or sends really happens each time."
+            f"{next(iter(spec.workloads))} will be started many times, and may be stopped midway. "
+            f"It can {' and '.join(effects)} each time."
         )
 
 
@@ -200,7 +205,7 @@ def build_and_measure(
             workloads = {
                 name: subjects_of(prepared, built, name, supervisors) for name in spec.workloads
             }
-            effort = effort or Effort(spec.run.budget, spec.run.seed)
+            effort = effort or Effort(spec.run.budget, spec.run.seed, limit=spec.run.budget)
             has_measured = Schedule(run, effort, progress).measure(workloads)
             run.manifest.interrupted = False
     finally:

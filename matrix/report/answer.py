@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from matrix.compare.summary import Comparison, SampleComparison, SideGap, Summary
-from matrix.report import broken, by_axis, differs, overview, verdicts, where, words
+from matrix.report import broken, by_axis, differs, overview, phases, verdicts, where, words
 from matrix.report.pieces import Answer, Line, Point, point
 from matrix.report.upgrade import upgrade
 
@@ -50,6 +50,7 @@ def details(found: Comparison) -> list[Point]:
         *point("Caution", verdicts.reservations(found)),
         *point("Scope", [verdicts.scope(found)]),
         *point("Outputs", [words.outputs(found, "They")] if found.verdict else []),
+        *phases.points(found),
         *point("Where", where.lines(found)),
         *point("How", words.how(found)),
         *point("Also", also(found)),
@@ -90,9 +91,7 @@ def author_advice(summary: Summary) -> list[Line]:
         for item in words.ranked(undecided)
         if item.to_settle
     ]
-    is_cut_off = summary.interrupted or any(
-        "--resume" in (item.error or "") for item in summary.environments
-    )
+    is_cut_off = summary.interrupted or any(item.can_resume for item in summary.environments)
     if any(item.emulated for item in undecided):
         # The warning at the top has said why.
         to_settle = ["Measure on the real system, with a Python or image built for its processor."]
@@ -135,6 +134,7 @@ def answer_of(summary: Summary, explain: Callable[[Comparison], str]) -> Answer:
         *point("Outputs", [*outputs, *_within_bound(summary, ranked)]),
         *upgrade(summary),
         *by_axis.axis_point(summary, lead.workload),
+        *phases.points(lead),
         *point("Where", where.lines(lead)),
         *point("How", words.how(lead)),
         *point("Scope", [verdicts.scope(lead)]),

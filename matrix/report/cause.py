@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Iterator
 
 from matrix.compare.summary import Comparison, Difference, Summary
+from matrix.investigate.candidates import PROGRAM_FILES
 from matrix.investigate.findings import Bisection, Explanation, Measured, Tested
 from matrix.metrics import METRICS
-from matrix.report import differs, overview, verdicts, where, words
+from matrix.report import differs, overview, phases, verdicts, where, words
 from matrix.report.names import LONGEST
 from matrix.report.pieces import Answer, Line, Point, Table, point
 from matrix.report.text import without_middle
@@ -50,8 +51,9 @@ def _claim(found: Explanation, summary: Summary, compared: Comparison | None) ->
     size, *interval = ratio_words(gap).split(" ", 1)
     verb = "takes" if metric.is_warm_time else "has"
     claim = f"{found.candidate} {verb} {size} the {metric.title} of {found.baseline}"
+    claim += phases.qualifier(compared) if compared else ""
     figures = overview.both_figures(summary, compared) if compared else ""
-    if compared and figures and metric.of_block:
+    if compared and figures and metric.of_block and not phases.deciding(compared):
         figures += " a frame" if compared.parts else " an inference"
     return "  ".join([claim, *interval]) + (APART + figures if figures else "")
 
@@ -69,22 +71,15 @@ def conclusion(found: Explanation) -> str:
     return named if causes else ""
 
 
-def _without(gap: Measured, removed: Measured | None) -> str:
-    """The gap that is left. The two ratios were measured apart, so their errors add as squares."""
-    if not (removed and removed.ratio and removed.high and gap.ratio and gap.high):
-        return ""
-    ratio = gap.ratio * removed.ratio
-    reach = math.exp(
-        math.hypot(*(math.log(m.high / m.ratio) for m in (gap, removed) if m.high and m.ratio))
-    )
-    return words.span(ratio, ratio / reach, ratio * reach)
-
-
 def _causes(found: Explanation) -> Iterator[str]:
     for cause in found.causes:
         text = ", together with ".join(cause.origins or cause.settings)
-        if found.gap.verdict == "slower" and (left := _without(found.gap, cause.removed)):
-            text += f". Without {'them' if len(cause.settings) > 1 else 'it'}: {left}"
+        if cause.removed and cause.removed.ratio:
+            pronoun, title = (
+                "them" if len(cause.settings) > 1 else "it",
+                METRICS[found.metric].title,
+            )
+            text += f". Without {pronoun}: {ratio_words(cause.removed)} the {title}"
         yield text
     if found.leaves_a_gap:
         left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
@@ -109,6 +104,8 @@ def _listed(tested: Tested, differences: list[Difference]) -> str:
     changes = {item.key: item for item in differences}
 
     def name(leaf: str) -> str:
+        if leaf == PROGRAM_FILES:
+            return "the program's differing files"
         if SETTINGS.has(leaf, Trait.PLACE):
             is_image = SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or leaf == "launcher"
             return "the image" if is_image else leaf
@@ -156,10 +153,17 @@ def _untested(found: Explanation, differences: list[Difference]) -> list[Point]:
 def _chosen_by_the_program(differences: list[Difference]) -> list[str]:
     """A variable often acts through these. Where no cause is named, they are listed as untested."""
     return [
-        f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
+        f"the two sides ran a different {item.key.removeprefix('program.files.')}"
+        if fact_keys.is_a_file_of_the_program(item.key)
+        else f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
         for item in differences
         if fact_keys.is_of_the_program(item.key)
     ][:_SUSPECTS]
+
+
+def _cleared(found: Explanation, compared: Comparison | None) -> list[Point]:
+    differences = compared.differences if compared else []
+    return point("Cleared", [_listed(own, differences) for own in found.cleared])
 
 
 def _points(found: Explanation, compared: Comparison | None) -> list[Point]:
@@ -176,7 +180,7 @@ def _points(found: Explanation, compared: Comparison | None) -> list[Point]:
         ),
         *point("Fix", fixes),
         *point("Security", [cause.warning for cause in found.causes]),
-        *point("Cleared", [_listed(own, differences) for own in found.cleared]),
+        *_cleared(found, compared),
         *point("Open", [_listed(own, differences) for own in found.unresolved]),
         *untested,
     ]
@@ -230,8 +234,13 @@ def answer_of(found: Explanation, summary: Summary, command: str) -> Answer:
         confirmed = "" if found.gap.verdict == "same" else "confirmed "
         sentences.append(f"There is no {confirmed}gap, so no cause is named.")
         sentences += [verdicts.claim(timed, summary.tolerance, False)] if timed else []
+        if timed and timed.largest_gap and found.gap.verdict != "same":
+            sentences.append(
+                f"A gap of more than {math.ceil(timed.largest_gap * 100)}% is ruled out."
+            )
     points = [
-        *(_points(found, compared) if _has_gap(found) else []),
+        *phases.points(timed),
+        *(_points(found, compared) if _has_gap(found) else _cleared(found, compared)),
         *point("Scope", [verdicts.scope(timed)] if timed else []),
         *point("Caution", words.cautions(timed) if timed else []),
     ]

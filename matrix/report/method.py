@@ -16,7 +16,12 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
         ]
     pairings = {comparison.paired for comparison in summary.comparisons}
     lines = [f"Each launch is a fresh, warmed process. Metric: {METRICS[summary.metric].title}."]
-    if True in pairings:
+    if any(comparison.phases for comparison in summary.comparisons):
+        lines = [
+            "Each launch is a fresh process that ran freely, with the same files and nothing "
+            "beside it. The sides alternated their order. Each launch gives one figure."
+        ]
+    elif True in pairings:
         lines.append(
             "Paired environments took turns in short, shuffled blocks, with the others frozen, "
             "so that the machine's drift cancels. Each launch gives one figure."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from matrix.compare.summary import Comparison, Measurement, SampleComparison, Summary
 from matrix.metrics import METRICS
-from matrix.report import words
+from matrix.report import phases, words
 from matrix.report.pieces import Table
 from matrix.spec.launchers import launcher_title
 
@@ -66,6 +66,8 @@ def with_one_figure_each(summary: Summary) -> Summary:
 
 
 def both_figures(summary: Summary, found: Comparison) -> str:
+    if gap := phases.deciding(found):
+        return phases.figures(gap)
     values = {i.environment: i.value for i in summary.measurements if i.workload == found.workload}
     old, new = values.get(found.baseline), values.get(found.candidate)
     return words.change(old, new, METRICS[summary.metric].unit) if old and new else ""
@@ -106,6 +108,7 @@ def rows(summary: Summary, measured: list[Measurement], compared: list[Compariso
         comparison = by_candidate.get(item.environment)
         verdict = baseline if item.environment in baselines else "not compared"
         verdict = words.verdict_words(comparison) if comparison else verdict
+        verdict += phases.qualifier(comparison) if comparison else ""
         figure = words.quantity(item.value, METRICS[summary.metric].unit)
         found.append(Row(item.environment, figure, verdict, comparison))
     return found

@@ -2,7 +2,7 @@
 
 from matrix.compare.summary import Comparison, SampleComparison
 from matrix.metrics import METRICS
-from matrix.report import where, words
+from matrix.report import phases, where, words
 
 
 def _of_one_sample(found: SampleComparison) -> str:
@@ -51,12 +51,16 @@ def claim(found: Comparison, tolerance: float, name_workload: bool, figures: str
         return f"{pair}: it depends on the heap."
     if not words.has_gap(found):
         bounds = [words.span(end) for end in (found.low, found.high) if end]
-        reach = f", at {' to '.join(bounds)} the {metric.title}" if bounds else ""
+        reach = (
+            f", at {' to '.join(bounds)} the {metric.title}{phases.qualifier(found)}"
+            if bounds
+            else ""
+        )
         return f"{pair} is inconclusive{reach}{figures}."
     size = words.brief_verdict(found)
     verb = f"is {size}" if metric.is_warm_time else f"has {size} {metric.title}"
     place = " in total time, from occasional stalls" if found.by_totals else where.clause(found)
-    return f"{name} {verb} than {found.baseline}{figures}{place}."
+    return f"{name} {verb} than {found.baseline}{phases.qualifier(found)}{figures}{place}."
 
 
 def doubts(found: Comparison) -> list[str]:
@@ -76,7 +80,8 @@ def reservations(found: Comparison) -> list[str]:
 
 
 def scope(found: Comparison) -> str | None:
-    return found.scope if passes(found) and not _is_empty(found) else None
+    """A program's scope is always given, since it says which frames were timed."""
+    return found.scope if (passes(found) or found.phase) and not _is_empty(found) else None
 
 
 def finding(found: Comparison, tolerance: float, name_workload: bool = False) -> str:

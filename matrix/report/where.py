@@ -121,6 +121,8 @@ def _outside(found: Comparison) -> str:
 
 
 def lines(found: Comparison) -> list[Line]:
+    if found.phase not in (None, "steady"):
+        return []
     items: Sequence[Carrier] = found.parts or found.layers
     in_ms, on_several = is_offset(items), len(_providers(found.layers)) > 1
 

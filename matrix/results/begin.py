@@ -206,7 +206,7 @@ def resumed_run(folder: Path, spec: Spec, contents: Contents) -> Run:
     run.manifest.tolerance = spec.run.tolerance
     run.manifest.output_tolerance = spec.run.output_tolerance
     for record in run.manifest.environments:
-        record.failures, record.skipped = {}, None
+        record.failures, record.skipped, record.can_resume = {}, None, False
     return run
 
 

@@ -103,12 +103,16 @@ def refusal(run: "Run", losses: list[Loss]) -> MatrixError:
 
 
 def _turns_with_holes(run: "Run") -> set[str]:
-    """All who take turns have the same number of blocks."""
+    """All who take turns have the same number of blocks. A program has all its frames."""
     counts: dict[str, set[int]] = {}
     for workload in run.manifest.workloads:
         for record, control in itertools.product(run.manifest.environments, (False, True)):
             for launch in run.launches.of(workload, record.name, control):
-                counts.setdefault(launch.turn, set()).add(len(launch.blocks))
+                own = counts.setdefault(launch.turn, set())
+                if launch.start.free:
+                    own |= {0, max(1, launch.frames - 1) - len(launch.frame_times_ns)}
+                else:
+                    own.add(len(launch.blocks))
     return {turn for turn, own in counts.items() if len(own) > 1}
 
 

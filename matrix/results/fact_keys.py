@@ -23,9 +23,10 @@ _LIKELY = re.compile(
     r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
     r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
 )
-_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime")
-# Some systems cannot tell these, and older fingerprints lack `vm`.
-_NOT_ALWAYS_KNOWN = ("vm", "cpu.model", "cpu.features")
+_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime|program_source")
+# Some systems cannot tell these, and older fingerprints lack `vm`. A threaded program's first
+# inputs are a matter of chance, and a module that one side never imported was not looked at.
+_NOT_ALWAYS_KNOWN = re.compile(r"vm|cpu\.(model|features)|program\.(.*\.inputs|files\..*)")
 _OF_THE_MACHINE = re.compile(r"kernel|wsl|vm|emulator|huge_pages|(cpu|gpu|jetson|speculation)\..*")
 _WAITS = re.compile(r"cgroup\.cpus|provider(\..*)?")
 _SPREADS = re.compile(
@@ -50,7 +51,7 @@ def differs(key: str, old: str | None, new: str | None) -> bool:
     if old == new or not is_compared(key):
         return False
     if old is None or new is None:
-        return key not in _NOT_ALWAYS_KNOWN
+        return not _NOT_ALWAYS_KNOWN.fullmatch(key)
     if key == "cpu.architecture":
         return processors.architecture(old) != processors.architecture(new)
     return key != "cpu.model" or processors.is_same_processor(old, new) is False
@@ -64,6 +65,10 @@ def is_of_the_machine(key: str) -> bool:
 def is_of_the_program(key: str) -> bool:
     """Whether it is a program's own code, or what that chose."""
     return key.startswith("program.") or key == "hashes.program"
+
+
+def is_a_file_of_the_program(key: str) -> bool:
+    return key.startswith(("program.files.", "hashes.model"))
 
 
 def is_of_the_installation(key: str) -> bool:

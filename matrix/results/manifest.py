@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from matrix.metrics import VERDICT_METRICS
-from matrix.results.samples import Record
+from matrix.results.samples import Phase, Record
 from matrix.spec.values import one_of
 
 FORMAT = 1
@@ -26,6 +26,8 @@ class EnvironmentRecord(Record):
     skipped: str | None = None
     # By workload.
     failures: dict[str, str] = {}
+    # A failure was not its own, so --resume may well measure it.
+    can_resume: bool = False
 
 
 class Manifest(Record):
@@ -48,6 +50,8 @@ class Manifest(Record):
     not_slower: bool = False
     # A step of an investigation that steers its search and concludes nothing.
     screening: bool = False
+    # In a step, the phase of a program that has the gap under investigation.
+    phase: Phase | None = None
     # The number of comparisons that share the error rate.
     comparisons: int = Field(1, ge=1)
     shards: int | None = None

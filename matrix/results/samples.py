@@ -1,12 +1,31 @@
 """Raw measurements, as they are stored."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+
+# The parts of a program's run: up to the end of its first frame, the rest, and both together.
+Phase = Literal["startup", "steady", "whole"]
+
+
+class FreeRun(Record):
+    """A launch of a program that nothing paused. Its blocks are the frames after the start-up."""
+
+    startup_ms: NonNegativeFloat
+    frames: PositiveInt
+    # It ended by itself. Otherwise it was stopped after `window` frames, or at a time limit.
+    ended: bool
+    window: PositiveInt
+    # The first dimension of its first input, and the model that marked its frames.
+    batch: int | None = None
+    lead: str | None = None
 
 
 class Start(Record):
@@ -25,8 +44,10 @@ class Start(Record):
     heap_settled: bool = False
     # Its inferences differ from each other, so all sides run the same ones.
     in_step: bool = False
-    # Of a program: it infers on several threads, and it had too few frames to take turns.
+    # A program infers on several threads.
     overlaps: bool = False
+    free: FreeRun | None = None
+    # In stored runs of a program that was paused between frames: it had too few to take turns.
     one_figure: bool = False
 
 
@@ -156,6 +177,8 @@ class Sample(Record):
     returning: Block | None = None
     # The timed blocks are all there. A launch without this mark gives no evidence.
     complete: bool = False
+    # In place of that: a program's long launch, which sized the others and checks them.
+    pilot: bool = False
     profile: Profile | None = None
     energy: Energy | None = None
     sampling: Sampling | None = None
@@ -172,6 +195,27 @@ class Launch:
     energy: Energy | None = None
     sampling: Sampling | None = None
 
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.start.free and self.start.free.ended)
+
+    @cached_property
+    def frame_times_ns(self) -> list[int]:
+        """Of a launch that has all its blocks."""
+        return [time for block in self.blocks for time in block.lanes[0].times_ns]
+
+    @property
+    def frames(self) -> int:
+        return self.start.free.frames if self.start.free else len(self.frame_times_ns)
+
+    @property
+    def steady_ms(self) -> float:
+        return sum(block.lanes[0].wall_ns for block in self.blocks) / 1e6
+
+    @property
+    def elapsed_ms(self) -> float:
+        return self.steady_ms + (self.start.free.startup_ms if self.start.free else 0)
+
 
 class Launches:
     """Gathers samples into launches."""
@@ -179,6 +223,7 @@ class Launches:
     def __init__(self) -> None:
         self._begun: dict[tuple[str, str, bool, str], Launch] = {}
         self._complete: dict[tuple[str, str, bool], list[Launch]] = {}
+        self._pilots: dict[tuple[str, str], list[Launch]] = {}
 
     def add(self, sample: Sample) -> None:
         series = (sample.workload, sample.environment, sample.control)
@@ -193,6 +238,8 @@ class Launches:
             launch.returning.append(sample.returning)
         if sample.complete and launch.blocks:
             self._complete.setdefault(series, []).append(launch)
+        if sample.pilot and launch.blocks:
+            self._pilots.setdefault(series[:2], []).append(launch)
         if sample.profile:
             launch.profile = sample.profile
         if sample.energy:
@@ -202,3 +249,6 @@ class Launches:
 
     def of(self, workload: str, environment: str, control: bool = False) -> list[Launch]:
         return self._complete.get((workload, environment, control), [])
+
+    def pilots(self, workload: str, environment: str) -> list[Launch]:
+        return self._pilots.get((workload, environment), [])

@@ -44,7 +44,8 @@ class RunSettings(Strict):
     budget: Annotated[
         Duration | None,
         About(
-            "The time for measuring, not a limit on wall time.",
+            "The time for measuring. It leaves out builds and a model's loading, but not a "
+            "program's start-up.",
             default="30 s for each environment and workload",
         ),
     ] = None

@@ -601,6 +601,11 @@ class Settings(Strict):
         return [model for model in (self.model, *self.streams, *self.replicas) if model]
 
     @property
+    def own_work(self) -> Program | Command | None:
+        """The program or the command, either of which runs in a sandbox."""
+        return self.program or self.command
+
+    @property
     def runs_own_code(self) -> bool:
         """The user's code may then import anything that is installed."""
         has_function = any(split_function(model)[1] for model in self.models)

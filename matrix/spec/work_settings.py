@@ -38,6 +38,10 @@ def _one_group(pattern: str) -> str:
     return pattern
 
 
+AllowWrites = Annotated[bool, About("`true` lets it change your real files, in every launch.")]
+AllowNetwork = Annotated[bool, About("`true` lets it reach the network, in every launch.")]
+
+
 class Command(WithParts):
     head = "run"
     run: Annotated[str | tuple[str, ...], About("A shell line, or a list of words.")]
@@ -58,6 +62,8 @@ class Command(WithParts):
     unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps"), About("The unit of that time.")] = (
         "ms"
     )
+    allow_writes: AllowWrites = False
+    allow_network: AllowNetwork = False
 
     @model_validator(mode="after")
     def _runs_something(self) -> Self:
@@ -128,6 +134,15 @@ class Program(WithParts):
     folder: Annotated[
         ExistingPath, About("Its working folder.", files="sources", default="The spec's")
     ] = Field(default=".", validate_default=True)
+    use_folder: Annotated[
+        bool, About("`true` runs the files of that folder even in an image that has its own.")
+    ] = False
+    stdin: Annotated[
+        ExistingPath | None,
+        About("A file that every launch gets as its standard input.", files="inputs"),
+    ] = None
+    allow_writes: AllowWrites = False
+    allow_network: AllowNetwork = False
 
     @property
     def line(self) -> CommandLine:

@@ -105,6 +105,7 @@ class WorkMaker:
             *(settings.command.files if settings.command else ()),
             *filter(os.path.isfile, settings.custom_ops),
             *(filter(os.path.isfile, [script_of(settings.program)]) if settings.program else ()),
+            *filter(None, [settings.program.stdin] if settings.program else ()),
         ]
         for path in set(paths) - self._scripts.keys():
             try:

@@ -5,19 +5,27 @@ from __future__ import annotations
 import bisect
 import json
 import os
+import re
 from typing import Any
 
 from ..channel import Json, Refusal
 from ..protocol import COPY
 from .base import LayerTime, copy_time
 
+# Some releases, such as 1.22, write a node's name without escaping its quotes and backslashes.
+_NAME = re.compile(r'(?s)(?<="name" :)"(.*?)"(?=,"args" :)')
+
 
 def events_of(session: Any) -> list[Json]:
     """Ends a Python session's profile."""
     path = session.end_profiling()
-    with open(path, encoding="utf-8") as file:
-        events: list[Json] = json.load(file)
+    with open(path, encoding="utf-8", errors="replace") as file:
+        text = file.read()
     os.remove(path)
+    try:
+        events: list[Json] = json.loads(text)
+    except ValueError:
+        events = json.loads(_NAME.sub(lambda found: json.dumps(found[1]), text))
     return events
 
 

@@ -70,6 +70,7 @@ def describe(used: list[Model], in_any_order: bool) -> Described:
         shapes = list(dict.fromkeys(filter(None, map(_shapes, model.calls))))
         if shapes:
             inputs.append(within(model, shapes[0]))
+        # Threads meet their inputs in any order, so the first few differ between launches.
         if shapes and not in_any_order:
             own["inputs"] = "; ".join(shapes)
         facts.update({f"program.{model.name}.{key}": value for key, value in own.items()})

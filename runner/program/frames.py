@@ -1,135 +1,153 @@
-"""A program's frames, on a clock that stands still while the program is held.
+"""Records the frames of a program that runs freely, until it ends or its window closes.
 
-The program's threads call `opening`, `enter`, `leave` and `end`. The worker's thread calls `allow`.
+The program's threads call `enter`, `leave` and `end`. The worker's thread calls the rest.
 """
 
 from __future__ import annotations
 
 import contextlib
+import mmap
 import threading
-import time
 from collections import Counter
 from typing import Callable, Iterator, NamedTuple
 
-from ..heap import page_faults
+from .. import counters
+from ..protocol import Window
 from ..timing import clock
 
 # After so many calls of other models, the one that marks the frames is taken to be done.
 _MOST_CALLS_A_FRAME = 100
+_MOST_FRAMES = 2**21
+# The first frame belongs to the start-up, so a rate needs a second one.
+LEAST_FRAMES = 2
 _WATCH_SECONDS = 1
+# Counters are read between frames this often, or less often if that would cost over 0.2%.
+_BLOCK_NS, _BLOCK_PER_READING = 50_000_000, 500
 
 
 class Reading(NamedTuple):
-    """Totals since the program began."""
+    """Totals since the program began, taken after a number of whole frames."""
 
+    frames: int
     ns: int
-    cpu_ns: int
-    page_faults: int
     in_models_ns: dict[str, int]
     calls: dict[str, int]
-
-
-def _counters() -> tuple[int, int, int]:
-    return clock(), time.process_time_ns(), page_faults() or 0
+    counters: counters.Reading
 
 
 class Frames:
-    def __init__(self, lead: str | None) -> None:
-        """`lead` is the model that marks the frames, where an earlier launch has found it."""
-        self.lead = lead
-        # The number of frames that have begun, and a reading from the start of the last few.
+    def __init__(self, meter: counters.Meter, on_close: Callable[[], None]) -> None:
         self.begun = 0
-        self.starts: list[Reading] = []
-        # Around all inferences, for a program with too few frames.
-        self.first_call: Reading | None = None
-        self.last_return: Reading | None = None
+        # The model that marked the first frame.
+        self.first_lead: str | None = None
         self.threads: set[int] = set()
         self.has_ended = False
+        # The window has closed, or the program has ended. Nothing more is recorded.
+        self.is_closed = False
+        self.readings: list[Reading] = []
+        # The start of each frame. It lies outside the heap, whose state is the program's own.
+        self.starts = memoryview(mmap.mmap(-1, 8 * (_MOST_FRAMES + 1))).cast("q")
+        self._meter = meter
+        self._on_close = on_close
+        self._window: Window
+        self._lead: str | None = None
         self._changed = threading.Condition()
-        self._hold_at: int | None = None
-        self._is_allowed = True
-        self._held_since: tuple[int, int, int] | None = None
-        self._held = (0, 0, 0)
+        self._is_held = False
+        self._zero_ns = 0
+        self._untimed_since: int | None = None
+        self._next_reading_ns = 0
         self._running: list[str] = []
         self._accounted_ns = 0
         self._in_models_ns: dict[str, int] = {}
         self._calls: dict[str, int] = {}
         self._since_lead: list[str] = []
 
+    def begin(self, window: Window) -> None:
+        self._window, self._zero_ns = window, clock()
+
+    def _now(self) -> int:
+        return (self._untimed_since or clock()) - self._zero_ns
+
     def _account(self) -> None:
         """Models that run at once share the time, so that the parts add up to the frame."""
-        now = (self._held_since[0] if self._held_since else clock()) - self._held[0]
+        now = self._now()
         for model in self._running:
             self._in_models_ns[model] += (now - self._accounted_ns) // len(self._running)
         self._accounted_ns = now
 
-    def _read(self) -> Reading:
-        _, cpu_ns, faults = self._held_since or _counters()
-        return Reading(
-            self._accounted_ns,
-            cpu_ns - self._held[1],
-            faults - self._held[2],
-            dict(self._in_models_ns),
-            dict(self._calls),
-        )
-
-    def _await_others(self) -> None:
-        while self._held_since:
-            self._changed.wait()
+    def _read(self) -> None:
+        began = clock()
+        totals = dict(self._in_models_ns), dict(self._calls), self._meter.read()
+        self.readings.append(Reading(self.begun, self._accounted_ns, *totals))
+        interval = max(_BLOCK_NS, _BLOCK_PER_READING * (clock() - began))
+        self._next_reading_ns = self._accounted_ns + interval
 
     @contextlib.contextmanager
     def untimed(self) -> Iterator[None]:
+        """For our own work on the program's thread, such as hashing a model."""
         with self._changed:
-            self._await_others()
-            self._held_since = since = _counters()
+            self._untimed_since = since = clock()
             try:
                 yield
             finally:
-                ns, cpu_ns, faults = (
-                    held + now - then for held, now, then in zip(self._held, _counters(), since)
-                )
-                self._held, self._held_since = (ns, cpu_ns, faults), None
-                self._changed.notify_all()
+                self._zero_ns += clock() - since
+                self._untimed_since = None
 
-    def _hold(self) -> None:
-        with self.untimed():
-            self._is_allowed = False
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: self._is_allowed)
-
-    def opening(self) -> None:
-        """A model is about to be opened."""
-        with self._changed:
-            self._await_others()
-            if self._hold_at is None:
-                self._hold()
+    def prefer(self, opened: Callable[[str], bool]) -> None:
+        """Threads race for the first call, so every launch takes the model that the first did."""
+        lead = self._window["lead"]
+        if self._lead is None and lead and opened(lead):
+            self._lead = lead
 
     def _marks_a_frame(self, model: str) -> bool:
-        if self.lead is None:
-            self.lead = model
-        elif self.begun and len(self._since_lead) >= _MOST_CALLS_A_FRAME:
+        if self._lead is None:
+            self._lead = model
+        elif len(self._since_lead) >= _MOST_CALLS_A_FRAME:
             repeated = (name for name, count in Counter(self._since_lead).items() if count > 1)
-            self.lead = next(repeated, model)
+            self._lead = next(repeated, model)
             self._since_lead.clear()
-        if model == self.lead:
+        if model == self._lead:
             self._since_lead.clear()
         else:
             self._since_lead.append(model)
-        return model == self.lead
+        return model == self._lead
+
+    def _is_full(self) -> bool:
+        """A frame that would probably end past the time limit is not begun."""
+        if self.begun >= min(self._window["frames"], _MOST_FRAMES):
+            return True
+        if self.begun < LEAST_FRAMES:
+            return False
+        now = self._accounted_ns
+        mean_ns = (now - self.starts[1]) / (self.begun - 1)
+        return now + mean_ns > self._window["seconds"] * 1e9
+
+    def _close(self) -> None:
+        if not self.is_closed:
+            self._account()
+            self.starts[self.begun] = self._accounted_ns
+            self._read()
+            self.is_closed = self._is_held = True
+            self._on_close()
+            self._changed.notify_all()
+
+    def _begin_frame(self, model: str) -> None:
+        if self._is_full():
+            self._close()
+            return
+        self.first_lead = self.first_lead or model
+        self.starts[self.begun] = self._accounted_ns
+        if self.begun < LEAST_FRAMES or self._accounted_ns >= self._next_reading_ns:
+            self._read()
+        self.begun += 1
 
     def enter(self, model: str) -> None:
         with self._changed:
-            self._await_others()
             self._account()
-            if self.first_call is None:
-                self.first_call = self._read()
-            if self._marks_a_frame(model):
-                self.starts.append(self._read())
-                self.begun += 1
-                if self.begun > (self._hold_at or 0):
-                    self._hold()
-            if self.begun <= 3:
-                self.threads.add(threading.get_ident())
+            if not self.is_closed and self._marks_a_frame(model):
+                self._begin_frame(model)
+            self._changed.wait_for(lambda: not self._is_held)
+            self.threads.add(threading.get_ident())
             self._running.append(model)
             self._in_models_ns.setdefault(model, 0)
             self._calls[model] = self._calls.get(model, 0) + 1
@@ -138,33 +156,25 @@ class Frames:
         with self._changed:
             self._account()
             self._running.remove(model)
-            if self.begun <= 3 or not self.last_return:
-                self.last_return = self._read()
 
     def end(self) -> None:
         with self._changed:
-            self.has_ended = True
-            self._changed.notify_all()
+            self.has_ended = not self.is_closed
+            self._close()
 
-    def hold_at_first(self, inference: bool) -> None:
-        """Before the program starts: it is held at its first model, or at its first inference."""
-        self._hold_at = 0 if inference else None
-
-    def await_hold(self, watch: Callable[[], None] | None = None) -> None:
-        """Until the program is held or has ended. `watch` is called every second meanwhile."""
+    def await_close(self, watch: Callable[[], None]) -> None:
+        """Calls `watch` every second. A frame that runs far past the time limit is cut short."""
         with self._changed:
-            while not self._changed.wait_for(
-                lambda: self.has_ended or not self._is_allowed, _WATCH_SECONDS if watch else None
-            ):
-                assert watch
+            while not self._changed.wait_for(lambda: self.is_closed, _WATCH_SECONDS):
                 watch()
+                is_late = self._now() > (self._window["seconds"] + _WATCH_SECONDS) * 1e9
+                if is_late and self.begun > LEAST_FRAMES:
+                    self._close()
 
-    def allow(self, frames: int, watch: Callable[[], None] | None = None) -> list[Reading]:
-        """Lets it run so many frames. Gives the readings around them: fewer if it ends."""
+    def run_on(self, seconds: float) -> None:
+        """Lets a program whose window has closed run on for a while. Nothing is recorded."""
         with self._changed:
-            del self.starts[:-1]
-            self._hold_at = (self._hold_at or 0) + frames
-            self._is_allowed = True
+            self._is_held = False
             self._changed.notify_all()
-            self.await_hold(watch)
-            return list(self.starts)
+            self._changed.wait_for(lambda: self.has_ended, seconds)
+            self._is_held = True

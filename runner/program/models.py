@@ -71,6 +71,9 @@ class Models:
         self.opening_ns = 0
         # Some inference returns before it has finished.
         self.is_asynchronous = False
+        self.keeps_calls = False
+        # The first dimension of the first input. Two sides may batch their work differently.
+        self.batch: int | None = None
         self.own_thread: int | None = None
         self._by_path: dict[str, Model] = {}
         self._kept_bytes = 0
@@ -85,7 +88,9 @@ class Models:
 
     @property
     def is_keeping(self) -> bool:
-        return self.frames.begun <= KEPT_FRAMES and self._kept_bytes < _KEPT_BYTES
+        # The first frame's inputs are always read, for the batch size.
+        frames = KEPT_FRAMES if self.keeps_calls else int(self.batch is None)
+        return self.frames.begun <= frames and self._kept_bytes < _KEPT_BYTES
 
     def _name(self, source: Any, otherwise: str) -> str:
         name = otherwise
@@ -116,12 +121,12 @@ class Models:
             return found
 
     def open(self, action: Callable[[], Result]) -> Result:
-        self.frames.opening()
         began = clock()
         try:
             return action()
         finally:
-            self.opening_ns += clock() - began
+            # A model that is opened again for each frame is part of the frames.
+            self.opening_ns += (clock() - began) * (self.frames.begun <= 1)
 
     def copied(self, tensors: dict[Any, Any]) -> Feed:
         """Only arrays are kept, and None stands for anything else."""
@@ -149,14 +154,18 @@ class Models:
     ) -> Result:
         """One inference. `inputs` gives copies."""
         frames, kept = self.frames, None
+        if not frames.begun:
+            frames.prefer(self.by_name.__contains__)
         frames.enter(model.name)
         try:
             if self.is_keeping and sum(c.frame == frames.begun for c in model.calls) < _KEPT_CALLS:
                 kept = Call(frames.begun, inputs())
+                sizes = (len(a) for a in kept.inputs.values() if a is not None and a.ndim)
+                self.batch = next(sizes, 0) if self.batch is None else self.batch
             result = action()
         finally:
             frames.leave(model.name)
-        if kept:
+        if kept and self.keeps_calls:
             kept.outputs = self.copied(outputs(result))
             model.calls.append(kept)
         return result

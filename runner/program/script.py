@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import errno
+import ctypes
 import os
 import runpy
-import shutil
 import sys
 import threading
 import traceback
@@ -14,39 +14,24 @@ from pathlib import Path
 from typing import Callable
 
 from ..protocol import ProgramJob
+from ..sandbox import Sandbox
 
-_COPY = "program"
-_LARGEST_COPIED = 2**23
 _LONGEST = 300
 
 
-def _copy_or_link(source: str, target: str) -> None:
-    """Scratch space may be memory. A large file is a model, which the program will not write."""
-    if os.path.getsize(source) > _LARGEST_COPIED:
-        os.symlink(source, target)
-    else:
-        shutil.copy(source, target)
+def flush_output() -> None:
+    """The program is killed when its window closes, with whatever its buffers still hold."""
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__):
+        with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
+            stream.flush()  # type: ignore[union-attr]
+    if sys.platform != "win32":
+        libc = ctypes.CDLL(None)
+        with contextlib.suppress(ValueError):
+            # Only this stream: another thread may hold the lock of an input.
+            libc.fflush(ctypes.c_void_p.in_dll(libc, "stdout"))
 
 
-def enter_folder(program: ProgramJob) -> str | None:
-    """Changes to where the program runs. Gives a sentence for the report, if that needs one."""
-    note = None
-    if program["tries_image"]:
-        # The supervisor is where the container and its entrypoint have put it.
-        own = os.readlink(f"/proc/{os.getppid()}/cwd")
-        lacking = [name for name in program["needs"] if not os.path.exists(Path(own, name))]
-        if not (lacking and program["folder"]):
-            os.chdir(own)
-            return None
-        note = f"Its {own} has no {lacking[0]}, so the program ran in a copy of your folder."
-    assert program["folder"]
-    if program["is_sent"] and not os.path.isdir(_COPY):
-        shutil.copytree(program["folder"], _COPY, copy_function=_copy_or_link)
-    os.chdir(_COPY if program["is_sent"] else program["folder"])
-    return note
-
-
-def _crash(error: BaseException) -> str:
+def _crash(error: BaseException, sandbox: Sandbox) -> str:
     lines = [
         line
         for line in traceback.extract_tb(error.__traceback__)
@@ -54,27 +39,32 @@ def _crash(error: BaseException) -> str:
     ]
     place = f" at {Path(lines[-1].filename).name}:{lines[-1].lineno}" if lines else ""
     said = " ".join(str(error).strip().rpartition("\n")[2].split())[:_LONGEST].rstrip(".")
-    advice = "Make it run by itself in this environment; the log has its output."
+    advice = f"Make it run by itself in this environment; the log has its output.{sandbox.reminder}"
     if isinstance(error, ImportError):
         advice = "Install that in this environment, or list it under `packages`."
-    elif isinstance(error, OSError) and error.errno == errno.EROFS:
-        advice = "Mounts are read-only. Have it write elsewhere, or make that mount `tmpfs`."
     elif isinstance(error, EOFError):
-        advice = "It gets no standard input."
+        advice = "Pipe its input into `matrix why`, or name a file under `program.stdin`."
+    elif blocked := sandbox.blocked(error):
+        advice = blocked
     elif isinstance(error, FileNotFoundError):
         advice = f"It runs in {os.getcwd()}. Check the path, and `program.folder` or `mounts`."
     return f"the program crashed{place}: {type(error).__name__}: {said}. {advice}"
 
 
-def _exit_fault(code: object) -> str | None:
+def _exit_fault(code: object, sandbox: Sandbox) -> str | None:
     if not code:
         return None
     how = f"with code {code}" if isinstance(code, int) else f"saying '{str(code)[:_LONGEST]}'"
-    return f"the program exited {how}. Check its arguments; the log has its output."
+    return (
+        f"the program exited {how}. Check its arguments; the log has its output.{sandbox.reminder}"
+    )
 
 
 def _run(program: ProgramJob) -> None:
     target = program["target"]
+    if program["stdin"]:
+        with open(program["stdin"], "rb") as file:
+            os.dup2(file.fileno(), 0)
     sys.argv = [target, *program["arguments"]]
     # In place of the runner's own folder.
     sys.path[0] = os.getcwd() if program["is_module"] else os.path.dirname(os.path.realpath(target))
@@ -84,29 +74,35 @@ def _run(program: ProgramJob) -> None:
         runpy.run_path(target, run_name="__main__")
 
 
-def run_as_main(program: ProgramJob, on_end: Callable[[str | None], None]) -> None:
+def run_as_main(
+    program: ProgramJob,
+    sandbox: Sandbox,
+    set_up: Callable[[], None],
+    on_end: Callable[[str | None], None],
+) -> None:
     """Never returns. `on_end` is told of any fault."""
     leave, pid = os._exit, os.getpid()
 
     def end(fault: str | None) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
+        flush_output()
         if os.getpid() != pid:
             leave(bool(fault))
         on_end(fault)
         threading.Event().wait()
 
-    os._exit = lambda code: end(_exit_fault(code)) if os.getpid() == pid else leave(code)  # type: ignore[assignment,return-value]
+    os._exit = lambda code: end(_exit_fault(code, sandbox)) if os.getpid() == pid else leave(code)  # type: ignore[assignment,return-value]
     sys.stdout = sys.__stdout__
     fault = None
     try:
+        set_up()
         _run(program)
     except SystemExit as error:
-        fault = _exit_fault(error.code)
+        fault = _exit_fault(error.code, sandbox)
     except BaseException as error:
         traceback.print_exc()
-        fault = _crash(error)
+        fault = _crash(error, sandbox)
     if not fault:
-        # As Python does at exit: it waits for the program's threads, and ends idle pools.
+        # As Python does at exit: it waits for the program's threads, and runs its exit handlers.
         threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
     end(fault)

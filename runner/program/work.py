@@ -7,13 +7,14 @@ import os
 import threading
 from typing import TYPE_CHECKING, Callable
 
-from .. import system
+from .. import counters
 from ..channel import Refusal
 from ..own_code import load_file
-from ..protocol import BlockSize, BlockTimes, Described, Job, Loaded, Profile
+from ..protocol import BlockTimes, Described, FreeRun, Job, Profile, Window
+from ..sandbox import Sandbox
 from . import idleness, script, taps
-from .frames import Frames, Reading
-from .models import KEPT_FRAMES, Model, Models
+from .frames import LEAST_FRAMES, Frames, Reading
+from .models import Model, Models
 
 if TYPE_CHECKING:
     from .layers import ProgramLayers
@@ -24,18 +25,20 @@ def _gained(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
 
 
 class ProgramWork:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, sandbox: Sandbox, meter: counters.Meter, python_ms: float) -> None:
+        """`python_ms` is the time that the interpreter took to start."""
         assert job["program"]
         self._job, self._program = job, job["program"]
-        self._frames = Frames(self._program["lead"])
+        self._sandbox = sandbox
+        self._meter = meter
+        self._python_ms = python_ms
+        self._frames = Frames(meter, script.flush_output)
         self._models = Models(self._frames)
         self._fault: str | None = None
-        # Around all that has been timed.
-        self._timed: list[Reading] = []
-        self._count = 0
-        self._note = script.enter_folder(self._program)
-        if job["setup"]:
-            load_file("setup", job["setup"])
+        self._may_start = threading.Event()
+        assert sandbox.folder
+        os.chdir(sandbox.folder)
+        sandbox.seal()
 
     def run(self, serve: Callable[[], None]) -> None:
         """Never returns. `serve` answers the requests meanwhile."""
@@ -48,105 +51,85 @@ class ProgramWork:
             finally:
                 leave(0)
 
+        def set_up() -> None:
+            if self._job["setup"]:
+                load_file("setup", self._job["setup"])
+            taps.install(self._models)
+
         def on_end(fault: str | None) -> None:
             self._fault = fault
             self._frames.end()
 
-        taps.install(self._models)
-        self._frames.hold_at_first(inference=self._program["loads_early"])
         # The threading module does not list this one, so a program cannot wait for it.
         _thread.start_new_thread(beside, ())
-        script.run_as_main(self._program, on_end)
+        self._may_start.wait()
+        script.run_as_main(self._program, self._sandbox, set_up, on_end)
 
-    def _watch(self) -> idleness.Watch:
-        return idleness.Watch(self._models, self._program["patience"])
-
-    def _require_health(self) -> None:
-        if self._fault:
-            raise Refusal(self._fault)
-        if self._frames.has_ended and not self._frames.last_return:
-            raise idleness.without_inference(self._models)
-
-    def await_start(self) -> None:
-        """This much goes on beside the other environments' programs."""
-        self._frames.await_hold(self._watch())
-        self._require_health()
-
-    def _whole(self) -> list[Reading]:
-        assert self._frames.first_call and self._frames.last_return
-        return [self._frames.first_call, self._frames.last_return]
+    @property
+    def _steady(self) -> list[Reading]:
+        """The readings after the start-up. That includes the first frame, if there are more."""
+        return self._frames.readings[self._frames.begun >= LEAST_FRAMES :]
 
     def _used(self) -> list[Model]:
         """In the order of their first calls."""
-        names = {**self._whole()[1].calls, **(self._timed[-1].calls if self._timed else {})}
-        return [self._models.by_name[name] for name in names]
+        return [self._models.by_name[name] for name in self._frames.readings[-1].calls]
 
     @property
     def _overlaps(self) -> bool:
         return len(self._frames.threads) > 1 or self._models.is_asynchronous
 
-    def load(self) -> Loaded:
-        starts = self._frames.allow(KEPT_FRAMES, self._watch())
-        self._require_health()
-        is_whole = len(starts) <= KEPT_FRAMES
-        readings = self._whole() if is_whole else starts
-        times = [(end.ns - start.ns) / 1e6 for start, end in zip(readings, readings[1:])]
-        loaded: Loaded = {
-            "first_pass_ms": times[:1],
-            "cycle_ms": times[-1],
-            "peak": system.resident_bytes()[1],
-            "in_step": True,
-            "overlaps": self._overlaps,
-            "one_figure": is_whole,
-            "lead": self._frames.lead,
-            "digests": {name: model.digest for name, model in self._models.by_name.items()},
-        }
-        if not self._program["loads_early"]:
-            loaded["load_ms"] = self._models.opening_ns / 1e6
-        return loaded
-
-    def block(self, size: BlockSize, stream: int | None) -> BlockTimes:
-        assert size["counts"]
-        uncounted, counted = size["counts"]
-        starts = self._frames.allow(uncounted + counted)
-        self._require_health()
-        if self._frames.has_ended and not self._timed:
-            # A short program has too few frames to spare any.
-            starts, uncounted = starts if len(starts) > 1 else self._whole(), 0
-        starts = starts[uncounted:]
-        block: BlockTimes = {"lanes": [], "cpu_ns": None, "ended": self._frames.has_ended}
-        if len(starts) < 2:
-            return block
-        first, last = starts[0], starts[-1]
-        times = [end.ns - start.ns for start, end in zip(starts, starts[1:])]
-        self._timed = [(self._timed or starts)[0], last]
-        self._count += len(times) + uncounted * (self._timed[0] is not first)
-        block["resident"], block["peak"] = system.resident_bytes()
-        return {
-            **block,
-            "lanes": [{"times_ns": times, "wall_ns": max(1, sum(times)), "settled": uncounted}],
-            "cpu_ns": last.cpu_ns - first.cpu_ns,
-            "page_faults": last.page_faults - first.page_faults,
+    def _block(self, first: Reading, last: Reading) -> BlockTimes:
+        starts = self._frames.starts[first.frames : last.frames + 1]
+        times = [end - start for start, end in zip(starts, starts[1:])]
+        block: BlockTimes = {
+            "lanes": [{"times_ns": times, "wall_ns": max(1, sum(times))}],
+            "cpu_ns": None,
             "models_ns": _gained(first.in_models_ns, last.in_models_ns),
             "model_calls": _gained(first.calls, last.calls),
-            "reached": self._frames.begun,
+        }
+        self._meter.fill(block, first.counters, last.counters)
+        return block
+
+    def run_freely(self, window: Window) -> FreeRun:
+        frames, models = self._frames, self._models
+        models.keeps_calls = window["keeps_calls"]
+        frames.begin(window)
+        self._may_start.set()
+        frames.await_close(idleness.Watch(models, window["patience"], self._sandbox.reminder))
+        if self._fault:
+            raise Refusal(self._fault)
+        if not frames.begun:
+            raise idleness.without_inference(models, self._sandbox.reminder)
+        steady = self._steady
+        blocks = [self._block(*pair) for pair in zip(steady, steady[1:])]
+        if not frames.has_ended:
+            self._meter.add_rest(blocks[-1])
+        return {
+            "startup_ms": self._python_ms + steady[0].ns / 1e6,
+            "load_ms": models.opening_ns / 1e6,
+            "first_ms": (frames.starts[1] - frames.starts[0]) / 1e6,
+            "frames": frames.begun,
+            "ended": frames.has_ended,
+            "overlaps": self._overlaps,
+            "batch": models.batch,
+            "lead": frames.first_lead,
+            "digests": {name: model.digest for name, model in models.by_name.items()},
+            "blocks": blocks,
+            "pid": os.getpid(),
         }
 
-    def exercise(self, size: BlockSize) -> None:
-        """Frames that count for nothing."""
-        self._frames.allow(sum(size["counts"] or ()))
+    def exercise(self, seconds: float) -> None:
+        self._frames.run_on(seconds)
 
     def describe(self) -> Described:
         from .. import fingerprint
-        from . import description
+        from . import description, own_files
 
         versions, loaded = fingerprint.packages()
         described = description.describe(self._used(), self._overlaps)
-        described["facts"].update({**versions, **fingerprint.process()})
-        target = self._program["target"]
-        if os.path.isfile(target):
-            described["facts"]["hashes.program"] = fingerprint.file_hash(target)[:12]
-        notes = [self._note] if self._note else []
+        assert self._sandbox.folder
+        files, notes = own_files.describe(self._program, self._sandbox.folder)
+        described["facts"].update({**versions, **fingerprint.process(), **files})
         if self._models.is_asynchronous:
             notes.append("It infers asynchronously, so a model's time may show between models.")
         return {**described, "loaded": loaded, "notes": notes}
@@ -154,9 +137,8 @@ class ProgramWork:
     def start_profiling(self) -> bool:
         from .layers import ProgramLayers
 
-        # A worker that was started only for its layers has no timed frame.
-        first, last = self._timed or self._whole()
-        count = self._count or min(self._frames.begun, KEPT_FRAMES)
+        first, last = self._steady[0], self._steady[-1]
+        count = last.frames - first.frames
         calls = _gained(first.calls, last.calls)
         ns = _gained(first.in_models_ns, last.in_models_ns)
         ns[""] = last.ns - first.ns - sum(ns.values())

@@ -14,6 +14,9 @@ def _gap(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -
     has_counters = all(any(launch.blocks[0].counters for launch in side) for side in sides)
     if not (found.verdict in ("slower", "faster") and found.ratio and metric.of_block):
         return None
+    # The counters cover a program's frames, and say nothing about its start-up.
+    if found.phase not in (None, "steady"):
+        return None
     fast, slow = sides if is_slower else sides[::-1]
     gap = Gap(
         fast,

@@ -15,6 +15,7 @@ from matrix.errors import EnvironmentFailure, NoGpu
 from matrix.launch.archive import runner_archive
 from matrix.launch.connection import Connection, Target
 from matrix.launch.launchers import volumes
+from matrix.launch.launchers.mounts import Mounts
 from matrix.launch.launchers.passthrough import (
     Passthrough,
     passthrough,
@@ -30,7 +31,6 @@ from matrix.machine.lookup import machine_of
 from matrix.progress import Progress
 from matrix.protocol import MARKER
 from matrix.provision.plan import Planned
-from matrix.spec.container_settings import TMPFS, VOLUME
 from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
@@ -84,30 +84,19 @@ def process(settings: Settings) -> dict[str, str | None]:
     return {"user": settings.user, "working_dir": settings.workdir}
 
 
-def own_mounts(daemon: Daemon, settings: Settings) -> dict[str, Any]:
-    """By folder. None is a tmpfs, as is a volume that does not exist: Docker would create it."""
-    mounts: dict[str, Any] = dict.fromkeys(settings.mounts)
-    for folder, source in settings.mounts.items():
-        if not source.startswith((TMPFS, VOLUME)):
-            mounts[folder] = docker.types.Mount(folder, source, "bind", read_only=True)
-        elif source != TMPFS:
-            with contextlib.suppress(docker.errors.NotFound):
-                name = daemon.api.inspect_volume(source.removeprefix(VOLUME))["Name"]
-                mounts[folder] = docker.types.Mount(folder, name, read_only=True, no_copy=True)
-    return mounts
-
-
-def _host_config(daemon: Daemon, settings: Settings, mounts: list[Any], gpus: Passthrough) -> Any:
-    own, limited = own_mounts(daemon, settings), limits(settings)
+def _host_config(
+    daemon: Daemon, settings: Settings, files: list[Any], own: Mounts, gpus: Passthrough
+) -> Any:
+    limited = limits(settings)
     # The snap's AppArmor profile lets no container start that has this option.
     if not daemon.is_snap:
         limited["security_opt"].insert(0, "no-new-privileges")
-    empty = [_SCRATCH, *(folder for folder, mount in own.items() if not mount)]
+    has_network = settings.own_work and settings.own_work.allow_network
     return daemon.api.create_host_config(
         auto_remove=True,
-        network_mode="none",
-        mounts=[*mounts, *filter(None, own.values())],
-        tmpfs=dict.fromkeys(empty, "rw,exec,mode=1777"),
+        network_mode=None if has_network else "none",
+        mounts=[*files, *own.mounts],
+        tmpfs=dict.fromkeys([_SCRATCH, *own.in_memory], "rw,exec,mode=1777"),
         log_config=docker.types.LogConfig(type="none"),
         device_requests=gpus.requests,
         runtime=gpus.runtime,
@@ -137,10 +126,14 @@ def _sweep(daemon: Daemon) -> None:
     with daemon_errors("list containers"):
         for container in daemon.api.containers(all=True, filters=sharing_our_lock()):
             _remove(daemon, container["Id"])
+        for volume in daemon.api.volumes(sharing_our_lock())["Volumes"] or []:
+            with contextlib.suppress(docker.errors.APIError):
+                daemon.api.remove_volume(volume["Name"])
 
 
 class Container:
     program_folder: str | None = None
+    was_cut_off = False
 
     def __init__(self, target: Target) -> None:
         self._settings = target.environment.settings
@@ -150,17 +143,32 @@ class Container:
         self._has_entrypoint = bool(target.provisioned.entrypoint)
         self._began = time.monotonic()
         self._streams: Attachment | None = None
-        with daemon_errors("create the container"):
-            self._foreign = foreign_platform(self._daemon, str(target.provisioned.image))
-            created = self._create(target)
-        self._id = created["Id"]
+        self._id = ""
+        self._mounts: Mounts | None = None
         try:
-            self._start(created.get("Warnings") or [])
+            with daemon_errors("create the container"):
+                self._foreign = foreign_platform(self._daemon, str(target.provisioned.image))
+                warnings = self._create_with_mounts(target, overlays=True)
+            self._start(warnings)
         except BaseException:
             self.close()
             raise
 
-    def _create(self, target: Target) -> Any:
+    def _create_with_mounts(self, target: Target, overlays: bool) -> list[str]:
+        """Returns the daemon's warnings. Only trying shows whether it can mount an overlay."""
+        self._mounts = Mounts(self._daemon, self._settings, overlays)
+        try:
+            created = self._create(target, self._mounts)
+            self._id = created["Id"]
+            self._mounts.fill(self._id)
+        except docker.errors.APIError:
+            if not self._mounts.overlaid:
+                raise
+            self.close()
+            return self._create_with_mounts(target, overlays=False)
+        return list(created.get("Warnings") or [])
+
+    def _create(self, target: Target, own_mounts: Mounts) -> Any:
         built, runner = target.provisioned, runner_archive()
         assert built.image
         mounts = volumes.mounts_for(self._daemon, [runner, *target.work.file_sets], built.image)
@@ -180,7 +188,7 @@ class Container:
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
             labels=run_labels(self._daemon),
-            host_config=_host_config(self._daemon, self._settings, mounts, gpus),
+            host_config=_host_config(self._daemon, self._settings, mounts, own_mounts, gpus),
             use_config_proxy=False,
             **process(self._settings),
         )
@@ -246,6 +254,7 @@ class Container:
                 found = self._daemon.api.events(since, now + 2, {"container": self._id}, True)
                 events = {event.get("Action"): event["Actor"]["Attributes"] for event in found}
         except EnvironmentFailure:
+            self.was_cut_off = True
             return "the Docker daemon stopped answering."
         if "oom" in events:
             return "the container was killed for running out of memory. Raise `memory`."
@@ -256,7 +265,10 @@ class Container:
         return f"the container {ending}."
 
     def close(self) -> None:
-        _remove(self._daemon, self._id)
+        if self._id:
+            _remove(self._daemon, self._id)
+        if self._mounts:
+            self._mounts.discard()
         if self._streams:
             self._streams.close()
 

@@ -18,6 +18,8 @@ _LEAVING_SECONDS = 5
 
 
 class Process:
+    was_cut_off = False
+
     def __init__(self, target: Target, without: tuple[str, ...]) -> None:
         """`without` names the variables that it must not inherit."""
         settings, python = target.environment.settings, target.provisioned.python
@@ -66,6 +68,7 @@ class Process:
     def ending(self) -> str:
         code = self._wait()
         if code == SSH_FAILED and isinstance(self._machine, SshMachine):
+            self.was_cut_off = True
             return f"the connection to {self._machine.name} was lost. Add --resume."
         if code is not None and code < 0:
             return f"its Python was killed by signal {-code}."

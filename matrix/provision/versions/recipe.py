@@ -226,6 +226,9 @@ def _last_layer(
     if constraints := listed.constraints(replaced):
         paths.append(str(stored("constraints.txt", "\n".join(constraints).encode()).path))
         options += ["--constraints", paths[-1]]
+    if lines and listed.settings.own_work:
+        # A sandbox discards bytecode, so every launch would compile its imports again.
+        options.append("--compile-bytecode")
     if not (lines or options):
         return None
     # The runtimes are named again with their options, or a package's own needs could replace them.

@@ -1,0 +1,61 @@
+"""Input that was piped into matrix, which is meant for the user's program."""
+
+import contextlib
+import os
+import select
+import stat
+import sys
+
+from matrix.cli.console import note
+from matrix.errors import MatrixError
+
+_MOST_BYTES = 2**28
+# A pipe that CI or an editor has left open never brings anything.
+_PATIENCE_SECONDS = 2
+
+
+def _is_waiting(seconds: float) -> bool | None:
+    """Whether input can be read. None for a pipe that is open and has brought nothing yet."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        about = os.fstat(sys.stdin.fileno())
+        if stat.S_ISREG(about.st_mode):
+            return about.st_size > 0
+        if stat.S_ISFIFO(about.st_mode) or stat.S_ISSOCK(about.st_mode):
+            # Windows can wait only for sockets.
+            is_ready = sys.platform == "win32" or select.select([sys.stdin], [], [], seconds)[0]
+            return True if is_ready else None
+    return False
+
+
+def piped_file() -> str | None:
+    """Keeps the input in a file, from which every launch then reads it."""
+    from matrix.machine.file_set import stored
+
+    waiting = _is_waiting(_PATIENCE_SECONDS)
+    if waiting is None:
+        note(
+            f"Standard input brought nothing in {_PATIENCE_SECONDS} s, so the program gets none. "
+            "If it needs some, save that in a file and add `< FILE`."
+        )
+    if not waiting:
+        return None
+    note("Reading standard input to its end. Every launch will get all of it.")
+    data = sys.stdin.buffer.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise MatrixError(
+            f"standard input has more than {_MOST_BYTES // 2**20} MiB. Save a part of it in a "
+            "file, and add --set program.stdin=FILE."
+        )
+    return str(stored("stdin", data).path) if data else None
+
+
+def note_if_ignored() -> None:
+    """For a spec, whose command may stand in a script that a shell reads from the same pipe."""
+    if sys.platform == "win32" or not _is_waiting(0):
+        return
+    import fcntl
+    import termios
+
+    # A pipe that was closed without any input can be read from too.
+    if any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4))):
+        note("The program does not get this standard input. Name a file under `program.stdin`.")

@@ -1,0 +1,183 @@
+"""The verdict on a program, from launches that ran freely. docs/programs.md has the reasons."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+
+from matrix.compare import intervals
+from matrix.compare.intervals import Interval
+from matrix.compare.verdict import LOOKS, Doubt, Judgement, Standard, Verdict
+from matrix.metrics import Metric
+from matrix.results.samples import Launch, Phase
+
+Pairs = list[tuple[Launch, Launch]]
+
+# Every launch from this one on is a look, since a program's launches are few and long.
+FIRST_LOOK = 3
+# A gap must stand out of the noise at this error rate. Over all looks and both phases, identical
+# sides are then told apart less than once in 100 runs.
+_ALARM_ALPHA = 0.0005
+# A gap of this size must never pass for none.
+LARGE_GAP = math.log(1.10)
+# Of the longest launch. A start-up that differs by less is no gap in a run that goes on.
+_STARTUP_SHARE = 0.05
+_SAME_COUNT, _SAME_DURATION = 0.02, 0.05
+
+
+def runs_freely(pairs: Pairs) -> bool:
+    return any(launch.start.free for pair in pairs[:1] for launch in pair)
+
+
+def figure_of(phase: Phase, metric: Metric) -> Callable[[Launch], float | None]:
+    """The start-up and the whole run are in milliseconds."""
+    figures: dict[Phase, Callable[[Launch], float | None]] = {
+        "startup": lambda launch: launch.start.free.startup_ms if launch.start.free else None,
+        "steady": metric.figure,
+        "whole": lambda launch: launch.elapsed_ms if launch.has_ended else None,
+    }
+    return figures[phase]
+
+
+def log_ratios(figure: Callable[[Launch], float | None], pairs: Pairs) -> list[float]:
+    """Empty unless every launch has the figure."""
+    figures = [(figure(old), figure(new)) for old, new in pairs]
+    logs = [math.log(new / old) for old, new in figures if old and new]
+    return logs if len(logs) == len(pairs) else []
+
+
+def _interval(logs: list[float], standard: Standard) -> Interval:
+    """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
+    usual = intervals.paired(logs, standard.alpha)
+    if not standard.direction(usual):
+        return usual
+    strict = intervals.paired(logs, _ALARM_ALPHA / standard.comparisons)
+    return usual if strict.excludes_one else strict
+
+
+def _mean_gap(figure: Callable[[Launch], float | None], pairs: Pairs) -> float:
+    return statistics.fmean((figure(new) or 0) - (figure(old) or 0) for old, new in pairs)
+
+
+def _differs(figure: Callable[[Launch], float | None], pairs: Pairs, bound: float) -> bool:
+    return abs(statistics.fmean(log_ratios(figure, pairs) or [0])) > bound
+
+
+def batches_differ(pairs: Pairs) -> bool:
+    sides = (
+        {launch.start.free.batch for launch in side if launch.start.free}
+        for side in zip(*pairs, strict=True)
+    )
+    old, new = sides
+    return bool(old and new) and not old & new
+
+
+def are_frames_alike(pairs: Pairs) -> bool:
+    """Whether a frame is the same work on both sides.
+
+    Two runs that end after different numbers of frames have split their work differently, unless
+    it is the clock that ends them.
+    """
+    has_ended = all(launch.has_ended for pair in pairs for launch in pair)
+    counts_differ = _differs(lambda launch: launch.frames, pairs, _SAME_COUNT)
+    durations_differ = _differs(lambda launch: launch.steady_ms, pairs, _SAME_DURATION)
+    return not batches_differ(pairs) and not (has_ended and counts_differ and durations_differ)
+
+
+def steady_log_ratio(pair: tuple[Launch, Launch], frames: int | None = None) -> float:
+    """Over the first frames after the start-up, or else over all that both sides can compare."""
+    old, new = (launch.frame_times_ns for launch in pair)
+    if frames or not all(launch.has_ended for launch in pair):
+        count = min(len(old), len(new), frames or len(old))
+        old, new = old[:count], new[:count]
+    return math.log(max(1, statistics.fmean(new)) / max(1, statistics.fmean(old)))
+
+
+def _startup_effect(ratio: float, pairs: Pairs, pilots: Pairs) -> float:
+    """What a start-up of this ratio does to the longest launch, as a logarithm."""
+    startup = statistics.fmean(old.elapsed_ms - old.steady_ms for old, _ in pairs)
+    longest = max(old.elapsed_ms for old, _ in (*pairs, *pilots))
+    return math.log1p((ratio - 1) * startup / longest)
+
+
+def _deciding_phase(
+    phases: dict[Phase, Interval], standard: Standard, pairs: Pairs, pilots: Pairs
+) -> Phase:
+    """The steady rate decides, unless the start-up changes the run by more or the other way."""
+    steady = phases["steady"]
+    rival: Phase
+    if "whole" in phases:
+        if not are_frames_alike(pairs):
+            return "whole"
+        rival, effect = "whole", phases["whole"].centre
+        in_frames = _mean_gap(lambda launch: launch.steady_ms, pairs)
+        in_startup = _mean_gap(lambda launch: launch.elapsed_ms, pairs) - in_frames
+        matters = abs(effect) > standard.bound and abs(in_startup) > abs(in_frames)
+        is_alone = bool(standard.direction(phases["whole"]))
+    elif "startup" in phases:
+        rival, effect = "startup", _startup_effect(phases["startup"].ratio, pairs, pilots)
+        matters = abs(effect) > max(standard.bound, _STARTUP_SHARE)
+        is_alone = matters and bool(standard.direction(phases["startup"]))
+    else:
+        return "steady"
+    outweighs = matters and (abs(effect) > abs(steady.centre) or effect * steady.centre < 0)
+    is_first_gap = is_alone and standard.lean(steady) == "same"
+    return rival if outweighs or is_first_gap else "steady"
+
+
+def _ends(
+    phases: dict[Phase, Interval], pairs: Pairs, pilots: Pairs, standard: Standard
+) -> list[float]:
+    """The ends of every interval that a `same` must keep within the tolerance."""
+    covering = [phases[name] for name in ("steady", "whole") if name in phases]
+    ends = [own.centre + sign * own.reach for own in covering for sign in (-1, 1)]
+    if "startup" in phases and "whole" not in phases:
+        scale = standard.bound / max(standard.bound, _STARTUP_SHARE)
+        startup = phases["startup"]
+        ends += [scale * _startup_effect(end, pairs, pilots) for end in (startup.low, startup.high)]
+    return ends
+
+
+def _doubt(judged: Judgement, pairs: Pairs, pilots: Pairs, standard: Standard) -> Doubt | None:
+    """What launches that stopped early cannot answer for."""
+    if judged.phase != "steady" or "whole" in judged.phases:
+        return None
+    if batches_differ(pairs):
+        return "batches"
+    longer = [pair for pair in pilots if pair[0].frames > pairs[0][0].frames]
+    beyond = statistics.fmean(map(steady_log_ratio, longer)) if longer else 0
+    assert judged.interval
+    is_in_window = beyond * judged.interval.centre > 0 and standard.lean(judged.interval) != "same"
+    return "beyond" if abs(beyond) > max(LARGE_GAP, standard.bound) and not is_in_window else None
+
+
+def judge(
+    metric: Metric, standard: Standard, pairs: Pairs, pilots: Pairs, phase: Phase | None = None
+) -> Judgement:
+    """`pilots` are longer launches that sized the others. A `phase` that is given decides alone."""
+    wanted: tuple[Phase, ...] = (
+        ("startup", "steady", "whole") if metric.is_warm_time else ("steady",)
+    )
+    logs = {name: log_ratios(figure_of(name, metric), pairs) for name in wanted}
+    phases = {name: _interval(own, standard) for name, own in logs.items() if own}
+    if "steady" not in phases or (phase and phase not in phases):
+        return Judgement("inconclusive", None, 0)
+    deciding = phase or _deciding_phase(phases, standard, pairs, pilots)
+    interval, count = phases[deciding], len(pairs)
+    alone = phase or (deciding == "whole" and not are_frames_alike(pairs))
+    ends = _ends({"steady": interval} if alone else phases, pairs, pilots, standard)
+    verdict: Verdict | None = standard.direction(interval) if count >= FIRST_LOOK else None
+    if not verdict and count >= LOOKS[0] and max(map(abs, ends)) <= standard.bound:
+        verdict = "same"
+    judged = Judgement(
+        verdict or "inconclusive",
+        interval,
+        count,
+        phase=deciding,
+        phases=phases,
+        extremes=(min(ends), max(ends)),
+        turn_seconds=max(old.elapsed_ms + new.elapsed_ms for old, new in (*pairs, *pilots)) / 1e3,
+    )
+    if metric.is_warm_time and (doubt := _doubt(judged, pairs, pilots, standard)):
+        return replace(judged, verdict="inconclusive", doubt=doubt, extremes=(-math.inf, math.inf))
+    return judged

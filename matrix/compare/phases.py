@@ -1,0 +1,108 @@
+"""A program's run in parts: its start-up and steady rate, and when in the run a gap arises."""
+
+import math
+import statistics
+from typing import Any
+
+import numpy as np
+
+from matrix.compare.free_runs import Pairs, are_frames_alike, figure_of
+from matrix.compare.summary import GapPattern, PhaseGap
+from matrix.compare.verdict import LOOKS, Judgement, Standard, Verdict
+from matrix.metrics import Metric
+from matrix.results.samples import Launch
+
+_LEAST_FRAMES = 12
+# A part of the run is named if it holds this much of the gap.
+_MOST = 0.8
+# Stalls are at most this share of the frames, and each is this many times the mean gap.
+_STALL_SHARE, _STALL_SIZE = 0.25, 3
+# A late or an early gap leaves at least this share of the frames alone.
+_SPARED = 0.3
+_SPARED_SHARE_OF_GAP = 0.15
+
+
+def phase_gaps(
+    judged: Judgement, metric: Metric, standard: Standard, pairs: Pairs
+) -> list[PhaseGap]:
+    """Both figures are geometric means, so that they divide to exactly the ratio."""
+    gaps = []
+    for name, interval in judged.phases.items() if metric.is_warm_time else ():
+        if name == "steady" and not are_frames_alike(pairs):
+            continue
+        figure = figure_of(name, metric)
+        old, new = (
+            statistics.geometric_mean([figure(launch) or 0 for launch in side])
+            for side in zip(*pairs, strict=True)
+        )
+        is_same = interval.farthest <= standard.bound and len(pairs) >= LOOKS[0]
+        verdict: Verdict = standard.direction(interval) or ("same" if is_same else "inconclusive")
+        is_bounded = math.isfinite(interval.reach)
+        gaps.append(
+            PhaseGap(
+                phase=name,
+                verdict=judged.verdict if name == judged.phase else verdict,
+                baseline_ms=old,
+                candidate_ms=new,
+                ratio=interval.ratio,
+                low=interval.low if is_bounded else None,
+                high=interval.high if is_bounded else None,
+            )
+        )
+    return gaps
+
+
+def _typical_frames(launches: tuple[Launch, ...], count: int) -> Any:
+    """The median over launches, so that a stall counts only if it belongs to its frame."""
+    return np.median([launch.frame_times_ns[:count] for launch in launches], axis=0) / 1e6
+
+
+def _stalls(extra: Any) -> GapPattern | None:
+    stalled = np.flatnonzero(extra > max(_STALL_SIZE * extra.mean(), extra.max() / 4))
+    share = float(extra[stalled].sum() / extra.sum())
+    spacings = np.diff(stalled)
+    is_apart = len(stalled) == 1 or (len(stalled) > 1 and np.median(spacings) > 1)
+    if not (is_apart and len(stalled) <= _STALL_SHARE * len(extra) and share >= _MOST):
+        return None
+    usual = int(np.median(spacings)) if len(spacings) > 1 else 0
+    is_regular = usual and np.mean(np.abs(spacings - usual) <= usual / 10) >= _MOST
+    return GapPattern(
+        kind="stalls",
+        frame=int(stalled[0]) + 2,
+        every=usual if is_regular else None,
+        stall_ms=float(extra[stalled].mean()),
+        stalls=len(stalled),
+    )
+
+
+def _one_stretch(extra: Any) -> GapPattern | None:
+    """A gap that starts late or stops early bends its running total away from a straight line."""
+    count, total = len(extra), np.cumsum(extra) / extra.sum()
+    bend = total - np.arange(1, count + 1) / count
+    turn = int(np.abs(bend).argmax())
+    before = (turn + 1) / count
+    if before >= _SPARED and total[turn] <= _SPARED_SHARE_OF_GAP * before:
+        return GapPattern(kind="late", frame=turn + 3)
+    if 1 - before >= _SPARED and 1 - total[turn] <= _SPARED_SHARE_OF_GAP * (1 - before):
+        return GapPattern(kind="early", frame=turn + 2)
+    quarters = [part.mean() for part in np.array_split(extra, 4)]
+    is_growing = quarters == sorted(quarters) and quarters[-1] > 3 * max(0, quarters[0])
+    return GapPattern(kind="growing") if is_growing else None
+
+
+def gap_pattern(judged: Judgement, pairs: Pairs) -> GapPattern | None:
+    """None for a gap that every frame has. Frames count from 1, and the first is start-up."""
+    if judged.phase != "steady" or judged.verdict not in ("slower", "faster"):
+        return None
+    counts = {len(launch.frame_times_ns) for pair in pairs for launch in pair}
+    if min(counts) < _LEAST_FRAMES or len(counts) > 1:
+        return None
+    old, new = (_typical_frames(side, min(counts)) for side in zip(*pairs, strict=True))
+    extra = (new - old) * (1 if judged.verdict == "slower" else -1)
+    if extra.sum() <= 0:
+        return None
+    if "whole" in judged.phases and extra[-1] >= _MOST * extra.sum():
+        return GapPattern(kind="end", stall_ms=float(extra[-1]))
+    # Threads begin their frames in bursts, and the waits between those would pass for stalls.
+    overlaps = any(launch.start.overlaps for pair in pairs for launch in pair)
+    return (None if overlaps else _stalls(extra)) or _one_stretch(extra)

@@ -1,0 +1,129 @@
+"""The user's own mounts in a container. A program may write to them without changing them."""
+
+import contextlib
+import os
+import posixpath
+import tarfile
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import docker
+
+from matrix.machine.daemon import Daemon, run_labels
+from matrix.spec.container_settings import TMPFS, VOLUME
+from matrix.spec.settings import Settings
+
+_MOST_COPIED_BYTES, _MOST_COPIED_FILES = 2**28, 20_000
+
+
+def _is_small(path: Path) -> bool:
+    size = path.stat().st_size
+    for count, inner in enumerate(path.rglob("*")):
+        size += inner.lstat().st_size
+        if size > _MOST_COPIED_BYTES or count > _MOST_COPIED_FILES:
+            return False
+    return size <= _MOST_COPIED_BYTES
+
+
+class Mounts:
+    """For one container. Under a program or a command each mount is the first of these that works:
+
+    an overlay that the daemon mounts, a copy, or the mount itself, read-only.
+    """
+
+    def __init__(self, daemon: Daemon, settings: Settings, overlays: bool = True) -> None:
+        self._daemon = daemon
+        self._settings = settings
+        # Only a daemon that runs as root on the paths' own machine can mount an overlay on them.
+        self._overlays = overlays and not (daemon.is_desktop or daemon.is_podman)
+        self._volumes: list[str] = []
+        self._copied: dict[str, Path] = {}
+        self.overlaid: list[str] = []
+        self.mounts: list[Any] = []
+        self.in_memory: list[str] = []
+        for folder, source in settings.mounts.items():
+            if source == TMPFS:
+                self.in_memory.append(folder)
+            elif source.startswith(VOLUME):
+                self._add_volume(folder, source.removeprefix(VOLUME))
+            else:
+                self._add_path(folder, source)
+
+    @property
+    def _is_writable(self) -> bool:
+        own = self._settings.own_work
+        return bool(own and own.allow_writes)
+
+    @property
+    def _needs_layer(self) -> bool:
+        return bool(self._settings.own_work) and not self._is_writable
+
+    def _add_volume(self, folder: str, name: str) -> None:
+        try:
+            volume = self._daemon.api.inspect_volume(name)
+        except docker.errors.NotFound:
+            # Docker would create it.
+            self.in_memory.append(folder)
+            return
+        # The files of any other volume are there only while a container has mounted it.
+        is_plain = volume["Driver"] == "local" and not volume.get("Options")
+        if not (self._needs_layer and is_plain and self._add_overlay(folder, volume["Mountpoint"])):
+            read_only = not self._is_writable
+            self.mounts.append(docker.types.Mount(folder, name, read_only=read_only, no_copy=True))
+
+    def _add_path(self, folder: str, source: str) -> None:
+        is_here = not self._settings.machine and os.path.exists(source)
+        is_file = is_here and os.path.isfile(source)
+        if self._needs_layer and not is_file and self._add_overlay(folder, source):
+            return
+        if self._needs_layer and is_here and os.access(source, os.R_OK) and _is_small(Path(source)):
+            self._copied[folder] = Path(source)
+            # An empty volume hides what the image has there, as the mount would.
+            self.mounts += [] if is_file else [docker.types.Mount(folder, "", no_copy=True)]
+            return
+        self.mounts.append(
+            docker.types.Mount(folder, source, "bind", read_only=not self._is_writable)
+        )
+
+    def _new_folder(self) -> str:
+        """On the daemon's own disk."""
+        name = f"matrix-layer-{uuid.uuid4().hex}"
+        self._volumes.append(name)
+        return str(
+            self._daemon.api.create_volume(name, labels=run_labels(self._daemon))["Mountpoint"]
+        )
+
+    def _add_overlay(self, folder: str, lower: str) -> bool:
+        # These characters would end the path within the mount's options.
+        if not self._overlays or set(lower) & set(",:\\"):
+            return False
+        layers = f"lowerdir={lower},upperdir={self._new_folder()},workdir={self._new_folder()}"
+        options = {"type": "overlay", "device": "overlay", "o": f"{layers},redirect_dir=on"}
+        driver = docker.types.DriverConfig("local", options)
+        self.mounts.append(docker.types.Mount(folder, "", no_copy=True, driver_config=driver))
+        self.overlaid.append(folder)
+        return True
+
+    def fill(self, container: str) -> None:
+        """Between the container's creation and its start."""
+        if not (self.overlaid or self._copied):
+            return
+        with tempfile.TemporaryFile() as file:
+            with tarfile.open(fileobj=file, mode="w") as archive:
+                for folder in self.overlaid:
+                    # An overlay's top folder is root's, and the image's user must write there.
+                    top = tarfile.TarInfo(posixpath.relpath(folder, "/"))
+                    top.type, top.mode = tarfile.DIRTYPE, 0o777
+                    archive.addfile(top)
+                for folder, source in sorted(self._copied.items()):
+                    archive.add(source, posixpath.relpath(folder, "/"))
+            file.seek(0)
+            self._daemon.api.put_archive(container, "/", file)
+
+    def discard(self) -> None:
+        """Once the container is gone. The next run's sweep gets what cannot be removed now."""
+        while self._volumes:
+            with contextlib.suppress(docker.errors.DockerException, OSError):
+                self._daemon.api.remove_volume(self._volumes.pop(), force=True)

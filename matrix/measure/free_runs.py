@@ -1,0 +1,240 @@
+"""Times programs. One launch at a time runs freely, and the sides alternate their order."""
+
+import uuid
+from collections.abc import Callable
+
+from matrix.compare.comparison import Series, judge_series
+from matrix.compare.free_runs import FIRST_LOOK
+from matrix.compare.summarize import standard_of
+from matrix.compare.verdict import LOOKS, Judgement
+from matrix.errors import MatrixError
+from matrix.measure import blocks, windows
+from matrix.measure.effort import Effort
+from matrix.measure.forecast import layer_seconds, loading_seconds
+from matrix.measure.group import Group, has_one_survivor
+from matrix.measure.member import Member
+from matrix.measure.subject import Subject
+from matrix.metrics import METRICS
+from matrix.progress import Progress
+from matrix.results.run import Run
+
+# The parts of the budget that a pilot turn may take, and one that has seen some side end.
+_PILOT_SHARE, _LONG_PILOT_SHARE = 1 / 4, 1 / 3
+# The part that layers and samples may take.
+_BREAKDOWN_SHARE = 1 / 5
+# Turns vary, and the last one must still fit.
+_SLACK = 1.1
+_MODEL_ROUNDS = 16
+
+
+class FreeRuns:
+    def __init__(
+        self,
+        run: Run,
+        group: Group,
+        effort: Effort,
+        progress: Progress,
+        seconds: float,
+        limit: float,
+    ) -> None:
+        """`seconds` is this group's part of the budget, and `limit` the most that it may take."""
+        self._run = run
+        self._group = group
+        self._effort = effort
+        self._progress = progress
+        self._budget = seconds
+        self._began = effort.clock()
+        self._limit = self._began + limit
+        self._turns = 0
+        self._turn_seconds = 0.0
+        self._breakdown_seconds = 0.0
+        self._window = effort.frames
+        self._pilot_seconds = 0.0
+        self._lead: str | None = None
+        self._continue_earlier_launches()
+
+    def _series(self, member: Member) -> Series:
+        return Series(self._run, self._group.workload, member.subject.name)
+
+    def _continue_earlier_launches(self) -> None:
+        programs = [member for member in self._group.members if member.subject.settings.program]
+        for launch in (launch for member in programs for launch in self._series(member).launches):
+            if not launch.start.free:
+                raise MatrixError(
+                    f"{self._run.folder} paused the program between frames, and this release lets "
+                    "it run freely. The two cannot be combined. Run without --resume."
+                )
+            free = launch.start.free
+            self._window, self._lead = free.window if free.ended else free.frames, free.lead
+
+    def _judgements(self) -> list[Judgement]:
+        first, *others = map(self._series, self._group.members)
+        metric, standard = self._run.manifest.metric, standard_of(self._run)
+        return [judge_series(first, other, metric, standard) for other in others]
+
+    def _gap_looms(self) -> bool:
+        standard = standard_of(self._run)
+        return any(
+            not found.interval
+            or (found.phase == "steady" and standard.lean(found.interval) != "same")
+            for found in self._judgements()
+        )
+
+    def _can_spare(self, seconds: float) -> bool:
+        fits = self._breakdown_seconds + seconds <= self._budget * _BREAKDOWN_SHARE
+        return fits and self._effort.clock() + seconds <= self._limit
+
+    def _break_down(self, member: Member, samples: bool) -> None:
+        """Times the layers while the worker still has the program's models and inputs."""
+        seconds = layer_seconds(member.start, 0, True) + loading_seconds(member.start)
+        if not self._can_spare(seconds * len(self._group.members)):
+            return
+        began = self._effort.clock()
+        if samples and not member.launch.has_ended:
+            member.sample_freely()
+        member.start_profiling()
+        for _ in range(blocks.LAYER_ROUNDS):
+            member.time_layers(blocks.BLOCK_SECONDS, settle=True)
+        member.collect_layers()
+        self._breakdown_seconds += self._effort.clock() - began
+
+    def _launch(self, member: Member, turn: str, frames: int, seconds: float, layers: bool) -> None:
+        if member.subject.settings.program:
+            member.run_freely(turn, frames, seconds, self._lead, keeps_calls=layers)
+            assert member.start.free
+            self._lead = self._lead or member.start.free.lead
+        else:
+            member.launch_alone(turn, self._run.manifest.metric, _MODEL_ROUNDS)
+        member.request_description()
+        member.describe()
+        if layers and (self._window or member.launch.has_ended):
+            self._break_down(member, samples=len(self._group.members) > 1)
+        member.stop()
+
+    def _take_turn(self, title: str, frames: int, seconds: Callable[[list[Member]], float]) -> None:
+        """`seconds` gives the next launch's time limit, from those that have had their turn."""
+        group, turn, began = self._group, uuid.uuid4().hex, self._effort.clock()
+        count = min(len(self._series(member).launches) for member in group.members)
+        layers = self._effort.layers and not has_one_survivor(self._run, group.workload)
+        layers = layers and (not count or (count < LOOKS[0] and self._gap_looms()))
+        group.renew()
+        done: list[Member] = []
+        breakdown = self._breakdown_seconds
+
+        def launch(member: Member) -> None:
+            self._progress.status(f"Measuring {group.workload}: {title}, {member.subject.name}")
+            left = (self._limit - self._effort.clock()) / (len(group.members) - len(done) or 1)
+            limit = seconds(done)
+            self._launch(member, turn, frames, limit if self._window else min(limit, left), layers)
+            done.append(member)
+
+        # A B, then B A: a machine that drifts steadily favours neither.
+        group.each_in_order(launch, reverse=(self._turns + self._effort.seed) % 2 == 1)
+        self._turns += 1
+        self._turn_seconds = self._effort.clock() - began - self._breakdown_seconds + breakdown
+
+    def _pilot(self, is_long: bool = False) -> None:
+        """Lets every side run for long, to learn whether it ends and when a gap arises."""
+        began, sides = self._effort.clock(), len(self._group.members)
+
+        def seconds(done: list[Member]) -> float:
+            usual = self._budget * _PILOT_SHARE / sides
+            if not (is_long or any(member.launch.has_ended for member in done)):
+                return usual
+            left = began + self._budget * _LONG_PILOT_SHARE - self._effort.clock()
+            return max(usual, left / (1 if is_long else sides - len(done) or 1))
+
+        self._take_turn("pilot launch", windows.WHOLE, seconds)
+        self._pilot_seconds = self._turn_seconds
+
+    def _mark(self, counts: bool) -> None:
+        for member in self._group.members:
+            member.complete(is_pilot=not counts)
+
+    def _choose_window(self) -> None:
+        self._pilot()
+        endings = [member.launch.has_ended for member in self._group.members]
+        had_less_time = any(endings) and not endings[-1 if self._effort.seed % 2 else 0]
+        if had_less_time and self._fits(self._budget * _LONG_PILOT_SHARE * 2):
+            self._mark(counts=False)
+            self._pilot(is_long=True)
+        pilots = [member.launch for member in self._group.members]
+        if not pilots:
+            return
+        self._window = windows.after_pilot(pilots, self._turn_seconds, self._budget)
+        if self._window != windows.WHOLE:
+            self._window = max(self._window, METRICS[self._run.manifest.metric].samples + 1)
+            unused = sum(sum(launch.frame_times_ns[self._window - 1 :]) for launch in pilots)
+            self._turn_seconds -= unused / 1e9
+        is_last = self._effort.clock() + self._turn_seconds * _SLACK > self._limit
+        self._mark(counts=self._window == windows.WHOLE or is_last)
+
+    def _timed_turn(self, number: int) -> bool:
+        """Returns whether every side got to the end of the window."""
+        assert self._window
+        end = min(self._limit, max(self._began + self._budget, self._effort.clock()) + self._grace)
+        self._take_turn(f"launch {number}", self._window, lambda _: end - self._effort.clock())
+        launches = [m.launch for m in self._group.members if m.start.free]
+        is_whole = all(own.has_ended or own.frames >= self._window for own in launches)
+        if is_whole or number == 1:
+            self._mark(counts=True)
+        return is_whole
+
+    @property
+    def _grace(self) -> float:
+        """How far one turn may run past a budget that the user did not set."""
+        return max(self._budget, 3 * self._turn_seconds)
+
+    def _fits(self, seconds: float) -> bool:
+        return self._effort.clock() + seconds <= min(self._limit, self._began + self._budget)
+
+    def _checks_a_doubt(self, count: int) -> bool:
+        """A second pilot, in the other order, tells a late gap from a machine that drifted."""
+        has_one = all(len(self._series(member).pilots) == 1 for member in self._group.members)
+        is_due = count >= LOOKS[0] and self._turns % 2 == 1 and self._pilot_seconds
+        doubted = is_due and has_one and any(own.doubt == "beyond" for own in self._judgements())
+        return bool(doubted) and self._fits(self._pilot_seconds)
+
+    def _sample_apart(self) -> None:
+        """A program that has ended cannot be sampled, so short extra launches are."""
+        members = self._group.members
+        has_gap = any(
+            found.verdict in ("slower", "faster") and found.phase == "steady"
+            for found in self._judgements()
+        )
+        launches = self._series(members[0]).launches[:FIRST_LOOK]
+        if not has_gap or any(launch.sampling for launch in launches):
+            return
+        starts = sum(member.launch.elapsed_ms - member.launch.steady_ms for member in members)
+        frames = sum(member.start.cycle_ms for member in members)
+        timed = sum(member.launch.elapsed_ms for member in members)
+        seconds = self._turn_seconds + (starts + 2 * frames - timed) / 1e3
+        for launch in launches if self._can_spare(len(launches) * seconds) else ():
+            self._progress.status(f"Measuring {self._group.workload}: sampling its code")
+            self._group.renew()
+            self._group.each_in_order(lambda m, own=launch: m.sample_apart(own.turn))  # type: ignore[misc]
+
+    def measure(self, undecided: Callable[[], list[Subject]]) -> None:
+        """Takes turns until `undecided` is empty or the budget is spent."""
+        group = self._group
+        if not self._window and undecided():
+            self._choose_window()
+        while waiting := undecided():
+            for subject in group.subjects[1:]:
+                if subject not in waiting:
+                    group.dismiss(subject)
+            count = min(len(self._series(member).launches) for member in group.members)
+            needed = self._turn_seconds * _SLACK
+            # Only a budget that the user has set cuts off the first look.
+            is_owed = count < LOOKS[0] and self._effort.clock() + needed <= self._limit
+            if count and not (is_owed or self._fits(needed)):
+                break
+            if self._checks_a_doubt(count):
+                usual = self._turn_seconds
+                self._pilot()
+                self._mark(counts=False)
+                self._turn_seconds = usual
+            elif not self._timed_turn(count + 1):
+                break
+        if self._effort.layers and self._turns and len(group.members) > 1:
+            self._sample_apart()

@@ -1,0 +1,75 @@
+"""How far each launch of a program runs. docs/programs.md has the reasons."""
+
+import itertools
+import statistics
+from collections.abc import Iterator
+
+from matrix.compare.free_runs import Pairs, are_frames_alike, steady_log_ratio
+from matrix.results.samples import Launch
+
+# More frames than any launch can have.
+WHOLE = 2**31
+# One for the start-up, and one to time.
+SHORTEST = 2
+# Whole runs are timed if this many turns of them fit the budget. Windows are sized for more.
+_WHOLE_TURNS, _WINDOW_TURNS = 8, 16
+# A pilot with a log ratio this large needs fewer.
+_CLEAR_GAP, _WHOLE_TURNS_FOR_A_GAP = 0.3, 5
+# A shorter window would show a CPU quota's saved credit, or a queue that filled during start-up.
+_LEAST_SECONDS = 1.0
+# How far a window's log ratio may be from the whole launch's: a part of that, or the noise.
+_OF_THE_GAP, _PILOT_NOISE, _SETTLED_NOISE = 0.15, 0.1, 0.03
+
+
+def _frames_within(launch: Launch, seconds: float) -> int:
+    """After the start-up."""
+    return sum(end <= seconds * 1e9 for end in itertools.accumulate(launch.frame_times_ns))
+
+
+def _doubling(least: int, most: int) -> Iterator[int]:
+    return itertools.takewhile(lambda n: n < most, (max(1, least) << n for n in itertools.count()))
+
+
+def _shows_the_gap(pairs: Pairs, frames: int, noise: float) -> bool:
+    whole = statistics.fmean(map(steady_log_ratio, pairs))
+    part = statistics.fmean(steady_log_ratio(pair, frames) for pair in pairs)
+    return abs(part - whole) <= max(noise, _OF_THE_GAP * abs(whole))
+
+
+def _turns_needed(pairs: Pairs) -> int:
+    is_clear = all(abs(steady_log_ratio(pair)) > _CLEAR_GAP for pair in pairs)
+    return _WHOLE_TURNS_FOR_A_GAP if is_clear else _WHOLE_TURNS
+
+
+def after_pilot(pilots: list[Launch], turn_seconds: float, budget: float) -> int:
+    """The shortest window that has the pilot's ratios, so that a late gap is not cut off.
+
+    `pilots` has one launch of each side, the baseline's first.
+    """
+    pairs = [(pilots[0], other) for other in pilots[1:]]
+    have_ended = all(launch.has_ended for launch in pilots)
+    are_alike = all(are_frames_alike([pair]) for pair in pairs)
+    if have_ended and (_turns_needed(pairs) * turn_seconds <= budget or not are_alike):
+        return WHOLE
+    common = min(len(launch.frame_times_ns) for launch in pilots)
+    fixed = turn_seconds - sum(launch.steady_ms for launch in pilots) / 1e3
+    each = max(_LEAST_SECONDS, (budget / _WINDOW_TURNS - fixed) / len(pilots))
+    least = round(statistics.harmonic_mean([max(1, _frames_within(own, each)) for own in pilots]))
+    for frames in _doubling(least, common):
+        if all(_shows_the_gap([pair], frames, _PILOT_NOISE) for pair in pairs):
+            return frames + 1
+    return WHOLE if have_ended else common + 1
+
+
+def for_experiments(pairs: Pairs) -> int:
+    """The shortest window from which on the established gap has its full size."""
+    baseline = pairs[0][0]
+    assert baseline.start.free
+    window = baseline.start.free.window
+    common = min(len(launch.frame_times_ns) for pair in pairs for launch in pair)
+    least = min(_frames_within(launch, _LEAST_SECONDS) for launch in pairs[0])
+    for frames in reversed(list(_doubling(least, common))):
+        if not _shows_the_gap(pairs, frames, _SETTLED_NOISE):
+            break
+        window = frames + 1
+    return window

@@ -1,0 +1,52 @@
+"""A program's start-up, steady rate and whole run in words, and when in the run its gap arises."""
+
+from matrix.compare.summary import Comparison, GapPattern, PhaseGap
+from matrix.report import words
+from matrix.report.pieces import Line, Point, point
+
+_TITLES = {"startup": "start-up", "steady": "steady rate", "whole": "whole run"}
+# What a ratio is the time of, where that is not a frame.
+_OF = {"startup": " to start up", "whole": " for a whole run"}
+
+
+def deciding(found: Comparison) -> PhaseGap | None:
+    """The phase behind the verdict, unless that is the steady rate."""
+    return next((own for own in found.phases if own.phase == found.phase != "steady"), None)
+
+
+def qualifier(found: Comparison) -> str:
+    return _OF[gap.phase] if (gap := deciding(found)) else ""
+
+
+def figures(gap: PhaseGap) -> str:
+    if gap.phase == "steady":
+        return words.change(gap.baseline_ms, gap.candidate_ms, "ms a frame")
+    return words.change(gap.baseline_ms / 1e3, gap.candidate_ms / 1e3, "s")
+
+
+def _pattern(pattern: GapPattern) -> str:
+    size = words.quantity(pattern.stall_ms, "ms")
+    if pattern.kind == "stalls" and pattern.every:
+        return f"The gap comes from periodic stalls: {size} once in every {pattern.every:,} frames."
+    if pattern.kind == "stalls":
+        stalls = words.counted(pattern.stalls or 1, "stall")
+        return f"The gap comes from {stalls} of about {size}, from frame {pattern.frame:,} on."
+    return {
+        "late": f"The gap begins late, at about frame {pattern.frame or 0:,}.",
+        "early": f"The gap is in the first frames, and ends at about frame {pattern.frame or 0:,}.",
+        "growing": "The gap grows as the program runs.",
+        "end": f"The gap comes after the last inference: {size} before the program ends.",
+    }[pattern.kind]
+
+
+def points(found: Comparison | None) -> list[Point]:
+    if not found:
+        return []
+    lines = [
+        Line(_TITLES[gap.phase], (figures(gap), words.span(gap.ratio, gap.low, gap.high)))
+        for gap in found.phases
+    ]
+    return [
+        *point("Timing", lines),
+        *point("When", [_pattern(found.pattern)] if found.pattern else []),
+    ]
