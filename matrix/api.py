@@ -16,6 +16,24 @@ from matrix.spec.document import as_document
 from matrix.spec.load import load_spec, parse_spec
 
 
+def _wrong(name: str, wanted: str, value: object) -> MatrixError:
+    given = "None" if value is None else type(value).__name__
+    return MatrixError(f"{name} must be {wanted}, not {given}.")
+
+
+def _path(name: str, wanted: str, value: Any) -> Path:
+    try:
+        path = Path(value)
+        is_valid = b"\0" not in os.fsencode(path)
+    except TypeError as error:
+        raise _wrong(name, wanted, value) from error
+    except UnicodeError:
+        is_valid = False
+    if not is_valid:
+        raise MatrixError(f"{name} has a character that no path can hold. It must be {wanted}.")
+    return path
+
+
 def run(
     spec: str | os.PathLike[str] | Mapping[str, Any],
     *,
@@ -24,15 +42,18 @@ def run(
 ) -> Summary:
     """Builds, measures and compares a spec's environments, as `matrix run` does, in silence.
 
-    `spec` is a file, or a mapping whose paths are relative to the working folder. A bad spec raises
-    MatrixError. An environment that fails does not: it has that `status` in the summary.
+    `spec` is a file, or a mapping whose paths are relative to the working folder. A bad spec or
+    argument raises MatrixError. An environment that fails has that `status` in the summary instead.
     """
+    folder = None if out is None else _path("out", "a folder's path (str or Path) or None", out)
+    if not isinstance(not_slower, bool):
+        raise _wrong("not_slower", "True or False", not_slower)
     try:
         if isinstance(spec, Mapping):
             parsed = parse_spec(as_document(spec, "spec"), Path("matrix.yaml"), default_launcher)
         else:
-            parsed = load_spec(Path(spec), default_launcher)
-        folder = None if out is None else Path(out)
+            wanted = "a file's path (str or Path) or a mapping of settings"
+            parsed = load_spec(_path("spec", wanted, spec), default_launcher)
         results = run_spec(parsed, parsed.path.stem, folder, Progress(), not_slower=not_slower)
         write_reports(results, summary := summarize(results))
     except OSError as error:
