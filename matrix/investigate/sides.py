@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from matrix import secrets
 from matrix.errors import EnvironmentFailure, MatrixError, nearest
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.lookup import default_daemon
-from matrix.spec.assignments import ASSIGNMENT, settings_in
+from matrix.spec.assignments import ASSIGNMENT, assignments_in, settings_in
 from matrix.spec.deployments import read_deployment
 from matrix.spec.deployments.compose import split_service, usual_file
 from matrix.spec.deployments.docker_run import START
@@ -92,10 +91,7 @@ def _in_docker(text: str) -> Side | None:
 
 
 def _changes(text: str) -> Side:
-    try:
-        settings = settings_in(shlex.split(text) if re.search(r"\s\S+=", text) else [text])
-    except ValueError as error:
-        raise MatrixError("a KEY=VALUE has a quote that is never closed.") from error
+    settings = settings_in(assignments_in(text))
     for key, value in settings.items():
         if key.startswith("env.") and isinstance(value, str):
             secrets.remember_variable(key[4:], value)

@@ -7,13 +7,53 @@ from matrix.errors import MatrixError
 from matrix.spec.document import parse_document, plain
 
 ASSIGNMENT = re.compile(r"([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
-_OUTSIDE_BRACKETS = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")
+# Within double quotes, a backslash that ends a Windows path does not escape the closing one.
+# An apostrophe follows a letter or a digit, and opens no quote.
+_QUOTED = r""""(?:\\"|[^"])*"|(?<![^\W_])'[^']*'"""
+_ESCAPED = r"""\\['" ]"""
+_BRACKETS = r"\[[^\]]*\]|\{[^}]*\}"
+_PART = re.compile(rf"{_QUOTED}|{_ESCAPED}|.", re.DOTALL)
+_ONE_VALUE = re.compile(rf"(?:{_QUOTED}|{_BRACKETS}|[^,])+")
+_BETWEEN_ASSIGNMENTS = re.compile(
+    rf"""(?P<gap>\s+(?=['"]?[A-Za-z_][\w./-]*=(?!=)))|\\['"]|{_QUOTED}|{_BRACKETS}"""
+)
 
 
-def _value(text: str, key: str) -> Any:
+def _unquoted(text: str) -> str:
+    """As a shell reads one word. Any other text, such as a command line, stays as it is typed."""
+    parts = _PART.findall(text)
+    if parts[:1] in (["'"], ['"']):
+        raise MatrixError("a KEY=VALUE has a quote that is never closed. Close it.")
+    if any(re.fullmatch(r"[\s;&|()]", part) for part in parts):
+        return text
+
+    def read(part: str) -> str:
+        if len(part) == 1 or part[0] == "\\":
+            return part[-1]
+        return part[1:-1].replace('\\"', '"') if part[0] == '"' else part[1:-1]
+
+    return "".join(map(read, parts))
+
+
+def _value(typed: str, key: str) -> Any:
+    text = typed if typed[:1] in ("[", "{") else _unquoted(typed)
+    if text != typed and key.startswith("env."):
+        # Quotes let a variable be empty, or hold JSON or the word null.
+        return text
     if text[:1] in ("[", "{"):
         return plain(parse_document(text.encode(errors="replace"), key))
     return None if text.lower() in ("", "null") else text
+
+
+def assignments_in(text: str) -> list[str]:
+    """Splits `A=1 B=2`. A space that no KEY= follows is part of a value."""
+    words, start = [], 0
+    for found in _BETWEEN_ASSIGNMENTS.finditer(text):
+        if found["gap"]:
+            words.append(text[start : found.start()])
+            start = found.end()
+    # As in A=1 'B=a b', quotes may enclose the key too.
+    return [re.sub(r"""^(['"])([^=]*=)""", r"\2\1", w) for w in (*words, text[start:].rstrip())]
 
 
 def _split(word: str) -> tuple[str, str]:
@@ -39,7 +79,7 @@ def axes_in(words: list[str]) -> dict[str, list[Any]]:
     """The values of each KEY=A,B."""
     return _distinct(
         [
-            (key, [_value(part.strip(), key) for part in _OUTSIDE_BRACKETS.findall(text) or [""]])
+            (key, [_value(part.strip(), key) for part in _ONE_VALUE.findall(text) or [""]])
             for key, text in map(_split, words)
         ]
     )
