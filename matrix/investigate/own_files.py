@@ -1,34 +1,41 @@
 """A cause in the terms of the user's own files: where it is written, and how to change it."""
 
 import os
-import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from matrix.engines import PYTHON_ENGINES
+from matrix.investigate.image_pins import pinned_in_image
+from matrix.investigate.pins import place_of
 from matrix.provision.building.own_dockerfile import dockerfile_path
 from matrix.requirements import requirements
-from matrix.spec.deployments.base import deployment_of
+from matrix.secrets import revealed
+from matrix.spec.deployments.base import Place, deployment_of
 from matrix.spec.environment import Environment
+from matrix.spec.image_settings import Dockerfile
 from matrix.spec.leaves import setting_of
 from matrix.spec.noted import is_from_a_file
+from matrix.spec.scripts.dockerfile_stages import Stages
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
-_LISTS_PACKAGES = r"[\w./-]+\.(?:txt|in|toml|ya?ml)\b"
 
+class _OwnImage:
+    def __init__(self, dockerfile: Dockerfile) -> None:
+        self.file = dockerfile_path(dockerfile)
+        self._context = Path(dockerfile.context or self.file.parent)
+        data = self.file.read_bytes() if self.file.is_file() else b""
+        self._stages = Stages(data.decode(errors="replace"), revealed(dockerfile.args))
+        self._stage = self._stages.built(dockerfile.target)
 
-def _text(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+    def sets(self, variable: str) -> list[Place]:
+        lines = self._stages.lines_that_set(variable, self._stage) if self._stage else []
+        return [Place(self.file, line) for line in lines]
 
-
-def _find(pattern: str, files: Iterable[Path], folder: Path) -> str | None:
-    """FILE:LINE of the last line that has it, in the first file that does."""
-    for path in files:
-        lines = enumerate(_text(path).splitlines(), start=1)
-        if found := [n for n, line in lines if re.search(pattern, re.sub(r"(^|\s)#.*", "", line))]:
-            return f"{os.path.relpath(path, folder)}:{found[-1]}"
-    return None
+    def pins(self, package: str) -> Place | None:
+        if not self._stage:
+            return None
+        return pinned_in_image(package, self.file, self._context, self._stages, self._stage)
 
 
 class OwnFiles:
@@ -36,28 +43,38 @@ class OwnFiles:
         self._environment = environment
         self._deployment = deployment_of(environment.leaves)
         own = environment.settings.dockerfile
-        self._dockerfile = [dockerfile_path(own)] if own else []
-        self._context = Path(own.context or self._dockerfile[0].parent) if own else Path()
+        self._image = _OwnImage(own) if own else None
+
+    def _named(self, places: Sequence[Place]) -> str:
+        def named(place: Place) -> str:
+            if place.file is None:
+                assert self._deployment
+                return self._deployment.title
+            try:
+                file = os.path.relpath(place.file, self._environment.folder)
+            except ValueError:
+                # It is on another drive.
+                file = str(place.file)
+            return f"{file}:{place.line}" if place.line else file
+
+        return " and ".join(dict.fromkeys(map(named, places)))
 
     def _is_deployed(self, leaf: str) -> bool:
         return bool(self._deployment and leaf in self._deployment.leaves)
 
+    def _is_overridden(self, leaf: str) -> bool:
+        """A setting beside the deployment beats it, so the deployment's line has no effect."""
+        assert self._deployment
+        return bool(self._environment.leaves.get(leaf) != self._deployment.leaves[leaf])
+
     def _term(self, leaf: str) -> str:
         assert self._deployment
         setting, _, entry = leaf.partition(".")
-        term = self._deployment.terms.get(leaf) or self._deployment.terms.get(setting, setting)
-        return entry if setting == "env" else f"{term} {entry}".strip()
+        return entry if setting == "env" else f"{self._deployment.key_of(leaf)} {entry}".strip()
 
-    def _in_deployment(self, leaf: str) -> str:
+    def _in_deployment(self, leaf: str) -> list[Place]:
         assert self._deployment
-        word = re.escape(re.split(r"[ ]|(?<=resources\.limits)\.", self._term(leaf))[-1])
-        pattern = rf"(?<![\w$\{{-]){word}(?![\w-])"
-        found = _find(pattern, self._deployment.files, self._environment.folder)
-        return found or self._deployment.title
-
-    def _in_image(self, variable: str) -> str | None:
-        pattern = rf"(?i:^\s*ENV\s+){re.escape(variable)}\s|(?<![\w$]){re.escape(variable)}="
-        return _find(pattern, self._dockerfile, self._environment.folder)
+        return self._deployment.places.get(leaf) or [Place(None)]
 
     def _package(self, leaf: str) -> str | None:
         setting, _, name = leaf.partition(".")
@@ -68,18 +85,13 @@ class OwnFiles:
 
     def _pinned_at(self, package: str) -> str | None:
         leaf = self._environment.leaves.get(f"packages.{package}")
-        place = getattr(leaf, "place", "")
-        if re.search(r":\d+$", place) and is_from_a_file(leaf):
-            return os.path.relpath(place, self._environment.folder)
-        named = (
-            word for path in self._dockerfile for word in re.findall(_LISTS_PACKAGES, _text(path))
-        )
-        lists = [
-            self._context / own for word in named for own in (word.lstrip("/"), Path(word).name)
-        ]
-        spelt = "[-_.]".join(map(re.escape, package.split("-")))
-        pattern = rf"(?i)(?<![\w-]){spelt}(?![\w-])"
-        return _find(pattern, [*self._dockerfile, *lists], self._environment.folder)
+        if leaf and is_from_a_file(leaf) and getattr(leaf, "place", ""):
+            return self._named([place_of(package, leaf)])
+        # The spec installs these over whatever the image has.
+        if leaf or f"overlay.{package}" in self._environment.leaves:
+            return None
+        place = self._image.pins(package) if self._image else None
+        return self._named([place]) if place else None
 
     def origin(self, leaf: str, value: str | None) -> str:
         """A setting with the value that it has here."""
@@ -89,8 +101,9 @@ class OwnFiles:
             return f"{package} {value or 'at its newest'}" + (f", from {place}" if place else "")
         if value is None:
             return f"no {name}"
-        if self._is_deployed(leaf):
-            return f"{self._term(leaf)}={value}, set in {self._in_deployment(leaf)}"
+        if self._is_deployed(leaf) and not self._is_overridden(leaf):
+            place = self._named(self._in_deployment(leaf)[:1])
+            return f"{self._term(leaf)}={value}, set in {place}"
         is_inherited = leaf not in self._environment.leaves and self._environment.settings.own_image
         return f"{name}={value}" + (", set by the image" if is_inherited and name != leaf else "")
 
@@ -98,26 +111,29 @@ class OwnFiles:
         pinned = " and ".join(requirements(package, version)).removesuffix(".*")
         if place := self._pinned_at(package):
             return f"Install {pinned} in {place}"
-        return (
-            f"Add `RUN pip install '{pinned}'` to {self._dockerfile[0].name}"
-            if self._dockerfile
-            else None
-        )
+        if not self._image or f"overlay.{package}" in self._environment.leaves:
+            return None
+        return f"Add `RUN pip install '{pinned}'` to {self._image.file.name}"
 
     def _image_fix(self, variable: str, value: str | None) -> str | None:
-        if place := self._in_image(variable):
+        if self._image and (places := self._image.sets(variable)):
             if value is None:
-                return f"Remove ENV {variable} from {place}"
-            return f"Set ENV {variable}={value} in {place}"
+                # With only the last one gone, an earlier one would give it a value.
+                return f"Remove ENV {variable} from {self._named(places)}"
+            return f"Set ENV {variable}={value} in {self._named(places[:1])}"
         if value is None:
             return (
                 f"Remove {variable} from the image or its entrypoint, or `unset {variable}` there"
             )
-        return (
-            f"Add `ENV {variable}={value}` to {self._dockerfile[0].name}"
-            if self._dockerfile
-            else None
-        )
+        return f"Add `ENV {variable}={value}` to {self._image.file.name}" if self._image else None
+
+    def _deployment_fix(self, leaf: str, value: str | None, is_unset: bool) -> str:
+        term, places = self._term(leaf), self._in_deployment(leaf)
+        if not is_unset:
+            return f"Set {term} to {value} in {self._named(places[:1])}"
+        if self._image and setting_of(leaf) == "env":
+            places = places + self._image.sets(term)
+        return f"Remove {term} from {self._named(places)}"
 
     def fix(self, leaf: str, value: str | None) -> str | None:
         """How to give a setting this value. None where no file of the user's has a say in it."""
@@ -127,10 +143,8 @@ class OwnFiles:
             return None
         is_variable, is_unset = setting_of(leaf) == "env", value in (None, "unlimited")
         if self._is_deployed(leaf):
-            term, place = self._term(leaf), self._in_deployment(leaf)
-            return (
-                f"Remove {term} from {place}" if is_unset else f"Set {term} to {value} in {place}"
-            )
+            is_overridden = self._is_overridden(leaf)
+            return None if is_overridden else self._deployment_fix(leaf, value, is_unset)
         if is_variable and self._environment.settings.own_image:
             has_own = leaf in self._environment.leaves
             if not has_own and (fix := self._image_fix(leaf.removeprefix("env."), value)):

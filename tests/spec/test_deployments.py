@@ -41,7 +41,7 @@ FILES = {
     "compose.override.yaml": "services:\n  ocr:\n    shm_size: 2g\n",
     ".env": "CPUS=0.5\n",
     "app.env": '# comment\r\nLEVEL="very loud"\r\nTZ=CET\r\n',
-    "Dockerfile": "FROM x\nENV A=1 \\\n    MALLOC_ARENA_MAX=1\nRUN pip install -r /app/requirements.txt\n",
+    "Dockerfile": "FROM x AS last\nENV A=1 \\\n    MALLOC_ARENA_MAX=1\nCOPY . /app\nRUN pip install -r /app/requirements.txt\n",
     "requirements.txt": "numpy\nONNXRuntime==1.21.0\n",
     "data/x": "x",
 }
@@ -82,6 +82,8 @@ def test_fixes_name_the_line_of_the_users_own_file(compose, load):
         for change in [
             ("cpus", None),
             ("shm", "4g"),
+            ("mounts./data", None),
+            ("gpus", None),
             ("env.LEVEL", None),
             ("env.TZ", "CET"),
             ("env.MALLOC_ARENA_MAX", None),
@@ -92,6 +94,8 @@ def test_fixes_name_the_line_of_the_users_own_file(compose, load):
     ] == [
         "Remove deploy.resources.limits.cpus from compose.yaml:22",
         "Set shm_size to 4g in compose.override.yaml:3",
+        "Remove volumes /data from compose.yaml:16",
+        "Remove gpus from compose.yaml:24",
         "Remove LEVEL from app.env:2",
         "Set TZ to CET in compose.yaml:7",
         "Remove ENV MALLOC_ARENA_MAX from Dockerfile:3",

@@ -17,6 +17,15 @@ from matrix.spec.values import PYTHON
 _USUAL_PERIOD = 100_000
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where something is written. It has no line where none is certain."""
+
+    # None for a command line.
+    file: Path | None
+    line: int | None = None
+
+
 @dataclass
 class Deployment:
     name: str
@@ -26,8 +35,8 @@ class Deployment:
     folder: Path
     # What each setting is called there.
     terms: dict[str, str]
-    # Where its settings are written, the file that wins first.
-    files: list[Path] = field(default_factory=list)
+    # Each place where a leaf is written, the one that wins first. Empty where that is not known.
+    places: dict[str, list[Place]] = field(default_factory=dict)
     leaves: dict[str, Any] = field(default_factory=lambda: {"launcher": IN_CONTAINER})
     left_out: list[str] = field(default_factory=list)
     # What it starts, in place of the image's own.
@@ -37,6 +46,11 @@ class Deployment:
     def notes(self) -> list[str]:
         listed = ", ".join(dict.fromkeys(self.left_out))
         return [f"Left out of {self.title}: {listed}."] if listed else []
+
+    def key_of(self, leaf: str) -> str:
+        """What the setting of a leaf is called there."""
+        setting = leaf.partition(".")[0]
+        return self.terms.get(leaf) or self.terms.get(setting, setting)
 
     def path(self, path: str | Path) -> str:
         whole = Path(os.path.normpath(self.folder / path))

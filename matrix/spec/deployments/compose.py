@@ -11,6 +11,7 @@ from typing import Any
 from matrix import secrets
 from matrix.errors import MatrixError, nearest
 from matrix.spec.deployments.base import Deployment, one_line
+from matrix.spec.deployments.compose_places import add_places
 from matrix.spec.document import read_limited
 from matrix.spec.values import existing_path
 
@@ -174,13 +175,6 @@ def _mounts(found: Deployment, service: Json, volumes: Json) -> None:
         found.mount("tmpfs", "", folder.partition(":")[0], is_read_only=False)
 
 
-def _env_files(files: tuple[Path, ...]) -> list[Path]:
-    """Only to say where a variable is written: Compose has already read them."""
-    texts = (read_limited(file).decode(errors="replace") for file in files)
-    names = (word for text in texts for word in re.findall(r"[\w./-]*env[\w./-]*", text))
-    return [path for name in dict.fromkeys(names) if (path := files[0].parent / name).is_file()]
-
-
 def read_compose(value: Any, folder: Path) -> Deployment:
     listed = value if isinstance(value, list) and value else [value]
     named = [split_service(one_line(item, "compose.yaml:web")) for item in listed]
@@ -190,7 +184,7 @@ def read_compose(value: Any, folder: Path) -> Deployment:
     services = project.get("services") or {}
     name = _service(services, next(filter(None, (own for _, own in named)), None), files[0])
     service = {key: own for key, own in services[name].items() if own is not None}
-    found = Deployment(name, files[0].name, folder, dict(TERMS), [*files[::-1], *_env_files(files)])
+    found = Deployment(name, files[0].name, folder, dict(TERMS))
     _image(found, service)
     for variable, own in service.pop("environment", {}).items():
         if own is not None:
@@ -205,4 +199,5 @@ def read_compose(value: Any, folder: Path) -> Deployment:
     found.left_out += [key for key in service if key not in _BESIDE_THE_POINT and key[:2] != "x-"]
     found.left_out += [f"${variable}, which is not set" for variable in unset]
     found.left_out += ["the other services"] if len(services) > 1 else []
+    add_places(found, files)
     return found

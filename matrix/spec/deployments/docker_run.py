@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from matrix.errors import MatrixError, nearest
-from matrix.spec.deployments.base import Deployment, one_line
+from matrix.spec.deployments.base import Deployment, Place, one_line
 from matrix.spec.document import decoded, read_limited
 from matrix.spec.values import locate
 
@@ -120,18 +120,20 @@ def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
         yield name, value
 
 
-def _variable(found: Deployment, entry: str) -> None:
+def _variable(found: Deployment, entry: str, file: Path | None = None, line: int = 0) -> None:
     name, has_value, value = entry.partition("=")
     if has_value or name in os.environ:
         found.variable(name, value if has_value else os.environ[name])
+        found.places.setdefault(f"env.{name}", []).insert(0, Place(file, line or None))
 
 
 def _env_file(found: Deployment, name: str) -> None:
     """Docker takes each value as it stands, quotes and all."""
-    found.files.append(path := locate(name, found.folder))
-    for line in map(str.lstrip, decoded(read_limited(path), path).splitlines()):
+    path = locate(name, found.folder)
+    for number, written in enumerate(decoded(read_limited(path), path).split("\n"), start=1):
+        line = written.lstrip().removesuffix("\r")
         if line and not line.startswith("#"):
-            _variable(found, line)
+            _variable(found, line, path, number)
 
 
 def _volume(found: Deployment, value: str) -> None:

@@ -2,37 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
 
 from matrix.spec.scripts import cmd, sh
+from matrix.spec.scripts.dockerfile_syntax import Instruction, instructions
 from matrix.spec.scripts.script import Script, Variable
-
-_HEREDOC = re.compile(r"<<-?['\"]?([A-Za-z_]\w*)['\"]?")
-
-
-def _instructions(text: str, first_line: int, escape: str) -> Iterator[tuple[int, str, str]]:
-    """Each with its line. A continued line is joined to the next, past comments and blanks."""
-    lines = iter(enumerate(text.rstrip(f"{escape} \t\n").split("\n"), start=first_line))
-    parts: list[str] = []
-    start = first_line
-    for number, line in lines:
-        if line.lstrip()[:1] in ("", "#"):
-            continue
-        start = start if parts else number
-        parts.append(line.rstrip().removesuffix(escape))
-        if line.rstrip().endswith(escape):
-            continue
-        name, rest = [*"".join(parts).split(None, 1), "", ""][:2]
-        parts = []
-        if found := _HEREDOC.search(rest):
-            body = []
-            while (inner := next(lines, (0, found[1]))[1]).strip() != found[1]:
-                body.append(inner)
-            is_script = re.fullmatch(
-                r"(--\S+\s+)*((ba)?sh(\s+-\w+)*)?", _HEREDOC.sub("", rest).strip()
-            )
-            rest = "\n".join(["", *body]) if is_script else ""
-        yield start, name.upper(), rest
 
 
 def _set(name: str, rest: str, script: Script, line: int, above: dict[str, Variable]) -> None:
@@ -71,21 +44,26 @@ def _run(rest: str, script: Script, line: int, is_windows: bool) -> None:
     script.folder, script.branch = folder, ()
 
 
+def apply(step: Instruction, script: Script, above: dict[str, Variable]) -> None:
+    """One instruction of a stage. `above` has the arguments from before the first FROM."""
+    if step.name in ("ARG", "ENV"):
+        _set(step.name, step.rest, script, step.line, above)
+    elif step.name == "WORKDIR":
+        script.run(["cd", sh.value(step.rest, script)], step.line)
+    elif step.name == "RUN":
+        _run(step.script, script, step.line, is_windows=step.escape == "`")
+
+
 def read(text: str, script: Script, first_line: int) -> None:
-    is_windows = bool(re.match(r"(?i)\s*#\s*escape\s*=\s*`", text))
     above: dict[str, Variable] | None = None
     stages: dict[str, dict[str, Variable]] = {}
     stage = ""
-    for line, name, rest in _instructions(text, first_line, "`" if is_windows else "\\"):
-        if name == "FROM":
+    for step in instructions(text, first_line):
+        if step.name == "FROM":
             above = dict(script.variables) if above is None else above
-            script.run([name], line)
+            script.run([step.name], step.line)
             stages[stage] = script.variables
-            words = [word for word in rest.lower().split() if not word.startswith("--")] or [""]
+            words = [w for w in step.rest.lower().split() if not w.startswith("--")] or [""]
             script.variables, stage = dict(stages.get(words[0], {})), words[-1]
-        elif name in ("ARG", "ENV"):
-            _set(name, rest, script, line, above or {})
-        elif name == "WORKDIR":
-            script.run(["cd", sh.value(rest, script)], line)
-        elif name == "RUN":
-            _run(rest, script, line, is_windows)
+        else:
+            apply(step, script, above or {})

@@ -1,0 +1,79 @@
+"""Which file of the build context a path in an image is."""
+
+import contextlib
+import json
+import posixpath
+import re
+from pathlib import Path
+
+from matrix.spec.scripts import sh
+from matrix.spec.scripts.dockerfile_syntax import Instruction
+from matrix.spec.scripts.script import Script
+
+
+def copy_arguments(step: Instruction, script: Script) -> tuple[str, list[str]]:
+    """The stage or image that a COPY or ADD takes from, and its paths."""
+    words = [sh.value(word, script) for word, _ in step.words()]
+    origin = next((word[7:] for word in words if word.startswith("--from=")), "")
+    paths = [word for word in words if not word.startswith("--")]
+    if listed := re.fullmatch(r'(?:--\S+\s+)*(\[\s*".*\])', step.rest):
+        with contextlib.suppress(ValueError):
+            paths = list(map(str, json.loads(listed[1])))
+    return origin, paths
+
+
+def in_image(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join("/", folder.lstrip("/"), path))
+
+
+class CopiedFiles:
+    def __init__(self, context: Path) -> None:
+        self._context = context
+        # A path in the image, with its source. One that is not of the context has None.
+        self._copies: list[tuple[str, Path | None]] = []
+
+    def copy(self, step: Instruction, script: Script) -> None:
+        origin, paths = copy_arguments(step, script)
+        for source in paths[:-1]:
+            target = in_image(script.folder, paths[-1])
+            if origin or source.startswith("<<"):
+                self._copies.append((target, None))
+                continue
+            for path in self._matching(source):
+                # Without a final slash, the target is still a folder if the image has one there.
+                self._copies.append((target, path))
+                if not path.is_dir():
+                    self._copies.append((posixpath.join(target, path.name), path))
+
+    def _matching(self, source: str) -> list[Path]:
+        source = source.lstrip("/")
+        if not re.search(r"[*?\[]", source):
+            return [self._context / source]
+        return sorted(self._context.glob(re.sub(r"\*+", "*", source)))
+
+    def with_mounts(self, step: Instruction, script: Script) -> "CopiedFiles":
+        """The files that one RUN sees."""
+        seen = CopiedFiles(self._context)
+        seen._copies = list(self._copies)
+        for word, _ in step.words():
+            if word.startswith("--mount="):
+                own = dict(
+                    part.partition("=")[::2] for part in sh.value(word[8:], script).split(",")
+                )
+                target = own.get("target") or own.get("dst") or own.get("destination", "")
+                source = self._context / (own.get("source") or own.get("src", "")).lstrip("/")
+                if own.get("type", "bind") == "bind":
+                    seen._copies.append(
+                        (in_image(script.folder, target), None if "from" in own else source)
+                    )
+        return seen
+
+    def source_of(self, path: str) -> Path | None:
+        for target, source in reversed(self._copies):
+            if path == target and source is None:
+                return None
+            if source and f"{path}/".startswith(f"{target.rstrip('/')}/"):
+                own = source / path[len(target) :].lstrip("/")
+                if own.is_file():
+                    return own
+        return None

@@ -1,0 +1,144 @@
+"""Follows the installers that a Dockerfile runs, to the requirement that decides a release."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from matrix.errors import MatrixError
+from matrix.investigate.copied_files import CopiedFiles, copy_arguments, in_image
+from matrix.investigate.pins import Pin, pins_in_project, pins_in_requirements, spelling, strictest
+from matrix.requirements import ANY, CONDA
+from matrix.spec.deployments.base import Place
+from matrix.spec.scripts.dockerfile_stages import Stage, Stages
+from matrix.spec.scripts.dockerfile_syntax import Instruction
+from matrix.spec.scripts.script import Command, Script
+
+_INSTALLER = re.compile(
+    r"(\w+=\S* |sudo |env |(poetry|uv) run )*(\S*/)?(python[\d.]* (-\w )*-m |\$\{\w+\} -m )?"
+    r"(?P<tool>pip[\d.]*|uv pip|uv|poetry|conda|mamba|micromamba)( env)?( -\S+)* "
+    r"(?P<action>install|sync|wheel|create|update|uninstall|remove)( |$)"
+)
+_REQUIREMENT = re.compile(r"(?:\S+::)?(\w[\w.-]*)\s*(?:\[[^]]*\])?\s*([<>=!~@;].*)?")
+_LISTS = ("-r", "--requirement", "--requirements", "-c", "--constraint", "--constraints")
+# Their value may be spelt like a package.
+_WITH_VALUE = (
+    *("-t", "--target", "--prefix", "--root", "--src", "-f", "--find-links", "-i", "--index-url"),
+    *("--extra-index-url", "--no-binary", "--only-binary", "-w", "--wheel-dir", "--cache-dir"),
+    *("--python", "-p", "-n", "--name", "--channel", "--file", "--trusted-host"),
+)
+_UPGRADES = {"-U", "--upgrade", "--force-reinstall", "--reinstall", "-I", "--ignore-installed"}
+# A stage that only hands on a model or a program installs nothing in the image.
+_HOLDS_PACKAGES = re.compile(
+    r"env|-packages|conda|wheel|\.whl|\.local|/install|^/usr(/local)?(/lib(/python[\d.]*)?)?/?$|^/$"
+)
+
+
+def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:
+    """Each value with its option, which is empty where it has none."""
+    rest = iter(words)
+    for word in rest:
+        if word in (*_LISTS, *_WITH_VALUE):
+            yield word, next(rest, "")
+        elif found := re.fullmatch(r"(--[\w-]+)=(.*)|(-[rc])(.+)", word):
+            yield found[1] or found[3], found[2] or found[4] or ""
+        elif not word.startswith("-"):
+            yield "", word
+
+
+def _line_of(word: str, package: str, step: Instruction, command: Command) -> int:
+    """The line with the word, or else that on which its command or instruction starts."""
+    lines = [(number, text) for number, text in step.lines + step.body if number >= command.line]
+    named = [(n, text) for n, text in lines if spelling(package).search(text.partition(" #")[0])]
+    whole = [(number, text) for number, text in named if word in text]
+    return next((own[0][0] for own in (named, whole) if len(own) == 1), command.line)
+
+
+class _Build:
+    def __init__(self, package: str, file: Path, context: Path, stages: Stages) -> None:
+        self._package, self._file, self._context, self._stages = package, file, context, stages
+        self._seen: dict[int, Pin | None] = {}
+
+    def pin(self, stage: Stage) -> Pin | None:
+        if id(stage) in self._seen:
+            return self._seen[id(stage)]
+        self._seen[id(stage)] = pin = None
+        script, files = Script(), CopiedFiles(self._context)
+        for step in stage.instructions:
+            if step.name in ("COPY", "ADD"):
+                files.copy(step, script)
+                origin, paths = copy_arguments(step, script)
+                other = self._stages.named(origin)
+                if other and any(map(_HOLDS_PACKAGES.search, paths[:-1])):
+                    pin = self.pin(other) or pin
+            script.commands.clear()
+            self._stages.apply(step, script)
+            for command in script.commands:
+                pin = self._after(command, step, files.with_mounts(step, script), pin)
+        self._seen[id(stage)] = pin
+        return pin
+
+    def _after(
+        self, command: Command, step: Instruction, files: CopiedFiles, earlier: Pin | None
+    ) -> Pin | None:
+        start = _INSTALLER.match(" ".join(word.replace(" ", "_") for word in command.words))
+        if not start:
+            return earlier
+        words = command.words[len(start[0].split()) :]
+        pins = [
+            Pin(Place(self._file, _line_of(word, self._package, step, command)), wanted)
+            for option, word in _arguments(words)
+            if not option and (wanted := self._wanted(word))
+        ]
+        if start["action"] in ("uninstall", "remove"):
+            return None if pins else earlier
+        is_sure = not command.is_conditional
+        for name, is_project in self._lists(start["tool"], start["action"], words):
+            found = self._listed(files.source_of(in_image(command.folder, name)), is_project)
+            # A list that cannot be read may install another release.
+            is_sure = is_sure and (found is not None or is_project)
+            pins += found or []
+        if not pins:
+            is_replaced = not is_sure and not command.is_conditional
+            return Pin(Place(self._file), ANY) if earlier and is_replaced else earlier
+        pin = strictest(pins)
+        if earlier and pin.is_met_by(earlier) and not _UPGRADES.intersection(words):
+            return earlier
+        is_decided = is_sure or (pin.strictness == 2 and not command.is_conditional)
+        return pin if is_decided else Pin(Place(pin.place.file), pin.wanted)
+
+    def _wanted(self, word: str) -> str | None:
+        found = _REQUIREMENT.fullmatch(word)
+        if found and canonicalize_name(found[1]) == self._package.removeprefix(CONDA):
+            return found[2] or ANY
+        return None
+
+    @staticmethod
+    def _lists(tool: str, action: str, words: list[str]) -> Iterator[tuple[str, bool]]:
+        """The files that it reads, and whether each is in another format than pip's."""
+        if tool in ("uv", "poetry"):
+            yield from ((name, True) for name in ("pyproject.toml", f"{tool}.lock"))
+            return
+        for option, word in _arguments(words):
+            if "pip" not in tool:
+                if option in ("-f", "--file"):
+                    yield word, True
+            elif option in _LISTS or (not option and action == "sync"):
+                yield word, word.endswith(".toml")
+            elif not option and word.startswith((".", "/")):
+                yield f"{word.partition('[')[0]}/pyproject.toml", True
+
+    def _listed(self, path: Path | None, is_project: bool) -> list[Pin] | None:
+        read = pins_in_project if is_project else pins_in_requirements
+        try:
+            return list(read(self._package, path)) if path else None
+        except MatrixError:
+            return None
+
+
+def pinned_in_image(
+    package: str, file: Path, context: Path, stages: Stages, stage: Stage
+) -> Place | None:
+    pin = _Build(package, file, context, stages).pin(stage)
+    return pin.place if pin else None

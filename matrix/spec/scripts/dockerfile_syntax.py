@@ -1,0 +1,85 @@
+"""The instructions of a Dockerfile, split as Docker splits them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_QUOTED = r""""(?:\\.|[^"\\])*"|'[^']*'"""
+_HEREDOC = re.compile(
+    rf"""(?<!\S)\d*<<(?P<tabs>-?)(?P<gap> *)['"]?(?P<mark>[A-Za-z_][\w.-]*)['"]?|{_QUOTED}"""
+)
+_TAKES_HEREDOCS = re.compile(r"(?i)\s*(ONBUILD\s+)?(RUN|COPY|ADD)\s")
+_ESCAPE = re.compile(r"(?i)(\s*#\s*(syntax|check)\s*=.*\n)*\s*#\s*escape\s*=\s*`")
+Lines = list[tuple[int, str]]
+
+
+@dataclass(frozen=True)
+class Instruction:
+    # In capitals.
+    name: str
+    # What follows the name, with continued lines joined.
+    rest: str
+    # Each line that it is written on, without the escape that continues it.
+    lines: Lines
+    # The lines of its here-documents.
+    body: Lines
+    escape: str
+
+    @property
+    def line(self) -> int:
+        return self.lines[0][0]
+
+    def words(self) -> list[tuple[str, int]]:
+        """The words of `rest`, quotes and all, each with the line that it starts on."""
+        numbers = [number for number, text in self.lines for _ in text]
+        start = len(numbers) - len(self.rest)
+        word = re.compile(rf"(?:{re.escape(self.escape)}.|{_QUOTED}|\S)+")
+        return [(found[0], numbers[start + found.start()]) for found in word.finditer(self.rest)]
+
+    @property
+    def script(self) -> str:
+        """What the shell of a RUN reads. A here-document counts only where a shell runs it."""
+        if not self.body:
+            return self.rest
+        bare = _HEREDOC.sub(lambda found: "" if found["mark"] else found[0], self.rest).strip()
+        if not re.fullmatch(r"(--\S+\s*)*((ba)?sh(\s+-\w+)*)?", bare):
+            return bare
+        return "\n" * (self.body[0][0] - self.line) + "\n".join(text for _, text in self.body)
+
+
+def _documents(text: str, lines: Lines, position: int) -> tuple[Lines, int]:
+    """The lines of an instruction's here-documents, and the position that follows them."""
+    body: Lines = []
+    for found in _HEREDOC.finditer(text) if _TAKES_HEREDOCS.match(text) else ():
+        if not found["mark"]:
+            continue
+        # A pasted Dockerfile may be indented as a whole.
+        trim = str.strip if found["tabs"] or text[0].isspace() else str.rstrip
+        ends = (n for n in range(position, len(lines)) if trim(lines[n][1]) == found["mark"])
+        end = next(ends, len(lines))
+        # With a space and no end it is a shift, as in $((1 << n)).
+        if end < len(lines) or not found["gap"]:
+            body, position = body + lines[position:end], end + 1
+    return body, position
+
+
+def instructions(text: str, first_line: int = 1) -> Iterator[Instruction]:
+    """A continued line is joined to the next, past comments and blanks."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    escape = "`" if _ESCAPE.match(text) else "\\"
+    lines = list(enumerate(text.rstrip(f"{escape} \t\n").split("\n"), start=first_line))
+    parts: Lines = []
+    position = 0
+    while position < len(lines):
+        number, line = lines[position]
+        position += 1
+        if line.lstrip()[:1] in ("", "#"):
+            continue
+        parts.append((number, line.rstrip().removesuffix(escape)))
+        if line.rstrip().endswith(escape):
+            continue
+        joined = "".join(part for _, part in parts)
+        name, rest = [*joined.split(None, 1), "", ""][:2]
+        body, position = _documents(joined, lines, position)
+        yield Instruction(name.upper(), rest, parts, body, escape)
+        parts = []
