@@ -1,11 +1,16 @@
 """Keeps credentials out of everything that is written down."""
 
+import functools
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from matrix import occurrences
 
 HIDDEN = "<hidden>"
+# Hidden values that differ are told apart by a count.
+LABEL = re.compile(rf"{HIDDEN}(?:#(\d+))?")
 _SURE = (
     r"\w*token|\w*secret|\w*pass(?:w(?:or)?d|phrase|code)|credentials?"
     r"|(?:api|access|private|licen[cs]e)_?key"
@@ -48,9 +53,16 @@ _NO_CREDENTIAL = re.compile(
     r"(?i)^-*no[_-]|[_-](file|path|dir|stdin|env|len|length|count|limit|size|type)$"
     r"|token[_-]ids?$|(?<![a-z])(bos|eos|pad|unk|sep|cls|mask|stop|max)[_-]token"
 )
+# Too often something else to be hidden in a stored spec, which must stay runnable.
+PRIVATE_NAME = re.compile(r"(?i:(?:[^=]*[_.-])?(?:login|pin|otp|cookie|dsn|webhook(?:_url)?))")
+_URL_PASSWORD = re.compile(r"://[^/\s:]*:([^/\s]+)@")
 _SHORTEST_SECRET = 6
+# An inherited value of this length is in a setting only if it was put there.
+_UNMISTAKABLE = 12
 _LONGEST_NAME = 200
 _seen: set[str] = set()
+# These may be ordinary words too, so settings keep them and only a program's output loses them.
+_in_output: set[str] = set()
 # Too short to hide wherever they turn up, so each is hidden only after its name.
 _short: set[tuple[str, str]] = set()
 
@@ -60,10 +72,57 @@ def is_secret(name: str, value: str = "") -> bool:
     return bool(SECRET_ASSIGNMENT.match(f"{name[-_LONGEST_NAME:]}={value}"))
 
 
+def names_a_credential(name: str, value: str) -> bool:
+    """Likewise for a variable or a flag, where hiding too much breaks nothing."""
+    name = name.replace("-", "_")
+    is_number = value.isdecimal() and is_secret(name)
+    is_named_so = is_secret(name, value) or is_number or PRIVATE_NAME.fullmatch(name)
+    return bool(is_named_so and not _NO_CREDENTIAL.search(name))
+
+
+def label(number: int) -> str:
+    return HIDDEN if number == 1 else f"{HIDDEN}#{number}"
+
+
+def variable_for(name: str, hidden: str) -> str:
+    """The variable that supplies a hidden value: NAME, and NAME_2 for the second."""
+    found = LABEL.fullmatch(hidden)
+    return f"{name}_{found[1]}" if found and found[1] else name
+
+
+def remember_in_output(value: str) -> None:
+    if len(value.strip()) > 1 and not re.fullmatch(rf"(?i:{_SWITCH})", value.strip()):
+        _in_output.add(value)
+
+
+def remember_inherited(variables: Mapping[str, str]) -> None:
+    """The credentials among the variables that a worker gets without a spec naming them."""
+    for name, value in variables.items():
+        if login := _URL_PASSWORD.search(value):
+            remember_in_output(login[1])
+        elif name in ("PWD", "OLDPWD") or (os.path.isabs(value) and os.path.exists(value)):
+            continue
+        elif names_a_credential(name, value):
+            remember_in_output(value)
+            if len(value) >= _UNMISTAKABLE and not value.isalpha() and not os.path.exists(value):
+                remember(value)
+            elif value.isdecimal() and value not in ("0", "1"):
+                _short.add((name, value))
+        elif looks_secret(name, value) and not re.search(r"^[/~]|^\w:\\|:/", value):
+            remember_in_output(value)
+
+
+@functools.cache
+def _remember_own() -> None:
+    remember_inherited(os.environ)
+
+
 def remember(value: str) -> None:
     """Hides this value wherever it turns up later, such as in a program's own output."""
     if len(value) >= _SHORTEST_SECRET:
         _seen.add(value)
+    else:
+        remember_in_output(value)
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -75,7 +134,7 @@ def looks_secret(name: str, value: str) -> bool:
 def remember_variable(name: str, value: str) -> None:
     if looks_secret(name, value):
         remember(value)
-    elif login := re.search(r"://[^/\s:]*:([^/\s]+)@", value):
+    elif login := _URL_PASSWORD.search(value):
         remember(login[1])
         # Kept without its login, the URL would pass for the real one when the spec is run again.
         remember(value)
@@ -128,9 +187,10 @@ def is_short_secret(flag: object, word: object) -> bool:
 def revealed(variables: dict[str, str]) -> dict[str, str]:
     """A value that a stored spec hides comes from matrix's own variable of that name, if any."""
     found = {name: value for name, value in variables.items() if HIDDEN not in value}
-    for name in (variables.keys() - found.keys()) & os.environ.keys():
-        found[name] = os.environ[name]
-        remember(found[name])
+    for name in variables.keys() - found.keys():
+        if (own := os.environ.get(variable_for(name, variables[name]))) is not None:
+            found[name] = own
+            remember(own)
     return found
 
 
@@ -139,14 +199,21 @@ def without_login(url: str) -> str:
 
 
 def redact(text: str) -> str:
-    for value in sorted(_seen, key=len, reverse=True):
-        text = text.replace(value, HIDDEN)
+    _remember_own()
+    text = occurrences.replaced(text, dict.fromkeys(_seen, HIDDEN))
     for name, value in _short:
         before = rf"""{re.escape(name)}(?:[=\s]+|\\*["']*:\s*)\\*["']*"""
         after_its_name = rf"""({before}){re.escape(value)}(?![^\s"'\\;&|),}}])"""
         text = re.sub(after_its_name, rf"\1{HIDDEN}", text)
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", without_login(text))
     return _KNOWN_TOKEN.sub(HIDDEN, text)
+
+
+def redact_output(text: str) -> str:
+    """For what a program printed or raised, which may have been cut on its way here."""
+    _remember_own()
+    values = (value for value in _seen | _in_output if value not in HIDDEN)
+    return redact(occurrences.replaced(text, dict.fromkeys(values, HIDDEN), may_be_cut=True))
 
 
 def without_own_home(text: str) -> str:

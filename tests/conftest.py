@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from matrix import secrets
 from matrix.machine.lookup import default_daemon
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -53,6 +54,13 @@ class Matrix:
     def run(self, spec, *arguments, **options):
         self.write("spec.yaml", spec)
         return self.json("run", "spec.yaml", *arguments, **options)
+
+
+@pytest.fixture(autouse=True)
+def no_credential_is_known(monkeypatch):
+    """One test's credentials would be hidden in the next one's text."""
+    for name in ("_seen", "_short", "_in_output"):
+        monkeypatch.setattr(secrets, name, set())
 
 
 @pytest.fixture

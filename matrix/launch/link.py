@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import queue
 import re
 import threading
@@ -33,6 +34,7 @@ def _with_advice(cause: str) -> str:
 
 HEARTBEAT_SECONDS = 5
 LOG_TAIL = 65_536
+_NEVER_CUT = 4096
 
 
 def split_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -62,6 +64,7 @@ def decode(line: bytes) -> Envelope | None:
 class Link:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        secrets.remember_inherited(os.environ)
         # A request is unanswered, or one has failed.
         self._is_owed = self._has_failed = False
         self._replies: queue.Queue[Envelope | None] = queue.Queue()
@@ -73,15 +76,21 @@ class Link:
 
     @property
     def log(self) -> str:
-        return secrets.redact(self._log + self.connection.errors())
+        return "".join(map(secrets.redact_output, (self._log, self.connection.errors())))
 
     def _keep(self, text: str) -> None:
-        self._log = (self._log + text)[-LOG_TAIL:]
+        # Only here is it known where the runner may have cut a long piece.
+        kept = secrets.redact_output(text) if len(text) > _NEVER_CUT else text
+        self._log = (self._log + kept)[-LOG_TAIL:]
 
     def _listen(self) -> None:
         try:
             for line in split_lines(self.connection.read()):
-                if (reply := decode(line)) is not None:
+                reply = decode(line)
+                # On another machine or after an entrypoint, only the supervisor knows these.
+                if reply is not None and "inherited" in reply:
+                    secrets.remember_inherited(cast(dict[str, Any], reply)["inherited"])
+                elif reply is not None:
                     self._replies.put(reply)
                 elif line.strip():
                     self._keep(line.decode(errors="replace") + "\n")
@@ -116,7 +125,7 @@ class Link:
         self._is_owed = False
         self._keep(reply["log"])
         if "error" in reply:
-            raise self.failure(_with_advice(reply["error"]))
+            raise self.failure(_with_advice(secrets.redact_output(reply["error"])))
         return reply["reply"]
 
     def reset(self) -> bool:
@@ -131,7 +140,7 @@ class Link:
 
     def failure(self, cause: str) -> EnvironmentFailure:
         self._has_failed = True
-        return EnvironmentFailure(secrets.redact(cause), self.log)
+        return EnvironmentFailure(secrets.redact_output(cause), self.log)
 
     def close(self) -> None:
         self._closed.set()

@@ -115,6 +115,11 @@ class Run:
 
     def save_manifest(self) -> None:
         self.manifest.samples = self.sample_count
+        # A later command may run in a shell that lacks the credentials, and could not find them.
+        for record in self.manifest.environments:
+            for workload, failure in record.failures.items():
+                record.failures[workload] = secrets.redact_output(failure)
+            record.notes[:] = map(secrets.redact, record.notes)
         self.write(MANIFEST, self.manifest.model_dump_json(indent=1))
 
     def environment(self, name: str) -> EnvironmentRecord:
@@ -129,7 +134,8 @@ class Run:
 
     def attach(self, environment: str, name: str, text: str) -> None:
         if text.strip():
-            self.write(self.file_of(environment, name), secrets.redact(text))
+            redact = secrets.redact_output if name.endswith(".log") else secrets.redact
+            self.write(self.file_of(environment, name), redact(text))
 
     def add_log(self, environment: str, name: str, workload: str, text: str) -> None:
         """Replaces this workload's part of a log, and keeps those of the other workloads."""

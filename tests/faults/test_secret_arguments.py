@@ -12,12 +12,6 @@ from matrix.spec.leaves import flatten, redact_tree, shown
 from tests.samples.synthetic import make_run
 
 
-@pytest.fixture(autouse=True)
-def nothing_seen(monkeypatch):
-    monkeypatch.setattr(secrets, "_seen", set())
-    monkeypatch.setattr(secrets, "_short", set())
-
-
 def written(leaf, value, folder):
     flatten({leaf: value}, folder)
     return shown(leaf, value), redact_tree(value)
