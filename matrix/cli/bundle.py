@@ -41,7 +41,7 @@ def bundle(
     }
     bundled = make_bundle(run, out, {kind for kind, wanted in asked.items() if wanted})
     if as_json:
-        listed = {"files": list(bundled.sizes), "left_out": list(bundled.left_out)}
+        listed = {"files": list(bundled.sizes), "left_out": [*bundled.left_out, *bundled.withheld]}
         say_json({"format": 1, "bundle": str(out), **listed, "warnings": bundled.warnings})
     else:
         say(bundle_text(bundled, out))

@@ -10,6 +10,7 @@ from matrix import secrets
 from matrix.compare.summary import Difference
 from matrix.investigate.fixes import fix_for
 from matrix.requirements import CONDA, exact_release
+from matrix.spec.disclosure import Disclosure, is_public
 from matrix.spec.environment import Environment
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
@@ -55,7 +56,8 @@ def _side(role: str, settings: Settings, differences: list[Difference], facts: F
     versions, steps = _runtime_version(settings, facts), []
     of_runtime = {settings.engine, *(f"packages.{name}" for name in settings.runtime.distributions)}
     for key, value in values.items():
-        how, release = fix_for(key, value, settings), exact_release(value)
+        shown = Disclosure().leaf(key, value)
+        how, release = fix_for(key, shown, settings), exact_release(shown)
         package = key.removeprefix("packages.")
         if key in of_runtime and facts.get("runtime"):
             continue
@@ -65,13 +67,21 @@ def _side(role: str, settings: Settings, differences: list[Difference], facts: F
             versions.append(("python", "Python", release, f"Run it with Python {release}."))
         else:
             steps.append(how)
+    env = {
+        name: value
+        for name, value in settings.env.items()
+        if is_public(name, value) and secrets.HIDDEN not in secrets.redact(value)
+    }
+    differing = {d.key.removeprefix("env.") for d in differences if d.key.startswith("env.")}
+    for name in sorted(differing & settings.env.keys() - env.keys()):
+        steps.append(f"Export {name}. Its value differs between the sides, and is hidden.")
     seen = next((getattr(d, role) for d in differences if d.key == "ssbd"), None)
     return _Side(
         role,
         settings.engine,
         versions,
         list(dict.fromkeys(steps)),
-        {name: value for name, value in settings.env.items() if not secrets.is_secret(name, value)},
+        env,
         seen == "on" if seen else settings.ssbd,
         settings.runtime.script(settings),
     )

@@ -12,6 +12,7 @@ from matrix import secrets
 from matrix.machine.daemon import Daemon, daemon_errors, run_labels
 from matrix.provision.entrypoint import wrapping_part
 from matrix.spec.container_settings import WRAPPER
+from matrix.spec.disclosure import Disclosure, is_public
 from matrix.spec.settings import Settings
 from matrix.spec.values import PYTHON
 
@@ -79,11 +80,15 @@ def image_start(daemon: Daemon, image: str, settings: Settings) -> ImageStart:
     for name, value in variables.items():
         if not _OF_THE_BASE.fullmatch(name) and not value.startswith("/"):
             secrets.remember_variable(name, value)
+            # A worker that fails leaves no fingerprint from which a report could learn the value.
+            if not is_public(name, value):
+                secrets.remember_in_output(value)
     secrets.remember_arguments(words)
     notes = []
     if asked and kept != words:
+        skipped = Disclosure().words(words[len(kept) :][:2])
         notes.append(
-            f"Its entrypoint `{shlex.join(words[len(kept) :][:2])[:60]}` was skipped, since it may "
+            f"Its entrypoint `{shlex.join(skipped)[:60]}` was skipped, since it may "
             f"start the application. `entrypoint: {WRAPPER}` keeps one that runs its arguments."
         )
     first: str = [*words[len(kept) :], *(config.get("Cmd") or [""])][0]

@@ -5,19 +5,19 @@ from pathlib import Path
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Summary
 from matrix.investigate.findings import Explanation, Finding
-from matrix.report.evidence import finding_of
+from matrix.report.formats import to_share
 from matrix.report.markdown import render_markdown
+from matrix.report.mask import Mask, mask_of
 from matrix.report.page import render_html
-from matrix.report.run_details import details_of
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
 from matrix.results.run import SPEC, Run
 
 
-def write_reports(run: Run, summary: Summary) -> Path:
+def write_reports(run: Run, summary: Summary, mask: Mask | None = None) -> Path:
     """Writes the summary and the reports, and gives the path of the HTML one."""
-    run.write("summary.json", summary.model_dump_json(indent=1))
-    report, details = build_report(summary, finding_of(run)), details_of(run, summary)
+    report, details = to_share(summary, run, mask or mask_of(run, summary))
+    run.write("summary.json", report.summary.model_dump_json(indent=1))
     run.write("report.md", render_markdown(report, details))
     return run.write("report.html", render_html(report, details))
 

@@ -6,6 +6,7 @@ from matrix.compare.summary import Summary
 from matrix.report.evidence import finding_of
 from matrix.report.junit import render_junit
 from matrix.report.markdown import render_markdown
+from matrix.report.mask import Mask, mask_of
 from matrix.report.page import render_html
 from matrix.report.run_details import RunDetails, details_of
 from matrix.report.spreadsheet import render_csv, render_layers_csv
@@ -29,9 +30,15 @@ def _whole_text(report: Report, _: RunDetails) -> str:
     return render_text(report, everything=True) + "\n"
 
 
+def to_share(summary: Summary, run: Run | None, mask: Mask) -> tuple[Report, RunDetails]:
+    """What every format is made from, without the values that must stay on this machine."""
+    found = finding_of(run) if run else None
+    report = build_report(mask.record(summary), mask.record(found) if found else None)
+    return report, details_of(run, summary, mask) if run else RunDetails()
+
+
 def renderer(summary: Summary, run: Run | None, everything: bool = False) -> Callable[[str], str]:
     """A function from a format's name to the report in it. Pasted text has no run."""
-    report = build_report(summary, finding_of(run) if run else None)
-    details = details_of(run, summary) if run else RunDetails()
+    report, details = to_share(summary, run, mask_of(run, summary))
     formats = FORMATS | ({"text": _whole_text} if everything else {})
     return lambda name: formats[name](report, details)

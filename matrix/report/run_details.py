@@ -4,15 +4,18 @@ import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import yaml
 
 from matrix import metrics
 from matrix.compare.differences import facts_of
 from matrix.compare.summary import Summary
 from matrix.errors import MatrixError
+from matrix.report.mask import Mask, mask_of
 from matrix.report.names import Names
 from matrix.results.begin import stored_document
 from matrix.results.manifest import Description
 from matrix.results.run import SPEC, Run
+from matrix.spec.document import plain
 
 _QUANTILES = 200
 _QUANTIZED = re.compile(r"uantize|QLinear|Integer|NBits")
@@ -85,15 +88,18 @@ def _facts(run: Run, description: Description) -> dict[str, str]:
     return facts
 
 
-def _whole_spec(run: Run) -> str:
+def _whole_spec(run: Run, mask: Mask) -> str:
     try:
-        stored_document(run)
+        document = plain(stored_document(run))
     except MatrixError:
         return ""
+    if (masked := mask.document(document)) != document:
+        return yaml.safe_dump(masked, sort_keys=False, allow_unicode=True)
     return (run.folder / SPEC).read_text("utf-8", errors="replace")
 
 
-def details_of(run: Run, summary: Summary) -> RunDetails:
+def details_of(run: Run, summary: Summary, mask: Mask | None = None) -> RunDetails:
+    mask = mask or mask_of(run, summary)
     measured: dict[str, list[str]] = {}
     facts = {}
     for item in summary.measurements:
@@ -101,12 +107,18 @@ def details_of(run: Run, summary: Summary) -> RunDetails:
         if item.environment not in facts:
             facts[item.environment] = _facts(run, run.description(item.workload, item.environment))
     has_spec = (run.folder / SPEC).is_file()
-    spec = _whole_spec(run) if has_spec else ""
+    spec = _whole_spec(run, mask) if has_spec else ""
     return RunDetails(
         created=run.manifest.created,
         version=run.manifest.version,
         spec=spec,
         is_spec_damaged=has_spec and not spec,
-        facts=facts,
-        timings={name: _timings(run, name, names) for name, names in measured.items()},
+        facts={mask.name(name): mask.leaves(own) for name, own in facts.items()},
+        timings={
+            name: [
+                replace(own, environment=mask.name(own.environment))
+                for own in _timings(run, name, names)
+            ]
+            for name, names in measured.items()
+        },
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.machine.file_set import text_hash
 from matrix.machine.writable import PARTIAL, require_writable
@@ -118,11 +119,18 @@ def _write_spec(run: Run, spec: Spec) -> None:
     run.write(SPEC, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
 
 
-def _shown_settings(environment: Environment) -> dict[str, str]:
+def _shown_settings(environment: Environment, hidden: dict[str, list[Any]]) -> dict[str, str]:
+    """`hidden` gathers each leaf's credentials, so that two of them still read as different."""
     settings = environment.settings
     is_own = settings.command or settings.program
     implied = {} if is_own else {"engine": settings.engine, "device": settings.device}
-    return {**{str(k): shown(k, value) for k, value in environment.leaves.items()}, **implied}
+    found = {str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()}
+    for leaf, value in environment.leaves.items():
+        if found[leaf] == secrets.HIDDEN:
+            values = hidden.setdefault(leaf, [])
+            values += [] if value in values else [value]
+            found[leaf] = secrets.label(values.index(value) + 1)
+    return found | implied
 
 
 def is_empty(folder: Path) -> bool:
@@ -137,12 +145,13 @@ def require_empty(folder: Path, advice: str = "Name another folder.") -> None:
 
 
 def new_run(folder: Path, spec: Spec, contents: Contents) -> Run:
+    hidden: dict[str, list[Any]] = {}
     records = [
         EnvironmentRecord(
             name=environment.name,
             folder=file_name(environment.name),
             launcher=environment.settings.launcher,
-            settings=_shown_settings(environment),
+            settings=_shown_settings(environment, hidden),
         )
         for environment in spec.environments
     ]

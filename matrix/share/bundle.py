@@ -1,6 +1,7 @@
 """Makes a bundle: a scrubbed copy of a run, with reports made again from that copy."""
 
 import json
+import mmap
 import re
 import shutil
 import tempfile
@@ -13,26 +14,42 @@ import yaml
 from matrix.engines import format_of
 from matrix.errors import MatrixError
 from matrix.investigate import findings
-from matrix.machine.file_set import file_hash, files_under
+from matrix.machine.file_set import file_hash, files_under, text_hash
 from matrix.report.evidence import finding_of
 from matrix.report.files import write_reports
+from matrix.report.mask import Mask, mask_of
 from matrix.report.text import columns, labelled
 from matrix.results.begin import RUNS
 from matrix.results.damage import AGREEMENTS
 from matrix.results.manifest import Manifest
+from matrix.results.parsing import parse_file
 from matrix.results.run import MANIFEST, SPEC, Run
 from matrix.share.bundle_file import FILES, pack
 from matrix.share.copying import copy_results
 from matrix.share.named_files import read_resolved, with_paths
 from matrix.share.privacy import Scrubber
 from matrix.share.recorded_outputs import agreements_with_baseline, summarize_stored
+from matrix.share.source_kinds import SourceKinds
 from matrix.spec.names import file_name
 from matrix.spec.traits import FileKind
 from matrix.spec.values import locate
 from matrix.workload.program_folder import own_files
+from matrix.workload.project import is_dockerfile
 
 _ATTACHMENTS = ("Dockerfile", "requirements.lock")
 _LARGEST_SCRIPT = 2**20
+_CODE = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".js", ".ts", ".rs", ".go")
+# A shorter value is in any large file by chance.
+_TELLING = 6
+_LISTED = 5
+_REMOVED = [
+    "logs; from results and text files: user and host names, home paths, recognised credentials",
+    "from results: values of variables and arguments, unless they affect speed or are harmless",
+]
+_KEPT = [
+    "layer names, the graph's shape, package lists, file names, the last line of each error",
+    "the code in scripts, sources and RUN lines; binary files and those over 1 MiB, unchanged",
+]
 _OF_A_DEPLOYMENT = re.compile(
     rf"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/|^{RUNS}/"
 )
@@ -42,6 +59,8 @@ _OF_A_DEPLOYMENT = re.compile(
 class Bundled:
     sizes: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, FileKind] = field(default_factory=dict)
+    # Within source folders, with the kinds that each would need.
+    withheld: dict[str, set[FileKind]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -75,8 +94,27 @@ def _extracted(run: Run, kinds: set[FileKind]) -> dict[str, Path]:
 class _Files:
     """Gives each file that the spec names a place in the bundle, and copies those asked for."""
 
-    def __init__(self, run: Run, copy: Run, scrubber: Scrubber, kinds: set[FileKind]) -> None:
-        self._spec_folder = (run.folder / run.manifest.spec).parent
+    def __init__(
+        self, run: Run, copy: Run, scrubber: Scrubber, mask: Mask, kinds: set[FileKind]
+    ) -> None:
+        self._spec = run.folder / run.manifest.spec
+        self._spec_folder = self._spec.parent
+        self._mask = mask
+        named: list[tuple[FileKind, Path]] = []
+
+        def note(kind: FileKind, path: str) -> str:
+            named.append((kind, locate(path, self._spec_folder).resolve()))
+            return path
+
+        document = read_resolved(run)
+        with_paths(document, note)
+        self._dockerfiles = {
+            locate(leaves["dockerfile"], self._spec_folder).resolve()
+            for leaves in document["environments"].values()
+            if "dockerfile" in leaves
+        }
+        loaded = {digest for own in run.descriptions.values() for digest in own.hashes_of("model")}
+        self._source_kinds = SourceKinds(named, loaded)
         self._hashes = {
             digest
             for workload in run.manifest.workloads
@@ -99,6 +137,11 @@ class _Files:
             self._places[path] = place
             if kind == "script" and path.exists() and _as_script(path) is None:
                 kind = "sources"
+            if kind in ("script", "sources") and path.is_file():
+                needed = self._source_kinds.of({place: path})[place]
+                # The spec names a model in Python as a script too, where that has its stages.
+                if needed and path.suffix != ".py":
+                    kind = max(needed - self._kinds or needed)
             if (
                 kind in self._kinds
                 or path in self._extracted.values()
@@ -126,6 +169,8 @@ class _Files:
         files = {place: path}
         if path.is_dir():
             files = {f"{place}/{name}": path / name for name in _shareable(path, kind)}
+            if kind == "sources":
+                files = self._sources_among(files)
         elif kind == "model":
             weights = format_of(str(path)).read(path, lambda _: None).companions
             files |= {f"{place.rpartition('/')[0]}/{name}": path.parent / name for name in weights}
@@ -134,9 +179,38 @@ class _Files:
         for name, source in files.items():
             self._add_file(name, source, kind in ("script", "sources"))
 
+    def _sources_among(self, files: dict[str, Path]) -> dict[str, Path]:
+        """Without the user's own spec, of which the bundle has a masked copy."""
+        files = {name: own for name, own in files.items() if own.resolve() != self._spec.resolve()}
+        for name, needed in self._source_kinds.of(files).items():
+            if needed - self._kinds:
+                self.bundled.withheld[name] = needed - self._kinds
+                del files[name]
+        return files
+
+    def _masked(self, source: Path, text: str) -> str:
+        if is_dockerfile(source) or source in self._dockerfiles:
+            return self._mask.code(self._mask.dockerfile(text))
+        return self._mask.code(text) if source.suffix.lower() in _CODE else self._mask.text(text)
+
+    def _check_values(self, name: str) -> None:
+        path = self._copy.folder / name
+        values = [own.encode() for own in self._mask.labels if len(own) >= _TELLING]
+        if not values or not path.stat().st_size:
+            return
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if any(data.find(value) >= 0 for value in values):
+                self.bundled.warnings.append(
+                    f"{name} holds a value that is hidden elsewhere. Read it before you send it."
+                )
+
     def _add_file(self, name: str, source: Path, may_change: bool) -> None:
+        self._copy_file(name, source, may_change)
+        self._check_values(name)
+
+    def _copy_file(self, name: str, source: Path, may_change: bool) -> None:
         if may_change and (text := _as_script(source)) is not None:
-            clean = self._scrubber.text(text)
+            clean = self._scrubber.text(self._masked(source, text))
             shutil.copymode(source, self._copy.write(name, clean))
             if clean != text:
                 self.bundled.warnings.append(f"{name} was scrubbed. Check that it still runs.")
@@ -158,21 +232,30 @@ def _scrubber(run: Run) -> Scrubber:
     return Scrubber(texts, (item.settings.get("machine", "") for item in run.manifest.environments))
 
 
-def _scrubbed_copy(run: Run, folder: Path, scrubber: Scrubber, outputs: bool) -> Run:
-    names = scrubber.distinct(record.name for record in run.manifest.environments)
+def _scrubbed_copy(run: Run, folder: Path, scrubber: Scrubber, mask: Mask, outputs: bool) -> Run:
+    manifest = mask.record(run.manifest)
+    scrubbed = scrubber.distinct(record.name for record in manifest.environments)
+    names = {own.name: scrubbed[mask.name(own.name)] for own in run.manifest.environments}
     workloads = scrubber.distinct(run.manifest.workloads)
-    tree = scrubber.tree({**run.manifest.model_dump(), "spec": SPEC})
-    for record, original in zip(tree["environments"], run.manifest.environments, strict=True):
+    tree = scrubber.tree({**manifest.model_dump(), "spec": SPEC})
+    if mask.labels:
+        # A hash of the settings would confirm a guess at a hidden value, as would an image's tag.
+        settings = json.dumps([record["settings"] for record in tree["environments"]])
+        tree["identity"] = text_hash(settings, *manifest.contents)
+    for record, original in zip(tree["environments"], manifest.environments, strict=True):
+        if mask.labels and "dockerfile" in original.settings:
+            record["image"] = None
         record["folder"] = file_name(record["name"])
         record["failures"] = {workloads[w]: scrubber.text(e) for w, e in original.failures.items()}
     copy = Run(folder, Manifest.model_validate(tree))
     copy.save_manifest()
     renamed = {(w, name): (workloads[w], names[name]) for w in workloads for name in names}
-    copy_results(run, copy, renamed, scrubber.tree, outputs)
+    copy_results(run, copy, renamed, scrubber.tree, outputs, mask.record)
     for name in names:
         for attachment in _ATTACHMENTS:
             if (path := run.folder / run.file_of(name, attachment)).is_file():
                 text = path.read_text("utf-8", errors="replace")
+                text = mask.code(mask.dockerfile(text)) if attachment == "Dockerfile" else text
                 copy.attach(names[name], attachment, scrubber.text(text))
     return copy
 
@@ -184,33 +267,47 @@ def _scrubbed_spec(document: dict[str, Any], scrubber: Scrubber) -> str:
     return yaml.safe_dump(clean, sort_keys=False, allow_unicode=True)
 
 
-def _evidence(run: Run) -> dict[str, Any]:
+def _evidence(run: Run, mask: Mask) -> dict[str, Any]:
     """What `explain`, `bisect` or `extract` left."""
-    found = {}
-    for name in findings.FILES.values():
-        if (path := run.folder / name).is_file():
-            try:
-                found[name] = json.loads(path.read_bytes())
-            except ValueError as error:
-                raise MatrixError(f"{path} is damaged: {error}. Remove it.") from error
-    return found
+    return {
+        name: mask.record(parse_file(kind, run.folder / name)).model_dump(mode="json")
+        for kind, name in findings.FILES.items()
+        if (run.folder / name).is_file()
+    }
 
 
 def make_bundle(run: Run, path: Path, kinds: set[FileKind]) -> Bundled:
     """Writes a run to a zip file, with the files of these kinds that its spec names."""
-    scrubber, document = _scrubber(run), read_resolved(run)
+    scrubber, document, mask = _scrubber(run), read_resolved(run), mask_of(run)
     with tempfile.TemporaryDirectory() as scratch:
         # Outputs can give away the inputs.
-        copy = _scrubbed_copy(run, Path(scratch), scrubber, outputs="inputs" in kinds)
-        files = _Files(run, copy, scrubber, kinds)
-        copy.write(SPEC, _scrubbed_spec(with_paths(document, files.place), scrubber))
+        copy = _scrubbed_copy(run, Path(scratch), scrubber, mask, outputs="inputs" in kinds)
+        files = _Files(run, copy, scrubber, mask, kinds)
+        copy.write(SPEC, _scrubbed_spec(with_paths(mask.document(document), files.place), scrubber))
         files.add_extract(finding_of(run))
-        documents = {AGREEMENTS: agreements_with_baseline(run).model_dump(), **_evidence(run)}
+        documents = {AGREEMENTS: agreements_with_baseline(run).model_dump(), **_evidence(run, mask)}
         for name, tree in documents.items():
             copy.write(name, json.dumps(scrubber.tree(tree), indent=1))
-        write_reports(copy, summarize_stored(copy).model_copy(update={"folder": "."}))
-        files.bundled.sizes = pack(copy.folder, list(files.bundled.left_out), path)
-    return files.bundled
+        summary = summarize_stored(copy).model_copy(update={"folder": "."})
+        # The copy is masked already, and lacks the project in which its file names were found.
+        write_reports(copy, summary, Mask(is_project_file=lambda _: True))
+        bundled = files.bundled
+        withheld = list(map(scrubber.text, bundled.withheld))
+        bundled.sizes = pack(copy.folder, list(bundled.left_out), withheld, path)
+    return bundled
+
+
+def _withheld_text(withheld: dict[str, set[FileKind]]) -> list[str]:
+    by_flags: dict[str, list[str]] = {}
+    for name, kinds in withheld.items():
+        flags = " and ".join(f"--with-{kind}" for kind in sorted(kinds, reverse=True))
+        by_flags.setdefault(flags, []).append(name.split("/", 3)[-1])
+    return [
+        ", ".join(names[:_LISTED])
+        + (f" and {len(names) - _LISTED:,} more" if names[_LISTED:] else "")
+        + f": add {flags}"
+        for flags, names in by_flags.items()
+    ]
 
 
 def bundle_text(bundled: Bundled, out: Path) -> str:
@@ -220,9 +317,9 @@ def bundle_text(bundled: Bundled, out: Path) -> str:
         for name, kind in bundled.left_out.items()
     ]
     lines = [
-        *labelled("Left out", left_out),
-        *labelled("Removed", ["user names, host names, home paths and credentials"]),
-        *labelled("Kept", ["layer names, the graph's shape, package lists, the spec's scripts"]),
+        *labelled("Left out", [*left_out, *_withheld_text(bundled.withheld)]),
+        *labelled("Removed", _REMOVED),
+        *labelled("Kept", _KEPT),
         *labelled("Warning", bundled.warnings),
     ]
     size = f"{out.stat().st_size / 2**20:.1f} MiB"

@@ -32,6 +32,8 @@ class Index(Record):
     contents: dict[str, str]
     # The spec names these, and the bundle does not hold them.
     left_out: list[str] = []
+    # Models and data of its source folders that it does not hold. The work may not need them.
+    withheld: list[str] = []
 
 
 def _check_limits(place: Path, sizes: list[tuple[str, int]]) -> None:
@@ -50,13 +52,14 @@ def _check_limits(place: Path, sizes: list[tuple[str, int]]) -> None:
             )
 
 
-def pack(folder: Path, left_out: list[str], path: Path) -> dict[str, int]:
+def pack(folder: Path, left_out: list[str], withheld: list[str], path: Path) -> dict[str, int]:
     """Gives the size of each file that went in."""
     names = files_under(folder)
     _check_limits(path, [(name, (folder / name).stat().st_size) for name in names])
     for name in filter(_UNSAFE.search, names):
         raise MatrixError(f"{name} is not a file name on every system. Rename it.")
-    index = Index(contents={name: file_hash(folder / name) for name in names}, left_out=left_out)
+    contents = {name: file_hash(folder / name) for name in names}
+    index = Index(contents=contents, left_out=left_out, withheld=withheld)
     (folder / INDEX).write_text(index.model_dump_json(indent=1), "utf-8")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
@@ -90,6 +93,9 @@ def _checked_index(path: Path, archive: zipfile.ZipFile) -> Index:
         )
     with archive.open(INDEX) as file:
         index = parse_versioned(Index, file.read(_MOST_INDEX_BYTES), str(path))
+    for name in index.withheld:
+        if _UNSAFE.search(name):
+            raise MatrixError(f"{path} is refused: {name!r} leads outside the bundle.")
     for name in sorted(index.contents.keys() - names):
         raise MatrixError(f"{path} is damaged: {name!r} is missing from it. Get it again.")
     return index

@@ -28,7 +28,7 @@ from matrix.provision.build import Provisioned
 from matrix.report.text import columns, printable
 from matrix.report.view import build_report
 from matrix.results.manifest import FORMAT
-from matrix.secrets import SECRET_ASSIGNMENT
+from matrix.secrets import PRIVATE_NAME, SECRET_ASSIGNMENT, redact_output
 from matrix.share.capture_file import capture_as_run
 from matrix.share.privacy import Scrubber
 from matrix.spec.environment import Environment, make_environment
@@ -77,7 +77,8 @@ def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]
         **_SCHEDULE,
         "launches": launches,
         "python_flags": environment.settings.python_flags,
-        "secret_assignment": SECRET_ASSIGNMENT.pattern,
+        # A capture records only variables of the runtimes, so their names and URLs are enough.
+        "secret_assignment": f"{SECRET_ASSIGNMENT.pattern}|{PRIVATE_NAME.pattern}=|.*://",
         "header": {**header, "settings": settings},
         "stem": file_name(workload).rpartition("-")[0],
         "job": make_jobs(target, _Unpacked(), None)[0],
@@ -134,7 +135,7 @@ def _run_script(command: list[str], progress: Progress) -> None:
     with process:
         try:
             for line in process.stderr or ():
-                last = line.strip() or last
+                last = redact_output(line.strip()) or last
                 progress.status(last)
         except KeyboardInterrupt:
             process.terminate()

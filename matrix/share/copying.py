@@ -24,6 +24,7 @@ def copy_results(
     names: dict[Key, Key],
     clean: Callable[[Any], Any] = lambda tree: tree,
     outputs: bool = True,
+    masked: Callable[[Description], Description] = lambda description: description,
 ) -> None:
     """The target's manifest must already list the new names."""
     for sample in source.samples():
@@ -37,7 +38,7 @@ def copy_results(
             continue
         nodes = clean([list(node) for node in source.graph(description)])
         graph = target.store("graphs", ".json", json.dumps(nodes).encode())
-        tree = clean(description.model_dump())
+        tree = clean(masked(description).model_dump())
         target.describe(Description.model_validate({**tree, **_renamed(new), "graph": graph}))
         tensors = source.folder / "outputs" / (description.outputs or "")
         if outputs and tensors.is_file():

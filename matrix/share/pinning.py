@@ -7,6 +7,8 @@ from matrix import secrets
 from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
 from matrix.requirements import CONDA, conda_build
 from matrix.results.manifest import Description
+from matrix.share.hidden_values import export_notes
+from matrix.spec.disclosure import VARIABLES
 from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
 from matrix.spec.leaves import Leaves, setting_of
 from matrix.spec.settings import SETTINGS
@@ -71,10 +73,11 @@ def _host_as_virtualenv(leaves: Leaves, seen: Description) -> Leaves | None:
 
 def _portable(leaves: Leaves, notes: list[str]) -> Leaves:
     kept = dict(leaves)
+    notes += export_notes(leaves)
     for leaf, value in leaves.items():
         is_wrapper = leaf == "interpreter" and isinstance(value, list) and len(value) > 1
         in_image = launcher_named(leaves.get("launcher")).in_container
-        if value == secrets.HIDDEN:
+        if secrets.LABEL.fullmatch(str(value)) and not leaf.startswith(VARIABLES):
             notes.append(f"{leaf} was a credential, and is not set.")
         elif setting_of(leaf) == "machine":
             notes.append("It ran on another machine, and runs on this one.")

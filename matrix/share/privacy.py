@@ -55,7 +55,7 @@ def _hide_assigned(found: re.Match[str]) -> str:
     is_opaque = (
         word.isupper() and is_value and "/" not in value and secrets.looks_secret(word, value)
     )
-    if not (is_named_so or is_opaque) or "(" in value:
+    if not (is_named_so or is_opaque) or "(" in value or secrets.HIDDEN in value:
         return f"{name}{joint}{_hide_assignments(value)}"
     quote = value[0] if value[0] in "\"'" else ""
     return f"{name}{joint}{quote}{secrets.HIDDEN}{quote}"
@@ -101,9 +101,7 @@ class Scrubber:
             hosts.add(host.partition(":")[0])
         hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
         self._users, self._hosts = _any_of(users), _any_of(hosts)
-        for name, value in os.environ.items():
-            if secrets.is_secret(name) and not os.path.isabs(value) and not value.isalpha():
-                secrets.remember(value)
+        secrets.remember_inherited(os.environ)
         self._known: dict[str, str] = {}
 
     def text(self, text: str) -> str:
@@ -133,7 +131,9 @@ class Scrubber:
         if isinstance(value, list):
             # In a command's words, an option and its value stand apart.
             return [
-                secrets.HIDDEN if _is_secret_option(before) else self.tree(item)
+                secrets.HIDDEN
+                if _is_secret_option(before) and not secrets.LABEL.fullmatch(str(item))
+                else self.tree(item)
                 for before, item in zip([None, *value], value, strict=False)
             ]
         return self.text(value) if isinstance(value, str) else value

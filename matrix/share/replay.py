@@ -26,7 +26,7 @@ class OpenedBundle:
     def __init__(
         self, path: Path, folder: Path, files: list[Path], lock: bool, out: Path | None
     ) -> None:
-        self._name, self._out = f"{path.stem}-replay", out
+        self._name, self._out, self._files = f"{path.stem}-replay", out, files
         self._index = unpack(path, folder, with_files=True)
         self._original = Run.open(folder)
         self._found = summarize_stored(self._original)
@@ -36,7 +36,7 @@ class OpenedBundle:
     def replay(self, progress: Progress) -> tuple[Replayed, str]:
         """Gives what was found here, and the text for the terminal."""
         require_room(self._out)
-        spec = spec_in_cache(self.plan, self._original, self._index)
+        spec = spec_in_cache(self.plan, self._original, self._index, self._files)
         run = run_spec(spec, self._name, self._out, progress)
         summary = summarize(run)
         page = write_reports(run, summary)

@@ -1,6 +1,7 @@
 """From an unpacked bundle to a spec that runs on this machine."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,11 +16,16 @@ from matrix.machine.writable import require_cache
 from matrix.results.manifest import Description
 from matrix.results.run import SPEC, Run
 from matrix.share.bundle_file import FILES, Index
+from matrix.share.hidden_values import dockerfile_notes, with_arguments, with_variables
 from matrix.share.named_files import read_resolved, with_paths
 from matrix.share.pinning import rebuilt
+from matrix.spec.document import parse_document
 from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
-from matrix.spec.load import Spec, load_spec
+from matrix.spec.load import Spec, parse_spec
 from matrix.spec.traits import FileKind
+from matrix.workload.project import is_dockerfile
+
+_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,9 @@ def _described(run: Run, name: str) -> Description:
     return next((item for item in found if item.facts), Description(workload="", environment=name))
 
 
-def _supplied(left_out: list[str], given: list[Path]) -> dict[str, str]:
+def _supplied(index: Index, given: Sequence[Path]) -> dict[str, str]:
     """By file name, or the only file for the only gap."""
-    found = {}
+    found, left_out = {}, [*index.left_out, *index.withheld]
     for path in given:
         if not path.exists():
             raise MatrixError(f"--file {path} does not exist. Check the path.")
@@ -50,9 +56,13 @@ def _supplied(left_out: list[str], given: list[Path]) -> dict[str, str]:
     return found
 
 
+def _dockerfiles(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if path.is_file() and is_dockerfile(path)]
+
+
 def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> Replay:
     """Reads the bundle and runs nothing of it."""
-    supplied, scripts = _supplied(index.left_out, given), []
+    supplied, scripts = _supplied(index, given), []
 
     def placed(kind: FileKind, path: str) -> str:
         if kind == "script" and path in index.contents:
@@ -77,6 +87,11 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
             own_notes.append("No Docker daemon answers, so it runs in a virtualenv.")
         document["environments"][name] = leaves
         notes += [f"{name}: {note}" for note in own_notes]
+    for path in _dockerfiles(original.folder / FILES):
+        notes += dockerfile_notes(path.read_text("utf-8", errors="replace"))
+    if lacking := [PurePosixPath(name).name for name in index.withheld if name not in supplied]:
+        listed = ", ".join(lacking[:_LISTED]) + (" and more" if lacking[_LISTED:] else "")
+        notes.append(f"Its sources lack {listed}. Give any that the work needs with --file PATH.")
     return Replay(
         yaml.safe_dump(document, sort_keys=False, allow_unicode=True),
         notes,
@@ -85,12 +100,25 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
     )
 
 
-def spec_in_cache(replay: Replay, original: Run, index: Index) -> Spec:
+def spec_in_cache(replay: Replay, original: Run, index: Index, given: Sequence[Path] = ()) -> Spec:
     """The files move to the cache, where the new run's spec can still find them later."""
     folder = cache_folder("files") / text_hash(index.model_dump_json(), replay.spec)[:24]
     require_cache(folder)
     folder.mkdir(parents=True, exist_ok=True)
     if (original.folder / FILES).is_dir():
         shutil.copytree(original.folder / FILES, folder / FILES, dirs_exist_ok=True)
+    for name, source in _supplied(index, given).items():
+        if name in index.withheld:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, folder / name)
+    for path in _dockerfiles(folder / FILES):
+        text = path.read_text("utf-8", errors="replace")
+        if (filled := with_variables(text)) != text:
+            path.write_text(filled, "utf-8")
     (folder / SPEC).write_text(replay.spec, "utf-8")
-    return load_spec(folder / SPEC, default_launcher).with_names(original.manifest.workloads)
+    document = yaml.safe_load(replay.spec)
+    for group in document.keys() & {"models", "environments"}:
+        document[group] = {name: with_arguments(own) for name, own in document[group].items()}
+    filled = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+    spec = parse_spec(parse_document(filled.encode(), SPEC), folder / SPEC, default_launcher)
+    return spec.with_names(original.manifest.workloads)

@@ -161,7 +161,8 @@ def apply(leaves: Leaves, changes: Iterable[tuple[str, Any]]) -> Leaves:
 def holds_secret(leaf: str, value: object) -> bool:
     """Whether a leaf, such as `env.HF_TOKEN`, has a credential as its value."""
     is_entry = isinstance(value, str) and "." in leaf and SETTINGS.has(leaf, Trait.SECRET)
-    return is_entry and secrets.is_secret(leaf, str(value))
+    is_label = secrets.LABEL.fullmatch(str(value))
+    return is_entry and not is_label and secrets.is_secret(leaf, str(value))
 
 
 def remember_secrets(leaf: str, value: Any) -> None:

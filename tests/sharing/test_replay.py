@@ -74,7 +74,7 @@ def test_a_bundle_holds_nothing_planted_and_replays_elsewhere(matrix, tiny_model
 
 
 def test_a_container_gets_every_version_that_it_had():
-    leaves = {"launcher": "docker", "onnxruntime": "latest", "env.HF_TOKEN": "<hidden>"}
+    leaves = {"launcher": "docker", "onnxruntime": "latest", "options.token": "<hidden>"}
     locked, notes = rebuilt(leaves, SEEN, lock=True)
     assert locked == {
         "launcher": "docker",
@@ -83,7 +83,7 @@ def test_a_container_gets_every_version_that_it_had():
         "packages.numpy": "==2.0",
         "packages.sympy": "==1.14.0",
     }
-    assert notes == ["env.HF_TOKEN was a credential, and is not set."]
+    assert notes == ["options.token was a credential, and is not set."]
     assert rebuilt(leaves, SEEN, lock=False)[0] == {"launcher": "docker", "onnxruntime": "latest"}
 
 

@@ -1,0 +1,89 @@
+"""Tells the models and the input data in a folder of sources from the sources."""
+
+import contextlib
+import mimetypes
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from matrix.engines import format_of
+from matrix.engines.formats import DAMAGE
+from matrix.errors import MatrixError
+from matrix.machine.file_set import file_hash
+from matrix.spec.inputs import IMAGE_SUFFIXES
+from matrix.spec.traits import FileKind
+
+_MODEL = re.compile(
+    r".*\.(onnx|ort|pt2?|pth|ptl|pte|torchscript|jit|safetensors|ckpt|gguf|ggml|tflite|lite|pb"
+    r"|pbtxt|keras|caffemodel|prototxt|weights|t7|engine|plan|trt|mlmodel|param|params|pdmodel"
+    r"|pdiparams|pdparams|rknn|hef|dlc|mnn|blob|nemo|joblib|onnxtxt)([._-](data|index).*)?"
+    r"|.*\.(mlpackage|mlmodelc)/.*|.*shard\d+of\d+(\.bin)?|(.*/)?variables\.(data.*|index)"
+    r"|.*(model|weight)[^/]*\.(bin|h5|hdf5|npy|npz|pkl)",
+    re.I,
+)
+_MODEL_AS_TEXT = re.compile(
+    rb'<net[\s>]|<opencv_storage>|"(modelTopology|weightsManifest)"\s*:|^\[(net|network)\]', re.M
+)
+_ARRAYS = (".npy", ".npz", ".csv", ".tsv", ".jsonl", ".parquet", ".mat", ".pcd", ".ply")
+_MEDIA = (*IMAGE_SUFFIXES, ".pgm", ".pfm", ".exr", ".dcm", ".yuv", ".y4m", ".h264", ".mkv", ".flac")
+_COMPILED = re.compile(rb"\x7fELF|MZ|!<arch>|\0asm|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe")
+_HEAD_BYTES = 2**16
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _is_text(head: bytes) -> bool:
+    # The last character may be cut, and a comment may be in an older encoding.
+    undecoded = head.decode(errors="replace").count("\ufffd")
+    return not re.search(rb"[\0-\x08]", head) and undecoded <= 1 + len(head) // 50
+
+
+def _weights(model: Path) -> list[Path]:
+    with contextlib.suppress(MatrixError, *DAMAGE):
+        names = format_of(str(model)).read(model, lambda _: None).companions
+        return [(model.parent / name).resolve() for name in names]
+    return []
+
+
+class SourceKinds:
+    def __init__(self, named: Iterable[tuple[FileKind, Path]], model_hashes: set[str]) -> None:
+        """`named` has the paths in the spec, and `model_hashes` the models that were loaded."""
+        self._named = {path: kind for kind, path in named if kind in ("model", "inputs")}
+        self._hashes = model_hashes
+
+    def _is_model(self, name: str, path: Path) -> bool:
+        is_document = path.suffix.lower() in (".xml", ".json", ".cfg")
+        return bool(
+            _MODEL.fullmatch(name)
+            or self._named.get(path.resolve()) == "model"
+            or (is_document and _MODEL_AS_TEXT.search(_head(path)))
+            or (self._hashes and file_hash(path) in self._hashes)
+        )
+
+    def _of_other(self, path: Path) -> set[FileKind]:
+        whole, suffix, head = path.resolve(), path.suffix.lower(), _head(path)
+        if named := {kind for own, kind in self._named.items() if whole.is_relative_to(own)}:
+            return set(named)
+        if suffix in (*_ARRAYS, *_MEDIA):
+            return {"inputs"}
+        if _is_text(head) or _COMPILED.match(head) or suffix in (".whl", ".jar"):
+            return set()
+        media = mimetypes.guess_type(path.name)[0] or ""
+        if suffix != ".ts" and media.startswith(("image/", "video/", "audio/")):
+            return {"inputs"}
+        # An archive, a pickle or raw bytes may hold either.
+        return {"model", "inputs"}
+
+    def of(self, files: dict[str, Path]) -> dict[str, set[FileKind]]:
+        """For each file, the kinds that must be asked for beside the sources."""
+        models = [path for name, path in files.items() if self._is_model(name, path)]
+        held = {path.resolve() for path in models}
+        for path in models:
+            held |= {path.with_suffix(".bin").resolve(), *_weights(path)}
+        return {
+            name: {"model"} if path.resolve() in held else self._of_other(path)
+            for name, path in files.items()
+        }

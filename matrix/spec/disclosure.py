@@ -1,0 +1,162 @@
+"""Which variables and arguments may leave the machine: those that affect speed or are harmless."""
+
+import contextlib
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matrix import secrets
+from matrix.engines import ENGINES
+from matrix.spec.values import PYTHON
+
+VARIABLES = ("env.", "dockerfile.args.")
+COMMAND_LINES = (
+    "command",
+    "command.build",
+    "program",
+    "entrypoint",
+    "interpreter",
+    "browser.arguments",
+)
+_AFFECTS_SPEED = re.compile(
+    r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|TBB|NUMEXPR|NPY|OPENCV|ORT|OV|ONEDNN|DNNL|CUDA|CUDNN"
+    r"|CUBLAS|NVIDIA|MALLOC|MIMALLOC|TCMALLOC|ATEN|TORCHINDUCTOR)_\w*|PYTORCH_\w*ALLOC_CONF"
+    r"|GLIBC_TUNABLES|LD_PRELOAD|PYTHON(MALLOC|OPTIMIZE|DEVMODE|TRACEMALLOC)|(C|CXX|LD)FLAGS|CC|CXX"
+    r"|CMAKE_(ARGS|BUILD_TYPE)|LANG|LC_[A-Z]+|DEBIAN_FRONTEND"
+)
+# These choose which code is loaded, and an image does not build without them.
+_FINDS_CODE = re.compile(r"(|PYTHON|\w*LIBRARY_|PKG_CONFIG_|CMAKE_PREFIX_)PATH|VIRTUAL_ENV")
+_FOLDERS = re.compile(r"([/$.~][\w./${}~+-]*)?(:([/$.~][\w./${}~+-]*)?)*")
+_NUMBER = r"[-+]?(\d{1,12}(\.\d*)?|\.\d+)(e[-+]?\d+)?"
+_BOOLEAN = re.compile(r"true|false|on|off|yes|no|", re.I)
+_HARMLESS = re.compile(
+    rf"{_NUMBER}([kmg]i?b?|[mun]?s|fps|%)?|\d{{1,5}}([x,-]\d{{1,5}})+|v?\d+\.\d+\.\d+"
+    r"|none|null|auto|default|all|native|cpu|gpu|npu|cuda(:\d+)?|tensorrt|(fp|bf|float|u?int)\d\d?"
+    rf"|{'|'.join(ENGINES)}|/dev/(null|stdout|stderr)|-|--",
+    re.I,
+)
+_REFERENCE = re.compile(r"\$([A-Z_][A-Z_\d]*|[@*\d]|\{\w+\})")
+_FLAG = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z]{1,3}|-[A-Za-z]\d+")
+_ASSIGNMENT = re.compile(r"(-{0,2}[A-Za-z_][\w.-]*)=(?!=*$)(.*)", re.S)
+_NAME = re.compile(r"[\w./\\~+${}-]+|[A-Za-z]:[\\/].*|/.*")
+_SHELL = re.compile(r"(.*/)?(ba|da|z|a)?sh")
+_RUNS_A_SCRIPT = re.compile(r"(.*/)?(node|perl|ruby)")
+_RUNS_A_PROGRAM = re.compile(
+    r"(.*/)?(env|exec|nice|taskset|numactl|chrt|time|timeout|nohup|tini|dumb-init"
+    r"|if|then|else|do|while)"
+)
+_TOKEN = re.compile(
+    r"(?P<document><<(?!hidden>).*)"
+    r"""|(?P<word>(?:<hidden>|"(?:[^"\\]|\\.)*"|'[^']*'|\\[^\n]|[^\s\\;&|<>()])+)"""
+    r"|\\\n|[<>]&|(?P<separator>[;&|(\n])",
+    re.S,
+)
+
+
+def is_public(name: str, value: str) -> bool:
+    """For a variable or a flag. A positional argument has no name."""
+    if secrets.names_a_credential(name, value) and not _BOOLEAN.fullmatch(value):
+        return bool(_REFERENCE.fullmatch(value))
+    return bool(
+        any(pattern.fullmatch(value) for pattern in (_BOOLEAN, _HARMLESS, _REFERENCE))
+        or (_AFFECTS_SPEED.fullmatch(name) and "://" not in value)
+        or (_FINDS_CODE.fullmatch(name) and _FOLDERS.fullmatch(value))
+        or (name.endswith("_VERSION") and re.fullmatch(r"v?\d[\w.+-]*", value))
+    )
+
+
+def unquoted(word: str) -> str:
+    with contextlib.suppress(ValueError):
+        return " ".join(shlex.split(word))
+    return word
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    # From the name of a variable or a flag, and its value, to what stands in that value's place.
+    hide_variable: Callable[[str, str], str] = lambda _name, _value: secrets.HIDDEN
+    hide_argument: Callable[[str, str], str] = lambda _name, _value: secrets.HIDDEN
+    is_project_file: Callable[[str], bool] = lambda _: False
+
+    def _stays(self, name: str, value: str) -> bool:
+        if secrets.LABEL.fullmatch(value) or is_public(name, value):
+            return True
+        return not secrets.names_a_credential(name, value) and self.is_project_file(value)
+
+    def variable(self, name: str, value: str) -> str:
+        return value if self._stays(name, value) else self.hide_variable(name, value)
+
+    def _value(self, name: str, value: str) -> str:
+        return value if self._stays(name, value) else self.hide_argument(name, value)
+
+    def _argument(self, before: str, word: str) -> str:
+        flag = before if before.startswith("-") and "=" not in before else ""
+        if found := _ASSIGNMENT.fullmatch(word):
+            return f"{found[1]}={self._value(found[1], found[2])}"
+        if _FLAG.fullmatch(word):
+            return word
+        # In -pVALUE nothing says where the flag ends.
+        if re.match(r"-[A-Za-z].", word):
+            return word[:2] + self._value(word[:2], word[2:])
+        return self._value(flag, word)
+
+    def words(self, words: Sequence[str]) -> list[str]:
+        """A command, of which the program's name and its script or module stay."""
+        shown, expects, in_shell = [], "program", False
+        for before, word in zip(["", *words], words, strict=False):
+            is_code = bool(expects == "script" and re.fullmatch(r"-[a-z]*c|-e", before))
+            is_code = is_code and not (in_shell and before == "-e")
+            is_python = bool(PYTHON.search(word) and _NAME.fullmatch(word))
+            if is_code:
+                shown.append(self.line(word) if in_shell else self._value(before, word))
+                expects = ""
+            elif word[:1] == "-" or "=" in word or _HARMLESS.fullmatch(word):
+                shown.append(self._argument(before, word))
+            elif expects and _NAME.fullmatch(word):
+                shown.append(word)
+                in_shell = bool(_SHELL.fullmatch(word))
+                if is_python or in_shell or _RUNS_A_SCRIPT.fullmatch(word):
+                    expects = "script"
+                elif before not in ("-X", "-W"):
+                    expects = "program" if _RUNS_A_PROGRAM.fullmatch(word) else ""
+            elif is_python and not before.startswith("-"):
+                shown.append(word)
+                expects, in_shell = "script", False
+            else:
+                shown.append(self._argument(before, word))
+                expects = ""
+        return shown
+
+    def line(self, line: str) -> str:
+        """A shell's line, in which all that stays is as it was typed."""
+        commands: list[list[re.Match[str]]] = [[]]
+        changes = []
+        for token in _TOKEN.finditer(line):
+            if token["separator"]:
+                commands.append([])
+            elif token["word"]:
+                commands[-1].append(token)
+            elif token["document"]:
+                changes.append((token.span(), self._value("", token[0])))
+        for tokens in commands:
+            words = [unquoted(token[0]) for token in tokens]
+            for token, word, shown in zip(tokens, words, self.words(words), strict=True):
+                if shown != word:
+                    changes.append((token.span(), shlex.quote(shown) if " " in shown else shown))
+        for (start, end), shown in sorted(changes, reverse=True):
+            line = line[:start] + shown + line[end:]
+        return line
+
+    def leaf(self, leaf: str, value: Any) -> Any:
+        """The value of a setting, or of a fact."""
+        for prefix in VARIABLES:
+            if leaf.startswith(prefix) and value is not None:
+                shown = self.variable(leaf.removeprefix(prefix), str(value))
+                return value if shown == str(value) else shown
+        if leaf in COMMAND_LINES and isinstance(value, list):
+            return self.words(list(map(str, value)))
+        # As text, an interpreter is a path, which may have spaces.
+        is_line = leaf in COMMAND_LINES and leaf != "interpreter" and isinstance(value, str)
+        return self.line(value) if is_line else value
