@@ -180,7 +180,7 @@ def test_sources_go_without_models_and_data(tmp_path, kinds, expected):
     held = {name.removeprefix("files/1/src/") for name in bundled.sizes if "/src/" in name}
     assert held == {*sources, *expected}
     text = " ".join(bundle_text(bundled, tmp_path / "b.zip").split())
-    assert ("clips/b.mp4: add --with-inputs" in text) == ("inputs" not in kinds)
+    assert bool(re.search("a.JPG, [^:]*: add --with-inputs", text)) == ("inputs" not in kinds)
 
 
 def test_a_model_that_a_command_names_needs_its_flag_too(matrix, tiny_model):
