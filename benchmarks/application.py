@@ -3,10 +3,12 @@
 Each is taken from a virtualenv and a compose file with harmless differences to one planted cause.
 deface has the package, since no release of onnxruntime that we tried slows RapidOCR much.
 Each case is also timed by the program's own clock, under plain `docker run` against the virtualenv.
+`batch` moves its inputs and appends to a log, which must be as they were afterwards.
 `overhead` holds a frame's time under matrix against that clock. --folder keeps the project.
 """
 
 import json
+import math
 import os
 import random
 import shutil
@@ -57,6 +59,17 @@ for _ in range(int(sys.argv[2])):
     times.append(time.perf_counter() - began)
 print(statistics.fmean(times[2:]) * 1e3)
 """
+BATCH = """
+import glob, os, shutil, time
+
+began, names = time.perf_counter(), sorted(glob.glob("data/inputs/*"))
+os.makedirs("data/done", exist_ok=True)
+for name in names:
+    with open("data/results.csv", "a") as results:
+        print(name, *frame(name), sep=",", file=results)
+    shutil.move(name, "data/done")
+print((time.perf_counter() - began) * 1e3 / len(names))
+"""
 DOCKERFILE = """\
 FROM {base}
 COPY wheels /wheels
@@ -78,6 +91,7 @@ services:
     shm_size: 256m
     ulimits: {{nofile: 4096}}
     ports: ["8080:80"]
+    volumes: ["./data:/app/data"]
     {limit}
 """
 # What is planted, and the setting that must be named.
@@ -85,15 +99,18 @@ CASES: dict[str, tuple[dict[str, str], list[str]]] = {
     "variable": ({"variable": "ENV MALLOC_MMAP_THRESHOLD_=16384"}, ["env.MALLOC_MMAP_THRESHOLD_"]),
     "limit": ({"limit": "cpus: 1"}, ["cpus"]),
     "package": ({"script": FACES, "opencv": OLD}, ["packages.opencv-python-headless"]),
+    "batch": ({"limit": "cpus: 1", "loop": BATCH}, ["cpus"]),
     "nothing": ({}, []),
 }
 PROGRAM = ("app.py", "receipt.png")
 TAG = "matrix-benchmark:app"
-_ROUNDS = 12
+_FRAMES, _INPUTS = 26, 20
 
 
 def output(folder: Path, *command: str | Path) -> str:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
     if done.returncode:
         sys.exit(f"{command} failed: {done.stdout[-2000:]}{done.stderr[-2000:]}")
     return done.stdout
@@ -103,7 +120,7 @@ def make_project(folder: Path) -> None:
     receipt = np.full((224, 320, 3), 255, np.uint8)
     cv2.putText(receipt, "TOTAL 12.80", (20, 100), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
     cv2.imwrite(str(folder / "receipt.png"), receipt)
-    (folder / ".dockerignore").write_text(".venv\nruns\n")
+    (folder / ".dockerignore").write_text(".venv\nruns\ndata\n")
     if not (folder / ".venv").exists():
         download = (sys.executable, "-m", "pip", "download", "--no-deps", "-d", "wheels")
         output(folder, *download, *PACKAGES, USUAL)
@@ -113,10 +130,28 @@ def make_project(folder: Path) -> None:
         output(folder, folder / ".venv/bin/pip", *install, *PACKAGES, USUAL)
 
 
+def refill(folder: Path) -> None:
+    shutil.rmtree(folder / "data", ignore_errors=True)
+    (folder / "data/inputs").mkdir(parents=True)
+    (folder / "data/results.csv").write_text("file,text\n")
+    for number in range(_INPUTS):
+        shutil.copy(folder / "receipt.png", folder / f"data/inputs/{number}.png")
+
+
+def own_files(folder: Path) -> dict[Path, bytes]:
+    paths = [*folder.glob("*"), *folder.glob("data/**/*")]
+    return {path: path.read_bytes() for path in paths if path.is_file()}
+
+
 def plant(
-    folder: Path, variable: str = "", limit: str = "", opencv: str = USUAL, script: str = OCR
+    folder: Path,
+    variable: str = "",
+    limit: str = "",
+    opencv: str = USUAL,
+    script: str = OCR,
+    loop: str = LOOP,
 ) -> None:
-    (folder / "app.py").write_text(script + LOOP)
+    (folder / "app.py").write_text(script + loop)
     (folder / "requirements.txt").write_text("\n".join([*PACKAGES, opencv, ""]))
     (folder / "Dockerfile").write_text(DOCKERFILE.format(base=default_base(), variable=variable))
     (folder / "compose.yaml").write_text(COMPOSE.format(limit=limit))
@@ -124,11 +159,13 @@ def plant(
 
 
 def own_ms(folder: Path, *start: str | Path, frames: int = 40) -> float:
+    refill(folder)
     return float(output(folder, *start, str(frames)).split()[-1])
 
 
 def plain_ratio(folder: Path, limit: str) -> float:
     flags = ["--cpus", limit.split()[-1]] if limit else []
+    flags += ["-v", f"{folder}/data:/app/data"]
     there = ("docker", "run", "--rm", "--network=none", *flags, TAG, PROGRAM[1])
     here = (folder / ".venv/bin/python", *PROGRAM)
     return statistics.median(own_ms(folder, *there) / own_ms(folder, *here) for _ in range(3))
@@ -137,16 +174,21 @@ def plain_ratio(folder: Path, limit: str) -> float:
 def why(folder: Path, case: str) -> None:
     planted, expected = CASES[case]
     plant(folder, **planted)
-    plain = plain_ratio(folder, planted.get("limit", ""))
-    began = time.perf_counter()
+    plain = plain_ratio(folder, planted.get("limit", "")) if expected else 1
+    refill(folder)
+    before, began = own_files(folder), time.perf_counter()
     command = (sys.executable, "-m", "matrix", "why", ".venv", "compose.yaml", "--json")
     found = json.loads(output(folder, *command, "--", "python", *PROGRAM, "1000"))
     seconds = time.perf_counter() - began
     causes = [name for cause in found["causes"] for name in cause["settings"]]
     counts = {k: sum(len(own["settings"]) for own in found[k]) for k in ("cleared", "unresolved")}
+    gap, largest = found["gap"], found["comparisons"][0]["largest_gap"]
+    against = f"by its own clock {plain:.2f}×" if expected else f"at most {largest or math.inf:.1%}"
     print(
         f"{case}: {'right' if causes == expected else 'WRONG'}, {causes} in {seconds:.0f} s; "
-        f"{found['gap']['verdict']} {found['gap']['ratio']:.2f}×, by its own clock {plain:.2f}×; "
+        f"{gap['verdict']} {gap['ratio']:.2f}× [{gap['low']:.2f}, {gap['high']:.2f}] from "
+        f"{found['comparisons'][0]['launches']} launches, {against}; "
+        f"files {'unchanged' if own_files(folder) == before else 'CHANGED'}; "
         f"{counts}; {[fix for cause in found['causes'] for fix in cause['fixes']]}",
         flush=True,
     )
@@ -175,12 +217,12 @@ def overhead(folder: Path, pairs: int) -> None:
 
     def under_matrix() -> Measurement:
         run = prepared.open_run(folder / "runs/overhead")
-        effort = Effort(layers=False, control=False, most_launches=1, rounds=_ROUNDS)
+        effort = Effort(layers=False, control=False, most_launches=1, frames=_FRAMES)
         build_and_measure(prepared, run, Progress(), effort)
         shutil.rmtree(run.folder)
         return summarize(run).measurements[0]
 
-    frames, logs = under_matrix().samples + 2, []
+    frames, logs = _FRAMES, []
     for _ in range(pairs):
         ways: dict[str, Callable[[], float]] = {
             "matrix": lambda: under_matrix().mean_ms,

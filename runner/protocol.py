@@ -509,3 +509,5 @@ class Envelope(TypedDict, total=False):
     # The error is an exception that the worker did not expect.
     crashed: bool
     log: str
+    # A supervisor's first message has only its variables, so that their credentials can be hidden.
+    inherited: dict[str, str]

@@ -185,6 +185,7 @@ def main(arguments: list[str]) -> None:
     incoming, outgoing = channel.take_standard_streams()
     supervisor = Supervisor(arguments[1:] or [sys.executable], arguments[0] == "container")
     signal.signal(signal.SIGTERM, supervisor.leave)
+    channel.send(outgoing, {"inherited": dict(os.environ)})
     requests: queue.Queue[Reset | AskStatus | StartWorkers | PassOn] = queue.Queue()
     heard = threading.Event()
 

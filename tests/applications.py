@@ -52,3 +52,13 @@ def write_application(folder, script=LOOP):
     convolutions(folder / "det.onnx", 3, (1, 8, 32, 32))
     convolutions(folder / "rec.onnx", 6, (1, 8, 32, 32))
     (folder / "app.py").write_text(script)
+
+
+def snapshot(*folders):
+    """Every file's bytes, mode and date, without the results."""
+    paths = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    return {
+        path: (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
+        for path in paths
+        if not {"run", "runs", "spec.yaml"} & set(path.parts)
+    }

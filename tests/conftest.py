@@ -102,12 +102,11 @@ def one_launch(matrix):
     from matrix.progress import Progress
     from matrix.spec.load import load_spec
 
-    def one_launch(text, layers=True):
+    def one_launch(text, layers=True, frames=40):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())
         run = prepared.open_run(matrix.folder / "run")
-        build_and_measure(
-            prepared, run, Progress(), Effort(control=False, most_launches=1, layers=layers)
-        )
+        effort = Effort(control=False, most_launches=1, layers=layers, frames=frames)
+        build_and_measure(prepared, run, Progress(), effort)
         return run, summarize(run)
 
     return one_launch

@@ -124,7 +124,7 @@ class Worker:
     def compile(self):
         pass
 
-    def spawn(self, shared_core, layout, loads_early):
+    def spawn(self, shared_core, layout):
         self.shared_core, self.layout = shared_core, layout
         self.world.running.discard(self)
 

@@ -19,9 +19,6 @@ _KNOWN = {
         r"the model has IR version \1, and this onnxruntime reads up to \2. Use a newer release, "
         "or export the model with an older IR version."
     ),
-    r"(the (?:command|build step) .*(?:can't open file|not found|No such file).*?)\.?": (
-        r"\1. It runs in a scratch folder: list your files under `command.files`."
-    ),
 }
 
 
@@ -89,7 +86,7 @@ class Link:
                 reply = decode(line)
                 # On another machine or after an entrypoint, only the supervisor knows these.
                 if reply is not None and "inherited" in reply:
-                    secrets.remember_inherited(cast(dict[str, Any], reply)["inherited"])
+                    secrets.remember_inherited(reply["inherited"])
                 elif reply is not None:
                     self._replies.put(reply)
                 elif line.strip():

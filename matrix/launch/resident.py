@@ -317,7 +317,7 @@ class Resident:
     def _ask_for_layers(self, request: WorkerRequest, doing: str) -> Any:
         reply = self._ask_first(request, doing)
         if isinstance(reply, dict) and "layer_fault" in reply:
-            raise LayerFailure(secrets.redact(reply["layer_fault"]))
+            raise LayerFailure(secrets.redact_output(reply["layer_fault"]))
         return reply
 
     def layer_block(self, seconds: float, settle: bool) -> None:

@@ -66,6 +66,7 @@ class FreeRuns:
                 )
             free = launch.start.free
             self._window, self._lead = free.window if free.ended else free.frames, free.lead
+            self._turn_seconds = len(programs) * launch.elapsed_ms / 1e3
 
     def _judgements(self) -> list[Judgement]:
         first, *others = map(self._series, self._group.members)

@@ -97,7 +97,8 @@ class Schedule:
             waiting = deferred + waiting
             self._waiting -= len(chosen) - len(deferred)
         # With no other environment, or none that worked, it is still described.
-        if baseline and not self._is_done(workload, baseline, baseline):
+        is_compared = baseline and any(self._launches(workload, own, baseline) for own in others)
+        if baseline and not is_compared and not self._is_done(workload, baseline, baseline):
             self._measure_together(workload, baseline, [])
 
     def _measure_together(

@@ -32,7 +32,7 @@ from matrix.results.begin import (
 )
 from matrix.results.folder_lock import held_folder
 from matrix.results.run import Run
-from matrix.secrets import HIDDEN
+from matrix.secrets import HIDDEN, variable_for
 from matrix.spec.load import Spec
 from matrix.spec.names import require_utf8
 from matrix.workload.work import Work, WorkMaker
@@ -69,7 +69,8 @@ class Prepared:
 
 def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
     settings = [environment.settings for environment in spec.environments]
-    if unset := sorted({name for own in settings for name in own.env.keys() - own.variables}):
+    hidden = ((name, own.env[name]) for own in settings for name in own.env.keys() - own.variables)
+    if unset := sorted({variable_for(name, value) for name, value in hidden}):
         progress.note(
             f"Left unset, since the spec hides their values: {', '.join(unset)}. Export any that "
             "the work needs."

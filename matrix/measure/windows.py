@@ -1,6 +1,7 @@
 """How far each launch of a program runs. docs/programs.md has the reasons."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterator
 
@@ -37,7 +38,8 @@ def _shows_the_gap(pairs: Pairs, frames: int, noise: float) -> bool:
 
 
 def _turns_needed(pairs: Pairs) -> int:
-    is_clear = all(abs(steady_log_ratio(pair)) > _CLEAR_GAP for pair in pairs)
+    gaps = ((steady_log_ratio((a, b)), math.log(b.elapsed_ms / a.elapsed_ms)) for a, b in pairs)
+    is_clear = all(max(map(abs, own)) > _CLEAR_GAP for own in gaps)
     return _WHOLE_TURNS_FOR_A_GAP if is_clear else _WHOLE_TURNS
 
 

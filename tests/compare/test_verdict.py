@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 from matrix.compare import intervals
+from matrix.compare.advice import what_would_settle
 from matrix.compare.gate import not_slower
-from matrix.compare.verdict import Judgement, Standard, judge, what_would_settle
+from matrix.compare.verdict import Judgement, Standard, judge
 from matrix.metrics import METRICS, Metric, growth_bytes
 from matrix.results.samples import Block, Lane, Launch, Start
 from tests.simulation import START, Noise
@@ -84,18 +85,18 @@ def test_no_verdict_before_the_first_look_and_no_same_before_eight():
     quiet = Noise(launch=0.001, block=0.001, bursts=0)
     early = judge(LATENCY, STANDARD, *sides(quiet, [10, 20, 10], 3))
     assert early.verdict == "inconclusive"
-    assert "at least 4" in what_would_settle(early, LATENCY, STANDARD)
+    assert "at least 4" in what_would_settle(early, LATENCY, STANDARD)[1]
     alike = judge(LATENCY, STANDARD, *sides(quiet, [10, 10, 10], 7))
     assert alike.verdict == "inconclusive"
-    assert "8 launches" in what_would_settle(alike, LATENCY, STANDARD)
+    assert "8 launches" in what_would_settle(alike, LATENCY, STANDARD)[1]
 
 
 @pytest.mark.parametrize(("paired", "blame"), [(True, "quieter machine"), (False, "drift")])
 def test_a_busy_machine_is_not_blamed_for_memory(paired, blame):
     wide = intervals.paired([0.1, -0.1] * 16, STANDARD.alpha)
     undecided = Judgement("inconclusive", wide, 32, paired=paired)
-    assert blame in what_would_settle(undecided, LATENCY, STANDARD)
-    assert blame not in what_would_settle(undecided, METRICS["memory"], STANDARD)
+    assert blame in what_would_settle(undecided, LATENCY, STANDARD)[1]
+    assert blame not in what_would_settle(undecided, METRICS["memory"], STANDARD)[1]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,6 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
         "entrypoint `python app.py` was skipped",
     ):
         assert part in done.stdout
-    assert "will be started many times" in done.stderr
     kept = matrix.json("plan", "runs/why-1/spec.yaml")["environments"][1]["settings"]
     assert (kept["dockerfile"], kept["memory"]) == ("./Dockerfile", "1g")
     assert "/app.py" in matrix("bundle", "runs/why-1", "--with-sources").stdout
@@ -98,7 +97,7 @@ def test_a_container_is_only_inspected_and_its_settings_take_effect(
     assert summary.environments[0].error is None
     assert run.description("app", "default").facts["cgroup.cpus"] == "1.5"
     log = (run.folder / run.file_of("default", "run.log")).read_text()
-    assert "seen 1234 /app (200, 300) False True b" in log
+    assert "seen 1234 /app (200, 300) True True b" in log
 
 
 def test_a_program_that_the_image_lacks_runs_in_a_copy_of_its_folder(

@@ -13,7 +13,7 @@ from matrix.measure.session import prepare
 from matrix.progress import Progress
 from matrix.provision.build import provision
 from matrix.spec.load import load_spec
-from runner.processes import descendants
+from runner.process_tree.linux import descendants
 
 BLOCK = {"seconds": 0.01, "least": 1, "settle": 0, "pace": None, "returning": False}
 
@@ -108,7 +108,8 @@ def test_the_whole_browser_is_frozen_and_ends_even_if_its_supervisor_is_killed(s
     assert len(family) >= 4
     resident.block(BLOCK)
     assert soon(lambda: all(stat(pid)[0] in "TZ" for pid in descendants(worker)))
-    os.kill(int(stat(worker)[1]), signal.SIGKILL)
+    reaper = int(stat(worker)[1])
+    os.kill(int(stat(reaper)[1]), signal.SIGKILL)
     assert soon(lambda: all(stat(pid)[0] == "Z" for pid in family))
 
 

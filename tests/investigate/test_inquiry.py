@@ -63,7 +63,7 @@ class Simulated:
     def added(self, sets):
         return self.judge(frozenset(), sets)
 
-    def cleared(self, names, briefly):
+    def cleared(self, names, enough):
         return self.added([names])[0]
 
     def removed(self, sets):
@@ -156,7 +156,7 @@ def test_a_guilty_suspect_spares_the_search():
     found = simulated.inquire(suspects=["c3", "c20"], is_brief=True)
     assert names(found.causes) == {frozenset(["c20"])}
     assert names(found.cleared) == {frozenset(ROW) - {"c20"}}
-    assert len(simulated.tried) == 3
+    assert len(simulated.tried) == 4
 
 
 @pytest.mark.parametrize("causes", [{("c20",): 1.5}, {("c20",): 1.3, ("c3",): 1.3}])
@@ -166,9 +166,22 @@ def test_suspects_hide_no_other_cause(causes):
         assert names(found.causes) == set(map(frozenset, causes))
 
 
-def test_a_suspect_that_needs_a_partner_is_still_what_heals():
-    found = Simulated({("c3", "c20"): 1.5}).inquire(suspects=["c3"], is_brief=True)
-    assert found.causes[0].names == {"c3"} and found.causes[0].removed.verdict == "faster"
+def test_a_suspect_that_needs_a_partner_is_named_with_it():
+    simulated = Simulated({("c3", "c20"): 1.5})
+    found = simulated.inquire(suspects=["c3"], is_brief=True)
+    assert names(found.causes) == {frozenset(["c3", "c20"])}
+    assert not any("c20" in outcome.names for outcome in found.cleared)
+    assert found.causes[0].added.interval.ratio == pytest.approx(1.5, rel=0.03)
+
+
+@pytest.mark.parametrize("causes", [{("c3",): 1.5}, {("c3", "c20"): 1.5}])
+def test_every_ratio_of_adding_comes_from_an_experiment_that_added_it(causes):
+    simulated = Simulated(causes)
+    found = simulated.inquire(suspects=["c3"], is_brief=True)
+    for outcome in (*found.causes, *found.cleared):
+        assert any(not tried[0] and outcome.names in tried[1:] for tried in simulated.tried)
+        truth = simulated.cost(outcome.names)
+        assert outcome.added.interval.ratio == pytest.approx(truth, rel=0.03)
 
 
 @pytest.mark.parametrize("cause", [("c20",), ("c3",), ("c3", "c20")])

@@ -7,8 +7,8 @@ from tests.applications import write_application
 def program(matrix, one_launch):
     """One launch of a script in this Python, with two models beside it."""
 
-    def program(script, more="", line="python app.py", layers=True, launcher="host"):
+    def program(script, more="", line="python app.py", layers=True, launcher="host", frames=40):
         write_application(matrix.folder, script)
-        return one_launch(f"launcher: {launcher}\nprogram: {line}\n{more}", layers)
+        return one_launch(f"launcher: {launcher}\nprogram: {line}\n{more}", layers, frames)
 
     return program

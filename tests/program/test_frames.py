@@ -1,9 +1,7 @@
-"""An unchanged program takes turns, whatever its shape."""
+"""An unchanged program runs freely, whatever its shape."""
 
 import pytest
 
-from matrix.measure.blocks import in_step
-from matrix.results.samples import Start
 from tests.applications import LOOP, OPEN
 
 PAIR = "environments: {a: {}, b: {env: {%s}}}"
@@ -13,18 +11,17 @@ def calls(measurement):
     return {model.name: model.calls for model in measurement.models}
 
 
-def frames(run, name):
-    [launch] = run.launches.of("app", name)
-    return [(block.lanes[0].settled, len(block.lanes[0].times_ns)) for block in launch.blocks]
+def log_of(run):
+    return (run.folder / run.file_of("default", "run.log")).read_text()
 
 
 def test_a_frame_is_split_into_its_models_and_the_time_between(program):
-    run, summary = program(LOOP, PAIR % "NAP: 0.02")
+    _, summary = program(LOOP, PAIR % "NAP: 0.02")
     a, b = summary.measurements
     assert calls(a) == calls(b) == {"det.onnx": 1, "rec.onnx": 2}
     assert b.between_models_ms > 20 > 4 * a.between_models_ms
     assert b.between_models_ms + sum(m.ms for m in b.models) == pytest.approx(b.mean_ms)
-    assert frames(run, "a") == frames(run, "b") and len(frames(run, "a")) >= 4
+    assert a.samples == b.samples == 39
     [found] = summary.comparisons
     assert found.outputs == "match"
     nodes = {node for layer in found.layers for node in layer.nodes}
@@ -33,9 +30,64 @@ def test_a_frame_is_split_into_its_models_and_the_time_between(program):
     }
 
 
-def test_the_time_that_it_is_held_is_in_no_frame(program):
-    _, summary = program(LOOP, PAIR % "NAP: 0.1", layers=False)
-    assert summary.measurements[0].max_ms < 80
+def test_a_queue_gets_no_time_to_refill(program):
+    script = OPEN + (
+        "import queue, threading\nframes = queue.Queue(8)\n"
+        "def read():\n    while True: time.sleep(float(os.environ.get('READ', 0))); frames.put(0)\n"
+        "threading.Thread(target=read, daemon=True).start()\nwhile True: frames.get(); frame()"
+    )
+    _, summary = program(script, PAIR % "READ: 0.02", layers=False)
+    assert summary.measurements[1].mean_ms > 18
+
+
+def test_the_last_frame_lasts_until_the_exit_handlers_have_run(program):
+    script = OPEN + "import atexit; atexit.register(time.sleep, 0.5)\nfor _ in range(5): frame()"
+    assert program(script, layers=False)[1].measurements[0].max_ms > 500
+
+
+def test_the_start_up_is_timed_apart_from_the_frames(program):
+    script = "import os, time; time.sleep(float(os.environ.get('WAIT', 0)))\n" + OPEN
+    _, summary = program(script + "for _ in range(20): frame()", PAIR % "WAIT: 2", layers=False)
+    [found] = summary.comparisons
+    startup, steady, whole = found.phases
+    assert found.phase == "whole" and steady.candidate_ms < 50
+    assert 2000 < startup.candidate_ms < whole.candidate_ms and startup.baseline_ms < 2000
+
+
+def test_output_that_was_never_flushed_reaches_the_log(program, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    run, _ = program("import ctypes; ctypes.CDLL(None).puts(b'from C')\n" + LOOP, layers=False)
+    assert log_of(run).count("a frame") == 40 and "from C" in log_of(run)
+
+
+def test_threads_on_one_side_are_no_difference_in_inputs(program):
+    script = OPEN + (
+        "import threading\ndef work():\n    while True: frame()\n"
+        "for _ in range(int(os.environ.get('THREADS', 1))): threading.Thread(target=work).start()"
+    )
+    run, summary = program(script, PAIR % "THREADS: 3, NAP: 0.002", layers=False)
+    assert [run.launches.of("app", name)[0].start.overlaps for name in "ab"] == [False, True]
+    assert not [own for own in summary.comparisons[0].differences if own.key.endswith("inputs")]
+
+
+def test_children_count_in_cpu_time_page_faults_and_memory(program):
+    child = "import time\nheld = b'x' * 300 * 2**20\nprint(flush=True)\nwhile True: b'x' * 2**26"
+    script = (
+        "import os, subprocess, sys\nif os.environ.get('CHILD'):\n"
+        f"    subprocess.Popen(['setsid', '-f', sys.executable, '-c', {child!r}], stdout=-1).stdout.readline()\n"
+    )
+    pair = "env: {NAP: 0.02}\n" + PAIR % "CHILD: 1"
+    alone, beside = program(script + LOOP, pair, layers=False)[1].measurements
+    assert beside.cpu_ms > alone.cpu_ms + 4
+    assert beside.counters.page_faults > alone.counters.page_faults + 10
+    assert beside.peak_memory_mb > alone.peak_memory_mb + 250
+
+
+def test_a_model_can_stand_beside_a_program(program):
+    pair = "environments: {a: {}, b: {program: null, model: det.onnx}}"
+    _, summary = program(LOOP, pair, layers=False)
+    assert [item.status for item in summary.environments] == ["ok", "ok"]
+    assert summary.comparisons[0].ratio
 
 
 def test_what_the_program_chooses_and_computes_is_compared(program):
@@ -54,36 +106,36 @@ def test_it_runs_as_main_in_its_own_folder_with_its_arguments_and_flags(program,
     matrix.write(
         "own/__main__.py",
         OPEN
-        + "import signal; signal.signal(signal.SIGUSR1, print)\nopen('wrote', 'w').write(str((__name__, sys.argv[1:], sys.flags.optimize)))\nwhile True: frame()",
+        + "import signal; signal.signal(signal.SIGUSR1, print)\nprint((__name__, sys.argv[1:], sys.flags.optimize))\nwhile True: frame()",
     )
-    _, summary = program("", line="python -O -m own 'a b' --x", layers=False)
+    run, summary = program("", line="python -O -m own 'a b' --x", layers=False)
     assert summary.environments[0].status == "ok"
-    assert (matrix.folder / "wrote").read_text() == "('__main__', ['a b', '--x'], 1)"
+    assert "('__main__', ['a b', '--x'], 1)" in log_of(run)
 
 
 @pytest.mark.parametrize(
-    ("ending", "most", "rec_calls"),
+    ("ending", "timed", "rec_calls"),
     [
         ("det.run(None, {'x': image})", 1, None),
         ("frame()", 1, 2),
         ("frame(); os._exit(0)", 1, 2),
-        ("for _ in range(3): frame()", 1, 6),
-        ("for _ in range(6): frame()\nsys.exit()", 3, 2),
+        ("for _ in range(3): frame()", 2, 2),
+        ("for _ in range(6): frame()\nsys.exit()", 5, 2),
     ],
 )
-def test_a_program_that_ends_early_gives_what_it_has(program, ending, most, rec_calls):
+def test_a_program_that_ends_early_gives_what_it_has(program, ending, timed, rec_calls):
     _, summary = program(OPEN + ending, PAIR % "TZ: UTC")
     [found] = summary.comparisons
     a, b = summary.measurements
-    assert 1 <= a.samples == b.samples <= most
+    assert a.samples == b.samples == timed
     assert calls(summary.measurements[0]).get("rec.onnx") == rec_calls
     assert found.outputs == "match" and found.layers
 
 
-def test_frames_that_cannot_be_paired_fail_with_the_reason(program):
-    script = OPEN + "for _ in range(int(os.environ.get('COUNT', 5))): frame()"
-    _, summary = program(script, PAIR % "COUNT: 1", layers=False)
-    assert "no frame can be paired" in summary.environments[1].error
+def test_runs_with_other_numbers_of_frames_are_compared_whole(program):
+    script = OPEN + "for _ in range(int(os.environ.get('COUNT', 5))): frame(); time.sleep(0.05)"
+    [found] = program(script, PAIR % "COUNT: 35", layers=False)[1].comparisons
+    assert found.phase == "whole" and [own.phase for own in found.phases] == ["startup", "whole"]
 
 
 def test_a_model_that_runs_only_at_the_start_does_not_mark_the_frames(program):
@@ -107,16 +159,15 @@ def test_threads_are_timed_together_after_the_main_one_has_ended(program):
         OPEN
         + "import threading\ndef work():\n    while True: frame()\nfor _ in range(3): threading.Thread(target=work).start()"
     )
-    run, summary = program(script, PAIR % "NAP: 0.03")
+    _, summary = program(script, PAIR % "NAP: 0.03", frames=100)
     a, b = summary.measurements
-    assert all(count >= 12 for _, count in frames(run, "a"))
     # Three threads that each sleep for 30 ms begin a frame every 10.
     assert 9 < b.mean_ms < 25 and a.mean_ms < b.mean_ms / 2
     assert calls(b)["rec.onnx"] == pytest.approx(2, abs=0.2)
     assert summary.comparisons[0].outputs != "differ"
 
 
-def test_the_worker_leaves_the_programs_heap_as_it_would_be(program, matrix):
+def test_the_worker_leaves_the_programs_heap_as_it_would_be(program):
     probe = """
 import ctypes
 libc = ctypes.CDLL(None)
@@ -125,14 +176,7 @@ libc.mallinfo.restype = Info
 for _ in range(4): frame()
 before = libc.mallinfo().mapped
 kept = [np.empty(2**24, "B") for _ in range(4)]
-open("mapped", "w").write(str(libc.mallinfo().mapped - before))
+print("mapped", libc.mallinfo().mapped - before)
 """
-    program(OPEN + probe, layers=False)
-    assert (matrix.folder / "mapped").read_text() == "4"
-
-
-def test_a_burst_of_threads_at_the_start_does_not_size_the_blocks():
-    size = {"seconds": 0.1, "least": 2, "settle": 0.01}
-    burst = Start(first_pass_ms=[0.05], cycle_ms=0.05, peak=1, in_step=True, overlaps=True)
-    assert in_step([(size, burst)]) == (2, 20)
-    assert in_step([(size, burst.model_copy(update={"overlaps": False}))])[1] > 200
+    run, _ = program(OPEN + probe, layers=False)
+    assert "mapped 4" in log_of(run)

@@ -9,6 +9,7 @@ from matrix.engines import ENGINES
 from matrix.launch.connection import Target
 from matrix.launch.job import compile_job, make_jobs, model_facts, surroundings
 from matrix.launch.launchers import docker, starter_of
+from matrix.launch.launchers.mounts import Mounts
 from matrix.launch.launchers.passthrough import wanted_gpus
 from matrix.machine.lookup import machine_of
 from matrix.measure import blocks
@@ -82,6 +83,10 @@ CHANGES = {
     "program": ("python steps.py 2", PROGRAM),
     "program.run": ("python -m other", PROGRAM),
     "program.folder": ("a", "program: python -m app"),
+    "program.use_folder": ("true", PROGRAM),
+    "program.stdin": ("m.json", PROGRAM),
+    "program.allow_writes": ("true", PROGRAM),
+    "program.allow_network": ("true", PROGRAM),
     "env": "{A: 1}",
     "unset": "A",
     "threads": "3",
@@ -124,6 +129,8 @@ CHANGES = {
     "command.build": ("make", COMMAND),
     "command.files": ("steps.py", COMMAND),
     "command.time": ("'(.*) ms'", COMMAND),
+    "command.allow_writes": ("true", COMMAND),
+    "command.allow_network": ("true", COMMAND),
     "command.unit": ("us", COMMAND),
 }
 OF_ANY_RUNTIME = {
@@ -180,7 +187,7 @@ def effects(planned):
             *(
                 docker.limits(settings),
                 docker.process(settings),
-                docker.own_mounts(None, settings),
+                [(own := Mounts(None, settings)).mounts, own.in_memory],
                 wanted_gpus(settings),
             ),
         ),

@@ -170,7 +170,10 @@ def test_a_program_runs_unchanged(windows):
         "    session.run(None, {'images': numpy.zeros((1, 3, 227, 227), 'f')})\n",
     )
     (windows.folder / "stem.onnx").write_bytes(stem().SerializeToString())
-    spec = "program: python app.py\nlauncher: host\nmatrix: {env.SIDE: [a, b]}"
+    spec = "program: python app.py\nlauncher: host\nbudget: 40s\nmatrix: {env.SIDE: [a, b]}"
+    refused = windows.run(spec, code=3)["environments"][0]["error"]
+    assert "--allow-writes" in refused and "--allow-network" in refused
+    spec += "\nprogram.allow_writes: true\nprogram.allow_network: true"
     assert_paired_and_alike(windows.run(spec), 1)
 
 
@@ -209,15 +212,15 @@ def test_ctrl_c_ends_a_build(windows):
             assert process.wait(60) == 130
 
 
-def test_a_child_of_a_worker_is_frozen_too(windows):
-    shutil.copy(Path(__file__).parents[2] / "runner/processes.py", windows.folder)
+def test_a_detached_child_of_a_worker_is_paused_and_killed_too(windows):
     script = windows.write(
         "freeze.py",
         """
-import os, subprocess, sys, time, processes
+import os, sys, time
+from matrix.runner.process_tree import SYSTEM
 writer = "import time\\nwhile True: open('log', 'a').write('.'); time.sleep(0.01)"
-starter = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {writer!r}])"
-parent = subprocess.Popen([sys.executable, "-c", starter])
+starter = f"import subprocess, sys; subprocess.Popen([sys.executable, '-c', {writer!r}], creationflags=subprocess.DETACHED_PROCESS)"
+parent, tree = SYSTEM.start([sys.executable, "-c", starter])
 def grows():
     time.sleep(0.3)
     size = os.path.getsize("log")
@@ -225,11 +228,11 @@ def grows():
     return os.path.getsize("log") > size
 while not os.path.exists("log"):
     time.sleep(0.1)
-family = processes.descendants(parent.pid)
-print(processes.freeze(parent.pid, family), grows())
-processes.thaw(parent.pid, family)
+parent.wait()
+print(tree.pause(), grows())
+tree.resume()
 print(grows())
-processes.kill(parent.pid, family)
+tree.kill()
 print(grows())
 """,
     )

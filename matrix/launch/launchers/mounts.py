@@ -36,8 +36,7 @@ class Mounts:
     def __init__(self, daemon: Daemon, settings: Settings, overlays: bool = True) -> None:
         self._daemon = daemon
         self._settings = settings
-        # Only a daemon that runs as root on the paths' own machine can mount an overlay on them.
-        self._overlays = overlays and not (daemon.is_desktop or daemon.is_podman)
+        self._overlays = overlays
         self._volumes: list[str] = []
         self._copied: dict[str, Path] = {}
         self.overlaid: list[str] = []
@@ -96,6 +95,9 @@ class Mounts:
         )
 
     def _add_overlay(self, folder: str, lower: str) -> bool:
+        # Desktop's daemon has the user's folders under other paths, and Podman takes other options.
+        if self._daemon.is_desktop or self._daemon.is_podman:
+            return False
         # These characters would end the path within the mount's options.
         if not self._overlays or set(lower) & set(",:\\"):
             return False
