@@ -92,8 +92,9 @@ def shapes(folder: Path, names: list[str], pairs: int, budget: str) -> None:
             decided.append(found["verdict"] != "inconclusive")
         print(
             f"{name}: {found['verdict']} ({found['phase']}) {found['ratio']:.2f}× "
-            f"[{found['low'] or 0:.2f}, {found['high'] or 0:.2f}], {found['launches']} launches in "
-            f"{seconds:.0f} s, {(found['pattern'] or {}).get('kind', 'even')}; stopwatch: loop "
+            f"[{found['low'] or 0:.2f}, {found['high'] or 0:.2f}], n={found['launches']} in "
+            f"{seconds:.0f} s{', sharpened' * found['sharpened']}, "
+            f"{(found['pattern'] or {}).get('kind', 'even')}; stopwatch: loop "
             f"{loop:.2f}×, process {process:.2f}×{' WRONG' * wrong[-1]}{' MISSED' * (not held[-1])}",
             flush=True,
         )
@@ -110,9 +111,7 @@ def identical(folder: Path, names: list[str], trials: int, budget: str) -> None:
         found, _ = _compare(folder, sides, budget)
         alarms.append(found["verdict"] in ("slower", "faster"))
         launches.append(found["launches"])
-        print(
-            f"{name}: {found['verdict']} {found['ratio']:.2f}×, {launches[-1]} launches", flush=True
-        )
+        print(f"{name}: {found['verdict']} {found['ratio']:.2f}×, n={launches[-1]}", flush=True)
     print(f"False alarms: {rate(alarms)}, with a median of {statistics.median(launches)} launches")
 
 

@@ -179,6 +179,8 @@ class Window(TypedDict):
     lead: str | None
     # Its first calls are copied, for its outputs and layers.
     keeps_calls: bool
+    # After its start-up it pauses every so many frames, until the request is repeated.
+    pauses_every: int | None
 
 
 class Ping(TypedDict):
@@ -372,7 +374,7 @@ class BlockTimes(_BlockTimes, total=False):
 
 
 class FreeRun(TypedDict):
-    """One launch of a program, which nothing paused."""
+    """One launch of a program. The reply is None while the program is only paused."""
 
     # From the start of Python to the end of the first frame, or to the start of the only one.
     startup_ms: float
@@ -383,6 +385,8 @@ class FreeRun(TypedDict):
     ended: bool
     # It infers on several threads.
     overlaps: bool
+    # How long after the start-up its frames' thread was neither running nor ready to run.
+    blocked_ms: float | None
     # The first dimension of its first input.
     batch: int | None
     lead: str | None

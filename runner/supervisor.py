@@ -112,7 +112,8 @@ class Supervisor:
             return self._take_turn(requests)
         with self._watch.turn(loading=request["op"] == "load") as reading:
             turn = self._take_turn(requests)
-        if request["op"] != "load" and any(value is not None for value in reading.values()):
+        is_timed = request["op"] != "load" and turn["replies"][0]
+        if is_timed and any(value is not None for value in reading.values()):
             reply = turn["replies"][0]
             block = reply if request["op"] == "block" else cast(FreeRun, reply)["blocks"][-1]
             cast(BlockTimes, block)["gpu"] = reading
@@ -163,7 +164,7 @@ class Supervisor:
             with meanwhile or contextlib.nullcontext():
                 replies = [worker.answer() for worker, _ in requests]
             for (worker, request), reply in zip(requests, replies):
-                if request["op"] in ("load", "run_freely"):
+                if request["op"] in ("load", "run_freely") and reply:
                     worker.identify(reply["pid"])
         finally:
             frozen = [worker.freeze() for worker, _ in requests]

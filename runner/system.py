@@ -120,6 +120,12 @@ def waited_ms() -> float | None:
     return int(figures[1]) / 1e6 if figures and int(figures[2]) else None
 
 
+def runnable_ns(thread: int) -> int | None:
+    """How long one of our threads has run, or been ready to run."""
+    figures = read(f"/proc/self/task/{thread}/schedstat").split()
+    return int(figures[0]) + int(figures[1]) if figures and int(figures[2]) else None
+
+
 def ssbd_state() -> str:
     """`on`, `off` or `unknown`."""
     state = field(read("/proc/self/status"), "Speculation_Store_Bypass")

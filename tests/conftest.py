@@ -102,10 +102,10 @@ def one_launch(matrix):
     from matrix.progress import Progress
     from matrix.spec.load import load_spec
 
-    def one_launch(text, layers=True, frames=40):
+    def one_launch(text, layers=True, frames=40, launches=1):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())
         run = prepared.open_run(matrix.folder / "run")
-        effort = Effort(control=False, most_launches=1, layers=layers, frames=frames)
+        effort = Effort(control=False, most_launches=launches, layers=layers, frames=frames)
         build_and_measure(prepared, run, Progress(), effort)
         return run, summarize(run)
 

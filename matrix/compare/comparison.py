@@ -17,6 +17,7 @@ from matrix.compare.mechanisms.usage import counter_figures
 from matrix.compare.phases import gap_pattern, phase_gaps
 from matrix.compare.rewrites import operator_changes, operators
 from matrix.compare.scope import scope
+from matrix.compare.sharpening import sharpened
 from matrix.compare.summary import Advice, Agreement, Comparison, Measurement, SideGap
 from matrix.compare.tf32 import with_tf32_named
 from matrix.compare.variation import variation
@@ -49,6 +50,10 @@ class Series:
         return self.run.launches.of(self.workload, self.environment, control=True)
 
     @property
+    def paused(self) -> list[Launch]:
+        return self.run.launches.paused(self.workload, self.environment)
+
+    @property
     def pilots(self) -> list[Launch]:
         return self.run.launches.pilots(self.workload, self.environment)
 
@@ -76,6 +81,8 @@ def judge_series(baseline: Series, candidate: Series, metric: str, standard: Sta
         pilots = pairs_of(baseline.pilots, candidate.pilots)
         phase = manifest.phase if metric == manifest.metric else None
         judged = free_runs.judge(chosen, standard, pairs, pilots, phase)
+        paused = pairs_of(baseline.paused, candidate.paused)
+        judged = sharpened(judged, chosen, standard, (pairs, pilots, paused), phase)
     else:
         judged = in_both_states(judge(chosen, standard, *sides), chosen, standard, sides)
     if manifest.not_slower and metric == manifest.metric:
@@ -208,7 +215,12 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     advice, to_settle = (
         _to_settle(judged, metric, standard, baseline.run) if is_open else (None, None)
     )
-    pairs = pairs_of(baseline.launches, candidate.launches)
+    timed = (
+        (baseline.paused, candidate.paused)
+        if judged.is_sharpened
+        else _together(baseline, candidate)
+    )
+    pairs = pairs_of(*timed)
     found = Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
@@ -231,6 +243,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         advice=advice,
         largest_gap=_largest_gap(judged),
         phase=judged.phase if METRICS[metric].is_warm_time else None,
+        sharpened=judged.is_sharpened,
         phases=phase_gaps(judged, METRICS[metric], standard, pairs),
         pattern=gap_pattern(judged, pairs) if has_gap else None,
         scope=scope(
@@ -238,7 +251,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         ),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),
-        parts=part_gaps(*_together(baseline, candidate), has_gap),
+        parts=part_gaps(*timed, has_gap),
         layers=layers.layers,
         unexplained_share=layers.unexplained_share,
         lined_up_share=layers.lined_up_share,

@@ -22,6 +22,7 @@ _ALARM_ALPHA = 0.0005
 LARGE_GAP = math.log(1.10)
 # Of the longest launch. A start-up that differs by less is no gap in a run that goes on.
 _STARTUP_SHARE = 0.05
+_PILOT_DEVIATIONS = 2
 _SAME_COUNT, _SAME_DURATION = 0.02, 0.05
 
 
@@ -144,17 +145,35 @@ def _doubt(judged: Judgement, pairs: Pairs, pilots: Pairs, standard: Standard) -
         return None
     if batches_differ(pairs):
         return "batches"
-    longer = [pair for pair in pilots if pair[0].frames > pairs[0][0].frames]
-    beyond = statistics.fmean(map(steady_log_ratio, longer)) if longer else 0
+    frames = len(pairs[0][0].frame_times_ns)
+    longer = [pair for pair in pilots if len(pair[0].frame_times_ns) > frames]
+    if not longer:
+        return None
+    in_all = statistics.fmean(map(steady_log_ratio, longer))
+    in_window = statistics.fmean(steady_log_ratio(pair, frames) for pair in longer)
+    # A gap that the pilot has within the window too is its own luck: the other launches lack it.
+    is_late = abs(in_all) > LARGE_GAP and abs(in_all - in_window) > LARGE_GAP / 2
+    # One pilot is noisy too, but no `same` may stand against it.
+    noise = 0 if judged.verdict == "same" else _PILOT_DEVIATIONS * judged.noise
     assert judged.interval
-    is_in_window = beyond * judged.interval.centre > 0 and standard.lean(judged.interval) != "same"
-    return "beyond" if abs(beyond) > max(LARGE_GAP, standard.bound) and not is_in_window else None
+    is_known = in_all * judged.interval.centre > 0 and standard.lean(judged.interval) != "same"
+    return (
+        "beyond" if is_late and abs(in_all) > max(standard.bound, noise) and not is_known else None
+    )
 
 
 def judge(
-    metric: Metric, standard: Standard, pairs: Pairs, pilots: Pairs, phase: Phase | None = None
+    metric: Metric,
+    standard: Standard,
+    pairs: Pairs,
+    pilots: Pairs,
+    phase: Phase | None = None,
+    noise: float = 0,
 ) -> Judgement:
-    """`pilots` are longer launches that sized the others. A `phase` that is given decides alone."""
+    """`pilots` are longer launches that sized the others. A `phase` that is given decides alone.
+
+    `noise` is that of free launches, where `pairs` are paused ones.
+    """
     wanted: tuple[Phase, ...] = (
         ("startup", "steady", "whole") if metric.is_warm_time else ("steady",)
     )
@@ -165,7 +184,9 @@ def judge(
     deciding = phase or _deciding_phase(phases, standard, pairs, pilots)
     interval, count = phases[deciding], len(pairs)
     alone = phase or (deciding == "whole" and not are_frames_alike(pairs))
-    ends = _ends({"steady": interval} if alone else phases, pairs, pilots, standard)
+    # Widening an interval against false alarms must not keep a large gap from being ruled out.
+    usual = {name: intervals.paired(logs[name], standard.alpha) for name in phases}
+    ends = _ends({"steady": usual[deciding]} if alone else usual, pairs, pilots, standard)
     verdict: Verdict | None = standard.direction(interval) if count >= FIRST_LOOK else None
     if not verdict and count >= LOOKS[0] and max(map(abs, ends)) <= standard.bound:
         verdict = "same"
@@ -176,6 +197,7 @@ def judge(
         phase=deciding,
         phases=phases,
         extremes=(min(ends), max(ends)),
+        noise=noise or (statistics.stdev(logs["steady"]) if count > 1 else 0),
         turn_seconds=max(old.elapsed_ms + new.elapsed_ms for old, new in (*pairs, *pilots)) / 1e3,
     )
     if metric.is_warm_time and (doubt := _doubt(judged, pairs, pilots, standard)):

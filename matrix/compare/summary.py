@@ -330,6 +330,8 @@ class Comparison(Record):
     phase: Phase | None = None
     phases: list[PhaseGap] = []
     pattern: GapPattern | None = None
+    # Its figures come from launches that took turns, which the free runs agree with.
+    sharpened: bool = False
     scope: str | None = None
     # Their settings differ, and their workers found nothing that does.
     nothing_varied: bool = False

@@ -82,6 +82,11 @@ class Judgement:
     doubt: Doubt | None = None
     # The longest that one launch of both sides took.
     turn_seconds: float = 0
+    # The standard deviation of the free launches' log ratios.
+    noise: float = 0
+    # The intervals come from paused launches, or those cannot count until more free runs agree.
+    is_sharpened: bool = False
+    needs_free_runs: bool = False
 
     @property
     def farthest(self) -> float:

@@ -17,6 +17,7 @@ from matrix.compare.summary import Agreement
 from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
 from matrix.investigate.findings import FILES, Finding
+from matrix.launch.job import SHORTEST_WINDOW
 from matrix.launch.supervisors import Supervisors
 from matrix.measure import rounds, windows
 from matrix.measure.effort import Effort
@@ -45,7 +46,7 @@ from matrix.workload.work import Work, WorkMaker
 
 Found = TypeVar("Found", bound=Finding)
 # With starting and reporting, `why` then ends within two minutes where it finds no gap.
-_PROGRAM_SECONDS = 100
+_PROGRAM_SECONDS = 110
 # An experiment on a program has time for this many turns, however long they are.
 _PROGRAM_TURNS = 12
 _ONLY_A_STEP = (
@@ -233,7 +234,7 @@ class Experimenter:
 
     def follow_outputs(self) -> None:
         """From here on, screenings time as little as they can."""
-        self._screening_rounds, self._frames, self._phase = rounds.BAREST, windows.SHORTEST, None
+        self._screening_rounds, self._frames, self._phase = rounds.BAREST, SHORTEST_WINDOW, None
 
     def establish(
         self, baseline: Environment, candidate: Environment, only_outputs: bool = False
@@ -244,7 +245,7 @@ class Experimenter:
         effort = Effort(self.budget or usual)
         if only_outputs:
             effort = dataclasses.replace(
-                effort, most_launches=LOOKS[0], rounds=rounds.FEWEST, frames=windows.SHORTEST
+                effort, most_launches=LOOKS[0], rounds=rounds.FEWEST, frames=SHORTEST_WINDOW
             )
         trial = self._measure(prepared, self.folder, effort)
         for environment in (baseline, candidate):
@@ -267,7 +268,7 @@ class Experimenter:
         """From here on, a program runs only as far as it takes to show this phase's gap."""
         is_a_time = METRICS[self._spec.run.metric].is_warm_time
         if phase == "startup":
-            window = windows.SHORTEST
+            window = SHORTEST_WINDOW
         elif phase == "steady" and is_a_time:
             window = windows.for_experiments(pairs)
         self._phase, self._frames = phase, window

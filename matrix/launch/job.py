@@ -15,6 +15,7 @@ from matrix.protocol import (
     Step,
     Stream,
     Surroundings,
+    Window,
     WorkerSettings,
 )
 from matrix.spec.settings import SETTINGS
@@ -22,6 +23,9 @@ from matrix.spec.traits import Trait
 from matrix.spec.work_settings import Browser
 from matrix.workload.program_folder import files_needed
 from matrix.workload.work import Lane
+
+# A program's first frame belongs to its start-up, so a second is needed to time.
+SHORTEST_WINDOW = 2
 
 
 def _step(target: Target, paths: Paths, step: str | None) -> Step | None:
@@ -81,6 +85,24 @@ def _program(target: Target, paths: Paths) -> ProgramJob | None:
         "needs": files_needed(program),
         "prefers_folder": program.use_folder,
         "stdin": paths.path_of(target.work.scripts[program.stdin]) if program.stdin else None,
+    }
+
+
+def window(
+    frames: int = SHORTEST_WINDOW,
+    seconds: float = 0,
+    lead: str | None = None,
+    keeps_calls: bool = False,
+    pauses_every: int | None = None,
+) -> Window:
+    """How far a program runs. The runner's `Window` describes the fields."""
+    return {
+        "frames": frames,
+        "seconds": seconds,
+        "patience": 0,
+        "lead": lead,
+        "keeps_calls": keeps_calls,
+        "pauses_every": pauses_every,
     }
 
 

@@ -14,6 +14,7 @@ from matrix.launch.job import (
     make_jobs,
     model_facts,
     surroundings,
+    window,
 )
 from matrix.launch.link import LOG_TAIL
 from matrix.launch.supervisors import Supervisors
@@ -48,7 +49,6 @@ _EXCLUSIVE = (
 )
 _BUILD_STEP_FACTOR = 10
 _OF_THE_TIMEOUT = 0.75
-_FRAMES_FOR_LAYERS = 2
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class Resident:
         self._connection = self._link.connection
         self._shared_core: int | None = None
         self._layout = 0
+        self._window = window()
         # The user's code has run since the supervisor started.
         self._has_run = False
         # A command changes files that its next run would meet, so each run needs a new sandbox.
@@ -220,33 +221,24 @@ class Resident:
         self._changes_files |= any(reply.get("changes_files", False) for reply in loaded)
         return loaded
 
-    def _run_program(self, window: Window, variables: dict[str, str]) -> FreeRun:
-        self._restart(self._jobs()[0], variables)
+    def start_program(
+        self, window: Window, variables: dict[str, str] | None = None
+    ) -> FreeRun | None:
+        """Launches it in a fresh worker. Returns None if the window has it pause."""
+        self._restart(self._jobs()[0], variables or {})
         self._has_run = True
         self._require_same_files()
-        request: RunFreely = {"op": "run_freely", "window": window}
-        ran: FreeRun = self._ask_first(request, "running", max(0, window["seconds"]))
-        for name, digest in ran["digests"].items():
+        # It gives up just before matrix would, since it can say why.
+        self._window = {**window, "patience": self._timeout * _OF_THE_TIMEOUT}
+        return self.continue_program()
+
+    def continue_program(self) -> FreeRun | None:
+        request: RunFreely = {"op": "run_freely", "window": self._window}
+        ran: FreeRun | None = self._ask_first(request, "running", max(0, self._window["seconds"]))
+        for name, digest in ran["digests"].items() if ran else ():
             if self._digests.setdefault(name, digest) != digest:
                 raise self._link.failure(f"{name} changed during the run. Run again.")
         return ran
-
-    def _window(self, frames: int, seconds: float, lead: str | None, keeps_calls: bool) -> Window:
-        # It gives up just before matrix would, since it can say why.
-        patience = self._timeout * _OF_THE_TIMEOUT
-        return {
-            "frames": frames,
-            "seconds": seconds,
-            "patience": patience,
-            "lead": lead,
-            "keeps_calls": keeps_calls,
-        }
-
-    def run_freely(
-        self, frames: int, seconds: float, lead: str | None, keeps_calls: bool
-    ) -> FreeRun:
-        """One launch of a program, in a fresh worker. It is paused only once its window is over."""
-        return self._run_program(self._window(frames, seconds, lead, keeps_calls), {})
 
     def _require_same_files(self) -> None:
         """A worker on this machine reads the user's own files, where others read copies."""
@@ -307,7 +299,7 @@ class Resident:
         """Whether it has layers to time."""
         if self._settings.may_run_on_cuda and self._settings.program:
             self.renew()
-            self._run_program(self._window(_FRAMES_FOR_LAYERS, 0, None, True), _SYNCHRONOUS)
+            self.start_program(window(keeps_calls=True), _SYNCHRONOUS)
         elif self._settings.may_run_on_cuda:
             self._has_loaded_once = False
             self._restart(self._jobs()[0], _SYNCHRONOUS)

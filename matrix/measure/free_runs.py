@@ -1,13 +1,16 @@
 """Times programs. One launch at a time runs freely, and the sides alternate their order."""
 
+import math
 import uuid
 from collections.abc import Callable
 
 from matrix.compare.comparison import Series, judge_series
 from matrix.compare.free_runs import FIRST_LOOK
+from matrix.compare.sharpening import can_be_paused
 from matrix.compare.summarize import standard_of
-from matrix.compare.verdict import LOOKS, Judgement
+from matrix.compare.verdict import LOOKS, Judgement, pairs_of
 from matrix.errors import MatrixError
+from matrix.launch.job import window
 from matrix.measure import blocks, windows
 from matrix.measure.effort import Effort
 from matrix.measure.forecast import layer_seconds, loading_seconds
@@ -25,6 +28,15 @@ _BREAKDOWN_SHARE = 1 / 5
 # Turns vary, and the last one must still fit.
 _SLACK = 1.1
 _MODEL_ROUNDS = 16
+# A paused launch runs this long at a time, so that cold caches hardly count.
+_SLICE_MS = 80
+# Free runs settle a larger gap, as a logarithm, as soon as paused launches would.
+_CLEAR_GAP = 0.25
+
+
+def _wants_sharpening(found: Judgement) -> bool:
+    is_small = found.interval and abs(found.interval.centre) < _CLEAR_GAP
+    return bool(is_small) and found.phase != "startup" and not found.needs_free_runs
 
 
 class FreeRuns:
@@ -68,6 +80,15 @@ class FreeRuns:
             self._window, self._lead = free.window if free.ended else free.frames, free.lead
             self._turn_seconds = len(programs) * launch.elapsed_ms / 1e3
 
+    @property
+    def _is_reversed(self) -> bool:
+        """A B, then B A: a machine that drifts steadily favours neither."""
+        return (self._turns + self._effort.seed) % 2 == 1
+
+    @property
+    def _launches(self) -> int:
+        return min(len(own.launches + own.paused) for own in map(self._series, self._group.members))
+
     def _judgements(self) -> list[Judgement]:
         first, *others = map(self._series, self._group.members)
         metric, standard = self._run.manifest.metric, standard_of(self._run)
@@ -101,7 +122,7 @@ class FreeRuns:
 
     def _launch(self, member: Member, turn: str, frames: int, seconds: float, layers: bool) -> None:
         if member.subject.settings.program:
-            member.run_freely(turn, frames, seconds, self._lead, keeps_calls=layers)
+            member.start_program(turn, window(frames, seconds, self._lead, keeps_calls=layers))
             assert member.start.free
             self._lead = self._lead or member.start.free.lead
         else:
@@ -129,8 +150,7 @@ class FreeRuns:
             self._launch(member, turn, frames, limit if self._window else min(limit, left), layers)
             done.append(member)
 
-        # A B, then B A: a machine that drifts steadily favours neither.
-        group.each_in_order(launch, reverse=(self._turns + self._effort.seed) % 2 == 1)
+        group.each_in_order(launch, self._is_reversed)
         self._turns += 1
         self._turn_seconds = self._effort.clock() - began - self._breakdown_seconds + breakdown
 
@@ -170,14 +190,54 @@ class FreeRuns:
         is_last = self._effort.clock() + self._turn_seconds * _SLACK > self._limit
         self._mark(counts=self._window == windows.WHOLE or is_last)
 
-    def _timed_turn(self, number: int) -> bool:
+    def _can_sharpen(self, count: int) -> bool:
+        """Whether the next turn may be paused, which has all sides alive at once."""
+        members, metric = self._group.members, METRICS[self._run.manifest.metric]
+        if count < FIRST_LOOK or len(members) < 2 or self._effort.screening:
+            return False
+        programs = [member.subject.settings.program for member in members]
+        is_confined = all(own and not (own.allow_writes or own.allow_network) for own in programs)
+        if not (metric.is_warm_time and is_confined) or any(
+            member.subject.settings.uses_gpu for member in members
+        ):
+            return False
+        first, *others = (self._series(member).launches for member in members)
+        peaks = sum(METRICS["memory"].mean(side) or 0 for side in (first, *others)) * 2**20
+        return (
+            all(2 * peaks < (member.status["free"] or 0) for member in members)
+            and all(can_be_paused(pairs_of(first, own), standard_of(self._run)) for own in others)
+            and all(map(_wants_sharpening, self._judgements()))
+        )
+
+    def _take_paused_turn(self, title: str, frames: int, seconds: float) -> None:
+        """Each side starts up alone and freely. Then they take turns every few frames."""
+        group, turn, began = self._group, uuid.uuid4().hex, self._effort.clock()
+        shortest_ms = min(self._series(own).launches[-1].start.cycle_ms for own in group.members)
+        every = math.ceil(_SLICE_MS / max(shortest_ms, 1e-3))
+        asked = window(frames, seconds / len(group.members), self._lead, pauses_every=every)
+        self._progress.status(f"Measuring {group.workload}: {title}, taking turns")
+        group.renew()
+        reverse = self._is_reversed
+        group.each_in_order(lambda member: member.start_program(turn, asked), reverse)
+        while any(member.is_paused for member in group.members):
+            group.each_in_order(lambda member: member.continue_program(turn, asked), reverse)
+            reverse = not reverse
+        group.each_in_order(Member.stop)
+        self._turns += 1
+        self._turn_seconds = self._effort.clock() - began
+
+    def _timed_turn(self, count: int) -> bool:
         """Returns whether every side got to the end of the window."""
         assert self._window
         end = min(self._limit, max(self._began + self._budget, self._effort.clock()) + self._grace)
-        self._take_turn(f"launch {number}", self._window, lambda _: end - self._effort.clock())
+        title = f"launch {self._launches + 1}"
+        if self._can_sharpen(count):
+            self._take_paused_turn(title, self._window, end - self._effort.clock())
+        else:
+            self._take_turn(title, self._window, lambda _: end - self._effort.clock())
         launches = [m.launch for m in self._group.members if m.start.free]
         is_whole = all(own.has_ended or own.frames >= self._window for own in launches)
-        if is_whole or number == 1:
+        if is_whole or not count:
             self._mark(counts=True)
         return is_whole
 
@@ -192,7 +252,7 @@ class FreeRuns:
     def _checks_a_doubt(self, count: int) -> bool:
         """A second pilot, in the other order, tells a late gap from a machine that drifted."""
         has_one = all(len(self._series(member).pilots) == 1 for member in self._group.members)
-        is_due = count >= LOOKS[0] and self._turns % 2 == 1 and self._pilot_seconds
+        is_due = count >= FIRST_LOOK and self._turns % 2 == 1 and self._pilot_seconds
         doubted = is_due and has_one and any(own.doubt == "beyond" for own in self._judgements())
         return bool(doubted) and self._fits(self._pilot_seconds)
 
@@ -227,7 +287,7 @@ class FreeRuns:
             count = min(len(self._series(member).launches) for member in group.members)
             needed = self._turn_seconds * _SLACK
             # Only a budget that the user has set cuts off the first look.
-            is_owed = count < LOOKS[0] and self._effort.clock() + needed <= self._limit
+            is_owed = self._launches < LOOKS[0] and self._effort.clock() + needed <= self._limit
             if count and not (is_owed or self._fits(needed)):
                 break
             if self._checks_a_doubt(count):
@@ -235,7 +295,7 @@ class FreeRuns:
                 self._pilot()
                 self._mark(counts=False)
                 self._turn_seconds = usual
-            elif not self._timed_turn(count + 1):
+            elif not self._timed_turn(count):
                 break
         if self._effort.layers and self._turns and len(group.members) > 1:
             self._sample_apart()

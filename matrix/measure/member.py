@@ -7,14 +7,15 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from matrix import secrets
+from matrix import protocol, secrets
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.errors import EnvironmentFailure, LayerFailure
+from matrix.launch.job import window
 from matrix.machine.file_set import text_hash
-from matrix.measure import blocks, sampling, windows
+from matrix.measure import blocks, sampling
 from matrix.measure.energy import Meters
 from matrix.measure.subject import Subject, Worker
-from matrix.protocol import BlockSize, BlockTimes, Compiled, Described, Status
+from matrix.protocol import BlockSize, BlockTimes, Compiled, Described, Status, Window
 from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.results.run import Run
@@ -51,7 +52,9 @@ class Member:
         self._workload = workload
         self._turn = ""
         self._described = False
-        self._free_runs = 0
+        self._program_launches = 0
+        # Its program waits for its next turn.
+        self.is_paused = False
         self._is_repeat = False
         self._layers_failed = False
         self._others_on_gpu: list[str] = []
@@ -110,15 +113,24 @@ class Member:
         self.launch = Launch(self._turn, start)
         self._record(start=start)
 
-    def run_freely(
-        self, turn: str, frames: int, seconds: float, lead: str | None, keeps_calls: bool
-    ) -> None:
+    def start_program(self, turn: str, asked: Window) -> None:
         """A program has no control, so the baseline's second launch shows whether outputs vary."""
+        self._program_launches += 1
         is_baseline = self.subject.name == self._run.manifest.baseline
-        self._free_runs += 1
-        self._is_repeat = is_baseline and self._free_runs == 2
+        self._is_repeat = is_baseline and self._program_launches == 2
         self._described = self._described and not self._is_repeat
-        ran = self._worker.run_freely(frames, seconds, lead, keeps_calls or not self._described)
+        asked = {**asked, "keeps_calls": asked["keeps_calls"] or not self._described}
+        self._keep_program(turn, asked, self._worker.start_program(asked))
+
+    def continue_program(self, turn: str, asked: Window) -> None:
+        if self.is_paused:
+            self._keep_program(turn, asked, self._worker.continue_program())
+
+    def _keep_program(self, turn: str, asked: Window, ran: protocol.FreeRun | None) -> None:
+        self.is_paused = not ran
+        if not ran:
+            return
+        about = {"window": asked["frames"], "paused": bool(asked["pauses_every"])}
         timed = [Block.model_validate(block) for block in ran["blocks"]]
         times = [time for block in timed for time in block.lanes[0].times_ns]
         start = Start(
@@ -127,7 +139,7 @@ class Member:
             cycle_ms=sum(times) / len(times) / 1e6,
             peak=timed[0].peak,
             overlaps=ran["overlaps"],
-            free=FreeRun.model_validate({**ran, "window": frames}),
+            free=FreeRun.model_validate({**ran, **about}),
         )
         self._begin(turn, start)
         self._gpu = timed[-1].gpu
@@ -297,10 +309,8 @@ class Member:
 
     def sample_apart(self, turn: str) -> None:
         """Samples a program in a short launch of its own, and adds that to an earlier one."""
-        if (
-            self.start.free
-            and not self._worker.run_freely(windows.SHORTEST, 0, None, False)["ended"]
-        ):
+        ran = self._worker.start_program(window()) if self.start.free else None
+        if ran and not ran["ended"]:
             self._turn = turn
             self.sample_freely()
         self.stop()

@@ -71,18 +71,20 @@ class Schedule:
 
     def _is_done(self, workload: str, subject: Subject, baseline: Subject | None) -> bool:
         count = self._launches(workload, subject, baseline)
+        paused = len(self._series(workload, subject.name).paused)
+        if count + paused >= self._effort.most_launches:
+            return True
         if not baseline or subject is baseline:
-            enough = 1 if has_one_survivor(self._run, workload) else LOOKS[0]
-            return count >= min(enough, self._effort.most_launches)
+            return count >= (1 if has_one_survivor(self._run, workload) else LOOKS[0])
         if count not in LOOKS and not (subject.settings.program and count >= FIRST_LOOK):
-            return count >= self._effort.most_launches
+            return False
         judged = self._judge(workload, subject, baseline)
         # More launches cannot narrow the allowance for drift.
         is_adrift = not judged.paired and count >= LOOKS[1]
         is_hopeless = not judged.interval or is_adrift or bool(judged.emulators)
         is_settled = judged.verdict != "inconclusive" or judged.not_slower or judged.heap_decides
-        is_settled = is_settled or (count >= LOOKS[0] and judged.farthest <= self._effort.enough)
-        return is_settled or is_hopeless or count >= self._effort.most_launches
+        is_small = count + paused >= LOOKS[0] and judged.farthest <= self._effort.enough
+        return is_settled or is_hopeless or is_small
 
     def _measure_workload(self, workload: str, subjects: list[Subject]) -> None:
         baseline = next((s for s in subjects if s.name == self._run.manifest.baseline), None)

@@ -10,8 +10,6 @@ from matrix.results.samples import Launch
 
 # More frames than any launch can have.
 WHOLE = 2**31
-# One for the start-up, and one to time.
-SHORTEST = 2
 # Whole runs are timed if this many turns of them fit the budget. Windows are sized for more.
 _WHOLE_TURNS, _WINDOW_TURNS = 8, 16
 # A pilot with a log ratio this large needs fewer.
@@ -20,6 +18,7 @@ _CLEAR_GAP, _WHOLE_TURNS_FOR_A_GAP = 0.3, 5
 _LEAST_SECONDS = 1.0
 # How far a window's log ratio may be from the whole launch's: a part of that, or the noise.
 _OF_THE_GAP, _PILOT_NOISE, _SETTLED_NOISE = 0.15, 0.1, 0.03
+_DEVIATIONS = 3
 
 
 def _frames_within(launch: Launch, seconds: float) -> int:
@@ -35,6 +34,17 @@ def _shows_the_gap(pairs: Pairs, frames: int, noise: float) -> bool:
     whole = statistics.fmean(map(steady_log_ratio, pairs))
     part = statistics.fmean(steady_log_ratio(pair, frames) for pair in pairs)
     return abs(part - whole) <= max(noise, _OF_THE_GAP * abs(whole))
+
+
+def _pilot_noise(pair: tuple[Launch, Launch], frames: int) -> float:
+    """From the steadier side's stretches of this length. The other's may hold the gap itself."""
+    spreads = []
+    for times in (launch.frame_times_ns for launch in pair):
+        sums = [
+            sum(times[start : start + frames]) for start in range(0, len(times) - frames, frames)
+        ]
+        spreads.append(statistics.stdev(math.log(n or 1) for n in sums) if sums[1:] else 0)
+    return max(_PILOT_NOISE, _DEVIATIONS * min(spreads))
 
 
 def _turns_needed(pairs: Pairs) -> int:
@@ -58,7 +68,7 @@ def after_pilot(pilots: list[Launch], turn_seconds: float, budget: float) -> int
     each = max(_LEAST_SECONDS, (budget / _WINDOW_TURNS - fixed) / len(pilots))
     least = round(statistics.harmonic_mean([max(1, _frames_within(own, each)) for own in pilots]))
     for frames in _doubling(least, common):
-        if all(_shows_the_gap([pair], frames, _PILOT_NOISE) for pair in pairs):
+        if all(_shows_the_gap([pair], frames, _pilot_noise(pair, frames)) for pair in pairs):
             return frames + 1
     return WHOLE if have_ended else common + 1
 

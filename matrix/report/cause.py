@@ -53,7 +53,7 @@ def _claim(found: Explanation, summary: Summary, compared: Comparison | None) ->
     claim = f"{found.candidate} {verb} {size} the {metric.title} of {found.baseline}"
     claim += phases.qualifier(compared) if compared else ""
     figures = overview.both_figures(summary, compared) if compared else ""
-    if compared and figures and metric.of_block and not phases.deciding(compared):
+    if compared and figures and metric.of_block and not compared.phases:
         figures += " a frame" if compared.parts else " an inference"
     return "  ".join([claim, *interval]) + (APART + figures if figures else "")
 

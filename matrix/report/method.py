@@ -21,6 +21,11 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
             "Each launch is a fresh process that ran freely, with the same files and nothing "
             "beside it. The sides alternated their order. Each launch gives one figure."
         ]
+        if any(comparison.sharpened for comparison in summary.comparisons):
+            lines.append(
+                "The program never waited, so further launches took turns every few frames. The "
+                "intervals come from those, and the free launches agree with them."
+            )
     elif True in pairings:
         lines.append(
             "Paired environments took turns in short, shuffled blocks, with the others frozen, "

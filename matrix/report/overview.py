@@ -66,7 +66,7 @@ def with_one_figure_each(summary: Summary) -> Summary:
 
 
 def both_figures(summary: Summary, found: Comparison) -> str:
-    if gap := phases.deciding(found):
+    for gap in (own for own in found.phases if own.phase == found.phase):
         return phases.figures(gap)
     values = {i.environment: i.value for i in summary.measurements if i.workload == found.workload}
     old, new = values.get(found.baseline), values.get(found.candidate)

@@ -107,7 +107,8 @@ def _turns_with_holes(run: "Run") -> set[str]:
     counts: dict[str, set[int]] = {}
     for workload in run.manifest.workloads:
         for record, control in itertools.product(run.manifest.environments, (False, True)):
-            for launch in run.launches.of(workload, record.name, control):
+            paused = run.launches.paused(workload, record.name)
+            for launch in (*run.launches.of(workload, record.name, control), *paused):
                 own = counts.setdefault(launch.turn, set())
                 if launch.start.free:
                     own |= {0, max(1, launch.frames - 1) - len(launch.frame_times_ns)}

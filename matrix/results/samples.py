@@ -16,13 +16,17 @@ Phase = Literal["startup", "steady", "whole"]
 
 
 class FreeRun(Record):
-    """A launch of a program that nothing paused. Its blocks are the frames after the start-up."""
+    """A launch of a program. Its blocks are the frames after the start-up."""
 
     startup_ms: NonNegativeFloat
     frames: PositiveInt
     # It ended by itself. Otherwise it was stopped after `window` frames, or at a time limit.
     ended: bool
     window: PositiveInt
+    # It did not run freely, but took turns with the others every few frames.
+    paused: bool = False
+    # How long its frames' thread slept or waited for something other than a core.
+    blocked_ms: NonNegativeFloat | None = None
     # The first dimension of its first input, and the model that marked its frames.
     batch: int | None = None
     lead: str | None = None
@@ -224,6 +228,7 @@ class Launches:
         self._begun: dict[tuple[str, str, bool, str], Launch] = {}
         self._complete: dict[tuple[str, str, bool], list[Launch]] = {}
         self._pilots: dict[tuple[str, str], list[Launch]] = {}
+        self._paused: dict[tuple[str, str], list[Launch]] = {}
 
     def add(self, sample: Sample) -> None:
         series = (sample.workload, sample.environment, sample.control)
@@ -236,7 +241,9 @@ class Launches:
             (launch.blocks if sample.block.alone is None else launch.alone).append(sample.block)
         if sample.returning:
             launch.returning.append(sample.returning)
-        if sample.complete and launch.blocks:
+        if sample.complete and launch.start.free and launch.start.free.paused:
+            self._paused.setdefault(series[:2], []).append(launch)
+        elif sample.complete and launch.blocks:
             self._complete.setdefault(series, []).append(launch)
         if sample.pilot and launch.blocks:
             self._pilots.setdefault(series[:2], []).append(launch)
@@ -249,6 +256,9 @@ class Launches:
 
     def of(self, workload: str, environment: str, control: bool = False) -> list[Launch]:
         return self._complete.get((workload, environment, control), [])
+
+    def paused(self, workload: str, environment: str) -> list[Launch]:
+        return self._paused.get((workload, environment), [])
 
     def pilots(self, workload: str, environment: str) -> list[Launch]:
         return self._pilots.get((workload, environment), [])

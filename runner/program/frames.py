@@ -11,7 +11,7 @@ import threading
 from collections import Counter
 from typing import Callable, Iterator, NamedTuple
 
-from .. import counters
+from .. import counters, system
 from ..protocol import Window
 from ..timing import clock
 
@@ -33,6 +33,8 @@ class Reading(NamedTuple):
     in_models_ns: dict[str, int]
     calls: dict[str, int]
     counters: counters.Reading
+    # How long the thread of the first frame has been running or ready to run.
+    runnable_ns: int | None
 
 
 class Frames:
@@ -53,6 +55,7 @@ class Frames:
         self._lead: str | None = None
         self._changed = threading.Condition()
         self._is_held = False
+        self._thread = 0
         self._zero_ns = 0
         self._untimed_since: int | None = None
         self._next_reading_ns = 0
@@ -62,8 +65,12 @@ class Frames:
         self._calls: dict[str, int] = {}
         self._since_lead: list[str] = []
 
-    def begin(self, window: Window) -> None:
-        self._window, self._zero_ns = window, clock()
+    def begin(self, window: Window, start: Callable[[], None], watch: Callable[[], None]) -> None:
+        """As `run`, for the first time. `start` lets the program begin."""
+        with self._changed:
+            self._window, self._zero_ns = window, clock()
+            start()
+            self.run(watch)
 
     def _now(self) -> int:
         return (self._untimed_since or clock()) - self._zero_ns
@@ -78,7 +85,8 @@ class Frames:
     def _read(self) -> None:
         began = clock()
         totals = dict(self._in_models_ns), dict(self._calls), self._meter.read()
-        self.readings.append(Reading(self.begun, self._accounted_ns, *totals))
+        runnable = system.runnable_ns(self._thread)
+        self.readings.append(Reading(self.begun, self._accounted_ns, *totals, runnable))
         interval = max(_BLOCK_NS, _BLOCK_PER_READING * (clock() - began))
         self._next_reading_ns = self._accounted_ns + interval
 
@@ -86,6 +94,9 @@ class Frames:
     def untimed(self) -> Iterator[None]:
         """For our own work on the program's thread, such as hashing a model."""
         with self._changed:
+            if self._untimed_since:
+                yield
+                return
             self._untimed_since = since = clock()
             try:
                 yield
@@ -131,11 +142,21 @@ class Frames:
             self._on_close()
             self._changed.notify_all()
 
+    def _pause(self) -> None:
+        with self.untimed():
+            self._is_held = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._is_held)
+
     def _begin_frame(self, model: str) -> None:
         if self._is_full():
             self._close()
             return
+        every = self._window["pauses_every"]
+        if every and self.begun and (self.begun - 1) % every == 0:
+            self._pause()
         self.first_lead = self.first_lead or model
+        self._thread = self._thread or threading.get_native_id()
         self.starts[self.begun] = self._accounted_ns
         if self.begun < LEAST_FRAMES or self._accounted_ns >= self._next_reading_ns:
             self._read()
@@ -162,10 +183,15 @@ class Frames:
             self.has_ended = not self.is_closed
             self._close()
 
-    def await_close(self, watch: Callable[[], None]) -> None:
-        """Calls `watch` every second. A frame that runs far past the time limit is cut short."""
+    def run(self, watch: Callable[[], None]) -> None:
+        """Returns once the program has paused or its window has closed.
+
+        It calls `watch` every second. A frame that runs far past the time limit is cut short.
+        """
         with self._changed:
-            while not self._changed.wait_for(lambda: self.is_closed, _WATCH_SECONDS):
+            self._is_held = self.is_closed
+            self._changed.notify_all()
+            while not self._changed.wait_for(lambda: self._is_held, _WATCH_SECONDS):
                 watch()
                 is_late = self._now() > (self._window["seconds"] + _WATCH_SECONDS) * 1e9
                 if is_late and self.begun > LEAST_FRAMES:

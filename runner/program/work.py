@@ -24,6 +24,12 @@ def _gained(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
     return {name: total - before.get(name, 0) for name, total in after.items()}
 
 
+def _blocked_ms(first: Reading, last: Reading) -> float | None:
+    if first.runnable_ns is None or last.runnable_ns is None:
+        return None
+    return max(0, last.ns - first.ns - last.runnable_ns + first.runnable_ns) / 1e6
+
+
 class ProgramWork:
     def __init__(self, job: Job, sandbox: Sandbox, meter: counters.Meter, python_ms: float) -> None:
         """`python_ms` is the time that the interpreter took to start."""
@@ -88,14 +94,20 @@ class ProgramWork:
             "model_calls": _gained(first.calls, last.calls),
         }
         self._meter.fill(block, first.counters, last.counters)
+        # The meter's clock goes on while the program is paused.
+        block["counters"]["wall_ns"] = last.ns - first.ns
         return block
 
-    def run_freely(self, window: Window) -> FreeRun:
+    def run_freely(self, window: Window) -> FreeRun | None:
         frames, models = self._frames, self._models
         models.keeps_calls = window["keeps_calls"]
-        frames.begin(window)
-        self._may_start.set()
-        frames.await_close(idleness.Watch(models, window["patience"], self._sandbox.reminder))
+        watch = idleness.Watch(models, window["patience"], self._sandbox.reminder)
+        if self._may_start.is_set():
+            frames.run(watch)
+        else:
+            frames.begin(window, self._may_start.set, watch)
+        if not frames.is_closed:
+            return None
         if self._fault:
             raise Refusal(self._fault)
         if not frames.begun:
@@ -111,6 +123,7 @@ class ProgramWork:
             "frames": frames.begun,
             "ended": frames.has_ended,
             "overlaps": self._overlaps,
+            "blocked_ms": _blocked_ms(steady[0], steady[-1]),
             "batch": models.batch,
             "lead": frames.first_lead,
             "digests": {name: model.digest for name, model in models.by_name.items()},

@@ -35,6 +35,11 @@ class Shape:
     frames: int = 300
     startup: float = 0.3
     batch: int = 1
+    # The part of each frame that it waits, as for a queue. A pause makes that disappear.
+    waits: float | None = None
+
+    # What a pause does to its frames for some reason that no counter shows.
+    if_paused: float = 1
 
     @property
     def loop_ms(self):
@@ -59,13 +64,19 @@ class Worker:
         self.machine, self.name, self.shape = machine, name, shape
 
     def status(self):
-        return {"gpu_processes": []}
+        return {"gpu_processes": [], "free": 2**40}
 
-    def run_freely(self, frames, seconds, lead, keeps_calls):
-        shape, luck = self.shape, math.exp(self.machine.chance.gauss(0, self.machine.noise))
+    def start_program(self, window):
+        frames, seconds, shape = window["frames"], window["seconds"], self.shape
+        luck = math.exp(self.machine.chance.gauss(0, self.machine.noise))
+        pace = luck
+        if window["pauses_every"]:
+            pace = (
+                math.exp(self.machine.chance.gauss(0, 0.01)) * (1 - shape.waits) * shape.if_paused
+            )
         times, elapsed = [], shape.startup * luck
         while len(times) < min(frames, shape.frames):
-            ms = shape.frame(len(times) + 1) * luck
+            ms = shape.frame(len(times) + 1) * pace
             if len(times) >= 2 and elapsed + ms / 1e3 > seconds:
                 break
             times.append(round(ms * 1e6))
@@ -82,6 +93,7 @@ class Worker:
             "ended": len(times) == shape.frames,
             "overlaps": False,
             "lead": "m",
+            "blocked_ms": None if shape.waits is None else shape.waits * sum(times[1:]) / 1e6,
             "blocks": [{"lanes": [lane], "models_ns": {}, "model_calls": {}}],
         }
 
@@ -217,6 +229,27 @@ def test_resuming_as_advised_adds_launches_and_settles_it(compare):
     found = compare(shape, shape, machine, budget=20, is_set=True)
     assert found.verdict == "inconclusive" and found.advice.resume
     assert compare(shape, shape, machine, run=compare.run).verdict == "same"
+
+
+def test_paused_launches_sharpen_what_noise_leaves_open(compare):
+    def largest(seed, waits):
+        shape = Shape(frames=ENDLESS, waits=waits)
+        return compare(shape, shape, Machine(0.08, seed)).largest_gap or 1
+
+    assert sum(largest(seed, 0) < 0.1 for seed in range(10)) >= 9
+    assert sum(largest(seed, None) < 0.1 for seed in range(10)) <= 7
+
+
+def test_a_program_that_waits_is_never_paused(compare):
+    found = compare(Shape(waits=0), Shape(lambda _: 17, waits=2 / 17), Machine(0.08))
+    assert not compare.run.launches.paused("app", "a") and found.verdict != "same"
+
+
+def test_paused_launches_count_only_where_the_free_ones_agree(compare):
+    slow = Shape(lambda _: 18, frames=100, waits=0, if_paused=15 / 18)
+    found = compare(Shape(frames=100, waits=0), slow, Machine(0.04))
+    assert compare.run.launches.paused("app", "a") and not found.sharpened
+    assert found.verdict == "slower" and found.low < 1.2 < found.high
 
 
 def launch(chance, noise, ratio):

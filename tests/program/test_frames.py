@@ -2,6 +2,7 @@
 
 import pytest
 
+from matrix.measure.free_runs import FreeRuns
 from tests.applications import LOOP, OPEN
 
 PAIR = "environments: {a: {}, b: {env: {%s}}}"
@@ -180,3 +181,16 @@ print("mapped", libc.mallinfo().mapped - before)
 """
     run, _ = program(OPEN + probe, layers=False)
     assert "mapped 4" in log_of(run)
+
+
+def test_the_time_that_it_is_paused_is_in_no_frame(program, monkeypatch):
+    monkeypatch.setattr(FreeRuns, "_can_sharpen", lambda _, count: count > 0)
+    run, _ = program(LOOP, PAIR % "NAP: 0.1", layers=False, frames=6, launches=3)
+    fast, slow = (run.launches.paused("app", name)[0] for name in "ab")
+    assert fast.frames == slow.frames == 6 and fast.steady_ms < 100 < 500 < slow.steady_ms
+
+
+def test_a_program_that_sleeps_is_seen_to_wait(program):
+    run, _ = program(LOOP, PAIR % "NAP: 0.01", layers=False, frames=100)
+    busy, sleeping = (run.launches.of("app", name)[0] for name in "ab")
+    assert busy.start.free.blocked_ms < 100 and sleeping.start.free.blocked_ms > 800

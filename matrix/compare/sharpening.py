@@ -1,0 +1,73 @@
+"""Narrows a program's interval with paused launches, where its free runs agree with them.
+
+Launches that take turns every few frames cancel the machine's drift. A pause also lets sleeps,
+queues and quotas advance, so they count only for a program that never waits for any of those.
+"""
+
+import statistics
+from dataclasses import replace
+
+from matrix.compare import free_runs
+from matrix.compare.free_runs import LARGE_GAP, Pairs
+from matrix.compare.verdict import Judgement, Standard
+from matrix.metrics import Metric
+from matrix.results.samples import Launch, Phase
+
+# Of its frames' time. A virtual machine's stolen time counts as waiting too.
+_MOST_BLOCKED = 0.1
+
+
+def _blocked_share(launches: tuple[Launch, ...]) -> float | None:
+    """None where that is not known, or where a pause would change more than the clock."""
+    shares = []
+    for launch in launches:
+        free, counters = launch.start.free, [block.counters for block in launch.blocks]
+        is_throttled = any(own and own.throttled_periods for own in counters)
+        if not free or free.blocked_ms is None or launch.start.overlaps or is_throttled:
+            return None
+        shares.append(free.blocked_ms / launch.steady_ms)
+    return statistics.fmean(shares)
+
+
+def can_be_paused(pairs: Pairs, standard: Standard) -> bool:
+    """Whether free runs show that neither side waits, and that their frames are the same work."""
+    old, new = map(_blocked_share, zip(*pairs, strict=True))
+    if old is None or new is None or not free_runs.are_frames_alike(pairs):
+        return False
+    return max(old, new) <= _MOST_BLOCKED and abs(new - old) <= standard.bound / 2
+
+
+def agrees(free: Judgement, paused: Judgement) -> bool:
+    """Whether the free runs put every phase near where the paused launches do."""
+    for phase, own in paused.phases.items():
+        reference = free.phases.get(phase)
+        if not reference:
+            return False
+        apart = abs(own.centre - reference.centre)
+        if phase != "startup" and apart > min(LARGE_GAP, max(reference.reach, own.reach)):
+            return False
+    if paused.verdict not in ("slower", "faster"):
+        return True
+    assert paused.phase
+    return paused.phases[paused.phase].centre * free.phases[paused.phase].centre > 0
+
+
+def sharpened(
+    free: Judgement,
+    metric: Metric,
+    standard: Standard,
+    launches: tuple[Pairs, Pairs, Pairs],
+    phase: Phase | None,
+) -> Judgement:
+    """`launches` are the free ones, the pilots and the paused ones."""
+    pairs, pilots, paused_pairs = launches
+    if not (paused_pairs and metric.is_warm_time and free.verdict == "inconclusive"):
+        return free
+    paused = free_runs.judge(metric, standard, paused_pairs, pilots, phase, free.noise)
+    is_narrower = paused.farthest < free.farthest or paused.verdict != "inconclusive"
+    count = free.launches + paused.launches
+    if not (can_be_paused(pairs, standard) and agrees(free, paused)):
+        return replace(free, launches=count, needs_free_runs=True)
+    if not (is_narrower or paused.doubt):
+        return replace(free, launches=count)
+    return replace(paused, launches=count, is_sharpened=True)
