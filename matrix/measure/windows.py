@@ -18,7 +18,7 @@ _CLEAR_GAP, _WHOLE_TURNS_FOR_A_GAP = 0.3, 5
 _LEAST_SECONDS = 1.0
 # How far a window's log ratio may be from the whole launch's: a part of that, or the noise.
 _OF_THE_GAP, _PILOT_NOISE, _SETTLED_NOISE = 0.15, 0.1, 0.03
-_DEVIATIONS = 3
+_DEVIATIONS = 4
 
 
 def _frames_within(launch: Launch, seconds: float) -> int:
@@ -37,14 +37,14 @@ def _shows_the_gap(pairs: Pairs, frames: int, noise: float) -> bool:
 
 
 def _pilot_noise(pair: tuple[Launch, Launch], frames: int) -> float:
-    """From the steadier side's stretches of this length. The other's may hold the gap itself."""
+    """From stretches of this length. If one side's vary far more, those hold the gap itself."""
     spreads = []
     for times in (launch.frame_times_ns for launch in pair):
         sums = [
             sum(times[start : start + frames]) for start in range(0, len(times) - frames, frames)
         ]
         spreads.append(statistics.stdev(math.log(n or 1) for n in sums) if sums[1:] else 0)
-    return max(_PILOT_NOISE, _DEVIATIONS * min(spreads))
+    return max(_PILOT_NOISE, _DEVIATIONS * min(max(spreads), 2 * min(spreads)))
 
 
 def _turns_needed(pairs: Pairs) -> int:

@@ -11,6 +11,7 @@ import pytest
 import uv
 
 from matrix.errors import Exit
+from tests.applications import OPEN, snapshot, write_application
 from tests.conftest import Matrix, need
 
 ROOT = Path(__file__).parents[2]
@@ -121,3 +122,24 @@ def test_it_samples_its_own_workers(user):
 def test_outside_the_docker_group_it_is_told_so(user, socket_group):
     summary = user.run(TINY + "launcher: docker", code=Exit.ENVIRONMENT_FAILED)
     assert "group" in summary["environments"][0]["error"]
+
+
+def test_a_program_writes_to_a_throw_away_layer(user):
+    """The way to one of its folders leads through root's, which overlayfs cannot copy for it."""
+    with tempfile.TemporaryDirectory(dir="/var/lib") as above:
+        os.chmod(above, 0o755)
+        (data := Path(above, "data")).mkdir()
+        (data / "log").write_text("mine")
+        writes = f"open('{data}/log', 'a').write('x'); os.rename('rec.onnx', 'moved'); open('/tmp/new', 'w')"
+        write_application(user.folder, f"{OPEN}{writes}\nframe()")
+        for path in (data, data / "log", *user.folder.iterdir()):
+            os.chown(path, NOBODY, NOBODY)
+        before = snapshot(data)
+        summary = user.run("launcher: host\nprogram: python app.py")
+        assert (
+            summary["measurements"][0]["launches"] == 4 and not summary["environments"][0]["notes"]
+        )
+        assert snapshot(data) == before and (user.folder / "rec.onnx").exists()
+        assert not [
+            path for path in Path("/var/tmp").glob("matrix-layer-*") if path.owner() == "nobody"
+        ]
