@@ -95,7 +95,8 @@ def shapes(folder: Path, names: list[str], pairs: int, budget: str) -> None:
             f"[{found['low'] or 0:.2f}, {found['high'] or 0:.2f}], n={found['launches']} in "
             f"{seconds:.0f} s{', sharpened' * found['sharpened']}, "
             f"{(found['pattern'] or {}).get('kind', 'even')}; stopwatch: loop "
-            f"{loop:.2f}×, process {process:.2f}×{' WRONG' * wrong[-1]}{' MISSED' * (not held[-1])}",
+            f"{loop:.2f}×, process {process:.2f}×"
+            f"{' WRONG' * wrong[-1]}{' MISSED' * (not held[-1])}",
             flush=True,
         )
     print(f"Same or the wrong sign where the stopwatch shows over 10%: {rate(wrong)}")

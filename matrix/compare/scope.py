@@ -66,6 +66,14 @@ def scope(
     if METRICS[metric].is_warm_time and "program" not in settings:
         timed = sum(len(lane.times_ns) for own in launches for b in own.blocks for lane in b.lanes)
         parts.append(f"blind to stalls rarer than 1 in {timed // _EXPECTED_STALLS:,} inferences")
+        most = max(
+            sum(len(b.lanes[0].times_ns) + b.lanes[0].settled for b in own.blocks)
+            for own in launches
+        )
+        # Every launch starts afresh, so their inferences do not add up to one long run.
+        parts += (
+            [] if "command" in settings else [f"and to what follows a process's first {most:,}"]
+        )
     if blind_to := METRICS[metric].blind_to:
         parts.append(f"blind to {blind_to}")
     return ", ".join(parts)

@@ -353,8 +353,8 @@ class Settings(Strict):
     mounts: Annotated[
         dict[InContainer, MountSource],
         About(
-            "By folder in the container: a path on the daemon's machine or `volume:NAME`, both "
-            "read-only, or `tmpfs`.",
+            "By folder in the container: a path on the daemon's machine or `volume:NAME`, which "
+            "stay unchanged, or `tmpfs`.",
             Trait.LIMIT | Trait.SUPPORTS,
         ),
     ] = {}

@@ -124,3 +124,15 @@ def test_nothing_stays_on_the_device_after_kill_9(onnxruntime_gpu, card, matrix,
     wait_for(lambda: not any(map(is_running, family)) and used_mb() < before + 64, 60)
     figures["kill -9"] = {"MiB": [before, during, used_mb()], "seconds": time.monotonic() - killed}
     assert during > before + 100
+
+
+def test_a_program_reaches_the_gpu_from_the_sandbox(onnxruntime_gpu, matrix, chain, figures):
+    matrix.write(
+        "app.py",
+        f"import numpy, onnxruntime\nopen('wrote', 'w')\n"
+        f"session = onnxruntime.InferenceSession('{chain(2)}', providers=['CUDAExecutionProvider'])\n"
+        "for _ in range(20): session.run(None, {'images': numpy.ones((1, 2048), 'f')})",
+    )
+    [measured] = matrix.run("launcher: host\nprogram: python app.py")["measurements"]
+    figures["in the sandbox"] = measured["provider"]
+    assert measured["provider"].startswith("CUDA") and not (matrix.folder / "wrote").exists()
