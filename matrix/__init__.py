@@ -8,6 +8,7 @@ from matrix.errors import MatrixError
 if TYPE_CHECKING:
     from matrix.api import run
     from matrix.compare.summary import (
+        Advice,
         Agreement,
         Comparison,
         CounterFigures,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         EnvironmentStatus,
         FirstPass,
         Fusion,
+        GapPattern,
         GpuFigures,
         HeapState,
         HeapStates,
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
         ModelFigures,
         Operators,
         PartGap,
+        PhaseGap,
         Placement,
         SideGap,
         Summary,
@@ -46,6 +49,7 @@ else:
 
 
 __all__ = [
+    "Advice",
     "Agreement",
     "Comparison",
     "CounterFigures",
@@ -55,6 +59,7 @@ __all__ = [
     "EnvironmentStatus",
     "FirstPass",
     "Fusion",
+    "GapPattern",
     "GpuFigures",
     "HeapState",
     "HeapStates",
@@ -66,6 +71,7 @@ __all__ = [
     "ModelFigures",
     "Operators",
     "PartGap",
+    "PhaseGap",
     "Placement",
     "SideGap",
     "Summary",

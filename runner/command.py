@@ -35,8 +35,8 @@ _KEPT_OUTPUT = 2**20
 _WORK, _PREPARED, _BUILT = "work", "prepared", "built"
 _LACKS_A_FILE = re.compile(r"can't open file|not found|No such file")
 _LIST_FILES = " It runs in a scratch folder: list your files under `command.files`."
-# Memory is read this often, or less often if that would take over 0.2% of a core.
-_WATCH_SECONDS, _WATCH_PER_READING = 0.1, 500
+# Memory is read this often, or less often if that would take over 1% of a core.
+_WATCH_SECONDS, _WATCH_PER_READING = 0.1, 100
 
 
 def _copy(source: str, target: str) -> None:

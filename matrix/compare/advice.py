@@ -68,7 +68,7 @@ def what_would_settle(
         text = f"It needs at least {LOOKS[0]} launches and has {count}. Add {resume}."
         return Advice(resume=True), text
     advice = Advice(resume=True, tolerance=_wider_tolerance(judgement, standard))
-    more = f"Add {resume} for more launches ({count} of {LOOKS[-1]} so far)"
+    more = f"Add {resume} for more launches ({count} of {LOOKS[-1]} so far), or raise the budget"
     if judgement.returning and standard.lean(judgement.returning) != standard.lean(interval):
         return Advice(resume=True), f"The two states of the heap may disagree. {more}."
     if judgement.farthest <= standard.bound:

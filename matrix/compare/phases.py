@@ -10,7 +10,6 @@ from matrix.compare.free_runs import Pairs, are_frames_alike, figure_of
 from matrix.compare.summary import GapPattern, PhaseGap
 from matrix.compare.verdict import LOOKS, Judgement, Standard, Verdict
 from matrix.metrics import Metric
-from matrix.results.samples import Launch
 
 _LEAST_FRAMES = 12
 # A part of the run is named if it holds this much of the gap.
@@ -50,11 +49,6 @@ def phase_gaps(
             )
         )
     return gaps
-
-
-def _typical_frames(launches: tuple[Launch, ...], count: int) -> Any:
-    """The median over launches, so that a stall counts only if it belongs to its frame."""
-    return np.median([launch.frame_times_ns[:count] for launch in launches], axis=0) / 1e6
 
 
 def _stalls(extra: Any) -> GapPattern | None:
@@ -97,12 +91,19 @@ def gap_pattern(judged: Judgement, pairs: Pairs) -> GapPattern | None:
     counts = {len(launch.frame_times_ns) for pair in pairs for launch in pair}
     if min(counts) < _LEAST_FRAMES or len(counts) > 1:
         return None
-    old, new = (_typical_frames(side, min(counts)) for side in zip(*pairs, strict=True))
-    extra = (new - old) * (1 if judged.verdict == "slower" else -1)
-    if extra.sum() <= 0:
+    old, new = (np.array([own.frame_times_ns for own in side]) for side in zip(*pairs, strict=True))
+    each = (new - old) / 1e6 * (1 if judged.verdict == "slower" else -1)
+    # In the median over launches, a stall counts only if it belongs to its frame.
+    typical = np.median(each, axis=0)
+    if (each.sum(axis=1) <= 0).any():
         return None
-    if "whole" in judged.phases and extra[-1] >= _MOST * extra.sum():
-        return GapPattern(kind="end", stall_ms=float(extra[-1]))
+    if "whole" in judged.phases and typical[-1] >= _MOST * each.sum(axis=1).mean():
+        return GapPattern(kind="end", stall_ms=float(typical[-1]))
     # Threads begin their frames in bursts, and the waits between those would pass for stalls.
-    overlaps = any(launch.start.overlaps for pair in pairs for launch in pair)
-    return (None if overlaps else _stalls(extra)) or _one_stretch(extra)
+    if not any(launch.start.overlaps for pair in pairs for launch in pair):
+        is_fixed = typical.sum() >= _MOST * each.sum(axis=1).mean()
+        # Stalls that a timer sets off fall on other frames in every launch.
+        moving = [found for found in map(_stalls, each) if found]
+        if found := (is_fixed and _stalls(typical)) or (len(moving) > len(each) / 2 and moving[0]):
+            return found
+    return _one_stretch(each.mean(axis=0))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 from dataclasses import dataclass
 from typing import Sequence
 
@@ -62,7 +63,7 @@ class Sandbox:
 
     def state(self) -> set[object]:
         """A value that changes when the work changes a file that it will meet again."""
-        return folders.listing(self.written)
+        return folders.listing(self.written, skips=os.path.ismount)
 
     def blocked(self, error: BaseException) -> str | None:
         """Advice for an error that the sandbox has probably caused."""

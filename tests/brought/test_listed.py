@@ -159,7 +159,8 @@ def test_a_local_wheel_is_copied_where_its_marker_holds(planned):
 def test_of_two_runtimes_one_is_kept(planned, work, kept):
     files = {"r.txt": "onnxruntime==1.18.1\nonnxruntime-gpu==1.17.1"}
     item = planned("packages: r.txt", files, work=work)
-    assert item.build.recipe.installs[-1].requirements == (kept, "numpy<2")
+    compiled = ("--compile-bytecode",) if "program" in work else ()
+    assert item.build.recipe.installs[-1].requirements == (kept, "numpy<2", *compiled)
     assert any(f"only {kept.partition('=')[0]} is installed" in note for note in item.notes)
 
 

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tests.applications import write_application
+from tests.applications import OPEN, write_application
 
 SECRETS = ("hunter2hunter2", "sk9fK2mQ7xLp0aZ4", "swordfish", "image7secret9value")
 DOCKERFILE = """\
@@ -40,7 +40,12 @@ def everything_in(folder):
 
 def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runtime_image):
     write_application(matrix.folder)
-    matrix.write("app.py", PRINTS_ALL + (matrix.folder / "app.py").read_text())
+    matrix.write(
+        "app.py",
+        PRINTS_ALL
+        + OPEN
+        + "for _ in range(40): frame(); time.sleep(0.004 * int(os.environ.get('BOXES', 2)))",
+    )
     matrix.write("Dockerfile", DOCKERFILE.format(image=runtime_image, secret=SECRETS[3]))
     matrix.write("compose.yaml", COMPOSE)
     matrix.write("app.env", f"STRIPE={SECRETS[1]}\nDB=pg://me:{SECRETS[2]}@db/x\n")
@@ -49,7 +54,7 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
     )
     for part in (
         "reader (compose.yaml) takes",
-        "Where    rec.onnx",
+        "Where    between models",
         "Cause    BOXES=12, set by the image. Without it:",
         "Fix      Remove ENV BOXES from Dockerfile:2",
         "Left out of compose.yaml: ports",

@@ -19,7 +19,7 @@ def test_throttling_is_read_from_either_cgroup(tmp_path, line):
     count(100, 40, 7)
     before = meter.read()
     count(110, 46, 307)
-    meter.add_to(block, before)
+    meter.add_counters(block, before, meter.read())
     assert block["throttled_ns"] == 300_000_000
     assert (block["counters"]["periods"], block["counters"]["throttled_periods"]) == (10, 6)
 

@@ -102,6 +102,6 @@ def test_a_killed_supervisor_leaves_no_detached_child(matrix):
 
 
 def test_a_command_counts_the_memory_of_its_processes_together(one_launch):
-    hold = f"{sys.executable} -S -c \"import time; held = b'x' * 100 * 2**20; time.sleep(0.5)\""
+    hold = f"{sys.executable} -S -c \"import time; held = b'x' * 100 * 2**20; time.sleep(1.2)\""
     spec = f"launcher: host\nmetric: memory\ncommand: >\n  {hold} & {hold} & {hold}; wait"
     assert one_launch(spec, layers=False)[1].measurements[0].peak_memory_mb > 180

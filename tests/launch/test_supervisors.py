@@ -14,7 +14,7 @@ def test_a_supervisor_is_used_again_only_where_it_would_start_alike(target):
             pid = load(resident)["pid"]
             resident.request_description()
             facts = resident.description().described["facts"]
-            return psutil.Process(pid).ppid(), facts.get("env.OMP_NUM_THREADS")
+            return psutil.Process(pid).parent().ppid(), facts.get("env.OMP_NUM_THREADS")
 
     with contextlib.closing(Supervisors(most_kept=2)) as supervisors:
         first, variable = parent(target(**{"env.OMP_NUM_THREADS": "7"}))

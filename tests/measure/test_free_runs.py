@@ -160,6 +160,13 @@ def test_the_ratio_is_the_stopwatchs_and_the_report_says_when(compare, slow, pat
     assert steady.candidate_ms / steady.baseline_ms == pytest.approx(found.ratio)
 
 
+def test_stalls_that_fall_on_other_frames_in_each_launch_are_stalls(compare):
+    chance = random.Random(0)
+    slow = Shape(lambda _: 15 + 400 * (chance.random() < 0.04), frames=200)
+    found = compare(Shape(frames=200), slow)
+    assert (found.pattern.kind, found.pattern.every) == ("stalls", None)
+
+
 @pytest.mark.parametrize(("frames", "phase"), [(300, "whole"), (ENDLESS, "startup")])
 def test_a_slow_start_is_a_gap_and_is_named(compare, frames, phase):
     found = compare(Shape(frames=frames, startup=0.1), Shape(frames=frames, startup=3.9))

@@ -37,3 +37,10 @@ def test_a_capture(samples, tmp_path, compared):
     (found,) = compared(f"{samples}/format-1/run:onnxruntime=1.20.1", capture).comparisons
     assert (found.paired, found.outputs) == (False, "match")
     assert {"norm1", "conv1", "conv2"} <= {layer.name for layer in found.layers}
+
+
+def test_a_program_that_was_paused_says_what_it_did_not_see(samples, tmp_path):
+    (found,) = opened(samples / "format-1/paused-program.zip", tmp_path).comparisons
+    assert (found.verdict, found.launches, found.phases) == ("same", 8, [])
+    assert {part.model for part in found.parts} == {"det.onnx", "rec.onnx", None}
+    assert "first 202 frames, with pauses between them" in found.scope and "1 in" not in found.scope

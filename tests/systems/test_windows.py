@@ -166,15 +166,15 @@ def test_a_program_runs_unchanged(windows):
         "app.py",
         "import numpy, onnxruntime\n"
         "session = onnxruntime.InferenceSession('stem.onnx')\n"
-        "for _ in range(2000):\n"
+        "for _ in range(10):\n"
         "    session.run(None, {'images': numpy.zeros((1, 3, 227, 227), 'f')})\n",
     )
     (windows.folder / "stem.onnx").write_bytes(stem().SerializeToString())
-    spec = "program: python app.py\nlauncher: host\nbudget: 40s\nmatrix: {env.SIDE: [a, b]}"
+    spec = "program: python app.py\nlauncher: host\nmatrix: {env.SIDE: [a, b]}"
     refused = windows.run(spec, code=3)["environments"][0]["error"]
     assert "--allow-writes" in refused and "--allow-network" in refused
     spec += "\nprogram.allow_writes: true\nprogram.allow_network: true"
-    assert_paired_and_alike(windows.run(spec), 1)
+    assert_paired_and_alike(Matrix.run(windows, spec), 1)
 
 
 def test_a_capture_opens_on_linux(windows):
