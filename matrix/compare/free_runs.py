@@ -139,12 +139,24 @@ def _ends(
     return ends
 
 
+def _by_ending(pair: tuple[Launch, Launch]) -> Verdict | None:
+    """What it shows that one side had ended, and the other was still running well after that."""
+    old, new = pair
+    gap = math.log(new.elapsed_ms / old.elapsed_ms)
+    if old.has_ended and not new.has_ended and gap > LARGE_GAP:
+        return "slower"
+    return "faster" if new.has_ended and not old.has_ended and gap < -LARGE_GAP else None
+
+
 def _doubt(judged: Judgement, pairs: Pairs, pilots: Pairs, standard: Standard) -> Doubt | None:
     """What launches that stopped early cannot answer for."""
     if judged.phase != "steady" or "whole" in judged.phases:
         return None
     if batches_differ(pairs):
         return "batches"
+    assert judged.interval
+    if any(standard.lean(judged.interval) != own for own in map(_by_ending, pilots) if own):
+        return "beyond"
     frames = len(pairs[0][0].frame_times_ns)
     longer = [pair for pair in pilots if len(pair[0].frame_times_ns) > frames]
     if not longer:
@@ -155,7 +167,6 @@ def _doubt(judged: Judgement, pairs: Pairs, pilots: Pairs, standard: Standard) -
     is_late = abs(in_all) > LARGE_GAP and abs(in_all - in_window) > LARGE_GAP / 2
     # One pilot is noisy too, but no `same` may stand against it.
     noise = 0 if judged.verdict == "same" else _PILOT_DEVIATIONS * judged.noise
-    assert judged.interval
     is_known = in_all * judged.interval.centre > 0 and standard.lean(judged.interval) != "same"
     return (
         "beyond" if is_late and abs(in_all) > max(standard.bound, noise) and not is_known else None

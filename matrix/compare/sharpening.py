@@ -66,7 +66,9 @@ def sharpened(
     paused = free_runs.judge(metric, standard, paused_pairs, pilots, phase, free.noise)
     is_narrower = paused.farthest < free.farthest or paused.verdict != "inconclusive"
     count = free.launches + paused.launches
-    if not (can_be_paused(pairs, standard) and agrees(free, paused)):
+    # A program that the clock ends has fewer frames when it is paused.
+    is_same_work = {own.frames for own in pairs[0]} == {own.frames for own in paused_pairs[0]}
+    if not (is_same_work and can_be_paused(pairs, standard) and agrees(free, paused)):
         return replace(free, launches=count, needs_free_runs=True)
     if not (is_narrower or paused.doubt):
         return replace(free, launches=count)

@@ -164,7 +164,7 @@ class Experimenter:
         # Of a program: the phase that has the gap, and how far a launch must run to show it.
         self._phase: Phase | None = None
         self._frames: int | None = None
-        self._step_seconds: float = SECONDS_EACH
+        self._turn_seconds = 0.0
         # An experiment that is asked for again goes on from the samples that it has.
         self._steps: dict[tuple[str, bool], Path] = {}
         for path in self.folder.glob(f"steps/*/{MANIFEST}"):
@@ -202,7 +202,7 @@ class Experimenter:
         }
 
     def _prepare(self, environments: list[Environment]) -> Prepared:
-        if self._spent >= (self.budget or math.inf):
+        if self._spent + self._turn_seconds >= (self.budget or math.inf):
             raise OutOfBudget
         spec = dataclasses.replace(
             self._spec, environments=environments, baseline=environments[0].name
@@ -273,7 +273,11 @@ class Experimenter:
             window = windows.for_experiments(pairs)
         self._phase, self._frames = phase, window
         turn_ms = sum(own.elapsed_ms - sum(own.frame_times_ns[window:]) / 1e6 for own in pairs[0])
-        self._step_seconds = max(SECONDS_EACH, _PROGRAM_TURNS * turn_ms / 1e3)
+        self._turn_seconds = turn_ms / 1e3
+
+    @property
+    def _step_seconds(self) -> float:
+        return max(SECONDS_EACH, _PROGRAM_TURNS * self._turn_seconds)
 
     def _step(self, environments: list[Environment], effort: Effort) -> Trial | None:
         if plan(environments[:1])[0].build.conflict or len(environments) < 2:

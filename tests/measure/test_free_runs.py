@@ -199,6 +199,11 @@ def test_a_gap_past_the_usual_window_is_never_the_same(compare, extra):
     assert compare(Shape(frames=ENDLESS), slow, Machine(0.005)).verdict == "slower"
 
 
+def test_a_side_that_goes_on_after_the_other_has_ended_is_never_the_same(compare):
+    found = compare(Shape(), Shape(frames=ENDLESS), Machine(0.005))
+    assert found.verdict == "inconclusive" and found.largest_gap is None
+
+
 def test_larger_batches_are_compared_by_whole_runs(compare):
     found = compare(Shape(), Shape(lambda _: 30, frames=75, batch=4))
     assert (found.verdict, found.phase) == ("faster", "whole")
