@@ -171,8 +171,9 @@ class Window(TypedDict):
     """How far a program runs, unless it ends sooner."""
 
     frames: int
-    # From its start. It always gets as far as the end of its second frame.
+    # From its start, and from the end of its start-up. It always finishes its second frame.
     seconds: float
+    steady_seconds: float
     # The seconds that it has for those two.
     patience: float
     # The model that marked the frames of an earlier launch.

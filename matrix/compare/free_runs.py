@@ -50,6 +50,8 @@ def log_ratios(figure: Callable[[Launch], float | None], pairs: Pairs) -> list[f
 def _interval(logs: list[float], standard: Standard) -> Interval:
     """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
     usual = intervals.paired(logs, standard.alpha)
+    if len(logs) < FIRST_LOOK:
+        return Interval(usual.centre, math.inf)
     if not standard.direction(usual):
         return usual
     strict = intervals.paired(logs, _ALARM_ALPHA / standard.comparisons)
@@ -121,7 +123,8 @@ def _deciding_phase(
         is_alone = matters and bool(standard.direction(phases["startup"]))
     else:
         return "steady"
-    outweighs = matters and (abs(effect) > abs(steady.centre) or effect * steady.centre < 0)
+    is_reversed = rival == "whole" and effect * steady.centre < 0
+    outweighs = matters and (abs(effect) > abs(steady.centre) or is_reversed)
     is_first_gap = is_alone and standard.lean(steady) == "same"
     return rival if outweighs or is_first_gap else "steady"
 

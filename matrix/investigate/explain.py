@@ -8,7 +8,7 @@ from matrix.compare.comparison import compare
 from matrix.compare.free_runs import LARGE_GAP
 from matrix.compare.mechanisms.leads import points_to
 from matrix.compare.summarize import standard_of
-from matrix.compare.summary import Comparison
+from matrix.compare.summary import Advice, Comparison
 from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
 from matrix.investigate.candidates import PROGRAM_FILES, Differences
@@ -25,6 +25,8 @@ from matrix.progress import Progress
 from matrix.spec.load import Spec
 
 _NAMED_IN_PLAN = 12
+# The gap, a screening, two confirmations and the clearing each take about as long.
+_MORE_BUDGET = 6
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,9 @@ def _plan(differences: Differences, first: Trial, budget: float | None) -> str:
     seconds = first.run.manifest.seconds * (steps / 3 + 2) + SECONDS_EACH
     builds = sum(candidate.needs_build for candidate in differences.candidates.values())
     return (
-        f"The gap is real. {len(names)} differences can be tested: {listed}.\n"
-        f"Plan: about {steps} screenings and 3 confirmations for one cause, roughly {seconds:.0f} s"
+        f"The gap is real. Differences that can be tested: {listed}.\n"
+        f"Plan: about {steps} screening{'s' * (steps > 1)} and 3 confirmations for one cause, "
+        f"roughly {seconds:.0f} s"
         + (f", plus builds for the {builds} that need one; those come last." if builds else ".")
         + (f" The budget is only {budget:g} s." if budget and budget < seconds else "")
     )
@@ -72,7 +75,10 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
     for name in cause.settings:
         candidate = differences.candidates[name]
         wanted, origin = candidate.values[good], own.origin(name, candidate.values[not good])
-        fix = own.fix(name, wanted) or fix_for(name, wanted, differences.pair[good].settings)
+        in_own_file = own.fix(name, wanted)
+        fix = in_own_file or fix_for(name, wanted, differences.pair[good].settings)
+        # A shell's `export` or `unset` does not reach a variable that a deployment's file sets.
+        is_by_hand = name == PROGRAM_FILES or (in_own_file and name.startswith("env."))
         if name == PROGRAM_FILES:
             origin, fix = differences.program_files(good)
         if candidate.is_place and any(side.settings.used_as_it_is for side in differences.pair):
@@ -84,7 +90,7 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
         cause.fixes.append(fix)
         code = (
             None
-            if candidate.is_place or name == PROGRAM_FILES
+            if candidate.is_place or is_by_hand
             else code_for(name, wanted, differences.pair[good])
         )
         cause.fix_code.append(code)
@@ -191,6 +197,9 @@ def _explain(
     except KeyboardInterrupt:
         result.interrupted = True
     _conclude(result, inquiry.found, differences, gap)
+    if result.unresolved and experimenter.budget:
+        # The stored spec has this budget too, and would end the next attempt at the same point.
+        result.advice = Advice(budget=_MORE_BUDGET * experimenter.budget)
     return result
 
 

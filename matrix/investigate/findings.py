@@ -1,5 +1,6 @@
 """What `explain`, `bisect` and `extract` print with `--json` and leave in their run folder."""
 
+import math
 from typing import Literal
 
 from matrix.compare.summary import Advice, Agreement, Difference, Mechanism
@@ -22,6 +23,8 @@ def measured(judgement: Judgement | None) -> Measured:
     if not judgement or not judgement.interval:
         return Measured()
     found = judgement.interval
+    if not math.isfinite(found.reach):
+        return Measured(ratio=found.ratio)
     return Measured(verdict=judgement.verdict, ratio=found.ratio, low=found.low, high=found.high)
 
 

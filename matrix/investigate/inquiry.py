@@ -62,6 +62,14 @@ def _merged(sets: Sequence[Names]) -> list[Names]:
     return merged
 
 
+def _why_not(removed: Judgement | None) -> str:
+    if not removed:
+        return "it cannot be removed from the candidate"
+    if removed.verdict == "inconclusive":
+        return "the effect of removing it is not yet confirmed"
+    return "the candidate keeps the gap without it"
+
+
 class Inquiry:
     def __init__(
         self,
@@ -110,10 +118,10 @@ class Inquiry:
         if added and added.verdict == "same":
             self.found.cleared.append(Outcome(names, added))
             return
-        reason = "it could not be added to A, or did not take effect there"
+        reason = "it could not be added to the baseline, or did not take effect there"
         if added:
             opposite = added.verdict == self._healing
-            reason = "it works against the gap" if opposite else "too noisy to call the same"
+            reason = "it works against the gap" if opposite else "too noisy to confirm or to clear"
         self.found.unresolved.append(Outcome(names, added, reason=reason))
 
     def _confirm_removal(self, showing: dict[Names, Judgement | None]) -> list[Names]:
@@ -132,8 +140,7 @@ class Inquiry:
             elif self._heals(removed[names]):
                 self.found.causes.append(Outcome(names, added, removed[names]))
             else:
-                why = "B keeps it without this" if removed[names] else "it cannot be removed from B"
-                reason = f"it gives A the gap, but {why}"
+                reason = f"adding it gives the baseline the gap, but {_why_not(removed[names])}"
                 self.found.unresolved.append(Outcome(names, added, removed[names], reason))
         return smaller
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 from matrix.errors import MatrixError
@@ -66,6 +65,9 @@ class WholeModel:
         probe = onnx.load(self._path, load_external_data=False)
         del probe.graph.output[:]
         probe.graph.output.extend(map(helper.make_empty_tensor_value_info, wanted))
+        # Imported late: importing it writes a telemetry id to the home folder.
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry(

@@ -94,11 +94,13 @@ def window(
     lead: str | None = None,
     keeps_calls: bool = False,
     pauses_every: int | None = None,
+    steady_seconds: float | None = None,
 ) -> Window:
     """How far a program runs. The runner's `Window` describes the fields."""
     return {
         "frames": frames,
         "seconds": seconds,
+        "steady_seconds": seconds if steady_seconds is None else steady_seconds,
         "patience": 0,
         "lead": lead,
         "keeps_calls": keeps_calls,

@@ -19,10 +19,12 @@ from matrix.measure.member import Member
 from matrix.measure.subject import Subject
 from matrix.metrics import METRICS
 from matrix.progress import Progress
+from matrix.protocol import Window
 from matrix.results.run import Run
 
 # The parts of the budget that a pilot turn may take, and one that has seen some side end.
 _PILOT_SHARE, _LONG_PILOT_SHARE = 1 / 4, 1 / 3
+_LONGEST_STARTUP = 600
 # The part that layers and samples may take.
 _BREAKDOWN_SHARE = 1 / 5
 # Turns vary, and the last one must still fit.
@@ -120,21 +122,23 @@ class FreeRuns:
         member.collect_layers()
         self._breakdown_seconds += self._effort.clock() - began
 
-    def _launch(self, member: Member, turn: str, frames: int, seconds: float, layers: bool) -> None:
+    def _launch(self, member: Member, turn: str, asked: Window) -> None:
         if member.subject.settings.program:
-            member.start_program(turn, window(frames, seconds, self._lead, keeps_calls=layers))
+            member.start_program(turn, asked)
             assert member.start.free
             self._lead = self._lead or member.start.free.lead
         else:
             member.launch_alone(turn, self._run.manifest.metric, _MODEL_ROUNDS)
         member.request_description()
         member.describe()
-        if layers and (self._window or member.launch.has_ended):
+        if asked["keeps_calls"] and (self._window or member.launch.has_ended):
             self._break_down(member, samples=len(self._group.members) > 1)
         member.stop()
 
-    def _take_turn(self, title: str, frames: int, seconds: Callable[[list[Member]], float]) -> None:
-        """`seconds` gives the next launch's time limit, from those that have had their turn."""
+    def _take_turn(
+        self, title: str, frames: int, limits: Callable[[list[Member]], tuple[float, float | None]]
+    ) -> None:
+        """`limits` gives a launch's time in all and after start-up, from those that came before."""
         group, turn, began = self._group, uuid.uuid4().hex, self._effort.clock()
         count = min(len(self._series(member).launches) for member in group.members)
         layers = self._effort.layers and not has_one_survivor(self._run, group.workload)
@@ -145,9 +149,9 @@ class FreeRuns:
 
         def launch(member: Member) -> None:
             self._progress.status(f"Measuring {group.workload}: {title}, {member.subject.name}")
-            left = (self._limit - self._effort.clock()) / (len(group.members) - len(done) or 1)
-            limit = seconds(done)
-            self._launch(member, turn, frames, limit if self._window else min(limit, left), layers)
+            seconds, steady = limits(done)
+            asked = window(frames, seconds, self._lead, layers, steady_seconds=steady)
+            self._launch(member, turn, asked)
             done.append(member)
 
         group.each_in_order(launch, self._is_reversed)
@@ -158,14 +162,20 @@ class FreeRuns:
         """Lets every side run for long, to learn whether it ends and when a gap arises."""
         began, sides = self._effort.clock(), len(self._group.members)
 
-        def seconds(done: list[Member]) -> float:
+        def steady_seconds(done: list[Member]) -> float:
             usual = self._budget * _PILOT_SHARE / sides
             if not (is_long or any(member.launch.has_ended for member in done)):
                 return usual
             left = began + self._budget * _LONG_PILOT_SHARE - self._effort.clock()
             return max(usual, left / (1 if is_long else sides - len(done) or 1))
 
-        self._take_turn("pilot launch", windows.WHOLE, seconds)
+        def limits(done: list[Member]) -> tuple[float, float]:
+            # A long start-up must not leave the pilot without frames to learn from.
+            share = (self._limit - self._effort.clock()) / (sides - len(done) or 1)
+            steady = steady_seconds(done)
+            return min(share, steady + _LONGEST_STARTUP), steady
+
+        self._take_turn("pilot launch", windows.WHOLE, limits)
         self._pilot_seconds = self._turn_seconds
 
     def _mark(self, counts: bool) -> None:
@@ -234,7 +244,7 @@ class FreeRuns:
         if self._can_sharpen(count):
             self._take_paused_turn(title, self._window, end - self._effort.clock())
         else:
-            self._take_turn(title, self._window, lambda _: end - self._effort.clock())
+            self._take_turn(title, self._window, lambda _: (end - self._effort.clock(), None))
         launches = [m.launch for m in self._group.members if m.start.free]
         is_whole = all(own.has_ended or own.frames >= self._window for own in launches)
         if is_whole or not count:

@@ -46,6 +46,8 @@ def _claim(found: Explanation, summary: Summary, compared: Comparison | None) ->
     metric, gap = METRICS[found.metric], found.gap
     if found.agreement:
         return _outputs_claim(found)
+    if gap.ratio and not gap.low:
+        return f"{found.candidate} had too few launches to be compared with {found.baseline}."
     if not gap.ratio:
         return f"{found.candidate} could not be compared with {found.baseline}."
     size, *interval = ratio_words(gap).split(" ", 1)
@@ -116,7 +118,7 @@ def _listed(tested: Tested, differences: list[Difference]) -> str:
     settings = tested.settings
     more = f" and {len(settings) - _NAMED} more" if len(settings) > _NAMED else ""
     reason = f": {words.for_any_reader(tested.reason)}" if tested.reason else ""
-    together = f". Together: {ratio_words(tested)}" if tested.ratio else ""
+    together = f". Together: {ratio_words(tested)}" if tested.low else ""
     return ", ".join(map(name, settings[:_NAMED])) + more + reason + together
 
 
@@ -219,7 +221,9 @@ def _advice(found: Explanation, compared: Comparison | None, command: str) -> It
     if found.to_settle and not _has_gap(found) and found.to_settle not in said:
         yield Line(found.to_settle)
     if found.unresolved and (found.leaves_a_gap or not found.causes):
-        yield Line("To test the open ones for longer:", code=command)
+        budget = found.advice and found.advice.budget
+        longer = f"{command} --budget {budget:g}s" if budget else command
+        yield Line("To test the open ones for longer:", code=longer)
     if compared and compared.outputs == "differ":
         yield Line("Add --outputs to find out why the outputs differ.")
 
@@ -233,7 +237,8 @@ def answer_of(found: Explanation, summary: Summary, command: str) -> Answer:
     if not (found.agreement or _has_gap(found)):
         confirmed = "" if found.gap.verdict == "same" else "confirmed "
         sentences.append(f"There is no {confirmed}gap, so no cause is named.")
-        sentences += [verdicts.claim(timed, summary.tolerance, False)] if timed else []
+        if timed and found.gap.low:
+            sentences.append(verdicts.claim(timed, summary.tolerance, False))
         if timed and timed.largest_gap and found.gap.verdict != "same":
             sentences.append(
                 f"A gap of more than {math.ceil(timed.largest_gap * 100)}% is ruled out."

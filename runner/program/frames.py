@@ -123,6 +123,11 @@ class Frames:
             self._since_lead.append(model)
         return model == self._lead
 
+    @property
+    def _deadline_ns(self) -> float:
+        steady_ns = self.starts[1] + self._window["steady_seconds"] * 1e9
+        return min(self._window["seconds"] * 1e9, steady_ns)
+
     def _is_full(self) -> bool:
         """A frame that would probably end past the time limit is not begun."""
         if self.begun >= min(self._window["frames"], _MOST_FRAMES):
@@ -131,7 +136,7 @@ class Frames:
             return False
         now = self._accounted_ns
         mean_ns = (now - self.starts[1]) / (self.begun - 1)
-        return now + mean_ns > self._window["seconds"] * 1e9
+        return now + mean_ns > self._deadline_ns
 
     def _close(self) -> None:
         if not self.is_closed:
@@ -193,7 +198,7 @@ class Frames:
             self._changed.notify_all()
             while not self._changed.wait_for(lambda: self._is_held, _WATCH_SECONDS):
                 watch()
-                is_late = self._now() > (self._window["seconds"] + _WATCH_SECONDS) * 1e9
+                is_late = self._now() > self._deadline_ns + _WATCH_SECONDS * 1e9
                 if is_late and self.begun > LEAST_FRAMES:
                     self._close()
 

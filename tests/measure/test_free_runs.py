@@ -69,6 +69,7 @@ class Worker:
     def start_program(self, window):
         frames, seconds, shape = window["frames"], window["seconds"], self.shape
         luck = math.exp(self.machine.chance.gauss(0, self.machine.noise))
+        seconds = min(seconds, shape.startup + shape.frame(1) / 1e3 + window["steady_seconds"])
         pace = luck
         if window["pauses_every"]:
             pace = (
@@ -182,6 +183,12 @@ def test_a_faster_loop_after_a_far_slower_start_is_slower(compare):
 def test_a_start_that_hardly_counts_in_an_endless_run_is_no_gap(compare):
     found = compare(Shape(frames=ENDLESS), Shape(frames=ENDLESS, startup=0.5), Machine(0.005))
     assert found.verdict == "same" and found.phases[0].verdict == "slower"
+
+
+def test_a_long_start_up_leaves_the_window_long_enough_for_stalls(compare):
+    slow = Shape(every(100, 1100), ENDLESS, startup=20)
+    found = compare(Shape(frames=ENDLESS, startup=20), slow, Machine(0.005))
+    assert (found.verdict, found.phase) == ("slower", "steady") and found.ratio > 1.5
 
 
 def test_a_same_says_what_it_covers(compare):

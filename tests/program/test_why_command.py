@@ -75,3 +75,29 @@ def test_a_failed_layer_pass_keeps_the_verdict(matrix, one_launch, fault):
     assert summary.comparisons[0].ratio and not summary.comparisons[0].layers
     for environment in summary.environments:
         assert environment.status == "ok" and "layers could not be timed" in environment.notes[-1]
+
+
+def test_why_itself_writes_nothing_to_the_home_folder(matrix, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    write_application(matrix.folder)
+    variables = {"HOME": str(home), "MATRIX_CACHE": str(matrix.folder / "cache")}
+    done = matrix(
+        "why", "AA=1", "AA=2", *HERE, "--budget", "1s", "--", "python", "app.py", env=variables
+    )
+    assert "too few launches" in done.stdout and "Run again with --budget" in " ".join(
+        done.stdout.split()
+    )
+    assert not list(home.iterdir())
+
+
+@pytest.mark.slow
+def test_following_the_advice_on_a_short_budget_ends_with_the_cause(matrix):
+    write_application(matrix.folder, OPEN + "for _ in range(50): frame()")
+    why = ("why", "NAP=0", "NAP=0.02", *HERE)
+    found = matrix.json(*why, "--budget", "2s", "python", "app.py")
+    for _ in range(3):
+        if not found["causes"]:
+            found = matrix.json(
+                *why, "--budget", f"{found['advice']['budget']}s", "python", "app.py"
+            )
+    assert [cause["settings"] for cause in found["causes"]] == [["env.NAP"]]

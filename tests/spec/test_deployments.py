@@ -71,7 +71,13 @@ def test_a_compose_service_is_read_as_compose_would_start_it(compose, load, tmp_
     }
     assert (settings.dockerfile.target, settings.dockerfile.args) == ("last", {"CUDA": "12.4"})
     note = plan([environment])[0].notes[0]
-    for part in ("ports", "privileged", "docker.sock", "writing to /models", "other services"):
+    for part in (
+        "ports",
+        "privileged",
+        "docker.sock",
+        "lasting writes to /models",
+        "other services",
+    ):
         assert part in note
 
 

@@ -123,7 +123,7 @@ class Deployment:
         else:
             self.left_out.append(f"the {kind} mount at {target}")
         if self.leaves.get(leaf, TMPFS) != TMPFS and not is_read_only:
-            self.left_out.append(f"writing to {target}")
+            self.left_out.append(f"lasting writes to {target}")
 
     def starts(self, entrypoint: Sequence[str] | None, command: Sequence[str] | None) -> None:
         """The entrypoint is kept for launching to judge, and the command only names the Python."""
