@@ -186,8 +186,8 @@ def why(folder: Path, case: str) -> None:
     against = f"by its own clock {plain:.2f}×" if expected else f"at most {largest or math.inf:.1%}"
     print(
         f"{case}: {'right' if causes == expected else 'WRONG'}, {causes} in {seconds:.0f} s; "
-        f"{gap['verdict']} {gap['ratio']:.2f}× [{gap['low']:.2f}, {gap['high']:.2f}] from "
-        f"{found['comparisons'][0]['launches']} launches, {against}; "
+        f"{gap['verdict']} {gap['ratio']:.2f}× [{gap['low'] or 0:.2f}, {gap['high'] or 0:.2f}] "
+        f"from {found['comparisons'][0]['launches']} launches, {against}; "
         f"files {'unchanged' if own_files(folder) == before else 'CHANGED'}; "
         f"{counts}; {[fix for cause in found['causes'] for fix in cause['fixes']]}",
         flush=True,

@@ -70,6 +70,6 @@ def sharpened(
     is_same_work = {own.frames for own in pairs[0]} == {own.frames for own in paused_pairs[0]}
     if not (is_same_work and can_be_paused(pairs, standard) and agrees(free, paused)):
         return replace(free, launches=count, needs_free_runs=True)
-    if not (is_narrower or paused.doubt):
+    if not (is_narrower or paused.doubt) or paused.launches < free_runs.FIRST_LOOK:
         return replace(free, launches=count)
     return replace(paused, launches=count, is_sharpened=True)

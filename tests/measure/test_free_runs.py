@@ -259,6 +259,15 @@ def test_paused_launches_sharpen_what_noise_leaves_open(compare):
     assert sum(largest(seed, None) < 0.1 for seed in range(10)) <= 7
 
 
+def test_too_few_paused_launches_leave_the_free_ones_their_interval(compare):
+    shape, counts = Shape(lambda _: 500, ENDLESS, waits=0), set()
+    for budget in range(20, 50, 3):
+        found = compare(shape, shape, Machine(0.15, seed=1), budget, is_set=True)
+        counts.add(len(compare.run.launches.paused("app", "a")))
+        assert found.low or found.launches < 3
+    assert 2 in counts
+
+
 def test_a_program_that_waits_is_never_paused(compare):
     found = compare(Shape(waits=0), Shape(lambda _: 17, waits=2 / 17), Machine(0.08))
     assert not compare.run.launches.paused("app", "a") and found.verdict != "same"
