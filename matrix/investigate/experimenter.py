@@ -46,7 +46,7 @@ from matrix.workload.work import Work, WorkMaker
 
 Found = TypeVar("Found", bound=Finding)
 # With starting and reporting, `why` then ends within two minutes where it finds no gap.
-_PROGRAM_SECONDS = 110
+_PROGRAM_SECONDS = 113
 # An experiment on a program has time for this many turns, however long they are.
 _PROGRAM_TURNS = 12
 _ONLY_A_STEP = (
@@ -164,6 +164,7 @@ class Experimenter:
         # Of a program: the phase that has the gap, and how far a launch must run to show it.
         self._phase: Phase | None = None
         self._frames: int | None = None
+        self._clearing_frames = 0
         self._turn_seconds = 0.0
         # An experiment that is asked for again goes on from the samples that it has.
         self._steps: dict[tuple[str, bool], Path] = {}
@@ -272,6 +273,7 @@ class Experimenter:
         elif phase == "steady" and is_a_time:
             window = windows.for_experiments(pairs)
         self._phase, self._frames = phase, window
+        self._clearing_frames = windows.for_clearing(pairs, window) if phase == "steady" else window
         turn_ms = sum(own.elapsed_ms - sum(own.frame_times_ns[window:]) / 1e6 for own in pairs[0])
         self._turn_seconds = turn_ms / 1e3
 
@@ -310,4 +312,9 @@ class Experimenter:
         """
         count = self._screening_rounds if enough else None
         effort = Effort(layers=False, control=False, rounds=count, enough=enough)
+        if self._frames and self._phase:
+            longer = self._clearing_frames / self._frames
+            effort = dataclasses.replace(
+                effort, frames=self._clearing_frames, budget=self._step_seconds * math.sqrt(longer)
+            )
         return self._step(environments, effort)

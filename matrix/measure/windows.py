@@ -16,6 +16,7 @@ _WHOLE_TURNS, _WINDOW_TURNS = 8, 16
 _CLEAR_GAP, _WHOLE_TURNS_FOR_A_GAP = 0.3, 5
 # A shorter window would show a CPU quota's saved credit, or a queue that filled during start-up.
 _LEAST_SECONDS = 1.0
+_CLEARING_SECONDS = 1.5
 # How far a window's log ratio may be from the whole launch's: a part of that, or the noise.
 _OF_THE_GAP, _PILOT_NOISE, _SETTLED_NOISE = 0.15, 0.1, 0.03
 _DEVIATIONS = 4
@@ -85,3 +86,10 @@ def for_experiments(pairs: Pairs) -> int:
             break
         window = frames + 1
     return window
+
+
+def for_clearing(pairs: Pairs, window: int) -> int:
+    """Ruling a gap out takes more frames than showing one, and a launch's start costs the same."""
+    faster = min(pairs[0], key=lambda launch: statistics.fmean(launch.frame_times_ns))
+    frames = _CLEARING_SECONDS * 1e9 / max(1, statistics.fmean(faster.frame_times_ns))
+    return max(window, math.ceil(frames) + 1)

@@ -261,8 +261,8 @@ def test_paused_launches_sharpen_what_noise_leaves_open(compare):
 
 def test_too_few_paused_launches_leave_the_free_ones_their_interval(compare):
     shape, counts = Shape(lambda _: 500, ENDLESS, waits=0), set()
-    for budget in range(20, 50, 3):
-        found = compare(shape, shape, Machine(0.15, seed=1), budget, is_set=True)
+    for seed, budget in enumerate(range(24, 42, 2)):
+        found = compare(shape, shape, Machine(0.04, seed), budget, is_set=True)
         counts.add(len(compare.run.launches.paused("app", "a")))
         assert found.low or found.launches < 3
     assert 2 in counts
