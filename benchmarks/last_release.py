@@ -13,9 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from benchmarks import models
 from benchmarks.harness import RUNTIME, Ran, matrix, noise, options, scratch
 
+ALEXNET = Path(onnx.__file__).parent / "backend/test/data/light/light_bvlc_alexnet.onnx"
 CAUSE = "options.graph_optimization_level"
 HARMLESS = {
     "shm": "256m",
@@ -53,6 +56,11 @@ def cases(folder: Path) -> list[Case]:
         Case("large: 27 layers for 20, 60 ms", slow, chain(27, 0.06)),
         Case("small: 21 layers for 20, 10 ms", usual, more),
         Case("flicker: 21 layers for 20, 10 ms", usual, more, noise="flicker"),
+        Case(
+            "loading: light AlexNet, onnxruntime 1.20.1 against 1.21.0",
+            {"model": str(ALEXNET), "onnxruntime": "1.20.1"},
+            {"model": str(ALEXNET), "onnxruntime": "1.21.0"},
+        ),
         Case("gate: identical, 10 ms", usual, usual, flags=("--not-slower",)),
         Case(
             "explain: one cause among eleven, 60 ms",

@@ -4,6 +4,6 @@ model: builtin:detector   # put your own model here
 device: cuda
 cuda.from: wheels
 environments:
-  today: {cuda: 12.8, onnxruntime: 1.22.0}
-  new-runtime: {cuda: 12.8, onnxruntime: 1.26.0}
-  new-cuda: {cuda: 13.0, onnxruntime: 1.32.0}
+  cuda12-ort1.22: {cuda: 12.8, onnxruntime: 1.22.0}
+  cuda12-ort1.26: {cuda: 12.8, onnxruntime: 1.26.0}
+  cuda13-ort1.32: {cuda: 13.0, onnxruntime: 1.32.0}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Callable
+import os
+from typing import Any, Callable, Iterator
 
 from . import heap, system, timing
 from .engines import engine_module
@@ -31,6 +32,7 @@ class InferenceWork:
         self._engines: list[Engine] = []
         self._pipeline: Any = None
         self._early_import_ms = 0.0
+        self._own_cores = system.allowed_cores()
 
     def import_early(self) -> None:
         """Other workers import at the same time, so the wait for a core is taken off."""
@@ -64,15 +66,37 @@ class InferenceWork:
             steps = [engine.bind(feed) for feed in feeds]
         return [_followed_by(step, self._hook) for step in steps] if self._hook else steps
 
-    def load(self) -> Loaded:
-        import_ms = self._early_import_ms + timing.timed_ms(self._import)
+    def _prepare(self) -> None:
+        self._import_ms = self._early_import_ms + timing.timed_ms(self._import)
         if self._job["shared_core"] is not None:
             system.pin([self._job["shared_core"]])
         # After the user's setup, so that only an allocator setting of theirs outlasts it.
         self._heap = heap.Heap()
         offset = heap.offset(self._job["layout"])
         self._feeds = [self._tensors.read_feeds(s["inputs"], offset) for s in self._job["streams"]]
-        load_ms = timing.timed_ms(self._open)
+
+    @contextlib.contextmanager
+    def _off_the_shared_core(self) -> Iterator[None]:
+        """Lets workers that share a core load on several, unless the engine would remember that."""
+        shared = self._job["shared_core"]
+        if shared is None or getattr(self._module, "PINS_AT_LOAD", False):
+            yield
+            return
+        os.sched_setaffinity(0, self._own_cores or [shared])
+        yield
+        system.pin([shared])
+
+    def preload(self) -> None:
+        """Does the slow part of `load` beside the other environments' workers, untimed."""
+        self._prepare()
+        with self._off_the_shared_core():
+            self._open()
+
+    def load(self) -> Loaded:
+        load_ms = None
+        if not self._engines:
+            self._prepare()
+            load_ms = timing.timed_ms(self._open)
         first = self._engines[0]
         self._self_timed = first if isinstance(first, SelfTimedEngine) else None
         self._resident_bytes = (self._self_timed or system).resident_bytes
@@ -93,7 +117,7 @@ class InferenceWork:
             )
         return {
             "in_step": bool(ranges),
-            "import_ms": import_ms,
+            "import_ms": self._import_ms,
             "load_ms": load_ms,
             "first_pass_ms": first_passes[0],
             "cycle_ms": max(cycles),
@@ -162,7 +186,8 @@ class InferenceWork:
         del self._lanes, self._all_steps
         self._engines, self._pipeline = [], None
         model = self._job["streams"][0]["model"]
-        engine = self._module.open_engine(self._job, model, profiling=True)
+        with self._off_the_shared_core():
+            engine = self._module.open_engine(self._job, model, profiling=True)
         self._layer_pass = LayerPass(engine, feeds)
         return True
 

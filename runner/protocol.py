@@ -222,7 +222,9 @@ class Prepare(TypedDict):
 class Ask(TypedDict):
     """A request with no arguments."""
 
-    op: Literal["load", "compile", "identify", "describe", "more_outputs", "profile", "layers"]
+    op: Literal[
+        "preload", "load", "compile", "identify", "describe", "more_outputs", "profile", "layers"
+    ]
 
 
 class BuildTensorRt(TypedDict):
@@ -310,7 +312,8 @@ class _Loaded(TypedDict):
 
 class Loaded(_Loaded, total=False):
     import_ms: float
-    load_ms: float
+    # None after `preload`, which runs beside other workers and so is not timed.
+    load_ms: float | None
     pid: int
     quota_period: float | None
     # The shortest block whose CPU time can be told.

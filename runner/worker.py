@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import traceback
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator, cast
 
 from . import channel, counters, cpu_clock, heap, system
 from .channel import Crash, Refusal
@@ -110,6 +110,9 @@ class Launch:
                 self.program.exercise(request["size"]["seconds"])
             else:
                 self._in_blocks.block(request["size"], None)
+            return None
+        if request["op"] == "preload":
+            cast("InferenceWork", self._work).preload()
             return None
         if request["op"] == "more_outputs":
             from .tensors import next_piece

@@ -103,6 +103,7 @@ class Worker:
         own_allocator=False,
         stalls=0,
         layer_seconds=0,
+        load_ms=START["load_ms"],
     ):
         """`faults` cost 2 µs each where buffers are returned. `stalls` is their rate."""
         self.cold, self.faults, self.own_allocator, self.stalls = (
@@ -114,7 +115,7 @@ class Worker:
         self.world, self.name, self.ms = world, name, ms
         self.fails_at, self.period, self.always_frozen = fails_at, period, freezes
         self.starts, self.load_seconds, self.layer_seconds = 0, load_seconds, layer_seconds
-        self.version = world.version
+        self.version, self.load_ms, self.is_preloaded = world.version, load_ms, False
         world.opened.add(self)
 
     def status(self):
@@ -131,7 +132,12 @@ class Worker:
     def await_spawn(self):
         pass
 
+    def preload(self):
+        self.is_preloaded = True
+        self.world.events.append(("preload", self))
+
     def load(self):
+        is_preloaded, self.is_preloaded = self.is_preloaded, False
         self.starts += 1
         if self.starts == self.fails_at:
             raise EnvironmentFailure("it crashed.", "last words")
@@ -142,6 +148,7 @@ class Worker:
         )
         self.luck = math.exp(self.world.chance.gauss(0, self.world.noise))
         own = {"cycle_ms": self.ms, "first_pass_ms": [self.ms], "quota_period": self.period}
+        own["load_ms"] = None if is_preloaded else self.load_ms
         return [{**START, **own, "heap_settled": not self.own_allocator}]
 
     def infer(self, ms):

@@ -43,7 +43,7 @@ def _without_remedy(judgement: Judgement, metric: Metric) -> str | None:
     if judgement.heap_decides:
         return (
             "Programs end up in either state by chance. To choose, set MALLOC_MMAP_THRESHOLD_ and "
-            "MALLOC_TRIM_THRESHOLD_ under `env` and in production: 268435456 keeps the buffers."
+            "MALLOC_TRIM_THRESHOLD_ under env: and in production: 268435456 keeps the buffers."
         )
     if not judgement.paired and judgement.launches >= LOOKS[0]:
         widen = f"and {DRIFT:.0%} of drift widen" if metric.drifts else "widens"

@@ -8,7 +8,7 @@ from matrix.compare import free_runs, gate, hints, outputs
 from matrix.compare.advice import what_would_settle
 from matrix.compare.differences import differences, facts_of
 from matrix.compare.emulation import unless_emulated
-from matrix.compare.frames import part_gaps
+from matrix.compare.frames import model_figures, part_gaps
 from matrix.compare.heap import heap_states, in_both_states
 from matrix.compare.layers import LayerFindings, Side, compare_layers
 from matrix.compare.measurements import measurement
@@ -70,6 +70,9 @@ class Series:
         figures = measurement(self.launches, self.description, self.run.manifest.metric)
         figures.operators = operators(self.run.graph(self.description), self.launches)
         figures.counters = counter_figures(self.launches)
+        if self.paused:
+            blocks = [block for launch in self.launches + self.paused for block in launch.blocks]
+            figures.models, figures.between_models_ms = model_figures(blocks)
         return figures
 
 

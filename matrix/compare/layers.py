@@ -199,8 +199,10 @@ def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> Laye
         lined_up += (old_ms + new_ms) * all(group.layers)
     total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
     # Like the layers, the gap is taken at the speed of an undisturbed inference.
-    undisturbed = statistics.fmean(min(profile.wall_ms) for profile in old.values())
-    gap_ms = ratio and min(baseline.latency_ms, undisturbed) * (ratio - 1)
+    # The faster side gives that speed, since the slower one may lose its time outside the layers.
+    faster = candidate if ratio and ratio < 1 else baseline
+    undisturbed = statistics.fmean(min(profile.wall_ms) for profile in faster.profiles.values())
+    gap_ms = ratio and min(faster.latency_ms, undisturbed) * (ratio - 1) / min(ratio, 1)
     contradicting = _contradicting_ratio(first, second, bool(turns), gap_ms) if gap_ms else None
     unexplained = rank(layers, None if contradicting else gap_ms)
     return LayerFindings(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matrix.compare import predictions
+from matrix.compare import output_kinds, predictions
 from matrix.compare.summary import Agreement
 from matrix.results.manifest import Description
 
@@ -17,6 +17,10 @@ _ADDED_BY_SETTINGS = re.compile(r"^postprocess| \(stream \d+\)")
 _FOR_AN_INPUT = " (for input "
 _LOSS = {"fp16": 0.01, "int8": 0.1}
 _AT_ONCE = 2**16
+_LATER_INPUT = re.compile(r" \(input (\d+)\)$")
+_SKIP_COMPARISON = "compare_outputs: false"
+# Rounding errors vary a little between machines, so an accepted error gets this much room.
+_HEADROOM = 1.1
 Outputs = dict[str, Any]
 
 
@@ -109,6 +113,48 @@ def _closeness(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     }
 
 
+def _by_kind(tensors: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
+    """Returns the measures that suit the embeddings and the class scores among the outputs."""
+    kinds = {name: output_kinds.kind_of(name, pair[0]) for name, pair in tensors.items()}
+    cosines = [output_kinds.least_cosine(*tensors[n]) for n in kinds if kinds[n] == "embeddings"]
+    rows = [output_kinds.changed_predictions(*tensors[n]) for n in kinds if kinds[n] == "classes"]
+    changed, count = np.sum(rows, axis=0).tolist() if rows else (None, None)
+    return {
+        "least_cosine": min(cosines, default=None),
+        "changed_predictions": changed,
+        "predictions": count,
+    }
+
+
+def _title(name: str) -> str:
+    return _LATER_INPUT.sub(r", for input number \1,", name)
+
+
+def _unequal(expected: Any, found: Any) -> str:
+    """Describes a difference that no tolerance covers."""
+    if _are_floats(expected, found):
+        return "has NaN or infinity in other places"
+    changed = sum(int(np.sum(old != new)) for old, new in _pieces(expected, found))
+    return f"differs in {changed:,} of its {expected.size:,} values, which must be equal"
+
+
+def _largest_error(expected: Any, found: Any) -> str:
+    pieces = [
+        (np.abs(new - old).max(initial=0), np.abs(old).max(initial=0))
+        for old, new in _finite_pieces(expected, found)
+    ]
+    error, value = np.max(pieces, axis=0)
+    return f"is off by up to {error:.3g}, where the baseline's values reach {value:.3g}"
+
+
+def _accepting(key: str, error: float) -> str:
+    """Rounds up to two significant digits."""
+    percent = error * _HEADROOM * 100
+    step = 10 ** (math.floor(math.log10(percent)) - 1)
+    rounded = np.format_float_positional(math.ceil(percent / step) * step, 2, False, False, "-")
+    return f"{key}: {rounded}%"
+
+
 def _shape(tensor: Any) -> str:
     return "x".join(map(str, tensor.shape)) or "scalar"
 
@@ -130,33 +176,43 @@ def compare_outputs(
     for name in sorted(baseline.keys() ^ candidate.keys()):
         if in_order and not _ADDED_BY_SETTINGS.search(name):
             side = "candidate" if name in baseline else "baseline"
-            return Agreement(outputs="differ", detail=f"the {side} has no output {name}")
+            detail = f"the {side} has no output {name}"
+            return Agreement(outputs="differ", detail=detail, accept=_SKIP_COMPARISON)
     for name in names:
         # OpenCV 4 has no tensors of fewer than two dimensions.
         if np.squeeze(baseline[name]).shape != np.squeeze(candidate[name]).shape:
             shapes = f"{_shape(baseline[name])} against {_shape(candidate[name])}"
-            return Agreement(outputs="differ", detail=f"{name} has the shape {shapes}")
+            detail = f"{_title(name)} has the shape {shapes}"
+            return Agreement(outputs="differ", detail=detail, accept=_SKIP_COMPARISON)
     pairs = {name: (baseline[name].ravel(), candidate[name].ravel()) for name in names}
     overall = {name: overall_error(*pair) for name, pair in pairs.items()}
     errors = overall if loss else {name: relative_error(*pair) for name, pair in pairs.items()}
     predicted = _predictions([(baseline[name], candidate[name]) for name in names])
     boxes, matched = predicted.get("boxes", 0), predicted.get("matched_boxes", 0)
     worst = max(errors, key=errors.__getitem__)
-    detail = None
+    detail = accept = None
+    lost_boxes = (boxes - matched) / (boxes or 1)
     if errors[worst] == np.inf:
-        detail = f"{worst} has other values"
-    elif loss and errors[worst] > loss:
-        detail = f"{worst} is off by {errors[worst]:.1%}, where precision.tolerance is {loss:.1%}"
-    elif loss and boxes - matched > loss * boxes:
-        detail = f"only {matched} of {boxes} boxes match, where precision.tolerance is {loss:.1%}"
+        detail, accept = f"{_title(worst)} {_unequal(*pairs[worst])}", _SKIP_COMPARISON
+    elif loss and max(errors[worst], lost_boxes) > loss:
+        detail = f"only {matched} of {boxes} boxes match"
+        if errors[worst] > loss:
+            whole = "magnitude" if _are_floats(*pairs[worst]) else "values"
+            detail = f"{_title(worst)} is off by {errors[worst]:.1%} of its {whole}"
+        detail += f", where precision.tolerance is {loss:.1%}"
+        accept = _accepting("precision.tolerance", max(errors[worst], lost_boxes))
     elif not loss and errors[worst] > tolerance:
-        detail = f"{worst} is off by up to {errors[worst]:.2%}, where {tolerance:.2%} is allowed"
+        detail = f"{_title(worst)} {_largest_error(*pairs[worst])}"
+        accept = _accepting("output_tolerance", errors[worst])
     return Agreement(
         outputs="differ" if detail else "match",
         detail=detail,
+        accept=accept,
+        kind=output_kinds.kind_of(worst, baseline[worst]),
         relative_error=largest if (largest := max(overall.values())) < np.inf else None,
         error=errors[worst] if errors[worst] < np.inf else None,
         allowed=loss or tolerance,
         **_closeness(pairs.values()),
         **predicted,
+        **_by_kind({name: (baseline[name], candidate[name]) for name in names}),
     )

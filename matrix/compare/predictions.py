@@ -38,7 +38,7 @@ def _rows(head: Any) -> Any:
     return (head if head.shape[0] > head.shape[1] else head.T).astype(np.float32, copy=False)
 
 
-def _is_yolo(output: Any) -> bool:
+def is_yolo(output: Any) -> bool:
     if output.ndim != 3 or output.dtype.kind != "f" or not output.size:
         return False
     if min(output.shape[1:]) < 5 or max(output.shape[1:]) < _LEAST_CANDIDATES:
@@ -76,7 +76,7 @@ def _detections(boxes: Any, scores: Any) -> list[tuple[Any, int]]:
 
 def matched_boxes(expected: Any, found: Any) -> tuple[int, int] | None:
     """Of the baseline's boxes and those that only the candidate has, how many both have."""
-    if not _is_yolo(expected):
+    if not is_yolo(expected):
         return None
     matched = total = 0
     for heads in zip(expected, np.nan_to_num(found).reshape(expected.shape), strict=True):

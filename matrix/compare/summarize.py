@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from matrix.compare.comparison import Series, compare
 from matrix.compare.effects import effects
 from matrix.compare.emulation import emulation_warnings
+from matrix.compare.reconcile import reconcile
 from matrix.compare.summary import EnvironmentStatus, Summary
+from matrix.compare.upgrade_comparisons import compare_upgrade, upgrade_pairs
 from matrix.compare.verdict import Standard
 from matrix.errors import Exit
 from matrix.metrics import METRICS
@@ -62,7 +64,7 @@ def _workload_notes(workload: str, everyone: dict[str, Series]) -> Iterator[str]
             dimensions = ", ".join(series.description.untested_dimensions)
             yield (
                 f"{workload} has dynamic dimensions ({dimensions}) and was tested at one shape. "
-                "List several under `inputs` to test changing shapes."
+                "List several under inputs: to test changing shapes."
             )
 
 
@@ -92,11 +94,16 @@ def summarize(run: Run, baseline: str | None = None) -> Summary:
                 compare(first, series, manifest.metric, standard_of(run))
                 for series in others.values()
             ]
+            summary.upgrade_comparisons += [
+                compare_upgrade(*pair, standard_of(run))
+                for pair in upgrade_pairs([first, *others.values()], summary.baseline)
+            ]
             main, together = effects(
                 [first, *others.values()], METRICS[manifest.metric], manifest.tolerance
             )
             summary.effects += main
             summary.interactions += together
+    reconcile(summary)
     return summary
 
 

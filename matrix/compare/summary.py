@@ -223,9 +223,21 @@ class Difference(Record):
     likely: bool = False
 
 
+OutputKind = Literal["embeddings", "classes", "boxes", "labels", "values"]
+
+
 class Agreement(Record):
     outputs: Literal["match", "differ", "unchecked"]
     detail: str | None = None
+    # What the worst output holds.
+    kind: OutputKind | None = None
+    # The line of a spec with which outputs that differ this much would pass.
+    accept: str | None = None
+    # Of embeddings: the lowest cosine similarity between a vector and the baseline's.
+    least_cosine: float | None = None
+    # Of class scores: the rows, and how many of them have another top class.
+    predictions: int | None = None
+    changed_predictions: int | None = None
     max_error: float | None = None
     cosine: float | None = None
     # The error's norm over the output's own, for the worst output.
@@ -287,7 +299,7 @@ class Mechanism(Record):
     candidate: float
     # What those two figures are.
     figure: str
-    # The part of the gap that it accounts for. Mechanisms may overlap.
+    # The part of the gap that it accounts for, beyond the mechanisms before it.
     share: float
     # What to try on the slower side.
     advice: str | None = None
@@ -312,6 +324,9 @@ class Comparison(Record):
     high: float | None
     paired: bool
     outputs: Literal["match", "differ", "unchecked"]
+    # The two sides' figures in the metric's unit. Of a program, they are those of a frame.
+    baseline_value: float | None = None
+    candidate_value: float | None = None
     launches: int = 0
     by_totals: bool = False
     # Whether a slowdown past the tolerance is ruled out. None while that is open.
@@ -342,6 +357,8 @@ class Comparison(Record):
     parts: list[PartGap] = []
     layers: list[LayerGap] = []
     unexplained_share: float | None = None
+    # The gap that the layers' shares are of, where that is far from the timed gap.
+    layer_gap_ms: float | None = None
     lined_up_share: float | None = None
     # The layers' ratio, where it clearly points the other way from the timed one.
     contradicting_layers_ratio: float | None = None
@@ -379,6 +396,8 @@ class Summary(Record):
     environments: list[EnvironmentStatus]
     measurements: list[Measurement]
     comparisons: list[Comparison]
+    # Newer versions against the baseline's, under other settings than the baseline's.
+    upgrade_comparisons: list[Comparison] = []
     effects: list[Effect] = []
     interactions: list[Effect] = []
     notes: list[str] = []

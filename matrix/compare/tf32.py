@@ -28,6 +28,6 @@ def with_tf32_named(agreed: Agreement, *sides: Description) -> Agreement:
     where = "both sides use" if len(switches) > 1 else f"{next(iter(switches))} uses"
     detail = (
         f"{agreed.detail}. That is the size of TF32's rounding, which {where}; "
-        f"`{min(switches.values())}` turns it off"
+        f"{min(switches.values())} turns it off"
     )
     return agreed.model_copy(update={"detail": detail})

@@ -150,7 +150,7 @@ class RealExperiments:
         return [found[names] for names in sets]
 
     def added(self, sets: list[Names]) -> list[Judgement | None]:
-        self._progress.note(f"Confirming: adding to {self._pair[0].name}")
+        self._progress.note(f"Confirming: giving {self._pair[0].name} the suspected settings")
         return self._judge(0, sets, self._experimenter.confirm)
 
     def cleared(self, names: Names, enough: float) -> Judgement | None:
@@ -158,5 +158,7 @@ class RealExperiments:
         return self._judge(0, [names], functools.partial(self._experimenter.clear, enough))[0]
 
     def removed(self, sets: list[Names]) -> list[Judgement | None]:
-        self._progress.note(f"Confirming: removing from {self._pair[1].name}")
+        self._progress.note(
+            f"Confirming: running {self._pair[1].name} without the suspected settings"
+        )
         return self._judge(1, sets, self._experimenter.confirm)

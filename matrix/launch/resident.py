@@ -208,6 +208,10 @@ class Resident:
                 raise EnvironmentFailure(f"{failure}{_EXCLUSIVE}", failure.log) from failure
             raise
 
+    def preload(self) -> None:
+        self._require_same_files()
+        self._loading({"op": "preload"}, "loading", slow=False)
+
     def load(self) -> list[Loaded]:
         settings = self._settings
         # The driver may have to compile a runtime's kernels for a GPU that is newer than they are.

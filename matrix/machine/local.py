@@ -10,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from matrix.machine import lock_holder
 from matrix.progress import Progress
 
 CACHE_PARTS = ("files", "hub", "venvs", "tensorrt")
@@ -50,13 +51,6 @@ def lock_identity() -> str:
     return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{lock}:{folder}")).hexdigest()[:12]
 
 
-def waiting_for(machine: str) -> str:
-    return (
-        f"Waiting: another matrix run is building or timing on {machine}, "
-        "and each would spoil the other's timings."
-    )
-
-
 @contextlib.contextmanager
 def exclusive(progress: Progress) -> Iterator[None]:
     """Held to build and to measure: either would spoil another run's timings."""
@@ -69,7 +63,10 @@ def exclusive(progress: Progress) -> Iterator[None]:
             try:
                 lock.acquire(blocking=False)
             except filelock.Timeout:
-                progress.note(waiting_for("this machine"))
+                note = lock_holder.note_beside(path)
+                progress.note(lock_holder.waiting_message("this machine", note))
                 lock.acquire()
             held.callback(lock.release)
+            if lock.lock_counter == 1:
+                held.enter_context(lock_holder.noted(path))
         yield

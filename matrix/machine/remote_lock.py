@@ -5,17 +5,21 @@ import threading
 from collections.abc import Callable, Iterable
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.local import waiting_for
+from matrix.machine.lock_holder import NOTE, waiting_message
 from matrix.progress import Progress
 
 FOLDER = "/tmp/repro-matrix"
 # The same file that matrix locks when it runs there itself. A holder may remove it on leaving.
 SCRIPT = f"""
-umask 0; mkdir -p {FOLDER}; lock={FOLDER}/timing.lock
-until exec 9>>$lock && {{ flock -n 9 || {{ echo waiting; flock 9; }}; }} && [ /dev/fd/9 -ef $lock ]
+umask 0; mkdir -p {FOLDER}; lock={FOLDER}/timing.lock; note={FOLDER}/{NOTE}
+holder() {{ [ -f $note ] && [ ! -h $note ] && head -c 300 $note | head -n 1; }}
+await() {{ echo "waiting $(holder)"; flock 9; }}
+until exec 9>>$lock && {{ flock -n 9 || await; }} && [ /dev/fd/9 -ef $lock ]
 do command -v flock >/dev/null || exit 1; done
+rm -f $note; (set -C; echo "$(date +%s) a matrix run that was started elsewhere" >$note) 2>/dev/null
 echo held
 while timeout 45 head -c 1 | grep -q .; do :; done
+rm -f $note
 """
 _HEARTBEAT_SECONDS = 10
 
@@ -25,9 +29,10 @@ def hold(
 ) -> threading.Event:
     """Returns once SCRIPT has the lock. Setting the event stops the heartbeat."""
     for piece in output:
-        if b"waiting" in piece:
-            progress.note(waiting_for(machine))
-        if b"held" in piece:
+        lines = piece.decode(errors="replace").splitlines()
+        for line in (line for line in lines if line.startswith("waiting ")):
+            progress.note(waiting_message(machine, line.removeprefix("waiting ")))
+        if "held" in lines:
             break
     else:
         raise EnvironmentFailure(

@@ -21,6 +21,8 @@ class Effort:
     control: bool = True
     # It steers a search, and concludes nothing.
     screening: bool = False
+    # Also settle each upgrade whose old side is not the baseline.
+    upgrades: bool = False
     most_launches: int = LOOKS[-1]
     # None sizes each launch by the gap and the noise.
     rounds: int | None = None

@@ -10,7 +10,7 @@ from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import LEAST_FOR_SAME, LOOKS, pairs_of, round_ratios
 from matrix.errors import EnvironmentFailure
 from matrix.interrupts import stop_if_told
-from matrix.measure import blocks, rounds, sampling
+from matrix.measure import blocks, rounds, sampling, slow_loads
 from matrix.measure.energy import Meters
 from matrix.measure.member import Member, Memory
 from matrix.measure.subject import Subject
@@ -59,6 +59,7 @@ class Group:
         self._chance = chance
         self._metric = run.manifest.metric
         self._launches = 0
+        self._first_load_ms: list[float] = []
         self._rounds = rounds.USUAL
         self._counts_first = False
         # Work that is in step has no more inferences in this launch.
@@ -74,6 +75,8 @@ class Group:
             self._members.insert(2, Member(run, workload, baseline, control=True))
         # Those that did not fit in memory beside the others.
         self.deferred: list[Subject] = []
+        # The old and the new side of each upgrade between two of its candidates.
+        self.upgrades: list[tuple[str, str]] = []
 
     @property
     def members(self) -> list[Member]:
@@ -125,11 +128,14 @@ class Group:
             stop_if_told()
             self._attempt(member, action)
 
-    def renew(self) -> None:
-        """Replaces the containers that programs have run in, all at once."""
+    def _all_at_once(self, action: Callable[[Member], None]) -> None:
         with ThreadPoolExecutor() as pool:
-            renewing = {member: pool.submit(member.renew) for member in self._members}
-        self._each(lambda member: renewing[member].result())
+            pending = {member: pool.submit(action, member) for member in self._members}
+        self._each(lambda member: pending[member].result())
+
+    def renew(self) -> None:
+        """Replaces the containers that programs have run in."""
+        self._all_at_once(Member.renew)
 
     def open(self) -> None:
         """All at once, since nothing is timed yet."""
@@ -175,11 +181,19 @@ class Group:
 
         self._each(admit)
 
+    @property
+    def loads_slowly(self) -> bool:
+        return slow_loads.is_slow(self._first_load_ms)
+
+    @property
+    def _loads_together(self) -> bool:
+        return self.loads_slowly and slow_loads.can_load_together(self._members)
+
     def begin(self, on_load: Callable[[Member], None]) -> None:
         """Starts a fresh worker in each. `on_load` hears of each that has loaded."""
         self._each(Member.compile)
         core, layout, turn = self._shared_core(), self._chance.getrandbits(16), uuid.uuid4().hex
-        # Pythons start side by side. Models load one at a time, since that is timed.
+        # Pythons start side by side. A load that is timed runs alone.
         self._each(lambda member: member.spawn(core, layout), shuffled=True)
         self._each(Member.await_spawn)
 
@@ -188,9 +202,13 @@ class Group:
             on_load(member)
 
         if self._launches:
+            needs_times = slow_loads.needs_load_times(self._first_load_ms, METRICS[self._metric])
+            if self._loads_together and not needs_times:
+                self._all_at_once(Member.preload)
             self._each(begin, shuffled=True)
         else:
             self._begin_while_there_is_room(begin)
+            self._first_load_ms = [m.start.load_ms or 0 for m in self._members if not m.control]
         self._launches += 1
         self._has_ended = False
         self._judge_coldness()
@@ -221,20 +239,29 @@ class Group:
         for member in own[1:]:
             if member.subject.machine != own[0].subject.machine:
                 return None
-            sides = (self._run.launches.of(self.workload, m.subject.name) for m in (own[0], member))
-            pairs = pairs_of(*sides) or [(own[0].launch, member.launch)]
-            if history := list(filter(None, (round_ratios(metric, *pair) for pair in pairs))):
-                found[member] = rounds.need(history, self._bound)
+            if need := self._need(own[0], member):
+                found[member] = need
         return found
 
+    def _need(self, old: Member, new: Member) -> rounds.Need | None:
+        sides = (self._run.launches.of(self.workload, m.subject.name) for m in (old, new))
+        pairs = pairs_of(*sides) or [(old.launch, new.launch)]
+        history = list(filter(None, (round_ratios(METRICS[self._metric], *p) for p in pairs)))
+        return rounds.need(history, self._bound) if history else None
+
     def needs(self) -> list[rounds.Need] | None:
-        """Of each candidate. None where one is not paired by blocks.
+        """Of each candidate and each upgrade. None where one is not paired by blocks.
 
         They come from the earlier launches if there are any, so that a launch cannot end on a
         lucky figure of its own.
         """
         found = self._needs()
-        return None if found is None else list(found.values())
+        if found is None:
+            return None
+        named = {member.subject.name: member for member in self._members if not member.control}
+        present = [pair for pair in self.upgrades if named.keys() >= set(pair)]
+        of_upgrades = (self._need(named[old], named[new]) for old, new in present)
+        return [*found.values(), *filter(None, of_upgrades)]
 
     def _time_alone(self, member: Member) -> None:
         if member.subject.settings.concurrent and not member.control:
@@ -332,7 +359,7 @@ class Group:
         self._each(lambda member: member.sample(brief[member]) if member in brief else None)
 
     def start_profiling(self) -> None:
-        self._each(Member.start_profiling)
+        (self._all_at_once if self._loads_together else self._each)(Member.start_profiling)
 
     def time_layers(self) -> None:
         settle = not self._counts_first

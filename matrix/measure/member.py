@@ -102,6 +102,9 @@ class Member:
     def await_spawn(self) -> None:
         self._worker.await_spawn()
 
+    def preload(self) -> None:
+        self._worker.preload()
+
     def begin(self, turn: str) -> None:
         replies = self._worker.load()
         slowest = max(reply["cycle_ms"] for reply in replies)

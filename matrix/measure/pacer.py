@@ -5,7 +5,7 @@ import statistics
 from dataclasses import replace
 
 from matrix.compare.verdict import LEAST_FOR_SAME, LOOKS, rounds_for_same
-from matrix.measure import blocks, rounds
+from matrix.measure import blocks, rounds, slow_loads
 from matrix.measure.effort import Effort, counted_clock, starting
 from matrix.measure.forecast import Cost, Forecast, layer_seconds, loading_seconds
 from matrix.measure.group import Group, has_one_survivor
@@ -103,6 +103,10 @@ class Pacer:
             return (number == 1 and on_device) or (
                 self._slowdown_looms() and self._layer_passes < LOOKS[0]
             )
+        names = [subject.name for subject in self._group.subjects]
+        is_due = self._group.loads_slowly and 1 < number <= LOOKS[0] and needs
+        if is_due and slow_loads.layers_are_clear(self._run, self._group.workload, names):
+            return False
         to_come = self._cost.layers * (LOOKS[0] - number + 1)
         to_come += self._cost.rounds * (LEAST_FOR_SAME - number)
         fits = to_come < left or self._cost.layers < _CHEAP_LAYER_SECONDS
@@ -161,6 +165,8 @@ class Pacer:
             reloading, layers = self._time_layers(title)
         if run.manifest.not_slower and number == 1 and not self._slowdown_looms():
             # It has shown that the outputs repeat, and a gate that passes does not rest on it.
+            group.dismiss_control()
+        if number == 1 and group.loads_slowly and slow_loads.gaps_are_large(group.needs()):
             group.dismiss_control()
         self._lag *= (timed - started) / max(count, 1) / expected or 1
         besides = finished - timed

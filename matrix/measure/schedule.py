@@ -7,6 +7,8 @@ import random
 from matrix.compare.comparison import Series, judge_series
 from matrix.compare.free_runs import FIRST_LOOK
 from matrix.compare.summarize import standard_of
+from matrix.compare.upgrade_comparisons import judge_upgrade, upgrade_pairs
+from matrix.compare.upgrades import run_settings
 from matrix.compare.verdict import LOOKS, Judgement, pairs_of
 from matrix.measure.effort import Effort, counted_clock, starting
 from matrix.measure.forecast import Forecast
@@ -32,6 +34,7 @@ class Schedule:
         self._deadline = self._limit = 0.0
         self._waiting = 0
         self._has_measured = False
+        self._upgrades: list[tuple[str, str]] = []
 
     def _counted_clock(self) -> float:
         return counted_clock(self._run, self._effort)
@@ -84,15 +87,52 @@ class Schedule:
         is_hopeless = not judged.interval or is_adrift or bool(judged.emulators)
         is_settled = judged.verdict != "inconclusive" or judged.not_slower or judged.heap_decides
         is_small = count + paused >= LOOKS[0] and judged.farthest <= self._effort.enough
-        return is_settled or is_hopeless or is_small
+        is_done = is_settled or is_hopeless or is_small
+        return is_done and not self._has_open_upgrade(workload, subject)
+
+    def _find_upgrades(self, workload: str, subjects: list[Subject]) -> list[tuple[str, str]]:
+        everyone = [self._series(workload, subject.name) for subject in subjects]
+        pairs = (
+            upgrade_pairs(everyone, self._run.manifest.baseline) if self._effort.upgrades else []
+        )
+        return [(old.environment, new.environment) for old, new in pairs]
+
+    def _has_open_upgrade(self, workload: str, subject: Subject) -> bool:
+        """Whether it and its partner in an upgrade need more launches together."""
+        for names in (pair for pair in self._upgrades if subject.name in pair):
+            old, new = (self._series(workload, name) for name in names)
+            has_failed = any(workload in self._run.environment(name).failures for name in names)
+            # A partner that missed a launch is in another group, and cannot take turns with it.
+            shared = len(pairs_of(old.launches, new.launches))
+            if not has_failed and shared == len(old.launches) == len(new.launches):
+                judged = judge_upgrade(old, new, standard_of(self._run))
+                if judged.not_slower is None and not (judged.heap_decides or judged.emulators):
+                    return True
+        return False
+
+    def _next_group(self, waiting: list[Subject]) -> list[Subject]:
+        """Keeps environments with equal run settings together, so that upgrades are paired."""
+        if len(waiting) <= GROUP_SIZE or not self._effort.upgrades:
+            return waiting[:GROUP_SIZE]
+        alike: dict[object, list[Subject]] = {}
+        for subject in waiting:
+            settings = self._run.environment(subject.name).settings
+            alike.setdefault(run_settings(settings), []).append(subject)
+        first, *others = alike.values()
+        chosen = first[:GROUP_SIZE]
+        for subjects in others:
+            chosen += subjects if len(chosen) + len(subjects) <= GROUP_SIZE else []
+        return chosen
 
     def _measure_workload(self, workload: str, subjects: list[Subject]) -> None:
         baseline = next((s for s in subjects if s.name == self._run.manifest.baseline), None)
         others = [subject for subject in subjects if subject is not baseline]
+        self._upgrades = self._find_upgrades(workload, subjects)
         waiting = [subject for subject in others if not self._is_done(workload, subject, baseline)]
         self._waiting -= len(others) - len(waiting)
         while waiting:
-            chosen, waiting = waiting[:GROUP_SIZE], waiting[GROUP_SIZE:]
+            chosen = self._next_group(waiting)
+            waiting = [subject for subject in waiting if subject not in chosen]
             deferred = self._measure_together(workload, baseline, chosen)
             if baseline and workload in self._run.environment(baseline.name).failures:
                 baseline = None
@@ -125,6 +165,7 @@ class Schedule:
     ) -> None:
         def undecided() -> list[Subject]:
             first = baseline if baseline in group.subjects else None
+            self._upgrades = self._find_upgrades(workload, group.subjects)
             present = (subject for subject in chosen if subject in group.subjects)
             return [subject for subject in present if not self._is_done(workload, subject, first)]
 
@@ -143,6 +184,8 @@ class Schedule:
         while True:
             baseline = baseline if baseline in group.subjects else None
             present = [subject for subject in chosen if subject in group.subjects]
+            # A worker's first launch tells which version `latest` or an image has.
+            self._upgrades = group.upgrades = self._find_upgrades(workload, group.subjects)
             undecided = [s for s in present if not self._is_done(workload, s, baseline)]
             share = min(1, (len(chosen) - len(group.deferred)) / max(1, self._waiting)) or 1
             deadline = began + (self._deadline - began) * share

@@ -206,7 +206,9 @@ def build_and_measure(
             workloads = {
                 name: subjects_of(prepared, built, name, supervisors) for name in spec.workloads
             }
-            effort = effort or Effort(spec.run.budget, spec.run.seed, limit=spec.run.budget)
+            effort = effort or Effort(
+                spec.run.budget, spec.run.seed, limit=spec.run.budget, upgrades=True
+            )
             has_measured = Schedule(run, effort, progress).measure(workloads)
             run.manifest.interrupted = False
     finally:

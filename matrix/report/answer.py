@@ -1,17 +1,32 @@
 """The first screen of a run: changed outputs, the verdict, its axis, where and how, what to do."""
 
 import math
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from matrix.compare.summary import Comparison, SampleComparison, SideGap, Summary
-from matrix.report import broken, by_axis, differs, overview, phases, verdicts, where, words
+from matrix.compare.summary import Advice, Comparison, SampleComparison, SideGap, Summary
+from matrix.report import (
+    by_axis,
+    changed_outputs,
+    differs,
+    overview,
+    phases,
+    verdicts,
+    where,
+    words,
+)
 from matrix.report.pieces import Answer, Line, Point, point
 from matrix.report.upgrade import upgrade
 
 _ALIKE = 0.2
+# Four times the launches halve an interval.
+_LONGER, _LEAST_SECONDS = 4, 30
 # Memory grows a page at a time, so up to a page an inference the ratio is one of roundings.
 _PAGE_KIB = 4
+
+# Returns the command that finds the cause of a comparison's changed outputs, or else of its gap.
+Explain = Callable[[Comparison, bool], str]
 
 
 def _news(found: Comparison) -> list[SideGap]:
@@ -44,12 +59,17 @@ def _also_by_workload(ranked: list[Comparison]) -> list[str]:
     ]
 
 
+def _outputs(found: Comparison) -> list[str]:
+    agreed = found.agreement if found.outputs == "differ" else None
+    return [words.outputs(found, "They"), *(changed_outputs.meaning(agreed) if agreed else [])]
+
+
 def details(found: Comparison) -> list[Point]:
     """All that the words can say about one comparison."""
     return [
         *point("Caution", verdicts.reservations(found)),
         *point("Scope", [verdicts.scope(found)]),
-        *point("Outputs", [words.outputs(found, "They")] if found.verdict else []),
+        *point("Outputs", _outputs(found) if found.verdict else []),
         *phases.points(found),
         *point("Where", where.lines(found)),
         *point("How", words.how(found)),
@@ -84,6 +104,33 @@ def _tally(ranked: list[Comparison]) -> list[str]:
     return [f"Of {len(ranked)} comparisons: {said}."] if len(ranked) > 1 else []
 
 
+def _alike(ranked: list[Comparison]) -> list[str]:
+    """Names the gaps that the headline's cannot be ranked against."""
+    lead, *others = ranked
+    alike = [
+        f"{item.candidate} ({words.brief_verdict(item)})"
+        for item in others
+        if (item.workload, item.verdict) == (lead.workload, lead.verdict)
+        and words.has_gap(item)
+        and words.overlap(item, lead)
+    ]
+    return [f"That cannot be told apart from {words.some(alike)}."] if alike else []
+
+
+def longer_run(summary: Summary, found: Comparison, command: str) -> list[Line]:
+    """Returns the step that settles an inconclusive comparison, for a reader with no run folder."""
+    if not found.to_settle or (found.heap and found.heap.decides):
+        return []
+    advice = found.advice or Advice()
+    if not (advice.budget or advice.resume):
+        return [Line(words.for_any_reader(found.to_settle))]
+    budget = advice.budget or 10 * math.ceil(_LONGER * max(summary.seconds, _LEAST_SECONDS) / 10)
+    code = f"{command} --budget {budget:.0f}s" if command else ""
+    return [
+        Line("To settle it, measure for longer on a quiet machine" + ".:"[bool(code)], code=code)
+    ]
+
+
 def author_advice(summary: Summary) -> list[Line]:
     undecided = [item for item in summary.comparisons if not (item.heap and item.heap.decides)]
     to_settle = [
@@ -116,8 +163,24 @@ def _of_one_sample(found: SampleComparison) -> Answer:
     return Answer([verdicts.claim(found, 0, name_workload=False)], points)
 
 
-def answer_of(summary: Summary, explain: Callable[[Comparison], str]) -> Answer:
-    """`explain` gives the command that finds a comparison's cause, if there can be one."""
+def explains_timing(ranked: list[Comparison]) -> bool:
+    """Under a headline about changed outputs, only a slowdown is worth explaining."""
+    return ranked[0].verdict == "slower" or not changed_outputs.worst_first(ranked)
+
+
+def _next(lead: Comparison, changed: list[Comparison], explain: Explain) -> list[Line]:
+    steps = [
+        Line("To find where the outputs start to differ:", code=explain(item, True))
+        for item in changed[:1]
+    ]
+    if lead.verdict == "slower" or (words.has_gap(lead) and not changed):
+        what = "the cause of the slowdown" if changed else "the cause"
+        steps.append(Line(f"To find {what}:", code=explain(lead, False)))
+    return [step for step in steps if step.code]
+
+
+def answer_of(summary: Summary, explain: Explain, spec: str | None = None) -> Answer:
+    """`spec` is the file that the reader would run again, if there is one."""
     ranked = words.ranked(summary.comparisons)
     if not ranked:
         return Answer([_nothing_compared(summary)], [], advice=author_advice(summary))
@@ -125,24 +188,39 @@ def answer_of(summary: Summary, explain: Callable[[Comparison], str]) -> Answer:
     if isinstance(lead, SampleComparison):
         return _of_one_sample(lead)
     several = len({item.workload for item in ranked}) > 1
-    changed, more_changed = broken.changed_outputs(ranked, several)
-    claim = verdicts.claim(lead, summary.tolerance, several, overview.both_figures(summary, lead))
-    outputs = [line for own in more_changed for line in own.lines]
-    command = explain(lead) if words.has_gap(lead) or lead.outputs == "differ" else ""
+    changed, is_timing = changed_outputs.worst_first(ranked), explains_timing(ranked)
+    headline, lesser = changed_outputs.headline(ranked, several)
+    figures = overview.both_figures(summary, lead)
+    claim = verdicts.claim(lead, summary.tolerance, several, figures, names_place=is_timing)
     cautions = _of_everyone(ranked, verdicts.reservations)
+    lesser += _within_bound(summary, ranked)
     points = [
-        *point("Outputs", [*outputs, *_within_bound(summary, ranked)]),
+        *(
+            changed_outputs.points(summary, changed[0], lesser)
+            if changed
+            else point("Outputs", lesser)
+        ),
         *upgrade(summary),
         *by_axis.axis_point(summary, lead.workload),
         *phases.points(lead),
-        *point("Where", where.lines(lead)),
-        *point("How", words.how(lead)),
+        *point("Where", where.lines(lead) if is_timing else []),
+        *point("How", words.how(lead) if is_timing else []),
         *point("Scope", [verdicts.scope(lead)]),
         *point("Caution", [text for text in cautions if text not in verdicts.doubts(lead)]),
-        *point("Next", [Line("To find the cause:", code=command)] if command else []),
+        *point("Next", _next(lead, changed, explain)),
         *point("Also", _also_by_workload(ranked) if several else _of_everyone(ranked, also)),
-        *differs.point(lead),
-        *point("Hint", words.hints(lead)),
+        *differs.point(lead if is_timing else changed[0]),
+        *point("Hint", words.hints(lead) if is_timing else []),
     ]
-    sentences = [*filter(None, [changed]), claim, *verdicts.doubts(lead), *_tally(ranked)]
-    return Answer(sentences, points, advice=author_advice(summary))
+    sentences = [
+        *filter(None, [headline]),
+        claim,
+        *verdicts.open_range(lead),
+        *verdicts.doubts(lead),
+        *_alike(ranked),
+        *_tally(ranked),
+    ]
+    rerun = shlex.join(["matrix", "run", spec]) if spec else ""
+    unsettled = [item for item in ranked if item.to_settle and not changed]
+    steps = [line for item in unsettled[:1] for line in longer_run(summary, item, rerun)]
+    return Answer(sentences, points, advice=author_advice(summary), next_steps=steps)

@@ -8,7 +8,7 @@ from matrix.compare.summary import Comparison, Difference, Summary
 from matrix.investigate.candidates import PROGRAM_FILES
 from matrix.investigate.findings import Bisection, Explanation, Measured, Tested
 from matrix.metrics import METRICS
-from matrix.report import differs, overview, phases, verdicts, where, words
+from matrix.report import answer, changed_outputs, differs, overview, phases, verdicts, where, words
 from matrix.report.names import LONGEST
 from matrix.report.pieces import Answer, Line, Point, Table, point
 from matrix.report.text import without_middle
@@ -18,6 +18,8 @@ from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
 _NAMED, _SUSPECTS, _LONGEST_VALUE = 10, 6, 30
+# Ruling out only a larger gap than this tells the reader nothing.
+_USEFUL_BOUND = 0.25
 # Between the ratio and the figures of the first line.
 APART = " " * 6
 
@@ -36,7 +38,7 @@ def _outputs_claim(found: Explanation) -> str:
     assert found.agreement
     a, b, detail = found.baseline, found.candidate, found.agreement.detail
     return {
-        "differ": f"{b} gives other outputs than {a}: {detail}.",
+        "differ": f"The outputs of {b} differ from those of {a}: {detail}.",
         "match": f"The outputs of {b} match those of {a}, so no cause is named.",
         "unchecked": f"Outputs were not compared{f': {detail}' if detail else ''}.",
     }[found.agreement.outputs]
@@ -46,10 +48,13 @@ def _claim(found: Explanation, summary: Summary, compared: Comparison | None) ->
     metric, gap = METRICS[found.metric], found.gap
     if found.agreement:
         return _outputs_claim(found)
-    if gap.ratio and not gap.low:
-        return f"{found.candidate} had too few launches to be compared with {found.baseline}."
     if not gap.ratio:
         return f"{found.candidate} could not be compared with {found.baseline}."
+    if not _has_gap(found):
+        if not compared:
+            return f"{found.candidate} against {found.baseline} is {gap.verdict}."
+        figures = overview.both_figures(summary, compared)
+        return verdicts.claim(compared, summary.tolerance, False, figures)
     size, *interval = ratio_words(gap).split(" ", 1)
     verb = "takes" if metric.is_warm_time else "has"
     claim = f"{found.candidate} {verb} {size} the {metric.title} of {found.baseline}"
@@ -66,9 +71,17 @@ def _has_gap(found: Explanation) -> bool:
     return found.gap.verdict in ("slower", "faster")
 
 
+def _setting(leaf: str) -> str:
+    kind, _, name = leaf.partition(".")
+    nouns = {"env": "variable", "packages": "package"}
+    if leaf == PROGRAM_FILES:
+        return "the program's differing files"
+    return f"the {nouns[kind]} {name}" if name and kind in nouns else f"the setting {leaf}"
+
+
 def conclusion(found: Explanation) -> str:
     """The cause in a sentence, for a page's headline. In a terminal the Cause line has it."""
-    causes = [" together with ".join(cause.settings) for cause in found.causes]
+    causes = [" together with ".join(map(_setting, cause.settings)) for cause in found.causes]
     named = f"The cause{'s are' if len(causes) > 1 else ' is'} {', and '.join(causes)}."
     return named if causes else ""
 
@@ -81,7 +94,8 @@ def _causes(found: Explanation) -> Iterator[str]:
                 "them" if len(cause.settings) > 1 else "it",
                 METRICS[found.metric].title,
             )
-            text += f". Without {pronoun}: {ratio_words(cause.removed)} the {title}"
+            effect = f"{ratio_words(cause.removed)} its {title} with {pronoun}"
+            text += f". Without {pronoun}, {found.candidate} has {effect}"
         yield text
     if found.leaves_a_gap:
         left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
@@ -99,7 +113,8 @@ def _fixes(found: Explanation) -> Iterator[Line]:
         for position, (fix, code) in enumerate(zip(cause.fixes, codes, strict=False)):
             # Settings that act only together are healed by undoing any one of them.
             lead = whose or ("Or: " if position else "")
-            yield Line((lead + ("" if code == fix else fix)).strip(), code=code or "")
+            text = "" if code == fix else words.without_backticks(fix)
+            yield Line((lead + text).strip(), code=code or "")
 
 
 def _listed(tested: Tested, differences: list[Difference]) -> str:
@@ -181,6 +196,7 @@ def _points(found: Explanation, compared: Comparison | None) -> list[Point]:
             "Also", _chosen_by_the_program(differences) if found.causes and not untested else []
         ),
         *point("Fix", fixes),
+        *point("Outputs", changed_outputs.meaning(found.agreement) if found.agreement else []),
         *point("Security", [cause.warning for cause in found.causes]),
         *_cleared(found, compared),
         *point("Open", [_listed(own, differences) for own in found.unresolved]),
@@ -211,38 +227,52 @@ def _tables(found: Explanation, compared: Comparison | None) -> list[Table]:
     ]
 
 
+def _longer_experiments(found: Explanation, command: str) -> Line:
+    budget = found.advice and found.advice.budget
+    longer = f"{command} --budget {budget:g}s" if budget else command
+    return Line("To test the open settings for longer:", code=longer)
+
+
 def _advice(found: Explanation, compared: Comparison | None, command: str) -> Iterator[Line]:
     if found.interrupted:
         resume = shlex.join(["--resume", "--out", found.folder])
-        yield Line("It was interrupted. To go on, add this before any `--`:", code=resume)
+        yield Line(
+            "It was interrupted. To go on, add this before the program's command:", code=resume
+        )
     if found.agreement:
         return
     said = verdicts.doubts(compared) if compared else []
     if found.to_settle and not _has_gap(found) and found.to_settle not in said:
         yield Line(found.to_settle)
     if found.unresolved and (found.leaves_a_gap or not found.causes):
-        budget = found.advice and found.advice.budget
-        longer = f"{command} --budget {budget:g}s" if budget else command
-        yield Line("To test the open ones for longer:", code=longer)
+        yield _longer_experiments(found, command)
     if compared and compared.outputs == "differ":
         yield Line("Add --outputs to find out why the outputs differ.")
 
 
-def answer_of(found: Explanation, summary: Summary, command: str) -> Answer:
-    """`command` is that of an `explain` of the same two."""
+def _next_steps(
+    found: Explanation, summary: Summary, timed: Comparison | None, command: str
+) -> list[Line]:
+    if timed and not _has_gap(found):
+        return answer.longer_run(summary, timed, command)
+    if found.unresolved and (found.leaves_a_gap or not found.causes):
+        return [_longer_experiments(found, command)]
+    return []
+
+
+def answer_of(found: Explanation, summary: Summary, command: str, in_folder: str) -> Answer:
+    """`command` explains the same two sides again, and `in_folder` does so from the run folder."""
     pairs = {(item.baseline, item.candidate): item for item in summary.comparisons}
     compared = pairs.get((found.baseline, found.candidate))
     timed = None if found.agreement else compared
-    sentences = [_claim(found, summary, compared), *(verdicts.doubts(timed) if timed else [])]
+    sentences = [_claim(found, summary, compared)]
+    sentences += [*verdicts.open_range(timed), *verdicts.doubts(timed)] if timed else []
     if not (found.agreement or _has_gap(found)):
+        bound = timed.largest_gap if timed and found.gap.verdict != "same" else None
+        if bound and bound <= _USEFUL_BOUND:
+            sentences.append(f"A gap of more than {math.ceil(bound * 100)}% is ruled out.")
         confirmed = "" if found.gap.verdict == "same" else "confirmed "
         sentences.append(f"There is no {confirmed}gap, so no cause is named.")
-        if timed and found.gap.low:
-            sentences.append(verdicts.claim(timed, summary.tolerance, False))
-        if timed and timed.largest_gap and found.gap.verdict != "same":
-            sentences.append(
-                f"A gap of more than {math.ceil(timed.largest_gap * 100)}% is ruled out."
-            )
     points = [
         *phases.points(timed),
         *(_points(found, compared) if _has_gap(found) else _cleared(found, compared)),
@@ -250,4 +280,5 @@ def answer_of(found: Explanation, summary: Summary, command: str) -> Answer:
         *point("Caution", words.cautions(timed) if timed else []),
     ]
     advice = list(_advice(found, compared, command))
-    return Answer(sentences, points, _tables(found, compared), advice)
+    steps = _next_steps(found, summary, timed, in_folder)
+    return Answer(sentences, points, _tables(found, compared), advice, steps)

@@ -58,9 +58,10 @@ class Ratios:
     def band(self) -> str:
         return self.between(*self._band)
 
-    def ends(self, metric: str) -> list[str]:
-        """Its only labels. They face away from each other, so they cannot repeat or collide."""
-        return [words.size(math.exp(end), metric) for end in (self._scale.least, self._scale.most)]
+    @staticmethod
+    def directions(metric: str) -> list[str]:
+        """Its only labels. A figure at the end of the axis would be read as a result."""
+        return [f"← {words.direction(metric, 'faster')}", f"{words.direction(metric, 'slower')} →"]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from matrix.investigate.findings import (
     Measured,
 )
 from matrix.metrics import METRICS
-from matrix.report import broken, differs, verdicts, where, words
+from matrix.report import broken, changed_outputs, differs, verdicts, where, words
 from matrix.report.cause import divergence, ratio_words
 from matrix.report.pieces import Answer, Line, Table, point
 from matrix.requirements import requirement
@@ -45,10 +45,10 @@ def _bisection_sentences(found: Bisection) -> Iterator[str]:
     is_timed = found.change != "outputs"
     if not (found.first_bad and found.step):
         yield f"No release is named: {found.reason}."
-        if is_timed:
+        if is_timed and found.gap.verdict != "inconclusive":
             yield f"{found.bad} has {_gap(found.gap, found.metric)} of {found.good}."
         return
-    change = f"{_gap(found.step, found.metric)} of" if is_timed else "other outputs than"
+    change = f"{_gap(found.step, found.metric)} of" if is_timed else "different outputs from"
     first = f"{found.package} {found.first_bad}"
     yield f"{first} is the first release with the change: it has {change} {found.last_good}."
     if found.skipped_between:
@@ -62,8 +62,8 @@ def _releases(found: Bisection) -> Table:
     """In the order of their versions, with the two ends that the search began from."""
     size = f": {ratio_words(found.gap)} that of {found.good}" if found.change != "outputs" else ""
     rows = {
-        found.good: ["good", "given"],
-        found.bad: ["bad" if found.change else "no change shown", f"given{size}"],
+        found.good: ["good", "start of the range"],
+        found.bad: ["bad" if found.change else "no change shown", f"end of the range{size}"],
         **{
             probe.version: [probe.result, broken.failure(probe.reason) if probe.reason else ""]
             for probe in found.probes
@@ -102,11 +102,13 @@ def bisection_answer(found: Bisection, summary: Summary) -> Answer:
     timed = ends if found.change != "outputs" else None
     places = where.lines(timed) if timed else list(map(Line, divergence(found)))
     if timed and places and (found.good, found.bad) != (found.last_good, found.first_bad):
-        places.append(Line(f"That is over the whole way, from {found.good} to {found.bad}."))
+        places.append(Line(f"These times compare {found.good} with {found.bad}."))
     others = ", ".join(f"{d.key} {d.baseline} → {d.candidate}" for d in found.also_changed)
-    also = f"That step also changed {others}. `matrix explain` can tell them apart."
+    also = f"That step also changed {others}. The explain command can tell them apart."
     differ = (
-        [f"In {found.bad}, {broken.how_far(ends)}"] if ends and ends.outputs == "differ" else []
+        [f"In {found.bad}, {changed_outputs.how_far(ends)}"]
+        if ends and ends.outputs == "differ"
+        else []
     )
     points = [
         *point("Outputs", differ),
@@ -134,7 +136,9 @@ def extraction_answer(found: Extraction, summary: Summary) -> Answer:
     values = "random" if found.random_weights else "real"
     runs = "\n".join(f"python {SCRIPT} {side}" for side in ("baseline", "candidate"))
     points = [
-        *point("Outputs", [broken.how_far(own) for own in compared if own.outputs == "differ"]),
+        *point(
+            "Outputs", [changed_outputs.how_far(own) for own in compared if own.outputs == "differ"]
+        ),
         *point("Where", [first and f"The first layer that diverges is {first}."]),
         *point("How", [line for own in timed for line in words.how(own, advises=False)]),
         *(own for item in compared for own in differs.point(item)),

@@ -6,6 +6,7 @@ from matrix.compare.summary import Agreement, Comparison, Measurement, Placement
 from matrix.report import words
 from matrix.report.by_axis import effect_table
 from matrix.report.pieces import Table
+from matrix.report.where import OUTSIDE_INFERENCE
 from matrix.report.words import number, percent
 
 _NAMED_NODES, _FUSIONS_EACH, _MOST_COLUMNS = 4, 6, 8
@@ -23,16 +24,27 @@ def _predictions(agreed: Agreement) -> str:
 
 
 def _precision_table(measured: list[Measurement], compared: list[Comparison]) -> Table:
-    """What each precision costs. What it buys is in the overview."""
-    agreements = {comparison.candidate: comparison.agreement for comparison in compared}
-    headers = ["environment", "precision", "file MB", "off by", "allowed", "cosine", "agree on"]
+    """What each precision gains and what it costs."""
+    by_candidate = {comparison.candidate: comparison for comparison in compared}
+    headers = [
+        "environment",
+        "precision",
+        "speed",
+        "file",
+        "error",
+        "allowed",
+        "cosine",
+        "agree on",
+    ]
     rows = []
     for item in measured if any(item.precision not in (None, "fp32") for item in measured) else []:
-        agreed = agreements.get(item.environment) or Agreement(outputs="unchecked")
+        comparison = by_candidate.get(item.environment)
+        agreed = (comparison and comparison.agreement) or Agreement(outputs="unchecked")
         rows.append(
             [
                 *(item.environment, item.precision or "as given"),
-                number(item.model_bytes and item.model_bytes / 1e6),
+                words.brief_verdict(comparison) if comparison else "baseline",
+                words.file_size(item.model_bytes),
                 *map(words.fine_percent, (agreed.error, agreed.allowed)),
                 "-" if agreed.cosine is None else f"{agreed.cosine:.5f}",
                 _predictions(agreed),
@@ -99,7 +111,7 @@ def _lined_up_table(compared: list[Comparison]) -> Table:
         and any(difference.key == "engine" for difference in comparison.differences)
     ]
     headers = ["environment", "layer time matched to the baseline's"]
-    return Table("Lined up", headers, rows, is_lesser=True)
+    return Table("Layers matched between runtimes", headers, rows, is_lesser=True)
 
 
 def _operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[Table]:
@@ -173,7 +185,7 @@ def _frames(measured: list[Measurement]) -> Table:
             [item.environment, own.name, number(own.ms), f"{own.calls:.3g}"]
             for own in item.models or ()
         ]
-        rows.append([item.environment, "between models", number(item.between_models_ms), "-"])
+        rows.append([item.environment, OUTSIDE_INFERENCE, number(item.between_models_ms), "-"])
     return Table("A frame", ["environment", "part of a frame", "ms", "calls"], rows)
 
 

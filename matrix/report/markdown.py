@@ -28,7 +28,7 @@ def _titled(content: Table) -> str:
 
 
 def _text(line: Line) -> str:
-    return f"{line.text}: {', '.join(line.cells)}" if line.cells else line.text
+    return f"{line.text}: {', '.join(filter(None, line.cells))}" if line.cells else line.text
 
 
 def _point(point: Point) -> str:
@@ -45,10 +45,10 @@ def _point(point: Point) -> str:
 def _opening(report: Report, has_spec: bool) -> Iterator[str]:
     answer = report.answer(SPEC if has_spec else None)
     headline, *sentences = report.opening(answer)
-    yield from ("> " + _point(own).replace("\n", "\n> ") for own in report.broken)
+    yield from ("> " + _point(own).replace("\n", "\n> ") for own in report.warnings)
     yield f"### {paragraph(headline)}"
     yield from map(paragraph, sentences)
-    yield from map(_point, answer.points)
+    yield from map(_point, report.document_points(answer))
     yield from (_titled(own) for own in answer.tables if not own.is_lesser)
     yield f"#### {inline(report.title)}" if report.overviews else ""
     yield from map(table, report.overviews)

@@ -10,7 +10,7 @@ from matrix.secrets import without_own_home
 _LONGEST_CELL, _LONGEST_PARAGRAPH, _LARGEST_BLOCK = 200, 1000, 12_000
 # Both sites find mentions, references and links after undoing escapes. Only code is left alone.
 _ACTIVE = re.compile(
-    r"[\\`*<>|&#@~$!^{}]|\][(\[:]|\[[x+-]?\]|\[[+-](?!\d)|(?<![^\W_])_|_(?![^\W_])"
+    r"[\\`*<>|&#@~$!^{}]|\][(\[]|\[[x+-]?\]|\[[+-](?!\d)|(?<![^\W_])_|_(?![^\W_])"
     r"|:\S|www\.|%[\w\"]|\bGH-\d",
     re.IGNORECASE,
 )
@@ -31,9 +31,17 @@ def _code(word: str) -> str:
     return f"{fence}{space}{word}{space}{fence}"
 
 
+def _word(word: str) -> str:
+    """Punctuation that ends a word stays outside its code span."""
+    core = word[:-1] if word[1:] and word[-1] in ".,;:" else word
+    if not _ACTIVE.search(word):
+        return word
+    return _code(core) + word[len(core) :]
+
+
 def inline(text: str, longest: int = _LONGEST_CELL) -> str:
     words = shortened(_public(text), longest).split()
-    return " ".join(_code(word) if _ACTIVE.search(word) else word for word in words)
+    return " ".join(map(_word, words))
 
 
 def paragraph(text: str) -> str:

@@ -50,8 +50,13 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
         )
     if any(comparison.layers for comparison in summary.comparisons):
         lines.append(
-            "Layers were timed in a pass of their own with the runtime's profiler, so they need "
-            "not add up to the whole."
+            "Layers were timed in a separate pass with the runtime's profiler. Where they share "
+            "out a gap, their times are scaled to the timed gap."
+        )
+    if any(comparison.candidate_value for comparison in summary.comparisons):
+        lines.append(
+            "A candidate's figure is the baseline's figure times the measured ratio, which takes "
+            "the machine's drift out of it."
         )
     if details.created:
         lines.append(f"Measured on {details.created[:10]} with matrix {details.version}.")

@@ -11,13 +11,12 @@ from matrix.report.pieces import Table
 from matrix.report.text import without_middle
 from matrix.results.samples import Record
 
-LONGEST = 30
+LONGEST = 44
 _LONGEST_VALUE = 16
 _NEXT_PART = re.compile(r",(?=[\w.-]+=)")
 _ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.S)
 # The folders of a path, and then the words of a name. A version is one word.
 _PIECES = (re.compile(r"[^/\\]+|."), re.compile(r"\d[\d.]*\d|[^\W_]+|.", re.S))
-_NEEDS_ITS_KEY = re.compile(r"\d+|on|off|true|false|yes|no|none|null|unset|", re.I)
 _PATH = re.compile(r"[/~.]|[A-Za-z]:\\")
 _NAMING_FIELDS = ("name", "environment", "baseline", "candidate")
 
@@ -56,8 +55,13 @@ def _trimmed(values: Iterable[str]) -> dict[str, str]:
     return dict(zip(whole, short, strict=True))
 
 
+def _assigned(label: str, value: str) -> str:
+    """A requirement such as `==1.26` or `>=2` brings its own sign."""
+    return label.removesuffix("=") + value if value[:1] in tuple("=<>~!") else label + value
+
+
 def _joined(names: Parts, label: Callable[[str], str]) -> list[str]:
-    return [",".join(label(key) + value for key, value in own.items()) for own in names]
+    return [",".join(_assigned(label(key), value) for key, value in own.items()) for own in names]
 
 
 def _ever_shorter(names: Parts) -> Iterator[list[str]]:
@@ -71,13 +75,11 @@ def _ever_shorter(names: Parts) -> Iterator[list[str]]:
     yield _joined(names, labels.__getitem__)
     labels = {key: label.rpartition(".")[2] for key, label in labels.items()}
     yield _joined(names, labels.__getitem__)
+    # A value means nothing without its key, so a key keeps at least its last word.
     for key in sorted(labels, key=lambda key: -len(labels[key])):
-        if not all(map(_NEEDS_ITS_KEY.fullmatch, values[key].values())):
-            labels[key] = ""
+        if "_" in labels[key].rstrip("_="):
+            labels[key] = "…" + re.split(r"_(?=[^_=])", labels[key])[-1]
             yield _joined(names, labels.__getitem__)
-    for longest in (12, 8):
-        labels = {key: without_middle(label, longest) for key, label in labels.items()}
-        yield _joined(names, labels.__getitem__)
 
 
 def _fitted(name: str, longest: int) -> str:
@@ -135,7 +137,8 @@ class Names:
         )
 
     def throughout(self, summary: Summary) -> Summary:
-        lists = ("environments", "measurements", "comparisons", "effects", "interactions")
+        lists = ["environments", "measurements", "comparisons", "upgrade_comparisons"]
+        lists += ["effects", "interactions"]
         return self.given_to(summary).model_copy(
             update={key: list(map(self.given_to, getattr(summary, key))) for key in lists}
         )

@@ -14,6 +14,7 @@ DOZEN = 12
 # The figures that a metric, where it is the run's, already gives.
 _OF_METRIC = {"latency": "median_ms", "p99": "p99_ms", "jitter": "stdev_ms", "load": "load_ms"}
 _OF_METRIC |= {"first": "first_ms", "memory": "peak_memory_mb"}
+_SPREAD = ("stdev_ms", "p95_ms", "p99_ms", "max_ms")
 
 
 @dataclass(frozen=True)
@@ -34,42 +35,45 @@ def outputs_word(compared: list[Comparison]) -> str:
     return "DIFFER" if "differ" in found else max(found, default="")
 
 
+def _as_shown(item: Measurement, metric: str, scale: float) -> Measurement:
+    update = {key: value * scale for key in _SPREAD if (value := getattr(item, key))}
+    if (key := _OF_METRIC.get(metric)) and item.value:
+        update[key] = item.value
+    # Lanes overlap and a paced run waits, so there the rate does not follow from the time.
+    if metric == "throughput" and item.value:
+        update["fps"] = 1e3 / item.value
+        update |= {} if item.lanes else {"median_ms": item.value}
+    elif not item.lanes and item.missed_frames is None:
+        is_program = item.models is not None and metric != "latency"
+        update["median_ms"] = update.get(
+            "median_ms", item.mean_ms if is_program else item.median_ms
+        )
+        update["fps"] = 1e3 / (update["median_ms"] or math.inf)
+    return item.model_copy(update=update)
+
+
 def with_one_figure_each(summary: Summary) -> Summary:
     """The verdict's figure replaces any other estimate of the same thing, for every table."""
-    key = _OF_METRIC.get(summary.metric)
-    measured = {
-        (item.workload, item.environment): item.model_copy(
-            update={key: item.value} if key and item.value else {}
-        )
-        for item in summary.measurements
-    }
-
-    def aligned(found: Comparison) -> Comparison:
-        sides = {
-            side: measured.get((found.workload, getattr(found, side)))
-            for side in ("baseline", "candidate")
-        }
-        gaps = [
-            gap.model_copy(
-                update={s: getattr(own, _OF_METRIC[gap.metric]) for s, own in sides.items() if own}
+    measured = {(item.workload, item.environment): item for item in summary.measurements}
+    # A candidate's percentiles get the correction for drift that its time has.
+    scales = {}
+    for found in summary.comparisons if summary.metric == "latency" else ():
+        if found.paired and found.baseline_value and found.candidate_value:
+            key = "mean_ms" if found.by_totals or found.phase else "median_ms"
+            old, new = (
+                getattr(measured[found.workload, name], key)
+                for name in (found.baseline, found.candidate)
             )
-            if gap.metric in ("latency", "load", "memory")
-            else gap
-            for gap in found.other_gaps
-        ]
-        return found.model_copy(update={"other_gaps": gaps})
-
-    comparisons = list(map(aligned, summary.comparisons))
-    return summary.model_copy(
-        update={"measurements": list(measured.values()), "comparisons": comparisons}
-    )
+            ratio = found.candidate_value / found.baseline_value
+            scales[found.workload, found.candidate] = ratio * old / new if new else 1
+    shown = [_as_shown(item, summary.metric, scales.get(key, 1)) for key, item in measured.items()]
+    return summary.model_copy(update={"measurements": shown})
 
 
 def both_figures(summary: Summary, found: Comparison) -> str:
     for gap in (own for own in found.phases if own.phase == found.phase):
         return phases.figures(gap)
-    values = {i.environment: i.value for i in summary.measurements if i.workload == found.workload}
-    old, new = values.get(found.baseline), values.get(found.candidate)
+    old, new = found.baseline_value, found.candidate_value
     return words.change(old, new, METRICS[summary.metric].unit) if old and new else ""
 
 
@@ -103,6 +107,8 @@ def rows(summary: Summary, measured: list[Measurement], compared: list[Compariso
     baselines = {summary.baseline, *(item.baseline for item in compared)}
     noises = [item.noise for item in compared if item.noise is not None]
     baseline = "baseline" + (f" (noise {_noise(max(noises))})" if noises else "")
+    # A verdict on the start-up or the whole run would not match a bare time.
+    by_phase = any(map(phases.deciding, compared))
     found = []
     for item in measured:
         comparison = by_candidate.get(item.environment)
@@ -110,8 +116,18 @@ def rows(summary: Summary, measured: list[Measurement], compared: list[Compariso
         verdict = words.verdict_words(comparison) if comparison else verdict
         verdict += phases.qualifier(comparison) if comparison else ""
         figure = words.quantity(item.value, METRICS[summary.metric].unit)
+        figure += " a frame" if by_phase else ""
         found.append(Row(item.environment, figure, verdict, comparison))
     return found
+
+
+def rows_without_result(summary: Summary, measured: list[Measurement]) -> list[Row]:
+    names = {item.environment for item in measured}
+    return [
+        Row(item.name, "-", item.status)
+        for item in summary.environments
+        if item.name not in names and item.status != "ok"
+    ]
 
 
 def table(summary: Summary, listed: list[Row], first: str = "environment") -> Table:
@@ -153,8 +169,9 @@ def uncompared(summary: Summary) -> Table:
 
 def figures(measured: list[Measurement]) -> Table:
     columns = {
-        "time": "median_ms", "dev": "stdev_ms", "p95": "p95_ms", "p99": "p99_ms", "max": "max_ms",
-        "FPS": "fps", "load": "load_ms", "first": "first_ms", "peak MiB": "peak_memory_mb",
+        "time": "median_ms", "std dev": "stdev_ms", "p95": "p95_ms", "p99": "p99_ms",
+        "max": "max_ms", "FPS": "fps", "load": "load_ms", "first run": "first_ms",
+        "peak MiB": "peak_memory_mb",
     }  # fmt: skip
     known = {
         header: key
@@ -169,4 +186,4 @@ def figures(measured: list[Measurement]) -> Table:
         ]
         for item in measured
     ]
-    return Table("Figures", ["times in ms", *known, "spikes"], found, is_lesser=True)
+    return Table("Figures", ["times in ms", *known, "outliers"], found, is_lesser=True)

@@ -14,7 +14,7 @@ from matrix.report.method import method
 from matrix.report.pieces import Table
 from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
-from matrix.report.text import numeric_columns, printable, shortened
+from matrix.report.text import longest_word, numeric_columns, printable, shortened
 from matrix.report.view import Report
 from matrix.results.run import SPEC
 from matrix.secrets import without_own_home
@@ -84,6 +84,8 @@ def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
         charts=charts,
         heat=heat,
         details_of=answer.details,
+        explains_timing=answer.explains_timing,
+        longest_word=longest_word,
         numeric_columns=numeric_columns,
         shortened=shortened,
         report=report,

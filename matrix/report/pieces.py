@@ -42,6 +42,8 @@ class Answer:
     tables: list[Table] = field(default_factory=list)
     # What only the run's author can do. It stays in the terminal.
     advice: list[Line] = field(default_factory=list)
+    # What any reader can do instead, for a page or a ticket.
+    next_steps: list[Line] = field(default_factory=list)
 
 
 def point(label: str, lines: Iterable[Line | str | None]) -> list[Point]:

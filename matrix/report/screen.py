@@ -1,5 +1,6 @@
 """Fits the pieces of a report into one screen of a terminal, the most needed first."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Callable
@@ -23,6 +24,8 @@ class Block:
     size: int
     draw: Callable[[int], list[str]]
     shown: int = 0
+    # Its lines may be wider than the screen, because they hold code.
+    may_be_wide: bool = False
 
     @property
     def lines(self) -> list[str]:
@@ -58,9 +61,7 @@ def _continued(command: str) -> list[str]:
 
 def _with_code(text: str, code: str, is_fitted: bool) -> list[str]:
     lines = [part for line in code.splitlines() for part in _continued(printable(line))]
-    if is_fitted and any(len(line) > _ROOM for line in lines):
-        # Code that is cut or wrapped would no longer run.
-        return wrapped(f"{text} (too long for this screen)".strip(), _ROOM)
+    # Code that is cut or wrapped would no longer run, so a long path is left to the terminal.
     if len(lines) == 1 and text[-1:] in ("", ":") and len(text) + len(lines[0]) < _ROOM:
         return [f"{text} {lines[0]}".strip()]
     return [*(wrapped(text, _ROOM) if is_fitted else [text] * bool(text)), *lines]
@@ -78,19 +79,31 @@ def _narrowed(headers: list[str], rows: list[list[str]], width: int) -> list[str
     return columns(headers, [list(map(without_middle, row, widths)) for row in rows]).splitlines()
 
 
+def _row_lines(start: str, last: str, is_fitted: bool) -> list[str]:
+    """A row that is too long breaks before its last cell, or between that cell's phrases."""
+    if not is_fitted or len(start) + len(last) <= _ROOM:
+        return [start + last]
+    first, *phrases = re.split(r"(?<=[,;]) ", last)
+    lines = [start + first] if len(start + first) <= _ROOM else [start.rstrip(), f"  {first}"]
+    lines += [f"  {' '.join(phrases)}"] if phrases else []
+    return [
+        part for line in lines for part in ([line] if len(line) <= _ROOM else wrapped(line, _ROOM))
+    ]
+
+
 def _entries(lines: list[Line], is_fitted: bool) -> list[list[str]]:
     rows = [[line.text, *line.cells] for line in lines if line.cells]
-    # A last cell may be a sentence, and is wrapped instead of cut.
-    starts = [row[:-1] for row in rows]
-    aligned = _narrowed([], starts, _ROOM - 20) if rows and is_fitted else []
-    aligned = aligned or (columns([], starts).splitlines() if rows else [])
-    width = max(map(len, aligned), default=0)
-    texts = iter(f"{start:<{width}}  {row[-1]}" for start, row in zip(aligned, rows, strict=True))
+    aligned = columns([], [row[:-1] for row in rows]).splitlines() if rows else []
+    width = max(map(len, aligned), default=0) + _GUTTER
+    starts = iter(start.ljust(width) for start in aligned)
     entries = []
     for line in lines:
-        text = next(texts) if line.cells else line.text
-        plain = wrapped(text, _ROOM) if is_fitted else [text]
-        entries.append(_with_code(text, line.code, is_fitted) if line.code else plain)
+        if line.cells:
+            entries.append(_row_lines(next(starts), printable(line.cells[-1]), is_fitted))
+        elif line.code:
+            entries.append(_with_code(line.text, line.code, is_fitted))
+        else:
+            entries.append(wrapped(line.text, _ROOM) if is_fitted else [line.text])
     return entries
 
 
@@ -106,7 +119,8 @@ def point_lines(point: Point, count: int | None = None) -> list[str]:
 
 
 def of_point(point: Point) -> Block:
-    return Block(len(point.lines), lambda count: point_lines(point, count))
+    has_code = any(line.code for line in point.lines)
+    return Block(len(point.lines), lambda count: point_lines(point, count), may_be_wide=has_code)
 
 
 def of_sentences(sentences: list[str]) -> Block:
@@ -143,7 +157,7 @@ class Screen:
             before = block.shown
             for count in range(min(most, block.size), max(before, min(least, block.size) - 1), -1):
                 block.shown = count
-                is_narrow = all(len(line) <= WIDTH for line in block.lines)
+                is_narrow = block.may_be_wide or all(len(line) <= WIDTH for line in block.lines)
                 if is_narrow and self.text.count("\n") < self._lines:
                     break
                 block.shown = before

@@ -13,8 +13,20 @@ from matrix.report.view import Report
 
 # The labels that keep their room longest, and in this order. The others follow as they come.
 _NEEDED = (
-    *("Outputs", "Upgrade", "Cause", "Fix", "Security", "Axis", "Where", "Caution", "How"),
-    *("Next", "Scope"),
+    *(
+        "Failed",
+        "Skipped",
+        "Outputs",
+        "Upgrade",
+        "Cause",
+        "Fix",
+        "Security",
+        "Axis",
+        "Where",
+        "Caution",
+        "How",
+    ),
+    *("Next", "Accept", "Scope"),
 )
 # A command ends with a line of paths, and this with one that says how to see the rest.
 _CLOSING_LINES = 3
@@ -25,6 +37,7 @@ def _points(report: Report, answer: Answer) -> list[Point]:
     """Advice to the author joins the next steps."""
     steps = [line for own in answer.points if own.label == "Next" for line in own.lines]
     return [
+        *report.missing_results,
         *(own for own in answer.points if own.label != "Next"),
         *point("Note", report.notes),
         *point("Next", [*steps, *answer.advice]),
@@ -51,7 +64,7 @@ def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
         return [screen.of_table(table) for table in tables if table.rows]
 
     title = screen.of_sentences([] if is_brief else [report.title])
-    broken = list(map(screen.of_point, report.broken))
+    broken = list(map(screen.of_point, report.warnings))
     sentences = screen.of_sentences(_unbroken(answer.sentences))
     points = {own.label: screen.of_point(own) for own in _points(report, answer)}
     needed = [points[label] for label in _NEEDED if label in points]
@@ -92,7 +105,7 @@ def _tables(*tables: Table) -> Iterator[str]:
 
 def _everything(report: Report, answer: Answer) -> Iterator[str]:
     yield printable(report.title)
-    yield _whole(report.broken)
+    yield _whole(report.warnings)
     yield "\n".join(map(printable, answer.sentences))
     yield _whole(_points(report, answer))
     yield from _tables(*answer.tables, report.names.legend)

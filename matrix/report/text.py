@@ -4,7 +4,9 @@ import re
 
 from tabulate import tabulate
 
-_NUMBER = re.compile(r"-|unknown|in noise|(under )?[-+]?[\d,.]+(e-\d+)?( ?(%|ms|mJ|MiB|KiB))?")
+_NUMBER = re.compile(
+    r"-|unknown|in noise|(under )?[-+]?[\d,.]+(e-\d+)?( ?(%|ms|mJ|MiB|KiB|[kMG]B))?"
+)
 # Controls, line separators, overrides of the writing direction, and what XML cannot hold.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -18,6 +20,10 @@ def printable(text: str) -> str:
 
 def shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 3] + "..."
+
+
+def longest_word(text: str) -> int:
+    return max(map(len, text.split()), default=0)
 
 
 def numeric_columns(rows: list[list[str]]) -> list[bool]:
@@ -43,9 +49,24 @@ def labelled(label: str, lines: list[str]) -> list[str]:
     ]
 
 
+def path_tail(name: str, longest: int) -> str:
+    """Shortens a layer's name or a path to its last whole parts, which say the most."""
+    if len(name) <= longest:
+        return name
+    tail = name[1 - longest :]
+    return "…" + (tail[tail.index("/") :] if "/" in tail[: longest // 2] else tail)
+
+
 def without_middle(text: str, longest: int) -> str:
     """Names and paths tend to differ at their ends."""
     if len(text) <= longest:
         return text
+    if "…" in text:
+        # A second gap would leave nothing readable.
+        return (
+            f"…{text.rpartition('…')[2][1 - longest :]}"
+            if text[-1] != "…"
+            else f"{text[: longest - 1]}…"
+        )
     start = longest // 2
     return f"{text[:start]}…{text[len(text) - (longest - 1 - start) :]}"

@@ -1,114 +1,192 @@
-"""For a matrix of versions: which one to move to."""
+"""The Upgrade line: which version to move to, and under which settings."""
 
 from dataclasses import dataclass
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from matrix.compare.summary import Comparison, Summary
+from matrix.compare.upgrades import Installed, Upgrade, differing_keys, find_upgrades
+from matrix.metrics import METRICS
 from matrix.report import verdicts, words
 from matrix.report.pieces import Point, point
-from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
 
-_NAME_PACKAGES = ("packages.", "overlay.")
-_UNDECIDED, _UNCHECKED = "undecided", "with unchecked outputs"
+_MOST_REJECTED = 3
+_UNDECIDED = "is inconclusive"
 
 
 @dataclass(frozen=True)
-class _Newer:
+class _Check:
+    """One upgrade under one choice of the other settings."""
+
+    # Those settings, such as `threads=2`. It is empty where they do not vary.
+    condition: str
+    # Why the upgrade is not safe, as a phrase that follows the release's name.
+    objection: str = ""
+    # More launches or another spec could remove the objection.
+    is_open: bool = False
+    # The worst ratio over the workloads, and whether the upgrade is faster on all of them.
+    ratio: float = 1
+    is_faster: bool = False
+
+
+@dataclass(frozen=True)
+class _Release:
     name: str
-    versions: tuple[Version, ...]
-    # The number of its settings that differ from the baseline's.
-    changes: int
-    # Why it will not do. Empty if it will.
-    objection: str
-    # Its worst over the workloads, and whether it is faster on them all.
-    ratio: float
-    is_faster: bool
+    # The new version of every package that any upgrade changes, with the runtime first.
+    order: tuple[Version, ...]
+    checks: list[_Check]
+
+    @property
+    def is_safe(self) -> bool:
+        return not any(check.objection for check in self.checks)
+
+    @property
+    def safe_conditions(self) -> list[str]:
+        return [check.condition for check in self.checks if not check.objection]
+
+    @property
+    def worst_ratio(self) -> float:
+        return max(check.ratio for check in self.checks)
 
 
-def _parsed(text: str) -> Version | None:
-    try:
-        return Version(text.lstrip("="))
-    except InvalidVersion:
-        return None
-
-
-def _versions(summary: Summary, name: str, settings: dict[str, str]) -> dict[str, Version]:
-    """The runtime's own comes first, as its worker read it: a spec may only say `latest`."""
-    runtimes = [item.runtime or "" for item in summary.measurements if item.environment == name]
-    stated = {
-        key.removesuffix(".version"): value
-        for key, value in settings.items()
-        if key.startswith(_NAME_PACKAGES)
-        or key.removesuffix(".version") in SETTINGS.having(Trait.INSTALLS)
-    }
-    runtime, _, version = "".join(runtimes[:1]).partition(" ")
-    found = {runtime: _parsed(version)} | {key: _parsed(value) for key, value in stated.items()}
-    found[runtime] = found[runtime] or _parsed(version)
-    return {key: version for key, version in found.items() if version}
-
-
-def _objection(compared: list[Comparison], status: str, metric: str) -> str:
-    if status == "failed":
-        return "failed"
+def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -> tuple[str, bool]:
+    """Returns the objection, and whether it is still open."""
+    if upgrade.candidate in failed:
+        return "failed to run", False
     if any(item.outputs == "differ" for item in compared):
-        return "with other outputs"
-    if any(item.verdict == "slower" for item in compared):
-        return words.direction(metric, "slower")
-    is_settled = [
+        return "changes the outputs", False
+    if not upgrade.reference:
+        return (
+            f"was not tested alone, since it also changes {words.some(upgrade.confounders)}",
+            True,
+        )
+    if slower := [item for item in compared if item.verdict == "slower"]:
+        worst = max(slower, key=lambda item: item.ratio or 1)
+        place = f" on {worst.workload}" if len(compared) > 1 else ""
+        return f"is {words.brief_verdict(worst)}{place}", False
+    if not compared:
+        return "was not compared", True
+    if not all(
         (verdicts.passes(item) or item.verdict == "faster")
         and not (item.nothing_varied or item.contradicting_layers_ratio)
         for item in compared
-    ]
-    if status != "ok" or not compared or not all(is_settled):
-        return _UNDECIDED
-    return "" if all(item.outputs == "match" for item in compared) else _UNCHECKED
+    ):
+        return _UNDECIDED, True
+    if any(item.outputs != "match" for item in compared):
+        return "has unchecked outputs", True
+    return "", False
 
 
-def _newer(summary: Summary) -> list[_Newer]:
-    """Those with a newer version of something than the baseline, and an older one of nothing."""
-    first = next(item for item in summary.environments if item.name == summary.baseline)
-    old, found = _versions(summary, first.name, first.settings), []
-    runtimes = {i.environment: (i.runtime or "").partition(" ")[0] for i in summary.measurements}
-    for item in summary.environments:
-        new = old | _versions(summary, item.name, item.settings)
-        is_same_runtime = runtimes.get(item.name) in (None, runtimes.get(first.name))
-        if is_same_runtime and {new[key] > old[key] for key in old if new[key] != old[key]} == {1}:
-            compared = [own for own in summary.comparisons if own.candidate == item.name]
-            found.append(
-                _Newer(
-                    item.name,
-                    tuple(new[key] for key in old),
-                    len(dict(item.settings.items() ^ first.settings.items())),
-                    _objection(compared, item.status, summary.metric),
-                    max((own.ratio or 1 for own in compared), default=1),
-                    all(own.verdict == "faster" for own in compared),
+def _label(versions: dict[str, Version]) -> str:
+    return words.some(f"{name} {version}" for name, version in versions.items())
+
+
+def _releases(summary: Summary, upgrades: list[Upgrade]) -> list[_Release]:
+    settings = {item.name: item.settings for item in summary.environments}
+    failed = {item.name for item in summary.environments if item.status == "failed"}
+    unfinished = {item.name for item in summary.environments if item.status == "skipped"}
+    compared: dict[tuple[str | None, str], list[Comparison]] = {}
+    for item in (*summary.comparisons, *summary.upgrade_comparisons):
+        if item.candidate not in unfinished:
+            compared.setdefault((item.baseline, item.candidate), []).append(item)
+    by_versions: dict[str, list[Upgrade]] = {}
+    for upgrade in upgrades:
+        by_versions.setdefault(_label(upgrade.new_versions), []).append(upgrade)
+    oldest = {name: old for upgrade in upgrades for name, old in upgrade.old_versions.items()}
+    releases = []
+    for name, alike in by_versions.items():
+        sides = [settings[upgrade.candidate] for upgrade in alike]
+        if alike[0].reference:
+            sides.append(settings[alike[0].reference])
+        varied = dict.fromkeys(k for side in sides for k in differing_keys(side, sides[0]))
+        if alike[0].reference:
+            varied = {k: None for k in varied if k not in differing_keys(sides[0], sides[-1])}
+        # A release that ran under one choice of settings is safe only there, if others were run.
+        if len(alike) == 1 and alike[0].reference not in (None, summary.baseline):
+            varied = dict.fromkeys(differing_keys(sides[-1], settings[summary.baseline]))
+        checks = []
+        for upgrade in alike:
+            own = compared.get((upgrade.reference or summary.baseline, upgrade.candidate), [])
+            values = settings[upgrade.candidate]
+            checks.append(
+                _Check(
+                    ", ".join(f"{key}={values.get(key, 'unset')}" for key in varied),
+                    *_objection(upgrade, own, failed),
+                    max((item.ratio or 1 for item in own), default=1),
+                    all(item.verdict == "faster" for item in own),
                 )
             )
-    return found
+        order = tuple({**oldest, **alike[0].new_versions}.values())
+        releases.append(_Release(name, order, checks))
+    return sorted(releases, key=lambda release: release.order, reverse=True)
+
+
+def _objections(release: _Release) -> str:
+    conditions: dict[str, list[str]] = {}
+    for check in release.checks:
+        if check.objection:
+            conditions.setdefault(check.objection, []).append(check.condition)
+    is_general = [*map(len, conditions.values())] == [len(release.checks)] != [1]
+    return words.some(
+        objection + (f" with {words.some(where)}" if any(where) and not is_general else "")
+        for objection, where in conditions.items()
+    )
+
+
+def _rejection(release: _Release) -> str:
+    if release.safe_conditions:
+        safe = words.some(release.safe_conditions)
+        return f"{release.name} is safe only with {safe}. It {_objections(release)}."
+    return f"{release.name} {_objections(release)}."
+
+
+def _recommendation(release: _Release, metric: str) -> str:
+    conditions = words.some(filter(None, release.safe_conditions))
+    speed = f"no {words.direction(metric, 'slower')}"
+    if all(check.is_faster for check in release.checks):
+        speed = "at least " * (len(release.checks) > 1) + words.size(release.worst_ratio, metric)
+    subject = "It" if METRICS[metric].is_warm_time else f"Its {METRICS[metric].title}"
+    tested = f" with {conditions}" if conditions else ""
+    return f"Move to {release.name}. {subject} is {speed}{tested}, and its outputs match."
 
 
 def upgrade(summary: Summary) -> list[Point]:
-    """Nothing unless one baseline was compared, and some environment is newer than it."""
+    """Returns nothing unless one baseline was compared, and some environment is newer than it."""
     if {item.baseline for item in summary.comparisons} != {summary.baseline}:
         return []
-    newer = _newer(summary)
-    fit = [item for item in newer if not item.objection]
-    no_worse = "no " + words.direction(summary.metric, "slower")
-    if not fit:
-        reasons = words.tally(item.objection for item in newer)
-        text = f"There is none to move to. Newer: {reasons}."
-        if any(item.objection in (_UNDECIDED, _UNCHECKED) for item in newer):
-            text = f"None is yet shown to be {no_worse} with matching outputs. Newer: {reasons}."
-        return point("Upgrade", [text] if newer else [])
-    newest = max(fit, key=lambda item: (item.versions, -item.changes))
-    lines = [f"{newest.name} is the newest that is {no_worse} and whose outputs match."]
-    if passed_over := [item.objection for item in newer if item.versions > newest.versions]:
-        lines[0] += f" Newer: {words.tally(passed_over)}."
-    near_best = min(item.ratio for item in fit) * (1 + summary.tolerance)
-    fastest = [item for item in fit if item.is_faster and item.ratio <= near_best]
-    if fastest and newest not in fastest:
-        best = max(fastest, key=lambda item: item.versions)
-        lines.append(f"{best.name} will do too, and is {words.size(best.ratio, summary.metric)}.")
+    runtimes = {item.environment: item.runtime or "" for item in summary.measurements}
+    installed = [
+        Installed(i.name, i.settings, runtimes.get(i.name, "")) for i in summary.environments
+    ]
+    upgrades = find_upgrades(installed, summary.baseline)
+    if not upgrades:
+        return []
+    releases = _releases(summary, upgrades)
+    safe = [release for release in releases if release.is_safe]
+    rejected = releases[: releases.index(safe[0])] if safe else releases
+    # A release that is safe under some settings may be the one that the user wants.
+    rejected = sorted(rejected, key=lambda release: not release.safe_conditions)
+    reasons = list(map(_rejection, rejected[:_MOST_REJECTED]))
+    if len(rejected) > _MOST_REJECTED:
+        reasons.append(f"{len(rejected) - _MOST_REJECTED} more are not recommended either.")
+    if not safe:
+        current = _label({k: v for own in upgrades for k, v in own.old_versions.items()})
+        is_open = any(
+            all(check.is_open or not check.objection for check in release.checks)
+            for release in releases
+        )
+        stay = f"Stay on {current}" + (" for now" if is_open else "")
+        if rejected[0].safe_conditions:
+            stay = "It depends on the settings"
+        return point("Upgrade", [f"{stay}. {reasons[0]}", *reasons[1:]])
+    lines = [" ".join([_recommendation(safe[0], summary.metric), *reasons[:1]]), *reasons[1:]]
+    near_best = min(release.worst_ratio for release in safe) * (1 + summary.tolerance)
+    fastest = [
+        release
+        for release in safe
+        if release.worst_ratio <= near_best and all(check.is_faster for check in release.checks)
+    ]
+    if fastest and safe[0] not in fastest:
+        gain = words.size(fastest[0].worst_ratio, summary.metric)
+        lines.append(f"{fastest[0].name} is safe too, and is {gain}.")
     return point("Upgrade", lines)

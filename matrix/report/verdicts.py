@@ -1,6 +1,7 @@
 """One comparison in a sentence: the verdict against its baseline, and the reasons to doubt it."""
 
 from matrix.compare.summary import Comparison, SampleComparison
+from matrix.compare.verdict import LOOKS
 from matrix.metrics import METRICS
 from matrix.report import phases, where, words
 
@@ -28,7 +29,13 @@ def _is_empty(found: Comparison) -> bool:
     return found.nothing_varied and found.verdict in ("same", "inconclusive")
 
 
-def claim(found: Comparison, tolerance: float, name_workload: bool, figures: str = "") -> str:
+def claim(
+    found: Comparison,
+    tolerance: float,
+    name_workload: bool,
+    figures: str = "",
+    names_place: bool = True,
+) -> str:
     """`figures` are those of the two sides, in the metric's unit."""
     if isinstance(found, SampleComparison):
         return _of_one_sample(found)
@@ -48,19 +55,28 @@ def claim(found: Comparison, tolerance: float, name_workload: bool, figures: str
         verb = f"is not {worse}" if metric.is_warm_time else f"has no {worse} {metric.title}"
         return f"{name} {verb} than {found.baseline} by more than {within}{figures}."
     if found.heap and found.heap.decides:
-        return f"{pair}: it depends on the heap."
+        return f"{pair} is inconclusive: the result depends on how the heap is managed."
     if not words.has_gap(found):
-        bounds = [words.span(end) for end in (found.low, found.high) if end]
-        reach = (
-            f", at {' to '.join(bounds)} the {metric.title}{phases.qualifier(found)}"
-            if bounds
-            else ""
-        )
-        return f"{pair} is inconclusive{reach}{figures}."
+        return f"{pair} is inconclusive."
     size = words.brief_verdict(found)
     verb = f"is {size}" if metric.is_warm_time else f"has {size} {metric.title}"
-    place = " in total time, from occasional stalls" if found.by_totals else where.clause(found)
+    place = where.clause(found) if names_place else ""
+    place = " in total time, from occasional stalls" if found.by_totals else place
     return f"{name} {verb} than {found.baseline}{phases.qualifier(found)}{figures}{place}."
+
+
+def open_range(found: Comparison) -> list[str]:
+    """Says what an inconclusive comparison leaves possible. It gives no estimate."""
+    is_open = found.verdict == "inconclusive" and not (passes(found) or _is_empty(found))
+    if not is_open or found.emulated or (found.heap and found.heap.decides):
+        return []
+    if not (found.low and found.high) or found.launches < LOOKS[0]:
+        return [f"It had too few launches for a verdict ({found.launches})."]
+    if not found.low <= 1 <= found.high and not found.largest_gap:
+        return []
+    bounds = f"{words.span(found.low)} to {words.span(found.high)}"
+    title = METRICS[found.metric].title + phases.qualifier(found)
+    return [f"The measurements allow anything from {bounds} the {title}."]
 
 
 def doubts(found: Comparison) -> list[str]:
@@ -71,7 +87,9 @@ def doubts(found: Comparison) -> list[str]:
     if passes(found) and found.unwitnessed and not found.nothing_varied:
         said.append(f"Nothing read back shows that {words.some(found.unwitnessed)} took effect.")
     if ratio := found.contradicting_layers_ratio:
-        said.append(f"Doubt this: timed apart, its layers take {words.span(ratio)} the time.")
+        said.append(
+            f"Doubt this result: in a separate pass, its layers took {words.span(ratio)} the time."
+        )
     return said
 
 
@@ -88,4 +106,5 @@ def finding(found: Comparison, tolerance: float, name_workload: bool = False) ->
     """All of it, for a place where the sentence stands alone."""
     holds = [f"That holds {scope(found)}."] if scope(found) else []
     differ = [words.outputs(found)] if found.outputs == "differ" else []
-    return " ".join([*differ, claim(found, tolerance, name_workload), *holds, *doubts(found)])
+    said = claim(found, tolerance, name_workload)
+    return " ".join([*differ, said, *open_range(found), *holds, *doubts(found)])

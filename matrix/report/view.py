@@ -7,7 +7,17 @@ from pathlib import Path
 
 from matrix.compare.summary import Comparison, DiffSummary, SampleComparison, Summary
 from matrix.investigate.findings import Bisection, Explanation, Extraction, Finding
-from matrix.report import answer, broken, by_axis, cause, evidence, overview, verdicts, words
+from matrix.report import (
+    answer,
+    broken,
+    by_axis,
+    cause,
+    changed_outputs,
+    evidence,
+    overview,
+    verdicts,
+    words,
+)
 from matrix.report.extra_tables import extra_tables
 from matrix.report.names import Names
 from matrix.report.pieces import Answer, Line, Point, Table, point
@@ -15,6 +25,7 @@ from matrix.report.text import shortened
 from matrix.results.run import SPEC
 
 _LISTED_SHAPES = 3
+_BEFORE_NEXT = ("Failed", "Skipped", "Outputs", "Upgrade", "Where", "Cause", "How", "Fix")
 
 
 @dataclass(frozen=True)
@@ -52,14 +63,13 @@ class Report:
         self.is_diff = isinstance(summary, DiffSummary)
         self.is_pasted = any(isinstance(item, SampleComparison) for item in self.comparisons)
 
-    def _explain(self, pair: Comparison | Explanation, spec: str) -> str:
+    def _explain(self, pair: Comparison | Explanation, spec: str, outputs: bool = False) -> str:
         names = map(self.names.whole, (pair.baseline, pair.candidate))
         command = ["matrix", "explain", spec, *names]
         if isinstance(pair, Comparison):
             whole = {short: whole for whole, short in self.names.workloads.items()}
             command += ["--workload", whole[pair.workload]] if len(whole) > 1 else []
-            command += ["--outputs"] if pair.outputs == "differ" else []
-        return shlex.join(command)
+        return shlex.join(command + ["--outputs"] * outputs)
 
     def answer(self, spec: str | None) -> Answer:
         """`spec` is the file that the reader would give to a further command, if there is one."""
@@ -76,12 +86,27 @@ class Report:
         found = self.finding
         if isinstance(found, Explanation):
             command = self._explain(found, Path(found.folder, SPEC).as_posix())
-            return cause.answer_of(found, self.shown, command)
+            return cause.answer_of(found, self.shown, command, self._explain(found, SPEC))
         if isinstance(found, Bisection):
             return evidence.bisection_answer(found, self.shown)
         if isinstance(found, Extraction):
             return evidence.extraction_answer(found, self.shown)
-        return answer.answer_of(self.shown, lambda pair: self._explain(pair, spec) if spec else "")
+        return answer.answer_of(
+            self.shown,
+            lambda pair, outputs: self._explain(pair, spec, outputs) if spec else "",
+            spec,
+        )
+
+    def document_points(self, said: Answer) -> list[Point]:
+        """The points of a page or a ticket, whose reader cannot follow the author's advice."""
+        points = [*self.missing_results, *said.points]
+        if not said.next_steps:
+            return points
+        steps = [line for own in points if own.label == "Next" for line in own.lines]
+        others = [own for own in points if own.label != "Next"]
+        leading = [own for own in others if own.label in _BEFORE_NEXT]
+        rest = [own for own in others if own.label not in _BEFORE_NEXT]
+        return [*leading, *point("Next", [*steps, *said.next_steps]), *rest]
 
     def opening(self, said: Answer) -> list[str]:
         """The sentences as a document has them: a cause leads, and no spaces set figures apart."""
@@ -90,11 +115,15 @@ class Report:
         return [own.replace(cause.APART, ": ") for own in (first, *said.sentences) if own]
 
     @property
-    def broken(self) -> list[Point]:
-        found = broken.problems(self.shown)
+    def missing_results(self) -> list[Point]:
+        return broken.missing_results(self.shown)
+
+    @property
+    def warnings(self) -> list[Point]:
+        found = broken.warnings(self.shown)
         if isinstance(self.finding, Explanation) and not self.finding.agreement:
             # It followed the speed, so its own sentences say nothing of this.
-            found += point("Broken", [broken.changed_outputs(self.comparisons, False)[0]])
+            found += point("Outputs", [changed_outputs.headline(self.comparisons, False)[0]])
         return found
 
     @property
@@ -110,6 +139,7 @@ class Report:
         measured = [item for item in summary.measurements if item.workload == name]
         compared = [item for item in summary.comparisons if item.workload == name]
         rows = overview.rows(summary, measured, compared)
+        rows += overview.rows_without_result(summary, measured) if rows else []
         first = name if len(self.names.workloads) > 1 else "environment"
         return Workload(
             name,
@@ -163,8 +193,9 @@ class Report:
         for environment in summary.environments:
             for note in environment.notes:
                 alike.setdefault(note, []).append(environment.name)
-        own = (f"{words.some(who)}: {note}" for note, who in alike.items())
-        return [*own, *_said_once(summary.notes, list(self.names.workloads))]
+        own = (f"{broken.who(summary, names)}: {note}" for note, names in alike.items())
+        notes = [*own, *_said_once(summary.notes, list(self.names.workloads))]
+        return list(map(words.without_backticks, notes))
 
     @property
     def inputs(self) -> list[str]:

@@ -2,26 +2,39 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from matrix.compare.layers import by_operator
 from matrix.compare.summary import Comparison, LayerGap, PartGap, SampleComparison
 from matrix.protocol import COPY
 from matrix.report.pieces import Line, Table
-from matrix.report.text import without_middle
-from matrix.report.words import change, counted, number, percent, signed
+from matrix.report.text import path_tail
+from matrix.report.words import change, counted, number, percent, signed, whole_percents
 
 _MAIN_SHARE, _LEAST_SHARE = 0.25, 0.05
 # Outside these, shares mislead: some layers gain what others lose.
 _PLAIN_SHARES = (-0.15, 1.05)
 _LISTED, _LONGEST_LABEL = 3, 44
+OUTSIDE_INFERENCE = "outside inference"
+
+_ROUNDING = 0.005
 
 Carrier = LayerGap | PartGap
 
 
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    # The baseline's and the candidate's milliseconds, where they are known.
+    times: tuple[float, float] | None
+    share: float
+    remark: str = ""
+
+
 def label(item: Carrier) -> str:
     if isinstance(item, PartGap):
-        return without_middle(item.model or "between models", _LONGEST_LABEL)
-    name = without_middle(item.name, _LONGEST_LABEL)
+        return path_tail(item.model or OUTSIDE_INFERENCE, _LONGEST_LABEL)
+    name = path_tail(item.name, _LONGEST_LABEL)
     return f"{name} ({item.op})" if item.op and item.op not in name else name
 
 
@@ -96,7 +109,9 @@ def clause(found: Comparison) -> str:
     first = found.parts[0]
     if (first.share or 0) < _MAIN_SHARE:
         return ""
-    place = f"in {label(first)}" if first.model else "between its models"
+    place = f"in {label(first)}" if first.model else OUTSIDE_INFERENCE
+    if against := _opposing(found.parts):
+        return f", led by {label(first)} and partly offset by {label(against)}"
     return f", {_amount(first.share or 0)} of it {place}"
 
 
@@ -115,38 +130,89 @@ def _gap_ms(item: Carrier) -> float:
 
 
 def _outside(found: Comparison) -> str:
-    if not all(map(is_known, found.layers)) or isinstance(found, SampleComparison):
-        return f"{percent(found.unexplained_share)} of the gap is not in the layers on both lists"
-    return f"{percent(found.unexplained_share)} of the gap did not show in the layers' own times"
+    return f"{percent(found.unexplained_share)} of the gap is not in the layers on both lists"
+
+
+def _totals(found: Comparison) -> tuple[float, float] | None:
+    """Returns the two times whose difference the shares are of, if that is known."""
+    if isinstance(found, SampleComparison) or (found.layer_gap_ms and not found.parts):
+        return None
+    old, new = found.baseline_value, found.candidate_value
+    return (old, new) if old and new else None
+
+
+def _rest(found: Comparison, listed: Sequence[Carrier]) -> list[_Row]:
+    """Returns the rows that make the listed layers or parts add up to the gap."""
+    share = 1 - sum(item.share or 0 for item in listed)
+    times = None
+    if totals := _totals(found):
+        times = (
+            totals[0] - sum(item.baseline_ms or 0 for item in listed),
+            totals[1] - sum(item.candidate_ms or 0 for item in listed),
+        )
+    outside = 0 if found.parts else found.unexplained_share or 0
+    if outside < 2 * _LEAST_SHARE or outside > share + _ROUNDING:
+        is_empty = found.parts and len(listed) == len(found.parts)
+        name = "everything else" if listed else f"spread over {counted(len(found.layers), 'layer')}"
+        return [] if is_empty else [_Row(name, times, share)]
+    name = "not in the layers on both lists" if totals is None and found.verdict is None else ""
+    rows = [_Row(name or "outside the layers' own times", None, min(outside, share))]
+    if share - outside >= _ROUNDING:
+        others = f"the other {len(found.layers) - len(listed)} layers" if listed else "all layers"
+        rows.insert(0, _Row(others, None, share - outside))
+    return rows
+
+
+def _row(item: Carrier, found: Comparison) -> _Row:
+    name, remark = label(item), ""
+    if isinstance(item, PartGap):
+        remark = _within(item, found.layers) if (item.share or 0) > 0 else ""
+    else:
+        name += _devices(item) if len(_providers(found.layers)) > 1 else ""
+        remark = "" if is_clear(item) else ", within its noise"
+    return _Row(name, (item.baseline_ms or 0, item.candidate_ms or 0), item.share or 0, remark)
 
 
 def lines(found: Comparison) -> list[Line]:
-    if found.phase not in (None, "steady"):
-        return []
+    """Returns a breakdown that adds up to the gap: in percent, or in ms where parts offset."""
     items: Sequence[Carrier] = found.parts or found.layers
-    in_ms, on_several = is_offset(items), len(_providers(found.layers)) > 1
-
-    def line(item: Carrier) -> Line:
-        share = item.share or 0
-        size = f"{signed(_gap_ms(item))} ms" if in_ms else f"{percent(min(share, 1))} of the gap"
-        name = label(item)
-        if isinstance(item, PartGap):
-            size += _within(item, found.layers) if share > 0 else ""
-        else:
-            name += _devices(item) if on_several else ""
-            size += "" if is_clear(item) else ", within its noise"
-        figures = change(item.baseline_ms, item.candidate_ms, "ms")
-        return Line(name, (figures, size + (", the other way" if share < 0 else "")))
-
-    carriers = [item for item in items[:_LISTED] if (item.share or 0) >= _LEAST_SHARE]
+    shared = [item for item in items if item.share]
+    if found.phase not in (None, "steady") or not shared:
+        return []
+    listed = [item for item in items[:_LISTED] if (item.share or 0) >= _LEAST_SHARE]
     if against := _opposing(items):
-        carriers.insert(1, against)
-    said = list(map(line, carriers))
-    if found.parts or found.unexplained_share is None:
-        return said
-    if found.unexplained_share >= 2 * _LEAST_SHARE:
-        said.append(Line(_outside(found)))
-    return [*(said or [Line("spread over many layers")]), *map(Line, found.layer_notes)]
+        listed.append(against)
+    rows = [*(_row(item, found) for item in listed), *_rest(found, listed)]
+    if min(row.share for row in rows) < _PLAIN_SHARES[0] / 3 or against:
+        gap_ms = _gap_ms(shared[0]) / (shared[0].share or 1)
+        sizes = [f"{signed(row.share * gap_ms)} ms" for row in rows]
+    else:
+        percents = whole_percents([row.share for row in rows])
+        rows = [row for row, size in zip(rows, percents, strict=True) if size]
+        sizes = [f"{size}% of the gap" for size in percents if size]
+    said = [
+        Line(
+            row.name,
+            (
+                change(*row.times, "ms") if row.times and min(row.times) >= 0 else "",
+                size + row.remark,
+            ),
+        )
+        for row, size in zip(rows, sizes, strict=True)
+    ]
+    return said if found.parts else [*said, *map(Line, [*_separate_gap(found), *found.layer_notes])]
+
+
+def _separate_gap(found: Comparison) -> list[str]:
+    if not found.layer_gap_ms:
+        return []
+    gap = number(abs(found.layer_gap_ms))
+    return [f"The layers were timed in a separate pass. Their shares are of a gap of {gap} ms."]
+
+
+def has_clear_change(found: Comparison) -> bool:
+    """Whether some layer holds a part of the gap, beyond its noise."""
+    return any(abs(layer.share or 0) >= _ROUNDING and is_clear(layer) for layer in found.layers)
 
 
 def has_shares(found: Comparison) -> bool:
@@ -168,10 +234,11 @@ def remarks(found: Comparison) -> list[str]:
         said.append(f"{_outside(found)}.")
     elif left and left >= 0.01:
         said.append(
-            f"{_outside(found)}. They are timed in a pass of their own, which leaves out the time "
-            "between them."
+            f"The layers account for {percent(1 - left)} of the gap. Each layer's time is its "
+            "fastest in a separate pass, so it leaves out waits for a core, pauses by a CPU limit "
+            "and all work between layers."
         )
-    return [*said, *found.layer_notes]
+    return [*said, *_separate_gap(found), *found.layer_notes]
 
 
 def _ms(value: float | None) -> str:
@@ -207,7 +274,7 @@ def layer_table(found: Comparison, limit: int | None = None) -> Table:
 
 
 def operator_table(found: Comparison) -> Table:
-    """Empty where it would only repeat the layers. One without two times is counted, not added."""
+    """Empty where it would only repeat the layers. Layers on one list only are summed apart."""
     counts = Counter(layer.op for layer in found.layers)
     if not any(op and count > 1 for op, count in counts.items()):
         return Table("Operators", [], [])
@@ -223,8 +290,13 @@ def operator_table(found: Comparison) -> Table:
     }
     if has_shares(found) and all(abs(own.share or 0) <= _PLAIN_SHARES[1] for own in sums if own):
         columns["share"] = [percent(i.share and min(i.share, 1)) if i else "-" for i in sums]
-    if unknown := Counter(layer.op for layer in found.layers if not is_known(layer)):
-        columns["on one list only"] = [str(unknown[op] or "-") for op in operators]
+    for side in ("baseline", "candidate"):
+        alone: dict[str, float] = {}
+        for layer in (layer for layer in found.layers if not is_known(layer)):
+            if (ms := getattr(layer, f"{side}_ms")) is not None:
+                alone[layer.op] = alone.get(layer.op, 0) + ms
+        if alone:
+            columns[f"only in {side} ms"] = [number(alone.get(op)) for op in operators]
     return Table("Operators", list(columns), list(map(list, zip(*columns.values(), strict=True))))
 
 

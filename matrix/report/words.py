@@ -19,6 +19,8 @@ from matrix.metrics import GROWTH_FLOOR, METRICS
 _NAMED = 3
 # The factor between the heap's two ratios from which either alone would mislead.
 _FAR_APART = 1.25
+_SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("bytes", 1))
+_QUOTED = re.compile(r"`([^`]+)`")
 _FOR_THE_AUTHOR = re.compile(r"(?<=[.;]) [^.]*--resume[^.]*\.?")
 
 
@@ -29,11 +31,29 @@ def number(value: float | None) -> str:
     decimals = next(
         (d for d, least in enumerate((99.95, 9.995, 0.9995, 0.09995)) if abs(value) >= least), 4
     )
-    return f"{value:,.{decimals}f}" if value else "0"
+    return f"{value:,.{decimals}f}" if round(value, decimals) else "0"
 
 
 def signed(value: float) -> str:
-    return "+" * (value > 0) + number(value)
+    text = number(value)
+    return f"+{text}" if value > 0 and text != "0" else text
+
+
+def file_size(size: int | None) -> str:
+    if not size:
+        return "-"
+    unit, scale = next(own for own in _SIZE_UNITS if size >= own[1])
+    return f"{size} {unit}" if scale == 1 else quantity(size / scale, unit)
+
+
+def whole_percents(shares: list[float]) -> list[int]:
+    """Rounds the shares of a whole so that they add up to 100."""
+    exact = [100 * max(0, share) / sum(max(0, own) for own in shares) for share in shares]
+    rounded = list(map(math.floor, exact))
+    by_remainder = sorted(range(len(exact)), key=lambda n: rounded[n] - exact[n])
+    for position in by_remainder[: 100 - sum(rounded)]:
+        rounded[position] += 1
+    return rounded
 
 
 def quantity(value: float | None, unit: str) -> str:
@@ -69,6 +89,11 @@ def some(names: Iterable[str]) -> str:
 def for_any_reader(text: str) -> str:
     """Without the advice to resume, which the reader of a ticket cannot follow."""
     return _FOR_THE_AUTHOR.sub("", text)
+
+
+def without_backticks(text: str) -> str:
+    """Messages quote a command with backticks, which a page or a ticket would show as they are."""
+    return _QUOTED.sub(r'"\1"', text)
 
 
 def _factor(ratio: float) -> str:
@@ -168,7 +193,8 @@ def side_gap(gap: SideGap) -> str:
 def _heap_state(state: HeapState) -> str:
     faults = (state.baseline_page_faults, state.candidate_page_faults)
     counts = " → ".join(f"{count or 0:,.0f}" for count in faults)
-    return f"{span(state.ratio, state.low, state.high)}, with {counts} page faults an inference"
+    with_faults = f", with {counts} page faults per inference" if counts != "0 → 0" else ""
+    return span(state.ratio, state.low, state.high) + with_faults
 
 
 def heap_states(states: HeapStates) -> str:
@@ -184,7 +210,7 @@ def heap_dependence(found: Comparison, is_large: bool) -> list[str]:
     if not states or (states.decides and not found.not_slower):
         return []
     smaller, larger = sorted((states.kept.ratio, states.returned.ratio))
-    said = f"The size of the gap depends on the heap. {heap_states(states)}"
+    said = f"The size of the gap depends on how the heap is managed. {heap_states(states)}"
     return [said] if (larger / smaller >= _FAR_APART) == is_large else []
 
 
@@ -212,9 +238,8 @@ def outputs(found: Comparison, subject: str = "Outputs") -> str:
         text += f": {agreed.detail}"
     elif agreed and agreed.allowed:
         text += f": {bound(agreed)}"
-    if agreed and agreed.max_error is not None:
-        cosine = "" if agreed.cosine is None else f", cosine similarity {agreed.cosine:.6f}"
-        text += f" (largest error {agreed.max_error:.3g}{cosine})"
+    if agreed and agreed.max_error is not None and not agreed.detail:
+        text += f" (largest error {agreed.max_error:.3g})"
     return f"{text}."
 
 

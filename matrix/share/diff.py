@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matrix.compare.comparison import Series, compare
 from matrix.compare.emulation import emulation_warning
+from matrix.compare.reconcile import reconcile
 from matrix.compare.summary import Comparison, DiffSummary, EnvironmentStatus
 from matrix.compare.verdict import Standard
 from matrix.errors import MatrixError
@@ -149,6 +150,7 @@ def diff(
         notes=[f"{s.environment} on {s.workload} has results on one side only." for s in alone],
         warnings=list(dict.fromkeys(text for texts in warnings for text in texts)),
     )
+    reconcile(summary)
     for series in found[0]:
         restore_outputs(run, summary, recorded_agreements(series.run))
     return summary, run

@@ -37,6 +37,7 @@ def _undecided(comparison: Comparison, why: str, factor: float) -> Comparison:
             "high": (comparison.high or 1) * factor,
             "to_settle": f"{why} Measure again on a quiet machine, or both in one run.",
             "layers": [layer.model_copy(update={"share": None}) for layer in comparison.layers],
+            "parts": [part.model_copy(update={"share": None}) for part in comparison.parts],
             "unexplained_share": None,
             "hints": [],
             "mechanisms": [],

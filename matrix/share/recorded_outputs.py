@@ -5,6 +5,7 @@ from typing import Literal
 from matrix.compare.comparison import Series, agreement
 from matrix.compare.summarize import measured, summarize
 from matrix.compare.summary import Agreement, Summary
+from matrix.compare.upgrade_comparisons import upgrade_pairs
 from matrix.results.damage import AGREEMENTS
 from matrix.results.parsing import parse_versioned
 from matrix.results.run import Run
@@ -38,15 +39,16 @@ def recorded_agreements(run: Run) -> Agreements:
 def agreements_with_baseline(run: Run) -> Agreements:
     agreements = recorded_agreements(run)
     for workload in run.manifest.workloads:
-        for name in measured(run, workload).keys() - {run.manifest.baseline}:
-            pair = _pair(run, workload, run.manifest.baseline, name)
+        everyone, baseline = measured(run, workload), run.manifest.baseline
+        pairs = [_pair(run, workload, baseline, name) for name in everyone.keys() - {baseline}]
+        for pair in (*pairs, *upgrade_pairs(everyone.values(), baseline)):
             if (agreed := agreement(*pair)).outputs != "unchecked":
                 agreements.found[_key(*pair)] = agreed
     return agreements
 
 
 def restore_outputs(run: Run, summary: Summary, agreements: Agreements) -> None:
-    for item in summary.comparisons:
+    for item in (*summary.comparisons, *summary.upgrade_comparisons):
         pair = _pair(run, item.workload, item.baseline, item.candidate)
         if item.outputs == "unchecked" and (agreed := agreements.found.get(_key(*pair))):
             item.agreement, item.outputs = agreed, agreed.outputs

@@ -70,7 +70,11 @@ class SelfTimedEngine(Protocol):
 
 
 class EngineModule(Protocol):
-    """What an engine's file provides. It may also have `prepare(job)`, a part of the import."""
+    """What an engine's file provides.
+
+    It may also have `prepare(job)`, a part of the import, and `PINS_AT_LOAD = True` if its threads
+    keep to the cores that the process had while the model loaded.
+    """
 
     def open_engine(self, job: Job, model: Model, profiling: bool) -> Engine: ...
 

@@ -201,3 +201,4 @@ class OpenVINO(Compiled):
 
 
 open_engine = OpenVINO
+PINS_AT_LOAD = True

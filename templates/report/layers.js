@@ -6,6 +6,7 @@ const { texts, tables } = JSON.parse(document.getElementById("data").textContent
 const collator = new Intl.Collator("en", { numeric: true });
 
 const create = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const classOf = (text) => (/\S{25}/.test(text) ? "long unbroken" : text.length > 10 ? "long" : "");
 const valueOf = (cell) => parseFloat(cell.replace(/^\[|,(?=\d)/g, ""));
 
 // Cells without a figure, such as "unknown", come last either way.
@@ -38,15 +39,17 @@ function makeLayerTable(element, groupings) {
 
   function fill() {
     const { headers, numeric, rows, total } = groupings[grouping.value];
-    const wanted = search.value.trim().toLowerCase();
+    // The chart labels a layer as "…/end/of/name (Operator)", and that must find it too.
+    const wanted = search.value.toLowerCase().split(/[\s()…]+/);
     const all = rows.map((row) => row.map((place) => texts[place]));
-    const found = all.filter((row) => row.filter((_, column) => column < 2 && !numeric[column]).join(" ").toLowerCase().includes(wanted));
+    const nameOf = (row) => row.filter((_, column) => column < 2 && !numeric[column]).join(" ").toLowerCase();
+    const found = all.filter((row) => wanted.every((word) => nameOf(row).includes(word)));
     table.tHead.rows[0].replaceChildren(...headers.map((title, column) => header(title, column, numeric[column])));
     table.tBodies[0].replaceChildren();
     for (const row of ordered(found, order).slice(0, limit)) {
       const line = table.tBodies[0].insertRow();
       row.forEach((text, column) => {
-        const cell = Object.assign(line.insertCell(), { textContent: text, className: numeric[column] ? "number" : "" });
+        const cell = Object.assign(line.insertCell(), { textContent: text, className: numeric[column] ? "number" : classOf(text) });
         cell.dataset.label = headers[column];
       });
     }
@@ -64,6 +67,8 @@ function makeLayerTable(element, groupings) {
     limit += MORE_ROWS;
     fill();
   };
+  // After Back, a browser restores the controls once the page is shown, and fires no event for them.
+  addEventListener("pageshow", () => setTimeout(fill));
   grouping.hidden = !groupings.operator.rows.length;
   controls.hidden = false;
   fill();

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from matrix.compare.mechanisms.find import add_mechanisms
-from matrix.compare.summary import Comparison, Difference
+from matrix.compare.summary import Comparison, Difference, LayerGap
 from matrix.results.samples import (
     Block,
     Counters,
@@ -59,13 +59,14 @@ def launch(chance, ms=10, cpu_ms=None, system_ms=0.1, waiting_ms=0.02, faults=2,
     )
 
 
-def compared(old, new, seed=0, launches=4, verdict=None, differences=()):
+def compared(old, new, seed=0, launches=4, verdict=None, differences=(), layers=()):
     chance, ratio = random.Random(seed), new.get("ms", 10) / old.get("ms", 10)
     found = Comparison.model_construct(
         metric="latency",
         verdict=verdict or ("slower" if ratio > 1 else "faster"),
         ratio=ratio,
         differences=list(differences),
+        layers=list(layers),
     )
     sides = tuple([launch(chance, **side) for _ in range(launches)] for side in (old, new))
     add_mechanisms(found, sides, same_model=True)
@@ -79,7 +80,7 @@ PLANTED = {
     "throttling": (
         {},
         {"ms": 20, "cpu_ms": 10, "throttled_ms": 10, "waiting_ms": 10},
-        "in 60% of periods, against 0%",
+        "and the candidate in 60%",
     ),
     "waiting": ({}, {"ms": 20, "cpu_ms": 10, "waiting_ms": 10}, "waited for a core 0% of"),
     "spinning": (
@@ -160,3 +161,29 @@ def test_the_advice_names_what_can_be_set():
     differences = [Difference(key=key, baseline=None, candidate="1") for key in keys]
     [found] = compared({}, NARROW, differences=differences).mechanisms
     assert found.advice == "undoing the difference in env.OPENCV_CPU_DISABLE"
+
+
+def test_a_gain_gets_no_advice_and_a_thread_count_that_was_read_back_is_no_setting():
+    read_back = [Difference(key="threads.process", baseline="2", candidate="4")]
+    old, new, _ = PLANTED["spinning"]
+    assert compared(new, old, differences=read_back).mechanisms[0].advice is None
+    assert "threads.process" not in compared(old, new, differences=read_back).mechanisms[0].advice
+
+
+def test_a_gain_from_a_second_thread_is_not_put_down_to_a_library():
+    with_libm = {"code": {**WIDE, ("libm.so.6", "scalar"): 0.18}}
+    assert compared(with_libm, {"ms": 8.5, "cpu_ms": 17}).mechanisms == []
+
+
+def test_two_views_of_one_change_do_not_both_claim_the_gap():
+    old = {"layers": {"jit_avx2": 9, "other": 1}}
+    first, second = compared(old, NARROW | {"layers": {"jit_sse": 19, "other": 1}}).mechanisms
+    assert first.share + second.share <= 1 and "the same time as above" in second.text
+
+
+def test_a_lack_of_cores_is_not_named_where_one_layer_holds_the_gap():
+    layers = [
+        LayerGap(name="a", op="", baseline_ms=1, candidate_ms=11, share=1, low_ms=9, high_ms=11),
+        LayerGap(name="b", op="", baseline_ms=9, candidate_ms=9, share=0, low_ms=-1, high_ms=1),
+    ]
+    assert compared(*PLANTED["spinning"][:2], layers=layers).mechanisms == []

@@ -162,7 +162,7 @@ def test_two_runs_share_an_empty_cache_and_never_time_at_once(matrix):
     both = [matrix.start("run", "spec.yaml", env=env) for _ in range(2)]
     said = "".join(process.communicate()[1] for process in both)
     assert [process.returncode for process in both] == [0, 0]
-    assert said.count("Built ") == 1 and "Waiting: another matrix run" in said
+    assert said.count("Built ") == 1 and "Waiting: matrix " in said
     assert sorted(path.name for path in (matrix.folder / "runs").iterdir()) == ["spec-1", "spec-2"]
 
 

@@ -89,7 +89,7 @@ def test_a_second_run_on_that_machine_waits_and_says_why(matrix, far):
         matrix.write("spec.yaml", f"{ECHO}machine: far\nenv: {{MS: 1}}")
         second = matrix.start("run", "spec.yaml", "--out", "out", env=far.env)
         assert any(
-            "another matrix run is building or timing on far" in line for line in second.stderr
+            "started elsewhere has been building or timing on far" in line for line in second.stderr
         )
         assert not (matrix.folder / "out/samples.jsonl").exists()
     second.communicate()

@@ -54,8 +54,8 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
     )
     for part in (
         "reader (compose.yaml) takes",
-        "Where    between models",
-        "Cause    BOXES=12, set by the image. Without it:",
+        "Where    outside inference",
+        "Cause    BOXES=12, set by the image. Without it,",
         "Fix      Remove ENV BOXES from Dockerfile:2",
         "Left out of compose.yaml: ports",
         "entrypoint `python app.py` was skipped",

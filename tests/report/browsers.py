@@ -29,6 +29,22 @@ const faulty = [...document.querySelectorAll("html, main *:not(svg *, option, .t
 });
 return faulty.slice(0, 5).map((own) => own.outerHTML.slice(0, 120));
 """
+# Words of ordinary length that lie on two lines.
+_BROKEN_WORDS = """
+for (const fold of document.querySelectorAll("details")) fold.open = true;
+const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+const range = document.createRange(), broken = [];
+while (walker.nextNode()) {
+  const node = walker.currentNode;
+  for (const word of node.data.matchAll(/(?<!\\S)[\\w.]{2,14}(?!\\S)/g)) {
+    range.setStart(node, word.index);
+    range.setEnd(node, word.index + word[0].length);
+    const boxes = [...range.getClientRects()].filter((box) => box.width);
+    if (boxes.some((box) => box.top >= boxes[0].bottom - 2)) broken.push(word[0]);
+  }
+}
+return broken;
+"""
 
 
 def _driver(name):
@@ -86,6 +102,9 @@ class Browser:
 
     def first_screen(self):
         return self.run(_FIRST_SCREEN)
+
+    def broken_words(self):
+        return self.run(_BROKEN_WORDS)
 
     def overflowing(self):
         return self.run(_OVERFLOWING)

@@ -144,6 +144,20 @@ def why(folder):
     )
 
 
+def why_with_a_limit(folder):
+    """The layers take as long as before, and the fix is no command."""
+    sides = {"a": {"layer_ms": [3, 3, 3]}, "b": {"ratio": 1.5, "layer_ms": [3, 3, 3]}}
+    cause = Outcome(settings=["cpus"], fixes=["Remove cpus from compose.yaml:9"], **GAP)
+    about = {"baseline": "a", "candidate": "b", "gap": Measured(**GAP), "causes": [cause]}
+    return _with(make_run(folder, sides), Explanation, **about)
+
+
+def inconclusive_why(folder):
+    run = make_run(folder, {"a": {}, "b": {"ratio": 1.027}}, launches=4)
+    gap = Measured(ratio=1.027, low=1.02, high=1.034)
+    return _with(run, Explanation, baseline="a", candidate="b", gap=gap)
+
+
 def bisect(folder):
     ends = {
         "onnxruntime=1.9.0": release("1.9.0"),

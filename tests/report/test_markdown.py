@@ -71,7 +71,7 @@ def test_the_home_folder_is_not_pasted_into_a_ticket(monkeypatch):
 
 def test_evidence_leads_and_is_not_folded(tmp_path, render):
     markdown = render(kinds.explain(tmp_path), "md")
-    assert markdown.startswith("### The cause is ssbd.")
+    assert markdown.startswith("### The cause is the setting ssbd.")
     assert "```\nimport ctypes\n" in markdown.partition("<details>")[0]
     assert "| ssbd |" in markdown.partition("<details>")[0]
 

@@ -14,10 +14,16 @@ LONG = "a-rather-long-name-that-goes-on"
         {f"onnxruntime={v},threads=1,device=cpu": f"onnxruntime={v}" for v in ("1.20.1", "1.21.0")},
         {f"interpreter=/srv/projects/{v}/bin/python": f"interpreter=…{v}…" for v in ("old", "new")},
         {
-            f"options.graph_optimization_level={v}": f"graph_optimization_level={v}"
+            f"run_options.memory.arena.enable_shrinkage_now={v}": f"enable_shrinkage_now={v}"
             for v in ("all", "off")
         },
         {f"{LONG}-cuda-{v}-{LONG}": f"…{v}…" for v in ("11.8", "11.10")},
+        {
+            f"onnxruntime={v},options.graph_optimization_level={level},packages.numpy==={n}": (
+                f"onnxruntime={v},…level={level},numpy=={n}"
+            )
+            for v, level, n in (("1.20.1", "all", "2.0"), ("1.21.0", "basic", "9.9"))
+        },
         {"compose.yaml": None, f"/srv/{LONG}/app/.venv/bin/python": "…/app/.venv/bin/python"},
         {"old": None, **{f"{LONG}-{v}-{LONG}": f"…{v}…" for v in "xy"}},
     ],

@@ -19,29 +19,30 @@ from tests.samples.synthetic import grid, make_run, many_layers
 FIRST_SCREENS = {
     "dozen": [
         "onnxruntime=1.21.0,threads=1 is 1.50× slower than onnxruntime=1.18.0,threads=1",
-        "Upgrade onnxruntime=1.20.0,threads=1 is the newest that is no slower and whose outputs match",
+        "Upgrade Move to onnxruntime 1.20.0. It is no slower with threads=1 and threads=2",
         "Axis onnxruntime=1.21.0 1.50× slower",
         "Where /block.0/Relu",
         "Next To find the cause",
     ],
     "long_names": [
-        "image=…cuda12.4…,basic is 1.50× slower than image=…cuda11.8…,basic",
+        "image=…cuda12.4…,…level=basic is 1.50× slower than image=…cuda11.8…,…level=basic",
         "Axis image=…cuda12.4… 1.50× slower",
         "No clear effect: options.graph_optimization_level",
         "Where norm1 (LRN)",
     ],
     "memory": ["hungry has 2.00× higher peak memory than lean (100 → 200 MiB)", "2.00× faster"],
     "changed_outputs": [
-        "Failed opencv=4.99: it did not build",
-        "opencv=4.8.0 gives other outputs than opencv=4.7.0: y is off by up to 50.00%",
+        "The outputs of opencv=4.8.0 differ from those of opencv=4.7.0: y is off by up to 1,",
         "inconclusive",
-        "Upgrade opencv=4.9.0 is the newest",
+        "Failed opencv=4.99: it did not build",
+        "output_tolerance: 5",
+        "Upgrade Move to opencv 4.9.0",
         "matrix explain spec.yaml opencv=4.7.0 opencv=4.8.0 --outputs",
     ],
     "int8": ["int8 is 1.25× faster than fp32", "int8 match: off by 2%, where 10% is allowed"],
     "offset": ["new is 1.11× faster than old", "led by conv1 (Conv) and partly offset by norm1"],
     "explain": [
-        "The cause is ssbd.",
+        "The cause is the setting ssbd.",
         "slow takes 1.50× the time of fast",
         "Where norm1",
         "Fix Do not switch SSBD on",
@@ -58,7 +59,7 @@ FIRST_SCREENS = {
         "onnxruntime 1.21.0 is the first release with the change",
         "1.24.0, no longer shows it",
         "Where norm1",
-        "from 1.9.0 to 1.23.2",
+        "compare 1.9.0 with 1.23.2",
         "pip install 'onnxruntime==1.20.1.*'",
     ],
     "pasted": ["75% of the difference in 2 Slice layers", "no verdict", "Where Slice_1"],
@@ -135,17 +136,18 @@ def test_the_first_screen_answers_and_nothing_overflows(browser, page_of, kind, 
     for said in FIRST_SCREENS[kind]:
         assert said in rest
         rest = rest.partition(said)[2]
-    assert browser.overflowing() == []
+    assert browser.overflowing() == [] and browser.broken_words() == []
     assert "--resume" not in browser.texts("main")[0]
 
 
 def test_the_checks_themselves_can_fail(browser, tmp_path):
     (tmp_path / "bad.html").write_text(
         "<!doctype html><link rel=icon href=data:,><main><p style='width:900px;color:#ccc;background:#fff'>wide"
-        "<p style='margin-top:2000px;background:#fff'>low</main><script>missing()</script>"
+        "<p style='margin-top:2000px;background:#fff;width:1em;overflow-wrap:anywhere'>low</main><script>missing()</script>"
     )
     browser.open(tmp_path / "bad.html", PHONE)
     assert browser.first_screen() == "wide" and browser.overflowing()
+    assert browser.broken_words() == ["low"]
     assert browser.run(WORST_CONTRAST) < 2
     WebDriverWait(browser.driver, 30).until(lambda _: browser.errors)
     browser.errors.clear()
@@ -170,7 +172,7 @@ def test_on_a_phone_each_value_stands_beside_its_name(browser, page_of):
         "▲ 1.50× slower",
     ]
     assert len(set(browser.texts(".results tbody th"))) == 4
-    assert [end.split()[1] for end in browser.texts(".ends span")] == ["faster", "slower"]
+    assert browser.texts(".ends span") == ["← faster", "slower →"]
     assert len(browser.texts(".comparison[open] .layers tbody tr:first-child td")) == 7
     assert browser.texts(".comparison[open] .differences mark")[:2] == [
         "cuda11.8-ubuntu22.04",
@@ -239,12 +241,47 @@ def test_layers_can_be_searched_sorted_and_grouped(browser, page_of):
     assert first_column() == ["/block.59/Softmax"]
 
 
+def test_a_charts_label_finds_its_layer_and_back_restores_the_filter(browser, page_of):
+    browser.open(page_of("layers"))
+    browser.find(".layers input").send_keys(browser.texts(".bars th")[0] + " (Relu)")
+    assert browser.texts(".layers tbody td:first-child") == ["/block.0/Relu"]
+    # A page that is kept whole in memory would pass in any case.
+    browser.run("addEventListener('unload', () => {})")
+    browser.driver.get(page_of("offset").as_uri())
+    browser.driver.back()
+    is_restored = browser.find(".layers input").get_property("value")
+    count = "1 of 1" if is_restored else "10 of 300"
+    WebDriverWait(browser.driver, 5).until(lambda _: browser.texts(".layers output") == [count])
+
+
+def test_a_failed_environment_has_a_row(browser, page_of):
+    browser.open(page_of("changed_outputs"))
+    assert browser.texts(".results tbody tr:last-child > *")[:3] == ["opencv=4.99", "-", "✕ failed"]
+
+
+def test_a_fix_in_words_can_be_copied_and_a_chart_of_noise_is_folded(browser, page_of):
+    browser.open(page_of("why_with_a_limit"))
+    assert browser.texts("[data-point=Fix] .code > *") == [
+        "Copy",
+        "Remove cpus from compose.yaml:9",
+    ]
+    assert not browser.texts(".bars") and "Layer times" in browser.texts("summary")
+
+
+def test_an_inconclusive_why_says_so_and_what_to_run(browser, page_of):
+    browser.open(page_of("inconclusive_why"))
+    assert browser.texts("h1") == ["b against a is inconclusive."]
+    assert browser.texts("[data-point=Next] pre") == ["matrix explain spec.yaml a b --budget 120s"]
+
+
 def test_pasted_layers_are_all_counted_and_a_missing_one_is_unknown(browser, page_of):
     browser.open(page_of("pasted"))
     cells = browser.texts(".layers tbody td")
     assert cells[cells.index("Mul_4") :][:6] == ["Mul_4", "Mul", "0.500", "unknown", "unknown", "-"]
     Select(browser.find(".layers select")).select_by_value("operator")
     assert sum(map(int, browser.texts(".layers tbody td:nth-child(2)"))) == 5
+    column = browser.texts(".layers th").index("only in baseline ms") + 1
+    assert "0.500" in browser.texts(f".layers tbody td:nth-child({column})")
 
 
 def test_hostile_names_stay_text(browser, page_of, hostile_names):
@@ -257,4 +294,4 @@ def test_hostile_names_stay_text(browser, page_of, hostile_names):
 
 def test_a_run_in_which_everything_failed_still_has_a_page(browser, page_of):
     browser.open(page_of("failed"))
-    assert "Failed only: it crashed. Nothing was compared" in browser.first_screen()
+    assert "did not run. Failed only: it crashed." in browser.first_screen()

@@ -47,7 +47,7 @@ def test_a_screen_with_everything_wrong_still_fits_and_leads_with_that(dozen):
         item.agreement.detail = f"output_{number} is off by 9%"
     said = screen(summary)
     order = [
-        said.index(word) for word in ("Failed", "Stopped", "Warning", "other outputs", "slower")
+        said.index(word) for word in ("Stopped", "Warning", "The outputs of", "slower", "Failed")
     ]
     assert order == sorted(order)
 
@@ -55,7 +55,7 @@ def test_a_screen_with_everything_wrong_still_fits_and_leads_with_that(dozen):
 def test_long_names_are_shortened_once(run_of):
     summary = summarize(run_of("long_names"))
     said = screen(summary, spec=None)
-    assert "registry.example.org" not in said and "image=…cuda12.4…,extended 15.0 ms" in said
+    assert "registry.example.org" not in said and "image=…cuda12.4…,…level=extended 15.0 ms" in said
     assert summary.environments[3].name in render_text(build_report(summary), everything=True)
 
 

@@ -18,7 +18,7 @@ from matrix.compare.summary import (
     SideGap,
 )
 from matrix.investigate.findings import Extraction, Measured
-from matrix.report import answer, charts, differs, where
+from matrix.report import answer, charts, differs, where, words
 from matrix.report.evidence import finding_of
 from matrix.report.extra_tables import extra_tables
 from matrix.report.system import system_table
@@ -34,12 +34,12 @@ def everything(summary, finding=None):
 
 
 @pytest.mark.parametrize("kind", ["text", "md", "html"])
-def test_what_is_broken_comes_before_the_verdict(run_of, render, kind):
+def test_changed_outputs_come_first_and_a_failure_follows_the_answer(run_of, render, kind):
     said = " ".join(render(run_of("changed_outputs"), kind).rpartition("<body>")[2].split())
     parts = [
-        "it did not build. No solution found. Because",
-        "y is off by up to 50.00%",
+        "y is off by up to 1, where",
         "inconclusive",
+        "it did not build. No solution found. Because",
         "Upgrade",
     ]
     assert [said.index(part) for part in parts] == sorted(said.index(part) for part in parts)
@@ -61,7 +61,8 @@ def test_each_environment_has_one_time(run_of):
     said = everything(summary)
     assert len(re.findall(r"\b8\.00\b", said)) >= 3 and not re.search(r"7\.77|7\.66", said)
     [table] = extra_tables(summary, "net")
-    assert table.headers == ["environment", "precision", "off by", "allowed", "cosine"]
+    assert table.headers == ["environment", "precision", "speed", "error", "allowed", "cosine"]
+    assert table.rows[1][2] == "1.25× faster"
 
 
 def test_a_gain_is_never_given_as_a_ratio_below_one(run_of, render):
@@ -165,7 +166,7 @@ def test_no_share_passes_the_whole_and_noise_is_not_drawn_as_certain(run_of):
     summary = summarize(run_of("offset"))
     [found] = summary.comparisons
     assert found.layers[0].share > 2 and not re.search(r"\d{3}%|-\d+%", everything(summary))
-    assert where.lines(found)[1].cells[1].endswith("ms, the other way")
+    assert where.lines(found)[1].cells[1].startswith("+1.5")
     found.layers[0].high_ms = 0.5
     assert [(bar.kind, "in noise" in bar.figure) for bar in charts.layer_bars(found)] == [
         ("unclear", True),
@@ -177,7 +178,7 @@ def test_the_rest_of_a_gap_has_a_true_reason_and_share_is_defined(tmp_path):
     sides = {"old": {"layer_ms": [3, 3, 3]}, "new": {"ratio": 2, "layer_ms": [3, 8, 3]}}
     defined, rest = where.remarks(summarize(make_run(tmp_path, sides)).comparisons[0])
     assert defined.startswith("A share is a layer's change in time")
-    assert re.match(r"(49|50)% of the gap did not show in the layers' own times", rest)
+    assert re.match(r"The layers account for (50|51)% of the gap", rest)
 
 
 def test_operator_tables_come_only_where_the_graph_is_what_varies(run_of):
@@ -286,3 +287,33 @@ def test_a_spec_that_is_cut_short_is_not_offered_for_reproducing(tmp_path, rende
     said = render(run, kind)
     assert "spec.yaml is damaged" in said and "2.00× slower" in said
     assert "builtin:stem\n" not in said and "matrix explain spec.yaml" not in said
+
+
+def test_gaps_that_cannot_be_ranked_are_named_together(tmp_path):
+    sides = {
+        "ort": {},
+        "opencv": {"ratio": 1.16},
+        "openvino": {"ratio": 1.161},
+        "x": {"ratio": 1.1},
+    }
+    said = build_report(summarize(make_run(tmp_path, sides))).answer(None).sentences
+    assert said[1] == "That cannot be told apart from openvino (1.16× slower)."
+
+
+@pytest.mark.parametrize(("size", "text"), [(39_600, "39.6 kB"), (22_900_000, "22.9 MB")])
+def test_a_file_size_has_a_fitting_unit(size, text):
+    assert words.file_size(size) == text
+
+
+def test_the_terminal_keeps_phrases_names_and_paths_whole(tmp_path):
+    name = "/encoder/layer.0/intermediate/dense/MatMul_quant_scales_mul"
+    sides = {"old": {}, "new": {"ratio": 2}, "bad": {"error": "it crashed."}}
+    summary = summarize(make_run(tmp_path, sides, {"a": "Conv", name: "Mul", "c": "Conv"}))
+    summary.environments[2].log, summary.folder = "run.log", "/" + "long/" * 30
+    summary.comparisons[0].layers[0].low_ms = -1
+    lines = [line.strip() for line in render_text(build_report(summary)).splitlines()]
+    assert f"{summary.folder}run.log" in lines
+    assert any("…/intermediate/dense/MatMul_quant_scales_mul " in line for line in lines)
+    assert all(
+        any(phrase in line for line in lines) for phrase in ("% of the gap", "within its noise")
+    )

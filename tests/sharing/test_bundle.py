@@ -36,7 +36,7 @@ def test_model_inputs_and_outputs_stay_out_but_the_outputs_verdict_stays(private
     assert held.keys() == bundled.sizes.keys() >= {"report.html", "report.md", "samples.jsonl"}
     assert not [name for name in held if name.startswith(("files", "outputs"))]
     assert bundled.left_out == {"files/1/tiny.onnx": "model", "files/2/photo.npy": "inputs"}
-    assert b"new gives other outputs than old" in held["report.md"]
+    assert b"The outputs of new differ from those of old" in held["report.md"]
     (found,) = summarize_stored(require_stored(tmp_path / "b.zip", tmp_path)).comparisons
     assert (found.outputs, found.agreement.max_error) == ("differ", 1)
 

@@ -66,7 +66,10 @@ def moved_text(gap: Gap, move: moves.Move, code: str = "{}") -> str:
     names = [move.left, move.entered][:: 1 if gap.candidate_is_slow else -1]
     before, after = gap.in_order(move.shares)
     first, second = map(code.format, names)
-    return f"{before:.0%} of the time was in {first}, now {after:.0%} in {second}"
+    return (
+        f"the baseline spends {before:.0%} of its time in {first}, "
+        f"and the candidate {after:.0%} in {second}"
+    )
 
 
 def _width(gap: Gap, elsewhere: float) -> Iterator[Mechanism]:
@@ -85,7 +88,7 @@ def _library(gap: Gap, elsewhere: float) -> Iterator[Mechanism]:
     spent = {name: own for name, own in spent.items() if name not in (SPINNING, SYSTEM_CALL)}
     if move := moves.largest_move(spent, gap.work):
         figure = "share of CPU time in the library that the text names for each"
-        text = f"time moved between libraries: {moved_text(gap, move)}"
+        text = f"another library does the work: {moved_text(gap, move)}"
         cost = move.gained - move.lost - elsewhere
         yield from gap.named("library", cost, move.shares, figure, text)
         return
@@ -95,7 +98,7 @@ def _library(gap: Gap, elsewhere: float) -> Iterator[Mechanism]:
         shares = gap.change(share_of(place_of, name))
         if is_outside and gap.same_model and shares.rose and own.slow > _TIMES_AS_MUCH * own.fast:
             before, after = gap.in_order(shares)
-            text = f"{before:.0%} of the time was in {name}, now {after:.0%}"
+            text = f"the time in {name} goes from {before:.0%} to {after:.0%} of the whole"
             cost = gap.excess(shares) - elsewhere
             yield from gap.named("library", cost, shares, f"share of CPU time in {name}", text)
 

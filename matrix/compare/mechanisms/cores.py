@@ -43,7 +43,10 @@ def mechanisms(gap: Gap) -> Iterator[Mechanism]:
     waiting = gap.change(counted(lambda usage: usage.waiting))
     of_quota = min(gap.excess(throttled), _lost(gap)) if throttled.rose else 0
     before, after = gap.in_order(periods)
-    text = f"throttled by a CPU quota: in {after:.0%} of periods, against {before:.0%}"
+    text = (
+        f"a CPU limit pauses the baseline in {before:.0%} of its scheduling periods, "
+        f"and the candidate in {after:.0%}"
+    )
     yield from gap.named("throttling", of_quota, periods, "share of periods throttled", text)
     if waiting.rose:
         # Most kernels count a throttled thread as waiting.

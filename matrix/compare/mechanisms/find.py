@@ -1,6 +1,6 @@
 """By what mechanism one side is slower. docs/mechanisms.md has the rules."""
 
-from matrix.compare.mechanisms import code, cores, kernel_time, leads, profiled
+from matrix.compare.mechanisms import code, cores, kernel_time, leads, profiled, shares
 from matrix.compare.mechanisms.gap import Gap
 from matrix.compare.summary import Comparison, Mechanism
 from matrix.metrics import METRICS
@@ -39,7 +39,7 @@ def mechanisms_of(gap: Gap) -> list[Mechanism]:
     if not any(mechanism.kind == "spinning" for mechanism in found):
         found += code.mechanisms(gap, in_kernel)
     found += profiled.mechanisms(gap, counted)
-    return sorted(found, key=lambda mechanism: -mechanism.share)
+    return found
 
 
 def add_mechanisms(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -> None:
@@ -47,8 +47,9 @@ def add_mechanisms(found: Comparison, sides: tuple[list[Launch], ...], same_mode
     gap = _gap(found, sides, same_model)
     if not gap:
         return
-    found.mechanisms = mechanisms_of(gap)
-    for mechanism in found.mechanisms:
+    found.mechanisms = shares.share_out(mechanisms_of(gap), gap, found)
+    # For a faster candidate, the advice would be to undo the gain.
+    for mechanism in found.mechanisms if gap.candidate_is_slow else ():
         mechanism.advice = leads.advice(mechanism, found.differences)
     found.mechanism_notes = [] if found.mechanisms else [NONE_FOUND]
     if code.is_sampled(gap):

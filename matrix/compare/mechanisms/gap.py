@@ -101,7 +101,7 @@ class Gap:
             baseline, candidate = self.in_order(change)
             yield Mechanism(
                 kind=kind,
-                text=f"{text}, {share:.0%} of the gap",
+                text=text,
                 baseline=baseline,
                 candidate=candidate,
                 figure=figure,

@@ -24,10 +24,12 @@ _LEADS: dict[MechanismKind, Lead] = {
         rf"{_ALLOCATOR}|(run_)?options\..*(arena|mem_pattern).*",
         "MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ at 268435456, which keep the buffers",
     ),
-    "throttling": Lead(r"(cgroup\.)?cpus", "a higher `cpus`, or no more `threads` than it allows"),
-    "waiting": Lead(rf"cpuset|affinity|{_THREADS}", "fewer `threads`, or cores of its own"),
+    "throttling": Lead(
+        r"(cgroup\.)?cpus", "a higher cpus limit, or no more threads than it allows"
+    ),
+    "waiting": Lead(rf"cpuset|affinity|{_THREADS}", "fewer threads, or cores of its own"),
     "spinning": Lead(
-        rf"{_THREADS}|.*(spin|WAIT_POLICY|BLOCKTIME).*", "fewer `threads`, or no spinning"
+        rf"{_THREADS}|.*(spin|WAIT_POLICY|BLOCKTIME).*", "fewer threads, or no spinning"
     ),
     "system_calls": Lead(rf"seccomp|setup|{_ALLOCATOR}|.*(log|profil|trace).*"),
     "vector_width": Lead(_INSTRUCTIONS),
@@ -36,6 +38,8 @@ _LEADS: dict[MechanismKind, Lead] = {
     "transfers": Lead(r"device|options\..*bind.*", "IO binding, or keeping every layer on the GPU"),
 }
 _MOST_NAMED = 3
+# The facts that a user can set. Others, such as opencv.simd or threads.process, follow from those.
+_SETTABLE = re.compile(r"env\.|packages\.|cgroup\.cpus$")
 
 
 def points_to(mechanism: Mechanism, names: list[str]) -> list[str]:
@@ -43,11 +47,9 @@ def points_to(mechanism: Mechanism, names: list[str]) -> list[str]:
 
 
 def advice(mechanism: Mechanism, differences: list[Difference]) -> str | None:
-    # What a runtime reports of itself, such as opencv.simd, cannot be set.
+    """Returns what to try on a slower candidate."""
     differing = [
-        item.key
-        for item in differences
-        if item.source == "setting" or item.key.rpartition(".")[0] not in ENGINES
+        item.key for item in differences if item.source == "setting" or _SETTABLE.match(item.key)
     ]
     # A setting and the fact that it made are one difference.
     plain = (re.sub(r"^(packages|cgroup)\.", "", name) for name in points_to(mechanism, differing))

@@ -1,0 +1,61 @@
+"""Limits each mechanism to the part of the gap that the other evidence leaves it."""
+
+import math
+
+from matrix.compare.mechanisms.gap import LEAST_SHARE, Gap
+from matrix.compare.summary import Comparison, Mechanism
+
+_SLOWER_CODE = ("vector_width", "library", "kernel")
+_LACK_OF_CORES = ("waiting", "spinning")
+# A lack of cores slows many layers. It is ruled out where a few layers hold this much of the gap.
+_CONCENTRATED = 0.75
+
+
+def _concentration(comparison: Comparison, gap: Gap) -> float:
+    """Returns the part of the gap that layers hold beyond their part of the faster side's time."""
+    layers = [layer for layer in comparison.layers if layer.share is not None]
+    times = [(i.baseline_ms if gap.candidate_is_slow else i.candidate_ms) or 0 for i in layers]
+    total = sum(times) or 1
+    return sum(
+        max(0, (layer.share or 0) - ms / total)
+        for layer, ms in zip(layers, times, strict=True)
+        if (layer.low_ms or 0) * (layer.high_ms or 0) > 0
+    )
+
+
+def _largest_share(mechanism: Mechanism, gap: Gap, comparison: Comparison) -> float:
+    if mechanism.kind in _LACK_OF_CORES:
+        return 0 if _concentration(comparison, gap) > _CONCENTRATED else 1
+    if mechanism.kind not in _SLOWER_CODE:
+        return 1
+    if comparison.contradicting_layers_ratio:
+        return 0
+    # Slower code costs CPU time. A side that is faster because it uses more cores has saved none.
+    limits = [1, (1 - gap.work[0]) / gap.size]
+    # A program also runs code outside its models, and any work may call a library between layers.
+    is_in_layers = mechanism.kind == "kernel" or (
+        mechanism.kind == "vector_width" and not comparison.parts
+    )
+    if is_in_layers and comparison.unexplained_share is not None:
+        limits.append(1 - comparison.unexplained_share)
+    return min(limits)
+
+
+def share_out(mechanisms: list[Mechanism], gap: Gap, comparison: Comparison) -> list[Mechanism]:
+    """Returns them with the largest first, and with shares that add up to at most the gap."""
+    for mechanism in mechanisms:
+        mechanism.share = min(mechanism.share, _largest_share(mechanism, gap, comparison))
+    kept = sorted((m for m in mechanisms if m.share >= LEAST_SHARE), key=lambda m: -m.share)
+    left = 100
+    for mechanism in kept:
+        percent = math.floor(mechanism.share * 100 + 0.5)
+        # Two mechanisms can be views of one change, such as narrower code in another kernel.
+        overlaps = percent > left
+        mechanism.text += (
+            ". This is largely the same time as above"
+            if overlaps
+            else f". That is {percent}% of the gap"
+        )
+        mechanism.share = min(percent, left) / 100
+        left -= min(percent, left)
+    return kept

@@ -1,0 +1,56 @@
+"""Says which run holds a timing lock, through a note that the holder leaves beside the lock."""
+
+import contextlib
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+NOTE = "timing.holder"
+_LONGEST_NOTE = 300
+# The time at which the lock was taken, and a description of the run.
+_NOTE_FORMAT = re.compile(r"(\d{1,12}) (.+)")
+
+
+def _description() -> str:
+    """Other users can read the note, so it leaves out the arguments."""
+    command = next((word for word in sys.argv[1:2] if word.isalpha()), "run")
+    return f"matrix {command} (process {os.getpid()}, in {os.getcwd()})"
+
+
+@contextlib.contextmanager
+def noted(lock: Path) -> Iterator[None]:
+    note = lock.with_name(NOTE)
+    with contextlib.suppress(OSError):
+        # Anyone can write to this folder, so an existing file or link is never opened.
+        note.unlink(missing_ok=True)
+        with open(note, "x", encoding="utf-8", errors="replace") as file:
+            file.write(f"{time.time():.0f} {_description()}\n")
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            note.unlink()
+
+
+def note_beside(lock: Path) -> str:
+    note = lock.with_name(NOTE)
+    with contextlib.suppress(OSError):
+        if note.is_file() and not note.is_symlink():
+            with open(note, encoding="utf-8", errors="replace") as file:
+                return file.readline(_LONGEST_NOTE)
+    return ""
+
+
+def waiting_message(machine: str, note: str) -> str:
+    holder, duration = "another matrix run", ""
+    if found := _NOTE_FORMAT.match(note):
+        holder = "".join(filter(str.isprintable, found[2][:_LONGEST_NOTE]))
+        seconds = max(0, time.time() - int(found[1]))
+        duration = f" for {seconds:.0f} s" if seconds < 120 else f" for {seconds / 60:.0f} min"
+    return (
+        f"Waiting: {holder} has been building or timing on {machine}{duration}. "
+        "This run starts when that one ends, since each would spoil the other's timings."
+    )

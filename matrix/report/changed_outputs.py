@@ -1,0 +1,88 @@
+"""Changed outputs in words: how far they differ, what that means, and how to accept it."""
+
+from matrix.compare.summary import Agreement, Comparison, Summary
+from matrix.report import words
+from matrix.report.pieces import Line, Point, point
+
+
+def _size(agreed: Agreement | None) -> float:
+    if not agreed or agreed.relative_error is None:
+        return float("inf")
+    return agreed.relative_error
+
+
+def worst_first(comparisons: list[Comparison]) -> list[Comparison]:
+    changed = [item for item in comparisons if item.outputs == "differ"]
+    return sorted(changed, key=lambda item: -_size(item.agreement))
+
+
+def how_far(found: Comparison) -> str:
+    """Says which output differs, and by how much."""
+    agreed = found.agreement
+    return agreed.detail if agreed and agreed.detail else "the size of the change was not kept"
+
+
+def headline(comparisons: list[Comparison], name_workload: bool) -> tuple[str, list[str]]:
+    """Returns the sentence, empty if no output changed, and a line for each lesser change."""
+    changed = worst_first(comparisons)
+    if not changed:
+        return "", []
+    alike: dict[str, list[str]] = {}
+    for item in changed:
+        place = f"on {item.workload}, " if name_workload else ""
+        alike.setdefault(place + how_far(item), []).append(item.candidate)
+    (worst, names), *others = alike.items()
+    baselines = words.some(item.baseline for item in changed)
+    everyone = words.some(item.candidate for item in changed)
+    detail = f". In {words.some(names)}, {worst}" if others else f": {worst}"
+    return (
+        f"The outputs of {everyone} differ from those of {baselines}{detail}.",
+        [f"{words.some(names)}: {detail}" for detail, names in others],
+    )
+
+
+def _cosine(value: float) -> str:
+    """Enough digits that a difference never reads as 1."""
+    return "over 0.999999" if value > 0.999999 else f"{value:.{4 if value < 0.9999 else 6}f}"
+
+
+def meaning(agreed: Agreement) -> list[str]:
+    """Gives the measure that suits the kind of output."""
+    lines = []
+    if agreed.least_cosine is not None:
+        lines.append(
+            "For embeddings, judge by the cosine similarity of each vector to the baseline's. "
+            f"The lowest is {_cosine(agreed.least_cosine)}, where 1 is the same direction."
+        )
+    if agreed.predictions:
+        lines.append(
+            "For class scores, judge by the top class. It changes in "
+            f"{agreed.changed_predictions} of {words.counted(agreed.predictions, 'prediction')}."
+        )
+    if agreed.boxes:
+        lines.append(
+            f"For detections, judge by the boxes. {agreed.matched_boxes} of {agreed.boxes} are "
+            "found on both sides, in the same class and place."
+        )
+    if agreed.relative_error is not None and agreed.kind != "labels":
+        lines.append(
+            f"Overall, the error is {words.fine_percent(agreed.relative_error)} of the output's "
+            "magnitude (L2 norm)."
+        )
+    return lines
+
+
+def _acceptance(agreed: Agreement) -> list[Line]:
+    if not agreed.accept:
+        return []
+    ending = "to stop comparing outputs" if "compare_outputs" in agreed.accept else "to accept it"
+    return [Line(f"If this change is harmless, add this to the spec {ending}:", code=agreed.accept)]
+
+
+def points(summary: Summary, worst: Comparison, lesser: list[str]) -> list[Point]:
+    agreed = worst.agreement or Agreement(outputs="differ")
+    settings = next(i.settings for i in summary.environments if i.name == worst.candidate)
+    is_generated = not any(key.partition(".")[0] in ("inputs", "program") for key in settings)
+    real_inputs = "The inputs were generated. Set inputs: to your own data before you decide."
+    said = [*meaning(agreed), *lesser, *[real_inputs] * (is_generated and bool(agreed.kind))]
+    return [*point("Outputs", said), *point("Accept", _acceptance(agreed))]
