@@ -394,6 +394,8 @@ class FreeRun(TypedDict):
     # The first dimension of its first input.
     batch: int | None
     lead: str | None
+    # The number of the CUDA device that its models really ran on.
+    gpu: int | None
     # The hash of each model, by name.
     digests: dict[str, str]
     # The frames after the start-up.

@@ -53,6 +53,7 @@ class Supervisor:
         self._probe_command = [*python, os.path.join(unpacked, __package__, "cuda_driver.py")]
         self._card: Card = {}
         self._watch: GpuWatch | None = None
+        self._watched: int | None = None
         self._workers: list[WorkerProcess] = []
         self._neighbours: EntrypointProcesses | None = None
         if in_container:
@@ -121,7 +122,8 @@ class Supervisor:
 
     def _status(self, request: AskStatus) -> Status:
         others = []
-        if request["gpu"] is not None and not self._watch:
+        if request["gpu"] not in (None, self._watched):
+            self._watched = request["gpu"]
             # In a process of its own, since the workers' variables choose among the GPUs.
             command = [*self._probe_command, str(request["gpu"])]
             said = processes.run_quietly(

@@ -165,9 +165,10 @@ class Launch:
     def _gpu_facts(self) -> dict[str, str]:
         from . import cuda_driver, gpu
 
-        return (
-            gpu.fingerprint(cuda_driver.probe(self._job["gpu_number"])) if self._job["gpu"] else {}
-        )
+        number = self.program.gpu if self.program else None
+        if number is None and self._job["gpu"]:
+            number = self._job["gpu_number"]
+        return {} if number is None else gpu.fingerprint(cuda_driver.probe(number))
 
     def identify(self) -> Described:
         """Everything here that a TensorRT engine depends on."""

@@ -1,12 +1,17 @@
 """Suspicions that the fingerprints raise. Only `matrix explain` turns one into a cause."""
 
+import re
 from collections.abc import Iterator
 
+from matrix.catalogue import version
 from matrix.compare.summary import GpuFigures, LayerGap, Measurement
+from matrix.engines import engine_in
 
 Facts = dict[str, str]
 _NOTABLE_THROTTLING = 0.02
 _NOTABLE_GPU_THROTTLING = 0.2
+_POOL = re.compile(r"threads\.runtime|program\..*\.intra_op_num_threads")
+_DEFAULT_POOL = {"default", "0"}
 
 
 def _usable_cores(facts: Facts) -> float:
@@ -15,13 +20,25 @@ def _usable_cores(facts: Facts) -> float:
     return cores if quota == "unlimited" else min(cores, float(quota))
 
 
-def _too_many_threads(facts: Facts) -> str | None:
-    threads = facts.get("threads.runtime", "")
+def _default_pool_fix(facts: Facts, cores: float) -> str:
+    engine, release = engine_in(facts), re.search(r" (\d+\.\d+)", facts.get("runtime", ""))
+    if not (engine and engine.thread_variable and release):
+        return ""
+    variable, first = engine.thread_variable
+    is_read = version(release[1]) >= version(first)
+    return f"; {variable}={max(1, int(cores))} limits them" if is_read else ""
+
+
+def _too_many_threads(facts: Facts) -> tuple[str, str] | None:
+    """The suspicion, and any fix that needs no change of code."""
+    pools = [value for key, value in facts.items() if _POOL.fullmatch(key)]
     # By default onnxruntime counts the machine's cores, whatever the container may use.
-    threads = facts.get("cpu.count", "") if threads == "default" else threads
-    if threads.isdecimal() and int(threads) > max(1, _usable_cores(facts)):
-        return f"it runs up to {threads} threads on {_usable_cores(facts):g} usable cores"
-    return None
+    sizes = [facts.get("cpu.count", "") if own in _DEFAULT_POOL else own for own in pools]
+    threads = max((int(size) for size in sizes if size.isdecimal()), default=0)
+    if threads <= max(1, cores := _usable_cores(facts)):
+        return None
+    fix = _default_pool_fix(facts, cores) if _DEFAULT_POOL & {*pools} else ""
+    return f"it runs up to {threads} threads on {cores:g} usable cores", fix
 
 
 def _is_debug(facts: Facts) -> bool:
@@ -33,8 +50,9 @@ def suspicions(slow: Facts, fast: Facts, measured: Measurement, layers: list[str
     """About the slower side. `layers` are those of it that left the accelerator."""
     if (measured.throttled_share or 0) > _NOTABLE_THROTTLING:
         yield f"a CPU quota held it back for {measured.throttled_share:.0%} of the time"
-    if (threads := _too_many_threads(slow)) and threads != _too_many_threads(fast):
-        yield threads
+    threads, in_other = _too_many_threads(slow), _too_many_threads(fast)
+    if threads and not (in_other and in_other[0] == threads[0]):
+        yield "".join(threads)
     if (slow.get("ssbd"), fast.get("ssbd")) == ("on", "off"):
         yield "Speculative Store Bypass Disable (SSBD) is on there and off in the other"
     if "opencv.simd" in slow and "opencv.simd" in fast:

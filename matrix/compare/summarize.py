@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from matrix.compare.comparison import Series, compare
 from matrix.compare.effects import effects
 from matrix.compare.emulation import emulation_warnings
+from matrix.compare.fallbacks import fallback_warnings
 from matrix.compare.reconcile import reconcile
 from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.compare.upgrade_comparisons import compare_upgrade, upgrade_pairs
@@ -83,7 +84,7 @@ def summarize(run: Run, baseline: str | None = None) -> Summary:
         comparisons=[],
         notes=([f"This is shard {manifest.shard} of {manifest.shards}."] if manifest.shard else [])
         + manifest.notes,
-        warnings=emulation_warnings(run),
+        warnings=[*emulation_warnings(run), *fallback_warnings(run)],
     )
     for workload in manifest.workloads:
         others = measured(run, workload)

@@ -66,6 +66,8 @@ class Engine:
     takes_custom_ops = False
     # The option that sets what `threads` does, in lower case.
     thread_option: str | None = None
+    # The variable that sizes its default thread pool, and the first release that reads it.
+    thread_variable: tuple[str, str] | None = None
     # Its import name, and the distributions that provide it, the usual one first.
     module = ""
     distributions: tuple[str, ...] = ()

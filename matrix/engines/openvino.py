@@ -95,10 +95,13 @@ class OpenVINOEngine(Engine):
         return None
 
     def intel_devices(self, settings: Settings) -> set[str]:
-        return set(re.findall("GPU|NPU", settings.device.upper()))
+        # `AUTO:-GPU` rules the GPU out.
+        return set(re.findall("(?<!-)[GN]PU", settings.device.upper()))
 
     def script(self, settings: Settings) -> list[str]:
         properties = {"INFERENCE_NUM_THREADS": str(settings.threads)} if settings.threads else {}
+        if settings.device.upper().startswith("AUTO"):
+            properties |= {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
         if settings.precision:
             properties["INFERENCE_PRECISION_HINT"] = settings.precision.type.replace("fp", "f")
         for option, value in settings.options.items():

@@ -49,6 +49,17 @@ def _command(name: str, value: str | None, settings: Settings) -> str | None:
     return None
 
 
+def _threads_fix(count: str, settings: Settings) -> str:
+    fix = f"Set the runtime's threads to {count} (intra_op_num_threads, cv2.setNumThreads)."
+    if not settings.runtime.thread_variable:
+        return fix
+    variable, first = settings.runtime.thread_variable
+    return (
+        f"{fix} Where the code sets none, {variable}={count} does it from {settings.engine} "
+        f"{first} on."
+    )
+
+
 def _in_words(name: str, value: str | None, settings: Settings) -> str:
     key = name.partition(".")[2]
     if flag := SETTINGS.of(name).docker_flag:
@@ -60,7 +71,7 @@ def _in_words(name: str, value: str | None, settings: Settings) -> str:
     if key.startswith("flags."):
         return f"cmake without -D {key.removeprefix('flags.')}"
     if name == "threads" and value:
-        return f"Set the runtime's threads to {value} (intra_op_num_threads, cv2.setNumThreads)."
+        return _threads_fix(value, settings)
     if _is_ssbd_off(name, value):
         return (
             "Do not switch SSBD on: remove the prctl(PR_SET_SPECULATION_CTRL) call from the "

@@ -94,6 +94,11 @@ class Resident:
         self._earlier_log = ""
         self._digests: dict[str, str] = {}
         self._card: Card = {}
+        # A program chooses its device for itself, and outside a container it can reach any GPU.
+        settings = self._settings
+        can_reach = settings.uses_gpu or (settings.program and not settings.in_container)
+        self._watched_gpu = settings.gpu_number if can_reach else None
+        self._on_cuda = settings.wants_cuda
         self._tensorrt: TensorRtBuild | None = None
         self._compiled: Compiled | None = None
         self._is_compiled = self._has_loaded = False
@@ -121,9 +126,8 @@ class Resident:
         return self._replies(doing, seconds)[0]
 
     def status(self) -> Status:
-        number = self._settings.gpu_number if self._settings.uses_gpu else None
         around = surroundings(self._target, {})
-        self._link.send({"op": "status", "gpu": number, "surroundings": around})
+        self._link.send({"op": "status", "gpu": self._watched_gpu, "surroundings": around})
         status: Status = self._link.reply("starting", max(self._timeout, 60))
         self._card = status["gpu"]
         return status
@@ -242,7 +246,19 @@ class Resident:
         for name, digest in ran["digests"].items() if ran else ():
             if self._digests.setdefault(name, digest) != digest:
                 raise self._link.failure(f"{name} changed during the run. Run again.")
+        if ran:
+            self._follow_gpu(ran)
         return ran
+
+    def _follow_gpu(self, ran: FreeRun) -> None:
+        """Drops a reading of a GPU that is not the program's, and watches its own from now on."""
+        self._on_cuda = ran["gpu"] is not None
+        is_another = self._on_cuda and ran["gpu"] != self._watched_gpu
+        if is_another or not (self._on_cuda or self._settings.uses_gpu):
+            ran["blocks"][-1].pop("gpu", None)
+        if is_another:
+            self._watched_gpu = ran["gpu"]
+            self.status()
 
     def _require_same_files(self) -> None:
         """A worker on this machine reads the user's own files, where others read copies."""
@@ -301,10 +317,10 @@ class Resident:
 
     def start_profiling(self) -> bool:
         """Whether it has layers to time."""
-        if self._settings.may_run_on_cuda and self._settings.program:
+        if self._on_cuda and self._settings.program:
             self.renew()
             self.start_program(window(keeps_calls=True), _SYNCHRONOUS)
-        elif self._settings.may_run_on_cuda:
+        elif self._on_cuda:
             self._has_loaded_once = False
             self._restart(self._jobs()[0], _SYNCHRONOUS)
             self.load()

@@ -33,9 +33,7 @@ def inference_ms(start: Start) -> float:
 def _only_caches_cool(settings: Settings, start: Start) -> bool:
     """A pause also changes a GPU's clocks, a quota's credit and the overlap of lanes."""
     is_plain = settings.device.lower() == "cpu" and not settings.in_browser
-    return is_plain and not (
-        start.quota_period or settings.pace or settings.concurrent or settings.may_run_on_cuda
-    )
+    return is_plain and not (start.quota_period or settings.pace or settings.concurrent)
 
 
 def coldness(block: Block, start: Start) -> float | None:

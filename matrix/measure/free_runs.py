@@ -215,6 +215,9 @@ class FreeRuns:
         ):
             return False
         first, *others = (self._series(member).launches for member in members)
+        starts = (launch.start.free for side in (first, *others) for launch in side)
+        if any(free and free.gpu is not None for free in starts):
+            return False
         peaks = sum(METRICS["memory"].mean(side) or 0 for side in (first, *others)) * 2**20
         return (
             all(2 * peaks < (member.status["free"] or 0) for member in members)

@@ -72,6 +72,12 @@ class Member:
         assert self.worker
         return self.worker
 
+    @property
+    def on_cuda(self) -> bool:
+        """A program chooses its device for itself, so its last launch tells."""
+        free = self.start.free
+        return free.gpu is not None if free else self.subject.settings.wants_cuda
+
     def _record(self, **content: Any) -> None:
         content |= {"workload": self._workload, "environment": self.subject.name}
         self._run.append(Sample(turn=self._turn, control=self.control, **content))
@@ -263,6 +269,8 @@ class Member:
 
     def _gpu_now(self) -> dict[str, str]:
         read = self._gpu or GpuReading()
+        if not (self.subject.settings.uses_gpu or self.on_cuda):
+            return {}
         facts = {
             "clock_mhz": read.clock_mhz,
             "memory_clock_mhz": read.memory_clock_mhz,
@@ -303,7 +311,8 @@ class Member:
 
     def sample(self, size: BlockSize) -> None:
         self.times_sampled += 1
-        self._record(sampling=sampling.sample(self._worker, self.subject.settings, size))
+        settings = self.subject.settings
+        self._record(sampling=sampling.sample(self._worker, settings, size, self.on_cuda))
 
     def sample_freely(self) -> None:
         """Lets a program run on past its window."""
@@ -338,7 +347,7 @@ class Member:
 
     def collect_layers(self) -> None:
         if self.profiling:
-            waited = {"synchronous": self.subject.settings.may_run_on_cuda}
+            waited = {"synchronous": self.on_cuda}
             with self._layer_pass():
                 self._record(profile=Profile.model_validate({**self._worker.layers(), **waited}))
 

@@ -19,16 +19,16 @@ OF_A_PROGRAM: BlockSize = {
 }
 
 
-def _why_not(settings: Settings) -> str | None:
+def _why_not(settings: Settings, on_cuda: bool) -> str | None:
     if settings.command or settings.in_browser:
         return "the work runs in other processes"
-    if settings.may_run_on_cuda or not settings.runtime.runs_on_cpu(settings):
+    if on_cuda or not settings.runtime.runs_on_cpu(settings):
         return "the work runs on another device"
     return None
 
 
-def sample(worker: Worker, settings: Settings, size: BlockSize) -> Sampling:
-    if reason := _why_not(settings):
+def sample(worker: Worker, settings: Settings, size: BlockSize, on_cuda: bool) -> Sampling:
+    if reason := _why_not(settings, on_cuda):
         return Sampling(not_sampled=reason)
     stops = worker.sample(size)
     if not stops["counts"]:

@@ -23,7 +23,7 @@ _LIKELY = re.compile(
     r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
     r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
 )
-_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime|program_source")
+_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime|program_source|(program\..*\.)?fallback")
 # Some systems cannot tell these, and older fingerprints lack `vm`. A threaded program's first
 # inputs are a matter of chance, and a module that one side never imported was not looked at.
 _NOT_ALWAYS_KNOWN = re.compile(r"vm|cpu\.(model|features)|program\.(.*\.inputs|files\..*)")

@@ -30,6 +30,8 @@ class FreeRun(Record):
     # The first dimension of its first input, and the model that marked its frames.
     batch: int | None = None
     lead: str | None = None
+    # The number of the CUDA device that its models really ran on.
+    gpu: int | None = None
 
 
 class Start(Record):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matrix.compare.comparison import Series, compare
 from matrix.compare.emulation import emulation_warning
+from matrix.compare.fallbacks import fallback_warning
 from matrix.compare.reconcile import reconcile
 from matrix.compare.summary import Comparison, DiffSummary, EnvironmentStatus
 from matrix.compare.verdict import Standard
@@ -105,6 +106,7 @@ def _compared(old: Series, new: Series, standard: Standard) -> Comparison:
 def _warnings(comparison: Comparison, old: Series, new: Series) -> list[str]:
     return [
         *emulation_warning([old.description, new.description]),
+        *fallback_warning((side.description, side.launches) for side in (old, new)),
         *other_work(old.description, new.description),
         *other_hardware(old.description.facts, new.description.facts),
         *busy_warnings(comparison, old.measurement, new.measurement),

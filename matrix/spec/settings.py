@@ -649,11 +649,6 @@ class Settings(Strict):
         return self.wants_cuda or (self.gpus or "none").lower() != "none"
 
     @property
-    def may_run_on_cuda(self) -> bool:
-        """A program chooses its device for itself."""
-        return self.wants_cuda or (self.uses_gpu and bool(self.program))
-
-    @property
     def has_fresh_shapes(self) -> bool:
         return any(feed.has_ranges for feed in self.inputs)
 

@@ -99,3 +99,8 @@ def widened_bfloat16(bits: Any) -> Any:
 
 def is_on(value: str) -> bool:
     return value.lower() in ("1", "on", "true", "yes")
+
+
+def fell_back(asked: str, why: str, ran_on: str = "the CPU") -> str:
+    """The fact `fallback`, which a report shows as a warning after the model's name."""
+    return f"asked for {asked} and ran on {ran_on}: {why}."

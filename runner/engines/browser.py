@@ -12,7 +12,7 @@ import numpy as np
 from ..channel import Json, Refusal
 from ..page import Page
 from ..protocol import BlockSize, BlockTimes, Described, Job, LaneTimes, Model
-from .base import Feed, SelfTimedStep, is_on
+from .base import Feed, SelfTimedStep, fell_back, is_on
 
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|software|basic render|fallback", re.I)
 _page: Page | None = None
@@ -91,21 +91,22 @@ class BrowserEngine:
         return None, self._page.browser.peak_bytes()
 
     def describe(self) -> Described:
-        about, notes = self._about, []
+        about, fallback = self._about, ""
         provider, renderer = about["backend"], about.get("renderer") or ""
         if _SOFTWARE.search(renderer):
-            notes.append(f"Software rendering: {provider} ran on the CPU ({renderer}), not a GPU.")
+            fallback = fell_back(provider, f"the browser has only software rendering ({renderer})")
             provider += " (software)"
         facts = {
             "runtime": about["runtime"],
             f"npm.{self._job['engine']}": about["runtime"].split()[-1],
             "provider": provider,
+            "fallback": fallback,
             "provider.renderer": renderer,
             "provider.binary": Path(self._binary).name,
             "threads.runtime": str(about["threads"] or ""),
             "browser": about["browser"],
         }
-        return {"facts": {key: value for key, value in facts.items() if value}, "notes": notes}
+        return {"facts": {key: value for key, value in facts.items() if value}}
 
     def note_run(self) -> None:
         """The page keeps the profile."""

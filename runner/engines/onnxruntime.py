@@ -14,10 +14,18 @@ from .. import cuda_driver
 from ..channel import Refusal
 from ..own_code import blamed_on
 from ..protocol import Described, Job, Model
-from . import ort_bfloat16, ort_profile
+from . import ort_bfloat16, ort_libraries, ort_profile
 from .base import Feed, LayerTime, is_on
 from .ort_binding import Bindings
-from .ort_options import GRAPH_OPTIONS, READ_BACK, RECORDED, SHRINKAGE, SWITCHES
+from .ort_options import (
+    GRAPH_OPTIONS,
+    READ_BACK,
+    RECORDED,
+    SHRINKAGE,
+    SWITCHES,
+    TENSORRT_SWITCHES,
+    pool_size,
+)
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -99,7 +107,7 @@ def _provider(device: str) -> str:
 
 def _as_taken(name: str, value: str) -> str:
     """TensorRT's switches take only True and False, and CUDA's any digit."""
-    if name.startswith("trt_") and name.endswith("_enable"):
+    if name in TENSORRT_SWITCHES or (name.startswith("trt_") and name.endswith("_enable")):
         return str(is_on(value))
     return value if name.startswith("trt_") else _as_digit(value)
 
@@ -137,11 +145,12 @@ class OnnxRuntime:
         if job["threads"] and self._provider in _THREAD_OPTIONS:
             own.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
         if self._gpu is not None:
+            ort_libraries.preload()
             # A replayed graph runs no node, so there would be nothing to profile.
             kept = own.keys() - (GRAPH_OPTIONS if profiling else ())
             own = {
-                **{name: _as_taken(name, own[name]) for name in kept},
                 **_tensorrt_cache(job, model),
+                **{name: _as_taken(name, own[name]) for name in kept},
             }
         self._graph = any(is_on(own.get(name, "off")) for name in GRAPH_OPTIONS)
         self._options.enable_profiling = profiling
@@ -217,10 +226,11 @@ class OnnxRuntime:
     def describe(self) -> Described:
         in_use = self._session.get_provider_options()
         chosen = {**in_use.get(CUDA, {}), **in_use.get(self._provider, {})}
+        threads = pool_size(self._options, "intra_op_num_threads", ort.__version__)
         facts = {
             "runtime": f"onnxruntime {ort.__version__}",
             "provider": ", ".join(self._session.get_providers()),
-            "threads.runtime": str(self._options.intra_op_num_threads or "default"),
+            "threads.runtime": str(threads or "default"),
             **{f"provider.{name}": chosen[name] for name in RECORDED if name in chosen},
         }
         if self._bindings:

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import functools
 import json
-import re
 import sys
 import time
 from pathlib import Path
@@ -11,28 +10,13 @@ from typing import Any, Callable, Sequence
 import cv2
 import numpy as np
 
-from .. import cuda_driver
 from ..channel import Refusal
 from ..protocol import Described, Job, Model
 from .base import Feed, LayerTime, copy_time, is_on
-from .native_log import printed_by
+from .opencv_devices import Device, Placement, is_available, logged, placement, why_not
 
 # Backend and target for each device.
 _DEVICES = {"cpu": ("opencv", "cpu"), "cuda": ("cuda", "cuda"), "opencl": ("opencv", "opencl")}
-_FELL_BACK = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
-_INFO = 4
-
-
-def _log_at_info(action: Callable[[], object]) -> str:
-    # The setter moved in 4.13. Releases that have none follow OPENCV_LOG_LEVEL.
-    module: Any = getattr(cv2.utils, "logging", cv2)
-    if not hasattr(module, "setLogLevel"):
-        return printed_by(action)
-    level = module.setLogLevel(_INFO)
-    try:
-        return printed_by(action)
-    finally:
-        module.setLogLevel(level)
 
 
 def _constant(prefix: str, word: str) -> Any:
@@ -45,18 +29,14 @@ def _constant(prefix: str, word: str) -> Any:
     return getattr(cv2.dnn, name)
 
 
-def _require(backend: str, target: str, number: str) -> None:
+def _require(device: Device, number: str) -> None:
     """OpenCV itself would warn and run on the CPU."""
-    if backend == "cuda":
-        if "NVIDIA CUDA:" not in cv2.getBuildInformation():
-            raise Refusal("this OpenCV was built without CUDA. Build it from source with `cuda`.")
-        if cv2.cuda.getCudaEnabledDeviceCount() < 1:
-            fault = cuda_driver.probe(0).get("fault", "the driver may be too old for its CUDA")
-            raise Refusal(f"OpenCV has CUDA but no usable GPU: {fault}. Run `matrix doctor --gpu`.")
+    _constant("DNN_BACKEND_", device.backend)
+    _constant("DNN_TARGET_", device.target)
+    if not is_available(device):
+        raise Refusal(f"{why_not(device)}.")
+    if device.is_cuda:
         cv2.cuda.setDevice(int(number or 0))
-    targets = list(cv2.dnn.getAvailableTargets(_constant("DNN_BACKEND_", backend)))
-    if _constant("DNN_TARGET_", target) not in targets:
-        raise Refusal(f"this OpenCV cannot run backend '{backend}' on target '{target}' here.")
 
 
 def _readable(path: str) -> Any:
@@ -70,7 +50,7 @@ def simd_levels() -> str:
     return " ".join(level.lstrip("*") for level in levels if "?" not in level)
 
 
-def layer_runs(net: Any, runs: list[Any], provider: str, on_cpu: set[str]) -> list[list[LayerTime]]:
+def layer_runs(net: Any, runs: list[Any], placed: Placement) -> list[list[LayerTime]]:
     """`runs` has each layer's ticks in each run."""
     # Asked after running: OpenCV 5 rewrites its graph at the first inference.
     names = list(net.getLayerNames())
@@ -78,7 +58,7 @@ def layer_runs(net: Any, runs: list[Any], provider: str, on_cpu: set[str]) -> li
     ms_per_tick = 1e3 / cv2.getTickFrequency()
     return [
         [
-            LayerTime(name, op, "CPU" if name in on_cpu else provider, float(ticks) * ms_per_tick)
+            LayerTime(name, op, placed.label(name), float(ticks) * ms_per_tick)
             for name, op, ticks in zip(names, types, run.reshape(-1) if len(run) else [])
             # A layer that was fused into another reports no ticks.
             if ticks > 0
@@ -97,12 +77,12 @@ class OpenCV:
             target += "_fp16"
         if device != "cpu" and target.startswith("cpu"):
             raise Refusal(f"device is '{device}' but options.target is 'cpu'. Remove one.")
-        self._provider = f"{backend}/{target}"
-        is_default = self._provider == "opencv/cpu"
+        self._device = Device("opencv" if backend == "default" else backend, target)
+        is_default = self._device == Device()
         if job["threads"]:
             cv2.setNumThreads(job["threads"])
         if not is_default:
-            _require(backend, target, number)
+            _require(self._device, number)
         # 5.0's own default engine ignores every backend but the CPU.
         needs_classic = not is_default and hasattr(cv2.dnn, "ENGINE_CLASSIC")
         engine = options.get("engine", "classic" if needs_classic else "")
@@ -120,7 +100,8 @@ class OpenCV:
         self.output_names = list(self._net.getUnconnectedOutLayersNames())
         self._ticks: list[Any] = []
         self._follows_device = profiling and backend == "cuda"
-        self._on_cpu: set[str] = set()
+        # Only the first inference shows where the network runs.
+        self._placed = Placement() if is_default else None
         # For each profiled run, the milliseconds of setting the inputs and of the forward pass.
         self._parts: list[tuple[float, float]] = []
 
@@ -132,11 +113,27 @@ class OpenCV:
                 net.setInput(tensor, name)
             return net.forward(outputs)
 
+        def infer_on_device() -> Any:
+            return infer() if self._placed else self._first(infer)
+
         if not self._follows_device:
-            return infer
-        # OpenCV says only in its log, at the first inference, which layers leave the GPU.
-        self._on_cpu.update(_FELL_BACK.findall(_log_at_info(infer)))
+            return infer if self._placed else infer_on_device
+        infer_on_device()
         return functools.partial(self._in_parts, inputs)
+
+    def _first(self, infer: Callable[[], Any]) -> Any:
+        with logged() as log:
+            outputs = infer()
+        placed = placement(self._device, self._net, log)
+        if fallback := placed.fallback():
+            raise Refusal(f"it {fallback}")
+        if placed.ran != self._device:
+            raise Refusal(
+                f"OpenCV {cv2.__version__} runs this model on {placed.ran.provider}, not on "
+                f"{self._device.provider}. Ask for that, or use another release."
+            )
+        self._placed = placed
+        return outputs
 
     def _in_parts(self, inputs: list[tuple[str, Any]]) -> Any:
         began = time.perf_counter()
@@ -150,7 +147,7 @@ class OpenCV:
     def describe(self) -> Described:
         facts = {
             "runtime": f"opencv {cv2.__version__}",
-            "provider": self._provider,
+            "provider": self._device.provider,
             "threads.runtime": str(cv2.getNumThreads()),
             "opencv.simd": simd_levels(),
         }
@@ -158,7 +155,7 @@ class OpenCV:
             if (folder / "ignored-flags.json").is_file():
                 ignored = json.loads((folder / "ignored-flags.json").read_text())
                 facts.update({f"ignored_flags.{name}": why for name, why in ignored.items()})
-        backend, _, target = self._provider.partition("/")
+        backend, target = self._device
         # fusion and winograd cannot be read back.
         witnesses = {"options.backend": backend, "options.target": target}
         return {
@@ -171,8 +168,8 @@ class OpenCV:
         self._ticks.append(self._net.getPerfProfile()[1])
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        provider = self._provider.partition("/")[2].upper()
-        runs = layer_runs(self._net, self._ticks, provider, self._on_cpu)
+        assert self._placed
+        runs = layer_runs(self._net, self._ticks, self._placed)
         for layers, (feeding, forward) in zip(runs, self._parts):
             fetching = max(0, forward - sum(layer.ms for layer in layers))
             layers.insert(0, copy_time(True, "staging inputs", feeding))

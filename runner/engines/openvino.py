@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 import sys
 from typing import Any, Callable, Sequence
 
 from ..channel import Refusal
 from ..protocol import Described, Job, Model
-from .base import Feed, LayerTime, ReadLater, is_on, widened_bfloat16
+from . import openvino_devices as devices
+from .base import Feed, LayerTime, ReadLater, fell_back, is_on, widened_bfloat16
 
 # Importing OpenVINO would report the import to its makers, from a process that is being timed.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -22,10 +24,16 @@ _FLOATS = {"fp32": "f32", "fp16": "f16"}
 _RECORDED = ("PERFORMANCE_HINT", "EXECUTION_MODE_HINT", "NUM_STREAMS", "ENABLE_CPU_PINNING")
 _NOT_WORK = ("Const", "Input", "Output", "Parameter", "Result")
 _SWITCHES = ("on", "off", "true", "false", "yes", "no")
+# AUTO would begin on the CPU while it compiles for the device, and return there after an error.
+_ONE_DEVICE = {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
+# HETERO puts this before the name of each layer in its counters.
+_SUBGRAPH = re.compile(r"subgraph\d+: ")
 
 
 def _properties(job: Job, profiling: bool) -> dict[str, str]:
     properties = {"PERF_COUNT": "YES"} if profiling else {}
+    if job["device"].upper().startswith("AUTO"):
+        properties.update(_ONE_DEVICE)
     if job["threads"]:
         properties["INFERENCE_NUM_THREADS"] = str(job["threads"])
     if kind := _FLOATS.get(job["precision"] or ""):
@@ -44,16 +52,18 @@ def _properties(job: Job, profiling: bool) -> dict[str, str]:
     return properties
 
 
-def _require(core: Any, device: str) -> None:
-    first, _, rest = device.partition(":")
-    present = list(core.available_devices)
-    is_virtual = first in ("AUTO", "HETERO", "MULTI", "BATCH")
-    for name in filter(None, rest.split(",") if is_virtual else [first]):
-        if not any(name in (other, f"{other}.0", other.partition(".")[0]) for other in present):
-            raise Refusal(
-                f"OpenVINO finds no device '{name}' here, only {', '.join(present)}. Check its "
-                "driver, and in a container `devices`."
-            )
+def reason_of(error: RuntimeError) -> str:
+    # The lines before the reason only name OpenVINO's own source files.
+    lines = [line for line in str(error).splitlines() if not line.startswith("Exception f")]
+    return " ".join(" ".join(lines).split())[:500]
+
+
+def device_of_each_node(core: Any, source: Any, device: str) -> dict[str, str]:
+    """How HETERO splits a model, which is given as a file or as read."""
+    model = source if isinstance(source, ov.Model) else core.read_model(source)
+    about = {node.get_friendly_name(): node.get_rt_info() for node in model.get_ops()}
+    chosen = {name: _text(own["affinity"]) for name, own in about.items() if "affinity" in own}
+    return chosen or dict(core.query_model(model, device))
 
 
 def _text(value: Any) -> str:
@@ -74,16 +84,24 @@ def _kernel(layer: dict[str, str]) -> str:
 class Compiled:
     """What can be read from a compiled model, and from a request of its own."""
 
-    def __init__(self, model: Any, device: str) -> None:
-        self._model, self._device = model, device
+    def __init__(self, model: Any, device: str, split: Callable[[], dict[str, str]] = dict) -> None:
+        """`split` gives the device of each of the model's nodes, where there are several."""
+        self._model, self._device, self._split = model, device, split
         self._request = model.create_infer_request()
-        self._totals: list[dict[str, float]] = [{}]
+        self._counters: list[dict[str, float]] = []
 
-    def _property(self, name: str) -> str | None:
+    def _raw(self, name: str) -> Any:
         try:
-            return _text(self._model.get_property(name))
+            return self._model.get_property(name)
         except (RuntimeError, TypeError):
             return None
+
+    def _property(self, name: str) -> str | None:
+        if (value := self._raw(name)) is not None:
+            return _text(value)
+        # AUTO and HETERO leave most properties to the devices beneath them.
+        beneath = (self._raw("DEVICE_PROPERTIES") or {}).values()
+        return ", ".join(dict.fromkeys(_text(own[name]) for own in beneath if name in own)) or None
 
     def _executed(self) -> dict[str, dict[str, str]]:
         """What OpenVINO says of each layer of the graph that it really runs."""
@@ -96,18 +114,28 @@ class Compiled:
         for node in graph.get_ordered_ops():
             about = node.get_rt_info()
             layer = {key: _text(about[key]) if key in about else "" for key in keys}
-            if layer["layerType"] not in _NOT_WORK:
+            # An NPU gives a dummy graph, whose nodes have no type.
+            if layer["layerType"] not in ("", *_NOT_WORK):
                 layers[node.get_friendly_name()] = layer
         return layers
 
-    def _ran_on(self) -> str:
-        return self._property("EXECUTION_DEVICES") or self._device
+    def _ran_on(self) -> list[str]:
+        # Some plugins give one name in place of a list.
+        return (self._property("EXECUTION_DEVICES") or self._device).split(", ")
+
+    def fallback(self, core: Any) -> str | None:
+        if not (wanted := devices.passed_over(self._device, self._ran_on())):
+            return None
+        if "(CPU)" in self._ran_on():
+            return fell_back(wanted, "AUTO was still compiling. Turn ENABLE_STARTUP_FALLBACK off")
+        absent = devices.why_absent(wanted, core.available_devices)
+        return fell_back(wanted, absent or f"OpenVINO's {wanted} took no part of the model")
 
     def facts(self) -> dict[str, str]:
         used = collections.Counter(layer["runtimePrecision"] for layer in self._executed().values())
         facts = {
             "runtime": f"openvino {ov.get_version().partition('-')[0]}",
-            "provider": self._ran_on(),
+            "provider": ", ".join(self._ran_on()),
             "threads.runtime": self._property("INFERENCE_NUM_THREADS"),
             "provider.precision": self._property(_PRECISION),
             "layer_precisions": ", ".join(f"{n} {kind}" for kind, n in used.most_common() if kind),
@@ -116,48 +144,73 @@ class Compiled:
         return {key: value for key, value in facts.items() if value}
 
     def note_run(self) -> None:
-        # The counters are means over all runs so far, cut to whole microseconds.
-        runs = len(self._totals)
-        means = {i.node_name: i.real_time.total_seconds() for i in self._request.profiling_info}
-        self._totals.append({name: mean * 1e3 * runs for name, mean in means.items()})
+        counters = self._request.profiling_info
+        self._counters.append({i.node_name: i.real_time.total_seconds() * 1e3 for i in counters})
+
+    def _times(self, counter: str, is_mean: bool) -> list[float]:
+        """The time of each run. A mean is over all runs so far, and cut to whole microseconds."""
+        read = [counters.get(counter, 0) for counters in self._counters]
+        if not is_mean:
+            return read
+        totals = [0, *(mean * runs for runs, mean in enumerate(read, start=1))]
+        return [after - before for before, after in zip(totals, totals[1:])]
+
+    def _device_of_subgraphs(self, nodes: dict[str, tuple[str, ...]]) -> dict[str, str]:
+        """`nodes` has the model's nodes that each counter stands for."""
+        placed = self._split() if self._device.startswith("HETERO") else {}
+        return {
+            prefix[0]: placed[node]
+            for counter, covered in nodes.items()
+            if (prefix := _SUBGRAPH.match(counter))
+            for node in covered
+            if node in placed
+        }
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        layers = self._executed() or {
-            item.node_name: {"layerType": item.node_type, "originalLayersNames": ""}
-            for item in self._request.profiling_info
-            if item.node_type not in _NOT_WORK
-        }
-        device = self._ran_on()
-        return [
-            [
-                LayerTime(
-                    name,
-                    about["layerType"],
-                    device,
-                    after.get(name, 0) - before.get(name, 0),
-                    tuple(filter(None, about["originalLayersNames"].split(","))),
-                    kernel=_kernel(about),
-                )
-                for name, about in layers.items()
-            ]
-            for before, after in zip(self._totals, self._totals[1:])
-        ]
+        executed, ran_on = self._executed(), [name.strip("()") for name in self._ran_on()]
+        layers: dict[str, LayerTime] = {}
+        # The GPU's own additions, such as reorders, are counted as TYPE:NAME for the last run.
+        additions = set()
+        for item in self._request.profiling_info:
+            name = _SUBGRAPH.sub("", item.node_name, count=1)
+            if name not in executed and name.partition(":")[2] in executed:
+                name = name.partition(":")[2]
+                additions.add(item.node_name)
+            about = executed.get(name) if executed else {"layerType": item.node_type}
+            if about and about["layerType"] not in _NOT_WORK:
+                covers = tuple(filter(None, about.get("originalLayersNames", "").split(",")))
+                layer = LayerTime(name, about["layerType"], "", 0, covers, kernel=_kernel(about))
+                layers[item.node_name] = layer
+        nodes = {counter: layer.covers for counter, layer in layers.items()}
+        subgraphs = self._device_of_subgraphs(nodes) if len(ran_on) > 1 else {}
+        order = {name: position for position, name in enumerate(executed)}
+        columns = []
+        for counter, layer in sorted(layers.items(), key=lambda own: order.get(own[1].name, 0)):
+            prefix = _SUBGRAPH.match(counter)
+            device = subgraphs.get(prefix[0] if prefix else "", "+".join(ran_on))
+            # An NPU, too, counts only the last run.
+            is_mean = counter not in additions and not device.startswith("NPU")
+            times = self._times(counter, is_mean)
+            columns.append([layer._replace(provider=device, ms=ms) for ms in times])
+        return [[column[run] for column in columns] for run in range(len(self._counters))]
 
 
 class OpenVINO(Compiled):
     def __init__(self, job: Job, model: Model, profiling: bool) -> None:
         core, self._device = ov.Core(), job["device"].upper()
         self._option_names = {*job["options"], *map(str.lower, (*_RECORDED, _PRECISION))}
-        _require(core, self._device)
+        for name in devices.candidates(self._device):
+            if absent := devices.why_absent(name, core.available_devices):
+                raise Refusal(f"{absent}.")
         properties = _properties(job, profiling)
         try:
             compiled = core.compile_model(model["path"], self._device, properties)
         except RuntimeError as error:
-            # The lines before the reason only name OpenVINO's own source files.
-            lines = [line for line in str(error).splitlines() if not line.startswith("Exception f")]
-            reason = " ".join(" ".join(lines).split())[:500]
-            raise Refusal(f"OpenVINO cannot compile the model: {reason}") from error
-        super().__init__(compiled, self._device)
+            raise Refusal(f"OpenVINO cannot compile the model: {reason_of(error)}") from error
+        split = functools.partial(device_of_each_node, core, model["path"], self._device)
+        super().__init__(compiled, self._device, split)
+        if fallback := self.fallback(core):
+            raise Refusal(f"it {fallback}")
         asked, given = properties.get(_PRECISION), self._property(_PRECISION)
         if asked in ("f32", "f16", "bf16") and given not in (asked, None):
             raise Refusal(
@@ -197,7 +250,9 @@ class OpenVINO(Compiled):
     def describe(self) -> Described:
         in_use = {f"options.{name}": self._property(name.upper()) for name in self._option_names}
         witnesses = {key: value for key, value in in_use.items() if value}
-        return {"facts": self.facts(), "witnesses": witnesses}
+        chosen = f"OpenVINO's {self._device} ran it on {' and '.join(self._ran_on())}."
+        notes = [chosen] if devices.is_virtual(self._device) else []
+        return {"facts": self.facts(), "witnesses": witnesses, "notes": notes}
 
 
 open_engine = OpenVINO

@@ -1,5 +1,10 @@
 """The options of onnxruntime that are read back, whoever set them."""
 
+from __future__ import annotations
+
+import os
+from typing import Any
+
 SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
 GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 # Of a session.
@@ -14,3 +19,19 @@ RECORDED = (
 )
 # Of a run. A session takes it too, and ignores it.
 SHRINKAGE = "memory.enable_memory_arena_shrinkage"
+# TensorRT's switches whose names do not end in `_enable`.
+TENSORRT_SWITCHES = (
+    *("trt_int8_use_native_calibration_table", "trt_dump_subgraphs", "trt_force_timing_cache"),
+    *("trt_force_sequential_engine_build", "trt_layer_norm_fp32_fallback"),
+    *("trt_detailed_build_log", "trt_dump_ep_context_model", "trt_engine_hw_compatible"),
+)
+_FIRST_WITH_POOL_VARIABLES = (1, 29)
+
+
+def pool_size(options: Any, name: str, release: str) -> int:
+    """The `intra_op_num_threads` or `inter_op_num_threads` in effect. 0 is one for each core."""
+    if (asked := int(getattr(options, name))) > 0:
+        return asked
+    variable = os.environ.get(f"ORT_{name.upper()}", "")
+    is_read = tuple(map(int, release.split(".")[:2])) >= _FIRST_WITH_POOL_VARIABLES
+    return int(variable) if is_read and variable.isdecimal() else 0

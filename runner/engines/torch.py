@@ -19,6 +19,7 @@ from .. import cuda_driver
 from ..channel import Json, Refusal
 from ..own_code import blamed_on, load_file
 from ..protocol import Described, Job, Model
+from . import torch_tf32
 from .base import Feed, LayerTime, copy_time, is_on
 
 # The labels of our own spans in the profile.
@@ -163,6 +164,9 @@ class Torch:
         if self._on_gpu:
             self._start_cuda(job["gpu_number"])
         self._module = self._prepared(self._loaded(model))
+        # After the model's own code, which may have set it too.
+        if "allow_tf32" in self._options:
+            torch_tf32.allow(is_on(self._options["allow_tf32"]))
 
     def _start_cuda(self, number: int) -> None:
         if not torch.version.cuda:
@@ -172,9 +176,6 @@ class Torch:
             raise Refusal(f"torch has CUDA {torch.version.cuda} but no usable GPU: {fault}.")
         torch.cuda.set_device(self._device)
         torch.backends.cudnn.benchmark = is_on(self._options.get("cudnn_benchmark", "off"))
-        if "allow_tf32" in self._options:
-            allowed = is_on(self._options["allow_tf32"])
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
 
     def _loaded(self, model: Model) -> Any:
         path = Path(model["path"])
@@ -274,16 +275,15 @@ class Torch:
             "threads.runtime": str(torch.get_num_threads()),
         }
         if self._on_gpu:
-            uses_tf32 = torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32
             facts["provider.cuda"] = str(torch.version.cuda)
             facts["provider.cudnn"] = str(torch.backends.cudnn.version())
-            facts["provider.tf32"] = "on" if uses_tf32 else "off"
+            facts["provider.tf32"] = "on" if any(torch_tf32.allowed()) else "off"
         weights = self._module.parameters() if hasattr(self._module, "parameters") else ()
         witnesses = {
             "options.compile": facts["provider.compile"],
             "options.channels_last": str([w.stride() for w in weights if w.ndim == 4][:4]),
             "options.cudnn_benchmark": str(torch.backends.cudnn.benchmark),
-            "options.allow_tf32": str(self._on_gpu and torch.backends.cuda.matmul.allow_tf32),
+            "options.allow_tf32": str(self._on_gpu and all(torch_tf32.allowed())),
         }
         return {"facts": facts, "witnesses": witnesses}
 

@@ -43,6 +43,8 @@ class Model:
     build_information: Callable[[], str] = str
     # Opens it again as the program did, under the runtime's profiler.
     profiled: Callable[[], Profiled] | None = None
+    # The number of the CUDA device that it really runs on. The tap sets this too.
+    gpu: int | None = None
     calls: list[Call] = field(default_factory=list)
 
 

@@ -81,6 +81,11 @@ class ProgramWork:
         return [self._models.by_name[name] for name in self._frames.readings[-1].calls]
 
     @property
+    def gpu(self) -> int | None:
+        """The number of the CUDA device of the first model that runs on one."""
+        return next((model.gpu for model in self._used() if model.gpu is not None), None)
+
+    @property
     def _overlaps(self) -> bool:
         return len(self._frames.threads) > 1 or self._models.is_asynchronous
 
@@ -126,6 +131,7 @@ class ProgramWork:
             "blocked_ms": _blocked_ms(steady[0], steady[-1]),
             "batch": models.batch,
             "lead": frames.first_lead,
+            "gpu": self.gpu,
             "digests": {name: model.digest for name, model in models.by_name.items()},
             "blocks": blocks,
             "pid": os.getpid(),
@@ -143,6 +149,8 @@ class ProgramWork:
         assert self._sandbox.folder
         files, notes = own_files.describe(self._program, self._sandbox.folder)
         described["facts"].update({**versions, **fingerprint.process(), **files})
+        if self._job["gpu"] and self.gpu is None:
+            notes.append("It is given a GPU, and none of its models ran on CUDA.")
         if self._models.is_asynchronous:
             notes.append("It infers asynchronously, so a model's time may show between models.")
         return {**described, "loaded": loaded, "notes": notes}

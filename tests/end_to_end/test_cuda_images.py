@@ -25,7 +25,7 @@ import sys
 sys.path.insert(0, "/repository")
 from runner.channel import Refusal
 from runner.engines import engine_module
-job = {"device": "cuda", "gpu_number": 0, "options": {}, "threads": 0, "precision": None, "tensorrt_cache": None}
+job = {"device": "cuda", "gpu_number": 0, "options": {}, "threads": 0, "precision": None, "tensorrt_cache": None, "custom_ops": [], "run_options": {}}
 try:
     engine_module(sys.argv[1]).open_engine(job, {"path": "/model.onnx"}, False)
 except Refusal as refusal:
@@ -80,11 +80,24 @@ def assert_only_the_gpu_is_missing(in_image, image, engine, module):
     assert "cannot open shared object" not in said and "undefined symbol" not in said
 
 
+def assert_cuda_is_found_in_wheels(in_image, image):
+    """As in a user's own virtualenv: the wheels lie beside onnxruntime, unknown to the loader."""
+    site = "$(python -c 'import onnxruntime as o; print(o.__path__[0])')/.."
+    hide = f'ln -s "$(find / -xdev -path "*/nvidia/cudnn" -printf %h -quit)" {site}/nvidia'
+    hide += "; rm /etc/ld.so.cache"
+    code, said = in_image(image, runner_script("cuda_libraries"), "onnxruntime", before=hide)
+    assert code != 0 and "cannot open shared object" in said, said
+    loaded = "print(open('/proc/self/maps').read())"
+    _, said = in_image(image, FIRST_INFERENCE + loaded, "onnxruntime", before=hide)
+    assert "cannot open shared object" not in said and "libcudnn.so.9" in said, said
+
+
 def test_the_upgrade_check(matrix, in_image):
     images = build_example(matrix, "cuda.yaml")
     assert len(images) == 3
     for image in images:
         assert_only_the_gpu_is_missing(in_image, image, "onnxruntime", "onnxruntime")
+        assert_cuda_is_found_in_wheels(in_image, image)
 
 
 def test_the_wheel_image_runs_a_real_model_on_the_cpu(matrix, docker):

@@ -48,7 +48,8 @@ environments:
         "webgpu (software)",
         "webgl (software)",
     ]
-    assert all("Software rendering" in item.notes[0] for item in summary.environments[1:])
+    for name, warning in zip(("webgpu", "webgl"), summary.warnings, strict=True):
+        assert f"asked for {name} and ran on the CPU" in warning and "software" in warning
     assert summary.comparisons[0].outputs == "match"
 
 

@@ -112,3 +112,21 @@ environments:
     passed, withheld, absent = (item.error for item in summary.environments)
     assert passed is None and "exited with code 1" in withheld
     assert "no device node /dev/no-such-node" in absent
+
+
+def test_virtual_devices_show_what_ran_and_how(small_model, one_launch):
+    run, summary = one_launch("""
+model: small.onnx
+engine: openvino
+precision: fp32
+threads: 1
+matrix: {device: [cpu, "auto:-gpu", "hetero:cpu"]}
+""")
+    assert [item.error for item in summary.environments] == [None] * 3
+    assert "AUTO:-GPU ran it on CPU" in summary.environments[1].notes[0]
+    for item in summary.measurements:
+        facts = run.description("small", item.environment).facts
+        read_back = [facts[key] for key in ("provider", "provider.precision", "threads.runtime")]
+        assert read_back == ["CPU", "f32", "1"]
+        profile = run.launches.of("small", item.environment)[0].profile
+        assert sum(min(layer.ms) for layer in profile.layers) > 0.2 * min(profile.wall_ms)

@@ -8,6 +8,7 @@ import pytest
 
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
+from tests.applications import write_application
 from tests.simulated_gpu import machine
 
 ON_GPU = f"model: builtin:stem\nlauncher: host\nthreads: 1\ndevice: cuda\nsetup: {machine.SETUP}\n"
@@ -59,20 +60,110 @@ def test_layers_have_their_device_and_copies_their_rows(one_launch):
     assert set(copies) < {layer.name for layer in summary.comparisons[0].layers}
 
 
-def test_slices_that_opencv_leaves_on_the_cpu_are_labelled(one_launch):
-    spec = ON_GPU.replace("stem", "detector") + "engine: opencv\nenv.SIMULATED_OPENCV: 1"
-    layers = layers_of(one_launch(spec)[0], workload="detector")
-    assert {layer.provider for layer in layers if layer.op.startswith("Slice")} == {"CPU"}
-    assert {layer.provider for layer in layers if "Slice" not in layer.op} == {"CUDA", "copy"}
+def test_opencv_is_believed_only_where_it_placed_the_layers(one_launch):
+    run, summary = one_launch(
+        ON_GPU.replace("stem", "detector")
+        + """engine: opencv
+environments:
+  classic: {env.SIMULATED_OPENCV: classic}
+  graph: {env.SIMULATED_OPENCV: graph}
+  declining: {env.SIMULATED_OPENCV: declining}
+  opencl: {env.SIMULATED_OPENCV: declining, device: opencl}
+"""
+    )
+    for name in ("classic", "graph"):
+        layers = layers_of(run, name, "detector")
+        assert {layer.provider for layer in layers if layer.op.startswith("Slice")} == {"CPU"}
+        assert {layer.provider for layer in layers if "Slice" not in layer.op} == {"CUDA", "copy"}
+    declining, opencl = (item.error for item in summary.environments[2:])
+    assert "asked for CUDA and ran on the CPU" in declining
+    assert "asked for OPENCL and ran on the CPU" in opencl and "ignores the target" in opencl
 
 
-def test_the_real_opencv_log_is_caught_though_it_is_never_flushed(tmp_path, small_model):
+def test_the_real_opencv_log_is_caught_and_other_output_passes(tmp_path, small_model):
     code = (
-        "import cv2; from matrix.runner.engines.opencv import _log_at_info;"
-        "print('DNN/ONNX' in _log_at_info(lambda: cv2.dnn.readNetFromONNX('small.onnx')))"
+        "import cv2, os; from matrix.runner.engines.opencv_devices import logged\n"
+        "with logged() as log: cv2.dnn.readNetFromONNX('small.onnx'); os.write(1, b'own\\n')\n"
+        "print('DNN/ONNX' in log[0] + log[1])"
     )
     said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert said == "True\n"
+    assert said == "own\nTrue\n"
+
+
+PROGRAM = """
+import os, numpy as np, onnxruntime as ort
+print("blocking:", os.environ.get("CUDA_LAUNCH_BLOCKING"))
+provider = os.environ.get("PROVIDER", "CUDA") + "ExecutionProvider"
+options = ort.SessionOptions()
+options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+session = ort.InferenceSession("rec.onnx", options, [(provider, {"device_id": os.environ.get("CARD", "0")})])
+while True:
+    session.run(None, {"x": np.ones((1, 8, 32, 32), "f")})
+"""
+OPENCV_PROGRAM = """
+import cv2, numpy as np
+net = cv2.dnn.readNet("rec.onnx")
+while True:
+    net.setPreferableBackend(cv2.dnn.DNN_BACKEND_CUDA)
+    net.setPreferableTarget(cv2.dnn.DNN_TARGET_CUDA)
+    net.setInput(np.ones((1, 8, 32, 32), "f"))
+    net.forward()
+"""
+# The simulated driver learns of a worker's memory from a file.
+OF_A_PROGRAM = (
+    f"launcher: host\nsetup: {machine.SETUP}\nprogram: {{run: python app.py, allow_writes: true}}\n"
+)
+
+
+def test_a_programs_own_provider_decides_how_its_layers_are_timed(matrix, one_launch):
+    """None of these is given `gpus`, as a virtualenv beside a container is not."""
+    write_application(matrix.folder, PROGRAM)
+    sides = "environments: {cuda: {}, second: {env.CARD: 1}, cpu: {env.PROVIDER: CPU}}"
+    run, summary = one_launch(OF_A_PROGRAM + sides)
+    [workload], names = run.manifest.workloads, ("cuda", "second", "cpu")
+    launches = [run.launches.of(workload, name)[0] for name in names]
+    assert [launch.profile.synchronous for launch in launches] == [True, True, False]
+    logs = [(run.folder / "environments" / name / "run.log").read_text() for name in names]
+    assert ["blocking: 1" in log for log in logs] == [True, True, False]
+    cards = [run.description(workload, name).facts.get("gpu.name") for name in names]
+    assert cards == ["Simulated A", "Simulated B", None]
+    # Only the first card was watched at first, so the second has no reading until its next launch.
+    clocks = [launch.blocks[-1].gpu and launch.blocks[-1].gpu.clock_mhz for launch in launches]
+    assert clocks == [1800, None, None]
+    assert summary.warnings == []
+
+
+def test_a_provider_that_fails_or_takes_no_node_is_a_warning(matrix, one_launch):
+    write_application(matrix.folder, PROGRAM)
+    run, summary = one_launch(
+        OF_A_PROGRAM
+        + """environments:
+  no-card: {env: {CUDA_FAILS: 1, SIMULATED_INIT_ERROR: 100}}
+  later: {env.RUN_FAILS: 1}
+  idle: {env.NOT_ON_CUDA: Conv}
+"""
+    )
+    reasons = {
+        "no-card": "the driver finds no GPU",
+        "later": "the provider failed",
+        "idle": "CUDA took none of the layers",
+    }
+    for warning, (name, reason) in zip(summary.warnings, reasons.items(), strict=True):
+        assert warning.startswith(
+            f"In {name}, rec.onnx asked for CUDA and ran on the CPU: {reason}"
+        )
+    assert [item.provider for item in summary.measurements[:2]] == ["CPUExecutionProvider"] * 2
+
+
+def test_a_program_on_opencvs_cuda_is_told_from_one_that_it_declines(matrix, one_launch):
+    write_application(matrix.folder, OPENCV_PROGRAM)
+    run, summary = one_launch(OF_A_PROGRAM + "matrix: {env.SIMULATED_OPENCV: [graph, declining]}")
+    assert [item.provider for item in summary.measurements] == ["cuda/cuda", "opencv/cpu"]
+    [found] = summary.comparisons
+    labels = {(own.baseline_provider, own.candidate_provider) for own in found.layers if own.nodes}
+    assert labels == {("CUDA", "CPU")}
+    [warning] = summary.warnings
+    assert "declining, rec.onnx asked for CUDA and ran on the CPU" in warning
 
 
 def test_tf32_is_named_and_a_dropped_option_fails(one_launch):
@@ -119,7 +210,8 @@ def test_tensorrt_builds_once_for_all_launches_and_runs(one_launch, matrix, gpu)
     assert 0 < shares["Tensorrt"] < 1 and shares["CPU"] > 0
 
     shutil.rmtree(matrix.folder / "run")
-    one_launch(spec + "\noptions.trt_fp16_enable: on", layers=False)
+    switches = "\noptions: {trt_fp16_enable: on, trt_layer_norm_fp32_fallback: on}"
+    assert one_launch(spec + switches, layers=False)[1].environments[0].error is None
     assert (gpu / "memory.builds").read_text() == "built\n" * 2
 
 

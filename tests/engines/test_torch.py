@@ -190,3 +190,18 @@ def test_options_take_effect_and_compute_the_same(models, one_launch):
     layers = run.launches.of("net", "compiled")[0].profile.layers
     assert "compiled code" in {layer.name for layer in layers}
     assert "BatchNormalization" not in {layer.op for layer in layers}
+
+
+def test_tf32_is_read_and_set_whichever_switch_the_model_used():
+    code = """
+import torch
+from matrix.runner.engines import torch_tf32
+torch.backends.fp32_precision = "tf32"
+torch.backends.cudnn.conv.fp32_precision = "ieee"
+print(torch_tf32.allowed())
+for allowed in (False, True):
+    torch_tf32.allow(allowed)
+    print({*torch_tf32.allowed(), torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32})
+"""
+    said = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert said.splitlines() == ["[True, False, True]", "{False}", "{True}"]

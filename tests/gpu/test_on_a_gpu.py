@@ -71,6 +71,7 @@ def test_a_layer_that_cuda_lacks_is_labelled_with_its_copies(
 
 def test_slices_that_opencv_leaves_on_the_cpu_are_labelled(has, one_launch, figures):
     has("import cv2; assert cv2.cuda.getCudaEnabledDeviceCount()", "OpenCV with CUDA")
+    has("import cv2; assert cv2.__version__ < '5.1'", "OpenCV with its classic engine")
     run, _ = one_launch(f"{HOST}engine: opencv\nmodel: builtin:detector")
     figures["OpenCV's devices"] = devices = devices_of(run, "detector")
     assert set(devices.values()) == {"CPU", "CUDA", "copy"}

@@ -70,3 +70,12 @@ def test_it_computes_what_its_export_does_on_the_cpu(one_launch, figures):
     figures["torch against its export"] = found.agreement.model_dump()
     assert found.outputs == "match"
     assert {layer.candidate_provider for layer in found.layers} - {None} == {"CUDA", "copy"}
+
+
+def test_a_model_that_sets_fp32_precision_is_described_and_overruled(has, matrix, one_launch):
+    has("import torch; torch.backends.cudnn.conv", "PyTorch 2.9 or later")
+    matrix.write("chain.py", CHAIN + 'torch.backends.cuda.matmul.fp32_precision = "tf32"\n')
+    sides = "environments: {own: {}, exact: {options.allow_tf32: off}}"
+    run, _ = one_launch(f"{HOST}model: chain.py:short\ninputs: 1x2048\n{sides}", layers=False)
+    described = [run.description(run.manifest.workloads[0], name) for name in ("own", "exact")]
+    assert [own.facts["provider.tf32"] for own in described] == ["on", "off"]

@@ -1,6 +1,11 @@
 """The models of each runtime are found, with their options, outputs and layers."""
 
+import subprocess
+import sys
+
 import pytest
+
+from tests.applications import convolutions
 
 IMAGE = "import os, numpy as np\nimage = np.ones((1, 8, 32, 32), 'f')\n"
 OPENCV = """
@@ -67,3 +72,25 @@ def test_bound_inferences_are_timed_without_layers(program):
     )
     [item] = program(script)[1].measurements
     assert item.models[0].ms > item.between_models_ms and item.operators is None
+
+
+def test_a_replay_has_the_options_as_opened_and_leaves_the_programs_alone(tmp_path):
+    convolutions(tmp_path / "rec.onnx", 2)
+    code = """
+import onnxruntime as ort
+from matrix.runner.counters import Meter
+from matrix.runner.program import frames, models, taps
+found = models.Models(frames.Frames(Meter(None, True), print))
+taps.install(found)
+options = ort.SessionOptions()
+options.optimized_model_filepath, options.intra_op_num_threads = "optimized.onnx", 1
+ort.InferenceSession("rec.onnx", options)
+options.intra_op_num_threads = 2
+names = ("enable_profiling", "optimized_model_filepath", "profile_file_prefix", "intra_op_num_threads")
+before = [getattr(options, name) for name in names]
+replay = found.by_name["rec.onnx"].profiled()
+assert replay._session.get_session_options().intra_op_num_threads == 1
+replay.profiled_runs()
+assert [getattr(options, name) for name in names] == before
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

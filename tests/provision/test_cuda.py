@@ -9,7 +9,7 @@ ORT, OPENCV = "device: cuda\n", "device: cuda\nengine: opencv\n"
 @pytest.mark.parametrize(
     ("text", "tag", "wheels"),
     [
-        (ORT, "12.4.1-cudnn-runtime-ubuntu22.04", ()),
+        (ORT, "12.8.1-cudnn-runtime-ubuntu22.04", ()),
         ("cuda: 11.2", "11.2.2-cudnn8-runtime-ubuntu20.04", ()),
         ("cuda: 11.8", "11.8.0-cudnn8-runtime-ubuntu22.04", ()),
         ("cuda: 12.3", "12.3.2-cudnn9-runtime-ubuntu22.04", ()),

@@ -27,8 +27,10 @@ def example_text(name):
         (("GeForce", "525.1", "8.6"), "", "12.0"),
         (("GeForce", "535.1", "8.6"), "", "12.2"),
         (("Tesla T4", "535.1", "7.5"), "", "12.2"),
-        (("GeForce", "535.1", "8.6"), "launcher: venv", "12.4"),
-        (("GeForce", "610.1", "8.6"), "", "12.4"),
+        (("GeForce", "535.1", "8.6"), "launcher: venv", "12.8"),
+        (("GeForce", "610.1", "8.6"), "", "12.8"),
+        (("GeForce", "610.1", "8.6"), "onnxruntime: 1.26.0", "12.8"),
+        (("GeForce", "610.1", "8.6"), "onnxruntime: 1.20.2", "12.4"),
         (("Tesla K80", "470.1", "3.7"), "engine: opencv", "11.4"),
         (RTX_5090, "", "12.8"),
         (RTX_5090, "engine: opencv", "12.8"),
@@ -37,6 +39,15 @@ def example_text(name):
 )
 def test_the_default_follows_the_driver_and_the_card(build, gpu, text, cuda):
     assert build(f"device: cuda\n{text}", (Gpu(*gpu),)).recipe.cuda.version == cuda
+
+
+@pytest.mark.parametrize(
+    ("text", "is_noted"),
+    [("cuda: 12.4", True), ("cuda: 12.4\nonnxruntime: 1.20.2", False), ("cuda: 12.8", False)],
+)
+def test_a_cuda_older_than_the_wheel_supports_is_noted(build, text, is_noted):
+    notes = " ".join(build(f"device: cuda\n{text}").recipe.cuda.notes)
+    assert ("supported only from CUDA 12.8" in notes) == is_noted
 
 
 def test_written_dockerfiles_fit_the_machine_too(matrix, tmp_path):

@@ -5,11 +5,14 @@ import json
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnxruntime as ort
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
+NOT_ON_CUDA = os.environ.get("NOT_ON_CUDA", "LRN").split()
 DEFAULTS = {"device_id": "0", "use_tf32": "1", "enable_cuda_graph": "0"}
+TENSORRT_SWITCHES = {"trt_fp16_enable", "trt_layer_norm_fp32_fallback"}
 Real, from_numpy = ort.InferenceSession, ort.OrtValue.ortvalue_from_numpy
 
 
@@ -20,11 +23,17 @@ def hold(mebibytes):
 class Session(Real):
     def __init__(self, model, options, providers):
         super().__init__(model, options, providers=[CPU])
+        providers = [(own, {}) if isinstance(own, str) else own for own in providers]
         self.names, asked = [name for name, _ in providers], providers[0][1]
+        if "CUDA_FAILS" in os.environ:
+            self.names = [CPU]
+        self.fails_in_a_run = "RUN_FAILS" in os.environ
         self.options = {**DEFAULTS, **asked}
         if self.names[0] == CUDA and asked.keys() - DEFAULTS.keys():
             self.options = DEFAULTS
         if self.names[0] == TENSORRT:
+            for name in TENSORRT_SWITCHES & asked.keys():
+                assert asked[name] in ("True", "False"), f"{name} should be True or False"
             self.build(Path(asked["trt_engine_cache_path"], "graph.engine"))
         if os.environ.get("SIMULATED_COMPUTE_MODE") and os.listdir(os.environ["SIMULATED_MEMORY"]):
             raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable")
@@ -47,7 +56,13 @@ class Session(Real):
     def get_provider_options(self):
         return {name: self.options for name in self.names if name != CPU}
 
+    def set_providers(self, providers):
+        self.names = list(providers)
+
     def run(self, *arguments):
+        if self.fails_in_a_run:
+            self.fails_in_a_run = False
+            self.set_providers(self._fallback_providers)
         is_tf32 = self.names[0] == CUDA and self.options["use_tf32"] == "1"
         return [output * (1.004 if is_tf32 else 1) for output in super().run(*arguments)]
 
@@ -62,7 +77,7 @@ class Session(Real):
         events = json.loads(path.read_text())
         for event in events:
             about = event.get("args", {})
-            if "provider" not in about or self.names[0] == CPU or about["op_name"] == "LRN":
+            if "provider" not in about or self.names[0] == CPU or about["op_name"] in NOT_ON_CUDA:
                 continue
             about["provider"] = CUDA
             takes = os.environ.get("TENSORRT_TAKES", "Conv")
@@ -78,29 +93,43 @@ ort.get_available_providers = lambda: [TENSORRT, CUDA, CPU]
 ort.OrtValue.ortvalue_from_numpy = staticmethod(lambda array, *_: from_numpy(array))
 
 
-class Net:
-    """Logs as OpenCV does: at the first inference, through the C library's buffer."""
+def simulate_opencv(cv2, engine):
+    """`engine` is `classic`, `graph`, or `declining` for a graph engine that keeps to the CPU."""
+    Net = cv2.dnn.Net
+    forward, get_layer, waiting = Net.forward, Net.getLayer, set()
 
-    def __init__(self, *arguments):
-        self.net, self.has_run = read_net(*arguments), False
+    def log_line(name, kind):
+        if engine == "graph":
+            device = "CPU" if kind.startswith("Slice") else "CUDA"
+            return f"DNN/NewEngine: finalize op #0 '{name}' ({kind}) -> {device}"
+        left = f'CUDA backend will fallback to the CPU implementation for the layer "{name}" of type {kind}'
+        return left if kind.startswith("Slice") else ""
 
-    def __getattr__(self, name):
-        return (lambda _: None) if name.startswith("setPreferable") else getattr(self.net, name)
-
-    def forward(self, outputs):
-        result = self.net.forward(outputs)
-        for name in () if self.has_run else self.net.getLayerNames():
-            if self.net.getLayer(self.net.getLayerId(name)).type.startswith("Slice"):
-                line = f'[ INFO:0] CUDA backend will fallback to the CPU implementation for the layer "{name}" of type Slice\n'
-                ctypes.CDLL(None).printf(line.encode())
-        self.has_run = True
+    def logging_forward(net, *outputs):
+        """Logs as OpenCV does: at the first inference, through the C library's buffer."""
+        if engine == "declining" or id(net) not in waiting:
+            return forward(net, *outputs)
+        waiting.remove(id(net))
+        level = cv2.utils.logging.setLogLevel(0)
+        result = forward(net, *outputs)
+        cv2.utils.logging.setLogLevel(level)
+        for name in net.getLayerNames():
+            line = log_line(name, net.getLayer(net.getLayerId(name)).type)
+            ctypes.CDLL(None).printf(b"[ INFO:0] %s\n", line.encode())
         return result
+
+    Net.forward = logging_forward
+    Net.setPreferableBackend = Net.setPreferableTarget = lambda net, _: waiting.add(id(net))
+    if engine == "classic":
+        Net.dump = lambda _: "digraph G {}"
+        Net.getLayer = lambda net, number: SimpleNamespace(
+            type=get_layer(net, number).type, preferableTarget=cv2.dnn.DNN_TARGET_CUDA
+        )
+    cv2.getBuildInformation = lambda: "NVIDIA CUDA: YES"
+    cv2.cuda.getCudaEnabledDeviceCount, cv2.cuda.setDevice = lambda: 1, lambda _: None
+    cv2.cuda.getDevice = lambda: 0
+    cv2.dnn.getAvailableTargets = lambda _: [cv2.dnn.DNN_TARGET_CUDA, cv2.dnn.DNN_TARGET_OPENCL]
 
 
 if os.environ.get("SIMULATED_OPENCV"):
-    import cv2
-
-    read_net, cv2.dnn.readNetFromONNX = cv2.dnn.readNetFromONNX, Net
-    cv2.getBuildInformation = lambda: "NVIDIA CUDA: YES"
-    cv2.cuda.getCudaEnabledDeviceCount, cv2.cuda.setDevice = lambda: 1, lambda _: None
-    cv2.dnn.getAvailableTargets = lambda _: [cv2.dnn.DNN_TARGET_CUDA]
+    simulate_opencv(__import__("cv2"), os.environ["SIMULATED_OPENCV"])

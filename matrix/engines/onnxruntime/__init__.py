@@ -56,6 +56,7 @@ class OnnxRuntimeEngine(Engine):
     # Not disable_synchronize_execution_providers, with which a run ends before its work does.
     run_options = (SHRINKAGE, "only_execute_path_to_fetches", "gpu_graph_id", "qnn.*", "ep.*")
     thread_option = "intra_op_num_threads"
+    thread_variable = ("ORT_INTRA_OP_NUM_THREADS", "1.29")
     options = {
         "graph_optimization_level": LEVELS + _NATIVE_LEVELS,
         "execution_mode": ("sequential", "parallel", "ort_sequential", "ort_parallel"),
@@ -150,8 +151,10 @@ class OnnxRuntimeEngine(Engine):
         return plan_source_build(self._release(settings), cuda)
 
     def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
-        pinned = self._is_catalogued(settings) and self._pinned(settings)
-        return (usual_cuda_of(gpu_wheels.wheels_of(pinned).cuda),) if pinned else ()
+        if not self._is_catalogued(settings):
+            return ()
+        row = gpu_wheels.usual_wheels(self._pinned(settings))
+        return (row.least_cuda or usual_cuda_of(row.cuda),)
 
     def fit_cuda(
         self, settings: Settings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
@@ -168,12 +171,7 @@ class OnnxRuntimeEngine(Engine):
             range=None if pinned else gpu_wheels.span(rows),
             releases=() if pinned else tuple(name for row in rows for name in row.suggest),
             other_releases={self.name: gpu_wheels.releases_near(pinned)},
-            notes=tuple(
-                f"Its {_GPU_WHEEL} has no kernels for compute capability {card}, so the driver "
-                "compiles them at the first load, which can take minutes."
-                for card in cards
-                if not newest.has_kernels_for(card)
-            ),
+            notes=tuple(newest.notes(cuda, cards)),
         )
 
     def tf32_switch(self, facts: dict[str, str]) -> str | None:

@@ -1,6 +1,7 @@
 """What each release of the onnxruntime-gpu wheel links, and which GPUs it has kernels for."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from matrix.catalogue import catalogue, major, nearest_first, version
@@ -19,6 +20,8 @@ class Wheels:
     suggest: list[str]
     first: str | None = None
     ptx: str | None = None
+    # The oldest CUDA that their makers support, where that is not the major version's first.
+    least_cuda: str | None = None
 
     def has_kernels_for(self, architecture: str) -> bool:
         """A kernel also runs on later GPUs of its generation, unless it is marked with an `a`."""
@@ -36,6 +39,20 @@ class Wheels:
         compiles = self.ptx and version(self.ptx) <= version(architecture)
         return bool(compiles) or self.has_kernels_for(architecture)
 
+    def notes(self, cuda: str, architectures: tuple[str, ...]) -> Iterator[str]:
+        if self.least_cuda and version(cuda) < version(self.least_cuda):
+            yield (
+                f"Its onnxruntime-gpu is supported only from CUDA {self.least_cuda}. If it fails, "
+                f"use `cuda: {{version: {self.least_cuda}, from: wheels}}`, which needs no newer "
+                f"driver, or a release before {self.first}."
+            )
+        for card in architectures:
+            if not self.has_kernels_for(card):
+                yield (
+                    f"Its onnxruntime-gpu has no kernels for compute capability {card}, so the "
+                    "driver compiles them at the first load, which can take minutes."
+                )
+
 
 @functools.cache
 def all_wheels() -> list[Wheels]:
@@ -46,6 +63,11 @@ def all_wheels() -> list[Wheels]:
 
 def wheels_of(release: str) -> Wheels:
     return [row for row in all_wheels() if version(row.first or "0") <= version(release)][-1]
+
+
+def usual_wheels(release: str | None) -> Wheels:
+    """With no release, the newest for CUDA 12, which suits the most drivers and cards."""
+    return wheels_of(release) if release else [row for row in all_wheels() if row.cuda == "12"][-1]
 
 
 @functools.cache

@@ -19,6 +19,20 @@ _SWITCHES = (
     "use_deterministic_compute",
 )
 _GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
+# TensorRT's switches whose names do not end in `_enable`.
+_TENSORRT_SWITCHES = (
+    *("trt_int8_use_native_calibration_table", "trt_dump_subgraphs", "trt_force_timing_cache"),
+    *("trt_force_sequential_engine_build", "trt_layer_norm_fp32_fallback"),
+    *("trt_detailed_build_log", "trt_dump_ep_context_model", "trt_engine_hw_compatible"),
+)
+_PRELOAD = [
+    "import ctypes",
+    "try:",
+    '    ctypes.CDLL("libcudnn.so.9")',
+    "except OSError:",
+    "    # CUDA may be in NVIDIA's wheels, where the loader does not look.",
+    '    getattr(runtime, "preload_dlls", lambda: None)()',
+]
 # These providers keep threads of their own, which the session's count does not reach.
 _THREAD_OPTIONS = {"openvino": "num_of_threads", "xnnpack": "intra_op_num_threads"}
 
@@ -57,7 +71,8 @@ def _run_lines(settings: Settings) -> list[str]:
 
 def _provider_value(settings: Settings, name: str, value: str) -> str:
     if name.startswith("trt_"):
-        return str(is_on(value)) if name.endswith("_enable") else value
+        is_switch = name.endswith("_enable") or name in _TENSORRT_SWITCHES
+        return str(is_on(value)) if is_switch else value
     return _as_digit(value) if settings.wants_cuda else value
 
 
@@ -86,6 +101,7 @@ def script_lines(settings: Settings, config: tuple[str, ...]) -> list[str]:
     device, _, number = settings.device.lower().partition(":")
     device = device.removesuffix("executionprovider")
     lines = ["import onnxruntime as runtime", "options = runtime.SessionOptions()"]
+    lines += _PRELOAD if settings.wants_cuda else []
     own = {"device_id": number} if number else {}
     if settings.threads:
         lines.append(f"options.intra_op_num_threads = {settings.threads}")

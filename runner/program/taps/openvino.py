@@ -6,9 +6,10 @@ from typing import Any, Callable, Sequence
 
 import openvino as ov
 
-from ...engines.base import Feed
-from ...engines.openvino import Compiled
-from ..models import Models
+from ...engines import openvino_devices as devices
+from ...engines.base import Feed, fell_back
+from ...engines.openvino import Compiled, device_of_each_node, reason_of
+from ..models import Model, Models
 from . import replace
 
 if not hasattr(ov, "Core"):
@@ -18,8 +19,16 @@ _MODEL = "_matrix_model"
 
 
 class _Profiled(Compiled):
-    def __init__(self, compile_: Callable[..., Any], config: dict[Any, Any], device: str) -> None:
-        super().__init__(compile_({**config, "PERF_COUNT": "YES"}), device)
+    def __init__(
+        self,
+        compile_: Callable[..., Any],
+        config: dict[Any, Any],
+        device: str,
+        split: Callable[[], dict[str, str]],
+    ) -> None:
+        # The counters are those of one device, so AUTO must not begin on another.
+        settled = {"ENABLE_STARTUP_FALLBACK": "NO"} if device.startswith("AUTO") else {}
+        super().__init__(compile_({**config, **settled, "PERF_COUNT": "YES"}), device, split)
 
     def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
         return functools.partial(self._request.infer, feed)
@@ -37,6 +46,12 @@ def _as_feed(inputs: Any) -> dict[Any, Any]:
     }
 
 
+def _with_priorities(device: str, config: dict[Any, Any]) -> str:
+    """AUTO and its kin take their devices after a colon, or as a property."""
+    listed = config.get("MULTI_DEVICE_PRIORITIES")
+    return f"{device}:{listed}" if listed and ":" not in device else device
+
+
 def _named(results: Any) -> dict[str, Any]:
     return {
         min(port.get_names(), default=f"output_{position}"): value
@@ -49,6 +64,8 @@ class _Tap:
         self._models = models
         # By the id of what `read_model` returned.
         self._sources: dict[int, Any] = {}
+        # By model, the last device that could not compile it, and why.
+        self._refused: dict[str, tuple[str, str]] = {}
 
     def read(self, original: Any, core: Any, model: Any, *more: Any, **named: Any) -> Any:
         read = self._models.open(lambda: original(core, model, *more, **named))
@@ -64,20 +81,37 @@ class _Tap:
         config: dict[Any, Any] | None = None,
         **named: Any,
     ) -> Any:
-        compiled = self._models.open(lambda: original(core, model, device_name, config, **named))
-        if isinstance(model, (str, os.PathLike, bytes)):
-            found = self._models.model(model)
-            model = model if isinstance(model, bytes) else os.path.abspath(model)
-        else:
-            found = self._sources.get(id(model)) or self._models.model(
-                None, model.get_friendly_name()
+        device = _with_priorities(device_name or "AUTO", config or {})
+        try:
+            compiled = self._models.open(
+                lambda: original(core, model, device_name, config, **named)
             )
+        except RuntimeError as error:
+            # Programs catch this, and compile for the CPU instead.
+            self._refused[self._model_of(model).name] = device, reason_of(error)
+            raise
+        found = self._model_of(model)
+        model = os.path.abspath(model) if isinstance(model, (str, os.PathLike)) else model
         setattr(compiled, _MODEL, found)
-        device = device_name or "AUTO"
         again = functools.partial(original, core, model, device_name, **named)
-        found.facts = lambda: Compiled(compiled, device).facts()
-        found.profiled = functools.partial(_Profiled, again, config or {}, device)
+        split = functools.partial(device_of_each_node, core, model, device)
+        found.facts = functools.partial(self._facts, found.name, core, compiled, device)
+        found.profiled = functools.partial(_Profiled, again, config or {}, device, split)
         return compiled
+
+    def _model_of(self, source: Any) -> Model:
+        if isinstance(source, (str, os.PathLike, bytes)):
+            return self._models.model(source)
+        return self._sources.get(id(source)) or self._models.model(None, source.get_friendly_name())
+
+    def _facts(self, name: str, core: Any, compiled: Any, device: str) -> dict[str, str]:
+        read = Compiled(compiled, device)
+        facts, fallback = read.facts(), read.fallback(core)
+        tried, reason = self._refused.get(name, ("CPU", ""))
+        if not fallback and (wanted := devices.passed_over(tried, facts["provider"].split(", "))):
+            absent = devices.why_absent(wanted, core.available_devices)
+            fallback = fell_back(wanted, absent or reason.rstrip("."))
+        return {**facts, "fallback": fallback} if fallback else facts
 
     def new_request(self, original: Any, compiled: Any) -> Any:
         request = original(compiled)

@@ -1,0 +1,63 @@
+"""Warns of work that asked for a GPU or another accelerator, and ran without it."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from matrix.results.manifest import Description
+from matrix.results.run import Run
+from matrix.results.samples import Launch
+
+_FALLBACK = re.compile(r"(?:program\.(.*)\.)?fallback")
+_ON_CUDA = re.compile(r"(?i)cuda|tensorrt")
+_MOST_NAMED = 3
+
+
+def _reported(side: Description) -> Iterator[tuple[str, str]]:
+    for key, what in side.facts.items():
+        if found := _FALLBACK.fullmatch(key):
+            yield found[1] or side.workload, what
+
+
+def _idle_providers(side: Description, launches: list[Launch]) -> Iterator[tuple[str, str]]:
+    """A provider can start and then take no node, which only a program's layers show."""
+    profile = next((launch.profile for launch in launches if launch.profile), None)
+    devices: dict[str, set[str]] = {}
+    for layer in profile.layers if profile else ():
+        devices.setdefault(layer.name.partition(": ")[0], set()).add(layer.provider)
+    for model, used in devices.items():
+        has_cuda = _ON_CUDA.match(side.facts.get(f"program.{model}.provider", ""))
+        if has_cuda and "CPU" in used and not any(map(_ON_CUDA.match, used)):
+            yield model, "asked for CUDA and ran on the CPU: CUDA took none of the layers."
+
+
+def _sentences(found: Iterable[tuple[str, str, str]]) -> list[str]:
+    """`found` has an environment, a model and what happened to it. Equal ones are said once."""
+    models: dict[tuple[str, str], dict[str, None]] = {}
+    for environment, model, what in found:
+        models.setdefault((environment, what), {})[model] = None
+    places: dict[tuple[str, str], list[str]] = {}
+    for (environment, what), own in models.items():
+        places.setdefault((_some(list(own)), what), []).append(environment)
+    return [f"In {_some(names)}, {subject} {what}" for (subject, what), names in places.items()]
+
+
+def _some(names: list[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def fallback_warning(sides: Iterable[tuple[Description, list[Launch]]]) -> list[str]:
+    return _sentences(
+        (side.environment, *found)
+        for side, launches in sides
+        for found in (*_reported(side), *_idle_providers(side, launches))
+    )
+
+
+def fallback_warnings(run: Run) -> list[str]:
+    return fallback_warning(
+        (run.description(workload, record.name), run.launches.of(workload, record.name))
+        for record in run.manifest.environments
+        for workload in run.manifest.workloads
+    )

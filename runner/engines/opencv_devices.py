@@ -1,0 +1,169 @@
+"""Where OpenCV really runs a network. It takes any request, and at most warns that it cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any, Iterator, NamedTuple
+
+import cv2
+
+from .. import cuda_driver
+from .base import fell_back
+from .native_log import printed
+
+_INFO, _INFO_LINE = 4, rb"(?m)^\[ INFO.*\n+"
+# What the classic engine logs of a layer that leaves CUDA, and the graph engine of every layer.
+_LEFT_CUDA = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
+_PLACED = re.compile(r"(?m)DNN/NewEngine: finalize op #\d+ '(.*)' \(.*\) -> (\w+)\s*$")
+_ALL_ON_CPU = re.compile(
+    r"switching to CPU|not supported by the new graph engine|CUDA EP unavailable"
+)
+# In the classic engine, these raise an error where they cannot run a target.
+_STRICT_BACKENDS = ("inference_engine", "cann")
+
+
+class Device(NamedTuple):
+    """The ends of two constants of cv2.dnn, in lower case."""
+
+    backend: str = "opencv"
+    target: str = "cpu"
+
+    @property
+    def provider(self) -> str:
+        return f"{self.backend}/{self.target}"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.backend == "cuda" or self.target.startswith("cuda")
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.target.startswith("cpu") and not self.is_cuda
+
+
+class Placement(NamedTuple):
+    asked: Device = Device()
+    ran: Device = Device()
+    # The layers that stayed on the CPU while the others ran on CUDA.
+    on_cpu: frozenset[str] = frozenset()
+
+    def label(self, layer: str) -> str:
+        return "CPU" if layer in self.on_cpu else self.ran.target.upper()
+
+    def fallback(self) -> str | None:
+        if self.asked.is_cpu or not self.ran.is_cpu:
+            return None
+        name = "CUDA" if self.asked.is_cuda else self.asked.target.upper()
+        return fell_back(name, why_not(self.asked))
+
+
+def word_for(prefix: str, value: Any) -> str:
+    names = (name for name in dir(cv2.dnn) if name.startswith(prefix))
+    found = (name[len(prefix) :].lower() for name in names if getattr(cv2.dnn, name) == value)
+    return next(found, str(value))
+
+
+def _targets(backend: str) -> list[str]:
+    constant = getattr(cv2.dnn, f"DNN_BACKEND_{backend.upper()}", None)
+    listed = () if constant is None else cv2.dnn.getAvailableTargets(constant)
+    return [word_for("DNN_TARGET_", target) for target in listed]
+
+
+def is_available(device: Device) -> bool:
+    return device.target in _targets(device.backend)
+
+
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", cv2.__version__)[:2]))
+
+
+def _why_no_cuda(name: str) -> str | None:
+    if not re.search(r"NVIDIA CUDA:\s+YES", cv2.getBuildInformation()):
+        return f"{name} was built without CUDA, as all its wheels are. Use a build with CUDA"
+    if cv2.cuda.getCudaEnabledDeviceCount() < 1:
+        fault = cuda_driver.probe(0).get("fault", "the driver may be too old for its CUDA")
+        return f"{name} has CUDA but no usable GPU: {fault}. Run `matrix doctor --gpu`"
+    if not _targets("cuda"):
+        return f"{name} has no CUDA backend for this GPU. Check OPENCV_DNN_CUDA and CUDA_ARCH_BIN"
+    return None
+
+
+def why_not(asked: Device) -> str:
+    """Why a network would not run there, and what to do."""
+    name = f"OpenCV {cv2.__version__}"
+    if asked.is_cuda and (reason := _why_no_cuda(name)):
+        return reason
+    if asked.is_cuda and asked.backend != "cuda":
+        return "a CUDA target needs DNN_BACKEND_CUDA too"
+    if not is_available(asked) and not (asked.is_cuda and asked.target == "cpu"):
+        return f"{name} cannot run backend '{asked.backend}' on target '{asked.target}' here"
+    if _release() < (5, 0):
+        return f"{name} did not take this device or model. Its reason is in the log"
+    if _release() == (5, 0):
+        return f"{name} uses a GPU only in its classic engine, and its log has any other reason"
+    if asked.is_cuda:
+        return f"{name} has no CUDA version of some of the model's layers. Try OpenCV 4"
+    return f"{name} ignores the target '{asked.target}'. Use OpenCV 4"
+
+
+@contextlib.contextmanager
+def logged() -> Iterator[list[str]]:
+    """Gives a list that afterwards holds OpenCV's log, in more detail than it is printed."""
+    # The setter moved in 4.13. Releases that have none follow OPENCV_LOG_LEVEL.
+    module: Any = getattr(cv2.utils, "logging", cv2)
+    set_level = getattr(module, "setLogLevel", int)
+    with printed(_INFO_LINE) as log:
+        level = set_level(_INFO)
+        try:
+            yield log
+        finally:
+            set_level(level)
+
+
+def _of_classic_engine(net: Any, asked: Device) -> Device:
+    """Each layer is told the target that is left after the engine's checks."""
+    if asked.backend in _STRICT_BACKENDS:
+        return asked
+    layers = (net.getLayer(net.getLayerId(name)) for name in net.getLayerNames())
+    # A layer that is not needed for the outputs keeps the CPU's constant, which is 0.
+    target = word_for("DNN_TARGET_", max((own.preferableTarget for own in layers), default=0))
+    if target.startswith("cpu") and not asked.is_cpu:
+        return Device()
+    return Device("cuda" if target.startswith("cuda") else asked.backend, target)
+
+
+def _on_cuda(asked: Device) -> Device:
+    half = Device("cuda", "cuda_fp16")
+    return half if asked == half and is_available(half) else Device("cuda", "cuda")
+
+
+def _as_built(asked: Device) -> Device:
+    """Where the layers cannot be asked and the log has no objection, the build decides."""
+    if asked.backend == "cuda" and _targets("cuda"):
+        return _on_cuda(asked)
+    return asked if is_available(asked) or asked.backend in _STRICT_BACKENDS else Device()
+
+
+def placement(asked: Device, net: Any, log: list[str]) -> Placement:
+    """`log` includes the first inference. `net` is None where OpenCV keeps it to itself."""
+    text = "\n".join(log)
+    # The graph is placed twice, and the last word on a layer holds.
+    if placed := dict(_PLACED.findall(text)):
+        on_cpu = frozenset(name for name, device in placed.items() if device != "CUDA")
+        if len(on_cpu) == len(placed):
+            return Placement(asked)
+        return Placement(asked, _on_cuda(asked), on_cpu)
+    if _ALL_ON_CPU.search(text):
+        return Placement(asked)
+    if net is None:
+        ran = _as_built(asked)
+    elif _release() < (5, 0) or net.dump().startswith("digraph"):
+        ran = _of_classic_engine(net, asked)
+    elif not len(net.getLayerNames()):
+        # OpenCV has handed the whole model to onnxruntime, which only the target steers.
+        ran = Device("cuda", "cuda") if asked.target.startswith("cuda") else Device()
+    else:
+        # The graph engine has CUDA from 5.1 on, and no other backend.
+        ran = _as_built(asked) if asked.backend == "cuda" and _release() > (5, 0) else Device()
+    return Placement(asked, ran, frozenset(_LEFT_CUDA.findall(text)))
