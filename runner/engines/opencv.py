@@ -33,10 +33,11 @@ def _require(device: Device, number: str) -> None:
     """OpenCV itself would warn and run on the CPU."""
     _constant("DNN_BACKEND_", device.backend)
     _constant("DNN_TARGET_", device.target)
+    # First, since OpenCV lists the targets of the current GPU.
+    if device.is_cuda and cv2.cuda.getCudaEnabledDeviceCount() > 0:
+        cv2.cuda.setDevice(int(number or 0))
     if not is_available(device):
         raise Refusal(f"{why_not(device)}.")
-    if device.is_cuda:
-        cv2.cuda.setDevice(int(number or 0))
 
 
 def _readable(path: str) -> Any:

@@ -74,6 +74,11 @@ def is_available(device: Device) -> bool:
     return device.target in _targets(device.backend)
 
 
+def current_gpu() -> int:
+    """A build without CUDA of its own can still reach the first GPU through onnxruntime."""
+    return int(cv2.cuda.getDevice()) if cv2.cuda.getCudaEnabledDeviceCount() > 0 else 0
+
+
 def _release() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", cv2.__version__)[:2]))
 

@@ -135,7 +135,7 @@ def test_a_programs_own_provider_decides_how_its_layers_are_timed(matrix, one_la
 
 def test_a_provider_that_fails_or_takes_no_node_is_a_warning(matrix, one_launch):
     write_application(matrix.folder, PROGRAM)
-    run, summary = one_launch(
+    _, summary = one_launch(
         OF_A_PROGRAM
         + """environments:
   no-card: {env: {CUDA_FAILS: 1, SIMULATED_INIT_ERROR: 100}}
@@ -157,7 +157,7 @@ def test_a_provider_that_fails_or_takes_no_node_is_a_warning(matrix, one_launch)
 
 def test_a_program_on_opencvs_cuda_is_told_from_one_that_it_declines(matrix, one_launch):
     write_application(matrix.folder, OPENCV_PROGRAM)
-    run, summary = one_launch(OF_A_PROGRAM + "matrix: {env.SIMULATED_OPENCV: [graph, declining]}")
+    _, summary = one_launch(OF_A_PROGRAM + "matrix: {env.SIMULATED_OPENCV: [graph, declining]}")
     assert [item.provider for item in summary.measurements] == ["cuda/cuda", "opencv/cpu"]
     [found] = summary.comparisons
     labels = {(own.baseline_provider, own.candidate_provider) for own in found.layers if own.nodes}

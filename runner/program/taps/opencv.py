@@ -9,7 +9,7 @@ import cv2
 
 from ...engines.base import Feed, LayerTime
 from ...engines.opencv import layer_runs, simd_levels
-from ...engines.opencv_devices import Device, Placement, logged, placement, word_for
+from ...engines.opencv_devices import Device, Placement, current_gpu, logged, placement, word_for
 from ..models import Model, Models
 from . import replace
 
@@ -67,7 +67,7 @@ class _Net:
 
     def place(self, net: Any, log: list[str]) -> None:
         self.placed = Placement() if self.asked == Device() else placement(self.asked, net, log)
-        self.gpu = cv2.cuda.getDevice() if self.placed.ran.is_cuda else None
+        self.gpu = current_gpu() if self.placed.ran.is_cuda else None
 
     def facts(self) -> dict[str, str]:
         placed = self.placed or Placement()
