@@ -265,6 +265,7 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         differences=differences(settings, described),
         nothing_varied=varied.nothing_varied,
         unwitnessed=varied.unwitnessed,
+        constant_inputs=baseline.description.constant_inputs,
         contradicting_layers_ratio=layers.contradicting_ratio,
         hints=_hints(baseline, candidate, judged.verdict, layers),
     )

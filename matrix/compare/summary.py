@@ -352,6 +352,8 @@ class Comparison(Record):
     nothing_varied: bool = False
     # The settings that differ with no sign of it in the workers.
     unwitnessed: list[str] = []
+    # The generated inputs that have one value throughout, which makes `match` a weak result.
+    constant_inputs: list[str] = []
     agreement: Agreement | None = None
     other_gaps: list[SideGap] = []
     parts: list[PartGap] = []

@@ -13,6 +13,26 @@ Node = tuple[str, str, list[str], list[str]]
 Fetch = Callable[[str], None]
 # What walking a damaged document raises.
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
+# A number, or that of an input's axis: the input's name, and the axis.
+Size = int | tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a graph does with the values of an integer or boolean input."""
+
+    is_used: bool = False
+    # For each table that it indexes: the number of rows, and what is added to it first.
+    indexes: tuple[tuple[Size, int], ...] = ()
+    # It is the shape of a tensor that the model declares with these sizes.
+    shape: tuple[Size, ...] = ()
+    # It holds the lengths of sequences along an axis of this size.
+    length: Size | None = None
+    # It reaches an operand that takes only some values, such as an axis, a count or a divisor.
+    has_unknown_limits: bool = False
+    chooses_branch: bool = False
+    # Its sum tells an attention kernel how much of the cache is filled.
+    counts_cached_tokens: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,8 @@ class ModelInput:
     table_rows: int | None
     # An empty shape is a scalar's only where the model gives the rank.
     has_rank: bool = True
+    # None where the format's reader does not follow the graph.
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True)

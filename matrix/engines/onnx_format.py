@@ -15,6 +15,7 @@ from matrix.engines.formats import (
     check_is_whole,
     weights_beside,
 )
+from matrix.engines.onnx_usage import Tensors, usage_of
 from matrix.errors import MatrixError
 
 _KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
@@ -104,7 +105,8 @@ def _table_rows(graph: Any, name: str) -> int | None:
     return min(rows, default=None)
 
 
-def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
+def _inputs(path: Path, model: Any) -> Iterator[ModelInput]:
+    graph, tensors = model.graph, functools.cache(lambda: Tensors(model))
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}
     for value in graph.input:
@@ -121,15 +123,18 @@ def _inputs(path: Path, graph: Any) -> Iterator[ModelInput]:
             for d in tensor.shape.dim
         )
         rows = _table_rows(graph, value.name)
-        yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"))
+        is_whole_number = dtype.startswith(("int", "uint", "bool"))
+        usage = usage_of(value.name, graph, tensors()) if is_whole_number else None
+        yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"), usage)
 
 
 def _read(path: Path, fetch: Fetch) -> Contents:
-    graph = read_proto(path).graph
+    model = read_proto(path)
+    graph = model.graph
     weights = weights_beside(path, _external_files(graph), fetch)
     _check_weights(path, graph)
     nodes = tuple((n.name, n.op_type, list(n.input), list(n.output)) for n in graph.node)
-    return Contents(tuple(_inputs(path, graph)), nodes, weights)
+    return Contents(tuple(_inputs(path, model)), nodes, weights)
 
 
 ONNX = ModelFormat("an ONNX model", (".onnx",), "FILE.onnx", _read)

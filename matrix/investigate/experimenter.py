@@ -231,7 +231,7 @@ class Experimenter:
         return Trial(run, measured(run, self._workload), self._by_totals)
 
     def work_of(self, environment: Environment) -> Work:
-        return WorkMaker(self._spec.run.seed, self._spec.export).make(environment)
+        return WorkMaker.of(self._spec).make(environment)
 
     def follow_outputs(self) -> None:
         """From here on, screenings time as little as they can."""

@@ -51,7 +51,7 @@ def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeMod
         raise MatrixError(
             "extract needs a run of a model without `program`, `command`, `stages`, fp16 or int8."
         )
-    lane = WorkMaker(spec.run.seed, spec.export).make(old).lanes[0]
+    lane = WorkMaker.of(spec).make(old).lanes[0]
     if lane.model.format is not ONNX:
         raise MatrixError(f"extract cuts ONNX models, and {lane.model.files.path} is not one.")
     measured = {run.description(comparison.workload, name).hashes.get("model") for name in names}

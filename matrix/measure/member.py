@@ -242,6 +242,7 @@ class Member:
             models=list(subject.models),
             inputs=[found["inputs"]] if found else list(subject.inputs),
             untested_dimensions=list(subject.untested_dimensions),
+            constant_inputs=list(subject.constant_inputs),
             **seen.model,
             tensorrt_build_ms=tensorrt.ms if tensorrt else None,
             outputs=outputs,

@@ -88,7 +88,7 @@ def prepare(spec: Spec, progress: Progress) -> Prepared:
     planned = runnable(spec)
     _warn_of_hidden_values(spec, progress)
     progress.status("Reading the model and making its inputs")
-    maker = WorkMaker(spec.run.seed, spec.export)
+    maker = WorkMaker.of(spec)
     work = {
         (workload, environment.name): maker.make(spec.working_on(environment, workload))
         for workload in spec.workloads
@@ -163,6 +163,7 @@ def _subject(target: Target, timeout: float, supervisors: Supervisors | None) ->
         * len(target.work.replicas),
         inputs=lanes[0].inputs.descriptions if lanes else (),
         untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
+        constant_inputs=lanes[0].inputs.constant if lanes else (),
         nodes=lanes[0].model.nodes if lanes else (),
         machine=machine_of(target.environment.settings).identity,
     )

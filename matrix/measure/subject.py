@@ -60,3 +60,4 @@ class Subject:
     nodes: tuple[Node, ...] = ()
     # The physical machine. Only environments on one are paired.
     machine: str = ""
+    constant_inputs: tuple[str, ...] = ()

@@ -84,7 +84,7 @@ def _check_local_files(spec: Spec) -> None:
     if local:
         from matrix.workload.work import WorkMaker
 
-        maker = WorkMaker(spec.run.seed, spec.export)
+        maker = WorkMaker.of(spec)
         for environment in local:
             maker.make(environment)
 

@@ -224,6 +224,12 @@ def cautions(found: Comparison) -> list[str]:
         said.append(f"Not paired: the two did not take turns{drift}.")
     if found.outputs == "unchecked" and found.agreement and found.agreement.detail:
         said.append(f"Outputs are unchecked: {found.agreement.detail}.")
+    if found.outputs == "match" and (names := found.constant_inputs):
+        said.append(
+            f"The output check is weak: {some(names)} {'were' if names[1:] else 'was'} constant. "
+            f"Give real values, as in `inputs: {{{names[0]}: {{values: [...]}}}}` or "
+            "`inputs: real.npz`."
+        )
     return said
 
 

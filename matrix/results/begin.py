@@ -20,7 +20,7 @@ from matrix.spec.document import plain, read_document
 from matrix.spec.environment import Environment
 from matrix.spec.launchers import IN_CONTAINER
 from matrix.spec.leaves import redact_tree, remember_secrets, shown
-from matrix.spec.load import Spec, parse_spec
+from matrix.spec.load import Spec, as_it_was_run, parse_spec
 from matrix.spec.names import file_name, require_utf8
 
 RUNS = Path("runs")
@@ -79,6 +79,7 @@ def _resolved(spec: Spec) -> dict[str, Any]:
         "metric": run.metric,
         "tolerance": _quantity(run.tolerance * 100, "%"),
         "seed": run.seed,
+        "input_generator": run.input_generator,
         "timeout": _quantity(run.timeout, "s"),
         "budget": run.budget and _quantity(run.budget, "s"),
         "output_tolerance": run.output_tolerance and _quantity(run.output_tolerance * 100, "%"),
@@ -95,7 +96,9 @@ def _resolved(spec: Spec) -> dict[str, Any]:
 
 
 def _fixed_part(resolved: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in resolved.items() if key not in _MAY_CHANGE}
+    # Another generator matters only where it makes other inputs, which their digests show.
+    free = (*_MAY_CHANGE, "input_generator")
+    return {key: value for key, value in resolved.items() if key not in free}
 
 
 def identity_of(spec: Spec, contents: Contents) -> str:
@@ -178,7 +181,7 @@ def new_run(folder: Path, spec: Spec, contents: Contents) -> Run:
 def stored_document(run: Run) -> Any:
     """A run's spec as data. One that is cut short would still parse, as another spec."""
     path = run.folder / SPEC
-    document = read_document(path)
+    document = as_it_was_run(read_document(path))
     listed = document.get("environments") if isinstance(document, dict) else None
     is_whole = isinstance(listed, dict) and all(
         isinstance(own := listed.get(record.name), dict)

@@ -89,6 +89,8 @@ class Description(Record):
     models: list[str] = []
     inputs: list[str] = []
     untested_dimensions: list[str] = []
+    # The generated inputs that have one value throughout.
+    constant_inputs: list[str] = []
     model_bytes: int | None = None
     # The hash of each model as the spec names it, before `precision` converts it.
     originals: list[str] = []

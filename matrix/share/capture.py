@@ -92,6 +92,7 @@ def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]
             "models": [workload],
             "inputs": lane.inputs.descriptions,
             "untested_dimensions": lane.inputs.untested_dimensions,
+            "constant_inputs": lane.inputs.constant,
         },
     }
 

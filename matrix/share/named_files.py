@@ -14,6 +14,7 @@ from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import FileKind
 
 _NOT_A_PATH = re.compile(
+    r"true|false|"
     rf"(builtin|hf):.*|(?=.*\d)[-+\d\s.,xX×e]*|[\d\s,xX×]*\d\.\.\d[\d\s.,xX×/]*|{'|'.join(FILLS)}",
     re.IGNORECASE,
 )

@@ -1,5 +1,6 @@
 """Settings that are typed as KEY=VALUE on a command line."""
 
+import functools
 import re
 from typing import Any
 
@@ -11,7 +12,12 @@ ASSIGNMENT = re.compile(r"([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
 # An apostrophe follows a letter or a digit, and opens no quote.
 _QUOTED = r""""(?:\\"|[^"])*"|(?<![^\W_])'[^']*'"""
 _ESCAPED = r"""\\['" ]"""
-_BRACKETS = r"\[[^\]]*\]|\{[^}]*\}"
+_DEEPEST = 8
+# Each round allows one more level of brackets, as in {size: {values: [1, 2]}}.
+_NESTED = functools.reduce(
+    lambda inner, _: rf"[\[{{](?:[^\[\]{{}}]|{inner})*+[\]}}]", range(_DEEPEST), "(?!)"
+)
+_BRACKETS = rf"{_NESTED}|\[[^\]]*\]|\{{[^}}]*\}}"
 _PART = re.compile(rf"{_QUOTED}|{_ESCAPED}|.", re.DOTALL)
 _ONE_VALUE = re.compile(rf"(?:{_QUOTED}|{_BRACKETS}|[^,])+")
 _BETWEEN_ASSIGNMENTS = re.compile(

@@ -15,8 +15,14 @@ from matrix.spec.values import existing_path, spec_folder
 FILLS = ("random", "zeros", "ones")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm")
 MAX_FEEDS = 100
+MAX_VALUES = 1000
+# The version of the rules that generate values. Each run records the one that it used.
+LATEST_GENERATOR = 2
 _SOURCE_KEYS = ("shape", "fill", "file", "range")
-
+# Values belong to one input, so this key is known only under an input's name.
+_NAMED_SOURCE_KEYS = (*_SOURCE_KEYS, "values")
+_BOOLEANS = {"false": 0, "true": 1}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE | re.ASCII)
 
 _SIZE = r"\d+(?:\.\.\d+(?:/\d+)?)?"
 _LEAST_SIZES = 8
@@ -30,6 +36,13 @@ class Sizes(NamedTuple):
     step: int
 
 
+class Values(NamedTuple):
+    """A small tensor that is given inline."""
+
+    numbers: tuple[int | float, ...]
+    shape: tuple[int, ...]
+
+
 class TensorSource(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -37,6 +50,7 @@ class TensorSource(BaseModel):
     fill: str | None = None
     file: str | None = None
     range: tuple[float, float] | None = None
+    values: Values | None = None
     # By axis, where `shape` has the largest of a range.
     sizes: dict[int, Sizes] = {}
 
@@ -100,19 +114,47 @@ def _range(bounds: Any) -> tuple[float, float]:
     raise ValueError("range must be two numbers: [lowest, highest].")
 
 
+def _number(value: Any) -> int | float:
+    text = str(value).lower()
+    if text in _BOOLEANS:
+        return _BOOLEANS[text]
+    if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+        raise ValueError(f"values must be numbers, true or false, as in [1, 3]; found '{value}'.")
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
+def _values(value: Any) -> Values:
+    if not isinstance(value, list):
+        return Values((_number(value),), ())
+    rows = list(map(_values, value))
+    if len({row.shape for row in rows}) > 1:
+        raise ValueError("the rows of values have different lengths. Make them equal.")
+    numbers = tuple(number for row in rows for number in row.numbers)
+    if len(numbers) > MAX_VALUES:
+        raise ValueError(f"more than {MAX_VALUES:,} values are too many. Give a .npy file.")
+    return Values(numbers, (len(rows), *(rows[0].shape if rows else ())))
+
+
+def _in_full(value: dict[str, Any], folder: Path) -> TensorSource:
+    fields = {key.lower(): item for key, item in value.items() if item is not None}
+    for key in sorted(fields.keys() - _NAMED_SOURCE_KEYS):
+        raise ValueError(f"unknown key '{key}'. {nearest(key, _NAMED_SOURCE_KEYS)}")
+    for key in sorted(fields.keys() - {"values", "shape"}) if "values" in fields else ():
+        raise ValueError(f"values and {key} both say what the input holds. Keep one.")
+    return TensorSource(
+        **(_shape(fields["shape"]) if "shape" in fields else {}),
+        fill=_fill(str(fields["fill"])) if "fill" in fields else None,
+        file=existing_path(str(fields["file"]), folder) if "file" in fields else None,
+        range=_range(fields["range"]) if "range" in fields else None,
+        values=_values(fields["values"]) if "values" in fields else None,
+    )
+
+
 def _source(value: Any, folder: Path) -> TensorSource:
     if value is None:
         return TensorSource()
     if isinstance(value, dict):
-        fields = {key.lower(): item for key, item in value.items() if item is not None}
-        for key in sorted(fields.keys() - _SOURCE_KEYS):
-            raise ValueError(f"unknown key '{key}'. {nearest(key, _SOURCE_KEYS)}")
-        return TensorSource(
-            **(_shape(fields["shape"]) if "shape" in fields else {}),
-            fill=_fill(str(fields["fill"])) if "fill" in fields else None,
-            file=existing_path(str(fields["file"]), folder) if "file" in fields else None,
-            range=_range(fields["range"]) if "range" in fields else None,
-        )
+        return _in_full(value, folder)
     if isinstance(value, list) or _is_shape(value):
         return TensorSource(**_shape(value))
     word = str(value)
@@ -121,12 +163,25 @@ def _source(value: Any, folder: Path) -> TensorSource:
     return TensorSource(file=existing_path(word, folder))
 
 
+def _named_source(value: Any, folder: Path) -> TensorSource:
+    if _NUMBER.fullmatch(str(value)) and not os.path.exists(folder / str(value)):
+        return TensorSource(values=_values(value))
+    return _source(value, folder)
+
+
+def _names_inputs(value: dict[str, Any]) -> bool:
+    """An input may be called `shape`, and then has a mapping where a source has a list."""
+    return any(key.lower() not in _SOURCE_KEYS or isinstance(value[key], dict) for key in value)
+
+
 def _feeds(value: Any, folder: Path) -> list[Feed]:
-    if isinstance(value, dict) and not {key.lower() for key in value} <= set(_SOURCE_KEYS):
+    if isinstance(value, dict) and _names_inputs(value):
         sizes = {
             name: _sizes(size) for name, size in value.items() if re.fullmatch(_SIZE, str(size))
         }
-        named = {name: _source(item, folder) for name, item in value.items() if name not in sizes}
+        named = {
+            name: _named_source(item, folder) for name, item in value.items() if name not in sizes
+        }
         files = {name: _each_file(source) for name, source in named.items()}
         counts = {len(sources) for sources in files.values()} | {1}
         if len(counts) > 2:

@@ -76,7 +76,16 @@ def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
     document = read_document(path)
     if isinstance(document, dict) and "services" in document:
         raise MatrixError(f"{path} is a compose file. `matrix init {path}` writes a spec for it.")
+    if path.name == "spec.yaml" and path.with_name("run.json").is_file():
+        document = as_it_was_run(document)
     return parse_spec(document, _original_of(path), default_launcher)
+
+
+def as_it_was_run(document: Any) -> Any:
+    """The spec of a run folder. One that names no generator of inputs was run with the first."""
+    if not isinstance(document, dict) or "input_generator" in document:
+        return document
+    return {**document, "input_generator": "1"}
 
 
 def _original_of(path: Path) -> Path:

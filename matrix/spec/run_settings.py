@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from matrix.metrics import VERDICT_METRICS
+from matrix.spec.inputs import LATEST_GENERATOR
 from matrix.spec.traits import About
 from matrix.spec.values import (
     Duration,
@@ -50,6 +51,11 @@ class RunSettings(Strict):
         ),
     ] = None
     seed: Annotated[int, Field(ge=0), About("Seeds the inputs and the order of turns.")] = 0
+    input_generator: Annotated[
+        int,
+        Field(ge=1, le=LATEST_GENERATOR),
+        About("The version of the rules that generate inputs. `1` keeps most integers constant."),
+    ] = LATEST_GENERATOR
     timeout: Annotated[Duration, About("How long a worker may go without answering.")] = 120.0
     output_tolerance: Annotated[
         Percent | None, About("The relative error at which outputs differ.", default="`0.1%`")

@@ -2,16 +2,24 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError, nearest
 from matrix.machine.file_set import FileSet, stored
 from matrix.protocol import SizeRange
-from matrix.spec.inputs import Feed, Sizes, TensorSource
+from matrix.spec.inputs import Feed, Sizes, TensorSource, Values
 from matrix.workload import shapes
+from matrix.workload.generator import Generator, Shape
 from matrix.workload.tensor_file import Tensors, pack
-from matrix.workload.tensors import array_types, encoded_image, from_arrays, from_image, generated
+from matrix.workload.tensors import (
+    array_types,
+    encoded_image,
+    from_arrays,
+    from_image,
+    from_values,
+    generated,
+)
 
 # A model's inputs, in order.
 Declared = tuple[ModelInput, ...]
@@ -36,6 +44,8 @@ class Inputs:
     untested_dimensions: tuple[str, ...]
     # With any, the tensors are the largest that each inference's are cut from.
     ranges: tuple[SizeRange, ...] = ()
+    # The inputs that have one made-up value throughout.
+    constant: tuple[str, ...] = ()
 
 
 def _holds_arrays(source: TensorSource) -> bool:
@@ -47,6 +57,9 @@ def _implied(name: str, source: TensorSource) -> list[ModelInput]:
         types = array_types(Path(source.file), name)
         chosen = {name: types[name]} if name in types else types
         return [ModelInput(key, dtype, (), None, has_rank=False) for key, dtype in chosen.items()]
+    if source.values:
+        are_whole = all(isinstance(number, int) for number in source.values.numbers)
+        return [ModelInput(name, "int64" if are_whole else "float32", (), None, has_rank=False)]
     if source.shape:
         return [ModelInput(name, "float32", source.shape, None)]
     return [ModelInput(name, "float32", (1, 3, "height", "width"), None)] if source.file else []
@@ -71,44 +84,77 @@ def implied_inputs(feeds: tuple[Feed, ...]) -> Declared:
     )
 
 
+def _numbers(declared: Declared, feed: Feed) -> dict[str, TensorSource]:
+    """`{rate: 16000}` reads as the size of a dimension, until the model has such an input."""
+    dimensions = {size for tensor in declared for size in tensor.shape}
+    return {
+        tensor.name: TensorSource(values=Values((feed.dimensions[tensor.name],), ()))
+        for tensor in declared
+        if tensor.name in feed.dimensions.keys() - feed.sizes.keys() - dimensions
+        if len(tensor.shape) < 2 or set(tensor.shape[1:]) == {1}
+    }
+
+
 def _sources(declared: Declared, feed: Feed) -> dict[str, TensorSource]:
     names = [tensor.name for tensor in declared]
     dimensions = [size for tensor in declared for size in tensor.shape if isinstance(size, str)]
+    named = feed.named | (numbers := _numbers(declared, feed))
     for given, valid, what in (
-        (feed.named, names, "input"),
-        (feed.dimensions, dimensions, "dynamic dimension"),
+        (named.keys(), names, "input"),
+        (feed.dimensions.keys() - numbers.keys(), dimensions, "dynamic dimension"),
     ):
-        for name in sorted(given.keys() - valid):
+        for name in sorted(given - set(valid)):
             if name in names:
                 raise MatrixError(f"inputs: '{name}' is an input. Give its shape as a list.")
             hint = nearest(name, filter(None, [*valid, *names]))
+            if name == "values" and names:
+                hint = f"Name the input, as in {{{names[0]}: {{values: [1, 2]}}}}."
             raise MatrixError(f"inputs: the model has no {what} '{name}'. {hint}")
     whole = feed.whole
     is_for_all = not whole.shape and (not whole.file or whole.file.lower().endswith(".npz"))
     # A lone shape, array or image is for the first input.
     takers = names if is_for_all else names[:1]
-    return {
-        name: feed.named.get(name, whole if name in takers else TensorSource()) for name in names
-    }
+    return {name: named.get(name, whole if name in takers else TensorSource()) for name in names}
 
 
-def _tensors(declared: Declared, feed: Feed, seed: list[int]) -> Tensors:
+def _given(tensor: ModelInput, source: TensorSource, sizes: dict[str, int], is_only: bool) -> Any:
+    if source.values:
+        return from_values(tensor, source, sizes)
+    if _holds_arrays(source):
+        return from_arrays(tensor, Path(str(source.file)), is_only)
+    return from_image(tensor, source, sizes)
+
+
+def _tensors(declared: Declared, feed: Feed, generator: Generator) -> tuple[Tensors, set[str]]:
+    """Also gives the names of those that are constant."""
     sources, sizes = _sources(declared, feed), dict(feed.dimensions)
-    made = {}
-    # Those with a given size go first: the others take their named dimensions from them.
-    for tensor in sorted(
-        declared, key=lambda t: not (sources[t.name].file or sources[t.name].shape)
-    ):
+    made: Tensors = {}
+    shape_of: dict[ModelInput, Shape] = {}
+
+    def turn(tensor: ModelInput) -> int:
+        """Those with a given size go first: the others take their named dimensions from them."""
+        own = sources[tensor.name]
+        return 0 if own.file or own.shape else 1 if own.values and own.values.shape else 2
+
+    for tensor in sorted(declared, key=turn):
         source = sources[tensor.name]
-        if source.file and _holds_arrays(source):
-            array = from_arrays(tensor, Path(source.file), len(declared) == 1)
-        elif source.file:
-            array = from_image(tensor, source, sizes)
+        if source.file or source.values:
+            made[tensor.name] = _given(tensor, source, sizes, len(declared) == 1)
+            shape_of[tensor] = made[tensor.name].shape
         else:
-            array = generated(tensor, source, source.shape or shapes.resolve(tensor, sizes), seed)
-        shapes.accept(tensor, array.shape, sizes)
-        made[tensor.name] = array
-    return {tensor.name: made[tensor.name] for tensor in declared}
+            shape_of[tensor] = source.shape or shapes.resolve(tensor, sizes)
+        shapes.accept(tensor, shape_of[tensor], sizes)
+    ranges = _ranges(declared, feed) if feed.has_ranges else ()
+    changing = {name for own in ranges for name, _ in own["axes"]}
+    steady = {tensor: shape_of[tensor] for tensor in declared if tensor.name not in changing}
+    constant = set()
+    for tensor in (tensor for tensor in declared if tensor.name not in made):
+        own = generated(tensor, sources[tensor.name], shape_of[tensor], generator, steady)
+        made[tensor.name] = own.values
+        constant |= {tensor.name} if own.is_constant else set()
+    if all(source.fill in ("zeros", "ones") and not source.file for source in sources.values()):
+        constant = set(made)
+    return {tensor.name: made[tensor.name] for tensor in declared}, constant
 
 
 def _describe(tensors: Tensors) -> str:
@@ -120,9 +166,12 @@ def _describe(tensors: Tensors) -> str:
     )
 
 
-def make_tensors(declared: Declared, feeds: tuple[Feed, ...], seed: int) -> list[Tensors]:
+def make_tensors(
+    declared: Declared, feeds: tuple[Feed, ...], generator: Generator
+) -> list[Tensors]:
     return [
-        _tensors(declared, feed, [seed % 2**32, position]) for position, feed in enumerate(feeds)
+        _tensors(declared, feed, replace(generator, position=position))[0]
+        for position, feed in enumerate(feeds)
     ]
 
 
@@ -165,14 +214,19 @@ def _ranges(declared: Declared, feed: Feed) -> tuple[SizeRange, ...]:
     )
 
 
-def make_inputs(declared: Declared, feeds: tuple[Feed, ...], seed: int, encoded: bool) -> Inputs:
+def make_inputs(
+    declared: Declared, feeds: tuple[Feed, ...], generator: Generator, encoded: bool
+) -> Inputs:
     """With `encoded`, an image stays a file's bytes, for a preprocessing stage to decode."""
-    cycle = [
-        encoded_image(source, [seed % 2**32, position])
-        if encoded and (source := _image_source(declared, feed))
-        else _tensors(declared, feed, [seed % 2**32, position])
-        for position, feed in enumerate(feeds)
-    ]
+    cycle, constant = [], {tensor.name for tensor in declared}
+    for position, feed in enumerate(feeds):
+        own = replace(generator, position=position)
+        if encoded and (source := _image_source(declared, feed)):
+            tensors, constant = encoded_image(source, own.seeds), set()
+        else:
+            tensors, constant_here = _tensors(declared, feed, own)
+            constant &= constant_here
+        cycle.append(tensors)
     first = _first_input(declared, feeds[0], cycle[0])
     descriptions = tuple(map(_describe, cycle))
     dynamic = [
@@ -184,4 +238,6 @@ def make_inputs(declared: Declared, feeds: tuple[Feed, ...], seed: int, encoded:
     ranges = _ranges(declared, feeds[0]) if feeds[0].has_ranges else ()
     untested = dict.fromkeys(dynamic) if len(set(descriptions)) == 1 and not ranges else {}
     descriptions = (f"a new shape each time, up to {descriptions[0]}",) if ranges else descriptions
-    return Inputs(stored("inputs.npz", pack(cycle)), first, descriptions, tuple(untested), ranges)
+    files = stored("inputs.npz", pack(cycle))
+    in_order = tuple(tensor.name for tensor in declared if tensor.name in constant)
+    return Inputs(files, first, descriptions, tuple(untested), ranges, in_order)

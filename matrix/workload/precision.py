@@ -19,6 +19,7 @@ from matrix.machine.local import cache_folder
 from matrix.machine.writable import require_cache
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import Precision
+from matrix.workload.generator import Generator
 from matrix.workload.inputs import make_tensors
 from matrix.workload.model import ModelFile
 from matrix.workload.tensor_file import Tensors, pack
@@ -104,14 +105,15 @@ def _convert(source: Path, target: Path, precision: Precision, feeds: list[Tenso
         raise MatrixError(f"{source.name} has no layer that {precision.label} applies to.")
 
 
-def _converted(model: ModelFile, precision: Precision, seed: int) -> Path:
+def _converted(model: ModelFile, precision: Precision, generator: Generator) -> Path:
     import onnxruntime
 
     if model.size > _LARGEST_FILE:
         raise MatrixError("a model over 2 GB cannot be converted here. Give a converted `model`.")
     # Another seed, so that generated calibration inputs are not the ones that are compared.
+    other = dataclasses.replace(generator, seed=generator.seed + 1)
     feeds = (
-        make_tensors(model.inputs or (), precision.calibration, seed + 1)
+        make_tensors(model.inputs or (), precision.calibration, other)
         if precision.is_static
         else []
     )
@@ -141,7 +143,7 @@ def _converted(model: ModelFile, precision: Precision, seed: int) -> Path:
     return path
 
 
-def at_precision(model: ModelFile, settings: Settings, seed: int) -> ModelFile:
+def at_precision(model: ModelFile, settings: Settings, generator: Generator) -> ModelFile:
     """It keeps the original's nodes, so that layers line up across precisions."""
     precision = settings.precision
     if not precision:
@@ -150,5 +152,5 @@ def at_precision(model: ModelFile, settings: Settings, seed: int) -> ModelFile:
     is_native = precision.type == "fp16" and settings.runtime.has_own_fp16
     if precision.type == "fp32" or is_native:
         return model
-    file_set = file_set_of(_converted(model, precision, seed))
+    file_set = file_set_of(_converted(model, precision, generator))
     return dataclasses.replace(model, files=file_set, original=model.files)

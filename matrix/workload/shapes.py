@@ -51,7 +51,13 @@ def accept(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) ->
     differs = any(isinstance(a, int) and a not in (0, b) for a, b in pairs)
     if len(shape) != len(tensor.shape) or differs:
         wanted = ", ".join(str(size) or "?" for size in tensor.shape)
-        raise MatrixError(f"inputs: '{tensor.name}' takes [{wanted}], not {list(shape)}.")
+        inline = (
+            f" To give these as its values, write {{{tensor.name}: {{values: {list(shape)}}}}}."
+        )
+        may_be_values = tensor.shape[-1:] == (len(shape),) and len(tensor.shape) <= 2
+        raise MatrixError(
+            f"inputs: '{tensor.name}' takes [{wanted}], not {list(shape)}.{inline * may_be_values}"
+        )
     sizes.update({name: size for name, size in pairs if isinstance(name, str) and name})
 
 

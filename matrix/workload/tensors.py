@@ -1,9 +1,8 @@
-"""One input tensor: generated, or read from an image or an array."""
+"""One input tensor: generated, given inline, or read from an image or an array."""
 
 import math
 import zipfile
-import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError, nearest
 from matrix.spec.inputs import TensorSource
 from matrix.workload import shapes
+from matrix.workload.generator import Generated, Generator, Shape
 from matrix.workload.tensor_file import Tensors
 
 MAX_ELEMENTS = 2**29
@@ -35,7 +35,9 @@ def _check_fits(tensor: ModelInput, low: float, high: float) -> None:
     dtype = np.dtype(_dtype(tensor))
     limits: Any = np.finfo(dtype) if dtype.kind == "f" else None
     limits = limits or np.iinfo(dtype if dtype.kind in "iu" else np.int64)
-    if low < float(limits.min) or high > float(limits.max):
+    # Python compares whole numbers exactly, where a float would round the largest int64 up.
+    exact = float if dtype.kind == "f" else int
+    if low < exact(limits.min) or high > exact(limits.max):
         raise MatrixError(
             f"inputs: values from {low:g} to {high:g} do not fit '{tensor.name}', which takes "
             f"{tensor.dtype}. Narrow the range."
@@ -43,34 +45,38 @@ def _check_fits(tensor: ModelInput, low: float, high: float) -> None:
 
 
 def generated(
-    tensor: ModelInput, source: TensorSource, shape: tuple[int, ...], seed: list[int]
-) -> Any:
-    shapes.accept(tensor, shape, {})
+    tensor: ModelInput,
+    source: TensorSource,
+    shape: Shape,
+    generator: Generator,
+    others: Mapping[ModelInput, Shape],
+) -> Generated:
     _check_size(shape)
     _check_fits(tensor, *(source.range or (0, 1)))
-    random = np.random.RandomState([*seed, zlib.crc32(tensor.name.encode())])
-    dtype, name = np.dtype(_dtype(tensor)), tensor.name.lower()
-    if source.fill in ("zeros", "ones"):
-        return np.full(shape, source.fill == "ones", dtype)
-    if dtype.kind in "fV" and ("mask" not in name or source.range):
-        lowest, highest = source.range or (0, 1)
-        return np.asarray(random.uniform(lowest, highest, shape)).astype(dtype)
-    if source.range:
-        low, high = map(int, source.range)
-    elif "mask" in name:
-        low, high = 1, 1
-    elif "token_type" in name or "segment" in name or name.startswith("use_cache"):
-        low, high = 0, 0
-    elif "position" in name and shape:
-        return np.broadcast_to(np.arange(shape[-1]), shape).astype(dtype)
-    elif tensor.table_rows:
-        low, high = 0, tensor.table_rows - 1
-    elif dtype.kind == "b" or dtype.itemsize == 1:
-        low, high = 0, 1 if dtype.kind == "b" else np.iinfo(dtype).max
-    else:
-        # An integer of unknown use may be a size, an index or a divisor: 1 suits them all.
-        low, high = (0, 999) if dtype.kind == "U" else (1, 1)
-    return np.asarray(random.randint(low, high + 1, shape, dtype=np.int64)).astype(dtype)
+    return generator.generate(tensor, source, shape, np.dtype(_dtype(tensor)), others)
+
+
+def from_values(tensor: ModelInput, source: TensorSource, sizes: dict[str, int]) -> Any:
+    """They are repeated to fill the shape, as one row is for a batch."""
+    assert source.values
+    numbers, given = source.values
+    kind = np.dtype(_dtype(tensor)).kind
+    for number in numbers:
+        if (kind in "iu" and number != int(number)) or (kind == "b" and number not in (0, 1)):
+            raise MatrixError(f"inputs: '{tensor.name}' takes {tensor.dtype}, not {number}.")
+    _check_fits(tensor, min(numbers, default=0), max(numbers, default=0))
+    array = np.array(numbers, _dtype(tensor)).reshape(given)
+    shape = source.shape or given
+    if not source.shape and len(given) < len(tensor.shape):
+        shape = (*shapes.resolve(tensor, dict(sizes))[: len(tensor.shape) - len(given)], *given)
+    _check_size(shape)
+    try:
+        return np.broadcast_to(array, shape).copy()
+    except ValueError as error:
+        raise MatrixError(
+            f"inputs: the values of '{tensor.name}' have the shape {list(given)}, which does not "
+            f"fill {list(shape)}. Remove its shape."
+        ) from error
 
 
 def _decoded(path: Path) -> Any:

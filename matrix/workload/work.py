@@ -7,8 +7,10 @@ from pathlib import Path
 from matrix.errors import MatrixError
 from matrix.machine.file_set import FileSet, file_set_of
 from matrix.spec.environment import Environment, blaming
-from matrix.spec.inputs import Feed
+from matrix.spec.inputs import LATEST_GENERATOR, Feed
+from matrix.spec.load import Spec
 from matrix.workload import shapes
+from matrix.workload.generator import Generator
 from matrix.workload.inputs import Inputs, implied_inputs, make_inputs
 from matrix.workload.model import ModelFile, load_model
 from matrix.workload.npm import fetch_library
@@ -50,13 +52,19 @@ class Work:
 class WorkMaker:
     """Makes each distinct set of inputs once, however many environments use it."""
 
-    def __init__(self, seed: int, export: str | None = None) -> None:
+    def __init__(
+        self, seed: int, export: str | None = None, version: int = LATEST_GENERATOR
+    ) -> None:
         """`export` is the model whose inputs go to those that take theirs in order."""
-        self._seed = seed
+        self._generator = Generator(seed, version)
         self._export = export
         self._lanes: dict[str, Lane] = {}
         self._inputs: dict[str, Inputs] = {}
         self._scripts: dict[str, FileSet] = {}
+
+    @classmethod
+    def of(cls, spec: Spec) -> "WorkMaker":
+        return cls(spec.run.seed, spec.export, spec.run.input_generator)
 
     def _like_its_export(self, model: ModelFile) -> ModelFile:
         """The model with the export's inputs and graph, unless it says that it takes others."""
@@ -79,9 +87,9 @@ class WorkMaker:
             if (plain := repr((model.inputs, feeds, encoded))) not in self._inputs:
                 with blaming(environment, "inputs"):
                     declared = implied_inputs(feeds) if model.inputs is None else model.inputs
-                    self._inputs[plain] = make_inputs(declared, feeds, self._seed, encoded)
+                    self._inputs[plain] = make_inputs(declared, feeds, self._generator, encoded)
             with blaming(environment, "precision"):
-                model = at_precision(model, settings, self._seed)
+                model = at_precision(model, settings, self._generator)
             self._lanes[key] = Lane(model, self._inputs[plain])
         return self._lanes[key]
 
@@ -120,7 +128,7 @@ class WorkMaker:
         if settings.compile and (feeds := settings.compile.inputs):
             with blaming(environment, "compile.inputs"):
                 declared = replicas[0][0].model.inputs or ()
-                compile_inputs = make_inputs(declared, feeds, self._seed, False).files
+                compile_inputs = make_inputs(declared, feeds, self._generator, False).files
         folder = None
         if settings.program and (settings.in_container or settings.machine):
             with blaming(environment, "program"):
