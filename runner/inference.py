@@ -12,9 +12,7 @@ from .engines import engine_module
 from .engines.base import Engine, Feed, SelfTimedEngine
 from .layer_pass import LayerPass
 from .own_code import load_file
-from .protocol import BlockSize, BlockTimes, Described, Job, Loaded, Profile
-
-COMPARED_FEEDS = 4
+from .protocol import COMPARED_FEEDS, BlockSize, BlockTimes, Described, Job, Loaded, Profile
 
 
 def _followed_by(step: Callable[[], Any], hook: Callable[[], Any]) -> Callable[[], Any]:

@@ -11,6 +11,8 @@ from typing import List, Literal, Sequence, Tuple, TypedDict, Union
 MARKER = b"@@matrix "
 # What stands for the provider in the row of a copy between host and device.
 COPY = "copy"
+# Outputs are compared for this many inferences of a cycle.
+COMPARED_FEEDS = 4
 # Name, operator, inputs and outputs.
 Node = Tuple[str, str, List[str], List[str]]
 
@@ -264,7 +266,25 @@ class Locate(TypedDict):
     addresses: list[int]
 
 
-LaunchRequest = Union[Ask, BuildTensorRt, TimeBlock, RunFreely, TimeLayers, Exercise, Locate]
+class RunScript(TypedDict):
+    op: Literal["run_script"]
+    # What follows `python`.
+    arguments: list[str]
+    # By name, in Base64.
+    files: dict[str, str]
+
+
+class RanScript(TypedDict):
+    code: int
+    output: str
+    errors: str
+    # Those that it wrote.
+    files: dict[str, str]
+
+
+LaunchRequest = Union[
+    Ask, BuildTensorRt, TimeBlock, RunFreely, TimeLayers, Exercise, Locate, RunScript
+]
 WorkerRequest = Union[Prepare, LaunchRequest]
 
 
@@ -502,6 +522,7 @@ Reply = Union[
     LayerFault,
     Stops,
     Located,
+    RanScript,
 ]
 
 

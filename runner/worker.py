@@ -122,6 +122,10 @@ class Launch:
             from .addresses import locate
 
             return locate(request["addresses"])
+        if request["op"] == "run_script":
+            from .reproducer import run_script
+
+            return run_script(request, self._job["streams"][0]["model"]["path"])
         if request["op"] == "build_tensorrt":
             return self.build_tensorrt(request)
         operations: dict[str, Callable[[], Reply]] = {

@@ -8,7 +8,7 @@ import typer
 from matrix import interrupts
 from matrix.cli.console import LiveProgress, say, say_json
 from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
-from matrix.errors import Exit
+from matrix.errors import Exit, MatrixError
 
 if TYPE_CHECKING:
     from matrix.investigate.findings import Finding
@@ -116,17 +116,25 @@ def extract(
         bool,
         typer.Option("--random-weights", help="Replace weights and inputs, for a private model."),
     ] = False,
-    outputs: Outputs = False,
+    outputs: Annotated[
+        bool, typer.Option("--outputs", help="Follow only changed outputs. They come first anyway.")
+    ] = False,
+    speed: Annotated[
+        bool, typer.Option("--speed", help="Follow the gap in speed, even if outputs differ.")
+    ] = False,
     resume: Resume = False,
     workload: Workload = None,
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
     """Cut the layers that carry a gap into a small model, with a script for maintainers."""
-    from matrix.investigate.extract import extract_run
+    from matrix.investigate.extract import Followed, extract_run
 
+    if outputs and speed:
+        raise MatrixError("extract follows either --outputs or --speed. Keep one.")
+    followed: Followed | None = "outputs" if outputs else "speed" if speed else None
     with investigating(as_json) as progress:
         found = extract_run(
-            folder, candidate, workload, outputs, random_weights, out, progress, resume
+            folder, candidate, workload, followed, random_weights, out, progress, resume
         )
-    return _conclude(found, as_json)
+    return _conclude(found, as_json) or (Exit.DONE if found.is_fit_for_a_ticket else Exit.UNDECIDED)

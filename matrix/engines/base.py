@@ -161,5 +161,5 @@ class Engine:
 
     def script(self, settings: Settings) -> list[str] | None:
         """Its part of repro.py: lines that import `runtime` and define `infer()` on `model`
-        and `feed`, as the runner would with these settings."""
+        and `feed`, as the runner would with these settings. It returns `output_names` in order."""
         return None

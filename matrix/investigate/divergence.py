@@ -1,65 +1,144 @@
-"""The first node of a model whose values part between two environments."""
+"""Where two environments' values begin to differ in a model, and the fewest nodes that show it.
 
-import io
+A runtime fuses nodes, and undoes a fusion whose inner tensor is an output. So the search never
+exposes every tensor at once, and trusts no part of the model that it has not seen to differ.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from matrix.engines.onnx_format import ONNX
 from matrix.errors import MatrixError
 from matrix.investigate.experimenter import Experimenter, OutOfBudget
-from matrix.investigate.findings import INPUTS, MODEL
-from matrix.investigate.subgraph import Tensors, WholeModel, label
-from matrix.machine.file_set import stored
+from matrix.investigate.probe import Compared, Pair, can_be_cut, compare_on
+from matrix.investigate.subgraph import NotATensor, Part, Tensors, WholeModel, label
 from matrix.progress import Progress
-from matrix.spec.environment import Environment
-from matrix.workload.tensor_file import unpack_first
+from matrix.protocol import COMPARED_FEEDS
+from matrix.workload.tensor_file import unpack
+from matrix.workload.work import Lane
 
-Pair = tuple[Environment, Environment]
-
-
-def can_be_cut(environment: Environment) -> bool:
-    settings = environment.settings
-    is_converted = settings.precision and settings.precision.type != "fp32"
-    return not (settings.command or settings.program or settings.stages or is_converted)
+# Runs a model on its inputs in both environments.
+Compare = Callable[[Any, Tensors], Compared | None]
+# So many places near the middle are tried before a search gives up on parts that do not run.
+_ATTEMPTS = 4
 
 
-def _npz(feed: Tensors) -> bytes:
-    buffer = io.BytesIO()
-    np.savez(buffer, **feed)
-    return buffer.getvalue()
+def _first_true(low: int, high: int, test: Callable[[int], bool | None]) -> int:
+    """Bisects between a false `low` and a true `high`. It steps round places with no answer."""
+    while high - low > 1:
+        middle = (low + high) // 2
+        places = sorted(range(low + 1, high), key=lambda place: abs(place - middle))[:_ATTEMPTS]
+        answers = ((place, test(place)) for place in places)
+        place, answer = next((own for own in answers if own[1] is not None), (middle, None))
+        if answer is None:
+            break
+        low, high = (low, place) if answer else (place, high)
+    return high
 
 
-def running(pair: Pair, model: Any, feed: Tensors, folder: Path | None = None) -> Pair:
-    """The files go in `folder` to be kept, or else in the cache."""
-    paths = {}
-    for name, data in ((MODEL, model.SerializeToString()), (INPUTS, _npz(feed))):
-        paths[name] = (folder / name).absolute() if folder else stored(Path(name).name, data).path
-        if folder:
-            paths[name].parent.mkdir(parents=True, exist_ok=True)
-            paths[name].write_bytes(data)
-    changes = {"model": str(paths[MODEL]), "inputs": str(paths[INPUTS]) if feed else None}
-    return pair[0].changed(pair[0].name, changes), pair[1].changed(pair[1].name, changes)
+class Divergence:
+    """The search in one model, on one of its inputs."""
+
+    def __init__(self, source: WholeModel, compare: Compare, progress: Progress) -> None:
+        self.source = source
+        self._compare = compare
+        self._progress = progress
+        self._known: dict[Part, Compared | None] = {}
+
+    def _from_the_inputs(self, outputs: Iterable[str]) -> Compared | None:
+        part = self.source.leading_to(outputs)
+        if not part.outputs:
+            return Compared([], {})
+        if part not in self._known:
+            try:
+                self._known[part] = self._compare(*self.source.cut_part(part))
+            except NotATensor:
+                self._known[part] = None
+        return self._known[part]
+
+    def _differing_after(self, count: int) -> list[str] | None:
+        found = self._from_the_inputs(self.source.results_after(count))
+        return found.differing if found else None
+
+    @property
+    def shows_in_the_whole(self) -> bool:
+        return bool(self._differing_after(len(self.source.steps)))
+
+    @functools.cached_property
+    def _count(self) -> int:
+        """How many nodes must run before a result is past the tolerance."""
+        total = len(self.source.steps)
+
+        def differs(count: int) -> bool | None:
+            self._progress.status(f"Comparing outputs after {count} of {total} nodes")
+            found = self._differing_after(count)
+            return None if found is None else bool(found)
+
+        self._progress.note(f"Looking for the first of {total} nodes whose outputs differ")
+        return _first_true(0, total, differs)
+
+    @property
+    def first_node(self) -> str | None:
+        """None where the nodes before it do not run by themselves: it may be one of them."""
+        is_exact = self._differing_after(self._count - 1) == []
+        return label(self.source.steps[self._count - 1]) if is_exact else None
+
+    def _shortest_start(self) -> Part:
+        """The nodes from the model's inputs to one output that differs, or else to several."""
+        results = self.source.results_after(self._count)
+        for name in [own for own in self._differing_after(self._count) or () if own in results][:1]:
+            if (alone := self._from_the_inputs([name])) and alone.differing:
+                return self.source.leading_to([name])
+        return self.source.leading_to(results)
+
+    def _cut(self, part: Part, random_weights: bool) -> tuple[Any, Tensors]:
+        """Its inputs are the baseline's own tensors: a rounding step turns on their last bits."""
+        before = None if random_weights else self._from_the_inputs(self.source.inputs_of(part))
+        return self.source.cut_part(part, random_weights, before.baseline if before else {})
+
+    def smallest_model(self, random_weights: bool) -> tuple[Any, Tensors]:
+        """The fewest nodes before the first difference that show it, and their inputs.
+
+        A fusion needs all of its nodes, and an error may need several layers to grow. So the
+        number of nodes doubles until they differ, and is then bisected.
+        """
+        start = self._shortest_start()
+        total = self.source.count_steps(start)
+        self._progress.note(f"Looking for the fewest of {total} nodes that keep the difference")
+        models = {total: self.source.cut_part(start, random_weights)}
+
+        def differs(count: int) -> bool | None:
+            self._progress.status(f"Comparing outputs of the last {count} of {total} nodes")
+            try:
+                cut = self._cut(self.source.end_of(start, count), random_weights)
+            except NotATensor:
+                return None
+            if (found := self._compare(*cut)) and found.differing:
+                models[count] = cut
+            return bool(found.differing) if found else None
+
+        low, high = 0, 1
+        while high < total and not differs(high):
+            low, high = high, high * 2
+        return models[_first_true(low, min(high, total), differs)]
 
 
-def first_divergence(
-    experimenter: Experimenter, source: WholeModel, pair: Pair, progress: Progress
-) -> str:
-    """Halves over how many nodes are run. Exposing every tensor at once would undo all fusion."""
-    agreeing, differing = 0, len(source.nodes)
-    while differing - agreeing > 1:
-        count = (agreeing + differing) // 2
-        progress.note(f"Comparing outputs after {count} of {len(source.nodes)} nodes")
-        start = source.cut({label(node) for node in source.nodes[:count]})
-        trial = experimenter.screen(list(running(pair, *start)), 1)
-        differ = trial.outputs_differ(pair[1].name) if trial else None
-        if differ is None:
-            raise MatrixError(
-                f"the first {count} nodes do not run by themselves, so the search cannot go on."
-            )
-        agreeing, differing = (agreeing, count) if differ else (count, differing)
-    return label(source.nodes[differing - 1])
+def differing_input(
+    model: Path, feeds: list[Tensors], compare: Compare, progress: Progress
+) -> Divergence | None:
+    """The search on the first of a run's inputs for which the outputs differ."""
+    searches = (Divergence(WholeModel(model, feed), compare, progress) for feed in feeds)
+    return next((search for search in searches if search.shows_in_the_whole), None)
+
+
+def search_of(
+    experimenter: Experimenter, pair: Pair, lane: Lane, progress: Progress
+) -> Divergence | None:
+    feeds = unpack(lane.inputs.files.path, COMPARED_FEEDS)
+    compare = functools.partial(compare_on, experimenter, pair)
+    return differing_input(lane.model.files.path, feeds, compare, progress)
 
 
 def find_divergence(
@@ -72,14 +151,10 @@ def find_divergence(
     if old.model.format is not ONNX or old.model.files != new.model.files:
         return None, "that needs the same ONNX model on both sides"
     try:
-        source = WholeModel(old.model.files.path, unpack_first(old.inputs.files.path))
-        # The search sees only the first input, and would otherwise end at the last node.
-        if len(old.inputs.descriptions) > 1:
-            whole = source.cut(set(map(label, source.nodes)))
-            trial = experimenter.screen(list(running(pair, *whole)), 1)
-            if not (trial and trial.outputs_differ(pair[1].name)):
-                return None, "they agree on the first input. Put one that differs first"
-        return first_divergence(experimenter, source, pair, progress), None
+        if not (search := search_of(experimenter, pair, old, progress)):
+            return None, "the outputs did not differ when the model was run again"
+        first = search.first_node
+        return first, None if first else "parts of the model do not run by themselves"
     except MatrixError as error:
         return None, str(error).rstrip(".")
     except OutOfBudget:

@@ -6,7 +6,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,14 +17,18 @@ from matrix.compare.summary import Agreement
 from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
 from matrix.investigate.findings import FILES, Finding
+from matrix.launch.connection import Target
 from matrix.launch.job import SHORTEST_WINDOW
+from matrix.launch.resident import Resident
 from matrix.launch.supervisors import Supervisors
+from matrix.machine.lookup import locked, machine_of
 from matrix.measure import rounds, windows
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import GROUP_SIZE, SECONDS_EACH
 from matrix.measure.session import Prepared, build_and_measure, prepare, warn_of_reruns
 from matrix.metrics import METRICS
 from matrix.progress import Progress
+from matrix.provision.build import provision
 from matrix.provision.plan import plan
 from matrix.results.begin import (
     folder_for,
@@ -126,6 +130,9 @@ class Trial:
     def outputs_differ(self, name: str) -> bool | None:
         found = self.agreement(name).outputs
         return None if found == "unchecked" else found == "differ"
+
+    def outputs(self, name: str) -> dict[str, Any]:
+        return self.run.outputs(self.series[name].description) or {}
 
     def failure(self, name: str) -> str | None:
         record = self.run.environment(name)
@@ -232,6 +239,24 @@ class Experimenter:
 
     def work_of(self, environment: Environment) -> Work:
         return WorkMaker.of(self._spec).make(environment)
+
+    @contextlib.contextmanager
+    def started(self, environments: list[Environment]) -> Iterator[list[Resident]]:
+        """For work that is no measurement. The machines are held for it all the same."""
+        prepared, residents = self._prepare(environments), []
+        machines = (machine_of(environment.settings) for environment in environments)
+        with locked(machines, self._progress) as unreached, contextlib.ExitStack() as stack:
+            for failure in unreached.values():
+                raise failure
+            built = provision(prepared.planned, self._progress, self._spec.run.registry)
+            for environment in environments:
+                if isinstance(ready := built[environment.name], EnvironmentFailure):
+                    raise ready
+                target = Target(environment, ready, prepared.work[self._workload, environment.name])
+                residents.append(Resident(target, self._spec.run.timeout, self._supervisors))
+                stack.callback(residents[-1].close)
+                residents[-1].status()
+            yield residents
 
     def follow_outputs(self) -> None:
         """From here on, screenings time as little as they can."""

@@ -13,13 +13,14 @@ from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
 from matrix.investigate.candidates import PROGRAM_FILES, Differences
 from matrix.investigate.changed_outputs import CHANGED, OutputExperiments
-from matrix.investigate.divergence import Pair, find_divergence
+from matrix.investigate.divergence import find_divergence
 from matrix.investigate.experimenter import Experimenter, Trial, choose_workload
 from matrix.investigate.findings import Explanation, Suspect, Tested, measured
 from matrix.investigate.fixes import code_for, fix_for, warning_for
 from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Experiments, Inquiry, Outcome
 from matrix.investigate.own_files import OwnFiles
+from matrix.investigate.probe import Pair
 from matrix.measure.schedule import SECONDS_EACH
 from matrix.progress import Progress
 from matrix.spec.load import Spec

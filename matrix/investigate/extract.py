@@ -1,57 +1,92 @@
-"""`matrix extract`: the smallest model that keeps a run's gap."""
+"""`matrix extract`: the smallest model that keeps a run's gap, or its changed outputs."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from matrix.compare.outputs import TOLERANCE
 from matrix.compare.summarize import summarize
 from matrix.compare.summary import Comparison
 from matrix.engines.onnx_format import ONNX
-from matrix.errors import MatrixError, nearest
-from matrix.investigate.divergence import Pair, can_be_cut, first_divergence, running
+from matrix.errors import EnvironmentFailure, MatrixError, nearest
+from matrix.investigate.divergence import search_of
 from matrix.investigate.experimenter import Experimenter, Trial
-from matrix.investigate.findings import INPUTS, MODEL, SCRIPT, Extraction, measured
-from matrix.investigate.script import render_script
-from matrix.investigate.subgraph import WholeModel, label
+from matrix.investigate.findings import (
+    FILES,
+    INPUTS,
+    MODEL,
+    SCRIPT,
+    Bisection,
+    Explanation,
+    Extraction,
+    measured,
+)
+from matrix.investigate.probe import Pair, can_be_cut, running
+from matrix.investigate.reproducer import check_script
+from matrix.investigate.script import OutputCheck, render_script, worst_places
+from matrix.investigate.subgraph import Tensors, WholeModel, label
 from matrix.progress import Progress
 from matrix.results.begin import stored_spec
+from matrix.results.parsing import parse_file
 from matrix.results.run import Run
 from matrix.spec.load import Spec
 from matrix.workload.tensor_file import unpack_first
-from matrix.workload.work import WorkMaker
+from matrix.workload.work import Lane, WorkMaker
 
 _CARRIED_SHARE = 0.6
+Followed = Literal["outputs", "speed"]
 
 
-def _choose_comparison(
-    run: Run, candidate: str | None, workload: str | None, outputs: bool
-) -> Comparison:
-    """The largest gap, unless the user names one."""
+def _pair(spec: Spec, comparison: Comparison) -> Pair:
+    names = comparison.baseline, comparison.candidate
+    old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
+    return old, new
+
+
+def _named(run: Run, candidate: str | None, workload: str | None) -> list[Comparison]:
     found = summarize(run).comparisons
     for wanted, key in ((candidate, "candidate"), (workload, "workload")):
         names = [getattr(comparison, key) for comparison in found]
         if wanted and wanted not in names:
             raise MatrixError(f"{run.folder} has no {key} '{wanted}'. {nearest(wanted, names)}")
         found = [comparison for comparison in found if wanted in (None, getattr(comparison, key))]
-    in_layers = [c for c in found if not outputs and c.layers and (c.layers[0].share or 0) > 0]
-    if in_layers:
-        return max(in_layers, key=lambda c: max(c.ratio or 1, 1 / (c.ratio or 1)))
-    for comparison in found:
-        if comparison.outputs == "differ":
-            return comparison
-    raise MatrixError(
-        f"{run.folder} has nothing to extract: no gap in a layer, and no differing outputs."
-    )
+    return found
 
 
-def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeModel, Pair]:
+def _investigated_speed(run: Run) -> bool:
+    """Whether the folder is that of a `bisect` or an `explain` that followed a gap in speed."""
+    if (path := run.folder / FILES[Bisection]).is_file():
+        return parse_file(Bisection, path).change in ("slower", "faster")
+    path = run.folder / FILES[Explanation]
+    return path.is_file() and not parse_file(Explanation, path).agreement
+
+
+def choose_finding(
+    run: Run, spec: Spec, found: list[Comparison], followed: Followed | None
+) -> tuple[Comparison, Followed]:
+    """Changed outputs come before speed, as in the run's report. Of each, the largest."""
+    changed = [item for item in found if item.outputs == "differ"]
+    changed.sort(key=lambda item: -((item.agreement and item.agreement.max_error) or 0))
+    gaps = [item for item in found if item.layers and (item.layers[0].share or 0) > 0]
+    gaps.sort(key=lambda item: -max(item.ratio or 1, 1 / (item.ratio or 1)))
+    kinds: dict[Followed, list[Comparison]] = {"outputs": changed, "speed": gaps}
+    order = [followed] if followed else sorted(kinds, reverse=_investigated_speed(run))
+    choices = [(item, kind) for kind in order for item in kinds[kind]]
+    if not choices:
+        lacks = {"outputs": "no differing outputs", "speed": "no gap in a layer"}
+        reason = ", and ".join(lacks[kind] for kind in sorted(order, reverse=True))
+        raise MatrixError(f"{run.folder} has nothing to extract: {reason}.")
+    return next((own for own in choices if all(map(can_be_cut, _pair(spec, own[0])))), choices[0])
+
+
+def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> Lane:
     names = comparison.baseline, comparison.candidate
-    old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
-    if not all(map(can_be_cut, (old, new))):
+    pair = _pair(spec, comparison)
+    if not all(map(can_be_cut, pair)):
         raise MatrixError(
             "extract needs a run of a model without `program`, `command`, `stages`, fp16 or int8."
         )
-    lane = WorkMaker.of(spec).make(old).lanes[0]
+    lane = WorkMaker.of(spec).make(pair[0]).lanes[0]
     if lane.model.format is not ONNX:
         raise MatrixError(f"extract cuts ONNX models, and {lane.model.files.path} is not one.")
     measured = {run.description(comparison.workload, name).hashes.get("model") for name in names}
@@ -62,7 +97,7 @@ def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> tuple[WholeMod
         )
     if measured != {lane.model.files.content_hash}:
         raise MatrixError(f"{lane.model.files.path} has changed since this run. Run again.")
-    return WholeModel(lane.model.files.path, unpack_first(lane.inputs.files.path)), (old, new)
+    return lane
 
 
 def _carriers(comparison: Comparison) -> set[str]:
@@ -97,64 +132,103 @@ def _keeps(trial: Trial | None, name: str, change: str) -> bool:
     return bool(judgement and judgement.verdict == change)
 
 
+def _cut_by_time(
+    experimenter: Experimenter,
+    pair: Pair,
+    lane: Lane,
+    comparison: Comparison,
+    random_weights: bool,
+    progress: Progress,
+) -> tuple[Any, Tensors]:
+    source = WholeModel(lane.model.files.path, unpack_first(lane.inputs.files.path))
+    for labels in _growing(source, _carriers(comparison)):
+        progress.note(f"Measuring {len(labels)} of {len(source.nodes)} nodes by themselves")
+        cut = source.cut(labels, random_weights)
+        trial = experimenter.screen(list(running(pair, *cut)), 4)
+        if _keeps(trial, pair[1].name, comparison.verdict):
+            break
+    return cut
+
+
+def _script(
+    trial: Trial, pair: Pair, comparison: Comparison, cut: tuple[Any, Tensors], by_time: bool
+) -> str | None:
+    model, feed = cut
+    names = [output.name for output in model.graph.output]
+    old, new = (trial.series[side.name].description.facts for side in pair)
+    tolerance = trial.run.manifest.output_tolerance or TOLERANCE
+    places = worst_places(*(trial.outputs(side.name) for side in pair))
+    check = None if by_time else OutputCheck(tolerance, places)
+    return render_script(pair, comparison.differences, check, (old, new), feed, names)
+
+
 def _extract(
     experimenter: Experimenter,
-    source: WholeModel,
     pair: Pair,
+    lane: Lane,
     comparison: Comparison,
-    outputs: bool,
+    by_time: bool,
     random_weights: bool,
     progress: Progress,
 ) -> Extraction:
-    by_time = not outputs and bool(comparison.layers and comparison.layers[0].share)
+    first = None
+    if by_time:
+        cut = _cut_by_time(experimenter, pair, lane, comparison, random_weights, progress)
+    else:
+        experimenter.follow_outputs()
+        if not (search := search_of(experimenter, pair, lane, progress)):
+            raise EnvironmentFailure(
+                "there is nothing to extract: the model failed or its outputs matched when it was "
+                f"run again. Those runs are in {experimenter.folder / 'steps'}."
+            )
+        first, cut = search.first_node, search.smallest_model(random_weights)
+    small = running(pair, *cut, experimenter.folder)
+    trial = experimenter.establish(*small, only_outputs=not by_time)
+    script = _script(trial, pair, comparison, cut, by_time)
     change: Any = comparison.verdict if by_time else "outputs"
-    first = None if by_time else first_divergence(experimenter, source, pair, progress)
-    for labels in _growing(source, {first} if first else _carriers(comparison)):
-        progress.note(f"Measuring {len(labels)} of {len(source.nodes)} nodes by themselves")
-        model, feed = source.cut(labels, random_weights)
-        if _keeps(
-            experimenter.screen(list(running(pair, model, feed)), 4 if by_time else 1),
-            pair[1].name,
-            change,
-        ):
-            break
-    trial = experimenter.establish(*running(pair, model, feed, experimenter.folder))
-    old, new = (trial.run.description(comparison.workload, side.name).facts for side in pair)
-    script = render_script(pair, comparison.differences, not by_time, (old, new), feed)
     sources = [s for own in pair[0].settings.inputs for s in (own.whole, *own.named.values())]
-    return Extraction(
+    found = Extraction(
         **experimenter.heading(),
         model=str(experimenter.folder / MODEL),
+        model_bytes=(experimenter.folder / MODEL).stat().st_size,
         inputs=str(experimenter.folder / INPUTS),
         script=str(trial.run.write(SCRIPT, script)) if script else None,
         baseline=pair[0].name,
         candidate=pair[1].name,
         change=change,
-        nodes=[label(node) for node in model.graph.node],
-        operators=[node.op_type for node in model.graph.node],
+        nodes=[label(node) for node in cut[0].graph.node],
+        operators=[node.op_type for node in cut[0].graph.node],
         first_divergence=first,
         random_weights=random_weights,
         generated_inputs=not any(source.file for source in sources),
         gap=measured(trial.judgement(pair[1].name)),
         gap_remains=_keeps(trial, pair[1].name, change),
     )
+    if script and found.gap_remains:
+        progress.note("Running repro.py on both sides")
+        found.script_check = check_script(experimenter, small, found, trial.run.manifest.tolerance)
+    return found
 
 
 def extract_run(
     folder: Path,
     candidate: str | None,
     workload: str | None,
-    outputs: bool,
+    followed: Followed | None,
     random_weights: bool,
     out: Path | None,
     progress: Progress,
     resume: bool = False,
 ) -> Extraction:
-    """Cuts the nodes that carry a run's gap out of its model, and measures them alone."""
+    """Cuts the nodes that carry a run's finding out of its model, and measures them alone."""
     run = Run.open(folder)
-    comparison = _choose_comparison(run, candidate, workload, outputs)
+    comparisons = _named(run, candidate, workload)
     spec = stored_spec(run).with_budget(None)
-    source, pair = _whole_model(run, spec, comparison)
+    comparison, followed = choose_finding(run, spec, comparisons, followed)
+    lane, pair = _whole_model(run, spec, comparison), _pair(spec, comparison)
+    if followed == "outputs" and comparison.verdict in ("slower", "faster"):
+        progress.note("Following the changed outputs. Add --speed to follow the gap in speed.")
     with Experimenter(spec, comparison.workload, "extract", out, progress, resume) as experimenter:
-        found = _extract(experimenter, source, pair, comparison, outputs, random_weights, progress)
+        by_time = followed == "speed"
+        found = _extract(experimenter, pair, lane, comparison, by_time, random_weights, progress)
         return experimenter.keep(found)

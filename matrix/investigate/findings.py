@@ -10,6 +10,8 @@ from matrix.results.samples import Record
 
 # What `extract` leaves in its run folder.
 MODEL, INPUTS, SCRIPT = "extract/model.onnx", "extract/inputs.npz", "extract/repro.py"
+# What repro.py takes as its argument.
+SIDES = ("baseline", "candidate")
 
 
 class Measured(Record):
@@ -116,6 +118,16 @@ class Bisection(Finding):
     reason: str | None = None
 
 
+class ScriptCheck(Record):
+    """What came of running repro.py in both environments."""
+
+    reproduces: bool
+    reason: str | None = None
+    # What it printed on each side.
+    baseline: str | None = None
+    candidate: str | None = None
+
+
 class Extraction(Finding):
     baseline: str
     candidate: str
@@ -131,6 +143,15 @@ class Extraction(Finding):
     model: str
     inputs: str
     script: str | None
+    # None where there is no script, or no gap for it to show.
+    script_check: ScriptCheck | None = None
+    model_bytes: int | None = None
+
+    @property
+    def is_fit_for_a_ticket(self) -> bool:
+        """Where an engine has no script, a replay of the bundle is the reproducer."""
+        reproduces = self.script_check.reproduces if self.script_check else not self.script
+        return self.gap_remains and reproduces
 
 
 FILES: dict[type[Finding], str] = {

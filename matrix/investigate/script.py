@@ -2,9 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from matrix import secrets
 from matrix.compare.summary import Difference
@@ -17,6 +19,28 @@ from matrix.spec.traits import Trait
 from matrix.templating import render
 
 Facts = dict[str, str]
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    """How the script shows changed outputs."""
+
+    tolerance: float
+    # By output, the flat index of a value that each side prints.
+    places: Mapping[str, int]
+
+
+def worst_places(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, int]:
+    """Where each output differs most. A mean would hide a difference in a few values."""
+    places = {}
+    for name in (name for name in old if name in new and 0 < old[name].size == new[name].size):
+        first, second = old[name].ravel(), new[name].ravel()
+        gaps = first != second
+        if first.dtype.kind == second.dtype.kind == "f":
+            with np.errstate(all="ignore"):
+                gaps = np.where(np.isnan(first) != np.isnan(second), np.inf, abs(first - second))
+        places[name] = int(np.nan_to_num(gaps).argmax())
+    return places
 
 
 @dataclass(frozen=True)
@@ -90,9 +114,10 @@ def _side(role: str, settings: Settings, differences: list[Difference], facts: F
 def render_script(
     pair: tuple[Environment, Environment],
     differences: list[Difference],
-    outputs: bool,
+    outputs: OutputCheck | None,
     facts: tuple[Facts, Facts] = ({}, {}),
     feed: Mapping[str, Any] = {},
+    output_names: Sequence[str] = (),
 ) -> str | None:
     """The text of repro.py, or None where an engine cannot be run by a script."""
     sides = [
@@ -102,4 +127,6 @@ def render_script(
     if not all(side.lines for side in sides):
         return None
     shapes = {name: (tensor.shape, tensor.dtype.name) for name, tensor in feed.items()}
-    return render("extract/repro.py.j2", sides=sides, outputs=outputs, shapes=shapes)
+    return render(
+        "extract/repro.py.j2", sides=sides, outputs=outputs, shapes=shapes, names=list(output_names)
+    )

@@ -1,6 +1,9 @@
 """Cuts nodes out of an ONNX model, with the tensors that really reach them."""
 
-from collections.abc import Iterator
+import functools
+import graphlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,21 @@ from matrix.errors import MatrixError
 Tensors = dict[str, Any]
 # A float tensor this small is a scale or a bound rather than something learnt.
 _LARGEST_CONSTANT = 4
+_READ_ONLY_SHAPES = ("Shape", "Size")
+# Their first output is an integer that stands for a float until a later node scales it.
+_QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger")
+
+
+class NotATensor(MatrixError):
+    """A cut runs through a sequence or a map, which no input file can hold."""
+
+
+@dataclass(frozen=True)
+class Part:
+    labels: frozenset[str]
+    outputs: tuple[str, ...]
+    # It begins at the model's own inputs, and keeps their dynamic dimensions.
+    is_start: bool = False
 
 
 def label(node: Any) -> str:
@@ -28,9 +46,22 @@ def _reads(node: Any) -> Iterator[str]:
         yield from (name for inner in body.node for name in _reads(inner) if name not in own)
 
 
-def _value(name: str, array: Any) -> Any:
+def _in_order(nodes: list[Any]) -> list[Any]:
+    """Each node after those that it reads. Some converters append theirs, and runtimes allow it."""
+    places = {name: place for place, node in enumerate(nodes) for name in node.output}
+    sources = {
+        place: [places[name] for name in _reads(node) if name in places]
+        for place, node in enumerate(nodes)
+    }
+    if all(source < place for place, own in sources.items() for source in own):
+        return nodes
+    return [nodes[place] for place in graphlib.TopologicalSorter(sources).static_order()]
+
+
+def _value(name: str, array: Any, is_fixed: bool = True) -> Any:
+    kind = helper.np_dtype_to_tensor_dtype(array.dtype)
     return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        name, kind, array.shape if is_fixed else [None] * array.ndim
     )
 
 
@@ -50,7 +81,11 @@ class WholeModel:
         self._feed = feed
         graph = self._model.graph
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
-        self.nodes = [node for node in graph.node if node.op_type != "Constant"]
+        self._outputs = [output.name for output in graph.output]
+        self.nodes = _in_order([node for node in graph.node if node.op_type != "Constant"])
+        self._makers = {name: node for node in self.nodes for name in node.output if name}
+        # The nodes that compute on the inputs' values, and not only on shapes or weights.
+        self.steps = [node for node in self.nodes if self._varying.intersection(node.output)]
 
     def _compute(self, names: list[str]) -> Tensors:
         known = {
@@ -69,6 +104,7 @@ class WholeModel:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(self._path.parent)
@@ -83,30 +119,116 @@ class WholeModel:
                 f"the model's inner tensors cannot be computed here: {error}"
             ) from error
 
+    def _depending_on_inputs(self, ignored: tuple[str, ...] = ()) -> set[str]:
+        found = set(self._feed)
+        for node in self.nodes:
+            if node.op_type not in ignored and found.intersection(_reads(node)):
+                found.update(filter(None, node.output))
+        return found
+
+    @functools.cached_property
     def _varying(self) -> set[str]:
         """The tensors that depend on the inputs' values."""
-        varying = set(self._feed)
-        for node in self.nodes:
-            if node.op_type not in ("Shape", "Size") and varying.intersection(_reads(node)):
-                varying.update(node.output)
-        return varying
+        return self._depending_on_inputs(_READ_ONLY_SHAPES)
+
+    def _unquantised(self, name: str) -> str:
+        """The float that a quantised tensor was made from. One step in 255 is no result yet."""
+        while (node := self._makers.get(name)) and name == node.output[0]:
+            source = self._makers.get(node.input[0]) if node.op_type == "Cast" else node
+            if not source or source.op_type not in _QUANTISING:
+                break
+            name = node.input[0]
+        return name
+
+    def results_after(self, count: int) -> list[str]:
+        """What the first `count` steps hand on to the rest of the model, or give as outputs."""
+        if count == len(self.steps):
+            return self._outputs
+        later = {name for node in self.steps[count:] for name in _reads(node)}
+        results = (
+            name if name in self._outputs else self._unquantised(name)
+            for node in self.steps[:count]
+            for name in node.output
+            if name in later or name in self._outputs
+        )
+        return [name for name in dict.fromkeys(results) if name in self._makers]
+
+    def _needed_for(self, outputs: Iterable[str], among: list[Any]) -> frozenset[str]:
+        wanted, labels = set(outputs), set()
+        for node in reversed(among):
+            if wanted.intersection(node.output):
+                labels.add(label(node))
+                wanted.update(_reads(node))
+        return frozenset(labels)
+
+    def leading_to(self, outputs: Iterable[str]) -> Part:
+        made = tuple(name for name in outputs if name in self._makers)
+        return Part(self._needed_for(made, self.nodes), made, is_start=True)
+
+    def count_steps(self, part: Part) -> int:
+        return sum(label(node) in part.labels for node in self.steps)
+
+    def end_of(self, part: Part, count: int) -> Part:
+        """Its last `count` steps, with the nodes that prepare their weights for a fusion."""
+        last = set([label(node) for node in self.steps if label(node) in part.labels][-count:])
+        fed = self._depending_on_inputs()
+        among = [n for n in self.nodes if label(n) in last or not fed.intersection(n.output)]
+        outputs = tuple(name for name in part.outputs if label(self._makers[name]) in last)
+        return Part(self._needed_for(outputs, among), outputs)
+
+    def _needs(self, labels: frozenset[str]) -> list[str]:
+        inside = [node for node in self.nodes if label(node) in labels]
+        made = {name for node in inside for name in node.output}
+        return list(dict.fromkeys(n for node in inside for n in _reads(node) if n not in made))
+
+    def inputs_of(self, part: Part) -> list[str]:
+        return [name for name in self._needs(part.labels) if name in self._varying]
 
     def with_sources(self, labels: set[str]) -> set[str]:
         read = {name for node in self.nodes if label(node) in labels for name in _reads(node)}
         return labels | {label(node) for node in self.nodes if read.intersection(node.output)}
 
     def cut(self, labels: set[str], random_weights: bool = False) -> tuple[Any, Tensors]:
-        """A model of these nodes alone, with no metadata, and its inputs."""
-        inside = [node for node in self.nodes if label(node) in labels]
-        made = [name for node in inside for name in node.output if name]
-        read = list(dict.fromkeys(name for node in inside for name in _reads(node)))
+        """As `cut_part`, with every tensor that the rest of the model reads as an output."""
+        made = [
+            name for node in self.nodes if label(node) in labels for name in node.output if name
+        ]
         outside = {
             name for node in self.nodes if label(node) not in labels for name in _reads(node)
         }
-        outside.update(output.name for output in self._model.graph.output)
-        outputs = [name for name in made if name in outside] or made[-1:]
-        needed = [name for name in read if name not in made]
-        values, varying = self._compute([*needed, *outputs]), self._varying()
+        outputs = [name for name in made if name in outside or name in self._outputs] or made[-1:]
+        return self.cut_part(Part(frozenset(labels), tuple(outputs)), random_weights)
+
+    def _ends(self, part: Part, feed: Tensors, values: Tensors) -> tuple[list[Any], list[Any]]:
+        """With fixed sizes a runtime folds the nodes that read shapes, and fuses differently."""
+        own = {value.name: value for value in self._model.graph.input} if part.is_start else {}
+        inputs = [own.get(name) or _value(name, array) for name, array in feed.items()]
+        dims = [dim for value in inputs for dim in value.type.tensor_type.shape.dim]
+        is_fixed = all(dim.dim_value > 0 for dim in dims)
+        declared = {value.name: value for value in self._model.graph.output}
+        return inputs, [
+            _value(name, values[name], is_fixed)
+            if hasattr(values[name], "dtype")
+            else declared[name]
+            for name in part.outputs
+        ]
+
+    def cut_part(
+        self, part: Part, random_weights: bool = False, seen: Mapping[str, Any] = {}
+    ) -> tuple[Any, Tensors]:
+        """A model of these nodes alone, with no metadata, and its inputs.
+
+        The inputs come from `seen` where it has them, and are otherwise computed here.
+        """
+        needed, varying = self._needs(part.labels), self._varying
+        values = self._compute([*needed, *part.outputs])
+        for name in (*needed, *(name for name in part.outputs if name not in self._outputs)):
+            if not hasattr(values[name], "dtype"):
+                raise NotATensor(f"the model cannot be cut at {name}, which is not a tensor.")
+        for name in seen.keys() & set(needed):
+            # A runtime may give a tensor another rank or type than the model does.
+            if seen[name].size == values[name].size:
+                values[name] = seen[name].reshape(values[name].shape).astype(values[name].dtype)
         random = np.random.RandomState(0)
         for name in needed if random_weights else ():
             array = values[name]
@@ -115,15 +237,14 @@ class WholeModel:
                 values[name] = _like(array, random)
         feed = {name: values[name] for name in needed if name in varying}
         graph = helper.make_graph(
-            inside,
+            [node for node in self.nodes if label(node) in part.labels],
             "extract",
-            [_value(name, array) for name, array in feed.items()],
-            [_value(name, values[name]) for name in outputs],
+            *self._ends(part, feed, values),
             [numpy_helper.from_array(values[name], name) for name in needed if name not in feed],
         )
-        for node in graph.node:
-            node.ClearField("doc_string")
-            node.ClearField("metadata_props")
+        for item in (*graph.node, *graph.input, *graph.output):
+            item.ClearField("doc_string")
+            item.ClearField("metadata_props")
         model = helper.make_model(
             graph, opset_imports=self._model.opset_import, functions=self._model.functions
         )

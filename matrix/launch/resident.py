@@ -33,7 +33,9 @@ from matrix.protocol import (
     Loaded,
     Located,
     Profile,
+    RanScript,
     RunFreely,
+    RunScript,
     Status,
     Stops,
     Turn,
@@ -314,6 +316,15 @@ class Resident:
     def locate(self, addresses: list[int]) -> Located:
         found: Located = self._ask_first({"op": "locate", "addresses": addresses}, "being sampled")
         return found
+
+    def run_script(self, arguments: list[str], files: dict[str, str]) -> RanScript:
+        """Runs `python ARGUMENTS` in a folder with its model and these files, given in Base64."""
+        self._restart(self._jobs()[0], {})
+        request: RunScript = {"op": "run_script", "arguments": arguments, "files": files}
+        ran: RanScript = self._ask_first(
+            request, "running a script", self._timeout * _BUILD_STEP_FACTOR
+        )
+        return ran
 
     def start_profiling(self) -> bool:
         """Whether it has layers to time."""

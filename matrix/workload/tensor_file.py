@@ -31,8 +31,14 @@ def pack(cycle: list[Tensors]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack_first(path: Path) -> Tensors:
-    """The first inference's tensors in a file laid out as by `pack`."""
+def unpack(path: Path, most: int) -> list[Tensors]:
+    """The tensors of the first inferences in a file laid out as by `pack`."""
     with np.load(path, allow_pickle=False) as file:
-        names = json.loads(str(file["names"]))[0]
-        return {name: file[f"0_{index}"] for index, name in enumerate(names)}
+        return [
+            {name: file[f"{position}_{index}"] for index, name in enumerate(names)}
+            for position, names in enumerate(json.loads(str(file["names"]))[:most])
+        ]
+
+
+def unpack_first(path: Path) -> Tensors:
+    return unpack(path, 1)[0]

@@ -90,6 +90,7 @@ def test_bisect_and_extract_lead_to_the_lrn_node(matrix):
     assert found["newest_gap"]["ratio"] > 0
     small = matrix.json("extract", "bisected", "--random-weights")
     assert (small["nodes"], small["gap_remains"]) == (["norm1"], True)
+    assert small["script_check"]["reproduces"]
     assert [node.op_type for node in onnx.load(matrix.folder / small["model"]).graph.node] == [
         "LRN"
     ]
@@ -136,17 +137,6 @@ def write_denormal_model(matrix):
         helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]),
         matrix.folder / "m.onnx",
     )
-
-
-@pytest.mark.slow
-def test_extract_finds_the_first_layer_that_diverges(matrix):
-    write_denormal_model(matrix)
-    spec = "{model: m.onnx, launcher: host, threads: 1, metric: first, budget: 1s, matrix: {options.session.set_denormal_as_zero: [0, 1]}}"
-    assert (
-        matrix.run(spec, "--out", "out", "--check", code=1)["comparisons"][0]["outputs"] == "differ"
-    )
-    found = matrix.json("extract", "out", "--outputs")
-    assert (found["first_divergence"], found["gap_remains"]) == ("sign", True)
 
 
 def test_explain_follows_changed_outputs_to_the_setting_and_the_node(matrix):

@@ -9,10 +9,11 @@ import onnx
 import onnxruntime
 import pytest
 
+from matrix.compare.outputs import compare_outputs
 from matrix.compare.summary import Difference
 from matrix.engines import ENGINES
 from matrix.errors import MatrixError
-from matrix.investigate.script import render_script
+from matrix.investigate.script import OutputCheck, render_script, worst_places
 from matrix.progress import Progress
 from matrix.provision.build import provision
 from matrix.provision.plan import plan
@@ -30,6 +31,7 @@ time.perf_counter = iter(range(999)).__next__
 runpy.run_path("repro.py")
 print(runtime.mock_calls[:40])
 """
+CHECK = OutputCheck(1e-3, {})
 
 
 @pytest.fixture
@@ -39,10 +41,10 @@ def script(tmp_path):
     onnx.save(graph.model("m", [1, 3, 8, 8], [1, 4, 8, 8]), tmp_path / "model.onnx")
     np.savez(tmp_path / "inputs.npz", images=np.ones((1, 3, 8, 8), np.float32))
 
-    def script(*sides, python=sys.executable, before=("repro.py",)):
+    def script(*sides, python=sys.executable, before=("repro.py",), outputs=CHECK):
         usual = {"launcher": "host", "model": "model.onnx"}
         pair = [make_environment("e", {**usual, **leaves}, tmp_path) for leaves in sides * 2][:2]
-        text = render_script(pair, [], outputs=True)
+        text = render_script(pair, [], outputs, output_names=["output"])
         (tmp_path / "repro.py").write_text(text.replace("perf_counter() + 2", "perf_counter()"))
         return [
             subprocess.check_output([python, *before, role], cwd=tmp_path, text=True)
@@ -78,8 +80,9 @@ def test_every_engines_part_runs_and_computes_the_same(script, tmp_path):
     )
     said += script(openvino, python=provision([planned], Progress())["e"].python[0])
     assert [text.split()[0] for text in said] == ["onnxruntime"] * 2 + ["opencv", "openvino"]
-    means = [float(text.split("mean ")[1].split(",")[0]) for text in said]
+    means = [float(text.split("mean ")[1].split()[0]) for text in said]
     assert means == pytest.approx([means[0]] * 4, rel=1e-4) and means[0] > 0
+    assert all(text.endswith("The outputs match within 0.1%.\n") for text in said[1:])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +99,7 @@ def test_every_engines_part_runs_and_computes_the_same(script, tmp_path):
     ],
 )
 def test_what_cannot_run_here_is_asked_for(script, module, leaves, calls):
-    [said] = script(leaves, before=("-c", RECORDER, module))
+    [said] = script(leaves, before=("-c", RECORDER, module), outputs=None)
     assert [call for call in calls if call not in said] == []
 
 
@@ -114,7 +117,7 @@ def test_it_refuses_other_versions_than_it_names(script, tmp_path):
     )
     side = make_environment("e", {"launcher": "host", "model": "model.onnx"}, tmp_path)
     text = render_script(
-        (side, side), [numpy], False, (here, there), dict(np.load(tmp_path / "inputs.npz"))
+        (side, side), [numpy], None, (here, there), dict(np.load(tmp_path / "inputs.npz"))
     )
     (tmp_path / "repro.py").write_text(text.replace("perf_counter() + 2", "perf_counter()"))
     assert run_script(tmp_path, "baseline").stdout.endswith(" ms\n")
@@ -145,7 +148,14 @@ def test_the_users_text_stays_text(script, tmp_path, engine, text):
             continue
         accepted += 1
         tree = ast.parse(
-            render_script((side, side), [step], True, (facts, facts), {text: np.ones(1)})
+            render_script(
+                (side, side),
+                [step],
+                OutputCheck(1e-3, {text: 0}),
+                (facts, facts),
+                {text: np.ones(1)},
+                [text],
+            )
         )
         strings = [node for node in ast.walk(tree) if isinstance(node, ast.Constant)]
         assert any(text in str(node.value) for node in strings)
@@ -153,3 +163,57 @@ def test_the_users_text_stays_text(script, tmp_path, engine, text):
             node.value = ""
         assert "planted" not in ast.unparse(tree).lower(), leaf
     assert accepted
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (1e-4, "0 of 6000 values differ"),
+        (0.05, "1 of 6000 values differ, by up to 0.05 on values up to 2"),
+        (np.nan, "1 of 6000 values differ"),
+    ],
+)
+def test_it_shows_one_changed_value_as_the_run_judges_it(tmp_path, change, said):
+    graph = GraphBuilder()
+    graph.node("Identity", "images")
+    onnx.save(graph.model("m", [60, 100], [60, 100]), tmp_path / "model.onnx")
+    old = np.linspace(-2, 2, 6000, dtype=np.float32).reshape(60, 100)
+    new = old.copy()
+    new[7, 3] += change
+    side = make_environment("e", {"launcher": "host", "model": "model.onnx"}, tmp_path)
+    check = OutputCheck(1e-3, worst_places({"output": old}, {"output": new}))
+    (tmp_path / "repro.py").write_text(
+        render_script((side, side), [], check, output_names=["output"])
+    )
+    printed = []
+    for role, tensor in (("baseline", old), ("candidate", new)):
+        np.savez(tmp_path / "inputs.npz", images=tensor)
+        printed.append(run_script(tmp_path, role).stdout)
+        assert f"output [60, 100]: {tensor[7, 3]!s} at [7, 3]" in printed[-1]
+    assert printed[0].endswith("Now run: python repro.py candidate\n")
+    assert said in printed[1]
+    verdict = compare_outputs({"output": old}, {"output": new}, 1e-3).outputs
+    assert f"The outputs {verdict}" in printed[1]
+
+
+def test_outputs_are_in_the_models_order_on_every_engine(tmp_path):
+    ends = [onnx.helper.make_tensor_value_info(name, 1, [1, 4]) for name in "xza"]
+    nodes = [
+        onnx.helper.make_node("Sigmoid", ["x"], ["z"]),
+        onnx.helper.make_node("Tanh", ["x"], ["a"]),
+    ]
+    graph = onnx.helper.make_graph(nodes[::-1], "g", ends[:1], ends[1:])
+    opsets = [onnx.helper.make_opsetid("", 13)]
+    onnx.save(
+        onnx.helper.make_model(graph, ir_version=8, opset_imports=opsets), tmp_path / "model.onnx"
+    )
+    np.savez(tmp_path / "inputs.npz", x=np.zeros((1, 4), np.float32))
+    usual = {"launcher": "host", "model": "model.onnx"}
+    pair = [
+        make_environment("e", {**usual, "engine": own}, tmp_path)
+        for own in ("onnxruntime", "opencv")
+    ]
+    (tmp_path / "repro.py").write_text(render_script(pair, [], CHECK, output_names=["z", "a"]))
+    run_script(tmp_path, "baseline")
+    printed = run_script(tmp_path, "candidate").stdout
+    assert "z [1, 4], mean 0.5" in printed and "The outputs match" in printed

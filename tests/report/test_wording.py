@@ -17,8 +17,8 @@ from matrix.compare.summary import (
     Operators,
     SideGap,
 )
-from matrix.investigate.findings import Extraction, Measured
 from matrix.report import answer, charts, differs, where, words
+from matrix.investigate.findings import Extraction, Measured, ScriptCheck
 from matrix.report.evidence import finding_of
 from matrix.report.extra_tables import extra_tables
 from matrix.report.system import system_table
@@ -136,6 +136,27 @@ def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of)
     for outputs, standing in (("match", "agrees with"), ("unchecked", "could not be checked")):
         summary.comparisons[0].outputs = outputs
         assert f"opencv=4.8.0 {standing}" in render_text(build_report(summary, found))
+
+
+@pytest.mark.parametrize(
+    ("about", "is_offered", "words"),
+    [
+        ({"script_check": ScriptCheck(reproduces=True)}, True, "on both sides, and reproduces it"),
+        ({"script_check": ScriptCheck(reproduces=False, reason="it crashed")}, False, "it crashed"),
+        ({"gap_remains": False}, False, "not fit for a ticket"),
+        ({"gap_remains": False, "random_weights": True}, False, "without --random-weights"),
+        ({}, False, "repro.py has not been run"),
+        ({"script": None}, True, "the reproducer is `matrix replay`"),
+    ],
+)
+def test_an_extract_is_offered_only_if_it_reproduces(run_of, about, is_offered, words):
+    sides = {"baseline": "opencv=4.7.0", "candidate": "opencv=4.8.0", "change": "outputs"}
+    cut = {"nodes": ["m"], "operators": ["ReduceMean"], "model": "", "inputs": "", "script": "s"}
+    usual = {"gap": Measured(), "gap_remains": True, "random_weights": False, **sides, **cut}
+    found = Extraction(workload="net", metric="latency", folder=".", **usual | about)
+    said = " ".join(render_text(build_report(summarize(run_of("changed_outputs")), found)).split())
+    assert words in said
+    assert ("For a ticket" in said) == found.is_fit_for_a_ticket == is_offered
 
 
 def test_an_emulated_run_has_no_axis_and_says_why_once(tmp_path):

@@ -120,6 +120,8 @@ class OpenCVEngine(Engine):
         return [
             *lines,
             "names = net.getUnconnectedOutLayersNames()",
+            # OpenCV has an order of its own.
+            "names = output_names if set(names) == set(output_names) else names",
             "def infer():",
             "    for name, tensor in feed.items():",
             "        net.setInput(tensor, name)",
