@@ -5,11 +5,11 @@ import numpy as np
 from matrix.workload.builtin import GraphBuilder
 
 APPROXIMATE = "optimization.enable_gelu_approximation"
-GELU = ["bias", "gelu.div", "gelu.erf", "gelu.add", "gelu.mul", "gelu.half"]
+GELU = ["gelu.div", "gelu.erf", "gelu.add", "gelu.mul", "gelu.half"]
 
 
 def gelu(graph, source):
-    """Only all six nodes together are fused, and so approximated. The error is under 0.1%."""
+    """Only all five nodes of GELU together are fused, and so approximated. The error is under 0.1%."""
     biased = graph.node("Add", source, graph.constant(np.linspace(0, 5, 256)), name="bias")
     tensor = graph.node("Div", biased, graph.constant(2**0.5), name="gelu.div")
     tensor = graph.node("Erf", tensor, name="gelu.erf")

@@ -29,6 +29,11 @@ class Generated(NamedTuple):
     is_constant: bool = False
 
 
+def is_mask(tensor: ModelInput) -> bool:
+    """An input such as `masked_positions` is an index."""
+    return "mask" in tensor.name.lower() and not (tensor.usage and tensor.usage.indexes)
+
+
 def _is_token_type(name: str) -> bool:
     return "token_type" in name or "segment" in name
 
@@ -138,7 +143,7 @@ class _Draw:
 
     def varied(self) -> Generated:
         rows = self._index_range()
-        if "mask" in self._name and not (rows or self._usage.indexes):
+        if is_mask(self._tensor):
             return self._mask()
         if "position" in self._name and self._shape and (self._shape[-1] > 1 or not rows):
             low, high = rows or (0, self._shape[-1])

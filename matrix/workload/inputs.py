@@ -10,7 +10,7 @@ from matrix.machine.file_set import FileSet, stored
 from matrix.protocol import SizeRange
 from matrix.spec.inputs import Feed, Sizes, TensorSource, Values
 from matrix.workload import shapes
-from matrix.workload.generator import Generator, Shape
+from matrix.workload.generator import Generator, Shape, is_mask
 from matrix.workload.tensor_file import Tensors, pack
 from matrix.workload.tensors import (
     array_types,
@@ -147,9 +147,13 @@ def _tensors(declared: Declared, feed: Feed, generator: Generator) -> tuple[Tens
     ranges = _ranges(declared, feed) if feed.has_ranges else ()
     changing = {name for own in ranges for name, _ in own["axes"]}
     steady = {tensor: shape_of[tensor] for tensor in declared if tensor.name not in changing}
-    constant = set()
+    constant, real = set(), {array.shape for array in made.values()}
     for tensor in (tensor for tensor in declared if tensor.name not in made):
-        own = generated(tensor, sources[tensor.name], shape_of[tensor], generator, steady)
+        source = sources[tensor.name]
+        if is_mask(tensor) and shape_of[tensor] in real and not (source.fill or source.range):
+            # Padding would hide the end of the user's own tokens.
+            source = TensorSource(fill="ones")
+        own = generated(tensor, source, shape_of[tensor], generator, steady)
         made[tensor.name] = own.values
         constant |= {tensor.name} if own.is_constant else set()
     if all(source.fill in ("zeros", "ones") and not source.file for source in sources.values()):

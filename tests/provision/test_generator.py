@@ -1,18 +1,15 @@
 """Generated integers vary, and the runtime accepts them."""
 
-import json
-
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 from matrix.errors import MatrixError
-from matrix.results.begin import new_run, stored_spec
 from matrix.share.named_files import with_paths
 from matrix.spec.assignments import axes_in
-from matrix.spec.load import load_spec, spec_of_model
+from matrix.spec.load import spec_of_model
 from matrix.workload.tensor_file import unpack_first
 from matrix.workload.work import WorkMaker
 
@@ -227,7 +224,7 @@ def first_feed(spec, environment=None):
 
 def test_inputs_may_be_called_shape_and_values(graph, made):
     graph("float[n] values, int64[2] shape", "y = Reshape(values, shape)")
-    assert made("{shape: {values: [2, -1]}}")[0]["shape"].tolist() == [2, -1]
+    assert made("{shape: {values: [1, -1]}}")[0]["shape"].tolist() == [1, -1]
     assert made("{values: [6]}", runs=False)[0]["values"].shape == (6,)
 
 

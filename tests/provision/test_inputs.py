@@ -75,7 +75,7 @@ def test_shapes(save_model, files, feeds, tensor, inputs, shapes):
     [
         ("a.npy", [[1, 2, 300]], [[1, 1, 1]]),
         ("both.npz", [[7, 8]], [[1, 0]]),
-        ("{ids: {fill: zeros, shape: [1, 2]}}", [[0, 0]], [[1, 1]]),
+        ("{ids: {fill: zeros, shape: [1, 2]}}", [[0, 0]], [[1, 0]]),
         ("{ids: {range: [5, 5]}, mask: [1, 1]}", [[5]], [[1]]),
     ],
 )

@@ -1,12 +1,20 @@
 """Files of format 1, as an earlier matrix wrote them. They are never made again."""
 
+import shutil
+
 import pytest
 
 from matrix.report.formats import FORMATS
 from matrix.report.run_details import details_of
 from matrix.report.view import build_report
+from matrix.results.begin import new_run, stored_spec
+from matrix.results.run import Run
+from matrix.share.bundle_file import unpack
 from matrix.share.recorded_outputs import summarize_stored
+from matrix.share.replay_plan import plan_replay, spec_in_cache
 from matrix.share.stored import require_stored
+from matrix.spec.load import load_spec
+from matrix.workload.work import WorkMaker
 
 
 def opened(path, scratch):
@@ -44,3 +52,25 @@ def test_a_program_that_was_paused_says_what_it_did_not_see(samples, tmp_path):
     assert (found.verdict, found.launches, found.phases) == ("same", 8, [])
     assert {part.model for part in found.parts} == {"det.onnx", "rec.onnx", None}
     assert "first 202 frames, with pauses between them" in found.scope and "1 in" not in found.scope
+
+
+def test_integer_inputs_are_made_again_as_they_were(samples, tmp_path, monkeypatch):
+    """The model has ids, a mask, token types, positions, lengths, a flag and 8-bit pixels."""
+    monkeypatch.setenv("MATRIX_CACHE", str(tmp_path / "cache"))
+    index = unpack(samples / "format-1/integer-inputs.zip", tmp_path / "run", with_files=True)
+    run = Run.open(tmp_path / "run")
+    [measured] = {own.hashes["inputs"] for own in run.descriptions.values()}
+
+    def inputs_of(spec):
+        return WorkMaker.of(spec).make(spec.environments[0]).lanes[0].inputs.files.content_hash
+
+    replayed = spec_in_cache(plan_replay(run, index, [], lock=False), run, index)
+    assert inputs_of(replayed) == measured
+    assert inputs_of(load_spec(run.folder / "spec.yaml", lambda: "host")) == measured
+    assert inputs_of(stored_spec(new_run(tmp_path / "again", replayed, []))) == measured
+    today = load_spec(
+        shutil.copy(run.folder / "spec.yaml", run.folder / "own.yaml"), lambda: "host"
+    )
+    assert (
+        inputs_of(stored_spec(new_run(tmp_path / "new", today, []))) == inputs_of(today) != measured
+    )
