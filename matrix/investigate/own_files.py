@@ -10,6 +10,7 @@ from matrix.investigate.pins import place_of
 from matrix.provision.building.own_dockerfile import dockerfile_path
 from matrix.requirements import requirements
 from matrix.secrets import revealed
+from matrix.spec.container_settings import VISIBLE_DEVICES
 from matrix.spec.deployments.base import Place, deployment_of
 from matrix.spec.environment import Environment
 from matrix.spec.image_settings import Dockerfile
@@ -103,6 +104,8 @@ class OwnFiles:
             return f"no {name}"
         if self._is_deployed(leaf) and not self._is_overridden(leaf):
             place = self._named(self._in_deployment(leaf)[:1])
+            if self._term(leaf) == VISIBLE_DEVICES:
+                value = self._environment.leaves.get(f"env.{VISIBLE_DEVICES}", value)
             return f"{self._term(leaf)}={value}, set in {place}"
         is_inherited = leaf not in self._environment.leaves and self._environment.settings.own_image
         return f"{name}={value}" + (", set by the image" if is_inherited and name != leaf else "")
@@ -129,6 +132,11 @@ class OwnFiles:
 
     def _deployment_fix(self, leaf: str, value: str | None, is_unset: bool) -> str:
         term, places = self._term(leaf), self._in_deployment(leaf)
+        if term == VISIBLE_DEVICES and leaf == "gpus":
+            # Without the variable, the image's own would choose the GPUs.
+            ids = (value or "none").strip("[]").removeprefix("device=")
+            is_count = (value or "").isdecimal() and int(ids)
+            value, is_unset = ",".join(map(str, range(int(ids)))) if is_count else ids, False
         if not is_unset:
             return f"Set {term} to {value} in {self._named(places[:1])}"
         if self._image and setting_of(leaf) == "env":

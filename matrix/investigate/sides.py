@@ -13,8 +13,9 @@ from matrix.machine.daemon import daemon_errors
 from matrix.machine.lookup import default_daemon
 from matrix.spec.assignments import ASSIGNMENT, assignments_in, settings_in
 from matrix.spec.deployments import read_deployment
-from matrix.spec.deployments.compose import split_service, usual_file
-from matrix.spec.deployments.docker_run import START
+from matrix.spec.deployments.compose import split_service
+from matrix.spec.deployments.compose_files import project_in
+from matrix.spec.deployments.run_command import has_docker_run
 from matrix.spec.launchers import AS_IT_IS, IN_CONTAINER, IN_VIRTUALENV
 from matrix.spec.leaves import shown
 from matrix.spec.package_files import split_choice
@@ -40,6 +41,11 @@ def _compose(text: str) -> Side:
     return Side(f"{found.name} ({found.title})", {"compose": text})
 
 
+def _is_a_project(path: str) -> bool:
+    """An image and its tag may look like a folder and a service."""
+    return os.path.isfile(path) or ("/" in path and bool(project_in(Path(path))))
+
+
 def _host(name: str, python: str) -> Side:
     return Side(name, {"launcher": AS_IT_IS, "interpreter": python})
 
@@ -47,7 +53,7 @@ def _host(name: str, python: str) -> Side:
 def _of_a_folder(text: str, path: Path) -> Side:
     if python := python_in(path):
         return _host(text.rstrip("/\\"), str(python))
-    if compose := usual_file(path):
+    if compose := project_in(path):
         return _compose(str(compose))
     if (path / "Dockerfile").is_file():
         return _of_a_file(str(path / "Dockerfile"), path / "Dockerfile")
@@ -101,7 +107,8 @@ def _changes(text: str) -> Side:
 
 def side_of(text: str) -> Side:
     path = Path(os.path.expanduser(text))
-    if START.match(f"{text} "):
+    # Variables may stand before the line. A setting, in small letters, may hold one.
+    if has_docker_run(text) and not re.match(r"[a-z][\w./-]*=", text):
         return Side(read_deployment("docker_run", text, Path.cwd()).name, {"docker_run": text})
     if text and os.path.exists(path):
         return _of_a_folder(text, path) if path.is_dir() else _of_a_file(text, path)
@@ -109,7 +116,7 @@ def side_of(text: str) -> Side:
         return _of_a_file(text, Path(listed))
     if ASSIGNMENT.fullmatch(text):
         return _changes(text)
-    if os.path.isfile(split_service(text)[0]):
+    if _is_a_project(split_service(text)[0]):
         return _compose(text)
     if PYTHON.search(text) and shutil.which(text):
         return _host(text, text)

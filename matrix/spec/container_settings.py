@@ -1,6 +1,7 @@
 """The values of the container settings that are more than a number or a word."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
@@ -8,6 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 from matrix.spec.values import locate, one_of, shaped, spec_folder
 
 TMPFS, VOLUME, WRAPPER = "tmpfs", "volume:", "wrapper"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+# As `gpus`: those that the image's own NVIDIA_VISIBLE_DEVICES names.
+AS_THE_IMAGE = "image"
 _ULIMITS = (
     *("core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue", "nice", "nofile", "nproc"),
     *("rss", "rtprio", "rttime", "sigpending", "stack"),
@@ -22,8 +26,24 @@ def is_privileged(source: str) -> bool:
     )
 
 
+def visible_devices(value: str) -> list[str]:
+    """The GPUs in a value of NVIDIA_VISIBLE_DEVICES, as NVIDIA's container toolkit reads it."""
+    names = [name.strip() for name in value.split(",") if name.strip()]
+    word = "void" if "void" in names else next((n for n in names if n in ("all", "none")), None)
+    return names if not word else ["all"] if word == "all" else []
+
+
+def gpus_of_image(entries: Iterable[str]) -> list[str]:
+    """Those that NVIDIA's runtime gives to an image with these NAME=VALUE entries."""
+    variables = dict(entry.partition("=")[::2] for entry in entries)
+    # The toolkit takes these for an image of nvidia-docker 1, which got every GPU.
+    is_legacy = variables.get("CUDA_VERSION") and not variables.get("NVIDIA_REQUIRE_CUDA")
+    return visible_devices(variables.get(VISIBLE_DEVICES, "all" if is_legacy else ""))
+
+
 def _source(value: str, info: ValidationInfo) -> str:
-    if value.lower() == TMPFS or re.fullmatch(rf"{VOLUME}\w[\w.-]*", value):
+    volume = rf"{VOLUME}(\w[\w.-]*(/(?!\.\.?(/|$))[^/]+)*)?"
+    if value.lower() == TMPFS or re.fullmatch(volume, value):
         return TMPFS if value.lower() == TMPFS else value
     path = locate(value, spec_folder(info)).resolve()
     if is_privileged(path.as_posix()):

@@ -10,6 +10,7 @@ from matrix.engines.base import Engine
 from matrix.engines.formats import split_function
 from matrix.secrets import revealed
 from matrix.spec.container_settings import (
+    AS_THE_IMAGE,
     Entrypoint,
     InContainer,
     MountSource,
@@ -85,7 +86,7 @@ def _gpu_ids(value: Any) -> Any:
     """A list holds ids, so `[1]` is the second GPU where `1` is a count."""
     if isinstance(value, list):
         return f"device={_joined(value)}"
-    return "all" if str(value).lower() == "all" else value
+    return str(value).lower() if str(value).lower() in ("all", AS_THE_IMAGE) else value
 
 
 Gpus = Annotated[
@@ -256,13 +257,31 @@ class Settings(Strict):
         Gpus | None,
         About(
             "The GPUs to pass through: `all`, `none`, a count, or a list of ids or CDI names. "
-            "`1` is one GPU; `[1]` is the second.",
+            "`1` is one GPU; `[1]` is the second. `image` is those that the image's "
+            "`NVIDIA_VISIBLE_DEVICES` names.",
             Trait.LIMIT,
             docker_flag="--gpus",
             shown_by="gpu",
-            default="`all` if `device` is CUDA or TensorRT",
+            default="If `device` is CUDA or TensorRT, those of `NVIDIA_VISIBLE_DEVICES`, or `all`",
         ),
     ] = None
+    gpu_driver: Annotated[
+        Word | None,
+        About(
+            "The daemon's driver that passes `gpus` through, such as `nvidia`.",
+            Trait.LIMIT,
+            default="The daemon's choice",
+        ),
+    ] = None
+    gpu_capabilities: Annotated[
+        tuple[Word, ...],
+        Listed,
+        About(
+            "The parts of the GPU's driver to pass through, such as `[compute, utility, video]`.",
+            Trait.LIMIT,
+            default="Those of the image's `NVIDIA_DRIVER_CAPABILITIES`",
+        ),
+    ] = ()
     devices: Annotated[
         tuple[DeviceNode, ...],
         Listed,
@@ -353,8 +372,8 @@ class Settings(Strict):
     mounts: Annotated[
         dict[InContainer, MountSource],
         About(
-            "By folder in the container: a path on the daemon's machine or `volume:NAME`, which "
-            "stay unchanged, or `tmpfs`.",
+            "By folder in the container: a path on the daemon's machine or `volume:NAME[/FOLDER]`, "
+            "which stay unchanged; `volume:` for a copy of what the image has there; or `tmpfs`.",
             Trait.LIMIT | Trait.SUPPORTS,
         ),
     ] = {}

@@ -18,8 +18,9 @@ from matrix.launch.launchers import volumes
 from matrix.launch.launchers.mounts import Mounts
 from matrix.launch.launchers.passthrough import (
     Passthrough,
-    passthrough,
+    options_of,
     passthrough_fault,
+    passthrough_for,
     require_driver,
     wanted_gpus,
 )
@@ -176,14 +177,14 @@ class Container:
         if built.python_carrier:
             mounts.append(volumes.portable_python_mount(self._daemon, built.python_carrier))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
-        gpus = passthrough(machine_of(self._settings), wanted_gpus(self._settings))
+        gpus = passthrough_for(self._settings, built.image)
         own = self._settings.variables if self._settings.own_image else {}
         emulated = {"MATRIX_EMULATED": self._foreign} if self._foreign else {}
         return self._daemon.api.create_container(
             built.image,
             command,
             entrypoint=list(built.entrypoint) or [""],
-            environment={**gpus.variables, **own, **emulated, "MATRIX_SCRATCH": _SCRATCH},
+            environment={**own, **gpus.variables, **emulated, "MATRIX_SCRATCH": _SCRATCH},
             # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
@@ -289,7 +290,7 @@ def check(planned: Planned, progress: Progress) -> None:
     machine, gpus = machine_of(settings), wanted_gpus(settings)
     _sweep(machine.daemon)
     _require_limits(machine.daemon, settings)
-    if gpus and (fault := passthrough_fault(machine, gpus, settings.wants_cuda)):
+    if gpus and (fault := passthrough_fault(machine, gpus, settings.wants_cuda, options_of(settings))):
         raise NoGpu(fault)
     require_driver(planned, progress)
 

@@ -11,11 +11,13 @@ from typing import Any
 
 import docker
 
+from matrix.errors import EnvironmentFailure
 from matrix.machine.daemon import Daemon, run_labels
 from matrix.spec.container_settings import TMPFS, VOLUME
 from matrix.spec.settings import Settings
 
 _MOST_COPIED_BYTES, _MOST_COPIED_FILES = 2**28, 20_000
+_FIRST_WITH_SUBPATH = "1.45"
 
 
 def _is_small(path: Path) -> bool:
@@ -59,18 +61,31 @@ class Mounts:
     def _needs_layer(self) -> bool:
         return bool(self._settings.own_work) and not self._is_writable
 
-    def _add_volume(self, folder: str, name: str) -> None:
+    def _add_volume(self, folder: str, source: str) -> None:
+        name, _, subpath = source.partition("/")
         try:
-            volume = self._daemon.api.inspect_volume(name)
+            volume = self._daemon.api.inspect_volume(name) if name else None
         except docker.errors.NotFound:
-            # Docker would create it.
-            self.in_memory.append(folder)
+            volume = None
+        if not volume and subpath:
+            raise EnvironmentFailure(f"there is no volume {name} to hold {subpath}. Create it.")
+        if not volume:
+            # Docker would create it, and fill it with what the image has there.
+            self.mounts.append(docker.types.Mount(folder, ""))
             return
         # The files of any other volume are there only while a container has mounted it.
         is_plain = volume["Driver"] == "local" and not volume.get("Options")
-        if not (self._needs_layer and is_plain and self._add_overlay(folder, volume["Mountpoint"])):
-            read_only = not self._is_writable
-            self.mounts.append(docker.types.Mount(folder, name, read_only=read_only, no_copy=True))
+        lower = posixpath.join(volume["Mountpoint"], subpath).rstrip("/")
+        if self._needs_layer and is_plain and self._add_overlay(folder, lower):
+            return
+        if subpath and docker.utils.version_lt(self._daemon.api.api_version, _FIRST_WITH_SUBPATH):
+            raise EnvironmentFailure(
+                f"this daemon would mount all of {name} in place of {subpath}. A part of a volume "
+                "needs Docker 26 or later."
+            )
+        mount = docker.types.Mount(folder, name, read_only=not self._is_writable, no_copy=True)
+        mount["VolumeOptions"] |= {"Subpath": subpath} if subpath else {}
+        self.mounts.append(mount)
 
     def _add_path(self, folder: str, source: str) -> None:
         is_here = not self._settings.machine and os.path.exists(source)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
@@ -18,38 +19,88 @@ from matrix.progress import Progress
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.image import build_foundation, pull_if_missing
 from matrix.provision.plan import Planned, is_built
+from matrix.spec.container_settings import (
+    AS_THE_IMAGE,
+    VISIBLE_DEVICES,
+    gpus_of_image,
+    visible_devices,
+)
 from matrix.spec.settings import Settings
 
-_NVIDIA = "nvidia.com/gpu"
+_CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
 # A discrete GPU, WSL2's paravirtual one, and a Jetson's.
 _LIST_DEVICES = "ls -d /dev/nvidia[0-9]* /dev/dxg /dev/nvhost-gpu /dev/nvgpu 2>/dev/null; true"
 
 
-def wanted_gpus(settings: Settings) -> str | None:
-    gpus = settings.gpus or ("all" if settings.wants_cuda else "none")
-    return None if gpus.lower() == "none" else gpus
+@dataclass(frozen=True)
+class RequestOptions:
+    """What a request for GPUs holds beside their count or ids."""
+
+    driver: str | None = None
+    capabilities: tuple[str, ...] = ()
 
 
-def _prefers_cdi(daemon: Daemon) -> bool:
-    """Podman drops any other kind of request without a word."""
-    info = daemon.client.info()
+_USUAL = RequestOptions()
+
+
+def options_of(settings: Settings) -> RequestOptions:
+    return RequestOptions(settings.gpu_driver, settings.gpu_capabilities)
+
+
+def _named(names: list[str]) -> str | None:
+    return "all" if names == ["all"] else f"device={','.join(names)}" if names else None
+
+
+def wanted_gpus(settings: Settings, image_variables: Sequence[str] | None = None) -> str | None:
+    """`image_variables` are NAME=VALUE. Until the image is known, it may name any GPU."""
+    gpus = settings.gpus or (AS_THE_IMAGE if settings.wants_cuda else "none")
+    if gpus != AS_THE_IMAGE:
+        return None if gpus.lower() == "none" else gpus
+    # Docker overwrites the variable with the request, so the request must say the same.
+    if (own := settings.variables.get(VISIBLE_DEVICES)) is not None:
+        return _named(visible_devices(own))
+    if image_variables is None:
+        return "all" if settings.wants_cuda else None
+    is_silent = not any(entry.startswith(f"{VISIBLE_DEVICES}=") for entry in image_variables)
+    return "all" if is_silent and not settings.gpus else _named(gpus_of_image(image_variables))
+
+
+def _cdi_kind(daemon: Daemon, driver: str | None) -> str | None:
+    """Where GPUs are to be asked for by CDI names. Podman drops any other request silently."""
+    vendor = (driver or "nvidia").partition(".")[0]
+    info, kind = daemon.client.info(), f"{vendor}.com/gpu"
     discovered = [device.get("ID", "") for device in info.get("DiscoveredDevices") or []]
-    has_spec = any(name.startswith(_NVIDIA) for name in discovered)
-    return daemon.is_podman or (has_spec and "nvidia" not in (info.get("Runtimes") or {}))
+    has_spec = any(name.startswith(kind) for name in discovered)
+    needs_cdi = daemon.is_podman or (has_spec and vendor not in (info.get("Runtimes") or {}))
+    return kind if needs_cdi else None
 
 
-def device_request(gpus: str, cdi: bool) -> Any:
-    names = gpus.removeprefix("device=").split(",")
+def _count(gpus: str) -> int:
     # `0` can only be an id: a count of none would select nothing and raise nothing.
-    count = -1 if gpus.lower() == "all" else int(gpus) if gpus.isdecimal() else 0
-    if cdi or any("/" in name for name in names):
-        if count:
-            names = ["all"] if count < 0 else list(map(str, range(count)))
-        qualified = [name if "/" in name else f"{_NVIDIA}={name}" for name in names]
-        return docker.types.DeviceRequest(driver="cdi", device_ids=qualified)
-    if count:
-        return docker.types.DeviceRequest(count=count, capabilities=[["gpu"]])
-    return docker.types.DeviceRequest(device_ids=names, capabilities=[["gpu"]])
+    return -1 if gpus.lower() == "all" else int(gpus) if gpus.isdecimal() else 0
+
+
+def _names(gpus: str) -> list[str]:
+    counted = ["all"] if _count(gpus) < 0 else list(map(str, range(_count(gpus))))
+    return counted or gpus.removeprefix("device=").split(",")
+
+
+def device_requests(gpus: str, cdi_kind: str | None, options: RequestOptions = _USUAL) -> list[Any]:
+    names = [f"{cdi_kind}={n}" if cdi_kind and "/" not in n else n for n in _names(gpus)]
+    plain, qualified = ([n for n in names if ("/" in n) == is_cdi] for is_cdi in (False, True))
+    requests = []
+    if plain:
+        requests.append(
+            docker.types.DeviceRequest(
+                driver=options.driver or "",
+                count=_count(gpus),
+                device_ids=[] if _count(gpus) else plain,
+                capabilities=[list(dict.fromkeys([*options.capabilities, "gpu"]))],
+            )
+        )
+    if qualified:
+        requests.append(docker.types.DeviceRequest(driver="cdi", device_ids=qualified))
+    return requests
 
 
 @dataclass(frozen=True)
@@ -61,15 +112,33 @@ class Passthrough:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-def passthrough(machine: Machine, gpus: str | None) -> Passthrough:
+def passthrough(machine: Machine, gpus: str | None, options: RequestOptions = _USUAL) -> Passthrough:
     if not gpus:
         return Passthrough()
-    cdi = _prefers_cdi(machine.daemon)
-    if JETSON in machine.gpus and not cdi and "/" not in gpus:
+    cdi_kind = _cdi_kind(machine.daemon, options.driver)
+    if JETSON in machine.gpus and not cdi_kind and "/" not in gpus:
         # On a Jetson the toolkit's hook refuses a device request.
-        everything = dict.fromkeys(("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES"), "all")
-        return Passthrough(runtime="nvidia", variables=everything)
-    return Passthrough([device_request(gpus, cdi)])
+        variables = {
+            VISIBLE_DEVICES: ",".join(_names(gpus)),
+            _CAPABILITIES: ",".join(options.capabilities) or "all",
+        }
+        return Passthrough(runtime="nvidia", variables=variables)
+    return Passthrough(device_requests(gpus, cdi_kind, options))
+
+
+def passthrough_for(settings: Settings, image: str) -> Passthrough:
+    """For a measuring container. Its variables beat those that the container is given."""
+    machine = machine_of(settings)
+    config = machine.daemon.api.inspect_image(image).get("Config") or {}
+    gpus = wanted_gpus(settings, config.get("Env") or ())
+    if settings.gpus and not gpus:
+        # NVIDIA's runtime may be the daemon's default, and would then obey the image.
+        return Passthrough(variables={VISIBLE_DEVICES: "void"})
+    way = passthrough(machine, gpus, options_of(settings))
+    # The toolkit reads this when the container starts, which is before any worker does.
+    if gpus and _CAPABILITIES in settings.env and not settings.gpu_capabilities:
+        way.variables[_CAPABILITIES] = settings.variables[_CAPABILITIES]
+    return way
 
 
 def runner_script(name: str) -> str:
@@ -83,11 +152,12 @@ def run_with_gpus(
     image: str,
     command: list[str],
     variables: dict[str, str] | None = None,
+    options: RequestOptions = _USUAL,
 ) -> tuple[int, str]:
     """The exit code and output of a short command in a container."""
     daemon = machine.daemon
     with daemon_errors(f"pass gpus '{gpus}' to a container"):
-        way = passthrough(machine, gpus)
+        way = passthrough(machine, gpus, options)
         container = daemon.client.containers.create(
             image,
             entrypoint=command,
@@ -105,12 +175,12 @@ def run_with_gpus(
 
 
 @functools.cache
-def passthrough_fault(machine: Machine, gpus: str, needs_nvidia: bool) -> str | None:
+def passthrough_fault(machine: Machine, gpus: str, needs_nvidia: bool, options: RequestOptions = _USUAL) -> str | None:
     """Asks for the GPU with a small image, which takes a second where a build takes an hour."""
     try:
         image = default_base()
         pull_if_missing(machine.daemon, image, BuildLog("", Progress()))
-        _, devices = run_with_gpus(machine, gpus, image, ["sh", "-c", _LIST_DEVICES])
+        _, devices = run_with_gpus(machine, gpus, image, ["sh", "-c", _LIST_DEVICES], None, options)
     except EnvironmentFailure as failure:
         return str(failure).rstrip(".")
     return "a container that asks for a GPU gets none" if needs_nvidia and not devices else None
@@ -125,7 +195,7 @@ def require_driver(planned: Planned, progress: Progress) -> None:
     image = build_foundation(machine.daemon, context, BuildLog(planned.environment.name, progress))
     command = ["python", "-c", runner_script("cuda_driver"), str(settings.gpu_number)]
     try:
-        code, said = run_with_gpus(machine, gpus, image, command, settings.env)
+        code, said = run_with_gpus(machine, gpus, image, command, settings.env, options_of(settings))
         last = said.strip().rpartition("\n")[2]
         fault = last if code else json.loads(last).get("fault")
     except EnvironmentFailure as failure:

@@ -1,6 +1,7 @@
 """What every deployment is read into: settings, and how each is written in the user's own file."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from matrix.spec.launchers import IN_CONTAINER
 from matrix.spec.values import PYTHON
 
 _USUAL_PERIOD = 100_000
+_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,9 @@ class Deployment:
 
     def size(self, leaf: str, size: int | str | None, term: str | None = None) -> None:
         """A bare number is of bytes."""
-        if not str(size).isdecimal():
+        if not re.fullmatch(r"\d{1,20}(\.\d+)?|0+\.?0* ?[a-zA-Z]+", str(size)):
             self.set(leaf, size, term)
-        elif count := int(size or 0):
+        elif count := int(re.split(r"\D", str(size))[0]):
             power = next(power for power in (3, 2, 1, 0) if count % 1024**power == 0)
             self.set(leaf, f"{count // 1024**power}{'bkmg'[power]}", term)
 
@@ -83,46 +85,77 @@ class Deployment:
 
     def variable(self, name: str, value: str) -> None:
         secrets.remember_variable(name, value)
-        if re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
+        if _NAME.fullmatch(name):
             self.leaves[f"env.{name}"] = value
+            self._list_unset([own for own in self.leaves.get("unset", ()) if own != name])
         else:
             self.left_out.append("a variable whose name is no word")
+
+    def unset(self, name: str) -> None:
+        """Docker removes a variable that is named without a value, even if the image sets it."""
+        if _NAME.fullmatch(name):
+            self.leaves.pop(f"env.{name}", None)
+            self._list_unset([*self.leaves.get("unset", ()), name])
+
+    def _list_unset(self, names: list[str]) -> None:
+        self.leaves.pop("unset", None)
+        self.set("unset", list(dict.fromkeys(names)), f"{self.key_of('env')} {', '.join(names)}")
 
     def ulimit(self, name: str, soft: object, hard: object) -> None:
         self.set(f"ulimits.{name}", str(soft) if soft == hard else f"{soft}:{hard}")
 
-    def gpus(self, count: int | None, ids: Sequence[str] | None) -> None:
-        self.set("gpus", list(ids) if ids else str(count) if count and count > 0 else "all")
-
-    def device(self, source: str, target: str) -> None:
-        if not source.startswith("/dev/"):
-            self.set("gpus", [*self.leaves.get("gpus", []), source])
-        elif source == target:
-            self.set("devices", [*self.leaves.get("devices", []), source])
-        else:
-            self.left_out.append(f"the device {source}, which it renames")
+    def device(self, source: str, target: str = "", access: str = "") -> None:
+        if re.fullmatch(r"[rwm]+", target):
+            target, access = "", target
+        node = posixpath.normpath(source)
+        if not node.startswith("/dev/"):
+            raise MatrixError(
+                f"'{source}' is neither a device under /dev nor a name such as nvidia.com/gpu=0."
+            )
+        if posixpath.normpath(target or node) != node:
+            self.left_out.append(f"the device {node}, which it renames")
+            return
+        self.set("devices", list(dict.fromkeys([*self.leaves.get("devices", []), node])))
+        if access and not set(access) >= set("rw"):
+            self.left_out.append(f"the limit on access to {node}")
 
     def security(self, option: str, folder: Path) -> None:
         name, value = [*re.split("[=:]", option, maxsplit=1), ""][:2]
-        if name == "seccomp" and not value.startswith("{"):
+        if (name, value) == ("seccomp", "builtin"):
+            self.leaves.pop("seccomp", None)
+        elif name == "seccomp" and not value.startswith("{"):
             self.set("seccomp", value if value == "unconfined" else self.path(folder / value))
         elif name != "no-new-privileges":
             self.left_out.append(f"the security option {name}")
 
-    def mount(self, kind: str, source: str, target: str, is_read_only: bool) -> None:
+    def tmpfs(self, value: str) -> None:
+        target, _, options = value.partition(":")
+        self.mount(TMPFS, "", target, is_read_only=False)
+        self.left_out += [f"the options of the tmpfs {target}"] if options else []
+
+    def mount(
+        self, kind: str, source: str, target: str, is_read_only: bool, subpath: str = ""
+    ) -> None:
         """Nothing of the user's is written to. A folder that is only for results starts empty."""
-        leaf = f"mounts.{target.rstrip('/')}"
-        if (kind == "bind" and is_privileged(source)) or target.startswith("/dev"):
+        target = posixpath.normpath(target)
+        leaf = f"mounts.{target}"
+        is_of_the_host = kind == "bind" and is_privileged(posixpath.normpath(source))
+        if is_of_the_host or f"{target}/".startswith("/dev/"):
             self.left_out.append(f"the mount of {source or target}")
         elif kind == "bind":
             path = Path(source)
             is_empty = not path.exists() or (path.is_dir() and not any(path.glob("*")))
             self.set(leaf, TMPFS if is_empty and not is_read_only else self.path(source))
-        elif kind in ("volume", TMPFS):
-            self.set(leaf, f"{VOLUME}{source}" if kind == "volume" and source else TMPFS)
+        elif kind == "volume":
+            inner = posixpath.normpath(f"{source}/{subpath}") if source else ""
+            if inner.partition("/")[0] != source:
+                raise MatrixError(f"the subpath {subpath} leads out of the volume {source}.")
+            self.set(leaf, f"{VOLUME}{inner}")
+        elif kind == TMPFS:
+            self.set(leaf, TMPFS)
         else:
             self.left_out.append(f"the {kind} mount at {target}")
-        if self.leaves.get(leaf, TMPFS) != TMPFS and not is_read_only:
+        if self.leaves.get(leaf, TMPFS) not in (TMPFS, VOLUME) and not is_read_only:
             self.left_out.append(f"lasting writes to {target}")
 
     def starts(self, entrypoint: Sequence[str] | None, command: Sequence[str] | None) -> None:

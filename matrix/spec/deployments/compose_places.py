@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from matrix.errors import MatrixError
+from matrix.spec.container_settings import VISIBLE_DEVICES
 from matrix.spec.deployments.base import Deployment, Place
 from matrix.spec.document import read_limited
 from matrix.spec.values import locate
@@ -173,8 +174,12 @@ class _Service:
             ) + self._among("tmpfs", lambda item: _mount_target(item, "tmpfs") == entry)
         if setting == "seccomp":
             return self._among(term, lambda item: _text(item).startswith("seccomp"))
-        if setting == "gpus":
-            return self._at(*_RESERVED_DEVICES) + self._at("gpus") + self._at(term)
+        if setting == "gpus" and term == VISIBLE_DEVICES:
+            return self._variable(term)
+        if setting in ("gpus", "gpu_driver", "gpu_capabilities"):
+            # In the order in which they beat each other. `devices` may hold CDI names.
+            requests = self._at("gpus") + self._at(*_RESERVED_DEVICES)
+            return requests or self._at("runtime" if term == "runtime" else "devices")
         if setting == "dockerfile" and entry:
             return self._at(term, *entry.split(".", 1))
         return self._at(*term.split("."), *filter(None, [entry]))

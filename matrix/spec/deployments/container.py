@@ -1,14 +1,17 @@
 """A container that exists. It is only inspected: never entered, stopped or changed."""
 
 import os
+import posixpath
 from pathlib import Path
 from typing import Any
 
 from matrix.docker_api.address import default_variables
 from matrix.docker_api.faults import DaemonFault
 from matrix.errors import MatrixError, nearest
+from matrix.spec.container_settings import AS_THE_IMAGE, gpus_of_image
 from matrix.spec.deployments.base import Deployment, one_line
 from matrix.spec.deployments.docker_run import FLAGS
+from matrix.spec.deployments.gpus import Request, add_gpus
 
 _USUAL_SHM = 2**26
 _NOT_ISOLATED = "host"
@@ -28,8 +31,8 @@ _LEFT_OUT = {
 Json = dict[str, Any]
 
 
-def _inspect(name: str) -> tuple[Json, Json]:
-    """The container and its image."""
+def _inspect(name: str) -> tuple[Json, Json, bool]:
+    """The container, its image, and whether the daemon gives no GPU for a count of 0."""
     import docker
 
     from matrix.docker_api.client import open_client
@@ -42,7 +45,15 @@ def _inspect(name: str) -> tuple[Json, Json]:
             names = [own["Names"][0].lstrip("/") for own in api.containers(all=True)]
             hint = nearest(name, names) if names else "`docker ps` lists them."
             raise MatrixError(f"there is no container '{name}'. {hint}") from error
-        return container, api.inspect_image(container["Image"])
+        try:
+            image = api.inspect_image(container["Image"])
+        except docker.errors.NotFound as error:
+            # The containerd store lets an image go while a container of it still runs.
+            raise MatrixError(
+                f"the image of '{name}' is gone, as after a rebuild or `docker rmi`. Create the "
+                "container again, or name its compose file or its `docker run` line."
+            ) from error
+        return container, image, docker.utils.version_gte(api.api_version, "1.47")
     except (DaemonFault, docker.errors.DockerException, OSError) as error:
         raise MatrixError(f"Docker could not inspect '{name}': {error}") from error
 
@@ -55,11 +66,8 @@ def _limits(found: Deployment, config: Json) -> None:
     found.size("shm", None if config.get("ShmSize") == _USUAL_SHM else config.get("ShmSize"))
     for limit in config.get("Ulimits") or ():
         found.ulimit(limit["Name"].lower().removeprefix("rlimit_"), limit["Soft"], limit["Hard"])
-    found.set("gpus", config.get("Runtime") == "nvidia" and "all")
-    for request in config.get("DeviceRequests") or ():
-        found.gpus(request.get("Count"), request.get("DeviceIDs"))
     for device in config.get("Devices") or ():
-        found.device(device["PathOnHost"], device["PathInContainer"])
+        found.device(device["PathOnHost"], device["PathInContainer"], device["CgroupPermissions"])
     for option in config.get("SecurityOpt") or ():
         found.security(option, found.folder)
     found.left_out += [flag for key, flag in _LEFT_OUT.items() if config.get(key)]
@@ -68,25 +76,54 @@ def _limits(found: Deployment, config: Json) -> None:
     ]
 
 
+def _gpus(found: Deployment, container: Json, zero_is_none: bool) -> None:
+    requests = [
+        Request(
+            own.get("Count") or (0 if zero_is_none else None),
+            own.get("DeviceIDs") or (),
+            own.get("Driver") or "",
+            (own.get("Capabilities") or [()])[0],
+            bool(own.get("Options")),
+        )
+        for own in container["HostConfig"].get("DeviceRequests") or ()
+    ]
+    # Where NVIDIA's runtime is the daemon's default, containers without a GPU have it too.
+    has_runtime = container["HostConfig"].get("Runtime") == "nvidia"
+    is_used = has_runtime and gpus_of_image(container["Config"].get("Env") or ())
+    add_gpus(found, requests, AS_THE_IMAGE if is_used else None)
+
+
+def _mounts(found: Deployment, container: Json) -> None:
+    subpaths = {
+        posixpath.normpath(own["Target"]): (own.get("VolumeOptions") or {}).get("Subpath", "")
+        for own in container["HostConfig"].get("Mounts") or ()
+    }
+    for mount in container.get("Mounts") or ():
+        source, target = mount.get("Name") or mount.get("Source", ""), mount["Destination"]
+        is_read_only = not mount.get("RW", True)
+        found.mount(mount["Type"], source, target, is_read_only, subpaths.get(target, ""))
+    for target, options in (container["HostConfig"].get("Tmpfs") or {}).items():
+        found.tmpfs(f"{target}:{options}")
+
+
 def read_container(value: Any, folder: Path) -> Deployment:
     name = one_line(value, "my-app")
-    container, image = _inspect(name)
+    container, image, zero_is_none = _inspect(name)
     own, inherited = container["Config"], image.get("Config") or {}
     found = Deployment(name, f"the command that creates {name}", folder, dict(FLAGS))
     # Its tag may have moved on since it was created.
     is_current = {own["Image"], f"{own['Image']}:latest"} & set(image.get("RepoTags") or ())
     found.set("image", own["Image"] if is_current else container["Image"])
     for entry in own.get("Env") or ():
-        if entry not in (inherited.get("Env") or ()) and "=" in entry:
+        if "=" not in entry:
+            found.unset(entry)
+        elif entry not in (inherited.get("Env") or ()):
             found.variable(*entry.split("=", 1))
     _limits(found, container["HostConfig"])
+    _gpus(found, container, zero_is_none)
     for key, leaf in (("User", "user"), ("WorkingDir", "workdir")):
         found.set(leaf, own.get(key) != inherited.get(key) and own.get(key))
-    for mount in container.get("Mounts") or ():
-        source = mount.get("Name") or mount.get("Source", "")
-        found.mount(mount["Type"], source, mount["Destination"], not mount.get("RW", True))
-    for target in container["HostConfig"].get("Tmpfs") or ():
-        found.mount("tmpfs", "", target, is_read_only=False)
+    _mounts(found, container)
     is_replaced = own.get("Entrypoint") != inherited.get("Entrypoint")
     found.starts((own.get("Entrypoint") or ()) if is_replaced else None, own.get("Cmd"))
     found.left_out.append("the files that it has written since it started")

@@ -3,17 +3,28 @@
 import csv
 import os
 import re
-import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from matrix.errors import MatrixError, nearest
+from matrix.spec.container_settings import AS_THE_IMAGE, VISIBLE_DEVICES
 from matrix.spec.deployments.base import Deployment, Place, one_line
+from matrix.spec.deployments.gpus import Request, add_gpus, is_cdi_name
+from matrix.spec.deployments.run_command import RunCommand, find_run
+from matrix.spec.deployments.run_flags import (
+    BESIDE_THE_POINT,
+    LEFT_OUT,
+    SWITCHES,
+    is_true,
+    names_image,
+    split_flags,
+)
+from matrix.spec.deployments.shell_words import UNKNOWN
 from matrix.spec.document import decoded, read_limited
 from matrix.spec.values import locate
 
-START = re.compile(r"\s*(\$\s+)?(sudo\s+)?(docker|podman)\s+(container\s+)?(run|create)\s")
 FLAGS = {
     "env": "-e",
     "cpus": "--cpus",
@@ -22,6 +33,8 @@ FLAGS = {
     "shm": "--shm-size",
     "ulimits": "--ulimit",
     "gpus": "--gpus",
+    "gpu_driver": "--gpus driver",
+    "gpu_capabilities": "--gpus capabilities",
     "devices": "--device",
     "user": "--user",
     "workdir": "--workdir",
@@ -29,203 +42,209 @@ FLAGS = {
     "seccomp": "--security-opt",
     "entrypoint": "--entrypoint",
 }
-_SHORT = {
-    "a": "attach",
-    "c": "cpu-shares",
-    "d": "detach",
-    "e": "env",
-    "h": "hostname",
-    "i": "interactive",
-    "l": "label",
-    "m": "memory",
-    "p": "publish",
-    "P": "publish-all",
-    "q": "quiet",
-    "t": "tty",
-    "u": "user",
-    "v": "volume",
-    "w": "workdir",
-}
-_SWITCHES = (
-    *("detach", "disable-content-trust", "init", "interactive", "no-healthcheck", "privileged"),
-    *("oom-kill-disable", "publish-all", "quiet", "read-only", "rm", "sig-proxy", "tty"),
-    *("use-api-socket", "replace"),
+# Where one of these is given twice, only the last counts.
+_SINGLE = (
+    *("cpus", "cpu-quota", "cpu-period", "cpuset-cpus", "memory", "shm-size", "user", "workdir"),
+    *("runtime", "entrypoint"),
 )
-# These bear on nothing that runs in the container.
-_BESIDE_THE_POINT = (
-    *("attach", "cidfile", "detach", "detach-keys", "interactive", "label", "label-file", "name"),
-    *("pull", "quiet", "replace", "restart", "rm", "sig-proxy", "tty", "no-healthcheck"),
-)
-_LEFT_OUT = re.compile(
-    r"add-host|annotation|(blkio|cap|device|dns|health|log|stop|cpu-rt)-.*|cgroup-parent|cgroupns"
-    r"|cpu-shares|cpuset-mems|dns|domainname|expose|group-add|hostname|ip6?|ipc|isolation"
-    r"|kernel-memory|link(-local-ip)?|mac-address|memory-(reservation|swap|swappiness)"
-    r"|net(work)?(-alias)?|oom-score-adj|pid|pids-limit|platform|publish|storage-opt|sysctl|userns"
-    r"|uts|volume-driver|volumes-from"
-)
-_QUOTED = r'"(?:\\.|[^"\\])*"' + "|'[^']*'"
-# Stands for one that the shell would leave alone.
-_DOLLAR = "\ue000"
+_NO_SHELL = "holds a command or an expansion, and no shell runs it. Write the value out."
 
 
-def _words(line: str, found: Deployment) -> list[str]:
-    """As a shell would split it. Only the commands that such lines usually hold are expanded."""
-    known = {**os.environ, "PWD": str(found.folder)}
-    if hasattr(os, "getuid"):
-        known |= {"UID": str(os.getuid()), "GID": str(os.getgid())}
-
-    def value(named: re.Match[str]) -> str:
-        name = named[1] or named[3]
-        if name not in known and named[2] is None:
-            found.left_out.append(f"${name}, which is not set")
-        return known.get(name) or named[2] or ""
-
-    line = re.sub(r"[\\`^][ \t]*\r?\n|\\ (?=\s*-|\s)", " ", line)
-    line = re.sub(
-        _QUOTED,
-        lambda quoted: quoted[0].replace("$" if quoted[0][0] == "'" else "\\$", _DOLLAR),
-        line,
-    )
-    for usual, name in (
-        (r"\$\(pwd\)|`pwd`|%cd%", "PWD"),
-        (r"\$\(id -u\)", "UID"),
-        (r"\$\(id -g\)", "GID"),
-    ):
-        line = re.sub(usual, f"${{{name}}}", line)
-    if "$(" in line:
-        raise MatrixError("no shell runs it, so $(...) cannot be expanded. Write the value out.")
+def _fields(flag: str, value: str) -> list[tuple[str, str | None]]:
     try:
-        words = shlex.split(line)
-    except ValueError as error:
-        raise MatrixError("it has a quote that is never closed.") from error
-    variable = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
-    return [variable.sub(value, word).replace(_DOLLAR, "$") for word in words]
+        pairs = [field.partition("=") for field in next(csv.reader([value], strict=True), [])]
+    except csv.Error as error:
+        raise MatrixError(f"{flag} has a stray quote or line break. Remove it.") from error
+    return [(name.lower(), text if sign else None) for name, sign, text in pairs]
 
 
-def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Takes them off the front of the words. Each has its long name."""
-    while words and words[0].startswith("-"):
-        word = words.pop(0)
-        if word.startswith("--"):
-            name, has_value, value = word[2:].partition("=")
+def _cpus(value: str) -> str | None:
+    """What is no number is passed on, for the setting to refuse."""
+    is_number = re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}|(\d{1,9}\.?\d*|\.\d+)([eE]-?\d)?", value)
+    if not is_number:
+        return value
+    return f"{float(Fraction(value)):.9g}" if Fraction(value) else None
+
+
+def _whole(flag: str, value: str) -> int:
+    if not re.fullmatch(r"[-+]?\d{1,18}", value):
+        raise MatrixError(f"{flag} needs a whole number, and has '{value[:40]}'.")
+    return int(value)
+
+
+class _Reader:
+    def __init__(self, command: RunCommand, folder: Path) -> None:
+        self._command = command
+        self._found = Deployment("", "the docker run line", folder, dict(FLAGS))
+        self._requests: list[Request] = []
+        self._repeatable: dict[str, Callable[[str], None]] = {
+            "env": self._variable,
+            "env-file": self._env_file,
+            "ulimit": self._ulimit,
+            "gpus": self._gpus,
+            "device": self._device,
+            "volume": self._volume,
+            "mount": self._mount,
+            "tmpfs": self._found.tmpfs,
+            "security-opt": lambda value: self._found.security(value, command.folder),
+        }
+
+    def _variable(self, entry: str, file: Path | None = None, line: int = 0) -> None:
+        name, has_value, written = entry.partition("=")
+        value = written if has_value else self._command.variables.get(name)
+        if value is not None and UNKNOWN in value:
+            raise MatrixError(f"the variable {name} {_NO_SHELL}")
+        if value is None and name in os.environ:
+            self._found.left_out.append(f"${name}, which the line keeps from docker")
+        if value is not None:
+            self._found.variable(name, value)
+            self._found.places.setdefault(f"env.{name}", []).insert(0, Place(file, line or None))
+        elif not file:
+            self._found.unset(name)
+
+    def _env_file(self, name: str) -> None:
+        """Docker takes each value as it stands, quotes and all."""
+        path = locate(name, self._command.folder)
+        for number, written in enumerate(decoded(read_limited(path), path).split("\n"), start=1):
+            line = written.lstrip().removesuffix("\r")
+            if line and not line.startswith("#"):
+                self._variable(line, path, number)
+
+    def _ulimit(self, value: str) -> None:
+        name, _, limits = value.partition("=")
+        if not limits:
+            raise MatrixError("--ulimit needs a name and a limit, as in memlock=-1.")
+        self._found.ulimit(name, limits.partition(":")[0], limits.rpartition(":")[2])
+
+    def _gpus(self, value: str) -> None:
+        fields = _fields("--gpus", value)
+        own = dict(("count", name) if text is None else (name, text) for name, text in fields)
+        known = ("count", "device", "driver", "capabilities", "options")
+        for name in own.keys() - known:
+            raise MatrixError(f"--gpus has no key '{name[:40]}'. {nearest(name, known)}")
+        count = own.get("count", "0" if "device" in own else "1")
+        if not (fields and re.fullmatch(r"all|-?\d{1,9}", count)) or len(own) < len(fields):
+            raise MatrixError(
+                f"Docker refuses --gpus {value[:80]}. Give all, one count, or device=ID. A list "
+                """needs both quotes, as in --gpus '"device=0,1"'."""
+            )
+        ids, capabilities = (
+            own[name].split(",") if name in own else [] for name in ("device", "capabilities")
+        )
+        number = -1 if count == "all" else int(count)
+        driver = own.get("driver", "")
+        self._requests.append(Request(number, ids, driver, capabilities, "options" in own))
+
+    def _device(self, value: str) -> None:
+        if is_cdi_name(value):
+            self._requests.append(Request(ids=[value], driver="cdi"))
         else:
-            name, value = _SHORT.get(word[1:2], word[:2]), word[2:].removeprefix("=")
-            if name in _SWITCHES and value and word[2] != "=":
-                words.insert(0, f"-{value}")
-            has_value = value
-        if name not in _SWITCHES and not has_value:
-            if not words:
-                raise MatrixError(f"--{name} has no value. Give it one, and then the image.")
-            value = words.pop(0)
-        yield name, value
+            self._found.device(*value.split(":")[:3])
 
+    def _bind(self, source: str, target: str, is_read_only: bool) -> None:
+        if (drive := re.match(r"([A-Za-z]):[/\\]", source)) and os.name != "nt":
+            # Where WSL has Windows' drives.
+            written, source = source, f"/mnt/{drive[1].lower()}/{source[3:]}"
+            if not locate(source, self._command.folder).exists():
+                raise MatrixError(
+                    f"{written} is a path on Windows, and this machine does not have it. Name the "
+                    "folder as it is here."
+                )
+        self._found.mount("bind", str(locate(source, self._command.folder)), target, is_read_only)
 
-def _variable(found: Deployment, entry: str, file: Path | None = None, line: int = 0) -> None:
-    name, has_value, value = entry.partition("=")
-    if has_value or name in os.environ:
-        found.variable(name, value if has_value else os.environ[name])
-        found.places.setdefault(f"env.{name}", []).insert(0, Place(file, line or None))
+    def _volume(self, value: str) -> None:
+        parts = re.fullmatch(r"(?:((?:[A-Za-z]:(?=[/\\]))?[^:]+):)?(/[^:]*)(?::(.*))?", value)
+        if not parts:
+            raise MatrixError(f"-v {value} is not SOURCE:/TARGET. Check it.")
+        source, is_read_only = parts[1] or "", "ro" in (parts[3] or "").split(",")
+        if re.fullmatch(r"(\w[\w.-]*)?", source):
+            self._found.mount("volume", source, parts[2], is_read_only)
+        else:
+            self._bind(source, parts[2], is_read_only)
 
+    def _mount(self, value: str) -> None:
+        own = {name: text or "" for name, text in _fields("--mount", value.strip())}
+        kind, source = own.get("type", "volume").lower(), own.get("source") or own.get("src", "")
+        target = own.get("target") or own.get("dst") or own.get("destination", "")
+        if not target.startswith("/") or (kind == "bind" and not source):
+            raise MatrixError(f"--mount {value} lacks source=PATH or target=/PATH. Check it.")
+        is_read_only = is_true(own.get("readonly", own.get("ro", "0")))
+        if kind == "bind":
+            self._bind(source, target, is_read_only)
+        else:
+            subpath = own.get("volume-subpath") or own.get("subpath", "")
+            self._found.mount(kind, source, target, is_read_only, subpath)
+        others = re.compile(r"tmpfs-.*|volume-(driver|opt)")
+        self._found.left_out += [f"{name} of {target}" for name in own if others.fullmatch(name)]
 
-def _env_file(found: Deployment, name: str) -> None:
-    """Docker takes each value as it stands, quotes and all."""
-    path = locate(name, found.folder)
-    for number, written in enumerate(decoded(read_limited(path), path).split("\n"), start=1):
-        line = written.lstrip().removesuffix("\r")
-        if line and not line.startswith("#"):
-            _variable(found, line, path, number)
+    def _flag(self, name: str, value: str) -> None:
+        if UNKNOWN in name or (UNKNOWN in value and name in (*self._repeatable, *_SINGLE)):
+            variable = re.match(r"\w+(?==)", value) if name == "env" else None
+            flag = "a flag" if UNKNOWN in name else f"-e {variable[0]}" if variable else f"--{name}"
+            raise MatrixError(f"{flag} {_NO_SHELL}")
+        if name in self._repeatable:
+            self._repeatable[name](value)
+        elif name in SWITCHES or LEFT_OUT.fullmatch(name):
+            is_idle = name in BESIDE_THE_POINT or (name in SWITCHES and not is_true(value))
+            self._found.left_out += [] if is_idle else [f"--{name}"]
+        elif name not in (*BESIDE_THE_POINT, *_SINGLE):
+            hint = nearest(f"--{name}", [f"--{known}" for known in (*self._repeatable, *_SINGLE)])
+            raise MatrixError(f"docker run has no flag '{name[:40]}'. {hint}")
 
+    def _limits(self, last: dict[str, str]) -> None:
+        found = self._found
+        quota, period = (_whole(f"--{n}", last.get(n, "0")) for n in ("cpu-quota", "cpu-period"))
+        cpus = _cpus(last.get("cpus", "0"))
+        if cpus and (quota > 0 or period > 0):
+            raise MatrixError("Docker refuses --cpus beside --cpu-quota or --cpu-period. Keep one.")
+        found.set("cpus", cpus)
+        found.quota(quota, period, "--cpu-quota")
+        found.set("cpuset", last.get("cpuset-cpus"))
+        found.size("memory", last.get("memory"))
+        found.size("shm", last.get("shm-size"))
+        found.set("user", last.get("user"))
+        found.set("workdir", last.get("workdir"))
 
-def _volume(found: Deployment, value: str) -> None:
-    parts = re.fullmatch(r"(?:((?:[A-Za-z]:(?=[/\\]))?[^:]+):)?(/[^:]*)(?::(.*))?", value)
-    if not parts:
-        raise MatrixError(f"-v {value} is not SOURCE:/TARGET. Check it.")
-    source, is_read_only = parts[1] or "", "ro" in (parts[3] or "").split(",")
-    if re.fullmatch(r"(\w[\w.-]*)?", source):
-        found.mount("volume", source, parts[2], is_read_only)
-    else:
-        found.mount("bind", str(locate(source, found.folder)), parts[2], is_read_only)
+    def _runtime(self, runtime: str) -> None:
+        by_runtime = AS_THE_IMAGE if runtime == "nvidia" else None
+        if self._command.program == "nvidia-docker":
+            by_runtime, chosen = "all", self._command.variables.get("NV_GPU")
+            if chosen and f"env.{VISIBLE_DEVICES}" not in self._found.leaves:
+                self._variable(f"{VISIBLE_DEVICES}={chosen.replace(' ', ',')}")
+        self._found.left_out += [] if runtime in ("", "runc", "nvidia") else ["--runtime"]
+        add_gpus(self._found, self._requests, by_runtime)
 
+    def _image(self, image: str) -> None:
+        if UNKNOWN in image:
+            raise MatrixError(f"the image, or a word before it, {_NO_SHELL}")
+        if image.startswith("<"):
+            raise MatrixError(f"{image[:40]} is a placeholder. Write the image's name there.")
+        if not re.fullmatch(r"(?!docker$)([\w.:-]+/)?[a-z\d][\w./:@-]*(?<![:@/])", image, re.ASCII):
+            raise MatrixError("it names no image. Write it as in 'docker run --cpus 2 my-app'.")
+        self._found.name = image.rpartition("/")[2].partition("@")[0]
+        self._found.set("image", image)
 
-def _fields(value: str) -> dict[str, str]:
-    pairs = (field.partition("=") for field in next(csv.reader([value]), []))
-    return {name: text for name, _, text in pairs}
-
-
-def _mount(found: Deployment, value: str) -> None:
-    own = _fields(value)
-    kind, source = own.get("type", "volume"), own.get("source") or own.get("src", "")
-    target = own.get("target") or own.get("dst") or own.get("destination", "")
-    is_read_only = own.get("readonly", own.get("ro", "0")) not in ("0", "false")
-    source = str(locate(source, found.folder)) if kind == "bind" else source
-    found.mount(kind, source, target, is_read_only)
-
-
-def _gpus(found: Deployment, value: str) -> None:
-    own = _fields(value)
-    count = own.get("count") or next((name for name in own if name.isdecimal()), "")
-    ids = own["device"].split(",") if "device" in own else None
-    found.gpus(int(count) if count.isdecimal() else None, ids)
-
-
-def _ulimit(found: Deployment, value: str) -> None:
-    name, _, limits = value.partition("=")
-    found.ulimit(name, limits.partition(":")[0], limits.rpartition(":")[2])
-
-
-def _runtime(found: Deployment, value: str) -> None:
-    if value == "nvidia":
-        found.set("gpus", found.leaves.get("gpus", "all"))
-    else:
-        found.left_out.append("--runtime")
-
-
-_READERS: dict[str, Callable[[Deployment, str], None]] = {
-    "env": _variable,
-    "env-file": _env_file,
-    "cpus": lambda found, value: found.set("cpus", value.strip("0.") and value),
-    "cpuset-cpus": lambda found, value: found.set("cpuset", value),
-    "memory": lambda found, value: found.size("memory", value),
-    "shm-size": lambda found, value: found.size("shm", value),
-    "ulimit": _ulimit,
-    "gpus": _gpus,
-    "runtime": _runtime,
-    "device": lambda found, value: found.device(*[*value.split(":"), value][:2]),
-    "user": lambda found, value: found.set("user", value),
-    "workdir": lambda found, value: found.set("workdir", value),
-    "volume": _volume,
-    "mount": _mount,
-    "tmpfs": lambda found, value: found.mount("tmpfs", "", value.partition(":")[0], False),
-    "security-opt": lambda found, value: found.security(value, found.folder),
-}
-_READ_LAST = ("cpu-quota", "cpu-period", "entrypoint")
+    def read(self) -> Deployment:
+        flags, words = split_flags(self._command.words)
+        # A variable of the line beats one of a file, wherever it stands.
+        for name, value in sorted(flags, key=lambda flag: flag[0] != "env-file"):
+            self._flag(name, value)
+        self._image(words[0] if words else "")
+        last = dict(flags)
+        self._limits(last)
+        self._runtime(last.get("runtime", ""))
+        self._found.starts([last["entrypoint"]] if "entrypoint" in last else None, words[1:])
+        return self._found
 
 
 def read_docker_run(value: Any, folder: Path) -> Deployment:
-    line = one_line(value, "'docker run --cpus 2 my-app'")
-    found = Deployment("", "the docker run line", folder, dict(FLAGS))
-    start = START.match(f"{line} ")
-    words = _words(line[start.end() :] if start else line, found)
-    # A variable of the line beats one of a file, wherever it stands.
-    flags = sorted(_flags(words), key=lambda flag: flag[0] != "env-file")
-    for name, text in flags:
-        if name in _READERS:
-            _READERS[name](found, text)
-        elif name in _SWITCHES or _LEFT_OUT.fullmatch(name):
-            found.left_out += [] if name in _BESIDE_THE_POINT else [f"--{name}"]
-        elif name not in (*_BESIDE_THE_POINT, *_READ_LAST):
-            hint = nearest(f"--{name}", [f"--{known}" for known in _READERS])
-            raise MatrixError(f"docker run has no flag '{name[:40]}'. {hint}")
-    if not words or not re.fullmatch(r"(?!docker$)[a-z\d][\w./:@-]*", words[0]):
-        raise MatrixError("it names no image. Write it as in 'docker run --cpus 2 my-app'.")
-    last = dict(flags)
-    quota, period = (last.get(name, "") for name in _READ_LAST[:2])
-    found.quota(
-        int(quota) if quota.isdecimal() else 0,
-        int(period) if period.isdecimal() else 0,
-        "--cpu-quota",
-    )
-    found.name = words[0].rpartition("/")[2].partition("@")[0]
-    found.set("image", words[0])
-    found.starts([last["entrypoint"]] if "entrypoint" in last else None, words[1:])
+    command = find_run(one_line(value, "'docker run --cpus 2 my-app'"), folder, names_image)
+    unset = [f"${name}" for name in dict.fromkeys(command.unset)]
+    try:
+        found = _Reader(command, folder).read()
+    except MatrixError as error:
+        if not unset:
+            raise
+        raise MatrixError(f"{error} The line reads {', '.join(unset)}, not set here.") from error
+    found.left_out[:0] = [*command.left_out, *(f"{name}, which is not set" for name in unset)]
     return found

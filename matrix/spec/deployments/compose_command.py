@@ -1,0 +1,62 @@
+"""Runs `docker compose config`, which interpolates, merges and checks a project."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from matrix.errors import MatrixError
+
+_SECONDS = 60
+
+
+@functools.cache
+def _compose_command() -> list[str]:
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]):
+            said = subprocess.run([*command, "version"], capture_output=True, check=False)
+            if b"Docker Compose version" in said.stdout:
+                return command
+    raise MatrixError(
+        "reading it needs Docker Compose 2 or later, and `docker compose version` fails here. "
+        "Install the docker-compose-plugin package, or give a `docker run` line instead."
+    )
+
+
+def _without_values(complaint: str) -> str:
+    """Compose quotes the line that it cannot read, which may hold a password."""
+    text = " ".join(line for line in complaint.splitlines() if "level=warning" not in line)
+    text = re.sub(r"(in variable name|unterminated quoted value|Invalid template:) .*", r"\1", text)
+    text = re.sub(r"(You may need to escape any \$ with another \$\.).*", r"\1", text)
+    return text.strip()[:500].rstrip(".:")
+
+
+@functools.cache
+def compose_config(
+    files: tuple[Path, ...], folder: Path | None, option: str
+) -> "subprocess.CompletedProcess[str]":
+    """With no files, Compose looks for its own from `folder`, as `docker compose up` does there."""
+    named = [f"--file={file}" for file in files]
+    title = files[0].name if files else f"the project in {folder}"
+    try:
+        done = subprocess.run(
+            [*_compose_command(), *named, "--profile=*", "config", option],
+            cwd=folder,
+            env={**os.environ, "PWD": str(folder)} if folder else None,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise MatrixError(f"Docker Compose did not read {title} in {_SECONDS} s.") from error
+    if done.returncode:
+        raise MatrixError(
+            f"Docker Compose cannot read {title}: {_without_values(done.stderr)}. "
+            "`docker compose config` shows the same."
+        )
+    return done

@@ -1,0 +1,57 @@
+"""Which files make up a Compose project. Compose finds them itself, but does not say which."""
+
+import os
+import re
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.spec.deployments.compose_command import compose_config
+from matrix.spec.values import locate
+
+# Both in the order in which Compose looks for them.
+USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+_OVERRIDES = (
+    *("compose.override.yml", "compose.override.yaml"),
+    *("docker-compose.override.yml", "docker-compose.override.yaml"),
+)
+
+
+def _first(folder: Path, names: tuple[str, ...]) -> list[Path]:
+    return [folder / name for name in names if (folder / name).is_file()][:1]
+
+
+def _has_own_list(folder: Path) -> bool:
+    own = folder / ".env"
+    is_readable = own.is_file() and os.access(own, os.R_OK)
+    return is_readable and bool(re.search(rb"(?m)^[^#\n]*\bCOMPOSE_FILE\b", own.read_bytes()))
+
+
+def _listed(folder: Path) -> list[Path] | None:
+    """Those of COMPOSE_FILE, which .env may set. None where Compose is too old to tell."""
+    variables = dict(os.environ)
+    if "COMPOSE_FILE" not in variables and _has_own_list(folder):
+        try:
+            said = compose_config((), folder, "--environment").stdout
+        except MatrixError:
+            return None
+        variables = dict(line.partition("=")[::2] for line in said.splitlines())
+    names = variables.get("COMPOSE_FILE", "")
+    parts = names.split(variables.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)
+    return [Path(os.path.normpath(locate(name, folder))) for name in parts if name]
+
+
+def files_found_from(folder: Path) -> list[Path] | None:
+    """Those that `docker compose up` reads there. None where that is not known."""
+    if (listed := _listed(folder)) != []:
+        return listed
+    for place in (folder, *folder.parents):
+        if base := _first(place, USUAL_NAMES):
+            return base + _first(place, _OVERRIDES)
+    return []
+
+
+def project_in(folder: Path) -> Path | None:
+    """What names the project that a folder holds: its file, or the folder if a list names them."""
+    usual = next(iter(_first(folder, USUAL_NAMES)), None)
+    is_listed = _has_own_list(folder) or (os.environ.get("COMPOSE_FILE") and usual)
+    return folder if is_listed else usual

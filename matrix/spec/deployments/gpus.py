@@ -1,0 +1,72 @@
+"""The GPUs that a deployment asks for, however it asks. It is never given more than those."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matrix.errors import MatrixError
+from matrix.spec.container_settings import AS_THE_IMAGE, VISIBLE_DEVICES, visible_devices
+from matrix.spec.deployments.base import Deployment
+
+_CDI_NAME = re.compile(r"[A-Za-z][\w.-]*/[A-Za-z][\w.-]*=\w[\w.:-]*")
+
+
+@dataclass(frozen=True)
+class Request:
+    """As Docker's API has it."""
+
+    # -1 is all. None leaves the choice to NVIDIA_VISIBLE_DEVICES, as Docker did with 0 before 27.3.
+    count: int | None = 0
+    ids: Sequence[str] = ()
+    driver: str = ""
+    capabilities: Sequence[str] = ()
+    has_options: bool = False
+
+
+def is_cdi_name(device: str) -> bool:
+    return bool(_CDI_NAME.fullmatch(device))
+
+
+def _by_variable(found: Deployment, without_it: str) -> list[str]:
+    """NVIDIA's runtime reads the container's variable, which is the image's unless it is set."""
+    if VISIBLE_DEVICES in found.leaves.get("unset", ()):
+        return []
+    if (value := found.leaves.get(f"env.{VISIBLE_DEVICES}")) is None:
+        return [without_it]
+    found.terms["gpus"] = VISIBLE_DEVICES
+    return visible_devices(value)
+
+
+def _leaf(names: list[str], count: int | None) -> str | list[str]:
+    if names in (["all"], [AS_THE_IMAGE]):
+        return names[0]
+    return str(count) if count and len(names) == count else names or "none"
+
+
+def add_gpus(found: Deployment, requests: Sequence[Request], by_runtime: str | None) -> None:
+    """Once its variables are read. `by_runtime` is what NVIDIA's runtime gives without any."""
+    cdi = [name for request in requests if request.driver == "cdi" for name in request.ids]
+    # Each request sets the same variable, so the last one holds.
+    *earlier, last = [None, *(request for request in requests if request.driver != "cdi")]
+    if not (last or cdi or by_runtime):
+        return
+    found.left_out += ["each request for GPUs but the last"] if any(earlier) else []
+    names = _by_variable(found, by_runtime) if by_runtime and not last else []
+    if last and last.count and last.ids:
+        raise MatrixError(
+            "it asks for a count of GPUs and for ids, which Docker refuses. Keep one. In a "
+            """`docker run` line, several ids need both quotes: --gpus '"device=0,1"'."""
+        )
+    if last and last.count and last.count > 1024:
+        raise MatrixError(f"no machine has {last.count:,} GPUs. Check the count.")
+    if last:
+        is_open = last.count is None and not last.ids
+        counted = ["all"] if (last.count or 0) < 0 else map(str, range(last.count or 0))
+        names = _by_variable(found, AS_THE_IMAGE) if is_open else [*last.ids, *counted]
+        found.set("gpu_driver", last.driver)
+        found.set("gpu_capabilities", [name for name in last.capabilities if name != "gpu"])
+        found.left_out += ["the options of its GPUs"] if last.has_options else []
+    if cdi and names == [AS_THE_IMAGE]:
+        names = []
+        found.left_out.append(f"the GPUs that its image's {VISIBLE_DEVICES} adds")
+    found.set("gpus", _leaf([*names, *cdi], last.count if last and not cdi else None))

@@ -1,0 +1,142 @@
+"""Finds the `docker run` in a pasted line, among the commands and the words around it."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.spec.deployments.shell_words import NEW_LINE, UNKNOWN, Words
+from matrix.spec.values import locate
+
+_PROGRAM = r"(?i:(nvidia-docker|docker|podman|nerdctl)(?:\.exe)?)"
+_RUN = re.compile(
+    rf"(?<![\w.-]){_PROGRAM}['\"]?\s+(?:-\S+\s+(?:[^\s-]\S*\s+)??)*"
+    r"(?:[\\`^]\s+)?(?:container\s+)?(?:run|create)(?!\S)"
+)
+# These start the command that follows them, on this machine.
+_WRAPPERS = (
+    *("sudo", "doas", "env", "time", "nohup", "exec", "command", "nice", "timeout", "winpty"),
+    *("wsl", "wsl.exe", "call"),
+)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_KEPT_BY_SUDO = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ|TERM|DISPLAY|XAUTHORITY|PATH|HOME|USER")
+_OF_ANOTHER_DAEMON = re.compile(r"-H.*|-c|--(host|context|url|connection)(=.*)?")
+_EXAMPLE = "'docker run --cpus 2 my-app'"
+
+
+def has_docker_run(text: str) -> bool:
+    return bool(_RUN.search(text))
+
+
+@dataclass
+class RunCommand:
+    # Those after `run`.
+    words: list[str]
+    # Its paths are relative to this.
+    folder: Path
+    # Those that the `docker` command would have, from which `-e NAME` takes a value.
+    variables: dict[str, str]
+    program: str = "docker"
+    # The variables that the line reads, and that have no value.
+    unset: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+
+def _name(word: str) -> str:
+    return re.split(r"[/\\]", word)[-1]
+
+
+def _variables_after(prefix: list[str], variables: dict[str, str]) -> dict[str, str]:
+    """`sudo` drops most variables, unless it is told to keep them."""
+    wrapper, found = "", dict(variables)
+    for position, word in enumerate(prefix):
+        if assignment := _ASSIGNMENT.fullmatch(word):
+            found[assignment[1]] = assignment[2]
+        elif _name(word) in _WRAPPERS:
+            wrapper, rest = _name(word), " ".join(prefix[position:])
+            if wrapper == "sudo" and not re.search(r" (-[a-zA-Z]*E\w*|--preserve-env)( |$)", rest):
+                named = ",".join(re.findall(r"--preserve-env=(\S+)", rest)).split(",")
+                found = {k: v for k, v in found.items() if k in named or _KEPT_BY_SUDO.fullmatch(k)}
+        elif not wrapper:
+            raise MatrixError(
+                f"'{word[:40]}' stands before `docker run`, and may start it elsewhere or not at "
+                "all. Start the line at `docker`. For another machine, set `machine`."
+            )
+        elif wrapper == "env" and word in ("-i", "--ignore-environment"):
+            found = {}
+        elif wrapper == "env" and prefix[position - 1] in ("-u", "--unset"):
+            found.pop(word, None)
+    return found
+
+
+def _as_run(words: list[str], line: Words, exported: set[str]) -> RunCommand | None:
+    programs = (re.fullmatch(_PROGRAM, _name(word)) for word in words)
+    start, program = next(((n, p[1].lower()) for n, p in enumerate(programs) if p), (0, ""))
+    verb = next((n for n in range(start, len(words)) if words[n] in ("run", "create")), 0)
+    own = words[start + 1 : verb]
+    if not (program and verb and has_docker_run(" ".join([program, *own, "run"]))):
+        return None
+    inherited = {name: value for name, value in line.variables.items() if name in exported}
+    variables = _variables_after(words[:start], inherited)
+    found = RunCommand(words[verb + 1 :], line.folder, variables, program, line.unset)
+    if any(map(_OF_ANOTHER_DAEMON.fullmatch, own)):
+        found.left_out.append("the daemon that it names, which `machine` chooses")
+    return found
+
+
+def _prepare(words: list[str], line: Words, exported: set[str]) -> bool:
+    """Follows a command that changes the folder or sets variables. False for any other."""
+    first = words[0].lower()
+    if first in ("cd", "pushd", "set-location") and words[1:] and UNKNOWN not in words[-1]:
+        line.folder = Path(os.path.normpath(locate(words[-1], line.folder)))
+        return True
+    if words[1:2] == ["="] and (named := re.fullmatch(r"(?i)\$(env:)?(\w+)", words[0])):
+        line.variables[named[2]] = " ".join(words[2:])
+        exported.update([named[2]] if named[1] else [])
+        return True
+    is_export = first in ("export", "set")
+    assignments = [_ASSIGNMENT.fullmatch(word) for word in words[is_export:]]
+    if not (is_export or all(assignments)):
+        return False
+    line.variables |= {found[1]: found[2] for found in assignments if found}
+    exported.update(word.partition("=")[0] for word in words[1:] if is_export)
+    return True
+
+
+def _bare(commands: list[list[str]], line: Words) -> RunCommand:
+    """Flags and an image, without `docker run` before them."""
+    first = [*commands[0], "", ""] if commands else ["", ""]
+    is_program = re.fullmatch(_PROGRAM, _name(first[0])) or first[0] in _WRAPPERS
+    is_other = first[0][:1] != "-" and {"run", "exec", "up", "start", "shell"} & set(first[:2])
+    if not (is_program or is_other):
+        words = [word for command in commands for word in command]
+        return RunCommand(words, line.folder, line.variables, unset=line.unset)
+    said = " ".join(first)
+    if re.search(r"docker[ -]compose ", said):
+        raise MatrixError("this line starts Docker Compose. Name its file under `compose`.")
+    if re.search(r"docker (container )?(exec|start|attach) ", said):
+        raise MatrixError("this line uses a container that exists. Name it under `container`.")
+    raise MatrixError(f"this is no `docker run` line. Write it as in {_EXAMPLE}.")
+
+
+def find_run(text: str, folder: Path, names_image: Callable[[list[str]], bool]) -> RunCommand:
+    """`names_image` says whether the words after `run` are complete, or go on in the next line."""
+    line, exported = Words(text, folder), set(os.environ)
+    others: list[list[str]] = []
+    while not line.is_at_end:
+        words, end = line.command()
+        if found := _as_run(words, line, exported):
+            break
+        others += [words] if words and not _prepare(words, line, exported) else []
+    else:
+        return _bare(others, line)
+    while end == NEW_LINE and not names_image(found.words):
+        words, end = line.command()
+        found.words += words
+    # What follows is not read: it may be the program's output, with quotes that never close.
+    if has_docker_run(re.sub(r"(?m)(^|\s)#.*", "", line.rest)):
+        raise MatrixError("it has several `docker run` commands. Keep one.")
+    found.left_out += ["the commands before `docker run`"] if others else []
+    return found

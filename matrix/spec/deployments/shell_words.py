@@ -1,0 +1,186 @@
+"""Splits a pasted command line into words, as sh, PowerShell or cmd would. Nothing is run."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.spec.scripts.script import PARENTHESES
+from matrix.spec.surroundings import without_log
+
+# Stands within a word for what only a shell could work out.
+UNKNOWN = "\ue000"
+NEW_LINE = "\n"
+# Between two words that came out of one.
+_BREAK = "\ue001"
+_WINDOWS_PROMPT = r"(?:PS\b[^>\n]*|[A-Za-z]:\\[^>\n]*)>"
+_PROMPT = re.compile(
+    rf"^[ \t]*(?:\([^()\n]+\) )*(?:{_WINDOWS_PROMPT}|More\?|>>? |[$%❯] |➜ +\S+ +(?:git:\S+ (?:✗ )?)?"
+    r"|(?:\[?[\w.-]+@[\w.-]+[^$#%\n]{0,200}|(?:ba)?sh-[\d.]+|[~/][\w./-]* ?)[$#%](?: |$)"
+    r"|!(?=\w))",
+    re.MULTILINE,
+)
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~)\w*[ \t]*$", re.MULTILINE)
+# All three shells' continuations count everywhere, also where YAML has folded the line.
+_CONTINUATION = r"(?:\\|(?<!\S)[`^]|\^)[ \t]*(?:\n(?:[ \t]*#[^\n]*\n)*|\Z)|\\ (?=[\s-])"
+_GAP = re.compile(rf"(?:{_CONTINUATION}|[\\`^](?=\s)|[^\S\n]|#[^\n]*)+")
+_END = re.compile(r"&&|\|[|&]?|[;&\n]")
+_REDIRECT = re.compile(r"(?:\d|&|\*)?(?:>>?|<{1,3})&?[ \t]*")
+# `<hidden>` is a value, and `<your image>` is for the reader to fill in.
+_PLACEHOLDER = r"<\w(?:[\w ./:-]*\w)?>"
+_SINGLE = r"'[^']*'|[‘’][^‘’\n]*[‘’](?![^\W_])"
+_BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
+_OF_SH = rf"\${PARENTHESES}|`[^`\s][^`\n]*`|{_BRACED}|\$[A-Za-z_]\w*|\$[\d@*?$]"
+_OF_POWERSHELL = rf"\${PARENTHESES}|{_BRACED}|\$(?i:pwd\.path|env:\w+)|\$\w+"
+_OF_CMD = r"%[A-Za-z_]\w*%"
+_PARAMETER = re.compile(r"\$\{?(?i:env:)?(\w+)(?i:\.path)?(?:(:?)([-=?+])(.*))?", re.DOTALL)
+_PRINTS = {
+    **dict.fromkeys(("pwd", "get-location", "realpath .", "$pwd", "$pwd.path"), "PWD"),
+    **{"id -u": "UID", "id -g": "GID"},
+}
+
+
+class _Shell:
+    def __init__(self, escape: str, variable: str, escaped_in_quotes: str, is_posix: bool) -> None:
+        # Only sh splits a variable's value into words, and tells capitals apart in its name.
+        self.is_posix = is_posix
+        self.variable = re.compile(variable, re.DOTALL)
+        self.in_quotes = re.compile(rf"{escaped_in_quotes}|{variable}|.", re.DOTALL)
+        double = rf'"(?>(?:{escaped_in_quotes}|{variable}|[^"])*)"|[“”„][^“”„]*[“”]'
+        # In sh a continuation may stand within a word.
+        joined = r"\\\n(?=[^\s-])|" if is_posix else ""
+        self.part = re.compile(
+            rf"{joined}(?!{_CONTINUATION})(?:{variable}|{double}|{_SINGLE}|{_PLACEHOLDER}"
+            rf"|{escape}[^\n]|[^\s\"'“”„;&|<>])",
+            re.DOTALL,
+        )
+
+
+_SH = _Shell(r"\\", _OF_SH, r'\\[$`"\\\n]', is_posix=True)
+# Windows hands \" on to the program as a quote.
+_POWERSHELL = _Shell("`", _OF_POWERSHELL, r'`.|\\"(?=\S)', is_posix=False)
+_CMD = _Shell(r"\^", _OF_CMD, r'\\"(?=\S)', is_posix=False)
+
+
+def _shell_of(text: str) -> _Shell:
+    unquoted = re.sub(r"'[^'\n]*'", "", text)
+    if re.search(r"(?m)^\s*PS\b.*>|\s`(\s|$)|\$\{?(?i:env):", unquoted):
+        return _POWERSHELL
+    if re.search(r"(?m)^\s*[A-Za-z]:\\[^>\n]*>|\s\^(\s|$)|%((?i:cd)|[A-Za-z_]\w{2,})%", unquoted):
+        return _CMD
+    has_windows_path = re.search(r"""[\s="]([A-Za-z]:|\.\.?|\$\{?(?i:pwd)\}?)\\\w""", unquoted)
+    return _POWERSHELL if has_windows_path else _SH
+
+
+@dataclass
+class Words:
+    """Reads one command at a time, since each may change what the next one means."""
+
+    text: str
+    folder: Path
+    variables: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    # The variables that were read and have no value.
+    unset: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        text = re.sub(r"\r\n?", "\n", self.text).replace("\xa0", " ")
+        text = re.sub(f"[\ufeff\u200b{UNKNOWN}{_BREAK}]", "", text)
+        text = without_log(_FENCE.sub("", text)).strip()
+        text = re.sub(r"\A(`+)([^`].*[^`])\1\Z", r"\2", text, flags=re.DOTALL)
+        self._shell = _shell_of(text)
+        # A # is the prompt of root only before a line that would otherwise be all comment.
+        is_all_comment = not re.search(r"(?m)^\s*[^#\s]", re.sub(_CONTINUATION, " ", text))
+        self.text = _PROMPT.sub("", text.removeprefix("# ") if is_all_comment else text)
+        self._position = 0
+
+    @property
+    def is_at_end(self) -> bool:
+        return self._position >= len(self.text)
+
+    @property
+    def rest(self) -> str:
+        return self.text[self._position :]
+
+    def _take(self, pattern: re.Pattern[str]) -> str:
+        found = pattern.match(self.text, self._position)
+        self._position = found.end() if found else self._position
+        return found[0] if found else ""
+
+    def command(self) -> tuple[list[str], str]:
+        """The words of the next command without its redirections, and the sign that ends it."""
+        words: list[str] = []
+        while self._take(_GAP) or not self.is_at_end:
+            is_placeholder = re.compile(_PLACEHOLDER).match(self.text, self._position)
+            is_redirect = not is_placeholder and self._take(_REDIRECT)
+            if not is_redirect and (end := self._take(_END)):
+                return words, end
+            parts = list(iter(lambda: self._take(self._shell.part), ""))
+            if not (parts or is_redirect or self.is_at_end):
+                raise MatrixError("it has a quote that is never closed. Close it.")
+            words += [] if is_redirect else self._fields(parts)
+        return words, ""
+
+    def _fields(self, parts: list[str]) -> list[str]:
+        start = re.match(r"([A-Za-z_]\w*=)?", "".join(parts))
+        assert start
+        is_assignment, at = bool(start[0]), start.end()
+        if parts[at : at + 1] == ["~"] and parts[at + 1 : at + 2] in ([], ["/"], [":"], ["\\"]):
+            parts = [*parts[:at], "${HOME}" if self._shell.is_posix else "~", *parts[at + 1 :]]
+        if not self._shell.is_posix and re.match(" += ", self.rest):
+            # PowerShell's `$name = value`.
+            return ["".join(parts)]
+        # Where a value has spaces, its author means one word after NAME=.
+        splits = self._shell.is_posix and not is_assignment
+        fields = "".join(self._expanded(parts, splits)).split(_BREAK)
+        is_quoted = any(part[0] in "\"'“”„‘’" for part in parts)
+        return [word for word in fields if word] or [""] * is_quoted
+
+    def _expanded(self, parts: list[str], splits: bool = False) -> Iterator[str]:
+        for part in parts:
+            if len(part) == 1 or part[0] == "<":
+                yield part
+            elif self._shell.variable.fullmatch(part):
+                value = self._value(part)
+                yield re.sub(r"\s+", _BREAK, value) if splits else value
+            elif part[0] in "'‘’":
+                # Typographic quotes may enclose others, as in ‘“device=0,1”’.
+                inner = part[1:-1] if part[0] == "'" else re.sub("[“”]", '"', part[1:-1])
+                yield inner if self._shell.is_posix else inner.replace('\\"', '"')
+            elif part[0] in '"“”„':
+                yield from self._expanded(self._shell.in_quotes.findall(part[1:-1]))
+            else:
+                yield part[1].strip("\n")
+
+    def _lookup(self, name: str) -> str | None:
+        known = {"HOME": os.path.expanduser("~"), **self.variables, "PWD": str(self.folder)}
+        if hasattr(os, "getuid"):
+            known = {"UID": str(os.getuid()), "GID": str(os.getgid()), **known}
+        if self._shell.is_posix:
+            # ${pwd} is PowerShell's, on a line that may have no other sign of it.
+            return known.get(name, known["PWD"] if name == "pwd" else None)
+        known = {"USERPROFILE": known["HOME"], **known, "CD": known["PWD"]}
+        return {key.upper(): value for key, value in known.items()}.get(name.upper())
+
+    def _value(self, part: str) -> str:
+        if part.startswith(("$(", "`")):
+            printed = _PRINTS.get(" ".join(part.lstrip("$")[1:-1].lower().split()))
+            return (self._lookup(printed) if printed else None) or UNKNOWN
+        text = f"${part[1:-1]}" if part[0] == "%" else part.removesuffix("}")
+        found = _PARAMETER.fullmatch(text)
+        if not found or found[1].isdecimal():
+            return UNKNOWN
+        name, colon, operator, written = found.groups()
+        value = self._lookup(name)
+        is_set = bool(value) if colon else value is not None
+        if not operator:
+            self.unset += [] if is_set else [name]
+            return value or ""
+        if operator == "?" and not is_set:
+            raise MatrixError(f"${name} is not set, and the line needs it. Export it.")
+        if is_set != (operator == "+"):
+            return (value or "") if is_set else ""
+        other = "".join(self._expanded(self._shell.part.findall(written.replace(" ", "' '"))))
+        self.variables |= {name: other} if operator == "=" else {}
+        return other
