@@ -13,6 +13,8 @@ ANY = "*"
 NEXT_LINE = " | "
 # Before a URL under `indexes`: it is one page of links to files, as for pip's --find-links.
 LINKS = "links+"
+# Before each hash in a line under `hashes`, as in a requirements file.
+HASH = " --hash="
 _FILE = re.compile(
     r".*\.(txt|in|pip|req|toml|lock|ya?ml|json|cfg|ini|conf|list|md|py|sh|onnx"
     r"|whl|egg|zip|tar|gz|tgz|bz2|xz|conda|deb)|(docker|container|pip)file|requirements?"

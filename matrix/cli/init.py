@@ -14,8 +14,8 @@ def init(
         str,
         typer.Argument(
             metavar="FROM",
-            help="A model (a file, builtin:NAME or hf:OWNER/REPO/FILE), a script, a compose file "
-            "or a file of packages.",
+            help="A model (a file, builtin:NAME or hf:OWNER/REPO/FILE), a script, a Dockerfile, "
+            "a compose file, a quoted `docker run` line, a file of packages or a project's folder.",
         ),
     ],
     program: Annotated[
@@ -24,7 +24,7 @@ def init(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="With a compose file or a file of packages."),
+        typer.Option("--model", metavar="MODEL", help="With anything but a model or a script."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path(
         "matrix.yaml"
@@ -33,13 +33,22 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a starting spec."""
+    from matrix.spec.deployments.run_command import has_docker_run
     from matrix.spec.names import require_utf8
-    from matrix.workload.project_spec import is_of_a_project, project_spec
+    from matrix.workload.project_spec import (
+        REMARK,
+        is_of_a_project,
+        project_spec,
+        refuse_other_text,
+    )
     from matrix.workload.starting_spec import starting_spec
 
     require_utf8(source, model, *program or ())
     require_free(out, force)
-    if is_of_a_project(source) and not (model and (program or source.lower().endswith(".py"))):
+    if not (is_project := is_of_a_project(source)):
+        refuse_other_text(source)
+    is_script = source.lower().endswith(".py") and not has_docker_run(source)
+    if is_project and not (model and (program or is_script)):
         text = project_spec(source, model, program or [], out.parent)
     elif model or program:
         raise MatrixError("a spec runs one thing: a model or a program. Name only one.")
@@ -50,4 +59,5 @@ def init(
     if as_json:
         say_json({"format": 1, "spec": str(out)})
     else:
-        say(f"Wrote {out}. Next: matrix run {out}")
+        remarks = (line[len(REMARK) :] for line in text.splitlines() if line.startswith(REMARK))
+        say("\n".join([*remarks, f"Wrote {out}. Next: matrix run {out}"]))

@@ -416,6 +416,8 @@ class SampleComparison(Comparison):
     # What those two are, such as "mean latency".
     measure: str | None = None
     operators: list[OperatorGap] = []
+    # The sides whose text gives no unit. Their figures are as written, whatever a field is called.
+    without_unit: list[str] = []
 
 
 class DiffSummary(Summary):

@@ -14,7 +14,7 @@ from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.secrets import HIDDEN
 from matrix.spec.environment import Environment
-from matrix.spec.leaves import setting_of, shown
+from matrix.spec.leaves import setting_of, shown, without_checks
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 
@@ -87,7 +87,7 @@ class Differences:
         self.candidates = self._in_order([*asked, *self._hidden(asked), *self._own_files(asked)])
 
     def _asked(self) -> Iterator[Candidate]:
-        a, b = (side.leaves for side in self.pair)
+        a, b = (without_checks(side.leaves) for side in self.pair)
         leaves = [str(leaf) for leaf in {**a, **b} if a.get(leaf) != b.get(leaf)]
         whole = SETTINGS.having(Trait.PLACE)
         if self._opaque:

@@ -16,6 +16,8 @@ from matrix.provision.building.own_dockerfile import build_own
 from matrix.provision.building.virtualenv import build_overlay
 from matrix.provision.image_start import image_start
 from matrix.provision.plan import Planned, is_built
+from matrix.provision.versions.hashes import Hashes, hashes_for
+from matrix.provision.versions.recipe import Install
 from matrix.requirements import requirements as lines_of
 from matrix.spec.settings import Settings
 
@@ -81,15 +83,18 @@ def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provision
         line for name, wanted in sorted(settings.overlay.items()) for line in lines_of(name, wanted)
     ]
     indexes = settings.indexes
+    hashes = hashes_for(settings, None, requirements) if requirements else Hashes()
+    install = Install("sys", tuple(requirements)).verified_by(hashes.file())
+    result = dataclasses.replace(result, notes=(*result.notes, *hashes.notes))
     if requirements and result.image:
         image = build_image(
             machine.daemon,
-            overlay_context(result.image, result.python[-1], requirements, indexes),
+            overlay_context(result.image, result.python[-1], install, indexes),
             log,
         )
         return dataclasses.replace(result, image=image, python_paths=("/opt/matrix/overlay",))
     if requirements:
-        folder = build_overlay(machine, result.python, requirements, indexes, log)
+        folder = build_overlay(machine, result.python, install, indexes, log)
         return dataclasses.replace(result, python_paths=(str(folder),))
     return result
 

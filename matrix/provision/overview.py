@@ -8,7 +8,7 @@ from matrix.machine.lookup import machine_of
 from matrix.machine.shell import ShellMachine
 from matrix.provision.foreseen import for_another_system, missing_releases, unreadable_models
 from matrix.provision.plan import Planned, brings_packages, gpus_of, is_built, runnable
-from matrix.spec.leaves import shown
+from matrix.spec.leaves import shown, without_checks
 from matrix.spec.load import Spec
 from matrix.spec.names import file_name
 from matrix.workload.model import is_local
@@ -60,7 +60,10 @@ def _described(item: Planned, cached: bool | None, foreseen: list[str]) -> Plann
         compiles=bool(compiles),
         to_compile=[Compilation(one.title, one.minutes(cores), cores) for one in compiles],
         image=build.context.tag if build.context else environment.settings.image,
-        settings={str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()},
+        settings={
+            str(leaf): shown(leaf, value)
+            for leaf, value in without_checks(environment.leaves).items()
+        },
         notes=notes,
     )
 

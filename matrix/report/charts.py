@@ -86,7 +86,8 @@ def layer_bars(found: Comparison) -> list[Bar]:
     return [
         Bar(
             where.label(layer),
-            f"{words.signed(layer.gap_ms)} ms" + ("" if where.is_clear(layer) else ", in noise"),
+            f"{words.signed(layer.gap_ms)} {words.time_unit(found)}".rstrip()
+            + ("" if where.is_clear(layer) else ", in noise"),
             "unclear" if not where.is_clear(layer) else "slower" if layer.gap_ms > 0 else "faster",
             scale.between(0, layer.gap_ms),
             scale.between(layer.low_ms or layer.gap_ms, layer.high_ms or layer.gap_ms),

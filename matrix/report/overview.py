@@ -115,8 +115,8 @@ def rows(summary: Summary, measured: list[Measurement], compared: list[Compariso
         verdict = baseline if item.environment in baselines else "not compared"
         verdict = words.verdict_words(comparison) if comparison else verdict
         verdict += phases.qualifier(comparison) if comparison else ""
-        figure = words.quantity(item.value, METRICS[summary.metric].unit)
-        figure += " a frame" if by_phase else ""
+        unit = METRICS[summary.metric].unit if all(map(words.time_unit, compared)) else ""
+        figure = words.quantity(item.value, unit) + (" a frame" if by_phase else "")
         found.append(Row(item.environment, figure, verdict, comparison))
     return found
 

@@ -16,6 +16,7 @@ from matrix.results.begin import stored_document
 from matrix.results.manifest import Description
 from matrix.results.run import SPEC, Run
 from matrix.spec.document import plain
+from matrix.spec.leaves import without_checks
 
 _QUANTILES = 200
 _QUANTIZED = re.compile(r"uantize|QLinear|Integer|NBits")
@@ -93,7 +94,9 @@ def _whole_spec(run: Run, mask: Mask) -> str:
         document = plain(stored_document(run))
     except MatrixError:
         return ""
-    if (masked := mask.document(document)) != document:
+    # A lock's hashes would fill the ticket. A bundle has them.
+    brief = {name: without_checks(own) for name, own in document["environments"].items()}
+    if (masked := mask.document(document | {"environments": brief})) != document:
         return yaml.safe_dump(masked, sort_keys=False, allow_unicode=True)
     return (run.folder / SPEC).read_text("utf-8", errors="replace")
 

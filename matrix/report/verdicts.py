@@ -13,10 +13,14 @@ def _of_one_sample(found: SampleComparison) -> str:
     text = f"{found.candidate} against {found.baseline}"
     if found.ratio:
         verb = "totals" if found.measure in (None, "total") else f"has a {found.measure} of"
+        unit = words.time_unit(found)
         text = (
-            f"{found.candidate} {verb} {words.quantity(found.candidate_ms, 'ms')} against "
-            f"{words.quantity(found.baseline_ms, 'ms')} in {found.baseline}"
+            f"{found.candidate} {verb} {words.quantity(found.candidate_ms, unit)} against "
+            f"{words.quantity(found.baseline_ms, unit)} in {found.baseline}"
         )
+    if found.without_unit:
+        holds = ", so this holds only if both use the same one" if found.ratio else ""
+        text = f"The unit of time in {words.some(found.without_unit)} is unknown{holds}. {text}"
     return f"{text}{where.of_one_sample(found)}. One sample gives no verdict."
 
 

@@ -9,7 +9,7 @@ from matrix.compare.summary import Comparison, LayerGap, PartGap, SampleComparis
 from matrix.protocol import COPY
 from matrix.report.pieces import Line, Table
 from matrix.report.text import path_tail
-from matrix.report.words import change, counted, number, percent, signed, whole_percents
+from matrix.report.words import change, counted, number, percent, signed, time_unit, whole_percents
 
 _MAIN_SHARE, _LEAST_SHARE = 0.25, 0.05
 # Outside these, shares mislead: some layers gain what others lose.
@@ -180,12 +180,13 @@ def lines(found: Comparison) -> list[Line]:
     if found.phase not in (None, "steady") or not shared:
         return []
     listed = [item for item in items[:_LISTED] if (item.share or 0) >= _LEAST_SHARE]
+    unit = time_unit(found)
     if against := _opposing(items):
         listed.append(against)
     rows = [*(_row(item, found) for item in listed), *_rest(found, listed)]
     if min(row.share for row in rows) < _PLAIN_SHARES[0] / 3 or against:
         gap_ms = _gap_ms(shared[0]) / (shared[0].share or 1)
-        sizes = [f"{signed(row.share * gap_ms)} ms" for row in rows]
+        sizes = [f"{signed(row.share * gap_ms)} {unit}".rstrip() for row in rows]
     else:
         percents = whole_percents([row.share for row in rows])
         rows = [row for row, size in zip(rows, percents, strict=True) if size]
@@ -194,7 +195,7 @@ def lines(found: Comparison) -> list[Line]:
         Line(
             row.name,
             (
-                change(*row.times, "ms") if row.times and min(row.times) >= 0 else "",
+                change(*row.times, unit) if row.times and min(row.times) >= 0 else "",
                 size + row.remark,
             ),
         )
@@ -251,6 +252,10 @@ def _share(layer: LayerGap) -> str:
     return percent(min(layer.share, 1)) if is_clear(layer) else "in noise"
 
 
+def _headers(found: Comparison, columns: dict[str, list[str]]) -> list[str]:
+    return [name if time_unit(found) else name.removesuffix(" ms") for name in columns]
+
+
 def layer_table(found: Comparison, limit: int | None = None) -> Table:
     layers = found.layers[:limit]
     columns = {
@@ -270,7 +275,9 @@ def layer_table(found: Comparison, limit: int | None = None) -> Table:
             f"{layer.baseline_provider or '-'} → {layer.candidate_provider or '-'}"
             for layer in layers
         ]
-    return Table("Layers", list(columns), list(map(list, zip(*columns.values(), strict=True))))
+    return Table(
+        "Layers", _headers(found, columns), list(map(list, zip(*columns.values(), strict=True)))
+    )
 
 
 def operator_table(found: Comparison) -> Table:
@@ -297,7 +304,9 @@ def operator_table(found: Comparison) -> Table:
                 alone[layer.op] = alone.get(layer.op, 0) + ms
         if alone:
             columns[f"only in {side} ms"] = [number(alone.get(op)) for op in operators]
-    return Table("Operators", list(columns), list(map(list, zip(*columns.values(), strict=True))))
+    return Table(
+        "Operators", _headers(found, columns), list(map(list, zip(*columns.values(), strict=True)))
+    )
 
 
 def of_one_sample(found: SampleComparison) -> str:

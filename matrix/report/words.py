@@ -57,7 +57,12 @@ def whole_percents(shares: list[float]) -> list[int]:
 
 
 def quantity(value: float | None, unit: str) -> str:
-    return "-" if value is None else f"{number(value)} {unit}"
+    return "-" if value is None else f"{number(value)} {unit}".rstrip()
+
+
+def time_unit(found: Comparison) -> str:
+    """Nothing where pasted text gives none."""
+    return "" if isinstance(found, SampleComparison) and found.without_unit else "ms"
 
 
 def change(before: float | None, after: float | None, unit: str) -> str:

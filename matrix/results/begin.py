@@ -7,8 +7,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.machine.file_set import text_hash
@@ -16,10 +14,10 @@ from matrix.machine.writable import PARTIAL, require_writable
 from matrix.results.damage import repair
 from matrix.results.manifest import EnvironmentRecord, Manifest
 from matrix.results.run import SPEC, Run
-from matrix.spec.document import plain, read_document
+from matrix.spec.document import as_yaml, plain, read_document
 from matrix.spec.environment import Environment
 from matrix.spec.launchers import IN_CONTAINER
-from matrix.spec.leaves import redact_tree, remember_secrets, shown
+from matrix.spec.leaves import redact_tree, remember_secrets, shown, without_checks
 from matrix.spec.load import Spec, as_it_was_run, parse_spec
 from matrix.spec.names import file_name, require_utf8
 
@@ -119,7 +117,7 @@ def _first_change(old: Any, new: Any, path: str = "") -> str | None:
 
 def _write_spec(run: Run, spec: Spec) -> None:
     resolved = redact_tree(_resolved(spec))
-    run.write(SPEC, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
+    run.write(SPEC, as_yaml(resolved))
 
 
 def _shown_settings(environment: Environment, hidden: dict[str, list[Any]]) -> dict[str, str]:
@@ -127,8 +125,9 @@ def _shown_settings(environment: Environment, hidden: dict[str, list[Any]]) -> d
     settings = environment.settings
     is_own = settings.command or settings.program
     implied = {} if is_own else {"engine": settings.engine, "device": settings.device}
-    found = {str(leaf): shown(leaf, value) for leaf, value in environment.leaves.items()}
-    for leaf, value in environment.leaves.items():
+    leaves = without_checks(environment.leaves)
+    found = {str(leaf): shown(leaf, value) for leaf, value in leaves.items()}
+    for leaf, value in leaves.items():
         if found[leaf] == secrets.HIDDEN:
             values = hidden.setdefault(leaf, [])
             values += [] if value in values else [value]

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from matrix.engines import format_of
 from matrix.errors import MatrixError
 from matrix.investigate import findings
@@ -30,6 +28,7 @@ from matrix.share.named_files import read_resolved, with_paths
 from matrix.share.privacy import Scrubber
 from matrix.share.recorded_outputs import agreements_with_baseline, summarize_stored
 from matrix.share.source_kinds import SourceKinds
+from matrix.spec.document import as_yaml
 from matrix.spec.names import file_name
 from matrix.spec.traits import FileKind
 from matrix.spec.values import locate
@@ -264,7 +263,7 @@ def _scrubbed_spec(document: dict[str, Any], scrubber: Scrubber) -> str:
     clean = scrubber.tree({key: value for key, value in document.items() if key != "registry"})
     for group in {"models", "environments"} & clean.keys():
         clean[group] = {scrubber.text(name): leaves for name, leaves in clean[group].items()}
-    return yaml.safe_dump(clean, sort_keys=False, allow_unicode=True)
+    return as_yaml(clean)
 
 
 def _evidence(run: Run, mask: Mask) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from matrix.compare.comparison import Series
 from matrix.compare.summarize import measured
@@ -10,6 +10,7 @@ from matrix.errors import MatrixError
 from matrix.results.run import Run
 from matrix.share.pasted.reader import Pasted
 from matrix.share.pasted.text import parse_pasted, read_text
+from matrix.share.privacy import without_homes
 from matrix.share.stored import open_stored
 
 
@@ -61,8 +62,10 @@ def open_sides(first: str, second: str, scratch: Path) -> tuple[DiffSide, DiffSi
 
 
 def labels(old: DiffSide, new: DiffSide) -> tuple[str, str]:
-    """The shortest names that tell the two apart."""
-    first, second = (side.path.absolute().name.removesuffix(".capture.json") for side in (old, new))
-    if first == second:
-        first, second = str(old.path), str(new.path)
+    """The shortest names that tell the two apart. They hold no home folder and no user's name."""
+    ends = [PurePath(without_homes(os.path.abspath(side.path))).parts for side in (old, new)]
+    first, second = (parts[-1].removesuffix(".capture.json") for parts in ends)
+    for count in range(1, max(map(len, ends)) + 1) if ends[0] != ends[1] else ():
+        if first == second:
+            first, second = (PurePath(*parts[-count:]).as_posix() for parts in ends)
     return (first, second) if first != second else (f"{first} (A)", f"{second} (B)")

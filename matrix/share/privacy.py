@@ -67,6 +67,11 @@ def _hide_assignments(text: str) -> str:
     return text
 
 
+def without_homes(text: str) -> str:
+    """Anyone's home folder becomes `~`."""
+    return _HOME.sub("~", secrets.without_own_home(text))
+
+
 def _own_users() -> set[str]:
     names = {os.environ.get(name, "") for name in ("USER", "USERNAME", "LOGNAME", "SUDO_USER")}
     with contextlib.suppress(OSError, KeyError):
@@ -107,7 +112,7 @@ class Scrubber:
     def text(self, text: str) -> str:
         if text not in self._known:
             clean = _hide_assignments(_CREDENTIALS.sub(secrets.HIDDEN, secrets.redact(text)))
-            clean = _HOME.sub("~", secrets.without_own_home(clean))
+            clean = without_homes(clean)
             self._known[text] = self._users.sub("USER", self._hosts.sub("HOST", clean))
         return self._known[text]
 

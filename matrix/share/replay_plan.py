@@ -19,7 +19,7 @@ from matrix.share.bundle_file import FILES, Index
 from matrix.share.hidden_values import dockerfile_notes, with_arguments, with_variables
 from matrix.share.named_files import read_resolved, with_paths
 from matrix.share.pinning import rebuilt
-from matrix.spec.document import parse_document
+from matrix.spec.document import as_yaml, parse_document
 from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
 from matrix.spec.load import Spec, parse_spec
 from matrix.spec.traits import FileKind
@@ -93,7 +93,7 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
         listed = ", ".join(lacking[:_LISTED]) + (" and more" if lacking[_LISTED:] else "")
         notes.append(f"Its sources lack {listed}. Give any that the work needs with --file PATH.")
     return Replay(
-        yaml.safe_dump(document, sort_keys=False, allow_unicode=True),
+        as_yaml(document),
         notes,
         list(dict.fromkeys(scripts)),
         [name for name in index.left_out if name not in supplied],
@@ -119,6 +119,6 @@ def spec_in_cache(replay: Replay, original: Run, index: Index, given: Sequence[P
     document = yaml.safe_load(replay.spec)
     for group in document.keys() & {"models", "environments"}:
         document[group] = {name: with_arguments(own) for name, own in document[group].items()}
-    filled = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+    filled = as_yaml(document)
     spec = parse_spec(parse_document(filled.encode(), SPEC), folder / SPEC, default_launcher)
     return spec.with_names(original.manifest.workloads)

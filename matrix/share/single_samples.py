@@ -19,6 +19,7 @@ from matrix.compare.verdict import proves_nothing
 from matrix.errors import MatrixError
 from matrix.share.pasted import build_information, conda_list, package_list
 from matrix.share.pasted.reader import Figure, Pasted, cut_name
+from matrix.share.privacy import without_homes
 from matrix.share.sample_facts import sample_differences, shared_facts
 from matrix.share.sample_times import Names, Times, cautions, comparable_times, what_is_timed
 
@@ -51,7 +52,7 @@ def _renamed(sample: Pasted, width: int | None) -> Pasted:
     def renamed(name: str) -> str:
         if width and len(name) > width:
             return cut_name(name, sample.operators.get(name, ""), width)
-        return bare_name(name)
+        return without_homes(bare_name(name))
 
     ms: dict[str, float] = {}
     for name, time in sample.ms.items():
@@ -61,6 +62,13 @@ def _renamed(sample: Pasted, width: int | None) -> Pasted:
         for each in (sample.operators, sample.kernels)
     )
     return dataclasses.replace(sample, ms=ms, operators=operators, kernels=kernels)
+
+
+def _for_a_ticket(sample: Pasted, name: str) -> Pasted:
+    """Its notes call it what the report does, and no home folder is left in it."""
+    notes = [without_homes(note.replace(sample.place or name, name, 1)) for note in sample.notes]
+    facts = {key: without_homes(value) for key, value in sample.facts.items()}
+    return dataclasses.replace(sample, notes=notes, facts=facts)
 
 
 def _layers(old: Pasted, new: Pasted, are_alike: bool) -> list[LayerGap]:
@@ -132,7 +140,7 @@ def _nothing_to_compare(names: Names, pair: tuple[Pasted, Pasted]) -> MatrixErro
 
 def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
     width = min((side.name_width for side in pair if side.name_width), default=None)
-    old, new = (_renamed(side, width) for side in pair)
+    old, new = map(_for_a_ticket, (_renamed(side, width) for side in pair), names)
     times = comparable_times(names, old, new)
     if not times and not all(shared_facts(old, new)):
         raise _nothing_to_compare(names, pair)
@@ -152,6 +160,7 @@ def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
     )
     if times:
         _with_times(found, old, new, times)
+        found.without_unit = [n for n, side in zip(names, pair, strict=True) if not side.has_unit]
     emulated = [
         proves_nothing({"One side": side.facts["emulator"]})
         for side in pair

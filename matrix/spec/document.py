@@ -11,6 +11,9 @@ from matrix import secrets
 from matrix.errors import MatrixError
 
 MAX_BYTES = 1_000_000
+# The spec in a run folder holds the hashes of its lock files.
+_MAX_STORED_BYTES = 20_000_000
+_LONG_LIST = 1000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
@@ -94,7 +97,21 @@ def _syntax_hint(data: bytes, line: int) -> str:
 
 
 def read_document(path: Path) -> Any:
-    return parse_document(read_limited(path), path)
+    is_stored = path.with_name("run.json").is_file() if path.name else False
+    return parse_document(read_limited(path, _MAX_STORED_BYTES if is_stored else MAX_BYTES), path)
+
+
+def as_yaml(document: Any) -> str:
+    """A long list that recurs, such as a lock's hashes, is written once and then referred to."""
+    long: dict[str, Any] = {}
+
+    def shared(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: shared(item) for key, item in value.items()}
+        text = repr(value) if isinstance(value, list) else ""
+        return long.setdefault(text, value) if len(text) > _LONG_LIST else value
+
+    return yaml.safe_dump(shared(document), sort_keys=False, allow_unicode=True)
 
 
 def parse_document(data: bytes, path: Path | str) -> Any:

@@ -11,7 +11,7 @@ from matrix.spec.deployments.base import deployment_of
 from matrix.spec.document import error_at
 from matrix.spec.environment import Environment, fault_at, make_environment, unusable
 from matrix.spec.launchers import launcher_named
-from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown
+from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown, without_checks
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.settings import MACHINE
 
@@ -190,7 +190,7 @@ def expand(
 
 
 def varied_leaves(all_leaves: list[Leaves]) -> list[str]:
-    names = dict.fromkeys(str(leaf) for leaves in all_leaves for leaf in leaves)
+    names = dict.fromkeys(str(leaf) for leaves in all_leaves for leaf in without_checks(leaves))
     first = all_leaves[0]
     return [
         leaf for leaf in names if any(other.get(leaf) != first.get(leaf) for other in all_leaves)

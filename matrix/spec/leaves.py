@@ -158,6 +158,11 @@ def apply(leaves: Leaves, changes: Iterable[tuple[str, Any]]) -> Leaves:
     return merged
 
 
+def without_checks(leaves: Leaves) -> Leaves:
+    """Those that name an environment and tell it from another."""
+    return {leaf: v for leaf, v in leaves.items() if not SETTINGS.has(leaf, Trait.VERIFIES)}
+
+
 def holds_secret(leaf: str, value: object) -> bool:
     """Whether a leaf, such as `env.HF_TOKEN`, has a credential as its value."""
     is_entry = isinstance(value, str) and "." in leaf and SETTINGS.has(leaf, Trait.SECRET)

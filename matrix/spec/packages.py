@@ -31,7 +31,7 @@ def package_leaves(setting: str, key: str, value: Any, folder: Path) -> Found:
         else:
             for leaf, wanted in _leaves(setting, item, _listing(setting, item, folder)):
                 # A later entry replaces an earlier one, unless each has a marker of its own.
-                if not is_from_a_file(wanted) and ";" in wanted:
+                if isinstance(wanted, str) and not is_from_a_file(wanted) and ";" in wanted:
                     lines = filter(None, [marked.get(leaf), wanted])
                     wanted = marked[leaf] = beside(NEXT_LINE.join(lines), item)
                 yield leaf, wanted
@@ -98,3 +98,6 @@ def _leaves(setting: str, item: str, listing: Listing) -> Found:
             value = [beside(path, item) for path in value]
         own = setting + leaf.removeprefix("packages") if leaf.startswith("packages.") else leaf
         yield own, noted(value, notes) if is_file and isinstance(value, str) else value
+    if listing.hashes:
+        # A leaf for each file, so that those of an environment join those that it inherits.
+        yield f"hashes.{split_choice(item)[0]}", listing.hashes

@@ -35,6 +35,7 @@ from matrix.spec.values import (
     DebianPackage,
     Device,
     ExistingPath,
+    Hashed,
     ImageName,
     Library,
     Line,
@@ -219,6 +220,14 @@ class Settings(Strict):
         About(
             "Versions that packages must have if they are installed, as with `pip -c`.",
             Trait.IMAGE | Trait.IN_DOCKERFILE,
+        ),
+    ] = {}
+    hashes: Annotated[
+        dict[str, tuple[Hashed, ...]],
+        About(
+            "The hashes that each file of packages lists, which naming the file fills in. "
+            "`null` installs without verifying them.",
+            Trait.BUILD | Trait.VERIFIES | Trait.IN_SCRIPT,
         ),
     ] = {}
     wheels: Annotated[

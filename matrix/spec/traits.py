@@ -47,6 +47,8 @@ class Trait(enum.Flag):
     # With nothing else running, it can leave a program waiting, or change the cores it uses.
     WAITS = enum.auto()
     SPREADS = enum.auto()
+    # It can only fail a build. It changes nothing that runs, and so is no difference to report.
+    VERIFIES = enum.auto()
 
     IMAGE = BUILD | INSTALLS
     LIMIT = CONTAINER | NEEDS_CONTAINER

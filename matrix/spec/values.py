@@ -1,5 +1,6 @@
 """The kinds of value that settings take, parsed from the text the user typed."""
 
+import contextlib
 import glob
 import os
 import re
@@ -9,11 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 from matrix.engines.formats import split_function
 from matrix.errors import nearest
-from matrix.requirements import looks_like_a_file
+from matrix.requirements import HASH, looks_like_a_file
 
 BUILTIN_MODELS = ("detector", "focus", "stem")
 PYTHON = re.compile(r"(^|[/\\])(python|pypy)[\w.-]*$", re.IGNORECASE)
@@ -94,6 +96,14 @@ def _not_a_file(name: str) -> str:
     return name
 
 
+def _hashed(line: str) -> str:
+    release, *hashes = line.split(HASH)
+    with contextlib.suppress(InvalidRequirement):
+        if Requirement(release) and hashes and all(re.fullmatch(r"\w+:\w+", h) for h in hashes):
+            return line
+    raise ValueError("each line must be as in 'numpy==1.26.4 --hash=sha256:...'.")
+
+
 Listed = BeforeValidator(_listed)
 Version = Annotated[
     str,
@@ -115,6 +125,7 @@ PipOption = Annotated[
         "--pre, --no-index, --no-binary=NAME or --only-binary=NAME",
     ),
 ]
+Hashed = Annotated[str, AfterValidator(_hashed)]
 Line = Annotated[str, shaped(r"[^\x00-\x1f]*", "a single line of text")]
 
 

@@ -1,39 +1,80 @@
-"""The spec that `matrix init` writes for a script, a compose file or a requirements file."""
+"""The spec that `matrix init` writes for a script, a deployment or a file of packages."""
 
+import contextlib
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any
 
 from matrix import secrets
-from matrix.engines import DEFAULT_ENGINE, provider_of
+from matrix.engines import DEFAULT_ENGINE, ENGINES, format_of, provider_of, readers_of
 from matrix.errors import MatrixError
 from matrix.spec.deployments import read_deployment
-from matrix.spec.deployments.compose import split_service, usual_file
+from matrix.spec.deployments.compose import split_service
+from matrix.spec.deployments.compose_files import project_in
+from matrix.spec.deployments.run_command import has_docker_run
 from matrix.spec.document import as_document
 from matrix.spec.launchers import AS_IT_IS, IN_CONTAINER, IN_VIRTUALENV
 from matrix.spec.load import parse_spec
-from matrix.spec.package_files import is_named_as_a_list, split_choice
+from matrix.spec.package_files import KNOWN, is_named_as_a_list, split_choice
 from matrix.spec.packages import package_leaves
 from matrix.spec.values import PYTHON, existing_path
 from matrix.workload.model import is_local
-from matrix.workload.project import command_in, lists_packages, own_python, usual_package_file
+from matrix.workload.project import (
+    command_in,
+    is_dockerfile,
+    lists_packages,
+    own_python,
+    usual_package_file,
+)
 
 Settings = dict[str, Any]
+# The environments, and what they run where the source says.
+Started = tuple[dict[str, Settings], Settings | None]
+# Before each line of the spec that tells of a choice made for the user.
+REMARK = "# Note: "
 _USUAL_SCRIPTS = ("app.py", "main.py")
 
 
 def is_of_a_project(reference: str) -> bool:
     path = reference if os.path.exists(reference) else split_service(reference)[0]
+    is_deployed = has_docker_run(reference) or is_dockerfile(Path(path)) or os.path.isdir(path)
     is_script = reference.lower().endswith(".py")
-    return is_script or is_named_as_a_list(split_choice(path)[0])
+    return is_script or is_deployed or is_named_as_a_list(split_choice(path)[0])
+
+
+def refuse_other_text(reference: str) -> None:
+    """A file with an unknown suffix is taken for an ONNX model, which no text is."""
+    path = Path(reference)
+    if path.suffix.lower() in format_of(reference).suffixes or not os.path.isfile(path):
+        return
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if (head := file.read(512)) and not re.search(rb"[\0-\x08]", head):
+            raise MatrixError(
+                f"{reference} is text of a kind that `init` does not read. Name a model, a Python "
+                "script, a Dockerfile, a compose file, a quoted `docker run` line, or one of "
+                f"{KNOWN}."
+            )
+
+
+def _runtime(listed: list[str], model: str | None) -> str:
+    """The order of a file's lines plays no part. OpenCV is mostly there to read images."""
+    able = readers_of(format_of(model)) if model else list(ENGINES)
+    ranked = sorted(
+        (name for name in able if name in listed),
+        key=lambda name: (ENGINES[name].reads_images, name != DEFAULT_ENGINE),
+    )
+    return next(iter(ranked), DEFAULT_ENGINE if DEFAULT_ENGINE in able else able[0])
 
 
 class _Starter:
     def __init__(self, project: Path, folder: Path) -> None:
         """`folder` is where the spec will be saved."""
         self._project, self._folder = project, folder
+        # The choices that were made for the user.
+        self.remarks: list[str] = []
 
     def _path(self, path: Path | str) -> str:
         return Path(os.path.relpath(path, self._folder)).as_posix()
@@ -57,33 +98,64 @@ class _Starter:
             return self.program(["python", scripts[0]])
         return self.model(str(models[0])) if len(models) == 1 else None
 
-    def of_compose(self, reference: str) -> tuple[dict[str, Settings], Settings | None]:
+    def _started_by(self, words: list[str]) -> Settings | None:
+        first = next((n for n, word in enumerate(words) if PYTHON.search(word)), None)
+        return None if first is None else self.program(["python", *words[first + 1 :]])
+
+    def of_compose(self, reference: str) -> Started:
         found = read_deployment("compose", reference, Path.cwd())
         file, service = split_service(reference)
-        deployed = {"compose": self._path(file) + (f":{service}" if service else "")}
+        # A path of one character before a colon would be a drive.
+        path = self._path(file) + "/" * bool(service and os.path.isdir(file))
+        deployed = {"compose": path + (f":{service}" if service else "")}
         own = found.leaves.get("dockerfile")
-        words = list(found.command or (command_in(Path(own)) if own else ()))
-        first = next((n for n, word in enumerate(words) if PYTHON.search(word)), None)
-        work = None if first is None else self.program(["python", *words[first + 1 :]])
+        work = self._started_by(list(found.command or (command_in(Path(own)) if own else ())))
         return {"here": self._here(), found.name.replace("here", "deployed"): deployed}, work
 
-    def of_requirements(self, file: Path, choice: str = "") -> dict[str, Settings]:
+    def of_dockerfile(self, file: Path) -> Started:
+        built = {"launcher": IN_CONTAINER, "dockerfile": self._path(file)}
+        return {"here": self._here(), "deployed": built}, self._started_by(command_in(file))
+
+    def of_docker_run(self, line: str) -> Started:
+        found = read_deployment("docker_run", line, Path.cwd())
+        if secrets.redact(line) != line:
+            raise MatrixError(
+                "the line holds a credential, which would be saved in the spec. Export it, and "
+                "pass it on as `-e NAME`."
+            )
+        if (start := self._path(self._project)) != ".":
+            line = f"cd {shlex.quote(start)}\n{line}"
+        deployed: dict[str, Settings] = {"here": self._here(), "deployed": {"docker_run": line}}
+        return deployed, self._started_by(list(found.command))
+
+    def of_requirements(self, file: Path, model: str | None, choice: str = "") -> Started:
         """`choice` is what follows the file's name in pyproject.toml[gpu]."""
-        listed = package_leaves("packages", "packages", f"{file.absolute()}{choice}", Path.cwd())
-        engines = filter(None, (provider_of(leaf.removeprefix("packages.")) for leaf, _ in listed))
-        runtime = next((engine.name for engine in engines), DEFAULT_ENGINE)
+        leaves = package_leaves("packages", "packages", f"{file.absolute()}{choice}", Path.cwd())
+        engines = filter(None, (provider_of(leaf.removeprefix("packages.")) for leaf, _ in leaves))
+        listed = sorted({engine.name for engine in engines})
+        runtime = _runtime(listed, model)
+        if others := [name for name in listed if name != runtime]:
+            self.remarks.append(
+                f"It tests an upgrade of {runtime}. {file.name} also lists {' and '.join(others)}: "
+                f"to test another, replace {runtime} in the spec."
+            )
         packages = self._path(file) + choice
         pinned = {"launcher": IN_VIRTUALENV, "packages": packages, "engine": runtime}
-        return {"pinned": pinned, "newest": {**pinned, runtime: "latest"}}
+        return {"pinned": pinned, "newest": {**pinned, runtime: "latest"}}, None
+
+    def of_folder(self, model: str | None) -> Started | None:
+        if compose := project_in(self._project):
+            return self.of_compose(str(compose))
+        if (dockerfile := self._project / "Dockerfile").is_file():
+            return self.of_dockerfile(dockerfile)
+        requirements = usual_package_file(self._project)
+        return self.of_requirements(requirements, model) if requirements else None
 
     def of_script(self) -> dict[str, Settings]:
-        if compose := usual_file(self._project):
+        if compose := project_in(self._project):
             return {"here": self._here(), "deployed": {"compose": self._path(compose)}}
-        if (dockerfile := self._project / "Dockerfile").is_file():
-            built = {"launcher": IN_CONTAINER, "dockerfile": self._path(dockerfile)}
-            return {"here": self._here(), "deployed": built}
-        if requirements := usual_package_file(self._project):
-            return self.of_requirements(requirements)
+        if started := self.of_folder(None):
+            return started[0]
         newest = {**self._here(), "overlay": {DEFAULT_ENGINE: "latest"}}
         return {"here": self._here(), "newest": newest}
 
@@ -99,28 +171,48 @@ def _flow(value: Any) -> str:
     )
 
 
-def project_spec(reference: str, model: str | None, program: list[str], folder: Path) -> str:
-    """Its text, to be saved in `folder`. `program` is a command line, or a script's arguments."""
-    named = split_choice(reference)[0]
+def _existing(reference: str) -> Path:
     try:
-        file = Path(existing_path(split_service(named)[0], Path.cwd()))
+        return Path(existing_path(split_service(split_choice(reference)[0])[0], Path.cwd()))
     except ValueError as error:
         raise MatrixError(
             str(error).replace("Paths are relative to the spec.", "Check the path.")
         ) from error
-    is_script = file.suffix.lower() == ".py"
-    starter = _Starter(Path.cwd() if is_script else file.parent, folder)
-    work = None
+
+
+def _start(starter: _Starter, reference: str, file: Path | None, model: str | None) -> Started:
+    if not file:
+        return starter.of_docker_run(reference)
+    if file.is_dir() and not split_service(reference)[1]:
+        if not (started := starter.of_folder(model)):
+            raise MatrixError(
+                f"{reference} is a folder with no compose file, Dockerfile or file of packages. "
+                "Name a script or a model."
+            )
+        return started
+    if is_dockerfile(file):
+        return starter.of_dockerfile(file)
+    if lists_packages(file):
+        choice = reference.removeprefix(split_choice(reference)[0])
+        return starter.of_requirements(file, model, choice)
+    return starter.of_compose(reference)
+
+
+def project_spec(reference: str, model: str | None, program: list[str], folder: Path) -> str:
+    """Its text, to be saved in `folder`. `program` is a command line, or a script's arguments."""
+    file = None if has_docker_run(reference) else _existing(reference)
+    is_script = file and file.suffix.lower() == ".py"
+    project = Path.cwd() if is_script or not file else file if file.is_dir() else file.parent
+    starter = _Starter(project, folder)
     if is_script:
-        environments, program = starter.of_script(), ["python", reference, *program]
-    elif lists_packages(file):
-        environments = starter.of_requirements(file, reference.removeprefix(named))
+        environments, work, program = starter.of_script(), None, ["python", reference, *program]
     else:
-        environments, work = starter.of_compose(reference)
+        environments, work = _start(starter, reference, file, model)
     work = starter.program(program) if program else starter.model(model) if model else work
     if not (work := work or starter.usual_work()):
+        source = reference if file else "the line"
         raise MatrixError(
-            f"{reference} does not say what to run. Add `-- python app.py ARGS` or `--model FILE`."
+            f"{source} does not say what to run. Add `-- python app.py ARGS` or `--model FILE`."
         )
     document = as_document({**work, "environments": environments}, "")
     folder.mkdir(parents=True, exist_ok=True)
@@ -129,6 +221,7 @@ def project_spec(reference: str, model: str | None, program: list[str], folder: 
         [
             *(f"{key}: {_flow(value)}" for key, value in work.items()),
             "",
+            *(REMARK + remark for remark in starter.remarks),
             "# The first is the baseline. `matrix explain` finds what makes another slower.",
             "environments:",
             *(f"  {_flow(name)}: {_flow(own)}" for name, own in environments.items()),

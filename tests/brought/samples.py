@@ -100,7 +100,7 @@ PYLOCK = (
 ) + "".join(
     f'\n[[packages]]\nname = "{name}"\nversion = "{version}"\nindex = "{INDEX}"\n'
     + (f"marker = '{_OF_PYLOCK.get(choice, marker)}'\n" if marker or choice else "")
-    + f'wheels = [{{url = "{INDEX}/{name}-{version}-py3-none-any.whl", hashes = {{sha256 = "0"}}}}]\n'
+    + f'wheels = [{{url = "{INDEX}/{name}-{version}-py3-none-any.whl", hashes = {{sha256 = "{HASH[7:]}"}}}}]\n'
     for name, version, marker, choice in LOCKED
 )
 CONDA = f"""\

@@ -310,3 +310,14 @@ def test_plan_says_when_a_runtime_is_for_another_system(
     monkeypatch.setattr("matrix.provision.foreseen.target_of", lambda _: target)
     notes = foreseen("packages: r.txt", files={"r.txt": line})
     assert any("has wheels only for" in note for note in notes) == is_noted
+
+
+def test_only_an_image_is_given_debian_packages(planned):
+    files = {"r.txt": "opencv-python==4.10.0.84"}
+    assert (
+        "Added to its packages: onnxruntime, libgl1, libglib2.0-0."
+        in planned("packages: r.txt", files).notes
+    )
+    notes = planned("packages: r.txt\nlauncher: venv", files).notes
+    assert "Added to its packages: onnxruntime." in notes
+    assert any("libgl1, libglib2.0-0. A virtualenv cannot install" in note for note in notes)

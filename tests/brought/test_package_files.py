@@ -163,7 +163,7 @@ def test_options(planned, monkeypatch):
 --no-binary=a,b
 --trusted-host example.invalid
 -e .
-a --hash {HASH}
+a==1 --hash {HASH}
 """
     item = planned("packages: r.txt", {"r.txt": text})
     assert item.build.recipe.indexes == (
@@ -173,7 +173,7 @@ a --hash {HASH}
     assert '"--prerelease=allow", "--no-binary=a", "--no-binary=b"' in item.dockerfile
     assert "s3cr3t" not in item.dockerfile + "".join(item.notes)
     assert item.notes[0] == (
-        "Left out of r.txt: --trusted-host; local projects and what they require (-e .); hashes."
+        "Left out of r.txt: --trusted-host; local projects and what they require (-e .)."
     )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.launch.launchers.passthrough import device_request
+from matrix.launch.launchers.passthrough import device_requests
 from matrix.machine.lookup import HERE
 
 no_gpu = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
@@ -19,7 +19,8 @@ no_gpu = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
     ],
 )
 def test_the_daemon_receives_the_device_request(docker, base, gpus, cdi, driver, count, ids):
-    container = docker.containers.create(base, "true", device_requests=[device_request(gpus, cdi)])
+    requests = device_requests(gpus, "nvidia.com/gpu" if cdi else None)
+    container = docker.containers.create(base, "true", device_requests=requests)
     [received] = container.attrs["HostConfig"]["DeviceRequests"]
     container.remove()
     assert (received["Driver"], received["Count"], received["DeviceIDs"]) == (driver, count, ids)

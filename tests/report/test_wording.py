@@ -17,8 +17,8 @@ from matrix.compare.summary import (
     Operators,
     SideGap,
 )
-from matrix.report import answer, charts, differs, where, words
 from matrix.investigate.findings import Extraction, Measured, ScriptCheck
+from matrix.report import answer, charts, differs, where, words
 from matrix.report.evidence import finding_of
 from matrix.report.extra_tables import extra_tables
 from matrix.report.system import system_table

@@ -242,7 +242,7 @@ def test_a_row_that_may_be_the_total_is_not_counted_twice():
 
 def test_a_missing_unit_is_said():
     for text in ("conv1: 1\nconv2: 2", "layer,time\nx,1\ny,2", "x: 1\ny: 2\nTotal: 900 ms"):
-        assert any("no unit" in note for note in parse_pasted(text, "a").notes), text
+        assert against(text, text).comparisons[0].without_unit == ["a", "b"], text
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def docker_run(load, line, files=None):
         ("--cpu-quota 50000 --memory=1073741824", {"cpus": "0.5", "memory": "1g"}),
         (
             "-ite A=1 -eB=2 --env 'C=$x y' -e \"D=${NOWHERE:-d}\" -e NOWHERE",
-            {"env.A": "1", "env.B": "2", "env.C": "$x y", "env.D": "d"},
+            {"env.A": "1", "env.B": "2", "env.C": "$x y", "env.D": "d", "unset": ["NOWHERE"]},
         ),
         ("-e A=line --env-file a.env", {"env.A": "line", "env.B": '"quoted"'}),
         ("--gpus all", {"gpus": "all"}),

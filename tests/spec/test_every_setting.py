@@ -10,7 +10,7 @@ from matrix.launch.connection import Target
 from matrix.launch.job import compile_job, make_jobs, model_facts, surroundings
 from matrix.launch.launchers import docker, starter_of
 from matrix.launch.launchers.mounts import Mounts
-from matrix.launch.launchers.passthrough import wanted_gpus
+from matrix.launch.launchers.passthrough import options_of, wanted_gpus
 from matrix.machine.lookup import machine_of
 from matrix.measure import blocks
 from matrix.protocol import WorkerSettings
@@ -58,6 +58,7 @@ CHANGES = {
     "torch.variant": "cpu",
     "packages": "pillow",
     "constraints": "pillow<11",
+    "hashes": ("{r: ['six==1 --hash=md5:0']}", "packages: six==1"),
     "wheels": (
         "[b/x-1-py3-none-any.whl]",
         "packages: {x: '@ wheel:x-1-py3-none-any.whl'}\nwheels: [a/x-1-py3-none-any.whl]",
@@ -67,6 +68,8 @@ CHANGES = {
     "channels": ("other", "python.from: conda-forge"),
     "apt": "libtbb12",
     "gpus": "all",
+    "gpu_driver": ("nvidia", "gpus: all"),
+    "gpu_capabilities": ("video", "gpus: all"),
     "devices": "/dev/dri",
     "cpus": "0.5",
     "cpuset": "0",
@@ -189,6 +192,7 @@ def effects(planned):
                 docker.process(settings),
                 [(own := Mounts(None, settings)).mounts, own.in_memory],
                 wanted_gpus(settings),
+                options_of(settings),
             ),
         ),
         "job": (

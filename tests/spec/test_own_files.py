@@ -50,7 +50,7 @@ def test_to_unset_a_variable_every_env_for_it_must_go(own):
 LISTS = {
     "requirements.txt": "# pillow\npillow==10.0.0\npillow-heif\n--find-links ./pillow\n",
     "req/prod.txt": "--extra-index-url https://${ONLY_IN_THE_IMAGE}@example.org\n-r base.txt\n",
-    "req/base.txt": "numpy\n\nPillow==10.1.0 \\\n  --hash=sha256:0\npillow>=9\n",
+    "req/base.txt": "numpy\n\nPillow==10.1.0 \\\n  --hash=md5:0123456789abcdef0123456789abcdef\npillow>=9\n",
     "bare.txt": "pillow\n",
     "marked.txt": "pillow==9.0.0; python_version<'3.9'\npillow==10.0.0; python_version>='3.9'\n",
     "pyproject.toml": '[project]\nname = "a"\ndependencies = [\n"pillow==10.0.0",\n]\n',

@@ -7,7 +7,7 @@ REQUIREMENTS = """\
 --extra-index-url https://example.com/simple
 -rsub/base.txt
 NumPy==1.26.4 \\
-    --hash=sha256:abc
+    --hash=md5:0123456789abcdef0123456789abcdef
 Typing_Extensions  # any
 scipy<2
 colorama; os_name == "nt"

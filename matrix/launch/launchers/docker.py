@@ -290,7 +290,9 @@ def check(planned: Planned, progress: Progress) -> None:
     machine, gpus = machine_of(settings), wanted_gpus(settings)
     _sweep(machine.daemon)
     _require_limits(machine.daemon, settings)
-    if gpus and (fault := passthrough_fault(machine, gpus, settings.wants_cuda, options_of(settings))):
+    if gpus and (
+        fault := passthrough_fault(machine, gpus, settings.wants_cuda, options_of(settings))
+    ):
         raise NoGpu(fault)
     require_driver(planned, progress)
 

@@ -112,7 +112,9 @@ class Passthrough:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-def passthrough(machine: Machine, gpus: str | None, options: RequestOptions = _USUAL) -> Passthrough:
+def passthrough(
+    machine: Machine, gpus: str | None, options: RequestOptions = _USUAL
+) -> Passthrough:
     if not gpus:
         return Passthrough()
     cdi_kind = _cdi_kind(machine.daemon, options.driver)
@@ -175,7 +177,9 @@ def run_with_gpus(
 
 
 @functools.cache
-def passthrough_fault(machine: Machine, gpus: str, needs_nvidia: bool, options: RequestOptions = _USUAL) -> str | None:
+def passthrough_fault(
+    machine: Machine, gpus: str, needs_nvidia: bool, options: RequestOptions = _USUAL
+) -> str | None:
     """Asks for the GPU with a small image, which takes a second where a build takes an hour."""
     try:
         image = default_base()
@@ -195,7 +199,9 @@ def require_driver(planned: Planned, progress: Progress) -> None:
     image = build_foundation(machine.daemon, context, BuildLog(planned.environment.name, progress))
     command = ["python", "-c", runner_script("cuda_driver"), str(settings.gpu_number)]
     try:
-        code, said = run_with_gpus(machine, gpus, image, command, settings.env, options_of(settings))
+        code, said = run_with_gpus(
+            machine, gpus, image, command, settings.env, options_of(settings)
+        )
         last = said.strip().rpartition("\n")[2]
         fault = last if code else json.loads(last).get("fault")
     except EnvironmentFailure as failure:

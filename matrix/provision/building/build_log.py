@@ -19,6 +19,7 @@ _FAULT = re.compile(
 _NO_RELEASE = re.compile(
     r"Because (only the following versions of|there is no version of).* require (?P<wanted>\S+),"
 )
+_WRONG_HASH = re.compile(r"Hash mismatch for `([^`]+)`.*?Computed:\s+(\S+)", re.DOTALL)
 
 
 class BuildLog:
@@ -76,4 +77,10 @@ class BuildLog:
         if absent := _NO_RELEASE.search(cause):
             wanted = absent["wanted"].removesuffix(".*")
             cause = f"no index has {wanted}. Check the version: `pip index versions` lists them."
+        if wrong := _WRONG_HASH.search(self.text):
+            cause = (
+                f"the file for {wrong[1][:150]} matches none of its listed hashes, and has "
+                f"{wrong[2]}. It may have been replaced, or the hashes may be for another Python "
+                "or system. Lock it again, or set `hashes: null` to install it unverified."
+            )
         return EnvironmentFailure(f"the build failed: {cause[:500]}", self.text)

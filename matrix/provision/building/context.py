@@ -14,7 +14,7 @@ from matrix.catalogue import default_base
 from matrix.machine.daemon import LABEL
 from matrix.machine.file_set import file_set_of, text_hash
 from matrix.provision import network
-from matrix.provision.versions.recipe import Recipe
+from matrix.provision.versions.recipe import Install, Recipe
 from matrix.templating import render
 
 REPOSITORY = "matrix-env"
@@ -106,12 +106,11 @@ def environment_context(recipe: Recipe) -> Context:
     )
 
 
-def overlay_context(
-    image: str, python: str, requirements: list[str], indexes: tuple[str, ...]
-) -> Context:
+def overlay_context(image: str, python: str, install: Install, indexes: tuple[str, ...]) -> Context:
     base = default_base()
-    dockerfile = _render("overlay", base, image=image, python=python, requirements=requirements)
-    return Context(dockerfile, bases=(image, base), indexes=indexes)
+    dockerfile = _render("overlay", base, image=image, python=python, install=install)
+    paths = {Path(path).name: Path(path) for path in install.files}
+    return Context(dockerfile, bases=(image, base), paths=paths, indexes=indexes)
 
 
 def portable_python_context() -> Context:

@@ -11,7 +11,7 @@ from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import content_digest, script
 from matrix.provision.building.installation import Installation
 from matrix.provision.versions.cuda import CudaPlan
-from matrix.provision.versions.recipe import Recipe
+from matrix.provision.versions.recipe import Install, Recipe
 
 _WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
 # Importing OpenVINO would report the import to its makers.
@@ -102,14 +102,13 @@ class Virtualenv:
             _uv(self._installation, log, (), "venv", "--no-project", *base, self.folder / "env")
         install = ("pip", "install", "--python", self.python)
         wheels = {str(path): machine.place(file_set_of(path)) for path in recipe.files.values()}
-        arguments = [
-            wheels.get(word, word) for layer in recipe.installs for word in layer.arguments()
-        ]
+        layers = (*recipe.installs, recipe.numpy_layer)
+        arguments = [wheels.get(word, word) for layer in layers for word in layer.arguments()]
         if recipe.excluded:
             names = stored("excludes.txt", "\n".join(recipe.excluded).encode())
             arguments += ["--excludes", machine.place(names)]
         if recipe.numpy:
-            _uv(self._installation, log, recipe.indexes, *install, *arguments, recipe.numpy)
+            _uv(self._installation, log, recipe.indexes, *install, *arguments)
             # Writes the bytecode now, or the first launch would seem slow to start.
             modules = ",".join(["numpy", *(layer.module for layer in recipe.installs)])
             machine.output(
@@ -146,18 +145,20 @@ class Virtualenv:
 def build_overlay(
     machine: Machine,
     python: tuple[str, ...],
-    requirements: list[str],
+    install: Install,
     indexes: tuple[str, ...],
     log: BuildLog,
 ) -> PurePath:
     """Packages in a folder of their own, to go ahead of a Python's without changing it."""
-    key = text_hash(*python, *requirements, network.index_identity(indexes))
+    key = text_hash(*python, *install.requirements, network.index_identity(indexes))
     folder = machine.cache("venvs") / key[:16]
     installation = Installation(machine, folder, python)
     if not installation.is_whole:
         found = machine.output([*python, "-c", "import sys; print(sys.executable)"]) or ""
         real = (found.splitlines() or python)[-1]
         target = ("--python", real, "--target", folder / "packages", "--no-deps")
+        placed = {path: machine.place(file_set_of(Path(path))) for path in install.files}
+        words = [placed.get(word, word) for word in install.arguments()]
         with installation.made_anew(log):
-            _uv(installation, log, indexes, "pip", "install", *target, *requirements)
+            _uv(installation, log, indexes, "pip", "install", *target, *words)
     return folder / "packages"

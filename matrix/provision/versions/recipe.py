@@ -17,6 +17,7 @@ from matrix.errors import Conflict
 from matrix.machine.file_set import stored
 from matrix.machine.gpu import Gpu
 from matrix.provision.versions.cuda import CudaPlan, plan_cuda
+from matrix.provision.versions.hashes import hashes_for
 from matrix.provision.versions.listed import Listed, python_notes, python_within
 from matrix.provision.versions.python_and_numpy import (
     choose_python,
@@ -57,6 +58,13 @@ class Install:
     def files(self) -> list[str]:
         return [*filter(None, [self.wheel]), *self.paths]
 
+    def verified_by(self, hashes: str | None) -> "Install":
+        """`hashes` is the path of a constraints file."""
+        if not hashes:
+            return self
+        words = (*self.requirements, "--constraints", hashes)
+        return replace(self, requirements=words, paths=(*self.paths, hashes))
+
     def arguments(self, folder: str | None = None) -> list[str]:
         """`folder` is where its files have been copied to."""
         moved = {path: f"{folder}/{Path(path).name}" for path in self.files if folder}
@@ -87,11 +95,18 @@ class Recipe:
     added: tuple[str, ...] = field(default=(), repr=False)
     # The release of each runtime, where it is known.
     releases: dict[str, str | None] = field(default_factory=dict, repr=False)
+    # NumPy comes first and alone, in a layer that other images share. This verifies it there.
+    numpy_hashes: str | None = field(default=None, repr=False)
+
+    @property
+    def numpy_layer(self) -> Install:
+        return Install("numpy", (self.numpy,) if self.numpy else ()).verified_by(self.numpy_hashes)
 
     @property
     def files(self) -> dict[str, Path]:
         """What the installer reads from this machine, by name."""
-        return {Path(path).name: Path(path) for layer in self.installs for path in layer.files}
+        layers = (*self.installs, self.numpy_layer)
+        return {Path(path).name: Path(path) for layer in layers for path in layer.files}
 
     @property
     def toolchain(self) -> list[str]:
@@ -213,7 +228,7 @@ def _notes(
 
 
 def _last_layer(
-    listed: Listed, names: list[str], installs: list[Install], numpy: str, replaced: set[str]
+    listed: Listed, names: list[str], installs: list[Install], numpy: str, constraints: list[str]
 ) -> Install | None:
     """The packages that are no runtime with a setting of its own."""
     lines = [line for name in names for line in listed.lines(name)]
@@ -223,7 +238,7 @@ def _last_layer(
         # An image has its wheel by now.
         options.append("--reinstall-package=numpy")
     paths = [line for line in lines if line in listed.settings.wheels]
-    if constraints := listed.constraints(replaced):
+    if constraints:
         paths.append(str(stored("constraints.txt", "\n".join(constraints).encode()).path))
         options += ["--constraints", paths[-1]]
     if lines and listed.settings.own_work:
@@ -303,9 +318,14 @@ def _plan_for(
 
     installs = [_wheel_install(settings, engine, numpy, cuda) for engine in wheels]
     names = [name for name in packages if not name.startswith(CONDA)]
-    last = _last_layer(listed, names, installs, numpy, replaced)
+    constraints = listed.constraints(replaced)
+    last = _last_layer(listed, names, installs, numpy, constraints)
     excluded = _excluded(runtimes, installs, set(packages)) if names else ()
     installs += [last] if last else []
+    words = [numpy, *(word for install in installs for word in install.requirements)]
+    hashes = hashes_for(settings, assumed, words, constraints)
+    # The installer does not verify what is there already, so every layer gets them.
+    installs = [install.verified_by(hashes.file()) for install in installs]
     conda = _conda_packages(settings, packages, release)
     builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
     own_python = release if python.source in (None, "system") and not conda else None
@@ -328,14 +348,22 @@ def _plan_for(
         compiles=tuple(builds),
         excluded=excluded,
         releases={e.name: settings.release_of(e.name).pinned for e in compiled} | releases,
+        numpy_hashes=hashes.file(only="numpy"),
+    )
+    system = [name for name in recipe.apt if name not in settings.apt]
+    lacking = (
+        f"On Linux its packages need {', '.join(system)}. A virtualenv cannot install those, so "
+        "the machine must have them."
     )
     notes = (
         *_notes(settings, wheels, cuda, builds),
         *listed.notes,
         *python_notes(written, release),
         *unseen,
+        *(hashes.notes if recipe.numpy else ()),
+        *([lacking] if system and not settings.in_container else ()),
     )
-    added = (*unlisted, *(name for name in recipe.apt if name not in settings.apt))
+    added = (*unlisted, *(system if settings.in_container else ()))
     return replace(recipe, notes=notes, added=added)
 
 

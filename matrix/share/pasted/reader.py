@@ -33,6 +33,8 @@ class Figure(StrEnum):
 class Pasted:
     # What was recognised, such as `layer list`.
     kinds: list[str] = field(default_factory=list)
+    # The file, as its notes name it.
+    place: str = ""
     # The program that took the times, where only its own are like them.
     tool: str = ""
     # The model's file, where the tool's command came along.

@@ -57,6 +57,13 @@ READERS: dict[str, Reader] = {
     "layer table": layer_table.read,
     "layer list": layer_list.read,
 }
+# What shows that text which no reader takes is from one of these tools all the same.
+_TRACES = {
+    "trtexec": r"\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[[IWEV]\] ",
+    "benchmark_app": r"\[ INFO \] +(Median|Average|Throughput):|Command line parameters",
+    "onnxruntime_perf_test": r"(Session creation|First inference) time cost|P9\d+ Latency",
+    "the PyTorch profiler": r"aten::\w+ +[\d.]+%|Self CPU time total",
+}
 
 
 def read_text(path: Path) -> str:
@@ -82,21 +89,27 @@ def _not_used(paste: Paste) -> list[str]:
     return [f"{paste.place}: {which} not used."] if numbers else []
 
 
+def _refuse_excerpt(text: str, place: str) -> None:
+    for tool, trace in _TRACES.items():
+        if re.search(trace, text):
+            raise MatrixError(
+                f"{place} seems to be a part of {tool}'s output, cut off before its results or "
+                "below their heading. Paste all of it."
+            )
+
+
 def parse_pasted(text: str, place: str) -> Pasted:
     """What every reader finds in a text. One in which none finds anything is refused."""
-    paste, pasted = Paste(text, place), Pasted()
+    paste, pasted = Paste(text, place), Pasted(place=place)
     for kind, read in READERS.items():
         if read(paste, pasted):
             pasted.kinds.append(kind)
     if not pasted.kinds:
+        _refuse_excerpt(text, place)
         raise MatrixError(
             f"{place} {'is not' if text.strip() else 'is empty. It should be'} a run, a bundle, a "
             f"capture or text of a known kind: {', '.join(READERS)}. A list of your own needs a "
             "unit, as in `conv1: 1.5 ms`, or a header such as `layer,time_ms`."
-        )
-    if not pasted.has_unit:
-        pasted.notes.append(
-            f"{place} gives its layers no unit. They are shown as ms, which they may not be."
         )
     pasted.notes += _not_used(paste)
     pasted.facts = redact_tree(pasted.facts)

@@ -1,6 +1,7 @@
 """Reads the settings and the performance summary that TensorRT's trtexec prints."""
 
 import re
+import statistics
 
 from matrix.errors import MatrixError
 from matrix.share.pasted.reader import (
@@ -21,6 +22,8 @@ _LATENCY = re.compile(rf"Latency{_SPREAD}")
 _GPU = re.compile(rf"GPU Compute Time{_SPREAD}")
 _UPLOAD = re.compile(rf"H2D Latency{_SPREAD}")
 _THROUGHPUT = re.compile(rf"[Tt]hroughput: ({NUMBER}) qps")
+# One comes for every few inferences, before the summary.
+_AVERAGE = re.compile(rf"Average on \d+ runs - GPU latency: {_TIME}(?: .*)?")
 _MARK = re.compile(r"&&&& \w+ TensorRT\.trtexec.*|=== Performance summary ===")
 # TensorRT 7 has a heading, and a line under it for each statistic.
 _HEADING = re.compile(r"Host [Ll]atency|Enqueue Time|GPU Compute")
@@ -68,7 +71,7 @@ def _under_headings(paste: Paste) -> dict[Figure, float]:
 
 def read(paste: Paste, pasted: Pasted) -> bool:
     is_old = paste.has(_HEADING) and paste.has(_STATISTIC)
-    if not (is_old or any(map(paste.has, (_MARK, _LATENCY, _GPU)))):
+    if not (is_old or any(map(paste.has, (_MARK, _LATENCY, _GPU, _AVERAGE)))):
         return False
     timed_by("trtexec", paste, pasted)
     figures = _under_headings(paste) if is_old else {}
@@ -79,6 +82,12 @@ def read(paste: Paste, pasted: Pasted) -> bool:
         figures[Figure.GPU] = in_ms(found[1], found[2])
     if (found := paste.taken_once(_THROUGHPUT)) and float(found[1]):
         figures[Figure.THROUGHPUT] = 1e3 / float(found[1])
+    if not figures and (averages := paste.taken(_AVERAGE)):
+        figures[Figure.GPU] = statistics.fmean(in_ms(found[1], found[2]) for found in averages)
+        pasted.notes.append(
+            f"{paste.place} is cut off before trtexec's summary, so its GPU time is the mean of "
+            "its lines of averages."
+        )
     pasted.figures |= {figure: ms for figure, ms in figures.items() if ms}
     if not (pasted.figures or pasted.ms):
         raise MatrixError(

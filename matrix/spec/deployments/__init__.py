@@ -22,7 +22,9 @@ class Kind:
 
 
 DEPLOYMENTS = {
-    "compose": Kind("A Compose file or folder, with `:SERVICE` or without, or a list of files.", read_compose),
+    "compose": Kind(
+        "A Compose file or folder, with `:SERVICE` or without, or a list of files.", read_compose
+    ),
     "docker_run": Kind("A `docker run` line.", read_docker_run),
     "container": Kind("The name of a container, which is only inspected.", read_container),
 }

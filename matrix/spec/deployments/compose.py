@@ -153,7 +153,8 @@ def read_compose(value: Any, folder: Path) -> Deployment:
     listed = value if isinstance(value, list) and value else [value]
     named = [split_service(one_line(item, "compose.yaml:web")) for item in listed]
     files, start = _files([file for file, _ in named], folder)
-    has_counts = any([re.search(rb"\bcount['\"]?\s*:", read_limited(file)) for file in files])
+    texts = [read_limited(file) for file in files]
+    has_counts = any(re.search(rb"\bcount['\"]?\s*:", text) for text in texts)
     done = compose_config(() if start else tuple(files), start, "--format=json")
     # Its output is a Compose file again, in which a dollar sign is doubled.
     project = json.loads(done.stdout.replace("$$", "$"))

@@ -1,5 +1,8 @@
 """Splits a pasted command line into words, as sh, PowerShell or cmd would. Nothing is run."""
 
+# ruff: noqa: RUF001
+# Typographic quotes and prompts are what this file is about.
+
 import os
 import re
 from collections.abc import Iterator
@@ -17,7 +20,8 @@ NEW_LINE = "\n"
 _BREAK = "\ue001"
 _WINDOWS_PROMPT = r"(?:PS\b[^>\n]*|[A-Za-z]:\\[^>\n]*)>"
 _PROMPT = re.compile(
-    rf"^[ \t]*(?:\([^()\n]+\) )*(?:{_WINDOWS_PROMPT}|More\?|>>? |[$%❯] |➜ +\S+ +(?:git:\S+ (?:✗ )?)?"
+    rf"^[ \t]*(?:\([^()\n]+\) )*(?:{_WINDOWS_PROMPT}|More\?|>>? |[$%❯] "
+    r"|➜ +\S+ +(?:git:\S+ (?:✗ )?)?"
     r"|(?:\[?[\w.-]+@[\w.-]+[^$#%\n]{0,200}|(?:ba)?sh-[\d.]+|[~/][\w./-]* ?)[$#%](?: |$)"
     r"|!(?=\w))",
     re.MULTILINE,
@@ -38,7 +42,8 @@ _OF_CMD = r"%[A-Za-z_]\w*%"
 _PARAMETER = re.compile(r"\$\{?(?i:env:)?(\w+)(?i:\.path)?(?:(:?)([-=?+])(.*))?", re.DOTALL)
 _PRINTS = {
     **dict.fromkeys(("pwd", "get-location", "realpath .", "$pwd", "$pwd.path"), "PWD"),
-    **{"id -u": "UID", "id -g": "GID"},
+    "id -u": "UID",
+    "id -g": "GID",
 }
 
 
@@ -145,7 +150,7 @@ class Words:
                 value = self._value(part)
                 yield re.sub(r"\s+", _BREAK, value) if splits else value
             elif part[0] in "'‘’":
-                # Typographic quotes may enclose others, as in ‘“device=0,1”’.
+                # Typographic single quotes may enclose typographic double ones.
                 inner = part[1:-1] if part[0] == "'" else re.sub("[“”]", '"', part[1:-1])
                 yield inner if self._shell.is_posix else inner.replace('\\"', '"')
             elif part[0] in '"“”„':

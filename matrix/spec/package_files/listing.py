@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from matrix.errors import nearest
 from matrix.requirements import (
     ANY,
+    HASH,
     NEXT_LINE,
     UNNAMED,
     WHEEL,
@@ -24,6 +25,7 @@ from matrix.requirements import (
 )
 from matrix.spec.document import Text, decoded, error_at, read_limited, text_at
 from matrix.spec.noted import some_of
+from matrix.spec.package_files.hashes import DIGITS, Locked, checked, verify, where_locked
 from matrix.spec.surroundings import without_log
 from matrix.spec.values import PipOption, Url, Word, locate
 
@@ -102,6 +104,13 @@ def _name_in(url: str) -> str | None:
         return None
 
 
+def _local_path(location: str, folder: Path) -> Path:
+    if location.startswith("file:"):
+        plain = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?|#.*", "", location)
+        location = urllib.parse.unquote(plain)
+    return locate(location.replace("\0", ""), folder)
+
+
 @functools.cache
 def _checker(setting: str) -> TypeAdapter[str]:
     """An entry is checked here, while its line in the file is known."""
@@ -140,6 +149,12 @@ class Listing:
         self.leaves: dict[str, Any] = {}
         self._left_out: dict[str, list[str]] = {}
         self._lines = 0
+        # By release or URL, each with the marker under which its hashes hold.
+        self._hashes: dict[str, list[str]] = {}
+
+    @property
+    def hashes(self) -> list[str]:
+        return [HASH.join([release, *own]) for release, own in self._hashes.items()]
 
     @property
     def notes(self) -> list[str]:
@@ -199,7 +214,42 @@ class Listing:
         name = leaf.partition(".")[2]
         self.leaves[leaf] = wanted if earlier is None else _both(name, earlier, wanted)
 
-    def require(self, line: str, setting: str = "packages", folder: Path | None = None) -> None:
+    def _hashed(self, release: Requirement, hashes: Sequence[str], marker: str) -> None:
+        name = canonicalize_name(release.name)
+        key = f"{name} @ {release.url}" if release.url else f"{name}{release.specifier}"
+        key += f" ; {marker}" if marker else ""
+        self._hashes[key] = list(dict.fromkeys([*self._hashes.get(key, ()), *hashes]))
+
+    def _with_hashes(self, line: str, name: str | None, location: str, hashes: list[str]) -> None:
+        release = parsed(f"{name} @ {location}" if location else line, line)
+        pins = [
+            p for p in release.specifier if p.operator in ("==", "===") and "*" not in p.version
+        ]
+        if not (pins or location) or re.match(r"\w+\+", location):
+            fix = "Pin it with ==, or remove --hash."
+            raise error_at(line, f"a hash needs one exact version or an archive's URL. {fix}")
+        self._hashed(release if location else Requirement(f"{name}{pins[0]}"), hashes, "")
+
+    def locked_files(self, line: str, files: Sequence[Locked]) -> None:
+        """The files of a lock's package. `line` is its requirement."""
+        release = parsed(line, line)
+        known = [file for file in files if file[1].partition(":")[0] in DIGITS]
+        hashes = checked((digest for _, digest in known), line)
+        if hashes and release.url and release.url.startswith("file:"):
+            if (wheel := _local_path(release.url, self.path.parent)).is_file():
+                verify(wheel, hashes, line)
+        elif hashes:
+            names = (urllib.parse.unquote(name.rpartition("/")[2]) for name, _ in known)
+            if (marker := "" if release.url else where_locked(names)) is not None:
+                self._hashed(release, hashes, marker)
+
+    def require(
+        self,
+        line: str,
+        setting: str = "packages",
+        folder: Path | None = None,
+        hashes: Iterable[str] = (),
+    ) -> None:
         """A requirement, a URL or a path, which is relative to `folder`."""
         self.count(line)
         if is_location(line):
@@ -208,9 +258,17 @@ class Listing:
         else:
             found = parsed(line, line)
             name, location, marker = found.name, found.url or "", str(found.marker or "")
+        hashes, folder = checked(hashes, line), folder or self.path.parent
         if location and (location.startswith("file:") or not _URL.match(location)):
-            self._local(name, beside(location, line), marker, setting, folder or self.path.parent)
-        elif is_location(line):
+            self._local(name, beside(location, line), marker, setting, folder)
+            if hashes and (wheel := _local_path(location, folder)).is_file():
+                verify(wheel, hashes, line)
+            return
+        if hashes and not name:
+            raise error_at(line, "a hash needs the package's name. Write the line as NAME @ URL.")
+        if hashes:
+            self._with_hashes(line, name, location, hashes)
+        if is_location(line):
             self._at(name, beside(location, line), marker, setting)
         else:
             name, wanted = name_and_wanted(line)
@@ -230,11 +288,8 @@ class Listing:
     def _local(
         self, name: str | None, location: str, marker: str, setting: str, folder: Path
     ) -> None:
-        plain = location
-        if location.startswith("file:"):
-            plain = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?|#.*", "", location)
-            plain = urllib.parse.unquote(plain)
-        path = locate(plain.replace("\0", ""), folder)
+        path = _local_path(location, folder)
+        plain = path.as_posix()
         if name and _BUILT_BY_CONDA.search(plain) and not os.path.exists(path):
             raise error_at(
                 location,
@@ -270,7 +325,16 @@ class Listing:
                     self.leaves[leaf] = beside(marked, wanted)
                     self.leave_out(f"anywhere but on {system}", leaf.partition(".")[2])
 
-    def pin(self, name: str, wanted: str, marker: str, where: object, setting: str) -> None:
+    def pin(
+        self,
+        name: str,
+        wanted: str,
+        marker: str,
+        where: object,
+        setting: str,
+        files: Sequence[Locked] = (),
+    ) -> None:
         """A locked package: `wanted` is a version, or `@ URL`."""
         line = f"{name} {wanted} " if wanted.startswith("@") else f"{name}=={wanted}"
         self.require(beside(f"{line}; {marker}" if marker else line.strip(), where), setting)
+        self.locked_files(beside(line.strip(), where), files)

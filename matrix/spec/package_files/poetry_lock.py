@@ -27,6 +27,11 @@ class _Source(Table):
     model_config = Table.model_config | {"alias_generator": None}
 
 
+class _File(Table):
+    file: str
+    hash: str
+
+
 class _Package(Table):
     name: str
     version: str
@@ -34,9 +39,12 @@ class _Package(Table):
     groups: list[str] | None = None
     markers: str | dict[str, str] = ""
     source: _Source | None = None
+    files: list[_File] = []
 
 
 class _Metadata(Table):
+    # Before Poetry 1.3, each package's files are here.
+    files: dict[str, list[_File]] = {}
     python_versions: str = "*"
 
 
@@ -60,7 +68,8 @@ def _pin(listing: Listing, file: TomlFile, package: _Package, marker: str, setti
     elif source:
         listing.leave_out("local projects", package.name)
         return
-    listing.pin(package.name, wanted, marker, file.package(package.name, package.version), setting)
+    where, files = file.package(package.name, package.version), package.files
+    listing.pin(package.name, wanted, marker, where, setting, [(f.file, f.hash) for f in files])
 
 
 def _by_groups(listing: Listing, file: TomlFile, lock: _Lock) -> None:
@@ -111,5 +120,7 @@ def _as_constraints(listing: Listing, file: TomlFile, lock: _Lock) -> None:
 def read(listing: Listing) -> None:
     file = TomlFile(listing.path)
     lock = file.checked(_Lock)
+    for package in lock.package:
+        package.files += lock.metadata.files.get(package.name, [])
     has_groups = all(package.groups is not None for package in lock.package)
     (_by_groups if has_groups else _as_constraints)(listing, file, lock)

@@ -3,6 +3,7 @@
 from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock, PylockValidationError
 
 from matrix.errors import MatrixError
+from matrix.spec.package_files.hashes import Locked
 from matrix.spec.package_files.listing import Listing
 from matrix.spec.package_files.toml_file import TomlFile, archive_url, git_url, with_chosen
 from matrix.spec.values import locate
@@ -35,6 +36,18 @@ def _wanted(listing: Listing, package: Package) -> str | None:
     return str(package.version) if package.version else f"@ {files[0].url}"
 
 
+def _files(package: Package) -> list[Locked]:
+    files = [*(package.wheels or ()), package.sdist, package.archive]
+    return [
+        (getattr(file, "name", None) or file.url or file.path or "", f"{algorithm}:{digits}")
+        for file in files
+        if file
+        # The installer takes a file that matches any one of them, so the weakest is passed over.
+        for algorithm, digits in file.hashes.items()
+        if algorithm != "md5" or len(file.hashes) == 1
+    ]
+
+
 def read(listing: Listing) -> None:
     file = TomlFile(listing.path)
     try:
@@ -49,7 +62,7 @@ def read(listing: Listing) -> None:
         if marker is None:
             continue
         if wanted := _wanted(listing, package):
-            listing.pin(package.name, wanted, marker, where, "packages")
+            listing.pin(package.name, wanted, marker, where, "packages", _files(package))
         else:
             listing.leave_out("local projects", package.name)
     listing.python_range(str(lock.requires_python or ""))

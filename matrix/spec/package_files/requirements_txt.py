@@ -108,14 +108,19 @@ class Reader:
             except ValueError as error:
                 fault = secrets.redact(f"this line cannot be read: {error}.")
                 raise error_at(line, f"{fault} Correct it, or start it with #.") from error
+            hashes = [value for option, value in options if option == "--hash"]
             if wanted:
-                self._listing.require(beside(wanted.strip(), line), setting, folder)
+                self._listing.require(beside(wanted.strip(), line), setting, folder, hashes)
+                options = [(option, value) for option, value in options if option != "--hash"]
+            elif hashes:
+                fix = "End the line above it with a backslash."
+                raise error_at(line, f"this --hash belongs to no requirement. {fix}")
             elif options:
                 self._listing.count(line)
             for option, value in options:
                 # Beside a requirement, pip ignores the options that are for the whole file.
                 if wanted or not self._applied(option, beside(str(value), line), folder, setting):
-                    self._listing.leave_out("hashes" if "hash" in option else option)
+                    self._listing.leave_out(option)
 
     def _applied(self, option: str, value: Text, folder: Path, setting: str) -> bool:
         listing = self._listing

@@ -11,6 +11,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from matrix.errors import MatrixError
+from matrix.spec.package_files.hashes import Locked
 from matrix.spec.package_files.listing import Listing, beside, is_location, parsed
 from matrix.spec.package_files.toml_file import Table, TomlFile
 
@@ -21,6 +22,13 @@ _EXPORT = (
 )
 
 
+class _File(Table):
+    url: str = ""
+    path: str = ""
+    filename: str = ""
+    hash: str = ""
+
+
 class _Package(Table):
     name: str
     version: str | None = None
@@ -28,6 +36,14 @@ class _Package(Table):
     optional_dependencies: dict[str, Any] = {}
     dev_dependencies: dict[str, Any] = {}
     resolution_markers: list[str] = []
+    sdist: _File = _File()
+    wheels: list[_File] = []
+
+    @property
+    def files(self) -> list[Locked]:
+        return [
+            (own.url or own.path or own.filename, own.hash) for own in (self.sdist, *self.wheels)
+        ]
 
     @property
     def folder(self) -> str | None:
@@ -117,7 +133,10 @@ def read(listing: Listing) -> None:
     lines = _project_lines(listing, file, projects) if projects else _all_lines(file, lock.package)
     for line in filter(None, lines):
         if is_location(line):
-            listing.require(file.at(line, line.split()[0].removeprefix("./")))
+            path = line.split()[0].removeprefix("./")
+            own = (package for package in lock.package if package.source.get("path") == path)
+            hashes = [digest for package in own for _, digest in package.files if digest]
+            listing.require(file.at(line, path), hashes=hashes)
             continue
         found = parsed(line, listing.here)
         name = canonicalize_name(found.name)
@@ -126,6 +145,9 @@ def read(listing: Listing) -> None:
         for package in lock.package:
             if (package.name, package.version) == (name, version) and "registry" in package.source:
                 listing.locked_index(package.source["registry"])
+            is_its_url = found.url and package.source.get("url") == found.url.partition("#")[0]
+            if package.name == name and (package.version == version or is_its_url):
+                listing.locked_files(beside(line, file.package(name, version)), package.files)
     listing.python_range(lock.requires_python)
     if lock.manifest.overrides:
         listing.leave_out("its overrides")

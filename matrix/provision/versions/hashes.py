@@ -1,0 +1,75 @@
+"""Which of the listed hashes hold for what an environment installs."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from matrix.machine.file_set import stored
+from matrix.provision.versions.markers import holds
+from matrix.requirements import HASH
+from matrix.spec.noted import some_of
+from matrix.spec.settings import Settings
+
+
+def _releases(wanted: Requirement) -> set[str]:
+    """What it is pinned to. `1.26.4` reaches the installer as 1.26.4.*."""
+    pins = (part for part in wanted.specifier if part.operator in ("==", "==="))
+    return {wanted.url} if wanted.url else {part.version.removesuffix(".*") for part in pins}
+
+
+def _parsed(words: Iterable[str]) -> Iterable[Requirement]:
+    for word in dict.fromkeys(words):
+        with contextlib.suppress(InvalidRequirement):
+            yield Requirement(word)
+
+
+@dataclass
+class Hashes:
+    """They reach the installer as constraints, which it verifies but which install nothing.
+
+    A hash is of one release, so it is given only where that release is asked for.
+    """
+
+    # By name, the lines of a constraints file.
+    lines: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def file(self, only: str | None = None) -> str | None:
+        """The path of a constraints file for all packages, or for one."""
+        lines = [line for name, own in self.lines.items() if only in (None, name) for line in own]
+        name = f"{only}-hashes.txt" if only else "hashes.txt"
+        return str(stored(name, "\n".join(lines).encode()).path) if lines else None
+
+
+def hashes_for(
+    settings: Settings, python: str | None, installed: list[str], constraints: Iterable[str] = ()
+) -> Hashes:
+    """`installed` and `constraints` are the installer's words."""
+    listed: dict[str, list[tuple[Requirement, str]]] = {}
+    for line in (line for lines in settings.hashes.values() for line in lines):
+        release, _, digests = line.partition(HASH)
+        hashed = Requirement(release)
+        listed.setdefault(canonicalize_name(hashed.name), []).append((hashed, HASH + digests))
+    if not listed:
+        return Hashes()
+    found, asked, verified = Hashes(), dict[str, None](), set[str]()
+    for wanted in _parsed([*installed, *constraints]):
+        name = canonicalize_name(wanted.name)
+        for hashed, digests in listed.get(name, ()):
+            if _releases(hashed) & _releases(wanted):
+                marker = " and ".join(f"({m})" for m in (wanted.marker, hashed.marker) if m)
+                release = f"{name} @ {hashed.url}" if hashed.url else f"{name}{hashed.specifier}"
+                line = release + (f" ; {marker}" if marker else "") + digests
+                found.lines[name] = list(dict.fromkeys([*found.lines.get(name, ()), line]))
+                verified |= {name} if holds(marker, settings, python) is not False else set()
+    for wanted in _parsed(installed):
+        if holds(str(wanted.marker or ""), settings, python) is not False:
+            asked[canonicalize_name(wanted.name)] = None
+    if others := [name for name in asked if name not in verified]:
+        found.notes.append(
+            f"Not verified, since no hash is listed for what is installed here: {some_of(others)}."
+        )
+    return found
