@@ -201,7 +201,7 @@ class Launch:
         self._work.layers()
         if tensorrt_cache.contents() == before:
             return None
-        ms = start["load_ms"] + sum(start["first_pass_ms"])
+        ms = (start["load_ms"] or 0) + sum(start["first_pass_ms"])
         return {"ms": ms, "zip": tensorrt_cache.pack()}
 
     def describe(self) -> Described:

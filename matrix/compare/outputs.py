@@ -182,8 +182,8 @@ def compare_outputs(
         # OpenCV 4 has no tensors of fewer than two dimensions.
         if np.squeeze(baseline[name]).shape != np.squeeze(candidate[name]).shape:
             shapes = f"{_shape(baseline[name])} against {_shape(candidate[name])}"
-            detail = f"{_title(name)} has the shape {shapes}"
-            return Agreement(outputs="differ", detail=detail, accept=_SKIP_COMPARISON)
+            mismatch = f"{_title(name)} has the shape {shapes}"
+            return Agreement(outputs="differ", detail=mismatch, accept=_SKIP_COMPARISON)
     pairs = {name: (baseline[name].ravel(), candidate[name].ravel()) for name in names}
     overall = {name: overall_error(*pair) for name, pair in pairs.items()}
     errors = overall if loss else {name: relative_error(*pair) for name, pair in pairs.items()}

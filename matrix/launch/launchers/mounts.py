@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import docker
+from docker.utils import version_lt
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.daemon import Daemon, run_labels
@@ -78,7 +79,7 @@ class Mounts:
         lower = posixpath.join(volume["Mountpoint"], subpath).rstrip("/")
         if self._needs_layer and is_plain and self._add_overlay(folder, lower):
             return
-        if subpath and docker.utils.version_lt(self._daemon.api.api_version, _FIRST_WITH_SUBPATH):
+        if subpath and version_lt(self._daemon.api.api_version, _FIRST_WITH_SUBPATH):
             raise EnvironmentFailure(
                 f"this daemon would mount all of {name} in place of {subpath}. A part of a volume "
                 "needs Docker 26 or later."

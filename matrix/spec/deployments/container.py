@@ -34,6 +34,7 @@ Json = dict[str, Any]
 def _inspect(name: str) -> tuple[Json, Json, bool]:
     """The container, its image, and whether the daemon gives no GPU for a count of 0."""
     import docker
+    from docker.utils import version_gte
 
     from matrix.docker_api.client import open_client
 
@@ -53,7 +54,7 @@ def _inspect(name: str) -> tuple[Json, Json, bool]:
                 f"the image of '{name}' is gone, as after a rebuild or `docker rmi`. Create the "
                 "container again, or name its compose file or its `docker run` line."
             ) from error
-        return container, image, docker.utils.version_gte(api.api_version, "1.47")
+        return container, image, version_gte(api.api_version, "1.47")
     except (DaemonFault, docker.errors.DockerException, OSError) as error:
         raise MatrixError(f"Docker could not inspect '{name}': {error}") from error
 

@@ -13,8 +13,13 @@ from matrix.spec.document import error_at
 # Those that the installer can compute, with their number of hexadecimal digits.
 DIGITS = {"md5": 32, "sha256": 64, "sha384": 96, "sha512": 128}
 _SYSTEMS = {"linux": "linux", "win": "win32", "macosx": "darwin"}
-_PROCESSORS = {"x86_64": ("x86_64",), "amd64": ("AMD64",), "aarch64": ("aarch64",)}
-_PROCESSORS |= {"arm64": ("arm64", "ARM64"), "universal2": ("arm64", "x86_64")}
+_PROCESSORS = {
+    "x86_64": ("x86_64",),
+    "amd64": ("AMD64",),
+    "aarch64": ("aarch64",),
+    "arm64": ("arm64", "ARM64"),
+    "universal2": ("arm64", "x86_64"),
+}
 # A file's name, and its hash as ALGORITHM:DIGITS.
 Locked = tuple[str, str]
 
