@@ -190,7 +190,8 @@ def compare_outputs(
     predicted = _predictions([(baseline[name], candidate[name]) for name in names])
     boxes, matched = predicted.get("boxes", 0), predicted.get("matched_boxes", 0)
     worst = max(errors, key=errors.__getitem__)
-    detail = accept = None
+    detail: str | None = None
+    accept: str | None = None
     lost_boxes = (boxes - matched) / (boxes or 1)
     if errors[worst] == np.inf:
         detail, accept = f"{_title(worst)} {_unequal(*pairs[worst])}", _SKIP_COMPARISON
