@@ -96,7 +96,7 @@ def project(tmp_path, monkeypatch):
 
 
 def whole(line, image, volume):
-    written = line if "IMAGE" in line else line.replace(" #", " IMAGE #") + " IMAGE"
+    written = line if "IMAGE" in line else line.replace(" #", " IMAGE sh #") + " IMAGE sh"
     return written.replace("IMAGE", image).replace("VOLUME", volume)
 
 
@@ -141,7 +141,7 @@ def requests_of(host):
 def essentials(container, unset=()):
     """All that matrix takes over. Its own mounts and variables are left out."""
     config, host = container["Config"], container["HostConfig"]
-    entries = [entry.partition("=") for entry in config["Env"]]
+    entries = [entry.partition("=") for entry in config["Env"] or ()]
     variables = {name: value if sign else None for name, sign, value in entries}
     hidden = ("MATRIX_SCRATCH", *unset, *(n for n, value in variables.items() if value is None))
     mounts = {
@@ -182,7 +182,7 @@ def test_both_containers_are_alike(docker, base, volume, project, monkeypatch, l
     if settings.gpus == "none":
         assert ours["variables"].pop("NVIDIA_VISIBLE_DEVICES") == "void"
     assert ours == essentials(real)
-    last = {entry.partition("=")[0]: entry for entry in real["Config"]["Env"]}
+    last = {entry.partition("=")[0]: entry for entry in real["Config"]["Env"] or ()}
     assert set(settings.unset) == {entry for entry in last.values() if "=" not in entry}
     # `container` reads the real one as the line reads. An old daemon lets the image decide on 0.
     same = {

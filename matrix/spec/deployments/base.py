@@ -99,7 +99,7 @@ class Deployment:
 
     def _list_unset(self, names: list[str]) -> None:
         self.leaves.pop("unset", None)
-        self.set("unset", list(dict.fromkeys(names)), f"{self.key_of('env')} {', '.join(names)}")
+        self.set("unset", sorted(set(names)), f"{self.key_of('env')} {', '.join(names)}")
 
     def ulimit(self, name: str, soft: object, hard: object) -> None:
         self.set(f"ulimits.{name}", str(soft) if soft == hard else f"{soft}:{hard}")
