@@ -199,11 +199,11 @@ def overhead(folder: Path, pairs: int) -> None:
 
     Both keep to one core, where the noise is less.
     """
-    from matrix.compare.summarize import summarize
     from matrix.measure.effort import Effort
     from matrix.measure.session import build_and_measure, prepare
     from matrix.progress import Progress
     from matrix.spec.load import parse_spec
+    from matrix.summarize.run_summary import summarize
 
     (folder / "app.py").write_text(FACES + LOOP)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

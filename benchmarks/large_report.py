@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from matrix.cli.main import OBJECTS_BETWEEN_COLLECTIONS
-from matrix.compare.summarize import summarize
 from matrix.report.files import write_reports
 from matrix.results.run import Run
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run, many_layers
 
 Result = TypeVar("Result")

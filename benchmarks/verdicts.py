@@ -17,12 +17,12 @@ from typing import Any
 
 from benchmarks import models
 from benchmarks.harness import RUNTIME, noise, options, rate, scratch
-from matrix.compare.summarize import summarize
 from matrix.launch.supervisors import Supervisors
 from matrix.measure.effort import Effort
 from matrix.measure.session import build_and_measure, prepare
 from matrix.progress import Progress
 from matrix.spec.load import parse_spec
+from matrix.summarize.run_summary import summarize
 
 GATE = "gate"
 # The layers of each case's candidate. One more than the baseline's 20 is 5%, and twice the gate's

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import Summary
 from matrix.errors import MatrixError
 from matrix.machine.lookup import default_launcher
@@ -14,6 +13,7 @@ from matrix.progress import Progress
 from matrix.report.files import write_reports
 from matrix.spec.document import as_document
 from matrix.spec.load import load_spec, parse_spec
+from matrix.summarize.run_summary import summarize
 
 
 def _wrong(name: str, wanted: str, value: object) -> MatrixError:

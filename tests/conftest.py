@@ -96,11 +96,11 @@ def compose():
 @pytest.fixture
 def one_launch(matrix):
     """Measures each environment once, without a control: enough to see that it works."""
-    from matrix.compare.summarize import summarize
     from matrix.measure.effort import Effort
     from matrix.measure.session import build_and_measure, prepare
     from matrix.progress import Progress
     from matrix.spec.load import load_spec
+    from matrix.summarize.run_summary import summarize
 
     def one_launch(text, layers=True, frames=40, launches=1):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())

@@ -38,8 +38,8 @@ def diff(
     output = Output(kind, out, force, as_json)
     asked = _checked(metric, tolerance)
 
-    from matrix.compare.summarize import exit_code
     from matrix.share.diff import compared
+    from matrix.summarize.run_summary import exit_code
 
     with compared(first, second, workload, *asked) as (summary, run):
         output.deliver(summary, run, everything)

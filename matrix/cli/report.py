@@ -37,8 +37,8 @@ def report(
     """Make a report again from stored results."""
     output = Output(kind, out, force, as_json)
 
-    from matrix.compare.summarize import exit_code
     from matrix.share.stored import summarized
+    from matrix.summarize.run_summary import exit_code
 
     with summarized(path, baseline) as (summary, run):
         output.deliver(summary, run, everything)

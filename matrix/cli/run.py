@@ -19,8 +19,8 @@ def _conclude(
 ) -> int:
     interrupts.begin_reporting()
 
-    from matrix.compare.summarize import exit_code
     from matrix.report.files import conclude
+    from matrix.summarize.run_summary import exit_code
 
     summary, text = conclude(results, spec, everything)
     if as_json:

@@ -6,8 +6,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from matrix.compare.advice import what_would_settle
+from matrix.compare.comparison import standard_of
 from matrix.compare.differences import differing_facts
-from matrix.compare.summarize import standard_of
 from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
 from matrix.engines.base import Engine
 from matrix.errors import MatrixError

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from matrix.compare import free_runs
-from matrix.compare.comparison import Series, agreement, judge_series
-from matrix.compare.summarize import measured, standard_of
+from matrix.compare.comparison import Series, agreement, judge_series, standard_of
 from matrix.compare.summary import Agreement
 from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
@@ -46,6 +45,7 @@ from matrix.results.run import MANIFEST, SAMPLES, Run
 from matrix.results.samples import Phase
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
+from matrix.summarize.run_summary import measured
 from matrix.workload.work import Work, WorkMaker
 
 Found = TypeVar("Found", bound=Finding)

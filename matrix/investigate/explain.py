@@ -4,10 +4,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.compare.comparison import compare
+from matrix.compare.comparison import standard_of
 from matrix.compare.free_runs import LARGE_GAP
 from matrix.compare.mechanisms.leads import points_to
-from matrix.compare.summarize import standard_of
 from matrix.compare.summary import Advice, Comparison
 from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
@@ -24,6 +23,7 @@ from matrix.investigate.probe import Pair
 from matrix.measure.schedule import SECONDS_EACH
 from matrix.progress import Progress
 from matrix.spec.load import Spec
+from matrix.summarize.comparison import compare
 
 _NAMED_IN_PLAN = 12
 # The gap, a screening, two confirmations and the clearing each take about as long.

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from matrix.compare.outputs import TOLERANCE
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import Comparison
 from matrix.engines.onnx_format import ONNX
 from matrix.errors import EnvironmentFailure, MatrixError, nearest
@@ -30,6 +29,7 @@ from matrix.results.begin import stored_spec
 from matrix.results.parsing import parse_file
 from matrix.results.run import Run
 from matrix.spec.load import Spec
+from matrix.summarize.run_summary import summarize
 from matrix.workload.tensor_file import unpack_first
 from matrix.workload.work import Lane, WorkMaker
 

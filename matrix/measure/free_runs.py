@@ -4,10 +4,9 @@ import math
 import uuid
 from collections.abc import Callable
 
-from matrix.compare.comparison import Series, judge_series
+from matrix.compare.comparison import Series, judge_series, standard_of
 from matrix.compare.free_runs import FIRST_LOOK
 from matrix.compare.sharpening import can_be_paused
-from matrix.compare.summarize import standard_of
 from matrix.compare.verdict import LOOKS, Judgement, pairs_of
 from matrix.errors import MatrixError
 from matrix.launch.job import window

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from matrix.compare.summarize import standard_of
+from matrix.compare.comparison import standard_of
 from matrix.compare.verdict import LEAST_FOR_SAME, LOOKS, pairs_of, round_ratios
 from matrix.errors import EnvironmentFailure
 from matrix.interrupts import stop_if_told

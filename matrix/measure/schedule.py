@@ -4,9 +4,8 @@ import contextlib
 import math
 import random
 
-from matrix.compare.comparison import Series, judge_series
+from matrix.compare.comparison import Series, judge_series, standard_of
 from matrix.compare.free_runs import FIRST_LOOK
-from matrix.compare.summarize import standard_of
 from matrix.compare.upgrade_comparisons import judge_upgrade, upgrade_pairs
 from matrix.compare.upgrades import run_settings
 from matrix.compare.verdict import LOOKS, Judgement, pairs_of

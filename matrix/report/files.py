@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import Summary
 from matrix.investigate.findings import Explanation, Finding
 from matrix.report.formats import to_share
@@ -12,6 +11,7 @@ from matrix.report.page import render_html
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
 from matrix.results.run import SPEC, Run
+from matrix.summarize.run_summary import summarize
 
 
 def write_reports(run: Run, summary: Summary, mask: Mask | None = None) -> Path:

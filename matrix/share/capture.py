@@ -12,7 +12,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import Summary
 from matrix.compare.verdict import LOOKS
 from matrix.engines import format_of, readers_of
@@ -36,6 +35,7 @@ from matrix.spec.launchers import AS_IT_IS
 from matrix.spec.leaves import flatten, shown
 from matrix.spec.load import workload_name
 from matrix.spec.names import file_name
+from matrix.summarize.run_summary import summarize
 from matrix.templating import render
 from matrix.workload.work import Work, WorkMaker
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from matrix.compare.comparison import Series, compare
+from matrix.compare.comparison import Series
 from matrix.compare.emulation import emulation_warning
 from matrix.compare.fallbacks import fallback_warning
 from matrix.compare.reconcile import reconcile
@@ -21,6 +21,7 @@ from matrix.share.pasted.reader import Pasted
 from matrix.share.recorded_outputs import recorded_agreements, restore_outputs
 from matrix.share.single_samples import as_sample, compare_samples
 from matrix.spec.names import file_name
+from matrix.summarize.comparison import compare
 
 Pair = tuple[Series, Series]
 _PATHS = ("model", "inputs", "interpreter")

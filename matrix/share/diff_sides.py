@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from matrix.compare.comparison import Series
-from matrix.compare.summarize import measured
 from matrix.errors import MatrixError
 from matrix.results.run import Run
 from matrix.share.pasted.reader import Pasted
 from matrix.share.pasted.text import parse_pasted, read_text
 from matrix.share.privacy import without_homes
 from matrix.share.stored import open_stored
+from matrix.summarize.run_summary import measured
 
 
 @dataclass(frozen=True)

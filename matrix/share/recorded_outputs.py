@@ -3,13 +3,13 @@
 from typing import Literal
 
 from matrix.compare.comparison import Series, agreement
-from matrix.compare.summarize import measured, summarize
 from matrix.compare.summary import Agreement, Summary
 from matrix.compare.upgrade_comparisons import upgrade_pairs
 from matrix.results.damage import AGREEMENTS
 from matrix.results.parsing import parse_versioned
 from matrix.results.run import Run
 from matrix.results.samples import Record
+from matrix.summarize.run_summary import measured, summarize
 
 
 class Agreements(Record):

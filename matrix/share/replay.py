@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from matrix.compare.summarize import summarize
 from matrix.measure.session import run_spec
 from matrix.progress import Progress
 from matrix.report.files import write_reports
@@ -18,6 +17,7 @@ from matrix.share.recorded_outputs import summarize_stored
 from matrix.share.replay_plan import plan_replay, spec_in_cache
 from matrix.share.replay_text import outcome_text, plan_text
 from matrix.share.reproduction import Replayed, reproduce
+from matrix.summarize.run_summary import summarize
 
 
 class OpenedBundle:

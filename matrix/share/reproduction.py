@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from matrix.compare.summarize import exit_code
 from matrix.compare.summary import Comparison, Summary
 from matrix.errors import Exit
 from matrix.results.manifest import Description
 from matrix.results.run import Run
 from matrix.results.samples import Record
 from matrix.share.comparability import is_same_work, other_hardware, other_work
+from matrix.summarize.run_summary import exit_code
 
 _VERSIONS = ("runtime", "os", "packages.numpy")
 

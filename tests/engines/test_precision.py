@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from matrix.compare.outputs import compare_outputs
-from matrix.compare.summarize import exit_code
 from matrix.errors import Exit, MatrixError
 from matrix.report.extra_tables import extra_tables
 from matrix.report.run_details import details_of
 from matrix.spec.load import load_spec
+from matrix.summarize.run_summary import exit_code
 from matrix.workload.work import WorkMaker
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.errors import MatrixError
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import Schedule
@@ -15,6 +14,7 @@ from matrix.progress import Progress
 from matrix.results.begin import new_run, resumed_run, stored_document
 from matrix.results.run import Run
 from matrix.spec.load import parse_spec
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 from tests.simulation import World
 

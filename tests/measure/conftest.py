@@ -2,12 +2,12 @@ import itertools
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import Schedule
 from matrix.progress import Progress
 from matrix.results.begin import new_run
 from matrix.spec.load import parse_spec
+from matrix.summarize.run_summary import summarize
 
 
 @pytest.fixture

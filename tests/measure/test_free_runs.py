@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import pytest
 
 from matrix.compare import free_runs
-from matrix.compare.summarize import summarize
 from matrix.compare.verdict import LOOKS, Standard
 from matrix.launch.resident import Seen
 from matrix.measure.effort import Effort
@@ -23,6 +22,7 @@ from matrix.results.run import Run
 from matrix.results.samples import Block, FreeRun, Lane, Launch, Start
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import Program
+from matrix.summarize.run_summary import summarize
 
 ENDLESS = 10**6
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from matrix.compare.summarize import exit_code, summarize
 from matrix.report import verdicts
 from matrix.results.run import Run
+from matrix.summarize.run_summary import exit_code, summarize
 from tests.simulation import World
 
 

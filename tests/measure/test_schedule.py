@@ -1,8 +1,8 @@
 import pytest
 
-from matrix.compare.summarize import exit_code, summarize
 from matrix.report.extra_tables import extra_tables
 from matrix.results.run import Run
+from matrix.summarize.run_summary import exit_code, summarize
 from tests.simulation import START, World
 
 

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.errors import MatrixError
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import Schedule
@@ -14,6 +13,7 @@ from matrix.results.begin import new_run
 from matrix.results.merge import check_shards, merge_shards
 from matrix.results.run import Run
 from matrix.spec.load import parse_spec
+from matrix.summarize.run_summary import summarize
 from tests.simulation import World
 
 MATRIX = {"onnxruntime": ["1.20.1", "1.21.0", "1.22.0"], "threads": ["1", "2", "3", "4"]}

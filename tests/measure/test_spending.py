@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from matrix.compare.summarize import exit_code, summarize
 from matrix.report.junit import render_junit
 from matrix.report.spreadsheet import render_csv
 from matrix.report.view import build_report
 from matrix.results.run import Run
+from matrix.summarize.run_summary import exit_code, summarize
 from tests.simulation import World
 
 

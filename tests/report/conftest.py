@@ -2,11 +2,11 @@ import functools
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.report.evidence import finding_of
 from matrix.report.formats import FORMATS
 from matrix.report.run_details import details_of
 from matrix.report.view import build_report
+from matrix.summarize.run_summary import summarize
 from tests.report import kinds
 from tests.samples.synthetic import make_run
 

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 
 MIXED = {

@@ -1,5 +1,5 @@
-from matrix.compare.summarize import summarize
 from matrix.report import heat
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run
 
 

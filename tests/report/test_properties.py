@@ -6,7 +6,6 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from matrix.compare.summarize import summarize
 from matrix.report import where
 from matrix.report.markdown import render_markdown
 from matrix.report.run_details import details_of
@@ -14,6 +13,7 @@ from matrix.report.terminal import render_text
 from matrix.report.view import build_report
 from matrix.share.recorded_outputs import summarize_stored
 from matrix.share.stored import require_stored
+from matrix.summarize.run_summary import summarize
 from tests.samples.random_runs import random_run
 
 SEEDS = range(int(os.environ.get("MATRIX_TEST_ROUNDS", 60)))

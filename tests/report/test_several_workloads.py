@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import SideGap
 from matrix.report.overview import across_workloads
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run
 
 

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.report.markdown import render_markdown
 from matrix.report.page import render_html
 from matrix.report.run_details import details_of
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
+from matrix.summarize.run_summary import summarize
 from tests.report import kinds
 from tests.samples.synthetic import grid, make_run
 

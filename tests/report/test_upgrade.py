@@ -1,7 +1,7 @@
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.report.upgrade import upgrade
+from matrix.summarize.run_summary import summarize
 from tests.report.kinds import release
 from tests.samples.synthetic import make_run
 

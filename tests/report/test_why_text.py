@@ -1,9 +1,9 @@
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import Difference
 from matrix.investigate.findings import Explanation, Measured
 from matrix.investigate.findings import Tested as Outcome
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 
 GAP = {"verdict": "slower", "ratio": 2, "low": 1.9, "high": 2.1}

@@ -7,7 +7,6 @@ import pytest
 
 from matrix.compare.alignment import Graph
 from matrix.compare.mechanisms.leads import advice
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import (
     Difference,
     EnvironmentStatus,
@@ -25,6 +24,7 @@ from matrix.report.system import system_table
 from matrix.report.terminal import render_text
 from matrix.report.view import build_report
 from matrix.results.samples import Layer
+from matrix.summarize.run_summary import summarize
 from tests.report import kinds
 from tests.samples.synthetic import grid, make_run
 

@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.measure.effort import Effort
 from matrix.measure.session import build_and_measure, prepare
 from matrix.progress import Progress
 from matrix.spec.load import load_spec
+from matrix.summarize.run_summary import summarize
 from tests.applications import LOOP, OPEN, snapshot, write_application
 
 KINDS = ["namespaces", "user namespace", "landlock"]

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.compare.summary import Difference
 from matrix.investigate.findings import Explanation, Measured, Suspect
 from matrix.investigate.findings import Tested as Cause
@@ -20,6 +19,7 @@ from matrix.share.bundle_file import unpack
 from matrix.share.replay_plan import plan_replay, spec_in_cache
 from matrix.spec.environment import make_environment
 from matrix.spec.load import load_spec
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 from tests.sharing.test_bundle import contents
 

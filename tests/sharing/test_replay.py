@@ -3,7 +3,6 @@ import zipfile
 import onnxruntime
 import pytest
 
-from matrix.compare.summarize import summarize
 from matrix.errors import MatrixError
 from matrix.results.begin import stored_spec
 from matrix.results.manifest import Description
@@ -13,6 +12,7 @@ from matrix.share.bundle_file import unpack
 from matrix.share.pinning import rebuilt
 from matrix.share.replay_plan import plan_replay, spec_in_cache
 from matrix.share.reproduction import reproduce
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 
 SPEC = """

@@ -2,9 +2,9 @@
 
 import pytest
 
-from matrix.compare.summarize import exit_code, summarize
 from matrix.errors import Exit
 from matrix.report.files import write_reports
+from matrix.summarize.run_summary import exit_code, summarize
 from tests.samples.synthetic import grid, make_run
 
 EMULATED = {"facts": {"emulator": "Rosetta"}}

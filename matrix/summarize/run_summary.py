@@ -2,22 +2,18 @@
 
 from collections.abc import Iterator
 
-from matrix.compare.comparison import Series, compare
+from matrix.compare.comparison import Series, standard_of
 from matrix.compare.effects import effects
 from matrix.compare.emulation import emulation_warnings
 from matrix.compare.fallbacks import fallback_warnings
 from matrix.compare.reconcile import reconcile
 from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.compare.upgrade_comparisons import compare_upgrade, upgrade_pairs
-from matrix.compare.verdict import Standard
 from matrix.errors import Exit
 from matrix.metrics import METRICS
 from matrix.results.manifest import EnvironmentRecord
 from matrix.results.run import Run
-
-
-def standard_of(run: Run) -> Standard:
-    return Standard(run.manifest.tolerance, run.manifest.comparisons)
+from matrix.summarize.comparison import compare
 
 
 def _notes(run: Run, record: EnvironmentRecord) -> Iterator[str]:
