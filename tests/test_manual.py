@@ -10,12 +10,12 @@ from pydantic import TypeAdapter
 
 from docs.generate import REFERENCES, renewed
 from matrix.cli.main import app
-from matrix.compare.summary import DiffSummary, SampleComparison
+from matrix.compare.summary import SampleComparison
 from matrix.engines import ENGINES
 from matrix.errors import Exit
-from matrix.investigate.findings import FILES
 from matrix.metrics import VERDICT_METRICS
 from matrix.provision.overview import PlannedEnvironment
+from matrix.report.findings.kinds import FINDINGS
 from matrix.share.reproduction import Replayed
 
 ROOT = Path(__file__).parents[1]
@@ -106,9 +106,7 @@ def test_every_option_of_an_engine_is_documented(engine):
     assert [name for name in (engine, *names) if f"`{name}`" not in text] == []
 
 
-@pytest.mark.parametrize(
-    "printed", [DiffSummary, SampleComparison, Replayed, PlannedEnvironment, *FILES]
-)
+@pytest.mark.parametrize("printed", [SampleComparison, Replayed, PlannedEnvironment, *FINDINGS])
 def test_every_json_field_is_documented(printed):
     schema = TypeAdapter(printed).json_schema()
     fields = {name for kind in (schema, *schema["$defs"].values()) for name in kind["properties"]}

@@ -9,11 +9,15 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
+from matrix.errors import Exit
 from matrix.progress import Progress
+
+if TYPE_CHECKING:
+    from matrix.report.findings.base import Finding
 
 _COLOURS = {"slower": "red", "higher": "red", "DIFFER": "red", "failed": "red"}
 _COLOURS |= {"faster": "green", "lower": "green", "inconclusive": "yellow", "skipped": "yellow"}
@@ -48,6 +52,15 @@ def say(text: str) -> None:
 def say_json(content: Any) -> None:
     with _reader_may_leave(sys.stdout):
         print(json.dumps(content, allow_nan=False), flush=True)
+
+
+def say_finding(finding: "Finding", text: str, as_json: bool, check: bool = False) -> Exit:
+    """Prints a finding as JSON or as `text`, and returns the command's exit code."""
+    if as_json:
+        say_json(finding.model_dump(mode="json"))
+    else:
+        say(text)
+    return finding.exit_code(check)
 
 
 def note(text: str) -> None:

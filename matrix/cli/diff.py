@@ -4,7 +4,7 @@ import typer
 
 from matrix.cli.options import AsJson
 from matrix.cli.output import Check, Everything, Force, Format, OutFile, Output
-from matrix.errors import Exit, MatrixError, nearest
+from matrix.errors import MatrixError, nearest
 
 _SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
 
@@ -39,9 +39,7 @@ def diff(
     asked = _checked(metric, tolerance)
 
     from matrix.share.diff import compared
-    from matrix.summarize.run_summary import exit_code
 
     with compared(first, second, workload, *asked) as (summary, run):
         output.deliver(summary, run, everything)
-    code = exit_code(summary, check)
-    return Exit.UNDECIDED if check and not code and (not run or summary.notes) else code
+    return summary.exit_code(check)

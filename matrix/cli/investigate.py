@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix import interrupts
-from matrix.cli.console import LiveProgress, say, say_json
+from matrix.cli.console import LiveProgress, say_finding
 from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
-from matrix.errors import Exit, MatrixError
+from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
-    from matrix.investigate.findings import Finding
+    from matrix.investigate.findings.base import InvestigationResult
 
 Workload = Annotated[
     str | None,
@@ -27,7 +27,7 @@ Outputs = Annotated[bool, typer.Option("--outputs", help="Follow changed outputs
 def investigating(as_json: bool) -> Iterator[LiveProgress]:
     """Stopped before it has a finding, it ends with a report on the gap as far as it got."""
     from matrix.investigate.experimenter import CutShort
-    from matrix.report.files import conclude
+    from matrix.report.files import report_run
 
     try:
         with LiveProgress() as progress:
@@ -35,24 +35,17 @@ def investigating(as_json: bool) -> Iterator[LiveProgress]:
     except CutShort as stop:
         if not (run := stop.furthest_run()):
             raise
-        _, text = conclude(run, None)
-        if as_json:
-            say_json(stop.found.model_dump(mode="json"))
-        else:
-            say(f"{text}\nIt was interrupted before it had a finding.")
-        raise typer.Exit(Exit.INTERRUPTED) from stop
+        text = f"{report_run(run)[1]}\nIt was interrupted before it had a finding."
+        raise typer.Exit(say_finding(stop.found, text, as_json)) from stop
     interrupts.begin_reporting()
 
 
-def _conclude(found: "Finding", as_json: bool) -> int:
-    from matrix.report.files import conclude_investigation
+def _report(found: "InvestigationResult", as_json: bool) -> int:
+    from matrix.report.files import report_run
+    from matrix.results.run import Run
 
-    text = conclude_investigation(found)
-    if as_json:
-        say_json(found.model_dump(mode="json"))
-    else:
-        say(text)
-    return Exit.INTERRUPTED if found.interrupted else Exit.DONE
+    _, text = report_run(Run.open(Path(found.folder)), found)
+    return say_finding(found, text, as_json)
 
 
 def explain(
@@ -73,7 +66,7 @@ def explain(
         found = explain_spec(
             read_spec(path, budget), (a, b), workload, out, progress, resume, Manner(outputs)
         )
-    return _conclude(found, as_json)
+    return _report(found, as_json)
 
 
 def bisect(
@@ -104,7 +97,7 @@ def bisect(
         found = bisect_spec(
             spec, environment, package, (good, bad), outputs, workload, out, progress, resume
         )
-    return _conclude(found, as_json)
+    return _report(found, as_json)
 
 
 def extract(
@@ -129,12 +122,16 @@ def extract(
 ) -> int:
     """Cut the layers that carry a gap into a small model, with a script for maintainers."""
     from matrix.investigate.extract import Followed, extract_run
+    from matrix.report.findings.kinds import stored_investigation
+    from matrix.results.run import Run
 
     if outputs and speed:
         raise MatrixError("extract follows either --outputs or --speed. Keep one.")
     followed: Followed | None = "outputs" if outputs else "speed" if speed else None
     with investigating(as_json) as progress:
+        run = Run.open(folder)
+        earlier = stored_investigation(run)
         found = extract_run(
-            folder, candidate, workload, followed, random_weights, out, progress, resume
+            run, earlier, candidate, workload, followed, random_weights, out, progress, resume
         )
-    return _conclude(found, as_json) or (Exit.DONE if found.is_fit_for_a_ticket else Exit.UNDECIDED)
+    return _report(found, as_json)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from matrix.cli.console import LiveProgress, note, say, say_json
+from matrix.cli.console import LiveProgress, note, say, say_finding, say_json
 from matrix.cli.options import AsJson, OutFolder
 from matrix.errors import Exit, MatrixError
 
@@ -50,8 +50,4 @@ def replay(
         _require_consent(bundle.plan.missing, yes)
         with LiveProgress() as progress:
             replayed, text = bundle.replay(progress)
-    if as_json:
-        say_json(replayed.model_dump(mode="json"))
-    else:
-        say(text)
-    return replayed.exit_code(check)
+    return say_finding(replayed, text, as_json, check)

@@ -38,12 +38,11 @@ def report(
     output = Output(kind, out, force, as_json)
 
     from matrix.share.stored import summarized
-    from matrix.summarize.run_summary import exit_code
 
     with summarized(path, baseline) as (summary, run):
         output.deliver(summary, run, everything)
     if not check:
         return Exit.DONE
     # The run was interrupted, not this command.
-    code = exit_code(summary.model_copy(update={"interrupted": False}), check)
+    code = summary.model_copy(update={"interrupted": False}).exit_code(check)
     return Exit.UNDECIDED if summary.interrupted and not code else code

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix import interrupts
-from matrix.cli.console import LiveProgress, say, say_json
+from matrix.cli.console import LiveProgress, say_finding
 from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, read_spec, with_budget
 from matrix.cli.output import Check, Everything
 from matrix.errors import MatrixError
@@ -14,20 +14,13 @@ if TYPE_CHECKING:
     from matrix.spec.load import Spec
 
 
-def _conclude(
-    results: "Run", spec: str | None, check: bool, as_json: bool, everything: bool
-) -> int:
+def _report(results: "Run", spec: str | None, check: bool, as_json: bool, everything: bool) -> int:
     interrupts.begin_reporting()
 
-    from matrix.report.files import conclude
-    from matrix.summarize.run_summary import exit_code
+    from matrix.report.files import report_run
 
-    summary, text = conclude(results, spec, everything)
-    if as_json:
-        say_json(summary.model_dump(mode="json"))
-    else:
-        say(text)
-    return exit_code(summary, check)
+    summary, text = report_run(results, spec=spec, everything=everything)
+    return say_finding(summary, text, as_json, check)
 
 
 def _spec_of_model(model: str, axes: list[str], budget: str | None) -> "Spec":
@@ -93,7 +86,7 @@ def run(
             from matrix.measure.session import run_spec
 
             results = run_spec(spec, spec.path.stem, out, progress, resume, shard, not_slower)
-    return _conclude(
+    return _report(
         results, str(results.folder / "spec.yaml" if axes else path), check, as_json, everything
     )
 
@@ -110,4 +103,4 @@ def merge(
     """Join shards into one run."""
     from matrix.results.merge import merge_folders
 
-    return _conclude(merge_folders(folders, out), None, check, as_json, everything)
+    return _report(merge_folders(folders, out), None, check, as_json, everything)

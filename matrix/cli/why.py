@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -6,7 +7,7 @@ from matrix.cli.console import say, say_json
 from matrix.cli.investigate import Outputs, investigating
 from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, with_budget
 from matrix.cli.standard_input import piped_file
-from matrix.errors import Exit, MatrixError
+from matrix.errors import MatrixError
 
 
 def why(
@@ -53,7 +54,8 @@ def why(
             "`--model FILE.onnx`."
         )
     from matrix.investigate.why import explain_why, why_spec
-    from matrix.report.files import conclude_why
+    from matrix.report.files import report_run
+    from matrix.results.run import SPEC, Run
     from matrix.spec.assignments import settings_in
 
     settings = settings_in(shared or [])
@@ -68,11 +70,12 @@ def why(
     spec = why_spec(fast, slow, {**work, **settings}, announced_launcher)
     with investigating(as_json) as progress:
         found = explain_why(with_budget(spec, budget), out, progress, resume, outputs)
-    summary, text = conclude_why(found)
+    run = Run.open(Path(found.folder))
+    summary, text = report_run(run, found, is_brief=True)
     if as_json:
         say_json(
             found.model_dump(mode="json") | summary.model_dump(mode="json", include={"comparisons"})
         )
     else:
-        say(text)
-    return Exit.INTERRUPTED if found.interrupted else Exit.DONE
+        say(f"{text}    Spec: {run.folder / SPEC}")
+    return found.exit_code(check=False)

@@ -1,10 +1,11 @@
 """The object that `--json` prints and summary.json holds."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import SerializeAsAny
 
 from matrix.compare.verdict import Verdict
+from matrix.errors import Exit
 from matrix.results.manifest import FORMAT
 from matrix.results.samples import Phase, Record
 
@@ -388,6 +389,8 @@ class Effect(Record):
 
 
 class Summary(Record):
+    file_name: ClassVar[str] = "summary.json"
+
     format: int = FORMAT
     baseline: str
     metric: str
@@ -406,6 +409,27 @@ class Summary(Record):
     # Reasons to doubt the whole run. Every report shows them first.
     warnings: list[str] = []
 
+    @property
+    def is_pasted(self) -> bool:
+        """Whether the figures were read from pasted text, which gives no verdict."""
+        return any(isinstance(item, SampleComparison) for item in self.comparisons)
+
+    def exit_code(self, check: bool) -> Exit:
+        """Returns the exit code of `matrix run`, where `check` stands for `--check`."""
+        statuses = {environment.status for environment in self.environments}
+        verdicts = {comparison.verdict for comparison in self.comparisons}
+        differ = any(comparison.outputs == "differ" for comparison in self.comparisons)
+        if self.interrupted:
+            return Exit.INTERRUPTED
+        if check and (differ or "slower" in verdicts):
+            return Exit.REGRESSION
+        if "failed" in statuses:
+            return Exit.ENVIRONMENT_FAILED
+        is_open = any(c.verdict == "inconclusive" and not c.not_slower for c in self.comparisons)
+        if check and (not verdicts or is_open or "skipped" in statuses):
+            return Exit.UNDECIDED
+        return Exit.DONE
+
 
 class SampleComparison(Comparison):
     """Pasted text is one sample: it has differences and shares, but no interval or verdict."""
@@ -421,4 +445,12 @@ class SampleComparison(Comparison):
 
 
 class DiffSummary(Summary):
+    # A diff has no run folder.
+    file_name: ClassVar[str] = ""
+
     comparisons: list[SerializeAsAny[Comparison]]
+
+    def exit_code(self, check: bool) -> Exit:
+        # The notes name the results that only one side has.
+        is_undecided = check and (self.is_pasted or self.notes)
+        return super().exit_code(check) or (Exit.UNDECIDED if is_undecided else Exit.DONE)

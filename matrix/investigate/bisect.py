@@ -13,7 +13,8 @@ from matrix.engines.base import Engine
 from matrix.errors import MatrixError
 from matrix.investigate.divergence import find_divergence
 from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial, choose_workload
-from matrix.investigate.findings import Bisection, Probe, measured
+from matrix.investigate.findings.base import measured
+from matrix.investigate.findings.bisection import Bisection, BisectionStep
 from matrix.investigate.releases import find_release, list_releases, releases_between
 from matrix.investigate.search import Gap
 from matrix.metrics import METRICS
@@ -101,33 +102,33 @@ class _Bisector:
         self._launches = launches
         self._progress = progress
 
-    def _probe(self, good: str, middle: str, bad: str) -> Probe:
+    def _try_release(self, good: str, middle: str, bad: str) -> BisectionStep:
         trial = self._experimenter.screen(
             list(map(self._releases.at, (middle, good, bad))), self._launches
         )
         before, after = map(self._releases.name, (good, bad))
         if trial and self._result.change == "outputs":
             if (differ := trial.outputs_differ(before)) is not None:
-                return Probe(version=middle, result="bad" if differ else "good")
+                return BisectionStep(version=middle, result="bad" if differ else "good")
         elif trial and None not in (logs := (trial.estimate(before), trial.estimate(after))):
             sign = 1 if self._result.change == "slower" else -1
             # The larger of the two steps, so that a small one beside it does not mislead.
             is_bad = -sign * (logs[0] or 0) > sign * (logs[1] or 0)
-            return Probe(version=middle, result="bad" if is_bad else "good")
+            return BisectionStep(version=middle, result="bad" if is_bad else "good")
         reason = (
             trial.failure(self._releases.name(middle)) if trial else "it conflicts with the spec"
         )
-        return Probe(version=middle, result="skipped", reason=reason)
+        return BisectionStep(version=middle, result="skipped", reason=reason)
 
     def narrow(self) -> tuple[str, str]:
         row = list(self._releases.row)
         while len(row) > 2:
             middle = len(row) // 2
-            probe = self._probe(row[0], row[middle], row[-1])
-            self._result.probes.append(probe)
-            self._progress.note(f"{probe.version}: {probe.result}")
+            step = self._try_release(row[0], row[middle], row[-1])
+            self._result.probes.append(step)
+            self._progress.note(f"{step.version}: {step.result}")
             sides = {"good": row[middle:], "bad": row[: middle + 1]}
-            row = sides.get(probe.result, row[:middle] + row[middle + 1 :])
+            row = sides.get(step.result, row[:middle] + row[middle + 1 :])
         return row[0], row[1]
 
     def _shows(self, trial: Trial, name: str) -> bool | None:

@@ -8,7 +8,7 @@ from typing import Any
 from matrix.compare.differences import differing_facts, facts_of
 from matrix.compare.summary import Difference
 from matrix.engines import provider_of
-from matrix.investigate.findings import Suspect
+from matrix.investigate.findings.explanation import Suspect
 from matrix.requirements import comes_to_the_same
 from matrix.results import fact_keys
 from matrix.results.manifest import Description

@@ -15,7 +15,7 @@ from matrix.compare.comparison import Series, agreement, judge_series, standard_
 from matrix.compare.summary import Agreement
 from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
 from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
-from matrix.investigate.findings import FILES, Finding
+from matrix.investigate.findings.base import InvestigationResult
 from matrix.launch.connection import Target
 from matrix.launch.job import SHORTEST_WINDOW
 from matrix.launch.resident import Resident
@@ -48,7 +48,7 @@ from matrix.spec.load import Spec
 from matrix.summarize.run_summary import measured
 from matrix.workload.work import Work, WorkMaker
 
-Found = TypeVar("Found", bound=Finding)
+Found = TypeVar("Found", bound=InvestigationResult)
 # With starting and reporting, `why` then ends within two minutes where it finds no gap.
 _PROGRAM_SECONDS = 113
 # An experiment on a program has time for this many turns, however long they are.
@@ -66,7 +66,7 @@ class OutOfBudget(Exception):
 class CutShort(Interrupted):
     """An investigation that was stopped before it had a finding of its own kind."""
 
-    def __init__(self, found: Finding) -> None:
+    def __init__(self, found: InvestigationResult) -> None:
         super().__init__(f"interrupted with no finding. What was measured is in {found.folder}.")
         self.found = found
 
@@ -189,7 +189,9 @@ class Experimenter:
         if isinstance(error, KeyboardInterrupt) and self.count:
             seconds = time.monotonic() - self._began
             cost: dict[str, Any] = {"measurements": self.count, "seconds": seconds}
-            raise CutShort(Finding(**self.heading(), **cost, interrupted=True)) from error
+            raise CutShort(
+                InvestigationResult(**self.heading(), **cost, interrupted=True)
+            ) from error
 
     @property
     def count(self) -> int:
@@ -198,7 +200,7 @@ class Experimenter:
     def keep(self, found: Found) -> Found:
         """Adds what it cost to a finding, and writes it to the folder."""
         found.measurements, found.seconds = self.count, time.monotonic() - self._began
-        Run.open(self.folder).write(FILES[type(found)], found.model_dump_json(indent=1))
+        Run.open(self.folder).write(found.file_name, found.model_dump_json(indent=1))
         return found
 
     def heading(self) -> dict[str, Any]:

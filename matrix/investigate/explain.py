@@ -14,7 +14,8 @@ from matrix.investigate.candidates import PROGRAM_FILES, Differences
 from matrix.investigate.changed_outputs import CHANGED, OutputExperiments
 from matrix.investigate.divergence import find_divergence
 from matrix.investigate.experimenter import Experimenter, Trial, choose_workload
-from matrix.investigate.findings import Explanation, Suspect, Tested, measured
+from matrix.investigate.findings.base import measured
+from matrix.investigate.findings.explanation import Explanation, Suspect, Tested
 from matrix.investigate.fixes import code_for, fix_for, warning_for
 from matrix.investigate.hybrids import RealExperiments
 from matrix.investigate.inquiry import Conclusions, Experiments, Inquiry, Outcome
@@ -98,7 +99,7 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
     cause.warning = warning_for(cause.settings)
 
 
-def _conclude(
+def _add_conclusions(
     result: Explanation, found: Conclusions, differences: Differences, gap: Judgement
 ) -> None:
     candidates = differences.candidates
@@ -171,7 +172,7 @@ def _explain(
         if manner.is_brief and not has_gap and _rules_out_a_gap(compared):
             # The comparison was itself the experiment with all the differences together.
             everything = Outcome(frozenset(differences.candidates), gap)
-            _conclude(result, Conclusions(cleared=[everything]), differences, gap)
+            _add_conclusions(result, Conclusions(cleared=[everything]), differences, gap)
     if not has_gap:
         return result
     real = RealExperiments(experimenter, pair, differences, progress)
@@ -197,7 +198,7 @@ def _explain(
             )
     except KeyboardInterrupt:
         result.interrupted = True
-    _conclude(result, inquiry.found, differences, gap)
+    _add_conclusions(result, inquiry.found, differences, gap)
     if result.unresolved and experimenter.budget:
         # The stored spec has this budget too, and would end the next attempt at the same point.
         result.advice = Advice(budget=_MORE_BUDGET * experimenter.budget)

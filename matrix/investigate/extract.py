@@ -10,23 +10,14 @@ from matrix.engines.onnx_format import ONNX
 from matrix.errors import EnvironmentFailure, MatrixError, nearest
 from matrix.investigate.divergence import search_of
 from matrix.investigate.experimenter import Experimenter, Trial
-from matrix.investigate.findings import (
-    FILES,
-    INPUTS,
-    MODEL,
-    SCRIPT,
-    Bisection,
-    Explanation,
-    Extraction,
-    measured,
-)
+from matrix.investigate.findings.base import InvestigationResult, measured
+from matrix.investigate.findings.extraction import INPUTS, MODEL, SCRIPT, Extraction
 from matrix.investigate.probe import Pair, can_be_cut, running
 from matrix.investigate.reproducer import check_script
 from matrix.investigate.script import OutputCheck, render_script, worst_places
 from matrix.investigate.subgraph import Tensors, WholeModel, label
 from matrix.progress import Progress
 from matrix.results.begin import stored_spec
-from matrix.results.parsing import parse_file
 from matrix.results.run import Run
 from matrix.spec.load import Spec
 from matrix.summarize.run_summary import summarize
@@ -53,24 +44,24 @@ def _named(run: Run, candidate: str | None, workload: str | None) -> list[Compar
     return found
 
 
-def _investigated_speed(run: Run) -> bool:
-    """Whether the folder is that of a `bisect` or an `explain` that followed a gap in speed."""
-    if (path := run.folder / FILES[Bisection]).is_file():
-        return parse_file(Bisection, path).change in ("slower", "faster")
-    path = run.folder / FILES[Explanation]
-    return path.is_file() and not parse_file(Explanation, path).agreement
-
-
 def choose_finding(
-    run: Run, spec: Spec, found: list[Comparison], followed: Followed | None
+    run: Run,
+    spec: Spec,
+    found: list[Comparison],
+    followed: Followed | None,
+    earlier: InvestigationResult | None,
 ) -> tuple[Comparison, Followed]:
-    """Changed outputs come before speed, as in the run's report. Of each, the largest."""
+    """Changed outputs come before speed, as in the run's report. Of each, the largest.
+
+    Speed comes first if `earlier`, the investigation that made the run, followed speed.
+    """
     changed = [item for item in found if item.outputs == "differ"]
     changed.sort(key=lambda item: -((item.agreement and item.agreement.max_error) or 0))
     gaps = [item for item in found if item.layers and (item.layers[0].share or 0) > 0]
     gaps.sort(key=lambda item: -max(item.ratio or 1, 1 / (item.ratio or 1)))
     kinds: dict[Followed, list[Comparison]] = {"outputs": changed, "speed": gaps}
-    order = [followed] if followed else sorted(kinds, reverse=_investigated_speed(run))
+    speed_first = bool(earlier and earlier.followed_speed)
+    order = [followed] if followed else sorted(kinds, reverse=speed_first)
     choices = [(item, kind) for kind in order for item in kinds[kind]]
     if not choices:
         lacks = {"outputs": "no differing outputs", "speed": "no gap in a layer"}
@@ -211,7 +202,8 @@ def _extract(
 
 
 def extract_run(
-    folder: Path,
+    run: Run,
+    earlier: InvestigationResult | None,
     candidate: str | None,
     workload: str | None,
     followed: Followed | None,
@@ -221,10 +213,9 @@ def extract_run(
     resume: bool = False,
 ) -> Extraction:
     """Cuts the nodes that carry a run's finding out of its model, and measures them alone."""
-    run = Run.open(folder)
     comparisons = _named(run, candidate, workload)
     spec = stored_spec(run).with_budget(None)
-    comparison, followed = choose_finding(run, spec, comparisons, followed)
+    comparison, followed = choose_finding(run, spec, comparisons, followed, earlier)
     lane, pair = _whole_model(run, spec, comparison), _pair(spec, comparison)
     if followed == "outputs" and comparison.verdict in ("slower", "faster"):
         progress.note("Following the changed outputs. Add --speed to follow the gap in speed.")

@@ -111,7 +111,7 @@ class Inquiry:
         added = self._experiments.added(self._leads) if self._leads else []
         tried = zip(self._leads, added, strict=True)
         alone = {names: own for names, own in tried if self._shows_gap(own)}
-        return self._conclude(alone) if alone else self._gap
+        return self._classify_candidates(alone) if alone else self._gap
 
     def _file(self, names: Names, added: Judgement | None) -> None:
         """For a set that does not give A the gap."""
@@ -147,9 +147,11 @@ class Inquiry:
     def _confirm(self, suggested: list[Names]) -> Judgement | None:
         """Gives the verdict on all the other candidates together, if they still have a gap."""
         self._leads = suggested
-        return self._conclude(dict(zip(suggested, self._experiments.added(suggested), strict=True)))
+        return self._classify_candidates(
+            dict(zip(suggested, self._experiments.added(suggested), strict=True))
+        )
 
-    def _conclude(self, added: dict[Names, Judgement | None]) -> Judgement | None:
+    def _classify_candidates(self, added: dict[Names, Judgement | None]) -> Judgement | None:
         rest = frozenset(self._row).difference(self.found.decided, *added)
         showing = {names: added[names] for names in added if self._shows_gap(added[names])}
         for names in added:

@@ -9,7 +9,7 @@ import numpy as np
 
 from matrix.compare.outputs import TOLERANCE, compare_outputs
 from matrix.investigate.experimenter import Experimenter
-from matrix.investigate.findings import INPUTS, MODEL
+from matrix.investigate.findings.extraction import INPUTS, MODEL
 from matrix.investigate.subgraph import Tensors
 from matrix.machine.file_set import stored
 from matrix.spec.environment import Environment

@@ -11,7 +11,7 @@ from pathlib import Path
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
 from matrix.investigate.experimenter import Experimenter
-from matrix.investigate.findings import INPUTS, SCRIPT, SIDES, Extraction, ScriptCheck
+from matrix.investigate.findings.extraction import INPUTS, SCRIPT, SIDES, Extraction, ScriptCheck
 from matrix.investigate.probe import Pair
 from matrix.launch.resident import Resident
 

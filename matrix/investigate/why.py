@@ -7,7 +7,7 @@ from typing import Any
 from matrix.engines import PYTHON_ENGINES
 from matrix.errors import MatrixError
 from matrix.investigate.explain import Manner, explain_spec
-from matrix.investigate.findings import Explanation
+from matrix.investigate.findings.explanation import Explanation
 from matrix.investigate.sides import Side, side_of
 from matrix.progress import Progress
 from matrix.results.begin import folder_for, require_room

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from matrix.compare.summary import Summary
-from matrix.report.evidence import finding_of
+from matrix.report.findings.kinds import stored_investigation
 from matrix.report.junit import render_junit
 from matrix.report.markdown import render_markdown
 from matrix.report.mask import Mask, mask_of
@@ -11,7 +11,7 @@ from matrix.report.page import render_html
 from matrix.report.run_details import RunDetails, details_of
 from matrix.report.spreadsheet import render_csv, render_layers_csv
 from matrix.report.terminal import render_text
-from matrix.report.view import Report, build_report
+from matrix.report.view import Report
 from matrix.results.run import Run
 
 FORMATS: dict[str, Callable[[Report, RunDetails], str]] = {
@@ -32,8 +32,8 @@ def _whole_text(report: Report, _: RunDetails) -> str:
 
 def to_share(summary: Summary, run: Run | None, mask: Mask) -> tuple[Report, RunDetails]:
     """What every format is made from, without the values that must stay on this machine."""
-    found = finding_of(run) if run else None
-    report = build_report(mask.record(summary), mask.record(found) if found else None)
+    found = stored_investigation(run) if run else None
+    report = Report(mask.record(summary), mask.record(found) if found else None)
     return report, details_of(run, summary, mask) if run else RunDetails()
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from matrix.compare.summary import Comparison
 from matrix.report import differs, where, words
-from matrix.report.answer import details as details_of
+from matrix.report.findings.comparison import details as details_of
 from matrix.report.markup import bullets, fenced, folded, inline, paragraph, table
 from matrix.report.method import method
 from matrix.report.pieces import Line, Point, Table
@@ -44,8 +44,8 @@ def _point(point: Point) -> str:
 
 def _opening(report: Report, has_spec: bool) -> Iterator[str]:
     answer = report.answer(SPEC if has_spec else None)
-    headline, *sentences = report.opening(answer)
-    yield from ("> " + _point(own).replace("\n", "\n> ") for own in report.warnings)
+    headline, *sentences = answer.document_sentences
+    yield from ("> " + _point(own).replace("\n", "\n> ") for own in answer.warnings)
     yield f"### {paragraph(headline)}"
     yield from map(paragraph, sentences)
     yield from map(_point, report.document_points(answer))

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from matrix import occurrences, secrets
 from matrix.compare.summary import Difference, Summary
 from matrix.errors import MatrixError
-from matrix.investigate.findings import Suspect
+from matrix.investigate.findings.explanation import Suspect
 from matrix.results.begin import stored_document
 from matrix.results.run import SPEC, Run
 from matrix.spec.disclosure import COMMAND_LINES, VARIABLES, Disclosure

@@ -1,6 +1,6 @@
 """How the figures were measured, in words."""
 
-from matrix.compare.summary import SampleComparison, Summary
+from matrix.compare.summary import Summary
 from matrix.compare.verdict import ALPHA, DRIFT
 from matrix.metrics import METRICS
 from matrix.report.run_details import RunDetails
@@ -9,7 +9,7 @@ from matrix.results.run import SPEC
 
 
 def method(summary: Summary, details: RunDetails) -> list[str]:
-    if any(isinstance(comparison, SampleComparison) for comparison in summary.comparisons):
+    if summary.is_pasted:
         return [
             "These figures were read from text, not measured by matrix. One sample cannot show "
             "how much a time varies, so there is no interval and no verdict."

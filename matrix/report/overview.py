@@ -78,7 +78,7 @@ def both_figures(summary: Summary, found: Comparison) -> str:
 
 
 def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
-    if not measured or any(isinstance(item, SampleComparison) for item in summary.comparisons):
+    if not measured or summary.is_pasted:
         return name
     names = {measurement.environment for measurement in measured}
     environments = [item for item in summary.environments if item.name in names]

@@ -9,7 +9,8 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from matrix.metrics import METRICS
-from matrix.report import answer, charts, differs, heat, where, words
+from matrix.report import charts, differs, heat, where, words
+from matrix.report.findings import comparison
 from matrix.report.method import method
 from matrix.report.pieces import Table
 from matrix.report.run_details import RunDetails
@@ -83,8 +84,8 @@ def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
         differs=differs,
         charts=charts,
         heat=heat,
-        details_of=answer.details,
-        explains_timing=answer.explains_timing,
+        details_of=comparison.details,
+        explains_timing=comparison.explains_timing,
         longest_word=longest_word,
         numeric_columns=numeric_columns,
         shortened=shortened,

@@ -34,7 +34,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Answer:
-    """A report's first screen, in the order of these fields."""
+    """A report's first screen."""
 
     # The headline, then what goes with it.
     sentences: list[str]
@@ -44,6 +44,21 @@ class Answer:
     advice: list[Line] = field(default_factory=list)
     # What any reader can do instead, for a page or a ticket.
     next_steps: list[Line] = field(default_factory=list)
+    # Figures that follow the first sentence. Each format separates the two in its own way.
+    figures: str = ""
+    # A sentence that a page or a ticket puts first. The terminal leaves this sentence out.
+    conclusion: str = ""
+    # Points that the reader must see before the sentences.
+    warnings: list[Point] = field(default_factory=list)
+
+    def sentences_with_figures(self, separator: str) -> list[str]:
+        first, *rest = self.sentences
+        return [first + separator + self.figures if self.figures else first, *rest]
+
+    @property
+    def document_sentences(self) -> list[str]:
+        """The sentences of a page or a ticket. The first sentence is the headline."""
+        return list(filter(None, [self.conclusion, *self.sentences_with_figures(": ")]))
 
 
 def point(label: str, lines: Iterable[Line | str | None]) -> list[Point]:

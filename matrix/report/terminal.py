@@ -4,8 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from matrix.report import differs, screen, where, words
-from matrix.report.answer import details
-from matrix.report.cause import APART
+from matrix.report.findings.comparison import details
 from matrix.report.overview import DOZEN
 from matrix.report.pieces import Answer, Point, Table, point
 from matrix.report.text import columns, printable
@@ -31,6 +30,7 @@ _NEEDED = (
 # A command ends with a line of paths, and this with one that says how to see the rest.
 _CLOSING_LINES = 3
 _FEW = 3
+_BEFORE_FIGURES = " " * 6
 
 
 def _points(report: Report, answer: Answer) -> list[Point]:
@@ -50,13 +50,15 @@ def _closer_look(report: Report) -> list[Table]:
         [found] = report.comparisons
         return [where.operator_table(found), where.layer_table(found)]
     extras = [table for workload in report.workloads[:1] for table in workload.extras]
-    return [] if report.finding else [table for table in extras if not table.is_lesser]
+    return [] if report.investigation else [table for table in extras if not table.is_lesser]
 
 
-def _unbroken(sentences: list[str]) -> list[str]:
+def _sentences(answer: Answer) -> list[str]:
     """Figures that have no room beside their sentence go below it together."""
-    parts = (own.split(APART) if len(own) > screen.WIDTH else [own] for own in sentences)
-    return [part for own in parts for part in own]
+    sentences = answer.sentences_with_figures(_BEFORE_FIGURES)
+    if answer.figures and len(sentences[0]) > screen.WIDTH:
+        sentences[:1] = answer.sentences[0], answer.figures
+    return sentences
 
 
 def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
@@ -64,14 +66,14 @@ def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
         return [screen.of_table(table) for table in tables if table.rows]
 
     title = screen.of_sentences([] if is_brief else [report.title])
-    broken = list(map(screen.of_point, report.warnings))
-    sentences = screen.of_sentences(_unbroken(answer.sentences))
+    broken = list(map(screen.of_point, answer.warnings))
+    sentences = screen.of_sentences(_sentences(answer))
     points = {own.label: screen.of_point(own) for own in _points(report, answer)}
     needed = [points[label] for label in _NEEDED if label in points]
-    results = blocks([] if report.finding else report.overviews)
+    results = blocks([] if report.investigation else report.overviews)
     experiments = [table for table in answer.tables if not (is_brief or table.is_lesser)]
     closer = blocks([*experiments, *_closer_look(report)])
-    is_single = len(report.workloads) == 1 and not report.finding
+    is_single = len(report.workloads) == 1 and not report.investigation
     figures = blocks([report.workloads[0].figures] if is_single else [])
     paragraphs = [[title], broken, [sentences], *([own] for own in results), list(points.values())]
     paragraphs += [[own] for own in (*closer, *figures)]
@@ -90,8 +92,8 @@ def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
 
 
 def _for_the_rest(report: Report) -> str:
-    command = shlex.join(["matrix", "report", report.summary.folder, "--all"])
-    is_stored = report.summary.folder and not report.is_diff and len(command) < screen.WIDTH - 12
+    command = shlex.join(["matrix", "report", report.stored_at, "--all"])
+    is_stored = report.stored_at and len(command) < screen.WIDTH - 12
     return f"Everything: {command}" if is_stored else "Add --all for everything."
 
 
@@ -105,8 +107,8 @@ def _tables(*tables: Table) -> Iterator[str]:
 
 def _everything(report: Report, answer: Answer) -> Iterator[str]:
     yield printable(report.title)
-    yield _whole(report.warnings)
-    yield "\n".join(map(printable, answer.sentences))
+    yield _whole(answer.warnings)
+    yield "\n".join(map(printable, answer.sentences_with_figures(_BEFORE_FIGURES)))
     yield _whole(_points(report, answer))
     yield from _tables(*answer.tables, report.names.legend)
     for workload in report.workloads:

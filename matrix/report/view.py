@@ -5,24 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from matrix.compare.summary import Comparison, DiffSummary, SampleComparison, Summary
-from matrix.investigate.findings import Bisection, Explanation, Extraction, Finding
-from matrix.report import (
-    answer,
-    broken,
-    by_axis,
-    cause,
-    changed_outputs,
-    evidence,
-    overview,
-    verdicts,
-    words,
-)
+from matrix.compare.summary import Summary
+from matrix.investigate.findings.base import InvestigationResult
+from matrix.report import broken, by_axis, overview, verdicts, words
 from matrix.report.extra_tables import extra_tables
+from matrix.report.findings.base import ReportContext
+from matrix.report.findings.kinds import FINDINGS
 from matrix.report.names import Names
 from matrix.report.pieces import Answer, Line, Point, Table, point
 from matrix.report.text import shortened
-from matrix.results.run import SPEC
 
 _LISTED_SHAPES = 3
 _BEFORE_NEXT = ("Failed", "Skipped", "Outputs", "Upgrade", "Where", "Cause", "How", "Fix")
@@ -52,49 +43,33 @@ def _said_once(notes: list[str], workloads: list[str]) -> list[str]:
 
 
 class Report:
-    def __init__(self, summary: Summary, finding: Finding | None = None) -> None:
+    def __init__(self, summary: Summary, investigation: InvestigationResult | None = None) -> None:
         # Formats for programs take this one. All that people read has the short names.
         self.summary = summary
         self.names = Names(summary)
         self.shown = overview.with_one_figure_each(self.names.throughout(summary))
-        self.finding = self.names.given_to(finding) if finding else None
+        self.investigation = self.names.given_to(investigation) if investigation else None
         # The one that most needs attention first.
         self.comparisons = words.ranked(self.shown.comparisons)
-        self.is_diff = isinstance(summary, DiffSummary)
-        self.is_pasted = any(isinstance(item, SampleComparison) for item in self.comparisons)
+        self.is_pasted = summary.is_pasted
 
-    def _explain(self, pair: Comparison | Explanation, spec: str, outputs: bool = False) -> str:
-        names = map(self.names.whole, (pair.baseline, pair.candidate))
-        command = ["matrix", "explain", spec, *names]
-        if isinstance(pair, Comparison):
-            whole = {short: whole for whole, short in self.names.workloads.items()}
-            command += ["--workload", whole[pair.workload]] if len(whole) > 1 else []
-        return shlex.join(command + ["--outputs"] * outputs)
+    @property
+    def stored_at(self) -> str:
+        """The run folder or bundle that `matrix report` can open again. A diff has none."""
+        return self.summary.folder if self.summary.file_name else ""
 
     def answer(self, spec: str | None) -> Answer:
         """`spec` is the file that the reader would give to a further command, if there is one."""
-        said, source = self._answer(spec), Path(self.summary.folder)
-        if self.is_diff or source.suffix.lower() != ".zip" or not source.is_file():
+        finding = self.investigation or self.shown
+        said = FINDINGS[type(finding)](finding, ReportContext(self.shown, self.names, spec))
+        said = replace(said, warnings=[*broken.warnings(self.shown), *said.warnings])
+        source = Path(self.stored_at)
+        if source.suffix.lower() != ".zip" or not source.is_file():
             return said
         # The reader of a bundle is not its author, and has no run folder.
         replay = shlex.join(["matrix", "replay", self.summary.folder])
         return replace(
             said, advice=[Line("Unzip it for its files. To measure it here:", code=replay)]
-        )
-
-    def _answer(self, spec: str | None) -> Answer:
-        found = self.finding
-        if isinstance(found, Explanation):
-            command = self._explain(found, Path(found.folder, SPEC).as_posix())
-            return cause.answer_of(found, self.shown, command, self._explain(found, SPEC))
-        if isinstance(found, Bisection):
-            return evidence.bisection_answer(found, self.shown)
-        if isinstance(found, Extraction):
-            return evidence.extraction_answer(found, self.shown)
-        return answer.answer_of(
-            self.shown,
-            lambda pair, outputs: self._explain(pair, spec, outputs) if spec else "",
-            spec,
         )
 
     def document_points(self, said: Answer) -> list[Point]:
@@ -108,23 +83,9 @@ class Report:
         rest = [own for own in others if own.label not in _BEFORE_NEXT]
         return [*leading, *point("Next", [*steps, *said.next_steps]), *rest]
 
-    def opening(self, said: Answer) -> list[str]:
-        """The sentences as a document has them: a cause leads, and no spaces set figures apart."""
-        found = self.finding
-        first = cause.conclusion(found) if isinstance(found, Explanation) else ""
-        return [own.replace(cause.APART, ": ") for own in (first, *said.sentences) if own]
-
     @property
     def missing_results(self) -> list[Point]:
         return broken.missing_results(self.shown)
-
-    @property
-    def warnings(self) -> list[Point]:
-        found = broken.warnings(self.shown)
-        if isinstance(self.finding, Explanation) and not self.finding.agreement:
-            # It followed the speed, so its own sentences say nothing of this.
-            found += point("Outputs", [changed_outputs.headline(self.comparisons, False)[0]])
-        return found
 
     @property
     def findings(self) -> list[str]:
@@ -159,7 +120,7 @@ class Report:
     @property
     def title(self) -> str:
         names = list(self.names.workloads.values())
-        if found := self.finding:
+        if found := self.investigation:
             effort = f"{words.counted(found.measurements, 'measurement')} in {found.seconds:.0f} s"
             return f"{found.workload} · {effort}"
         name = words.counted(len(names), "workload") if len(names) > 1 else "".join(names)
@@ -211,7 +172,3 @@ class Report:
             for name, seen in shapes.items()
             if seen
         ]
-
-
-def build_report(summary: Summary, finding: Finding | None = None) -> Report:
-    return Report(summary, finding)

@@ -105,9 +105,13 @@ def _factor(ratio: float) -> str:
     return f"{ratio:.2f}" if 0.1 <= ratio < 100 else number(ratio)
 
 
+def interval(low: float | None, high: float | None) -> str:
+    """Returns a ratio's confidence interval in brackets, or nothing if a bound is missing."""
+    return f"[{_factor(low)}, {_factor(high)}]" if low and high else ""
+
+
 def span(ratio: float, low: float | None = None, high: float | None = None, word: str = "") -> str:
-    bounds = f" [{_factor(low)}, {_factor(high)}]" if low and high else ""
-    return f"{_factor(ratio)}×{f' {word}' if word else ''}{bounds}"
+    return " ".join(filter(None, [f"{_factor(ratio)}×", word, interval(low, high)]))
 
 
 def direction(metric: str, verdict: str) -> str:

@@ -11,16 +11,15 @@ from typing import Any
 
 from matrix.engines import format_of
 from matrix.errors import MatrixError
-from matrix.investigate import findings
+from matrix.investigate.findings.base import Attachment
 from matrix.machine.file_set import file_hash, files_under, text_hash
-from matrix.report.evidence import finding_of
 from matrix.report.files import write_reports
+from matrix.report.findings.kinds import stored_investigation
 from matrix.report.mask import Mask, mask_of
 from matrix.report.text import columns, labelled
 from matrix.results.begin import RUNS
 from matrix.results.damage import AGREEMENTS
 from matrix.results.manifest import Manifest
-from matrix.results.parsing import parse_file
 from matrix.results.run import MANIFEST, SPEC, Run
 from matrix.share.bundle_file import FILES, pack
 from matrix.share.copying import copy_results
@@ -79,15 +78,12 @@ def _shareable(folder: Path, kind: FileKind) -> list[str]:
     return [name for name in own_files(folder) if not _OF_A_DEPLOYMENT.search(name)]
 
 
-def _extracted(run: Run, kinds: set[FileKind]) -> dict[str, Path]:
-    """What `extract` made to be sent. Inputs that come from the user's own go only when asked."""
-    found = finding_of(run)
-    if not isinstance(found, findings.Extraction):
-        return {}
-    names = [findings.SCRIPT, findings.MODEL]
-    if "inputs" in kinds or found.random_weights or found.generated_inputs:
-        names.append(findings.INPUTS)
-    return {name: (run.folder / name).resolve() for name in names if (run.folder / name).is_file()}
+def _attachments(run: Run, kinds: set[FileKind]) -> dict[Attachment, Path]:
+    """Returns the files that the run's investigation made to be sent, with their paths."""
+    found = stored_investigation(run)
+    listed = found.attachments(with_inputs="inputs" in kinds) if found else []
+    paths = {file: (run.folder / file.name).resolve() for file in listed}
+    return {file: path for file, path in paths.items() if path.is_file()}
 
 
 class _Files:
@@ -124,7 +120,7 @@ class _Files:
         self._copy = copy
         self._scrubber = scrubber
         self._kinds = kinds
-        self._extracted = _extracted(run, kinds)
+        self._attachments = _attachments(run, kinds)
         self._places: dict[Path, str] = {}
         self.bundled = Bundled()
 
@@ -143,7 +139,7 @@ class _Files:
                     kind = max(needed - self._kinds or needed)
             if (
                 kind in self._kinds
-                or path in self._extracted.values()
+                or path in self._attachments.values()
                 or (kind == "script" and path.exists())
             ):
                 self._add(kind, path, place)
@@ -151,16 +147,12 @@ class _Files:
                 self.bundled.left_out[place] = kind
         return self._places[path]
 
-    def add_extract(self, found: findings.Finding | None) -> None:
-        """The script looks for its model and inputs beside itself."""
-        for name, path in self._extracted.items():
-            self._add_file(name, path, may_change=name == findings.SCRIPT)
-        is_real = isinstance(found, findings.Extraction) and not found.random_weights
-        if is_real and "model" not in self._kinds and findings.MODEL in self._extracted:
-            self.bundled.warnings.append(
-                f"{findings.MODEL} holds the real weights of its nodes. For a private model, "
-                "extract again with --random-weights."
-            )
+    def add_attachments(self) -> None:
+        """The files keep their paths, because a script looks for its model beside itself."""
+        for file, path in self._attachments.items():
+            self._add_file(file.name, path, may_change=file.is_script)
+        if "model" not in self._kinds:
+            self.bundled.warnings += filter(None, (f.weights_warning for f in self._attachments))
 
     def _add(self, kind: FileKind, path: Path, place: str) -> None:
         if not path.exists():
@@ -268,11 +260,8 @@ def _scrubbed_spec(document: dict[str, Any], scrubber: Scrubber) -> str:
 
 def _evidence(run: Run, mask: Mask) -> dict[str, Any]:
     """What `explain`, `bisect` or `extract` left."""
-    return {
-        name: mask.record(parse_file(kind, run.folder / name)).model_dump(mode="json")
-        for kind, name in findings.FILES.items()
-        if (run.folder / name).is_file()
-    }
+    found = stored_investigation(run)
+    return {found.file_name: mask.record(found).model_dump(mode="json")} if found else {}
 
 
 def make_bundle(run: Run, path: Path, kinds: set[FileKind]) -> Bundled:
@@ -283,7 +272,7 @@ def make_bundle(run: Run, path: Path, kinds: set[FileKind]) -> Bundled:
         copy = _scrubbed_copy(run, Path(scratch), scrubber, mask, outputs="inputs" in kinds)
         files = _Files(run, copy, scrubber, mask, kinds)
         copy.write(SPEC, _scrubbed_spec(with_paths(mask.document(document), files.place), scrubber))
-        files.add_extract(finding_of(run))
+        files.add_attachments()
         documents = {AGREEMENTS: agreements_with_baseline(run).model_dump(), **_evidence(run, mask)}
         for name, tree in documents.items():
             copy.write(name, json.dumps(scrubber.tree(tree), indent=1))

@@ -25,7 +25,7 @@ from matrix.measure import blocks, rounds
 from matrix.progress import Progress
 from matrix.provision.build import Provisioned
 from matrix.report.text import columns, printable
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.results.manifest import FORMAT
 from matrix.secrets import PRIVATE_NAME, SECRET_ASSIGNMENT, redact_output
 from matrix.share.capture_file import capture_as_run
@@ -196,7 +196,7 @@ def capture_here(
     path.write_text(json.dumps(captured, separators=(",", ":")), "utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         summary = summarize(capture_as_run(path, Path(scratch)))
-    workload = build_report(summary).workloads[0]
+    workload = Report(summary).workloads[0]
     figures = columns(workload.figures.headers, workload.figures.rows)
     advice = f"Capture: {path}. Compare it with another: matrix diff A B"
     return summary, "\n\n".join([printable(workload.title), figures, *summary.warnings, advice])

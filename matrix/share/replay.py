@@ -9,7 +9,7 @@ from matrix.measure.session import run_spec
 from matrix.progress import Progress
 from matrix.report.files import write_reports
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.results.begin import require_empty, require_room
 from matrix.results.run import Run
 from matrix.share.bundle_file import unpack
@@ -31,7 +31,7 @@ class OpenedBundle:
         self._original = Run.open(folder)
         self._found = summarize_stored(self._original)
         self.plan = plan_replay(self._original, self._index, files, lock)
-        self.plan_text = plan_text(self.plan, self._original, build_report(self._found).findings)
+        self.plan_text = plan_text(self.plan, self._original, Report(self._found).findings)
 
     def replay(self, progress: Progress) -> tuple[Replayed, str]:
         """Gives what was found here, and the text for the terminal."""
@@ -41,7 +41,7 @@ class OpenedBundle:
         summary = summarize(run)
         page = write_reports(run, summary)
         replayed = reproduce((self._original, run), self._found, summary)
-        text = f"{render_text(build_report(summary))}\n\n{outcome_text(replayed)}\nReport: {page}"
+        text = f"{render_text(Report(summary))}\n\n{outcome_text(replayed)}\nReport: {page}"
         return replayed, text
 
 

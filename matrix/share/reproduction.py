@@ -8,7 +8,6 @@ from matrix.results.manifest import Description
 from matrix.results.run import Run
 from matrix.results.samples import Record
 from matrix.share.comparability import is_same_work, other_hardware, other_work
-from matrix.summarize.run_summary import exit_code
 
 _VERSIONS = ("runtime", "os", "packages.numpy")
 
@@ -38,7 +37,7 @@ class Replayed(Summary):
 
     def exit_code(self, check: bool) -> Exit:
         by_finding = {True: Exit.DONE, False: Exit.REGRESSION, None: Exit.UNDECIDED}[self.holds]
-        return exit_code(self, check=False) or (by_finding if check else Exit.DONE)
+        return super().exit_code(check=False) or (by_finding if check else Exit.DONE)
 
 
 def _finding(comparison: Comparison) -> StatedGap:

@@ -9,7 +9,6 @@ from matrix.compare.fallbacks import fallback_warnings
 from matrix.compare.reconcile import reconcile
 from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.compare.upgrade_comparisons import compare_upgrade, upgrade_pairs
-from matrix.errors import Exit
 from matrix.metrics import METRICS
 from matrix.results.manifest import EnvironmentRecord
 from matrix.results.run import Run
@@ -102,19 +101,3 @@ def summarize(run: Run, baseline: str | None = None) -> Summary:
             summary.interactions += together
     reconcile(summary)
     return summary
-
-
-def exit_code(summary: Summary, check: bool) -> Exit:
-    statuses = {environment.status for environment in summary.environments}
-    verdicts = {comparison.verdict for comparison in summary.comparisons}
-    differ = any(comparison.outputs == "differ" for comparison in summary.comparisons)
-    if summary.interrupted:
-        return Exit.INTERRUPTED
-    if check and (differ or "slower" in verdicts):
-        return Exit.REGRESSION
-    if "failed" in statuses:
-        return Exit.ENVIRONMENT_FAILED
-    is_open = any(c.verdict == "inconclusive" and not c.not_slower for c in summary.comparisons)
-    if check and (not verdicts or is_open or "skipped" in statuses):
-        return Exit.UNDECIDED
-    return Exit.DONE

@@ -6,7 +6,6 @@ from matrix.errors import Exit, MatrixError
 from matrix.report.extra_tables import extra_tables
 from matrix.report.run_details import details_of
 from matrix.spec.load import load_spec
-from matrix.summarize.run_summary import exit_code
 from matrix.workload.work import WorkMaker
 
 
@@ -27,7 +26,7 @@ environments:
     assert "ConvInteger" in dynamic.operators.after and "QLinearConv" in static.operators.after
     assert [item.outputs for item in summary.comparisons] == ["match"] * 3 + ["differ"]
     assert all(item.agreement.max_error > 0 for item in summary.comparisons)
-    assert exit_code(summary, check=True) == Exit.REGRESSION
+    assert summary.exit_code(check=True) == Exit.REGRESSION
     [table] = (table for table in extra_tables(summary, "small") if table.title == "Precision")
     assert [row[1] for row in table.rows[:4]] == ["as given", "fp16", "int8 dynamic", "int8 static"]
     facts = details_of(run, summary).facts

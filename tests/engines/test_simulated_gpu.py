@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from tests.applications import write_application
 from tests.simulated_gpu import machine
 
@@ -48,7 +48,7 @@ environments:
     facts = [run.description("stem", item.environment).facts for item in summary.measurements]
     assert [own["gpu.name"][-1] for own in facts] == list("AAABB")
     assert {own["gpu.now.other_processes"] for own in facts} == {"blender"}
-    assert "power cap 100%" in render_text(build_report(summary))
+    assert "power cap 100%" in render_text(Report(summary))
 
 
 def test_layers_have_their_device_and_copies_their_rows(one_launch):

@@ -148,7 +148,7 @@ def test_explain_is_stopped_at_each_stage_and_goes_on(matrix, stopped_at):
 
 
 def test_a_run_that_is_stopped_again_in_its_report_names_what_it_measured(stopped_at):
-    said = stopped_at("matrix.report.files.conclude", *RUN, "--budget", "1s")
+    said = stopped_at("matrix.report.files.report_run", *RUN, "--budget", "1s")
     assert "What was measured is in out." in said.err and "anything to report" not in said.err
 
 

@@ -5,7 +5,9 @@ import pytest
 from matrix.compare.summary import Agreement, Comparison, LayerGap
 from matrix.errors import MatrixError
 from matrix.investigate.extract import choose_finding
-from matrix.investigate.findings import Bisection, Measured
+from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.bisection import Bisection
+from matrix.report.findings.kinds import stored_investigation
 from matrix.results.begin import new_run
 from matrix.spec.load import load_spec
 
@@ -31,7 +33,9 @@ def choose(tmp_path):
     run = new_run(tmp_path / "run", spec, [])
 
     def choose(*comparisons, followed=None):
-        comparison, kind = choose_finding(run, spec, list(comparisons), followed)
+        comparison, kind = choose_finding(
+            run, spec, list(comparisons), followed, stored_investigation(run)
+        )
         return comparison.candidate, kind
 
     return choose

@@ -16,7 +16,7 @@ from matrix.measure.subject import Subject
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.results.manifest import EnvironmentRecord, Manifest
 from matrix.results.run import Run
 from matrix.results.samples import Block, FreeRun, Lane, Launch, Start
@@ -126,7 +126,7 @@ def compare(tmp_path_factory):
         effort = Effort(budget, layers=False, limit=limit, clock=lambda: machine.now)
         Schedule(run, effort, Progress()).measure({"app": subjects})
         summary = summarize(run)
-        compare.text = " ".join(render_text(build_report(summary), None).split())
+        compare.text = " ".join(render_text(Report(summary), None).split())
         return summary.comparisons[0]
 
     return compare

@@ -4,7 +4,7 @@ import pytest
 
 from matrix.report import verdicts
 from matrix.results.run import Run
-from matrix.summarize.run_summary import exit_code, summarize
+from matrix.summarize.run_summary import summarize
 from tests.simulation import World
 
 
@@ -24,7 +24,7 @@ def test_a_verdict_that_the_other_state_contradicts_is_withheld(simulate, ms):
     assert found.heap.returned.ratio == pytest.approx(ms / 15, rel=0.02)
     said = verdicts.finding(found, summary.tolerance)
     assert "depends on the heap" in said and "2,500 → 0 page faults" in said
-    assert "MALLOC_TRIM_THRESHOLD_" in said and exit_code(summary, check=True) == 4
+    assert "MALLOC_TRIM_THRESHOLD_" in said and summary.exit_code(check=True) == 4
 
 
 def test_a_verdict_that_both_states_give_stands_with_both_ratios(simulate):

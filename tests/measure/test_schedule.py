@@ -2,7 +2,7 @@ import pytest
 
 from matrix.report.extra_tables import extra_tables
 from matrix.results.run import Run
-from matrix.summarize.run_summary import exit_code, summarize
+from matrix.summarize.run_summary import summarize
 from tests.simulation import START, World
 
 
@@ -18,7 +18,7 @@ def test_each_candidate_stops_at_the_look_that_settles_it(simulate):
     assert outcome(summary) == {"slow": ("slower", 4), "alike": ("same", 8)}
     assert len(run.launches.of("stem", "a", control=True)) == 8
     assert not world.opened
-    assert (exit_code(summary, check=False), exit_code(summary, check=True)) == (0, 1)
+    assert (summary.exit_code(check=False), summary.exit_code(check=True)) == (0, 1)
     run.save_manifest()
     assert summarize(Run.open(run.folder)) == summary
 
@@ -39,7 +39,7 @@ def test_the_budget_ends_the_run_but_never_the_first_look(simulate, budget, laun
     [(verdict, count)] = outcome(summary).values()
     assert verdict == "inconclusive" and count in launches
     assert "budget" in summary.comparisons[0].to_settle
-    assert exit_code(summary, check=True) == 4
+    assert summary.exit_code(check=True) == 4
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_failure_midway_gives_no_verdict_and_spares_the_rest(simulate):
     )
     assert outcome(summary) == {"b": ("faster", 4)}
     assert (run.folder / summary.environments[1].log).read_text() == "last words"
-    assert exit_code(summary, check=True) == 3
+    assert summary.exit_code(check=True) == 3
 
 
 @pytest.mark.parametrize("failing", ["a", "b"])
@@ -123,7 +123,7 @@ def test_a_worker_that_cannot_be_frozen_is_reported(simulate):
     world = World()
     _, summary = simulate(world, [world.subject("a", freezes=False)])
     assert "could not be frozen" in summary.environments[0].notes[0]
-    assert exit_code(summary, check=True) == 4
+    assert summary.exit_code(check=True) == 4
 
 
 def test_resuming_adds_only_what_is_unsettled(simulate):

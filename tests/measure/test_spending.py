@@ -7,9 +7,9 @@ import pytest
 
 from matrix.report.junit import render_junit
 from matrix.report.spreadsheet import render_csv
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.results.run import Run
-from matrix.summarize.run_summary import exit_code, summarize
+from matrix.summarize.run_summary import summarize
 from tests.simulation import World
 
 
@@ -114,9 +114,9 @@ def test_the_estimate_counts_loading(simulate):
 def test_the_gate_settles_before_a_same_could(simulate):
     world = World()
     run, summary = simulate(world, pair(world), not_slower=True)
-    [found], report = summary.comparisons, build_report(summary)
+    [found], report = summary.comparisons, Report(summary)
     assert (found.verdict, found.not_slower, found.launches) == ("inconclusive", True, 4)
-    assert exit_code(summary, check=True) == 0 and found.to_settle is None
+    assert summary.exit_code(check=True) == 0 and found.to_settle is None
     assert report.findings[0].startswith("b is not slower than a by more than 3%")
     assert [row.rpartition(",")[2] for row in render_csv(summary).splitlines()] == [
         '"not_slower"',
@@ -134,7 +134,7 @@ def test_the_gate_settles_before_a_same_could(simulate):
 def test_the_gate_is_one_sided(simulate, ms, answer, code):
     world = World()
     _, summary = simulate(world, pair(world, 10, ms), not_slower=True)
-    assert (summary.comparisons[0].not_slower, exit_code(summary, check=True)) == (answer, code)
+    assert (summary.comparisons[0].not_slower, summary.exit_code(check=True)) == (answer, code)
     assert summary.comparisons[0].launches == 4
 
 
@@ -148,7 +148,7 @@ def test_the_gate_keeps_its_control_only_against_a_false_alarm(simulate, ms, wit
 def test_a_gate_that_was_cut_short_stays_open(simulate):
     world = World()
     _, summary = simulate(world, pair(world), not_slower=True, budget=0.001)
-    assert summary.comparisons[0].not_slower is None and exit_code(summary, check=True) == 4
+    assert summary.comparisons[0].not_slower is None and summary.exit_code(check=True) == 4
     assert "--not-slower --resume" in summary.comparisons[0].to_settle
 
 

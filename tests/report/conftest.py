@@ -2,10 +2,10 @@ import functools
 
 import pytest
 
-from matrix.report.evidence import finding_of
+from matrix.report.findings.kinds import stored_investigation
 from matrix.report.formats import FORMATS
 from matrix.report.run_details import details_of
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
 from tests.report import kinds
 from tests.samples.synthetic import make_run
@@ -43,7 +43,7 @@ def render():
     def rendered(run, kind, finding=None):
         summary = summarize(run)
         return FORMATS[kind](
-            build_report(summary, finding or finding_of(run)), details_of(run, summary)
+            Report(summary, finding or stored_investigation(run)), details_of(run, summary)
         )
 
     return rendered

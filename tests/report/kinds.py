@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from matrix.investigate.findings import FILES, Bisection, Explanation, Measured, Probe, Suspect
-from matrix.investigate.findings import Tested as Outcome
+from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.bisection import Bisection, BisectionStep
+from matrix.investigate.findings.explanation import Explanation, Suspect
+from matrix.investigate.findings.explanation import Tested as Outcome
 from matrix.investigate.fixes import code_for, fix_for
 from matrix.spec.environment import make_environment
 from tests.samples.synthetic import make_run, many_layers
@@ -97,7 +99,7 @@ def offset(folder):
 
 def _with(run, kind, **fields):
     found = kind(workload="net", metric="latency", folder=str(run.folder), **fields)
-    run.write(FILES[kind], found.model_dump_json())
+    run.write(kind.file_name, found.model_dump_json())
     return run
 
 
@@ -175,7 +177,7 @@ def bisect(folder):
         step=Measured(**GAP),
         last_good="1.20.1",
         first_bad="1.21.0",
-        probes=[Probe(version=version, result=result) for version, result in tried],
+        probes=[BisectionStep(version=version, result=result) for version, result in tried],
         newest="1.24.0",
         newest_shows_it=False,
         newest_gap=Measured(**NO_GAP),

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 
@@ -62,6 +62,6 @@ def test_junit_keeps_hostile_names(hostile_run, hostile_names, render):
 
 
 def test_text_holds_no_control_characters(hostile_run, hostile_names, render):
-    text = render_text(build_report(summarize(hostile_run)), everything=True)
+    text = render_text(Report(summarize(hostile_run)), everything=True)
     assert "\x1b" not in text + render(hostile_run, "text")
     assert all(name in text for name in hostile_names)

@@ -10,7 +10,7 @@ from matrix.report import where
 from matrix.report.markdown import render_markdown
 from matrix.report.run_details import details_of
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.share.recorded_outputs import summarize_stored
 from matrix.share.stored import require_stored
 from matrix.summarize.run_summary import summarize
@@ -42,7 +42,7 @@ def reports(random_runs, samples, tmp_path_factory):
     ]
     runs = [(run, summarize(run)) for run, _ in random_runs]
     runs += [(run, summarize_stored(run)) for run in stored]
-    return [(run, build_report(summary)) for run, summary in runs]
+    return [(run, Report(summary)) for run, summary in runs]
 
 
 def comparisons(reports):

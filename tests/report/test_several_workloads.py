@@ -7,7 +7,7 @@ import pytest
 from matrix.compare.summary import SideGap
 from matrix.report.overview import across_workloads
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run
 
@@ -19,7 +19,7 @@ def run(tmp_path_factory):
 
 
 def said(summary, label):
-    [point] = [own for own in build_report(summary).answer(None).points if own.label == label]
+    [point] = [own for own in Report(summary).answer(None).points if own.label == label]
     return [" ".join([line.text, *line.cells]) for line in point.lines]
 
 
@@ -61,7 +61,7 @@ def test_a_gap_in_another_metric_is_said_once_and_names_its_workload(run):
 def test_a_note_about_every_workload_is_said_once(run):
     summary = summarize(run)
     summary.notes = ["Shard 1.", *(f"{name} has one shape." for name in run.manifest.workloads)]
-    assert build_report(summary).notes == [
+    assert Report(summary).notes == [
         "Shard 1.",
         "small has one shape. The same goes for 2 more workloads.",
     ]
@@ -69,5 +69,5 @@ def test_a_note_about_every_workload_is_said_once(run):
 
 def test_one_environment_shows_the_figure_of_every_workload(tmp_path):
     run = make_run(tmp_path, {"only": {}}, workloads=("small", "large"), launches=4)
-    screen = render_text(build_report(summarize(run)))
+    screen = render_text(Report(summarize(run)))
     assert re.search(r"small +only +[\d.]+ ms\nlarge +only +[\d.]+ ms", screen)

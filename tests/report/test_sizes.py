@@ -8,7 +8,7 @@ from matrix.report.markdown import render_markdown
 from matrix.report.page import render_html
 from matrix.report.run_details import details_of
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
 from tests.report import kinds
 from tests.samples.synthetic import grid, make_run
@@ -16,7 +16,7 @@ from tests.samples.synthetic import grid, make_run
 
 def screen(summary, spec="spec.yaml"):
     """Less the line with the page's path, which the command adds."""
-    lines = render_text(build_report(summary), spec).splitlines()
+    lines = render_text(Report(summary), spec).splitlines()
     assert len(lines) <= 39 and max(map(len, lines)) <= 100
     return " ".join(" ".join(lines).split())
 
@@ -33,7 +33,7 @@ def test_a_dozen_environments_over_100_shapes_fit_a_screen(dozen):
     assert all(f"{item.name} " in said for item in summary.environments)
     assert all(f" {label} " in said for label in ("Upgrade", "Axis", "Where", "Next"))
     assert said.endswith("--all")
-    assert "x 1x57 float32" in render_text(build_report(summary), everything=True)
+    assert "x 1x57 float32" in render_text(Report(summary), everything=True)
 
 
 def test_a_screen_with_everything_wrong_still_fits_and_leads_with_that(dozen):
@@ -56,7 +56,7 @@ def test_long_names_are_shortened_once(run_of):
     summary = summarize(run_of("long_names"))
     said = screen(summary, spec=None)
     assert "registry.example.org" not in said and "image=…cuda12.4…,…level=extended 15.0 ms" in said
-    assert summary.environments[3].name in render_text(build_report(summary), everything=True)
+    assert summary.environments[3].name in render_text(Report(summary), everything=True)
 
 
 def test_a_larger_matrix_is_summed_up_by_axis(tmp_path):
@@ -88,7 +88,7 @@ def test_thousands_of_layers_and_many_workloads_fit_a_page_and_a_comment(dozen):
             ],
         }
     )
-    report, details = build_report(summary), details_of(run, small)
+    report, details = Report(summary), details_of(run, small)
     page = render_html(report, details)
     assert len(page.encode()) <= 1_000_000 and "did not fit this page" in page
     assert len(render_markdown(report, details).encode()) <= 60_000

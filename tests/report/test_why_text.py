@@ -1,8 +1,9 @@
 from matrix.compare.summary import Difference
-from matrix.investigate.findings import Explanation, Measured
-from matrix.investigate.findings import Tested as Outcome
+from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.explanation import Explanation
+from matrix.investigate.findings.explanation import Tested as Outcome
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 
@@ -25,7 +26,7 @@ def answer(tmp_path, **findings):
         gap=Measured(**GAP),
         **findings,
     )
-    return render_text(build_report(summary, found), is_brief=True)
+    return render_text(Report(summary, found), is_brief=True)
 
 
 def test_what_the_program_chose_stands_beside_the_cause(tmp_path):

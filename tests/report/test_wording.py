@@ -16,13 +16,15 @@ from matrix.compare.summary import (
     Operators,
     SideGap,
 )
-from matrix.investigate.findings import Extraction, Measured, ScriptCheck
-from matrix.report import answer, charts, differs, where, words
-from matrix.report.evidence import finding_of
+from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.extraction import Extraction, ScriptCheck
+from matrix.report import charts, differs, where, words
 from matrix.report.extra_tables import extra_tables
+from matrix.report.findings.comparison import also
+from matrix.report.findings.kinds import stored_investigation
 from matrix.report.system import system_table
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.results.samples import Layer
 from matrix.summarize.run_summary import summarize
 from tests.report import kinds
@@ -30,7 +32,7 @@ from tests.samples.synthetic import grid, make_run
 
 
 def everything(summary, finding=None):
-    return render_text(build_report(summary, finding), everything=True)
+    return render_text(Report(summary, finding), everything=True)
 
 
 @pytest.mark.parametrize("kind", ["text", "md", "html"])
@@ -94,7 +96,7 @@ def test_what_one_system_cannot_report_comes_after_what_does_differ(tmp_path):
 
 
 def test_the_cause_of_changed_outputs_comes_before_settling_a_time(run_of):
-    said = render_text(build_report(summarize(run_of("changed_outputs"))), "s.yaml")
+    said = render_text(Report(summarize(run_of("changed_outputs"))), "s.yaml")
     assert said.index("matrix explain") < said.index("To settle")
 
 
@@ -105,9 +107,9 @@ def test_noise_past_the_whole_time_is_a_factor(run_of):
 
 
 def test_no_experiment_is_dropped_for_the_length_of_the_names(run_of):
-    summary, finding = summarize(run_of("explain")), finding_of(run_of("explain"))
+    summary, finding = summarize(run_of("explain")), stored_investigation(run_of("explain"))
     finding.baseline, finding.candidate = "a" * 30, "b" * 30
-    assert re.search("env.TZ, env.LANG, shm +cleared", render_text(build_report(summary, finding)))
+    assert re.search("env.TZ, env.LANG, shm +cleared", render_text(Report(summary, finding)))
 
 
 def test_the_reader_of_a_bundle_is_not_given_the_authors_advice(run_of, tmp_path):
@@ -129,13 +131,13 @@ def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of)
         gap_remains=True,
         random_weights=False,
     )
-    said = render_text(build_report(summary, found))
+    said = render_text(Report(summary, found))
     assert "In m (ReduceMean) alone, opencv=4.8.0 still gives other outputs than opencv=4.7" in said
     assert "mechanism" not in said
     found.gap_remains = False
     for outputs, standing in (("match", "agrees with"), ("unchecked", "could not be checked")):
         summary.comparisons[0].outputs = outputs
-        assert f"opencv=4.8.0 {standing}" in render_text(build_report(summary, found))
+        assert f"opencv=4.8.0 {standing}" in render_text(Report(summary, found))
 
 
 @pytest.mark.parametrize(
@@ -154,14 +156,14 @@ def test_an_extract_is_offered_only_if_it_reproduces(run_of, about, is_offered, 
     cut = {"nodes": ["m"], "operators": ["ReduceMean"], "model": "", "inputs": "", "script": "s"}
     usual = {"gap": Measured(), "gap_remains": True, "random_weights": False, **sides, **cut}
     found = Extraction(workload="net", metric="latency", folder=".", **usual | about)
-    said = " ".join(render_text(build_report(summarize(run_of("changed_outputs")), found)).split())
+    said = " ".join(render_text(Report(summarize(run_of("changed_outputs")), found)).split())
     assert words in said
     assert ("For a ticket" in said) == found.is_fit_for_a_ticket == is_offered
 
 
 def test_an_emulated_run_has_no_axis_and_says_why_once(tmp_path):
     cells = {name: own | {"facts": {"emulator": "Rosetta"}} for name, own in grid(2, 2).items()}
-    said = render_text(build_report(summarize(make_run(tmp_path, cells, launches=4))))
+    said = render_text(Report(summarize(make_run(tmp_path, cells, launches=4))))
     assert said.count("under emulation") == 1 and "Measure on the real system" in said
     assert "Axis" not in said and "To settle" not in said
 
@@ -245,7 +247,7 @@ def test_the_page_of_explain_does_not_advise_explain(run_of, render):
 
 
 def test_bisect_lists_its_releases_in_order_with_both_ends(run_of):
-    report = build_report(summarize(run_of("bisect")), finding_of(run_of("bisect")))
+    report = Report(summarize(run_of("bisect")), stored_investigation(run_of("bisect")))
     [table] = report.answer(None).tables
     assert [row[:2] for row in table.rows] == [
         *(["1.9.0", "good"], ["1.10.0", "good"], ["1.20.1", "last good"]),
@@ -263,7 +265,7 @@ def test_memory_growth_has_no_ratio_to_its_floor(run_of, before, after, expected
     found.other_gaps = [
         SideGap(metric="growth", verdict="slower", baseline=before, candidate=after, **ratio)
     ]
-    assert answer.also(found) == expected
+    assert also(found) == expected
 
 
 def test_a_browser_engines_api_is_javascript():
@@ -274,9 +276,7 @@ def test_a_browser_engines_api_is_javascript():
 def test_a_command_that_is_broken_over_lines_is_still_that_command(tmp_path):
     names = ["old " + "a" * 50, "it's new " + "b" * 50]
     summary = summarize(make_run(tmp_path, {names[0]: {}, names[1]: {"ratio": 2}}, launches=4))
-    command = re.search(r"matrix explain(.*\\\n)+.*", render_text(build_report(summary), "s.yaml"))[
-        0
-    ]
+    command = re.search(r"matrix explain(.*\\\n)+.*", render_text(Report(summary), "s.yaml"))[0]
     assert shlex.split(command.replace("\\\n", "")) == ["matrix", "explain", "s.yaml", *names]
 
 
@@ -292,11 +292,13 @@ def test_a_far_other_gap_in_the_heaps_other_state_goes_with_the_headline(
         return summary
 
     size = f"it is {other:.2f}×"
-    for finding in (None, finding_of(run_of("explain"))):
-        said = build_report(with_heap("explain"), finding).answer(None)
+    for finding in (None, stored_investigation(run_of("explain"))):
+        said = Report(with_heap("explain"), finding).answer(None)
         assert (size in " ".join(said.sentences)) == is_in_the_opening
         assert (size in str(said.points)) != is_in_the_opening
-    assert size in str(build_report(with_heap("bisect"), finding_of(run_of("bisect"))).answer(None))
+    assert size in str(
+        Report(with_heap("bisect"), stored_investigation(run_of("bisect"))).answer(None)
+    )
 
 
 @pytest.mark.parametrize("kind", ["md", "html"])
@@ -317,7 +319,7 @@ def test_gaps_that_cannot_be_ranked_are_named_together(tmp_path):
         "openvino": {"ratio": 1.161},
         "x": {"ratio": 1.1},
     }
-    said = build_report(summarize(make_run(tmp_path, sides))).answer(None).sentences
+    said = Report(summarize(make_run(tmp_path, sides))).answer(None).sentences
     assert said[1] == "That cannot be told apart from openvino (1.16× slower)."
 
 
@@ -332,7 +334,7 @@ def test_the_terminal_keeps_phrases_names_and_paths_whole(tmp_path):
     summary = summarize(make_run(tmp_path, sides, {"a": "Conv", name: "Mul", "c": "Conv"}))
     summary.environments[2].log, summary.folder = "run.log", "/" + "long/" * 30
     summary.comparisons[0].layers[0].low_ms = -1
-    lines = [line.strip() for line in render_text(build_report(summary)).splitlines()]
+    lines = [line.strip() for line in render_text(Report(summary)).splitlines()]
     assert f"{summary.folder}run.log" in lines
     assert any("…/intermediate/dense/MatMul_quant_scales_mul " in line for line in lines)
     assert all(

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.investigate.findings import INPUTS, MODEL, SCRIPT, Explanation, Extraction, Measured
-from matrix.investigate.findings import Tested as Cause
+from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.explanation import Explanation
+from matrix.investigate.findings.explanation import Tested as Cause
+from matrix.investigate.findings.extraction import INPUTS, MODEL, SCRIPT, Extraction
 from matrix.results.begin import new_run
 from matrix.share import bundle_file
 from matrix.share.bundle import make_bundle

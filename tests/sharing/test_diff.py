@@ -2,7 +2,7 @@ import pytest
 
 from matrix.errors import MatrixError
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from tests.samples.synthetic import make_run
 
 UPGRADED = {"facts": {"packages.onnxruntime": "1.21.0"}}
@@ -24,7 +24,7 @@ def test_a_large_gap_is_found_with_a_wide_interval(apart):
     assert (found.baseline, found.candidate, found.verdict) == ("a", "b", "slower")
     assert found.low < 2 / 1.25 < 2 * 1.25 < found.high
     assert found.layers[0].name == "norm1"
-    assert "Not paired" in render_text(build_report(summary))
+    assert "Not paired" in render_text(Report(summary))
     assert not summary.warnings
 
 
@@ -66,7 +66,7 @@ def test_a_cpu_quota_explains_getting_less_of_the_processor(apart):
     ],
 )
 def test_other_work_or_hardware_is_warned_of(apart, about, warning):
-    assert f"Warning  {warning}" in render_text(build_report(apart(**about)))
+    assert f"Warning  {warning}" in render_text(Report(apart(**about)))
 
 
 def test_environments_of_one_run_stay_paired(tmp_path, compared):
@@ -109,4 +109,4 @@ def test_counters_name_a_mechanism_between_two_sittings(tmp_path, compared):
     make_run(tmp_path / "b", {"default": {"faults": 9410, "ratio": 2, **UPGRADED}})
     summary = compared(tmp_path / "a", tmp_path / "b")
     assert [own.kind for own in summary.comparisons[0].mechanisms] == ["page_faults"]
-    assert "How      9,400 more page faults" in render_text(build_report(summary))
+    assert "How      9,400 more page faults" in render_text(Report(summary))

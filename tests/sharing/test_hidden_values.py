@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from matrix.compare.summary import Difference
-from matrix.investigate.findings import Explanation, Measured, Suspect
-from matrix.investigate.findings import Tested as Cause
+from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.explanation import Explanation, Suspect
+from matrix.investigate.findings.explanation import Tested as Cause
 from matrix.investigate.script import render_script
 from matrix.machine.file_set import file_hash
 from matrix.report.formats import FORMATS, renderer

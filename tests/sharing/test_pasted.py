@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from matrix.errors import MatrixError
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.share.pasted.text import MOST_BYTES, parse_pasted, read_text
 from matrix.share.single_samples import compare_samples
 
@@ -59,7 +59,7 @@ def test_cut_off_lists_give_shares_and_no_verdict(matrix, samples):
         ("Mul_4", 0.5, None, None),
         ("Add_5", None, 0.6, None),
     ]
-    text = render_text(build_report(against(*(file.read_text() for file in files))))
+    text = render_text(Report(against(*(file.read_text() for file in files))))
     assert "75% of the difference in 2 Slice layers. One sample gives no verdict." in " ".join(
         text.split()
     )

@@ -6,7 +6,7 @@ import pytest
 
 from matrix.report.formats import FORMATS
 from matrix.report.run_details import details_of
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.results.begin import new_run, stored_spec
 from matrix.results.run import Run
 from matrix.share.bundle_file import unpack
@@ -20,7 +20,7 @@ from matrix.workload.work import WorkMaker
 def opened(path, scratch):
     run = require_stored(path, scratch)
     summary = summarize_stored(run)
-    report, background = build_report(summary), details_of(run, summary)
+    report, background = Report(summary), details_of(run, summary)
     texts = {kind: render(report, background) for kind, render in FORMATS.items()}
     start = " ".join(report.findings[0].split()[:5])
     assert all(start in texts[kind] for kind in ("text", "html", "md", "junit"))

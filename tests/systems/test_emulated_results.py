@@ -4,7 +4,7 @@ import pytest
 
 from matrix.errors import Exit
 from matrix.report.files import write_reports
-from matrix.summarize.run_summary import exit_code, summarize
+from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run
 
 EMULATED = {"facts": {"emulator": "Rosetta"}}
@@ -24,12 +24,12 @@ def test_an_emulated_side_gets_no_verdict_and_passes_no_gate(tmp_path, side, rat
     assert found.ratio == pytest.approx(ratio, rel=0.02)
     assert "under emulation (Rosetta) prove nothing" in found.to_settle
     assert summary.warnings[0].startswith(f"{side} ran under emulation (Rosetta)")
-    assert exit_code(summary, check=True) == Exit.UNDECIDED
+    assert summary.exit_code(check=True) == Exit.UNDECIDED
 
 
 def test_outputs_are_still_compared(tmp_path):
     summary = summarize(make_run(tmp_path, {"old": {}, "new": {"output": 2.0, **EMULATED}}))
-    assert exit_code(summary, check=True) == Exit.REGRESSION
+    assert summary.exit_code(check=True) == Exit.REGRESSION
 
 
 def test_no_axis_has_an_effect(tmp_path):

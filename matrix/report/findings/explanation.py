@@ -3,16 +3,21 @@
 import math
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from matrix.compare.summary import Comparison, Difference, Summary
 from matrix.investigate.candidates import PROGRAM_FILES
-from matrix.investigate.findings import Bisection, Explanation, Measured, Tested
+from matrix.investigate.findings.explanation import Explanation, Tested
 from matrix.metrics import METRICS
-from matrix.report import answer, changed_outputs, differs, overview, phases, verdicts, where, words
+from matrix.report import changed_outputs, differs, overview, phases, verdicts, where, words
+from matrix.report.findings.base import ReportContext
+from matrix.report.findings.comparison import longer_run
+from matrix.report.findings.phrases import divergence, ratio_words
 from matrix.report.names import LONGEST
 from matrix.report.pieces import Answer, Line, Point, Table, point
 from matrix.report.text import without_middle
 from matrix.results import fact_keys
+from matrix.results.run import SPEC
 from matrix.spec.leaves import setting_of
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
@@ -20,18 +25,6 @@ from matrix.spec.traits import Trait
 _NAMED, _SUSPECTS, _LONGEST_VALUE = 10, 6, 30
 # Ruling out only a larger gap than this tells the reader nothing.
 _USEFUL_BOUND = 0.25
-# Between the ratio and the figures of the first line.
-APART = " " * 6
-
-
-def ratio_words(found: Measured | None) -> str:
-    return words.span(found.ratio, found.low, found.high) if found and found.ratio else "-"
-
-
-def divergence(found: Explanation | Bisection) -> list[str]:
-    if found.first_divergence:
-        return [f"The first node whose values part is {found.first_divergence}."]
-    return [f"No node is named: {found.no_divergence}."] if found.no_divergence else []
 
 
 def _outputs_claim(found: Explanation) -> str:
@@ -44,25 +37,25 @@ def _outputs_claim(found: Explanation) -> str:
     }[found.agreement.outputs]
 
 
-def _claim(found: Explanation, summary: Summary, compared: Comparison | None) -> str:
+def _claim(found: Explanation, summary: Summary, compared: Comparison | None) -> tuple[str, str]:
+    """Returns the first sentence, and the figures that follow the sentence."""
     metric, gap = METRICS[found.metric], found.gap
     if found.agreement:
-        return _outputs_claim(found)
+        return _outputs_claim(found), ""
     if not gap.ratio:
-        return f"{found.candidate} could not be compared with {found.baseline}."
+        return f"{found.candidate} could not be compared with {found.baseline}.", ""
+    figures = overview.both_figures(summary, compared) if compared else ""
     if not _has_gap(found):
         if not compared:
-            return f"{found.candidate} against {found.baseline} is {gap.verdict}."
-        figures = overview.both_figures(summary, compared)
-        return verdicts.claim(compared, summary.tolerance, False, figures)
-    size, *interval = ratio_words(gap).split(" ", 1)
+            return f"{found.candidate} against {found.baseline} is {gap.verdict}.", ""
+        return verdicts.claim(compared, summary.tolerance, False, figures), ""
     verb = "takes" if metric.is_warm_time else "has"
+    size = words.span(gap.ratio)
     claim = f"{found.candidate} {verb} {size} the {metric.title} of {found.baseline}"
     claim += phases.qualifier(compared) if compared else ""
-    figures = overview.both_figures(summary, compared) if compared else ""
     if compared and figures and metric.of_block and not compared.phases:
         figures += " a frame" if compared.parts else " an inference"
-    return "  ".join([claim, *interval]) + (APART + figures if figures else "")
+    return "  ".join(filter(None, [claim, words.interval(gap.low, gap.high)])), figures
 
 
 def _has_gap(found: Explanation) -> bool:
@@ -79,7 +72,7 @@ def _setting(leaf: str) -> str:
     return f"the {nouns[kind]} {name}" if name and kind in nouns else f"the setting {leaf}"
 
 
-def conclusion(found: Explanation) -> str:
+def _conclusion(found: Explanation) -> str:
     """The cause in a sentence, for a page's headline. In a terminal the Cause line has it."""
     causes = [" together with ".join(map(_setting, cause.settings)) for cause in found.causes]
     named = f"The cause{'s are' if len(causes) > 1 else ' is'} {', and '.join(causes)}."
@@ -188,8 +181,9 @@ def _points(found: Explanation, compared: Comparison | None) -> list[Point]:
     untested, fixes = _untested(found, differences), list(_fixes(found))
     timed = None if found.agreement else compared
     how = words.how(timed, advises=not fixes) if timed else [own.text for own in found.mechanisms]
+    first_node = divergence(found.first_divergence, found.no_divergence)
     return [
-        *point("Where", where.lines(timed) if timed else divergence(found)),
+        *point("Where", where.lines(timed) if timed else first_node),
         *point("Cause", _causes(found)),
         *point("How", how),
         *point(
@@ -254,18 +248,24 @@ def _next_steps(
     found: Explanation, summary: Summary, timed: Comparison | None, command: str
 ) -> list[Line]:
     if timed and not _has_gap(found):
-        return answer.longer_run(summary, timed, command)
+        return longer_run(summary, timed, command)
     if found.unresolved and (found.leaves_a_gap or not found.causes):
         return [_longer_experiments(found, command)]
     return []
 
 
-def answer_of(found: Explanation, summary: Summary, command: str, in_folder: str) -> Answer:
-    """`command` explains the same two sides again, and `in_folder` does so from the run folder."""
+def sections(found: Explanation, context: ReportContext) -> Answer:
+    summary = context.summary
+    # The author repeats the command from the working folder, any other reader from the run folder.
+    command, in_folder = (
+        context.explain_command(spec, found.baseline, found.candidate)
+        for spec in (Path(found.folder, SPEC).as_posix(), SPEC)
+    )
     pairs = {(item.baseline, item.candidate): item for item in summary.comparisons}
     compared = pairs.get((found.baseline, found.candidate))
     timed = None if found.agreement else compared
-    sentences = [_claim(found, summary, compared)]
+    claim, figures = _claim(found, summary, compared)
+    sentences = [claim]
     sentences += [*verdicts.open_range(timed), *verdicts.doubts(timed)] if timed else []
     if not (found.agreement or _has_gap(found)):
         bound = timed.largest_gap if timed and found.gap.verdict != "same" else None
@@ -279,6 +279,15 @@ def answer_of(found: Explanation, summary: Summary, command: str, in_folder: str
         *point("Scope", [verdicts.scope(timed)] if timed else []),
         *point("Caution", words.cautions(timed) if timed else []),
     ]
-    advice = list(_advice(found, compared, command))
-    steps = _next_steps(found, summary, timed, in_folder)
-    return Answer(sentences, points, _tables(found, compared), advice, steps)
+    # An investigation of speed mentions changed outputs nowhere else.
+    changed, _ = changed_outputs.headline(words.ranked(summary.comparisons), False)
+    return Answer(
+        sentences,
+        points,
+        _tables(found, compared),
+        advice=list(_advice(found, compared, command)),
+        next_steps=_next_steps(found, summary, timed, in_folder),
+        figures=figures,
+        conclusion=_conclusion(found),
+        warnings=[] if found.agreement else point("Outputs", [changed]),
+    )

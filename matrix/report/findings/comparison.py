@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from matrix.compare.summary import Advice, Comparison, SampleComparison, SideGap, Summary
+from matrix.compare.summary import Advice, Comparison, SideGap, Summary
 from matrix.report import (
     by_axis,
     changed_outputs,
@@ -16,6 +16,7 @@ from matrix.report import (
     where,
     words,
 )
+from matrix.report.findings.base import ReportContext
 from matrix.report.pieces import Answer, Line, Point, point
 from matrix.report.upgrade import upgrade
 
@@ -24,9 +25,6 @@ _ALIKE = 0.2
 _LONGER, _LEAST_SECONDS = 4, 30
 # Memory grows a page at a time, so up to a page an inference the ratio is one of roundings.
 _PAGE_KIB = 4
-
-# Returns the command that finds the cause of a comparison's changed outputs, or else of its gap.
-Explain = Callable[[Comparison, bool], str]
 
 
 def _news(found: Comparison) -> list[SideGap]:
@@ -157,36 +155,35 @@ def _nothing_compared(summary: Summary) -> str:
     return f"Nothing was compared: {why}."
 
 
-def _of_one_sample(found: SampleComparison) -> Answer:
-    """With no verdict to sum them up, the tables are the result."""
-    points = [*point("Where", where.lines(found)), *differs.point(found)]
-    return Answer([verdicts.claim(found, 0, name_workload=False)], points)
-
-
 def explains_timing(ranked: list[Comparison]) -> bool:
     """Under a headline about changed outputs, only a slowdown is worth explaining."""
     return ranked[0].verdict == "slower" or not changed_outputs.worst_first(ranked)
 
 
-def _next(lead: Comparison, changed: list[Comparison], explain: Explain) -> list[Line]:
+def _next(lead: Comparison, changed: list[Comparison], context: ReportContext) -> list[Line]:
+    if not (spec := context.spec):
+        return []
+    workloads = {short: whole for whole, short in context.names.workloads.items()}
+
+    def explain(pair: Comparison, *options: str) -> str:
+        workload = ["--workload", workloads[pair.workload]] if len(workloads) > 1 else []
+        return context.explain_command(spec, pair.baseline, pair.candidate, *workload, *options)
+
     steps = [
-        Line("To find where the outputs start to differ:", code=explain(item, True))
+        Line("To find where the outputs start to differ:", code=explain(item, "--outputs"))
         for item in changed[:1]
     ]
     if lead.verdict == "slower" or (words.has_gap(lead) and not changed):
         what = "the cause of the slowdown" if changed else "the cause"
-        steps.append(Line(f"To find {what}:", code=explain(lead, False)))
-    return [step for step in steps if step.code]
+        steps.append(Line(f"To find {what}:", code=explain(lead)))
+    return steps
 
 
-def answer_of(summary: Summary, explain: Explain, spec: str | None = None) -> Answer:
-    """`spec` is the file that the reader would run again, if there is one."""
+def sections(summary: Summary, context: ReportContext) -> Answer:
     ranked = words.ranked(summary.comparisons)
     if not ranked:
         return Answer([_nothing_compared(summary)], [], advice=author_advice(summary))
     lead = ranked[0]
-    if isinstance(lead, SampleComparison):
-        return _of_one_sample(lead)
     several = len({item.workload for item in ranked}) > 1
     changed, is_timing = changed_outputs.worst_first(ranked), explains_timing(ranked)
     headline, lesser = changed_outputs.headline(ranked, several)
@@ -207,7 +204,7 @@ def answer_of(summary: Summary, explain: Explain, spec: str | None = None) -> An
         *point("How", words.how(lead) if is_timing else []),
         *point("Scope", [verdicts.scope(lead)]),
         *point("Caution", [text for text in cautions if text not in verdicts.doubts(lead)]),
-        *point("Next", _next(lead, changed, explain)),
+        *point("Next", _next(lead, changed, context)),
         *point("Also", _also_by_workload(ranked) if several else _of_everyone(ranked, also)),
         *differs.point(lead if is_timing else changed[0]),
         *point("Hint", words.hints(lead) if is_timing else []),
@@ -220,7 +217,7 @@ def answer_of(summary: Summary, explain: Explain, spec: str | None = None) -> An
         *_alike(ranked),
         *_tally(ranked),
     ]
-    rerun = shlex.join(["matrix", "run", spec]) if spec else ""
+    rerun = shlex.join(["matrix", "run", context.spec]) if context.spec else ""
     unsettled = [item for item in ranked if item.to_settle and not changed]
     steps = [line for item in unsettled[:1] for line in longer_run(summary, item, rerun)]
     return Answer(sentences, points, advice=author_advice(summary), next_steps=steps)

@@ -1,0 +1,64 @@
+"""What the results of all investigations have in common."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from matrix.compare.verdict import Judgement, Verdict
+from matrix.errors import Exit
+from matrix.results.manifest import FORMAT
+from matrix.results.samples import Record
+
+
+class Measured(Record):
+    verdict: Verdict = "inconclusive"
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def measured(judgement: Judgement | None) -> Measured:
+    if not judgement or not judgement.interval:
+        return Measured()
+    found = judgement.interval
+    if not math.isfinite(found.reach):
+        return Measured(ratio=found.ratio)
+    return Measured(verdict=judgement.verdict, ratio=found.ratio, low=found.low, high=found.high)
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file that an investigation made for other people. A bundle of the run includes the file."""
+
+    # The path inside the run folder.
+    name: str
+    # A bundle removes private values from a script, and copies any other file unchanged.
+    is_script: bool = False
+    # The warning to give if the user did not ask to share the model.
+    weights_warning: str | None = None
+
+
+class InvestigationResult(Record):
+    """The object that an investigation prints with `--json` and stores in its run folder."""
+
+    file_name: ClassVar[str]
+
+    format: int = FORMAT
+    workload: str
+    metric: str
+    folder: str
+    measurements: int = 0
+    seconds: float = 0
+    interrupted: bool = False
+
+    def exit_code(self, check: bool) -> Exit:
+        return Exit.INTERRUPTED if self.interrupted else Exit.DONE
+
+    @property
+    def followed_speed(self) -> bool:
+        """Whether the investigation was about a gap in speed, which `extract` then prefers."""
+        return False
+
+    def attachments(self, with_inputs: bool) -> list[Attachment]:
+        """Returns the files for a bundle. `with_inputs` allows files made from the user's data."""
+        return []

@@ -1,0 +1,44 @@
+"""The result of `matrix bisect`."""
+
+from typing import ClassVar, Literal
+
+from matrix.compare.summary import Difference
+from matrix.investigate.findings.base import InvestigationResult, Measured
+from matrix.results.samples import Record
+
+
+class BisectionStep(Record):
+    """One release that the search tried."""
+
+    version: str
+    result: Literal["good", "bad", "skipped"]
+    reason: str | None = None
+
+
+class Bisection(InvestigationResult):
+    """The first release of a package that changed the speed or the outputs."""
+
+    file_name: ClassVar[str] = "bisect.json"
+
+    package: str
+    good: str
+    bad: str
+    change: Literal["slower", "faster", "outputs"] | None = None
+    gap: Measured
+    last_good: str | None = None
+    first_bad: str | None = None
+    step: Measured | None = None
+    # Releases inside the last step that could not be run. The change may be in one of them.
+    skipped_between: list[str] = []
+    also_changed: list[Difference] = []
+    probes: list[BisectionStep] = []
+    newest: str | None = None
+    newest_shows_it: bool | None = None
+    newest_gap: Measured | None = None
+    first_divergence: str | None = None
+    no_divergence: str | None = None
+    reason: str | None = None
+
+    @property
+    def followed_speed(self) -> bool:
+        return self.change in ("slower", "faster")

@@ -1,0 +1,71 @@
+"""The result of `matrix extract`."""
+
+from typing import ClassVar, Literal
+
+from matrix.errors import Exit
+from matrix.investigate.findings.base import Attachment, InvestigationResult, Measured
+from matrix.results.samples import Record
+
+# What `extract` leaves in its run folder.
+MODEL, INPUTS, SCRIPT = "extract/model.onnx", "extract/inputs.npz", "extract/repro.py"
+# What repro.py takes as its argument.
+SIDES = ("baseline", "candidate")
+
+
+class ScriptCheck(Record):
+    """What came of running repro.py in both environments."""
+
+    reproduces: bool
+    reason: str | None = None
+    # What it printed on each side.
+    baseline: str | None = None
+    candidate: str | None = None
+
+
+class Extraction(InvestigationResult):
+    """A small model that was cut from the measured model, and whether it keeps the gap."""
+
+    file_name: ClassVar[str] = "extract.json"
+
+    baseline: str
+    candidate: str
+    change: Literal["slower", "faster", "outputs"]
+    nodes: list[str]
+    operators: list[str]
+    first_divergence: str | None = None
+    random_weights: bool
+    # The run read no input files, so inputs.npz gives none away.
+    generated_inputs: bool = False
+    gap: Measured
+    gap_remains: bool
+    model: str
+    inputs: str
+    script: str | None
+    # None where there is no script, or no gap for it to show.
+    script_check: ScriptCheck | None = None
+    model_bytes: int | None = None
+
+    @property
+    def is_fit_for_a_ticket(self) -> bool:
+        """Where an engine has no script, a replay of the bundle is the reproducer."""
+        reproduces = self.script_check.reproduces if self.script_check else not self.script
+        return self.gap_remains and reproduces
+
+    def exit_code(self, check: bool) -> Exit:
+        return super().exit_code(check) or (
+            Exit.DONE if self.is_fit_for_a_ticket else Exit.UNDECIDED
+        )
+
+    def attachments(self, with_inputs: bool) -> list[Attachment]:
+        weights_warning = (
+            f"{MODEL} holds the real weights of its nodes. For a private model, "
+            "extract again with --random-weights."
+        )
+        files = [
+            Attachment(SCRIPT, is_script=True),
+            Attachment(MODEL, weights_warning=None if self.random_weights else weights_warning),
+        ]
+        # Inputs that were computed from the user's own data are shared only on request.
+        if with_inputs or self.random_weights or self.generated_inputs:
+            files.append(Attachment(INPUTS))
+        return files

@@ -1,0 +1,100 @@
+"""The first screen of `matrix bisect`."""
+
+import shlex
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from matrix.compare.summary import Comparison
+from matrix.engines import PYTHON_ENGINES
+from matrix.investigate.findings.bisection import Bisection
+from matrix.report import broken, changed_outputs, verdicts, where, words
+from matrix.report.findings.base import ReportContext
+from matrix.report.findings.phrases import divergence, gap_words, ratio_words
+from matrix.report.pieces import Answer, Line, Table, point
+from matrix.requirements import requirement
+
+_NEWEST = {True: "still shows it", False: "no longer shows it", None: "gave no clear answer"}
+
+
+def _sentences(found: Bisection) -> Iterator[str]:
+    is_timed = found.change != "outputs"
+    if not (found.first_bad and found.step):
+        yield f"No release is named: {found.reason}."
+        if is_timed and found.gap.verdict != "inconclusive":
+            yield f"{found.bad} has {gap_words(found.gap, found.metric)} of {found.good}."
+        return
+    change = f"{gap_words(found.step, found.metric)} of" if is_timed else "different outputs from"
+    first = f"{found.package} {found.first_bad}"
+    yield f"{first} is the first release with the change: it has {change} {found.last_good}."
+    if found.skipped_between:
+        yield f"It may have come in {', '.join(found.skipped_between)}, which could not be run."
+    if found.newest_gap:
+        size = f": {ratio_words(found.newest_gap)}" if is_timed else ""
+        yield f"The newest release, {found.newest}, {_NEWEST[found.newest_shows_it]}{size}."
+
+
+def _releases(found: Bisection) -> Table:
+    """In the order of their versions, with the two ends that the search began from."""
+    size = f": {ratio_words(found.gap)} that of {found.good}" if found.change != "outputs" else ""
+    rows = {
+        found.good: ["good", "start of the range"],
+        found.bad: ["bad" if found.change else "no change shown", f"end of the range{size}"],
+        **{
+            step.version: [step.result, broken.failure(step.reason) if step.reason else ""]
+            for step in found.probes
+        },
+    }
+    if found.newest and found.newest_gap:
+        result = {True: "bad", False: "good", None: "unclear"}[found.newest_shows_it]
+        rows.setdefault(found.newest, [result, "the newest"])
+    for version, remark in ((found.last_good, "last good"), (found.first_bad, "first bad")):
+        if version in rows:
+            rows[version][0] = remark
+    listed = [[version, *rows[version]] for version in sorted(rows, key=Version)]
+    return Table("Releases tried", ["release", "result", "remark"], listed)
+
+
+def _pin(found: Bisection, ends: Comparison | None) -> list[Line]:
+    if not (found.first_bad and found.last_good) or found.change == "faster":
+        return []
+    engine = PYTHON_ENGINES.get(found.package)
+    changed = {item.key for item in (ends.differences if ends else [])}
+    # A runtime that was compiled is in no distribution.
+    names = (
+        [name for name in engine.distributions if f"packages.{name}" in changed]
+        if engine
+        else [found.package]
+    )
+    code = f"pip install {shlex.quote(requirement(names[0], found.last_good))}" if names else ""
+    stay = f"Move on to {found.newest}, or stay" if found.newest_shows_it is False else "Stay"
+    text = f"{stay} on {found.package} {found.last_good}"
+    return [Line(text + (":" if code else "."), code=code)]
+
+
+def sections(found: Bisection, context: ReportContext) -> Answer:
+    """The run itself compares the two given releases. Those between are among its steps."""
+    ends = next(iter(context.summary.comparisons), None)
+    timed = ends if found.change != "outputs" else None
+    places = (
+        where.lines(timed)
+        if timed
+        else list(map(Line, divergence(found.first_divergence, found.no_divergence)))
+    )
+    if timed and places and (found.good, found.bad) != (found.last_good, found.first_bad):
+        places.append(Line(f"These times compare {found.good} with {found.bad}."))
+    others = ", ".join(f"{d.key} {d.baseline} → {d.candidate}" for d in found.also_changed)
+    also = f"That step also changed {others}. The explain command can tell them apart."
+    differ = (
+        [f"In {found.bad}, {changed_outputs.how_far(ends)}"]
+        if ends and ends.outputs == "differ"
+        else []
+    )
+    points = [
+        *point("Outputs", differ),
+        *point("Where", places),
+        *point("How", words.how(timed, advises=False) if timed else []),
+        *point("Caution", [others and also, *(verdicts.reservations(timed) if timed else [])]),
+        *point("Fix", _pin(found, ends)),
+    ]
+    return Answer(list(_sentences(found)), points, [_releases(found)])

@@ -1,0 +1,85 @@
+"""The first screen of `matrix extract`."""
+
+import shlex
+
+from matrix.investigate.findings.extraction import INPUTS, MODEL, SCRIPT, SIDES, Extraction
+from matrix.report import changed_outputs, differs, words
+from matrix.report.findings.base import ReportContext
+from matrix.report.findings.phrases import gap_words
+from matrix.report.pieces import Answer, Line, point
+
+_NAMED_NODES = 3
+_TO_RUN = "Each side checks its versions, and says what to install:"
+
+
+def _reproduction(found: Extraction) -> str:
+    """Whether the reader can rely on the files."""
+    check = found.script_check
+    if not found.gap_remains:
+        return "The small model does not reproduce the finding, so it is not fit for a ticket."
+    if not found.script:
+        return "No script runs this engine, so the reproducer is `matrix replay` of its bundle."
+    if not check:
+        return "repro.py has not been run."
+    if check.reproduces:
+        return "repro.py was run on both sides, and reproduces it."
+    return f"repro.py does not reproduce it, so it is not fit for a ticket: {check.reason}."
+
+
+def _printed(found: Extraction) -> list[str]:
+    check = found.script_check
+    lines = {side: (check and getattr(check, side)) or "" for side in SIDES}
+    return [
+        f"{side}: {line}"
+        for side, text in lines.items()
+        for line in text.splitlines()[found.change == "outputs" :]
+        if not line.startswith("Now run")
+    ]
+
+
+def _after_extraction(found: Extraction) -> Line:
+    if found.is_fit_for_a_ticket:
+        return Line("For a ticket:", code=shlex.join(["matrix", "bundle", found.folder]))
+    if found.random_weights and not found.gap_remains:
+        return Line("It may need the real weights. Extract again without --random-weights.")
+    return Line("Bundle the original run instead, with --with-model if the model may be shared.")
+
+
+def sections(found: Extraction, context: ReportContext) -> Answer:
+    nodes = [f"{name} ({op})" for name, op in zip(found.nodes, found.operators, strict=True)]
+    what = ", ".join(nodes) if len(nodes) <= _NAMED_NODES else f"{len(nodes)} nodes"
+    kinds = [f"The nodes are {', '.join(dict.fromkeys(found.operators))}."] * (
+        len(nodes) > _NAMED_NODES
+    )
+    result = f"{found.candidate} has {gap_words(found.gap, found.metric)} of {found.baseline}"
+    standing = "remains" if found.gap_remains else "was not confirmed"
+    claim = f"The gap {standing} in {what} alone: {result}."
+    compared = timed = context.summary.comparisons[:1]
+    if found.change == "outputs":
+        agrees = any(own.outputs == "match" for own in compared)
+        standing = "agrees with" if agrees else "could not be checked against"
+        standing = "still gives other outputs than" if found.gap_remains else standing
+        claim, timed = f"In {what} alone, {found.candidate} {standing} {found.baseline}.", []
+    first = found.first_divergence
+    values = "random" if found.random_weights else "real"
+    runs = "\n".join(f"python {SCRIPT} {side}" for side in SIDES)
+    size = f" ({found.model_bytes / 1e3:,.1f} kB)" if found.model_bytes else ""
+    is_offered = found.script and found.gap_remains
+    is_offered = is_offered and (not found.script_check or found.script_check.reproduces)
+    points = [
+        *point(
+            "Outputs", [changed_outputs.how_far(own) for own in compared if own.outputs == "differ"]
+        ),
+        *point(
+            "Where", [first and f"In the whole model, the values first differ at {first}.", *kinds]
+        ),
+        *point("How", [line for own in timed for line in words.how(own, advises=False)]),
+        *(own for item in compared for own in differs.point(item)),
+        *point(
+            "Files",
+            [f"{MODEL}{size} and {INPUTS}, beside this report. Their values are {values}."],
+        ),
+        *point("Run", [Line(_TO_RUN, code=runs)] if is_offered else []),
+        *point("Printed", _printed(found)),
+    ]
+    return Answer([claim, _reproduction(found)], points, advice=[_after_extraction(found)])

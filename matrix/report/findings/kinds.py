@@ -1,0 +1,30 @@
+"""The table of every kind of finding."""
+
+from typing import Any
+
+from matrix.compare.summary import DiffSummary, Summary
+from matrix.investigate.findings.base import InvestigationResult
+from matrix.investigate.findings.bisection import Bisection
+from matrix.investigate.findings.explanation import Explanation
+from matrix.investigate.findings.extraction import Extraction
+from matrix.report.findings import bisection, comparison, diff, explanation, extraction
+from matrix.report.findings.base import Finding, SectionWriter
+from matrix.results.parsing import parse_file
+from matrix.results.run import Run
+
+FINDINGS: dict[type[Finding], SectionWriter[Any]] = {
+    Summary: comparison.sections,
+    DiffSummary: diff.sections,
+    Explanation: explanation.sections,
+    Bisection: bisection.sections,
+    Extraction: extraction.sections,
+}
+
+
+def stored_investigation(run: Run) -> InvestigationResult | None:
+    """Returns the result that an investigation stored in a run folder, if there is one."""
+    for kind in FINDINGS:
+        # A summary is never read back, because the samples give it again.
+        if issubclass(kind, InvestigationResult) and (run.folder / kind.file_name).is_file():
+            return parse_file(kind, run.folder / kind.file_name)
+    return None

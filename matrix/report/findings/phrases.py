@@ -1,0 +1,20 @@
+"""Phrases that the reports of several investigations use."""
+
+from matrix.investigate.findings.base import Measured
+from matrix.metrics import METRICS
+from matrix.report import words
+
+
+def ratio_words(found: Measured | None) -> str:
+    return words.span(found.ratio, found.low, found.high) if found and found.ratio else "-"
+
+
+def gap_words(found: Measured, metric: str) -> str:
+    return f"{ratio_words(found)} the {METRICS[metric].title}"
+
+
+def divergence(first_node: str | None, reason_for_none: str | None) -> list[str]:
+    """Returns the sentence that names the first node whose values differ, or says why not."""
+    if first_node:
+        return [f"The first node whose values part is {first_node}."]
+    return [f"No node is named: {reason_for_none}."] if reason_for_none else []
