@@ -23,8 +23,6 @@ from matrix.results.run import Run
 
 # The parts of the budget that a pilot turn may take, and one that has seen some side end.
 _PILOT_SHARE, _LONG_PILOT_SHARE = 1 / 4, 1 / 3
-# For each side, unless the user has set a budget. The turns need the rest to rule out a gap.
-_DEFAULT_PILOT_SECONDS = 9
 _LONGEST_STARTUP = 600
 # The part that layers and samples may take.
 _BREAKDOWN_SHARE = 1 / 5
@@ -165,7 +163,6 @@ class FreeRuns:
 
         def steady_seconds(done: list[Member]) -> float:
             usual = self._budget * _PILOT_SHARE / sides
-            usual = usual if self._effort.limit else min(usual, _DEFAULT_PILOT_SECONDS)
             if not (is_long or any(member.launch.has_ended for member in done)):
                 return usual
             left = began + self._budget * _LONG_PILOT_SHARE - self._effort.clock()

@@ -42,7 +42,7 @@ environments:
         layers=False,
     )
     small, large, searching, *second = summary.measurements
-    assert [item.value for item in (small, large, searching)] == [500, 900, 2500]
+    assert [item.value for item in (small, large, searching)] == pytest.approx([500, 900, 2500])
     assert (small.gpu.clock_mhz, small.gpu.throttled) == (1800, {"power cap": 1})
     assert [(item.gpu.clock_mhz, item.gpu.throttled) for item in second] == [(200, {})] * 2
     facts = [run.description("stem", item.environment).facts for item in summary.measurements]
@@ -123,7 +123,10 @@ def test_a_programs_own_provider_decides_how_its_layers_are_timed(matrix, one_la
     [workload], names = run.manifest.workloads, ("cuda", "second", "cpu")
     launches = [run.launches.of(workload, name)[0] for name in names]
     assert [launch.profile.synchronous for launch in launches] == [True, True, False]
-    logs = [(run.folder / "environments" / name / "run.log").read_text() for name in names]
+    logs = [
+        (run.folder / "environments" / run.environment(name).folder / "run.log").read_text()
+        for name in names
+    ]
     assert ["blocking: 1" in log for log in logs] == [True, True, False]
     cards = [run.description(workload, name).facts.get("gpu.name") for name in names]
     assert cards == ["Simulated A", "Simulated B", None]
@@ -174,7 +177,7 @@ def test_tf32_is_named_and_a_dropped_option_fails(one_launch):
     )
     tf32, exact = summary.comparisons
     assert (tf32.outputs, exact.outputs) == ("differ", "match")
-    assert "TF32's rounding, which tf32 uses; `options: {use_tf32: 0}`" in tf32.agreement.detail
+    assert "TF32's rounding, which tf32 uses; options: {use_tf32: 0}" in tf32.agreement.detail
     assert "did not take its options (use_tf23: 0)" in summary.environments[-1].error
 
 
