@@ -275,7 +275,7 @@ def test_damage_gives_no_traceback_and_no_made_up_number(name, data):
     try:
         pasted = parse_pasted(text, "a")
     except MatrixError as refusal:
-        assert str(refusal).startswith(("a:", "a is ", "a has "))
+        assert str(refusal).startswith(("a:", "a is ", "a has ", "a seems to be "))
         return
     clean = parse_pasted(whole, "whole")
     # With a title damaged, it may read another column or no unit. It then says so, and has no ratio.
