@@ -6,6 +6,7 @@ from packaging.utils import canonicalize_name
 
 from matrix.share.pasted import conda_list
 from matrix.share.pasted.reader import Paste, Pasted
+from matrix.spec.package_rows import PackageRow
 
 _MARK = re.compile(r"PyTorch version\s*: .*|Versions of relevant libraries:?")
 _LINE = re.compile(
@@ -16,7 +17,7 @@ _LINE = re.compile(
 _GPU = re.compile(r"(?:GPU models and configuration\s*: *)?GPU \d+: (.+)")
 _CUDNN = re.compile(r"(?:/|[A-Z]:\\).*[/\\]((?:lib)?cudnn[^/\\]*)")
 _PIP = re.compile(r"\[pip3?\] ([A-Za-z\d][\w.-]*)==(\S+)")
-_CONDA = re.compile(rf"\[conda\] {conda_list.ROW.pattern}", re.IGNORECASE)
+_CONDA = re.compile(r"\[conda\] (.*)", re.IGNORECASE)
 # On Windows, the processor is described by wmic and not by lscpu.
 _WINDOWS_CPU = re.compile(r"(Name|Manufacturer|MaxClockSpeed|L2CacheSize)(?:=|: )(.+)")
 _WINDOWS_MARK = re.compile(r"DeviceID(?:=|: )CPU\d+")
@@ -52,15 +53,22 @@ def _facts(paste: Paste) -> dict[str, str]:
     return facts
 
 
+def _conda_row(line: str) -> PackageRow | None:
+    match = _CONDA.fullmatch(line)
+    return conda_list.table_row(match[1]) if match else None
+
+
 def read(paste: Paste, pasted: Pasted) -> bool:
     marks = len(list(paste.matches(_LINE)))
-    if not (paste.has(_PIP) or paste.has(_CONDA) or (paste.has(_MARK) and marks > 1)):
+    conda_rows = paste.parse_lines(_conda_row)
+    if not (paste.has(_PIP) or conda_rows or (paste.has(_MARK) and marks > 1)):
         return False
     pasted.describe("collect_env", _facts(paste))
     # It lists only the packages that PyTorch cares about, so these are listings of their own.
     if pip := {f"packages.{canonicalize_name(line[1])}": line[2] for line in paste.taken(_PIP)}:
         pasted.describe("collect_env's pip", pip)
-    if conda := dict(map(conda_list.package, paste.taken(_CONDA))):
+    if conda := dict(map(conda_list.fact_of, conda_rows.values())):
+        paste.take(conda_rows)
         pasted.describe("collect_env's conda", conda)
     paste.taken(_REST)
     return True

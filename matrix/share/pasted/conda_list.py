@@ -1,62 +1,105 @@
-"""Reads `conda list`, also with --export or --explicit, and the lists of mamba and micromamba."""
+"""Reads the package lists of conda, mamba and micromamba: `list` and `env export`."""
 
 import re
 
 from packaging.utils import canonicalize_name
 
 from matrix.share.pasted.reader import Paste, Pasted
+from matrix.spec.package_rows import (
+    CONDA_HEADER,
+    PackageRow,
+    parse_conda_pin,
+    parse_conda_row,
+    parse_conda_url,
+)
 
 LISTING = "conda"
 PREFIX = "packages.conda:"
-_NAME, _VERSION, _BUILD = r"([a-z\d_][\w.+-]*)", r"(v?\d[\w.+!]*)", r"([\w.+]+|<\w+>)"
-_HEADER = re.compile(
-    r"(?:# *)?Name\s+Version\s+Build(?:\s+Channel)?|# packages in environment at .*"
-    r"|List of packages in environment: .*",
-    re.IGNORECASE,
-)
-ROW = re.compile(rf"{_NAME}\s+{_VERSION}\s+{_BUILD}(?:\s+(\S+))?", re.IGNORECASE)
+# Pasted text holds other lines too, so the fields of a row must look like those of a package.
+_PLAUSIBLE = re.compile(r"\w[\w.+-]*=v?\d[\w.+!]*(=[\w.+]+|=<\w+>)?", re.IGNORECASE)
 # A build ends in its number, which tells a row from other words where there is no header.
 _SURE_BUILD = re.compile(r"pypi_0|\w*h[\da-f]{7}(_\w+)?")
-_EXPORTED = re.compile(rf"{_NAME}={_VERSION}={_BUILD}")
-_EXPLICIT = re.compile(rf"\w+://\S+/{_NAME}-{_VERSION}-{_BUILD}\.(?:conda|tar\.bz2)(?:#\w+)?")
-_REST = re.compile(r"# (This file may be used|\$ conda create|platform:|created-by:).*|@EXPLICIT")
+_LIST_COMMENT = re.compile(
+    r"# (This file may be used|\$ conda create|platform:|created-by:).*|@EXPLICIT"
+)
+_DEPENDENCIES = re.compile(r"dependencies:")
+_DEPENDENCY = re.compile(r"- +(?:\S+::)?(\S+)")
+_EXPORT_KEY = re.compile(r"(name|prefix): .*|channels:|dependencies:|- +pip:")
+_CHANNEL = re.compile(r"- +[\w./:-]+")
 
 
-def package(found: re.Match[str]) -> tuple[str, str]:
-    return fact_of(found[1], found[2], found[3])
+def _if_plausible(row: PackageRow | None) -> PackageRow | None:
+    return row if row and _PLAUSIBLE.fullmatch(row.conda_pin) else None
 
 
-def fact_of(name: str, version: str, build: str) -> tuple[str, str]:
-    """Its key and value, as a fingerprint has them. The build tells MKL from OpenBLAS."""
-    if build in ("pypi_0", "dev_0", "<pip>"):
-        return f"packages.{canonicalize_name(name)}", version
-    return f"{PREFIX}{name.lower()}", f"{version}={build}"
+def table_row(line: str) -> PackageRow | None:
+    """Returns the package in a line that looks like a row of `conda list`."""
+    return _if_plausible(parse_conda_row(line))
 
 
-def _table(paste: Paste) -> dict[int, re.Match[str]]:
+def _exported_row(line: str) -> PackageRow | None:
+    """Without a build, or in capitals, NAME=VERSION is more likely to be a variable."""
+    row = _if_plausible(parse_conda_url(line) or parse_conda_pin(line))
+    return row if row and row.build and row.name == row.name.lower() else None
+
+
+def _dependency(line: str) -> PackageRow | None:
+    """Parses `- NAME=VERSION=BUILD`, or `- NAME==VERSION` for a package that pip installed."""
+    if not (item := _DEPENDENCY.fullmatch(line)):
+        return None
+    return _if_plausible(parse_conda_pin(item[1].replace("==", "=", 1)))
+
+
+def fact_of(row: PackageRow) -> tuple[str, str]:
+    """Returns a package's key and value in a fingerprint. The build tells MKL from OpenBLAS."""
+    # Without its build, a version is all that can be set against another listing.
+    if row.is_from_pip or not row.build:
+        return f"packages.{canonicalize_name(row.name)}", row.version
+    return f"{PREFIX}{row.name.lower()}", f"{row.version}={row.build}"
+
+
+def _take_facts(paste: Paste, rows: dict[int, PackageRow]) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    for number, row in rows.items():
+        key, value = fact_of(row)
+        if facts.setdefault(key, value) != value:
+            raise paste.error(number, f"{row.name} has two versions. Keep one list a file.")
+    paste.take(rows)
+    return facts
+
+
+def _table(paste: Paste) -> dict[int, PackageRow]:
     """The rows that follow a header or an unmistakable row, with no other line between."""
-    headers, rows, table = dict(paste.matches(_HEADER)), dict(paste.matches(ROW)), {}
+    headers, rows, table = dict(paste.matches(CONDA_HEADER)), paste.parse_lines(table_row), {}
     is_inside = False
     for number, line in paste.lines.items():
-        if number in rows and (is_inside or _SURE_BUILD.fullmatch(rows[number][3])):
+        if number in rows and (is_inside or _SURE_BUILD.fullmatch(rows[number].build)):
             table[number], is_inside = rows[number], True
         elif re.search(r"\w", line):
             is_inside = number in headers
     return table
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read_list(paste: Paste, pasted: Pasted) -> bool:
+    """Reads `conda list`, also with --export or --explicit."""
     table = _table(paste)
-    is_filtered = bool(table) and not paste.has(_HEADER)
-    rows = table | dict(paste.matches(_EXPORTED)) | dict(paste.matches(_EXPLICIT))
-    packages: dict[str, str] = {}
-    for number, found in rows.items():
-        key, value = package(found)
-        if packages.setdefault(key, value) != value:
-            raise paste.error(number, f"{found[1]} has two versions. Keep one list a file.")
-    if packages:
-        pasted.describe(f"part of {LISTING}" if is_filtered else LISTING, packages)
-        paste.take(rows)
-        paste.taken(_HEADER)
-        paste.taken(_REST)
-    return bool(packages)
+    is_filtered = bool(table) and not paste.has(CONDA_HEADER)
+    if facts := _take_facts(paste, table | paste.parse_lines(_exported_row)):
+        pasted.describe(f"part of {LISTING}" if is_filtered else LISTING, facts)
+        paste.taken(CONDA_HEADER)
+        paste.taken(_LIST_COMMENT)
+    return bool(facts)
+
+
+def read_export(paste: Paste, pasted: Pasted) -> bool:
+    """Reads `conda env export`, with or without builds."""
+    start = next((number for number, _ in paste.matches(_DEPENDENCIES)), None)
+    rows = paste.parse_lines(_dependency) if start else {}
+    if not start or all("==" in paste.lines[number] for number in rows):
+        return False
+    facts = _take_facts(paste, rows)
+    has_builds = any(key.startswith(PREFIX) for key in facts)
+    pasted.describe(LISTING if has_builds else "conda without builds", facts)
+    paste.take(number for number, _ in paste.matches(_CHANNEL) if number < start)
+    paste.taken(_EXPORT_KEY)
+    return True

@@ -5,9 +5,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TypeVar
 
 from matrix.errors import MatrixError
 from matrix.spec.surroundings import is_frame, without_prefixes
+
+Parsed = TypeVar("Parsed")
 
 MOST_LINES = 50_000
 LONGEST_LINE = 1000
@@ -98,6 +101,11 @@ class Paste:
         for number, line in list(self.lines.items()):
             if len(line) <= LONGEST_LINE and (found := pattern.fullmatch(line.strip())):
                 yield number, found
+
+    def parse_lines(self, parse: Callable[[str], Parsed | None]) -> dict[int, Parsed]:
+        """Returns the result of `parse` for each line that it accepts, by line number."""
+        short = ((n, line) for n, line in self.lines.items() if len(line) <= LONGEST_LINE)
+        return {number: result for number, line in short if (result := parse(line.strip()))}
 
     def has(self, pattern: re.Pattern[str]) -> bool:
         return any(self.matches(pattern))

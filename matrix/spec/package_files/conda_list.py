@@ -5,39 +5,32 @@ import re
 from matrix.spec.document import error_at, text_at
 from matrix.spec.package_files.conda_environment import add_package, for_conda_forge
 from matrix.spec.package_files.listing import LOCAL, Listing, text_of
+from matrix.spec.package_rows import CONDA_HEADER, parse_conda_pin, parse_conda_row, parse_conda_url
 
-_FILE = re.compile(
-    r"\w+://\S+?/(?P<channel>(pkgs/)?[\w.-]+(/label/[\w.-]+)?)/[\w-]+/"
-    r"(?P<name>[\w.-]+)-(?P<version>[\w.!+]+)-(?P<build>[\w.+]+)\.(conda|tar\.bz2)(#\S+)?"
-)
-_ROW = re.compile(r"([\w.-]+)\s+(\d\S*)\s+([^=\s]+)(?:\s+(\S+))?")
-_HEADING = re.compile(r"@EXPLICIT|List of packages in environment.*|Name\s+Version\b.*|[─-]+")
-_OF_PIP = ("=pypi_0", "=<pip>")
+_NO_ROW = re.compile(r"#.*|@EXPLICIT|Name\s+Version\b.*|[─-]*")
 
 
 def read(listing: Listing) -> None:
     packages, channels = [], set()
     for number, written in enumerate(text_of(listing.path).splitlines(), start=1):
         line, place = written.strip(), f"{listing.path}:{number}"
-        if line[:1] in ("", "#") or _HEADING.fullmatch(line):
+        if _NO_ROW.fullmatch(line) or CONDA_HEADER.fullmatch(line):
             continue
-        channel = None
-        if row := _ROW.fullmatch(line):
-            line, channel = "=".join(row.group(1, 2, 3)), row[4]
-        if file := _FILE.fullmatch(line):
-            listing.leave_out("the files' URLs, so each build comes from its channel")
-            channels.add(file["channel"])
-            packages.append("{name}={version}={build}".format_map(file))
-            add_package(listing, text_at(f"{file['channel']}::{packages[-1]}", place))
-        elif not (parts := re.fullmatch(r"([\w.-]+)=([^=\s]+)(=[^=\s]+)?", line)):
+        table_row, file = parse_conda_row(line), parse_conda_url(line)
+        row = table_row or file or parse_conda_pin(line)
+        if not row or (file and not file.channel):
             raise error_at(text_at("", place), f"{line!r} is not NAME=VERSION=BUILD.")
-        elif parts[3] == "=dev_0":
-            listing.leave_out(LOCAL, parts[1])
-        elif parts[3] in _OF_PIP:
-            listing.require(text_at(f"{parts[1]}=={parts[2]}", place))
+        if row.is_editable and not file:
+            listing.leave_out(LOCAL, row.name)
+        elif row.is_from_pip and not file:
+            listing.require(text_at(f"{row.name}=={row.version}", place))
         else:
-            packages.append(line)
-            # The table leaves the column empty for Anaconda's own channel.
-            channels |= {channel or "defaults"} if row else set()
-            add_package(listing, text_at(f"{channel}::{line}" if channel else line, place))
+            if file:
+                listing.leave_out("the files' URLs, so each build comes from its channel")
+            if table_row or file:
+                # The table leaves the column empty for Anaconda's own channel.
+                channels.add(row.channel or "defaults")
+            packages.append(row.conda_pin)
+            prefix = f"{row.channel}::" if row.channel else ""
+            add_package(listing, text_at(prefix + row.conda_pin, place))
     for_conda_forge(listing, channels, packages)

@@ -4,9 +4,8 @@ import re
 
 from matrix.spec.document import error_at, text_at
 from matrix.spec.package_files.listing import LOCAL, Listing, text_of
+from matrix.spec.package_rows import PIP_HEADER, parse_pip_row
 
-_HEADING = re.compile(r"Package +Version\b.*")
-_ROW = re.compile(r"([\w.-]+) +(\d[\w.+!]*)( .*)?")
 _NO_ROW = re.compile(r"[- ]*|(\[notice\]|WARNING:|DEPRECATION:|You should |Using Python ).*")
 
 
@@ -14,14 +13,14 @@ def read(listing: Listing) -> None:
     editable = slice(0)
     for number, line in enumerate(text_of(listing.path).splitlines(), start=1):
         line, place = line.rstrip(), text_at("", f"{listing.path}:{number}")
-        if _HEADING.fullmatch(line):
+        if PIP_HEADER.fullmatch(line):
             # Before pip 21.3, only such projects had a Location, unless -v added an Installer.
             column = re.search(r"Editable project location|Location$", line)
             editable = slice(column.start(), column.start() + 1) if column else slice(0)
-        elif row := _ROW.fullmatch(line):
+        elif row := parse_pip_row(line):
             if line[editable].strip():
-                listing.leave_out(LOCAL, row[1])
+                listing.leave_out(LOCAL, row.name)
             else:
-                listing.pin(row[1], row[2], "", place, "packages")
+                listing.pin(row.name, row.version, "", place, "packages")
         elif not _NO_ROW.fullmatch(line):
             raise error_at(place, f"{line[:80]!r} is not a name and a version. Remove the line.")
