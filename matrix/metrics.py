@@ -1,15 +1,14 @@
 """The metrics: a row of METRICS and a function for each. For all of them, higher is worse."""
 
-from __future__ import annotations
-
 import itertools
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from matrix.results.samples import Block, Launch
+import numpy as np
+
+from matrix.results.samples import Block, Launch
 
 LEAST_FOR_P95 = 20
 LEAST_FOR_P99 = 100
@@ -18,9 +17,6 @@ GROWTH_FLOOR = 1024
 
 
 def times_ms(blocks: list[Block], lane: int | None = None) -> Any:
-    # Imported late: reading a spec needs only the table.
-    import numpy as np
-
     lanes = [item for block in blocks for item in block.lanes]
     if lane is not None:
         lanes = [block.lanes[lane] for block in blocks]
@@ -114,12 +110,10 @@ class Metric:
     is_of_the_start: bool = False
     needs_blocks: bool = True
     needs_energy_pass: bool = False
-    needs_cuda: bool = False
     # What a coarse counter or a tail needs: the least seconds of a block, and samples of a launch.
     block_seconds: float = 0
     samples: int = 1
-    # It can be the run's `metric`, and it is tested beside that.
-    gives_verdict: bool = True
+    # It is tested beside the run's own `metric`.
     is_side_metric: bool = True
     # What a `same` cannot see.
     blind_to: str | None = None
@@ -161,9 +155,7 @@ METRICS = {
     "p99": Metric("p99", "ms", of_launch=_p99, samples=200, is_side_metric=False),
     "jitter": Metric("jitter", "ms", of_launch=_jitter, samples=48, is_side_metric=False),
     "throughput": Metric("time per result", "ms", of_block=time_per_result, is_warm_time=True),
-    "import": Metric(
-        "import time", "ms", of_launch=lambda launch: launch.start.import_ms, gives_verdict=False
-    ),
+    "import": Metric("import time", "ms", of_launch=lambda launch: launch.start.import_ms),
     "load": Metric(
         "load time",
         "ms",
@@ -182,7 +174,6 @@ METRICS = {
         of_launch=_gpu_memory,
         drifts=False,
         needs_blocks=False,
-        needs_cuda=True,
     ),
     "growth": Metric(
         "memory growth",
@@ -196,4 +187,3 @@ METRICS = {
         "energy", "mJ", of_launch=_millijoules, needs_blocks=False, needs_energy_pass=True
     ),
 }
-VERDICT_METRICS = tuple(name for name, metric in METRICS.items() if metric.gives_verdict)

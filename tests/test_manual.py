@@ -13,10 +13,10 @@ from matrix.cli.main import app
 from matrix.compare.summary import SampleComparison
 from matrix.engines import ENGINES
 from matrix.errors import Exit
-from matrix.metrics import VERDICT_METRICS
 from matrix.provision.overview import PlannedEnvironment
 from matrix.report.findings.kinds import FINDINGS
 from matrix.share.reproduction import Replayed
+from matrix.spec.run_settings import VERDICT_METRICS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

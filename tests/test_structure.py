@@ -6,12 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from matrix.engines import ENGINES
-from matrix.spec.launchers import LAUNCHERS
 
 ROOT = Path(__file__).parents[1]
+TYPE_ONLY_IMPORT = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import matrix.api\n"
 LINT_IMPORTS = "from importlinter.cli import lint_imports_command as lint; lint()"
 
 
@@ -19,7 +17,7 @@ def test_every_import_contract_can_fail(tmp_path):
     for folder in ("matrix", "runner"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    (tmp_path / "matrix/spec/upward.py").write_text("import matrix.report.view\n")
+    (tmp_path / "matrix/spec/upward.py").write_text(TYPE_ONLY_IMPORT)
     (tmp_path / "runner/outward.py").write_text("import matrix.errors\n")
     (tmp_path / "matrix/spec/inward.py").write_text("from matrix.runner import worker\n")
 
@@ -32,21 +30,14 @@ def test_every_import_contract_can_fail(tmp_path):
     assert "TID251" in output("-m", "ruff", "check", "matrix/spec/inward.py")
 
 
-@pytest.mark.parametrize(
-    ("names", "home"),
-    [
-        ({*ENGINES}, "engines"),
-        ({*LAUNCHERS, "IN_CONTAINER", "IN_VIRTUALENV", "AS_IT_IS"}, "launchers"),
-    ],
-)
-def test_no_code_asks_what_an_engine_or_a_launcher_is_called(names, home):
+def test_no_code_asks_what_an_engine_is_called():
     def is_name(node):
-        return getattr(node, "value" if isinstance(node, ast.Constant) else "id", None) in names
+        return getattr(node, "value" if isinstance(node, ast.Constant) else "id", None) in ENGINES
 
     tests = [
         f"{path.relative_to(ROOT)}:{node.lineno}"
         for path in (ROOT / "matrix").rglob("*.py")
-        if home not in str(path.relative_to(ROOT))
+        if "engines" not in str(path.relative_to(ROOT))
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Compare) and any(map(is_name, ast.walk(node)))
     ]

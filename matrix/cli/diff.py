@@ -10,7 +10,7 @@ _SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
 
 
 def _checked(metric: str | None, tolerance: str | None) -> tuple[str | None, float | None]:
-    from matrix.metrics import VERDICT_METRICS
+    from matrix.spec.run_settings import VERDICT_METRICS
     from matrix.spec.values import parse_percent
 
     if metric and metric.lower() not in VERDICT_METRICS:

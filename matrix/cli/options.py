@@ -34,9 +34,8 @@ def announced_launcher(machine: str | None = None) -> str:
 
     launcher = default_launcher(machine)
     was_asked_for = not machine and os.environ.get("MATRIX_LAUNCHER")
-    if not launcher_named(launcher).in_container and not was_asked_for:
-        where = f" on {machine}" if machine else ""
-        note(f"No Docker daemon answers{where}, so environments run in virtualenvs.")
+    if not was_asked_for and (message := launcher_named(launcher).fallback_note(machine)):
+        note(message)
     return launcher
 
 

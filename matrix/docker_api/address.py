@@ -1,5 +1,6 @@
 """Where this user's daemon is, when the spec does not say."""
 
+import functools
 import os
 import re
 import sys
@@ -9,6 +10,7 @@ from ipaddress import ip_address
 from matrix.docker_api.contexts import current_context, find_context
 from matrix.docker_api.faults import DaemonFault
 
+LOCAL_SCHEMES = ("unix://", "npipe://")
 _USUAL_SOCKET = "/var/run/docker.sock"
 _USUAL_PORT = 2375
 _ROOTFUL_PODMAN = "/run/podman/podman.sock"
@@ -37,6 +39,16 @@ def named_address() -> str:
     if address and "://" not in address:
         address = f"{'unix' if address.startswith('/') else 'tcp'}://{address}"
     return re.sub(r"^(tcp://(?:[\w.-]+|\[[^\]]+\]))/?$", rf"\1:{_USUAL_PORT}", address)
+
+
+@functools.cache
+def remote_daemon_address() -> str | None:
+    """None unless DOCKER_HOST or the current context leads away from this machine."""
+    if url := named_address():
+        return None if url.startswith(LOCAL_SCHEMES) else url
+    name = current_context()
+    found = find_context(name)
+    return name if found and not found[0].startswith(LOCAL_SCHEMES) else None
 
 
 def default_variables() -> dict[str, str]:

@@ -1,19 +1,14 @@
 """What every engine is asked. The defaults suit a Python runtime that comes as one wheel."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from matrix.engines.cuda_plan import CudaFit, CudaPlan
 from matrix.engines.formats import ModelFormat
 from matrix.engines.onnx_format import ONNX
+from matrix.engines.settings import EngineSettings
+from matrix.engines.source_builds import SourceBuild
 from matrix.errors import Remedies
-
-if TYPE_CHECKING:
-    from matrix.engines.source_builds import SourceBuild
-    from matrix.provision.versions.cuda import CudaPlan
-    from matrix.spec.settings import Settings
 
 # The leaf that cannot be honoured, and why.
 Fault = tuple[str, str] | None
@@ -22,22 +17,6 @@ SWITCH = ("0", "1", "on", "off", "true", "false", "yes", "no")
 
 def is_on(value: str | None) -> bool:
     return (value or "").upper() in ("ON", "1", "YES", "TRUE", "Y")
-
-
-@dataclass(frozen=True)
-class CudaFit:
-    """What a runtime's builds for one release of CUDA ask of the libraries beside them."""
-
-    # As messages name those builds.
-    title: str
-    # The major versions that they link.
-    cudnn: str | None = None
-    tensorrt: str | None = None
-    # Where the runtime is not pinned: the range that fits, and some releases in it.
-    range: str | None = None
-    releases: tuple[str, ...] = ()
-    other_releases: Remedies = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,75 +62,81 @@ class Engine:
     # Its wheels bring CUDA's libraries with them.
     brings_cuda = False
 
-    def is_chosen(self, settings: Settings) -> bool:
+    def is_chosen(self, settings: EngineSettings) -> bool:
         return settings.engine == self.name
 
     def starting_axes(self, model: Path) -> tuple[str, str]:
         """For the spec that `init` writes: an axis to compare, and another to offer."""
         return "threads: [1, 2]", f"{self.name}: [latest]"
 
-    def passes_on(self, settings: Settings, option: str) -> bool:
+    def passes_on(self, settings: EngineSettings, option: str) -> bool:
         """Whether the runtime is the judge of an option that `options` does not list."""
         return False
 
-    def fault(self, settings: Settings) -> Fault:
+    def fault(self, settings: EngineSettings) -> Fault:
         """The first setting that it cannot honour, beyond what its attributes say."""
         return None
 
-    def compiles_at_load(self, settings: Settings) -> bool:
+    def compiles_at_load(self, settings: EngineSettings) -> bool:
         """Whether its first load may take minutes, which `timeout` must allow for."""
         return False
 
-    def runs_on_cpu(self, settings: Settings) -> bool:
+    def runs_on_cpu(self, settings: EngineSettings) -> bool:
         return settings.device.lower() in ("cpu", "wasm")
 
-    def intel_devices(self, settings: Settings) -> set[str]:
+    def intel_devices(self, settings: EngineSettings) -> set[str]:
         """Which of Intel's GPU and NPU it is asked to use."""
         return set()
 
-    def system_packages(self, settings: Settings) -> tuple[str, ...]:
-        """The Debian packages that an image needs for it."""
+    def system_libraries(self, settings: EngineSettings) -> tuple[str, ...]:
+        """Returns the Debian packages of the libraries that this runtime's wheels link."""
         return ()
 
-    def distribution(self, settings: Settings) -> str:
+    def system_programs(self, settings: EngineSettings) -> tuple[str, ...]:
+        """Returns the Debian packages of the programs that this engine starts to run a model."""
+        return ()
+
+    def distribution(self, settings: EngineSettings) -> str:
         """The distribution that these settings call for."""
         return self.distributions[0]
 
-    def installer_options(self, settings: Settings, cuda: CudaPlan | None) -> tuple[str, ...]:
+    def installer_options(self, settings: EngineSettings, cuda: CudaPlan | None) -> tuple[str, ...]:
         """What uv must be told to find the right wheel. Raises a Conflict if there is none."""
         return ()
 
-    def install_notes(self, settings: Settings) -> tuple[str, ...]:
+    def install_notes(self, settings: EngineSettings) -> tuple[str, ...]:
         """What `plan` should say about installing its wheel."""
         return ()
 
-    def check_listed(self, settings: Settings, listed: dict[str, str]) -> None:
+    def check_listed(self, settings: EngineSettings, listed: dict[str, str]) -> None:
         """Raises a Conflict if its distributions under `packages` cannot use CUDA."""
 
-    def is_compiled(self, settings: Settings) -> bool:
+    def is_compiled(self, settings: EngineSettings) -> bool:
         return False
 
-    def source_build(self, settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
+    def source_build(self, settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
         """How to compile it. Only asked where `is_compiled`."""
         raise NotImplementedError
 
-    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
         """The releases of CUDA to try first where none is given."""
         return ()
 
-    def usual_cudnn(self, settings: Settings) -> str | None:
+    def usual_cudnn(self, settings: EngineSettings) -> str | None:
         return None
 
     def fit_cuda(
-        self, settings: Settings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
+        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
     ) -> CudaFit | None:
         """Its wheels for this CUDA and these compute capabilities, or else a Conflict."""
         return None
 
-    def check_cudnn(self, settings: Settings, cuda: str, cudnn: str, other_cuda: Remedies) -> None:
+    def check_cudnn(
+        self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: Remedies
+    ) -> None:
         """Raises a Conflict if it cannot be compiled against these."""
 
-    def npm_library(self, settings: Settings) -> NpmLibrary | None:
+    def npm_library(self, settings: EngineSettings) -> NpmLibrary | None:
         """What a page loads to run it."""
         return None
 
@@ -159,7 +144,7 @@ class Engine:
         """The setting that turns TF32 off, where a fingerprint shows that it may be on."""
         return None
 
-    def script(self, settings: Settings) -> list[str] | None:
+    def script(self, settings: EngineSettings) -> list[str] | None:
         """Its part of repro.py: lines that import `runtime` and define `infer()` on `model`
         and `feed`, as the runner would with these settings. It returns `output_names` in order."""
         return None

@@ -1,22 +1,16 @@
 """What the engines that run in a page share."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from matrix.engines.base import Engine, Fault
-
-if TYPE_CHECKING:
-    from matrix.spec.settings import Settings
+from matrix.engines.settings import EngineSettings
 
 
 class BrowserEngine(Engine):
     in_browser = True
 
-    def runs_in_wasm(self, settings: Settings) -> bool:
+    def runs_in_wasm(self, settings: EngineSettings) -> bool:
         return True
 
-    def fault(self, settings: Settings) -> Fault:
+    def fault(self, settings: EngineSettings) -> Fault:
         asked = {
             "streams": len(settings.streams) > 1,
             "stages": settings.stages,
@@ -34,7 +28,6 @@ class BrowserEngine(Engine):
             return "options.simd", "this is for device: wasm. Remove it."
         return None
 
-    def system_packages(self, settings: Settings) -> tuple[str, ...]:
+    def system_programs(self, settings: EngineSettings) -> tuple[str, ...]:
         has_own = settings.browser and settings.browser.program
-        is_needed = self.is_chosen(settings) and settings.in_browser and settings.in_container
-        return ("chromium",) if is_needed and not has_own else ()
+        return ("chromium",) if settings.in_browser and not has_own else ()

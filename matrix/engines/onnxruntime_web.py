@@ -1,15 +1,9 @@
 """onnxruntime in a browser."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from matrix.engines.base import SWITCH, NpmLibrary
 from matrix.engines.browser import BrowserEngine
 from matrix.engines.onnxruntime import LEVELS
-
-if TYPE_CHECKING:
-    from matrix.spec.settings import Settings
+from matrix.engines.settings import EngineSettings
 
 _WASM_FILES = r"ort\.wasm\.min\.js|ort-wasm(-simd)?(-threaded)?(\.worker)?\.\w+"
 _GPU_FILES = r"ort\.webgpu\.min\.js|ort-wasm[\w-]*\.(jsep|asyncify)\.(wasm|m?js)"
@@ -25,7 +19,7 @@ class OnnxRuntimeWebEngine(BrowserEngine):
         "simd": SWITCH,
     }
 
-    def npm_library(self, settings: Settings) -> NpmLibrary:
+    def npm_library(self, settings: EngineSettings) -> NpmLibrary:
         if settings.device.lower() == "webgpu":
             return NpmLibrary(f"{self.name}-gpu", settings.onnxruntime_web, {self.name: _GPU_FILES})
         return NpmLibrary(self.name, settings.onnxruntime_web, {self.name: _WASM_FILES})

@@ -1,10 +1,8 @@
 """OpenVINO, and its IR format."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree import ElementTree
 
 from matrix.engines.base import SWITCH, Engine, Fault, is_on
@@ -18,10 +16,8 @@ from matrix.engines.formats import (
     weights_beside,
 )
 from matrix.engines.onnx_format import ONNX
+from matrix.engines.settings import EngineSettings
 from matrix.errors import MatrixError
-
-if TYPE_CHECKING:
-    from matrix.spec.settings import Settings
 
 _IR_KINDS = {"f": "float", "i": "int", "u": "uint"}
 
@@ -78,11 +74,11 @@ class OpenVINOEngine(Engine):
         "cache_dir": (),
     }
 
-    def passes_on(self, settings: Settings, option: str) -> bool:
+    def passes_on(self, settings: EngineSettings, option: str) -> bool:
         # Its properties. It refuses one that it does not have.
         return option.isupper()
 
-    def fault(self, settings: Settings) -> Fault:
+    def fault(self, settings: EngineSettings) -> Fault:
         device, precision = settings.device.lower().partition(":")[0], settings.precision
         if settings.wants_cuda or device == self.name:
             advice = "Use cpu, gpu, npu or auto, or engine: onnxruntime."
@@ -94,11 +90,11 @@ class OpenVINOEngine(Engine):
             return "precision", "options.inference_precision_hint decides this too. Keep one."
         return None
 
-    def intel_devices(self, settings: Settings) -> set[str]:
+    def intel_devices(self, settings: EngineSettings) -> set[str]:
         # `AUTO:-GPU` rules the GPU out.
         return set(re.findall("(?<!-)[GN]PU", settings.device.upper()))
 
-    def script(self, settings: Settings) -> list[str]:
+    def script(self, settings: EngineSettings) -> list[str]:
         properties = {"INFERENCE_NUM_THREADS": str(settings.threads)} if settings.threads else {}
         if settings.device.upper().startswith("AUTO"):
             properties |= {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}

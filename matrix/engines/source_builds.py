@@ -1,18 +1,13 @@
 """What the source builds of all runtimes share."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from matrix.engines.cuda_plan import CudaPlan
+from matrix.engines.settings import SourceSettings
 from matrix.errors import Conflict
-
-if TYPE_CHECKING:
-    from matrix.provision.versions.cuda import CudaPlan
-    from matrix.spec.image_settings import Runtime
 
 TOOLCHAIN = ("binutils", "ccache", "cmake", "g++", "git", "ninja-build")
 # Runs on every GPU from Turing on, by compiling its PTX at the first inference.
@@ -39,12 +34,12 @@ class SourceBuild:
         return self.core_minutes and 5 * math.ceil((self.core_minutes / cores + 2) / 5)
 
 
-def title_of(name: str, runtime: Runtime, cuda: CudaPlan | None) -> str:
+def title_of(name: str, runtime: SourceSettings, cuda: CudaPlan | None) -> str:
     parts = (name, runtime.ref or runtime.pinned, f"with CUDA {cuda.version}" if cuda else None)
     return " ".join(filter(None, parts))
 
 
-def compiler_of(runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def compiler_of(runtime: SourceSettings) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The packages to install, and the variables that select the compiler."""
     if not runtime.compiler:
         return (), ()

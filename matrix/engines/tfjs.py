@@ -1,10 +1,8 @@
 """TensorFlow.js, and its graph models."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matrix.engines.base import SWITCH, NpmLibrary
 from matrix.engines.browser import BrowserEngine
@@ -17,10 +15,8 @@ from matrix.engines.formats import (
     dimension,
     weights_beside,
 )
+from matrix.engines.settings import EngineSettings
 from matrix.errors import MatrixError
-
-if TYPE_CHECKING:
-    from matrix.spec.settings import Settings
 
 _TFJS_TYPES = {
     **dict.fromkeys(("DT_FLOAT", "1"), "float32"),
@@ -63,14 +59,14 @@ class TensorFlowJSEngine(BrowserEngine):
     devices = ("cpu", "wasm", "webgl")
     options = {"simd": SWITCH}
 
-    def passes_on(self, settings: Settings, option: str) -> bool:
+    def passes_on(self, settings: EngineSettings, option: str) -> bool:
         # Its flags. It refuses one that it does not have.
         return option.isupper()
 
-    def runs_in_wasm(self, settings: Settings) -> bool:
+    def runs_in_wasm(self, settings: EngineSettings) -> bool:
         return settings.device.lower() == "wasm"
 
-    def npm_library(self, settings: Settings) -> NpmLibrary:
+    def npm_library(self, settings: EngineSettings) -> NpmLibrary:
         files = {"@tensorflow/tfjs": r"tf\.min\.js"}
         if not self.runs_in_wasm(settings):
             return NpmLibrary(self.name, settings.tfjs, files)

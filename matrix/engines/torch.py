@@ -1,17 +1,16 @@
 """PyTorch: its three kinds of model, and the build of it that fits a CUDA."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matrix.catalogue import catalogue, first_needed, minor, nearest_first, version
-from matrix.engines.base import SWITCH, CudaFit, Engine, Fault, is_on
+from matrix.engines.base import SWITCH, Engine, Fault, is_on
+from matrix.engines.cuda_plan import CudaFit, CudaPlan
 from matrix.engines.formats import (
     DAMAGE,
     Contents,
@@ -20,11 +19,8 @@ from matrix.engines.formats import (
     ModelInput,
     check_is_whole,
 )
+from matrix.engines.settings import EngineSettings
 from matrix.errors import Conflict, MatrixError, Remedies
-
-if TYPE_CHECKING:
-    from matrix.provision.versions.cuda import CudaPlan
-    from matrix.spec.settings import Settings
 
 # By the numbers of ScalarType in torch.export's schema.
 _TYPES = {
@@ -125,7 +121,7 @@ def _builds_of(release: str) -> dict[str, Any]:
     return [row for row in _builds() if version(row["first"]) <= version(release)][-1]
 
 
-def _compiles(settings: Settings) -> bool:
+def _compiles(settings: EngineSettings) -> bool:
     mode = settings.options.get("compile", "off")
     return is_on(mode) or mode.lower() in _COMPILE_MODES
 
@@ -152,8 +148,8 @@ class TorchEngine(Engine):
     }
     brings_cuda = has_own_fp16 = True
 
-    def fault(self, settings: Settings) -> Fault:
-        cuda, release = settings.cuda, settings.release_of(self.name)
+    def fault(self, settings: EngineSettings) -> Fault:
+        cuda, release = settings.cuda, settings.torch_release
         own: dict[str, object] = {"cudnn": settings.cudnn, "tensorrt": settings.tensorrt}
         own |= {"cuda.from": cuda and cuda.source, "cuda.runtime": cuda and cuda.runtime}
         for leaf in (leaf for leaf, value in own.items() if value):
@@ -169,22 +165,21 @@ class TorchEngine(Engine):
             return "compile", "for torch.compile, write 'options: {compile: on}'."
         return None
 
-    def compiles_at_load(self, settings: Settings) -> bool:
+    def compiles_at_load(self, settings: EngineSettings) -> bool:
         return _compiles(settings)
 
-    def system_packages(self, settings: Settings) -> tuple[str, ...]:
-        is_needed = self.is_chosen(settings) and settings.in_container and _compiles(settings)
-        return ("g++", "python3-dev") if is_needed else ()
+    def system_programs(self, settings: EngineSettings) -> tuple[str, ...]:
+        return ("g++", "python3-dev") if _compiles(settings) else ()
 
-    def _is_catalogued(self, settings: Settings) -> bool:
+    def _is_catalogued(self, settings: EngineSettings) -> bool:
         """Whether it is one of PyTorch's own CUDA builds that gets installed."""
-        release = settings.release_of(self.name)
+        release = settings.torch_release
         is_listed = not settings.torch and settings.packages.keys() & self.distributions
         is_old = release.pinned and version(release.pinned) < version(_builds()[0]["first"])
         return not (release.wheel or release.index or release.variant or is_listed or is_old)
 
-    def installer_options(self, settings: Settings, cuda: CudaPlan | None) -> tuple[str, ...]:
-        release = settings.release_of(self.name)
+    def installer_options(self, settings: EngineSettings, cuda: CudaPlan | None) -> tuple[str, ...]:
+        release = settings.torch_release
         if release.variant == "cpu":
             return ("--torch-backend=cpu",)
         if not (cuda and cuda.fit and self.is_chosen(settings)):
@@ -193,24 +188,24 @@ class TorchEngine(Engine):
         is_usual = _builds_of(release.pinned or cuda.fit.releases[-1])["usual"] == wanted
         return () if is_usual else (f"--torch-backend=cu{wanted.replace('.', '')}",)
 
-    def install_notes(self, settings: Settings) -> tuple[str, ...]:
+    def install_notes(self, settings: EngineSettings) -> tuple[str, ...]:
         if settings.has_cuda or not self._is_catalogued(settings):
             return ()
         return ("On Linux, torch brings gigabytes of CUDA. `torch.variant: cpu` leaves that out.",)
 
-    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
         if not (self.is_chosen(settings) and self._is_catalogued(settings)):
             return ()
-        if pinned := settings.release_of(self.name).pinned:
+        if pinned := settings.torch_release.pinned:
             return (_builds_of(pinned)["usual"], *reversed(_builds_of(pinned)["others"]))
         return tuple(row["usual"] for row in reversed(_builds()))
 
     def fit_cuda(
-        self, settings: Settings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
+        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
     ) -> CudaFit | None:
         if settings.command or not self._is_catalogued(settings):
             return None
-        rows, wanted, pinned = _builds(), minor(cuda), settings.release_of(self.name).pinned
+        rows, wanted, pinned = _builds(), minor(cuda), settings.torch_release.pinned
         fitting = [row for row in rows if wanted in (row["usual"], *row["others"])]
         # The usual builds come from the package index, and the others only from PyTorch's own.
         chosen = [row for row in fitting if row["usual"] == wanted] or fitting

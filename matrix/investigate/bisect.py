@@ -67,7 +67,7 @@ class Releases:
         if runtime and not runtime.is_chosen(settings) and not has_own_code:
             raise _never_loaded(settings, name, runtime)
         self._leaf = name if named else f"packages.{name}"
-        if settings.used_as_it_is:
+        if environment.used_as_it_is:
             self._leaf = f"overlay.{self.distribution}"
         # A runtime's own setting would beat the package that is being varied.
         replaced = runtime.name if runtime and self._leaf.startswith("packages.") else None

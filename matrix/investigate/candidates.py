@@ -14,6 +14,7 @@ from matrix.results import fact_keys
 from matrix.results.manifest import Description
 from matrix.secrets import HIDDEN
 from matrix.spec.environment import Environment
+from matrix.spec.launchers.base import Launcher
 from matrix.spec.leaves import setting_of, shown, without_checks
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
@@ -38,6 +39,10 @@ class Candidate:
     # Seen only in the fingerprints. It then comes along with its carriers, unless it is pinned.
     hidden: bool = False
     carriers: frozenset[str] = frozenset()
+
+    def applies_under(self, launcher: Launcher) -> bool:
+        """Returns whether this setting can take effect in an environment with that launcher."""
+        return launcher.supports(Trait.NEEDS_CONTAINER if self.needs_container else Trait.NONE)
 
 
 def _from_leaves(
@@ -81,7 +86,7 @@ class Differences:
         self._loaded = {*seen[0].loaded, *seen[1].loaded}
         self._differing = differing_facts(*self.facts)
         # An image or a host that matrix did not build can only be taken whole.
-        self._opaque = any(s.settings.used_as_it_is for s in pair)
+        self._opaque = any(s.used_as_it_is for s in pair)
         self.untested: list[Suspect] = []
         asked = list(self._asked())
         self.candidates = self._in_order([*asked, *self._hidden(asked), *self._own_files(asked)])
@@ -127,7 +132,7 @@ class Differences:
 
         There the program sees the user's files, and the variable may name a path or a service.
         """
-        sides = [side.settings.in_container for side in self.pair]
+        sides = [side.launcher.supports(Trait.NEEDS_CONTAINER) for side in self.pair]
         is_asked = setting_of(leaf) == "env" and any(side.settings.program for side in self.pair)
         return values[sides.index(True)] if is_asked and sides.count(True) == 1 else None
 
@@ -210,7 +215,7 @@ class Differences:
 
     def waits_for_place(self, candidate: Candidate) -> bool:
         """A container's setting can reach a host only together with the container."""
-        return candidate.needs_container and not self.pair[0].settings.in_container
+        return not candidate.applies_under(self.pair[0].launcher)
 
     def _in_order(self, candidates: list[Candidate]) -> dict[str, Candidate]:
         def rank(c: Candidate) -> tuple[bool, ...]:

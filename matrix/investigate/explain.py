@@ -83,7 +83,7 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
         is_by_hand = name == PROGRAM_FILES or (in_own_file and name.startswith("env."))
         if name == PROGRAM_FILES:
             origin, fix = differences.program_files(good)
-        if candidate.is_place and any(side.settings.used_as_it_is for side in differences.pair):
+        if candidate.is_place and any(side.used_as_it_is for side in differences.pair):
             origin = f"the {'image' if other.settings.own_image else 'installation'} itself"
             fix = (
                 f"Make it like {differences.pair[good].name} in the untested suspects, one by one."

@@ -55,15 +55,15 @@ def environment_of(
     leaves = {**origin.leaves, **changes}
     if unset:
         changes["unset"] = [*(leaves.get("unset") or []), *unset]
-    if not launcher_named(leaves["launcher"]).in_container:
-        changes |= {
-            leaf: None
-            for leaf in leaves
-            if SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) and not SETTINGS.has(leaf, Trait.PLACE)
-        }
-        host = int(pair[0].settings.in_container)
-        for candidate in (c for c in candidates.values() if c.needs_container):
-            changes |= {k: v for k, v in candidate.sides[host].items() if setting_of(k) == "env"}
+    launcher = launcher_named(leaves["launcher"])
+    for leaf in leaves:
+        traits = SETTINGS.traits_of(leaf)
+        if not launcher.supports(traits) and Trait.PLACE not in traits:
+            changes[leaf] = None
+    for candidate in (c for c in candidates.values() if not c.applies_under(launcher)):
+        # Such a variable keeps the value that it has in the environment outside the container.
+        outside = candidate.sides[int(candidate.applies_under(pair[0].launcher))]
+        changes |= {leaf: value for leaf, value in outside.items() if setting_of(leaf) == "env"}
     if pair[0].settings.engine == pair[1].settings.engine:
         changes["engine"] = origin.settings.engine
     try:
@@ -91,10 +91,10 @@ class RealExperiments:
         if not series:
             return False
         facts = facts_of(series.description)
-        in_container = launcher_named(series.settings["launcher"]).in_container
+        launcher = launcher_named(series.settings["launcher"])
         for name, candidate in self._candidates.items():
             expected = [side.get(candidate.witness or "") for side in self._differences.facts]
-            applies = in_container or not candidate.needs_container
+            applies = candidate.applies_under(launcher)
             watched = applies and _must_be_set(candidate, hybrid) and expected[0] != expected[1]
             # Another setting may move it too, so only staying as it was is a failure.
             if watched and facts.get(candidate.witness or "") == expected[1 - hybrid.side(name)]:
@@ -133,10 +133,10 @@ class RealExperiments:
             for name, c in self._candidates.items()
             if c.is_place or c.supports or (c.hidden and c.needs_build)
         )
-        needs = any(self._candidates[name].needs_container for name in names)
-        on_host = not self._pair[origin].settings.in_container
+        launcher = self._pair[origin].launcher
+        all_apply = all(self._candidates[name].applies_under(launcher) for name in names)
         has_place = any(self._candidates[name].is_place for name in names)
-        return place - names if needs and on_host and not has_place else frozenset()
+        return frozenset() if all_apply or has_place else place - names
 
     def _judge(
         self, origin: int, sets: list[Names], confirm: Callable[[list[Environment]], Trial | None]

@@ -24,8 +24,8 @@ Settings = dict[str, Any]
 
 
 def _is_used_as_it_is(settings: Settings) -> bool:
-    is_own = settings.keys() & {"image", "dockerfile", *DEPLOYMENTS}
-    return bool(is_own) or not launcher_named(settings.get("launcher")).builds
+    is_deployed = any(key in DEPLOYMENTS for key in settings)
+    return is_deployed or not launcher_named(settings.get("launcher")).builds_from(settings)
 
 
 def _changed(base: Settings, changes: Settings) -> Settings:

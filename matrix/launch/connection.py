@@ -24,6 +24,8 @@ class Paths(Protocol):
 
     # Where a command finds the environment's own `python`, if PATH does not say so already.
     program_folder: str | None
+    # The runner is told this, because a container is already a sandbox.
+    in_container: bool
 
     def path_of(self, file_set: FileSet) -> str:
         """Where the supervisor finds a file."""

@@ -74,7 +74,7 @@ def _program(target: Target, paths: Paths) -> ProgramJob | None:
     settings, sent = target.environment.settings, target.work.folder
     if not (program := settings.program):
         return None
-    here = None if settings.in_container or settings.machine else program.folder
+    here = program.folder if target.environment.launcher.shares_local_system(settings) else None
     return {
         "target": program.line.target,
         "is_module": program.line.is_module,
@@ -108,14 +108,14 @@ def window(
     }
 
 
-def _sandbox(target: Target) -> SandboxJob | None:
+def _sandbox(target: Target, paths: Paths) -> SandboxJob | None:
     settings = target.environment.settings
     if not (own := settings.own_work):
         return None
     return {
         "allow_writes": own.allow_writes,
         "allow_network": own.allow_network,
-        "in_container": settings.in_container,
+        "in_container": paths.in_container,
     }
 
 
@@ -128,7 +128,7 @@ def _browser(target: Target, paths: Paths) -> BrowserJob | None:
         "library": paths.path_of(library),
         "program": browser.program,
         "arguments": browser.arguments,
-        "in_container": settings.in_container,
+        "in_container": paths.in_container,
     }
 
 
@@ -180,7 +180,7 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int
             "stages": _stages(target, paths),
             "command": _command(target, paths),
             "program": _program(target, paths),
-            "sandbox": _sandbox(target),
+            "sandbox": _sandbox(target, paths),
             "custom_ops": [
                 paths.path_of(scripts[name]) if name in scripts else name
                 for name in settings.custom_ops

@@ -96,9 +96,8 @@ class Resident:
         self._earlier_log = ""
         self._digests: dict[str, str] = {}
         self._card: Card = {}
-        # A program chooses its device for itself, and outside a container it can reach any GPU.
         settings = self._settings
-        can_reach = settings.uses_gpu or (settings.program and not settings.in_container)
+        can_reach = target.environment.launcher.can_reach_gpu(settings)
         self._watched_gpu = settings.gpu_number if can_reach else None
         self._on_cuda = settings.wants_cuda
         self._tensorrt: TensorRtBuild | None = None
@@ -182,7 +181,8 @@ class Resident:
 
     def renew(self) -> None:
         """Replaces a container that the user's code has run in, and so discards what it wrote."""
-        if not (self._has_run and self._settings.in_container and self._settings.own_work):
+        launcher = self._target.environment.launcher
+        if not (self._has_run and launcher.must_restart_after_running(self._settings)):
             return
         self._earlier_log, self._has_run = self.log[-LOG_TAIL:], False
         self._link.close()

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 
 from matrix.catalogue import default_base
-from matrix.docker_api.address import named_address
-from matrix.docker_api.contexts import current_context, find_context
+from matrix.docker_api.address import LOCAL_SCHEMES, remote_daemon_address
+from matrix.docker_api.contexts import find_context
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.daemon import Daemon
@@ -16,12 +16,11 @@ from matrix.machine.here import Here
 from matrix.machine.ssh import SshMachine
 from matrix.machine.wsl import Distribution, WindowsOutside
 from matrix.progress import Progress
-from matrix.spec.launchers import IN_CONTAINER, IN_VIRTUALENV
+from matrix.spec.launchers import IN_CONTAINER, IN_VIRTUALENV, launcher_of
 from matrix.spec.settings import Settings
 from matrix.spec.wsl import DISTRIBUTION, WINDOWS_OUTSIDE
 
 HERE = Here(Daemon())
-_LOCAL_SCHEMES = ("unix://", "npipe://")
 
 
 @functools.cache
@@ -40,24 +39,14 @@ def machine_at(address: str | None) -> Machine:
     # Behind a local socket is this machine, or a virtual one that shares its processor.
     return (
         Here(daemon)
-        if url.startswith(_LOCAL_SCHEMES)
+        if url.startswith(LOCAL_SCHEMES)
         else DaemonOnly(address, daemon, default_base())
     )
 
 
-@functools.cache
-def _default_daemon_address() -> str | None:
-    """None unless DOCKER_HOST or the current context leads away from this machine."""
-    if url := named_address():
-        return None if url.startswith(_LOCAL_SCHEMES) else url
-    name = current_context()
-    found = find_context(name)
-    return name if found and not found[0].startswith(_LOCAL_SCHEMES) else None
-
-
 def default_machine() -> Machine:
     """Where containers run when the spec does not say."""
-    return machine_at(_default_daemon_address())
+    return machine_at(remote_daemon_address())
 
 
 def default_daemon() -> Daemon:
@@ -65,14 +54,13 @@ def default_daemon() -> Daemon:
 
 
 def machine_of(settings: Settings) -> Machine:
-    in_container = settings.in_container
-    return machine_at(settings.machine or (_default_daemon_address() if in_container else None))
+    return machine_at(settings.machine or launcher_of(settings).default_address())
 
 
 def default_launcher(address: str | None = None) -> str:
     if not address and (chosen := os.environ.get("MATRIX_LAUNCHER")):
         return chosen
-    machine = machine_at(address or _default_daemon_address())
+    machine = machine_at(address or remote_daemon_address())
     if isinstance(machine, Distribution):
         return IN_VIRTUALENV
     has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE

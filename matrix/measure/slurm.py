@@ -122,11 +122,11 @@ class JobArray:
     def _sbatch(self, prepared: Prepared, launcher: str, tasks: list[int]) -> None:
         spec, shards = prepared.spec, self.folder.absolute() / "shards"
         shards.mkdir(parents=True, exist_ok=True)
-        local = [item.settings for item in spec.environments if not item.settings.machine]
+        local = [item.launcher for item in spec.environments if not item.settings.machine]
         script = _SCRIPT.format(
             launcher=shlex.quote(launcher),
             shards=shlex.quote(str(shards)),
-            needs_daemon=json.dumps(any(settings.in_container for settings in local)),
+            needs_daemon=json.dumps(any(item.needs_daemon for item in local)),
             matrix=shlex.join(
                 [sys.executable, "-m", "matrix", "run", str(spec.path.absolute()), *self._flags]
             ),

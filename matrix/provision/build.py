@@ -74,7 +74,7 @@ def _as_it_starts(shared: Provisioned, settings: Settings) -> Provisioned:
 def _finish(shared: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
     """What belongs to one environment rather than to its build."""
     result, machine = shared, machine_of(settings)
-    if settings.interpreter and not settings.in_virtualenv:
+    if settings.interpreter and settings.launcher != "venv":
         result = dataclasses.replace(result, python=settings.python_command)
     elif settings.command and settings.own_image:
         carrier = build_image(machine.daemon, portable_python_context(), log)

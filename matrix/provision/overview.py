@@ -76,7 +76,11 @@ def _out_of_reach(item: Planned) -> list[str]:
     machine = machine_of(settings)
     if isinstance(machine, ShellMachine) and machine.fault:
         return [machine.fault]
-    return [str(machine.daemon.fault)] if settings.in_container and machine.daemon.fault else []
+    return (
+        [str(machine.daemon.fault)]
+        if item.environment.launcher.needs_daemon and machine.daemon.fault
+        else []
+    )
 
 
 def _check_local_files(spec: Spec) -> None:

@@ -16,6 +16,7 @@ from matrix.provision.versions.remedies import advised
 from matrix.spec.deployments.base import deployment_of
 from matrix.spec.environment import Environment
 from matrix.spec.ineffective import ineffective
+from matrix.spec.launchers import launcher_of
 from matrix.spec.load import Spec
 from matrix.spec.noted import is_from_a_file, notes_of
 from matrix.spec.settings import SETTINGS, Settings
@@ -89,13 +90,13 @@ def _recipe(settings: Settings) -> Recipe:
 def _plan_build(settings: Settings) -> Build:
     if settings.own_image:
         return Build(settings.image or repr(settings.dockerfile))
-    if settings.used_as_it_is:
+    if not launcher_of(settings).builds_from(()):
         return Build()
     try:
         recipe = _recipe(settings)
     except Conflict as conflict:
         return Build("", conflict=advised(conflict, settings, _recipe))
-    if settings.in_virtualenv:
+    if settings.launcher == "venv":
         interpreter = settings.interpreter[0] if settings.interpreter else None
         virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
         return Build(f"venv:{virtualenv.digest}", virtualenv=virtualenv, recipe=recipe)

@@ -4,8 +4,6 @@ from matrix.provision.overview import Compilation, Overview, PlannedEnvironment
 from matrix.report.text import columns, printable
 from matrix.spec.launchers import LAUNCHERS
 
-_CACHED = {True: "cached", False: "to build", None: "not known"}
-
 
 def _compile_words(build: Compilation) -> str:
     if not build.minutes:
@@ -18,7 +16,9 @@ def _standing(item: PlannedEnvironment) -> str:
         return f"skipped: {item.error}"
     if item.compiles and not item.cached:
         return f"to compile: {'; '.join(map(_compile_words, item.to_compile))}"
-    return _CACHED[item.cached] if LAUNCHERS[item.launcher].builds else "none needed"
+    if item.cached is None:
+        return "not known"
+    return LAUNCHERS[item.launcher].ready_status if item.cached else "to build"
 
 
 def overview_text(overview: Overview) -> str:

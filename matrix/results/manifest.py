@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from matrix.metrics import VERDICT_METRICS
 from matrix.results.samples import Phase, Record
+from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.values import one_of
 
 FORMAT = 1

@@ -55,6 +55,7 @@ class _Unpacked:
     """Where a worker finds files, from the folder that the script unpacks itself into."""
 
     program_folder: str | None = None
+    in_container = False
 
     def path_of(self, file_set: FileSet) -> str:
         return f"{file_set.digest}/{file_set.path.name}"

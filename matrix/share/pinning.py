@@ -74,14 +74,13 @@ def _host_as_virtualenv(leaves: Leaves, seen: Description) -> Leaves | None:
 def _portable(leaves: Leaves, notes: list[str]) -> Leaves:
     kept = dict(leaves)
     notes += export_notes(leaves)
+    launcher = launcher_named(leaves.get("launcher"))
     for leaf, value in leaves.items():
-        is_wrapper = leaf == "interpreter" and isinstance(value, list) and len(value) > 1
-        in_image = launcher_named(leaves.get("launcher")).in_container
         if secrets.LABEL.fullmatch(str(value)) and not leaf.startswith(VARIABLES):
             notes.append(f"{leaf} was a credential, and is not set.")
         elif setting_of(leaf) == "machine":
             notes.append("It ran on another machine, and runs on this one.")
-        elif leaf != "interpreter" or is_wrapper or in_image:
+        elif leaf != "interpreter" or launcher.is_portable_interpreter(value):
             continue
         del kept[leaf]
     return kept
@@ -93,7 +92,7 @@ def rebuilt(leaves: Leaves, seen: Description, lock: bool) -> tuple[Leaves, list
     kept = _portable(leaves, notes)
     if "image" in kept or "dockerfile" in kept:
         return kept, [*notes, "Its own image is used as it is, so its versions are not locked."]
-    if not launcher_named(kept.get("launcher")).builds:
+    if not launcher_named(kept.get("launcher")).builds_from(kept):
         if lock and "interpreter" not in kept and (moved := _host_as_virtualenv(kept, seen)):
             return moved, [*notes, "It was a host's Python, and is rebuilt as a virtualenv."]
         return kept, [*notes, "It uses this machine's Python, so its versions are not locked."]

@@ -11,9 +11,9 @@ from typing import Any
 
 from matrix import secrets
 from matrix.engines import ENGINES
-from matrix.metrics import VERDICT_METRICS
 from matrix.spec.launchers import LAUNCHERS
 from matrix.spec.leaves import holds_secret
+from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.settings import Settings
 
 # These identify nobody, and results mean something by them.

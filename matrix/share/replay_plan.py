@@ -20,7 +20,7 @@ from matrix.share.hidden_values import dockerfile_notes, with_arguments, with_va
 from matrix.share.named_files import read_resolved, with_paths
 from matrix.share.pinning import rebuilt
 from matrix.spec.document import as_yaml, parse_document
-from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
+from matrix.spec.launchers import launcher_named
 from matrix.spec.load import Spec, parse_spec
 from matrix.spec.traits import FileKind
 from matrix.workload.project import is_dockerfile
@@ -81,10 +81,9 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
     notes = []
     for name, leaves in document["environments"].items():
         leaves, own_notes = rebuilt(leaves, _described(original, name), lock)
-        needs_daemon = launcher_named(leaves.get("launcher")).in_container
-        if needs_daemon and not launcher_named(default_launcher()).in_container:
-            leaves["launcher"] = IN_VIRTUALENV
-            own_notes.append("No Docker daemon answers, so it runs in a virtualenv.")
+        launcher = launcher_named(leaves.get("launcher"))
+        leaves["launcher"], launcher_notes = launcher.for_replay(default_launcher)
+        own_notes += launcher_notes
         document["environments"][name] = leaves
         notes += [f"{name}: {note}" for note in own_notes]
     for path in _dockerfiles(original.folder / FILES):

@@ -1,7 +1,6 @@
 """One environment: its merged leaves, checked against each other and parsed."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +9,13 @@ from typing import Any
 from matrix.errors import MatrixError, Unwritable
 from matrix.spec.document import error_at
 from matrix.spec.engine_faults import engine_fault, implied_engine
-from matrix.spec.launchers import launcher_named
+from matrix.spec.launchers import launcher_of
+from matrix.spec.launchers.base import Launcher
 from matrix.spec.leaves import Leaves, apply, setting_of, to_settings
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
 from matrix.spec.values import existing_path, host_program
-from matrix.spec.wsl import DISTRIBUTION, crossed
-
-_CREDENTIAL = re.compile(
-    r"https?://([^/\s]+@|[^/\s]+/t/|\S*[?&][\w-]*(token|key|sig|signature|password)=)", re.I
-)
+from matrix.spec.wsl import crossed
 
 
 @dataclass(frozen=True)
@@ -30,22 +26,20 @@ class Environment:
     folder: Path
     ignored: tuple[str, ...] = ()
 
+    @property
+    def launcher(self) -> Launcher:
+        return launcher_of(self.settings)
+
+    @property
+    def used_as_it_is(self) -> bool:
+        """Whether matrix installs nothing for this environment, and so cannot vary its build."""
+        return not self.launcher.builds_from(self.leaves)
+
     def changed(self, name: str, changes: dict[str, Any]) -> "Environment":
         """This environment with some leaves replaced; None removes one."""
         leaves = {**self.leaves, **changes}
         kept = {leaf: value for leaf, value in leaves.items() if value is not None}
         return make_environment(name, kept, self.folder, self.ignored)
-
-
-def unusable(leaves: Leaves) -> tuple[str, tuple[str, ...], str]:
-    """The leaf that decides where this runs, the settings that it rules out, and why."""
-    launcher = launcher_named(leaves["launcher"])
-    for own in ("image", "dockerfile") if launcher.in_container else ():
-        if own in leaves:
-            others = tuple(name for name in SETTINGS.having(Trait.INSTALLS) if name != own)
-            return own, others, f"your own {own} is used as it is. Build on it with 'base'"
-    by_trait = (name for trait in launcher.ignored_traits for name in SETTINGS.having(trait))
-    return "launcher", (*launcher.ignored, *by_trait), launcher.reason
 
 
 def make_environment(
@@ -57,8 +51,8 @@ def make_environment(
     engine = implied_engine({*given, *ignored})
     implied = {"engine": engine} if engine and "engine" not in given else {}
     settings = to_settings(apply(leaves, implied.items()), folder)
-    fault = _conflict(settings, given) or _work_fault(settings, given) or engine_fault(settings)
-    if fault := fault or _login(settings, leaves):
+    fault = launcher_of(settings).fault(settings, leaves) or _conflict(settings)
+    if fault := fault or _work_fault(settings, given) or engine_fault(settings):
         raise fault_at(leaves, *fault)
     return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
 
@@ -85,17 +79,6 @@ def blaming(environment: Environment, leaf: str) -> Iterator[None]:
         raise fault_at(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
 
 
-def _login(settings: Settings, leaves: Leaves) -> tuple[str, str] | None:
-    """These URLs are written into the Dockerfile, and so into the image's history."""
-    for leaf, value in leaves.items() if settings.in_container else ():
-        if SETTINGS.has(leaf, Trait.IN_DOCKERFILE) and _CREDENTIAL.search(str(value)):
-            return leaf, (
-                "a credential in this URL would be kept in the image. Use indexes for packages, "
-                "folder for sources, or MATRIX_CONDA_CHANNEL for conda."
-            )
-    return None
-
-
 def _work_fault(settings: Settings, given: set[str]) -> tuple[str, str] | None:
     for own, trait in (("program", Trait.NEEDS_MODEL), ("command", Trait.NEEDS_ENGINE)):
         for setting in sorted(given.intersection(SETTINGS.having(trait))) if own in given else ():
@@ -118,25 +101,7 @@ def _work_fault(settings: Settings, given: set[str]) -> tuple[str, str] | None:
     return None
 
 
-def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
-    if settings.in_virtualenv:
-        for setting in sorted(given.intersection(SETTINGS.having(Trait.NEEDS_CONTAINER))):
-            return setting, (
-                "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
-                f"daemon and use launcher: docker, or set '{setting}: null' on it."
-            )
-    is_distribution = (settings.machine or "").startswith(DISTRIBUTION)
-    if settings.in_container and is_distribution:
-        return "machine", (
-            "a distribution's own daemon cannot be reached from Windows. Remove machine to use "
-            "Docker Desktop, or run matrix inside WSL."
-        )
-    is_daemon = re.match(r"(?!ssh:)\w+://", settings.machine or "") and not is_distribution
-    if not settings.in_container and is_daemon:
-        return (
-            "machine",
-            "a Docker daemon runs only containers. Use launcher: docker, or an SSH host.",
-        )
+def _conflict(settings: Settings) -> tuple[str, str] | None:
     if settings.wants_cuda and (settings.gpus or "").lower() == "none":
         return "gpus", f"device: {settings.device} needs a GPU. Remove gpus, or use device: cpu."
     if settings.cudnn and not settings.cuda_version:
@@ -152,14 +117,15 @@ def _conflict(settings: Settings, given: set[str]) -> tuple[str, str] | None:
 
 def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settings:
     update: dict[str, Any] = {}
-    leaf = "interpreter"
+    leaf, launcher = "interpreter", launcher_of(settings)
     try:
-        if settings.interpreter and not settings.in_container and not settings.machine:
+        if settings.interpreter and launcher.shares_local_system(settings):
             program, *arguments = settings.interpreter
             found = (host_program(program, folder), *arguments)
-            settings = crossed(settings.model_copy(update={leaf: found}))
+            installs = launcher.builds_from(leaves) or bool(settings.overlay)
+            settings = crossed(settings.model_copy(update={leaf: found}), installs)
         browser = settings.browser
-        if browser and browser.program and not settings.in_container and not settings.machine:
+        if browser and browser.program and launcher.shares_local_system(settings):
             leaf = "browser"
             update[leaf] = browser.model_copy(
                 update={"program": host_program(browser.program, folder)}

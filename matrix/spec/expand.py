@@ -9,7 +9,7 @@ from typing import Any
 
 from matrix.spec.deployments.base import deployment_of
 from matrix.spec.document import error_at
-from matrix.spec.environment import Environment, fault_at, make_environment, unusable
+from matrix.spec.environment import Environment, fault_at, make_environment
 from matrix.spec.launchers import launcher_named
 from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown, without_checks
 from matrix.spec.run_settings import RunSettings
@@ -124,11 +124,11 @@ def _with_included(rows: list[Changes], included: list[Changes]) -> list[Changes
 def _check_can_take(rule: Changes) -> None:
     """A setting beside the launcher that ignores it would be dropped, and its rows be one."""
     leaves = apply({}, rule)
-    # In a container, what is ignored depends on an image that may be given elsewhere.
-    if "launcher" in leaves and not launcher_named(leaves["launcher"]).in_container:
-        _, ruled_out, reason = unusable(leaves)
-        for leaf in (leaf for leaf in leaves if setting_of(leaf) in ruled_out):
-            raise fault_at(leaves, leaf, f"cannot be set here: {reason}, or remove it.")
+    if "launcher" in leaves:
+        launcher = launcher_named(leaves["launcher"])
+        for leaf in (leaf for leaf in leaves if setting_of(leaf) in launcher.ignored):
+            message = f"cannot be set here: {launcher.why_ignored}, or remove it."
+            raise fault_at(leaves, leaf, message)
 
 
 def _merge(
@@ -142,7 +142,7 @@ def _merge(
         is_named = isinstance(machine, str) and MACHINE.fullmatch(machine)
         leaves["launcher"] = default_launcher(str(machine)) if is_named else default_launcher()
         level["launcher"] = -1
-    decider, ruled_out, reason = unusable(leaves)
+    decider, ruled_out, reason = launcher_named(leaves["launcher"]).unusable_settings(leaves)
     dropped = [leaf for leaf in leaves if setting_of(leaf) in ruled_out]
     for leaf in dropped:
         crossed_axes = level[leaf] == level[decider] == 1

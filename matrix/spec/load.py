@@ -11,7 +11,6 @@ from typing import Any
 from matrix.engines import format_of
 from matrix.engines.formats import split_function
 from matrix.errors import MatrixError, nearest
-from matrix.metrics import METRICS
 from matrix.spec.document import as_document, error_at, read_document, text_at
 from matrix.spec.environment import Environment, fault_at
 from matrix.spec.expand import WHOLE_RUN_KEYS, combinations, entry, expand, matches
@@ -145,11 +144,11 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
         _require_work(path, environments)
         workloads = {workload_name(baseline): {}}
     whole_run = validated(RunSettings, run, run, folder)
-    if METRICS[whole_run.metric].needs_cuda:
+    if whole_run.metric == "gpu_memory":
         for other in (item for item in environments if not item.settings.uses_gpu):
             advice = "Give it `device: cuda`, or choose another metric."
             raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
-    if METRICS[whole_run.metric].needs_energy_pass and any(
+    if whole_run.metric == "energy" and any(
         item.settings.program or item.settings.has_fresh_shapes for item in environments
     ):
         raise error_at(run["metric"], "metric: this needs a model with inputs that repeat.")

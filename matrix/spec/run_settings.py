@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from matrix.metrics import VERDICT_METRICS
 from matrix.spec.inputs import LATEST_GENERATOR
 from matrix.spec.traits import About
 from matrix.spec.values import (
@@ -15,6 +14,12 @@ from matrix.spec.values import (
     Word,
     one_of,
     shaped,
+)
+
+# The values of `metric`. matrix/metrics.py computes each from the samples.
+VERDICT_METRICS = (
+    *("latency", "p99", "jitter", "throughput", "load", "first"),
+    *("cpu", "memory", "gpu_memory", "growth", "energy"),
 )
 
 

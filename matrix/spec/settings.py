@@ -28,7 +28,6 @@ from matrix.spec.image_settings import (
     Torch,
 )
 from matrix.spec.inputs import Cycle, Feed
-from matrix.spec.launchers import IN_CONTAINER, LAUNCHERS
 from matrix.spec.traits import About, Declared, Trait, parts_class
 from matrix.spec.values import (
     PYTHON,
@@ -100,13 +99,13 @@ Joined = BeforeValidator(_joined)
 class Settings(Strict):
     launcher: Annotated[
         str,
-        one_of(*LAUNCHERS),
+        one_of("docker", "venv", "host"),
         About(
             "`docker`, `venv` (a virtualenv that matrix builds) or `host` (a Python as it is).",
             Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
             default="`docker` if there is a daemon, else `venv`",
         ),
-    ] = IN_CONTAINER
+    ] = "docker"
     machine: Annotated[
         Annotated[str, shaped(MACHINE.pattern, "an SSH host, a Docker context or unix://PATH")]
         | None,
@@ -625,6 +624,18 @@ class Settings(Strict):
         return getattr(self, runtime) or kind()
 
     @property
+    def onnxruntime_release(self) -> OnnxRuntime:
+        return self.onnxruntime or OnnxRuntime()
+
+    @property
+    def opencv_release(self) -> OpenCV:
+        return self.opencv or OpenCV()
+
+    @property
+    def torch_release(self) -> Torch:
+        return self.torch or Torch()
+
+    @property
     def models(self) -> list[str]:
         return [model for model in (self.model, *self.streams, *self.replicas) if model]
 
@@ -651,21 +662,8 @@ class Settings(Strict):
         return (*self.interpreter[len(self.python_command) :], *own)
 
     @property
-    def in_container(self) -> bool:
-        return LAUNCHERS[self.launcher].in_container
-
-    @property
-    def in_virtualenv(self) -> bool:
-        return not self.in_container and LAUNCHERS[self.launcher].builds
-
-    @property
     def own_image(self) -> bool:
         return bool(self.image or self.dockerfile)
-
-    @property
-    def used_as_it_is(self) -> bool:
-        """matrix did not build it, so it cannot build it otherwise."""
-        return not LAUNCHERS[self.launcher].builds or self.own_image
 
     @property
     def wants_cuda(self) -> bool:

@@ -105,6 +105,14 @@ class Declared:
         """Whether a leaf, or the setting that it is a part or an entry of, has the trait."""
         return any(leaf == name or leaf.startswith(f"{name}.") for name in self.having(trait))
 
+    def traits_of(self, leaf: str) -> Trait:
+        """Returns the traits of a key, with those of the setting that the key belongs to."""
+        traits = Trait.NONE
+        for name, declared in self.all.items():
+            if leaf == name or leaf.startswith(f"{name}."):
+                traits |= declared.traits
+        return traits
+
     def of(self, leaf: str) -> About:
         """The declaration of exactly this leaf. An entry of a mapping has an empty one."""
         return self.all.get(leaf, About(""))

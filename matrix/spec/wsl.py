@@ -25,16 +25,14 @@ def _into_wsl(words: list[str]) -> tuple[str, tuple[str, ...]]:
     return DISTRIBUTION + name, tuple(words)
 
 
-def crossed(settings: Settings) -> Settings:
+def crossed(settings: Settings, installs_packages: bool) -> Settings:
     """With the machine that its interpreter leads to. Raises ValueError where that cannot work."""
-    if settings.in_container or settings.machine or not settings.interpreter:
-        return settings
     program, *rest = settings.interpreter
     if _WSL.search(program):
         machine, interpreter = _into_wsl(rest)
         return settings.model_copy(update={"machine": machine, "interpreter": interpreter})
     if program.lower().endswith(".exe") and is_inside_wsl():
-        if settings.in_virtualenv or settings.overlay:
+        if installs_packages:
             raise ValueError(
                 "nothing can be installed for Windows from inside WSL. Use launcher: host without "
                 "overlay, or run matrix on Windows with interpreter: [wsl, python3]."

@@ -130,7 +130,7 @@ class WorkMaker:
                 declared = replicas[0][0].model.inputs or ()
                 compile_inputs = make_inputs(declared, feeds, self._generator, False).files
         folder = None
-        if settings.program and (settings.in_container or settings.machine):
+        if settings.program and not environment.launcher.shares_local_system(settings):
             with blaming(environment, "program"):
                 folder = folder_to_send(settings.program, may_be_there=settings.own_image)
         scripts = {path: self._scripts[path] for path in paths}

@@ -156,5 +156,5 @@ def test_a_containers_variables_never_reach_a_program_on_the_host():
         "env.APP_ENV",
     ]
     for on_host in (hybrid(0, "env.DB_HOST", "env.APP_ENV"), hybrid(1, "launcher")):
-        assert (on_host.in_container, on_host.env) == (False, {})
+        assert (on_host.launcher, on_host.env) == ("host", {})
     assert hybrid(0, "launcher", "env.DB_HOST").env == {"DB_HOST": "production"}

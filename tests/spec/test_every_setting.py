@@ -13,11 +13,13 @@ from matrix.launch.launchers.mounts import Mounts
 from matrix.launch.launchers.passthrough import options_of, wanted_gpus
 from matrix.machine.lookup import machine_of
 from matrix.measure import blocks
+from matrix.metrics import METRICS
 from matrix.protocol import WorkerSettings
 from matrix.provision import build, plan
 from matrix.provision.image_start import image_start
 from matrix.results.samples import Start
 from matrix.spec.launchers import LAUNCHERS
+from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.schema import spec_schema
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
@@ -175,13 +177,15 @@ def effects(planned):
         build._finish(
             build._as_it_starts(build.Provisioned(("python",), "image"), settings), settings, None
         )
-        if settings.in_container
+        if settings.launcher == "docker"
         else None
     )
     target = Target(
         environment, built or build.Provisioned(()), work.WorkMaker(0).make(environment)
     )
-    paths = SimpleNamespace(path_of=lambda files: files.digest, program_folder=None)
+    paths = SimpleNamespace(
+        path_of=lambda files: files.digest, program_folder=None, in_container=False
+    )
     steady = SimpleNamespace(random=lambda: 1)
     return {
         "build": (planned.build.key, planned.build.conflict),
@@ -240,3 +244,7 @@ def test_the_schema_describes_every_setting():
     assert described["cpus"]["description"] == "A CPU quota in cores."
     assert all(about.description.endswith(".") for about in SETTINGS.all.values())
     assert all(part["description"] for part in described["cuda"]["properties"].values())
+
+
+def test_the_spec_accepts_exactly_the_metrics_that_can_give_a_verdict():
+    assert set(VERDICT_METRICS) == METRICS.keys() - {"import"}

@@ -1,27 +1,21 @@
 """onnxruntime, with any of its execution providers."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matrix.catalogue import catalogue, major, usual_cuda_of
-from matrix.engines.base import SWITCH, CudaFit, Engine, Fault, is_on
+from matrix.engines.base import SWITCH, Engine, Fault, is_on
+from matrix.engines.cuda_plan import CudaFit, CudaPlan
 from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.engines.onnxruntime import gpu_wheels
 from matrix.engines.onnxruntime.ort_format import ORT
 from matrix.engines.onnxruntime.script import SHRINKAGE, script_lines
 from matrix.engines.onnxruntime.source_build import plan_source_build
+from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
 from matrix.errors import Conflict, Remedies
 from matrix.requirements import CONDA, exact_release
-
-if TYPE_CHECKING:
-    from matrix.provision.versions.cuda import CudaPlan
-    from matrix.spec.image_settings import OnnxRuntime
-    from matrix.spec.settings import Settings
 
 LEVELS = ("disable", "off", "basic", "extended", "all", "on")
 _NATIVE_LEVELS = ("ort_disable_all", "ort_enable_basic", "ort_enable_extended", "ort_enable_all")
@@ -32,7 +26,7 @@ _COMMON_PROVIDERS = ("cpu", "cuda", "tensorrt", "openvino", "nvtensorrtrtx")
 _SHORT_FOR = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
 
 
-def _provider(settings: Settings) -> str:
+def _provider(settings: EngineSettings) -> str:
     return settings.device.lower().partition(":")[0]
 
 
@@ -82,11 +76,11 @@ class OnnxRuntimeEngine(Engine):
             return "threads: [1, 2]", "onnxruntime: [1.23.2, latest]"
         return "onnxruntime: [1.20.1, latest]", "threads: [1, 2]"
 
-    def passes_on(self, settings: Settings, option: str) -> bool:
+    def passes_on(self, settings: EngineSettings, option: str) -> bool:
         # It takes any configuration entry, and a provider takes options of its own.
         return option.startswith(_CONFIG) or _provider(settings) != "cpu"
 
-    def fault(self, settings: Settings) -> Fault:
+    def fault(self, settings: EngineSettings) -> Fault:
         if meant := _misspelt(_provider(settings)):
             return "device", f"onnxruntime has no '{_provider(settings)}'. Did you mean '{meant}'?"
         if not is_on(settings.options.get("io_binding")):
@@ -97,67 +91,63 @@ class OnnxRuntimeEngine(Engine):
             return "options.io_binding", "stages need their tensors on the host. Remove one."
         return None
 
-    def runs_on_cpu(self, settings: Settings) -> bool:
+    def runs_on_cpu(self, settings: EngineSettings) -> bool:
         if _provider(settings) == "openvino":
             return settings.options.get("device_type", "").lower() == "cpu"
         return _provider(settings) in ("cpu", "xnnpack", "dnnl")
 
-    def intel_devices(self, settings: Settings) -> set[str]:
+    def intel_devices(self, settings: EngineSettings) -> set[str]:
         uses_openvino = _provider(settings).startswith("openvino")
         named = settings.options.get("device_type", "") if uses_openvino else ""
         return set(re.findall("GPU|NPU", named.upper()))
 
-    def _release(self, settings: Settings) -> OnnxRuntime:
-        release: OnnxRuntime = settings.release_of(self.name)
-        return release
-
-    def _uses_gpu_wheel(self, settings: Settings) -> bool:
-        release = self._release(settings)
+    def _uses_gpu_wheel(self, settings: EngineSettings) -> bool:
+        release = settings.onnxruntime_release
         if not self.is_chosen(settings) or release.from_source or release.wheel:
             return False
         return release.variant == "gpu" or (release.variant is None and settings.has_cuda)
 
-    def _is_catalogued(self, settings: Settings) -> bool:
+    def _is_catalogued(self, settings: EngineSettings) -> bool:
         """Whether the catalogue describes its wheel. Another index may hold other builds."""
-        return self._uses_gpu_wheel(settings) and not self._release(settings).index
+        return self._uses_gpu_wheel(settings) and not settings.onnxruntime_release.index
 
-    def _pinned(self, settings: Settings) -> str | None:
+    def _pinned(self, settings: EngineSettings) -> str | None:
         if settings.onnxruntime:
-            return settings.onnxruntime.pinned
+            return settings.onnxruntime_release.pinned
         return None if settings.indexes else exact_release(settings.packages.get(_GPU_WHEEL))
 
-    def distribution(self, settings: Settings) -> str:
+    def distribution(self, settings: EngineSettings) -> str:
         if self._uses_gpu_wheel(settings):
             return _GPU_WHEEL
         implied = "openvino" if _provider(settings).startswith("openvino") else "cpu"
-        return f"onnxruntime-{self._release(settings).variant or implied}".removesuffix("-cpu")
+        return f"onnxruntime-{settings.onnxruntime_release.variant or implied}".removesuffix("-cpu")
 
-    def installer_options(self, settings: Settings, cuda: CudaPlan | None) -> tuple[str, ...]:
+    def installer_options(self, settings: EngineSettings, cuda: CudaPlan | None) -> tuple[str, ...]:
         if settings.wants_cuda and self.is_chosen(settings) and not self._uses_gpu_wheel(settings):
-            reason = f"the {self._release(settings).variant} wheel has no CUDA"
+            reason = f"the {settings.onnxruntime_release.variant} wheel has no CUDA"
             raise Conflict(reason, {"onnxruntime.variant": ["gpu"]})
         return ()
 
-    def check_listed(self, settings: Settings, listed: dict[str, str]) -> None:
+    def check_listed(self, settings: EngineSettings, listed: dict[str, str]) -> None:
         if not any(name == _GPU_WHEEL or name.startswith(CONDA) for name in listed):
             same = exact_release(listed[min(listed)])
             releases = [same or "latest", *gpu_wheels.releases_near(same), "latest"]
             raise Conflict(f"{min(listed)} under packages has no CUDA", {self.name: releases})
 
-    def is_compiled(self, settings: Settings) -> bool:
-        return self._release(settings).from_source
+    def is_compiled(self, settings: EngineSettings) -> bool:
+        return settings.onnxruntime_release.from_source
 
-    def source_build(self, settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
-        return plan_source_build(self._release(settings), cuda)
+    def source_build(self, settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
+        return plan_source_build(settings.onnxruntime_release, cuda)
 
-    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
         if not self._is_catalogued(settings):
             return ()
         row = gpu_wheels.usual_wheels(self._pinned(settings))
         return (row.least_cuda or usual_cuda_of(row.cuda),)
 
     def fit_cuda(
-        self, settings: Settings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
+        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
     ) -> CudaFit | None:
         pinned, is_known = self._pinned(settings), major(cuda) in catalogue()["cuda"]["majors"]
         if not self._is_catalogued(settings) or not (pinned or is_known):
@@ -181,5 +171,5 @@ class OnnxRuntimeEngine(Engine):
         on_gpu = provider.startswith(("CUDAExecutionProvider", "TensorrtExecutionProvider"))
         return "env: {NVIDIA_TF32_OVERRIDE: 0}" if on_gpu else None
 
-    def script(self, settings: Settings) -> list[str]:
+    def script(self, settings: EngineSettings) -> list[str]:
         return script_lines(settings, _CONFIG)

@@ -1,13 +1,7 @@
 """onnxruntime's part of repro.py."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from matrix.engines.base import SWITCH, is_on
-
-if TYPE_CHECKING:
-    from matrix.spec.settings import Settings
+from matrix.engines.settings import EngineSettings
 
 # An option of a run. A session takes it too, and ignores it.
 SHRINKAGE = "memory.enable_memory_arena_shrinkage"
@@ -58,7 +52,7 @@ def _session_line(name: str, value: str, config: tuple[str, ...]) -> str | None:
     return None
 
 
-def _run_lines(settings: Settings) -> list[str]:
+def _run_lines(settings: EngineSettings) -> list[str]:
     entries = {name: value for name, value in settings.options.items() if name == SHRINKAGE}
     lines = [
         f"each_run.{name} = {is_on(value)}"
@@ -69,14 +63,14 @@ def _run_lines(settings: Settings) -> list[str]:
     return ["each_run = runtime.RunOptions()", *lines] if lines else []
 
 
-def _provider_value(settings: Settings, name: str, value: str) -> str:
+def _provider_value(settings: EngineSettings, name: str, value: str) -> str:
     if name.startswith("trt_"):
         is_switch = name.endswith("_enable") or name in _TENSORRT_SWITCHES
         return str(is_on(value)) if is_switch else value
     return _as_digit(value) if settings.wants_cuda else value
 
 
-def _bound_inference(settings: Settings, stays_on_device: bool, more: str) -> list[str]:
+def _bound_inference(settings: EngineSettings, stays_on_device: bool, more: str) -> list[str]:
     place = ("cuda", settings.gpu_number) if settings.wants_cuda else ("cpu", 0)
     run = [f"session.run_with_iobinding(binding{more})", "binding.synchronize_outputs()"]
     lines = [
@@ -96,7 +90,7 @@ def _bound_inference(settings: Settings, stays_on_device: bool, more: str) -> li
     return [*lines, "def infer():", *(f"    {line}" for line in body)]
 
 
-def script_lines(settings: Settings, config: tuple[str, ...]) -> list[str]:
+def script_lines(settings: EngineSettings, config: tuple[str, ...]) -> list[str]:
     """`config` holds the prefixes of the session's configuration entries."""
     device, _, number = settings.device.lower().partition(":")
     device = device.removesuffix("executionprovider")

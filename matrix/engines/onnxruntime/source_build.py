@@ -1,11 +1,10 @@
 """Plans the compiling of onnxruntime."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from matrix.engines.cuda_plan import CudaPlan
+from matrix.engines.settings import OnnxRuntimeSettings
 from matrix.engines.source_builds import (
     PORTABLE_ARCHITECTURE,
     TOOLCHAIN,
@@ -15,12 +14,8 @@ from matrix.engines.source_builds import (
     title_of,
 )
 
-if TYPE_CHECKING:
-    from matrix.provision.versions.cuda import CudaPlan
-    from matrix.spec.image_settings import OnnxRuntime
 
-
-def plan_source_build(runtime: OnnxRuntime, cuda: CudaPlan | None) -> SourceBuild:
+def plan_source_build(runtime: OnnxRuntimeSettings, cuda: CudaPlan | None) -> SourceBuild:
     flags = literal_flags(dict(runtime.flags), "onnxruntime")
     arguments = list(runtime.arguments)
     if cuda:

@@ -1,20 +1,13 @@
 """OpenCV's DNN module."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from matrix.catalogue import catalogue, first_needed, nearest_first, usual_cuda_of, version
 from matrix.engines.base import SWITCH, Engine, Fault, is_on
+from matrix.engines.cuda_plan import CudaPlan
 from matrix.engines.opencv.source_build import plan_source_build
+from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
 from matrix.errors import Conflict, Remedies
 from matrix.requirements import CONDA, exact_release
-
-if TYPE_CHECKING:
-    from matrix.provision.versions.cuda import CudaPlan
-    from matrix.spec.image_settings import OpenCV
-    from matrix.spec.settings import Settings
 
 _WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
 
@@ -31,55 +24,53 @@ class OpenCVEngine(Engine):
     options = {"backend": (), "target": (), "engine": (), "fusion": SWITCH, "winograd": SWITCH}
     reads_images = has_own_fp16 = True
 
-    def fault(self, settings: Settings) -> Fault:
+    def fault(self, settings: EngineSettings) -> Fault:
         target = settings.options.get("target", "").lower()
         if settings.precision and settings.precision.type == "fp32" and target.endswith("fp16"):
             return "precision", f"options.target is {target}. Keep one."
         return None
 
-    def _release(self, settings: Settings) -> OpenCV:
-        release: OpenCV = settings.release_of(self.name)
-        return release
-
-    def system_packages(self, settings: Settings) -> tuple[str, ...]:
+    def system_libraries(self, settings: EngineSettings) -> tuple[str, ...]:
         has_windows = not settings.opencv and settings.packages.keys() & _WITH_WINDOWS
         return ("libgl1", "libglib2.0-0") if has_windows else ()
 
-    def distribution(self, settings: Settings) -> str:
-        return f"opencv{'-contrib' if self._release(settings).contrib else ''}-python-headless"
+    def distribution(self, settings: EngineSettings) -> str:
+        return f"opencv{'-contrib' if settings.opencv_release.contrib else ''}-python-headless"
 
-    def check_listed(self, settings: Settings, listed: dict[str, str]) -> None:
+    def check_listed(self, settings: EngineSettings, listed: dict[str, str]) -> None:
         if not any(name.startswith(CONDA) for name in listed):
             releases = [exact_release(listed[min(listed)]) or "latest", "latest"]
             raise Conflict(f"{min(listed)} under packages has no CUDA", {self.name: releases})
 
-    def is_compiled(self, settings: Settings) -> bool:
-        release = self._release(settings)
+    def is_compiled(self, settings: EngineSettings) -> bool:
+        release = settings.opencv_release
         # Its wheels have no CUDA.
         needs_cuda = self.is_chosen(settings) and (settings.wants_cuda or bool(settings.cuda))
         return not release.wheel and (release.from_source or needs_cuda)
 
-    def source_build(self, settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
+    def source_build(self, settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
         return plan_source_build(settings, cuda)
 
-    def _compiled_with_cuda(self, settings: Settings) -> str | None:
+    def _compiled_with_cuda(self, settings: EngineSettings) -> str | None:
         """Its release, where that is known and is compiled against CUDA."""
-        release = self._release(settings)
+        release = settings.opencv_release
         if release.wheel or not is_on(release.flags.get("WITH_CUDA", "ON")):
             return None
         return release.pinned if self.is_chosen(settings) or release.from_source else None
 
-    def _is_old(self, settings: Settings) -> bool:
+    def _is_old(self, settings: EngineSettings) -> bool:
         release = self._compiled_with_cuda(settings)
         return bool(release and version(release) < version("4.10"))
 
-    def usual_cuda(self, settings: Settings) -> tuple[str, ...]:
+    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
         return (usual_cuda_of("11"),) if self._is_old(settings) else ()
 
-    def usual_cudnn(self, settings: Settings) -> str | None:
+    def usual_cudnn(self, settings: EngineSettings) -> str | None:
         return "8" if self._is_old(settings) else None
 
-    def check_cudnn(self, settings: Settings, cuda: str, cudnn: str, other_cuda: Remedies) -> None:
+    def check_cudnn(
+        self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: Remedies
+    ) -> None:
         opencv = self._compiled_with_cuda(settings)
         if not opencv:
             return
@@ -92,7 +83,7 @@ class OpenCVEngine(Engine):
             reason = f"OpenCV {opencv} does not compile against cuDNN {cudnn}"
             raise Conflict(reason, {**others, "cudnn": ["8"]})
 
-    def script(self, settings: Settings) -> list[str]:
+    def script(self, settings: EngineSettings) -> list[str]:
         options = settings.options
         device = settings.device.lower().partition(":")[0]
         backend = options.get("backend", "cuda" if device == "cuda" else "opencv").upper()

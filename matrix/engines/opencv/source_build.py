@@ -1,12 +1,11 @@
 """Plans the compiling of OpenCV."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matrix.catalogue import catalogue, nearest_first, version
 from matrix.engines.base import is_on
+from matrix.engines.cuda_plan import CudaPlan
+from matrix.engines.settings import EngineSettings, OpenCVSettings
 from matrix.engines.source_builds import (
     PORTABLE_ARCHITECTURE,
     TOOLCHAIN,
@@ -18,10 +17,6 @@ from matrix.engines.source_builds import (
 from matrix.errors import Conflict
 from matrix.requirements import requirement
 
-if TYPE_CHECKING:
-    from matrix.provision.versions.cuda import CudaPlan
-    from matrix.spec.image_settings import OpenCV
-    from matrix.spec.settings import Settings
 # imgcodecs is for `stages` and `command`, and always there so that varying them compiles nothing.
 _MODULES = ("core", "imgproc", "imgcodecs", "dnn", "python3", "python_bindings_generator")
 _DEFAULTS = {
@@ -65,8 +60,8 @@ def _additions(given: dict[str, str], defaults: dict[str, str], libraries: list[
     return [f"Added to its flags: {' '.join(added)}{packages}."] if given and added else []
 
 
-def plan_source_build(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
-    opencv: OpenCV = settings.release_of("opencv")
+def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
+    opencv = settings.opencv_release
     flags, notes = _usable_flags(opencv.flags)
     with_cuda = is_on(flags.get("WITH_CUDA", "ON" if cuda else "OFF"))
     if with_cuda and not cuda:
@@ -127,7 +122,7 @@ def plan_source_build(settings: Settings, cuda: CudaPlan | None) -> SourceBuild:
 
 
 def _source(
-    opencv: OpenCV, contrib: bool
+    opencv: OpenCVSettings, contrib: bool
 ) -> tuple[str | None, dict[str, tuple[str, str]], dict[str, Path]]:
     names = ["opencv", "opencv_contrib"] if contrib else ["opencv"]
     if opencv.folder:

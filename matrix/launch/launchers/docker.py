@@ -134,6 +134,7 @@ def _sweep(daemon: Daemon) -> None:
 
 class Container:
     program_folder: str | None = None
+    in_container = True
     was_cut_off = False
 
     def __init__(self, target: Target) -> None:

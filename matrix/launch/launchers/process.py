@@ -18,6 +18,7 @@ _LEAVING_SECONDS = 5
 
 
 class Process:
+    in_container = False
     was_cut_off = False
 
     def __init__(self, target: Target, without: tuple[str, ...]) -> None:

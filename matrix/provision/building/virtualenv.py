@@ -4,13 +4,13 @@ import dataclasses
 import functools
 from pathlib import Path, PurePath
 
+from matrix.engines.cuda_plan import CudaPlan
 from matrix.machine.base import Machine
 from matrix.machine.file_set import file_set_of, stored, text_hash
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import content_digest, script
 from matrix.provision.building.installation import Installation
-from matrix.provision.versions.cuda import CudaPlan
 from matrix.provision.versions.recipe import Install, Recipe
 
 _WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"

@@ -4,6 +4,7 @@ import os
 
 from matrix.catalogue import version
 from matrix.machine.gpu import Gpu
+from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
 
 
@@ -20,7 +21,7 @@ def _named(gpus: tuple[Gpu, ...], names: str) -> tuple[Gpu, ...]:
 
 
 def _variable(settings: Settings, name: str) -> str | None:
-    inherits = not settings.in_container and not settings.machine and name not in settings.unset
+    inherits = launcher_of(settings).shares_local_system(settings) and name not in settings.unset
     return settings.env.get(name, os.environ.get(name) if inherits else None)
 
 

@@ -3,46 +3,19 @@
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from matrix.catalogue import catalogue, major, minor, nearest_first, usual_cuda_of, version
 from matrix.engines import ENGINES
-from matrix.engines.base import CudaFit
+from matrix.engines.cuda_plan import CudaFit, CudaPlan
 from matrix.errors import Conflict, Remedies
 from matrix.machine.gpu import JETSON, Gpu
 from matrix.provision.versions.gpu_support import check_driver, check_gpus, gpu_fault
 from matrix.provision.versions.tensorrt import plan_tensorrt
 from matrix.spec.image_settings import Cuda
+from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
-
-_FIRST_WHEELS = "11.8"
-
-
-@dataclass(frozen=True)
-class CudaPlan:
-    version: str
-    cudnn: str
-    architectures: tuple[str, ...]
-    runtime: str | None = None
-    devel: str | None = None
-    conda: tuple[str, ...] = ()
-    conda_to_compile: tuple[str, ...] = ()
-    wheels: tuple[str, ...] = ()
-    tensorrt: str | None = None
-    # The engine's wheels for it, where they are built for one CUDA.
-    fit: CudaFit | None = field(default=None, repr=False)
-    notes: tuple[str, ...] = field(default=(), repr=False)
-
-    @property
-    def is_installed(self) -> bool:
-        """False where the engine's own wheels bring it."""
-        return bool(self.runtime or self.conda or self.wheels)
-
-    @property
-    def wheel_arguments(self) -> tuple[str, ...]:
-        """An image has its own cuBLAS, which the cuDNN wheel's dependency would shadow."""
-        return (*(["--no-deps"] if self.runtime else []), *self.wheels)
 
 
 @functools.cache
@@ -67,11 +40,7 @@ def _comes_with_engine(settings: Settings) -> bool:
 def _source(settings: Settings, cuda: Cuda) -> str:
     if _comes_with_engine(settings):
         return "engine"
-    if cuda.source:
-        return cuda.source
-    if not settings.in_container:
-        return "wheels" if version(cuda.version) >= version(_FIRST_WHEELS) else "conda-forge"
-    return "conda-forge" if settings.base else "image"
+    return cuda.source or launcher_of(settings).default_cuda_source(settings, cuda.version)
 
 
 def _architectures(cuda: Cuda, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
@@ -214,12 +183,13 @@ def _packages(
     sources = {"cuda.from": ["image", "conda-forge", "wheels"]} if settings.cuda else {}
     remedies = {**sources, **other_cuda}
     if source == "image":
-        if not settings.in_container or settings.base:
+        if launcher_of(settings).default_cuda_source(settings, cuda.version) != "image":
             raise Conflict("a CUDA image is itself the base", sources)
         return _images(settings, cuda, cudnn, cudnn_wheel, compiling)
     if source == "wheels":
-        if compiling or version(cuda.version) < version(_FIRST_WHEELS):
-            reason = f"NVIDIA's wheels start at CUDA {_FIRST_WHEELS} and cannot compile a runtime"
+        first = catalogue()["cuda"]["first_wheels"]
+        if compiling or version(cuda.version) < version(first):
+            reason = f"NVIDIA's wheels start at CUDA {first} and cannot compile a runtime"
             raise Conflict(reason, {**remedies, "cuda.from": ["conda-forge", "image"]})
         toolkit = f"cuda-toolkit[cublas,cudart,cufft,curand,nvrtc]=={cuda.version}.*"
         return {"wheels": (toolkit, cudnn_wheel)}

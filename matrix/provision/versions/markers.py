@@ -13,6 +13,7 @@ from matrix.errors import Conflict, EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.lookup import machine_of
+from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
 
 Variables = dict[str, str]
@@ -40,8 +41,8 @@ def _of_a_container(machine: Machine, is_here: bool) -> Variables:
 
 
 @functools.cache
-def _of_a_python(machine: Machine, interpreter: str | None) -> Variables:
-    said = machine.output([interpreter or machine.python, "-c", _ASK]) or ""
+def _of_a_python(machine: Machine, python: str) -> Variables:
+    said = machine.output([python, "-c", _ASK]) or ""
     found = (line for line in said.splitlines() if line.startswith('{"sys_platform'))
     return dict(json.loads(next(found, json.dumps(_LINUX))))
 
@@ -49,9 +50,10 @@ def _of_a_python(machine: Machine, interpreter: str | None) -> Variables:
 def target_of(settings: Settings) -> Variables:
     """What is known of where it runs. A machine that cannot be reached is reported by the run."""
     try:
-        if settings.in_container:
-            return _of_a_container(machine_of(settings), not settings.machine)
-        return _of_a_python(machine_of(settings), next(iter(settings.interpreter), None))
+        machine = machine_of(settings)
+        if python := launcher_of(settings).python_to_inspect(settings, lambda: machine.python):
+            return _of_a_python(machine, python)
+        return _of_a_container(machine, not settings.machine)
     except EnvironmentFailure:
         return _LINUX
 

@@ -1,7 +1,6 @@
 """What must be installed for an environment. Run-time settings play no part in it."""
 
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,13 +9,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from matrix.catalogue import catalogue, default_base, minor, predates_default_base
-from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
-from matrix.engines.base import CudaFit, Engine
+from matrix.engines import PYTHON_ENGINES, provider_of
+from matrix.engines.base import Engine
+from matrix.engines.cuda_plan import CudaFit, CudaPlan
 from matrix.engines.source_builds import SourceBuild
-from matrix.errors import Conflict
 from matrix.machine.file_set import stored
 from matrix.machine.gpu import Gpu
-from matrix.provision.versions.cuda import CudaPlan, plan_cuda
+from matrix.provision.versions.cuda import plan_cuda
 from matrix.provision.versions.hashes import hashes_for
 from matrix.provision.versions.listed import Listed, python_notes, python_within
 from matrix.provision.versions.python_and_numpy import (
@@ -37,7 +36,7 @@ from matrix.requirements import (
     split_marker,
 )
 from matrix.spec.image_settings import Python
-from matrix.spec.launchers import IN_CONTAINER
+from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
 
 _IN_UV = {"--pre": "--prerelease=allow"}
@@ -182,13 +181,7 @@ def _excluded(runtimes: list[Engine], installs: list[Install], listed: set[str])
 
 
 def system_packages(settings: Settings) -> tuple[str, ...]:
-    needed = [name for engine in ENGINES.values() for name in engine.system_packages(settings)]
-    if settings.in_container and "GPU" in settings.intel_devices:
-        needed += ["intel-opencl-icd", "ocl-icd-libopencl1"]
-    lines = (*settings.packages.values(), *settings.constraints.values())
-    if settings.in_container and any("@ git+" in line for line in lines):
-        needed.append("git")
-    return tuple(sorted({*settings.apt, *needed}))
+    return tuple(sorted({*settings.apt, *launcher_of(settings).system_packages(settings)}))
 
 
 def _conda_packages(settings: Settings, packages: dict[str, str], python: str | None) -> list[str]:
@@ -270,8 +263,8 @@ def plan_recipe(settings: Settings, gpus: tuple[Gpu, ...]) -> Recipe:
     if not (asked or settings.interpreter):
         asked = python_within(settings, usual)
     # A virtualenv's Python is asked what it is, and that of the user's own base is not known.
-    is_usual = python.source == "conda-forge" or (settings.in_container and not settings.base)
-    assumed = asked or (usual if is_usual else None)
+    from_conda = python.source == "conda-forge"
+    assumed = asked or (usual if from_conda else launcher_of(settings).base_python(settings))
     recipe = _plan_for(settings, gpus, asked, assumed)
     lines = (*settings.packages.values(), *settings.constraints.values())
     if recipe.python not in (None, assumed) and any(";" in line for line in lines):
@@ -294,9 +287,9 @@ def _plan_for(
     listed.adopt("numpy")
     compiled = [engine for engine in runtimes if engine.is_compiled(settings)]
     wheels = [engine for engine in runtimes if engine not in compiled]
-    if compiled and not settings.in_container:
-        reason = f"{compiled[0].name} must be compiled for this, which is done in an image"
-        raise Conflict(reason, {"launcher": [IN_CONTAINER]}, "a wheel that you built")
+    launcher = launcher_of(settings)
+    if compiled:
+        launcher.check_can_compile(compiled[0].name)
     cuda = plan_cuda(settings, gpus, compiling=bool(compiled))
     # A runtime's own setting beats its line in a requirements file.
     replaced = {name for engine in runtimes for name in engine.distributions}
@@ -351,25 +344,21 @@ def _plan_for(
         numpy_hashes=hashes.file(only="numpy"),
     )
     system = [name for name in recipe.apt if name not in settings.apt]
-    lacking = (
-        f"On Linux its packages need {', '.join(system)}. A virtualenv cannot install those, so "
-        "the machine must have them."
-    )
+    installed, system_notes = launcher.provide_system_packages(system)
     notes = (
         *_notes(settings, wheels, cuda, builds),
         *listed.notes,
         *python_notes(written, release),
         *unseen,
         *(hashes.notes if recipe.numpy else ()),
-        *([lacking] if system and not settings.in_container else ()),
+        *system_notes,
     )
-    added = (*unlisted, *(system if settings.in_container else ()))
-    return replace(recipe, notes=notes, added=added)
+    return replace(recipe, notes=notes, added=(*unlisted, *installed))
 
 
 def _indexes(settings: Settings) -> tuple[list[str], list[str]]:
     """Those that the build can be given, and a note on those that it cannot see."""
-    is_here = not (settings.in_container or settings.machine)
+    is_here = launcher_of(settings).shares_local_system(settings)
     unseen = [url for url in settings.indexes if "file://" in url and not is_here]
     # An index that is missing is passed over, but a page of links that is missing is a failure.
     usable = [url for url in settings.indexes if not (url in unseen and url.startswith(LINKS))]
@@ -379,9 +368,9 @@ def _indexes(settings: Settings) -> tuple[list[str], list[str]]:
 
 def _usual_python(settings: Settings) -> str:
     from_conda = settings.python and settings.python.source == "conda-forge"
-    is_this_python = not settings.in_container and not from_conda
-    here = "{}.{}".format(*sys.version_info)
-    return here if is_this_python else str(catalogue()["default_python"])
+    return (
+        str(catalogue()["default_python"]) if from_conda else launcher_of(settings).default_python()
+    )
 
 
 def _python_release(

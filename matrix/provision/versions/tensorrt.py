@@ -1,7 +1,7 @@
 """Chooses the TensorRT libraries that `device: tensorrt` loads."""
 
 from matrix.catalogue import catalogue, major, nearest_first, newest, version
-from matrix.engines.base import CudaFit
+from matrix.engines.cuda_plan import CudaFit
 from matrix.errors import Conflict, Remedies
 from matrix.provision.versions.gpu_support import check_gpus, gpu_fault
 from matrix.requirements import requirement

@@ -12,7 +12,6 @@ from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.spec.container_settings import TMPFS, VOLUME, is_privileged
 from matrix.spec.document import Text
-from matrix.spec.launchers import IN_CONTAINER
 from matrix.spec.values import PYTHON
 
 _USUAL_PERIOD = 100_000
@@ -39,7 +38,7 @@ class Deployment:
     terms: dict[str, str]
     # Each place where a leaf is written, the one that wins first. Empty where that is not known.
     places: dict[str, list[Place]] = field(default_factory=dict)
-    leaves: dict[str, Any] = field(default_factory=lambda: {"launcher": IN_CONTAINER})
+    leaves: dict[str, Any] = field(default_factory=lambda: {"launcher": "docker"})
     left_out: list[str] = field(default_factory=list)
     # What it starts, in place of the image's own.
     command: Sequence[str] = ()

@@ -1,0 +1,26 @@
+"""The table of launchers. Other code calls a launcher's methods and does not test its name."""
+
+from matrix.spec.launchers.base import Launcher
+from matrix.spec.launchers.docker import DockerLauncher
+from matrix.spec.launchers.host import HostLauncher
+from matrix.spec.launchers.venv import VenvLauncher
+from matrix.spec.settings import Settings
+
+IN_CONTAINER, IN_VIRTUALENV, AS_IT_IS = DockerLauncher.name, VenvLauncher.name, HostLauncher.name
+LAUNCHERS: dict[str, Launcher] = {
+    launcher.name: launcher for launcher in (DockerLauncher(), VenvLauncher(), HostLauncher())
+}
+
+
+def launcher_of(settings: Settings) -> Launcher:
+    return LAUNCHERS[settings.launcher]
+
+
+def launcher_named(name: object) -> Launcher:
+    """For a leaf that is not yet checked. An unknown name is refused when it is parsed."""
+    return LAUNCHERS.get(str(name).lower(), LAUNCHERS[IN_CONTAINER])
+
+
+def launcher_title(name: str) -> str:
+    """Stored results may name a launcher that this release lacks."""
+    return LAUNCHERS[name].title if name in LAUNCHERS else name
