@@ -45,13 +45,18 @@ class Interrupted(MatrixError):
     exit_code = Exit.INTERRUPTED
 
 
-def nearest(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the closest valid word, or lists them when none is close."""
+def did_you_mean(word: str, valid: Iterable[str]) -> str | None:
+    """Returns a sentence that offers the closest valid word, or None if no word is close."""
     by_lower = {choice.lower(): choice for choice in valid}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
-    if close:
-        return f"Did you mean '{by_lower[close[0]]}'?"
-    choices = list(by_lower.values())
+    return f"Did you mean '{by_lower[close[0]]}'?" if close else None
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid word, or lists them when none is close."""
+    choices = list({choice.lower(): choice for choice in valid}.values())
+    if question := did_you_mean(word, choices):
+        return question
     return f"Use one of: {', '.join(choices[:50])}{', ...' if len(choices) > 50 else ''}."
 
 

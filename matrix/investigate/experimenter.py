@@ -278,8 +278,10 @@ class Experimenter:
         trial = self._measure(prepared, self.folder, effort)
         for environment in (baseline, candidate):
             if cause := trial.failure(environment.name):
+                can_resume = trial.run.environment(environment.name).can_resume
+                advice = " Add --resume." if can_resume else ""
                 raise EnvironmentFailure(
-                    f"{environment.name} failed: {cause} Its log is in {self.folder}."
+                    f"{environment.name} failed: {cause}{advice} Its log is in {self.folder}."
                 )
         judgement = trial.judgement(candidate.name)
         self._by_totals = bool(judgement and judgement.by_totals)

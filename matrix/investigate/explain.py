@@ -201,7 +201,8 @@ def _explain(
     _add_conclusions(result, inquiry.found, differences, gap)
     if result.unresolved and experimenter.budget:
         # The stored spec has this budget too, and would end the next attempt at the same point.
-        result.advice = Advice(budget=_MORE_BUDGET * experimenter.budget)
+        budget = _MORE_BUDGET * experimenter.budget
+        result.advice = Advice(resume=inquiry.found.can_resume, budget=budget)
     return result
 
 

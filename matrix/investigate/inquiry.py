@@ -45,6 +45,8 @@ class Conclusions:
     unresolved: list[Outcome] = field(default_factory=list)
     unexplained: Interval | None = None
     interrupted: bool = False
+    # The search was interrupted or ran out of budget, so --resume would continue it.
+    can_resume: bool = False
 
     @property
     def decided(self) -> Names:
@@ -207,8 +209,9 @@ class Inquiry:
             self._account()
         except (OutOfBudget, KeyboardInterrupt) as stop:
             self.found.interrupted = isinstance(stop, KeyboardInterrupt)
+            self.found.can_resume = True
             ending = "it was interrupted" if self.found.interrupted else "the budget ran out"
-            reason, gap = f"{ending}. Add --resume", None
+            reason, gap = ending, None
             for lead in self._leads:
                 if not lead & self.found.decided:
                     why = f"the search points here, but {ending} before it was confirmed"

@@ -11,14 +11,20 @@ from pathlib import Path
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
 from matrix.investigate.experimenter import Experimenter
-from matrix.investigate.findings.extraction import INPUTS, SCRIPT, SIDES, Extraction, ScriptCheck
+from matrix.investigate.findings.extraction import (
+    INPUTS,
+    OUTPUTS_DIFFER_LINE,
+    SCRIPT,
+    SIDES,
+    Extraction,
+    ScriptCheck,
+)
 from matrix.investigate.probe import Pair
 from matrix.launch.resident import Resident
 
 # Runs the script as one side, and gives what it printed.
 RunSide = Callable[[str], str]
 _TIME = re.compile(r"(?m): (\S+) ms\s*$")
-_DIFFER = "The outputs differ"
 # One noisy launch on either side does not move the median of this many.
 _ROUNDS = 3
 
@@ -44,7 +50,7 @@ class _Folder:
 
 def check_outputs(run: RunSide) -> ScriptCheck:
     printed = {side: run(side) for side in SIDES}
-    differs = _DIFFER in printed["candidate"]
+    differs = OUTPUTS_DIFFER_LINE in printed["candidate"]
     reason = None if differs else "its outputs match on the two sides"
     return ScriptCheck(reproduces=differs, reason=reason, **printed)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from matrix import secrets
 from matrix.compare.summary import Difference
+from matrix.investigate.findings.extraction import NEXT_SIDE_LINE, OUTPUTS_DIFFER_LINE
 from matrix.investigate.fixes import fix_for
 from matrix.requirements import CONDA, exact_release
 from matrix.spec.disclosure import Disclosure, is_public
@@ -128,5 +129,11 @@ def render_script(
         return None
     shapes = {name: (tensor.shape, tensor.dtype.name) for name, tensor in feed.items()}
     return render(
-        "extract/repro.py.j2", sides=sides, outputs=outputs, shapes=shapes, names=list(output_names)
+        "extract/repro.py.j2",
+        sides=sides,
+        outputs=outputs,
+        shapes=shapes,
+        names=list(output_names),
+        next_side_line=NEXT_SIDE_LINE,
+        outputs_differ_line=OUTPUTS_DIFFER_LINE,
     )

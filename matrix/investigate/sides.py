@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from matrix import secrets
-from matrix.errors import EnvironmentFailure, MatrixError, nearest
+from matrix.errors import EnvironmentFailure, MatrixError, did_you_mean
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.lookup import default_daemon
 from matrix.spec.assignments import ASSIGNMENT, assignments_in, settings_in
@@ -125,7 +125,7 @@ def side_of(text: str) -> Side:
             return found
     except EnvironmentFailure as failure:
         raise MatrixError(str(failure)) from failure
-    hint = nearest(path.name, os.listdir(path.parent) if os.path.isdir(path.parent) else ())
+    hint = did_you_mean(path.name, os.listdir(path.parent) if os.path.isdir(path.parent) else ())
     docker = (
         "no image or container has that name"
         if default_daemon().answers
@@ -133,6 +133,6 @@ def side_of(text: str) -> Side:
     )
     raise MatrixError(
         f"'{text.partition(' ')[0]}' is no file or folder, and {docker}. "
-        + (f"{hint} " if hint.startswith("Did") else "")
+        + (f"{hint} " if hint else "")
         + f"Name {KINDS}."
     )

@@ -2,18 +2,23 @@
 
 import re
 
-from matrix.compare.summary import Summary
+from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.report import words
-from matrix.report.pieces import Point, point
+from matrix.report.pieces import Point, Topic, point
 
 UNFINISHED = "The run has not finished. What was measured is kept."
 
 
 def failure(error: str | None) -> str:
     """An installer's chain of causes, as sentences."""
-    text = words.without_backticks(words.for_any_reader(error or "no reason was recorded."))
+    text = words.without_backticks(error or "no reason was recorded.")
     text = re.sub(r"\bthe build failed: (\w?)", lambda m: f"it did not build. {m[1].upper()}", text)
     return re.sub(r"[.:]? (?:cause|Caused by): (\w?)", lambda m: f". {m[1].upper()}", text)
+
+
+def error_with_advice(environment: EnvironmentStatus) -> str | None:
+    """Returns the error for a format that has no other place for the advice to resume."""
+    return f"{environment.error} Add --resume." if environment.can_resume else environment.error
 
 
 def _without_result(summary: Summary, status: str) -> list[str]:
@@ -39,6 +44,6 @@ def warnings(summary: Summary) -> list[Point]:
 
 def missing_results(summary: Summary) -> list[Point]:
     return [
-        *point("Failed", _without_result(summary, "failed")),
-        *point("Skipped", _without_result(summary, "skipped")),
+        *point(Topic.FAILED, _without_result(summary, "failed")),
+        *point(Topic.SKIPPED, _without_result(summary, "skipped")),
     ]

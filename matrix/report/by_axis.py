@@ -7,7 +7,7 @@ from matrix.compare.axes import Axis, axes_of
 from matrix.compare.summary import Comparison, Effect, Summary
 from matrix.report import words
 from matrix.report.names import short_names
-from matrix.report.pieces import Line, Point, Table, point
+from matrix.report.pieces import Line, Point, Table, Topic, point
 from matrix.report.text import without_middle
 
 _LONGEST_KEYS = 40
@@ -122,7 +122,7 @@ def axis_point(summary: Summary, workload: str) -> list[Point]:
     ]
     idle = [without_middle(", ".join(k), _LONGEST_KEYS) for k, line in largest.items() if not line]
     lines += [Line(f"No clear effect: {', '.join(idle)}")] if idle else []
-    return point("Axis", lines)
+    return point(Topic.AXIS, lines)
 
 
 def _reach(compared: list[Comparison], metric: str) -> str:
@@ -142,7 +142,7 @@ def summed_up(summary: Summary) -> Table:
         members = [item for item, position in placed if position in levels]
         results = [own for item in members for own in compared[item.name]]
         said = list(map(words.standing, sorted(results, key=words.urgency)))
-        said += ["DIFFER" for own in results if own.outputs == "differ"]
+        said += [words.OUTPUTS_DIFFER for own in results if own.outputs == "differ"]
         said += [item.status for item in members if item.status != "ok"]
         return said + ["baseline" for item in members if item.name == summary.baseline], results
 

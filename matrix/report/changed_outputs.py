@@ -2,7 +2,7 @@
 
 from matrix.compare.summary import Agreement, Comparison, Summary
 from matrix.report import words
-from matrix.report.pieces import Line, Point, point
+from matrix.report.pieces import Line, Point, Topic, point
 
 
 def _size(agreed: Agreement | None) -> float:
@@ -85,4 +85,4 @@ def points(summary: Summary, worst: Comparison, lesser: list[str]) -> list[Point
     is_generated = not any(key.partition(".")[0] in ("inputs", "program") for key in settings)
     real_inputs = "The inputs were generated. Set inputs: to your own data before you decide."
     said = [*meaning(agreed), *lesser, *[real_inputs] * (is_generated and bool(agreed.kind))]
-    return [*point("Outputs", said), *point("Accept", _acceptance(agreed))]
+    return [*point(Topic.OUTPUTS, said), *point(Topic.ACCEPT, _acceptance(agreed))]

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from matrix.report import verdicts, words
+from matrix.report import broken, verdicts, words
 from matrix.report.text import printable
 from matrix.report.view import Report
 
@@ -37,7 +37,8 @@ def render_junit(report: Report) -> str:
     for environment in summary.environments:
         if environment.status != "ok":
             outcome = "error" if environment.status == "failed" else "skipped"
-            _add(suite, "environments", environment.name, outcome, environment.error or "")
+            error = broken.error_with_advice(environment) or ""
+            _add(suite, "environments", environment.name, outcome, error)
     if summary.interrupted or not summary.comparisons:
         _add(suite, "run", "finished and compared", "skipped", report.findings[0])
     for element in (suites, suite):

@@ -8,7 +8,7 @@ from matrix.report import differs, where, words
 from matrix.report.findings.comparison import details as details_of
 from matrix.report.markup import bullets, fenced, folded, inline, paragraph, table
 from matrix.report.method import method
-from matrix.report.pieces import Line, Point, Table
+from matrix.report.pieces import Line, Point, Table, Topic
 from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
 from matrix.report.view import Report, Workload
@@ -61,7 +61,7 @@ def _opening(report: Report, has_spec: bool) -> Iterator[str]:
 def _comparison(found: Comparison, name_workload: bool) -> str:
     operators = where.operator_table(found)
     blocks = [
-        *(_point(own) for own in details_of(found) if own.label != "Where"),
+        *(_point(own) for own in details_of(found) if own.label != Topic.WHERE),
         table(replace(operators, rows=operators.rows[:_LAYERS]), len(operators.rows)),
         table(where.layer_table(found, _LAYERS), len(found.layers)),
         bullets(where.remarks(found)),

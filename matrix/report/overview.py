@@ -30,9 +30,8 @@ class Row:
 
 
 def outputs_word(compared: list[Comparison]) -> str:
-    """In capitals where they differ, which must not pass for `match` at a glance."""
     found = {item.outputs for item in compared if not isinstance(item, SampleComparison)}
-    return "DIFFER" if "differ" in found else max(found, default="")
+    return words.OUTPUTS_DIFFER if "differ" in found else max(found, default="")
 
 
 def _as_shown(item: Measurement, metric: str, scale: float) -> Measurement:

@@ -12,7 +12,7 @@ from matrix.metrics import METRICS
 from matrix.report import charts, differs, heat, where, words
 from matrix.report.findings import comparison
 from matrix.report.method import method
-from matrix.report.pieces import Table
+from matrix.report.pieces import Table, Topic
 from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
 from matrix.report.text import longest_word, numeric_columns, printable, shortened
@@ -79,6 +79,7 @@ def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
     systems = report.shown.environments[: detail.comparisons + 1]
     page = render(
         "report/page.html.j2",
+        Topic=Topic,
         words=words,
         where=where,
         differs=differs,

@@ -2,6 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Topic(StrEnum):
+    """The labels of points that a format orders or treats specially. Any other text works too."""
+
+    FAILED = "Failed"
+    SKIPPED = "Skipped"
+    OUTPUTS = "Outputs"
+    UPGRADE = "Upgrade"
+    CAUSE = "Cause"
+    FIX = "Fix"
+    SECURITY = "Security"
+    AXIS = "Axis"
+    WHERE = "Where"
+    CAUTION = "Caution"
+    HOW = "How"
+    NEXT = "Next"
+    ACCEPT = "Accept"
+    SCOPE = "Scope"
+    HINT = "Hint"
 
 
 @dataclass(frozen=True)

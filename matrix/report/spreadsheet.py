@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable
 
 from matrix.compare.summary import Summary
+from matrix.report.broken import error_with_advice
 from matrix.report.text import printable
 
 _COMPARED = ("baseline", "metric", "verdict", "ratio", "low", "high", "paired", "outputs")
@@ -60,7 +61,7 @@ def render_csv(summary: Summary) -> str:
                     *(workload, environment.name, environment.status),
                     *_values(compared.get((workload, environment.name)), _COMPARED),
                     *_values(measured, _MEASURED),
-                    environment.error,
+                    error_with_advice(environment),
                     *map(environment.settings.get, axes),
                     *_values(compared.get((workload, environment.name)), gate),
                 ]

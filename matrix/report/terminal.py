@@ -6,26 +6,15 @@ from collections.abc import Iterator
 from matrix.report import differs, screen, where, words
 from matrix.report.findings.comparison import details
 from matrix.report.overview import DOZEN
-from matrix.report.pieces import Answer, Point, Table, point
+from matrix.report.pieces import Answer, Point, Table, Topic, point
 from matrix.report.text import columns, printable
 from matrix.report.view import Report
 
 # The labels that keep their room longest, and in this order. The others follow as they come.
 _NEEDED = (
-    *(
-        "Failed",
-        "Skipped",
-        "Outputs",
-        "Upgrade",
-        "Cause",
-        "Fix",
-        "Security",
-        "Axis",
-        "Where",
-        "Caution",
-        "How",
-    ),
-    *("Next", "Accept", "Scope"),
+    *(Topic.FAILED, Topic.SKIPPED, Topic.OUTPUTS, Topic.UPGRADE, Topic.CAUSE, Topic.FIX),
+    *(Topic.SECURITY, Topic.AXIS, Topic.WHERE, Topic.CAUTION, Topic.HOW, Topic.NEXT),
+    *(Topic.ACCEPT, Topic.SCOPE),
 )
 # A command ends with a line of paths, and this with one that says how to see the rest.
 _CLOSING_LINES = 3
@@ -35,12 +24,12 @@ _BEFORE_FIGURES = " " * 6
 
 def _points(report: Report, answer: Answer) -> list[Point]:
     """Advice to the author joins the next steps."""
-    steps = [line for own in answer.points if own.label == "Next" for line in own.lines]
+    steps = [line for own in answer.points if own.label == Topic.NEXT for line in own.lines]
     return [
         *report.missing_results,
-        *(own for own in answer.points if own.label != "Next"),
+        *(own for own in answer.points if own.label != Topic.NEXT),
         *point("Note", report.notes),
-        *point("Next", [*steps, *answer.advice]),
+        *point(Topic.NEXT, [*steps, *answer.advice]),
     ]
 
 

@@ -8,7 +8,7 @@ from matrix.compare.summary import Comparison, Summary
 from matrix.compare.upgrades import Installed, Upgrade, differing_keys, find_upgrades
 from matrix.metrics import METRICS
 from matrix.report import verdicts, words
-from matrix.report.pieces import Point, point
+from matrix.report.pieces import Point, Topic, point
 
 _MOST_REJECTED = 3
 _UNDECIDED = "is inconclusive"
@@ -178,7 +178,7 @@ def upgrade(summary: Summary) -> list[Point]:
         stay = f"Stay on {current}" + (" for now" if is_open else "")
         if rejected[0].safe_conditions:
             stay = "It depends on the settings"
-        return point("Upgrade", [f"{stay}. {reasons[0]}", *reasons[1:]])
+        return point(Topic.UPGRADE, [f"{stay}. {reasons[0]}", *reasons[1:]])
     lines = [" ".join([_recommendation(safe[0], summary.metric), *reasons[:1]]), *reasons[1:]]
     near_best = min(release.worst_ratio for release in safe) * (1 + summary.tolerance)
     fastest = [
@@ -189,4 +189,4 @@ def upgrade(summary: Summary) -> list[Point]:
     if fastest and safe[0] not in fastest:
         gain = words.size(fastest[0].worst_ratio, summary.metric)
         lines.append(f"{fastest[0].name} is safe too, and is {gain}.")
-    return point("Upgrade", lines)
+    return point(Topic.UPGRADE, lines)

@@ -83,10 +83,15 @@ def open_range(found: Comparison) -> list[str]:
     return [f"The measurements allow anything from {bounds} the {title}."]
 
 
+def depends_on_heap(found: Comparison) -> bool:
+    """Whether the two states of the heap leave the comparison without an answer."""
+    return bool(found.heap and found.heap.decides and not found.not_slower)
+
+
 def doubts(found: Comparison) -> list[str]:
     """What must never be parted from the claim."""
     said = words.heap_dependence(found, is_large=True)
-    if found.heap and found.heap.decides and not found.not_slower:
+    if found.heap and depends_on_heap(found):
         said += [words.heap_states(found.heap), *filter(None, [found.to_settle])]
     if passes(found) and found.unwitnessed and not found.nothing_varied:
         said.append(f"Nothing read back shows that {words.some(found.unwitnessed)} took effect.")

@@ -12,11 +12,14 @@ from matrix.report.extra_tables import extra_tables
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.kinds import FINDINGS
 from matrix.report.names import Names
-from matrix.report.pieces import Answer, Line, Point, Table, point
+from matrix.report.pieces import Answer, Line, Point, Table, Topic, point
 from matrix.report.text import shortened
 
 _LISTED_SHAPES = 3
-_BEFORE_NEXT = ("Failed", "Skipped", "Outputs", "Upgrade", "Where", "Cause", "How", "Fix")
+_BEFORE_NEXT = (
+    *(Topic.FAILED, Topic.SKIPPED, Topic.OUTPUTS, Topic.UPGRADE),
+    *(Topic.WHERE, Topic.CAUSE, Topic.HOW, Topic.FIX),
+)
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,11 @@ class Report:
         points = [*self.missing_results, *said.points]
         if not said.next_steps:
             return points
-        steps = [line for own in points if own.label == "Next" for line in own.lines]
-        others = [own for own in points if own.label != "Next"]
+        steps = [line for own in points if own.label == Topic.NEXT for line in own.lines]
+        others = [own for own in points if own.label != Topic.NEXT]
         leading = [own for own in others if own.label in _BEFORE_NEXT]
         rest = [own for own in others if own.label not in _BEFORE_NEXT]
-        return [*leading, *point("Next", [*steps, *said.next_steps]), *rest]
+        return [*leading, *point(Topic.NEXT, [*steps, *said.next_steps]), *rest]
 
     @property
     def missing_results(self) -> list[Point]:

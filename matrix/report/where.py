@@ -252,8 +252,12 @@ def _share(layer: LayerGap) -> str:
     return percent(min(layer.share, 1)) if is_clear(layer) else "in noise"
 
 
-def _headers(found: Comparison, columns: dict[str, list[str]]) -> list[str]:
-    return [name if time_unit(found) else name.removesuffix(" ms") for name in columns]
+def _time_header(found: Comparison, title: str) -> str:
+    return f"{title} {time_unit(found)}".rstrip()
+
+
+def _table(title: str, columns: dict[str, list[str]]) -> Table:
+    return Table(title, list(columns), list(map(list, zip(*columns.values(), strict=True))))
 
 
 def layer_table(found: Comparison, limit: int | None = None) -> Table:
@@ -261,9 +265,11 @@ def layer_table(found: Comparison, limit: int | None = None) -> Table:
     columns = {
         "layer": [layer.name for layer in layers],
         "operator": [layer.op for layer in layers],
-        "baseline ms": [_ms(layer.baseline_ms) for layer in layers],
-        "candidate ms": [_ms(layer.candidate_ms) for layer in layers],
-        "change ms": [signed(i.gap_ms) if is_known(i) else "unknown" for i in layers],
+        _time_header(found, "baseline"): [_ms(layer.baseline_ms) for layer in layers],
+        _time_header(found, "candidate"): [_ms(layer.candidate_ms) for layer in layers],
+        _time_header(found, "change"): [
+            signed(i.gap_ms) if is_known(i) else "unknown" for i in layers
+        ],
     }
     if any(layer.low_ms is not None for layer in layers):
         columns["interval"] = [f"[{number(i.low_ms)}, {number(i.high_ms)}]" for i in layers]
@@ -275,9 +281,7 @@ def layer_table(found: Comparison, limit: int | None = None) -> Table:
             f"{layer.baseline_provider or '-'} → {layer.candidate_provider or '-'}"
             for layer in layers
         ]
-    return Table(
-        "Layers", _headers(found, columns), list(map(list, zip(*columns.values(), strict=True)))
-    )
+    return _table("Layers", columns)
 
 
 def operator_table(found: Comparison) -> Table:
@@ -291,9 +295,11 @@ def operator_table(found: Comparison) -> Table:
     columns = {
         "operator": [op or "-" for op in operators],
         "layers": [str(counts[op]) for op in operators],
-        "baseline ms": [_ms(own.baseline_ms if own else None) for own in sums],
-        "candidate ms": [_ms(own.candidate_ms if own else None) for own in sums],
-        "change ms": [signed(i.candidate_ms - i.baseline_ms) if i else "unknown" for i in sums],
+        _time_header(found, "baseline"): [_ms(own.baseline_ms if own else None) for own in sums],
+        _time_header(found, "candidate"): [_ms(own.candidate_ms if own else None) for own in sums],
+        _time_header(found, "change"): [
+            signed(i.candidate_ms - i.baseline_ms) if i else "unknown" for i in sums
+        ],
     }
     if has_shares(found) and all(abs(own.share or 0) <= _PLAIN_SHARES[1] for own in sums if own):
         columns["share"] = [percent(i.share and min(i.share, 1)) if i else "-" for i in sums]
@@ -303,10 +309,10 @@ def operator_table(found: Comparison) -> Table:
             if (ms := getattr(layer, f"{side}_ms")) is not None:
                 alone[layer.op] = alone.get(layer.op, 0) + ms
         if alone:
-            columns[f"only in {side} ms"] = [number(alone.get(op)) for op in operators]
-    return Table(
-        "Operators", _headers(found, columns), list(map(list, zip(*columns.values(), strict=True)))
-    )
+            columns[_time_header(found, f"only in {side}")] = [
+                number(alone.get(op)) for op in operators
+            ]
+    return _table("Operators", columns)
 
 
 def of_one_sample(found: SampleComparison) -> str:

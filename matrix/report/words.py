@@ -21,7 +21,8 @@ _NAMED = 3
 _FAR_APART = 1.25
 _SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("bytes", 1))
 _QUOTED = re.compile(r"`([^`]+)`")
-_FOR_THE_AUTHOR = re.compile(r"(?<=[.;]) [^.]*--resume[^.]*\.?")
+# In capitals, so that nobody takes it for `match` at a glance.
+OUTPUTS_DIFFER = "DIFFER"
 
 
 def number(value: float | None) -> str:
@@ -89,11 +90,6 @@ def some(names: Iterable[str]) -> str:
     if len(listed) > _NAMED:
         listed[_NAMED - 1 :] = [f"{len(listed) - _NAMED + 1} more"]
     return " and ".join(filter(None, (", ".join(listed[:-1]), *listed[-1:])))
-
-
-def for_any_reader(text: str) -> str:
-    """Without the advice to resume, which the reader of a ticket cannot follow."""
-    return _FOR_THE_AUTHOR.sub("", text)
 
 
 def without_backticks(text: str) -> str:

@@ -34,6 +34,8 @@ def _status(run: Run, record: EnvironmentRecord) -> EnvironmentStatus:
     )
     if record.failures:
         workload, cause = next(iter(record.failures.items()))
+        # Earlier releases stored this advice inside the cause, and not only in `can_resume`.
+        cause = cause.replace(" Add --resume.", "")
         partly = len(record.failures) < len(workloads)
         status.status, status.error = "failed", f"on {workload}, {cause}" if partly else cause
         status.can_resume = record.can_resume
@@ -41,7 +43,7 @@ def _status(run: Run, record: EnvironmentRecord) -> EnvironmentStatus:
         status.log = next((log for log in logs if (run.folder / log).is_file()), None)
     elif record.skipped or not all(run.launches.of(name, record.name) for name in workloads):
         status.status, status.can_resume = "skipped", not record.skipped
-        status.error = record.skipped or "the run ended before its turn. Add --resume."
+        status.error = record.skipped or "the run ended before its turn."
     return status
 
 

@@ -66,7 +66,8 @@ def test_explain_goes_on_with_what_its_budget_cut_off(matrix):
         "environments: {a: {}, b: {env: {A: 1, B: 1}}}",
     )
     cut = matrix.json("explain", "spec.yaml", "a", "b", "--budget", "1ms")
-    assert not cut["causes"] and "--resume" in cut["unresolved"][0]["reason"]
+    assert not cut["causes"] and "the budget ran out" in cut["unresolved"][0]["reason"]
+    assert cut["advice"]["resume"]
     found = matrix.json("explain", "spec.yaml", "a", "b", "--resume")
     assert named(found["causes"]) == [["env.B"]] and found["folder"] == cut["folder"]
 

@@ -17,6 +17,7 @@ from matrix.compare.summary import (
     SideGap,
 )
 from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.explanation import Tested as Outcome
 from matrix.investigate.findings.extraction import Extraction, ScriptCheck
 from matrix.report import charts, differs, where, words
 from matrix.report.extra_tables import extra_tables
@@ -55,6 +56,19 @@ def test_a_ticket_is_not_told_to_resume_an_unfinished_run(tmp_path, render, kind
     run.environment("new").failures = {}
     assert "the run ended before its turn." in render(run, kind)
     assert "--resume" not in render(run, kind) and "--resume" in render(run, "text")
+
+
+@pytest.mark.parametrize("stored", ["the link was lost.", "the link was lost. Add --resume."])
+def test_only_the_author_is_told_to_resume_after_a_lost_connection(tmp_path, render, stored):
+    run = make_run(tmp_path / "run", {"old": {}, "new": {"error": stored}})
+    run.environment("new").can_resume = True
+    assert "the link was lost." in render(run, "md") and "--resume" not in render(run, "md")
+    assert [render(run, kind).count("--resume") for kind in ("text", "csv")] == [1, 1]
+
+
+def test_an_old_explanation_loses_the_advice_inside_its_reason():
+    stored = '{"settings": ["cpus"], "reason": "the budget ran out. Add --resume"}'
+    assert Outcome.model_validate_json(stored).reason == "the budget ran out"
 
 
 def test_each_environment_has_one_time(run_of):

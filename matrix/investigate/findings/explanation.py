@@ -2,6 +2,8 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import field_validator
+
 from matrix.compare.summary import Advice, Agreement, Mechanism
 from matrix.investigate.findings.base import InvestigationResult, Measured
 from matrix.results.samples import Record
@@ -22,6 +24,12 @@ class Tested(Measured):
     origins: list[str] = []
     # Where outputs are followed, in place of the ratios: those of A with them, against A's.
     outputs: Literal["match", "differ"] | None = None
+
+    @field_validator("reason")
+    @classmethod
+    def _without_old_advice(cls, reason: str | None) -> str | None:
+        """Earlier releases stored this advice inside the reason."""
+        return reason and reason.removesuffix(". Add --resume")
 
 
 class Suspect(Record):

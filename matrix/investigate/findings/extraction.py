@@ -10,6 +10,8 @@ from matrix.results.samples import Record
 MODEL, INPUTS, SCRIPT = "extract/model.onnx", "extract/inputs.npz", "extract/repro.py"
 # What repro.py takes as its argument.
 SIDES = ("baseline", "candidate")
+# The starts of two lines that repro.py prints for people, and that matrix also has to recognise.
+NEXT_SIDE_LINE, OUTPUTS_DIFFER_LINE = "Now run", "The outputs differ"
 
 
 class ScriptCheck(Record):

@@ -70,7 +70,7 @@ class Process:
         code = self._wait()
         if code == SSH_FAILED and isinstance(self._machine, SshMachine):
             self.was_cut_off = True
-            return f"the connection to {self._machine.name} was lost. Add --resume."
+            return f"the connection to {self._machine.name} was lost."
         if code is not None and code < 0:
             return f"its Python was killed by signal {-code}."
         return f"its Python stopped{'' if code is None else f' with code {code}'}."

@@ -11,7 +11,7 @@ from matrix.investigate.findings.bisection import Bisection
 from matrix.report import broken, changed_outputs, verdicts, where, words
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.phrases import divergence, gap_words, ratio_words
-from matrix.report.pieces import Answer, Line, Table, point
+from matrix.report.pieces import Answer, Line, Table, Topic, point
 from matrix.requirements import requirement
 
 _NEWEST = {True: "still shows it", False: "no longer shows it", None: "gave no clear answer"}
@@ -91,10 +91,10 @@ def sections(found: Bisection, context: ReportContext) -> Answer:
         else []
     )
     points = [
-        *point("Outputs", differ),
-        *point("Where", places),
-        *point("How", words.how(timed, advises=False) if timed else []),
-        *point("Caution", [others and also, *(verdicts.reservations(timed) if timed else [])]),
-        *point("Fix", _pin(found, ends)),
+        *point(Topic.OUTPUTS, differ),
+        *point(Topic.WHERE, places),
+        *point(Topic.HOW, words.how(timed, advises=False) if timed else []),
+        *point(Topic.CAUTION, [others and also, *(verdicts.reservations(timed) if timed else [])]),
+        *point(Topic.FIX, _pin(found, ends)),
     ]
     return Answer(list(_sentences(found)), points, [_releases(found)])

@@ -17,7 +17,7 @@ from matrix.report import (
     words,
 )
 from matrix.report.findings.base import ReportContext
-from matrix.report.pieces import Answer, Line, Point, point
+from matrix.report.pieces import Answer, Line, Point, Topic, point
 from matrix.report.upgrade import upgrade
 
 _ALIKE = 0.2
@@ -65,25 +65,25 @@ def _outputs(found: Comparison) -> list[str]:
 def details(found: Comparison) -> list[Point]:
     """All that the words can say about one comparison."""
     return [
-        *point("Caution", verdicts.reservations(found)),
-        *point("Scope", [verdicts.scope(found)]),
-        *point("Outputs", _outputs(found) if found.verdict else []),
+        *point(Topic.CAUTION, verdicts.reservations(found)),
+        *point(Topic.SCOPE, [verdicts.scope(found)]),
+        *point(Topic.OUTPUTS, _outputs(found) if found.verdict else []),
         *phases.points(found),
-        *point("Where", where.lines(found)),
-        *point("How", words.how(found)),
+        *point(Topic.WHERE, where.lines(found)),
+        *point(Topic.HOW, words.how(found)),
         *point("Also", also(found)),
-        *point("Hint", words.hints(found)),
+        *point(Topic.HINT, words.hints(found)),
     ]
 
 
-def _of_everyone(ranked: list[Comparison], say: Callable[[Comparison], list[str]]) -> list[str]:
-    """The leading comparison's lines as they are, and then the others' with their names."""
+def _of_others(ranked: list[Comparison], say: Callable[[Comparison], list[str]]) -> list[str]:
+    """Returns the lines that only the later comparisons have, with their candidates' names."""
     own = say(ranked[0])
     others: dict[str, list[str]] = {}
     for item in ranked[1:]:
         for text in say(item):
             others.setdefault(text, []).append(item.candidate)
-    return own + [f"{words.some(who)}: {text}" for text, who in others.items() if text not in own]
+    return [f"{words.some(who)}: {text}" for text, who in others.items() if text not in own]
 
 
 def _within_bound(summary: Summary, ranked: list[Comparison]) -> list[str]:
@@ -121,7 +121,7 @@ def longer_run(summary: Summary, found: Comparison, command: str) -> list[Line]:
         return []
     advice = found.advice or Advice()
     if not (advice.budget or advice.resume):
-        return [Line(words.for_any_reader(found.to_settle))]
+        return [Line(found.to_settle)]
     budget = advice.budget or 10 * math.ceil(_LONGER * max(summary.seconds, _LEAST_SECONDS) / 10)
     code = f"{command} --budget {budget:.0f}s" if command else ""
     return [
@@ -189,25 +189,28 @@ def sections(summary: Summary, context: ReportContext) -> Answer:
     headline, lesser = changed_outputs.headline(ranked, several)
     figures = overview.both_figures(summary, lead)
     claim = verdicts.claim(lead, summary.tolerance, several, figures, names_place=is_timing)
-    cautions = _of_everyone(ranked, verdicts.reservations)
+    # The doubts about the leading comparison are among the sentences already.
+    cautions = [*words.cautions(lead), *_of_others(ranked, verdicts.reservations)]
     lesser += _within_bound(summary, ranked)
     points = [
         *(
             changed_outputs.points(summary, changed[0], lesser)
             if changed
-            else point("Outputs", lesser)
+            else point(Topic.OUTPUTS, lesser)
         ),
         *upgrade(summary),
         *by_axis.axis_point(summary, lead.workload),
         *phases.points(lead),
-        *point("Where", where.lines(lead) if is_timing else []),
-        *point("How", words.how(lead) if is_timing else []),
-        *point("Scope", [verdicts.scope(lead)]),
-        *point("Caution", [text for text in cautions if text not in verdicts.doubts(lead)]),
-        *point("Next", _next(lead, changed, context)),
-        *point("Also", _also_by_workload(ranked) if several else _of_everyone(ranked, also)),
+        *point(Topic.WHERE, where.lines(lead) if is_timing else []),
+        *point(Topic.HOW, words.how(lead) if is_timing else []),
+        *point(Topic.SCOPE, [verdicts.scope(lead)]),
+        *point(Topic.CAUTION, cautions),
+        *point(Topic.NEXT, _next(lead, changed, context)),
+        *point(
+            "Also", _also_by_workload(ranked) if several else also(lead) + _of_others(ranked, also)
+        ),
         *differs.point(lead if is_timing else changed[0]),
-        *point("Hint", words.hints(lead) if is_timing else []),
+        *point(Topic.HINT, words.hints(lead) if is_timing else []),
     ]
     sentences = [
         *filter(None, [headline]),

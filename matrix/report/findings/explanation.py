@@ -14,7 +14,7 @@ from matrix.report.findings.base import ReportContext
 from matrix.report.findings.comparison import longer_run
 from matrix.report.findings.phrases import divergence, ratio_words
 from matrix.report.names import LONGEST
-from matrix.report.pieces import Answer, Line, Point, Table, point
+from matrix.report.pieces import Answer, Line, Point, Table, Topic, point
 from matrix.report.text import without_middle
 from matrix.results import fact_keys
 from matrix.results.run import SPEC
@@ -125,7 +125,7 @@ def _listed(tested: Tested, differences: list[Difference]) -> str:
 
     settings = tested.settings
     more = f" and {len(settings) - _NAMED} more" if len(settings) > _NAMED else ""
-    reason = f": {words.for_any_reader(tested.reason)}" if tested.reason else ""
+    reason = f": {tested.reason}" if tested.reason else ""
     together = f". Together: {ratio_words(tested)}" if tested.low else ""
     return ", ".join(map(name, settings[:_NAMED])) + more + reason + together
 
@@ -183,15 +183,15 @@ def _points(found: Explanation, compared: Comparison | None) -> list[Point]:
     how = words.how(timed, advises=not fixes) if timed else [own.text for own in found.mechanisms]
     first_node = divergence(found.first_divergence, found.no_divergence)
     return [
-        *point("Where", where.lines(timed) if timed else first_node),
-        *point("Cause", _causes(found)),
-        *point("How", how),
+        *point(Topic.WHERE, where.lines(timed) if timed else first_node),
+        *point(Topic.CAUSE, _causes(found)),
+        *point(Topic.HOW, how),
         *point(
             "Also", _chosen_by_the_program(differences) if found.causes and not untested else []
         ),
-        *point("Fix", fixes),
-        *point("Outputs", changed_outputs.meaning(found.agreement) if found.agreement else []),
-        *point("Security", [cause.warning for cause in found.causes]),
+        *point(Topic.FIX, fixes),
+        *point(Topic.OUTPUTS, changed_outputs.meaning(found.agreement) if found.agreement else []),
+        *point(Topic.SECURITY, [cause.warning for cause in found.causes]),
         *_cleared(found, compared),
         *point("Open", [_listed(own, differences) for own in found.unresolved]),
         *untested,
@@ -235,8 +235,9 @@ def _advice(found: Explanation, compared: Comparison | None, command: str) -> It
         )
     if found.agreement:
         return
-    said = verdicts.doubts(compared) if compared else []
-    if found.to_settle and not _has_gap(found) and found.to_settle not in said:
+    # Where the heap decides, the sentences include this advice already.
+    is_said = compared and verdicts.depends_on_heap(compared)
+    if found.to_settle and not _has_gap(found) and not is_said:
         yield Line(found.to_settle)
     if found.unresolved and (found.leaves_a_gap or not found.causes):
         yield _longer_experiments(found, command)
@@ -276,8 +277,8 @@ def sections(found: Explanation, context: ReportContext) -> Answer:
     points = [
         *phases.points(timed),
         *(_points(found, compared) if _has_gap(found) else _cleared(found, compared)),
-        *point("Scope", [verdicts.scope(timed)] if timed else []),
-        *point("Caution", words.cautions(timed) if timed else []),
+        *point(Topic.SCOPE, [verdicts.scope(timed)] if timed else []),
+        *point(Topic.CAUTION, words.cautions(timed) if timed else []),
     ]
     # An investigation of speed mentions changed outputs nowhere else.
     changed, _ = changed_outputs.headline(words.ranked(summary.comparisons), False)
@@ -289,5 +290,5 @@ def sections(found: Explanation, context: ReportContext) -> Answer:
         next_steps=_next_steps(found, summary, timed, in_folder),
         figures=figures,
         conclusion=_conclusion(found),
-        warnings=[] if found.agreement else point("Outputs", [changed]),
+        warnings=[] if found.agreement else point(Topic.OUTPUTS, [changed]),
     )

@@ -2,11 +2,18 @@
 
 import shlex
 
-from matrix.investigate.findings.extraction import INPUTS, MODEL, SCRIPT, SIDES, Extraction
+from matrix.investigate.findings.extraction import (
+    INPUTS,
+    MODEL,
+    NEXT_SIDE_LINE,
+    SCRIPT,
+    SIDES,
+    Extraction,
+)
 from matrix.report import changed_outputs, differs, words
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.phrases import gap_words
-from matrix.report.pieces import Answer, Line, point
+from matrix.report.pieces import Answer, Line, Topic, point
 
 _NAMED_NODES = 3
 _TO_RUN = "Each side checks its versions, and says what to install:"
@@ -33,7 +40,7 @@ def _printed(found: Extraction) -> list[str]:
         f"{side}: {line}"
         for side, text in lines.items()
         for line in text.splitlines()[found.change == "outputs" :]
-        if not line.startswith("Now run")
+        if not line.startswith(NEXT_SIDE_LINE)
     ]
 
 
@@ -68,12 +75,14 @@ def sections(found: Extraction, context: ReportContext) -> Answer:
     is_offered = is_offered and (not found.script_check or found.script_check.reproduces)
     points = [
         *point(
-            "Outputs", [changed_outputs.how_far(own) for own in compared if own.outputs == "differ"]
+            Topic.OUTPUTS,
+            [changed_outputs.how_far(own) for own in compared if own.outputs == "differ"],
         ),
         *point(
-            "Where", [first and f"In the whole model, the values first differ at {first}.", *kinds]
+            Topic.WHERE,
+            [first and f"In the whole model, the values first differ at {first}.", *kinds],
         ),
-        *point("How", [line for own in timed for line in words.how(own, advises=False)]),
+        *point(Topic.HOW, [line for own in timed for line in words.how(own, advises=False)]),
         *(own for item in compared for own in differs.point(item)),
         *point(
             "Files",
