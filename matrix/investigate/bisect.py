@@ -3,88 +3,18 @@
 import math
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from matrix.compare.advice import what_would_settle
 from matrix.compare.comparison import standard_of
 from matrix.compare.differences import differing_facts
-from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
-from matrix.engines.base import Engine
-from matrix.errors import MatrixError
 from matrix.investigate.divergence import find_divergence
 from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial, choose_workload
 from matrix.investigate.findings.base import measured
 from matrix.investigate.findings.bisection import Bisection, BisectionStep
-from matrix.investigate.releases import find_release, list_releases, releases_between
+from matrix.investigate.releases import Releases
 from matrix.investigate.search import Gap
 from matrix.metrics import METRICS
 from matrix.progress import Progress
-from matrix.requirements import looks_like_a_file
-from matrix.spec.environment import Environment
-from matrix.spec.leaves import setting_of
 from matrix.spec.load import Spec
-from matrix.spec.settings import Settings
-from matrix.workload import npm
-
-
-def _never_loaded(settings: Settings, package: str, engine: Engine) -> MatrixError:
-    return MatrixError(
-        f"{settings.engine} never loads {package}. Set `engine: {engine.name}` in the spec."
-    )
-
-
-class Releases:
-    """One environment at each release of a package."""
-
-    # The leaves that would beat the one that is varied.
-    _removed: dict[str, None]
-
-    def __init__(self, environment: Environment, package: str, good: str, bad: str) -> None:
-        if looks_like_a_file(package):
-            raise MatrixError(f"{package} looks like a file. Name one package, such as numpy.")
-        self._environment = environment
-        self.package = str(canonicalize_name(package))
-        engine = ENGINES.get(self.package)
-        self.all = self._on_npm(engine) if engine and engine.in_browser else self._as_wheels()
-        self.row = releases_between(
-            self.all, find_release(self.all, good), find_release(self.all, bad)
-        )
-
-    def _on_npm(self, engine: Engine) -> list[str]:
-        settings = self._environment.settings
-        library = engine.npm_library(settings)
-        if not library or not engine.is_chosen(settings):
-            raise _never_loaded(settings, self.package, engine)
-        self.distribution, self._leaf, self._removed = next(iter(library.files)), engine.name, {}
-        return npm.releases_of(self.distribution)
-
-    def _as_wheels(self) -> list[str]:
-        environment, settings, name = self._environment, self._environment.settings, self.package
-        named = PYTHON_ENGINES.get(name)
-        self.distribution = named.distribution(settings) if named else name
-        runtime = provider_of(self.distribution)
-        has_own_code = settings.command or settings.program or settings.stages
-        if runtime and not runtime.is_chosen(settings) and not has_own_code:
-            raise _never_loaded(settings, name, runtime)
-        self._leaf = name if named else f"packages.{name}"
-        if environment.used_as_it_is:
-            self._leaf = f"overlay.{self.distribution}"
-        # A runtime's own setting would beat the package that is being varied.
-        replaced = runtime.name if runtime and self._leaf.startswith("packages.") else None
-        self._removed = {leaf: None for leaf in environment.leaves if setting_of(leaf) == replaced}
-        own_index = settings.release_of(name).index if named else None
-        return list_releases(self.distribution, (*filter(None, [own_index]), *settings.indexes))
-
-    def at(self, version: str) -> Environment:
-        changes = {
-            **self._removed,
-            "engine": self._environment.settings.engine,
-            self._leaf: version,
-        }
-        return self._environment.changed(self.name(version), changes)
-
-    def name(self, version: str) -> str:
-        return f"{self.package}={version}"
 
 
 class _Bisector:

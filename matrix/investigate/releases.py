@@ -1,9 +1,17 @@
-"""The releases of a package that an index has wheels of."""
+"""The releases of a package that a bisection can try, and the environment for each release."""
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
+from matrix.engines.base import Engine
 from matrix.errors import MatrixError, nearest
 from matrix.provision.versions.releases import releases_on_indexes
+from matrix.requirements import looks_like_a_file
+from matrix.spec.environment import Environment
+from matrix.spec.leaves import setting_of
+from matrix.spec.settings import Settings
+from matrix.workload import npm
 
 
 def list_releases(distribution: str, own_indexes: tuple[str, ...]) -> list[str]:
@@ -40,3 +48,63 @@ def releases_between(releases: list[str], good: str, bad: str) -> list[str]:
     if first == last:
         raise MatrixError(f"GOOD and BAD are both {good}. Name two releases.")
     return releases[first : last + 1] if first < last else releases[last : first + 1][::-1]
+
+
+def _never_loaded(settings: Settings, package: str, engine: Engine) -> MatrixError:
+    return MatrixError(
+        f"{settings.engine} never loads {package}. Set `engine: {engine.name}` in the spec."
+    )
+
+
+class Releases:
+    """One environment at each release of a package."""
+
+    # The leaves that would beat the one that is varied.
+    _removed: dict[str, None]
+
+    def __init__(self, environment: Environment, package: str, good: str, bad: str) -> None:
+        if looks_like_a_file(package):
+            raise MatrixError(f"{package} looks like a file. Name one package, such as numpy.")
+        self._environment = environment
+        self.package = str(canonicalize_name(package))
+        engine = ENGINES.get(self.package)
+        self.all = self._on_npm(engine) if engine and engine.in_browser else self._as_wheels()
+        self.row = releases_between(
+            self.all, find_release(self.all, good), find_release(self.all, bad)
+        )
+
+    def _on_npm(self, engine: Engine) -> list[str]:
+        settings = self._environment.settings
+        library = engine.npm_library(settings)
+        if not library or not engine.is_chosen(settings):
+            raise _never_loaded(settings, self.package, engine)
+        self.distribution, self._leaf, self._removed = next(iter(library.files)), engine.name, {}
+        return npm.releases_of(self.distribution)
+
+    def _as_wheels(self) -> list[str]:
+        environment, settings, name = self._environment, self._environment.settings, self.package
+        named = PYTHON_ENGINES.get(name)
+        self.distribution = named.distribution(settings) if named else name
+        runtime = provider_of(self.distribution)
+        has_own_code = settings.command or settings.program or settings.stages
+        if runtime and not runtime.is_chosen(settings) and not has_own_code:
+            raise _never_loaded(settings, name, runtime)
+        self._leaf = name if named else f"packages.{name}"
+        if environment.used_as_it_is:
+            self._leaf = f"overlay.{self.distribution}"
+        # A runtime's own setting would beat the package that is being varied.
+        replaced = runtime.name if runtime and self._leaf.startswith("packages.") else None
+        self._removed = {leaf: None for leaf in environment.leaves if setting_of(leaf) == replaced}
+        own_index = settings.release_of(name).index if named else None
+        return list_releases(self.distribution, (*filter(None, [own_index]), *settings.indexes))
+
+    def at(self, version: str) -> Environment:
+        changes = {
+            **self._removed,
+            "engine": self._environment.settings.engine,
+            self._leaf: version,
+        }
+        return self._environment.changed(self.name(version), changes)
+
+    def name(self, version: str) -> str:
+        return f"{self.package}={version}"

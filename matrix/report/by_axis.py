@@ -6,9 +6,9 @@ import math
 from matrix.compare.axes import Axis, axes_of
 from matrix.compare.summary import Comparison, Effect, Summary
 from matrix.report import words
+from matrix.report.fit import without_middle
 from matrix.report.names import short_names
 from matrix.report.pieces import Line, Point, Table, Topic, point
-from matrix.report.text import without_middle
 
 _LONGEST_KEYS = 40
 _MOST_LEVELS = 12

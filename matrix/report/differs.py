@@ -3,8 +3,8 @@
 import re
 
 from matrix.compare.summary import Comparison, Difference, SampleComparison
+from matrix.report.fit import without_middle
 from matrix.report.pieces import Line, Point, Table
-from matrix.report.text import without_middle
 
 _SHORT_VALUE, _LONGEST_VALUE, _LISTED = 24, 34, 5
 _CONTEXT = 20

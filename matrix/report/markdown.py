@@ -6,6 +6,7 @@ from dataclasses import replace
 from matrix.compare.summary import Comparison
 from matrix.report import differs, where, words
 from matrix.report.findings.comparison import details as details_of
+from matrix.report.fit import ReportPart, byte_size, show_what_fits
 from matrix.report.markup import bullets, fenced, folded, inline, paragraph, table
 from matrix.report.method import method
 from matrix.report.pieces import Line, Point, Table, Topic
@@ -93,22 +94,25 @@ def _closing(report: Report, details: RunDetails) -> Iterator[str]:
     yield folded("How it was measured", [bullets(measured)])
 
 
+def _part(block: str) -> ReportPart:
+    return ReportPart(1, lambda _: [block, ""] if block else [])
+
+
 def render_markdown(report: Report, details: RunDetails) -> str:
     details, several = details.named(report.names), len(report.workloads) > 1
     compared = [_comparison(own, several) for own in report.comparisons[:_MOST_FOLDED]]
-    opening = list(_opening(report, bool(details.spec)))
-    lesser = [*compared[1:], *(_figures(own, report) for own in report.workloads[:_MOST_FOLDED])]
-    closing = list(_closing(report, details))
-    room = MOST_BYTES - len(_LEFT_OUT)
-    kept = set()
-    blocks = list(enumerate([*opening, *compared[:1], *lesser, *closing]))
-    essential = len(opening) + len(compared[:1])
+    figures = [_figures(own, report) for own in report.workloads[:_MOST_FOLDED]]
+    opening = list(map(_part, [*_opening(report, bool(details.spec)), *compared[:1]]))
+    lesser = list(map(_part, [*compared[1:], *figures]))
+    closing = list(map(_part, _closing(report, details)))
+    parts = [*opening, *lesser, *closing]
+
+    def lines() -> list[str]:
+        return [line for part in parts for line in part.lines]
+
     # What a maintainer will ask for goes in before the details of the lesser comparisons.
-    for position, block in (*blocks[:essential], *blocks[-len(closing) :], *blocks[essential:]):
-        size = len(block.encode()) + 2
-        if position not in kept and size <= room:
-            kept.add(position)
-            room -= size
-    parts = [block for position, block in blocks if position in kept and block]
-    is_whole = len(kept) == len(blocks) and len(compared) == len(report.comparisons)
-    return "\n\n".join(parts + ([] if is_whole else [_LEFT_OUT])) + "\n"
+    show_what_fits(
+        [*opening, *closing, *lesser], lambda _: byte_size([*lines(), _LEFT_OUT]) <= MOST_BYTES
+    )
+    is_whole = all(part.is_whole for part in parts) and len(compared) == len(report.comparisons)
+    return "\n".join(lines() + ([] if is_whole else [_LEFT_OUT, ""]))

@@ -3,8 +3,9 @@
 import html
 import re
 
+from matrix.report.fit import count_within, shortened
 from matrix.report.pieces import Table
-from matrix.report.text import numeric_columns, printable, shortened
+from matrix.report.text import numeric_columns, printable
 from matrix.secrets import without_own_home
 
 _LONGEST_CELL, _LONGEST_PARAGRAPH, _LARGEST_BLOCK = 200, 1000, 12_000
@@ -50,18 +51,9 @@ def paragraph(text: str) -> str:
     return line if not line or _PLAIN_START.match(line) else f"{_code(first)}{space}{rest}"
 
 
-def _fitting(lines: list[str]) -> int:
-    size = 0
-    for count, line in enumerate(lines):
-        size += len(line.encode()) + 1
-        if size > _LARGEST_BLOCK:
-            return count
-    return len(lines)
-
-
 def bullets(items: list[str]) -> str:
     lines = [f"- {paragraph(item)}" for item in items]
-    count = _fitting(lines)
+    count = count_within(lines, _LARGEST_BLOCK)
     return "\n".join(
         lines[:count] + ([f"- and {len(lines) - count} more"] if count < len(lines) else [])
     )
@@ -78,14 +70,14 @@ def table(content: Table, total: int = 0) -> str:
     rule = ["---:" if numeric else "---" for numeric in numeric_columns(content.rows)]
     # Not padded: one long value would widen every row, and a ticket has a size limit.
     lines = [f"| {' | '.join(row)} |" for row in (cells[0], rule, *cells[1:])]
-    count = max(2, _fitting(lines))
+    count = max(2, count_within(lines, _LARGEST_BLOCK))
     more = max(total, len(content.rows)) - (count - 2)
     return "\n".join(lines[:count]) + (f"\n\nand {more:,} more in report.html" if more else "")
 
 
 def fenced(text: str, language: str) -> str:
     lines = [_public(line) for line in text.splitlines()]
-    count = _fitting(lines)
+    count = count_within(lines, _LARGEST_BLOCK)
     body = "\n".join(lines[:count] + (["# cut short"] if count < len(lines) else []))
     fence = _fence(body, 3)
     return f"{fence}{language}\n{body}\n{fence}"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from matrix.compare.summary import Summary
+from matrix.report.fit import shortened_name, without_middle
 from matrix.report.pieces import Table
-from matrix.report.text import without_middle
 from matrix.results.samples import Record
 
 LONGEST = 44
@@ -17,7 +17,6 @@ _NEXT_PART = re.compile(r",(?=[\w.-]+=)")
 _ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.S)
 # The folders of a path, and then the words of a name. A version is one word.
 _PIECES = (re.compile(r"[^/\\]+|."), re.compile(r"\d[\d.]*\d|[^\W_]+|.", re.S))
-_PATH = re.compile(r"[/~.]|[A-Za-z]:\\")
 _NAMING_FIELDS = ("name", "environment", "baseline", "candidate")
 
 # For each name, the value of each of its keys. A name that is no KEY=VALUE has the key "".
@@ -82,20 +81,13 @@ def _ever_shorter(names: Parts) -> Iterator[list[str]]:
             yield _joined(names, labels.__getitem__)
 
 
-def _fitted(name: str, longest: int) -> str:
-    """A path keeps its last folders whole."""
-    end = re.search(r"[/\\].+", name[1 - longest :])
-    is_long_path = len(name) > longest and _PATH.match(name)
-    return f"…{end[0]}" if is_long_path and end else without_middle(name, longest)
-
-
 def _cut(names: list[str], longest: int) -> list[str]:
     """Those that a cut would make alike lose what they share first, and at worst get a number."""
     alike: dict[str, list[str]] = {}
     for name in names:
-        alike.setdefault(_fitted(name, longest), []).append(name)
+        alike.setdefault(shortened_name(name, longest), []).append(name)
     trimmed = {whole: own for group in alike.values() for whole, own in _trimmed(group).items()}
-    cut = [_fitted(trimmed[name], longest) for name in names]
+    cut = [shortened_name(trimmed[name], longest) for name in names]
     counts = Counter(cut)
     return [
         name if counts[name] == 1 else f"{without_middle(name, longest - 6)} ({number})"

@@ -1,6 +1,7 @@
 """The report as one HTML file that needs no network."""
 
 import base64
+import functools
 import hashlib
 from dataclasses import dataclass
 from importlib import resources
@@ -11,11 +12,12 @@ from pydantic_core import to_json
 from matrix.metrics import METRICS
 from matrix.report import charts, differs, heat, where, words
 from matrix.report.findings import comparison
+from matrix.report.fit import ReportPart, byte_size, shortened, show_what_fits
 from matrix.report.method import method
 from matrix.report.pieces import Table, Topic
 from matrix.report.run_details import RunDetails
 from matrix.report.system import system_table
-from matrix.report.text import longest_word, numeric_columns, printable, shortened
+from matrix.report.text import longest_word, numeric_columns, printable
 from matrix.report.view import Report
 from matrix.results.run import SPEC
 from matrix.secrets import without_own_home
@@ -106,8 +108,11 @@ def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
 
 
 def render_html(report: Report, details: RunDetails) -> str:
-    for detail in _EVER_LESS:
-        page = _rendered(report, details.named(report.names), detail)
-        if len(page.encode(errors="replace")) <= MOST_BYTES:
-            break
-    return page
+    @functools.cache
+    def draw(level: int) -> list[str]:
+        return [_rendered(report, details.named(report.names), _EVER_LESS[-level])]
+
+    # The page with the least detail is used even if it is too large.
+    page = ReportPart(len(_EVER_LESS), draw, shown=1)
+    show_what_fits([page], lambda _: byte_size(page.lines) <= MOST_BYTES)
+    return page.lines[0]

@@ -72,6 +72,11 @@ class Answer:
     # Points that the reader must see before the sentences.
     warnings: list[Point] = field(default_factory=list)
 
+    def split_next_steps(self) -> tuple[list[Line], list[Point]]:
+        """Returns the lines of the point Next, and all the other points."""
+        steps = [line for own in self.points if own.label == Topic.NEXT for line in own.lines]
+        return steps, [own for own in self.points if own.label != Topic.NEXT]
+
     def sentences_with_figures(self, separator: str) -> list[str]:
         first, *rest = self.sentences
         return [first + separator + self.figures if self.figures else first, *rest]

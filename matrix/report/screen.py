@@ -3,12 +3,12 @@
 import re
 import shlex
 import textwrap
-from collections.abc import Callable
 from dataclasses import dataclass
 
+from matrix.report.fit import ReportPart, show_what_fits, without_middle
 from matrix.report.names import LONGEST
 from matrix.report.pieces import Line, Point, Table
-from matrix.report.text import columns, labelled, printable, without_middle
+from matrix.report.text import columns, labelled, printable
 
 LINES, WIDTH = 40, 100
 _INDENT = 9
@@ -18,18 +18,9 @@ _NARROWEST_COLUMN, _GUTTER = 12, 2
 
 
 @dataclass
-class Block:
-    """Something of which the first `shown` of `size` entries are drawn."""
-
-    size: int
-    draw: Callable[[int], list[str]]
-    shown: int = 0
-    # Its lines may be wider than the screen, because they hold code.
+class ScreenPart(ReportPart):
+    # The lines may be wider than the screen, because they hold code.
     may_be_wide: bool = False
-
-    @property
-    def lines(self) -> list[str]:
-        return self.draw(self.shown) if self.shown else []
 
 
 def wrapped(text: str, width: int = WIDTH) -> list[str]:
@@ -118,28 +109,32 @@ def point_lines(point: Point, count: int | None = None) -> list[str]:
     return labelled(point.label, lines)
 
 
-def of_point(point: Point) -> Block:
+def of_point(point: Point) -> ScreenPart:
     has_code = any(line.code for line in point.lines)
-    return Block(len(point.lines), lambda count: point_lines(point, count), may_be_wide=has_code)
+    return ScreenPart(
+        len(point.lines), lambda count: point_lines(point, count), may_be_wide=has_code
+    )
 
 
-def of_sentences(sentences: list[str]) -> Block:
-    return Block(len(sentences), lambda n: [line for own in sentences[:n] for line in wrapped(own)])
+def of_sentences(sentences: list[str]) -> ScreenPart:
+    return ScreenPart(
+        len(sentences), lambda n: [line for own in sentences[:n] for line in wrapped(own)]
+    )
 
 
-def of_table(table: Table) -> Block:
+def of_table(table: Table) -> ScreenPart:
     def draw(count: int) -> list[str]:
         more = len(table.rows) - count
         lines = _narrowed(table.headers, table.rows[:count], WIDTH)
         return lines + [f"and {more:,} more"] * bool(more)
 
-    return Block(len(table.rows), draw)
+    return ScreenPart(len(table.rows), draw)
 
 
 class Screen:
     """Paragraphs of blocks, which start out empty and are granted room in the order of need."""
 
-    def __init__(self, paragraphs: list[list[Block]], lines: int) -> None:
+    def __init__(self, paragraphs: list[list[ScreenPart]], lines: int) -> None:
         self._paragraphs, self._lines = paragraphs, lines
 
     @property
@@ -149,15 +144,12 @@ class Screen:
 
     @property
     def is_whole(self) -> bool:
-        return all(block.shown == block.size for part in self._paragraphs for block in part)
+        return all(part.is_whole for paragraph in self._paragraphs for part in paragraph)
 
-    def grant(self, blocks: list[Block], most: int = LINES, least: int = 1) -> None:
-        """Shows as many entries of each as fit, or leaves it as it is if fewer than `least` do."""
-        for block in blocks:
-            before = block.shown
-            for count in range(min(most, block.size), max(before, min(least, block.size) - 1), -1):
-                block.shown = count
-                is_narrow = block.may_be_wide or all(len(line) <= WIDTH for line in block.lines)
-                if is_narrow and self.text.count("\n") < self._lines:
-                    break
-                block.shown = before
+    def _fits(self, part: ScreenPart) -> bool:
+        is_narrow = part.may_be_wide or all(len(line) <= WIDTH for line in part.lines)
+        return is_narrow and self.text.count("\n") < self._lines
+
+    def grant(self, parts: list[ScreenPart], most: int = LINES, least: int = 1) -> None:
+        """Shows as many entries of each part as the rest of the screen has room for."""
+        show_what_fits(parts, self._fits, most, least)

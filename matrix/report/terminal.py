@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from matrix.report import differs, screen, where, words
+from matrix.report import broken, differs, screen, where, words
 from matrix.report.findings.comparison import details
 from matrix.report.overview import DOZEN
 from matrix.report.pieces import Answer, Point, Table, Topic, point
@@ -24,10 +24,10 @@ _BEFORE_FIGURES = " " * 6
 
 def _points(report: Report, answer: Answer) -> list[Point]:
     """Advice to the author joins the next steps."""
-    steps = [line for own in answer.points if own.label == Topic.NEXT for line in own.lines]
+    steps, others = answer.split_next_steps()
     return [
-        *report.missing_results,
-        *(own for own in answer.points if own.label != Topic.NEXT),
+        *broken.missing_results(report.shown),
+        *others,
         *point("Note", report.notes),
         *point(Topic.NEXT, [*steps, *answer.advice]),
     ]
@@ -51,11 +51,11 @@ def _sentences(answer: Answer) -> list[str]:
 
 
 def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
-    def blocks(tables: list[Table]) -> list[screen.Block]:
+    def blocks(tables: list[Table]) -> list[screen.ScreenPart]:
         return [screen.of_table(table) for table in tables if table.rows]
 
     title = screen.of_sentences([] if is_brief else [report.title])
-    broken = list(map(screen.of_point, answer.warnings))
+    warnings = list(map(screen.of_point, answer.warnings))
     sentences = screen.of_sentences(_sentences(answer))
     points = {own.label: screen.of_point(own) for own in _points(report, answer)}
     needed = [points[label] for label in _NEEDED if label in points]
@@ -64,17 +64,23 @@ def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
     closer = blocks([*experiments, *_closer_look(report)])
     is_single = len(report.workloads) == 1 and not report.investigation
     figures = blocks([report.workloads[0].figures] if is_single else [])
-    paragraphs = [[title], broken, [sentences], *([own] for own in results), list(points.values())]
+    paragraphs = [
+        [title],
+        warnings,
+        [sentences],
+        *([own] for own in results),
+        list(points.values()),
+    ]
     paragraphs += [[own] for own in (*closer, *figures)]
     fitted = screen.Screen(paragraphs, screen.LINES - _CLOSING_LINES)
-    fitted.grant([sentences, *broken, title], 1)
+    fitted.grant([sentences, *warnings, title], 1)
     fitted.grant([sentences])
     fitted.grant(results, DOZEN)
     fitted.grant(needed, 1)
-    fitted.grant([*broken, *needed], _FEW)
+    fitted.grant([*warnings, *needed], _FEW)
     fitted.grant(list(points.values()), 1)
     fitted.grant(closer, DOZEN, least=_FEW)
-    fitted.grant([*broken, *points.values(), *results, *closer])
+    fitted.grant([*warnings, *points.values(), *results, *closer])
     fitted.grant(figures, least=screen.LINES)
     is_whole = fitted.is_whole and len(report.comparisons) < 2 and not report.names.legend.rows
     return f"{fitted.text}\n" + ("" if is_whole else f"\n{_for_the_rest(report)}")

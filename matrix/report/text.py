@@ -18,10 +18,6 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(" ", text)
 
 
-def shortened(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - 3] + "..."
-
-
 def longest_word(text: str) -> int:
     return max(map(len, text.split()), default=0)
 
@@ -47,26 +43,3 @@ def labelled(label: str, lines: list[str]) -> list[str]:
     return [
         f"{'' if position else label:<8} {printable(line)}" for position, line in enumerate(lines)
     ]
-
-
-def path_tail(name: str, longest: int) -> str:
-    """Shortens a layer's name or a path to its last whole parts, which say the most."""
-    if len(name) <= longest:
-        return name
-    tail = name[1 - longest :]
-    return "…" + (tail[tail.index("/") :] if "/" in tail[: longest // 2] else tail)
-
-
-def without_middle(text: str, longest: int) -> str:
-    """Names and paths tend to differ at their ends."""
-    if len(text) <= longest:
-        return text
-    if "…" in text:
-        # A second gap would leave nothing readable.
-        return (
-            f"…{text.rpartition('…')[2][1 - longest :]}"
-            if text[-1] != "…"
-            else f"{text[: longest - 1]}…"
-        )
-    start = longest // 2
-    return f"{text[:start]}…{text[len(text) - (longest - 1 - start) :]}"

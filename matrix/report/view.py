@@ -11,15 +11,12 @@ from matrix.report import broken, by_axis, overview, verdicts, words
 from matrix.report.extra_tables import extra_tables
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.kinds import FINDINGS
+from matrix.report.fit import shortened
 from matrix.report.names import Names
 from matrix.report.pieces import Answer, Line, Point, Table, Topic, point
-from matrix.report.text import shortened
 
 _LISTED_SHAPES = 3
-_BEFORE_NEXT = (
-    *(Topic.FAILED, Topic.SKIPPED, Topic.OUTPUTS, Topic.UPGRADE),
-    *(Topic.WHERE, Topic.CAUSE, Topic.HOW, Topic.FIX),
-)
+_BEFORE_NEXT = (Topic.OUTPUTS, Topic.UPGRADE, Topic.WHERE, Topic.CAUSE, Topic.HOW, Topic.FIX)
 
 
 @dataclass(frozen=True)
@@ -77,18 +74,13 @@ class Report:
 
     def document_points(self, said: Answer) -> list[Point]:
         """The points of a page or a ticket, whose reader cannot follow the author's advice."""
-        points = [*self.missing_results, *said.points]
+        missing = broken.missing_results(self.shown)
         if not said.next_steps:
-            return points
-        steps = [line for own in points if own.label == Topic.NEXT for line in own.lines]
-        others = [own for own in points if own.label != Topic.NEXT]
+            return [*missing, *said.points]
+        steps, others = said.split_next_steps()
         leading = [own for own in others if own.label in _BEFORE_NEXT]
         rest = [own for own in others if own.label not in _BEFORE_NEXT]
-        return [*leading, *point(Topic.NEXT, [*steps, *said.next_steps]), *rest]
-
-    @property
-    def missing_results(self) -> list[Point]:
-        return broken.missing_results(self.shown)
+        return [*missing, *leading, *point(Topic.NEXT, [*steps, *said.next_steps]), *rest]
 
     @property
     def findings(self) -> list[str]:

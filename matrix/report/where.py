@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from matrix.compare.layers import by_operator
 from matrix.compare.summary import Comparison, LayerGap, PartGap, SampleComparison
 from matrix.protocol import COPY
+from matrix.report.fit import path_tail
 from matrix.report.pieces import Line, Table
-from matrix.report.text import path_tail
 from matrix.report.words import change, counted, number, percent, signed, time_unit, whole_percents
 
 _MAIN_SHARE, _LEAST_SHARE = 0.25, 0.05

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from matrix.investigate import bisect
+from matrix.investigate import releases
 from matrix.investigate.fixes import fix_for
 from matrix.spec.environment import make_environment
 
@@ -31,8 +31,8 @@ def test_the_wheel_that_would_be_installed_is_listed_and_advised(
     environment, monkeypatch, package, leaves, wanted
 ):
     asked = []
-    monkeypatch.setattr(bisect, "list_releases", lambda *where: asked.append(where) or ["1", "2"])
-    bisect.Releases(environment(leaves), package, "1", "2")
+    monkeypatch.setattr(releases, "list_releases", lambda *where: asked.append(where) or ["1", "2"])
+    releases.Releases(environment(leaves), package, "1", "2")
     assert asked == [wanted]
     assert (
         fix_for(package, "1.2.3.4", environment(leaves).settings)
@@ -42,7 +42,7 @@ def test_the_wheel_that_would_be_installed_is_listed_and_advised(
 
 def test_a_browser_engine_is_looked_up_on_npm(environment, needs):
     needs(shutil.which("npm"), "npm")
-    found = bisect.Releases(
+    found = releases.Releases(
         environment({"engine": "onnxruntime-web"}), "onnxruntime-web", "1.20.1", "1.22.0"
     )
     assert found.row == ["1.20.1", "1.21.0", "1.21.1", "1.22.0"]

@@ -13,9 +13,9 @@ from matrix.report import changed_outputs, differs, overview, phases, verdicts, 
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.comparison import longer_run
 from matrix.report.findings.phrases import divergence, ratio_words
+from matrix.report.fit import without_middle
 from matrix.report.names import LONGEST
 from matrix.report.pieces import Answer, Line, Point, Table, Topic, point
-from matrix.report.text import without_middle
 from matrix.results import fact_keys
 from matrix.results.run import SPEC
 from matrix.spec.leaves import setting_of
