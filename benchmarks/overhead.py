@@ -20,7 +20,7 @@ from matrix.launch.connection import Target
 from matrix.launch.resident import Resident
 from matrix.measure.blocks import block_size
 from matrix.measure.rounds import USUAL
-from matrix.provision.build import Provisioned
+from matrix.provision.builds.base import Provisioned
 from matrix.results.samples import Start
 from matrix.spec.environment import make_environment
 from matrix.workload.work import WorkMaker

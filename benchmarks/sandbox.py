@@ -19,7 +19,8 @@ from matrix.launch.resident import Resident
 from matrix.measure.session import prepare
 from matrix.progress import Progress
 from matrix.protocol import FreeRun
-from matrix.provision.build import Provisioned, provision
+from matrix.provision.build import provision
+from matrix.provision.builds.base import Provisioned
 from matrix.spec.load import parse_spec
 from tests.applications import convolutions
 from tests.sandbox.conftest import NO_NAMESPACES, UNPRIVILEGED

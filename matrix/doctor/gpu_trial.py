@@ -15,7 +15,8 @@ from matrix.launch.resident import Resident
 from matrix.machine.lookup import HERE, locked, machine_of
 from matrix.progress import Progress
 from matrix.protocol import BlockSize
-from matrix.provision.build import Provisioned, provision
+from matrix.provision.build import provision
+from matrix.provision.builds.base import Provisioned
 from matrix.provision.plan import plan
 from matrix.spec.environment import make_environment
 from matrix.workload.work import WorkMaker

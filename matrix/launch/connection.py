@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from matrix.machine.file_set import FileSet
-from matrix.provision.build import Provisioned
+from matrix.provision.builds.base import Provisioned
 from matrix.spec.environment import Environment
 from matrix.workload.work import Work
 

@@ -19,7 +19,8 @@ from matrix.measure.schedule import Schedule
 from matrix.measure.shards import assign, parse_shard
 from matrix.measure.subject import Subject
 from matrix.progress import Progress
-from matrix.provision.build import Provisioned, provision
+from matrix.provision.build import provision
+from matrix.provision.builds.base import Provisioned
 from matrix.provision.plan import Planned, runnable
 from matrix.results.begin import (
     Contents,

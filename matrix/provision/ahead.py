@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from matrix.errors import EnvironmentFailure, MatrixError
 from matrix.machine.lookup import locked, machine_of
 from matrix.progress import Progress
-from matrix.provision.build import Provisioned, provision
+from matrix.provision.build import provision
 from matrix.provision.building import registry
+from matrix.provision.builds.base import Provisioned
 from matrix.provision.plan import Planned, runnable
 from matrix.spec.load import Spec
 

@@ -14,7 +14,8 @@ from packaging.version import Version
 from matrix.catalogue import catalogue, entry_for, nearest_first
 from matrix.engines import format_of, provider_of
 from matrix.engines.onnx_format import ONNX, read_proto
-from matrix.provision.plan import Build, Planned
+from matrix.provision.builds.base import Build
+from matrix.provision.plan import Planned
 from matrix.provision.versions.markers import holds, target_of
 from matrix.provision.versions.releases import releases_on_indexes
 from matrix.requirements import exact_release

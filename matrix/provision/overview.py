@@ -76,11 +76,7 @@ def _out_of_reach(item: Planned) -> list[str]:
     machine = machine_of(settings)
     if isinstance(machine, ShellMachine) and machine.fault:
         return [machine.fault]
-    return (
-        [str(machine.daemon.fault)]
-        if item.environment.launcher.needs_daemon and machine.daemon.fault
-        else []
-    )
+    return item.build.obstacles(settings)
 
 
 def _check_local_files(spec: Spec) -> None:

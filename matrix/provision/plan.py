@@ -3,45 +3,27 @@
 from dataclasses import dataclass
 
 from matrix.errors import Conflict, EnvironmentFailure, MatrixError
-from matrix.machine.daemon import daemon_errors
 from matrix.machine.gpu import Gpu
 from matrix.machine.lookup import machine_of
-from matrix.provision.building.context import Context, environment_context
-from matrix.provision.building.image import is_cached
 from matrix.provision.building.own_dockerfile import dockerfile_path
-from matrix.provision.building.virtualenv import Virtualenv
+from matrix.provision.builds import BUILD_PLANNERS
+from matrix.provision.builds.base import Build, ImpossibleBuild
 from matrix.provision.versions.cards import visible_gpus
 from matrix.provision.versions.recipe import Recipe, plan_recipe, system_packages
 from matrix.provision.versions.remedies import advised
 from matrix.spec.deployments.base import deployment_of
 from matrix.spec.environment import Environment
 from matrix.spec.ineffective import ineffective
-from matrix.spec.launchers import launcher_of
 from matrix.spec.load import Spec
 from matrix.spec.noted import is_from_a_file, notes_of
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
 
-_NO_BUILD = "host"
-
-
-@dataclass(frozen=True, eq=False)
-class Build:
-    """Shared by all the environments on one machine that differ only in run-time settings."""
-
-    key: str = _NO_BUILD
-    context: Context | None = None
-    virtualenv: Virtualenv | None = None
-    recipe: Recipe | None = None
-    conflict: str | None = None
-
-    @property
-    def is_needed(self) -> bool:
-        return self.key != _NO_BUILD
-
 
 @dataclass(frozen=True)
 class Planned:
+    """An environment with the build that its settings resolve to."""
+
     environment: Environment
     build: Build
     # Two environments can come to one build by different choices.
@@ -88,20 +70,10 @@ def _recipe(settings: Settings) -> Recipe:
 
 
 def _plan_build(settings: Settings) -> Build:
-    if settings.own_image:
-        return Build(settings.image or repr(settings.dockerfile))
-    if not launcher_of(settings).builds_from(()):
-        return Build()
     try:
-        recipe = _recipe(settings)
+        return BUILD_PLANNERS[settings.launcher](settings, _recipe)
     except Conflict as conflict:
-        return Build("", conflict=advised(conflict, settings, _recipe))
-    if settings.launcher == "venv":
-        interpreter = settings.interpreter[0] if settings.interpreter else None
-        virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
-        return Build(f"venv:{virtualenv.digest}", virtualenv=virtualenv, recipe=recipe)
-    context = environment_context(recipe)
-    return Build(context.tag, context=context, recipe=recipe)
+        return ImpossibleBuild(advised(conflict, settings, _recipe))
 
 
 def brings_packages(environment: Environment) -> bool:
@@ -120,7 +92,7 @@ def plan(environments: list[Environment]) -> list[Planned]:
     """Plans each distinct build once, and gives every environment its own."""
     inputs = set(SETTINGS.having(Trait.BUILD))
     by_inputs: dict[str, tuple[Build, tuple[str, ...]]] = {}
-    by_key: dict[tuple[str | None, str], Build] = {}
+    by_key: dict[tuple[str | None, type[Build], str], Build] = {}
     planned = []
     for environment in environments:
         settings = environment.settings
@@ -130,7 +102,7 @@ def plan(environments: list[Environment]) -> list[Planned]:
         identity += repr(is_brought)
         if identity not in by_inputs:
             build = _plan_build(settings)
-            key = (settings.machine, build.key)
+            key = (settings.machine, type(build), build.key)
             shared = build if build.conflict else by_key.setdefault(key, build)
             by_inputs[identity] = shared, _recipe_notes(build.recipe, is_brought)
         planned.append(Planned(environment, *by_inputs[identity]))
@@ -148,20 +120,7 @@ def runnable(spec: Spec) -> list[Planned]:
 
 def is_built(planned: Planned) -> bool | None:
     """None where only a build can tell, or no daemon answers."""
-    build, settings = planned.build, planned.environment.settings
-    if not build.is_needed:
-        return True
-    daemon = machine_of(settings).daemon
     try:
-        if build.virtualenv:
-            return build.virtualenv.is_cached
-        if build.conflict or settings.dockerfile or not daemon.answers:
-            return None
-        with daemon_errors("look for an image"):
-            return (
-                is_cached(daemon, build.context)
-                if build.context
-                else bool(daemon.find_image(build.key))
-            )
+        return planned.build.is_cached(planned.environment.settings)
     except EnvironmentFailure:
         return None

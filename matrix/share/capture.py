@@ -23,7 +23,7 @@ from matrix.machine.file_set import FileSet
 from matrix.machine.local import exclusive
 from matrix.measure import blocks, rounds
 from matrix.progress import Progress
-from matrix.provision.build import Provisioned
+from matrix.provision.builds.base import Provisioned
 from matrix.report.text import columns, printable
 from matrix.report.view import Report
 from matrix.results.manifest import FORMAT

@@ -12,7 +12,7 @@ import pytest
 from matrix.errors import EnvironmentFailure, MatrixError
 from matrix.launch.connection import Target
 from matrix.launch.launchers.docker import Container
-from matrix.provision.build import Provisioned
+from matrix.provision.builds.base import Provisioned
 from matrix.spec.deployments import read_deployment
 from matrix.spec.load import load_spec
 from matrix.workload.work import WorkMaker

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from matrix.launch.connection import Target
-from matrix.provision.build import Provisioned
+from matrix.provision.builds.base import Provisioned
 from matrix.spec.environment import make_environment
 from matrix.workload.work import WorkMaker
 

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from matrix.provision.entrypoint import wrapping_part
+from matrix.provision.builds.entrypoint import wrapping_part
 
 SCRIPTS = {
     "/wrap": '#!/bin/sh\r\nset -e\r\n. /venv/bin/activate\r\nexec "$@"\r\n',

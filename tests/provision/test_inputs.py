@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from matrix.errors import MatrixError
 from matrix.launch.connection import Target
 from matrix.launch.job import make_jobs
-from matrix.provision.build import Provisioned
+from matrix.provision.builds.base import Provisioned
 from matrix.workload.work import WorkMaker
 from runner.tensors import read_feeds
 

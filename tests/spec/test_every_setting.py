@@ -16,7 +16,9 @@ from matrix.measure import blocks
 from matrix.metrics import METRICS
 from matrix.protocol import WorkerSettings
 from matrix.provision import build, plan
-from matrix.provision.image_start import image_start
+from matrix.provision.builds import BUILD_PLANNERS
+from matrix.provision.builds import docker as docker_builds
+from matrix.provision.builds.image_start import with_image_defaults
 from matrix.results.samples import Start
 from matrix.spec.launchers import LAUNCHERS
 from matrix.spec.run_settings import VERDICT_METRICS
@@ -164,9 +166,11 @@ FILES = {
 def nothing_is_fetched_or_built(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("MATRIX_CACHE", str(tmp_path_factory.getbasetemp() / "settings"))
     monkeypatch.setattr(plan, "gpus_of", lambda _: ())
-    monkeypatch.setattr(build, "build_image", lambda _, context, __: context.tag)
+    monkeypatch.setattr(docker_builds, "build_image", lambda _, context, __: context.tag)
     daemon = SimpleNamespace(api=SimpleNamespace(inspect_image=lambda _: IMAGE))
-    monkeypatch.setattr(build, "image_start", lambda _, *more: image_start(daemon, *more))
+    monkeypatch.setattr(
+        docker_builds, "with_image_defaults", lambda _, *more: with_image_defaults(daemon, *more)
+    )
     monkeypatch.setattr(work, "fetch_library", lambda found: SimpleNamespace(digest=repr(found)))
 
 
@@ -174,9 +178,7 @@ def effects(planned):
     """The build, the launch and the job, as matrix would hand them on."""
     environment, settings = planned.environment, planned.environment.settings
     built = (
-        build._finish(
-            build._as_it_starts(build.Provisioned(("python",), "image"), settings), settings, None
-        )
+        build._for_environment(planned, build.Provisioned(("python",), "image"), None)
         if settings.launcher == "docker"
         else None
     )
@@ -233,6 +235,7 @@ def test_the_worker_is_typed_for_the_settings_that_reach_it():
 
 
 def test_every_launcher_has_its_file_and_every_engine_its_version_setting():
+    assert LAUNCHERS.keys() == BUILD_PLANNERS.keys()
     for name in LAUNCHERS:
         starter = starter_of(Settings(launcher=name))
         assert callable(starter.check) and callable(starter.start)

@@ -6,11 +6,12 @@ import posixpath
 import re
 import shlex
 import tarfile
-from dataclasses import dataclass
+from dataclasses import replace
 
 from matrix import secrets
 from matrix.machine.daemon import Daemon, daemon_errors, run_labels
-from matrix.provision.entrypoint import wrapping_part
+from matrix.provision.builds.base import Provisioned
+from matrix.provision.builds.entrypoint import wrapping_part
 from matrix.spec.container_settings import WRAPPER
 from matrix.spec.disclosure import Disclosure, is_public
 from matrix.spec.settings import Settings
@@ -22,16 +23,6 @@ _OF_THE_BASE = re.compile(
     r"GPG_KEY|PYTHON_(VERSION|SHA256|PIP_\w+|SETUPTOOLS_\w+|GET_PIP_\w+)|NV_\w+|NVARCH|\w*_VERSION"
     r"|NVIDIA_(REQUIRE|PRODUCT|VISIBLE|DRIVER)_\w+|DEBIAN_FRONTEND|(PIP|UV|POETRY)_\w+|\w*PATH"
 )
-
-
-@dataclass(frozen=True)
-class ImageStart:
-    entrypoint: tuple[str, ...] = ()
-    # The Python that it names by its full path.
-    python: str | None = None
-    # The names of those that it sets for its application.
-    variables: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 @functools.cache
@@ -63,9 +54,11 @@ def _text_in(daemon: Daemon, image: str, paths: tuple[str, ...]) -> str | None:
         container.remove(force=True, v=True)
 
 
-def image_start(daemon: Daemon, image: str, settings: Settings) -> ImageStart:
+def with_image_defaults(daemon: Daemon, built: Provisioned, settings: Settings) -> Provisioned:
+    """Returns `built` with the entrypoint, the Python and the variables of its image."""
+    assert built.image
     with daemon_errors("look into the image"):
-        found = daemon.api.inspect_image(image)
+        found = daemon.api.inspect_image(built.image)
         config = found.get("Config") or {}
         variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         asked = settings.entrypoint
@@ -92,13 +85,15 @@ def image_start(daemon: Daemon, image: str, settings: Settings) -> ImageStart:
             f"start the application. `entrypoint: {WRAPPER}` keeps one that runs its arguments."
         )
     first: str = [*words[len(kept) :], *(config.get("Cmd") or [""])][0]
-    return ImageStart(
-        kept,
-        first if first.startswith("/") and PYTHON.search(first) else None,
-        tuple(
+    names_a_python = settings.own_image and first.startswith("/") and PYTHON.search(first)
+    return replace(
+        built,
+        entrypoint=kept,
+        python=(first,) if names_a_python else built.python,
+        variables=tuple(
             name
             for name, value in variables.items()
             if settings.own_image and not _OF_THE_BASE.fullmatch(name) and value[:1] != "/"
         ),
-        tuple(map(secrets.redact, notes)),
+        notes=tuple(map(secrets.redact, notes)),
     )

@@ -1,0 +1,13 @@
+"""For each launcher, the function that chooses the build of an environment."""
+
+from collections.abc import Callable
+
+from matrix.provision.builds import docker, host, venv
+from matrix.provision.builds.base import Build, RecipePlanner
+from matrix.spec.settings import Settings
+
+BUILD_PLANNERS: dict[str, Callable[[Settings, RecipePlanner], Build]] = {
+    "docker": docker.plan_build,
+    "venv": venv.plan_build,
+    "host": host.plan_build,
+}

@@ -1,0 +1,92 @@
+"""What every kind of build provides, and the result of a build."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine.lookup import machine_of
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.context import Context
+from matrix.provision.building.virtualenv import build_overlay
+from matrix.provision.versions.recipe import Install, Recipe
+from matrix.spec.settings import Settings
+
+# Chooses what to install for these settings, or raises a Conflict.
+RecipePlanner = Callable[[Settings], Recipe]
+
+
+@dataclass(frozen=True)
+class Provisioned:
+    """What a build made: the command that starts Python, and the image and paths that it needs."""
+
+    python: tuple[str, ...]
+    image: str | None = None
+    # An image that holds a Python to carry in, for a command in an image that may have none.
+    python_carrier: str | None = None
+    library_paths: tuple[str, ...] = ()
+    python_paths: tuple[str, ...] = ()
+    log: str = ""
+    # The part of an image's entrypoint that is run, and the names of the image's own variables.
+    entrypoint: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Build(ABC):
+    """Shared by all the environments on one machine that differ only in run-time settings.
+
+    The methods take the settings of any of those environments.
+    """
+
+    # Two builds of one kind on one machine are the same if their keys are equal.
+    key = ""
+    # What matrix installs, and the Docker build context that matrix generates to install it.
+    recipe: Recipe | None = None
+    context: Context | None = None
+    # Why the settings cannot be built.
+    conflict: str | None = None
+    # False where there is nothing to build or to download.
+    is_needed = True
+
+    @abstractmethod
+    def is_cached(self, settings: Settings) -> bool | None:
+        """Returns whether the result exists already, or None if only building can tell."""
+
+    @abstractmethod
+    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+        """Builds whatever is not cached, or raises an EnvironmentFailure."""
+
+    def pull(self, settings: Settings, repository: str, log: BuildLog) -> Provisioned | None:
+        """Downloads the result from a registry. Returns None if the registry lacks the result."""
+        return None
+
+    def obstacles(self, settings: Settings) -> list[str]:
+        """Returns what would make this build fail on its machine right now."""
+        return []
+
+    def for_environment(self, built: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
+        """Returns the shared result with the changes that one environment's settings call for."""
+        return built
+
+    def add_overlay(
+        self, built: Provisioned, install: Install, settings: Settings, log: BuildLog
+    ) -> Provisioned:
+        """Installs the packages of `overlay` into a folder that takes priority on Python's path."""
+        folder = build_overlay(machine_of(settings), built.python, install, settings.indexes, log)
+        return replace(built, python_paths=(str(folder),))
+
+
+class ImpossibleBuild(Build):
+    """The build of settings that contradict each other."""
+
+    conflict: str
+
+    def __init__(self, conflict: str) -> None:
+        self.conflict = conflict
+
+    def is_cached(self, settings: Settings) -> None:
+        return None
+
+    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+        raise EnvironmentFailure(self.conflict)

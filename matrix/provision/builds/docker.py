@@ -1,0 +1,113 @@
+"""The builds of `launcher: docker`: a generated image, or an image or Dockerfile of the user."""
+
+from dataclasses import replace
+
+from matrix.machine.daemon import daemon_errors
+from matrix.machine.lookup import machine_of
+from matrix.provision.building import registry
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.context import (
+    Context,
+    environment_context,
+    overlay_context,
+    portable_python_context,
+)
+from matrix.provision.building.image import build_image, is_cached, pull_if_missing
+from matrix.provision.building.own_dockerfile import build_own
+from matrix.provision.builds.base import Build, Provisioned, RecipePlanner
+from matrix.provision.builds.image_start import with_image_defaults
+from matrix.provision.versions.recipe import Install, Recipe
+from matrix.spec.image_settings import Dockerfile
+from matrix.spec.settings import Settings
+
+_GENERATED_PYTHON = ("/opt/matrix/env/bin/python",)
+
+
+class ImageBuild(Build):
+    """A build whose result is a Docker image."""
+
+    def obstacles(self, settings: Settings) -> list[str]:
+        fault = machine_of(settings).daemon.fault
+        return [str(fault)] if fault else []
+
+    def for_environment(self, built: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
+        daemon = machine_of(settings).daemon
+        built = with_image_defaults(daemon, built, settings)
+        if settings.interpreter:
+            return replace(built, python=settings.python_command)
+        if settings.command and settings.own_image:
+            carrier = build_image(daemon, portable_python_context(), log)
+            return replace(built, python_carrier=carrier)
+        return built
+
+    def add_overlay(
+        self, built: Provisioned, install: Install, settings: Settings, log: BuildLog
+    ) -> Provisioned:
+        assert built.image
+        context = overlay_context(built.image, built.python[-1], install, settings.indexes)
+        image = build_image(machine_of(settings).daemon, context, log)
+        return replace(built, image=image, python_paths=("/opt/matrix/overlay",))
+
+
+class GeneratedImage(ImageBuild):
+    """An image that is built from a Dockerfile that matrix writes."""
+
+    context: Context
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.context = environment_context(recipe)
+        self.key = self.context.tag
+
+    def is_cached(self, settings: Settings) -> bool | None:
+        daemon = machine_of(settings).daemon
+        return is_cached(daemon, self.context) if daemon.answers else None
+
+    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+        image = build_image(machine_of(settings).daemon, self.context, log)
+        return Provisioned(_GENERATED_PYTHON, image)
+
+    def pull(self, settings: Settings, repository: str, log: BuildLog) -> Provisioned | None:
+        was_pulled = registry.pull(machine_of(settings).daemon, repository, self.key, log)
+        return Provisioned(_GENERATED_PYTHON, self.key) if was_pulled else None
+
+
+class UserImage(ImageBuild):
+    """The image that the `image` setting names."""
+
+    def __init__(self, image: str) -> None:
+        self.key = image
+
+    def is_cached(self, settings: Settings) -> bool | None:
+        daemon = machine_of(settings).daemon
+        if not daemon.answers:
+            return None
+        with daemon_errors("look for an image"):
+            return bool(daemon.find_image(self.key))
+
+    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+        pull_if_missing(machine_of(settings).daemon, self.key, log)
+        return Provisioned(("python3",), self.key)
+
+
+class UserDockerfile(ImageBuild):
+    """An image that is built from the file that the `dockerfile` setting names."""
+
+    def __init__(self, dockerfile: Dockerfile) -> None:
+        self._dockerfile = dockerfile
+        self.key = repr(dockerfile)
+
+    def is_cached(self, settings: Settings) -> None:
+        return None
+
+    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+        image = build_own(machine_of(settings).daemon, self._dockerfile, log)
+        return Provisioned(("python3",), image)
+
+
+def plan_build(settings: Settings, plan_recipe: RecipePlanner) -> Build:
+    if settings.dockerfile:
+        return UserDockerfile(settings.dockerfile)
+    if settings.image:
+        return UserImage(settings.image)
+    return GeneratedImage(plan_recipe(settings))

@@ -1,0 +1,26 @@
+"""The build of `launcher: host`, which only finds an existing Python."""
+
+from dataclasses import replace
+
+from matrix.machine.lookup import machine_of
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.builds.base import Build, Provisioned, RecipePlanner
+from matrix.spec.settings import Settings
+
+
+class ExistingPython(Build):
+    key = "host"
+    is_needed = False
+
+    def is_cached(self, settings: Settings) -> bool:
+        return True
+
+    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+        return Provisioned((machine_of(settings).python,))
+
+    def for_environment(self, built: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
+        return replace(built, python=settings.python_command or built.python)
+
+
+def plan_build(settings: Settings, plan_recipe: RecipePlanner) -> Build:
+    return ExistingPython()

@@ -1,0 +1,28 @@
+"""The build of `launcher: venv`."""
+
+from matrix.machine.lookup import machine_of
+from matrix.provision.building.build_log import BuildLog
+from matrix.provision.building.virtualenv import Virtualenv
+from matrix.provision.builds.base import Build, Provisioned, RecipePlanner
+from matrix.provision.versions.recipe import Recipe
+from matrix.spec.settings import Settings
+
+
+class VirtualenvBuild(Build):
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        interpreter = settings.interpreter[0] if settings.interpreter else None
+        self.recipe = recipe
+        self.virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
+        self.key = f"venv:{self.virtualenv.digest}"
+
+    def is_cached(self, settings: Settings) -> bool:
+        return self.virtualenv.is_cached
+
+    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+        self.virtualenv.build(log)
+        paths = tuple(self.virtualenv.library_paths)
+        return Provisioned((str(self.virtualenv.python),), library_paths=paths)
+
+
+def plan_build(settings: Settings, plan_recipe: RecipePlanner) -> Build:
+    return VirtualenvBuild(plan_recipe(settings), settings)
