@@ -16,7 +16,7 @@ def build(
     as_json: AsJson = False,
 ) -> int:
     """Build every image and virtualenv ahead of time. Needs no GPU."""
-    from matrix.provision.ahead import build_ahead
+    from matrix.provision.build import build_ahead
 
     with LiveProgress() as progress:
         outcomes = build_ahead(read_spec(path), push, progress)

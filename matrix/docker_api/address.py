@@ -1,14 +1,17 @@
 """Where this user's daemon is, when the spec does not say."""
 
 import functools
+import hashlib
+import json
 import os
 import re
 import sys
 import urllib.parse
 from ipaddress import ip_address
+from pathlib import Path
 
-from matrix.docker_api.contexts import current_context, find_context
 from matrix.docker_api.faults import DaemonFault
+from matrix.errors import MatrixError
 
 LOCAL_SCHEMES = ("unix://", "npipe://")
 _USUAL_SOCKET = "/var/run/docker.sock"
@@ -66,3 +69,30 @@ def default_variables() -> dict[str, str]:
     if sys.platform == "win32":
         return {"DOCKER_HOST": "npipe:////./pipe/docker_engine"}
     return {"DOCKER_HOST": f"unix://{_socket()}"}
+
+
+def current_context() -> str:
+    from docker.context.config import get_current_context_name
+
+    return os.environ.get("DOCKER_CONTEXT") or str(get_current_context_name())
+
+
+def find_context(name: str) -> tuple[str, dict[str, str]] | None:
+    """Its address, and the variables that name its certificates."""
+    folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
+    key = hashlib.sha256(name.encode()).hexdigest()
+    about, certificates = folder / "meta" / key / "meta.json", folder / "tls" / key / "docker"
+    if not about.is_file():
+        return None
+    try:
+        endpoint = json.loads(about.read_bytes())["Endpoints"]["docker"]
+        address = str(endpoint["Host"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise MatrixError(f"{about} is damaged. Create the context '{name}' again.") from error
+    verifies = "" if endpoint.get("SkipTLSVerify") else "1"
+    secure = {
+        "DOCKER_CERT_PATH": str(certificates),
+        "DOCKER_TLS": "1",
+        "DOCKER_TLS_VERIFY": verifies,
+    }
+    return address, secure if certificates.is_dir() else dict.fromkeys(secure, "")

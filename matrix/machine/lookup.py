@@ -6,8 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from matrix.catalogue import default_base
-from matrix.docker_api.address import LOCAL_SCHEMES, remote_daemon_address
-from matrix.docker_api.contexts import find_context
+from matrix.docker_api.address import LOCAL_SCHEMES, find_context, remote_daemon_address
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.daemon import Daemon

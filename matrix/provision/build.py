@@ -1,18 +1,26 @@
-"""Carries out plans: from each environment to an image or a Python that can be launched."""
+"""Carries out plans: from each environment to an image or a Python that can be launched.
+
+`provision` does this for a run, and `build_ahead` for `matrix build`.
+"""
 
 import dataclasses
 import time
+from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
-from matrix.errors import EnvironmentFailure
+from matrix.errors import EnvironmentFailure, MatrixError
+from matrix.machine.lookup import locked, machine_of
 from matrix.progress import Progress
+from matrix.provision.building import registry
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.builds.base import Provisioned
-from matrix.provision.plan import Planned, is_built
+from matrix.provision.plan import Planned, is_built, runnable
 from matrix.provision.versions.hashes import hashes_for
 from matrix.provision.versions.recipe import Install
 from matrix.requirements import requirements as lines_of
+from matrix.spec.load import Spec
 
+_LOG_LINES = 30
 _AT_ONCE = 3
 
 
@@ -78,3 +86,40 @@ def provision(
             result = EnvironmentFailure(f"the build failed: {error}")
         results[name] = result
     return results
+
+
+@dataclass(frozen=True)
+class BuildOutcome:
+    name: str
+    status: str
+    launcher: str
+    error: str | None = None
+    image: str | None = None
+
+
+def _outcome(item: Planned, result: Provisioned | EnvironmentFailure | None) -> BuildOutcome:
+    name, launcher = item.environment.name, item.environment.settings.launcher
+    if isinstance(result, Provisioned):
+        return BuildOutcome(name, "ok", launcher, image=result.image)
+    if result:
+        return BuildOutcome(name, "failed", launcher, str(result))
+    return BuildOutcome(name, "skipped", launcher, item.build.conflict)
+
+
+def build_ahead(spec: Spec, push: bool, progress: Progress) -> list[BuildOutcome]:
+    """Builds what is not cached. With `push`, the images then go to the spec's registry."""
+    repository = spec.run.registry
+    if push and not repository:
+        raise MatrixError(f"{spec.path}:1: --push needs `registry: HOST/REPOSITORY` in the spec.")
+    planned = runnable(spec)
+    with locked((machine_of(item.environment.settings) for item in planned), progress):
+        possible = [item for item in planned if not item.build.conflict]
+        built = provision(possible, progress, repository)
+    for item in {item.build: item for item in possible}.values():
+        result, context = built[item.environment.name], item.build.context
+        if isinstance(result, EnvironmentFailure):
+            progress.note("\n".join(result.log.splitlines()[-_LOG_LINES:]))
+        elif push and repository and context:
+            daemon = machine_of(item.environment.settings).daemon
+            progress.note(f"Pushed {registry.push(daemon, repository, context.tag)}")
+    return [_outcome(item, built.get(item.environment.name)) for item in planned]

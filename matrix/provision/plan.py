@@ -8,7 +8,7 @@ from matrix.machine.lookup import machine_of
 from matrix.provision.building.own_dockerfile import dockerfile_path
 from matrix.provision.builds import BUILD_PLANNERS
 from matrix.provision.builds.base import Build, ImpossibleBuild
-from matrix.provision.versions.cards import visible_gpus
+from matrix.provision.versions.gpu_support import visible_gpus
 from matrix.provision.versions.recipe import Recipe, plan_recipe, system_packages
 from matrix.provision.versions.remedies import advised
 from matrix.spec.deployments.base import deployment_of

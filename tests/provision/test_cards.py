@@ -6,7 +6,7 @@ from matrix.runner import gpu as in_worker
 from matrix.machine.daemon import Daemon
 from matrix.machine.gpu import JETSON, JETSON_RELEASE, Gpu, parse_gpus
 from matrix.machine.here import Here
-from matrix.provision.versions.cards import visible_gpus
+from matrix.provision.versions.gpu_support import visible_gpus
 from matrix.spec.settings import Settings
 from tests.simulated_gpu.machine import card, with_nvidia_smi
 

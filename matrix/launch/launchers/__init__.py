@@ -1,9 +1,10 @@
-"""One file for each row of spec/launchers.py, under its name."""
+"""For each launcher, the module that starts a supervisor."""
 
-import importlib
-from typing import Protocol, cast
+from collections.abc import Callable
+from typing import Protocol
 
 from matrix.launch.connection import Connection, Target
+from matrix.launch.launchers import host, venv
 from matrix.progress import Progress
 from matrix.provision.plan import Planned
 from matrix.spec.settings import Settings
@@ -19,6 +20,19 @@ class Starter(Protocol):
         """Starts a supervisor."""
 
 
+def _docker() -> Starter:
+    # Docker's SDK is slow to import, so it is imported only for a container.
+    from matrix.launch.launchers import docker
+
+    return docker
+
+
+_STARTERS: dict[str, Callable[[], Starter]] = {
+    "docker": _docker,
+    "venv": lambda: venv,
+    "host": lambda: host,
+}
+
+
 def starter_of(settings: Settings) -> Starter:
-    # Only when it is needed: Docker's SDK is slow to import.
-    return cast(Starter, importlib.import_module(f"{__name__}.{settings.launcher}"))
+    return _STARTERS[settings.launcher]()

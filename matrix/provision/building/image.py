@@ -1,16 +1,18 @@
 """Builds generated Dockerfiles through the Docker SDK, cached by content."""
 
+import contextlib
 import tempfile
 import threading
-from collections.abc import Iterable
+import urllib.parse
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from matrix.errors import EnvironmentFailure
 from matrix.machine.daemon import Daemon, daemon_errors
 from matrix.machine.daemon_pull import pull
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import Context
-from matrix.provision.building.loopback import naming_loopback, route_to_loopback
 
 COMPILER_CACHE = "matrix-cache:compiler"
 # Two builds of one layer at the same time would each make a copy instead of sharing it.
@@ -93,3 +95,31 @@ def build_image(daemon: Daemon, context: Context, log: BuildLog) -> str:
             daemon.api.tag(new, *COMPILER_CACHE.split(":"))
             _build(daemon, context, log, arguments, tag=context.tag)
     return context.tag
+
+
+def route_to_loopback(daemon: Daemon) -> str | None:
+    """A desktop daemon's host network is its virtual machine's, which has this name for ours."""
+    return "host.docker.internal" if daemon.is_desktop else None
+
+
+def _host_and_port(address: str) -> str:
+    place = urllib.parse.urlsplit(address if "://" in address else f"//{address}").netloc
+    return place.rpartition("@")[2]
+
+
+@contextlib.contextmanager
+def naming_loopback(daemon: Daemon, own_indexes: tuple[str, ...]) -> Iterator[None]:
+    """Adds the likely cause to a build that failed to connect."""
+    try:
+        yield
+    except EnvironmentFailure as failure:
+        places = dict.fromkeys(map(_host_and_port, network.on_loopback(own_indexes)))
+        said = f"{failure} {failure.log}".lower()
+        if not places or not any(sign in said for sign in ("connection refused", "not connect")):
+            raise
+        raise EnvironmentFailure(
+            f"{str(failure).rstrip('.')}. The build was to use {', '.join(places)}, on this "
+            "machine's loopback, which a remote or rootless daemon cannot reach. Check that it "
+            "listens, or name it by an address that the daemon can reach.",
+            failure.log,
+        ) from failure

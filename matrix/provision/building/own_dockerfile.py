@@ -14,8 +14,7 @@ from matrix.machine.file_set import text_hash
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import REPOSITORY
-from matrix.provision.building.image import follow
-from matrix.provision.building.loopback import naming_loopback, route_to_loopback
+from matrix.provision.building.image import follow, naming_loopback, route_to_loopback
 from matrix.provision.building.stages import tagging_stages
 from matrix.secrets import revealed
 from matrix.spec.image_settings import Dockerfile

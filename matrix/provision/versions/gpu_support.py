@@ -1,4 +1,6 @@
-"""Refuses a CUDA, cuDNN or TensorRT that the driver or the GPU cannot work with."""
+"""Finds the GPUs that an environment sees, and checks CUDA against them and their driver."""
+
+import os
 
 from matrix.catalogue import (
     catalogue,
@@ -10,6 +12,8 @@ from matrix.catalogue import (
 )
 from matrix.errors import Conflict, Remedies
 from matrix.machine.gpu import Gpu
+from matrix.spec.launchers import launcher_of
+from matrix.spec.settings import Settings
 
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "tensorrt": "TensorRT"}
 
@@ -63,3 +67,32 @@ def check_gpus(
     for architecture in architectures:
         if fault := gpu_fault(library, release, architecture, compiling):
             raise Conflict(fault, remedies, "another GPU")
+
+
+def _named(gpus: tuple[Gpu, ...], names: str) -> tuple[Gpu, ...]:
+    """By position or UUID. A name that is not understood, such as a MIG slice's, leaves all."""
+    ids = [name.strip().rpartition("=")[2].partition(":")[0] for name in names.split(",")]
+    chosen = [
+        gpu
+        for wanted in ids
+        for position, gpu in enumerate(gpus)
+        if wanted == str(position) or (wanted and (gpu.uuid or "").startswith(wanted))
+    ]
+    return tuple(chosen) or gpus
+
+
+def _variable(settings: Settings, name: str) -> str | None:
+    inherits = launcher_of(settings).shares_local_system(settings) and name not in settings.unset
+    return settings.env.get(name, os.environ.get(name) if inherits else None)
+
+
+def visible_gpus(settings: Settings, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
+    """The GPUs that its workers can see, with the one that they will use first."""
+    passed = settings.gpus or "all"
+    gpus = gpus[: int(passed)] if passed.isdecimal() and int(passed) else _named(gpus, passed)
+    if _variable(settings, "CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        # CUDA counts from the fastest, for which the newest is the best guess.
+        gpus = tuple(sorted(gpus, key=lambda gpu: version(gpu.architecture or "0"), reverse=True))
+    if visible := _variable(settings, "CUDA_VISIBLE_DEVICES"):
+        gpus = _named(gpus, visible)
+    return gpus[settings.gpu_number :] + gpus[: settings.gpu_number]
