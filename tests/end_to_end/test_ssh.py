@@ -88,9 +88,8 @@ def test_a_second_run_on_that_machine_waits_and_says_why(matrix, far):
         first.stdout.readline()
         matrix.write("spec.yaml", f"{ECHO}machine: far\nenv: {{MS: 1}}")
         second = matrix.start("run", "spec.yaml", "--out", "out", env=far.env)
-        assert any(
-            "started elsewhere has been building or timing on far" in line for line in second.stderr
-        )
+        waiting = next(line for line in second.stderr if "Waiting" in line)
+        assert "another matrix run has been building or timing on far" in waiting
         assert not (matrix.folder / "out/samples.jsonl").exists()
     second.communicate()
     assert second.returncode == 0

@@ -23,7 +23,7 @@ def test_a_verdict_that_the_other_state_contradicts_is_withheld(simulate, ms):
     assert found.heap.kept.ratio == pytest.approx(ms / 10, rel=0.02)
     assert found.heap.returned.ratio == pytest.approx(ms / 15, rel=0.02)
     said = verdicts.finding(found, summary.tolerance)
-    assert "depends on the heap" in said and "2,500 → 0 page faults" in said
+    assert "depends on how the heap is managed" in said and "2,500 → 0 page faults" in said
     assert "MALLOC_TRIM_THRESHOLD_" in said and summary.exit_code(check=True) == 4
 
 

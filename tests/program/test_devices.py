@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from matrix.report.terminal import render_text
-from matrix.report.view import build_report
+from matrix.report.view import Report
 from matrix.workload.builtin import GraphBuilder
 from tests.applications import write_application
 
@@ -95,7 +95,7 @@ def test_opencv_without_the_device(program, launcher, release):
     cuda, opencl = summary.warnings
     assert cuda.startswith("In b, rec.onnx asked for CUDA and ran on the CPU: OpenCV")
     assert "built without CUDA" in cuda and "In c, rec.onnx asked for OPENCL" in opencl
-    assert "Warning  In b, rec.onnx asked for CUDA" in render_text(build_report(summary))
+    assert "Warning  In b, rec.onnx asked for CUDA" in render_text(Report(summary))
     [log] = run.folder.glob("environments/b-*/run.log")
     assert "INFO" not in log.read_text()
 

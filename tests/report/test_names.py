@@ -11,8 +11,14 @@ LONG = "a-rather-long-name-that-goes-on"
     "expected",
     [
         {"onnxruntime=1.20.1,threads=1": None, "onnxruntime=1.21.0,threads=1": None},
-        {f"onnxruntime={v},threads=1,device=cpu": f"onnxruntime={v}" for v in ("1.20.1", "1.21.0")},
-        {f"interpreter=/srv/projects/{v}/bin/python": f"interpreter=…{v}…" for v in ("old", "new")},
+        {
+            f"onnxruntime={v},threads=1,device=cpu,ssbd=off": f"onnxruntime={v}"
+            for v in ("1.20.1", "1.21.0")
+        },
+        {
+            f"interpreter=/srv/projects/vision/{v}/bin/python": f"interpreter=…{v}…"
+            for v in ("old", "new")
+        },
         {
             f"run_options.memory.arena.enable_shrinkage_now={v}": f"enable_shrinkage_now={v}"
             for v in ("all", "off")

@@ -280,7 +280,7 @@ def test_pasted_layers_are_all_counted_and_a_missing_one_is_unknown(browser, pag
     assert cells[cells.index("Mul_4") :][:6] == ["Mul_4", "Mul", "0.500", "unknown", "unknown", "-"]
     Select(browser.find(".layers select")).select_by_value("operator")
     assert sum(map(int, browser.texts(".layers tbody td:nth-child(2)"))) == 5
-    column = browser.texts(".layers th").index("only in baseline ms") + 1
+    column = browser.texts(".layers th").index("only in baseline") + 1
     assert "0.500" in browser.texts(f".layers tbody td:nth-child({column})")
 
 

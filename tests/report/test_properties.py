@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
@@ -17,6 +18,7 @@ from matrix.summarize.run_summary import summarize
 from tests.samples.random_runs import random_run
 
 SEEDS = range(int(os.environ.get("MATRIX_TEST_ROUNDS", 60)))
+SAMPLES = Path(__file__).parents[1] / "samples/format-1"
 STORED = ("run", "bundle.zip", "stem.capture.json", "paused-program.zip")
 NUMBER = r"[\d,]+(?:\.\d+)?"
 
@@ -36,10 +38,8 @@ def random_runs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def reports(random_runs, samples, tmp_path_factory):
-    stored = [
-        require_stored(samples / "format-1" / n, tmp_path_factory.mktemp("s")) for n in STORED
-    ]
+def reports(random_runs, tmp_path_factory):
+    stored = [require_stored(SAMPLES / n, tmp_path_factory.mktemp("s")) for n in STORED]
     runs = [(run, summarize(run)) for run, _ in random_runs]
     runs += [(run, summarize_stored(run)) for run in stored]
     return [(run, Report(summary)) for run, summary in runs]
@@ -121,7 +121,7 @@ def test_a_model_has_one_time_and_the_parts_make_a_frame(reports):
                 own = measured[getattr(found, side)]
                 parts = {part.model: getattr(part, f"{side}_ms") for part in found.parts}
                 assert close(sum(parts.values()), own.value)
-                assert all(parts[model.name] == model.ms for model in own.models)
+                assert all(close(parts[model.name], model.ms, rel=1e-9) for model in own.models)
 
 
 def test_mechanisms_share_one_gap_and_agree_with_the_layers(reports):

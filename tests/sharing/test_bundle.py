@@ -75,7 +75,7 @@ def test_evidence_travels_scrubbed_with_its_names(tmp_path):
     make_bundle(run, tmp_path / "b.zip", set())
     held = contents(tmp_path / "b.zip")
     assert json.loads(held["explain.json"])["candidate"] == "interpreter=~/python"
-    assert b"The cause is ssbd" in held["report.md"].splitlines()[0]
+    assert b"The cause is the setting ssbd" in held["report.md"].splitlines()[0]
     assert not [name for name, data in held.items() if b"planted" in name.encode() + data]
 
 

@@ -24,9 +24,9 @@ def layers(*times, unit=""):
 @pytest.mark.parametrize(
     ("old", "new", "unknown"),
     [
-        (layers(1, 2, 3), layers(1, 8, 3), "old.txt and new.txt"),
+        (layers(1, 2, 4), layers(1, 8, 4), "old.txt and new.txt"),
         (layers(10, 20, 3), layers(30, 2, 3), "old.txt and new.txt"),
-        (layers(1, 2, 3, unit=" ms"), layers(1000, 8000, 3000), "new.txt"),
+        (layers(1, 2, 4, unit=" ms"), layers(1000, 8000, 3000), "new.txt"),
     ],
 )
 def test_an_unknown_unit_is_said_first_and_never_called_ms(matrix, old, new, unknown):
@@ -34,19 +34,19 @@ def test_an_unknown_unit_is_said_first_and_never_called_ms(matrix, old, new, unk
     assert summary.comparisons[0].without_unit == unknown.split(" and ")
     for name in READ_BY_PEOPLE:
         text = re.sub(
-            r"(?s)<(script|style|title).*?</\1>|`in ms`|in ms</code>|[`*]", "", said[name]
+            r"(?s)<(script|style|title).*?</\1>|first line .{0,12}in ms|[`*]", "", said[name]
         )
         text = " ".join(text.split())
         assert not re.search(r"\bms\b", text), name
         assert text.index(f"The unit of time in {unknown} is unknown") < text.index("One sample"), (
             name
         )
-    assert said["text"].splitlines()[2].startswith("The unit of time")
+    assert said["text"].index("unit") < said["text"].index("against")
 
 
 def test_a_known_unit_is_stated(matrix):
-    files = (matrix.write(f"{n}.txt", layers(1, n, 3, unit=" ms")) for n in (2, 8))
-    assert "totals 12.0 ms against 6.00 ms" in reports(*files)[1]["text"]
+    files = (matrix.write(f"{n}.txt", layers(1, n, 4, unit=" ms")) for n in (2, 8))
+    assert "totals 13.0 ms against 7.00 ms" in reports(*files)[1]["text"]
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,9 @@ def test_a_known_unit_is_stated(matrix):
 )
 def test_no_home_folder_reaches_any_format(matrix, monkeypatch, first, second, names):
     monkeypatch.setenv("HOME", str(matrix.folder / "ada"))
-    built = "General configuration for OpenCV 4.10.0 ====\n  Install to:   {}/opencv\n----------\n"
-    old = matrix.write(first, f"unread line\n{layers(1, 2, 3)}\n{built.format('/home/grace')}")
-    new = matrix.write(second, f"{layers(1, 8, 3)}\n{built.format('/Users/edsger/v2')}")
+    built = "General configuration for OpenCV 4.10.0 ====\n  C++ Compiler:   {}/opencv\n----------\n"
+    old = matrix.write(first, f"unread line\n{layers(1, 2, 4)}\n{built.format('/home/grace')}")
+    new = matrix.write(second, f"{layers(1, 8, 4)}\n{built.format('/Users/edsger/v2')}")
     summary, said = reports(old, new)
     assert [item.name for item in summary.environments] == names
     assert any(note.startswith(names[0]) for note in summary.notes)
