@@ -76,7 +76,17 @@ def _acceptance(agreed: Agreement) -> list[Line]:
     if not agreed.accept:
         return []
     ending = "to stop comparing outputs" if "compare_outputs" in agreed.accept else "to accept it"
-    return [Line(f"If this change is harmless, add this to the spec {ending}:", code=agreed.accept)]
+    lines = [
+        Line(f"If this change is harmless, add this to the spec {ending}:", code=agreed.accept)
+    ]
+    if agreed.error and agreed.error > 2 * (agreed.relative_error or agreed.error):
+        lines.append(
+            Line(
+                "This tolerance is larger than the overall error because it limits the worst "
+                "single value. It will also accept any other change of that size."
+            )
+        )
+    return lines
 
 
 def points(summary: Summary, worst: Comparison, lesser: list[str]) -> list[Point]:

@@ -59,7 +59,9 @@ def test_a_known_unit_is_stated(matrix):
 )
 def test_no_home_folder_reaches_any_format(matrix, monkeypatch, first, second, names):
     monkeypatch.setenv("HOME", str(matrix.folder / "ada"))
-    built = "General configuration for OpenCV 4.10.0 ====\n  C++ Compiler:   {}/opencv\n----------\n"
+    built = (
+        "General configuration for OpenCV 4.10.0 ====\n  C++ Compiler:   {}/opencv\n----------\n"
+    )
     old = matrix.write(first, f"unread line\n{layers(1, 2, 4)}\n{built.format('/home/grace')}")
     new = matrix.write(second, f"{layers(1, 8, 4)}\n{built.format('/Users/edsger/v2')}")
     summary, said = reports(old, new)
