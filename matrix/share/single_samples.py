@@ -6,9 +6,10 @@ import statistics
 
 from matrix.compare.alignment import bare_name
 from matrix.compare.comparison import Series
-from matrix.compare.differences import facts_of
+from matrix.compare.differences import differing_facts, facts_of
 from matrix.compare.layers import by_operator, rank
 from matrix.compare.summary import (
+    Difference,
     DiffSummary,
     EnvironmentStatus,
     LayerGap,
@@ -20,8 +21,9 @@ from matrix.errors import MatrixError
 from matrix.share.pasted import build_information, conda_list, package_list
 from matrix.share.pasted.reader import Figure, Pasted, cut_name
 from matrix.share.privacy import without_homes
-from matrix.share.sample_facts import sample_differences, shared_facts
 from matrix.share.sample_times import Names, Times, cautions, comparable_times, what_is_timed
+
+_CUT = "..."
 
 
 def as_sample(series: Series) -> Pasted:
@@ -138,11 +140,62 @@ def _nothing_to_compare(names: Names, pair: tuple[Pasted, Pasted]) -> MatrixErro
     return MatrixError(f"{' and '.join(held)} have nothing to compare. Give two of one kind.")
 
 
+def _spelt_like(side: Pasted, other: Pasted) -> dict[str, str]:
+    """Its facts, with those that the other has under another key or cut short made to match."""
+    facts = dict(side.facts)
+    has_conda = any(key.startswith(conda_list.PREFIX) for key in other.facts)
+    for key, value in side.facts.items():
+        # pip lists conda's packages too, without their builds.
+        if key.startswith(conda_list.PREFIX) and not has_conda:
+            name = key.removeprefix(conda_list.PREFIX).replace("_", "-")
+            facts.setdefault(f"packages.{name}", value.partition("=")[0])
+        theirs = other.facts.get(key, "")
+        if theirs.endswith(_CUT) and value.startswith(theirs.removesuffix(_CUT).rstrip()):
+            facts[key] = min(theirs, value, key=len) if value.endswith(_CUT) else theirs
+    return facts
+
+
+def _shared_facts(old: Pasted, new: Pasted) -> tuple[dict[str, str], dict[str, str]]:
+    """A package list says nothing about a build, so it differs from none."""
+    first, second = _spelt_like(old, new), _spelt_like(new, old)
+    keys = first.keys() & second.keys()
+    for listing in old.listings.keys() & new.listings.keys():
+        keys |= old.listings[listing] | new.listings[listing]
+    return (
+        {key: value for key, value in first.items() if key in keys},
+        {key: value for key, value in second.items() if key in keys},
+    )
+
+
+def _kernel(name: str) -> str:
+    """OpenVINO's releases spell one precision FP32 and f32."""
+    return name.lower().replace("fp", "f")
+
+
+def _kernel_changes(old: Pasted, new: Pasted) -> list[Difference]:
+    """One for each pair of kernels, named after the layer whose time changed most."""
+    changes: dict[tuple[str, str], list[str]] = {}
+    for name in sorted(old.kernels, key=lambda n: -abs(new.ms.get(n, 0) - old.ms.get(n, 0))):
+        kernel, other = old.kernels[name], new.kernels.get(name)
+        if kernel and other and _kernel(kernel) != _kernel(other):
+            changes.setdefault((kernel, other), []).append(name)
+    found = []
+    for (before, after), names in changes.items():
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        key = f"kernel of {names[0]}{more}"
+        found.append(Difference(key=key, baseline=before, candidate=after, likely=True))
+    return found
+
+
+def _sample_differences(old: Pasted, new: Pasted) -> list[Difference]:
+    return [*_kernel_changes(old, new), *differing_facts(*_shared_facts(old, new))]
+
+
 def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
     width = min((side.name_width for side in pair if side.name_width), default=None)
     old, new = map(_for_a_ticket, (_renamed(side, width) for side in pair), names)
     times = comparable_times(names, old, new)
-    if not times and not all(shared_facts(old, new)):
+    if not times and not all(_shared_facts(old, new)):
         raise _nothing_to_compare(names, pair)
     title = ", ".join(dict.fromkeys(kind for side in pair for kind in _kinds(side)))
     found = SampleComparison(
@@ -156,7 +209,7 @@ def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
         paired=False,
         outputs="unchecked",
         launches=1,
-        differences=sample_differences(old, new),
+        differences=_sample_differences(old, new),
     )
     if times:
         _with_times(found, old, new, times)
