@@ -1,4 +1,9 @@
-"""Makes the stand-alone capture script. `matrix capture` runs that same script."""
+"""Makes the stand-alone capture script. `matrix capture` runs that same script.
+
+A capture does not use the scheduler in matrix/measure. The script must run where matrix is not
+installed, and `matrix diff` compares its result with a local capture. Both must therefore be
+measured by the same code, or a difference of method would look like a difference of speed.
+"""
 
 import base64
 import io
