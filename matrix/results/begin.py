@@ -13,12 +13,13 @@ from matrix.machine.file_set import text_hash
 from matrix.machine.writable import PARTIAL, require_writable
 from matrix.results.damage import repair
 from matrix.results.manifest import EnvironmentRecord, Manifest
+from matrix.results.migrations import migrate_spec
 from matrix.results.run import SPEC, Run
 from matrix.spec.document import as_yaml, plain, read_document
 from matrix.spec.environment import Environment
 from matrix.spec.launchers import IN_CONTAINER
-from matrix.spec.leaves import redact_tree, remember_secrets, shown, without_checks
-from matrix.spec.load import Spec, as_it_was_run, parse_spec
+from matrix.spec.leaves import redact_tree, shown, without_checks
+from matrix.spec.load import Spec, parse_spec
 from matrix.spec.names import file_name, require_utf8
 
 RUNS = Path("runs")
@@ -180,7 +181,7 @@ def new_run(folder: Path, spec: Spec, contents: Contents) -> Run:
 def stored_document(run: Run) -> Any:
     """A run's spec as data. One that is cut short would still parse, as another spec."""
     path = run.folder / SPEC
-    document = as_it_was_run(read_document(path))
+    document = migrate_spec(read_document(path))
     listed = document.get("environments") if isinstance(document, dict) else None
     is_whole = isinstance(listed, dict) and all(
         isinstance(own := listed.get(record.name), dict)
@@ -189,10 +190,6 @@ def stored_document(run: Run) -> Any:
     )
     if not is_whole or not path.read_bytes().endswith(b"\n"):
         raise MatrixError(f"{path} is damaged: it lacks settings of this run. Copy it again.")
-    # An earlier release stored those of a command as they were.
-    for leaves in document["environments"].values():
-        for leaf, value in leaves.items() if isinstance(leaves, dict) else ():
-            remember_secrets(leaf, value)
     return document
 
 

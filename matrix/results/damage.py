@@ -1,8 +1,6 @@
 """What a run folder has lost since it was written. Nothing is concluded from such a folder."""
 
-import contextlib
 import itertools
-import json
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,26 +26,15 @@ class Loss:
     series: tuple[str, str] | None = None
 
 
-def _launches_once_reported(run: "Run") -> Iterator[tuple[str, str, int]]:
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        for item in json.loads((run.folder / "summary.json").read_bytes())["measurements"]:
-            yield str(item["workload"]), str(item["environment"]), int(item["launches"])
-
-
 def _samples_fault(run: "Run") -> str | None:
     written = run.manifest.samples
     if not run.samples_path.is_file():
         return "is missing" if written or run.descriptions else None
     if run.unreadable_lines:
         return f"cannot be read at line {run.unreadable_lines[0]}"
-    if written is not None:
-        is_short = run.sample_count < written
-        return f"has {run.sample_count:,} of its {written:,} samples" if is_short else None
-    # An earlier release kept no count.
-    for workload, name, launches in _launches_once_reported(run):
-        if (left := len(run.launches.of(workload, name))) < launches:
-            return f"has {left} of the {launches} launches of {name}"
-    return "is cut short" if run.has_torn_sample and not run.manifest.interrupted else None
+    if written and run.sample_count < written:
+        return f"has {run.sample_count:,} of its {written:,} samples"
+    return run.uncounted_loss
 
 
 def _stored_losses(run: "Run", description: Description) -> Iterator[Loss]:

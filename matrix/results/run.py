@@ -16,6 +16,7 @@ from matrix.errors import MatrixError, nearest
 from matrix.machine.writable import PARTIAL
 from matrix.results import damage
 from matrix.results.manifest import Description, EnvironmentRecord, Manifest
+from matrix.results.migrations import migrate_sample_count
 from matrix.results.parsing import parse_file
 from matrix.results.samples import Launches, Sample
 from matrix.spec.names import file_name
@@ -39,6 +40,8 @@ class Run:
         self.sample_count = 0
         self.has_torn_sample = False
         self.unreadable_lines: list[int] = []
+        # What samples.jsonl has lost, where the manifest had no count to show the loss.
+        self.uncounted_loss: str | None = None
         self.descriptions: dict[tuple[str, str, int | None], Description] = {}
         self._logs: dict[tuple[str, str], dict[str, str]] = {}
         self._graphs: dict[str, list[Node]] = {}
@@ -61,6 +64,9 @@ class Run:
         run = cls(folder, parse_file(Manifest, folder / MANIFEST))
         for sample in run.samples():
             run._add(sample)
+        run.uncounted_loss = migrate_sample_count(
+            folder, run.manifest, run.launches, run.sample_count, run.has_torn_sample
+        )
         for path in folder.glob("environments/*/fingerprint-*.json"):
             with contextlib.suppress(ValidationError):
                 found = Description.model_validate_json(path.read_bytes())
@@ -85,7 +91,7 @@ class Run:
         self.sample_count += 1
 
     def replace_samples(self, samples: Iterable[Sample]) -> None:
-        self.launches, self.sample_count = Launches(), 0
+        self.launches, self.sample_count, self.uncounted_loss = Launches(), 0, None
         with self._writing(SAMPLES) as file:
             for sample in samples:
                 file.write(_line(sample))

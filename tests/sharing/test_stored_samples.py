@@ -1,13 +1,19 @@
 """Files of format 1, as an earlier matrix wrote them. They are never made again."""
 
+import json
 import shutil
+import zipfile
 
 import pytest
 
+from matrix.errors import MatrixError
+from matrix.report.findings.kinds import stored_investigation
 from matrix.report.formats import FORMATS
 from matrix.report.run_details import details_of
+from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from matrix.results.begin import new_run, stored_spec
+from matrix.results.damage import losses_of, repair
 from matrix.results.run import Run
 from matrix.share.bundle_file import unpack
 from matrix.share.recorded_outputs import summarize_stored
@@ -52,6 +58,53 @@ def test_a_program_that_was_paused_says_what_it_did_not_see(samples, tmp_path):
     assert (found.verdict, found.launches, found.phases) == ("same", 8, [])
     assert {part.model for part in found.parts} == {"det.onnx", "rec.onnx", None}
     assert "first 202 frames, with pauses between them" in found.scope and "1 in" not in found.scope
+
+
+def test_a_program_with_one_frame_says_what_was_timed(samples, tmp_path):
+    (found,) = opened(samples / "format-1/one-frame-program.zip", tmp_path).comparisons
+    assert (found.verdict, found.launches, found.outputs) == ("slower", 8, "match")
+    assert found.ratio == pytest.approx(1.95, abs=0.01)
+    assert found.scope.startswith("from the program's first inference to its last")
+
+
+@pytest.mark.parametrize(
+    ("command", "layer", "sentence", "files"),
+    [
+        ("explain", "norm1", "onnxruntime 1.21.0. Without it", []),
+        ("bisect", "norm1", "1.21.0 is the first release", []),
+        ("extract", "norm", "The gap remains in norm", ["extract/model.onnx", "extract/repro.py"]),
+    ],
+)
+def test_the_folder_of_an_investigation(samples, matrix, command, layer, sentence, files):
+    folder = matrix.folder / "run"
+    shutil.unpack_archive(samples / f"format-1/{command}-folder.zip", folder)
+    summary = opened(folder, matrix.folder)
+    (found,) = summary.comparisons
+    assert (found.verdict, found.outputs, found.layers[0].name) == ("slower", "match", layer)
+    assert all(opened(step, matrix.folder).comparisons for step in folder.glob("steps/*"))
+    result = stored_investigation(Run.open(folder))
+    written = json.loads((folder / f"{command}.json").read_bytes())
+    assert result.model_dump(mode="json", exclude_unset=True) == written
+    assert sentence in " ".join(render_text(Report(summary, result)).split())
+    matrix("bundle", "run", "--out", "run.zip")
+    with zipfile.ZipFile(matrix.folder / "run.zip") as bundle:
+        assert set(files) <= set(bundle.namelist())
+    assert opened(matrix.folder / "run.zip", matrix.folder).comparisons[0].ratio == found.ratio
+
+
+def test_a_run_that_did_not_count_its_samples_gets_a_count_and_still_shows_a_loss(
+    samples, tmp_path
+):
+    folder = shutil.copytree(samples / "format-1/run", tmp_path / "run")
+    lines = (folder / "samples.jsonl").read_bytes().splitlines(keepends=True)
+    assert Run.open(folder).manifest.samples == len(lines)
+    assert "samples" not in json.loads((folder / "run.json").read_bytes())
+    (folder / "samples.jsonl").write_bytes(b"".join(lines[: len(lines) // 2]))
+    with pytest.raises(MatrixError, match=r"samples.jsonl has \d of the \d launches"):
+        Run.open(folder)
+    damaged = Run.read(folder)
+    repair(damaged)
+    assert not losses_of(damaged) and Run.open(folder).sample_count == len(lines) // 2
 
 
 def test_integer_inputs_are_made_again_as_they_were(samples, tmp_path, monkeypatch):

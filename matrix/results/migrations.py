@@ -1,0 +1,51 @@
+"""Brings what an earlier release stored into today's shape, as a run folder is read.
+
+Nothing here changes a file. A field that was only added needs no migration, because its default
+applies. `tests/samples` keeps what earlier releases wrote.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matrix.results.manifest import Manifest
+from matrix.results.samples import Launches
+from matrix.spec.leaves import remember_secrets
+from matrix.spec.load import as_it_was_run
+
+
+def migrate_spec(document: Any) -> Any:
+    """Returns the content of a run folder's spec.yaml as this release would have stored it."""
+    environments = document.get("environments") if isinstance(document, dict) else None
+    # An earlier release stored the credentials in a command as they were. Once they are
+    # remembered, they are hidden wherever the spec is shown or copied.
+    for settings in environments.values() if isinstance(environments, dict) else ():
+        for key, value in settings.items() if isinstance(settings, dict) else ():
+            remember_secrets(key, value)
+    return as_it_was_run(document)
+
+
+def _reported_launches(folder: Path) -> Iterator[tuple[str, str, int]]:
+    """Yields each workload and environment in summary.json, with its number of launches."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        for item in json.loads((folder / "summary.json").read_bytes())["measurements"]:
+            yield str(item["workload"]), str(item["environment"]), int(item["launches"])
+
+
+def migrate_sample_count(
+    folder: Path, manifest: Manifest, launches: Launches, count: int, has_torn_sample: bool
+) -> str | None:
+    """Fills in `manifest.samples` with `count` if the release that wrote it did not count samples.
+
+    The count cannot then show a loss, so this returns what other evidence says is wrong with
+    samples.jsonl, or None.
+    """
+    if manifest.samples is not None:
+        return None
+    manifest.samples = count
+    for workload, name, reported in _reported_launches(folder):
+        if (left := len(launches.of(workload, name))) < reported:
+            return f"has {left} of the {reported} launches of {name}"
+    return "is cut short" if has_torn_sample and not manifest.interrupted else None
