@@ -13,6 +13,7 @@ from matrix.provision.build import provision
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.virtualenv import build_overlay
 from matrix.provision.plan import is_built, plan
+from matrix.provision.versions.recipe import Install
 from matrix.spec.load import load_spec
 from matrix.workload import npm, program_folder
 
@@ -74,7 +75,9 @@ def test_a_damaged_virtualenv_is_noticed_and_built_again(matrix, planned):
 def test_so_is_a_damaged_overlay(matrix, planned):
     def overlay():
         wheel = str(next(matrix.folder.glob("*.whl")))
-        return build_overlay(HERE, (sys.executable,), [wheel], (), BuildLog("", Progress()))
+        return build_overlay(
+            HERE, (sys.executable,), Install("sys", (wheel,)), (), BuildLog("", Progress())
+        )
 
     (module := overlay() / "matrix_test_tiny/part.py").unlink()
     overlay()
@@ -84,7 +87,9 @@ def test_so_is_a_damaged_overlay(matrix, planned):
 def test_uv_gets_a_cache_where_its_own_cannot_be_written(matrix, planned, monkeypatch):
     monkeypatch.setenv("UV_CACHE_DIR", str(matrix.write("a-file", "") / "uv"))
     wheel = str(next(matrix.folder.glob("*.whl")))
-    folder = build_overlay(HERE, (sys.executable,), [wheel], (), BuildLog("", Progress()))
+    folder = build_overlay(
+        HERE, (sys.executable,), Install("sys", (wheel,)), (), BuildLog("", Progress())
+    )
     assert (folder / "matrix_test_tiny/part.py").is_file()
 
 
