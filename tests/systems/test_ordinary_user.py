@@ -130,7 +130,7 @@ def test_a_program_writes_to_a_throw_away_layer(user):
         os.chmod(above, 0o755)
         (data := Path(above, "data")).mkdir()
         (data / "log").write_text("mine")
-        writes = f"open('{data}/log', 'a').write('x'); os.rename('rec.onnx', 'moved'); open('/tmp/new', 'w')"
+        writes = f"open('{data}/log', 'a').write('x'); os.rename('rec.onnx', 'moved'); open('/tmp/{Path(above).name}', 'w')"
         write_application(user.folder, f"{OPEN}{writes}\nframe()")
         for path in (data, data / "log", *user.folder.iterdir()):
             os.chown(path, NOBODY, NOBODY)
