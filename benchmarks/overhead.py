@@ -17,12 +17,13 @@ from benchmarks.harness import options, scratch
 from benchmarks.peers import INFER, SETUP
 from matrix.compare.intervals import paired
 from matrix.launch.connection import Target
-from matrix.launch.resident import Resident
 from matrix.measure.blocks import block_size
 from matrix.measure.rounds import USUAL
 from matrix.provision.builds.base import Provisioned
 from matrix.results.samples import Start
 from matrix.spec.environment import make_environment
+from matrix.work import open_work
+from matrix.work.base import Work
 from matrix.workload.work import WorkMaker
 
 LOOP = f"""
@@ -37,7 +38,7 @@ for line in sys.stdin:
 LOOP_MS = 30
 
 
-def launch(resident: Resident, target: Target, model: str, core: int) -> list[tuple[float, float]]:
+def launch(resident: Work, target: Target, model: str, core: int) -> list[tuple[float, float]]:
     """For each round, the bare loop's nanoseconds and matrix's."""
     resident.spawn(core)
     resident.await_spawn()
@@ -67,7 +68,7 @@ def measure(model: str, launches: int) -> None:
     )
     target = Target(environment, Provisioned((sys.executable,)), WorkMaker(0).make(environment))
     cores = sorted(os.sched_getaffinity(0))
-    with contextlib.closing(Resident(target, 60)) as resident:
+    with contextlib.closing(open_work(target, 60)) as resident:
         done = [launch(resident, target, model, cores[n % len(cores)]) for n in range(launches)]
     ratio = paired([statistics.median(math.log(b / a) for a, b in rounds) for rounds in done], 0.05)
     bare = statistics.median(a for rounds in done for a, _ in rounds) / 1e3

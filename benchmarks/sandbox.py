@@ -15,13 +15,14 @@ from benchmarks.harness import options, scratch
 from matrix.compare import intervals
 from matrix.launch.connection import Target
 from matrix.launch.job import window
-from matrix.launch.resident import Resident
 from matrix.measure.session import prepare
 from matrix.progress import Progress
 from matrix.protocol import FreeRun
 from matrix.provision.build import provision
 from matrix.provision.builds.base import Provisioned
 from matrix.spec.load import parse_spec
+from matrix.work import open_work
+from matrix.work.base import Work
 from tests.applications import convolutions
 from tests.sandbox.conftest import NO_NAMESPACES, UNPRIVILEGED
 
@@ -64,7 +65,7 @@ def _make_project(folder: Path, script: str) -> None:
     (folder / "app.py").write_text(_OPEN + script)
 
 
-def _resident(folder: Path, wrapper: list[str], is_confined: bool) -> Resident:
+def _resident(folder: Path, wrapper: list[str], is_confined: bool) -> Work:
     allowed = dict.fromkeys(["allow_writes", "allow_network"], not is_confined)
     spec = {
         "launcher": "host",
@@ -75,14 +76,14 @@ def _resident(folder: Path, wrapper: list[str], is_confined: bool) -> Resident:
     built = provision(prepared.planned, Progress())["default"]
     assert isinstance(built, Provisioned)
     target = Target(prepared.spec.environments[0], built, prepared.work["app", "default"])
-    return Resident(target, 120)
+    return open_work(target, 120)
 
 
-def _one_pair(sides: list[Resident]) -> list[FreeRun]:
+def _one_pair(sides: list[Work]) -> list[FreeRun]:
     asked, order = window(_FRAMES, 60, pauses_every=2), random.sample(range(2), 2)
-    ran = {side: sides[side].start_program(asked) for side in order}
+    ran = {side: sides[side].start_free_run(asked) for side in order}
     while waiting := [side for side in order if not ran[side]]:
-        ran |= {side: sides[side].continue_program() for side in waiting}
+        ran |= {side: sides[side].continue_free_run() for side in waiting}
         order.reverse()
     return [own for side in range(2) if (own := ran[side])]
 

@@ -57,11 +57,16 @@ def _blocks(worker: WorkerProcess, plan: Json, start: Loaded) -> list[BlockTimes
 
 
 def _layers(worker: WorkerProcess, plan: Json) -> Profile | None:
-    if not _ask(worker, {"op": "profile"}):
+    def step(name: str, **arguments: Any) -> Any:
+        return _ask(
+            worker, {"op": "probe", "probe": "layers", "step": name, "arguments": arguments}
+        )
+
+    if not step("start"):
         return None
     for _ in range(plan["layer_blocks"]):
-        _ask(worker, {"op": "layer_block", "seconds": plan["block_seconds"], "settle": True})
-    profile: Profile = _ask(worker, {"op": "layers"})
+        step("block", seconds=plan["block_seconds"], settle=True)
+    profile: Profile = step("read")
     return profile
 
 

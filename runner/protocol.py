@@ -6,7 +6,7 @@ workers, whose replies it returns in a `Turn`.
 
 from __future__ import annotations
 
-from typing import List, Literal, Sequence, Tuple, TypedDict, Union
+from typing import Any, List, Literal, Sequence, Tuple, TypedDict, Union
 
 MARKER = b"@@matrix "
 # What stands for the provider in the row of a copy between host and device.
@@ -101,7 +101,7 @@ class ProgramJob(TypedDict):
     # The user's folder, or a copy that was sent and cannot be written to.
     folder: str | None
     is_sent: bool
-    # The image's working folder. The supervisor fills it in where this is "".
+    # The image's working folder. The worker fills it in where this is "".
     image_folder: str | None
     # It runs there if that has all it `needs`, unless it prefers the user's folder.
     needs: Sequence[str]
@@ -120,6 +120,10 @@ class BrowserJob(TypedDict):
 class Job(WorkerSettings):
     """All that one worker is to do. Paths are as it sees them."""
 
+    # The kind of work, which is the name of a module in runner/work.
+    work: str
+    # What only that kind needs, such as a `CommandJob` or a `ProgramJob`.
+    details: Any
     streams: list[Stream]
     # Its streams run different models.
     mixed: bool
@@ -136,8 +140,6 @@ class Job(WorkerSettings):
     precision: str | None
     setup: str | None
     stages: StagesJob | None
-    command: CommandJob | None
-    program: ProgramJob | None
     sandbox: SandboxJob | None
     custom_ops: list[str]
     # The folders of the container whose contents it reports.
@@ -224,9 +226,7 @@ class Prepare(TypedDict):
 class Ask(TypedDict):
     """A request with no arguments."""
 
-    op: Literal[
-        "preload", "load", "compile", "identify", "describe", "more_outputs", "profile", "layers"
-    ]
+    op: Literal["preload", "load", "compile", "identify", "describe", "more_outputs"]
 
 
 class BuildTensorRt(TypedDict):
@@ -247,23 +247,13 @@ class RunFreely(TypedDict):
     window: Window
 
 
-class TimeLayers(TypedDict):
-    op: Literal["layer_block"]
-    seconds: float
-    # It begins with an uncounted inference.
-    settle: bool
+class ProbeRequest(TypedDict):
+    """Calls the method `step` of a probe in runner/probes, with these keyword arguments."""
 
-
-class Exercise(TypedDict):
-    """A block that is not timed, for the supervisor to sample."""
-
-    op: Literal["exercise"]
-    size: BlockSize
-
-
-class Locate(TypedDict):
-    op: Literal["locate"]
-    addresses: list[int]
+    op: Literal["probe"]
+    probe: str
+    step: str
+    arguments: dict[str, Any]
 
 
 class RunScript(TypedDict):
@@ -282,9 +272,7 @@ class RanScript(TypedDict):
     files: dict[str, str]
 
 
-LaunchRequest = Union[
-    Ask, BuildTensorRt, TimeBlock, RunFreely, TimeLayers, Exercise, Locate, RunScript
-]
+LaunchRequest = Union[Ask, BuildTensorRt, TimeBlock, RunFreely, ProbeRequest, RunScript]
 WorkerRequest = Union[Prepare, LaunchRequest]
 
 
@@ -507,7 +495,7 @@ class BuiltTensorRt(TypedDict):
     zip: str | None
 
 
-# worker.py says which request gets which.
+# The modules in runner/work and runner/probes say which request gets which reply.
 Reply = Union[
     None,
     bool,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import json
 import os
@@ -15,9 +16,10 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, ContextManager, NoReturn, cast
 
-from . import channel, folders, gpu, processes, sampler, system
-from .channel import Crash, Refusal
+from . import channel, folders, gpu, processes, system
+from .channel import Refusal
 from .gpu_watch import GpuWatch
+from .probes import probe_runner
 from .protocol import (
     AskStatus,
     BlockTimes,
@@ -28,7 +30,6 @@ from .protocol import (
     Reset,
     StartWorkers,
     Status,
-    Stops,
     Surroundings,
     Turn,
     WorkerRequest,
@@ -91,8 +92,6 @@ class Supervisor:
             # The user's code may write to its working folder, so each replica has its own.
             folder = os.path.join(self._scratch, str(replica) if job["sandbox"] else "")
             os.makedirs(folder, exist_ok=True)
-            if job["program"] and job["program"]["image_folder"] == "":
-                job["program"]["image_folder"] = os.getcwd()
             self._workers.append(WorkerProcess(command, variables, folder, self.log, job))
         return self._take_turn([(worker, worker.first_request) for worker in self._workers])
 
@@ -100,15 +99,9 @@ class Supervisor:
         only, request = asked["replica"], asked["request"]
         workers = self._workers if only is None else [self._workers[only]]
         requests = [(worker, request) for worker in workers]
-        if request["op"] == "exercise":
-            stops: Stops = {"counts": [], "fault": None}
-            turn = self._take_turn(requests, sampler.sampling(workers[0].pid, stops))
-            return {**turn, "replies": [stops]}
-        if request["op"] in ("profile", "layer_block", "layers"):
-            try:
-                return self._take_turn(requests)
-            except Crash as crash:
-                return {"replies": [{"layer_fault": str(crash)}], "frozen": True}
+        if request["op"] == "probe":
+            ask_workers = functools.partial(self._take_turn, requests)
+            return probe_runner(request["probe"]).supervise(request, workers[0].pid, ask_workers)
         if not self._watch or request["op"] not in ("load", "block", "run_freely"):
             return self._take_turn(requests)
         with self._watch.turn(loading=request["op"] == "load") as reading:

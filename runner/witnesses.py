@@ -14,7 +14,7 @@ from .protocol import Job
 from .system import read
 
 
-def _digest(parts: Iterable[object]) -> str:
+def short_digest(parts: Iterable[object]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:12]
 
 
@@ -23,13 +23,15 @@ def _contents(*paths: str | None) -> str:
     files = [
         file for root in roots for file in (root, *sorted(root.glob("**/*"))) if file.is_file()
     ]
-    return _digest(file_hash(str(file)) for file in files)
+    return short_digest(file_hash(str(file)) for file in files)
 
 
 def _native_code() -> str:
     """Two builds of one release have the same facts, but hardly libraries of the same size."""
     paths = set(re.findall(r"(?m) r-xp .*? (/.*)$", read("/proc/self/maps")))
-    return _digest(sorted((Path(p).name, os.path.getsize(p)) for p in paths if os.path.isfile(p)))
+    return short_digest(
+        sorted((Path(p).name, os.path.getsize(p)) for p in paths if os.path.isfile(p))
+    )
 
 
 def _of_container(job: Job, workdir: str) -> dict[str, str]:
@@ -39,28 +41,31 @@ def _of_container(job: Job, workdir: str) -> dict[str, str]:
         line.split()[4]: line.split()[3] for line in read("/proc/self/mountinfo").splitlines()
     }
     return {
-        "user": _digest([os.getuid(), os.getgid()]),
-        "workdir": _digest([workdir]),
-        "ulimits": _digest([read("/proc/self/limits")]),
-        **{f"mounts.{folder}": _digest([mounted.get(folder)]) for folder in job["mounts"]},
+        "user": short_digest([os.getuid(), os.getgid()]),
+        "workdir": short_digest([workdir]),
+        "ulimits": short_digest([read("/proc/self/limits")]),
+        **{f"mounts.{folder}": short_digest([mounted.get(folder)]) for folder in job["mounts"]},
     }
 
 
-def of_worker(job: Job, workdir: str) -> dict[str, str]:
-    stages, command, program = job["stages"], job["command"], job["program"]
+def of_worker(job: Job, workdir: str, runs_in_worker: bool) -> dict[str, str]:
+    stages = job["stages"]
     steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
     found = {
-        "interpreter": _digest([sys.flags, getattr(sys, "_xoptions", {})]),
+        "interpreter": short_digest([sys.flags, getattr(sys, "_xoptions", {})]),
         "setup": _contents(job["setup"]),
-        "stages": _digest((s["name"], s["function"], _contents(s["file"])) for s in steps),
+        "stages": short_digest((s["name"], s["function"], _contents(s["file"])) for s in steps),
         "artifacts": _contents("artifacts" if job["artifacts"] else None),
-        "model": _digest((s["model"]["digest"], s["model"]["function"]) for s in job["streams"]),
+        "model": short_digest(
+            (s["model"]["digest"], s["model"]["function"]) for s in job["streams"]
+        ),
         "streams": str(len(job["streams"])),
-        "devices": _digest(sorted(os.listdir("/dev")) if os.path.isdir("/dev") else ()),
-        "custom_ops": _digest(
+        "devices": short_digest(sorted(os.listdir("/dev")) if os.path.isdir("/dev") else ()),
+        "custom_ops": short_digest(
             _contents(library) + Path(library).name for library in job["custom_ops"]
         ),
-        "program": _digest([program["target"], program["arguments"]] if program else ()),
+        # A program replaces this with its command line.
+        "program": short_digest(()),
         **_of_container(job, workdir),
     }
-    return found if command else {**found, "installation": _native_code()}
+    return {**found, "installation": _native_code()} if runs_in_worker else found

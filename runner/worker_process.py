@@ -83,7 +83,7 @@ class WorkerProcess:
             channel.send(self._requests, request)
 
     def answer(self) -> Any:
-        """The reply to the last request, of the type that worker.py gives for it."""
+        """The reply to the last request, of the type that the worker gives for that request."""
         for line in self._replies:
             message: Envelope | None = channel.parse(line)
             if message is None:

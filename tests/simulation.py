@@ -1,16 +1,22 @@
-"""Seeded timings shaped like real ones, and a worker that produces them."""
+"""Seeded timings shaped like real ones, and a supervisor that replies with them."""
 
 import math
 import random
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
 
 from matrix.compare.verdict import LOOKS, Standard, judge
 from matrix.errors import EnvironmentFailure
-from matrix.launch.resident import Seen
-from matrix.measure.subject import Subject
+from matrix.launch.connection import Target
 from matrix.metrics import METRICS
+from matrix.provision.builds.base import Provisioned
 from matrix.results.samples import Block, Lane, Launch, Start
+from matrix.spec.environment import Environment
 from matrix.spec.settings import Settings
+from matrix.work import open_work
+from matrix.work.member import Subject
+from matrix.workload.work import WorkFiles
 
 START = {"import_ms": 100, "load_ms": 20, "first_pass_ms": [12], "cycle_ms": 10, "peak": 2**28}
 
@@ -59,6 +65,51 @@ class Noise:
         return found
 
 
+class SimulatedLink:
+    """Stands in for the link to a supervisor. A subclass has a method for each worker request."""
+
+    log = ""
+    pauses_workers = True
+    connection = SimpleNamespace(
+        path_of=str, program_folder=None, in_container=False, was_cut_off=False
+    )
+
+    def send(self, message):
+        self.message = message
+
+    def reply(self, doing, timeout):
+        message = self.message
+        if message["op"] == "status":
+            return {
+                "cores": [0, 1],
+                "gpu": {},
+                "gpu_free": None,
+                "gpu_processes": [],
+                "free": self.free_bytes(),
+            }
+        request = message.get("request", message)
+        if request["op"] == "probe":
+            reply = getattr(self, f"{request['probe']}_{request['step']}")()
+        else:
+            reply = getattr(self, request["op"])(request)
+        return {"replies": [reply], "frozen": self.pauses_workers}
+
+    def start(self, request):
+        pass
+
+    def close(self):
+        pass
+
+
+def simulated_subject(name, settings, make_link, machine=""):
+    """Returns a subject whose work is the real class, and whose supervisor is simulated."""
+    target = Target(Environment(name, {}, settings, Path()), Provisioned(()), WorkFiles(((),), {}))
+    supervisors = SimpleNamespace(
+        take=lambda _: make_link(), give_back=lambda _, link: link.close()
+    )
+    return Subject(name, settings, lambda: open_work(target, 60, supervisors), machine=machine)
+
+
 @dataclass
 class World:
     """A clock and a memory that simulated workers share, and a diary of what they were told."""
@@ -78,17 +129,15 @@ class World:
         self.chance = random.Random(self.seed)
 
     def subject(self, name, ms=10.0, machine="", settings=None, **habits):
-        return Subject(
+        return simulated_subject(
             name,
             Settings(**(settings or {})),
-            lambda: Worker(self, name, ms, **habits),
-            machine=machine,
+            lambda: SimulatedModel(self, name, ms, **habits),
+            machine,
         )
 
 
-class Worker:
-    log = ""
-
+class SimulatedModel(SimulatedLink):
     def __init__(
         self,
         world,
@@ -113,30 +162,24 @@ class Worker:
             stalls,
         )
         self.world, self.name, self.ms = world, name, ms
-        self.fails_at, self.period, self.always_frozen = fails_at, period, freezes
+        self.fails_at, self.period, self.pauses_workers = fails_at, period, freezes
         self.starts, self.load_seconds, self.layer_seconds = 0, load_seconds, layer_seconds
         self.version, self.load_ms, self.is_preloaded = world.version, load_ms, False
         world.opened.add(self)
 
-    def status(self):
-        free = self.world.memory - START["peak"] * len(self.world.running)
-        return {"cores": [0, 1], "free": free, "gpu_free": None, "gpu_processes": []}
+    def free_bytes(self):
+        return self.world.memory - START["peak"] * len(self.world.running)
 
-    def compile(self):
-        pass
-
-    def spawn(self, shared_core, layout):
-        self.shared_core, self.layout = shared_core, layout
+    def start(self, request):
+        for job in request["jobs"]:
+            self.shared_core, self.layout = job["shared_core"], job["layout"]
         self.world.running.discard(self)
 
-    def await_spawn(self):
-        pass
-
-    def preload(self):
+    def preload(self, request):
         self.is_preloaded = True
         self.world.events.append(("preload", self))
 
-    def load(self):
+    def load(self, request):
         is_preloaded, self.is_preloaded = self.is_preloaded, False
         self.starts += 1
         if self.starts == self.fails_at:
@@ -149,7 +192,7 @@ class Worker:
         self.luck = math.exp(self.world.chance.gauss(0, self.world.noise))
         own = {"cycle_ms": self.ms, "first_pass_ms": [self.ms], "quota_period": self.period}
         own["load_ms"] = None if is_preloaded else self.load_ms
-        return [{**START, **own, "heap_settled": not self.own_allocator}]
+        return {**START, **own, "heap_settled": not self.own_allocator}
 
     def infer(self, ms):
         world = self.world
@@ -158,34 +201,32 @@ class Worker:
         world.now += ms / 1e3
         return round(ms * 1e6)
 
-    def block(self, request, alone=None):
-        self.world.events.append(("block", self, request))
-        faults = self.faults * (request["returning"] or self.own_allocator)
+    def block(self, request):
+        size = request["size"]
+        self.world.events.append(("block", self, size))
+        faults = self.faults * (size["returning"] or self.own_allocator)
         ms, lane = self.ms + faults * 0.002, {}
-        if request["settle"] is not None:
+        if size["settle"] is not None:
             lane = {"settled": 1, "cold_ns": self.infer(ms * self.cold)}
-        times = [self.infer(ms) for _ in range(request["least"])]
+        times = [self.infer(ms) for _ in range(size["least"])]
         lane |= {"times_ns": times, "wall_ns": sum(times)}
-        return [{"lanes": [lane], "cpu_ns": None, "page_faults": faults * len(times)}]
+        return {"lanes": [lane], "cpu_ns": None, "page_faults": faults * len(times)}
 
-    def request_description(self):
-        pass
-
-    def description(self):
+    def describe(self, request):
         facts = {"cpu.model": "simulated", "runtime": self.version}
-        return Seen({"facts": facts, "returning_faults": self.faults})
+        return {"facts": facts, "hashes": [], "returning_faults": self.faults}
 
-    def sample(self, size):
+    def native_samples_sample(self):
         self.world.events.append(("sample", self))
         return {"counts": [], "fault": "it is simulated"}
 
-    def start_profiling(self):
+    def layers_start(self):
         return bool(self.layer_seconds)
 
-    def layer_block(self, seconds, settle):
+    def layers_block(self):
         pass
 
-    def layers(self):
+    def layers_read(self):
         self.world.now += self.layer_seconds
         return {"layers": [], "wall_ms": []}
 

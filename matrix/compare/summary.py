@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import SerializeAsAny
+from pydantic import ConfigDict, SerializeAsAny
 
 from matrix.compare.verdict import Verdict
 from matrix.errors import Exit
@@ -315,6 +315,9 @@ class TimeSpent(Record):
 
 
 class Comparison(Record):
+    # A probe may add fields that are not declared here.
+    model_config = ConfigDict(extra="allow")
+
     workload: str
     baseline: str
     candidate: str

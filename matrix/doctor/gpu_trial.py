@@ -11,14 +11,15 @@ from matrix.doctor.survey import driver_fix, toolkit_fix
 from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import Target
 from matrix.launch.launchers import passthrough
-from matrix.launch.resident import Resident
 from matrix.machine.lookup import HERE, locked, machine_of
+from matrix.probes.layers import read_layers, start_profiling, time_layers
 from matrix.progress import Progress
 from matrix.protocol import BlockSize
 from matrix.provision.build import provision
 from matrix.provision.builds.base import Provisioned
 from matrix.provision.plan import plan
 from matrix.spec.environment import make_environment
+from matrix.work import open_work
 from matrix.workload.work import WorkMaker
 
 _LEAVES = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
@@ -84,14 +85,14 @@ class GpuTrial:
     def _provider(self) -> str:
         environment = self._planned.environment
         target = Target(environment, self._built, WorkMaker(0).make(environment))
-        with contextlib.closing(Resident(target, _TIMEOUT)) as resident:
+        with contextlib.closing(open_work(target, _TIMEOUT)) as resident:
             resident.spawn(None)
             resident.await_spawn()
             resident.load()
             times = resident.block(_BLOCK)[0]["lanes"][0]["times_ns"]
-            resident.start_profiling()
-            resident.layer_block(0.01, settle=True)
-            layers = [layer["provider"] for layer in resident.layers()["layers"]]
+            start_profiling(resident)
+            time_layers(resident, warm_up=True)
+            layers = [layer["provider"] for layer in read_layers(resident)["layers"]]
         return (
             f"builtin:stem ran in {min(times) / 1e6:.2g} ms, {layers.count('CUDA')} layers on CUDA"
         )

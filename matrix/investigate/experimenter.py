@@ -18,7 +18,6 @@ from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
 from matrix.investigate.findings.base import InvestigationResult
 from matrix.launch.connection import Target
 from matrix.launch.job import SHORTEST_WINDOW
-from matrix.launch.resident import Resident
 from matrix.launch.supervisors import Supervisors
 from matrix.machine.lookup import locked, machine_of
 from matrix.measure import rounds, windows
@@ -46,7 +45,9 @@ from matrix.results.samples import Phase
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 from matrix.summarize.run_summary import measured
-from matrix.workload.work import Work, WorkMaker
+from matrix.work import open_work
+from matrix.work.base import Work
+from matrix.workload.work import WorkFiles, WorkMaker
 
 Found = TypeVar("Found", bound=InvestigationResult)
 # With starting and reporting, `why` then ends within two minutes where it finds no gap.
@@ -239,11 +240,11 @@ class Experimenter:
         self._spent += run.manifest.seconds - run.manifest.starting_seconds - before
         return Trial(run, measured(run, self._workload), self._by_totals)
 
-    def work_of(self, environment: Environment) -> Work:
+    def work_of(self, environment: Environment) -> WorkFiles:
         return WorkMaker.of(self._spec).make(environment)
 
     @contextlib.contextmanager
-    def started(self, environments: list[Environment]) -> Iterator[list[Resident]]:
+    def started(self, environments: list[Environment]) -> Iterator[list[Work]]:
         """For work that is no measurement. The machines are held for it all the same."""
         prepared, residents = self._prepare(environments), []
         machines = (machine_of(environment.settings) for environment in environments)
@@ -255,7 +256,7 @@ class Experimenter:
                 if isinstance(ready := built[environment.name], EnvironmentFailure):
                     raise ready
                 target = Target(environment, ready, prepared.work[self._workload, environment.name])
-                residents.append(Resident(target, self._spec.run.timeout, self._supervisors))
+                residents.append(open_work(target, self._spec.run.timeout, self._supervisors))
                 stack.callback(residents[-1].close)
                 residents[-1].status()
             yield residents

@@ -20,7 +20,7 @@ from matrix.investigate.findings.extraction import (
     ScriptCheck,
 )
 from matrix.investigate.probe import Pair
-from matrix.launch.resident import Resident
+from matrix.work.base import Work
 
 # Runs the script as one side, and gives what it printed.
 RunSide = Callable[[str], str]
@@ -32,7 +32,7 @@ _ROUNDS = 3
 class _Folder:
     """The script's files. What one side writes there, the other finds."""
 
-    def __init__(self, folder: Path, residents: list[Resident]) -> None:
+    def __init__(self, folder: Path, residents: list[Work]) -> None:
         self._residents = dict(zip(SIDES, residents, strict=True))
         self._files = {
             Path(name).name: base64.b64encode((folder / name).read_bytes()).decode()

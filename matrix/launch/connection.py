@@ -7,7 +7,7 @@ from typing import Protocol
 from matrix.machine.file_set import FileSet
 from matrix.provision.builds.base import Provisioned
 from matrix.spec.environment import Environment
-from matrix.workload.work import Work
+from matrix.workload.work import WorkFiles
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Target:
 
     environment: Environment
     provisioned: Provisioned
-    work: Work
+    work: WorkFiles
 
 
 class Paths(Protocol):

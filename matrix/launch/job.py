@@ -6,10 +6,8 @@ from matrix.launch.connection import Paths, Target
 from matrix.launch.tensorrt_cache import caches_tensorrt
 from matrix.protocol import (
     BrowserJob,
-    CommandJob,
     Job,
     Model,
-    ProgramJob,
     SandboxJob,
     StagesJob,
     Step,
@@ -21,7 +19,6 @@ from matrix.protocol import (
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import Trait
 from matrix.spec.work_settings import Browser
-from matrix.workload.program_folder import files_needed
 from matrix.workload.work import Lane
 
 # A program's first frame belongs to its start-up, so a second is needed to time.
@@ -47,44 +44,6 @@ def _stages(target: Target, paths: Paths) -> StagesJob | None:
         "input": {"name": name, "shape": shape, "dtype": dtype},
         "preprocess": _step(target, paths, stages.steps.get("preprocess")),
         "postprocess": _step(target, paths, stages.steps.get("postprocess")),
-    }
-
-
-def _command(target: Target, paths: Paths) -> CommandJob | None:
-    settings = target.environment.settings
-    if not (command := settings.command):
-        return None
-    variables = {"MATRIX_DEVICE": settings.device, "MATRIX_THREADS": str(settings.threads or "")}
-    for lane in target.work.lanes[:1]:
-        variables["MATRIX_MODEL"] = paths.path_of(lane.model.files)
-        variables["MATRIX_INPUTS"] = paths.path_of(lane.inputs.files)
-    return {
-        "run": command.run,
-        "build": command.build,
-        "time": command.time,
-        "unit": command.unit,
-        "files": [paths.path_of(target.work.scripts[path]) for path in command.files],
-        "variables": variables,
-        "program_folder": paths.program_folder,
-        "runs_once": False,
-    }
-
-
-def _program(target: Target, paths: Paths) -> ProgramJob | None:
-    settings, sent = target.environment.settings, target.work.folder
-    if not (program := settings.program):
-        return None
-    here = program.folder if target.environment.launcher.shares_local_system(settings) else None
-    return {
-        "target": program.line.target,
-        "is_module": program.line.is_module,
-        "arguments": program.line.arguments,
-        "folder": paths.path_of(sent) if sent else here,
-        "is_sent": bool(sent),
-        "image_folder": "" if settings.own_image or settings.workdir else None,
-        "needs": files_needed(program),
-        "prefers_folder": program.use_folder,
-        "stdin": paths.path_of(target.work.scripts[program.stdin]) if program.stdin else None,
     }
 
 
@@ -155,13 +114,17 @@ def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
     }
 
 
-def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int = 0) -> list[Job]:
-    """The job of each replica."""
+def make_jobs(
+    target: Target, paths: Paths, kind: str, details: object, shared_core: int | None, layout: int
+) -> list[Job]:
+    """Returns the job of each replica. `details` is the part that only this `kind` of work has."""
     settings, scripts = target.environment.settings, target.work.scripts
     as_they_stand = settings.model_dump(include=set(SETTINGS.having(Trait.WORKER)))
     return [
         {
             **cast(WorkerSettings, as_they_stand),
+            "work": kind,
+            "details": details,
             "streams": [_stream(lane, paths) for lane in lanes],
             "mixed": len({(lane.model.files, lane.model.function) for lane in lanes}) > 1,
             "verify": [
@@ -178,8 +141,6 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int
             "precision": settings.precision.type if settings.precision else None,
             "setup": paths.path_of(scripts[settings.setup]) if settings.setup else None,
             "stages": _stages(target, paths),
-            "command": _command(target, paths),
-            "program": _program(target, paths),
             "sandbox": _sandbox(target, paths),
             "custom_ops": [
                 paths.path_of(scripts[name]) if name in scripts else name
@@ -192,23 +153,6 @@ def make_jobs(target: Target, paths: Paths, shared_core: int | None, layout: int
         }
         for lanes in target.work.replicas
     ]
-
-
-def compile_job(target: Target, paths: Paths) -> Job | None:
-    step = target.environment.settings.compile
-    if not step:
-        return None
-    job = make_jobs(target, paths, None)[0]
-    stream = job["streams"][0]
-    if target.work.compile_inputs:
-        stream["inputs"] = paths.path_of(target.work.compile_inputs)
-    return {
-        **job,
-        "device": step.device or job["device"],
-        "options": {**job["options"], **step.options},
-        "streams": [stream],
-        "compiling": True,
-    }
 
 
 def surroundings(target: Target, variables: dict[str, str]) -> Surroundings:

@@ -16,7 +16,7 @@ from matrix.spec.settings import Settings
 
 def caches_tensorrt(settings: Settings) -> bool:
     """Unless the spec manages TensorRT's cache itself."""
-    own = settings.compile or settings.artifacts or settings.command or settings.program
+    own = settings.compile or settings.artifacts or settings.own_work
     has_options = any(name.startswith("trt_engine_cache") for name in settings.options)
     return settings.wants_tensorrt and not own and not has_options
 

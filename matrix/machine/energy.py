@@ -39,7 +39,7 @@ class Reading:
 
 class Meter:
     def __init__(self, machine: Machine) -> None:
-        source = resources.files("matrix.runner").joinpath("energy.py")
+        source = resources.files("matrix.runner").joinpath("probes", "energy.py")
         root = os.environ.get("MATRIX_POWERCAP") or _POWERCAP
         try:
             script = machine.place(stored(source.name, source.read_bytes()))

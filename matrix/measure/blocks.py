@@ -10,9 +10,9 @@ from matrix.protocol import BlockSize
 from matrix.results.samples import Block, Start
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
+from matrix.work import work_kind
 
 BLOCK_SECONDS = 0.008
-LAYER_ROUNDS = 3
 # Refilling the caches is too small a part of an inference this long to tell from noise.
 _NEVER_COLD_MS = 50
 _ALWAYS_COLD_MS = 5
@@ -24,10 +24,6 @@ _CONCURRENT_SECONDS = 0.15
 _CONCURRENT_CYCLES = 4
 _EXTRA_INFERENCE = 1 / 16
 _SHORTEST_MS = 0.05
-
-
-def inference_ms(start: Start) -> float:
-    return start.cycle_ms / len(start.first_pass_ms)
 
 
 def _only_caches_cool(settings: Settings, start: Start) -> bool:
@@ -45,15 +41,15 @@ def coldness(block: Block, start: Start) -> float | None:
 
 
 def is_never_cold(settings: Settings, start: Start) -> bool:
-    return _only_caches_cool(settings, start) and inference_ms(start) >= _NEVER_COLD_MS
+    return _only_caches_cool(settings, start) and start.inference_ms >= _NEVER_COLD_MS
 
 
 def first_counts(sides: list[tuple[Settings, Start, list[float]]], bound: float) -> bool:
     """For all sides or none. Each has the coldness of its blocks so far."""
-    doubtful = [side for side in sides if not (side[0].command or is_never_cold(*side[:2]))]
+    doubtful = [s for s in sides if work_kind(s[0]).needs_warm_up and not is_never_cold(*s[:2])]
     if not all(
         _only_caches_cool(settings, start)
-        and inference_ms(start) >= _ALWAYS_COLD_MS
+        and start.inference_ms >= _ALWAYS_COLD_MS
         and len(seen) >= _LEAST_COLD_SAMPLES
         for settings, start, seen in doubtful
     ):
@@ -72,7 +68,7 @@ def block_size(
     counts_first: bool = False,
 ) -> BlockSize:
     seconds = [BLOCK_SECONDS, METRICS[metric].block_seconds]
-    settle = None if counts_first or settings.command else 0.0
+    settle = 0.0 if work_kind(settings).needs_warm_up and not counts_first else None
     if METRICS[metric].of_block is cpu_time:
         seconds.append(start.cpu_seconds)
     if start.quota_period:
@@ -129,7 +125,3 @@ def may_share_core(settings: Settings) -> bool:
         and on_cpu
         and not (pinned or own_code or threaded or settings.concurrent)
     )
-
-
-def asks_for_energy(metric: str, settings: Settings) -> bool:
-    return METRICS[metric].needs_energy_pass or settings.energy

@@ -1,18 +1,13 @@
 """Says beforehand how long the first look will take, and whether the budget can hold it."""
 
-import math
 from dataclasses import dataclass
 
 from matrix.compare.verdict import LOOKS
-from matrix.measure import blocks
 from matrix.progress import Progress
 from matrix.results.samples import Start
 
 _WORTH_ANNOUNCING = 20
 _WORTH_CORRECTING = 1.3
-# Recording, reading and storing one node's time in one profiled inference.
-_SECONDS_PER_NODE = 60e-6
-_MOST_PROFILED_CYCLES = 10
 
 
 @dataclass(frozen=True)
@@ -28,13 +23,6 @@ class Cost:
 
 def loading_seconds(start: Start) -> float:
     return ((start.load_ms or 0) + sum(start.first_pass_ms)) / 1e3
-
-
-def layer_seconds(start: Start, nodes: int, settles: bool) -> float:
-    inputs, cycle = len(start.first_pass_ms), max(start.cycle_ms / 1e3, 1e-6)
-    cycles = min(_MOST_PROFILED_CYCLES, math.ceil(blocks.BLOCK_SECONDS / cycle))
-    inferences = blocks.LAYER_ROUNDS * (settles + cycles * inputs)
-    return inferences * (cycle / inputs + nodes * _SECONDS_PER_NODE)
 
 
 class Forecast:

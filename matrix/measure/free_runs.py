@@ -1,6 +1,8 @@
 """Times programs. One launch at a time runs freely, and the sides alternate their order."""
 
+import functools
 import math
+import random
 import uuid
 from collections.abc import Callable
 
@@ -12,14 +14,15 @@ from matrix.errors import MatrixError
 from matrix.launch.job import window
 from matrix.measure import blocks, windows
 from matrix.measure.effort import Effort
-from matrix.measure.forecast import layer_seconds, loading_seconds
-from matrix.measure.group import Group, has_one_survivor
-from matrix.measure.member import Member
-from matrix.measure.subject import Subject
+from matrix.measure.forecast import loading_seconds
+from matrix.measure.group import Group
 from matrix.metrics import METRICS
+from matrix.probes.base import Probe
+from matrix.probes.layers import layer_seconds
 from matrix.progress import Progress
 from matrix.protocol import Window
 from matrix.results.run import Run
+from matrix.work.member import Member, Subject
 
 # The parts of the budget that a pilot turn may take, and one that has seen some side end.
 _PILOT_SHARE, _LONG_PILOT_SHARE = 1 / 4, 1 / 3
@@ -38,6 +41,16 @@ _CLEAR_GAP = 0.25
 def _wants_sharpening(found: Judgement) -> bool:
     is_small = found.interval and abs(found.interval.centre) < _CLEAR_GAP
     return bool(is_small) and found.phase != "startup" and not found.needs_free_runs
+
+
+def _probe_in_extra_launch(probes: list[Probe], turn: str, member: Member) -> None:
+    """Runs the probes in a short launch, and adds their records to the earlier launch `turn`."""
+    ran = member.work.start_free_run(window()) if member.work.runs_freely else None
+    if ran and not ran["ended"]:
+        member.turn = turn
+        for probe in probes:
+            probe.record_after_free_run(member)
+    member.work.stop()
 
 
 class FreeRuns:
@@ -70,7 +83,7 @@ class FreeRuns:
         return Series(self._run, self._group.workload, member.subject.name)
 
     def _continue_earlier_launches(self) -> None:
-        programs = [member for member in self._group.members if member.subject.settings.program]
+        programs = [member for member in self._group.members if member.work.runs_freely]
         for launch in (launch for member in programs for launch in self._series(member).launches):
             if not launch.start.free:
                 raise MatrixError(
@@ -108,31 +121,43 @@ class FreeRuns:
         return fits and self._effort.clock() + seconds <= self._limit
 
     def _break_down(self, member: Member, samples: bool) -> None:
-        """Times the layers while the worker still has the program's models and inputs."""
+        """Runs the probes while the worker still has the program's models and inputs."""
         seconds = layer_seconds(member.start, 0, True) + loading_seconds(member.start)
         if not self._can_spare(seconds * len(self._group.members)):
             return
         began = self._effort.clock()
-        if samples and not member.launch.has_ended:
-            member.sample_freely()
-        member.start_profiling()
-        for _ in range(blocks.LAYER_ROUNDS):
-            member.time_layers(blocks.BLOCK_SECONDS, settle=True)
-        member.collect_layers()
+        can_watch = samples and not member.launch.has_ended
+        for probe in self._group.probes:
+            if can_watch or not probe.needs_running_work:
+                probe.record_after_free_run(member)
         self._breakdown_seconds += self._effort.clock() - began
 
+    def _launch_in_blocks(self, member: Member, turn: str) -> None:
+        """Times a model or a command that is compared with a program, and so takes no turns."""
+        work, settings, chance = member.work, member.subject.settings, random.Random(turn)
+        work.compile()
+        work.spawn(None, 0)
+        work.await_spawn()
+        member.begin(turn)
+        metric, start = self._run.manifest.metric, member.start
+        for _ in range(_MODEL_ROUNDS):
+            size = blocks.block_size(metric, settings, start, _MODEL_ROUNDS, chance)
+            size["counts"] = blocks.in_step([(size, start)]) if start.in_step else None
+            if (replies := work.block(size))[0]["lanes"]:
+                member.keep_block(size, replies)
+
     def _launch(self, member: Member, turn: str, asked: Window) -> None:
-        if member.subject.settings.program:
-            member.start_program(turn, asked)
+        if member.work.runs_freely:
+            member.start_free_run(turn, asked)
             assert member.start.free
             self._lead = self._lead or member.start.free.lead
         else:
-            member.launch_alone(turn, self._run.manifest.metric, _MODEL_ROUNDS)
+            self._launch_in_blocks(member, turn)
         member.request_description()
         member.describe()
         if asked["keeps_calls"] and (self._window or member.launch.has_ended):
             self._break_down(member, samples=len(self._group.members) > 1)
-        member.stop()
+        member.work.stop()
 
     def _take_turn(
         self, title: str, frames: int, limits: Callable[[list[Member]], tuple[float, float | None]]
@@ -140,7 +165,7 @@ class FreeRuns:
         """`limits` gives a launch's time in all and after start-up, from those that came before."""
         group, turn, began = self._group, uuid.uuid4().hex, self._effort.clock()
         count = min(len(self._series(member).launches) for member in group.members)
-        layers = self._effort.layers and not has_one_survivor(self._run, group.workload)
+        layers = self._effort.layers and not group.has_one_survivor
         layers = layers and (not count or (count < LOOKS[0] and self._gap_looms()))
         group.renew()
         done: list[Member] = []
@@ -204,8 +229,8 @@ class FreeRuns:
         members, metric = self._group.members, METRICS[self._run.manifest.metric]
         if count < FIRST_LOOK or len(members) < 2 or self._effort.screening:
             return False
-        programs = [member.subject.settings.program for member in members]
-        is_confined = all(own and not (own.allow_writes or own.allow_network) for own in programs)
+        sandboxed = [m.subject.settings.own_work if m.work.runs_freely else None for m in members]
+        is_confined = all(own and not (own.allow_writes or own.allow_network) for own in sandboxed)
         if not (metric.is_warm_time and is_confined) or any(
             member.subject.settings.uses_gpu for member in members
         ):
@@ -230,11 +255,11 @@ class FreeRuns:
         self._progress.status(f"Measuring {group.workload}: {title}, taking turns")
         group.renew()
         reverse = self._is_reversed
-        group.each_in_order(lambda member: member.start_program(turn, asked), reverse)
+        group.each_in_order(lambda member: member.start_free_run(turn, asked), reverse)
         while any(member.is_paused for member in group.members):
-            group.each_in_order(lambda member: member.continue_program(turn, asked), reverse)
+            group.each_in_order(lambda member: member.continue_free_run(turn, asked), reverse)
             reverse = not reverse
-        group.each_in_order(Member.stop)
+        group.each_in_order(lambda member: member.work.stop())
         self._turns += 1
         self._turn_seconds = self._effort.clock() - began
 
@@ -276,7 +301,9 @@ class FreeRuns:
             for found in self._judgements()
         )
         launches = self._series(members[0]).launches[:FIRST_LOOK]
-        if not has_gap or any(launch.sampling for launch in launches):
+        watching = (probe for probe in self._group.probes if probe.needs_running_work)
+        probes = [probe for probe in watching if not any(map(probe.has_recorded, launches))]
+        if not (has_gap and probes):
             return
         starts = sum(member.launch.elapsed_ms - member.launch.steady_ms for member in members)
         frames = sum(member.start.cycle_ms for member in members)
@@ -285,7 +312,9 @@ class FreeRuns:
         for launch in launches if self._can_spare(len(launches) * seconds) else ():
             self._progress.status(f"Measuring {self._group.workload}: sampling its code")
             self._group.renew()
-            self._group.each_in_order(lambda m, own=launch: m.sample_apart(own.turn))  # type: ignore[misc]
+            self._group.each_in_order(
+                functools.partial(_probe_in_extra_launch, probes, launch.turn)
+            )
 
     def measure(self, undecided: Callable[[], list[Subject]]) -> None:
         """Takes turns until `undecided` is empty or the budget is spent."""

@@ -13,11 +13,12 @@ from matrix.measure.effort import Effort, counted_clock, starting
 from matrix.measure.forecast import Forecast
 from matrix.measure.free_runs import FreeRuns
 from matrix.measure.group import Group, has_one_survivor
-from matrix.measure.pacer import Pacer
-from matrix.measure.subject import Subject
+from matrix.measure.interleaved import InterleavedGroup
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.results.run import Run
+from matrix.work import work_kind
+from matrix.work.member import Subject
 
 SECONDS_EACH = 30
 GROUP_SIZE = 8
@@ -78,7 +79,8 @@ class Schedule:
             return True
         if not baseline or subject is baseline:
             return count >= (1 if has_one_survivor(self._run, workload) else LOOKS[0])
-        if count not in LOOKS and not (subject.settings.program and count >= FIRST_LOOK):
+        runs_freely = work_kind(subject.settings).runs_freely
+        if count not in LOOKS and not (runs_freely and count >= FIRST_LOOK):
             return False
         judged = self._judge(workload, subject, baseline)
         # More launches cannot narrow the allowance for drift.
@@ -146,17 +148,24 @@ class Schedule:
         self, workload: str, baseline: Subject | None, candidates: list[Subject]
     ) -> list[Subject]:
         self._has_measured = True
-        has_program = any(own.settings.program for own in (baseline, *candidates) if own)
-        # A program's launches are long, and a control would take a third of them.
-        control = self._effort.control and not has_program
-        group = Group(self._run, workload, baseline, candidates, self._chance, control)
+        run, effort, chance = self._run, self._effort, self._chance
+        if any(work_kind(own.settings).runs_freely for own in (baseline, *candidates) if own):
+            # A program's launches are long, and a control would take a third of them.
+            group = Group(run, workload, baseline, candidates, chance, control=False)
+        else:
+            group = InterleavedGroup(
+                run, workload, baseline, candidates, chance, effort, self._forecast, self._progress
+            )
         with contextlib.closing(group):
             self._progress.status(f"Starting the environments for {workload}")
             chosen = candidates or group.subjects
-            with contextlib.nullcontext() if has_program else starting(self._run, self._effort):
+            if isinstance(group, InterleavedGroup):
+                with starting(run, effort):
+                    group.open()
+                self._measure_group(workload, group, chosen, baseline)
+            else:
                 group.open()
-            measure = self._measure_programs if has_program else self._measure_group
-            measure(workload, group, chosen, baseline)
+                self._measure_programs(workload, group, chosen, baseline)
         return group.deferred
 
     def _measure_programs(
@@ -176,10 +185,13 @@ class Schedule:
         )
 
     def _measure_group(
-        self, workload: str, group: Group, chosen: list[Subject], baseline: Subject | None
+        self,
+        workload: str,
+        group: InterleavedGroup,
+        chosen: list[Subject],
+        baseline: Subject | None,
     ) -> None:
         began = self._counted_clock()
-        pacer = Pacer(self._run, group, self._effort, self._forecast, self._progress)
         while True:
             baseline = baseline if baseline in group.subjects else None
             present = [subject for subject in chosen if subject in group.subjects]
@@ -188,7 +200,7 @@ class Schedule:
             undecided = [s for s in present if not self._is_done(workload, s, baseline)]
             share = min(1, (len(chosen) - len(group.deferred)) / max(1, self._waiting)) or 1
             deadline = began + (self._deadline - began) * share
-            if self._counted_clock() + pacer.shortest_seconds > deadline:
+            if self._counted_clock() + group.pacer.shortest_seconds > deadline:
                 undecided = [
                     s for s in undecided if self._launches(workload, s, baseline) < LOOKS[0]
                 ]
@@ -198,4 +210,4 @@ class Schedule:
                 if subject not in undecided:
                     group.dismiss(subject)
             number = min(self._launches(workload, subject, baseline) for subject in undecided) + 1
-            pacer.launch(number, deadline, groups=1 / share)
+            group.launch(number, deadline, groups=1 / share)

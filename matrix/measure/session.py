@@ -9,7 +9,6 @@ from matrix.errors import EnvironmentFailure
 from matrix.launch.archive import runner_archive
 from matrix.launch.connection import Target
 from matrix.launch.launchers import starter_of
-from matrix.launch.resident import Resident
 from matrix.launch.supervisors import Supervisors
 from matrix.machine.base import Machine
 from matrix.machine.lookup import locked, machine_of
@@ -17,7 +16,6 @@ from matrix.measure.effort import Effort
 from matrix.measure.group import fail
 from matrix.measure.schedule import Schedule
 from matrix.measure.shards import assign, parse_shard
-from matrix.measure.subject import Subject
 from matrix.progress import Progress
 from matrix.provision.build import provision
 from matrix.provision.builds.base import Provisioned
@@ -36,7 +34,9 @@ from matrix.results.run import Run
 from matrix.secrets import HIDDEN, variable_for
 from matrix.spec.load import Spec
 from matrix.spec.names import require_utf8
-from matrix.workload.work import Work, WorkMaker
+from matrix.work import open_work, work_kind
+from matrix.work.member import Subject
+from matrix.workload.work import WorkFiles, WorkMaker
 
 Built = dict[str, Provisioned | EnvironmentFailure]
 
@@ -47,7 +47,7 @@ class Prepared:
 
     spec: Spec
     planned: list[Planned]
-    work: dict[tuple[str, str], Work]
+    work: dict[tuple[str, str], WorkFiles]
 
     @property
     def contents(self) -> Contents:
@@ -76,7 +76,7 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
             f"Left unset, since the spec hides their values: {', '.join(unset)}. Export any that "
             "the work needs."
         )
-    if any(HIDDEN in repr((own.command, own.program)) for own in settings):
+    if any(HIDDEN in repr(own.own_work) for own in settings):
         progress.note(
             f"An argument in {spec.path} is {HIDDEN}. Write the credential in its place, or pass "
             "it in a variable under `env`."
@@ -158,10 +158,9 @@ def _subject(target: Target, timeout: float, supervisors: Supervisors | None) ->
     return Subject(
         target.environment.name,
         target.environment.settings,
-        functools.partial(Resident, target, timeout, supervisors),
+        functools.partial(open_work, target, timeout, supervisors),
         models=tuple(lane.model.files.path.stem for lane in lanes)
-        or ("program" if target.environment.settings.program else "command",)
-        * len(target.work.replicas),
+        or (work_kind(target.environment.settings).name,) * len(target.work.replicas),
         inputs=lanes[0].inputs.descriptions if lanes else (),
         untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
         constant_inputs=lanes[0].inputs.constant if lanes else (),

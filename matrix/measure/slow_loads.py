@@ -3,13 +3,9 @@
 import math
 import statistics
 
-from matrix.compare.layers import Side, compare_layers
-from matrix.compare.verdict import pairs_of, round_ratios
-from matrix.measure.member import Member
 from matrix.measure.rounds import Need
-from matrix.metrics import METRICS, Metric
-from matrix.protocol import COPY
-from matrix.results.run import Run
+from matrix.metrics import Metric
+from matrix.work.member import Member
 
 _SLOW_LOAD_MS = 250
 # Load times that are further apart in the first launch are timed again, to confirm the gap.
@@ -18,7 +14,6 @@ _LOAD_GAP = math.log(1.25)
 _HEADROOM = 2
 # In tolerances. Four launches show a gap this large without a control's help.
 _LARGE_GAP = 8
-_LEAST_LAYER_PASSES = 2
 
 
 def is_slow(first_load_ms: list[float]) -> bool:
@@ -46,26 +41,3 @@ def needs_load_times(first_load_ms: list[float], metric: Metric) -> bool:
 
 def gaps_are_large(needs: list[Need] | None) -> bool:
     return bool(needs) and all(n.has_gap and abs(n.lean) >= _LARGE_GAP for n in needs or ())
-
-
-def _names_a_layer(run: Run, workload: str, baseline: str, candidate: str) -> bool:
-    pairs = pairs_of(*(run.launches.of(workload, name) for name in (baseline, candidate)))
-    profiles = [launch.profile for pair in pairs for launch in pair if launch.profile]
-    logs = [log for pair in pairs for log in round_ratios(METRICS["latency"], *pair)]
-    # The mechanisms that come from kernels' names and from copies need more passes.
-    has_more = any(i.kernel or i.provider == COPY for own in profiles for i in own.layers)
-    if len(profiles) < 2 * _LEAST_LAYER_PASSES or has_more or not logs:
-        return False
-    old, new = (
-        Side(run.graph(run.description(workload, name)), list(own), own[0].start.cycle_ms)
-        for name, own in zip((baseline, candidate), zip(*pairs, strict=True), strict=True)
-    )
-    layers = compare_layers(old, new, math.exp(statistics.median(logs))).layers
-    clear = [i.share or 0 for i in layers if (i.low_ms or 0) * (i.high_ms or 0) > 0]
-    return sum(clear) > 1 / 2
-
-
-def layers_are_clear(run: Run, workload: str, names: list[str]) -> bool:
-    """Whether layers that stand out of their noise hold most of each candidate's gap."""
-    baseline, *candidates = names
-    return all(_names_a_layer(run, workload, baseline, name) for name in candidates)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -55,6 +55,10 @@ class Start(Record):
     free: FreeRun | None = None
     # In stored runs of a program that was paused between frames: it had too few to take turns.
     one_figure: bool = False
+
+    @property
+    def inference_ms(self) -> float:
+        return self.cycle_ms / len(self.first_pass_ms)
 
 
 class Lane(Record):
@@ -171,7 +175,12 @@ class Energy(Record):
 
 
 class Sample(Record):
-    """One line of samples.jsonl. Launches with the same `turn` were interleaved."""
+    """One line of samples.jsonl. Launches with the same `turn` were interleaved.
+
+    A key that is not declared here holds the record of a probe, and that probe validates it.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     turn: str
     workload: str
@@ -200,6 +209,8 @@ class Launch:
     profile: Profile | None = None
     energy: Energy | None = None
     sampling: Sampling | None = None
+    # The records of the other probes, by the probe's key.
+    records: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def has_ended(self) -> bool:
@@ -255,6 +266,8 @@ class Launches:
             launch.energy = sample.energy
         if sample.sampling:
             launch.sampling = sample.sampling
+        for key, record in (sample.model_extra or {}).items():
+            launch.records.setdefault(key, []).append(record)
 
     def of(self, workload: str, environment: str, control: bool = False) -> list[Launch]:
         return self._complete.get((workload, environment, control), [])

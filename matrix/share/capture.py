@@ -23,10 +23,11 @@ from matrix.engines import format_of, readers_of
 from matrix.errors import EnvironmentFailure, MatrixError
 from matrix.launch.archive import PACKAGE, runner_archive
 from matrix.launch.connection import Target
-from matrix.launch.job import checked_files, make_jobs, model_facts
+from matrix.launch.job import checked_files, model_facts
 from matrix.machine.file_set import FileSet
 from matrix.machine.local import exclusive
-from matrix.measure import blocks, rounds
+from matrix.measure import rounds
+from matrix.probes.layers import LAYER_ROUNDS
 from matrix.progress import Progress
 from matrix.provision.builds.base import Provisioned
 from matrix.report.text import columns, printable
@@ -42,7 +43,8 @@ from matrix.spec.load import workload_name
 from matrix.spec.names import file_name
 from matrix.summarize.run_summary import summarize
 from matrix.templating import render
-from matrix.workload.work import Work, WorkMaker
+from matrix.work.model import ModelWork
+from matrix.workload.work import WorkFiles, WorkMaker
 
 LARGEST_MODEL = 100 * 2**20
 # With nobody to take turns with, longer blocks are the only defence against a passing load.
@@ -52,7 +54,7 @@ _SCHEDULE = {
     "launch_seconds": 4,
     "quota_periods": 4,
     "layer_launches": LOOKS[0],
-    "layer_blocks": blocks.LAYER_ROUNDS,
+    "layer_blocks": LAYER_ROUNDS,
 }
 
 
@@ -66,7 +68,7 @@ class _Unpacked:
         return f"{file_set.digest}/{file_set.path.name}"
 
 
-def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]:
+def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str, Any]:
     lane, workload = work.lanes[0], workload_name(environment)
     target = Target(environment, Provisioned(()), work)
     settings = {
@@ -87,7 +89,7 @@ def _plan(environment: Environment, work: Work, launches: int) -> dict[str, Any]
         "secret_assignment": f"{SECRET_ASSIGNMENT.pattern}|{PRIVATE_NAME.pattern}=|.*://",
         "header": {**header, "settings": settings},
         "stem": file_name(workload).rpartition("-")[0],
-        "job": make_jobs(target, _Unpacked(), None)[0],
+        "job": ModelWork.jobs(target, _Unpacked(), None)[0],
         "hashes": checked_files(work.replicas[0]),
         "keep_outputs": not any(source.file for source in sources),
         "graph": lane.model.nodes,
@@ -107,7 +109,7 @@ def _files(file_set: FileSet) -> dict[str, Path]:
     return {f"{file_set.digest}/{name}": file_set.path.parent / name for name, _ in file_set.hashes}
 
 
-def _script(environment: Environment, work: Work, launches: int, with_model: bool) -> str:
+def _script(environment: Environment, work: WorkFiles, launches: int, with_model: bool) -> str:
     lane = work.lanes[0]
     model = _files(lane.model.files) if with_model else {}
     if sum(path.stat().st_size for path in model.values()) > LARGEST_MODEL:

@@ -8,16 +8,15 @@ from matrix.compare.advice import what_would_settle
 from matrix.compare.comparison import Series, agreement, judge_series, launches_together
 from matrix.compare.differences import differences, facts_of
 from matrix.compare.frames import part_gaps
-from matrix.compare.heap import heap_states
-from matrix.compare.layers import LayerFindings, Side, compare_layers
-from matrix.compare.mechanisms.find import add_mechanisms
 from matrix.compare.phases import gap_pattern, phase_gaps
 from matrix.compare.rewrites import operator_changes
 from matrix.compare.scope import scope
-from matrix.compare.summary import Advice, Comparison, SideGap
+from matrix.compare.summary import Advice, Comparison, LayerGap, SideGap
 from matrix.compare.variation import variation
 from matrix.compare.verdict import LOOKS, Judgement, Standard, pairs_of
 from matrix.metrics import METRICS
+from matrix.probes import PROBES
+from matrix.probes.base import ComparedPair
 from matrix.results.run import Run
 
 CLEAR_GAP = 0.10
@@ -55,31 +54,11 @@ def _other_gaps(
     return gaps
 
 
-def _layers(
-    baseline: Series, candidate: Series, metric: str, judged: Judgement, standard: Standard
-) -> LayerFindings:
-    sides = [
-        Side(series.run.graph(series.description), launches, METRICS["latency"].mean(launches) or 0)
-        for series, launches in zip(
-            (baseline, candidate), launches_together(baseline, candidate), strict=True
-        )
-    ]
-    # Layers are timed alone and back to back, so they share out only a gap found that way.
-    alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in sides)
-    # They are timed with the buffers kept, so they explain that gap whatever the other state has.
-    is_gap = judged.verdict in ("slower", "faster") or (
-        judged.heap_decides and judged.interval and standard.direction(judged.interval)
-    )
-    found = is_gap and METRICS[metric].is_warm_time and alone and judged.phase in (None, "steady")
-    ratio = judged.interval.ratio if found and judged.interval else None
-    return compare_layers(sides[0], sides[1], ratio)
-
-
-def _hints(baseline: Series, candidate: Series, verdict: str, layers: LayerFindings) -> list[str]:
+def _hints(baseline: Series, candidate: Series, verdict: str, layers: list[LayerGap]) -> list[str]:
     if verdict not in ("slower", "faster"):
         return []
     slow, fast = (candidate, baseline) if verdict == "slower" else (baseline, candidate)
-    on_cpu = hints.fallen_back(layers.layers, candidate=slow is candidate)
+    on_cpu = hints.fallen_back(layers, candidate=slow is candidate)
     facts = facts_of(slow.description), facts_of(fast.description)
     return [
         *hints.suspicions(*facts, slow.measurement, on_cpu),
@@ -108,7 +87,6 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
     judged = judge_series(baseline, candidate, metric, standard)
     interval, twins = judged.interval, judged.twins
     bounded = interval if interval and math.isfinite(interval.reach) else None
-    layers = _layers(baseline, candidate, metric, judged, standard)
     agreed = agreement(baseline, candidate)
     settings = baseline.settings, candidate.settings
     described = baseline.description, candidate.description
@@ -139,7 +117,6 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         launches=judged.launches,
         by_totals=judged.by_totals,
         not_slower=judged.not_slower,
-        heap=heap_states(judged, standard, baseline.launches, candidate.launches),
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
         twins_differ=judged.twins_differ,
         emulated=bool(judged.emulators),
@@ -156,10 +133,6 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),
         parts=part_gaps(*timed, has_gap),
-        layers=layers.layers,
-        unexplained_share=layers.unexplained_share,
-        lined_up_share=layers.lined_up_share,
-        layer_notes=layers.notes,
         operator_changes=operator_changes(
             baseline.measurement.operators, candidate.measurement.operators
         ),
@@ -167,9 +140,11 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         nothing_varied=varied.nothing_varied,
         unwitnessed=varied.unwitnessed,
         constant_inputs=baseline.description.constant_inputs,
-        contradicting_layers_ratio=layers.contradicting_ratio,
-        hints=_hints(baseline, candidate, judged.verdict, layers),
     )
-    same_model = described[0].hashes_of("model") == described[1].hashes_of("model")
-    add_mechanisms(found, launches_together(baseline, candidate), same_model)
+    pair = ComparedPair(
+        baseline, candidate, launches_together(baseline, candidate), judged, standard
+    )
+    for probe in PROBES:
+        probe().add_to_comparison(found, pair)
+    found.hints = _hints(baseline, candidate, judged.verdict, found.layers)
     return found

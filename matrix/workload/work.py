@@ -25,7 +25,7 @@ class Lane:
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkFiles:
     # For each replica, a lane for each of its streams. A command may have none.
     replicas: tuple[tuple[Lane, ...], ...]
     scripts: dict[str, FileSet]
@@ -93,7 +93,7 @@ class WorkMaker:
             self._lanes[key] = Lane(model, self._inputs[plain])
         return self._lanes[key]
 
-    def make(self, environment: Environment) -> Work:
+    def make(self, environment: Environment) -> WorkFiles:
         settings = environment.settings
         main = settings.model or settings.streams[0] or settings.replicas[0]
         replicas = tuple(
@@ -134,4 +134,4 @@ class WorkMaker:
             with blaming(environment, "program"):
                 folder = folder_to_send(settings.program, may_be_there=settings.own_image)
         scripts = {path: self._scripts[path] for path in paths}
-        return Work(replicas, scripts, npm, compile_inputs, folder)
+        return WorkFiles(replicas, scripts, npm, compile_inputs, folder)

@@ -11,7 +11,8 @@ import threading
 from collections import Counter
 from typing import Callable, Iterator, NamedTuple
 
-from .. import counters, system
+from .. import system
+from ..probes import counters
 from ..protocol import Window
 from ..timing import clock
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 
 from ..engines.base import Feed
-from ..layer_pass import LayerPass
+from ..probes.layers import LayerPass
 from ..protocol import LayerTimes, Profile
 from .description import within
 from .models import Model

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from matrix.compare.mechanisms.find import add_mechanisms
+from matrix.compare.mechanisms.find import add_mechanisms, add_sampled_code
 from matrix.compare.summary import Comparison, Difference, LayerGap
 from matrix.results.samples import (
     Block,
@@ -70,6 +70,7 @@ def compared(old, new, seed=0, launches=4, verdict=None, differences=(), layers=
     )
     sides = tuple([launch(chance, **side) for _ in range(launches)] for side in (old, new))
     add_mechanisms(found, sides, same_model=True)
+    add_sampled_code(found, sides, same_model=True)
     return found
 
 

@@ -8,11 +8,11 @@ import pytest
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import Target
-from matrix.launch.resident import Resident
 from matrix.measure.session import prepare
 from matrix.progress import Progress
 from matrix.provision.build import provision
 from matrix.spec.load import load_spec
+from matrix.work import open_work
 from runner.process_tree.linux import descendants
 
 BLOCK = {"seconds": 0.01, "least": 1, "settle": 0, "pace": None, "returning": False}
@@ -97,7 +97,7 @@ def started(browser, matrix, small_model):
     prepared = prepare(load_spec(path, lambda: "host"), Progress())
     built = provision(prepared.planned, Progress())["default"]
     target = Target(prepared.spec.environments[0], built, prepared.work["small", "default"])
-    with contextlib.closing(Resident(target, 120)) as resident:
+    with contextlib.closing(open_work(target, 120)) as resident:
         resident.spawn(None)
         resident.await_spawn()
         worker = resident.load()[0]["pid"]

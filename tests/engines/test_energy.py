@@ -7,7 +7,7 @@ import pytest
 
 from matrix.machine.energy import Meter, NotMeasured
 from matrix.machine.lookup import HERE
-from matrix.measure import energy
+from matrix.probes import energy
 from matrix.report.extra_tables import extra_tables
 from matrix.spec.settings import Settings
 

@@ -133,7 +133,13 @@ def test_explain_is_stopped_at_each_stage_and_goes_on(matrix, stopped_at):
         "interrupted before" in stopped_at("matrix.investigate.experimenter.prepare", *EXPLAIN).err
     )
 
-    said = stopped_at("matrix.measure.group.Group.sample", *EXPLAIN, "--resume", "--out", "out")
+    said = stopped_at(
+        "matrix.probes.native_samples.NativeSampleProbe.is_due",
+        *EXPLAIN,
+        "--resume",
+        "--out",
+        "out",
+    )
     assert "interrupted" in said.out and (out / "report.html").is_file()
 
     said = stopped_at("matrix.investigate.explain.Differences", *EXPLAIN, "--resume", "--json")

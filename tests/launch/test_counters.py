@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from runner import sampler
-from runner.counters import Meter
+from runner.probes.counters import Meter
+from runner.probes.native_samples import sampler
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from matrix.launch.resident import Resident
+from matrix.work import open_work
 from tests.launch.workers import load
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
@@ -19,7 +19,7 @@ BLOCK = {"seconds": 0, "least": 5, "settle": 0, "pace": None, "returning": False
 
 def faults(target):
     """For an inference, with the buffers kept and returned."""
-    with contextlib.closing(Resident(target, 60)) as resident:
+    with contextlib.closing(open_work(target, 60)) as resident:
         start = load(resident)
         blocks = [resident.block({**BLOCK, "returning": state})[0] for state in (False, True)]
     return start["heap_settled"], *(block["page_faults"] / BLOCK["least"] for block in blocks)
@@ -50,7 +50,9 @@ def test_the_layout_places_the_inputs(target, tmp_path):
         "import numpy, sys\ndef before(x):\n    print('at', x.ctypes.data % 4096, file=sys.stderr)\n"
         "    return numpy.zeros((1, 3, 227, 227), 'f')"
     )
-    with contextlib.closing(Resident(target(**{"stages.preprocess": "seen.py:before"}), 60)) as one:
+    with contextlib.closing(
+        open_work(target(**{"stages.preprocess": "seen.py:before"}), 60)
+    ) as one:
         for layout in (1, 7):
             load(one, layout)
         one.status()

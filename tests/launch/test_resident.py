@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from matrix.launch.connection import Target
-from matrix.launch.resident import Resident
 from matrix.provision.builds.base import Provisioned
 from matrix.spec.environment import make_environment
+from matrix.work import open_work
 from matrix.workload.work import WorkMaker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -31,7 +31,7 @@ def resident(tmp_path):
         leaves |= {"launcher": "host", "model": "builtin:stem", "threads": "1"}
         environment = make_environment("e", {**leaves, "env.PYTHONPATH": str(tmp_path)}, tmp_path)
         target = Target(environment, Provisioned((sys.executable,)), WorkMaker(0).make(environment))
-        return closing.enter_context(contextlib.closing(Resident(target, 60)))
+        return closing.enter_context(contextlib.closing(open_work(target, 60)))
 
     with contextlib.ExitStack() as closing:
         yield make

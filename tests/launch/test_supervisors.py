@@ -3,14 +3,14 @@ import os
 
 import psutil
 
-from matrix.launch.resident import Resident
 from matrix.launch.supervisors import Supervisors
+from matrix.work import open_work
 from tests.launch.workers import load
 
 
 def test_a_supervisor_is_used_again_only_where_it_would_start_alike(target):
     def parent(target):
-        with contextlib.closing(Resident(target, 60, supervisors)) as resident:
+        with contextlib.closing(open_work(target, 60, supervisors)) as resident:
             pid = load(resident)["pid"]
             resident.request_description()
             facts = resident.description().described["facts"]

@@ -9,10 +9,8 @@ import pytest
 
 from matrix.compare import free_runs
 from matrix.compare.verdict import LOOKS, Standard
-from matrix.launch.resident import Seen
 from matrix.measure.effort import Effort
 from matrix.measure.schedule import Schedule
-from matrix.measure.subject import Subject
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.report.terminal import render_text
@@ -23,6 +21,7 @@ from matrix.results.samples import Block, FreeRun, Lane, Launch, Start
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import Program
 from matrix.summarize.run_summary import summarize
+from tests.simulation import SimulatedLink, simulated_subject
 
 ENDLESS = 10**6
 
@@ -57,16 +56,15 @@ class Machine:
         self.chance = random.Random(self.seed)
 
 
-class Worker:
-    log, always_frozen = "", True
-
+class SimulatedProgram(SimulatedLink):
     def __init__(self, machine, name, shape):
         self.machine, self.name, self.shape = machine, name, shape
 
-    def status(self):
-        return {"gpu_processes": [], "free": 2**40}
+    def free_bytes(self):
+        return 2**40
 
-    def start_program(self, window):
+    def run_freely(self, request):
+        window = request["window"]
         frames, seconds, shape = window["frames"], window["seconds"], self.shape
         luck = math.exp(self.machine.chance.gauss(0, self.machine.noise))
         seconds = min(seconds, shape.startup + shape.frame(1) / 1e3 + window["steady_seconds"])
@@ -94,17 +92,14 @@ class Worker:
             "ended": len(times) == shape.frames,
             "overlaps": False,
             "lead": "m",
+            "gpu": None,
+            "digests": {},
             "blocked_ms": None if shape.waits is None else shape.waits * sum(times[1:]) / 1e6,
             "blocks": [{"lanes": [lane], "models_ns": {}, "model_calls": {}}],
         }
 
-    def description(self):
-        return Seen({"facts": {}})
-
-    def nothing(self):
-        pass
-
-    renew = stop = close = request_description = nothing
+    def describe(self, request):
+        return {"facts": {}, "hashes": [], "found": {"hashes": [], "inputs": "", "nodes": []}}
 
 
 @pytest.fixture
@@ -117,9 +112,12 @@ def compare(tmp_path_factory):
         about = {"version": "0", "created": "", "spec": "spec.yaml", "identity": ""}
         manifest = Manifest(**about, baseline="a", workloads=["app"], environments=records)
         compare.run = run = run or Run(tmp_path_factory.mktemp("run"), manifest)
-        settings = Settings.model_construct(program=Program.model_construct())
+        program = Program.model_construct(run=("python", "-m", "app"))
+        settings = Settings.model_construct(launcher="host", program=program)
         subjects = [
-            Subject(name, settings, lambda own=own, name=name: Worker(machine, name, own))
+            simulated_subject(
+                name, settings, lambda own=own, name=name: SimulatedProgram(machine, name, own)
+            )
             for name, own in shapes.items()
         ]
         limit = budget if is_set else None

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.measure.instructions import doing
+from matrix.probes.native_samples.instructions import doing
 
 RET, ARM_RET = "c3", "c0035fd6"
 

@@ -78,7 +78,7 @@ def test_a_replay_has_the_options_as_opened_and_leaves_the_programs_alone(tmp_pa
     convolutions(tmp_path / "rec.onnx", 2)
     code = """
 import onnxruntime as ort
-from matrix.runner.counters import Meter
+from matrix.runner.probes.counters import Meter
 from matrix.runner.program import frames, models, taps
 found = models.Models(frames.Frames(Meter(None, True), print))
 taps.install(found)

@@ -7,8 +7,8 @@ from onnx import helper, numpy_helper
 
 from matrix.errors import MatrixError
 from matrix.launch.connection import Target
-from matrix.launch.job import make_jobs
 from matrix.provision.builds.base import Provisioned
+from matrix.work.model import ModelWork
 from matrix.workload.work import WorkMaker
 from runner.tensors import read_feeds
 
@@ -151,6 +151,6 @@ def test_a_stage_preprocesses_to_the_shape_that_was_given(save_model, load, inpu
     save_model(x=("FLOAT", [1, 3, "h", "w"]))
     [environment] = load(f"stages: yolo\ninputs: {inputs}", "m.onnx").environments
     target = Target(environment, Provisioned(()), WorkMaker(0).make(environment))
-    [job] = make_jobs(target, SimpleNamespace(path_of=str), None)
+    [job] = ModelWork.jobs(target, SimpleNamespace(path_of=str), None)
     assert tuple(job["stages"]["input"]["shape"]) == (1, 3, 640, 640)
     assert target.work.lanes[0].inputs.descriptions == ("an encoded image",)

@@ -7,13 +7,14 @@ import pytest
 
 from matrix.engines import ENGINES
 from matrix.launch.connection import Target
-from matrix.launch.job import compile_job, make_jobs, model_facts, surroundings
+from matrix.launch.job import model_facts, surroundings
 from matrix.launch.launchers import docker, starter_of
 from matrix.launch.launchers.mounts import Mounts
 from matrix.launch.launchers.passthrough import options_of, wanted_gpus
 from matrix.machine.lookup import machine_of
 from matrix.measure import blocks
 from matrix.metrics import METRICS
+from matrix.probes.energy import asks_for_energy
 from matrix.protocol import WorkerSettings
 from matrix.provision import build, plan
 from matrix.provision.builds import BUILD_PLANNERS
@@ -25,6 +26,8 @@ from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.schema import spec_schema
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import Trait
+from matrix.work import work_kind
+from matrix.work.model import compile_job
 from matrix.workload import work
 from tests.simulation import START
 
@@ -202,9 +205,13 @@ def effects(planned):
             ),
         ),
         "job": (
-            *(make_jobs(target, paths, None), compile_job(target, paths), model_facts(target)),
+            *(
+                work_kind(settings).jobs(target, paths, None),
+                compile_job(target, paths),
+                model_facts(target),
+            ),
             blocks.block_size("latency", settings, Start(**START), 16, steady),
-            blocks.asks_for_energy("latency", settings),
+            asks_for_energy("latency", settings),
         ),
     }
 

@@ -52,6 +52,13 @@ def add_mechanisms(found: Comparison, sides: tuple[list[Launch], ...], same_mode
     for mechanism in found.mechanisms if gap.candidate_is_slow else ():
         mechanism.advice = leads.advice(mechanism, found.differences)
     found.mechanism_notes = [] if found.mechanisms else [NONE_FOUND]
+
+
+def add_sampled_code(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -> None:
+    """Adds the code that each side spends its time in, or a note on why that is not known."""
+    gap = _gap(found, sides, same_model)
+    if not gap:
+        return
     if code.is_sampled(gap):
         found.by_library, found.by_width, found.by_symbol = (
             code.time_spent(gap, kind) for kind in (code.place_of, code.width_of, code.symbol_of)

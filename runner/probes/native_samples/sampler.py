@@ -12,8 +12,8 @@ import time
 from collections import Counter
 from typing import Iterator
 
-from . import system
-from .protocol import Stops
+from ... import system
+from ...protocol import Stops
 
 _MEAN_SECONDS = 0.0006
 _POLL_SECONDS = 0.00003

@@ -3,11 +3,16 @@
 import time
 from collections.abc import Callable
 
+from matrix.compare.verdict import LOOKS
 from matrix.machine.base import Machine
 from matrix.machine.energy import Meter, NotMeasured, Reading
 from matrix.machine.lookup import machine_of
-from matrix.results.samples import Energy
+from matrix.metrics import METRICS
+from matrix.probes.base import Probe, ProbedGroup, ProbeStage
+from matrix.results.samples import Energy, Lane
 from matrix.spec.settings import Settings
+from matrix.work import work_kind
+from matrix.work.member import Member
 
 # NVML's counter moves about ten times a second.
 BLOCK_SECONDS = 3.0
@@ -18,8 +23,8 @@ COOLING_SECONDS = 1.0
 
 def _worker_of(settings: Settings) -> str:
     """The part whose counter must be there: without it, the others would show only waiting."""
-    if settings.command:
-        raise NotMeasured("the inferences of a command cannot be counted")
+    if not (kind := work_kind(settings)).counts_inferences:
+        raise NotMeasured(f"the inferences of a {kind.name} cannot be counted")
     if settings.wants_cuda:
         return "gpu"
     if not settings.runtime.runs_on_cpu(settings):
@@ -70,3 +75,45 @@ class Meters:
     def close(self) -> None:
         while self._meters:
             self._meters.popitem()[1].close()
+
+
+def asks_for_energy(metric: str, settings: Settings) -> bool:
+    return METRICS[metric].needs_energy_pass or settings.energy
+
+
+class EnergyProbe(Probe):
+    """Energy is a metric, so matrix/metrics.py compares the records, and not this probe."""
+
+    key = "energy"
+    stage = ProbeStage.BEFORE_DESCRIPTION
+
+    def __init__(self) -> None:
+        self._meters = Meters()
+
+    def is_due(self, group: ProbedGroup) -> bool:
+        metric = group.run.manifest.metric
+        return any(asks_for_energy(metric, member.subject.settings) for member in group.members)
+
+    def record(self, group: ProbedGroup) -> None:
+        self._meters.new_launch()
+        group.each(lambda member: self._measure(group, member), shuffled=True)
+
+    def _measure(self, group: ProbedGroup, member: Member) -> None:
+        settings = member.subject.settings
+        # The pass costs seconds in each launch. After the first interim analysis, the pass goes on
+        # only if the verdict is about energy.
+        is_asked = settings.energy and not member.control and group.launches_begun <= LOOKS[0]
+        if not (is_asked or METRICS[group.run.manifest.metric].needs_energy_pass):
+            return
+        size = group.block_size(member)
+
+        def run_for(seconds: float) -> int:
+            replies = member.work.block({**size, "seconds": max(seconds, size["seconds"])})
+            lanes = [Lane(**lane) for reply in replies for lane in reply["lanes"]]
+            # The counters see the untimed inferences too.
+            return sum(len(lane.times_ns) + lane.settled + lane.uncounted for lane in lanes)
+
+        self.store(member, self._meters.measure(settings, run_for))
+
+    def close(self) -> None:
+        self._meters.close()

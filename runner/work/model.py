@@ -7,12 +7,24 @@ import functools
 import os
 from typing import Any, Callable, Iterator
 
-from . import heap, system, timing
-from .engines import engine_module
-from .engines.base import Engine, Feed, SelfTimedEngine
-from .layer_pass import LayerPass
-from .own_code import load_file
-from .protocol import COMPARED_FEEDS, BlockSize, BlockTimes, Described, Job, Loaded, Profile
+from .. import artifacts, heap, system, timing
+from ..engines import engine_module
+from ..engines.base import Engine, Feed, SelfTimedEngine
+from ..own_code import load_file
+from ..protocol import (
+    COMPARED_FEEDS,
+    BlockSize,
+    BlockTimes,
+    BuildTensorRt,
+    BuiltTensorRt,
+    Described,
+    Loaded,
+    Prepare,
+    Reply,
+)
+from .base import BlockRunner, LayerTimer
+
+_FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
 
 
 def _followed_by(step: Callable[[], Any], hook: Callable[[], Any]) -> Callable[[], Any]:
@@ -24,15 +36,27 @@ def _followed_by(step: Callable[[], Any], hook: Callable[[], Any]) -> Callable[[
     return both
 
 
-class InferenceWork:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+class ModelRunner(BlockRunner):
+    def __init__(self, first: Prepare, booted: float) -> None:
+        super().__init__(first, booted)
+        self._job = job = artifacts.with_artifacts(self._job)
         self._engines: list[Engine] = []
         self._pipeline: Any = None
         self._early_import_ms = 0.0
-        self._own_cores = system.allowed_cores()
+        # A setup file must run first, and a quota would hide in the time that is taken off.
+        if not (job["compiling"] or job["setup"] or self._quota):
+            self._import_early()
 
-    def import_early(self) -> None:
+    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+        return {
+            **super().operations(),
+            "preload": lambda _: self.preload(),
+            "compile": lambda _: artifacts.compile_artifacts(self._job),
+            "identify": lambda _: self.identify(),
+            "build_tensorrt": self.build_tensorrt,
+        }
+
+    def _import_early(self) -> None:
         """Other workers import at the same time, so the wait for a core is taken off."""
         if (waited := system.waited_ms()) is not None:
             took = timing.timed_ms(functools.partial(engine_module, self._job["engine"]))
@@ -44,7 +68,7 @@ class InferenceWork:
         self._module = engine_module(self._job["engine"])
         if hasattr(self._module, "prepare"):
             self._module.prepare(self._job)
-        from . import tensors
+        from .. import tensors
 
         self._tensors = tensors
 
@@ -56,7 +80,7 @@ class InferenceWork:
 
     def _steps(self, engine: Engine, feeds: list[Feed]) -> list[Callable[[], Any]]:
         if self._job["stages"]:
-            from .stages import Pipeline
+            from ..stages import Pipeline
 
             self._pipeline = Pipeline(self._job["stages"], engine)
             steps: list[Any] = [functools.partial(self._pipeline.run, feed) for feed in feeds]
@@ -90,7 +114,7 @@ class InferenceWork:
         with self._off_the_shared_core():
             self._open()
 
-    def load(self) -> Loaded:
+    def _load(self) -> Loaded:
         load_ms = None
         if not self._engines:
             self._prepare()
@@ -105,7 +129,7 @@ class InferenceWork:
         cycles = [self._warm_up(steps) for steps in self._all_steps]
         self._lanes = timing.Lanes(list(self._all_steps))
         if ranges := self._job["streams"][0]["ranges"]:
-            from .fresh_shapes import FreshShapes
+            from ..fresh_shapes import FreshShapes
 
             self._fresh = FreshShapes(
                 lambda feed: self._steps(self._engines[0], [feed])[0],
@@ -134,7 +158,7 @@ class InferenceWork:
             spent += cycles[-1]
         return min(cycles)
 
-    def block(self, size: BlockSize, stream: int | None) -> BlockTimes:
+    def _time_block(self, size: BlockSize, stream: int | None) -> BlockTimes:
         pipeline = self._pipeline
         untimed = self._heap.return_buffers if size["returning"] else None
         if self._self_timed:
@@ -149,8 +173,8 @@ class InferenceWork:
         block["resident"], block["peak"] = self._resident_bytes()
         return block
 
-    def describe(self) -> Described:
-        from . import fingerprint
+    def _describe_work(self) -> Described:
+        from .. import fingerprint
 
         outputs, faults = {}, [0]
         for stream, (engine, steps) in enumerate(zip(self._engines, self._all_steps)):
@@ -176,7 +200,9 @@ class InferenceWork:
             described["returning_faults"] = max(faults)
         return {**described, "loaded": loaded, "outputs": self._tensors.encode(outputs)}
 
-    def start_profiling(self) -> bool:
+    def start_profiling(self) -> LayerTimer:
+        from ..probes.layers import LayerPass
+
         feeds = self._feeds[0]
         if self._pipeline:
             feeds = [self._pipeline.preprocess(feed)[0] for feed in feeds]
@@ -186,11 +212,34 @@ class InferenceWork:
         model = self._job["streams"][0]["model"]
         with self._off_the_shared_core():
             engine = self._module.open_engine(self._job, model, profiling=True)
-        self._layer_pass = LayerPass(engine, feeds)
-        return True
+        return LayerPass(engine, feeds)
 
-    def layer_block(self, seconds: float, settle: bool) -> None:
-        self._layer_pass.block(seconds, settle)
+    def identify(self) -> Described:
+        """Everything here that a TensorRT engine depends on."""
+        from .. import fingerprint, tensorrt_cache
 
-    def layers(self) -> Profile:
-        return self._layer_pass.layers()
+        variables = fingerprint.variables(())
+        facts = {
+            **fingerprint.packages()[0],
+            **{name: variables[name] for name in variables if name.startswith(_FOR_TENSORRT)},
+            **self._gpu_facts(),
+            "tensorrt": tensorrt_cache.library_version(),
+        }
+        return {"facts": facts}
+
+    def build_tensorrt(self, request: BuildTensorRt) -> BuiltTensorRt | None:
+        """Loads the work once. None where what an earlier run built was enough."""
+        from .. import tensorrt_cache
+
+        if request["zip"]:
+            tensorrt_cache.unpack(request["zip"])
+        before = tensorrt_cache.contents()
+        start = self._load()
+        # Only the profile shows whether TensorRT took any node.
+        timer = self.start_profiling()
+        timer.block(1e-9, settle=True)
+        timer.layers()
+        if tensorrt_cache.contents() == before:
+            return None
+        ms = (start["load_ms"] or 0) + sum(start["first_pass_ms"])
+        return {"ms": ms, "zip": tensorrt_cache.pack()}

@@ -1,16 +1,14 @@
-"""One environment kept ready to be timed, whichever launcher runs it."""
+"""What every kind of work has in common: its job, and the requests to its supervisor."""
 
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
-from matrix import secrets
-from matrix.errors import EnvironmentFailure, LayerFailure
-from matrix.launch.connection import Target
+from matrix.errors import EnvironmentFailure
+from matrix.launch.connection import Paths, Target
 from matrix.launch.job import (
     checked_files,
-    compile_job,
     make_jobs,
     model_facts,
     surroundings,
@@ -18,38 +16,31 @@ from matrix.launch.job import (
 )
 from matrix.launch.link import LOG_TAIL
 from matrix.launch.supervisors import Supervisors
-from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
 from matrix.protocol import (
-    COPY,
     BlockSize,
     BlockTimes,
-    BuildTensorRt,
-    BuiltTensorRt,
     Card,
     Compiled,
     Described,
     FreeRun,
     Job,
     Loaded,
-    Located,
-    Profile,
+    ProbeRequest,
     RanScript,
     RunFreely,
     RunScript,
     Status,
-    Stops,
     Turn,
     Window,
     WorkerRequest,
 )
+from matrix.spec.settings import Settings
 
-# On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
-_SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
 _EXCLUSIVE = (
     " The GPU is in exclusive-process mode, and every environment needs a context of its own on "
     "it. `sudo nvidia-smi -c DEFAULT` allows that."
 )
-_BUILD_STEP_FACTOR = 10
+BUILD_STEP_FACTOR = 10
 _OF_THE_TIMEOUT = 0.75
 
 
@@ -74,14 +65,47 @@ class Seen:
     outputs: Iterator[bytes] | None = None
 
 
-class Resident:
-    """One environment's supervisor. Its workers are frozen except during a call."""
+class Work:
+    """Runs one environment's work, by sending requests to the supervisor of that environment.
+
+    The workers are paused except during a call. A subclass names its kind of work and adds to the
+    job. It overrides a request only where its kind needs more than the plain request. The module
+    of the same name in runner/work answers the requests.
+    """
+
+    name: ClassVar[str]
+    # True for work that is timed in free runs. Other work is loaded once and timed in blocks.
+    runs_freely: ClassVar[bool] = False
+    # False where the work runs in child processes only, and not in the worker's own process.
+    runs_in_worker: ClassVar[bool] = True
+    # Whether the first inference after a pause may be slower than the next ones.
+    needs_warm_up: ClassVar[bool] = True
+    # Whether each timed step is a known number of inferences.
+    counts_inferences: ClassVar[bool] = True
+
+    @classmethod
+    def matches(cls, settings: Settings) -> bool:
+        """Returns whether the settings ask for this kind of work."""
+        raise NotImplementedError
+
+    @classmethod
+    def job_details(cls, target: Target, paths: Paths) -> object:
+        """Returns the part of a job that only this kind of work has, as JSON."""
+        return None
+
+    @classmethod
+    def jobs(
+        cls, target: Target, paths: Paths, shared_core: int | None, layout: int = 0
+    ) -> list[Job]:
+        """Returns the job of each replica."""
+        details = cls.job_details(target, paths)
+        return make_jobs(target, paths, cls.name, details, shared_core, layout)
 
     def __init__(
         self, target: Target, timeout: float, supervisors: Supervisors | None = None
     ) -> None:
         self._target = target
-        self._settings = target.environment.settings
+        self.settings = target.environment.settings
         self._timeout = timeout
         self._supervisors = supervisors or Supervisors()
         self._link = self._supervisors.take(target)
@@ -91,18 +115,13 @@ class Resident:
         self._window = window()
         # The user's code has run since the supervisor started.
         self._has_run = False
-        # A command changes files that its next run would meet, so each run needs a new sandbox.
-        self._changes_files = self._has_loaded_once = False
         self._earlier_log = ""
-        self._digests: dict[str, str] = {}
         self._card: Card = {}
-        settings = self._settings
+        settings = self.settings
         can_reach = target.environment.launcher.can_reach_gpu(settings)
         self._watched_gpu = settings.gpu_number if can_reach else None
-        self._on_cuda = settings.wants_cuda
-        self._tensorrt: TensorRtBuild | None = None
-        self._compiled: Compiled | None = None
-        self._is_compiled = self._has_loaded = False
+        self.on_cuda = settings.wants_cuda
+        self._has_loaded = False
         self.always_frozen = True
 
     @property
@@ -113,7 +132,7 @@ class Resident:
         self._link.send({"op": "pass_on", "request": request, "replica": replica})
 
     def _replies(self, doing: str, seconds: float = 0) -> list[Any]:
-        """Each worker's reply, of the type that the runner's worker.py gives for the request."""
+        """Each worker's reply, of the type that the runner gives for the request."""
         try:
             turn: Turn = self._link.reply(doing, self._timeout + seconds)
         except EnvironmentFailure as failure:
@@ -142,47 +161,15 @@ class Resident:
         self.await_spawn()
 
     def compile(self) -> None:
-        """Only the first call does anything, and only with a `compile` step or TensorRT."""
-        if self._is_compiled:
-            return
-        self._is_compiled = True
-        if caches_tensorrt(self._settings):
-            self._tensorrt = self._build_tensorrt()
-        if job := compile_job(self._target, self._connection):
-            self._restart(job, {})
-            patience = self._timeout * _BUILD_STEP_FACTOR
-            self._compiled = self._ask_first({"op": "compile"}, "compiling", patience)
-
-    def _build_tensorrt(self) -> TensorRtBuild | None:
-        every = make_jobs(self._target, self._connection, None)
-        jobs = list({repr(job["streams"]): job for job in every}.values())
-        self._restart(jobs[0], {})
-        installed: Described = self._ask_first({"op": "identify"}, "starting")
-        cache = TensorRtCache(self._target, installed["facts"])
-        earlier = cache.read()
-        built: list[BuiltTensorRt] = []
-        for job in jobs:
-            self._restart(job, {})
-            packed = earlier["zip"] if earlier and job is jobs[0] else None
-            request: BuildTensorRt = {"op": "build_tensorrt", "zip": packed}
-            built += filter(None, self._loading(request, "building for TensorRT", slow=True))
-        if not built:
-            return TensorRtBuild(earlier["ms"], reused=True) if earlier else None
-        ms = sum(reply["ms"] for reply in built)
-        if built[-1]["zip"]:
-            cache.write({"ms": ms, "zip": built[-1]["zip"]})
-        return TensorRtBuild(ms, reused=False)
+        """Builds whatever all launches share. This is called before every launch."""
 
     def _jobs(self) -> list[Job]:
-        jobs = make_jobs(self._target, self._connection, self._shared_core, self._layout)
-        for command in filter(None, (job["command"] for job in jobs)):
-            command["runs_once"] = self._changes_files and self._has_loaded_once
-        return jobs
+        return self.jobs(self._target, self._connection, self._shared_core, self._layout)
 
     def renew(self) -> None:
         """Replaces a container that the user's code has run in, and so discards what it wrote."""
         launcher = self._target.environment.launcher
-        if not (self._has_run and launcher.must_restart_after_running(self._settings)):
+        if not (self._has_run and launcher.must_restart_after_running(self.settings)):
             return
         self._earlier_log, self._has_run = self.log[-LOG_TAIL:], False
         self._link.close()
@@ -192,9 +179,7 @@ class Resident:
 
     def spawn(self, shared_core: int | None, layout: int = 0) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
-        self._shared_core, self._layout, self._has_loaded_once = shared_core, layout, False
-        if self._changes_files:
-            self.renew()
+        self._shared_core, self._layout = shared_core, layout
         self._spawn(self._jobs(), {})
 
     def stop(self) -> None:
@@ -208,59 +193,52 @@ class Resident:
     def _loading(self, request: WorkerRequest, doing: str, slow: bool) -> list[Any]:
         self._send(request)
         try:
-            return self._replies(doing, self._timeout * _BUILD_STEP_FACTOR if slow else 0)
+            return self._replies(doing, self._timeout * BUILD_STEP_FACTOR if slow else 0)
         except EnvironmentFailure as failure:
             if self._card.get("exclusive"):
                 raise EnvironmentFailure(f"{failure}{_EXCLUSIVE}", failure.log) from failure
             raise
 
     def preload(self) -> None:
-        self._require_same_files()
-        self._loading({"op": "preload"}, "loading", slow=False)
+        """Does the slow part of `load` beside other environments, untimed, where that can be."""
 
-    def load(self) -> list[Loaded]:
-        settings = self._settings
+    def _load_may_be_slow(self) -> bool:
+        """Returns whether the next load gets the longer timeout of a build step."""
+        settings = self.settings
         # The driver may have to compile a runtime's kernels for a GPU that is newer than they are.
         compiles = settings.wants_cuda or settings.runtime.compiles_at_load(settings)
-        builds = settings.command and settings.command.build
-        slow = bool(builds or (compiles and not self._has_loaded))
-        self._has_loaded = self._has_loaded_once = self._has_run = True
+        return compiles and not self._has_loaded
+
+    def load(self) -> list[Loaded]:
+        """Loads and warms up the work in the workers that `spawn` has started."""
+        slow = self._load_may_be_slow()
+        self._has_loaded = self._has_run = True
         self._require_same_files()
         loaded: list[Loaded] = self._loading({"op": "load"}, "loading and warming up", slow)
         self._require_same_files()
-        self._changes_files |= any(reply.get("changes_files", False) for reply in loaded)
         return loaded
 
-    def start_program(
+    def reload(self, variables: dict[str, str]) -> None:
+        """Replaces the workers with one that has these variables too, and has loaded the work."""
+        self._restart(self._jobs()[0], variables)
+        self.load()
+
+    def start_free_run(
         self, window: Window, variables: dict[str, str] | None = None
     ) -> FreeRun | None:
-        """Launches it in a fresh worker. Returns None if the window has it pause."""
+        """Runs the work in a fresh worker. Returns None if the window has the work pause."""
         self._restart(self._jobs()[0], variables or {})
         self._has_run = True
         self._require_same_files()
-        # It gives up just before matrix would, since it can say why.
+        # The worker gives up just before matrix would, since the worker can say why.
         self._window = {**window, "patience": self._timeout * _OF_THE_TIMEOUT}
-        return self.continue_program()
+        return self.continue_free_run()
 
-    def continue_program(self) -> FreeRun | None:
+    def continue_free_run(self) -> FreeRun | None:
+        """Resumes a free run. Returns None if the work has paused again."""
         request: RunFreely = {"op": "run_freely", "window": self._window}
         ran: FreeRun | None = self._ask_first(request, "running", max(0, self._window["seconds"]))
-        for name, digest in ran["digests"].items() if ran else ():
-            if self._digests.setdefault(name, digest) != digest:
-                raise self._link.failure(f"{name} changed during the run. Run again.")
-        if ran:
-            self._follow_gpu(ran)
         return ran
-
-    def _follow_gpu(self, ran: FreeRun) -> None:
-        """Drops a reading of a GPU that is not the program's, and watches its own from now on."""
-        self._on_cuda = ran["gpu"] is not None
-        is_another = self._on_cuda and ran["gpu"] != self._watched_gpu
-        if is_another or not (self._on_cuda or self._settings.uses_gpu):
-            ran["blocks"][-1].pop("gpu", None)
-        if is_another:
-            self._watched_gpu = ran["gpu"]
-            self.status()
 
     def _require_same_files(self) -> None:
         """A worker on this machine reads the user's own files, where others read copies."""
@@ -271,13 +249,8 @@ class Resident:
     def block(self, size: BlockSize, alone: int | None = None) -> list[BlockTimes]:
         """Times every lane, or only the one at the position `alone`."""
         replica = stream = None
-        if self._changes_files:
-            self.renew()
-            self._spawn(self._jobs(), {})
-            self.await_spawn()
-            self.load()
         if alone is not None:
-            replica, stream = divmod(alone, len(self._settings.streams))
+            replica, stream = divmod(alone, len(self.settings.streams))
         self._send({"op": "block", "size": size, "stream": stream}, replica)
         return self._replies("timing", size["seconds"])
 
@@ -290,70 +263,52 @@ class Resident:
         expected = checked_files(self._target.work.replicas[0])
         for (name, wanted), found in zip(expected.items(), described["hashes"], strict=True):
             if wanted != found:
-                raise self._link.failure(
+                raise self.failure(
                     f"the {name} that it read is not the one that was sent. If the file did not "
                     "change during the run, `matrix clean` removes damaged copies."
                 )
-        for position, digest in enumerate(
-            described["found"]["hashes"] if "found" in described else ()
-        ):
-            expected[f"model {position + 1}" if position else "model"] = digest
         outputs = self._outputs(described["outputs"]) if "outputs" in described else None
-        model = model_facts(self._target)
-        return Seen(described, expected, model, self._compiled, self._tensorrt, outputs)
+        return Seen(described, expected, model_facts(self._target), outputs=outputs)
 
     def _outputs(self, piece: str) -> Iterator[bytes]:
         while piece:
             yield base64.b64decode(piece)
             piece = self._ask_first({"op": "more_outputs"}, "sending its outputs")
 
-    def sample(self, size: BlockSize) -> Stops:
-        """Every replica works, and the first is sampled."""
-        self._send({"op": "exercise", "size": size})
-        stops: Stops = self._replies("being sampled", size["seconds"])[0]
-        return stops
+    def ask_probe(
+        self,
+        probe: str,
+        step: str,
+        arguments: dict[str, Any],
+        doing: str,
+        seconds: float = 0,
+        all_replicas: bool = False,
+    ) -> Any:
+        """Calls the method `step` of a probe in runner/probes, and returns the first reply.
 
-    def locate(self, addresses: list[int]) -> Located:
-        found: Located = self._ask_first({"op": "locate", "addresses": addresses}, "being sampled")
-        return found
+        `doing` names the step in an error message. `seconds` is added to the timeout.
+        """
+        request: ProbeRequest = {
+            "op": "probe",
+            "probe": probe,
+            "step": step,
+            "arguments": arguments,
+        }
+        self._send(request, replica=None if all_replicas else 0)
+        return self._replies(doing, seconds)[0]
+
+    def failure(self, cause: str) -> EnvironmentFailure:
+        """Returns an error for this environment, with the environment's log."""
+        return self._link.failure(cause)
 
     def run_script(self, arguments: list[str], files: dict[str, str]) -> RanScript:
         """Runs `python ARGUMENTS` in a folder with its model and these files, given in Base64."""
         self._restart(self._jobs()[0], {})
         request: RunScript = {"op": "run_script", "arguments": arguments, "files": files}
         ran: RanScript = self._ask_first(
-            request, "running a script", self._timeout * _BUILD_STEP_FACTOR
+            request, "running a script", self._timeout * BUILD_STEP_FACTOR
         )
         return ran
-
-    def start_profiling(self) -> bool:
-        """Whether it has layers to time."""
-        if self._on_cuda and self._settings.program:
-            self.renew()
-            self.start_program(window(keeps_calls=True), _SYNCHRONOUS)
-        elif self._on_cuda:
-            self._has_loaded_once = False
-            self._restart(self._jobs()[0], _SYNCHRONOUS)
-            self.load()
-        return bool(self._ask_for_layers({"op": "profile"}, "starting to time layers"))
-
-    def _ask_for_layers(self, request: WorkerRequest, doing: str) -> Any:
-        reply = self._ask_first(request, doing)
-        if isinstance(reply, dict) and "layer_fault" in reply:
-            raise LayerFailure(secrets.redact_output(reply["layer_fault"]))
-        return reply
-
-    def layer_block(self, seconds: float, settle: bool) -> None:
-        self._ask_for_layers(
-            {"op": "layer_block", "seconds": seconds, "settle": settle}, "timing layers"
-        )
-
-    def layers(self) -> Profile:
-        profile: Profile = self._ask_for_layers({"op": "layers"}, "reading its layer times")
-        providers = {layer["provider"] for layer in profile["layers"]} - {COPY}
-        if self._settings.wants_cuda and providers == {"CPU"}:
-            raise self._link.failure("it asked for a GPU, and every layer ran on the CPU.")
-        return profile
 
     def close(self) -> None:
         self._supervisors.give_back(self._target, self._link)

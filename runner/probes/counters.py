@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from . import system
-from .heap import page_faults
-from .process_tree import SYSTEM, Usage
-from .protocol import BlockTimes, Counters
-from .timing import clock
+from .. import system
+from ..heap import page_faults
+from ..process_tree import SYSTEM, Usage
+from ..protocol import BlockTimes, Counters
+from ..timing import clock
 
 # Shorter than any thread pool spins by default.
 _REST_SECONDS = 0.002

@@ -11,12 +11,12 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence
 
-from . import folders, processes, system
-from .channel import Crash, Refusal
-from .process_tree import SYSTEM
-from .protocol import (
+from .. import folders, processes, system
+from ..channel import Crash, Refusal
+from ..process_tree import SYSTEM
+from ..protocol import (
     BlockSize,
     BlockTimes,
     CommandJob,
@@ -24,10 +24,12 @@ from .protocol import (
     LaneTimes,
     LayerTimes,
     Loaded,
+    Prepare,
     Profile,
 )
-from .sandbox import Sandbox
-from .timing import clock
+from ..sandbox import Sandbox
+from ..timing import clock
+from .base import BlockRunner, LayerTimer, enter_sandbox
 
 _LAYER = re.compile(r"(?m)^\s*(\d+\.?\d*(?:e-?\d+)?) ?:(\S+)\s*$")
 _NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
@@ -67,17 +69,60 @@ class _PeakWatch:
         return self.bytes
 
 
-class CommandWork:
-    def __init__(self, command: CommandJob, sandbox: Sandbox) -> None:
-        self._command = command
-        self._sandbox = sandbox
+class _PrintedLayers:
+    """Reads the layer times that a command prints."""
+
+    def __init__(self, run: Callable[[], tuple[int, str]]) -> None:
+        self._run = run
+        self._layer_runs: list[tuple[float, dict[str, float]]] = []
+
+    def block(self, seconds: float, settle: bool) -> None:
+        try:
+            time_ns, text = self._run()
+        except Refusal as refusal:
+            raise Crash(str(refusal)) from refusal
+        found = {name: float(ms) for ms, name in _LAYER.findall(text)}
+        self._layer_runs.append((time_ns / 1e6, found))
+
+    def layers(self) -> Profile:
+        runs = [found for _, found in self._layer_runs]
+        names = [name for name in runs[0] if all(name in run for run in runs)]
+        layers: list[LayerTimes] = [
+            {
+                "name": name,
+                "op": "",
+                "provider": "",
+                "ms": [run[name] for run in runs],
+                "covers": (),
+                "stands_for": (),
+                "kernel": "",
+            }
+            for name in names
+        ]
+        return {"layers": layers, "wall_ms": [wall for wall, _ in self._layer_runs]}
+
+
+class CommandRunner(BlockRunner):
+    runs_in_worker = False
+    _sandbox: Sandbox
+
+    def __init__(self, first: Prepare, booted: float) -> None:
+        self._command: CommandJob = first["job"]["details"]
+        super().__init__(first, booted)
         self._variables = {**os.environ, **self._command["variables"]}
         if folder := self._command["program_folder"]:
             self._variables["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
         self._peak: int | None = None
         self._has_layers = False
-        self._layer_runs: list[tuple[float, dict[str, float]]] = []
         self._prepared: set[object] | None = None
+
+    def _enter_sandbox(self, first: Prepare) -> Sandbox:
+        # The result of the build step must outlast the launch.
+        return enter_sandbox(first, folder=None, kept=[os.getcwd()])
+
+    def _counters_match_timed_work(self) -> bool:
+        # A command that prints its own time leaves out a start that the counters would include.
+        return super()._counters_match_timed_work() and not self._command["time"]
 
     def _execute(self, command: str | Sequence[str], what: str) -> tuple[int, str]:
         """Wall time and the end of the output, which goes to a file so that no reader is timed."""
@@ -165,7 +210,7 @@ class CommandWork:
         if is_lasting:
             Path(_BUILT).touch()
 
-    def load(self) -> Loaded:
+    def _load(self) -> Loaded:
         self._prepare()
         self._sandbox.seal()
         if self._command["runs_once"]:
@@ -179,7 +224,7 @@ class CommandWork:
             "changes_files": self._sandbox.state() != before,
         }
 
-    def block(self, size: BlockSize, stream: int | None) -> BlockTimes:
+    def _time_block(self, size: BlockSize, stream: int | None) -> BlockTimes:
         before, began = SYSTEM.children_usage(), clock()
         times = [self._run()[0]]
         while not self._command["runs_once"] and (
@@ -195,33 +240,8 @@ class CommandWork:
             block["page_faults"] = after.page_faults - before.page_faults
         return block
 
-    def describe(self) -> Described:
+    def _describe_work(self) -> Described:
         return {"facts": {}}
 
-    def start_profiling(self) -> bool:
-        return self._has_layers
-
-    def layer_block(self, seconds: float, settle: bool) -> None:
-        try:
-            time_ns, text = self._run()
-        except Refusal as refusal:
-            raise Crash(str(refusal)) from refusal
-        found = {name: float(ms) for ms, name in _LAYER.findall(text)}
-        self._layer_runs.append((time_ns / 1e6, found))
-
-    def layers(self) -> Profile:
-        runs = [found for _, found in self._layer_runs]
-        names = [name for name in runs[0] if all(name in run for run in runs)]
-        layers: list[LayerTimes] = [
-            {
-                "name": name,
-                "op": "",
-                "provider": "",
-                "ms": [run[name] for run in runs],
-                "covers": (),
-                "stands_for": (),
-                "kernel": "",
-            }
-            for name in names
-        ]
-        return {"layers": layers, "wall_ms": [wall for wall, _ in self._layer_runs]}
+    def start_profiling(self) -> LayerTimer | None:
+        return _PrintedLayers(self._run) if self._has_layers else None

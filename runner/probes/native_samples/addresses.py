@@ -8,8 +8,8 @@ import ctypes
 import os
 import platform
 
-from . import system
-from .protocol import Located, Place
+from ... import system
+from ...protocol import Located, Place
 
 # Enough to follow a short loop's branch back to its start.
 _BEFORE, _AFTER = 128, 96

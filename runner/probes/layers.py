@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from . import timing
-from .engines.base import Feed, LayerTime, Profiled
-from .protocol import LayerTimes, Profile
+from typing import TYPE_CHECKING
+
+from .. import timing
+from ..channel import Crash
+from ..engines.base import Feed, LayerTime, Profiled
+from ..protocol import LayerTimes, ProbeRequest, Profile, Turn
+from .base import AskWorkers, ProbeRunner
+
+if TYPE_CHECKING:
+    from ..work.base import LayerTimer, WorkRunner
 
 MOST_CYCLES = 10
 
@@ -64,3 +71,26 @@ class LayerPass:
         for layer in layers.values():
             layer["ms"] = [round(max(ms, 0), 5) for ms in layer["ms"][:whole]]
         return {"layers": list(layers.values()), "wall_ms": self._wall_ms[:whole]}
+
+
+class LayerProbeRunner(ProbeRunner):
+    _timer: LayerTimer
+
+    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> Turn:
+        """Turns a crash under the profiler into a reply, since the timed blocks still count."""
+        try:
+            return ask_workers(None)
+        except Crash as crash:
+            return {"replies": [{"layer_fault": str(crash)}], "frozen": True}
+
+    def start(self, work: WorkRunner) -> bool:
+        """Returns whether the work has layers to time."""
+        if timer := work.start_profiling():
+            self._timer = timer
+        return timer is not None
+
+    def block(self, work: WorkRunner, seconds: float, settle: bool) -> None:
+        self._timer.block(seconds, settle)
+
+    def read(self, work: WorkRunner) -> Profile:
+        return self._timer.layers()

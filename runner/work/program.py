@@ -5,19 +5,17 @@ from __future__ import annotations
 import _thread
 import os
 import threading
-from typing import TYPE_CHECKING, Callable
+from typing import Any, Callable
 
-from .. import counters
 from ..channel import Refusal
 from ..own_code import load_file
-from ..protocol import BlockTimes, Described, FreeRun, Job, Profile, Window
+from ..program import idleness, script, taps
+from ..program.folder import working_folder
+from ..program.frames import LEAST_FRAMES, Frames, Reading
+from ..program.models import Model, Models
+from ..protocol import BlockSize, BlockTimes, Described, FreeRun, Prepare, ProgramJob, Reply, Window
 from ..sandbox import Sandbox
-from . import idleness, script, taps
-from .frames import LEAST_FRAMES, Frames, Reading
-from .models import Model, Models
-
-if TYPE_CHECKING:
-    from .layers import ProgramLayers
+from .base import LayerTimer, WorkRunner, enter_sandbox
 
 
 def _gained(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
@@ -30,21 +28,32 @@ def _blocked_ms(first: Reading, last: Reading) -> float | None:
     return max(0, last.ns - first.ns - last.runnable_ns + first.runnable_ns) / 1e6
 
 
-class ProgramWork:
-    def __init__(self, job: Job, sandbox: Sandbox, meter: counters.Meter, python_ms: float) -> None:
-        """`python_ms` is the time that the interpreter took to start."""
-        assert job["program"]
-        self._job, self._program = job, job["program"]
-        self._sandbox = sandbox
-        self._meter = meter
-        self._python_ms = python_ms
-        self._frames = Frames(meter, script.flush_output)
+class ProgramRunner(WorkRunner):
+    _sandbox: Sandbox
+
+    def __init__(self, first: Prepare, booted: float) -> None:
+        self._program: ProgramJob = first["job"]["details"]
+        if self._program["image_folder"] == "":
+            self._program["image_folder"] = first["workdir"]
+        super().__init__(first, booted)
+        # The time that the interpreter took to start.
+        self._python_ms = max(0, booted - first["started"]) * 1e3
+        self._frames = Frames(self._meter, script.flush_output)
         self._models = Models(self._frames)
         self._fault: str | None = None
         self._may_start = threading.Event()
-        assert sandbox.folder
-        os.chdir(sandbox.folder)
-        sandbox.seal()
+        assert self._sandbox.folder
+        os.chdir(self._sandbox.folder)
+        self._sandbox.seal()
+
+    def _enter_sandbox(self, first: Prepare) -> Sandbox:
+        return enter_sandbox(first, working_folder(self._program), kept=[])
+
+    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+        return {
+            **super().operations(),
+            "run_freely": lambda asked: self.run_freely(asked["window"]),
+        }
 
     def run(self, serve: Callable[[], None]) -> None:
         """Never returns. `serve` answers the requests meanwhile."""
@@ -84,6 +93,9 @@ class ProgramWork:
     def gpu(self) -> int | None:
         """The number of the CUDA device of the first model that runs on one."""
         return next((model.gpu for model in self._used() if model.gpu is not None), None)
+
+    def _gpu_number(self) -> int | None:
+        return super()._gpu_number() if self.gpu is None else self.gpu
 
     @property
     def _overlaps(self) -> bool:
@@ -137,12 +149,13 @@ class ProgramWork:
             "pid": os.getpid(),
         }
 
-    def exercise(self, seconds: float) -> None:
-        self._frames.run_on(seconds)
+    def run_untimed(self, size: BlockSize) -> None:
+        self._frames.run_on(size["seconds"])
 
-    def describe(self) -> Described:
+    def _describe_work(self) -> Described:
         from .. import fingerprint
-        from . import description, own_files
+        from ..program import description, own_files
+        from ..witnesses import short_digest
 
         versions, loaded = fingerprint.packages()
         described = description.describe(self._used(), self._overlaps)
@@ -153,24 +166,19 @@ class ProgramWork:
             notes.append("It is given a GPU, and none of its models ran on CUDA.")
         if self._models.is_asynchronous:
             notes.append("It infers asynchronously, so a model's time may show between models.")
-        return {**described, "loaded": loaded, "notes": notes}
+        line = short_digest([self._program["target"], self._program["arguments"]])
+        return {**described, "loaded": loaded, "notes": notes, "witnesses": {"program": line}}
 
-    def start_profiling(self) -> bool:
-        from .layers import ProgramLayers
+    def start_profiling(self) -> LayerTimer | None:
+        from ..program.layers import ProgramLayers
 
         first, last = self._steady[0], self._steady[-1]
         count = last.frames - first.frames
         calls = _gained(first.calls, last.calls)
         ns = _gained(first.in_models_ns, last.in_models_ns)
         ns[""] = last.ns - first.ns - sum(ns.values())
-        self._layers: ProgramLayers = ProgramLayers(
+        layers = ProgramLayers(
             [(m, calls[m.name] / count) for m in self._used() if calls.get(m.name)],
             {name: total / count / 1e6 for name, total in ns.items()},
         )
-        return bool(self._layers)
-
-    def layer_block(self, seconds: float, settle: bool) -> None:
-        self._layers.block(seconds, settle)
-
-    def layers(self) -> Profile:
-        return self._layers.layers()
+        return layers or None

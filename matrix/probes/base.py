@@ -1,0 +1,157 @@
+"""The interface between a probe, the schedule that runs it and the comparison that it adds to."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypeVar
+
+from pydantic import ValidationError
+
+from matrix.compare.comparison import Series
+from matrix.compare.summary import Comparison
+from matrix.compare.verdict import Judgement, Standard
+from matrix.errors import MatrixError
+from matrix.protocol import BlockSize, BlockTimes
+from matrix.results.run import Run
+from matrix.results.samples import Launch, Record
+from matrix.work.member import Member
+
+# An estimated gap of this many tolerances is worth explaining.
+SUSPECT_LEAN = 0.5
+RecordType = TypeVar("RecordType", bound=Record)
+# Stores one environment's block. It gets the block's size and the reply of each replica.
+StoreBlock = Callable[[Member, BlockSize, list[BlockTimes]], None]
+
+
+class ProbeStage(enum.IntEnum):
+    """The point in a launch at which a probe runs. All stages come after the timed rounds."""
+
+    BEFORE_DESCRIPTION = enum.auto()
+    # The launch does not count yet, so a launch that counts always has this probe's record.
+    AFTER_DESCRIPTION = enum.auto()
+    # The launch already counts, even if the run is interrupted during the probe.
+    AFTER_COMPLETION = enum.auto()
+    # Nothing is timed afterwards, so the probe may reload the work or replace the worker.
+    LAST = enum.auto()
+
+
+class ProbedGroup(Protocol):
+    """What a probe may use of the environments that are taking turns in one launch round."""
+
+    run: Run
+    workload: str
+    # The launch's number in the comparison, and the launches that this group has begun. The two
+    # differ in a resumed run.
+    launch_number: int
+    launches_begun: int
+    # The number of timed rounds that this launch was given.
+    round_count: int
+    # Work whose inferences differ from each other has run out of inferences in this launch.
+    has_ended: bool
+    # The first inference of each block is timed too, with no warm-up before it.
+    counts_first: bool
+
+    @property
+    def members(self) -> list[Member]:
+        """The baseline comes first, if the group has the baseline."""
+
+    @property
+    def explains_gaps(self) -> bool:
+        """Whether the run should find out where a gap is, and not only how large the gap is."""
+
+    @property
+    def loads_slowly(self) -> bool: ...
+
+    @property
+    def has_one_survivor(self) -> bool: ...
+
+    def candidate_leans(self) -> dict[Member, float]:
+        """Returns each candidate's estimated gap to the baseline, in tolerances."""
+
+    def leans(self) -> list[float] | None:
+        """Returns those gaps and the gaps of upgrades. None where blocks are not paired."""
+
+    def slowdown_is_likely(self) -> bool: ...
+
+    def can_afford_last_stage(self) -> bool:
+        """Returns whether the budget allows the last stage in every early launch."""
+
+    def block_size(self, member: Member) -> BlockSize: ...
+
+    def put_in_step(self, sizes: dict[Member, BlockSize]) -> None:
+        """Gives equal counts to the members that must run the same inferences."""
+
+    def each(self, action: Callable[[Member], None], shuffled: bool = False) -> None:
+        """Calls `action` for each member, and removes a member whose environment fails."""
+
+    def reload_each(self, action: Callable[[Member], None]) -> None:
+        """Like `each`, for an action that loads the work again. The budget does not count it."""
+
+    def time_round(self, store: StoreBlock, returning: bool = False) -> None:
+        """Times one block in every environment."""
+
+    def show_progress(self, doing: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class ComparedPair:
+    """Two environments' results, and the verdict on their times."""
+
+    baseline: Series
+    candidate: Series
+    # The launches in which the two took turns: the baseline's, then the candidate's.
+    launches: tuple[list[Launch], list[Launch]]
+    judged: Judgement
+    standard: Standard
+
+    @property
+    def have_same_model(self) -> bool:
+        old, new = (side.description for side in (self.baseline, self.candidate))
+        return old.hashes_of("model") == new.hashes_of("model")
+
+
+class Probe:
+    """One kind of recording. Each group of environments has an instance of its own.
+
+    A probe sends requests to its module in runner/probes with `Work.ask_probe`, and stores a
+    record with `store`. A subclass overrides only the methods that it needs.
+    """
+
+    # The key of the probe's records in samples.jsonl.
+    key: ClassVar[str]
+    stage: ClassVar[ProbeStage] = ProbeStage.AFTER_COMPLETION
+    # The probe watches the work run. A program that has ended must be launched again for that.
+    needs_running_work: ClassVar[bool] = False
+
+    def is_due(self, group: ProbedGroup) -> bool:
+        """Returns whether to call `record` in this launch. Only for work timed in blocks."""
+        return False
+
+    def record(self, group: ProbedGroup) -> None:
+        """Runs the probe in the environments of the group."""
+
+    def record_after_free_run(self, member: Member) -> None:
+        """Runs the probe in one environment, in a run that has a program and so has no rounds."""
+
+    def store(self, member: Member, record: Record) -> None:
+        """Appends the record to samples.jsonl, as a part of the member's current launch."""
+        member.record(**{self.key: record})
+
+    def has_recorded(self, launch: Launch) -> bool:
+        return self.key in launch.records
+
+    def read(self, launch: Launch, record_type: type[RecordType]) -> list[RecordType]:
+        """Returns the records that `store` has added to a launch."""
+        try:
+            return [record_type.model_validate(item) for item in launch.records.get(self.key, ())]
+        except ValidationError as error:
+            raise MatrixError(
+                f"a '{self.key}' record in samples.jsonl is damaged. Copy the run folder again, "
+                "or measure again."
+            ) from error
+
+    def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
+        """Sets fields of the comparison. A field that `Comparison` lacks is added to its JSON."""
+
+    def close(self) -> None:
+        """Ends any process that the probe has started."""

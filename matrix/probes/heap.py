@@ -1,0 +1,49 @@
+"""Extra rounds with heap trimming, in which freed buffers go back to the kernel.
+
+A verdict that holds in only one state of the heap is an accident of the worker. The stopping rule
+needs that check too, so `judge_series` applies it.
+"""
+
+from matrix.compare.comparison import standard_of
+from matrix.compare.heap import heap_states
+from matrix.compare.summary import Comparison
+from matrix.metrics import METRICS
+from matrix.probes.base import ComparedPair, Probe, ProbedGroup, ProbeStage
+from matrix.work.member import merged_block
+
+# glibc returns no fewer pages at once.
+_LEAST_FAULTS = 32
+# A high figure for one page fault, as in a virtual machine.
+_FAULT_MS = 0.003
+_FEWEST_ROUNDS = 4
+
+
+class HeapTrimProbe(Probe):
+    key = "returning"
+    # A worker's description has the page faults of an inference after trimming.
+    stage = ProbeStage.AFTER_DESCRIPTION
+
+    def is_due(self, group: ProbedGroup) -> bool:
+        """Page faults that are alike in all environments can only make a gap smaller."""
+        members = group.members
+        faults = (member.described.get("returning_faults") for member in members)
+        counts = [count for count in faults if count is not None]
+        if not METRICS[group.run.manifest.metric].of_block or len(counts) < 2:
+            return False
+        apart = max(counts) - min(counts)
+        fastest_ms = min(member.start.inference_ms for member in members)
+        tolerated_ms = fastest_ms * standard_of(group.run).bound
+        is_large = apart >= _LEAST_FAULTS and apart * _FAULT_MS > tolerated_ms
+        return is_large and any(member.start.heap_settled for member in members)
+
+    def record(self, group: ProbedGroup) -> None:
+        for _ in range(min(group.round_count, max(_FEWEST_ROUNDS, group.round_count // 2))):
+            if not group.has_ended:
+                group.time_round(
+                    lambda member, _, replies: self.store(member, merged_block(replies)),
+                    returning=True,
+                )
+
+    def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
+        sides = pair.baseline.launches, pair.candidate.launches
+        comparison.heap = heap_states(pair.judged, pair.standard, *sides)

@@ -1,0 +1,22 @@
+"""The kinds of work that can be timed. Each kind is a subclass of `Work` in base.py."""
+
+from matrix.launch.connection import Target
+from matrix.launch.supervisors import Supervisors
+from matrix.spec.settings import Settings
+from matrix.work.base import Work
+from matrix.work.command import CommandWork
+from matrix.work.model import ModelWork
+from matrix.work.program import ProgramWork
+
+# The first kind that matches is used. A model comes last, because a command may name a model too.
+WORK_KINDS: tuple[type[Work], ...] = (ProgramWork, CommandWork, ModelWork)
+
+
+def work_kind(settings: Settings) -> type[Work]:
+    """Returns the kind of work that the settings ask for."""
+    return next(kind for kind in WORK_KINDS if kind.matches(settings))
+
+
+def open_work(target: Target, timeout: float, supervisors: Supervisors | None = None) -> Work:
+    """Starts a supervisor in the environment, or reuses one. The caller must close the result."""
+    return work_kind(target.environment.settings)(target, timeout, supervisors)

@@ -1,0 +1,77 @@
+"""Work that is the user's own command. Every timed step is one whole run of that command."""
+
+from matrix.launch.connection import Paths, Target
+from matrix.protocol import BlockSize, BlockTimes, CommandJob, Job, Loaded
+from matrix.spec.settings import Settings
+from matrix.work.base import Work
+
+
+class CommandWork(Work):
+    name = "command"
+    runs_in_worker = needs_warm_up = counts_inferences = False
+    # The command changes files that its next run would meet, so each run needs a new sandbox.
+    _changes_files = False
+    # This launch has had its untimed run.
+    _has_loaded_once = False
+
+    @classmethod
+    def matches(cls, settings: Settings) -> bool:
+        return settings.command is not None
+
+    @classmethod
+    def job_details(cls, target: Target, paths: Paths) -> CommandJob:
+        settings = target.environment.settings
+        command = settings.command
+        assert command
+        variables = {
+            "MATRIX_DEVICE": settings.device,
+            "MATRIX_THREADS": str(settings.threads or ""),
+        }
+        for lane in target.work.lanes[:1]:
+            variables["MATRIX_MODEL"] = paths.path_of(lane.model.files)
+            variables["MATRIX_INPUTS"] = paths.path_of(lane.inputs.files)
+        return {
+            "run": command.run,
+            "build": command.build,
+            "time": command.time,
+            "unit": command.unit,
+            "files": [paths.path_of(target.work.scripts[path]) for path in command.files],
+            "variables": variables,
+            "program_folder": paths.program_folder,
+            "runs_once": False,
+        }
+
+    def _jobs(self) -> list[Job]:
+        jobs = super()._jobs()
+        for job in jobs:
+            details: CommandJob = job["details"]
+            details["runs_once"] = self._changes_files and self._has_loaded_once
+        return jobs
+
+    def spawn(self, shared_core: int | None, layout: int = 0) -> None:
+        self._has_loaded_once = False
+        if self._changes_files:
+            self.renew()
+        super().spawn(shared_core, layout)
+
+    def _load_may_be_slow(self) -> bool:
+        command = self.settings.command
+        return bool(command and command.build) or super()._load_may_be_slow()
+
+    def load(self) -> list[Loaded]:
+        self._has_loaded_once = True
+        loaded = super().load()
+        self._changes_files |= any(reply.get("changes_files", False) for reply in loaded)
+        return loaded
+
+    def reload(self, variables: dict[str, str]) -> None:
+        self._has_loaded_once = False
+        super().reload(variables)
+
+    def block(self, size: BlockSize, alone: int | None = None) -> list[BlockTimes]:
+        if self._changes_files:
+            self.renew()
+            self._spawn(self._jobs(), {})
+            self.await_spawn()
+            self.load()
+        return super().block(size, alone)

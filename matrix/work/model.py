@@ -1,0 +1,76 @@
+"""Work that is a model, which one of the engines runs."""
+
+from dataclasses import replace
+
+from matrix.launch.connection import Paths, Target
+from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
+from matrix.protocol import BuildTensorRt, BuiltTensorRt, Compiled, Described, Job
+from matrix.spec.settings import Settings
+from matrix.work.base import BUILD_STEP_FACTOR, Seen, TensorRtBuild, Work
+
+
+def compile_job(target: Target, paths: Paths) -> Job | None:
+    step = target.environment.settings.compile
+    if not step:
+        return None
+    job = ModelWork.jobs(target, paths, None)[0]
+    stream = job["streams"][0]
+    if target.work.compile_inputs:
+        stream["inputs"] = paths.path_of(target.work.compile_inputs)
+    return {
+        **job,
+        "device": step.device or job["device"],
+        "options": {**job["options"], **step.options},
+        "streams": [stream],
+        "compiling": True,
+    }
+
+
+class ModelWork(Work):
+    name = "model"
+    _is_compiled = False
+    _compiled: Compiled | None = None
+    _tensorrt: TensorRtBuild | None = None
+
+    @classmethod
+    def matches(cls, settings: Settings) -> bool:
+        return True
+
+    def compile(self) -> None:
+        """Only the first call does anything, and only with a `compile` step or TensorRT."""
+        if self._is_compiled:
+            return
+        self._is_compiled = True
+        if caches_tensorrt(self.settings):
+            self._tensorrt = self._build_tensorrt()
+        if job := compile_job(self._target, self._connection):
+            self._restart(job, {})
+            patience = self._timeout * BUILD_STEP_FACTOR
+            self._compiled = self._ask_first({"op": "compile"}, "compiling", patience)
+
+    def _build_tensorrt(self) -> TensorRtBuild | None:
+        every = self.jobs(self._target, self._connection, None)
+        jobs = list({repr(job["streams"]): job for job in every}.values())
+        self._restart(jobs[0], {})
+        installed: Described = self._ask_first({"op": "identify"}, "starting")
+        cache = TensorRtCache(self._target, installed["facts"])
+        earlier = cache.read()
+        built: list[BuiltTensorRt] = []
+        for job in jobs:
+            self._restart(job, {})
+            packed = earlier["zip"] if earlier and job is jobs[0] else None
+            request: BuildTensorRt = {"op": "build_tensorrt", "zip": packed}
+            built += filter(None, self._loading(request, "building for TensorRT", slow=True))
+        if not built:
+            return TensorRtBuild(earlier["ms"], reused=True) if earlier else None
+        ms = sum(reply["ms"] for reply in built)
+        if built[-1]["zip"]:
+            cache.write({"ms": ms, "zip": built[-1]["zip"]})
+        return TensorRtBuild(ms, reused=False)
+
+    def preload(self) -> None:
+        self._require_same_files()
+        self._loading({"op": "preload"}, "loading", slow=False)
+
+    def description(self) -> Seen:
+        return replace(super().description(), compiled=self._compiled, tensorrt=self._tensorrt)

@@ -1,0 +1,72 @@
+"""Work that is the user's own Python program, which runs freely and is timed by its frames."""
+
+from matrix.launch.connection import Paths, Target
+from matrix.launch.job import window
+from matrix.launch.supervisors import Supervisors
+from matrix.protocol import FreeRun, ProgramJob
+from matrix.spec.settings import Settings
+from matrix.work.base import Seen, Work
+from matrix.workload.program_folder import files_needed
+
+
+class ProgramWork(Work):
+    name = "program"
+    runs_freely = True
+
+    @classmethod
+    def matches(cls, settings: Settings) -> bool:
+        return settings.program is not None
+
+    @classmethod
+    def job_details(cls, target: Target, paths: Paths) -> ProgramJob:
+        settings, sent = target.environment.settings, target.work.folder
+        program = settings.program
+        assert program
+        here = program.folder if target.environment.launcher.shares_local_system(settings) else None
+        return {
+            "target": program.line.target,
+            "is_module": program.line.is_module,
+            "arguments": program.line.arguments,
+            "folder": paths.path_of(sent) if sent else here,
+            "is_sent": bool(sent),
+            "image_folder": "" if settings.own_image or settings.workdir else None,
+            "needs": files_needed(program),
+            "prefers_folder": program.use_folder,
+            "stdin": paths.path_of(target.work.scripts[program.stdin]) if program.stdin else None,
+        }
+
+    def __init__(
+        self, target: Target, timeout: float, supervisors: Supervisors | None = None
+    ) -> None:
+        super().__init__(target, timeout, supervisors)
+        # The hash of each model that the program has opened, by the model's name.
+        self._digests: dict[str, str] = {}
+
+    def reload(self, variables: dict[str, str]) -> None:
+        self.renew()
+        self.start_free_run(window(keeps_calls=True), variables)
+
+    def continue_free_run(self) -> FreeRun | None:
+        if not (ran := super().continue_free_run()):
+            return None
+        for name, digest in ran["digests"].items():
+            if self._digests.setdefault(name, digest) != digest:
+                raise self.failure(f"{name} changed during the run. Run again.")
+        self._follow_gpu(ran)
+        return ran
+
+    def _follow_gpu(self, ran: FreeRun) -> None:
+        """Drops a reading of a GPU that is not the program's, and watches its own from now on."""
+        self.on_cuda = ran["gpu"] is not None
+        is_another = self.on_cuda and ran["gpu"] != self._watched_gpu
+        if is_another or not (self.on_cuda or self.settings.uses_gpu):
+            ran["blocks"][-1].pop("gpu", None)
+        if is_another:
+            self._watched_gpu = ran["gpu"]
+            self.status()
+
+    def description(self) -> Seen:
+        seen = super().description()
+        for position, digest in enumerate(seen.described["found"]["hashes"]):
+            seen.hashes[f"model {position + 1}" if position else "model"] = digest
+        return seen

@@ -1,0 +1,22 @@
+"""What a probe can do in the supervisor and in the worker. matrix/probes sends the requests."""
+
+from __future__ import annotations
+
+from typing import Callable, ContextManager, Optional
+
+from ..protocol import ProbeRequest, Turn
+
+# Passes a request to the workers, and waits for their replies inside the given context.
+AskWorkers = Callable[[Optional[ContextManager[None]]], Turn]
+
+
+class ProbeRunner:
+    """A subclass has one method for each step that matrix may request.
+
+    The worker calls that method with its `WorkRunner` and the arguments of the request. The
+    return value is the reply, and must be JSON.
+    """
+
+    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> Turn:
+        """Runs in the supervisor. A probe overrides this to watch worker `pid` from outside."""
+        return ask_workers(None)

@@ -1,0 +1,31 @@
+"""Samples the addresses that a worker's threads execute, and finds the code at those addresses."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...protocol import BlockSize, Located, ProbeRequest, Stops, Turn
+from ..base import AskWorkers, ProbeRunner
+
+if TYPE_CHECKING:
+    from ...work.base import WorkRunner
+
+
+class NativeSampleProbeRunner(ProbeRunner):
+    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> Turn:
+        if request["step"] != "sample":
+            return ask_workers(None)
+        from . import sampler
+
+        stops: Stops = {"counts": [], "fault": None}
+        turn = ask_workers(sampler.sampling(pid, stops))
+        return {**turn, "replies": [stops]}
+
+    def sample(self, work: WorkRunner, size: BlockSize) -> None:
+        """Keeps the work busy while the supervisor takes the samples."""
+        work.run_untimed(size)
+
+    def locate(self, work: WorkRunner, addresses: list[int]) -> Located:
+        from .addresses import locate
+
+        return locate(addresses)

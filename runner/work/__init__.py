@@ -1,0 +1,19 @@
+"""The kinds of work that a worker can run. Each kind is a subclass of `WorkRunner` in base.py."""
+
+from __future__ import annotations
+
+import importlib
+
+from ..protocol import Prepare
+from .base import WorkRunner
+
+# The module of each kind, and its class. A worker imports only the module that its job names.
+WORK_RUNNERS = {"model": "ModelRunner", "command": "CommandRunner", "program": "ProgramRunner"}
+
+
+def open_work(first: Prepare, booted: float) -> WorkRunner:
+    """Returns the runner for a job. `booted` is when the interpreter was ready, by `time.time`."""
+    kind = first["job"]["work"]
+    module = importlib.import_module(f".{kind}", __name__)
+    runner: type[WorkRunner] = getattr(module, WORK_RUNNERS[kind])
+    return runner(first, booted)

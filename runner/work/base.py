@@ -1,0 +1,190 @@
+"""What every kind of work does inside a worker. matrix/work/base.py sends the requests."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Callable, Protocol
+
+from .. import cpu_clock, heap, system
+from ..probes import counters
+from ..protocol import (
+    BlockSize,
+    BlockTimes,
+    Described,
+    Loaded,
+    Prepare,
+    Profile,
+    RanScript,
+    Reply,
+    RunScript,
+    TimeBlock,
+)
+
+if TYPE_CHECKING:
+    from ..sandbox import Sandbox
+
+
+class LayerTimer(Protocol):
+    """Runs the work under a profiler, and reports the time of each layer."""
+
+    def block(self, seconds: float, settle: bool) -> None: ...
+    def layers(self) -> Profile: ...
+
+
+def enter_sandbox(first: Prepare, folder: str | None, kept: list[str]) -> Sandbox:
+    """Confines this worker. The call forks, so it must come before anything starts a thread.
+
+    `folder` is the working folder of the user's code. Writes to the folders in `kept` outlast
+    the launch.
+    """
+    from .. import sandbox
+
+    asked = first["job"]["sandbox"]
+    assert asked
+    # The runner's bytecode is kept, so that later launches need not compile it again.
+    runner_folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    request = sandbox.Request(
+        first["job"]["work"],
+        asked["allow_writes"],
+        asked["allow_network"],
+        first["layer"],
+        folder,
+        [runner_folder, *kept],
+    )
+    return sandbox.enter(request, asked["in_container"])
+
+
+class WorkRunner(ABC):
+    """Runs one launch of one kind of work, and answers the requests about that launch."""
+
+    # False where the work runs in child processes only, and not in the worker's own process.
+    runs_in_worker = True
+
+    def __init__(self, first: Prepare, booted: float) -> None:
+        self._job = job = first["job"]
+        self._workdir = first["workdir"]
+        self._sandbox = self._enter_sandbox(first)
+        heap.shift(job["layout"])
+        # Before NumPy or a runtime starts a thread, since threads inherit both.
+        if job["ssbd"] is not None:
+            system.set_ssbd(job["ssbd"])
+        if job["affinity"]:
+            system.pin(list(job["affinity"]))
+        if "LD_PRELOAD" in job["variables"]:
+            system.require_preloaded(for_command=not self.runs_in_worker)
+        self._own_cores = system.allowed_cores()
+        self._quota = system.cpu_quota()
+        cgroup = self._quota[2] if self._quota else None
+        self._meter = counters.Meter(cgroup, self._counters_match_timed_work())
+
+    def _enter_sandbox(self, first: Prepare) -> Sandbox | None:
+        """Work that is the user's own code overrides this, and calls `enter_sandbox`."""
+        return None
+
+    def _counters_match_timed_work(self) -> bool:
+        """Returns whether the system's counters for this process tree cover just what is timed."""
+        return not self._job["browser"]
+
+    def run(self, serve: Callable[[], None]) -> None:
+        """Runs on the main thread. `serve` answers requests until the supervisor has gone."""
+        serve()
+
+    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+        """Returns the handler of each request, by the request's `op`."""
+        return {
+            "describe": lambda _: self.describe(),
+            "more_outputs": lambda _: self._next_outputs(),
+            "run_script": self._run_script,
+        }
+
+    @abstractmethod
+    def run_untimed(self, size: BlockSize) -> None:
+        """Keeps the work busy for about one block, so that a probe can observe the work."""
+
+    @abstractmethod
+    def start_profiling(self) -> LayerTimer | None:
+        """Returns None if the work has no layers to time."""
+
+    @abstractmethod
+    def _describe_work(self) -> Described:
+        """Returns the outputs, and the facts that only this kind of work knows."""
+
+    def _gpu_number(self) -> int | None:
+        return self._job["gpu_number"] if self._job["gpu"] else None
+
+    def _gpu_facts(self) -> dict[str, str]:
+        from .. import cuda_driver, gpu
+
+        number = self._gpu_number()
+        return {} if number is None else gpu.fingerprint(cuda_driver.probe(number))
+
+    def describe(self) -> Described:
+        # Imported late, since only the first launch is described.
+        from .. import fingerprint, witnesses
+
+        facts = {**fingerprint.machine(), **fingerprint.variables(self._job["variables"])}
+        if self._job["shared_core"] is not None:
+            facts["affinity"] = ",".join(map(str, self._own_cores or []))
+        facts.update(self._gpu_facts())
+        described = self._describe_work()
+        described["facts"].update(facts)
+        if self._sandbox:
+            described["facts"].update(self._sandbox.facts)
+            described["notes"] = [*described.get("notes", []), *self._sandbox.notes]
+        described["witnesses"] = {
+            **witnesses.of_worker(self._job, self._workdir, self.runs_in_worker),
+            **described.get("witnesses", {}),
+        }
+        described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
+        return described
+
+    def _next_outputs(self) -> str:
+        from ..tensors import next_piece
+
+        return next_piece()
+
+    def _run_script(self, request: RunScript) -> RanScript:
+        from ..reproducer import run_script
+
+        return run_script(request, self._job["streams"][0]["model"]["path"])
+
+
+class BlockRunner(WorkRunner):
+    """Work that is loaded once in a launch, and then timed in blocks."""
+
+    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+        return {**super().operations(), "load": lambda _: self.load(), "block": self.block}
+
+    @abstractmethod
+    def _load(self) -> Loaded:
+        """Loads the work and warms it up."""
+
+    @abstractmethod
+    def _time_block(self, size: BlockSize, stream: int | None) -> BlockTimes:
+        """Times one block of every stream, or only of the stream at that position."""
+
+    def load(self) -> Loaded:
+        quota = self._quota
+        binding = quota and quota[0] < len(self._own_cores or [])
+        return {
+            **self._load(),
+            "pid": os.getpid(),
+            "quota_period": quota[1] if quota and binding else None,
+            "cpu_seconds": cpu_clock.LEAST_SECONDS,
+        }
+
+    def block(self, request: TimeBlock) -> BlockTimes:
+        before = self._meter.read()
+        block = self._time_block(request["size"], request["stream"])
+        after = self._meter.read()
+        self._meter.add_counters(block, before, after)
+        # Work that runs only in child processes has counted those processes already.
+        if block["lanes"] and self.runs_in_worker:
+            self._meter.add_children(block, before, after)
+        self._meter.add_rest(block)
+        cpu_clock.drop_coarse_figures(block)
+        return block
+
+    def run_untimed(self, size: BlockSize) -> None:
+        self._time_block(size, None)
