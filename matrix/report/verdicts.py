@@ -80,7 +80,13 @@ def open_range(found: Comparison) -> list[str]:
         return []
     bounds = f"{words.span(found.low)} to {words.span(found.high)}"
     title = METRICS[found.metric].title + phases.qualifier(found)
-    return [f"The measurements allow anything from {bounds} the {title}."]
+    sentences = [f"The measurements allow anything from {bounds} the {title}."]
+    if found.largest_gap and found.largest_gap > 1.1 * (max(found.high, 1 / found.low) - 1):
+        counted = "every phase of the run" if found.phase else "occasional stalls"
+        sentences.append(
+            f"With {counted} counted, a gap of up to {found.largest_gap:.1%} is not ruled out."
+        )
+    return sentences
 
 
 def depends_on_heap(found: Comparison) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from matrix.report import where
+from matrix.report import verdicts, where
 from matrix.report.markdown import render_markdown
 from matrix.report.run_details import details_of
 from matrix.report.terminal import render_text
@@ -172,3 +172,12 @@ def test_no_format_shows_stray_marks(reports):
         assert not any("`" in span.content for span in spans)
         assert not any(re.match(r"[\d.]+\]", s.content) for s in spans if s.type == "code_inline")
         assert not re.search(r"[-+]0\.0000\b", render_text(report, everything=True))
+
+
+def test_an_inconclusive_result_shows_a_gap_that_is_still_possible(reports):
+    """An interval within the tolerance would otherwise contradict the verdict."""
+    found = next(own for own in comparisons(reports) if verdicts.open_range(own) and not own.phase)
+    narrow = found.model_copy(update={"low": 0.99, "high": 1.01, "launches": 8})
+    with_stalls = verdicts.open_range(narrow.model_copy(update={"largest_gap": 0.035}))
+    assert "stalls counted, a gap of up to 3.5%" in with_stalls[1]
+    assert len(verdicts.open_range(narrow.model_copy(update={"largest_gap": 0.0101}))) == 1
