@@ -176,8 +176,8 @@ def compare_outputs(
     for name in sorted(baseline.keys() ^ candidate.keys()):
         if in_order and not _ADDED_BY_SETTINGS.search(name):
             side = "candidate" if name in baseline else "baseline"
-            detail = f"the {side} has no output {name}"
-            return Agreement(outputs="differ", detail=detail, accept=_SKIP_COMPARISON)
+            missing = f"the {side} has no output {name}"
+            return Agreement(outputs="differ", detail=missing, accept=_SKIP_COMPARISON)
     for name in names:
         # OpenCV 4 has no tensors of fewer than two dimensions.
         if np.squeeze(baseline[name]).shape != np.squeeze(candidate[name]).shape:

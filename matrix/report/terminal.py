@@ -77,6 +77,8 @@ def _one_screen(report: Report, answer: Answer, is_brief: bool) -> str:
     fitted.grant([sentences])
     fitted.grant(results, DOZEN)
     fitted.grant(needed, 1)
+    # A breakdown that is cut short no longer adds up.
+    fitted.grant([part for label, part in points.items() if label == Topic.WHERE])
     fitted.grant([*warnings, *needed], _FEW)
     fitted.grant(list(points.values()), 1)
     fitted.grant(closer, DOZEN, least=_FEW)

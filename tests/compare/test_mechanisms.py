@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
+from matrix.compare.mechanisms import leads
 from matrix.compare.mechanisms.find import add_mechanisms, add_sampled_code
-from matrix.compare.summary import Comparison, Difference, LayerGap
+from matrix.compare.summary import Comparison, Difference, LayerGap, Mechanism
 from matrix.results.samples import (
     Block,
     Counters,
@@ -188,3 +189,11 @@ def test_a_lack_of_cores_is_not_named_where_one_layer_holds_the_gap():
         LayerGap(name="b", op="", baseline_ms=9, candidate_ms=9, share=0, low_ms=-1, high_ms=1),
     ]
     assert compared(*PLANTED["spinning"][:2], layers=layers).mechanisms == []
+
+
+def test_between_two_runtimes_no_advice_names_their_packages():
+    keys = {"engine": "setting", "packages.onnxruntime": "fact", "packages.opencv-python": "fact"}
+    differences = [Difference.model_construct(key=key, source=kind) for key, kind in keys.items()]
+    mechanism = Mechanism.model_construct(kind="library")
+    assert leads.advice(mechanism, differences) is None
+    assert "onnxruntime" in leads.advice(mechanism, differences[1:])

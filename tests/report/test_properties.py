@@ -128,8 +128,8 @@ def test_mechanisms_share_one_gap_and_agree_with_the_layers(reports):
     for found in comparisons(reports):
         texts = " ".join(mechanism.text for mechanism in found.mechanisms)
         assert sum(map(int, re.findall(r"(\d+)% of the gap", texts))) <= 100
+        assert not (found.mechanisms and found.contradicting_layers_ratio)
         for mechanism in (own for own in found.mechanisms if own.kind == "vector_width"):
-            assert not found.contradicting_layers_ratio
             assert found.parts or mechanism.share <= 1.01 - (found.unexplained_share or 0)
 
 

@@ -55,8 +55,9 @@ def advice(mechanism: Mechanism, differences: list[Difference]) -> str | None:
     plain = (re.sub(r"^(packages|cgroup)\.", "", name) for name in points_to(mechanism, differing))
     own = list(dict.fromkeys(plain))[:_MOST_NAMED]
     asked = [item.key for item in differences if item.source == "setting"]
-    if own == asked and len(own) == 1 and own[0] in ENGINES:
-        # Going back to the other release is the comparison that was just made.
+    is_other_release = own == asked and len(own) == 1 and own[0] in ENGINES
+    if is_other_release or ("engine" in asked and any(re.fullmatch(_RUNTIME, n) for n in own)):
+        # Going back to the other release or runtime is the comparison that was just made.
         return None
     if own:
         return f"undoing the difference in {' or '.join(own)}"

@@ -24,12 +24,12 @@ def _concentration(comparison: Comparison, gap: Gap) -> float:
 
 
 def _largest_share(mechanism: Mechanism, gap: Gap, comparison: Comparison) -> float:
+    if comparison.contradicting_layers_ratio:
+        return 0
     if mechanism.kind in _LACK_OF_CORES:
         return 0 if _concentration(comparison, gap) > _CONCENTRATED else 1
     if mechanism.kind not in _SLOWER_CODE:
         return 1
-    if comparison.contradicting_layers_ratio:
-        return 0
     # Slower code costs CPU time. A side that is faster because it uses more cores has saved none.
     limits = [1, (1 - gap.work[0]) / gap.size]
     # A program also runs code outside its models, and any work may call a library between layers.

@@ -192,6 +192,9 @@ def sections(summary: Summary, context: ReportContext) -> Answer:
     # The doubts about the leading comparison are among the sentences already.
     cautions = [*words.cautions(lead), *_of_others(ranked, verdicts.reservations)]
     lesser += _within_bound(summary, ranked)
+    breakdown = where.lines(lead) if is_timing else []
+    if breakdown and changed and changed[0].candidate != lead.candidate:
+        breakdown.insert(0, Line(f"In {lead.candidate}:"))
     points = [
         *(
             changed_outputs.points(summary, changed[0], lesser)
@@ -201,7 +204,7 @@ def sections(summary: Summary, context: ReportContext) -> Answer:
         *upgrade(summary),
         *by_axis.axis_point(summary, lead.workload),
         *phases.points(lead),
-        *point(Topic.WHERE, where.lines(lead) if is_timing else []),
+        *point(Topic.WHERE, breakdown),
         *point(Topic.HOW, words.how(lead) if is_timing else []),
         *point(Topic.SCOPE, [verdicts.scope(lead)]),
         *point(Topic.CAUTION, cautions),
