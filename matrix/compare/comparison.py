@@ -12,7 +12,6 @@ from matrix.compare.mechanisms.usage import counter_figures
 from matrix.compare.rewrites import operators
 from matrix.compare.sharpening import sharpened
 from matrix.compare.summary import Agreement, Measurement
-from matrix.compare.tf32 import with_tf32_named
 from matrix.compare.verdict import Judgement, Standard, judge, pairs_of
 from matrix.metrics import METRICS
 from matrix.results.manifest import Description
@@ -113,4 +112,4 @@ def agreement(baseline: Series, candidate: Series) -> Agreement:
         return Agreement(outputs="unchecked", detail="the outputs were not kept")
     tolerance = manifest.output_tolerance or outputs.TOLERANCE
     agreed = outputs.compare_outputs(expected, found, tolerance, loss)
-    return agreed if loss else with_tf32_named(agreed, old, new)
+    return agreed if loss else outputs.with_tf32_named(agreed, old, new)

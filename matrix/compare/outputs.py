@@ -9,6 +9,7 @@ import numpy as np
 
 from matrix.compare import output_kinds, predictions
 from matrix.compare.summary import Agreement
+from matrix.engines import engine_in
 from matrix.results.manifest import Description
 
 TOLERANCE = 1e-3
@@ -22,6 +23,9 @@ _SKIP_COMPARISON = "compare_outputs: false"
 # Rounding errors vary a little between machines, so an accepted error gets this much room.
 _HEADROOM = 1.1
 Outputs = dict[str, Any]
+# From Ampere on, a runtime may multiply fp32 values in TF32, which has the 10-bit mantissa of fp16.
+_MAX_TF32_ERROR = 0.01
+_FIRST_TF32_ARCHITECTURE = 8
 
 
 def _pieces(expected: Any, found: Any) -> Iterator[tuple[Any, Any]]:
@@ -217,3 +221,30 @@ def compare_outputs(
         **predicted,
         **_by_kind({name: (baseline[name], candidate[name]) for name in names}),
     )
+
+
+def _tf32_switch(side: Description) -> str | None:
+    """Returns the setting that turns TF32 off, or None if this side does not use TF32."""
+    facts = side.facts
+    generation, engine = facts.get("gpu.architecture", "").split(".")[0], engine_in(facts)
+    is_able = generation.isdecimal() and int(generation) >= _FIRST_TF32_ARCHITECTURE
+    if not is_able or not engine or facts.get("env.NVIDIA_TF32_OVERRIDE") == "0":
+        return None
+    return engine.tf32_switch(facts)
+
+
+def with_tf32_named(agreed: Agreement, *sides: Description) -> Agreement:
+    """Adds a note if TF32 rounding can explain the difference between the outputs.
+
+    Two sides that both use TF32 can also differ, because cuDNN may choose different algorithms.
+    """
+    switches = {side.environment: switch for side in sides if (switch := _tf32_switch(side))}
+    error = agreed.relative_error
+    if agreed.outputs != "differ" or not switches or error is None or error > _MAX_TF32_ERROR:
+        return agreed
+    where = "both sides use" if len(switches) > 1 else f"{next(iter(switches))} uses"
+    detail = (
+        f"{agreed.detail}. That is the size of TF32's rounding, which {where}; "
+        f"{min(switches.values())} turns it off"
+    )
+    return agreed.model_copy(update={"detail": detail})

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import io
 import os
 import re
+import sys
 from typing import Any, Callable, Sequence
 
 import onnxruntime as ort
@@ -14,7 +16,7 @@ from .. import cuda_driver
 from ..channel import Refusal
 from ..own_code import blamed_on
 from ..protocol import Described, Job, Model
-from . import ort_bfloat16, ort_libraries, ort_profile
+from . import ort_bfloat16, ort_profile
 from .base import Feed, LayerTime, is_on
 from .ort_binding import Bindings
 from .ort_options import (
@@ -37,6 +39,32 @@ _THREAD_OPTIONS = {
     "OpenVINOExecutionProvider": "num_of_threads",
     "XnnpackExecutionProvider": "intra_op_num_threads",
 }
+
+
+def _can_load(on_linux: str, on_windows: str) -> bool:
+    try:
+        # With this mode Windows searches PATH, as it does for onnxruntime.
+        ctypes.CDLL(on_windows if sys.platform == "win32" else on_linux, winmode=0)
+    except OSError:
+        return False
+    return True
+
+
+def _preload_cuda_wheels() -> None:
+    """Loads CUDA and cuDNN from NVIDIA's wheels, as `onnxruntime-gpu[cuda,cudnn]` installs them.
+
+    A library that the loader finds is skipped, because a wheel would hide the environment's CUDA.
+    """
+    major = str(getattr(ort, "cuda_version", "")).partition(".")[0]
+    if not (major and hasattr(ort, "preload_dlls")):
+        return
+    has_cuda = all(
+        _can_load(f"lib{name}.so.{major}", f"{name}64_{major}.dll")
+        for name in ("cublasLt", "cudart")
+    )
+    has_cudnn = _can_load("libcudnn.so.9", "cudnn64_9.dll")
+    if not (has_cuda and has_cudnn):
+        ort.preload_dlls(cuda=not has_cuda, cudnn=not has_cudnn)
 
 
 def _as_digit(value: str) -> str:
@@ -145,7 +173,7 @@ class OnnxRuntime:
         if job["threads"] and self._provider in _THREAD_OPTIONS:
             own.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
         if self._gpu is not None:
-            ort_libraries.preload()
+            _preload_cuda_wheels()
             # A replayed graph runs no node, so there would be nothing to profile.
             kept = own.keys() - (GRAPH_OPTIONS if profiling else ())
             own = {

@@ -9,9 +9,8 @@ import pytest
 
 from matrix.compare.differences import differences
 from matrix.compare.hints import gpu_throttling, suspicions
-from matrix.compare.outputs import compare_outputs
+from matrix.compare.outputs import compare_outputs, with_tf32_named
 from matrix.compare.summary import Agreement
-from matrix.compare.tf32 import with_tf32_named
 from matrix.compare.variation import variation
 from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import Description

@@ -1,11 +1,12 @@
 """Other code does the work: another vector width, or another library. From the sampling pass."""
 
+import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 from matrix.compare.mechanisms import moves
 from matrix.compare.mechanisms.gap import Figure, Gap
-from matrix.compare.mechanisms.libraries import GENERATED, library_of
 from matrix.compare.summary import Mechanism, TimeSpent
 from matrix.engines import ENGINES
 from matrix.results.samples import SCALAR, SPINNING, SYSTEM_CALL, Launch, Spot
@@ -18,6 +19,28 @@ _BEYOND_WIDTH = 3
 _TIMES_AS_MUCH = 2
 _LEAST_LISTED = 0.01
 _MOST_LISTED = 8
+GENERATED = "JIT code"
+_LIBRARY_NAMES = {
+    r"(lib)?python\d?": "Python",
+    r"lib(scipy_)?openblas": "OpenBLAS",
+    r"libc?blas[.-]": "the reference BLAS",
+    r"libmkl": "MKL",
+    r"libblis": "BLIS",
+    r"_(multiarray_umath|umath_linalg)": "NumPy",
+    r"ld-musl|libc[.-]": "libc",
+    r"lib[gi]?omp": "OpenMP",
+    r"libtbb": "TBB",
+    **{engine.binaries: name for name, engine in ENGINES.items() if engine.binaries},
+}
+
+
+@functools.cache
+def library_of(file: str) -> str:
+    """Returns the library name for a mapped file, without the parts that vary between builds."""
+    known = next(
+        (name for pattern, name in _LIBRARY_NAMES.items() if re.match(pattern, file)), None
+    )
+    return known or re.split(r"\.|-[\da-f]", file)[0] or GENERATED
 
 
 def width_of(spot: Spot) -> str:

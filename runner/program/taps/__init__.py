@@ -1,4 +1,4 @@
-"""One file for each runtime whose models can be found in a program. Each has `tap(models)`."""
+"""One file for each runtime whose models can be found in a program. Each has `install_hooks`."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class _AfterImport:
 
 
 def _tap(file: str, models: Models) -> None:
-    importlib.import_module(f"{__name__}.{file}").tap(models)
+    importlib.import_module(f"{__name__}.{file}").install_hooks(models)
 
 
 def install(models: Models) -> None:

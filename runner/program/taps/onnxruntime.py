@@ -211,7 +211,7 @@ class _Tap:
         return self.run_bound(*arguments, **named)
 
 
-def tap(models: Models) -> None:
+def install_hooks(models: Models) -> None:
     own = _Tap(models)
     replace(ort.SessionOptions, "__init__", models, own.new_options)
     replace(ort.SessionOptions, "add_session_config_entry", models, own.add_entry)

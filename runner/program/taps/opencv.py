@@ -244,7 +244,7 @@ class _Tap:
         return self._call(self._unnamed(task), used, action)
 
 
-def tap(models: Models) -> None:
+def install_hooks(models: Models) -> None:
     if not hasattr(cv2, "dnn"):
         return
     own, net = _Tap(models), getattr(cv2, "dnn_Net")  # noqa: B009

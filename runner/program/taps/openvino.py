@@ -140,7 +140,7 @@ class _Tap:
         return self._models.call(model, action, lambda: self._models.copied(_as_feed(inputs)))
 
 
-def tap(models: Models) -> None:
+def install_hooks(models: Models) -> None:
     own = _Tap(models)
     replace(ov.Core, "read_model", models, own.read)
     replace(ov.Core, "compile_model", models, own.compile)
