@@ -16,7 +16,7 @@ from matrix.measure.forecast import Cost, Forecast
 from matrix.measure.group import Group
 from matrix.measure.pacer import Pacer
 from matrix.metrics import METRICS
-from matrix.probes.base import SUSPECT_LEAN, ProbeStage, StoreBlock
+from matrix.probes.base import SUSPECTED_GAP, ProbeStage, StoreBlock
 from matrix.progress import Progress
 from matrix.protocol import BlockSize, BlockTimes
 from matrix.results.run import Run
@@ -274,16 +274,16 @@ class InterleavedGroup(Group):
         of_upgrades = (self._need(named[old], named[new]) for old, new in present)
         return [*found.values(), *filter(None, of_upgrades)]
 
-    def candidate_leans(self) -> dict[Member, float]:
+    def candidate_gaps(self) -> dict[Member, float]:
         return {member: need.lean for member, need in (self._needs() or {}).items()}
 
-    def leans(self) -> list[float] | None:
+    def estimated_gaps(self) -> list[float] | None:
         needs = self.needs()
         return None if needs is None else [need.lean for need in needs]
 
     def slowdown_is_likely(self) -> bool:
-        leans = self.leans()
-        return leans is None or any(lean > SUSPECT_LEAN for lean in leans)
+        gaps = self.estimated_gaps()
+        return gaps is None or any(gap > SUSPECTED_GAP for gap in gaps)
 
     def _time_alone(self, member: Member) -> None:
         if member.subject.settings.concurrent and not member.control:

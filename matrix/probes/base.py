@@ -17,7 +17,7 @@ from matrix.results.samples import Launch, Record
 from matrix.work.member import Member
 
 # An estimated gap of this many tolerances is worth explaining.
-SUSPECT_LEAN = 0.5
+SUSPECTED_GAP = 0.5
 RecordType = TypeVar("RecordType", bound=Record)
 # Stores one environment's block. It gets the block's size and the reply of each replica.
 StoreBlock = Callable[[Member, BlockSize, list[BlockTimes]], None]
@@ -65,10 +65,10 @@ class ProbedGroup(Protocol):
     @property
     def has_one_survivor(self) -> bool: ...
 
-    def candidate_leans(self) -> dict[Member, float]:
+    def candidate_gaps(self) -> dict[Member, float]:
         """Returns each candidate's estimated gap to the baseline, in tolerances."""
 
-    def leans(self) -> list[float] | None:
+    def estimated_gaps(self) -> list[float] | None:
         """Returns those gaps and the gaps of upgrades. None where blocks are not paired."""
 
     def slowdown_is_likely(self) -> bool: ...

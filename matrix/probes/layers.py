@@ -12,7 +12,7 @@ from matrix.compare.summary import Comparison
 from matrix.compare.verdict import LOOKS, pairs_of, round_ratios
 from matrix.errors import LayerFailure
 from matrix.metrics import METRICS
-from matrix.probes.base import SUSPECT_LEAN, ComparedPair, Probe, ProbedGroup, ProbeStage
+from matrix.probes.base import SUSPECTED_GAP, ComparedPair, Probe, ProbedGroup, ProbeStage
 from matrix.protocol import COPY
 from matrix.results.run import Run
 from matrix.results.samples import Profile, Start
@@ -101,7 +101,7 @@ class LayerProbe(Probe):
     def is_due(self, group: ProbedGroup) -> bool:
         if not group.explains_gaps or group.has_one_survivor:
             return False
-        number, leans = group.launch_number, group.leans()
+        number, gaps = group.launch_number, group.estimated_gaps()
         subjects = [member.subject for member in group.members if not member.control]
         # A gate that passes needs only to see that a device other than the CPU took its layers.
         if group.run.manifest.not_slower:
@@ -110,10 +110,10 @@ class LayerProbe(Probe):
                 group.slowdown_is_likely() and self._passes < LOOKS[0]
             )
         names = [subject.name for subject in subjects]
-        may_stop_early = group.loads_slowly and 1 < number <= LOOKS[0] and leans
+        may_stop_early = group.loads_slowly and 1 < number <= LOOKS[0] and gaps
         if may_stop_early and _layers_are_clear(group.run, group.workload, names):
             return False
-        suspects_gap = leans is None or any(abs(lean) > SUSPECT_LEAN for lean in leans)
+        suspects_gap = gaps is None or any(abs(gap) > SUSPECTED_GAP for gap in gaps)
         return number == 1 or (
             number <= LOOKS[0] and (group.can_afford_last_stage() or suspects_gap)
         )

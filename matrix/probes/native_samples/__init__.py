@@ -75,8 +75,8 @@ class NativeSampleProbe(Probe):
     def _with_a_gap(self, group: ProbedGroup) -> list[Member]:
         return [
             member
-            for member, lean in group.candidate_leans().items()
-            if abs(lean) > 1 and self._times_sampled[member] < LOOKS[0]
+            for member, gap in group.candidate_gaps().items()
+            if abs(gap) > 1 and self._times_sampled[member] < LOOKS[0]
         ]
 
     def is_due(self, group: ProbedGroup) -> bool:
