@@ -23,7 +23,7 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import options, scratch
-from matrix.catalogue import default_base
+from matrix.catalogue import default_base_image
 from matrix.compare import intervals
 from matrix.compare.summary import Measurement
 
@@ -153,7 +153,9 @@ def plant(
 ) -> None:
     (folder / "app.py").write_text(script + loop)
     (folder / "requirements.txt").write_text("\n".join([*PACKAGES, opencv, ""]))
-    (folder / "Dockerfile").write_text(DOCKERFILE.format(base=default_base(), variable=variable))
+    (folder / "Dockerfile").write_text(
+        DOCKERFILE.format(base=default_base_image(), variable=variable)
+    )
     (folder / "compose.yaml").write_text(COMPOSE.format(limit=limit))
     output(folder, "env", "DOCKER_BUILDKIT=0", "docker", "build", "--network=host", "-t", TAG, ".")
 
@@ -199,7 +201,7 @@ def overhead(folder: Path, pairs: int) -> None:
 
     Both keep to one core, where the noise is less.
     """
-    from matrix.measure.effort import Effort
+    from matrix.measure.options import MeasureOptions
     from matrix.measure.session import build_and_measure, prepare
     from matrix.progress import Progress
     from matrix.spec.load import parse_spec
@@ -217,7 +219,7 @@ def overhead(folder: Path, pairs: int) -> None:
 
     def under_matrix() -> Measurement:
         run = prepared.open_run(folder / "runs/overhead")
-        effort = Effort(layers=False, control=False, most_launches=1, frames=_FRAMES)
+        effort = MeasureOptions(layers=False, control=False, most_launches=1, frames=_FRAMES)
         build_and_measure(prepared, run, Progress(), effort)
         shutil.rmtree(run.folder)
         return summarize(run).measurements[0]
@@ -230,7 +232,7 @@ def overhead(folder: Path, pairs: int) -> None:
         }
         times = {name: ways[name]() for name in random.sample(sorted(ways), 2)}
         logs.append(float(np.log(times["matrix"] / times["alone"])))
-    found = intervals.paired(logs, 0.05)
+    found = intervals.paired_interval(logs, 0.05)
     print(f"overhead: {found.ratio:.3f}× [{found.low:.3f}, {found.high:.3f}] over {pairs} pairs")
     print(f"of {frames} frames")
 

@@ -10,7 +10,7 @@ import uuid
 from typing import Any
 
 from benchmarks.harness import matrix, options, scratch
-from matrix.catalogue import default_base
+from matrix.catalogue import default_base_image
 from matrix.machine.lookup import default_daemon
 from matrix.provision import network
 
@@ -37,7 +37,7 @@ def main() -> None:
     reach = "".join(
         f"ENV {k}={v!r}\n" for k, v in network.installer_variables().items() if k.startswith("PIP_")
     )
-    build(client, f"FROM {default_base()}\nRUN echo {base} >/cold", tag=base)
+    build(client, f"FROM {default_base_image()}\nRUN echo {base} >/cold", tag=base)
     with scratch() as folder:
         ran = matrix(folder, "build", {"model": "builtin:stem", "base": base, "matrix": AXES})
     images = [item["image"] for item in ran.result["environments"]]

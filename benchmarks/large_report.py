@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from matrix.cli.main import OBJECTS_BETWEEN_COLLECTIONS
 from matrix.report.files import write_reports
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run, many_layers
 
@@ -31,7 +31,7 @@ def main(folder: Path) -> None:
     if not folder.exists():
         make_run(folder, grid(10, 5), many_layers(2000))
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    run = timed("read", lambda: Run.open(folder))
+    run = timed("read", lambda: RunFolder.open(folder))
     summary = timed("compare", lambda: summarize(run))
     timed("write reports", lambda: write_reports(run, summary))
     command = [sys.executable, "-m", "matrix", "report", str(folder), "--format", "html"]

@@ -15,16 +15,16 @@ from pathlib import Path
 from benchmarks import models
 from benchmarks.harness import options, scratch
 from benchmarks.peers import INFER, SETUP
-from matrix.compare.intervals import paired
-from matrix.launch.connection import Target
-from matrix.measure.blocks import block_size
-from matrix.measure.rounds import USUAL
-from matrix.provision.builds.base import Provisioned
-from matrix.results.samples import Start
+from matrix.compare.intervals import paired_interval
+from matrix.launch.connection import LaunchTarget
+from matrix.measure.block_sizes import block_size
+from matrix.measure.rounds import DEFAULT_ROUNDS
+from matrix.provision.builds.base import BuildResult
+from matrix.results.samples import WorkerStart
 from matrix.spec.environment import make_environment
 from matrix.work import open_work
 from matrix.work.base import Work
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 LOOP = f"""
 import sys, time
@@ -38,11 +38,13 @@ for line in sys.stdin:
 LOOP_MS = 30
 
 
-def launch(resident: Work, target: Target, model: str, core: int) -> list[tuple[float, float]]:
+def launch(
+    resident: Work, target: LaunchTarget, model: str, core: int
+) -> list[tuple[float, float]]:
     """For each round, the bare loop's nanoseconds and matrix's."""
     resident.spawn(core)
     resident.await_spawn()
-    start, chance, rounds = Start.model_validate(resident.load()[0]), random.Random(core), []
+    start, chance, rounds = WorkerStart.model_validate(resident.load()[0]), random.Random(core), []
     script = (
         f"import os; os.sched_setaffinity(0, [{core}])\n"
         + SETUP.format(threads=1, model=model)
@@ -52,12 +54,14 @@ def launch(resident: Work, target: Target, model: str, core: int) -> list[tuple[
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as bare:
         assert bare.stdout
-        for _ in range(USUAL):
+        for _ in range(DEFAULT_ROUNDS):
             print(math.ceil(LOOP_MS / start.cycle_ms), file=bare.stdin, flush=True)
             theirs = float(bare.stdout.readline())
-            request = block_size("latency", target.environment.settings, start, USUAL, chance)
+            request = block_size(
+                "latency", target.environment.settings, start, DEFAULT_ROUNDS, chance
+            )
             rounds.append(
-                (theirs, statistics.fmean(resident.block(request)[0]["lanes"][0]["times_ns"]))
+                (theirs, statistics.fmean(resident.time_block(request)[0]["lanes"][0]["times_ns"]))
             )
     return rounds
 
@@ -66,11 +70,15 @@ def measure(model: str, launches: int) -> None:
     environment = make_environment(
         "e", {"launcher": "host", "model": model, "threads": "1"}, Path()
     )
-    target = Target(environment, Provisioned((sys.executable,)), WorkMaker(0).make(environment))
+    target = LaunchTarget(
+        environment, BuildResult((sys.executable,)), WorkFilesBuilder(0).make(environment)
+    )
     cores = sorted(os.sched_getaffinity(0))
     with contextlib.closing(open_work(target, 60)) as resident:
         done = [launch(resident, target, model, cores[n % len(cores)]) for n in range(launches)]
-    ratio = paired([statistics.median(math.log(b / a) for a, b in rounds) for rounds in done], 0.05)
+    ratio = paired_interval(
+        [statistics.median(math.log(b / a) for a, b in rounds) for rounds in done], 0.05
+    )
     bare = statistics.median(a for rounds in done for a, _ in rounds) / 1e3
     print(
         f"{Path(model).stem}: bare loop {bare:.1f} µs, matrix {ratio.ratio:.4f}× "

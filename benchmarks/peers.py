@@ -19,8 +19,8 @@ from typing import Any
 
 from benchmarks import models
 from benchmarks.harness import RUNTIME, THREADS, matrix, options, scratch
-from matrix.compare.intervals import quantile, unpaired
-from matrix.compare.verdict import ALPHA, Standard
+from matrix.compare.intervals import t_quantile, welch_interval
+from matrix.compare.verdict import ALPHA, Thresholds
 
 SETUP = """import numpy, onnxruntime
 options = onnxruntime.SessionOptions(); options.intra_op_num_threads = {threads}
@@ -73,8 +73,8 @@ def _half_width(comparison: dict[str, Any]) -> float:
 def _at_peers_level(comparison: dict[str, Any]) -> float:
     """matrix shares its 5% among four looks. The peers get one look, and all of it."""
     degrees = comparison["launches"] - 1
-    shared = quantile(degrees, Standard(0.03).alpha)
-    return _half_width(comparison) * quantile(degrees, ALPHA) / shared
+    shared = t_quantile(degrees, Thresholds(0.03).alpha)
+    return _half_width(comparison) * t_quantile(degrees, ALPHA) / shared
 
 
 def time_matrix(folder: Path, spec: dict[str, Any], title: str, repeats: int) -> float:
@@ -93,9 +93,9 @@ def compare(folder: Path, settings: dict[str, int], repeats: int) -> None:
     )
     setups = {m: SETUP.format(threads=settings.get("threads", 0), model=m) for m in (usual, more)}
     began = time.perf_counter()
-    whole = unpaired(pyperf(folder, setups[usual]), pyperf(folder, setups[more]), ALPHA)
+    whole = welch_interval(pyperf(folder, setups[usual]), pyperf(folder, setups[more]), ALPHA)
     default = time.perf_counter() - began
-    print(f"  pyperf's defaults: {default:.0f} s, ratio {whole.ratio:.3f} ±{whole.reach:.1%}")
+    print(f"  pyperf's defaults: {default:.0f} s, ratio {whole.ratio:.3f} ±{whole.half_width:.1%}")
     specs = [
         {
             "onnxruntime": RUNTIME,
@@ -115,10 +115,12 @@ def compare(folder: Path, settings: dict[str, int], repeats: int) -> None:
     }
     for name, peer in peers.items():
         began = time.perf_counter()
-        found = [unpaired(peer(setups[usual]), peer(setups[more]), ALPHA) for _ in range(repeats)]
+        found = [
+            welch_interval(peer(setups[usual]), peer(setups[more]), ALPHA) for _ in range(repeats)
+        ]
         print(
             f"    {name} half-width in {(time.perf_counter() - began) / repeats:.0f} s: "
-            f"{_spread([item.reach for item in found], '.1%')}, "
+            f"{_spread([item.half_width for item in found], '.1%')}, "
             f"ratio {_spread([item.ratio for item in found], '.2f')}, "
             f"finds a slowdown in {sum(item.low > 1 for item in found)} of {repeats}",
             flush=True,

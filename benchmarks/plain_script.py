@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks import operators
 from benchmarks.harness import matrix, options, scratch
-from matrix.compare.intervals import Interval, paired
+from matrix.compare.intervals import ConfidenceInterval, paired_interval
 
 PAIRS = {
     "opencv": ("opencv-python-headless", "4.7.0.72", "4.8.0.76"),
@@ -50,7 +50,9 @@ def python_with(folder: Path, package: str, version: str) -> str:
     return str(python)
 
 
-def plain_ratio(engine: str, pythons: list[str], model: Path, shape: tuple[int, ...]) -> Interval:
+def plain_ratio(
+    engine: str, pythons: list[str], model: Path, shape: tuple[int, ...]
+) -> ConfidenceInterval:
     core = max(os.sched_getaffinity(0))
     script = ["-c", SCRIPT.format(opening=OPENINGS[engine]), *map(str, (model, core, *shape))]
 
@@ -69,10 +71,10 @@ def plain_ratio(engine: str, pythons: list[str], model: Path, shape: tuple[int, 
                 for p in pythons
             )
             figures.append(statistics.median(turn(new) - turn(old) for _ in range(TURNS)))
-    return paired(figures, 0.05)
+    return paired_interval(figures, 0.05)
 
 
-def lean(interval: Interval) -> str:
+def lean(interval: ConfidenceInterval) -> str:
     """By the estimate alone, so that a noisy script still contradicts."""
     if abs(interval.centre) <= BOUND:
         return "same"

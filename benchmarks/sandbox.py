@@ -13,13 +13,13 @@ from pathlib import Path
 
 from benchmarks.harness import options, scratch
 from matrix.compare import intervals
-from matrix.launch.connection import Target
-from matrix.launch.job import window
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.job import frame_window
 from matrix.measure.session import prepare
 from matrix.progress import Progress
-from matrix.protocol import FreeRun
+from matrix.protocol import FreeRunReply
 from matrix.provision.build import provision
-from matrix.provision.builds.base import Provisioned
+from matrix.provision.builds.base import BuildResult
 from matrix.spec.load import parse_spec
 from matrix.work import open_work
 from matrix.work.base import Work
@@ -74,13 +74,13 @@ def _resident(folder: Path, wrapper: list[str], is_confined: bool) -> Work:
     }
     prepared = prepare(parse_spec(spec, folder / "spec.yaml", lambda: "host"), Progress())
     built = provision(prepared.planned, Progress())["default"]
-    assert isinstance(built, Provisioned)
-    target = Target(prepared.spec.environments[0], built, prepared.work["app", "default"])
+    assert isinstance(built, BuildResult)
+    target = LaunchTarget(prepared.spec.environments[0], built, prepared.work["app", "default"])
     return open_work(target, 120)
 
 
-def _one_pair(sides: list[Work]) -> list[FreeRun]:
-    asked, order = window(_FRAMES, 60, pauses_every=2), random.sample(range(2), 2)
+def _one_pair(sides: list[Work]) -> list[FreeRunReply]:
+    asked, order = frame_window(_FRAMES, 60, pauses_every=2), random.sample(range(2), 2)
     ran = {side: sides[side].start_free_run(asked) for side in order}
     while waiting := [side for side in order if not ran[side]]:
         ran |= {side: sides[side].continue_free_run() for side in waiting}
@@ -88,7 +88,7 @@ def _one_pair(sides: list[Work]) -> list[FreeRun]:
     return [own for side in range(2) if (own := ran[side])]
 
 
-def _steady_ns(ran: FreeRun) -> int:
+def _steady_ns(ran: FreeRunReply) -> int:
     return sum(block["lanes"][0]["wall_ns"] for block in ran["blocks"])
 
 
@@ -105,7 +105,7 @@ def measure(kind: str, program: str, pairs: int) -> None:
             old, new = _one_pair(sides)
             logs["frames"].append(math.log(_steady_ns(new) / _steady_ns(old)))
             logs["start-up"].append(math.log(new["startup_ms"] / old["startup_ms"]))
-    found = {name: intervals.paired(own, 0.05) for name, own in logs.items()}
+    found = {name: intervals.paired_interval(own, 0.05) for name, own in logs.items()}
     said = (f"{name} {i.ratio:.3f}× [{i.low:.3f}, {i.high:.3f}]" for name, i in found.items())
     frame_ms = _steady_ns(old) / (_FRAMES - 1) / 1e6
     print(f"{kind}, {program} ({frame_ms:.1f} ms a frame): {', '.join(said)}", flush=True)

@@ -17,8 +17,8 @@ from typing import Any
 
 from benchmarks import models
 from benchmarks.harness import RUNTIME, noise, options, rate, scratch
-from matrix.launch.supervisors import Supervisors
-from matrix.measure.effort import Effort
+from matrix.launch.supervisor_pool import SupervisorPool
+from matrix.measure.options import MeasureOptions
 from matrix.measure.session import build_and_measure, prepare
 from matrix.progress import Progress
 from matrix.spec.load import parse_spec
@@ -31,7 +31,7 @@ LAYERS = {"identical": 20, "more": 21, "stalls": 20, GATE: 21}
 GATE_TOLERANCE = "2.5%"
 
 
-def trial(folder: Path, case: str, threads: int, supervisors: Supervisors) -> dict[str, Any]:
+def trial(folder: Path, case: str, threads: int, supervisors: SupervisorPool) -> dict[str, Any]:
     spec = {
         "onnxruntime": RUNTIME,
         **({"threads": str(threads)} if threads else {}),
@@ -41,7 +41,7 @@ def trial(folder: Path, case: str, threads: int, supervisors: Supervisors) -> di
     prepared = prepare(parse_spec(spec, folder / "spec", lambda: "venv"), Progress())
     run = prepared.open_run(folder / "run")
     run.manifest.not_slower = case == GATE
-    effort = Effort(seed=random.getrandbits(32), layers=False)
+    effort = MeasureOptions(seed=random.getrandbits(32), layers=False)
     build_and_measure(prepared, run, Progress(), effort, supervisors)
     if run.manifest.interrupted:
         raise KeyboardInterrupt
@@ -80,7 +80,7 @@ def main() -> None:
         log="",
     )
     wanted = {case: int(n) for case, n in (part.split("=") for part in asked.cases.split(","))}
-    with scratch() as folder, contextlib.closing(Supervisors(most_kept=3)) as supervisors:
+    with scratch() as folder, contextlib.closing(SupervisorPool(most_kept=3)) as supervisors:
         log = Path(asked.log or folder / "log")
         log.touch()
         for case, count in LAYERS.items():

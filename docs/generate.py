@@ -16,8 +16,8 @@ from matrix.spec.deployments import DEPLOYMENTS
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.schema import spec_schema
 from matrix.spec.settings import SETTINGS, Settings
-from matrix.spec.traits import Trait, about, parts_class
-from matrix.spec.values import Duration, Percent, WithParts
+from matrix.spec.traits import SettingTrait, parts_class, setting_info
+from matrix.spec.values import CompoundSetting, Duration, Percent
 
 DOCS = Path(__file__).parent
 BEGIN, END = "<!-- Written by `python -m docs.generate`. -->", "<!-- End of what it writes. -->"
@@ -95,7 +95,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _default(field: FieldInfo) -> str:
     value = field.default
-    if declared := about(field).default:
+    if declared := setting_info(field).default:
         return declared
     if field.is_required():
         return "Required"
@@ -127,19 +127,19 @@ def _key_rows(name: str, field: FieldInfo, schema: dict[str, Any]) -> Iterator[l
             key, text, default = _key_row(
                 f"{name}.{part}", schema["properties"][part], _default(own)
             )
-            is_head = issubclass(kind, WithParts) and part == kind.head
+            is_head = issubclass(kind, CompoundSetting) and part == kind.head
             yield [key + " *" * is_head, text, default]
 
 
 def _group(name: str) -> str:
-    if SETTINGS.has(name, Trait.INSTALLS):
+    if SETTINGS.has_trait(name, SettingTrait.INSTALLS):
         return "Image"
-    if SETTINGS.has(name, Trait.CONTAINER):
+    if SETTINGS.has_trait(name, SettingTrait.CONTAINER):
         return "Container"
     order = list(_fields(Settings))
     if order.index(name) >= order.index("model"):
         return "Work"
-    return "Where it runs" if SETTINGS.has(name, Trait.BUILD) else "Process"
+    return "Where it runs" if SETTINGS.has_trait(name, SettingTrait.BUILD) else "Process"
 
 
 def settings() -> Iterator[str]:

@@ -4,8 +4,8 @@ from matrix import interrupts
 
 
 def main() -> None:
-    interrupts.wait_for_command()
-    interrupts.treat_all_as_ctrl_c()
+    interrupts.defer_interrupts()
+    interrupts.install_stop_handlers()
     from matrix.cli import main as command_line
 
     command_line.main()

@@ -14,21 +14,23 @@ version = functools.cache(Version)
 
 
 @functools.cache
-def catalogue() -> dict[str, Any]:
+def load_catalogue() -> dict[str, Any]:
     return tomllib.loads(resources.files("matrix.images").joinpath("catalogue.toml").read_text())
 
 
 @functools.cache
-def within(release: str, releases: str) -> bool:
+def is_in_range(release: str, releases: str) -> bool:
     return SpecifierSet(releases).contains(version(release).base_version)
 
 
 def entry_for(table: dict[str, Any], release: str | None) -> Any:
     """The value whose range holds the release."""
-    return next((value for key, value in table.items() if release and within(release, key)), None)
+    return next(
+        (value for key, value in table.items() if release and is_in_range(release, key)), None
+    )
 
 
-def first_needed(table: dict[str, str], release: str) -> str | None:
+def requirement_for_release(table: dict[str, str], release: str) -> str | None:
     """In a table of `from this release on: needs that`, what the release needs."""
     reached = [start for start in table if version(release) >= version(start)]
     return table[max(reached, key=version)] if reached else None
@@ -42,7 +44,7 @@ def minor(release: str) -> str:
     return ".".join(release.split(".")[:2])
 
 
-def newest(release: str) -> str:
+def newest_release_of(release: str) -> str:
     """A bare major version stands for its newest release."""
     return release if "." in release else f"{release}.999"
 
@@ -54,16 +56,18 @@ def nearest_first(releases: Iterable[str], release: str | None) -> list[str]:
     return sorted(ordered, key=lambda other: abs(ordered.index(other) - place))
 
 
-def predates_default_base(python: str | None) -> bool:
-    spans = catalogue()["before_default_base"]
-    return bool(python and python != minor(python) and any(within(python, s) for s in spans))
+def predates_default_base_image(python: str | None) -> bool:
+    spans = load_catalogue()["before_default_base"]
+    return bool(python and python != minor(python) and any(is_in_range(python, s) for s in spans))
 
 
-def default_base(python: str | None = None) -> str:
-    pattern = catalogue()["base_of_its_day" if predates_default_base(python) else "default_base"]
-    python = python or catalogue()["default_python"]
+def default_base_image(python: str | None = None) -> str:
+    pattern = load_catalogue()[
+        "base_of_its_day" if predates_default_base_image(python) else "default_base"
+    ]
+    python = python or load_catalogue()["default_python"]
     return os.environ.get("MATRIX_BASE") or str(pattern).format(python=python)
 
 
-def usual_cuda_of(major_version: str) -> str:
-    return str(catalogue()["cuda"]["majors"][major_version]["default"])
+def default_cuda_for(major_version: str) -> str:
+    return str(load_catalogue()["cuda"]["majors"][major_version]["default"])

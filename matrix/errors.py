@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 
 
-class Exit(IntEnum):
+class ExitCode(IntEnum):
     DONE = 0
     REGRESSION = 1
     USAGE = 2
@@ -18,13 +18,13 @@ class Exit(IntEnum):
 class MatrixError(Exception):
     """Bad input. The message names the place and the fix."""
 
-    exit_code = Exit.USAGE
+    exit_code = ExitCode.USAGE
 
 
 class EnvironmentFailure(MatrixError):
     """One environment cannot be built or run. The others carry on."""
 
-    exit_code = Exit.ENVIRONMENT_FAILED
+    exit_code = ExitCode.ENVIRONMENT_FAILED
 
     def __init__(self, cause: str, log: str = "") -> None:
         super().__init__(cause)
@@ -37,12 +37,12 @@ class LayerFailure(Exception):
     """The layer pass has failed. The timed blocks and their verdict still stand."""
 
 
-class Unwritable(MatrixError):
+class UnwritablePathError(MatrixError):
     """A folder or file that cannot be written. No line of the spec is to blame."""
 
 
 class Interrupted(MatrixError):
-    exit_code = Exit.INTERRUPTED
+    exit_code = ExitCode.INTERRUPTED
 
 
 def did_you_mean(word: str, valid: Iterable[str]) -> str | None:
@@ -52,7 +52,7 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str | None:
     return f"Did you mean '{by_lower[close[0]]}'?" if close else None
 
 
-def nearest(word: str, valid: Iterable[str]) -> str:
+def suggest_or_list_choices(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid word, or lists them when none is close."""
     choices = list({choice.lower(): choice for choice in valid}.values())
     if question := did_you_mean(word, choices):
@@ -61,19 +61,21 @@ def nearest(word: str, valid: Iterable[str]) -> str:
 
 
 # For each setting that could end a conflict, the values to try, the nearest first.
-Remedies = Mapping[str, Sequence[str]]
+ConflictFixes = Mapping[str, Sequence[str]]
 
 
-class Conflict(MatrixError):
+class SettingsConflict(MatrixError):
     """Settings that cannot work together. `otherwise` is the advice where no remedy works."""
 
-    def __init__(self, reason: str, remedies: Remedies | None = None, otherwise: str = "") -> None:
+    def __init__(
+        self, reason: str, remedies: ConflictFixes | None = None, otherwise: str = ""
+    ) -> None:
         super().__init__(reason)
         self.remedies = remedies or {}
         self.otherwise = otherwise
 
 
-class NoGpu(EnvironmentFailure):
+class NoGpuError(EnvironmentFailure):
     def __init__(self, fault: str) -> None:
         super().__init__(
             f"no GPU, so nothing was built or timed: {fault}. `matrix doctor --gpu` names the fix."

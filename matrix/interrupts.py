@@ -23,14 +23,14 @@ def _stop(number: int, _frame: object) -> None:
         raise KeyboardInterrupt
 
 
-def treat_all_as_ctrl_c() -> None:
+def install_stop_handlers() -> None:
     for number in (getattr(signal, name) for name in _STOPPING if hasattr(signal, name)):
         # A background job has SIGINT ignored, and nohup SIGHUP.
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
 
 
-def wait_for_command() -> None:
+def defer_interrupts() -> None:
     """While the command line is imported and parsed, nothing could say that it was stopped."""
     _starting.set()
 
@@ -38,7 +38,7 @@ def wait_for_command() -> None:
 def begin_command() -> None:
     results_folders.clear()
     _starting.clear()
-    stop_if_told()
+    raise_if_stop_requested()
 
 
 def begin_reporting() -> None:
@@ -46,11 +46,11 @@ def begin_reporting() -> None:
     _reporting.set()
 
 
-def was_told_to_stop() -> bool:
+def is_stop_requested() -> bool:
     return _told_to_stop.is_set()
 
 
-def stop_if_told() -> None:
+def raise_if_stop_requested() -> None:
     """Python drops an exception that lands in a finalizer, such as that of a connection."""
-    if was_told_to_stop():
+    if is_stop_requested():
         raise KeyboardInterrupt

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Iterable
 
-CONDA = "conda:"
+CONDA_PREFIX = "conda:"
 # Before the stand-in name of a package that is known only by its URL.
-UNNAMED = "url:"
+URL_PREFIX = "url:"
 # In place of a URL: the file of that name under `wheels`.
-WHEEL = "wheel:"
-ANY = "*"
+WHEEL_PREFIX = "wheel:"
+ANY_VERSION = "*"
 # Between the lines of a package that is listed several times, each with its own marker.
-NEXT_LINE = " | "
+LINE_SEPARATOR = " | "
 # Before a URL under `indexes`: it is one page of links to files, as for pip's --find-links.
-LINKS = "links+"
+FIND_LINKS_PREFIX = "links+"
 # Before each hash in a line under `hashes`, as in a requirements file.
-HASH = " --hash="
+HASH_OPTION = " --hash="
 _FILE = re.compile(
     r".*\.(txt|in|pip|req|toml|lock|ya?ml|json|cfg|ini|conf|list|md|py|sh|onnx"
     r"|whl|egg|zip|tar|gz|tgz|bz2|xz|conda|deb)|(docker|container|pip)file|requirements?"
@@ -23,16 +23,16 @@ _FILE = re.compile(
 )
 
 
-def looks_like_a_file(name: str) -> bool:
+def looks_like_file_name(name: str) -> bool:
     """Anyone may publish a package of such a name. The one that is in wide use is let through."""
     return bool(_FILE.fullmatch(name)) and not name.lower().endswith("ruamel.yaml")
 
 
-def requirement(name: str, wanted: str) -> str:
+def format_requirement(name: str, wanted: str) -> str:
     """The installer's form of a line: `numpy` and `1.26.4` give `numpy==1.26.4`."""
-    if name.startswith(UNNAMED):
+    if name.startswith(URL_PREFIX):
         return wanted.lstrip("@ ")
-    if wanted in (ANY, "latest"):
+    if wanted in (ANY_VERSION, "latest"):
         return name
     if not wanted[:1].isdigit():
         return name + wanted
@@ -41,18 +41,20 @@ def requirement(name: str, wanted: str) -> str:
     return f"{name}=={wanted}{'.*' if is_prefix else ''}"
 
 
-def requirements(name: str, wanted: str) -> list[str]:
+def format_requirements(name: str, wanted: str) -> list[str]:
     """The installer's form of each line of a leaf."""
-    return [requirement(name, line) for line in wanted.split(NEXT_LINE)]
+    return [format_requirement(name, line) for line in wanted.split(LINE_SEPARATOR)]
 
 
 def split_marker(line: str) -> tuple[str, str]:
     """What a line asks for, and where. A URL may hold a semicolon, but no space."""
     wanted, *marker = re.split(r"\s+;" if "@" in line.partition(";")[0] else ";", line, maxsplit=1)
-    return wanted.strip() or ANY, "".join(marker).strip()
+    return wanted.strip() or ANY_VERSION, "".join(marker).strip()
 
 
-def comes_to_the_same(leaf: str, asked: Iterable[object], facts: Iterable[dict[str, str]]) -> bool:
+def markers_resolve_alike(
+    leaf: str, asked: Iterable[object], facts: Iterable[dict[str, str]]
+) -> bool:
     """Whether two sides word a package's markers differently, and got the same release or none."""
     written, (first, second) = " ".join(map(str, asked)), facts
     is_marked = leaf.startswith("packages.") and ";" in written and "@" not in written
@@ -71,7 +73,7 @@ def conda_build(wanted: str) -> tuple[str, str]:
 
 
 def _conda_bound(bound: str) -> str:
-    if not bound.endswith("*") or bound == ANY:
+    if not bound.endswith("*") or bound == ANY_VERSION:
         return f"=={bound}" if bound[:1].isdigit() else bound
     start = bound.lstrip("=").rstrip(".*")
     return start if start[:1] in "<>~" else f"{start}.*"
@@ -79,7 +81,7 @@ def _conda_bound(bound: str) -> str:
 
 def conda_pin(wanted: str) -> str:
     """What follows a conda package's name. The solver takes only the strict forms of conda's."""
-    if wanted == ANY:
+    if wanted == ANY_VERSION:
         return ""
     release, build = conda_build(wanted)
     pin = f"={wanted}" if wanted[0].isdigit() else wanted

@@ -6,11 +6,11 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from matrix import occurrences
+from matrix import secret_matching
 
 HIDDEN = "<hidden>"
 # Hidden values that differ are told apart by a count.
-LABEL = re.compile(rf"{HIDDEN}(?:#(\d+))?")
+HIDDEN_LABEL_PATTERN = re.compile(rf"{HIDDEN}(?:#(\d+))?")
 _SURE = (
     r"\w*token|\w*secret|\w*pass(?:w(?:or)?d|phrase|code)|credentials?"
     r"|(?:api|access|private|licen[cs]e)_?key"
@@ -72,7 +72,7 @@ def is_secret(name: str, value: str = "") -> bool:
     return bool(SECRET_ASSIGNMENT.match(f"{name[-_LONGEST_NAME:]}={value}"))
 
 
-def names_a_credential(name: str, value: str) -> bool:
+def may_be_credential(name: str, value: str) -> bool:
     """Likewise for a variable or a flag, where hiding too much breaks nothing."""
     name = name.replace("-", "_")
     is_number = value.isdecimal() and is_secret(name)
@@ -80,49 +80,49 @@ def names_a_credential(name: str, value: str) -> bool:
     return bool(is_named_so and not _NO_CREDENTIAL.search(name))
 
 
-def label(number: int) -> str:
+def hidden_label(number: int) -> str:
     return HIDDEN if number == 1 else f"{HIDDEN}#{number}"
 
 
 def variable_for(name: str, hidden: str) -> str:
     """The variable that supplies a hidden value: NAME, and NAME_2 for the second."""
-    found = LABEL.fullmatch(hidden)
+    found = HIDDEN_LABEL_PATTERN.fullmatch(hidden)
     return f"{name}_{found[1]}" if found and found[1] else name
 
 
-def remember_in_output(value: str) -> None:
+def register_output_secret(value: str) -> None:
     if len(value.strip()) > 1 and not re.fullmatch(rf"(?i:{_SWITCH})", value.strip()):
         _in_output.add(value)
 
 
-def remember_inherited(variables: Mapping[str, str]) -> None:
+def register_inherited_secrets(variables: Mapping[str, str]) -> None:
     """The credentials among the variables that a worker gets without a spec naming them."""
     for name, value in variables.items():
         if login := _URL_PASSWORD.search(value):
-            remember_in_output(login[1])
+            register_output_secret(login[1])
         elif name in ("PWD", "OLDPWD") or (os.path.isabs(value) and os.path.exists(value)):
             continue
-        elif names_a_credential(name, value):
-            remember_in_output(value)
+        elif may_be_credential(name, value):
+            register_output_secret(value)
             if len(value) >= _UNMISTAKABLE and not value.isalpha() and not os.path.exists(value):
-                remember(value)
+                register_secret(value)
             elif value.isdecimal() and value not in ("0", "1"):
                 _short.add((name, value))
         elif looks_secret(name, value) and not re.search(r"^[/~]|^\w:\\|:/", value):
-            remember_in_output(value)
+            register_output_secret(value)
 
 
 @functools.cache
 def _remember_own() -> None:
-    remember_inherited(os.environ)
+    register_inherited_secrets(os.environ)
 
 
-def remember(value: str) -> None:
+def register_secret(value: str) -> None:
     """Hides this value wherever it turns up later, such as in a program's own output."""
     if len(value) >= _SHORTEST_SECRET:
         _seen.add(value)
     else:
-        remember_in_output(value)
+        register_output_secret(value)
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -131,13 +131,13 @@ def looks_secret(name: str, value: str) -> bool:
     return is_secret(name, value) or bool(_OPAQUE.search(value) and not is_public)
 
 
-def remember_variable(name: str, value: str) -> None:
+def register_variable_secrets(name: str, value: str) -> None:
     if looks_secret(name, value):
-        remember(value)
+        register_secret(value)
     elif login := _URL_PASSWORD.search(value):
-        remember(login[1])
+        register_secret(login[1])
         # Kept without its login, the URL would pass for the real one when the spec is run again.
-        remember(value)
+        register_secret(value)
 
 
 def _remember_argument(name: str, value: str) -> None:
@@ -149,14 +149,16 @@ def _remember_argument(name: str, value: str) -> None:
     ):
         return
     if name in _LOGIN_FLAGS:
-        remember(value.partition(":")[2] if re.fullmatch(r"[\w.@-]+:\S*[^\d\s]\S*", value) else "")
+        register_secret(
+            value.partition(":")[2] if re.fullmatch(r"[\w.@-]+:\S*[^\d\s]\S*", value) else ""
+        )
     elif is_secret(name.replace("-", "_"), value) and value != HIDDEN:
-        remember(value)
+        register_secret(value)
         if len(value) < _SHORTEST_SECRET and not re.fullmatch(rf"(?i:{_SWITCH})", value):
             _short.add((name, value))
 
 
-def remember_command_line(line: str) -> None:
+def register_command_line_secrets(line: str) -> None:
     """The values in `--api-key V`, `PASSWORD=V`, a header and the like, as typed and as read."""
     for found in _ARGUMENT.finditer(line):
         name, typed = found["flag"] or found["name"], found["value"]
@@ -165,10 +167,10 @@ def remember_command_line(line: str) -> None:
     for found in _MEMBER.finditer(line):
         _remember_argument(found["name"], found["text"] or found["number"] or "")
     for found in CREDENTIALS.finditer(line):
-        remember(found[0])
+        register_secret(found[0])
 
 
-def remember_arguments(words: Sequence[str]) -> None:
+def register_argument_secrets(words: Sequence[str]) -> None:
     """Likewise for a list of words, any of which may be a line for a shell."""
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, has_value, value = word.partition("=")
@@ -176,7 +178,7 @@ def remember_arguments(words: Sequence[str]) -> None:
             _remember_argument(name, value)
         elif re.fullmatch(r"-[\w.-]+", word) and not following.startswith("-"):
             _remember_argument(word, following)
-        remember_command_line(word)
+        register_command_line_secrets(word)
 
 
 def is_short_secret(flag: object, word: object) -> bool:
@@ -184,28 +186,28 @@ def is_short_secret(flag: object, word: object) -> bool:
     return isinstance(flag, str) and isinstance(word, str) and (flag, word) in _short
 
 
-def revealed(variables: dict[str, str]) -> dict[str, str]:
+def restore_hidden_value(variables: dict[str, str]) -> dict[str, str]:
     """A value that a stored spec hides comes from matrix's own variable of that name, if any."""
     found = {name: value for name, value in variables.items() if HIDDEN not in value}
     for name in variables.keys() - found.keys():
         if (own := os.environ.get(variable_for(name, variables[name]))) is not None:
             found[name] = own
-            remember(own)
+            register_secret(own)
     return found
 
 
-def without_login(url: str) -> str:
+def strip_url_credentials(url: str) -> str:
     return _URL_LOGIN.sub("", url)
 
 
 def redact(text: str) -> str:
     _remember_own()
-    text = occurrences.replaced(text, dict.fromkeys(_seen, HIDDEN))
+    text = secret_matching.replace_occurrences(text, dict.fromkeys(_seen, HIDDEN))
     for name, value in _short:
         before = rf"""{re.escape(name)}(?:[=\s]+|\\*["']*:\s*)\\*["']*"""
         after_its_name = rf"""({before}){re.escape(value)}(?![^\s"'\\;&|),}}])"""
         text = re.sub(after_its_name, rf"\1{HIDDEN}", text)
-    text = _URL_QUERY.sub(rf"\1{HIDDEN}", without_login(text))
+    text = _URL_QUERY.sub(rf"\1{HIDDEN}", strip_url_credentials(text))
     return _KNOWN_TOKEN.sub(HIDDEN, text)
 
 
@@ -213,10 +215,12 @@ def redact_output(text: str) -> str:
     """For what a program printed or raised, which may have been cut on its way here."""
     _remember_own()
     values = (value for value in _seen | _in_output if value not in HIDDEN)
-    return redact(occurrences.replaced(text, dict.fromkeys(values, HIDDEN), may_be_cut=True))
+    return redact(
+        secret_matching.replace_occurrences(text, dict.fromkeys(values, HIDDEN), may_be_cut=True)
+    )
 
 
-def without_own_home(text: str) -> str:
+def mask_home_folder(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/\\")
     if len(home) < 2 or home not in text:
         return text

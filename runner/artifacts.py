@@ -11,16 +11,16 @@ import zipfile
 from pathlib import Path
 
 from . import timing
-from .channel import Refusal
-from .engines import engine_module
-from .protocol import Compiled, Job
+from .channel import RunnerError
+from .engines import import_engine
+from .protocol import CompileReply, WorkerJob
 
 FOLDER = "artifacts"
 PLACEHOLDER = "{artifacts}"
 _MOST_RETURNED = 2**28
 
 
-def with_artifacts(job: Job) -> Job:
+def with_artifacts(job: WorkerJob) -> WorkerJob:
     """The job with the folder's path in its options."""
     folder = os.path.abspath(FOLDER)
     if job["artifacts"] and not os.path.isdir(folder):
@@ -35,8 +35,8 @@ def with_artifacts(job: Job) -> Job:
     return {**job, "options": options}
 
 
-def _run_once(job: Job) -> None:
-    module, stream = engine_module(job["engine"]), job["streams"][0]
+def _run_once(job: WorkerJob) -> None:
+    module, stream = import_engine(job["engine"]), job["streams"][0]
     from .tensors import read_feeds
 
     engine = module.open_engine(job, stream["model"], profiling=False)
@@ -44,16 +44,16 @@ def _run_once(job: Job) -> None:
         engine.bind(feed)()
 
 
-def compile_artifacts(job: Job) -> Compiled:
+def compile_artifacts(job: WorkerJob) -> CompileReply:
     """Opens the model on the compiling provider and runs its inputs."""
     os.makedirs(FOLDER, exist_ok=True)
     try:
         ms = timing.timed_ms(lambda: _run_once(job))
-    except Refusal as refusal:
-        raise Refusal(f"compile: {refusal}") from refusal
+    except RunnerError as refusal:
+        raise RunnerError(f"compile: {refusal}") from refusal
     files = sorted(path for path in Path(FOLDER).rglob("*") if path.is_file())
     if not files:
-        raise Refusal(
+        raise RunnerError(
             f"compile: {job['device']} wrote no artifacts. Check the option that is "
             f"given {PLACEHOLDER}."
         )

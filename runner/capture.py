@@ -19,28 +19,28 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from . import fingerprint
-from .channel import Json, Refusal
+from .channel import Json, RunnerError
 from .protocol import (
+    BlockReply,
+    BlockRequest,
     BlockSize,
-    BlockTimes,
-    Described,
-    Job,
-    Loaded,
-    Profile,
-    TimeBlock,
+    DescriptionReply,
+    LoadReply,
+    ProfileReply,
+    WorkerJob,
     WorkerRequest,
 )
-from .worker_process import Log, WorkerProcess
+from .worker_process import WorkerLog, WorkerProcess
 
 _LARGEST_OUTPUTS = 2**24
 
 
 def _ask(worker: WorkerProcess, request: WorkerRequest) -> Any:
-    worker.ask(request)
-    return worker.answer()
+    worker.send(request)
+    return worker.receive()
 
 
-def _blocks(worker: WorkerProcess, plan: Json, start: Loaded) -> list[BlockTimes]:
+def _blocks(worker: WorkerProcess, plan: Json, start: LoadReply) -> list[BlockReply]:
     period = start["quota_period"] or 0
     seconds = max(plan["block_seconds"], period * plan["quota_periods"])
     size: BlockSize = {
@@ -51,12 +51,12 @@ def _blocks(worker: WorkerProcess, plan: Json, start: Loaded) -> list[BlockTimes
         "returning": False,
         "counts": None,
     }
-    request: TimeBlock = {"op": "block", "size": size, "stream": None}
+    request: BlockRequest = {"op": "block", "size": size, "stream": None}
     count = max(2, min(plan["blocks"], int(plan["launch_seconds"] * 1e3 / (start["cycle_ms"] + 1))))
     return [_ask(worker, request) for _ in range(count)]
 
 
-def _layers(worker: WorkerProcess, plan: Json) -> Profile | None:
+def _layers(worker: WorkerProcess, plan: Json) -> ProfileReply | None:
     def step(name: str, **arguments: Any) -> Any:
         return _ask(
             worker, {"op": "probe", "probe": "layers", "step": name, "arguments": arguments}
@@ -66,7 +66,7 @@ def _layers(worker: WorkerProcess, plan: Json) -> Profile | None:
         return None
     for _ in range(plan["layer_blocks"]):
         step("block", seconds=plan["block_seconds"], settle=True)
-    profile: Profile = step("read")
+    profile: ProfileReply = step("read")
     return profile
 
 
@@ -75,22 +75,22 @@ def _more_outputs(worker: WorkerProcess) -> Iterator[str]:
         yield piece
 
 
-def _measure(plan: Json, folder: Path, log: Log) -> tuple[list[Json], Described]:
+def _measure(plan: Json, folder: Path, log: WorkerLog) -> tuple[list[Json], DescriptionReply]:
     command = [sys.executable, *plan["python_flags"], str(folder / "runner.pyz"), "worker"]
-    job: Job = plan["job"]
+    job: WorkerJob = plan["job"]
     launches = []
     for number in range(plan["launches"]):
         print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)
-        own: Job = {**job, "layout": number}
+        own: WorkerJob = {**job, "layout": number}
         worker = WorkerProcess(command, dict(os.environ), str(folder), log, own)
         with contextlib.closing(worker):
             _ask(worker, worker.first_request)
-            start: Loaded = _ask(worker, {"op": "load"})
+            start: LoadReply = _ask(worker, {"op": "load"})
             del start["pid"]
             launch: Json = {"turn": uuid.uuid4().hex[:12], "start": start}
             launch["blocks"] = _blocks(worker, plan, start)
             if not number:
-                seen: Described = _ask(worker, {"op": "describe"})
+                seen: DescriptionReply = _ask(worker, {"op": "describe"})
                 seen["outputs"] += "".join(_more_outputs(worker))
             if number < plan["layer_launches"]:
                 launch["profile"] = _layers(worker, plan)
@@ -107,7 +107,7 @@ def _anonymous(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@", "", text)
 
 
-def _capture(plan: Json, folder: Path, log: Log) -> Json:
+def _capture(plan: Json, folder: Path, log: WorkerLog) -> Json:
     began = time.monotonic()
     launches, seen = _measure(plan, folder, log)
     facts = {
@@ -137,14 +137,16 @@ def _capture(plan: Json, folder: Path, log: Log) -> Json:
 
 
 def _use_model(plan: Json, folder: Path, given: Path | None) -> None:
-    job: Job = plan["job"]
+    job: WorkerJob = plan["job"]
     usual = job["streams"][0]["model"]["path"]
     model = given.absolute() if given else folder / usual
     if not model.is_file():
         fix = f"Give the path of {Path(usual).name} after the script's name."
-        raise Refusal(f"{given} is not a file. {fix}" if given else f"the model is apart. {fix}")
+        raise RunnerError(
+            f"{given} is not a file. {fix}" if given else f"the model is apart. {fix}"
+        )
     if given and fingerprint.file_hash(str(model)) != plan["hashes"]["model"]:
-        raise Refusal(f"{given} is not the {Path(usual).name} that this script was made for.")
+        raise RunnerError(f"{given} is not the {Path(usual).name} that this script was made for.")
     job["streams"][0]["model"]["path"] = str(model)
     job["verify"] = [str(model) if path == usual else path for path in job["verify"]]
 
@@ -154,12 +156,14 @@ def _free_name(stem: str) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _run(plan: Json, folder: Path, asked: Any, log: Log) -> Path:
+def _run(plan: Json, folder: Path, asked: Any, log: WorkerLog) -> Path:
     out: Path = asked.out or _free_name(plan["stem"])
     if out.exists():
-        raise Refusal(f"{out} exists, and nothing is overwritten. Name another file with --out.")
+        raise RunnerError(
+            f"{out} exists, and nothing is overwritten. Name another file with --out."
+        )
     if not os.access(out.parent, os.W_OK):
-        raise Refusal(f"{out} cannot be written. Name another place with --out.")
+        raise RunnerError(f"{out} cannot be written. Name another place with --out.")
     _use_model(plan, folder, asked.model)
     out.write_text(json.dumps(_capture(plan, folder, log), separators=(",", ":")), "utf-8")
     return out
@@ -174,13 +178,13 @@ def main(folder: Path) -> int:
     parser.add_argument("--threads", type=int, default=plan["job"]["threads"], metavar="N")
     # So that the worker and the temporary files go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    asked, log = parser.parse_args(), Log()
+    asked, log = parser.parse_args(), WorkerLog()
     if asked.threads != plan["job"]["threads"]:
         plan["job"]["threads"] = asked.threads
         plan["header"]["settings"]["threads"] = str(asked.threads)
     try:
         out = _run(plan, folder, asked, log)
-    except (Refusal, OSError) as error:
+    except (RunnerError, OSError) as error:
         cause = str(error).replace("name another Python with `interpreter`", "use another Python")
         said = [line for line in log.take().splitlines() if line.strip()][-1:]
         print(*said, f"error: {cause}", sep="\n", file=sys.stderr)

@@ -10,9 +10,9 @@ import sys
 import tempfile
 import time
 
-from .channel import Refusal
+from .channel import RunnerError
 from .protocol import BrowserJob
-from .system import field, read
+from .system import read_field, read_text
 
 _PROGRAMS = (
     *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"),
@@ -39,7 +39,7 @@ _PROCESS_CPU_CLOCK = 2
 def _program(named: str | None) -> str:
     found = next(filter(None, map(shutil.which, [named] if named else _PROGRAMS)), None)
     if not found:
-        raise Refusal(
+        raise RunnerError(
             f"there is no {named or 'Chromium or Chrome'} here. Install Chromium, name it with "
             "`browser`, or use launcher: docker."
         )
@@ -82,10 +82,10 @@ class Chromium:
 
     def peak_bytes(self) -> int | None:
         """The most that was seen. The program's own pages are shared, so count once."""
-        statuses = [read(f"/proc/{pid}/status") for pid in self._family]
+        statuses = [read_text(f"/proc/{pid}/status") for pid in self._family]
 
         def sizes(name: str) -> list[int]:
-            return [int((field(status, name) or "0").split()[0]) * 1024 for status in statuses]
+            return [int((read_field(status, name) or "0").split()[0]) * 1024 for status in statuses]
 
         now = sum(sizes("RssAnon")) + max(sizes("RssFile"), default=0)
         self._peak = max(self._peak, now)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from .protocol import BlockTimes
+from .protocol import BlockReply
 
 _TICK_SECONDS = 1 / 64 if sys.platform == "win32" else 0.0
 # One tick more or less is then 1% of a block's CPU time.
-LEAST_SECONDS = 100 * _TICK_SECONDS
+MIN_SECONDS = 100 * _TICK_SECONDS
 
 
-def drop_coarse_figures(block: BlockTimes, least_seconds: float = LEAST_SECONDS) -> None:
+def drop_coarse_figures(block: BlockReply, least_seconds: float = MIN_SECONDS) -> None:
     """No figure is better than one that a tick decides."""
     if not least_seconds:
         return

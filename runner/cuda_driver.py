@@ -12,7 +12,7 @@ import uuid
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .protocol import Card
+    from .protocol import GpuInfo
 
 _COMPUTE_MODE, _MAJOR, _MINOR = 20, 75, 76
 _EXCLUSIVE_PROCESS = 3
@@ -25,7 +25,7 @@ _CAUSES = {
 }
 
 
-def _ask(driver: ctypes.CDLL, number: int) -> Card:
+def _ask(driver: ctypes.CDLL, number: int) -> GpuInfo:
     device = ctypes.c_int()
 
     def call(name: str, *arguments: object) -> None:
@@ -54,7 +54,7 @@ def _ask(driver: ctypes.CDLL, number: int) -> Card:
     }
 
 
-def probe(number: int) -> Card:
+def probe(number: int) -> GpuInfo:
     """The GPU that CUDA gives this process under that number, or a `fault`."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

@@ -11,7 +11,7 @@ import sys
 import sysconfig
 
 from . import hardware
-from .system import field, read
+from .system import read_field, read_text
 
 _TRANSLATORS = {
     r"(buildkit-)?qemu-.*": "qemu-user",
@@ -65,16 +65,19 @@ def _hypervisor() -> bytes:
 
 def _is_qemu_without_acceleration(cpu: str) -> bool:
     if platform.machine() == "x86_64" and sys.maxsize > 2**32:
-        return "hypervisor" in field(cpu, "flags").split() and _hypervisor() == b"TCGTCGTCGTCG"
+        return "hypervisor" in read_field(cpu, "flags").split() and _hypervisor() == b"TCGTCGTCGTCG"
     # An accelerated Arm guest has its host's core and timer. These are QEMU's own.
-    is_made_up = (field(cpu, "CPU implementer"), field(cpu, "CPU part")) == ("0x00", "0x051")
-    is_qemu = re.search("QEMU|dummy-virt", hardware.board())
-    return is_made_up or bool(is_qemu and field(cpu, "BogoMIPS") == "125.00")
+    is_made_up = (read_field(cpu, "CPU implementer"), read_field(cpu, "CPU part")) == (
+        "0x00",
+        "0x051",
+    )
+    is_qemu = re.search("QEMU|dummy-virt", hardware.board_name())
+    return is_made_up or bool(is_qemu and read_field(cpu, "BogoMIPS") == "125.00")
 
 
 def _on_linux() -> str | None:
-    cpu = read("/proc/cpuinfo")
-    if field(cpu, "vendor_id") == "VirtualApple":
+    cpu = read_text("/proc/cpuinfo")
+    if read_field(cpu, "vendor_id") == "VirtualApple":
         return "Rosetta"
     # The `docker` launcher sets this for an image that was built for another processor.
     if known := _translator() or os.environ.get("MATRIX_EMULATED"):
@@ -82,7 +85,7 @@ def _on_linux() -> str | None:
     return "qemu-system" if _is_qemu_without_acceleration(cpu) else None
 
 
-def emulator() -> str | None:
+def detect_emulator() -> str | None:
     if sys.platform == "darwin":
         return "Rosetta" if hardware.sysctl("sysctl.proc_translated") else None
     return _on_windows() if sys.platform == "win32" else _on_linux()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Iterable
 
 from . import emulation, hardware, system
-from .system import field, read
+from .system import read_field, read_text
 
 _VARIABLES = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|TBB|NUMEXPR|NPY|OPENCV|ORT|OV|ONEDNN|DNNL|CUDNN|CUBLAS"
@@ -43,31 +43,33 @@ def _wsl(release: str) -> str:
 
 
 def _chosen(path: str) -> str:
-    found = re.search(r"\[(\w+)\]", read(path))
+    found = re.search(r"\[(\w+)\]", read_text(path))
     return found.group(1) if found else ""
 
 
-def machine() -> dict[str, str]:
-    cpu, status = read("/proc/cpuinfo"), read("/proc/self/status")
-    features = (field(cpu, "flags") or field(cpu, "Features")).split()
+def machine_facts() -> dict[str, str]:
+    cpu, status = read_text("/proc/cpuinfo"), read_text("/proc/self/status")
+    features = (read_field(cpu, "flags") or read_field(cpu, "Features")).split()
     quota, limit = system.cpu_quota(), system.memory_limit()
-    distribution = re.search(r'PRETTY_NAME="(.*)"', read("/etc/os-release"))
+    distribution = re.search(r'PRETTY_NAME="(.*)"', read_text("/etc/os-release"))
     shm = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
     facts = {
         "os": distribution.group(1) if distribution else platform.system(),
         "kernel": platform.release(),
         "wsl": _wsl(platform.release()),
         "vm": {True: "yes", False: "no", None: ""}[hardware.is_virtual()],
-        "emulator": emulation.emulator() or "",
+        "emulator": emulation.detect_emulator() or "",
         "libc": " ".join(platform.libc_ver()).strip(),
         "cpu.architecture": platform.machine(),
-        "cpu.model": hardware.processor(),
+        "cpu.model": hardware.processor_name(),
         "cpu.count": str(os.cpu_count()),
         "cpu.features": " ".join(sorted(filter(_CPU_FEATURES.fullmatch, features))),
-        "cpu.governor": read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        "cpu.governor": read_text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
         "ssbd": system.ssbd_state(),
-        "speculation.indirect_branch": field(status, "SpeculationIndirectBranch"),
-        "seccomp": {"0": "off", "1": "strict", "2": "filter"}.get(field(status, "Seccomp"), ""),
+        "speculation.indirect_branch": read_field(status, "SpeculationIndirectBranch"),
+        "seccomp": {"0": "off", "1": "strict", "2": "filter"}.get(
+            read_field(status, "Seccomp"), ""
+        ),
         "cgroup.cpus": f"{quota[0]:g}" if quota else "unlimited",
         "cgroup.memory": f"{limit // 2**20}m" if limit else "unlimited",
         "shm": f"{shm // 2**20}m" if shm else "",
@@ -77,31 +79,31 @@ def machine() -> dict[str, str]:
     return {key: value for key, value in facts.items() if value}
 
 
-def variables(also: Iterable[str]) -> dict[str, str]:
+def variable_facts(also: Iterable[str]) -> dict[str, str]:
     names = {*also, *filter(_VARIABLES.fullmatch, os.environ)}
     return {f"env.{name}": os.environ[name] for name in names if name in os.environ}
 
 
-def process() -> dict[str, str]:
+def process_facts() -> dict[str, str]:
     facts = {
         "python.version": platform.python_version(),
         "python.compiler": platform.python_compiler().strip(),
     }
-    if threads := field(read("/proc/self/status"), "Threads"):
+    if threads := read_field(read_text("/proc/self/status"), "Threads"):
         facts["threads.process"] = threads
-    for path in sorted({line.split()[-1] for line in read("/proc/self/maps").splitlines()}):
+    for path in sorted({line.split()[-1] for line in read_text("/proc/self/maps").splitlines()}):
         name = os.path.basename(path)
         if found := _LIBRARIES.match(name):
             facts[f"libraries.{found.group()}"] = name
     return facts
 
 
-def packages() -> tuple[dict[str, str], list[str]]:
+def installed_packages() -> tuple[dict[str, str], list[str]]:
     """Every installed package's version, and the names of those that were imported."""
     imported = {name.partition(".")[0] for name in list(sys.modules)}
     # setuptools has every Python import this as it starts.
     imported.discard("_distutils_hack")
-    mapped = read("/proc/self/maps")
+    mapped = read_text("/proc/self/maps")
     versions: dict[str, str] = {}
     loaded = []
     for distribution in metadata.distributions():

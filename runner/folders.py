@@ -8,13 +8,13 @@ import shutil
 import stat
 from typing import Callable, Iterable
 
-LARGEST_COPIED = 2**23
+MAX_COPIED_BYTES = 2**23
 _MOST_LISTED = 200_000
 
 
 def copy_or_link(source: str, target: str) -> None:
     """Scratch space may be memory. A large file is a model, which the program will not write."""
-    if os.path.getsize(source) > LARGEST_COPIED:
+    if os.path.getsize(source) > MAX_COPIED_BYTES:
         os.symlink(source, target)
     else:
         shutil.copy2(source, target)
@@ -28,7 +28,9 @@ def link_missing(source: str, target: str) -> None:
                 os.symlink(os.path.join(source, name), os.path.join(target, name))
 
 
-def listing(roots: Iterable[str], skips: Callable[[str], bool] = lambda _: False) -> set[object]:
+def folder_signature(
+    roots: Iterable[str], skips: Callable[[str], bool] = lambda _: False
+) -> set[object]:
     """A value that changes when a file is written, moved or removed. Bytecode does not count."""
     found: set[object] = set()
     waiting = list(roots)

@@ -7,15 +7,15 @@ import random
 import time
 from typing import Any, Callable, Iterator, Sequence
 
-from .engines.base import Feed
+from .engines.base import InputTensors
 from .heap import page_faults
-from .protocol import BlockTimes, SizeRange
-from .timing import Hook, clock
+from .protocol import BlockReply, SizeRange
+from .timing import InferenceCallback, clock
 
 _MOST = 100_000
 
 
-def _feeds(largest: Feed, ranges: Sequence[SizeRange], seed: int) -> Iterator[Feed]:
+def _feeds(largest: InputTensors, ranges: Sequence[SizeRange], seed: int) -> Iterator[InputTensors]:
     """Cuts of the largest inputs, in a random order. Those themselves ran while loading."""
     choices = [range(item["low"], item["high"] + 1, item["step"]) for item in ranges]
     others = min(math.prod(map(len, choices)) - 1, 2**62)
@@ -31,8 +31,8 @@ def _feeds(largest: Feed, ranges: Sequence[SizeRange], seed: int) -> Iterator[Fe
 class FreshShapes:
     def __init__(
         self,
-        bind: Callable[[Feed], Callable[[], Any]],
-        largest: Feed,
+        bind: Callable[[InputTensors], Callable[[], Any]],
+        largest: InputTensors,
         ranges: Sequence[SizeRange],
         seed: int,
     ) -> None:
@@ -40,7 +40,7 @@ class FreshShapes:
         self._feeds = _feeds(largest, ranges, seed)
         self._reached = 0
 
-    def block(self, counts: Sequence[int], untimed: Hook | None) -> BlockTimes:
+    def block(self, counts: Sequence[int], untimed: InferenceCallback | None) -> BlockReply:
         uncounted, counted = counts
         figures = []
         for _, feed in zip(range(uncounted + counted), self._feeds):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from .processes import run_quietly
-from .protocol import Card
-from .system import read
+from .protocol import GpuInfo
+from .system import read_text
 
 # For each fact, the fields that give it. A driver refuses a whole query over one that it lacks.
 _FIELDS = {
@@ -21,7 +21,7 @@ _NO_VALUE = re.compile(r"\[.*\]|N/A|Deprecated.*")
 _JETSON_RELEASE = "/etc/nv_tegra_release"
 
 
-def _query(what: str, field: str, card: Card) -> list[str]:
+def _query(what: str, field: str, card: GpuInfo) -> list[str]:
     """`card` is what the driver said. Where it named no GPU, all are asked."""
     command = ["nvidia-smi", f"--query-{what}={field}", "--format=csv,noheader,nounits"]
     only = ["-i", card["uuid"]] if "uuid" in card else []
@@ -29,11 +29,11 @@ def _query(what: str, field: str, card: Card) -> list[str]:
     return [value for value in values if value and not _NO_VALUE.fullmatch(value)]
 
 
-def processes(card: Card) -> list[str]:
+def gpu_processes(card: GpuInfo) -> list[str]:
     return _query("compute-apps", "process_name", card)
 
 
-def fingerprint(card: Card) -> dict[str, str]:
+def gpu_facts(card: GpuInfo) -> dict[str, str]:
     facts = {}
     for key, fields in _FIELDS.items():
         if values := next(filter(None, (_query("gpu", field, card) for field in fields)), None):
@@ -44,7 +44,7 @@ def fingerprint(card: Card) -> dict[str, str]:
         facts["gpu.architecture"] = card["architecture"]
     if card.get("slice"):
         facts["gpu.mig"] = "on"
-    release = re.search(r"R(\d+).*REVISION: ([\d.]+)", read(_JETSON_RELEASE))
+    release = re.search(r"R(\d+).*REVISION: ([\d.]+)", read_text(_JETSON_RELEASE))
     if release:
         facts["jetson.release"] = ".".join(release.groups())
         mode = re.search(r"Power Mode: (.+)", run_quietly(["nvpmodel", "-q"]))

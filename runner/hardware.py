@@ -7,7 +7,7 @@ import platform
 import re
 import sys
 
-from .system import field, read
+from .system import read_field, read_text
 
 # The implementers in Arm's main ID register whose cores run inference.
 _ARM_VENDORS = {0x41: "Arm", 0x48: "HiSilicon", 0x4E: "NVIDIA", 0x51: "Qualcomm", 0x61: "Apple"}
@@ -47,25 +47,25 @@ def _arm_cores(cpu: str) -> str:
     )
 
 
-def processor() -> str:
+def processor_name() -> str:
     """The name that the processor gives itself, which is the same under every system."""
     if sys.platform == "win32":
         name = _registry(r"CentralProcessor\0", "ProcessorNameString")
     elif sys.platform == "darwin":
         name = sysctl("machdep.cpu.brand_string").decode()
     else:
-        cpu = read("/proc/cpuinfo")
-        name = _arm_cores(cpu) or field(cpu, "model name")
+        cpu = read_text("/proc/cpuinfo")
+        name = _arm_cores(cpu) or read_field(cpu, "model name")
     return " ".join((name or platform.processor()).split())
 
 
-def board() -> str:
+def board_name() -> str:
     """The maker and model of the machine, as its firmware gives them."""
     if sys.platform == "win32":
         parts = [_registry("BIOS", name) for name in ("SystemManufacturer", "SystemProductName")]
     else:
-        parts = [read(f"/sys/class/dmi/id/{name}") for name in ("sys_vendor", "product_name")]
-        parts.append(read("/proc/device-tree/compatible"))
+        parts = [read_text(f"/sys/class/dmi/id/{name}") for name in ("sys_vendor", "product_name")]
+        parts.append(read_text("/proc/device-tree/compatible"))
     return " ".join(filter(None, parts))
 
 
@@ -74,8 +74,8 @@ def is_virtual() -> bool | None:
     if sys.platform == "darwin":
         return bool(sysctl("kern.hv_vmm_present"))
     # On Windows this flag would mislead: with WSL2 installed, Windows itself runs on Hyper-V.
-    if sys.platform == "linux" and (flags := field(read("/proc/cpuinfo"), "flags")):
+    if sys.platform == "linux" and (flags := read_field(read_text("/proc/cpuinfo"), "flags")):
         return "hypervisor" in flags.split()
     if re.search("microsoft-standard|linuxkit", platform.release()):
         return True
-    return bool(_VIRTUAL_BOARDS.search(name)) if (name := board()) else None
+    return bool(_VIRTUAL_BOARDS.search(name)) if (name := board_name()) else None

@@ -38,15 +38,15 @@ def _glibc() -> ctypes.CDLL | None:
     return library
 
 
-def offset(layout: int) -> int:
+def page_offset(layout: int) -> int:
     """A place in a page, at the alignment that any allocator guarantees."""
     return layout * _GRAIN % _PAGE
 
 
-def shift(layout: int) -> None:
+def shift_allocations(layout: int) -> None:
     """Moves later allocations within their pages, which the kernel's randomisation does not."""
     if library := _glibc():
-        library.malloc(16 * _PAGE + offset(layout))
+        library.malloc(16 * _PAGE + page_offset(layout))
 
 
 def _maps_a_large_block(library: ctypes.CDLL) -> bool:
@@ -62,7 +62,7 @@ def _maps_a_large_block(library: ctypes.CDLL) -> bool:
     return mapped
 
 
-class Heap:
+class HeapControl:
     def __init__(self) -> None:
         """Raises the thresholds to their ceiling, as any program does that frees 32 MiB.
 
@@ -76,12 +76,12 @@ class Heap:
     def is_settled(self) -> bool:
         return self._library is not None
 
-    def keep_buffers(self) -> None:
+    def disable_trimming(self) -> None:
         """However many there are. Only after loading, whose buffers would add to the peak."""
         if self._library:
             self._library.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
-    def return_buffers(self) -> None:
+    def enable_trimming(self) -> None:
         if self._library:
             self._library.malloc_trim(0)
 

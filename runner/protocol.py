@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any, List, Literal, Sequence, Tuple, TypedDict, Union
 
-MARKER = b"@@matrix "
+MESSAGE_MARKER = b"@@matrix "
 # What stands for the provider in the row of a copy between host and device.
-COPY = "copy"
+COPY_PROVIDER = "copy"
 # Outputs are compared for this many inferences of a cycle.
-COMPARED_FEEDS = 4
+MAX_COMPARED_INPUTS = 4
 # Name, operator, inputs and outputs.
-Node = Tuple[str, str, List[str], List[str]]
+NodeMessage = Tuple[str, str, List[str], List[str]]
 
 
 class WorkerSettings(TypedDict):
@@ -29,7 +29,7 @@ class WorkerSettings(TypedDict):
     ssbd: bool | None
 
 
-class Model(TypedDict):
+class ModelJob(TypedDict):
     path: str
     digest: str
     # The files beside it that belong to it.
@@ -47,8 +47,8 @@ class SizeRange(TypedDict):
     step: int
 
 
-class Stream(TypedDict):
-    model: Model
+class StreamJob(TypedDict):
+    model: ModelJob
     inputs: str
     # With any, every inference has a new shape, cut from those inputs.
     ranges: Sequence[SizeRange]
@@ -60,7 +60,7 @@ class TensorShape(TypedDict):
     dtype: str
 
 
-class Step(TypedDict):
+class StageJob(TypedDict):
     """A built-in stage by its name, or a function in the user's file."""
 
     name: str
@@ -70,8 +70,8 @@ class Step(TypedDict):
 
 class StagesJob(TypedDict):
     input: TensorShape
-    preprocess: Step | None
-    postprocess: Step | None
+    preprocess: StageJob | None
+    postprocess: StageJob | None
 
 
 class SandboxJob(TypedDict):
@@ -117,14 +117,14 @@ class BrowserJob(TypedDict):
     in_container: bool
 
 
-class Job(WorkerSettings):
+class WorkerJob(WorkerSettings):
     """All that one worker is to do. Paths are as it sees them."""
 
     # The kind of work, which is the name of a module in runner/work.
     work: str
     # What only that kind needs, such as a `CommandJob` or a `ProgramJob`.
     details: Any
-    streams: list[Stream]
+    streams: list[StreamJob]
     # Its streams run different models.
     mixed: bool
     # The files whose hashes it reports.
@@ -149,7 +149,7 @@ class Job(WorkerSettings):
     artifacts: str | None
 
 
-class Surroundings(TypedDict):
+class ProcessEnv(TypedDict):
     """What a worker is started with. A variable of None is removed."""
 
     env: dict[str, str | None]
@@ -171,7 +171,7 @@ class BlockSize(TypedDict):
     counts: Sequence[int] | None
 
 
-class Window(TypedDict):
+class FrameWindow(TypedDict):
     """How far a program runs, unless it ends sooner."""
 
     frames: int
@@ -188,33 +188,33 @@ class Window(TypedDict):
     pauses_every: int | None
 
 
-class Ping(TypedDict):
+class PingRequest(TypedDict):
     op: Literal["ping"]
 
 
-class Reset(TypedDict):
+class ResetRequest(TypedDict):
     """Ends the workers and removes their files, so that another environment can move in."""
 
     op: Literal["reset"]
 
 
-class AskStatus(TypedDict):
+class StatusRequest(TypedDict):
     op: Literal["status"]
     gpu: int | None
-    surroundings: Surroundings
+    surroundings: ProcessEnv
 
 
-class StartWorkers(TypedDict):
+class StartWorkersRequest(TypedDict):
     op: Literal["start"]
-    jobs: list[Job]
-    surroundings: Surroundings
+    jobs: list[WorkerJob]
+    surroundings: ProcessEnv
 
 
-class Prepare(TypedDict):
+class PrepareRequest(TypedDict):
     """A worker's first request."""
 
     op: Literal["prepare"]
-    job: Job
+    job: WorkerJob
     # When its process was started, by `time.time`.
     started: float
     # The supervisor's working folder, which a container and its entrypoint have chosen.
@@ -223,28 +223,28 @@ class Prepare(TypedDict):
     layer: str
 
 
-class Ask(TypedDict):
+class SimpleRequest(TypedDict):
     """A request with no arguments."""
 
     op: Literal["preload", "load", "compile", "identify", "describe", "more_outputs"]
 
 
-class BuildTensorRt(TypedDict):
+class BuildTensorRtRequest(TypedDict):
     op: Literal["build_tensorrt"]
     # What an earlier run built.
     zip: str | None
 
 
-class TimeBlock(TypedDict):
+class BlockRequest(TypedDict):
     op: Literal["block"]
     size: BlockSize
     # The one that runs while the others rest.
     stream: int | None
 
 
-class RunFreely(TypedDict):
+class FreeRunRequest(TypedDict):
     op: Literal["run_freely"]
-    window: Window
+    window: FrameWindow
 
 
 class ProbeRequest(TypedDict):
@@ -256,7 +256,7 @@ class ProbeRequest(TypedDict):
     arguments: dict[str, Any]
 
 
-class RunScript(TypedDict):
+class ScriptRequest(TypedDict):
     op: Literal["run_script"]
     # What follows `python`.
     arguments: list[str]
@@ -264,7 +264,7 @@ class RunScript(TypedDict):
     files: dict[str, str]
 
 
-class RanScript(TypedDict):
+class ScriptReply(TypedDict):
     code: int
     output: str
     errors: str
@@ -272,21 +272,25 @@ class RanScript(TypedDict):
     files: dict[str, str]
 
 
-LaunchRequest = Union[Ask, BuildTensorRt, TimeBlock, RunFreely, ProbeRequest, RunScript]
-WorkerRequest = Union[Prepare, LaunchRequest]
+WorkRequest = Union[
+    SimpleRequest, BuildTensorRtRequest, BlockRequest, FreeRunRequest, ProbeRequest, ScriptRequest
+]
+WorkerRequest = Union[PrepareRequest, WorkRequest]
 
 
-class PassOn(TypedDict):
+class ForwardRequest(TypedDict):
     op: Literal["pass_on"]
     request: WorkerRequest
     # None is all of them at once.
     replica: int | None
 
 
-Request = Union[Ping, Reset, AskStatus, StartWorkers, PassOn]
+SupervisorRequest = Union[
+    PingRequest, ResetRequest, StatusRequest, StartWorkersRequest, ForwardRequest
+]
 
 
-class Card(TypedDict, total=False):
+class GpuInfo(TypedDict, total=False):
     """What the CUDA driver says of the GPU in use, or its `fault`."""
 
     uuid: str
@@ -296,29 +300,29 @@ class Card(TypedDict, total=False):
     fault: str
 
 
-class Status(TypedDict):
+class StatusReply(TypedDict):
     cores: list[int] | None
     free: int | None
-    gpu: Card
+    gpu: GpuInfo
     gpu_free: int | None
     # Only in the first reply, before any environment has a worker.
     gpu_processes: list[str]
 
 
-class GpuReading(TypedDict, total=False):
+class GpuReadingReply(TypedDict, total=False):
     peak: int
     clock_mhz: int | None
     memory_clock_mhz: int | None
     throttled: list[str] | None
 
 
-class _Loaded(TypedDict):
+class _LoadReply(TypedDict):
     first_pass_ms: list[float]
     cycle_ms: float
     peak: int | None
 
 
-class Loaded(_Loaded, total=False):
+class LoadReply(_LoadReply, total=False):
     import_ms: float
     # None after `preload`, which runs beside other workers and so is not timed.
     load_ms: float | None
@@ -333,12 +337,12 @@ class Loaded(_Loaded, total=False):
     changes_files: bool
 
 
-class _LaneTimes(TypedDict):
+class _StreamTimesReply(TypedDict):
     times_ns: list[int]
     wall_ns: int
 
 
-class LaneTimes(_LaneTimes, total=False):
+class StreamTimesReply(_StreamTimesReply, total=False):
     settled: int
     # The first of the inferences that settled it.
     cold_ns: int
@@ -348,7 +352,7 @@ class LaneTimes(_LaneTimes, total=False):
     idle_cpu_ns: int
 
 
-class Counters(TypedDict, total=False):
+class CountersReply(TypedDict, total=False):
     """What the system counted over a block, its uncounted inferences included."""
 
     wall_ns: int
@@ -364,19 +368,19 @@ class Counters(TypedDict, total=False):
     rest_cpu_ns: int
 
 
-class _BlockTimes(TypedDict):
-    lanes: list[LaneTimes]
+class _BlockReply(TypedDict):
+    lanes: list[StreamTimesReply]
     cpu_ns: int | None
 
 
-class BlockTimes(_BlockTimes, total=False):
+class BlockReply(_BlockReply, total=False):
     resident: int | None
     peak: int | None
     stages_ns: dict[str, int]
     throttled_ns: int
     page_faults: int | None
-    counters: Counters
-    gpu: GpuReading
+    counters: CountersReply
+    gpu: GpuReadingReply
     # Of a program, by model.
     models_ns: dict[str, int]
     model_calls: dict[str, int]
@@ -385,7 +389,7 @@ class BlockTimes(_BlockTimes, total=False):
     ended: bool
 
 
-class FreeRun(TypedDict):
+class FreeRunReply(TypedDict):
     """One launch of a program. The reply is None while the program is only paused."""
 
     # From the start of Python to the end of the first frame, or to the start of the only one.
@@ -407,23 +411,23 @@ class FreeRun(TypedDict):
     # The hash of each model, by name.
     digests: dict[str, str]
     # The frames after the start-up.
-    blocks: list[BlockTimes]
+    blocks: list[BlockReply]
     pid: int
 
 
-class Found(TypedDict):
+class ProgramModelsReply(TypedDict):
     """The models that a program turned out to run."""
 
     hashes: list[str]
     inputs: str
-    nodes: list[Node]
+    nodes: list[NodeMessage]
 
 
-class _Described(TypedDict):
+class _DescriptionReply(TypedDict):
     facts: dict[str, str]
 
 
-class Described(_Described, total=False):
+class DescriptionReply(_DescriptionReply, total=False):
     build_information: str
     # Sentences that the report must show.
     notes: list[str]
@@ -436,10 +440,10 @@ class Described(_Described, total=False):
     hashes: list[str]
     # Of one inference, after the heap's free pages went back to the kernel.
     returning_faults: int
-    found: Found
+    found: ProgramModelsReply
 
 
-class LayerTimes(TypedDict):
+class LayerTimesReply(TypedDict):
     name: str
     op: str
     provider: str
@@ -450,18 +454,18 @@ class LayerTimes(TypedDict):
     kernel: str
 
 
-class Profile(TypedDict):
-    layers: list[LayerTimes]
+class ProfileReply(TypedDict):
+    layers: list[LayerTimesReply]
     wall_ms: list[float]
 
 
-class LayerFault(TypedDict):
+class LayerErrorReply(TypedDict):
     """The reply to any request of a layer pass that crashed. The timed blocks still count."""
 
     layer_fault: str
 
 
-class Stops(TypedDict):
+class AddressSamples(TypedDict):
     """Where running threads were found: the address, the system call or -1, and how often."""
 
     counts: list[tuple[int, int, int]]
@@ -469,7 +473,7 @@ class Stops(TypedDict):
     fault: str | None
 
 
-class Place(TypedDict):
+class CodeLocation(TypedDict):
     # The name of the file that is mapped there. Code that was generated has none.
     file: str
     symbol: str
@@ -478,52 +482,52 @@ class Place(TypedDict):
     before: int
 
 
-class Located(TypedDict):
+class CodeLocationsReply(TypedDict):
     architecture: str
-    places: list[Place]
+    places: list[CodeLocation]
 
 
-class Compiled(TypedDict):
+class CompileReply(TypedDict):
     ms: float
     bytes: int
     # In Base64. None where it is too large to send.
     zip: str | None
 
 
-class BuiltTensorRt(TypedDict):
+class BuildTensorRtReply(TypedDict):
     ms: float
     zip: str | None
 
 
 # The modules in runner/work and runner/probes say which request gets which reply.
-Reply = Union[
+WorkerReply = Union[
     None,
     bool,
     str,
-    Loaded,
-    Compiled,
-    BuiltTensorRt,
-    BlockTimes,
-    FreeRun,
-    Described,
-    Profile,
-    LayerFault,
-    Stops,
-    Located,
-    RanScript,
+    LoadReply,
+    CompileReply,
+    BuildTensorRtReply,
+    BlockReply,
+    FreeRunReply,
+    DescriptionReply,
+    ProfileReply,
+    LayerErrorReply,
+    AddressSamples,
+    CodeLocationsReply,
+    ScriptReply,
 ]
 
 
-class Turn(TypedDict):
-    replies: list[Reply]
+class WorkerReplies(TypedDict):
+    replies: list[WorkerReply]
     # Every process could be stopped afterwards.
     frozen: bool
 
 
-class Envelope(TypedDict, total=False):
+class ReplyEnvelope(TypedDict, total=False):
     """What is sent back: a reply or an error, and from a supervisor what its workers printed."""
 
-    reply: Reply | Status | Turn
+    reply: WorkerReply | StatusReply | WorkerReplies
     error: str
     # The error is an exception that the worker did not expect.
     crashed: bool

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from typing import Any, Callable, ContextManager
 
-from .channel import Refusal
-from .engines.base import Engine, Feed
-from .own_code import blamed_on, load_file
-from .protocol import StagesJob, Step
+from .channel import RunnerError
+from .engines.base import InputTensors, LoadedModel
+from .protocol import StageJob, StagesJob
 from .timing import clock
+from .user_code import load_file, report_errors_as
 
 
-def _users_function(step: Step) -> Callable[..., Any]:
+def _users_function(step: StageJob) -> Callable[..., Any]:
     module = load_file("stages", step["file"] or "")
     function: Callable[..., Any] | None = getattr(module, step["function"] or "", None)
     if not callable(function):
-        raise Refusal(f"stages: {step['name']} does not define {step['function']}().")
+        raise RunnerError(f"stages: {step['name']} does not define {step['function']}().")
     return function
 
 
-class Pipeline:
-    def __init__(self, job: StagesJob, engine: Engine) -> None:
+class StagePipeline:
+    def __init__(self, job: StagesJob, engine: LoadedModel) -> None:
         self._engine = engine
         self._input = job["input"]
         steps = job["preprocess"], job["postprocess"]
@@ -32,12 +32,12 @@ class Pipeline:
     def explaining(self) -> ContextManager[None]:
         """For the first pass, where a function that does not fit shows."""
         wanted = f"{self._input['dtype']} {list(self._input['shape'])}"
-        return blamed_on(
+        return report_errors_as(
             f"stages: {', '.join(self._names)}",
             f"preprocess(image) must return {wanted}, and postprocess takes (outputs, context).",
         )
 
-    def _step(self, step: Step | None, table: str) -> Callable[..., Any] | None:
+    def _step(self, step: StageJob | None, table: str) -> Callable[..., Any] | None:
         if not step:
             return None
         if step["file"]:
@@ -50,7 +50,7 @@ class Pipeline:
         present = {"preprocess": self._before, "inference": True, "postprocess": self._after}
         self.totals = {stage: 0 for stage, step in present.items() if step}
 
-    def preprocess(self, feed: Feed) -> tuple[Feed, Any]:
+    def preprocess(self, feed: InputTensors) -> tuple[InputTensors, Any]:
         """The model's inputs, and whatever the step wants postprocessing to know."""
         if not self._before:
             return feed, None
@@ -58,7 +58,7 @@ class Pipeline:
         tensors, context = result if isinstance(result, tuple) else (result, None)
         return tensors if isinstance(tensors, dict) else {self._input["name"]: tensors}, context
 
-    def run(self, feed: Feed) -> Feed:
+    def run(self, feed: InputTensors) -> InputTensors:
         start = clock()
         tensors, context = self.preprocess(feed)
         prepared = clock()

@@ -17,24 +17,24 @@ import time
 from typing import TYPE_CHECKING, Any, ContextManager, NoReturn, cast
 
 from . import channel, folders, gpu, processes, system
-from .channel import Refusal
-from .gpu_watch import GpuWatch
+from .channel import RunnerError
+from .gpu_monitor import GpuMonitor
 from .probes import probe_runner
 from .protocol import (
-    AskStatus,
-    BlockTimes,
-    Card,
-    Envelope,
-    FreeRun,
-    PassOn,
-    Reset,
-    StartWorkers,
-    Status,
-    Surroundings,
-    Turn,
+    BlockReply,
+    ForwardRequest,
+    FreeRunReply,
+    GpuInfo,
+    ProcessEnv,
+    ReplyEnvelope,
+    ResetRequest,
+    StartWorkersRequest,
+    StatusReply,
+    StatusRequest,
+    WorkerReplies,
     WorkerRequest,
 )
-from .worker_process import Log, WorkerProcess
+from .worker_process import WorkerLog, WorkerProcess
 
 if TYPE_CHECKING:
     from .process_tree.linux import EntrypointProcesses
@@ -52,8 +52,8 @@ class Supervisor:
         shutil.unpack_archive(sys.argv[0], unpacked, "zip")
         self._python, self._runner = python, unpacked
         self._probe_command = [*python, os.path.join(unpacked, __package__, "cuda_driver.py")]
-        self._card: Card = {}
-        self._watch: GpuWatch | None = None
+        self._card: GpuInfo = {}
+        self._watch: GpuMonitor | None = None
         self._watched: int | None = None
         self._workers: list[WorkerProcess] = []
         self._neighbours: EntrypointProcesses | None = None
@@ -62,9 +62,11 @@ class Supervisor:
 
             self._neighbours = linux.EntrypointProcesses()
             self._neighbours.pause()
-        self.log = Log()
+        self.log = WorkerLog()
 
-    def handle(self, request: Reset | AskStatus | StartWorkers | PassOn) -> Status | Turn | None:
+    def handle(
+        self, request: ResetRequest | StatusRequest | StartWorkersRequest | ForwardRequest
+    ) -> StatusReply | WorkerReplies | None:
         if request["op"] == "reset":
             self._reset()
             return None
@@ -82,7 +84,7 @@ class Supervisor:
             if entry.path != self._runner:
                 (folders.remove if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
 
-    def _start(self, request: StartWorkers) -> Turn:
+    def _start(self, request: StartWorkersRequest) -> WorkerReplies:
         self._end_workers()
         if self._watch:
             self._watch.reset()
@@ -95,7 +97,7 @@ class Supervisor:
             self._workers.append(WorkerProcess(command, variables, folder, self.log, job))
         return self._take_turn([(worker, worker.first_request) for worker in self._workers])
 
-    def _pass_on(self, asked: PassOn) -> Turn:
+    def _pass_on(self, asked: ForwardRequest) -> WorkerReplies:
         only, request = asked["replica"], asked["request"]
         workers = self._workers if only is None else [self._workers[only]]
         requests = [(worker, request) for worker in workers]
@@ -104,16 +106,16 @@ class Supervisor:
             return probe_runner(request["probe"]).supervise(request, workers[0].pid, ask_workers)
         if not self._watch or request["op"] not in ("load", "block", "run_freely"):
             return self._take_turn(requests)
-        with self._watch.turn(loading=request["op"] == "load") as reading:
+        with self._watch.monitoring(loading=request["op"] == "load") as reading:
             turn = self._take_turn(requests)
         is_timed = request["op"] != "load" and turn["replies"][0]
         if is_timed and any(value is not None for value in reading.values()):
             reply = turn["replies"][0]
-            block = reply if request["op"] == "block" else cast(FreeRun, reply)["blocks"][-1]
-            cast(BlockTimes, block)["gpu"] = reading
+            block = reply if request["op"] == "block" else cast(FreeRunReply, reply)["blocks"][-1]
+            cast(BlockReply, block)["gpu"] = reading
         return turn
 
-    def _status(self, request: AskStatus) -> Status:
+    def _status(self, request: StatusRequest) -> StatusReply:
         others = []
         if request["gpu"] not in (None, self._watched):
             self._watched = request["gpu"]
@@ -123,9 +125,9 @@ class Supervisor:
                 command, self._variables(request["surroundings"])
             ).splitlines()
             self._card = json.loads(said[-1]) if said else {}
-            self._watch = GpuWatch(self._card)
+            self._watch = GpuMonitor(self._card)
             # Only now, before any environment has a worker, is every process another's.
-            others = gpu.processes(self._card)
+            others = gpu.gpu_processes(self._card)
         return {
             "cores": system.allowed_cores(),
             "free": system.available_bytes(),
@@ -134,7 +136,7 @@ class Supervisor:
             "gpu_processes": others,
         }
 
-    def _variables(self, asked: Surroundings) -> dict[str, str]:
+    def _variables(self, asked: ProcessEnv) -> dict[str, str]:
         variables = {**os.environ, **asked["env"]}
         loader_path = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
         for name, patterns in (
@@ -150,55 +152,57 @@ class Supervisor:
         self,
         requests: list[tuple[WorkerProcess, WorkerRequest]],
         meanwhile: ContextManager[None] | None = None,
-    ) -> Turn:
+    ) -> WorkerReplies:
         if self._neighbours:
             self._neighbours.resume()
         try:
             for worker, request in requests:
-                worker.ask(request)
+                worker.send(request)
             with meanwhile or contextlib.nullcontext():
-                replies = [worker.answer() for worker, _ in requests]
+                replies = [worker.receive() for worker, _ in requests]
             for (worker, request), reply in zip(requests, replies):
                 if request["op"] in ("load", "run_freely") and reply:
-                    worker.identify(reply["pid"])
+                    worker.set_working_pid(reply["pid"])
         finally:
-            frozen = [worker.freeze() for worker, _ in requests]
+            frozen = [worker.pause() for worker, _ in requests]
             frozen += [self._neighbours.pause()] if self._neighbours else []
         return {"replies": replies, "frozen": all(frozen)}
 
-    def leave(self, *_: Any) -> NoReturn:
+    def shut_down(self, *_: Any) -> NoReturn:
         for worker in list(self._workers):
             worker.kill()
         # A GPU takes a moment to let go of a process, and the next group would find it there.
         for worker in list(self._workers):
-            worker.await_end(1)
+            worker.wait_and_clean_up(1)
         folders.remove(self._scratch)
         os._exit(0)
 
 
 def main(arguments: list[str]) -> None:
     """Arguments: `container` or `process`, then the command that starts this Python, if unusual."""
-    incoming, outgoing = channel.take_standard_streams()
+    incoming, outgoing = channel.reserve_standard_streams()
     supervisor = Supervisor(arguments[1:] or [sys.executable], arguments[0] == "container")
-    signal.signal(signal.SIGTERM, supervisor.leave)
-    channel.send(outgoing, {"inherited": dict(os.environ)})
-    requests: queue.Queue[Reset | AskStatus | StartWorkers | PassOn] = queue.Queue()
+    signal.signal(signal.SIGTERM, supervisor.shut_down)
+    channel.send_message(outgoing, {"inherited": dict(os.environ)})
+    requests: queue.Queue[ResetRequest | StatusRequest | StartWorkersRequest | ForwardRequest] = (
+        queue.Queue()
+    )
     heard = threading.Event()
 
     def listen() -> None:
         try:
-            for request in filter(None, map(channel.parse, incoming)):
+            for request in filter(None, map(channel.parse_message, incoming)):
                 heard.set()
                 if request["op"] != "ping":
                     requests.put(request)
         finally:
-            supervisor.leave()
+            supervisor.shut_down()
 
     def watch() -> None:
         while True:
             time.sleep(HEARTBEAT_TIMEOUT / 2)
             if not heard.wait(HEARTBEAT_TIMEOUT / 2):
-                supervisor.leave()
+                supervisor.shut_down()
             heard.clear()
 
     for task in (listen, watch):
@@ -206,9 +210,9 @@ def main(arguments: list[str]) -> None:
     try:
         while True:
             try:
-                message: Envelope = {"reply": supervisor.handle(requests.get())}
-            except (Refusal, OSError) as error:
+                message: ReplyEnvelope = {"reply": supervisor.handle(requests.get())}
+            except (RunnerError, OSError) as error:
                 message = {"error": str(error)}
-            channel.send(outgoing, {**message, "log": supervisor.log.take()})
+            channel.send_message(outgoing, {**message, "log": supervisor.log.take()})
     finally:
-        supervisor.leave()
+        supervisor.shut_down()

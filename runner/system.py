@@ -10,27 +10,27 @@ import re
 import sys
 from pathlib import Path
 
-from .channel import Refusal
+from .channel import RunnerError
 
 _PR_SET_SPECULATION_CTRL = 53
 _SPECULATION_ON, _SPECULATION_OFF = 2, 4
 _NO_LIMIT = 2**60
 
 
-def read(path: str | Path) -> str:
+def read_text(path: str | Path) -> str:
     try:
         return Path(path).read_text(errors="replace").strip()
     except OSError:
         return ""
 
 
-def field(text: str, name: str) -> str:
+def read_field(text: str, name: str) -> str:
     found = re.search(rf"(?m)^{re.escape(name)}(?:[ \t]*:[ \t]*| )(.*)$", text)
     return found.group(1).strip() if found else ""
 
 
 def _kilobytes(text: str, name: str) -> int | None:
-    value = field(text, name)
+    value = read_field(text, name)
     return int(value.split()[0]) * 1024 if value else None
 
 
@@ -38,7 +38,7 @@ def _kilobytes(text: str, name: str) -> int | None:
 def _cgroup_folders(controller: str) -> list[Path]:
     """This process's cgroup and its ancestors, innermost first, under cgroup v1 or v2."""
     folders = []
-    for line in read("/proc/self/cgroup").splitlines():
+    for line in read_text("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             root = Path("/sys/fs/cgroup", controllers)
@@ -51,14 +51,14 @@ def cpu_quota() -> tuple[float, float, Path] | None:
     """The tightest quota: cores, its period in seconds, and the cgroup that sets it."""
     quotas = []
     for folder in _cgroup_folders("cpu"):
-        old = [read(folder / "cpu.cfs_quota_us"), read(folder / "cpu.cfs_period_us")]
-        quota, period = read(folder / "cpu.max").split() or old
+        old = [read_text(folder / "cpu.cfs_quota_us"), read_text(folder / "cpu.cfs_period_us")]
+        quota, period = read_text(folder / "cpu.max").split() or old
         if quota.isdigit():
             quotas.append((int(quota) / int(period), int(period) / 1e6, folder))
     return min(quotas, default=None)
 
 
-def threads(process: int | str) -> list[str]:
+def thread_count(process: int | str) -> list[str]:
     try:
         return os.listdir(f"/proc/{process}/task")
     except OSError:
@@ -67,7 +67,7 @@ def threads(process: int | str) -> list[str]:
 
 def memory_limit() -> int | None:
     limits = [
-        read(folder / "memory.max") or read(folder / "memory.limit_in_bytes")
+        read_text(folder / "memory.max") or read_text(folder / "memory.limit_in_bytes")
         for folder in _cgroup_folders("memory")
     ]
     return min((int(n) for n in limits if n.isdigit() and int(n) < _NO_LIMIT), default=None)
@@ -75,9 +75,9 @@ def memory_limit() -> int | None:
 
 def oom_kills() -> int:
     for folder in _cgroup_folders("memory"):
-        events = read(folder / "memory.events") or read(folder / "memory.oom_control")
+        events = read_text(folder / "memory.events") or read_text(folder / "memory.oom_control")
         if events:
-            return int(field(events, "oom_kill") or 0)
+            return int(read_field(events, "oom_kill") or 0)
     return 0
 
 
@@ -85,15 +85,17 @@ def allowed_cores() -> list[int] | None:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
 
-def pin(cores: list[int]) -> None:
+def pin_to_cores(cores: list[int]) -> None:
     allowed = allowed_cores()
     if allowed is None:
-        raise Refusal("affinity cannot be set on this system. Remove it.")
+        raise RunnerError("affinity cannot be set on this system. Remove it.")
     try:
         os.sched_setaffinity(0, cores)
     except OSError as error:
-        raise Refusal(f"affinity {cores} is outside the cores allowed here, {allowed}.") from error
-    for thread in threads("self"):
+        raise RunnerError(
+            f"affinity {cores} is outside the cores allowed here, {allowed}."
+        ) from error
+    for thread in thread_count("self"):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread), cores)
 
@@ -108,27 +110,27 @@ def require_preloaded(for_command: bool) -> None:
         except OSError as error:
             # A command's C library need not be this Python's.
             if not (for_command and os.path.isfile(library)):
-                raise Refusal(
+                raise RunnerError(
                     f"LD_PRELOAD: {library} was not loaded. Install it in this environment, and "
                     "give its full path there."
                 ) from error
 
 
-def waited_ms() -> float | None:
+def run_queue_wait_ms() -> float | None:
     """How long the main thread has been ready to run while others had the cores."""
-    figures = read("/proc/self/schedstat").split()
+    figures = read_text("/proc/self/schedstat").split()
     return int(figures[1]) / 1e6 if figures and int(figures[2]) else None
 
 
 def runnable_ns(thread: int) -> int | None:
     """How long one of our threads has run, or been ready to run."""
-    figures = read(f"/proc/self/task/{thread}/schedstat").split()
+    figures = read_text(f"/proc/self/task/{thread}/schedstat").split()
     return int(figures[0]) + int(figures[1]) if figures and int(figures[2]) else None
 
 
 def ssbd_state() -> str:
     """`on`, `off` or `unknown`."""
-    state = field(read("/proc/self/status"), "Speculation_Store_Bypass")
+    state = read_field(read_text("/proc/self/status"), "Speculation_Store_Bypass")
     return "on" if "mitigated" in state else "off" if "vulnerable" in state else "unknown"
 
 
@@ -137,7 +139,7 @@ def set_ssbd(on: bool) -> None:
         mode = _SPECULATION_OFF if on else _SPECULATION_ON
         ctypes.CDLL(None).prctl(_PR_SET_SPECULATION_CTRL, 0, mode, 0, 0)
     if (ssbd_state() == "on") != on:
-        raise Refusal(
+        raise RunnerError(
             f"ssbd cannot be switched {'on' if on else 'off'} here: it needs Linux, a processor "
             "that has it, and nothing that forces it (such as seccomp before Linux 5.16)."
         )
@@ -166,9 +168,9 @@ else:
 
     def resident_bytes() -> tuple[int | None, int | None]:
         """Memory in use now, and at its peak."""
-        status = read("/proc/self/status")
+        status = read_text("/proc/self/status")
         now, peak = _kilobytes(status, "VmRSS"), _kilobytes(status, "VmHWM")
         return now, peak or peak_bytes(resource.getrusage(resource.RUSAGE_SELF))
 
     def available_bytes() -> int | None:
-        return _kilobytes(read("/proc/meminfo"), "MemAvailable")
+        return _kilobytes(read_text("/proc/meminfo"), "MemAvailable")

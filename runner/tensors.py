@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .engines.base import Feed
+from .engines.base import InputTensors
 
 # A multiple of three, so that pieces in Base64 can be joined.
 _PIECE_BYTES = 3 * 2**20
@@ -28,7 +28,7 @@ def _placed(array: Any, offset: int) -> Any:
     return copy
 
 
-def read_feeds(path: str, offset: int = 0) -> list[Feed]:
+def read_feeds(path: str, offset: int = 0) -> list[InputTensors]:
     with np.load(path) as file:
         return [
             {name: _placed(file[f"{position}_{index}"], offset) for index, name in enumerate(names)}
@@ -36,28 +36,28 @@ def read_feeds(path: str, offset: int = 0) -> list[Feed]:
         ]
 
 
-def flatten(name: str, value: Any) -> Feed:
+def flatten_outputs(name: str, value: Any) -> InputTensors:
     """Sequences, maps and strings become plain arrays, which need no pickle."""
     if isinstance(value, dict):
         return {name: np.array([value[key] for key in sorted(value)])}
     if isinstance(value, (list, tuple)):
-        parts = (flatten(f"{name}[{index}]", item) for index, item in enumerate(value))
+        parts = (flatten_outputs(f"{name}[{index}]", item) for index, item in enumerate(value))
         return {key: array for part in parts for key, array in part.items()}
     array = np.array(value)
     return {name: array.astype(str) if array.dtype == object else array}
 
 
-def encode(outputs: Feed) -> str:
+def encode_outputs(outputs: InputTensors) -> str:
     """The first piece of their file. Each process on the way copies a message several times."""
-    arrays: Feed = {f"0_{index}": array for index, array in enumerate(outputs.values())}
+    arrays: InputTensors = {f"0_{index}": array for index, array in enumerate(outputs.values())}
     _unsent.seek(0)
     _unsent.truncate()
     np.savez(_unsent, names=np.array(json.dumps([list(outputs)])), **arrays)
     _unsent.seek(0)
-    return next_piece()
+    return next_chunk()
 
 
-def next_piece() -> str:
+def next_chunk() -> str:
     piece = _unsent.read(_PIECE_BYTES)
     if not piece:
         _unsent.truncate(0)

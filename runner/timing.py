@@ -9,13 +9,13 @@ from typing import Any, Callable, Sequence
 
 from .engines.base import SelfTimedStep
 from .heap import page_faults
-from .protocol import BlockSize, BlockTimes, LaneTimes
+from .protocol import BlockReply, BlockSize, StreamTimesReply
 
 Steps = Sequence[Callable[[], Any]]
-Hook = Callable[[], None]
+InferenceCallback = Callable[[], None]
 clock = time.perf_counter_ns
 # One tiny inference does not refill the caches after a thaw.
-LEAST_SETTLE_NS = 1_000_000
+MIN_WARM_UP_NS = 1_000_000
 
 
 def timed_ms(step: Callable[[], Any]) -> float:
@@ -26,23 +26,25 @@ def timed_ms(step: Callable[[], Any]) -> float:
     return (clock() - start) / 1e6
 
 
-def settle(steps: Steps, seconds: float | None) -> list[int]:
+def warm_up(steps: Steps, seconds: float | None) -> list[int]:
     """Uncounted inferences, on the cycle's last input so that the first meets its usual switch."""
     if seconds is None:
         return []
     ends = [clock()]
-    deadline = ends[0] + max(int(seconds * 1e9), LEAST_SETTLE_NS)
+    deadline = ends[0] + max(int(seconds * 1e9), MIN_WARM_UP_NS)
     while ends[-1] < deadline:
         steps[-1]()
         ends.append(clock())
     return [end - start for start, end in zip(ends, ends[1:])]
 
 
-def _after_settling(lane: LaneTimes, settled: list[int]) -> LaneTimes:
+def _after_settling(lane: StreamTimesReply, settled: list[int]) -> StreamTimesReply:
     return {**lane, "settled": len(settled), "cold_ns": settled[0]} if settled else lane
 
 
-def back_to_back(steps: Steps, size: BlockSize, untimed: Hook | None) -> LaneTimes:
+def time_back_to_back(
+    steps: Steps, size: BlockSize, untimed: InferenceCallback | None
+) -> StreamTimesReply:
     times: list[int] = []
     end = began = clock()
     deadline = began + int(size["seconds"] * 1e9)
@@ -59,7 +61,9 @@ def back_to_back(steps: Steps, size: BlockSize, untimed: Hook | None) -> LaneTim
     return {"times_ns": times, "wall_ns": end - began}
 
 
-def paced(steps: Steps, size: BlockSize, untimed: Hook | None) -> LaneTimes:
+def time_paced(
+    steps: Steps, size: BlockSize, untimed: InferenceCallback | None
+) -> StreamTimesReply:
     """One inference a frame. A late inference drops the frames that it ran into."""
     period = int(1e9 / (size["pace"] or 1))
     times: list[int] = []
@@ -91,7 +95,7 @@ def paced(steps: Steps, size: BlockSize, untimed: Hook | None) -> LaneTimes:
     }
 
 
-class Lanes:
+class StreamRunner:
     """Runs one lane on this thread, or several at once on threads that last the whole launch."""
 
     def __init__(self, lanes: list[Steps]) -> None:
@@ -103,11 +107,15 @@ class Lanes:
             self._pool = ThreadPoolExecutor(len(lanes))
 
     def block(
-        self, size: BlockSize, only: int | None, on_settled: Hook, untimed: Hook | None
-    ) -> BlockTimes:
+        self,
+        size: BlockSize,
+        only: int | None,
+        on_settled: InferenceCallback,
+        untimed: InferenceCallback | None,
+    ) -> BlockReply:
         """`untimed` comes before each inference."""
         lanes = self._lanes if only is None else [self._lanes[only]]
-        loop = paced if size["pace"] else back_to_back
+        loop = time_paced if size["pace"] else time_back_to_back
         cpu_began, faults_began = [0], [0]
 
         def begin() -> None:
@@ -116,16 +124,16 @@ class Lanes:
             cpu_began[0] = time.process_time_ns()
 
         if len(lanes) == 1:
-            settled = settle(lanes[0], size["settle"])
+            settled = warm_up(lanes[0], size["settle"])
             begin()
             results = [_after_settling(loop(lanes[0], size, untimed), settled)]
         else:
             ready = threading.Barrier(len(lanes), begin)
             finished: list[None] = []
 
-            def run(steps: Steps) -> LaneTimes:
+            def run(steps: Steps) -> StreamTimesReply:
                 try:
-                    settled = settle(steps, size["settle"])
+                    settled = warm_up(steps, size["settle"])
                     ready.wait()
                     result = _after_settling(loop(steps, size, untimed), settled)
                 except BaseException:

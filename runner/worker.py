@@ -7,22 +7,22 @@ import traceback
 from typing import Any, Callable, Iterator
 
 from . import channel
-from .channel import Crash, Refusal
+from .channel import RunnerError, WorkerCrash
 from .probes import probe_runner
 from .process_tree import SYSTEM
-from .protocol import Envelope, Prepare, ProbeRequest, Reply
+from .protocol import PrepareRequest, ProbeRequest, ReplyEnvelope, WorkerReply
 from .work import open_work
 from .work.base import WorkRunner
 
 
-def _run_probe_step(work: WorkRunner, request: ProbeRequest) -> Reply:
-    step: Callable[..., Reply] = getattr(probe_runner(request["probe"]), request["step"])
+def _run_probe_step(work: WorkRunner, request: ProbeRequest) -> WorkerReply:
+    step: Callable[..., WorkerReply] = getattr(probe_runner(request["probe"]), request["step"])
     return step(work, **request["arguments"])
 
 
-def _fault(error: Exception) -> Envelope:
-    if isinstance(error, Refusal):
-        return {"error": str(error), "crashed": isinstance(error, Crash)}
+def _fault(error: Exception) -> ReplyEnvelope:
+    if isinstance(error, RunnerError):
+        return {"error": str(error), "crashed": isinstance(error, WorkerCrash)}
     traceback.print_exc()
     said = " ".join(str(error).split())[:600]
     return {"error": f"{type(error).__name__}: {said}", "crashed": True}
@@ -30,24 +30,24 @@ def _fault(error: Exception) -> Envelope:
 
 def main(booted: float) -> None:
     SYSTEM.adopt_descendants()
-    incoming, outgoing = channel.take_standard_streams()
-    requests: Iterator[Any] = filter(None, map(channel.parse, incoming))
-    first: Prepare = next(requests)
+    incoming, outgoing = channel.reserve_standard_streams()
+    requests: Iterator[Any] = filter(None, map(channel.parse_message, incoming))
+    first: PrepareRequest = next(requests)
     try:
         # This much goes on beside the other environments' workers.
         work = open_work(first, booted)
     except Exception as error:
-        channel.send(outgoing, _fault(error))
+        channel.send_message(outgoing, _fault(error))
         return
     operations = work.operations()
     operations["probe"] = functools.partial(_run_probe_step, work)
 
-    def answer(action: Callable[[], Reply]) -> None:
+    def answer(action: Callable[[], WorkerReply]) -> None:
         try:
-            message: Envelope = {"reply": action()}
+            message: ReplyEnvelope = {"reply": action()}
         except Exception as error:
             message = _fault(error)
-        channel.send(outgoing, message)
+        channel.send_message(outgoing, message)
 
     def serve() -> None:
         answer(lambda: None)

@@ -11,15 +11,15 @@ import time
 from typing import IO, Any
 
 from . import channel, folders, processes, system
-from .channel import Crash, Refusal
+from .channel import RunnerError, WorkerCrash
 from .process_tree import SYSTEM
-from .protocol import Envelope, Job, Prepare, WorkerRequest
+from .protocol import PrepareRequest, ReplyEnvelope, WorkerJob, WorkerRequest
 
-LOG_TAIL = 32_768
+MAX_LOG_BYTES = 32_768
 _DISK = "/var/tmp"
 
 
-class Log:
+class WorkerLog:
     """The tail of what workers print. Pipes are always drained, so a flood blocks nobody."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Log:
 
     def add(self, data: bytes) -> None:
         with self._lock:
-            self._tail = (self._tail + data)[-LOG_TAIL:]
+            self._tail = (self._tail + data)[-MAX_LOG_BYTES:]
 
     def follow(self, stream: IO[bytes]) -> threading.Thread:
         def drain() -> None:
@@ -55,11 +55,16 @@ def _new_layer(scratch: str) -> str:
 
 class WorkerProcess:
     def __init__(
-        self, command: list[str], variables: dict[str, str], cwd: str, log: Log, job: Job
+        self,
+        command: list[str],
+        variables: dict[str, str],
+        cwd: str,
+        log: WorkerLog,
+        job: WorkerJob,
     ) -> None:
         self._oom_kills = system.oom_kills()
         self._layer = _new_layer(os.path.dirname(cwd)) if job["sandbox"] else ""
-        self.first_request: Prepare = {
+        self.first_request: PrepareRequest = {
             "op": "prepare",
             "job": job,
             "started": time.time(),
@@ -76,40 +81,40 @@ class WorkerProcess:
         self._drain = log.follow(self._process.stderr)
         self.pid = self._process.pid
 
-    def ask(self, request: WorkerRequest) -> None:
+    def send(self, request: WorkerRequest) -> None:
         self._tree.resume()
         # A dead worker is reported by `answer`, with the way it died.
         with contextlib.suppress(OSError):
-            channel.send(self._requests, request)
+            channel.send_message(self._requests, request)
 
-    def answer(self) -> Any:
+    def receive(self) -> Any:
         """The reply to the last request, of the type that the worker gives for that request."""
         for line in self._replies:
-            message: Envelope | None = channel.parse(line)
+            message: ReplyEnvelope | None = channel.parse_message(line)
             if message is None:
                 self._log.add(line.lstrip(b"\n"))
             elif "error" in message:
                 self._drain.join(0.2)
-                raise (Crash if message["crashed"] else Refusal)(message["error"])
+                raise (WorkerCrash if message["crashed"] else RunnerError)(message["error"])
             else:
                 return message["reply"]
         ending = processes.describe_exit(self._tree.exit_code(self._process.wait()))
         self._drain.join(1)
         if system.oom_kills() > self._oom_kills:
             ending = "was killed for running out of memory. Raise `memory`, or free some"
-        raise Crash(f"the worker {ending}.")
+        raise WorkerCrash(f"the worker {ending}.")
 
-    def identify(self, own_pid: int) -> None:
+    def set_working_pid(self, own_pid: int) -> None:
         """The process that does the work is a descendant of the one that was started."""
         self.pid = self._tree.outer_pid(own_pid)
 
-    def freeze(self) -> bool:
+    def pause(self) -> bool:
         return self._tree.pause()
 
     def kill(self) -> None:
         self._tree.kill()
 
-    def await_end(self, seconds: float | None) -> None:
+    def wait_and_clean_up(self, seconds: float | None) -> None:
         """Also discards what it wrote."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
@@ -118,7 +123,7 @@ class WorkerProcess:
 
     def close(self) -> None:
         self.kill()
-        self.await_end(None)
+        self.wait_and_clean_up(None)
         self._drain.join(1)
         self._replies.close()
         with contextlib.suppress(OSError):

@@ -8,18 +8,18 @@ from typing import Any
 import cv2
 import numpy as np
 
-from .channel import Json, Refusal
+from .channel import Json, RunnerError
 from .protocol import TensorShape
 
-CONFIDENCE = 0.25
-OVERLAP = 0.45
+MIN_CONFIDENCE = 0.25
+NMS_IOU_THRESHOLD = 0.45
 PADDING = 114
 
 
 def to_blob(tensor: TensorShape, keep_ratio: bool, encoded: Any) -> tuple[Any, Json]:
     image = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
     if image is None:
-        raise Refusal("this environment's OpenCV cannot decode the input image.")
+        raise RunnerError("this environment's OpenCV cannot decode the input image.")
     height, width = tensor["shape"][2:]
     scale = [width / image.shape[1], height / image.shape[0]]
     if keep_ratio:
@@ -36,22 +36,24 @@ def to_boxes(outputs: Json, context: Json | None) -> Any:
     """Rows of left, top, right, bottom, score and class, in the source image's pixels."""
     head = next(iter(outputs.values()))
     if head.ndim != 3 or min(head.shape[1:]) < 5:
-        raise Refusal(f"the yolo step needs an output like [1, 25200, 85], not {head.shape}.")
+        raise RunnerError(f"the yolo step needs an output like [1, 25200, 85], not {head.shape}.")
     rows = head[0].astype(np.float32, copy=False)
     if rows.shape[0] < rows.shape[1]:
         # YOLOv8 and later: a column for each candidate, and no objectness.
         rows = rows.T
         scores = rows[:, 4:]
     else:
-        rows = rows[rows[:, 4] > CONFIDENCE]
+        rows = rows[rows[:, 4] > MIN_CONFIDENCE]
         scores = rows[:, 5:] * rows[:, 4:5]
-    confident = scores.max(axis=1) > CONFIDENCE
+    confident = scores.max(axis=1) > MIN_CONFIDENCE
     rows, scores = rows[confident], scores[confident]
     best, classes = scores.max(axis=1), scores.argmax(axis=1)
     corners = rows[:, :2] - rows[:, 2:4] / 2
     # Each class is moved far from the others, so that one call suppresses within classes only.
     apart = np.hstack([corners + classes[:, None] * 8192.0, rows[:, 2:4]])
-    kept = np.array(cv2.dnn.NMSBoxes(apart.tolist(), best.tolist(), CONFIDENCE, OVERLAP), int)
+    kept = np.array(
+        cv2.dnn.NMSBoxes(apart.tolist(), best.tolist(), MIN_CONFIDENCE, NMS_IOU_THRESHOLD), int
+    )
     boxes = np.hstack([corners, corners + rows[:, 2:4]])
     if isinstance(context, dict) and "scale" in context:
         boxes = (boxes - np.tile(context["offset"], 2)) / np.tile(context["scale"], 2)

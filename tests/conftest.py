@@ -81,7 +81,7 @@ def needs():
 
 @pytest.fixture(scope="session")
 def docker():
-    need(default_daemon().answers, "a Docker daemon")
+    need(default_daemon().is_reachable, "a Docker daemon")
     return default_daemon().client
 
 
@@ -96,7 +96,7 @@ def compose():
 @pytest.fixture
 def one_launch(matrix):
     """Measures each environment once, without a control: enough to see that it works."""
-    from matrix.measure.effort import Effort
+    from matrix.measure.options import MeasureOptions
     from matrix.measure.session import build_and_measure, prepare
     from matrix.progress import Progress
     from matrix.spec.load import load_spec
@@ -105,7 +105,7 @@ def one_launch(matrix):
     def one_launch(text, layers=True, frames=40, launches=1):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())
         run = prepared.open_run(matrix.folder / "run")
-        effort = Effort(control=False, most_launches=launches, layers=layers, frames=frames)
+        effort = MeasureOptions(control=False, most_launches=launches, layers=layers, frames=frames)
         build_and_measure(prepared, run, Progress(), effort)
         return run, summarize(run)
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 
-from matrix.compare.verdict import LOOKS, Standard, judge
+from matrix.compare.verdict import INTERIM_ANALYSES, Thresholds, judge_launches
 from matrix.errors import EnvironmentFailure
-from matrix.launch.connection import Target
+from matrix.launch.connection import LaunchTarget
 from matrix.metrics import METRICS
-from matrix.provision.builds.base import Provisioned
-from matrix.results.samples import Block, Lane, Launch, Start
+from matrix.provision.builds.base import BuildResult
+from matrix.results.samples import RecordedLaunch, StreamTimes, TimedBlock, WorkerStart
 from matrix.spec.environment import Environment
 from matrix.spec.settings import Settings
 from matrix.work import open_work
-from matrix.work.member import Subject
-from matrix.workload.work import WorkFiles
+from matrix.work.recorder import Benchmark
+from matrix.workload.work_files import WorkFiles
 
 START = {"import_ms": 100, "load_ms": 20, "first_pass_ms": [12], "cycle_ms": 10, "peak": 2**28}
 
@@ -39,7 +39,7 @@ class Noise:
         """One launch of each of several environments that take turns."""
         chance = self.chance
         luck = [chance.gauss(0, self.launch) for _ in ms]
-        made = [Launch(str(turn), Start(**START)) for _ in ms]
+        made = [RecordedLaunch(str(turn), WorkerStart(**START)) for _ in ms]
         level = chance.gauss(0, self.drift)
         for _ in range(rounds):
             level += chance.gauss(0, 0.02)
@@ -48,18 +48,20 @@ class Noise:
                 time *= 1.5 if chance.random() < self.bursts else 1
                 # One block in twenty takes twice as long, which costs 5%.
                 time *= 2 if position in stalls and chance.random() < 0.05 else 1
-                lane = Lane.model_construct(times_ns=[round(time * 1e6)], wall_ns=round(time * 1e6))
-                launch.blocks.append(Block.model_construct(lanes=[lane]))
+                lane = StreamTimes.model_construct(
+                    times_ns=[round(time * 1e6)], wall_ns=round(time * 1e6)
+                )
+                launch.blocks.append(TimedBlock.model_construct(lanes=[lane]))
         return made
 
     def verdict(self, ratio, stalls=False, twin=1.0, comparisons=1, rounds=16):
         sides = [], [], []
-        for turn in range(1, LOOKS[-1] + 1):
+        for turn in range(1, INTERIM_ANALYSES[-1] + 1):
             made = self.launches(turn, [10, 10 * ratio, 10 * twin], [1] * stalls, rounds)
             for side, launch in zip(sides, made, strict=True):
                 side.append(launch)
-            if turn in LOOKS:
-                found = judge(METRICS["latency"], Standard(0.03, comparisons), *sides)
+            if turn in INTERIM_ANALYSES:
+                found = judge_launches(METRICS["latency"], Thresholds(0.03, comparisons), *sides)
                 if found.verdict != "inconclusive":
                     break
         return found
@@ -103,11 +105,13 @@ class SimulatedLink:
 
 def simulated_subject(name, settings, make_link, machine=""):
     """Returns a subject whose work is the real class, and whose supervisor is simulated."""
-    target = Target(Environment(name, {}, settings, Path()), Provisioned(()), WorkFiles(((),), {}))
+    target = LaunchTarget(
+        Environment(name, {}, settings, Path()), BuildResult(()), WorkFiles(((),), {})
+    )
     supervisors = SimpleNamespace(
         take=lambda _: make_link(), give_back=lambda _, link: link.close()
     )
-    return Subject(name, settings, lambda: open_work(target, 60, supervisors), machine=machine)
+    return Benchmark(name, settings, lambda: open_work(target, 60, supervisors), machine=machine)
 
 
 @dataclass
@@ -163,7 +167,11 @@ class SimulatedModel(SimulatedLink):
         )
         self.world, self.name, self.ms = world, name, ms
         self.fails_at, self.period, self.pauses_workers = fails_at, period, freezes
-        self.starts, self.load_seconds, self.layer_seconds = 0, load_seconds, layer_seconds
+        self.starts, self.load_seconds, self.layer_seconds = (
+            0,
+            load_seconds,
+            layer_seconds,
+        )
         self.version, self.load_ms, self.is_preloaded = world.version, load_ms, False
         world.opened.add(self)
 

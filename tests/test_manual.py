@@ -12,10 +12,10 @@ from docs.generate import REFERENCES, renewed
 from matrix.cli.main import app
 from matrix.compare.summary import SampleComparison
 from matrix.engines import ENGINES
-from matrix.errors import Exit
+from matrix.errors import ExitCode
 from matrix.provision.overview import PlannedEnvironment
 from matrix.report.findings.kinds import FINDINGS
-from matrix.share.reproduction import Replayed
+from matrix.share.reproduction import ReplayResult
 from matrix.spec.run_settings import VERDICT_METRICS
 
 ROOT = Path(__file__).parents[1]
@@ -94,7 +94,7 @@ def test_every_variable_is_documented():
 
 def test_every_exit_code_and_metric_has_its_row():
     assert re.findall(r"(?m)^\| (\d+) \|", text_of("commands.md")) == [
-        str(int(code)) for code in Exit
+        str(int(code)) for code in ExitCode
     ]
     assert [name for name in VERDICT_METRICS if f"`{name}`" not in text_of("production.md")] == []
 
@@ -106,7 +106,7 @@ def test_every_option_of_an_engine_is_documented(engine):
     assert [name for name in (engine, *names) if f"`{name}`" not in text] == []
 
 
-@pytest.mark.parametrize("printed", [SampleComparison, Replayed, PlannedEnvironment, *FINDINGS])
+@pytest.mark.parametrize("printed", [SampleComparison, ReplayResult, PlannedEnvironment, *FINDINGS])
 def test_every_json_field_is_documented(printed):
     schema = TypeAdapter(printed).json_schema()
     fields = {name for kind in (schema, *schema["$defs"].values()) for name in kind["properties"]}

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from matrix.cli.console import LiveProgress, say, say_json
+from matrix.cli.console import LiveProgress, print_json, print_result
 from matrix.cli.options import AsJson, SpecPath, read_spec
-from matrix.errors import Exit
+from matrix.errors import ExitCode
 
 
 def build(
@@ -16,17 +16,17 @@ def build(
     as_json: AsJson = False,
 ) -> int:
     """Build every image and virtualenv ahead of time. Needs no GPU."""
-    from matrix.provision.build import build_ahead
+    from matrix.provision.build import build_all_environments
 
     with LiveProgress() as progress:
-        outcomes = build_ahead(read_spec(path), push, progress)
+        outcomes = build_all_environments(read_spec(path), push, progress)
     if as_json:
-        say_json({"format": 1, "environments": list(map(dataclasses.asdict, outcomes))})
+        print_json({"format": 1, "environments": list(map(dataclasses.asdict, outcomes))})
     for item in () if as_json else outcomes:
         ready = f"ready ({item.image or item.launcher})"
-        say(f"{item.name}: {f'{item.status}: {item.error}' if item.error else ready}")
+        print_result(f"{item.name}: {f'{item.status}: {item.error}' if item.error else ready}")
     failed = any(item.status == "failed" for item in outcomes)
-    return Exit.ENVIRONMENT_FAILED if failed else Exit.DONE
+    return ExitCode.ENVIRONMENT_FAILED if failed else ExitCode.DONE
 
 
 def clean(
@@ -42,8 +42,10 @@ def clean(
     with LiveProgress() as progress:
         removed, kept = clean_machine(machine, dry_run, progress)
     if as_json:
-        say_json({"format": 1, "removed": removed, "kept": kept})
+        print_json({"format": 1, "removed": removed, "kept": kept})
     else:
         lines = [f"{'Would remove' if dry_run else 'Removed'} {name}" for name in removed]
-        say("\n".join([*lines, *(f"Kept {reason}" for reason in kept)]) or "Nothing to remove.")
-    return Exit.USAGE if kept else Exit.DONE
+        print_result(
+            "\n".join([*lines, *(f"Kept {reason}" for reason in kept)]) or "Nothing to remove."
+        )
+    return ExitCode.USAGE if kept else ExitCode.DONE

@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from matrix.cli.console import say, say_json
+from matrix.cli.console import print_json, print_result
 from matrix.cli.options import AsJson
-from matrix.cli.output import Force, require_free
+from matrix.cli.output import ForceOption, require_can_write
 
 if TYPE_CHECKING:
     from matrix.spec.traits import FileKind
@@ -23,17 +23,17 @@ def bundle(
     with_sources: Annotated[
         bool, typer.Option("--with-sources", help="Add wheels, programs and source folders.")
     ] = False,
-    force: Force = False,
+    force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
     """Pack a run into one zip, without names or credentials."""
-    from matrix.results.run import Run
+    from matrix.results.run_folder import RunFolder
     from matrix.share.bundle import bundle_text, make_bundle
 
-    run = Run.open(path)
+    run = RunFolder.open(path)
     folder = path if path.name not in ("", "..") else path.resolve()
     out = out or folder.with_name(f"{folder.name}.zip")
-    require_free(out, force)
+    require_can_write(out, force)
     asked: dict[FileKind, bool] = {
         "model": with_model,
         "inputs": with_inputs,
@@ -42,6 +42,6 @@ def bundle(
     bundled = make_bundle(run, out, {kind for kind, wanted in asked.items() if wanted})
     if as_json:
         listed = {"files": list(bundled.sizes), "left_out": [*bundled.left_out, *bundled.withheld]}
-        say_json({"format": 1, "bundle": str(out), **listed, "warnings": bundled.warnings})
+        print_json({"format": 1, "bundle": str(out), **listed, "warnings": bundled.warnings})
     else:
-        say(bundle_text(bundled, out))
+        print_result(bundle_text(bundled, out))

@@ -3,9 +3,9 @@ from typing import Annotated, Any
 
 import typer
 
-from matrix.cli.console import LiveProgress, say, say_json
+from matrix.cli.console import LiveProgress, print_json, print_result
 from matrix.cli.options import AsJson
-from matrix.cli.output import Force, require_free
+from matrix.cli.output import ForceOption, require_can_write
 from matrix.errors import MatrixError
 
 
@@ -33,7 +33,7 @@ def capture(
     without_model: Annotated[
         bool, typer.Option("--without-model", help="Leave the model out of the script.")
     ] = False,
-    force: Force = False,
+    force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure this Python into one file, or export a script."""
@@ -42,20 +42,20 @@ def capture(
     if (script and (out or interpreter)) or (without_model and not script):
         raise MatrixError("--without-model needs --script; --out and --interpreter exclude it.")
     given = {"model": model, "engine": engine, "device": device, "threads": threads}
-    environment = captures.environment_of(
+    environment = captures.environment_from_flags(
         {**given, "inputs": inputs, "interpreter": interpreter}, option or []
     )
-    path = script or out or captures.free_name(environment)
-    require_free(path, force)
+    path = script or out or captures.unused_capture_path(environment)
+    require_can_write(path, force)
     path.parent.mkdir(parents=True, exist_ok=True)
     if script:
         text = captures.export_script(environment, launches, script, with_model=not without_model)
         result: dict[str, Any] = {"format": 1, "script": str(script)}
     else:
         with LiveProgress() as progress:
-            summary, text = captures.capture_here(environment, launches, path, progress)
+            summary, text = captures.capture_locally(environment, launches, path, progress)
         result = {**summary.model_dump(mode="json"), "folder": None, "capture": str(path)}
     if as_json:
-        say_json(result)
+        print_json(result)
     else:
-        say(text)
+        print_result(text)

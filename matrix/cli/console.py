@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
-from matrix.errors import Exit
+from matrix.errors import ExitCode
 from matrix.progress import Progress
 
 if TYPE_CHECKING:
@@ -42,28 +42,28 @@ def _reader_may_leave(stream: TextIO) -> Iterator[None]:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def say(text: str) -> None:
+def print_result(text: str) -> None:
     if not os.environ.get("NO_COLOR"):
         text = _STANDS_OUT.sub(lambda m: typer.style(m[0], fg=_COLOURS[m[m.lastindex or 0]]), text)
     with _reader_may_leave(sys.stdout):
         typer.echo(text)
 
 
-def say_json(content: Any) -> None:
+def print_json(content: Any) -> None:
     with _reader_may_leave(sys.stdout):
         print(json.dumps(content, allow_nan=False), flush=True)
 
 
-def say_finding(finding: "Finding", text: str, as_json: bool, check: bool = False) -> Exit:
+def print_finding(finding: "Finding", text: str, as_json: bool, check: bool = False) -> ExitCode:
     """Prints a finding as JSON or as `text`, and returns the command's exit code."""
     if as_json:
-        say_json(finding.model_dump(mode="json"))
+        print_json(finding.model_dump(mode="json"))
     else:
-        say(text)
+        print_result(text)
     return finding.exit_code(check)
 
 
-def note(text: str) -> None:
+def print_note(text: str) -> None:
     LiveProgress().note(text)
 
 

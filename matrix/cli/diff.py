@@ -3,8 +3,15 @@ from typing import Annotated
 import typer
 
 from matrix.cli.options import AsJson
-from matrix.cli.output import Check, Everything, Force, Format, OutFile, Output
-from matrix.errors import MatrixError, nearest
+from matrix.cli.output import (
+    AllOption,
+    CheckOption,
+    ForceOption,
+    FormatOption,
+    OutFile,
+    ReportDestination,
+)
+from matrix.errors import MatrixError, suggest_or_list_choices
 
 _SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
 
@@ -14,7 +21,9 @@ def _checked(metric: str | None, tolerance: str | None) -> tuple[str | None, flo
     from matrix.spec.values import parse_percent
 
     if metric and metric.lower() not in VERDICT_METRICS:
-        raise MatrixError(f"--metric: '{metric}' is not known. {nearest(metric, VERDICT_METRICS)}")
+        raise MatrixError(
+            f"--metric: '{metric}' is not known. {suggest_or_list_choices(metric, VERDICT_METRICS)}"
+        )
     try:
         return metric and metric.lower(), parse_percent(tolerance) if tolerance else None
     except ValueError as error:
@@ -27,19 +36,19 @@ def diff(
     workload: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="[default: A's]")] = None,
     tolerance: Annotated[str | None, typer.Option(metavar="N%", help="[default: A's]")] = None,
-    kind: Format = None,
+    kind: FormatOption = None,
     out: OutFile = None,
-    force: Force = False,
-    check: Check = False,
-    everything: Everything = False,
+    force: ForceOption = False,
+    check: CheckOption = False,
+    everything: AllOption = False,
     as_json: AsJson = False,
 ) -> int:
     """Compare two captures, runs or pieces of pasted text."""
-    output = Output(kind, out, force, as_json)
+    output = ReportDestination(kind, out, force, as_json)
     asked = _checked(metric, tolerance)
 
-    from matrix.share.diff import compared
+    from matrix.share.diff import open_and_diff
 
-    with compared(first, second, workload, *asked) as (summary, run):
-        output.deliver(summary, run, everything)
+    with open_and_diff(first, second, workload, *asked) as (summary, run):
+        output.write(summary, run, everything)
     return summary.exit_code(check)

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from matrix.cli.console import say, say_json
+from matrix.cli.console import print_json, print_result
 from matrix.cli.options import AsJson
-from matrix.cli.output import Force, require_free, write_file
+from matrix.cli.output import ForceOption, require_can_write, write_file
 from matrix.errors import MatrixError
 
 
@@ -29,35 +29,37 @@ def init(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path(
         "matrix.yaml"
     ),
-    force: Force = False,
+    force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a starting spec."""
     from matrix.spec.deployments.run_command import has_docker_run
-    from matrix.spec.names import require_utf8
+    from matrix.spec.file_names import require_utf8
+    from matrix.workload.model_spec import render_model_spec
     from matrix.workload.project_spec import (
-        REMARK,
-        is_of_a_project,
-        project_spec,
-        refuse_other_text,
+        NOTE_PREFIX,
+        is_project_file,
+        reject_unknown_text_file,
+        render_project_spec,
     )
-    from matrix.workload.starting_spec import starting_spec
 
     require_utf8(source, model, *program or ())
-    require_free(out, force)
-    if not (is_project := is_of_a_project(source)):
-        refuse_other_text(source)
+    require_can_write(out, force)
+    if not (is_project := is_project_file(source)):
+        reject_unknown_text_file(source)
     is_script = source.lower().endswith(".py") and not has_docker_run(source)
     if is_project and not (model and (program or is_script)):
-        text = project_spec(source, model, program or [], out.parent)
+        text = render_project_spec(source, model, program or [], out.parent)
     elif model or program:
         raise MatrixError("a spec runs one thing: a model or a program. Name only one.")
     else:
-        text = starting_spec(source, out.parent)
+        text = render_model_spec(source, out.parent)
     require_utf8(*text.split())
     write_file(out, text)
     if as_json:
-        say_json({"format": 1, "spec": str(out)})
+        print_json({"format": 1, "spec": str(out)})
     else:
-        remarks = (line[len(REMARK) :] for line in text.splitlines() if line.startswith(REMARK))
-        say("\n".join([*remarks, f"Wrote {out}. Next: matrix run {out}"]))
+        remarks = (
+            line[len(NOTE_PREFIX) :] for line in text.splitlines() if line.startswith(NOTE_PREFIX)
+        )
+        print_result("\n".join([*remarks, f"Wrote {out}. Next: matrix run {out}"]))

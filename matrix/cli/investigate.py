@@ -6,65 +6,73 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix import interrupts
-from matrix.cli.console import LiveProgress, say_finding
-from matrix.cli.options import AsJson, Budget, OutFolder, SpecPath, read_spec
+from matrix.cli.console import LiveProgress, print_finding
+from matrix.cli.options import AsJson, BudgetOption, OutFolder, SpecPath, read_spec
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
     from matrix.investigate.findings.base import InvestigationResult
 
-Workload = Annotated[
+WorkloadOption = Annotated[
     str | None,
     typer.Option("--workload", metavar="NAME", help="One of `models`. [default: the first]"),
 ]
-Resume = Annotated[
+ResumeOption = Annotated[
     bool, typer.Option("--resume", help="Go on with the last one of this spec, or with --out.")
 ]
-Outputs = Annotated[bool, typer.Option("--outputs", help="Follow changed outputs, not speed.")]
+OutputsOption = Annotated[
+    bool, typer.Option("--outputs", help="Follow changed outputs, not speed.")
+]
 
 
 @contextlib.contextmanager
-def investigating(as_json: bool) -> Iterator[LiveProgress]:
+def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
     """Stopped before it has a finding, it ends with a report on the gap as far as it got."""
-    from matrix.investigate.experimenter import CutShort
+    from matrix.investigate.experimenter import InvestigationInterrupted
     from matrix.report.files import report_run
 
     try:
         with LiveProgress() as progress:
             yield progress
-    except CutShort as stop:
-        if not (run := stop.furthest_run()):
+    except InvestigationInterrupted as stop:
+        if not (run := stop.latest_run()):
             raise
         text = f"{report_run(run)[1]}\nIt was interrupted before it had a finding."
-        raise typer.Exit(say_finding(stop.found, text, as_json)) from stop
+        raise typer.Exit(print_finding(stop.found, text, as_json)) from stop
     interrupts.begin_reporting()
 
 
 def _report(found: "InvestigationResult", as_json: bool) -> int:
     from matrix.report.files import report_run
-    from matrix.results.run import Run
+    from matrix.results.run_folder import RunFolder
 
-    _, text = report_run(Run.open(Path(found.folder)), found)
-    return say_finding(found, text, as_json)
+    _, text = report_run(RunFolder.open(Path(found.folder)), found)
+    return print_finding(found, text, as_json)
 
 
 def explain(
     path: SpecPath,
     a: Annotated[str, typer.Argument(metavar="A", help="The environment to start from.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The one whose gap is to be explained.")],
-    outputs: Outputs = False,
-    budget: Budget = None,
-    resume: Resume = False,
-    workload: Workload = None,
+    outputs: OutputsOption = False,
+    budget: BudgetOption = None,
+    resume: ResumeOption = False,
+    workload: WorkloadOption = None,
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
     """Find by experiment which differences between two environments cause their gap."""
-    from matrix.investigate.explain import Manner, explain_spec
+    from matrix.investigate.explain import ExplainOptions, explain_spec
 
-    with investigating(as_json) as progress:
+    with investigation_progress(as_json) as progress:
         found = explain_spec(
-            read_spec(path, budget), (a, b), workload, out, progress, resume, Manner(outputs)
+            read_spec(path, budget),
+            (a, b),
+            workload,
+            out,
+            progress,
+            resume,
+            ExplainOptions(outputs),
         )
     return _report(found, as_json)
 
@@ -78,12 +86,12 @@ def bisect(
         str | None,
         typer.Option(metavar="NAME", help="Where to install them. [default: the baseline]"),
     ] = None,
-    outputs: Outputs = False,
+    outputs: OutputsOption = False,
     budget: Annotated[
         str | None, typer.Option(metavar="TIME", help="For the whole search. [default: none]")
     ] = None,
-    resume: Resume = False,
-    workload: Workload = None,
+    resume: ResumeOption = False,
+    workload: WorkloadOption = None,
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
@@ -93,7 +101,7 @@ def bisect(
     spec = read_spec(path, budget)
     # A spec's budget is meant for one run, and this is many.
     spec = spec if budget else spec.with_budget(None)
-    with investigating(as_json) as progress:
+    with investigation_progress(as_json) as progress:
         found = bisect_spec(
             spec, environment, package, (good, bad), outputs, workload, out, progress, resume
         )
@@ -115,21 +123,21 @@ def extract(
     speed: Annotated[
         bool, typer.Option("--speed", help="Follow the gap in speed, even if outputs differ.")
     ] = False,
-    resume: Resume = False,
-    workload: Workload = None,
+    resume: ResumeOption = False,
+    workload: WorkloadOption = None,
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
     """Cut the layers that carry a gap into a small model, with a script for maintainers."""
-    from matrix.investigate.extract import Followed, extract_run
+    from matrix.investigate.extract import ExtractTarget, extract_run
     from matrix.report.findings.kinds import stored_investigation
-    from matrix.results.run import Run
+    from matrix.results.run_folder import RunFolder
 
     if outputs and speed:
         raise MatrixError("extract follows either --outputs or --speed. Keep one.")
-    followed: Followed | None = "outputs" if outputs else "speed" if speed else None
-    with investigating(as_json) as progress:
-        run = Run.open(folder)
+    followed: ExtractTarget | None = "outputs" if outputs else "speed" if speed else None
+    with investigation_progress(as_json) as progress:
+        run = RunFolder.open(folder)
         earlier = stored_investigation(run)
         found = extract_run(
             run, earlier, candidate, workload, followed, random_weights, out, progress, resume

@@ -19,7 +19,7 @@ from matrix.cli import (
     capture,
     diff,
     doctor,
-    editing,
+    editor_support,
     init,
     investigate,
     plan,
@@ -28,8 +28,8 @@ from matrix.cli import (
     run,
     why,
 )
-from matrix.cli.console import note, say_json
-from matrix.errors import Exit, Interrupted, MatrixError
+from matrix.cli.console import print_json, print_note
+from matrix.errors import ExitCode, Interrupted, MatrixError
 
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -44,7 +44,7 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     *(why.why, init.init, plan.plan, build.build, run.run, run.merge),
     *(investigate.explain, investigate.bisect, investigate.extract, doctor.doctor, build.clean),
     *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
-    *(editing.schema, editing.completion),
+    *(editor_support.schema, editor_support.completion),
 )
 _RESUMING = {command.__name__ for command in _COMMANDS if "resume" in command.__annotations__}
 
@@ -68,7 +68,7 @@ def _saying_if_interrupted(command: Callable[..., object]) -> Callable[..., obje
             raise
         except (KeyboardInterrupt, Exception) as error:
             # A library that is stopped while it is imported raises an error of its own.
-            if isinstance(error, KeyboardInterrupt) or interrupts.was_told_to_stop():
+            if isinstance(error, KeyboardInterrupt) or interrupts.is_stop_requested():
                 raise Interrupted(_what_is_left()) from error
             raise
         finally:
@@ -101,12 +101,12 @@ def _options(
     pass
 
 
-def _fail(message: str, code: Exit) -> NoReturn:
+def _fail(message: str, code: ExitCode) -> NoReturn:
     message = secrets.redact(message)
-    note(f"error: {message}")
+    print_note(f"error: {message}")
     # What follows -- is the user's program's.
     if "--json" in itertools.takewhile("--".__ne__, sys.argv):
-        say_json({"error": message})
+        print_json({"error": message})
     sys.exit(code)
 
 
@@ -120,18 +120,20 @@ def _system_fault(error: OSError) -> str:
 
 def _name_fault(error: Exception) -> MatrixError | None:
     """A name that is not UTF-8 fails wherever it is first written, which may be in a library."""
-    from matrix.spec.names import not_utf8, readable
+    from matrix.spec.file_names import escape_invalid_utf8, not_utf8_error
 
     if "surrogates not allowed" not in str(error):
         return None
     suspects = [*getattr(error, "object", "").splitlines(), *sys.argv, os.getcwd()]
-    return next((not_utf8(name) for name in suspects if readable(name) != name), None)
+    return next(
+        (not_utf8_error(name) for name in suspects if escape_invalid_utf8(name) != name), None
+    )
 
 
 def main() -> None:
     # Results are many small objects with no cycles: collecting often would double their cost.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    interrupts.treat_all_as_ctrl_c()
+    interrupts.install_stop_handlers()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
@@ -139,17 +141,17 @@ def main() -> None:
     except MatrixError as error:
         _fail(str(error), error.exit_code)
     except (KeyboardInterrupt, typer.Abort):
-        code = Exit.INTERRUPTED
+        code = ExitCode.INTERRUPTED
     except OSError as error:
-        _fail(_system_fault(error), Exit.USAGE)
+        _fail(_system_fault(error), ExitCode.USAGE)
     except typer.TyperException as error:
         cause = error.format_message().replace("Value error, ", "")
-        _fail(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See --help.", Exit.USAGE)
+        _fail(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See --help.", ExitCode.USAGE)
     except Exception as error:
         if refusal := _name_fault(error):
             _fail(str(refusal), refusal.exit_code)
-        note(secrets.redact(traceback.format_exc()))
-        _fail(f"this is a fault in matrix itself, please report it: {error!r}", Exit.INTERNAL)
+        print_note(secrets.redact(traceback.format_exc()))
+        _fail(f"this is a fault in matrix itself, please report it: {error!r}", ExitCode.INTERNAL)
     # Spares the last collection, a tenth of a second spent on memory that is about to go.
     gc.freeze()
-    sys.exit(code or Exit.DONE)
+    sys.exit(code or ExitCode.DONE)

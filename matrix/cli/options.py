@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from matrix.cli.console import note
-from matrix.cli.standard_input import note_if_ignored
+from matrix.cli.console import print_note
+from matrix.cli.standard_input import warn_if_input_ignored
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
@@ -21,13 +21,13 @@ OutFolder = Annotated[
 ]
 
 
-Budget = Annotated[
+BudgetOption = Annotated[
     str | None,
     typer.Option("--budget", metavar="TIME", help="In place of the spec's, such as 90s."),
 ]
 
 
-def announced_launcher(machine: str | None = None) -> str:
+def default_launcher_with_note(machine: str | None = None) -> str:
     """The default launcher. It says so if that falls back to virtualenvs."""
     from matrix.machine.lookup import default_launcher
     from matrix.spec.launchers import launcher_named
@@ -35,7 +35,7 @@ def announced_launcher(machine: str | None = None) -> str:
     launcher = default_launcher(machine)
     was_asked_for = not machine and os.environ.get("MATRIX_LAUNCHER")
     if not was_asked_for and (message := launcher_named(launcher).fallback_note(machine)):
-        note(message)
+        print_note(message)
     return launcher
 
 
@@ -49,12 +49,12 @@ def with_budget(spec: "Spec", budget: str | None) -> "Spec":
 
 
 def read_spec(path: Path, budget: str | None = None, in_containers: bool = False) -> "Spec":
-    from matrix.spec.launchers import IN_CONTAINER
+    from matrix.spec.launchers import DOCKER_LAUNCHER
     from matrix.spec.load import load_spec
 
-    launcher = (lambda _=None: IN_CONTAINER) if in_containers else announced_launcher
+    launcher = (lambda _=None: DOCKER_LAUNCHER) if in_containers else default_launcher_with_note
     spec = load_spec(path, launcher)
     programs = (item.settings.program for item in spec.environments)
     if any(program and not program.stdin for program in programs):
-        note_if_ignored()
+        warn_if_input_ignored()
     return with_budget(spec, budget)

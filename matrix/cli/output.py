@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from matrix.cli.console import note, say
+from matrix.cli.console import print_note, print_result
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
     from matrix.compare.summary import Summary
-    from matrix.results.run import Run
+    from matrix.results.run_folder import RunFolder
 
-Format = Annotated[
+FormatOption = Annotated[
     Literal["text", "html", "md", "csv", "layers-csv", "junit", "github", "json"] | None,
     typer.Option(
         "--format", case_sensitive=False, help="[default: by the suffix of --out, else text]"
@@ -24,17 +24,17 @@ Format = Annotated[
 OutFile = Annotated[
     Path | None, typer.Option("--out", metavar="FILE", help="Write it here instead of printing it.")
 ]
-Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
-Everything = Annotated[
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+AllOption = Annotated[
     bool, typer.Option("--all", help="Print every result and table, not one screen.")
 ]
-Check = Annotated[
+CheckOption = Annotated[
     bool, typer.Option("--check", help="Exit 1 if slower or outputs differ, 4 if undecided.")
 ]
 _BY_SUFFIX = {".html": "html", ".md": "md", ".csv": "csv", ".xml": "junit", ".json": "json"}
 
 
-def require_free(path: Path, force: bool) -> None:
+def require_can_write(path: Path, force: bool) -> None:
     if path.is_dir():
         raise MatrixError(f"{path} is a folder. Name a file.")
     if path.exists() and not force:
@@ -49,7 +49,7 @@ def write_file(path: Path, text: str) -> None:
     path.write_bytes(text.encode(errors="replace"))
 
 
-class Output:
+class ReportDestination:
     """Made before the work starts, so that a bad choice is refused at once."""
 
     def __init__(self, asked: str | None, out: Path | None, force: bool, as_json: bool) -> None:
@@ -61,7 +61,7 @@ class Output:
                 f"{out}: no format has this suffix. Use {', '.join(_BY_SUFFIX)} or .txt."
             )
         if out:
-            require_free(out, force)
+            require_can_write(out, force)
         elif asked == "github" and not self._step_summary:
             raise MatrixError("GITHUB_STEP_SUMMARY is not set. Outside GitHub, use --format md.")
         elif as_json and asked not in (None, "json", "github"):
@@ -69,21 +69,21 @@ class Output:
         elif asked == "html" and sys.stdout.isatty():
             raise MatrixError("HTML is not for a terminal. Add --out report.html.")
 
-    def deliver(self, summary: "Summary", run: "Run | None", everything: bool = False) -> None:
-        from matrix.report.formats import renderer
+    def write(self, summary: "Summary", run: "RunFolder | None", everything: bool = False) -> None:
+        from matrix.report.formats import make_renderer
 
-        render = renderer(summary, run, everything)
+        render = make_renderer(summary, run, everything)
         printed = "json" if self._as_json else None
         if self._out:
             write_file(self._out, render(self._format))
-            note(f"Wrote {self._out}")
+            print_note(f"Wrote {self._out}")
         elif self._format == "github":
             with open(str(self._step_summary), "a", encoding="utf-8") as file:
                 file.write(render("github") + "\n")
         else:
             printed = printed or self._format
         if printed == "text":
-            say(render("text").rstrip())
+            print_result(render("text").rstrip())
         elif printed:
             with contextlib.suppress(BrokenPipeError):
                 print(render(printed), end="", flush=True)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from matrix.cli.console import say, say_json
+from matrix.cli.console import print_json, print_result
 from matrix.cli.options import AsJson, SpecPath, read_spec
 
 
@@ -16,13 +16,15 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """List the environments, their conflicts and what is cached."""
-    from matrix.provision.overview import overview_of
+    from matrix.provision.overview import make_plan_overview
     from matrix.report.plan_text import overview_text
 
     # Dockerfiles are what was asked for, whether or not a daemon is here to build them.
-    overview = overview_of(read_spec(path, in_containers=bool(dockerfiles)), dockerfiles)
+    overview = make_plan_overview(read_spec(path, in_containers=bool(dockerfiles)), dockerfiles)
     if as_json:
         environments = list(map(dataclasses.asdict, overview.environments))
-        say_json({"format": 1, "baseline": overview.baseline, "environments": environments})
+        print_json({"format": 1, "baseline": overview.baseline, "environments": environments})
     else:
-        say(overview_text(overview) + (f"\nDockerfiles: {dockerfiles}" if dockerfiles else ""))
+        print_result(
+            overview_text(overview) + (f"\nDockerfiles: {dockerfiles}" if dockerfiles else "")
+        )

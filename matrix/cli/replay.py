@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from matrix.cli.console import LiveProgress, note, say, say_finding, say_json
+from matrix.cli.console import LiveProgress, print_finding, print_json, print_note, print_result
 from matrix.cli.options import AsJson, OutFolder
-from matrix.errors import Exit, MatrixError
+from matrix.errors import ExitCode, MatrixError
 
 
 def _require_consent(missing: list[str], yes: bool) -> None:
@@ -38,16 +38,16 @@ def replay(
     as_json: AsJson = False,
 ) -> int:
     """Rebuild a bundle here and see whether its finding holds."""
-    from matrix.share.replay import opened_bundle
+    from matrix.share.replay import open_bundle
 
-    with opened_bundle(path, files or [], lock=not unlocked, out=out) as bundle:
+    with open_bundle(path, files or [], lock=not unlocked, out=out) as bundle:
         if dry_run and as_json:
-            say_json({"format": 1, **vars(bundle.plan)})
-            return Exit.DONE
-        (say if dry_run else note)(bundle.plan_text)
+            print_json({"format": 1, **vars(bundle.plan)})
+            return ExitCode.DONE
+        (print_result if dry_run else print_note)(bundle.plan_text)
         if dry_run:
-            return Exit.DONE
+            return ExitCode.DONE
         _require_consent(bundle.plan.missing, yes)
         with LiveProgress() as progress:
             replayed, text = bundle.replay(progress)
-    return say_finding(replayed, text, as_json, check)
+    return print_finding(replayed, text, as_json, check)

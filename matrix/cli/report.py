@@ -6,8 +6,15 @@ from typing import Annotated
 import typer
 
 from matrix.cli.options import AsJson
-from matrix.cli.output import Check, Everything, Force, Format, OutFile, Output
-from matrix.errors import Exit
+from matrix.cli.output import (
+    AllOption,
+    CheckOption,
+    ForceOption,
+    FormatOption,
+    OutFile,
+    ReportDestination,
+)
+from matrix.errors import ExitCode
 
 
 def _environments_of_run(context: typer.Context, incomplete: str) -> list[str]:
@@ -21,7 +28,7 @@ def _environments_of_run(context: typer.Context, incomplete: str) -> list[str]:
 
 def report(
     path: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, bundle or capture.")],
-    kind: Format = None,
+    kind: FormatOption = None,
     baseline: Annotated[
         str | None,
         typer.Option(
@@ -29,20 +36,20 @@ def report(
         ),
     ] = None,
     out: OutFile = None,
-    force: Force = False,
-    check: Check = False,
-    everything: Everything = False,
+    force: ForceOption = False,
+    check: CheckOption = False,
+    everything: AllOption = False,
     as_json: AsJson = False,
 ) -> int:
     """Make a report again from stored results."""
-    output = Output(kind, out, force, as_json)
+    output = ReportDestination(kind, out, force, as_json)
 
-    from matrix.share.stored import summarized
+    from matrix.share.stored_results import open_and_summarize
 
-    with summarized(path, baseline) as (summary, run):
-        output.deliver(summary, run, everything)
+    with open_and_summarize(path, baseline) as (summary, run):
+        output.write(summary, run, everything)
     if not check:
-        return Exit.DONE
+        return ExitCode.DONE
     # The run was interrupted, not this command.
     code = summary.model_copy(update={"interrupted": False}).exit_code(check)
-    return Exit.UNDECIDED if summary.interrupted and not code else code
+    return ExitCode.UNDECIDED if summary.interrupted and not code else code

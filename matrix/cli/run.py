@@ -4,30 +4,39 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matrix import interrupts
-from matrix.cli.console import LiveProgress, say_finding
-from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, read_spec, with_budget
-from matrix.cli.output import Check, Everything
+from matrix.cli.console import LiveProgress, print_finding
+from matrix.cli.options import (
+    AsJson,
+    BudgetOption,
+    OutFolder,
+    default_launcher_with_note,
+    read_spec,
+    with_budget,
+)
+from matrix.cli.output import AllOption, CheckOption
 from matrix.errors import MatrixError
 
 if TYPE_CHECKING:
-    from matrix.results.run import Run
+    from matrix.results.run_folder import RunFolder
     from matrix.spec.load import Spec
 
 
-def _report(results: "Run", spec: str | None, check: bool, as_json: bool, everything: bool) -> int:
+def _report(
+    results: "RunFolder", spec: str | None, check: bool, as_json: bool, everything: bool
+) -> int:
     interrupts.begin_reporting()
 
     from matrix.report.files import report_run
 
     summary, text = report_run(results, spec=spec, everything=everything)
-    return say_finding(summary, text, as_json, check)
+    return print_finding(summary, text, as_json, check)
 
 
 def _spec_of_model(model: str, axes: list[str], budget: str | None) -> "Spec":
-    from matrix.spec.assignments import axes_in
+    from matrix.spec.assignments import parse_axes
     from matrix.spec.load import spec_of_model
 
-    return with_budget(spec_of_model(model, axes_in(axes), announced_launcher), budget)
+    return with_budget(spec_of_model(model, parse_axes(axes), default_launcher_with_note), budget)
 
 
 def run(
@@ -37,12 +46,12 @@ def run(
         typer.Argument(metavar="[KEY=A,B]...", help="With a model: its settings and axes."),
     ] = None,
     out: OutFolder = None,
-    check: Check = False,
+    check: CheckOption = False,
     not_slower: Annotated[
         bool,
         typer.Option("--not-slower", help="Stop once a slowdown is shown or ruled out."),
     ] = False,
-    budget: Budget = None,
+    budget: BudgetOption = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Add to the last run of this spec, or to --out.")
     ] = False,
@@ -55,7 +64,7 @@ def run(
     cancel: Annotated[
         bool, typer.Option("--cancel", help="With --slurm: end the job, and report what it has.")
     ] = False,
-    everything: Everything = False,
+    everything: AllOption = False,
     as_json: AsJson = False,
 ) -> int:
     """Build, measure and compare every environment."""
@@ -96,8 +105,8 @@ def merge(
         list[Path], typer.Argument(metavar="RUN...", help="The shards' run folders.")
     ],
     out: OutFolder = None,
-    check: Check = False,
-    everything: Everything = False,
+    check: CheckOption = False,
+    everything: AllOption = False,
     as_json: AsJson = False,
 ) -> int:
     """Join shards into one run."""

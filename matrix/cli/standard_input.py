@@ -6,7 +6,7 @@ import select
 import stat
 import sys
 
-from matrix.cli.console import note
+from matrix.cli.console import print_note
 from matrix.errors import MatrixError
 
 _MOST_BYTES = 2**28
@@ -27,29 +27,29 @@ def _is_waiting(seconds: float) -> bool | None:
     return False
 
 
-def piped_file() -> str | None:
+def save_piped_input() -> str | None:
     """Keeps the input in a file, from which every launch then reads it."""
-    from matrix.machine.file_set import stored
+    from matrix.machine.file_set import store_in_cache
 
     waiting = _is_waiting(_PATIENCE_SECONDS)
     if waiting is None:
-        note(
+        print_note(
             f"Standard input brought nothing in {_PATIENCE_SECONDS} s, so the program gets none. "
             "If it needs some, save that in a file and add `< FILE`."
         )
     if not waiting:
         return None
-    note("Reading standard input to its end. Every launch will get all of it.")
+    print_note("Reading standard input to its end. Every launch will get all of it.")
     data = sys.stdin.buffer.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
         raise MatrixError(
             f"standard input has more than {_MOST_BYTES // 2**20} MiB. Save a part of it in a "
             "file, and add --set program.stdin=FILE."
         )
-    return str(stored("stdin", data).path) if data else None
+    return str(store_in_cache("stdin", data).path) if data else None
 
 
-def note_if_ignored() -> None:
+def warn_if_input_ignored() -> None:
     """For a spec, whose command may stand in a script that a shell reads from the same pipe."""
     if sys.platform == "win32" or not _is_waiting(0):
         return
@@ -58,4 +58,6 @@ def note_if_ignored() -> None:
 
     # A pipe that was closed without any input can be read from too.
     if any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4))):
-        note("The program does not get this standard input. Name a file under `program.stdin`.")
+        print_note(
+            "The program does not get this standard input. Name a file under `program.stdin`."
+        )

@@ -3,10 +3,16 @@ from typing import Annotated
 
 import typer
 
-from matrix.cli.console import say, say_json
-from matrix.cli.investigate import Outputs, investigating
-from matrix.cli.options import AsJson, Budget, OutFolder, announced_launcher, with_budget
-from matrix.cli.standard_input import piped_file
+from matrix.cli.console import print_json, print_result
+from matrix.cli.investigate import OutputsOption, investigation_progress
+from matrix.cli.options import (
+    AsJson,
+    BudgetOption,
+    OutFolder,
+    default_launcher_with_note,
+    with_budget,
+)
+from matrix.cli.standard_input import save_piped_input
 from matrix.errors import MatrixError
 
 
@@ -39,8 +45,8 @@ def why(
         bool,
         typer.Option("--allow-network", help="Let the program use the network, in every launch."),
     ] = False,
-    outputs: Outputs = False,
-    budget: Budget = None,
+    outputs: OutputsOption = False,
+    budget: BudgetOption = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the last one, or with --out.")
     ] = False,
@@ -55,27 +61,27 @@ def why(
         )
     from matrix.investigate.why import explain_why, why_spec
     from matrix.report.files import report_run
-    from matrix.results.run import SPEC, Run
-    from matrix.spec.assignments import settings_in
+    from matrix.results.run_folder import SPEC_FILE, RunFolder
+    from matrix.spec.assignments import parse_settings
 
-    settings = settings_in(shared or [])
+    settings = parse_settings(shared or [])
     work: dict[str, object] = {"program": program} if program else {"model": model}
     allowed = {"allow_writes": allow_writes, "allow_network": allow_network}
     if any(allowed.values()) and not (program or "command" in settings):
         raise MatrixError("--allow-writes and --allow-network go with a program, not a model.")
     own = "program" if program else "command"
     work |= {f"{own}.{name}": True for name, is_allowed in allowed.items() if is_allowed}
-    if program and "program.stdin" not in settings and (piped := piped_file()):
+    if program and "program.stdin" not in settings and (piped := save_piped_input()):
         work["program.stdin"] = piped
-    spec = why_spec(fast, slow, {**work, **settings}, announced_launcher)
-    with investigating(as_json) as progress:
+    spec = why_spec(fast, slow, {**work, **settings}, default_launcher_with_note)
+    with investigation_progress(as_json) as progress:
         found = explain_why(with_budget(spec, budget), out, progress, resume, outputs)
-    run = Run.open(Path(found.folder))
+    run = RunFolder.open(Path(found.folder))
     summary, text = report_run(run, found, is_brief=True)
     if as_json:
-        say_json(
+        print_json(
             found.model_dump(mode="json") | summary.model_dump(mode="json", include={"comparisons"})
         )
     else:
-        say(f"{text}    Spec: {run.folder / SPEC}")
+        print_result(f"{text}    Spec: {run.folder / SPEC_FILE}")
     return found.exit_code(check=False)

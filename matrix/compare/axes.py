@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Axis:
+class MatrixAxis:
     # The settings that each level has. The first environment's level is 0.
     levels: list[dict[str, str]]
     # Each environment's level.
     positions: tuple[int, ...]
 
 
-def axes_of(environments: list[dict[str, str]]) -> list[Axis]:
+def find_axes(environments: list[dict[str, str]]) -> list[MatrixAxis]:
     """Settings that always change together are one axis."""
     together: dict[tuple[int, ...], list[str]] = {}
     for key in dict.fromkeys(key for settings in environments for key in settings):
@@ -20,7 +20,7 @@ def axes_of(environments: list[dict[str, str]]) -> list[Axis]:
         if len(order) > 1:
             together.setdefault(tuple(map(order.index, values)), []).append(key)
     return [
-        Axis(
+        MatrixAxis(
             [
                 {key: environments[positions.index(level)].get(key, "unset") for key in keys}
                 for level in range(max(positions) + 1)

@@ -4,10 +4,10 @@ import re
 
 from matrix.compare.summary import Difference
 from matrix.engines import ENGINES
-from matrix.requirements import comes_to_the_same
-from matrix.results import fact_keys
+from matrix.requirements import markers_resolve_alike
+from matrix.results import fingerprint_keys
 from matrix.results.build_information import parse_build_information
-from matrix.results.manifest import Description
+from matrix.results.manifest import EnvironmentFingerprint
 
 # Among the likely differences, those that most often are the cause come first.
 _BY_RANK = [
@@ -34,7 +34,7 @@ _OTHER_SYSTEMS = ("Windows", "Darwin")
 _IN_OUR_CACHE = re.compile(r".*[/\\]venvs[/\\][0-9a-f]{16}[/\\]")
 
 
-def facts_of(description: Description) -> dict[str, str]:
+def comparable_facts(description: EnvironmentFingerprint) -> dict[str, str]:
     hashes = {f"hashes.{name}": value[:12] for name, value in description.hashes.items()}
     return {**description.facts, **parse_build_information(description.build_information), **hashes}
 
@@ -71,7 +71,7 @@ def _is_likely(key: str, baseline: dict[str, str], candidate: dict[str, str]) ->
     if key == "os":
         return _system(baseline) != _system(candidate)
     is_unreported = _is_unreported(key, baseline) or _is_unreported(key, candidate)
-    return fact_keys.is_likely_to_matter(key) and not is_unreported
+    return fingerprint_keys.is_known_to_affect_speed(key) and not is_unreported
 
 
 def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list[Difference]:
@@ -84,7 +84,7 @@ def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list
             likely=_is_likely(key, baseline, candidate),
         )
         for key in sorted(baseline.keys() | candidate.keys())
-        if fact_keys.differs(key, baseline.get(key), candidate.get(key))
+        if fingerprint_keys.values_differ(key, baseline.get(key), candidate.get(key))
     ]
     unreported = {
         item.key
@@ -95,11 +95,12 @@ def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list
     return sorted(found, key=lambda item: (item.key in unreported, _rank(item)))
 
 
-def differences(
-    settings: tuple[dict[str, str], dict[str, str]], described: tuple[Description, Description]
+def find_differences(
+    settings: tuple[dict[str, str], dict[str, str]],
+    described: tuple[EnvironmentFingerprint, EnvironmentFingerprint],
 ) -> list[Difference]:
     """The spec's own differences first, then the likely ones."""
-    old, new = map(facts_of, described)
+    old, new = map(comparable_facts, described)
     if (
         described[0].facts.get("runtime", "").split()[:1]
         != described[1].facts.get("runtime", "").split()[:1]
@@ -112,7 +113,7 @@ def differences(
     asked = []
     for key in dict.fromkeys([*settings[0], *settings[1]]):
         before, after = (side.get(key) for side in settings)
-        if before != after and not comes_to_the_same(key, (before, after), (old, new)):
+        if before != after and not markers_resolve_alike(key, (before, after), (old, new)):
             # What the workers saw is the better witness of a setting with the same name.
             own = seen.pop(key, None) or Difference(key=key, baseline=before, candidate=after)
             asked.append(own.model_copy(update={"source": "setting", "likely": True}))

@@ -3,29 +3,29 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from matrix.compare.verdict import Judgement, proves_nothing
-from matrix.results.manifest import Description
-from matrix.results.run import Run
+from matrix.compare.verdict import Judgement, emulation_warning_text
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import RunFolder
 
 
-def emulator_of(description: Description) -> str | None:
+def emulator_of(description: EnvironmentFingerprint) -> str | None:
     return description.facts.get("emulator")
 
 
-def emulation_warning(described: Iterable[Description]) -> list[str]:
+def emulation_warnings_for(described: Iterable[EnvironmentFingerprint]) -> list[str]:
     emulated = {side.environment: own for side in described if (own := emulator_of(side))}
-    return [proves_nothing(emulated)] if emulated else []
+    return [emulation_warning_text(emulated)] if emulated else []
 
 
-def emulation_warnings(run: Run) -> list[str]:
-    return emulation_warning(
-        run.description(workload, record.name)
+def run_emulation_warnings(run: RunFolder) -> list[str]:
+    return emulation_warnings_for(
+        run.fingerprint(workload, record.name)
         for record in run.manifest.environments
         for workload in run.manifest.workloads
     )
 
 
-def unless_emulated(judged: Judgement, *sides: Description) -> Judgement:
+def inconclusive_if_emulated(judged: Judgement, *sides: EnvironmentFingerprint) -> Judgement:
     emulators = tuple(dict.fromkeys(filter(None, map(emulator_of, sides))))
     if not emulators:
         return judged

@@ -3,22 +3,24 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from matrix.results.manifest import Description
-from matrix.results.run import Run
-from matrix.results.samples import Launch
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import RecordedLaunch
 
 _FALLBACK = re.compile(r"(?:program\.(.*)\.)?fallback")
 _ON_CUDA = re.compile(r"(?i)cuda|tensorrt")
 _MOST_NAMED = 3
 
 
-def _reported(side: Description) -> Iterator[tuple[str, str]]:
+def _reported(side: EnvironmentFingerprint) -> Iterator[tuple[str, str]]:
     for key, what in side.facts.items():
         if found := _FALLBACK.fullmatch(key):
             yield found[1] or side.workload, what
 
 
-def _idle_providers(side: Description, launches: list[Launch]) -> Iterator[tuple[str, str]]:
+def _idle_providers(
+    side: EnvironmentFingerprint, launches: list[RecordedLaunch]
+) -> Iterator[tuple[str, str]]:
     """A provider can start and then take no node, which only a program's layers show."""
     profile = next((launch.profile for launch in launches if launch.profile), None)
     devices: dict[str, set[str]] = {}
@@ -47,7 +49,9 @@ def _some(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def fallback_warning(sides: Iterable[tuple[Description, list[Launch]]]) -> list[str]:
+def fallback_warnings_for(
+    sides: Iterable[tuple[EnvironmentFingerprint, list[RecordedLaunch]]],
+) -> list[str]:
     return _sentences(
         (side.environment, *found)
         for side, launches in sides
@@ -55,9 +59,9 @@ def fallback_warning(sides: Iterable[tuple[Description, list[Launch]]]) -> list[
     )
 
 
-def fallback_warnings(run: Run) -> list[str]:
-    return fallback_warning(
-        (run.description(workload, record.name), run.launches.of(workload, record.name))
+def run_fallback_warnings(run: RunFolder) -> list[str]:
+    return fallback_warnings_for(
+        (run.fingerprint(workload, record.name), run.launches.completed(workload, record.name))
         for record in run.manifest.environments
         for workload in run.manifest.workloads
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from matrix.catalogue import version
 from matrix.compare.summary import GpuFigures, LayerGap, Measurement
-from matrix.engines import engine_in
+from matrix.engines import engine_of_fingerprint
 
 Facts = dict[str, str]
 _NOTABLE_THROTTLING = 0.02
@@ -21,7 +21,10 @@ def _usable_cores(facts: Facts) -> float:
 
 
 def _default_pool_fix(facts: Facts, cores: float) -> str:
-    engine, release = engine_in(facts), re.search(r" (\d+\.\d+)", facts.get("runtime", ""))
+    engine, release = (
+        engine_of_fingerprint(facts),
+        re.search(r" (\d+\.\d+)", facts.get("runtime", "")),
+    )
     if not (engine and engine.thread_variable and release):
         return ""
     variable, first = engine.thread_variable
@@ -46,7 +49,7 @@ def _is_debug(facts: Facts) -> bool:
     return any(facts.get(key, "").lower() == "debug" for key in keys)
 
 
-def suspicions(slow: Facts, fast: Facts, measured: Measurement, layers: list[str]) -> Iterator[str]:
+def find_hints(slow: Facts, fast: Facts, measured: Measurement, layers: list[str]) -> Iterator[str]:
     """About the slower side. `layers` are those of it that left the accelerator."""
     if (measured.throttled_share or 0) > _NOTABLE_THROTTLING:
         yield f"a CPU quota held it back for {measured.throttled_share:.0%} of the time"
@@ -69,7 +72,7 @@ def suspicions(slow: Facts, fast: Facts, measured: Measurement, layers: list[str
         yield f"{len(layers)} of its layers ran on the CPU, such as {layers[0]}"
 
 
-def gpu_throttling(slow: GpuFigures | None, fast: GpuFigures | None) -> Iterator[str]:
+def gpu_throttling_hints(slow: GpuFigures | None, fast: GpuFigures | None) -> Iterator[str]:
     """Two sides that take turns on one GPU are mostly throttled alike, which explains nothing."""
     usual = (fast and fast.throttled) or {}
     for reason, share in ((slow and slow.throttled) or {}).items():
@@ -77,7 +80,7 @@ def gpu_throttling(slow: GpuFigures | None, fast: GpuFigures | None) -> Iterator
             yield f"its GPU was throttled ({reason}) in {share:.0%} of its blocks"
 
 
-def fallen_back(layers: list[LayerGap], candidate: bool) -> list[str]:
+def fallback_layers(layers: list[LayerGap], candidate: bool) -> list[str]:
     providers = [
         layer.candidate_provider if candidate else layer.baseline_provider for layer in layers
     ]

@@ -11,11 +11,11 @@ _WIDEST = 50.0
 
 
 @dataclass(frozen=True)
-class Interval:
+class ConfidenceInterval:
     """An interval for the logarithm of a ratio, so that 0 is no change."""
 
     centre: float
-    reach: float
+    half_width: float
 
     @property
     def ratio(self) -> float:
@@ -23,26 +23,26 @@ class Interval:
 
     @property
     def low(self) -> float:
-        return math.exp(self.centre - min(self.reach, _WIDEST))
+        return math.exp(self.centre - min(self.half_width, _WIDEST))
 
     @property
     def high(self) -> float:
-        return math.exp(self.centre + min(self.reach, _WIDEST))
+        return math.exp(self.centre + min(self.half_width, _WIDEST))
 
     @property
     def excludes_one(self) -> bool:
-        return abs(self.centre) > self.reach
+        return abs(self.centre) > self.half_width
 
     @property
-    def farthest(self) -> float:
-        return abs(self.centre) + self.reach
+    def largest_log_gap(self) -> float:
+        return abs(self.centre) + self.half_width
 
-    def widened(self, margin: float) -> "Interval":
-        return Interval(self.centre, self.reach + margin)
+    def widened(self, margin: float) -> "ConfidenceInterval":
+        return ConfidenceInterval(self.centre, self.half_width + margin)
 
 
 @functools.lru_cache(maxsize=4096)
-def quantile(degrees: float, alpha: float) -> float:
+def t_quantile(degrees: float, alpha: float) -> float:
     """The value that Student's t exceeds, either way, with probability `alpha`."""
     from mpmath import fp
 
@@ -60,31 +60,35 @@ def _variance(values: Sequence[float]) -> float:
     return sum((value - centre) ** 2 for value in values) / (len(values) - 1)
 
 
-def paired(values: Sequence[float], alpha: float) -> Interval:
+def paired_interval(values: Sequence[float], alpha: float) -> ConfidenceInterval:
     count, centre = len(values), statistics.fmean(values)
     if count < 2:
-        return Interval(centre, math.inf)
-    return Interval(centre, quantile(count - 1, alpha) * math.sqrt(_variance(values) / count))
+        return ConfidenceInterval(centre, math.inf)
+    return ConfidenceInterval(
+        centre, t_quantile(count - 1, alpha) * math.sqrt(_variance(values) / count)
+    )
 
 
-def among_three(
+def pooled_interval(
     gaps: Sequence[float], second: Sequence[float], third: Sequence[float], alpha: float
-) -> Interval:
+) -> ConfidenceInterval:
     """For `gaps`, from the spread of all three differences between three equally noisy sides."""
     count = len(gaps)
     variance = statistics.fmean(map(_variance, (gaps, second, third)))
-    reach = quantile(2 * (count - 1), alpha) * math.sqrt(variance / count)
-    return Interval(statistics.fmean(gaps), reach)
+    reach = t_quantile(2 * (count - 1), alpha) * math.sqrt(variance / count)
+    return ConfidenceInterval(statistics.fmean(gaps), reach)
 
 
-def unpaired(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
+def welch_interval(
+    before: Sequence[float], after: Sequence[float], alpha: float
+) -> ConfidenceInterval:
     """Welch's interval for the difference of two means."""
     centre = statistics.fmean(after) - statistics.fmean(before)
     if min(len(before), len(after)) < 2:
-        return Interval(centre, math.inf)
+        return ConfidenceInterval(centre, math.inf)
     parts = [(_variance(side) / len(side), len(side) - 1) for side in (before, after)]
     variance = sum(part for part, _ in parts)
     if not variance:
-        return Interval(centre, 0)
+        return ConfidenceInterval(centre, 0)
     degrees = variance**2 / sum(part**2 / freedom for part, freedom in parts)
-    return Interval(centre, quantile(degrees, alpha) * math.sqrt(variance))
+    return ConfidenceInterval(centre, t_quantile(degrees, alpha) * math.sqrt(variance))

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from matrix.compare import intervals
-from matrix.compare.alignment import LastAnswer, align
+from matrix.compare.layer_alignment import LastResultCache, align_layers
 from matrix.compare.summary import LayerGap, OperatorGap
 from matrix.compare.verdict import ALPHA
-from matrix.engines.formats import Node
+from matrix.engines.formats import GraphNode
 from matrix.metrics import latency
-from matrix.protocol import COPY
-from matrix.results.samples import Launch, Layer, Profile
+from matrix.protocol import COPY_PROVIDER
+from matrix.results.samples import LayerProfile, LayerTiming, RecordedLaunch
 
 # As a part of the timed gap. The profiler itself moves the layers a little.
 _NOTABLE_CONTRADICTION = 0.25
@@ -30,7 +30,7 @@ def _floor(times: list[float], added_ms: float) -> float:
     return max(times, default=0)
 
 
-def _without_waiting(profile: Profile, launch: Launch) -> Profile:
+def _without_waiting(profile: LayerProfile, launch: RecordedLaunch) -> LayerProfile:
     """Waiting for every GPU launch puts a floor under each layer, which differs by system.
 
     Left in, it would let the layers explain a gap that they do not cause.
@@ -39,8 +39,8 @@ def _without_waiting(profile: Profile, launch: Launch) -> Profile:
         return profile
     added = max(0, min(profile.wall_ms) - min(map(latency, launch.blocks)))
 
-    def waits(layer: Layer) -> bool:
-        return layer.provider not in ("", "CPU", COPY)
+    def waits(layer: LayerTiming) -> bool:
+        return layer.provider not in ("", "CPU", COPY_PROVIDER)
 
     floor = _floor([min(i.ms or [0]) for i in profile.layers if waits(i)], added)
     layers = [
@@ -51,13 +51,13 @@ def _without_waiting(profile: Profile, launch: Launch) -> Profile:
 
 
 @dataclass(frozen=True)
-class Side:
-    graph: list[Node]
-    launches: list[Launch]
+class ProfiledSide:
+    graph: list[GraphNode]
+    launches: list[RecordedLaunch]
     latency_ms: float
 
     @functools.cached_property
-    def profiles(self) -> dict[str, Profile]:
+    def profiles(self) -> dict[str, LayerProfile]:
         return {
             launch.turn: _without_waiting(launch.profile, launch)
             for launch in self.launches
@@ -80,7 +80,7 @@ class _Times:
     A preemption or a quota lands on whichever layer is running, and is not that layer's doing.
     """
 
-    def __init__(self, profiles: list[Profile]) -> None:
+    def __init__(self, profiles: list[LayerProfile]) -> None:
         self.layers = {layer.name: layer for profile in profiles for layer in profile.layers}
         self._rows = {name: row for row, name in enumerate(self.layers)}
         self._ms = np.zeros((len(self._rows), len(profiles)))
@@ -101,7 +101,7 @@ class _Times:
         return "+".join(sorted({self.layers[name].provider for name in names})) or None
 
 
-_aligned = LastAnswer(align)
+_aligned = LastResultCache(align_layers)
 
 
 def _bounds(first: Any, second: Any, paired: bool) -> list[tuple[float | None, float | None]]:
@@ -112,10 +112,10 @@ def _bounds(first: Any, second: Any, paired: bool) -> list[tuple[float | None, f
     centres = second.mean(axis=1) - first.mean(axis=1)
     if paired:
         errors = (second - first).std(axis=1, ddof=1) / math.sqrt(count)
-        reaches = intervals.quantile(count - 1, ALPHA) * errors
+        reaches = intervals.t_quantile(count - 1, ALPHA) * errors
     else:
         rows = zip(first.tolist(), second.tolist(), strict=True)
-        reaches = np.array([intervals.unpaired(*row, ALPHA).reach for row in rows])
+        reaches = np.array([intervals.welch_interval(*row, ALPHA).half_width for row in rows])
     return list(zip((centres - reaches).tolist(), (centres + reaches).tolist(), strict=True))
 
 
@@ -129,7 +129,7 @@ def _contradicting_ratio(first: Any, second: Any, paired: bool, gap_ms: float) -
     return float(after.mean() / before.mean()) if is_large and before.mean() else None
 
 
-def rank(layers: list[LayerGap], gap_ms: float | None) -> float | None:
+def rank_layer_gaps(layers: list[LayerGap], gap_ms: float | None) -> float | None:
     """Sorts by share of the gap, and gives the share that the layers leave unexplained."""
     known = [layer for layer in layers if None not in (layer.baseline_ms, layer.candidate_ms)]
     if not gap_ms:
@@ -144,11 +144,16 @@ def rank(layers: list[LayerGap], gap_ms: float | None) -> float | None:
     return 1 - in_layers / whole
 
 
-def _notes(sides: tuple[Side, Side]) -> list[str]:
+def _notes(sides: tuple[ProfiledSide, ProfiledSide]) -> list[str]:
     notes = []
     for role, side in zip(("baseline", "candidate"), sides, strict=True):
         profiles = list(side.profiles.values())
-        providers = {layer.provider for layer in profiles[0].layers} - {"", "CPU", "OpenVINO", COPY}
+        providers = {layer.provider for layer in profiles[0].layers} - {
+            "",
+            "CPU",
+            "OpenVINO",
+            COPY_PROVIDER,
+        }
         wall = statistics.fmean(min(profile.wall_ms) for profile in profiles)
         if profiles[0].synchronous:
             notes.append(
@@ -164,7 +169,9 @@ def _notes(sides: tuple[Side, Side]) -> list[str]:
     return notes
 
 
-def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> LayerFindings:
+def compare_layers(
+    baseline: ProfiledSide, candidate: ProfiledSide, ratio: float | None
+) -> LayerFindings:
     """`ratio` is None where no gap was found, so that there is none to share out."""
     old, new = baseline.profiles, candidate.profiles
     if not old or not new:
@@ -204,7 +211,7 @@ def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> Laye
     undisturbed = statistics.fmean(min(profile.wall_ms) for profile in faster.profiles.values())
     gap_ms = ratio and min(faster.latency_ms, undisturbed) * (ratio - 1) / min(ratio, 1)
     contradicting = _contradicting_ratio(first, second, bool(turns), gap_ms) if gap_ms else None
-    unexplained = rank(layers, None if contradicting else gap_ms)
+    unexplained = rank_layer_gaps(layers, None if contradicting else gap_ms)
     return LayerFindings(
         layers,
         # Layers that lean the other way within their noise explain none of it, not less than none.
@@ -215,7 +222,7 @@ def compare_layers(baseline: Side, candidate: Side, ratio: float | None) -> Laye
     )
 
 
-def by_operator(layers: list[LayerGap]) -> list[OperatorGap]:
+def gaps_by_operator(layers: list[LayerGap]) -> list[OperatorGap]:
     """Only layers with a time on both sides: an unknown one would count as zero."""
     groups: dict[str, list[LayerGap]] = {}
     for layer in layers:

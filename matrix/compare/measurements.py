@@ -6,19 +6,19 @@ from collections import Counter
 import numpy as np
 
 from matrix import metrics
-from matrix.compare.frames import model_figures
+from matrix.compare.frame_parts import model_figures
 from matrix.compare.summary import EnergyFigures, FirstPass, GpuFigures, LaneFigures, Measurement
 from matrix.metrics import METRICS
-from matrix.results.manifest import Description
-from matrix.results.samples import Block, Launch
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.samples import RecordedLaunch, TimedBlock
 
 SPIKE_FACTOR = 2
 
 
 def _lane_figures(
-    launches: list[Launch], blocks: list[Block], models: list[str]
+    launches: list[RecordedLaunch], blocks: list[TimedBlock], models: list[str]
 ) -> list[LaneFigures]:
-    alone: dict[str, list[Block]] = {}
+    alone: dict[str, list[TimedBlock]] = {}
     for block in (block for launch in launches for block in launch.alone):
         alone.setdefault(models[block.alone or 0], []).append(block)
     return [
@@ -34,7 +34,7 @@ def _lane_figures(
     ]
 
 
-def _spikes(blocks: list[Block], cycle: int) -> int:
+def _spikes(blocks: list[TimedBlock], cycle: int) -> int:
     """Against the median of the same lane and input, since others may simply take longer."""
     count = 0
     for lane in range(len(blocks[0].lanes)):
@@ -44,7 +44,7 @@ def _spikes(blocks: list[Block], cycle: int) -> int:
     return count
 
 
-def _first_passes(launches: list[Launch], inputs: list[str]) -> list[FirstPass]:
+def _first_passes(launches: list[RecordedLaunch], inputs: list[str]) -> list[FirstPass]:
     means = np.mean([launch.start.first_pass_ms for launch in launches], axis=0)
     firsts: dict[str, float] = {}
     for shapes, ms in zip(inputs, means, strict=False):
@@ -52,13 +52,13 @@ def _first_passes(launches: list[Launch], inputs: list[str]) -> list[FirstPass]:
     return [FirstPass(inputs=shapes, ms=ms) for shapes, ms in firsts.items()]
 
 
-def _stages(blocks: list[Block], count: int) -> dict[str, float] | None:
+def _stages(blocks: list[TimedBlock], count: int) -> dict[str, float] | None:
     names = blocks[0].stages_ns or {}
     totals = {name: sum((block.stages_ns or {}).get(name, 0) for block in blocks) for name in names}
     return {name: total / count / 1e6 for name, total in totals.items()} or None
 
 
-def _energy(launches: list[Launch]) -> EnergyFigures | None:
+def _energy(launches: list[RecordedLaunch]) -> EnergyFigures | None:
     tried = [launch.energy for launch in launches if launch.energy]
     blocks = [block for block in tried if block.inferences and block.seconds]
     joules = sum(sum(block.joules.values()) for block in blocks)
@@ -74,7 +74,7 @@ def _energy(launches: list[Launch]) -> EnergyFigures | None:
     )
 
 
-def _gpu(launches: list[Launch], blocks: list[Block]) -> GpuFigures | None:
+def _gpu(launches: list[RecordedLaunch], blocks: list[TimedBlock]) -> GpuFigures | None:
     readings = [block.gpu for block in blocks if block.gpu]
     if not readings:
         return None
@@ -90,7 +90,9 @@ def _gpu(launches: list[Launch], blocks: list[Block]) -> GpuFigures | None:
     )
 
 
-def measurement(launches: list[Launch], description: Description, metric: str) -> Measurement:
+def build_measurement(
+    launches: list[RecordedLaunch], description: EnvironmentFingerprint, metric: str
+) -> Measurement:
     blocks = [block for launch in launches for block in launch.blocks]
     lanes = [lane for block in blocks for lane in block.lanes]
     times = metrics.times_ms(blocks)
@@ -115,8 +117,8 @@ def measurement(launches: list[Launch], description: Description, metric: str) -
         mean_ms=times.mean(),
         median_ms=np.median(times),
         stdev_ms=times.std(ddof=1) if len(times) > 1 else None,
-        p95_ms=np.percentile(times, 95) if len(times) >= metrics.LEAST_FOR_P95 else None,
-        p99_ms=np.percentile(times, 99) if len(times) >= metrics.LEAST_FOR_P99 else None,
+        p95_ms=np.percentile(times, 95) if len(times) >= metrics.MIN_SAMPLES_FOR_P95 else None,
+        p99_ms=np.percentile(times, 99) if len(times) >= metrics.MIN_SAMPLES_FOR_P99 else None,
         max_ms=times.max(),
         spikes=_spikes(blocks, len(launches[0].start.first_pass_ms)),
         fps=1e3 / (METRICS["throughput"].mean(launches) or 1),
@@ -126,7 +128,7 @@ def measurement(launches: list[Launch], description: Description, metric: str) -
         first_ms=statistics.fmean(launch.start.first_pass_ms[0] for launch in launches),
         peak_memory_mb=METRICS["memory"].mean(launches),
         growth_bytes=statistics.median(growths) if growths else None,
-        value=METRICS[metric].typical(launches),
+        value=METRICS[metric].typical_value(launches),
         throttled_share=min(1, sum(throttled) / busy_ns) if throttled else None,
         missed_frames=sum(lane.missed or 0 for lane in paced) if paced else None,
         idle_cpu_cores=sum(lane.idle_cpu_ns or 0 for lane in paced) / idle_ns if idle_ns else None,

@@ -20,10 +20,10 @@ def _vectors(tensor: Any) -> Any:
     return tensor.reshape(-1, length)
 
 
-def kind_of(name: str, tensor: Any) -> OutputKind:
+def classify_output(name: str, tensor: Any) -> OutputKind:
     if tensor.dtype.kind != "f":
         return "labels"
-    if predictions.is_yolo(tensor):
+    if predictions.is_yolo_output(tensor):
         return "boxes"
     # An image or a feature map has its channels in the middle.
     if not tensor.size or np.squeeze(tensor[:1] if tensor.ndim else tensor).ndim > 2:
@@ -45,7 +45,7 @@ def _row_pairs(expected: Any, found: Any) -> Any:
         yield old[start : start + _ROWS_AT_ONCE], new[start : start + _ROWS_AT_ONCE]
 
 
-def least_cosine(expected: Any, found: Any) -> float:
+def min_cosine_similarity(expected: Any, found: Any) -> float:
     """Returns the lowest cosine similarity between a vector and its counterpart."""
     least = 1.0
     for pair in _row_pairs(expected, found):

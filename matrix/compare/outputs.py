@@ -9,10 +9,10 @@ import numpy as np
 
 from matrix.compare import output_kinds, predictions
 from matrix.compare.summary import Agreement
-from matrix.engines import engine_in
-from matrix.results.manifest import Description
+from matrix.engines import engine_of_fingerprint
+from matrix.results.manifest import EnvironmentFingerprint
 
-TOLERANCE = 1e-3
+OUTPUT_TOLERANCE = 1e-3
 _ADDED_BY_SETTINGS = re.compile(r"^postprocess| \(stream \d+\)")
 # A program's threads take their inputs in any order, so the sides may have got to different ones.
 _FOR_AN_INPUT = " (for input "
@@ -22,7 +22,7 @@ _LATER_INPUT = re.compile(r" \(input (\d+)\)$")
 _SKIP_COMPARISON = "compare_outputs: false"
 # Rounding errors vary a little between machines, so an accepted error gets this much room.
 _HEADROOM = 1.1
-Outputs = dict[str, Any]
+OutputTensors = dict[str, Any]
 # From Ampere on, a runtime may multiply fp32 values in TF32, which has the 10-bit mantissa of fp16.
 _MAX_TF32_ERROR = 0.01
 _FIRST_TF32_ARCHITECTURE = 8
@@ -83,7 +83,7 @@ def overall_error(expected: Any, found: Any) -> float:
     return math.sqrt(error) / max(math.sqrt(size), 1e-6)
 
 
-def expected_loss(*sides: Description) -> float | None:
+def precision_tolerance(*sides: EnvironmentFingerprint) -> float | None:
     """The tolerance that applies where either side runs at a lower precision."""
     losses = [
         side.precision_tolerance or _LOSS[kind]
@@ -95,9 +95,9 @@ def expected_loss(*sides: Description) -> float | None:
 
 def _predictions(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    if tops := list(filter(None, (predictions.top_classes(*pair) for pair in pairs))):
+    if tops := list(filter(None, (predictions.top_class_agreement(*pair) for pair in pairs))):
         found["top_1"], found["top_5"] = np.mean(tops, axis=0).tolist()
-    if boxes := list(filter(None, (predictions.matched_boxes(*pair) for pair in pairs))):
+    if boxes := list(filter(None, (predictions.box_agreement(*pair) for pair in pairs))):
         found["matched_boxes"], found["boxes"] = np.sum(boxes, axis=0).tolist()
     return found
 
@@ -119,8 +119,10 @@ def _closeness(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 
 def _by_kind(tensors: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
     """Returns the measures that suit the embeddings and the class scores among the outputs."""
-    kinds = {name: output_kinds.kind_of(name, pair[0]) for name, pair in tensors.items()}
-    cosines = [output_kinds.least_cosine(*tensors[n]) for n in kinds if kinds[n] == "embeddings"]
+    kinds = {name: output_kinds.classify_output(name, pair[0]) for name, pair in tensors.items()}
+    cosines = [
+        output_kinds.min_cosine_similarity(*tensors[n]) for n in kinds if kinds[n] == "embeddings"
+    ]
     rows = [output_kinds.changed_predictions(*tensors[n]) for n in kinds if kinds[n] == "classes"]
     changed, count = np.sum(rows, axis=0).tolist() if rows else (None, None)
     return {
@@ -164,7 +166,7 @@ def _shape(tensor: Any) -> str:
 
 
 def compare_outputs(
-    baseline: Outputs, candidate: Outputs, tolerance: float, loss: float | None = None
+    baseline: OutputTensors, candidate: OutputTensors, tolerance: float, loss: float | None = None
 ) -> Agreement:
     """With `loss`, single values may be far off, and the tensor as a whole is held to that."""
     in_order = not any(_FOR_AN_INPUT in name for name in (*baseline, *candidate))
@@ -213,7 +215,7 @@ def compare_outputs(
         outputs="differ" if detail else "match",
         detail=detail,
         accept=accept,
-        kind=output_kinds.kind_of(worst, baseline[worst]),
+        kind=output_kinds.classify_output(worst, baseline[worst]),
         relative_error=largest if (largest := max(overall.values())) < np.inf else None,
         error=errors[worst] if errors[worst] < np.inf else None,
         allowed=loss or tolerance,
@@ -223,17 +225,20 @@ def compare_outputs(
     )
 
 
-def _tf32_switch(side: Description) -> str | None:
+def _tf32_switch(side: EnvironmentFingerprint) -> str | None:
     """Returns the setting that turns TF32 off, or None if this side does not use TF32."""
     facts = side.facts
-    generation, engine = facts.get("gpu.architecture", "").split(".")[0], engine_in(facts)
+    generation, engine = (
+        facts.get("gpu.architecture", "").split(".")[0],
+        engine_of_fingerprint(facts),
+    )
     is_able = generation.isdecimal() and int(generation) >= _FIRST_TF32_ARCHITECTURE
     if not is_able or not engine or facts.get("env.NVIDIA_TF32_OVERRIDE") == "0":
         return None
-    return engine.tf32_switch(facts)
+    return engine.setting_to_disable_tf32(facts)
 
 
-def with_tf32_named(agreed: Agreement, *sides: Description) -> Agreement:
+def add_tf32_note(agreed: Agreement, *sides: EnvironmentFingerprint) -> Agreement:
     """Adds a note if TF32 rounding can explain the difference between the outputs.
 
     Two sides that both use TF32 can also differ, because cuDNN may choose different algorithms.

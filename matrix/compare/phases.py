@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from matrix.compare.free_runs import Pairs, are_frames_alike, figure_of
+from matrix.compare.program_verdict import LaunchPairs, are_frames_alike, phase_value
 from matrix.compare.summary import GapPattern, PhaseGap
-from matrix.compare.verdict import LOOKS, Judgement, Standard, Verdict
+from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, Thresholds, Verdict
 from matrix.metrics import Metric
 
 _LEAST_FRAMES = 12
@@ -22,21 +22,25 @@ _SPARED_SHARE_OF_GAP = 0.15
 
 
 def phase_gaps(
-    judged: Judgement, metric: Metric, standard: Standard, pairs: Pairs
+    judged: Judgement, metric: Metric, standard: Thresholds, pairs: LaunchPairs
 ) -> list[PhaseGap]:
     """Both figures are geometric means, so that they divide to exactly the ratio."""
     gaps = []
     for name, interval in judged.phases.items() if metric.is_warm_time else ():
         if name == "steady" and not are_frames_alike(pairs):
             continue
-        figure = figure_of(name, metric)
+        figure = phase_value(name, metric)
         old, new = (
             statistics.geometric_mean([figure(launch) or 0 for launch in side])
             for side in zip(*pairs, strict=True)
         )
-        is_same = interval.farthest <= standard.bound and len(pairs) >= LOOKS[0]
-        verdict: Verdict = standard.direction(interval) or ("same" if is_same else "inconclusive")
-        is_bounded = math.isfinite(interval.reach)
+        is_same = (
+            interval.largest_log_gap <= standard.log_tolerance and len(pairs) >= INTERIM_ANALYSES[0]
+        )
+        verdict: Verdict = standard.significant_verdict(interval) or (
+            "same" if is_same else "inconclusive"
+        )
+        is_bounded = math.isfinite(interval.half_width)
         gaps.append(
             PhaseGap(
                 phase=name,
@@ -84,7 +88,7 @@ def _one_stretch(extra: Any) -> GapPattern | None:
     return GapPattern(kind="growing") if is_growing else None
 
 
-def gap_pattern(judged: Judgement, pairs: Pairs) -> GapPattern | None:
+def gap_pattern(judged: Judgement, pairs: LaunchPairs) -> GapPattern | None:
     """None for a gap that every frame has. Frames count from 1, and the first is start-up."""
     if judged.phase != "steady" or judged.verdict not in ("slower", "faster"):
         return None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 TOP_K = 5
-CONFIDENCE = 0.25
+MIN_BOX_CONFIDENCE = 0.25
 # A box just over the threshold on one side may be just under it on the other.
 _NEAR_CONFIDENCE = 0.2
 _SUPPRESSED, _SAME_BOX = 0.45, 0.5
@@ -20,7 +20,7 @@ def _best(scores: Any) -> Any:
     return np.concatenate([np.argsort(-part)[:, :TOP_K].copy() for part in parts])
 
 
-def top_classes(expected: Any, found: Any) -> tuple[float, float] | None:
+def top_class_agreement(expected: Any, found: Any) -> tuple[float, float] | None:
     """For rows of class scores: the share with the same best class, and of the best five shared."""
     if expected.dtype.kind != "f" or expected.size == 0:
         return None
@@ -38,7 +38,7 @@ def _rows(head: Any) -> Any:
     return (head if head.shape[0] > head.shape[1] else head.T).astype(np.float32, copy=False)
 
 
-def is_yolo(output: Any) -> bool:
+def is_yolo_output(output: Any) -> bool:
     if output.ndim != 3 or output.dtype.kind != "f" or not output.size:
         return False
     if min(output.shape[1:]) < 5 or max(output.shape[1:]) < _LEAST_CANDIDATES:
@@ -64,7 +64,7 @@ def _overlaps(box: Any, others: Any) -> Any:
 
 def _detections(boxes: Any, scores: Any) -> list[tuple[Any, int]]:
     best, classes = scores.max(axis=1), scores.argmax(axis=1)
-    waiting = np.argsort(-best)[: int((best > CONFIDENCE).sum())]
+    waiting = np.argsort(-best)[: int((best > MIN_BOX_CONFIDENCE).sum())]
     kept: list[tuple[Any, int]] = []
     while waiting.size and len(kept) < _MOST_BOXES:
         first, waiting = waiting[0], waiting[1:]
@@ -74,9 +74,9 @@ def _detections(boxes: Any, scores: Any) -> list[tuple[Any, int]]:
     return kept
 
 
-def matched_boxes(expected: Any, found: Any) -> tuple[int, int] | None:
+def box_agreement(expected: Any, found: Any) -> tuple[int, int] | None:
     """Of the baseline's boxes and those that only the candidate has, how many both have."""
-    if not is_yolo(expected):
+    if not is_yolo_output(expected):
         return None
     matched = total = 0
     for heads in zip(expected, np.nan_to_num(found).reshape(expected.shape), strict=True):

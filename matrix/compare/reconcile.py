@@ -74,7 +74,7 @@ def _fit_other_gaps(comparison: Comparison, baseline: Measurement, candidate: Me
                 setattr(candidate, field, gap.candidate)
 
 
-def reconcile(summary: Summary) -> None:
+def reconcile_with_ratios(summary: Summary) -> None:
     """Changes the summary in place."""
     measurements = {(item.workload, item.environment): item for item in summary.measurements}
     is_time = METRICS[summary.metric].is_warm_time

@@ -1,15 +1,15 @@
 """The conditions under which a `same` was found. It says nothing about any other."""
 
 from matrix.metrics import METRICS
-from matrix.results.manifest import Description
-from matrix.results.samples import Launch
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.samples import RecordedLaunch
 
 # A stall that was expected this often is met at least once in 95 runs of 100.
 _EXPECTED_STALLS = 3
 _FRAMES_TO_LOAD = 2
 
 
-def _of_free_runs(launches: list[Launch], pilots: list[Launch]) -> str:
+def _of_free_runs(launches: list[RecordedLaunch], pilots: list[RecordedLaunch]) -> str:
     frames = min(launch.frames for launch in launches)
     if all(launch.has_ended for launch in launches):
         counted = f"{frames:,} frame{'s' * (frames != 1)}"
@@ -23,7 +23,7 @@ def _of_free_runs(launches: list[Launch], pilots: list[Launch]) -> str:
     return f"{text}. Later frames and the program's end were not seen"
 
 
-def _of_paused_frames(launches: list[Launch]) -> str:
+def _of_paused_frames(launches: list[RecordedLaunch]) -> str:
     """For a stored run in which a program was paused between its frames."""
     if launches[0].start.one_figure:
         return "from the program's first inference to its last, in a fresh process"
@@ -37,10 +37,13 @@ def _of_paused_frames(launches: list[Launch]) -> str:
 
 
 def _of_a_model(
-    metric: str, settings: dict[str, str], description: Description, launches: list[Launch]
+    metric: str,
+    settings: dict[str, str],
+    description: EnvironmentFingerprint,
+    launches: list[RecordedLaunch],
 ) -> list[str]:
     count = len(description.inputs)
-    cold = METRICS[metric].is_of_the_start or "command" in settings
+    cold = METRICS[metric].is_startup_metric or "command" in settings
     inputs = "one input" if count < 2 else f"{count} inputs in turn"
     return [
         "in a fresh process with the files cached" if cold else "warm",
@@ -50,12 +53,12 @@ def _of_a_model(
     ]
 
 
-def scope(
+def describe_scope(
     metric: str,
     settings: dict[str, str],
-    description: Description,
-    launches: list[Launch],
-    pilots: list[Launch],
+    description: EnvironmentFingerprint,
+    launches: list[RecordedLaunch],
+    pilots: list[RecordedLaunch],
 ) -> str:
     if launches[0].start.free:
         parts = [_of_free_runs(launches, pilots)]

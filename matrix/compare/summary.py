@@ -5,12 +5,12 @@ from typing import ClassVar, Literal
 from pydantic import ConfigDict, SerializeAsAny
 
 from matrix.compare.verdict import Verdict
-from matrix.errors import Exit
-from matrix.results.manifest import FORMAT
-from matrix.results.samples import Phase, Record
+from matrix.errors import ExitCode
+from matrix.results.manifest import FORMAT_VERSION
+from matrix.results.samples import ProgramPhase, StoredModel
 
 
-class EnvironmentStatus(Record):
+class EnvironmentStatus(StoredModel):
     name: str
     status: Literal["ok", "failed", "skipped"]
     launcher: str
@@ -22,19 +22,19 @@ class EnvironmentStatus(Record):
     notes: list[str] = []
 
 
-class LaneFigures(Record):
+class LaneFigures(StoredModel):
     model: str
     mean_ms: float
     alone_ms: float | None
     fps: float
 
 
-class FirstPass(Record):
+class FirstPass(StoredModel):
     inputs: str
     ms: float
 
 
-class EnergyFigures(Record):
+class EnergyFigures(StoredModel):
     """Idle power is part of the other figures, not taken off them."""
 
     joules: float | None = None
@@ -45,7 +45,7 @@ class EnergyFigures(Record):
     not_measured: str | None = None
 
 
-class GpuFigures(Record):
+class GpuFigures(StoredModel):
     """Read as each block ended, on the GPU in use."""
 
     peak_memory_mb: float | None
@@ -55,13 +55,13 @@ class GpuFigures(Record):
     throttled: dict[str, float] | None
 
 
-class Fusion(Record):
+class Fusion(StoredModel):
     nodes: str
     into: str
     count: int
 
 
-class Placement(Record):
+class Placement(StoredModel):
     provider: str
     layers: int
     share: float | None
@@ -70,14 +70,14 @@ class Placement(Record):
     node_share: float | None = None
 
 
-class Operators(Record):
+class Operators(StoredModel):
     before: dict[str, int]
     after: dict[str, int]
     fusions: list[Fusion]
     placements: list[Placement]
 
 
-class ModelFigures(Record):
+class ModelFigures(StoredModel):
     """One of a program's models, for each frame."""
 
     name: str
@@ -85,7 +85,7 @@ class ModelFigures(Record):
     calls: float
 
 
-class CounterFigures(Record):
+class CounterFigures(StoredModel):
     """For each inference. None where the system does not count it."""
 
     page_faults: float | None = None
@@ -102,7 +102,7 @@ class CounterFigures(Record):
     kernels_ms: float | None = None
 
 
-class Measurement(Record):
+class Measurement(StoredModel):
     workload: str
     environment: str
     launches: int
@@ -143,7 +143,7 @@ class Measurement(Record):
     counters: CounterFigures | None = None
 
 
-class LayerGap(Record):
+class LayerGap(StoredModel):
     name: str
     op: str
     baseline_ms: float | None
@@ -161,7 +161,7 @@ class LayerGap(Record):
         return (self.candidate_ms or 0) - (self.baseline_ms or 0)
 
 
-class PartGap(Record):
+class PartGap(StoredModel):
     """A part of a program's frame."""
 
     # None is the time between the models.
@@ -174,10 +174,10 @@ class PartGap(Record):
     share: float | None = None
 
 
-class PhaseGap(Record):
+class PhaseGap(StoredModel):
     """A part of a program's run. The steady rate's times are those of one frame."""
 
-    phase: Phase
+    phase: ProgramPhase
     verdict: Verdict
     baseline_ms: float
     candidate_ms: float
@@ -186,7 +186,7 @@ class PhaseGap(Record):
     high: float | None
 
 
-class GapPattern(Record):
+class GapPattern(StoredModel):
     """When in a program's run the gap arises, if not in every frame."""
 
     kind: Literal["stalls", "late", "early", "growing", "end"]
@@ -198,7 +198,7 @@ class GapPattern(Record):
     stall_ms: float | None = None
 
 
-class Advice(Record):
+class Advice(StoredModel):
     """What to change in the same command, so that an inconclusive result may be settled."""
 
     resume: bool = False
@@ -207,7 +207,7 @@ class Advice(Record):
     tolerance: float | None = None
 
 
-class OperatorGap(Record):
+class OperatorGap(StoredModel):
     op: str
     layers: int
     baseline_ms: float
@@ -215,7 +215,7 @@ class OperatorGap(Record):
     share: float | None
 
 
-class Difference(Record):
+class Difference(StoredModel):
     key: str
     baseline: str | None
     candidate: str | None
@@ -227,7 +227,7 @@ class Difference(Record):
 OutputKind = Literal["embeddings", "classes", "boxes", "labels", "values"]
 
 
-class Agreement(Record):
+class Agreement(StoredModel):
     outputs: Literal["match", "differ", "unchecked"]
     detail: str | None = None
     # What the worst output holds.
@@ -252,7 +252,7 @@ class Agreement(Record):
     boxes: int | None = None
 
 
-class SideGap(Record):
+class SideGap(StoredModel):
     metric: str
     verdict: Verdict
     ratio: float
@@ -262,7 +262,7 @@ class SideGap(Record):
     candidate: float | None
 
 
-class HeapState(Record):
+class HeapState(StoredModel):
     ratio: float
     low: float
     high: float
@@ -271,7 +271,7 @@ class HeapState(Record):
     candidate_page_faults: float | None
 
 
-class HeapStates(Record):
+class HeapStates(StoredModel):
     """The ratio where the allocator keeps freed buffers, and where it gives them back."""
 
     # They give different verdicts, so the comparison has none.
@@ -293,7 +293,7 @@ MechanismKind = Literal[
 ]
 
 
-class Mechanism(Record):
+class Mechanism(StoredModel):
     kind: MechanismKind
     text: str
     baseline: float
@@ -306,7 +306,7 @@ class Mechanism(Record):
     advice: str | None = None
 
 
-class TimeSpent(Record):
+class TimeSpent(StoredModel):
     """The part of each side's CPU time that the sampling pass found in some code."""
 
     name: str
@@ -314,7 +314,7 @@ class TimeSpent(Record):
     candidate: float
 
 
-class Comparison(Record):
+class Comparison(StoredModel):
     # A probe may add fields that are not declared here.
     model_config = ConfigDict(extra="allow")
 
@@ -346,7 +346,7 @@ class Comparison(Record):
     # No larger gap is possible, in either direction and in any phase. It is a share, such as 0.06.
     largest_gap: float | None = None
     # Of a program: the phase that the verdict and the ratio are of, and all that were timed.
-    phase: Phase | None = None
+    phase: ProgramPhase | None = None
     phases: list[PhaseGap] = []
     pattern: GapPattern | None = None
     # Its figures come from launches that took turns, which the free runs agree with.
@@ -380,7 +380,7 @@ class Comparison(Record):
     by_symbol: list[TimeSpent] = []
 
 
-class Effect(Record):
+class Effect(StoredModel):
     """In a full matrix: one value of an axis against its baseline value, or two together."""
 
     workload: str
@@ -391,10 +391,10 @@ class Effect(Record):
     verdict: Verdict
 
 
-class Summary(Record):
+class Summary(StoredModel):
     file_name: ClassVar[str] = "summary.json"
 
-    format: int = FORMAT
+    format: int = FORMAT_VERSION
     baseline: str
     metric: str
     tolerance: float
@@ -417,21 +417,21 @@ class Summary(Record):
         """Whether the figures were read from pasted text, which gives no verdict."""
         return any(isinstance(item, SampleComparison) for item in self.comparisons)
 
-    def exit_code(self, check: bool) -> Exit:
+    def exit_code(self, check: bool) -> ExitCode:
         """Returns the exit code of `matrix run`, where `check` stands for `--check`."""
         statuses = {environment.status for environment in self.environments}
         verdicts = {comparison.verdict for comparison in self.comparisons}
         differ = any(comparison.outputs == "differ" for comparison in self.comparisons)
         if self.interrupted:
-            return Exit.INTERRUPTED
+            return ExitCode.INTERRUPTED
         if check and (differ or "slower" in verdicts):
-            return Exit.REGRESSION
+            return ExitCode.REGRESSION
         if "failed" in statuses:
-            return Exit.ENVIRONMENT_FAILED
+            return ExitCode.ENVIRONMENT_FAILED
         is_open = any(c.verdict == "inconclusive" and not c.not_slower for c in self.comparisons)
         if check and (not verdicts or is_open or "skipped" in statuses):
-            return Exit.UNDECIDED
-        return Exit.DONE
+            return ExitCode.UNDECIDED
+        return ExitCode.DONE
 
 
 class SampleComparison(Comparison):
@@ -453,7 +453,7 @@ class DiffSummary(Summary):
 
     comparisons: list[SerializeAsAny[Comparison]]
 
-    def exit_code(self, check: bool) -> Exit:
+    def exit_code(self, check: bool) -> ExitCode:
         # The notes name the results that only one side has.
         is_undecided = check and (self.is_pasted or self.notes)
-        return super().exit_code(check) or (Exit.UNDECIDED if is_undecided else Exit.DONE)
+        return super().exit_code(check) or (ExitCode.UNDECIDED if is_undecided else ExitCode.DONE)

@@ -3,20 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from matrix.compare import gate
-from matrix.compare.comparison import Series, agreement, judge_series
+from matrix.compare import not_slower_gate
+from matrix.compare.series import ResultSeries, compare_series_outputs, judge_series
 from matrix.compare.summary import Comparison
-from matrix.compare.upgrades import Installed, find_upgrades
-from matrix.compare.variation import variation
-from matrix.compare.verdict import Judgement, Standard
+from matrix.compare.upgrades import InstalledVersions, find_upgrades
+from matrix.compare.variation import check_variation
+from matrix.compare.verdict import Judgement, Thresholds
 from matrix.metrics import METRICS
 
 
-def upgrade_pairs(everyone: Iterable[Series], baseline: str) -> list[tuple[Series, Series]]:
+def upgrade_pairs(
+    everyone: Iterable[ResultSeries], baseline: str
+) -> list[tuple[ResultSeries, ResultSeries]]:
     """Returns the old and the new side of each upgrade that no baseline comparison covers."""
     series = {item.environment: item for item in everyone}
     installed = [
-        Installed(name, item.settings, item.description.facts.get("runtime", ""))
+        InstalledVersions(name, item.settings, item.fingerprint.facts.get("runtime", ""))
         for name, item in series.items()
     ]
     return [
@@ -26,21 +28,24 @@ def upgrade_pairs(everyone: Iterable[Series], baseline: str) -> list[tuple[Serie
     ]
 
 
-def judge_upgrade(old: Series, new: Series, standard: Standard) -> Judgement:
+def judge_upgrade(old: ResultSeries, new: ResultSeries, standard: Thresholds) -> Judgement:
     """An upgrade only has to be no slower, which takes fewer launches to show than `same`."""
     metric = old.run.manifest.metric
     judged = judge_series(old, new, metric, standard)
     if judged.emulators or not judged.paired:
         return judged
-    sides = old.launches, new.launches, old.twin
-    return replace(judged, not_slower=gate.not_slower(judged, METRICS[metric], standard, sides))
+    sides = old.launches, new.launches, old.control_launches
+    return replace(
+        judged,
+        not_slower=not_slower_gate.is_slowdown_ruled_out(judged, METRICS[metric], standard, sides),
+    )
 
 
-def compare_upgrade(old: Series, new: Series, standard: Standard) -> Comparison:
+def compare_upgrade(old: ResultSeries, new: ResultSeries, standard: Thresholds) -> Comparison:
     """Returns the verdict and the outputs, without layers or differences."""
-    judged, agreed = judge_upgrade(old, new, standard), agreement(old, new)
+    judged, agreed = judge_upgrade(old, new, standard), compare_series_outputs(old, new)
     interval = judged.interval if judged.launches > 2 else None
-    varied = variation((old.settings, new.settings), (old.description, new.description))
+    varied = check_variation((old.settings, new.settings), (old.fingerprint, new.fingerprint))
     return Comparison(
         workload=new.workload,
         baseline=old.environment,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.version import InvalidVersion, Version
 
 from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 
 _PACKAGE_PREFIXES = ("packages.", "overlay.")
 # These settings decide the versions without stating them.
@@ -14,7 +14,7 @@ _WHOLE_INSTALLATIONS = ("image", "dockerfile", "interpreter", "packages")
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledVersions:
     """An environment's settings, and the runtime that its worker reported, such as `opencv 4.9`."""
 
     name: str
@@ -59,15 +59,17 @@ def _package_name(key: str) -> str:
 
 def _names_a_package(key: str) -> bool:
     name = key.removesuffix(".version")
-    is_setting = "." not in name and name in SETTINGS.having(Trait.INSTALLS)
+    is_setting = "." not in name and name in SETTINGS.having(SettingTrait.INSTALLS)
     return is_setting or key.startswith(_PACKAGE_PREFIXES)
 
 
 def _installs(key: str) -> bool:
-    return SETTINGS.has(key, Trait.INSTALLS) or key.startswith(("overlay", "interpreter"))
+    return SETTINGS.has_trait(key, SettingTrait.INSTALLS) or key.startswith(
+        ("overlay", "interpreter")
+    )
 
 
-def run_settings(settings: Mapping[str, str]) -> frozenset[tuple[str, str]]:
+def runtime_only_settings(settings: Mapping[str, str]) -> frozenset[tuple[str, str]]:
     """The settings that install nothing. Both sides of an upgrade must have the same ones."""
     return frozenset(item for item in settings.items() if not _installs(item[0]))
 
@@ -76,7 +78,7 @@ def differing_keys(one: Mapping[str, str], other: Mapping[str, str]) -> list[str
     return [key for key in {**one, **other} if one.get(key) != other.get(key)]
 
 
-def _upgraded_keys(baseline: Installed, candidate: Installed) -> set[str]:
+def _upgraded_keys(baseline: InstalledVersions, candidate: InstalledVersions) -> set[str]:
     def may_be_newer(key: str) -> bool:
         values = baseline.settings.get(key), candidate.settings.get(key)
         old, new = map(_parsed, values)
@@ -88,8 +90,8 @@ def _upgraded_keys(baseline: Installed, candidate: Installed) -> set[str]:
 
 
 def _reference(
-    baseline: Installed, candidate: Installed, peers: list[Installed]
-) -> Installed | None:
+    baseline: InstalledVersions, candidate: InstalledVersions, peers: list[InstalledVersions]
+) -> InstalledVersions | None:
     """`peers` have the candidate's run settings."""
     upgraded = _upgraded_keys(baseline, candidate)
     older = [
@@ -109,17 +111,17 @@ def _reference(
     )
 
 
-def find_upgrades(environments: list[Installed], baseline_name: str) -> list[Upgrade]:
+def find_upgrades(environments: list[InstalledVersions], baseline_name: str) -> list[Upgrade]:
     """Returns an upgrade for each environment with a newer version and no older one."""
     baseline = next((item for item in environments if item.name == baseline_name), None)
     if not baseline:
         return []
-    peers: dict[frozenset[tuple[str, str]], list[Installed]] = {}
+    peers: dict[frozenset[tuple[str, str]], list[InstalledVersions]] = {}
     for item in environments:
-        peers.setdefault(run_settings(item.settings), []).append(item)
+        peers.setdefault(runtime_only_settings(item.settings), []).append(item)
     upgrades = []
     for item in environments:
-        own_peers = peers[run_settings(item.settings)]
+        own_peers = peers[runtime_only_settings(item.settings)]
         # Two results with equal settings, as in `diff`, differ only in what their workers report.
         is_alike = not differing_keys(item.settings, baseline.settings)
         reference = baseline if is_alike else _reference(baseline, item, own_peers)

@@ -6,68 +6,68 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from matrix.compare import intervals
-from matrix.compare.intervals import Interval
+from matrix.compare.intervals import ConfidenceInterval
 from matrix.metrics import Metric
-from matrix.results.samples import Launch, Phase
+from matrix.results.samples import ProgramPhase, RecordedLaunch
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 # Why a program's windows give no verdict: its frames differ, or a longer launch disagrees.
-Doubt = Literal["batches", "beyond"]
-LOOKS = (4, 8, 16, 32)
+ProgramObstacle = Literal["batches", "beyond"]
+INTERIM_ANALYSES = (4, 8, 16, 32)
 ALPHA = 0.05
 # How often identical environments may be told apart, however noisy the machine.
-FALSE_ALARMS = 0.01
+FALSE_ALARM_RATE = 0.01
 TOTALS_ALPHA = 0.005
 TOTALS_SAME_ALPHA = 0.10
-LEAST_FOR_SAME = 8
+MIN_LAUNCHES_FOR_SAME = 8
 # How far one machine drifts between two sittings. Only taking turns cancels it.
-DRIFT = 0.25
+UNPAIRED_DRIFT = 0.25
 # One tick of the coarsest clock in use, in ms: a figure of zero has no logarithm.
 _SMALLEST = 1e-6
 
 
 @dataclass(frozen=True)
-class Standard:
+class Thresholds:
     tolerance: float
     comparisons: int = 1
 
     @property
-    def bound(self) -> float:
+    def log_tolerance(self) -> float:
         return math.log1p(self.tolerance)
 
     @property
     def alpha(self) -> float:
-        return ALPHA / len(LOOKS) / self.comparisons
+        return ALPHA / len(INTERIM_ANALYSES) / self.comparisons
 
     @property
     def alarm_alpha(self) -> float:
         """At each look, both the typical and the total time may raise an alarm."""
-        return FALSE_ALARMS / len(LOOKS) / 2 / self.comparisons
+        return FALSE_ALARM_RATE / len(INTERIM_ANALYSES) / 2 / self.comparisons
 
-    def lean(self, interval: Interval) -> Verdict:
+    def point_verdict(self, interval: ConfidenceInterval) -> Verdict:
         """The verdict if the estimate were exact."""
-        if abs(interval.centre) <= self.bound:
+        if abs(interval.centre) <= self.log_tolerance:
             return "same"
         return "slower" if interval.centre > 0 else "faster"
 
-    def direction(self, interval: Interval) -> Verdict | None:
-        if interval.excludes_one and self.lean(interval) != "same":
-            return self.lean(interval)
+    def significant_verdict(self, interval: ConfidenceInterval) -> Verdict | None:
+        if interval.excludes_one and self.point_verdict(interval) != "same":
+            return self.point_verdict(interval)
         return None
 
 
 @dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
-    interval: Interval | None
+    interval: ConfidenceInterval | None
     launches: int
     paired: bool = True
     # The verdict rests on total times: the gap is in stalls that the typical block does not have.
     by_totals: bool = False
-    totals: Interval | None = None
-    twins: Interval | None = None
+    totals: ConfidenceInterval | None = None
+    control_interval: ConfidenceInterval | None = None
     # The ratio where buffers go back to the kernel, if that was timed.
-    returning: Interval | None = None
+    trimmed_heap_interval: ConfidenceInterval | None = None
     # The heap's two states clearly give different verdicts, so no further launch can give one.
     heap_decides: bool = False
     # Whether a slowdown past the tolerance is ruled out. None while that is open.
@@ -75,33 +75,35 @@ class Judgement:
     # Those that either side ran under. No further launch can give a verdict then.
     emulators: tuple[str, ...] = ()
     # Of a program: the phase that `interval` is of, and every phase that was timed.
-    phase: Phase | None = None
-    phases: dict[Phase, Interval] = field(default_factory=dict)
+    phase: ProgramPhase | None = None
+    phases: dict[ProgramPhase, ConfidenceInterval] = field(default_factory=dict)
     # The least and the greatest log ratio that any phase of its run may have.
-    extremes: tuple[float, float] | None = None
-    doubt: Doubt | None = None
+    log_ratio_range: tuple[float, float] | None = None
+    program_obstacle: ProgramObstacle | None = None
     # The longest that one launch of both sides took.
-    turn_seconds: float = 0
+    launch_round_seconds: float = 0
     # The standard deviation of the free launches' log ratios.
     noise: float = 0
     # The intervals come from paused launches, or those cannot count until more free runs agree.
-    is_sharpened: bool = False
+    uses_paused_launches: bool = False
     needs_free_runs: bool = False
 
     @property
-    def farthest(self) -> float:
+    def largest_log_gap(self) -> float:
         """The largest gap that is not ruled out, as a logarithm."""
-        if self.extremes:
-            return max(map(abs, self.extremes))
+        if self.log_ratio_range:
+            return max(map(abs, self.log_ratio_range))
         known = (self.interval, self.totals)
-        return max((own.farthest for own in known if own), default=math.inf)
+        return max((own.largest_log_gap for own in known if own), default=math.inf)
 
     @property
-    def twins_differ(self) -> bool:
-        return bool(self.twins and self.twins.excludes_one)
+    def control_differs(self) -> bool:
+        return bool(self.control_interval and self.control_interval.excludes_one)
 
 
-def pairs_of(baseline: list[Launch], candidate: list[Launch]) -> list[tuple[Launch, Launch]]:
+def pair_launches(
+    baseline: list[RecordedLaunch], candidate: list[RecordedLaunch]
+) -> list[tuple[RecordedLaunch, RecordedLaunch]]:
     by_turn = {launch.turn: launch for launch in baseline}
     return [(by_turn[launch.turn], launch) for launch in candidate if launch.turn in by_turn]
 
@@ -110,111 +112,125 @@ def _log(figure: float) -> float:
     return math.log(max(figure, _SMALLEST))
 
 
-def rounds_for_same(cycle_ms: float) -> int:
+def min_rounds_for_same(cycle_ms: float) -> int:
     """What a launch needs to meet stalls. A block of seconds has met its share by itself."""
     return next(n for n, least in ((4, 2000), (8, 500), (16, 50), (20, 0)) if cycle_ms >= least)
 
 
-def round_ratios(metric: Metric, baseline: Launch, candidate: Launch) -> list[float]:
+def round_log_ratios(
+    metric: Metric, baseline: RecordedLaunch, candidate: RecordedLaunch
+) -> list[float]:
     """The log ratio of each round."""
-    before, after = metric.block_figures(baseline), metric.block_figures(candidate)
+    before, after = metric.block_values(baseline), metric.block_values(candidate)
     rounds = zip(before, after, strict=True) if len(before) == len(after) else ()
     return [_log(new) - _log(old) for old, new in rounds]
 
 
 def log_ratios(
-    metric: Metric, pairs: list[tuple[Launch, Launch]]
+    metric: Metric, pairs: list[tuple[RecordedLaunch, RecordedLaunch]]
 ) -> tuple[list[float], list[float]]:
     """For each launch, its typical log ratio and, where it has blocks, that of its totals."""
     typical: list[float] = []
     totals: list[float] = []
     for pair in pairs:
         # A program's blocks did not take turns, so only its totals can be compared.
-        has_rounds = metric.of_block and not any(launch.start.free for launch in pair)
-        if has_rounds and (rounds := round_ratios(metric, *pair)):
+        has_rounds = metric.block_value and not any(launch.start.free for launch in pair)
+        if has_rounds and (rounds := round_log_ratios(metric, *pair)):
             typical.append(statistics.median(rounds))
-        old, new = map(metric.figure, pair)
+        old, new = map(metric.value_of, pair)
         if old is not None and new is not None:
             (totals if has_rounds else typical).append(_log(new) - _log(old))
     return typical, totals
 
 
 def _above_noise(
-    interval: Interval, standard: Standard, differences: tuple[list[float], ...]
-) -> Interval:
+    interval: ConfidenceInterval, standard: Thresholds, differences: tuple[list[float], ...]
+) -> ConfidenceInterval:
     """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
-    if not standard.direction(interval):
+    if not standard.significant_verdict(interval):
         return interval
     gaps, control, across = differences
     if len(gaps) == len(control) == len(across):
-        noise = intervals.among_three(gaps, control, across, standard.alarm_alpha)
+        noise = intervals.pooled_interval(gaps, control, across, standard.alarm_alpha)
     else:
-        noise = intervals.paired(gaps, standard.alarm_alpha)
+        noise = intervals.paired_interval(gaps, standard.alarm_alpha)
     return interval if noise.excludes_one else noise
 
 
-def judge(
+def judge_launches(
     metric: Metric,
-    standard: Standard,
-    baseline: list[Launch],
-    candidate: list[Launch],
-    twin: list[Launch],
+    standard: Thresholds,
+    baseline: list[RecordedLaunch],
+    candidate: list[RecordedLaunch],
+    twin: list[RecordedLaunch],
 ) -> Judgement:
     """The verdict that these launches allow. `twin` is a second copy of the baseline."""
-    pairs = pairs_of(baseline, candidate)
+    pairs = pair_launches(baseline, candidate)
     if not pairs:
         return _judge_unpaired(metric, standard, baseline, candidate)
     typical, totals = log_ratios(metric, pairs)
     if not typical:
         return Judgement("inconclusive", None, 0)
     (control, control_totals), (across, across_totals) = (
-        log_ratios(metric, pairs_of(list(side), twin)) for side in zip(*pairs, strict=True)
+        log_ratios(metric, pair_launches(list(side), twin)) for side in zip(*pairs, strict=True)
     )
-    twins = intervals.paired(control, standard.alpha) if len(control) > 1 else None
+    twins = intervals.paired_interval(control, standard.alpha) if len(control) > 1 else None
     margin = abs(twins.centre) if twins and twins.excludes_one else 0
 
-    def interval(logs: list[float], alpha: float) -> Interval:
-        return intervals.paired(logs, alpha).widened(margin)
+    def interval(logs: list[float], alpha: float) -> ConfidenceInterval:
+        return intervals.paired_interval(logs, alpha).widened(margin)
 
     count = len(typical)
     usual = _above_noise(interval(typical, standard.alpha), standard, (typical, control, across))
     loose = interval(totals, TOTALS_SAME_ALPHA) if totals else None
-    verdict = standard.direction(usual)
-    if count < LOOKS[0]:
+    verdict = standard.significant_verdict(usual)
+    if count < INTERIM_ANALYSES[0]:
         verdict = None
     elif totals:
         strict = interval(totals, TOTALS_ALPHA / standard.comparisons)
         strict = _above_noise(strict, standard, (totals, control_totals, across_totals))
-        by_totals = standard.direction(strict)
+        by_totals = standard.significant_verdict(strict)
         if by_totals and by_totals != verdict:
-            return Judgement(by_totals, strict, count, by_totals=True, totals=loose, twins=twins)
-    enough = count >= (LEAST_FOR_SAME if totals else LOOKS[0])
-    if not verdict and enough and all(i.farthest <= standard.bound for i in (usual, loose) if i):
+            return Judgement(
+                by_totals, strict, count, by_totals=True, totals=loose, control_interval=twins
+            )
+    enough = count >= (MIN_LAUNCHES_FOR_SAME if totals else INTERIM_ANALYSES[0])
+    if (
+        not verdict
+        and enough
+        and all(i.largest_log_gap <= standard.log_tolerance for i in (usual, loose) if i)
+    ):
         verdict = "same"
-    return Judgement(verdict or "inconclusive", usual, count, totals=loose, twins=twins)
+    return Judgement(verdict or "inconclusive", usual, count, totals=loose, control_interval=twins)
 
 
 def _judge_unpaired(
-    metric: Metric, standard: Standard, baseline: list[Launch], candidate: list[Launch]
+    metric: Metric,
+    standard: Thresholds,
+    baseline: list[RecordedLaunch],
+    candidate: list[RecordedLaunch],
 ) -> Judgement:
     before, after = (
-        [_log(figure) for figure in map(metric.figure, side) if figure is not None]
+        [_log(figure) for figure in map(metric.value_of, side) if figure is not None]
         for side in (baseline, candidate)
     )
     count = min(len(before), len(after))
     if not count:
         return Judgement("inconclusive", None, 0, paired=False)
-    drift = math.log1p(DRIFT) if metric.drifts else 0
-    interval = intervals.unpaired(before, after, standard.alpha).widened(drift)
-    verdict = standard.direction(interval) or (
-        "same" if interval.farthest <= standard.bound else None
+    drift = math.log1p(UNPAIRED_DRIFT) if metric.drifts else 0
+    interval = intervals.welch_interval(before, after, standard.alpha).widened(drift)
+    verdict = standard.significant_verdict(interval) or (
+        "same" if interval.largest_log_gap <= standard.log_tolerance else None
     )
     return Judgement(
-        verdict if verdict and count >= LOOKS[0] else "inconclusive", interval, count, paired=False
+        verdict if verdict and count >= INTERIM_ANALYSES[0] else "inconclusive",
+        interval,
+        count,
+        paired=False,
     )
 
 
-def proves_nothing(emulated: dict[str, str]) -> str:
+def emulation_warning_text(emulated: dict[str, str]) -> str:
     """`emulated` has the emulator of each environment that ran under one."""
     names = " and ".join(emulated) if len(emulated) <= 2 else f"{len(emulated)} environments"
     emulators = ", ".join(dict.fromkeys(emulated.values()))

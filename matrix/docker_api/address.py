@@ -10,7 +10,7 @@ import urllib.parse
 from ipaddress import ip_address
 from pathlib import Path
 
-from matrix.docker_api.faults import DaemonFault
+from matrix.docker_api.errors import DaemonError
 from matrix.errors import MatrixError
 
 LOCAL_SCHEMES = ("unix://", "npipe://")
@@ -36,7 +36,7 @@ def _socket() -> str:
     return next((path for path in candidates if os.access(path, os.W_OK)), _USUAL_SOCKET)
 
 
-def named_address() -> str:
+def docker_host_address() -> str:
     """DOCKER_HOST, with the scheme and the port that `docker` would assume."""
     address = os.environ.get("DOCKER_HOST", "").strip()
     if address and "://" not in address:
@@ -47,22 +47,22 @@ def named_address() -> str:
 @functools.cache
 def remote_daemon_address() -> str | None:
     """None unless DOCKER_HOST or the current context leads away from this machine."""
-    if url := named_address():
+    if url := docker_host_address():
         return None if url.startswith(LOCAL_SCHEMES) else url
     name = current_context()
     found = find_context(name)
     return name if found and not found[0].startswith(LOCAL_SCHEMES) else None
 
 
-def default_variables() -> dict[str, str]:
+def default_daemon_variables() -> dict[str, str]:
     """Those that point the `docker` command at it."""
-    if address := named_address():
+    if address := docker_host_address():
         return {"DOCKER_HOST": address}
     name = current_context()
     if found := find_context(name):
         return {"DOCKER_HOST": found[0], "DOCKER_CONTEXT": "", **found[1]}
     if name not in ("", "default"):
-        raise DaemonFault(
+        raise DaemonError(
             f"the Docker context '{name}' does not exist",
             "Choose another with `docker context use`, or correct DOCKER_CONTEXT.",
         )

@@ -12,8 +12,8 @@ import urllib3
 from docker.constants import MINIMUM_DOCKER_API_VERSION
 
 from matrix.docker_api.address import is_loopback
-from matrix.docker_api.faults import DaemonFault, PipeError, fault_of, unusable
-from matrix.docker_api.logins import Logins
+from matrix.docker_api.errors import DaemonError, PipeError, daemon_error, diagnose_connection_error
+from matrix.docker_api.logins import RegistryLogins
 
 # Docker Desktop takes up to 10 s to wake.
 _FIRST_ANSWER_SECONDS = 30
@@ -56,7 +56,7 @@ def _tls_context(variables: Mapping[str, str]) -> ssl.SSLContext | None:
             context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
     except OSError as error:
         cause = f"{files} in {folder} cannot be loaded ({error.strerror})"
-        raise unusable(address, cause, "Point DOCKER_CERT_PATH at its certificates.") from error
+        raise daemon_error(address, cause, "Point DOCKER_CERT_PATH at its certificates.") from error
     return context
 
 
@@ -66,7 +66,7 @@ def _client(address: str, tls: ssl.SSLContext | None, version: str, timeout: int
             address, version, timeout=timeout, tls=bool(tls), max_pool_size=_CONNECTIONS
         )
     except (docker.errors.InvalidConfigFile, ValueError, AttributeError) as error:
-        raise DaemonFault(
+        raise DaemonError(
             f"Docker's config.json, or the address {address}, is damaged", "Repair it."
         ) from error
     api = client.api
@@ -76,7 +76,7 @@ def _client(address: str, tls: ssl.SSLContext | None, version: str, timeout: int
         api.proxies = requests.utils.get_environ_proxies(api.base_url)
     if tls:
         api.mount("https://", _Tls(tls))
-    api._auth_configs = Logins(api._auth_configs)
+    api._auth_configs = RegistryLogins(api._auth_configs)
     return client
 
 
@@ -89,10 +89,10 @@ def open_client(variables: Mapping[str, str]) -> tuple[Any, dict[str, Any]]:
     except requests.JSONDecodeError:
         version = {}
     except (docker.errors.DockerException, OSError, PipeError) as error:
-        raise fault_of(error, address, bool(tls), _FIRST_ANSWER_SECONDS) from error
+        raise diagnose_connection_error(error, address, bool(tls), _FIRST_ANSWER_SECONDS) from error
     if not isinstance(version, dict) or "ApiVersion" not in version:
-        raise unusable(address, "what answers there is not Docker", "Check the address.")
+        raise daemon_error(address, "what answers there is not Docker", "Check the address.")
     if version.get("Os") == "windows":
         fix = "Switch to Linux containers in Docker Desktop's menu."
-        raise unusable(address, "it runs Windows containers", fix)
+        raise daemon_error(address, "it runs Windows containers", fix)
     return _client(address, tls, version["ApiVersion"], _REQUEST_SECONDS), version

@@ -31,7 +31,7 @@ class _Helper:
             return {}
 
 
-class Logins(auth.AuthConfig):
+class RegistryLogins(auth.AuthConfig):
     """The SDK asks every helper before every build, though most need no login."""
 
     def __init__(self, configured: dict[str, Any]) -> None:

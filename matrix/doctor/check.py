@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Check:
+class DoctorCheck:
     """One line of `doctor`. It is a warning if it has a fix."""
 
     check: str

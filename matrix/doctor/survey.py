@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from matrix.catalogue import catalogue, version
-from matrix.docker_api.faults import DaemonFault, NoDaemon
-from matrix.doctor.check import Check
-from matrix.doctor.windows import Sides, distortions, examine_sides
+from matrix.catalogue import load_catalogue, version
+from matrix.docker_api.errors import DaemonError, NoDaemonError
+from matrix.doctor.check import DoctorCheck
+from matrix.doctor.windows import WindowsSurvey, distortion_checks, survey_windows
 from matrix.errors import EnvironmentFailure
-from matrix.launch.launchers.passthrough import passthrough_fault
+from matrix.launch.launchers.gpu_passthrough import gpu_passthrough_error
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.gpu import JETSON, Gpu
-from matrix.machine.lookup import HERE, default_daemon, default_machine
-from matrix.provision.versions.gpu_support import driver_for
+from matrix.machine.lookup import LOCAL_MACHINE, default_daemon, default_machine
+from matrix.provision.versions.gpu_support import bundled_driver_version
 from matrix.spec.wsl import is_inside_wsl
 
 _BUSY_SHARE = 0.25
@@ -27,8 +27,8 @@ DAEMON_CHECK = "engine"
 
 
 @dataclass(frozen=True)
-class Survey:
-    daemon_fault: DaemonFault | None = None
+class MachineSurvey:
+    daemon_error: DaemonError | None = None
     # The daemon's own `info`.
     daemon: dict[str, Any] = field(default_factory=dict)
     # The release of each of its parts, by name.
@@ -39,9 +39,9 @@ class Survey:
     cgroups: bool = True
     buildkit: bool = True
     gpus: tuple[Gpu, ...] = ()
-    passthrough_fault: str | None = None
+    passthrough_error: str | None = None
     wsl: bool = False
-    sides: Sides | None = None
+    sides: WindowsSurvey | None = None
     governors: frozenset[str] = frozenset()
     load: float | None = None
     cores: int = 1
@@ -67,7 +67,7 @@ def _has_buildkit() -> bool:
     return bool(asked and asked.returncode == 0)
 
 
-def examine() -> Survey:
+def survey_machine() -> MachineSurvey:
     daemon = default_daemon()
     governors = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
     facts: dict[str, Any] = {
@@ -75,11 +75,11 @@ def examine() -> Survey:
         "cores": os.cpu_count() or 1,
         "governors": frozenset(path.read_text().strip() for path in governors),
         "wsl": is_inside_wsl(),
-        "sides": examine_sides(),
-        "gpus": HERE.gpus,
+        "sides": survey_windows(),
+        "gpus": LOCAL_MACHINE.gpus,
     }
-    if daemon.fault:
-        return Survey(daemon_fault=daemon.fault, **facts)
+    if daemon.connection_error:
+        return MachineSurvey(daemon_error=daemon.connection_error, **facts)
     try:
         with daemon_errors("describe itself"):
             facts |= {
@@ -92,21 +92,23 @@ def examine() -> Survey:
                 "buildkit": _has_buildkit(),
             }
     except EnvironmentFailure as failure:
-        return Survey(daemon_fault=DaemonFault(str(failure).rstrip("."), "Restart it."), **facts)
-    fault = passthrough_fault(default_machine(), "all", True) if facts["gpus"] else None
-    return Survey(passthrough_fault=fault, **facts)
+        return MachineSurvey(
+            daemon_error=DaemonError(str(failure).rstrip("."), "Restart it."), **facts
+        )
+    fault = gpu_passthrough_error(default_machine(), "all", True) if facts["gpus"] else None
+    return MachineSurvey(passthrough_error=fault, **facts)
 
 
-def _daemon(machine: Survey) -> Iterator[Check]:
-    if fault := machine.daemon_fault:
-        meanwhile = " Until then, runs use virtualenvs." if isinstance(fault, NoDaemon) else ""
-        yield Check(DAEMON_CHECK, fault.cause, fault.fix + meanwhile)
+def _daemon(machine: MachineSurvey) -> Iterator[DoctorCheck]:
+    if fault := machine.daemon_error:
+        meanwhile = " Until then, runs use virtualenvs." if isinstance(fault, NoDaemonError) else ""
+        yield DoctorCheck(DAEMON_CHECK, fault.cause, fault.fix + meanwhile)
         return
     info = machine.daemon
     release = info.get("ServerVersion", "0")
-    yield Check(DAEMON_CHECK, f"{'Podman' if machine.podman else 'Docker'} {release}")
+    yield DoctorCheck(DAEMON_CHECK, f"{'Podman' if machine.podman else 'Docker'} {release}")
     if machine.podman and version(release.partition("-")[0]) < version("5.4"):
-        yield Check(
+        yield DoctorCheck(
             "podman", "before 5.4 it drops GPU requests silently", "Upgrade to 5.4 or later."
         )
     if "Docker Desktop" in info.get("OperatingSystem", ""):
@@ -114,12 +116,14 @@ def _daemon(machine: Survey) -> Iterator[Check]:
             "To compare with the host, give it all cores and switch off Resource Saver, "
             "or install Docker Engine inside WSL2."
         )
-        yield Check("desktop", "containers run in Docker Desktop's virtual machine", fix)
+        yield DoctorCheck("desktop", "containers run in Docker Desktop's virtual machine", fix)
     if machine.snap:
-        yield Check("snap", "its AppArmor profile refuses no-new-privileges, so that is left out")
+        yield DoctorCheck(
+            "snap", "its AppArmor profile refuses no-new-privileges, so that is left out"
+        )
     if not machine.buildkit and not machine.podman:
         fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
-        yield Check("buildkit", "`docker buildx` is missing", fix)
+        yield DoctorCheck("buildkit", "`docker buildx` is missing", fix)
     yield _limits(machine)
     yield from _ssbd(info.get("KernelVersion", ""), machine.components)
 
@@ -129,11 +133,11 @@ def _is_before(release: str, first: str) -> bool:
     return bool(found and version(found[0]) < version(first))
 
 
-def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[Check]:
+def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[DoctorCheck]:
     """crun, and runc from 1.2, tell the kernel not to switch it on."""
     runc = next((release for name, release in components.items() if "runc" in name), "")
     if _is_before(kernel, "5.16") and _is_before(runc, "1.2"):
-        yield Check(
+        yield DoctorCheck(
             "ssbd",
             f"on Linux {kernel}, runc {runc} can switch on Speculative Store Bypass Disable",
             "If a container is slower, look at `ssbd` under Differs. "
@@ -141,53 +145,55 @@ def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[Check]:
         )
 
 
-def _limits(machine: Survey) -> Check:
+def _limits(machine: MachineSurvey) -> DoctorCheck:
     if not machine.cgroups:
         fix = "Rootless limits need cgroup v2 and systemd. Or use a daemon that root runs."
-        return Check("limits", "the daemon cannot set cpus, cpuset or memory", fix)
+        return DoctorCheck("limits", "the daemon cannot set cpus, cpuset or memory", fix)
     info, rootless = machine.daemon, machine.rootless
     abilities = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
     lacking = [setting for setting, key in abilities.items() if info.get(key) is False]
     kind = "this rootless daemon" if rootless else "the daemon"
     if not lacking:
-        return Check("limits", f"{kind} can set cpus, cpuset and memory")
+        return DoctorCheck("limits", f"{kind} can set cpus, cpuset and memory")
     delegate = "Add Delegate=cpu cpuset memory to systemd's user@.service, and log in again."
     fix = delegate if rootless else "Enable those cgroup controllers in the kernel."
-    return Check("limits", f"{kind} cannot set {', '.join(lacking)}", fix)
+    return DoctorCheck("limits", f"{kind} cannot set {', '.join(lacking)}", fix)
 
 
-def _gpus(machine: Survey) -> Iterator[Check]:
+def _gpus(machine: MachineSurvey) -> Iterator[DoctorCheck]:
     if not machine.gpus:
-        yield Check("gpu", "nvidia-smi finds no GPU", driver_fix(machine.wsl))
+        yield DoctorCheck("gpu", "nvidia-smi finds no GPU", driver_fix(machine.wsl))
         return
     own_cuda = "Use `launcher: host`, or an `image` that is built for your JetPack."
     names = ", ".join(gpu.name for gpu in machine.gpus)
-    yield Check("gpu", names, own_cuda if JETSON in machine.gpus else None)
+    yield DoctorCheck("gpu", names, own_cuda if JETSON in machine.gpus else None)
     if driver := machine.gpus[0].driver:
-        needs = {name: driver_for(f"{name}.0") for name in catalogue()["cuda"]["majors"]}
+        needs = {
+            name: bundled_driver_version(f"{name}.0") for name in load_catalogue()["cuda"]["majors"]
+        }
         upgrades = [
             f"CUDA {name} needs driver {least}"
             for name, least in needs.items()
             if version(driver) < version(str(least))
         ]
         fix = f"Upgrade if you need more: {', '.join(upgrades)}." if upgrades else None
-        yield Check("driver", driver, fix)
-    if machine.passthrough_fault:
-        yield Check("gpu toolkit", machine.passthrough_fault, toolkit_fix(machine.podman))
-    elif not machine.daemon_fault:
-        yield Check("gpu toolkit", "a container that asks for a GPU gets one")
+        yield DoctorCheck("driver", driver, fix)
+    if machine.passthrough_error:
+        yield DoctorCheck("gpu toolkit", machine.passthrough_error, toolkit_fix(machine.podman))
+    elif not machine.daemon_error:
+        yield DoctorCheck("gpu toolkit", "a container that asks for a GPU gets one")
 
 
-def _noise(machine: Survey) -> Iterator[Check]:
+def _noise(machine: MachineSurvey) -> Iterator[DoctorCheck]:
     varying = machine.governors - {"performance"}
     fix = "For steadier clocks, run `cpupower frequency-set -g performance`." if varying else None
-    yield Check("governor", ", ".join(sorted(machine.governors)) or "none is exposed", fix)
+    yield DoctorCheck("governor", ", ".join(sorted(machine.governors)) or "none is exposed", fix)
     if machine.load is not None:
         busy = machine.load > _BUSY_SHARE * machine.cores
         fix = "Stop other work, or expect longer runs and more `inconclusive`." if busy else None
-        yield Check("load", f"{machine.load:.1f} on {machine.cores} cores", fix)
+        yield DoctorCheck("load", f"{machine.load:.1f} on {machine.cores} cores", fix)
 
 
-def diagnose(machine: Survey) -> list[Check]:
-    windows = distortions(machine.sides, machine.daemon.get("NCPU")) if machine.sides else ()
+def diagnose(machine: MachineSurvey) -> list[DoctorCheck]:
+    windows = distortion_checks(machine.sides, machine.daemon.get("NCPU")) if machine.sides else ()
     return [*_daemon(machine), *windows, *_gpus(machine), *_noise(machine)]

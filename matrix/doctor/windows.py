@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from matrix.doctor.check import Check
+from matrix.doctor.check import DoctorCheck
 from matrix.machine.base import Machine
-from matrix.machine.lookup import HERE
-from matrix.machine.wsl import Distribution
+from matrix.machine.lookup import LOCAL_MACHINE
+from matrix.machine.wsl import WslMachine
 from matrix.spec.wsl import is_inside_wsl
 
 # By GUID, since their names are translated.
@@ -22,21 +22,21 @@ _BATTERY = "cat /sys/class/power_supply/BAT*/status; true"
 
 
 @dataclass(frozen=True)
-class Sides:
+class WindowsSurvey:
     """None where that side did not answer."""
 
     windows_cores: int | None = None
     power_plan: str | None = None
     wsl_cores: int | None = None
     wsl_kernel: str | None = None
-    wsl_fault: str | None = None
+    wsl_error: str | None = None
     on_battery: bool = False
     # The kind of file system of the working folder, where matrix runs inside WSL.
     working_folder: str | None = None
 
 
 def _said(machine: Machine, *command: str) -> str | None:
-    return (machine.output(command) or "").strip() or None
+    return (machine.command_output(command) or "").strip() or None
 
 
 def _count(text: str | None) -> int | None:
@@ -44,21 +44,21 @@ def _count(text: str | None) -> int | None:
     return int(last) if last.isdecimal() else None
 
 
-def examine_sides() -> Sides | None:
+def survey_windows() -> WindowsSurvey | None:
     """None on any other computer."""
-    if not HERE.is_windows and not is_inside_wsl():
+    if not LOCAL_MACHINE.is_windows and not is_inside_wsl():
         return None
-    facts: dict[str, Any] = {"power_plan": _said(HERE, "powercfg.exe", "/getactivescheme")}
-    linux: Machine = HERE
-    if HERE.is_windows:
-        facts["windows_cores"], linux = os.cpu_count(), Distribution("", HERE)
-        if linux.fault:
-            return Sides(wsl_fault=linux.fault, **facts)
+    facts: dict[str, Any] = {"power_plan": _said(LOCAL_MACHINE, "powercfg.exe", "/getactivescheme")}
+    linux: Machine = LOCAL_MACHINE
+    if LOCAL_MACHINE.is_windows:
+        facts["windows_cores"], linux = os.cpu_count(), WslMachine("", LOCAL_MACHINE)
+        if linux.connection_error:
+            return WindowsSurvey(wsl_error=linux.connection_error, **facts)
     else:
-        cores = _said(HERE, "cmd.exe", "/d", "/c", "echo", "%NUMBER_OF_PROCESSORS%")
+        cores = _said(LOCAL_MACHINE, "cmd.exe", "/d", "/c", "echo", "%NUMBER_OF_PROCESSORS%")
         facts["windows_cores"] = _count(cores)
-        facts["working_folder"] = _said(HERE, "stat", "--file-system", "--format=%T", ".")
-    return Sides(
+        facts["working_folder"] = _said(LOCAL_MACHINE, "stat", "--file-system", "--format=%T", ".")
+    return WindowsSurvey(
         wsl_kernel=_said(linux, "uname", "-r"),
         wsl_cores=_count(_said(linux, "getconf", "_NPROCESSORS_ONLN")),
         on_battery="Discharging" in (_said(linux, "sh", "-c", _BATTERY) or ""),
@@ -66,17 +66,17 @@ def examine_sides() -> Sides | None:
     )
 
 
-def _wsl(sides: Sides) -> Check:
-    if sides.wsl_fault:
-        return Check("wsl", f"not used: {sides.wsl_fault}")
+def _wsl(sides: WindowsSurvey) -> DoctorCheck:
+    if sides.wsl_error:
+        return DoctorCheck("wsl", f"not used: {sides.wsl_error}")
     # Only WSL 1 writes it with a capital.
     if "Microsoft" in (sides.wsl_kernel or ""):
         fix = "Its system calls are translated and slow. Run `wsl --set-version NAME 2`."
-        return Check("wsl", "this is WSL 1", fix)
-    return Check("wsl", f"Linux {sides.wsl_kernel}")
+        return DoctorCheck("wsl", "this is WSL 1", fix)
+    return DoctorCheck("wsl", f"Linux {sides.wsl_kernel}")
 
 
-def _cores(sides: Sides, daemon_cores: int | None) -> Check:
+def _cores(sides: WindowsSurvey, daemon_cores: int | None) -> DoctorCheck:
     counts = {"Windows": sides.windows_cores, "WSL": sides.wsl_cores, "Docker": daemon_cores}
     known = {side: count for side, count in counts.items() if count}
     found = ", ".join(f"{side} has {count}" for side, count in known.items()) or "unknown"
@@ -84,10 +84,10 @@ def _cores(sides: Sides, daemon_cores: int | None) -> Check:
         f"Runtimes start a thread for each. Set `threads: {min(known.values(), default=1)}`, or "
         "raise `processors` in %UserProfile%\\.wslconfig and Docker Desktop's CPU limit."
     )
-    return Check("cores", found, fix if len(set(known.values())) > 1 else None)
+    return DoctorCheck("cores", found, fix if len(set(known.values())) > 1 else None)
 
 
-def distortions(sides: Sides, daemon_cores: int | None) -> Iterator[Check]:
+def distortion_checks(sides: WindowsSurvey, daemon_cores: int | None) -> Iterator[DoctorCheck]:
     yield _wsl(sides)
     yield _cores(sides, daemon_cores)
     if plan := re.search(r"[\da-f-]{36}", (sides.power_plan or "").lower()):
@@ -96,9 +96,9 @@ def distortions(sides: Sides, daemon_cores: int | None) -> Iterator[Check]:
             "It varies clocks, and may give a virtual machine the slower cores. Choose Best "
             "performance under Settings > Power, or run `powercfg /setactive SCHEME_MIN`."
         )
-        yield Check("power plan", name or "not one that saves power", fix if name else None)
+        yield DoctorCheck("power plan", name or "not one that saves power", fix if name else None)
     if sides.on_battery:
-        yield Check("battery", "the computer is unplugged", "Plug it in: it is throttled.")
+        yield DoctorCheck("battery", "the computer is unplugged", "Plug it in: it is throttled.")
     if sides.working_folder in _WINDOWS_DRIVES:
         fix = "Files load slowly from there. For `load`, `first` or a program, work under ~."
-        yield Check("folder", "the working folder is on a Windows drive", fix)
+        yield DoctorCheck("folder", "the working folder is on a Windows drive", fix)

@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from matrix.engines.base import Engine
-from matrix.engines.formats import ModelFormat, split_function
+from matrix.engines.formats import ModelFormat, split_model_reference
 from matrix.engines.onnx_format import ONNX
 from matrix.engines.onnxruntime import OnnxRuntimeEngine
 from matrix.engines.onnxruntime_web import OnnxRuntimeWebEngine
@@ -35,20 +35,20 @@ _FORMATS = {
 }
 
 
-def format_of(reference: str) -> ModelFormat:
+def model_format_of(reference: str) -> ModelFormat:
     """A model's format by its suffix. With an unknown one it is taken for ONNX."""
-    return _FORMATS.get(PurePath(split_function(reference)[0]).suffix.lower(), ONNX)
+    return _FORMATS.get(PurePath(split_model_reference(reference)[0]).suffix.lower(), ONNX)
 
 
-def readers_of(kind: ModelFormat) -> list[str]:
+def engines_that_read(kind: ModelFormat) -> list[str]:
     return [name for name, engine in ENGINES.items() if kind in engine.formats]
 
 
-def provider_of(distribution: str) -> Engine | None:
+def engine_of_distribution(distribution: str) -> Engine | None:
     """The engine that a distribution, such as onnxruntime-gpu, provides."""
     return next((e for e in ENGINES.values() if distribution in e.distributions), None)
 
 
-def engine_in(facts: dict[str, str]) -> Engine | None:
+def engine_of_fingerprint(facts: dict[str, str]) -> Engine | None:
     """The engine that a fingerprint was taken of."""
     return ENGINES.get(facts.get("runtime", "").partition(" ")[0])

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.engines.cuda_plan import CudaFit, CudaPlan
+from matrix.engines.cuda_plan import CudaPlan, CudaRequirements
 from matrix.engines.formats import ModelFormat
 from matrix.engines.onnx_format import ONNX
 from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
-from matrix.errors import Remedies
+from matrix.errors import ConflictFixes
 
 # The leaf that cannot be honoured, and why.
-Fault = tuple[str, str] | None
-SWITCH = ("0", "1", "on", "off", "true", "false", "yes", "no")
+SettingProblem = tuple[str, str] | None
+BOOLEAN_VALUES = ("0", "1", "on", "off", "true", "false", "yes", "no")
 
 
 def is_on(value: str | None) -> bool:
@@ -51,29 +51,29 @@ class Engine:
     module = ""
     distributions: tuple[str, ...] = ()
     # The pattern of its compiled files' names, however a build has split or linked them.
-    binaries: str | None = None
+    binary_name_pattern: str | None = None
     in_browser = False
     # The built-in stages need it, so beside another runtime it is there for images.
     reads_images = False
     # It can be given the artifacts of a `compile` step.
     takes_artifacts = False
     # It chooses its floating-point type when it loads a model, which need not be converted.
-    has_own_fp16 = False
+    has_native_fp16 = False
     # Its wheels bring CUDA's libraries with them.
-    brings_cuda = False
+    bundles_cuda = False
 
     def is_chosen(self, settings: EngineSettings) -> bool:
         return settings.engine == self.name
 
-    def starting_axes(self, model: Path) -> tuple[str, str]:
+    def initial_matrix_axes(self, model: Path) -> tuple[str, str]:
         """For the spec that `init` writes: an axis to compare, and another to offer."""
         return "threads: [1, 2]", f"{self.name}: [latest]"
 
-    def passes_on(self, settings: EngineSettings, option: str) -> bool:
+    def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
         """Whether the runtime is the judge of an option that `options` does not list."""
         return False
 
-    def fault(self, settings: EngineSettings) -> Fault:
+    def find_problem(self, settings: EngineSettings) -> SettingProblem:
         """The first setting that it cannot honour, beyond what its attributes say."""
         return None
 
@@ -108,7 +108,7 @@ class Engine:
         """What `plan` should say about installing its wheel."""
         return ()
 
-    def check_listed(self, settings: EngineSettings, listed: dict[str, str]) -> None:
+    def check_listed_packages(self, settings: EngineSettings, listed: dict[str, str]) -> None:
         """Raises a Conflict if its distributions under `packages` cannot use CUDA."""
 
     def is_compiled(self, settings: EngineSettings) -> bool:
@@ -118,21 +118,21 @@ class Engine:
         """How to compile it. Only asked where `is_compiled`."""
         raise NotImplementedError
 
-    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
+    def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
         """The releases of CUDA to try first where none is given."""
         return ()
 
-    def usual_cudnn(self, settings: EngineSettings) -> str | None:
+    def preferred_cudnn_version(self, settings: EngineSettings) -> str | None:
         return None
 
-    def fit_cuda(
-        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
-    ) -> CudaFit | None:
+    def cuda_requirements(
+        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: ConflictFixes
+    ) -> CudaRequirements | None:
         """Its wheels for this CUDA and these compute capabilities, or else a Conflict."""
         return None
 
     def check_cudnn(
-        self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: Remedies
+        self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: ConflictFixes
     ) -> None:
         """Raises a Conflict if it cannot be compiled against these."""
 
@@ -140,11 +140,11 @@ class Engine:
         """What a page loads to run it."""
         return None
 
-    def tf32_switch(self, facts: dict[str, str]) -> str | None:
+    def setting_to_disable_tf32(self, facts: dict[str, str]) -> str | None:
         """The setting that turns TF32 off, where a fingerprint shows that it may be on."""
         return None
 
-    def script(self, settings: EngineSettings) -> list[str] | None:
+    def repro_script_lines(self, settings: EngineSettings) -> list[str] | None:
         """Its part of repro.py: lines that import `runtime` and define `infer()` on `model`
         and `feed`, as the runner would with these settings. It returns `output_names` in order."""
         return None

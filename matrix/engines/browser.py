@@ -1,6 +1,6 @@
 """What the engines that run in a page share."""
 
-from matrix.engines.base import Engine, Fault
+from matrix.engines.base import Engine, SettingProblem
 from matrix.engines.settings import EngineSettings
 
 
@@ -10,7 +10,7 @@ class BrowserEngine(Engine):
     def runs_in_wasm(self, settings: EngineSettings) -> bool:
         return True
 
-    def fault(self, settings: EngineSettings) -> Fault:
+    def find_problem(self, settings: EngineSettings) -> SettingProblem:
         asked = {
             "streams": len(settings.streams) > 1,
             "stages": settings.stages,

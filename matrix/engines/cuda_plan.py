@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from matrix.errors import Remedies
+from matrix.errors import ConflictFixes
 
 
 @dataclass(frozen=True)
-class CudaFit:
+class CudaRequirements:
     """What a runtime's builds for one release of CUDA ask of the libraries beside them."""
 
     # As messages name those builds.
@@ -17,7 +17,7 @@ class CudaFit:
     # Where the runtime is not pinned: the range that fits, and some releases in it.
     range: str | None = None
     releases: tuple[str, ...] = ()
-    other_releases: Remedies = field(default_factory=dict)
+    other_releases: ConflictFixes = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
@@ -33,7 +33,7 @@ class CudaPlan:
     wheels: tuple[str, ...] = ()
     tensorrt: str | None = None
     # The engine's wheels for it, where they are built for one CUDA.
-    fit: CudaFit | None = field(default=None, repr=False)
+    engine_requirements: CudaRequirements | None = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
 
     @property

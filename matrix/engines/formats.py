@@ -8,26 +8,26 @@ from pathlib import Path
 from matrix.errors import MatrixError
 
 # Name, operator, inputs and outputs.
-Node = tuple[str, str, list[str], list[str]]
+GraphNode = tuple[str, str, list[str], list[str]]
 # Brings a file that belongs beside the model, where the model is a download.
-Fetch = Callable[[str], None]
+FileFetcher = Callable[[str], None]
 # What walking a damaged document raises.
-DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
+PARSE_ERRORS = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
 # A number, or that of an input's axis: the input's name, and the axis.
-Size = int | tuple[str, int]
+DimensionSize = int | tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Usage:
+class InputUsage:
     """What a graph does with the values of an integer or boolean input."""
 
     is_used: bool = False
     # For each table that it indexes: the number of rows, and what is added to it first.
-    indexes: tuple[tuple[Size, int], ...] = ()
+    indexes: tuple[tuple[DimensionSize, int], ...] = ()
     # It is the shape of a tensor that the model declares with these sizes.
-    shape: tuple[Size, ...] = ()
+    shape: tuple[DimensionSize, ...] = ()
     # It holds the lengths of sequences along an axis of this size.
-    length: Size | None = None
+    length: DimensionSize | None = None
     # It reaches an operand that takes only some values, such as an axis, a count or a divisor.
     has_unknown_limits: bool = False
     chooses_branch: bool = False
@@ -46,17 +46,17 @@ class ModelInput:
     # An empty shape is a scalar's only where the model gives the rank.
     has_rank: bool = True
     # None where the format's reader does not follow the graph.
-    usage: Usage | None = None
+    usage: InputUsage | None = None
 
 
 @dataclass(frozen=True)
-class Contents:
+class ModelContents:
     """What a model file holds."""
 
     # None where the file does not say.
     inputs: tuple[ModelInput, ...] | None
     # In the graph's order.
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[GraphNode, ...] = ()
     # The files that must stay beside it, relative to its folder.
     companions: tuple[str, ...] = ()
     # For a Python file: the names in it, one of which must be given as the function.
@@ -68,24 +68,24 @@ class ModelFormat:
     title: str
     suffixes: tuple[str, ...]
     example: str
-    read: Callable[[Path, Fetch], Contents]
+    read: Callable[[Path, FileFetcher], ModelContents]
     # Its models take their inputs in order, so those made for an export of one serve.
     takes_inputs_in_order: bool = False
 
 
-def split_function(reference: str) -> tuple[str, str | None]:
+def split_model_reference(reference: str) -> tuple[str, str | None]:
     """The file and the function of `FILE.py:FUNCTION`. Any other reference has no function."""
     found = re.fullmatch(r"(.+\.py):(\w+)", reference, re.IGNORECASE)
     return (found[1], found[2]) if found else (reference, None)
 
 
-def dimension(text: object) -> int | str:
+def parse_dimension(text: object) -> int | str:
     """A size, or "" for a dynamic dimension."""
     digits = str(text).strip()
     return int(digits) if digits.isdecimal() and int(digits) > 0 else ""
 
 
-def check_is_whole(path: Path, suffix: str) -> bytes:
+def check_download_complete(path: Path, suffix: str) -> bytes:
     """Refuses what a failed download leaves behind, and gives the file's first bytes."""
     if not path.is_file():
         raise MatrixError(f"{path} is a folder. Name the {suffix} file in it.")
@@ -98,7 +98,7 @@ def check_is_whole(path: Path, suffix: str) -> bytes:
     return start
 
 
-def weights_beside(path: Path, names: list[str], fetch: Fetch) -> tuple[str, ...]:
+def fetch_weight_files(path: Path, names: list[str], fetch: FileFetcher) -> tuple[str, ...]:
     """Fetches the named files, and checks that they are beside the model."""
     for name in names:
         if Path(name).is_absolute() or ".." in Path(name).parts:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from matrix.engines.formats import (
-    Contents,
-    Fetch,
+    FileFetcher,
+    ModelContents,
     ModelFormat,
     ModelInput,
-    check_is_whole,
-    weights_beside,
+    check_download_complete,
+    fetch_weight_files,
 )
-from matrix.engines.onnx_usage import Tensors, usage_of
+from matrix.engines.onnx_input_usage import GraphTensors, trace_input_usage
 from matrix.errors import MatrixError
 
 _KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
@@ -53,7 +53,7 @@ def dtype_name(element_type: int) -> str:
 def read_proto(path: Path) -> Any:
     from google.protobuf.message import DecodeError
 
-    start = check_is_whole(path, ".onnx")
+    start = check_download_complete(path, ".onnx")
     if start.startswith((b"PK\x03\x04", b"\x80\x02", b"\x89HDF")):
         raise MatrixError(f"{path} is a checkpoint or an archive. Export the model to ONNX first.")
     try:
@@ -106,7 +106,7 @@ def _table_rows(graph: Any, name: str) -> int | None:
 
 
 def _inputs(path: Path, model: Any) -> Iterator[ModelInput]:
-    graph, tensors = model.graph, functools.cache(lambda: Tensors(model))
+    graph, tensors = model.graph, functools.cache(lambda: GraphTensors(model))
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}
     for value in graph.input:
@@ -124,17 +124,17 @@ def _inputs(path: Path, model: Any) -> Iterator[ModelInput]:
         )
         rows = _table_rows(graph, value.name)
         is_whole_number = dtype.startswith(("int", "uint", "bool"))
-        usage = usage_of(value.name, graph, tensors()) if is_whole_number else None
+        usage = trace_input_usage(value.name, graph, tensors()) if is_whole_number else None
         yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"), usage)
 
 
-def _read(path: Path, fetch: Fetch) -> Contents:
+def _read(path: Path, fetch: FileFetcher) -> ModelContents:
     model = read_proto(path)
     graph = model.graph
-    weights = weights_beside(path, _external_files(graph), fetch)
+    weights = fetch_weight_files(path, _external_files(graph), fetch)
     _check_weights(path, graph)
     nodes = tuple((n.name, n.op_type, list(n.input), list(n.output)) for n in graph.node)
-    return Contents(tuple(_inputs(path, model)), nodes, weights)
+    return ModelContents(tuple(_inputs(path, model)), nodes, weights)
 
 
 ONNX = ModelFormat("an ONNX model", (".onnx",), "FILE.onnx", _read)

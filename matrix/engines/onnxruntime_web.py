@@ -1,8 +1,8 @@
 """onnxruntime in a browser."""
 
-from matrix.engines.base import SWITCH, NpmLibrary
+from matrix.engines.base import BOOLEAN_VALUES, NpmLibrary
 from matrix.engines.browser import BrowserEngine
-from matrix.engines.onnxruntime import LEVELS
+from matrix.engines.onnxruntime import OPTIMIZATION_LEVELS
 from matrix.engines.settings import EngineSettings
 
 _WASM_FILES = r"ort\.wasm\.min\.js|ort-wasm(-simd)?(-threaded)?(\.worker)?\.\w+"
@@ -13,10 +13,10 @@ class OnnxRuntimeWebEngine(BrowserEngine):
     name = "onnxruntime-web"
     devices = ("cpu", "wasm", "webgpu")
     options = {
-        "graph_optimization_level": LEVELS,
-        "enable_cpu_mem_arena": SWITCH,
-        "enable_mem_pattern": SWITCH,
-        "simd": SWITCH,
+        "graph_optimization_level": OPTIMIZATION_LEVELS,
+        "enable_cpu_mem_arena": BOOLEAN_VALUES,
+        "enable_mem_pattern": BOOLEAN_VALUES,
+        "simd": BOOLEAN_VALUES,
     }
 
     def npm_library(self, settings: EngineSettings) -> NpmLibrary:

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from matrix.engines.base import SWITCH, Engine, Fault, is_on
+from matrix.engines.base import BOOLEAN_VALUES, Engine, SettingProblem, is_on
 from matrix.engines.formats import (
-    DAMAGE,
-    Contents,
-    Fetch,
+    PARSE_ERRORS,
+    FileFetcher,
+    ModelContents,
     ModelFormat,
     ModelInput,
-    dimension,
-    weights_beside,
+    fetch_weight_files,
+    parse_dimension,
 )
 from matrix.engines.onnx_format import ONNX
 from matrix.engines.settings import EngineSettings
@@ -29,11 +29,11 @@ def _ir_input(path: Path, layer: Any) -> ModelInput:
     if not re.fullmatch(r"boolean|[iu]8|[fiu](16|32|64)", kind + bits):
         raise MatrixError(f"{path}: input '{name}' is {kind}{bits}, which cannot be made.")
     dtype = _IR_KINDS[kind] + bits if kind in _IR_KINDS else "bool"
-    shape = tuple(dimension(item.text) for item in port.findall("dim"))
+    shape = tuple(parse_dimension(item.text) for item in port.findall("dim"))
     return ModelInput(name, dtype, shape, None, data.get("shape") != "...")
 
 
-def _read_ir(path: Path, fetch: Fetch) -> Contents:
+def _read_ir(path: Path, fetch: FileFetcher) -> ModelContents:
     try:
         root = ElementTree.parse(path).getroot()
         layers = {layer.attrib["id"]: layer for layer in root.findall("layers/layer")}
@@ -47,20 +47,20 @@ def _read_ir(path: Path, fetch: Fetch) -> Contents:
             for key, kind in kinds.items()
             if kind not in ("Parameter", "Const", "Result")
         ]
-    except (ElementTree.ParseError, *DAMAGE):
+    except (ElementTree.ParseError, *PARSE_ERRORS):
         nodes = []
     if not nodes:
         raise MatrixError(f"{path} is cut short or is not OpenVINO IR. Convert the model again.")
     weights = [path.with_suffix(".bin").name] if "Const" in kinds.values() else []
-    return Contents(tuple(inputs), tuple(nodes), weights_beside(path, weights, fetch))
+    return ModelContents(tuple(inputs), tuple(nodes), fetch_weight_files(path, weights, fetch))
 
 
 class OpenVINOEngine(Engine):
     name = module = "openvino"
-    binaries = r"libopenvino|_pyopenvino"
+    binary_name_pattern = r"libopenvino|_pyopenvino"
     distributions = ("openvino", "conda:openvino")
     formats = (ONNX, ModelFormat("OpenVINO IR", (".xml",), "FILE.xml", _read_ir))
-    takes_artifacts = has_own_fp16 = True
+    takes_artifacts = has_native_fp16 = True
     thread_option = "inference_num_threads"
     options = {
         "graph_optimization_level": ("basic", "all"),
@@ -69,16 +69,16 @@ class OpenVINOEngine(Engine):
         "inference_precision_hint": ("f32", "f16", "bf16"),
         "inference_num_threads": (),
         "num_streams": (),
-        "enable_cpu_pinning": SWITCH,
-        "enable_hyper_threading": SWITCH,
+        "enable_cpu_pinning": BOOLEAN_VALUES,
+        "enable_hyper_threading": BOOLEAN_VALUES,
         "cache_dir": (),
     }
 
-    def passes_on(self, settings: EngineSettings, option: str) -> bool:
+    def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
         # Its properties. It refuses one that it does not have.
         return option.isupper()
 
-    def fault(self, settings: EngineSettings) -> Fault:
+    def find_problem(self, settings: EngineSettings) -> SettingProblem:
         device, precision = settings.device.lower().partition(":")[0], settings.precision
         if settings.wants_cuda or device == self.name:
             advice = "Use cpu, gpu, npu or auto, or engine: onnxruntime."
@@ -94,7 +94,7 @@ class OpenVINOEngine(Engine):
         # `AUTO:-GPU` rules the GPU out.
         return set(re.findall("(?<!-)[GN]PU", settings.device.upper()))
 
-    def script(self, settings: EngineSettings) -> list[str]:
+    def repro_script_lines(self, settings: EngineSettings) -> list[str]:
         properties = {"INFERENCE_NUM_THREADS": str(settings.threads)} if settings.threads else {}
         if settings.device.upper().startswith("AUTO"):
             properties |= {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
@@ -104,7 +104,7 @@ class OpenVINOEngine(Engine):
             name = option.upper()
             if name == "GRAPH_OPTIMIZATION_LEVEL":
                 properties |= {"SNIPPETS_MODE": "DISABLE"} if value.lower() == "basic" else {}
-            elif value.lower() in SWITCH and not value.isdecimal():
+            elif value.lower() in BOOLEAN_VALUES and not value.isdecimal():
                 properties[name] = "YES" if is_on(value) else "NO"
             elif name == "INFERENCE_PRECISION_HINT":
                 properties[name] = value.lower()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matrix.engines.cuda_plan import CudaPlan
 from matrix.engines.settings import SourceSettings
-from matrix.errors import Conflict
+from matrix.errors import SettingsConflict
 
 TOOLCHAIN = ("binutils", "ccache", "cmake", "g++", "git", "ninja-build")
 # Runs on every GPU from Turing on, by compiling its PTX at the first inference.
@@ -34,12 +34,12 @@ class SourceBuild:
         return self.core_minutes and 5 * math.ceil((self.core_minutes / cores + 2) / 5)
 
 
-def title_of(name: str, runtime: SourceSettings, cuda: CudaPlan | None) -> str:
+def source_build_title(name: str, runtime: SourceSettings, cuda: CudaPlan | None) -> str:
     parts = (name, runtime.ref or runtime.pinned, f"with CUDA {cuda.version}" if cuda else None)
     return " ".join(filter(None, parts))
 
 
-def compiler_of(runtime: SourceSettings) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def compiler_setup(runtime: SourceSettings) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The packages to install, and the variables that select the compiler."""
     if not runtime.compiler:
         return (), ()
@@ -48,7 +48,7 @@ def compiler_of(runtime: SourceSettings) -> tuple[tuple[str, ...], tuple[str, ..
     return (package,), ("env", f"CC={runtime.compiler}", f"CXX={cxx}")
 
 
-def literal_flags(flags: dict[str, str], runtime: str) -> dict[str, str]:
+def require_literal_flags(flags: dict[str, str], runtime: str) -> dict[str, str]:
     # $ORIGIN is the linker's own.
     variable = re.compile(r"\$(?!\{?ORIGIN)[{(\w]|%[A-Za-z_]\w*%")
     if names := [name for name, value in flags.items() if variable.search(value)]:
@@ -58,5 +58,5 @@ def literal_flags(flags: dict[str, str], runtime: str) -> dict[str, str]:
             else "needs a shell to fill in its value"
         )
         settings = " and ".join(f"`{runtime}.flags.{name}: VALUE`" for name in names)
-        raise Conflict(f"{' and '.join(names)} {need}", {}, f"{settings} in the spec")
+        raise SettingsConflict(f"{' and '.join(names)} {need}", {}, f"{settings} in the spec")
     return flags

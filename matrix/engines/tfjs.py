@@ -4,16 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-from matrix.engines.base import SWITCH, NpmLibrary
+from matrix.engines.base import BOOLEAN_VALUES, NpmLibrary
 from matrix.engines.browser import BrowserEngine
 from matrix.engines.formats import (
-    DAMAGE,
-    Contents,
-    Fetch,
+    PARSE_ERRORS,
+    FileFetcher,
+    ModelContents,
     ModelFormat,
     ModelInput,
-    dimension,
-    weights_beside,
+    fetch_weight_files,
+    parse_dimension,
 )
 from matrix.engines.settings import EngineSettings
 from matrix.errors import MatrixError
@@ -30,11 +30,11 @@ def _tfjs_input(path: Path, node: dict[str, Any]) -> ModelInput:
     if kind not in _TFJS_TYPES:
         raise MatrixError(f"{path}: input '{node['name']}' is {kind}, which cannot be made.")
     shape = node["attr"].get("shape", {}).get("shape", {"unknownRank": True})
-    sizes = tuple(dimension(item.get("size")) for item in shape.get("dim", []))
+    sizes = tuple(parse_dimension(item.get("size")) for item in shape.get("dim", []))
     return ModelInput(node["name"], _TFJS_TYPES[kind], sizes, None, not shape.get("unknownRank"))
 
 
-def _read_tfjs(path: Path, fetch: Fetch) -> Contents:
+def _read_tfjs(path: Path, fetch: FileFetcher) -> ModelContents:
     try:
         document = json.loads(path.read_bytes())
         graph = document["modelTopology"]["node"]
@@ -45,8 +45,8 @@ def _read_tfjs(path: Path, fetch: Fetch) -> Contents:
             for n in graph
             if n["op"] not in ("Placeholder", "Const")
         ]
-        return Contents(tuple(inputs), tuple(nodes), weights_beside(path, weights, fetch))
-    except DAMAGE as error:
+        return ModelContents(tuple(inputs), tuple(nodes), fetch_weight_files(path, weights, fetch))
+    except PARSE_ERRORS as error:
         raise MatrixError(
             f"{path} is not a TensorFlow.js graph model. Convert it with "
             "`tensorflowjs_converter --output_format tfjs_graph_model`."
@@ -57,9 +57,9 @@ class TensorFlowJSEngine(BrowserEngine):
     name = "tfjs"
     formats = (ModelFormat("a TensorFlow.js model", (".json",), "FOLDER/model.json", _read_tfjs),)
     devices = ("cpu", "wasm", "webgl")
-    options = {"simd": SWITCH}
+    options = {"simd": BOOLEAN_VALUES}
 
-    def passes_on(self, settings: EngineSettings, option: str) -> bool:
+    def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
         # Its flags. It refuses one that it does not have.
         return option.isupper()
 

@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from matrix.catalogue import catalogue, first_needed, minor, nearest_first, version
-from matrix.engines.base import SWITCH, Engine, Fault, is_on
-from matrix.engines.cuda_plan import CudaFit, CudaPlan
+from matrix.catalogue import load_catalogue, minor, nearest_first, requirement_for_release, version
+from matrix.engines.base import BOOLEAN_VALUES, Engine, SettingProblem, is_on
+from matrix.engines.cuda_plan import CudaPlan, CudaRequirements
 from matrix.engines.formats import (
-    DAMAGE,
-    Contents,
-    Fetch,
+    PARSE_ERRORS,
+    FileFetcher,
+    ModelContents,
     ModelFormat,
     ModelInput,
-    check_is_whole,
+    check_download_complete,
 )
 from matrix.engines.settings import EngineSettings
-from matrix.errors import Conflict, MatrixError, Remedies
+from matrix.errors import ConflictFixes, MatrixError, SettingsConflict
 
 # By the numbers of ScalarType in torch.export's schema.
 _TYPES = {
@@ -49,16 +49,18 @@ def _exported_input(path: Path, graph: Any, argument: Any) -> ModelInput:
     return ModelInput(name, _TYPES[tensor["dtype"]], shape, None)
 
 
-def _read_archive(path: Path) -> Contents:
+def _read_archive(path: Path) -> ModelContents:
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
         if program := next(filter(_PROGRAM.fullmatch, names), None):
             module = json.loads(archive.read(program))["graph_module"]
             given = [item.get("user_input") for item in module["signature"]["input_specs"]]
             arguments = [item["arg"] for item in given if item]
-            return Contents(tuple(_exported_input(path, module["graph"], a) for a in arguments))
+            return ModelContents(
+                tuple(_exported_input(path, module["graph"], a) for a in arguments)
+            )
     if any(name.endswith("/constants.pkl") for name in names):
-        return Contents(None)
+        return ModelContents(None)
     raise MatrixError(
         f"{path} is a checkpoint from torch.save or a compiled package, with no program to run. "
         "Use torch.export.save, or name a function that loads it, as FILE.py:FUNCTION."
@@ -86,7 +88,7 @@ def _named_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
             yield from (folder / top).glob("**/*.py")
 
 
-def _read_python(path: Path) -> Contents:
+def _read_python(path: Path) -> ModelContents:
     found = [path]
     for source in found:
         for named in _named_files(_parsed(source), path.parent) if source.suffix == ".py" else ():
@@ -97,16 +99,16 @@ def _read_python(path: Path) -> Contents:
     if not functions:
         raise MatrixError(f"{path} defines no function. Add one that returns the module.")
     companions = sorted(file.relative_to(path.parent).as_posix() for file in found[1:])
-    return Contents(None, companions=tuple(companions), functions=tuple(functions))
+    return ModelContents(None, companions=tuple(companions), functions=tuple(functions))
 
 
-def _read(path: Path, fetch: Fetch) -> Contents:
-    check_is_whole(path, path.suffix)
+def _read(path: Path, fetch: FileFetcher) -> ModelContents:
+    check_download_complete(path, path.suffix)
     if path.suffix.lower() == ".py":
         return _read_python(path)
     try:
         return _read_archive(path)
-    except (zipfile.BadZipFile, *DAMAGE) as error:
+    except (zipfile.BadZipFile, *PARSE_ERRORS) as error:
         raise MatrixError(
             f"{path} is cut short, or is neither a torch.export nor a TorchScript file. Save it "
             "again, or name a function that loads it, as FILE.py:FUNCTION."
@@ -114,7 +116,7 @@ def _read(path: Path, fetch: Fetch) -> Contents:
 
 
 def _builds() -> list[dict[str, Any]]:
-    return list(catalogue()["torch"]["builds"])
+    return list(load_catalogue()["torch"]["builds"])
 
 
 def _builds_of(release: str) -> dict[str, Any]:
@@ -128,7 +130,7 @@ def _compiles(settings: EngineSettings) -> bool:
 
 class TorchEngine(Engine):
     name = module = "torch"
-    binaries = r"lib(torch|c10)"
+    binary_name_pattern = r"lib(torch|c10)"
     distributions = ("torch", "conda:pytorch")
     formats = (
         ModelFormat(
@@ -141,14 +143,14 @@ class TorchEngine(Engine):
     )
     devices = ("cpu", "cuda")
     options = {
-        "compile": SWITCH + _COMPILE_MODES,
-        "channels_last": SWITCH,
-        "cudnn_benchmark": SWITCH,
-        "allow_tf32": SWITCH,
+        "compile": BOOLEAN_VALUES + _COMPILE_MODES,
+        "channels_last": BOOLEAN_VALUES,
+        "cudnn_benchmark": BOOLEAN_VALUES,
+        "allow_tf32": BOOLEAN_VALUES,
     }
-    brings_cuda = has_own_fp16 = True
+    bundles_cuda = has_native_fp16 = True
 
-    def fault(self, settings: EngineSettings) -> Fault:
+    def find_problem(self, settings: EngineSettings) -> SettingProblem:
         cuda, release = settings.cuda, settings.torch_release
         own: dict[str, object] = {"cudnn": settings.cudnn, "tensorrt": settings.tensorrt}
         own |= {"cuda.from": cuda and cuda.source, "cuda.runtime": cuda and cuda.runtime}
@@ -182,10 +184,12 @@ class TorchEngine(Engine):
         release = settings.torch_release
         if release.variant == "cpu":
             return ("--torch-backend=cpu",)
-        if not (cuda and cuda.fit and self.is_chosen(settings)):
+        if not (cuda and cuda.engine_requirements and self.is_chosen(settings)):
             return ()
         wanted = minor(cuda.version)
-        is_usual = _builds_of(release.pinned or cuda.fit.releases[-1])["usual"] == wanted
+        is_usual = (
+            _builds_of(release.pinned or cuda.engine_requirements.releases[-1])["usual"] == wanted
+        )
         return () if is_usual else (f"--torch-backend=cu{wanted.replace('.', '')}",)
 
     def install_notes(self, settings: EngineSettings) -> tuple[str, ...]:
@@ -193,16 +197,16 @@ class TorchEngine(Engine):
             return ()
         return ("On Linux, torch brings gigabytes of CUDA. `torch.variant: cpu` leaves that out.",)
 
-    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
+    def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
         if not (self.is_chosen(settings) and self._is_catalogued(settings)):
             return ()
         if pinned := settings.torch_release.pinned:
             return (_builds_of(pinned)["usual"], *reversed(_builds_of(pinned)["others"]))
         return tuple(row["usual"] for row in reversed(_builds()))
 
-    def fit_cuda(
-        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
-    ) -> CudaFit | None:
+    def cuda_requirements(
+        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: ConflictFixes
+    ) -> CudaRequirements | None:
         if settings.command or not self._is_catalogued(settings):
             return None
         rows, wanted, pinned = _builds(), minor(cuda), settings.torch_release.pinned
@@ -211,19 +215,19 @@ class TorchEngine(Engine):
         chosen = [row for row in fitting if row["usual"] == wanted] or fitting
         title = f"torch {pinned}" if pinned else "torch"
         if not fitting or (pinned and _builds_of(pinned) not in fitting):
-            built_for = nearest_first(set(self.usual_cuda(settings)), wanted)
+            built_for = nearest_first(set(self.preferred_cuda_versions(settings)), wanted)
             releases = nearest_first((row["suggest"] for row in chosen), pinned)
             reason = f"{title} has no build for CUDA {wanted}"
-            raise Conflict(reason, {"cuda": built_for, self.name: releases})
-        lowest = first_needed(catalogue()["torch"]["lowest_gpu"], wanted) or "0"
+            raise SettingsConflict(reason, {"cuda": built_for, self.name: releases})
+        lowest = requirement_for_release(load_catalogue()["torch"]["lowest_gpu"], wanted) or "0"
         for card in (card for card in cards if version(card) < version(lowest)):
             reason = f"{title} for CUDA {wanted} has no kernels for compute capability {card}"
-            raise Conflict(reason, other_cuda)
+            raise SettingsConflict(reason, other_cuda)
         if pinned:
-            return CudaFit(title)
+            return CudaRequirements(title)
         later = rows[rows.index(chosen[-1]) + 1 :]
         span = f">={chosen[0]['first']}" + (f",<{later[0]['first']}" if later else "")
-        return CudaFit(title, range=span, releases=tuple(row["suggest"] for row in chosen))
+        return CudaRequirements(title, range=span, releases=tuple(row["suggest"] for row in chosen))
 
-    def tf32_switch(self, facts: dict[str, str]) -> str | None:
+    def setting_to_disable_tf32(self, facts: dict[str, str]) -> str | None:
         return "options: {allow_tf32: off}" if facts.get("provider.tf32") == "on" else None

@@ -3,15 +3,20 @@
 import math
 from pathlib import Path
 
-from matrix.compare.advice import what_would_settle
-from matrix.compare.comparison import standard_of
 from matrix.compare.differences import differing_facts
+from matrix.compare.inconclusive_advice import advice_for_inconclusive
+from matrix.compare.series import thresholds_for
+from matrix.investigate.cause_search import TargetGap
 from matrix.investigate.divergence import find_divergence
-from matrix.investigate.experimenter import Experimenter, OutOfBudget, Trial, choose_workload
-from matrix.investigate.findings.base import measured
+from matrix.investigate.experimenter import (
+    Experimenter,
+    ExperimentResult,
+    OutOfBudget,
+    choose_workload,
+)
+from matrix.investigate.findings.base import measured_ratio
 from matrix.investigate.findings.bisection import Bisection, BisectionStep
-from matrix.investigate.releases import Releases
-from matrix.investigate.search import Gap
+from matrix.investigate.releases import PackageReleases
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.spec.load import Spec
@@ -21,7 +26,7 @@ class _Bisector:
     def __init__(
         self,
         experimenter: Experimenter,
-        releases: Releases,
+        releases: PackageReleases,
         result: Bisection,
         launches: int,
         progress: Progress,
@@ -34,9 +39,9 @@ class _Bisector:
 
     def _try_release(self, good: str, middle: str, bad: str) -> BisectionStep:
         trial = self._experimenter.screen(
-            list(map(self._releases.at, (middle, good, bad))), self._launches
+            list(map(self._releases.environment_at, (middle, good, bad))), self._launches
         )
-        before, after = map(self._releases.name, (good, bad))
+        before, after = map(self._releases.environment_name, (good, bad))
         if trial and self._result.change == "outputs":
             if (differ := trial.outputs_differ(before)) is not None:
                 return BisectionStep(version=middle, result="bad" if differ else "good")
@@ -46,12 +51,14 @@ class _Bisector:
             is_bad = -sign * (logs[0] or 0) > sign * (logs[1] or 0)
             return BisectionStep(version=middle, result="bad" if is_bad else "good")
         reason = (
-            trial.failure(self._releases.name(middle)) if trial else "it conflicts with the spec"
+            trial.failure(self._releases.environment_name(middle))
+            if trial
+            else "it conflicts with the spec"
         )
         return BisectionStep(version=middle, result="skipped", reason=reason)
 
     def narrow(self) -> tuple[str, str]:
-        row = list(self._releases.row)
+        row = list(self._releases.in_range)
         while len(row) > 2:
             middle = len(row) // 2
             step = self._try_release(row[0], row[middle], row[-1])
@@ -61,7 +68,7 @@ class _Bisector:
             row = sides.get(step.result, row[:middle] + row[middle + 1 :])
         return row[0], row[1]
 
-    def _shows(self, trial: Trial, name: str) -> bool | None:
+    def _shows(self, trial: ExperimentResult, name: str) -> bool | None:
         if self._result.change == "outputs":
             return trial.outputs_differ(name)
         judgement = trial.judgement(name)
@@ -72,7 +79,7 @@ class _Bisector:
     def confirm(self, good: str, bad: str) -> None:
         result, releases = self._result, self._releases
         result.newest = releases.all[-1]
-        environments = list(map(releases.at, dict.fromkeys((good, bad, result.newest))))
+        environments = list(map(releases.environment_at, dict.fromkeys((good, bad, result.newest))))
         trial = (
             self._experimenter.screen(environments, 1)
             if result.change == "outputs"
@@ -80,25 +87,29 @@ class _Bisector:
         )
         if not trial:
             return
-        result.step = measured(trial.judgement(releases.name(bad)))
-        if not self._shows(trial, releases.name(bad)):
+        result.step = measured_ratio(trial.judgement(releases.environment_name(bad)))
+        if not self._shows(trial, releases.environment_name(bad)):
             result.reason = (
                 f"the search ended between {good} and {bad}, but that step alone is not a "
                 "confirmed change. It may have come a little at a time"
             )
             return
         result.last_good, result.first_bad = good, bad
-        result.skipped_between = releases.row[
-            releases.row.index(good) + 1 : releases.row.index(bad)
+        result.skipped_between = releases.in_range[
+            releases.in_range.index(good) + 1 : releases.in_range.index(bad)
         ]
-        old, new = (trial.series[releases.name(version)].description for version in (good, bad))
+        old, new = (
+            trial.series[releases.environment_name(version)].fingerprint for version in (good, bad)
+        )
         keys = {"python.version", *(f"packages.{name}" for name in new.loaded)} - {
             f"packages.{releases.distribution}"
         }
         result.also_changed = [d for d in differing_facts(old.facts, new.facts) if d.key in keys]
         if result.newest != good:
-            result.newest_shows_it = self._shows(trial, releases.name(result.newest))
-            result.newest_gap = measured(trial.judgement(releases.name(result.newest)))
+            result.newest_shows_it = self._shows(trial, releases.environment_name(result.newest))
+            result.newest_gap = measured_ratio(
+                trial.judgement(releases.environment_name(result.newest))
+            )
         if result.change == "outputs":
             result.first_divergence, result.no_divergence = find_divergence(
                 self._experimenter, (environments[0], environments[1]), self._progress
@@ -106,24 +117,30 @@ class _Bisector:
 
 
 def _bisect(
-    experimenter: Experimenter, releases: Releases, outputs: bool, progress: Progress
+    experimenter: Experimenter, releases: PackageReleases, outputs: bool, progress: Progress
 ) -> Bisection:
-    good, bad = releases.row[0], releases.row[-1]
-    steps = math.ceil(math.log2(len(releases.row) - 1))
+    good, bad = releases.in_range[0], releases.in_range[-1]
+    steps = math.ceil(math.log2(len(releases.in_range) - 1))
     progress.note(
-        f"{len(releases.row)} releases from {good} to {bad}: {steps} or so to build and try."
+        f"{len(releases.in_range)} releases from {good} to {bad}: {steps} or so to build and try."
     )
-    first = experimenter.establish(releases.at(good), releases.at(bad), only_outputs=outputs)
-    gap = first.judgement(releases.name(bad))
+    first = experimenter.measure_gap(
+        releases.environment_at(good), releases.environment_at(bad), only_outputs=outputs
+    )
+    gap = first.judgement(releases.environment_name(bad))
     assert gap
     result = Bisection(
-        **experimenter.heading(), package=releases.package, good=good, bad=bad, gap=measured(gap)
+        **experimenter.common_fields(),
+        package=releases.package,
+        good=good,
+        bad=bad,
+        gap=measured_ratio(gap),
     )
     launches = 1
     if (gap.verdict == "slower" or gap.verdict == "faster") and not outputs:
         result.change = gap.verdict
-        launches = Gap.of(gap, first.run.manifest.tolerance).launches
-    elif first.outputs_differ(releases.name(bad)):
+        launches = TargetGap.from_judgement(gap, first.run.manifest.tolerance).launches
+    elif first.outputs_differ(releases.environment_name(bad)):
         result.change = "outputs"
         experimenter.follow_outputs()
     else:
@@ -131,7 +148,9 @@ def _bisect(
         if outputs:
             result.reason += " in their outputs"
         elif gap.verdict == "inconclusive":
-            _, advice = what_would_settle(gap, METRICS[result.metric], standard_of(first.run))
+            _, advice = advice_for_inconclusive(
+                gap, METRICS[result.metric], thresholds_for(first.run)
+            )
             result.reason = f"the two ends show no confirmed change. {advice[:-1]}"
         return result
     bisector = _Bisector(experimenter, releases, result, launches, progress)
@@ -159,7 +178,7 @@ def bisect_spec(
 ) -> Bisection:
     """Halves the releases between a good and a bad one, installed into one environment."""
     chosen = choose_workload(spec.workloads, workload)
-    base = spec.working_on(spec.environment(environment or spec.baseline), chosen)
-    releases = Releases(base, package, *ends)
+    base = spec.environment_for_workload(spec.environment(environment or spec.baseline), chosen)
+    releases = PackageReleases(base, package, *ends)
     with Experimenter(spec, chosen, "bisect", out, progress, resume) as experimenter:
-        return experimenter.keep(_bisect(experimenter, releases, outputs, progress))
+        return experimenter.store_result(_bisect(experimenter, releases, outputs, progress))

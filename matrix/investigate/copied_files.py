@@ -7,13 +7,13 @@ import re
 from pathlib import Path
 
 from matrix.spec.scripts import sh
-from matrix.spec.scripts.dockerfile_syntax import Instruction
-from matrix.spec.scripts.script import Script
+from matrix.spec.scripts.dockerfile_syntax import DockerfileInstruction
+from matrix.spec.scripts.script import ParsedScript
 
 
-def copy_arguments(step: Instruction, script: Script) -> tuple[str, list[str]]:
+def copy_arguments(step: DockerfileInstruction, script: ParsedScript) -> tuple[str, list[str]]:
     """The stage or image that a COPY or ADD takes from, and its paths."""
-    words = [sh.value(word, script) for word, _ in step.words()]
+    words = [sh.expand_word(word, script) for word, _ in step.words()]
     origin = next((word[7:] for word in words if word.startswith("--from=")), "")
     paths = [word for word in words if not word.startswith("--")]
     if listed := re.fullmatch(r'(?:--\S+\s+)*(\[\s*".*\])', step.rest):
@@ -22,7 +22,7 @@ def copy_arguments(step: Instruction, script: Script) -> tuple[str, list[str]]:
     return origin, paths
 
 
-def in_image(folder: str, path: str) -> str:
+def path_in_image(folder: str, path: str) -> str:
     return posixpath.normpath(posixpath.join("/", folder.lstrip("/"), path))
 
 
@@ -32,10 +32,10 @@ class CopiedFiles:
         # A path in the image, with its source. One that is not of the context has None.
         self._copies: list[tuple[str, Path | None]] = []
 
-    def copy(self, step: Instruction, script: Script) -> None:
+    def copy(self, step: DockerfileInstruction, script: ParsedScript) -> None:
         origin, paths = copy_arguments(step, script)
         for source in paths[:-1]:
-            target = in_image(script.folder, paths[-1])
+            target = path_in_image(script.folder, paths[-1])
             if origin or source.startswith("<<"):
                 self._copies.append((target, None))
                 continue
@@ -51,20 +51,20 @@ class CopiedFiles:
             return [self._context / source]
         return sorted(self._context.glob(re.sub(r"\*+", "*", source)))
 
-    def with_mounts(self, step: Instruction, script: Script) -> "CopiedFiles":
+    def with_mounts(self, step: DockerfileInstruction, script: ParsedScript) -> "CopiedFiles":
         """The files that one RUN sees."""
         seen = CopiedFiles(self._context)
         seen._copies = list(self._copies)
         for word, _ in step.words():
             if word.startswith("--mount="):
                 own = dict(
-                    part.partition("=")[::2] for part in sh.value(word[8:], script).split(",")
+                    part.partition("=")[::2] for part in sh.expand_word(word[8:], script).split(",")
                 )
                 target = own.get("target") or own.get("dst") or own.get("destination", "")
                 source = self._context / (own.get("source") or own.get("src", "")).lstrip("/")
                 if own.get("type", "bind") == "bind":
                     seen._copies.append(
-                        (in_image(script.folder, target), None if "from" in own else source)
+                        (path_in_image(script.folder, target), None if "from" in own else source)
                     )
         return seen
 

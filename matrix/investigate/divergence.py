@@ -12,15 +12,20 @@ from typing import Any
 from matrix.engines.onnx_format import ONNX
 from matrix.errors import MatrixError
 from matrix.investigate.experimenter import Experimenter, OutOfBudget
-from matrix.investigate.probe import Compared, Pair, can_be_cut, compare_on
-from matrix.investigate.subgraph import NotATensor, Part, Tensors, WholeModel, label
+from matrix.investigate.subgraph import NotATensor, SourceModel, Subgraph, Tensors, node_label
+from matrix.investigate.submodel_runs import (
+    EnvironmentPair,
+    SubmodelComparison,
+    can_be_cut,
+    compare_submodel,
+)
 from matrix.progress import Progress
-from matrix.protocol import COMPARED_FEEDS
-from matrix.workload.tensor_file import unpack
-from matrix.workload.work import Lane
+from matrix.protocol import MAX_COMPARED_INPUTS
+from matrix.workload.tensor_file import unpack_tensors
+from matrix.workload.work_files import StreamFiles
 
 # Runs a model on its inputs in both environments.
-Compare = Callable[[Any, Tensors], Compared | None]
+CompareSubmodel = Callable[[Any, Tensors], SubmodelComparison | None]
 # So many places near the middle are tried before a search gives up on parts that do not run.
 _ATTEMPTS = 4
 
@@ -38,22 +43,22 @@ def _first_true(low: int, high: int, test: Callable[[int], bool | None]) -> int:
     return high
 
 
-class Divergence:
+class DivergenceSearch:
     """The search in one model, on one of its inputs."""
 
-    def __init__(self, source: WholeModel, compare: Compare, progress: Progress) -> None:
+    def __init__(self, source: SourceModel, compare: CompareSubmodel, progress: Progress) -> None:
         self.source = source
         self._compare = compare
         self._progress = progress
-        self._known: dict[Part, Compared | None] = {}
+        self._known: dict[Subgraph, SubmodelComparison | None] = {}
 
-    def _from_the_inputs(self, outputs: Iterable[str]) -> Compared | None:
-        part = self.source.leading_to(outputs)
+    def _from_the_inputs(self, outputs: Iterable[str]) -> SubmodelComparison | None:
+        part = self.source.subgraph_for_outputs(outputs)
         if not part.outputs:
-            return Compared([], {})
+            return SubmodelComparison([], {})
         if part not in self._known:
             try:
-                self._known[part] = self._compare(*self.source.cut_part(part))
+                self._known[part] = self._compare(*self.source.cut_subgraph(part))
             except NotATensor:
                 self._known[part] = None
         return self._known[part]
@@ -63,7 +68,7 @@ class Divergence:
         return found.differing if found else None
 
     @property
-    def shows_in_the_whole(self) -> bool:
+    def whole_model_differs(self) -> bool:
         return bool(self._differing_after(len(self.source.steps)))
 
     @functools.cached_property
@@ -83,20 +88,20 @@ class Divergence:
     def first_node(self) -> str | None:
         """None where the nodes before it do not run by themselves: it may be one of them."""
         is_exact = self._differing_after(self._count - 1) == []
-        return label(self.source.steps[self._count - 1]) if is_exact else None
+        return node_label(self.source.steps[self._count - 1]) if is_exact else None
 
-    def _shortest_start(self) -> Part:
+    def _shortest_start(self) -> Subgraph:
         """The nodes from the model's inputs to one output that differs, or else to several."""
         results = self.source.results_after(self._count)
         for name in [own for own in self._differing_after(self._count) or () if own in results][:1]:
             if (alone := self._from_the_inputs([name])) and alone.differing:
-                return self.source.leading_to([name])
-        return self.source.leading_to(results)
+                return self.source.subgraph_for_outputs([name])
+        return self.source.subgraph_for_outputs(results)
 
-    def _cut(self, part: Part, random_weights: bool) -> tuple[Any, Tensors]:
+    def _cut(self, part: Subgraph, random_weights: bool) -> tuple[Any, Tensors]:
         """Its inputs are the baseline's own tensors: a rounding step turns on their last bits."""
         before = None if random_weights else self._from_the_inputs(self.source.inputs_of(part))
-        return self.source.cut_part(part, random_weights, before.baseline if before else {})
+        return self.source.cut_subgraph(part, random_weights, before.baseline if before else {})
 
     def smallest_model(self, random_weights: bool) -> tuple[Any, Tensors]:
         """The fewest nodes before the first difference that show it, and their inputs.
@@ -107,12 +112,12 @@ class Divergence:
         start = self._shortest_start()
         total = self.source.count_steps(start)
         self._progress.note(f"Looking for the fewest of {total} nodes that keep the difference")
-        models = {total: self.source.cut_part(start, random_weights)}
+        models = {total: self.source.cut_subgraph(start, random_weights)}
 
         def differs(count: int) -> bool | None:
             self._progress.status(f"Comparing outputs of the last {count} of {total} nodes")
             try:
-                cut = self._cut(self.source.end_of(start, count), random_weights)
+                cut = self._cut(self.source.last_steps(start, count), random_weights)
             except NotATensor:
                 return None
             if (found := self._compare(*cut)) and found.differing:
@@ -125,33 +130,33 @@ class Divergence:
         return models[_first_true(low, min(high, total), differs)]
 
 
-def differing_input(
-    model: Path, feeds: list[Tensors], compare: Compare, progress: Progress
-) -> Divergence | None:
+def search_first_differing_input(
+    model: Path, feeds: list[Tensors], compare: CompareSubmodel, progress: Progress
+) -> DivergenceSearch | None:
     """The search on the first of a run's inputs for which the outputs differ."""
-    searches = (Divergence(WholeModel(model, feed), compare, progress) for feed in feeds)
-    return next((search for search in searches if search.shows_in_the_whole), None)
+    searches = (DivergenceSearch(SourceModel(model, feed), compare, progress) for feed in feeds)
+    return next((search for search in searches if search.whole_model_differs), None)
 
 
-def search_of(
-    experimenter: Experimenter, pair: Pair, lane: Lane, progress: Progress
-) -> Divergence | None:
-    feeds = unpack(lane.inputs.files.path, COMPARED_FEEDS)
-    compare = functools.partial(compare_on, experimenter, pair)
-    return differing_input(lane.model.files.path, feeds, compare, progress)
+def start_divergence_search(
+    experimenter: Experimenter, pair: EnvironmentPair, lane: StreamFiles, progress: Progress
+) -> DivergenceSearch | None:
+    feeds = unpack_tensors(lane.inputs.files.path, MAX_COMPARED_INPUTS)
+    compare = functools.partial(compare_submodel, experimenter, pair)
+    return search_first_differing_input(lane.model.files.path, feeds, compare, progress)
 
 
 def find_divergence(
-    experimenter: Experimenter, pair: Pair, progress: Progress
+    experimenter: Experimenter, pair: EnvironmentPair, progress: Progress
 ) -> tuple[str | None, str | None]:
     """For two environments whose outputs differ: the node, or else why none is named."""
     if not all(map(can_be_cut, pair)):
         return None, "that needs a `model`, without stages, fp16 or int8"
-    old, new = (experimenter.work_of(side).lanes[0] for side in pair)
+    old, new = (experimenter.work_of(side).streams[0] for side in pair)
     if old.model.format is not ONNX or old.model.files != new.model.files:
         return None, "that needs the same ONNX model on both sides"
     try:
-        if not (search := search_of(experimenter, pair, old, progress)):
+        if not (search := start_divergence_search(experimenter, pair, old, progress)):
             return None, "the outputs did not differ when the model was run again"
         first = search.first_node
         return first, None if first else "parts of the model do not run by themselves"

@@ -10,44 +10,44 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from matrix.compare import free_runs
-from matrix.compare.comparison import Series, agreement, judge_series, standard_of
+from matrix.compare import program_verdict
+from matrix.compare.series import ResultSeries, compare_series_outputs, judge_series, thresholds_for
 from matrix.compare.summary import Agreement
-from matrix.compare.verdict import LOOKS, Judgement, log_ratios, pairs_of
-from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, nearest
+from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, log_ratios, pair_launches
+from matrix.errors import EnvironmentFailure, Interrupted, MatrixError, suggest_or_list_choices
 from matrix.investigate.findings.base import InvestigationResult
-from matrix.launch.connection import Target
-from matrix.launch.job import SHORTEST_WINDOW
-from matrix.launch.supervisors import Supervisors
-from matrix.machine.lookup import locked, machine_of
-from matrix.measure import rounds, windows
-from matrix.measure.effort import Effort
-from matrix.measure.schedule import GROUP_SIZE, SECONDS_EACH
-from matrix.measure.session import Prepared, build_and_measure, prepare, warn_of_reruns
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.job import MIN_WINDOW_FRAMES
+from matrix.launch.supervisor_pool import SupervisorPool
+from matrix.machine.lookup import lock_machines, machine_of
+from matrix.measure import frame_windows, rounds
+from matrix.measure.options import MeasureOptions
+from matrix.measure.schedule import DEFAULT_SECONDS_PER_ENVIRONMENT, MAX_GROUP_SIZE
+from matrix.measure.session import PreparedSpec, build_and_measure, prepare, warn_about_side_effects
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.plan import plan
-from matrix.results.begin import (
-    folder_for,
-    identity_of,
-    is_empty,
-    new_run,
-    require_empty,
-    require_room,
-    resumed_run,
+from matrix.provision.plan import resolve_environments
+from matrix.results.folder_lock import lock_run_folder
+from matrix.results.manifest import RunManifest
+from matrix.results.parsing import parse_json_file
+from matrix.results.run_folder import MANIFEST_FILE, SAMPLES_FILE, RunFolder
+from matrix.results.run_setup import (
+    choose_run_folder,
+    create_run,
+    is_empty_folder,
+    require_empty_folder,
+    require_writable_results_folder,
+    resume_run,
+    run_identity_hash,
 )
-from matrix.results.folder_lock import held_folder
-from matrix.results.manifest import Manifest
-from matrix.results.parsing import parse_file
-from matrix.results.run import MANIFEST, SAMPLES, Run
-from matrix.results.samples import Phase
+from matrix.results.samples import ProgramPhase
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
-from matrix.summarize.run_summary import measured
+from matrix.summarize.run_summary import measured_series
 from matrix.work import open_work
 from matrix.work.base import Work
-from matrix.workload.work import WorkFiles, WorkMaker
+from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
 Found = TypeVar("Found", bound=InvestigationResult)
 # With starting and reporting, `why` then ends within two minutes where it finds no gap.
@@ -64,23 +64,25 @@ class OutOfBudget(Exception):
     pass
 
 
-class CutShort(Interrupted):
+class InvestigationInterrupted(Interrupted):
     """An investigation that was stopped before it had a finding of its own kind."""
 
     def __init__(self, found: InvestigationResult) -> None:
         super().__init__(f"interrupted with no finding. What was measured is in {found.folder}.")
         self.found = found
 
-    def furthest_run(self) -> Run | None:
+    def latest_run(self) -> RunFolder | None:
         """Its own run, or else its last experiment: `extract` begins with those."""
         folder = Path(self.found.folder)
-        if (folder / MANIFEST).is_file():
-            return Run.open(folder)
-        steps = [path.parent for path in folder.glob(f"steps/*/{MANIFEST}")]
+        if (folder / MANIFEST_FILE).is_file():
+            return RunFolder.open(folder)
+        steps = [path.parent for path in folder.glob(f"steps/*/{MANIFEST_FILE}")]
         if not steps:
             return None
         # The last may have been stopped before its first sample.
-        run = Run.open(max(steps, key=lambda s: ((s / SAMPLES).exists(), len(s.name), s.name)))
+        run = RunFolder.open(
+            max(steps, key=lambda s: ((s / SAMPLES_FILE).exists(), len(s.name), s.name))
+        )
         run.manifest.notes.append(_ONLY_A_STEP)
         return run
 
@@ -88,35 +90,41 @@ class CutShort(Interrupted):
 def choose_workload(names: Iterable[str], wanted: str | None) -> str:
     names = list(names)
     if wanted and wanted not in names:
-        raise MatrixError(f"there is no workload '{wanted}'. {nearest(wanted, names)}")
+        raise MatrixError(
+            f"there is no workload '{wanted}'. {suggest_or_list_choices(wanted, names)}"
+        )
     return wanted or names[0]
 
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class ExperimentResult:
     """One measurement. Environments that could not be built or run are missing from `series`."""
 
-    run: Run
-    series: dict[str, Series]
+    run: RunFolder
+    series: dict[str, ResultSeries]
     by_totals: bool = False
 
-    def _pair(self, name: str) -> tuple[Series, Series] | None:
+    def _pair(self, name: str) -> tuple[ResultSeries, ResultSeries] | None:
         baseline = self.series.get(self.run.manifest.baseline)
         return (baseline, self.series[name]) if baseline and name in self.series else None
 
     def judgement(self, name: str) -> Judgement | None:
         pair = self._pair(name)
         return (
-            judge_series(*pair, self.run.manifest.metric, standard_of(self.run)) if pair else None
+            judge_series(*pair, self.run.manifest.metric, thresholds_for(self.run))
+            if pair
+            else None
         )
 
     def log_ratios(self, name: str) -> list[float]:
         """For each launch. Where stalls carry the gap, only total times show it."""
         pair = self._pair(name)
-        launches = pairs_of(pair[0].launches, pair[1].launches) if pair else []
+        launches = pair_launches(pair[0].launches, pair[1].launches) if pair else []
         metric = METRICS[self.run.manifest.metric]
         if phase := self.run.manifest.phase:
-            return free_runs.log_ratios(free_runs.figure_of(phase, metric), launches)
+            return program_verdict.phase_log_ratios(
+                program_verdict.phase_value(phase, metric), launches
+            )
         typical, totals = log_ratios(metric, launches)
         return totals if self.by_totals and totals else typical
 
@@ -126,14 +134,14 @@ class Trial:
 
     def agreement(self, name: str) -> Agreement:
         pair = self._pair(name)
-        return agreement(*pair) if pair else Agreement(outputs="unchecked")
+        return compare_series_outputs(*pair) if pair else Agreement(outputs="unchecked")
 
     def outputs_differ(self, name: str) -> bool | None:
         found = self.agreement(name).outputs
         return None if found == "unchecked" else found == "differ"
 
     def outputs(self, name: str) -> dict[str, Any]:
-        return self.run.outputs(self.series[name].description) or {}
+        return self.run.outputs(self.series[name].fingerprint) or {}
 
     def failure(self, name: str) -> str | None:
         record = self.run.environment(name)
@@ -153,31 +161,31 @@ class Experimenter:
         resume: bool = False,
     ) -> None:
         """`name` is the investigation's, for its folder where `out` is not given."""
-        require_room(out)
-        self.folder = out or folder_for(f"{spec.path.stem}-{name}", resume)
+        require_writable_results_folder(out)
+        self.folder = out or choose_run_folder(f"{spec.path.stem}-{name}", resume)
         self._held = contextlib.ExitStack()
-        self._held.enter_context(held_folder(self.folder, progress))
-        if not (resume and any(self.folder.glob(f"**/{MANIFEST}"))):
-            require_empty(self.folder)
-        warn_of_reruns(spec, progress)
+        self._held.enter_context(lock_run_folder(self.folder, progress))
+        if not (resume and any(self.folder.glob(f"**/{MANIFEST_FILE}"))):
+            require_empty_folder(self.folder)
+        warn_about_side_effects(spec, progress)
         self._spec = dataclasses.replace(spec, workloads={workload: {}})
         self._workload = workload
         self._progress = progress
-        self._supervisors = Supervisors(most_kept=GROUP_SIZE)
+        self._supervisors = SupervisorPool(most_kept=MAX_GROUP_SIZE)
         self._began = time.monotonic()
         self._spent = 0.0
         self._by_totals = False
         # Until a gap is established, screenings size themselves.
         self._screening_rounds: int | None = None
         # Of a program: the phase that has the gap, and how far a launch must run to show it.
-        self._phase: Phase | None = None
+        self._phase: ProgramPhase | None = None
         self._frames: int | None = None
         self._clearing_frames = 0
         self._turn_seconds = 0.0
         # An experiment that is asked for again goes on from the samples that it has.
         self._steps: dict[tuple[str, bool], Path] = {}
-        for path in self.folder.glob(f"steps/*/{MANIFEST}"):
-            manifest = parse_file(Manifest, path)
+        for path in self.folder.glob(f"steps/*/{MANIFEST_FILE}"):
+            manifest = parse_json_file(RunManifest, path)
             self._steps[manifest.identity, manifest.screening] = path.parent
         self.budget = spec.run.budget
 
@@ -187,24 +195,24 @@ class Experimenter:
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         with self._held:
             self._supervisors.close()
-        if isinstance(error, KeyboardInterrupt) and self.count:
+        if isinstance(error, KeyboardInterrupt) and self.measurement_count:
             seconds = time.monotonic() - self._began
-            cost: dict[str, Any] = {"measurements": self.count, "seconds": seconds}
-            raise CutShort(
-                InvestigationResult(**self.heading(), **cost, interrupted=True)
+            cost: dict[str, Any] = {"measurements": self.measurement_count, "seconds": seconds}
+            raise InvestigationInterrupted(
+                InvestigationResult(**self.common_fields(), **cost, interrupted=True)
             ) from error
 
     @property
-    def count(self) -> int:
-        return len(self._steps) + (self.folder / MANIFEST).is_file()
+    def measurement_count(self) -> int:
+        return len(self._steps) + (self.folder / MANIFEST_FILE).is_file()
 
-    def keep(self, found: Found) -> Found:
+    def store_result(self, found: Found) -> Found:
         """Adds what it cost to a finding, and writes it to the folder."""
-        found.measurements, found.seconds = self.count, time.monotonic() - self._began
-        Run.open(self.folder).write(found.file_name, found.model_dump_json(indent=1))
+        found.measurements, found.seconds = self.measurement_count, time.monotonic() - self._began
+        RunFolder.open(self.folder).write(found.file_name, found.model_dump_json(indent=1))
         return found
 
-    def heading(self) -> dict[str, Any]:
+    def common_fields(self) -> dict[str, Any]:
         """The fields that every finding has."""
         return {
             "workload": self._workload,
@@ -212,7 +220,7 @@ class Experimenter:
             "folder": str(self.folder),
         }
 
-    def _prepare(self, environments: list[Environment]) -> Prepared:
+    def _prepare(self, environments: list[Environment]) -> PreparedSpec:
         if self._spent + self._turn_seconds >= (self.budget or math.inf):
             raise OutOfBudget
         spec = dataclasses.replace(
@@ -220,9 +228,11 @@ class Experimenter:
         )
         return prepare(spec, self._progress)
 
-    def _measure(self, prepared: Prepared, folder: Path, effort: Effort) -> Trial:
+    def _measure(
+        self, prepared: PreparedSpec, folder: Path, effort: MeasureOptions
+    ) -> ExperimentResult:
         # The investigation's own folder may hold its steps already.
-        begin = resumed_run if (folder / MANIFEST).is_file() else new_run
+        begin = resume_run if (folder / MANIFEST_FILE).is_file() else create_run
         run = begin(folder, prepared.spec, prepared.contents)
         run.manifest.screening, run.manifest.phase = effort.screening, self._phase
         left = self.budget and self.budget - self._spent
@@ -232,30 +242,32 @@ class Experimenter:
             budget=min(left or math.inf, effort.budget or self._step_seconds),
             limit=left,
             frames=effort.frames or self._frames,
-            seed=self._spec.run.seed + self.count,
+            seed=self._spec.run.seed + self.measurement_count,
         )
         build_and_measure(prepared, run, self._progress, effort, self._supervisors)
         if run.manifest.interrupted:
             raise KeyboardInterrupt
         self._spent += run.manifest.seconds - run.manifest.starting_seconds - before
-        return Trial(run, measured(run, self._workload), self._by_totals)
+        return ExperimentResult(run, measured_series(run, self._workload), self._by_totals)
 
     def work_of(self, environment: Environment) -> WorkFiles:
-        return WorkMaker.of(self._spec).make(environment)
+        return WorkFilesBuilder.files_for(self._spec).make(environment)
 
     @contextlib.contextmanager
-    def started(self, environments: list[Environment]) -> Iterator[list[Work]]:
+    def start_supervisors(self, environments: list[Environment]) -> Iterator[list[Work]]:
         """For work that is no measurement. The machines are held for it all the same."""
         prepared, residents = self._prepare(environments), []
         machines = (machine_of(environment.settings) for environment in environments)
-        with locked(machines, self._progress) as unreached, contextlib.ExitStack() as stack:
+        with lock_machines(machines, self._progress) as unreached, contextlib.ExitStack() as stack:
             for failure in unreached.values():
                 raise failure
             built = provision(prepared.planned, self._progress, self._spec.run.registry)
             for environment in environments:
                 if isinstance(ready := built[environment.name], EnvironmentFailure):
                     raise ready
-                target = Target(environment, ready, prepared.work[self._workload, environment.name])
+                target = LaunchTarget(
+                    environment, ready, prepared.work[self._workload, environment.name]
+                )
                 residents.append(open_work(target, self._spec.run.timeout, self._supervisors))
                 stack.callback(residents[-1].close)
                 residents[-1].status()
@@ -263,18 +275,27 @@ class Experimenter:
 
     def follow_outputs(self) -> None:
         """From here on, screenings time as little as they can."""
-        self._screening_rounds, self._frames, self._phase = rounds.BAREST, SHORTEST_WINDOW, None
+        self._screening_rounds, self._frames, self._phase = (
+            rounds.MIN_ROUNDS_OVER_BUDGET,
+            MIN_WINDOW_FRAMES,
+            None,
+        )
 
-    def establish(
+    def measure_gap(
         self, baseline: Environment, candidate: Environment, only_outputs: bool = False
-    ) -> Trial:
+    ) -> ExperimentResult:
         """The gap itself, with layers. It is the run that the investigation's reports describe."""
         prepared = self._prepare([baseline, candidate])
-        usual = _PROGRAM_SECONDS if baseline.settings.program else 2 * SECONDS_EACH
-        effort = Effort(self.budget or usual)
+        usual = (
+            _PROGRAM_SECONDS if baseline.settings.program else 2 * DEFAULT_SECONDS_PER_ENVIRONMENT
+        )
+        effort = MeasureOptions(self.budget or usual)
         if only_outputs:
             effort = dataclasses.replace(
-                effort, most_launches=LOOKS[0], rounds=rounds.FEWEST, frames=SHORTEST_WINDOW
+                effort,
+                most_launches=INTERIM_ANALYSES[0],
+                rounds=rounds.MIN_ROUNDS,
+                frames=MIN_WINDOW_FRAMES,
             )
         trial = self._measure(prepared, self.folder, effort)
         for environment in (baseline, candidate):
@@ -288,41 +309,48 @@ class Experimenter:
         self._by_totals = bool(judgement and judgement.by_totals)
         # A screening is then as noisy as these launches. Stalls are rare, and take long ones.
         counts = [len(launch.blocks) for launch in trial.series[candidate.name].launches]
-        typical = min(rounds.USUAL, statistics.median_high(counts))
+        typical = min(rounds.DEFAULT_ROUNDS, statistics.median_high(counts))
         self._screening_rounds = max(counts) if self._by_totals else typical
-        pairs = pairs_of(*(trial.series[side.name].launches for side in (baseline, candidate)))
+        pairs = pair_launches(*(trial.series[side.name].launches for side in (baseline, candidate)))
         if judgement and judgement.phase and (free := pairs[0][0].start.free):
             self._follow(judgement.phase, pairs, free.window)
         return dataclasses.replace(trial, by_totals=self._by_totals)
 
-    def _follow(self, phase: Phase, pairs: free_runs.Pairs, window: int) -> None:
+    def _follow(self, phase: ProgramPhase, pairs: program_verdict.LaunchPairs, window: int) -> None:
         """From here on, a program runs only as far as it takes to show this phase's gap."""
         is_a_time = METRICS[self._spec.run.metric].is_warm_time
         if phase == "startup":
-            window = SHORTEST_WINDOW
+            window = MIN_WINDOW_FRAMES
         elif phase == "steady" and is_a_time:
-            window = windows.for_experiments(pairs)
+            window = frame_windows.window_for_experiments(pairs)
         self._phase, self._frames = phase, window
-        self._clearing_frames = windows.for_clearing(pairs, window) if phase == "steady" else window
+        self._clearing_frames = (
+            frame_windows.window_for_ruling_out(pairs, window) if phase == "steady" else window
+        )
         turn_ms = sum(own.elapsed_ms - sum(own.frame_times_ns[window:]) / 1e6 for own in pairs[0])
         self._turn_seconds = turn_ms / 1e3
 
     @property
     def _step_seconds(self) -> float:
-        return max(SECONDS_EACH, _PROGRAM_TURNS * self._turn_seconds)
+        return max(DEFAULT_SECONDS_PER_ENVIRONMENT, _PROGRAM_TURNS * self._turn_seconds)
 
-    def _step(self, environments: list[Environment], effort: Effort) -> Trial | None:
-        if plan(environments[:1])[0].build.conflict or len(environments) < 2:
+    def _step(
+        self, environments: list[Environment], effort: MeasureOptions
+    ) -> ExperimentResult | None:
+        if resolve_environments(environments[:1])[0].build.conflict or len(environments) < 2:
             return None
         prepared = self._prepare(environments)
-        kind = identity_of(prepared.spec, prepared.contents), effort.screening
-        folders = (self.folder / "steps" / str(number) for number in itertools.count(self.count))
-        folder = self._steps.setdefault(kind, next(filter(is_empty, folders)))
+        kind = run_identity_hash(prepared.spec, prepared.contents), effort.screening
+        folders = (
+            self.folder / "steps" / str(number)
+            for number in itertools.count(self.measurement_count)
+        )
+        folder = self._steps.setdefault(kind, next(filter(is_empty_folder, folders)))
         return self._measure(prepared, folder, effort)
 
-    def screen(self, environments: list[Environment], launches: int) -> Trial | None:
+    def screen(self, environments: list[Environment], launches: int) -> ExperimentResult | None:
         """A few launches against the first, with no control: enough to steer, not to conclude."""
-        effort = Effort(
+        effort = MeasureOptions(
             len(environments) * self._step_seconds,
             layers=False,
             control=False,
@@ -332,16 +360,16 @@ class Experimenter:
         )
         return self._step(environments, effort)
 
-    def confirm(self, environments: list[Environment]) -> Trial | None:
-        return self._step(environments, Effort(layers=False))
+    def confirm(self, environments: list[Environment]) -> ExperimentResult | None:
+        return self._step(environments, MeasureOptions(layers=False))
 
-    def clear(self, enough: float, environments: list[Environment]) -> Trial | None:
+    def rule_out(self, enough: float, environments: list[Environment]) -> ExperimentResult | None:
         """It stops once no gap can be larger than `enough`.
 
         It has no control: that guards against a false gap, and this can name no cause.
         """
         count = self._screening_rounds if enough else None
-        effort = Effort(layers=False, control=False, rounds=count, enough=enough)
+        effort = MeasureOptions(layers=False, control=False, rounds=count, small_enough_gap=enough)
         if self._frames and self._phase:
             longer = self._clearing_frames / self._frames
             effort = dataclasses.replace(

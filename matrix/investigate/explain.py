@@ -4,27 +4,32 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.compare.comparison import standard_of
-from matrix.compare.free_runs import LARGE_GAP
-from matrix.compare.mechanisms.leads import points_to
+from matrix.compare.mechanisms.known_causes import matching_settings
+from matrix.compare.program_verdict import LARGE_GAP
+from matrix.compare.series import thresholds_for
 from matrix.compare.summary import Advice, Comparison
 from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
-from matrix.investigate.candidates import PROGRAM_FILES, Differences
-from matrix.investigate.changed_outputs import CHANGED, OutputExperiments
+from matrix.investigate.candidate_causes import PROGRAM_FILES, EnvironmentDifferences
+from matrix.investigate.cause_finder import (
+    CandidateOutcome,
+    CauseConclusions,
+    CauseFinder,
+    Experiments,
+)
 from matrix.investigate.divergence import find_divergence
-from matrix.investigate.experimenter import Experimenter, Trial, choose_workload
-from matrix.investigate.findings.base import measured
-from matrix.investigate.findings.explanation import Explanation, Suspect, Tested
-from matrix.investigate.fixes import code_for, fix_for, warning_for
-from matrix.investigate.hybrids import RealExperiments
-from matrix.investigate.inquiry import Conclusions, Experiments, Inquiry, Outcome
-from matrix.investigate.own_files import OwnFiles
-from matrix.investigate.probe import Pair
-from matrix.measure.schedule import SECONDS_EACH
+from matrix.investigate.experimenter import Experimenter, ExperimentResult, choose_workload
+from matrix.investigate.findings.base import measured_ratio
+from matrix.investigate.findings.explanation import Explanation, TestedSettings, UntestedDifference
+from matrix.investigate.fixes import fix_code_for, fix_for, security_warning_for
+from matrix.investigate.mixed_environments import TimingExperiments
+from matrix.investigate.output_experiments import OUTPUTS_CHANGED, OutputExperiments
+from matrix.investigate.setting_origins import SettingOrigins
+from matrix.investigate.submodel_runs import EnvironmentPair
+from matrix.measure.schedule import DEFAULT_SECONDS_PER_ENVIRONMENT
 from matrix.progress import Progress
 from matrix.spec.load import Spec
-from matrix.summarize.comparison import compare
+from matrix.summarize.comparison import build_comparison
 
 _NAMED_IN_PLAN = 12
 # The gap, a screening, two confirmations and the clearing each take about as long.
@@ -32,19 +37,21 @@ _MORE_BUDGET = 6
 
 
 @dataclass(frozen=True)
-class Manner:
+class ExplainOptions:
     # Changed outputs are followed instead of speed. None: only where the speed has no gap.
     outputs: bool | None = False
     # The usual suspects are tried before the search, and the rest is cleared only roughly.
     is_brief: bool = False
 
 
-def _plan(differences: Differences, first: Trial, budget: float | None) -> str:
+def _plan(
+    differences: EnvironmentDifferences, first: ExperimentResult, budget: float | None
+) -> str:
     names = list(differences.candidates)
     steps = math.ceil(math.log2(len(names))) + 1
     listed = ", ".join(names[:_NAMED_IN_PLAN]) + (", ..." if len(names) > _NAMED_IN_PLAN else "")
     # A screening costs about a third of the first measurement. Clearing the rest takes its budget.
-    seconds = first.run.manifest.seconds * (steps / 3 + 2) + SECONDS_EACH
+    seconds = first.run.manifest.seconds * (steps / 3 + 2) + DEFAULT_SECONDS_PER_ENVIRONMENT
     builds = sum(candidate.needs_build for candidate in differences.candidates.values())
     return (
         f"The gap is real. Differences that can be tested: {listed}.\n"
@@ -55,25 +62,25 @@ def _plan(differences: Differences, first: Trial, budget: float | None) -> str:
     )
 
 
-def _tested(outcome: Outcome, names: list[str], outputs: bool) -> Tested:
+def _tested(outcome: CandidateOutcome, names: list[str], outputs: bool) -> TestedSettings:
     if outputs:
         # A verdict stands for outputs here, and its ratio for nothing.
-        found = Tested(settings=names, reason=outcome.reason)
+        found = TestedSettings(settings=names, reason=outcome.reason)
         if outcome.added:
             found.outputs = "match" if outcome.added.verdict == "same" else "differ"
         return found
-    return Tested(
+    return TestedSettings(
         settings=names,
-        removed=measured(outcome.removed) if outcome.removed else None,
+        removed=measured_ratio(outcome.removed) if outcome.removed else None,
         reason=outcome.reason,
-        **measured(outcome.added).model_dump(),
+        **measured_ratio(outcome.added).model_dump(),
     )
 
 
-def _advise(cause: Tested, differences: Differences, good: int) -> None:
+def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: int) -> None:
     """`good` is the side whose values are wanted."""
     other = differences.pair[not good]
-    own = OwnFiles(other)
+    own = SettingOrigins(other)
     for name in cause.settings:
         candidate = differences.candidates[name]
         wanted, origin = candidate.values[good], own.origin(name, candidate.values[not good])
@@ -82,9 +89,9 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
         # A shell's `export` or `unset` does not reach a variable that a deployment's file sets.
         is_by_hand = name == PROGRAM_FILES or (in_own_file and name.startswith("env."))
         if name == PROGRAM_FILES:
-            origin, fix = differences.program_files(good)
-        if candidate.is_place and any(side.used_as_it_is for side in differences.pair):
-            origin = f"the {'image' if other.settings.own_image else 'installation'} itself"
+            origin, fix = differences.program_files_advice(good)
+        if candidate.is_installation and any(side.used_as_it_is for side in differences.pair):
+            origin = f"the {'image' if other.settings.uses_user_image else 'installation'} itself"
             fix = (
                 f"Make it like {differences.pair[good].name} in the untested suspects, one by one."
             )
@@ -92,22 +99,25 @@ def _advise(cause: Tested, differences: Differences, good: int) -> None:
         cause.fixes.append(fix)
         code = (
             None
-            if candidate.is_place or is_by_hand
-            else code_for(name, wanted, differences.pair[good])
+            if candidate.is_installation or is_by_hand
+            else fix_code_for(name, wanted, differences.pair[good])
         )
         cause.fix_code.append(code)
-    cause.warning = warning_for(cause.settings)
+    cause.warning = security_warning_for(cause.settings)
 
 
 def _add_conclusions(
-    result: Explanation, found: Conclusions, differences: Differences, gap: Judgement
+    result: Explanation,
+    found: CauseConclusions,
+    differences: EnvironmentDifferences,
+    gap: Judgement,
 ) -> None:
     candidates = differences.candidates
 
-    def in_order(outcome: Outcome) -> list[str]:
+    def in_order(outcome: CandidateOutcome) -> list[str]:
         return [name for name in candidates if name in outcome.names]
 
-    def tested(outcome: Outcome, names: list[str]) -> Tested:
+    def tested(outcome: CandidateOutcome, names: list[str]) -> TestedSettings:
         return _tested(outcome, names, outputs=bool(result.agreement))
 
     for outcome in found.causes:
@@ -115,14 +125,18 @@ def _add_conclusions(
         _advise(cause, differences, good=gap.verdict == "faster")
     result.unresolved = [tested(outcome, in_order(outcome)) for outcome in found.unresolved]
     blamed = [name for outcome in found.causes for name in outcome.names]
-    result.suspects = differences.suspects(any(candidates[name].is_place for name in blamed))
-    for outcome in found.cleared:
+    result.suspects = differences.untested_differences(
+        any(candidates[name].is_installation for name in blamed)
+    )
+    for outcome in found.ruled_out:
         idle = {
             name: why
             for name in in_order(outcome)
-            if (why := differences.without_effect(candidates[name]))
+            if (why := differences.reason_for_no_effect(candidates[name]))
         }
-        result.suspects += [Suspect(settings=[name], reason=why) for name, why in idle.items()]
+        result.suspects += [
+            UntestedDifference(settings=[name], reason=why) for name, why in idle.items()
+        ]
         if names := [name for name in in_order(outcome) if name not in idle]:
             result.cleared.append(tested(outcome, names))
     left = None if result.agreement else found.unexplained
@@ -132,10 +146,14 @@ def _add_conclusions(
     )
 
 
-def _first_tried(differences: Differences, found: Explanation, manner: Manner) -> list[str]:
-    names = [n for n, own in differences.candidates.items() if not differences.without_effect(own)]
+def _first_tried(
+    differences: EnvironmentDifferences, found: Explanation, manner: ExplainOptions
+) -> list[str]:
+    names = [
+        n for n, own in differences.candidates.items() if not differences.reason_for_no_effect(own)
+    ]
     for mechanism in found.mechanisms:
-        if pointed := points_to(mechanism, names):
+        if pointed := matching_settings(mechanism, names):
             return pointed
     return differences.likely if manner.is_brief else []
 
@@ -146,44 +164,47 @@ def _rules_out_a_gap(compared: Comparison) -> bool:
 
 
 def _explain(
-    experimenter: Experimenter, pair: Pair, manner: Manner, progress: Progress
+    experimenter: Experimenter, pair: EnvironmentPair, manner: ExplainOptions, progress: Progress
 ) -> Explanation:
-    if experimenter.count:
+    if experimenter.measurement_count:
         progress.note(f"Going on with {experimenter.folder}. What is settled there is kept.")
     else:
         progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
     outputs = manner.outputs
-    first = experimenter.establish(*pair, only_outputs=bool(outputs))
+    first = experimenter.measure_gap(*pair, only_outputs=bool(outputs))
     manifest, gap = first.run.manifest, first.judgement(pair[1].name)
     assert gap
     result = Explanation(
-        **experimenter.heading(), baseline=pair[0].name, candidate=pair[1].name, gap=measured(gap)
+        **experimenter.common_fields(),
+        baseline=pair[0].name,
+        candidate=pair[1].name,
+        gap=measured_ratio(gap),
     )
     has_gap = gap.verdict in ("slower", "faster")
     if outputs or (outputs is None and not has_gap and first.outputs_differ(pair[1].name)):
         result.agreement = first.agreement(pair[1].name)
-        has_gap, gap = result.agreement.outputs == "differ", CHANGED
+        has_gap, gap = result.agreement.outputs == "differ", OUTPUTS_CHANGED
     before, after = (first.series[side.name] for side in pair)
-    differences = Differences(pair, (before.description, after.description))
+    differences = EnvironmentDifferences(pair, (before.fingerprint, after.fingerprint))
     if not result.agreement:
-        compared = compare(before, after, manifest.metric, standard_of(first.run))
+        compared = build_comparison(before, after, manifest.metric, thresholds_for(first.run))
         result.mechanisms = compared.mechanisms
         result.to_settle, result.advice = compared.to_settle, compared.advice
         if manner.is_brief and not has_gap and _rules_out_a_gap(compared):
             # The comparison was itself the experiment with all the differences together.
-            everything = Outcome(frozenset(differences.candidates), gap)
-            _add_conclusions(result, Conclusions(cleared=[everything]), differences, gap)
+            everything = CandidateOutcome(frozenset(differences.candidates), gap)
+            _add_conclusions(result, CauseConclusions(ruled_out=[everything]), differences, gap)
     if not has_gap:
         return result
-    real = RealExperiments(experimenter, pair, differences, progress)
+    real = TimingExperiments(experimenter, pair, differences, progress)
     experiments: Experiments = real
     if result.agreement:
         experiments = OutputExperiments(experimenter, real, progress)
     elif differences.candidates:
         progress.note(_plan(differences, first, experimenter.budget))
-    inquiry = Inquiry(
+    inquiry = CauseFinder(
         list(differences.candidates),
-        differences.free,
+        differences.without_build,
         gap,
         manifest.tolerance,
         experiments,
@@ -213,12 +234,12 @@ def explain_spec(
     out: Path | None,
     progress: Progress,
     resume: bool,
-    manner: Manner,
+    manner: ExplainOptions,
 ) -> Explanation:
     """Measures the gap between two of a spec's environments, and finds what causes it."""
     chosen = choose_workload(spec.workloads, workload)
-    old, new = (spec.working_on(spec.environment(name), chosen) for name in names)
+    old, new = (spec.environment_for_workload(spec.environment(name), chosen) for name in names)
     if old.name == new.name:
         raise MatrixError(f"A and B are both '{old.name}'. `matrix plan` lists the environments.")
     with Experimenter(spec, chosen, "explain", out, progress, resume) as experimenter:
-        return experimenter.keep(_explain(experimenter, (old, new), manner, progress))
+        return experimenter.store_result(_explain(experimenter, (old, new), manner, progress))

@@ -4,53 +4,61 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from matrix.compare.outputs import TOLERANCE
+from matrix.compare.outputs import OUTPUT_TOLERANCE
 from matrix.compare.summary import Comparison
 from matrix.engines.onnx_format import ONNX
-from matrix.errors import EnvironmentFailure, MatrixError, nearest
-from matrix.investigate.divergence import search_of
-from matrix.investigate.experimenter import Experimenter, Trial
-from matrix.investigate.findings.base import InvestigationResult, measured
-from matrix.investigate.findings.extraction import INPUTS, MODEL, SCRIPT, Extraction
-from matrix.investigate.probe import Pair, can_be_cut, running
-from matrix.investigate.reproducer import check_script
-from matrix.investigate.script import OutputCheck, render_script, worst_places
-from matrix.investigate.subgraph import Tensors, WholeModel, label
+from matrix.errors import EnvironmentFailure, MatrixError, suggest_or_list_choices
+from matrix.investigate.divergence import start_divergence_search
+from matrix.investigate.experimenter import Experimenter, ExperimentResult
+from matrix.investigate.findings.base import InvestigationResult, measured_ratio
+from matrix.investigate.findings.extraction import INPUTS_FILE, MODEL_FILE, SCRIPT_FILE, Extraction
+from matrix.investigate.repro_check import check_script
+from matrix.investigate.repro_script import (
+    ScriptOutputCheck,
+    largest_difference_indexes,
+    render_script,
+)
+from matrix.investigate.subgraph import SourceModel, Tensors, node_label
+from matrix.investigate.submodel_runs import EnvironmentPair, can_be_cut, with_submodel
 from matrix.progress import Progress
-from matrix.results.begin import stored_spec
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import load_stored_spec
 from matrix.spec.load import Spec
 from matrix.summarize.run_summary import summarize
 from matrix.workload.tensor_file import unpack_first
-from matrix.workload.work import Lane, WorkMaker
+from matrix.workload.work_files import StreamFiles, WorkFilesBuilder
 
 _CARRIED_SHARE = 0.6
-Followed = Literal["outputs", "speed"]
+ExtractTarget = Literal["outputs", "speed"]
 
 
-def _pair(spec: Spec, comparison: Comparison) -> Pair:
+def _pair(spec: Spec, comparison: Comparison) -> EnvironmentPair:
     names = comparison.baseline, comparison.candidate
-    old, new = (spec.working_on(spec.environment(name), comparison.workload) for name in names)
+    old, new = (
+        spec.environment_for_workload(spec.environment(name), comparison.workload) for name in names
+    )
     return old, new
 
 
-def _named(run: Run, candidate: str | None, workload: str | None) -> list[Comparison]:
+def _named(run: RunFolder, candidate: str | None, workload: str | None) -> list[Comparison]:
     found = summarize(run).comparisons
     for wanted, key in ((candidate, "candidate"), (workload, "workload")):
         names = [getattr(comparison, key) for comparison in found]
         if wanted and wanted not in names:
-            raise MatrixError(f"{run.folder} has no {key} '{wanted}'. {nearest(wanted, names)}")
+            raise MatrixError(
+                f"{run.folder} has no {key} '{wanted}'. {suggest_or_list_choices(wanted, names)}"
+            )
         found = [comparison for comparison in found if wanted in (None, getattr(comparison, key))]
     return found
 
 
-def choose_finding(
-    run: Run,
+def choose_comparison(
+    run: RunFolder,
     spec: Spec,
     found: list[Comparison],
-    followed: Followed | None,
+    followed: ExtractTarget | None,
     earlier: InvestigationResult | None,
-) -> tuple[Comparison, Followed]:
+) -> tuple[Comparison, ExtractTarget]:
     """Changed outputs come before speed, as in the run's report. Of each, the largest.
 
     Speed comes first if `earlier`, the investigation that made the run, followed speed.
@@ -59,7 +67,7 @@ def choose_finding(
     changed.sort(key=lambda item: -((item.agreement and item.agreement.max_error) or 0))
     gaps = [item for item in found if item.layers and (item.layers[0].share or 0) > 0]
     gaps.sort(key=lambda item: -max(item.ratio or 1, 1 / (item.ratio or 1)))
-    kinds: dict[Followed, list[Comparison]] = {"outputs": changed, "speed": gaps}
+    kinds: dict[ExtractTarget, list[Comparison]] = {"outputs": changed, "speed": gaps}
     speed_first = bool(earlier and earlier.followed_speed)
     order = [followed] if followed else sorted(kinds, reverse=speed_first)
     choices = [(item, kind) for kind in order for item in kinds[kind]]
@@ -70,17 +78,17 @@ def choose_finding(
     return next((own for own in choices if all(map(can_be_cut, _pair(spec, own[0])))), choices[0])
 
 
-def _whole_model(run: Run, spec: Spec, comparison: Comparison) -> Lane:
+def _whole_model(run: RunFolder, spec: Spec, comparison: Comparison) -> StreamFiles:
     names = comparison.baseline, comparison.candidate
     pair = _pair(spec, comparison)
     if not all(map(can_be_cut, pair)):
         raise MatrixError(
             "extract needs a run of a model without `program`, `command`, `stages`, fp16 or int8."
         )
-    lane = WorkMaker.of(spec).make(pair[0]).lanes[0]
+    lane = WorkFilesBuilder.files_for(spec).make(pair[0]).streams[0]
     if lane.model.format is not ONNX:
         raise MatrixError(f"extract cuts ONNX models, and {lane.model.files.path} is not one.")
-    measured = {run.description(comparison.workload, name).hashes.get("model") for name in names}
+    measured = {run.fingerprint(comparison.workload, name).hashes.get("model") for name in names}
     if len(measured) > 1:
         raise MatrixError(
             f"extract cuts one model for both sides, and {' and '.join(names)} ran different ones. "
@@ -108,15 +116,15 @@ def _carriers(comparison: Comparison) -> set[str]:
     return labels
 
 
-def _growing(source: WholeModel, labels: set[str]) -> Iterator[set[str]]:
+def _growing(source: SourceModel, labels: set[str]) -> Iterator[set[str]]:
     """A gap may need what comes before it: a fusion, or a memory layout."""
     for _ in range(3):
         yield labels
-        if labels == (labels := source.with_sources(labels)):
+        if labels == (labels := source.with_predecessors(labels)):
             return
 
 
-def _keeps(trial: Trial | None, name: str, change: str) -> bool:
+def _keeps(trial: ExperimentResult | None, name: str, change: str) -> bool:
     if not trial or change == "outputs":
         return bool(trial and trial.outputs_differ(name))
     judgement = trial.judgement(name)
@@ -125,38 +133,42 @@ def _keeps(trial: Trial | None, name: str, change: str) -> bool:
 
 def _cut_by_time(
     experimenter: Experimenter,
-    pair: Pair,
-    lane: Lane,
+    pair: EnvironmentPair,
+    lane: StreamFiles,
     comparison: Comparison,
     random_weights: bool,
     progress: Progress,
 ) -> tuple[Any, Tensors]:
-    source = WholeModel(lane.model.files.path, unpack_first(lane.inputs.files.path))
+    source = SourceModel(lane.model.files.path, unpack_first(lane.inputs.files.path))
     for labels in _growing(source, _carriers(comparison)):
         progress.note(f"Measuring {len(labels)} of {len(source.nodes)} nodes by themselves")
         cut = source.cut(labels, random_weights)
-        trial = experimenter.screen(list(running(pair, *cut)), 4)
+        trial = experimenter.screen(list(with_submodel(pair, *cut)), 4)
         if _keeps(trial, pair[1].name, comparison.verdict):
             break
     return cut
 
 
 def _script(
-    trial: Trial, pair: Pair, comparison: Comparison, cut: tuple[Any, Tensors], by_time: bool
+    trial: ExperimentResult,
+    pair: EnvironmentPair,
+    comparison: Comparison,
+    cut: tuple[Any, Tensors],
+    by_time: bool,
 ) -> str | None:
     model, feed = cut
     names = [output.name for output in model.graph.output]
-    old, new = (trial.series[side.name].description.facts for side in pair)
-    tolerance = trial.run.manifest.output_tolerance or TOLERANCE
-    places = worst_places(*(trial.outputs(side.name) for side in pair))
-    check = None if by_time else OutputCheck(tolerance, places)
+    old, new = (trial.series[side.name].fingerprint.facts for side in pair)
+    tolerance = trial.run.manifest.output_tolerance or OUTPUT_TOLERANCE
+    places = largest_difference_indexes(*(trial.outputs(side.name) for side in pair))
+    check = None if by_time else ScriptOutputCheck(tolerance, places)
     return render_script(pair, comparison.differences, check, (old, new), feed, names)
 
 
 def _extract(
     experimenter: Experimenter,
-    pair: Pair,
-    lane: Lane,
+    pair: EnvironmentPair,
+    lane: StreamFiles,
     comparison: Comparison,
     by_time: bool,
     random_weights: bool,
@@ -167,32 +179,32 @@ def _extract(
         cut = _cut_by_time(experimenter, pair, lane, comparison, random_weights, progress)
     else:
         experimenter.follow_outputs()
-        if not (search := search_of(experimenter, pair, lane, progress)):
+        if not (search := start_divergence_search(experimenter, pair, lane, progress)):
             raise EnvironmentFailure(
                 "there is nothing to extract: the model failed or its outputs matched when it was "
                 f"run again. Those runs are in {experimenter.folder / 'steps'}."
             )
         first, cut = search.first_node, search.smallest_model(random_weights)
-    small = running(pair, *cut, experimenter.folder)
-    trial = experimenter.establish(*small, only_outputs=not by_time)
+    small = with_submodel(pair, *cut, experimenter.folder)
+    trial = experimenter.measure_gap(*small, only_outputs=not by_time)
     script = _script(trial, pair, comparison, cut, by_time)
     change: Any = comparison.verdict if by_time else "outputs"
     sources = [s for own in pair[0].settings.inputs for s in (own.whole, *own.named.values())]
     found = Extraction(
-        **experimenter.heading(),
-        model=str(experimenter.folder / MODEL),
-        model_bytes=(experimenter.folder / MODEL).stat().st_size,
-        inputs=str(experimenter.folder / INPUTS),
-        script=str(trial.run.write(SCRIPT, script)) if script else None,
+        **experimenter.common_fields(),
+        model=str(experimenter.folder / MODEL_FILE),
+        model_bytes=(experimenter.folder / MODEL_FILE).stat().st_size,
+        inputs=str(experimenter.folder / INPUTS_FILE),
+        script=str(trial.run.write(SCRIPT_FILE, script)) if script else None,
         baseline=pair[0].name,
         candidate=pair[1].name,
         change=change,
-        nodes=[label(node) for node in cut[0].graph.node],
+        nodes=[node_label(node) for node in cut[0].graph.node],
         operators=[node.op_type for node in cut[0].graph.node],
         first_divergence=first,
         random_weights=random_weights,
         generated_inputs=not any(source.file for source in sources),
-        gap=measured(trial.judgement(pair[1].name)),
+        gap=measured_ratio(trial.judgement(pair[1].name)),
         gap_remains=_keeps(trial, pair[1].name, change),
     )
     if script and found.gap_remains:
@@ -202,11 +214,11 @@ def _extract(
 
 
 def extract_run(
-    run: Run,
+    run: RunFolder,
     earlier: InvestigationResult | None,
     candidate: str | None,
     workload: str | None,
-    followed: Followed | None,
+    followed: ExtractTarget | None,
     random_weights: bool,
     out: Path | None,
     progress: Progress,
@@ -214,12 +226,12 @@ def extract_run(
 ) -> Extraction:
     """Cuts the nodes that carry a run's finding out of its model, and measures them alone."""
     comparisons = _named(run, candidate, workload)
-    spec = stored_spec(run).with_budget(None)
-    comparison, followed = choose_finding(run, spec, comparisons, followed, earlier)
+    spec = load_stored_spec(run).with_budget(None)
+    comparison, followed = choose_comparison(run, spec, comparisons, followed, earlier)
     lane, pair = _whole_model(run, spec, comparison), _pair(spec, comparison)
     if followed == "outputs" and comparison.verdict in ("slower", "faster"):
         progress.note("Following the changed outputs. Add --speed to follow the gap in speed.")
     with Experimenter(spec, comparison.workload, "extract", out, progress, resume) as experimenter:
         by_time = followed == "speed"
         found = _extract(experimenter, pair, lane, comparison, by_time, random_weights, progress)
-        return experimenter.keep(found)
+        return experimenter.store_result(found)

@@ -4,9 +4,9 @@ import shlex
 
 from matrix.engines import PYTHON_ENGINES
 from matrix.errors import MatrixError
-from matrix.requirements import requirement
+from matrix.requirements import format_requirement
 from matrix.spec.environment import Environment
-from matrix.spec.leaves import setting_of
+from matrix.spec.flat_settings import top_level_setting
 from matrix.spec.settings import SETTINGS, Settings
 
 _GIVEN_TO_THE_RUNTIME = ("threads", "options", "run_options")
@@ -18,7 +18,7 @@ _SSBD_OFF = (
 
 
 def _package(name: str, settings: Settings) -> str | None:
-    if setting_of(name) in ("packages", "overlay"):
+    if top_level_setting(name) in ("packages", "overlay"):
         return name.partition(".")[2]
     engine = PYTHON_ENGINES.get(name)
     return engine.distribution(settings) if engine and not engine.is_compiled(settings) else None
@@ -35,13 +35,13 @@ def _command(name: str, value: str | None, settings: Settings) -> str | None:
         return f"unset {variable}" if value is None else f"export {variable}={shlex.quote(value)}"
     if value is None:
         return None
-    if flag := SETTINGS.of(name).docker_flag:
+    if flag := SETTINGS.info(name).docker_flag:
         return None if value == "unlimited" else f"docker run {flag} {shlex.quote(value)}"
     if name == "seccomp" and value not in ("filter", "default"):
         profile = "unconfined" if value == "off" else value
         return f"docker run --security-opt {shlex.quote(f'seccomp={profile}')}"
     if package := _package(name, settings):
-        return f"pip install {shlex.quote(requirement(package, value))}"
+        return f"pip install {shlex.quote(format_requirement(package, value))}"
     if key.startswith("flags."):
         return "cmake -D " + shlex.quote(f"{key.removeprefix('flags.')}={value}")
     if name == "affinity" and value:
@@ -62,7 +62,7 @@ def _threads_fix(count: str, settings: Settings) -> str:
 
 def _in_words(name: str, value: str | None, settings: Settings) -> str:
     key = name.partition(".")[2]
-    if flag := SETTINGS.of(name).docker_flag:
+    if flag := SETTINGS.info(name).docker_flag:
         return f"docker run without {flag}"
     if package := _package(name, settings):
         return f"Remove the pin of {package}, or the package."
@@ -87,26 +87,26 @@ def fix_for(name: str, value: str | None, settings: Settings) -> str:
 
 def _runtime_calls(name: str, value: str | None, good: Environment) -> str | None:
     """The lines that the engine's part of repro.py gains by this setting, after its import."""
-    if setting_of(name) not in _GIVEN_TO_THE_RUNTIME:
+    if top_level_setting(name) not in _GIVEN_TO_THE_RUNTIME:
         return None
     try:
-        sides = [good.changed(good.name, {name: own}).settings for own in (value, None)]
+        sides = [good.with_changes(good.name, {name: own}).settings for own in (value, None)]
     except MatrixError:
         # A program or a command gives the runtime its settings itself.
         return None
-    lines, without = (side.runtime.script(side) or [] for side in sides)
+    lines, without = (side.runtime.repro_script_lines(side) or [] for side in sides)
     gained = [line.strip() for line in lines if line not in without]
     if any("runtime." in line for line in gained):
         gained.insert(0, lines[0])
     return "\n".join(gained) or None
 
 
-def code_for(name: str, value: str | None, good: Environment) -> str | None:
+def fix_code_for(name: str, value: str | None, good: Environment) -> str | None:
     """The same fix as a command or as Python. None where it only takes something away."""
     if _is_ssbd_off(name, value):
         return _SSBD_OFF
     return _command(name, value, good.settings) or _runtime_calls(name, value, good)
 
 
-def warning_for(names: list[str]) -> str | None:
-    return " ".join(filter(None, (SETTINGS.of(name).caution for name in names))) or None
+def security_warning_for(names: list[str]) -> str | None:
+    return " ".join(filter(None, (SETTINGS.info(name).caution for name in names))) or None

@@ -7,13 +7,19 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from matrix.errors import MatrixError
-from matrix.investigate.copied_files import CopiedFiles, copy_arguments, in_image
-from matrix.investigate.pins import Pin, pins_in_project, pins_in_requirements, spelling, strictest
-from matrix.requirements import ANY, CONDA
-from matrix.spec.deployments.base import Place
-from matrix.spec.scripts.dockerfile_stages import Stage, Stages
-from matrix.spec.scripts.dockerfile_syntax import Instruction
-from matrix.spec.scripts.script import Command, Script
+from matrix.investigate.copied_files import CopiedFiles, copy_arguments, path_in_image
+from matrix.investigate.pins import (
+    PackagePin,
+    package_name_pattern,
+    pins_in_project,
+    pins_in_requirements,
+    strictest,
+)
+from matrix.requirements import ANY_VERSION, CONDA_PREFIX
+from matrix.spec.deployments.base import SourceLocation
+from matrix.spec.scripts.dockerfile_stages import DockerfileStage, DockerfileStages
+from matrix.spec.scripts.dockerfile_syntax import DockerfileInstruction
+from matrix.spec.scripts.script import ParsedScript, ScriptCommand
 
 _INSTALLER = re.compile(
     r"(\w+=\S* |sudo |env |(poetry|uv) run )*(\S*/)?(python[\d.]* (-\w )*-m |\$\{\w+\} -m )?"
@@ -47,29 +53,33 @@ def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:
             yield "", word
 
 
-def _line_of(word: str, package: str, step: Instruction, command: Command) -> int:
+def _line_of(word: str, package: str, step: DockerfileInstruction, command: ScriptCommand) -> int:
     """The line with the word, or else that on which its command or instruction starts."""
     lines = [(number, text) for number, text in step.lines + step.body if number >= command.line]
-    named = [(n, text) for n, text in lines if spelling(package).search(text.partition(" #")[0])]
+    named = [
+        (n, text)
+        for n, text in lines
+        if package_name_pattern(package).search(text.partition(" #")[0])
+    ]
     whole = [(number, text) for number, text in named if word in text]
     return next((own[0][0] for own in (named, whole) if len(own) == 1), command.line)
 
 
 class _Build:
-    def __init__(self, package: str, file: Path, context: Path, stages: Stages) -> None:
+    def __init__(self, package: str, file: Path, context: Path, stages: DockerfileStages) -> None:
         self._package, self._file, self._context, self._stages = package, file, context, stages
-        self._seen: dict[int, Pin | None] = {}
+        self._seen: dict[int, PackagePin | None] = {}
 
-    def pin(self, stage: Stage) -> Pin | None:
+    def pin(self, stage: DockerfileStage) -> PackagePin | None:
         if id(stage) in self._seen:
             return self._seen[id(stage)]
         self._seen[id(stage)] = pin = None
-        script, files = Script(), CopiedFiles(self._context)
+        script, files = ParsedScript(), CopiedFiles(self._context)
         for step in stage.instructions:
             if step.name in ("COPY", "ADD"):
                 files.copy(step, script)
                 origin, paths = copy_arguments(step, script)
-                other = self._stages.named(origin)
+                other = self._stages.stage_named(origin)
                 if other and any(map(_HOLDS_PACKAGES.search, paths[:-1])):
                     pin = self.pin(other) or pin
             script.commands.clear()
@@ -80,14 +90,20 @@ class _Build:
         return pin
 
     def _after(
-        self, command: Command, step: Instruction, files: CopiedFiles, earlier: Pin | None
-    ) -> Pin | None:
+        self,
+        command: ScriptCommand,
+        step: DockerfileInstruction,
+        files: CopiedFiles,
+        earlier: PackagePin | None,
+    ) -> PackagePin | None:
         start = _INSTALLER.match(" ".join(word.replace(" ", "_") for word in command.words))
         if not start:
             return earlier
         words = command.words[len(start[0].split()) :]
         pins = [
-            Pin(Place(self._file, _line_of(word, self._package, step, command)), wanted)
+            PackagePin(
+                SourceLocation(self._file, _line_of(word, self._package, step, command)), wanted
+            )
             for option, word in _arguments(words)
             if not option and (wanted := self._wanted(word))
         ]
@@ -95,23 +111,27 @@ class _Build:
             return None if pins else earlier
         is_sure = not command.is_conditional
         for name, is_project in self._lists(start["tool"], start["action"], words):
-            found = self._listed(files.source_of(in_image(command.folder, name)), is_project)
+            found = self._listed(files.source_of(path_in_image(command.folder, name)), is_project)
             # A list that cannot be read may install another release.
             is_sure = is_sure and (found is not None or is_project)
             pins += found or []
         if not pins:
             is_replaced = not is_sure and not command.is_conditional
-            return Pin(Place(self._file), ANY) if earlier and is_replaced else earlier
+            return (
+                PackagePin(SourceLocation(self._file), ANY_VERSION)
+                if earlier and is_replaced
+                else earlier
+            )
         pin = strictest(pins)
         if earlier and pin.is_met_by(earlier) and not _UPGRADES.intersection(words):
             return earlier
         is_decided = is_sure or (pin.strictness == 2 and not command.is_conditional)
-        return pin if is_decided else Pin(Place(pin.place.file), pin.wanted)
+        return pin if is_decided else PackagePin(SourceLocation(pin.location.file), pin.requirement)
 
     def _wanted(self, word: str) -> str | None:
         found = _REQUIREMENT.fullmatch(word)
-        if found and canonicalize_name(found[1]) == self._package.removeprefix(CONDA):
-            return found[2] or ANY
+        if found and canonicalize_name(found[1]) == self._package.removeprefix(CONDA_PREFIX):
+            return found[2] or ANY_VERSION
         return None
 
     @staticmethod
@@ -129,7 +149,7 @@ class _Build:
             elif not option and word.startswith((".", "/")):
                 yield f"{word.partition('[')[0]}/pyproject.toml", True
 
-    def _listed(self, path: Path | None, is_project: bool) -> list[Pin] | None:
+    def _listed(self, path: Path | None, is_project: bool) -> list[PackagePin] | None:
         read = pins_in_project if is_project else pins_in_requirements
         try:
             return list(read(self._package, path)) if path else None
@@ -137,8 +157,8 @@ class _Build:
             return None
 
 
-def pinned_in_image(
-    package: str, file: Path, context: Path, stages: Stages, stage: Stage
-) -> Place | None:
+def find_pin_in_dockerfile(
+    package: str, file: Path, context: Path, stages: DockerfileStages, stage: DockerfileStage
+) -> SourceLocation | None:
     pin = _Build(package, file, context, stages).pin(stage)
-    return pin.place if pin else None
+    return pin.location if pin else None

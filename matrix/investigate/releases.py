@@ -3,13 +3,13 @@
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
+from matrix.engines import ENGINES, PYTHON_ENGINES, engine_of_distribution
 from matrix.engines.base import Engine
-from matrix.errors import MatrixError, nearest
+from matrix.errors import MatrixError, suggest_or_list_choices
 from matrix.provision.versions.releases import releases_on_indexes
-from matrix.requirements import looks_like_a_file
+from matrix.requirements import looks_like_file_name
 from matrix.spec.environment import Environment
-from matrix.spec.leaves import setting_of
+from matrix.spec.flat_settings import top_level_setting
 from matrix.spec.settings import Settings
 from matrix.workload import npm
 
@@ -39,7 +39,9 @@ def find_release(releases: list[str], wanted: str) -> str:
         version = wanted
     fitting = [release for release in releases if f"{release}.".startswith(f"{version}.")]
     if not fitting:
-        raise MatrixError(f"there is no release {wanted}. {nearest(wanted, releases)}")
+        raise MatrixError(
+            f"there is no release {wanted}. {suggest_or_list_choices(wanted, releases)}"
+        )
     return version if version in fitting else fitting[-1]
 
 
@@ -56,20 +58,20 @@ def _never_loaded(settings: Settings, package: str, engine: Engine) -> MatrixErr
     )
 
 
-class Releases:
+class PackageReleases:
     """One environment at each release of a package."""
 
     # The leaves that would beat the one that is varied.
     _removed: dict[str, None]
 
     def __init__(self, environment: Environment, package: str, good: str, bad: str) -> None:
-        if looks_like_a_file(package):
+        if looks_like_file_name(package):
             raise MatrixError(f"{package} looks like a file. Name one package, such as numpy.")
         self._environment = environment
         self.package = str(canonicalize_name(package))
         engine = ENGINES.get(self.package)
         self.all = self._on_npm(engine) if engine and engine.in_browser else self._as_wheels()
-        self.row = releases_between(
+        self.in_range = releases_between(
             self.all, find_release(self.all, good), find_release(self.all, bad)
         )
 
@@ -79,13 +81,13 @@ class Releases:
         if not library or not engine.is_chosen(settings):
             raise _never_loaded(settings, self.package, engine)
         self.distribution, self._leaf, self._removed = next(iter(library.files)), engine.name, {}
-        return npm.releases_of(self.distribution)
+        return npm.list_releases(self.distribution)
 
     def _as_wheels(self) -> list[str]:
         environment, settings, name = self._environment, self._environment.settings, self.package
         named = PYTHON_ENGINES.get(name)
         self.distribution = named.distribution(settings) if named else name
-        runtime = provider_of(self.distribution)
+        runtime = engine_of_distribution(self.distribution)
         has_own_code = settings.command or settings.program or settings.stages
         if runtime and not runtime.is_chosen(settings) and not has_own_code:
             raise _never_loaded(settings, name, runtime)
@@ -94,17 +96,19 @@ class Releases:
             self._leaf = f"overlay.{self.distribution}"
         # A runtime's own setting would beat the package that is being varied.
         replaced = runtime.name if runtime and self._leaf.startswith("packages.") else None
-        self._removed = {leaf: None for leaf in environment.leaves if setting_of(leaf) == replaced}
+        self._removed = {
+            leaf: None for leaf in environment.leaves if top_level_setting(leaf) == replaced
+        }
         own_index = settings.release_of(name).index if named else None
         return list_releases(self.distribution, (*filter(None, [own_index]), *settings.indexes))
 
-    def at(self, version: str) -> Environment:
+    def environment_at(self, version: str) -> Environment:
         changes = {
             **self._removed,
             "engine": self._environment.settings.engine,
             self._leaf: version,
         }
-        return self._environment.changed(self.name(version), changes)
+        return self._environment.with_changes(self.environment_name(version), changes)
 
-    def name(self, version: str) -> str:
+    def environment_name(self, version: str) -> str:
         return f"{self.package}={version}"

@@ -26,14 +26,14 @@ class NotATensor(MatrixError):
 
 
 @dataclass(frozen=True)
-class Part:
+class Subgraph:
     labels: frozenset[str]
     outputs: tuple[str, ...]
     # It begins at the model's own inputs, and keeps their dynamic dimensions.
     is_start: bool = False
 
 
-def label(node: Any) -> str:
+def node_label(node: Any) -> str:
     return str(node.name or node.output[0])
 
 
@@ -74,7 +74,7 @@ def _like(array: Any, random: Any) -> Any:
     return (np.abs(values) if array.min() >= 0 else values).astype(array.dtype)
 
 
-class WholeModel:
+class SourceModel:
     def __init__(self, path: Path, feed: Tensors) -> None:
         self._path = path
         self._model = onnx.load(path)
@@ -157,49 +157,55 @@ class WholeModel:
         wanted, labels = set(outputs), set()
         for node in reversed(among):
             if wanted.intersection(node.output):
-                labels.add(label(node))
+                labels.add(node_label(node))
                 wanted.update(_reads(node))
         return frozenset(labels)
 
-    def leading_to(self, outputs: Iterable[str]) -> Part:
+    def subgraph_for_outputs(self, outputs: Iterable[str]) -> Subgraph:
         made = tuple(name for name in outputs if name in self._makers)
-        return Part(self._needed_for(made, self.nodes), made, is_start=True)
+        return Subgraph(self._needed_for(made, self.nodes), made, is_start=True)
 
-    def count_steps(self, part: Part) -> int:
-        return sum(label(node) in part.labels for node in self.steps)
+    def count_steps(self, part: Subgraph) -> int:
+        return sum(node_label(node) in part.labels for node in self.steps)
 
-    def end_of(self, part: Part, count: int) -> Part:
+    def last_steps(self, part: Subgraph, count: int) -> Subgraph:
         """Its last `count` steps, with the nodes that prepare their weights for a fusion."""
-        last = set([label(node) for node in self.steps if label(node) in part.labels][-count:])
+        last = set(
+            [node_label(node) for node in self.steps if node_label(node) in part.labels][-count:]
+        )
         fed = self._depending_on_inputs()
-        among = [n for n in self.nodes if label(n) in last or not fed.intersection(n.output)]
-        outputs = tuple(name for name in part.outputs if label(self._makers[name]) in last)
-        return Part(self._needed_for(outputs, among), outputs)
+        among = [n for n in self.nodes if node_label(n) in last or not fed.intersection(n.output)]
+        outputs = tuple(name for name in part.outputs if node_label(self._makers[name]) in last)
+        return Subgraph(self._needed_for(outputs, among), outputs)
 
     def _needs(self, labels: frozenset[str]) -> list[str]:
-        inside = [node for node in self.nodes if label(node) in labels]
+        inside = [node for node in self.nodes if node_label(node) in labels]
         made = {name for node in inside for name in node.output}
         return list(dict.fromkeys(n for node in inside for n in _reads(node) if n not in made))
 
-    def inputs_of(self, part: Part) -> list[str]:
+    def inputs_of(self, part: Subgraph) -> list[str]:
         return [name for name in self._needs(part.labels) if name in self._varying]
 
-    def with_sources(self, labels: set[str]) -> set[str]:
-        read = {name for node in self.nodes if label(node) in labels for name in _reads(node)}
-        return labels | {label(node) for node in self.nodes if read.intersection(node.output)}
+    def with_predecessors(self, labels: set[str]) -> set[str]:
+        read = {name for node in self.nodes if node_label(node) in labels for name in _reads(node)}
+        return labels | {node_label(node) for node in self.nodes if read.intersection(node.output)}
 
     def cut(self, labels: set[str], random_weights: bool = False) -> tuple[Any, Tensors]:
         """As `cut_part`, with every tensor that the rest of the model reads as an output."""
         made = [
-            name for node in self.nodes if label(node) in labels for name in node.output if name
+            name
+            for node in self.nodes
+            if node_label(node) in labels
+            for name in node.output
+            if name
         ]
         outside = {
-            name for node in self.nodes if label(node) not in labels for name in _reads(node)
+            name for node in self.nodes if node_label(node) not in labels for name in _reads(node)
         }
         outputs = [name for name in made if name in outside or name in self._outputs] or made[-1:]
-        return self.cut_part(Part(frozenset(labels), tuple(outputs)), random_weights)
+        return self.cut_subgraph(Subgraph(frozenset(labels), tuple(outputs)), random_weights)
 
-    def _ends(self, part: Part, feed: Tensors, values: Tensors) -> tuple[list[Any], list[Any]]:
+    def _ends(self, part: Subgraph, feed: Tensors, values: Tensors) -> tuple[list[Any], list[Any]]:
         """With fixed sizes a runtime folds the nodes that read shapes, and fuses differently."""
         own = {value.name: value for value in self._model.graph.input} if part.is_start else {}
         inputs = [own.get(name) or _value(name, array) for name, array in feed.items()]
@@ -213,8 +219,8 @@ class WholeModel:
             for name in part.outputs
         ]
 
-    def cut_part(
-        self, part: Part, random_weights: bool = False, seen: Mapping[str, Any] = {}
+    def cut_subgraph(
+        self, part: Subgraph, random_weights: bool = False, seen: Mapping[str, Any] = {}
     ) -> tuple[Any, Tensors]:
         """A model of these nodes alone, with no metadata, and its inputs.
 
@@ -237,7 +243,7 @@ class WholeModel:
                 values[name] = _like(array, random)
         feed = {name: values[name] for name in needed if name in varying}
         graph = helper.make_graph(
-            [node for node in self.nodes if label(node) in part.labels],
+            [node for node in self.nodes if node_label(node) in part.labels],
             "extract",
             *self._ends(part, feed, values),
             [numpy_helper.from_array(values[name], name) for name in needed if name not in feed],

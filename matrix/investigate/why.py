@@ -6,29 +6,29 @@ from typing import Any
 
 from matrix.engines import PYTHON_ENGINES
 from matrix.errors import MatrixError
-from matrix.investigate.explain import Manner, explain_spec
+from matrix.investigate.explain import ExplainOptions, explain_spec
 from matrix.investigate.findings.explanation import Explanation
-from matrix.investigate.sides import Side, side_of
+from matrix.investigate.why_arguments import WhyArgument, parse_why_argument
 from matrix.progress import Progress
-from matrix.results.begin import folder_for, require_room
+from matrix.results.run_setup import choose_run_folder, require_writable_results_folder
 from matrix.spec.deployments import DEPLOYMENTS
 from matrix.spec.document import as_document
-from matrix.spec.launchers import AS_IT_IS, launcher_named
+from matrix.spec.launchers import HOST_LAUNCHER, launcher_named
 from matrix.spec.load import Spec, parse_spec
 from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
-from matrix.workload.project import own_python
+from matrix.spec.traits import SettingTrait
+from matrix.workload.project import find_project_python
 
-NAME = "why"
-Settings = dict[str, Any]
+RUN_NAME = "why"
+WrittenSettings = dict[str, Any]
 
 
-def _is_used_as_it_is(settings: Settings) -> bool:
+def _is_used_as_it_is(settings: WrittenSettings) -> bool:
     is_deployed = any(key in DEPLOYMENTS for key in settings)
     return is_deployed or not launcher_named(settings.get("launcher")).builds_from(settings)
 
 
-def _changed(base: Settings, changes: Settings) -> Settings:
+def _changed(base: WrittenSettings, changes: WrittenSettings) -> WrittenSettings:
     """What matrix did not build can take another release only as an overlay."""
     if not _is_used_as_it_is(base):
         return base | changes
@@ -37,20 +37,22 @@ def _changed(base: Settings, changes: Settings) -> Settings:
     return base | {f"overlay.{names[k]}" if k in names else k: v for k, v in changes.items()}
 
 
-def _where_the_program_runs(keys: list[str]) -> Settings:
+def _where_the_program_runs(keys: list[str]) -> WrittenSettings:
     """For two changes of nothing in particular: the Python that has the program's packages."""
     builds = any(key.partition(".")[0] in ("packages", "python") and "." not in key for key in keys)
     has_place = any(
-        SETTINGS.has(key, Trait.PLACE)
-        or SETTINGS.has(key, Trait.NEEDS_CONTAINER)
+        SETTINGS.has_trait(key, SettingTrait.LOCATION)
+        or SETTINGS.has_trait(key, SettingTrait.NEEDS_CONTAINER)
         or key in DEPLOYMENTS
         for key in keys
     )
-    python = str(own_python(Path()) or "python3")
-    return {} if builds or has_place else {"launcher": AS_IT_IS, "interpreter": python}
+    python = str(find_project_python(Path()) or "python3")
+    return {} if builds or has_place else {"launcher": HOST_LAUNCHER, "interpreter": python}
 
 
-def _environments(sides: tuple[Side, Side], shared: Settings) -> dict[str, Settings]:
+def _environments(
+    sides: tuple[WhyArgument, WhyArgument], shared: WrittenSettings
+) -> dict[str, WrittenSettings]:
     base = next((side.settings for side in sides if not side.is_change), None)
     if base is None:
         keys = [*shared, *sides[0].settings, *sides[1].settings]
@@ -64,18 +66,20 @@ def _environments(sides: tuple[Side, Side], shared: Settings) -> dict[str, Setti
     return dict(zip(names, own, strict=True))
 
 
-def why_spec(fast: str, slow: str, shared: Settings, default_launcher: Callable[..., str]) -> Spec:
+def why_spec(
+    fast: str, slow: str, shared: WrittenSettings, default_launcher: Callable[..., str]
+) -> Spec:
     """`shared` has the model or the program. Paths are relative to the working folder."""
-    environments = _environments((side_of(fast), side_of(slow)), shared)
+    environments = _environments((parse_why_argument(fast), parse_why_argument(slow)), shared)
     document = as_document({**shared, "environments": environments}, "")
-    return parse_spec(document, Path(f"{NAME}.yaml"), default_launcher)
+    return parse_spec(document, Path(f"{RUN_NAME}.yaml"), default_launcher)
 
 
 def explain_why(
     spec: Spec, out: Path | None, progress: Progress, resume: bool, outputs: bool
 ) -> Explanation:
     fast, slow = (environment.name for environment in spec.environments)
-    require_room(out)
-    folder = out or folder_for(NAME, resume)
-    manner = Manner(outputs or None, is_brief=True)
+    require_writable_results_folder(out)
+    folder = out or choose_run_folder(RUN_NAME, resume)
+    manner = ExplainOptions(outputs or None, is_brief=True)
     return explain_spec(spec, (fast, slow), None, folder, progress, resume, manner)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
-from matrix.machine.file_set import FileSet, stored
+from matrix.machine.file_set import FileSet, store_in_cache
 
-PACKAGE = "matrix_runner"
+RUNNER_PACKAGE = "matrix_runner"
 _MAIN = f"""\
 import sys
 import time
@@ -18,11 +18,11 @@ booted = time.time()
 if sys.version_info < (3, 8):
     sys.exit("matrix needs Python 3.8 or later, and this one is " + sys.version.split()[0])
 if sys.argv[1] == "worker":
-    from {PACKAGE} import worker
+    from {RUNNER_PACKAGE} import worker
 
     worker.main(booted)
 else:
-    from {PACKAGE} import supervisor
+    from {RUNNER_PACKAGE} import supervisor
 
     supervisor.main(sys.argv[2:])
 """
@@ -37,7 +37,7 @@ def _sources(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
 
 
 def runner_sources() -> dict[str, bytes]:
-    return dict(_sources(resources.files("matrix.runner"), PACKAGE))
+    return dict(_sources(resources.files("matrix.runner"), RUNNER_PACKAGE))
 
 
 @functools.cache
@@ -47,4 +47,4 @@ def runner_archive() -> FileSet:
         for name, source in {"__main__.py": _MAIN.encode(), **runner_sources()}.items():
             # A ZipInfo has a fixed date, so the same sources give the same hash.
             archive.writestr(zipfile.ZipInfo(name), source)
-    return stored("runner.pyz", buffer.getvalue())
+    return store_in_cache("runner.pyz", buffer.getvalue())

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from matrix.machine.file_set import FileSet
-from matrix.provision.builds.base import Provisioned
+from matrix.provision.builds.base import BuildResult
 from matrix.spec.environment import Environment
-from matrix.workload.work import WorkFiles
+from matrix.workload.work_files import WorkFiles
 
 
 @dataclass(frozen=True)
-class Target:
+class LaunchTarget:
     """An environment that is built, and the work that it is to do."""
 
     environment: Environment
-    provisioned: Provisioned
-    work: WorkFiles
+    provisioned: BuildResult
+    work_files: WorkFiles
 
 
-class Paths(Protocol):
+class WorkerPaths(Protocol):
     """Where a worker finds things."""
 
     # Where a command finds the environment's own `python`, if PATH does not say so already.
@@ -31,7 +31,7 @@ class Paths(Protocol):
         """Where the supervisor finds a file."""
 
 
-class Connection(Paths, Protocol):
+class SupervisorConnection(WorkerPaths, Protocol):
     """A started supervisor, wherever it runs."""
 
     # The way to it was lost, through no fault of its own. `ending` finds that out.

@@ -2,44 +2,44 @@
 
 from typing import Any, cast
 
-from matrix.launch.connection import Paths, Target
+from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.launch.tensorrt_cache import caches_tensorrt
 from matrix.protocol import (
     BrowserJob,
-    Job,
-    Model,
+    FrameWindow,
+    ModelJob,
+    ProcessEnv,
     SandboxJob,
+    StageJob,
     StagesJob,
-    Step,
-    Stream,
-    Surroundings,
-    Window,
+    StreamJob,
+    WorkerJob,
     WorkerSettings,
 )
 from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
-from matrix.spec.work_settings import Browser
-from matrix.workload.work import Lane
+from matrix.spec.traits import SettingTrait
+from matrix.spec.work_settings import BrowserConfig
+from matrix.workload.work_files import StreamFiles
 
 # A program's first frame belongs to its start-up, so a second is needed to time.
-SHORTEST_WINDOW = 2
+MIN_WINDOW_FRAMES = 2
 
 
-def _step(target: Target, paths: Paths, step: str | None) -> Step | None:
+def _step(target: LaunchTarget, paths: WorkerPaths, step: str | None) -> StageJob | None:
     if not step:
         return None
     path, _, function = step.rpartition(":")
     if not path:
         return {"name": step, "file": None, "function": None}
-    script = target.work.scripts[path]
+    script = target.work_files.scripts[path]
     return {"name": script.path.name, "file": paths.path_of(script), "function": function}
 
 
-def _stages(target: Target, paths: Paths) -> StagesJob | None:
+def _stages(target: LaunchTarget, paths: WorkerPaths) -> StagesJob | None:
     stages = target.environment.settings.stages
     if not stages:
         return None
-    name, shape, dtype = target.work.lanes[0].inputs.first
+    name, shape, dtype = target.work_files.streams[0].inputs.first
     return {
         "input": {"name": name, "shape": shape, "dtype": dtype},
         "preprocess": _step(target, paths, stages.steps.get("preprocess")),
@@ -47,14 +47,14 @@ def _stages(target: Target, paths: Paths) -> StagesJob | None:
     }
 
 
-def window(
-    frames: int = SHORTEST_WINDOW,
+def frame_window(
+    frames: int = MIN_WINDOW_FRAMES,
     seconds: float = 0,
     lead: str | None = None,
     keeps_calls: bool = False,
     pauses_every: int | None = None,
     steady_seconds: float | None = None,
-) -> Window:
+) -> FrameWindow:
     """How far a program runs. The runner's `Window` describes the fields."""
     return {
         "frames": frames,
@@ -67,9 +67,9 @@ def window(
     }
 
 
-def _sandbox(target: Target, paths: Paths) -> SandboxJob | None:
+def _sandbox(target: LaunchTarget, paths: WorkerPaths) -> SandboxJob | None:
     settings = target.environment.settings
-    if not (own := settings.own_work):
+    if not (own := settings.program_or_command):
         return None
     return {
         "allow_writes": own.allow_writes,
@@ -78,11 +78,11 @@ def _sandbox(target: Target, paths: Paths) -> SandboxJob | None:
     }
 
 
-def _browser(target: Target, paths: Paths) -> BrowserJob | None:
-    settings, library = target.environment.settings, target.work.npm
+def _browser(target: LaunchTarget, paths: WorkerPaths) -> BrowserJob | None:
+    settings, library = target.environment.settings, target.work_files.npm
     if not library:
         return None
-    browser = settings.browser or Browser()
+    browser = settings.browser or BrowserConfig()
     return {
         "library": paths.path_of(library),
         "program": browser.program,
@@ -91,11 +91,11 @@ def _browser(target: Target, paths: Paths) -> BrowserJob | None:
     }
 
 
-def _stream(lane: Lane, paths: Paths) -> Stream:
-    model: Model = {
+def _stream(lane: StreamFiles, paths: WorkerPaths) -> StreamJob:
+    model: ModelJob = {
         "path": paths.path_of(lane.model.files),
         "digest": lane.model.files.digest,
-        "companions": lane.model.companions,
+        "companions": lane.model.companion_files,
         "function": lane.model.function,
     }
     return {
@@ -105,7 +105,7 @@ def _stream(lane: Lane, paths: Paths) -> Stream:
     }
 
 
-def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
+def expected_file_hashes(lanes: tuple[StreamFiles, ...]) -> dict[str, str]:
     """The hash of each model and input file, by its name in reports."""
     return {
         f"{kind}{f' {position + 1}' if position else ''}": file_set.content_hash
@@ -115,11 +115,16 @@ def checked_files(lanes: tuple[Lane, ...]) -> dict[str, str]:
 
 
 def make_jobs(
-    target: Target, paths: Paths, kind: str, details: object, shared_core: int | None, layout: int
-) -> list[Job]:
+    target: LaunchTarget,
+    paths: WorkerPaths,
+    kind: str,
+    details: object,
+    shared_core: int | None,
+    layout: int,
+) -> list[WorkerJob]:
     """Returns the job of each replica. `details` is the part that only this `kind` of work has."""
-    settings, scripts = target.environment.settings, target.work.scripts
-    as_they_stand = settings.model_dump(include=set(SETTINGS.having(Trait.WORKER)))
+    settings, scripts = target.environment.settings, target.work_files.scripts
+    as_they_stand = settings.model_dump(include=set(SETTINGS.having(SettingTrait.WORKER)))
     return [
         {
             **cast(WorkerSettings, as_they_stand),
@@ -151,11 +156,11 @@ def make_jobs(
             "compiling": False,
             "artifacts": paths.path_of(scripts[settings.artifacts]) if settings.artifacts else None,
         }
-        for lanes in target.work.replicas
+        for lanes in target.work_files.replicas
     ]
 
 
-def surroundings(target: Target, variables: dict[str, str]) -> Surroundings:
+def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
     """What its workers are started with. `variables` go over the spec's."""
     settings, built = target.environment.settings, target.provisioned
     return {
@@ -166,9 +171,9 @@ def surroundings(target: Target, variables: dict[str, str]) -> Surroundings:
     }
 
 
-def model_facts(target: Target) -> dict[str, Any]:
+def model_facts(target: LaunchTarget) -> dict[str, Any]:
     """What a description holds about the model, beyond its hash."""
-    precision, lanes = target.environment.settings.precision, target.work.replicas[0]
+    precision, lanes = target.environment.settings.precision, target.work_files.replicas[0]
     return {
         "model_bytes": lanes[0].model.size if lanes else None,
         "originals": [(lane.model.original or lane.model.files).content_hash for lane in lanes],

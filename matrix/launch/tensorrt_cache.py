@@ -7,16 +7,16 @@ import json
 from pathlib import Path
 from typing import cast
 
-from matrix.launch.connection import Target
-from matrix.machine.file_set import text_hash, write_whole
-from matrix.machine.local import cache_folder
-from matrix.protocol import BuiltTensorRt
+from matrix.launch.connection import LaunchTarget
+from matrix.machine.cache_and_lock import cache_folder
+from matrix.machine.file_set import text_hash, write_atomically
+from matrix.protocol import BuildTensorRtReply
 from matrix.spec.settings import Settings
 
 
 def caches_tensorrt(settings: Settings) -> bool:
     """Unless the spec manages TensorRT's cache itself."""
-    own = settings.compile or settings.artifacts or settings.own_work
+    own = settings.compile or settings.artifacts or settings.program_or_command
     has_options = any(name.startswith("trt_engine_cache") for name in settings.options)
     return settings.wants_tensorrt and not own and not has_options
 
@@ -24,17 +24,17 @@ def caches_tensorrt(settings: Settings) -> bool:
 class TensorRtCache:
     """The engines of one environment. `identity` is what its worker found installed."""
 
-    def __init__(self, target: Target, identity: dict[str, str]) -> None:
+    def __init__(self, target: LaunchTarget, identity: dict[str, str]) -> None:
         options = target.environment.settings.options
-        files = [file_set.digest for file_set in target.work.file_sets]
+        files = [file_set.digest for file_set in target.work_files.file_sets]
         key = text_hash(json.dumps([identity, options, files], sort_keys=True))
         self._path: Path = cache_folder("tensorrt") / f"{key[:24]}.json"
 
-    def read(self) -> BuiltTensorRt | None:
+    def read(self) -> BuildTensorRtReply | None:
         try:
-            return cast(BuiltTensorRt, json.loads(self._path.read_bytes()))
+            return cast(BuildTensorRtReply, json.loads(self._path.read_bytes()))
         except (FileNotFoundError, ValueError):
             return None
 
-    def write(self, built: BuiltTensorRt) -> None:
-        write_whole(self._path, json.dumps(built).encode())
+    def write(self, built: BuildTensorRtReply) -> None:
+        write_atomically(self._path, json.dumps(built).encode())

@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from matrix.machine.daemon import Daemon
+from matrix.machine.daemon import DockerDaemon
 from matrix.machine.file_set import FileSet
 from matrix.machine.gpu import JETSON, JETSON_RELEASE, Gpu, list_gpus
 from matrix.progress import Progress
 
-BOOT_ID = "/proc/sys/kernel/random/boot_id"
-Words = Sequence[str | PurePath]
+BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
+CommandWords = Sequence[str | PurePath]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Invocation:
 
 class Machine(abc.ABC):
     name: str
-    daemon: Daemon
+    daemon: DockerDaemon
     is_windows = False
 
     @property
@@ -47,23 +47,23 @@ class Machine(abc.ABC):
     def uv(self) -> str: ...
 
     @abc.abstractmethod
-    def cache(self, part: str) -> PurePath: ...
+    def cache_folder(self, part: str) -> PurePath: ...
 
     @abc.abstractmethod
-    def invocation(self, command: Words, variables: dict[str, str]) -> Invocation: ...
+    def invocation(self, command: CommandWords, variables: dict[str, str]) -> Invocation: ...
 
     @abc.abstractmethod
-    def conversation(
-        self, command: Words, without: Sequence[str]
+    def interactive_command(
+        self, command: CommandWords, without: Sequence[str]
     ) -> tuple[list[str], dict[str, str]]:
         """The command and the whole environment for a program whose input stays open."""
 
     @abc.abstractmethod
-    def place(self, file_set: FileSet) -> str:
+    def upload(self, file_set: FileSet) -> str:
         """Sends the files unless they are there already, and gives their path there."""
 
     @abc.abstractmethod
-    def exist(self, *paths: PurePath) -> bool: ...
+    def paths_exist(self, *paths: PurePath) -> bool: ...
 
     @abc.abstractmethod
     def remove(self, folder: PurePath) -> None: ...
@@ -72,10 +72,10 @@ class Machine(abc.ABC):
     def make_empty(self, folder: PurePath) -> None: ...
 
     @abc.abstractmethod
-    def exclusive(self, progress: Progress) -> AbstractContextManager[None]:
+    def timing_lock(self, progress: Progress) -> AbstractContextManager[None]:
         """Held to build and to measure: either would spoil another run's timings."""
 
-    def output(self, command: Words) -> str | None:
+    def command_output(self, command: CommandWords) -> str | None:
         """None if the command is missing or fails."""
         call = self.invocation(command, {})
         try:
@@ -94,4 +94,8 @@ class Machine(abc.ABC):
     @functools.cached_property
     def gpus(self) -> tuple[Gpu, ...]:
         # JetPack has an nvidia-smi too, which knows next to nothing.
-        return (JETSON,) if self.exist(PurePath(JETSON_RELEASE)) else list_gpus(self.output)
+        return (
+            (JETSON,)
+            if self.paths_exist(PurePath(JETSON_RELEASE))
+            else list_gpus(self.command_output)
+        )

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
-from matrix.docker_api.address import default_variables
-from matrix.docker_api.faults import DaemonFault, NoDaemon, PipeError, root_cause
+from matrix.docker_api.address import default_daemon_variables
+from matrix.docker_api.errors import DaemonError, NoDaemonError, PipeError, root_cause
 from matrix.errors import EnvironmentFailure
 from matrix.machine import janitor
-from matrix.machine.local import lock_identity
+from matrix.machine.cache_and_lock import lock_identity
 
-LABEL = "io.repro-matrix"
+DOCKER_LABEL = "io.repro-matrix"
 
 
 @contextlib.contextmanager
@@ -35,8 +35,8 @@ def daemon_errors(doing: str) -> Iterator[None]:
         raise EnvironmentFailure(f"Docker could not {doing}: {root_cause(error)}") from error
 
 
-class Daemon:
-    def __init__(self, locate: Callable[[], dict[str, str]] = default_variables) -> None:
+class DockerDaemon:
+    def __init__(self, locate: Callable[[], dict[str, str]] = default_daemon_variables) -> None:
         """`locate` gives the variables that point the `docker` command at this daemon."""
         self._locate = locate
 
@@ -45,33 +45,33 @@ class Daemon:
         return self._locate()
 
     @functools.cached_property
-    def _connection(self) -> tuple[Any, dict[str, Any]] | DaemonFault:
+    def _connection(self) -> tuple[Any, dict[str, Any]] | DaemonError:
         from matrix.docker_api.client import open_client
 
         try:
             return open_client({**os.environ, **self.variables})
-        except DaemonFault as fault:
+        except DaemonError as fault:
             return fault
         except EnvironmentFailure as failure:
             # Its machine knows of none.
-            return NoDaemon(*str(failure).partition(". ")[::2])
+            return NoDaemonError(*str(failure).partition(". ")[::2])
 
     @property
-    def fault(self) -> DaemonFault | None:
+    def connection_error(self) -> DaemonError | None:
         """Why it cannot be used, with the fix."""
-        return self._connection if isinstance(self._connection, DaemonFault) else None
+        return self._connection if isinstance(self._connection, DaemonError) else None
 
     @property
-    def answers(self) -> bool:
-        return not self.fault
+    def is_reachable(self) -> bool:
+        return not self.connection_error
 
     @property
     def exists(self) -> bool:
         """True of a faulty one too: its fault is to be reported, not worked around."""
-        return not isinstance(self.fault, NoDaemon)
+        return not isinstance(self.connection_error, NoDaemonError)
 
     def _connected(self) -> tuple[Any, dict[str, Any]]:
-        if isinstance(self._connection, DaemonFault):
+        if isinstance(self._connection, DaemonError):
             raise self._connection
         return self._connection
 
@@ -84,8 +84,8 @@ class Daemon:
         return self.client.api
 
     @functools.cached_property
-    def janitor_label(self) -> dict[str, str]:
-        return janitor.start(self.variables)
+    def reaper_label(self) -> dict[str, str]:
+        return janitor.start_reaper(self.variables)
 
     @property
     def components(self) -> dict[str, str]:
@@ -140,10 +140,10 @@ class Daemon:
             return None
 
 
-def run_labels(daemon: Daemon) -> dict[str, str]:
-    return {LABEL: "run", f"{LABEL}.lock": lock_identity(), **daemon.janitor_label}
+def run_labels(daemon: DockerDaemon) -> dict[str, str]:
+    return {DOCKER_LABEL: "run", f"{DOCKER_LABEL}.lock": lock_identity(), **daemon.reaper_label}
 
 
-def sharing_our_lock() -> dict[str, str]:
+def same_lock_filter() -> dict[str, str]:
     """A filter. Another lock's containers may belong to a run that is going on."""
-    return {"label": f"{LABEL}.lock={lock_identity()}"}
+    return {"label": f"{DOCKER_LABEL}.lock={lock_identity()}"}

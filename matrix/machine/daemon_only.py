@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine import remote_lock
-from matrix.machine.base import BOOT_ID, Machine, Words
-from matrix.machine.daemon import LABEL, Daemon, daemon_errors
-from matrix.machine.daemon_pull import pull
+from matrix.machine.base import BOOT_ID_PATH, CommandWords, Machine
+from matrix.machine.daemon import DOCKER_LABEL, DockerDaemon, daemon_errors
+from matrix.machine.daemon_pull import pull_image
 from matrix.machine.gpu import JETSON, Gpu, list_gpus
 from matrix.progress import Progress
 
 
-class DaemonOnly(Machine):
-    def __init__(self, name: str, daemon: Daemon, small_image: str) -> None:
+class DaemonOnlyMachine(Machine):
+    def __init__(self, name: str, daemon: DockerDaemon, small_image: str) -> None:
         self.name = name
         self.daemon = daemon
         self._image = small_image
@@ -25,7 +25,9 @@ class DaemonOnly(Machine):
             f"{self.name} is a daemon, which only runs containers. Name its SSH host instead."
         )
 
-    cache = invocation = conversation = place = exist = remove = make_empty = _no_shell
+    cache_folder = invocation = interactive_command = upload = paths_exist = remove = make_empty = (
+        _no_shell
+    )
 
     @property
     def python(self) -> str:
@@ -36,15 +38,15 @@ class DaemonOnly(Machine):
         self._no_shell()
 
     @contextlib.contextmanager
-    def _container(self, command: Words, **options: Any) -> Iterator[Any]:
+    def _container(self, command: CommandWords, **options: Any) -> Iterator[Any]:
         with daemon_errors(f"start a container on {self.name}"):
             if not self.daemon.find_image(self._image):
-                pull(self.daemon, self._image)
+                pull_image(self.daemon, self._image)
             container = self.daemon.client.containers.create(
                 self._image,
                 entrypoint=command,
                 network_mode="none",
-                labels={LABEL: "helper", **self.daemon.janitor_label},
+                labels={DOCKER_LABEL: "helper", **self.daemon.reaper_label},
                 **options,
             )
         try:
@@ -53,7 +55,7 @@ class DaemonOnly(Machine):
             with contextlib.suppress(EnvironmentFailure), daemon_errors("remove a container"):
                 container.remove(force=True, v=True)
 
-    def _ask(self, command: Words, **options: Any) -> str:
+    def _ask(self, command: CommandWords, **options: Any) -> str:
         with self._container(command, **options) as container, daemon_errors(f"run on {self.name}"):
             container.start()
             container.wait()
@@ -61,7 +63,7 @@ class DaemonOnly(Machine):
 
     @functools.cached_property
     def _identity(self) -> str:
-        return self._ask(["cat", BOOT_ID])
+        return self._ask(["cat", BOOT_ID_PATH])
 
     @property
     def identity(self) -> str:
@@ -77,18 +79,20 @@ class DaemonOnly(Machine):
         return ()
 
     @contextlib.contextmanager
-    def exclusive(self, progress: Progress) -> Iterator[None]:
-        from matrix.machine.attachment import Attachment
+    def timing_lock(self, progress: Progress) -> Iterator[None]:
+        from matrix.machine.container_streams import ContainerStreams
 
-        shared = {remote_lock.FOLDER: {"bind": remote_lock.FOLDER}}
+        shared = {remote_lock.LOCK_FOLDER: {"bind": remote_lock.LOCK_FOLDER}}
         # The daemon makes a missing folder for root alone.
-        command = ["sh", "-c", f"chmod 777 {remote_lock.FOLDER}; {remote_lock.SCRIPT}"]
+        command = ["sh", "-c", f"chmod 777 {remote_lock.LOCK_FOLDER}; {remote_lock.LOCK_SCRIPT}"]
         with self._container(command, volumes=shared, stdin_open=True, auto_remove=True) as holder:
             with daemon_errors(f"lock {self.name}"):
-                streams = Attachment(self.daemon, holder.id)
+                streams = ContainerStreams(self.daemon, holder.id)
                 holder.start()
                 output = (data for is_output, data in streams.read() if is_output)
-                released = remote_lock.hold(self.name, output, streams.write, progress)
+                released = remote_lock.acquire_remote_lock(
+                    self.name, output, streams.write, progress
+                )
             try:
                 yield
             finally:

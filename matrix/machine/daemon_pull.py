@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from matrix import secrets
-from matrix.catalogue import default_base
+from matrix.catalogue import default_base_image
 from matrix.errors import EnvironmentFailure
-from matrix.machine.daemon import Daemon, daemon_errors
+from matrix.machine.daemon import DockerDaemon, daemon_errors
 
 _REPORT_SECONDS = 2
 _REFUSED = r"unauthorized|denied|authoriz|authenticat|no basic auth|forbidden"
@@ -25,7 +25,7 @@ _ADVICE = {
 }
 
 
-def registry_advice(daemon: Daemon, said: str) -> str:
+def registry_advice(daemon: DockerDaemon, said: str) -> str:
     """What to do about a registry's error, if anything is known."""
     from matrix.docker_api.logins import login_advice
 
@@ -37,7 +37,7 @@ def registry_advice(daemon: Daemon, said: str) -> str:
     return ""
 
 
-def _follow(daemon: Daemon, name: str, report: Callable[[str], None]) -> None:
+def _follow(daemon: DockerDaemon, name: str, report: Callable[[str], None]) -> None:
     layers: dict[str, tuple[int, int]] = {}
     due = 0.0
     with daemon_errors(f"pull {name}"):
@@ -54,12 +54,14 @@ def _follow(daemon: Daemon, name: str, report: Callable[[str], None]) -> None:
                     report(f"pulling {name}: {done:.0f} of {total:.0f} MB")
 
 
-def pull(daemon: Daemon, name: str, report: Callable[[str], None] = lambda _: None) -> None:
+def pull_image(
+    daemon: DockerDaemon, name: str, report: Callable[[str], None] = lambda _: None
+) -> None:
     report(f"pulling {name}")
     try:
         _follow(daemon, name, report)
     except EnvironmentFailure as failure:
         said = secrets.redact(str(failure)).rstrip(".")
-        other_base = "MATRIX_BASE names another base." if name == default_base() else ""
+        other_base = "MATRIX_BASE names another base." if name == default_base_image() else ""
         sentences = (f"{said}.", registry_advice(daemon, said), other_base)
         raise EnvironmentFailure(" ".join(filter(None, sentences))) from failure

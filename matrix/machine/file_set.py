@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.local import cache_folder
-from matrix.machine.writable import require_cache
+from matrix.machine.cache_and_lock import cache_folder
+from matrix.machine.writable import require_writable_cache
 
-COMPLETE = ".complete"
+COMPLETE_MARKER = ".complete"
 
 
 def file_hash(path: Path) -> str:
@@ -71,9 +71,9 @@ def file_set_of(path: Path, companions: Iterable[str] = ()) -> FileSet:
     return FileSet(path, tuple((name, file_hash(file)) for name, file in paths.items()), stamps)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Another run that shares the cache sees all of it or none."""
-    require_cache(path.parent)
+    require_writable_cache(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
         partial.write(data)
@@ -86,17 +86,17 @@ def write_whole(path: Path, data: bytes) -> None:
             raise
 
 
-def stored(name: str, data: bytes) -> FileSet:
+def store_in_cache(name: str, data: bytes) -> FileSet:
     """Puts generated content in the cache."""
     digest = hashlib.sha256(data).hexdigest()
     path = cache_folder("files") / digest[:24] / name
     if not path.is_file() or path.stat().st_size != len(data):
-        write_whole(path, data)
+        write_atomically(path, data)
     return FileSet(path, ((name, digest),))
 
 
 @contextlib.contextmanager
-def packed(file_set: FileSet) -> Iterator[IO[bytes]]:
+def pack_as_tar(file_set: FileSet) -> Iterator[IO[bytes]]:
     """A tar file whose last member is COMPLETE, so that a copy that was cut short lacks it."""
     with tempfile.TemporaryFile() as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
@@ -109,6 +109,6 @@ def packed(file_set: FileSet) -> Iterator[IO[bytes]]:
                 with path.open("rb") as content:
                     archive.addfile(member, content)
             file_set.require_unchanged()
-            archive.addfile(tarfile.TarInfo(COMPLETE))
+            archive.addfile(tarfile.TarInfo(COMPLETE_MARKER))
         file.seek(0)
         yield file

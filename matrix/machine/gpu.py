@@ -22,7 +22,7 @@ class Gpu:
     uuid: str | None = None
 
     @property
-    def is_for_data_centres(self) -> bool:
+    def is_data_centre_gpu(self) -> bool:
         """Only these can use the newer libcuda that a CUDA image carries for old drivers."""
         return bool(re.search(r"Tesla|^(NVIDIA )?(A|B|GB|GH|H|L)\d+[A-Z]?\b", self.name))
 

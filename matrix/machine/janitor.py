@@ -11,12 +11,12 @@ import sys
 import time
 import uuid
 
-OWNER = "io.repro-matrix.owner"
+OWNER_LABEL = "io.repro-matrix.owner"
 # A request that was on its way at the kill may still create a container.
 _SWEEPS_AFTER_SECONDS = (1, 10)
 
 
-def start(daemon_variables: dict[str, str]) -> dict[str, str]:
+def start_reaper(daemon_variables: dict[str, str]) -> dict[str, str]:
     """Gives the label that puts a container in its care."""
     owner = uuid.uuid4().hex
     process = subprocess.Popen(
@@ -28,7 +28,7 @@ def start(daemon_variables: dict[str, str]) -> dict[str, str]:
         start_new_session=True,
     )
     atexit.register(_dismiss, process)
-    return {OWNER: owner}
+    return {OWNER_LABEL: owner}
 
 
 def _dismiss(process: "subprocess.Popen[bytes]") -> None:
@@ -45,10 +45,10 @@ def _sweep_when_orphaned(owner: str) -> None:
     api = open_client(os.environ)[0].api
     for seconds in _SWEEPS_AFTER_SECONDS:
         time.sleep(seconds)
-        for container in api.containers(all=True, filters={"label": f"{OWNER}={owner}"}):
+        for container in api.containers(all=True, filters={"label": f"{OWNER_LABEL}={owner}"}):
             with contextlib.suppress(docker.errors.APIError):
                 api.remove_container(container["Id"], force=True, v=True)
-        for volume in api.volumes({"label": f"{OWNER}={owner}"})["Volumes"] or []:
+        for volume in api.volumes({"label": f"{OWNER_LABEL}={owner}"})["Volumes"] or []:
             with contextlib.suppress(docker.errors.APIError):
                 api.remove_volume(volume["Name"])
 

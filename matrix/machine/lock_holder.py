@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-NOTE = "timing.holder"
+HOLDER_FILE = "timing.holder"
 _LONGEST_NOTE = 300
 # The time at which the lock was taken, and a description of the run.
 _NOTE_FORMAT = re.compile(r"(\d{1,12}) (.+)")
@@ -21,8 +21,8 @@ def _description() -> str:
 
 
 @contextlib.contextmanager
-def noted(lock: Path) -> Iterator[None]:
-    note = lock.with_name(NOTE)
+def record_holder(lock: Path) -> Iterator[None]:
+    note = lock.with_name(HOLDER_FILE)
     with contextlib.suppress(OSError):
         # Anyone can write to this folder, so an existing file or link is never opened.
         note.unlink(missing_ok=True)
@@ -35,8 +35,8 @@ def noted(lock: Path) -> Iterator[None]:
             note.unlink()
 
 
-def note_beside(lock: Path) -> str:
-    note = lock.with_name(NOTE)
+def read_holder(lock: Path) -> str:
+    note = lock.with_name(HOLDER_FILE)
     with contextlib.suppress(OSError):
         if note.is_file() and not note.is_symlink():
             with open(note, encoding="utf-8", errors="replace") as file:

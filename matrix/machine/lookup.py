@@ -5,41 +5,41 @@ import functools
 import os
 from collections.abc import Iterable, Iterator
 
-from matrix.catalogue import default_base
+from matrix.catalogue import default_base_image
 from matrix.docker_api.address import LOCAL_SCHEMES, find_context, remote_daemon_address
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
-from matrix.machine.daemon import Daemon
-from matrix.machine.daemon_only import DaemonOnly
-from matrix.machine.here import Here
+from matrix.machine.daemon import DockerDaemon
+from matrix.machine.daemon_only import DaemonOnlyMachine
+from matrix.machine.local_machine import LocalMachine
 from matrix.machine.ssh import SshMachine
-from matrix.machine.wsl import Distribution, WindowsOutside
+from matrix.machine.wsl import WindowsHostMachine, WslMachine
 from matrix.progress import Progress
-from matrix.spec.launchers import IN_CONTAINER, IN_VIRTUALENV, launcher_of
+from matrix.spec.launchers import DOCKER_LAUNCHER, VENV_LAUNCHER, launcher_of
 from matrix.spec.settings import Settings
-from matrix.spec.wsl import DISTRIBUTION, WINDOWS_OUTSIDE
+from matrix.spec.wsl import WINDOWS_HOST, WSL_PREFIX
 
-HERE = Here(Daemon())
+LOCAL_MACHINE = LocalMachine(DockerDaemon())
 
 
 @functools.cache
 def machine_at(address: str | None) -> Machine:
     if address in (None, "local"):
-        return HERE
+        return LOCAL_MACHINE
     assert address
-    if address.startswith(DISTRIBUTION):
-        return Distribution(address.removeprefix(DISTRIBUTION), HERE)
-    if address == WINDOWS_OUTSIDE:
-        return WindowsOutside(HERE.daemon)
+    if address.startswith(WSL_PREFIX):
+        return WslMachine(address.removeprefix(WSL_PREFIX), LOCAL_MACHINE)
+    if address == WINDOWS_HOST:
+        return WindowsHostMachine(LOCAL_MACHINE.daemon)
     url, certificates = (None if "://" in address else find_context(address)) or (address, {})
     if "://" not in url or url.startswith("ssh://"):
         return SshMachine(url)
-    daemon = Daemon(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
+    daemon = DockerDaemon(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
     # Behind a local socket is this machine, or a virtual one that shares its processor.
     return (
-        Here(daemon)
+        LocalMachine(daemon)
         if url.startswith(LOCAL_SCHEMES)
-        else DaemonOnly(address, daemon, default_base())
+        else DaemonOnlyMachine(address, daemon, default_base_image())
     )
 
 
@@ -48,7 +48,7 @@ def default_machine() -> Machine:
     return machine_at(remote_daemon_address())
 
 
-def default_daemon() -> Daemon:
+def default_daemon() -> DockerDaemon:
     return default_machine().daemon
 
 
@@ -60,14 +60,16 @@ def default_launcher(address: str | None = None) -> str:
     if not address and (chosen := os.environ.get("MATRIX_LAUNCHER")):
         return chosen
     machine = machine_at(address or remote_daemon_address())
-    if isinstance(machine, Distribution):
-        return IN_VIRTUALENV
-    has_no_shell = bool(address) and not isinstance(machine, SshMachine) and machine is not HERE
-    return IN_CONTAINER if has_no_shell or machine.daemon.exists else IN_VIRTUALENV
+    if isinstance(machine, WslMachine):
+        return VENV_LAUNCHER
+    has_no_shell = (
+        bool(address) and not isinstance(machine, SshMachine) and machine is not LOCAL_MACHINE
+    )
+    return DOCKER_LAUNCHER if has_no_shell or machine.daemon.exists else VENV_LAUNCHER
 
 
 @contextlib.contextmanager
-def locked(
+def lock_machines(
     machines: Iterable[Machine], progress: Progress
 ) -> Iterator[dict[Machine, EnvironmentFailure]]:
     """Holds each physical machine once. Gives those that could not be reached."""
@@ -82,8 +84,8 @@ def locked(
         # In one order everywhere, so that two runs never wait for each other.
         for identity in sorted(ways):
             try:
-                holder = HERE if identity == HERE.identity else ways[identity][0]
-                held.enter_context(holder.exclusive(progress))
+                holder = LOCAL_MACHINE if identity == LOCAL_MACHINE.identity else ways[identity][0]
+                held.enter_context(holder.timing_lock(progress))
             except EnvironmentFailure as failure:
                 unreached |= dict.fromkeys(ways[identity], failure)
         yield unreached

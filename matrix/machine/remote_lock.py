@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Iterable
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.lock_holder import NOTE, waiting_message
+from matrix.machine.lock_holder import HOLDER_FILE, waiting_message
 from matrix.progress import Progress
 
-FOLDER = "/tmp/repro-matrix"
+LOCK_FOLDER = "/tmp/repro-matrix"
 # The same file that matrix locks when it runs there itself. A holder may remove it on leaving.
-SCRIPT = f"""
-umask 0; mkdir -p {FOLDER}; lock={FOLDER}/timing.lock; note={FOLDER}/{NOTE}
+LOCK_SCRIPT = f"""
+umask 0; mkdir -p {LOCK_FOLDER}; lock={LOCK_FOLDER}/timing.lock; note={LOCK_FOLDER}/{HOLDER_FILE}
 holder() {{ [ -f $note ] && [ ! -h $note ] && head -c 300 $note | head -n 1; }}
 await() {{ echo "waiting $(holder)"; flock 9; }}
 until exec 9>>$lock && {{ flock -n 9 || await; }} && [ /dev/fd/9 -ef $lock ]
@@ -24,7 +24,7 @@ rm -f $note
 _HEARTBEAT_SECONDS = 10
 
 
-def hold(
+def acquire_remote_lock(
     machine: str, output: Iterable[bytes], write: Callable[[bytes], object], progress: Progress
 ) -> threading.Event:
     """Returns once SCRIPT has the lock. Setting the event stops the heartbeat."""

@@ -13,20 +13,20 @@ from typing import IO
 
 from matrix.catalogue import version
 from matrix.errors import EnvironmentFailure
-from matrix.machine.base import BOOT_ID, Invocation, Machine, Words
-from matrix.machine.file_set import COMPLETE, FileSet, packed
+from matrix.machine.base import BOOT_ID_PATH, CommandWords, Invocation, Machine
+from matrix.machine.file_set import COMPLETE_MARKER, FileSet, pack_as_tar
 
 # As in pyproject.toml.
-LEAST_UV = "0.10"
+MIN_UV_VERSION = "0.10"
 _PROBE = f"""
-echo "@identity $(cat {BOOT_ID})"
+echo "@identity $(cat {BOOT_ID_PATH})"
 echo "@cache ${{MATRIX_CACHE:-${{XDG_CACHE_HOME:-$HOME/.cache}}/repro-matrix}}"
 echo "@home $HOME"; echo "@python $(command -v python3)"
 echo "@uv $(command -v uv)"; echo "@uv_version $(uv --version 2>/dev/null)"
 """
 
 
-def _line(command: Words) -> str:
+def _line(command: CommandWords) -> str:
     return shlex.join(map(str, command))
 
 
@@ -86,7 +86,7 @@ class ShellMachine(Machine):
         return {key[1:]: value for key, _, value in (line.partition(" ") for line in lines)}
 
     @property
-    def fault(self) -> str | None:
+    def connection_error(self) -> str | None:
         """Why it cannot be reached."""
         return str(self._probed) if isinstance(self._probed, EnvironmentFailure) else None
 
@@ -107,9 +107,9 @@ class ShellMachine(Machine):
 
     @functools.cached_property
     def _installed_uv(self) -> str:
-        tools = self.cache("venvs") / f"uv-from-{LEAST_UV}"
+        tools = self.cache_folder("venvs") / f"uv-from-{MIN_UV_VERSION}"
         make = _line([self.python, "-m", "venv", "--clear", tools])
-        install = _line([tools / "bin/pip", "install", "--quiet", f"uv>={LEAST_UV}"])
+        install = _line([tools / "bin/pip", "install", "--quiet", f"uv>={MIN_UV_VERSION}"])
         self._do(
             "install uv, for which its Python needs venv (apt install python3-venv)",
             f"{_line(['test', '-x', tools / 'bin/uv'])} || ({make} && {install})",
@@ -119,20 +119,20 @@ class ShellMachine(Machine):
     @property
     def uv(self) -> str:
         found = re.match(r"uv (\d+(\.\d+)*)", self._fact("uv_version"))
-        if found and version(found[1]) >= version(LEAST_UV):
+        if found and version(found[1]) >= version(MIN_UV_VERSION):
             return self._fact("uv")
         with self._placing:
             return self._installed_uv
 
-    def cache(self, part: str) -> PurePath:
+    def cache_folder(self, part: str) -> PurePath:
         return PurePosixPath(self._fact("cache"), part)
 
-    def _expanded(self, command: Words) -> str:
+    def _expanded(self, command: CommandWords) -> str:
         return _line(
             [self._fact("home") + w[1:] if w.startswith("~/") else w for w in map(str, command)]
         )
 
-    def invocation(self, command: Words, variables: dict[str, str]) -> Invocation:
+    def invocation(self, command: CommandWords, variables: dict[str, str]) -> Invocation:
         # On standard input, since a command line would show credentials to everyone there.
         exports = "".join(
             f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()
@@ -140,24 +140,26 @@ class ShellMachine(Machine):
         script = f"{exports}exec {self._expanded(command)} </dev/null\n"
         return Invocation(self._starter("sh -s"), input=script.encode())
 
-    def conversation(
-        self, command: Words, without: Sequence[str]
+    def interactive_command(
+        self, command: CommandWords, without: Sequence[str]
     ) -> tuple[list[str], dict[str, str]]:
         unset = "".join(f"unset {name}; " for name in without)
         return self._starter(f"{unset}exec {self._expanded(command)}"), dict(os.environ)
 
-    def place(self, file_set: FileSet) -> str:
-        folder = self.cache("files") / file_set.digest
+    def upload(self, file_set: FileSet) -> str:
+        folder = self.cache_folder("files") / file_set.digest
         with self._placing:
-            if file_set.digest not in self._placed and not self.exist(folder / COMPLETE):
-                with packed(file_set) as archive:
+            if file_set.digest not in self._placed and not self.paths_exist(
+                folder / COMPLETE_MARKER
+            ):
+                with pack_as_tar(file_set) as archive:
                     target = _line([folder])
                     unpack = f"mkdir -p {target} && tar -xmf - -C {target}"
                     self._do(f"store {file_set.path.name}", unpack, archive)
             self._placed.add(file_set.digest)
         return str(folder / file_set.path.name)
 
-    def exist(self, *paths: PurePath) -> bool:
+    def paths_exist(self, *paths: PurePath) -> bool:
         return not self._run(_line(["ls", "-dL", *(path.as_posix() for path in paths)])).returncode
 
     def remove(self, folder: PurePath) -> None:

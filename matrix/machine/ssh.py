@@ -10,9 +10,9 @@ import tempfile
 import urllib.parse
 from collections.abc import Iterator
 
-from matrix.docker_api.faults import DaemonFault
+from matrix.docker_api.errors import DaemonError
 from matrix.machine import remote_lock
-from matrix.machine.daemon import Daemon
+from matrix.machine.daemon import DockerDaemon
 from matrix.machine.shell import ShellMachine, sh_command
 from matrix.progress import Progress
 
@@ -38,7 +38,7 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         is_url = url.scheme == "ssh"
         self.name = self._destination = f"ssh://{url.netloc}" if is_url else address
         self._socket = url.path.rstrip("/") if is_url else ""
-        self.daemon = Daemon(self._tunnel)
+        self.daemon = DockerDaemon(self._tunnel)
 
     def _starter(self, script: str, *options: str) -> list[str]:
         settings = [word for option in _OPTIONS for word in ("-o", option)]
@@ -71,8 +71,8 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         )
 
     def _tunnel(self) -> dict[str, str]:
-        if self.fault:
-            raise DaemonFault(*self.fault.rpartition(". ")[::2])
+        if self.connection_error:
+            raise DaemonError(*self.connection_error.rpartition(". ")[::2])
         there = self._socket or self._fact(
             "socket",
             "has no daemon. Start Docker or Podman's socket, or use launcher: venv.",
@@ -87,7 +87,7 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         options = ("-S", "none", "-L", f"{here}:{there}")
         self._forwarder = self._stay("echo @ready; cat", *options)
         if not any(b"@ready" in line for line in self._forwarder.stdout or ()):
-            raise DaemonFault(
+            raise DaemonError(
                 f"ssh could not forward the daemon's socket from {self.name}",
                 "Its sshd must allow that: see AllowStreamLocalForwarding.",
             )
@@ -99,11 +99,13 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         }
 
     @contextlib.contextmanager
-    def exclusive(self, progress: Progress) -> Iterator[None]:
-        with self._stay(remote_lock.SCRIPT) as holder, contextlib.ExitStack() as leaving:
+    def timing_lock(self, progress: Progress) -> Iterator[None]:
+        with self._stay(remote_lock.LOCK_SCRIPT) as holder, contextlib.ExitStack() as leaving:
             assert holder.stdin and holder.stdout
             leaving.callback(holder.terminate)
             leaving.callback(
-                remote_lock.hold(self.name, holder.stdout, holder.stdin.write, progress).set
+                remote_lock.acquire_remote_lock(
+                    self.name, holder.stdout, holder.stdin.write, progress
+                ).set
             )
             yield

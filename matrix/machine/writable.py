@@ -5,20 +5,20 @@ import os
 import uuid
 from pathlib import Path
 
-from matrix.errors import Unwritable
+from matrix.errors import UnwritablePathError
 
 # The suffix of a file that is on its way in or out, and is no content of its folder.
-PARTIAL = ".partial"
+PARTIAL_SUFFIX = ".partial"
 
 
-def write_fault(path: Path) -> str | None:
+def why_unwritable(path: Path) -> str | None:
     """Why this file or folder cannot be written or made. It leaves nothing behind."""
     whole = path.absolute()
     nearest = next(filter(os.path.exists, (whole, *whole.parents)), whole)
     if nearest == whole and os.path.exists(whole) and not whole.is_dir():
         return None if os.access(whole, os.W_OK) else os.strerror(errno.EACCES)
     # Only a real write tells, on Windows and on a network share.
-    probe = nearest / f".{uuid.uuid4().hex}{PARTIAL}"
+    probe = nearest / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
     try:
         probe.touch(exist_ok=False)
         probe.unlink()
@@ -28,11 +28,11 @@ def write_fault(path: Path) -> str | None:
 
 
 def require_writable(path: Path, fix: str = "Name another place with --out.") -> None:
-    if fault := write_fault(path):
-        raise Unwritable(f"cannot write {path.absolute()}: {fault}. {fix}")
+    if fault := why_unwritable(path):
+        raise UnwritablePathError(f"cannot write {path.absolute()}: {fault}. {fix}")
 
 
-def require_cache(folder: Path) -> None:
+def require_writable_cache(folder: Path) -> None:
     """Asked only where something must be added, so a cache that has it all may be read-only."""
     require_writable(
         folder, "That is in the cache: set MATRIX_CACHE to a folder that you can write."

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
 from matrix.machine.file_set import FileSet
-from matrix.machine.here import Here
+from matrix.machine.local_machine import LocalMachine
 from matrix.machine.shell import ShellMachine, sh_command
 from matrix.progress import Progress
 
@@ -17,7 +17,7 @@ from matrix.progress import Progress
 _WSL_FAILED = 2**32 - 1
 
 
-class Distribution(ShellMachine):
+class WslMachine(ShellMachine):
     """Files are copied to its own disk: through /mnt/c, loading would seem slow."""
 
     def __init__(self, name: str, windows: Machine) -> None:
@@ -46,17 +46,17 @@ class Distribution(ShellMachine):
         self._fact("identity")
         return self._windows.identity
 
-    def exclusive(self, progress: Progress) -> AbstractContextManager[None]:
-        return self._windows.exclusive(progress)
+    def timing_lock(self, progress: Progress) -> AbstractContextManager[None]:
+        return self._windows.timing_lock(progress)
 
 
-class WindowsOutside(Here):
+class WindowsHostMachine(LocalMachine):
     """WSL starts a Windows program itself, which then reads our files as a network share."""
 
     name = "Windows"
 
-    def place(self, file_set: FileSet) -> str:
-        if path := self.output(["wslpath", "-w", file_set.path]):
+    def upload(self, file_set: FileSet) -> str:
+        if path := self.command_output(["wslpath", "-w", file_set.path]):
             return path.rstrip("\n")
         raise EnvironmentFailure(
             f"wslpath cannot give Windows a name for {file_set.path}. It works only inside WSL."

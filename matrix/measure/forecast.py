@@ -2,30 +2,30 @@
 
 from dataclasses import dataclass
 
-from matrix.compare.verdict import LOOKS
+from matrix.compare.verdict import INTERIM_ANALYSES
 from matrix.progress import Progress
-from matrix.results.samples import Start
+from matrix.results.samples import WorkerStart
 
 _WORTH_ANNOUNCING = 20
 _WORTH_CORRECTING = 1.3
 
 
 @dataclass(frozen=True)
-class Cost:
+class LaunchCost:
     """The seconds of one launch."""
 
     starting: float = 0
     rounds: float = 0
     layers: float = 0
     # Whatever else the budget counts.
-    besides: float = 0
+    other: float = 0
 
 
-def loading_seconds(start: Start) -> float:
+def loading_seconds(start: WorkerStart) -> float:
     return ((start.load_ms or 0) + sum(start.first_pass_ms)) / 1e3
 
 
-class Forecast:
+class DurationForecast:
     def __init__(self, budget: float, counts_starts: bool, progress: Progress) -> None:
         self._budget = budget
         self._counts_starts = counts_starts
@@ -33,17 +33,17 @@ class Forecast:
         self._said = 0.0
         self._has_warned = False
 
-    def announce(self, launch: Cost, groups: float) -> None:
+    def announce(self, launch: LaunchCost, groups: float) -> None:
         """Speaks again only if it was well off."""
-        launches = LOOKS[0] * groups
-        whole = launches * (launch.starting + launch.rounds + launch.layers + launch.besides)
+        launches = INTERIM_ANALYSES[0] * groups
+        whole = launches * (launch.starting + launch.rounds + launch.layers + launch.other)
         counted = whole - (0 if self._counts_starts else launches * launch.starting)
         overruns = counted > self._budget * 1.1
         is_news = not self._said / _WORTH_CORRECTING <= whole <= self._said * _WORTH_CORRECTING
         is_long = max(whole, self._said) > min(_WORTH_ANNOUNCING, self._budget)
         if not (is_news and is_long) and not (overruns and not self._has_warned):
             return
-        text = f"The first {LOOKS[0]} launches will take about {whole:.0f} s"
+        text = f"The first {INTERIM_ANALYSES[0]} launches will take about {whole:.0f} s"
         text += " after all." if self._said else "."
         if overruns and counted - launches * launch.layers < self._budget:
             text += (

@@ -7,20 +7,25 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
-from matrix.compare.comparison import standard_of
-from matrix.compare.verdict import LEAST_FOR_SAME, LOOKS, pairs_of, round_ratios
+from matrix.compare.series import thresholds_for
+from matrix.compare.verdict import (
+    INTERIM_ANALYSES,
+    MIN_LAUNCHES_FOR_SAME,
+    pair_launches,
+    round_log_ratios,
+)
 from matrix.errors import EnvironmentFailure
-from matrix.measure import blocks, rounds, slow_loads
-from matrix.measure.effort import Effort, counted_clock, starting
-from matrix.measure.forecast import Cost, Forecast
-from matrix.measure.group import Group
-from matrix.measure.pacer import Pacer
+from matrix.measure import block_sizes, rounds, slow_loads
+from matrix.measure.forecast import DurationForecast, LaunchCost
+from matrix.measure.group import EnvironmentGroup
+from matrix.measure.options import MeasureOptions, budget_clock, excluded_from_budget
+from matrix.measure.round_planner import RoundPlanner
 from matrix.metrics import METRICS
 from matrix.probes.base import SUSPECTED_GAP, ProbeStage, StoreBlock
 from matrix.progress import Progress
-from matrix.protocol import BlockSize, BlockTimes
-from matrix.results.run import Run
-from matrix.work.member import Member, Subject
+from matrix.protocol import BlockReply, BlockSize
+from matrix.results.run_folder import RunFolder
+from matrix.work.recorder import Benchmark, WorkerRecorder
 
 _SLOW_LOAD_SECONDS = 5
 # Room for one more worker as large as the largest so far, and for its layer pass.
@@ -31,7 +36,7 @@ _OUT_OF_STEP = (
 )
 
 
-class InterleavedGroup(Group):
+class InterleavedGroup(EnvironmentGroup):
     """A group whose workers are alive together, and run one block each in every round.
 
     matrix/probes/base.py describes the public attributes, since the probes use them.
@@ -39,13 +44,13 @@ class InterleavedGroup(Group):
 
     def __init__(
         self,
-        run: Run,
+        run: RunFolder,
         workload: str,
-        baseline: Subject | None,
-        candidates: list[Subject],
+        baseline: Benchmark | None,
+        candidates: list[Benchmark],
         chance: random.Random,
-        effort: Effort,
-        forecast: Forecast,
+        effort: MeasureOptions,
+        forecast: DurationForecast,
         progress: Progress,
     ) -> None:
         super().__init__(run, workload, baseline, candidates, chance, effort.control)
@@ -54,35 +59,37 @@ class InterleavedGroup(Group):
         self._forecast = forecast
         self._progress = progress
         self._metric = run.manifest.metric
-        self._bound = standard_of(run).bound
-        self.pacer = Pacer(self, effort, self._block_seconds)
+        self._bound = thresholds_for(run).log_tolerance
+        self.pacer = RoundPlanner(self, effort, self._block_seconds)
         # The old and the new side of each upgrade between two of the candidates.
         self.upgrades: list[tuple[str, str]] = []
         self._first_load_ms: list[float] = []
         # How much slower the first inference of each block has been, as a log ratio.
-        self._coldness: dict[Member, list[float]] = defaultdict(list)
+        self._coldness: dict[WorkerRecorder, list[float]] = defaultdict(list)
         self.launch_number = self.launches_begun = 0
-        self.round_count = rounds.USUAL
+        self.round_count = rounds.DEFAULT_ROUNDS
         self.counts_first = self.has_ended = False
         self._deadline = 0.0
         # The time that probes have spent loading the work again in this launch.
         self._reloading_seconds = 0.0
 
-    def launch(self, number: int, deadline: float, groups: float) -> None:
+    def run_launch_round(self, number: int, deadline: float, groups: float) -> None:
         """Runs one launch round. `groups` like this one share the budget up to `deadline`."""
         clock, pacer = self._effort.clock, self.pacer
         self.launch_number, self._deadline, self._reloading_seconds = number, deadline, 0
         left, began = self._seconds_left, clock()
         self._start_workers(left, groups)
-        started, allowance = clock(), pacer.allowance(number, left)
+        started, allowance = clock(), pacer.time_budget(number, left)
         expected = pacer.round_seconds(self._members)
-        count = self._time_rounds(lambda: pacer.rounds(self._members, self.needs(), allowance))
+        count = self._time_rounds(
+            lambda: pacer.round_count(self._members, self.rounds_estimates(), allowance)
+        )
         timed = clock()
         self._run_probes(ProbeStage.BEFORE_DESCRIPTION)
-        self.each(Member.request_description)
-        self.each(Member.describe)
+        self.each(WorkerRecorder.request_description)
+        self.each(WorkerRecorder.record_description)
         self._run_probes(ProbeStage.AFTER_DESCRIPTION)
-        self.each(Member.complete)
+        self.each(WorkerRecorder.mark_complete)
         self._run_probes(ProbeStage.AFTER_COMPLETION)
         finished, earlier_reloading, last_stage = (
             clock(),
@@ -92,18 +99,20 @@ class InterleavedGroup(Group):
         if self._run_probes(ProbeStage.LAST):
             last_stage = clock() - finished - (self._reloading_seconds - earlier_reloading)
         if number == 1 and not self._needs_control():
-            self.dismiss_control()
-        cost = Cost(
+            self.remove_control()
+        cost = LaunchCost(
             starting=started - began + self._reloading_seconds,
             rounds=timed - started,
             layers=last_stage,
-            besides=finished - timed - earlier_reloading,
+            other=finished - timed - earlier_reloading,
         )
-        pacer.learn(cost, cost.rounds / max(count, 1) / expected, self.needs())
+        pacer.update_from_launch(
+            cost, cost.rounds / max(count, 1) / expected, self.rounds_estimates()
+        )
         if number == 1 and self._members:
             # Only the first launch is described, and a gate seldom times layers again.
-            layers = cost.layers / (LOOKS[0] if self.run.manifest.not_slower else 1)
-            usual = replace(cost, layers=layers, besides=cost.besides / LOOKS[0])
+            layers = cost.layers / (INTERIM_ANALYSES[0] if self.run.manifest.not_slower else 1)
+            usual = replace(cost, layers=layers, other=cost.other / INTERIM_ANALYSES[0])
             self._forecast.announce(usual, groups)
 
     def _needs_control(self) -> bool:
@@ -111,7 +120,7 @@ class InterleavedGroup(Group):
         # The control has shown that the outputs repeat. A gate that passes does not rest on it.
         if self.run.manifest.not_slower and not self.slowdown_is_likely():
             return False
-        return not (self.loads_slowly and slow_loads.gaps_are_large(self.needs()))
+        return not (self.loads_slowly and slow_loads.gaps_are_large(self.rounds_estimates()))
 
     def _run_probes(self, stage: ProbeStage) -> bool:
         """Returns whether any probe was due."""
@@ -124,7 +133,7 @@ class InterleavedGroup(Group):
 
     def show_progress(self, doing: str) -> None:
         number = self.launch_number
-        look = next(look for look in LOOKS if look >= number)
+        look = next(look for look in INTERIM_ANALYSES if look >= number)
         self._progress.status(f"Measuring {self.workload}: launch {number} of {look}, {doing}")
 
     @property
@@ -133,46 +142,48 @@ class InterleavedGroup(Group):
 
     @property
     def _seconds_left(self) -> float:
-        return self._deadline - counted_clock(self.run, self._effort)
+        return self._deadline - budget_clock(self.run, self._effort)
 
     def can_afford_last_stage(self) -> bool:
         return self.pacer.can_afford_layers(self.launch_number, self._seconds_left)
 
-    def reload_each(self, action: Callable[[Member], None]) -> None:
+    def reload_each(self, action: Callable[[WorkerRecorder], None]) -> None:
         began = self._effort.clock()
-        with starting(self.run, self._effort):
+        with excluded_from_budget(self.run, self._effort):
             (self._all_at_once if self._loads_together else self.each)(action)
         self._reloading_seconds += self._effort.clock() - began
 
     def _start_workers(self, left: float, groups: float) -> None:
         clock, is_first = self._effort.clock, self.launch_number == 1
-        began, loaded = clock(), list[Member]()
+        began, loaded = clock(), list[WorkerRecorder]()
 
-        def on_load(member: Member) -> None:
+        def on_load(member: WorkerRecorder) -> None:
             loaded.append(member)
             self.show_progress(f"{len(loaded)} of {len(self._members)} loaded")
             if is_first and len(loaded) == 1 and clock() - began > _SLOW_LOAD_SECONDS:
-                self.pacer.expect(loaded, (clock() - began) * len(self._members), left)
+                self.pacer.estimate_first_launch(
+                    loaded, (clock() - began) * len(self._members), left
+                )
                 self._forecast.announce(self.pacer.cost, groups)
 
         self.show_progress("starting workers")
-        with starting(self.run, self._effort):
+        with excluded_from_budget(self.run, self._effort):
             self._begin(on_load)
         if is_first and self._members:
-            self.pacer.expect(self.members, clock() - began, left)
+            self.pacer.estimate_first_launch(self.members, clock() - began, left)
             self._forecast.announce(self.pacer.cost, groups)
 
     def _shared_core(self) -> int | None:
-        if not all(blocks.may_share_core(subject.settings) for subject in self.subjects):
+        if not all(block_sizes.may_share_core(subject.settings) for subject in self.benchmarks):
             return None
         allowed = [set(member.status["cores"] or ()) for member in self._members]
         cores = sorted(set.intersection(*allowed)) if allowed else []
         return int(cores[self.launches_begun % len(cores)]) if cores else None
 
-    def _begin_while_there_is_room(self, begin: Callable[[Member], None]) -> None:
+    def _begin_while_there_is_room(self, begin: Callable[[WorkerRecorder], None]) -> None:
         needs: dict[Literal["free", "gpu_free"], int] = {"free": 0, "gpu_free": 0}
 
-        def admit(member: Member) -> None:
+        def admit(member: WorkerRecorder) -> None:
             before = member.status = member.work.status()
             short = any(
                 (before[kind] or need * _HEADROOM) < need * _HEADROOM
@@ -194,13 +205,13 @@ class InterleavedGroup(Group):
 
     @property
     def loads_slowly(self) -> bool:
-        return slow_loads.is_slow(self._first_load_ms)
+        return slow_loads.is_slow_to_load(self._first_load_ms)
 
     @property
     def _loads_together(self) -> bool:
         return self.loads_slowly and slow_loads.can_load_together(self._members)
 
-    def _begin(self, on_load: Callable[[Member], None]) -> None:
+    def _begin(self, on_load: Callable[[WorkerRecorder], None]) -> None:
         """Starts a fresh worker in each. `on_load` hears of each that has loaded."""
         self.each(lambda member: member.work.compile())
         core, layout, turn = self._shared_core(), self._chance.getrandbits(16), uuid.uuid4().hex
@@ -208,8 +219,8 @@ class InterleavedGroup(Group):
         self.each(lambda member: member.work.spawn(core, layout), shuffled=True)
         self.each(lambda member: member.work.await_spawn())
 
-        def begin(member: Member) -> None:
-            member.begin(turn)
+        def begin(member: WorkerRecorder) -> None:
+            member.load_and_record(turn)
             on_load(member)
 
         if self.launches_begun:
@@ -226,25 +237,25 @@ class InterleavedGroup(Group):
 
     def _judge_coldness(self) -> None:
         sides = [(m.subject.settings, m.start, self._coldness[m]) for m in self._members]
-        self.counts_first = blocks.first_counts(sides, self._bound)
+        self.counts_first = block_sizes.can_skip_warm_up(sides, self._bound)
 
-    def block_size(self, member: Member) -> BlockSize:
+    def block_size(self, member: WorkerRecorder) -> BlockSize:
         settings, start = member.subject.settings, member.start
-        size = blocks.block_size(
+        size = block_sizes.block_size(
             self._metric, settings, start, self.round_count, self._chance, self.counts_first
         )
-        if self.run.manifest.not_slower and self.launches_begun <= LOOKS[0]:
+        if self.run.manifest.not_slower and self.launches_begun <= INTERIM_ANALYSES[0]:
             # Its first look must meet as many stalls as the launches of a same do.
-            size["least"] += LEAST_FOR_SAME // LOOKS[0] - 1
+            size["least"] += MIN_LAUNCHES_FOR_SAME // INTERIM_ANALYSES[0] - 1
         return size
 
-    def _block_seconds(self, member: Member) -> float:
-        return blocks.expected_seconds(self.block_size(member), member.start)
+    def _block_seconds(self, member: WorkerRecorder) -> float:
+        return block_sizes.expected_block_seconds(self.block_size(member), member.start)
 
-    def _needs(self) -> dict[Member, rounds.Need] | None:
+    def _needs(self) -> dict[WorkerRecorder, rounds.RoundsEstimate] | None:
         metric = METRICS[self._metric]
         own = [member for member in self._members if not member.control]
-        if not metric.of_block or len(own) < 2 or own[0].subject is not self._baseline:
+        if not metric.block_value or len(own) < 2 or own[0].subject is not self._baseline:
             return None
         found = {}
         for member in own[1:]:
@@ -254,13 +265,13 @@ class InterleavedGroup(Group):
                 found[member] = need
         return found
 
-    def _need(self, old: Member, new: Member) -> rounds.Need | None:
-        sides = (self.run.launches.of(self.workload, m.subject.name) for m in (old, new))
-        pairs = pairs_of(*sides) or [(old.launch, new.launch)]
-        history = list(filter(None, (round_ratios(METRICS[self._metric], *p) for p in pairs)))
-        return rounds.need(history, self._bound) if history else None
+    def _need(self, old: WorkerRecorder, new: WorkerRecorder) -> rounds.RoundsEstimate | None:
+        sides = (self.run.launches.completed(self.workload, m.subject.name) for m in (old, new))
+        pairs = pair_launches(*sides) or [(old.launch, new.launch)]
+        history = list(filter(None, (round_log_ratios(METRICS[self._metric], *p) for p in pairs)))
+        return rounds.estimate_rounds(history, self._bound) if history else None
 
-    def needs(self) -> list[rounds.Need] | None:
+    def rounds_estimates(self) -> list[rounds.RoundsEstimate] | None:
         """Of each candidate and each upgrade. None where one is not paired by blocks.
 
         They come from the earlier launches if there are any, so that a launch cannot end on a
@@ -274,55 +285,57 @@ class InterleavedGroup(Group):
         of_upgrades = (self._need(named[old], named[new]) for old, new in present)
         return [*found.values(), *filter(None, of_upgrades)]
 
-    def candidate_gaps(self) -> dict[Member, float]:
-        return {member: need.lean for member, need in (self._needs() or {}).items()}
+    def candidate_gaps(self) -> dict[WorkerRecorder, float]:
+        return {member: need.gap_in_tolerances for member, need in (self._needs() or {}).items()}
 
     def estimated_gaps(self) -> list[float] | None:
-        needs = self.needs()
-        return None if needs is None else [need.lean for need in needs]
+        needs = self.rounds_estimates()
+        return None if needs is None else [need.gap_in_tolerances for need in needs]
 
     def slowdown_is_likely(self) -> bool:
         gaps = self.estimated_gaps()
         return gaps is None or any(gap > SUSPECTED_GAP for gap in gaps)
 
-    def _time_alone(self, member: Member) -> None:
-        if member.subject.settings.concurrent and not member.control:
+    def _time_alone(self, member: WorkerRecorder) -> None:
+        if member.subject.settings.is_concurrent and not member.control:
             models = member.subject.models
             for lane in sorted({models.index(model) for model in models}):
                 size = self.block_size(member)
-                member.keep_block(size, member.work.block(size, lane), lane)
+                member.record_block(size, member.work.time_block(size, lane), lane)
 
     def _store_timed_block(
-        self, member: Member, size: BlockSize, replies: list[BlockTimes]
+        self, member: WorkerRecorder, size: BlockSize, replies: list[BlockReply]
     ) -> None:
-        member.keep_block(size, replies)
-        if (cold := blocks.coldness(member.launch.blocks[-1], member.start)) is not None:
+        member.record_block(size, replies)
+        if (
+            cold := block_sizes.first_inference_slowdown(member.launch.blocks[-1], member.start)
+        ) is not None:
             self._coldness[member].append(cold)
 
     def time_round(self, store: StoreBlock, returning: bool = False) -> None:
-        def size_of(member: Member) -> BlockSize:
+        def size_of(member: WorkerRecorder) -> BlockSize:
             return {**self.block_size(member), "returning": returning}
 
-        def time_block(member: Member) -> None:
+        def time_block(member: WorkerRecorder) -> None:
             size = size_of(member)
-            store(member, size, member.work.block(size))
+            store(member, size, member.work.time_block(size))
 
         if any(member.start.in_step for member in self._members):
             self._round_in_step({member: size_of(member) for member in self._members}, store)
         else:
             self.each(time_block, shuffled=True)
 
-    def put_in_step(self, sizes: dict[Member, BlockSize]) -> None:
+    def put_in_step(self, sizes: dict[WorkerRecorder, BlockSize]) -> None:
         stepping = [(size, member.start) for member, size in sizes.items() if member.start.in_step]
         for size, _ in stepping:
-            size["counts"] = blocks.in_step(stepping)
+            size["counts"] = block_sizes.equal_inference_counts(stepping)
 
-    def _round_in_step(self, sizes: dict[Member, BlockSize], store: StoreBlock) -> None:
+    def _round_in_step(self, sizes: dict[WorkerRecorder, BlockSize], store: StoreBlock) -> None:
         """A round that the end of the work cuts short counts only if all got equally far."""
         stepping = [member for member in sizes if member.start.in_step]
         self.put_in_step(sizes)
-        taken: dict[Member, list[BlockTimes]] = {}
-        self.each(lambda m: taken.update({m: m.work.block(sizes[m])}), shuffled=True)
+        taken: dict[WorkerRecorder, list[BlockReply]] = {}
+        self.each(lambda m: taken.update({m: m.work.time_block(sizes[m])}), shuffled=True)
         reached = {m: taken[m][0].get("reached") for m in stepping if m in self._members}
         self.has_ended = any(taken[member][0].get("ended") for member in reached)
         if len(set(reached.values())) > 1 or None in reached.values():
@@ -340,7 +353,7 @@ class InterleavedGroup(Group):
             self.show_progress(f"round {done + 1}")
             self.time_round(self._store_timed_block)
             done += 1
-            if done % rounds.FEWEST == 0:
+            if done % rounds.MIN_ROUNDS == 0:
                 self._judge_coldness()
                 self.round_count = wanted()
             if done == 1 or done >= self.round_count:

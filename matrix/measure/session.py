@@ -7,51 +7,51 @@ from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.archive import runner_archive
-from matrix.launch.connection import Target
-from matrix.launch.launchers import starter_of
-from matrix.launch.supervisors import Supervisors
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.launchers import supervisor_starter_of
+from matrix.launch.supervisor_pool import SupervisorPool
 from matrix.machine.base import Machine
-from matrix.machine.lookup import locked, machine_of
-from matrix.measure.effort import Effort
-from matrix.measure.group import fail
-from matrix.measure.schedule import Schedule
-from matrix.measure.shards import assign, parse_shard
+from matrix.machine.lookup import lock_machines, machine_of
+from matrix.measure.group import record_failure
+from matrix.measure.options import MeasureOptions
+from matrix.measure.schedule import Scheduler
+from matrix.measure.shards import assign_shards, parse_shard
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.builds.base import Provisioned
-from matrix.provision.plan import Planned, runnable
-from matrix.results.begin import (
-    Contents,
-    folder_for,
-    is_empty,
-    new_run,
-    require_empty,
-    require_room,
-    resumed_run,
+from matrix.provision.builds.base import BuildResult
+from matrix.provision.plan import ResolvedEnvironment, resolve_spec
+from matrix.results.folder_lock import lock_run_folder
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import (
+    FileDigests,
+    choose_run_folder,
+    create_run,
+    is_empty_folder,
+    require_empty_folder,
+    require_writable_results_folder,
+    resume_run,
 )
-from matrix.results.folder_lock import held_folder
-from matrix.results.run import Run
 from matrix.secrets import HIDDEN, variable_for
+from matrix.spec.file_names import require_utf8
 from matrix.spec.load import Spec
-from matrix.spec.names import require_utf8
 from matrix.work import open_work, work_kind
-from matrix.work.member import Subject
-from matrix.workload.work import WorkFiles, WorkMaker
+from matrix.work.recorder import Benchmark
+from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
-Built = dict[str, Provisioned | EnvironmentFailure]
+BuildResults = dict[str, BuildResult | EnvironmentFailure]
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedSpec:
     """A spec whose models and inputs have been read, so that their faults come before any build."""
 
     spec: Spec
-    planned: list[Planned]
+    planned: list[ResolvedEnvironment]
     work: dict[tuple[str, str], WorkFiles]
 
     @property
-    def contents(self) -> Contents:
-        inputs = {lane.inputs.files for work in self.work.values() for lane in work.lanes}
+    def contents(self) -> FileDigests:
+        inputs = {lane.inputs.files for work in self.work.values() for lane in work.streams}
         return [
             ("an input" if file_set in inputs else file_set.path.name, file_set.digest)
             for work in self.work.values()
@@ -60,12 +60,12 @@ class Prepared:
             if file_set is not work.folder
         ]
 
-    def open_run(self, folder: Path, resume: bool = False) -> Run:
+    def open_run(self, folder: Path, resume: bool = False) -> RunFolder:
         # A run that was killed early has written nothing, and is resumed by starting it.
-        if resume and not is_empty(folder):
-            return resumed_run(folder, self.spec, self.contents)
-        require_empty(folder, "Name another folder with --out, or add --resume.")
-        return new_run(folder, self.spec, self.contents)
+        if resume and not is_empty_folder(folder):
+            return resume_run(folder, self.spec, self.contents)
+        require_empty_folder(folder, "Name another folder with --out, or add --resume.")
+        return create_run(folder, self.spec, self.contents)
 
 
 def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
@@ -76,32 +76,34 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
             f"Left unset, since the spec hides their values: {', '.join(unset)}. Export any that "
             "the work needs."
         )
-    if any(HIDDEN in repr(own.own_work) for own in settings):
+    if any(HIDDEN in repr(own.program_or_command) for own in settings):
         progress.note(
             f"An argument in {spec.path} is {HIDDEN}. Write the credential in its place, or pass "
             "it in a variable under `env`."
         )
 
 
-def prepare(spec: Spec, progress: Progress) -> Prepared:
+def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
     """Plans the builds, and reads the models and makes the inputs."""
     require_utf8(spec.path.absolute())
-    planned = runnable(spec)
+    planned = resolve_spec(spec)
     _warn_of_hidden_values(spec, progress)
     progress.status("Reading the model and making its inputs")
-    maker = WorkMaker.of(spec)
+    maker = WorkFilesBuilder.files_for(spec)
     work = {
-        (workload, environment.name): maker.make(spec.working_on(environment, workload))
+        (workload, environment.name): maker.make(
+            spec.environment_for_workload(environment, workload)
+        )
         for workload in spec.workloads
         for environment in spec.environments
     }
     # It goes into the cache now, so that a cache that cannot take it is known before any build.
     runner_archive()
-    return Prepared(spec, planned, work)
+    return PreparedSpec(spec, planned, work)
 
 
-def warn_of_reruns(spec: Spec, progress: Progress) -> None:
-    own = list(filter(None, (item.settings.own_work for item in spec.environments)))
+def warn_about_side_effects(spec: Spec, progress: Progress) -> None:
+    own = list(filter(None, (item.settings.program_or_command for item in spec.environments)))
     effects = [
         *(["change your real files"] if any(work.allow_writes for work in own) else []),
         *(["reach the network"] if any(work.allow_network for work in own) else []),
@@ -113,23 +115,23 @@ def warn_of_reruns(spec: Spec, progress: Progress) -> None:
         )
 
 
-def _refusal(item: Planned, progress: Progress) -> EnvironmentFailure | None:
+def _refusal(item: ResolvedEnvironment, progress: Progress) -> EnvironmentFailure | None:
     try:
-        starter_of(item.environment.settings).check(item, progress)
+        supervisor_starter_of(item.environment.settings).check(item, progress)
     except EnvironmentFailure as failure:
         return failure
     return None
 
 
 def _build(
-    planned: list[Planned],
+    planned: list[ResolvedEnvironment],
     unreached: dict[Machine, EnvironmentFailure],
-    run: Run,
+    run: RunFolder,
     registry: str | None,
     progress: Progress,
-) -> Built:
+) -> BuildResults:
     possible = [item for item in planned if not item.build.conflict]
-    built: Built = {
+    built: BuildResults = {
         item.environment.name: why
         for item in possible
         if (why := unreached.get(machine_of(item.environment.settings)) or _refusal(item, progress))
@@ -141,26 +143,26 @@ def _build(
         record, result = run.environment(name), built.get(name)
         record.skipped = item.build.conflict
         record.notes = list(dict.fromkeys([*item.notes, *record.notes]))
-        run.attach(name, "Dockerfile", item.dockerfile or "")
-        if isinstance(result, Provisioned):
+        run.write_environment_file(name, "Dockerfile", item.dockerfile or "")
+        if isinstance(result, BuildResult):
             record.image = result.image
             record.notes = list(dict.fromkeys([*record.notes, *result.notes]))
-            run.attach(name, "build.log", result.log)
+            run.write_environment_file(name, "build.log", result.log)
         elif result:
             for workload in run.manifest.workloads:
-                fail(run, workload, name, result, "build.log")
+                record_failure(run, workload, name, result, "build.log")
     run.save_manifest()
     return built
 
 
-def _subject(target: Target, timeout: float, supervisors: Supervisors | None) -> Subject:
-    lanes = target.work.lanes
-    return Subject(
+def _subject(target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None) -> Benchmark:
+    lanes = target.work_files.streams
+    return Benchmark(
         target.environment.name,
         target.environment.settings,
         functools.partial(open_work, target, timeout, supervisors),
         models=tuple(lane.model.files.path.stem for lane in lanes)
-        or (work_kind(target.environment.settings).name,) * len(target.work.replicas),
+        or (work_kind(target.environment.settings).name,) * len(target.work_files.replicas),
         inputs=lanes[0].inputs.descriptions if lanes else (),
         untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
         constant_inputs=lanes[0].inputs.constant if lanes else (),
@@ -169,48 +171,55 @@ def _subject(target: Target, timeout: float, supervisors: Supervisors | None) ->
     )
 
 
-def subjects_of(
-    prepared: Prepared, built: Built, workload: str, supervisors: Supervisors | None = None
-) -> list[Subject]:
+def benchmarks_for(
+    prepared: PreparedSpec,
+    built: BuildResults,
+    workload: str,
+    supervisors: SupervisorPool | None = None,
+) -> list[Benchmark]:
     spec = prepared.spec
     return [
         _subject(
-            Target(spec.working_on(environment, workload), ready, prepared.work[workload, name]),
+            LaunchTarget(
+                spec.environment_for_workload(environment, workload),
+                ready,
+                prepared.work[workload, name],
+            ),
             spec.run.timeout,
             supervisors,
         )
         for environment in spec.environments
-        if isinstance(ready := built.get(name := environment.name), Provisioned)
+        if isinstance(ready := built.get(name := environment.name), BuildResult)
     ]
 
 
 def build_and_measure(
-    prepared: Prepared,
-    run: Run,
+    prepared: PreparedSpec,
+    run: RunFolder,
     progress: Progress,
-    effort: Effort | None = None,
-    supervisors: Supervisors | None = None,
+    effort: MeasureOptions | None = None,
+    supervisors: SupervisorPool | None = None,
 ) -> bool:
     """Builds and measures every environment into the run folder. False if all were settled already.
 
     On Ctrl-C it returns with `interrupted` set in the manifest.
     """
     spec = prepared.spec
-    own = {record.name for record in run.manifest.own_environments}
+    own = {record.name for record in run.manifest.shard_environments}
     planned = [item for item in prepared.planned if item.environment.name in own]
     machines = (machine_of(item.environment.settings) for item in planned)
     run.manifest.interrupted = has_measured = True
     run.save_manifest()
     try:
-        with contextlib.suppress(KeyboardInterrupt), locked(machines, progress) as unreached:
+        with contextlib.suppress(KeyboardInterrupt), lock_machines(machines, progress) as unreached:
             built = _build(planned, unreached, run, spec.run.registry, progress)
             workloads = {
-                name: subjects_of(prepared, built, name, supervisors) for name in spec.workloads
+                name: benchmarks_for(prepared, built, name, supervisors) for name in spec.workloads
             }
-            effort = effort or Effort(
+            effort = effort or MeasureOptions(
                 spec.run.budget, spec.run.seed, limit=spec.run.budget, upgrades=True
             )
-            has_measured = Schedule(run, effort, progress).measure(workloads)
+            has_measured = Scheduler(run, effort, progress).measure(workloads)
             run.manifest.interrupted = False
     finally:
         run.save_manifest()
@@ -225,16 +234,16 @@ def run_spec(
     resume: bool = False,
     shard: str | None = None,
     not_slower: bool = False,
-) -> Run:
+) -> RunFolder:
     """Measures a spec, or one shard of it, into `out` or else a new folder under runs/."""
     number, count = parse_shard(shard) if shard else (None, None)
-    require_room(out)
+    require_writable_results_folder(out)
     prepared = prepare(spec, progress)
-    warn_of_reruns(spec, progress)
-    folder = out or folder_for(f"{name}-shard{number}" if shard else name, resume)
-    with held_folder(folder, progress):
+    warn_about_side_effects(spec, progress)
+    folder = out or choose_run_folder(f"{name}-shard{number}" if shard else name, resume)
+    with lock_run_folder(folder, progress):
         run = prepared.open_run(folder, resume)
-        assign(run, prepared.planned, number, count)
+        assign_shards(run, prepared.planned, number, count)
         run.manifest.not_slower = not_slower
         if not build_and_measure(prepared, run, progress):
             progress.note("Nothing is left to measure. These are the earlier launches.")

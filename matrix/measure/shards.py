@@ -3,8 +3,8 @@
 import re
 
 from matrix.errors import MatrixError
-from matrix.provision.plan import Planned
-from matrix.results.run import Run
+from matrix.provision.plan import ResolvedEnvironment
+from matrix.results.run_folder import RunFolder
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -14,7 +14,9 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def split(planned: list[Planned], baseline: str, count: int) -> dict[str, int]:
+def split_into_shards(
+    planned: list[ResolvedEnvironment], baseline: str, count: int
+) -> dict[str, int]:
     """The shard of every environment but the baseline. Those that share a build stay together."""
     everywhere = next(item.build.key for item in planned if item.environment.name == baseline)
     groups: dict[tuple[str, str], list[str]] = {}
@@ -33,14 +35,16 @@ def split(planned: list[Planned], baseline: str, count: int) -> dict[str, int]:
     return shards
 
 
-def assign(run: Run, planned: list[Planned], shard: int | None, count: int | None) -> None:
+def assign_shards(
+    run: RunFolder, planned: list[ResolvedEnvironment], shard: int | None, count: int | None
+) -> None:
     manifest = run.manifest
     if manifest.shard and (manifest.shard, manifest.shards) != (shard, count):
         raise MatrixError(
             f"{run.folder} is shard {manifest.shard}/{manifest.shards}. Add that --shard."
         )
     if count:
-        shards = split(planned, manifest.baseline, count)
+        shards = split_into_shards(planned, manifest.baseline, count)
         manifest.shard, manifest.shards = shard, count
         for record in manifest.environments:
             record.shard = shards.get(record.name)

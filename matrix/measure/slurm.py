@@ -11,19 +11,24 @@ from pathlib import Path
 
 from matrix.errors import EnvironmentFailure, MatrixError
 from matrix.machine.lookup import default_launcher
-from matrix.measure.session import Prepared, prepare
-from matrix.measure.shards import split
+from matrix.measure.session import PreparedSpec, prepare
+from matrix.measure.shards import split_into_shards
 from matrix.progress import Progress
-from matrix.results.begin import folder_for, matching_run, require_empty, require_room
-from matrix.results.damage import losses_of
+from matrix.results.damage import find_damaged_files
 from matrix.results.merge import check_shards, merge_shards
-from matrix.results.parsing import parse_file
-from matrix.results.run import MANIFEST, Run
-from matrix.results.samples import Record
+from matrix.results.parsing import parse_json_file
+from matrix.results.run_folder import MANIFEST_FILE, RunFolder
+from matrix.results.run_setup import (
+    choose_run_folder,
+    open_matching_run,
+    require_empty_folder,
+    require_writable_results_folder,
+)
+from matrix.results.samples import StoredModel
 from matrix.spec.load import Spec
-from matrix.spec.run_settings import Slurm
+from matrix.spec.run_settings import SlurmConfig
 
-STATE = "slurm.json"
+STATE_FILE = "slurm.json"
 _CANDIDATES_PER_SHARD = 4
 _POLL_SECONDS = (1, 15)
 _SCRIPT = """\
@@ -45,7 +50,7 @@ exit $code
 """
 
 
-class _State(Record):
+class _JobArrayState(StoredModel):
     job: str | None = None
     shards: int = 0
 
@@ -57,7 +62,7 @@ def _slurm(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
         raise MatrixError(f"{command[0]} is not on PATH. Use --slurm on a login node.") from error
 
 
-def sbatch_options(slurm: Slurm) -> list[str]:
+def sbatch_options(slurm: SlurmConfig) -> list[str]:
     minutes = slurm.time and math.ceil(slurm.time / 60)
     named = {
         "partition": slurm.partition,
@@ -69,19 +74,19 @@ def sbatch_options(slurm: Slurm) -> list[str]:
     return [*options, *(["--exclusive"] if slurm.exclusive else []), *slurm.options]
 
 
-class JobArray:
+class SlurmJobArray:
     def __init__(self, folder: Path, flags: tuple[str, ...] = ()) -> None:
         """`flags` are for the `matrix run` of each job."""
         self.folder = folder
         self._flags = flags
-        state = folder / STATE
-        stored = parse_file(_State, state) if state.is_file() else _State()
+        state = folder / STATE_FILE
+        stored = parse_json_file(_JobArrayState, state) if state.is_file() else _JobArrayState()
         self.job, self.count = stored.job, stored.shards
 
     @property
     def shard_folders(self) -> list[Path]:
         """Those that have started."""
-        return [path.parent for path in sorted(self.folder.glob(f"shards/*/{MANIFEST}"))]
+        return [path.parent for path in sorted(self.folder.glob(f"shards/*/{MANIFEST_FILE}"))]
 
     def states(self) -> list[str]:
         """One for each shard that Slurm has not finished with."""
@@ -97,29 +102,31 @@ class JobArray:
         folder = self.folder / "shards" / str(shard)
         if not (folder / "summary.json").is_file():
             return False
-        run = Run.read(folder)
-        has_failed = any(record.failures for record in run.manifest.own_environments)
-        return not (run.manifest.interrupted or has_failed or losses_of(run))
+        run = RunFolder.read_unchecked(folder)
+        has_failed = any(record.failures for record in run.manifest.shard_environments)
+        return not (run.manifest.interrupted or has_failed or find_damaged_files(run))
 
-    def submit(self, prepared: Prepared, launcher: str, resume: bool, progress: Progress) -> None:
+    def submit(
+        self, prepared: PreparedSpec, launcher: str, resume: bool, progress: Progress
+    ) -> None:
         spec = prepared.spec
         if resume:
             for folder in self.shard_folders:
-                matching_run(folder, spec, prepared.contents)
+                open_matching_run(folder, spec, prepared.contents)
         else:
-            require_empty(self.folder, "Name another folder with --out, or add --resume.")
+            require_empty_folder(self.folder, "Name another folder with --out, or add --resume.")
         if self.states():
             progress.note(f"Job {self.job} is still going.")
             return
         wanted = spec.run.slurm.shards or math.ceil(len(spec.environments) / _CANDIDATES_PER_SHARD)
         self.count = self.count or max(
-            split(prepared.planned, spec.baseline, wanted).values(), default=1
+            split_into_shards(prepared.planned, spec.baseline, wanted).values(), default=1
         )
         if tasks := [shard for shard in range(1, self.count + 1) if not self._is_finished(shard)]:
             self._sbatch(prepared, launcher, tasks)
             progress.note(f"Submitted job {self.job}: {len(tasks)} of {self.count} shards.")
 
-    def _sbatch(self, prepared: Prepared, launcher: str, tasks: list[int]) -> None:
+    def _sbatch(self, prepared: PreparedSpec, launcher: str, tasks: list[int]) -> None:
         spec, shards = prepared.spec, self.folder.absolute() / "shards"
         shards.mkdir(parents=True, exist_ok=True)
         local = [item.launcher for item in spec.environments if not item.settings.machine]
@@ -146,7 +153,7 @@ class JobArray:
                 f"{spec.path}: slurm: {' '.join(done.stderr.split())}. Check `sinfo` and `slurm`."
             )
         self.job = done.stdout.strip().partition(";")[0]
-        (self.folder / STATE).write_text(json.dumps({"job": self.job, "shards": self.count}))
+        (self.folder / STATE_FILE).write_text(json.dumps({"job": self.job, "shards": self.count}))
 
     def wait(self, progress: Progress) -> None:
         pause: float = _POLL_SECONDS[0]
@@ -166,7 +173,7 @@ class JobArray:
         _slurm("scancel", self.job)
 
 
-def _gathered(jobs: JobArray, progress: Progress) -> Run:
+def _gathered(jobs: SlurmJobArray, progress: Progress) -> RunFolder:
     try:
         jobs.wait(progress)
     except KeyboardInterrupt:
@@ -181,19 +188,19 @@ def _gathered(jobs: JobArray, progress: Progress) -> Run:
 
 def run_on_slurm(
     spec: Spec, out: Path | None, resume: bool, not_slower: bool, progress: Progress
-) -> Run:
+) -> RunFolder:
     """Submits the shards that are not done, waits for them, and merges them."""
-    require_room(out)
+    require_writable_results_folder(out)
     prepared = prepare(spec, progress)
-    jobs = JobArray(
-        out or folder_for(f"{spec.path.stem}-slurm", resume), ("--not-slower",) * not_slower
+    jobs = SlurmJobArray(
+        out or choose_run_folder(f"{spec.path.stem}-slurm", resume), ("--not-slower",) * not_slower
     )
     jobs.submit(prepared, default_launcher(), resume, progress)
     return _gathered(jobs, progress)
 
 
-def cancel_on_slurm(name: str, out: Path | None, progress: Progress) -> Run:
+def cancel_on_slurm(name: str, out: Path | None, progress: Progress) -> RunFolder:
     """Ends a spec's last job, and merges what it has measured."""
-    jobs = JobArray(out or folder_for(f"{name}-slurm", resume=True))
+    jobs = SlurmJobArray(out or choose_run_folder(f"{name}-slurm", resume=True))
     jobs.cancel()
     return _gathered(jobs, progress)

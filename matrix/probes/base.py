@@ -7,20 +7,20 @@ from typing import ClassVar, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from matrix.compare.comparison import Series
+from matrix.compare.series import ResultSeries
 from matrix.compare.summary import Comparison
-from matrix.compare.verdict import Judgement, Standard
+from matrix.compare.verdict import Judgement, Thresholds
 from matrix.errors import MatrixError
-from matrix.protocol import BlockSize, BlockTimes
-from matrix.results.run import Run
-from matrix.results.samples import Launch, Record
-from matrix.work.member import Member
+from matrix.protocol import BlockReply, BlockSize
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import RecordedLaunch, StoredModel
+from matrix.work.recorder import WorkerRecorder
 
 # An estimated gap of this many tolerances is worth explaining.
 SUSPECTED_GAP = 0.5
-RecordType = TypeVar("RecordType", bound=Record)
+RecordType = TypeVar("RecordType", bound=StoredModel)
 # Stores one environment's block. It gets the block's size and the reply of each replica.
-StoreBlock = Callable[[Member, BlockSize, list[BlockTimes]], None]
+StoreBlock = Callable[[WorkerRecorder, BlockSize, list[BlockReply]], None]
 
 
 class ProbeStage(enum.IntEnum):
@@ -38,7 +38,7 @@ class ProbeStage(enum.IntEnum):
 class ProbedGroup(Protocol):
     """What a probe may use of the environments that are taking turns in one launch round."""
 
-    run: Run
+    run: RunFolder
     workload: str
     # The launch's number in the comparison, and the launches that this group has begun. The two
     # differ in a resumed run.
@@ -52,7 +52,7 @@ class ProbedGroup(Protocol):
     counts_first: bool
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[WorkerRecorder]:
         """The baseline comes first, if the group has the baseline."""
 
     @property
@@ -65,7 +65,7 @@ class ProbedGroup(Protocol):
     @property
     def has_one_survivor(self) -> bool: ...
 
-    def candidate_gaps(self) -> dict[Member, float]:
+    def candidate_gaps(self) -> dict[WorkerRecorder, float]:
         """Returns each candidate's estimated gap to the baseline, in tolerances."""
 
     def estimated_gaps(self) -> list[float] | None:
@@ -76,15 +76,15 @@ class ProbedGroup(Protocol):
     def can_afford_last_stage(self) -> bool:
         """Returns whether the budget allows the last stage in every early launch."""
 
-    def block_size(self, member: Member) -> BlockSize: ...
+    def block_size(self, member: WorkerRecorder) -> BlockSize: ...
 
-    def put_in_step(self, sizes: dict[Member, BlockSize]) -> None:
+    def put_in_step(self, sizes: dict[WorkerRecorder, BlockSize]) -> None:
         """Gives equal counts to the members that must run the same inferences."""
 
-    def each(self, action: Callable[[Member], None], shuffled: bool = False) -> None:
+    def each(self, action: Callable[[WorkerRecorder], None], shuffled: bool = False) -> None:
         """Calls `action` for each member, and removes a member whose environment fails."""
 
-    def reload_each(self, action: Callable[[Member], None]) -> None:
+    def reload_each(self, action: Callable[[WorkerRecorder], None]) -> None:
         """Like `each`, for an action that loads the work again. The budget does not count it."""
 
     def time_round(self, store: StoreBlock, returning: bool = False) -> None:
@@ -97,16 +97,16 @@ class ProbedGroup(Protocol):
 class ComparedPair:
     """Two environments' results, and the verdict on their times."""
 
-    baseline: Series
-    candidate: Series
+    baseline: ResultSeries
+    candidate: ResultSeries
     # The launches in which the two took turns: the baseline's, then the candidate's.
-    launches: tuple[list[Launch], list[Launch]]
+    launches: tuple[list[RecordedLaunch], list[RecordedLaunch]]
     judged: Judgement
-    standard: Standard
+    standard: Thresholds
 
     @property
     def have_same_model(self) -> bool:
-        old, new = (side.description for side in (self.baseline, self.candidate))
+        old, new = (side.fingerprint for side in (self.baseline, self.candidate))
         return old.hashes_of("model") == new.hashes_of("model")
 
 
@@ -130,17 +130,17 @@ class Probe:
     def record(self, group: ProbedGroup) -> None:
         """Runs the probe in the environments of the group."""
 
-    def record_after_free_run(self, member: Member) -> None:
+    def record_after_free_run(self, member: WorkerRecorder) -> None:
         """Runs the probe in one environment, in a run that has a program and so has no rounds."""
 
-    def store(self, member: Member, record: Record) -> None:
+    def store(self, member: WorkerRecorder, record: StoredModel) -> None:
         """Appends the record to samples.jsonl, as a part of the member's current launch."""
         member.record(**{self.key: record})
 
-    def has_recorded(self, launch: Launch) -> bool:
+    def has_recorded(self, launch: RecordedLaunch) -> bool:
         return self.key in launch.records
 
-    def read(self, launch: Launch, record_type: type[RecordType]) -> list[RecordType]:
+    def read(self, launch: RecordedLaunch, record_type: type[RecordType]) -> list[RecordType]:
         """Returns the records that `store` has added to a launch."""
         try:
             return [record_type.model_validate(item) for item in launch.records.get(self.key, ())]

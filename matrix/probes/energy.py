@@ -3,16 +3,16 @@
 import time
 from collections.abc import Callable
 
-from matrix.compare.verdict import LOOKS
+from matrix.compare.verdict import INTERIM_ANALYSES
 from matrix.machine.base import Machine
-from matrix.machine.energy import Meter, NotMeasured, Reading
+from matrix.machine.energy import EnergyCounterValues, EnergyUnavailable, MachineEnergyMeter
 from matrix.machine.lookup import machine_of
 from matrix.metrics import METRICS
 from matrix.probes.base import Probe, ProbedGroup, ProbeStage
-from matrix.results.samples import Energy, Lane
+from matrix.results.samples import EnergyReading, StreamTimes
 from matrix.spec.settings import Settings
 from matrix.work import work_kind
-from matrix.work.member import Member
+from matrix.work.recorder import WorkerRecorder
 
 # NVML's counter moves about ten times a second.
 BLOCK_SECONDS = 3.0
@@ -24,19 +24,19 @@ COOLING_SECONDS = 1.0
 def _worker_of(settings: Settings) -> str:
     """The part whose counter must be there: without it, the others would show only waiting."""
     if not (kind := work_kind(settings)).counts_inferences:
-        raise NotMeasured(f"the inferences of a {kind.name} cannot be counted")
+        raise EnergyUnavailable(f"the inferences of a {kind.name} cannot be counted")
     if settings.wants_cuda:
         return "gpu"
     if not settings.runtime.runs_on_cpu(settings):
-        raise NotMeasured(f"no counter is known to cover device {settings.device}")
+        raise EnergyUnavailable(f"no counter is known to cover device {settings.device}")
     return "cpu"
 
 
-class Meters:
+class EnergyMeters:
     """One meter on each machine that is asked about."""
 
     def __init__(self) -> None:
-        self._meters: dict[Machine, Meter] = {}
+        self._meters: dict[Machine, MachineEnergyMeter] = {}
         self._idle_watts: dict[Machine, float] = {}
 
     def new_launch(self) -> None:
@@ -51,26 +51,30 @@ class Meters:
             self._idle_watts[machine] = sum(joules.values()) / seconds
         return self._idle_watts[machine]
 
-    def _ready(self, settings: Settings) -> tuple[Meter, float, Reading]:
+    def _ready(self, settings: Settings) -> tuple[MachineEnergyMeter, float, EnergyCounterValues]:
         part, machine = _worker_of(settings), machine_of(settings)
         if machine not in self._meters:
-            self._meters[machine] = Meter(machine)
+            self._meters[machine] = MachineEnergyMeter(machine)
         meter = self._meters[machine]
         if why := meter.read().missing[part]:
-            raise NotMeasured(f"on {machine.name}, {why}")
+            raise EnergyUnavailable(f"on {machine.name}, {why}")
         return meter, self._idle(machine), meter.read()
 
-    def measure(self, settings: Settings, work: Callable[[float], int]) -> Energy:
+    def measure(self, settings: Settings, work: Callable[[float], int]) -> EnergyReading:
         """`work` runs for so many seconds, and gives the number of inferences that it made."""
         try:
             meter, idle_watts, before = self._ready(settings)
             inferences = work(BLOCK_SECONDS)
             joules, seconds = meter.read().since(before)
             for name in (name for name, used in joules.items() if not used and "dram" not in name):
-                raise NotMeasured(f"the {name} counter does not move, as in a virtual machine")
-        except NotMeasured as why:
-            return Energy(not_measured=str(why))
-        return Energy(joules=joules, seconds=seconds, inferences=inferences, idle_watts=idle_watts)
+                raise EnergyUnavailable(
+                    f"the {name} counter does not move, as in a virtual machine"
+                )
+        except EnergyUnavailable as why:
+            return EnergyReading(not_measured=str(why))
+        return EnergyReading(
+            joules=joules, seconds=seconds, inferences=inferences, idle_watts=idle_watts
+        )
 
     def close(self) -> None:
         while self._meters:
@@ -88,7 +92,7 @@ class EnergyProbe(Probe):
     stage = ProbeStage.BEFORE_DESCRIPTION
 
     def __init__(self) -> None:
-        self._meters = Meters()
+        self._meters = EnergyMeters()
 
     def is_due(self, group: ProbedGroup) -> bool:
         metric = group.run.manifest.metric
@@ -98,18 +102,20 @@ class EnergyProbe(Probe):
         self._meters.new_launch()
         group.each(lambda member: self._measure(group, member), shuffled=True)
 
-    def _measure(self, group: ProbedGroup, member: Member) -> None:
+    def _measure(self, group: ProbedGroup, member: WorkerRecorder) -> None:
         settings = member.subject.settings
         # The pass costs seconds in each launch. After the first interim analysis, the pass goes on
         # only if the verdict is about energy.
-        is_asked = settings.energy and not member.control and group.launches_begun <= LOOKS[0]
+        is_asked = (
+            settings.energy and not member.control and group.launches_begun <= INTERIM_ANALYSES[0]
+        )
         if not (is_asked or METRICS[group.run.manifest.metric].needs_energy_pass):
             return
         size = group.block_size(member)
 
         def run_for(seconds: float) -> int:
-            replies = member.work.block({**size, "seconds": max(seconds, size["seconds"])})
-            lanes = [Lane(**lane) for reply in replies for lane in reply["lanes"]]
+            replies = member.work.time_block({**size, "seconds": max(seconds, size["seconds"])})
+            lanes = [StreamTimes(**lane) for reply in replies for lane in reply["lanes"]]
             # The counters see the untimed inferences too.
             return sum(len(lane.times_ns) + lane.settled + lane.uncounted for lane in lanes)
 

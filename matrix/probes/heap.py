@@ -4,12 +4,12 @@ A verdict that holds in only one state of the heap is an accident of the worker.
 needs that check too, so `judge_series` applies it.
 """
 
-from matrix.compare.comparison import standard_of
-from matrix.compare.heap import heap_states
+from matrix.compare.heap_states import differing_heap_states
+from matrix.compare.series import thresholds_for
 from matrix.compare.summary import Comparison
 from matrix.metrics import METRICS
 from matrix.probes.base import ComparedPair, Probe, ProbedGroup, ProbeStage
-from matrix.work.member import merged_block
+from matrix.work.recorder import merged_block
 
 # glibc returns no fewer pages at once.
 _LEAST_FAULTS = 32
@@ -28,11 +28,11 @@ class HeapTrimProbe(Probe):
         members = group.members
         faults = (member.described.get("returning_faults") for member in members)
         counts = [count for count in faults if count is not None]
-        if not METRICS[group.run.manifest.metric].of_block or len(counts) < 2:
+        if not METRICS[group.run.manifest.metric].block_value or len(counts) < 2:
             return False
         apart = max(counts) - min(counts)
         fastest_ms = min(member.start.inference_ms for member in members)
-        tolerated_ms = fastest_ms * standard_of(group.run).bound
+        tolerated_ms = fastest_ms * thresholds_for(group.run).log_tolerance
         is_large = apart >= _LEAST_FAULTS and apart * _FAULT_MS > tolerated_ms
         return is_large and any(member.start.heap_settled for member in members)
 
@@ -46,4 +46,4 @@ class HeapTrimProbe(Probe):
 
     def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
         sides = pair.baseline.launches, pair.candidate.launches
-        comparison.heap = heap_states(pair.judged, pair.standard, *sides)
+        comparison.heap = differing_heap_states(pair.judged, pair.standard, *sides)

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from matrix import protocol, secrets
-from matrix.compare.layers import Side, compare_layers
+from matrix.compare.layers import ProfiledSide, compare_layers
 from matrix.compare.summary import Comparison
-from matrix.compare.verdict import LOOKS, pairs_of, round_ratios
+from matrix.compare.verdict import INTERIM_ANALYSES, pair_launches, round_log_ratios
 from matrix.errors import LayerFailure
 from matrix.metrics import METRICS
 from matrix.probes.base import SUSPECTED_GAP, ComparedPair, Probe, ProbedGroup, ProbeStage
-from matrix.protocol import COPY
-from matrix.results.run import Run
-from matrix.results.samples import Profile, Start
+from matrix.protocol import COPY_PROVIDER
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import LayerProfile, WorkerStart
 from matrix.work.base import Work
-from matrix.work.member import Member
+from matrix.work.recorder import WorkerRecorder
 
 LAYER_ROUNDS = 3
 _BLOCK_SECONDS = 0.008
@@ -29,7 +29,7 @@ _MOST_PROFILED_CYCLES = 10
 _SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
 
 
-def layer_seconds(start: Start, nodes: int, settles: bool) -> float:
+def expected_layer_pass_seconds(start: WorkerStart, nodes: int, settles: bool) -> float:
     inputs, cycle = len(start.first_pass_ms), max(start.cycle_ms / 1e3, 1e-6)
     cycles = min(_MOST_PROFILED_CYCLES, math.ceil(_BLOCK_SECONDS / cycle))
     inferences = LAYER_ROUNDS * (settles + cycles * inputs)
@@ -55,25 +55,27 @@ def time_layers(work: Work, warm_up: bool) -> None:
     _ask(work, "block", "timing layers", seconds=_BLOCK_SECONDS, settle=warm_up)
 
 
-def read_layers(work: Work) -> protocol.Profile:
+def read_layers(work: Work) -> protocol.ProfileReply:
     """Returns each layer's time in each of the blocks that `time_layers` has run."""
-    profile: protocol.Profile = _ask(work, "read", "reading its layer times")
-    providers = {layer["provider"] for layer in profile["layers"]} - {COPY}
+    profile: protocol.ProfileReply = _ask(work, "read", "reading its layer times")
+    providers = {layer["provider"] for layer in profile["layers"]} - {COPY_PROVIDER}
     if work.settings.wants_cuda and providers == {"CPU"}:
         raise work.failure("it asked for a GPU, and every layer ran on the CPU.")
     return profile
 
 
-def _names_a_layer(run: Run, workload: str, baseline: str, candidate: str) -> bool:
-    pairs = pairs_of(*(run.launches.of(workload, name) for name in (baseline, candidate)))
+def _names_a_layer(run: RunFolder, workload: str, baseline: str, candidate: str) -> bool:
+    pairs = pair_launches(
+        *(run.launches.completed(workload, name) for name in (baseline, candidate))
+    )
     profiles = [launch.profile for pair in pairs for launch in pair if launch.profile]
-    logs = [log for pair in pairs for log in round_ratios(METRICS["latency"], *pair)]
+    logs = [log for pair in pairs for log in round_log_ratios(METRICS["latency"], *pair)]
     # The mechanisms that come from kernels' names and from copies need more passes.
-    has_more = any(i.kernel or i.provider == COPY for own in profiles for i in own.layers)
+    has_more = any(i.kernel or i.provider == COPY_PROVIDER for own in profiles for i in own.layers)
     if len(profiles) < 2 * _LEAST_LAYER_PASSES or has_more or not logs:
         return False
     old, new = (
-        Side(run.graph(run.description(workload, name)), list(own), own[0].start.cycle_ms)
+        ProfiledSide(run.graph(run.fingerprint(workload, name)), list(own), own[0].start.cycle_ms)
         for name, own in zip((baseline, candidate), zip(*pairs, strict=True), strict=True)
     )
     layers = compare_layers(old, new, math.exp(statistics.median(logs))).layers
@@ -81,7 +83,7 @@ def _names_a_layer(run: Run, workload: str, baseline: str, candidate: str) -> bo
     return sum(clear) > 1 / 2
 
 
-def _layers_are_clear(run: Run, workload: str, names: list[str]) -> bool:
+def _layers_are_clear(run: RunFolder, workload: str, names: list[str]) -> bool:
     """Whether layers that stand out of their noise hold most of each candidate's gap."""
     baseline, *candidates = names
     return all(_names_a_layer(run, workload, baseline, name) for name in candidates)
@@ -95,8 +97,8 @@ class LayerProbe(Probe):
     def __init__(self) -> None:
         self._passes = 0
         # The members whose worker is under the profiler, and those where a pass has crashed.
-        self._profiling: set[Member] = set()
-        self._failed: set[Member] = set()
+        self._profiling: set[WorkerRecorder] = set()
+        self._failed: set[WorkerRecorder] = set()
 
     def is_due(self, group: ProbedGroup) -> bool:
         if not group.explains_gaps or group.has_one_survivor:
@@ -107,15 +109,15 @@ class LayerProbe(Probe):
         if group.run.manifest.not_slower:
             on_device = any(subject.settings.device.lower() != "cpu" for subject in subjects)
             return (number == 1 and on_device) or (
-                group.slowdown_is_likely() and self._passes < LOOKS[0]
+                group.slowdown_is_likely() and self._passes < INTERIM_ANALYSES[0]
             )
         names = [subject.name for subject in subjects]
-        may_stop_early = group.loads_slowly and 1 < number <= LOOKS[0] and gaps
+        may_stop_early = group.loads_slowly and 1 < number <= INTERIM_ANALYSES[0] and gaps
         if may_stop_early and _layers_are_clear(group.run, group.workload, names):
             return False
         suspects_gap = gaps is None or any(abs(gap) > SUSPECTED_GAP for gap in gaps)
         return number == 1 or (
-            number <= LOOKS[0] and (group.can_afford_last_stage() or suspects_gap)
+            number <= INTERIM_ANALYSES[0] and (group.can_afford_last_stage() or suspects_gap)
         )
 
     def record(self, group: ProbedGroup) -> None:
@@ -126,49 +128,53 @@ class LayerProbe(Probe):
             group.each(lambda member: self._time(member, not group.counts_first), shuffled=True)
         group.each(self._collect)
 
-    def record_after_free_run(self, member: Member) -> None:
+    def record_after_free_run(self, member: WorkerRecorder) -> None:
         self._start(member)
         for _ in range(LAYER_ROUNDS):
             self._time(member, warm_up=True)
         self._collect(member)
 
     @contextlib.contextmanager
-    def _noting_a_crash(self, member: Member) -> Iterator[None]:
+    def _noting_a_crash(self, member: WorkerRecorder) -> Iterator[None]:
         try:
             yield
         except LayerFailure as failure:
             self._profiling.discard(member)
             self._failed.add(member)
-            member.note([f"Its layers could not be timed: {str(failure).rstrip('.')}."])
+            member.add_notes([f"Its layers could not be timed: {str(failure).rstrip('.')}."])
 
-    def _start(self, member: Member) -> None:
+    def _start(self, member: WorkerRecorder) -> None:
         self._profiling.discard(member)
         with self._noting_a_crash(member):
             if not (member.control or member in self._failed) and start_profiling(member.work):
                 self._profiling.add(member)
 
-    def _time(self, member: Member, warm_up: bool) -> None:
+    def _time(self, member: WorkerRecorder, warm_up: bool) -> None:
         if member in self._profiling:
             with self._noting_a_crash(member):
                 time_layers(member.work, warm_up)
 
-    def _collect(self, member: Member) -> None:
+    def _collect(self, member: WorkerRecorder) -> None:
         if member in self._profiling:
             with self._noting_a_crash(member):
                 profile = {**read_layers(member.work), "synchronous": member.work.on_cuda}
-                self.store(member, Profile.model_validate(profile))
+                self.store(member, LayerProfile.model_validate(profile))
 
     def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
         judged, latency = pair.judged, METRICS["latency"]
         old, new = (
-            Side(series.run.graph(series.description), launches, latency.mean(launches) or 0)
+            ProfiledSide(
+                series.run.graph(series.fingerprint), launches, latency.mean(launches) or 0
+            )
             for series, launches in zip((pair.baseline, pair.candidate), pair.launches, strict=True)
         )
         # Layers are timed alone and back to back, so they share out only a gap found that way.
         alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in (old, new))
         # Layers are timed without heap trimming, so they explain the gap in that state of the heap.
         is_gap = judged.verdict in ("slower", "faster") or (
-            judged.heap_decides and judged.interval and pair.standard.direction(judged.interval)
+            judged.heap_decides
+            and judged.interval
+            and pair.standard.significant_verdict(judged.interval)
         )
         is_steady = METRICS[comparison.metric].is_warm_time and judged.phase in (None, "steady")
         ratio = (

@@ -9,22 +9,24 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
 from matrix.errors import EnvironmentFailure, MatrixError
-from matrix.machine.lookup import locked, machine_of
+from matrix.machine.lookup import lock_machines, machine_of
 from matrix.progress import Progress
 from matrix.provision.building import registry
 from matrix.provision.building.build_log import BuildLog
-from matrix.provision.builds.base import Provisioned
-from matrix.provision.plan import Planned, is_built, runnable
+from matrix.provision.builds.base import BuildResult
+from matrix.provision.plan import ResolvedEnvironment, is_built, resolve_spec
 from matrix.provision.versions.hashes import hashes_for
-from matrix.provision.versions.recipe import Install
-from matrix.requirements import requirements as lines_of
+from matrix.provision.versions.install_plan import InstallStep
+from matrix.requirements import format_requirements as lines_of
 from matrix.spec.load import Spec
 
 _LOG_LINES = 30
 _AT_ONCE = 3
 
 
-def _for_environment(planned: Planned, shared: Provisioned, log: BuildLog) -> Provisioned:
+def _for_environment(
+    planned: ResolvedEnvironment, shared: BuildResult, log: BuildLog
+) -> BuildResult:
     """Adds what belongs to one environment rather than to the build that it shares."""
     build, settings = planned.build, planned.environment.settings
     built = build.for_environment(shared, settings, log)
@@ -34,18 +36,18 @@ def _for_environment(planned: Planned, shared: Provisioned, log: BuildLog) -> Pr
     if not requirements:
         return built
     hashes = hashes_for(settings, None, requirements)
-    install = Install("sys", tuple(requirements)).verified_by(hashes.file())
+    install = InstallStep("sys", tuple(requirements)).with_hashes(hashes.write_constraints_file())
     built = dataclasses.replace(built, notes=(*built.notes, *hashes.notes))
     return build.add_overlay(built, install, settings, log)
 
 
 def provision(
-    planned: list[Planned], progress: Progress, repository: str | None = None
-) -> dict[str, Provisioned | EnvironmentFailure]:
+    planned: list[ResolvedEnvironment], progress: Progress, repository: str | None = None
+) -> dict[str, BuildResult | EnvironmentFailure]:
     """Builds each distinct thing once. A failure belongs to the environments that needed it."""
     firsts = {item.build: item for item in reversed(planned) if not item.build.conflict}
 
-    def attempt(item: Planned) -> Provisioned | EnvironmentFailure:
+    def attempt(item: ResolvedEnvironment) -> BuildResult | EnvironmentFailure:
         name, began = item.environment.name, time.monotonic()
         settings, log = item.environment.settings, BuildLog(name, progress)
         try:
@@ -73,12 +75,12 @@ def provision(
         while not pending.ready():
             pending.wait(0.2)
         built = dict(zip((item.build for item in ordered), pending.get(), strict=True))
-    results: dict[str, Provisioned | EnvironmentFailure] = {}
+    results: dict[str, BuildResult | EnvironmentFailure] = {}
     for item in planned:
         name, conflict = item.environment.name, item.build.conflict
         result = EnvironmentFailure(conflict) if conflict else built[item.build]
         try:
-            if isinstance(result, Provisioned):
+            if isinstance(result, BuildResult):
                 result = _for_environment(item, result, BuildLog(name, progress))
         except EnvironmentFailure as failure:
             result = failure
@@ -97,22 +99,24 @@ class BuildOutcome:
     image: str | None = None
 
 
-def _outcome(item: Planned, result: Provisioned | EnvironmentFailure | None) -> BuildOutcome:
+def _outcome(
+    item: ResolvedEnvironment, result: BuildResult | EnvironmentFailure | None
+) -> BuildOutcome:
     name, launcher = item.environment.name, item.environment.settings.launcher
-    if isinstance(result, Provisioned):
+    if isinstance(result, BuildResult):
         return BuildOutcome(name, "ok", launcher, image=result.image)
     if result:
         return BuildOutcome(name, "failed", launcher, str(result))
     return BuildOutcome(name, "skipped", launcher, item.build.conflict)
 
 
-def build_ahead(spec: Spec, push: bool, progress: Progress) -> list[BuildOutcome]:
+def build_all_environments(spec: Spec, push: bool, progress: Progress) -> list[BuildOutcome]:
     """Builds what is not cached. With `push`, the images then go to the spec's registry."""
     repository = spec.run.registry
     if push and not repository:
         raise MatrixError(f"{spec.path}:1: --push needs `registry: HOST/REPOSITORY` in the spec.")
-    planned = runnable(spec)
-    with locked((machine_of(item.environment.settings) for item in planned), progress):
+    planned = resolve_spec(spec)
+    with lock_machines((machine_of(item.environment.settings) for item in planned), progress):
         possible = [item for item in planned if not item.build.conflict]
         built = provision(possible, progress, repository)
     for item in {item.build: item for item in possible}.values():

@@ -16,7 +16,7 @@ import platformdirs
 from matrix import secrets
 from matrix.docker_api.address import is_loopback
 from matrix.errors import MatrixError
-from matrix.requirements import LINKS
+from matrix.requirements import FIND_LINKS_PREFIX
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
 _HOST = re.compile(r"^((?:\S*://)?(?:[^/]*@)?)(\[::1]|[^:/]+)")
@@ -69,8 +69,12 @@ def index_urls() -> tuple[list[str], list[str]]:
 
 def installer_variables(own_indexes: tuple[str, ...] = ()) -> dict[str, str]:
     main, extra = index_urls()
-    links = [url.removeprefix(LINKS) for url in own_indexes if url.startswith(LINKS)]
-    own_indexes = tuple(url for url in own_indexes if not url.startswith(LINKS))
+    links = [
+        url.removeprefix(FIND_LINKS_PREFIX)
+        for url in own_indexes
+        if url.startswith(FIND_LINKS_PREFIX)
+    ]
+    own_indexes = tuple(url for url in own_indexes if not url.startswith(FIND_LINKS_PREFIX))
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     if main:
         variables["UV_DEFAULT_INDEX"] = variables["PIP_INDEX_URL"] = main[0]
@@ -85,14 +89,14 @@ def installer_variables(own_indexes: tuple[str, ...] = ()) -> dict[str, str]:
     if trusted := _configured("trusted-host", "UV_INSECURE_HOST"):
         variables["UV_INSECURE_HOST"] = variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
     for url in (*main, *extra, *own_indexes, *links):
-        secrets.remember(urllib.parse.urlsplit(url).password or "")
+        secrets.register_secret(urllib.parse.urlsplit(url).password or "")
     return variables
 
 
-def index_identity(own_indexes: tuple[str, ...]) -> str:
+def index_cache_key(own_indexes: tuple[str, ...]) -> str:
     """For cache keys: another index may hold other builds; another password does not."""
     main, extra = index_urls()
-    return secrets.without_login(" ".join([*own_indexes, *main, *extra]))
+    return secrets.strip_url_credentials(" ".join([*own_indexes, *main, *extra]))
 
 
 def ca_bundle() -> Path | None:
@@ -115,7 +119,7 @@ def _proxies() -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def on_loopback(own_indexes: tuple[str, ...]) -> list[str]:
+def loopback_addresses(own_indexes: tuple[str, ...]) -> list[str]:
     """The proxies, indexes and mirrors that only this machine can reach."""
     proxies = (value for name, value in _proxies().items() if name != "no_proxy")
     others = (value for value in installer_variables(own_indexes).values() if "://" in value)
@@ -149,6 +153,6 @@ def build_arguments(own_indexes: tuple[str, ...], loopback: str | None = None) -
     }
 
 
-def build_network() -> str:
+def build_network_mode() -> str:
     """The host's, so that a build reaches whatever pip reaches: a VPN, a proxy on loopback."""
     return os.environ.get("MATRIX_BUILD_NETWORK") or "host"

@@ -6,16 +6,26 @@ from pathlib import Path
 
 from matrix.machine.lookup import machine_of
 from matrix.machine.shell import ShellMachine
-from matrix.provision.foreseen import for_another_system, missing_releases, unreadable_models
-from matrix.provision.plan import Planned, brings_packages, gpus_of, is_built, runnable
-from matrix.spec.leaves import shown, without_checks
+from matrix.provision.plan import (
+    ResolvedEnvironment,
+    has_package_file,
+    is_built,
+    machine_gpus,
+    resolve_spec,
+)
+from matrix.provision.preflight import (
+    missing_release_notes,
+    unreadable_model_notes,
+    wrong_platform_notes,
+)
+from matrix.spec.file_names import safe_file_name
+from matrix.spec.flat_settings import display_value, without_verification_keys
 from matrix.spec.load import Spec
-from matrix.spec.names import file_name
 from matrix.workload.model import is_local
 
 
 @dataclass(frozen=True)
-class Compilation:
+class CompileEstimate:
     name: str
     minutes: int | None
     cores: int
@@ -29,27 +39,29 @@ class PlannedEnvironment:
     error: str | None
     cached: bool | None
     compiles: bool
-    to_compile: list[Compilation]
+    to_compile: list[CompileEstimate]
     image: str | None
     settings: dict[str, str]
     notes: list[str]
 
 
 @dataclass(frozen=True)
-class Overview:
+class PlanOverview:
     baseline: str
     environments: list[PlannedEnvironment]
     builds_to_do: int
 
 
-def _described(item: Planned, cached: bool | None, foreseen: list[str]) -> PlannedEnvironment:
+def _described(
+    item: ResolvedEnvironment, cached: bool | None, foreseen: list[str]
+) -> PlannedEnvironment:
     environment, build, cores = item.environment, item.build, os.cpu_count() or 1
     compiles = build.recipe.compiles if build.recipe else ()
     notes = [*foreseen, *item.notes]
-    if build.recipe and build.recipe.excluded and brings_packages(environment):
+    if build.recipe and build.recipe.excluded and has_package_file(environment):
         names = ", ".join(build.recipe.excluded)
         notes.append(f"Left out even where a package asks for it: {names}.")
-    if environment.settings.wants_cuda and not gpus_of(environment.settings):
+    if environment.settings.wants_cuda and not machine_gpus(environment.settings):
         notes.append("It needs a GPU, and nvidia-smi finds none.")
     return PlannedEnvironment(
         name=environment.name,
@@ -58,24 +70,24 @@ def _described(item: Planned, cached: bool | None, foreseen: list[str]) -> Plann
         error=build.conflict,
         cached=cached,
         compiles=bool(compiles),
-        to_compile=[Compilation(one.title, one.minutes(cores), cores) for one in compiles],
+        to_compile=[CompileEstimate(one.title, one.minutes(cores), cores) for one in compiles],
         image=build.context.tag if build.context else environment.settings.image,
         settings={
-            str(leaf): shown(leaf, value)
-            for leaf, value in without_checks(environment.leaves).items()
+            str(leaf): display_value(leaf, value)
+            for leaf, value in without_verification_keys(environment.leaves).items()
         },
         notes=notes,
     )
 
 
-def _out_of_reach(item: Planned) -> list[str]:
+def _out_of_reach(item: ResolvedEnvironment) -> list[str]:
     """What would fail its run here. A plan may be meant for another machine, so it is a note."""
     if item.build.conflict:
         return []
     settings = item.environment.settings
     machine = machine_of(settings)
-    if isinstance(machine, ShellMachine) and machine.fault:
-        return [machine.fault]
+    if isinstance(machine, ShellMachine) and machine.connection_error:
+        return [machine.connection_error]
     return item.build.obstacles(settings)
 
 
@@ -83,34 +95,38 @@ def _check_local_files(spec: Spec) -> None:
     if spec.export and spec.export.startswith("hf:"):
         # The others may take their inputs from it.
         return
-    local = [e for e in spec.working if is_local(e.settings.model) and not e.settings.precision]
+    local = [
+        e
+        for e in spec.workload_environments
+        if is_local(e.settings.model) and not e.settings.precision
+    ]
     if local:
-        from matrix.workload.work import WorkMaker
+        from matrix.workload.work_files import WorkFilesBuilder
 
-        maker = WorkMaker.of(spec)
+        maker = WorkFilesBuilder.files_for(spec)
         for environment in local:
             maker.make(environment)
 
 
-def overview_of(spec: Spec, dockerfiles: Path | None) -> Overview:
+def make_plan_overview(spec: Spec, dockerfiles: Path | None) -> PlanOverview:
     """Also writes each environment's build context into the folder `dockerfiles`, if given."""
-    planned = runnable(spec)
+    planned = resolve_spec(spec)
     _check_local_files(spec)
     cached = {build: is_built(item) for build, item in {i.build: i for i in planned}.items()}
     for item in planned:
         if dockerfiles and item.build.context:
-            item.build.context.write(dockerfiles / file_name(item.environment.name))
-    missing = missing_releases([item for item in planned if not cached[item.build]])
+            item.build.context.write(dockerfiles / safe_file_name(item.environment.name))
+    missing = missing_release_notes([item for item in planned if not cached[item.build]])
 
-    def foreseen(item: Planned) -> list[str]:
+    def foreseen(item: ResolvedEnvironment) -> list[str]:
         environment, recipe = item.environment, item.build.recipe
         release = recipe.releases.get(environment.settings.engine) if recipe else None
-        working = (spec.working_on(environment, name) for name in spec.workloads)
-        too_new = (note for one in working for note in unreadable_models(one, release))
-        absent = [*for_another_system(item), *missing.get(environment.name, ())]
+        working = (spec.environment_for_workload(environment, name) for name in spec.workloads)
+        too_new = (note for one in working for note in unreadable_model_notes(one, release))
+        absent = [*wrong_platform_notes(item), *missing.get(environment.name, ())]
         return [*_out_of_reach(item), *absent, *too_new]
 
-    return Overview(
+    return PlanOverview(
         spec.baseline,
         [_described(item, cached[item.build], foreseen(item)) for item in planned],
         sum(not done and not build.conflict for build, done in cached.items()),

@@ -2,26 +2,26 @@
 
 from dataclasses import dataclass
 
-from matrix.errors import Conflict, EnvironmentFailure, MatrixError
+from matrix.errors import EnvironmentFailure, MatrixError, SettingsConflict
 from matrix.machine.gpu import Gpu
 from matrix.machine.lookup import machine_of
-from matrix.provision.building.own_dockerfile import dockerfile_path
+from matrix.provision.building.user_dockerfile import dockerfile_path
 from matrix.provision.builds import BUILD_PLANNERS
 from matrix.provision.builds.base import Build, ImpossibleBuild
+from matrix.provision.versions.conflict_fixes import explain_conflict
 from matrix.provision.versions.gpu_support import visible_gpus
-from matrix.provision.versions.recipe import Recipe, plan_recipe, system_packages
-from matrix.provision.versions.remedies import advised
+from matrix.provision.versions.install_plan import InstallPlan, plan_installation, system_packages
+from matrix.spec.annotated_string import is_from_a_file, notes_of
 from matrix.spec.deployments.base import deployment_of
 from matrix.spec.environment import Environment
-from matrix.spec.ineffective import ineffective
+from matrix.spec.ineffective import ineffective_settings
 from matrix.spec.load import Spec
-from matrix.spec.noted import is_from_a_file, notes_of
 from matrix.spec.settings import SETTINGS, Settings
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 
 
 @dataclass(frozen=True)
-class Planned:
+class ResolvedEnvironment:
     """An environment with the build that its settings resolve to."""
 
     environment: Environment
@@ -40,7 +40,8 @@ class Planned:
         if settings.tensorrt and not settings.wants_tensorrt and has_engine:
             inherited.append("It has TensorRT but does not use it. Add `device: tensorrt`.")
         idle = (
-            f"{leaf} has no effect: {why}." for leaf, why in ineffective(self.environment).items()
+            f"{leaf} has no effect: {why}."
+            for leaf, why in ineffective_settings(self.environment).items()
         )
         deployment = deployment_of(self.environment.leaves)
         brought = [
@@ -57,7 +58,7 @@ class Planned:
         return self.build.context.dockerfile if self.build.context else None
 
 
-def gpus_of(settings: Settings) -> tuple[Gpu, ...]:
+def machine_gpus(settings: Settings) -> tuple[Gpu, ...]:
     """A machine that cannot be reached is reported by the run."""
     try:
         return machine_of(settings).gpus if settings.has_cuda else ()
@@ -65,60 +66,60 @@ def gpus_of(settings: Settings) -> tuple[Gpu, ...]:
         return ()
 
 
-def _recipe(settings: Settings) -> Recipe:
-    return plan_recipe(settings, visible_gpus(settings, gpus_of(settings)))
+def _recipe(settings: Settings) -> InstallPlan:
+    return plan_installation(settings, visible_gpus(settings, machine_gpus(settings)))
 
 
 def _plan_build(settings: Settings) -> Build:
     try:
         return BUILD_PLANNERS[settings.launcher](settings, _recipe)
-    except Conflict as conflict:
-        return ImpossibleBuild(advised(conflict, settings, _recipe))
+    except SettingsConflict as conflict:
+        return ImpossibleBuild(explain_conflict(conflict, settings, _recipe))
 
 
-def brings_packages(environment: Environment) -> bool:
+def has_package_file(environment: Environment) -> bool:
     """Whether a file of the user's says what is installed, so that any change must be told."""
     leaves = environment.leaves.items()
     return any(leaf.startswith("packages.") and is_from_a_file(value) for leaf, value in leaves)
 
 
-def _recipe_notes(recipe: Recipe | None, is_brought: bool) -> tuple[str, ...]:
+def _recipe_notes(recipe: InstallPlan | None, is_brought: bool) -> tuple[str, ...]:
     if recipe and is_brought and recipe.added:
         return (*recipe.notes, f"Added to its packages: {', '.join(recipe.added)}.")
     return recipe.notes if recipe else ()
 
 
-def plan(environments: list[Environment]) -> list[Planned]:
+def resolve_environments(environments: list[Environment]) -> list[ResolvedEnvironment]:
     """Plans each distinct build once, and gives every environment its own."""
-    inputs = set(SETTINGS.having(Trait.BUILD))
+    inputs = set(SETTINGS.having(SettingTrait.BUILD))
     by_inputs: dict[str, tuple[Build, tuple[str, ...]]] = {}
     by_key: dict[tuple[str | None, type[Build], str], Build] = {}
     planned = []
     for environment in environments:
         settings = environment.settings
         identity = settings.model_dump_json(include=inputs) + repr(system_packages(settings))
-        identity += repr(visible_gpus(settings, gpus_of(settings)))
-        is_brought = brings_packages(environment)
+        identity += repr(visible_gpus(settings, machine_gpus(settings)))
+        is_brought = has_package_file(environment)
         identity += repr(is_brought)
         if identity not in by_inputs:
             build = _plan_build(settings)
             key = (settings.machine, type(build), build.key)
             shared = build if build.conflict else by_key.setdefault(key, build)
             by_inputs[identity] = shared, _recipe_notes(build.recipe, is_brought)
-        planned.append(Planned(environment, *by_inputs[identity]))
+        planned.append(ResolvedEnvironment(environment, *by_inputs[identity]))
     return planned
 
 
-def runnable(spec: Spec) -> list[Planned]:
+def resolve_spec(spec: Spec) -> list[ResolvedEnvironment]:
     """Refuses a spec in which nothing could be built."""
-    planned = plan(spec.environments)
+    planned = resolve_environments(spec.environments)
     if all(item.build.conflict for item in planned):
         reasons = [f"{item.environment.name}: {item.build.conflict}" for item in planned[:10]]
         raise MatrixError("\n".join([f"{spec.path}: no environment is possible.", *reasons]))
     return planned
 
 
-def is_built(planned: Planned) -> bool | None:
+def is_built(planned: ResolvedEnvironment) -> bool | None:
     """None where only a build can tell, or no daemon answers."""
     try:
         return planned.build.is_cached(planned.environment.settings)

@@ -2,7 +2,7 @@
 
 from matrix.compare.summary import Agreement, Comparison, Summary
 from matrix.report import words
-from matrix.report.pieces import Line, Point, Topic, point
+from matrix.report.sections import ReportLine, ReportSection, SectionLabel, optional_section
 
 
 def _size(agreed: Agreement | None) -> float:
@@ -16,7 +16,7 @@ def worst_first(comparisons: list[Comparison]) -> list[Comparison]:
     return sorted(changed, key=lambda item: -_size(item.agreement))
 
 
-def how_far(found: Comparison) -> str:
+def difference_detail(found: Comparison) -> str:
     """Says which output differs, and by how much."""
     agreed = found.agreement
     return agreed.detail if agreed and agreed.detail else "the size of the change was not kept"
@@ -30,14 +30,14 @@ def headline(comparisons: list[Comparison], name_workload: bool) -> tuple[str, l
     alike: dict[str, list[str]] = {}
     for item in changed:
         place = f"on {item.workload}, " if name_workload else ""
-        alike.setdefault(place + how_far(item), []).append(item.candidate)
+        alike.setdefault(place + difference_detail(item), []).append(item.candidate)
     (worst, names), *others = alike.items()
-    baselines = words.some(item.baseline for item in changed)
-    everyone = words.some(item.candidate for item in changed)
-    detail = f". In {words.some(names)}, {worst}" if others else f": {worst}"
+    baselines = words.abbreviated_list(item.baseline for item in changed)
+    everyone = words.abbreviated_list(item.candidate for item in changed)
+    detail = f". In {words.abbreviated_list(names)}, {worst}" if others else f": {worst}"
     return (
         f"The outputs of {everyone} differ from those of {baselines}{detail}.",
-        [f"{words.some(names)}: {detail}" for detail, names in others],
+        [f"{words.abbreviated_list(names)}: {detail}" for detail, names in others],
     )
 
 
@@ -46,7 +46,7 @@ def _cosine(value: float) -> str:
     return "over 0.999999" if value > 0.999999 else f"{value:.{4 if value < 0.9999 else 6}f}"
 
 
-def meaning(agreed: Agreement) -> list[str]:
+def interpretation(agreed: Agreement) -> list[str]:
     """Gives the measure that suits the kind of output."""
     lines = []
     if agreed.least_cosine is not None:
@@ -66,22 +66,24 @@ def meaning(agreed: Agreement) -> list[str]:
         )
     if agreed.relative_error is not None and agreed.kind != "labels":
         lines.append(
-            f"Overall, the error is {words.fine_percent(agreed.relative_error)} of the output's "
+            f"Overall, the error is {words.precise_percent(agreed.relative_error)} of the output's "
             "magnitude (L2 norm)."
         )
     return lines
 
 
-def _acceptance(agreed: Agreement) -> list[Line]:
+def _acceptance(agreed: Agreement) -> list[ReportLine]:
     if not agreed.accept:
         return []
     ending = "to stop comparing outputs" if "compare_outputs" in agreed.accept else "to accept it"
     lines = [
-        Line(f"If this change is harmless, add this to the spec {ending}:", code=agreed.accept)
+        ReportLine(
+            f"If this change is harmless, add this to the spec {ending}:", code=agreed.accept
+        )
     ]
     if agreed.error and agreed.error > 2 * (agreed.relative_error or agreed.error):
         lines.append(
-            Line(
+            ReportLine(
                 "This tolerance is larger than the overall error because it limits the worst "
                 "single value. It will also accept any other change of that size."
             )
@@ -89,10 +91,13 @@ def _acceptance(agreed: Agreement) -> list[Line]:
     return lines
 
 
-def points(summary: Summary, worst: Comparison, lesser: list[str]) -> list[Point]:
+def output_sections(summary: Summary, worst: Comparison, lesser: list[str]) -> list[ReportSection]:
     agreed = worst.agreement or Agreement(outputs="differ")
     settings = next(i.settings for i in summary.environments if i.name == worst.candidate)
     is_generated = not any(key.partition(".")[0] in ("inputs", "program") for key in settings)
     real_inputs = "The inputs were generated. Set inputs: to your own data before you decide."
-    said = [*meaning(agreed), *lesser, *[real_inputs] * (is_generated and bool(agreed.kind))]
-    return [*point(Topic.OUTPUTS, said), *point(Topic.ACCEPT, _acceptance(agreed))]
+    said = [*interpretation(agreed), *lesser, *[real_inputs] * (is_generated and bool(agreed.kind))]
+    return [
+        *optional_section(SectionLabel.OUTPUTS, said),
+        *optional_section(SectionLabel.ACCEPT, _acceptance(agreed)),
+    ]

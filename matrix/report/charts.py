@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from matrix.compare.summary import Comparison
-from matrix.report import where, words
-from matrix.report.run_details import Timings
+from matrix.report import gap_breakdown, words
+from matrix.report.run_details import EnvironmentTimings
 
 # An interval from two launches can span decades, and would flatten all the others.
 _FARTHEST = 4
@@ -17,21 +17,21 @@ _HEIGHT = 20
 
 
 @dataclass(frozen=True)
-class Scale:
+class ChartScale:
     least: float
     most: float
 
-    def at(self, value: float) -> float:
+    def position_of(self, value: float) -> float:
         place = 100 * (value - self.least) / ((self.most - self.least) or 1)
         return round(min(100, max(0, place)), 1)
 
-    def between(self, one: float, other: float) -> str:
+    def box_style(self, one: float, other: float) -> str:
         """As the style of a box."""
-        left, right = sorted(map(self.at, (one, other)))
+        left, right = sorted(map(self.position_of, (one, other)))
         return f"left:{left}%;width:{right - left:.1f}%"
 
 
-class Ratios:
+class RatioAxis:
     """A logarithmic axis, so that a gain and a loss of one size are equally far from 1."""
 
     def __init__(self, comparisons: list[Comparison], tolerance: float) -> None:
@@ -45,27 +45,27 @@ class Ratios:
                 )
         least, most = math.log(min(ends)), math.log(max(ends))
         margin = (most - least) * _MARGIN
-        self._scale = Scale(least - margin, most + margin)
+        self._scale = ChartScale(least - margin, most + margin)
         self.is_drawn = len(ends) > len(self._band)
 
-    def at(self, ratio: float) -> float:
-        return self._scale.at(math.log(ratio))
+    def position_of(self, ratio: float) -> float:
+        return self._scale.position_of(math.log(ratio))
 
-    def between(self, low: float, high: float) -> str:
-        return self._scale.between(math.log(low), math.log(high))
+    def box_style(self, low: float, high: float) -> str:
+        return self._scale.box_style(math.log(low), math.log(high))
 
     @property
-    def band(self) -> str:
-        return self.between(*self._band)
+    def tolerance_band(self) -> str:
+        return self.box_style(*self._band)
 
     @staticmethod
-    def directions(metric: str) -> list[str]:
+    def end_labels(metric: str) -> list[str]:
         """Its only labels. A figure at the end of the axis would be read as a result."""
         return [f"← {words.direction(metric, 'faster')}", f"{words.direction(metric, 'slower')} →"]
 
 
 @dataclass(frozen=True)
-class Bar:
+class LayerBar:
     name: str
     figure: str
     # `slower`, `faster`, or `unclear` where the interval holds zero.
@@ -75,30 +75,34 @@ class Bar:
     zero: float
 
 
-def layer_bars(found: Comparison) -> list[Bar]:
+def layer_bars(found: Comparison) -> list[LayerBar]:
     """The largest changes, with those that go the way of the gap first."""
-    known = [layer for layer in found.layers if where.is_known(layer)]
+    known = [layer for layer in found.layers if gap_breakdown.has_both_times(layer)]
     by_size = sorted(known, key=lambda layer: -abs(layer.gap_ms))
     largest = [own for own in by_size[:_BARS] if abs(own.gap_ms) > abs(by_size[0].gap_ms) / 100]
     largest.sort(key=lambda layer: layer.gap_ms * (1 if (found.ratio or 1) < 1 else -1))
     ends = [0, *(end or 0 for i in largest for end in (i.gap_ms, i.low_ms, i.high_ms))]
-    scale = Scale(min(ends), max(ends))
+    scale = ChartScale(min(ends), max(ends))
     return [
-        Bar(
-            where.label(layer),
+        LayerBar(
+            gap_breakdown.label(layer),
             f"{words.signed(layer.gap_ms)} {words.time_unit(found)}".rstrip()
-            + ("" if where.is_clear(layer) else ", in noise"),
-            "unclear" if not where.is_clear(layer) else "slower" if layer.gap_ms > 0 else "faster",
-            scale.between(0, layer.gap_ms),
-            scale.between(layer.low_ms or layer.gap_ms, layer.high_ms or layer.gap_ms),
-            scale.at(0),
+            + ("" if gap_breakdown.is_significant(layer) else ", in noise"),
+            "unclear"
+            if not gap_breakdown.is_significant(layer)
+            else "slower"
+            if layer.gap_ms > 0
+            else "faster",
+            scale.box_style(0, layer.gap_ms),
+            scale.box_style(layer.low_ms or layer.gap_ms, layer.high_ms or layer.gap_ms),
+            scale.position_of(0),
         )
         for layer in largest
     ]
 
 
 @dataclass(frozen=True)
-class Strip:
+class TimingChart:
     """One environment's timings, as SVG paths in a box of 100 by 20."""
 
     name: str
@@ -106,8 +110,8 @@ class Strip:
     series: str
 
 
-def _histogram(times: list[float], scale: Scale) -> str:
-    counts, _ = np.histogram([scale.at(ms) for ms in times], _BINS, (0, 100))
+def _histogram(times: list[float], scale: ChartScale) -> str:
+    counts, _ = np.histogram([scale.position_of(ms) for ms in times], _BINS, (0, 100))
     width = 100 / _BINS
     return "".join(
         f"M{position * width:.1f} {_HEIGHT}v-{max(1, _HEIGHT * count / counts.max()):.1f}"
@@ -117,13 +121,14 @@ def _histogram(times: list[float], scale: Scale) -> str:
     )
 
 
-def _series(launches: list[tuple[int, list[float]]], across: Scale, up: Scale) -> str:
+def _series(launches: list[tuple[int, list[float]]], across: ChartScale, up: ChartScale) -> str:
     """Where there are too many blocks, each point is the slowest of several."""
     step = math.ceil(sum(len(blocks) for _, blocks in launches) / _POINTS)
     return "".join(
         "M"
         + " ".join(
-            f"{across.at(start + n)} {_HEIGHT * (1 - up.at(max(blocks[n : n + step])) / 100):.1f}"
+            f"{across.position_of(start + n)} "
+            f"{_HEIGHT * (1 - up.position_of(max(blocks[n : n + step])) / 100):.1f}"
             for n in range(0, len(blocks), step)
         )
         for start, blocks in launches
@@ -131,12 +136,14 @@ def _series(launches: list[tuple[int, list[float]]], across: Scale, up: Scale) -
     )
 
 
-def strips(timings: list[Timings]) -> tuple[Scale, list[Strip]]:
+def timing_charts(timings: list[EnvironmentTimings]) -> tuple[ChartScale, list[TimingChart]]:
     """On one scale from zero. It ends before the rarest stalls, which are drawn at its end."""
-    scale = Scale(0, max(float(np.quantile(own.quantiles_ms, 0.98)) for own in timings) * 1.1)
-    across = Scale(0, max(start + len(own) for item in timings for start, own in item.launches))
+    scale = ChartScale(0, max(float(np.quantile(own.quantiles_ms, 0.98)) for own in timings) * 1.1)
+    across = ChartScale(
+        0, max(start + len(own) for item in timings for start, own in item.launches)
+    )
     return scale, [
-        Strip(
+        TimingChart(
             own.environment,
             _histogram(own.quantiles_ms, scale),
             _series(own.launches, across, scale),

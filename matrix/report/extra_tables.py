@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from matrix.compare.summary import Agreement, Comparison, Measurement, Placement, Summary
 from matrix.report import words
-from matrix.report.by_axis import effect_table
-from matrix.report.pieces import Table
-from matrix.report.where import OUTSIDE_INFERENCE
+from matrix.report.axis_effects import effect_table
+from matrix.report.gap_breakdown import OUTSIDE_INFERENCE
+from matrix.report.sections import ReportTable
 from matrix.report.words import number, percent
 
 _NAMED_NODES, _FUSIONS_EACH, _MOST_COLUMNS = 4, 6, 8
@@ -23,7 +23,7 @@ def _predictions(agreed: Agreement) -> str:
     return "; ".join(parts) or "-"
 
 
-def _precision_table(measured: list[Measurement], compared: list[Comparison]) -> Table:
+def _precision_table(measured: list[Measurement], compared: list[Comparison]) -> ReportTable:
     """What each precision gains and what it costs."""
     by_candidate = {comparison.candidate: comparison for comparison in compared}
     headers = [
@@ -45,15 +45,15 @@ def _precision_table(measured: list[Measurement], compared: list[Comparison]) ->
                 *(item.environment, item.precision or "as given"),
                 words.brief_verdict(comparison) if comparison else "baseline",
                 words.file_size(item.model_bytes),
-                *map(words.fine_percent, (agreed.error, agreed.allowed)),
+                *map(words.precise_percent, (agreed.error, agreed.allowed)),
                 "-" if agreed.cosine is None else f"{agreed.cosine:.5f}",
                 _predictions(agreed),
             ]
         )
-    return _without_empty_columns(Table("Precision", headers, rows))
+    return _without_empty_columns(ReportTable("Precision", headers, rows))
 
 
-def _energy_table(measured: list[Measurement]) -> Table:
+def _energy_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
             item.environment,
@@ -64,10 +64,10 @@ def _energy_table(measured: list[Measurement]) -> Table:
         if (used := item.energy)
     ]
     headers = ["environment", "J an inference", "FPS per watt", "watts", "idle watts", "counters"]
-    return Table("Energy", headers, rows)
+    return ReportTable("Energy", headers, rows)
 
 
-def _gpu_table(measured: list[Measurement]) -> Table:
+def _gpu_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
             item.environment,
@@ -80,7 +80,7 @@ def _gpu_table(measured: list[Measurement]) -> Table:
         for item in measured
         if (gpu := item.gpu)
     ]
-    return Table("GPU", ["under load", "GPU MiB", "MHz", "memory MHz", "throttled"], rows)
+    return ReportTable("GPU", ["under load", "GPU MiB", "MHz", "memory MHz", "throttled"], rows)
 
 
 def _nodes(place: Placement) -> str:
@@ -90,7 +90,7 @@ def _nodes(place: Placement) -> str:
     return f"{len(place.nodes)} ({percent(place.node_share)}): {named}" if place.nodes else "-"
 
 
-def _provider_table(measured: list[Measurement]) -> Table:
+def _provider_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
             *(item.environment, place.provider, str(place.layers), percent(place.share)),
@@ -100,10 +100,12 @@ def _provider_table(measured: list[Measurement]) -> Table:
         if item.operators and {place.provider for place in item.operators.placements} - {"CPU", ""}
         for place in item.operators.placements
     ]
-    return Table("Providers", ["environment", "ran on", "layers", "layer time", "nodes"], rows)
+    return ReportTable(
+        "Providers", ["environment", "ran on", "layers", "layer time", "nodes"], rows
+    )
 
 
-def _lined_up_table(compared: list[Comparison]) -> Table:
+def _lined_up_table(compared: list[Comparison]) -> ReportTable:
     rows = [
         [comparison.candidate, percent(comparison.lined_up_share)]
         for comparison in compared
@@ -111,10 +113,10 @@ def _lined_up_table(compared: list[Comparison]) -> Table:
         and any(difference.key == "engine" for difference in comparison.differences)
     ]
     headers = ["environment", "layer time matched to the baseline's"]
-    return Table("Layers matched between runtimes", headers, rows, is_lesser=True)
+    return ReportTable("Layers matched between runtimes", headers, rows, is_secondary=True)
 
 
-def _operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[Table]:
+def _operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[ReportTable]:
     """Only where the graph is what varies: the model, or how the runtime is told to rewrite it."""
     asked = any(d.key.startswith(_REWRITES) for item in compared for d in item.differences)
     changed = any(d.key == "model" for item in compared for d in item.differences)
@@ -140,17 +142,17 @@ def _operator_tables(measured: list[Measurement], compared: list[Comparison]) ->
         for fusion in found.fusions[:_FUSIONS_EACH]
     ]
     return [
-        Table("Operators", ["operator", *headers], counts),
-        Table(
+        ReportTable("Operators", ["operator", *headers], counts),
+        ReportTable(
             "Fused or removed",
             ["environment", "fused or removed", "ran as", "times"],
             fusions,
-            is_lesser=True,
+            is_secondary=True,
         ),
     ]
 
 
-def _lanes(measured: list[Measurement]) -> Table:
+def _lanes(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
             item.environment,
@@ -162,10 +164,10 @@ def _lanes(measured: list[Measurement]) -> Table:
         for item in measured
         for lane in item.lanes or []
     ]
-    return Table("At the same time", ["environment", "model", "ms", "ms alone", "FPS"], rows)
+    return ReportTable("At the same time", ["environment", "model", "ms", "ms alone", "FPS"], rows)
 
 
-def _stages(measured: list[Measurement]) -> Table:
+def _stages(measured: list[Measurement]) -> ReportTable:
     names = ["preprocess", "inference", "postprocess"]
     rows = [
         [
@@ -175,10 +177,10 @@ def _stages(measured: list[Measurement]) -> Table:
         for item in measured
         if item.stages_ms
     ]
-    return Table("Stages", ["mean ms", *names], rows)
+    return ReportTable("Stages", ["mean ms", *names], rows)
 
 
-def _frames(measured: list[Measurement]) -> Table:
+def _frames(measured: list[Measurement]) -> ReportTable:
     rows = []
     for item in (item for item in measured if item.models):
         rows += [
@@ -186,10 +188,10 @@ def _frames(measured: list[Measurement]) -> Table:
             for own in item.models or ()
         ]
         rows.append([item.environment, OUTSIDE_INFERENCE, number(item.between_models_ms), "-"])
-    return Table("A frame", ["environment", "part of a frame", "ms", "calls"], rows)
+    return ReportTable("A frame", ["environment", "part of a frame", "ms", "calls"], rows)
 
 
-def _pace(measured: list[Measurement]) -> Table:
+def _pace(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
             item.environment,
@@ -200,10 +202,12 @@ def _pace(measured: list[Measurement]) -> Table:
         for item in measured
         if item.missed_frames is not None
     ]
-    return Table("Pace", ["environment", "missed frames", "CPU while idle", "CPU ms a frame"], rows)
+    return ReportTable(
+        "Pace", ["environment", "missed frames", "CPU while idle", "CPU ms a frame"], rows
+    )
 
 
-def _first_passes(measured: list[Measurement]) -> list[Table]:
+def _first_passes(measured: list[Measurement]) -> list[ReportTable]:
     """A row for each environment, whatever the number of shapes, and then one for each shape."""
     several = {item.environment: item.first_pass for item in measured if len(item.first_pass) > 1}
     rows = []
@@ -217,23 +221,25 @@ def _first_passes(measured: list[Measurement]) -> list[Table]:
             each.setdefault((position, first.inputs), {})[name] = first.ms
     shapes = [[key[1], *(number(ms.get(name)) for name in several)] for key, ms in each.items()]
     return [
-        Table("First pass", ["first pass", "inputs", "least ms", "most ms", "most on"], rows),
-        Table("First pass of each input", ["first pass ms", *several], shapes, is_lesser=True),
+        ReportTable("First pass", ["first pass", "inputs", "least ms", "most ms", "most on"], rows),
+        ReportTable(
+            "First pass of each input", ["first pass ms", *several], shapes, is_secondary=True
+        ),
     ]
 
 
-def _throttling(measured: list[Measurement]) -> Table:
+def _throttling(measured: list[Measurement]) -> ReportTable:
     rows = [[i.environment, percent(i.throttled_share)] for i in measured if i.throttled_share]
-    return Table("CPU quota", ["environment", "time throttled"], rows)
+    return ReportTable("CPU quota", ["environment", "time throttled"], rows)
 
 
-def _without_empty_columns(table: Table) -> Table:
+def _without_empty_columns(table: ReportTable) -> ReportTable:
     kept = [n for n in range(len(table.headers)) if any(row[n] != "-" for row in table.rows)]
     headers, *rows = ([row[n] for n in kept] for row in (table.headers, *table.rows))
     return replace(table, headers=headers, rows=rows)
 
 
-def extra_tables(summary: Summary, workload: str) -> list[Table]:
+def extra_tables(summary: Summary, workload: str) -> list[ReportTable]:
     measured = [item for item in summary.measurements if item.workload == workload]
     tables = [make(measured) for make in (_frames, _lanes, _stages, _pace, _throttling)]
     compared = [item for item in summary.comparisons if item.workload == workload]

@@ -4,26 +4,26 @@ from pathlib import Path
 
 from matrix.compare.summary import Summary
 from matrix.investigate.findings.base import InvestigationResult
-from matrix.report.formats import to_share
+from matrix.report.formats import masked_report
+from matrix.report.html_page import render_html
 from matrix.report.markdown import render_markdown
-from matrix.report.mask import Mask, mask_of
-from matrix.report.page import render_html
+from matrix.report.masking import ValueMasker, masker_for
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
 from matrix.summarize.run_summary import summarize
 
 
-def write_reports(run: Run, summary: Summary, mask: Mask | None = None) -> Path:
+def write_reports(run: RunFolder, summary: Summary, mask: ValueMasker | None = None) -> Path:
     """Writes the summary and the reports, and gives the path of the HTML one."""
-    report, details = to_share(summary, run, mask or mask_of(run, summary))
+    report, details = masked_report(summary, run, mask or masker_for(run, summary))
     run.write(summary.file_name, report.summary.model_dump_json(indent=1))
     run.write("report.md", render_markdown(report, details))
     return run.write("report.html", render_html(report, details))
 
 
 def report_run(
-    run: Run,
+    run: RunFolder,
     investigation: InvestigationResult | None = None,
     *,
     spec: str | None = None,

@@ -9,11 +9,11 @@ from typing import TypeVar
 _PATH = re.compile(r"[/~.]|[A-Za-z]:\\")
 
 
-def shortened(text: str, longest: int) -> str:
+def shorten_end(text: str, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 3] + "..."
 
 
-def without_middle(text: str, longest: int) -> str:
+def shorten_middle(text: str, longest: int) -> str:
     """Names and paths tend to differ at their ends."""
     if len(text) <= longest:
         return text
@@ -28,7 +28,7 @@ def without_middle(text: str, longest: int) -> str:
     return f"{text[:start]}…{text[len(text) - (longest - 1 - start) :]}"
 
 
-def path_tail(name: str, longest: int) -> str:
+def shorten_start(name: str, longest: int) -> str:
     """Shortens a layer's name or a path to its last whole parts, which say the most."""
     if len(name) <= longest:
         return name
@@ -36,11 +36,11 @@ def path_tail(name: str, longest: int) -> str:
     return "…" + (tail[tail.index("/") :] if "/" in tail[: longest // 2] else tail)
 
 
-def shortened_name(name: str, longest: int) -> str:
+def shorten_name(name: str, longest: int) -> str:
     """Shortens a name in its middle, or a path to its last whole folders."""
     end = re.search(r"[/\\].+", name[1 - longest :])
     is_long_path = len(name) > longest and _PATH.match(name)
-    return f"…{end[0]}" if is_long_path and end else without_middle(name, longest)
+    return f"…{end[0]}" if is_long_path and end else shorten_middle(name, longest)
 
 
 @dataclass

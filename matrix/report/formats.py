@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from matrix.compare.summary import Summary
+from matrix.report.csv_report import render_csv, render_layers_csv
 from matrix.report.findings.kinds import stored_investigation
+from matrix.report.html_page import render_html
 from matrix.report.junit import render_junit
 from matrix.report.markdown import render_markdown
-from matrix.report.mask import Mask, mask_of
-from matrix.report.page import render_html
-from matrix.report.run_details import RunDetails, details_of
-from matrix.report.spreadsheet import render_csv, render_layers_csv
+from matrix.report.masking import ValueMasker, masker_for
+from matrix.report.run_details import RunDetails, read_run_details
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
 
 FORMATS: dict[str, Callable[[Report, RunDetails], str]] = {
     "text": lambda report, _: render_text(report) + "\n",
@@ -30,15 +30,19 @@ def _whole_text(report: Report, _: RunDetails) -> str:
     return render_text(report, everything=True) + "\n"
 
 
-def to_share(summary: Summary, run: Run | None, mask: Mask) -> tuple[Report, RunDetails]:
+def masked_report(
+    summary: Summary, run: RunFolder | None, mask: ValueMasker
+) -> tuple[Report, RunDetails]:
     """What every format is made from, without the values that must stay on this machine."""
     found = stored_investigation(run) if run else None
-    report = Report(mask.record(summary), mask.record(found) if found else None)
-    return report, details_of(run, summary, mask) if run else RunDetails()
+    report = Report(mask.mask_record(summary), mask.mask_record(found) if found else None)
+    return report, read_run_details(run, summary, mask) if run else RunDetails()
 
 
-def renderer(summary: Summary, run: Run | None, everything: bool = False) -> Callable[[str], str]:
+def make_renderer(
+    summary: Summary, run: RunFolder | None, everything: bool = False
+) -> Callable[[str], str]:
     """A function from a format's name to the report in it. Pasted text has no run."""
-    report, details = to_share(summary, run, mask_of(run, summary))
+    report, details = masked_report(summary, run, masker_for(run, summary))
     formats = FORMATS | ({"text": _whole_text} if everything else {})
     return lambda name: formats[name](report, details)

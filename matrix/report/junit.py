@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from matrix.report import broken, verdicts, words
+from matrix.report import failures, verdicts, words
 from matrix.report.text import printable
 from matrix.report.view import Report
 
@@ -29,7 +29,10 @@ def render_junit(report: Report) -> str:
         )
         if item.verdict == "slower" or item.outputs == "differ":
             outcome = "failure"
-        lines = [verdicts.finding(item, summary.tolerance), f"Ratio: {words.verdict_words(item)}."]
+        lines = [
+            verdicts.standalone_verdict(item, summary.tolerance),
+            f"Ratio: {words.verdict_words(item)}.",
+        ]
         text = " ".join(
             [*lines, *filter(None, [item.to_settle]), *words.cautions(item), *summary.warnings]
         )
@@ -37,10 +40,10 @@ def render_junit(report: Report) -> str:
     for environment in summary.environments:
         if environment.status != "ok":
             outcome = "error" if environment.status == "failed" else "skipped"
-            error = broken.error_with_advice(environment) or ""
+            error = failures.error_with_advice(environment) or ""
             _add(suite, "environments", environment.name, outcome, error)
     if summary.interrupted or not summary.comparisons:
-        _add(suite, "run", "finished and compared", "skipped", report.findings[0])
+        _add(suite, "run", "finished and compared", "skipped", report.verdict_sentences[0])
     for element in (suites, suite):
         element.set("tests", str(len(suite)))
         element.set("time", f"{summary.seconds:.3f}")

@@ -4,94 +4,105 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from matrix.compare.summary import Comparison
-from matrix.report import differs, where, words
-from matrix.report.findings.comparison import details as details_of
+from matrix.report import difference_text, gap_breakdown, words
+from matrix.report.findings.comparison import comparison_sections as details_of
 from matrix.report.fit import ReportPart, byte_size, show_what_fits
-from matrix.report.markup import bullets, fenced, folded, inline, paragraph, table
-from matrix.report.method import method
-from matrix.report.pieces import Line, Point, Table, Topic
+from matrix.report.markdown_syntax import (
+    bullets,
+    code_block,
+    details_block,
+    inline,
+    paragraph,
+    table,
+)
+from matrix.report.method import method_sentences
 from matrix.report.run_details import RunDetails
-from matrix.report.system import system_table
-from matrix.report.view import Report, Workload
-from matrix.results.run import SPEC
+from matrix.report.sections import ReportLine, ReportSection, ReportTable, SectionLabel
+from matrix.report.system_info import system_table
+from matrix.report.view import Report, WorkloadTables
+from matrix.results.run_folder import SPEC_FILE
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the reporter's own words.
-MOST_BYTES = 60_000
+MAX_BYTES = 60_000
 _LAYERS, _DIFFERENCES, _LINES = 10, 30, 6
 # Far more than fit, so that none is written only to be left out.
 _MOST_FOLDED = 100
 _LEFT_OUT = "Some details were left out to fit a ticket. `matrix report RUN --all` prints them."
 
 
-def _titled(content: Table) -> str:
+def _titled(content: ReportTable) -> str:
     title = f"**{inline(content.title)}**\n\n" if content.title.strip() else ""
     return title + table(content) if content.rows else ""
 
 
-def _text(line: Line) -> str:
+def _text(line: ReportLine) -> str:
     return f"{line.text}: {', '.join(filter(None, line.cells))}" if line.cells else line.text
 
 
-def _point(point: Point) -> str:
+def _point(point: ReportSection) -> str:
     lines = point.lines[:_LINES]
-    more = len(point.lines) - len(lines) + point.more
+    more = len(point.lines) - len(lines) + point.omitted_count
     label, rest = f"**{point.label}:**", [f"and {more} more"] * bool(more)
     if any(line.code for line in lines):
-        parts = [own for i in lines for own in (paragraph(i.text), i.code and fenced(i.code, ""))]
+        parts = [
+            own for i in lines for own in (paragraph(i.text), i.code and code_block(i.code, ""))
+        ]
         return "\n\n".join(filter(None, [f"{label} {parts[0]}".strip(), *parts[1:], *rest]))
     texts = [*map(_text, lines), *rest]
     return f"{label} {paragraph(texts[0])}" if len(texts) == 1 else f"{label}\n{bullets(texts)}"
 
 
 def _opening(report: Report, has_spec: bool) -> Iterator[str]:
-    answer = report.answer(SPEC if has_spec else None)
+    answer = report.first_screen(SPEC_FILE if has_spec else None)
     headline, *sentences = answer.document_sentences
     yield from ("> " + _point(own).replace("\n", "\n> ") for own in answer.warnings)
     yield f"### {paragraph(headline)}"
     yield from map(paragraph, sentences)
-    yield from map(_point, report.document_points(answer))
-    yield from (_titled(own) for own in answer.tables if not own.is_lesser)
+    yield from map(_point, report.document_sections(answer))
+    yield from (_titled(own) for own in answer.tables if not own.is_secondary)
     yield f"#### {inline(report.title)}" if report.overviews else ""
     yield from map(table, report.overviews)
-    extras = [own for workload in report.workloads[:1] for own in workload.extras]
-    yield from (_titled(own) for own in extras if not own.is_lesser)
-    lesser = (*(own for own in answer.tables if own.is_lesser), report.names.legend)
-    yield from (folded(own.title, [table(own)]) for own in lesser)
+    extras = [own for workload in report.workloads[:1] for own in workload.extra_tables]
+    yield from (_titled(own) for own in extras if not own.is_secondary)
+    lesser = (*(own for own in answer.tables if own.is_secondary), report.names.legend)
+    yield from (details_block(own.title, [table(own)]) for own in lesser)
 
 
 def _comparison(found: Comparison, name_workload: bool) -> str:
-    operators = where.operator_table(found)
+    operators = gap_breakdown.operator_table(found)
     blocks = [
-        *(_point(own) for own in details_of(found) if own.label != Topic.WHERE),
+        *(_point(own) for own in details_of(found) if own.label != SectionLabel.WHERE),
         table(replace(operators, rows=operators.rows[:_LAYERS]), len(operators.rows)),
-        table(where.layer_table(found, _LAYERS), len(found.layers)),
-        bullets(where.remarks(found)),
-        table(differs.table(found, _DIFFERENCES), len(found.differences)),
+        table(gap_breakdown.layer_table(found, _LAYERS), len(found.layers)),
+        bullets(gap_breakdown.layer_table_notes(found)),
+        table(difference_text.difference_table(found, _DIFFERENCES), len(found.differences)),
     ]
     name = found.candidate + (f" on {found.workload}" if name_workload else "")
-    return folded("Layers and differences of", blocks, f"{name}: {words.brief_verdict(found)}")
+    return details_block(
+        "Layers and differences of", blocks, f"{name}: {words.brief_verdict(found)}"
+    )
 
 
-def _figures(workload: Workload, report: Report) -> str:
+def _figures(workload: WorkloadTables, report: Report) -> str:
     is_first = workload is report.workloads[0]
     blocks = [
         "" if workload.overview in report.overviews else table(workload.overview),
         table(workload.figures),
-        *(_titled(own) for own in workload.extras if own.is_lesser or not is_first),
+        *(_titled(own) for own in workload.extra_tables if own.is_secondary or not is_first),
     ]
-    return folded("Figures for", blocks, workload.name)
+    return details_block("Figures for", blocks, workload.name)
 
 
 def _closing(report: Report, details: RunDetails) -> Iterator[str]:
-    summary = report.shown
+    summary = report.display_summary
     named = [name for c in report.comparisons[:3] for name in (c.baseline, c.candidate)]
     chosen = [item for item in summary.environments if item.name in (named or [summary.baseline])]
-    yield folded("System information", [table(system_table(chosen, details.facts))])
+    yield details_block("System information", [table(system_table(chosen, details.facts))])
     if details.spec:
         steps = "Save this as `spec.yaml`, beside any files it names, and `matrix run spec.yaml`."
-        yield folded("Steps to reproduce", [steps, fenced(details.spec, "yaml")])
-    measured = [*method(summary, details), *report.notes, *report.inputs]
-    yield folded("How it was measured", [bullets(measured)])
+        yield details_block("Steps to reproduce", [steps, code_block(details.spec, "yaml")])
+    measured = [*method_sentences(summary, details), *report.notes, *report.inputs]
+    yield details_block("How it was measured", [bullets(measured)])
 
 
 def _part(block: str) -> ReportPart:
@@ -99,7 +110,7 @@ def _part(block: str) -> ReportPart:
 
 
 def render_markdown(report: Report, details: RunDetails) -> str:
-    details, several = details.named(report.names), len(report.workloads) > 1
+    details, several = details.with_short_names(report.names), len(report.workloads) > 1
     compared = [_comparison(own, several) for own in report.comparisons[:_MOST_FOLDED]]
     figures = [_figures(own, report) for own in report.workloads[:_MOST_FOLDED]]
     opening = list(map(_part, [*_opening(report, bool(details.spec)), *compared[:1]]))
@@ -112,7 +123,7 @@ def render_markdown(report: Report, details: RunDetails) -> str:
 
     # What a maintainer will ask for goes in before the details of the lesser comparisons.
     show_what_fits(
-        [*opening, *closing, *lesser], lambda _: byte_size([*lines(), _LEFT_OUT]) <= MOST_BYTES
+        [*opening, *closing, *lesser], lambda _: byte_size([*lines(), _LEFT_OUT]) <= MAX_BYTES
     )
     is_whole = all(part.is_whole for part in parts) and len(compared) == len(report.comparisons)
     return "\n".join(lines() + ([] if is_whole else [_LEFT_OUT, ""]))

@@ -1,14 +1,14 @@
 """How the figures were measured, in words."""
 
 from matrix.compare.summary import Summary
-from matrix.compare.verdict import ALPHA, DRIFT
+from matrix.compare.verdict import ALPHA, UNPAIRED_DRIFT
 from matrix.metrics import METRICS
 from matrix.report.run_details import RunDetails
 from matrix.report.words import direction
-from matrix.results.run import SPEC
+from matrix.results.run_folder import SPEC_FILE
 
 
-def method(summary: Summary, details: RunDetails) -> list[str]:
+def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
     if summary.is_pasted:
         return [
             "These figures were read from text, not measured by matrix. One sample cannot show "
@@ -34,7 +34,7 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
     if False in pairings:
         lines.append(
             "Environments that are not paired were measured apart. Their interval for a time is "
-            f"widened by {DRIFT:.0%} for the machine's drift."
+            f"widened by {UNPAIRED_DRIFT:.0%} for the machine's drift."
         )
     if pairings:
         worse, better = (direction(summary.metric, verdict) for verdict in ("slower", "faster"))
@@ -61,5 +61,7 @@ def method(summary: Summary, details: RunDetails) -> list[str]:
     if details.created:
         lines.append(f"Measured on {details.created[:10]} with matrix {details.version}.")
     if details.is_spec_damaged:
-        lines.append(f"The run's {SPEC} is damaged, so it is left out. No figure depends on it.")
+        lines.append(
+            f"The run's {SPEC_FILE} is damaged, so it is left out. No figure depends on it."
+        )
     return lines

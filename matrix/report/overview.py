@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from matrix.compare.summary import Comparison, Measurement, SampleComparison, Summary
 from matrix.metrics import METRICS
 from matrix.report import phases, words
-from matrix.report.pieces import Table
+from matrix.report.sections import ReportTable
 from matrix.spec.launchers import launcher_title
 
 # Environments beyond this many are summed up by axis.
-DOZEN = 12
+MAX_OVERVIEW_ROWS = 12
 # The figures that a metric, where it is the run's, already gives.
 _OF_METRIC = {"latency": "median_ms", "p99": "p99_ms", "jitter": "stdev_ms", "load": "load_ms"}
 _OF_METRIC |= {"first": "first_ms", "memory": "peak_memory_mb"}
@@ -18,7 +18,7 @@ _SPREAD = ("stdev_ms", "p95_ms", "p99_ms", "max_ms")
 
 
 @dataclass(frozen=True)
-class Row:
+class OverviewRow:
     name: str
     figure: str
     verdict: str
@@ -51,7 +51,7 @@ def _as_shown(item: Measurement, metric: str, scale: float) -> Measurement:
     return item.model_copy(update=update)
 
 
-def with_one_figure_each(summary: Summary) -> Summary:
+def with_consistent_figures(summary: Summary) -> Summary:
     """The verdict's figure replaces any other estimate of the same thing, for every table."""
     measured = {(item.workload, item.environment): item for item in summary.measurements}
     # A candidate's percentiles get the correction for drift that its time has.
@@ -69,11 +69,11 @@ def with_one_figure_each(summary: Summary) -> Summary:
     return summary.model_copy(update={"measurements": shown})
 
 
-def both_figures(summary: Summary, found: Comparison) -> str:
+def baseline_and_candidate_figures(summary: Summary, found: Comparison) -> str:
     for gap in (own for own in found.phases if own.phase == found.phase):
         return phases.figures(gap)
     old, new = found.baseline_value, found.candidate_value
-    return words.change(old, new, METRICS[summary.metric].unit) if old and new else ""
+    return words.format_change(old, new, METRICS[summary.metric].unit) if old and new else ""
 
 
 def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
@@ -101,41 +101,43 @@ def _noise(share: float) -> str:
     return f"±{share * 100:.1f}%" if share < 1 else f"up to {1 + share:.1f}×"
 
 
-def rows(summary: Summary, measured: list[Measurement], compared: list[Comparison]) -> list[Row]:
+def rows(
+    summary: Summary, measured: list[Measurement], compared: list[Comparison]
+) -> list[OverviewRow]:
     by_candidate = {item.candidate: item for item in compared}
     baselines = {summary.baseline, *(item.baseline for item in compared)}
     noises = [item.noise for item in compared if item.noise is not None]
     baseline = "baseline" + (f" (noise {_noise(max(noises))})" if noises else "")
     # A verdict on the start-up or the whole run would not match a bare time.
-    by_phase = any(map(phases.deciding, compared))
+    by_phase = any(map(phases.deciding_phase, compared))
     found = []
     for item in measured:
         comparison = by_candidate.get(item.environment)
         verdict = baseline if item.environment in baselines else "not compared"
         verdict = words.verdict_words(comparison) if comparison else verdict
-        verdict += phases.qualifier(comparison) if comparison else ""
+        verdict += phases.phase_suffix(comparison) if comparison else ""
         unit = METRICS[summary.metric].unit if all(map(words.time_unit, compared)) else ""
         figure = words.quantity(item.value, unit) + (" a frame" if by_phase else "")
-        found.append(Row(item.environment, figure, verdict, comparison))
+        found.append(OverviewRow(item.environment, figure, verdict, comparison))
     return found
 
 
-def rows_without_result(summary: Summary, measured: list[Measurement]) -> list[Row]:
+def rows_without_result(summary: Summary, measured: list[Measurement]) -> list[OverviewRow]:
     names = {item.environment for item in measured}
     return [
-        Row(item.name, "-", item.status)
+        OverviewRow(item.name, "-", item.status)
         for item in summary.environments
         if item.name not in names and item.status != "ok"
     ]
 
 
-def table(summary: Summary, listed: list[Row], first: str = "environment") -> Table:
+def table(summary: Summary, listed: list[OverviewRow], first: str = "environment") -> ReportTable:
     cells = [[row.name, row.figure, row.verdict, row.outputs] for row in listed]
     pasted = [i.measure or "total" for i in summary.comparisons if isinstance(i, SampleComparison)]
     headers = [first, pasted[0] if pasted else METRICS[summary.metric].title]
     headers += ["vs baseline", "outputs"]
     width = 4 if any(row.outputs for row in listed) else 3
-    return Table("", headers[:width], [row[:width] for row in cells])
+    return ReportTable("", headers[:width], [row[:width] for row in cells])
 
 
 def _furthest(compared: list[Comparison]) -> str:
@@ -147,26 +149,26 @@ def _furthest(compared: list[Comparison]) -> str:
     return f"{words.brief_verdict(found)} on {found.workload}"
 
 
-def across_workloads(summary: Summary) -> Table:
+def workload_summary_table(summary: Summary) -> ReportTable:
     found = []
     for name in dict.fromkeys(item.candidate for item in summary.comparisons):
-        own = sorted((i for i in summary.comparisons if i.candidate == name), key=words.urgency)
-        tally = words.tally(map(words.standing, own))
+        own = sorted((i for i in summary.comparisons if i.candidate == name), key=words.urgency_key)
+        tally = words.count_labels(map(words.verdict_label, own))
         found.append([name, tally, _furthest(own), outputs_word(own)])
-    return Table("", ["environment", "over the workloads", "furthest", "outputs"], found)
+    return ReportTable("", ["environment", "over the workloads", "furthest", "outputs"], found)
 
 
-def uncompared(summary: Summary) -> Table:
+def uncompared_table(summary: Summary) -> ReportTable:
     """Each workload's figure, where there is no verdict to sum up."""
     metric = METRICS[summary.metric]
     found = [
         [item.workload, item.environment, words.quantity(item.value, metric.unit)]
         for item in summary.measurements
     ]
-    return Table("", ["workload", "environment", metric.title], found)
+    return ReportTable("", ["workload", "environment", metric.title], found)
 
 
-def figures(measured: list[Measurement]) -> Table:
+def statistics_table(measured: list[Measurement]) -> ReportTable:
     columns = {
         "time": "median_ms", "std dev": "stdev_ms", "p95": "p95_ms", "p99": "p99_ms",
         "max": "max_ms", "FPS": "fps", "load": "load_ms", "first run": "first_ms",
@@ -185,4 +187,4 @@ def figures(measured: list[Measurement]) -> Table:
         ]
         for item in measured
     ]
-    return Table("Figures", ["times in ms", *known, "outliers"], found, is_lesser=True)
+    return ReportTable("Figures", ["times in ms", *known, "outliers"], found, is_secondary=True)

@@ -2,26 +2,26 @@
 
 from matrix.compare.summary import Comparison, GapPattern, PhaseGap
 from matrix.report import words
-from matrix.report.pieces import Line, Point, point
+from matrix.report.sections import ReportLine, ReportSection, optional_section
 
 _TITLES = {"startup": "start-up", "steady": "steady rate", "whole": "whole run"}
 # What a ratio is the time of, where that is not a frame.
 _OF = {"startup": " to start up", "whole": " for a whole run"}
 
 
-def deciding(found: Comparison) -> PhaseGap | None:
+def deciding_phase(found: Comparison) -> PhaseGap | None:
     """The phase behind the verdict, unless that is the steady rate."""
     return next((own for own in found.phases if own.phase == found.phase != "steady"), None)
 
 
-def qualifier(found: Comparison) -> str:
-    return _OF[gap.phase] if (gap := deciding(found)) else ""
+def phase_suffix(found: Comparison) -> str:
+    return _OF[gap.phase] if (gap := deciding_phase(found)) else ""
 
 
 def figures(gap: PhaseGap) -> str:
     if gap.phase == "steady":
-        return words.change(gap.baseline_ms, gap.candidate_ms, "ms a frame")
-    return words.change(gap.baseline_ms / 1e3, gap.candidate_ms / 1e3, "s")
+        return words.format_change(gap.baseline_ms, gap.candidate_ms, "ms a frame")
+    return words.format_change(gap.baseline_ms / 1e3, gap.candidate_ms / 1e3, "s")
 
 
 def _pattern(pattern: GapPattern) -> str:
@@ -39,14 +39,16 @@ def _pattern(pattern: GapPattern) -> str:
     }[pattern.kind]
 
 
-def points(found: Comparison | None) -> list[Point]:
+def phase_sections(found: Comparison | None) -> list[ReportSection]:
     if not found:
         return []
     lines = [
-        Line(_TITLES[gap.phase], (figures(gap), words.span(gap.ratio, gap.low, gap.high)))
+        ReportLine(
+            _TITLES[gap.phase], (figures(gap), words.format_ratio(gap.ratio, gap.low, gap.high))
+        )
         for gap in found.phases
     ]
     return [
-        *point("Timing", lines),
-        *point("When", [_pattern(found.pattern)] if found.pattern else []),
+        *optional_section("Timing", lines),
+        *optional_section("When", [_pattern(found.pattern)] if found.pattern else []),
     ]

@@ -1,11 +1,11 @@
 """What `matrix plan` prints."""
 
-from matrix.provision.overview import Compilation, Overview, PlannedEnvironment
-from matrix.report.text import columns, printable
+from matrix.provision.overview import CompileEstimate, PlannedEnvironment, PlanOverview
+from matrix.report.text import format_columns, printable
 from matrix.spec.launchers import LAUNCHERS
 
 
-def _compile_words(build: Compilation) -> str:
+def _compile_words(build: CompileEstimate) -> str:
     if not build.minutes:
         return f"{build.name}, an hour or more"
     return f"{build.name}, about {build.minutes} min on {build.cores} cores"
@@ -21,7 +21,7 @@ def _standing(item: PlannedEnvironment) -> str:
     return LAUNCHERS[item.launcher].ready_status if item.cached else "to build"
 
 
-def overview_text(overview: Overview) -> str:
+def overview_text(overview: PlanOverview) -> str:
     rows = [
         [
             f"{item.name} (baseline)" if item.name == overview.baseline else item.name,
@@ -39,5 +39,5 @@ def overview_text(overview: Overview) -> str:
         for note, (first, *others) in notes.items()
     ]
     total = f"Environments: {len(rows)}. Builds still to do: {overview.builds_to_do}."
-    table = columns(["environment", "launcher", "build"], rows)
+    table = format_columns(["environment", "launcher", "build"], rows)
     return "\n\n".join(filter(None, [table, "\n".join(lines), total]))

@@ -7,23 +7,23 @@ import numpy as np
 import yaml
 
 from matrix import metrics
-from matrix.compare.differences import facts_of
+from matrix.compare.differences import comparable_facts
 from matrix.compare.summary import Summary
 from matrix.errors import MatrixError
-from matrix.report.mask import Mask, mask_of
-from matrix.report.names import Names
-from matrix.results.begin import stored_document
-from matrix.results.manifest import Description
-from matrix.results.run import SPEC, Run
-from matrix.spec.document import plain
-from matrix.spec.leaves import without_checks
+from matrix.report.masking import ValueMasker, masker_for
+from matrix.report.short_names import ShortNames
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import SPEC_FILE, RunFolder
+from matrix.results.run_setup import read_stored_spec_document
+from matrix.spec.document import to_plain_data
+from matrix.spec.flat_settings import without_verification_keys
 
 _QUANTILES = 200
 _QUANTIZED = re.compile(r"uantize|QLinear|Integer|NBits")
 
 
 @dataclass(frozen=True)
-class Timings:
+class EnvironmentTimings:
     environment: str
     # Evenly spaced, so that they have the shape of the samples in less room.
     quantiles_ms: list[float]
@@ -43,9 +43,9 @@ class RunDetails:
     # By environment.
     facts: dict[str, dict[str, str]] = field(default_factory=dict)
     # By workload.
-    timings: dict[str, list[Timings]] = field(default_factory=dict)
+    timings: dict[str, list[EnvironmentTimings]] = field(default_factory=dict)
 
-    def named(self, names: Names) -> "RunDetails":
+    def with_short_names(self, names: ShortNames) -> "RunDetails":
         """With the short names that the rest of the report has."""
         short = names.environments
         return replace(
@@ -58,16 +58,16 @@ class RunDetails:
         )
 
 
-def _timings(run: Run, workload: str, names: list[str]) -> list[Timings]:
+def _timings(run: RunFolder, workload: str, names: list[str]) -> list[EnvironmentTimings]:
     lengths = {
         launch.turn: len(launch.blocks)
         for name in names
-        for launch in run.launches.of(workload, name)
+        for launch in run.launches.completed(workload, name)
     }
     starts = dict(zip(lengths, np.cumsum([0, *lengths.values()]).tolist(), strict=False))
     found = []
     for name in names:
-        launches = run.launches.of(workload, name)
+        launches = run.launches.completed(workload, name)
         times = metrics.times_ms([block for launch in launches for block in launch.blocks])
         if len(times) > _QUANTILES:
             times = np.quantile(times, np.linspace(0, 1, _QUANTILES))
@@ -75,12 +75,12 @@ def _timings(run: Run, workload: str, names: list[str]) -> list[Timings]:
             (starts[launch.turn], [round(metrics.latency(block), 5) for block in launch.blocks])
             for launch in launches
         ]
-        found.append(Timings(name, np.sort(times).round(5).tolist(), blocks))
+        found.append(EnvironmentTimings(name, np.sort(times).round(5).tolist(), blocks))
     return found
 
 
-def _facts(run: Run, description: Description) -> dict[str, str]:
-    facts = facts_of(description)
+def _facts(run: RunFolder, description: EnvironmentFingerprint) -> dict[str, str]:
+    facts = comparable_facts(description)
     if operators := {operator for _, operator, _, _ in run.graph(description)}:
         # A converted model is described by the graph that it was made from.
         precision = run.environment(description.environment).settings.get("precision", "")
@@ -89,37 +89,39 @@ def _facts(run: Run, description: Description) -> dict[str, str]:
     return facts
 
 
-def _whole_spec(run: Run, mask: Mask) -> str:
+def _whole_spec(run: RunFolder, mask: ValueMasker) -> str:
     try:
-        document = plain(stored_document(run))
+        document = to_plain_data(read_stored_spec_document(run))
     except MatrixError:
         return ""
     # A lock's hashes would fill the ticket. A bundle has them.
-    brief = {name: without_checks(own) for name, own in document["environments"].items()}
-    if (masked := mask.document(document | {"environments": brief})) != document:
+    brief = {name: without_verification_keys(own) for name, own in document["environments"].items()}
+    if (masked := mask.mask_spec(document | {"environments": brief})) != document:
         return yaml.safe_dump(masked, sort_keys=False, allow_unicode=True)
-    return (run.folder / SPEC).read_text("utf-8", errors="replace")
+    return (run.folder / SPEC_FILE).read_text("utf-8", errors="replace")
 
 
-def details_of(run: Run, summary: Summary, mask: Mask | None = None) -> RunDetails:
-    mask = mask or mask_of(run, summary)
+def read_run_details(
+    run: RunFolder, summary: Summary, mask: ValueMasker | None = None
+) -> RunDetails:
+    mask = mask or masker_for(run, summary)
     measured: dict[str, list[str]] = {}
     facts = {}
     for item in summary.measurements:
         measured.setdefault(item.workload, []).append(item.environment)
         if item.environment not in facts:
-            facts[item.environment] = _facts(run, run.description(item.workload, item.environment))
-    has_spec = (run.folder / SPEC).is_file()
+            facts[item.environment] = _facts(run, run.fingerprint(item.workload, item.environment))
+    has_spec = (run.folder / SPEC_FILE).is_file()
     spec = _whole_spec(run, mask) if has_spec else ""
     return RunDetails(
         created=run.manifest.created,
         version=run.manifest.version,
         spec=spec,
         is_spec_damaged=has_spec and not spec,
-        facts={mask.name(name): mask.leaves(own) for name, own in facts.items()},
+        facts={mask.mask_name(name): mask.mask_settings(own) for name, own in facts.items()},
         timings={
             name: [
-                replace(own, environment=mask.name(own.environment))
+                replace(own, environment=mask.mask_name(own.environment))
                 for own in _timings(run, name, names)
             ]
             for name, names in measured.items()

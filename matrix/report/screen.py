@@ -5,14 +5,14 @@ import shlex
 import textwrap
 from dataclasses import dataclass
 
-from matrix.report.fit import ReportPart, show_what_fits, without_middle
-from matrix.report.names import LONGEST
-from matrix.report.pieces import Line, Point, Table
-from matrix.report.text import columns, labelled, printable
+from matrix.report.fit import ReportPart, shorten_middle, show_what_fits
+from matrix.report.sections import ReportLine, ReportSection, ReportTable
+from matrix.report.short_names import MAX_NAME_LENGTH
+from matrix.report.text import format_columns, labelled_lines, printable
 
-LINES, WIDTH = 40, 100
+SCREEN_LINES, SCREEN_WIDTH = 40, 100
 _INDENT = 9
-_ROOM = WIDTH - _INDENT
+_ROOM = SCREEN_WIDTH - _INDENT
 _LINES_OF_AN_ENTRY = 4
 _NARROWEST_COLUMN, _GUTTER = 12, 2
 
@@ -23,7 +23,7 @@ class ScreenPart(ReportPart):
     may_be_wide: bool = False
 
 
-def wrapped(text: str, width: int = WIDTH) -> list[str]:
+def wrapped(text: str, width: int = SCREEN_WIDTH) -> list[str]:
     return textwrap.wrap(
         printable(text),
         width,
@@ -62,12 +62,14 @@ def _narrowed(headers: list[str], rows: list[list[str]], width: int) -> list[str
     """The widest column gives way while it can. Names were shortened once, and stay as they are."""
     widths = [max(map(len, column)) for column in zip(*filter(None, [headers, *rows]), strict=True)]
     floors = [max(len(header), _NARROWEST_COLUMN) for header in headers or [""] * len(widths)]
-    floors[0] = LONGEST
+    floors[0] = MAX_NAME_LENGTH
     excess = sum(widths) + _GUTTER * (len(widths) - 1) - width
     for _ in range(excess):
         if spare := [n for n, own in enumerate(widths) if own > floors[n]]:
             widths[max(spare, key=widths.__getitem__)] -= 1
-    return columns(headers, [list(map(without_middle, row, widths)) for row in rows]).splitlines()
+    return format_columns(
+        headers, [list(map(shorten_middle, row, widths)) for row in rows]
+    ).splitlines()
 
 
 def _row_lines(start: str, last: str, is_fitted: bool) -> list[str]:
@@ -82,9 +84,9 @@ def _row_lines(start: str, last: str, is_fitted: bool) -> list[str]:
     ]
 
 
-def _entries(lines: list[Line], is_fitted: bool) -> list[list[str]]:
+def _entries(lines: list[ReportLine], is_fitted: bool) -> list[list[str]]:
     rows = [[line.text, *line.cells] for line in lines if line.cells]
-    aligned = columns([], [row[:-1] for row in rows]).splitlines() if rows else []
+    aligned = format_columns([], [row[:-1] for row in rows]).splitlines() if rows else []
     width = max(map(len, aligned), default=0) + _GUTTER
     starts = iter(start.ljust(width) for start in aligned)
     entries = []
@@ -98,40 +100,40 @@ def _entries(lines: list[Line], is_fitted: bool) -> list[list[str]]:
     return entries
 
 
-def point_lines(point: Point, count: int | None = None) -> list[str]:
+def section_lines(point: ReportSection, count: int | None = None) -> list[str]:
     """Without a count it is all there, at any width."""
     shown = point.lines[:count]
     lines = [line for entry in _entries(shown, count is not None) for line in entry]
-    if more := len(point.lines) - len(shown) + point.more:
+    if more := len(point.lines) - len(shown) + point.omitted_count:
         remark = f"(and {more} more)"
         has_room = not shown[-1].code and len(lines[-1]) + len(remark) + 2 <= _ROOM
         lines[-1:] = [f"{lines[-1]}  {remark}"] if has_room else [lines[-1], remark]
-    return labelled(point.label, lines)
+    return labelled_lines(point.label, lines)
 
 
-def of_point(point: Point) -> ScreenPart:
+def section_part(point: ReportSection) -> ScreenPart:
     has_code = any(line.code for line in point.lines)
     return ScreenPart(
-        len(point.lines), lambda count: point_lines(point, count), may_be_wide=has_code
+        len(point.lines), lambda count: section_lines(point, count), may_be_wide=has_code
     )
 
 
-def of_sentences(sentences: list[str]) -> ScreenPart:
+def sentences_part(sentences: list[str]) -> ScreenPart:
     return ScreenPart(
         len(sentences), lambda n: [line for own in sentences[:n] for line in wrapped(own)]
     )
 
 
-def of_table(table: Table) -> ScreenPart:
+def table_part(table: ReportTable) -> ScreenPart:
     def draw(count: int) -> list[str]:
         more = len(table.rows) - count
-        lines = _narrowed(table.headers, table.rows[:count], WIDTH)
+        lines = _narrowed(table.headers, table.rows[:count], SCREEN_WIDTH)
         return lines + [f"and {more:,} more"] * bool(more)
 
     return ScreenPart(len(table.rows), draw)
 
 
-class Screen:
+class TerminalScreen:
     """Paragraphs of blocks, which start out empty and are granted room in the order of need."""
 
     def __init__(self, paragraphs: list[list[ScreenPart]], lines: int) -> None:
@@ -147,9 +149,11 @@ class Screen:
         return all(part.is_whole for paragraph in self._paragraphs for part in paragraph)
 
     def _fits(self, part: ScreenPart) -> bool:
-        is_narrow = part.may_be_wide or all(len(line) <= WIDTH for line in part.lines)
+        is_narrow = part.may_be_wide or all(len(line) <= SCREEN_WIDTH for line in part.lines)
         return is_narrow and self.text.count("\n") < self._lines
 
-    def grant(self, parts: list[ScreenPart], most: int = LINES, least: int = 1) -> None:
+    def allocate_lines(
+        self, parts: list[ScreenPart], most: int = SCREEN_LINES, least: int = 1
+    ) -> None:
         """Shows as many entries of each part as the rest of the screen has room for."""
         show_what_fits(parts, self._fits, most, least)

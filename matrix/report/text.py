@@ -30,7 +30,7 @@ def numeric_columns(rows: list[list[str]]) -> list[bool]:
     ]
 
 
-def columns(headers: list[str], rows: list[list[str]]) -> str:
+def format_columns(headers: list[str], rows: list[list[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     align = ["right" if is_number else "left" for is_number in numeric_columns(cells)]
     titles = [printable(header) for header in headers]
@@ -39,7 +39,7 @@ def columns(headers: list[str], rows: list[list[str]]) -> str:
     return tabulate(lines, tablefmt="plain", disable_numparse=True, colalign=align)
 
 
-def labelled(label: str, lines: list[str]) -> list[str]:
+def labelled_lines(label: str, lines: list[str]) -> list[str]:
     return [
         f"{'' if position else label:<8} {printable(line)}" for position, line in enumerate(lines)
     ]

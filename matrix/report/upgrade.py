@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from matrix.compare.summary import Comparison, Summary
-from matrix.compare.upgrades import Installed, Upgrade, differing_keys, find_upgrades
+from matrix.compare.upgrades import InstalledVersions, Upgrade, differing_keys, find_upgrades
 from matrix.metrics import METRICS
 from matrix.report import verdicts, words
-from matrix.report.pieces import Point, Topic, point
+from matrix.report.sections import ReportSection, SectionLabel, optional_section
 
 _MOST_REJECTED = 3
 _UNDECIDED = "is inconclusive"
@@ -57,7 +57,8 @@ def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -
         return "changes the outputs", False
     if not upgrade.reference:
         return (
-            f"was not tested alone, since it also changes {words.some(upgrade.confounders)}",
+            "was not tested alone, since it also changes "
+            f"{words.abbreviated_list(upgrade.confounders)}",
             True,
         )
     if slower := [item for item in compared if item.verdict == "slower"]:
@@ -67,7 +68,7 @@ def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -
     if not compared:
         return "was not compared", True
     if not all(
-        (verdicts.passes(item) or item.verdict == "faster")
+        (verdicts.is_same_or_not_slower(item) or item.verdict == "faster")
         and not (item.nothing_varied or item.contradicting_layers_ratio)
         for item in compared
     ):
@@ -78,7 +79,7 @@ def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -
 
 
 def _label(versions: dict[str, Version]) -> str:
-    return words.some(f"{name} {version}" for name, version in versions.items())
+    return words.abbreviated_list(f"{name} {version}" for name, version in versions.items())
 
 
 def _releases(summary: Summary, upgrades: list[Upgrade]) -> list[_Release]:
@@ -127,36 +128,40 @@ def _objections(release: _Release) -> str:
         if check.objection:
             conditions.setdefault(check.objection, []).append(check.condition)
     is_general = [*map(len, conditions.values())] == [len(release.checks)] != [1]
-    return words.some(
-        objection + (f" with {words.some(where)}" if any(where) and not is_general else "")
+    return words.abbreviated_list(
+        objection
+        + (f" with {words.abbreviated_list(where)}" if any(where) and not is_general else "")
         for objection, where in conditions.items()
     )
 
 
 def _rejection(release: _Release) -> str:
     if release.safe_conditions:
-        safe = words.some(release.safe_conditions)
+        safe = words.abbreviated_list(release.safe_conditions)
         return f"{release.name} is safe only with {safe}. It {_objections(release)}."
     return f"{release.name} {_objections(release)}."
 
 
 def _recommendation(release: _Release, metric: str) -> str:
-    conditions = words.some(filter(None, release.safe_conditions))
+    conditions = words.abbreviated_list(filter(None, release.safe_conditions))
     speed = f"no {words.direction(metric, 'slower')}"
     if all(check.is_faster for check in release.checks):
-        speed = "at least " * (len(release.checks) > 1) + words.size(release.worst_ratio, metric)
+        speed = "at least " * (len(release.checks) > 1) + words.format_gap_size(
+            release.worst_ratio, metric
+        )
     subject = "It" if METRICS[metric].is_warm_time else f"Its {METRICS[metric].title}"
     tested = f" with {conditions}" if conditions else ""
     return f"Move to {release.name}. {subject} is {speed}{tested}, and its outputs match."
 
 
-def upgrade(summary: Summary) -> list[Point]:
+def upgrade_sections(summary: Summary) -> list[ReportSection]:
     """Returns nothing unless one baseline was compared, and some environment is newer than it."""
     if {item.baseline for item in summary.comparisons} != {summary.baseline}:
         return []
     runtimes = {item.environment: item.runtime or "" for item in summary.measurements}
     installed = [
-        Installed(i.name, i.settings, runtimes.get(i.name, "")) for i in summary.environments
+        InstalledVersions(i.name, i.settings, runtimes.get(i.name, ""))
+        for i in summary.environments
     ]
     upgrades = find_upgrades(installed, summary.baseline)
     if not upgrades:
@@ -178,7 +183,7 @@ def upgrade(summary: Summary) -> list[Point]:
         stay = f"Stay on {current}" + (" for now" if is_open else "")
         if rejected[0].safe_conditions:
             stay = "It depends on the settings"
-        return point(Topic.UPGRADE, [f"{stay}. {reasons[0]}", *reasons[1:]])
+        return optional_section(SectionLabel.UPGRADE, [f"{stay}. {reasons[0]}", *reasons[1:]])
     lines = [" ".join([_recommendation(safe[0], summary.metric), *reasons[:1]]), *reasons[1:]]
     near_best = min(release.worst_ratio for release in safe) * (1 + summary.tolerance)
     fastest = [
@@ -187,6 +192,6 @@ def upgrade(summary: Summary) -> list[Point]:
         if release.worst_ratio <= near_best and all(check.is_faster for check in release.checks)
     ]
     if fastest and safe[0] not in fastest:
-        gain = words.size(fastest[0].worst_ratio, summary.metric)
+        gain = words.format_gap_size(fastest[0].worst_ratio, summary.metric)
         lines.append(f"{fastest[0].name} is safe too, and is {gain}.")
-    return point(Topic.UPGRADE, lines)
+    return optional_section(SectionLabel.UPGRADE, lines)

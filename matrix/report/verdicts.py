@@ -1,9 +1,9 @@
 """One comparison in a sentence: the verdict against its baseline, and the reasons to doubt it."""
 
 from matrix.compare.summary import Comparison, SampleComparison
-from matrix.compare.verdict import LOOKS
+from matrix.compare.verdict import INTERIM_ANALYSES
 from matrix.metrics import METRICS
-from matrix.report import phases, where, words
+from matrix.report import gap_breakdown, phases, words
 
 
 def _of_one_sample(found: SampleComparison) -> str:
@@ -20,11 +20,14 @@ def _of_one_sample(found: SampleComparison) -> str:
         )
     if found.without_unit:
         holds = ", so this holds only if both use the same one" if found.ratio else ""
-        text = f"The unit of time in {words.some(found.without_unit)} is unknown{holds}. {text}"
-    return f"{text}{where.of_one_sample(found)}. One sample gives no verdict."
+        text = (
+            f"The unit of time in {words.abbreviated_list(found.without_unit)} is unknown{holds}. "
+            f"{text}"
+        )
+    return f"{text}{gap_breakdown.single_sample_clause(found)}. One sample gives no verdict."
 
 
-def passes(found: Comparison) -> bool:
+def is_same_or_not_slower(found: Comparison) -> bool:
     """Whether it is called the same, or at least not slower."""
     return found.verdict == "same" or (found.verdict == "inconclusive" and bool(found.not_slower))
 
@@ -33,7 +36,7 @@ def _is_empty(found: Comparison) -> bool:
     return found.nothing_varied and found.verdict in ("same", "inconclusive")
 
 
-def claim(
+def verdict_sentence(
     found: Comparison,
     tolerance: float,
     name_workload: bool,
@@ -51,11 +54,11 @@ def claim(
     if _is_empty(found):
         return (
             f"{pair}: nothing was varied. Their workers found the same, so this says nothing "
-            f"about {words.some(found.unwitnessed)}."
+            f"about {words.abbreviated_list(found.unwitnessed)}."
         )
     if found.verdict == "same":
         return f"{name} has the same {metric.title} as {found.baseline}{figures}, within {within}."
-    if passes(found):
+    if is_same_or_not_slower(found):
         verb = f"is not {worse}" if metric.is_warm_time else f"has no {worse} {metric.title}"
         return f"{name} {verb} than {found.baseline} by more than {within}{figures}."
     if found.heap and found.heap.decides:
@@ -64,22 +67,24 @@ def claim(
         return f"{pair} is inconclusive."
     size = words.brief_verdict(found)
     verb = f"is {size}" if metric.is_warm_time else f"has {size} {metric.title}"
-    place = where.clause(found) if names_place else ""
+    place = gap_breakdown.location_clause(found) if names_place else ""
     place = " in total time, from occasional stalls" if found.by_totals else place
-    return f"{name} {verb} than {found.baseline}{phases.qualifier(found)}{figures}{place}."
+    return f"{name} {verb} than {found.baseline}{phases.phase_suffix(found)}{figures}{place}."
 
 
-def open_range(found: Comparison) -> list[str]:
+def inconclusive_range(found: Comparison) -> list[str]:
     """Says what an inconclusive comparison leaves possible. It gives no estimate."""
-    is_open = found.verdict == "inconclusive" and not (passes(found) or _is_empty(found))
+    is_open = found.verdict == "inconclusive" and not (
+        is_same_or_not_slower(found) or _is_empty(found)
+    )
     if not is_open or found.emulated or (found.heap and found.heap.decides):
         return []
-    if not (found.low and found.high) or found.launches < LOOKS[0]:
+    if not (found.low and found.high) or found.launches < INTERIM_ANALYSES[0]:
         return [f"It had too few launches for a verdict ({found.launches})."]
     if not found.low <= 1 <= found.high and not found.largest_gap:
         return []
-    bounds = f"{words.span(found.low)} to {words.span(found.high)}"
-    title = METRICS[found.metric].title + phases.qualifier(found)
+    bounds = f"{words.format_ratio(found.low)} to {words.format_ratio(found.high)}"
+    title = METRICS[found.metric].title + phases.phase_suffix(found)
     sentences = [f"The measurements allow anything from {bounds} the {title}."]
     if found.largest_gap and found.largest_gap > 1.1 * (max(found.high, 1 / found.low) - 1):
         counted = "every phase of the run" if found.phase else "occasional stalls"
@@ -94,32 +99,39 @@ def depends_on_heap(found: Comparison) -> bool:
     return bool(found.heap and found.heap.decides and not found.not_slower)
 
 
-def doubts(found: Comparison) -> list[str]:
+def essential_caveats(found: Comparison) -> list[str]:
     """What must never be parted from the claim."""
     said = words.heap_dependence(found, is_large=True)
     if found.heap and depends_on_heap(found):
         said += [words.heap_states(found.heap), *filter(None, [found.to_settle])]
-    if passes(found) and found.unwitnessed and not found.nothing_varied:
-        said.append(f"Nothing read back shows that {words.some(found.unwitnessed)} took effect.")
+    if is_same_or_not_slower(found) and found.unwitnessed and not found.nothing_varied:
+        said.append(
+            f"Nothing read back shows that {words.abbreviated_list(found.unwitnessed)} took effect."
+        )
     if ratio := found.contradicting_layers_ratio:
         said.append(
-            f"Doubt this result: in a separate pass, its layers took {words.span(ratio)} the time."
+            "Doubt this result: in a separate pass, its layers took "
+            f"{words.format_ratio(ratio)} the time."
         )
     return said
 
 
-def reservations(found: Comparison) -> list[str]:
-    return [*doubts(found), *words.cautions(found)]
+def all_caveats(found: Comparison) -> list[str]:
+    return [*essential_caveats(found), *words.cautions(found)]
 
 
 def scope(found: Comparison) -> str | None:
     """A program's scope is always given, since it says which frames were timed."""
-    return found.scope if (passes(found) or found.phase) and not _is_empty(found) else None
+    return (
+        found.scope
+        if (is_same_or_not_slower(found) or found.phase) and not _is_empty(found)
+        else None
+    )
 
 
-def finding(found: Comparison, tolerance: float, name_workload: bool = False) -> str:
+def standalone_verdict(found: Comparison, tolerance: float, name_workload: bool = False) -> str:
     """All of it, for a place where the sentence stands alone."""
     holds = [f"That holds {scope(found)}."] if scope(found) else []
-    differ = [words.outputs(found)] if found.outputs == "differ" else []
-    said = claim(found, tolerance, name_workload)
-    return " ".join([*differ, said, *open_range(found), *holds, *doubts(found)])
+    differ = [words.outputs_sentence(found)] if found.outputs == "differ" else []
+    said = verdict_sentence(found, tolerance, name_workload)
+    return " ".join([*differ, said, *inconclusive_range(found), *holds, *essential_caveats(found)])

@@ -7,27 +7,41 @@ from pathlib import Path
 
 from matrix.compare.summary import Summary
 from matrix.investigate.findings.base import InvestigationResult
-from matrix.report import broken, by_axis, overview, verdicts, words
+from matrix.report import axis_effects, failures, overview, verdicts, words
 from matrix.report.extra_tables import extra_tables
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.kinds import FINDINGS
-from matrix.report.fit import shortened
-from matrix.report.names import Names
-from matrix.report.pieces import Answer, Line, Point, Table, Topic, point
+from matrix.report.fit import shorten_end
+from matrix.report.sections import (
+    FirstScreen,
+    ReportLine,
+    ReportSection,
+    ReportTable,
+    SectionLabel,
+    optional_section,
+)
+from matrix.report.short_names import ShortNames
 
 _LISTED_SHAPES = 3
-_BEFORE_NEXT = (Topic.OUTPUTS, Topic.UPGRADE, Topic.WHERE, Topic.CAUSE, Topic.HOW, Topic.FIX)
+_BEFORE_NEXT = (
+    SectionLabel.OUTPUTS,
+    SectionLabel.UPGRADE,
+    SectionLabel.WHERE,
+    SectionLabel.CAUSE,
+    SectionLabel.HOW,
+    SectionLabel.FIX,
+)
 
 
 @dataclass(frozen=True)
-class Workload:
+class WorkloadTables:
     name: str
     title: str
-    rows: list[overview.Row]
-    overview: Table
-    figures: Table
+    rows: list[overview.OverviewRow]
+    overview: ReportTable
+    figures: ReportTable
     # Only those that this run has figures for: streams, stages, pace and so on.
-    extras: list[Table]
+    extra_tables: list[ReportTable]
 
 
 def _said_once(notes: list[str], workloads: list[str]) -> list[str]:
@@ -46,11 +60,11 @@ class Report:
     def __init__(self, summary: Summary, investigation: InvestigationResult | None = None) -> None:
         # Formats for programs take this one. All that people read has the short names.
         self.summary = summary
-        self.names = Names(summary)
-        self.shown = overview.with_one_figure_each(self.names.throughout(summary))
-        self.investigation = self.names.given_to(investigation) if investigation else None
+        self.names = ShortNames(summary)
+        self.display_summary = overview.with_consistent_figures(self.names.shorten_summary(summary))
+        self.investigation = self.names.shorten_record(investigation) if investigation else None
         # The one that most needs attention first.
-        self.comparisons = words.ranked(self.shown.comparisons)
+        self.comparisons = words.most_urgent_first(self.display_summary.comparisons)
         self.is_pasted = summary.is_pasted
 
     @property
@@ -58,56 +72,68 @@ class Report:
         """The run folder or bundle that `matrix report` can open again. A diff has none."""
         return self.summary.folder if self.summary.file_name else ""
 
-    def answer(self, spec: str | None) -> Answer:
+    def first_screen(self, spec: str | None) -> FirstScreen:
         """`spec` is the file that the reader would give to a further command, if there is one."""
-        finding = self.investigation or self.shown
-        said = FINDINGS[type(finding)](finding, ReportContext(self.shown, self.names, spec))
-        said = replace(said, warnings=[*broken.warnings(self.shown), *said.warnings])
+        finding = self.investigation or self.display_summary
+        said = FINDINGS[type(finding)](
+            finding, ReportContext(self.display_summary, self.names, spec)
+        )
+        said = replace(
+            said, warnings=[*failures.run_warnings(self.display_summary), *said.warnings]
+        )
         source = Path(self.stored_at)
         if source.suffix.lower() != ".zip" or not source.is_file():
             return said
         # The reader of a bundle is not its author, and has no run folder.
         replay = shlex.join(["matrix", "replay", self.summary.folder])
         return replace(
-            said, advice=[Line("Unzip it for its files. To measure it here:", code=replay)]
+            said,
+            author_advice=[ReportLine("Unzip it for its files. To measure it here:", code=replay)],
         )
 
-    def document_points(self, said: Answer) -> list[Point]:
+    def document_sections(self, said: FirstScreen) -> list[ReportSection]:
         """The points of a page or a ticket, whose reader cannot follow the author's advice."""
-        missing = broken.missing_results(self.shown)
+        missing = failures.failure_sections(self.display_summary)
         if not said.next_steps:
-            return [*missing, *said.points]
+            return [*missing, *said.sections]
         steps, others = said.split_next_steps()
         leading = [own for own in others if own.label in _BEFORE_NEXT]
         rest = [own for own in others if own.label not in _BEFORE_NEXT]
-        return [*missing, *leading, *point(Topic.NEXT, [*steps, *said.next_steps]), *rest]
+        return [
+            *missing,
+            *leading,
+            *optional_section(SectionLabel.NEXT, [*steps, *said.next_steps]),
+            *rest,
+        ]
 
     @property
-    def findings(self) -> list[str]:
+    def verdict_sentences(self) -> list[str]:
         """A sentence for each comparison, with the names in full."""
         summary, several = self.summary, len(self.names.workloads) > 1
-        ranked = words.ranked(summary.comparisons)
-        said = [verdicts.finding(item, summary.tolerance, several) for item in ranked]
-        return [broken.UNFINISHED] * summary.interrupted + (said or self.answer(None).sentences)
+        ranked = words.most_urgent_first(summary.comparisons)
+        said = [verdicts.standalone_verdict(item, summary.tolerance, several) for item in ranked]
+        return [failures.UNFINISHED_WARNING] * summary.interrupted + (
+            said or self.first_screen(None).sentences
+        )
 
-    def _workload(self, name: str) -> Workload:
-        summary = self.shown
+    def _workload(self, name: str) -> WorkloadTables:
+        summary = self.display_summary
         measured = [item for item in summary.measurements if item.workload == name]
         compared = [item for item in summary.comparisons if item.workload == name]
         rows = overview.rows(summary, measured, compared)
         rows += overview.rows_without_result(summary, measured) if rows else []
         first = name if len(self.names.workloads) > 1 else "environment"
-        return Workload(
+        return WorkloadTables(
             name,
             overview.title(summary, name, measured),
             rows,
             overview.table(summary, rows, "source" if self.is_pasted else first),
-            overview.figures([] if self.is_pasted else measured),
+            overview.statistics_table([] if self.is_pasted else measured),
             [] if self.is_pasted else extra_tables(summary, name),
         )
 
     @cached_property
-    def workloads(self) -> list[Workload]:
+    def workloads(self) -> list[WorkloadTables]:
         """The one that most needs attention first."""
         names = [*(item.workload for item in self.comparisons), *self.names.workloads.values()]
         return list(map(self._workload, dict.fromkeys(names)))
@@ -119,21 +145,21 @@ class Report:
             effort = f"{words.counted(found.measurements, 'measurement')} in {found.seconds:.0f} s"
             return f"{found.workload} · {effort}"
         name = words.counted(len(names), "workload") if len(names) > 1 else "".join(names)
-        return overview.title(self.shown, name, self.shown.measurements)
+        return overview.title(self.display_summary, name, self.display_summary.measurements)
 
     @property
-    def overviews(self) -> list[Table]:
+    def overviews(self) -> list[ReportTable]:
         """Every result where they are about a dozen, and otherwise a table that sums them up."""
-        summary = self.shown
+        summary = self.display_summary
         tables = [workload.overview for workload in self.workloads if workload.rows]
         if len(tables) > 1 and not summary.comparisons:
-            return [overview.uncompared(summary)]
+            return [overview.uncompared_table(summary)]
         if len(tables) > 1:
-            if sum(len(table.rows) + 2 for table in tables) <= overview.DOZEN + 2:
+            if sum(len(table.rows) + 2 for table in tables) <= overview.MAX_OVERVIEW_ROWS + 2:
                 return tables
-            tables = [overview.across_workloads(summary)]
-        if tables and len(tables[0].rows) > overview.DOZEN:
-            summed = by_axis.summed_up(summary)
+            tables = [overview.workload_summary_table(summary)]
+        if tables and len(tables[0].rows) > overview.MAX_OVERVIEW_ROWS:
+            summed = axis_effects.summary_by_axis(summary)
             if 0 < len(summed.rows) < len(tables[0].rows):
                 return [summed]
             # A screen may not hold them all, so those that need attention come first.
@@ -144,22 +170,28 @@ class Report:
 
     @property
     def notes(self) -> list[str]:
-        summary = self.shown
+        summary = self.display_summary
         alike: dict[str, list[str]] = {}
         for environment in summary.environments:
             for note in environment.notes:
                 alike.setdefault(note, []).append(environment.name)
-        own = (f"{broken.who(summary, names)}: {note}" for note, names in alike.items())
+        own = (
+            f"{failures.environment_list(summary, names)}: {note}" for note, names in alike.items()
+        )
         notes = [*own, *_said_once(summary.notes, list(self.names.workloads))]
         return list(map(words.without_backticks, notes))
 
     @property
     def inputs(self) -> list[str]:
         shapes: dict[str, dict[str, None]] = {}
-        for item in self.shown.measurements:
+        for item in self.display_summary.measurements:
             shapes.setdefault(item.workload, {}).update((i.inputs, None) for i in item.first_pass)
-        given = dict.fromkeys(item.settings.get("inputs") for item in self.shown.environments)
-        origin = f", from {shortened(' or '.join(filter(None, given)), 80)}" if any(given) else "."
+        given = dict.fromkeys(
+            item.settings.get("inputs") for item in self.display_summary.environments
+        )
+        origin = (
+            f", from {shorten_end(' or '.join(filter(None, given)), 80)}" if any(given) else "."
+        )
         return [
             f"Inputs of {name}: {'; '.join(list(seen)[:_LISTED_SHAPES])}"
             + (f" and {len(seen) - _LISTED_SHAPES} more" if len(seen) > _LISTED_SHAPES else "")

@@ -14,7 +14,7 @@ from matrix.compare.summary import (
     SampleComparison,
     SideGap,
 )
-from matrix.metrics import GROWTH_FLOOR, METRICS
+from matrix.metrics import METRICS, MIN_GROWTH_BYTES
 
 _NAMED = 3
 # The factor between the heap's two ratios from which either alone would mislead.
@@ -66,7 +66,7 @@ def time_unit(found: Comparison) -> str:
     return "" if isinstance(found, SampleComparison) and found.without_unit else "ms"
 
 
-def change(before: float | None, after: float | None, unit: str) -> str:
+def format_change(before: float | None, after: float | None, unit: str) -> str:
     return f"{number(before)} → {quantity(after, unit)}"
 
 
@@ -74,7 +74,7 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{round(share * 100)}%"
 
 
-def fine_percent(share: float | None) -> str:
+def precise_percent(share: float | None) -> str:
     """For errors and their bounds, which are often far below 1%."""
     if share is None:
         return "-"
@@ -85,7 +85,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
-def some(names: Iterable[str]) -> str:
+def abbreviated_list(names: Iterable[str]) -> str:
     listed = list(dict.fromkeys(names))
     if len(listed) > _NAMED:
         listed[_NAMED - 1 :] = [f"{len(listed) - _NAMED + 1} more"]
@@ -106,7 +106,9 @@ def interval(low: float | None, high: float | None) -> str:
     return f"[{_factor(low)}, {_factor(high)}]" if low and high else ""
 
 
-def span(ratio: float, low: float | None = None, high: float | None = None, word: str = "") -> str:
+def format_ratio(
+    ratio: float, low: float | None = None, high: float | None = None, word: str = ""
+) -> str:
     return " ".join(filter(None, [f"{_factor(ratio)}×", word, interval(low, high)]))
 
 
@@ -116,26 +118,28 @@ def direction(metric: str, verdict: str) -> str:
     return verdict if METRICS[metric].is_warm_time else of_size.get(verdict, verdict)
 
 
-def size(ratio: float, metric: str) -> str:
+def format_gap_size(ratio: float, metric: str) -> str:
     """A speed-up reads as `2.00× faster`, never as 0.50."""
-    return span(max(ratio, 1 / ratio), word=direction(metric, "slower" if ratio > 1 else "faster"))
+    return format_ratio(
+        max(ratio, 1 / ratio), word=direction(metric, "slower" if ratio > 1 else "faster")
+    )
 
 
-def directed_span(ratio: float, low: float, high: float, verdict: str, metric: str) -> str:
+def format_directed_ratio(ratio: float, low: float, high: float, verdict: str, metric: str) -> str:
     if verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
-    return span(ratio, low, high, direction(metric, verdict))
+    return format_ratio(ratio, low, high, direction(metric, verdict))
 
 
 def has_gap(found: Comparison) -> bool:
     return found.verdict in ("slower", "faster")
 
 
-def overlap(one: Comparison | Effect, other: Comparison | Effect) -> bool:
+def intervals_overlap(one: Comparison | Effect, other: Comparison | Effect) -> bool:
     return (one.low or 1) <= (other.high or 1) and (other.low or 1) <= (one.high or 1)
 
 
-def urgency(found: Comparison) -> tuple[int, float]:
+def urgency_key(found: Comparison) -> tuple[int, float]:
     """Sorts the comparison that most needs attention first."""
     rank = {"slower": 0, "faster": 2, "inconclusive": 3}.get(found.verdict, 4)
     # By the end of the interval nearest to 1: the gap that is certain.
@@ -143,18 +147,20 @@ def urgency(found: Comparison) -> tuple[int, float]:
     return min(rank, 1) if found.outputs == "differ" else rank, -gap
 
 
-def ranked(comparisons: Iterable[Comparison]) -> list[Comparison]:
+def most_urgent_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
     """By urgency. Of those that cannot be told from the worst, the earliest leads."""
     listed = list(comparisons)
-    order = sorted(listed, key=urgency)
+    order = sorted(listed, key=urgency_key)
     if not order:
         return []
     kind = order[0].verdict, order[0].outputs
-    lead = next(i for i in listed if (i.verdict, i.outputs) == kind and overlap(i, order[0]))
+    lead = next(
+        i for i in listed if (i.verdict, i.outputs) == kind and intervals_overlap(i, order[0])
+    )
     return [lead, *(item for item in order if item is not lead)]
 
 
-def standing(found: Comparison) -> str:
+def verdict_label(found: Comparison) -> str:
     """The verdict in the words of its metric, or what is known in place of one."""
     if found.verdict == "inconclusive" and found.not_slower:
         return f"not {direction(found.metric, 'slower')}"
@@ -163,27 +169,33 @@ def standing(found: Comparison) -> str:
     return direction(found.metric, found.verdict or "no verdict")
 
 
-def tally(standings: Iterable[str]) -> str:
+def count_labels(standings: Iterable[str]) -> str:
     return ", ".join(f"{count} {word}" for word, count in Counter(standings).items())
 
 
 def verdict_words(found: Comparison | SideGap) -> str:
     if isinstance(found, SampleComparison):
-        return f"{span(found.ratio)}, no verdict" if found.ratio else "no verdict"
+        return f"{format_ratio(found.ratio)}, no verdict" if found.ratio else "no verdict"
     if not (found.ratio and found.low and found.high):
         return direction(found.metric, found.verdict)
     if found.verdict in ("slower", "faster"):
-        return directed_span(found.ratio, found.low, found.high, found.verdict, found.metric)
-    word = standing(found) if isinstance(found, Comparison) else found.verdict
-    return f"{word}, {span(found.ratio, found.low, found.high)}"
+        return format_directed_ratio(
+            found.ratio, found.low, found.high, found.verdict, found.metric
+        )
+    word = verdict_label(found) if isinstance(found, Comparison) else found.verdict
+    return f"{word}, {format_ratio(found.ratio, found.low, found.high)}"
 
 
 def brief_verdict(found: Comparison) -> str:
-    return size(found.ratio, found.metric) if has_gap(found) and found.ratio else standing(found)
+    return (
+        format_gap_size(found.ratio, found.metric)
+        if has_gap(found) and found.ratio
+        else verdict_label(found)
+    )
 
 
-def side_gap(gap: SideGap) -> str:
-    metric, floor = METRICS[gap.metric], GROWTH_FLOOR / 1024
+def other_metric_gap(gap: SideGap) -> str:
+    metric, floor = METRICS[gap.metric], MIN_GROWTH_BYTES / 1024
     if gap.metric == "growth" and min(gap.baseline or 0, gap.candidate or 0) <= floor:
         # The floor is no measurement, so there is no ratio to it.
         sides = (
@@ -191,7 +203,7 @@ def side_gap(gap: SideGap) -> str:
             for own in (gap.baseline, gap.candidate)
         )
         return f"{metric.title} an inference: {' → '.join(sides)}"
-    figures = change(gap.baseline, gap.candidate, metric.unit)
+    figures = format_change(gap.baseline, gap.candidate, metric.unit)
     return f"{metric.title} {figures}, {verdict_words(gap)}"
 
 
@@ -199,7 +211,7 @@ def _heap_state(state: HeapState) -> str:
     faults = (state.baseline_page_faults, state.candidate_page_faults)
     counts = " → ".join(f"{count or 0:,.0f}" for count in faults)
     with_faults = f", with {counts} page faults per inference" if counts != "0 → 0" else ""
-    return span(state.ratio, state.low, state.high) + with_faults
+    return format_ratio(state.ratio, state.low, state.high) + with_faults
 
 
 def heap_states(states: HeapStates) -> str:
@@ -231,30 +243,34 @@ def cautions(found: Comparison) -> list[str]:
         said.append(f"Outputs are unchecked: {found.agreement.detail}.")
     if found.outputs == "match" and (names := found.constant_inputs):
         said.append(
-            f"The output check is weak: {some(names)} {'were' if names[1:] else 'was'} constant. "
+            f"The output check is weak: {abbreviated_list(names)} "
+            f"{'were' if names[1:] else 'was'} constant. "
             f"Give real values, as in `inputs: {{{names[0]}: {{values: [...]}}}}` or "
             "`inputs: real.npz`."
         )
     return said
 
 
-def bound(agreed: Agreement) -> str:
-    return f"off by {fine_percent(agreed.error)}, where {fine_percent(agreed.allowed)} is allowed"
+def error_and_limit(agreed: Agreement) -> str:
+    return (
+        f"off by {precise_percent(agreed.error)}, where {precise_percent(agreed.allowed)} is "
+        "allowed"
+    )
 
 
-def outputs(found: Comparison, subject: str = "Outputs") -> str:
+def outputs_sentence(found: Comparison, subject: str = "Outputs") -> str:
     agreed = found.agreement
     text = f"{subject} {'are unchecked' if found.outputs == 'unchecked' else found.outputs}"
     if agreed and agreed.detail:
         text += f": {agreed.detail}"
     elif agreed and agreed.allowed:
-        text += f": {bound(agreed)}"
+        text += f": {error_and_limit(agreed)}"
     if agreed and agreed.max_error is not None and not agreed.detail:
         text += f" (largest error {agreed.max_error:.3g})"
     return f"{text}."
 
 
-def how(found: Comparison, advises: bool = True) -> list[str]:
+def mechanism_lines(found: Comparison, advises: bool = True) -> list[str]:
     lines = [
         mechanism.text + (f". Try {mechanism.advice}" if advises and mechanism.advice else "")
         for mechanism in found.mechanisms

@@ -12,7 +12,7 @@ from matrix.progress import Progress
 
 
 @contextlib.contextmanager
-def held_folder(folder: Path, progress: Progress) -> Iterator[None]:
+def lock_run_folder(folder: Path, progress: Progress) -> Iterator[None]:
     """Taken before a folder is read, or what another run adds meanwhile would be left out."""
     import filelock
 

@@ -4,18 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from matrix.results.samples import Phase, Record
+from matrix.results.samples import ProgramPhase, StoredModel
 from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.values import one_of
 
-FORMAT = 1
+FORMAT_VERSION = 1
 # These name files in the run folder, so a stranger's run cannot point outside it.
-FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.=,+-]*$")]
+SafeFileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.=,+-]*$")]
 
 
-class EnvironmentRecord(Record):
+class EnvironmentRecord(StoredModel):
     name: str
-    folder: FileName
+    folder: SafeFileName
     launcher: str
     # Dotted settings, as reports show them.
     settings: dict[str, str]
@@ -30,7 +30,7 @@ class EnvironmentRecord(Record):
     can_resume: bool = False
 
 
-class Manifest(Record):
+class RunManifest(StoredModel):
     format: Literal[1] = 1
     version: str
     created: str
@@ -51,7 +51,7 @@ class Manifest(Record):
     # A step of an investigation that steers its search and concludes nothing.
     screening: bool = False
     # In a step, the phase of a program that has the gap under investigation.
-    phase: Phase | None = None
+    phase: ProgramPhase | None = None
     # The number of comparisons that share the error rate.
     comparisons: int = Field(1, ge=1)
     shards: int | None = None
@@ -67,11 +67,11 @@ class Manifest(Record):
     notes: list[str] = []
 
     @property
-    def own_environments(self) -> list[EnvironmentRecord]:
+    def shard_environments(self) -> list[EnvironmentRecord]:
         return [e for e in self.environments if not self.shard or e.shard in (None, self.shard)]
 
 
-class Description(Record):
+class EnvironmentFingerprint(StoredModel):
     """One environment on one workload, as its worker saw it."""
 
     workload: str
@@ -101,8 +101,8 @@ class Description(Record):
     # False where the baseline's twin gave other outputs.
     repeatable: bool = True
     # The hashes that name their files.
-    outputs: FileName | None = None
-    graph: FileName | None = None
+    outputs: SafeFileName | None = None
+    graph: SafeFileName | None = None
 
     def hashes_of(self, kind: str) -> set[str]:
         """`kind` is `model` or `inputs`."""

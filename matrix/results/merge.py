@@ -4,12 +4,16 @@ import shutil
 from pathlib import Path
 
 from matrix.errors import MatrixError
-from matrix.results.begin import next_folder, require_empty, require_room
-from matrix.results.manifest import Manifest
-from matrix.results.run import SPEC, Run
+from matrix.results.manifest import RunManifest
+from matrix.results.run_folder import SPEC_FILE, RunFolder
+from matrix.results.run_setup import (
+    create_next_run_folder,
+    require_empty_folder,
+    require_writable_results_folder,
+)
 
 
-def _check(runs: list[Run]) -> None:
+def _check(runs: list[RunFolder]) -> None:
     first, seen = runs[0], dict[int, Path]()
     for run in runs:
         own = run.manifest
@@ -34,7 +38,7 @@ def _check(runs: list[Run]) -> None:
             )
 
 
-def _merged_manifest(runs: list[Run]) -> Manifest:
+def _merged_manifest(runs: list[RunFolder]) -> RunManifest:
     manifest = runs[0].manifest.model_copy(deep=True)
     by_shard = {run.manifest.shard: run for run in runs}
     # The baseline has failed only if it failed in every shard.
@@ -66,8 +70,8 @@ def _merged_manifest(runs: list[Run]) -> Manifest:
     return manifest
 
 
-def _copy_files(source: Run, target: Run) -> None:
-    for pattern in (SPEC, "environments/*/*", "outputs/*", "graphs/*", "artifacts/*"):
+def _copy_files(source: RunFolder, target: RunFolder) -> None:
+    for pattern in (SPEC_FILE, "environments/*/*", "outputs/*", "graphs/*", "artifacts/*"):
         for path in source.folder.glob(pattern):
             if path.is_file() and not path.is_symlink():
                 destination = target.folder / path.relative_to(source.folder)
@@ -75,20 +79,20 @@ def _copy_files(source: Run, target: Run) -> None:
                 shutil.copyfile(path, destination)
 
 
-def check_shards(folders: list[Path]) -> list[Run]:
-    runs = [Run.open(folder) for folder in folders]
+def check_shards(folders: list[Path]) -> list[RunFolder]:
+    runs = [RunFolder.open(folder) for folder in folders]
     _check(runs)
     return sorted(runs, key=lambda run: run.manifest.shard or 0)
 
 
-def merge_shards(runs: list[Run], folder: Path) -> Run:
-    merged = Run(folder, _merged_manifest(runs))
+def merge_shards(runs: list[RunFolder], folder: Path) -> RunFolder:
+    merged = RunFolder(folder, _merged_manifest(runs))
     baseline, processors = merged.manifest.baseline, set()
     for run in reversed(runs):
         _copy_files(run, merged)
         for workload in merged.manifest.workloads:
-            seen = run.description(workload, baseline)
-            merged.describe(seen.model_copy(update={"shard": run.manifest.shard}))
+            seen = run.fingerprint(workload, baseline)
+            merged.save_fingerprint(seen.model_copy(update={"shard": run.manifest.shard}))
             processors |= (
                 {(seen.facts["cpu.model"], seen.facts.get("gpu.name"))}
                 if "cpu.model" in seen.facts
@@ -101,13 +105,13 @@ def merge_shards(runs: list[Run], folder: Path) -> Run:
         )
     merged.replace_samples(sample for run in runs for sample in run.samples())
     merged.save_manifest()
-    return Run.open(folder)
+    return RunFolder.open(folder)
 
 
-def merge_folders(folders: list[Path], out: Path | None) -> Run:
+def merge_folders(folders: list[Path], out: Path | None) -> RunFolder:
     """Joins the shards in these folders into a new run."""
-    require_room(out)
+    require_writable_results_folder(out)
     shards = check_shards(folders)
-    folder = out or next_folder("merged")
-    require_empty(folder)
+    folder = out or create_next_run_folder("merged")
+    require_empty_folder(folder)
     return merge_shards(shards, folder)

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from matrix.results.manifest import Manifest
-from matrix.results.samples import Launches
-from matrix.spec.leaves import remember_secrets
-from matrix.spec.load import as_it_was_run
+from matrix.results.manifest import RunManifest
+from matrix.results.samples import LaunchIndex
+from matrix.spec.flat_settings import remember_secrets
+from matrix.spec.load import with_original_input_generator
 
 
 def migrate_spec(document: Any) -> Any:
@@ -24,7 +24,7 @@ def migrate_spec(document: Any) -> Any:
     for settings in environments.values() if isinstance(environments, dict) else ():
         for key, value in settings.items() if isinstance(settings, dict) else ():
             remember_secrets(key, value)
-    return as_it_was_run(document)
+    return with_original_input_generator(document)
 
 
 def _reported_launches(folder: Path) -> Iterator[tuple[str, str, int]]:
@@ -35,7 +35,7 @@ def _reported_launches(folder: Path) -> Iterator[tuple[str, str, int]]:
 
 
 def migrate_sample_count(
-    folder: Path, manifest: Manifest, launches: Launches, count: int, has_torn_sample: bool
+    folder: Path, manifest: RunManifest, launches: LaunchIndex, count: int, has_torn_sample: bool
 ) -> str | None:
     """Fills in `manifest.samples` with `count` if the release that wrote it did not count samples.
 
@@ -46,6 +46,6 @@ def migrate_sample_count(
         return None
     manifest.samples = count
     for workload, name, reported in _reported_launches(folder):
-        if (left := len(launches.of(workload, name))) < reported:
+        if (left := len(launches.completed(workload, name))) < reported:
             return f"has {left} of the {reported} launches of {name}"
     return "is cut short" if has_torn_sample and not manifest.interrupted else None

@@ -7,15 +7,16 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from matrix.errors import MatrixError
-from matrix.results.manifest import FORMAT
+from matrix.results.manifest import FORMAT_VERSION
 
 Parsed = TypeVar("Parsed")
 
 
 def _refuse_newer(version: object, place: object) -> None:
-    if isinstance(version, int) and version > FORMAT:
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise MatrixError(
-            f"{place} is format {version}, newer than this matrix's {FORMAT}. Upgrade matrix."
+            f"{place} is format {version}, newer than this matrix's {FORMAT_VERSION}. Upgrade "
+            "matrix."
         )
 
 
@@ -24,7 +25,7 @@ def _damaged(error: ValidationError, place: object) -> str:
     return f"{place} is damaged: {'.'.join(map(str, fault['loc'])) or 'its text'}: {fault['msg']}."
 
 
-def parse_file(kind: type[Parsed], path: Path) -> Parsed:
+def parse_json_file(kind: type[Parsed], path: Path) -> Parsed:
     """For the files of a run folder."""
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
@@ -34,7 +35,7 @@ def parse_file(kind: type[Parsed], path: Path) -> Parsed:
         raise MatrixError(_damaged(error, path)) from error
 
 
-def parse_versioned(kind: type[Parsed], data: bytes, place: str) -> Parsed:
+def parse_versioned_json(kind: type[Parsed], data: bytes, place: str) -> Parsed:
     """For a file that was sent, and may have been cut short on the way."""
     try:
         tree = json.loads(data)

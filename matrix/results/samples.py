@@ -7,15 +7,15 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 
-class Record(BaseModel):
+class StoredModel(BaseModel):
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
 
 # The parts of a program's run: up to the end of its first frame, the rest, and both together.
-Phase = Literal["startup", "steady", "whole"]
+ProgramPhase = Literal["startup", "steady", "whole"]
 
 
-class FreeRun(Record):
+class ProgramRun(StoredModel):
     """A launch of a program. Its blocks are the frames after the start-up."""
 
     startup_ms: NonNegativeFloat
@@ -34,7 +34,7 @@ class FreeRun(Record):
     gpu: int | None = None
 
 
-class Start(Record):
+class WorkerStart(StoredModel):
     """One worker's start. A command has no import or load."""
 
     import_ms: NonNegativeFloat | None = None
@@ -52,7 +52,7 @@ class Start(Record):
     in_step: bool = False
     # A program infers on several threads.
     overlaps: bool = False
-    free: FreeRun | None = None
+    free: ProgramRun | None = None
     # In stored runs of a program that was paused between frames: it had too few to take turns.
     one_figure: bool = False
 
@@ -61,7 +61,7 @@ class Start(Record):
         return self.cycle_ms / len(self.first_pass_ms)
 
 
-class Lane(Record):
+class StreamTimes(StoredModel):
     """One stream's inferences in one block."""
 
     times_ns: list[NonNegativeInt] = Field(min_length=1)
@@ -76,7 +76,7 @@ class Lane(Record):
     idle_cpu_ns: int | None = None
 
 
-class GpuReading(Record):
+class GpuReading(StoredModel):
     """The GPU in use, as a block ended."""
 
     # The most device memory that the launch has held so far.
@@ -86,7 +86,7 @@ class GpuReading(Record):
     throttled: list[str] | None = None
 
 
-class Counters(Record):
+class BlockCounters(StoredModel):
     """What the system counted over a block, its uncounted inferences included."""
 
     wall_ns: NonNegativeInt
@@ -104,15 +104,15 @@ class Counters(Record):
     rest_cpu_ns: NonNegativeInt | None = None
 
 
-class Block(Record):
-    lanes: list[Lane] = Field(min_length=1)
+class TimedBlock(StoredModel):
+    lanes: list[StreamTimes] = Field(min_length=1)
     cpu_ns: int | None = None
     resident: int | None = None
     peak: int | None = None
     stages_ns: dict[str, int] | None = None
     throttled_ns: int | None = None
     page_faults: int | None = None
-    counters: Counters | None = None
+    counters: BlockCounters | None = None
     gpu: GpuReading | None = None
     # Of a program, by model.
     models_ns: dict[str, int] | None = None
@@ -123,7 +123,7 @@ class Block(Record):
 
 # A large run has hundreds of thousands, and a slotted dataclass is read faster than a model.
 @dataclass(slots=True, kw_only=True)
-class Layer:
+class LayerTiming:
     name: str
     op: str = ""
     provider: str = ""
@@ -138,13 +138,13 @@ class Layer:
     kernel: str = ""
 
 
-class Profile(Record):
-    layers: list[Layer]
+class LayerProfile(StoredModel):
+    layers: list[LayerTiming]
     wall_ms: list[float]
     synchronous: bool = False
 
 
-class Spot(Record):
+class Hotspot(StoredModel):
     """Code that running threads were found in."""
 
     # The name of the file that it is in. Generated code has none.
@@ -158,12 +158,12 @@ class Spot(Record):
 SCALAR, SPINNING, SYSTEM_CALL, UNKNOWN = "scalar", "spinning", "system calls", "unknown"
 
 
-class Sampling(Record):
-    spots: list[Spot] = []
+class HotspotSamples(StoredModel):
+    spots: list[Hotspot] = []
     not_sampled: str | None = None
 
 
-class Energy(Record):
+class EnergyReading(StoredModel):
     """One long block, as the machine's counters saw it."""
 
     joules: dict[str, NonNegativeFloat] = {}
@@ -174,7 +174,7 @@ class Energy(Record):
     not_measured: str | None = None
 
 
-class Sample(Record):
+class SampleRecord(StoredModel):
     """One line of samples.jsonl. Launches with the same `turn` were interleaved.
 
     A key that is not declared here holds the record of a probe, and that probe validates it.
@@ -186,29 +186,29 @@ class Sample(Record):
     workload: str
     environment: str
     control: bool = False
-    start: Start | None = None
-    block: Block | None = None
+    start: WorkerStart | None = None
+    block: TimedBlock | None = None
     # A block in the heap's other state, where each buffer goes back to the kernel.
-    returning: Block | None = None
+    returning: TimedBlock | None = None
     # The timed blocks are all there. A launch without this mark gives no evidence.
     complete: bool = False
     # In place of that: a program's long launch, which sized the others and checks them.
     pilot: bool = False
-    profile: Profile | None = None
-    energy: Energy | None = None
-    sampling: Sampling | None = None
+    profile: LayerProfile | None = None
+    energy: EnergyReading | None = None
+    sampling: HotspotSamples | None = None
 
 
 @dataclass
-class Launch:
+class RecordedLaunch:
     turn: str
-    start: Start
-    blocks: list[Block] = field(default_factory=list)
-    alone: list[Block] = field(default_factory=list)
-    returning: list[Block] = field(default_factory=list)
-    profile: Profile | None = None
-    energy: Energy | None = None
-    sampling: Sampling | None = None
+    start: WorkerStart
+    blocks: list[TimedBlock] = field(default_factory=list)
+    alone: list[TimedBlock] = field(default_factory=list)
+    returning: list[TimedBlock] = field(default_factory=list)
+    profile: LayerProfile | None = None
+    energy: EnergyReading | None = None
+    sampling: HotspotSamples | None = None
     # The records of the other probes, by the probe's key.
     records: dict[str, list[Any]] = field(default_factory=dict)
 
@@ -234,19 +234,19 @@ class Launch:
         return self.steady_ms + (self.start.free.startup_ms if self.start.free else 0)
 
 
-class Launches:
+class LaunchIndex:
     """Gathers samples into launches."""
 
     def __init__(self) -> None:
-        self._begun: dict[tuple[str, str, bool, str], Launch] = {}
-        self._complete: dict[tuple[str, str, bool], list[Launch]] = {}
-        self._pilots: dict[tuple[str, str], list[Launch]] = {}
-        self._paused: dict[tuple[str, str], list[Launch]] = {}
+        self._begun: dict[tuple[str, str, bool, str], RecordedLaunch] = {}
+        self._complete: dict[tuple[str, str, bool], list[RecordedLaunch]] = {}
+        self._pilots: dict[tuple[str, str], list[RecordedLaunch]] = {}
+        self._paused: dict[tuple[str, str], list[RecordedLaunch]] = {}
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: SampleRecord) -> None:
         series = (sample.workload, sample.environment, sample.control)
         if sample.start:
-            self._begun[*series, sample.turn] = Launch(sample.turn, sample.start)
+            self._begun[*series, sample.turn] = RecordedLaunch(sample.turn, sample.start)
         launch = self._begun.get((*series, sample.turn))
         if not launch:
             return
@@ -269,11 +269,13 @@ class Launches:
         for key, record in (sample.model_extra or {}).items():
             launch.records.setdefault(key, []).append(record)
 
-    def of(self, workload: str, environment: str, control: bool = False) -> list[Launch]:
+    def completed(
+        self, workload: str, environment: str, control: bool = False
+    ) -> list[RecordedLaunch]:
         return self._complete.get((workload, environment, control), [])
 
-    def paused(self, workload: str, environment: str) -> list[Launch]:
+    def paused(self, workload: str, environment: str) -> list[RecordedLaunch]:
         return self._paused.get((workload, environment), [])
 
-    def pilots(self, workload: str, environment: str) -> list[Launch]:
+    def pilots(self, workload: str, environment: str) -> list[RecordedLaunch]:
         return self._pilots.get((workload, environment), [])

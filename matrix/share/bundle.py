@@ -9,29 +9,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from matrix.engines import format_of
+from matrix.engines import model_format_of
 from matrix.errors import MatrixError
 from matrix.investigate.findings.base import Attachment
 from matrix.machine.file_set import file_hash, files_under, text_hash
 from matrix.report.files import write_reports
 from matrix.report.findings.kinds import stored_investigation
-from matrix.report.mask import Mask, mask_of
-from matrix.report.text import columns, labelled
-from matrix.results.begin import RUNS
-from matrix.results.damage import AGREEMENTS
-from matrix.results.manifest import Manifest
-from matrix.results.run import MANIFEST, SPEC, Run
-from matrix.share.bundle_file import FILES, pack
-from matrix.share.copying import copy_results
-from matrix.share.named_files import read_resolved, with_paths
+from matrix.report.masking import ValueMasker, masker_for
+from matrix.report.text import format_columns, labelled_lines
+from matrix.results.damage import OUTPUT_AGREEMENTS_FILE
+from matrix.results.manifest import RunManifest
+from matrix.results.run_folder import MANIFEST_FILE, SPEC_FILE, RunFolder
+from matrix.results.run_setup import RUNS_FOLDER
+from matrix.share.bundle_file import FILES_FOLDER, pack_bundle
+from matrix.share.copy_results import copy_results
 from matrix.share.privacy import Scrubber
 from matrix.share.recorded_outputs import agreements_with_baseline, summarize_stored
-from matrix.share.source_kinds import SourceKinds
+from matrix.share.source_kinds import SourceFileClassifier
+from matrix.share.spec_paths import map_paths, read_resolved_spec
 from matrix.spec.document import as_yaml
-from matrix.spec.names import file_name
+from matrix.spec.file_names import safe_file_name
 from matrix.spec.traits import FileKind
-from matrix.spec.values import locate
-from matrix.workload.program_folder import own_files
+from matrix.spec.values import resolve_path
+from matrix.workload.program_folder import project_files
 from matrix.workload.project import is_dockerfile
 
 _ATTACHMENTS = ("Dockerfile", "requirements.lock")
@@ -49,12 +49,12 @@ _KEPT = [
     "the code in scripts, sources and RUN lines; binary files and those over 1 MiB, unchanged",
 ]
 _OF_A_DEPLOYMENT = re.compile(
-    rf"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/|^{RUNS}/"
+    rf"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/|^{RUNS_FOLDER}/"
 )
 
 
 @dataclass
-class Bundled:
+class BundleResult:
     sizes: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, FileKind] = field(default_factory=dict)
     # Within source folders, with the kinds that each would need.
@@ -75,10 +75,10 @@ def _shareable(folder: Path, kind: FileKind) -> list[str]:
     """A project's folder holds its deployment too, with credentials that no pattern can find."""
     if kind != "sources":
         return files_under(folder)
-    return [name for name in own_files(folder) if not _OF_A_DEPLOYMENT.search(name)]
+    return [name for name in project_files(folder) if not _OF_A_DEPLOYMENT.search(name)]
 
 
-def _attachments(run: Run, kinds: set[FileKind]) -> dict[Attachment, Path]:
+def _attachments(run: RunFolder, kinds: set[FileKind]) -> dict[Attachment, Path]:
     """Returns the files that the run's investigation made to be sent, with their paths."""
     found = stored_investigation(run)
     listed = found.attachments(with_inputs="inputs" in kinds) if found else []
@@ -86,11 +86,16 @@ def _attachments(run: Run, kinds: set[FileKind]) -> dict[Attachment, Path]:
     return {file: path for file, path in paths.items() if path.is_file()}
 
 
-class _Files:
+class _BundleFiles:
     """Gives each file that the spec names a place in the bundle, and copies those asked for."""
 
     def __init__(
-        self, run: Run, copy: Run, scrubber: Scrubber, mask: Mask, kinds: set[FileKind]
+        self,
+        run: RunFolder,
+        copy: RunFolder,
+        scrubber: Scrubber,
+        mask: ValueMasker,
+        kinds: set[FileKind],
     ) -> None:
         self._spec = run.folder / run.manifest.spec
         self._spec_folder = self._spec.parent
@@ -98,23 +103,23 @@ class _Files:
         named: list[tuple[FileKind, Path]] = []
 
         def note(kind: FileKind, path: str) -> str:
-            named.append((kind, locate(path, self._spec_folder).resolve()))
+            named.append((kind, resolve_path(path, self._spec_folder).resolve()))
             return path
 
-        document = read_resolved(run)
-        with_paths(document, note)
+        document = read_resolved_spec(run)
+        map_paths(document, note)
         self._dockerfiles = {
-            locate(leaves["dockerfile"], self._spec_folder).resolve()
+            resolve_path(leaves["dockerfile"], self._spec_folder).resolve()
             for leaves in document["environments"].values()
             if "dockerfile" in leaves
         }
-        loaded = {digest for own in run.descriptions.values() for digest in own.hashes_of("model")}
-        self._source_kinds = SourceKinds(named, loaded)
+        loaded = {digest for own in run.fingerprints.values() for digest in own.hashes_of("model")}
+        self._source_kinds = SourceFileClassifier(named, loaded)
         self._hashes = {
             digest
             for workload in run.manifest.workloads
             for record in run.manifest.environments
-            if (seen := run.description(workload, record.name))
+            if (seen := run.fingerprint(workload, record.name))
             for digest in (*seen.hashes.values(), *seen.originals)
         }
         self._copy = copy
@@ -122,18 +127,18 @@ class _Files:
         self._kinds = kinds
         self._attachments = _attachments(run, kinds)
         self._places: dict[Path, str] = {}
-        self.bundled = Bundled()
+        self.bundled = BundleResult()
 
     def place(self, kind: FileKind, named: str) -> str:
-        path = locate(named, self._spec_folder).resolve()
+        path = resolve_path(named, self._spec_folder).resolve()
         if path not in self._places:
-            own_name = self._scrubber.text(locate(named, self._spec_folder).name)
-            place = f"{FILES}/{len(self._places) + 1}/{own_name.strip('.') or 'folder'}"
+            own_name = self._scrubber.scrub_text(resolve_path(named, self._spec_folder).name)
+            place = f"{FILES_FOLDER}/{len(self._places) + 1}/{own_name.strip('.') or 'folder'}"
             self._places[path] = place
             if kind == "script" and path.exists() and _as_script(path) is None:
                 kind = "sources"
             if kind in ("script", "sources") and path.is_file():
-                needed = self._source_kinds.of({place: path})[place]
+                needed = self._source_kinds.kind_of({place: path})[place]
                 # The spec names a model in Python as a script too, where that has its stages.
                 if needed and path.suffix != ".py":
                     kind = max(needed - self._kinds or needed)
@@ -163,7 +168,7 @@ class _Files:
             if kind == "sources":
                 files = self._sources_among(files)
         elif kind == "model":
-            weights = format_of(str(path)).read(path, lambda _: None).companions
+            weights = model_format_of(str(path)).read(path, lambda _: None).companions
             files |= {f"{place.rpartition('/')[0]}/{name}": path.parent / name for name in weights}
             if self._hashes and file_hash(path) not in self._hashes:
                 self.bundled.warnings.append(f"{place} is not byte for byte what was measured.")
@@ -173,7 +178,7 @@ class _Files:
     def _sources_among(self, files: dict[str, Path]) -> dict[str, Path]:
         """Without the user's own spec, of which the bundle has a masked copy."""
         files = {name: own for name, own in files.items() if own.resolve() != self._spec.resolve()}
-        for name, needed in self._source_kinds.of(files).items():
+        for name, needed in self._source_kinds.kind_of(files).items():
             if needed - self._kinds:
                 self.bundled.withheld[name] = needed - self._kinds
                 del files[name]
@@ -181,8 +186,12 @@ class _Files:
 
     def _masked(self, source: Path, text: str) -> str:
         if is_dockerfile(source) or source in self._dockerfiles:
-            return self._mask.code(self._mask.dockerfile(text))
-        return self._mask.code(text) if source.suffix.lower() in _CODE else self._mask.text(text)
+            return self._mask.mask_code(self._mask.mask_dockerfile(text))
+        return (
+            self._mask.mask_code(text)
+            if source.suffix.lower() in _CODE
+            else self._mask.mask_text(text)
+        )
 
     def _check_values(self, name: str) -> None:
         path = self._copy.folder / name
@@ -201,34 +210,36 @@ class _Files:
 
     def _copy_file(self, name: str, source: Path, may_change: bool) -> None:
         if may_change and (text := _as_script(source)) is not None:
-            clean = self._scrubber.text(self._masked(source, text))
+            clean = self._scrubber.scrub_text(self._masked(source, text))
             shutil.copymode(source, self._copy.write(name, clean))
             if clean != text:
                 self.bundled.warnings.append(f"{name} was scrubbed. Check that it still runs.")
             return
         (self._copy.folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, self._copy.folder / name)
-        if self._scrubber.finds_names_in(source):
+        if self._scrubber.file_has_private_names(source):
             self.bundled.warnings.append(
                 f"{name} holds a user name, host name or home path, and went in unchanged."
             )
 
 
-def _scrubber(run: Run) -> Scrubber:
+def _scrubber(run: RunFolder) -> Scrubber:
     texts = [
         path.read_text("utf-8", errors="replace")
-        for pattern in (MANIFEST, SPEC, "environments/*/fingerprint-*.json")
+        for pattern in (MANIFEST_FILE, SPEC_FILE, "environments/*/fingerprint-*.json")
         for path in run.folder.glob(pattern)
     ]
     return Scrubber(texts, (item.settings.get("machine", "") for item in run.manifest.environments))
 
 
-def _scrubbed_copy(run: Run, folder: Path, scrubber: Scrubber, mask: Mask, outputs: bool) -> Run:
-    manifest = mask.record(run.manifest)
-    scrubbed = scrubber.distinct(record.name for record in manifest.environments)
-    names = {own.name: scrubbed[mask.name(own.name)] for own in run.manifest.environments}
-    workloads = scrubber.distinct(run.manifest.workloads)
-    tree = scrubber.tree({**manifest.model_dump(), "spec": SPEC})
+def _scrubbed_copy(
+    run: RunFolder, folder: Path, scrubber: Scrubber, mask: ValueMasker, outputs: bool
+) -> RunFolder:
+    manifest = mask.mask_record(run.manifest)
+    scrubbed = scrubber.scrub_names_uniquely(record.name for record in manifest.environments)
+    names = {own.name: scrubbed[mask.mask_name(own.name)] for own in run.manifest.environments}
+    workloads = scrubber.scrub_names_uniquely(run.manifest.workloads)
+    tree = scrubber.scrub_tree({**manifest.model_dump(), "spec": SPEC_FILE})
     if mask.labels:
         # A hash of the settings would confirm a guess at a hidden value, as would an image's tag.
         settings = json.dumps([record["settings"] for record in tree["environments"]])
@@ -236,52 +247,65 @@ def _scrubbed_copy(run: Run, folder: Path, scrubber: Scrubber, mask: Mask, outpu
     for record, original in zip(tree["environments"], manifest.environments, strict=True):
         if mask.labels and "dockerfile" in original.settings:
             record["image"] = None
-        record["folder"] = file_name(record["name"])
-        record["failures"] = {workloads[w]: scrubber.text(e) for w, e in original.failures.items()}
-    copy = Run(folder, Manifest.model_validate(tree))
+        record["folder"] = safe_file_name(record["name"])
+        record["failures"] = {
+            workloads[w]: scrubber.scrub_text(e) for w, e in original.failures.items()
+        }
+    copy = RunFolder(folder, RunManifest.model_validate(tree))
     copy.save_manifest()
     renamed = {(w, name): (workloads[w], names[name]) for w in workloads for name in names}
-    copy_results(run, copy, renamed, scrubber.tree, outputs, mask.record)
+    copy_results(run, copy, renamed, scrubber.scrub_tree, outputs, mask.mask_record)
     for name in names:
         for attachment in _ATTACHMENTS:
-            if (path := run.folder / run.file_of(name, attachment)).is_file():
+            if (path := run.folder / run.environment_file_name(name, attachment)).is_file():
                 text = path.read_text("utf-8", errors="replace")
-                text = mask.code(mask.dockerfile(text)) if attachment == "Dockerfile" else text
-                copy.attach(names[name], attachment, scrubber.text(text))
+                text = (
+                    mask.mask_code(mask.mask_dockerfile(text))
+                    if attachment == "Dockerfile"
+                    else text
+                )
+                copy.write_environment_file(names[name], attachment, scrubber.scrub_text(text))
     return copy
 
 
 def _scrubbed_spec(document: dict[str, Any], scrubber: Scrubber) -> str:
-    clean = scrubber.tree({key: value for key, value in document.items() if key != "registry"})
+    clean = scrubber.scrub_tree(
+        {key: value for key, value in document.items() if key != "registry"}
+    )
     for group in {"models", "environments"} & clean.keys():
-        clean[group] = {scrubber.text(name): leaves for name, leaves in clean[group].items()}
+        clean[group] = {scrubber.scrub_text(name): leaves for name, leaves in clean[group].items()}
     return as_yaml(clean)
 
 
-def _evidence(run: Run, mask: Mask) -> dict[str, Any]:
+def _evidence(run: RunFolder, mask: ValueMasker) -> dict[str, Any]:
     """What `explain`, `bisect` or `extract` left."""
     found = stored_investigation(run)
-    return {found.file_name: mask.record(found).model_dump(mode="json")} if found else {}
+    return {found.file_name: mask.mask_record(found).model_dump(mode="json")} if found else {}
 
 
-def make_bundle(run: Run, path: Path, kinds: set[FileKind]) -> Bundled:
+def make_bundle(run: RunFolder, path: Path, kinds: set[FileKind]) -> BundleResult:
     """Writes a run to a zip file, with the files of these kinds that its spec names."""
-    scrubber, document, mask = _scrubber(run), read_resolved(run), mask_of(run)
+    scrubber, document, mask = _scrubber(run), read_resolved_spec(run), masker_for(run)
     with tempfile.TemporaryDirectory() as scratch:
         # Outputs can give away the inputs.
         copy = _scrubbed_copy(run, Path(scratch), scrubber, mask, outputs="inputs" in kinds)
-        files = _Files(run, copy, scrubber, mask, kinds)
-        copy.write(SPEC, _scrubbed_spec(with_paths(mask.document(document), files.place), scrubber))
+        files = _BundleFiles(run, copy, scrubber, mask, kinds)
+        copy.write(
+            SPEC_FILE, _scrubbed_spec(map_paths(mask.mask_spec(document), files.place), scrubber)
+        )
         files.add_attachments()
-        documents = {AGREEMENTS: agreements_with_baseline(run).model_dump(), **_evidence(run, mask)}
+        documents = {
+            OUTPUT_AGREEMENTS_FILE: agreements_with_baseline(run).model_dump(),
+            **_evidence(run, mask),
+        }
         for name, tree in documents.items():
-            copy.write(name, json.dumps(scrubber.tree(tree), indent=1))
+            copy.write(name, json.dumps(scrubber.scrub_tree(tree), indent=1))
         summary = summarize_stored(copy).model_copy(update={"folder": "."})
         # The copy is masked already, and lacks the project in which its file names were found.
-        write_reports(copy, summary, Mask(is_project_file=lambda _: True))
+        write_reports(copy, summary, ValueMasker(is_project_file=lambda _: True))
         bundled = files.bundled
-        withheld = list(map(scrubber.text, bundled.withheld))
-        bundled.sizes = pack(copy.folder, list(bundled.left_out), withheld, path)
+        withheld = list(map(scrubber.scrub_text, bundled.withheld))
+        bundled.sizes = pack_bundle(copy.folder, list(bundled.left_out), withheld, path)
     return bundled
 
 
@@ -298,17 +322,17 @@ def _withheld_text(withheld: dict[str, set[FileKind]]) -> list[str]:
     ]
 
 
-def bundle_text(bundled: Bundled, out: Path) -> str:
+def bundle_text(bundled: BundleResult, out: Path) -> str:
     rows = [[name, f"{size / 1024:,.1f} KiB"] for name, size in bundled.sizes.items()]
     left_out = [
         f"{Path(name).name}: " + ("it is gone" if kind == "script" else f"add --with-{kind}")
         for name, kind in bundled.left_out.items()
     ]
     lines = [
-        *labelled("Left out", [*left_out, *_withheld_text(bundled.withheld)]),
-        *labelled("Removed", _REMOVED),
-        *labelled("Kept", _KEPT),
-        *labelled("Warning", bundled.warnings),
+        *labelled_lines("Left out", [*left_out, *_withheld_text(bundled.withheld)]),
+        *labelled_lines("Removed", _REMOVED),
+        *labelled_lines("Kept", _KEPT),
+        *labelled_lines("Warning", bundled.warnings),
     ]
     size = f"{out.stat().st_size / 2**20:.1f} MiB"
-    return "\n\n".join([columns([], rows), "\n".join(lines), f"Bundle: {out} ({size})"])
+    return "\n\n".join([format_columns([], rows), "\n".join(lines), f"Bundle: {out} ({size})"])

@@ -12,21 +12,21 @@ from typing import Literal
 
 from matrix.errors import MatrixError
 from matrix.machine.file_set import file_hash, files_under
-from matrix.results.parsing import parse_versioned
-from matrix.results.samples import Record
+from matrix.results.parsing import parse_versioned_json
+from matrix.results.samples import StoredModel
 
-INDEX = "bundle.json"
+INDEX_FILE = "bundle.json"
 # The folder of the files that the spec names.
-FILES = "files"
-MOST_ENTRIES = 20_000
-MOST_RESULT_BYTES = 2**29
-MOST_FILE_BYTES = 2**33
+FILES_FOLDER = "files"
+MAX_ENTRIES = 20_000
+MAX_RESULT_BYTES = 2**29
+MAX_FILE_BYTES = 2**33
 _MOST_INDEX_BYTES = 2**23
 _UNSAFE = re.compile(r"^/|[\\:\x00-\x1f]|(^|/)\.[. ]*(/|$)")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
 
-class Index(Record):
+class BundleIndex(StoredModel):
     format: Literal[1] = 1
     # Each file's SHA-256.
     contents: dict[str, str]
@@ -37,13 +37,13 @@ class Index(Record):
 
 
 def _check_limits(place: Path, sizes: list[tuple[str, int]]) -> None:
-    if len(sizes) > MOST_ENTRIES:
-        raise MatrixError(f"{place} is too large: more than the limit of {MOST_ENTRIES:,} files.")
-    named = sum(size for name, size in sizes if name.startswith(f"{FILES}/"))
+    if len(sizes) > MAX_ENTRIES:
+        raise MatrixError(f"{place} is too large: more than the limit of {MAX_ENTRIES:,} files.")
+    named = sum(size for name, size in sizes if name.startswith(f"{FILES_FOLDER}/"))
     for what, size, limit in (
-        ("results", sum(size for _, size in sizes) - named, MOST_RESULT_BYTES),
-        ("model and other files", named, MOST_FILE_BYTES),
-        ("index", dict(sizes).get(INDEX, 0), _MOST_INDEX_BYTES),
+        ("results", sum(size for _, size in sizes) - named, MAX_RESULT_BYTES),
+        ("model and other files", named, MAX_FILE_BYTES),
+        ("index", dict(sizes).get(INDEX_FILE, 0), _MOST_INDEX_BYTES),
     ):
         if size > limit:
             raise MatrixError(
@@ -52,28 +52,30 @@ def _check_limits(place: Path, sizes: list[tuple[str, int]]) -> None:
             )
 
 
-def pack(folder: Path, left_out: list[str], withheld: list[str], path: Path) -> dict[str, int]:
+def pack_bundle(
+    folder: Path, left_out: list[str], withheld: list[str], path: Path
+) -> dict[str, int]:
     """Gives the size of each file that went in."""
     names = files_under(folder)
     _check_limits(path, [(name, (folder / name).stat().st_size) for name in names])
     for name in filter(_UNSAFE.search, names):
         raise MatrixError(f"{name} is not a file name on every system. Rename it.")
     contents = {name: file_hash(folder / name) for name in names}
-    index = Index(contents=contents, left_out=left_out, withheld=withheld)
-    (folder / INDEX).write_text(index.model_dump_json(indent=1), "utf-8")
+    index = BundleIndex(contents=contents, left_out=left_out, withheld=withheld)
+    (folder / INDEX_FILE).write_text(index.model_dump_json(indent=1), "utf-8")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as file:
-            for name in (INDEX, *names):
+            for name in (INDEX_FILE, *names):
                 file.write(folder / name, name)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    return {name: (folder / name).stat().st_size for name in (INDEX, *names)}
+    return {name: (folder / name).stat().st_size for name in (INDEX_FILE, *names)}
 
 
-def _checked_index(path: Path, archive: zipfile.ZipFile) -> Index:
+def _checked_index(path: Path, archive: zipfile.ZipFile) -> BundleIndex:
     entries = archive.infolist()
     _check_limits(path, [(entry.filename, entry.file_size) for entry in entries])
     for entry in entries:
@@ -86,13 +88,14 @@ def _checked_index(path: Path, archive: zipfile.ZipFile) -> Index:
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise MatrixError(f"{path} was packed again with another method. Use the original.")
     names = set(archive.namelist())
-    if INDEX not in names:
+    if INDEX_FILE not in names:
         raise MatrixError(
-            f"{path} is not a bundle: it has no {INDEX} at its top. Make one with `matrix bundle`, "
+            f"{path} is not a bundle: it has no {INDEX_FILE} at its top. Make one with "
+            "`matrix bundle`, "
             "or unzip it and name the run folder."
         )
-    with archive.open(INDEX) as file:
-        index = parse_versioned(Index, file.read(_MOST_INDEX_BYTES), str(path))
+    with archive.open(INDEX_FILE) as file:
+        index = parse_versioned_json(BundleIndex, file.read(_MOST_INDEX_BYTES), str(path))
     for name in index.withheld:
         if _UNSAFE.search(name):
             raise MatrixError(f"{path} is refused: {name!r} leads outside the bundle.")
@@ -114,7 +117,7 @@ def _extract(archive: zipfile.ZipFile, name: str, digest: str, folder: Path) -> 
         target.chmod(0o755)
 
 
-def check_tensors(place: Path, folder: Path) -> None:
+def check_output_archives(place: Path, folder: Path) -> None:
     """Outputs are zip files themselves, and are read whole."""
     for tensors in folder.glob("outputs/*"):
         if zipfile.is_zipfile(tensors):
@@ -122,19 +125,21 @@ def check_tensors(place: Path, folder: Path) -> None:
                 _check_limits(place, [("outputs", entry.file_size) for entry in inner.infolist()])
 
 
-def unpack(path: Path, folder: Path, with_files: bool) -> Index:
+def unpack_bundle(path: Path, folder: Path, with_files: bool) -> BundleIndex:
     if path.is_dir():
         raise MatrixError(f"{path} is a folder. Name the zip file that `matrix bundle` made.")
     with path.open("rb") as file:
         try:
             archive = zipfile.ZipFile(file)
             index = _checked_index(path, archive)
-            wanted = [n for n in index.contents if with_files or not n.startswith(f"{FILES}/")]
+            wanted = [
+                n for n in index.contents if with_files or not n.startswith(f"{FILES_FOLDER}/")
+            ]
             if sum(archive.getinfo(name).file_size for name in wanted) > _free_bytes(folder):
                 raise MatrixError(f"{path} is too large for {folder}. Set TMPDIR to a larger disk.")
             for name in wanted:
                 _extract(archive, name, index.contents[name], folder)
-            check_tensors(path, folder)
+            check_output_archives(path, folder)
         except (*_DAMAGE, OSError) as error:
             raise MatrixError(
                 f"{path} is damaged, cut short or not a zip file: {error}. Get it again."

@@ -18,42 +18,42 @@ from pathlib import Path
 from typing import Any
 
 from matrix.compare.summary import Summary
-from matrix.compare.verdict import LOOKS
-from matrix.engines import format_of, readers_of
+from matrix.compare.verdict import INTERIM_ANALYSES
+from matrix.engines import engines_that_read, model_format_of
 from matrix.errors import EnvironmentFailure, MatrixError
-from matrix.launch.archive import PACKAGE, runner_archive
-from matrix.launch.connection import Target
-from matrix.launch.job import checked_files, model_facts
+from matrix.launch.archive import RUNNER_PACKAGE, runner_archive
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.job import expected_file_hashes, model_facts
+from matrix.machine.cache_and_lock import local_timing_lock
 from matrix.machine.file_set import FileSet
-from matrix.machine.local import exclusive
 from matrix.measure import rounds
 from matrix.probes.layers import LAYER_ROUNDS
 from matrix.progress import Progress
-from matrix.provision.builds.base import Provisioned
-from matrix.report.text import columns, printable
+from matrix.provision.builds.base import BuildResult
+from matrix.report.text import format_columns, printable
 from matrix.report.view import Report
-from matrix.results.manifest import FORMAT
+from matrix.results.manifest import FORMAT_VERSION
 from matrix.secrets import PRIVATE_NAME, SECRET_ASSIGNMENT, redact_output
 from matrix.share.capture_file import capture_as_run
 from matrix.share.privacy import Scrubber
 from matrix.spec.environment import Environment, make_environment
-from matrix.spec.launchers import AS_IT_IS
-from matrix.spec.leaves import flatten, shown
+from matrix.spec.file_names import safe_file_name
+from matrix.spec.flat_settings import display_value, flatten
+from matrix.spec.launchers import HOST_LAUNCHER
 from matrix.spec.load import workload_name
-from matrix.spec.names import file_name
 from matrix.summarize.run_summary import summarize
 from matrix.templating import render
 from matrix.work.model import ModelWork
-from matrix.workload.work import WorkFiles, WorkMaker
+from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
-LARGEST_MODEL = 100 * 2**20
+MAX_MODEL_BYTES = 100 * 2**20
 # With nobody to take turns with, longer blocks are the only defence against a passing load.
 _SCHEDULE = {
-    "blocks": rounds.USUAL,
+    "blocks": rounds.DEFAULT_ROUNDS,
     "block_seconds": 0.03,
     "launch_seconds": 4,
     "quota_periods": 4,
-    "layer_launches": LOOKS[0],
+    "layer_launches": INTERIM_ANALYSES[0],
     "layer_blocks": LAYER_ROUNDS,
 }
 
@@ -69,10 +69,10 @@ class _Unpacked:
 
 
 def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str, Any]:
-    lane, workload = work.lanes[0], workload_name(environment)
-    target = Target(environment, Provisioned(()), work)
+    lane, workload = work.streams[0], workload_name(environment)
+    target = LaunchTarget(environment, BuildResult(()), work)
     settings = {
-        leaf: shown(leaf, value)
+        leaf: display_value(leaf, value)
         for leaf, value in environment.leaves.items()
         # The hashes say whether two captures had the same files; their paths say nothing.
         if leaf not in ("interpreter", "model", "inputs")
@@ -80,7 +80,11 @@ def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str,
     sources = [
         s for feed in environment.settings.inputs for s in (feed.whole, *feed.named.values())
     ]
-    header = {"kind": "capture", "format": FORMAT, "version": metadata.version("repro-matrix")}
+    header = {
+        "kind": "capture",
+        "format": FORMAT_VERSION,
+        "version": metadata.version("repro-matrix"),
+    }
     return {
         **_SCHEDULE,
         "launches": launches,
@@ -88,9 +92,9 @@ def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str,
         # A capture records only variables of the runtimes, so their names and URLs are enough.
         "secret_assignment": f"{SECRET_ASSIGNMENT.pattern}|{PRIVATE_NAME.pattern}=|.*://",
         "header": {**header, "settings": settings},
-        "stem": file_name(workload).rpartition("-")[0],
+        "stem": safe_file_name(workload).rpartition("-")[0],
         "job": ModelWork.jobs(target, _Unpacked(), None)[0],
-        "hashes": checked_files(work.replicas[0]),
+        "hashes": expected_file_hashes(work.replicas[0]),
         "keep_outputs": not any(source.file for source in sources),
         "graph": lane.model.nodes,
         "description": {
@@ -110,11 +114,11 @@ def _files(file_set: FileSet) -> dict[str, Path]:
 
 
 def _script(environment: Environment, work: WorkFiles, launches: int, with_model: bool) -> str:
-    lane = work.lanes[0]
+    lane = work.streams[0]
     model = _files(lane.model.files) if with_model else {}
-    if sum(path.stat().st_size for path in model.values()) > LARGEST_MODEL:
+    if sum(path.stat().st_size for path in model.values()) > MAX_MODEL_BYTES:
         raise MatrixError(
-            f"{lane.model.files.path} is past the {LARGEST_MODEL // 2**20} MiB that a script "
+            f"{lane.model.files.path} is past the {MAX_MODEL_BYTES // 2**20} MiB that a script "
             "holds. Add --without-model and send it apart."
         )
     files = {"runner.pyz": runner_archive().path, **_files(lane.inputs.files), **model}
@@ -127,7 +131,7 @@ def _script(environment: Environment, work: WorkFiles, launches: int, with_model
         "capture/capture.py.j2",
         engine=environment.settings.engine,
         version=metadata.version("repro-matrix"),
-        package=PACKAGE,
+        package=RUNNER_PACKAGE,
         holds_model=with_model,
         payload=base64.encodebytes(buffer.getvalue()).decode(),
     )
@@ -153,13 +157,13 @@ def _run_script(command: list[str], progress: Progress) -> None:
         raise EnvironmentFailure(last.removeprefix("error: "))
 
 
-def environment_of(given: dict[str, str | None], options: list[str]) -> Environment:
+def environment_from_flags(given: dict[str, str | None], options: list[str]) -> Environment:
     """The environment that the command's flags describe."""
     if any("=" not in option for option in options):
         raise MatrixError("--option takes NAME=VALUE, such as graph_optimization_level=off.")
-    engine = readers_of(format_of(given["model"] or ""))[0]
+    engine = engines_that_read(model_format_of(given["model"] or ""))[0]
     asked = {key: value for key, value in {**given, "options": options}.items() if value}
-    leaves = dict(flatten({"engine": engine, **asked, "launcher": AS_IT_IS}, Path.cwd()))
+    leaves = dict(flatten({"engine": engine, **asked, "launcher": HOST_LAUNCHER}, Path.cwd()))
     environment = make_environment("", leaves, Path.cwd())
     if environment.settings.machine:
         raise MatrixError("that Python is across WSL. Write a script with --script; run it there.")
@@ -168,35 +172,37 @@ def environment_of(given: dict[str, str | None], options: list[str]) -> Environm
     return environment
 
 
-def free_name(environment: Environment) -> Path:
+def unused_capture_path(environment: Environment) -> Path:
     names = (Path(f"{workload_name(environment)}-{n}.capture.json") for n in itertools.count(1))
     return next(name for name in names if not name.exists())
 
 
 def export_script(environment: Environment, launches: int, path: Path, with_model: bool) -> str:
     """Writes the script for another machine, and gives a sentence on how to run it there."""
-    work = WorkMaker(seed=0).make(environment)
+    work = WorkFilesBuilder(seed=0).make(environment)
     path.write_bytes(_script(environment, work, launches, with_model).encode())
     held, command = "the model and its inputs", f"python {path.name}"
     if not with_model:
-        held, command = "the inputs", f"{command} {work.lanes[0].model.files.path.name}"
+        held, command = "the inputs", f"{command} {work.streams[0].model.files.path.name}"
     return f"Wrote {path}, which holds {held}. On the other machine: {command}"
 
 
 def _measured(environment: Environment, launches: int, progress: Progress) -> dict[str, Any]:
     python = environment.settings.python_command or (sys.executable,)
-    work = WorkMaker(seed=0).make(environment)
+    work = WorkFilesBuilder(seed=0).make(environment)
     progress.note(f"Measuring {' '.join(python)}")
-    with tempfile.TemporaryDirectory() as scratch, exclusive(progress):
+    with tempfile.TemporaryDirectory() as scratch, local_timing_lock(progress):
         script, result = Path(scratch, "capture.py"), Path(scratch, "capture.json")
         script.write_text(_script(environment, work, launches, with_model=False), "utf-8")
-        model = work.lanes[0].model.files.path
+        model = work.streams[0].model.files.path
         _run_script([*python, str(script), str(model), "--out", str(result)], progress)
         captured: dict[str, Any] = json.loads(result.read_bytes())
-    return captured | {key: Scrubber().tree(captured[key]) for key in ("settings", "description")}
+    return captured | {
+        key: Scrubber().scrub_tree(captured[key]) for key in ("settings", "description")
+    }
 
 
-def capture_here(
+def capture_locally(
     environment: Environment, launches: int, path: Path, progress: Progress
 ) -> tuple[Summary, str]:
     """Measures into the file at `path`. Gives its summary, and the text for the terminal."""
@@ -205,6 +211,6 @@ def capture_here(
     with tempfile.TemporaryDirectory() as scratch:
         summary = summarize(capture_as_run(path, Path(scratch)))
     workload = Report(summary).workloads[0]
-    figures = columns(workload.figures.headers, workload.figures.rows)
+    figures = format_columns(workload.figures.headers, workload.figures.rows)
     advice = f"Capture: {path}. Compare it with another: matrix diff A B"
     return summary, "\n\n".join([printable(workload.title), figures, *summary.warnings, advice])

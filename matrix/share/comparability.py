@@ -1,15 +1,17 @@
 """Whether two results that were measured apart did the same work on the same hardware."""
 
-from matrix.results import fact_keys
-from matrix.results.manifest import Description
-from matrix.results.processors import is_same_processor
+from matrix.results import fingerprint_keys
+from matrix.results.cpu_names import is_same_processor
+from matrix.results.manifest import EnvironmentFingerprint
 
 
-def is_same_work(first: Description, second: Description) -> bool:
+def is_same_work(first: EnvironmentFingerprint, second: EnvironmentFingerprint) -> bool:
     return first.hashes_of("model") == second.hashes_of("model") and first.inputs == second.inputs
 
 
-def other_work(first: Description, second: Description) -> list[str]:
+def different_work_warnings(
+    first: EnvironmentFingerprint, second: EnvironmentFingerprint
+) -> list[str]:
     found = []
     if first.hashes_of("model") != second.hashes_of("model"):
         found.append("The models differ, so this is not the same work.")
@@ -21,16 +23,16 @@ def other_work(first: Description, second: Description) -> list[str]:
     return found
 
 
-def other_hardware(first: dict[str, str], second: dict[str, str]) -> list[str]:
+def different_hardware_warnings(first: dict[str, str], second: dict[str, str]) -> list[str]:
     both = {
         key: (first[key], second[key])
-        for key in fact_keys.HARDWARE
+        for key in fingerprint_keys.HARDWARE_KEYS
         if key in first and key in second
     }
     parts = {
         key: f"{key} {old} against {new}"
         for key, (old, new) in both.items()
-        if fact_keys.differs(key, old, new)
+        if fingerprint_keys.values_differ(key, old, new)
     }
     found = []
     if [*parts] == ["cpu.count"] and "yes" in (first.get("vm"), second.get("vm")):

@@ -5,29 +5,29 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from matrix.compare.comparison import Series
-from matrix.compare.emulation import emulation_warning
-from matrix.compare.fallbacks import fallback_warning
-from matrix.compare.reconcile import reconcile
+from matrix.compare.emulation import emulation_warnings_for
+from matrix.compare.fallbacks import fallback_warnings_for
+from matrix.compare.reconcile import reconcile_with_ratios
+from matrix.compare.series import ResultSeries
 from matrix.compare.summary import Comparison, DiffSummary, EnvironmentStatus
-from matrix.compare.verdict import Standard
+from matrix.compare.verdict import Thresholds
 from matrix.errors import MatrixError
-from matrix.results.run import Run
-from matrix.share.comparability import other_hardware, other_work
-from matrix.share.copying import copy_results
-from matrix.share.diff_sides import DiffSide, labels, open_sides
-from matrix.share.drift import busy_warnings, without_drift
-from matrix.share.pasted.reader import Pasted
-from matrix.share.recorded_outputs import recorded_agreements, restore_outputs
-from matrix.share.single_samples import as_sample, compare_samples
-from matrix.spec.names import file_name
-from matrix.summarize.comparison import compare
+from matrix.results.run_folder import RunFolder
+from matrix.share.comparability import different_hardware_warnings, different_work_warnings
+from matrix.share.copy_results import copy_results
+from matrix.share.diff_sides import DiffSide, open_sides, side_labels
+from matrix.share.drift import busy_machine_warnings, discount_machine_drift
+from matrix.share.pasted.reader import PastedResult
+from matrix.share.recorded_outputs import recorded_agreements, restore_output_verdicts
+from matrix.share.single_samples import compare_single_samples, series_as_single_sample
+from matrix.spec.file_names import safe_file_name
+from matrix.summarize.comparison import build_comparison
 
-Pair = tuple[Series, Series]
+SeriesPair = tuple[ResultSeries, ResultSeries]
 _PATHS = ("model", "inputs", "interpreter")
 
 
-def _must_choose(source: DiffSide, found: list[Series]) -> MatrixError:
+def _must_choose(source: DiffSide, found: list[ResultSeries]) -> MatrixError:
     names = list(dict.fromkeys(series.environment for series in found))
     if len(names) > 1:
         return MatrixError(
@@ -38,16 +38,16 @@ def _must_choose(source: DiffSide, found: list[Series]) -> MatrixError:
     return MatrixError(f"{source.path} has several workloads. Choose with --workload: {workloads}.")
 
 
-def _sample(source: DiffSide, workload: str | None) -> Pasted:
-    if isinstance(source.content, Pasted):
+def _sample(source: DiffSide, workload: str | None) -> PastedResult:
+    if isinstance(source.content, PastedResult):
         return source.content
     found = source.series(workload)
     if len(found) > 1:
         raise _must_choose(source, found)
-    return as_sample(found[0])
+    return series_as_single_sample(found[0])
 
 
-def _pairs(sources: tuple[DiffSide, DiffSide], sides: list[list[Series]]) -> list[Pair]:
+def _pairs(sources: tuple[DiffSide, DiffSide], sides: list[list[ResultSeries]]) -> list[SeriesPair]:
     """Where each side has one environment or one workload, its name does not matter."""
     by_name = [
         part
@@ -71,13 +71,15 @@ def _pairs(sources: tuple[DiffSide, DiffSide], sides: list[list[Series]]) -> lis
     return pairs
 
 
-def _gathered(sources: tuple[DiffSide, DiffSide], pairs: list[Pair], folder: Path) -> list[Pair]:
+def _gathered(
+    sources: tuple[DiffSide, DiffSide], pairs: list[SeriesPair], folder: Path
+) -> list[SeriesPair]:
     first = pairs[0][0].run
-    run = Run(folder, first.manifest.model_copy(update={"environments": []}))
+    run = RunFolder(folder, first.manifest.model_copy(update={"environments": []}))
     run.save_manifest()
     within_one = sources[0].path == sources[1].path
     columns = []
-    for side, label in enumerate(labels(*sources)):
+    for side, label in enumerate(side_labels(*sources)):
         origin = pairs[0][side].run
         names = {}
         for pair in pairs:
@@ -86,45 +88,45 @@ def _gathered(sources: tuple[DiffSide, DiffSide], pairs: list[Pair], folder: Pat
             name += f":{own}" if not within_one and len(origin.manifest.environments) > 1 else ""
             names[pair[side].workload, own] = (pair[0].workload, name)
             if all(record.name != name for record in run.manifest.environments):
-                update = {"name": name, "folder": file_name(name), "failures": {}}
+                update = {"name": name, "folder": safe_file_name(name), "failures": {}}
                 run.manifest.environments.append(origin.environment(own).model_copy(update=update))
         copy_results(origin, run, names)
-        columns.append([Series(run, *key) for key in names.values()])
+        columns.append([ResultSeries(run, *key) for key in names.values()])
     return list(zip(*columns, strict=True))
 
 
-def _compared(old: Series, new: Series, standard: Standard) -> Comparison:
-    found = compare(old, new, old.run.manifest.metric, standard)
+def _compared(old: ResultSeries, new: ResultSeries, standard: Thresholds) -> Comparison:
+    found = build_comparison(old, new, old.run.manifest.metric, standard)
     # A capture keeps the hashes of its files, and not their paths.
     found.differences = [
         item
         for item in found.differences
         if item.key not in _PATHS or None not in (item.baseline, item.candidate)
     ]
-    return without_drift(found, old.measurement, new.measurement)
+    return discount_machine_drift(found, old.measurement, new.measurement)
 
 
-def _warnings(comparison: Comparison, old: Series, new: Series) -> list[str]:
+def _warnings(comparison: Comparison, old: ResultSeries, new: ResultSeries) -> list[str]:
     return [
-        *emulation_warning([old.description, new.description]),
-        *fallback_warning((side.description, side.launches) for side in (old, new)),
-        *other_work(old.description, new.description),
-        *other_hardware(old.description.facts, new.description.facts),
-        *busy_warnings(comparison, old.measurement, new.measurement),
+        *emulation_warnings_for([old.fingerprint, new.fingerprint]),
+        *fallback_warnings_for((side.fingerprint, side.launches) for side in (old, new)),
+        *different_work_warnings(old.fingerprint, new.fingerprint),
+        *different_hardware_warnings(old.fingerprint.facts, new.fingerprint.facts),
+        *busy_machine_warnings(comparison, old.measurement, new.measurement),
     ]
 
 
-def diff(
+def diff_results(
     sources: tuple[DiffSide, DiffSide],
     folder: Path,
     workload: str | None = None,
     metric: str | None = None,
     tolerance: float | None = None,
-) -> tuple[DiffSummary, Run | None]:
+) -> tuple[DiffSummary, RunFolder | None]:
     """Also gives the run that was made in `folder`, unless a side is only text."""
-    if any(isinstance(source.content, Pasted) for source in sources):
+    if any(isinstance(source.content, PastedResult) for source in sources):
         old, new = (_sample(source, workload) for source in sources)
-        return compare_samples(labels(*sources), (old, new)), None
+        return compare_single_samples(side_labels(*sources), (old, new)), None
     sides = [source.series(workload) for source in sources]
     found = _pairs(sources, sides)
     pairs = _gathered(sources, found, folder)
@@ -132,7 +134,7 @@ def diff(
     manifest = run.manifest
     manifest.metric = metric or manifest.metric
     # A run stopped at an error rate that was shared among all of its comparisons.
-    standard = Standard(tolerance or manifest.tolerance, max(len(pairs), manifest.comparisons))
+    standard = Thresholds(tolerance or manifest.tolerance, max(len(pairs), manifest.comparisons))
     paired = [series for pair in found for series in pair]
     alone = [s for side in sides for s in side if s not in paired]
     comparisons = [_compared(*pair, standard) for pair in pairs]
@@ -153,17 +155,17 @@ def diff(
         notes=[f"{s.environment} on {s.workload} has results on one side only." for s in alone],
         warnings=list(dict.fromkeys(text for texts in warnings for text in texts)),
     )
-    reconcile(summary)
+    reconcile_with_ratios(summary)
     for series in found[0]:
-        restore_outputs(run, summary, recorded_agreements(series.run))
+        restore_output_verdicts(run, summary, recorded_agreements(series.run))
     return summary, run
 
 
 @contextlib.contextmanager
-def compared(
+def open_and_diff(
     first: str, second: str, workload: str | None, metric: str | None, tolerance: float | None
-) -> Iterator[tuple[DiffSummary, Run | None]]:
+) -> Iterator[tuple[DiffSummary, RunFolder | None]]:
     """Opens two arguments of `matrix diff` and compares them. The run lasts for the block."""
     with tempfile.TemporaryDirectory() as scratch:
         sides = open_sides(first, second, Path(scratch))
-        yield diff(sides, Path(scratch, "both"), workload, metric, tolerance)
+        yield diff_results(sides, Path(scratch, "both"), workload, metric, tolerance)

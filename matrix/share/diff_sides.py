@@ -4,29 +4,29 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from matrix.compare.comparison import Series
+from matrix.compare.series import ResultSeries
 from matrix.errors import MatrixError
-from matrix.results.run import Run
-from matrix.share.pasted.reader import Pasted
-from matrix.share.pasted.text import parse_pasted, read_text
-from matrix.share.privacy import without_homes
-from matrix.share.stored import open_stored
-from matrix.summarize.run_summary import measured
+from matrix.results.run_folder import RunFolder
+from matrix.share.pasted.parse import parse_pasted, read_pasted_file
+from matrix.share.pasted.reader import PastedResult
+from matrix.share.privacy import hide_home_folders
+from matrix.share.stored_results import open_stored
+from matrix.summarize.run_summary import measured_series
 
 
 @dataclass(frozen=True)
 class DiffSide:
     path: Path
-    content: Run | Pasted
+    content: RunFolder | PastedResult
     environment: str | None = None
 
-    def series(self, workload: str | None) -> list[Series]:
+    def series(self, workload: str | None) -> list[ResultSeries]:
         run = self.content
-        assert isinstance(run, Run)
+        assert isinstance(run, RunFolder)
         found = [
             series
             for name in run.manifest.workloads
-            for series in measured(run, name).values()
+            for series in measured_series(run, name).values()
             if self.environment in (None, series.environment)
             and (workload in (None, name) or len(run.manifest.workloads) == 1)
         ]
@@ -48,9 +48,9 @@ def _split(argument: str) -> tuple[Path, str | None]:
 
 def _open(path: Path, environment: str | None, scratch: Path, known: DiffSide | None) -> DiffSide:
     content = known.content if known and known.path == path else open_stored(path, scratch)
-    content = content or parse_pasted(read_text(path), str(path))
+    content = content or parse_pasted(read_pasted_file(path), str(path))
     if environment:
-        if not isinstance(content, Run):
+        if not isinstance(content, RunFolder):
             raise MatrixError(f"{path} is text, and has no environments. Remove ':{environment}'.")
         content.environment(environment)
     return DiffSide(path, content, environment)
@@ -61,9 +61,9 @@ def open_sides(first: str, second: str, scratch: Path) -> tuple[DiffSide, DiffSi
     return old, _open(*_split(second), scratch, old)
 
 
-def labels(old: DiffSide, new: DiffSide) -> tuple[str, str]:
+def side_labels(old: DiffSide, new: DiffSide) -> tuple[str, str]:
     """The shortest names that tell the two apart. They hold no home folder and no user's name."""
-    ends = [PurePath(without_homes(os.path.abspath(side.path))).parts for side in (old, new)]
+    ends = [PurePath(hide_home_folders(os.path.abspath(side.path))).parts for side in (old, new)]
     first, second = (parts[-1].removesuffix(".capture.json") for parts in ends)
     for count in range(1, max(map(len, ends)) + 1) if ends[0] != ends[1] else ():
         if first == second:

@@ -4,7 +4,7 @@ import math
 
 from matrix.compare.summary import Comparison, Measurement, SideGap
 from matrix.metrics import METRICS
-from matrix.results import fact_keys
+from matrix.results import fingerprint_keys
 
 _WORTH_A_WARNING = 1.15
 
@@ -12,15 +12,15 @@ _WORTH_A_WARNING = 1.15
 def _starved(comparison: Comparison, one: Measurement, other: Measurement) -> float:
     """The factor by which `one` got less of the processor, for no recorded reason."""
     keys = [item.key for item in comparison.differences]
-    if not (one.cpu_ms and other.cpu_ms) or any(map(fact_keys.can_cause_waiting, keys)):
+    if not (one.cpu_ms and other.cpu_ms) or any(map(fingerprint_keys.can_cause_waiting, keys)):
         return 1
     expected = other.cpu_ms / other.mean_ms
-    if any(map(fact_keys.can_change_cores, keys)):
+    if any(map(fingerprint_keys.can_change_core_usage, keys)):
         expected = min(1, expected)
     return max(1, expected / (one.cpu_ms / one.mean_ms))
 
 
-def busy_warnings(comparison: Comparison, old: Measurement, new: Measurement) -> list[str]:
+def busy_machine_warnings(comparison: Comparison, old: Measurement, new: Measurement) -> list[str]:
     return [
         f"{one.environment} got {1 - 1 / factor:.0%} less of the processor than "
         f"{other.environment}. If its machine was busy, its times are too high."
@@ -46,10 +46,12 @@ def _undecided(comparison: Comparison, why: str, factor: float) -> Comparison:
     )
 
 
-def without_drift(comparison: Comparison, old: Measurement, new: Measurement) -> Comparison:
+def discount_machine_drift(
+    comparison: Comparison, old: Measurement, new: Measurement
+) -> Comparison:
     if comparison.paired:
         return comparison
-    is_alike = all(fact_keys.is_incidental(item.key) for item in comparison.differences)
+    is_alike = all(fingerprint_keys.is_incidental(item.key) for item in comparison.differences)
 
     def factor(gap: Comparison | SideGap) -> float:
         return _starved(comparison, *((new, old) if gap.verdict == "slower" else (old, new)))

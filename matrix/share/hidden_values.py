@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from matrix import secrets
-from matrix.spec.disclosure import COMMAND_LINES, VARIABLES
-from matrix.spec.leaves import Leaves
+from matrix.spec.disclosure import COMMAND_LINE_KEYS, VARIABLE_PREFIXES
+from matrix.spec.flat_settings import FlatSettings
 
 _ARGUMENT = "MATRIX_ARGUMENT"
-_IN_DOCKERFILE = re.compile(rf'([\w.-]+)="({secrets.LABEL.pattern})"')
+_IN_DOCKERFILE = re.compile(rf'([\w.-]+)="({secrets.HIDDEN_LABEL_PATTERN.pattern})"')
 
 
 def _note(what: str, variable: str) -> str:
@@ -20,12 +20,14 @@ def _note(what: str, variable: str) -> str:
     return f"{what} is hidden. Export {variable} to set it."
 
 
-def export_notes(leaves: Leaves) -> Iterator[str]:
+def export_notes(leaves: FlatSettings) -> Iterator[str]:
     for leaf, value in leaves.items():
-        labels = dict.fromkeys(found[0] for found in secrets.LABEL.finditer(str(value)))
-        for label in labels if leaf in COMMAND_LINES else ():
+        labels = dict.fromkeys(
+            found[0] for found in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value))
+        )
+        for label in labels if leaf in COMMAND_LINE_KEYS else ():
             yield _note(f"The argument {label} of {leaf}", secrets.variable_for(_ARGUMENT, label))
-        for prefix in VARIABLES:
+        for prefix in VARIABLE_PREFIXES:
             if labels and leaf.startswith(prefix):
                 yield _note(leaf, secrets.variable_for(leaf.removeprefix(prefix), value))
 
@@ -35,7 +37,7 @@ def dockerfile_notes(text: str) -> Iterator[str]:
         yield _note(f"{found[1]} in a Dockerfile", secrets.variable_for(found[1], found[2]))
 
 
-def with_arguments(leaves: Leaves) -> Leaves:
+def restore_hidden_arguments(leaves: FlatSettings) -> FlatSettings:
     """Variables are filled in later, as in any spec."""
 
     def filled(value: Any, is_line: bool) -> Any:
@@ -45,12 +47,14 @@ def with_arguments(leaves: Leaves) -> Leaves:
 
         if isinstance(value, list):
             return [filled(word, is_line=False) for word in value]
-        return secrets.LABEL.sub(argument, value) if isinstance(value, str) else value
+        return (
+            secrets.HIDDEN_LABEL_PATTERN.sub(argument, value) if isinstance(value, str) else value
+        )
 
-    return {k: filled(v, is_line=True) if k in COMMAND_LINES else v for k, v in leaves.items()}
+    return {k: filled(v, is_line=True) if k in COMMAND_LINE_KEYS else v for k, v in leaves.items()}
 
 
-def with_variables(dockerfile: str) -> str:
+def restore_dockerfile_variables(dockerfile: str) -> str:
     def filled(found: re.Match[str]) -> str:
         value = os.environ.get(secrets.variable_for(found[1], found[2]), "")
         return f"{found[1]}={shlex.quote(value)}"

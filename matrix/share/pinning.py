@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from matrix import secrets
-from matrix.engines import ENGINES, PYTHON_ENGINES, provider_of
-from matrix.requirements import CONDA, conda_build
-from matrix.results.manifest import Description
+from matrix.engines import ENGINES, PYTHON_ENGINES, engine_of_distribution
+from matrix.requirements import CONDA_PREFIX, conda_build
+from matrix.results.manifest import EnvironmentFingerprint
 from matrix.share.hidden_values import export_notes
-from matrix.spec.disclosure import VARIABLES
-from matrix.spec.launchers import IN_VIRTUALENV, launcher_named
-from matrix.spec.leaves import Leaves, setting_of
+from matrix.spec.disclosure import VARIABLE_PREFIXES
+from matrix.spec.flat_settings import FlatSettings, top_level_setting
+from matrix.spec.launchers import VENV_LAUNCHER, launcher_named
 from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 
 # With any other part, a runtime is compiled or comes from a file, and its spec is its lock.
 _PARTS_OF_A_RELEASE = ("variant", "contrib", "index")
 _TOOLS = ("pip", "setuptools", "wheel", "uv", "repro-matrix")
 
 
-def _versions(seen: Description) -> dict[str, str]:
+def _versions(seen: EnvironmentFingerprint) -> dict[str, str]:
     return {
         key.removeprefix("packages."): version
         for key, version in seen.facts.items()
@@ -27,11 +27,11 @@ def _versions(seen: Description) -> dict[str, str]:
     }
 
 
-def _pins(leaves: Leaves, versions: dict[str, str]) -> Iterator[tuple[str, Any]]:
-    has_conda = any(name.startswith(CONDA) for name in versions)
+def _pins(leaves: FlatSettings, versions: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    has_conda = any(name.startswith(CONDA_PREFIX) for name in versions)
     for name, version in versions.items():
         asked = str(leaves.get(f"packages.{name}", ""))
-        if name.startswith(CONDA):
+        if name.startswith(CONDA_PREFIX):
             if asked:
                 # A build string that was asked for may choose the BLAS, or CUDA.
                 parts = (version.partition("=")[0], conda_build(asked)[1])
@@ -41,12 +41,14 @@ def _pins(leaves: Leaves, versions: dict[str, str]) -> Iterator[tuple[str, Any]]
             yield f"packages.{name}", f"=={version}"
 
 
-def _pinned(leaves: Leaves, seen: Description, versions: dict[str, str]) -> Leaves:
+def _pinned(
+    leaves: FlatSettings, seen: EnvironmentFingerprint, versions: dict[str, str]
+) -> FlatSettings:
     locked, versions = dict(leaves), dict(versions)
     for runtime, engine in PYTHON_ENGINES.items():
         parts = {leaf.split(".")[1] for leaf in leaves if leaf.startswith(f"{runtime}.")}
         if runtime in leaves or parts:
-            wheels = [name for name in engine.distributions if CONDA not in name]
+            wheels = [name for name in engine.distributions if CONDA_PREFIX not in name]
             found = [versions.pop(name) for name in wheels if name in versions]
             if found and parts.issubset(_PARTS_OF_A_RELEASE):
                 locked[runtime] = found[0]
@@ -58,27 +60,31 @@ def _pinned(leaves: Leaves, seen: Description, versions: dict[str, str]) -> Leav
     return locked | dict(_pins(leaves, versions))
 
 
-def _host_as_virtualenv(leaves: Leaves, seen: Description) -> Leaves | None:
+def _host_as_virtualenv(leaves: FlatSettings, seen: EnvironmentFingerprint) -> FlatSettings | None:
     """A host has much else installed, so only what the worker imported is locked."""
     versions = _versions(seen)
-    runtimes = set(filter(provider_of, seen.loaded))
-    from_conda = any(name.startswith(CONDA) and provider_of(name) for name in versions)
+    runtimes = set(filter(engine_of_distribution, seen.loaded))
+    from_conda = any(
+        name.startswith(CONDA_PREFIX) and engine_of_distribution(name) for name in versions
+    )
     if not runtimes or from_conda:
         return None
-    has_code = any(SETTINGS.has(leaf, Trait.OWN_CODE) for leaf in leaves)
+    has_code = any(SETTINGS.has_trait(leaf, SettingTrait.RUNS_USER_CODE) for leaf in leaves)
     needed = set(seen.loaded) if has_code else {*runtimes, "numpy"}
-    moved = {**leaves, "launcher": IN_VIRTUALENV}
+    moved = {**leaves, "launcher": VENV_LAUNCHER}
     return _pinned(moved, seen, {name: v for name, v in versions.items() if name in needed})
 
 
-def _portable(leaves: Leaves, notes: list[str]) -> Leaves:
+def _portable(leaves: FlatSettings, notes: list[str]) -> FlatSettings:
     kept = dict(leaves)
     notes += export_notes(leaves)
     launcher = launcher_named(leaves.get("launcher"))
     for leaf, value in leaves.items():
-        if secrets.LABEL.fullmatch(str(value)) and not leaf.startswith(VARIABLES):
+        if secrets.HIDDEN_LABEL_PATTERN.fullmatch(str(value)) and not leaf.startswith(
+            VARIABLE_PREFIXES
+        ):
             notes.append(f"{leaf} was a credential, and is not set.")
-        elif setting_of(leaf) == "machine":
+        elif top_level_setting(leaf) == "machine":
             notes.append("It ran on another machine, and runs on this one.")
         elif leaf != "interpreter" or launcher.is_portable_interpreter(value):
             continue
@@ -86,7 +92,9 @@ def _portable(leaves: Leaves, notes: list[str]) -> Leaves:
     return kept
 
 
-def rebuilt(leaves: Leaves, seen: Description, lock: bool) -> tuple[Leaves, list[str]]:
+def pin_recorded_versions(
+    leaves: FlatSettings, seen: EnvironmentFingerprint, lock: bool
+) -> tuple[FlatSettings, list[str]]:
     """The new leaves, and what the person replaying should know of them."""
     notes: list[str] = []
     kept = _portable(leaves, notes)

@@ -11,8 +11,8 @@ from typing import Any
 
 from matrix import secrets
 from matrix.engines import ENGINES
+from matrix.spec.flat_settings import holds_secret
 from matrix.spec.launchers import LAUNCHERS
-from matrix.spec.leaves import holds_secret
 from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.settings import Settings
 
@@ -67,9 +67,9 @@ def _hide_assignments(text: str) -> str:
     return text
 
 
-def without_homes(text: str) -> str:
+def hide_home_folders(text: str) -> str:
     """Anyone's home folder becomes `~`."""
-    return _HOME.sub("~", secrets.without_own_home(text))
+    return _HOME.sub("~", secrets.mask_home_folder(text))
 
 
 def _own_users() -> set[str]:
@@ -106,47 +106,48 @@ class Scrubber:
             hosts.add(host.partition(":")[0])
         hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
         self._users, self._hosts = _any_of(users), _any_of(hosts)
-        secrets.remember_inherited(os.environ)
+        secrets.register_inherited_secrets(os.environ)
         self._known: dict[str, str] = {}
 
-    def text(self, text: str) -> str:
+    def scrub_text(self, text: str) -> str:
         if text not in self._known:
             clean = _hide_assignments(_CREDENTIALS.sub(secrets.HIDDEN, secrets.redact(text)))
-            clean = without_homes(clean)
+            clean = hide_home_folders(clean)
             self._known[text] = self._users.sub("USER", self._hosts.sub("HOST", clean))
         return self._known[text]
 
-    def distinct(self, names: Iterable[str]) -> dict[str, str]:
+    def scrub_names_uniquely(self, names: Iterable[str]) -> dict[str, str]:
         """New names that stay apart, though what told them apart may be gone."""
         renamed: dict[str, str] = {}
         for name in names:
-            clean, number = self.text(name), 1
+            clean, number = self.scrub_text(name), 1
             while clean in renamed.values():
                 number += 1
-                clean = f"{self.text(name)}#{number}"
+                clean = f"{self.scrub_text(name)}#{number}"
             renamed[name] = self._known[name] = clean
         return renamed
 
-    def tree(self, value: Any) -> Any:
+    def scrub_tree(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {
-                key if _FIELD.fullmatch(key) else self.text(key): self._entry(key, item)
+                key if _FIELD.fullmatch(key) else self.scrub_text(key): self._entry(key, item)
                 for key, item in value.items()
             }
         if isinstance(value, list):
             # In a command's words, an option and its value stand apart.
             return [
                 secrets.HIDDEN
-                if _is_secret_option(before) and not secrets.LABEL.fullmatch(str(item))
-                else self.tree(item)
+                if _is_secret_option(before)
+                and not secrets.HIDDEN_LABEL_PATTERN.fullmatch(str(item))
+                else self.scrub_tree(item)
                 for before, item in zip([None, *value], value, strict=False)
             ]
-        return self.text(value) if isinstance(value, str) else value
+        return self.scrub_text(value) if isinstance(value, str) else value
 
     def _entry(self, key: str, item: Any) -> Any:
-        return secrets.HIDDEN if holds_secret(key, item) else self.tree(item)
+        return secrets.HIDDEN if holds_secret(key, item) else self.scrub_tree(item)
 
-    def finds_names_in(self, path: Path) -> bool:
+    def file_has_private_names(self, path: Path) -> bool:
         """For a file that must stay as it is. Short names are in any weights by chance."""
         with path.open("rb") as file:
             while chunk := file.read(2**24):

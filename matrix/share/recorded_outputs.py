@@ -2,59 +2,61 @@
 
 from typing import Literal
 
-from matrix.compare.comparison import Series, agreement
+from matrix.compare.series import ResultSeries, compare_series_outputs
 from matrix.compare.summary import Agreement, Summary
 from matrix.compare.upgrade_comparisons import upgrade_pairs
-from matrix.results.damage import AGREEMENTS
-from matrix.results.parsing import parse_versioned
-from matrix.results.run import Run
-from matrix.results.samples import Record
-from matrix.summarize.run_summary import measured, summarize
+from matrix.results.damage import OUTPUT_AGREEMENTS_FILE
+from matrix.results.parsing import parse_versioned_json
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import StoredModel
+from matrix.summarize.run_summary import measured_series, summarize
 
 
-class Agreements(Record):
+class OutputAgreements(StoredModel):
     format: Literal[1] = 1
     # By the hashes of the two outputs, which no renaming changes.
     found: dict[str, Agreement] = {}
 
 
-def _pair(run: Run, workload: str, baseline: str, candidate: str) -> tuple[Series, Series]:
+def _pair(
+    run: RunFolder, workload: str, baseline: str, candidate: str
+) -> tuple[ResultSeries, ResultSeries]:
     shard = run.environment(candidate).shard
-    return Series(run, workload, baseline, shard), Series(run, workload, candidate)
+    return ResultSeries(run, workload, baseline, shard), ResultSeries(run, workload, candidate)
 
 
-def _key(baseline: Series, candidate: Series) -> str:
-    return f"{baseline.description.outputs} {candidate.description.outputs}"
+def _key(baseline: ResultSeries, candidate: ResultSeries) -> str:
+    return f"{baseline.fingerprint.outputs} {candidate.fingerprint.outputs}"
 
 
-def recorded_agreements(run: Run) -> Agreements:
-    path = run.folder / AGREEMENTS
+def recorded_agreements(run: RunFolder) -> OutputAgreements:
+    path = run.folder / OUTPUT_AGREEMENTS_FILE
     return (
-        parse_versioned(Agreements, path.read_bytes(), str(path))
+        parse_versioned_json(OutputAgreements, path.read_bytes(), str(path))
         if path.is_file()
-        else Agreements()
+        else OutputAgreements()
     )
 
 
-def agreements_with_baseline(run: Run) -> Agreements:
+def agreements_with_baseline(run: RunFolder) -> OutputAgreements:
     agreements = recorded_agreements(run)
     for workload in run.manifest.workloads:
-        everyone, baseline = measured(run, workload), run.manifest.baseline
+        everyone, baseline = measured_series(run, workload), run.manifest.baseline
         pairs = [_pair(run, workload, baseline, name) for name in everyone.keys() - {baseline}]
         for pair in (*pairs, *upgrade_pairs(everyone.values(), baseline)):
-            if (agreed := agreement(*pair)).outputs != "unchecked":
+            if (agreed := compare_series_outputs(*pair)).outputs != "unchecked":
                 agreements.found[_key(*pair)] = agreed
     return agreements
 
 
-def restore_outputs(run: Run, summary: Summary, agreements: Agreements) -> None:
+def restore_output_verdicts(run: RunFolder, summary: Summary, agreements: OutputAgreements) -> None:
     for item in (*summary.comparisons, *summary.upgrade_comparisons):
         pair = _pair(run, item.workload, item.baseline, item.candidate)
         if item.outputs == "unchecked" and (agreed := agreements.found.get(_key(*pair))):
             item.agreement, item.outputs = agreed, agreed.outputs
 
 
-def summarize_stored(run: Run, baseline: str | None = None) -> Summary:
+def summarize_stored(run: RunFolder, baseline: str | None = None) -> Summary:
     summary = summarize(run, baseline)
-    restore_outputs(run, summary, recorded_agreements(run))
+    restore_output_verdicts(run, summary, recorded_agreements(run))
     return summary

@@ -10,14 +10,14 @@ from matrix.progress import Progress
 from matrix.report import words
 from matrix.report.files import write_reports
 from matrix.report.terminal import render_text
-from matrix.report.text import columns, labelled, printable
+from matrix.report.text import format_columns, labelled_lines, printable
 from matrix.report.view import Report
-from matrix.results.begin import require_empty, require_room
-from matrix.results.run import Run
-from matrix.share.bundle_file import unpack
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import require_empty_folder, require_writable_results_folder
+from matrix.share.bundle_file import unpack_bundle
 from matrix.share.recorded_outputs import summarize_stored
-from matrix.share.replay_plan import Replay, plan_replay, spec_in_cache
-from matrix.share.reproduction import Replayed, StatedGap, reproduce
+from matrix.share.replay_plan import ReplayPlan, plan_replay, prepare_replay_spec
+from matrix.share.reproduction import GapVerdict, ReplayResult, check_reproduction
 from matrix.summarize.run_summary import summarize
 
 _SCRIPT_LINES = 60
@@ -28,8 +28,8 @@ def _indented(lines: list[str]) -> str:
     return "\n".join(f"    {printable(line.expandtabs())}" for line in lines)
 
 
-def _plan_text(replay: Replay, original: Run, findings: list[str]) -> str:
-    parts = ["\n".join(labelled("Found", findings[:10]))]
+def _plan_text(replay: ReplayPlan, original: RunFolder, findings: list[str]) -> str:
+    parts = ["\n".join(labelled_lines("Found", findings[:10]))]
     parts.append(f"It would build and run this spec:\n\n{_indented(replay.spec.splitlines())}")
     for name in replay.scripts:
         lines = (original.folder / name).read_text("utf-8", errors="replace").splitlines()
@@ -37,20 +37,22 @@ def _plan_text(replay: Replay, original: Run, findings: list[str]) -> str:
         rest = [f"... and {more} more lines: unzip the bundle to read them"] if more > 0 else []
         parts.append(f"With {printable(name)}:\n\n{_indented(lines[:_SCRIPT_LINES] + rest)}")
     parts += [
-        "\n".join(labelled("Note", replay.notes)),
-        "\n".join(labelled("Lacks", replay.missing)),
+        "\n".join(labelled_lines("Note", replay.notes)),
+        "\n".join(labelled_lines("Lacks", replay.missing)),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def _standing(finding: StatedGap | None) -> str:
+def _standing(finding: GapVerdict | None) -> str:
     if not finding:
         return "not compared"
-    size = f", {words.span(finding.ratio, finding.low, finding.high)}" if finding.ratio else ""
+    size = (
+        f", {words.format_ratio(finding.ratio, finding.low, finding.high)}" if finding.ratio else ""
+    )
     return finding.verdict + size + (", outputs differ" if finding.outputs == "differ" else "")
 
 
-def _outcome_text(replayed: Replayed) -> str:
+def _outcome_text(replayed: ReplayResult) -> str:
     several = len({item.workload for item in replayed.reproductions}) > 1
     rows = [
         [
@@ -67,8 +69,8 @@ def _outcome_text(replayed: Replayed) -> str:
         None: "This replay cannot say whether the finding holds here.",
     }[replayed.holds]
     parts = [
-        columns(["environment", "in the bundle", "here", ""], rows) if rows else "",
-        "\n".join(labelled("Warning", replayed.warnings)),
+        format_columns(["environment", "in the bundle", "here", ""], rows) if rows else "",
+        "\n".join(labelled_lines("Warning", replayed.warnings)),
         closing if rows else "The bundle compared nothing, so there is no finding to check.",
     ]
     return "\n\n".join(filter(None, parts))
@@ -81,30 +83,32 @@ class OpenedBundle:
         self, path: Path, folder: Path, files: list[Path], lock: bool, out: Path | None
     ) -> None:
         self._name, self._out, self._files = f"{path.stem}-replay", out, files
-        self._index = unpack(path, folder, with_files=True)
-        self._original = Run.open(folder)
+        self._index = unpack_bundle(path, folder, with_files=True)
+        self._original = RunFolder.open(folder)
         self._found = summarize_stored(self._original)
         self.plan = plan_replay(self._original, self._index, files, lock)
-        self.plan_text = _plan_text(self.plan, self._original, Report(self._found).findings)
+        self.plan_text = _plan_text(
+            self.plan, self._original, Report(self._found).verdict_sentences
+        )
 
-    def replay(self, progress: Progress) -> tuple[Replayed, str]:
+    def replay(self, progress: Progress) -> tuple[ReplayResult, str]:
         """Gives what was found here, and the text for the terminal."""
-        require_room(self._out)
-        spec = spec_in_cache(self.plan, self._original, self._index, self._files)
+        require_writable_results_folder(self._out)
+        spec = prepare_replay_spec(self.plan, self._original, self._index, self._files)
         run = run_spec(spec, self._name, self._out, progress)
         summary = summarize(run)
         page = write_reports(run, summary)
-        replayed = reproduce((self._original, run), self._found, summary)
+        replayed = check_reproduction((self._original, run), self._found, summary)
         text = f"{render_text(Report(summary))}\n\n{_outcome_text(replayed)}\nReport: {page}"
         return replayed, text
 
 
 @contextlib.contextmanager
-def opened_bundle(
+def open_bundle(
     path: Path, files: list[Path], lock: bool, out: Path | None
 ) -> Iterator[OpenedBundle]:
     """`files` are those that it was made without. With `lock`, it gets the versions it had."""
     if out:
-        require_empty(out, "Name another folder with --out.")
+        require_empty_folder(out, "Name another folder with --out.")
     with tempfile.TemporaryDirectory() as scratch:
         yield OpenedBundle(path, Path(scratch), files, lock, out)

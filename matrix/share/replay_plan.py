@@ -9,16 +9,20 @@ from typing import Any
 import yaml
 
 from matrix.errors import MatrixError
+from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.file_set import text_hash
-from matrix.machine.local import cache_folder
 from matrix.machine.lookup import default_launcher
-from matrix.machine.writable import require_cache
-from matrix.results.manifest import Description
-from matrix.results.run import SPEC, Run
-from matrix.share.bundle_file import FILES, Index
-from matrix.share.hidden_values import dockerfile_notes, with_arguments, with_variables
-from matrix.share.named_files import read_resolved, with_paths
-from matrix.share.pinning import rebuilt
+from matrix.machine.writable import require_writable_cache
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import SPEC_FILE, RunFolder
+from matrix.share.bundle_file import FILES_FOLDER, BundleIndex
+from matrix.share.hidden_values import (
+    dockerfile_notes,
+    restore_dockerfile_variables,
+    restore_hidden_arguments,
+)
+from matrix.share.pinning import pin_recorded_versions
+from matrix.share.spec_paths import map_paths, read_resolved_spec
 from matrix.spec.document import as_yaml, parse_document
 from matrix.spec.launchers import launcher_named
 from matrix.spec.load import Spec, parse_spec
@@ -29,7 +33,7 @@ _LISTED = 5
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayPlan:
     spec: str
     notes: list[str]
     # The bundle's own code, which the spec runs.
@@ -37,12 +41,15 @@ class Replay:
     missing: list[str]
 
 
-def _described(run: Run, name: str) -> Description:
-    found = [run.description(workload, name) for workload in run.manifest.workloads]
-    return next((item for item in found if item.facts), Description(workload="", environment=name))
+def _described(run: RunFolder, name: str) -> EnvironmentFingerprint:
+    found = [run.fingerprint(workload, name) for workload in run.manifest.workloads]
+    return next(
+        (item for item in found if item.facts),
+        EnvironmentFingerprint(workload="", environment=name),
+    )
 
 
-def _supplied(index: Index, given: Sequence[Path]) -> dict[str, str]:
+def _supplied(index: BundleIndex, given: Sequence[Path]) -> dict[str, str]:
     """By file name, or the only file for the only gap."""
     found, left_out = {}, [*index.left_out, *index.withheld]
     for path in given:
@@ -60,7 +67,9 @@ def _dockerfiles(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.rglob("*")) if path.is_file() and is_dockerfile(path)]
 
 
-def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> Replay:
+def plan_replay(
+    original: RunFolder, index: BundleIndex, given: list[Path], lock: bool
+) -> ReplayPlan:
     """Reads the bundle and runs nothing of it."""
     supplied, scripts = _supplied(index, given), []
 
@@ -75,23 +84,23 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
             scripts.extend(name for name in beside if name.lower().endswith(".py"))
         return supplied.get(path, path)
 
-    document: dict[str, Any] = with_paths(read_resolved(original), placed)
+    document: dict[str, Any] = map_paths(read_resolved_spec(original), placed)
     # Images that are built here must not be pushed to the sender's registry.
     document.pop("registry", None)
     notes = []
     for name, leaves in document["environments"].items():
-        leaves, own_notes = rebuilt(leaves, _described(original, name), lock)
+        leaves, own_notes = pin_recorded_versions(leaves, _described(original, name), lock)
         launcher = launcher_named(leaves.get("launcher"))
         leaves["launcher"], launcher_notes = launcher.for_replay(default_launcher)
         own_notes += launcher_notes
         document["environments"][name] = leaves
         notes += [f"{name}: {note}" for note in own_notes]
-    for path in _dockerfiles(original.folder / FILES):
+    for path in _dockerfiles(original.folder / FILES_FOLDER):
         notes += dockerfile_notes(path.read_text("utf-8", errors="replace"))
     if lacking := [PurePosixPath(name).name for name in index.withheld if name not in supplied]:
         listed = ", ".join(lacking[:_LISTED]) + (" and more" if lacking[_LISTED:] else "")
         notes.append(f"Its sources lack {listed}. Give any that the work needs with --file PATH.")
-    return Replay(
+    return ReplayPlan(
         as_yaml(document),
         notes,
         list(dict.fromkeys(scripts)),
@@ -99,25 +108,31 @@ def plan_replay(original: Run, index: Index, given: list[Path], lock: bool) -> R
     )
 
 
-def spec_in_cache(replay: Replay, original: Run, index: Index, given: Sequence[Path] = ()) -> Spec:
+def prepare_replay_spec(
+    replay: ReplayPlan, original: RunFolder, index: BundleIndex, given: Sequence[Path] = ()
+) -> Spec:
     """The files move to the cache, where the new run's spec can still find them later."""
     folder = cache_folder("files") / text_hash(index.model_dump_json(), replay.spec)[:24]
-    require_cache(folder)
+    require_writable_cache(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    if (original.folder / FILES).is_dir():
-        shutil.copytree(original.folder / FILES, folder / FILES, dirs_exist_ok=True)
+    if (original.folder / FILES_FOLDER).is_dir():
+        shutil.copytree(original.folder / FILES_FOLDER, folder / FILES_FOLDER, dirs_exist_ok=True)
     for name, source in _supplied(index, given).items():
         if name in index.withheld:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
-    for path in _dockerfiles(folder / FILES):
+    for path in _dockerfiles(folder / FILES_FOLDER):
         text = path.read_text("utf-8", errors="replace")
-        if (filled := with_variables(text)) != text:
+        if (filled := restore_dockerfile_variables(text)) != text:
             path.write_text(filled, "utf-8")
-    (folder / SPEC).write_text(replay.spec, "utf-8")
+    (folder / SPEC_FILE).write_text(replay.spec, "utf-8")
     document = yaml.safe_load(replay.spec)
     for group in document.keys() & {"models", "environments"}:
-        document[group] = {name: with_arguments(own) for name, own in document[group].items()}
+        document[group] = {
+            name: restore_hidden_arguments(own) for name, own in document[group].items()
+        }
     filled = as_yaml(document)
-    spec = parse_spec(parse_document(filled.encode(), SPEC), folder / SPEC, default_launcher)
-    return spec.with_names(original.manifest.workloads)
+    spec = parse_spec(
+        parse_document(filled.encode(), SPEC_FILE), folder / SPEC_FILE, default_launcher
+    )
+    return spec.with_workload_names(original.manifest.workloads)

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 
 from matrix.compare.summary import Comparison, Summary
-from matrix.errors import Exit
-from matrix.results.manifest import Description
-from matrix.results.run import Run
-from matrix.results.samples import Record
-from matrix.share.comparability import is_same_work, other_hardware, other_work
+from matrix.errors import ExitCode
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import StoredModel
+from matrix.share.comparability import (
+    different_hardware_warnings,
+    different_work_warnings,
+    is_same_work,
+)
 
 _VERSIONS = ("runtime", "os", "packages.numpy")
 
 
-class StatedGap(Record):
+class GapVerdict(StoredModel):
     verdict: str
     ratio: float | None
     low: float | None
@@ -20,28 +24,30 @@ class StatedGap(Record):
     outputs: str
 
 
-class Reproduction(Record):
+class Reproduction(StoredModel):
     workload: str
     candidate: str
     # None where either side is undecided, or what ran was not the same.
     holds: bool | None
     # Whether the two intervals overlap.
     same_size: bool | None = None
-    there: StatedGap
-    here: StatedGap | None
+    there: GapVerdict
+    here: GapVerdict | None
 
 
-class Replayed(Summary):
+class ReplayResult(Summary):
     holds: bool | None
     reproductions: list[Reproduction]
 
-    def exit_code(self, check: bool) -> Exit:
-        by_finding = {True: Exit.DONE, False: Exit.REGRESSION, None: Exit.UNDECIDED}[self.holds]
-        return super().exit_code(check=False) or (by_finding if check else Exit.DONE)
+    def exit_code(self, check: bool) -> ExitCode:
+        by_finding = {True: ExitCode.DONE, False: ExitCode.REGRESSION, None: ExitCode.UNDECIDED}[
+            self.holds
+        ]
+        return super().exit_code(check=False) or (by_finding if check else ExitCode.DONE)
 
 
-def _finding(comparison: Comparison) -> StatedGap:
-    return StatedGap.model_validate(comparison.model_dump(include=set(StatedGap.model_fields)))
+def _finding(comparison: Comparison) -> GapVerdict:
+    return GapVerdict.model_validate(comparison.model_dump(include=set(GapVerdict.model_fields)))
 
 
 def _holds(there: Comparison, here: Comparison) -> bool | None:
@@ -59,22 +65,24 @@ def _overlap(there: Comparison, here: Comparison) -> bool | None:
     return there.low <= here.high and here.low <= there.high
 
 
-def _described(runs: tuple[Run, Run], item: Comparison) -> list[tuple[Description, Description]]:
+def _described(
+    runs: tuple[RunFolder, RunFolder], item: Comparison
+) -> list[tuple[EnvironmentFingerprint, EnvironmentFingerprint]]:
     return [
-        (runs[0].description(item.workload, name), runs[1].description(item.workload, name))
+        (runs[0].fingerprint(item.workload, name), runs[1].fingerprint(item.workload, name))
         for name in (item.baseline, item.candidate)
     ]
 
 
-def _changes(there: Description, here: Description) -> Iterator[str]:
-    yield from other_work(there, here)
-    yield from other_hardware(there.facts, here.facts)
+def _changes(there: EnvironmentFingerprint, here: EnvironmentFingerprint) -> Iterator[str]:
+    yield from different_work_warnings(there, here)
+    yield from different_hardware_warnings(there.facts, here.facts)
     for key in _VERSIONS:
         if (old := there.facts.get(key)) != (new := here.facts.get(key)):
             yield f"{here.environment}: {key} was {old or 'absent'} and is {new or 'absent'} here."
 
 
-def _judged(runs: tuple[Run, Run], there: Comparison, here: Comparison) -> bool | None:
+def _judged(runs: tuple[RunFolder, RunFolder], there: Comparison, here: Comparison) -> bool | None:
     described = _described(runs, there)
     if not all(is_same_work(*pair) for pair in described):
         return None
@@ -86,7 +94,9 @@ def _judged(runs: tuple[Run, Run], there: Comparison, here: Comparison) -> bool 
     return holds if holds or is_faithful else None
 
 
-def reproduce(runs: tuple[Run, Run], original: Summary, replayed: Summary) -> Replayed:
+def check_reproduction(
+    runs: tuple[RunFolder, RunFolder], original: Summary, replayed: Summary
+) -> ReplayResult:
     again = {(item.workload, item.candidate): item for item in replayed.comparisons}
     found, warnings = [], [*replayed.warnings]
     for there in original.comparisons:
@@ -107,4 +117,4 @@ def reproduce(runs: tuple[Run, Run], original: Summary, replayed: Summary) -> Re
     answers = {i.holds for i in found if i.there.verdict != "inconclusive" or i.holds is False}
     holds = False if False in answers else True if answers == {True} else None
     fields = {**dict(replayed), "warnings": list(dict.fromkeys(warnings))}
-    return Replayed(**fields, holds=holds, reproductions=found)
+    return ReplayResult(**fields, holds=holds, reproductions=found)

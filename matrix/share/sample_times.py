@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from matrix.share.pasted.reader import AT_ONCE, Figure, Pasted
+from matrix.share.pasted.reader import CONCURRENCY, LatencyStatistic, PastedResult
 
 # A list that names no statistic is of one inference, which either of these stands for.
 _TYPICAL = ("mean", "median")
-Names = tuple[str, str]
+SideNames = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Times:
+class ComparableTimes:
     measure: str
     baseline_ms: float | None
     candidate_ms: float | None
@@ -27,26 +27,26 @@ class Times:
         return self.candidate_ms / self.baseline_ms
 
 
-def what_is_timed(side: Pasted) -> str:
+def describe_timed_quantity(side: PastedResult) -> str:
     layers = ["sums over calls" if side.calls else "layer times"] if side.ms else []
     return ", ".join([*side.figures, *layers])
 
 
-def _shared_figure(old: Pasted, new: Pasted) -> Figure | None:
+def _shared_figure(old: PastedResult, new: PastedResult) -> LatencyStatistic | None:
     """With several requests at once, a latency depends on how many the tool chose to queue."""
-    is_loaded = old.conditions.get(AT_ONCE) == new.conditions.get(AT_ONCE) == "several"
-    order = [Figure.THROUGHPUT] * is_loaded + list(Figure)
+    is_loaded = old.conditions.get(CONCURRENCY) == new.conditions.get(CONCURRENCY) == "several"
+    order = [LatencyStatistic.THROUGHPUT] * is_loaded + list(LatencyStatistic)
     return next((item for item in order if item in old.figures and item in new.figures), None)
 
 
-def _total(side: Pasted, other: Pasted) -> float | None:
+def _total(side: PastedResult, other: PastedResult) -> float | None:
     """A list with no total that lacks some of the other's layers may have been cut off."""
     if side.is_summed and other.ms.keys() - side.ms.keys():
         return None
     return side.total_ms
 
 
-def _other_runs(names: Names, old: Pasted, new: Pasted) -> list[str]:
+def _other_runs(names: SideNames, old: PastedResult, new: PastedResult) -> list[str]:
     found = [
         f"The two differ in their {condition} ({value} against {new.conditions[condition]})"
         for condition, value in old.conditions.items()
@@ -58,13 +58,13 @@ def _other_runs(names: Names, old: Pasted, new: Pasted) -> list[str]:
     return found
 
 
-def _timer(side: Pasted) -> str:
+def _timer(side: PastedResult) -> str:
     if "measurement" in side.kinds:
         return "matrix"
     return "onnxruntime's profiler" if "onnxruntime profile" in side.kinds else "another program"
 
 
-def _other_layers(names: Names, old: Pasted, new: Pasted) -> list[str]:
+def _other_layers(names: SideNames, old: PastedResult, new: PastedResult) -> list[str]:
     found = []
     statistics = {old.statistic, new.statistic}
     if len(statistics) > 1 and not ("" in statistics and statistics & set(_TYPICAL)):
@@ -78,7 +78,9 @@ def _other_layers(names: Names, old: Pasted, new: Pasted) -> list[str]:
     return found
 
 
-def comparable_times(names: Names, old: Pasted, new: Pasted) -> Times | None:
+def comparable_times(
+    names: SideNames, old: PastedResult, new: PastedResult
+) -> ComparableTimes | None:
     """None where the two have no kind of time in common."""
     with_layers = bool(old.ms and new.ms) and bool(old.calls) == bool(new.calls)
     figure = _shared_figure(old, new)
@@ -87,11 +89,11 @@ def comparable_times(names: Names, old: Pasted, new: Pasted) -> Times | None:
     totals = (_total(old, new), _total(new, old))
     first, second = (old.figures[figure], new.figures[figure]) if figure else totals
     # A layer's time is a part of a latency, and not of a throughput.
-    before, after = totals if figure is Figure.THROUGHPUT else (first, second)
+    before, after = totals if figure is LatencyStatistic.THROUGHPUT else (first, second)
     unlike = _other_runs(names, old, new)
     unlike = unlike or (_other_layers(names, old, new) if with_layers else [])
     is_named = old.calls and old.statistic not in ("", "sum") and old.statistic == new.statistic
-    return Times(
+    return ComparableTimes(
         measure=str(figure or (f"{old.statistic} total" if is_named else "total")),
         baseline_ms=first,
         candidate_ms=second,
@@ -101,10 +103,12 @@ def comparable_times(names: Names, old: Pasted, new: Pasted) -> Times | None:
     )
 
 
-def cautions(names: Names, old: Pasted, new: Pasted, times: Times | None) -> list[str]:
+def timing_warnings(
+    names: SideNames, old: PastedResult, new: PastedResult, times: ComparableTimes | None
+) -> list[str]:
     """What makes the times less sure, or keeps some of them from being compared."""
     if not times:
-        held = [what_is_timed(side) or "no times" for side in (old, new)]
+        held = [describe_timed_quantity(side) or "no times" for side in (old, new)]
         is_expected = "measurement" in (*old.kinds, *new.kinds) and "no times" in held
         if is_expected or held == ["no times"] * 2:
             return []

@@ -4,10 +4,10 @@ import dataclasses
 import re
 import statistics
 
-from matrix.compare.alignment import bare_name
-from matrix.compare.comparison import Series
-from matrix.compare.differences import differing_facts, facts_of
-from matrix.compare.layers import by_operator, rank
+from matrix.compare.differences import comparable_facts, differing_facts
+from matrix.compare.layer_alignment import bare_name
+from matrix.compare.layers import gaps_by_operator, rank_layer_gaps
+from matrix.compare.series import ResultSeries
 from matrix.compare.summary import (
     Difference,
     DiffSummary,
@@ -16,27 +16,36 @@ from matrix.compare.summary import (
     Measurement,
     SampleComparison,
 )
-from matrix.compare.verdict import proves_nothing
+from matrix.compare.verdict import emulation_warning_text
 from matrix.errors import MatrixError
-from matrix.share.pasted import build_information, conda_list, package_list
-from matrix.share.pasted.reader import Figure, Pasted, cut_name
-from matrix.share.privacy import without_homes
-from matrix.share.sample_times import Names, Times, cautions, comparable_times, what_is_timed
+from matrix.share.pasted import build_information, conda_list, pip_list
+from matrix.share.pasted.reader import LatencyStatistic, PastedResult, truncate_layer_name
+from matrix.share.privacy import hide_home_folders
+from matrix.share.sample_times import (
+    ComparableTimes,
+    SideNames,
+    comparable_times,
+    describe_timed_quantity,
+    timing_warnings,
+)
 
 _CUT = "..."
 
 
-def as_sample(series: Series) -> Pasted:
+def series_as_single_sample(series: ResultSeries) -> PastedResult:
     """Measured results, cut down so that they can stand beside pasted text."""
     profiles = [launch.profile for launch in series.launches if launch.profile]
-    facts, measured = facts_of(series.description), series.measurement
-    sample = Pasted(["measurement"], facts=facts, complete=True, statistic="median")
-    sample.figures = {Figure.MEAN: measured.mean_ms, Figure.MEDIAN: measured.median_ms}
-    build_information.describe(series.description.build_information, sample)
+    facts, measured = comparable_facts(series.fingerprint), series.measurement
+    sample = PastedResult(["measurement"], facts=facts, complete=True, statistic="median")
+    sample.figures = {
+        LatencyStatistic.MEAN: measured.mean_ms,
+        LatencyStatistic.MEDIAN: measured.median_ms,
+    }
+    build_information.add_build_facts(series.fingerprint.build_information, sample)
     for key in facts:
         if key.startswith("packages."):
-            reader = conda_list if key.startswith(conda_list.PREFIX) else package_list
-            sample.listings.setdefault(reader.LISTING, set()).add(key)
+            reader = conda_list if key.startswith(conda_list.KEY_PREFIX) else pip_list
+            sample.listings.setdefault(reader.LISTING_NAME, set()).add(key)
     for profile in profiles:
         for layer in profile.layers:
             name = re.sub(r"_token_\d+$", "", layer.name)
@@ -48,13 +57,13 @@ def as_sample(series: Series) -> Pasted:
     return sample
 
 
-def _renamed(sample: Pasted, width: int | None) -> Pasted:
+def _renamed(sample: PastedResult, width: int | None) -> PastedResult:
     """Without a runtime's prefixes, and as short as either side has cut them."""
 
     def renamed(name: str) -> str:
         if width and len(name) > width:
-            return cut_name(name, sample.operators.get(name, ""), width)
-        return without_homes(bare_name(name))
+            return truncate_layer_name(name, sample.operators.get(name, ""), width)
+        return hide_home_folders(bare_name(name))
 
     ms: dict[str, float] = {}
     for name, time in sample.ms.items():
@@ -66,14 +75,16 @@ def _renamed(sample: Pasted, width: int | None) -> Pasted:
     return dataclasses.replace(sample, ms=ms, operators=operators, kernels=kernels)
 
 
-def _for_a_ticket(sample: Pasted, name: str) -> Pasted:
+def _for_a_ticket(sample: PastedResult, name: str) -> PastedResult:
     """Its notes call it what the report does, and no home folder is left in it."""
-    notes = [without_homes(note.replace(sample.place or name, name, 1)) for note in sample.notes]
-    facts = {key: without_homes(value) for key, value in sample.facts.items()}
+    notes = [
+        hide_home_folders(note.replace(sample.place or name, name, 1)) for note in sample.notes
+    ]
+    facts = {key: hide_home_folders(value) for key, value in sample.facts.items()}
     return dataclasses.replace(sample, notes=notes, facts=facts)
 
 
-def _layers(old: Pasted, new: Pasted, are_alike: bool) -> list[LayerGap]:
+def _layers(old: PastedResult, new: PastedResult, are_alike: bool) -> list[LayerGap]:
     return [
         LayerGap(
             name=name,
@@ -89,7 +100,9 @@ def _is_known(layer: LayerGap) -> bool:
     return layer.baseline_ms is not None and layer.candidate_ms is not None
 
 
-def _with_times(found: SampleComparison, old: Pasted, new: Pasted, times: Times) -> None:
+def _with_times(
+    found: SampleComparison, old: PastedResult, new: PastedResult, times: ComparableTimes
+) -> None:
     found.measure, found.ratio = times.measure, times.ratio
     found.baseline_ms, found.candidate_ms = times.baseline_ms, times.candidate_ms
     if not times.with_layers:
@@ -98,8 +111,8 @@ def _with_times(found: SampleComparison, old: Pasted, new: Pasted, times: Times)
     known = [layer for layer in layers if _is_known(layer)]
     unknown = [layer for layer in layers if not _is_known(layer)]
     gap = sum(layer.gap_ms for layer in known) if times.gap_ms is None else times.gap_ms
-    found.unexplained_share = rank(known, None if times.unlike else gap)
-    found.layers, found.operators = known + unknown, by_operator(known)
+    found.unexplained_share = rank_layer_gaps(known, None if times.unlike else gap)
+    found.layers, found.operators = known + unknown, gaps_by_operator(known)
     if unknown:
         found.layer_notes.append(
             f"{len(unknown)} of the layers {'is' if len(unknown) == 1 else 'are'} in one list only."
@@ -126,28 +139,29 @@ def _measurement(title: str, name: str, ms: float) -> Measurement:
     )
 
 
-def _kinds(side: Pasted) -> list[str]:
+def _kinds(side: PastedResult) -> list[str]:
     """For the title, where all that one tool wrote is one kind."""
     kinds = (kind for kind in side.kinds if kind != "measurement")
     return [side.tool if side.tool and kind.startswith(side.tool) else kind for kind in kinds]
 
 
-def _nothing_to_compare(names: Names, pair: tuple[Pasted, Pasted]) -> MatrixError:
+def _nothing_to_compare(names: SideNames, pair: tuple[PastedResult, PastedResult]) -> MatrixError:
     held = [
-        f"{name} ({': '.join(filter(None, (', '.join(side.kinds), what_is_timed(side))))})"
+        f"{name} "
+        f"({': '.join(filter(None, (', '.join(side.kinds), describe_timed_quantity(side))))})"
         for name, side in zip(names, pair, strict=True)
     ]
     return MatrixError(f"{' and '.join(held)} have nothing to compare. Give two of one kind.")
 
 
-def _spelt_like(side: Pasted, other: Pasted) -> dict[str, str]:
+def _spelt_like(side: PastedResult, other: PastedResult) -> dict[str, str]:
     """Its facts, with those that the other has under another key or cut short made to match."""
     facts = dict(side.facts)
-    has_conda = any(key.startswith(conda_list.PREFIX) for key in other.facts)
+    has_conda = any(key.startswith(conda_list.KEY_PREFIX) for key in other.facts)
     for key, value in side.facts.items():
         # pip lists conda's packages too, without their builds.
-        if key.startswith(conda_list.PREFIX) and not has_conda:
-            name = key.removeprefix(conda_list.PREFIX).replace("_", "-")
+        if key.startswith(conda_list.KEY_PREFIX) and not has_conda:
+            name = key.removeprefix(conda_list.KEY_PREFIX).replace("_", "-")
             facts.setdefault(f"packages.{name}", value.partition("=")[0])
         theirs = other.facts.get(key, "")
         if theirs.endswith(_CUT) and value.startswith(theirs.removesuffix(_CUT).rstrip()):
@@ -155,7 +169,7 @@ def _spelt_like(side: Pasted, other: Pasted) -> dict[str, str]:
     return facts
 
 
-def _shared_facts(old: Pasted, new: Pasted) -> tuple[dict[str, str], dict[str, str]]:
+def _shared_facts(old: PastedResult, new: PastedResult) -> tuple[dict[str, str], dict[str, str]]:
     """A package list says nothing about a build, so it differs from none."""
     first, second = _spelt_like(old, new), _spelt_like(new, old)
     keys = first.keys() & second.keys()
@@ -172,7 +186,7 @@ def _kernel(name: str) -> str:
     return name.lower().replace("fp", "f")
 
 
-def _kernel_changes(old: Pasted, new: Pasted) -> list[Difference]:
+def _kernel_changes(old: PastedResult, new: PastedResult) -> list[Difference]:
     """One for each pair of kernels, named after the layer whose time changed most."""
     changes: dict[tuple[str, str], list[str]] = {}
     for name in sorted(old.kernels, key=lambda n: -abs(new.ms.get(n, 0) - old.ms.get(n, 0))):
@@ -187,11 +201,13 @@ def _kernel_changes(old: Pasted, new: Pasted) -> list[Difference]:
     return found
 
 
-def _sample_differences(old: Pasted, new: Pasted) -> list[Difference]:
+def _sample_differences(old: PastedResult, new: PastedResult) -> list[Difference]:
     return [*_kernel_changes(old, new), *differing_facts(*_shared_facts(old, new))]
 
 
-def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
+def compare_single_samples(
+    names: SideNames, pair: tuple[PastedResult, PastedResult]
+) -> DiffSummary:
     width = min((side.name_width for side in pair if side.name_width), default=None)
     old, new = map(_for_a_ticket, (_renamed(side, width) for side in pair), names)
     times = comparable_times(names, old, new)
@@ -215,7 +231,7 @@ def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
         _with_times(found, old, new, times)
         found.without_unit = [n for n, side in zip(names, pair, strict=True) if not side.has_unit]
     emulated = [
-        proves_nothing({"One side": side.facts["emulator"]})
+        emulation_warning_text({"One side": side.facts["emulator"]})
         for side in pair
         if "emulator" in side.facts
     ]
@@ -234,5 +250,5 @@ def compare_samples(names: Names, pair: tuple[Pasted, Pasted]) -> DiffSummary:
         ],
         comparisons=[found],
         notes=list(dict.fromkeys([*old.notes, *new.notes])),
-        warnings=[*emulated, *cautions(names, old, new, times)],
+        warnings=[*emulated, *timing_warnings(names, old, new, times)],
     )

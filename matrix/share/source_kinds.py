@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from matrix.engines import format_of
-from matrix.engines.formats import DAMAGE
+from matrix.engines import model_format_of
+from matrix.engines.formats import PARSE_ERRORS
 from matrix.errors import MatrixError
 from matrix.machine.file_set import file_hash
 from matrix.spec.inputs import IMAGE_SUFFIXES
@@ -42,13 +42,13 @@ def _is_text(head: bytes) -> bool:
 
 
 def _weights(model: Path) -> list[Path]:
-    with contextlib.suppress(MatrixError, *DAMAGE):
-        names = format_of(str(model)).read(model, lambda _: None).companions
+    with contextlib.suppress(MatrixError, *PARSE_ERRORS):
+        names = model_format_of(str(model)).read(model, lambda _: None).companions
         return [(model.parent / name).resolve() for name in names]
     return []
 
 
-class SourceKinds:
+class SourceFileClassifier:
     def __init__(self, named: Iterable[tuple[FileKind, Path]], model_hashes: set[str]) -> None:
         """`named` has the paths in the spec, and `model_hashes` the models that were loaded."""
         self._named = {path: kind for kind, path in named if kind in ("model", "inputs")}
@@ -77,7 +77,7 @@ class SourceKinds:
         # An archive, a pickle or raw bytes may hold either.
         return {"model", "inputs"}
 
-    def of(self, files: dict[str, Path]) -> dict[str, set[FileKind]]:
+    def kind_of(self, files: dict[str, Path]) -> dict[str, set[FileKind]]:
         """For each file, the kinds that must be asked for beside the sources."""
         models = [path for name, path in files.items() if self._is_model(name, path)]
         held = {path.resolve() for path in models}

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from matrix.errors import MatrixError
-from matrix.spec.document import parse_document, plain
+from matrix.spec.document import parse_document, to_plain_data
 
 ASSIGNMENT = re.compile(r"([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
 # Within double quotes, a backslash that ends a Windows path does not escape the closing one.
@@ -47,11 +47,11 @@ def _value(typed: str, key: str) -> Any:
         # Quotes let a variable be empty, or hold JSON or the word null.
         return text
     if text[:1] in ("[", "{"):
-        return plain(parse_document(text.encode(errors="replace"), key))
+        return to_plain_data(parse_document(text.encode(errors="replace"), key))
     return None if text.lower() in ("", "null") else text
 
 
-def assignments_in(text: str) -> list[str]:
+def split_assignments(text: str) -> list[str]:
     """Splits `A=1 B=2`. A space that no KEY= follows is part of a value."""
     words, start = [], 0
     for found in _BETWEEN_ASSIGNMENTS.finditer(text):
@@ -77,11 +77,11 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def settings_in(words: list[str]) -> dict[str, Any]:
+def parse_settings(words: list[str]) -> dict[str, Any]:
     return _distinct([(key, _value(text, key)) for key, text in map(_split, words)])
 
 
-def axes_in(words: list[str]) -> dict[str, list[Any]]:
+def parse_axes(words: list[str]) -> dict[str, list[Any]]:
     """The values of each KEY=A,B."""
     return _distinct(
         [

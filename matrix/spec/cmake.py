@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from matrix.spec.document import decoded, error_at, read_limited, text_at
-from matrix.spec.noted import noted, some_of
+from matrix.spec.annotated_string import abbreviate_list, with_notes
+from matrix.spec.document import decode_text, error_at, located_string, read_limited
+from matrix.spec.paste_cleanup import strip_log_prefixes
 from matrix.spec.scripts import read_script
-from matrix.spec.scripts.script import Command, Script, ScriptFault
-from matrix.spec.surroundings import without_log
-from matrix.spec.values import locate
+from matrix.spec.scripts.script import ParsedScript, ScriptCommand, ScriptSyntaxError
+from matrix.spec.values import resolve_path
 
 _MAX_BYTES = 200_000
 _CMAKE = re.compile(r"(.*[/\\>])?(cmake3?(\.exe)?|\$\{cmake\w*\})", re.IGNORECASE)
@@ -36,7 +36,7 @@ _CONDITIONAL = (
 class _Call:
     """One run of CMake."""
 
-    command: Command
+    command: ScriptCommand
     # Its place among the script's commands.
     position: int = 0
     flags: dict[str, str] = field(default_factory=dict)
@@ -49,28 +49,28 @@ def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> 
     text = "\n".join(map(_as_word, value)) if isinstance(value, list) else str(value)
     path, line = None, None
     if (found := re.fullmatch(r"([^=]+):(\d{1,9})", text)) and os.path.isfile(
-        locate(found[1], folder)
+        resolve_path(found[1], folder)
     ):
         text, line = found[1], int(found[2])
-    if "=" not in text and os.path.isfile(locate(text, folder)):
-        path = locate(text, folder)
-        text = decoded(read_limited(path, _MAX_BYTES), path)
+    if "=" not in text and os.path.isfile(resolve_path(text, folder)):
+        path = resolve_path(text, folder)
+        text = decode_text(read_limited(path, _MAX_BYTES), path)
     elif re.fullmatch(r"[\w.~/\\-]*\w\.\w+|.*(?i:dockerfile)", text):
-        raise error_at(key, f"flags: {locate(text, folder)} does not exist. Check the path.")
+        raise error_at(key, f"flags: {resolve_path(text, folder)} does not exist. Check the path.")
     text = re.sub(r"(?m)^```.*", "", re.sub(r"\r\n?", "\n", text)).replace("\xa0", " ")
-    text = without_log(text)
+    text = strip_log_prefixes(text)
     try:
         script = read_script(text, path.name if path else "")
         call = _chosen(_calls(script), project, line, path)
-    except ScriptFault as fault:
-        where = text_at(key, f"{path}:{fault.line}") if path else key
+    except ScriptSyntaxError as fault:
+        where = located_string(key, f"{path}:{fault.line}") if path else key
         raise error_at(where, f"flags: {fault}") from fault
     unused = [*(name for name in _VARIABLES if name in script.variables), *call.unused]
     unused = [word for word in unused if word not in call.flags]
     title = path.name if path else "the pasted flags"
-    notes = [f"Left out of {title}: {some_of(unused)}."] if unused else []
+    notes = [f"Left out of {title}: {abbreviate_list(unused)}."] if unused else []
     place = f"{path}:{call.command.line}" if path else getattr(key, "place", "")
-    return {name: noted(text_at(own, place), notes) for name, own in call.flags.items()}
+    return {name: with_notes(located_string(own, place), notes) for name, own in call.flags.items()}
 
 
 def _as_word(item: Any) -> str:
@@ -79,7 +79,7 @@ def _as_word(item: Any) -> str:
     return shlex.quote(item) if is_one_flag else str(item)
 
 
-def _joined(commands: list[Command]) -> Iterator[Command]:
+def _joined(commands: list[ScriptCommand]) -> Iterator[ScriptCommand]:
     """A line that starts with a flag goes on from the one before, whose backslash was lost."""
     pending = None
     for command in commands:
@@ -92,7 +92,7 @@ def _joined(commands: list[Command]) -> Iterator[Command]:
     yield from [pending] if pending else []
 
 
-def _calls(script: Script) -> list[_Call]:
+def _calls(script: ParsedScript) -> list[_Call]:
     calls = []
     for position, command in enumerate(_joined(script.commands)):
         start = next((n for n, word in enumerate(command.words) if _CMAKE.fullmatch(word)), None)
@@ -106,21 +106,21 @@ def _calls(script: Script) -> list[_Call]:
     return [call for call in calls if call.flags] or [_listed_call(script)]
 
 
-def _listed_call(script: Script) -> _Call:
+def _listed_call(script: ParsedScript) -> _Call:
     call = _call(_as_list(script), script, is_list=True)
     for name, variable in script.variables.items():
         if variable.has_flags and variable.words is None and not call.flags:
             message = f"{name} is set inside a RUN or a condition. Paste its flags by themselves."
-            raise ScriptFault(variable.line, message)
+            raise ScriptSyntaxError(variable.line, message)
         if name in script.used and not variable.has_flags and name not in call.flags:
             call.unused.append(f"{name} (read as a variable)")
     return call
 
 
-def _as_list(script: Script) -> Command:
+def _as_list(script: ParsedScript) -> ScriptCommand:
     """With no command to give them to, every -D and every NAME=VALUE is a flag."""
     words: list[str] = []
-    with_flags: list[Command] = []
+    with_flags: list[ScriptCommand] = []
     for command in script.commands:
         if words and command.words[0] in _BUILDS:
             break
@@ -128,14 +128,14 @@ def _as_list(script: Script) -> Command:
         with_flags += [command] * any(w.startswith("-D") or _DEFINITION.match(w) for w in own)
         words += own
     if with_flags[1:] and (unsure := [command for command in with_flags if command.is_conditional]):
-        raise ScriptFault(unsure[0].line, f"this line {_CONDITIONAL}")
+        raise ScriptSyntaxError(unsure[0].line, f"this line {_CONDITIONAL}")
     for name, variable in script.variables.items():
         if name not in script.used and _holds_flags(name, " ".join(variable.words or ())):
             words += _split(script.value_of(name), variable.line)
-    return Command(words, script.commands[0].line if script.commands else 1)
+    return ScriptCommand(words, script.commands[0].line if script.commands else 1)
 
 
-def _listed_words(command: Command, script: Script) -> Iterator[str]:
+def _listed_words(command: ScriptCommand, script: ParsedScript) -> Iterator[str]:
     for word in command.words:
         name, _, value = word.partition("=")
         if not (_DEFINITION.match(word) and _holds_flags(name, value)):
@@ -158,10 +158,10 @@ def _split(flags: str, line: int) -> list[str]:
     try:
         return list(words)
     except ValueError as error:
-        raise ScriptFault(line, "a quote is never closed. Close the quote.") from error
+        raise ScriptSyntaxError(line, "a quote is never closed. Close the quote.") from error
 
 
-def _call(command: Command, script: Script, is_list: bool) -> _Call:
+def _call(command: ScriptCommand, script: ParsedScript, is_list: bool) -> _Call:
     call, words = _Call(command), iter(command.words)
     for word in words:
         if call.flags and word in _BUILDS:
@@ -184,24 +184,24 @@ def _call(command: Command, script: Script, is_list: bool) -> _Call:
 def _define(call: _Call, definition: str) -> None:
     line = call.command.line
     if quote := re.search("[“”‘’]", definition):  # noqa: RUF001
-        raise ScriptFault(line, f"{quote[0]} is a curly quote. Type a straight one.")
+        raise ScriptSyntaxError(line, f"{quote[0]} is a curly quote. Type a straight one.")
     name, equals, value = definition.partition("=")
     if not equals:
-        raise ScriptFault(line, f"'-D {definition}' has no value. Write -D NAME=VALUE.")
+        raise ScriptSyntaxError(line, f"'-D {definition}' has no value. Write -D NAME=VALUE.")
     if not re.fullmatch(r"[A-Za-z_][\w.-]*(:\w+)?", name):
-        raise ScriptFault(line, f"'{name}' is not the name of a flag. Write it out.")
+        raise ScriptSyntaxError(line, f"'{name}' is not the name of a flag. Write it out.")
     # CMake itself takes off trailing spaces, and single quotes around the whole value.
     call.flags[name.partition(":")[0]] = re.sub(r"^'(.*)'$", r"\1", value.rstrip(" \t"))
 
 
-def _other_word(call: _Call, word: str, script: Script) -> None:
+def _other_word(call: _Call, word: str, script: ParsedScript) -> None:
     if word.startswith(("–", "—")) or re.match(r"-d($|\w+(:\w+)?=)", word):
-        raise ScriptFault(
+        raise ScriptSyntaxError(
             call.command.line, f"'{word}' is not a flag. Type it as -D, with a hyphen."
         )
     unknown = re.fullmatch(r"\$\{([^}]+)\}", word)
     if unknown and (variable := script.variables.get(unknown[1])) and variable.has_flags:
-        raise ScriptFault(variable.line, f"{unknown[1]} {_CONDITIONAL}")
+        raise ScriptSyntaxError(variable.line, f"{unknown[1]} {_CONDITIONAL}")
     is_folder = word.startswith(("-S", "-B")) or not re.match(r"-|\$[^/\\]*$|.*=", word)
     (call.folders if is_folder else call.unused).append(word)
 
@@ -209,23 +209,25 @@ def _other_word(call: _Call, word: str, script: Script) -> None:
 def _chosen(calls: list[_Call], project: str, line: int | None, path: Path | None) -> _Call:
     if not calls[0].flags:
         message = "found no -D NAME=VALUE. Paste some, or name a file of them."
-        raise ScriptFault(calls[0].command.line, message)
+        raise ScriptSyntaxError(calls[0].command.line, message)
 
     def names(call: _Call) -> Iterator[str]:
         yield from (*call.folders, call.command.folder.rstrip("/"), *call.flags)
 
     own = [call for call in calls if any(project in name.lower() for name in names(call))] or calls
     if line is not None and not (own := [call for call in calls if call.command.line == line]):
-        lines = some_of(str(call.command.line) for call in calls)
-        raise ScriptFault(line, f"no command with CMake's flags starts here. Choose from {lines}.")
+        lines = abbreviate_list(str(call.command.line) for call in calls)
+        raise ScriptSyntaxError(
+            line, f"no command with CMake's flags starts here. Choose from {lines}."
+        )
     first = own[0]
     for earlier, call in itertools.pairwise(own):
         if not _goes_on(earlier, call):
-            lines = some_of(str(one.command.line) for one in own)
+            lines = abbreviate_list(str(one.command.line) for one in own)
             fix = "Keep only the command for this build."
             if path and call.command.line != first.command.line:
                 fix = f"Choose one by its line, as in {path.name}:{first.command.line}."
-            raise ScriptFault(call.command.line, f"it runs CMake on lines {lines}. {fix}")
+            raise ScriptSyntaxError(call.command.line, f"it runs CMake on lines {lines}. {fix}")
         first.flags |= call.flags
         first.unused += call.unused
     taken = {call.position for call in own}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from matrix.requirements import ANY, conda_build
+from matrix.requirements import ANY_VERSION, conda_build
 
 # Packages that every export from a system has, and no export from another.
 _SIGNS = {
@@ -35,23 +35,25 @@ _OF_DEFAULTS = re.compile(
 )
 
 
-def system_of(packages: Iterable[str]) -> str | None:
+def exported_platform(packages: Iterable[str]) -> str | None:
     """As `sys.platform` names it, with the processor where that shows."""
     names = list(packages)
     fitting = (s for s, sign in _SIGNS.items() if any(re.fullmatch(sign, n) for n in names))
     return next(fitting, None)
 
 
-def is_from_defaults(channels: set[str], lines: list[str]) -> bool:
+def uses_defaults_channel(channels: set[str], lines: list[str]) -> bool:
     """Whether an export pins builds of Anaconda's own channel."""
     if any(map(_OF_DEFAULTS.match, lines)):
         return True
-    is_export = system_of(line.partition("=")[0] for line in lines if "=" in line) is not None
+    is_export = (
+        exported_platform(line.partition("=")[0] for line in lines if "=" in line) is not None
+    )
     has_defaults = any(re.search(r"^defaults$|pkgs/main", name) for name in channels)
     return is_export and has_defaults and not any("conda-forge" in name for name in channels)
 
 
-def portable(packages: Mapping[str, str]) -> dict[str, str]:
+def portable_packages(packages: Mapping[str, str]) -> dict[str, str]:
     """Without build strings and system libraries. The choice of BLAS, and of CPU or CUDA, stays."""
     kept = {}
     for name, wanted in packages.items():
@@ -66,5 +68,5 @@ def portable(packages: Mapping[str, str]) -> dict[str, str]:
         elif "py" in build and (variant := re.search(r"cpu|cuda", build)):
             kept[name] = f"={release}=*{variant[0]}*"
         else:
-            kept[name] = f"={release}" if "py" in build or _NUMERIC.fullmatch(name) else ANY
+            kept[name] = f"={release}" if "py" in build or _NUMERIC.fullmatch(name) else ANY_VERSION
     return kept

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
-from matrix.spec.values import locate, one_of, shaped, spec_folder
+from matrix.spec.values import matching_pattern, one_of, resolve_path, spec_folder
 
 TMPFS, VOLUME, WRAPPER = "tmpfs", "volume:", "wrapper"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # As `gpus`: those that the image's own NVIDIA_VISIBLE_DEVICES names.
-AS_THE_IMAGE = "image"
+GPUS_FROM_IMAGE = "image"
 _ULIMITS = (
     *("core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue", "nice", "nofile", "nproc"),
     *("rss", "rtprio", "rttime", "sigpending", "stack"),
@@ -45,7 +45,7 @@ def _source(value: str, info: ValidationInfo) -> str:
     volume = rf"{VOLUME}(\w[\w.-]*(/(?!\.\.?(/|$))[^/]+)*)?"
     if value.lower() == TMPFS or re.fullmatch(volume, value):
         return TMPFS if value.lower() == TMPFS else value
-    path = locate(value, spec_folder(info)).resolve()
+    path = resolve_path(value, spec_folder(info)).resolve()
     if is_privileged(path.as_posix()):
         raise ValueError(f"{path} would give the container control of its host. Remove it.")
     return str(path)
@@ -60,9 +60,11 @@ def _entrypoint(value: Any) -> Any:
     return word or value
 
 
-InContainer = Annotated[str, shaped(r"/[^\x00-\x1f]*", "a full path such as /app")]
+ContainerPath = Annotated[str, matching_pattern(r"/[^\x00-\x1f]*", "a full path such as /app")]
 MountSource = Annotated[str, AfterValidator(_source)]
-User = Annotated[str, shaped(r"\w[\w.-]*(:\w[\w.-]*)?", "a user such as 1000 or app:app")]
+User = Annotated[str, matching_pattern(r"\w[\w.-]*(:\w[\w.-]*)?", "a user such as 1000 or app:app")]
 UlimitName = Annotated[str, one_of(*_ULIMITS)]
-Ulimit = Annotated[str, shaped(r"-?\d{1,18}(:-?\d{1,18})?", "a limit such as 1024 or 1024:4096")]
+Ulimit = Annotated[
+    str, matching_pattern(r"-?\d{1,18}(:-?\d{1,18})?", "a limit such as 1024 or 1024:4096")
+]
 Entrypoint = Annotated[bool | str | tuple[str, ...], BeforeValidator(_entrypoint)]

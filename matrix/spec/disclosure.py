@@ -11,8 +11,8 @@ from matrix import secrets
 from matrix.engines import ENGINES
 from matrix.spec.values import PYTHON
 
-VARIABLES = ("env.", "dockerfile.args.")
-COMMAND_LINES = (
+VARIABLE_PREFIXES = ("env.", "dockerfile.args.")
+COMMAND_LINE_KEYS = (
     "command",
     "command.build",
     "program",
@@ -57,7 +57,7 @@ _TOKEN = re.compile(
 
 def is_public(name: str, value: str) -> bool:
     """For a variable or a flag. A positional argument has no name."""
-    if secrets.names_a_credential(name, value) and not _BOOLEAN.fullmatch(value):
+    if secrets.may_be_credential(name, value) and not _BOOLEAN.fullmatch(value):
         return bool(_REFERENCE.fullmatch(value))
     return bool(
         any(pattern.fullmatch(value) for pattern in (_BOOLEAN, _HARMLESS, _REFERENCE))
@@ -74,18 +74,18 @@ def unquoted(word: str) -> str:
 
 
 @dataclass(frozen=True)
-class Disclosure:
+class DisclosurePolicy:
     # From the name of a variable or a flag, and its value, to what stands in that value's place.
     hide_variable: Callable[[str, str], str] = lambda _name, _value: secrets.HIDDEN
     hide_argument: Callable[[str, str], str] = lambda _name, _value: secrets.HIDDEN
     is_project_file: Callable[[str], bool] = lambda _: False
 
     def _stays(self, name: str, value: str) -> bool:
-        if secrets.LABEL.fullmatch(value) or is_public(name, value):
+        if secrets.HIDDEN_LABEL_PATTERN.fullmatch(value) or is_public(name, value):
             return True
-        return not secrets.names_a_credential(name, value) and self.is_project_file(value)
+        return not secrets.may_be_credential(name, value) and self.is_project_file(value)
 
-    def variable(self, name: str, value: str) -> str:
+    def mask_variable(self, name: str, value: str) -> str:
         return value if self._stays(name, value) else self.hide_variable(name, value)
 
     def _value(self, name: str, value: str) -> str:
@@ -102,7 +102,7 @@ class Disclosure:
             return word[:2] + self._value(word[:2], word[2:])
         return self._value(flag, word)
 
-    def words(self, words: Sequence[str]) -> list[str]:
+    def mask_arguments(self, words: Sequence[str]) -> list[str]:
         """A command, of which the program's name and its script or module stay."""
         shown, expects, in_shell = [], "program", False
         for before, word in zip(["", *words], words, strict=False):
@@ -110,7 +110,9 @@ class Disclosure:
             is_code = is_code and not (in_shell and before == "-e")
             is_python = bool(PYTHON.search(word) and _NAME.fullmatch(word))
             if is_code:
-                shown.append(self.line(word) if in_shell else self._value(before, word))
+                shown.append(
+                    self.mask_command_line(word) if in_shell else self._value(before, word)
+                )
                 expects = ""
             elif word[:1] == "-" or "=" in word or _HARMLESS.fullmatch(word):
                 shown.append(self._argument(before, word))
@@ -129,7 +131,7 @@ class Disclosure:
                 expects = ""
         return shown
 
-    def line(self, line: str) -> str:
+    def mask_command_line(self, line: str) -> str:
         """A shell's line, in which all that stays is as it was typed."""
         commands: list[list[re.Match[str]]] = [[]]
         changes = []
@@ -142,21 +144,21 @@ class Disclosure:
                 changes.append((token.span(), self._value("", token[0])))
         for tokens in commands:
             words = [unquoted(token[0]) for token in tokens]
-            for token, word, shown in zip(tokens, words, self.words(words), strict=True):
+            for token, word, shown in zip(tokens, words, self.mask_arguments(words), strict=True):
                 if shown != word:
                     changes.append((token.span(), shlex.quote(shown) if " " in shown else shown))
         for (start, end), shown in sorted(changes, reverse=True):
             line = line[:start] + shown + line[end:]
         return line
 
-    def leaf(self, leaf: str, value: Any) -> Any:
+    def mask_setting(self, leaf: str, value: Any) -> Any:
         """The value of a setting, or of a fact."""
-        for prefix in VARIABLES:
+        for prefix in VARIABLE_PREFIXES:
             if leaf.startswith(prefix) and value is not None:
-                shown = self.variable(leaf.removeprefix(prefix), str(value))
+                shown = self.mask_variable(leaf.removeprefix(prefix), str(value))
                 return value if shown == str(value) else shown
-        if leaf in COMMAND_LINES and isinstance(value, list):
-            return self.words(list(map(str, value)))
+        if leaf in COMMAND_LINE_KEYS and isinstance(value, list):
+            return self.mask_arguments(list(map(str, value)))
         # As text, an interpreter is a path, which may have spaces.
-        is_line = leaf in COMMAND_LINES and leaf != "interpreter" and isinstance(value, str)
-        return self.line(value) if is_line else value
+        is_line = leaf in COMMAND_LINE_KEYS and leaf != "interpreter" and isinstance(value, str)
+        return self.mask_command_line(value) if is_line else value

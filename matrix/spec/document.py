@@ -20,14 +20,14 @@ _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
 _NULLS = {"", "~", "null"}
 
 
-class Text(str):
+class LocatedString(str):
     """A scalar exactly as typed, so `3.10` and `OFF` are never a number or a boolean."""
 
     place = ""
 
 
-def text_at(value: str, place: str) -> Text:
-    text = Text(value)
+def located_string(value: str, place: str) -> LocatedString:
+    text = LocatedString(value)
     text.place = place
     return text
 
@@ -35,14 +35,14 @@ def text_at(value: str, place: str) -> Text:
 def error_at(where: object, message: str) -> MatrixError:
     """An error prefixed with `file:line`, when `where` came from a file."""
     place = getattr(where, "place", "")
-    return MatrixError(secrets.without_login(f"{place}: {message}" if place else message))
+    return MatrixError(secrets.strip_url_credentials(f"{place}: {message}" if place else message))
 
 
-def plain(value: Any) -> Any:
+def to_plain_data(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): to_plain_data(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [plain(item) for item in value]
+        return [to_plain_data(item) for item in value]
     return None if value is None else str(value)
 
 
@@ -52,12 +52,12 @@ def as_document(value: Any, where: str, depth: int = 0) -> Any:
         raise MatrixError(f"{where}: {_TOO_DEEP}")
     if isinstance(value, Mapping):
         return {
-            text_at(str(key), where): as_document(item, where, depth + 1)
+            located_string(str(key), where): as_document(item, where, depth + 1)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple | range):
         return [as_document(item, where, depth + 1) for item in value]
-    return None if value is None else text_at(str(value), where)
+    return None if value is None else located_string(str(value), where)
 
 
 def read_limited(path: Path, most: int = MAX_BYTES) -> bytes:
@@ -71,7 +71,7 @@ def read_limited(path: Path, most: int = MAX_BYTES) -> bytes:
     return data
 
 
-def decoded(data: bytes, path: Path) -> str:
+def decode_text(data: bytes, path: Path) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -179,7 +179,7 @@ class _Builder:
         self._count(event, 1, depth)
         if isinstance(event, yaml.ScalarEvent):
             is_null = not event.style and event.value.lower() in _NULLS
-            value = None if is_null else text_at(event.value, self._place(event))
+            value = None if is_null else located_string(event.value, self._place(event))
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, depth + 1) for item in self._children()]
         else:

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from matrix.errors import MatrixError, Unwritable
+from matrix.errors import MatrixError, UnwritablePathError
 from matrix.spec.document import error_at
-from matrix.spec.engine_faults import engine_fault, implied_engine
+from matrix.spec.engine_checks import find_unsupported_setting, implied_engine
+from matrix.spec.flat_settings import FlatSettings, apply_changes, to_settings, top_level_setting
 from matrix.spec.launchers import launcher_of
 from matrix.spec.launchers.base import Launcher
-from matrix.spec.leaves import Leaves, apply, setting_of, to_settings
 from matrix.spec.settings import SETTINGS, Settings
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 from matrix.spec.values import existing_path, host_program
-from matrix.spec.wsl import crossed
+from matrix.spec.wsl import with_wsl_machine
 
 
 @dataclass(frozen=True)
 class Environment:
     name: str
-    leaves: Leaves
+    leaves: FlatSettings
     settings: Settings
     folder: Path
     ignored: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class Environment:
         """Whether matrix installs nothing for this environment, and so cannot vary its build."""
         return not self.launcher.builds_from(self.leaves)
 
-    def changed(self, name: str, changes: dict[str, Any]) -> "Environment":
+    def with_changes(self, name: str, changes: dict[str, Any]) -> "Environment":
         """This environment with some leaves replaced; None removes one."""
         leaves = {**self.leaves, **changes}
         kept = {leaf: value for leaf, value in leaves.items() if value is not None}
@@ -43,21 +43,21 @@ class Environment:
 
 
 def make_environment(
-    name: str, leaves: Leaves, folder: Path, ignored: tuple[str, ...] = ()
+    name: str, leaves: FlatSettings, folder: Path, ignored: tuple[str, ...] = ()
 ) -> Environment:
     """Parses merged leaves, and refuses those that do not go together."""
-    given = {setting_of(leaf) for leaf in leaves}
+    given = {top_level_setting(leaf) for leaf in leaves}
     # An ignored `opencv` counts, or a host would run another engine than the containers beside it.
     engine = implied_engine({*given, *ignored})
     implied = {"engine": engine} if engine and "engine" not in given else {}
-    settings = to_settings(apply(leaves, implied.items()), folder)
-    fault = launcher_of(settings).fault(settings, leaves) or _conflict(settings)
-    if fault := fault or _work_fault(settings, given) or engine_fault(settings):
-        raise fault_at(leaves, *fault)
+    settings = to_settings(apply_changes(leaves, implied.items()), folder)
+    fault = launcher_of(settings).find_problem(settings, leaves) or _conflict(settings)
+    if fault := fault or _work_fault(settings, given) or find_unsupported_setting(settings):
+        raise error_at_key(leaves, *fault)
     return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
 
 
-def fault_at(leaves: Leaves, leaf: str, message: str) -> MatrixError:
+def error_at_key(leaves: FlatSettings, leaf: str, message: str) -> MatrixError:
     where = next((key for key in leaves if f"{key}.".startswith(f"{leaf}.")), None)
     # A setting that is missing is missed for the model's sake.
     where = where or leaves.get("model")
@@ -66,32 +66,35 @@ def fault_at(leaves: Leaves, leaf: str, message: str) -> MatrixError:
 
 
 @contextlib.contextmanager
-def blaming(environment: Environment, leaf: str) -> Iterator[None]:
+def errors_at_key(environment: Environment, leaf: str) -> Iterator[None]:
     """Reports a fault in a file at the line of the spec that names it."""
     try:
         yield
-    except Unwritable:
+    except UnwritablePathError:
         raise
     except OSError as error:
         message = f"cannot use {error.filename or 'it'}: {error.strerror}."
-        raise fault_at(environment.leaves, leaf, message) from error
+        raise error_at_key(environment.leaves, leaf, message) from error
     except MatrixError as error:
-        raise fault_at(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
+        raise error_at_key(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
 
 
 def _work_fault(settings: Settings, given: set[str]) -> tuple[str, str] | None:
-    for own, trait in (("program", Trait.NEEDS_MODEL), ("command", Trait.NEEDS_ENGINE)):
+    for own, trait in (
+        ("program", SettingTrait.NEEDS_MODEL),
+        ("command", SettingTrait.NEEDS_ENGINE),
+    ):
         for setting in sorted(given.intersection(SETTINGS.having(trait))) if own in given else ():
             return setting, f"your own {own} decides this. Remove {setting}, or {own}."
     if settings.program and settings.in_browser:
         return "engine", "a program runs in Python, not in a browser. Remove the engine."
-    if (program := settings.program) and not (program.line.is_module or settings.own_image):
+    if (program := settings.program) and not (program.line.is_module or settings.uses_user_image):
         try:
             existing_path(program.line.target, Path(program.folder))
         except ValueError as error:
             if not program.line.target.startswith("/") or not settings.machine:
                 return "program", str(error)
-    is_plain = not (settings.concurrent or settings.stages or settings.pace or settings.energy)
+    is_plain = not (settings.is_concurrent or settings.stages or settings.pace or settings.energy)
     is_alone = len(settings.inputs) == 1 and not (settings.command or settings.in_browser)
     if settings.has_fresh_shapes and not (is_plain and is_alone):
         return "inputs", (
@@ -108,14 +111,14 @@ def _conflict(settings: Settings) -> tuple[str, str] | None:
         return "cudnn", "this needs a CUDA version too, such as 'cuda: 12.4'."
     if any(settings.streams) and any(settings.replicas):
         return "replicas", "name the models under streams or under replicas, not both."
-    if settings.stages and settings.concurrent:
+    if settings.stages and settings.is_concurrent:
         return "stages", "stages are timed in one stream. Remove streams and replicas."
     if settings.interpreter and settings.python:
         return "python", "interpreter already chooses the Python. Keep one of the two."
     return None
 
 
-def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settings:
+def _with_host_paths(settings: Settings, leaves: FlatSettings, folder: Path) -> Settings:
     update: dict[str, Any] = {}
     leaf, launcher = "interpreter", launcher_of(settings)
     try:
@@ -123,7 +126,7 @@ def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settin
             program, *arguments = settings.interpreter
             found = (host_program(program, folder), *arguments)
             installs = launcher.builds_from(leaves) or bool(settings.overlay)
-            settings = crossed(settings.model_copy(update={leaf: found}), installs)
+            settings = with_wsl_machine(settings.model_copy(update={leaf: found}), installs)
         browser = settings.browser
         if browser and browser.program and launcher.shares_local_system(settings):
             leaf = "browser"
@@ -136,5 +139,5 @@ def _with_host_paths(settings: Settings, leaves: Leaves, folder: Path) -> Settin
             update[leaf] = named[word] if word in named else existing_path(settings.seccomp, folder)
     except ValueError as error:
         hint = " Or use 'default' or 'unconfined'." if leaf == "seccomp" else ""
-        raise fault_at(leaves, leaf, f"{error}{hint}") from error
+        raise error_at_key(leaves, leaf, f"{error}{hint}") from error
     return settings.model_copy(update=update) if update else settings

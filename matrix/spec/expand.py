@@ -9,9 +9,17 @@ from typing import Any
 
 from matrix.spec.deployments.base import deployment_of
 from matrix.spec.document import error_at
-from matrix.spec.environment import Environment, fault_at, make_environment
+from matrix.spec.environment import Environment, error_at_key, make_environment
+from matrix.spec.flat_settings import (
+    FlatSettings,
+    SettingChanges,
+    apply_changes,
+    display_value,
+    flatten,
+    top_level_setting,
+    without_verification_keys,
+)
 from matrix.spec.launchers import launcher_named
-from matrix.spec.leaves import Changes, Leaves, apply, flatten, setting_of, shown, without_checks
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.settings import MACHINE
 
@@ -19,7 +27,9 @@ MAX_ENVIRONMENTS = 2000
 WHOLE_RUN_KEYS = ("models", "baseline", *RunSettings.model_fields)
 
 
-def entry(where: str, value: Any, folder: Path, also_valid: tuple[str, ...] = ()) -> Changes:
+def flatten_entry(
+    where: str, value: Any, folder: Path, also_valid: tuple[str, ...] = ()
+) -> SettingChanges:
     """The leaves of one mapping of settings, somewhere below the top level."""
     if value is None:
         return []
@@ -31,7 +41,7 @@ def entry(where: str, value: Any, folder: Path, also_valid: tuple[str, ...] = ()
     return flatten(value, folder, also_valid)
 
 
-def matches(leaves: Leaves, wanted: Changes) -> bool:
+def matches(leaves: FlatSettings, wanted: SettingChanges) -> bool:
     return all(leaves.get(leaf) == value for leaf, value in wanted)
 
 
@@ -57,14 +67,14 @@ def _check_distinct(axes: Iterable[str]) -> None:
         seen.add((name.lower(), rest))
 
 
-def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Changes]:
+def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[SettingChanges]:
     """All combinations of the axes, with `exclude` and `include` as in GitHub Actions."""
     if not isinstance(matrix, dict | None):
         raise error_at(where, "matrix: must map settings to lists, such as {threads: [1, 2]}.")
     lists = {key: _as_list(values) for key, values in (matrix or {}).items()}
     _check_distinct(lists)
     rules = {
-        key.lower(): [entry(key, item, folder) for item in lists.pop(key) if item]
+        key.lower(): [flatten_entry(key, item, folder) for item in lists.pop(key) if item]
         for key in list(lists)
         if key.lower() in ("include", "exclude")
     }
@@ -76,15 +86,17 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Ch
     for key, values in lists.items():
         if not values:
             raise error_at(key, f"matrix.{key}: the list is empty. Give it a value or remove it.")
-        axes.append([entry(key, {key: value}, folder, ("include", "exclude")) for value in values])
+        axes.append(
+            [flatten_entry(key, {key: value}, folder, ("include", "exclude")) for value in values]
+        )
     rows = [list(itertools.chain(*row)) for row in itertools.product(*axes)]
     if included and not axes:
         return included
-    varied = {setting_of(leaf) for axis in axes for value in axis for leaf, _ in value}
+    varied = {top_level_setting(leaf) for axis in axes for value in axis for leaf, _ in value}
     everything = rows
     for rule in rules.get("exclude", []):
         for leaf, _ in rule:
-            if setting_of(leaf) not in varied:
+            if top_level_setting(leaf) not in varied:
                 raise error_at(leaf, f"exclude: '{leaf}' is not an axis of the matrix.")
         if rule and not any(matches(dict(row), rule) for row in everything):
             raise error_at(rule[0][0], "exclude: no combination has these values. Check them.")
@@ -95,9 +107,11 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Ch
     return rows
 
 
-def _with_included(rows: list[Changes], included: list[Changes]) -> list[Changes]:
+def _with_included(
+    rows: list[SettingChanges], included: list[SettingChanges]
+) -> list[SettingChanges]:
     originals = [dict(row) for row in rows]
-    extended: list[tuple[Changes, set[int]]] = []
+    extended: list[tuple[SettingChanges, set[int]]] = []
     added = []
     for rule in included:
         fitting = {
@@ -121,21 +135,21 @@ def _with_included(rows: list[Changes], included: list[Changes]) -> list[Changes
     return rows + added
 
 
-def _check_can_take(rule: Changes) -> None:
+def _check_can_take(rule: SettingChanges) -> None:
     """A setting beside the launcher that ignores it would be dropped, and its rows be one."""
-    leaves = apply({}, rule)
+    leaves = apply_changes({}, rule)
     if "launcher" in leaves:
         launcher = launcher_named(leaves["launcher"])
-        for leaf in (leaf for leaf in leaves if setting_of(leaf) in launcher.ignored):
+        for leaf in (leaf for leaf in leaves if top_level_setting(leaf) in launcher.ignored):
             message = f"cannot be set here: {launcher.why_ignored}, or remove it."
-            raise fault_at(leaves, leaf, message)
+            raise error_at_key(leaves, leaf, message)
 
 
 def _merge(
-    layers: list[Changes], default_launcher: Callable[..., str]
-) -> tuple[Leaves, tuple[str, ...]]:
+    layers: list[SettingChanges], default_launcher: Callable[..., str]
+) -> tuple[FlatSettings, tuple[str, ...]]:
     """Merges top level, matrix row and named entry, and drops what the launcher cannot inherit."""
-    leaves = apply({}, itertools.chain(*layers))
+    leaves = apply_changes({}, itertools.chain(*layers))
     level = {leaf: rank for rank, layer in enumerate(layers) for leaf, _ in layer}
     if "launcher" not in leaves:
         machine = leaves.get("machine")
@@ -143,40 +157,40 @@ def _merge(
         leaves["launcher"] = default_launcher(str(machine)) if is_named else default_launcher()
         level["launcher"] = -1
     decider, ruled_out, reason = launcher_named(leaves["launcher"]).unusable_settings(leaves)
-    dropped = [leaf for leaf in leaves if setting_of(leaf) in ruled_out]
+    dropped = [leaf for leaf in leaves if top_level_setting(leaf) in ruled_out]
     for leaf in dropped:
         crossed_axes = level[leaf] == level[decider] == 1
         if level[leaf] >= level[decider] and not crossed_axes:
-            raise fault_at(leaves, leaf, f"cannot be set here: {reason}, or remove it.")
+            raise error_at_key(leaves, leaf, f"cannot be set here: {reason}, or remove it.")
     kept = {leaf: value for leaf, value in leaves.items() if leaf not in dropped}
-    return kept, tuple(dict.fromkeys(map(setting_of, dropped)))
+    return kept, tuple(dict.fromkeys(map(top_level_setting, dropped)))
 
 
-def _part_of_name(leaf: str, leaves: Leaves) -> str:
+def _part_of_name(leaf: str, leaves: FlatSettings) -> str:
     """A deployment's many settings go by its own name."""
     key = next(key for key in leaves if key == leaf)
     deployment = deployment_of([key])
-    return deployment.name if deployment else f"{leaf}={shown(leaf, leaves[leaf])}"
+    return deployment.name if deployment else f"{leaf}={display_value(leaf, leaves[leaf])}"
 
 
-def expand(
-    top: Changes,
-    rows: list[Changes],
-    named: dict[str, Changes],
+def expand_environments(
+    top: SettingChanges,
+    rows: list[SettingChanges],
+    named: dict[str, SettingChanges],
     folder: Path,
     default_launcher: Callable[..., str],
 ) -> list[Environment]:
     """An environment for each named entry and matrix row, named after what varies."""
-    by_row = [apply({}, row) for row in rows]
-    for leaf in varied_leaves(by_row):
+    by_row = [apply_changes({}, row) for row in rows]
+    for leaf in varied_keys(by_row):
         if all(leaf in dict(own) for own in named.values()):
             why = "every environment sets it, so this axis varies nothing. Remove one of the two."
-            raise fault_at(next(row for row in by_row if leaf in row), leaf, why)
+            raise error_at_key(next(row for row in by_row if leaf in row), leaf, why)
     environments: dict[str, Environment] = {}
     for key, own in named.items():
         merged = (_merge([top, row, own], default_launcher) for row in rows)
         unique = {json.dumps(leaves, sort_keys=True): (leaves, off) for leaves, off in merged}
-        varied = varied_leaves([leaves for leaves, _ in unique.values()])
+        varied = varied_keys([leaves for leaves, _ in unique.values()])
         for leaves, ignored in unique.values():
             parts = dict.fromkeys(_part_of_name(leaf, leaves) for leaf in varied if leaf in leaves)
             name = wanted = ",".join([key, *parts] if key else parts) or "default"
@@ -189,8 +203,10 @@ def expand(
     return list(environments.values())
 
 
-def varied_leaves(all_leaves: list[Leaves]) -> list[str]:
-    names = dict.fromkeys(str(leaf) for leaves in all_leaves for leaf in without_checks(leaves))
+def varied_keys(all_leaves: list[FlatSettings]) -> list[str]:
+    names = dict.fromkeys(
+        str(leaf) for leaves in all_leaves for leaf in without_verification_keys(leaves)
+    )
     first = all_leaves[0]
     return [
         leaf for leaf in names if any(other.get(leaf) != first.get(leaf) for other in all_leaves)

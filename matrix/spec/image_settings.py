@@ -4,49 +4,50 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from matrix.spec.traits import About, Trait, about
+from matrix.spec.traits import SettingInfo, SettingTrait, setting_info
 from matrix.spec.values import (
     Architecture,
+    AsList,
+    CompoundSetting,
     ExistingPath,
+    Identifier,
     ImageName,
-    Line,
-    Listed,
-    Name,
+    SingleLine,
     Url,
     Version,
-    WithParts,
     Word,
+    matching_pattern,
     one_of,
-    shaped,
 )
 
 
-class Python(WithParts):
+class PythonConfig(CompoundSetting):
     version: Annotated[
-        Annotated[str, shaped(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None,
-        About("3.8 or later."),
+        Annotated[str, matching_pattern(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None,
+        SettingInfo("3.8 or later."),
     ] = None
     source: Annotated[
-        Annotated[str, one_of("system", "uv", "conda-forge")] | None, About("Where it comes from.")
+        Annotated[str, one_of("system", "uv", "conda-forge")] | None,
+        SettingInfo("Where it comes from."),
     ] = Field(default=None, alias="from")
 
 
-class Cuda(WithParts):
+class CudaConfig(CompoundSetting):
     version: Annotated[
         str,
-        shaped(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4"),
-        About("A version such as 12.4. Without it, one is chosen to fit."),
+        matching_pattern(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4"),
+        SettingInfo("A version such as 12.4. Without it, one is chosen to fit."),
     ] = ""
     source: Annotated[
         Annotated[str, one_of("image", "conda-forge", "wheels")] | None,
-        About("Where it comes from."),
+        SettingInfo("Where it comes from."),
     ] = Field(default=None, alias="from")
-    runtime: Annotated[ImageName | None, About("Your own CUDA image to run on.")] = None
-    devel: Annotated[ImageName | None, About("Your own CUDA image to compile on.")] = None
+    runtime: Annotated[ImageName | None, SettingInfo("Your own CUDA image to run on.")] = None
+    devel: Annotated[ImageName | None, SettingInfo("Your own CUDA image to compile on.")] = None
     arch: Annotated[
         tuple[Architecture, ...],
-        Listed,
-        About(
+        AsList,
+        SettingInfo(
             "The compute capabilities to compile for.",
             default="Those of the cards in sight, else 7.5",
         ),
@@ -59,47 +60,57 @@ class Cuda(WithParts):
         return self
 
 
-class Released(WithParts):
+class ReleasedRuntimeConfig(CompoundSetting):
     """A runtime that comes as a release or as a local wheel."""
 
-    version: Annotated[Version | None, About("A version, or `latest`.")] = None
-    wheel: Annotated[ExistingPath | None, About("A local wheel.", files="sources")] = None
-    index: Annotated[Url | None, About("A package index to try first.")] = None
+    version: Annotated[Version | None, SettingInfo("A version, or `latest`.")] = None
+    wheel: Annotated[ExistingPath | None, SettingInfo("A local wheel.", files="sources")] = None
+    index: Annotated[Url | None, SettingInfo("A package index to try first.")] = None
 
     @property
     def from_source(self) -> bool:
         fields = type(self).model_fields
-        return any(getattr(self, n) for n in fields if Trait.COMPILES in about(fields[n]).traits)
+        return any(
+            getattr(self, n)
+            for n in fields
+            if SettingTrait.COMPILES in setting_info(fields[n]).traits
+        )
 
     @property
     def pinned(self) -> str | None:
         return None if self.version == "latest" else self.version
 
 
-class Runtime(Released):
+class BuildableRuntimeConfig(ReleasedRuntimeConfig):
     """A runtime that can also be compiled."""
 
     ref: Annotated[
-        Word | None, About("A git tag, branch or commit to compile.", Trait.COMPILES)
+        Word | None, SettingInfo("A git tag, branch or commit to compile.", SettingTrait.COMPILES)
     ] = None
     repository: Annotated[
         Url | None,
-        About("A git repository to compile, such as a fork.", Trait.COMPILES | Trait.IN_DOCKERFILE),
+        SettingInfo(
+            "A git repository to compile, such as a fork.",
+            SettingTrait.COMPILES | SettingTrait.IN_DOCKERFILE,
+        ),
     ] = None
     folder: Annotated[
-        ExistingPath | None, About("A local checkout to compile.", Trait.COMPILES, files="sources")
+        ExistingPath | None,
+        SettingInfo("A local checkout to compile.", SettingTrait.COMPILES, files="sources"),
     ] = None
     build: Annotated[
-        bool, About("`true` compiles the release, with the default flags.", Trait.COMPILES)
+        bool,
+        SettingInfo("`true` compiles the release, with the default flags.", SettingTrait.COMPILES),
     ] = False
     flags: Annotated[
-        dict[Name, Line], About("CMake flags, as a mapping, pasted text or a file.", Trait.COMPILES)
+        dict[Identifier, SingleLine],
+        SettingInfo("CMake flags, as a mapping, pasted text or a file.", SettingTrait.COMPILES),
     ] = {}
     compiler: Annotated[
-        Annotated[str, shaped(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None,
-        About(
+        Annotated[str, matching_pattern(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None,
+        SettingInfo(
             "The compiler, from the base's packages: `gcc`, `clang`, `gcc-12` or the like.",
-            Trait.COMPILES,
+            SettingTrait.COMPILES,
         ),
     ] = None
 
@@ -110,32 +121,39 @@ class Runtime(Released):
         return self
 
 
-class OpenCV(Runtime):
-    contrib: Annotated[bool, About("`true` takes the contrib wheel or sources.")] = False
+class OpenCVConfig(BuildableRuntimeConfig):
+    contrib: Annotated[bool, SettingInfo("`true` takes the contrib wheel or sources.")] = False
     modules: Annotated[
-        tuple[Name, ...], Listed, About("More modules to compile, or `all`.", Trait.COMPILES)
+        tuple[Identifier, ...],
+        AsList,
+        SettingInfo("More modules to compile, or `all`.", SettingTrait.COMPILES),
     ] = ()
 
 
-class OnnxRuntime(Runtime):
+class OnnxRuntimeConfig(BuildableRuntimeConfig):
     variant: Annotated[
         Annotated[str, one_of("cpu", "gpu", "openvino")] | None,
-        About("Which wheel.", default="Follows `device` and `cuda`"),
+        SettingInfo("Which wheel.", default="Follows `device` and `cuda`"),
     ] = None
     arguments: Annotated[
-        tuple[Line, ...], About("A list of arguments for its `build.py`.", Trait.COMPILES)
+        tuple[SingleLine, ...],
+        SettingInfo("A list of arguments for its `build.py`.", SettingTrait.COMPILES),
     ] = ()
 
 
-class Torch(Released):
+class TorchConfig(ReleasedRuntimeConfig):
     variant: Annotated[
-        Annotated[str, one_of("cpu")] | None, About("`cpu` takes the build without CUDA.")
+        Annotated[str, one_of("cpu")] | None, SettingInfo("`cpu` takes the build without CUDA.")
     ] = None
 
 
-class Dockerfile(WithParts):
+class DockerfileConfig(CompoundSetting):
     head = "path"
-    path: Annotated[ExistingPath, About("The file, or its folder.")]
-    context: Annotated[ExistingPath | None, About("The build context.", files="sources")] = None
-    target: Annotated[Word | None, About("The stage to build.")] = None
-    args: Annotated[dict[Name, Line], About("Build arguments.", Trait.SECRET)] = {}
+    path: Annotated[ExistingPath, SettingInfo("The file, or its folder.")]
+    context: Annotated[ExistingPath | None, SettingInfo("The build context.", files="sources")] = (
+        None
+    )
+    target: Annotated[Word | None, SettingInfo("The stage to build.")] = None
+    args: Annotated[
+        dict[Identifier, SingleLine], SettingInfo("Build arguments.", SettingTrait.SECRET)
+    ] = {}

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 
 from matrix.engines import ENGINES, PYTHON_ENGINES
-from matrix.spec.environment import Environment, fault_at
-from matrix.spec.leaves import Leaves, setting_of
+from matrix.spec.environment import Environment, error_at_key
+from matrix.spec.flat_settings import FlatSettings, top_level_setting
 
 
 def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
@@ -25,24 +25,24 @@ def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
             yield "threads", f"options.{option}"
 
 
-def ineffective(environment: Environment) -> dict[str, str]:
+def ineffective_settings(environment: Environment) -> dict[str, str]:
     """The leaves of an environment that change nothing that it runs, each with the reason."""
     settings, leaves = environment.settings, environment.leaves
     found = {leaf: f"{by} overrides it" for leaf, by in _overridden(environment) if leaf in leaves}
-    if not settings.runs_own_code:
+    if not settings.runs_user_code:
         for leaf in leaves:
-            if setting_of(leaf) in ENGINES.keys() - {settings.engine}:
+            if top_level_setting(leaf) in ENGINES.keys() - {settings.engine}:
                 found[leaf] = f"the engine is {settings.engine}, and nothing else uses it"
     return found
 
 
-def _in_force(environment: Environment, idle: dict[str, str]) -> Leaves:
+def _in_force(environment: Environment, idle: dict[str, str]) -> FlatSettings:
     return {leaf: v for leaf, v in environment.leaves.items() if leaf not in idle and v != []}
 
 
-def refuse_idle_axes(environments: list[Environment]) -> None:
+def refuse_ineffective_axes(environments: list[Environment]) -> None:
     """Refuses a leaf that alone tells two environments apart, and takes effect in none."""
-    idle = [ineffective(environment) for environment in environments]
+    idle = [ineffective_settings(environment) for environment in environments]
     effective = {
         leaf
         for environment, reasons in zip(environments, idle, strict=True)
@@ -54,7 +54,7 @@ def refuse_idle_axes(environments: list[Environment]) -> None:
         first = alike.setdefault(json.dumps(rest, sort_keys=True), environment)
         for leaf in reasons.keys() - effective:
             if first.leaves.get(leaf) != environment.leaves[leaf]:
-                raise fault_at(
+                raise error_at_key(
                     environment.leaves,
                     leaf,
                     f"{reasons[leaf]}, so '{first.name}' and '{environment.name}' would run the "

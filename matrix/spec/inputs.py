@@ -9,10 +9,10 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
-from matrix.errors import nearest
+from matrix.errors import suggest_or_list_choices
 from matrix.spec.values import existing_path, spec_folder
 
-FILLS = ("random", "zeros", "ones")
+FILL_MODES = ("random", "zeros", "ones")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm")
 MAX_FEEDS = 100
 MAX_VALUES = 1000
@@ -28,7 +28,7 @@ _SIZE = r"\d+(?:\.\.\d+(?:/\d+)?)?"
 _LEAST_SIZES = 8
 
 
-class Sizes(NamedTuple):
+class DimensionRange(NamedTuple):
     """`224..640/32`. `high` is one of them."""
 
     low: int
@@ -36,7 +36,7 @@ class Sizes(NamedTuple):
     step: int
 
 
-class Values(NamedTuple):
+class InlineTensor(NamedTuple):
     """A small tensor that is given inline."""
 
     numbers: tuple[int | float, ...]
@@ -50,12 +50,12 @@ class TensorSource(BaseModel):
     fill: str | None = None
     file: str | None = None
     range: tuple[float, float] | None = None
-    values: Values | None = None
+    values: InlineTensor | None = None
     # By axis, where `shape` has the largest of a range.
-    sizes: dict[int, Sizes] = {}
+    sizes: dict[int, DimensionRange] = {}
 
 
-class Feed(BaseModel):
+class InputFeed(BaseModel):
     """The inputs of one inference."""
 
     model_config = ConfigDict(frozen=True)
@@ -64,10 +64,10 @@ class Feed(BaseModel):
     named: dict[str, TensorSource] = {}
     dimensions: dict[str, int] = {}
     # By name, where `dimensions` has the largest of a range.
-    sizes: dict[str, Sizes] = {}
+    sizes: dict[str, DimensionRange] = {}
 
     @property
-    def ranges(self) -> list[Sizes]:
+    def ranges(self) -> list[DimensionRange]:
         sources = (self.whole, *self.named.values())
         return [*self.sizes.values(), *(own for s in sources for own in s.sizes.values())]
 
@@ -76,12 +76,12 @@ class Feed(BaseModel):
         return bool(self.ranges)
 
 
-def _sizes(text: Any) -> Sizes:
+def _sizes(text: Any) -> DimensionRange:
     low, *rest = map(int, re.split(r"\.\.|/", str(text)))
     high, step = [*rest, 1][:2] if rest else (low, 1)
     if rest and not (0 < low < high and 0 < step <= high - low):
         raise ValueError(f"{text} is not a range such as 16..512 or 224..640/32.")
-    return Sizes(low, high - (high - low) % step, step)
+    return DimensionRange(low, high - (high - low) % step, step)
 
 
 def _shape(value: Any) -> dict[str, Any]:
@@ -101,8 +101,8 @@ def _is_shape(value: Any) -> bool:
 
 
 def _fill(word: str) -> str:
-    if word.lower() not in FILLS:
-        raise ValueError(f"'{word}' is not known. {nearest(word, FILLS)}")
+    if word.lower() not in FILL_MODES:
+        raise ValueError(f"'{word}' is not known. {suggest_or_list_choices(word, FILL_MODES)}")
     return word.lower()
 
 
@@ -123,22 +123,22 @@ def _number(value: Any) -> int | float:
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 
-def _values(value: Any) -> Values:
+def _values(value: Any) -> InlineTensor:
     if not isinstance(value, list):
-        return Values((_number(value),), ())
+        return InlineTensor((_number(value),), ())
     rows = list(map(_values, value))
     if len({row.shape for row in rows}) > 1:
         raise ValueError("the rows of values have different lengths. Make them equal.")
     numbers = tuple(number for row in rows for number in row.numbers)
     if len(numbers) > MAX_VALUES:
         raise ValueError(f"more than {MAX_VALUES:,} values are too many. Give a .npy file.")
-    return Values(numbers, (len(rows), *(rows[0].shape if rows else ())))
+    return InlineTensor(numbers, (len(rows), *(rows[0].shape if rows else ())))
 
 
 def _in_full(value: dict[str, Any], folder: Path) -> TensorSource:
     fields = {key.lower(): item for key, item in value.items() if item is not None}
     for key in sorted(fields.keys() - _NAMED_SOURCE_KEYS):
-        raise ValueError(f"unknown key '{key}'. {nearest(key, _NAMED_SOURCE_KEYS)}")
+        raise ValueError(f"unknown key '{key}'. {suggest_or_list_choices(key, _NAMED_SOURCE_KEYS)}")
     for key in sorted(fields.keys() - {"values", "shape"}) if "values" in fields else ():
         raise ValueError(f"values and {key} both say what the input holds. Keep one.")
     return TensorSource(
@@ -158,7 +158,7 @@ def _source(value: Any, folder: Path) -> TensorSource:
     if isinstance(value, list) or _is_shape(value):
         return TensorSource(**_shape(value))
     word = str(value)
-    if word.lower() in FILLS or (word.isalpha() and not os.path.exists(folder / word)):
+    if word.lower() in FILL_MODES or (word.isalpha() and not os.path.exists(folder / word)):
         return TensorSource(fill=_fill(word))
     return TensorSource(file=existing_path(word, folder))
 
@@ -174,7 +174,7 @@ def _names_inputs(value: dict[str, Any]) -> bool:
     return any(key.lower() not in _SOURCE_KEYS or isinstance(value[key], dict) for key in value)
 
 
-def _feeds(value: Any, folder: Path) -> list[Feed]:
+def _feeds(value: Any, folder: Path) -> list[InputFeed]:
     if isinstance(value, dict) and _names_inputs(value):
         sizes = {
             name: _sizes(size) for name, size in value.items() if re.fullmatch(_SIZE, str(size))
@@ -187,14 +187,14 @@ def _feeds(value: Any, folder: Path) -> list[Feed]:
         if len(counts) > 2:
             raise ValueError("the folders hold different numbers of files. Make them equal.")
         return [
-            Feed(
+            InputFeed(
                 named={name: of[turn % len(of)] for name, of in files.items()},
                 dimensions={name: own.high for name, own in sizes.items()},
                 sizes={name: own for name, own in sizes.items() if own.low < own.high},
             )
             for turn in range(max(counts))
         ]
-    return [Feed(whole=source) for source in _each_file(_source(value, folder))]
+    return [InputFeed(whole=source) for source in _each_file(_source(value, folder))]
 
 
 def _each_file(source: TensorSource) -> list[TensorSource]:
@@ -211,7 +211,7 @@ def _each_file(source: TensorSource) -> list[TensorSource]:
     return [source.model_copy(update={"file": str(path)}) for path in files]
 
 
-def _cycle(value: Any, info: ValidationInfo) -> list[Feed]:
+def _cycle(value: Any, info: ValidationInfo) -> list[InputFeed]:
     entries = value if isinstance(value, list) and not _is_shape(value) else [value]
     feeds = [feed for entry in entries for feed in _feeds(entry, spec_folder(info))]
     if len(feeds) > MAX_FEEDS:
@@ -224,4 +224,4 @@ def _cycle(value: Any, info: ValidationInfo) -> list[Feed]:
     return feeds
 
 
-Cycle = Annotated[tuple[Feed, ...], BeforeValidator(_cycle)]
+InputCycle = Annotated[tuple[InputFeed, ...], BeforeValidator(_cycle)]

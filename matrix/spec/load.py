@@ -8,14 +8,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from matrix.engines import format_of
-from matrix.engines.formats import split_function
-from matrix.errors import MatrixError, nearest
-from matrix.spec.document import as_document, error_at, read_document, text_at
-from matrix.spec.environment import Environment, fault_at
-from matrix.spec.expand import WHOLE_RUN_KEYS, combinations, entry, expand, matches
-from matrix.spec.ineffective import refuse_idle_axes
-from matrix.spec.leaves import Changes, Leaves, flatten, validated
+from matrix.engines import model_format_of
+from matrix.engines.formats import split_model_reference
+from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.spec.document import as_document, error_at, located_string, read_document
+from matrix.spec.environment import Environment, error_at_key
+from matrix.spec.expand import (
+    WHOLE_RUN_KEYS,
+    combinations,
+    expand_environments,
+    flatten_entry,
+    matches,
+)
+from matrix.spec.flat_settings import FlatSettings, SettingChanges, flatten, validate_settings
+from matrix.spec.ineffective import refuse_ineffective_axes
 from matrix.spec.run_settings import RunSettings
 
 _STRUCTURE = ("matrix", "environments", *WHOLE_RUN_KEYS)
@@ -27,7 +33,7 @@ class Spec:
     environments: list[Environment]
     baseline: str
     # Each workload's name, with the leaves that it lays over every environment.
-    workloads: dict[str, Leaves]
+    workloads: dict[str, FlatSettings]
     run: RunSettings
     # The first model that names its inputs. One that takes them in order is given the same.
     export: str | None = None
@@ -38,20 +44,24 @@ class Spec:
     def with_budget(self, seconds: float | None) -> "Spec":
         return replace(self, run=self.run.model_copy(update={"budget": seconds}))
 
-    def with_names(self, workloads: list[str]) -> "Spec":
+    def with_workload_names(self, workloads: list[str]) -> "Spec":
         """A spec without `models` names its workload after a file, which a run may not have."""
         if len(workloads) != 1 or len(self.workloads) != 1:
             return self
         return replace(self, workloads=dict(zip(workloads, self.workloads.values(), strict=True)))
 
-    def working_on(self, environment: Environment, workload: str) -> Environment:
+    def environment_for_workload(self, environment: Environment, workload: str) -> Environment:
         changes = self.workloads[workload]
-        return environment.changed(environment.name, changes) if changes else environment
+        return environment.with_changes(environment.name, changes) if changes else environment
 
     @property
-    def working(self) -> Iterator[Environment]:
+    def workload_environments(self) -> Iterator[Environment]:
         """Every environment on every workload."""
-        return (self.working_on(e, name) for name in self.workloads for e in self.environments)
+        return (
+            self.environment_for_workload(e, name)
+            for name in self.workloads
+            for e in self.environments
+        )
 
 
 def find_environment(environments: list[Environment], name: str) -> Environment:
@@ -59,7 +69,7 @@ def find_environment(environments: list[Environment], name: str) -> Environment:
         for environment in environments:
             if spelling(environment.name) == spelling(name):
                 return environment
-    hint = nearest(name, [environment.name for environment in environments])
+    hint = suggest_or_list_choices(name, [environment.name for environment in environments])
     raise error_at(name, f"there is no environment '{name}'. {hint}")
 
 
@@ -76,11 +86,11 @@ def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
     if isinstance(document, dict) and "services" in document:
         raise MatrixError(f"{path} is a compose file. `matrix init {path}` writes a spec for it.")
     if path.name == "spec.yaml" and path.with_name("run.json").is_file():
-        document = as_it_was_run(document)
+        document = with_original_input_generator(document)
     return parse_spec(document, _original_of(path), default_launcher)
 
 
-def as_it_was_run(document: Any) -> Any:
+def with_original_input_generator(document: Any) -> Any:
     """The spec of a run folder. One that names no generator of inputs was run with the first."""
     if not isinstance(document, dict) or "input_generator" in document:
         return document
@@ -105,7 +115,7 @@ def spec_of_model(
     if "model" in document:
         raise MatrixError("model is given twice. To compare with others, write model=A,B.")
     document |= {"model": model, "matrix": varied}
-    path = Path(f"{model_name(split_function(model)[0])}.yaml")
+    path = Path(f"{model_name(split_model_reference(model)[0])}.yaml")
     return parse_spec(as_document(document, ""), path, default_launcher)
 
 
@@ -121,7 +131,7 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     for key in [key for key in document if key.lower() in _STRUCTURE]:
         if key.lower() in keys:
             raise error_at(key, f"'{key}' is given twice. Keep one.")
-        keys[key.lower()] = text_at(key.lower(), getattr(key, "place", ""))
+        keys[key.lower()] = located_string(key.lower(), getattr(key, "place", ""))
         structure[keys[key.lower()]] = document[key]
     shared = {
         key: value
@@ -136,14 +146,14 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     }
     named = _named(keys.get("environments", ""), structure.get("environments"), folder)
     rows = combinations(keys.get("matrix", ""), structure.get("matrix"), folder, len(named))
-    environments = expand(top, rows, named, folder, functools.cache(default_launcher))
+    environments = expand_environments(top, rows, named, folder, functools.cache(default_launcher))
     baseline = _baseline(keys.get("baseline", ""), structure.get("baseline"), environments, folder)
     if structure.get("models"):
         workloads = _workloads(keys["models"], structure["models"], environments, folder)
     else:
         _require_work(path, environments)
         workloads = {workload_name(baseline): {}}
-    whole_run = validated(RunSettings, run, run, folder)
+    whole_run = validate_settings(RunSettings, run, run, folder)
     if whole_run.metric == "gpu_memory":
         for other in (item for item in environments if not item.settings.uses_gpu):
             advice = "Give it `device: cuda`, or choose another metric."
@@ -153,18 +163,22 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     ):
         raise error_at(run["metric"], "metric: this needs a model with inputs that repeat.")
     models = filter(None, (environment.settings.model for environment in environments))
-    export = next((model for model in models if not format_of(model).takes_inputs_in_order), None)
+    export = next(
+        (model for model in models if not model_format_of(model).takes_inputs_in_order), None
+    )
     spec = Spec(path, environments, baseline.name, workloads, whole_run, export)
-    refuse_idle_axes([spec.working_on(item, next(iter(workloads))) for item in environments])
+    refuse_ineffective_axes(
+        [spec.environment_for_workload(item, next(iter(workloads))) for item in environments]
+    )
     return spec
 
 
-def _named(where: str, entries: Any, folder: Path) -> dict[str, Changes]:
+def _named(where: str, entries: Any, folder: Path) -> dict[str, SettingChanges]:
     if not entries:
         return {"": []}
     if not isinstance(entries, dict):
         raise error_at(where, "environments: must map names to settings, as in 'old: {...}'.")
-    return {str(name): entry(name, settings, folder) for name, settings in entries.items()}
+    return {str(name): flatten_entry(name, settings, folder) for name, settings in entries.items()}
 
 
 def _baseline(
@@ -172,7 +186,7 @@ def _baseline(
 ) -> Environment:
     if isinstance(wanted, str):
         return find_environment(environments, wanted)
-    settings = entry(where, wanted, folder)
+    settings = flatten_entry(where, wanted, folder)
     for environment in environments:
         if matches(environment.leaves, settings):
             return environment
@@ -206,19 +220,21 @@ def workload_name(environment: Environment) -> str:
 
 def _workloads(
     where: str, models: Any, environments: list[Environment], folder: Path
-) -> dict[str, Leaves]:
+) -> dict[str, FlatSettings]:
     for environment in environments:
         if environment.settings.model:
-            raise fault_at(environment.leaves, "model", "use model or models, not both.")
+            raise error_at_key(environment.leaves, "model", "use model or models, not both.")
     listed = models if isinstance(models, list) else [models]
     entries = models.items() if isinstance(models, dict) else [("", item) for item in listed]
-    workloads: dict[str, Leaves] = {}
+    workloads: dict[str, FlatSettings] = {}
     for key, item in entries:
-        model = text_at("model", getattr(item, "place", getattr(where, "place", "")))
-        leaves = dict(entry(where, item if isinstance(item, dict) else {model: item}, folder))
+        model = located_string("model", getattr(item, "place", getattr(where, "place", "")))
+        leaves = dict(
+            flatten_entry(where, item if isinstance(item, dict) else {model: item}, folder)
+        )
         if not leaves.get("model") or leaves.keys() - {"model", "inputs"}:
             raise error_at(key or where, "models: each entry takes a model and, if needed, inputs.")
-        checked = environments[0].changed("", leaves)
+        checked = environments[0].with_changes("", leaves)
         name = str(key) or workload_name(checked)
         if name in workloads:
             raise error_at(

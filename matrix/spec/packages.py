@@ -7,17 +7,29 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from matrix.requirements import ANY, CONDA, NEXT_LINE, UNNAMED, looks_like_a_file, requirement
+from matrix.requirements import (
+    ANY_VERSION,
+    CONDA_PREFIX,
+    LINE_SEPARATOR,
+    URL_PREFIX,
+    format_requirement,
+    looks_like_file_name,
+)
+from matrix.spec.annotated_string import is_from_a_file, with_notes
 from matrix.spec.document import error_at
-from matrix.spec.noted import is_from_a_file, noted
-from matrix.spec.package_files import KNOWN, read_package_file, split_choice
-from matrix.spec.package_files.listing import Listing, beside, is_location, parsed
-from matrix.spec.values import locate
+from matrix.spec.package_files import KNOWN_FORMAT_NAMES, read_package_file, split_extras
+from matrix.spec.package_files.listing import (
+    PackageListing,
+    is_url_or_path,
+    parse_requirement,
+    with_location_of,
+)
+from matrix.spec.values import resolve_path
 
-Found = Iterator[tuple[str, Any]]
+SettingItems = Iterator[tuple[str, Any]]
 
 
-def package_leaves(setting: str, key: str, value: Any, folder: Path) -> Found:
+def flatten_package_setting(setting: str, key: str, value: Any, folder: Path) -> SettingItems:
     if isinstance(value, dict):
         for name, wanted in value.items():
             yield _named(setting, name, wanted)
@@ -25,7 +37,7 @@ def package_leaves(setting: str, key: str, value: Any, folder: Path) -> Found:
     marked: dict[str, str] = {}
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict):
-            yield from package_leaves(setting, key, item, folder)
+            yield from flatten_package_setting(setting, key, item, folder)
         elif not isinstance(item, str):
             raise error_at(key, f"{setting}: each entry must be a requirement or a file.")
         else:
@@ -33,42 +45,49 @@ def package_leaves(setting: str, key: str, value: Any, folder: Path) -> Found:
                 # A later entry replaces an earlier one, unless each has a marker of its own.
                 if isinstance(wanted, str) and not is_from_a_file(wanted) and ";" in wanted:
                     lines = filter(None, [marked.get(leaf), wanted])
-                    wanted = marked[leaf] = beside(NEXT_LINE.join(lines), item)
+                    wanted = marked[leaf] = with_location_of(LINE_SEPARATOR.join(lines), item)
                 yield leaf, wanted
 
 
 def _named(setting: str, name: str, wanted: Any) -> tuple[str, Any]:
     if isinstance(wanted, dict | list):
         raise error_at(name, f"{setting}.{name}: must be a version, such as 1.26.4.")
-    if name.startswith(CONDA):
-        if wanted in (ANY, "", "latest") and looks_like_a_file(name.removeprefix(CONDA)):
+    if name.startswith(CONDA_PREFIX):
+        if wanted in (ANY_VERSION, "", "latest") and looks_like_file_name(
+            name.removeprefix(CONDA_PREFIX)
+        ):
             raise error_at(name, f"{setting}.{name}: this looks like a file, not a package.")
-        return f"{setting}.{name}", ANY if wanted == "" else wanted
-    if wanted is None and not name.startswith(UNNAMED):
-        return f"{setting}.{canonicalize_name(parsed(f'{name}>0', name).name)}", None
-    bare = "a" if name.startswith(UNNAMED) else name
-    found = [parsed(requirement(bare, line), name) for line in (wanted or ANY).split(NEXT_LINE)]
+        return f"{setting}.{name}", ANY_VERSION if wanted == "" else wanted
+    if wanted is None and not name.startswith(URL_PREFIX):
+        return f"{setting}.{canonicalize_name(parse_requirement(f'{name}>0', name).name)}", None
+    bare = "a" if name.startswith(URL_PREFIX) else name
+    found = [
+        parse_requirement(format_requirement(bare, line), name)
+        for line in (wanted or ANY_VERSION).split(LINE_SEPARATOR)
+    ]
     is_placed = bare == name or all(line.url or not wanted for line in found)
     if any(line.name != bare.partition("[")[0] for line in found) or not is_placed:
         raise error_at(name, f"{setting}.{name}: '{wanted}' is not a version such as 1.26.")
     if wanted and "[" in name:
-        wanted = NEXT_LINE.join(str(line)[len(line.name) :] for line in found)
+        wanted = LINE_SEPARATOR.join(str(line)[len(line.name) :] for line in found)
     return f"{setting}.{canonicalize_name(found[0].name) if bare == name else name}", wanted
 
 
-def _listing(setting: str, item: str, folder: Path) -> Listing:
-    name, chosen = split_choice(item)
-    path = locate(name, folder)
+def _listing(setting: str, item: str, folder: Path) -> PackageListing:
+    name, chosen = split_extras(item)
+    path = resolve_path(name, folder)
     is_placed = "://" in name or " @ " in name or name.lower().endswith(".whl")
-    is_file = looks_like_a_file(name) and not any(sign in name for sign in "=<>;")
-    if is_placed or not (is_file or is_location(name) or os.path.isfile(path)):
-        listing = Listing(folder / setting)
-        listing.require(item)
+    is_file = looks_like_file_name(name) and not any(sign in name for sign in "=<>;")
+    if is_placed or not (is_file or is_url_or_path(name) or os.path.isfile(path)):
+        listing = PackageListing(folder / setting)
+        listing.add_requirement(item)
         if not listing.leaves:
             raise error_at(item, f"{setting}: {item} is a local project. Name a file in it.")
         return listing
     if os.path.isdir(path):
-        raise error_at(item, f"{setting}: {name} is a folder. Name a file in it: {KNOWN}.")
+        raise error_at(
+            item, f"{setting}: {name} is a folder. Name a file in it: {KNOWN_FORMAT_NAMES}."
+        )
     if not os.path.isfile(path):
         raise error_at(
             item,
@@ -78,7 +97,7 @@ def _listing(setting: str, item: str, folder: Path) -> Listing:
     return read_package_file(path, chosen, item)
 
 
-def _leaves(setting: str, item: str, listing: Listing) -> Found:
+def _leaves(setting: str, item: str, listing: PackageListing) -> SettingItems:
     if not any(leaf.partition(".")[0] in ("packages", "python") for leaf in listing.leaves):
         fix = " ".join(["Export it again, or remove it.", *listing.notes])
         raise error_at(item, f"{setting}: {listing.path} lists no package. {fix}")
@@ -95,9 +114,9 @@ def _leaves(setting: str, item: str, listing: Listing) -> Found:
     notes, is_file = listing.notes, listing.path.is_file()
     for leaf, value in leaves.items():
         if leaf == "wheels":
-            value = [beside(path, item) for path in value]
+            value = [with_location_of(path, item) for path in value]
         own = setting + leaf.removeprefix("packages") if leaf.startswith("packages.") else leaf
-        yield own, noted(value, notes) if is_file and isinstance(value, str) else value
+        yield own, with_notes(value, notes) if is_file and isinstance(value, str) else value
     if listing.hashes:
         # A leaf for each file, so that those of an environment join those that it inherits.
-        yield f"hashes.{split_choice(item)[0]}", listing.hashes
+        yield f"hashes.{split_extras(item)[0]}", listing.hashes

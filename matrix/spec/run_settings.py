@@ -5,15 +5,15 @@ from typing import Annotated
 from pydantic import Field
 
 from matrix.spec.inputs import LATEST_GENERATOR
-from matrix.spec.traits import About
+from matrix.spec.traits import SettingInfo
 from matrix.spec.values import (
+    AsList,
     Duration,
-    Listed,
     Percent,
-    Strict,
+    StrictModel,
     Word,
+    matching_pattern,
     one_of,
-    shaped,
 )
 
 # The values of `metric`. matrix/metrics.py computes each from the samples.
@@ -23,58 +23,71 @@ VERDICT_METRICS = (
 )
 
 
-class Slurm(Strict):
+class SlurmConfig(StrictModel):
     shards: Annotated[
         Annotated[int, Field(gt=0, le=1000)] | None,
-        About("The number of jobs.", default="One for every four environments"),
+        SettingInfo("The number of jobs.", default="One for every four environments"),
     ] = None
     partition: Annotated[
-        Annotated[str, shaped(r"[\w.,-]+", "a partition's name")] | None, About("The partition.")
+        Annotated[str, matching_pattern(r"[\w.,-]+", "a partition's name")] | None,
+        SettingInfo("The partition."),
     ] = None
-    account: Annotated[Word | None, About("The account.")] = None
-    gpus: Annotated[Word | None, About("The GPUs of each job, such as `a100:1`.")] = None
-    time: Annotated[Duration | None, About("The time limit of each job.")] = None
-    exclusive: Annotated[bool, About("`false` shares nodes with other jobs.")] = True
+    account: Annotated[Word | None, SettingInfo("The account.")] = None
+    gpus: Annotated[Word | None, SettingInfo("The GPUs of each job, such as `a100:1`.")] = None
+    time: Annotated[Duration | None, SettingInfo("The time limit of each job.")] = None
+    exclusive: Annotated[bool, SettingInfo("`false` shares nodes with other jobs.")] = True
     options: Annotated[
-        tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "an sbatch option such as --mem=8G")], ...],
-        Listed,
-        About("More options for sbatch."),
+        tuple[
+            Annotated[
+                str, matching_pattern(r"--[^\x00-\x1f]+", "an sbatch option such as --mem=8G")
+            ],
+            ...,
+        ],
+        AsList,
+        SettingInfo("More options for sbatch."),
     ] = ()
 
 
-class RunSettings(Strict):
+class RunSettings(StrictModel):
     """The whole-run keys that are plain values."""
 
-    metric: Annotated[str, one_of(*VERDICT_METRICS), About("What gives the verdict.")] = "latency"
-    tolerance: Annotated[Percent, About("The largest gap that counts as the same.")] = 0.03
+    metric: Annotated[str, one_of(*VERDICT_METRICS), SettingInfo("What gives the verdict.")] = (
+        "latency"
+    )
+    tolerance: Annotated[Percent, SettingInfo("The largest gap that counts as the same.")] = 0.03
     budget: Annotated[
         Duration | None,
-        About(
+        SettingInfo(
             "The time for measuring. It leaves out builds and a model's loading, but not a "
             "program's start-up.",
             default="30 s for each environment and workload",
         ),
     ] = None
-    seed: Annotated[int, Field(ge=0), About("Seeds the inputs and the order of turns.")] = 0
+    seed: Annotated[int, Field(ge=0), SettingInfo("Seeds the inputs and the order of turns.")] = 0
     input_generator: Annotated[
         int,
         Field(ge=1, le=LATEST_GENERATOR),
-        About("The version of the rules that generate inputs. `1` keeps most integers constant."),
+        SettingInfo(
+            "The version of the rules that generate inputs. `1` keeps most integers constant."
+        ),
     ] = LATEST_GENERATOR
-    timeout: Annotated[Duration, About("How long a worker may go without answering.")] = 120.0
+    timeout: Annotated[Duration, SettingInfo("How long a worker may go without answering.")] = 120.0
     output_tolerance: Annotated[
-        Percent | None, About("The relative error at which outputs differ.", default="`0.1%`")
+        Percent | None, SettingInfo("The relative error at which outputs differ.", default="`0.1%`")
     ] = None
     compare_outputs: Annotated[
         bool | None,
-        About(
+        SettingInfo(
             "`false` skips the comparison of outputs; `true` makes it even between different "
             "models.",
             default="Where model and inputs are the same",
         ),
     ] = None
     registry: Annotated[
-        Annotated[str, shaped(r"\w[\w.:-]*(/[a-z0-9][a-z0-9._-]*)+", "HOST/REPOSITORY")] | None,
-        About("The repository where built images are shared."),
+        Annotated[str, matching_pattern(r"\w[\w.:-]*(/[a-z0-9][a-z0-9._-]*)+", "HOST/REPOSITORY")]
+        | None,
+        SettingInfo("The repository where built images are shared."),
     ] = None
-    slurm: Annotated[Slurm, About("The jobs of `run --slurm`.")] = Field(default_factory=Slurm)
+    slurm: Annotated[SlurmConfig, SettingInfo("The jobs of `run --slurm`.")] = Field(
+        default_factory=SlurmConfig
+    )

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator
 from pydantic.fields import FieldInfo
 
 from matrix.spec.deployments import DEPLOYMENTS
-from matrix.spec.leaves import parts_of
+from matrix.spec.flat_settings import nested_keys
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.settings import Settings
-from matrix.spec.traits import about
+from matrix.spec.traits import setting_info
 from matrix.spec.values import BUILTIN_MODELS
 
 Schema = dict[str, Any]
@@ -62,7 +62,7 @@ def _keys(model: type[BaseModel]) -> Schema:
     keys = {}
     for name, field in model.model_fields.items():
         key = field.alias or name
-        kind = parts_of(model)[key]
+        kind = nested_keys(model)[key]
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             schema = _mapping(field.annotation)
         elif kind is None:
@@ -71,12 +71,12 @@ def _keys(model: type[BaseModel]) -> Schema:
             schema = {"type": ["object", "array", "string", "null"]}
         else:
             schema = _mapping(kind) | {"type": ["object", "array", *_SCALAR]}
-        keys[key] = schema | {"description": about(field).description}
+        keys[key] = schema | {"description": setting_info(field).description}
     return keys
 
 
 def _mapping(model: type[BaseModel]) -> Schema:
-    with_parts = "|".join(key for key, kind in parts_of(model).items() if kind)
+    with_parts = "|".join(key for key, kind in nested_keys(model).items() if kind)
     dotted: Schema = {rf"^({with_parts})\.": {}} if with_parts else {}
     return {
         "type": ["object", "null"],

@@ -7,65 +7,67 @@ from pydantic import BeforeValidator, Field
 
 from matrix.engines import DEFAULT_ENGINE, ENGINES
 from matrix.engines.base import Engine
-from matrix.engines.formats import split_function
-from matrix.secrets import revealed
+from matrix.engines.formats import split_model_reference
+from matrix.secrets import restore_hidden_value
 from matrix.spec.container_settings import (
-    AS_THE_IMAGE,
+    GPUS_FROM_IMAGE,
+    ContainerPath,
     Entrypoint,
-    InContainer,
     MountSource,
     Ulimit,
     UlimitName,
     User,
 )
 from matrix.spec.image_settings import (
-    Cuda,
-    Dockerfile,
-    OnnxRuntime,
-    OpenCV,
-    Python,
-    Released,
-    Torch,
+    CudaConfig,
+    DockerfileConfig,
+    OnnxRuntimeConfig,
+    OpenCVConfig,
+    PythonConfig,
+    ReleasedRuntimeConfig,
+    TorchConfig,
 )
-from matrix.spec.inputs import Cycle, Feed
-from matrix.spec.traits import About, Declared, Trait, parts_class
+from matrix.spec.inputs import InputCycle, InputFeed
+from matrix.spec.traits import SettingInfo, SettingRegistry, SettingTrait, parts_class
 from matrix.spec.values import (
     PYTHON,
+    AsList,
     DebianPackage,
-    Device,
+    DeviceName,
     ExistingPath,
-    Hashed,
+    HashedRelease,
+    Identifier,
     ImageName,
-    Library,
-    Line,
-    Listed,
-    Model,
-    Name,
+    LibraryPath,
+    ModelReference,
     PipOption,
     Rate,
     Release,
+    SingleLine,
     Size,
-    Strict,
+    StrictModel,
     Url,
     Word,
+    matching_pattern,
     one_of,
-    shaped,
 )
 from matrix.spec.work_settings import (
-    Browser,
-    Command,
-    Compile,
-    Precision,
-    Program,
-    Stages,
+    BrowserConfig,
+    CommandConfig,
+    CompileConfig,
+    PrecisionConfig,
+    ProgramConfig,
+    StagesConfig,
 )
 
-MAX_LANES = 64
+MAX_STREAMS = 64
 MACHINE = re.compile(r"\w[\w.@:/%\[\]+~-]*", re.ASCII)
 
-DeviceNode = Annotated[str, shaped(r"/dev(/\w[\w.+-]*)+", "a device node such as /dev/dri")]
+DeviceNode = Annotated[
+    str, matching_pattern(r"/dev(/\w[\w.+-]*)+", "a device node such as /dev/dri")
+]
 NpmVersion = Annotated[
-    str, shaped(r"latest|\d+(\.\d+){0,2}(-[A-Za-z\d.-]+)?", "a version such as 1.21.0")
+    str, matching_pattern(r"latest|\d+(\.\d+){0,2}(-[A-Za-z\d.-]+)?", "a version such as 1.21.0")
 ]
 Positive = Annotated[int, Field(gt=0)]
 
@@ -73,8 +75,8 @@ Positive = Annotated[int, Field(gt=0)]
 def _lanes(value: Any) -> Any:
     """`2` means the environment's own model twice; a list names a model for each."""
     count = len(value) if isinstance(value, list) else int(value) if str(value).isdecimal() else 0
-    if not 1 <= count <= MAX_LANES:
-        raise ValueError(f"must be a count from 1 to {MAX_LANES}, or a list of models.")
+    if not 1 <= count <= MAX_STREAMS:
+        raise ValueError(f"must be a count from 1 to {MAX_STREAMS}, or a list of models.")
     return value if isinstance(value, list) else [None] * count
 
 
@@ -86,32 +88,36 @@ def _gpu_ids(value: Any) -> Any:
     """A list holds ids, so `[1]` is the second GPU where `1` is a count."""
     if isinstance(value, list):
         return f"device={_joined(value)}"
-    return str(value).lower() if str(value).lower() in ("all", AS_THE_IMAGE) else value
+    return str(value).lower() if str(value).lower() in ("all", GPUS_FROM_IMAGE) else value
 
 
 Gpus = Annotated[
-    str, BeforeValidator(_gpu_ids), shaped(r"[\w./=:,-]+", "all, a count or a list of ids")
+    str,
+    BeforeValidator(_gpu_ids),
+    matching_pattern(r"[\w./=:,-]+", "all, a count or a list of ids"),
 ]
-Lanes = Annotated[tuple[Model | None, ...], BeforeValidator(_lanes)]
+StreamModels = Annotated[tuple[ModelReference | None, ...], BeforeValidator(_lanes)]
 Joined = BeforeValidator(_joined)
 
 
-class Settings(Strict):
+class Settings(StrictModel):
     launcher: Annotated[
         str,
         one_of("docker", "venv", "host"),
-        About(
+        SettingInfo(
             "`docker`, `venv` (a virtualenv that matrix builds) or `host` (a Python as it is).",
-            Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
+            SettingTrait.BUILD | SettingTrait.LOCATION | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             default="`docker` if there is a daemon, else `venv`",
         ),
     ] = "docker"
     machine: Annotated[
-        Annotated[str, shaped(MACHINE.pattern, "an SSH host, a Docker context or unix://PATH")]
+        Annotated[
+            str, matching_pattern(MACHINE.pattern, "an SSH host, a Docker context or unix://PATH")
+        ]
         | None,
-        About(
+        SettingInfo(
             "Another machine: an SSH host, `wsl://NAME`, a Docker context or a daemon's address.",
-            Trait.BUILD | Trait.IN_SCRIPT,
+            SettingTrait.BUILD | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             untestable="another machine cannot take turns with this one",
             default="This one",
         ),
@@ -119,499 +125,542 @@ class Settings(Strict):
     interpreter: Annotated[
         tuple[str, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-        About(
+        SettingInfo(
             "The Python to run (`host`, your own image) or to build on (`venv`). A list of words "
             "can put a wrapper before it and flags after it.",
-            Trait.BUILD | Trait.PLACE | Trait.IN_SCRIPT,
+            SettingTrait.BUILD | SettingTrait.LOCATION | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             default="The one that runs matrix; `python3` in your own image",
         ),
     ] = ()
 
     base: Annotated[
         ImageName | None,
-        About(
+        SettingInfo(
             "An image to build on.",
-            Trait.IMAGE | Trait.NEEDS_CONTAINER,
+            SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER,
             default="`MATRIX_BASE`, else `python:3.11-slim-bookworm`",
         ),
     ] = None
     image: Annotated[
         ImageName | None,
-        About("Your own image, used as it is.", Trait.IMAGE | Trait.NEEDS_CONTAINER | Trait.PLACE),
+        SettingInfo(
+            "Your own image, used as it is.",
+            SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER | SettingTrait.LOCATION,
+        ),
     ] = None
     dockerfile: Annotated[
-        Dockerfile | None,
-        About(
+        DockerfileConfig | None,
+        SettingInfo(
             "Your own Dockerfile, built as it is.",
-            Trait.IMAGE | Trait.NEEDS_CONTAINER | Trait.PLACE,
+            SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER | SettingTrait.LOCATION,
             files="script",
         ),
     ] = None
     cuda: Annotated[
-        Cuda | None,
-        About("The version of CUDA.", Trait.IMAGE, default="Chosen to fit, if `device` needs it"),
+        CudaConfig | None,
+        SettingInfo(
+            "The version of CUDA.",
+            SettingTrait.IMAGE,
+            default="Chosen to fit, if `device` needs it",
+        ),
     ] = None
     cudnn: Annotated[
         Release | None,
-        About(
+        SettingInfo(
             "The version of cuDNN, such as 9 or 9.1. Needs `cuda`.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
             default="Chosen to fit",
         ),
     ] = None
     tensorrt: Annotated[
         Release | None,
-        About(
+        SettingInfo(
             "The version of the libraries for `device: tensorrt`, such as 10.8.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
             default="Chosen to fit, if `device` needs it",
         ),
     ] = None
     python: Annotated[
-        Python | None,
-        About(
+        PythonConfig | None,
+        SettingInfo(
             "The version of Python.",
-            Trait.IMAGE,
-            witness="python.version",
+            SettingTrait.IMAGE,
+            readback_key="python.version",
             default="The base's, or the nearest with wheels",
         ),
     ] = None
     onnxruntime: Annotated[
-        OnnxRuntime | None,
-        About(
+        OnnxRuntimeConfig | None,
+        SettingInfo(
             "The version of onnxruntime, or a wheel or source build.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
             default="The newest, if it is the engine",
         ),
     ] = None
     opencv: Annotated[
-        OpenCV | None,
-        About(
+        OpenCVConfig | None,
+        SettingInfo(
             "The version of OpenCV, or a wheel or source build.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
             default="The newest, if it is the engine",
         ),
     ] = None
     openvino: Annotated[
-        Released | None,
-        About(
+        ReleasedRuntimeConfig | None,
+        SettingInfo(
             "The version of OpenVINO, or a wheel.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
             default="The newest, if it is the engine",
         ),
     ] = None
     torch: Annotated[
-        Torch | None,
-        About(
+        TorchConfig | None,
+        SettingInfo(
             "The version of PyTorch, or a wheel.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
             default="The newest, if it is the engine",
         ),
     ] = None
     packages: Annotated[
-        dict[str, Line],
-        About(
-            "Requirements, or files of them.", Trait.IMAGE | Trait.IN_DOCKERFILE, witness="packages"
+        dict[str, SingleLine],
+        SettingInfo(
+            "Requirements, or files of them.",
+            SettingTrait.IMAGE | SettingTrait.IN_DOCKERFILE,
+            readback_key="packages",
         ),
     ] = {}
     constraints: Annotated[
-        dict[str, Line],
-        About(
+        dict[str, SingleLine],
+        SettingInfo(
             "Versions that packages must have if they are installed, as with `pip -c`.",
-            Trait.IMAGE | Trait.IN_DOCKERFILE,
+            SettingTrait.IMAGE | SettingTrait.IN_DOCKERFILE,
         ),
     ] = {}
     hashes: Annotated[
-        dict[str, tuple[Hashed, ...]],
-        About(
+        dict[str, tuple[HashedRelease, ...]],
+        SettingInfo(
             "The hashes that each file of packages lists, which naming the file fills in. "
             "`null` installs without verifying them.",
-            Trait.BUILD | Trait.VERIFIES | Trait.IN_SCRIPT,
+            SettingTrait.BUILD | SettingTrait.ONLY_VERIFIES | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
         ),
     ] = {}
     wheels: Annotated[
         tuple[ExistingPath, ...],
-        About(
+        SettingInfo(
             "The local wheels that `packages` names. Naming one there lists it here.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
             files="sources",
         ),
     ] = ()
     pip_options: Annotated[
         tuple[PipOption, ...],
-        Listed,
-        About(
+        AsList,
+        SettingInfo(
             "`--pre`, `--no-index`, `--no-binary=NAME` and `--only-binary=NAME`, as for pip.",
-            Trait.IMAGE,
+            SettingTrait.IMAGE,
         ),
     ] = ()
     indexes: Annotated[
         tuple[Url, ...],
-        Listed,
-        About("URLs of package indexes, tried before the machine's.", Trait.IMAGE),
+        AsList,
+        SettingInfo("URLs of package indexes, tried before the machine's.", SettingTrait.IMAGE),
     ] = ()
     channels: Annotated[
         tuple[Word, ...],
-        Listed,
-        About("conda channels, tried before conda-forge.", Trait.IMAGE | Trait.IN_DOCKERFILE),
+        AsList,
+        SettingInfo(
+            "conda channels, tried before conda-forge.",
+            SettingTrait.IMAGE | SettingTrait.IN_DOCKERFILE,
+        ),
     ] = ()
     apt: Annotated[
         tuple[DebianPackage, ...],
-        Listed,
-        About("Debian packages.", Trait.IMAGE | Trait.NEEDS_CONTAINER),
+        AsList,
+        SettingInfo("Debian packages.", SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER),
     ] = ()
 
     gpus: Annotated[
         Gpus | None,
-        About(
+        SettingInfo(
             "The GPUs to pass through: `all`, `none`, a count, or a list of ids or CDI names. "
             "`1` is one GPU; `[1]` is the second. `image` is those that the image's "
             "`NVIDIA_VISIBLE_DEVICES` names.",
-            Trait.LIMIT,
+            SettingTrait.LIMIT,
             docker_flag="--gpus",
-            shown_by="gpu",
+            affected_facts="gpu",
             default="If `device` is CUDA or TensorRT, those of `NVIDIA_VISIBLE_DEVICES`, or `all`",
         ),
     ] = None
     gpu_driver: Annotated[
         Word | None,
-        About(
+        SettingInfo(
             "The daemon's driver that passes `gpus` through, such as `nvidia`.",
-            Trait.LIMIT,
+            SettingTrait.LIMIT,
             default="The daemon's choice",
         ),
     ] = None
     gpu_capabilities: Annotated[
         tuple[Word, ...],
-        Listed,
-        About(
+        AsList,
+        SettingInfo(
             "The parts of the GPU's driver to pass through, such as `[compute, utility, video]`.",
-            Trait.LIMIT,
+            SettingTrait.LIMIT,
             default="Those of the image's `NVIDIA_DRIVER_CAPABILITIES`",
         ),
     ] = ()
     devices: Annotated[
         tuple[DeviceNode, ...],
-        Listed,
-        About(
+        AsList,
+        SettingInfo(
             "Device nodes to pass through, such as `/dev/dri`.",
-            Trait.LIMIT,
+            SettingTrait.LIMIT,
             default="Those of an Intel GPU or NPU, if OpenVINO is asked for one",
         ),
     ] = ()
     cpus: Annotated[
         Annotated[float, Field(ge=0.01)] | None,
-        About(
+        SettingInfo(
             "A CPU quota in cores.",
-            Trait.LIMIT | Trait.WAITS,
-            witness="cgroup.cpus",
+            SettingTrait.LIMIT | SettingTrait.CAN_CAUSE_WAITING,
+            readback_key="cgroup.cpus",
             docker_flag="--cpus",
             default="No limit",
         ),
     ] = None
     cpuset: Annotated[
-        Annotated[str, Joined, shaped(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")] | None,
-        About(
+        Annotated[
+            str, Joined, matching_pattern(r"\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-3,8")
+        ]
+        | None,
+        SettingInfo(
             "The cores that the container may use, such as `0-3,8`.",
-            Trait.LIMIT | Trait.SPREADS,
-            witness="affinity",
+            SettingTrait.LIMIT | SettingTrait.CHANGES_CORE_USAGE,
+            readback_key="affinity",
             docker_flag="--cpuset-cpus",
             default="All",
         ),
     ] = None
     memory: Annotated[
         Size | None,
-        About(
+        SettingInfo(
             "A memory limit, such as `512m`, with no swap.",
-            Trait.LIMIT,
-            witness="cgroup.memory",
+            SettingTrait.LIMIT,
+            readback_key="cgroup.memory",
             docker_flag="--memory",
             default="No limit",
         ),
     ] = None
     shm: Annotated[
         Size | None,
-        About(
+        SettingInfo(
             "The size of /dev/shm.",
-            Trait.LIMIT,
-            witness="shm",
+            SettingTrait.LIMIT,
+            readback_key="shm",
             docker_flag="--shm-size",
             default="The daemon's",
         ),
     ] = None
     seccomp: Annotated[
         str | None,
-        About(
+        SettingInfo(
             "`default`, `unconfined` or a JSON profile.",
-            Trait.LIMIT,
+            SettingTrait.LIMIT,
             files="script",
             caution="This loosens the container's system call filter, and may switch off a "
             "mitigation of Spectre variant 4. Do it only for code that you trust.",
-            shown_by="seccomp",
+            affected_facts="seccomp",
             default="`default`",
         ),
     ] = None
     ulimits: Annotated[
         dict[UlimitName, Ulimit],
-        About(
+        SettingInfo(
             "Resource limits, each as `SOFT` or `SOFT:HARD`: `{nofile: 4096, memlock: -1}`.",
-            Trait.LIMIT,
+            SettingTrait.LIMIT,
             default="The daemon's",
         ),
     ] = {}
     user: Annotated[
         User | None,
-        About(
+        SettingInfo(
             "The user, such as `1000:1000`.",
-            Trait.LIMIT | Trait.SUPPORTS,
+            SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
             docker_flag="--user",
             default="The image's",
         ),
     ] = None
     workdir: Annotated[
-        InContainer | None,
-        About(
+        ContainerPath | None,
+        SettingInfo(
             "The working folder.",
-            Trait.LIMIT | Trait.SUPPORTS,
+            SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
             docker_flag="--workdir",
             default="The image's",
         ),
     ] = None
     mounts: Annotated[
-        dict[InContainer, MountSource],
-        About(
+        dict[ContainerPath, MountSource],
+        SettingInfo(
             "By folder in the container: a path on the daemon's machine or `volume:NAME[/FOLDER]`, "
             "which stay unchanged; `volume:` for a copy of what the image has there; or `tmpfs`.",
-            Trait.LIMIT | Trait.SUPPORTS,
+            SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
         ),
     ] = {}
     entrypoint: Annotated[
         Entrypoint,
-        About(
+        SettingInfo(
             "`false` skips the image's own entrypoint, `wrapper` vouches for it, and a list of "
             "words replaces it.",
-            Trait.LIMIT | Trait.SUPPORTS,
+            SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
         ),
     ] = True
 
     env: Annotated[
-        dict[Name, Annotated[str, shaped(r"[^\x00]*", "text")]],
-        About(
+        dict[Identifier, Annotated[str, matching_pattern(r"[^\x00]*", "text")]],
+        SettingInfo(
             "Variables for the worker, as a mapping or a list of `NAME=VALUE`.",
-            Trait.SECRET | Trait.IN_SCRIPT,
-            witness="env",
+            SettingTrait.SECRET | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
+            readback_key="env",
         ),
     ] = {}
     unset: Annotated[
-        tuple[Name, ...],
-        Listed,
-        About("Variables to remove from the worker's environment.", shown_by="env"),
+        tuple[Identifier, ...],
+        AsList,
+        SettingInfo("Variables to remove from the worker's environment.", affected_facts="env"),
     ] = ()
     threads: Annotated[
         Positive | None,
-        About(
+        SettingInfo(
             "The runtime's thread count.",
-            Trait.NEEDS_MODEL | Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
-            witness="threads.runtime",
+            SettingTrait.NEEDS_MODEL
+            | SettingTrait.WORKER
+            | SettingTrait.HANDLED_BY_REPRO_SCRIPT
+            | SettingTrait.CHANGES_CORE_USAGE,
+            readback_key="threads.runtime",
             default="The runtime's own",
         ),
     ] = None
     affinity: Annotated[
         tuple[Annotated[int, Field(ge=0)], ...],
-        Listed,
-        About(
+        AsList,
+        SettingInfo(
             "A list of cores to pin the worker to.",
-            Trait.WORKER | Trait.SPREADS,
-            witness="affinity",
+            SettingTrait.WORKER | SettingTrait.CHANGES_CORE_USAGE,
+            readback_key="affinity",
         ),
     ] = ()
     setup: Annotated[
         ExistingPath | None,
-        About(
+        SettingInfo(
             "A Python file that is run before the runtime is imported.",
-            Trait.NEEDS_ENGINE | Trait.OWN_CODE | Trait.WAITS,
+            SettingTrait.NEEDS_ENGINE
+            | SettingTrait.RUNS_USER_CODE
+            | SettingTrait.CAN_CAUSE_WAITING,
             files="script",
         ),
     ] = None
     ssbd: Annotated[
         bool | None,
-        About(
+        SettingInfo(
             "Speculative Store Bypass Disable, `on` or `off`, on Linux.",
-            Trait.WORKER | Trait.IN_SCRIPT,
-            witness="ssbd",
+            SettingTrait.WORKER | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
+            readback_key="ssbd",
             caution="This switches off a mitigation of Spectre variant 4. Do it only where the "
             "process runs no untrusted code.",
             default="As the process starts",
         ),
     ] = None
     overlay: Annotated[
-        dict[str, Line],
-        About(
+        dict[str, SingleLine],
+        SettingInfo(
             "Packages put ahead of the environment's own, without their dependencies. A host or "
             "your own image stays unchanged.",
-            Trait.NEEDS_ENGINE | Trait.IN_DOCKERFILE,
-            witness="packages",
+            SettingTrait.NEEDS_ENGINE | SettingTrait.IN_DOCKERFILE,
+            readback_key="packages",
         ),
     ] = {}
 
     model: Annotated[
-        Model | None,
-        About(
+        ModelReference | None,
+        SettingInfo(
             "A model file, `builtin:NAME` or `hf:OWNER/REPO[@REVISION]/FILE`.",
-            Trait.NEEDS_MODEL | Trait.IN_SCRIPT,
+            SettingTrait.NEEDS_MODEL | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             files="model",
         ),
     ] = None
     inputs: Annotated[
-        Cycle,
-        About(
+        InputCycle,
+        SettingInfo(
             "Where the input tensors come from: shapes, images or arrays.",
-            Trait.NEEDS_MODEL | Trait.IN_SCRIPT,
+            SettingTrait.NEEDS_MODEL | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             files="inputs",
-            shown_by="hashes",
+            affected_facts="hashes",
             default="`random`",
         ),
-    ] = (Feed(),)
+    ] = (InputFeed(),)
     engine: Annotated[
         str,
         one_of(*ENGINES),
-        About(
+        SettingInfo(
             "The runtime that runs the model.",
-            Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.SPREADS,
-            shown_by="installation",
+            SettingTrait.BUILD
+            | SettingTrait.WORKER
+            | SettingTrait.HANDLED_BY_REPRO_SCRIPT
+            | SettingTrait.CHANGES_CORE_USAGE,
+            affected_facts="installation",
             default="The one whose version is set (OpenCV only if alone), else `onnxruntime`",
         ),
     ] = DEFAULT_ENGINE
     device: Annotated[
-        Device,
-        About(
+        DeviceName,
+        SettingInfo(
             "`cpu`, `cuda`, `cuda:N`, or another device or provider of the engine.",
-            Trait.BUILD | Trait.WORKER | Trait.IN_SCRIPT | Trait.WAITS,
-            shown_by="provider",
+            SettingTrait.BUILD
+            | SettingTrait.WORKER
+            | SettingTrait.HANDLED_BY_REPRO_SCRIPT
+            | SettingTrait.CAN_CAUSE_WAITING,
+            affected_facts="provider",
         ),
     ] = "cpu"
     options: Annotated[
         dict[str, str],
-        About(
+        SettingInfo(
             "The engine's own options.",
-            Trait.NEEDS_MODEL
-            | Trait.WORKER
-            | Trait.NEEDS_ENGINE
-            | Trait.SECRET
-            | Trait.IN_SCRIPT
-            | Trait.SPREADS,
+            SettingTrait.NEEDS_MODEL
+            | SettingTrait.WORKER
+            | SettingTrait.NEEDS_ENGINE
+            | SettingTrait.SECRET
+            | SettingTrait.HANDLED_BY_REPRO_SCRIPT
+            | SettingTrait.CHANGES_CORE_USAGE,
         ),
     ] = {}
     run_options: Annotated[
         dict[str, str],
-        About(
+        SettingInfo(
             "onnxruntime's options for each run.",
-            Trait.WORKER | Trait.NEEDS_ENGINE | Trait.IN_SCRIPT | Trait.NEEDS_MODEL,
+            SettingTrait.WORKER
+            | SettingTrait.NEEDS_ENGINE
+            | SettingTrait.HANDLED_BY_REPRO_SCRIPT
+            | SettingTrait.NEEDS_MODEL,
         ),
     ] = {}
     custom_ops: Annotated[
-        tuple[Library, ...],
+        tuple[LibraryPath, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-        About(
+        SettingInfo(
             "Libraries of custom operators, or `MODULE:FUNCTION` for one's path.",
-            Trait.NEEDS_ENGINE | Trait.NEEDS_MODEL,
+            SettingTrait.NEEDS_ENGINE | SettingTrait.NEEDS_MODEL,
             files="sources",
         ),
     ] = ()
     precision: Annotated[
-        Precision | None,
-        About(
+        PrecisionConfig | None,
+        SettingInfo(
             "The precision to run the model at.",
-            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.IN_SCRIPT,
+            SettingTrait.NEEDS_MODEL
+            | SettingTrait.NEEDS_ENGINE
+            | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             default="The model's and the engine's own",
         ),
     ] = None
     compile: Annotated[
-        Compile | None,
-        About(
+        CompileConfig | None,
+        SettingInfo(
             "A provider's compile step, run once before the launches.",
-            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE,
+            SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE,
         ),
     ] = None
     artifacts: Annotated[
         ExistingPath | None,
-        About(
+        SettingInfo(
             "A folder of what a provider has compiled.",
-            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE,
+            SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE,
             files="model",
         ),
     ] = None
     onnxruntime_web: Annotated[
         NpmVersion | None,
-        About("The npm version of onnxruntime-web.", shown_by="npm", default="`latest`"),
+        SettingInfo(
+            "The npm version of onnxruntime-web.", affected_facts="npm", default="`latest`"
+        ),
     ] = Field(default=None, alias="onnxruntime-web")
     tfjs: Annotated[
         NpmVersion | None,
-        About("The npm version of TensorFlow.js.", shown_by="npm", default="`latest`"),
+        SettingInfo("The npm version of TensorFlow.js.", affected_facts="npm", default="`latest`"),
     ] = None
     browser: Annotated[
-        Browser | None,
-        About(
+        BrowserConfig | None,
+        SettingInfo(
             "The browser that a browser engine runs in.",
-            Trait.NEEDS_MODEL | Trait.BUILD,
+            SettingTrait.NEEDS_MODEL | SettingTrait.BUILD,
             default="Chromium or Chrome on `PATH`",
         ),
     ] = None
     energy: Annotated[
-        bool, About("`true` measures energy too.", Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE)
+        bool,
+        SettingInfo(
+            "`true` measures energy too.", SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE
+        ),
     ] = False
     streams: Annotated[
-        Lanes,
-        About(
+        StreamModels,
+        SettingInfo(
             "Concurrent threads: a count, or a list of models.",
-            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.WAITS,
+            SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE | SettingTrait.CAN_CAUSE_WAITING,
             files="model",
             default="`1`",
         ),
     ] = (None,)
     replicas: Annotated[
-        Lanes,
-        About(
+        StreamModels,
+        SettingInfo(
             "Concurrent processes: a count, or a list of models.",
-            Trait.NEEDS_MODEL | Trait.WAITS,
+            SettingTrait.NEEDS_MODEL | SettingTrait.CAN_CAUSE_WAITING,
             files="model",
             default="`1`",
         ),
     ] = (None,)
     pace: Annotated[
         Rate | None,
-        About(
+        SettingInfo(
             "A camera's rate, such as `30fps`.",
-            Trait.NEEDS_MODEL | Trait.NEEDS_ENGINE | Trait.WAITS,
+            SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE | SettingTrait.CAN_CAUSE_WAITING,
             default="Back to back",
         ),
     ] = None
     stages: Annotated[
-        Stages | None,
-        About(
+        StagesConfig | None,
+        SettingInfo(
             "Preprocessing and postprocessing, timed apart.",
-            Trait.NEEDS_MODEL | Trait.BUILD | Trait.NEEDS_ENGINE | Trait.OWN_CODE | Trait.WAITS,
+            SettingTrait.NEEDS_MODEL
+            | SettingTrait.BUILD
+            | SettingTrait.NEEDS_ENGINE
+            | SettingTrait.RUNS_USER_CODE
+            | SettingTrait.CAN_CAUSE_WAITING,
         ),
     ] = None
     command: Annotated[
-        Command | None,
-        About(
+        CommandConfig | None,
+        SettingInfo(
             "Any program, timed whole in place of an engine.",
-            Trait.NEEDS_MODEL | Trait.BUILD | Trait.OWN_CODE | Trait.WAITS,
+            SettingTrait.NEEDS_MODEL
+            | SettingTrait.BUILD
+            | SettingTrait.RUNS_USER_CODE
+            | SettingTrait.CAN_CAUSE_WAITING,
         ),
     ] = None
     program: Annotated[
-        Program | None,
-        About(
+        ProgramConfig | None,
+        SettingInfo(
             "Your Python command line, run as it is in place of a model.",
-            Trait.BUILD | Trait.OWN_CODE | Trait.WAITS,
+            SettingTrait.BUILD | SettingTrait.RUNS_USER_CODE | SettingTrait.CAN_CAUSE_WAITING,
         ),
     ] = None
 
     @property
     def variables(self) -> dict[str, str]:
         """`env`, as a worker gets it."""
-        return revealed(self.env)
+        return restore_hidden_value(self.env)
 
     @property
     def runtime(self) -> Engine:
@@ -624,31 +673,33 @@ class Settings(Strict):
         return getattr(self, runtime) or kind()
 
     @property
-    def onnxruntime_release(self) -> OnnxRuntime:
-        return self.onnxruntime or OnnxRuntime()
+    def onnxruntime_release(self) -> OnnxRuntimeConfig:
+        return self.onnxruntime or OnnxRuntimeConfig()
 
     @property
-    def opencv_release(self) -> OpenCV:
-        return self.opencv or OpenCV()
+    def opencv_release(self) -> OpenCVConfig:
+        return self.opencv or OpenCVConfig()
 
     @property
-    def torch_release(self) -> Torch:
-        return self.torch or Torch()
+    def torch_release(self) -> TorchConfig:
+        return self.torch or TorchConfig()
 
     @property
     def models(self) -> list[str]:
         return [model for model in (self.model, *self.streams, *self.replicas) if model]
 
     @property
-    def own_work(self) -> Program | Command | None:
+    def program_or_command(self) -> ProgramConfig | CommandConfig | None:
         """The program or the command, either of which runs in a sandbox."""
         return self.program or self.command
 
     @property
-    def runs_own_code(self) -> bool:
+    def runs_user_code(self) -> bool:
         """The user's code may then import anything that is installed."""
-        has_function = any(split_function(model)[1] for model in self.models)
-        return has_function or any(getattr(self, n) for n in SETTINGS.having(Trait.OWN_CODE))
+        has_function = any(split_model_reference(model)[1] for model in self.models)
+        return has_function or any(
+            getattr(self, n) for n in SETTINGS.having(SettingTrait.RUNS_USER_CODE)
+        )
 
     @property
     def python_command(self) -> tuple[str, ...]:
@@ -662,7 +713,7 @@ class Settings(Strict):
         return (*self.interpreter[len(self.python_command) :], *own)
 
     @property
-    def own_image(self) -> bool:
+    def uses_user_image(self) -> bool:
         return bool(self.image or self.dockerfile)
 
     @property
@@ -708,8 +759,8 @@ class Settings(Strict):
         return self.runtime.intel_devices(self)
 
     @property
-    def concurrent(self) -> bool:
+    def is_concurrent(self) -> bool:
         return len(self.streams) * len(self.replicas) > 1
 
 
-SETTINGS = Declared(Settings)
+SETTINGS = SettingRegistry(Settings)

@@ -13,9 +13,9 @@ from typing import Annotated, Any, ClassVar
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
-from matrix.engines.formats import split_function
-from matrix.errors import nearest
-from matrix.requirements import HASH, looks_like_a_file
+from matrix.engines.formats import split_model_reference
+from matrix.errors import suggest_or_list_choices
+from matrix.requirements import HASH_OPTION, looks_like_file_name
 
 BUILTIN_MODELS = ("detector", "focus", "stem")
 PYTHON = re.compile(r"(^|[/\\])(python|pypy)[\w.-]*$", re.IGNORECASE)
@@ -51,13 +51,13 @@ Rate = Annotated[float, BeforeValidator(_quantity({"fps": 1, "hz": 1}, "30fps"))
 def one_of(*words: str) -> AfterValidator:
     def choose(value: str) -> str:
         if value.lower() not in words:
-            raise ValueError(f"'{value}' is not known. {nearest(value, words)}")
+            raise ValueError(f"'{value}' is not known. {suggest_or_list_choices(value, words)}")
         return value.lower()
 
     return AfterValidator(choose)
 
 
-def shaped(pattern: str, expected: str) -> AfterValidator:
+def matching_pattern(pattern: str, expected: str) -> AfterValidator:
     compiled = re.compile(pattern, re.ASCII)
 
     def check(value: str) -> str:
@@ -91,55 +91,63 @@ def _splittable(url: str) -> str:
 
 def _not_a_file(name: str) -> str:
     # NAME/RELEASE is apt's own way to choose a release.
-    if "=" not in name and looks_like_a_file(name.rpartition("/")[2]):
+    if "=" not in name and looks_like_file_name(name.rpartition("/")[2]):
         raise ValueError(f"'{name}' looks like a file. List the packages by name.")
     return name
 
 
 def _hashed(line: str) -> str:
-    release, *hashes = line.split(HASH)
+    release, *hashes = line.split(HASH_OPTION)
     with contextlib.suppress(InvalidRequirement):
         if Requirement(release) and hashes and all(re.fullmatch(r"\w+:\w+", h) for h in hashes):
             return line
     raise ValueError("each line must be as in 'numpy==1.26.4 --hash=sha256:...'.")
 
 
-Listed = BeforeValidator(_listed)
+AsList = BeforeValidator(_listed)
 Version = Annotated[
     str,
     AfterValidator(_unprefixed),
-    shaped(rf"latest|{_PEP_440}", "a version such as 1.21.0"),
+    matching_pattern(rf"latest|{_PEP_440}", "a version such as 1.21.0"),
 ]
-Release = Annotated[str, shaped(r"\d{1,6}(\.\d{1,6}){0,3}", "a version such as 12.4")]
+Release = Annotated[str, matching_pattern(r"\d{1,6}(\.\d{1,6}){0,3}", "a version such as 12.4")]
 Architecture = Annotated[
-    str, AfterValidator(_dotted), shaped(r"\d\d?\.\d", "a compute capability such as 8.6")
+    str, AfterValidator(_dotted), matching_pattern(r"\d\d?\.\d", "a compute capability such as 8.6")
 ]
-ImageName = Annotated[str, shaped(r"\w[\w./:@-]*", "an image name such as debian:12")]
-Url = Annotated[str, shaped(r"[a-z+]+://[^\s'\"\\]+", "a URL"), AfterValidator(_splittable)]
-Word = Annotated[str, shaped(r"\w[\w.+:=~/-]*", "a name made of letters, digits and .+:=~/-")]
+ImageName = Annotated[str, matching_pattern(r"\w[\w./:@-]*", "an image name such as debian:12")]
+Url = Annotated[
+    str, matching_pattern(r"[a-z+]+://[^\s'\"\\]+", "a URL"), AfterValidator(_splittable)
+]
+Word = Annotated[
+    str, matching_pattern(r"\w[\w.+:=~/-]*", "a name made of letters, digits and .+:=~/-")
+]
 DebianPackage = Annotated[Word, AfterValidator(_not_a_file)]
 PipOption = Annotated[
     str,
-    shaped(
+    matching_pattern(
         r"--pre|--no-index|--(no|only)-binary=(\w[\w.-]*|:all:|:none:)",
         "--pre, --no-index, --no-binary=NAME or --only-binary=NAME",
     ),
 ]
-Hashed = Annotated[str, AfterValidator(_hashed)]
-Line = Annotated[str, shaped(r"[^\x00-\x1f]*", "a single line of text")]
+HashedRelease = Annotated[str, AfterValidator(_hashed)]
+SingleLine = Annotated[str, matching_pattern(r"[^\x00-\x1f]*", "a single line of text")]
 
 
-def locate(value: str, folder: Path) -> Path:
+def resolve_path(value: str, folder: Path) -> Path:
     # A spec written on Windows means the same path everywhere.
     return (folder / os.path.expanduser(value.replace("\\", "/"))).absolute()
 
 
 def existing_path(value: str, folder: Path) -> str:
-    path = locate(value, folder)
+    path = resolve_path(value, folder)
     # Unlike Path's, these calls take a name that is too long or a folder that is locked.
     if not os.path.exists(path):
         beside = glob.glob(f"*{glob.escape(path.suffix)}", root_dir=path.parent)
-        hint = nearest(path.name, sorted(beside)) if beside else "Paths are relative to the spec."
+        hint = (
+            suggest_or_list_choices(path.name, sorted(beside))
+            if beside
+            else "Paths are relative to the spec."
+        )
         raise ValueError(f"{path} does not exist. {hint}")
     return str(path)
 
@@ -157,13 +165,15 @@ def _model(value: str, info: ValidationInfo) -> str:
     scheme, _, rest = value.partition(":")
     if scheme.lower() == "builtin":
         if rest.lower() not in BUILTIN_MODELS:
-            raise ValueError(f"there is no built-in '{rest}'. {nearest(rest, BUILTIN_MODELS)}")
+            raise ValueError(
+                f"there is no built-in '{rest}'. {suggest_or_list_choices(rest, BUILTIN_MODELS)}"
+            )
         return value.lower()
     if scheme.lower() == "hf":
         if not re.fullmatch(r"[\w.-]+/[\w.-]+(@[\w.-]+)?/.+", rest):
             raise ValueError(f"'{value}' must be hf:OWNER/REPO/FILE.")
         return f"hf:{rest}"
-    file, function = split_function(value)
+    file, function = split_model_reference(value)
     slip = None if function else re.fullmatch(r"(.+?)(?:\.py)?:+(\w+)(?:\(\))?", value)
     if slip and os.path.isfile(spec_folder(info) / f"{slip[1]}.py"):
         raise ValueError(f"a function is named as FILE.py:FUNCTION. Write {slip[1]}.py:{slip[2]}.")
@@ -188,25 +198,27 @@ def _library(value: str, info: ValidationInfo) -> str:
 def host_program(name: str, folder: Path) -> str:
     """A program on this machine, by path or on PATH. Links stay: a virtualenv's python is one."""
     is_path = "/" in name or "\\" in name
-    if is_path and locate(name, folder).is_dir():
+    if is_path and resolve_path(name, folder).is_dir():
         raise ValueError(f"{name} is a folder. Name the Python in it, such as {name}/bin/python.")
     return existing_path(name, folder) if is_path else shutil.which(name) or name
 
 
 ExistingPath = Annotated[str, AfterValidator(_existing)]
-Model = Annotated[str, AfterValidator(_model)]
-Library = Annotated[str, AfterValidator(_library)]
-Step = Annotated[str, AfterValidator(_step)]
+ModelReference = Annotated[str, AfterValidator(_model)]
+LibraryPath = Annotated[str, AfterValidator(_library)]
+StepReference = Annotated[str, AfterValidator(_step)]
 
-Name = Annotated[str, shaped(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")]
-Device = Annotated[str, shaped(r"\w[\w.:,-]*", "a device such as cpu or cuda")]
+Identifier = Annotated[
+    str, matching_pattern(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")
+]
+DeviceName = Annotated[str, matching_pattern(r"\w[\w.:,-]*", "a device such as cpu or cuda")]
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
 
-class WithParts(Strict):
+class CompoundSetting(StrictModel):
     """A setting with parts. A bare value, as in `opencv: 4.10.0`, gives the `head` part."""
 
     head: ClassVar[str] = "version"

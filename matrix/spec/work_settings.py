@@ -7,21 +7,21 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from matrix.errors import nearest
-from matrix.spec.inputs import Cycle
-from matrix.spec.traits import About
+from matrix.errors import suggest_or_list_choices
+from matrix.spec.inputs import InputCycle
+from matrix.spec.traits import SettingInfo
 from matrix.spec.values import (
     PYTHON,
-    Device,
+    AsList,
+    CompoundSetting,
+    DeviceName,
     ExistingPath,
-    Line,
-    Listed,
-    Name,
+    Identifier,
     Percent,
-    Step,
-    WithParts,
+    SingleLine,
+    StepReference,
+    matching_pattern,
     one_of,
-    shaped,
 )
 
 PREPROCESSORS = ("yolo", "letterbox", "resize")
@@ -38,30 +38,32 @@ def _one_group(pattern: str) -> str:
     return pattern
 
 
-AllowWrites = Annotated[bool, About("`true` lets it change your real files, in every launch.")]
-AllowNetwork = Annotated[bool, About("`true` lets it reach the network, in every launch.")]
+AllowWrites = Annotated[
+    bool, SettingInfo("`true` lets it change your real files, in every launch.")
+]
+AllowNetwork = Annotated[bool, SettingInfo("`true` lets it reach the network, in every launch.")]
 
 
-class Command(WithParts):
+class CommandConfig(CompoundSetting):
     head = "run"
-    run: Annotated[str | tuple[str, ...], About("A shell line, or a list of words.")]
+    run: Annotated[str | tuple[str, ...], SettingInfo("A shell line, or a list of words.")]
     build: Annotated[
-        str | tuple[str, ...] | None, About("A command that is run once before, untimed.")
+        str | tuple[str, ...] | None, SettingInfo("A command that is run once before, untimed.")
     ] = None
     files: Annotated[
         tuple[ExistingPath, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-        About("Files and folders that it needs.", files="script"),
+        SettingInfo("Files and folders that it needs.", files="script"),
     ] = ()
     time: Annotated[
         Annotated[str, AfterValidator(_one_group)] | None,
-        About(
+        SettingInfo(
             "A regular expression around the time that it prints.", default="The whole run is timed"
         ),
     ] = None
-    unit: Annotated[str, one_of("ns", "us", "ms", "s", "fps"), About("The unit of that time.")] = (
-        "ms"
-    )
+    unit: Annotated[
+        str, one_of("ns", "us", "ms", "s", "fps"), SettingInfo("The unit of that time.")
+    ] = "ms"
     allow_writes: AllowWrites = False
     allow_network: AllowNetwork = False
 
@@ -72,7 +74,7 @@ class Command(WithParts):
         return self
 
 
-class CommandLine(NamedTuple):
+class PythonCommandLine(NamedTuple):
     """What follows `python`."""
 
     flags: tuple[str, ...]
@@ -82,9 +84,9 @@ class CommandLine(NamedTuple):
     arguments: tuple[str, ...]
 
 
-def command_line(words: tuple[str, ...]) -> CommandLine:
+def parse_python_command_line(words: tuple[str, ...]) -> PythonCommandLine:
     if words and words[0].lower().endswith(".py"):
-        return CommandLine((), words[0], False, words[1:])
+        return PythonCommandLine((), words[0], False, words[1:])
     if not words or not PYTHON.search(words[0]):
         raise ValueError(
             "must be a Python command line: 'python app.py ARGS' or 'python -m package ARGS'. "
@@ -96,13 +98,13 @@ def command_line(words: tuple[str, ...]) -> CommandLine:
         if found := re.fullmatch(r"-([a-bd-ln-zA-VY-Z]*)m(.*)", flag):
             flags += [f"-{found[1]}"] if found[1] else []
             if rest := [found[2], *rest] if found[2] else rest:
-                return CommandLine(tuple(flags), rest[0], True, tuple(rest[1:]))
+                return PythonCommandLine(tuple(flags), rest[0], True, tuple(rest[1:]))
         elif re.fullmatch(r"-|-[a-zA-VY-Z]*c.*", flag):
             raise ValueError("its code must be in a file. Save it, and run 'python FILE.py'.")
         flags += [flag, rest.pop(0)] if flag in ("-X", "-W") and rest else [flag]
     if not rest:
         raise ValueError("names no script. Write 'python app.py' or 'python -m package'.")
-    return CommandLine(tuple(flags), rest[0], False, tuple(rest[1:]))
+    return PythonCommandLine(tuple(flags), rest[0], False, tuple(rest[1:]))
 
 
 def _words(value: Any) -> Any:
@@ -119,34 +121,34 @@ def _words(value: Any) -> Any:
 
 
 def _is_python(words: tuple[str, ...]) -> tuple[str, ...]:
-    command_line(words)
+    parse_python_command_line(words)
     return words
 
 
-class Program(WithParts):
+class ProgramConfig(CompoundSetting):
     head = "run"
     run: Annotated[
         tuple[str, ...],
         BeforeValidator(_words),
         AfterValidator(_is_python),
-        About("A Python command line, or a list of its words."),
+        SettingInfo("A Python command line, or a list of its words."),
     ]
     folder: Annotated[
-        ExistingPath, About("Its working folder.", files="sources", default="The spec's")
+        ExistingPath, SettingInfo("Its working folder.", files="sources", default="The spec's")
     ] = Field(default=".", validate_default=True)
     use_folder: Annotated[
-        bool, About("`true` runs the files of that folder even in an image that has its own.")
+        bool, SettingInfo("`true` runs the files of that folder even in an image that has its own.")
     ] = False
     stdin: Annotated[
         ExistingPath | None,
-        About("A file that every launch gets as its standard input.", files="inputs"),
+        SettingInfo("A file that every launch gets as its standard input.", files="inputs"),
     ] = None
     allow_writes: AllowWrites = False
     allow_network: AllowNetwork = False
 
     @property
-    def line(self) -> CommandLine:
-        return command_line(self.run)
+    def line(self) -> PythonCommandLine:
+        return parse_python_command_line(self.run)
 
     @property
     def name(self) -> str:
@@ -158,14 +160,16 @@ class Program(WithParts):
         )
 
 
-class Stages(WithParts):
+class StagesConfig(CompoundSetting):
     head = "preset"
-    preset: Annotated[Annotated[str, one_of("yolo")] | None, About("Both built-in steps.")] = None
+    preset: Annotated[
+        Annotated[str, one_of("yolo")] | None, SettingInfo("Both built-in steps.")
+    ] = None
     preprocess: Annotated[
-        Step | None, About("A built-in step, or `FILE.py:FUNCTION`.", files="script")
+        StepReference | None, SettingInfo("A built-in step, or `FILE.py:FUNCTION`.", files="script")
     ] = None
     postprocess: Annotated[
-        Step | None, About("A built-in step, or `FILE.py:FUNCTION`.", files="script")
+        StepReference | None, SettingInfo("A built-in step, or `FILE.py:FUNCTION`.", files="script")
     ] = None
 
     @property
@@ -180,28 +184,32 @@ class Stages(WithParts):
     def _known_steps(self) -> Self:
         for step, known in ((self.preprocess, PREPROCESSORS), (self.postprocess, POSTPROCESSORS)):
             if step and ":" not in step and step not in known:
-                raise ValueError(f"'{step}' is not FILE.py:FUNCTION. {nearest(step, known)}")
+                raise ValueError(
+                    f"'{step}' is not FILE.py:FUNCTION. {suggest_or_list_choices(step, known)}"
+                )
         return self
 
 
-class Precision(WithParts):
+class PrecisionConfig(CompoundSetting):
     head = "type"
-    type: Annotated[str, one_of("fp32", "fp16", "int8"), About("The type to compute in.")]
+    type: Annotated[str, one_of("fp32", "fp16", "int8"), SettingInfo("The type to compute in.")]
     method: Annotated[
         Annotated[str, one_of("dynamic", "static")] | None,
-        About("How to quantise.", default="`static` if there is a `calibration`"),
+        SettingInfo("How to quantise.", default="`static` if there is a `calibration`"),
     ] = None
     calibration: Annotated[
-        Cycle, About("Typical inputs, for static quantisation.", files="inputs")
+        InputCycle, SettingInfo("Typical inputs, for static quantisation.", files="inputs")
     ] = ()
     operators: Annotated[
-        tuple[Name, ...], Listed, About("The operators to quantise.", default="By the method")
+        tuple[Identifier, ...],
+        AsList,
+        SettingInfo("The operators to quantise.", default="By the method"),
     ] = ()
-    per_channel: Annotated[bool, About("`true` gives each channel its own scale.")] = False
-    reduce_range: Annotated[bool, About("`true` uses 7 bits for weights.")] = False
+    per_channel: Annotated[bool, SettingInfo("`true` gives each channel its own scale.")] = False
+    reduce_range: Annotated[bool, SettingInfo("`true` uses 7 bits for weights.")] = False
     tolerance: Annotated[
         Percent | None,
-        About("The loss at which outputs differ.", default="`1%` for fp16, `10%` for int8"),
+        SettingInfo("The loss at which outputs differ.", default="`1%` for fp16, `10%` for int8"),
     ] = None
 
     @property
@@ -222,22 +230,26 @@ class Precision(WithParts):
         return self
 
 
-class Compile(WithParts):
+class CompileConfig(CompoundSetting):
     head = "device"
     device: Annotated[
-        Device | None, About("The provider that compiles.", default="The environment's")
+        DeviceName | None, SettingInfo("The provider that compiles.", default="The environment's")
     ] = None
-    options: Annotated[dict[str, str], About("Options for the compile step alone.")] = {}
+    options: Annotated[dict[str, str], SettingInfo("Options for the compile step alone.")] = {}
     inputs: Annotated[
-        Cycle, About("The inputs that it runs.", files="inputs", default="The timed ones")
+        InputCycle,
+        SettingInfo("The inputs that it runs.", files="inputs", default="The timed ones"),
     ] = ()
 
 
-class Browser(WithParts):
+class BrowserConfig(CompoundSetting):
     head = "program"
-    program: Annotated[Line | None, About("The browser's program.")] = None
+    program: Annotated[SingleLine | None, SettingInfo("The browser's program.")] = None
     arguments: Annotated[
-        tuple[Annotated[str, shaped(r"--[^\x00-\x1f]+", "a switch such as --js-flags=...")], ...],
+        tuple[
+            Annotated[str, matching_pattern(r"--[^\x00-\x1f]+", "a switch such as --js-flags=...")],
+            ...,
+        ],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-        About("Its command-line switches."),
+        SettingInfo("Its command-line switches."),
     ] = ()

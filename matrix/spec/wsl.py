@@ -5,7 +5,7 @@ import shutil
 
 from matrix.spec.settings import Settings
 
-DISTRIBUTION, WINDOWS_OUTSIDE = "wsl://", "windows://"
+WSL_PREFIX, WINDOWS_HOST = "wsl://", "windows://"
 _WSL = re.compile(r"(^|[/\\])wsl(\.exe)?$", re.IGNORECASE)
 
 
@@ -22,10 +22,10 @@ def _into_wsl(words: list[str]) -> tuple[str, tuple[str, ...]]:
             name = words.pop(0)
         elif option not in ("-e", "--exec", "--"):
             raise ValueError(f"wsl takes only -d NAME here. Remove {option}.")
-    return DISTRIBUTION + name, tuple(words)
+    return WSL_PREFIX + name, tuple(words)
 
 
-def crossed(settings: Settings, installs_packages: bool) -> Settings:
+def with_wsl_machine(settings: Settings, installs_packages: bool) -> Settings:
     """With the machine that its interpreter leads to. Raises ValueError where that cannot work."""
     program, *rest = settings.interpreter
     if _WSL.search(program):
@@ -37,5 +37,5 @@ def crossed(settings: Settings, installs_packages: bool) -> Settings:
                 "nothing can be installed for Windows from inside WSL. Use launcher: host without "
                 "overlay, or run matrix on Windows with interpreter: [wsl, python3]."
             )
-        return settings.model_copy(update={"machine": WINDOWS_OUTSIDE})
+        return settings.model_copy(update={"machine": WINDOWS_HOST})
     return settings

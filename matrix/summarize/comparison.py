@@ -4,20 +4,25 @@ import math
 from dataclasses import replace
 
 from matrix.compare import hints
-from matrix.compare.advice import what_would_settle
-from matrix.compare.comparison import Series, agreement, judge_series, launches_together
-from matrix.compare.differences import differences, facts_of
-from matrix.compare.frames import part_gaps
+from matrix.compare.differences import comparable_facts, find_differences
+from matrix.compare.frame_parts import part_gaps
+from matrix.compare.graph_rewrites import operator_changes
+from matrix.compare.inconclusive_advice import advice_for_inconclusive
 from matrix.compare.phases import gap_pattern, phase_gaps
-from matrix.compare.rewrites import operator_changes
-from matrix.compare.scope import scope
+from matrix.compare.scope import describe_scope
+from matrix.compare.series import (
+    ResultSeries,
+    compare_series_outputs,
+    judge_series,
+    paired_launches,
+)
 from matrix.compare.summary import Advice, Comparison, LayerGap, SideGap
-from matrix.compare.variation import variation
-from matrix.compare.verdict import LOOKS, Judgement, Standard, pairs_of
+from matrix.compare.variation import check_variation
+from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, Thresholds, pair_launches
 from matrix.metrics import METRICS
 from matrix.probes import PROBES
 from matrix.probes.base import ComparedPair
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
 
 CLEAR_GAP = 0.10
 # Many metrics are tested, and nobody asked about any of them.
@@ -25,13 +30,13 @@ _STRICTER = 2
 
 
 def _other_gaps(
-    baseline: Series, candidate: Series, main: str, standard: Standard
+    baseline: ResultSeries, candidate: ResultSeries, main: str, standard: Thresholds
 ) -> list[SideGap]:
-    strict = Standard(max(CLEAR_GAP, standard.tolerance), standard.comparisons * _STRICTER)
-    old, new = launches_together(baseline, candidate)
+    strict = Thresholds(max(CLEAR_GAP, standard.tolerance), standard.comparisons * _STRICTER)
+    old, new = paired_launches(baseline, candidate)
     concurrent = max(len(side[0].blocks[0].lanes) for side in (old, new)) > 1
     gaps = []
-    for name in (name for name, metric in METRICS.items() if metric.is_side_metric):
+    for name in (name for name, metric in METRICS.items() if metric.is_secondary):
         if name == main or (
             METRICS[name].is_warm_time and METRICS[main].is_warm_time and not concurrent
         ):
@@ -47,50 +52,58 @@ def _other_gaps(
                     ratio=judged.interval.ratio,
                     low=judged.interval.low,
                     high=judged.interval.high,
-                    baseline=METRICS[name].typical(old),
-                    candidate=METRICS[name].typical(new),
+                    baseline=METRICS[name].typical_value(old),
+                    candidate=METRICS[name].typical_value(new),
                 )
             )
     return gaps
 
 
-def _hints(baseline: Series, candidate: Series, verdict: str, layers: list[LayerGap]) -> list[str]:
+def _hints(
+    baseline: ResultSeries, candidate: ResultSeries, verdict: str, layers: list[LayerGap]
+) -> list[str]:
     if verdict not in ("slower", "faster"):
         return []
     slow, fast = (candidate, baseline) if verdict == "slower" else (baseline, candidate)
-    on_cpu = hints.fallen_back(layers, candidate=slow is candidate)
-    facts = facts_of(slow.description), facts_of(fast.description)
+    on_cpu = hints.fallback_layers(layers, candidate=slow is candidate)
+    facts = comparable_facts(slow.fingerprint), comparable_facts(fast.fingerprint)
     return [
-        *hints.suspicions(*facts, slow.measurement, on_cpu),
-        *hints.gpu_throttling(slow.measurement.gpu, fast.measurement.gpu),
+        *hints.find_hints(*facts, slow.measurement, on_cpu),
+        *hints.gpu_throttling_hints(slow.measurement.gpu, fast.measurement.gpu),
     ]
 
 
-def _to_settle(judged: Judgement, metric: str, standard: Standard, run: Run) -> tuple[Advice, str]:
+def _to_settle(
+    judged: Judgement, metric: str, standard: Thresholds, run: RunFolder
+) -> tuple[Advice, str]:
     if not run.manifest.not_slower:
-        return what_would_settle(judged, METRICS[metric], standard)
-    advice, text = what_would_settle(judged, METRICS[metric], standard, "--not-slower --resume")
+        return advice_for_inconclusive(judged, METRICS[metric], standard)
+    advice, text = advice_for_inconclusive(
+        judged, METRICS[metric], standard, "--not-slower --resume"
+    )
     open_question = f"A slowdown past {standard.tolerance * 100:g}% is neither shown nor ruled out."
     return advice, f"{open_question} {text}"
 
 
 def _largest_gap(judged: Judgement) -> float | None:
-    is_bounded = judged.launches >= LOOKS[0] and judged.farthest < 1
-    is_open = judged.emulators or judged.returning or not judged.paired
-    return math.expm1(judged.farthest) if is_bounded and not is_open else None
+    is_bounded = judged.launches >= INTERIM_ANALYSES[0] and judged.largest_log_gap < 1
+    is_open = judged.emulators or judged.trimmed_heap_interval or not judged.paired
+    return math.expm1(judged.largest_log_gap) if is_bounded and not is_open else None
 
 
-def compare(baseline: Series, candidate: Series, metric: str, standard: Standard) -> Comparison:
+def build_comparison(
+    baseline: ResultSeries, candidate: ResultSeries, metric: str, standard: Thresholds
+) -> Comparison:
     """The verdict on two environments, with its layers, outputs and differences."""
     if shard := candidate.run.environment(candidate.environment).shard:
         baseline = replace(baseline, shard=shard)
     judged = judge_series(baseline, candidate, metric, standard)
-    interval, twins = judged.interval, judged.twins
-    bounded = interval if interval and math.isfinite(interval.reach) else None
-    agreed = agreement(baseline, candidate)
+    interval, twins = judged.interval, judged.control_interval
+    bounded = interval if interval and math.isfinite(interval.half_width) else None
+    agreed = compare_series_outputs(baseline, candidate)
     settings = baseline.settings, candidate.settings
-    described = baseline.description, candidate.description
-    varied = variation(settings, described)
+    described = baseline.fingerprint, candidate.fingerprint
+    varied = check_variation(settings, described)
     has_gap = judged.verdict in ("slower", "faster") and METRICS[metric].is_warm_time
     has_gap = has_gap and judged.phase in (None, "steady")
     is_open = judged.verdict == "inconclusive" and not judged.not_slower
@@ -98,11 +111,11 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         _to_settle(judged, metric, standard, baseline.run) if is_open else (None, None)
     )
     timed = (
-        (baseline.paused, candidate.paused)
-        if judged.is_sharpened
-        else launches_together(baseline, candidate)
+        (baseline.paused_launches, candidate.paused_launches)
+        if judged.uses_paused_launches
+        else paired_launches(baseline, candidate)
     )
-    pairs = pairs_of(*timed)
+    pairs = pair_launches(*timed)
     found = Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
@@ -118,17 +131,21 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         by_totals=judged.by_totals,
         not_slower=judged.not_slower,
         noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
-        twins_differ=judged.twins_differ,
+        twins_differ=judged.control_differs,
         emulated=bool(judged.emulators),
         to_settle=to_settle,
         advice=advice,
         largest_gap=_largest_gap(judged),
         phase=judged.phase if METRICS[metric].is_warm_time else None,
-        sharpened=judged.is_sharpened,
+        sharpened=judged.uses_paused_launches,
         phases=phase_gaps(judged, METRICS[metric], standard, pairs),
         pattern=gap_pattern(judged, pairs) if has_gap else None,
-        scope=scope(
-            metric, candidate.settings, candidate.description, candidate.launches, candidate.pilots
+        scope=describe_scope(
+            metric,
+            candidate.settings,
+            candidate.fingerprint,
+            candidate.launches,
+            candidate.pilot_launches,
         ),
         agreement=agreed,
         other_gaps=_other_gaps(baseline, candidate, metric, standard),
@@ -136,14 +153,12 @@ def compare(baseline: Series, candidate: Series, metric: str, standard: Standard
         operator_changes=operator_changes(
             baseline.measurement.operators, candidate.measurement.operators
         ),
-        differences=differences(settings, described),
+        differences=find_differences(settings, described),
         nothing_varied=varied.nothing_varied,
-        unwitnessed=varied.unwitnessed,
-        constant_inputs=baseline.description.constant_inputs,
+        unwitnessed=varied.not_read_back,
+        constant_inputs=baseline.fingerprint.constant_inputs,
     )
-    pair = ComparedPair(
-        baseline, candidate, launches_together(baseline, candidate), judged, standard
-    )
+    pair = ComparedPair(baseline, candidate, paired_launches(baseline, candidate), judged, standard)
     for probe in PROBES:
         probe().add_to_comparison(found, pair)
     found.hints = _hints(baseline, candidate, judged.verdict, found.layers)

@@ -2,28 +2,28 @@
 
 from collections.abc import Iterator
 
-from matrix.compare.comparison import Series, standard_of
-from matrix.compare.effects import effects
-from matrix.compare.emulation import emulation_warnings
-from matrix.compare.fallbacks import fallback_warnings
-from matrix.compare.reconcile import reconcile
+from matrix.compare.axis_effects import compute_axis_effects
+from matrix.compare.emulation import run_emulation_warnings
+from matrix.compare.fallbacks import run_fallback_warnings
+from matrix.compare.reconcile import reconcile_with_ratios
+from matrix.compare.series import ResultSeries, thresholds_for
 from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.compare.upgrade_comparisons import compare_upgrade, upgrade_pairs
 from matrix.metrics import METRICS
 from matrix.results.manifest import EnvironmentRecord
-from matrix.results.run import Run
-from matrix.summarize.comparison import compare
+from matrix.results.run_folder import RunFolder
+from matrix.summarize.comparison import build_comparison
 
 
-def _notes(run: Run, record: EnvironmentRecord) -> Iterator[str]:
+def _notes(run: RunFolder, record: EnvironmentRecord) -> Iterator[str]:
     yield from record.notes
     for workload in run.manifest.workloads:
-        for key, why in run.description(workload, record.name).facts.items():
+        for key, why in run.fingerprint(workload, record.name).facts.items():
             if key.startswith("ignored_flags."):
                 yield f"CMake ignored {key.partition('.')[2]}: {why}."
 
 
-def _status(run: Run, record: EnvironmentRecord) -> EnvironmentStatus:
+def _status(run: RunFolder, record: EnvironmentRecord) -> EnvironmentStatus:
     workloads = run.manifest.workloads
     status = EnvironmentStatus(
         name=record.name,
@@ -39,34 +39,34 @@ def _status(run: Run, record: EnvironmentRecord) -> EnvironmentStatus:
         partly = len(record.failures) < len(workloads)
         status.status, status.error = "failed", f"on {workload}, {cause}" if partly else cause
         status.can_resume = record.can_resume
-        logs = [run.file_of(record.name, name) for name in ("run.log", "build.log")]
+        logs = [run.environment_file_name(record.name, name) for name in ("run.log", "build.log")]
         status.log = next((log for log in logs if (run.folder / log).is_file()), None)
-    elif record.skipped or not all(run.launches.of(name, record.name) for name in workloads):
+    elif record.skipped or not all(run.launches.completed(name, record.name) for name in workloads):
         status.status, status.can_resume = "skipped", not record.skipped
         status.error = record.skipped or "the run ended before its turn."
     return status
 
 
-def measured(run: Run, workload: str) -> dict[str, Series]:
+def measured_series(run: RunFolder, workload: str) -> dict[str, ResultSeries]:
     return {
-        record.name: Series(run, workload, record.name)
+        record.name: ResultSeries(run, workload, record.name)
         for record in run.manifest.environments
-        if run.launches.of(workload, record.name) and workload not in record.failures
+        if run.launches.completed(workload, record.name) and workload not in record.failures
     }
 
 
-def _workload_notes(workload: str, everyone: dict[str, Series]) -> Iterator[str]:
-    tried = {shapes for series in everyone.values() for shapes in series.description.inputs}
+def _workload_notes(workload: str, everyone: dict[str, ResultSeries]) -> Iterator[str]:
+    tried = {shapes for series in everyone.values() for shapes in series.fingerprint.inputs}
     for series in list(everyone.values())[:1]:
-        if series.description.untested_dimensions and len(tried) == 1:
-            dimensions = ", ".join(series.description.untested_dimensions)
+        if series.fingerprint.untested_dimensions and len(tried) == 1:
+            dimensions = ", ".join(series.fingerprint.untested_dimensions)
             yield (
                 f"{workload} has dynamic dimensions ({dimensions}) and was tested at one shape. "
                 "List several under inputs: to test changing shapes."
             )
 
 
-def summarize(run: Run, baseline: str | None = None) -> Summary:
+def summarize(run: RunFolder, baseline: str | None = None) -> Summary:
     """Every figure and comparison of a run, against its own baseline or a named one."""
     manifest = run.manifest
     summary = Summary(
@@ -76,30 +76,30 @@ def summarize(run: Run, baseline: str | None = None) -> Summary:
         seconds=manifest.seconds,
         interrupted=manifest.interrupted,
         folder=str(run.folder),
-        environments=[_status(run, record) for record in manifest.own_environments],
+        environments=[_status(run, record) for record in manifest.shard_environments],
         measurements=[],
         comparisons=[],
         notes=([f"This is shard {manifest.shard} of {manifest.shards}."] if manifest.shard else [])
         + manifest.notes,
-        warnings=[*emulation_warnings(run), *fallback_warnings(run)],
+        warnings=[*run_emulation_warnings(run), *run_fallback_warnings(run)],
     )
     for workload in manifest.workloads:
-        others = measured(run, workload)
+        others = measured_series(run, workload)
         summary.measurements += [series.measurement for series in others.values()]
         summary.notes += _workload_notes(workload, others)
         if first := others.pop(summary.baseline, None):
             summary.comparisons += [
-                compare(first, series, manifest.metric, standard_of(run))
+                build_comparison(first, series, manifest.metric, thresholds_for(run))
                 for series in others.values()
             ]
             summary.upgrade_comparisons += [
-                compare_upgrade(*pair, standard_of(run))
+                compare_upgrade(*pair, thresholds_for(run))
                 for pair in upgrade_pairs([first, *others.values()], summary.baseline)
             ]
-            main, together = effects(
+            main, together = compute_axis_effects(
                 [first, *others.values()], METRICS[manifest.metric], manifest.tolerance
             )
             summary.effects += main
             summary.interactions += together
-    reconcile(summary)
+    reconcile_with_ratios(summary)
     return summary

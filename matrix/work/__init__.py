@@ -1,7 +1,7 @@
 """The kinds of work that can be timed. Each kind is a subclass of `Work` in base.py."""
 
-from matrix.launch.connection import Target
-from matrix.launch.supervisors import Supervisors
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.supervisor_pool import SupervisorPool
 from matrix.spec.settings import Settings
 from matrix.work.base import Work
 from matrix.work.command import CommandWork
@@ -17,6 +17,8 @@ def work_kind(settings: Settings) -> type[Work]:
     return next(kind for kind in WORK_KINDS if kind.matches(settings))
 
 
-def open_work(target: Target, timeout: float, supervisors: Supervisors | None = None) -> Work:
+def open_work(
+    target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None = None
+) -> Work:
     """Starts a supervisor in the environment, or reuses one. The caller must close the result."""
     return work_kind(target.environment.settings)(target, timeout, supervisors)

@@ -6,32 +6,32 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from matrix.errors import EnvironmentFailure
-from matrix.launch.connection import Paths, Target
+from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.launch.job import (
-    checked_files,
+    expected_file_hashes,
+    frame_window,
     make_jobs,
     model_facts,
-    surroundings,
-    window,
+    process_env,
 )
-from matrix.launch.link import LOG_TAIL
-from matrix.launch.supervisors import Supervisors
+from matrix.launch.supervisor_client import MAX_LOG_LENGTH
+from matrix.launch.supervisor_pool import SupervisorPool
 from matrix.protocol import (
+    BlockReply,
     BlockSize,
-    BlockTimes,
-    Card,
-    Compiled,
-    Described,
-    FreeRun,
-    Job,
-    Loaded,
+    CompileReply,
+    DescriptionReply,
+    FrameWindow,
+    FreeRunReply,
+    FreeRunRequest,
+    GpuInfo,
+    LoadReply,
     ProbeRequest,
-    RanScript,
-    RunFreely,
-    RunScript,
-    Status,
-    Turn,
-    Window,
+    ScriptReply,
+    ScriptRequest,
+    StatusReply,
+    WorkerJob,
+    WorkerReplies,
     WorkerRequest,
 )
 from matrix.spec.settings import Settings
@@ -52,14 +52,14 @@ class TensorRtBuild:
 
 
 @dataclass(frozen=True)
-class Seen:
+class WorkerFingerprint:
     """What a worker said of itself, and what was made for it before its first launch."""
 
-    described: Described
+    described: DescriptionReply
     # The hash of each model and input file, by its name in reports.
     hashes: dict[str, str] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
-    compiled: Compiled | None = None
+    compiled: CompileReply | None = None
     tensorrt: TensorRtBuild | None = None
     # The file of its output tensors, which is fetched as it is read.
     outputs: Iterator[bytes] | None = None
@@ -89,40 +89,40 @@ class Work:
         raise NotImplementedError
 
     @classmethod
-    def job_details(cls, target: Target, paths: Paths) -> object:
+    def job_details(cls, target: LaunchTarget, paths: WorkerPaths) -> object:
         """Returns the part of a job that only this kind of work has, as JSON."""
         return None
 
     @classmethod
     def jobs(
-        cls, target: Target, paths: Paths, shared_core: int | None, layout: int = 0
-    ) -> list[Job]:
+        cls, target: LaunchTarget, paths: WorkerPaths, shared_core: int | None, layout: int = 0
+    ) -> list[WorkerJob]:
         """Returns the job of each replica."""
         details = cls.job_details(target, paths)
         return make_jobs(target, paths, cls.name, details, shared_core, layout)
 
     def __init__(
-        self, target: Target, timeout: float, supervisors: Supervisors | None = None
+        self, target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None = None
     ) -> None:
         self._target = target
         self.settings = target.environment.settings
         self._timeout = timeout
-        self._supervisors = supervisors or Supervisors()
-        self._link = self._supervisors.take(target)
+        self._supervisors = supervisors or SupervisorPool()
+        self._link = self._supervisors.acquire(target)
         self._connection = self._link.connection
         self._shared_core: int | None = None
         self._layout = 0
-        self._window = window()
+        self._window = frame_window()
         # The user's code has run since the supervisor started.
         self._has_run = False
         self._earlier_log = ""
-        self._card: Card = {}
+        self._card: GpuInfo = {}
         settings = self.settings
         can_reach = target.environment.launcher.can_reach_gpu(settings)
         self._watched_gpu = settings.gpu_number if can_reach else None
         self.on_cuda = settings.wants_cuda
         self._has_loaded = False
-        self.always_frozen = True
+        self.always_paused = True
 
     @property
     def log(self) -> str:
@@ -134,46 +134,46 @@ class Work:
     def _replies(self, doing: str, seconds: float = 0) -> list[Any]:
         """Each worker's reply, of the type that the runner gives for the request."""
         try:
-            turn: Turn = self._link.reply(doing, self._timeout + seconds)
+            turn: WorkerReplies = self._link.receive(doing, self._timeout + seconds)
         except EnvironmentFailure as failure:
             failure.is_transient = self._connection.was_cut_off
             raise
-        self.always_frozen = self.always_frozen and turn["frozen"]
+        self.always_paused = self.always_paused and turn["frozen"]
         return turn["replies"]
 
     def _ask_first(self, request: WorkerRequest, doing: str, seconds: float = 0) -> Any:
         self._send(request, replica=0)
         return self._replies(doing, seconds)[0]
 
-    def status(self) -> Status:
-        around = surroundings(self._target, {})
+    def status(self) -> StatusReply:
+        around = process_env(self._target, {})
         self._link.send({"op": "status", "gpu": self._watched_gpu, "surroundings": around})
-        status: Status = self._link.reply("starting", max(self._timeout, 60))
+        status: StatusReply = self._link.receive("starting", max(self._timeout, 60))
         self._card = status["gpu"]
         return status
 
-    def _spawn(self, jobs: list[Job], variables: dict[str, str]) -> None:
-        around = surroundings(self._target, variables)
+    def _spawn(self, jobs: list[WorkerJob], variables: dict[str, str]) -> None:
+        around = process_env(self._target, variables)
         self._link.send({"op": "start", "jobs": jobs, "surroundings": around})
 
-    def _restart(self, job: Job, variables: dict[str, str]) -> None:
+    def _restart(self, job: WorkerJob, variables: dict[str, str]) -> None:
         self._spawn([job], variables)
         self.await_spawn()
 
     def compile(self) -> None:
         """Builds whatever all launches share. This is called before every launch."""
 
-    def _jobs(self) -> list[Job]:
+    def _jobs(self) -> list[WorkerJob]:
         return self.jobs(self._target, self._connection, self._shared_core, self._layout)
 
-    def renew(self) -> None:
+    def replace_used_container(self) -> None:
         """Replaces a container that the user's code has run in, and so discards what it wrote."""
         launcher = self._target.environment.launcher
         if not (self._has_run and launcher.must_restart_after_running(self.settings)):
             return
-        self._earlier_log, self._has_run = self.log[-LOG_TAIL:], False
+        self._earlier_log, self._has_run = self.log[-MAX_LOG_LENGTH:], False
         self._link.close()
-        self._link = self._supervisors.take(self._target)
+        self._link = self._supervisors.acquire(self._target)
         self._connection = self._link.connection
         self.status()
 
@@ -209,12 +209,12 @@ class Work:
         compiles = settings.wants_cuda or settings.runtime.compiles_at_load(settings)
         return compiles and not self._has_loaded
 
-    def load(self) -> list[Loaded]:
+    def load(self) -> list[LoadReply]:
         """Loads and warms up the work in the workers that `spawn` has started."""
         slow = self._load_may_be_slow()
         self._has_loaded = self._has_run = True
         self._require_same_files()
-        loaded: list[Loaded] = self._loading({"op": "load"}, "loading and warming up", slow)
+        loaded: list[LoadReply] = self._loading({"op": "load"}, "loading and warming up", slow)
         self._require_same_files()
         return loaded
 
@@ -224,8 +224,8 @@ class Work:
         self.load()
 
     def start_free_run(
-        self, window: Window, variables: dict[str, str] | None = None
-    ) -> FreeRun | None:
+        self, window: FrameWindow, variables: dict[str, str] | None = None
+    ) -> FreeRunReply | None:
         """Runs the work in a fresh worker. Returns None if the window has the work pause."""
         self._restart(self._jobs()[0], variables or {})
         self._has_run = True
@@ -234,19 +234,21 @@ class Work:
         self._window = {**window, "patience": self._timeout * _OF_THE_TIMEOUT}
         return self.continue_free_run()
 
-    def continue_free_run(self) -> FreeRun | None:
+    def continue_free_run(self) -> FreeRunReply | None:
         """Resumes a free run. Returns None if the work has paused again."""
-        request: RunFreely = {"op": "run_freely", "window": self._window}
-        ran: FreeRun | None = self._ask_first(request, "running", max(0, self._window["seconds"]))
+        request: FreeRunRequest = {"op": "run_freely", "window": self._window}
+        ran: FreeRunReply | None = self._ask_first(
+            request, "running", max(0, self._window["seconds"])
+        )
         return ran
 
     def _require_same_files(self) -> None:
         """A worker on this machine reads the user's own files, where others read copies."""
-        for files in self._target.work.file_sets:
+        for files in self._target.work_files.file_sets:
             if self._connection.path_of(files) == str(files.path):
                 files.require_unchanged()
 
-    def block(self, size: BlockSize, alone: int | None = None) -> list[BlockTimes]:
+    def time_block(self, size: BlockSize, alone: int | None = None) -> list[BlockReply]:
         """Times every lane, or only the one at the position `alone`."""
         replica = stream = None
         if alone is not None:
@@ -258,9 +260,9 @@ class Work:
         """Returns at once, like `spawn`."""
         self._send({"op": "describe"}, replica=0)
 
-    def description(self) -> Seen:
-        described: Described = self._replies("taking its fingerprint")[0]
-        expected = checked_files(self._target.work.replicas[0])
+    def receive_description(self) -> WorkerFingerprint:
+        described: DescriptionReply = self._replies("taking its fingerprint")[0]
+        expected = expected_file_hashes(self._target.work_files.replicas[0])
         for (name, wanted), found in zip(expected.items(), described["hashes"], strict=True):
             if wanted != found:
                 raise self.failure(
@@ -268,7 +270,7 @@ class Work:
                     "change during the run, `matrix clean` removes damaged copies."
                 )
         outputs = self._outputs(described["outputs"]) if "outputs" in described else None
-        return Seen(described, expected, model_facts(self._target), outputs=outputs)
+        return WorkerFingerprint(described, expected, model_facts(self._target), outputs=outputs)
 
     def _outputs(self, piece: str) -> Iterator[bytes]:
         while piece:
@@ -301,14 +303,14 @@ class Work:
         """Returns an error for this environment, with the environment's log."""
         return self._link.failure(cause)
 
-    def run_script(self, arguments: list[str], files: dict[str, str]) -> RanScript:
+    def run_script(self, arguments: list[str], files: dict[str, str]) -> ScriptReply:
         """Runs `python ARGUMENTS` in a folder with its model and these files, given in Base64."""
         self._restart(self._jobs()[0], {})
-        request: RunScript = {"op": "run_script", "arguments": arguments, "files": files}
-        ran: RanScript = self._ask_first(
+        request: ScriptRequest = {"op": "run_script", "arguments": arguments, "files": files}
+        ran: ScriptReply = self._ask_first(
             request, "running a script", self._timeout * BUILD_STEP_FACTOR
         )
         return ran
 
     def close(self) -> None:
-        self._supervisors.give_back(self._target, self._link)
+        self._supervisors.release(self._target, self._link)

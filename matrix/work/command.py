@@ -1,7 +1,7 @@
 """Work that is the user's own command. Every timed step is one whole run of that command."""
 
-from matrix.launch.connection import Paths, Target
-from matrix.protocol import BlockSize, BlockTimes, CommandJob, Job, Loaded
+from matrix.launch.connection import LaunchTarget, WorkerPaths
+from matrix.protocol import BlockReply, BlockSize, CommandJob, LoadReply, WorkerJob
 from matrix.spec.settings import Settings
 from matrix.work.base import Work
 
@@ -19,7 +19,7 @@ class CommandWork(Work):
         return settings.command is not None
 
     @classmethod
-    def job_details(cls, target: Target, paths: Paths) -> CommandJob:
+    def job_details(cls, target: LaunchTarget, paths: WorkerPaths) -> CommandJob:
         settings = target.environment.settings
         command = settings.command
         assert command
@@ -27,7 +27,7 @@ class CommandWork(Work):
             "MATRIX_DEVICE": settings.device,
             "MATRIX_THREADS": str(settings.threads or ""),
         }
-        for lane in target.work.lanes[:1]:
+        for lane in target.work_files.streams[:1]:
             variables["MATRIX_MODEL"] = paths.path_of(lane.model.files)
             variables["MATRIX_INPUTS"] = paths.path_of(lane.inputs.files)
         return {
@@ -35,13 +35,13 @@ class CommandWork(Work):
             "build": command.build,
             "time": command.time,
             "unit": command.unit,
-            "files": [paths.path_of(target.work.scripts[path]) for path in command.files],
+            "files": [paths.path_of(target.work_files.scripts[path]) for path in command.files],
             "variables": variables,
             "program_folder": paths.program_folder,
             "runs_once": False,
         }
 
-    def _jobs(self) -> list[Job]:
+    def _jobs(self) -> list[WorkerJob]:
         jobs = super()._jobs()
         for job in jobs:
             details: CommandJob = job["details"]
@@ -51,14 +51,14 @@ class CommandWork(Work):
     def spawn(self, shared_core: int | None, layout: int = 0) -> None:
         self._has_loaded_once = False
         if self._changes_files:
-            self.renew()
+            self.replace_used_container()
         super().spawn(shared_core, layout)
 
     def _load_may_be_slow(self) -> bool:
         command = self.settings.command
         return bool(command and command.build) or super()._load_may_be_slow()
 
-    def load(self) -> list[Loaded]:
+    def load(self) -> list[LoadReply]:
         self._has_loaded_once = True
         loaded = super().load()
         self._changes_files |= any(reply.get("changes_files", False) for reply in loaded)
@@ -68,10 +68,10 @@ class CommandWork(Work):
         self._has_loaded_once = False
         super().reload(variables)
 
-    def block(self, size: BlockSize, alone: int | None = None) -> list[BlockTimes]:
+    def time_block(self, size: BlockSize, alone: int | None = None) -> list[BlockReply]:
         if self._changes_files:
-            self.renew()
+            self.replace_used_container()
             self._spawn(self._jobs(), {})
             self.await_spawn()
             self.load()
-        return super().block(size, alone)
+        return super().time_block(size, alone)

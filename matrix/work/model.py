@@ -2,21 +2,27 @@
 
 from dataclasses import replace
 
-from matrix.launch.connection import Paths, Target
+from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.launch.tensorrt_cache import TensorRtCache, caches_tensorrt
-from matrix.protocol import BuildTensorRt, BuiltTensorRt, Compiled, Described, Job
+from matrix.protocol import (
+    BuildTensorRtReply,
+    BuildTensorRtRequest,
+    CompileReply,
+    DescriptionReply,
+    WorkerJob,
+)
 from matrix.spec.settings import Settings
-from matrix.work.base import BUILD_STEP_FACTOR, Seen, TensorRtBuild, Work
+from matrix.work.base import BUILD_STEP_FACTOR, TensorRtBuild, Work, WorkerFingerprint
 
 
-def compile_job(target: Target, paths: Paths) -> Job | None:
+def compile_job(target: LaunchTarget, paths: WorkerPaths) -> WorkerJob | None:
     step = target.environment.settings.compile
     if not step:
         return None
     job = ModelWork.jobs(target, paths, None)[0]
     stream = job["streams"][0]
-    if target.work.compile_inputs:
-        stream["inputs"] = paths.path_of(target.work.compile_inputs)
+    if target.work_files.compile_inputs:
+        stream["inputs"] = paths.path_of(target.work_files.compile_inputs)
     return {
         **job,
         "device": step.device or job["device"],
@@ -29,7 +35,7 @@ def compile_job(target: Target, paths: Paths) -> Job | None:
 class ModelWork(Work):
     name = "model"
     _is_compiled = False
-    _compiled: Compiled | None = None
+    _compiled: CompileReply | None = None
     _tensorrt: TensorRtBuild | None = None
 
     @classmethod
@@ -52,14 +58,14 @@ class ModelWork(Work):
         every = self.jobs(self._target, self._connection, None)
         jobs = list({repr(job["streams"]): job for job in every}.values())
         self._restart(jobs[0], {})
-        installed: Described = self._ask_first({"op": "identify"}, "starting")
+        installed: DescriptionReply = self._ask_first({"op": "identify"}, "starting")
         cache = TensorRtCache(self._target, installed["facts"])
         earlier = cache.read()
-        built: list[BuiltTensorRt] = []
+        built: list[BuildTensorRtReply] = []
         for job in jobs:
             self._restart(job, {})
             packed = earlier["zip"] if earlier and job is jobs[0] else None
-            request: BuildTensorRt = {"op": "build_tensorrt", "zip": packed}
+            request: BuildTensorRtRequest = {"op": "build_tensorrt", "zip": packed}
             built += filter(None, self._loading(request, "building for TensorRT", slow=True))
         if not built:
             return TensorRtBuild(earlier["ms"], reused=True) if earlier else None
@@ -72,5 +78,7 @@ class ModelWork(Work):
         self._require_same_files()
         self._loading({"op": "preload"}, "loading", slow=False)
 
-    def description(self) -> Seen:
-        return replace(super().description(), compiled=self._compiled, tensorrt=self._tensorrt)
+    def receive_description(self) -> WorkerFingerprint:
+        return replace(
+            super().receive_description(), compiled=self._compiled, tensorrt=self._tensorrt
+        )

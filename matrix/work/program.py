@@ -1,11 +1,11 @@
 """Work that is the user's own Python program, which runs freely and is timed by its frames."""
 
-from matrix.launch.connection import Paths, Target
-from matrix.launch.job import window
-from matrix.launch.supervisors import Supervisors
-from matrix.protocol import FreeRun, ProgramJob
+from matrix.launch.connection import LaunchTarget, WorkerPaths
+from matrix.launch.job import frame_window
+from matrix.launch.supervisor_pool import SupervisorPool
+from matrix.protocol import FreeRunReply, ProgramJob
 from matrix.spec.settings import Settings
-from matrix.work.base import Seen, Work
+from matrix.work.base import Work, WorkerFingerprint
 from matrix.workload.program_folder import files_needed
 
 
@@ -18,8 +18,8 @@ class ProgramWork(Work):
         return settings.program is not None
 
     @classmethod
-    def job_details(cls, target: Target, paths: Paths) -> ProgramJob:
-        settings, sent = target.environment.settings, target.work.folder
+    def job_details(cls, target: LaunchTarget, paths: WorkerPaths) -> ProgramJob:
+        settings, sent = target.environment.settings, target.work_files.folder
         program = settings.program
         assert program
         here = program.folder if target.environment.launcher.shares_local_system(settings) else None
@@ -29,24 +29,26 @@ class ProgramWork(Work):
             "arguments": program.line.arguments,
             "folder": paths.path_of(sent) if sent else here,
             "is_sent": bool(sent),
-            "image_folder": "" if settings.own_image or settings.workdir else None,
+            "image_folder": "" if settings.uses_user_image or settings.workdir else None,
             "needs": files_needed(program),
             "prefers_folder": program.use_folder,
-            "stdin": paths.path_of(target.work.scripts[program.stdin]) if program.stdin else None,
+            "stdin": paths.path_of(target.work_files.scripts[program.stdin])
+            if program.stdin
+            else None,
         }
 
     def __init__(
-        self, target: Target, timeout: float, supervisors: Supervisors | None = None
+        self, target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None = None
     ) -> None:
         super().__init__(target, timeout, supervisors)
         # The hash of each model that the program has opened, by the model's name.
         self._digests: dict[str, str] = {}
 
     def reload(self, variables: dict[str, str]) -> None:
-        self.renew()
-        self.start_free_run(window(keeps_calls=True), variables)
+        self.replace_used_container()
+        self.start_free_run(frame_window(keeps_calls=True), variables)
 
-    def continue_free_run(self) -> FreeRun | None:
+    def continue_free_run(self) -> FreeRunReply | None:
         if not (ran := super().continue_free_run()):
             return None
         for name, digest in ran["digests"].items():
@@ -55,7 +57,7 @@ class ProgramWork(Work):
         self._follow_gpu(ran)
         return ran
 
-    def _follow_gpu(self, ran: FreeRun) -> None:
+    def _follow_gpu(self, ran: FreeRunReply) -> None:
         """Drops a reading of a GPU that is not the program's, and watches its own from now on."""
         self.on_cuda = ran["gpu"] is not None
         is_another = self.on_cuda and ran["gpu"] != self._watched_gpu
@@ -65,8 +67,8 @@ class ProgramWork(Work):
             self._watched_gpu = ran["gpu"]
             self.status()
 
-    def description(self) -> Seen:
-        seen = super().description()
+    def receive_description(self) -> WorkerFingerprint:
+        seen = super().receive_description()
         for position, digest in enumerate(seen.described["found"]["hashes"]):
             seen.hashes[f"model {position + 1}" if position else "model"] = digest
         return seen

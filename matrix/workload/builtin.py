@@ -74,13 +74,13 @@ def _focus_block(graph: GraphBuilder, size: int) -> str:
     return graph.node("Concat", *quarters, axis=1)
 
 
-def focus() -> ModelProto:
+def build_focus_model() -> ModelProto:
     graph = GraphBuilder()
     _focus_block(graph, 640)
     return graph.model("focus", [1, 3, 640, 640], [1, 12, 320, 320])
 
 
-def stem() -> ModelProto:
+def build_stem_model() -> ModelProto:
     graph = GraphBuilder()
     tensor = graph.conv("images", (3, 96), 11, stride=4, name="conv1", pad=0)
     tensor = graph.node("LRN", graph.node("Relu", tensor, name="relu1"), name="norm1", size=5)
@@ -146,7 +146,7 @@ class _Detector(GraphBuilder):
         )
 
 
-def detector() -> ModelProto:
+def build_detector_model() -> ModelProto:
     graph = _Detector()
     # Small values would fade away in SiLU's flat middle, and the outputs ignore the image.
     tensor = graph.unit(_focus_block(graph, graph.size), 12, 16, 3, gain=_FIRST_GAIN)
@@ -163,4 +163,8 @@ def detector() -> ModelProto:
     return graph.model("detector", [1, 3, graph.size, graph.size], [1, rows, 5 + _CLASSES])
 
 
-MODELS: dict[str, Callable[[], ModelProto]] = {"detector": detector, "focus": focus, "stem": stem}
+MODEL_BUILDERS: dict[str, Callable[[], ModelProto]] = {
+    "detector": build_detector_model,
+    "focus": build_focus_model,
+    "stem": build_stem_model,
+}

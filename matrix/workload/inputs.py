@@ -5,24 +5,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matrix.engines.formats import ModelInput
-from matrix.errors import MatrixError, nearest
-from matrix.machine.file_set import FileSet, stored
+from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.machine.file_set import FileSet, store_in_cache
 from matrix.protocol import SizeRange
-from matrix.spec.inputs import Feed, Sizes, TensorSource, Values
+from matrix.spec.inputs import DimensionRange, InlineTensor, InputFeed, TensorSource
 from matrix.workload import shapes
-from matrix.workload.generator import Generator, Shape, is_mask
-from matrix.workload.tensor_file import Tensors, pack
+from matrix.workload.input_generator import InputGenerator, Shape, is_mask
+from matrix.workload.tensor_file import NamedTensors, pack_tensors
 from matrix.workload.tensors import (
     array_types,
     encoded_image,
     from_arrays,
     from_image,
     from_values,
-    generated,
+    generate_tensor,
 )
 
 # A model's inputs, in order.
-Declared = tuple[ModelInput, ...]
+DeclaredInputs = tuple[ModelInput, ...]
 _ARRAY_FILES = (".npy", ".npz")
 
 
@@ -35,7 +35,7 @@ class FirstInput(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputFiles:
     files: FileSet
     first: FirstInput
     # For each inference of the cycle, its tensors in words.
@@ -65,7 +65,7 @@ def _implied(name: str, source: TensorSource) -> list[ModelInput]:
     return [ModelInput(name, "float32", (1, 3, "height", "width"), None)] if source.file else []
 
 
-def implied_inputs(feeds: tuple[Feed, ...]) -> Declared:
+def implied_inputs(feeds: tuple[InputFeed, ...]) -> DeclaredInputs:
     """For a model that does not say what it takes: the inputs that the spec gives, in order."""
     sources = feeds[0].named or {"input": feeds[0].whole}
     implied = [_implied(name, source) for name, source in sources.items()]
@@ -84,18 +84,18 @@ def implied_inputs(feeds: tuple[Feed, ...]) -> Declared:
     )
 
 
-def _numbers(declared: Declared, feed: Feed) -> dict[str, TensorSource]:
+def _numbers(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSource]:
     """`{rate: 16000}` reads as the size of a dimension, until the model has such an input."""
     dimensions = {size for tensor in declared for size in tensor.shape}
     return {
-        tensor.name: TensorSource(values=Values((feed.dimensions[tensor.name],), ()))
+        tensor.name: TensorSource(values=InlineTensor((feed.dimensions[tensor.name],), ()))
         for tensor in declared
         if tensor.name in feed.dimensions.keys() - feed.sizes.keys() - dimensions
         if len(tensor.shape) < 2 or set(tensor.shape[1:]) == {1}
     }
 
 
-def _sources(declared: Declared, feed: Feed) -> dict[str, TensorSource]:
+def _sources(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSource]:
     names = [tensor.name for tensor in declared]
     dimensions = [size for tensor in declared for size in tensor.shape if isinstance(size, str)]
     named = feed.named | (numbers := _numbers(declared, feed))
@@ -106,7 +106,7 @@ def _sources(declared: Declared, feed: Feed) -> dict[str, TensorSource]:
         for name in sorted(given - set(valid)):
             if name in names:
                 raise MatrixError(f"inputs: '{name}' is an input. Give its shape as a list.")
-            hint = nearest(name, filter(None, [*valid, *names]))
+            hint = suggest_or_list_choices(name, filter(None, [*valid, *names]))
             if name == "values" and names:
                 hint = f"Name the input, as in {{{names[0]}: {{values: [1, 2]}}}}."
             raise MatrixError(f"inputs: the model has no {what} '{name}'. {hint}")
@@ -125,10 +125,12 @@ def _given(tensor: ModelInput, source: TensorSource, sizes: dict[str, int], is_o
     return from_image(tensor, source, sizes)
 
 
-def _tensors(declared: Declared, feed: Feed, generator: Generator) -> tuple[Tensors, set[str]]:
+def _tensors(
+    declared: DeclaredInputs, feed: InputFeed, generator: InputGenerator
+) -> tuple[NamedTensors, set[str]]:
     """Also gives the names of those that are constant."""
     sources, sizes = _sources(declared, feed), dict(feed.dimensions)
-    made: Tensors = {}
+    made: NamedTensors = {}
     shape_of: dict[ModelInput, Shape] = {}
 
     def turn(tensor: ModelInput) -> int:
@@ -142,8 +144,8 @@ def _tensors(declared: Declared, feed: Feed, generator: Generator) -> tuple[Tens
             made[tensor.name] = _given(tensor, source, sizes, len(declared) == 1)
             shape_of[tensor] = made[tensor.name].shape
         else:
-            shape_of[tensor] = source.shape or shapes.resolve(tensor, sizes)
-        shapes.accept(tensor, shape_of[tensor], sizes)
+            shape_of[tensor] = source.shape or shapes.resolve_shape(tensor, sizes)
+        shapes.check_shape(tensor, shape_of[tensor], sizes)
     ranges = _ranges(declared, feed) if feed.has_ranges else ()
     changing = {name for own in ranges for name, _ in own["axes"]}
     steady = {tensor: shape_of[tensor] for tensor in declared if tensor.name not in changing}
@@ -153,7 +155,7 @@ def _tensors(declared: Declared, feed: Feed, generator: Generator) -> tuple[Tens
         if is_mask(tensor) and shape_of[tensor] in real and not (source.fill or source.range):
             # Padding would hide the end of the user's own tokens.
             source = TensorSource(fill="ones")
-        own = generated(tensor, source, shape_of[tensor], generator, steady)
+        own = generate_tensor(tensor, source, shape_of[tensor], generator, steady)
         made[tensor.name] = own.values
         constant |= {tensor.name} if own.is_constant else set()
     if all(source.fill in ("zeros", "ones") and not source.file for source in sources.values()):
@@ -161,7 +163,7 @@ def _tensors(declared: Declared, feed: Feed, generator: Generator) -> tuple[Tens
     return {tensor.name: made[tensor.name] for tensor in declared}, constant
 
 
-def _describe(tensors: Tensors) -> str:
+def _describe(tensors: NamedTensors) -> str:
     if "encoded" in tensors and len(tensors) == 1:
         return "an encoded image"
     return ", ".join(
@@ -171,26 +173,26 @@ def _describe(tensors: Tensors) -> str:
 
 
 def make_tensors(
-    declared: Declared, feeds: tuple[Feed, ...], generator: Generator
-) -> list[Tensors]:
+    declared: DeclaredInputs, feeds: tuple[InputFeed, ...], generator: InputGenerator
+) -> list[NamedTensors]:
     return [
         _tensors(declared, feed, replace(generator, position=position))[0]
         for position, feed in enumerate(feeds)
     ]
 
 
-def _first_input(declared: Declared, feed: Feed, made: Tensors) -> FirstInput:
+def _first_input(declared: DeclaredInputs, feed: InputFeed, made: NamedTensors) -> FirstInput:
     if not declared:
         return FirstInput("", (), "")
     tensor, sizes = declared[0], dict(feed.dimensions)
     if tensor.name in made:
         return FirstInput(tensor.name, made[tensor.name].shape, tensor.dtype)
-    shape = _sources(declared, feed)[tensor.name].shape or shapes.resolve(tensor, sizes)
-    shapes.accept(tensor, shape, sizes)
+    shape = _sources(declared, feed)[tensor.name].shape or shapes.resolve_shape(tensor, sizes)
+    shapes.check_shape(tensor, shape, sizes)
     return FirstInput(tensor.name, shape, tensor.dtype)
 
 
-def _image_source(declared: Declared, feed: Feed) -> TensorSource | None:
+def _image_source(declared: DeclaredInputs, feed: InputFeed) -> TensorSource | None:
     """The source of a preprocessing stage's image, unless the stage is given tensors."""
     named = feed.named
     is_for_first = len(declared) == 1 and named.keys() == {declared[0].name}
@@ -198,9 +200,9 @@ def _image_source(declared: Declared, feed: Feed) -> TensorSource | None:
     return None if source and _holds_arrays(source) else source
 
 
-def _ranges(declared: Declared, feed: Feed) -> tuple[SizeRange, ...]:
+def _ranges(declared: DeclaredInputs, feed: InputFeed) -> tuple[SizeRange, ...]:
     """Axes that share a name share a range."""
-    sources, sizes = _sources(declared, feed), dict[str, Sizes](feed.sizes)
+    sources, sizes = _sources(declared, feed), dict[str, DimensionRange](feed.sizes)
     axes: dict[str, list[tuple[str, int]]] = {}
     for tensor in declared:
         own = sources[tensor.name]
@@ -219,8 +221,8 @@ def _ranges(declared: Declared, feed: Feed) -> tuple[SizeRange, ...]:
 
 
 def make_inputs(
-    declared: Declared, feeds: tuple[Feed, ...], generator: Generator, encoded: bool
-) -> Inputs:
+    declared: DeclaredInputs, feeds: tuple[InputFeed, ...], generator: InputGenerator, encoded: bool
+) -> InputFiles:
     """With `encoded`, an image stays a file's bytes, for a preprocessing stage to decode."""
     cycle, constant = [], {tensor.name for tensor in declared}
     for position, feed in enumerate(feeds):
@@ -242,6 +244,6 @@ def make_inputs(
     ranges = _ranges(declared, feeds[0]) if feeds[0].has_ranges else ()
     untested = dict.fromkeys(dynamic) if len(set(descriptions)) == 1 and not ranges else {}
     descriptions = (f"a new shape each time, up to {descriptions[0]}",) if ranges else descriptions
-    files = stored("inputs.npz", pack(cycle))
+    files = store_in_cache("inputs.npz", pack_tensors(cycle))
     in_order = tuple(tensor.name for tensor in declared if tensor.name in constant)
-    return Inputs(files, first, descriptions, tuple(untested), ranges, in_order)
+    return InputFiles(files, first, descriptions, tuple(untested), ranges, in_order)

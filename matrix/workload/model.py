@@ -5,13 +5,13 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from matrix.engines import format_of
-from matrix.engines.formats import ModelFormat, ModelInput, Node, split_function
-from matrix.errors import MatrixError, nearest
-from matrix.machine.file_set import FileSet, file_hash, file_set_of, write_whole
-from matrix.machine.local import cache_folder
-from matrix.machine.writable import require_cache
-from matrix.spec.environment import blaming
+from matrix.engines import model_format_of
+from matrix.engines.formats import GraphNode, ModelFormat, ModelInput, split_model_reference
+from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.machine.cache_and_lock import cache_folder
+from matrix.machine.file_set import FileSet, file_hash, file_set_of, write_atomically
+from matrix.machine.writable import require_writable_cache
+from matrix.spec.environment import errors_at_key
 from matrix.spec.load import Spec
 
 
@@ -21,14 +21,14 @@ class ModelFile:
     format: ModelFormat
     # None where the file does not say.
     inputs: tuple[ModelInput, ...] | None
-    nodes: tuple[Node, ...]
+    nodes: tuple[GraphNode, ...]
     # For a Python file, the function that makes the model.
     function: str | None = None
     # The model that this one stands for: the one that `precision` converted, or its export.
     original: FileSet | None = None
 
     @property
-    def companions(self) -> list[str]:
+    def companion_files(self) -> list[str]:
         """The files that must stay beside it."""
         return [name for name, _ in self.files.hashes[1:]]
 
@@ -50,7 +50,7 @@ def _download(reference: str, file: str) -> Path:
             f"{owner}/{name}", file, revision=revision or None, local_dir=folder
         )
     except Exception as error:
-        require_cache(folder)
+        require_writable_cache(folder)
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise MatrixError(
             f"hf:{reference}: cannot download {file} ({reason}). Check the name and the network; "
@@ -64,16 +64,16 @@ def _builtin(name: str) -> Path:
     generator = file_hash(Path(__file__).with_name("builtin.py"))
     path = cache_folder("files") / f"builtin-{generator[:16]}" / f"{name}.onnx"
     if not path.is_file():
-        from matrix.workload.builtin import MODELS
+        from matrix.workload.builtin import MODEL_BUILDERS
 
-        write_whole(path, MODELS[name]().SerializeToString())
+        write_atomically(path, MODEL_BUILDERS[name]().SerializeToString())
     return path
 
 
 @functools.cache
 def load_model(reference: str) -> ModelFile:
     """Generates, downloads or finds the model that a `model` setting names, and reads it."""
-    located, function = split_function(reference)
+    located, function = split_model_reference(reference)
     scheme, _, rest = located.partition(":")
 
     def fetch(name: str) -> None:
@@ -84,7 +84,7 @@ def load_model(reference: str) -> ModelFile:
         path = _builtin(rest)
     else:
         path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(located)
-    kind = format_of(reference)
+    kind = model_format_of(reference)
     found = kind.read(path, fetch)
     if found.functions is not None and function not in found.functions:
         lacks = (
@@ -92,17 +92,19 @@ def load_model(reference: str) -> ModelFile:
             if function
             else "needs a function, as FILE.py:FUNCTION"
         )
-        raise MatrixError(f"{path} {lacks}. {nearest(function or '', found.functions)}")
+        raise MatrixError(
+            f"{path} {lacks}. {suggest_or_list_choices(function or '', found.functions)}"
+        )
     return ModelFile(file_set_of(path, found.companions), kind, found.inputs, found.nodes, function)
 
 
 def is_local(reference: str | None) -> bool:
-    return Path(split_function(reference or "")[0]).is_file()
+    return Path(split_model_reference(reference or "")[0]).is_file()
 
 
 def check_local_models(spec: Spec) -> None:
     """Needs little of matrix, so a bad file is refused before the rest is imported."""
-    for working in spec.working:
+    for working in spec.workload_environments:
         if (model := working.settings.model) and is_local(model):
-            with blaming(working, "model"):
+            with errors_at_key(working, "model"):
                 load_model(model)

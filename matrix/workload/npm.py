@@ -13,9 +13,15 @@ from packaging.version import Version
 from matrix import secrets
 from matrix.engines.base import NpmLibrary
 from matrix.errors import MatrixError
-from matrix.machine.file_set import COMPLETE, FileSet, file_set_of, text_hash, write_whole
-from matrix.machine.local import cache_folder
-from matrix.machine.writable import require_cache
+from matrix.machine.cache_and_lock import cache_folder
+from matrix.machine.file_set import (
+    COMPLETE_MARKER,
+    FileSet,
+    file_set_of,
+    text_hash,
+    write_atomically,
+)
+from matrix.machine.writable import require_writable_cache
 
 
 def _npm(package: str, *arguments: str, folder: Path | None = None) -> str:
@@ -32,7 +38,7 @@ def _npm(package: str, *arguments: str, folder: Path | None = None) -> str:
     )
     if done.returncode:
         lines = [re.sub(r"^npm (error|ERR!) ", "", line) for line in done.stderr.splitlines()]
-        reason = secrets.without_login(" ".join(lines[:2]).rstrip("."))
+        reason = secrets.strip_url_credentials(" ".join(lines[:2]).rstrip("."))
         raise MatrixError(
             f"npm cannot fetch {package} ({reason}). "
             f"`npm view {package.rpartition('@')[0] or package} versions` lists the releases."
@@ -40,14 +46,14 @@ def _npm(package: str, *arguments: str, folder: Path | None = None) -> str:
     return done.stdout
 
 
-def pack(package: str, version: str, folder: Path) -> Path:
+def download_package(package: str, version: str, folder: Path) -> Path:
     """Downloads one package's archive into an empty folder. None of its scripts runs."""
     wanted = f"{package}@{version}"
     _npm(wanted, "pack", "--ignore-scripts", wanted, folder=folder)
     return next(folder.glob("*.tgz"))
 
 
-def releases_of(package: str) -> list[str]:
+def list_releases(package: str) -> list[str]:
     """A package's releases, oldest first, without pre-releases."""
     listed = re.findall(r'"(\d+\.\d+\.\d+)"', _npm(package, "view", "--json", package, "versions"))
     return sorted(listed, key=Version)
@@ -58,18 +64,18 @@ def _fetched(
     library: str, files: tuple[tuple[str, str], ...], version: str, cache: Path
 ) -> FileSet:
     folder = cache / text_hash(repr(dict(files)), version)[:24] / library
-    marker = folder.with_name(COMPLETE)
+    marker = folder.with_name(COMPLETE_MARKER)
     if folder.is_dir() and marker.is_file() and marker.read_text() != file_set_of(folder).digest:
-        require_cache(folder)
+        require_writable_cache(folder)
         shutil.rmtree(folder)
     if not folder.is_dir():
-        require_cache(folder)
+        require_writable_cache(folder)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             kept = Path(scratch, library)
             kept.mkdir()
             for package, pattern in files:
-                path = pack(package, version, Path(scratch))
+                path = download_package(package, version, Path(scratch))
                 with tarfile.open(path) as archive:
                     for member in archive:
                         found = re.fullmatch(f"package/dist/({pattern})", member.name)
@@ -81,7 +87,7 @@ def _fetched(
                     f"{package} {version} is too old for this device. Use a later one."
                 )
             if not folder.is_dir():
-                write_whole(marker, file_set_of(kept).digest.encode())
+                write_atomically(marker, file_set_of(kept).digest.encode())
                 kept.rename(folder)
     return file_set_of(folder)
 

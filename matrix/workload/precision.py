@@ -14,15 +14,15 @@ from typing import Any
 
 from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.errors import MatrixError
+from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.file_set import file_set_of, text_hash
-from matrix.machine.local import cache_folder
-from matrix.machine.writable import require_cache
+from matrix.machine.writable import require_writable_cache
 from matrix.spec.settings import Settings
-from matrix.spec.work_settings import Precision
-from matrix.workload.generator import Generator
+from matrix.spec.work_settings import PrecisionConfig
+from matrix.workload.input_generator import InputGenerator
 from matrix.workload.inputs import make_tensors
 from matrix.workload.model import ModelFile
-from matrix.workload.tensor_file import Tensors, pack
+from matrix.workload.tensor_file import NamedTensors, pack_tensors
 
 # Layers with weights, and those that pass 8-bit values through. A detector's head stays as it is:
 # one scale for both pixels and scores would round every score to zero.
@@ -61,14 +61,16 @@ def _quietly() -> Iterator[None]:
 
 
 class _Calibration:
-    def __init__(self, feeds: list[Tensors]) -> None:
+    def __init__(self, feeds: list[NamedTensors]) -> None:
         self._feeds = iter(feeds)
 
-    def get_next(self) -> Tensors | None:
+    def get_next(self) -> NamedTensors | None:
         return next(self._feeds, None)
 
 
-def _convert(source: Path, target: Path, precision: Precision, feeds: list[Tensors]) -> None:
+def _convert(
+    source: Path, target: Path, precision: PrecisionConfig, feeds: list[NamedTensors]
+) -> None:
     import onnx
     from onnxruntime import quantization
 
@@ -105,7 +107,7 @@ def _convert(source: Path, target: Path, precision: Precision, feeds: list[Tenso
         raise MatrixError(f"{source.name} has no layer that {precision.label} applies to.")
 
 
-def _converted(model: ModelFile, precision: Precision, generator: Generator) -> Path:
+def _converted(model: ModelFile, precision: PrecisionConfig, generator: InputGenerator) -> Path:
     import onnxruntime
 
     if model.size > _LARGEST_FILE:
@@ -121,12 +123,12 @@ def _converted(model: ModelFile, precision: Precision, generator: Generator) -> 
     key = text_hash(
         model.files.digest,
         recipe,
-        hashlib.sha256(pack(feeds)).hexdigest(),
+        hashlib.sha256(pack_tensors(feeds)).hexdigest(),
         onnxruntime.__version__,
     )
     path = cache_folder("files") / key[:24] / f"{model.files.path.stem}.onnx"
     if not path.is_file():
-        require_cache(path.parent)
+        require_writable_cache(path.parent)
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch, _quietly():
             try:
@@ -143,13 +145,15 @@ def _converted(model: ModelFile, precision: Precision, generator: Generator) -> 
     return path
 
 
-def at_precision(model: ModelFile, settings: Settings, generator: Generator) -> ModelFile:
+def convert_to_precision(
+    model: ModelFile, settings: Settings, generator: InputGenerator
+) -> ModelFile:
     """It keeps the original's nodes, so that layers line up across precisions."""
     precision = settings.precision
     if not precision:
         return model
     _check_is_fp32(model)
-    is_native = precision.type == "fp16" and settings.runtime.has_own_fp16
+    is_native = precision.type == "fp16" and settings.runtime.has_native_fp16
     if precision.type == "fp32" or is_native:
         return model
     file_set = file_set_of(_converted(model, precision, generator))

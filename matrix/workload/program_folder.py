@@ -9,18 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.errors import MatrixError
+from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.file_set import FileSet, file_set_of
-from matrix.machine.local import cache_folder
-from matrix.machine.writable import require_cache
-from matrix.spec.work_settings import Program
+from matrix.machine.writable import require_writable_cache
+from matrix.spec.work_settings import ProgramConfig
 
-MOST_BYTES, MOST_FILES = 2**30, 20_000
+MAX_BYTES, MAX_FILES = 2**30, 20_000
 _NEVER_NEEDED = re.compile(r"\.(git|hg|svn|tox|nox|idea|cache|\w+_cache)|__pycache__|node_modules")
 # A folder with one of these is a virtualenv, a conda environment or a run.
 _MARKS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "run.json"}
 
 
-def own_files(folder: Path) -> Iterator[str]:
+def project_files(folder: Path) -> Iterator[str]:
     """Without its virtualenvs, caches and results."""
     for root, folders, files in os.walk(folder):
         within = Path(root).relative_to(folder)
@@ -34,10 +34,10 @@ def own_files(folder: Path) -> Iterator[str]:
 def _listed(folder: Path) -> list[str] | None:
     """None past the limits."""
     names, size = [], 0
-    for name in own_files(folder):
+    for name in project_files(folder):
         names.append(name)
         size += (folder / name).stat().st_size
-        if size > MOST_BYTES or len(names) > MOST_FILES:
+        if size > MAX_BYTES or len(names) > MAX_FILES:
             return None
     return names
 
@@ -48,7 +48,7 @@ def _snapshot(folder: Path) -> FileSet | None:
     names = _listed(folder)
     if not names:
         return None
-    require_cache(cache_folder("files"))
+    require_writable_cache(cache_folder("files"))
     cache_folder("files").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_folder("files")) as scratch:
         copy = Path(scratch, "program")
@@ -65,18 +65,18 @@ def _snapshot(folder: Path) -> FileSet | None:
     return FileSet(kept, files.hashes)
 
 
-def folder_to_send(program: Program, may_be_there: bool) -> FileSet | None:
+def folder_to_send(program: ProgramConfig, may_be_there: bool) -> FileSet | None:
     """None where it is too large to send, and the image may have the program itself."""
     found = _snapshot(Path(program.folder))
     if not found and not may_be_there:
         raise MatrixError(
-            f"{program.folder} is empty, or past the limit of {MOST_FILES:,} files and "
-            f"{MOST_BYTES // 2**20:,} MiB that is sent. Set program.folder to a smaller one."
+            f"{program.folder} is empty, or past the limit of {MAX_FILES:,} files and "
+            f"{MAX_BYTES // 2**20:,} MiB that is sent. Set program.folder to a smaller one."
         )
     return found
 
 
-def files_needed(program: Program) -> list[str]:
+def files_needed(program: ProgramConfig) -> list[str]:
     """What its command line names in its folder."""
     line = program.line
     module = line.target.partition(".")[0]
@@ -93,6 +93,6 @@ def files_needed(program: Program) -> list[str]:
     ]
 
 
-def script_of(program: Program) -> str:
+def script_path(program: ProgramConfig) -> str:
     """Its path here, where it is one."""
     return os.path.join(program.folder, program.line.target)

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from matrix.spec.document import read_limited
-from matrix.spec.package_files import format_of, is_named_as_a_list
+from matrix.spec.package_files import detect_package_file_format, has_package_file_name
 
 _PYTHONS = ("bin/python", "Scripts/python.exe", "python.exe")
 _USUAL_VIRTUALENVS = (".venv", "venv", "env")
@@ -20,13 +20,13 @@ def _text(path: Path) -> str:
     return read_limited(path).decode("utf-8-sig", "replace")
 
 
-def python_in(folder: Path) -> Path | None:
+def find_python_in(folder: Path) -> Path | None:
     """That of a virtualenv or a conda environment."""
     return next((folder / name for name in _PYTHONS if (folder / name).is_file()), None)
 
 
-def own_python(project: Path) -> Path | None:
-    return next(filter(None, (python_in(project / name) for name in _USUAL_VIRTUALENVS)), None)
+def find_project_python(project: Path) -> Path | None:
+    return next(filter(None, (find_python_in(project / name) for name in _USUAL_VIRTUALENVS)), None)
 
 
 def is_dockerfile(path: Path) -> bool:
@@ -38,15 +38,17 @@ def lists_packages(path: Path) -> bool:
     """Any other YAML file is taken for a compose file."""
     if path.suffix.lower() in (".yml", ".yaml"):
         return bool(re.search(r"(?m)^dependencies\s*:", _text(path)))
-    return is_named_as_a_list(path.name)
+    return has_package_file_name(path.name)
 
 
-def usual_package_file(project: Path) -> Path | None:
+def find_package_file(project: Path) -> Path | None:
     found = (project / name for name in _USUAL_LISTS)
-    return next((path for path in found if path.is_file() and format_of(path)), None)
+    return next(
+        (path for path in found if path.is_file() and detect_package_file_format(path)), None
+    )
 
 
-def command_in(dockerfile: Path) -> list[str]:
+def dockerfile_command(dockerfile: Path) -> list[str]:
     """What its image starts: the last ENTRYPOINT, and the last CMD."""
     text = re.sub(r"\\\r?\n", " ", _text(dockerfile)) if dockerfile.is_file() else ""
     words: list[str] = []

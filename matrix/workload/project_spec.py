@@ -9,59 +9,65 @@ from pathlib import Path
 from typing import Any
 
 from matrix import secrets
-from matrix.engines import DEFAULT_ENGINE, ENGINES, format_of, provider_of, readers_of
+from matrix.engines import (
+    DEFAULT_ENGINE,
+    ENGINES,
+    engine_of_distribution,
+    engines_that_read,
+    model_format_of,
+)
 from matrix.errors import MatrixError
 from matrix.spec.deployments import read_deployment
 from matrix.spec.deployments.compose import split_service
-from matrix.spec.deployments.compose_files import project_in
+from matrix.spec.deployments.compose_files import find_compose_project
 from matrix.spec.deployments.run_command import has_docker_run
 from matrix.spec.document import as_document
-from matrix.spec.launchers import AS_IT_IS, IN_CONTAINER, IN_VIRTUALENV
+from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER
 from matrix.spec.load import parse_spec
-from matrix.spec.package_files import KNOWN, is_named_as_a_list, split_choice
-from matrix.spec.packages import package_leaves
+from matrix.spec.package_files import KNOWN_FORMAT_NAMES, has_package_file_name, split_extras
+from matrix.spec.packages import flatten_package_setting
 from matrix.spec.values import PYTHON, existing_path
 from matrix.workload.model import is_local
 from matrix.workload.project import (
-    command_in,
+    dockerfile_command,
+    find_package_file,
+    find_project_python,
     is_dockerfile,
     lists_packages,
-    own_python,
-    usual_package_file,
 )
 
-Settings = dict[str, Any]
+RawSettings = dict[str, Any]
 # The environments, and what they run where the source says.
-Started = tuple[dict[str, Settings], Settings | None]
+Started = tuple[dict[str, RawSettings], RawSettings | None]
 # Before each line of the spec that tells of a choice made for the user.
-REMARK = "# Note: "
+NOTE_PREFIX = "# Note: "
 _USUAL_SCRIPTS = ("app.py", "main.py")
 
 
-def is_of_a_project(reference: str) -> bool:
+def is_project_file(reference: str) -> bool:
     path = reference if os.path.exists(reference) else split_service(reference)[0]
     is_deployed = has_docker_run(reference) or is_dockerfile(Path(path)) or os.path.isdir(path)
     is_script = reference.lower().endswith(".py")
-    return is_script or is_deployed or is_named_as_a_list(split_choice(path)[0])
+    return is_script or is_deployed or has_package_file_name(split_extras(path)[0])
 
 
-def refuse_other_text(reference: str) -> None:
+def reject_unknown_text_file(reference: str) -> None:
     """A file with an unknown suffix is taken for an ONNX model, which no text is."""
     path = Path(reference)
-    if path.suffix.lower() in format_of(reference).suffixes or not os.path.isfile(path):
+    if path.suffix.lower() in model_format_of(reference).suffixes or not os.path.isfile(path):
         return
     with contextlib.suppress(OSError), path.open("rb") as file:
         if (head := file.read(512)) and not re.search(rb"[\0-\x08]", head):
             raise MatrixError(
                 f"{reference} is text of a kind that `init` does not read. Name a model, a Python "
                 "script, a Dockerfile, a compose file, a quoted `docker run` line, or one of "
-                f"{KNOWN}."
+                f"{KNOWN_FORMAT_NAMES}."
             )
 
 
 def _runtime(listed: list[str], model: str | None) -> str:
     """The order of a file's lines plays no part. OpenCV is mostly there to read images."""
-    able = readers_of(format_of(model)) if model else list(ENGINES)
+    able = engines_that_read(model_format_of(model)) if model else list(ENGINES)
     ranked = sorted(
         (name for name in able if name in listed),
         key=lambda name: (ENGINES[name].reads_images, name != DEFAULT_ENGINE),
@@ -79,26 +85,29 @@ class _Starter:
     def _path(self, path: Path | str) -> str:
         return Path(os.path.relpath(path, self._folder)).as_posix()
 
-    def _here(self) -> Settings:
-        python = own_python(self._project)
-        return {"launcher": AS_IT_IS, "interpreter": self._path(python) if python else "python3"}
+    def _here(self) -> RawSettings:
+        python = find_project_python(self._project)
+        return {
+            "launcher": HOST_LAUNCHER,
+            "interpreter": self._path(python) if python else "python3",
+        }
 
-    def program(self, words: list[str]) -> Settings:
-        secrets.remember_arguments(words)
+    def program(self, words: list[str]) -> RawSettings:
+        secrets.register_argument_secrets(words)
         line, folder = secrets.redact(shlex.join(words)), self._path(self._project)
         return {"program": line if folder == "." else {"run": line, "folder": folder}}
 
-    def model(self, model: str) -> Settings:
+    def model(self, model: str) -> RawSettings:
         return {"model": self._path(model) if is_local(model) else model}
 
-    def usual_work(self) -> Settings | None:
+    def usual_work(self) -> RawSettings | None:
         scripts = [name for name in _USUAL_SCRIPTS if (self._project / name).is_file()]
         models = list(self._project.glob("*.onnx"))
         if scripts:
             return self.program(["python", scripts[0]])
         return self.model(str(models[0])) if len(models) == 1 else None
 
-    def _started_by(self, words: list[str]) -> Settings | None:
+    def _started_by(self, words: list[str]) -> RawSettings | None:
         first = next((n for n, word in enumerate(words) if PYTHON.search(word)), None)
         return None if first is None else self.program(["python", *words[first + 1 :]])
 
@@ -109,12 +118,14 @@ class _Starter:
         path = self._path(file) + "/" * bool(service and os.path.isdir(file))
         deployed = {"compose": path + (f":{service}" if service else "")}
         own = found.leaves.get("dockerfile")
-        work = self._started_by(list(found.command or (command_in(Path(own)) if own else ())))
+        work = self._started_by(
+            list(found.command or (dockerfile_command(Path(own)) if own else ()))
+        )
         return {"here": self._here(), found.name.replace("here", "deployed"): deployed}, work
 
     def of_dockerfile(self, file: Path) -> Started:
-        built = {"launcher": IN_CONTAINER, "dockerfile": self._path(file)}
-        return {"here": self._here(), "deployed": built}, self._started_by(command_in(file))
+        built = {"launcher": DOCKER_LAUNCHER, "dockerfile": self._path(file)}
+        return {"here": self._here(), "deployed": built}, self._started_by(dockerfile_command(file))
 
     def of_docker_run(self, line: str) -> Started:
         found = read_deployment("docker_run", line, Path.cwd())
@@ -125,13 +136,17 @@ class _Starter:
             )
         if (start := self._path(self._project)) != ".":
             line = f"cd {shlex.quote(start)}\n{line}"
-        deployed: dict[str, Settings] = {"here": self._here(), "deployed": {"docker_run": line}}
+        deployed: dict[str, RawSettings] = {"here": self._here(), "deployed": {"docker_run": line}}
         return deployed, self._started_by(list(found.command))
 
     def of_requirements(self, file: Path, model: str | None, choice: str = "") -> Started:
         """`choice` is what follows the file's name in pyproject.toml[gpu]."""
-        leaves = package_leaves("packages", "packages", f"{file.absolute()}{choice}", Path.cwd())
-        engines = filter(None, (provider_of(leaf.removeprefix("packages.")) for leaf, _ in leaves))
+        leaves = flatten_package_setting(
+            "packages", "packages", f"{file.absolute()}{choice}", Path.cwd()
+        )
+        engines = filter(
+            None, (engine_of_distribution(leaf.removeprefix("packages.")) for leaf, _ in leaves)
+        )
         listed = sorted({engine.name for engine in engines})
         runtime = _runtime(listed, model)
         if others := [name for name in listed if name != runtime]:
@@ -140,19 +155,19 @@ class _Starter:
                 f"to test another, replace {runtime} in the spec."
             )
         packages = self._path(file) + choice
-        pinned = {"launcher": IN_VIRTUALENV, "packages": packages, "engine": runtime}
+        pinned = {"launcher": VENV_LAUNCHER, "packages": packages, "engine": runtime}
         return {"pinned": pinned, "newest": {**pinned, runtime: "latest"}}, None
 
     def of_folder(self, model: str | None) -> Started | None:
-        if compose := project_in(self._project):
+        if compose := find_compose_project(self._project):
             return self.of_compose(str(compose))
         if (dockerfile := self._project / "Dockerfile").is_file():
             return self.of_dockerfile(dockerfile)
-        requirements = usual_package_file(self._project)
+        requirements = find_package_file(self._project)
         return self.of_requirements(requirements, model) if requirements else None
 
-    def of_script(self) -> dict[str, Settings]:
-        if compose := project_in(self._project):
+    def of_script(self) -> dict[str, RawSettings]:
+        if compose := find_compose_project(self._project):
             return {"here": self._here(), "deployed": {"compose": self._path(compose)}}
         if started := self.of_folder(None):
             return started[0]
@@ -173,7 +188,7 @@ def _flow(value: Any) -> str:
 
 def _existing(reference: str) -> Path:
     try:
-        return Path(existing_path(split_service(split_choice(reference)[0])[0], Path.cwd()))
+        return Path(existing_path(split_service(split_extras(reference)[0])[0], Path.cwd()))
     except ValueError as error:
         raise MatrixError(
             str(error).replace("Paths are relative to the spec.", "Check the path.")
@@ -193,12 +208,12 @@ def _start(starter: _Starter, reference: str, file: Path | None, model: str | No
     if is_dockerfile(file):
         return starter.of_dockerfile(file)
     if lists_packages(file):
-        choice = reference.removeprefix(split_choice(reference)[0])
+        choice = reference.removeprefix(split_extras(reference)[0])
         return starter.of_requirements(file, model, choice)
     return starter.of_compose(reference)
 
 
-def project_spec(reference: str, model: str | None, program: list[str], folder: Path) -> str:
+def render_project_spec(reference: str, model: str | None, program: list[str], folder: Path) -> str:
     """Its text, to be saved in `folder`. `program` is a command line, or a script's arguments."""
     file = None if has_docker_run(reference) else _existing(reference)
     is_script = file and file.suffix.lower() == ".py"
@@ -216,12 +231,12 @@ def project_spec(reference: str, model: str | None, program: list[str], folder: 
         )
     document = as_document({**work, "environments": environments}, "")
     folder.mkdir(parents=True, exist_ok=True)
-    parse_spec(document, folder / "matrix.yaml", lambda: IN_VIRTUALENV)
+    parse_spec(document, folder / "matrix.yaml", lambda: VENV_LAUNCHER)
     return "\n".join(
         [
             *(f"{key}: {_flow(value)}" for key, value in work.items()),
             "",
-            *(REMARK + remark for remark in starter.remarks),
+            *(NOTE_PREFIX + remark for remark in starter.remarks),
             "# The first is the baseline. `matrix explain` finds what makes another slower.",
             "environments:",
             *(f"  {_flow(name)}: {_flow(own)}" for name, own in environments.items()),

@@ -3,8 +3,8 @@
 from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError
 
-IMAGE_SIDE = 224
-SEQUENCE = 128
+DEFAULT_IMAGE_SIZE = 224
+DEFAULT_SEQUENCE_LENGTH = 128
 
 
 def is_channels_last(tensor: ModelInput) -> bool:
@@ -16,17 +16,17 @@ def _default(tensor: ModelInput, axis: int) -> int:
     if "past" in name and "+" not in name:
         return 0
     if "seq" in name or "token" in name:
-        return SEQUENCE
+        return DEFAULT_SEQUENCE_LENGTH
     if "batch" in name or axis == 0:
         return 1
     if "channel" in name or (rank == 4 and axis == 1 and not is_channels_last(tensor)):
         return 3
     if "sample" in name:
         return 16000
-    return IMAGE_SIDE if rank >= 4 else SEQUENCE
+    return DEFAULT_IMAGE_SIZE if rank >= 4 else DEFAULT_SEQUENCE_LENGTH
 
 
-def resolve(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
+def resolve_shape(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
     """Dimensions that share a name share a size, so `sizes` gains each default that is used."""
     if not tensor.has_rank:
         raise MatrixError(
@@ -42,7 +42,7 @@ def resolve(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def accept(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
+def check_shape(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
     """Checks a given shape against the model's, and learns the named sizes from it."""
     if not tensor.has_rank:
         return
@@ -61,7 +61,7 @@ def accept(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) ->
     sizes.update({name: size for name, size in pairs if isinstance(name, str) and name})
 
 
-def are_alike(first: tuple[ModelInput, ...], second: tuple[ModelInput, ...]) -> bool:
+def inputs_are_compatible(first: tuple[ModelInput, ...], second: tuple[ModelInput, ...]) -> bool:
     """Whether the same tensors, in order, could be given to both models."""
 
     def agree(one: ModelInput, other: ModelInput) -> bool:

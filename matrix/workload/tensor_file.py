@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 _UNIX = 3
-Tensors = dict[str, Any]
+NamedTensors = dict[str, Any]
 
 
-def pack(cycle: list[Tensors]) -> bytes:
+def pack_tensors(cycle: list[NamedTensors]) -> bytes:
     """By position, since a tensor's name need not be a valid file name."""
-    arrays: Tensors = {
+    arrays: NamedTensors = {
         f"{position}_{index}": array
         for position, tensors in enumerate(cycle)
         for index, array in enumerate(tensors.values())
@@ -31,7 +31,7 @@ def pack(cycle: list[Tensors]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(path: Path, most: int) -> list[Tensors]:
+def unpack_tensors(path: Path, most: int) -> list[NamedTensors]:
     """The tensors of the first inferences in a file laid out as by `pack`."""
     with np.load(path, allow_pickle=False) as file:
         return [
@@ -40,5 +40,5 @@ def unpack(path: Path, most: int) -> list[Tensors]:
         ]
 
 
-def unpack_first(path: Path) -> Tensors:
-    return unpack(path, 1)[0]
+def unpack_first(path: Path) -> NamedTensors:
+    return unpack_tensors(path, 1)[0]

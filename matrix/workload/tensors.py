@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from matrix.engines.formats import ModelInput
-from matrix.errors import MatrixError, nearest
+from matrix.errors import MatrixError, suggest_or_list_choices
 from matrix.spec.inputs import TensorSource
 from matrix.workload import shapes
-from matrix.workload.generator import Generated, Generator, Shape
-from matrix.workload.tensor_file import Tensors
+from matrix.workload.input_generator import GeneratedTensor, InputGenerator, Shape
+from matrix.workload.tensor_file import NamedTensors
 
 MAX_ELEMENTS = 2**29
 # Networks that halve an image five times need sides that are multiples of this.
@@ -44,13 +44,13 @@ def _check_fits(tensor: ModelInput, low: float, high: float) -> None:
         )
 
 
-def generated(
+def generate_tensor(
     tensor: ModelInput,
     source: TensorSource,
     shape: Shape,
-    generator: Generator,
+    generator: InputGenerator,
     others: Mapping[ModelInput, Shape],
-) -> Generated:
+) -> GeneratedTensor:
     _check_size(shape)
     _check_fits(tensor, *(source.range or (0, 1)))
     return generator.generate(tensor, source, shape, np.dtype(_dtype(tensor)), others)
@@ -68,7 +68,10 @@ def from_values(tensor: ModelInput, source: TensorSource, sizes: dict[str, int])
     array = np.array(numbers, _dtype(tensor)).reshape(given)
     shape = source.shape or given
     if not source.shape and len(given) < len(tensor.shape):
-        shape = (*shapes.resolve(tensor, dict(sizes))[: len(tensor.shape) - len(given)], *given)
+        shape = (
+            *shapes.resolve_shape(tensor, dict(sizes))[: len(tensor.shape) - len(given)],
+            *given,
+        )
     _check_size(shape)
     try:
         return np.broadcast_to(array, shape).copy()
@@ -96,12 +99,12 @@ def from_image(tensor: ModelInput, source: TensorSource, sizes: dict[str, int]) 
     last = shapes.is_channels_last(tensor)
     if len(tensor.shape) != 4:
         raise MatrixError(f"inputs: '{tensor.name}' has no four dimensions to take an image.")
-    shape = list(source.shape or shapes.resolve(tensor, dict(sizes)))
+    shape = list(source.shape or shapes.resolve_shape(tensor, dict(sizes)))
     for axis, side in zip((1, 2) if last else (2, 3), image.shape, strict=False):
         declared = tensor.shape[axis]
         if isinstance(declared, str) and declared not in sizes and not source.shape:
             shape[axis] = max(1, round(side / _STRIDE)) * _STRIDE
-    shapes.accept(tensor, tuple(shape), sizes)
+    shapes.check_shape(tensor, tuple(shape), sizes)
     _check_size(shape)
     if 0 in shape:
         raise MatrixError(f"inputs: {shape} has no room for an image. Use sizes above 0.")
@@ -117,7 +120,7 @@ def from_image(tensor: ModelInput, source: TensorSource, sizes: dict[str, int]) 
     return np.ascontiguousarray(pixels if last else pixels.transpose(0, 3, 1, 2), _dtype(tensor))
 
 
-def _read_arrays(path: Path, name: str) -> Tensors:
+def _read_arrays(path: Path, name: str) -> NamedTensors:
     """The arrays of a .npz file, or that of a .npy file under `name`."""
     try:
         loaded = np.load(path)
@@ -139,7 +142,7 @@ def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
     arrays = _read_arrays(path, tensor.name)
     name = next(iter(arrays)) if is_only_input and len(arrays) == 1 else tensor.name
     if name not in arrays:
-        hint = nearest(tensor.name, arrays)
+        hint = suggest_or_list_choices(tensor.name, arrays)
         raise MatrixError(f"inputs: {path} has no array '{tensor.name}'. {hint}")
     array = arrays[name]
     if not np.can_cast(array.dtype, _dtype(tensor), "same_kind"):
@@ -149,7 +152,7 @@ def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
     return np.asarray(array, _dtype(tensor), order="C")
 
 
-def encoded_image(source: TensorSource, seed: list[int]) -> Tensors:
+def encoded_image(source: TensorSource, seed: list[int]) -> NamedTensors:
     """For a preprocessing stage: the file's own bytes, or a made-up 1080p JPEG."""
     import cv2
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import importlib
 from typing import cast
 
-from ..channel import Refusal
+from ..channel import RunnerError
 from .base import EngineModule
 
 
-def engine_module(name: str) -> EngineModule:
+def import_engine(name: str) -> EngineModule:
     try:
         importlib.import_module("numpy")
         module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
         return cast(EngineModule, module)
     except ModuleNotFoundError as error:
-        raise Refusal(
+        raise RunnerError(
             f"this environment's Python has no '{error.name}'. Install it there, or name "
             "another Python with `interpreter`."
         ) from error

@@ -5,10 +5,10 @@ from __future__ import annotations
 import abc
 from typing import Any, Callable, Dict, NamedTuple, Protocol, Sequence, runtime_checkable
 
-from ..protocol import COPY, BlockSize, BlockTimes, Described, Job, Model
+from ..protocol import COPY_PROVIDER, BlockReply, BlockSize, DescriptionReply, ModelJob, WorkerJob
 
 # The input tensors of one inference, by name.
-Feed = Dict[str, Any]
+InputTensors = Dict[str, Any]
 
 
 class LayerTime(NamedTuple):
@@ -25,8 +25,10 @@ class LayerTime(NamedTuple):
     kernel: str = ""
 
 
-def copy_time(to_device: bool, of: str, ms: float) -> LayerTime:
-    return LayerTime(f"copy {'to' if to_device else 'from'} device ({of})", "Memcpy", COPY, ms)
+def copy_layer_time(to_device: bool, of: str, ms: float) -> LayerTime:
+    return LayerTime(
+        f"copy {'to' if to_device else 'from'} device ({of})", "Memcpy", COPY_PROVIDER, ms
+    )
 
 
 class SelfTimedStep(abc.ABC):
@@ -36,10 +38,10 @@ class SelfTimedStep(abc.ABC):
     def timed_ms(self) -> float: ...
 
 
-class Profiled(Protocol):
+class ProfiledModel(Protocol):
     """What the layer pass asks of a loaded model."""
 
-    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         """One inference. It returns only when the device has finished."""
 
     def note_run(self) -> None:
@@ -49,12 +51,12 @@ class Profiled(Protocol):
         """The layers of each inference since the model was opened for profiling."""
 
 
-class Engine(Profiled, Protocol):
+class LoadedModel(ProfiledModel, Protocol):
     """A loaded model. Opening one fails unless it runs on the device that was asked for."""
 
     output_names: list[str]
 
-    def describe(self) -> Described:
+    def describe(self) -> DescriptionReply:
         """Its facts for the fingerprint, and any build information and notes."""
 
 
@@ -64,7 +66,7 @@ class SelfTimedEngine(Protocol):
 
     warm_up_ms: int
 
-    def block(self, size: BlockSize) -> BlockTimes: ...
+    def block(self, size: BlockSize) -> BlockReply: ...
 
     def resident_bytes(self) -> tuple[int | None, int | None]: ...
 
@@ -76,10 +78,10 @@ class EngineModule(Protocol):
     keep to the cores that the process had while the model loaded.
     """
 
-    def open_engine(self, job: Job, model: Model, profiling: bool) -> Engine: ...
+    def open_engine(self, job: WorkerJob, model: ModelJob, profiling: bool) -> LoadedModel: ...
 
 
-class ReadLater(Sequence[Any]):
+class LazyOutputs(Sequence[Any]):
     """Outputs whose conversion is no part of an inference, and waits until someone looks."""
 
     def __init__(self, values: Sequence[Any], read: Callable[[Any], Any]) -> None:
@@ -92,15 +94,15 @@ class ReadLater(Sequence[Any]):
         return self._read(self._values[position])
 
 
-def widened_bfloat16(bits: Any) -> Any:
+def bfloat16_to_float32(bits: Any) -> Any:
     """An array of its 16 bits, as the float32 of the same value."""
     return (bits.view("uint16").astype("uint32") << 16).astype("uint32").view("float32")
 
 
-def is_on(value: str) -> bool:
+def is_enabled(value: str) -> bool:
     return value.lower() in ("1", "on", "true", "yes")
 
 
-def fell_back(asked: str, why: str, ran_on: str = "the CPU") -> str:
+def fallback_fact(asked: str, why: str, ran_on: str = "the CPU") -> str:
     """The fact `fallback`, which a report shows as a warning after the model's name."""
     return f"asked for {asked} and ran on {ran_on}: {why}."

@@ -9,22 +9,29 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from ..channel import Json, Refusal
-from ..page import Page
-from ..protocol import BlockSize, BlockTimes, Described, Job, LaneTimes, Model
-from .base import Feed, SelfTimedStep, fell_back, is_on
+from ..browser_page import BrowserPage
+from ..channel import Json, RunnerError
+from ..protocol import (
+    BlockReply,
+    BlockSize,
+    DescriptionReply,
+    ModelJob,
+    StreamTimesReply,
+    WorkerJob,
+)
+from .base import InputTensors, SelfTimedStep, fallback_fact, is_enabled
 
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|software|basic render|fallback", re.I)
-_page: Page | None = None
+_page: BrowserPage | None = None
 
 
-def prepare(job: Job) -> None:
+def prepare(job: WorkerJob) -> None:
     """Starting the browser and reading the library count as the import, not as the load."""
     global _page
     device = job["device"].lower()
-    _page = Page(job, gpu=device in ("webgl", "webgpu"))
+    _page = BrowserPage(job, gpu=device in ("webgl", "webgpu"))
     options = dict(job["options"])
-    simd = is_on(options.pop("simd", "on"))
+    simd = is_enabled(options.pop("simd", "on"))
     _page.call("start", {"device": device, "threads": job["threads"], "simd": simd}, options)
 
 
@@ -34,7 +41,7 @@ def _decoded(tensor: Json) -> Any:
 
 
 class _Step(SelfTimedStep):
-    def __init__(self, page: Page, position: int) -> None:
+    def __init__(self, page: BrowserPage, position: int) -> None:
         self._page = page
         self._position = position
 
@@ -45,11 +52,11 @@ class _Step(SelfTimedStep):
         return float(self._page.call("timeOne", self._position))
 
 
-class BrowserEngine:
+class BrowserModel:
     # The browser compiles hot code again, in the background, during the first second or so.
     warm_up_ms = 1500
 
-    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
+    def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         assert _page
         self._page, self._job = _page, job
         folder, name = Path(model["path"]).parent, Path(model["path"]).name
@@ -65,12 +72,14 @@ class BrowserEngine:
         """Both libraries fall back without a word."""
         asked, given = self._job["threads"], self._about["threads"]
         if asked and given and asked != given:
-            raise Refusal(f"{self._about['runtime']} runs {given} threads here, not {asked}.")
+            raise RunnerError(f"{self._about['runtime']} runs {given} threads here, not {asked}.")
         simd = self._job["options"].get("simd")
-        if simd and is_on(simd) != ("simd" in self._binary):
-            raise Refusal(f"{self._about['runtime']} cannot run with simd {simd} here. Remove it.")
+        if simd and is_enabled(simd) != ("simd" in self._binary):
+            raise RunnerError(
+                f"{self._about['runtime']} cannot run with simd {simd} here. Remove it."
+            )
 
-    def bind(self, feed: Feed) -> _Step:
+    def bind(self, feed: InputTensors) -> _Step:
         tensors = {}
         for index, (name, array) in enumerate(feed.items()):
             self._page.files[f"input/{index}"] = array.tobytes()
@@ -78,10 +87,10 @@ class BrowserEngine:
             tensors[name] = {**about, "url": f"input/{index}"}
         return _Step(self._page, self._page.call("bind", tensors))
 
-    def block(self, size: BlockSize) -> BlockTimes:
+    def block(self, size: BlockSize) -> BlockReply:
         settled = self._page.call("settle", size["settle"] or 0)
         before = self._page.browser.cpu_ns()
-        lane: LaneTimes = self._page.call("backToBack", size["seconds"], size["least"])
+        lane: StreamTimesReply = self._page.call("backToBack", size["seconds"], size["least"])
         after = self._page.browser.cpu_ns()
         used = sum(after[pid] - before[pid] for pid in after.keys() & before.keys())
         return {"lanes": [{**lane, "settled": settled}], "cpu_ns": used or None}
@@ -90,11 +99,13 @@ class BrowserEngine:
         # No present figure: garbage that awaits collection would read as a leak.
         return None, self._page.browser.peak_bytes()
 
-    def describe(self) -> Described:
+    def describe(self) -> DescriptionReply:
         about, fallback = self._about, ""
         provider, renderer = about["backend"], about.get("renderer") or ""
         if _SOFTWARE.search(renderer):
-            fallback = fell_back(provider, f"the browser has only software rendering ({renderer})")
+            fallback = fallback_fact(
+                provider, f"the browser has only software rendering ({renderer})"
+            )
             provider += " (software)"
         facts = {
             "runtime": about["runtime"],

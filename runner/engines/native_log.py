@@ -36,7 +36,7 @@ def _diverted(stream: int, caught: list[str], hidden: bytes) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def printed(hidden: bytes) -> Iterator[list[str]]:
+def capture_native_output(hidden: bytes) -> Iterator[list[str]]:
     """Gives a list that afterwards holds the text of standard output and standard error.
 
     The text still reaches those streams, without what matches the pattern `hidden`.

@@ -13,12 +13,12 @@ from typing import Any, Callable, Sequence
 import onnxruntime as ort
 
 from .. import cuda_driver
-from ..channel import Refusal
-from ..own_code import blamed_on
-from ..protocol import Described, Job, Model
+from ..channel import RunnerError
+from ..protocol import DescriptionReply, ModelJob, WorkerJob
+from ..user_code import report_errors_as
 from . import ort_bfloat16, ort_profile
-from .base import Feed, LayerTime, is_on
-from .ort_binding import Bindings
+from .base import InputTensors, LayerTime, is_enabled
+from .ort_binding import IoBindings
 from .ort_options import (
     GRAPH_OPTIONS,
     READ_BACK,
@@ -69,10 +69,10 @@ def _preload_cuda_wheels() -> None:
 
 def _as_digit(value: str) -> str:
     is_switch = value.lower() in ("on", "off", "true", "false", "yes", "no")
-    return str(int(is_on(value))) if is_switch else value
+    return str(int(is_enabled(value))) if is_switch else value
 
 
-def _session_options(job: Job) -> tuple[Any, dict[str, str]]:
+def _session_options(job: WorkerJob) -> tuple[Any, dict[str, str]]:
     """The session's options, and those left over for the execution provider."""
     session = ort.SessionOptions()
     session.intra_op_num_threads = job["threads"] or 0
@@ -85,7 +85,7 @@ def _session_options(job: Job) -> tuple[Any, dict[str, str]]:
         elif name == "execution_mode":
             session.execution_mode = getattr(ort.ExecutionMode, f"ORT_{word.upper()}")
         elif name in (*SWITCHES, "use_deterministic_compute"):
-            setattr(session, name, is_on(value))
+            setattr(session, name, is_enabled(value))
         elif name.endswith("_op_num_threads"):
             setattr(session, name, int(value))
         elif name == SHRINKAGE:
@@ -102,12 +102,14 @@ def _session_options(job: Job) -> tuple[Any, dict[str, str]]:
 def _register(session: Any, library: str) -> None:
     """`library` is a path, or MODULE:FUNCTION for a function that gives one."""
     named = re.fullmatch(r"([\w.]+):(\w+)", library)
-    with blamed_on(f"custom_ops: {os.path.basename(library)}", "Build it for this environment."):
+    with report_errors_as(
+        f"custom_ops: {os.path.basename(library)}", "Build it for this environment."
+    ):
         path = getattr(importlib.import_module(named[1]), named[2])() if named else library
         session.register_custom_ops_library(path)
 
 
-def _run_options(job: Job) -> Any:
+def _run_options(job: WorkerJob) -> Any:
     entries = {name: value for name, value in job["options"].items() if name == SHRINKAGE}
     entries.update(job["run_options"])
     if not entries:
@@ -115,7 +117,7 @@ def _run_options(job: Job) -> Any:
     options = ort.RunOptions()
     for name, value in entries.items():
         if name == "only_execute_path_to_fetches":
-            options.only_execute_path_to_fetches = is_on(value)
+            options.only_execute_path_to_fetches = is_enabled(value)
         else:
             options.add_run_config_entry(name, value)
     return options
@@ -127,7 +129,7 @@ def _provider(device: str) -> str:
         if provider.lower() in (device.lower(), f"{device.lower()}executionprovider"):
             return provider
     build = "onnxruntime-gpu" if device.lower() in ("cuda", "tensorrt") else "a build that has it"
-    raise Refusal(
+    raise RunnerError(
         f"device '{device}' is not in this onnxruntime {ort.__version__}, which has "
         f"{', '.join(available)}. Install {build}."
     )
@@ -136,11 +138,11 @@ def _provider(device: str) -> str:
 def _as_taken(name: str, value: str) -> str:
     """TensorRT's switches take only True and False, and CUDA's any digit."""
     if name in TENSORRT_SWITCHES or (name.startswith("trt_") and name.endswith("_enable")):
-        return str(is_on(value))
+        return str(is_enabled(value))
     return value if name.startswith("trt_") else _as_digit(value)
 
 
-def _tensorrt_cache(job: Job, model: Model) -> dict[str, str]:
+def _tensorrt_cache(job: WorkerJob, model: ModelJob) -> dict[str, str]:
     if not job["tensorrt_cache"]:
         return {}
     from .. import tensorrt_cache
@@ -162,14 +164,14 @@ def _dropped(asked: dict[str, str], in_use: dict[str, str]) -> list[str]:
     ]
 
 
-class OnnxRuntime:
-    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
+class OnnxRuntimeModel:
+    def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         device, _, number = job["device"].partition(":")
         self._provider = _provider(device)
         self._gpu = job["gpu_number"] if self._provider in (CUDA, TENSORRT) else None
         self._options, own = _session_options(job)
         self._run_options = _run_options(job)
-        self._resident = is_on(own.pop("io_binding", "off"))
+        self._resident = is_enabled(own.pop("io_binding", "off"))
         if job["threads"] and self._provider in _THREAD_OPTIONS:
             own.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
         if self._gpu is not None:
@@ -180,16 +182,16 @@ class OnnxRuntime:
                 **_tensorrt_cache(job, model),
                 **{name: _as_taken(name, own[name]) for name in kept},
             }
-        self._graph = any(is_on(own.get(name, "off")) for name in GRAPH_OPTIONS)
+        self._graph = any(is_enabled(own.get(name, "off")) for name in GRAPH_OPTIONS)
         self._options.enable_profiling = profiling
         self._options.profile_file_prefix = f"profile-{os.getpid()}"
         self._open(model["path"], {**({"device_id": number} if number else {}), **own})
         self.output_names = [output.name for output in self._session.get_outputs()]
-        self._gives_bfloat16 = ort_bfloat16.is_given_by(self._session)
+        self._gives_bfloat16 = ort_bfloat16.has_bfloat16_output(self._session)
         self._bindings = None
         if self._resident or self._graph:
             place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
-            self._bindings = Bindings(
+            self._bindings = IoBindings(
                 self._session, place, self._resident, self._graph, self._run_options
             )
 
@@ -209,7 +211,7 @@ class OnnxRuntime:
             except RuntimeError as error:
                 # Before 1.19 the second try fails too, with pages of C++ for a reason.
                 if fault := self._driver_fault():
-                    raise Refusal(f"{self._provider} did not start: {fault}.") from error
+                    raise RunnerError(f"{self._provider} did not start: {fault}.") from error
                 raise
         print(printed.getvalue(), end="")
         self._session.disable_fallback()
@@ -218,7 +220,7 @@ class OnnxRuntime:
         reason = " ".join(said[1].split())[-400:] if said else None
         if running != self._provider:
             fault = self._driver_fault()
-            raise Refusal(
+            raise RunnerError(
                 f"{self._provider} did not start, and onnxruntime would have run on {running} "
                 + (
                     f"instead: {fault or reason}."
@@ -229,13 +231,13 @@ class OnnxRuntime:
         if self._provider == CUDA and not reason:
             reason = ", ".join(_dropped(options, self._session.get_provider_options()[CUDA]))
         if reason:
-            raise Refusal(f"{self._provider} did not take its options ({reason}). Check them.")
+            raise RunnerError(f"{self._provider} did not take its options ({reason}). Check them.")
 
-    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         feed = dict(feed)
         for wanted in self._session.get_inputs():
             if wanted.type == ort_bfloat16.TYPE:
-                feed[wanted.name] = ort_bfloat16.narrowed(feed[wanted.name])
+                feed[wanted.name] = ort_bfloat16.to_bfloat16(feed[wanted.name])
         if self._bindings:
             return self._bindings.bind(feed)
         if self._gives_bfloat16:
@@ -251,7 +253,7 @@ class OnnxRuntime:
         # A configuration entry is no witness: it comes back even if this release ignores it.
         return {f"options.{name}": value for name, value in found.items()}
 
-    def describe(self) -> Described:
+    def describe(self) -> DescriptionReply:
         in_use = self._session.get_provider_options()
         chosen = {**in_use.get(CUDA, {}), **in_use.get(self._provider, {})}
         threads = pool_size(self._options, "intra_op_num_threads", ort.__version__)
@@ -278,9 +280,9 @@ class OnnxRuntime:
         """The session keeps its own profile."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        events = ort_profile.events_of(self._session)
+        events = ort_profile.end_profile(self._session)
         wanted = None if self._provider == CPU else self._provider
-        return ort_profile.runs_of(events, wanted, self._gpu is not None and not self._resident)
+        return ort_profile.parse_runs(events, wanted, self._gpu is not None and not self._resident)
 
 
-open_engine = OnnxRuntime
+open_engine = OnnxRuntimeModel

@@ -6,11 +6,11 @@ from . import browser, ort_profile
 from .base import LayerTime
 
 
-class OnnxRuntimeWeb(browser.BrowserEngine):
+class OnnxRuntimeWebModel(browser.BrowserModel):
     def profiled_runs(self) -> list[list[LayerTime]]:
         events = [json.loads(line.rstrip(", \n")) for line in self._page.call("profile")]
         on_gpu = self._about["backend"] == "webgpu"
-        return ort_profile.runs_of(events, "WebGPU" if on_gpu else None)
+        return ort_profile.parse_runs(events, "WebGPU" if on_gpu else None)
 
 
-prepare, open_engine = browser.prepare, OnnxRuntimeWeb
+prepare, open_engine = browser.prepare, OnnxRuntimeWebModel

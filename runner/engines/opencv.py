@@ -10,10 +10,17 @@ from typing import Any, Callable, Sequence
 import cv2
 import numpy as np
 
-from ..channel import Refusal
-from ..protocol import Described, Job, Model
-from .base import Feed, LayerTime, copy_time, is_on
-from .opencv_devices import Device, Placement, is_available, logged, placement, why_not
+from ..channel import RunnerError
+from ..protocol import DescriptionReply, ModelJob, WorkerJob
+from .base import InputTensors, LayerTime, copy_layer_time, is_enabled
+from .opencv_devices import (
+    OpenCVDevice,
+    OpenCVPlacement,
+    capture_opencv_log,
+    detect_placement,
+    is_available,
+    unavailable_reason,
+)
 
 # Backend and target for each device.
 _DEVICES = {"cpu": ("opencv", "cpu"), "cuda": ("cuda", "cuda"), "opencl": ("opencv", "opencl")}
@@ -23,13 +30,13 @@ def _constant(prefix: str, word: str) -> Any:
     name = prefix + word.upper()
     if not hasattr(cv2.dnn, name):
         known = [key[len(prefix) :].lower() for key in dir(cv2.dnn) if key.startswith(prefix)]
-        raise Refusal(
+        raise RunnerError(
             f"OpenCV {cv2.__version__} has no {name}. It has: {', '.join(known) or 'none'}."
         )
     return getattr(cv2.dnn, name)
 
 
-def _require(device: Device, number: str) -> None:
+def _require(device: OpenCVDevice, number: str) -> None:
     """OpenCV itself would warn and run on the CPU."""
     _constant("DNN_BACKEND_", device.backend)
     _constant("DNN_TARGET_", device.target)
@@ -37,7 +44,7 @@ def _require(device: Device, number: str) -> None:
     if device.is_cuda and cv2.cuda.getCudaEnabledDeviceCount() > 0:
         cv2.cuda.setDevice(int(number or 0))
     if not is_available(device):
-        raise Refusal(f"{why_not(device)}.")
+        raise RunnerError(f"{unavailable_reason(device)}.")
 
 
 def _readable(path: str) -> Any:
@@ -51,7 +58,7 @@ def simd_levels() -> str:
     return " ".join(level.lstrip("*") for level in levels if "?" not in level)
 
 
-def layer_runs(net: Any, runs: list[Any], placed: Placement) -> list[list[LayerTime]]:
+def layer_runs(net: Any, runs: list[Any], placed: OpenCVPlacement) -> list[list[LayerTime]]:
     """`runs` has each layer's ticks in each run."""
     # Asked after running: OpenCV 5 rewrites its graph at the first inference.
     names = list(net.getLayerNames())
@@ -68,8 +75,8 @@ def layer_runs(net: Any, runs: list[Any], placed: Placement) -> list[list[LayerT
     ]
 
 
-class OpenCV:
-    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
+class OpenCVModel:
+    def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         options = job["options"]
         device, _, number = job["device"].lower().partition(":")
         backend = options.get("backend", _DEVICES[device][0]).lower()
@@ -77,9 +84,9 @@ class OpenCV:
         if job["precision"] == "fp16" and not target.endswith("_fp16"):
             target += "_fp16"
         if device != "cpu" and target.startswith("cpu"):
-            raise Refusal(f"device is '{device}' but options.target is 'cpu'. Remove one.")
-        self._device = Device("opencv" if backend == "default" else backend, target)
-        is_default = self._device == Device()
+            raise RunnerError(f"device is '{device}' but options.target is 'cpu'. Remove one.")
+        self._device = OpenCVDevice("opencv" if backend == "default" else backend, target)
+        is_default = self._device == OpenCVDevice()
         if job["threads"]:
             cv2.setNumThreads(job["threads"])
         if not is_default:
@@ -94,19 +101,19 @@ class OpenCV:
             self._net.setPreferableTarget(_constant("DNN_TARGET_", target))
         for name in options.keys() & {"fusion", "winograd"}:
             if not hasattr(self._net, f"enable{name.title()}"):
-                raise Refusal(f"OpenCV {cv2.__version__} has no '{name}' option. Remove it.")
-            getattr(self._net, f"enable{name.title()}")(is_on(options[name]))
+                raise RunnerError(f"OpenCV {cv2.__version__} has no '{name}' option. Remove it.")
+            getattr(self._net, f"enable{name.title()}")(is_enabled(options[name]))
         if profiling and hasattr(self._net, "setProfilingMode"):
             self._net.setProfilingMode(_constant("DNN_PROFILE_", "detailed"))
         self.output_names = list(self._net.getUnconnectedOutLayersNames())
         self._ticks: list[Any] = []
         self._follows_device = profiling and backend == "cuda"
         # Only the first inference shows where the network runs.
-        self._placed = Placement() if is_default else None
+        self._placed = OpenCVPlacement() if is_default else None
         # For each profiled run, the milliseconds of setting the inputs and of the forward pass.
         self._parts: list[tuple[float, float]] = []
 
-    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         net, outputs, inputs = self._net, self.output_names, list(feed.items())
 
         def infer() -> Any:
@@ -123,14 +130,14 @@ class OpenCV:
         return functools.partial(self._in_parts, inputs)
 
     def _first(self, infer: Callable[[], Any]) -> Any:
-        with logged() as log:
+        with capture_opencv_log() as log:
             outputs = infer()
-        placed = placement(self._device, self._net, log)
+        placed = detect_placement(self._device, self._net, log)
         if fallback := placed.fallback():
-            raise Refusal(f"it {fallback}")
-        if placed.ran != self._device:
-            raise Refusal(
-                f"OpenCV {cv2.__version__} runs this model on {placed.ran.provider}, not on "
+            raise RunnerError(f"it {fallback}")
+        if placed.actual != self._device:
+            raise RunnerError(
+                f"OpenCV {cv2.__version__} runs this model on {placed.actual.provider}, not on "
                 f"{self._device.provider}. Ask for that, or use another release."
             )
         self._placed = placed
@@ -145,7 +152,7 @@ class OpenCV:
         self._parts.append(((fed - began) * 1e3, (time.perf_counter() - fed) * 1e3))
         return outputs
 
-    def describe(self) -> Described:
+    def describe(self) -> DescriptionReply:
         facts = {
             "runtime": f"opencv {cv2.__version__}",
             "provider": self._device.provider,
@@ -173,9 +180,9 @@ class OpenCV:
         runs = layer_runs(self._net, self._ticks, self._placed)
         for layers, (feeding, forward) in zip(runs, self._parts):
             fetching = max(0, forward - sum(layer.ms for layer in layers))
-            layers.insert(0, copy_time(True, "staging inputs", feeding))
-            layers.append(copy_time(False, "outputs", fetching))
+            layers.insert(0, copy_layer_time(True, "staging inputs", feeding))
+            layers.append(copy_layer_time(False, "outputs", fetching))
         return runs
 
 
-open_engine = OpenCV
+open_engine = OpenCVModel

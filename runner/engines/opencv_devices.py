@@ -9,8 +9,8 @@ from typing import Any, Iterator, NamedTuple
 import cv2
 
 from .. import cuda_driver
-from .base import fell_back
-from .native_log import printed
+from .base import fallback_fact
+from .native_log import capture_native_output
 
 _INFO, _INFO_LINE = 4, rb"(?m)^\[ INFO.*\n+"
 # What the classic engine logs of a layer that leaves CUDA, and the graph engine of every layer.
@@ -23,7 +23,7 @@ _ALL_ON_CPU = re.compile(
 _STRICT_BACKENDS = ("inference_engine", "cann")
 
 
-class Device(NamedTuple):
+class OpenCVDevice(NamedTuple):
     """The ends of two constants of cv2.dnn, in lower case."""
 
     backend: str = "opencv"
@@ -42,23 +42,23 @@ class Device(NamedTuple):
         return self.target.startswith("cpu") and not self.is_cuda
 
 
-class Placement(NamedTuple):
-    asked: Device = Device()
-    ran: Device = Device()
+class OpenCVPlacement(NamedTuple):
+    requested: OpenCVDevice = OpenCVDevice()
+    actual: OpenCVDevice = OpenCVDevice()
     # The layers that stayed on the CPU while the others ran on CUDA.
     on_cpu: frozenset[str] = frozenset()
 
     def label(self, layer: str) -> str:
-        return "CPU" if layer in self.on_cpu else self.ran.target.upper()
+        return "CPU" if layer in self.on_cpu else self.actual.target.upper()
 
     def fallback(self) -> str | None:
-        if self.asked.is_cpu or not self.ran.is_cpu:
+        if self.requested.is_cpu or not self.actual.is_cpu:
             return None
-        name = "CUDA" if self.asked.is_cuda else self.asked.target.upper()
-        return fell_back(name, why_not(self.asked))
+        name = "CUDA" if self.requested.is_cuda else self.requested.target.upper()
+        return fallback_fact(name, unavailable_reason(self.requested))
 
 
-def word_for(prefix: str, value: Any) -> str:
+def constant_name(prefix: str, value: Any) -> str:
     names = (name for name in dir(cv2.dnn) if name.startswith(prefix))
     found = (name[len(prefix) :].lower() for name in names if getattr(cv2.dnn, name) == value)
     return next(found, str(value))
@@ -67,10 +67,10 @@ def word_for(prefix: str, value: Any) -> str:
 def _targets(backend: str) -> list[str]:
     constant = getattr(cv2.dnn, f"DNN_BACKEND_{backend.upper()}", None)
     listed = () if constant is None else cv2.dnn.getAvailableTargets(constant)
-    return [word_for("DNN_TARGET_", target) for target in listed]
+    return [constant_name("DNN_TARGET_", target) for target in listed]
 
 
-def is_available(device: Device) -> bool:
+def is_available(device: OpenCVDevice) -> bool:
     return device.target in _targets(device.backend)
 
 
@@ -94,7 +94,7 @@ def _why_no_cuda(name: str) -> str | None:
     return None
 
 
-def why_not(asked: Device) -> str:
+def unavailable_reason(asked: OpenCVDevice) -> str:
     """Why a network would not run there, and what to do."""
     name = f"OpenCV {cv2.__version__}"
     if asked.is_cuda and (reason := _why_no_cuda(name)):
@@ -113,12 +113,12 @@ def why_not(asked: Device) -> str:
 
 
 @contextlib.contextmanager
-def logged() -> Iterator[list[str]]:
+def capture_opencv_log() -> Iterator[list[str]]:
     """Gives a list that afterwards holds OpenCV's log, in more detail than it is printed."""
     # The setter moved in 4.13. Releases that have none follow OPENCV_LOG_LEVEL.
     module: Any = getattr(cv2.utils, "logging", cv2)
     set_level = getattr(module, "setLogLevel", int)
-    with printed(_INFO_LINE) as log:
+    with capture_native_output(_INFO_LINE) as log:
         level = set_level(_INFO)
         try:
             yield log
@@ -126,49 +126,51 @@ def logged() -> Iterator[list[str]]:
             set_level(level)
 
 
-def _of_classic_engine(net: Any, asked: Device) -> Device:
+def _of_classic_engine(net: Any, asked: OpenCVDevice) -> OpenCVDevice:
     """Each layer is told the target that is left after the engine's checks."""
     if asked.backend in _STRICT_BACKENDS:
         return asked
     layers = (net.getLayer(net.getLayerId(name)) for name in net.getLayerNames())
     # A layer that is not needed for the outputs keeps the CPU's constant, which is 0.
-    target = word_for("DNN_TARGET_", max((own.preferableTarget for own in layers), default=0))
+    target = constant_name("DNN_TARGET_", max((own.preferableTarget for own in layers), default=0))
     if target.startswith("cpu") and not asked.is_cpu:
-        return Device()
-    return Device("cuda" if target.startswith("cuda") else asked.backend, target)
+        return OpenCVDevice()
+    return OpenCVDevice("cuda" if target.startswith("cuda") else asked.backend, target)
 
 
-def _on_cuda(asked: Device) -> Device:
-    half = Device("cuda", "cuda_fp16")
-    return half if asked == half and is_available(half) else Device("cuda", "cuda")
+def _on_cuda(asked: OpenCVDevice) -> OpenCVDevice:
+    half = OpenCVDevice("cuda", "cuda_fp16")
+    return half if asked == half and is_available(half) else OpenCVDevice("cuda", "cuda")
 
 
-def _as_built(asked: Device) -> Device:
+def _as_built(asked: OpenCVDevice) -> OpenCVDevice:
     """Where the layers cannot be asked and the log has no objection, the build decides."""
     if asked.backend == "cuda" and _targets("cuda"):
         return _on_cuda(asked)
-    return asked if is_available(asked) or asked.backend in _STRICT_BACKENDS else Device()
+    return asked if is_available(asked) or asked.backend in _STRICT_BACKENDS else OpenCVDevice()
 
 
-def placement(asked: Device, net: Any, log: list[str]) -> Placement:
+def detect_placement(asked: OpenCVDevice, net: Any, log: list[str]) -> OpenCVPlacement:
     """`log` includes the first inference. `net` is None where OpenCV keeps it to itself."""
     text = "\n".join(log)
     # The graph is placed twice, and the last word on a layer holds.
     if placed := dict(_PLACED.findall(text)):
         on_cpu = frozenset(name for name, device in placed.items() if device != "CUDA")
         if len(on_cpu) == len(placed):
-            return Placement(asked)
-        return Placement(asked, _on_cuda(asked), on_cpu)
+            return OpenCVPlacement(asked)
+        return OpenCVPlacement(asked, _on_cuda(asked), on_cpu)
     if _ALL_ON_CPU.search(text):
-        return Placement(asked)
+        return OpenCVPlacement(asked)
     if net is None:
         ran = _as_built(asked)
     elif _release() < (5, 0) or net.dump().startswith("digraph"):
         ran = _of_classic_engine(net, asked)
     elif not len(net.getLayerNames()):
         # OpenCV has handed the whole model to onnxruntime, which only the target steers.
-        ran = Device("cuda", "cuda") if asked.target.startswith("cuda") else Device()
+        ran = OpenCVDevice("cuda", "cuda") if asked.target.startswith("cuda") else OpenCVDevice()
     else:
         # The graph engine has CUDA from 5.1 on, and no other backend.
-        ran = _as_built(asked) if asked.backend == "cuda" and _release() > (5, 0) else Device()
-    return Placement(asked, ran, frozenset(_LEFT_CUDA.findall(text)))
+        ran = (
+            _as_built(asked) if asked.backend == "cuda" and _release() > (5, 0) else OpenCVDevice()
+        )
+    return OpenCVPlacement(asked, ran, frozenset(_LEFT_CUDA.findall(text)))

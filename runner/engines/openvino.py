@@ -6,10 +6,17 @@ import re
 import sys
 from typing import Any, Callable, Sequence
 
-from ..channel import Refusal
-from ..protocol import Described, Job, Model
+from ..channel import RunnerError
+from ..protocol import DescriptionReply, ModelJob, WorkerJob
 from . import openvino_devices as devices
-from .base import Feed, LayerTime, ReadLater, fell_back, is_on, widened_bfloat16
+from .base import (
+    InputTensors,
+    LayerTime,
+    LazyOutputs,
+    bfloat16_to_float32,
+    fallback_fact,
+    is_enabled,
+)
 
 # Importing OpenVINO would report the import to its makers, from a process that is being timed.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -30,7 +37,7 @@ _ONE_DEVICE = {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
 _SUBGRAPH = re.compile(r"subgraph\d+: ")
 
 
-def _properties(job: Job, profiling: bool) -> dict[str, str]:
+def _properties(job: WorkerJob, profiling: bool) -> dict[str, str]:
     properties = {"PERF_COUNT": "YES"} if profiling else {}
     if job["device"].upper().startswith("AUTO"):
         properties.update(_ONE_DEVICE)
@@ -44,7 +51,7 @@ def _properties(job: Job, profiling: bool) -> dict[str, str]:
             # The code generator for fused subgraphs is the one pass that OpenVINO lets go.
             properties.update({"SNIPPETS_MODE": "DISABLE"} if value.lower() == "basic" else {})
         elif value.lower() in _SWITCHES:
-            properties[name] = "YES" if is_on(value) else "NO"
+            properties[name] = "YES" if is_enabled(value) else "NO"
         elif name == _PRECISION:
             properties[name] = value.lower()
         else:
@@ -52,7 +59,7 @@ def _properties(job: Job, profiling: bool) -> dict[str, str]:
     return properties
 
 
-def reason_of(error: RuntimeError) -> str:
+def error_reason(error: RuntimeError) -> str:
     # The lines before the reason only name OpenVINO's own source files.
     lines = [line for line in str(error).splitlines() if not line.startswith("Exception f")]
     return " ".join(" ".join(lines).split())[:500]
@@ -81,7 +88,7 @@ def _kernel(layer: dict[str, str]) -> str:
     return "_".join(filter(None, [re.sub(f"_{precision}$", "", name), precision]))
 
 
-class Compiled:
+class CompiledOpenVINOModel:
     """What can be read from a compiled model, and from a request of its own."""
 
     def __init__(self, model: Any, device: str, split: Callable[[], dict[str, str]] = dict) -> None:
@@ -124,12 +131,14 @@ class Compiled:
         return (self._property("EXECUTION_DEVICES") or self._device).split(", ")
 
     def fallback(self, core: Any) -> str | None:
-        if not (wanted := devices.passed_over(self._device, self._ran_on())):
+        if not (wanted := devices.skipped_accelerator(self._device, self._ran_on())):
             return None
         if "(CPU)" in self._ran_on():
-            return fell_back(wanted, "AUTO was still compiling. Turn ENABLE_STARTUP_FALLBACK off")
-        absent = devices.why_absent(wanted, core.available_devices)
-        return fell_back(wanted, absent or f"OpenVINO's {wanted} took no part of the model")
+            return fallback_fact(
+                wanted, "AUTO was still compiling. Turn ENABLE_STARTUP_FALLBACK off"
+            )
+        absent = devices.unavailable_reason(wanted, core.available_devices)
+        return fallback_fact(wanted, absent or f"OpenVINO's {wanted} took no part of the model")
 
     def facts(self) -> dict[str, str]:
         used = collections.Counter(layer["runtimePrecision"] for layer in self._executed().values())
@@ -195,25 +204,27 @@ class Compiled:
         return [[column[run] for column in columns] for run in range(len(self._counters))]
 
 
-class OpenVINO(Compiled):
-    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
+class OpenVINOModel(CompiledOpenVINOModel):
+    def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         core, self._device = ov.Core(), job["device"].upper()
         self._option_names = {*job["options"], *map(str.lower, (*_RECORDED, _PRECISION))}
-        for name in devices.candidates(self._device):
-            if absent := devices.why_absent(name, core.available_devices):
-                raise Refusal(f"{absent}.")
+        for name in devices.physical_devices(self._device):
+            if absent := devices.unavailable_reason(name, core.available_devices):
+                raise RunnerError(f"{absent}.")
         properties = _properties(job, profiling)
         try:
             compiled = core.compile_model(model["path"], self._device, properties)
         except RuntimeError as error:
-            raise Refusal(f"OpenVINO cannot compile the model: {reason_of(error)}") from error
+            raise RunnerError(
+                f"OpenVINO cannot compile the model: {error_reason(error)}"
+            ) from error
         split = functools.partial(device_of_each_node, core, model["path"], self._device)
         super().__init__(compiled, self._device, split)
         if fallback := self.fallback(core):
-            raise Refusal(f"it {fallback}")
+            raise RunnerError(f"it {fallback}")
         asked, given = properties.get(_PRECISION), self._property(_PRECISION)
         if asked in ("f32", "f16", "bf16") and given not in (asked, None):
-            raise Refusal(
+            raise RunnerError(
                 f"OpenVINO's {self._device} has no {asked} here, and would compute in {given}."
             )
         self.output_names = [
@@ -221,13 +232,15 @@ class OpenVINO(Compiled):
             for index, port in enumerate(self._model.outputs)
         ]
 
-    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         request, count = self._request, len(self.output_names)
         tensors = []
         for index, port in enumerate(self._model.inputs):
             name = next(iter(feed.keys() & port.get_names()), port.get_node().get_friendly_name())
             if feed[name].dtype.kind == "U" or _text(port.get_element_type()) == "bf16":
-                raise Refusal(f"input '{name}' is text or bfloat16, which this engine cannot feed.")
+                raise RunnerError(
+                    f"input '{name}' is text or bfloat16, which this engine cannot feed."
+                )
             shared = feed[name].ndim > 0 and feed[name].flags.c_contiguous
             tensors.append((index, ov.Tensor(feed[name], shared_memory=shared)))
 
@@ -236,18 +249,18 @@ class OpenVINO(Compiled):
         halves = {index for index, kind in enumerate(types) if kind == "bf16"}
 
         def read(output: tuple[int, Any]) -> Any:
-            return widened_bfloat16(output[1]) if output[0] in halves else output[1]
+            return bfloat16_to_float32(output[1]) if output[0] in halves else output[1]
 
         def infer() -> Sequence[Any]:
             for index, tensor in tensors:
                 request.set_input_tensor(index, tensor)
             results = request.infer()
             outputs = [results[index] for index in range(count)]
-            return ReadLater(list(enumerate(outputs)), read) if halves else outputs
+            return LazyOutputs(list(enumerate(outputs)), read) if halves else outputs
 
         return infer
 
-    def describe(self) -> Described:
+    def describe(self) -> DescriptionReply:
         in_use = {f"options.{name}": self._property(name.upper()) for name in self._option_names}
         witnesses = {key: value for key, value in in_use.items() if value}
         chosen = f"OpenVINO's {self._device} ran it on {' and '.join(self._ran_on())}."
@@ -255,5 +268,5 @@ class OpenVINO(Compiled):
         return {"facts": self.facts(), "witnesses": witnesses, "notes": notes}
 
 
-open_engine = OpenVINO
+open_engine = OpenVINOModel
 PINS_AT_LOAD = True

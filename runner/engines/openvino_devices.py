@@ -12,7 +12,7 @@ def is_virtual(device: str) -> bool:
     return device.partition(":")[0] in _VIRTUAL
 
 
-def candidates(device: str) -> list[str]:
+def physical_devices(device: str) -> list[str]:
     """The real devices that it names, the preferred one first. `-GPU` rules one out."""
     listed = device.partition(":")[2].split(",") if is_virtual(device) else [device]
     return [re.sub(r"\(\d+\)", "", name) for name in listed if name and name[0] != "-"]
@@ -22,7 +22,7 @@ def _is_one(name: str, other: str) -> bool:
     return name in (other, f"{other}.0", other.partition(".")[0])
 
 
-def why_absent(name: str, present: Sequence[str]) -> str | None:
+def unavailable_reason(name: str, present: Sequence[str]) -> str | None:
     if any(_is_one(name, other) for other in present):
         return None
     return (
@@ -31,8 +31,8 @@ def why_absent(name: str, present: Sequence[str]) -> str | None:
     )
 
 
-def passed_over(device: str, ran_on: Sequence[str]) -> str | None:
+def skipped_accelerator(device: str, ran_on: Sequence[str]) -> str | None:
     """The accelerator that was preferred, if the CPU ran everything."""
-    first = next(iter(candidates(device)), "CPU")
+    first = next(iter(physical_devices(device)), "CPU")
     is_all_on_cpu = all(name.strip("()").partition(".")[0] == "CPU" for name in ran_on)
     return first if is_all_on_cpu and first.partition(".")[0] != "CPU" else None

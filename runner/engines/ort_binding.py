@@ -6,9 +6,9 @@ from typing import Any, Callable, Sequence
 
 import onnxruntime as ort
 
-from ..channel import Refusal
+from ..channel import RunnerError
 from . import ort_bfloat16
-from .base import Feed
+from .base import InputTensors
 
 
 class _OnDevice(Sequence[Any]):
@@ -27,7 +27,7 @@ class _OnDevice(Sequence[Any]):
         return self._binding.copy_outputs_to_cpu()[position]
 
 
-class Bindings:
+class IoBindings:
     """With `resident`, tensors stay on the device. With `graph`, they keep their addresses."""
 
     def __init__(
@@ -36,14 +36,16 @@ class Bindings:
         self._options = options
         self._session, self._device = session, device
         self._resident, self._graph = resident, graph
-        self._captured: tuple[Any, Feed] | None = None
+        self._captured: tuple[Any, InputTensors] | None = None
 
-    def _new(self, feed: Feed) -> tuple[Any, Feed]:
+    def _new(self, feed: InputTensors) -> tuple[Any, InputTensors]:
         binding = self._session.io_binding()
         inputs = {}
         for name, tensor in feed.items():
             if isinstance(tensor, ort.OrtValue) or tensor.dtype.kind not in "fiub":
-                raise Refusal(f"input '{name}' is of a type that cannot be bound to the device.")
+                raise RunnerError(
+                    f"input '{name}' is of a type that cannot be bound to the device."
+                )
             # On the CPU, onnxruntime would share the feed's own memory.
             inputs[name] = ort.OrtValue.ortvalue_from_numpy(tensor.copy(), *self._device)
             binding.bind_ortvalue_input(name, inputs[name])
@@ -51,16 +53,16 @@ class Bindings:
             binding.bind_output(output.name, *self._device)
         return binding, inputs
 
-    def _for_graph(self, feed: Feed) -> tuple[Any, Feed]:
+    def _for_graph(self, feed: InputTensors) -> tuple[Any, InputTensors]:
         """A replayed graph reads the buffers that it was captured with, whatever is bound now."""
         if self._captured and self._resident:
-            raise Refusal("a CUDA graph with io_binding replays one input. Give it only one.")
+            raise RunnerError("a CUDA graph with io_binding replays one input. Give it only one.")
         self._captured = self._captured or self._new(feed)
         if any(list(feed[name].shape) != kept.shape() for name, kept in self._captured[1].items()):
-            raise Refusal("a CUDA graph replays one shape, and these inputs have several.")
+            raise RunnerError("a CUDA graph replays one shape, and these inputs have several.")
         return self._captured
 
-    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         binding, inputs = self._for_graph(feed) if self._graph else self._new(feed)
         run, outputs = self._session.run_with_iobinding, _OnDevice(binding)
 

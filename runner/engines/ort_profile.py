@@ -8,15 +8,15 @@ import os
 import re
 from typing import Any
 
-from ..channel import Json, Refusal
-from ..protocol import COPY
-from .base import LayerTime, copy_time
+from ..channel import Json, RunnerError
+from ..protocol import COPY_PROVIDER
+from .base import LayerTime, copy_layer_time
 
 # Some releases, such as 1.22, write a node's name without escaping its quotes and backslashes.
 _NAME = re.compile(r'(?s)(?<="name" :)"(.*?)"(?=,"args" :)')
 
 
-def events_of(session: Any) -> list[Json]:
+def end_profile(session: Any) -> list[Json]:
     """Ends a Python session's profile."""
     path = session.end_profiling()
     with open(path, encoding="utf-8", errors="replace") as file:
@@ -33,7 +33,9 @@ def _copies(run: Json, execution: Json) -> tuple[LayerTime, LayerTime]:
     """A run copies its inputs before the graph is executed, and its outputs after."""
     before = execution["ts"] - run["ts"]
     after = max(0, run["dur"] - before - execution["dur"])
-    return copy_time(True, "inputs", before / 1e3), copy_time(False, "outputs", after / 1e3)
+    return copy_layer_time(True, "inputs", before / 1e3), copy_layer_time(
+        False, "outputs", after / 1e3
+    )
 
 
 def _add_copies(events: list[Json], runs: list[list[LayerTime]]) -> None:
@@ -51,19 +53,21 @@ def _add_copies(events: list[Json], runs: list[list[LayerTime]]) -> None:
 
 def _layer(name: str, about: Json, ms: float) -> LayerTime:
     if about["op_name"] in ("MemcpyFromHost", "MemcpyToHost"):
-        return copy_time(about["op_name"] == "MemcpyFromHost", "between layers", ms)
+        return copy_layer_time(about["op_name"] == "MemcpyFromHost", "between layers", ms)
     return LayerTime(name, about["op_name"], about["provider"].replace("ExecutionProvider", ""), ms)
 
 
 def _require_nodes(wanted: str, runs: list[list[LayerTime]]) -> None:
-    ran_on = {layer.provider for run in runs for layer in run} - {COPY}
+    ran_on = {layer.provider for run in runs for layer in run} - {COPY_PROVIDER}
     fallbacks = {"CPU", "CUDA"} - {wanted.replace("ExecutionProvider", "")}
     if ran_on and ran_on <= fallbacks:
         where = " and ".join(sorted(ran_on)).replace("CPU", "the CPU")
-        raise Refusal(f"{wanted} took no node of the model: it all ran on {where}.")
+        raise RunnerError(f"{wanted} took no node of the model: it all ran on {where}.")
 
 
-def runs_of(events: list[Json], wanted: str | None, copies: bool = False) -> list[list[LayerTime]]:
+def parse_runs(
+    events: list[Json], wanted: str | None, copies: bool = False
+) -> list[list[LayerTime]]:
     """`wanted` names the provider that was asked for, unless that is the CPU's.
 
     With `copies`, each run moved its inputs to a device and its outputs back.

@@ -7,7 +7,7 @@ from . import browser
 from .base import LayerTime
 
 
-class TensorFlowJS(browser.BrowserEngine):
+class TensorFlowJSModel(browser.BrowserModel):
     def _layers(self, kernels: list[tuple[str, float]]) -> Iterator[LayerTime]:
         """The profile names no graph nodes, so a kernel is known by its place among its kind."""
         provider = "WebGL" if self._about["backend"] == "webgl" else "CPU"
@@ -23,4 +23,4 @@ class TensorFlowJS(browser.BrowserEngine):
         return [list(self._layers(kernels)) for kernels in self._page.call("profile")]
 
 
-prepare, open_engine = browser.prepare, TensorFlowJS
+prepare, open_engine = browser.prepare, TensorFlowJSModel

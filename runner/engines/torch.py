@@ -16,11 +16,11 @@ import torch
 from torch.autograd.profiler import profile, record_function
 
 from .. import cuda_driver
-from ..channel import Json, Refusal
-from ..own_code import blamed_on, load_file
-from ..protocol import Described, Job, Model
+from ..channel import Json, RunnerError
+from ..protocol import DescriptionReply, ModelJob, WorkerJob
+from ..user_code import load_file, report_errors_as
 from . import torch_tf32
-from .base import Feed, LayerTime, copy_time, is_on
+from .base import InputTensors, LayerTime, copy_layer_time, is_enabled
 
 # The labels of our own spans in the profile.
 _RUN, _COPY_IN, _COPY_OUT, _MODULE = "matrix run", "matrix in", "matrix out", "matrix module "
@@ -88,12 +88,14 @@ def _built(path: Path, function: str) -> Any:
         torch.manual_seed(0)
         parameters = inspect.signature(make).parameters.values()
         needs = any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
-        with blamed_on(f"model: {path.name}:{function}", "It is called with no arguments." * needs):
+        with report_errors_as(
+            f"model: {path.name}:{function}", "It is called with no arguments." * needs
+        ):
             module = make()
     finally:
         os.chdir(scratch)
     if not isinstance(module, torch.nn.Module):
-        raise Refusal(
+        raise RunnerError(
             f"model: {function}() returns {type(module).__name__}, not a torch.nn.Module."
             + " Give it to the module's load_state_dict, and return that module."
             * isinstance(module, dict)
@@ -147,15 +149,15 @@ def _outermost(events: list[Json]) -> Iterator[tuple[Json, str]]:
             )
 
 
-class Torch:
-    def __init__(self, job: Job, model: Model, profiling: bool) -> None:
+class TorchModel:
+    def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         self._options, self._name = job["options"], Path(model["path"]).name
         self._on_gpu = job["device"].lower().startswith("cuda")
         self._device = torch.device(f"cuda:{job['gpu_number']}" if self._on_gpu else "cpu")
         self._is_half, self._profiling = job["precision"] == "fp16", profiling
         mode = self._options.get("compile", "off").lower()
         is_off = mode in ("0", "off", "false", "no")
-        self._compile_mode = None if is_off else "default" if is_on(mode) else mode
+        self._compile_mode = None if is_off else "default" if is_enabled(mode) else mode
         self._profiler: Any = None
         self._call_spec: Any = None
         self.output_names: list[str] = []
@@ -166,23 +168,25 @@ class Torch:
         self._module = self._prepared(self._loaded(model))
         # After the model's own code, which may have set it too.
         if "allow_tf32" in self._options:
-            torch_tf32.allow(is_on(self._options["allow_tf32"]))
+            torch_tf32.allow(is_enabled(self._options["allow_tf32"]))
 
     def _start_cuda(self, number: int) -> None:
         if not torch.version.cuda:
-            raise Refusal(f"torch {torch.__version__} was built without CUDA. Install one with it.")
+            raise RunnerError(
+                f"torch {torch.__version__} was built without CUDA. Install one with it."
+            )
         if not torch.cuda.is_available():
             fault = cuda_driver.probe(number).get("fault", "the driver is too old for its CUDA")
-            raise Refusal(f"torch has CUDA {torch.version.cuda} but no usable GPU: {fault}.")
+            raise RunnerError(f"torch has CUDA {torch.version.cuda} but no usable GPU: {fault}.")
         torch.cuda.set_device(self._device)
-        torch.backends.cudnn.benchmark = is_on(self._options.get("cudnn_benchmark", "off"))
+        torch.backends.cudnn.benchmark = is_enabled(self._options.get("cudnn_benchmark", "off"))
 
-    def _loaded(self, model: Model) -> Any:
+    def _loaded(self, model: ModelJob) -> Any:
         path = Path(model["path"])
         if model["function"]:
             return _built(path, model["function"]).eval().to(self._device)
         advice = f"It may have been saved by another release than torch {torch.__version__}."
-        with blamed_on(f"model: {path.name}", advice):
+        with report_errors_as(f"model: {path.name}", advice):
             if path.suffix.lower() != ".pt2":
                 return torch.jit.load(str(path), map_location=self._device).eval()
             program = torch.export.load(str(path))
@@ -194,11 +198,13 @@ class Torch:
             return program.module()
 
     def _prepared(self, module: Any) -> Any:
-        if is_on(self._options.get("channels_last", "off")):
+        if is_enabled(self._options.get("channels_last", "off")):
             module = module.to(memory_format=torch.channels_last)
         if self._compile_mode:
             if isinstance(module, torch.jit.ScriptModule):
-                raise Refusal("torch.compile cannot see into TorchScript. Remove options.compile.")
+                raise RunnerError(
+                    "torch.compile cannot see into TorchScript. Remove options.compile."
+                )
             # The cache then outlasts the launches, and no compiler's process stays beside them.
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.abspath("inductor"))
             os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
@@ -236,18 +242,22 @@ class Torch:
     def _infer_first(self, tensors: list[Any]) -> Sequence[Any]:
         """An inference whose faults are put in the user's terms, and which names the outputs."""
         given = ", ".join(f"{str(t.dtype)[6:]} {list(t.shape)}" for t in tensors)
-        with blamed_on(f"model: {self._name}", f"It was given {given}: check `inputs`."):
+        with report_errors_as(f"model: {self._name}", f"It was given {given}: check `inputs`."):
             outputs = self._infer(tensors)
         if not outputs:
-            raise Refusal(f"model: {self._name} returns no tensor, nor a tuple or dict of them.")
+            raise RunnerError(
+                f"model: {self._name} returns no tensor, nor a tuple or dict of them."
+            )
         if self._compile_mode and not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
-            raise Refusal("torch.compile compiled nothing of the model. Remove options.compile.")
+            raise RunnerError(
+                "torch.compile compiled nothing of the model. Remove options.compile."
+            )
         self.output_names[:] = [f"output {number}" for number in range(1, len(outputs) + 1)]
         return outputs
 
-    def bind(self, feed: Feed) -> Callable[[], Sequence[Any]]:
+    def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         tensors = [torch.from_numpy(array) for array in feed.values()]
-        if is_on(self._options.get("channels_last", "off")):
+        if is_enabled(self._options.get("channels_last", "off")):
             last = torch.channels_last
             tensors = [t.contiguous(memory_format=last) if t.ndim == 4 else t for t in tensors]
 
@@ -264,7 +274,7 @@ class Torch:
             infer()
         return profiled if self._profiling else infer
 
-    def describe(self) -> Described:
+    def describe(self) -> DescriptionReply:
         facts = {
             "runtime": f"torch {torch.__version__}",
             "provider": self._device.type.upper(),
@@ -310,7 +320,7 @@ class Torch:
             elif name in (_COPY_IN, _COPY_OUT):
                 is_in = name == _COPY_IN
                 if self._on_gpu:
-                    runs[-1][1].append(copy_time(is_in, "inputs" if is_in else "outputs", ms))
+                    runs[-1][1].append(copy_layer_time(is_in, "inputs" if is_in else "outputs", ms))
             elif runs:
                 operator = name.partition("::")[2].strip("_")
                 kinds = _exported_as(operator)
@@ -326,4 +336,4 @@ class Torch:
         return [layers for _, layers in runs]
 
 
-open_engine = Torch
+open_engine = TorchModel

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Callable, ContextManager, Optional
 
-from ..protocol import ProbeRequest, Turn
+from ..protocol import ProbeRequest, WorkerReplies
 
 # Passes a request to the workers, and waits for their replies inside the given context.
-AskWorkers = Callable[[Optional[ContextManager[None]]], Turn]
+AskWorkers = Callable[[Optional[ContextManager[None]]], WorkerReplies]
 
 
 class ProbeRunner:
@@ -17,6 +17,6 @@ class ProbeRunner:
     return value is the reply, and must be JSON.
     """
 
-    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> Turn:
+    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> WorkerReplies:
         """Runs in the supervisor. A probe overrides this to watch worker `pid` from outside."""
         return ask_workers(None)

@@ -10,19 +10,19 @@ from typing import NamedTuple, cast
 
 from .. import system
 from ..heap import page_faults
-from ..process_tree import SYSTEM, Usage
-from ..protocol import BlockTimes, Counters
+from ..process_tree import SYSTEM, ProcessUsage
+from ..protocol import BlockReply, CountersReply
 from ..timing import clock
 
 # Shorter than any thread pool spins by default.
 _REST_SECONDS = 0.002
 
 
-class Reading(NamedTuple):
+class CounterSnapshot(NamedTuple):
     totals: dict[str, int]
     # How long each thread has been ready to run without a core.
     waits: dict[str, int]
-    children: Usage = Usage()
+    children: ProcessUsage = ProcessUsage()
     # Of this process alone. Memory is what it holds now, and the most that it has held.
     cpu_ns: int = 0
     page_faults: int | None = None
@@ -45,18 +45,18 @@ def _own_usage() -> dict[str, int]:
 
 def _waits() -> dict[str, int]:
     figures = {
-        thread: system.read(f"/proc/self/task/{thread}/schedstat").split()
-        for thread in system.threads("self")
+        thread: system.read_text(f"/proc/self/task/{thread}/schedstat").split()
+        for thread in system.thread_count("self")
     }
     return {thread: int(own[1]) for thread, own in figures.items() if own}
 
 
 def _throttling(cgroup: Path) -> dict[str, int]:
     """cgroup v1 counts nanoseconds, and v2 microseconds."""
-    stat = system.read(cgroup / "cpu.stat")
+    stat = system.read_text(cgroup / "cpu.stat")
 
     def count(name: str) -> int:
-        return int(system.field(stat, name) or 0)
+        return int(system.read_field(stat, name) or 0)
 
     return {
         "periods": count("nr_periods"),
@@ -65,26 +65,26 @@ def _throttling(cgroup: Path) -> dict[str, int]:
     }
 
 
-class Meter:
+class CounterReader:
     def __init__(self, cgroup: Path | None, does_the_work: bool) -> None:
         """`cgroup` is the one that sets a quota, which also counts for other processes in it."""
         self._cgroup = cgroup
         self._does_the_work = does_the_work
         self._has_rested = False
 
-    def read(self) -> Reading:
+    def read(self) -> CounterSnapshot:
         totals = _throttling(self._cgroup) if self._cgroup else {}
         if not self._does_the_work:
-            return Reading({**totals, "wall_ns": clock()}, {})
+            return CounterSnapshot({**totals, "wall_ns": clock()}, {})
         waits, children, usage = _waits(), SYSTEM.children_usage(), _own_usage()
         usage["user_ns"] += children.user_ns
         usage["system_ns"] += children.system_ns
         own = time.process_time_ns(), page_faults(), system.resident_bytes()
-        return Reading({**totals, **usage, "wall_ns": clock()}, waits, children, *own)
+        return CounterSnapshot({**totals, **usage, "wall_ns": clock()}, waits, children, *own)
 
-    def add_rest(self, block: BlockTimes) -> None:
+    def add_idle_cpu(self, block: BlockReply) -> None:
         """Once in a launch, it measures what other threads burn while this one rests."""
-        if self._has_rested or not self._does_the_work or len(system.threads("self")) < 2:
+        if self._has_rested or not self._does_the_work or len(system.thread_count("self")) < 2:
             return
         self._has_rested = True
         began, cpu_ns = clock(), time.process_time_ns() - time.thread_time_ns()
@@ -92,7 +92,9 @@ class Meter:
         burnt = time.process_time_ns() - time.thread_time_ns() - cpu_ns
         block["counters"].update({"rest_ns": clock() - began, "rest_cpu_ns": max(0, burnt)})
 
-    def add_counters(self, block: BlockTimes, before: Reading, after: Reading) -> None:
+    def add_counters(
+        self, block: BlockReply, before: CounterSnapshot, after: CounterSnapshot
+    ) -> None:
         gained = {name: total - before.totals[name] for name, total in after.totals.items()}
         if self._cgroup:
             block["throttled_ns"] = gained.pop("throttled_ns")
@@ -100,10 +102,12 @@ class Meter:
             gained["waiting_ns"] = max(
                 total - before.waits.get(thread, 0) for thread, total in after.waits.items()
             )
-        block["counters"] = cast(Counters, {name: max(0, value) for name, value in gained.items()})
+        block["counters"] = cast(
+            CountersReply, {name: max(0, value) for name, value in gained.items()}
+        )
 
     @staticmethod
-    def add_children(block: BlockTimes, before: Reading, after: Reading) -> None:
+    def add_children(block: BlockReply, before: CounterSnapshot, after: CounterSnapshot) -> None:
         """Adds the descendants to the figures of a block that has counted only this process."""
         lane, old, new = block["lanes"][0], before.children, after.children
         # The readings also cover the uncounted inferences before the block.
@@ -118,7 +122,9 @@ class Meter:
             block["resident"] = resident + new.resident
             block["peak"] = max(block.get("peak") or 0, resident + new.resident)
 
-    def fill(self, block: BlockTimes, before: Reading, after: Reading) -> None:
+    def add_all_counters(
+        self, block: BlockReply, before: CounterSnapshot, after: CounterSnapshot
+    ) -> None:
         """For a block that has counted nothing itself."""
         block["cpu_ns"] = after.cpu_ns - before.cpu_ns
         if after.page_faults is not None:

@@ -18,7 +18,7 @@ from typing import Callable
 _READ_EVERY_SECONDS = 10
 
 
-class Counter:
+class EnergyCounter:
     def __init__(self, read: Callable[[], int], joules_each: float, wraps_at: int | None) -> None:
         self._read, self._joules_each, self._wraps_at = read, joules_each, wraps_at
         self._last = read()
@@ -43,7 +43,7 @@ def _number(path: Path) -> int:
     return int(path.read_text())
 
 
-def rapl(root: Path) -> tuple[dict[str, Counter], str]:
+def rapl_counters(root: Path) -> tuple[dict[str, EnergyCounter], str]:
     """Packages and their memory. Every other zone is a part of these, or holds them."""
     counters = {}
     try:
@@ -52,7 +52,7 @@ def rapl(root: Path) -> tuple[dict[str, Counter], str]:
             if name.startswith("package") or name == "dram":
                 read = functools.partial(_number, zone / "energy_uj")
                 label = f"dram-{zone.name.split(':')[1]}" if name == "dram" else name
-                counters[label] = Counter(read, 1e-6, _number(zone / "max_energy_range_uj"))
+                counters[label] = EnergyCounter(read, 1e-6, _number(zone / "max_energy_range_uj"))
     except PermissionError:
         return {}, f"only root may read {root}/intel-rapl:*/energy_uj"
     except (OSError, ValueError) as error:
@@ -60,7 +60,7 @@ def rapl(root: Path) -> tuple[dict[str, Counter], str]:
     return counters, "" if counters else "there is no RAPL counter"
 
 
-def nvml() -> tuple[dict[str, Counter], str]:
+def nvml_counters() -> tuple[dict[str, EnergyCounter], str]:
     try:
         library = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
     except OSError:
@@ -82,14 +82,16 @@ def nvml() -> tuple[dict[str, Counter], str]:
         for index in range(count.value):
             device = ctypes.c_void_p()
             call("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(device))
-            counters[f"gpu-{index}"] = Counter(functools.partial(millijoules, device), 1e-3, None)
+            counters[f"gpu-{index}"] = EnergyCounter(
+                functools.partial(millijoules, device), 1e-3, None
+            )
     except (OSError, AttributeError) as error:
         return {}, f"NVML has no energy counter ({error})"
     return counters, "" if counters else "NVML finds no GPU"
 
 
 def main() -> None:
-    (on_cpu, why_no_cpu), (on_gpu, why_no_gpu) = rapl(Path(sys.argv[1])), nvml()
+    (on_cpu, why_no_cpu), (on_gpu, why_no_gpu) = rapl_counters(Path(sys.argv[1])), nvml_counters()
     lock = threading.Lock()
 
     def read() -> dict[str, float | None]:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .. import timing
-from ..channel import Crash
-from ..engines.base import Feed, LayerTime, Profiled
-from ..protocol import LayerTimes, ProbeRequest, Profile, Turn
+from ..channel import WorkerCrash
+from ..engines.base import InputTensors, LayerTime, ProfiledModel
+from ..protocol import LayerTimesReply, ProbeRequest, ProfileReply, WorkerReplies
 from .base import AskWorkers, ProbeRunner
 
 if TYPE_CHECKING:
     from ..work.base import LayerTimer, WorkRunner
 
-MOST_CYCLES = 10
+MAX_CYCLES = 10
 
 
-def _no_times(layer: LayerTime, blocks: int) -> LayerTimes:
+def _no_times(layer: LayerTime, blocks: int) -> LayerTimesReply:
     return {
         "name": layer.name,
         "op": layer.op,
@@ -29,7 +29,7 @@ def _no_times(layer: LayerTime, blocks: int) -> LayerTimes:
 
 
 class LayerPass:
-    def __init__(self, engine: Profiled, feeds: list[Feed]) -> None:
+    def __init__(self, engine: ProfiledModel, feeds: list[InputTensors]) -> None:
         self._engine = engine
         self._steps = [engine.bind(feed) for feed in feeds]
         # For each profiled run, its block, or None where it only warmed up.
@@ -50,12 +50,12 @@ class LayerPass:
         if settle:
             self._run(self._steps[-1:], None)
         walls: list[float] = []
-        while sum(walls) < seconds * 1e3 and len(walls) < MOST_CYCLES:
+        while sum(walls) < seconds * 1e3 and len(walls) < MAX_CYCLES:
             walls.append(self._run(self._steps, len(self._wall_ms)) / len(self._steps))
         self._wall_ms.append(sum(walls) / len(walls))
 
-    def layers(self) -> Profile:
-        layers: dict[str, LayerTimes] = {}
+    def layers(self) -> ProfileReply:
+        layers: dict[str, LayerTimesReply] = {}
         runs = self._engine.profiled_runs()
         blocks = self._blocks_of_runs[: len(runs)]
         counts = [blocks.count(block) for block in range(len(self._wall_ms))]
@@ -76,11 +76,11 @@ class LayerPass:
 class LayerProbeRunner(ProbeRunner):
     _timer: LayerTimer
 
-    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> Turn:
+    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> WorkerReplies:
         """Turns a crash under the profiler into a reply, since the timed blocks still count."""
         try:
             return ask_workers(None)
-        except Crash as crash:
+        except WorkerCrash as crash:
             return {"replies": [{"layer_fault": str(crash)}], "frozen": True}
 
     def start(self, work: WorkRunner) -> bool:
@@ -92,5 +92,5 @@ class LayerProbeRunner(ProbeRunner):
     def block(self, work: WorkRunner, seconds: float, settle: bool) -> None:
         self._timer.block(seconds, settle)
 
-    def read(self, work: WorkRunner) -> Profile:
+    def read(self, work: WorkRunner) -> ProfileReply:
         return self._timer.layers()

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from typing import Any, Protocol, cast
 
-from .base import ProcessTree, Usage
+from .base import ProcessTree, ProcessUsage
 
 _MODULES = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 
@@ -24,11 +24,11 @@ class _System(Protocol):
     def adopt_descendants(self) -> None:
         """Makes sure that no descendant of this worker can leave its tree."""
 
-    def children_usage(self) -> Usage:
+    def children_usage(self) -> ProcessUsage:
         """The usage of this worker's descendants, whether they are alive or have ended."""
 
 
 # Any other POSIX system has `ps` too, which is all that macOS's module needs.
 SYSTEM = cast(_System, importlib.import_module(f"{__name__}.{_MODULES.get(sys.platform, 'macos')}"))
 
-__all__ = ["SYSTEM", "ProcessTree", "Usage"]
+__all__ = ["SYSTEM", "ProcessTree", "ProcessUsage"]

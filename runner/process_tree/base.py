@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 
-class Usage(NamedTuple):
+class ProcessUsage(NamedTuple):
     """What some processes have used so far, and the memory that they hold now."""
 
     user_ns: int = 0

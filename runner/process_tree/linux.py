@@ -11,9 +11,9 @@ import subprocess
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..system import field, read, threads
+from ..system import read_field, read_text, thread_count
 from . import posix
-from .base import ProcessTree, Usage
+from .base import ProcessTree, ProcessUsage
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -25,7 +25,7 @@ _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 def _stat(pid: int | str) -> list[str]:
     """The fields of /proc/PID/stat from the third on, or none if the process has gone."""
-    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def parents() -> dict[int, int]:
@@ -35,12 +35,12 @@ def parents() -> dict[int, int]:
 
 def descendants(root: int) -> set[int]:
     if not _LISTS_CHILDREN:
-        return posix.below(root, parents())
+        return posix.descendants_of(root, parents())
     found: set[int] = set()
     waiting = [root]
     while waiting:
         pid = waiting.pop()
-        lists = (read(f"/proc/{pid}/task/{thread}/children") for thread in threads(pid))
+        lists = (read_text(f"/proc/{pid}/task/{thread}/children") for thread in thread_count(pid))
         children = {int(child) for text in lists for child in text.split()} - found
         found |= children
         waiting += children
@@ -65,16 +65,16 @@ class LinuxTree:
 
     def resume(self) -> None:
         stopped, self._stopped = self._stopped, set()
-        posix.send(stopped, signal.SIGCONT)
+        posix.send_signal(stopped, signal.SIGCONT)
 
     def kill(self) -> None:
         stopped, self._stopped = self._stopped, set()
-        posix.send(stopped | self.members(), signal.SIGKILL)
+        posix.send_signal(stopped | self.members(), signal.SIGKILL)
         self._reaper.terminate()
 
     def outer_pid(self, pid: int) -> int:
         for member in self.members():
-            if field(read(f"/proc/{member}/status"), "NSpid").split()[-1:] == [str(pid)]:
+            if read_field(read_text(f"/proc/{member}/status"), "NSpid").split()[-1:] == [str(pid)]:
                 return member
         return pid
 
@@ -94,7 +94,7 @@ def _prctl(option: int, value: int) -> None:
 def _kill_descendants_and_exit(code: int) -> NoReturn:
     with contextlib.suppress(ChildProcessError):
         while True:
-            posix.send(descendants(os.getpid()), signal.SIGKILL)
+            posix.send_signal(descendants(os.getpid()), signal.SIGKILL)
             os.wait()
     os._exit(code)
 
@@ -125,11 +125,14 @@ def adopt_descendants() -> None:
 
 def _memory(pid: int) -> int:
     """The proportional set size, so that pages that a fork shares do not count many times."""
-    size = field(read(f"/proc/{pid}/smaps_rollup"), "Pss")
-    return int((size or field(read(f"/proc/{pid}/status"), "VmRSS") or "0").split()[0]) * 1024
+    size = read_field(read_text(f"/proc/{pid}/smaps_rollup"), "Pss")
+    return (
+        int((size or read_field(read_text(f"/proc/{pid}/status"), "VmRSS") or "0").split()[0])
+        * 1024
+    )
 
 
-def children_usage() -> Usage:
+def children_usage() -> ProcessUsage:
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
     user, system, faults = int(reaped.ru_utime * 1e9), int(reaped.ru_stime * 1e9), reaped.ru_minflt
     reaper = os.getppid()
@@ -142,7 +145,7 @@ def children_usage() -> Usage:
             user += (own_user * counts + reaped_user) * _TICK_NS
             system += (own_system * counts + reaped_system) * _TICK_NS
             faults += own_faults * counts + reaped_faults
-    return Usage(user, system, faults, sum(map(_memory, alive)))
+    return ProcessUsage(user, system, faults, sum(map(_memory, alive)))
 
 
 def _open_pipes(pid: int, number: str = "*") -> set[str]:
@@ -175,4 +178,4 @@ class EntrypointProcesses:
 
     def resume(self) -> None:
         stopped, self._stopped = self._stopped, set()
-        posix.send(stopped, signal.SIGCONT)
+        posix.send_signal(stopped, signal.SIGCONT)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..processes import run_quietly
 from . import posix
-from .base import ProcessTree, Usage
+from .base import ProcessTree, ProcessUsage
 
 _MARK = "MATRIX_TREE"
 # `ps` takes longer than a block. In between, the process group stands for the tree.
@@ -43,23 +43,23 @@ class MacTree:
         rows = [row for row in rows if len(row) > 2 and row[0].isdigit() and row[1].isdigit()]
         parents = {int(row[0]): int(row[1]) for row in rows}
         marked = {int(row[0]) for row in rows if f"{_MARK}={self._mark}" in row[2]}
-        self._known = marked.union(*(posix.below(pid, parents) for pid in marked))
+        self._known = marked.union(*(posix.descendants_of(pid, parents) for pid in marked))
         self._listed_at = time.monotonic()
         return self._known
 
     def pause(self) -> bool:
-        delivered = posix.send([-self._leader], signal.SIGSTOP)
+        delivered = posix.send_signal([-self._leader], signal.SIGSTOP)
         if time.monotonic() - self._listed_at > _LISTING_SECONDS:
             self.members()
-        return posix.send(self._known, signal.SIGSTOP) and delivered
+        return posix.send_signal(self._known, signal.SIGSTOP) and delivered
 
     def resume(self) -> None:
-        posix.send([-self._leader, *self._known], signal.SIGCONT)
+        posix.send_signal([-self._leader, *self._known], signal.SIGCONT)
 
     def kill(self) -> None:
         stopped: set[int] = set()
         posix.stop_all(self.members, stopped)
-        posix.send([-self._leader, *stopped], signal.SIGKILL)
+        posix.send_signal([-self._leader, *stopped], signal.SIGKILL)
         self._guard.close()
 
     def outer_pid(self, pid: int) -> int:
@@ -80,7 +80,7 @@ def adopt_descendants() -> None:
     """Descendants inherit the mark by themselves."""
 
 
-def children_usage() -> Usage:
+def children_usage() -> ProcessUsage:
     """Counts only children that have ended: running `ps` from here would count itself."""
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return Usage(int(reaped.ru_utime * 1e9), int(reaped.ru_stime * 1e9), reaped.ru_minflt)
+    return ProcessUsage(int(reaped.ru_utime * 1e9), int(reaped.ru_stime * 1e9), reaped.ru_minflt)

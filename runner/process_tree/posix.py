@@ -7,7 +7,7 @@ import signal
 from typing import Callable, Iterable
 
 
-def send(pids: Iterable[int], number: int) -> bool:
+def send_signal(pids: Iterable[int], number: int) -> bool:
     """Returns whether every process that still exists got the signal."""
     delivered = True
     for pid in pids:
@@ -24,12 +24,12 @@ def stop_all(members: Callable[[], set[int]], stopped: set[int]) -> bool:
     """Adds each process to `stopped`. It lists them again, since one may have just forked."""
     delivered = True
     while new := members() - stopped:
-        delivered = send(new, signal.SIGSTOP) and delivered
+        delivered = send_signal(new, signal.SIGSTOP) and delivered
         stopped |= new
     return delivered
 
 
-def below(root: int, parents: dict[int, int]) -> set[int]:
+def descendants_of(root: int, parents: dict[int, int]) -> set[int]:
     """The descendants of `root`, given each process's parent."""
     found = {root}
     while children := {pid for pid, parent in parents.items() if parent in found} - found:

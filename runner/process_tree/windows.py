@@ -9,7 +9,7 @@ import subprocess
 import sys
 from typing import Any, Iterator
 
-from .base import ProcessTree, Usage
+from .base import ProcessTree, ProcessUsage
 
 assert sys.platform == "win32"
 
@@ -113,12 +113,12 @@ def _working_set(pid: int) -> int:
     return int(counters[2])
 
 
-def children_usage() -> Usage:
+def children_usage() -> ProcessUsage:
     # JOBOBJECT_BASIC_ACCOUNTING_INFORMATION starts with the user and the kernel time.
     totals = (ctypes.c_uint64 * 6)()
     _kernel.QueryInformationJobObject(None, _ACCOUNTING, totals, ctypes.sizeof(totals), None)
     own = os.times()
-    return Usage(
+    return ProcessUsage(
         max(0, totals[0] * _TICK_NS - int(own.user * 1e9)),
         max(0, totals[1] * _TICK_NS - int(own.system * 1e9)),
         resident=sum(map(_working_set, _members(None) - {os.getpid(), os.getppid()})),

@@ -6,36 +6,36 @@ import hashlib
 from typing import Iterator
 
 from .. import tensors
-from ..engines.base import Feed
-from ..protocol import Described, Node
-from .models import Call, Model
-from .onnx_nodes import nodes_of
+from ..engines.base import InputTensors
+from ..protocol import DescriptionReply, NodeMessage
+from .models import ProgramModel, RecordedCall
+from .onnx_nodes import read_nodes
 
 
-def within(model: Model, name: str) -> str:
+def within(model: ProgramModel, name: str) -> str:
     return f"{model.name}: {name}"
 
 
-def _arrays(feed: Feed) -> Feed:
+def _arrays(feed: InputTensors) -> InputTensors:
     return {name: array for name, array in feed.items() if array is not None}
 
 
-def _shapes(call: Call) -> str:
+def _shapes(call: RecordedCall) -> str:
     return ", ".join(
         f"{name} {'x'.join(map(str, array.shape)) or 'scalar'} {array.dtype.name}".strip()
         for name, array in _arrays(call.inputs).items()
     )
 
 
-def _digest(call: Call) -> str:
+def _digest(call: RecordedCall) -> str:
     digest = hashlib.sha256()
     for array in _arrays(call.inputs).values():
         digest.update(array.tobytes())
     return digest.hexdigest()[:12]
 
 
-def _nodes(model: Model) -> Iterator[Node]:
-    found = nodes_of(memoryview(model.content)) if model.content else []
+def _nodes(model: ProgramModel) -> Iterator[NodeMessage]:
+    found = read_nodes(memoryview(model.content)) if model.content else []
     working = (node for node in found if node[1] != "Constant")
     for position, (name, operator, inputs, outputs) in enumerate(working):
         yield (
@@ -47,7 +47,7 @@ def _nodes(model: Model) -> Iterator[Node]:
         )
 
 
-def _outputs(model: Model, in_any_order: bool) -> Feed:
+def _outputs(model: ProgramModel, in_any_order: bool) -> InputTensors:
     outputs = {}
     for number, call in enumerate(model.calls, start=1):
         if in_any_order and not _arrays(call.inputs):
@@ -58,7 +58,7 @@ def _outputs(model: Model, in_any_order: bool) -> Feed:
     return outputs
 
 
-def describe(used: list[Model], in_any_order: bool) -> Described:
+def describe_models(used: list[ProgramModel], in_any_order: bool) -> DescriptionReply:
     """`used` is in the order of the first calls. Threads make theirs `in_any_order`."""
     facts: dict[str, str] = {}
     outputs, inputs = {}, []
@@ -75,7 +75,7 @@ def describe(used: list[Model], in_any_order: bool) -> Described:
             own["inputs"] = "; ".join(shapes)
         facts.update({f"program.{model.name}.{key}": value for key, value in own.items()})
         outputs.update(_outputs(model, in_any_order))
-    described: Described = {
+    described: DescriptionReply = {
         "facts": facts,
         "build_information": used[0].build_information(),
         "found": {
@@ -84,4 +84,4 @@ def describe(used: list[Model], in_any_order: bool) -> Described:
             "nodes": [node for model in used for node in _nodes(model)],
         },
     }
-    return {**described, "outputs": tensors.encode(outputs)} if outputs else described
+    return {**described, "outputs": tensors.encode_outputs(outputs)} if outputs else described

@@ -13,33 +13,33 @@ from typing import Callable, Iterator, NamedTuple
 
 from .. import system
 from ..probes import counters
-from ..protocol import Window
+from ..protocol import FrameWindow
 from ..timing import clock
 
 # After so many calls of other models, the one that marks the frames is taken to be done.
 _MOST_CALLS_A_FRAME = 100
 _MOST_FRAMES = 2**21
 # The first frame belongs to the start-up, so a rate needs a second one.
-LEAST_FRAMES = 2
+MIN_FRAMES = 2
 _WATCH_SECONDS = 1
 # Counters are read between frames this often, or less often if that would cost over 0.2%.
 _BLOCK_NS, _BLOCK_PER_READING = 50_000_000, 500
 
 
-class Reading(NamedTuple):
+class FrameTotals(NamedTuple):
     """Totals since the program began, taken after a number of whole frames."""
 
     frames: int
     ns: int
     in_models_ns: dict[str, int]
     calls: dict[str, int]
-    counters: counters.Reading
+    counters: counters.CounterSnapshot
     # How long the thread of the first frame has been running or ready to run.
     runnable_ns: int | None
 
 
-class Frames:
-    def __init__(self, meter: counters.Meter, on_close: Callable[[], None]) -> None:
+class FrameRecorder:
+    def __init__(self, meter: counters.CounterReader, on_close: Callable[[], None]) -> None:
         self.begun = 0
         # The model that marked the first frame.
         self.first_lead: str | None = None
@@ -47,12 +47,12 @@ class Frames:
         self.has_ended = False
         # The window has closed, or the program has ended. Nothing more is recorded.
         self.is_closed = False
-        self.readings: list[Reading] = []
+        self.readings: list[FrameTotals] = []
         # The start of each frame. It lies outside the heap, whose state is the program's own.
         self.starts = memoryview(mmap.mmap(-1, 8 * (_MOST_FRAMES + 1))).cast("q")
         self._meter = meter
         self._on_close = on_close
-        self._window: Window
+        self._window: FrameWindow
         self._lead: str | None = None
         self._changed = threading.Condition()
         self._is_held = False
@@ -66,7 +66,9 @@ class Frames:
         self._calls: dict[str, int] = {}
         self._since_lead: list[str] = []
 
-    def begin(self, window: Window, start: Callable[[], None], watch: Callable[[], None]) -> None:
+    def begin(
+        self, window: FrameWindow, start: Callable[[], None], watch: Callable[[], None]
+    ) -> None:
         """As `run`, for the first time. `start` lets the program begin."""
         with self._changed:
             self._window, self._zero_ns = window, clock()
@@ -87,7 +89,7 @@ class Frames:
         began = clock()
         totals = dict(self._in_models_ns), dict(self._calls), self._meter.read()
         runnable = system.runnable_ns(self._thread)
-        self.readings.append(Reading(self.begun, self._accounted_ns, *totals, runnable))
+        self.readings.append(FrameTotals(self.begun, self._accounted_ns, *totals, runnable))
         interval = max(_BLOCK_NS, _BLOCK_PER_READING * (clock() - began))
         self._next_reading_ns = self._accounted_ns + interval
 
@@ -133,7 +135,7 @@ class Frames:
         """A frame that would probably end past the time limit is not begun."""
         if self.begun >= min(self._window["frames"], _MOST_FRAMES):
             return True
-        if self.begun < LEAST_FRAMES:
+        if self.begun < MIN_FRAMES:
             return False
         now = self._accounted_ns
         mean_ns = (now - self.starts[1]) / (self.begun - 1)
@@ -164,7 +166,7 @@ class Frames:
         self.first_lead = self.first_lead or model
         self._thread = self._thread or threading.get_native_id()
         self.starts[self.begun] = self._accounted_ns
-        if self.begun < LEAST_FRAMES or self._accounted_ns >= self._next_reading_ns:
+        if self.begun < MIN_FRAMES or self._accounted_ns >= self._next_reading_ns:
             self._read()
         self.begun += 1
 
@@ -200,7 +202,7 @@ class Frames:
             while not self._changed.wait_for(lambda: self._is_held, _WATCH_SECONDS):
                 watch()
                 is_late = self._now() > self._deadline_ns + _WATCH_SECONDS * 1e9
-                if is_late and self.begun > LEAST_FRAMES:
+                if is_late and self.begun > MIN_FRAMES:
                     self._close()
 
     def run_on(self, seconds: float) -> None:

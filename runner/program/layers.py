@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import traceback
 
-from ..engines.base import Feed
+from ..engines.base import InputTensors
 from ..probes.layers import LayerPass
-from ..protocol import LayerTimes, Profile
+from ..protocol import LayerTimesReply, ProfileReply
 from .description import within
-from .models import Model
+from .models import ProgramModel
 
 
-def feeds_of(model: Model) -> list[Feed]:
+def last_frame_inputs(model: ProgramModel) -> list[InputTensors]:
     """The inputs of its calls in the last frame that was kept."""
     whole = [c for c in model.calls if c.inputs and all(a is not None for a in c.inputs.values())]
     return [call.inputs for call in whole if call.frame == whole[-1].frame]
@@ -19,13 +19,13 @@ def feeds_of(model: Model) -> list[Feed]:
 
 class ProgramLayers:
     def __init__(
-        self, calls_a_frame: list[tuple[Model, float]], frame_ms: dict[str, float]
+        self, calls_a_frame: list[tuple[ProgramModel, float]], frame_ms: dict[str, float]
     ) -> None:
         """`frame_ms` has a timed frame's time in each model, and between them under ""."""
-        self._passes: list[tuple[Model, float, LayerPass]] = []
+        self._passes: list[tuple[ProgramModel, float, LayerPass]] = []
         self._elsewhere_ms = dict(frame_ms)
         for model, calls in calls_a_frame:
-            if model.profiled and (feeds := feeds_of(model)):
+            if model.profiled and (feeds := last_frame_inputs(model)):
                 try:
                     self._passes.append((model, calls, LayerPass(model.profiled(), feeds)))
                 except Exception:
@@ -41,8 +41,8 @@ class ProgramLayers:
         for _, _, layer_pass in self._passes:
             layer_pass.block(seconds / len(self._passes), settle)
 
-    def layers(self) -> Profile:
-        layers: list[LayerTimes] = []
+    def layers(self) -> ProfileReply:
+        layers: list[LayerTimesReply] = []
         walls = []
         for model, calls, layer_pass in self._passes:
             profile = layer_pass.layers()

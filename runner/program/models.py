@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
-from ..engines.base import Feed, Profiled
+from ..engines.base import InputTensors, ProfiledModel
 from ..timing import clock
-from .frames import Frames
+from .frames import FrameRecorder
 
 Result = TypeVar("Result")
 KEPT_FRAMES = 2
@@ -26,14 +26,14 @@ _GENERIC_STEMS = ("model", "inference", "openvino_model")
 
 
 @dataclass
-class Call:
+class RecordedCall:
     frame: int
-    inputs: Feed
-    outputs: Feed = field(default_factory=dict)
+    inputs: InputTensors
+    outputs: InputTensors = field(default_factory=dict)
 
 
 @dataclass
-class Model:
+class ProgramModel:
     name: str
     # Its file's bytes. None where the runtime was given no file.
     content: mmap.mmap | None
@@ -42,10 +42,10 @@ class Model:
     facts: Callable[[], dict[str, str]] = dict
     build_information: Callable[[], str] = str
     # Opens it again as the program did, under the runtime's profiler.
-    profiled: Callable[[], Profiled] | None = None
+    profiled: Callable[[], ProfiledModel] | None = None
     # The number of the CUDA device that it really runs on. The tap sets this too.
     gpu: int | None = None
-    calls: list[Call] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
 
 
 def _off_heap(data: Any) -> mmap.mmap:
@@ -64,12 +64,12 @@ def _content(source: Any) -> mmap.mmap | None:
         return None
 
 
-class Models:
+class ModelRecorder:
     """What the taps report to."""
 
-    def __init__(self, frames: Frames) -> None:
+    def __init__(self, frames: FrameRecorder) -> None:
         self.frames = frames
-        self.by_name: dict[str, Model] = {}
+        self.by_name: dict[str, ProgramModel] = {}
         self.opening_ns = 0
         # Some inference returns before it has finished.
         self.is_asynchronous = False
@@ -77,19 +77,19 @@ class Models:
         # The first dimension of the first input. Two sides may batch their work differently.
         self.batch: int | None = None
         self.own_thread: int | None = None
-        self._by_path: dict[str, Model] = {}
+        self._by_path: dict[str, ProgramModel] = {}
         self._kept_bytes = 0
         self._is_forked = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
 
     @property
-    def is_watching(self) -> bool:
+    def is_recording(self) -> bool:
         """Not in a child process, nor while the worker replays a call."""
         return not self._is_forked and threading.get_ident() != self.own_thread
 
     @property
-    def is_keeping(self) -> bool:
+    def is_copying_calls(self) -> bool:
         # The first frame's inputs are always read, for the batch size.
         frames = KEPT_FRAMES if self.keeps_calls else int(self.batch is None)
         return self.frames.begun <= frames and self._kept_bytes < _KEPT_BYTES
@@ -103,7 +103,7 @@ class Models:
         taken = sum(other.partition(" #")[0] == name for other in self.by_name)
         return f"{name} #{taken + 1}" if taken else name
 
-    def model(self, source: Any, otherwise: str = "model") -> Model:
+    def model(self, source: Any, otherwise: str = "model") -> ProgramModel:
         """The model in a file or in bytes. A program that opens one in every frame has just one."""
         path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else ""
         if path in self._by_path:
@@ -116,7 +116,7 @@ class Models:
                 content.madvise(mmap.MADV_DONTNEED)
             found = next((m for m in self.by_name.values() if m.digest == digest), None)
             if not found or path:
-                found = Model(self._name(source, otherwise), content, digest)
+                found = ProgramModel(self._name(source, otherwise), content, digest)
                 self.by_name[found.name] = found
             if path:
                 self._by_path[path] = found
@@ -130,7 +130,7 @@ class Models:
             # A model that is opened again for each frame is part of the frames.
             self.opening_ns += (clock() - began) * (self.frames.begun <= 1)
 
-    def copied(self, tensors: dict[Any, Any]) -> Feed:
+    def copied(self, tensors: dict[Any, Any]) -> InputTensors:
         """Only arrays are kept, and None stands for anything else."""
         import numpy as np
 
@@ -149,9 +149,9 @@ class Models:
 
     def call(
         self,
-        model: Model,
+        model: ProgramModel,
         action: Callable[[], Result],
-        inputs: Callable[[], Feed] = dict,
+        inputs: Callable[[], InputTensors] = dict,
         outputs: Callable[[Result], dict[str, Any]] = lambda _: {},
     ) -> Result:
         """One inference. `inputs` gives copies."""
@@ -160,8 +160,11 @@ class Models:
             frames.prefer(self.by_name.__contains__)
         frames.enter(model.name)
         try:
-            if self.is_keeping and sum(c.frame == frames.begun for c in model.calls) < _KEPT_CALLS:
-                kept = Call(frames.begun, inputs())
+            if (
+                self.is_copying_calls
+                and sum(c.frame == frames.begun for c in model.calls) < _KEPT_CALLS
+            ):
+                kept = RecordedCall(frames.begun, inputs())
                 sizes = (len(a) for a in kept.inputs.values() if a is not None and a.ndim)
                 self.batch = next(sizes, 0) if self.batch is None else self.batch
             result = action()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ..protocol import Node
+from ..protocol import NodeMessage
 
 _GRAPH, _NODE = 7, 1
 _INPUT, _OUTPUT, _NAME, _OPERATOR = 1, 2, 3, 4
@@ -34,7 +34,7 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             at = _varint(message, at)[1] if key & 7 == _VARINT else at + _FIXED_BYTES[key & 7]
 
 
-def _node(message: memoryview) -> Node:
+def _node(message: memoryview) -> NodeMessage:
     texts: dict[int, list[str]] = {_INPUT: [], _OUTPUT: [], _NAME: [], _OPERATOR: []}
     for number, value in _fields(message):
         if number in texts:
@@ -42,7 +42,7 @@ def _node(message: memoryview) -> Node:
     return "".join(texts[_NAME]), texts[_OPERATOR][0], texts[_INPUT], texts[_OUTPUT]
 
 
-def nodes_of(model: memoryview) -> list[Node]:
+def read_nodes(model: memoryview) -> list[NodeMessage]:
     """Empty for a model of another format."""
     try:
         graphs = [value for number, value in _fields(model) if number == _GRAPH]

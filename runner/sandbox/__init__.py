@@ -8,8 +8,8 @@ from __future__ import annotations
 import importlib
 import sys
 
-from ..channel import Refusal
-from .base import Request, Sandbox
+from ..channel import RunnerError
+from .base import Sandbox, SandboxRequest
 from .container import ContainerSandbox
 
 # The modules for each system, the best first. Each has `is_available` and `enter`.
@@ -20,7 +20,7 @@ _WHY_NOT = {
 }
 
 
-def enter(request: Request, in_container: bool) -> Sandbox:
+def enter(request: SandboxRequest, in_container: bool) -> Sandbox:
     """Confines this process and all that it starts. It must have no second thread yet."""
     if request.allow_writes and request.allow_network:
         return Sandbox(request)
@@ -32,11 +32,11 @@ def enter(request: Request, in_container: bool) -> Sandbox:
             sandbox: Sandbox = kind.enter(request)
             return sandbox
     reason = _WHY_NOT.get(sys.platform, "matrix has no sandbox for this system")
-    raise Refusal(
+    raise RunnerError(
         f"the {request.setting} was not started, because {reason}. It would run many times with "
         "your real files and network. Run it in a container, or accept that with both "
         f"{request.flag('writes')} and {request.flag('network')}."
     )
 
 
-__all__ = ["Request", "Sandbox", "enter"]
+__all__ = ["Sandbox", "SandboxRequest", "enter"]

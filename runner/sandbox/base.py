@@ -15,7 +15,7 @@ _NETWORK_ERRORS = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.
 
 
 @dataclass(frozen=True)
-class Request:
+class SandboxRequest:
     # `program` or `command`, as the spec calls the work.
     setting: str
     allow_writes: bool
@@ -48,7 +48,7 @@ def _is_of_the_network(error: OSError) -> bool:
 class Sandbox:
     """By itself this confines nothing, which is right where the user has allowed everything."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: SandboxRequest) -> None:
         self.request = request
         # Where the program finds its working folder.
         self.folder = request.folder
@@ -63,7 +63,7 @@ class Sandbox:
 
     def state(self) -> set[object]:
         """A value that changes when the work changes a file that it will meet again."""
-        return folders.listing(self.written, skips=os.path.ismount)
+        return folders.folder_signature(self.written, skips=os.path.ismount)
 
     def blocked(self, error: BaseException) -> str | None:
         """Advice for an error that the sandbox has probably caused."""

@@ -18,4 +18,4 @@ class ContainerSandbox(Sandbox):
     def state(self) -> set[object]:
         if self.request.allow_writes:
             return set()
-        return folders.listing(["/"], lambda path: bool(_NOT_DATA.fullmatch(path)))
+        return folders.folder_signature(["/"], lambda path: bool(_NOT_DATA.fullmatch(path)))

@@ -14,10 +14,10 @@ import tempfile
 from pathlib import Path
 
 from .. import folders
-from ..system import field, read
+from ..system import read_field, read_text
 from . import seccomp
-from .base import Request, Sandbox
-from .kernel import call
+from .base import Sandbox, SandboxRequest
+from .syscalls import call_libc
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION, _PATH_BENEATH = 1, 1
@@ -36,9 +36,9 @@ _NOTE = (
 )
 
 
-def is_available(request: Request) -> bool:
+def is_available(request: SandboxRequest) -> bool:
     try:
-        version = call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
+        version = call_libc("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
     except OSError:
         version = 0
     return seccomp.is_available() and (request.allow_writes or version >= _LEAST_VERSION)
@@ -86,15 +86,15 @@ def _stand_ins(root: str, folder: str | None) -> dict[str, str]:
 
 
 def _restrict(allowed: dict[str, int]) -> None:
-    ruleset = call("syscall", _CREATE_RULESET, struct.pack("Q", _ALL_WRITES), 8, 0)
+    ruleset = call_libc("syscall", _CREATE_RULESET, struct.pack("Q", _ALL_WRITES), 8, 0)
     for path, rights in allowed.items():
         with contextlib.suppress(FileNotFoundError):
             number = os.open(path, os.O_PATH)
-            call(
+            call_libc(
                 "syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, number), 0
             )
             os.close(number)
-    call("syscall", _RESTRICT_SELF, ruleset, 0)
+    call_libc("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 
 
@@ -105,11 +105,11 @@ class LandlockSandbox(Sandbox):
             seccomp.ignore_metadata_changes()
 
 
-def enter(request: Request) -> Sandbox:
+def enter(request: SandboxRequest) -> Sandbox:
     sandbox = LandlockSandbox(request)
-    had_filter = field(read("/proc/self/status"), "Seccomp") == "2"
+    had_filter = read_field(read_text("/proc/self/status"), "Seccomp") == "2"
     sandbox.facts["seccomp"] = "filter" if had_filter else "off"
-    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    call_libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     if not request.allow_writes:
         root = os.path.join(os.path.realpath(request.layer), "root")
         folder = request.folder and os.path.realpath(request.folder)

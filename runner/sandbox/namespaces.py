@@ -17,10 +17,10 @@ from pathlib import Path
 
 from .. import processes
 from ..process_tree.linux import fork_under_reaper
-from ..system import field, read
+from ..system import read_field, read_text
 from . import overlay
-from .base import Request, Sandbox
-from .kernel import call
+from .base import Sandbox, SandboxRequest
+from .syscalls import call_libc
 
 _NEW_MOUNTS, _NEW_USERS, _NEW_PIDS, _NEW_NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
 _MS_MOVE, _MS_PRIVATE_RECURSIVE = 0x2000, 0x44000
@@ -30,32 +30,34 @@ _SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
 
 
 def _is_privileged() -> bool:
-    return bool(int(field(read("/proc/self/status"), "CapEff") or "0", 16) >> _CAP_SYS_ADMIN & 1)
+    return bool(
+        int(read_field(read_text("/proc/self/status"), "CapEff") or "0", 16) >> _CAP_SYS_ADMIN & 1
+    )
 
 
-def _unshare(request: Request) -> bool:
+def _unshare(request: SandboxRequest) -> bool:
     """Returns in process 1 of new namespaces, and says whether one of them is for users."""
     user, group, needs_users = os.geteuid(), os.getegid(), not _is_privileged()
     network = 0 if request.allow_network else _NEW_NETWORK
-    call("unshare", _NEW_MOUNTS | _NEW_PIDS | network | _NEW_USERS * needs_users)
+    call_libc("unshare", _NEW_MOUNTS | _NEW_PIDS | network | _NEW_USERS * needs_users)
     if needs_users:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-    call("mount", None, "/", None, _MS_PRIVATE_RECURSIVE, None)
+    call_libc("mount", None, "/", None, _MS_PRIVATE_RECURSIVE, None)
     fork_under_reaper()
     return needs_users
 
 
-def is_available(request: Request) -> bool:
+def is_available(request: SandboxRequest) -> bool:
     """Tries it in a child. Ubuntu 24.04 grants the namespaces, and then denies every mount."""
     child = os.fork()
     if not child:
         code = 1
         try:
             _unshare(request)
-            overlay.try_once(request.layer)
-            call("mount", "proc", "/proc", "proc", 0, None)
+            overlay.check_overlay_support(request.layer)
+            call_libc("mount", "proc", "/proc", "proc", 0, None)
             code = 0
         finally:
             os._exit(code)
@@ -69,7 +71,7 @@ def _start_loopback() -> None:
 
 def _listening_sockets() -> list[str]:
     """A service behind one of these, such as a database or Docker, counts as a network."""
-    rows = (line.split(None, 7) for line in read("/proc/net/unix").splitlines()[1:])
+    rows = (line.split(None, 7) for line in read_text("/proc/net/unix").splitlines()[1:])
     found = set()
     for path in {row[7] for row in rows if len(row) > 7 and row[7].startswith("/")}:
         with contextlib.suppress(OSError):
@@ -86,10 +88,10 @@ def _create_gpu_nodes() -> None:
 
 def _drop_capabilities() -> None:
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
-    call("capset", header, (ctypes.c_uint32 * 6)())
+    call_libc("capset", header, (ctypes.c_uint32 * 6)())
 
 
-def enter(request: Request) -> Sandbox:
+def enter(request: SandboxRequest) -> Sandbox:
     _create_gpu_nodes()
     sandbox, here, sockets = Sandbox(request), os.getcwd(), _listening_sockets()
     # The GPU driver's own daemons stay in reach.
@@ -98,16 +100,16 @@ def enter(request: Request) -> Sandbox:
     has_own_users = _unshare(request)
     root = ""
     if not request.allow_writes:
-        view = overlay.View(request.layer, writable, has_own_users)
+        view = overlay.OverlayView(request.layer, writable, has_own_users)
         root, sandbox.written = view.build(request.kept), view.written
     for path in sockets:
         with contextlib.suppress(OSError):
             os.stat(path)
-            overlay.bind(path if path in reachable else os.devnull, root + path)
-    call("mount", "proc", f"{root}/proc", "proc", 0, None)
+            overlay.bind_mount(path if path in reachable else os.devnull, root + path)
+    call_libc("mount", "proc", f"{root}/proc", "proc", 0, None)
     if root:
         os.chdir(root)
-        call("mount", ".", "/", None, _MS_MOVE, None)
+        call_libc("mount", ".", "/", None, _MS_MOVE, None)
         os.chroot(".")
     os.chdir(here)
     if not request.allow_network:

@@ -12,10 +12,10 @@ import stat
 import tempfile
 from typing import Iterator, Sequence
 
-from ..folders import LARGEST_COPIED
-from ..system import read
-from .base import Request
-from .kernel import call
+from ..folders import MAX_COPIED_BYTES
+from ..system import read_text
+from .base import SandboxRequest
+from .syscalls import call_libc
 
 _MS_BIND_RECURSIVE = 0x5000
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
@@ -28,7 +28,7 @@ _MOST_SEARCHED, _DEEPEST_SEARCHED = 2000, 4
 def _mount_points() -> dict[str, str]:
     """The type of the file system at each."""
     found = {}
-    for line in read("/proc/self/mountinfo").splitlines():
+    for line in read_text("/proc/self/mountinfo").splitlines():
         path = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), line.split()[4])
         found[path] = line.partition(" - ")[2].split()[0]
     return found
@@ -38,7 +38,7 @@ def _is_below(path: str, folder: str) -> bool:
     return path != folder and path.startswith(folder.rstrip("/") + "/")
 
 
-def writable_folders(request: Request) -> list[str]:
+def writable_folders(request: SandboxRequest) -> list[str]:
     """The outermost folders that this user may write to, as far as a short search finds them.
 
     In a user namespace overlayfs cannot copy up a folder of another user's, such as /var/lib on
@@ -66,20 +66,20 @@ def writable_folders(request: Request) -> list[str]:
     return found
 
 
-def bind(source: str, target: str) -> None:
+def bind_mount(source: str, target: str) -> None:
     if not os.path.lexists(target):
         os.close(os.open(target, os.O_CREAT))
-    call("mount", source, target, None, _MS_BIND_RECURSIVE, None)
+    call_libc("mount", source, target, None, _MS_BIND_RECURSIVE, None)
 
 
 def _bind_read_only(source: str, target: str) -> None:
-    bind(source, target)
+    bind_mount(source, target)
     attributes = (ctypes.c_uint64 * 4)(_READ_ONLY)
-    call("syscall", _MOUNT_SETATTR, _AT_FDCWD, target, _AT_RECURSIVE, attributes, 32)
+    call_libc("syscall", _MOUNT_SETATTR, _AT_FDCWD, target, _AT_RECURSIVE, attributes, 32)
 
 
 def _mount_memory(target: str, options: str = "mode=755") -> None:
-    call("mount", "tmpfs", target, "tmpfs", 0, options)
+    call_libc("mount", "tmpfs", target, "tmpfs", 0, options)
 
 
 def _mount_overlay(lower: str, layer: str, target: str, options: str) -> None:
@@ -90,10 +90,10 @@ def _mount_overlay(lower: str, layer: str, target: str, options: str) -> None:
             number = os.open(path, os.O_PATH)
             opened.callback(os.close, number)
             options += f",{name}=/proc/self/fd/{number}"
-        call("mount", "overlay", target, "overlay", 0, options)
+        call_libc("mount", "overlay", target, "overlay", 0, options)
 
 
-def try_once(layer: str) -> None:
+def check_overlay_support(layer: str) -> None:
     """Raises OSError where a view cannot be built."""
     _mount_memory(layer)
     for name in ("lower", "upper", "work", "view"):
@@ -102,7 +102,7 @@ def try_once(layer: str) -> None:
     _bind_read_only(f"{layer}/lower", f"{layer}/view")
 
 
-class View:
+class OverlayView:
     def __init__(self, layer: str, writable: Sequence[str], has_own_users: bool) -> None:
         self._writable = writable
         # Only a privileged mount can rename a folder of the lower layer.
@@ -165,7 +165,7 @@ class View:
 
     def _mirror_file(self, path: str) -> None:
         with contextlib.suppress(OSError):
-            if os.access(path, os.R_OK | os.W_OK) and os.path.getsize(path) <= LARGEST_COPIED:
+            if os.access(path, os.R_OK | os.W_OK) and os.path.getsize(path) <= MAX_COPIED_BYTES:
                 shutil.copy2(path, self._root + path)
                 return
         if os.access(path, os.R_OK):
@@ -204,5 +204,5 @@ class View:
         if os.path.isdir("/dev/shm") and not os.path.islink("/dev/shm"):
             self._mirror_shared_memory()
         for folder in map(os.path.realpath, kept):
-            bind(folder, self._root + folder)
+            bind_mount(folder, self._root + folder)
         return self._root

@@ -9,7 +9,7 @@ import socket
 import struct
 from typing import NamedTuple
 
-from .kernel import call
+from .syscalls import call_libc
 
 
 class _Calls(NamedTuple):
@@ -73,7 +73,7 @@ def _install(rules: list[bytes]) -> None:
     ]
     code = ctypes.create_string_buffer(b"".join(steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    call("syscall", calls.seccomp, _SET_FILTER, _KEEP_SPECULATION, program)
+    call_libc("syscall", calls.seccomp, _SET_FILTER, _KEEP_SPECULATION, program)
 
 
 def deny_network() -> None:

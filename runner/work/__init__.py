@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import importlib
 
-from ..protocol import Prepare
+from ..protocol import PrepareRequest
 from .base import WorkRunner
 
 # The module of each kind, and its class. A worker imports only the module that its job names.
 WORK_RUNNERS = {"model": "ModelRunner", "command": "CommandRunner", "program": "ProgramRunner"}
 
 
-def open_work(first: Prepare, booted: float) -> WorkRunner:
+def open_work(first: PrepareRequest, booted: float) -> WorkRunner:
     """Returns the runner for a job. `booted` is when the interpreter was ready, by `time.time`."""
     kind = first["job"]["work"]
     module = importlib.import_module(f".{kind}", __name__)

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Callable, Protocol
 from .. import cpu_clock, heap, system
 from ..probes import counters
 from ..protocol import (
+    BlockReply,
+    BlockRequest,
     BlockSize,
-    BlockTimes,
-    Described,
-    Loaded,
-    Prepare,
-    Profile,
-    RanScript,
-    Reply,
-    RunScript,
-    TimeBlock,
+    DescriptionReply,
+    LoadReply,
+    PrepareRequest,
+    ProfileReply,
+    ScriptReply,
+    ScriptRequest,
+    WorkerReply,
 )
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ class LayerTimer(Protocol):
     """Runs the work under a profiler, and reports the time of each layer."""
 
     def block(self, seconds: float, settle: bool) -> None: ...
-    def layers(self) -> Profile: ...
+    def layers(self) -> ProfileReply: ...
 
 
-def enter_sandbox(first: Prepare, folder: str | None, kept: list[str]) -> Sandbox:
+def enter_sandbox(first: PrepareRequest, folder: str | None, kept: list[str]) -> Sandbox:
     """Confines this worker. The call forks, so it must come before anything starts a thread.
 
     `folder` is the working folder of the user's code. Writes to the folders in `kept` outlast
@@ -44,7 +44,7 @@ def enter_sandbox(first: Prepare, folder: str | None, kept: list[str]) -> Sandbo
     assert asked
     # The runner's bytecode is kept, so that later launches need not compile it again.
     runner_folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    request = sandbox.Request(
+    request = sandbox.SandboxRequest(
         first["job"]["work"],
         asked["allow_writes"],
         asked["allow_network"],
@@ -61,24 +61,24 @@ class WorkRunner(ABC):
     # False where the work runs in child processes only, and not in the worker's own process.
     runs_in_worker = True
 
-    def __init__(self, first: Prepare, booted: float) -> None:
+    def __init__(self, first: PrepareRequest, booted: float) -> None:
         self._job = job = first["job"]
         self._workdir = first["workdir"]
         self._sandbox = self._enter_sandbox(first)
-        heap.shift(job["layout"])
+        heap.shift_allocations(job["layout"])
         # Before NumPy or a runtime starts a thread, since threads inherit both.
         if job["ssbd"] is not None:
             system.set_ssbd(job["ssbd"])
         if job["affinity"]:
-            system.pin(list(job["affinity"]))
+            system.pin_to_cores(list(job["affinity"]))
         if "LD_PRELOAD" in job["variables"]:
             system.require_preloaded(for_command=not self.runs_in_worker)
         self._own_cores = system.allowed_cores()
         self._quota = system.cpu_quota()
         cgroup = self._quota[2] if self._quota else None
-        self._meter = counters.Meter(cgroup, self._counters_match_timed_work())
+        self._meter = counters.CounterReader(cgroup, self._counters_match_timed_work())
 
-    def _enter_sandbox(self, first: Prepare) -> Sandbox | None:
+    def _enter_sandbox(self, first: PrepareRequest) -> Sandbox | None:
         """Work that is the user's own code overrides this, and calls `enter_sandbox`."""
         return None
 
@@ -90,7 +90,7 @@ class WorkRunner(ABC):
         """Runs on the main thread. `serve` answers requests until the supervisor has gone."""
         serve()
 
-    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+    def operations(self) -> dict[str, Callable[[Any], WorkerReply]]:
         """Returns the handler of each request, by the request's `op`."""
         return {
             "describe": lambda _: self.describe(),
@@ -107,7 +107,7 @@ class WorkRunner(ABC):
         """Returns None if the work has no layers to time."""
 
     @abstractmethod
-    def _describe_work(self) -> Described:
+    def _describe_work(self) -> DescriptionReply:
         """Returns the outputs, and the facts that only this kind of work knows."""
 
     def _gpu_number(self) -> int | None:
@@ -117,13 +117,16 @@ class WorkRunner(ABC):
         from .. import cuda_driver, gpu
 
         number = self._gpu_number()
-        return {} if number is None else gpu.fingerprint(cuda_driver.probe(number))
+        return {} if number is None else gpu.gpu_facts(cuda_driver.probe(number))
 
-    def describe(self) -> Described:
+    def describe(self) -> DescriptionReply:
         # Imported late, since only the first launch is described.
-        from .. import fingerprint, witnesses
+        from .. import fingerprint, readback
 
-        facts = {**fingerprint.machine(), **fingerprint.variables(self._job["variables"])}
+        facts = {
+            **fingerprint.machine_facts(),
+            **fingerprint.variable_facts(self._job["variables"]),
+        }
         if self._job["shared_core"] is not None:
             facts["affinity"] = ",".join(map(str, self._own_cores or []))
         facts.update(self._gpu_facts())
@@ -133,19 +136,19 @@ class WorkRunner(ABC):
             described["facts"].update(self._sandbox.facts)
             described["notes"] = [*described.get("notes", []), *self._sandbox.notes]
         described["witnesses"] = {
-            **witnesses.of_worker(self._job, self._workdir, self.runs_in_worker),
+            **readback.read_back_settings(self._job, self._workdir, self.runs_in_worker),
             **described.get("witnesses", {}),
         }
         described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
         return described
 
     def _next_outputs(self) -> str:
-        from ..tensors import next_piece
+        from ..tensors import next_chunk
 
-        return next_piece()
+        return next_chunk()
 
-    def _run_script(self, request: RunScript) -> RanScript:
-        from ..reproducer import run_script
+    def _run_script(self, request: ScriptRequest) -> ScriptReply:
+        from ..repro_script import run_script
 
         return run_script(request, self._job["streams"][0]["model"]["path"])
 
@@ -153,28 +156,28 @@ class WorkRunner(ABC):
 class BlockRunner(WorkRunner):
     """Work that is loaded once in a launch, and then timed in blocks."""
 
-    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+    def operations(self) -> dict[str, Callable[[Any], WorkerReply]]:
         return {**super().operations(), "load": lambda _: self.load(), "block": self.block}
 
     @abstractmethod
-    def _load(self) -> Loaded:
+    def _load(self) -> LoadReply:
         """Loads the work and warms it up."""
 
     @abstractmethod
-    def _time_block(self, size: BlockSize, stream: int | None) -> BlockTimes:
+    def _time_block(self, size: BlockSize, stream: int | None) -> BlockReply:
         """Times one block of every stream, or only of the stream at that position."""
 
-    def load(self) -> Loaded:
+    def load(self) -> LoadReply:
         quota = self._quota
         binding = quota and quota[0] < len(self._own_cores or [])
         return {
             **self._load(),
             "pid": os.getpid(),
             "quota_period": quota[1] if quota and binding else None,
-            "cpu_seconds": cpu_clock.LEAST_SECONDS,
+            "cpu_seconds": cpu_clock.MIN_SECONDS,
         }
 
-    def block(self, request: TimeBlock) -> BlockTimes:
+    def block(self, request: BlockRequest) -> BlockReply:
         before = self._meter.read()
         block = self._time_block(request["size"], request["stream"])
         after = self._meter.read()
@@ -182,7 +185,7 @@ class BlockRunner(WorkRunner):
         # Work that runs only in child processes has counted those processes already.
         if block["lanes"] and self.runs_in_worker:
             self._meter.add_children(block, before, after)
-        self._meter.add_rest(block)
+        self._meter.add_idle_cpu(block)
         cpu_clock.drop_coarse_figures(block)
         return block
 

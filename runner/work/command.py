@@ -14,18 +14,18 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from .. import folders, processes, system
-from ..channel import Crash, Refusal
+from ..channel import RunnerError, WorkerCrash
 from ..process_tree import SYSTEM
 from ..protocol import (
+    BlockReply,
     BlockSize,
-    BlockTimes,
     CommandJob,
-    Described,
-    LaneTimes,
-    LayerTimes,
-    Loaded,
-    Prepare,
-    Profile,
+    DescriptionReply,
+    LayerTimesReply,
+    LoadReply,
+    PrepareRequest,
+    ProfileReply,
+    StreamTimesReply,
 )
 from ..sandbox import Sandbox
 from ..timing import clock
@@ -79,15 +79,15 @@ class _PrintedLayers:
     def block(self, seconds: float, settle: bool) -> None:
         try:
             time_ns, text = self._run()
-        except Refusal as refusal:
-            raise Crash(str(refusal)) from refusal
+        except RunnerError as refusal:
+            raise WorkerCrash(str(refusal)) from refusal
         found = {name: float(ms) for ms, name in _LAYER.findall(text)}
         self._layer_runs.append((time_ns / 1e6, found))
 
-    def layers(self) -> Profile:
+    def layers(self) -> ProfileReply:
         runs = [found for _, found in self._layer_runs]
         names = [name for name in runs[0] if all(name in run for run in runs)]
-        layers: list[LayerTimes] = [
+        layers: list[LayerTimesReply] = [
             {
                 "name": name,
                 "op": "",
@@ -106,7 +106,7 @@ class CommandRunner(BlockRunner):
     runs_in_worker = False
     _sandbox: Sandbox
 
-    def __init__(self, first: Prepare, booted: float) -> None:
+    def __init__(self, first: PrepareRequest, booted: float) -> None:
         self._command: CommandJob = first["job"]["details"]
         super().__init__(first, booted)
         self._variables = {**os.environ, **self._command["variables"]}
@@ -116,7 +116,7 @@ class CommandRunner(BlockRunner):
         self._has_layers = False
         self._prepared: set[object] | None = None
 
-    def _enter_sandbox(self, first: Prepare) -> Sandbox:
+    def _enter_sandbox(self, first: PrepareRequest) -> Sandbox:
         # The result of the build step must outlast the launch.
         return enter_sandbox(first, folder=None, kept=[os.getcwd()])
 
@@ -140,7 +140,7 @@ class CommandRunner(BlockRunner):
                 code = self._wait(process)
                 wall = clock() - start
             except OSError as error:
-                raise Refusal(f"the {what} cannot start: {error}.{_LIST_FILES}") from error
+                raise RunnerError(f"the {what} cannot start: {error}.{_LIST_FILES}") from error
             finally:
                 together = watch.stop()
             self._peak = max(self._peak or 0, together) or None
@@ -151,7 +151,7 @@ class CommandRunner(BlockRunner):
             last = text.strip().rpartition("\n")[2][:300].rstrip(".")
             advice = _LIST_FILES if _LACKS_A_FILE.search(last) else self._sandbox.reminder
             ending = processes.describe_exit(code)
-            raise Refusal(f"the {what} {ending}: {last or 'no output'}.{advice}")
+            raise RunnerError(f"the {what} {ending}: {last or 'no output'}.{advice}")
         return wall, text
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int:
@@ -167,10 +167,10 @@ class CommandRunner(BlockRunner):
 
     def _restore_folder(self) -> None:
         """Every run starts from the files as they were after the build."""
-        if folders.listing([_WORK]) != self._prepared:
+        if folders.folder_signature([_WORK]) != self._prepared:
             folders.remove(_WORK)
             shutil.copytree(_PREPARED, _WORK, symlinks=True, copy_function=_copy)
-            self._prepared = folders.listing([_WORK])
+            self._prepared = folders.folder_signature([_WORK])
 
     def _run(self) -> tuple[int, str]:
         self._restore_folder()
@@ -185,7 +185,7 @@ class CommandRunner(BlockRunner):
             number = 0
         if not 0 < number < float("inf"):
             print(text, flush=True)
-            raise Refusal(f"the command printed no positive number that matches '{pattern}'.")
+            raise RunnerError(f"the command printed no positive number that matches '{pattern}'.")
         return max(1, round(1e9 / number if unit == "fps" else number * _NANOSECONDS[unit])), text
 
     def _prepare(self) -> None:
@@ -206,11 +206,11 @@ class CommandRunner(BlockRunner):
             # What it wrote outside its folder is discarded with this launch.
             is_lasting = self._sandbox.state() == before
         shutil.copytree(_WORK, _PREPARED, symlinks=True)
-        self._prepared = folders.listing([_WORK])
+        self._prepared = folders.folder_signature([_WORK])
         if is_lasting:
             Path(_BUILT).touch()
 
-    def _load(self) -> Loaded:
+    def _load(self) -> LoadReply:
         self._prepare()
         self._sandbox.seal()
         if self._command["runs_once"]:
@@ -224,7 +224,7 @@ class CommandRunner(BlockRunner):
             "changes_files": self._sandbox.state() != before,
         }
 
-    def _time_block(self, size: BlockSize, stream: int | None) -> BlockTimes:
+    def _time_block(self, size: BlockSize, stream: int | None) -> BlockReply:
         before, began = SYSTEM.children_usage(), clock()
         times = [self._run()[0]]
         while not self._command["runs_once"] and (
@@ -232,15 +232,15 @@ class CommandRunner(BlockRunner):
         ):
             times.append(self._run()[0])
         after = SYSTEM.children_usage()
-        lane: LaneTimes = {"times_ns": times, "wall_ns": sum(times)}
-        block: BlockTimes = {"lanes": [lane], "cpu_ns": None, "peak": self._peak}
+        lane: StreamTimesReply = {"times_ns": times, "wall_ns": sum(times)}
+        block: BlockReply = {"lanes": [lane], "cpu_ns": None, "peak": self._peak}
         block["cpu_ns"] = max(0, after.cpu_ns - before.cpu_ns) or None
         # A command that prints its own time leaves out a start that has most of the faults.
         if not self._command["time"] and after.page_faults > before.page_faults:
             block["page_faults"] = after.page_faults - before.page_faults
         return block
 
-    def _describe_work(self) -> Described:
+    def _describe_work(self) -> DescriptionReply:
         return {"facts": {}}
 
     def start_profiling(self) -> LayerTimer | None:

@@ -8,20 +8,20 @@ import os
 from typing import Any, Callable, Iterator
 
 from .. import artifacts, heap, system, timing
-from ..engines import engine_module
-from ..engines.base import Engine, Feed, SelfTimedEngine
-from ..own_code import load_file
+from ..engines import import_engine
+from ..engines.base import InputTensors, LoadedModel, SelfTimedEngine
 from ..protocol import (
-    COMPARED_FEEDS,
+    MAX_COMPARED_INPUTS,
+    BlockReply,
     BlockSize,
-    BlockTimes,
-    BuildTensorRt,
-    BuiltTensorRt,
-    Described,
-    Loaded,
-    Prepare,
-    Reply,
+    BuildTensorRtReply,
+    BuildTensorRtRequest,
+    DescriptionReply,
+    LoadReply,
+    PrepareRequest,
+    WorkerReply,
 )
+from ..user_code import load_file
 from .base import BlockRunner, LayerTimer
 
 _FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
@@ -37,17 +37,17 @@ def _followed_by(step: Callable[[], Any], hook: Callable[[], Any]) -> Callable[[
 
 
 class ModelRunner(BlockRunner):
-    def __init__(self, first: Prepare, booted: float) -> None:
+    def __init__(self, first: PrepareRequest, booted: float) -> None:
         super().__init__(first, booted)
         self._job = job = artifacts.with_artifacts(self._job)
-        self._engines: list[Engine] = []
+        self._engines: list[LoadedModel] = []
         self._pipeline: Any = None
         self._early_import_ms = 0.0
         # A setup file must run first, and a quota would hide in the time that is taken off.
         if not (job["compiling"] or job["setup"] or self._quota):
             self._import_early()
 
-    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+    def operations(self) -> dict[str, Callable[[Any], WorkerReply]]:
         return {
             **super().operations(),
             "preload": lambda _: self.preload(),
@@ -58,14 +58,14 @@ class ModelRunner(BlockRunner):
 
     def _import_early(self) -> None:
         """Other workers import at the same time, so the wait for a core is taken off."""
-        if (waited := system.waited_ms()) is not None:
-            took = timing.timed_ms(functools.partial(engine_module, self._job["engine"]))
-            self._early_import_ms = max(0, took - ((system.waited_ms() or 0) - waited))
+        if (waited := system.run_queue_wait_ms()) is not None:
+            took = timing.timed_ms(functools.partial(import_engine, self._job["engine"]))
+            self._early_import_ms = max(0, took - ((system.run_queue_wait_ms() or 0) - waited))
 
     def _import(self) -> None:
         setup = self._job["setup"]
         self._hook = getattr(load_file("setup", setup), "each_inference", None) if setup else None
-        self._module = engine_module(self._job["engine"])
+        self._module = import_engine(self._job["engine"])
         if hasattr(self._module, "prepare"):
             self._module.prepare(self._job)
         from .. import tensors
@@ -78,11 +78,11 @@ class ModelRunner(BlockRunner):
             for stream in self._job["streams"]
         ]
 
-    def _steps(self, engine: Engine, feeds: list[Feed]) -> list[Callable[[], Any]]:
+    def _steps(self, engine: LoadedModel, feeds: list[InputTensors]) -> list[Callable[[], Any]]:
         if self._job["stages"]:
-            from ..stages import Pipeline
+            from ..stages import StagePipeline
 
-            self._pipeline = Pipeline(self._job["stages"], engine)
+            self._pipeline = StagePipeline(self._job["stages"], engine)
             steps: list[Any] = [functools.partial(self._pipeline.run, feed) for feed in feeds]
         else:
             steps = [engine.bind(feed) for feed in feeds]
@@ -91,10 +91,10 @@ class ModelRunner(BlockRunner):
     def _prepare(self) -> None:
         self._import_ms = self._early_import_ms + timing.timed_ms(self._import)
         if self._job["shared_core"] is not None:
-            system.pin([self._job["shared_core"]])
+            system.pin_to_cores([self._job["shared_core"]])
         # After the user's setup, so that only an allocator setting of theirs outlasts it.
-        self._heap = heap.Heap()
-        offset = heap.offset(self._job["layout"])
+        self._heap = heap.HeapControl()
+        offset = heap.page_offset(self._job["layout"])
         self._feeds = [self._tensors.read_feeds(s["inputs"], offset) for s in self._job["streams"]]
 
     @contextlib.contextmanager
@@ -106,7 +106,7 @@ class ModelRunner(BlockRunner):
             return
         os.sched_setaffinity(0, self._own_cores or [shared])
         yield
-        system.pin([shared])
+        system.pin_to_cores([shared])
 
     def preload(self) -> None:
         """Does the slow part of `load` beside the other environments' workers, untimed."""
@@ -114,7 +114,7 @@ class ModelRunner(BlockRunner):
         with self._off_the_shared_core():
             self._open()
 
-    def _load(self) -> Loaded:
+    def _load(self) -> LoadReply:
         load_ms = None
         if not self._engines:
             self._prepare()
@@ -125,9 +125,9 @@ class ModelRunner(BlockRunner):
         self._all_steps = [self._steps(*pair) for pair in zip(self._engines, self._feeds)]
         with self._pipeline.explaining() if self._pipeline else contextlib.nullcontext():
             first_passes = [[timing.timed_ms(step) for step in steps] for steps in self._all_steps]
-        self._heap.keep_buffers()
+        self._heap.disable_trimming()
         cycles = [self._warm_up(steps) for steps in self._all_steps]
-        self._lanes = timing.Lanes(list(self._all_steps))
+        self._lanes = timing.StreamRunner(list(self._all_steps))
         if ranges := self._job["streams"][0]["ranges"]:
             from ..fresh_shapes import FreshShapes
 
@@ -158,9 +158,9 @@ class ModelRunner(BlockRunner):
             spent += cycles[-1]
         return min(cycles)
 
-    def _time_block(self, size: BlockSize, stream: int | None) -> BlockTimes:
+    def _time_block(self, size: BlockSize, stream: int | None) -> BlockReply:
         pipeline = self._pipeline
-        untimed = self._heap.return_buffers if size["returning"] else None
+        untimed = self._heap.enable_trimming if size["returning"] else None
         if self._self_timed:
             block = self._self_timed.block(size)
         elif size["counts"]:
@@ -173,13 +173,13 @@ class ModelRunner(BlockRunner):
         block["resident"], block["peak"] = self._resident_bytes()
         return block
 
-    def _describe_work(self) -> Described:
+    def _describe_work(self) -> DescriptionReply:
         from .. import fingerprint
 
         outputs, faults = {}, [0]
         for stream, (engine, steps) in enumerate(zip(self._engines, self._all_steps)):
-            for position, step in enumerate(steps[:COMPARED_FEEDS]):
-                self._heap.return_buffers()
+            for position, step in enumerate(steps[:MAX_COMPARED_INPUTS]):
+                self._heap.enable_trimming()
                 before = heap.page_faults() or 0
                 result = step()
                 faults.append((heap.page_faults() or 0) - before)
@@ -187,18 +187,18 @@ class ModelRunner(BlockRunner):
                 suffix = f" (stream {stream + 1})" if self._job["mixed"] else ""
                 suffix += f" (input {position + 1})" if position else ""
                 for name, value in named.items():
-                    outputs.update(self._tensors.flatten(name + suffix, value))
+                    outputs.update(self._tensors.flatten_outputs(name + suffix, value))
             if not self._job["mixed"]:
                 break
-        versions, loaded = fingerprint.packages()
+        versions, loaded = fingerprint.installed_packages()
         described = self._engines[0].describe()
-        described["facts"].update({**versions, **fingerprint.process()})
+        described["facts"].update({**versions, **fingerprint.process_facts()})
         if ranges := self._job["streams"][0]["ranges"]:
             sizes = (f"{item['low']}..{item['high']}/{item['step']}" for item in ranges)
             described["facts"]["hashes.ranges"] = ", ".join(sizes)
         if not self._self_timed:
             described["returning_faults"] = max(faults)
-        return {**described, "loaded": loaded, "outputs": self._tensors.encode(outputs)}
+        return {**described, "loaded": loaded, "outputs": self._tensors.encode_outputs(outputs)}
 
     def start_profiling(self) -> LayerTimer:
         from ..probes.layers import LayerPass
@@ -214,20 +214,20 @@ class ModelRunner(BlockRunner):
             engine = self._module.open_engine(self._job, model, profiling=True)
         return LayerPass(engine, feeds)
 
-    def identify(self) -> Described:
+    def identify(self) -> DescriptionReply:
         """Everything here that a TensorRT engine depends on."""
         from .. import fingerprint, tensorrt_cache
 
-        variables = fingerprint.variables(())
+        variables = fingerprint.variable_facts(())
         facts = {
-            **fingerprint.packages()[0],
+            **fingerprint.installed_packages()[0],
             **{name: variables[name] for name in variables if name.startswith(_FOR_TENSORRT)},
             **self._gpu_facts(),
             "tensorrt": tensorrt_cache.library_version(),
         }
         return {"facts": facts}
 
-    def build_tensorrt(self, request: BuildTensorRt) -> BuiltTensorRt | None:
+    def build_tensorrt(self, request: BuildTensorRtRequest) -> BuildTensorRtReply | None:
         """Loads the work once. None where what an earlier run built was enough."""
         from .. import tensorrt_cache
 

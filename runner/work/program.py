@@ -7,14 +7,23 @@ import os
 import threading
 from typing import Any, Callable
 
-from ..channel import Refusal
-from ..own_code import load_file
-from ..program import idleness, script, taps
-from ..program.folder import working_folder
-from ..program.frames import LEAST_FRAMES, Frames, Reading
-from ..program.models import Model, Models
-from ..protocol import BlockSize, BlockTimes, Described, FreeRun, Prepare, ProgramJob, Reply, Window
+from ..channel import RunnerError
+from ..program import hooks, idleness, script
+from ..program.frames import MIN_FRAMES, FrameRecorder, FrameTotals
+from ..program.models import ModelRecorder, ProgramModel
+from ..program.working_folder import choose_working_folder
+from ..protocol import (
+    BlockReply,
+    BlockSize,
+    DescriptionReply,
+    FrameWindow,
+    FreeRunReply,
+    PrepareRequest,
+    ProgramJob,
+    WorkerReply,
+)
 from ..sandbox import Sandbox
+from ..user_code import load_file
 from .base import LayerTimer, WorkRunner, enter_sandbox
 
 
@@ -22,7 +31,7 @@ def _gained(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
     return {name: total - before.get(name, 0) for name, total in after.items()}
 
 
-def _blocked_ms(first: Reading, last: Reading) -> float | None:
+def _blocked_ms(first: FrameTotals, last: FrameTotals) -> float | None:
     if first.runnable_ns is None or last.runnable_ns is None:
         return None
     return max(0, last.ns - first.ns - last.runnable_ns + first.runnable_ns) / 1e6
@@ -31,25 +40,25 @@ def _blocked_ms(first: Reading, last: Reading) -> float | None:
 class ProgramRunner(WorkRunner):
     _sandbox: Sandbox
 
-    def __init__(self, first: Prepare, booted: float) -> None:
+    def __init__(self, first: PrepareRequest, booted: float) -> None:
         self._program: ProgramJob = first["job"]["details"]
         if self._program["image_folder"] == "":
             self._program["image_folder"] = first["workdir"]
         super().__init__(first, booted)
         # The time that the interpreter took to start.
         self._python_ms = max(0, booted - first["started"]) * 1e3
-        self._frames = Frames(self._meter, script.flush_output)
-        self._models = Models(self._frames)
+        self._frames = FrameRecorder(self._meter, script.flush_output)
+        self._models = ModelRecorder(self._frames)
         self._fault: str | None = None
         self._may_start = threading.Event()
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
         self._sandbox.seal()
 
-    def _enter_sandbox(self, first: Prepare) -> Sandbox:
-        return enter_sandbox(first, working_folder(self._program), kept=[])
+    def _enter_sandbox(self, first: PrepareRequest) -> Sandbox:
+        return enter_sandbox(first, choose_working_folder(self._program), kept=[])
 
-    def operations(self) -> dict[str, Callable[[Any], Reply]]:
+    def operations(self) -> dict[str, Callable[[Any], WorkerReply]]:
         return {
             **super().operations(),
             "run_freely": lambda asked: self.run_freely(asked["window"]),
@@ -69,7 +78,7 @@ class ProgramRunner(WorkRunner):
         def set_up() -> None:
             if self._job["setup"]:
                 load_file("setup", self._job["setup"])
-            taps.install(self._models)
+            hooks.install(self._models)
 
         def on_end(fault: str | None) -> None:
             self._fault = fault
@@ -81,11 +90,11 @@ class ProgramRunner(WorkRunner):
         script.run_as_main(self._program, self._sandbox, set_up, on_end)
 
     @property
-    def _steady(self) -> list[Reading]:
+    def _steady(self) -> list[FrameTotals]:
         """The readings after the start-up. That includes the first frame, if there are more."""
-        return self._frames.readings[self._frames.begun >= LEAST_FRAMES :]
+        return self._frames.readings[self._frames.begun >= MIN_FRAMES :]
 
-    def _used(self) -> list[Model]:
+    def _used(self) -> list[ProgramModel]:
         """In the order of their first calls."""
         return [self._models.by_name[name] for name in self._frames.readings[-1].calls]
 
@@ -101,24 +110,24 @@ class ProgramRunner(WorkRunner):
     def _overlaps(self) -> bool:
         return len(self._frames.threads) > 1 or self._models.is_asynchronous
 
-    def _block(self, first: Reading, last: Reading) -> BlockTimes:
+    def _block(self, first: FrameTotals, last: FrameTotals) -> BlockReply:
         starts = self._frames.starts[first.frames : last.frames + 1]
         times = [end - start for start, end in zip(starts, starts[1:])]
-        block: BlockTimes = {
+        block: BlockReply = {
             "lanes": [{"times_ns": times, "wall_ns": max(1, sum(times))}],
             "cpu_ns": None,
             "models_ns": _gained(first.in_models_ns, last.in_models_ns),
             "model_calls": _gained(first.calls, last.calls),
         }
-        self._meter.fill(block, first.counters, last.counters)
+        self._meter.add_all_counters(block, first.counters, last.counters)
         # The meter's clock goes on while the program is paused.
         block["counters"]["wall_ns"] = last.ns - first.ns
         return block
 
-    def run_freely(self, window: Window) -> FreeRun | None:
+    def run_freely(self, window: FrameWindow) -> FreeRunReply | None:
         frames, models = self._frames, self._models
         models.keeps_calls = window["keeps_calls"]
-        watch = idleness.Watch(models, window["patience"], self._sandbox.reminder)
+        watch = idleness.IdleWatchdog(models, window["patience"], self._sandbox.reminder)
         if self._may_start.is_set():
             frames.run(watch)
         else:
@@ -126,13 +135,13 @@ class ProgramRunner(WorkRunner):
         if not frames.is_closed:
             return None
         if self._fault:
-            raise Refusal(self._fault)
+            raise RunnerError(self._fault)
         if not frames.begun:
-            raise idleness.without_inference(models, self._sandbox.reminder)
+            raise idleness.explain_no_inference(models, self._sandbox.reminder)
         steady = self._steady
         blocks = [self._block(*pair) for pair in zip(steady, steady[1:])]
         if not frames.has_ended:
-            self._meter.add_rest(blocks[-1])
+            self._meter.add_idle_cpu(blocks[-1])
         return {
             "startup_ms": self._python_ms + steady[0].ns / 1e6,
             "load_ms": models.opening_ns / 1e6,
@@ -152,16 +161,16 @@ class ProgramRunner(WorkRunner):
     def run_untimed(self, size: BlockSize) -> None:
         self._frames.run_on(size["seconds"])
 
-    def _describe_work(self) -> Described:
+    def _describe_work(self) -> DescriptionReply:
         from .. import fingerprint
-        from ..program import description, own_files
-        from ..witnesses import short_digest
+        from ..program import description, source_files
+        from ..readback import short_digest
 
-        versions, loaded = fingerprint.packages()
-        described = description.describe(self._used(), self._overlaps)
+        versions, loaded = fingerprint.installed_packages()
+        described = description.describe_models(self._used(), self._overlaps)
         assert self._sandbox.folder
-        files, notes = own_files.describe(self._program, self._sandbox.folder)
-        described["facts"].update({**versions, **fingerprint.process(), **files})
+        files, notes = source_files.describe_source_files(self._program, self._sandbox.folder)
+        described["facts"].update({**versions, **fingerprint.process_facts(), **files})
         if self._job["gpu"] and self.gpu is None:
             notes.append("It is given a GPU, and none of its models ran on CUDA.")
         if self._models.is_asynchronous:

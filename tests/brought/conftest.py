@@ -2,7 +2,7 @@ import pytest
 
 from matrix.errors import MatrixError
 from matrix.provision import plan as planning
-from matrix.provision.versions import listed, markers
+from matrix.provision.versions import listed_packages, markers
 from matrix.spec.load import load_spec
 
 LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
@@ -30,7 +30,7 @@ def settings(load):
 def target(monkeypatch):
     """Where the environment is built, whichever machine runs the tests."""
     variables = {**LINUX, "platform_machine": "x86_64"}
-    for module in (markers, listed):
+    for module in (markers, listed_packages):
         monkeypatch.setattr(module, "target_of", lambda _: variables)
     return variables
 
@@ -38,7 +38,7 @@ def target(monkeypatch):
 @pytest.fixture
 def planned(load, target, monkeypatch):
     monkeypatch.setattr(planning, "gpus_of", lambda _: ())
-    return lambda *args, **more: planning.plan(load(*args, **more).environments)[0]
+    return lambda *args, **more: planning.resolve_environments(load(*args, **more).environments)[0]
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.spec.package_files import FORMATS, format_of
-from matrix.spec.scripts import KINDS
+from matrix.spec.package_files import FORMATS, detect_package_file_format
+from matrix.spec.scripts import SCRIPT_FORMATS
 from tests.brought.samples import PACKAGE_FILES, SCRIPTS
 
 ROUNDS = int(os.environ.get("MATRIX_TEST_ROUNDS", "40"))
@@ -61,8 +61,10 @@ def pieces(word, text):
 
 def test_every_reader_has_a_sample(load, tmp_path):
     load("", PACKAGE_FILES)
-    assert {format_of(tmp_path / name) for name in PACKAGE_FILES} == set(FORMATS)
-    assert all(any(re.fullmatch(kind.name, name.lower()) for name in SCRIPTS) for kind in KINDS)
+    assert {detect_package_file_format(tmp_path / name) for name in PACKAGE_FILES} == set(FORMATS)
+    assert all(
+        any(re.fullmatch(kind.name, name.lower()) for name in SCRIPTS) for kind in SCRIPT_FORMATS
+    )
 
 
 @pytest.mark.parametrize("name", PACKAGE_FILES)

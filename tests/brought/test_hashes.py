@@ -10,9 +10,9 @@ from packaging.markers import Marker
 from matrix.errors import EnvironmentFailure
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.plan import plan
-from matrix.results.begin import new_run, stored_spec
-from matrix.spec.package_files.hashes import where_locked
+from matrix.provision.plan import resolve_environments
+from matrix.results.run_setup import create_run, load_stored_spec
+from matrix.spec.package_files.hashes import locked_wheels_marker
 from tests.brought.test_real_install import write_wheel
 from tests.systems import private_index
 
@@ -57,7 +57,7 @@ def links(tmp_path):
 
 
 def built(spec):
-    return list(provision(plan(spec.environments), Progress()).values())
+    return list(provision(resolve_environments(spec.environments), Progress()).values())
 
 
 def assert_refused(result, name, digest):
@@ -90,7 +90,7 @@ def test_a_release_that_the_matrix_varies_has_no_hash_and_the_plan_says_so(load,
     locked, newer, unchecked = built(spec)
     assert_refused(locked, "own==1.0", right)
     assert " + own==2.0" in newer.log and " + own==1.0" in unchecked.log
-    notes = [" ".join(item.notes) for item in plan(spec.environments)]
+    notes = [" ".join(item.notes) for item in resolve_environments(spec.environments)]
     assert "installed here: numpy." in notes[0] and "installed here: numpy, own." in notes[1]
 
 
@@ -178,7 +178,7 @@ def test_a_hash_that_cannot_be_verified_is_refused(refusal, line, said):
     ],
 )
 def test_a_locks_hashes_hold_where_it_has_a_wheel(tags, holds):
-    marker = where_locked(["a-1.tar.gz", *(f"a-1-{tag}.whl" for tag in tags)])
+    marker = locked_wheels_marker(["a-1.tar.gz", *(f"a-1-{tag}.whl" for tag in tags)])
     here = {"python_version": "3.11", "sys_platform": "linux", "platform_machine": "x86_64"}
     assert (marker == "" or bool(marker and Marker(marker).evaluate(here))) == holds
 
@@ -192,8 +192,8 @@ def test_hashes_are_stored_once_and_are_no_difference(load, tmp_path):
     spec = load(text, {"a.txt": listing("1.0.0"), "b.txt": listing("2.0.0")})
     assert spec.environments[0].name == "packages.own=1.0.0,threads=1"
     (tmp_path / "run").mkdir()
-    run = new_run(tmp_path / "run", spec, [])
+    run = create_run(tmp_path / "run", spec, [])
     assert "hash" not in Path(run.folder, "run.json").read_text().replace(str(tmp_path), "")
     assert Path(run.folder, "spec.yaml").read_text().count("--hash") == 2000
-    stored = stored_spec(run).environments
+    stored = load_stored_spec(run).environments
     assert [e.settings.hashes for e in stored] == [e.settings.hashes for e in spec.environments]

@@ -7,13 +7,13 @@ import threading
 import pytest
 from onnx import TensorProto, helper
 
-from matrix.investigate.candidates import Differences
+from matrix.investigate.candidate_causes import EnvironmentDifferences
 from matrix.provision import network
-from matrix.provision.overview import overview_of
-from matrix.provision.versions.markers import target_of
+from matrix.provision.overview import make_plan_overview
+from matrix.provision.versions.markers import marker_variables
 from matrix.requirements import conda_pin
-from matrix.results.manifest import Description
-from matrix.share.pinning import rebuilt
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.share.pinning import pin_recorded_versions
 from tests.brought.samples import REQUIREMENTS
 
 BY_PYTHON = (
@@ -68,14 +68,17 @@ def test_markers_are_judged_for_the_target(recipe, target, text, there, release)
 
 
 def test_another_machines_processor_is_not_taken_from_this_one(settings, tmp_path):
-    found = target_of(settings(f"machine: unix://{tmp_path}/none.sock"))
+    found = marker_variables(settings(f"machine: unix://{tmp_path}/none.sock"))
     assert found["sys_platform"] == "linux" and "platform_machine" not in found
 
 
 def test_a_virtualenvs_python_is_asked(settings):
     import platform
 
-    assert target_of(settings("launcher: venv"))["python_full_version"] == platform.python_version()
+    assert (
+        marker_variables(settings("launcher: venv"))["python_full_version"]
+        == platform.python_version()
+    )
 
 
 def test_markers_are_judged_for_the_environments_python(recipe):
@@ -215,7 +218,9 @@ def foreseen(load, tmp_path, monkeypatch):
         monkeypatch.setattr(network, "index_urls", lambda: ([url], []))
         yield (
             lambda text, **more: (
-                overview_of(load(f"launcher: venv\n{text}", **more), None).environments[0].notes
+                make_plan_overview(load(f"launcher: venv\n{text}", **more), None)
+                .environments[0]
+                .notes
             )
         )
         server.shutdown()
@@ -263,8 +268,12 @@ def test_condas_loose_forms_reach_the_solver_in_strict_ones(written, strict):
 
 
 def test_a_replay_keeps_the_build_that_was_asked_for():
-    seen = Description(workload="", environment="", facts={"packages.conda:libblas": "3.9.0=2_mkl"})
-    leaves, _ = rebuilt({"launcher": "venv", "packages.conda:libblas": "=*=*mkl"}, seen, lock=True)
+    seen = EnvironmentFingerprint(
+        workload="", environment="", facts={"packages.conda:libblas": "3.9.0=2_mkl"}
+    )
+    leaves, _ = pin_recorded_versions(
+        {"launcher": "venv", "packages.conda:libblas": "=*=*mkl"}, seen, lock=True
+    )
     assert leaves["packages.conda:libblas"] == "3.9.0=*mkl"
 
 
@@ -280,8 +289,8 @@ def test_explain_suspects_the_releases_that_two_locks_gave_and_not_their_wording
     }
     pair = load("environments: {a: {packages: a.txt}, b: {packages: b.txt}}", files).environments
     facts = ({"packages.onnxruntime": v, "packages.tqdm": "4.66.5"} for v in ("1.20.1", "1.21.0"))
-    seen = tuple(Description(workload="", environment="", facts=own) for own in facts)
-    found = Differences(tuple(pair), seen).candidates
+    seen = tuple(EnvironmentFingerprint(workload="", environment="", facts=own) for own in facts)
+    found = EnvironmentDifferences(tuple(pair), seen).candidates
     assert {name: one.values for name, one in found.items()} == {
         "packages.onnxruntime": ("1.20.1", "1.21.0")
     }
@@ -307,7 +316,7 @@ def test_plan_says_when_a_runtime_is_for_another_system(
     foreseen, target, monkeypatch, line, platform, is_noted
 ):
     target["sys_platform"] = platform
-    monkeypatch.setattr("matrix.provision.foreseen.target_of", lambda _: target)
+    monkeypatch.setattr("matrix.provision.preflight.target_of", lambda _: target)
     notes = foreseen("packages: r.txt", files={"r.txt": line})
     assert any("has wheels only for" in note for note in notes) == is_noted
 

@@ -2,9 +2,9 @@ import pytest
 from packaging.requirements import Requirement
 
 from matrix.errors import MatrixError
-from matrix.investigate.sides import side_of
-from matrix.results.begin import new_run, stored_spec
-from matrix.workload.project_spec import is_of_a_project, project_spec
+from matrix.investigate.why_arguments import parse_why_argument
+from matrix.results.run_setup import create_run, load_stored_spec
+from matrix.workload.project_spec import is_project_file, render_project_spec
 from tests.brought.samples import HASH, INDEX, PACKAGE_FILES, POETRY_PROJECT, PYLOCK, PYPROJECT
 
 SAVED = {
@@ -47,13 +47,13 @@ def test_extras_and_groups_are_named_and_can_be_chosen(planned, refusal, name):
 
 @pytest.mark.parametrize("name", PACKAGE_FILES)
 def test_a_stored_spec_builds_the_same_without_the_file(load, planned, tmp_path, name):
-    from matrix.provision.plan import plan
+    from matrix.provision.plan import resolve_environments
 
     first = planned(f"packages: {name}", {name: PACKAGE_FILES[name]})
     (tmp_path / "run").mkdir()
-    run = new_run(tmp_path / "run", load(f"packages: {name}"), [])
+    run = create_run(tmp_path / "run", load(f"packages: {name}"), [])
     (tmp_path / name).unlink()
-    assert plan(stored_spec(run).environments)[0].build.key == first.build.key
+    assert resolve_environments(load_stored_spec(run).environments)[0].build.key == first.build.key
 
 
 def test_a_project_is_never_its_own_package(settings):
@@ -219,16 +219,16 @@ def test_nor_is_it_within_a_file(refusal, name, text):
 def test_why_and_init_take_each_format(load, tmp_path, monkeypatch, name):
     load("", PACKAGE_FILES)
     monkeypatch.chdir(tmp_path)
-    assert side_of(name).settings == {"launcher": "venv", "packages": name}
-    assert is_of_a_project(name)
-    text = project_spec(name, "builtin:stem", [], tmp_path)
+    assert parse_why_argument(name).settings == {"launcher": "venv", "packages": name}
+    assert is_project_file(name)
+    text = render_project_spec(name, "builtin:stem", [], tmp_path)
     assert "tqdm" in load(text, work="").environments[0].settings.packages
 
 
 def test_why_takes_no_missing_file_for_anything_else(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(MatrixError, match="is no file or folder"):
-        side_of("uv.lock:dev")
+        parse_why_argument("uv.lock:dev")
 
 
 @pytest.mark.parametrize(("word", "setting"), [("shm_size", "shm"), ("mem_limit", "memory")])

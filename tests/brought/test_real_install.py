@@ -5,7 +5,7 @@ import zipfile
 
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.plan import plan
+from matrix.provision.plan import resolve_environments
 
 LIST = (
     "import importlib.metadata as m; print(*(f'{d.name}={d.version}' for d in m.distributions()))"
@@ -32,6 +32,6 @@ def test_a_virtualenv_from_wheels_links_markers_and_constraints(load, tmp_path):
         "c.txt": "inner<2\nunused==1.0",
     }
     spec = load("launcher: venv\npackages: r.txt", files, work="command: run")
-    (built,) = provision(plan(spec.environments), Progress()).values()
+    (built,) = provision(resolve_environments(spec.environments), Progress()).values()
     said = subprocess.run([*built.python, "-I", "-c", LIST], capture_output=True, text=True)
     assert set(said.stdout.split()) == {"own=1.0", "inner=1.0", "numpy=2.0"}

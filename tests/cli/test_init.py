@@ -4,14 +4,14 @@ import pytest
 import yaml
 
 from matrix.errors import MatrixError
-from matrix.workload.project_spec import project_spec
+from matrix.workload.project_spec import render_project_spec
 
 
 @pytest.fixture
 def started(matrix, monkeypatch):
     monkeypatch.chdir(matrix.folder)
     return lambda source, model=None, folder=".": yaml.safe_load(
-        project_spec(source, model, [], matrix.folder / folder)
+        render_project_spec(source, model, [], matrix.folder / folder)
     )
 
 

@@ -12,12 +12,12 @@ class Connection:
         signal.raise_signal(signal.{name})
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-interrupts.treat_all_as_ctrl_c()
-interrupts.stop_if_told()
+interrupts.install_stop_handlers()
+interrupts.raise_if_stop_requested()
 Connection()
 print("dropped")
 try:
-    interrupts.stop_if_told()
+    interrupts.raise_if_stop_requested()
 except KeyboardInterrupt:
     print("stopped")
 """

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from matrix.compare.outputs import TOLERANCE, compare_outputs
-from matrix.report.changed_outputs import meaning
+from matrix.compare.outputs import OUTPUT_TOLERANCE, compare_outputs
+from matrix.report.changed_outputs import interpretation
 from matrix.spec.values import parse_percent
 
 CHANCE = np.random.default_rng(0)
 
 
-def compared(name, old, new, tolerance=TOLERANCE, loss=None):
+def compared(name, old, new, tolerance=OUTPUT_TOLERANCE, loss=None):
     return compare_outputs({name: old}, {name: new}, tolerance, loss)
 
 
@@ -29,7 +29,7 @@ def test_embeddings_are_judged_by_their_worst_vector():
         f"last_hidden_state, for input number 4, is off by up to {np.abs(new - old).max():.3g}, "
         f"where the baseline's values reach {np.abs(old).max():.3g}"
     )
-    assert f"The lowest is {cosine:.4f}" in meaning(agreed)[0]
+    assert f"The lowest is {cosine:.4f}" in interpretation(agreed)[0]
 
 
 @pytest.mark.parametrize("shape", [(8, 2), (8, 1000), (1, 8, 50), (8, 10, 1, 1)])
@@ -40,12 +40,12 @@ def test_class_scores_are_judged_by_their_top_class(shape):
     new = old.copy()
     new.reshape(8, -1)[:3, 1] = 2
     agreed = compared("logits", old, new)
-    assert "It changes in 3 of 8 predictions" in meaning(agreed)[0]
+    assert "It changes in 3 of 8 predictions" in interpretation(agreed)[0]
 
 
 def test_a_feature_map_is_not_taken_for_classes_or_embeddings():
     agreed = compared("pred_features", *noisy((1, 32, 20, 20), 0.1))
-    assert agreed.kind == "values" and len(meaning(agreed)) == 1
+    assert agreed.kind == "values" and len(interpretation(agreed)) == 1
 
 
 @pytest.mark.parametrize("noise", [1e-3, 0.02, 0.5, 30])
@@ -54,7 +54,9 @@ def test_the_advised_tolerance_accepts_the_change_and_not_a_larger_one(noise, lo
     old, new = noisy((4, 100), noise)
     key, _, percent = compared("y", old, new, loss=loss).accept.partition(": ")
     assert key == ("precision.tolerance" if loss else "output_tolerance")
-    accepting = (TOLERANCE, parse_percent(percent)) if loss else (parse_percent(percent), None)
+    accepting = (
+        (OUTPUT_TOLERANCE, parse_percent(percent)) if loss else (parse_percent(percent), None)
+    )
     assert compared("y", old, new, *accepting).outputs == "match"
     assert compared("y", old, old + 2 * (new - old), *accepting).outputs == "differ"
 

@@ -7,13 +7,13 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from matrix.compare.differences import differences
-from matrix.compare.hints import gpu_throttling, suspicions
-from matrix.compare.outputs import compare_outputs, with_tf32_named
+from matrix.compare.differences import find_differences
+from matrix.compare.hints import find_hints, gpu_throttling_hints
+from matrix.compare.outputs import add_tf32_note, compare_outputs
 from matrix.compare.summary import Agreement
-from matrix.compare.variation import variation
+from matrix.compare.variation import check_variation
 from matrix.results.build_information import parse_build_information
-from matrix.results.manifest import Description
+from matrix.results.manifest import EnvironmentFingerprint
 
 VALUES = np.float32([1000, 1, 0, -1])
 
@@ -60,8 +60,10 @@ def test_compiler_flags_stay_one_value():
 def test_the_specs_own_differences_come_first_then_the_likely():
     old = {"os": "a", "ssbd": "off", "env.X": "1", "gpu.now.clock_mhz": "1", "libc": "2"}
     new = {"os": "b", "ssbd": "on", "env.X": "2", "gpu.now.clock_mhz": "2", "libc": "2"}
-    seen = tuple(Description(workload="w", environment="e", facts=facts) for facts in (old, new))
-    found = differences(({"env.X": "1"}, {"env.X": "2", "shm": "1g"}), seen)
+    seen = tuple(
+        EnvironmentFingerprint(workload="w", environment="e", facts=facts) for facts in (old, new)
+    )
+    found = find_differences(({"env.X": "1"}, {"env.X": "2", "shm": "1g"}), seen)
     assert [difference.key for difference in found] == ["env.X", "shm", "ssbd", "os"]
 
 
@@ -80,9 +82,9 @@ def test_the_specs_own_differences_come_first_then_the_likely():
 )
 def test_a_hint_needs_a_difference(slow, fast, words):
     measured = SimpleNamespace(throttled_share=None)
-    [hint] = suspicions(slow, fast, measured, [])
+    [hint] = find_hints(slow, fast, measured, [])
     assert words in hint
-    assert list(suspicions(slow, slow, measured, [])) == []
+    assert list(find_hints(slow, slow, measured, [])) == []
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,7 @@ def test_a_hint_needs_a_difference(slow, fast, words):
 )
 def test_only_more_throttling_than_the_other_side_had_is_a_hint(slow, fast, hints):
     sides = (SimpleNamespace(throttled=side) for side in (slow, fast))
-    assert list(gpu_throttling(*sides)) == hints
+    assert list(gpu_throttling_hints(*sides)) == hints
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ def test_tf32_is_named_only_where_it_could_be_the_cause(facts, error, advice):
     facts["runtime"] = "onnxruntime 1.22.0"
     side = SimpleNamespace(environment="gpu", facts=facts)
     agreed = Agreement(outputs="differ", detail="y is off", relative_error=error)
-    detail = with_tf32_named(agreed, side).detail
+    detail = add_tf32_note(agreed, side).detail
     assert advice in detail if advice else detail == "y is off"
 
 
@@ -131,9 +133,9 @@ def test_a_package_that_nothing_loads_varies_nothing():
     def side(pillow, loaded):
         facts = {"packages.numpy": "2", "packages.pillow": pillow}
         seen = {"facts": facts, "loaded": loaded, "witnesses": {"installation": "a"}}
-        return Description(workload="w", environment=pillow, **seen)
+        return EnvironmentFingerprint(workload="w", environment=pillow, **seen)
 
     settings = {"packages.pillow": "10"}, {"packages.pillow": "11"}
     for loaded, nothing_varied in ((["numpy"], True), (["numpy", "pillow"], False)):
-        found = variation(settings, (side("10", loaded), side("11", loaded)))
-        assert (found.nothing_varied, bool(found.unwitnessed)) == (nothing_varied, nothing_varied)
+        found = check_variation(settings, (side("10", loaded), side("11", loaded)))
+        assert (found.nothing_varied, bool(found.not_read_back)) == (nothing_varied, nothing_varied)

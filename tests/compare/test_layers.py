@@ -2,9 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.compare.alignment import align
-from matrix.compare.layers import Side, compare_layers
-from matrix.results.samples import Block, Lane, Launch, Layer, Profile, Start
+from matrix.compare.layer_alignment import align_layers
+from matrix.compare.layers import ProfiledSide, compare_layers
+from matrix.results.samples import (
+    LayerProfile,
+    LayerTiming,
+    RecordedLaunch,
+    StreamTimes,
+    TimedBlock,
+    WorkerStart,
+)
 from tests.simulation import START
 
 
@@ -13,13 +20,13 @@ def chain(*operators, named=True):
 
 
 def layers(*described):
-    return [Layer(name=name, op=op, ms=[1]) for name, op in described]
+    return [LayerTiming(name=name, op=op, ms=[1]) for name, op in described]
 
 
 def grouped(graph, old, new):
     return {
         group.name: (list(group.nodes), *map(len, group.layers))
-        for group in align([(graph, old), (graph, new)])
+        for group in align_layers([(graph, old), (graph, new)])
     }
 
 
@@ -63,7 +70,7 @@ def test_every_layer_and_node_lands_in_exactly_one_group(data, operators):
     )
     side = st.dictionaries(names, st.sampled_from(["Conv", "FusedConv", "Gelu", ""]), max_size=8)
     old, new = data.draw(side), data.draw(side)
-    groups = align([(graph, layers(*old.items())), (graph, layers(*new.items()))])
+    groups = align_layers([(graph, layers(*old.items())), (graph, layers(*new.items()))])
     for position, given_layers in enumerate((old, new)):
         assert sorted(name for group in groups for name in group.layers[position]) == sorted(
             given_layers
@@ -74,12 +81,14 @@ def test_every_layer_and_node_lands_in_exactly_one_group(data, operators):
 
 def side(times, wall, **more):
     found = [
-        Layer(name=f"n{i}", op="Conv", provider="CUDA" if more else "CPU", ms=ms)
+        LayerTiming(name=f"n{i}", op="Conv", provider="CUDA" if more else "CPU", ms=ms)
         for i, ms in enumerate(times)
     ]
-    profile = Profile(layers=found, wall_ms=[wall], **more)
-    launches = [Launch(str(turn), Start(**START), profile=profile) for turn in range(4)]
-    return Side(chain("Conv", "Conv"), launches, wall)
+    profile = LayerProfile(layers=found, wall_ms=[wall], **more)
+    launches = [
+        RecordedLaunch(str(turn), WorkerStart(**START), profile=profile) for turn in range(4)
+    ]
+    return ProfiledSide(chain("Conv", "Conv"), launches, wall)
 
 
 def test_shares_are_of_the_timed_gap_and_a_preempted_block_is_ignored():
@@ -111,11 +120,13 @@ def test_the_wait_for_each_gpu_launch_explains_no_gap():
 
     def side(wait_ms, outside_ms):
         latency = 10 * 0.2 + 0.5 + outside_ms
-        on_gpu = [Layer(name=f"n{i}", provider="CUDA", ms=[0.2 + wait_ms]) for i in range(10)]
-        own = [*on_gpu, Layer(name="slice", provider="CPU", ms=[0.5])]
-        profile = Profile(layers=own, wall_ms=[latency + 10 * wait_ms], synchronous=True)
-        block = Block(lanes=[Lane(times_ns=[round(latency * 1e6)], wall_ns=1)])
-        return Side([], [Launch("0", Start(**START), [block], profile=profile)], latency)
+        on_gpu = [LayerTiming(name=f"n{i}", provider="CUDA", ms=[0.2 + wait_ms]) for i in range(10)]
+        own = [*on_gpu, LayerTiming(name="slice", provider="CPU", ms=[0.5])]
+        profile = LayerProfile(layers=own, wall_ms=[latency + 10 * wait_ms], synchronous=True)
+        block = TimedBlock(lanes=[StreamTimes(times_ns=[round(latency * 1e6)], wall_ns=1)])
+        return ProfiledSide(
+            [], [RecordedLaunch("0", WorkerStart(**START), [block], profile=profile)], latency
+        )
 
     found = compare_layers(side(0.01, 0), side(0.1, 1), 3.5 / 2.5)
     assert found.unexplained_share == pytest.approx(1)
@@ -130,9 +141,9 @@ def test_a_frameworks_layers_are_placed_by_name_and_else_by_operator():
         ("n4", "Gemm", ["c", "w1"], ["d"]),
         ("n5", "Gemm", ["c", "w2"], ["e"]),
     ]
-    exported = [Layer(name=name, op=op, ms=[1]) for name, op, _, _ in nodes]
+    exported = [LayerTiming(name=name, op=op, ms=[1]) for name, op, _, _ in nodes]
     own = [
-        Layer(name=f"own {i}", op=op, ms=[1], covers=covers, stands_for=(op,))
+        LayerTiming(name=f"own {i}", op=op, ms=[1], covers=covers, stands_for=(op,))
         for i, (op, covers) in enumerate(
             [
                 ("Conv", ("stem.weight",)),
@@ -144,7 +155,9 @@ def test_a_frameworks_layers_are_placed_by_name_and_else_by_operator():
             ]
         )
     ]
-    assert {group.name: group.layers for group in align([(nodes, exported), (nodes, own)])} == {
+    assert {
+        group.name: group.layers for group in align_layers([(nodes, exported), (nodes, own)])
+    } == {
         "n1": (["n1"], ["own 0"]),
         "n2": (["n2"], ["own 2"]),
         "n3": (["n3"], ["own 3"]),
@@ -159,9 +172,13 @@ def test_a_frameworks_layers_are_placed_by_name_and_else_by_operator():
 )
 def test_layers_that_go_against_the_timed_gap_get_no_share_beyond_it(after, ratio, unexplained):
     def side(times):
-        profiles = [Profile(layers=[Layer(name="conv", ms=[ms])], wall_ms=[ms]) for ms in times]
-        start = Start(first_pass_ms=[1], cycle_ms=1)
-        return Side([], [Launch(str(n), start, profile=p) for n, p in enumerate(profiles)], 1)
+        profiles = [
+            LayerProfile(layers=[LayerTiming(name="conv", ms=[ms])], wall_ms=[ms]) for ms in times
+        ]
+        start = WorkerStart(first_pass_ms=[1], cycle_ms=1)
+        return ProfiledSide(
+            [], [RecordedLaunch(str(n), start, profile=p) for n, p in enumerate(profiles)], 1
+        )
 
     found = compare_layers(side([1] * 4), side(after), 0.9)
     assert (found.contradicting_ratio, found.unexplained_share) == (

@@ -5,19 +5,19 @@ from collections import Counter
 
 import pytest
 
-from matrix.compare.mechanisms import leads
+from matrix.compare.mechanisms import known_causes
 from matrix.compare.mechanisms.find import add_mechanisms, add_sampled_code
 from matrix.compare.summary import Comparison, Difference, LayerGap, Mechanism
 from matrix.results.samples import (
-    Block,
-    Counters,
-    Lane,
-    Launch,
-    Layer,
-    Profile,
-    Sampling,
-    Spot,
-    Start,
+    BlockCounters,
+    Hotspot,
+    HotspotSamples,
+    LayerProfile,
+    LayerTiming,
+    RecordedLaunch,
+    StreamTimes,
+    TimedBlock,
+    WorkerStart,
 )
 
 RUNTIME = "onnxruntime_pybind11_state.so"
@@ -29,7 +29,7 @@ def launch(chance, ms=10, cpu_ms=None, system_ms=0.1, waiting_ms=0.02, faults=2,
         return int(value * 1e7 * chance.lognormvariate(0, 0.03))
 
     wall, cpu, system = ns(ms), ns(cpu_ms or ms), ns(system_ms)
-    counters = Counters(
+    counters = BlockCounters(
         wall_ns=wall,
         user_ns=cpu - system,
         system_ns=system,
@@ -37,8 +37,8 @@ def launch(chance, ms=10, cpu_ms=None, system_ms=0.1, waiting_ms=0.02, faults=2,
         periods=10 if "throttled_ms" in more else None,
         throttled_periods=6 if "throttled_ms" in more else None,
     )
-    block = Block(
-        lanes=[Lane(times_ns=[wall // 10] * 10, wall_ns=wall)],
+    block = TimedBlock(
+        lanes=[StreamTimes(times_ns=[wall // 10] * 10, wall_ns=wall)],
         cpu_ns=cpu,
         page_faults=10 * faults + chance.randrange(5),
         throttled_ns=ns(more.get("throttled_ms", 0)),
@@ -46,17 +46,17 @@ def launch(chance, ms=10, cpu_ms=None, system_ms=0.1, waiting_ms=0.02, faults=2,
     )
     code = more.get("code", WIDE)
     hits = Counter(chance.choices(list(code), list(code.values()), k=120))
-    spots = [Spot(file=file, doing=doing, samples=n) for (file, doing), n in hits.items()]
+    spots = [Hotspot(file=file, doing=doing, samples=n) for (file, doing), n in hits.items()]
     layers = [
-        Layer(name=name, ms=[ns(own) / 1e7], provider=name, kernel=name)
+        LayerTiming(name=name, ms=[ns(own) / 1e7], provider=name, kernel=name)
         for name, own in more.get("layers", {}).items()
     ]
-    return Launch(
+    return RecordedLaunch(
         "turn",
-        Start(first_pass_ms=[ms], cycle_ms=ms),
+        WorkerStart(first_pass_ms=[ms], cycle_ms=ms),
         [block],
-        sampling=more.get("sampling", Sampling(spots=spots)),
-        profile=Profile(layers=layers, wall_ms=[ms]) if layers else None,
+        sampling=more.get("sampling", HotspotSamples(spots=spots)),
+        profile=LayerProfile(layers=layers, wall_ms=[ms]) if layers else None,
     )
 
 
@@ -150,7 +150,7 @@ def test_none_is_named_without_a_gap_or_from_too_few_launches(doubt):
 
 
 def test_where_sampling_is_refused_the_counters_still_speak():
-    refused = {"sampling": Sampling(not_sampled="it needs Linux")}
+    refused = {"sampling": HotspotSamples(not_sampled="it needs Linux")}
     found = compared(refused, FAULTS | refused)
     assert [own.kind for own in found.mechanisms] == ["page_faults"]
     [note] = found.mechanism_notes
@@ -195,5 +195,5 @@ def test_between_two_runtimes_no_advice_names_their_packages():
     keys = {"engine": "setting", "packages.onnxruntime": "fact", "packages.opencv-python": "fact"}
     differences = [Difference.model_construct(key=key, source=kind) for key, kind in keys.items()]
     mechanism = Mechanism.model_construct(kind="library")
-    assert leads.advice(mechanism, differences) is None
-    assert "onnxruntime" in leads.advice(mechanism, differences[1:])
+    assert known_causes.advice_for(mechanism, differences) is None
+    assert "onnxruntime" in known_causes.advice_for(mechanism, differences[1:])

@@ -5,16 +5,16 @@ import pytest
 from scipy import stats
 
 from matrix.compare import intervals
-from matrix.compare.advice import what_would_settle
-from matrix.compare.gate import not_slower
-from matrix.compare.verdict import Judgement, Standard, judge
+from matrix.compare.inconclusive_advice import advice_for_inconclusive
+from matrix.compare.not_slower_gate import is_slowdown_ruled_out
+from matrix.compare.verdict import Judgement, Thresholds, judge_launches
 from matrix.metrics import METRICS, Metric, growth_bytes
-from matrix.results.samples import Block, Lane, Launch, Start
+from matrix.results.samples import RecordedLaunch, StreamTimes, TimedBlock, WorkerStart
 from tests.simulation import START, Noise
 
-LATENCY, STANDARD = METRICS["latency"], Standard(0.03)
+LATENCY, STANDARD = METRICS["latency"], Thresholds(0.03)
 # One figure a launch, so that no test of totals helps.
-WHOLE = Metric("time", "ms", of_launch=LATENCY.figure)
+WHOLE = Metric("time", "ms", launch_value=LATENCY.value_of)
 
 
 def tally(trials, ratio, **options):
@@ -50,7 +50,7 @@ def test_a_gap_no_larger_than_the_noise_of_the_control_is_not_claimed():
 
     def judged(*twins):
         turns = [quiet.launches(turn, [10, 11, ms]) for turn, ms in enumerate(twins)]
-        return judge(LATENCY, STANDARD, *map(list, zip(*turns, strict=True)))
+        return judge_launches(LATENCY, STANDARD, *map(list, zip(*turns, strict=True)))
 
     assert judged(10, 10, 10, 10).verdict == "slower"
     noisy = judged(9, 11, 9, 11)
@@ -58,7 +58,7 @@ def test_a_gap_no_larger_than_the_noise_of_the_control_is_not_claimed():
 
 
 def test_a_large_gap_is_found_without_a_control():
-    assert judge(LATENCY, STANDARD, *sides(Noise(), [10, 15], 4), []).verdict == "slower"
+    assert judge_launches(LATENCY, STANDARD, *sides(Noise(), [10, 15], 4), []).verdict == "slower"
 
 
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.05, "slower"), (1 / 1.05, "faster")])
@@ -78,25 +78,25 @@ def test_intervals_hold_the_truth():
 
 def test_twins_that_differ_hide_any_smaller_gap():
     found = Noise(1, launch=0.001, block=0.005).verdict(1.06, twin=1.08)
-    assert found.twins_differ and found.verdict == "inconclusive"
+    assert found.control_differs and found.verdict == "inconclusive"
 
 
 def test_no_verdict_before_the_first_look_and_no_same_before_eight():
     quiet = Noise(launch=0.001, block=0.001, bursts=0)
-    early = judge(LATENCY, STANDARD, *sides(quiet, [10, 20, 10], 3))
+    early = judge_launches(LATENCY, STANDARD, *sides(quiet, [10, 20, 10], 3))
     assert early.verdict == "inconclusive"
-    assert "at least 4" in what_would_settle(early, LATENCY, STANDARD)[1]
-    alike = judge(LATENCY, STANDARD, *sides(quiet, [10, 10, 10], 7))
+    assert "at least 4" in advice_for_inconclusive(early, LATENCY, STANDARD)[1]
+    alike = judge_launches(LATENCY, STANDARD, *sides(quiet, [10, 10, 10], 7))
     assert alike.verdict == "inconclusive"
-    assert "8 launches" in what_would_settle(alike, LATENCY, STANDARD)[1]
+    assert "8 launches" in advice_for_inconclusive(alike, LATENCY, STANDARD)[1]
 
 
 @pytest.mark.parametrize(("paired", "blame"), [(True, "quieter machine"), (False, "drift")])
 def test_a_busy_machine_is_not_blamed_for_memory(paired, blame):
-    wide = intervals.paired([0.1, -0.1] * 16, STANDARD.alpha)
+    wide = intervals.paired_interval([0.1, -0.1] * 16, STANDARD.alpha)
     undecided = Judgement("inconclusive", wide, 32, paired=paired)
-    assert blame in what_would_settle(undecided, LATENCY, STANDARD)[1]
-    assert blame not in what_would_settle(undecided, METRICS["memory"], STANDARD)[1]
+    assert blame in advice_for_inconclusive(undecided, LATENCY, STANDARD)[1]
+    assert blame not in advice_for_inconclusive(undecided, METRICS["memory"], STANDARD)[1]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_busy_machine_is_not_blamed_for_memory(paired, blame):
 def test_unpaired_launches_allow_for_drift(ratio, verdict):
     noise = Noise(drift=0.01)
     [before], [after] = sides(noise, [10], 16), sides(noise, [10 * ratio], 16, first=100)
-    found = judge(LATENCY, STANDARD, before, after, [])
+    found = judge_launches(LATENCY, STANDARD, before, after, [])
     assert (found.verdict, found.paired) == (verdict, False)
 
 
@@ -119,32 +119,37 @@ def test_every_metric_but_memory_drifts():
 
 def test_intervals_agree_with_scipy():
     before, after = [0.1, 0.3, 0.2, 0.25], [0.5, 0.9, 0.4, 0.6, 0.8]
-    own, theirs = intervals.paired(before, 0.05), stats.ttest_1samp(before, 0).confidence_interval()
+    own, theirs = (
+        intervals.paired_interval(before, 0.05),
+        stats.ttest_1samp(before, 0).confidence_interval(),
+    )
     assert (math.log(own.low), math.log(own.high)) == pytest.approx(tuple(theirs))
-    own = intervals.unpaired(before, after, 0.05)
+    own = intervals.welch_interval(before, after, 0.05)
     theirs = stats.ttest_ind(after, before, equal_var=False).confidence_interval()
     assert (math.log(own.low), math.log(own.high)) == pytest.approx(tuple(theirs))
 
 
 def launch_of(times, resident=lambda n: None):
     blocks = [
-        Block(lanes=[Lane(times_ns=block, wall_ns=sum(block), settled=1)], resident=resident(n))
+        TimedBlock(
+            lanes=[StreamTimes(times_ns=block, wall_ns=sum(block), settled=1)], resident=resident(n)
+        )
         for n, block in enumerate(times)
     ]
-    return Launch("turn", Start(**START), blocks)
+    return RecordedLaunch("turn", WorkerStart(**START), blocks)
 
 
 def test_a_stall_inside_a_block_counts():
-    assert LATENCY.figure(launch_of([[10**6, 10**6, 10**7]])) == pytest.approx(4)
+    assert LATENCY.value_of(launch_of([[10**6, 10**6, 10**7]])) == pytest.approx(4)
 
 
 def test_a_stall_that_ends_its_block_counts_once():
-    assert LATENCY.figure(launch_of([[10**6] * 9, [11 * 10**6]])) == pytest.approx(2)
+    assert LATENCY.value_of(launch_of([[10**6] * 9, [11 * 10**6]])) == pytest.approx(2)
 
 
 def test_tails_need_enough_samples():
-    assert METRICS["p99"].figure(launch_of([[10**6] * 99])) is None
-    assert METRICS["p99"].figure(launch_of([[10**6] * 100])) == 1
+    assert METRICS["p99"].value_of(launch_of([[10**6] * 99])) is None
+    assert METRICS["p99"].value_of(launch_of([[10**6] * 100])) == 1
 
 
 def test_a_leak_is_growth_and_one_step_is_not():
@@ -160,7 +165,8 @@ def test_the_gate_passes_twice_the_tolerance_at_most_once_in_100(noise):
         launches = sides(made, [10, 10.6, 10], 16, rounds=1)
         looks = ([side[:look] for side in launches] for look in (4, 8, 16))
         return any(
-            not_slower(judge(WHOLE, STANDARD, *so_far), WHOLE, STANDARD, so_far) for so_far in looks
+            is_slowdown_ruled_out(judge_launches(WHOLE, STANDARD, *so_far), WHOLE, STANDARD, so_far)
+            for so_far in looks
         )
 
     assert sum(map(passes, range(300))) <= 3

@@ -30,11 +30,11 @@ def launcher(request):
 
 @pytest.fixture(scope="session")
 def base(docker):
-    from matrix.catalogue import default_base
+    from matrix.catalogue import default_base_image
 
-    if not docker.images.list(default_base()):
-        docker.images.pull(default_base())
-    return default_base()
+    if not docker.images.list(default_base_image()):
+        docker.images.pull(default_base_image())
+    return default_base_image()
 
 
 @pytest.fixture(scope="session")
@@ -82,13 +82,13 @@ def ssbd_slows_focus(tmp_path_factory):
     """The effect depends on the processor, so a plain paired timing looks for it first."""
     from matrix.progress import Progress
     from matrix.provision.build import provision
-    from matrix.provision.plan import plan
+    from matrix.provision.plan import resolve_environments
     from matrix.spec.environment import make_environment
     from matrix.workload.model import load_model
 
     leaves = {"launcher": "venv", "opencv": "4.6.0", "model": "builtin:focus"}
     environment = make_environment("probe", leaves, tmp_path_factory.mktemp("probe"))
-    python = provision(plan([environment]), Progress())["probe"].python
+    python = provision(resolve_environments([environment]), Progress())["probe"].python
     model = load_model("builtin:focus").files.path
     ratio = float(subprocess.check_output([*python, "-c", SSBD_PROBE, model]))
     if ratio < 1.25:
@@ -97,6 +97,6 @@ def ssbd_slows_focus(tmp_path_factory):
 
 @pytest.fixture
 def leftovers(docker):
-    from matrix.machine.daemon import sharing_our_lock
+    from matrix.machine.daemon import same_lock_filter
 
-    return lambda: docker.api.containers(all=True, filters=sharing_our_lock())
+    return lambda: docker.api.containers(all=True, filters=same_lock_filter())

@@ -9,26 +9,26 @@ from pathlib import Path
 
 import pytest
 
-from matrix.launch.launchers.passthrough import runner_script
-from matrix.machine.lookup import HERE
+from matrix.launch.launchers.gpu_passthrough import runner_script
+from matrix.machine.lookup import LOCAL_MACHINE
 from matrix.workload.model import load_model
 from tests.end_to_end import servers
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU"),
+    pytest.mark.skipif(bool(LOCAL_MACHINE.gpus), reason="this machine has a GPU"),
 ]
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DRIVER = "/usr/local/nvidia/lib64"
 FIRST_INFERENCE = """
 import sys
 sys.path.insert(0, "/repository")
-from runner.channel import Refusal
-from runner.engines import engine_module
+from runner.channel import RunnerError
+from runner.engines import import_engine
 job = {"device": "cuda", "gpu_number": 0, "options": {}, "threads": 0, "precision": None, "tensorrt_cache": None, "custom_ops": [], "run_options": {}}
 try:
-    engine_module(sys.argv[1]).open_engine(job, {"path": "/model.onnx"}, False)
-except Refusal as refusal:
+    import_engine(sys.argv[1]).open_engine(job, {"path": "/model.onnx"}, False)
+except RunnerError as refusal:
     print("Refused:", refusal)
 """
 

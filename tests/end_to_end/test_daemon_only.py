@@ -45,9 +45,9 @@ environments:
 
 def test_it_holds_the_timing_lock_of_its_machine(address):
     def is_free():
-        probe = ["flock", "--nonblock", f"{remote_lock.FOLDER}/timing.lock", "true"]
+        probe = ["flock", "--nonblock", f"{remote_lock.LOCK_FOLDER}/timing.lock", "true"]
         return subprocess.run(probe, check=False).returncode == 0
 
-    with machine_at(address).exclusive(Progress()):
+    with machine_at(address).timing_lock(Progress()):
         assert not is_free()
     servers.wait_for(is_free, 10)

@@ -46,9 +46,9 @@ def test_the_cpp_example_runs_where_there_is_no_python(matrix, bare_base, docker
 
 
 def test_buildkit_syntax_is_built(matrix, bare_base, needs):
-    from matrix.doctor.survey import examine
+    from matrix.doctor.survey import survey_machine
 
-    needs(examine().buildkit, "docker buildx")
+    needs(survey_machine().buildkit, "docker buildx")
     matrix.write(
         "Dockerfile",
         f"FROM {bare_base}\nRUN --mount=type=cache,target=/c echo 'took 7 ms' >/said\n",

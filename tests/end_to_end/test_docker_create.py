@@ -10,12 +10,12 @@ import uuid
 import pytest
 
 from matrix.errors import EnvironmentFailure, MatrixError
-from matrix.launch.connection import Target
-from matrix.launch.launchers.docker import Container
-from matrix.provision.builds.base import Provisioned
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.launchers.docker import ContainerConnection
+from matrix.provision.builds.base import BuildResult
 from matrix.spec.deployments import read_deployment
 from matrix.spec.load import load_spec
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 SHELL = {"SET": "a b", "EMPTY": "", "LIMITS": "--cpus 1 -m 64m", "OWN": "from the shell"}
 # IMAGE and VOLUME stand for names. A line without IMAGE is only flags.
@@ -116,9 +116,11 @@ def environment_of(key, value, folder):
 
 def created_by_matrix(docker, environment, monkeypatch):
     """The container is not started, so it may ask for devices that this machine lacks."""
-    monkeypatch.setattr(Container, "_start", lambda *_: None)
-    built = Provisioned(("python3",), environment.settings.image)
-    container = Container(Target(environment, built, WorkMaker(0).make(environment)))
+    monkeypatch.setattr(ContainerConnection, "_start", lambda *_: None)
+    built = BuildResult(("python3",), environment.settings.image)
+    container = ContainerConnection(
+        LaunchTarget(environment, built, WorkFilesBuilder(0).make(environment))
+    )
     try:
         return docker.api.inspect_container(container._id)
     finally:

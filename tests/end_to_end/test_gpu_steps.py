@@ -7,15 +7,15 @@ import pytest
 
 from matrix.doctor import gpu_trial
 from matrix.errors import EnvironmentFailure
-from matrix.launch.launchers import passthrough
+from matrix.launch.launchers import gpu_passthrough
 from matrix.machine.gpu import JETSON
-from matrix.machine.lookup import HERE
+from matrix.machine.lookup import LOCAL_MACHINE
 from matrix.progress import Progress
-from matrix.provision.plan import plan
+from matrix.provision.plan import resolve_environments
 from matrix.spec.environment import make_environment
 from tests.simulated_gpu import machine
 
-pytestmark = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
+pytestmark = pytest.mark.skipif(bool(LOCAL_MACHINE.gpus), reason="this machine has a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -35,24 +35,24 @@ def base_with_its_own_libcuda(docker, base, tmp_path):
 
 def test_the_driver_is_tried_on_the_real_base(base_with_its_own_libcuda, monkeypatch, tmp_path):
     # This daemon has no toolkit to hand a request to.
-    monkeypatch.setattr(passthrough, "passthrough", lambda *_: passthrough.Passthrough())
+    monkeypatch.setattr(gpu_passthrough, "passthrough", lambda *_: gpu_passthrough.GpuPassthrough())
     leaves = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
-    broken, working = plan(
+    broken, working = resolve_environments(
         [
             make_environment("e", {**leaves, "base": base_with_its_own_libcuda, **own}, tmp_path)
             for own in ({}, {"env.SIMULATED_INIT_ERROR": "0"})
         ]
     )
-    passthrough.require_driver(working, Progress())
+    gpu_passthrough.require_driver(working, Progress())
     with pytest.raises(EnvironmentFailure, match=r"nothing was built.*newer than the driver.*804"):
-        passthrough.require_driver(broken, Progress())
+        gpu_passthrough.require_driver(broken, Progress())
 
 
 def test_a_jetson_is_asked_for_through_the_nvidia_runtime(docker, base, monkeypatch):
-    monkeypatch.setitem(vars(HERE), "gpus", (JETSON,))
-    assert passthrough.passthrough(HERE, "all").requests == []
+    monkeypatch.setitem(vars(LOCAL_MACHINE), "gpus", (JETSON,))
+    assert gpu_passthrough.make_gpu_passthrough(LOCAL_MACHINE, "all").requests == []
     with pytest.raises(EnvironmentFailure, match=r"(?i)runtime.*nvidia"):
-        passthrough.run_with_gpus(HERE, "all", base, ["true"])
+        gpu_passthrough.run_with_gpus(LOCAL_MACHINE, "all", base, ["true"])
 
 
 @pytest.mark.parametrize(
@@ -87,9 +87,9 @@ def test_doctor_goes_on_to_the_real_libraries(
     docker.images.build(path=str(tmp_path), tag=tag, rm=True)
     leaves = {"cuda.version": "11.8", "cuda.runtime": tag}
     monkeypatch.setattr(gpu_trial, "_LEAVES", {**gpu_trial._LEAVES, **leaves})
-    monkeypatch.setattr(passthrough, "passthrough", lambda *_: passthrough.Passthrough())
+    monkeypatch.setattr(gpu_passthrough, "passthrough", lambda *_: gpu_passthrough.GpuPassthrough())
     for step in ("_driver", "_toolkit", "_passthrough"):
         monkeypatch.setattr(gpu_trial.GpuTrial, step, lambda _: "")
-    failed = gpu_trial.GpuTrial(Progress()).findings()[-1]
+    failed = gpu_trial.GpuTrial(Progress()).run_checks()[-1]
     assert failed.check == last and failed.fix
     assert ("the driver finds no GPU" if has_libcuda else "libcuda.so") in failed.found

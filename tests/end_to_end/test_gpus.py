@@ -1,9 +1,9 @@
 import pytest
 
-from matrix.launch.launchers.passthrough import device_requests
-from matrix.machine.lookup import HERE
+from matrix.launch.launchers.gpu_passthrough import device_requests
+from matrix.machine.lookup import LOCAL_MACHINE
 
-no_gpu = pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
+no_gpu = pytest.mark.skipif(bool(LOCAL_MACHINE.gpus), reason="this machine has a GPU")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from matrix.machine.local import cache_folder
-from matrix.machine.lookup import HERE
+from matrix.machine.cache_and_lock import cache_folder
+from matrix.machine.lookup import LOCAL_MACHINE
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -37,7 +37,7 @@ def test_opencv_compiles_against_a_real_cuda_toolkit(matrix, docker):
     assert b"YES (ver 12.4" in said and b"YES (ver 9." in said
 
 
-@pytest.mark.skipif(bool(HERE.gpus), reason="this machine has a GPU")
+@pytest.mark.skipif(bool(LOCAL_MACHINE.gpus), reason="this machine has a GPU")
 def test_the_gpu_wheel_may_not_fall_back_to_the_cpu(matrix):
     built_image(
         matrix,

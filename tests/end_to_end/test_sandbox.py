@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from matrix.machine.daemon import Daemon, sharing_our_lock
+from matrix.machine.daemon import DockerDaemon, same_lock_filter
 from tests.applications import OPEN, snapshot, write_application
 
 BATCH = """
@@ -35,7 +35,7 @@ def batch(matrix, runtime_image):
 def test_each_launch_gets_the_mounts_as_they_were(matrix, docker, batch, overlays, monkeypatch):
     import matrix as api
 
-    monkeypatch.setattr(Daemon, "is_desktop", not overlays)
+    monkeypatch.setattr(DockerDaemon, "is_desktop", not overlays)
     before = snapshot(matrix.folder)
     spec = matrix.write("spec.yaml", f"{batch}program: python app.py")
     summary = api.run(spec, out=matrix.folder / "run")
@@ -43,7 +43,7 @@ def test_each_launch_gets_the_mounts_as_they_were(matrix, docker, batch, overlay
     log = next(matrix.folder.glob("run/environments/*/run.log")).read_text()
     assert [line for line in log.splitlines() if "found" in line] == ["found 6 1 False"] * 4
     assert snapshot(matrix.folder) == before
-    assert not docker.api.volumes(sharing_our_lock())["Volumes"]
+    assert not docker.api.volumes(same_lock_filter())["Volumes"]
 
 
 def test_allowed_writes_reach_the_mounts(matrix, batch, one_launch):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from matrix.machine.local import cache_folder
+from matrix.machine.cache_and_lock import cache_folder
 from tests.end_to_end import servers
 from tests.end_to_end.observing import count, runner_processes
 

@@ -101,7 +101,7 @@ def test_a_container_is_only_inspected_and_its_settings_take_effect(
         running.remove(force=True)
     assert summary.environments[0].error is None
     assert run.description("app", "default").facts["cgroup.cpus"] == "1.5"
-    log = (run.folder / run.file_of("default", "run.log")).read_text()
+    log = (run.folder / run.environment_file_name("default", "run.log")).read_text()
     assert "seen 1234 /app (200, 300) True True b" in log
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from matrix.errors import EnvironmentFailure
-from matrix.launch.connection import Target
+from matrix.launch.connection import LaunchTarget
 from matrix.measure.session import prepare
 from matrix.progress import Progress
 from matrix.provision.build import provision
@@ -96,7 +96,7 @@ def started(browser, matrix, small_model):
     path = matrix.write("spec.yaml", "model: small.onnx\nengine: onnxruntime-web")
     prepared = prepare(load_spec(path, lambda: "host"), Progress())
     built = provision(prepared.planned, Progress())["default"]
-    target = Target(prepared.spec.environments[0], built, prepared.work["small", "default"])
+    target = LaunchTarget(prepared.spec.environments[0], built, prepared.work["small", "default"])
     with contextlib.closing(open_work(target, 120)) as resident:
         resident.spawn(None)
         resident.await_spawn()

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from matrix.machine.energy import Meter, NotMeasured
-from matrix.machine.lookup import HERE
+from matrix.machine.energy import EnergyUnavailable, MachineEnergyMeter
+from matrix.machine.lookup import LOCAL_MACHINE
 from matrix.probes import energy
 from matrix.report.extra_tables import extra_tables
 from matrix.spec.settings import Settings
@@ -49,7 +49,7 @@ def set_joules(tmp_path, monkeypatch):
 
 @pytest.fixture
 def meters():
-    meters = energy.Meters()
+    meters = energy.EnergyMeters()
     yield meters
     meters.close()
 
@@ -83,16 +83,16 @@ def test_nvml(needs, tmp_path, monkeypatch, meters):
     # The GPU's idle power says nothing about work on the CPU.
     assert "no RAPL counter" in meters.measure(Settings(), lambda _: 1).not_measured
     monkeypatch.setenv("TOO_OLD", "1")
-    meter = Meter(HERE)
+    meter = MachineEnergyMeter(LOCAL_MACHINE)
     assert "gave error 3" in meter.read().missing["gpu"]
     meter.close()
 
 
 def test_a_counter_that_goes_away(set_joules, tmp_path):
-    meter = Meter(HERE)
+    meter = MachineEnergyMeter(LOCAL_MACHINE)
     before = meter.read()
     shutil.rmtree(tmp_path / "powercap")
-    with pytest.raises(NotMeasured, match="could no longer be read"):
+    with pytest.raises(EnergyUnavailable, match="could no longer be read"):
         meter.read().since(before)
     meter.close()
 

@@ -35,7 +35,7 @@ def test_copies_are_read_from_the_profile():
         event("loop_kernel_time", 1400, 300, "Loop"),
         event("SequentialExecutor::Execute", 1410, 100),
     ]
-    [layers] = ort_profile.runs_of(events, "CUDAExecutionProvider", copies=True)
+    [layers] = ort_profile.parse_runs(events, "CUDAExecutionProvider", copies=True)
     assert [(layer.name, layer.ms) for layer in layers] == [
         ("copy to device (inputs)", 0.3),
         ("copy from device (between layers)", 0.05),

@@ -5,7 +5,7 @@ import onnx
 
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.plan import plan
+from matrix.provision.plan import resolve_environments
 from matrix.report.extra_tables import extra_tables
 from matrix.spec.load import load_spec
 from matrix.workload.builtin import GraphBuilder
@@ -22,7 +22,7 @@ def test_ir_beside_onnx_and_what_it_cannot_do(matrix, small_model, one_launch):
     spec = load_spec(
         matrix.write("spec.yaml", "model: small.onnx\nengine: openvino"), lambda: "venv"
     )
-    python = provision(plan(spec.environments), Progress())["default"].python
+    python = provision(resolve_environments(spec.environments), Progress())["default"].python
     subprocess.run([*python, "-c", CONVERT], cwd=matrix.folder, check=True)
     run, summary = one_launch("""
 model: small.onnx

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from matrix.compare.outputs import compare_outputs
-from matrix.errors import Exit, MatrixError
+from matrix.errors import ExitCode, MatrixError
 from matrix.report.extra_tables import extra_tables
-from matrix.report.run_details import details_of
+from matrix.report.run_details import read_run_details
 from matrix.spec.load import load_spec
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 
 def test_each_precision_with_its_size_and_agreement(small_model, one_launch):
@@ -26,10 +26,10 @@ environments:
     assert "ConvInteger" in dynamic.operators.after and "QLinearConv" in static.operators.after
     assert [item.outputs for item in summary.comparisons] == ["match"] * 3 + ["differ"]
     assert all(item.agreement.max_error > 0 for item in summary.comparisons)
-    assert summary.exit_code(check=True) == Exit.REGRESSION
+    assert summary.exit_code(check=True) == ExitCode.REGRESSION
     [table] = (table for table in extra_tables(summary, "small") if table.title == "Precision")
     assert [row[1] for row in table.rows[:4]] == ["as given", "fp16", "int8 dynamic", "int8 static"]
-    facts = details_of(run, summary).facts
+    facts = read_run_details(run, summary).facts
     assert [facts[name]["quantized"] for name in ("fp32", "fp16", "dynamic")] == ["no", "no", "yes"]
 
 
@@ -37,7 +37,7 @@ environments:
 def converted(matrix, small_model):
     def converted(text):
         spec = load_spec(matrix.write("spec.yaml", text), lambda: "host")
-        return WorkMaker(0).make(spec.environments[0]).lanes[0].model.files
+        return WorkFilesBuilder(0).make(spec.environments[0]).streams[0].model.files
 
     return converted
 

@@ -1,13 +1,15 @@
-from matrix.compare.rewrites import operators
-from matrix.results.samples import Launch, Layer, Profile, Start
+from matrix.compare.graph_rewrites import summarize_operators
+from matrix.results.samples import LayerProfile, LayerTiming, RecordedLaunch, WorkerStart
 
 
 def found(operators_in_a_row, *layers):
     nodes = [
         (f"n{i}", op, [f"t{i}"], [f"t{i + 1}"]) for i, op in enumerate(operators_in_a_row.split())
     ]
-    profile = Profile(layers=[Layer(ms=[1], **layer) for layer in layers], wall_ms=[1])
-    return operators(nodes, [Launch("", Start(first_pass_ms=[1], cycle_ms=1), profile=profile)])
+    profile = LayerProfile(layers=[LayerTiming(ms=[1], **layer) for layer in layers], wall_ms=[1])
+    return summarize_operators(
+        nodes, [RecordedLaunch("", WorkerStart(first_pass_ms=[1], cycle_ms=1), profile=profile)]
+    )
 
 
 def fusions(*arguments):

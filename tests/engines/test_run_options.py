@@ -55,7 +55,7 @@ def test_a_library_of_operators_is_registered(matrix, one_launch, needs):
         HOST + "environments: {a: {custom_ops: ops.so}, b: {custom_ops: 'absent:path'}}",
         layers=False,
     )
-    assert "registered" in (run.folder / run.file_of("a", "run.log")).read_text()
+    assert "registered" in (run.folder / run.environment_file_name("a", "run.log")).read_text()
     assert [item.status for item in summary.environments] == ["ok", "failed"]
     assert "custom_ops: absent:path: ModuleNotFoundError" in summary.environments[1].error
 

@@ -82,8 +82,8 @@ environments:
 
 def test_the_real_opencv_log_is_caught_and_other_output_passes(tmp_path, small_model):
     code = (
-        "import cv2, os; from matrix.runner.engines.opencv_devices import logged\n"
-        "with logged() as log: cv2.dnn.readNetFromONNX('small.onnx'); os.write(1, b'own\\n')\n"
+        "import cv2, os; from matrix.runner.engines.opencv_devices import capture_opencv_log\n"
+        "with capture_opencv_log() as log: cv2.dnn.readNetFromONNX('small.onnx'); os.write(1, b'own\\n')\n"
         "print('DNN/ONNX' in log[0] + log[1])"
     )
     said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from matrix.compare.hints import suspicions
+from matrix.compare.hints import find_hints
 from matrix.engines import ENGINES
 from matrix.investigate.fixes import fix_for
 from matrix.spec.environment import make_environment
@@ -46,7 +46,7 @@ def test_the_hint_offers_it_where_it_would_work(release, pool, hints):
         throttled_share = None
 
     fast = {"runtime": f"onnxruntime {release}", "cpu.count": "32", **pool}
-    found = list(suspicions({**fast, "cgroup.cpus": "2"}, fast, Measured, []))
+    found = list(find_hints({**fast, "cgroup.cpus": "2"}, fast, Measured, []))
     assert found == [f"it runs up to 32 threads on 2 usable cores{fix}" for fix in hints]
 
 

@@ -12,7 +12,7 @@ from matrix.errors import MatrixError
 from matrix.machine.gpu import Gpu
 from matrix.provision import plan as planning
 from matrix.spec.load import load_spec
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 EXAMPLE = Path(__file__).parents[2] / "examples/torch"
 HOST = "launcher: host\nthreads: 1\n"
@@ -121,20 +121,20 @@ def test_what_can_be_known_is_refused_before_a_build(models, spec, text, said):
     (models / "cut.pt2").write_bytes((models / "net.pt2").read_bytes()[:9000])
     (models / "bad.py").write_text("import torch\ndef build(:\n")
     with pytest.raises(MatrixError) as caught:
-        WorkMaker(0).make(spec(f"{text}\nengine: torch").environments[0])
+        WorkFilesBuilder(0).make(spec(f"{text}\nengine: torch").environments[0])
     assert said in str(caught.value) and "spec.yaml:" in str(caught.value)
 
 
 def test_a_python_file_takes_its_modules_and_weights_along(spec):
     text = "model: 'trained.py:load'\nengine: torch\ninputs: {b: 1x3x8x8, a: [2]}"
-    [lane] = WorkMaker(0).make(spec(text).environments[0]).lanes
-    assert lane.model.companions == ["net.onnx", "net.py", "weights.pth"]
+    [lane] = WorkFilesBuilder(0).make(spec(text).environments[0]).streams
+    assert lane.model.companion_files == ["net.onnx", "net.py", "weights.pth"]
     assert lane.inputs.descriptions == ("b 1x3x8x8 float32, a 2 float32",)
 
 
 def test_an_export_of_another_model_lends_no_inputs(spec):
     loaded = spec("environments: {a: {model: 'builtin:stem'}, b: {model: net.pt2, engine: torch}}")
-    [lane] = WorkMaker(0, loaded.export).make(loaded.environments[1]).lanes
+    [lane] = WorkFilesBuilder(0, loaded.export).make(loaded.environments[1]).streams
     assert lane.inputs.descriptions == ("images 1x3x224x224 float32",) and not lane.model.original
 
 
@@ -154,7 +154,9 @@ def test_an_export_of_another_model_lends_no_inputs(spec):
 )
 def test_the_build_fits_the_cuda(spec, monkeypatch, text, gpu, arguments):
     monkeypatch.setattr(planning, "gpus_of", lambda _: (Gpu(*gpu),) if gpu else ())
-    [planned] = planning.plan(spec(f"{text}\nengine: torch\nmodel: net.pt2").environments)
+    [planned] = planning.resolve_environments(
+        spec(f"{text}\nengine: torch\nmodel: net.pt2").environments
+    )
     [install] = planned.build.recipe.installs
     assert set(arguments) - {"numpy"} <= set(install.requirements)
     assert ("backend" in str(install)) == ("backend" in str(arguments))
@@ -162,7 +164,9 @@ def test_the_build_fits_the_cuda(spec, monkeypatch, text, gpu, arguments):
 
 
 def test_a_release_without_that_cuda_is_told_what_works(spec):
-    [planned] = planning.plan(spec("torch: 2.8.0\ncuda: 12.4\nmodel: net.pt2").environments)
+    [planned] = planning.resolve_environments(
+        spec("torch: 2.8.0\ncuda: 12.4\nmodel: net.pt2").environments
+    )
     assert planned.build.conflict == (
         "torch 2.8.0 has no build for CUDA 12.4. Nearest that works: cuda: 12.6, or torch: 2.6.0."
     )

@@ -7,13 +7,13 @@ import zipfile
 
 import pytest
 
-from matrix.machine.lookup import HERE
+from matrix.machine.lookup import LOCAL_MACHINE
 from matrix.progress import Progress
 from matrix.provision.build import provision
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.virtualenv import build_overlay
-from matrix.provision.plan import is_built, plan
-from matrix.provision.versions.recipe import Install
+from matrix.provision.plan import is_built, resolve_environments
+from matrix.provision.versions.install_plan import InstallStep
 from matrix.spec.load import load_spec
 from matrix.workload import npm, program_folder
 
@@ -51,7 +51,7 @@ def planned(matrix, monkeypatch):
     spec = matrix.write(
         "spec.yaml", "{launcher: venv, command: x, packages: [matrix_test_tiny==1]}"
     )
-    return lambda: plan(load_spec(spec, lambda: "venv").environments)
+    return lambda: resolve_environments(load_spec(spec, lambda: "venv").environments)
 
 
 def value_in(planned):
@@ -76,7 +76,11 @@ def test_so_is_a_damaged_overlay(matrix, planned):
     def overlay():
         wheel = str(next(matrix.folder.glob("*.whl")))
         return build_overlay(
-            HERE, (sys.executable,), Install("sys", (wheel,)), (), BuildLog("", Progress())
+            LOCAL_MACHINE,
+            (sys.executable,),
+            InstallStep("sys", (wheel,)),
+            (),
+            BuildLog("", Progress()),
         )
 
     (module := overlay() / "matrix_test_tiny/part.py").unlink()
@@ -88,7 +92,7 @@ def test_uv_gets_a_cache_where_its_own_cannot_be_written(matrix, planned, monkey
     monkeypatch.setenv("UV_CACHE_DIR", str(matrix.write("a-file", "") / "uv"))
     wheel = str(next(matrix.folder.glob("*.whl")))
     folder = build_overlay(
-        HERE, (sys.executable,), Install("sys", (wheel,)), (), BuildLog("", Progress())
+        LOCAL_MACHINE, (sys.executable,), InstallStep("sys", (wheel,)), (), BuildLog("", Progress())
     )
     assert (folder / "matrix_test_tiny/part.py").is_file()
 

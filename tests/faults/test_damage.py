@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.measure.effort import Effort
-from matrix.measure.schedule import Schedule
-from matrix.measure.slurm import JobArray
+from matrix.measure.options import MeasureOptions
+from matrix.measure.schedule import Scheduler
+from matrix.measure.slurm import SlurmJobArray
 from matrix.progress import Progress
-from matrix.results.begin import new_run, resumed_run, stored_document
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import create_run, read_stored_spec_document, resume_run
 from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
@@ -50,8 +50,8 @@ def folder(request, tmp_path):
 @pytest.mark.parametrize("harm", HARMS)
 def test_harm_to_any_file_is_named_or_changes_no_answer(folder, harm):
     def answer():
-        run = Run.open(folder)
-        return summarize(run), stored_document(run)
+        run = RunFolder.open(folder)
+        return summarize(run), read_stored_spec_document(run)
 
     whole, named = answer(), set()
     for path in [path for path in folder.rglob("*") if path.is_file()]:
@@ -67,11 +67,11 @@ def test_harm_to_any_file_is_named_or_changes_no_answer(folder, harm):
 
 
 def test_line_ends_that_a_checkout_changed_are_no_damage(folder):
-    whole = summarize(Run.open(folder))
+    whole = summarize(RunFolder.open(folder))
     for path in (*folder.rglob("*.json*"), folder / "spec.yaml"):
         rewrite(path, lambda data: data.replace(b"\n", b"\r\n"))
-    assert summarize(run := Run.open(folder)) == whole
-    assert len(stored_document(run)["environments"]) == 2
+    assert summarize(run := RunFolder.open(folder)) == whole
+    assert len(read_stored_spec_document(run)["environments"]) == 2
 
 
 def test_no_command_passes_on_a_lost_fingerprint(matrix):
@@ -84,7 +84,7 @@ def test_no_command_passes_on_a_lost_fingerprint(matrix):
 
 def measure(run, world):
     subjects = [world.subject("a"), world.subject("b", 20), world.subject("c", 30)]
-    Schedule(run, Effort(clock=lambda: world.now), Progress()).measure({"stem": subjects})
+    Scheduler(run, MeasureOptions(clock=lambda: world.now), Progress()).measure({"stem": subjects})
     run.manifest.interrupted = False
     run.save_manifest()
 
@@ -109,17 +109,21 @@ def without_a_block(data):
 def test_resume_measures_what_was_lost(tmp_path, file, harm, some_are_kept):
     document = {"model": "builtin:stem", "environments": {"a": {}, "b": {}, "c": {}}}
     spec, folder = parse_spec(document, tmp_path / "s.yaml", lambda: "host"), tmp_path / "run"
-    measure(first := new_run(folder, spec, []), World())
+    measure(first := create_run(folder, spec, []), World())
     harm(path := next(folder.glob(file)))
     with pytest.raises(MatrixError, match="--resume"):
-        Run.open(folder)
-    measure(resumed_run(folder, spec, []), World(1))
-    summary = summarize(again := Run.open(folder))
+        RunFolder.open(folder)
+    measure(resume_run(folder, spec, []), World(1))
+    summary = summarize(again := RunFolder.open(folder))
     assert [c.ratio for c in summary.comparisons] == pytest.approx([2, 3], rel=0.02)
     assert path.name in summary.notes[0]
-    before, after = ({x.turn for x in run.launches.of("stem", "c")} for run in (first, again))
+    before, after = (
+        {x.turn for x in run.launches.completed("stem", "c")} for run in (first, again)
+    )
     assert bool(before & after) == some_are_kept
-    for pair in zip(again.launches.of("stem", "a"), again.launches.of("stem", "c"), strict=False):
+    for pair in zip(
+        again.launches.completed("stem", "a"), again.launches.completed("stem", "c"), strict=False
+    ):
         assert pair[0].turn != pair[1].turn or len(pair[0].blocks) == len(pair[1].blocks)
 
 
@@ -128,14 +132,14 @@ def test_a_run_that_was_killed_in_the_middle_of_a_line_opens(tmp_path):
     manifest = json.loads((run.folder / "run.json").read_text())
     run.write("run.json", json.dumps({**manifest, "interrupted": True}))
     HARMS["halved"](run.samples_path)
-    assert summarize(Run.open(run.folder)).interrupted
+    assert summarize(RunFolder.open(run.folder)).interrupted
 
 
 def test_a_damaged_shard_is_submitted_again_and_a_damaged_job_is_named(tmp_path):
     shard = shutil.copytree(RELEASED, tmp_path / "shards/1")
-    assert JobArray(tmp_path)._is_finished(1)
+    assert SlurmJobArray(tmp_path)._is_finished(1)
     (shard / "samples.jsonl").unlink()
-    assert not JobArray(tmp_path)._is_finished(1)
+    assert not SlurmJobArray(tmp_path)._is_finished(1)
     (tmp_path / "slurm.json").write_text('{"job": "1')
     with pytest.raises(MatrixError, match=r"slurm\.json is damaged"):
-        JobArray(tmp_path)
+        SlurmJobArray(tmp_path)

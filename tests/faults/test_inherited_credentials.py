@@ -11,8 +11,8 @@ import pytest
 
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
-from matrix.launch.link import Link, encode
-from matrix.spec.leaves import redact_tree
+from matrix.launch.supervisor_client import SupervisorClient, encode_request
+from matrix.spec.flat_settings import redact_tree
 from tests.faults.test_secret_arguments import everything_in
 
 TOKEN = "zq7 it's/\"é\\+zq8\n  zq9-second  line-zq6"
@@ -31,7 +31,7 @@ LONG = "Kq7vXw2mZr9tYb4nLc8pJd3f"
     ],
 )
 def test_every_spelling_is_hidden(spell):
-    secrets.remember_inherited({"MY_API_TOKEN": TOKEN})
+    secrets.register_inherited_secrets({"MY_API_TOKEN": TOKEN})
     assert secrets.redact_output(f"got {spell(TOKEN)} back").replace("'", "").replace('"', "") in (
         "got <hidden> back",
         "got b<hidden> back",
@@ -40,21 +40,21 @@ def test_every_spelling_is_hidden(spell):
 
 @pytest.mark.parametrize("user", ["", "a:", "me:", "you:"])
 def test_base64_is_hidden_at_any_offset(user):
-    secrets.remember_inherited({"MY_API_TOKEN": LONG})
+    secrets.register_inherited_secrets({"MY_API_TOKEN": LONG})
     left = secrets.redact_output(base64.b64encode(f"{user}{LONG}".encode()).decode())
     assert len(left.replace("<hidden>", "").rstrip("=")) <= len(user) * 2 + 1
 
 
 @pytest.mark.parametrize("kept", range(3, len(LONG)))
 def test_a_cut_leaves_no_part(kept):
-    secrets.remember_inherited({"MY_API_TOKEN": LONG})
+    secrets.register_inherited_secrets({"MY_API_TOKEN": LONG})
     rest = "-" * 300
     assert secrets.redact_output(rest + LONG[:kept]) == f"{rest}<hidden>"
     assert secrets.redact_output(LONG[-kept:] + rest) == f"<hidden>{rest}"
 
 
 def test_a_short_one_is_hidden_as_a_word_and_a_switch_stays():
-    secrets.remember_inherited(
+    secrets.register_inherited_secrets(
         {"A_TOKEN": "cat", "B_TOKEN": "1", "C_SECRET": "true", "DOOR_PIN": "4711", "D_TOKEN": "42"}
     )
     text = "cat concat 1 true 4711 0.4711 42 D_TOKEN=42"
@@ -64,16 +64,16 @@ def test_a_short_one_is_hidden_as_a_word_and_a_switch_stays():
 
 
 def test_an_ordinary_word_stays_in_the_stored_spec():
-    secrets.remember_inherited({"DB_PASSWORD": "docker"})
+    secrets.register_inherited_secrets({"DB_PASSWORD": "docker"})
     assert redact_tree({"launcher": "docker"}) == {"launcher": "docker"}
     assert secrets.redact_output("refused docker") == "refused <hidden>"
 
 
 def test_a_supervisors_own_variables_are_hidden():
     said = [{"inherited": {"FAR_TOKEN": LONG}}, {"error": f"no {LONG}", "log": f"sent {LONG}"}]
-    link = Link(mock.Mock(read=lambda: map(encode, said), errors=lambda: ""))
+    link = SupervisorClient(mock.Mock(read=lambda: map(encode_request, said), errors=lambda: ""))
     with pytest.raises(EnvironmentFailure) as failure:
-        link.reply("loading", 5)
+        link.receive("loading", 5)
     link.close()
     assert (str(failure.value), failure.value.log) == ("no <hidden>", "sent <hidden>")
 

@@ -8,13 +8,13 @@ import zipfile
 import pytest
 
 from matrix import secrets
-from matrix.spec.leaves import flatten, redact_tree, shown
+from matrix.spec.flat_settings import display_value, flatten, redact_tree
 from tests.samples.synthetic import make_run
 
 
 def written(leaf, value, folder):
     flatten({leaf: value}, folder)
-    return shown(leaf, value), redact_tree(value)
+    return display_value(leaf, value), redact_tree(value)
 
 
 @pytest.mark.parametrize("leaf", ["command", "command.build", "program"])

@@ -13,8 +13,8 @@ from matrix import interrupts
 from matrix.cli import main
 from matrix.investigate.experimenter import Experimenter
 from matrix.progress import Progress
-from matrix.results.folder_lock import held_folder
-from matrix.results.run import Run
+from matrix.results.folder_lock import lock_run_folder
+from matrix.results.run_folder import RunFolder
 from tests.end_to_end.observing import count
 from tests.end_to_end.servers import wait_for
 
@@ -54,7 +54,7 @@ HANDLING = """
 import signal
 from matrix import interrupts
 {before}
-interrupts.treat_all_as_ctrl_c()
+interrupts.install_stop_handlers()
 for step in {steps}:
     try:
         interrupts.begin_reporting() if step == "report" else signal.raise_signal(getattr(signal, step))
@@ -116,7 +116,7 @@ def stopped_at(matrix, monkeypatch, capsys):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
             patch.chdir(matrix.folder)
             patch.setattr(function, stop)
-            patch.setattr(interrupts, "treat_all_as_ctrl_c", lambda: None)
+            patch.setattr(interrupts, "install_stop_handlers", lambda: None)
             patch.setattr(main.gc, "freeze", lambda: None)
             patch.setattr(sys, "argv", ["matrix", *arguments])
             main.main()
@@ -142,7 +142,9 @@ def test_explain_is_stopped_at_each_stage_and_goes_on(matrix, stopped_at):
     )
     assert "interrupted" in said.out and (out / "report.html").is_file()
 
-    said = stopped_at("matrix.investigate.explain.Differences", *EXPLAIN, "--resume", "--json")
+    said = stopped_at(
+        "matrix.investigate.explain.EnvironmentDifferences", *EXPLAIN, "--resume", "--json"
+    )
     assert json.loads(said.out)["interrupted"]
     assert matrix.json("report", "out")["comparisons"][0]["verdict"] == "slower"
 
@@ -180,17 +182,21 @@ def test_a_second_resume_reports_what_the_first_added_meanwhile(matrix):
     matrix.write("spec.yaml", SPEC)
     matrix(*RUN)
     out = matrix.folder / "out"
-    whole = Run.open(out)
+    whole = RunFolder.open(out)
     samples = list(whole.samples())
-    with held_folder(out, Progress()):
+    with lock_run_folder(out, Progress()):
         whole.replace_samples(samples[: len(samples) // 2])
         whole.save_manifest()
         second = matrix.start(*RUN, "--resume", "--json")
         assert any("another matrix run is adding to out" in line for line in second.stderr)
         whole.replace_samples(samples)
     reported = json.loads(second.communicate()[0])
-    assert reported["measurements"][0]["launches"] == len(whole.launches.of("command", "a")) >= 4
-    assert list(Run.open(out).samples()) == samples
+    assert (
+        reported["measurements"][0]["launches"]
+        == len(whole.launches.completed("command", "a"))
+        >= 4
+    )
+    assert list(RunFolder.open(out).samples()) == samples
 
 
 @pytest.mark.slow

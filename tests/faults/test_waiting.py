@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from matrix.machine.local import exclusive
+from matrix.machine.cache_and_lock import local_timing_lock
 from matrix.progress import Progress
 
 HOLDER = """
@@ -26,7 +26,7 @@ def test_the_message_names_the_holder_but_not_its_arguments(tmp_path, monkeypatc
         holder.stdout.readline()
         said, progress = [], Progress()
         progress.note = lambda text: (said.append(text), holder.stdin.close())
-        with exclusive(progress):
+        with local_timing_lock(progress):
             pass
     assert said[0].startswith(f"Waiting: matrix bisect (process {holder.pid}, in {tmp_path}) has")
     assert " s. " in said[0] and "gooseberry" not in said[0]

@@ -31,7 +31,7 @@ def card():
 @pytest.fixture(scope="session")
 def figures(card):
     """Written even when a test fails, since the machine may not be at hand again."""
-    began, written = time.monotonic(), {"machine": gpu.fingerprint(card)}
+    began, written = time.monotonic(), {"machine": gpu.gpu_facts(card)}
     yield written
     written["seconds"] = round(time.monotonic() - began)
     path = Path(os.environ.get("MATRIX_GPU_FIGURES", "gpu-figures.json"))

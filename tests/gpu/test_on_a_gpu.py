@@ -120,7 +120,11 @@ def test_nothing_stays_on_the_device_after_kill_9(onnxruntime_gpu, card, matrix,
                 b'"block"' in path.read_bytes() for path in matrix.folder.rglob("samples.jsonl")
             )
         )
-        during, family, killed = used_mb(), psutil.Process(run.pid).children(True), time.monotonic()
+        during, family, killed = (
+            used_mb(),
+            psutil.Process(run.pid).children(True),
+            time.monotonic(),
+        )
         run.kill()
     wait_for(lambda: not any(map(is_running, family)) and used_mb() < before + 64, 60)
     figures["kill -9"] = {"MiB": [before, during, used_mb()], "seconds": time.monotonic() - killed}

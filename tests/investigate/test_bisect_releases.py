@@ -32,7 +32,7 @@ def test_the_wheel_that_would_be_installed_is_listed_and_advised(
 ):
     asked = []
     monkeypatch.setattr(releases, "list_releases", lambda *where: asked.append(where) or ["1", "2"])
-    releases.Releases(environment(leaves), package, "1", "2")
+    releases.PackageReleases(environment(leaves), package, "1", "2")
     assert asked == [wanted]
     assert (
         fix_for(package, "1.2.3.4", environment(leaves).settings)
@@ -42,8 +42,8 @@ def test_the_wheel_that_would_be_installed_is_listed_and_advised(
 
 def test_a_browser_engine_is_looked_up_on_npm(environment, needs):
     needs(shutil.which("npm"), "npm")
-    found = releases.Releases(
+    found = releases.PackageReleases(
         environment({"engine": "onnxruntime-web"}), "onnxruntime-web", "1.20.1", "1.22.0"
     )
-    assert found.row == ["1.20.1", "1.21.0", "1.21.1", "1.22.0"]
-    assert found.at("1.21.0").settings.onnxruntime_web == "1.21.0"
+    assert found.in_range == ["1.20.1", "1.21.0", "1.21.1", "1.22.0"]
+    assert found.environment_at("1.21.0").settings.onnxruntime_web == "1.21.0"

@@ -3,33 +3,35 @@ from pathlib import Path
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.investigate.candidates import Differences
-from matrix.investigate.fixes import fix_for, warning_for
-from matrix.investigate.hybrids import Hybrid, environment_of
+from matrix.investigate.candidate_causes import EnvironmentDifferences
+from matrix.investigate.fixes import fix_for, security_warning_for
+from matrix.investigate.mixed_environments import MixedEnvironment, resolve_mixed_environment
 from matrix.investigate.releases import find_release, releases_between
-from matrix.results.manifest import Description
+from matrix.results.manifest import EnvironmentFingerprint
 from matrix.spec.environment import make_environment
 from matrix.spec.settings import Settings
 
 
 def differences(a, b, seen_a=None, seen_b=None):
     pair = tuple(
-        make_environment("e", {"model": "builtin:stem", "launcher": "docker"}, Path()).changed(
+        make_environment("e", {"model": "builtin:stem", "launcher": "docker"}, Path()).with_changes(
             "e", side
         )
         for side in (a, b)
     )
     seen = tuple(
-        Description(
+        EnvironmentFingerprint(
             workload="w", environment="e", facts=facts or {}, loaded=["numpy", "onnxruntime"]
         )
         for facts in (seen_a, seen_b)
     )
-    found = Differences(pair, seen)
+    found = EnvironmentDifferences(pair, seen)
     return (
         found,
         lambda origin, *moved: (
-            environment_of(Hybrid(origin, frozenset(moved)), pair, found.candidates).settings
+            resolve_mixed_environment(
+                MixedEnvironment(origin, frozenset(moved)), pair, found.candidates
+            ).settings
         ),
     )
 
@@ -93,7 +95,7 @@ def test_a_setting_without_effect_cannot_be_cleared():
         {"ssbd": "off"},
         facts,
     )
-    assert [found.without_effect(c) for c in found.candidates.values()] == [
+    assert [found.reason_for_no_effect(c) for c in found.candidates.values()] == [
         "the fingerprints show no effect of it",
         "CMake ignored it",
     ]
@@ -119,7 +121,7 @@ def test_a_quota_reaches_a_host_only_with_its_container():
 )
 def test_fixes(name, value, fix):
     assert fix_for(name, value, Settings()) == fix
-    assert bool(warning_for([name])) == (name == "seccomp")
+    assert bool(security_warning_for([name])) == (name == "seccomp")
 
 
 def test_releases_are_found_as_people_name_them():

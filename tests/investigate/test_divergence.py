@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 from onnx import helper
 
-from matrix.investigate.divergence import differing_input
-from matrix.investigate.probe import Compared, differing_outputs
+from matrix.investigate.divergence import search_first_differing_input
+from matrix.investigate.submodel_runs import SubmodelComparison, differing_outputs
 from matrix.progress import Progress
 from matrix.workload.builtin import GraphBuilder
 from tests.diverging_models import APPROXIMATE, GELU, gelu, growing_error, quantised
@@ -24,14 +24,14 @@ def compare(model, feed):
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
         names = [output.name for output in session.get_outputs()]
         sides.append(dict(zip(names, session.run(None, feed), strict=True)))
-    return Compared(differing_outputs(*sides, 1e-3), sides[0])
+    return SubmodelComparison(differing_outputs(*sides, 1e-3), sides[0])
 
 
 @pytest.fixture
 def search(tmp_path):
     def search(model, feeds=(FEED,), compare=compare):
         onnx.save(model, tmp_path / "m.onnx")
-        return differing_input(tmp_path / "m.onnx", list(feeds), compare, Progress())
+        return search_first_differing_input(tmp_path / "m.onnx", list(feeds), compare, Progress())
 
     return search
 

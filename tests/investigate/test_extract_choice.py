@@ -4,11 +4,11 @@ import pytest
 
 from matrix.compare.summary import Agreement, Comparison, LayerGap
 from matrix.errors import MatrixError
-from matrix.investigate.extract import choose_finding
-from matrix.investigate.findings.base import Measured
+from matrix.investigate.extract import choose_comparison
+from matrix.investigate.findings.base import MeasuredRatio
 from matrix.investigate.findings.bisection import Bisection
 from matrix.report.findings.kinds import stored_investigation
-from matrix.results.begin import new_run
+from matrix.results.run_setup import create_run
 from matrix.spec.load import load_spec
 
 
@@ -30,10 +30,10 @@ def choose(tmp_path):
         "model: builtin:stem\nenvironments: {a: {}, b: {threads: 1}, c: {threads: 2}, half: {precision: fp16}}"
     )
     spec = load_spec(tmp_path / "s.yaml", lambda: "venv")
-    run = new_run(tmp_path / "run", spec, [])
+    run = create_run(tmp_path / "run", spec, [])
 
     def choose(*comparisons, followed=None):
-        comparison, kind = choose_finding(
+        comparison, kind = choose_comparison(
             run, spec, list(comparisons), followed, stored_investigation(run)
         )
         return comparison.candidate, kind
@@ -56,7 +56,7 @@ def test_the_user_can_choose(choose):
 
 
 def test_a_bisection_of_speed_is_followed_as_it_was(choose, tmp_path):
-    ends = {"package": "p", "good": "1", "bad": "2", "gap": Measured()}
+    ends = {"package": "p", "good": "1", "bad": "2", "gap": MeasuredRatio()}
     found = Bisection(workload="stem", metric="latency", folder=".", change="slower", **ends)
     (tmp_path / "run/bisect.json").write_text(found.model_dump_json())
     assert choose(compared("b", 2, 0.4)) == ("b", "speed")

@@ -1,13 +1,13 @@
 import onnxruntime
 import pytest
 
-from matrix.investigate.fixes import code_for
+from matrix.investigate.fixes import fix_code_for
 from matrix.spec.environment import make_environment
 
 
 def code(tmp_path, name, value, **leaves):
     good = make_environment("e", {"launcher": "host", "model": "builtin:stem", **leaves}, tmp_path)
-    return code_for(name, value, good)
+    return fix_code_for(name, value, good)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import statistics
 import pytest
 
 from matrix.compare.verdict import log_ratios
+from matrix.investigate.cause_finder import CauseFinder
 from matrix.investigate.experimenter import OutOfBudget
-from matrix.investigate.inquiry import Inquiry
 from matrix.metrics import METRICS
 from tests.simulation import Noise
 
@@ -46,7 +46,7 @@ class Simulated:
             statistics.fmean(
                 log_ratios(METRICS["latency"], [(turn[0], turn[n]) for turn in turns])[0]
             )
-            if self.runnable(base) and self.runnable(other)
+            if self.runnable(base) and self.resolve_spec(other)
             else None
             for n, other in enumerate(others, start=1)
         ]
@@ -60,18 +60,18 @@ class Simulated:
             for other in others
         ]
 
-    def added(self, sets):
+    def measure_added(self, sets):
         return self.judge(frozenset(), sets)
 
-    def cleared(self, names, enough):
-        return self.added([names])[0]
+    def rule_out(self, names, enough):
+        return self.measure_added([names])[0]
 
-    def removed(self, sets):
+    def measure_removed(self, sets):
         return self.judge(frozenset(ROW), [frozenset(ROW) - names for names in sets])
 
     def inquire(self, free=ROW, **manner):
         gap = self.noise.verdict(self.cost(set(ROW)) * self.unvariable)
-        return Inquiry(ROW, frozenset(free), gap, 0.03, self, **manner).run()
+        return CauseFinder(ROW, frozenset(free), gap, 0.03, self, **manner).run()
 
 
 def names(outcomes):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrix.investigate.reproducer import check_times
+from matrix.investigate.repro_check import check_times
 
 
 @pytest.mark.parametrize(

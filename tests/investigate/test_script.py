@@ -13,10 +13,14 @@ from matrix.compare.outputs import compare_outputs
 from matrix.compare.summary import Difference
 from matrix.engines import ENGINES
 from matrix.errors import MatrixError
-from matrix.investigate.script import OutputCheck, render_script, worst_places
+from matrix.investigate.repro_script import (
+    ScriptOutputCheck,
+    largest_difference_indexes,
+    render_script,
+)
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.plan import plan
+from matrix.provision.plan import resolve_environments
 from matrix.spec.environment import make_environment
 from matrix.workload.builtin import GraphBuilder
 
@@ -31,7 +35,7 @@ time.perf_counter = iter(range(999)).__next__
 runpy.run_path("repro.py")
 print(runtime.mock_calls[:40])
 """
-CHECK = OutputCheck(1e-3, {})
+CHECK = ScriptOutputCheck(1e-3, {})
 
 
 @pytest.fixture
@@ -71,7 +75,7 @@ def test_every_engines_part_runs_and_computes_the_same(script, tmp_path):
         "options.graph_optimization_level": "basic",
         "options.performance_hint": "latency",
     }
-    [planned] = plan(
+    [planned] = resolve_environments(
         [
             make_environment(
                 "e", {"launcher": "venv", "engine": "openvino", "model": "model.onnx"}, tmp_path
@@ -151,7 +155,7 @@ def test_the_users_text_stays_text(script, tmp_path, engine, text):
             render_script(
                 (side, side),
                 [step],
-                OutputCheck(1e-3, {text: 0}),
+                ScriptOutputCheck(1e-3, {text: 0}),
                 (facts, facts),
                 {text: np.ones(1)},
                 [text],
@@ -181,7 +185,7 @@ def test_it_shows_one_changed_value_as_the_run_judges_it(tmp_path, change, said)
     new = old.copy()
     new[7, 3] += change
     side = make_environment("e", {"launcher": "host", "model": "model.onnx"}, tmp_path)
-    check = OutputCheck(1e-3, worst_places({"output": old}, {"output": new}))
+    check = ScriptOutputCheck(1e-3, largest_difference_indexes({"output": old}, {"output": new}))
     (tmp_path / "repro.py").write_text(
         render_script((side, side), [], check, output_names=["output"])
     )

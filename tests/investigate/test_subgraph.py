@@ -3,7 +3,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from matrix.investigate.subgraph import WholeModel, label
+from matrix.investigate.subgraph import SourceModel, node_label
 from matrix.workload.model import load_model
 
 
@@ -11,12 +11,12 @@ from matrix.workload.model import load_model
 def stem():
     feed = {"images": np.random.RandomState(0).rand(1, 3, 227, 227).astype(np.float32)}
     path = load_model("builtin:stem").files.path
-    return WholeModel(path, feed), onnxruntime.InferenceSession(path).run(None, feed)
+    return SourceModel(path, feed), onnxruntime.InferenceSession(path).run(None, feed)
 
 
 def test_the_last_nodes_on_real_inner_tensors_give_the_models_outputs(stem):
     source, expected = stem
-    model, feed = source.cut({label(node) for node in source.nodes[2:]})
+    model, feed = source.cut({node_label(node) for node in source.nodes[2:]})
     onnx.checker.check_model(model)
     assert "images" not in feed
     np.testing.assert_allclose(

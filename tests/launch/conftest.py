@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
-from matrix.launch.connection import Target
-from matrix.provision.builds.base import Provisioned
+from matrix.launch.connection import LaunchTarget
+from matrix.provision.builds.base import BuildResult
 from matrix.spec.environment import make_environment
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 
 @pytest.fixture
@@ -16,6 +16,8 @@ def target(tmp_path):
             leaves["setup"] = "own.py"
         leaves |= {"launcher": "host", "model": "builtin:stem", "threads": "1"}
         environment = make_environment("e", leaves, tmp_path)
-        return Target(environment, Provisioned((sys.executable,)), WorkMaker(0).make(environment))
+        return LaunchTarget(
+            environment, BuildResult((sys.executable,)), WorkFilesBuilder(0).make(environment)
+        )
 
     return make

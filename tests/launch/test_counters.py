@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from runner.probes.counters import Meter
+from runner.probes.counters import CounterReader
 from runner.probes.native_samples import sampler
 
 
@@ -15,7 +15,7 @@ def test_throttling_is_read_from_either_cgroup(tmp_path, line):
         text = f"nr_periods {periods}\nnr_throttled {throttled}\n{line.format(ms)}\n"
         (tmp_path / "cpu.stat").write_text(text)
 
-    meter, block = Meter(tmp_path, does_the_work=True), {}
+    meter, block = CounterReader(tmp_path, does_the_work=True), {}
     count(100, 40, 7)
     before = meter.read()
     count(110, 46, 307)
@@ -34,7 +34,7 @@ def test_a_system_that_allows_no_sampling_is_named(monkeypatch, error, cause):
     stops = {"counts": []}
     with monkeypatch.context() as patch:
         patch.setattr(builtins, "open", refuse)
-        with sampler.sampling(os.getpid(), stops):
+        with sampler.sample_addresses(os.getpid(), stops):
             pass
     assert cause in stops["fault"]
     assert stops["counts"] == []

@@ -1,8 +1,8 @@
 import pytest
 
-from matrix.docker_api.faults import DaemonFault, NoDaemon
-from matrix.doctor.survey import Survey, diagnose
-from matrix.doctor.windows import Sides
+from matrix.docker_api.errors import DaemonError, NoDaemonError
+from matrix.doctor.survey import MachineSurvey, diagnose
+from matrix.doctor.windows import WindowsSurvey
 from matrix.machine.gpu import Gpu
 
 DAEMON = {"ServerVersion": "28.2.0", "KernelVersion": "6.8.0-1-generic", "CpuCfsQuota": True}
@@ -15,8 +15,8 @@ SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "
 @pytest.mark.parametrize(
     ("changes", "check", "fix"),
     [
-        ({"daemon_fault": DaemonFault("denied", "Join the docker group.")}, "engine", "group."),
-        ({"daemon_fault": NoDaemon("none answers", "Start Docker.")}, "engine", "virtualenvs"),
+        ({"daemon_error": DaemonError("denied", "Join the docker group.")}, "engine", "group."),
+        ({"daemon_error": NoDaemonError("none answers", "Start Docker.")}, "engine", "virtualenvs"),
         (
             {"daemon": {**DAEMON, "CpuCfsQuota": False}, "rootless": True},
             "limits",
@@ -30,20 +30,22 @@ SOUND = {"daemon": DAEMON, "gpus": (Gpu("RTX", "580.1", "8.6"),), "load": 0.1, "
         ),
         ({"gpus": (), "wsl": True}, "gpu", "on Windows"),
         ({"gpus": (Gpu("RTX", "535.54", "8.6"),)}, "driver", "CUDA 13 needs driver 580"),
-        ({"passthrough_fault": "no device driver"}, "gpu toolkit", "nvidia-ctk runtime configure"),
+        ({"passthrough_error": "no device driver"}, "gpu toolkit", "nvidia-ctk runtime configure"),
         ({"governors": frozenset(["powersave"])}, "governor", "cpupower"),
-        ({"sides": Sides(**{**ALIKE, "wsl_cores": 4})}, "cores", "threads: 4"),
-        ({"sides": Sides(**ALIKE), "daemon": {**DAEMON, "NCPU": 2}}, "cores", "threads: 2"),
-        ({"sides": Sides(wsl_kernel="4.4.0-19041-Microsoft")}, "wsl", "--set-version"),
-        ({"sides": Sides(**ALIKE, power_plan=BALANCED)}, "power plan", "powercfg"),
-        ({"sides": Sides(**ALIKE, on_battery=True)}, "battery", "Plug"),
-        ({"sides": Sides(**ALIKE, working_folder="v9fs")}, "folder", "work under ~"),
+        ({"sides": WindowsSurvey(**{**ALIKE, "wsl_cores": 4})}, "cores", "threads: 4"),
+        ({"sides": WindowsSurvey(**ALIKE), "daemon": {**DAEMON, "NCPU": 2}}, "cores", "threads: 2"),
+        ({"sides": WindowsSurvey(wsl_kernel="4.4.0-19041-Microsoft")}, "wsl", "--set-version"),
+        ({"sides": WindowsSurvey(**ALIKE, power_plan=BALANCED)}, "power plan", "powercfg"),
+        ({"sides": WindowsSurvey(**ALIKE, on_battery=True)}, "battery", "Plug"),
+        ({"sides": WindowsSurvey(**ALIKE, working_folder="v9fs")}, "folder", "work under ~"),
         ({"cgroups": False}, "limits", "cgroup v2"),
         ({"load": 3.0}, "load", "Stop other work"),
     ],
 )
 def test_each_fault_has_its_fix_and_no_other(changes, check, fix):
-    [found] = [finding for finding in diagnose(Survey(**{**SOUND, **changes})) if finding.fix]
+    [found] = [
+        finding for finding in diagnose(MachineSurvey(**{**SOUND, **changes})) if finding.fix
+    ]
     assert found.check == check and fix in found.fix
 
 
@@ -51,5 +53,5 @@ def test_each_fault_has_its_fix_and_no_other(changes, check, fix):
     "components", [{"runc": "1.2.5"}, {"OCI Runtime (crun)": "crun version 1.1"}]
 )
 def test_a_runtime_that_opts_out_of_ssbd_is_not_blamed(components):
-    survey = Survey(**{**SOUND, "daemon": OLD_KERNEL, "components": components})
+    survey = MachineSurvey(**{**SOUND, "daemon": OLD_KERNEL, "components": components})
     assert [finding for finding in diagnose(survey) if finding.fix] == []

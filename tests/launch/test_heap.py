@@ -21,7 +21,7 @@ def faults(target):
     """For an inference, with the buffers kept and returned."""
     with contextlib.closing(open_work(target, 60)) as resident:
         start = load(resident)
-        blocks = [resident.block({**BLOCK, "returning": state})[0] for state in (False, True)]
+        blocks = [resident.time_block({**BLOCK, "returning": state})[0] for state in (False, True)]
     return start["heap_settled"], *(block["page_faults"] / BLOCK["least"] for block in blocks)
 
 

@@ -4,7 +4,7 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.launch import link
+from matrix.launch import supervisor_client
 
 channel = importlib.import_module("matrix.runner.channel")
 values = st.recursive(
@@ -20,16 +20,20 @@ def test_replies_survive_noise_and_any_cutting_of_the_stream(sent, noise, size):
         stream.write(noise)
         channel.send(stream, message)
     data = stream.getvalue()
-    lines = link.split_lines(data[start : start + size] for start in range(0, len(data), size))
-    assert [found for found in map(link.decode, lines) if found is not None] == sent
+    lines = supervisor_client.split_lines(
+        data[start : start + size] for start in range(0, len(data), size)
+    )
+    assert [
+        found for found in map(supervisor_client.decode_reply, lines) if found is not None
+    ] == sent
 
 
 @given(messages)
 def test_the_runner_reads_what_we_send(sent):
-    lines = io.BytesIO(b"".join(map(link.encode, sent)))
+    lines = io.BytesIO(b"".join(map(supervisor_client.encode_request, sent)))
     assert [found for found in map(channel.parse, lines) if found is not None] == sent
 
 
 def test_an_endless_line_of_noise_is_not_kept():
-    [line] = link.split_lines([*[b"x" * 2**16] * 100, b"\n"])
-    assert len(line) == link.LOG_TAIL
+    [line] = supervisor_client.split_lines([*[b"x" * 2**16] * 100, b"\n"])
+    assert len(line) == supervisor_client.MAX_LOG_LENGTH

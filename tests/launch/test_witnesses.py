@@ -44,9 +44,11 @@ def test_what_differs_is_known_from_the_workers(matrix, one_launch):
         "entry": (False, ["options.session.no_such_entry"]),
         "paced": (False, []),
     }
-    assert "nothing was varied" in verdicts.finding(found["spelling"], 0.03)
+    assert "nothing was varied" in verdicts.standalone_verdict(found["spelling"], 0.03)
     same = found["entry"].model_copy(update={"verdict": "same"})
-    assert verdicts.finding(same, 0.03).endswith("that options.session.no_such_entry took effect.")
+    assert verdicts.standalone_verdict(same, 0.03).endswith(
+        "that options.session.no_such_entry took effect."
+    )
 
 
 def test_a_model_that_is_overwritten_between_launches_is_not_pooled(matrix):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from matrix.launch.connection import Target
-from matrix.provision.builds.base import Provisioned
+from matrix.launch.connection import LaunchTarget
+from matrix.provision.builds.base import BuildResult
 from matrix.spec.environment import make_environment
 from matrix.work import open_work
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 ON_IMPORT = """
@@ -30,7 +30,9 @@ def resident(tmp_path):
         (tmp_path / "sitecustomize.py").write_text(ON_IMPORT.format(on_import))
         leaves |= {"launcher": "host", "model": "builtin:stem", "threads": "1"}
         environment = make_environment("e", {**leaves, "env.PYTHONPATH": str(tmp_path)}, tmp_path)
-        target = Target(environment, Provisioned((sys.executable,)), WorkMaker(0).make(environment))
+        target = LaunchTarget(
+            environment, BuildResult((sys.executable,)), WorkFilesBuilder(0).make(environment)
+        )
         return closing.enter_context(contextlib.closing(open_work(target, 60)))
 
     with contextlib.ExitStack() as closing:

@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
-from matrix.measure.effort import Effort
-from matrix.measure.schedule import Schedule
+from matrix.measure.options import MeasureOptions
+from matrix.measure.schedule import Scheduler
 from matrix.progress import Progress
-from matrix.results.begin import new_run
+from matrix.results.run_setup import create_run
 from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
 
@@ -21,11 +21,11 @@ def simulate(tmp_path):
         spec = parse_spec(
             {"model": "builtin:stem", "environments": named}, tmp_path / "s.yaml", lambda: "host"
         )
-        results = into or new_run(tmp_path / f"run{next(numbers) or ''}", spec, [])
+        results = into or create_run(tmp_path / f"run{next(numbers) or ''}", spec, [])
         results.manifest.not_slower = not_slower
         progress = Progress()
         progress.note = lambda text: notes is None or notes.append((world.now, text))
-        Schedule(results, Effort(clock=lambda: world.now, **effort), progress).measure(
+        Scheduler(results, MeasureOptions(clock=lambda: world.now, **effort), progress).measure(
             {"stem": subjects}
         )
         return results, summarize(results)

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from matrix.compare import free_runs
-from matrix.compare.verdict import LOOKS, Standard
-from matrix.measure.effort import Effort
-from matrix.measure.schedule import Schedule
+from matrix.compare import program_verdict
+from matrix.compare.verdict import INTERIM_ANALYSES, Thresholds
+from matrix.measure.options import MeasureOptions
+from matrix.measure.schedule import Scheduler
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
-from matrix.results.manifest import EnvironmentRecord, Manifest
-from matrix.results.run import Run
-from matrix.results.samples import Block, FreeRun, Lane, Launch, Start
+from matrix.results.manifest import EnvironmentRecord, RunManifest
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import ProgramRun, RecordedLaunch, StreamTimes, TimedBlock, WorkerStart
 from matrix.spec.settings import Settings
-from matrix.spec.work_settings import Program
+from matrix.spec.work_settings import ProgramConfig
 from matrix.summarize.run_summary import summarize
 from tests.simulation import SimulatedLink, simulated_subject
 
@@ -110,9 +110,9 @@ def compare(tmp_path_factory):
             EnvironmentRecord(name=n, folder=n, launcher="host", settings={}) for n in shapes
         ]
         about = {"version": "0", "created": "", "spec": "spec.yaml", "identity": ""}
-        manifest = Manifest(**about, baseline="a", workloads=["app"], environments=records)
-        compare.run = run = run or Run(tmp_path_factory.mktemp("run"), manifest)
-        program = Program.model_construct(run=("python", "-m", "app"))
+        manifest = RunManifest(**about, baseline="a", workloads=["app"], environments=records)
+        compare.run = run = run or RunFolder(tmp_path_factory.mktemp("run"), manifest)
+        program = ProgramConfig.model_construct(run=("python", "-m", "app"))
         settings = Settings.model_construct(launcher="host", program=program)
         subjects = [
             simulated_subject(
@@ -121,8 +121,8 @@ def compare(tmp_path_factory):
             for name, own in shapes.items()
         ]
         limit = budget if is_set else None
-        effort = Effort(budget, layers=False, limit=limit, clock=lambda: machine.now)
-        Schedule(run, effort, Progress()).measure({"app": subjects})
+        effort = MeasureOptions(budget, layers=False, limit=limit, clock=lambda: machine.now)
+        Scheduler(run, effort, Progress()).measure({"app": subjects})
         summary = summarize(run)
         compare.text = " ".join(render_text(Report(summary), None).split())
         return summary.comparisons[0]
@@ -282,16 +282,18 @@ def launch(chance, noise, ratio):
     """The start-up and the frames have noise of their own, which gives false alarms two chances."""
     ns = round(1e9 * ratio * math.exp(chance.gauss(0, noise)))
     startup = 1e3 * ratio * math.exp(chance.gauss(0, noise))
-    free = FreeRun.model_construct(startup_ms=startup, frames=2, ended=True, batch=1)
-    block = Block.model_construct(lanes=[Lane.model_construct(times_ns=[ns], wall_ns=ns)])
-    return Launch("", Start.model_construct(free=free), [block])
+    free = ProgramRun.model_construct(startup_ms=startup, frames=2, ended=True, batch=1)
+    block = TimedBlock.model_construct(
+        lanes=[StreamTimes.model_construct(times_ns=[ns], wall_ns=ns)]
+    )
+    return RecordedLaunch("", WorkerStart.model_construct(free=free), [block])
 
 
 def first_verdict(seed, noise, ratio):
     chance, pairs = random.Random(seed), []
-    while len(pairs) < LOOKS[-1]:
+    while len(pairs) < INTERIM_ANALYSES[-1]:
         pairs.append((launch(chance, noise, 1), launch(chance, noise, ratio)))
-        found = free_runs.judge(METRICS["latency"], Standard(0.03), pairs, [])
+        found = program_verdict.judge_program(METRICS["latency"], Thresholds(0.03), pairs, [])
         if found.verdict != "inconclusive":
             break
     return found

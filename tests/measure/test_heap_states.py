@@ -3,7 +3,7 @@
 import pytest
 
 from matrix.report import verdicts
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
 from matrix.summarize.run_summary import summarize
 from tests.simulation import World
 
@@ -12,7 +12,7 @@ def compared(simulate, a, b, **how):
     world = World()
     run, summary = simulate(world, [world.subject("a", **a), world.subject("b", **b)], **how)
     run.save_manifest()
-    assert summarize(Run.open(run.folder)) == summary
+    assert summarize(RunFolder.open(run.folder)) == summary
     return run, summary, summary.comparisons[0]
 
 
@@ -22,7 +22,7 @@ def test_a_verdict_that_the_other_state_contradicts_is_withheld(simulate, ms):
     assert found.verdict == "inconclusive" and found.heap.decides and found.launches <= 8
     assert found.heap.kept.ratio == pytest.approx(ms / 10, rel=0.02)
     assert found.heap.returned.ratio == pytest.approx(ms / 15, rel=0.02)
-    said = verdicts.finding(found, summary.tolerance)
+    said = verdicts.standalone_verdict(found, summary.tolerance)
     assert "depends on how the heap is managed" in said and "2,500 → 0 page faults" in said
     assert "MALLOC_TRIM_THRESHOLD_" in said and summary.exit_code(check=True) == 4
 
@@ -30,7 +30,7 @@ def test_a_verdict_that_the_other_state_contradicts_is_withheld(simulate, ms):
 def test_a_verdict_that_both_states_give_stands_with_both_ratios(simulate):
     _, _, found = compared(simulate, {}, {"ms": 12, "faults": 2500})
     assert found.verdict == "slower" and not found.heap.decides
-    assert "0 → 2,500 page faults" in verdicts.doubts(found)[0]
+    assert "0 → 2,500 page faults" in verdicts.essential_caveats(found)[0]
 
 
 def test_page_faults_that_are_alike_cost_no_time(simulate):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.probes.native_samples.instructions import doing
+from matrix.probes.native_samples.instructions import classify_instructions
 
 RET, ARM_RET = "c3", "c0035fd6"
 
@@ -30,13 +30,16 @@ RET, ARM_RET = "c3", "c0035fd6"
     ],
 )
 def test_the_width_of_code(machine, code, expected):
-    assert doing(machine, bytes.fromhex(code), 0) == expected
+    assert classify_instructions(machine, bytes.fromhex(code), 0) == expected
 
 
 def test_a_loops_counter_counts_as_the_loop():
     # vaddps ymm0, ymm0, ymm1; dec rcx; jne back; addss xmm0, xmm1
     loop = bytes.fromhex("c5fc58c1 48ffc9 75f7 f30f58c1" + RET)
-    assert [doing("x86_64", loop, position) for position in (4, 9)] == ["256-bit", "scalar"]
+    assert [classify_instructions("x86_64", loop, position) for position in (4, 9)] == [
+        "256-bit",
+        "scalar",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -44,10 +47,15 @@ def test_a_loops_counter_counts_as_the_loop():
     [("x86_64", 0, "system calls"), ("x86_64", 24, "spinning"), ("aarch64", 124, "spinning")],
 )
 def test_yielding_is_spinning_and_other_calls_are_not(machine, call, expected):
-    assert doing(machine, b"", 0, call) == expected
+    assert classify_instructions(machine, b"", 0, call) == expected
 
 
 @given(st.sampled_from(["x86_64", "aarch64"]), st.binary(max_size=224), st.integers(0, 128))
 def test_any_bytes_get_an_answer(machine, code, position):
     widths = {"128-bit", "256-bit", "512-bit", "AMX", "NEON", "SVE"}
-    assert doing(machine, code, position) in {*widths, "scalar", "spinning", "unknown"}
+    assert classify_instructions(machine, code, position) in {
+        *widths,
+        "scalar",
+        "spinning",
+        "unknown",
+    }

@@ -8,8 +8,8 @@ from matrix import probes
 from matrix.errors import MatrixError
 from matrix.launch import archive
 from matrix.probes.base import Probe
-from matrix.results.run import Run
-from matrix.results.samples import Record
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import StoredModel
 from matrix.summarize.run_summary import summarize
 from tests.applications import LOOP, write_application
 
@@ -25,7 +25,7 @@ TABLE_ROW = b'\nPROBE_RUNNERS["toy"] = "ToyProbeRunner"\n'
 PAIR = "launcher: host\nenvironments: {a: {env: {TOYS: 2}}, b: {env: {TOYS: 7}}}\n"
 
 
-class ToyCount(Record):
+class ToyCount(StoredModel):
     toys: int
 
 
@@ -53,8 +53,8 @@ class ToyProbe(Probe):
 @pytest.fixture(autouse=True)
 def toy_probe(monkeypatch):
     sources = archive.runner_sources()
-    sources[f"{archive.PACKAGE}/probes/toy.py"] = RUNNER_MODULE
-    sources[f"{archive.PACKAGE}/probes/__init__.py"] += TABLE_ROW
+    sources[f"{archive.RUNNER_PACKAGE}/probes/toy.py"] = RUNNER_MODULE
+    sources[f"{archive.RUNNER_PACKAGE}/probes/__init__.py"] += TABLE_ROW
     monkeypatch.setattr(archive, "runner_sources", lambda: sources)
     archive.runner_archive.cache_clear()
     probes.PROBES.append(ToyProbe)
@@ -78,7 +78,7 @@ def test_its_record_is_stored_read_back_and_compared(matrix, one_launch, work, e
     lines = map(json.loads, run.samples_path.read_text().splitlines())
     stored = {line["environment"]: line["toy"] for line in lines if "toy" in line}
     assert stored == {"a": {"toys": 2}, "b": {"toys": 7}}
-    summary = json.loads(summarize(Run.open(run.folder)).model_dump_json())
+    summary = json.loads(summarize(RunFolder.open(run.folder)).model_dump_json())
     assert summary["comparisons"][0]["more_toys"] == 5
 
 
@@ -86,4 +86,4 @@ def test_a_damaged_record_is_a_plain_error(one_launch):
     run, _ = one_launch(PAIR + "command: 'true'", layers=False)
     run.samples_path.write_text(run.samples_path.read_text().replace('"toys":7', '"toys":"x"'))
     with pytest.raises(MatrixError, match=r"'toy' record in samples\.jsonl is damaged"):
-        summarize(Run.open(run.folder))
+        summarize(RunFolder.open(run.folder))

@@ -1,7 +1,7 @@
 import pytest
 
 from matrix.report.extra_tables import extra_tables
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
 from matrix.summarize.run_summary import summarize
 from tests.simulation import START, World
 
@@ -20,7 +20,7 @@ def test_each_candidate_stops_at_the_look_that_settles_it(simulate):
     assert not world.opened
     assert (summary.exit_code(check=False), summary.exit_code(check=True)) == (0, 1)
     run.save_manifest()
-    assert summarize(Run.open(run.folder)) == summary
+    assert summarize(RunFolder.open(run.folder)) == summary
 
 
 def test_rounds_are_reshuffled_and_everyone_has_one_block_in_each(simulate):

@@ -3,15 +3,15 @@ import json
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.measure.effort import Effort
-from matrix.measure.schedule import Schedule
-from matrix.measure.shards import assign, parse_shard, split
+from matrix.measure.options import MeasureOptions
+from matrix.measure.schedule import Scheduler
+from matrix.measure.shards import assign_shards, parse_shard, split_into_shards
 from matrix.measure.slurm import sbatch_options
 from matrix.progress import Progress
-from matrix.provision.plan import plan
-from matrix.results.begin import new_run
+from matrix.provision.plan import resolve_environments
 from matrix.results.merge import check_shards, merge_shards
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import create_run
 from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
 from tests.simulation import World
@@ -30,19 +30,19 @@ def spec(tmp_path):
 
 
 def shard(spec, folder, number, speed=1, contents=()):
-    world, run = World(number), new_run(folder / str(number), spec, list(contents))
-    assign(run, plan(spec.environments), number, 3)
+    world, run = World(number), create_run(folder / str(number), spec, list(contents))
+    assign_shards(run, resolve_environments(spec.environments), number, 3)
     subjects = [
         world.subject(e.name, speed * (10 if e.shard is None else 15))
-        for e in run.manifest.own_environments
+        for e in run.manifest.shard_environments
     ]
-    Schedule(run, Effort(clock=lambda: world.now), Progress()).measure({"stem": subjects})
+    Scheduler(run, MeasureOptions(clock=lambda: world.now), Progress()).measure({"stem": subjects})
     run.save_manifest()
     return run.folder
 
 
 def test_environments_that_share_an_image_stay_together(spec):
-    shards = split(plan(spec.environments), spec.baseline, 3)
+    shards = split_into_shards(resolve_environments(spec.environments), spec.baseline, 3)
     assert spec.baseline not in shards
     by_version = {v: {n for name, n in shards.items() if v in name} for v in MATRIX["onnxruntime"]}
     assert by_version == {"1.20.1": {3}, "1.21.0": {1}, "1.22.0": {2}}
@@ -50,7 +50,7 @@ def test_environments_that_share_an_image_stay_together(spec):
 
 def test_each_shard_is_judged_against_its_own_baseline(spec, tmp_path):
     folders = [shard(spec, tmp_path, number, speed=number) for number in (1, 2, 3)]
-    assert len(summarize(Run.open(folders[0])).environments) == 5
+    assert len(summarize(RunFolder.open(folders[0])).environments) == 5
     merged = summarize(merge_shards(check_shards(folders), tmp_path / "all"))
     assert [round(found.ratio, 1) for found in merged.comparisons] == [1.5] * 11
     assert all(found.paired for found in merged.comparisons)
@@ -95,17 +95,17 @@ def test_slurm_settings_become_options(spec):
 
 def test_a_torn_last_sample_is_dropped_and_a_damaged_one_is_named(spec, tmp_path):
     folder = shard(spec, tmp_path, 1)
-    whole, samples = summarize(Run.open(folder)), folder / "samples.jsonl"
+    whole, samples = summarize(RunFolder.open(folder)), folder / "samples.jsonl"
     text = samples.read_text()
     samples.write_text(text + '{"turn": "cut of')
-    assert summarize(Run.open(folder)) == whole
+    assert summarize(RunFolder.open(folder)) == whole
     samples.write_text("{}\n" + text)
     with pytest.raises(MatrixError, match=r"samples\.jsonl cannot be read at line 1"):
-        Run.open(folder)
+        RunFolder.open(folder)
 
 
 def test_a_newer_format_is_refused(spec, tmp_path):
     manifest = shard(spec, tmp_path, 1) / "run.json"
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 99}))
     with pytest.raises(MatrixError, match=r"format 99.*Upgrade"):
-        Run.open(manifest.parent)
+        RunFolder.open(manifest.parent)

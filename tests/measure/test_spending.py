@@ -5,10 +5,10 @@ import re
 
 import pytest
 
+from matrix.report.csv_report import render_csv
 from matrix.report.junit import render_junit
-from matrix.report.spreadsheet import render_csv
 from matrix.report.view import Report
-from matrix.results.run import Run
+from matrix.results.run_folder import RunFolder
 from matrix.summarize.run_summary import summarize
 from tests.simulation import World
 
@@ -117,7 +117,7 @@ def test_the_gate_settles_before_a_same_could(simulate):
     [found], report = summary.comparisons, Report(summary)
     assert (found.verdict, found.not_slower, found.launches) == ("inconclusive", True, 4)
     assert summary.exit_code(check=True) == 0 and found.to_settle is None
-    assert report.findings[0].startswith("b is not slower than a by more than 3%")
+    assert report.verdict_sentences[0].startswith("b is not slower than a by more than 3%")
     assert [row.rpartition(",")[2] for row in render_csv(summary).splitlines()] == [
         '"not_slower"',
         '""',
@@ -125,7 +125,7 @@ def test_the_gate_settles_before_a_same_could(simulate):
     ]
     assert 'skipped="0"' in render_junit(report)
     run.save_manifest()
-    assert summarize(Run.open(run.folder)) == summary
+    assert summarize(RunFolder.open(run.folder)) == summary
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrix.report.upgrade import upgrade
+from matrix.report.upgrade import upgrade_sections
 from tests.simulation import World
 
 
@@ -26,7 +26,7 @@ def test_two_candidates_that_beat_the_baseline_are_still_compared(simulate, ms, 
     summary = measure(simulate, {"1.20.1": (10, 5), "1.21.0": (10, ms)})
     [found] = summary.upgrade_comparisons
     assert (found.baseline, found.candidate, found.not_slower) == ("1.20.1-2", "1.21.0-2", verdict)
-    assert ("slower with threads=2" in str(upgrade(summary))) != verdict
+    assert ("slower with threads=2" in str(upgrade_sections(summary))) != verdict
 
 
 def test_in_a_large_matrix_both_sides_of_an_upgrade_are_in_one_group(simulate):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrix.measure.free_runs import FreeRuns
+from matrix.measure.free_runs import FreeRunScheduler
 from tests.applications import LOOP, OPEN
 
 PAIR = "environments: {a: {}, b: {env: {%s}}}"
@@ -13,7 +13,7 @@ def calls(measurement):
 
 
 def log_of(run):
-    return (run.folder / run.file_of("default", "run.log")).read_text()
+    return (run.folder / run.environment_file_name("default", "run.log")).read_text()
 
 
 def test_a_frame_is_split_into_its_models_and_the_time_between(program):
@@ -184,7 +184,7 @@ print("mapped", libc.mallinfo().mapped - before)
 
 
 def test_the_time_that_it_is_paused_is_in_no_frame(program, monkeypatch):
-    monkeypatch.setattr(FreeRuns, "_can_sharpen", lambda _, count: count > 0)
+    monkeypatch.setattr(FreeRunScheduler, "_can_sharpen", lambda _, count: count > 0)
     run, _ = program(LOOP, PAIR % "NAP: 0.1", layers=False, frames=6, launches=3)
     fast, slow = (run.launches.paused("app", name)[0] for name in "ab")
     assert fast.frames == slow.frames == 6 and fast.steady_ms < 100 < 500 < slow.steady_ms

@@ -7,7 +7,7 @@ from matrix.provision import network
 from matrix.provision import plan as planning
 from matrix.spec.load import load_spec
 from matrix.workload.model import load_model
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,7 @@ def load(tmp_path):
 def plans(load, monkeypatch, plain_machine):
     def plans(text, gpus=()):
         monkeypatch.setattr(planning, "gpus_of", lambda _: gpus)
-        return planning.plan(load(text).environments)
+        return planning.resolve_environments(load(text).environments)
 
     return plans
 
@@ -53,7 +53,7 @@ def build(plans):
 @pytest.fixture
 def work(load):
     def work(text="", model="m.onnx", seed=0):
-        return WorkMaker(seed).make(load(text, model).environments[0])
+        return WorkFilesBuilder(seed).make(load(text, model).environments[0])
 
     return work
 

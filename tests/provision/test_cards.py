@@ -3,9 +3,9 @@
 import pytest
 from matrix.runner import gpu as in_worker
 
-from matrix.machine.daemon import Daemon
+from matrix.machine.daemon import DockerDaemon
 from matrix.machine.gpu import JETSON, JETSON_RELEASE, Gpu, parse_gpus
-from matrix.machine.here import Here
+from matrix.machine.local_machine import LocalMachine
 from matrix.provision.versions.gpu_support import visible_gpus
 from matrix.spec.settings import Settings
 from tests.simulated_gpu.machine import card, with_nvidia_smi
@@ -61,8 +61,8 @@ def install(tmp_path, monkeypatch):
 def test_the_planner_and_the_worker_read_each_driver(install, name):
     cards, expected = MACHINES[name]
     install(cards)
-    assert [(gpu.driver, gpu.architecture) for gpu in Here(Daemon()).gpus] == expected
-    facts = in_worker.fingerprint({"uuid": cards[-1]["uuid"]})
+    assert [(gpu.driver, gpu.architecture) for gpu in LocalMachine(DockerDaemon()).gpus] == expected
+    facts = in_worker.gpu_facts({"uuid": cards[-1]["uuid"]})
     assert (facts["gpu.name"], facts["gpu.driver"]) == (cards[-1]["name"], expected[-1][0])
     assert "gpu.memory_mb" not in facts
 
@@ -79,11 +79,11 @@ def test_windows_line_ends_and_complaints():
 
 def test_a_jetson_is_known_in_spite_of_its_nvidia_smi(install, monkeypatch, tmp_path):
     install([card("Orin (nvgpu)", "540.4.0", "[N/A]", uuid="[N/A]", **{"power.limit": "[N/A]"})])
-    monkeypatch.setattr(Here, "exist", lambda _, path: str(path) == JETSON_RELEASE)
-    assert Here(Daemon()).gpus == (JETSON,)
+    monkeypatch.setattr(LocalMachine, "exist", lambda _, path: str(path) == JETSON_RELEASE)
+    assert LocalMachine(DockerDaemon()).gpus == (JETSON,)
     (tmp_path / "release").write_text("# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic\n")
     monkeypatch.setattr(in_worker, "_JETSON_RELEASE", str(tmp_path / "release"))
-    facts = in_worker.fingerprint({})
+    facts = in_worker.gpu_facts({})
     assert facts["jetson.release"] == "36.4.3" and "N/A" not in "".join(facts.values())
 
 

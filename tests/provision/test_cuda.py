@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.catalogue import catalogue
+from matrix.catalogue import load_catalogue
 from matrix.machine.gpu import Gpu
 
 ORT, OPENCV = "device: cuda\n", "device: cuda\nengine: opencv\n"
@@ -28,7 +28,7 @@ def test_images(build, text, tag, wheels):
 
 
 def test_every_release_in_the_catalogue_compiles_in_devel_and_runs_in_runtime(plans):
-    releases = list(catalogue()["cuda"]["images"])
+    releases = list(load_catalogue()["cuda"]["images"])
     for release, item in zip(releases, plans(f"{OPENCV}matrix: {{cuda: {releases}}}"), strict=True):
         runtime, devel = item.build.context.bases
         assert runtime.startswith(f"nvidia/cuda:{release}.")

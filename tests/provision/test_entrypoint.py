@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from matrix.provision.builds.entrypoint import wrapping_part
+from matrix.provision.builds.entrypoint import wrapper_prefix
 
 SCRIPTS = {
     "/wrap": '#!/bin/sh\r\nset -e\r\n. /venv/bin/activate\r\nexec "$@"\r\n',
@@ -32,4 +32,4 @@ SCRIPTS = {
     ],
 )
 def test_only_what_is_sure_to_run_its_arguments_is_kept(entrypoint, kept):
-    assert wrapping_part(shlex.split(entrypoint), SCRIPTS.get) == tuple(shlex.split(kept))
+    assert wrapper_prefix(shlex.split(entrypoint), SCRIPTS.get) == tuple(shlex.split(kept))

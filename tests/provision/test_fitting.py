@@ -8,7 +8,7 @@ import yaml
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from matrix.catalogue import catalogue
+from matrix.catalogue import load_catalogue
 from matrix.machine.gpu import JETSON, Gpu
 from tests.simulated_gpu.machine import card, with_nvidia_smi
 
@@ -147,10 +147,10 @@ MACHINES = [
     ("Tesla K80", "470.1", "3.7"),
     ("Tesla T4", "535.1", "7.5"),
 ]
-WHEELS = [name for row in catalogue()["onnxruntime"]["gpu"] for name in row["suggest"]]
+WHEELS = [name for row in load_catalogue()["onnxruntime"]["gpu"] for name in row["suggest"]]
 SPECS = st.fixed_dictionaries(
     {
-        "cuda": maybe(*catalogue()["cuda"]["images"], "10.2", "12.7"),
+        "cuda": maybe(*load_catalogue()["cuda"]["images"], "10.2", "12.7"),
         "cuda.from": maybe("image", "wheels", "conda-forge"),
         "cudnn": maybe(None, "8", "8.7", "9", "9.1"),
         "launcher": maybe(None, "venv"),
@@ -170,7 +170,7 @@ RUNTIMES = st.one_of(
         {
             "device": st.just("cuda"),
             "engine": st.just("opencv"),
-            "opencv": maybe("4.5.5", "4.8.0", *catalogue()["opencv"]["suggest"]),
+            "opencv": maybe("4.5.5", "4.8.0", *load_catalogue()["opencv"]["suggest"]),
         }
     ),
 )

@@ -7,11 +7,11 @@ import pytest
 from onnx import numpy_helper
 
 from matrix.errors import MatrixError
-from matrix.share.named_files import with_paths
-from matrix.spec.assignments import axes_in
+from matrix.share.spec_paths import map_paths
+from matrix.spec.assignments import parse_axes
 from matrix.spec.load import spec_of_model
 from matrix.workload.tensor_file import unpack_first
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 IDS = "int64[batch, sequence] ids"
 CONSTANTS = {
@@ -45,7 +45,7 @@ def made(work, tmp_path):
     """The tensors, once onnxruntime has run on them, and the names of the constant ones."""
 
     def made(inputs="random", runs=True):
-        own = work(f"inputs: {inputs}").lanes[0].inputs
+        own = work(f"inputs: {inputs}").streams[0].inputs
         feed = unpack_first(own.files.path)
         if runs:
             onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, feed)
@@ -209,17 +209,17 @@ def test_values_are_given_inline(graph, made, tmp_path, declared, given, values)
     graph(f"{declared} x, float[1] other", "y = Identity(x)")
     text = f"{{x: {given}, other: [1]}}"
     assert made(text)[0]["x"].tolist() == values
-    axes = axes_in([f"inputs={text}", "threads=1,2"])
+    axes = parse_axes([f"inputs={text}", "threads=1,2"])
     spec = spec_of_model(str(tmp_path / "m.onnx"), axes, lambda: "venv")
     assert [first_feed(spec, own)["x"].tolist() for own in spec.environments] == [values] * 2
     # A bundle takes none of them for the name of a file.
     document = {"environments": {"a": {"inputs": axes["inputs"][0]}}}
-    assert with_paths(document, lambda *_: "a file") == document
+    assert map_paths(document, lambda *_: "a file") == document
 
 
 def first_feed(spec, environment=None):
-    work = WorkMaker.of(spec).make(environment or spec.environments[0])
-    return unpack_first(work.lanes[0].inputs.files.path)
+    work = WorkFilesBuilder.files_for(spec).make(environment or spec.environments[0])
+    return unpack_first(work.streams[0].inputs.files.path)
 
 
 def test_inputs_may_be_called_shape_and_values(graph, made):

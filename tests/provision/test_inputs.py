@@ -6,10 +6,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 from matrix.errors import MatrixError
-from matrix.launch.connection import Target
-from matrix.provision.builds.base import Provisioned
+from matrix.launch.connection import LaunchTarget
+from matrix.provision.builds.base import BuildResult
 from matrix.work.model import ModelWork
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 from runner.tensors import read_feeds
 
 IMAGE = ("FLOAT", ["batch", 3, "height", "width"])
@@ -19,7 +19,9 @@ TOKENS = ("INT64", ["batch", "sequence"])
 @pytest.fixture
 def feeds(work):
     """The tensors as the runner reads them."""
-    return lambda inputs="random": read_feeds(work(f"inputs: {inputs}").lanes[0].inputs.files.path)
+    return lambda inputs="random": read_feeds(
+        work(f"inputs: {inputs}").streams[0].inputs.files.path
+    )
 
 
 @pytest.fixture
@@ -101,13 +103,13 @@ def test_an_image_becomes_scaled_rgb(save_model, files, feeds, inputs, pixel):
 
 def test_a_preprocessing_stage_gets_the_files_bytes(save_model, files, work, tmp_path):
     save_model(x=IMAGE)
-    (feed,) = read_feeds(work("stages: yolo\ninputs: photos/a.png").lanes[0].inputs.files.path)
+    (feed,) = read_feeds(work("stages: yolo\ninputs: photos/a.png").streams[0].inputs.files.path)
     assert feed["encoded"].tobytes() == (tmp_path / "photos/a.png").read_bytes()
 
 
 def test_the_seed_decides_the_values(save_model, work):
     save_model(x=("FLOAT", [8]))
-    first, again, other = (work(seed=seed).lanes[0].inputs.files.digest for seed in (1, 1, 2))
+    first, again, other = (work(seed=seed).streams[0].inputs.files.digest for seed in (1, 1, 2))
     assert first == again != other
 
 
@@ -116,7 +118,7 @@ def test_the_seed_decides_the_values(save_model, work):
 )
 def test_dimensions_tested_at_one_size_are_listed(save_model, work, inputs, untested):
     save_model(x=TOKENS)
-    assert work(f"inputs: {inputs}").lanes[0].inputs.untested_dimensions == untested
+    assert work(f"inputs: {inputs}").streams[0].inputs.untested_dimensions == untested
 
 
 @pytest.mark.parametrize(
@@ -150,7 +152,7 @@ def test_faults(save_model, files, feeds, tensor, inputs, words):
 def test_a_stage_preprocesses_to_the_shape_that_was_given(save_model, load, inputs):
     save_model(x=("FLOAT", [1, 3, "h", "w"]))
     [environment] = load(f"stages: yolo\ninputs: {inputs}", "m.onnx").environments
-    target = Target(environment, Provisioned(()), WorkMaker(0).make(environment))
+    target = LaunchTarget(environment, BuildResult(()), WorkFilesBuilder(0).make(environment))
     [job] = ModelWork.jobs(target, SimpleNamespace(path_of=str), None)
     assert tuple(job["stages"]["input"]["shape"]) == (1, 3, 640, 640)
-    assert target.work.lanes[0].inputs.descriptions == ("an encoded image",)
+    assert target.work_files.streams[0].inputs.descriptions == ("an encoded image",)

@@ -16,8 +16,8 @@ import uv
 
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.building.context import script
-from matrix.provision.plan import plan
+from matrix.provision.building.context import read_build_script
+from matrix.provision.plan import resolve_environments
 
 
 def publish(index, name, file, data):
@@ -63,7 +63,7 @@ def installed(folder):
 
 def test_a_dependency_does_not_replace_the_runtime_in_a_virtualenv(load, index):
     spec = load(f"launcher: venv\nengine: opencv\npackages: [trainer]\nindexes: {index.as_uri()}")
-    planned = plan(spec.environments)
+    planned = resolve_environments(spec.environments)
     provision(planned, Progress())
     wanted = ["helper", "numpy", "opencv_python_headless", "trainer"]
     assert installed(planned[0].build.virtualenv.folder) == wanted
@@ -75,7 +75,11 @@ def step(tmp_path):
     home = tmp_path / "home"
     (home / "tools/bin").mkdir(parents=True)
     (home / "system-python").write_text(sys.executable)
-    text = script("step.sh").replace("/opt/matrix", str(home)).replace(" /src", f" {tmp_path}/src")
+    text = (
+        read_build_script("step.sh")
+        .replace("/opt/matrix", str(home))
+        .replace(" /src", f" {tmp_path}/src")
+    )
     (home / "step.sh").write_text(text.replace("/tmp/matrix-cache", str(tmp_path / "xdg")))
 
     def step(*arguments, **variables):

@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 from matrix.errors import MatrixError
 from matrix.spec.values import BUILTIN_MODELS
-from matrix.workload.builtin import MODELS
+from matrix.workload.builtin import MODEL_BUILDERS
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_a_damaged_model_is_refused_at_its_line(work, weighted, tmp_path, damage
 
 
 def test_weights_listed_among_the_inputs_are_not_fed(work, weighted):
-    assert work().lanes[0].inputs.descriptions == ("x 500 float32",)
+    assert work().streams[0].inputs.descriptions == ("x 500 float32",)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def external(weighted, tmp_path):
 
 
 def test_external_data_travels_with_the_model(work, external):
-    assert [name for name, _ in work().lanes[0].model.files.hashes] == ["m.onnx", "m.data"]
+    assert [name for name, _ in work().streams[0].model.files.hashes] == ["m.onnx", "m.data"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_built_in_models_run_and_never_change(work, name):
         "focus": ((1, 12, 320, 320), "Slice"),
         "detector": ((1, 4032, 85), "Resize"),
     }[name]
-    (lane,) = work(model=f"builtin:{name}").lanes
+    (lane,) = work(model=f"builtin:{name}").streams
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(lane.model.files.path, options)
@@ -87,4 +87,4 @@ def test_built_in_models_run_and_never_change(work, name):
     assert output.shape == shape
     assert 0 < output.std() < np.inf
     assert operator in [node[1] for node in lane.model.nodes]
-    assert lane.model.files.path.read_bytes() == MODELS[name]().SerializeToString()
+    assert lane.model.files.path.read_bytes() == MODEL_BUILDERS[name]().SerializeToString()

@@ -11,7 +11,7 @@ from matrix.provision import network
 from matrix.provision.build import provision
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.virtualenv import Virtualenv
-from matrix.provision.plan import plan
+from matrix.provision.plan import resolve_environments
 
 
 @pytest.mark.parametrize("launcher", ["docker", "venv"])
@@ -124,7 +124,7 @@ def test_the_step_that_failed_gives_the_cause_and_not_an_earlier_one():
 
 def test_a_host_without_an_interpreter_does_not_get_anothers(load):
     spec = load("launcher: host\nenvironments: {named: {interpreter: other-python}, own: {}}")
-    built = provision(plan(spec.environments), Progress())
+    built = provision(resolve_environments(spec.environments), Progress())
     assert (built["named"].python, built["own"].python) == (("other-python",), (sys.executable,))
 
 
@@ -133,6 +133,6 @@ def test_an_overlay_comes_from_the_specs_indexes(load, monkeypatch, plain_machin
     monkeypatch.setattr(BuildLog, "run", lambda _, call: asked.append(call.variables))
     monkeypatch.setattr(Virtualenv, "build", lambda *_: None)
     spec = load("launcher: venv\noverlay: own-package\nindexes: https://example.com/simple")
-    provision(plan(spec.environments), Progress())
+    provision(resolve_environments(spec.environments), Progress())
     installing = [variables for variables in asked if variables]
     assert [variables["UV_INDEX"] for variables in installing] == ["https://example.com/simple"]

@@ -4,7 +4,7 @@ import pytest
 
 from matrix.report.findings.kinds import stored_investigation
 from matrix.report.formats import FORMATS
-from matrix.report.run_details import details_of
+from matrix.report.run_details import read_run_details
 from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
 from tests.report import kinds
@@ -43,7 +43,7 @@ def render():
     def rendered(run, kind, finding=None):
         summary = summarize(run)
         return FORMATS[kind](
-            Report(summary, finding or stored_investigation(run)), details_of(run, summary)
+            Report(summary, finding or stored_investigation(run)), read_run_details(run, summary)
         )
 
     return rendered

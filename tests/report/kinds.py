@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.base import MeasuredRatio
 from matrix.investigate.findings.bisection import Bisection, BisectionStep
-from matrix.investigate.findings.explanation import Explanation, Suspect
-from matrix.investigate.findings.explanation import Tested as Outcome
-from matrix.investigate.fixes import code_for, fix_for
+from matrix.investigate.findings.explanation import Explanation, UntestedDifference
+from matrix.investigate.findings.explanation import TestedSettings as Outcome
+from matrix.investigate.fixes import fix_code_for, fix_for
 from matrix.spec.environment import make_environment
 from tests.samples.synthetic import make_run, many_layers
 
 PASTED = [Path(__file__).parents[1] / f"samples/pasted/layers-{w}.txt" for w in ("before", "after")]
 GAP = {"verdict": "slower", "ratio": 1.5, "low": 1.47, "high": 1.53}
-HEALED = Measured(verdict="faster", ratio=0.667, low=0.65, high=0.68)
+HEALED = MeasuredRatio(verdict="faster", ratio=0.667, low=0.65, high=0.68)
 NO_GAP = {"verdict": "same", "ratio": 1.0, "low": 0.99, "high": 1.01}
 FLAGS = " ".join(f"-Wsome-warning-{number}" for number in range(60))
 IN_CACHE = "/home/planted/.cache/repro-matrix/venvs/{}/env/lib/site-packages/cv2/../../lib64:"
@@ -107,7 +107,7 @@ def _cause(name, value, folder, **more):
     good = make_environment("good", {"launcher": "host", "model": "builtin:stem"}, folder)
     fixes = {
         "fixes": [fix_for(name, value, good.settings)],
-        "fix_code": [code_for(name, value, good)],
+        "fix_code": [fix_code_for(name, value, good)],
     }
     return Outcome(settings=[name], removed=HEALED, **GAP, **fixes | more)
 
@@ -119,12 +119,16 @@ def explain(folder):
         Explanation,
         baseline="fast",
         candidate="slow",
-        gap=Measured(**GAP),
+        gap=MeasuredRatio(**GAP),
         measurements=7,
         seconds=41,
         causes=[_cause("ssbd", "off", folder, warning="SSBD guards against Spectre variant 4.")],
         cleared=[Outcome(settings=["env.TZ", "env.LANG", "shm"], **NO_GAP)],
-        suspects=[Suspect(settings=["kernel"], baseline="5.15", candidate="6.1", reason="fixed")],
+        suspects=[
+            UntestedDifference(
+                settings=["kernel"], baseline="5.15", candidate="6.1", reason="fixed"
+            )
+        ],
     )
 
 
@@ -140,7 +144,7 @@ def why(folder):
         Explanation,
         baseline=".venv",
         candidate="app (compose.yaml)",
-        gap=Measured(**GAP),
+        gap=MeasuredRatio(**GAP),
         causes=[_cause(f"env.{variable}", None, folder, **words)],
         cleared=[Outcome(settings=["env.TZ", "memory"], **NO_GAP)],
     )
@@ -150,13 +154,13 @@ def why_with_a_limit(folder):
     """The layers take as long as before, and the fix is no command."""
     sides = {"a": {"layer_ms": [3, 3, 3]}, "b": {"ratio": 1.5, "layer_ms": [3, 3, 3]}}
     cause = Outcome(settings=["cpus"], fixes=["Remove cpus from compose.yaml:9"], **GAP)
-    about = {"baseline": "a", "candidate": "b", "gap": Measured(**GAP), "causes": [cause]}
+    about = {"baseline": "a", "candidate": "b", "gap": MeasuredRatio(**GAP), "causes": [cause]}
     return _with(make_run(folder, sides), Explanation, **about)
 
 
 def inconclusive_why(folder):
     run = make_run(folder, {"a": {}, "b": {"ratio": 1.027}}, launches=4)
-    gap = Measured(ratio=1.027, low=1.02, high=1.034)
+    gap = MeasuredRatio(ratio=1.027, low=1.02, high=1.034)
     return _with(run, Explanation, baseline="a", candidate="b", gap=gap)
 
 
@@ -173,12 +177,12 @@ def bisect(folder):
         good="1.9.0",
         bad="1.23.2",
         change="slower",
-        gap=Measured(**GAP),
-        step=Measured(**GAP),
+        gap=MeasuredRatio(**GAP),
+        step=MeasuredRatio(**GAP),
         last_good="1.20.1",
         first_bad="1.21.0",
         probes=[BisectionStep(version=version, result=result) for version, result in tried],
         newest="1.24.0",
         newest_shows_it=False,
-        newest_gap=Measured(**NO_GAP),
+        newest_gap=MeasuredRatio(**NO_GAP),
     )

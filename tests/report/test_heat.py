@@ -1,4 +1,4 @@
-from matrix.report import heat
+from matrix.report import heat_maps
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run
 
@@ -11,7 +11,7 @@ def test_a_matrix_with_a_hole_and_a_failure(tmp_path):
     environments = grid(2, 3)
     del environments["onnxruntime=1.12,threads=2"]
     environments["onnxruntime=1.13,threads=3"]["error"] = "it crashed."
-    found = heat.by_axes(summarize(make_run(tmp_path, environments, launches=4)), "net")
+    found = heat_maps.axes_heat_map(summarize(make_run(tmp_path, environments, launches=4)), "net")
     assert found.columns == ["onnxruntime=1.12", "onnxruntime=1.13"]
     assert dict(zip(found.rows, standings(found), strict=True)) == {
         "threads=1": ["baseline", "slower"],
@@ -22,5 +22,5 @@ def test_a_matrix_with_a_hole_and_a_failure(tmp_path):
 
 def test_one_axis_is_no_grid_but_several_workloads_are(tmp_path):
     summary = summarize(make_run(tmp_path, grid(2, 1), workloads=("a", "b"), launches=4))
-    assert heat.by_axes(summary, "a") is None
-    assert standings(heat.by_workload(summary)) == [["baseline", "slower"]] * 2
+    assert heat_maps.axes_heat_map(summary, "a") is None
+    assert standings(heat_maps.workload_heat_map(summary)) == [["baseline", "slower"]] * 2

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from matrix.report import markup
-from matrix.report.pieces import Table
+from matrix.report import markdown_syntax
+from matrix.report.sections import ReportTable
 from tests.report import kinds
 from tests.samples.synthetic import grid, make_run, many_layers
 
@@ -27,14 +27,14 @@ def shown(children):
 
 @given(TEXTS)
 def test_any_text_is_shown_as_typed_in_a_paragraph(text):
-    written = markup.paragraph(text)
+    written = markdown_syntax.paragraph(text)
     assert [t.type for t in PARSER.parse(written)][:1] in ([], ["paragraph_open"])
     assert "".join(map(shown, spans(written))) == " ".join(text.split())
 
 
 @given(TEXTS)
 def test_any_text_stays_in_its_own_cell(text):
-    written = markup.table(Table("", ["a", "b"], [[text, "end"]]))
+    written = markdown_syntax.table(ReportTable("", ["a", "b"], [[text, "end"]]))
     assert list(map(shown, spans(written))) == ["a", "b", " ".join(text.split()), "end"]
 
 
@@ -66,7 +66,7 @@ def test_the_finding_comes_first_and_the_templates_questions_are_answered(tmp_pa
 
 def test_the_home_folder_is_not_pasted_into_a_ticket(monkeypatch):
     monkeypatch.setenv("HOME", "/home/planted")
-    assert markup.inline("/home/planted/a or /home/planted/b") == "`~/a` or `~/b`"
+    assert markdown_syntax.inline("/home/planted/a or /home/planted/b") == "`~/a` or `~/b`"
 
 
 def test_evidence_leads_and_is_not_folded(tmp_path, render):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.report.names import LONGEST, short_names
+from matrix.report.short_names import MAX_NAME_LENGTH, short_names
 
 LONG = "a-rather-long-name-that-goes-on"
 
@@ -42,4 +42,4 @@ def test_names_keep_what_differs(expected):
 def test_short_names_stay_apart(names):
     short = short_names(sorted(names))
     assert len(set(short.values())) == len(names)
-    assert all(len(name) <= LONGEST for name in short.values())
+    assert all(len(name) <= MAX_NAME_LENGTH for name in short.values())

@@ -6,15 +6,15 @@ from typing import ClassVar
 
 import pytest
 
-from matrix.cli.console import say_finding
-from matrix.errors import Exit
+from matrix.cli.console import print_finding
+from matrix.errors import ExitCode
 from matrix.investigate.findings.base import Attachment, InvestigationResult
 from matrix.report.files import report_run
 from matrix.report.findings.kinds import FINDINGS, stored_investigation
-from matrix.report.formats import FORMATS, renderer
-from matrix.report.pieces import Answer, Line, Table, point
+from matrix.report.formats import FORMATS, make_renderer
+from matrix.report.sections import FirstScreen, ReportLine, ReportTable, optional_section
 from matrix.share.bundle import make_bundle
-from matrix.share.stored import summarized
+from matrix.share.stored_results import open_and_summarize
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 
@@ -29,16 +29,20 @@ class ToyTuning(InvestigationResult):
     threads: int
 
     def exit_code(self, check):
-        return Exit.UNDECIDED
+        return ExitCode.UNDECIDED
 
     def attachments(self, with_inputs):
         return [Attachment("fix.patch", is_script=True)]
 
 
 def toy_sections(found, context):
-    change = Line(f"Use {found.threads} threads in {context.summary.baseline}:", code="git apply")
-    tried = Table("Tried", ["threads", "speed"], [["2", "1.9 times"]])
-    return Answer(["Twice the speed is possible."], point("Threads", [change]), [tried])
+    change = ReportLine(
+        f"Use {found.threads} threads in {context.summary.baseline}:", code="git apply"
+    )
+    tried = ReportTable("Tried", ["threads", "speed"], [["2", "1.9 times"]])
+    return FirstScreen(
+        ["Twice the speed is possible."], optional_section("Threads", [change]), [tried]
+    )
 
 
 def missing_sections(text):
@@ -57,25 +61,25 @@ def run(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_renders_a_new_finding(run, name):
-    text = renderer(summarize(run), run)(name)
+    text = make_renderer(summarize(run), run)(name)
     if name in DATA_FORMATS:
         (run.folder / ToyTuning.file_name).unlink()
-        assert text == renderer(summarize(run), run)(name)
+        assert text == make_renderer(summarize(run), run)(name)
     else:
         assert missing_sections(text) == []
 
 
 def test_the_whole_text_has_a_new_finding(run):
-    assert missing_sections(renderer(summarize(run), run, everything=True)("text")) == []
+    assert missing_sections(make_renderer(summarize(run), run, everything=True)("text")) == []
 
 
 def test_a_command_prints_a_new_finding_and_returns_its_exit_code(run, capsys):
     found = stored_investigation(run)
     _, text = report_run(run, found)
-    assert say_finding(found, text, as_json=False) == Exit.UNDECIDED
+    assert print_finding(found, text, as_json=False) == ExitCode.UNDECIDED
     assert missing_sections(capsys.readouterr().out) == []
     assert missing_sections((run.folder / "report.html").read_text("utf-8")) == []
-    say_finding(found, text, as_json=True)
+    print_finding(found, text, as_json=True)
     assert json.loads(capsys.readouterr().out)["threads"] == 2
 
 
@@ -83,5 +87,5 @@ def test_a_bundle_holds_a_new_finding_and_its_files(run, tmp_path):
     make_bundle(run, path := tmp_path / "toy.zip", set())
     with zipfile.ZipFile(path) as bundle:
         assert bundle.read("fix.patch") == b"+threads: 2\n"
-    with summarized(path, None) as (summary, unpacked):
-        assert missing_sections(renderer(summary, unpacked)("md")) == []
+    with open_and_summarize(path, None) as (summary, unpacked):
+        assert missing_sections(make_renderer(summary, unpacked)("md")) == []

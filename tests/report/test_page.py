@@ -9,8 +9,8 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
-from matrix.report.formats import renderer
-from matrix.share.diff import compared
+from matrix.report.formats import make_renderer
+from matrix.share.diff import open_and_diff
 from tests.report import kinds
 from tests.report.browsers import DESKTOP, PHONE, PROGRAMS, Browser
 from tests.samples.synthetic import grid, make_run, many_layers
@@ -118,8 +118,8 @@ def page_of(tmp_path_factory, run_of, hostile_run, render):
     @functools.cache
     def page(kind):
         if kind == "pasted":
-            with compared(*map(str, kinds.PASTED), None, None, None) as (summary, run):
-                html = renderer(summary, run)("html")
+            with open_and_diff(*map(str, kinds.PASTED), None, None, None) as (summary, run):
+                html = make_renderer(summary, run)("html")
         else:
             html = render(others[kind]() if kind in others else run_of(kind), "html")
         (folder / f"{kind}.html").write_text(html, "utf-8")

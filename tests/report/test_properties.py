@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from matrix.report import verdicts, where
+from matrix.report import gap_breakdown, verdicts
 from matrix.report.markdown import render_markdown
-from matrix.report.run_details import details_of
+from matrix.report.run_details import read_run_details
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from matrix.share.recorded_outputs import summarize_stored
-from matrix.share.stored import require_stored
+from matrix.share.stored_results import require_stored
 from matrix.summarize.run_summary import summarize
 from tests.samples.random_runs import random_run
 
@@ -53,7 +53,7 @@ def test_the_runs_cover_every_kind_of_result(reports):
     found = comparisons(reports)
     assert {own.verdict for own in found} == {"slower", "faster", "same", "inconclusive"}
     assert any(own.parts for own in found) and any(own.mechanisms[1:] for own in found)
-    assert any(where.is_offset(own.layers) for own in found)
+    assert any(gap_breakdown.has_opposing_changes(own.layers) for own in found)
     assert any(own.mechanisms and own.verdict == "faster" for own in found)
 
 
@@ -76,7 +76,7 @@ def test_an_inconclusive_headline_states_no_ratio(reports):
         said = report.answer("spec.yaml")
         claim = next(text for text in said.sentences if "inconclusive" in text)
         assert not re.search("×|→", claim)
-        assert "Next" in [point.label for point in report.document_points(said)]
+        assert "Next" in [point.label for point in report.document_sections(said)]
 
 
 def test_a_row_agrees_with_its_ratio_and_its_frame_rate(reports):
@@ -93,7 +93,7 @@ def test_a_row_agrees_with_its_ratio_and_its_frame_rate(reports):
 
 def test_a_breakdown_adds_up(reports):
     breakdowns = [
-        (found, [line.cells for line in where.lines(found) if line.cells])
+        (found, [line.cells for line in gap_breakdown.breakdown_lines(found) if line.cells])
         for found in comparisons(reports)
     ]
     assert sum(bool(rows) for _, rows in breakdowns) > len(reports) / 2
@@ -167,7 +167,7 @@ def test_changed_outputs_lead_and_no_gain_is_explained(reports):
 def test_no_format_shows_stray_marks(reports):
     parser = MarkdownIt("commonmark").enable("table")
     for run, report in reports[::3]:
-        markdown = render_markdown(report, details_of(run, report.summary))
+        markdown = render_markdown(report, read_run_details(run, report.summary))
         spans = [child for token in parser.parse(markdown) for child in token.children or ()]
         assert not any("`" in span.content for span in spans)
         assert not any(re.match(r"[\d.]+\]", s.content) for s in spans if s.type == "code_inline")
@@ -176,8 +176,10 @@ def test_no_format_shows_stray_marks(reports):
 
 def test_an_inconclusive_result_shows_a_gap_that_is_still_possible(reports):
     """An interval within the tolerance would otherwise contradict the verdict."""
-    found = next(own for own in comparisons(reports) if verdicts.open_range(own) and not own.phase)
+    found = next(
+        own for own in comparisons(reports) if verdicts.inconclusive_range(own) and not own.phase
+    )
     narrow = found.model_copy(update={"low": 0.99, "high": 1.01, "launches": 8})
-    with_stalls = verdicts.open_range(narrow.model_copy(update={"largest_gap": 0.035}))
+    with_stalls = verdicts.inconclusive_range(narrow.model_copy(update={"largest_gap": 0.035}))
     assert "stalls counted, a gap of up to 3.5%" in with_stalls[1]
-    assert len(verdicts.open_range(narrow.model_copy(update={"largest_gap": 0.0101}))) == 1
+    assert len(verdicts.inconclusive_range(narrow.model_copy(update={"largest_gap": 0.0101}))) == 1

@@ -2,7 +2,7 @@ from typing import get_args
 
 import pytest
 
-from matrix.cli.output import Format, Output
+from matrix.cli.output import FormatOption, ReportDestination
 from matrix.errors import MatrixError
 from matrix.report.formats import FORMATS
 from tests.samples.synthetic import make_run
@@ -41,11 +41,11 @@ def test_the_suffix_picks_the_format_and_nothing_is_overwritten(matrix, run):
 def test_an_impossible_choice_is_refused(monkeypatch, kind, as_json, cause):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     with pytest.raises(MatrixError, match=cause):
-        Output(kind, None, force=False, as_json=as_json)
+        ReportDestination(kind, None, force=False, as_json=as_json)
 
 
 def test_the_command_offers_every_format():
-    assert set(get_args(get_args(get_args(Format)[0])[0])) == set(FORMATS)
+    assert set(get_args(get_args(get_args(FormatOption)[0])[0])) == set(FORMATS)
 
 
 def test_the_shell_completes_a_runs_environments(matrix, run):

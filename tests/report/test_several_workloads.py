@@ -5,7 +5,7 @@ import re
 import pytest
 
 from matrix.compare.summary import SideGap
-from matrix.report.overview import across_workloads
+from matrix.report.overview import workload_summary_table
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
@@ -19,7 +19,7 @@ def run(tmp_path_factory):
 
 
 def said(summary, label):
-    [point] = [own for own in Report(summary).answer(None).points if own.label == label]
+    [point] = [own for own in Report(summary).first_screen(None).sections if own.label == label]
     return [" ".join([line.text, *line.cells]) for line in point.lines]
 
 
@@ -27,7 +27,7 @@ def test_furthest_is_the_largest_ratio_however_wide_its_interval(run):
     summary = summarize(run)
     found = next(i for i in summary.comparisons if (i.workload, i.verdict) == ("large", "slower"))
     found.ratio, found.low, found.high = 4, 1.1, 14
-    rows = {row[0]: row[2] for row in across_workloads(summary).rows}
+    rows = {row[0]: row[2] for row in workload_summary_table(summary).rows}
     assert rows[found.candidate] == "4.00× slower on large"
 
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from matrix.report.html_page import render_html
 from matrix.report.markdown import render_markdown
-from matrix.report.page import render_html
-from matrix.report.run_details import details_of
+from matrix.report.run_details import read_run_details
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
@@ -88,7 +88,7 @@ def test_thousands_of_layers_and_many_workloads_fit_a_page_and_a_comment(dozen):
             ],
         }
     )
-    report, details = Report(summary), details_of(run, small)
+    report, details = Report(summary), read_run_details(run, small)
     page = render_html(report, details)
     assert len(page.encode()) <= 1_000_000 and "did not fit this page" in page
     assert len(render_markdown(report, details).encode()) <= 60_000

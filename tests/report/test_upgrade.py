@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.report.upgrade import upgrade
+from matrix.report.upgrade import upgrade_sections
 from matrix.summarize.run_summary import summarize
 from tests.report.kinds import release
 from tests.samples.synthetic import make_run
@@ -10,7 +10,7 @@ UNCHECKED = {"model": "c" * 64}
 
 
 def said(folder, environments):
-    found = upgrade(summarize(make_run(folder / "run", environments)))
+    found = upgrade_sections(summarize(make_run(folder / "run", environments)))
     return " ".join(line.text for point in found for line in point.lines).replace(
         "onnxruntime ", ""
     )

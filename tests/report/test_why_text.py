@@ -1,7 +1,7 @@
 from matrix.compare.summary import Difference
-from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.base import MeasuredRatio
 from matrix.investigate.findings.explanation import Explanation
-from matrix.investigate.findings.explanation import Tested as Outcome
+from matrix.investigate.findings.explanation import TestedSettings as Outcome
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
@@ -23,7 +23,7 @@ def answer(tmp_path, **findings):
         folder="runs/why-3",
         baseline=".venv",
         candidate="app (c.yaml)",
-        gap=Measured(**GAP),
+        gap=MeasuredRatio(**GAP),
         **findings,
     )
     return render_text(Report(summary, found), is_brief=True)

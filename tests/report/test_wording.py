@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from matrix.compare.alignment import Graph
-from matrix.compare.mechanisms.leads import advice
+from matrix.compare.layer_alignment import ModelGraph
+from matrix.compare.mechanisms.known_causes import advice_for
 from matrix.compare.summary import (
     Difference,
     EnvironmentStatus,
@@ -16,17 +16,17 @@ from matrix.compare.summary import (
     Operators,
     SideGap,
 )
-from matrix.investigate.findings.base import Measured
-from matrix.investigate.findings.explanation import Tested as Outcome
+from matrix.investigate.findings.base import MeasuredRatio
+from matrix.investigate.findings.explanation import TestedSettings as Outcome
 from matrix.investigate.findings.extraction import Extraction, ScriptCheck
-from matrix.report import charts, differs, where, words
+from matrix.report import charts, difference_text, gap_breakdown, words
 from matrix.report.extra_tables import extra_tables
-from matrix.report.findings.comparison import also
+from matrix.report.findings.comparison import other_metric_lines
 from matrix.report.findings.kinds import stored_investigation
-from matrix.report.system import system_table
+from matrix.report.system_info import system_table
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
-from matrix.results.samples import Layer
+from matrix.results.samples import LayerTiming
 from matrix.summarize.run_summary import summarize
 from tests.report import kinds
 from tests.samples.synthetic import grid, make_run
@@ -91,7 +91,7 @@ def test_likely_differences_are_ranked_and_our_cache_is_dropped(run_of, render):
         *("image", "packages.onnxruntime", "provider.precision", "env.MALLOC_ARENA_MAX"),
         *("kernel", "build.C/C++.C++ flags (Release)"),
     ]
-    assert differs.changed_words(found.differences[-1]) == ["… -O3 …", "… -O2 …"]
+    assert difference_text.changed_words(found.differences[-1]) == ["… -O3 …", "… -O2 …"]
     page = render(run_of("long_names"), "html")
     assert "planted" not in page and "<mark>-O2</mark>" in page and "warning-30" not in page
 
@@ -104,9 +104,15 @@ def test_what_one_system_cannot_report_comes_after_what_does_differ(tmp_path):
     other = {**linux, "os": "Debian 12", "libraries.libjemalloc": "libjemalloc.so.2"}
     sides = {"linux": {"facts": linux}, "windows": {"facts": windows}, "other": {"facts": other}}
     across, within = summarize(make_run(tmp_path, sides, launches=4)).comparisons
-    assert [item.key for item in differs.likely(across)] == [framework, "os", "kernel"]
+    assert [item.key for item in difference_text.likely_differences(across)] == [
+        framework,
+        "os",
+        "kernel",
+    ]
     assert len(across.differences) == 7
-    assert [item.key for item in differs.likely(within)] == ["libraries.libjemalloc"]
+    assert [item.key for item in difference_text.likely_differences(within)] == [
+        "libraries.libjemalloc"
+    ]
 
 
 def test_the_cause_of_changed_outputs_comes_before_settling_a_time(run_of):
@@ -141,7 +147,7 @@ def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of)
     found = Extraction(
         **{"workload": "net", "metric": "latency", "folder": ".", **sides, **cut},
         change="outputs",
-        gap=Measured(),
+        gap=MeasuredRatio(),
         gap_remains=True,
         random_weights=False,
     )
@@ -168,11 +174,11 @@ def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of)
 def test_an_extract_is_offered_only_if_it_reproduces(run_of, about, is_offered, words):
     sides = {"baseline": "opencv=4.7.0", "candidate": "opencv=4.8.0", "change": "outputs"}
     cut = {"nodes": ["m"], "operators": ["ReduceMean"], "model": "", "inputs": "", "script": "s"}
-    usual = {"gap": Measured(), "gap_remains": True, "random_weights": False, **sides, **cut}
+    usual = {"gap": MeasuredRatio(), "gap_remains": True, "random_weights": False, **sides, **cut}
     found = Extraction(workload="net", metric="latency", folder=".", **usual | about)
     said = " ".join(render_text(Report(summarize(run_of("changed_outputs")), found)).split())
     assert words in said
-    assert ("For a ticket" in said) == found.is_fit_for_a_ticket == is_offered
+    assert ("For a ticket" in said) == found.is_reproducible == is_offered
 
 
 def test_an_emulated_run_has_no_axis_and_says_why_once(tmp_path):
@@ -188,8 +194,8 @@ def test_going_back_is_no_advice_where_only_the_release_varies():
         Difference(key=key, baseline="1", candidate="2", source="setting")
         for key in ("onnxruntime", "threads")
     )
-    assert advice(moved, [release]) is None
-    assert advice(moved, [release, threads]) == "undoing the difference in onnxruntime"
+    assert advice_for(moved, [release]) is None
+    assert advice_for(moved, [release, threads]) == "undoing the difference in onnxruntime"
 
 
 def test_a_library_path_of_the_users_own_still_differs(tmp_path):
@@ -203,7 +209,7 @@ def test_no_share_passes_the_whole_and_noise_is_not_drawn_as_certain(run_of):
     summary = summarize(run_of("offset"))
     [found] = summary.comparisons
     assert found.layers[0].share > 2 and not re.search(r"\d{3}%|-\d+%", everything(summary))
-    assert where.lines(found)[1].cells[1].startswith("+1.5")
+    assert gap_breakdown.breakdown_lines(found)[1].cells[1].startswith("+1.5")
     found.layers[0].high_ms = 0.5
     assert [(bar.kind, "in noise" in bar.figure) for bar in charts.layer_bars(found)] == [
         ("unclear", True),
@@ -213,7 +219,9 @@ def test_no_share_passes_the_whole_and_noise_is_not_drawn_as_certain(run_of):
 
 def test_the_rest_of_a_gap_has_a_true_reason_and_share_is_defined(tmp_path):
     sides = {"old": {"layer_ms": [3, 3, 3]}, "new": {"ratio": 2, "layer_ms": [3, 8, 3]}}
-    defined, rest = where.remarks(summarize(make_run(tmp_path, sides)).comparisons[0])
+    defined, rest = gap_breakdown.layer_table_notes(
+        summarize(make_run(tmp_path, sides)).comparisons[0]
+    )
     assert defined.startswith("A share is a layer's change in time")
     assert re.match(r"The layers account for (50|51)% of the gap", rest)
 
@@ -238,10 +246,13 @@ def test_an_activation_before_opencvs_reduce_went_into_the_convolution():
         ("r", "Relu", ["a"], ["b"]),
         ("m", "ReduceMean", ["b"], ["y"]),
     ]
-    layers = [Layer(name="c", op="Convolution", ms=[1]), Layer(name="m", op="Reduce", ms=[1])]
-    assert Graph(nodes).coverage(layers) == [{0, 1}, {2}]
-    layers.append(Layer(name="y", op="Identity", ms=[1]))
-    assert Graph(nodes).coverage(layers) == [{0, 1}, {2}, {2}]
+    layers = [
+        LayerTiming(name="c", op="Convolution", ms=[1]),
+        LayerTiming(name="m", op="Reduce", ms=[1]),
+    ]
+    assert ModelGraph(nodes).nodes_per_layer(layers) == [{0, 1}, {2}]
+    layers.append(LayerTiming(name="y", op="Identity", ms=[1]))
+    assert ModelGraph(nodes).nodes_per_layer(layers) == [{0, 1}, {2}, {2}]
 
 
 def test_a_matrix_with_a_failure_still_names_its_axis(tmp_path):
@@ -262,7 +273,7 @@ def test_the_page_of_explain_does_not_advise_explain(run_of, render):
 
 def test_bisect_lists_its_releases_in_order_with_both_ends(run_of):
     report = Report(summarize(run_of("bisect")), stored_investigation(run_of("bisect")))
-    [table] = report.answer(None).tables
+    [table] = report.first_screen(None).tables
     assert [row[:2] for row in table.rows] == [
         *(["1.9.0", "good"], ["1.10.0", "good"], ["1.20.1", "last good"]),
         *(["1.21.0", "first bad"], ["1.23.2", "bad"], ["1.24.0", "good"]),
@@ -279,7 +290,7 @@ def test_memory_growth_has_no_ratio_to_its_floor(run_of, before, after, expected
     found.other_gaps = [
         SideGap(metric="growth", verdict="slower", baseline=before, candidate=after, **ratio)
     ]
-    assert also(found) == expected
+    assert other_metric_lines(found) == expected
 
 
 def test_a_browser_engines_api_is_javascript():
@@ -307,11 +318,11 @@ def test_a_far_other_gap_in_the_heaps_other_state_goes_with_the_headline(
 
     size = f"it is {other:.2f}×"
     for finding in (None, stored_investigation(run_of("explain"))):
-        said = Report(with_heap("explain"), finding).answer(None)
+        said = Report(with_heap("explain"), finding).first_screen(None)
         assert (size in " ".join(said.sentences)) == is_in_the_opening
-        assert (size in str(said.points)) != is_in_the_opening
+        assert (size in str(said.sections)) != is_in_the_opening
     assert size in str(
-        Report(with_heap("bisect"), stored_investigation(run_of("bisect"))).answer(None)
+        Report(with_heap("bisect"), stored_investigation(run_of("bisect"))).first_screen(None)
     )
 
 
@@ -333,7 +344,7 @@ def test_gaps_that_cannot_be_ranked_are_named_together(tmp_path):
         "openvino": {"ratio": 1.161},
         "x": {"ratio": 1.1},
     }
-    said = Report(summarize(make_run(tmp_path, sides))).answer(None).sentences
+    said = Report(summarize(make_run(tmp_path, sides))).first_screen(None).sentences
     assert said[1] == "That cannot be told apart from openvino (1.16× slower)."
 
 

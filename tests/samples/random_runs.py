@@ -5,16 +5,16 @@ import random
 from dataclasses import dataclass
 
 from matrix.results.samples import (
-    Block,
-    Counters,
-    FreeRun,
-    Lane,
-    Layer,
-    Profile,
-    Sample,
-    Sampling,
-    Spot,
-    Start,
+    BlockCounters,
+    Hotspot,
+    HotspotSamples,
+    LayerProfile,
+    LayerTiming,
+    ProgramRun,
+    SampleRecord,
+    StreamTimes,
+    TimedBlock,
+    WorkerStart,
 )
 from tests.samples.synthetic import make_run, many_layers
 
@@ -66,11 +66,13 @@ def _block(side, ms, count, models):
     times = [round(ms * 1e6)] * count
     wall, faults = sum(times), side.faults * count
     system = min(wall // 2, 1000 * faults)
-    block = Block(
-        lanes=[Lane(times_ns=times, wall_ns=wall)],
+    block = TimedBlock(
+        lanes=[StreamTimes(times_ns=times, wall_ns=wall)],
         cpu_ns=wall * side.threads,
         page_faults=faults,
-        counters=Counters(wall_ns=wall, user_ns=wall * side.threads - system, system_ns=system),
+        counters=BlockCounters(
+            wall_ns=wall, user_ns=wall * side.threads - system, system_ns=system
+        ),
     )
     if models:
         parts = {name: sum(side.layer_ms[n :: len(models)]) for n, name in enumerate(models)}
@@ -81,26 +83,28 @@ def _block(side, ms, count, models):
 
 def _launch(chance, side, layers, models, noise, speed, is_profiled):
     ms = side.ms * speed * chance.lognormvariate(0, noise)
-    start = Start(import_ms=100, load_ms=20 * ms, first_pass_ms=[ms], cycle_ms=ms)
+    start = WorkerStart(import_ms=100, load_ms=20 * ms, first_pass_ms=[ms], cycle_ms=ms)
     if models:
-        start.free = FreeRun(startup_ms=300 * speed, frames=17, ended=True, window=2**31)
+        start.free = ProgramRun(startup_ms=300 * speed, frames=17, ended=True, window=2**31)
     yield {"start": start}
     for _ in range(8):
         burst = chance.choice([1, 1, 1, 1 + 4 * noise])
         yield {"block": _block(side, ms * burst * chance.lognormvariate(0, noise), 2, models)}
     yield {"complete": True}
-    spots = [Spot(file=file, doing=doing, samples=n) for (file, doing), n in side.code.items()]
-    yield {"sampling": Sampling(spots=spots)}
+    spots = [Hotspot(file=file, doing=doing, samples=n) for (file, doing), n in side.code.items()]
+    yield {"sampling": HotspotSamples(spots=spots)}
     if is_profiled:
         timed = [
-            Layer(
+            LayerTiming(
                 name=f"{models[n % len(models)]}: {name}" if models else name,
                 op=op,
                 ms=[own * speed * chance.lognormvariate(0, noise) for _ in range(3)],
             )
             for n, ((name, op), own) in enumerate(zip(layers.items(), side.layer_ms, strict=True))
         ]
-        yield {"profile": Profile(layers=timed, wall_ms=[sum(side.layer_ms) * speed * 1.02] * 3)}
+        yield {
+            "profile": LayerProfile(layers=timed, wall_ms=[sum(side.layer_ms) * speed * 1.02] * 3)
+        }
 
 
 def random_run(folder, seed):
@@ -123,5 +127,7 @@ def random_run(folder, seed):
         speed = math.exp(chance.gauss(0, 0.2))
         for side in (side for side in sides if turn < side.launches):
             for part in _launch(chance, side, layers, models, noise, speed, turn < 4):
-                run.append(Sample(turn=str(turn), workload="net", environment=side.name, **part))
+                run.append(
+                    SampleRecord(turn=str(turn), workload="net", environment=side.name, **part)
+                )
     return run, sides

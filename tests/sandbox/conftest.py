@@ -17,8 +17,8 @@ NO_NAMESPACES = [
 NO_LANDLOCK = """\
 import os, sys
 sys.path.insert(0, {root!r})
-from runner.sandbox import kernel, seccomp
-kernel.call("prctl", 38, 1, 0, 0, 0)
+from runner.sandbox import seccomp, syscalls
+syscalls.call_libc("prctl", 38, 1, 0, 0, 0)
 seccomp._install(seccomp._for_call(444, seccomp._result(38)))
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """

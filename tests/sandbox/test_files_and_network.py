@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from matrix.measure.effort import Effort
+from matrix.measure.options import MeasureOptions
 from matrix.measure.session import build_and_measure, prepare
 from matrix.progress import Progress
 from matrix.spec.load import load_spec
@@ -36,9 +36,11 @@ def launches(matrix, interpreters):
         text += "\nenvironments: {a: {}, b: {env.B: 1}}" * (count > 1)
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "host"), Progress())
         run = prepared.open_run(matrix.folder / "run")
-        effort = Effort(control=False, most_launches=count, layers=False, frames=20, rounds=3)
+        effort = MeasureOptions(
+            control=False, most_launches=count, layers=False, frames=20, rounds=3
+        )
         build_and_measure(prepared, run, Progress(), effort)
-        log = run.folder / run.file_of(run.manifest.baseline, "run.log")
+        log = run.folder / run.environment_file_name(run.manifest.baseline, "run.log")
         return summarize(run), log.read_text() if log.exists() else ""
 
     return launches

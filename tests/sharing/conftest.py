@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from onnx import TensorProto, helper
 
-from matrix.share.diff import diff
+from matrix.share.diff import diff_results
 from matrix.share.diff_sides import open_sides
 
 
@@ -16,7 +16,9 @@ def samples():
 def compared(tmp_path_factory):
     def summary(first, second, **options):
         scratch = tmp_path_factory.mktemp("diff")
-        return diff(open_sides(str(first), str(second), scratch), scratch / "both", **options)[0]
+        return diff_results(
+            open_sides(str(first), str(second), scratch), scratch / "both", **options
+        )[0]
 
     return summary
 

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.base import MeasuredRatio
 from matrix.investigate.findings.explanation import Explanation
-from matrix.investigate.findings.explanation import Tested as Cause
-from matrix.investigate.findings.extraction import INPUTS, MODEL, SCRIPT, Extraction
-from matrix.results.begin import new_run
+from matrix.investigate.findings.explanation import TestedSettings as Cause
+from matrix.investigate.findings.extraction import INPUTS_FILE, MODEL_FILE, SCRIPT_FILE, Extraction
+from matrix.results.run_setup import create_run
 from matrix.share import bundle_file
 from matrix.share.bundle import make_bundle
-from matrix.share.named_files import with_paths
 from matrix.share.recorded_outputs import summarize_stored
-from matrix.share.stored import require_stored
+from matrix.share.spec_paths import map_paths
+from matrix.share.stored_results import require_stored
 from matrix.spec.load import load_spec
 from tests.samples.synthetic import make_run
 
@@ -68,7 +68,7 @@ def test_evidence_travels_scrubbed_with_its_names(tmp_path):
         folder="/home/planted/runs/a",
         baseline="old",
         candidate=name,
-        gap=Measured(**gap),
+        gap=MeasuredRatio(**gap),
         causes=[Cause(settings=["ssbd"], **gap)],
     )
     run.write("explain.json", found.model_dump_json())
@@ -119,7 +119,7 @@ LINK.external_attr = 0o120777 << 16
 def test_a_bad_bundle_is_refused_with_the_cause(samples, tmp_path, changes, cause):
     path = repacked(samples / "format-1/bundle.zip", tmp_path / "bad.zip", changes)
     with pytest.raises(MatrixError, match=cause):
-        bundle_file.unpack(path, tmp_path / "in/here", with_files=True)
+        bundle_file.unpack_bundle(path, tmp_path / "in/here", with_files=True)
     assert not list(tmp_path.rglob("escaped"))
 
 
@@ -127,9 +127,9 @@ def test_an_oversized_bundle_is_refused_before_it_is_unpacked(samples, tmp_path)
     path = repacked(samples / "format-1/bundle.zip", tmp_path / "large.zip", {})
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("large", b"")
-        archive.getinfo("large").file_size = bundle_file.MOST_RESULT_BYTES
+        archive.getinfo("large").file_size = bundle_file.MAX_RESULT_BYTES
     with pytest.raises(MatrixError, match="too large: 512 MiB of results"):
-        bundle_file.unpack(path, tmp_path / "here", with_files=True)
+        bundle_file.unpack_bundle(path, tmp_path / "here", with_files=True)
     assert not (tmp_path / "here").exists()
 
 
@@ -143,7 +143,7 @@ def test_no_damaged_byte_gets_through(samples, tmp_path):
         path, folder = tmp_path / "bad.zip", tmp_path / str(position)
         path.write_bytes(whole[:position] + bytes([whole[position] ^ 255]) + whole[position + 1 :])
         try:
-            index = bundle_file.unpack(path, folder, with_files=True)
+            index = bundle_file.unpack_bundle(path, folder, with_files=True)
         except MatrixError:
             refused += 1
         else:
@@ -156,14 +156,14 @@ def test_the_weights_of_any_format_go_with_the_model(matrix):
     matrix.write("m.xml", f"<net><layers>{layers}</layers></net>")
     matrix.write("m.bin", "weights")
     spec = load_spec(matrix.write("s.yaml", "{model: m.xml, engine: openvino}"), lambda: "host")
-    make_bundle(new_run(matrix.folder / "run", spec, []), matrix.folder / "b.zip", {"model"})
+    make_bundle(create_run(matrix.folder / "run", spec, []), matrix.folder / "b.zip", {"model"})
     assert zipfile.ZipFile(matrix.folder / "b.zip").read("files/1/m.bin") == b"weights"
 
 
 @pytest.mark.parametrize("folder", [".", "..", "e", "x"])
 def test_a_folder_is_not_taken_for_a_number_or_a_shape(folder):
     leaves = {"program": "python app.py", "program.folder": folder, "inputs": "1x3"}
-    moved = with_paths({"environments": {"a": leaves}}, lambda kind, path: f"{kind}:{path}")
+    moved = map_paths({"environments": {"a": leaves}}, lambda kind, path: f"{kind}:{path}")
     assert moved["environments"]["a"] == leaves | {"program.folder": f"sources:{folder}"}
 
 
@@ -178,13 +178,14 @@ def test_a_folder_is_not_taken_for_a_number_or_a_shape(folder):
 )
 def test_an_extracted_model_goes_in_unasked(tmp_path, tiny_model, about, kinds, has_inputs, warned):
     files = {
-        name: str(tmp_path / "run" / own) for name, own in (("model", MODEL), ("inputs", INPUTS))
+        name: str(tmp_path / "run" / own)
+        for name, own in (("model", MODEL_FILE), ("inputs", INPUTS_FILE))
     }
     sides = {"old": {"settings": files}, "new": {"settings": files, "ratio": 2}}
     run = make_run(tmp_path / "run", sides, launches=4)
-    run.write(SCRIPT, "print()")
-    (run.folder / MODEL).write_bytes(tiny_model.read_bytes())
-    np.savez(run.folder / INPUTS, x=np.ones(4))
+    run.write(SCRIPT_FILE, "print()")
+    (run.folder / MODEL_FILE).write_bytes(tiny_model.read_bytes())
+    np.savez(run.folder / INPUTS_FILE, x=np.ones(4))
     heading = {
         "workload": "net",
         "metric": "latency",
@@ -196,16 +197,16 @@ def test_an_extracted_model_goes_in_unasked(tmp_path, tiny_model, about, kinds, 
         "change": "slower",
         "nodes": ["a"],
         "operators": ["Relu"],
-        "gap": Measured(),
+        "gap": MeasuredRatio(),
         "gap_remains": True,
     }
     found = Extraction(
-        **heading, **cut, **files, script=SCRIPT, **{"random_weights": False, **about}
+        **heading, **cut, **files, script=SCRIPT_FILE, **{"random_weights": False, **about}
     )
     run.write("extract.json", found.model_dump_json())
     bundled = make_bundle(run, tmp_path / "b.zip", kinds)
     held = contents(tmp_path / "b.zip")
-    assert held[MODEL] == tiny_model.read_bytes() and SCRIPT in held
-    assert (INPUTS in held) == has_inputs
+    assert held[MODEL_FILE] == tiny_model.read_bytes() and SCRIPT_FILE in held
+    assert (INPUTS_FILE in held) == has_inputs
     assert list(bundled.left_out.values()) == ([] if has_inputs else ["inputs"])
     assert any("--random-weights" in warning for warning in bundled.warnings) == warned

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.share.stored import require_stored
+from matrix.share.stored_results import require_stored
 
 # Stands in for a Python that has only NumPy and the runtime.
 BARE = "import sys\nsys.modules.update(dict.fromkeys(['matrix', 'onnx', 'pydantic', 'yaml', 'scipy']))\n"

@@ -5,16 +5,16 @@ import re
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.report.formats import FORMATS, renderer
-from matrix.share.diff import compared
-from matrix.share.pasted.text import parse_pasted
+from matrix.report.formats import FORMATS, make_renderer
+from matrix.share.diff import open_and_diff
+from matrix.share.pasted.parse import parse_pasted
 
 READ_BY_PEOPLE = ("text", "md", "html", "junit")
 
 
 def reports(first, second):
-    with compared(str(first), str(second), None, None, None) as (summary, run):
-        return summary, {name: renderer(summary, run, True)(name) for name in FORMATS}
+    with open_and_diff(str(first), str(second), None, None, None) as (summary, run):
+        return summary, {name: make_renderer(summary, run, True)(name) for name in FORMATS}
 
 
 def layers(*times, unit=""):

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Figure
-from matrix.share.pasted.text import READERS, parse_pasted, read_text
-from matrix.share.single_samples import compare_samples
+from matrix.share.pasted.parse import READERS, parse_pasted, read_pasted_file
+from matrix.share.pasted.reader import LatencyStatistic
+from matrix.share.single_samples import compare_single_samples
 
 FOLDER = Path(__file__).parents[1] / "samples"
 TENSORRT = {
@@ -21,13 +21,18 @@ TENSORRT = {
     "{ForeignNode[head...(Unnamed Layer* 7) [Shuffle]]}": 0.125,
     "total": 0.5,
 }
-LATENCIES = {Figure.MEAN: 1.75, Figure.MEDIAN: 1.72, Figure.GPU: 1.5, Figure.THROUGHPUT: 1.6}
+LATENCIES = {
+    LatencyStatistic.MEAN: 1.75,
+    LatencyStatistic.MEDIAN: 1.72,
+    LatencyStatistic.GPU: 1.5,
+    LatencyStatistic.THROUGHPUT: 1.6,
+}
 L4 = {"gpu.name": "NVIDIA L4", "gpu.count": "1", "gpu.driver": "550.54.15", "gpu.memory_mb": "23034", "gpu.power_limit_w": "72.00"}  # fmt: skip
 # For each sample: its reader, all of its times in ms, and all of its facts.
 SAMPLES = {
     "tools/perf_test.txt": (
         "onnxruntime_perf_test",
-        {Figure.MEAN: 12.5, Figure.MEDIAN: 12.25, Figure.THROUGHPUT: 12.6},
+        {LatencyStatistic.MEAN: 12.5, LatencyStatistic.MEDIAN: 12.25, LatencyStatistic.THROUGHPUT: 12.6},
         {"onnxruntime.intra_op_num_threads": "2"},
     ),
     "tools/profile.json": (
@@ -37,7 +42,7 @@ SAMPLES = {
     ),
     "tools/benchmark_app.txt": (
         "benchmark_app summary",
-        {Figure.MEAN: 0.78, Figure.MEDIAN: 0.74, Figure.THROUGHPUT: 0.8},
+        {LatencyStatistic.MEAN: 0.78, LatencyStatistic.MEDIAN: 0.74, LatencyStatistic.THROUGHPUT: 0.8},
         {
             "benchmark_app.OpenVINO": "2024.6.0-17404-4c0f47d2335-releases/2024/6",
             "benchmark_app.INFERENCE_NUM_THREADS": "2",
@@ -57,7 +62,7 @@ SAMPLES = {
     ),
     "tools/benchmark_app_report.csv": (
         "benchmark_app report",
-        {Figure.MEAN: 9.95, Figure.MEDIAN: 9.75, Figure.THROUGHPUT: 2.5},
+        {LatencyStatistic.MEAN: 9.95, LatencyStatistic.MEDIAN: 9.75, LatencyStatistic.THROUGHPUT: 2.5},
         {"benchmark_app.target device": "CPU", "benchmark_app.api": "async"},
     ),
     "tools/trtexec.txt": (
@@ -69,7 +74,7 @@ SAMPLES = {
     "tools/trtexec_profile.txt": ("trtexec profile", TENSORRT, {}),
     "tools/trtexec_profile_8.txt": ("trtexec profile", TENSORRT, {}),
     "tools/trtexec_profile.json": ("trtexec JSON", TENSORRT, {}),
-    "tools/trtexec_times.json": ("trtexec JSON", {Figure.MEAN: 1.75, Figure.MEDIAN: 1.75, Figure.GPU: 1.5}, {}),
+    "tools/trtexec_times.json": ("trtexec JSON", {LatencyStatistic.MEAN: 1.75, LatencyStatistic.MEDIAN: 1.75, LatencyStatistic.GPU: 1.5}, {}),
     "tools/torch.txt": (
         "PyTorch profiler",
         {"model inference": 0.75, "aten::mkldnn_convolution": 1200, "aten::clamp_min": 25, "total": 1250},
@@ -219,7 +224,7 @@ def test_a_sample_reads_the_same_wherever_it_was_pasted_from(name, tmp_path):
         assert parse_pasted(form, "a") == clean, form
     saved = tmp_path / "saved.txt"
     saved.write_text(f"```\n{PROMPTS[2]}\n{forms[-2]}```", "utf-8-sig", newline="\r\n")
-    assert parse_pasted(read_text(saved), "a") == clean
+    assert parse_pasted(read_pasted_file(saved), "a") == clean
 
 
 @every_sample
@@ -291,7 +296,7 @@ def test_damage_gives_no_traceback_and_no_made_up_number(name, data):
     for key, value in pasted.facts.items():
         assert key == "gpu.count" or words(value) <= words(f"{text} {facts.get(key)} 00") | words(re.sub(r"\n *", "", text)), key  # fmt: skip
     try:
-        summary = compare_samples(("a", "b"), (clean, pasted))
+        summary = compare_single_samples(("a", "b"), (clean, pasted))
     except MatrixError as refusal:
         assert "nothing to compare" in str(refusal)
         return

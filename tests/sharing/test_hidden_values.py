@@ -7,17 +7,17 @@ import sys
 import pytest
 
 from matrix.compare.summary import Difference
-from matrix.investigate.findings.base import Measured
-from matrix.investigate.findings.explanation import Explanation, Suspect
-from matrix.investigate.findings.explanation import Tested as Cause
-from matrix.investigate.script import render_script
+from matrix.investigate.findings.base import MeasuredRatio
+from matrix.investigate.findings.explanation import Explanation, UntestedDifference
+from matrix.investigate.findings.explanation import TestedSettings as Cause
+from matrix.investigate.repro_script import render_script
 from matrix.machine.file_set import file_hash
-from matrix.report.formats import FORMATS, renderer
-from matrix.results.begin import new_run
-from matrix.results.run import Run
+from matrix.report.formats import FORMATS, make_renderer
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import create_run
 from matrix.share.bundle import bundle_text, make_bundle
-from matrix.share.bundle_file import unpack
-from matrix.share.replay_plan import plan_replay, spec_in_cache
+from matrix.share.bundle_file import unpack_bundle
+from matrix.share.replay_plan import plan_replay, prepare_replay_spec
 from matrix.spec.environment import make_environment
 from matrix.spec.load import load_spec
 from matrix.summarize.run_summary import summarize
@@ -61,9 +61,11 @@ def run(tmp_path):
         folder=".",
         baseline=OLD,
         candidate=NEW,
-        gap=Measured(**gap),
+        gap=MeasuredRatio(**gap),
         causes=[cause],
-        suspects=[Suspect(settings=["env.OF_THE_IMAGE"], candidate="damson", reason="untested")],
+        suspects=[
+            UntestedDifference(settings=["env.OF_THE_IMAGE"], candidate="damson", reason="untested")
+        ],
     )
     run.write("explain.json", found.model_dump_json())
     return run
@@ -71,7 +73,7 @@ def run(tmp_path):
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_no_format_has_them(run, kind):
-    assert not PRIVATE.findall(renderer(summarize(run), run)(kind))
+    assert not PRIVATE.findall(make_renderer(summarize(run), run)(kind))
 
 
 def test_a_bundle_lacks_them_and_two_values_still_differ(run, tmp_path):
@@ -86,7 +88,7 @@ def test_a_bundle_lacks_them_and_two_values_still_differ(run, tmp_path):
 
 def started(matrix, spec):
     loaded = load_spec(matrix.write("s.yaml", spec), lambda: "host")
-    return new_run(matrix.folder / "run", loaded, [])
+    return create_run(matrix.folder / "run", loaded, [])
 
 
 def test_two_credentials_read_as_different(matrix):
@@ -113,14 +115,14 @@ def test_a_replay_says_what_to_export_and_takes_it(matrix, monkeypatch):
     monkeypatch.setenv("MATRIX_CACHE", str(matrix.folder / "cache"))
     run = started(matrix, "{command: bench -p gooseberry, matrix: {env.SITE: [marmalade, quince]}}")
     make_bundle(run, matrix.folder / "b.zip", set())
-    index = unpack(matrix.folder / "b.zip", matrix.folder / "b", True)
-    original = Run.open(matrix.folder / "b")
+    index = unpack_bundle(matrix.folder / "b.zip", matrix.folder / "b", True)
+    original = RunFolder.open(matrix.folder / "b")
     plan = plan_replay(original, index, [], lock=False)
     exported = {"MATRIX_ARGUMENT": "a b", "SITE": "first-site", "SITE_2": "second-site"}
     assert set(re.findall(r"Export (\w+)", " ".join(plan.notes))) == exported.keys()
     for name, value in exported.items():
         monkeypatch.setenv(name, value)
-    sides = [own.settings for own in spec_in_cache(plan, original, index).environments]
+    sides = [own.settings for own in prepare_replay_spec(plan, original, index).environments]
     assert [side.variables["SITE"] for side in sides] == ["first-site", "second-site"]
     assert sides[0].command.run == "bench -p 'a b'"
 
@@ -195,11 +197,13 @@ def test_a_replay_puts_a_model_back_among_the_sources(matrix, tiny_model, monkey
     matrix.write("app.py", "print()")
     run = started(matrix, "{program: python app.py tiny.onnx}")
     make_bundle(run, matrix.folder / "b.zip", {"sources"})
-    index = unpack(matrix.folder / "b.zip", matrix.folder / "b", True)
-    original = Run.open(matrix.folder / "b")
+    index = unpack_bundle(matrix.folder / "b.zip", matrix.folder / "b", True)
+    original = RunFolder.open(matrix.folder / "b")
     assert "lack tiny.onnx" in plan_replay(original, index, [], lock=False).notes[-1]
     plan = plan_replay(original, index, [tiny_model], lock=False)
-    program = spec_in_cache(plan, original, index, [tiny_model]).environments[0].settings.program
+    program = (
+        prepare_replay_spec(plan, original, index, [tiny_model]).environments[0].settings.program
+    )
     assert (
         matrix.folder / program.folder / program.run[-1]
     ).read_bytes() == tiny_model.read_bytes()

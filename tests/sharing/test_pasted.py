@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from matrix.errors import MatrixError
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
-from matrix.share.pasted.text import MOST_BYTES, parse_pasted, read_text
-from matrix.share.single_samples import compare_samples
+from matrix.share.pasted.parse import MAX_BYTES, parse_pasted, read_pasted_file
+from matrix.share.single_samples import compare_single_samples
 
 LAYOUTS = [
     "{ms} :{name}",
@@ -41,7 +41,7 @@ def saved(lines, style):
 
 
 def against(first, second):
-    return compare_samples(("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b")))
+    return compare_single_samples(("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b")))
 
 
 def test_cut_off_lists_give_shares_and_no_verdict(matrix, samples):
@@ -136,14 +136,14 @@ def test_a_damaged_first_row_is_not_dropped_in_silence():
 def test_encodings_and_size(tmp_path):
     path = tmp_path / "freeze.txt"
     path.write_text("numpy==2.0.0", "utf-8-sig")
-    assert read_text(path) == "numpy==2.0.0"
+    assert read_pasted_file(path) == "numpy==2.0.0"
     path.write_text("numpy==2.0.0", "utf-16")
     with pytest.raises(MatrixError, match="Save it as UTF-8"):
-        read_text(path)
+        read_pasted_file(path)
     with path.open("wb") as file:
-        file.truncate(MOST_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(MatrixError, match="larger than the limit"):
-        read_text(path)
+        read_pasted_file(path)
 
 
 def test_trace_tables_line_up_across_releases(samples):
@@ -164,7 +164,7 @@ def test_a_real_onnxruntime_profile(tiny_model):
     session = onnxruntime.InferenceSession(tiny_model, options)
     for _ in range(4):
         session.run(None, {"x": np.ones((64, 64), np.float32)})
-    text = read_text(tiny_model.parent / session.end_profiling())
+    text = read_pasted_file(tiny_model.parent / session.end_profiling())
     pasted = parse_pasted(text, "a")
     warm = [e["dur"] for e in json.loads(text) if e["name"] == "product_kernel_time"][1:]
     assert pasted.operators == {"product": "MatMul", "scores": "Softmax"}

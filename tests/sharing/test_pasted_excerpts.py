@@ -5,9 +5,9 @@ import json
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Figure
-from matrix.share.pasted.text import parse_pasted
-from matrix.share.single_samples import compare_samples
+from matrix.share.pasted.parse import parse_pasted
+from matrix.share.pasted.reader import LatencyStatistic
+from matrix.share.single_samples import compare_single_samples
 
 LATENCY = "Latency: min = 1 ms, max = 3 ms, mean = 2 ms, median = 2 ms\n"
 PERF_TEST = "Average inference time cost: 5 ms\n"
@@ -15,7 +15,7 @@ BENCHMARK_APP = "Count: 10 iterations\nDuration: 50 ms\nLatency: 5 ms\nThroughpu
 
 
 def diff(first, second):
-    return compare_samples(("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b")))
+    return compare_single_samples(("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b")))
 
 
 def changed(first, second):
@@ -88,7 +88,10 @@ def test_commands_that_name_different_models_get_a_warning(command, summary):
 def test_the_labels_of_early_releases_of_perf_test():
     text = "Total time cost:2.5\nTotal iterations:100\nAverage time cost:25 ms\n"
     pasted = parse_pasted(f"{text}Min Latency is 0.02sec\nP50 Latency is 0.024sec", "a")
-    assert (pasted.figures, pasted.notes) == ({Figure.MEAN: 25, Figure.MEDIAN: 24}, [])
+    assert (pasted.figures, pasted.notes) == (
+        {LatencyStatistic.MEAN: 25, LatencyStatistic.MEDIAN: 24},
+        [],
+    )
 
 
 def test_a_list_that_went_through_grep(samples):

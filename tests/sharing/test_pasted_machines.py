@@ -3,8 +3,8 @@
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.text import parse_pasted
-from matrix.share.single_samples import compare_samples
+from matrix.share.pasted.parse import parse_pasted
+from matrix.share.single_samples import compare_single_samples
 
 
 @pytest.fixture
@@ -13,7 +13,9 @@ def sample(samples):
 
 
 def changes(first, second):
-    summary = compare_samples(("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b")))
+    summary = compare_single_samples(
+        ("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b"))
+    )
     (found,) = summary.comparisons
     assert not found.layers
     return {item.key: (item.baseline, item.candidate) for item in found.differences}

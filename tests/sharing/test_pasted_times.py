@@ -5,9 +5,9 @@ import re
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import Figure
-from matrix.share.pasted.text import parse_pasted
-from matrix.share.single_samples import compare_samples
+from matrix.share.pasted.parse import parse_pasted
+from matrix.share.pasted.reader import LatencyStatistic
+from matrix.share.single_samples import compare_single_samples
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def sample(samples):
 
 
 def against(first, second):
-    return compare_samples(("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b")))
+    return compare_single_samples(("a", "b"), (parse_pasted(first, "a"), parse_pasted(second, "b")))
 
 
 def perf_test(ms):
@@ -150,7 +150,7 @@ def test_several_requests_at_once_are_compared_by_throughput(sample):
     old = sample("benchmark_app_report.csv")
     new = old.replace("requests;4", "requests;8").replace("9.95", "19.9")
     (found,) = against(old, new).comparisons
-    assert (found.measure, found.ratio) == (Figure.THROUGHPUT, 1)
+    assert (found.measure, found.ratio) == (LatencyStatistic.THROUGHPUT, 1)
 
 
 MEDIAN_ONLY = "P50 Latency: 0.02 s\nP90 Latency: 0.03 s"

@@ -44,8 +44,16 @@ def test_what_is_not_private_stays(scrubber, text):
 
 
 def test_names_that_become_alike_stay_apart(scrubber):
-    assert list(scrubber.distinct(["/home/a/py", "/home/b/py"]).values()) == ["~/py", "~/py#2"]
+    assert list(scrubber.scrub_names_uniquely(["/home/a/py", "/home/b/py"]).values()) == [
+        "~/py",
+        "~/py#2",
+    ]
 
 
 def test_a_commands_words(scrubber):
-    assert scrubber.tree(["run", "--token", "abc", "-n"]) == ["run", "--token", "<hidden>", "-n"]
+    assert scrubber.scrub_tree(["run", "--token", "abc", "-n"]) == [
+        "run",
+        "--token",
+        "<hidden>",
+        "-n",
+    ]

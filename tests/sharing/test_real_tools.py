@@ -14,9 +14,9 @@ import pytest
 
 from matrix.progress import Progress
 from matrix.provision.build import provision
-from matrix.provision.plan import plan
-from matrix.share.pasted.reader import Figure
-from matrix.share.pasted.text import parse_pasted, read_text
+from matrix.provision.plan import resolve_environments
+from matrix.share.pasted.parse import parse_pasted, read_pasted_file
+from matrix.share.pasted.reader import LatencyStatistic
 from matrix.spec.load import load_spec
 from runner import fingerprint
 
@@ -38,7 +38,7 @@ def read(*command, **options):
 
 def test_lscpu_agrees_with_a_fingerprint_flat_or_wrapped_by_a_terminal(needs):
     needs(shutil.which("lscpu") and shutil.which("script"), "lscpu and script")
-    flat, own = read("lscpu"), fingerprint.machine()
+    flat, own = read("lscpu"), fingerprint.machine_facts()
     for key in ("cpu.architecture", "cpu.features"):
         assert flat.facts[key] == own[key]
     wrapped = read("script", "-qc", "stty cols 80; lscpu", "/dev/null", stdin=subprocess.DEVNULL)
@@ -122,18 +122,20 @@ def test_pytorchs_table_agrees_with_its_events():
 @pytest.mark.slow
 def test_benchmark_app_prints_what_its_reports_hold(matrix, tiny_model):
     spec = matrix.write("spec.yaml", f"model: {tiny_model}\nengine: openvino")
-    python = provision(plan(load_spec(spec, lambda: "venv").environments), Progress())[
-        "default"
-    ].python
+    python = provision(
+        resolve_environments(load_spec(spec, lambda: "venv").environments), Progress()
+    )["default"].python
     options = f"-m {tiny_model} -niter 20 -hint latency -pc -report_type average_counters"
     printed = read(*python, "-c", BENCHMARK_APP, *options.split(), cwd=matrix.folder)
     report, counters = (
-        parse_pasted(read_text(matrix.folder / f"benchmark{part}_report.csv"), "a")
+        parse_pasted(read_pasted_file(matrix.folder / f"benchmark{part}_report.csv"), "a")
         for part in ("", "_average_counters")
     )
-    assert printed.figures[Figure.THROUGHPUT] == report.figures[Figure.THROUGHPUT]
-    assert printed.figures[Figure.MEAN] == pytest.approx(
-        report.figures.get(Figure.MEAN, 0), abs=0.006
+    assert (
+        printed.figures[LatencyStatistic.THROUGHPUT] == report.figures[LatencyStatistic.THROUGHPUT]
+    )
+    assert printed.figures[LatencyStatistic.MEAN] == pytest.approx(
+        report.figures.get(LatencyStatistic.MEAN, 0), abs=0.006
     )
     assert sorted(printed.ms.values()) == sorted(counters.ms.values())
     assert printed.complete and "MatMul" in printed.operators.values()

@@ -4,14 +4,14 @@ import onnxruntime
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.results.begin import stored_spec
-from matrix.results.manifest import Description
-from matrix.results.run import Run
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import load_stored_spec
 from matrix.share.bundle import make_bundle
-from matrix.share.bundle_file import unpack
-from matrix.share.pinning import rebuilt
-from matrix.share.replay_plan import plan_replay, spec_in_cache
-from matrix.share.reproduction import reproduce
+from matrix.share.bundle_file import unpack_bundle
+from matrix.share.pinning import pin_recorded_versions
+from matrix.share.replay_plan import plan_replay, prepare_replay_spec
+from matrix.share.reproduction import check_reproduction
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
 
@@ -31,7 +31,7 @@ API_KEY = "planted-credential-2"  # planteduser on planted-box
 def each_inference():
     time.sleep(0.005)
 """
-SEEN = Description(
+SEEN = EnvironmentFingerprint(
     workload="net",
     environment="a",
     facts={
@@ -75,7 +75,7 @@ def test_a_bundle_holds_nothing_planted_and_replays_elsewhere(matrix, tiny_model
 
 def test_a_container_gets_every_version_that_it_had():
     leaves = {"launcher": "docker", "onnxruntime": "latest", "options.token": "<hidden>"}
-    locked, notes = rebuilt(leaves, SEEN, lock=True)
+    locked, notes = pin_recorded_versions(leaves, SEEN, lock=True)
     assert locked == {
         "launcher": "docker",
         "onnxruntime": "1.21.1",
@@ -84,19 +84,27 @@ def test_a_container_gets_every_version_that_it_had():
         "packages.sympy": "==1.14.0",
     }
     assert notes == ["options.token was a credential, and is not set."]
-    assert rebuilt(leaves, SEEN, lock=False)[0] == {"launcher": "docker", "onnxruntime": "latest"}
+    assert pin_recorded_versions(leaves, SEEN, lock=False)[0] == {
+        "launcher": "docker",
+        "onnxruntime": "latest",
+    }
 
 
 def test_a_browsers_library_is_locked():
     seen = SEEN.model_copy(update={"facts": {"npm.tfjs": "4.22.0"}})
-    assert rebuilt({"launcher": "venv", "tfjs": "latest"}, seen, lock=True)[0]["tfjs"] == "4.22.0"
+    assert (
+        pin_recorded_versions({"launcher": "venv", "tfjs": "latest"}, seen, lock=True)[0]["tfjs"]
+        == "4.22.0"
+    )
 
 
 def test_a_source_build_and_an_own_image_are_left_as_they_are():
-    locked, _ = rebuilt({"launcher": "docker", "onnxruntime.ref": "main"}, SEEN, lock=True)
+    locked, _ = pin_recorded_versions(
+        {"launcher": "docker", "onnxruntime.ref": "main"}, SEEN, lock=True
+    )
     assert not {"onnxruntime", "packages.onnxruntime"} & locked.keys()
     own = {"launcher": "docker", "image": "mine", "interpreter": "python3.9"}
-    locked, notes = rebuilt(own, SEEN, lock=True)
+    locked, notes = pin_recorded_versions(own, SEEN, lock=True)
     assert locked == own
     assert "not locked" in notes[0]
 
@@ -104,7 +112,10 @@ def test_a_source_build_and_an_own_image_are_left_as_they_are():
 def test_a_model_that_was_left_out_is_asked_for(tmp_path, tiny_model):
     run = make_run(tmp_path / "run", {"a": {"settings": {"model": "tiny.onnx"}}}, launches=1)
     make_bundle(run, tmp_path / "b.zip", set())
-    index, original = unpack(tmp_path / "b.zip", tmp_path / "b", True), Run.open(tmp_path / "b")
+    index, original = (
+        unpack_bundle(tmp_path / "b.zip", tmp_path / "b", True),
+        RunFolder.open(tmp_path / "b"),
+    )
     assert plan_replay(original, index, [], lock=True).missing == ["files/1/tiny.onnx"]
     supplied = plan_replay(original, index, [tiny_model], lock=True)
     assert not supplied.missing
@@ -118,9 +129,12 @@ def test_a_workload_keeps_its_name_where_its_model_has_another(tmp_path, monkeyp
     monkeypatch.setenv("MATRIX_CACHE", str(tmp_path / "cache"))
     run = make_run(tmp_path / "run", {"a": {}}, workloads=("preview",), launches=1)
     make_bundle(run, tmp_path / "b.zip", set())
-    index, original = unpack(tmp_path / "b.zip", tmp_path / "b", True), Run.open(tmp_path / "b")
-    spec = spec_in_cache(plan_replay(original, index, [], lock=False), original, index)
-    assert list(spec.workloads) == list(stored_spec(run).workloads) == ["preview"]
+    index, original = (
+        unpack_bundle(tmp_path / "b.zip", tmp_path / "b", True),
+        RunFolder.open(tmp_path / "b"),
+    )
+    spec = prepare_replay_spec(plan_replay(original, index, [], lock=False), original, index)
+    assert list(spec.workloads) == list(load_stored_spec(run).workloads) == ["preview"]
 
 
 @pytest.mark.parametrize(
@@ -141,5 +155,5 @@ def test_whether_a_finding_holds(tmp_path, here, holds, same_size):
         make_run(tmp_path / name, {"old": {}, "new": about})
         for name, about in (("there", {"ratio": 1.5}), ("here", here))
     )
-    replayed = reproduce(runs, *map(summarize, runs))
+    replayed = check_reproduction(runs, *map(summarize, runs))
     assert (replayed.holds, replayed.reproductions[0].same_size) == (holds, same_size)

@@ -6,7 +6,7 @@ import yaml
 from jsonschema import Draft7Validator
 
 from matrix.engines import ENGINES
-from matrix.spec.leaves import parts_of
+from matrix.spec.flat_settings import nested_keys
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.schema import spec_schema
 from matrix.spec.settings import Settings
@@ -52,6 +52,6 @@ def test_mistakes_are_marked(text):
 def test_the_command_prints_a_schema_that_offers_every_setting(matrix):
     schema = yaml.safe_load(matrix("schema").stdout)
     Draft7Validator.check_schema(schema)
-    assert {*parts_of(Settings), *parts_of(RunSettings)} <= schema["properties"].keys()
+    assert {*nested_keys(Settings), *nested_keys(RunSettings)} <= schema["properties"].keys()
     engine = schema["definitions"]["environment"]["properties"]["engine"]
     assert engine["anyOf"][0]["enum"] == [*ENGINES, None]

@@ -9,26 +9,26 @@ import pytest
 from matrix.errors import MatrixError
 from matrix.report.findings.kinds import stored_investigation
 from matrix.report.formats import FORMATS
-from matrix.report.run_details import details_of
+from matrix.report.run_details import read_run_details
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
-from matrix.results.begin import new_run, stored_spec
-from matrix.results.damage import losses_of, repair
-from matrix.results.run import Run
-from matrix.share.bundle_file import unpack
+from matrix.results.damage import find_damaged_files, repair_run
+from matrix.results.run_folder import RunFolder
+from matrix.results.run_setup import create_run, load_stored_spec
+from matrix.share.bundle_file import unpack_bundle
 from matrix.share.recorded_outputs import summarize_stored
-from matrix.share.replay_plan import plan_replay, spec_in_cache
-from matrix.share.stored import require_stored
+from matrix.share.replay_plan import plan_replay, prepare_replay_spec
+from matrix.share.stored_results import require_stored
 from matrix.spec.load import load_spec
-from matrix.workload.work import WorkMaker
+from matrix.workload.work_files import WorkFilesBuilder
 
 
 def opened(path, scratch):
     run = require_stored(path, scratch)
     summary = summarize_stored(run)
-    report, background = Report(summary), details_of(run, summary)
+    report, background = Report(summary), read_run_details(run, summary)
     texts = {kind: render(report, background) for kind, render in FORMATS.items()}
-    start = " ".join(report.findings[0].split()[:5])
+    start = " ".join(report.verdict_sentences[0].split()[:5])
     assert all(start in texts[kind] for kind in ("text", "html", "md", "junit"))
     return summary
 
@@ -82,7 +82,7 @@ def test_the_folder_of_an_investigation(samples, matrix, command, layer, sentenc
     (found,) = summary.comparisons
     assert (found.verdict, found.outputs, found.layers[0].name) == ("slower", "match", layer)
     assert all(opened(step, matrix.folder).comparisons for step in folder.glob("steps/*"))
-    result = stored_investigation(Run.open(folder))
+    result = stored_investigation(RunFolder.open(folder))
     written = json.loads((folder / f"{command}.json").read_bytes())
     assert result.model_dump(mode="json", exclude_unset=True) == written
     assert sentence in " ".join(render_text(Report(summary, result)).split())
@@ -97,33 +97,44 @@ def test_a_run_that_did_not_count_its_samples_gets_a_count_and_still_shows_a_los
 ):
     folder = shutil.copytree(samples / "format-1/run", tmp_path / "run")
     lines = (folder / "samples.jsonl").read_bytes().splitlines(keepends=True)
-    assert Run.open(folder).manifest.samples == len(lines)
+    assert RunFolder.open(folder).manifest.samples == len(lines)
     assert "samples" not in json.loads((folder / "run.json").read_bytes())
     (folder / "samples.jsonl").write_bytes(b"".join(lines[: len(lines) // 2]))
     with pytest.raises(MatrixError, match=r"samples.jsonl has \d of the \d launches"):
-        Run.open(folder)
-    damaged = Run.read(folder)
-    repair(damaged)
-    assert not losses_of(damaged) and Run.open(folder).sample_count == len(lines) // 2
+        RunFolder.open(folder)
+    damaged = RunFolder.read_unchecked(folder)
+    repair_run(damaged)
+    assert (
+        not find_damaged_files(damaged) and RunFolder.open(folder).sample_count == len(lines) // 2
+    )
 
 
 def test_integer_inputs_are_made_again_as_they_were(samples, tmp_path, monkeypatch):
     """The model has ids, a mask, token types, positions, lengths, a flag and 8-bit pixels."""
     monkeypatch.setenv("MATRIX_CACHE", str(tmp_path / "cache"))
-    index = unpack(samples / "format-1/integer-inputs.zip", tmp_path / "run", with_files=True)
-    run = Run.open(tmp_path / "run")
-    [measured] = {own.hashes["inputs"] for own in run.descriptions.values()}
+    index = unpack_bundle(
+        samples / "format-1/integer-inputs.zip", tmp_path / "run", with_files=True
+    )
+    run = RunFolder.open(tmp_path / "run")
+    [measured] = {own.hashes["inputs"] for own in run.fingerprints.values()}
 
     def inputs_of(spec):
-        return WorkMaker.of(spec).make(spec.environments[0]).lanes[0].inputs.files.content_hash
+        return (
+            WorkFilesBuilder.files_for(spec)
+            .make(spec.environments[0])
+            .streams[0]
+            .inputs.files.content_hash
+        )
 
-    replayed = spec_in_cache(plan_replay(run, index, [], lock=False), run, index)
+    replayed = prepare_replay_spec(plan_replay(run, index, [], lock=False), run, index)
     assert inputs_of(replayed) == measured
     assert inputs_of(load_spec(run.folder / "spec.yaml", lambda: "host")) == measured
-    assert inputs_of(stored_spec(new_run(tmp_path / "again", replayed, []))) == measured
+    assert inputs_of(load_stored_spec(create_run(tmp_path / "again", replayed, []))) == measured
     today = load_spec(
         shutil.copy(run.folder / "spec.yaml", run.folder / "own.yaml"), lambda: "host"
     )
     assert (
-        inputs_of(stored_spec(new_run(tmp_path / "new", today, []))) == inputs_of(today) != measured
+        inputs_of(load_stored_spec(create_run(tmp_path / "new", today, [])))
+        == inputs_of(today)
+        != measured
     )

@@ -3,8 +3,8 @@
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.investigate.sides import side_of
-from matrix.spec.assignments import axes_in, settings_in
+from matrix.investigate.why_arguments import parse_why_argument
+from matrix.spec.assignments import parse_axes, parse_settings
 
 
 @pytest.mark.parametrize(
@@ -38,9 +38,9 @@ from matrix.spec.assignments import axes_in, settings_in
     ],
 )
 def test_a_value_is_the_same_alone_among_others_and_after_set(typed, value):
-    assert settings_in([f"TAG={typed}"]) == {"env.TAG": value}
-    assert side_of(f"TAG={typed}").settings == {"env.TAG": value}
-    assert side_of(f"cpus=1 TAG={typed} threads=2").settings == {
+    assert parse_settings([f"TAG={typed}"]) == {"env.TAG": value}
+    assert parse_why_argument(f"TAG={typed}").settings == {"env.TAG": value}
+    assert parse_why_argument(f"cpus=1 TAG={typed} threads=2").settings == {
         "cpus": "1",
         "env.TAG": value,
         "threads": "2",
@@ -48,15 +48,17 @@ def test_a_value_is_the_same_alone_among_others_and_after_set(typed, value):
 
 
 def test_quotes_may_enclose_a_key_or_a_list():
-    found = side_of("gpus='[0, 1]' 'TAG=a b' NAME=it's DIR='/x y'").settings
+    found = parse_why_argument("gpus='[0, 1]' 'TAG=a b' NAME=it's DIR='/x y'").settings
     assert found == {"gpus": ["0", "1"], "env.TAG": "a b", "env.NAME": "it's", "env.DIR": "/x y"}
 
 
 def test_a_quoted_comma_does_not_end_a_value_of_an_axis():
-    assert axes_in(["TAG='a,b',\"c d\",it's,Bob's"]) == {"env.TAG": ["a,b", "c d", "it's", "Bob's"]}
+    assert parse_axes(["TAG='a,b',\"c d\",it's,Bob's"]) == {
+        "env.TAG": ["a,b", "c d", "it's", "Bob's"]
+    }
 
 
 @pytest.mark.parametrize("text", ["TAG='a b", 'cpus=1 TAG="a'])
 def test_a_quote_that_is_never_closed_is_refused(text):
     with pytest.raises(MatrixError, match="never closed"):
-        side_of(text)
+        parse_why_argument(text)

@@ -3,8 +3,8 @@
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.investigate.own_files import OwnFiles
-from matrix.investigate.sides import side_of
+from matrix.investigate.setting_origins import SettingOrigins
+from matrix.investigate.why_arguments import parse_why_argument
 
 pytestmark = pytest.mark.usefixtures("compose")
 BASE = "services:\n  app:\n    image: x\n    cpus: 1\n"
@@ -33,19 +33,19 @@ LISTED = {"compose.yaml": BASE, "compose.override.yaml": with_cpus(2), "prod.yam
 def test_the_files_that_compose_would_read(load, reference, files, cpus, place):
     [environment] = load(f"compose: {reference}", files).environments
     assert environment.settings.cpus == cpus
-    assert OwnFiles(environment).fix("cpus", "8") == f"Set cpus to 8 in {place}"
+    assert SettingOrigins(environment).fix("cpus", "8") == f"Set cpus to 8 in {place}"
 
 
 def test_the_shells_own_list_counts(load, monkeypatch):
     monkeypatch.setenv("COMPOSE_FILE", "compose.yaml:prod.yaml")
     [environment] = load("compose: .", LISTED).environments
-    assert OwnFiles(environment).origin("cpus", "3") == "cpus=3, set in prod.yaml:3"
+    assert SettingOrigins(environment).origin("cpus", "3") == "cpus=3, set in prod.yaml:3"
 
 
 def test_why_takes_a_folder_whose_files_are_only_listed(tmp_path):
     (tmp_path / ".env").write_text("COMPOSE_FILE=deploy.yaml")
     (tmp_path / "deploy.yaml").write_text(BASE)
-    assert side_of(str(tmp_path)).name == "app (deploy.yaml)"
+    assert parse_why_argument(str(tmp_path)).name == "app (deploy.yaml)"
 
 
 def test_a_folder_without_a_project_is_refused(load):
@@ -80,7 +80,7 @@ def test_a_request_for_gpus_is_kept_as_it_is(settings, keys, gpus, driver, capab
 
 def test_a_gpu_that_a_variable_chooses_is_changed_there(load):
     text = f"{BASE}    runtime: nvidia\n    environment:\n      NVIDIA_VISIBLE_DEVICES: 1\n"
-    own = OwnFiles(load("compose: c.yaml", {"c.yaml": text}).environments[0])
+    own = SettingOrigins(load("compose: c.yaml", {"c.yaml": text}).environments[0])
     assert own.origin("gpus", "[1]") == "NVIDIA_VISIBLE_DEVICES=1, set in c.yaml:7"
     assert own.fix("gpus", "[0]") == "Set NVIDIA_VISIBLE_DEVICES to 0 in c.yaml:7"
     assert own.fix("gpus", None) == "Set NVIDIA_VISIBLE_DEVICES to none in c.yaml:7"

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from matrix.errors import MatrixError
-from matrix.investigate.own_files import OwnFiles
-from matrix.provision.plan import plan
-from matrix.spec.leaves import redact_tree
+from matrix.investigate.setting_origins import SettingOrigins
+from matrix.provision.plan import resolve_environments
+from matrix.spec.flat_settings import redact_tree
 
 COMPOSE = """\
 services:
@@ -70,7 +70,7 @@ def test_a_compose_service_is_read_as_compose_would_start_it(compose, load, tmp_
         "/models": "volume:shared-models",
     }
     assert (settings.dockerfile.target, settings.dockerfile.args) == ("last", {"CUDA": "12.4"})
-    note = plan([environment])[0].notes[0]
+    note = resolve_environments([environment])[0].notes[0]
     for part in (
         "ports",
         "privileged",
@@ -82,7 +82,7 @@ def test_a_compose_service_is_read_as_compose_would_start_it(compose, load, tmp_
 
 
 def test_fixes_name_the_line_of_the_users_own_file(compose, load):
-    own = OwnFiles(only(load("compose: compose.yaml:ocr", FILES)))
+    own = SettingOrigins(only(load("compose: compose.yaml:ocr", FILES)))
     assert [
         own.fix(*change)
         for change in [

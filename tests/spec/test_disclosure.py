@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from matrix.spec.disclosure import Disclosure, is_public
-from matrix.spec.dockerfile_values import masked_dockerfile
+from matrix.spec.disclosure import DisclosurePolicy, is_public
+from matrix.spec.dockerfile_masking import masked_dockerfile
 
 
 @pytest.mark.parametrize(
@@ -40,10 +40,10 @@ def test_a_variable_is_shown_only_if_it_affects_speed_or_is_harmless(name, value
     ],
 )
 def test_arguments_are_hidden_in_a_line_and_in_a_list(line, shown):
-    disclosure = Disclosure(is_project_file=lambda word: word == "clip.mp4")
+    disclosure = DisclosurePolicy(is_project_file=lambda word: word == "clip.mp4")
     shown = shown.replace("?", "<hidden>")
-    assert disclosure.line(line) == shown
-    assert disclosure.words(shlex.split(line)) == shlex.split(shown)
+    assert disclosure.mask_command_line(line) == shown
+    assert disclosure.mask_arguments(shlex.split(line)) == shlex.split(shown)
 
 
 def test_a_dockerfile_keeps_what_its_build_needs():
@@ -56,5 +56,5 @@ ENV OMP_NUM_THREADS=1 \\
 RUN SITE=? pip install numpy
 CMD ["python", "app.py", "-p", ?]
 """
-    masked = masked_dockerfile(text.replace("?", '"a plum"') + "ENV OLD a plum", Disclosure())
+    masked = masked_dockerfile(text.replace("?", '"a plum"') + "ENV OLD a plum", DisclosurePolicy())
     assert masked == text.replace("?", '"<hidden>"') + 'ENV OLD="<hidden>"'

@@ -6,29 +6,29 @@ from types import SimpleNamespace
 import pytest
 
 from matrix.engines import ENGINES
-from matrix.launch.connection import Target
-from matrix.launch.job import model_facts, surroundings
-from matrix.launch.launchers import docker, starter_of
-from matrix.launch.launchers.mounts import Mounts
-from matrix.launch.launchers.passthrough import options_of, wanted_gpus
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.job import model_facts, process_env
+from matrix.launch.launchers import docker, supervisor_starter_of
+from matrix.launch.launchers.gpu_passthrough import gpu_request_options, wanted_gpus
+from matrix.launch.launchers.mounts import UserMounts
 from matrix.machine.lookup import machine_of
-from matrix.measure import blocks
+from matrix.measure import block_sizes
 from matrix.metrics import METRICS
 from matrix.probes.energy import asks_for_energy
 from matrix.protocol import WorkerSettings
 from matrix.provision import build, plan
 from matrix.provision.builds import BUILD_PLANNERS
 from matrix.provision.builds import docker as docker_builds
-from matrix.provision.builds.image_start import with_image_defaults
-from matrix.results.samples import Start
+from matrix.provision.builds.image_defaults import with_image_defaults
+from matrix.results.samples import WorkerStart
 from matrix.spec.launchers import LAUNCHERS
 from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.schema import spec_schema
 from matrix.spec.settings import SETTINGS, Settings
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 from matrix.work import work_kind
 from matrix.work.model import compile_job
-from matrix.workload import work
+from matrix.workload import work_files
 from tests.simulation import START
 
 COMMAND, INT8 = "command: run", "precision: int8"
@@ -174,19 +174,23 @@ def nothing_is_fetched_or_built(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(
         docker_builds, "with_image_defaults", lambda _, *more: with_image_defaults(daemon, *more)
     )
-    monkeypatch.setattr(work, "fetch_library", lambda found: SimpleNamespace(digest=repr(found)))
+    monkeypatch.setattr(
+        work_files, "fetch_library", lambda found: SimpleNamespace(digest=repr(found))
+    )
 
 
 def effects(planned):
     """The build, the launch and the job, as matrix would hand them on."""
     environment, settings = planned.environment, planned.environment.settings
     built = (
-        build._for_environment(planned, build.Provisioned(("python",), "image"), None)
+        build._for_environment(planned, build.BuildResult(("python",), "image"), None)
         if settings.launcher == "docker"
         else None
     )
-    target = Target(
-        environment, built or build.Provisioned(()), work.WorkMaker(0).make(environment)
+    target = LaunchTarget(
+        environment,
+        built or build.BuildResult(()),
+        work_files.WorkFilesBuilder(0).make(environment),
     )
     paths = SimpleNamespace(
         path_of=lambda files: files.digest, program_folder=None, in_container=False
@@ -195,13 +199,18 @@ def effects(planned):
     return {
         "build": (planned.build.key, planned.build.conflict),
         "launch": (
-            *(starter_of(settings), machine_of(settings), built, surroundings(target, {})),
             *(
-                docker.limits(settings),
-                docker.process(settings),
-                [(own := Mounts(None, settings)).mounts, own.in_memory],
+                supervisor_starter_of(settings),
+                machine_of(settings),
+                built,
+                process_env(target, {}),
+            ),
+            *(
+                docker.resource_limits(settings),
+                docker.process_options(settings),
+                [(own := UserMounts(None, settings)).mounts, own.in_memory],
                 wanted_gpus(settings),
-                options_of(settings),
+                gpu_request_options(settings),
             ),
         ),
         "job": (
@@ -210,7 +219,7 @@ def effects(planned):
                 compile_job(target, paths),
                 model_facts(target),
             ),
-            blocks.block_size("latency", settings, Start(**START), 16, steady),
+            block_sizes.block_size("latency", settings, WorkerStart(**START), 16, steady),
             asks_for_energy("latency", settings),
         ),
     }
@@ -229,22 +238,22 @@ def test_it_changes_the_build_the_launch_or_the_job(load, leaf):
         text, FILES, model=None if re.search("model:|program:", context) else "builtin:stem"
     )
     # Planned together, so that a build which is wrongly shared shows.
-    before, after = map(effects, plan.plan(spec.environments))
+    before, after = map(effects, plan.resolve_environments(spec.environments))
     assert not before["build"][1] and not after["build"][1]
     assert before != after
-    assert after["build"] == effects(plan.plan(spec.environments[1:])[0])["build"]
-    if SETTINGS.has(leaf, Trait.INSTALLS):
+    assert after["build"] == effects(plan.resolve_environments(spec.environments[1:])[0])["build"]
+    if SETTINGS.has_trait(leaf, SettingTrait.INSTALLS):
         assert before["build"] != after["build"]
 
 
 def test_the_worker_is_typed_for_the_settings_that_reach_it():
-    assert set(SETTINGS.having(Trait.WORKER)) == WorkerSettings.__required_keys__
+    assert set(SETTINGS.having(SettingTrait.WORKER)) == WorkerSettings.__required_keys__
 
 
 def test_every_launcher_has_its_file_and_every_engine_its_version_setting():
     assert LAUNCHERS.keys() == BUILD_PLANNERS.keys()
     for name in LAUNCHERS:
-        starter = starter_of(Settings(launcher=name))
+        starter = supervisor_starter_of(Settings(launcher=name))
         assert callable(starter.check) and callable(starter.start)
     assert ENGINES.keys() <= SETTINGS.all.keys()
 

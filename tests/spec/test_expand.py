@@ -104,5 +104,5 @@ def test_workloads(load, models, expected):
     spec = load(f"models: {models}", model=None)
     first = spec.environments[0]
     assert {
-        name: spec.working_on(first, name).settings.model for name in spec.workloads
+        name: spec.environment_for_workload(first, name).settings.model for name in spec.workloads
     } == expected

@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrix.provision.plan import plan
+from matrix.provision.plan import resolve_environments
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_it_is_refused(refusal, text, said):
     ],
 )
 def test_one_that_does_something_somewhere_gets_a_note_at_most(load, text, note):
-    notes = plan(load(text).environments)[0].notes
+    notes = resolve_environments(load(text).environments)[0].notes
     assert [said.partition(":")[0] for said in notes] == ([note] if note else [])
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from matrix.investigate.own_files import OwnFiles
+from matrix.investigate.setting_origins import SettingOrigins
 
 
 @pytest.fixture
 def own(load):
-    return lambda spec, files: OwnFiles(load(spec, files).environments[0])
+    return lambda spec, files: SettingOrigins(load(spec, files).environments[0])
 
 
 STAGES = (

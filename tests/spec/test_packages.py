@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.requirements import requirement
+from matrix.requirements import format_requirement
 
 REQUIREMENTS = """\
 # pinned
@@ -29,7 +29,7 @@ dependencies:
     [("4.6.0", "a==4.6.0.*"), ("4.6.0.66", "a==4.6.0.66"), ("<2", "a<2"), ("latest", "a")],
 )
 def test_requirement(wanted, line):
-    assert requirement("a", wanted) == line
+    assert format_requirement("a", wanted) == line
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from matrix.errors import MatrixError
-from matrix.investigate.sides import side_of
+from matrix.investigate.why_arguments import parse_why_argument
 from matrix.spec.deployments import read_deployment
 
 FLAGS = '--cpus 2 -e "A=x y" -v ./data:/data:ro'
@@ -53,7 +53,7 @@ def read(tmp_path, monkeypatch):
 def test_every_form_gives_the_same_settings(read, line):
     assert read(line).leaves == MEANT
     if not line.startswith(" --"):
-        assert side_of(line).settings == {"docker_run": line}
+        assert parse_why_argument(line).settings == {"docker_run": line}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_nvidia_docker_passes_every_gpu(read):
 
 
 def test_a_setting_that_holds_a_line_is_still_a_setting():
-    assert side_of("docker_run='docker run app'").is_change
+    assert parse_why_argument("docker_run='docker run app'").is_change
 
 
 @pytest.mark.parametrize(

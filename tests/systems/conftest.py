@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.catalogue import default_base
+from matrix.catalogue import default_base_image
 from tests.end_to_end import servers
 from tests.systems import daemons
 
@@ -9,9 +9,9 @@ pytest.register_assert_rewrite("tests.systems.daemon_smoke")
 
 @pytest.fixture(scope="session")
 def base_image(docker):
-    if not docker.images.list(default_base()):
-        docker.images.pull(default_base())
-    return docker.images.get(default_base())
+    if not docker.images.list(default_base_image()):
+        docker.images.pull(default_base_image())
+    return docker.images.get(default_base_image())
 
 
 @pytest.fixture(scope="session")

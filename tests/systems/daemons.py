@@ -10,7 +10,7 @@ import tarfile
 
 import requests
 
-from matrix.machine.daemon import Daemon
+from matrix.machine.daemon import DockerDaemon
 from tests.end_to_end import servers
 
 DEFAULT_BASE = "python:3.11-slim-bookworm"
@@ -24,7 +24,7 @@ def variables_for(address, **more):
 
 
 def daemon_at(variables):
-    return Daemon(lambda: variables)
+    return DockerDaemon(lambda: variables)
 
 
 def certificates(folder):

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from matrix.errors import Exit
+from matrix.errors import ExitCode
 
 pytestmark = [
     pytest.mark.slow,
@@ -17,7 +17,7 @@ pytestmark = [
 
 def test_the_report_says_that_it_was_emulated_and_the_gate_stays_shut(matrix):
     spec = "model: builtin:focus\nlauncher: host\nbudget: 1s\nmatrix: {threads: [1, 2]}"
-    summary = matrix.run(spec, "--out", "run", "--not-slower", "--check", code=Exit.UNDECIDED)
+    summary = matrix.run(spec, "--out", "run", "--not-slower", "--check", code=ExitCode.UNDECIDED)
     [compared] = summary["comparisons"]
     assert (compared["verdict"], compared["outputs"]) == ("inconclusive", "match")
     assert "under emulation (qemu-user)" in (matrix.folder / "run/report.md").read_text("utf-8")

@@ -10,8 +10,8 @@ from pathlib import Path
 import docker
 import pytest
 
-from matrix.errors import Exit
-from matrix.results.run import Run
+from matrix.errors import ExitCode
+from matrix.results.run_folder import RunFolder
 
 GUEST = os.environ.get("MATRIX_TEST_GUEST")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not GUEST, reason="needs .ci/systems/cgroup-v2")]
@@ -57,8 +57,8 @@ def guest():
 def test_limits_and_throttling_are_read(matrix, guest):
     limits = "environments: {free: {}, held: {cpus: 0.5, memory: 512m, cpuset: '1'}}"
     summary = matrix.run(SPEC + limits, "--out", "run", env=guest[1])
-    run = Run.open(matrix.folder / "run")
-    facts = {name: run.description("focus", name).facts for name in ("free", "held")}
+    run = RunFolder.open(matrix.folder / "run")
+    facts = {name: run.fingerprint("focus", name).facts for name in ("free", "held")}
     keys = ("cgroup.cpus", "cgroup.memory", "affinity", "vm", "emulator")
     assert [facts["held"][key] for key in keys] == ["0.5", "512m", "1", "yes", "qemu-system"]
     assert [facts["free"][key] for key in keys[:3]] == ["unlimited", "unlimited", "0,1"]
@@ -74,7 +74,7 @@ def test_limits_and_throttling_are_read(matrix, guest):
 def test_running_out_of_memory_is_named(matrix, guest):
     matrix.write("greedy.py", "kept = b'x' * 2**29\n")
     spec = SPEC + "memory: 200m\nsetup: greedy.py"
-    summary = matrix.run(spec, code=Exit.ENVIRONMENT_FAILED, env=guest[1])
+    summary = matrix.run(spec, code=ExitCode.ENVIRONMENT_FAILED, env=guest[1])
     assert "running out of memory" in summary["environments"][0]["error"]
 
 
@@ -84,7 +84,7 @@ def test_a_limit_on_an_outer_cgroup_is_found(guest):
         cd /sys/fs/cgroup && mkdir -p outer/inner && echo '+cpu +memory' >outer/cgroup.subtree_control
         echo '75000 100000' >outer/cpu.max && echo '300000 200000' >outer/inner/cpu.max
         echo 300M >outer/memory.max && echo $$ >outer/inner/cgroup.procs
-        mkdir /runner && cd / && printf %s "$SYSTEM" >runner/system.py && echo 'Refusal = 0' >runner/channel.py
+        mkdir /runner && cd / && printf %s "$SYSTEM" >runner/system.py && echo 'RunnerError = 0' >runner/channel.py
         python3 -c 'from runner.system import *; print(*cpu_quota(), memory_limit() / 2**20)'
     """
     source = (Path(__file__).parents[2] / "runner/system.py").read_text("utf-8")

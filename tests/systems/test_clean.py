@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from matrix.machine.daemon import LABEL
+from matrix.machine.daemon import DOCKER_LABEL
 from matrix.provision.building import cleanup
 from tests.end_to_end import servers
 from tests.systems import daemon_smoke, daemons
@@ -46,7 +46,7 @@ def test_the_stages_of_the_users_own_build_stay(matrix, variables):
 @pytest.mark.slow
 def test_another_locks_container_goes_only_when_it_is_old_and_still(variables, monkeypatch):
     daemon = daemons.daemon_at(variables)
-    labels = {LABEL: "run", f"{LABEL}.lock": "another"}
+    labels = {DOCKER_LABEL: "run", f"{DOCKER_LABEL}.lock": "another"}
     still, running = (
         daemon.client.containers.create(
             daemons.DEFAULT_BASE, ["sleep", "600"], labels=labels, network_mode="none"

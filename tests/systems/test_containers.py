@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from matrix.launch.launchers.docker import foreign_platform
-from matrix.launch.launchers.volumes import without_padding
-from matrix.machine.daemon import Daemon
-from matrix.machine.file_set import COMPLETE, file_set_of, packed
+from matrix.launch.launchers.docker import emulated_platform
+from matrix.launch.launchers.volumes import strip_tar_padding
+from matrix.machine.daemon import DockerDaemon
+from matrix.machine.file_set import COMPLETE_MARKER, file_set_of, pack_as_tar
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +37,11 @@ def foreign(docker, base_image):
 
 
 def test_an_image_for_another_processor_is_called_emulated(one_launch, foreign, base_image):
-    assert foreign_platform(Daemon(), base_image.id) is None
+    assert emulated_platform(DockerDaemon(), base_image.id) is None
     _, summary = one_launch(
         f"{{launcher: docker, image: '{foreign}', interpreter: python3, command: 'true'}}"
     )
-    assert any(f"s390x on {Daemon().architecture}" in warning for warning in summary.warnings)
+    assert any(f"s390x on {DockerDaemon().architecture}" in warning for warning in summary.warnings)
 
 
 def test_a_missing_emulator_is_named(one_launch, foreign, tmp_path):
@@ -68,8 +68,8 @@ def test_a_clock_that_differs_from_the_daemons(one_launch, base_image, monkeypat
 
 def test_nothing_follows_the_end_mark_of_files_on_their_way_in(tmp_path):
     (tmp_path / "model").write_bytes(b"weights")
-    with packed(file_set_of(tmp_path / "model")) as archive:
-        data = without_padding(archive).read()
+    with pack_as_tar(file_set_of(tmp_path / "model")) as archive:
+        data = strip_tar_padding(archive).read()
     with tarfile.open(fileobj=io.BytesIO(data)) as listed:
-        assert listed.getnames() == ["model", COMPLETE]
-    assert data[-1536:].startswith(COMPLETE.encode()) and data[-1024:] == bytes(1024)
+        assert listed.getnames() == ["model", COMPLETE_MARKER]
+    assert data[-1536:].startswith(COMPLETE_MARKER.encode()) and data[-1024:] == bytes(1024)

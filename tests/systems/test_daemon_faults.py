@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from matrix.docker_api import address, client
-from matrix.machine import local
-from matrix.machine.daemon import Daemon
+from matrix.machine import cache_and_lock
+from matrix.machine.daemon import DockerDaemon
 from matrix.progress import Progress
 from tests.end_to_end import servers
 from tests.systems.daemons import certificates, daemon_at, variables_for
@@ -63,7 +63,7 @@ def test_a_daemon_that_hangs(monkeypatch):
 @pytest.mark.slow
 def test_a_daemon_that_takes_ten_seconds_to_wake():
     with answering(LINUX, after=10) as variables:
-        assert daemon_at(variables).answers
+        assert daemon_at(variables).is_reachable
 
 
 def test_tls_to_a_plain_port(tmp_path, needs):
@@ -77,7 +77,7 @@ def test_loopback_is_not_asked_of_the_proxy(monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{servers.free_port()}")
     monkeypatch.setenv("no_proxy", "elsewhere")
     with answering(LINUX) as variables:
-        assert daemon_at(variables).answers
+        assert daemon_at(variables).is_reachable
 
 
 def test_only_a_local_socket_can_be_absent():
@@ -119,7 +119,7 @@ def test_the_order_in_which_sockets_are_tried(unconfigured, tmp_path):
     (tmp_path / "own/podman").mkdir(parents=True)
     for name in ("podman.sock", "own/podman/podman.sock", "own/docker.sock", "usual.sock"):
         (tmp_path / name).touch()
-        assert Daemon().variables == {"DOCKER_HOST": f"unix://{tmp_path}/{name}"}
+        assert DockerDaemon().variables == {"DOCKER_HOST": f"unix://{tmp_path}/{name}"}
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_the_order_in_which_sockets_are_tried(unconfigured, tmp_path):
 )
 def test_an_address_without_its_scheme_or_port(monkeypatch, typed, meant):
     monkeypatch.setenv("DOCKER_HOST", typed)
-    assert Daemon().variables == {"DOCKER_HOST": meant}
+    assert DockerDaemon().variables == {"DOCKER_HOST": meant}
 
 
 @pytest.mark.skipif(bool(shutil.which("wsl.exe")), reason="needs a system without WSL")
@@ -147,8 +147,8 @@ def test_a_plan_names_a_machine_that_is_not_there(matrix):
 
 def test_a_context_that_is_gone(unconfigured, tmp_path):
     (tmp_path / "config.json").write_text('{"currentContext": "colima"}')
-    daemon = Daemon()
-    assert daemon.exists and "'colima' does not exist" in daemon.fault.cause
+    daemon = DockerDaemon()
+    assert daemon.exists and "'colima' does not exist" in daemon.connection_error.cause
 
 
 def test_a_damaged_login(unconfigured, tmp_path):
@@ -171,11 +171,11 @@ def test_a_faulty_daemon_fails_the_run_and_stops_no_plan(matrix):
 def test_one_path_on_two_disks_is_two_locks(tmp_path, monkeypatch):
     """As in two WSL2 distributions, which share a host name and a daemon."""
     monkeypatch.setenv("MATRIX_LOCK", str(tmp_path / "tmp/timing.lock"))
-    first = local.lock_identity()
-    with local.exclusive(Progress()):
-        assert local.lock_identity() == first
+    first = cache_and_lock.lock_identity()
+    with cache_and_lock.local_timing_lock(Progress()):
+        assert cache_and_lock.lock_identity() == first
     (tmp_path / "tmp").rename(tmp_path / "hidden")
-    assert local.lock_identity() != first
+    assert cache_and_lock.lock_identity() != first
 
 
 def test_wsl2_distributions_take_turns(tmp_path, monkeypatch):
@@ -183,9 +183,9 @@ def test_wsl2_distributions_take_turns(tmp_path, monkeypatch):
 
     monkeypatch.delenv("MATRIX_LOCK", raising=False)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
-    monkeypatch.setattr(local, "_SHARED_IN_WSL", str(tmp_path))
+    monkeypatch.setattr(cache_and_lock, "_SHARED_IN_WSL", str(tmp_path))
     theirs = filelock.FileLock(tmp_path / "repro-matrix/timing.lock", blocking=False)
-    with local.exclusive(Progress()), pytest.raises(filelock.Timeout):
+    with cache_and_lock.local_timing_lock(Progress()), pytest.raises(filelock.Timeout):
         theirs.acquire()
     with theirs:
         assert theirs.is_locked

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from matrix.provision import network
-from matrix.requirements import LINKS
+from matrix.requirements import FIND_LINKS_PREFIX
 from tests.end_to_end import servers
 from tests.systems import daemon_smoke, daemons
 
@@ -69,7 +69,11 @@ def test_only_the_snaps_containers_may_gain_privileges(matrix, mirror, root, no_
 
 
 def test_so_do_indexes_and_pages_of_links():
-    own = ("http://localhost:1/simple", f"{LINKS}https://a.example/", f"{LINKS}http://127.0.0.1:2/")
+    own = (
+        "http://localhost:1/simple",
+        f"{FIND_LINKS_PREFIX}https://a.example/",
+        f"{FIND_LINKS_PREFIX}http://127.0.0.1:2/",
+    )
     script = base64.b64decode(network.build_arguments(own, THERE)["ftp_proxy"].partition(":")[2])
     assert f"http://{THERE}:1/simple" in script.decode()
     assert f"UV_FIND_LINKS=https://a.example/,http://{THERE}:2/" in script.decode()

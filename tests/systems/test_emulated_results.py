@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrix.errors import Exit
+from matrix.errors import ExitCode
 from matrix.report.files import write_reports
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import grid, make_run
@@ -24,12 +24,12 @@ def test_an_emulated_side_gets_no_verdict_and_passes_no_gate(tmp_path, side, rat
     assert found.ratio == pytest.approx(ratio, rel=0.02)
     assert "under emulation (Rosetta) prove nothing" in found.to_settle
     assert summary.warnings[0].startswith(f"{side} ran under emulation (Rosetta)")
-    assert summary.exit_code(check=True) == Exit.UNDECIDED
+    assert summary.exit_code(check=True) == ExitCode.UNDECIDED
 
 
 def test_outputs_are_still_compared(tmp_path):
     summary = summarize(make_run(tmp_path, {"old": {}, "new": {"output": 2.0, **EMULATED}}))
-    assert summary.exit_code(check=True) == Exit.REGRESSION
+    assert summary.exit_code(check=True) == ExitCode.REGRESSION
 
 
 def test_no_axis_has_an_effect(tmp_path):
@@ -49,4 +49,4 @@ def test_the_reports_of_a_lone_environment_say_so(tmp_path):
 def test_diff_gives_no_verdict_either(matrix):
     make_run(matrix.folder / "a", {"one": {}})
     make_run(matrix.folder / "b", {"one": {"ratio": 5, **EMULATED}})
-    assert "(Rosetta)" in matrix("diff", "a", "b", "--check", code=Exit.UNDECIDED).stdout
+    assert "(Rosetta)" in matrix("diff", "a", "b", "--check", code=ExitCode.UNDECIDED).stdout

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from matrix.results import fact_keys
-from matrix.share.comparability import other_hardware
+from matrix.results import fingerprint_keys
+from matrix.share.comparability import different_hardware_warnings
 from runner import emulation, fingerprint, hardware
 
 I7 = "12th Gen Intel(R) Core(TM) i7-1260P"
@@ -18,7 +18,11 @@ def facts(architecture, model, **more):
 
 
 def differing(old, new):
-    return [key for key in {**old, **new} if fact_keys.differs(key, old.get(key), new.get(key))]
+    return [
+        key
+        for key in {**old, **new}
+        if fingerprint_keys.values_differ(key, old.get(key), new.get(key))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -39,7 +43,7 @@ def differing(old, new):
 def test_one_machine_does_not_differ_from_itself(one, other, is_certain):
     for old, new in ((one, other), (other, one)):
         assert differing(old, new) == []
-        doubts = ["do not show whether" in text for text in other_hardware(old, new)]
+        doubts = ["do not show whether" in text for text in different_hardware_warnings(old, new)]
         assert doubts == ([] if is_certain else [True])
 
 
@@ -57,17 +61,17 @@ def test_one_machine_does_not_differ_from_itself(one, other, is_certain):
 )
 def test_other_processors_differ(one, other):
     assert differing({"cpu.model": one}, {"cpu.model": other}) == ["cpu.model"]
-    [warning] = other_hardware({"cpu.model": one}, {"cpu.model": other})
+    [warning] = different_hardware_warnings({"cpu.model": one}, {"cpu.model": other})
     assert warning.startswith("The hardware differs")
 
 
 def test_a_virtual_machine_with_fewer_cores_is_not_other_hardware():
     laptop, guest = facts("AMD64", I7, vm="no"), facts("x86_64", I7, vm="yes") | {"cpu.count": "4"}
     assert differing(laptop, guest) == ["cpu.count", "vm"]
-    [warning] = other_hardware(laptop, guest)
+    [warning] = different_hardware_warnings(laptop, guest)
     assert warning.startswith("The number of cores differs (cpu.count 8 against 4)")
-    assert "The hardware differs" in other_hardware(laptop, guest | {"vm": "no"})[0]
-    assert "x86_64 against arm64" in other_hardware(guest, facts("arm64", I7))[0]
+    assert "The hardware differs" in different_hardware_warnings(laptop, guest | {"vm": "no"})[0]
+    assert "x86_64 against arm64" in different_hardware_warnings(guest, facts("arm64", I7))[0]
 
 
 def arm(*cores, bogomips="48.00"):
@@ -97,10 +101,10 @@ def arm(*cores, bogomips="48.00"):
 def test_linux_names_the_processor_the_guest_and_the_emulator(monkeypatch, cpu, board, expected):
     files = {"/proc/cpuinfo": cpu, "/sys/class/dmi/id/product_name": board}
     for module in (emulation, hardware):
-        monkeypatch.setattr(module, "read", lambda path: files.get(path, ""))
+        monkeypatch.setattr(module, "read_text", lambda path: files.get(path, ""))
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     monkeypatch.setattr("platform.release", lambda: "6.1.0")
-    found = fingerprint.machine()
+    found = fingerprint.machine_facts()
     assert (found["cpu.model"], found.get("vm"), found.get("emulator")) == expected
 
 
@@ -109,12 +113,12 @@ def test_macos_names_the_processor_and_rosetta(monkeypatch, translated):
     values = {"machdep.cpu.brand_string": b"Apple M2", "sysctl.proc_translated": translated}
     monkeypatch.setattr(hardware, "sysctl", lambda name: values.get(name, b""))
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert (hardware.processor(), hardware.is_virtual()) == ("Apple M2", False)
-    assert emulation.emulator() == ("Rosetta" if translated else None)
+    assert (hardware.processor_name(), hardware.is_virtual()) == ("Apple M2", False)
+    assert emulation.detect_emulator() == ("Rosetta" if translated else None)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="containers are Linux")
 def test_the_launcher_can_name_an_emulator_that_does_not_show(monkeypatch):
     monkeypatch.setenv("MATRIX_EMULATED", "amd64 on arm64")
     monkeypatch.setattr(emulation, "_translator", lambda: None)
-    assert fingerprint.machine()["emulator"] == "amd64 on arm64"
+    assert fingerprint.machine_facts()["emulator"] == "amd64 on arm64"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import uv
 
-from matrix.errors import Exit
+from matrix.errors import ExitCode
 from tests.applications import OPEN, snapshot, write_application
 from tests.conftest import Matrix, need
 
@@ -120,7 +120,7 @@ def test_it_samples_its_own_workers(user):
 
 @pytest.mark.slow
 def test_outside_the_docker_group_it_is_told_so(user, socket_group):
-    summary = user.run(TINY + "launcher: docker", code=Exit.ENVIRONMENT_FAILED)
+    summary = user.run(TINY + "launcher: docker", code=ExitCode.ENVIRONMENT_FAILED)
     assert "group" in summary["environments"][0]["error"]
 
 

@@ -8,12 +8,12 @@ import uuid
 import pytest
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.daemon import Daemon
-from matrix.machine.daemon_pull import pull
+from matrix.machine.daemon import DockerDaemon
+from matrix.machine.daemon_pull import pull_image
 from matrix.progress import Progress
 from matrix.provision.building.build_log import BuildLog
-from matrix.provision.building.own_dockerfile import build_own
-from matrix.spec.image_settings import Dockerfile
+from matrix.provision.building.user_dockerfile import build_user_dockerfile
+from matrix.spec.image_settings import DockerfileConfig
 from tests.end_to_end import servers
 from tests.systems import daemons
 
@@ -53,12 +53,12 @@ def helper(request, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_what_needs_no_login_is_pulled_and_built(helper, registry, docker, tmp_path):
-    daemon, said = Daemon(), []
-    pull(daemon, f"{registry}/small:1", said.append)
+    daemon, said = DockerDaemon(), []
+    pull_image(daemon, f"{registry}/small:1", said.append)
     assert any(line.endswith("of 1 MB") for line in said)
     (tmp_path / "Dockerfile").write_text(f"FROM {registry}/small:1\n")
-    built = build_own(
-        daemon, Dockerfile.model_construct(path=str(tmp_path)), BuildLog("", Progress())
+    built = build_user_dockerfile(
+        daemon, DockerfileConfig.model_construct(path=str(tmp_path)), BuildLog("", Progress())
     )
     for image in (built, f"{registry}/small:1"):
         docker.api.remove_image(image)
@@ -75,12 +75,12 @@ def test_a_refusal_names_the_helper(helper, docker, tmp_path):
         serve = ["docker-registry", "serve", folder / "registry.yml"]
         image, named = f"127.0.0.1:{port}/private:1", f"No login was sent, since {helper}"
         (tmp_path / "Dockerfile").write_text(f"FROM {image}\n")
-        dockerfile = Dockerfile.model_construct(path=str(tmp_path))
+        dockerfile = DockerfileConfig.model_construct(path=str(tmp_path))
         with servers.serving(serve, folder / "log", lambda: servers.listens(port)):
             with pytest.raises(EnvironmentFailure, match=named):
-                pull(Daemon(), image)
+                pull_image(DockerDaemon(), image)
             with pytest.raises(EnvironmentFailure, match=named):
-                build_own(Daemon(), dockerfile, BuildLog("", Progress()))
+                build_user_dockerfile(DockerDaemon(), dockerfile, BuildLog("", Progress()))
 
 
 @pytest.mark.parametrize(
@@ -93,4 +93,4 @@ def test_a_refusal_names_the_helper(helper, docker, tmp_path):
 )
 def test_a_failed_pull_keeps_its_cause(registry, name, said):
     with pytest.raises(EnvironmentFailure, match=said):
-        pull(Daemon(), name.format(registry=registry, closed=servers.free_port()))
+        pull_image(DockerDaemon(), name.format(registry=registry, closed=servers.free_port()))

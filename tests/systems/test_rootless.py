@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from matrix.docker_api import address
-from matrix.machine.daemon import Daemon
+from matrix.machine.daemon import DockerDaemon
 from tests.end_to_end import servers
 from tests.systems import daemon_smoke, daemons
 
@@ -72,7 +72,7 @@ def test_everything(matrix, socket, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", str(matrix.folder))
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(socket).partition("/run/")[0] + "/run")
     monkeypatch.setattr(address, "_USUAL_SOCKET", str(matrix.folder / "none.sock"))
-    found = Daemon()
+    found = DockerDaemon()
     assert found.variables["DOCKER_HOST"] == f"unix://{socket}" and found.is_rootless
 
     variables = daemons.variables_for(f"unix://{socket}")

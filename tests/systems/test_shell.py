@@ -15,7 +15,7 @@ from matrix.machine.shell import ShellMachine, sh_command
 
 class BehindTcsh(ShellMachine):
     name = "far"
-    exclusive = None
+    timing_lock = None
 
     def _starter(self, script):
         return ["tcsh", "-fc", shlex.join(sh_command(script))]
@@ -32,7 +32,7 @@ def tcsh(needs):
 @property_settings(max_examples=30)
 @given(st.text("a1 \n\r\t!'\"\\$`%é李", min_size=1))
 def test_any_script_passes_a_tcsh_login_unchanged(tcsh, text):
-    assert BehindTcsh().output(["printf", "%s", text]) == text
+    assert BehindTcsh().command_output(["printf", "%s", text]) == text
     script = f"printf %s {shlex.quote(text)}"
     assert subprocess.check_output(BehindTcsh()._starter(script)) == text.encode()
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from matrix.docker_api.address import default_variables
-from matrix.machine.attachment import Attachment
-from matrix.machine.daemon import Daemon
-from matrix.machine.daemon_pull import pull
+from matrix.docker_api.address import default_daemon_variables
+from matrix.machine.container_streams import ContainerStreams
+from matrix.machine.daemon import DockerDaemon
+from matrix.machine.daemon_pull import pull_image
 from tests.end_to_end import servers
 from tests.systems import daemon_smoke, daemons
 from tests.systems.daemons import DEFAULT_BASE, daemon_at
@@ -36,11 +36,11 @@ def test_a_run_pulls_the_default_base_builds_and_cleans(matrix, tls):
 
 def test_a_stream_carries_much_in_both_directions_at_once(tls):
     daemon, sent = daemon_at(tls[0]), bytes(range(256)) * 2**14
-    pull(daemon, DEFAULT_BASE)
+    pull_image(daemon, DEFAULT_BASE)
     container = daemon.client.containers.create(
         DEFAULT_BASE, ["head", "-c", str(len(sent))], stdin_open=True, network_mode="none"
     )
-    streams = Attachment(daemon, container.id)
+    streams = ContainerStreams(daemon, container.id)
     container.start()
     with ThreadPoolExecutor() as pool:
         pool.submit(streams.write, sent)
@@ -83,7 +83,7 @@ def test_an_authority_that_strict_checking_refuses(tls):
     address = ("127.0.0.1", int(variables["DOCKER_HOST"].rpartition(":")[2]))
     with pytest.raises(ssl.SSLCertVerificationError), socket.create_connection(address) as plain:
         strict.wrap_socket(plain, server_hostname="127.0.0.1")
-    assert daemon_at(variables).answers
+    assert daemon_at(variables).is_reachable
 
 
 def test_a_wrong_certificate_stops_the_run(matrix, tls):
@@ -104,8 +104,8 @@ def test_a_context_brings_its_certificates(tls, tmp_path, monkeypatch, trust):
     create = ["docker", "context", "create", "far", "--docker"]
     subprocess.run([*create, endpoint.format(keys=folder / "keys")], check=True)
     monkeypatch.setenv("DOCKER_CONTEXT", "far")
-    assert default_variables()["DOCKER_HOST"] == variables["DOCKER_HOST"]
-    assert Daemon().fault is None
+    assert default_daemon_variables()["DOCKER_HOST"] == variables["DOCKER_HOST"]
+    assert DockerDaemon().connection_error is None
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from matrix.workload.builtin import focus
+from matrix.workload.builtin import build_focus_model
 
 pytestmark = pytest.mark.slow
 TINY = "model: builtin:focus\nthreads: 1\nbudget: 1s\n"
@@ -39,7 +39,7 @@ def test_two_engines_agree_in_this_python(matrix):
 @pytest.fixture
 def hub():
     """Answers as a model hub does, with one model under every name."""
-    model = focus().SerializeToString()
+    model = build_focus_model().SerializeToString()
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from matrix.workload.builtin import stem
+from matrix.workload.builtin import build_stem_model
 from tests.conftest import Matrix
 from tests.end_to_end.observing import count
 from tests.end_to_end.servers import wait_for
@@ -169,7 +169,7 @@ def test_a_program_runs_unchanged(windows):
         "for _ in range(10):\n"
         "    session.run(None, {'images': numpy.zeros((1, 3, 227, 227), 'f')})\n",
     )
-    (windows.folder / "stem.onnx").write_bytes(stem().SerializeToString())
+    (windows.folder / "stem.onnx").write_bytes(build_stem_model().SerializeToString())
     spec = "program: python app.py\nlauncher: host\nmatrix: {env.SIDE: [a, b]}"
     refused = windows.run(spec, code=3)["environments"][0]["error"]
     assert "--allow-writes" in refused and "--allow-network" in refused

@@ -1,67 +1,85 @@
 """By what mechanism one side is slower. docs/mechanisms.md has the rules."""
 
-from matrix.compare.mechanisms import code, cores, kernel_time, leads, profiled, shares
-from matrix.compare.mechanisms.gap import Gap
+from matrix.compare.mechanisms import (
+    cores,
+    kernel_time,
+    known_causes,
+    runtime_profile,
+    sampled_code,
+    shares,
+)
+from matrix.compare.mechanisms.gap import MechanismGap
 from matrix.compare.summary import Comparison, Mechanism
 from matrix.metrics import METRICS
-from matrix.results.samples import Launch
+from matrix.results.samples import RecordedLaunch
 
-NONE_FOUND = "No mechanism was found."
+NO_MECHANISM_NOTE = "No mechanism was found."
 
 
-def _gap(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -> Gap | None:
+def _gap(
+    found: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
+) -> MechanismGap | None:
     metric, is_slower = METRICS[found.metric], found.verdict == "slower"
     has_counters = all(any(launch.blocks[0].counters for launch in side) for side in sides)
-    if not (found.verdict in ("slower", "faster") and found.ratio and metric.of_block):
+    if not (found.verdict in ("slower", "faster") and found.ratio and metric.block_value):
         return None
     # The counters cover a program's frames, and say nothing about its start-up.
     if found.phase not in (None, "steady"):
         return None
     fast, slow = sides if is_slower else sides[::-1]
-    gap = Gap(
+    gap = MechanismGap(
         fast,
         slow,
         ratio=found.ratio if is_slower else 1 / found.ratio,
         slow_ms=metric.mean(slow) or 0,
         candidate_is_slow=is_slower,
-        is_of_cpu=not metric.is_warm_time,
+        is_cpu_time=not metric.is_warm_time,
         same_model=same_model,
-        each="a frame" if found.parts else "an inference",
+        per_unit_text="a frame" if found.parts else "an inference",
     )
     return gap if has_counters and gap.slow_ms else None
 
 
-def mechanisms_of(gap: Gap) -> list[Mechanism]:
-    found = [*kernel_time.mechanisms(gap), *cores.mechanisms(gap)]
+def find_mechanisms(gap: MechanismGap) -> list[Mechanism]:
+    found = [*kernel_time.find_mechanisms(gap), *cores.find_mechanisms(gap)]
     counted = max((mechanism.share for mechanism in found), default=0) * gap.size
-    in_kernel = kernel_time.cost(gap) if found else 0
+    in_kernel = kernel_time.kernel_time_cost(gap) if found else 0
     # A spinning thread's own loop would pass for narrower code.
     if not any(mechanism.kind == "spinning" for mechanism in found):
-        found += code.mechanisms(gap, in_kernel)
-    found += profiled.mechanisms(gap, counted)
+        found += sampled_code.find_mechanisms(gap, in_kernel)
+    found += runtime_profile.find_mechanisms(gap, counted)
     return found
 
 
-def add_mechanisms(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -> None:
+def add_mechanisms(
+    found: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
+) -> None:
     """`sides` are the launches of the baseline and of the candidate."""
     gap = _gap(found, sides, same_model)
     if not gap:
         return
-    found.mechanisms = shares.share_out(mechanisms_of(gap), gap, found)
+    found.mechanisms = shares.limit_shares(find_mechanisms(gap), gap, found)
     # For a faster candidate, the advice would be to undo the gain.
     for mechanism in found.mechanisms if gap.candidate_is_slow else ():
-        mechanism.advice = leads.advice(mechanism, found.differences)
-    found.mechanism_notes = [] if found.mechanisms else [NONE_FOUND]
+        mechanism.advice = known_causes.advice_for(mechanism, found.differences)
+    found.mechanism_notes = [] if found.mechanisms else [NO_MECHANISM_NOTE]
 
 
-def add_sampled_code(found: Comparison, sides: tuple[list[Launch], ...], same_model: bool) -> None:
+def add_sampled_code(
+    found: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
+) -> None:
     """Adds the code that each side spends its time in, or a note on why that is not known."""
     gap = _gap(found, sides, same_model)
     if not gap:
         return
-    if code.is_sampled(gap):
+    if sampled_code.is_sampled(gap):
         found.by_library, found.by_width, found.by_symbol = (
-            code.time_spent(gap, kind) for kind in (code.place_of, code.width_of, code.symbol_of)
+            sampled_code.time_spent(gap, kind)
+            for kind in (
+                sampled_code.hotspot_location,
+                sampled_code.vector_width_of,
+                sampled_code.symbol_of,
+            )
         )
         return
     passes = [launch.sampling for side in sides for launch in side if launch.sampling]

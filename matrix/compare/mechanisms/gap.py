@@ -6,99 +6,99 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from matrix.compare import intervals
-from matrix.compare.mechanisms.usage import Usage
+from matrix.compare.mechanisms.counter_usage import CounterUsage
 from matrix.compare.summary import Mechanism, MechanismKind
-from matrix.results.samples import Launch
+from matrix.results.samples import RecordedLaunch
 
 ALPHA = 0.02
-LEAST_LAUNCHES = 3
-LEAST_SHARE = 0.25
+MIN_LAUNCHES = 3
+MIN_SHARE = 0.25
 _MOST_OF_THE_TIME = 0.98
 
-Figure = Callable[[Launch], float | None]
+LaunchFigure = Callable[[RecordedLaunch], float | None]
 
 
-def counted(read: Callable[[Usage], float | None]) -> Figure:
-    return lambda launch: read(Usage(launch.blocks))
+def counter_reader(read: Callable[[CounterUsage], float | None]) -> LaunchFigure:
+    return lambda launch: read(CounterUsage(launch.blocks))
 
 
 @dataclass(frozen=True)
-class Change:
+class FigureChange:
     """One figure's mean on each side."""
 
     fast: float = 0
     slow: float = 0
     # It is larger than the launches' own spread can make it.
-    stands_out: bool = False
+    is_significant: bool = False
 
     @property
     def rose(self) -> bool:
-        return self.stands_out and self.slow > self.fast
+        return self.is_significant and self.slow > self.fast
 
     @property
     def fell(self) -> bool:
-        return self.stands_out and self.slow < self.fast
+        return self.is_significant and self.slow < self.fast
 
 
 @dataclass(frozen=True)
-class Gap:
+class MechanismGap:
     """Times are in units of the slow side's, so costs can be held against `size`."""
 
-    fast: list[Launch]
-    slow: list[Launch]
+    fast: list[RecordedLaunch]
+    slow: list[RecordedLaunch]
     # The slow side's figure over the fast side's.
     ratio: float
     slow_ms: float
     candidate_is_slow: bool
     # The gap is in CPU time, not on the clock.
-    is_of_cpu: bool = False
+    is_cpu_time: bool = False
     same_model: bool = True
-    each: str = "an inference"
+    per_unit_text: str = "an inference"
 
     @property
     def size(self) -> float:
         return 1 - 1 / self.ratio
 
-    def change(self, figure: Figure, scales: tuple[float, float] = (1, 1)) -> Change:
+    def change(self, figure: LaunchFigure, scales: tuple[float, float] = (1, 1)) -> FigureChange:
         fast, slow = (
             [value * scale for value in map(figure, side) if value is not None]
             for side, scale in zip((self.fast, self.slow), scales, strict=True)
         )
         if not (fast and slow):
-            return Change()
-        is_enough = min(len(fast), len(slow)) >= LEAST_LAUNCHES
-        stands_out = is_enough and intervals.unpaired(fast, slow, ALPHA).excludes_one
-        return Change(statistics.fmean(fast), statistics.fmean(slow), stands_out)
+            return FigureChange()
+        is_enough = min(len(fast), len(slow)) >= MIN_LAUNCHES
+        stands_out = is_enough and intervals.welch_interval(fast, slow, ALPHA).excludes_one
+        return FigureChange(statistics.fmean(fast), statistics.fmean(slow), stands_out)
 
     @cached_property
-    def cores(self) -> Change:
-        return self.change(counted(lambda usage: usage.cores))
+    def cores(self) -> FigureChange:
+        return self.change(counter_reader(lambda usage: usage.cores))
 
     @property
-    def work(self) -> tuple[float, float]:
+    def relative_cpu_time(self) -> tuple[float, float]:
         """Each side's CPU time, where the slow side's is 1."""
         cores = self.cores
-        is_known = cores.fast and cores.slow and not self.is_of_cpu
+        is_known = cores.fast and cores.slow and not self.is_cpu_time
         return (cores.fast / cores.slow if is_known else 1) / self.ratio, 1
 
     @staticmethod
-    def excess(part: Change) -> float:
+    def excess_cost(part: FigureChange) -> float:
         """What a part of the time costs by having grown more than the rest did."""
         fast, slow = (min(value, _MOST_OF_THE_TIME) for value in (part.fast, part.slow))
         return max(0, (slow - fast) / (1 - fast))
 
-    def in_order(self, change: Change) -> tuple[float, float]:
+    def baseline_and_candidate(self, change: FigureChange) -> tuple[float, float]:
         """The baseline's figure, then the candidate's."""
         pair = change.fast, change.slow
         return pair if self.candidate_is_slow else (pair[1], pair[0])
 
-    def named(
-        self, kind: MechanismKind, cost: float, change: Change, figure: str, text: str
+    def mechanism_if_large(
+        self, kind: MechanismKind, cost: float, change: FigureChange, figure: str, text: str
     ) -> Iterator[Mechanism]:
         """Nothing, if it is too small a part of the gap."""
         share = min(1, cost / self.size)
-        if share >= LEAST_SHARE:
-            baseline, candidate = self.in_order(change)
+        if share >= MIN_SHARE:
+            baseline, candidate = self.baseline_and_candidate(change)
             yield Mechanism(
                 kind=kind,
                 text=text,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from matrix.compare.mechanisms.gap import Change, Gap, counted
+from matrix.compare.mechanisms.gap import FigureChange, MechanismGap, counter_reader
 from matrix.compare.summary import Mechanism
 
 # What one fault of a small page can cost, from bare metal to nested virtual machines.
@@ -11,29 +11,33 @@ _FAULT_MS = 0.0002, 0.01
 _LEAST_IN_KERNEL = 0.05
 
 
-def _in_kernel(gap: Gap) -> Change:
-    return gap.change(counted(lambda usage: usage.in_kernel))
+def _in_kernel(gap: MechanismGap) -> FigureChange:
+    return gap.change(counter_reader(lambda usage: usage.kernel_share))
 
 
-def cost(gap: Gap) -> float:
-    return gap.excess(_in_kernel(gap))
+def kernel_time_cost(gap: MechanismGap) -> float:
+    return gap.excess_cost(_in_kernel(gap))
 
 
-def mechanisms(gap: Gap) -> Iterator[Mechanism]:
-    faults, in_kernel = gap.change(counted(lambda usage: usage.page_faults)), _in_kernel(gap)
+def find_mechanisms(gap: MechanismGap) -> Iterator[Mechanism]:
+    faults, in_kernel = gap.change(counter_reader(lambda usage: usage.page_faults)), _in_kernel(gap)
     # More work of the same kind brings more faults with it.
     extra = faults.slow - faults.fast * gap.ratio
     of_faults = 0.0
     if faults.rose and extra > 0:
-        cpu_ms = gap.slow_ms * (1 if gap.is_of_cpu else gap.cores.slow or 1)
+        cpu_ms = gap.slow_ms * (1 if gap.is_cpu_time else gap.cores.slow or 1)
         least, most = (extra * ms / cpu_ms for ms in _FAULT_MS)
-        of_faults = min(max(cost(gap), least), most)
-        before, after = gap.in_order(faults)
+        of_faults = min(max(kernel_time_cost(gap), least), most)
+        before, after = gap.baseline_and_candidate(faults)
         change = f"{abs(after - before):,.0f} {'more' if after > before else 'fewer'}"
-        text = f"{change} page faults {gap.each} ({before:,.0f} → {after:,.0f})"
-        yield from gap.named("page_faults", of_faults, faults, f"page faults {gap.each}", text)
+        text = f"{change} page faults {gap.per_unit_text} ({before:,.0f} → {after:,.0f})"
+        yield from gap.mechanism_if_large(
+            "page_faults", of_faults, faults, f"page faults {gap.per_unit_text}", text
+        )
     if in_kernel.rose and in_kernel.slow > max(_LEAST_IN_KERNEL, 2 * in_kernel.fast):
-        before, after = gap.in_order(in_kernel)
+        before, after = gap.baseline_and_candidate(in_kernel)
         text = f"{before:.0%} of the CPU time was in the operating system, now {after:.0%}"
         figure = "share of CPU time in the operating system"
-        yield from gap.named("system_calls", cost(gap) - of_faults, in_kernel, figure, text)
+        yield from gap.mechanism_if_large(
+            "system_calls", kernel_time_cost(gap) - of_faults, in_kernel, figure, text
+        )

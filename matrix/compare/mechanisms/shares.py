@@ -2,7 +2,7 @@
 
 import math
 
-from matrix.compare.mechanisms.gap import LEAST_SHARE, Gap
+from matrix.compare.mechanisms.gap import MIN_SHARE, MechanismGap
 from matrix.compare.summary import Comparison, Mechanism
 
 _SLOWER_CODE = ("vector_width", "library", "kernel")
@@ -11,7 +11,7 @@ _LACK_OF_CORES = ("waiting", "spinning")
 _CONCENTRATED = 0.75
 
 
-def _concentration(comparison: Comparison, gap: Gap) -> float:
+def _concentration(comparison: Comparison, gap: MechanismGap) -> float:
     """Returns the part of the gap that layers hold beyond their part of the faster side's time."""
     layers = [layer for layer in comparison.layers if layer.share is not None]
     times = [(i.baseline_ms if gap.candidate_is_slow else i.candidate_ms) or 0 for i in layers]
@@ -23,7 +23,7 @@ def _concentration(comparison: Comparison, gap: Gap) -> float:
     )
 
 
-def _largest_share(mechanism: Mechanism, gap: Gap, comparison: Comparison) -> float:
+def _largest_share(mechanism: Mechanism, gap: MechanismGap, comparison: Comparison) -> float:
     if comparison.contradicting_layers_ratio:
         return 0
     if mechanism.kind in _LACK_OF_CORES:
@@ -31,7 +31,7 @@ def _largest_share(mechanism: Mechanism, gap: Gap, comparison: Comparison) -> fl
     if mechanism.kind not in _SLOWER_CODE:
         return 1
     # Slower code costs CPU time. A side that is faster because it uses more cores has saved none.
-    limits = [1, (1 - gap.work[0]) / gap.size]
+    limits = [1, (1 - gap.relative_cpu_time[0]) / gap.size]
     # A program also runs code outside its models, and any work may call a library between layers.
     is_in_layers = mechanism.kind == "kernel" or (
         mechanism.kind == "vector_width" and not comparison.parts
@@ -41,11 +41,13 @@ def _largest_share(mechanism: Mechanism, gap: Gap, comparison: Comparison) -> fl
     return min(limits)
 
 
-def share_out(mechanisms: list[Mechanism], gap: Gap, comparison: Comparison) -> list[Mechanism]:
+def limit_shares(
+    mechanisms: list[Mechanism], gap: MechanismGap, comparison: Comparison
+) -> list[Mechanism]:
     """Returns them with the largest first, and with shares that add up to at most the gap."""
     for mechanism in mechanisms:
         mechanism.share = min(mechanism.share, _largest_share(mechanism, gap, comparison))
-    kept = sorted((m for m in mechanisms if m.share >= LEAST_SHARE), key=lambda m: -m.share)
+    kept = sorted((m for m in mechanisms if m.share >= MIN_SHARE), key=lambda m: -m.share)
     left = 100
     for mechanism in kept:
         percent = math.floor(mechanism.share * 100 + 0.5)

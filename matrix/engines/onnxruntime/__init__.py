@@ -4,20 +4,20 @@ import difflib
 import re
 from pathlib import Path
 
-from matrix.catalogue import catalogue, major, usual_cuda_of
-from matrix.engines.base import SWITCH, Engine, Fault, is_on
-from matrix.engines.cuda_plan import CudaFit, CudaPlan
+from matrix.catalogue import default_cuda_for, load_catalogue, major
+from matrix.engines.base import BOOLEAN_VALUES, Engine, SettingProblem, is_on
+from matrix.engines.cuda_plan import CudaPlan, CudaRequirements
 from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.engines.onnxruntime import gpu_wheels
 from matrix.engines.onnxruntime.ort_format import ORT
-from matrix.engines.onnxruntime.script import SHRINKAGE, script_lines
+from matrix.engines.onnxruntime.repro_script import ARENA_SHRINKAGE_OPTION, script_lines
 from matrix.engines.onnxruntime.source_build import plan_source_build
 from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
-from matrix.errors import Conflict, Remedies
-from matrix.requirements import CONDA, exact_release
+from matrix.errors import ConflictFixes, SettingsConflict
+from matrix.requirements import CONDA_PREFIX, exact_release
 
-LEVELS = ("disable", "off", "basic", "extended", "all", "on")
+OPTIMIZATION_LEVELS = ("disable", "off", "basic", "extended", "all", "on")
 _NATIVE_LEVELS = ("ort_disable_all", "ort_enable_basic", "ort_enable_extended", "ort_enable_all")
 _CONFIG = ("session.", "optimization.", "ep.", "mlas.", "memory.")
 _GPU_WHEEL = "onnxruntime-gpu"
@@ -39,7 +39,7 @@ def _misspelt(provider: str) -> str | None:
 
 class OnnxRuntimeEngine(Engine):
     name = module = "onnxruntime"
-    binaries = r"(lib)?onnxruntime"
+    binary_name_pattern = r"(lib)?onnxruntime"
     distributions = (
         *("onnxruntime", _GPU_WHEEL, "onnxruntime-openvino", "onnxruntime-directml"),
         "conda:onnxruntime",
@@ -48,27 +48,33 @@ class OnnxRuntimeEngine(Engine):
     takes_artifacts = True
     takes_custom_ops = True
     # Not disable_synchronize_execution_providers, with which a run ends before its work does.
-    run_options = (SHRINKAGE, "only_execute_path_to_fetches", "gpu_graph_id", "qnn.*", "ep.*")
+    run_options = (
+        ARENA_SHRINKAGE_OPTION,
+        "only_execute_path_to_fetches",
+        "gpu_graph_id",
+        "qnn.*",
+        "ep.*",
+    )
     thread_option = "intra_op_num_threads"
     thread_variable = ("ORT_INTRA_OP_NUM_THREADS", "1.29")
     options = {
-        "graph_optimization_level": LEVELS + _NATIVE_LEVELS,
+        "graph_optimization_level": OPTIMIZATION_LEVELS + _NATIVE_LEVELS,
         "execution_mode": ("sequential", "parallel", "ort_sequential", "ort_parallel"),
         "intra_op_num_threads": (),
         "inter_op_num_threads": (),
-        "enable_cpu_mem_arena": SWITCH,
-        "enable_mem_pattern": SWITCH,
-        "enable_mem_reuse": SWITCH,
-        "use_deterministic_compute": SWITCH,
-        "io_binding": SWITCH,
-        "session.intra_op.allow_spinning": SWITCH,
-        "session.inter_op.allow_spinning": SWITCH,
-        "session.disable_prepacking": SWITCH,
-        "session.set_denormal_as_zero": SWITCH,
-        "session.force_spinning_stop": SWITCH,
+        "enable_cpu_mem_arena": BOOLEAN_VALUES,
+        "enable_mem_pattern": BOOLEAN_VALUES,
+        "enable_mem_reuse": BOOLEAN_VALUES,
+        "use_deterministic_compute": BOOLEAN_VALUES,
+        "io_binding": BOOLEAN_VALUES,
+        "session.intra_op.allow_spinning": BOOLEAN_VALUES,
+        "session.inter_op.allow_spinning": BOOLEAN_VALUES,
+        "session.disable_prepacking": BOOLEAN_VALUES,
+        "session.set_denormal_as_zero": BOOLEAN_VALUES,
+        "session.force_spinning_stop": BOOLEAN_VALUES,
     }
 
-    def starting_axes(self, model: Path) -> tuple[str, str]:
+    def initial_matrix_axes(self, model: Path) -> tuple[str, str]:
         if (
             model.suffix.lower() in ORT.suffixes
             or read_proto(model).ir_version > _IR_OF_OLD_RELEASE
@@ -76,11 +82,11 @@ class OnnxRuntimeEngine(Engine):
             return "threads: [1, 2]", "onnxruntime: [1.23.2, latest]"
         return "onnxruntime: [1.20.1, latest]", "threads: [1, 2]"
 
-    def passes_on(self, settings: EngineSettings, option: str) -> bool:
+    def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
         # It takes any configuration entry, and a provider takes options of its own.
         return option.startswith(_CONFIG) or _provider(settings) != "cpu"
 
-    def fault(self, settings: EngineSettings) -> Fault:
+    def find_problem(self, settings: EngineSettings) -> SettingProblem:
         if meant := _misspelt(_provider(settings)):
             return "device", f"onnxruntime has no '{_provider(settings)}'. Did you mean '{meant}'?"
         if not is_on(settings.options.get("io_binding")):
@@ -125,14 +131,16 @@ class OnnxRuntimeEngine(Engine):
     def installer_options(self, settings: EngineSettings, cuda: CudaPlan | None) -> tuple[str, ...]:
         if settings.wants_cuda and self.is_chosen(settings) and not self._uses_gpu_wheel(settings):
             reason = f"the {settings.onnxruntime_release.variant} wheel has no CUDA"
-            raise Conflict(reason, {"onnxruntime.variant": ["gpu"]})
+            raise SettingsConflict(reason, {"onnxruntime.variant": ["gpu"]})
         return ()
 
-    def check_listed(self, settings: EngineSettings, listed: dict[str, str]) -> None:
-        if not any(name == _GPU_WHEEL or name.startswith(CONDA) for name in listed):
+    def check_listed_packages(self, settings: EngineSettings, listed: dict[str, str]) -> None:
+        if not any(name == _GPU_WHEEL or name.startswith(CONDA_PREFIX) for name in listed):
             same = exact_release(listed[min(listed)])
             releases = [same or "latest", *gpu_wheels.releases_near(same), "latest"]
-            raise Conflict(f"{min(listed)} under packages has no CUDA", {self.name: releases})
+            raise SettingsConflict(
+                f"{min(listed)} under packages has no CUDA", {self.name: releases}
+            )
 
     def is_compiled(self, settings: EngineSettings) -> bool:
         return settings.onnxruntime_release.from_source
@@ -140,36 +148,36 @@ class OnnxRuntimeEngine(Engine):
     def source_build(self, settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
         return plan_source_build(settings.onnxruntime_release, cuda)
 
-    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
+    def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
         if not self._is_catalogued(settings):
             return ()
-        row = gpu_wheels.usual_wheels(self._pinned(settings))
-        return (row.least_cuda or usual_cuda_of(row.cuda),)
+        row = gpu_wheels.default_series(self._pinned(settings))
+        return (row.least_cuda or default_cuda_for(row.cuda),)
 
-    def fit_cuda(
-        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: Remedies
-    ) -> CudaFit | None:
-        pinned, is_known = self._pinned(settings), major(cuda) in catalogue()["cuda"]["majors"]
+    def cuda_requirements(
+        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: ConflictFixes
+    ) -> CudaRequirements | None:
+        pinned, is_known = self._pinned(settings), major(cuda) in load_catalogue()["cuda"]["majors"]
         if not self._is_catalogued(settings) or not (pinned or is_known):
             return None
-        rows = gpu_wheels.choose_wheels(pinned, cuda, cards, other_cuda)
+        rows = gpu_wheels.choose_series(pinned, cuda, cards, other_cuda)
         newest = rows[-1]
-        return CudaFit(
-            f"{_GPU_WHEEL} {pinned or gpu_wheels.span([newest])}",
+        return CudaRequirements(
+            f"{_GPU_WHEEL} {pinned or gpu_wheels.version_range([newest])}",
             newest.cudnn,
             newest.tensorrt,
-            range=None if pinned else gpu_wheels.span(rows),
+            range=None if pinned else gpu_wheels.version_range(rows),
             releases=() if pinned else tuple(name for row in rows for name in row.suggest),
             other_releases={self.name: gpu_wheels.releases_near(pinned)},
             notes=tuple(newest.notes(cuda, cards)),
         )
 
-    def tf32_switch(self, facts: dict[str, str]) -> str | None:
+    def setting_to_disable_tf32(self, facts: dict[str, str]) -> str | None:
         provider, option = facts.get("provider", ""), facts.get("provider.use_tf32")
         if provider.startswith("CUDAExecutionProvider") and option:
             return None if option == "0" else "options: {use_tf32: 0}"
         on_gpu = provider.startswith(("CUDAExecutionProvider", "TensorrtExecutionProvider"))
         return "env: {NVIDIA_TF32_OVERRIDE: 0}" if on_gpu else None
 
-    def script(self, settings: EngineSettings) -> list[str]:
+    def repro_script_lines(self, settings: EngineSettings) -> list[str]:
         return script_lines(settings, _CONFIG)

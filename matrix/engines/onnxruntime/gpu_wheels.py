@@ -4,12 +4,12 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from matrix.catalogue import catalogue, major, nearest_first, version
-from matrix.errors import Conflict, Remedies
+from matrix.catalogue import load_catalogue, major, nearest_first, version
+from matrix.errors import ConflictFixes, SettingsConflict
 
 
 @dataclass(frozen=True)
-class Wheels:
+class GpuWheelSeries:
     """Consecutive releases that were built alike."""
 
     before: str | None
@@ -55,46 +55,52 @@ class Wheels:
 
 
 @functools.cache
-def all_wheels() -> list[Wheels]:
-    rows = catalogue()["onnxruntime"]["gpu"]
+def all_wheel_series() -> list[GpuWheelSeries]:
+    rows = load_catalogue()["onnxruntime"]["gpu"]
     ends = [row["first"] for row in rows[1:]]
-    return [Wheels(**row, before=end) for row, end in zip(rows, [*ends, None], strict=True)]
+    return [GpuWheelSeries(**row, before=end) for row, end in zip(rows, [*ends, None], strict=True)]
 
 
-def wheels_of(release: str) -> Wheels:
-    return [row for row in all_wheels() if version(row.first or "0") <= version(release)][-1]
+def series_of_release(release: str) -> GpuWheelSeries:
+    return [row for row in all_wheel_series() if version(row.first or "0") <= version(release)][-1]
 
 
-def usual_wheels(release: str | None) -> Wheels:
+def default_series(release: str | None) -> GpuWheelSeries:
     """With no release, the newest for CUDA 12, which suits the most drivers and cards."""
-    return wheels_of(release) if release else [row for row in all_wheels() if row.cuda == "12"][-1]
+    return (
+        series_of_release(release)
+        if release
+        else [row for row in all_wheel_series() if row.cuda == "12"][-1]
+    )
 
 
 @functools.cache
 def releases_near(release: str | None) -> list[str]:
-    return nearest_first([name for row in all_wheels() for name in row.suggest], release)
+    return nearest_first([name for row in all_wheel_series() for name in row.suggest], release)
 
 
-def _checked(release: str, cuda: str, architectures: tuple[str, ...], other: Remedies) -> Wheels:
-    row, name = wheels_of(release), f"onnxruntime-gpu {release}"
+def _checked(
+    release: str, cuda: str, architectures: tuple[str, ...], other: ConflictFixes
+) -> GpuWheelSeries:
+    row, name = series_of_release(release), f"onnxruntime-gpu {release}"
     remedies = {"onnxruntime": releases_near(release), **other}
     if row.cuda != major(cuda):
-        raise Conflict(f"{name} is built for CUDA {row.cuda}, not {cuda}", remedies)
+        raise SettingsConflict(f"{name} is built for CUDA {row.cuda}, not {cuda}", remedies)
     for architecture in architectures:
         if not row.runs_on(architecture):
             reason = f"{name} has no kernels for compute capability {architecture}"
-            raise Conflict(reason, {"onnxruntime": releases_near(release)})
+            raise SettingsConflict(reason, {"onnxruntime": releases_near(release)})
     return row
 
 
-def choose_wheels(
-    release: str | None, cuda: str, architectures: tuple[str, ...], other_cuda: Remedies
-) -> list[Wheels]:
+def choose_series(
+    release: str | None, cuda: str, architectures: tuple[str, ...], other_cuda: ConflictFixes
+) -> list[GpuWheelSeries]:
     """The pinned release's row, or else the newest unbroken run of rows that fit."""
     if release:
         return [_checked(release, cuda, architectures, other_cuda)]
-    chosen: list[Wheels] = []
-    for row in reversed(all_wheels()):
+    chosen: list[GpuWheelSeries] = []
+    for row in reversed(all_wheel_series()):
         if row.cuda == major(cuda) and all(map(row.runs_on, architectures)):
             chosen.insert(0, row)
         elif chosen:
@@ -102,11 +108,11 @@ def choose_wheels(
     if not chosen:
         card = f" has kernels for compute capability {', '.join(architectures)}"
         reason = f"no onnxruntime-gpu for CUDA {cuda}{card if architectures else ' is known'}"
-        raise Conflict(reason, other_cuda)
+        raise SettingsConflict(reason, other_cuda)
     return chosen
 
 
-def span(rows: list[Wheels]) -> str:
+def version_range(rows: list[GpuWheelSeries]) -> str:
     """The rows' releases, as in a requirement."""
     bounds = {">=": rows[0].first, "<": rows[-1].before}
     return ",".join(f"{sign}{release}" for sign, release in bounds.items() if release)

@@ -9,7 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from matrix.engines.formats import DAMAGE, Contents, Fetch, ModelFormat, ModelInput, check_is_whole
+from matrix.engines.formats import (
+    PARSE_ERRORS,
+    FileFetcher,
+    ModelContents,
+    ModelFormat,
+    ModelInput,
+    check_download_complete,
+)
 from matrix.engines.onnx_format import dtype_name
 from matrix.errors import MatrixError
 
@@ -51,7 +58,7 @@ def _input(path: Path, name: str, kind: Any) -> ModelInput:
     return ModelInput(name, dtype_name(tensor.ElemType()), sizes, None, has_rank=bool(shape))
 
 
-def _contents(path: Path) -> Contents:
+def _contents(path: Path) -> ModelContents:
     graph = _schema("InferenceSession").GetRootAs(path.read_bytes()).Model().Graph()
     values = _each(graph.NodeArgs, graph.NodeArgsLength())
     kinds = {value.Name().decode(): value.Type() for value in values}
@@ -66,15 +73,15 @@ def _contents(path: Path) -> Contents:
         )
         for node in _each(graph.Nodes, graph.NodesLength())
     )
-    return Contents(tuple(_input(path, name, kinds[name]) for name in inputs), nodes)
+    return ModelContents(tuple(_input(path, name, kinds[name]) for name in inputs), nodes)
 
 
-def _read(path: Path, _fetch: Fetch) -> Contents:
-    if check_is_whole(path, ".ort")[4:8] != _IDENTIFIER:
+def _read(path: Path, _fetch: FileFetcher) -> ModelContents:
+    if check_download_complete(path, ".ort")[4:8] != _IDENTIFIER:
         raise MatrixError(f"{path} is not in the ORT format. If it is ONNX, rename it to .onnx.")
     try:
         return _contents(path)
-    except (*DAMAGE, struct.error) as error:
+    except (*PARSE_ERRORS, struct.error) as error:
         raise MatrixError(f"{path} is cut short. Convert or download it again.") from error
 
 

@@ -9,14 +9,14 @@ from matrix.engines.source_builds import (
     PORTABLE_ARCHITECTURE,
     TOOLCHAIN,
     SourceBuild,
-    compiler_of,
-    literal_flags,
-    title_of,
+    compiler_setup,
+    require_literal_flags,
+    source_build_title,
 )
 
 
 def plan_source_build(runtime: OnnxRuntimeSettings, cuda: CudaPlan | None) -> SourceBuild:
-    flags = literal_flags(dict(runtime.flags), "onnxruntime")
+    flags = require_literal_flags(dict(runtime.flags), "onnxruntime")
     arguments = list(runtime.arguments)
     if cuda:
         home = "/opt/matrix/cuda" if cuda.conda else "/usr/local/cuda"
@@ -30,12 +30,12 @@ def plan_source_build(runtime: OnnxRuntimeSettings, cuda: CudaPlan | None) -> So
     notes = (f"Added to its flags: {' '.join(added)}.",) if is_brought and added else ()
     if flags:
         arguments += ["--cmake_extra_defines", *(f"{k}={v}" for k, v in sorted(flags.items()))]
-    compiler, selection = compiler_of(runtime)
+    compiler, selection = compiler_setup(runtime)
     command = (*selection, "sh", "/opt/matrix/step.sh", "onnxruntime", *arguments)
     toolchain = (*TOOLCHAIN, *compiler)
     build = SourceBuild(
         "onnxruntime",
-        title_of("onnxruntime", runtime, cuda),
+        source_build_title("onnxruntime", runtime, cuda),
         command,
         toolchain,
         notes=notes,

@@ -1,30 +1,42 @@
 """OpenCV's DNN module."""
 
-from matrix.catalogue import catalogue, first_needed, nearest_first, usual_cuda_of, version
-from matrix.engines.base import SWITCH, Engine, Fault, is_on
+from matrix.catalogue import (
+    default_cuda_for,
+    load_catalogue,
+    nearest_first,
+    requirement_for_release,
+    version,
+)
+from matrix.engines.base import BOOLEAN_VALUES, Engine, SettingProblem, is_on
 from matrix.engines.cuda_plan import CudaPlan
 from matrix.engines.opencv.source_build import plan_source_build
 from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
-from matrix.errors import Conflict, Remedies
-from matrix.requirements import CONDA, exact_release
+from matrix.errors import ConflictFixes, SettingsConflict
+from matrix.requirements import CONDA_PREFIX, exact_release
 
 _WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
 
 
 class OpenCVEngine(Engine):
     name = "opencv"
-    binaries = r"cv2\.|libopencv_"
+    binary_name_pattern = r"cv2\.|libopencv_"
     module = "cv2"
     distributions = (
         *("opencv-python-headless", "opencv-contrib-python-headless", *_WITH_WINDOWS),
         *("conda:opencv", "conda:py-opencv"),
     )
     devices = ("cpu", "cuda", "opencl")
-    options = {"backend": (), "target": (), "engine": (), "fusion": SWITCH, "winograd": SWITCH}
-    reads_images = has_own_fp16 = True
+    options = {
+        "backend": (),
+        "target": (),
+        "engine": (),
+        "fusion": BOOLEAN_VALUES,
+        "winograd": BOOLEAN_VALUES,
+    }
+    reads_images = has_native_fp16 = True
 
-    def fault(self, settings: EngineSettings) -> Fault:
+    def find_problem(self, settings: EngineSettings) -> SettingProblem:
         target = settings.options.get("target", "").lower()
         if settings.precision and settings.precision.type == "fp32" and target.endswith("fp16"):
             return "precision", f"options.target is {target}. Keep one."
@@ -37,10 +49,12 @@ class OpenCVEngine(Engine):
     def distribution(self, settings: EngineSettings) -> str:
         return f"opencv{'-contrib' if settings.opencv_release.contrib else ''}-python-headless"
 
-    def check_listed(self, settings: EngineSettings, listed: dict[str, str]) -> None:
-        if not any(name.startswith(CONDA) for name in listed):
+    def check_listed_packages(self, settings: EngineSettings, listed: dict[str, str]) -> None:
+        if not any(name.startswith(CONDA_PREFIX) for name in listed):
             releases = [exact_release(listed[min(listed)]) or "latest", "latest"]
-            raise Conflict(f"{min(listed)} under packages has no CUDA", {self.name: releases})
+            raise SettingsConflict(
+                f"{min(listed)} under packages has no CUDA", {self.name: releases}
+            )
 
     def is_compiled(self, settings: EngineSettings) -> bool:
         release = settings.opencv_release
@@ -62,28 +76,32 @@ class OpenCVEngine(Engine):
         release = self._compiled_with_cuda(settings)
         return bool(release and version(release) < version("4.10"))
 
-    def usual_cuda(self, settings: EngineSettings) -> tuple[str, ...]:
-        return (usual_cuda_of("11"),) if self._is_old(settings) else ()
+    def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
+        return (default_cuda_for("11"),) if self._is_old(settings) else ()
 
-    def usual_cudnn(self, settings: EngineSettings) -> str | None:
+    def preferred_cudnn_version(self, settings: EngineSettings) -> str | None:
         return "8" if self._is_old(settings) else None
 
     def check_cudnn(
-        self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: Remedies
+        self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: ConflictFixes
     ) -> None:
         opencv = self._compiled_with_cuda(settings)
         if not opencv:
             return
-        tables = catalogue()["opencv"]
+        tables = load_catalogue()["opencv"]
         others = {"opencv": nearest_first(tables["suggest"], opencv)}
-        if version(opencv) < version(first_needed(tables["first_for_cuda"], cuda) or "0"):
+        if version(opencv) < version(
+            requirement_for_release(tables["first_for_cuda"], cuda) or "0"
+        ):
             reason = f"OpenCV {opencv} does not compile against CUDA {cuda}"
-            raise Conflict(reason, {**others, **other_cuda})
-        if version(opencv) < version(first_needed(tables["first_for_cudnn"], cudnn) or "0"):
+            raise SettingsConflict(reason, {**others, **other_cuda})
+        if version(opencv) < version(
+            requirement_for_release(tables["first_for_cudnn"], cudnn) or "0"
+        ):
             reason = f"OpenCV {opencv} does not compile against cuDNN {cudnn}"
-            raise Conflict(reason, {**others, "cudnn": ["8"]})
+            raise SettingsConflict(reason, {**others, "cudnn": ["8"]})
 
-    def script(self, settings: EngineSettings) -> list[str]:
+    def repro_script_lines(self, settings: EngineSettings) -> list[str]:
         options = settings.options
         device = settings.device.lower().partition(":")[0]
         backend = options.get("backend", "cuda" if device == "cuda" else "opencv").upper()

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from matrix.catalogue import catalogue, nearest_first, version
+from matrix.catalogue import load_catalogue, nearest_first, version
 from matrix.engines.base import is_on
 from matrix.engines.cuda_plan import CudaPlan
 from matrix.engines.settings import EngineSettings, OpenCVSettings
@@ -10,12 +10,12 @@ from matrix.engines.source_builds import (
     PORTABLE_ARCHITECTURE,
     TOOLCHAIN,
     SourceBuild,
-    compiler_of,
-    literal_flags,
-    title_of,
+    compiler_setup,
+    require_literal_flags,
+    source_build_title,
 )
-from matrix.errors import Conflict
-from matrix.requirements import requirement
+from matrix.errors import SettingsConflict
+from matrix.requirements import format_requirement
 
 # imgcodecs is for `stages` and `command`, and always there so that varying them compiles nothing.
 _MODULES = ("core", "imgproc", "imgcodecs", "dnn", "python3", "python_bindings_generator")
@@ -43,7 +43,7 @@ def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
             f"{', '.join(needed)}: left on, because the model is run through the Python bindings. "
             "The C++ libraries under them are compiled as asked."
         )
-    return literal_flags(
+    return require_literal_flags(
         {k: v for k, v in flags.items() if k not in paths + needed}, "opencv"
     ), notes
 
@@ -65,14 +65,14 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
     flags, notes = _usable_flags(opencv.flags)
     with_cuda = is_on(flags.get("WITH_CUDA", "ON" if cuda else "OFF"))
     if with_cuda and not cuda:
-        releases = nearest_first(catalogue()["cuda"]["images"], "12.4.1")
+        releases = nearest_first(load_catalogue()["cuda"]["images"], "12.4.1")
         remedies = {"cuda": releases, "opencv.flags.WITH_CUDA": ["OFF"]}
-        raise Conflict("WITH_CUDA is on but no CUDA is chosen", remedies)
+        raise SettingsConflict("WITH_CUDA is on but no CUDA is chosen", remedies)
     cuda_off = [n for n in ("WITH_CUDA", "OPENCV_DNN_CUDA") if not is_on(flags.get(n, "ON"))]
     if settings.wants_cuda and cuda_off:
         reason = f"device is cuda but {cuda_off[0]} is off"
-        raise Conflict(reason, {f"opencv.flags.{cuda_off[0]}": ["ON"]})
-    tables = catalogue()["opencv"]
+        raise SettingsConflict(reason, {f"opencv.flags.{cuda_off[0]}": ["ON"]})
+    tables = load_catalogue()["opencv"]
     switched_on = [name for name, value in flags.items() if is_on(value)]
     modules = [
         *_MODULES,
@@ -100,7 +100,7 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
                     "No GPU has named its compute capability, so this is compiled for "
                     f"{targets[0]} and later. For an older one, set cuda.arch."
                 )
-    compiler, selection = compiler_of(opencv)
+    compiler, selection = compiler_setup(opencv)
     libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
     notes += _additions(opencv.flags, defaults, libraries)
     command = (
@@ -115,7 +115,7 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
     cost = tables["core_minutes"]
     cards = len({**defaults, **flags}.get("CUDA_ARCH_BIN", "").replace(",", " ").split())
     minutes = cost["cpu"] + cost["each_architecture"] * cards * with_cuda
-    title = title_of("OpenCV", opencv, cuda if with_cuda else None)
+    title = source_build_title("OpenCV", opencv, cuda if with_cuda else None)
     return SourceBuild(
         "opencv", title, command, toolchain, release, repositories, folders, tuple(notes), minutes
     )
@@ -130,7 +130,7 @@ def _source(
         folders = {"opencv": root, "opencv_contrib": root.parent / "opencv_contrib"}
         if contrib and not folders["opencv_contrib"].is_dir():
             reason = f"this build needs the contrib modules, and {root} has none beside it"
-            raise Conflict(reason, {}, f"a checkout at {folders['opencv_contrib']}")
+            raise SettingsConflict(reason, {}, f"a checkout at {folders['opencv_contrib']}")
         return None, {}, {name: folders[name] for name in names}
     if opencv.ref or opencv.repository:
         ref = opencv.ref or opencv.pinned or "HEAD"
@@ -140,4 +140,4 @@ def _source(
         urls["opencv"] = opencv.repository or urls["opencv"]
         return None, {name: (urls[name], refs[name]) for name in names}, {}
     # This source distribution holds both trees, and comes from the same index as the wheels.
-    return requirement("opencv-contrib-python-headless", opencv.pinned or "*"), {}, {}
+    return format_requirement("opencv-contrib-python-headless", opencv.pinned or "*"), {}, {}

@@ -5,25 +5,27 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from matrix.compare.verdict import Judgement, Verdict
-from matrix.errors import Exit
-from matrix.results.manifest import FORMAT
-from matrix.results.samples import Record
+from matrix.errors import ExitCode
+from matrix.results.manifest import FORMAT_VERSION
+from matrix.results.samples import StoredModel
 
 
-class Measured(Record):
+class MeasuredRatio(StoredModel):
     verdict: Verdict = "inconclusive"
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
 
 
-def measured(judgement: Judgement | None) -> Measured:
+def measured_ratio(judgement: Judgement | None) -> MeasuredRatio:
     if not judgement or not judgement.interval:
-        return Measured()
+        return MeasuredRatio()
     found = judgement.interval
-    if not math.isfinite(found.reach):
-        return Measured(ratio=found.ratio)
-    return Measured(verdict=judgement.verdict, ratio=found.ratio, low=found.low, high=found.high)
+    if not math.isfinite(found.half_width):
+        return MeasuredRatio(ratio=found.ratio)
+    return MeasuredRatio(
+        verdict=judgement.verdict, ratio=found.ratio, low=found.low, high=found.high
+    )
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,12 @@ class Attachment:
     weights_warning: str | None = None
 
 
-class InvestigationResult(Record):
+class InvestigationResult(StoredModel):
     """The object that an investigation prints with `--json` and stores in its run folder."""
 
     file_name: ClassVar[str]
 
-    format: int = FORMAT
+    format: int = FORMAT_VERSION
     workload: str
     metric: str
     folder: str
@@ -51,8 +53,8 @@ class InvestigationResult(Record):
     seconds: float = 0
     interrupted: bool = False
 
-    def exit_code(self, check: bool) -> Exit:
-        return Exit.INTERRUPTED if self.interrupted else Exit.DONE
+    def exit_code(self, check: bool) -> ExitCode:
+        return ExitCode.INTERRUPTED if self.interrupted else ExitCode.DONE
 
     @property
     def followed_speed(self) -> bool:

@@ -3,11 +3,11 @@
 from typing import ClassVar, Literal
 
 from matrix.compare.summary import Difference
-from matrix.investigate.findings.base import InvestigationResult, Measured
-from matrix.results.samples import Record
+from matrix.investigate.findings.base import InvestigationResult, MeasuredRatio
+from matrix.results.samples import StoredModel
 
 
-class BisectionStep(Record):
+class BisectionStep(StoredModel):
     """One release that the search tried."""
 
     version: str
@@ -24,17 +24,17 @@ class Bisection(InvestigationResult):
     good: str
     bad: str
     change: Literal["slower", "faster", "outputs"] | None = None
-    gap: Measured
+    gap: MeasuredRatio
     last_good: str | None = None
     first_bad: str | None = None
-    step: Measured | None = None
+    step: MeasuredRatio | None = None
     # Releases inside the last step that could not be run. The change may be in one of them.
     skipped_between: list[str] = []
     also_changed: list[Difference] = []
     probes: list[BisectionStep] = []
     newest: str | None = None
     newest_shows_it: bool | None = None
-    newest_gap: Measured | None = None
+    newest_gap: MeasuredRatio | None = None
     first_divergence: str | None = None
     no_divergence: str | None = None
     reason: str | None = None

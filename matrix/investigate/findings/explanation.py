@@ -5,16 +5,16 @@ from typing import ClassVar, Literal
 from pydantic import field_validator
 
 from matrix.compare.summary import Advice, Agreement, Mechanism
-from matrix.investigate.findings.base import InvestigationResult, Measured
-from matrix.results.samples import Record
+from matrix.investigate.findings.base import InvestigationResult, MeasuredRatio
+from matrix.results.samples import StoredModel
 
 
-class Tested(Measured):
+class TestedSettings(MeasuredRatio):
     """Settings that were tested, or act, together. The ratio is that of adding them to A."""
 
     settings: list[str]
     # B without them, against B.
-    removed: Measured | None = None
+    removed: MeasuredRatio | None = None
     reason: str | None = None
     fixes: list[str] = []
     # For each fix, a command or Python that applies it, where there is one.
@@ -32,7 +32,7 @@ class Tested(Measured):
         return reason and reason.removesuffix(". Add --resume")
 
 
-class Suspect(Record):
+class UntestedDifference(StoredModel):
     settings: list[str]
     baseline: str | None = None
     candidate: str | None = None
@@ -46,14 +46,14 @@ class Explanation(InvestigationResult):
 
     baseline: str
     candidate: str
-    gap: Measured
+    gap: MeasuredRatio
     to_settle: str | None = None
     advice: Advice | None = None
     mechanisms: list[Mechanism] = []
-    causes: list[Tested] = []
-    cleared: list[Tested] = []
-    unresolved: list[Tested] = []
-    suspects: list[Suspect] = []
+    causes: list[TestedSettings] = []
+    cleared: list[TestedSettings] = []
+    unresolved: list[TestedSettings] = []
+    suspects: list[UntestedDifference] = []
     unexplained: float | None = None
     unexplained_low: float | None = None
     unexplained_high: float | None = None

@@ -2,19 +2,23 @@
 
 from typing import ClassVar, Literal
 
-from matrix.errors import Exit
-from matrix.investigate.findings.base import Attachment, InvestigationResult, Measured
-from matrix.results.samples import Record
+from matrix.errors import ExitCode
+from matrix.investigate.findings.base import Attachment, InvestigationResult, MeasuredRatio
+from matrix.results.samples import StoredModel
 
 # What `extract` leaves in its run folder.
-MODEL, INPUTS, SCRIPT = "extract/model.onnx", "extract/inputs.npz", "extract/repro.py"
+MODEL_FILE, INPUTS_FILE, SCRIPT_FILE = (
+    "extract/model.onnx",
+    "extract/inputs.npz",
+    "extract/repro.py",
+)
 # What repro.py takes as its argument.
-SIDES = ("baseline", "candidate")
+SCRIPT_ROLES = ("baseline", "candidate")
 # The starts of two lines that repro.py prints for people, and that matrix also has to recognise.
 NEXT_SIDE_LINE, OUTPUTS_DIFFER_LINE = "Now run", "The outputs differ"
 
 
-class ScriptCheck(Record):
+class ScriptCheck(StoredModel):
     """What came of running repro.py in both environments."""
 
     reproduces: bool
@@ -38,7 +42,7 @@ class Extraction(InvestigationResult):
     random_weights: bool
     # The run read no input files, so inputs.npz gives none away.
     generated_inputs: bool = False
-    gap: Measured
+    gap: MeasuredRatio
     gap_remains: bool
     model: str
     inputs: str
@@ -48,26 +52,28 @@ class Extraction(InvestigationResult):
     model_bytes: int | None = None
 
     @property
-    def is_fit_for_a_ticket(self) -> bool:
+    def is_reproducible(self) -> bool:
         """Where an engine has no script, a replay of the bundle is the reproducer."""
         reproduces = self.script_check.reproduces if self.script_check else not self.script
         return self.gap_remains and reproduces
 
-    def exit_code(self, check: bool) -> Exit:
+    def exit_code(self, check: bool) -> ExitCode:
         return super().exit_code(check) or (
-            Exit.DONE if self.is_fit_for_a_ticket else Exit.UNDECIDED
+            ExitCode.DONE if self.is_reproducible else ExitCode.UNDECIDED
         )
 
     def attachments(self, with_inputs: bool) -> list[Attachment]:
         weights_warning = (
-            f"{MODEL} holds the real weights of its nodes. For a private model, "
+            f"{MODEL_FILE} holds the real weights of its nodes. For a private model, "
             "extract again with --random-weights."
         )
         files = [
-            Attachment(SCRIPT, is_script=True),
-            Attachment(MODEL, weights_warning=None if self.random_weights else weights_warning),
+            Attachment(SCRIPT_FILE, is_script=True),
+            Attachment(
+                MODEL_FILE, weights_warning=None if self.random_weights else weights_warning
+            ),
         ]
         # Inputs that were computed from the user's own data are shared only on request.
         if with_inputs or self.random_weights or self.generated_inputs:
-            files.append(Attachment(INPUTS))
+            files.append(Attachment(INPUTS_FILE))
         return files

@@ -3,36 +3,36 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from matrix.launch.connection import Connection, Target
+from matrix.launch.connection import LaunchTarget, SupervisorConnection
 from matrix.launch.launchers import host, venv
 from matrix.progress import Progress
-from matrix.provision.plan import Planned
+from matrix.provision.plan import ResolvedEnvironment
 from matrix.spec.settings import Settings
 
 
-class Starter(Protocol):
+class SupervisorStarter(Protocol):
     """What a launcher's file provides."""
 
-    def check(self, planned: Planned, progress: Progress) -> None:
+    def check(self, planned: ResolvedEnvironment, progress: Progress) -> None:
         """Raises an EnvironmentFailure for what can be known before anything is built."""
 
-    def start(self, target: Target) -> Connection:
+    def start(self, target: LaunchTarget) -> SupervisorConnection:
         """Starts a supervisor."""
 
 
-def _docker() -> Starter:
+def _docker() -> SupervisorStarter:
     # Docker's SDK is slow to import, so it is imported only for a container.
     from matrix.launch.launchers import docker
 
     return docker
 
 
-_STARTERS: dict[str, Callable[[], Starter]] = {
+_STARTERS: dict[str, Callable[[], SupervisorStarter]] = {
     "docker": _docker,
     "venv": lambda: venv,
     "host": lambda: host,
 }
 
 
-def starter_of(settings: Settings) -> Starter:
+def supervisor_starter_of(settings: Settings) -> SupervisorStarter:
     return _STARTERS[settings.launcher]()

@@ -11,35 +11,39 @@ from typing import Any
 
 import docker
 
-from matrix.errors import EnvironmentFailure, NoGpu
+from matrix.errors import EnvironmentFailure, NoGpuError
 from matrix.launch.archive import runner_archive
-from matrix.launch.connection import Connection, Target
+from matrix.launch.connection import LaunchTarget, SupervisorConnection
 from matrix.launch.launchers import volumes
-from matrix.launch.launchers.mounts import Mounts
-from matrix.launch.launchers.passthrough import (
-    Passthrough,
-    options_of,
-    passthrough_fault,
-    passthrough_for,
+from matrix.launch.launchers.gpu_passthrough import (
+    GpuPassthrough,
+    gpu_passthrough_error,
+    gpu_passthrough_for,
+    gpu_request_options,
     require_driver,
     wanted_gpus,
 )
-from matrix.launch.link import LOG_TAIL
-from matrix.machine.attachment import Attachment
-from matrix.machine.daemon import Daemon, daemon_errors, run_labels, sharing_our_lock
+from matrix.launch.launchers.mounts import UserMounts
+from matrix.launch.supervisor_client import MAX_LOG_LENGTH
+from matrix.machine.container_streams import ContainerStreams
+from matrix.machine.daemon import DockerDaemon, daemon_errors, run_labels, same_lock_filter
 from matrix.machine.file_set import FileSet
 from matrix.machine.lookup import machine_of
 from matrix.progress import Progress
-from matrix.protocol import MARKER
-from matrix.provision.plan import Planned
+from matrix.protocol import MESSAGE_MARKER
+from matrix.provision.plan import ResolvedEnvironment
 from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
 _INTEL_NODES = {"GPU": "/dev/dri", "NPU": "/dev/accel"}
 _ALSO_NATIVE = {"amd64": "386", "arm64": "arm"}
 _PORTABLE_PYTHON = (
-    *(f"{volumes.PORTABLE}/loader", "--library-path", f"{volumes.PORTABLE}/lib"),
-    *(f"{volumes.PORTABLE}/bin/python3", "-I"),
+    *(
+        f"{volumes.PORTABLE_PYTHON_FOLDER}/loader",
+        "--library-path",
+        f"{volumes.PORTABLE_PYTHON_FOLDER}/lib",
+    ),
+    *(f"{volumes.PORTABLE_PYTHON_FOLDER}/bin/python3", "-I"),
 )
 
 
@@ -57,12 +61,12 @@ def device_nodes(settings: Settings) -> list[str]:
     return list(settings.devices) or implied
 
 
-def limits(settings: Settings) -> dict[str, Any]:
+def resource_limits(settings: Settings) -> dict[str, Any]:
     """The arguments of Docker's host configuration that follow from the settings."""
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
     return {
         # An image's own entrypoint may need the default capabilities to change user.
-        "cap_drop": None if settings.own_image else ["ALL"],
+        "cap_drop": None if settings.uses_user_image else ["ALL"],
         "security_opt": seccomp,
         "devices": [f"{node}:{node}:rw" for node in device_nodes(settings)],
         "nano_cpus": round(settings.cpus * 1e9) if settings.cpus else None,
@@ -80,19 +84,23 @@ def limits(settings: Settings) -> dict[str, Any]:
     }
 
 
-def process(settings: Settings) -> dict[str, str | None]:
+def process_options(settings: Settings) -> dict[str, str | None]:
     """None keeps the image's own."""
     return {"user": settings.user, "working_dir": settings.workdir}
 
 
 def _host_config(
-    daemon: Daemon, settings: Settings, files: list[Any], own: Mounts, gpus: Passthrough
+    daemon: DockerDaemon,
+    settings: Settings,
+    files: list[Any],
+    own: UserMounts,
+    gpus: GpuPassthrough,
 ) -> Any:
-    limited = limits(settings)
+    limited = resource_limits(settings)
     # The snap's AppArmor profile lets no container start that has this option.
     if not daemon.is_snap:
         limited["security_opt"].insert(0, "no-new-privileges")
-    has_network = settings.own_work and settings.own_work.allow_network
+    has_network = settings.program_or_command and settings.program_or_command.allow_network
     return daemon.api.create_host_config(
         auto_remove=True,
         network_mode=None if has_network else "none",
@@ -105,13 +113,13 @@ def _host_config(
     )
 
 
-def foreign_platform(daemon: Daemon, image: str) -> str | None:
+def emulated_platform(daemon: DockerDaemon, image: str) -> str | None:
     """Such as `amd64 on arm64`. Only some daemons warn of it, so the image itself is asked."""
     own, its = daemon.architecture, daemon.api.inspect_image(image).get("Architecture")
     return f"{its} on {own}" if its and its not in (own, _ALSO_NATIVE.get(own)) else None
 
 
-def _remove(daemon: Daemon, container: str) -> None:
+def _remove(daemon: DockerDaemon, container: str) -> None:
     with contextlib.suppress(EnvironmentFailure), daemon_errors("remove a container"):
         try:
             daemon.api.remove_container(container, force=True, v=True)
@@ -122,43 +130,43 @@ def _remove(daemon: Daemon, container: str) -> None:
 
 
 @functools.cache
-def _sweep(daemon: Daemon) -> None:
+def _sweep(daemon: DockerDaemon) -> None:
     """Removes what a killed run left. Safe only while the timing lock is held."""
     with daemon_errors("list containers"):
-        for container in daemon.api.containers(all=True, filters=sharing_our_lock()):
+        for container in daemon.api.containers(all=True, filters=same_lock_filter()):
             _remove(daemon, container["Id"])
-        for volume in daemon.api.volumes(sharing_our_lock())["Volumes"] or []:
+        for volume in daemon.api.volumes(same_lock_filter())["Volumes"] or []:
             with contextlib.suppress(docker.errors.APIError):
                 daemon.api.remove_volume(volume["Name"])
 
 
-class Container:
+class ContainerConnection:
     program_folder: str | None = None
     in_container = True
     was_cut_off = False
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: LaunchTarget) -> None:
         self._settings = target.environment.settings
         self._daemon = machine_of(self._settings).daemon
         self._errors = b""
         self._answered = False
         self._has_entrypoint = bool(target.provisioned.entrypoint)
         self._began = time.monotonic()
-        self._streams: Attachment | None = None
+        self._streams: ContainerStreams | None = None
         self._id = ""
-        self._mounts: Mounts | None = None
+        self._mounts: UserMounts | None = None
         try:
             with daemon_errors("create the container"):
-                self._foreign = foreign_platform(self._daemon, str(target.provisioned.image))
+                self._foreign = emulated_platform(self._daemon, str(target.provisioned.image))
                 warnings = self._create_with_mounts(target, overlays=True)
             self._start(warnings)
         except BaseException:
             self.close()
             raise
 
-    def _create_with_mounts(self, target: Target, overlays: bool) -> list[str]:
+    def _create_with_mounts(self, target: LaunchTarget, overlays: bool) -> list[str]:
         """Returns the daemon's warnings. Only trying shows whether it can mount an overlay."""
-        self._mounts = Mounts(self._daemon, self._settings, overlays)
+        self._mounts = UserMounts(self._daemon, self._settings, overlays)
         try:
             created = self._create(target, self._mounts)
             self._id = created["Id"]
@@ -170,16 +178,18 @@ class Container:
             return self._create_with_mounts(target, overlays=False)
         return list(created.get("Warnings") or [])
 
-    def _create(self, target: Target, own_mounts: Mounts) -> Any:
+    def _create(self, target: LaunchTarget, own_mounts: UserMounts) -> Any:
         built, runner = target.provisioned, runner_archive()
         assert built.image
-        mounts = volumes.mounts_for(self._daemon, [runner, *target.work.file_sets], built.image)
+        mounts = volumes.mounts_for(
+            self._daemon, [runner, *target.work_files.file_sets], built.image
+        )
         command = [*built.python, self.path_of(runner), "supervisor", "container"]
-        if built.python_carrier:
-            mounts.append(volumes.portable_python_mount(self._daemon, built.python_carrier))
+        if built.portable_python_image:
+            mounts.append(volumes.portable_python_mount(self._daemon, built.portable_python_image))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
-        gpus = passthrough_for(self._settings, built.image)
-        own = self._settings.variables if self._settings.own_image else {}
+        gpus = gpu_passthrough_for(self._settings, built.image)
+        own = self._settings.variables if self._settings.uses_user_image else {}
         emulated = {"MATRIX_EMULATED": self._foreign} if self._foreign else {}
         return self._daemon.api.create_container(
             built.image,
@@ -192,7 +202,7 @@ class Container:
             labels=run_labels(self._daemon),
             host_config=_host_config(self._daemon, self._settings, mounts, own_mounts, gpus),
             use_config_proxy=False,
-            **process(self._settings),
+            **process_options(self._settings),
         )
 
     def _start(self, warnings: list[str]) -> None:
@@ -203,7 +213,7 @@ class Container:
                 )
         try:
             with daemon_errors("start the container"):
-                self._streams = Attachment(self._daemon, self._id)
+                self._streams = ContainerStreams(self._daemon, self._id)
                 self._daemon.api.start(self._id)
         except EnvironmentFailure as failure:
             if node := re.search(r'adding custom device "(.*?)"', str(failure)):
@@ -227,7 +237,7 @@ class Container:
         )
 
     def path_of(self, file_set: FileSet) -> str:
-        return f"{volumes.folder_of(file_set)}/{file_set.path.name}"
+        return f"{volumes.mount_point_of(file_set)}/{file_set.path.name}"
 
     def write(self, data: bytes) -> None:
         assert self._streams
@@ -237,10 +247,10 @@ class Container:
         assert self._streams
         for is_output, data in self._streams.read():
             if is_output:
-                self._answered = self._answered or MARKER in data
+                self._answered = self._answered or MESSAGE_MARKER in data
                 yield data
             else:
-                self._errors = (self._errors + data)[-LOG_TAIL:]
+                self._errors = (self._errors + data)[-MAX_LOG_LENGTH:]
 
     def errors(self) -> str:
         return self._errors.decode(errors="replace")
@@ -275,7 +285,7 @@ class Container:
             self._streams.close()
 
 
-def _require_limits(daemon: Daemon, settings: Settings) -> None:
+def _require_limits(daemon: DockerDaemon, settings: Settings) -> None:
     asked = [name for name in ("cpus", "cpuset", "memory") if getattr(settings, name)]
     with daemon_errors("describe itself"):
         if asked and not daemon.has_cgroups:
@@ -285,18 +295,20 @@ def _require_limits(daemon: Daemon, settings: Settings) -> None:
             )
 
 
-def check(planned: Planned, progress: Progress) -> None:
+def check(planned: ResolvedEnvironment, progress: Progress) -> None:
     """Also sweeps up after a run that was killed."""
     settings = planned.environment.settings
     machine, gpus = machine_of(settings), wanted_gpus(settings)
     _sweep(machine.daemon)
     _require_limits(machine.daemon, settings)
     if gpus and (
-        fault := passthrough_fault(machine, gpus, settings.wants_cuda, options_of(settings))
+        fault := gpu_passthrough_error(
+            machine, gpus, settings.wants_cuda, gpu_request_options(settings)
+        )
     ):
-        raise NoGpu(fault)
+        raise NoGpuError(fault)
     require_driver(planned, progress)
 
 
-def start(target: Target) -> Connection:
-    return Container(target)
+def start(target: LaunchTarget) -> SupervisorConnection:
+    return ContainerConnection(target)

@@ -13,7 +13,7 @@ import docker
 from docker.utils import version_lt
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.daemon import Daemon, run_labels
+from matrix.machine.daemon import DockerDaemon, run_labels
 from matrix.spec.container_settings import TMPFS, VOLUME
 from matrix.spec.settings import Settings
 
@@ -30,13 +30,13 @@ def _is_small(path: Path) -> bool:
     return size <= _MOST_COPIED_BYTES
 
 
-class Mounts:
+class UserMounts:
     """For one container. Under a program or a command each mount is the first of these that works:
 
     an overlay that the daemon mounts, a copy, or the mount itself, read-only.
     """
 
-    def __init__(self, daemon: Daemon, settings: Settings, overlays: bool = True) -> None:
+    def __init__(self, daemon: DockerDaemon, settings: Settings, overlays: bool = True) -> None:
         self._daemon = daemon
         self._settings = settings
         self._overlays = overlays
@@ -55,12 +55,12 @@ class Mounts:
 
     @property
     def _is_writable(self) -> bool:
-        own = self._settings.own_work
+        own = self._settings.program_or_command
         return bool(own and own.allow_writes)
 
     @property
     def _needs_layer(self) -> bool:
-        return bool(self._settings.own_work) and not self._is_writable
+        return bool(self._settings.program_or_command) and not self._is_writable
 
     def _add_volume(self, folder: str, source: str) -> None:
         name, _, subpath = source.partition("/")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.archive import runner_archive
-from matrix.launch.connection import Target
-from matrix.launch.link import LOG_TAIL
+from matrix.launch.connection import LaunchTarget
+from matrix.launch.supervisor_client import MAX_LOG_LENGTH
 from matrix.machine.file_set import FileSet
 from matrix.machine.lookup import machine_of
 from matrix.machine.ssh import SSH_FAILED, SshMachine
@@ -17,16 +17,16 @@ from matrix.machine.ssh import SSH_FAILED, SshMachine
 _LEAVING_SECONDS = 5
 
 
-class Process:
+class ProcessConnection:
     in_container = False
     was_cut_off = False
 
-    def __init__(self, target: Target, without: tuple[str, ...]) -> None:
+    def __init__(self, target: LaunchTarget, without: tuple[str, ...]) -> None:
         """`without` names the variables that it must not inherit."""
         settings, python = target.environment.settings, target.provisioned.python
         self._machine = machine_of(settings)
         self.program_folder = os.path.dirname(python[-1]) or None
-        command, variables = self._machine.conversation(
+        command, variables = self._machine.interactive_command(
             [*python, self.path_of(runner_archive()), "supervisor", "process"], without
         )
         self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
@@ -58,7 +58,7 @@ class Process:
                 yield piece
 
     def errors(self) -> str:
-        self._errors.seek(max(0, os.fstat(self._errors.fileno()).st_size - LOG_TAIL))
+        self._errors.seek(max(0, os.fstat(self._errors.fileno()).st_size - MAX_LOG_LENGTH))
         return self._errors.read().decode(errors="replace")
 
     def _wait(self) -> int | None:
@@ -84,4 +84,4 @@ class Process:
         self._errors.close()
 
     def path_of(self, file_set: FileSet) -> str:
-        return self._machine.place(file_set)
+        return self._machine.upload(file_set)

@@ -8,21 +8,21 @@ from typing import IO, Any
 
 import docker
 
-from matrix.machine.daemon import LABEL, Daemon, run_labels
-from matrix.machine.file_set import COMPLETE, FileSet, packed
+from matrix.machine.daemon import DOCKER_LABEL, DockerDaemon, run_labels
+from matrix.machine.file_set import COMPLETE_MARKER, FileSet, pack_as_tar
 
-PORTABLE = "/portable"
+PORTABLE_PYTHON_FOLDER = "/portable"
 _filling = threading.Lock()
 _RECEIPT = "-filled"
-_FILLED_AS_OF = f"{LABEL}.filled"
+_FILLED_AS_OF = f"{DOCKER_LABEL}.filled"
 
 
-def folder_of(file_set: FileSet) -> str:
+def mount_point_of(file_set: FileSet) -> str:
     return f"/matrix/{file_set.digest}"
 
 
 def _mount(volume: str, folder: str, read_only: bool) -> Any:
-    labels = {LABEL: "files"}
+    labels = {DOCKER_LABEL: "files"}
     return docker.types.Mount(folder, volume, read_only=read_only, labels=labels)
 
 
@@ -31,11 +31,11 @@ def _volume_of(file_set: FileSet) -> str:
 
 
 def _file_set_mount(file_set: FileSet, read_only: bool) -> Any:
-    return _mount(_volume_of(file_set), folder_of(file_set), read_only)
+    return _mount(_volume_of(file_set), mount_point_of(file_set), read_only)
 
 
 @contextlib.contextmanager
-def _courier(daemon: Daemon, image: str, mounts: list[Any]) -> Iterator[Any]:
+def _courier(daemon: DockerDaemon, image: str, mounts: list[Any]) -> Iterator[Any]:
     """A container that only makes volumes reachable."""
     for mount in mounts:
         # Podman drops the labels of a volume that it makes for a mount, and `clean` needs them.
@@ -51,13 +51,13 @@ def _courier(daemon: Daemon, image: str, mounts: list[Any]) -> Iterator[Any]:
 
 def _is_complete(courier: Any, file_set: FileSet) -> bool:
     try:
-        b"".join(courier.get_archive(f"{folder_of(file_set)}/{COMPLETE}")[0])
+        b"".join(courier.get_archive(f"{mount_point_of(file_set)}/{COMPLETE_MARKER}")[0])
     except docker.errors.NotFound:
         return False
     return True
 
 
-def _has_receipt(daemon: Daemon, file_set: FileSet) -> bool:
+def _has_receipt(daemon: DockerDaemon, file_set: FileSet) -> bool:
     """A look inside a volume takes a container. An empty volume beside it says the same sooner."""
     try:
         created = daemon.api.inspect_volume(_volume_of(file_set))["CreatedAt"]
@@ -67,25 +67,25 @@ def _has_receipt(daemon: Daemon, file_set: FileSet) -> bool:
     return bool(labels.get(_FILLED_AS_OF) == created)
 
 
-def _write_receipt(daemon: Daemon, file_set: FileSet) -> None:
+def _write_receipt(daemon: DockerDaemon, file_set: FileSet) -> None:
     """It names the volume's date, so it does not vouch for a later one of the same name."""
     volume = _volume_of(file_set)
-    labels = {LABEL: "files", _FILLED_AS_OF: daemon.api.inspect_volume(volume)["CreatedAt"]}
+    labels = {DOCKER_LABEL: "files", _FILLED_AS_OF: daemon.api.inspect_volume(volume)["CreatedAt"]}
     with contextlib.suppress(docker.errors.APIError):
         daemon.api.remove_volume(volume + _RECEIPT)
     daemon.api.create_volume(volume + _RECEIPT, labels=labels)
 
 
-def without_padding(archive: IO[bytes]) -> IO[bytes]:
+def strip_tar_padding(archive: IO[bytes]) -> IO[bytes]:
     """Podman stops reading at a tar file's end mark, and may then fail to write what follows."""
     with tarfile.open(fileobj=archive) as listed:
-        complete = listed.getmember(COMPLETE)
+        complete = listed.getmember(COMPLETE_MARKER)
     archive.truncate(complete.offset_data + 2 * tarfile.BLOCKSIZE)
     archive.seek(0)
     return archive
 
 
-def mounts_for(daemon: Daemon, file_sets: list[FileSet], image: str) -> list[Any]:
+def mounts_for(daemon: DockerDaemon, file_sets: list[FileSet], image: str) -> list[Any]:
     """A read-only volume for each set of files, filled once and shared by every container."""
     distinct = {file_set.digest: file_set for file_set in file_sets}.values()
     with _filling:
@@ -94,18 +94,23 @@ def mounts_for(daemon: Daemon, file_sets: list[FileSet], image: str) -> list[Any
             with _courier(daemon, image, writable) as courier:
                 for file_set in new:
                     if not _is_complete(courier, file_set):
-                        with packed(file_set) as archive:
-                            courier.put_archive(folder_of(file_set), without_padding(archive))
+                        with pack_as_tar(file_set) as archive:
+                            courier.put_archive(
+                                mount_point_of(file_set), strip_tar_padding(archive)
+                            )
                     _write_receipt(daemon, file_set)
     return [_file_set_mount(file_set, True) for file_set in distinct]
 
 
-def portable_python_mount(daemon: Daemon, carrier: str) -> Any:
+def portable_python_mount(daemon: DockerDaemon, carrier: str) -> Any:
     volume = f"matrix-python-{carrier.rpartition(':')[2]}"
     # The daemon fills an empty volume from the image that first mounts it.
-    with _filling, _courier(daemon, carrier, [_mount(volume, PORTABLE, False)]) as courier:
+    with (
+        _filling,
+        _courier(daemon, carrier, [_mount(volume, PORTABLE_PYTHON_FOLDER, False)]) as courier,
+    ):
         if daemon.is_podman:
             # It does so only at a start.
             courier.start()
             courier.wait()
-        return _mount(volume, PORTABLE, True)
+        return _mount(volume, PORTABLE_PYTHON_FOLDER, True)

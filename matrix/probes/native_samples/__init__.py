@@ -4,13 +4,13 @@ from collections import Counter
 
 from matrix.compare.mechanisms.find import add_sampled_code
 from matrix.compare.summary import Comparison
-from matrix.compare.verdict import LOOKS
+from matrix.compare.verdict import INTERIM_ANALYSES
 from matrix.probes.base import ComparedPair, Probe, ProbedGroup
-from matrix.protocol import BlockSize, Located, Stops
-from matrix.results.samples import Launch, Sampling, Spot
+from matrix.protocol import AddressSamples, BlockSize, CodeLocationsReply
+from matrix.results.samples import Hotspot, HotspotSamples, RecordedLaunch
 from matrix.spec.settings import Settings
 from matrix.work.base import Work
-from matrix.work.member import Member
+from matrix.work.recorder import WorkerRecorder
 
 _SECONDS = 0.1
 # A program has no blocks, and simply runs on for this long.
@@ -32,11 +32,11 @@ def _why_not(work: Work, settings: Settings) -> str | None:
     return None
 
 
-def _sample(work: Work, settings: Settings, size: BlockSize) -> Sampling:
+def _sample(work: Work, settings: Settings, size: BlockSize) -> HotspotSamples:
     if reason := _why_not(work, settings):
-        return Sampling(not_sampled=reason)
+        return HotspotSamples(not_sampled=reason)
     # Every replica works, and the first is sampled.
-    stops: Stops = work.ask_probe(
+    stops: AddressSamples = work.ask_probe(
         "native_samples",
         "sample",
         {"size": size},
@@ -45,21 +45,23 @@ def _sample(work: Work, settings: Settings, size: BlockSize) -> Sampling:
         all_replicas=True,
     )
     if not stops["counts"]:
-        return Sampling(not_sampled=stops["fault"])
+        return HotspotSamples(not_sampled=stops["fault"])
     # Imported late, since a run without a gap has no need of it.
-    from matrix.probes.native_samples.instructions import doing
+    from matrix.probes.native_samples.instructions import classify_instructions
 
     addresses = [address for address, _, _ in stops["counts"]]
-    located: Located = work.ask_probe(
+    located: CodeLocationsReply = work.ask_probe(
         "native_samples", "locate", {"addresses": addresses}, "being sampled"
     )
     counts: Counter[tuple[str, str, str]] = Counter()
     for place, (_, call, count) in zip(located["places"], stops["counts"], strict=True):
-        kind = doing(located["architecture"], bytes.fromhex(place["code"]), place["before"], call)
+        kind = classify_instructions(
+            located["architecture"], bytes.fromhex(place["code"]), place["before"], call
+        )
         counts[place["file"], place["symbol"], kind] += count
-    return Sampling(
+    return HotspotSamples(
         spots=[
-            Spot(file=file, symbol=symbol, doing=kind, samples=count)
+            Hotspot(file=file, symbol=symbol, doing=kind, samples=count)
             for (file, symbol, kind), count in counts.most_common()
         ]
     )
@@ -70,13 +72,13 @@ class NativeSampleProbe(Probe):
     needs_running_work = True
 
     def __init__(self) -> None:
-        self._times_sampled: Counter[Member] = Counter()
+        self._times_sampled: Counter[WorkerRecorder] = Counter()
 
-    def _with_a_gap(self, group: ProbedGroup) -> list[Member]:
+    def _with_a_gap(self, group: ProbedGroup) -> list[WorkerRecorder]:
         return [
             member
             for member, gap in group.candidate_gaps().items()
-            if abs(gap) > 1 and self._times_sampled[member] < LOOKS[0]
+            if abs(gap) > 1 and self._times_sampled[member] < INTERIM_ANALYSES[0]
         ]
 
     def is_due(self, group: ProbedGroup) -> bool:
@@ -84,23 +86,23 @@ class NativeSampleProbe(Probe):
 
     def record(self, group: ProbedGroup) -> None:
         """Samples the candidates that seem to have a gap, and the baseline."""
-        sizes: dict[Member, BlockSize] = {
+        sizes: dict[WorkerRecorder, BlockSize] = {
             member: {**group.block_size(member), "seconds": _SECONDS, "least": 1, "settle": None}
             for member in (*self._with_a_gap(group), group.members[0])
         }
         group.put_in_step(sizes)
         group.each(lambda member: self._record(member, sizes[member]) if member in sizes else None)
 
-    def record_after_free_run(self, member: Member) -> None:
+    def record_after_free_run(self, member: WorkerRecorder) -> None:
         """Lets a program run on past its window."""
         if member.work.runs_freely:
             self._record(member, _OF_A_PROGRAM)
 
-    def _record(self, member: Member, size: BlockSize) -> None:
+    def _record(self, member: WorkerRecorder, size: BlockSize) -> None:
         self._times_sampled[member] += 1
         self.store(member, _sample(member.work, member.subject.settings, size))
 
-    def has_recorded(self, launch: Launch) -> bool:
+    def has_recorded(self, launch: RecordedLaunch) -> bool:
         return launch.sampling is not None
 
     def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:

@@ -106,7 +106,7 @@ def _ahead(architecture: _Architecture, code: bytes, position: int) -> Iterator[
             position += size
 
 
-def doing(machine: str, code: bytes, position: int, call: int = -1) -> str:
+def classify_instructions(machine: str, code: bytes, position: int, call: int = -1) -> str:
     """For a thread at `position` of `code`, which may be in the system call numbered `call`."""
     architecture = _ARCHITECTURES.get(machine)
     if call >= 0:

@@ -8,61 +8,61 @@ from typing import Any
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.base import Machine
-from matrix.machine.daemon import LABEL, Daemon, daemon_errors, sharing_our_lock
-from matrix.machine.daemon_only import DaemonOnly
-from matrix.machine.here import Here
-from matrix.machine.local import CACHE_PARTS
-from matrix.machine.lookup import default_machine, locked, machine_at
+from matrix.machine.cache_and_lock import CACHE_PARTS
+from matrix.machine.daemon import DOCKER_LABEL, DockerDaemon, daemon_errors, same_lock_filter
+from matrix.machine.daemon_only import DaemonOnlyMachine
+from matrix.machine.local_machine import LocalMachine
+from matrix.machine.lookup import default_machine, lock_machines, machine_at
 from matrix.progress import Progress
-from matrix.provision.building.context import REPOSITORY
+from matrix.provision.building.context import IMAGE_REPOSITORY
 from matrix.provision.building.image import COMPILER_CACHE
-from matrix.provision.building.stages import is_stage
+from matrix.provision.building.stage_tags import is_stage_tag
 
-Removal = tuple[str, Callable[[], object]]
+PendingRemoval = tuple[str, Callable[[], object]]
 _ABANDONED_SECONDS = 3600
 
 
-def _containers(daemon: Daemon) -> list[Any]:
+def _containers(daemon: DockerDaemon) -> list[Any]:
     """Ours, and those that another lock's run left long ago, as one before a reboot does."""
-    ours = daemon.api.containers(all=True, filters=sharing_our_lock())
+    ours = daemon.api.containers(all=True, filters=same_lock_filter())
     long_ago = daemon.now() - _ABANDONED_SECONDS
     abandoned = [
         container
-        for container in daemon.api.containers(all=True, filters={"label": f"{LABEL}=run"})
+        for container in daemon.api.containers(all=True, filters={"label": f"{DOCKER_LABEL}=run"})
         if container["State"] in ("created", "exited") and container["Created"] < long_ago
     ]
     return list({container["Id"]: container for container in (*ours, *abandoned)}.values())
 
 
-def _tags(daemon: Daemon) -> Iterator[str]:
+def _tags(daemon: DockerDaemon) -> Iterator[str]:
     for image in daemon.api.images():
         # An image built on one of ours inherits the label, so only our own tags count.
-        is_labelled = LABEL in (image.get("Labels") or {})
+        is_labelled = DOCKER_LABEL in (image.get("Labels") or {})
         for tag in image["RepoTags"] or []:
             name = tag.removeprefix("localhost/").removeprefix("docker.io/library/")
-            is_ours = is_labelled and name.startswith((f"{REPOSITORY}:", COMPILER_CACHE))
-            if is_ours or is_stage(name):
+            is_ours = is_labelled and name.startswith((f"{IMAGE_REPOSITORY}:", COMPILER_CACHE))
+            if is_ours or is_stage_tag(name):
                 yield tag
 
 
-def _in_daemon(daemon: Daemon) -> Iterator[Removal]:
+def _in_daemon(daemon: DockerDaemon) -> Iterator[PendingRemoval]:
     api = daemon.api
     for container in _containers(daemon):
         remove = functools.partial(api.remove_container, container["Id"], force=True, v=True)
         yield f"container {container['Id'][:12]}", remove
-    for volume in api.volumes({"label": LABEL})["Volumes"] or []:
+    for volume in api.volumes({"label": DOCKER_LABEL})["Volumes"] or []:
         yield f"volume {volume['Name']}", functools.partial(api.remove_volume, volume["Name"])
     for tag in _tags(daemon):
         yield f"image {tag}", functools.partial(api.remove_image, tag)
-    untagged = {"label": LABEL, "dangling": True}
+    untagged = {"label": DOCKER_LABEL, "dangling": True}
     if api.images(filters=untagged):
         yield "untagged build stages", functools.partial(api.prune_images, untagged)
 
 
-def _clean_daemon(daemon: Daemon, dry_run: bool) -> tuple[list[str], list[str]]:
+def _clean_daemon(daemon: DockerDaemon, dry_run: bool) -> tuple[list[str], list[str]]:
     removed, kept = [], []
-    if daemon.fault:
-        return [], [f"images and volumes: {daemon.fault}"] if daemon.exists else []
+    if daemon.connection_error:
+        return [], [f"images and volumes: {daemon.connection_error}"] if daemon.exists else []
     with daemon_errors("list what it holds"):
         for name, remove in _in_daemon(daemon):
             try:
@@ -79,7 +79,7 @@ def _why_it_stays(machine: Machine, folder: PurePath) -> str | None:
     """Removes the folder, as far as it can."""
     try:
         machine.remove(folder)
-        if isinstance(machine, Here) and machine.exist(folder):
+        if isinstance(machine, LocalMachine) and machine.paths_exist(folder):
             # That passed over what it could not remove. This stops at it, and says why.
             shutil.rmtree(folder)
     except EnvironmentFailure as failure:
@@ -95,10 +95,12 @@ def clean_machine(
     """Waits for other runs there, and then gives what went and what stayed with the reason."""
     machine = machine_at(address)
     of_containers = machine if address else default_machine()
-    with locked([machine, of_containers], progress):
+    with lock_machines([machine, of_containers], progress):
         removed, kept = _clean_daemon(of_containers.daemon, dry_run)
-        for folder in () if isinstance(machine, DaemonOnly) else map(machine.cache, CACHE_PARTS):
-            if not machine.exist(folder):
+        for folder in (
+            () if isinstance(machine, DaemonOnlyMachine) else map(machine.cache_folder, CACHE_PARTS)
+        ):
+            if not machine.paths_exist(folder):
                 continue
             if not dry_run and (reason := _why_it_stays(machine, folder)):
                 kept.append(f"folder {folder}: {reason}")

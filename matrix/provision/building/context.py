@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import IO, Any
 
 from matrix import secrets
-from matrix.catalogue import default_base
-from matrix.machine.daemon import LABEL
+from matrix.catalogue import default_base_image
+from matrix.machine.daemon import DOCKER_LABEL
 from matrix.machine.file_set import file_set_of, text_hash
 from matrix.provision import network
-from matrix.provision.versions.recipe import Install, Recipe
+from matrix.provision.versions.install_plan import InstallPlan, InstallStep
 from matrix.templating import render
 
-REPOSITORY = "matrix-env"
+IMAGE_REPOSITORY = "matrix-env"
 _SCRIPTS = ("step.sh", "conda_install.py")
 _COMPILE_SCRIPTS = ("build_opencv.py", "build_onnxruntime.py", "toolchain.py")
 
 
 @functools.cache
-def script(name: str) -> str:
+def read_build_script(name: str) -> str:
     return resources.files("matrix.images").joinpath(name).read_text()
 
 
@@ -33,7 +33,7 @@ def content_digest(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Context:
+class BuildContext:
     dockerfile: str
     bases: tuple[str, ...]
     scripts: tuple[str, ...] = _SCRIPTS
@@ -46,15 +46,18 @@ class Context:
         """By content. The CA bundle is left out: it changes how a build runs, not what it makes."""
         digest = text_hash(
             self.dockerfile,
-            *map(script, self.scripts),
+            *map(read_build_script, self.scripts),
             *map(content_digest, self.paths.values()),
-            network.index_identity(self.indexes),
+            network.index_cache_key(self.indexes),
         )
-        return f"{REPOSITORY}:{digest[:16]}"
+        return f"{IMAGE_REPOSITORY}:{digest[:16]}"
 
     def _small_files(self) -> dict[str, bytes]:
         bundle = network.ca_bundle()
-        texts = {"Dockerfile": self.dockerfile, **{name: script(name) for name in self.scripts}}
+        texts = {
+            "Dockerfile": self.dockerfile,
+            **{name: read_build_script(name) for name in self.scripts},
+        }
         files = {name: text.encode() for name, text in texts.items()}
         return {**files, "ca.pem": bundle.read_bytes() if bundle else b""}
 
@@ -88,13 +91,15 @@ def _without_git(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 def _render(template: str, base: str, **values: Any) -> str:
     # Only a base that the user chose can have another user than root.
     reset_user = not base.startswith(("python:", "nvidia/cuda:"))
-    return render(f"docker/{template}.j2", label=LABEL, base=base, reset_user=reset_user, **values)
+    return render(
+        f"docker/{template}.j2", label=DOCKER_LABEL, base=base, reset_user=reset_user, **values
+    )
 
 
-def environment_context(recipe: Recipe) -> Context:
+def environment_context(recipe: InstallPlan) -> BuildContext:
     devel = recipe.cuda.devel if recipe.cuda else None
     folders = {name: path for build in recipe.compiles for name, path in build.folders.items()}
-    return Context(
+    return BuildContext(
         _render("environment", recipe.base, recipe=recipe),
         bases=(recipe.base, devel) if devel else (recipe.base,),
         scripts=_SCRIPTS
@@ -106,12 +111,14 @@ def environment_context(recipe: Recipe) -> Context:
     )
 
 
-def overlay_context(image: str, python: str, install: Install, indexes: tuple[str, ...]) -> Context:
-    base = default_base()
+def overlay_context(
+    image: str, python: str, install: InstallStep, indexes: tuple[str, ...]
+) -> BuildContext:
+    base = default_base_image()
     dockerfile = _render("overlay", base, image=image, python=python, install=install)
     paths = {Path(path).name: Path(path) for path in install.files}
-    return Context(dockerfile, bases=(image, base), paths=paths, indexes=indexes)
+    return BuildContext(dockerfile, bases=(image, base), paths=paths, indexes=indexes)
 
 
-def portable_python_context() -> Context:
-    return Context(_render("portable", default_base()), bases=(default_base(),))
+def portable_python_context() -> BuildContext:
+    return BuildContext(_render("portable", default_base_image()), bases=(default_base_image(),))

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.daemon import Daemon, daemon_errors
-from matrix.machine.daemon_pull import pull
+from matrix.machine.daemon import DockerDaemon, daemon_errors
+from matrix.machine.daemon_pull import pull_image
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
-from matrix.provision.building.context import Context
+from matrix.provision.building.context import BuildContext
 
 COMPILER_CACHE = "matrix-cache:compiler"
 # Two builds of one layer at the same time would each make a copy instead of sharing it.
@@ -20,7 +20,7 @@ _shared_layers = threading.Lock()
 _compiling = threading.Lock()
 
 
-def is_cached(daemon: Daemon, context: Context) -> bool:
+def is_image_cached(daemon: DockerDaemon, context: BuildContext) -> bool:
     """Whether the image exists and still stands on the base that its name now means."""
     with daemon_errors("look for an image"):
         image, base = daemon.find_image(context.tag), daemon.find_image(context.bases[0])
@@ -30,14 +30,14 @@ def is_cached(daemon: Daemon, context: Context) -> bool:
     return bool(image.attrs["RootFS"]["Layers"][: len(layers)] == layers)
 
 
-def pull_if_missing(daemon: Daemon, name: str, log: BuildLog) -> Any:
+def pull_if_missing(daemon: DockerDaemon, name: str, log: BuildLog) -> Any:
     with daemon_errors("look for an image"):
         if not daemon.find_image(name):
-            pull(daemon, name, lambda state: log.add(f"[{state}]\n"))
+            pull_image(daemon, name, lambda state: log.add(f"[{state}]\n"))
         return daemon.find_image(name)
 
 
-def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
+def read_build_stream(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
     """Reads a build's stream to its end, and gives the image's id."""
     image = ""
     for chunk in chunks:
@@ -51,38 +51,42 @@ def follow(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
 
 
 def _build(
-    daemon: Daemon, context: Context, log: BuildLog, arguments: dict[str, str], **options: str
+    daemon: DockerDaemon,
+    context: BuildContext,
+    log: BuildLog,
+    arguments: dict[str, str],
+    **options: str,
 ) -> str:
-    reaching = network.build_arguments(context.indexes, route_to_loopback(daemon))
-    with tempfile.TemporaryFile() as archive, naming_loopback(daemon, context.indexes):
+    reaching = network.build_arguments(context.indexes, loopback_hostname(daemon))
+    with tempfile.TemporaryFile() as archive, explain_loopback_errors(daemon, context.indexes):
         context.pack(archive)
         chunks = daemon.api.build(
             fileobj=archive,
             custom_context=True,
             buildargs={**reaching, **arguments},
-            network_mode=network.build_network(),
+            network_mode=network.build_network_mode(),
             decode=True,
             forcerm=True,
             rm=True,
             **options,
         )
-        return follow(chunks, log)
+        return read_build_stream(chunks, log)
 
 
-def build_foundation(daemon: Daemon, context: Context, log: BuildLog) -> str:
+def build_base_stage(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> str:
     """The base with its Python, which takes a minute. Gives the image's id."""
     with daemon_errors("build the image"), _shared_layers:
         pull_if_missing(daemon, context.bases[0], log)
         return _build(daemon, context, log, {}, target="foundation")
 
 
-def build_image(daemon: Daemon, context: Context, log: BuildLog) -> str:
-    if is_cached(daemon, context):
+def build_image(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> str:
+    if is_image_cached(daemon, context):
         return context.tag
     with _shared_layers:
         for base in context.bases:
             pull_if_missing(daemon, base, log)
-    build_foundation(daemon, context, log)
+    build_base_stage(daemon, context, log)
     with daemon_errors("build the image"):
         if not context.compiles:
             _build(daemon, context, log, {}, tag=context.tag)
@@ -97,7 +101,7 @@ def build_image(daemon: Daemon, context: Context, log: BuildLog) -> str:
     return context.tag
 
 
-def route_to_loopback(daemon: Daemon) -> str | None:
+def loopback_hostname(daemon: DockerDaemon) -> str | None:
     """A desktop daemon's host network is its virtual machine's, which has this name for ours."""
     return "host.docker.internal" if daemon.is_desktop else None
 
@@ -108,12 +112,12 @@ def _host_and_port(address: str) -> str:
 
 
 @contextlib.contextmanager
-def naming_loopback(daemon: Daemon, own_indexes: tuple[str, ...]) -> Iterator[None]:
+def explain_loopback_errors(daemon: DockerDaemon, own_indexes: tuple[str, ...]) -> Iterator[None]:
     """Adds the likely cause to a build that failed to connect."""
     try:
         yield
     except EnvironmentFailure as failure:
-        places = dict.fromkeys(map(_host_and_port, network.on_loopback(own_indexes)))
+        places = dict.fromkeys(map(_host_and_port, network.loopback_addresses(own_indexes)))
         said = f"{failure} {failure.log}".lower()
         if not places or not any(sign in said for sign in ("connection refused", "not connect")):
             raise

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from matrix.machine.base import Machine, Words
-from matrix.machine.file_set import COMPLETE
-from matrix.machine.here import Here
-from matrix.machine.writable import require_cache, write_fault
+from matrix.machine.base import CommandWords, Machine
+from matrix.machine.file_set import COMPLETE_MARKER
+from matrix.machine.local_machine import LocalMachine
+from matrix.machine.writable import require_writable_cache, why_unwritable
 from matrix.provision.building.build_log import BuildLog
-from matrix.provision.building.context import script
+from matrix.provision.building.context import read_build_script
 
 _emptying = threading.Lock()
 
@@ -23,47 +23,47 @@ def _empty_once(machine: Machine, folder: PurePath) -> None:
 
 
 def _has_read_only_uv_cache(machine: Machine) -> bool:
-    said = isinstance(machine, Here) and machine.output(
+    said = isinstance(machine, LocalMachine) and machine.command_output(
         [machine.uv, "cache", "dir", "--color=never"]
     )
-    return bool(said and write_fault(Path(said.strip())))
+    return bool(said and why_unwritable(Path(said.strip())))
 
 
-class Installation:
-    def __init__(self, machine: Machine, folder: PurePath, python: Words) -> None:
+class CachedInstallation:
+    def __init__(self, machine: Machine, folder: PurePath, python: CommandWords) -> None:
         self.machine = machine
         self._folder = folder
-        self._marker = folder / COMPLETE
+        self._marker = folder / COMPLETE_MARKER
         # Without `site`, so that no package runs.
-        self._inventory = [*python, "-I", "-S", "-c", script("inventory.py")]
+        self._inventory = [*python, "-I", "-S", "-c", read_build_script("inventory.py")]
 
     @functools.cached_property
     def _state(self) -> str:
-        if not self.machine.exist(self._marker):
+        if not self.machine.paths_exist(self._marker):
             return "absent"
-        said = self.machine.output([*self._inventory, "check", self._marker])
+        said = self.machine.command_output([*self._inventory, "check", self._marker])
         return (said or "").strip().rpartition("\n")[2] or "missing"
 
     @property
-    def is_whole(self) -> bool:
+    def is_intact(self) -> bool:
         return self._state == "whole"
 
     @functools.cached_property
     def uv_variables(self) -> dict[str, str]:
         """uv gets a cache inside ours once its usual one is read-only or has been harmed."""
-        own = self.machine.cache("venvs") / "uv"
+        own = self.machine.cache_folder("venvs") / "uv"
         # uv links its cache's files, so one that was changed here is changed there too.
         if self._state == "changed":
             with _emptying:
                 _empty_once(self.machine, own)
-        needs_own = self.machine.exist(own) or _has_read_only_uv_cache(self.machine)
+        needs_own = self.machine.paths_exist(own) or _has_read_only_uv_cache(self.machine)
         return {"UV_CACHE_DIR": str(own)} if needs_own else {}
 
     @contextlib.contextmanager
-    def made_anew(self, log: BuildLog) -> Iterator[None]:
+    def recreate(self, log: BuildLog) -> Iterator[None]:
         """One that is cut short gets no marker, and starts again."""
-        if isinstance(self.machine, Here):
-            require_cache(Path(self._folder))
+        if isinstance(self.machine, LocalMachine):
+            require_writable_cache(Path(self._folder))
         if self._state != "absent":
             log.add(f"{self._folder} has {self._state} files, so it is built again.\n")
         self.machine.make_empty(self._folder)

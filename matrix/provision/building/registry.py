@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from matrix.errors import EnvironmentFailure
-from matrix.machine.daemon import Daemon, daemon_errors
+from matrix.machine.daemon import DockerDaemon, daemon_errors
 from matrix.provision.building.build_log import BuildLog
 
 
-def _remote_tag(daemon: Daemon, tag: str) -> str:
+def _remote_tag(daemon: DockerDaemon, tag: str) -> str:
     """One Dockerfile gives another image on another kind of processor."""
     return f"{tag.rpartition(':')[2]}-{daemon.architecture}"
 
@@ -19,7 +19,7 @@ def _finish(chunks: Iterable[dict[str, Any]]) -> None:
             raise EnvironmentFailure(chunk.get("error") or chunk["errorDetail"]["message"])
 
 
-def pull(daemon: Daemon, repository: str, tag: str, log: BuildLog) -> bool:
+def pull(daemon: DockerDaemon, repository: str, tag: str, log: BuildLog) -> bool:
     """A registry that lacks the image, or cannot be reached, only costs a build."""
     try:
         with daemon_errors(f"pull from {repository}"):
@@ -34,7 +34,7 @@ def pull(daemon: Daemon, repository: str, tag: str, log: BuildLog) -> bool:
     return True
 
 
-def push(daemon: Daemon, repository: str, tag: str) -> str:
+def push(daemon: DockerDaemon, repository: str, tag: str) -> str:
     from matrix.docker_api.logins import login_advice
 
     with daemon_errors(f"push to {repository}"):

@@ -6,12 +6,12 @@ from pathlib import Path, PurePath
 
 from matrix.engines.cuda_plan import CudaPlan
 from matrix.machine.base import Machine
-from matrix.machine.file_set import file_set_of, stored, text_hash
+from matrix.machine.file_set import file_set_of, store_in_cache, text_hash
 from matrix.provision import network
 from matrix.provision.building.build_log import BuildLog
-from matrix.provision.building.context import content_digest, script
-from matrix.provision.building.installation import Installation
-from matrix.provision.versions.recipe import Install, Recipe
+from matrix.provision.building.context import content_digest, read_build_script
+from matrix.provision.building.installation import CachedInstallation
+from matrix.provision.versions.install_plan import InstallPlan, InstallStep
 
 _WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
 # Importing OpenVINO would report the import to its makers.
@@ -19,19 +19,22 @@ _NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
 
 
 def _uv(
-    installation: Installation, log: BuildLog, indexes: tuple[str, ...], *arguments: str | PurePath
+    installation: CachedInstallation,
+    log: BuildLog,
+    indexes: tuple[str, ...],
+    *arguments: str | PurePath,
 ) -> None:
     machine = installation.machine
     variables = {**network.installer_variables(indexes), **installation.uv_variables}
     if bundle := network.ca_bundle():
-        variables["SSL_CERT_FILE"] = machine.place(file_set_of(bundle))
+        variables["SSL_CERT_FILE"] = machine.upload(file_set_of(bundle))
     # The working folder's own project must not add its pins.
-    options = ["--directory", str(machine.cache("venvs")), "--no-progress"]
+    options = ["--directory", str(machine.cache_folder("venvs")), "--no-progress"]
     log.run(machine.invocation([machine.uv, *options, *arguments], variables))
 
 
 class Virtualenv:
-    def __init__(self, recipe: Recipe, interpreter: str | None, machine: Machine) -> None:
+    def __init__(self, recipe: InstallPlan, interpreter: str | None, machine: Machine) -> None:
         self._recipe = recipe
         self._interpreter = interpreter
         self._machine = machine
@@ -39,21 +42,21 @@ class Virtualenv:
             repr(dataclasses.replace(recipe, base="", indexes=())),
             interpreter or "",
             *map(content_digest, recipe.files.values()),
-            network.index_identity(recipe.indexes),
+            network.index_cache_key(recipe.indexes),
         )
 
     @functools.cached_property
     def folder(self) -> PurePath:
         base = self._interpreter or str(Path(self._machine.python).resolve())
-        return self._machine.cache("venvs") / text_hash(self.digest, base)[:16]
+        return self._machine.cache_folder("venvs") / text_hash(self.digest, base)[:16]
 
     @functools.cached_property
-    def _installation(self) -> Installation:
-        return Installation(self._machine, self.folder, [self.python])
+    def _installation(self) -> CachedInstallation:
+        return CachedInstallation(self._machine, self.folder, [self.python])
 
     @property
     def is_cached(self) -> bool:
-        return self._installation.is_whole
+        return self._installation.is_intact
 
     def _conda_python(self, prefix: PurePath) -> PurePath:
         return prefix / ("python.exe" if self._machine.is_windows else "bin/python")
@@ -74,11 +77,11 @@ class Virtualenv:
 
     def build(self, log: BuildLog) -> None:
         if not self.is_cached:
-            with self._installation.made_anew(log):
+            with self._installation.recreate(log):
                 self._make(log)
 
     def _script(self, name: str) -> str:
-        return self._machine.place(stored(name, script(name).encode()))
+        return self._machine.upload(store_in_cache(name, read_build_script(name).encode()))
 
     def _conda(
         self, log: BuildLog, name: str, channels: tuple[str, ...], specs: tuple[str, ...]
@@ -101,17 +104,17 @@ class Virtualenv:
             base = self._base_python(log)
             _uv(self._installation, log, (), "venv", "--no-project", *base, self.folder / "env")
         install = ("pip", "install", "--python", self.python)
-        wheels = {str(path): machine.place(file_set_of(path)) for path in recipe.files.values()}
+        wheels = {str(path): machine.upload(file_set_of(path)) for path in recipe.files.values()}
         layers = (*recipe.installs, recipe.numpy_layer)
         arguments = [wheels.get(word, word) for layer in layers for word in layer.arguments()]
         if recipe.excluded:
-            names = stored("excludes.txt", "\n".join(recipe.excluded).encode())
-            arguments += ["--excludes", machine.place(names)]
+            names = store_in_cache("excludes.txt", "\n".join(recipe.excluded).encode())
+            arguments += ["--excludes", machine.upload(names)]
         if recipe.numpy:
             _uv(self._installation, log, recipe.indexes, *install, *arguments)
             # Writes the bytecode now, or the first launch would seem slow to start.
             modules = ",".join(["numpy", *(layer.module for layer in recipe.installs)])
-            machine.output(
+            machine.command_output(
                 [self.python, "-c", f"{_NO_TELEMETRY}; {_WRITE_BYTECODE}; import {modules}"]
             )
         if recipe.cuda:
@@ -136,7 +139,7 @@ class Virtualenv:
         if not version:
             return ["--python", self._interpreter or machine.python]
         find = [machine.uv, "python", "find", "--no-project", "--system", version]
-        if source == "system" or machine.output(find):
+        if source == "system" or machine.command_output(find):
             return ["--no-python-downloads", "--python", version]
         self._conda(log, "python", ("conda-forge",), (f"python={version}",))
         return ["--python", str(self._conda_python(self.folder / "python"))]
@@ -145,20 +148,20 @@ class Virtualenv:
 def build_overlay(
     machine: Machine,
     python: tuple[str, ...],
-    install: Install,
+    install: InstallStep,
     indexes: tuple[str, ...],
     log: BuildLog,
 ) -> PurePath:
     """Packages in a folder of their own, to go ahead of a Python's without changing it."""
-    key = text_hash(*python, *install.requirements, network.index_identity(indexes))
-    folder = machine.cache("venvs") / key[:16]
-    installation = Installation(machine, folder, python)
-    if not installation.is_whole:
-        found = machine.output([*python, "-c", "import sys; print(sys.executable)"]) or ""
+    key = text_hash(*python, *install.requirements, network.index_cache_key(indexes))
+    folder = machine.cache_folder("venvs") / key[:16]
+    installation = CachedInstallation(machine, folder, python)
+    if not installation.is_intact:
+        found = machine.command_output([*python, "-c", "import sys; print(sys.executable)"]) or ""
         real = (found.splitlines() or python)[-1]
         target = ("--python", real, "--target", folder / "packages", "--no-deps")
-        placed = {path: machine.place(file_set_of(Path(path))) for path in install.files}
+        placed = {path: machine.upload(file_set_of(Path(path))) for path in install.files}
         words = [placed.get(word, word) for word in install.arguments()]
-        with installation.made_anew(log):
+        with installation.recreate(log):
             _uv(installation, log, indexes, "pip", "install", *target, *words)
     return folder / "packages"

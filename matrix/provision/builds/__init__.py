@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from matrix.provision.builds import docker, host, venv
-from matrix.provision.builds.base import Build, RecipePlanner
+from matrix.provision.builds.base import Build, InstallPlanner
 from matrix.spec.settings import Settings
 
-BUILD_PLANNERS: dict[str, Callable[[Settings, RecipePlanner], Build]] = {
+BUILD_PLANNERS: dict[str, Callable[[Settings, InstallPlanner], Build]] = {
     "docker": docker.plan_build,
     "venv": venv.plan_build,
     "host": host.plan_build,

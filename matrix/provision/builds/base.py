@@ -7,23 +7,23 @@ from dataclasses import dataclass, replace
 from matrix.errors import EnvironmentFailure
 from matrix.machine.lookup import machine_of
 from matrix.provision.building.build_log import BuildLog
-from matrix.provision.building.context import Context
+from matrix.provision.building.context import BuildContext
 from matrix.provision.building.virtualenv import build_overlay
-from matrix.provision.versions.recipe import Install, Recipe
+from matrix.provision.versions.install_plan import InstallPlan, InstallStep
 from matrix.spec.settings import Settings
 
 # Chooses what to install for these settings, or raises a Conflict.
-RecipePlanner = Callable[[Settings], Recipe]
+InstallPlanner = Callable[[Settings], InstallPlan]
 
 
 @dataclass(frozen=True)
-class Provisioned:
+class BuildResult:
     """What a build made: the command that starts Python, and the image and paths that it needs."""
 
     python: tuple[str, ...]
     image: str | None = None
     # An image that holds a Python to carry in, for a command in an image that may have none.
-    python_carrier: str | None = None
+    portable_python_image: str | None = None
     library_paths: tuple[str, ...] = ()
     python_paths: tuple[str, ...] = ()
     log: str = ""
@@ -42,8 +42,8 @@ class Build(ABC):
     # Two builds of one kind on one machine are the same if their keys are equal.
     key = ""
     # What matrix installs, and the Docker build context that matrix generates to install it.
-    recipe: Recipe | None = None
-    context: Context | None = None
+    recipe: InstallPlan | None = None
+    context: BuildContext | None = None
     # Why the settings cannot be built.
     conflict: str | None = None
     # False where there is nothing to build or to download.
@@ -54,10 +54,10 @@ class Build(ABC):
         """Returns whether the result exists already, or None if only building can tell."""
 
     @abstractmethod
-    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+    def run(self, settings: Settings, log: BuildLog) -> BuildResult:
         """Builds whatever is not cached, or raises an EnvironmentFailure."""
 
-    def pull(self, settings: Settings, repository: str, log: BuildLog) -> Provisioned | None:
+    def pull(self, settings: Settings, repository: str, log: BuildLog) -> BuildResult | None:
         """Downloads the result from a registry. Returns None if the registry lacks the result."""
         return None
 
@@ -65,13 +65,13 @@ class Build(ABC):
         """Returns what would make this build fail on its machine right now."""
         return []
 
-    def for_environment(self, built: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
+    def for_environment(self, built: BuildResult, settings: Settings, log: BuildLog) -> BuildResult:
         """Returns the shared result with the changes that one environment's settings call for."""
         return built
 
     def add_overlay(
-        self, built: Provisioned, install: Install, settings: Settings, log: BuildLog
-    ) -> Provisioned:
+        self, built: BuildResult, install: InstallStep, settings: Settings, log: BuildLog
+    ) -> BuildResult:
         """Installs the packages of `overlay` into a folder that takes priority on Python's path."""
         folder = build_overlay(machine_of(settings), built.python, install, settings.indexes, log)
         return replace(built, python_paths=(str(folder),))
@@ -88,5 +88,5 @@ class ImpossibleBuild(Build):
     def is_cached(self, settings: Settings) -> None:
         return None
 
-    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+    def run(self, settings: Settings, log: BuildLog) -> BuildResult:
         raise EnvironmentFailure(self.conflict)

@@ -7,17 +7,17 @@ from matrix.machine.lookup import machine_of
 from matrix.provision.building import registry
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import (
-    Context,
+    BuildContext,
     environment_context,
     overlay_context,
     portable_python_context,
 )
-from matrix.provision.building.image import build_image, is_cached, pull_if_missing
-from matrix.provision.building.own_dockerfile import build_own
-from matrix.provision.builds.base import Build, Provisioned, RecipePlanner
-from matrix.provision.builds.image_start import with_image_defaults
-from matrix.provision.versions.recipe import Install, Recipe
-from matrix.spec.image_settings import Dockerfile
+from matrix.provision.building.image import build_image, is_image_cached, pull_if_missing
+from matrix.provision.building.user_dockerfile import build_user_dockerfile
+from matrix.provision.builds.base import Build, BuildResult, InstallPlanner
+from matrix.provision.builds.image_defaults import with_image_defaults
+from matrix.provision.versions.install_plan import InstallPlan, InstallStep
+from matrix.spec.image_settings import DockerfileConfig
 from matrix.spec.settings import Settings
 
 _GENERATED_PYTHON = ("/opt/matrix/env/bin/python",)
@@ -27,22 +27,22 @@ class ImageBuild(Build):
     """A build whose result is a Docker image."""
 
     def obstacles(self, settings: Settings) -> list[str]:
-        fault = machine_of(settings).daemon.fault
+        fault = machine_of(settings).daemon.connection_error
         return [str(fault)] if fault else []
 
-    def for_environment(self, built: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
+    def for_environment(self, built: BuildResult, settings: Settings, log: BuildLog) -> BuildResult:
         daemon = machine_of(settings).daemon
         built = with_image_defaults(daemon, built, settings)
         if settings.interpreter:
             return replace(built, python=settings.python_command)
-        if settings.command and settings.own_image:
+        if settings.command and settings.uses_user_image:
             carrier = build_image(daemon, portable_python_context(), log)
-            return replace(built, python_carrier=carrier)
+            return replace(built, portable_python_image=carrier)
         return built
 
     def add_overlay(
-        self, built: Provisioned, install: Install, settings: Settings, log: BuildLog
-    ) -> Provisioned:
+        self, built: BuildResult, install: InstallStep, settings: Settings, log: BuildLog
+    ) -> BuildResult:
         assert built.image
         context = overlay_context(built.image, built.python[-1], install, settings.indexes)
         image = build_image(machine_of(settings).daemon, context, log)
@@ -52,24 +52,24 @@ class ImageBuild(Build):
 class GeneratedImage(ImageBuild):
     """An image that is built from a Dockerfile that matrix writes."""
 
-    context: Context
+    context: BuildContext
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: InstallPlan) -> None:
         self.recipe = recipe
         self.context = environment_context(recipe)
         self.key = self.context.tag
 
     def is_cached(self, settings: Settings) -> bool | None:
         daemon = machine_of(settings).daemon
-        return is_cached(daemon, self.context) if daemon.answers else None
+        return is_image_cached(daemon, self.context) if daemon.is_reachable else None
 
-    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+    def run(self, settings: Settings, log: BuildLog) -> BuildResult:
         image = build_image(machine_of(settings).daemon, self.context, log)
-        return Provisioned(_GENERATED_PYTHON, image)
+        return BuildResult(_GENERATED_PYTHON, image)
 
-    def pull(self, settings: Settings, repository: str, log: BuildLog) -> Provisioned | None:
+    def pull(self, settings: Settings, repository: str, log: BuildLog) -> BuildResult | None:
         was_pulled = registry.pull(machine_of(settings).daemon, repository, self.key, log)
-        return Provisioned(_GENERATED_PYTHON, self.key) if was_pulled else None
+        return BuildResult(_GENERATED_PYTHON, self.key) if was_pulled else None
 
 
 class UserImage(ImageBuild):
@@ -80,32 +80,32 @@ class UserImage(ImageBuild):
 
     def is_cached(self, settings: Settings) -> bool | None:
         daemon = machine_of(settings).daemon
-        if not daemon.answers:
+        if not daemon.is_reachable:
             return None
         with daemon_errors("look for an image"):
             return bool(daemon.find_image(self.key))
 
-    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+    def run(self, settings: Settings, log: BuildLog) -> BuildResult:
         pull_if_missing(machine_of(settings).daemon, self.key, log)
-        return Provisioned(("python3",), self.key)
+        return BuildResult(("python3",), self.key)
 
 
 class UserDockerfile(ImageBuild):
     """An image that is built from the file that the `dockerfile` setting names."""
 
-    def __init__(self, dockerfile: Dockerfile) -> None:
+    def __init__(self, dockerfile: DockerfileConfig) -> None:
         self._dockerfile = dockerfile
         self.key = repr(dockerfile)
 
     def is_cached(self, settings: Settings) -> None:
         return None
 
-    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
-        image = build_own(machine_of(settings).daemon, self._dockerfile, log)
-        return Provisioned(("python3",), image)
+    def run(self, settings: Settings, log: BuildLog) -> BuildResult:
+        image = build_user_dockerfile(machine_of(settings).daemon, self._dockerfile, log)
+        return BuildResult(("python3",), image)
 
 
-def plan_build(settings: Settings, plan_recipe: RecipePlanner) -> Build:
+def plan_build(settings: Settings, plan_recipe: InstallPlanner) -> Build:
     if settings.dockerfile:
         return UserDockerfile(settings.dockerfile)
     if settings.image:

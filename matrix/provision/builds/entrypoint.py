@@ -28,7 +28,7 @@ _ARGUMENTS = r"""(?:"\$@"|"\$\{@\}"|\$@|\$\*)"""
 _PYTHON_EXEC = re.compile(r"os\.execvp?e?\(\s*sys\.argv\[1\]")
 _ONLY_LOOKS = re.compile(r"(set|echo|printf|for|\[\[?|test|case|local|_\w+)\b|\[|\w+=")
 # The text of a file in the image, or None where it is missing or is no text.
-Reader = Callable[[str], str | None]
+EntrypointReader = Callable[[str], str | None]
 
 
 def _after_wrappers(words: Sequence[str]) -> list[str]:
@@ -54,7 +54,7 @@ def _passes_on(script: str) -> bool:
     return bool(runs) and all(runs)
 
 
-def wrapping_part(entrypoint: Sequence[str], read: Reader) -> tuple[str, ...]:
+def wrapper_prefix(entrypoint: Sequence[str], read: EntrypointReader) -> tuple[str, ...]:
     """The words at its start that are sure to run whatever follows them."""
     rest = _after_wrappers(entrypoint)
     before = tuple(entrypoint[: len(entrypoint) - len(rest)])
@@ -75,4 +75,4 @@ def wrapping_part(entrypoint: Sequence[str], read: Reader) -> tuple[str, ...]:
         end += 1
     if not (_PYTHON_EXEC.search(script) or (not is_python and _passes_on(script))):
         return before
-    return (*before, *rest[:end], *wrapping_part(rest[end:], read))
+    return (*before, *rest[:end], *wrapper_prefix(rest[end:], read))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from matrix.machine.lookup import machine_of
 from matrix.provision.building.build_log import BuildLog
-from matrix.provision.builds.base import Build, Provisioned, RecipePlanner
+from matrix.provision.builds.base import Build, BuildResult, InstallPlanner
 from matrix.spec.settings import Settings
 
 
@@ -15,12 +15,12 @@ class ExistingPython(Build):
     def is_cached(self, settings: Settings) -> bool:
         return True
 
-    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
-        return Provisioned((machine_of(settings).python,))
+    def run(self, settings: Settings, log: BuildLog) -> BuildResult:
+        return BuildResult((machine_of(settings).python,))
 
-    def for_environment(self, built: Provisioned, settings: Settings, log: BuildLog) -> Provisioned:
+    def for_environment(self, built: BuildResult, settings: Settings, log: BuildLog) -> BuildResult:
         return replace(built, python=settings.python_command or built.python)
 
 
-def plan_build(settings: Settings, plan_recipe: RecipePlanner) -> Build:
+def plan_build(settings: Settings, plan_recipe: InstallPlanner) -> Build:
     return ExistingPython()

@@ -3,13 +3,13 @@
 from matrix.machine.lookup import machine_of
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.virtualenv import Virtualenv
-from matrix.provision.builds.base import Build, Provisioned, RecipePlanner
-from matrix.provision.versions.recipe import Recipe
+from matrix.provision.builds.base import Build, BuildResult, InstallPlanner
+from matrix.provision.versions.install_plan import InstallPlan
 from matrix.spec.settings import Settings
 
 
 class VirtualenvBuild(Build):
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+    def __init__(self, recipe: InstallPlan, settings: Settings) -> None:
         interpreter = settings.interpreter[0] if settings.interpreter else None
         self.recipe = recipe
         self.virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
@@ -18,11 +18,11 @@ class VirtualenvBuild(Build):
     def is_cached(self, settings: Settings) -> bool:
         return self.virtualenv.is_cached
 
-    def run(self, settings: Settings, log: BuildLog) -> Provisioned:
+    def run(self, settings: Settings, log: BuildLog) -> BuildResult:
         self.virtualenv.build(log)
         paths = tuple(self.virtualenv.library_paths)
-        return Provisioned((str(self.virtualenv.python),), library_paths=paths)
+        return BuildResult((str(self.virtualenv.python),), library_paths=paths)
 
 
-def plan_build(settings: Settings, plan_recipe: RecipePlanner) -> Build:
+def plan_build(settings: Settings, plan_recipe: InstallPlanner) -> Build:
     return VirtualenvBuild(plan_recipe(settings), settings)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from matrix.catalogue import catalogue, major, minor, nearest_first, usual_cuda_of, version
+from matrix.catalogue import default_cuda_for, load_catalogue, major, minor, nearest_first, version
 from matrix.engines import ENGINES
-from matrix.engines.cuda_plan import CudaFit, CudaPlan
-from matrix.errors import Conflict, Remedies
+from matrix.engines.cuda_plan import CudaPlan, CudaRequirements
+from matrix.errors import ConflictFixes, SettingsConflict
 from matrix.machine.gpu import JETSON, Gpu
-from matrix.provision.versions.gpu_support import check_driver, check_gpus, gpu_fault
+from matrix.provision.versions.gpu_support import check_driver, check_gpus, gpu_incompatibility
 from matrix.provision.versions.tensorrt import plan_tensorrt
-from matrix.spec.image_settings import Cuda
+from matrix.spec.image_settings import CudaConfig
 from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
 
@@ -21,7 +21,7 @@ from matrix.spec.settings import Settings
 @functools.cache
 def _releases_near(release: str) -> list[str]:
     """Those of its own major version first. Of another, that one's usual release first."""
-    releases, majors = catalogue()["cuda"]["images"], catalogue()["cuda"]["majors"]
+    releases, majors = load_catalogue()["cuda"]["images"], load_catalogue()["cuda"]["majors"]
     return [
         near
         for number in sorted(majors, key=lambda number: abs(int(number) - int(major(release))))
@@ -34,27 +34,29 @@ def _releases_near(release: str) -> list[str]:
 
 
 def _comes_with_engine(settings: Settings) -> bool:
-    return settings.runtime.brings_cuda and not settings.command
+    return settings.runtime.bundles_cuda and not settings.command
 
 
-def _source(settings: Settings, cuda: Cuda) -> str:
+def _source(settings: Settings, cuda: CudaConfig) -> str:
     if _comes_with_engine(settings):
         return "engine"
     return cuda.source or launcher_of(settings).default_cuda_source(settings, cuda.version)
 
 
-def _architectures(cuda: Cuda, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
+def _architectures(cuda: CudaConfig, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
     return cuda.arch or tuple(gpu.architecture for gpu in gpus[:1] if gpu.architecture)
 
 
-def _check_machine(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool) -> None:
+def _check_machine(
+    settings: Settings, cuda: CudaConfig, gpus: tuple[Gpu, ...], compiling: bool
+) -> None:
     others = {"cuda": _releases_near(cuda.version)}
     check_gpus("cuda", cuda.version, _architectures(cuda, gpus), others, compiling)
     is_image = _source(settings, cuda) == "image"
     for gpu in gpus[:1]:
         # Left to choose, it never leans on a data-centre card's forward compatibility.
         exactly = is_image and not (
-            cuda.runtime or (settings.cuda_version and gpu.is_for_data_centres)
+            cuda.runtime or (settings.cuda_version and gpu.is_data_centre_gpu)
         )
         sources = (
             {"cuda.from": ["wheels", "conda-forge"]} if settings.cuda_version and is_image else {}
@@ -67,87 +69,97 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
     if not settings.has_cuda:
         return None
     if JETSON in gpus and settings.wants_cuda and not (settings.cuda and settings.cuda.runtime):
-        raise Conflict(
+        raise SettingsConflict(
             "a Jetson needs JetPack's own CUDA and runtimes, which cannot be installed here",
             otherwise="launcher: host, or an `image` that is built for your JetPack",
         )
     if gpus and settings.gpu_number >= len(gpus):
         reason = f"it asks for GPU {settings.gpu_number} and can see {len(gpus)}, counted from 0"
-        raise Conflict(reason, otherwise=f"device: {settings.device.partition(':')[0]}")
+        raise SettingsConflict(reason, otherwise=f"device: {settings.device.partition(':')[0]}")
     if not (settings.cuda and settings.cuda.version):
         return _plan_default(settings, gpus, compiling)
     if version(settings.cuda.version) < version("11"):
         reason = f"CUDA {settings.cuda.version} is older than any that can be set up here"
-        raise Conflict(reason, {"cuda": list(catalogue()["cuda"]["images"])}, "your own image")
+        raise SettingsConflict(
+            reason, {"cuda": list(load_catalogue()["cuda"]["images"])}, "your own image"
+        )
     _check_machine(settings, settings.cuda, gpus, compiling)
     return _plan(settings, settings.cuda, gpus, compiling)
 
 
 def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
     """The usual release for the runtime, or the nearest to it that suits everything."""
-    asked = (engine.usual_cuda(settings) for engine in ENGINES.values())
-    usual = next(filter(None, asked), (usual_cuda_of("12"),))
-    unfit: list[Conflict] = []
-    refused: list[Conflict] = []
+    asked = (engine.preferred_cuda_versions(settings) for engine in ENGINES.values())
+    usual = next(filter(None, asked), (default_cuda_for("12"),))
+    unfit: list[SettingsConflict] = []
+    refused: list[SettingsConflict] = []
     for release in dict.fromkeys([*usual, *_releases_near(usual[0])]):
-        cuda, faults = (settings.cuda or Cuda()).model_copy(update={"version": release}), unfit
+        cuda, faults = (
+            (settings.cuda or CudaConfig()).model_copy(update={"version": release}),
+            unfit,
+        )
         try:
             _check_machine(settings, cuda, gpus, compiling)
             faults = refused
             return _plan(settings, cuda, gpus, compiling)
-        except Conflict as conflict:
+        except SettingsConflict as conflict:
             faults.append(conflict)
     if not refused:
-        raise Conflict(f"no CUDA suits this machine: {unfit[0]}", otherwise=unfit[0].otherwise)
+        raise SettingsConflict(
+            f"no CUDA suits this machine: {unfit[0]}", otherwise=unfit[0].otherwise
+        )
     # Why the usual release was passed over matters only if another CUDA would have helped.
     is_about_cuda = unfit and gpus and "cuda" in refused[0].remedies
     reason = f"{unfit[0]}; {refused[0]}" if is_about_cuda else str(refused[0])
-    raise Conflict(reason, refused[0].remedies, refused[0].otherwise)
+    raise SettingsConflict(reason, refused[0].remedies, refused[0].otherwise)
 
 
-def _cudnn(settings: Settings, cuda: Cuda, fit: CudaFit | None, cards: tuple[str, ...]) -> str:
-    majors = catalogue()["cuda"]["majors"]
+def _cudnn(
+    settings: Settings, cuda: CudaConfig, fit: CudaRequirements | None, cards: tuple[str, ...]
+) -> str:
+    majors = load_catalogue()["cuda"]["majors"]
     known = majors.get(major(cuda.version), majors["13"])["cudnn"]
-    image = catalogue()["cuda"]["images"].get(minor(cuda.version), {})
-    asked = (engine.usual_cudnn(settings) for engine in ENGINES.values())
+    image = load_catalogue()["cuda"]["images"].get(minor(cuda.version), {})
+    asked = (engine.preferred_cudnn_version(settings) for engine in ENGINES.values())
     usual = next(filter(None, asked), image.get("cudnn", known[0]))
     cudnn: str = settings.cudnn or (fit and fit.cudnn) or usual
-    exact = catalogue()["cudnn"]["suggest"]
+    exact = load_catalogue()["cudnn"]["suggest"]
     others = {"cudnn": [*exact, *known] if "." in cudnn else [*known, *exact]}
     if fit and fit.cudnn and fit.cudnn != major(cudnn):
-        raise Conflict(f"{fit.title} is built for cuDNN {fit.cudnn}, not {cudnn}", others)
+        raise SettingsConflict(f"{fit.title} is built for cuDNN {fit.cudnn}, not {cudnn}", others)
     for engine in ENGINES.values():
         engine.check_cudnn(settings, cuda.version, cudnn, {"cuda": _releases_near(cuda.version)})
     if cuda.runtime:
         return cudnn
     if major(cudnn) not in known:
-        raise Conflict(f"there is no cuDNN {cudnn} for CUDA {cuda.version}", others)
+        raise SettingsConflict(f"there is no cuDNN {cudnn} for CUDA {cuda.version}", others)
     if _source(settings, cuda) == "image" and cudnn == image.get("cudnn"):
         return cudnn
-    if cudnn == "9" and any(gpu_fault("cudnn", cudnn, card) for card in cards):
-        cudnn = catalogue()["cudnn"]["for_old_gpus"]
+    if cudnn == "9" and any(gpu_incompatibility("cudnn", cudnn, card) for card in cards):
+        cudnn = load_catalogue()["cudnn"]["for_old_gpus"]
     check_gpus("cudnn", cudnn, cards, others)
     return cudnn
 
 
-def _plan(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
+def _plan(settings: Settings, cuda: CudaConfig, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
     cards, others = _architectures(cuda, gpus), {"cuda": _releases_near(cuda.version)}
-    fit = settings.runtime.fit_cuda(settings, cuda.version, cards, others)
+    fit = settings.runtime.cuda_requirements(settings, cuda.version, cards, others)
     own_notes = fit.notes if fit else ()
     if _comes_with_engine(settings):
-        return CudaPlan(cuda.version, "", cards, fit=fit, notes=own_notes)
+        return CudaPlan(cuda.version, "", cards, engine_requirements=fit, notes=own_notes)
     # Which of several cards CUDA takes for the fastest is a guess, so each is compiled for.
     beside = {
         gpu.architecture
         for gpu in gpus
-        if gpu.architecture and not gpu_fault("cuda", cuda.version, gpu.architecture, True)
+        if gpu.architecture
+        and not gpu_incompatibility("cuda", cuda.version, gpu.architecture, True)
     }
     plan = CudaPlan(
         cuda.version,
         _cudnn(settings, cuda, fit, cards),
         cuda.arch or tuple(sorted({*cards, *beside}, key=version)),
         tensorrt=plan_tensorrt(settings, cuda.version, fit, cards, others),
-        fit=fit,
+        engine_requirements=fit,
     )
     plan = replace(plan, **_packages(settings, cuda, plan.cudnn, compiling, others))
     card = gpus[0].architecture if gpus and compiling else None
@@ -158,7 +170,7 @@ def _plan(settings: Settings, cuda: Cuda, gpus: tuple[Gpu, ...], compiling: bool
 
 def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
     """What else a change of CUDA would change."""
-    image = catalogue()["cuda"]["images"].get(minor(plan.version), {})
+    image = load_catalogue()["cuda"]["images"].get(minor(plan.version), {})
     is_ours = bool(plan.runtime and plan.runtime.startswith(f"nvidia/cuda:{image.get('patch')}-"))
     cudnn = f"the newest cuDNN {plan.cudnn}"
     if plan.runtime and not plan.wheels:
@@ -176,7 +188,7 @@ def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
 
 
 def _packages(
-    settings: Settings, cuda: Cuda, cudnn: str, compiling: bool, other_cuda: Remedies
+    settings: Settings, cuda: CudaConfig, cudnn: str, compiling: bool, other_cuda: ConflictFixes
 ) -> dict[str, Any]:
     source = _source(settings, cuda)
     cudnn_wheel = f"nvidia-cudnn-cu{major(cuda.version)}=={cudnn}.*"
@@ -184,19 +196,19 @@ def _packages(
     remedies = {**sources, **other_cuda}
     if source == "image":
         if launcher_of(settings).default_cuda_source(settings, cuda.version) != "image":
-            raise Conflict("a CUDA image is itself the base", sources)
+            raise SettingsConflict("a CUDA image is itself the base", sources)
         return _images(settings, cuda, cudnn, cudnn_wheel, compiling)
     if source == "wheels":
-        first = catalogue()["cuda"]["first_wheels"]
+        first = load_catalogue()["cuda"]["first_wheels"]
         if compiling or version(cuda.version) < version(first):
             reason = f"NVIDIA's wheels start at CUDA {first} and cannot compile a runtime"
-            raise Conflict(reason, {**remedies, "cuda.from": ["conda-forge", "image"]})
+            raise SettingsConflict(reason, {**remedies, "cuda.from": ["conda-forge", "image"]})
         toolkit = f"cuda-toolkit[cublas,cudart,cufft,curand,nvrtc]=={cuda.version}.*"
         return {"wheels": (toolkit, cudnn_wheel)}
     is_split = version(cuda.version) >= version("12")
     if compiling and not is_split:
-        raise Conflict("conda-forge has no compiler for CUDA 11", remedies)
-    packages = catalogue()["cuda"]["conda"]
+        raise SettingsConflict("conda-forge has no compiler for CUDA 11", remedies)
+    packages = load_catalogue()["cuda"]["conda"]
     libraries = packages["run"] if is_split else [f"cudatoolkit={cuda.version}"]
     pins = (f"cuda-version={minor(cuda.version)}", f"cudnn={cudnn}")
     return {"conda": (*pins, *libraries), "conda_to_compile": tuple(packages["compile"])}
@@ -204,7 +216,7 @@ def _packages(
 
 def _images(
     settings: Settings,
-    cuda: Cuda,
+    cuda: CudaConfig,
     cudnn: str,
     cudnn_wheel: str,
     compiling: bool,
@@ -215,9 +227,9 @@ def _images(
         own = re.search(r"cudnn(\d*)", cuda.runtime)
         wheels = () if own and settings.cudnn in (None, own[1]) else (cudnn_wheel,)
         return {"runtime": cuda.runtime, "devel": devel if compiling else None, "wheels": wheels}
-    image = catalogue()["cuda"]["images"].get(minor(cuda.version))
+    image = load_catalogue()["cuda"]["images"].get(minor(cuda.version))
     if not image:
-        raise Conflict(
+        raise SettingsConflict(
             f"the catalogue has no image for CUDA {cuda.version}; name your own as "
             f"cuda: {{version: {cuda.version}, runtime: IMAGE, devel: IMAGE}}",
             {"cuda": _releases_near(cuda.version)},

@@ -3,14 +3,14 @@
 import os
 
 from matrix.catalogue import (
-    catalogue,
-    first_needed,
+    load_catalogue,
     major,
     minor,
-    newest,
+    newest_release_of,
+    requirement_for_release,
     version,
 )
-from matrix.errors import Conflict, Remedies
+from matrix.errors import ConflictFixes, SettingsConflict
 from matrix.machine.gpu import Gpu
 from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
@@ -18,37 +18,40 @@ from matrix.spec.settings import Settings
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "tensorrt": "TensorRT"}
 
 
-def driver_for(cuda: str) -> int:
+def bundled_driver_version(cuda: str) -> int:
     """The driver that came with this release."""
-    return int(first_needed(catalogue()["cuda"]["driver"], minor(cuda)) or 0)
+    return int(requirement_for_release(load_catalogue()["cuda"]["driver"], minor(cuda)) or 0)
 
 
-def check_driver(cuda: str, gpu: Gpu, exactly: bool, remedies: Remedies) -> None:
+def check_driver(cuda: str, gpu: Gpu, exactly: bool, remedies: ConflictFixes) -> None:
     """CUDA's libraries run on any driver of their major version. Its images ask for the minor."""
-    least = driver_for(f"{major(cuda)}.0")
+    least = bundled_driver_version(f"{major(cuda)}.0")
     found = int(major(gpu.driver)) if gpu.driver else None
     if found and found < least:
         reason = f"CUDA {cuda} needs driver {least} or later, and this one is {gpu.driver}"
-        raise Conflict(reason, remedies, "a newer driver")
-    if found and exactly and found < driver_for(cuda):
-        raise Conflict(
-            f"the image of CUDA {cuda} needs driver {driver_for(cuda)} or later, and this one is "
+        raise SettingsConflict(reason, remedies, "a newer driver")
+    if found and exactly and found < bundled_driver_version(cuda):
+        raise SettingsConflict(
+            f"the image of CUDA {cuda} needs driver {bundled_driver_version(cuda)} or later, "
+            "and this one is "
             f"{gpu.driver}",
             remedies,
             "a newer driver",
         )
 
 
-def gpu_fault(library: str, release: str, architecture: str, compiling: bool = False) -> str | None:
+def gpu_incompatibility(
+    library: str, release: str, architecture: str, compiling: bool = False
+) -> str | None:
     """Why a release of CUDA, cuDNN or TensorRT does not suit a GPU."""
-    tables, name = catalogue()[library], f"{_TITLES[library]} {release}"
+    tables, name = load_catalogue()[library], f"{_TITLES[library]} {release}"
     # What was compiled for a generation's first GPU runs on its later ones.
     known = architecture if compiling else f"{major(architecture)}.0"
     too_new = version(architecture) < version(
-        first_needed(tables["lowest_gpu"], newest(release)) or "0"
+        requirement_for_release(tables["lowest_gpu"], newest_release_of(release)) or "0"
     )
-    too_old = version(newest(release)) < version(
-        first_needed(tables["first_for_gpu"], known) or "0"
+    too_old = version(newest_release_of(release)) < version(
+        requirement_for_release(tables["first_for_gpu"], known) or "0"
     )
     if too_old and compiling:
         return f"{name} cannot compile for compute capability {architecture}"
@@ -61,12 +64,12 @@ def check_gpus(
     library: str,
     release: str,
     architectures: tuple[str, ...],
-    remedies: Remedies,
+    remedies: ConflictFixes,
     compiling: bool = False,
 ) -> None:
     for architecture in architectures:
-        if fault := gpu_fault(library, release, architecture, compiling):
-            raise Conflict(fault, remedies, "another GPU")
+        if fault := gpu_incompatibility(library, release, architecture, compiling):
+            raise SettingsConflict(fault, remedies, "another GPU")
 
 
 def _named(gpus: tuple[Gpu, ...], names: str) -> tuple[Gpu, ...]:

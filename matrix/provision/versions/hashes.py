@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from matrix.machine.file_set import stored
-from matrix.provision.versions.markers import holds
-from matrix.requirements import HASH
-from matrix.spec.noted import some_of
+from matrix.machine.file_set import store_in_cache
+from matrix.provision.versions.markers import evaluate_marker
+from matrix.requirements import HASH_OPTION
+from matrix.spec.annotated_string import abbreviate_list
 from matrix.spec.settings import Settings
 
 
@@ -27,7 +27,7 @@ def _parsed(words: Iterable[str]) -> Iterable[Requirement]:
 
 
 @dataclass
-class Hashes:
+class PackageHashes:
     """They reach the installer as constraints, which it verifies but which install nothing.
 
     A hash is of one release, so it is given only where that release is asked for.
@@ -37,25 +37,27 @@ class Hashes:
     lines: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def file(self, only: str | None = None) -> str | None:
+    def write_constraints_file(self, only: str | None = None) -> str | None:
         """The path of a constraints file for all packages, or for one."""
         lines = [line for name, own in self.lines.items() if only in (None, name) for line in own]
         name = f"{only}-hashes.txt" if only else "hashes.txt"
-        return str(stored(name, "\n".join(lines).encode()).path) if lines else None
+        return str(store_in_cache(name, "\n".join(lines).encode()).path) if lines else None
 
 
 def hashes_for(
     settings: Settings, python: str | None, installed: list[str], constraints: Iterable[str] = ()
-) -> Hashes:
+) -> PackageHashes:
     """`installed` and `constraints` are the installer's words."""
     listed: dict[str, list[tuple[Requirement, str]]] = {}
     for line in (line for lines in settings.hashes.values() for line in lines):
-        release, _, digests = line.partition(HASH)
+        release, _, digests = line.partition(HASH_OPTION)
         hashed = Requirement(release)
-        listed.setdefault(canonicalize_name(hashed.name), []).append((hashed, HASH + digests))
+        listed.setdefault(canonicalize_name(hashed.name), []).append(
+            (hashed, HASH_OPTION + digests)
+        )
     if not listed:
-        return Hashes()
-    found, asked, verified = Hashes(), dict[str, None](), set[str]()
+        return PackageHashes()
+    found, asked, verified = PackageHashes(), dict[str, None](), set[str]()
     for wanted in _parsed([*installed, *constraints]):
         name = canonicalize_name(wanted.name)
         for hashed, digests in listed.get(name, ()):
@@ -64,12 +66,15 @@ def hashes_for(
                 release = f"{name} @ {hashed.url}" if hashed.url else f"{name}{hashed.specifier}"
                 line = release + (f" ; {marker}" if marker else "") + digests
                 found.lines[name] = list(dict.fromkeys([*found.lines.get(name, ()), line]))
-                verified |= {name} if holds(marker, settings, python) is not False else set()
+                verified |= (
+                    {name} if evaluate_marker(marker, settings, python) is not False else set()
+                )
     for wanted in _parsed(installed):
-        if holds(str(wanted.marker or ""), settings, python) is not False:
+        if evaluate_marker(str(wanted.marker or ""), settings, python) is not False:
             asked[canonicalize_name(wanted.name)] = None
     if others := [name for name in asked if name not in verified]:
         found.notes.append(
-            f"Not verified, since no hash is listed for what is installed here: {some_of(others)}."
+            "Not verified, since no hash is listed for what is installed here: "
+            f"{abbreviate_list(others)}."
         )
     return found

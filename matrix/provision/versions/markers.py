@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from packaging.markers import Marker
 
 from matrix.catalogue import minor
-from matrix.errors import Conflict, EnvironmentFailure
+from matrix.errors import EnvironmentFailure, SettingsConflict
 from matrix.machine.base import Machine
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.lookup import machine_of
 from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
 
-Variables = dict[str, str]
-PYTHONS = tuple(f"3.{number}" for number in range(8, 21))
+MarkerVariables = dict[str, str]
+PYTHON_VERSIONS = tuple(f"3.{number}" for number in range(8, 21))
 _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 _CPYTHON = {"implementation_name": "cpython", "platform_python_implementation": "CPython"}
 _LINUX_NAMES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -28,26 +28,26 @@ _ASK = (
 )
 
 
-def _linux_on(processor: str) -> Variables:
+def _linux_on(processor: str) -> MarkerVariables:
     return _LINUX | {"platform_machine": _LINUX_NAMES.get(processor.lower(), processor)}
 
 
 @functools.cache
-def _of_a_container(machine: Machine, is_here: bool) -> Variables:
-    if not machine.daemon.answers:
+def _of_a_container(machine: Machine, is_here: bool) -> MarkerVariables:
+    if not machine.daemon.is_reachable:
         return _linux_on(platform.machine()) if is_here else _LINUX
     with daemon_errors("ask for its processor"):
         return _linux_on(machine.daemon.api.info()["Architecture"])
 
 
 @functools.cache
-def _of_a_python(machine: Machine, python: str) -> Variables:
-    said = machine.output([python, "-c", _ASK]) or ""
+def _of_a_python(machine: Machine, python: str) -> MarkerVariables:
+    said = machine.command_output([python, "-c", _ASK]) or ""
     found = (line for line in said.splitlines() if line.startswith('{"sys_platform'))
     return dict(json.loads(next(found, json.dumps(_LINUX))))
 
 
-def target_of(settings: Settings) -> Variables:
+def marker_variables(settings: Settings) -> MarkerVariables:
     """What is known of where it runs. A machine that cannot be reached is reported by the run."""
     try:
         machine = machine_of(settings)
@@ -58,10 +58,16 @@ def target_of(settings: Settings) -> Variables:
         return _LINUX
 
 
-def _possible(marker: str, known: Variables, python: str | None) -> Iterator[Variables]:
+def _possible(marker: str, known: MarkerVariables, python: str | None) -> Iterator[MarkerVariables]:
     """Each environment that it may be, as far as the marker can tell them apart."""
     python = python or known.get("python_full_version", "").rstrip("+") or None
-    minors = [minor(python)] if python else PYTHONS if "version" in marker else PYTHONS[:1]
+    minors = (
+        [minor(python)]
+        if python
+        else PYTHON_VERSIONS
+        if "version" in marker
+        else PYTHON_VERSIONS[:1]
+    )
     is_whole = python and python != minor(python)
     releases = [python] if is_whole else [f"{m}.{patch}" for m in minors for patch in (0, 99)]
     processors = ("x86_64", "aarch64")
@@ -79,15 +85,15 @@ def _possible(marker: str, known: Variables, python: str | None) -> Iterator[Var
         }
 
 
-def holds(marker: str, settings: Settings, python: str | None) -> bool | None:
+def evaluate_marker(marker: str, settings: Settings, python: str | None) -> bool | None:
     """None where only the installer can tell, as for the Python of the user's own base."""
     if not marker:
         return True
     try:
         parsed = Marker(marker)
-        answers = set(map(parsed.evaluate, _possible(marker, target_of(settings), python)))
+        answers = set(map(parsed.evaluate, _possible(marker, marker_variables(settings), python)))
     except (ValueError, KeyError) as error:
-        raise Conflict(
+        raise SettingsConflict(
             f"the marker `{marker}` cannot be judged", {}, "one that pip takes"
         ) from error
     return answers.pop() if len(answers) == 1 else None

@@ -2,9 +2,9 @@
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from matrix.catalogue import catalogue, entry_for, minor, version
-from matrix.errors import Conflict
-from matrix.requirements import ANY, exact_release, requirement
+from matrix.catalogue import entry_for, load_catalogue, minor, version
+from matrix.errors import SettingsConflict
+from matrix.requirements import ANY_VERSION, exact_release, format_requirement
 
 # One release from each stretch in which the runtimes' needs differ.
 _NUMPY_SAMPLES = ("2.2.6", "1.26.4")
@@ -30,10 +30,12 @@ def _admits(allowed: SpecifierSet) -> bool:
 
 def numpy_requirement(pinned: str | None, allowed: str) -> str:
     """A loose pin, such as a bare `numpy` in a requirements file, is narrowed to what works."""
-    if pinned in (None, "", ANY, "latest"):
-        return requirement("numpy", allowed or ANY)
+    if pinned in (None, "", ANY_VERSION, "latest"):
+        return format_requirement("numpy", allowed or ANY_VERSION)
     is_range = _specifiers(pinned) and not exact_release(pinned)
-    return requirement("numpy", f"{pinned},{allowed}" if is_range and allowed else str(pinned))
+    return format_requirement(
+        "numpy", f"{pinned},{allowed}" if is_range and allowed else str(pinned)
+    )
 
 
 def is_numpy_1(numpy: str) -> bool:
@@ -45,7 +47,7 @@ def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str
     needs = {
         f"{name} {release}": need
         for name, release in runtimes.items()
-        if (need := entry_for(catalogue()[name]["numpy"], release))
+        if (need := entry_for(load_catalogue()[name]["numpy"], release))
         # On Python 3.8 every wheel takes NumPy 1.
         and not (python and minor(python) == "3.8")
     }
@@ -53,16 +55,16 @@ def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str
     fitting = list(allowed.filter(_NUMPY_SAMPLES))
     reasons = " and ".join(f"{runtime} needs numpy{need}" for runtime, need in needs.items())
     if not fitting:
-        raise Conflict(reasons, {"opencv": ["4.11.0"]})
+        raise SettingsConflict(reasons, {"opencv": ["4.11.0"]})
     release = exact_release(pinned)
     fits = allowed.contains(release) if release else _admits(allowed & _specifiers(pinned))
     if needs and not fits:
-        raise Conflict(f"{reasons}, not {release or pinned}", {"packages.numpy": fitting})
+        raise SettingsConflict(f"{reasons}, not {release or pinned}", {"packages.numpy": fitting})
     return str(allowed)
 
 
 def has_wheel(runtime: str, release: str, python: str | None) -> bool:
-    first, last = entry_for(catalogue()[runtime]["python"], release)
+    first, last = entry_for(load_catalogue()[runtime]["python"], release)
     return not python or version(first) <= version(minor(python)) <= version(last)
 
 
@@ -73,14 +75,16 @@ def choose_python(
     spans = {
         f"{name} {release}": span
         for name, release in runtimes.items()
-        if (span := entry_for(catalogue()[name]["python"], release))
+        if (span := entry_for(load_catalogue()[name]["python"], release))
     }
     if numpy_1:
         spans["NumPy 1"] = ["3.8", _LAST_PYTHON_OF_NUMPY_1]
     lowest = max((span[0] for span in spans.values()), key=version, default="3.8")
     highest = min((span[1] for span in spans.values()), key=version, default="3.99")
     if version(lowest) > version(highest):
-        raise Conflict(f"no Python has wheels of both {' and '.join(spans)}", {}, "a newer opencv")
+        raise SettingsConflict(
+            f"no Python has wheels of both {' and '.join(spans)}", {}, "a newer opencv"
+        )
     wanted = minor(asked or usual)
     nearest = min(max(wanted, lowest, key=version), highest, key=version)
     if nearest == wanted:
@@ -91,5 +95,5 @@ def choose_python(
             for name, (first, last) in spans.items()
             if not version(first) <= version(wanted) <= version(last)
         )
-        raise Conflict(f"{lacking} has no wheel for Python {asked}", {"python": [nearest]})
+        raise SettingsConflict(f"{lacking} has no wheel for Python {asked}", {"python": [nearest]})
     return nearest

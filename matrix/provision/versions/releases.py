@@ -5,7 +5,7 @@ from typing import Any
 from packaging.version import Version
 
 from matrix.provision import network
-from matrix.requirements import LINKS
+from matrix.requirements import FIND_LINKS_PREFIX
 
 
 def releases_on_indexes(
@@ -18,8 +18,12 @@ def releases_on_indexes(
     main, extra = network.index_urls()
     bundle = network.ca_bundle()
     session: Any = PyPIClient(verify=str(bundle) if bundle else True)
-    others = [url for url in (*own_indexes, *extra) if not url.startswith(LINKS)]
-    links = [url.removeprefix(LINKS) for url in own_indexes if url.startswith(LINKS)]
+    others = [url for url in (*own_indexes, *extra) if not url.startswith(FIND_LINKS_PREFIX)]
+    links = [
+        url.removeprefix(FIND_LINKS_PREFIX)
+        for url in own_indexes
+        if url.startswith(FIND_LINKS_PREFIX)
+    ]
     # A finder with no index of its own asks the default one.
     finders = [
         PackageFinder(

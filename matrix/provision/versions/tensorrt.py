@@ -1,10 +1,10 @@
 """Chooses the TensorRT libraries that `device: tensorrt` loads."""
 
-from matrix.catalogue import catalogue, major, nearest_first, newest, version
-from matrix.engines.cuda_plan import CudaFit
-from matrix.errors import Conflict, Remedies
-from matrix.provision.versions.gpu_support import check_gpus, gpu_fault
-from matrix.requirements import requirement
+from matrix.catalogue import load_catalogue, major, nearest_first, newest_release_of, version
+from matrix.engines.cuda_plan import CudaRequirements
+from matrix.errors import ConflictFixes, SettingsConflict
+from matrix.provision.versions.gpu_support import check_gpus, gpu_incompatibility
+from matrix.requirements import format_requirement
 from matrix.spec.settings import Settings
 
 
@@ -16,17 +16,17 @@ def _brings_its_own(settings: Settings) -> bool:
 def plan_tensorrt(
     settings: Settings,
     cuda: str,
-    fit: CudaFit | None,
+    fit: CudaRequirements | None,
     architectures: tuple[str, ...],
-    other_cuda: Remedies,
+    other_cuda: ConflictFixes,
 ) -> str | None:
     """The requirement to install, if any."""
     implied = settings.wants_tensorrt and not settings.command and not _brings_its_own(settings)
     if not (settings.tensorrt or implied):
         return None
-    table = catalogue()["tensorrt"]
+    table = load_catalogue()["tensorrt"]
     if implied and settings.runtime.is_compiled(settings):
-        raise Conflict(
+        raise SettingsConflict(
             f"TensorRT's wheels have no headers to compile {settings.engine} against",
             {"device": ["cuda"]},
             "your own image",
@@ -34,20 +34,24 @@ def plan_tensorrt(
     fitting = [
         release
         for release in table["defaults"]
-        if not any(gpu_fault("tensorrt", release, card) for card in architectures)
+        if not any(gpu_incompatibility("tensorrt", release, card) for card in architectures)
     ]
     release = settings.tensorrt or (fitting or table["defaults"])[0]
-    others = {"tensorrt": nearest_first(table["suggest"], newest(release))}
+    others = {"tensorrt": nearest_first(table["suggest"], newest_release_of(release))}
     if not fitting:
         others = {"device": ["cuda"]} if settings.wants_tensorrt else {"tensorrt": ["null"]}
         check_gpus("tensorrt", table["defaults"][-1], architectures, others)
     check_gpus("tensorrt", release, architectures, others)
     remedies = {**others, **(fit.other_releases if fit else {})}
     if fit and fit.tensorrt != major(release):
-        raise Conflict(f"{fit.title} loads TensorRT {fit.tensorrt}, not {release}", remedies)
+        raise SettingsConflict(
+            f"{fit.title} loads TensorRT {fit.tensorrt}, not {release}", remedies
+        )
     first, last = table["wheels"].get(major(cuda), ("0", "9999"))
-    is_there = version(first) <= version(newest(release)) and version(release) <= version(last)
+    is_there = version(first) <= version(newest_release_of(release)) and version(
+        release
+    ) <= version(last)
     if not is_there:
         reason = f"there is no TensorRT {release} for CUDA {cuda}"
-        raise Conflict(reason, {**remedies, **other_cuda})
-    return requirement(f"tensorrt-cu{major(cuda)}-libs", release)
+        raise SettingsConflict(reason, {**remedies, **other_cuda})
+    return format_requirement(f"tensorrt-cu{major(cuda)}-libs", release)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from matrix.compare.summary import Summary
-from matrix.errors import Exit
-from matrix.report.names import Names
-from matrix.report.pieces import Answer
+from matrix.errors import ExitCode
+from matrix.report.sections import FirstScreen
+from matrix.report.short_names import ShortNames
 
 
 class Finding(Protocol):
@@ -16,7 +16,7 @@ class Finding(Protocol):
     # The file in the run folder that holds the finding. It is empty if the finding is not stored.
     file_name: ClassVar[str]
 
-    def exit_code(self, check: bool) -> Exit:
+    def exit_code(self, check: bool) -> ExitCode:
         """Returns the command's exit code. `check` is true if the user gave `--check`."""
 
     def model_dump(self, *, mode: str) -> dict[str, Any]:
@@ -29,13 +29,13 @@ class ReportContext:
 
     # The run's measurements. Environments and workloads have their short names here.
     summary: Summary
-    names: Names
+    names: ShortNames
     # The spec file that the reader can give to another command, if there is such a file.
     spec: str | None
 
     def explain_command(self, spec: str, baseline: str, candidate: str, *options: str) -> str:
         """Returns the `matrix explain` command for two environments, given their short names."""
-        environments = map(self.names.whole, (baseline, candidate))
+        environments = map(self.names.full_name, (baseline, candidate))
         return shlex.join(["matrix", "explain", spec, *environments, *options])
 
 
@@ -45,4 +45,4 @@ FindingT = TypeVar("FindingT", bound=Finding, contravariant=True)
 class SectionWriter(Protocol[FindingT]):
     """The function that turns one kind of finding into the first screen of a report."""
 
-    def __call__(self, finding: FindingT, context: ReportContext, /) -> Answer: ...
+    def __call__(self, finding: FindingT, context: ReportContext, /) -> FirstScreen: ...

@@ -6,21 +6,36 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.compare.summary import Comparison, Difference, Summary
-from matrix.investigate.candidates import PROGRAM_FILES
-from matrix.investigate.findings.explanation import Explanation, Tested
+from matrix.investigate.candidate_causes import PROGRAM_FILES
+from matrix.investigate.findings.explanation import Explanation, TestedSettings
 from matrix.metrics import METRICS
-from matrix.report import changed_outputs, differs, overview, phases, verdicts, where, words
+from matrix.report import (
+    changed_outputs,
+    difference_text,
+    gap_breakdown,
+    overview,
+    phases,
+    verdicts,
+    words,
+)
 from matrix.report.findings.base import ReportContext
-from matrix.report.findings.comparison import longer_run
+from matrix.report.findings.comparison import longer_run_advice
 from matrix.report.findings.phrases import divergence, ratio_words
-from matrix.report.fit import without_middle
-from matrix.report.names import LONGEST
-from matrix.report.pieces import Answer, Line, Point, Table, Topic, point
-from matrix.results import fact_keys
-from matrix.results.run import SPEC
-from matrix.spec.leaves import setting_of
+from matrix.report.fit import shorten_middle
+from matrix.report.sections import (
+    FirstScreen,
+    ReportLine,
+    ReportSection,
+    ReportTable,
+    SectionLabel,
+    optional_section,
+)
+from matrix.report.short_names import MAX_NAME_LENGTH
+from matrix.results import fingerprint_keys
+from matrix.results.run_folder import SPEC_FILE
+from matrix.spec.flat_settings import top_level_setting
 from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 
 _NAMED, _SUSPECTS, _LONGEST_VALUE = 10, 6, 30
 # Ruling out only a larger gap than this tells the reader nothing.
@@ -44,16 +59,16 @@ def _claim(found: Explanation, summary: Summary, compared: Comparison | None) ->
         return _outputs_claim(found), ""
     if not gap.ratio:
         return f"{found.candidate} could not be compared with {found.baseline}.", ""
-    figures = overview.both_figures(summary, compared) if compared else ""
+    figures = overview.baseline_and_candidate_figures(summary, compared) if compared else ""
     if not _has_gap(found):
         if not compared:
             return f"{found.candidate} against {found.baseline} is {gap.verdict}.", ""
-        return verdicts.claim(compared, summary.tolerance, False, figures), ""
+        return verdicts.verdict_sentence(compared, summary.tolerance, False, figures), ""
     verb = "takes" if metric.is_warm_time else "has"
-    size = words.span(gap.ratio)
+    size = words.format_ratio(gap.ratio)
     claim = f"{found.candidate} {verb} {size} the {metric.title} of {found.baseline}"
-    claim += phases.qualifier(compared) if compared else ""
-    if compared and figures and metric.of_block and not compared.phases:
+    claim += phases.phase_suffix(compared) if compared else ""
+    if compared and figures and metric.block_value and not compared.phases:
         figures += " a frame" if compared.parts else " an inference"
     return "  ".join(filter(None, [claim, words.interval(gap.low, gap.high)])), figures
 
@@ -91,13 +106,15 @@ def _causes(found: Explanation) -> Iterator[str]:
             text += f". Without {pronoun}, {found.candidate} has {effect}"
         yield text
     if found.leaves_a_gap:
-        left = words.span(found.unexplained or 1, found.unexplained_low, found.unexplained_high)
+        left = words.format_ratio(
+            found.unexplained or 1, found.unexplained_low, found.unexplained_high
+        )
         yield f"That leaves {left} unexplained."
     if not found.causes:
         yield "None was confirmed."
 
 
-def _fixes(found: Explanation) -> Iterator[Line]:
+def _fixes(found: Explanation) -> Iterator[ReportLine]:
     is_reversed = found.gap.verdict == "faster" and not found.agreement
     worse = words.direction(found.metric, "slower")
     whose = f"For {found.baseline}, which is the {worse}: " if is_reversed else ""
@@ -107,19 +124,19 @@ def _fixes(found: Explanation) -> Iterator[Line]:
             # Settings that act only together are healed by undoing any one of them.
             lead = whose or ("Or: " if position else "")
             text = "" if code == fix else words.without_backticks(fix)
-            yield Line((lead + text).strip(), code=code or "")
+            yield ReportLine((lead + text).strip(), code=code or "")
 
 
-def _listed(tested: Tested, differences: list[Difference]) -> str:
+def _listed(tested: TestedSettings, differences: list[Difference]) -> str:
     changes = {item.key: item for item in differences}
 
     def name(leaf: str) -> str:
         if leaf == PROGRAM_FILES:
             return "the program's differing files"
-        if SETTINGS.has(leaf, Trait.PLACE):
-            is_image = SETTINGS.has(leaf, Trait.NEEDS_CONTAINER) or leaf == "launcher"
+        if SETTINGS.has_trait(leaf, SettingTrait.LOCATION):
+            is_image = SETTINGS.has_trait(leaf, SettingTrait.NEEDS_CONTAINER) or leaf == "launcher"
             return "the image" if is_image else leaf
-        if setting_of(leaf) == "packages" and (own := changes.get(leaf)):
+        if top_level_setting(leaf) == "packages" and (own := changes.get(leaf)):
             return f"{leaf.partition('.')[2]} {own.baseline} → {own.candidate}"
         return leaf.removeprefix("env.")
 
@@ -136,7 +153,7 @@ def _suspect_rows(found: Explanation, differences: list[Difference]) -> list[lis
     return [
         [
             ", ".join(item.settings),
-            *differs.changed_words(
+            *difference_text.changed_words(
                 Difference(key="", baseline=item.baseline, candidate=item.candidate)
             ),
             item.reason,
@@ -145,60 +162,69 @@ def _suspect_rows(found: Explanation, differences: list[Difference]) -> list[lis
     ]
 
 
-def _untested(found: Explanation, differences: list[Difference]) -> list[Point]:
+def _untested(found: Explanation, differences: list[Difference]) -> list[ReportSection]:
     """Only where no setting accounts for the gap."""
     named = [leaf for cause in found.causes for leaf in cause.settings]
-    if named and not any(SETTINGS.has(leaf, Trait.PLACE) for leaf in named):
+    if named and not any(SETTINGS.has_trait(leaf, SettingTrait.LOCATION) for leaf in named):
         return []
     lines = [
-        Line(
-            f"{name}: {without_middle(old, _LONGEST_VALUE)} → "
-            f"{without_middle(new, _LONGEST_VALUE)} ({reason})"
+        ReportLine(
+            f"{name}: {shorten_middle(old, _LONGEST_VALUE)} → "
+            f"{shorten_middle(new, _LONGEST_VALUE)} ({reason})"
         )
         for name, old, new, reason in _suspect_rows(found, differences)[:_SUSPECTS]
     ]
-    return [Point("Untested", lines, len(found.suspects) - len(lines))] if lines else []
+    return [ReportSection("Untested", lines, len(found.suspects) - len(lines))] if lines else []
 
 
 def _chosen_by_the_program(differences: list[Difference]) -> list[str]:
     """A variable often acts through these. Where no cause is named, they are listed as untested."""
     return [
         f"the two sides ran a different {item.key.removeprefix('program.files.')}"
-        if fact_keys.is_a_file_of_the_program(item.key)
+        if fingerprint_keys.is_program_file_key(item.key)
         else f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
         for item in differences
-        if fact_keys.is_of_the_program(item.key)
+        if fingerprint_keys.is_program_key(item.key)
     ][:_SUSPECTS]
 
 
-def _cleared(found: Explanation, compared: Comparison | None) -> list[Point]:
+def _cleared(found: Explanation, compared: Comparison | None) -> list[ReportSection]:
     differences = compared.differences if compared else []
-    return point("Cleared", [_listed(own, differences) for own in found.cleared])
+    return optional_section("Cleared", [_listed(own, differences) for own in found.cleared])
 
 
-def _points(found: Explanation, compared: Comparison | None) -> list[Point]:
+def _points(found: Explanation, compared: Comparison | None) -> list[ReportSection]:
     differences = compared.differences if compared else []
     untested, fixes = _untested(found, differences), list(_fixes(found))
     timed = None if found.agreement else compared
-    how = words.how(timed, advises=not fixes) if timed else [own.text for own in found.mechanisms]
+    how = (
+        words.mechanism_lines(timed, advises=not fixes)
+        if timed
+        else [own.text for own in found.mechanisms]
+    )
     first_node = divergence(found.first_divergence, found.no_divergence)
     return [
-        *point(Topic.WHERE, where.lines(timed) if timed else first_node),
-        *point(Topic.CAUSE, _causes(found)),
-        *point(Topic.HOW, how),
-        *point(
+        *optional_section(
+            SectionLabel.WHERE, gap_breakdown.breakdown_lines(timed) if timed else first_node
+        ),
+        *optional_section(SectionLabel.CAUSE, _causes(found)),
+        *optional_section(SectionLabel.HOW, how),
+        *optional_section(
             "Also", _chosen_by_the_program(differences) if found.causes and not untested else []
         ),
-        *point(Topic.FIX, fixes),
-        *point(Topic.OUTPUTS, changed_outputs.meaning(found.agreement) if found.agreement else []),
-        *point(Topic.SECURITY, [cause.warning for cause in found.causes]),
+        *optional_section(SectionLabel.FIX, fixes),
+        *optional_section(
+            SectionLabel.OUTPUTS,
+            changed_outputs.interpretation(found.agreement) if found.agreement else [],
+        ),
+        *optional_section(SectionLabel.SECURITY, [cause.warning for cause in found.causes]),
         *_cleared(found, compared),
-        *point("Open", [_listed(own, differences) for own in found.unresolved]),
+        *optional_section("Open", [_listed(own, differences) for own in found.unresolved]),
         *untested,
     ]
 
 
-def _tables(found: Explanation, compared: Comparison | None) -> list[Table]:
+def _tables(found: Explanation, compared: Comparison | None) -> list[ReportTable]:
     groups = {"cause": found.causes, "open": found.unresolved, "cleared": found.cleared}
     rows = [
         [
@@ -211,26 +237,26 @@ def _tables(found: Explanation, compared: Comparison | None) -> list[Table]:
         for tested in group
     ]
     headers = ["settings", "result", f"added to {found.baseline}", f"taken from {found.candidate}"]
-    if len(found.baseline + found.candidate) > LONGEST:
+    if len(found.baseline + found.candidate) > MAX_NAME_LENGTH:
         headers[2:] = "added to baseline", "taken from candidate"
     suspects = _suspect_rows(found, compared.differences if compared else [])
     sides = [found.baseline, found.candidate]
     return [
-        Table("Experiments", headers, rows),
-        Table("Untested suspects", ["suspect", *sides, "why"], suspects, is_lesser=True),
+        ReportTable("Experiments", headers, rows),
+        ReportTable("Untested suspects", ["suspect", *sides, "why"], suspects, is_secondary=True),
     ]
 
 
-def _longer_experiments(found: Explanation, command: str) -> Line:
+def _longer_experiments(found: Explanation, command: str) -> ReportLine:
     budget = found.advice and found.advice.budget
     longer = f"{command} --budget {budget:g}s" if budget else command
-    return Line("To test the open settings for longer:", code=longer)
+    return ReportLine("To test the open settings for longer:", code=longer)
 
 
-def _advice(found: Explanation, compared: Comparison | None, command: str) -> Iterator[Line]:
+def _advice(found: Explanation, compared: Comparison | None, command: str) -> Iterator[ReportLine]:
     if found.interrupted:
         resume = shlex.join(["--resume", "--out", found.folder])
-        yield Line(
+        yield ReportLine(
             "It was interrupted. To go on, add this before the program's command:", code=resume
         )
     if found.agreement:
@@ -238,36 +264,38 @@ def _advice(found: Explanation, compared: Comparison | None, command: str) -> It
     # Where the heap decides, the sentences include this advice already.
     is_said = compared and verdicts.depends_on_heap(compared)
     if found.to_settle and not _has_gap(found) and not is_said:
-        yield Line(found.to_settle)
+        yield ReportLine(found.to_settle)
     if found.unresolved and (found.leaves_a_gap or not found.causes):
         yield _longer_experiments(found, command)
     if compared and compared.outputs == "differ":
-        yield Line("Add --outputs to find out why the outputs differ.")
+        yield ReportLine("Add --outputs to find out why the outputs differ.")
 
 
 def _next_steps(
     found: Explanation, summary: Summary, timed: Comparison | None, command: str
-) -> list[Line]:
+) -> list[ReportLine]:
     if timed and not _has_gap(found):
-        return longer_run(summary, timed, command)
+        return longer_run_advice(summary, timed, command)
     if found.unresolved and (found.leaves_a_gap or not found.causes):
         return [_longer_experiments(found, command)]
     return []
 
 
-def sections(found: Explanation, context: ReportContext) -> Answer:
+def sections(found: Explanation, context: ReportContext) -> FirstScreen:
     summary = context.summary
     # The author repeats the command from the working folder, any other reader from the run folder.
     command, in_folder = (
         context.explain_command(spec, found.baseline, found.candidate)
-        for spec in (Path(found.folder, SPEC).as_posix(), SPEC)
+        for spec in (Path(found.folder, SPEC_FILE).as_posix(), SPEC_FILE)
     )
     pairs = {(item.baseline, item.candidate): item for item in summary.comparisons}
     compared = pairs.get((found.baseline, found.candidate))
     timed = None if found.agreement else compared
     claim, figures = _claim(found, summary, compared)
     sentences = [claim]
-    sentences += [*verdicts.open_range(timed), *verdicts.doubts(timed)] if timed else []
+    sentences += (
+        [*verdicts.inconclusive_range(timed), *verdicts.essential_caveats(timed)] if timed else []
+    )
     if not (found.agreement or _has_gap(found)):
         bound = timed.largest_gap if timed and found.gap.verdict != "same" else None
         if bound and bound <= _USEFUL_BOUND:
@@ -275,20 +303,20 @@ def sections(found: Explanation, context: ReportContext) -> Answer:
         confirmed = "" if found.gap.verdict == "same" else "confirmed "
         sentences.append(f"There is no {confirmed}gap, so no cause is named.")
     points = [
-        *phases.points(timed),
+        *phases.phase_sections(timed),
         *(_points(found, compared) if _has_gap(found) else _cleared(found, compared)),
-        *point(Topic.SCOPE, [verdicts.scope(timed)] if timed else []),
-        *point(Topic.CAUTION, words.cautions(timed) if timed else []),
+        *optional_section(SectionLabel.SCOPE, [verdicts.scope(timed)] if timed else []),
+        *optional_section(SectionLabel.CAUTION, words.cautions(timed) if timed else []),
     ]
     # An investigation of speed mentions changed outputs nowhere else.
-    changed, _ = changed_outputs.headline(words.ranked(summary.comparisons), False)
-    return Answer(
+    changed, _ = changed_outputs.headline(words.most_urgent_first(summary.comparisons), False)
+    return FirstScreen(
         sentences,
         points,
         _tables(found, compared),
-        advice=list(_advice(found, compared, command)),
+        author_advice=list(_advice(found, compared, command)),
         next_steps=_next_steps(found, summary, timed, in_folder),
         figures=figures,
         conclusion=_conclusion(found),
-        warnings=[] if found.agreement else point(Topic.OUTPUTS, [changed]),
+        warnings=[] if found.agreement else optional_section(SectionLabel.OUTPUTS, [changed]),
     )

@@ -3,17 +3,17 @@
 import shlex
 
 from matrix.investigate.findings.extraction import (
-    INPUTS,
-    MODEL,
+    INPUTS_FILE,
+    MODEL_FILE,
     NEXT_SIDE_LINE,
-    SCRIPT,
-    SIDES,
+    SCRIPT_FILE,
+    SCRIPT_ROLES,
     Extraction,
 )
-from matrix.report import changed_outputs, differs, words
+from matrix.report import changed_outputs, difference_text, words
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.phrases import gap_words
-from matrix.report.pieces import Answer, Line, Topic, point
+from matrix.report.sections import FirstScreen, ReportLine, SectionLabel, optional_section
 
 _NAMED_NODES = 3
 _TO_RUN = "Each side checks its versions, and says what to install:"
@@ -35,7 +35,7 @@ def _reproduction(found: Extraction) -> str:
 
 def _printed(found: Extraction) -> list[str]:
     check = found.script_check
-    lines = {side: (check and getattr(check, side)) or "" for side in SIDES}
+    lines = {side: (check and getattr(check, side)) or "" for side in SCRIPT_ROLES}
     return [
         f"{side}: {line}"
         for side, text in lines.items()
@@ -44,15 +44,17 @@ def _printed(found: Extraction) -> list[str]:
     ]
 
 
-def _after_extraction(found: Extraction) -> Line:
-    if found.is_fit_for_a_ticket:
-        return Line("For a ticket:", code=shlex.join(["matrix", "bundle", found.folder]))
+def _after_extraction(found: Extraction) -> ReportLine:
+    if found.is_reproducible:
+        return ReportLine("For a ticket:", code=shlex.join(["matrix", "bundle", found.folder]))
     if found.random_weights and not found.gap_remains:
-        return Line("It may need the real weights. Extract again without --random-weights.")
-    return Line("Bundle the original run instead, with --with-model if the model may be shared.")
+        return ReportLine("It may need the real weights. Extract again without --random-weights.")
+    return ReportLine(
+        "Bundle the original run instead, with --with-model if the model may be shared."
+    )
 
 
-def sections(found: Extraction, context: ReportContext) -> Answer:
+def sections(found: Extraction, context: ReportContext) -> FirstScreen:
     nodes = [f"{name} ({op})" for name, op in zip(found.nodes, found.operators, strict=True)]
     what = ", ".join(nodes) if len(nodes) <= _NAMED_NODES else f"{len(nodes)} nodes"
     kinds = [f"The nodes are {', '.join(dict.fromkeys(found.operators))}."] * (
@@ -69,26 +71,34 @@ def sections(found: Extraction, context: ReportContext) -> Answer:
         claim, timed = f"In {what} alone, {found.candidate} {standing} {found.baseline}.", []
     first = found.first_divergence
     values = "random" if found.random_weights else "real"
-    runs = "\n".join(f"python {SCRIPT} {side}" for side in SIDES)
+    runs = "\n".join(f"python {SCRIPT_FILE} {side}" for side in SCRIPT_ROLES)
     size = f" ({found.model_bytes / 1e3:,.1f} kB)" if found.model_bytes else ""
     is_offered = found.script and found.gap_remains
     is_offered = is_offered and (not found.script_check or found.script_check.reproduces)
     points = [
-        *point(
-            Topic.OUTPUTS,
-            [changed_outputs.how_far(own) for own in compared if own.outputs == "differ"],
+        *optional_section(
+            SectionLabel.OUTPUTS,
+            [changed_outputs.difference_detail(own) for own in compared if own.outputs == "differ"],
         ),
-        *point(
-            Topic.WHERE,
+        *optional_section(
+            SectionLabel.WHERE,
             [first and f"In the whole model, the values first differ at {first}.", *kinds],
         ),
-        *point(Topic.HOW, [line for own in timed for line in words.how(own, advises=False)]),
-        *(own for item in compared for own in differs.point(item)),
-        *point(
-            "Files",
-            [f"{MODEL}{size} and {INPUTS}, beside this report. Their values are {values}."],
+        *optional_section(
+            SectionLabel.HOW,
+            [line for own in timed for line in words.mechanism_lines(own, advises=False)],
         ),
-        *point("Run", [Line(_TO_RUN, code=runs)] if is_offered else []),
-        *point("Printed", _printed(found)),
+        *(own for item in compared for own in difference_text.difference_sections(item)),
+        *optional_section(
+            "Files",
+            [
+                f"{MODEL_FILE}{size} and {INPUTS_FILE}, beside this report. Their values are "
+                f"{values}."
+            ],
+        ),
+        *optional_section("Run", [ReportLine(_TO_RUN, code=runs)] if is_offered else []),
+        *optional_section("Printed", _printed(found)),
     ]
-    return Answer([claim, _reproduction(found)], points, advice=[_after_extraction(found)])
+    return FirstScreen(
+        [claim, _reproduction(found)], points, author_advice=[_after_extraction(found)]
+    )

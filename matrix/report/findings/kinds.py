@@ -9,8 +9,8 @@ from matrix.investigate.findings.explanation import Explanation
 from matrix.investigate.findings.extraction import Extraction
 from matrix.report.findings import bisection, comparison, diff, explanation, extraction
 from matrix.report.findings.base import Finding, SectionWriter
-from matrix.results.parsing import parse_file
-from matrix.results.run import Run
+from matrix.results.parsing import parse_json_file
+from matrix.results.run_folder import RunFolder
 
 FINDINGS: dict[type[Finding], SectionWriter[Any]] = {
     Summary: comparison.sections,
@@ -21,10 +21,10 @@ FINDINGS: dict[type[Finding], SectionWriter[Any]] = {
 }
 
 
-def stored_investigation(run: Run) -> InvestigationResult | None:
+def stored_investigation(run: RunFolder) -> InvestigationResult | None:
     """Returns the result that an investigation stored in a run folder, if there is one."""
     for kind in FINDINGS:
         # A summary is never read back, because the samples give it again.
         if issubclass(kind, InvestigationResult) and (run.folder / kind.file_name).is_file():
-            return parse_file(kind, run.folder / kind.file_name)
+            return parse_json_file(kind, run.folder / kind.file_name)
     return None

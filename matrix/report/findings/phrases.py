@@ -1,15 +1,15 @@
 """Phrases that the reports of several investigations use."""
 
-from matrix.investigate.findings.base import Measured
+from matrix.investigate.findings.base import MeasuredRatio
 from matrix.metrics import METRICS
 from matrix.report import words
 
 
-def ratio_words(found: Measured | None) -> str:
-    return words.span(found.ratio, found.low, found.high) if found and found.ratio else "-"
+def ratio_words(found: MeasuredRatio | None) -> str:
+    return words.format_ratio(found.ratio, found.low, found.high) if found and found.ratio else "-"
 
 
-def gap_words(found: Measured, metric: str) -> str:
+def gap_words(found: MeasuredRatio, metric: str) -> str:
     return f"{ratio_words(found)} the {METRICS[metric].title}"
 
 

@@ -5,9 +5,21 @@ import statistics
 from dataclasses import dataclass, field
 
 from matrix.share.pasted.cells import find_header, rows_under
-from matrix.share.pasted.layer_rows import Row, add_layers, check_once_each
-from matrix.share.pasted.reader import Paste, Pasted, cut_name, timed_by
-from matrix.share.pasted.units import CELL_NUMBER, NUMBER, UNIT, in_ms, typed_numbers, unit_in
+from matrix.share.pasted.layer_rows import PastedLayerRow, add_layers, require_unique_names
+from matrix.share.pasted.reader import (
+    PastedResult,
+    PastedText,
+    set_timing_tool,
+    truncate_layer_name,
+)
+from matrix.share.pasted.units import (
+    CELL_NUMBER,
+    NUMBER,
+    UNIT,
+    parse_number_column,
+    to_ms,
+    unit_from_heading,
+)
 
 _STATUS = r"(?:Status\.)?(?i:EXECUTED|NOT_RUN|OPTIMIZED_OUT)"
 # Some releases print the columns with no space between them.
@@ -28,21 +40,21 @@ _STEP_MS = 0.001
 class _Request:
     """One table. The tool writes one for each of its inference requests."""
 
-    rows: list[Row] = field(default_factory=list)
-    total: Row | None = None
+    rows: list[PastedLayerRow] = field(default_factory=list)
+    total: PastedLayerRow | None = None
 
 
 def _ms(found: re.Match[str], unit: str) -> float:
     if found["clock"]:
         hours, minutes, seconds = map(float, found["clock"].split(":"))
-        return in_ms(hours * 3600 + minutes * 60 + seconds, "s")
+        return to_ms(hours * 3600 + minutes * 60 + seconds, "s")
     # 2022.3 prints milliseconds and calls them seconds. No release prints seconds.
-    return in_ms(found["number"], "ms" if unit == "seconds" else unit)
+    return to_ms(found["number"], "ms" if unit == "seconds" else unit)
 
 
 def _printed_row(
-    number: int, found: re.Match[str], usual_unit: str, paste: Paste, pasted: Pasted
-) -> Row:
+    number: int, found: re.Match[str], usual_unit: str, paste: PastedText, pasted: PastedResult
+) -> PastedLayerRow:
     time, operator = _REAL_TIME.search(found["rest"]), _OPERATOR.match(found["rest"])
     if not time or not operator:
         raise paste.error(number, "this row of -pc is cut or wrapped. Paste whole lines.")
@@ -54,13 +66,13 @@ def _printed_row(
     name = found["name"]
     if name.endswith("..."):
         pasted.name_width = len(name) - 3
-        name = cut_name(name, operator[1], pasted.name_width)
+        name = truncate_layer_name(name, operator[1], pasted.name_width)
     if kernel := _KERNEL.search(found["rest"]):
         pasted.kernels.setdefault(name, kernel[1])
-    return Row(number, name, _ms(time, unit), operator[1].removesuffix("..."))
+    return PastedLayerRow(number, name, _ms(time, unit), operator[1].removesuffix("..."))
 
 
-def _printed(paste: Paste, pasted: Pasted) -> list[_Request]:
+def _printed(paste: PastedText, pasted: PastedResult) -> list[_Request]:
     rows, totals = dict(paste.matches(_PRINTED)), dict(paste.matches(_TOTAL))
     if not rows:
         return []
@@ -70,21 +82,21 @@ def _printed(paste: Paste, pasted: Pasted) -> list[_Request]:
     requests = [_Request()]
     for number in sorted(rows | totals):
         if found := totals.get(number):
-            requests[-1].total = Row(number, "Total", _ms(found, found["unit"]))
+            requests[-1].total = PastedLayerRow(number, "Total", _ms(found, found["unit"]))
             requests.append(_Request())
         else:
             requests[-1].rows.append(_printed_row(number, rows[number], unit, paste, pasted))
-    paste.take(rows | totals)
+    paste.consume_lines(rows | totals)
     return requests
 
 
-def _tabled(paste: Paste, pasted: Pasted) -> list[_Request]:
+def _tabled(paste: PastedText, pasted: PastedResult) -> list[_Request]:
     header = find_header(paste, lambda titles: {"layername", "execstatus"} <= set(titles))
     if not header:
         return []
     column = next((title for title in header.titles if title.startswith("realtime")), "")
     # The sorted report of 2022.3 has microseconds under `(ms)`. Only it spells this title so.
-    unit = "us" if "proportion(%)" in header.titles else unit_in(column)
+    unit = "us" if "proportion(%)" in header.titles else unit_from_heading(column)
     if not unit:
         raise paste.error(header.line, "there is no `realTime (ms)` column. Use the whole file.")
     rows = {
@@ -99,45 +111,47 @@ def _tabled(paste: Paste, pasted: Pasted) -> list[_Request]:
         is_whole = len(row) >= len(set(header.titles) - {""})
         if not (is_named and is_whole and re.fullmatch(CELL_NUMBER, row.get(column, ""))):
             raise paste.error(number, "this row does not fit its header. Use the original file.")
-    times = typed_numbers({number: row[column] for number, row in rows.items()}, paste.place)
+    times = parse_number_column({number: row[column] for number, row in rows.items()}, paste.place)
     requests = [_Request()]
     for number, row in rows.items():
-        layer = Row(number, row["layername"], in_ms(times[number], unit), row.get("layertype", ""))
+        layer = PastedLayerRow(
+            number, row["layername"], to_ms(times[number], unit), row.get("layertype", "")
+        )
         if row["execstatus"]:
             requests[-1].rows.append(layer)
             pasted.kernels.setdefault(layer.name, row.get("exectype", ""))
         else:
             requests[-1].total = layer
             requests.append(_Request())
-    paste.take(rows)
+    paste.consume_lines(rows)
     if len(requests) == 1:
         requests[0].total = _total_under_sorted(requests[0].rows, paste)
     return requests
 
 
-def _total_under_sorted(rows: list[Row], paste: Paste) -> Row | None:
+def _total_under_sorted(rows: list[PastedLayerRow], paste: PastedText) -> PastedLayerRow | None:
     """It has two decimals where the rows have three, so their sum is better where it agrees."""
     for number, found in paste.matches(_TOTAL):
-        paste.take([number])
+        paste.consume_lines([number])
         stated, listed = _ms(found, found["unit"]), sum(row.ms for row in rows)
-        return Row(number, "Total", listed if abs(listed - stated) < 0.006 else stated)
+        return PastedLayerRow(number, "Total", listed if abs(listed - stated) < 0.006 else stated)
     return None
 
 
-def _checked(request: _Request, paste: Paste) -> Pasted:
-    check_once_each([row for row in request.rows if "... " not in row.name], paste)
-    layers = Pasted()
+def _checked(request: _Request, paste: PastedText) -> PastedResult:
+    require_unique_names([row for row in request.rows if "... " not in row.name], paste)
+    layers = PastedResult()
     add_layers(request.rows, request.total, paste, layers, _STEP_MS)
     return layers
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     """The mean of the requests. One that never ran, or whose table is cut off, is left out."""
     requests = _printed(paste, pasted) or _tabled(paste, pasted)
     tables = [_checked(request, paste) for request in requests if request.rows]
     if not tables:
         return False
-    timed_by("benchmark_app", paste, pasted)
+    set_timing_tool("benchmark_app", paste, pasted)
     tables = [table for table in tables if table.complete and table.total_ms] or tables[:1]
     for name, operator in (item for table in tables for item in table.operators.items()):
         pasted.operators[name] = operator
@@ -145,5 +159,5 @@ def read(paste: Paste, pasted: Pasted) -> bool:
         pasted.ms[name] = statistics.fmean(table.ms[name] for table in tables if name in table.ms)
     pasted.total_ms = statistics.fmean(table.total_ms or 0 for table in tables) or None
     pasted.complete, pasted.statistic = tables[0].complete, "mean"
-    paste.taken(_REST)
+    paste.consume_matches(_REST)
     return True

@@ -4,16 +4,16 @@ import re
 
 from matrix.errors import MatrixError
 from matrix.share.pasted.reader import (
-    AT_ONCE,
     BATCH,
+    CONCURRENCY,
     SHAPES,
-    Figure,
-    Paste,
-    Pasted,
-    at_once,
-    timed_by,
+    LatencyStatistic,
+    PastedResult,
+    PastedText,
+    concurrency_label,
+    set_timing_tool,
 )
-from matrix.share.pasted.units import NUMBER, UNIT, in_ms
+from matrix.share.pasted.units import NUMBER, UNIT, to_ms
 
 _TIME = rf":\s*({NUMBER}) ?({UNIT})"
 _STEP = re.compile(r"\[Step \d+/11\] .*")
@@ -23,9 +23,9 @@ _THROUGHPUT = re.compile(rf"Throughput:\s*({NUMBER}) FPS")
 _HEADING = re.compile(r"Latency:.*")
 _GROUPS = re.compile(r"Latency for each data shape group:")
 _FIGURES = {
-    Figure.MEAN: re.compile(rf"(?:Average|AVG|Avg){_TIME}"),
+    LatencyStatistic.MEAN: re.compile(rf"(?:Average|AVG|Avg){_TIME}"),
     # Before 2022 the median stood alone, as `Latency`.
-    Figure.MEDIAN: re.compile(rf"(?:Median|Latency){_TIME}"),
+    LatencyStatistic.MEDIAN: re.compile(rf"(?:Median|Latency){_TIME}"),
 }
 _REQUESTS = re.compile(
     r"\[Step 10/11\] .*inference (?:synchronously|asynchronously, (\d{1,9}) inference requests).*"
@@ -38,31 +38,35 @@ _PROPERTY = re.compile(r"([A-Z]+(?:_[A-Z]+)+|AFFINITY): (.+)")
 _REST = re.compile(rf"Latency:|(?:Min|MIN|Max|MAX|\(?\d+ percentile\)?){_TIME}")
 
 
-def _is_there(paste: Paste) -> bool:
+def _is_there(paste: PastedText) -> bool:
     """Any program may print a latency and a throughput, but not with these."""
-    has_heading = paste.has(_HEADING) and all(map(paste.has, _FIGURES.values()))
-    beside_count = paste.has(_COUNT) and any(map(paste.has, (_DURATION, _HEADING, _THROUGHPUT)))
-    return has_heading or beside_count or paste.has(_STEP)
+    has_heading = paste.has_match(_HEADING) and all(map(paste.has_match, _FIGURES.values()))
+    beside_count = paste.has_match(_COUNT) and any(
+        map(paste.has_match, (_DURATION, _HEADING, _THROUGHPUT))
+    )
+    return has_heading or beside_count or paste.has_match(_STEP)
 
 
-def _without_groups(paste: Paste) -> None:
+def _without_groups(paste: PastedText) -> None:
     """With -pcseq, the figures are given again for each shape."""
     for start, _ in paste.matches(_GROUPS):
         end = next((n for n, _ in paste.matches(_THROUGHPUT) if n > start), None)
-        paste.take(n for n in paste.lines if start <= n and (end is None or n < end))
+        paste.consume_lines(n for n in paste.lines if start <= n and (end is None or n < end))
 
 
-def _conditions(paste: Paste, latency_ms: float) -> dict[str, str]:
+def _conditions(paste: PastedText, latency_ms: float) -> dict[str, str]:
     found = {}
-    count, duration = paste.taken_once(_COUNT), paste.taken_once(_DURATION)
-    if requests := paste.taken_once(_REQUESTS):
-        found[AT_ONCE] = at_once(int(requests[1] or 1))
+    count, duration = paste.consume_single_match(_COUNT), paste.consume_single_match(_DURATION)
+    if requests := paste.consume_single_match(_REQUESTS):
+        found[CONCURRENCY] = concurrency_label(int(requests[1] or 1))
     elif count and duration and latency_ms and float(duration[1]):
-        found[AT_ONCE] = at_once(int(count[1]) * latency_ms / in_ms(duration[1], duration[2]))
-    for batch in paste.taken(_BATCH):
+        found[CONCURRENCY] = concurrency_label(
+            int(count[1]) * latency_ms / to_ms(duration[1], duration[2])
+        )
+    for batch in paste.consume_matches(_BATCH):
         found[BATCH] = batch[1]
     # The ports are listed again once they have been reshaped.
-    if shapes := {port[1]: port[2] for port in paste.taken(_SHAPE)}:
+    if shapes := {port[1]: port[2] for port in paste.consume_matches(_SHAPE)}:
         found[SHAPES] = " ".join(sorted(shapes.values()))
     return found
 
@@ -73,32 +77,34 @@ def _setting(value: str) -> str:
     return {"True": "YES", "False": "NO"}.get(value, value)
 
 
-def _facts(paste: Paste) -> dict[str, str]:
-    facts = {f"benchmark_app.{line[1]}": _setting(line[2]) for line in paste.taken(_PROPERTY)}
-    for build in paste.taken(_BUILD)[:1]:
+def _facts(paste: PastedText) -> dict[str, str]:
+    facts = {
+        f"benchmark_app.{line[1]}": _setting(line[2]) for line in paste.consume_matches(_PROPERTY)
+    }
+    for build in paste.consume_matches(_BUILD)[:1]:
         facts["benchmark_app.OpenVINO"] = build[1]
-    for devices in paste.taken(_DEVICES):
+    for devices in paste.consume_matches(_DEVICES):
         facts["benchmark_app.EXECUTION_DEVICES"] = devices[1].replace("'", "").strip()
     return facts
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     if not _is_there(paste):
         return False
-    timed_by("benchmark_app", paste, pasted)
+    set_timing_tool("benchmark_app", paste, pasted)
     _without_groups(paste)
     for figure, line in _FIGURES.items():
-        if (found := paste.taken_once(line)) and float(found[1]):
-            pasted.figures[figure] = in_ms(found[1], found[2])
+        if (found := paste.consume_single_match(line)) and float(found[1]):
+            pasted.figures[figure] = to_ms(found[1], found[2])
     pasted.conditions |= _conditions(paste, next(iter(pasted.figures.values()), 0))
-    if (found := paste.taken_once(_THROUGHPUT)) and float(found[1]):
-        pasted.figures[Figure.THROUGHPUT] = 1e3 / float(found[1])
+    if (found := paste.consume_single_match(_THROUGHPUT)) and float(found[1]):
+        pasted.figures[LatencyStatistic.THROUGHPUT] = 1e3 / float(found[1])
     if not (pasted.figures or pasted.ms):
         raise MatrixError(
             f"{paste.place}: benchmark_app's output has no latency or throughput. Paste it to its "
             "end, from a run that finished."
         )
-    pasted.mention(_facts(paste))
-    paste.taken(_STEP)
-    paste.taken(_REST)
+    pasted.add_optional_facts(_facts(paste))
+    paste.consume_matches(_STEP)
+    paste.consume_matches(_REST)
     return True

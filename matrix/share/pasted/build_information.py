@@ -3,7 +3,7 @@
 import re
 
 from matrix.results.build_information import parse_build_information
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import PastedResult, PastedText
 
 _ONNXRUNTIME = "ORT Build Info"
 _BUILD_START = "General configuration for OpenCV"
@@ -11,24 +11,24 @@ _BUILD_SECTIONS = re.compile(r" *(CPU/HW features|OpenCV modules|Other third-par
 _END = re.compile(r"\s*-{20,}['\"\s]*")
 
 
-def describe(text: str, pasted: Pasted) -> bool:
+def add_build_facts(text: str, pasted: PastedResult) -> bool:
     """Two runtimes' build information has nothing in common, so each is a listing of its own."""
     if facts := parse_build_information(text):
         runtime = "onnxruntime" if text.startswith(_ONNXRUNTIME) else "OpenCV"
-        pasted.describe(f"{runtime}'s build", facts)
+        pasted.add_listing(f"{runtime}'s build", facts)
     return bool(facts)
 
 
-def _read_onnxruntime(paste: Paste, pasted: Pasted) -> bool:
+def _read_onnxruntime(paste: PastedText, pasted: PastedResult) -> bool:
     for number, line in paste.lines.items():
         text = line[line.find(_ONNXRUNTIME) :].strip("'\" ")
-        if _ONNXRUNTIME in line and describe(text, pasted):
-            paste.take([number])
+        if _ONNXRUNTIME in line and add_build_facts(text, pasted):
+            paste.consume_lines([number])
             return True
     return False
 
 
-def _read_opencv(paste: Paste, pasted: Pasted) -> bool:
+def _read_opencv(paste: PastedText, pasted: PastedResult) -> bool:
     # CMake prints the same summary behind its own prefix.
     lines = {number: re.sub(r"^--( |$)", "", line) for number, line in paste.lines.items()}
     marks = [n for n, line in lines.items() if _BUILD_START in line or _BUILD_SECTIONS.match(line)]
@@ -42,13 +42,13 @@ def _read_opencv(paste: Paste, pasted: Pasted) -> bool:
     inside = range(marks[0], min(ends or others or [max(lines) + 1]))
     # Without print(), Python shows it on one line with its escapes.
     text = "\n".join(lines[n] for n in inside if n in lines).replace("\\n", "\n")
-    if not describe(text, pasted):
+    if not add_build_facts(text, pasted):
         return False
     if not ends and "-" * 20 not in text:
         pasted.notes.append("Build information is cut off, so what one side lacks may be there.")
-    paste.take(inside)
+    paste.consume_lines(inside)
     return True
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     return any([_read_onnxruntime(paste, pasted), _read_opencv(paste, pasted)])

@@ -5,7 +5,7 @@ import re
 from packaging.utils import canonicalize_name
 
 from matrix.share.pasted import conda_list
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import PastedResult, PastedText
 from matrix.spec.package_rows import PackageRow
 
 _MARK = re.compile(r"PyTorch version\s*: .*|Versions of relevant libraries:?")
@@ -30,9 +30,9 @@ _UNKNOWN = ("", "Could not collect")
 _KEYS = {"Nvidia driver version": "gpu.driver"}
 
 
-def _facts(paste: Paste) -> dict[str, str]:
-    gpus = [found[1] for found in paste.taken(_GPU)]
-    libraries = sorted({found[1] for found in paste.taken(_CUDNN)})
+def _facts(paste: PastedText) -> dict[str, str]:
+    gpus = [found[1] for found in paste.consume_matches(_GPU)]
+    libraries = sorted({found[1] for found in paste.consume_matches(_CUDNN)})
     facts: dict[str, str] = {}
     for number, found in paste.matches(_LINE):
         label, value = found[1], " ".join(found[2].split())
@@ -42,13 +42,13 @@ def _facts(paste: Paste) -> dict[str, str]:
             key, value = "python.version", value.partition(" ")[0]
         if value not in _UNKNOWN and facts.setdefault(key, value) != value:
             raise paste.error(number, f"{label} is given twice. Keep one machine in each file.")
-        paste.take([number])
+        paste.consume_lines([number])
     if gpus:
         facts |= {"gpu.name": ", ".join(dict.fromkeys(gpus)), "gpu.count": str(len(gpus))}
     if libraries:
         facts["collect_env.cuDNN version"] = " ".join(libraries)
-    if paste.taken(_WINDOWS_MARK):
-        for found in paste.taken(_WINDOWS_CPU):
+    if paste.consume_matches(_WINDOWS_MARK):
+        for found in paste.consume_matches(_WINDOWS_CPU):
             facts["cpu.model" if found[1] == "Name" else f"collect_env.{found[1]}"] = found[2]
     return facts
 
@@ -58,17 +58,19 @@ def _conda_row(line: str) -> PackageRow | None:
     return conda_list.table_row(match[1]) if match else None
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     marks = len(list(paste.matches(_LINE)))
     conda_rows = paste.parse_lines(_conda_row)
-    if not (paste.has(_PIP) or conda_rows or (paste.has(_MARK) and marks > 1)):
+    if not (paste.has_match(_PIP) or conda_rows or (paste.has_match(_MARK) and marks > 1)):
         return False
-    pasted.describe("collect_env", _facts(paste))
+    pasted.add_listing("collect_env", _facts(paste))
     # It lists only the packages that PyTorch cares about, so these are listings of their own.
-    if pip := {f"packages.{canonicalize_name(line[1])}": line[2] for line in paste.taken(_PIP)}:
-        pasted.describe("collect_env's pip", pip)
-    if conda := dict(map(conda_list.fact_of, conda_rows.values())):
-        paste.take(conda_rows)
-        pasted.describe("collect_env's conda", conda)
-    paste.taken(_REST)
+    if pip := {
+        f"packages.{canonicalize_name(line[1])}": line[2] for line in paste.consume_matches(_PIP)
+    }:
+        pasted.add_listing("collect_env's pip", pip)
+    if conda := dict(map(conda_list.package_fact, conda_rows.values())):
+        paste.consume_lines(conda_rows)
+        pasted.add_listing("collect_env's conda", conda)
+    paste.consume_matches(_REST)
     return True

@@ -4,7 +4,7 @@ import re
 
 from packaging.utils import canonicalize_name
 
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import PastedResult, PastedText
 from matrix.spec.package_rows import (
     CONDA_HEADER,
     PackageRow,
@@ -13,8 +13,8 @@ from matrix.spec.package_rows import (
     parse_conda_url,
 )
 
-LISTING = "conda"
-PREFIX = "packages.conda:"
+LISTING_NAME = "conda"
+KEY_PREFIX = "packages.conda:"
 # Pasted text holds other lines too, so the fields of a row must look like those of a package.
 _PLAUSIBLE = re.compile(r"\w[\w.+-]*=v?\d[\w.+!]*(=[\w.+]+|=<\w+>)?", re.IGNORECASE)
 # A build ends in its number, which tells a row from other words where there is no header.
@@ -50,25 +50,25 @@ def _dependency(line: str) -> PackageRow | None:
     return _if_plausible(parse_conda_pin(item[1].replace("==", "=", 1)))
 
 
-def fact_of(row: PackageRow) -> tuple[str, str]:
+def package_fact(row: PackageRow) -> tuple[str, str]:
     """Returns a package's key and value in a fingerprint. The build tells MKL from OpenBLAS."""
     # Without its build, a version is all that can be set against another listing.
     if row.is_from_pip or not row.build:
         return f"packages.{canonicalize_name(row.name)}", row.version
-    return f"{PREFIX}{row.name.lower()}", f"{row.version}={row.build}"
+    return f"{KEY_PREFIX}{row.name.lower()}", f"{row.version}={row.build}"
 
 
-def _take_facts(paste: Paste, rows: dict[int, PackageRow]) -> dict[str, str]:
+def _take_facts(paste: PastedText, rows: dict[int, PackageRow]) -> dict[str, str]:
     facts: dict[str, str] = {}
     for number, row in rows.items():
-        key, value = fact_of(row)
+        key, value = package_fact(row)
         if facts.setdefault(key, value) != value:
             raise paste.error(number, f"{row.name} has two versions. Keep one list a file.")
-    paste.take(rows)
+    paste.consume_lines(rows)
     return facts
 
 
-def _table(paste: Paste) -> dict[int, PackageRow]:
+def _table(paste: PastedText) -> dict[int, PackageRow]:
     """The rows that follow a header or an unmistakable row, with no other line between."""
     headers, rows, table = dict(paste.matches(CONDA_HEADER)), paste.parse_lines(table_row), {}
     is_inside = False
@@ -80,26 +80,26 @@ def _table(paste: Paste) -> dict[int, PackageRow]:
     return table
 
 
-def read_list(paste: Paste, pasted: Pasted) -> bool:
+def read_list(paste: PastedText, pasted: PastedResult) -> bool:
     """Reads `conda list`, also with --export or --explicit."""
     table = _table(paste)
-    is_filtered = bool(table) and not paste.has(CONDA_HEADER)
+    is_filtered = bool(table) and not paste.has_match(CONDA_HEADER)
     if facts := _take_facts(paste, table | paste.parse_lines(_exported_row)):
-        pasted.describe(f"part of {LISTING}" if is_filtered else LISTING, facts)
-        paste.taken(CONDA_HEADER)
-        paste.taken(_LIST_COMMENT)
+        pasted.add_listing(f"part of {LISTING_NAME}" if is_filtered else LISTING_NAME, facts)
+        paste.consume_matches(CONDA_HEADER)
+        paste.consume_matches(_LIST_COMMENT)
     return bool(facts)
 
 
-def read_export(paste: Paste, pasted: Pasted) -> bool:
+def read_export(paste: PastedText, pasted: PastedResult) -> bool:
     """Reads `conda env export`, with or without builds."""
     start = next((number for number, _ in paste.matches(_DEPENDENCIES)), None)
     rows = paste.parse_lines(_dependency) if start else {}
     if not start or all("==" in paste.lines[number] for number in rows):
         return False
     facts = _take_facts(paste, rows)
-    has_builds = any(key.startswith(PREFIX) for key in facts)
-    pasted.describe(LISTING if has_builds else "conda without builds", facts)
-    paste.take(number for number, _ in paste.matches(_CHANNEL) if number < start)
-    paste.taken(_EXPORT_KEY)
+    has_builds = any(key.startswith(KEY_PREFIX) for key in facts)
+    pasted.add_listing(LISTING_NAME if has_builds else "conda without builds", facts)
+    paste.consume_lines(number for number, _ in paste.matches(_CHANNEL) if number < start)
+    paste.consume_matches(_EXPORT_KEY)
     return True

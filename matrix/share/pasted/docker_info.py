@@ -2,7 +2,7 @@
 
 import re
 
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import PastedResult, PastedText
 
 _FACT = re.compile(
     r"(Context|Server Version|Storage Driver|Backing Filesystem|Logging Driver|Cgroup Driver"
@@ -23,7 +23,7 @@ _OUTERMOST = re.compile(
 )
 
 
-def _extent(paste: Paste) -> list[int]:
+def _extent(paste: PastedText) -> list[int]:
     """Its lines. Counts, names and paths among them say nothing about speed, and are not kept."""
     first = next(paste.matches(_FACT))[0]
     start = min(first, next((number for number, _ in paste.matches(_START)), first))
@@ -39,8 +39,8 @@ def _extent(paste: Paste) -> list[int]:
     return inside
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
-    if not paste.has(_MARK) or len(list(paste.matches(_FACT))) < 2:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
+    if not paste.has_match(_MARK) or len(list(paste.matches(_FACT))) < 2:
         return False
     inside, facts = set(_extent(paste)), dict[str, str]()
     for number, found in paste.matches(_FACT):
@@ -52,11 +52,11 @@ def read(paste: Paste, pasted: Pasted) -> bool:
         if facts.setdefault(f"docker.{label}", value) != value:
             raise paste.error(number, f"{label} is given twice. Keep one daemon in each file.")
         inside.add(number)
-    options = [found[1] or f"profile={found[2]}" for found in paste.taken(_SECURITY)]
-    warnings = [found[1] for found in paste.taken(_WARNING)]
+    options = [found[1] or f"profile={found[2]}" for found in paste.consume_matches(_SECURITY)]
+    warnings = [found[1] for found in paste.consume_matches(_WARNING)]
     for label, items in (("Security Options", options), ("Warnings", warnings)):
         if items:
             facts[f"docker.{label}"] = ", ".join(sorted(set(items)))
-    pasted.describe("docker info", facts)
-    paste.take(inside)
+    pasted.add_listing("docker info", facts)
+    paste.consume_lines(inside)
     return True

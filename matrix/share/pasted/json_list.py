@@ -6,14 +6,14 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from matrix.share.pasted.reader import Paste
+from matrix.share.pasted.reader import PastedText
 
 Item = TypeVar("Item", bound=BaseModel)
 _BETWEEN = re.compile(r"[\s,]*")
 
 
-def objects(
-    paste: Paste, model: type[Item], mark: re.Pattern[str], what: str
+def take_json_objects(
+    paste: PastedText, model: type[Item], mark: re.Pattern[str], what: str
 ) -> tuple[list[Item], bool]:
     """Takes those up to where it was cut off, and says whether the list is whole.
 
@@ -30,7 +30,7 @@ def objects(
             break
         except ValueError:
             if not any(line.rstrip(", ").endswith("}") for line in text[position:].split("\n")[1:]):
-                paste.take_text(start, position)
+                paste.consume_text(start, position)
                 return items, False
             break
         position = _BETWEEN.match(text, end).end()  # type: ignore[union-attr]
@@ -38,5 +38,5 @@ def objects(
         line = text.count("\n", 0, position) + 1
         raise paste.error(line, f"this is not {what}. Use the original file.")
     is_closed = text.startswith("]", position)
-    paste.take_text(start, position + is_closed)
+    paste.consume_text(start, position + is_closed)
     return items, is_closed and bool(opening and opening[0])

@@ -2,12 +2,18 @@
 
 import re
 
-from matrix.share.pasted.layer_rows import CUT, Row, add_typed_layers
-from matrix.share.pasted.reader import LONGEST_LINE, Paste, Pasted
-from matrix.share.pasted.units import TYPED_NUMBER, UNIT, in_ms, typed_numbers, unit_in
+from matrix.share.pasted.layer_rows import ELLIPSIS_LINE, PastedLayerRow, add_hand_written_layers
+from matrix.share.pasted.reader import MAX_LINE_LENGTH, PastedResult, PastedText
+from matrix.share.pasted.units import (
+    HAND_WRITTEN_NUMBER,
+    UNIT,
+    parse_number_column,
+    to_ms,
+    unit_from_heading,
+)
 
-_TIME = rf"(?P<time>{TYPED_NUMBER}) ?(?P<unit>{UNIT})?"
-_WITH_UNIT = rf"(?P<time>{TYPED_NUMBER}) ?(?P<unit>{UNIT})"
+_TIME = rf"(?P<time>{HAND_WRITTEN_NUMBER}) ?(?P<unit>{UNIT})?"
+_WITH_UNIT = rf"(?P<time>{HAND_WRITTEN_NUMBER}) ?(?P<unit>{UNIT})"
 _WORD = r"[^\s:|,;=]+(?:::?[^\s:|,;=]+)*"
 _NAME = rf"(?P<name>(?:fused )?{_WORD})"
 _WORDS = rf"(?P<name>{_WORD}(?: {_WORD})*)"
@@ -43,11 +49,11 @@ _LIKE_A_LAYER = re.compile(
 _ABOUT_LAYERS = re.compile(r"layer|getPerfProfile", re.IGNORECASE)
 # A field of some tool's JSON, as `"data": "2"` is of lscpu's.
 _TEXT_FIELD = re.compile(r'\s*"\w+": ?"[^"]*",?')
-Found = dict[int, re.Match[str]]
+MatchesByLine = dict[int, re.Match[str]]
 
 
 def _tidied(line: str) -> str:
-    words = re.sub(r"\s{2,}|\t", "  ", re.sub(r'["`*]', "", line[:LONGEST_LINE]))
+    words = re.sub(r"\s{2,}|\t", "  ", re.sub(r'["`*]', "", line[:MAX_LINE_LENGTH]))
     return re.sub(r"([|,;])( *\1)+", r"\1", words).strip("|,; ")
 
 
@@ -55,7 +61,7 @@ def _is_text_field(line: str) -> bool:
     return bool(_TEXT_FIELD.fullmatch(line)) and not re.search(rf'\d ?{UNIT}",?$', line)
 
 
-def _in_one_layout(lines: dict[int, str]) -> Found:
+def _in_one_layout(lines: dict[int, str]) -> MatchesByLine:
     """One list has one layout, so a title that ends in a number is not taken for a layer."""
     return max(
         (
@@ -70,7 +76,7 @@ def _in_one_layout(lines: dict[int, str]) -> Found:
     )
 
 
-def _without_titles(rows: Found) -> Found:
+def _without_titles(rows: MatchesByLine) -> MatchesByLine:
     """A first or last line is no layer if it lacks the others' unit, or alone has spaces."""
 
     def traits(found: re.Match[str]) -> tuple[bool, bool]:
@@ -87,21 +93,21 @@ def _without_titles(rows: Found) -> Found:
     return rows
 
 
-def _is_a_list(rows: Found, has_total: bool, heading: str) -> bool:
+def _is_a_list(rows: MatchesByLine, has_total: bool, heading: str) -> bool:
     """Any text has names with numbers, so something must say that these are layers' times."""
     like_layers = sum(bool(_LIKE_A_LAYER.search(found["name"])) for found in rows.values())
     if len(rows) < 2:
         return bool(rows) and (has_total or any("onnx_node" in row[0] for row in rows.values()))
     with_unit = sum(bool(found["unit"]) for found in rows.values())
-    has_units = 2 * with_unit > len(rows) or bool(unit_in(heading))
+    has_units = 2 * with_unit > len(rows) or bool(unit_from_heading(heading))
     is_titled = bool(_ABOUT_LAYERS.search(heading))
     return has_total or has_units or is_titled or 2 * like_layers >= len(rows)
 
 
-def _check_between(lines: dict[int, str], rows: Found, paste: Paste) -> None:
+def _check_between(lines: dict[int, str], rows: MatchesByLine, paste: PastedText) -> None:
     first, last = min(rows), max(rows)
     for number, line in lines.items():
-        if first < number < last and number not in rows and not CUT.match(line):
+        if first < number < last and number not in rows and not ELLIPSIS_LINE.match(line):
             raise paste.error(
                 number,
                 f"{line[:60]!r} is not like the layers around it, such as "
@@ -109,22 +115,24 @@ def _check_between(lines: dict[int, str], rows: Found, paste: Paste) -> None:
             )
 
 
-def _units(rows: Found, totals: Found, heading: str, paste: Paste) -> dict[int, str]:
+def _units(
+    rows: MatchesByLine, totals: MatchesByLine, heading: str, paste: PastedText
+) -> dict[int, str]:
     """A total and its layers are taken to share a unit, which their sum then has to bear out."""
     every = rows | totals
     own = {n: found["unit"] or found.groupdict().get("named") or "" for n, found in every.items()}
     given = {own[number].lower() for number in rows} - {""}
     bare = [number for number in rows if not own[number]]
-    if given and bare and not unit_in(heading):
+    if given and bare and not unit_from_heading(heading):
         raise paste.error(bare[0], "this time has no unit, though others have. Give it one.")
     shared = {unit.lower() for unit in own.values()} - {""}
-    usual = unit_in(heading) or (shared.pop() if len(shared) == 1 else "")
+    usual = unit_from_heading(heading) or (shared.pop() if len(shared) == 1 else "")
     if given and not usual and not all(own.values()):
         raise paste.error(min(totals), "the total has no unit, and the layers have several.")
     return {number: unit or usual for number, unit in own.items()}
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     if pasted.tool or pasted.ms:
         return False
     tidy = {n: _tidied(line) for n, line in paste.lines.items() if not _is_text_field(line)}
@@ -147,14 +155,16 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     others = {n: line for n, line in numbered.items() if n not in totals and n not in summary}
     _check_between(others, rows, paste)
     every, units = rows | totals, _units(rows, totals, heading, paste)
-    times = typed_numbers({number: found["time"] for number, found in every.items()}, paste.place)
+    times = parse_number_column(
+        {number: found["time"] for number, found in every.items()}, paste.place
+    )
 
-    def row(number: int) -> Row:
-        parts, ms = every[number].groupdict(), in_ms(times[number], units[number] or "ms")
-        return Row(number, parts.get("name", ""), ms, parts.get("op", ""))
+    def row(number: int) -> PastedLayerRow:
+        parts, ms = every[number].groupdict(), to_ms(times[number], units[number] or "ms")
+        return PastedLayerRow(number, parts.get("name", ""), ms, parts.get("op", ""))
 
-    add_typed_layers(list(map(row, rows)), list(map(row, totals)), paste, pasted)
-    is_borrowed = not (unit_in(heading) or any(found["unit"] for found in rows.values()))
+    add_hand_written_layers(list(map(row, rows)), list(map(row, totals)), paste, pasted)
+    is_borrowed = not (unit_from_heading(heading) or any(found["unit"] for found in rows.values()))
     pasted.has_unit = all(units.values()) and (pasted.complete or not is_borrowed)
-    paste.take(number for number in above if unit_in(tidy[number]))
+    paste.consume_lines(number for number in above if unit_from_heading(tidy[number]))
     return True

@@ -4,21 +4,21 @@ import math
 import re
 from typing import NamedTuple
 
-from matrix.share.pasted.reader import Paste, Pasted, operator_in
+from matrix.share.pasted.reader import PastedResult, PastedText, operator_from_node_name
 
 # Rounding in print, and the little that a runtime does between layers.
 _SLACK = 0.02
-CUT = re.compile(r"[\s|,;\[\](]*(\.{2,}|…)[\s|,;.\[\])]*")
+ELLIPSIS_LINE = re.compile(r"[\s|,;\[\](]*(\.{2,}|…)[\s|,;.\[\])]*")
 
 
-class Row(NamedTuple):
+class PastedLayerRow(NamedTuple):
     line: int
     name: str
     ms: float
     operator: str = ""
 
 
-def check_once_each(rows: list[Row], paste: Paste) -> None:
+def require_unique_names(rows: list[PastedLayerRow], paste: PastedText) -> None:
     seen = set()
     for row in rows:
         if row.name in seen:
@@ -28,22 +28,28 @@ def check_once_each(rows: list[Row], paste: Paste) -> None:
         seen.add(row.name)
 
 
-def total_of_shares(rows: list[Row], percents: list[float], step: float) -> Row | None:
+def total_if_shares_complete(
+    rows: list[PastedLayerRow], percents: list[float], step: float
+) -> PastedLayerRow | None:
     """The sum of the rows, if their percentages, rounded to `step`, show that none is missing."""
     # Rounding errors mostly cancel. Their worst case would hide a large layer in a long table.
     is_whole = abs(sum(percents) - 100) <= step * max(1, len(rows) ** 0.5)
-    return Row(rows[-1].line, "Total", sum(row.ms for row in rows)) if is_whole else None
+    return PastedLayerRow(rows[-1].line, "Total", sum(row.ms for row in rows)) if is_whole else None
 
 
 def add_layers(
-    rows: list[Row], total: Row | None, paste: Paste, pasted: Pasted, step_ms: float = 0
+    rows: list[PastedLayerRow],
+    total: PastedLayerRow | None,
+    paste: PastedText,
+    pasted: PastedResult,
+    step_ms: float = 0,
 ) -> None:
     """Rows of one name are added up. `step_ms` is what their times were rounded to."""
     if pasted.ms:
         raise paste.error(rows[0].line, "this is a second table of layers. Keep one in each file.")
     for row in rows:
         pasted.ms[row.name] = pasted.ms.get(row.name, 0) + row.ms
-        pasted.operators[row.name] = row.operator or operator_in(row.name)
+        pasted.operators[row.name] = row.operator or operator_from_node_name(row.name)
     if not total:
         return
     listed, rounding = sum(pasted.ms.values()), step_ms * len(rows) / 2
@@ -57,25 +63,30 @@ def add_layers(
     pasted.complete = listed >= total.ms * (1 - _SLACK / 10) - rounding
 
 
-def _like_a_total(rows: list[Row]) -> Row | None:
+def _like_a_total(rows: list[PastedLayerRow]) -> PastedLayerRow | None:
     """A first or last row that is the sum of the others, under a name such as `forward`."""
     half = sum(row.ms for row in rows) / 2
     edges = (rows[-1], rows[0]) if sum(row.ms > 0 for row in rows) > 2 else ()
     return next((row for row in edges if math.isclose(row.ms, half, rel_tol=1e-3)), None)
 
 
-def add_typed_layers(rows: list[Row], totals: list[Row], paste: Paste, pasted: Pasted) -> None:
+def add_hand_written_layers(
+    rows: list[PastedLayerRow],
+    totals: list[PastedLayerRow],
+    paste: PastedText,
+    pasted: PastedResult,
+) -> None:
     """For a list of somebody's own, which may have no total, and `...` for what was left out."""
-    check_once_each([*rows, *(total._replace(name="the total") for total in totals)], paste)
+    require_unique_names([*rows, *(total._replace(name="the total") for total in totals)], paste)
     unsure = None if totals else _like_a_total(rows)
     add_layers([row for row in rows if row != unsure], next(iter(totals), None), paste, pasted)
-    paste.take(row.line for row in (*rows, *totals))
+    paste.consume_lines(row.line for row in (*rows, *totals))
     if unsure:
         pasted.notes.append(
             f"{paste.place}:{unsure.line}: {unsure.name[:60]} is the sum of the other rows, so it "
             "is left out. Name it Total, or if it is a layer, add a Total."
         )
-    elif paste.taken(CUT):
+    elif paste.consume_matches(ELLIPSIS_LINE):
         pasted.complete = False
     elif not totals:
         pasted.total_ms, pasted.is_summed = sum(pasted.ms.values()), True

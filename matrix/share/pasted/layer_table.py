@@ -3,10 +3,22 @@
 import re
 from typing import NamedTuple
 
-from matrix.share.pasted.cells import ALIGNED, Header, cells, find_header, rows_under
-from matrix.share.pasted.layer_rows import CUT, Row, add_typed_layers
-from matrix.share.pasted.reader import Paste, Pasted
-from matrix.share.pasted.units import CELL_NUMBER, UNIT, in_ms, typed_numbers, unit_in
+from matrix.share.pasted.cells import (
+    ALIGNED_SEPARATOR,
+    TableHeader,
+    find_header,
+    rows_under,
+    split_cells,
+)
+from matrix.share.pasted.layer_rows import ELLIPSIS_LINE, PastedLayerRow, add_hand_written_layers
+from matrix.share.pasted.reader import PastedResult, PastedText
+from matrix.share.pasted.units import (
+    CELL_NUMBER,
+    UNIT,
+    parse_number_column,
+    to_ms,
+    unit_from_heading,
+)
 
 # Titles, with only their letters. An earlier pattern is preferred.
 _NAMES = (r"(layer|node|op|operator|kernel|module)name|name", r"layers?|nodes?|module|stage")
@@ -53,7 +65,7 @@ def _words(title: str) -> str:
 def _unit(title: str) -> str:
     """A title such as `timeMs` has lost its capital by now."""
     joined = re.search(r"(?:time|latency|duration|mean|avg|average|median)([mun]s)$", title)
-    return joined[1] if joined else unit_in(re.sub(r" (?=[mun]s$)", "_", title))
+    return joined[1] if joined else unit_from_heading(re.sub(r" (?=[mun]s$)", "_", title))
 
 
 def _times(titles: list[str]) -> list[int]:
@@ -74,16 +86,18 @@ def _is_header(titles: list[str]) -> bool:
     return is_named and bool(_times(titles)) and not any(map(_CELL.fullmatch, titles))
 
 
-def _are_uneven(calls: int | None, header: Header, paste: Paste) -> bool:
+def _are_uneven(calls: int | None, header: TableHeader, paste: PastedText) -> bool:
     """Whether some rows ran more often than others, so that their means add up to nothing."""
     if calls is None:
         return False
-    rows = (cells(line, header.separator) for n, line in paste.lines.items() if n > header.line)
+    rows = (
+        split_cells(line, header.separator) for n, line in paste.lines.items() if n > header.line
+    )
     layers = (row for row in rows if len(row) > calls and not any(map(_TOTAL.fullmatch, row)))
     return len({row[calls] for row in layers if _COUNT.fullmatch(row[calls])}) > 1
 
 
-def _columns(header: Header, paste: Paste) -> _Columns:
+def _columns(header: TableHeader, paste: PastedText) -> _Columns:
     titles, calls = header.titles, _first(header.titles, _CALLS)
     order = ["sum"] * _are_uneven(calls, header, paste) + list(_STATISTICS)
     ranks = {i: order.index(_statistic(titles[i])) for i in _times(titles)}
@@ -99,7 +113,7 @@ def _columns(header: Header, paste: Paste) -> _Columns:
     return _Columns(name, _first(titles, _OPERATORS), best[0], _first(titles, ("units?",)), calls)
 
 
-def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[str]]:
+def _fitting(header: TableHeader, columns: _Columns, paste: PastedText) -> dict[int, list[str]]:
     """The rows with a cell for each title. Remarks at the end may be missing, but no number."""
     rows, width = rows_under(header, paste), len(header.titles)
     whole = [row for row in rows.values() if len(row) == width]
@@ -117,7 +131,7 @@ def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[
     last = max(fitting, default=0)
     for number, row in rows.items():
         is_inside = number < last or (number == last + 1 and len(row) == width)
-        if is_inside and number not in fitting and not CUT.match(paste.lines[number]):
+        if is_inside and number not in fitting and not ELLIPSIS_LINE.match(paste.lines[number]):
             raise paste.error(
                 number,
                 f"this row has no time under {header.titles[columns.time][:40]!r}, or other "
@@ -126,7 +140,9 @@ def _fitting(header: Header, columns: _Columns, paste: Paste) -> dict[int, list[
     return fitting
 
 
-def _weigh_calls(calls: dict[str, str], statistic: str, paste: Paste, pasted: Pasted) -> None:
+def _weigh_calls(
+    calls: dict[str, str], statistic: str, paste: PastedText, pasted: PastedResult
+) -> None:
     """With a count beside it, a time is a sum over those calls unless its title says otherwise."""
     counts = {name: int(n.replace(",", "")) for name, n in calls.items() if _COUNT.fullmatch(n)}
     if statistic == "sum" or (not statistic and set(counts.values()) - {1}):
@@ -136,7 +152,7 @@ def _weigh_calls(calls: dict[str, str], statistic: str, paste: Paste, pasted: Pa
         pasted.notes[-1] = f"{paste.place}: some rows ran more often, so they are not summed."
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     header = None if pasted.tool or pasted.ms else find_header(paste, _is_header)
     if not header:
         return False
@@ -145,26 +161,30 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     if not table:
         raise paste.error(header.line, f"no row has a time under {title[:40]!r}. Paste them too.")
     times = {n: found for n, row in table.items() if (found := _CELL.fullmatch(row[columns.time]))}
-    numbers = typed_numbers({number: found[1] for number, found in times.items()}, paste.place)
+    numbers = parse_number_column(
+        {number: found[1] for number, found in times.items()}, paste.place
+    )
     units = {
         number: times[number][2] or (_unit(title) if columns.unit is None else row[columns.unit])
         for number, row in table.items()
     }
     pasted.has_unit = any(units.values())
-    rows, totals = list[Row](), list[Row]()
+    rows, totals = list[PastedLayerRow](), list[PastedLayerRow]()
     for number, row in table.items():
         if pasted.has_unit and not re.fullmatch(UNIT, units[number], re.IGNORECASE):
             raise paste.error(number, "this time has no known unit, though others have. Give it.")
         operator = "" if columns.operator is None else row[columns.operator]
         name = row[columns.name] or next(filter(_TOTAL.fullmatch, row), "")
         # In aligned columns, an empty cell moves all those after it.
-        if not name or (header.separator == ALIGNED and re.fullmatch(r"\d+\.\d+", name)):
+        if not name or (header.separator == ALIGNED_SEPARATOR and re.fullmatch(r"\d+\.\d+", name)):
             raise paste.error(number, "this row has no name. Correct or remove it.")
-        layer = Row(number, name, in_ms(numbers[number], units[number] or "ms"), operator)
+        layer = PastedLayerRow(
+            number, name, to_ms(numbers[number], units[number] or "ms"), operator
+        )
         (totals if _TOTAL.fullmatch(name) else rows).append(layer)
     if not rows:
         raise paste.error(header.line, "the table has a total and no layers. Paste them too.")
-    add_typed_layers(rows, totals, paste, pasted)
+    add_hand_written_layers(rows, totals, paste, pasted)
     if columns.calls is not None:
         calls = {row.name: table[row.line][columns.calls] for row in rows}
         _weigh_calls(calls, _statistic(title), paste, pasted)

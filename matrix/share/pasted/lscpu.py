@@ -2,7 +2,7 @@
 
 import re
 
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import PastedResult, PastedText
 
 _LABEL = re.compile(
     r"Architecture|CPU op-mode\(s\)|Address sizes|Byte Order|CPU\(s\)|O(n|ff)-line CPU\(s\) list"
@@ -22,7 +22,7 @@ _FEATURES = re.compile(r"sse4_\d|avx\w*|fma|f16c|amx\w*|asimd\w*|neon|sve\w*|bf1
 Entry = tuple[str, int, dict[int, str]]
 
 
-def _entries(paste: Paste) -> list[Entry]:
+def _entries(paste: PastedText) -> list[Entry]:
     """The longest run of lines that are lscpu's. `docker info` has an Architecture too."""
     runs: list[list[Entry]] = [[]]
     # Under this heading's indentation, the labels lack the word that they have in the flat form.
@@ -56,14 +56,14 @@ def _value(entry: Entry, width: int | None) -> str:
     return " ".join("".join(parts).split())
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     entries = _entries(paste)
     if not any(label in _KEYS for label, _, _ in entries):
         return False
     width, values = _breaks_words(entries), dict[str, list[str]]()
     for entry in entries:
         label, _, lines = entry
-        paste.take(lines)
+        paste.consume_lines(lines)
         if (value := _value(entry, width)) and not _PASSING.fullmatch(label):
             values.setdefault(label, []).append(value)
             if label in ("Architecture", "CPU(s)") and value != values[label][0]:
@@ -77,5 +77,5 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     if flags:
         facts["cpu.features"] = " ".join(filter(_FEATURES.fullmatch, flags))
         facts["lscpu.Other flags"] = " ".join(f for f in flags if not _FEATURES.fullmatch(f))
-    pasted.describe("lscpu", facts)
+    pasted.add_listing("lscpu", facts)
     return True

@@ -3,7 +3,7 @@
 import re
 
 from matrix.share.pasted.cells import find_header, rows_under
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted.reader import PastedResult, PastedText
 
 _VERSION = r"\d+(?:\.\d+)+"
 # Since 610 the driver is called KMD, and CUDA's part of it UMD.
@@ -43,20 +43,27 @@ def _queried(label: str, value: str) -> Values:
     return [(key, value) for key, labels in _QUERIED.items() if re.fullmatch(labels, label)]
 
 
-def _from_table(paste: Paste) -> Values:
-    if not (paste.has(_BANNER) or paste.has(_CARD)):
+def _from_table(paste: PastedText) -> Values:
+    if not (paste.has_match(_BANNER) or paste.has_match(_CARD)):
         return []
     first = min(number for pattern in (_BANNER, _CARD) for number, _ in paste.matches(pattern))
     box, start = dict(paste.matches(_BOX)), first
     while start - 1 in box:
         start -= 1
     end = next((n for n in paste.lines if n > first and n not in box), max(paste.lines) + 1)
-    lines = filter(None, [paste.taken_once(_BANNER), *paste.taken(_CARD), *paste.taken(_LOAD)])
-    paste.take(range(start, end))
+    lines = filter(
+        None,
+        [
+            paste.consume_single_match(_BANNER),
+            *paste.consume_matches(_CARD),
+            *paste.consume_matches(_LOAD),
+        ],
+    )
+    paste.consume_lines(range(start, end))
     return [(key, value) for found in lines for key, value in found.groupdict().items() if value]
 
 
-def _from_log(paste: Paste) -> Values:
+def _from_log(paste: PastedText) -> Values:
     values, section = [], ""
     start = next((number for number, _ in paste.matches(_LOG)), None)
     for number, line in list(paste.lines.items()) if start else ():
@@ -68,7 +75,7 @@ def _from_log(paste: Paste) -> Values:
             section = line.strip()
         else:
             break
-        paste.take([number])
+        paste.consume_lines([number])
     return values
 
 
@@ -77,7 +84,7 @@ def _is_query(titles: list[str]) -> bool:
     return any(_queried(field, "") for field in fields if field != "name")
 
 
-def _from_csv(paste: Paste) -> Values:
+def _from_csv(paste: PastedText) -> Values:
     header = find_header(paste, _is_query)
     if not header or header.separator != ",":
         return []
@@ -86,7 +93,7 @@ def _from_csv(paste: Paste) -> Values:
         if len(row) != len(fields):
             break
         values += [item for pair in zip(fields, row, strict=True) for item in _queried(*pair)]
-        paste.take([number])
+        paste.consume_lines([number])
     return values
 
 
@@ -99,8 +106,8 @@ def _as_fingerprint(key: str, value: str) -> str:
     return f"{float(found[1]):.{2 if key == 'power_limit_w' else 0}f}" if found else ""
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
-    listed = [("name", found["name"]) for found in paste.taken(_LISTED)]
+def read(paste: PastedText, pasted: PastedResult) -> bool:
+    listed = [("name", found["name"]) for found in paste.consume_matches(_LISTED)]
     forms = [listed, _from_log(paste), _from_csv(paste), _from_table(paste)]
     facts: dict[str, str] = {}
     for values in filter(None, forms):
@@ -113,5 +120,5 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     if "..." in facts.get("gpu.name", ""):
         pasted.notes.append(f"{paste.place}: the GPU's name is cut short. `nvidia-smi -L` has it.")
     # What each form leaves out differs.
-    pasted.mention(facts)
+    pasted.add_optional_facts(facts)
     return bool(facts)

@@ -3,8 +3,15 @@
 import re
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import AT_ONCE, Figure, Paste, Pasted, at_once, timed_by
-from matrix.share.pasted.units import NUMBER, UNIT, in_ms
+from matrix.share.pasted.reader import (
+    CONCURRENCY,
+    LatencyStatistic,
+    PastedResult,
+    PastedText,
+    concurrency_label,
+    set_timing_tool,
+)
+from matrix.share.pasted.units import NUMBER, UNIT, to_ms
 
 # Early releases write `P50 Latency is`, and have no `inference` in their labels.
 _TIME = rf"(?::| is) *({NUMBER}) ?({UNIT})"
@@ -23,30 +30,30 @@ _REST = re.compile(
 )
 
 
-def _ms(paste: Paste, line: re.Pattern[str]) -> float:
-    found = paste.taken_once(line)
-    return in_ms(found[1], found[2]) if found else 0
+def _ms(paste: PastedText, line: re.Pattern[str]) -> float:
+    found = paste.consume_single_match(line)
+    return to_ms(found[1], found[2]) if found else 0
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
-    if not (paste.has(_MARK) or (paste.has(_MEDIAN) and paste.has(_PERCENTILE))):
+def read(paste: PastedText, pasted: PastedResult) -> bool:
+    if not (paste.has_match(_MARK) or (paste.has_match(_MEDIAN) and paste.has_match(_PERCENTILE))):
         return False
-    timed_by("onnxruntime_perf_test", paste, pasted)
+    set_timing_tool("onnxruntime_perf_test", paste, pasted)
     mean, median, busy, elapsed = (_ms(paste, line) for line in (_MEAN, _MEDIAN, _BUSY, _ELAPSED))
     if not (mean or median):
         raise MatrixError(
             f"{paste.place}: onnxruntime_perf_test's `Average inference time cost` and `P50 "
             "Latency` are both missing or damaged. Paste its whole output."
         )
-    figures = {Figure.MEAN: mean, Figure.MEDIAN: median}
-    requests = paste.taken_once(_REQUESTS)
+    figures = {LatencyStatistic.MEAN: mean, LatencyStatistic.MEDIAN: median}
+    requests = paste.consume_single_match(_REQUESTS)
     if busy and elapsed:
-        pasted.conditions[AT_ONCE] = at_once(busy / elapsed)
+        pasted.conditions[CONCURRENCY] = concurrency_label(busy / elapsed)
     if requests and int(requests[1]):
-        figures[Figure.THROUGHPUT] = elapsed / int(requests[1])
+        figures[LatencyStatistic.THROUGHPUT] = elapsed / int(requests[1])
     pasted.figures |= {figure: ms for figure, ms in figures.items() if ms}
-    threads = {f"onnxruntime.{found[1]}": found[2] for found in paste.taken(_THREADS)}
-    pasted.describe("onnxruntime_perf_test", threads)
-    paste.taken(_PERCENTILE)
-    paste.taken(_REST)
+    threads = {f"onnxruntime.{found[1]}": found[2] for found in paste.consume_matches(_THREADS)}
+    pasted.add_listing("onnxruntime_perf_test", threads)
+    paste.consume_matches(_PERCENTILE)
+    paste.consume_matches(_REST)
     return True

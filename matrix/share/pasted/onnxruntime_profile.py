@@ -8,16 +8,16 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from matrix.errors import MatrixError
-from matrix.results.samples import Record
-from matrix.share.pasted.json_list import objects
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.results.samples import StoredModel
+from matrix.share.pasted.json_list import take_json_objects
+from matrix.share.pasted.reader import PastedResult, PastedText
 
 _EVENT = re.compile(r'"cat"\s*:\s*"(Session|Node)"')
 _KERNEL = "_kernel_time"
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
-class _Event(Record):
+class _Event(StoredModel):
     cat: str = ""
     name: str = ""
     tid: int | str = 0
@@ -51,12 +51,12 @@ def _name(kernel: _Event) -> str:
     return re.sub(r"_token_\d+$", "", kernel.name.removesuffix(_KERNEL))
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     """The median of the inferences, without the first if there are others."""
     text, place = paste.text, paste.place
     if not _EVENT.search(text):
         return False
-    events, is_whole = objects(paste, _Event, _EVENT, "a profile event")
+    events, is_whole = take_json_objects(paste, _Event, _EVENT, "a profile event")
     kernels = _outermost_kernels(events)
     if not kernels:
         raise MatrixError(f"{place}: the profile has no node times. Run the model while profiling.")
@@ -80,7 +80,7 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     pasted.complete = bool(runs) and (is_whole or events[0].cat == "Session")
     pasted.statistic = "median"
     providers = {str(kernel.args.get("provider", "")) for kernel in kernels} - {""}
-    pasted.describe("profile", {"profile.providers": ", ".join(sorted(providers))})
+    pasted.add_listing("profile", {"profile.providers": ", ".join(sorted(providers))})
     if len(runs) < 2:
         pasted.notes.append(f"{place} holds one inference at most, and a first one is slow.")
     if providers - {"CPUExecutionProvider"}:

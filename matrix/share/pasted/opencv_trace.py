@@ -3,7 +3,7 @@
 import re
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.reader import LONGEST_LINE, Paste, Pasted, timed_by
+from matrix.share.pasted.reader import MAX_LINE_LENGTH, PastedResult, PastedText, set_timing_tool
 
 _HEADER = re.compile(r"\s*ID\s+name\s+count\s+thr\s+min\b", re.IGNORECASE)
 # Its place, name, calls and threads; then min, max, median and mean; then its own time in all.
@@ -18,15 +18,15 @@ _STARTS_A_ROW = re.compile(r"\d+ [^\W\d]\S*#")
 _SOURCE = re.compile(r"#[^|]*")
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     """Each function's own time, over all its calls. The table lists only the slowest."""
     lines, place = paste.lines, paste.place
     if not any(map(_HEADER.match, lines.values())):
         return False
-    timed_by("OpenCV's trace", paste, pasted)
+    set_timing_tool("OpenCV's trace", paste, pasted)
     places = set()
     for number, line in list(lines.items()):
-        line = " ".join(line[:LONGEST_LINE].split())
+        line = " ".join(line[:MAX_LINE_LENGTH].split())
         if found := _ROW.match(line):
             if found["place"] in places:
                 raise paste.error(number, "this row is there twice. Keep one table in each file.")
@@ -38,7 +38,7 @@ def read(paste: Paste, pasted: Pasted) -> bool:
             pasted.calls[name] = pasted.calls.get(name, 0) + int(found["calls"])
             layer = re.search(r"(\w+?)Layer(?:Int8)?Impl", name)
             pasted.operators[name] = layer[1] if layer else ""
-            paste.take([number])
+            paste.consume_lines([number])
         elif _STARTS_A_ROW.match(line):
             raise MatrixError(
                 f"{place}:{number}: this row of the trace table is cut or wrapped before its "
@@ -46,5 +46,5 @@ def read(paste: Paste, pasted: Pasted) -> bool:
             )
     if not pasted.ms:
         raise MatrixError(f"{place}: the trace table has a header and no rows. Paste them too.")
-    paste.taken(_REST)
+    paste.consume_matches(_REST)
     return True

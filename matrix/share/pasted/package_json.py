@@ -5,9 +5,9 @@ import re
 from pydantic import BaseModel
 
 from matrix.errors import MatrixError
-from matrix.share.pasted import conda_list, package_list
-from matrix.share.pasted.json_list import objects
-from matrix.share.pasted.reader import Paste, Pasted
+from matrix.share.pasted import conda_list, pip_list
+from matrix.share.pasted.json_list import take_json_objects
+from matrix.share.pasted.reader import PastedResult, PastedText
 from matrix.spec.package_rows import PackageRow
 
 _START = re.compile(r'\[\s*\{\s*(?:"name": ?"[^"]*",\s*"version"|"base_url"):')
@@ -16,20 +16,22 @@ _MARK = re.compile(r'"version":')
 _AROUND = re.compile(r'"log_history": \[\],|"packages":')
 
 
-class _Package(BaseModel):
+class _JsonPackage(BaseModel):
     name: str
     version: str
     build_string: str = ""
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     if not _START.search(paste.text):
         return False
-    packages, is_whole = objects(paste, _Package, _MARK, "a package of pip's or conda's list")
+    packages, is_whole = take_json_objects(
+        paste, _JsonPackage, _MARK, "a package of pip's or conda's list"
+    )
     if not (packages and is_whole):
         raise MatrixError(f"{paste.place}: the list of packages is cut off. Use the whole file.")
     rows = [PackageRow(one.name, one.version, one.build_string) for one in packages]
-    listing = conda_list.LISTING if any(row.build for row in rows) else package_list.LISTING
-    pasted.describe(listing, dict(map(conda_list.fact_of, rows)))
+    listing = conda_list.LISTING_NAME if any(row.build for row in rows) else pip_list.LISTING_NAME
+    pasted.add_listing(listing, dict(map(conda_list.package_fact, rows)))
     paste.text = _AROUND.sub("", paste.text)
     return True

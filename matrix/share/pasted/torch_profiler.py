@@ -2,10 +2,15 @@
 
 import re
 
-from matrix.share.pasted.cells import cells
-from matrix.share.pasted.layer_rows import Row, add_layers, check_once_each, total_of_shares
-from matrix.share.pasted.reader import Paste, Pasted, timed_by
-from matrix.share.pasted.units import NUMBER, UNIT, in_ms
+from matrix.share.pasted.cells import split_cells
+from matrix.share.pasted.layer_rows import (
+    PastedLayerRow,
+    add_layers,
+    require_unique_names,
+    total_if_shares_complete,
+)
+from matrix.share.pasted.reader import PastedResult, PastedText, set_timing_tool
+from matrix.share.pasted.units import NUMBER, UNIT, to_ms
 
 _HEADER = re.compile(r"Name\s{2,}.*Self CPU.*")
 _TIME = re.compile(rf"({NUMBER})({UNIT})")
@@ -25,11 +30,11 @@ Cells = dict[str, str]
 def _ms(cell: str) -> float:
     found = _TIME.fullmatch(cell)
     assert found
-    return in_ms(found[1], found[2])
+    return to_ms(found[1], found[2])
 
 
 def _row(line: str, titles: list[str], timed: list[str]) -> Cells | None:
-    words = cells(line, "  ")
+    words = split_cells(line, "  ")
     last = titles.index("# of Calls")
     # A kernel's name may hold two spaces, and an overload's may be empty, so count from here.
     first = next((i for i, word in enumerate(words) if i and _PERCENT.fullmatch(word)), 0)
@@ -53,26 +58,28 @@ def _on_device(rows: dict[int, Cells], column: str) -> dict[int, Cells]:
     return {n: row for n, row in rows.items() if n not in operators} or rows
 
 
-def _total(rows: list[Row], chosen: dict[int, Cells], column: str, paste: Paste) -> Row | None:
+def _total(
+    rows: list[PastedLayerRow], chosen: dict[int, Cells], column: str, paste: PastedText
+) -> PastedLayerRow | None:
     totals = dict(paste.matches(_TOTAL))
-    paste.take(totals)
+    paste.consume_lines(totals)
     for number, found in totals.items():
         if f"Self {found[1]}" == column:
-            return Row(number, "Total", in_ms(found[2], found[3]))
+            return PastedLayerRow(number, "Total", to_ms(found[2], found[3]))
     shares = [_PERCENT.fullmatch(row.get(f"{column} %", "")) for row in chosen.values()]
-    return total_of_shares(rows, [float(share[1]) for share in shares if share], 0.01)
+    return total_if_shares_complete(rows, [float(share[1]) for share in shares if share], 0.01)
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     """Each operator's own time over all its calls: on the device if there is one, or the CPU."""
     headers = list(paste.matches(_HEADER))
     if not headers:
         return False
-    timed_by("PyTorch's profiler", paste, pasted)
+    set_timing_tool("PyTorch's profiler", paste, pasted)
     start, header = headers[0]
     if len(headers) > 1:
         raise paste.error(headers[1][0], "this is a second table. Keep one in each file.")
-    titles = [_RENAMED.get(title, title) for title in cells(header[0], "  ")]
+    titles = [_RENAMED.get(title, title) for title in split_cells(header[0], "  ")]
     needed = ["Self CPU %", "Self CPU", "# of Calls"]
     if [title for title in titles if title in needed] != needed:
         raise paste.error(start, f"this header lacks one of {', '.join(needed)}. Paste it whole.")
@@ -86,13 +93,18 @@ def read(paste: Paste, pasted: Pasted) -> bool:
     if not listed:
         raise paste.error(start, "the profiler's table has no whole row. Paste whole lines.")
     chosen = listed if column == "Self CPU" else _on_device(listed, column)
-    rows = [Row(n, row["Name"], _ms(row[column]), row["Operator"]) for n, row in chosen.items()]
+    rows = [
+        PastedLayerRow(n, row["Name"], _ms(row[column]), row["Operator"])
+        for n, row in chosen.items()
+    ]
     # A table of events has a row for each call, and cut names repeat. Averages never repeat whole.
     averages = [row for row in rows if row.ms and chosen[row.line]["# of Calls"] != "1"]
-    check_once_each([row._replace(name=paste.lines[row.line].strip()) for row in averages], paste)
+    require_unique_names(
+        [row._replace(name=paste.lines[row.line].strip()) for row in averages], paste
+    )
     for row in chosen.values():
         pasted.calls[row["Name"]] = pasted.calls.get(row["Name"], 0) + int(row["# of Calls"])
     add_layers(rows, _total(rows, chosen, column, paste), paste, pasted)
     pasted.statistic = column
-    paste.take([start, *listed])
+    paste.consume_lines([start, *listed])
     return True

@@ -7,16 +7,16 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from matrix.errors import MatrixError
-from matrix.share.pasted.json_list import objects
-from matrix.share.pasted.layer_rows import Row, add_layers, total_of_shares
-from matrix.share.pasted.reader import Figure, Paste, Pasted, timed_by
+from matrix.share.pasted.json_list import take_json_objects
+from matrix.share.pasted.layer_rows import PastedLayerRow, add_layers, total_if_shares_complete
+from matrix.share.pasted.reader import LatencyStatistic, PastedResult, PastedText, set_timing_tool
 
 _LAYER = re.compile(r'"averageMs"\s*:')
 _INFERENCE = re.compile(r'"startComputeMs"\s*:')
 _Amount = Annotated[float, Field(ge=0, lt=1e12)]
 
 
-class _Layer(BaseModel):
+class _TrtexecLayer(BaseModel):
     """The first object has only the count of the inferences."""
 
     name: str = ""
@@ -30,35 +30,39 @@ class _Inference(BaseModel):
     upload_ms: _Amount | None = Field(None, alias="h2dMs")
 
 
-def _read_profile(paste: Paste, pasted: Pasted) -> None:
-    found, _ = objects(paste, _Layer, _LAYER, "a layer of trtexec's profile")
-    rows = [Row(1, layer.name, layer.ms) for layer in found if layer.name and layer.ms is not None]
+def _read_profile(paste: PastedText, pasted: PastedResult) -> None:
+    found, _ = take_json_objects(paste, _TrtexecLayer, _LAYER, "a layer of trtexec's profile")
+    rows = [
+        PastedLayerRow(1, layer.name, layer.ms)
+        for layer in found
+        if layer.name and layer.ms is not None
+    ]
     if not rows:
         raise MatrixError(f"{paste.place}: trtexec's profile has no layer. Use the original file.")
     percents = [layer.percentage for layer in found if layer.name and layer.ms is not None]
     if sum(percents) > 101:
         raise MatrixError(f"{paste.place}: the layers add up to over 100%. Use the original file.")
-    add_layers(rows, total_of_shares(rows, percents, 0.001), paste, pasted)
+    add_layers(rows, total_if_shares_complete(rows, percents, 0.001), paste, pasted)
     pasted.statistic = "mean"
 
 
-def _read_times(paste: Paste, pasted: Pasted) -> None:
-    found, is_whole = objects(paste, _Inference, _INFERENCE, "an inference of trtexec's")
+def _read_times(paste: PastedText, pasted: PastedResult) -> None:
+    found, is_whole = take_json_objects(paste, _Inference, _INFERENCE, "an inference of trtexec's")
     if not (found and is_whole and all(item.latency_ms and item.gpu_ms for item in found)):
         raise MatrixError(f"{paste.place}: trtexec's times are cut off. Use the original file.")
     pasted.figures |= {
-        Figure.MEAN: statistics.fmean(item.latency_ms for item in found),
-        Figure.MEDIAN: statistics.median(item.latency_ms for item in found),
-        Figure.GPU: statistics.fmean(item.gpu_ms for item in found),
+        LatencyStatistic.MEAN: statistics.fmean(item.latency_ms for item in found),
+        LatencyStatistic.MEDIAN: statistics.median(item.latency_ms for item in found),
+        LatencyStatistic.GPU: statistics.fmean(item.gpu_ms for item in found),
     }
     if found[0].upload_ms is not None:
         pasted.conditions["data transfers"] = "included" if found[0].upload_ms else "left out"
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     for mark, read_list in ((_LAYER, _read_profile), (_INFERENCE, _read_times)):
         if mark.search(paste.text):
-            timed_by("trtexec", paste, pasted)
+            set_timing_tool("trtexec", paste, pasted)
             read_list(paste, pasted)
             return True
     return False

@@ -2,9 +2,14 @@
 
 import re
 
-from matrix.share.pasted.layer_rows import Row, add_layers, check_once_each, total_of_shares
-from matrix.share.pasted.reader import Paste, Pasted, timed_by
-from matrix.share.pasted.units import UNIT, in_ms
+from matrix.share.pasted.layer_rows import (
+    PastedLayerRow,
+    add_layers,
+    require_unique_names,
+    total_if_shares_complete,
+)
+from matrix.share.pasted.reader import PastedResult, PastedText, set_timing_tool
+from matrix.share.pasted.units import UNIT, to_ms
 
 # Since 8.6 the name comes last. The median was added in 8.4.
 _HEADER = re.compile(
@@ -31,23 +36,23 @@ def _average(numbers: list[str], iterations: int) -> float:
     return exact if abs(exact - printed) < 0.01 else printed
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
+def read(paste: PastedText, pasted: PastedResult) -> bool:
     """Each layer's average. The first column is its sum over however many inferences ran."""
     headers = list(paste.matches(_HEADER))
     if not headers:
         return False
-    timed_by("trtexec", paste, pasted)
+    set_timing_tool("trtexec", paste, pasted)
     start, header = headers[0]
     if len(headers) > 1:
         raise paste.error(headers[1][0], "this is a second result. Keep one in each file.")
-    iterations = next((int(title[1]) for title in paste.taken(_TITLE)), 0)
-    rows, percents, total = list[Row](), list[float](), None
+    iterations = next((int(title[1]) for title in paste.consume_matches(_TITLE)), 0)
+    rows, percents, total = list[PastedLayerRow](), list[float](), None
     for number, line in paste.lines.items():
         found = _split(line, 4 if header["median"] else 3, bool(header["name_first"]))
         if number < start or not found:
             continue
         name, numbers = found
-        row = Row(number, name, in_ms(_average(numbers, iterations), header["unit"]))
+        row = PastedLayerRow(number, name, to_ms(_average(numbers, iterations), header["unit"]))
         if name == "Total":
             total = row
             break
@@ -58,11 +63,11 @@ def read(paste: Paste, pasted: Pasted) -> bool:
             step = 10.0 ** -len(numbers[1].partition(".")[2])
     if not rows:
         raise paste.error(start, "trtexec's profile has no whole row. Paste whole lines.")
-    paste.take([start, *(row.line for row in (*rows, total) if row)])
-    total = total or total_of_shares(rows, percents, 0.1)
+    paste.consume_lines([start, *(row.line for row in (*rows, total) if row)])
+    total = total or total_if_shares_complete(rows, percents, 0.1)
     # Two layers may have one name, but so may what is left of two wrapped names.
     if not total or any(start < number < rows[-1].line for number in paste.lines):
-        check_once_each(rows, paste)
-    add_layers(rows, total, paste, pasted, in_ms(step, header["unit"]))
+        require_unique_names(rows, paste)
+    add_layers(rows, total, paste, pasted, to_ms(step, header["unit"]))
     pasted.statistic = "mean"
     return True

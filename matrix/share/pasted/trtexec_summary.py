@@ -5,16 +5,16 @@ import statistics
 
 from matrix.errors import MatrixError
 from matrix.share.pasted.reader import (
-    AT_ONCE,
     BATCH,
+    CONCURRENCY,
     SHAPES,
-    Figure,
-    Paste,
-    Pasted,
-    at_once,
-    timed_by,
+    LatencyStatistic,
+    PastedResult,
+    PastedText,
+    concurrency_label,
+    set_timing_tool,
 )
-from matrix.share.pasted.units import NUMBER, UNIT, in_ms
+from matrix.share.pasted.units import NUMBER, UNIT, to_ms
 
 _TIME = rf"({NUMBER}) ({UNIT})"
 _SPREAD = rf": min = [^,]+, max = [^,]+, mean = {_TIME}, median = {_TIME}(?:,.*)?"
@@ -29,9 +29,9 @@ _MARK = re.compile(r"&&&& \w+ TensorRT\.trtexec.*|=== Performance summary ===")
 _HEADING = re.compile(r"Host [Ll]atency|Enqueue Time|GPU Compute")
 _STATISTIC = re.compile(rf"(min|max|mean|median|percentile): {_TIME}(?: .*)?")
 _UNDER_HEADING = {
-    ("host latency", "mean"): Figure.MEAN,
-    ("host latency", "median"): Figure.MEDIAN,
-    ("gpu compute", "mean"): Figure.GPU,
+    ("host latency", "mean"): LatencyStatistic.MEAN,
+    ("host latency", "median"): LatencyStatistic.MEDIAN,
+    ("gpu compute", "mean"): LatencyStatistic.GPU,
 }
 _STREAMS = re.compile(r"(?:Inference )?Streams: (\d{1,9})")
 _INPUT = re.compile(r"(?:Created i|I)nput binding for .* with dimensions (\w+).*")
@@ -49,8 +49,8 @@ _REST = re.compile(
 )
 
 
-def _under_headings(paste: Paste) -> dict[Figure, float]:
-    figures = dict[Figure, float]()
+def _under_headings(paste: PastedText) -> dict[LatencyStatistic, float]:
+    figures = dict[LatencyStatistic, float]()
     lines = dict(paste.matches(_HEADING)) | dict(paste.matches(_STATISTIC))
     heading, seen = "", set[str]()
     for number in sorted(lines):
@@ -64,26 +64,28 @@ def _under_headings(paste: Paste) -> dict[Figure, float]:
         if figure := _UNDER_HEADING.get((heading, found[1])):
             if figure in figures:
                 raise paste.error(number, "this is a second result. Keep one in each file.")
-            figures[figure] = in_ms(found[2], found[3])
-    paste.take(lines)
+            figures[figure] = to_ms(found[2], found[3])
+    paste.consume_lines(lines)
     return figures
 
 
-def read(paste: Paste, pasted: Pasted) -> bool:
-    is_old = paste.has(_HEADING) and paste.has(_STATISTIC)
-    if not (is_old or any(map(paste.has, (_MARK, _LATENCY, _GPU, _AVERAGE)))):
+def read(paste: PastedText, pasted: PastedResult) -> bool:
+    is_old = paste.has_match(_HEADING) and paste.has_match(_STATISTIC)
+    if not (is_old or any(map(paste.has_match, (_MARK, _LATENCY, _GPU, _AVERAGE)))):
         return False
-    timed_by("trtexec", paste, pasted)
+    set_timing_tool("trtexec", paste, pasted)
     figures = _under_headings(paste) if is_old else {}
-    if found := paste.taken_once(_LATENCY):
-        figures[Figure.MEAN] = in_ms(found[1], found[2])
-        figures[Figure.MEDIAN] = in_ms(found[3], found[4])
-    if found := paste.taken_once(_GPU):
-        figures[Figure.GPU] = in_ms(found[1], found[2])
-    if (found := paste.taken_once(_THROUGHPUT)) and float(found[1]):
-        figures[Figure.THROUGHPUT] = 1e3 / float(found[1])
-    if not figures and (averages := paste.taken(_AVERAGE)):
-        figures[Figure.GPU] = statistics.fmean(in_ms(found[1], found[2]) for found in averages)
+    if found := paste.consume_single_match(_LATENCY):
+        figures[LatencyStatistic.MEAN] = to_ms(found[1], found[2])
+        figures[LatencyStatistic.MEDIAN] = to_ms(found[3], found[4])
+    if found := paste.consume_single_match(_GPU):
+        figures[LatencyStatistic.GPU] = to_ms(found[1], found[2])
+    if (found := paste.consume_single_match(_THROUGHPUT)) and float(found[1]):
+        figures[LatencyStatistic.THROUGHPUT] = 1e3 / float(found[1])
+    if not figures and (averages := paste.consume_matches(_AVERAGE)):
+        figures[LatencyStatistic.GPU] = statistics.fmean(
+            to_ms(found[1], found[2]) for found in averages
+        )
         pasted.notes.append(
             f"{paste.place} is cut off before trtexec's summary, so its GPU time is the mean of "
             "its lines of averages."
@@ -95,17 +97,17 @@ def read(paste: Paste, pasted: Pasted) -> bool:
             "its end, from a run that passed."
         )
     # TensorRT 11 leaves the transfers out unless it is asked, and earlier releases did not.
-    if found := paste.taken_once(_UPLOAD):
+    if found := paste.consume_single_match(_UPLOAD):
         pasted.conditions["data transfers"] = "included" if float(found[1]) else "left out"
-    if found := paste.taken_once(_STREAMS):
-        pasted.conditions[AT_ONCE] = at_once(int(found[1]))
-    if inputs := paste.taken(_INPUT):
+    if found := paste.consume_single_match(_STREAMS):
+        pasted.conditions[CONCURRENCY] = concurrency_label(int(found[1]))
+    if inputs := paste.consume_matches(_INPUT):
         pasted.conditions[SHAPES] = " ".join(sorted({found[1] for found in inputs}))
-    if found := paste.taken_once(_BATCH):
+    if found := paste.consume_single_match(_BATCH):
         pasted.conditions[BATCH] = found[1]
-    idle = _OF_THE_BUILD if paste.has(_LOADED) else ()
-    settings = (line for line in paste.taken(_SETTING) if line[1] not in idle)
-    pasted.mention({f"trtexec.{line[1]}": line[2] for line in settings})
-    paste.taken(_MARK)
-    paste.taken(_REST)
+    idle = _OF_THE_BUILD if paste.has_match(_LOADED) else ()
+    settings = (line for line in paste.consume_matches(_SETTING) if line[1] not in idle)
+    pasted.add_optional_facts({f"trtexec.{line[1]}": line[2] for line in settings})
+    paste.consume_matches(_MARK)
+    paste.consume_matches(_REST)
     return True

@@ -17,24 +17,24 @@ _EXPONENT = r"(?:[eE][-+]?\d\d?)?"
 NUMBER = rf"\d{{1,12}}(?:\.\d{{1,20}})?{_EXPONENT}"
 _THOUSANDS = r"[1-9]\d{0,2}(?:(?:,\d{3}){1,3}\.|(?:\.\d{3}){1,3},)\d{1,20}"
 _MILLIONS = r"[1-9]\d{0,2}(?:,\d{3}){2,3}"
-TYPED_NUMBER = rf"(?:{_THOUSANDS}|\d{{1,12}}(?:[.,]\d{{1,20}})?{_EXPONENT})"
+HAND_WRITTEN_NUMBER = rf"(?:{_THOUSANDS}|\d{{1,12}}(?:[.,]\d{{1,20}})?{_EXPONENT})"
 # Only within a cell is a space sure to be part of the number.
 CELL_NUMBER = (
-    rf"(?:{_MILLIONS}|[1-9]\d{{0,2}}(?: \d{{3}}){{1,3}}(?:[.,]\d{{1,20}})?|{TYPED_NUMBER})"
+    rf"(?:{_MILLIONS}|[1-9]\d{{0,2}}(?: \d{{3}}){{1,3}}(?:[.,]\d{{1,20}})?|{HAND_WRITTEN_NUMBER})"
 )
 _IN_HEADING = re.compile(rf"(?:[(\[_/]|\bin |\btime |^)({UNIT})(?![^\W_])", re.IGNORECASE)
 
 
-def in_ms(number: str | float, unit: str) -> float:
+def to_ms(number: str | float, unit: str) -> float:
     return float(number) * _MS_PER[unit.casefold()]
 
 
-def unit_in(heading: str) -> str:
+def unit_from_heading(heading: str) -> str:
     """The unit of `time (us)`, `time_ms` or `Times in seconds`, or nothing."""
     return next(reversed(_IN_HEADING.findall(heading)), "")
 
 
-def typed_numbers(numbers: Mapping[int, str], place: str) -> dict[int, float]:
+def parse_number_column(numbers: Mapping[int, str], place: str) -> dict[int, float]:
     """The numbers of one column, by their line. They may have decimal commas."""
     if any(re.fullmatch(rf"{_MILLIONS}|.*,.*\..*", text) for text in numbers.values()):
         # One number that can be read in only one way settles it for the column.

@@ -15,18 +15,20 @@ from matrix.spec.document import error_at
 
 
 @dataclass(frozen=True)
-class Kind:
+class DeploymentFormat:
     description: str
     # Takes the setting's value and the spec's folder.
     read: Callable[[Any, Path], Deployment]
 
 
 DEPLOYMENTS = {
-    "compose": Kind(
+    "compose": DeploymentFormat(
         "A Compose file or folder, with `:SERVICE` or without, or a list of files.", read_compose
     ),
-    "docker_run": Kind("A `docker run` line.", read_docker_run),
-    "container": Kind("The name of a container, which is only inspected.", read_container),
+    "docker_run": DeploymentFormat("A `docker run` line.", read_docker_run),
+    "container": DeploymentFormat(
+        "The name of a container, which is only inspected.", read_container
+    ),
 }
 
 
@@ -37,8 +39,8 @@ def read_deployment(key: str, value: Any, folder: Path) -> Deployment:
         raise error_at(key, f"{key.lower()}: {error}") from error
 
 
-def setting_called(word: str) -> str | None:
+def setting_for_docker_term(word: str) -> str | None:
     """The setting that a compose file or `docker run` has this word for."""
-    terms = (*compose.TERMS.items(), *docker_run.FLAGS.items())
+    terms = (*compose.COMPOSE_KEYS.items(), *docker_run.FLAGS.items())
     spelt = word.lower().replace("_", "-").lstrip("-")
     return next((name for name, term in terms if term.replace("_", "-").lstrip("-") == spelt), None)

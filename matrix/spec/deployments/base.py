@@ -11,7 +11,7 @@ from typing import Any
 from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.spec.container_settings import TMPFS, VOLUME, is_privileged
-from matrix.spec.document import Text
+from matrix.spec.document import LocatedString
 from matrix.spec.values import PYTHON
 
 _USUAL_PERIOD = 100_000
@@ -19,7 +19,7 @@ _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLocation:
     """Where something is written. It has no line where none is certain."""
 
     # None for a command line.
@@ -37,7 +37,7 @@ class Deployment:
     # What each setting is called there.
     terms: dict[str, str]
     # Each place where a leaf is written, the one that wins first. Empty where that is not known.
-    places: dict[str, list[Place]] = field(default_factory=dict)
+    places: dict[str, list[SourceLocation]] = field(default_factory=dict)
     leaves: dict[str, Any] = field(default_factory=lambda: {"launcher": "docker"})
     left_out: list[str] = field(default_factory=list)
     # What it starts, in place of the image's own.
@@ -48,7 +48,7 @@ class Deployment:
         listed = ", ".join(dict.fromkeys(self.left_out))
         return [f"Left out of {self.title}: {listed}."] if listed else []
 
-    def key_of(self, leaf: str) -> str:
+    def original_key(self, leaf: str) -> str:
         """What the setting of a leaf is called there."""
         setting = leaf.partition(".")[0]
         return self.terms.get(leaf) or self.terms.get(setting, setting)
@@ -68,7 +68,7 @@ class Deployment:
             self.leaves[leaf] = list(map(str, value)) if isinstance(value, list) else str(value)
             self.terms |= {leaf: term} if term else {}
 
-    def size(self, leaf: str, size: int | str | None, term: str | None = None) -> None:
+    def set_size(self, leaf: str, size: int | str | None, term: str | None = None) -> None:
         """A bare number is of bytes."""
         if not re.fullmatch(r"\d{1,20}(\.\d+)?|0+\.?0* ?[a-zA-Z]+", str(size)):
             self.set(leaf, size, term)
@@ -76,21 +76,21 @@ class Deployment:
             power = next(power for power in (3, 2, 1, 0) if count % 1024**power == 0)
             self.set(leaf, f"{count // 1024**power}{'bkmg'[power]}", term)
 
-    def quota(self, quota: int | None, period: int | None, term: str) -> None:
+    def set_cpu_quota(self, quota: int | None, period: int | None, term: str) -> None:
         if quota and quota > 0:
             self.set("cpus", f"{quota / (period or _USUAL_PERIOD):g}", term)
             if period not in (None, 0, _USUAL_PERIOD):
                 self.left_out.append("the quota's period")
 
-    def variable(self, name: str, value: str) -> None:
-        secrets.remember_variable(name, value)
+    def set_variable(self, name: str, value: str) -> None:
+        secrets.register_variable_secrets(name, value)
         if _NAME.fullmatch(name):
             self.leaves[f"env.{name}"] = value
             self._list_unset([own for own in self.leaves.get("unset", ()) if own != name])
         else:
             self.left_out.append("a variable whose name is no word")
 
-    def unset(self, name: str) -> None:
+    def unset_variable(self, name: str) -> None:
         """Docker removes a variable that is named without a value, even if the image sets it."""
         if _NAME.fullmatch(name):
             self.leaves.pop(f"env.{name}", None)
@@ -98,12 +98,12 @@ class Deployment:
 
     def _list_unset(self, names: list[str]) -> None:
         self.leaves.pop("unset", None)
-        self.set("unset", sorted(set(names)), f"{self.key_of('env')} {', '.join(names)}")
+        self.set("unset", sorted(set(names)), f"{self.original_key('env')} {', '.join(names)}")
 
-    def ulimit(self, name: str, soft: object, hard: object) -> None:
+    def set_ulimit(self, name: str, soft: object, hard: object) -> None:
         self.set(f"ulimits.{name}", str(soft) if soft == hard else f"{soft}:{hard}")
 
-    def device(self, source: str, target: str = "", access: str = "") -> None:
+    def add_device(self, source: str, target: str = "", access: str = "") -> None:
         if re.fullmatch(r"[rwm]+", target):
             target, access = "", target
         node = posixpath.normpath(source)
@@ -118,7 +118,7 @@ class Deployment:
         if access and not set(access) >= set("rw"):
             self.left_out.append(f"the limit on access to {node}")
 
-    def security(self, option: str, folder: Path) -> None:
+    def add_security_option(self, option: str, folder: Path) -> None:
         name, value = [*re.split("[=:]", option, maxsplit=1), ""][:2]
         if (name, value) == ("seccomp", "builtin"):
             self.leaves.pop("seccomp", None)
@@ -127,12 +127,12 @@ class Deployment:
         elif name != "no-new-privileges":
             self.left_out.append(f"the security option {name}")
 
-    def tmpfs(self, value: str) -> None:
+    def add_tmpfs(self, value: str) -> None:
         target, _, options = value.partition(":")
-        self.mount(TMPFS, "", target, is_read_only=False)
+        self.add_mount(TMPFS, "", target, is_read_only=False)
         self.left_out += [f"the options of the tmpfs {target}"] if options else []
 
-    def mount(
+    def add_mount(
         self, kind: str, source: str, target: str, is_read_only: bool, subpath: str = ""
     ) -> None:
         """Nothing of the user's is written to. A folder that is only for results starts empty."""
@@ -157,10 +157,12 @@ class Deployment:
         if self.leaves.get(leaf, TMPFS) not in (TMPFS, VOLUME) and not is_read_only:
             self.left_out.append(f"lasting writes to {target}")
 
-    def starts(self, entrypoint: Sequence[str] | None, command: Sequence[str] | None) -> None:
+    def set_entrypoint_and_command(
+        self, entrypoint: Sequence[str] | None, command: Sequence[str] | None
+    ) -> None:
         """The entrypoint is kept for launching to judge, and the command only names the Python."""
         self.command = [*(entrypoint or ()), *(command or ())]
-        secrets.remember_arguments(self.command)
+        secrets.register_argument_secrets(self.command)
         is_python = bool(entrypoint and PYTHON.search(entrypoint[0]) and "-c" not in entrypoint)
         if entrypoint is not None:
             self.set(
@@ -170,26 +172,26 @@ class Deployment:
             self.set("interpreter", self.command[0])
 
 
-class Written(Text):
+class DeploymentKey(LocatedString):
     """The name of a leaf that a deployment expanded to."""
 
     deployment: Deployment
 
 
-def written_leaves(deployment: Deployment, place: str) -> list[tuple[str, Any]]:
+def deployment_settings(deployment: Deployment, place: str) -> list[tuple[str, Any]]:
     leaves: list[tuple[str, Any]] = []
     for leaf, value in deployment.leaves.items():
-        key = Written(leaf)
+        key = DeploymentKey(leaf)
         key.place, key.deployment = place, deployment
         leaves.append((key, value))
     return leaves
 
 
 def deployment_of(leaves: Iterable[str]) -> Deployment | None:
-    return next((leaf.deployment for leaf in leaves if isinstance(leaf, Written)), None)
+    return next((leaf.deployment for leaf in leaves if isinstance(leaf, DeploymentKey)), None)
 
 
-def one_line(value: Any, example: str) -> str:
+def require_one_line(value: Any, example: str) -> str:
     if not isinstance(value, str):
         raise MatrixError(f"must be one value, such as {example}. List several under 'matrix:'.")
     return value

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from matrix import secrets
-from matrix.errors import MatrixError, nearest
-from matrix.spec.container_settings import AS_THE_IMAGE
-from matrix.spec.deployments.base import Deployment, one_line
+from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.spec.container_settings import GPUS_FROM_IMAGE
+from matrix.spec.deployments.base import Deployment, require_one_line
 from matrix.spec.deployments.compose_command import compose_config
-from matrix.spec.deployments.compose_files import USUAL_NAMES, files_found_from
-from matrix.spec.deployments.compose_places import add_places
-from matrix.spec.deployments.gpus import Request, add_gpus, is_cdi_name
+from matrix.spec.deployments.compose_files import DEFAULT_FILE_NAMES, find_compose_files
+from matrix.spec.deployments.compose_locations import add_source_locations
+from matrix.spec.deployments.gpus import GpuDeviceRequest, add_gpus, is_cdi_name
 from matrix.spec.document import read_limited
 from matrix.spec.values import existing_path
 
-TERMS = {
+COMPOSE_KEYS = {
     "env": "environment",
     "memory": "mem_limit",
     "shm": "shm_size",
@@ -46,15 +46,15 @@ def _files(names: list[str], folder: Path) -> tuple[list[Path], Path | None]:
         raise MatrixError(str(error)) from error
     first = paths[0]
     if len(paths) == 1 and first.is_dir():
-        if (found := files_found_from(first)) == []:
+        if (found := find_compose_files(first)) == []:
             raise MatrixError(f"{first} holds no compose file. Name the file.")
         return found or [], first
-    if len(paths) == 1 and first.name in USUAL_NAMES:
+    if len(paths) == 1 and first.name in DEFAULT_FILE_NAMES:
         # The file stands for its project, unless `docker compose up` would start another there.
-        found = files_found_from(first.parent)
+        found = find_compose_files(first.parent)
         if found is None or first in found:
             return found or [], first.parent
-    listed = ((files_found_from(path) if path.is_dir() else None) or [path] for path in paths)
+    listed = ((find_compose_files(path) if path.is_dir() else None) or [path] for path in paths)
     return [file for files in listed for file in files], None
 
 
@@ -63,7 +63,9 @@ def _service(services: Json, wanted: str | None, title: str) -> str:
     if not services:
         raise MatrixError(f"{title} has no service. Check the path.")
     if wanted and wanted not in services:
-        raise MatrixError(f"{title} has no service '{wanted}'. {nearest(wanted, services)}")
+        raise MatrixError(
+            f"{title} has no service '{wanted}'. {suggest_or_list_choices(wanted, services)}"
+        )
     if not wanted and len(services) > 1 and len(built) != 1:
         raise MatrixError(
             f"{title} has the services {', '.join(services)}. Name one, as in "
@@ -87,14 +89,14 @@ def _image(found: Deployment, service: Json) -> None:
     found.set("dockerfile.context", found.path(context))
     found.set("dockerfile.target", build.pop("target", None))
     for name, value in build.pop("args", {}).items():
-        secrets.remember_variable(name, value or "")
+        secrets.register_variable_secrets(name, value or "")
         found.set(f"dockerfile.args.{name}", value)
     found.left_out += [f"build.{key}" for key in build if key not in ("network", "labels", "tags")]
 
 
-def _request(own: Json, has_counts: bool) -> Request:
+def _request(own: Json, has_counts: bool) -> GpuDeviceRequest:
     """Compose leaves a count of 0 out. Older releases also leave out one that was never given."""
-    return Request(
+    return GpuDeviceRequest(
         own.get("count", 0 if has_counts else None),
         own.get("device_ids") or (),
         own.get("driver", ""),
@@ -107,16 +109,18 @@ def _resources(found: Deployment, service: Json, has_counts: bool) -> None:
     deploy = service.pop("deploy", {})
     resources = deploy.pop("resources", {})
     limits, reserved = resources.get("limits", {}), resources.get("reservations", {})
-    found.quota(service.pop("cpu_quota", None), service.pop("cpu_period", None), "cpu_quota")
+    found.set_cpu_quota(
+        service.pop("cpu_quota", None), service.pop("cpu_period", None), "cpu_quota"
+    )
     found.set("cpus", service.pop("cpus", None), "cpus")
     found.set("cpus", limits.pop("cpus", None), "deploy.resources.limits.cpus")
     found.set("cpuset", service.pop("cpuset", None))
-    found.size("memory", service.pop("mem_limit", None))
-    found.size("memory", limits.pop("memory", None), "deploy.resources.limits.memory")
-    found.size("shm", service.pop("shm_size", None))
+    found.set_size("memory", service.pop("mem_limit", None))
+    found.set_size("memory", limits.pop("memory", None), "deploy.resources.limits.memory")
+    found.set_size("shm", service.pop("shm_size", None))
     for name, limit in service.pop("ulimits", {}).items():
         both = limit if isinstance(limit, dict) else {"soft": limit, "hard": limit}
-        found.ulimit(name, both.get("soft", 0), both.get("hard", 0))
+        found.set_ulimit(name, both.get("soft", 0), both.get("hard", 0))
     requests = [
         _request(own, has_counts)
         for own in (*reserved.pop("devices", ()), *service.pop("gpus", ()))
@@ -125,14 +129,14 @@ def _resources(found: Deployment, service: Json, has_counts: bool) -> None:
         # Older releases leave it in the short form.
         source = device if isinstance(device, str) else device["source"]
         if is_cdi_name(source):
-            requests.append(Request(ids=[source], driver="cdi"))
+            requests.append(GpuDeviceRequest(ids=[source], driver="cdi"))
         elif isinstance(device, str):
-            found.device(*device.split(":")[:3])
+            found.add_device(*device.split(":")[:3])
         else:
-            found.device(source, device.get("target", ""), device.get("permissions", ""))
+            found.add_device(source, device.get("target", ""), device.get("permissions", ""))
     has_runtime = service.get("runtime") == "nvidia" and service.pop("runtime")
     found.terms |= {"gpus": "runtime"} if has_runtime and not requests else {}
-    add_gpus(found, requests, AS_THE_IMAGE if has_runtime else None)
+    add_gpus(found, requests, GPUS_FROM_IMAGE if has_runtime else None)
     found.left_out += [f"deploy.{key}" for key, value in deploy.items() if value]
     found.left_out += [f"deploy.resources.limits.{key}" for key in limits]
     found.left_out += [f"deploy.resources.reservations.{key}" for key in reserved]
@@ -144,14 +148,16 @@ def _mounts(found: Deployment, service: Json, volumes: Json) -> None:
         if mount["type"] == "volume" and source:
             source = volumes.get(source, {}).get("name", source)
         subpath = (mount.get("volume") or {}).get("subpath", "")
-        found.mount(mount["type"], source, mount["target"], mount.get("read_only", False), subpath)
+        found.add_mount(
+            mount["type"], source, mount["target"], mount.get("read_only", False), subpath
+        )
     for folder in service.pop("tmpfs", ()):
-        found.tmpfs(folder)
+        found.add_tmpfs(folder)
 
 
 def read_compose(value: Any, folder: Path) -> Deployment:
     listed = value if isinstance(value, list) and value else [value]
-    named = [split_service(one_line(item, "compose.yaml:web")) for item in listed]
+    named = [split_service(require_one_line(item, "compose.yaml:web")) for item in listed]
     files, start = _files([file for file, _ in named], folder)
     texts = [read_limited(file) for file in files]
     has_counts = any(re.search(rb"\bcount['\"]?\s*:", text) for text in texts)
@@ -163,23 +169,23 @@ def read_compose(value: Any, folder: Path) -> Deployment:
     title = files[0].name if files else "the compose project"
     name = _service(services, next(filter(None, (own for _, own in named)), None), title)
     service = {key: own for key, own in services[name].items() if own is not None}
-    found = Deployment(name, title, folder, dict(TERMS))
+    found = Deployment(name, title, folder, dict(COMPOSE_KEYS))
     _image(found, service)
     for variable, own in service.pop("environment", {}).items():
         if own is None:
-            found.unset(variable)
+            found.unset_variable(variable)
         else:
-            found.variable(variable, own)
+            found.set_variable(variable, own)
     _resources(found, service, has_counts)
     found.set("user", service.pop("user", None))
     found.set("workdir", service.pop("working_dir", None))
     _mounts(found, service, project.get("volumes", {}))
     for option in service.pop("security_opt", ()):
-        found.security(option, files[0].parent if files else start or folder)
-    found.starts(service.pop("entrypoint", None), service.pop("command", None))
+        found.add_security_option(option, files[0].parent if files else start or folder)
+    found.set_entrypoint_and_command(service.pop("entrypoint", None), service.pop("command", None))
     found.left_out += [key for key in service if key not in _BESIDE_THE_POINT and key[:2] != "x-"]
     found.left_out += [f"${variable}, which is not set" for variable in unset]
     found.left_out += ["the other services"] if len(services) > 1 else []
     if files:
-        add_places(found, files)
+        add_source_locations(found, files)
     return found

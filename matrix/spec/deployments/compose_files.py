@@ -6,10 +6,10 @@ from pathlib import Path
 
 from matrix.errors import MatrixError
 from matrix.spec.deployments.compose_command import compose_config
-from matrix.spec.values import locate
+from matrix.spec.values import resolve_path
 
 # Both in the order in which Compose looks for them.
-USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+DEFAULT_FILE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 _OVERRIDES = (
     *("compose.override.yml", "compose.override.yaml"),
     *("docker-compose.override.yml", "docker-compose.override.yaml"),
@@ -37,21 +37,21 @@ def _listed(folder: Path) -> list[Path] | None:
         variables = dict(line.partition("=")[::2] for line in said.splitlines())
     names = variables.get("COMPOSE_FILE", "")
     parts = names.split(variables.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)
-    return [Path(os.path.normpath(locate(name, folder))) for name in parts if name]
+    return [Path(os.path.normpath(resolve_path(name, folder))) for name in parts if name]
 
 
-def files_found_from(folder: Path) -> list[Path] | None:
+def find_compose_files(folder: Path) -> list[Path] | None:
     """Those that `docker compose up` reads there. None where that is not known."""
     if (listed := _listed(folder)) != []:
         return listed
     for place in (folder, *folder.parents):
-        if base := _first(place, USUAL_NAMES):
+        if base := _first(place, DEFAULT_FILE_NAMES):
             return base + _first(place, _OVERRIDES)
     return []
 
 
-def project_in(folder: Path) -> Path | None:
+def find_compose_project(folder: Path) -> Path | None:
     """What names the project that a folder holds: its file, or the folder if a list names them."""
-    usual = next(iter(_first(folder, USUAL_NAMES)), None)
+    usual = next(iter(_first(folder, DEFAULT_FILE_NAMES)), None)
     is_listed = _has_own_list(folder) or (os.environ.get("COMPOSE_FILE") and usual)
     return folder if is_listed else usual

@@ -5,13 +5,13 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from matrix.docker_api.address import default_variables
-from matrix.docker_api.faults import DaemonFault
-from matrix.errors import MatrixError, nearest
-from matrix.spec.container_settings import AS_THE_IMAGE, gpus_of_image
-from matrix.spec.deployments.base import Deployment, one_line
+from matrix.docker_api.address import default_daemon_variables
+from matrix.docker_api.errors import DaemonError
+from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.spec.container_settings import GPUS_FROM_IMAGE, gpus_of_image
+from matrix.spec.deployments.base import Deployment, require_one_line
 from matrix.spec.deployments.docker_run import FLAGS
-from matrix.spec.deployments.gpus import Request, add_gpus
+from matrix.spec.deployments.gpus import GpuDeviceRequest, add_gpus
 
 _USUAL_SHM = 2**26
 _NOT_ISOLATED = "host"
@@ -39,12 +39,12 @@ def _inspect(name: str) -> tuple[Json, Json, bool]:
     from matrix.docker_api.client import open_client
 
     try:
-        api = open_client({**os.environ, **default_variables()})[0].api
+        api = open_client({**os.environ, **default_daemon_variables()})[0].api
         try:
             container = api.inspect_container(name)
         except docker.errors.NotFound as error:
             names = [own["Names"][0].lstrip("/") for own in api.containers(all=True)]
-            hint = nearest(name, names) if names else "`docker ps` lists them."
+            hint = suggest_or_list_choices(name, names) if names else "`docker ps` lists them."
             raise MatrixError(f"there is no container '{name}'. {hint}") from error
         try:
             image = api.inspect_image(container["Image"])
@@ -55,22 +55,26 @@ def _inspect(name: str) -> tuple[Json, Json, bool]:
                 "container again, or name its compose file or its `docker run` line."
             ) from error
         return container, image, version_gte(api.api_version, "1.47")
-    except (DaemonFault, docker.errors.DockerException, OSError) as error:
+    except (DaemonError, docker.errors.DockerException, OSError) as error:
         raise MatrixError(f"Docker could not inspect '{name}': {error}") from error
 
 
 def _limits(found: Deployment, config: Json) -> None:
-    found.quota(config.get("CpuQuota"), config.get("CpuPeriod"), "--cpu-quota")
+    found.set_cpu_quota(config.get("CpuQuota"), config.get("CpuPeriod"), "--cpu-quota")
     found.set("cpus", config.get("NanoCpus") and f"{config['NanoCpus'] / 1e9:g}")
     found.set("cpuset", config.get("CpusetCpus"))
-    found.size("memory", config.get("Memory"))
-    found.size("shm", None if config.get("ShmSize") == _USUAL_SHM else config.get("ShmSize"))
+    found.set_size("memory", config.get("Memory"))
+    found.set_size("shm", None if config.get("ShmSize") == _USUAL_SHM else config.get("ShmSize"))
     for limit in config.get("Ulimits") or ():
-        found.ulimit(limit["Name"].lower().removeprefix("rlimit_"), limit["Soft"], limit["Hard"])
+        found.set_ulimit(
+            limit["Name"].lower().removeprefix("rlimit_"), limit["Soft"], limit["Hard"]
+        )
     for device in config.get("Devices") or ():
-        found.device(device["PathOnHost"], device["PathInContainer"], device["CgroupPermissions"])
+        found.add_device(
+            device["PathOnHost"], device["PathInContainer"], device["CgroupPermissions"]
+        )
     for option in config.get("SecurityOpt") or ():
-        found.security(option, found.folder)
+        found.add_security_option(option, found.folder)
     found.left_out += [flag for key, flag in _LEFT_OUT.items() if config.get(key)]
     found.left_out += [
         f"--{k.lower()}" for k in ("Ipc", "Pid") if config.get(f"{k}Mode") == _NOT_ISOLATED
@@ -79,7 +83,7 @@ def _limits(found: Deployment, config: Json) -> None:
 
 def _gpus(found: Deployment, container: Json, zero_is_none: bool) -> None:
     requests = [
-        Request(
+        GpuDeviceRequest(
             own.get("Count") or (0 if zero_is_none else None),
             own.get("DeviceIDs") or (),
             own.get("Driver") or "",
@@ -91,7 +95,7 @@ def _gpus(found: Deployment, container: Json, zero_is_none: bool) -> None:
     # Where NVIDIA's runtime is the daemon's default, containers without a GPU have it too.
     has_runtime = container["HostConfig"].get("Runtime") == "nvidia"
     is_used = has_runtime and gpus_of_image(container["Config"].get("Env") or ())
-    add_gpus(found, requests, AS_THE_IMAGE if is_used else None)
+    add_gpus(found, requests, GPUS_FROM_IMAGE if is_used else None)
 
 
 def _mounts(found: Deployment, container: Json) -> None:
@@ -102,13 +106,13 @@ def _mounts(found: Deployment, container: Json) -> None:
     for mount in container.get("Mounts") or ():
         source, target = mount.get("Name") or mount.get("Source", ""), mount["Destination"]
         is_read_only = not mount.get("RW", True)
-        found.mount(mount["Type"], source, target, is_read_only, subpaths.get(target, ""))
+        found.add_mount(mount["Type"], source, target, is_read_only, subpaths.get(target, ""))
     for target, options in (container["HostConfig"].get("Tmpfs") or {}).items():
-        found.tmpfs(f"{target}:{options}")
+        found.add_tmpfs(f"{target}:{options}")
 
 
 def read_container(value: Any, folder: Path) -> Deployment:
-    name = one_line(value, "my-app")
+    name = require_one_line(value, "my-app")
     container, image, zero_is_none = _inspect(name)
     own, inherited = container["Config"], image.get("Config") or {}
     found = Deployment(name, f"the command that creates {name}", folder, dict(FLAGS))
@@ -117,15 +121,17 @@ def read_container(value: Any, folder: Path) -> Deployment:
     found.set("image", own["Image"] if is_current else container["Image"])
     for entry in own.get("Env") or ():
         if "=" not in entry:
-            found.unset(entry)
+            found.unset_variable(entry)
         elif entry not in (inherited.get("Env") or ()):
-            found.variable(*entry.split("=", 1))
+            found.set_variable(*entry.split("=", 1))
     _limits(found, container["HostConfig"])
     _gpus(found, container, zero_is_none)
     for key, leaf in (("User", "user"), ("WorkingDir", "workdir")):
         found.set(leaf, own.get(key) != inherited.get(key) and own.get(key))
     _mounts(found, container)
     is_replaced = own.get("Entrypoint") != inherited.get("Entrypoint")
-    found.starts((own.get("Entrypoint") or ()) if is_replaced else None, own.get("Cmd"))
+    found.set_entrypoint_and_command(
+        (own.get("Entrypoint") or ()) if is_replaced else None, own.get("Cmd")
+    )
     found.left_out.append("the files that it has written since it started")
     return found

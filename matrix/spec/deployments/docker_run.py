@@ -8,22 +8,22 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from matrix.errors import MatrixError, nearest
-from matrix.spec.container_settings import AS_THE_IMAGE, VISIBLE_DEVICES
-from matrix.spec.deployments.base import Deployment, Place, one_line
-from matrix.spec.deployments.gpus import Request, add_gpus, is_cdi_name
-from matrix.spec.deployments.run_command import RunCommand, find_run
+from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.spec.container_settings import GPUS_FROM_IMAGE, VISIBLE_DEVICES
+from matrix.spec.deployments.base import Deployment, SourceLocation, require_one_line
+from matrix.spec.deployments.gpus import GpuDeviceRequest, add_gpus, is_cdi_name
+from matrix.spec.deployments.run_command import DockerRunCommand, find_docker_run
 from matrix.spec.deployments.run_flags import (
-    BESIDE_THE_POINT,
-    LEFT_OUT,
+    IRRELEVANT_FLAGS,
     SWITCHES,
+    UNSUPPORTED_FLAGS,
+    includes_image,
     is_true,
-    names_image,
     split_flags,
 )
 from matrix.spec.deployments.shell_words import UNKNOWN
-from matrix.spec.document import decoded, read_limited
-from matrix.spec.values import locate
+from matrix.spec.document import decode_text, read_limited
+from matrix.spec.values import resolve_path
 
 FLAGS = {
     "env": "-e",
@@ -72,11 +72,11 @@ def _whole(flag: str, value: str) -> int:
     return int(value)
 
 
-class _Reader:
-    def __init__(self, command: RunCommand, folder: Path) -> None:
+class _DockerRunReader:
+    def __init__(self, command: DockerRunCommand, folder: Path) -> None:
         self._command = command
         self._found = Deployment("", "the docker run line", folder, dict(FLAGS))
-        self._requests: list[Request] = []
+        self._requests: list[GpuDeviceRequest] = []
         self._repeatable: dict[str, Callable[[str], None]] = {
             "env": self._variable,
             "env-file": self._env_file,
@@ -85,8 +85,8 @@ class _Reader:
             "device": self._device,
             "volume": self._volume,
             "mount": self._mount,
-            "tmpfs": self._found.tmpfs,
-            "security-opt": lambda value: self._found.security(value, command.folder),
+            "tmpfs": self._found.add_tmpfs,
+            "security-opt": lambda value: self._found.add_security_option(value, command.folder),
         }
 
     def _variable(self, entry: str, file: Path | None = None, line: int = 0) -> None:
@@ -97,15 +97,19 @@ class _Reader:
         if value is None and name in os.environ:
             self._found.left_out.append(f"${name}, which the line keeps from docker")
         if value is not None:
-            self._found.variable(name, value)
-            self._found.places.setdefault(f"env.{name}", []).insert(0, Place(file, line or None))
+            self._found.set_variable(name, value)
+            self._found.places.setdefault(f"env.{name}", []).insert(
+                0, SourceLocation(file, line or None)
+            )
         elif not file:
-            self._found.unset(name)
+            self._found.unset_variable(name)
 
     def _env_file(self, name: str) -> None:
         """Docker takes each value as it stands, quotes and all."""
-        path = locate(name, self._command.folder)
-        for number, written in enumerate(decoded(read_limited(path), path).split("\n"), start=1):
+        path = resolve_path(name, self._command.folder)
+        for number, written in enumerate(
+            decode_text(read_limited(path), path).split("\n"), start=1
+        ):
             line = written.lstrip().removesuffix("\r")
             if line and not line.startswith("#"):
                 self._variable(line, path, number)
@@ -114,14 +118,16 @@ class _Reader:
         name, _, limits = value.partition("=")
         if not limits:
             raise MatrixError("--ulimit needs a name and a limit, as in memlock=-1.")
-        self._found.ulimit(name, limits.partition(":")[0], limits.rpartition(":")[2])
+        self._found.set_ulimit(name, limits.partition(":")[0], limits.rpartition(":")[2])
 
     def _gpus(self, value: str) -> None:
         fields = _fields("--gpus", value)
         own = dict(("count", name) if text is None else (name, text) for name, text in fields)
         known = ("count", "device", "driver", "capabilities", "options")
         for name in own.keys() - known:
-            raise MatrixError(f"--gpus has no key '{name[:40]}'. {nearest(name, known)}")
+            raise MatrixError(
+                f"--gpus has no key '{name[:40]}'. {suggest_or_list_choices(name, known)}"
+            )
         count = own.get("count", "0" if "device" in own else "1")
         if not (fields and re.fullmatch(r"all|-?\d{1,9}", count)) or len(own) < len(fields):
             raise MatrixError(
@@ -133,24 +139,26 @@ class _Reader:
         )
         number = -1 if count == "all" else int(count)
         driver = own.get("driver", "")
-        self._requests.append(Request(number, ids, driver, capabilities, "options" in own))
+        self._requests.append(GpuDeviceRequest(number, ids, driver, capabilities, "options" in own))
 
     def _device(self, value: str) -> None:
         if is_cdi_name(value):
-            self._requests.append(Request(ids=[value], driver="cdi"))
+            self._requests.append(GpuDeviceRequest(ids=[value], driver="cdi"))
         else:
-            self._found.device(*value.split(":")[:3])
+            self._found.add_device(*value.split(":")[:3])
 
     def _bind(self, source: str, target: str, is_read_only: bool) -> None:
         if (drive := re.match(r"([A-Za-z]):[/\\]", source)) and os.name != "nt":
             # Where WSL has Windows' drives.
             written, source = source, f"/mnt/{drive[1].lower()}/{source[3:]}"
-            if not locate(source, self._command.folder).exists():
+            if not resolve_path(source, self._command.folder).exists():
                 raise MatrixError(
                     f"{written} is a path on Windows, and this machine does not have it. Name the "
                     "folder as it is here."
                 )
-        self._found.mount("bind", str(locate(source, self._command.folder)), target, is_read_only)
+        self._found.add_mount(
+            "bind", str(resolve_path(source, self._command.folder)), target, is_read_only
+        )
 
     def _volume(self, value: str) -> None:
         parts = re.fullmatch(r"(?:((?:[A-Za-z]:(?=[/\\]))?[^:]+):)?(/[^:]*)(?::(.*))?", value)
@@ -158,7 +166,7 @@ class _Reader:
             raise MatrixError(f"-v {value} is not SOURCE:/TARGET. Check it.")
         source, is_read_only = parts[1] or "", "ro" in (parts[3] or "").split(",")
         if re.fullmatch(r"(\w[\w.-]*)?", source):
-            self._found.mount("volume", source, parts[2], is_read_only)
+            self._found.add_mount("volume", source, parts[2], is_read_only)
         else:
             self._bind(source, parts[2], is_read_only)
 
@@ -173,7 +181,7 @@ class _Reader:
             self._bind(source, target, is_read_only)
         else:
             subpath = own.get("volume-subpath") or own.get("subpath", "")
-            self._found.mount(kind, source, target, is_read_only, subpath)
+            self._found.add_mount(kind, source, target, is_read_only, subpath)
         others = re.compile(r"tmpfs-.*|volume-(driver|opt)")
         self._found.left_out += [f"{name} of {target}" for name in own if others.fullmatch(name)]
 
@@ -184,11 +192,13 @@ class _Reader:
             raise MatrixError(f"{flag} {_NO_SHELL}")
         if name in self._repeatable:
             self._repeatable[name](value)
-        elif name in SWITCHES or LEFT_OUT.fullmatch(name):
-            is_idle = name in BESIDE_THE_POINT or (name in SWITCHES and not is_true(value))
+        elif name in SWITCHES or UNSUPPORTED_FLAGS.fullmatch(name):
+            is_idle = name in IRRELEVANT_FLAGS or (name in SWITCHES and not is_true(value))
             self._found.left_out += [] if is_idle else [f"--{name}"]
-        elif name not in (*BESIDE_THE_POINT, *_SINGLE):
-            hint = nearest(f"--{name}", [f"--{known}" for known in (*self._repeatable, *_SINGLE)])
+        elif name not in (*IRRELEVANT_FLAGS, *_SINGLE):
+            hint = suggest_or_list_choices(
+                f"--{name}", [f"--{known}" for known in (*self._repeatable, *_SINGLE)]
+            )
             raise MatrixError(f"docker run has no flag '{name[:40]}'. {hint}")
 
     def _limits(self, last: dict[str, str]) -> None:
@@ -198,15 +208,15 @@ class _Reader:
         if cpus and (quota > 0 or period > 0):
             raise MatrixError("Docker refuses --cpus beside --cpu-quota or --cpu-period. Keep one.")
         found.set("cpus", cpus)
-        found.quota(quota, period, "--cpu-quota")
+        found.set_cpu_quota(quota, period, "--cpu-quota")
         found.set("cpuset", last.get("cpuset-cpus"))
-        found.size("memory", last.get("memory"))
-        found.size("shm", last.get("shm-size"))
+        found.set_size("memory", last.get("memory"))
+        found.set_size("shm", last.get("shm-size"))
         found.set("user", last.get("user"))
         found.set("workdir", last.get("workdir"))
 
     def _runtime(self, runtime: str) -> None:
-        by_runtime = AS_THE_IMAGE if runtime == "nvidia" else None
+        by_runtime = GPUS_FROM_IMAGE if runtime == "nvidia" else None
         if self._command.program == "nvidia-docker":
             by_runtime, chosen = "all", self._command.variables.get("NV_GPU")
             if chosen and f"env.{VISIBLE_DEVICES}" not in self._found.leaves:
@@ -233,15 +243,19 @@ class _Reader:
         last = dict(flags)
         self._limits(last)
         self._runtime(last.get("runtime", ""))
-        self._found.starts([last["entrypoint"]] if "entrypoint" in last else None, words[1:])
+        self._found.set_entrypoint_and_command(
+            [last["entrypoint"]] if "entrypoint" in last else None, words[1:]
+        )
         return self._found
 
 
 def read_docker_run(value: Any, folder: Path) -> Deployment:
-    command = find_run(one_line(value, "'docker run --cpus 2 my-app'"), folder, names_image)
+    command = find_docker_run(
+        require_one_line(value, "'docker run --cpus 2 my-app'"), folder, includes_image
+    )
     unset = [f"${name}" for name in dict.fromkeys(command.unset)]
     try:
-        found = _Reader(command, folder).read()
+        found = _DockerRunReader(command, folder).read()
     except MatrixError as error:
         if not unset:
             raise

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrix.errors import MatrixError
-from matrix.spec.container_settings import AS_THE_IMAGE, VISIBLE_DEVICES, visible_devices
+from matrix.spec.container_settings import GPUS_FROM_IMAGE, VISIBLE_DEVICES, visible_devices
 from matrix.spec.deployments.base import Deployment
 
 _CDI_NAME = re.compile(r"[A-Za-z][\w.-]*/[A-Za-z][\w.-]*=\w[\w.:-]*")
 
 
 @dataclass(frozen=True)
-class Request:
+class GpuDeviceRequest:
     """As Docker's API has it."""
 
     # -1 is all. None leaves the choice to NVIDIA_VISIBLE_DEVICES, as Docker did with 0 before 27.3.
@@ -38,12 +38,14 @@ def _by_variable(found: Deployment, without_it: str) -> list[str]:
 
 
 def _leaf(names: list[str], count: int | None) -> str | list[str]:
-    if names in (["all"], [AS_THE_IMAGE]):
+    if names in (["all"], [GPUS_FROM_IMAGE]):
         return names[0]
     return str(count) if count and len(names) == count else names or "none"
 
 
-def add_gpus(found: Deployment, requests: Sequence[Request], by_runtime: str | None) -> None:
+def add_gpus(
+    found: Deployment, requests: Sequence[GpuDeviceRequest], by_runtime: str | None
+) -> None:
     """Once its variables are read. `by_runtime` is what NVIDIA's runtime gives without any."""
     cdi = [name for request in requests if request.driver == "cdi" for name in request.ids]
     # Each request sets the same variable, so the last one holds.
@@ -62,11 +64,11 @@ def add_gpus(found: Deployment, requests: Sequence[Request], by_runtime: str | N
     if last:
         is_open = last.count is None and not last.ids
         counted = ["all"] if (last.count or 0) < 0 else map(str, range(last.count or 0))
-        names = _by_variable(found, AS_THE_IMAGE) if is_open else [*last.ids, *counted]
+        names = _by_variable(found, GPUS_FROM_IMAGE) if is_open else [*last.ids, *counted]
         found.set("gpu_driver", last.driver)
         found.set("gpu_capabilities", [name for name in last.capabilities if name != "gpu"])
         found.left_out += ["the options of its GPUs"] if last.has_options else []
-    if cdi and names == [AS_THE_IMAGE]:
+    if cdi and names == [GPUS_FROM_IMAGE]:
         names = []
         found.left_out.append(f"the GPUs that its image's {VISIBLE_DEVICES} adds")
     found.set("gpus", _leaf([*names, *cdi], last.count if last and not cdi else None))

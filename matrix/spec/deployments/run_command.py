@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from matrix.errors import MatrixError
-from matrix.spec.deployments.shell_words import NEW_LINE, UNKNOWN, Words
-from matrix.spec.values import locate
+from matrix.spec.deployments.shell_words import NEW_LINE, UNKNOWN, ShellLexer
+from matrix.spec.values import resolve_path
 
 _PROGRAM = r"(?i:(nvidia-docker|docker|podman|nerdctl)(?:\.exe)?)"
 _RUN = re.compile(
@@ -31,7 +31,7 @@ def has_docker_run(text: str) -> bool:
 
 
 @dataclass
-class RunCommand:
+class DockerRunCommand:
     # Those after `run`.
     words: list[str]
     # Its paths are relative to this.
@@ -71,7 +71,7 @@ def _variables_after(prefix: list[str], variables: dict[str, str]) -> dict[str, 
     return found
 
 
-def _as_run(words: list[str], line: Words, exported: set[str]) -> RunCommand | None:
+def _as_run(words: list[str], line: ShellLexer, exported: set[str]) -> DockerRunCommand | None:
     programs = (re.fullmatch(_PROGRAM, _name(word)) for word in words)
     start, program = next(((n, p[1].lower()) for n, p in enumerate(programs) if p), (0, ""))
     verb = next((n for n in range(start, len(words)) if words[n] in ("run", "create")), 0)
@@ -80,17 +80,17 @@ def _as_run(words: list[str], line: Words, exported: set[str]) -> RunCommand | N
         return None
     inherited = {name: value for name, value in line.variables.items() if name in exported}
     variables = _variables_after(words[:start], inherited)
-    found = RunCommand(words[verb + 1 :], line.folder, variables, program, line.unset)
+    found = DockerRunCommand(words[verb + 1 :], line.folder, variables, program, line.unset)
     if any(map(_OF_ANOTHER_DAEMON.fullmatch, own)):
         found.left_out.append("the daemon that it names, which `machine` chooses")
     return found
 
 
-def _prepare(words: list[str], line: Words, exported: set[str]) -> bool:
+def _prepare(words: list[str], line: ShellLexer, exported: set[str]) -> bool:
     """Follows a command that changes the folder or sets variables. False for any other."""
     first = words[0].lower()
     if first in ("cd", "pushd", "set-location") and words[1:] and UNKNOWN not in words[-1]:
-        line.folder = Path(os.path.normpath(locate(words[-1], line.folder)))
+        line.folder = Path(os.path.normpath(resolve_path(words[-1], line.folder)))
         return True
     if words[1:2] == ["="] and (named := re.fullmatch(r"(?i)\$(env:)?(\w+)", words[0])):
         line.variables[named[2]] = " ".join(words[2:])
@@ -105,14 +105,14 @@ def _prepare(words: list[str], line: Words, exported: set[str]) -> bool:
     return True
 
 
-def _bare(commands: list[list[str]], line: Words) -> RunCommand:
+def _bare(commands: list[list[str]], line: ShellLexer) -> DockerRunCommand:
     """Flags and an image, without `docker run` before them."""
     first = [*commands[0], "", ""] if commands else ["", ""]
     is_program = re.fullmatch(_PROGRAM, _name(first[0])) or first[0] in _WRAPPERS
     is_other = first[0][:1] != "-" and {"run", "exec", "up", "start", "shell"} & set(first[:2])
     if not (is_program or is_other):
         words = [word for command in commands for word in command]
-        return RunCommand(words, line.folder, line.variables, unset=line.unset)
+        return DockerRunCommand(words, line.folder, line.variables, unset=line.unset)
     said = " ".join(first)
     if re.search(r"docker[ -]compose ", said):
         raise MatrixError("this line starts Docker Compose. Name its file under `compose`.")
@@ -121,9 +121,11 @@ def _bare(commands: list[list[str]], line: Words) -> RunCommand:
     raise MatrixError(f"this is no `docker run` line. Write it as in {_EXAMPLE}.")
 
 
-def find_run(text: str, folder: Path, names_image: Callable[[list[str]], bool]) -> RunCommand:
+def find_docker_run(
+    text: str, folder: Path, names_image: Callable[[list[str]], bool]
+) -> DockerRunCommand:
     """`names_image` says whether the words after `run` are complete, or go on in the next line."""
-    line, exported = Words(text, folder), set(os.environ)
+    line, exported = ShellLexer(text, folder), set(os.environ)
     others: list[list[str]] = []
     while not line.is_at_end:
         words, end = line.command()

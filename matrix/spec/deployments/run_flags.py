@@ -30,11 +30,11 @@ SWITCHES = (
     *("rmi", "tls-verify", "unsetenv-all"),
 )
 # These bear on nothing that runs in the container.
-BESIDE_THE_POINT = (
+IRRELEVANT_FLAGS = (
     *("attach", "cidfile", "detach", "detach-keys", "interactive", "label", "label-file", "name"),
     *("pull", "quiet", "replace", "restart", "rm", "sig-proxy", "tty", "no-healthcheck"),
 )
-LEFT_OUT = re.compile(
+UNSUPPORTED_FLAGS = re.compile(
     r"add-host|annotation|(blkio|cap|device|dns|health|log|stop|cpu-rt)-.*|cgroup-parent|cgroupns"
     r"|cpu-(count|percent|shares)|cpuset-mems|dns|domainname|expose|group-add|hostname|ip6?|ipc"
     r"|io-max(bandwidth|iops)|isolation|kernel-memory|link(-local-ip)?|mac-address"
@@ -86,7 +86,7 @@ def split_flags(written: list[str]) -> tuple[Flags, list[str]]:
     return flags, words
 
 
-def names_image(words: list[str]) -> bool:
+def includes_image(words: list[str]) -> bool:
     try:
         return bool(split_flags(words)[1])
     except MatrixError:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from matrix.errors import MatrixError
+from matrix.spec.paste_cleanup import strip_log_prefixes
 from matrix.spec.scripts.script import PARENTHESES
-from matrix.spec.surroundings import without_log
 
 # Stands within a word for what only a shell could work out.
 UNKNOWN = "\ue000"
@@ -80,7 +80,7 @@ def _shell_of(text: str) -> _Shell:
 
 
 @dataclass
-class Words:
+class ShellLexer:
     """Reads one command at a time, since each may change what the next one means."""
 
     text: str
@@ -92,7 +92,7 @@ class Words:
     def __post_init__(self) -> None:
         text = re.sub(r"\r\n?", "\n", self.text).replace("\xa0", " ")
         text = re.sub(f"[\ufeff\u200b{UNKNOWN}{_BREAK}]", "", text)
-        text = without_log(_FENCE.sub("", text)).strip()
+        text = strip_log_prefixes(_FENCE.sub("", text)).strip()
         text = re.sub(r"\A(`+)([^`].*[^`])\1\Z", r"\2", text, flags=re.DOTALL)
         self._shell = _shell_of(text)
         # A # is the prompt of root only before a line that would otherwise be all comment.

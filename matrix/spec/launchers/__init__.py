@@ -6,7 +6,11 @@ from matrix.spec.launchers.host import HostLauncher
 from matrix.spec.launchers.venv import VenvLauncher
 from matrix.spec.settings import Settings
 
-IN_CONTAINER, IN_VIRTUALENV, AS_IT_IS = DockerLauncher.name, VenvLauncher.name, HostLauncher.name
+DOCKER_LAUNCHER, VENV_LAUNCHER, HOST_LAUNCHER = (
+    DockerLauncher.name,
+    VenvLauncher.name,
+    HostLauncher.name,
+)
 LAUNCHERS: dict[str, Launcher] = {
     launcher.name: launcher for launcher in (DockerLauncher(), VenvLauncher(), HostLauncher())
 }
@@ -18,7 +22,7 @@ def launcher_of(settings: Settings) -> Launcher:
 
 def launcher_named(name: object) -> Launcher:
     """For a leaf that is not yet checked. An unknown name is refused when it is parsed."""
-    return LAUNCHERS.get(str(name).lower(), LAUNCHERS[IN_CONTAINER])
+    return LAUNCHERS.get(str(name).lower(), LAUNCHERS[DOCKER_LAUNCHER])
 
 
 def launcher_title(name: str) -> str:

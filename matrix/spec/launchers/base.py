@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from matrix.engines import ENGINES
-from matrix.engines.base import Fault
-from matrix.spec.leaves import Leaves
+from matrix.engines.base import SettingProblem
+from matrix.spec.flat_settings import FlatSettings
 from matrix.spec.settings import Settings
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 
 
 class UnusableSettings(NamedTuple):
@@ -38,16 +38,16 @@ class Launcher(ABC):
 
     # Checking a spec.
 
-    def unusable_settings(self, leaves: Leaves) -> UnusableSettings:
+    def unusable_settings(self, leaves: FlatSettings) -> UnusableSettings:
         """Returns the settings that an environment with these flat settings cannot use."""
         return UnusableSettings("launcher", self.ignored, self.why_ignored)
 
     @abstractmethod
-    def fault(self, settings: Settings, leaves: Leaves) -> Fault:
+    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
         """Returns the first key that this launcher cannot honour, and the reason."""
 
     @abstractmethod
-    def supports(self, traits: Trait) -> bool:
+    def supports(self, traits: SettingTrait) -> bool:
         """Returns whether a setting with these traits can take effect under this launcher."""
 
     # Finding the machine.

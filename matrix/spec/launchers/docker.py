@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Collection
 
-from matrix.catalogue import catalogue
+from matrix.catalogue import load_catalogue
 from matrix.docker_api.address import remote_daemon_address
 from matrix.engines import ENGINES
-from matrix.engines.base import Fault
+from matrix.engines.base import SettingProblem
+from matrix.spec.flat_settings import FlatSettings
 from matrix.spec.launchers.base import Launcher, UnusableSettings
 from matrix.spec.launchers.venv import VenvLauncher
-from matrix.spec.leaves import Leaves
 from matrix.spec.settings import SETTINGS, Settings
-from matrix.spec.traits import Trait
-from matrix.spec.wsl import DISTRIBUTION
+from matrix.spec.traits import SettingTrait
+from matrix.spec.wsl import WSL_PREFIX
 
 _OWN_IMAGE_KEYS = ("image", "dockerfile")
 _CREDENTIAL = re.compile(
@@ -25,31 +25,35 @@ class DockerLauncher(Launcher):
     title = "Docker"
     needs_daemon = True
 
-    def unusable_settings(self, leaves: Leaves) -> UnusableSettings:
+    def unusable_settings(self, leaves: FlatSettings) -> UnusableSettings:
         for key in _OWN_IMAGE_KEYS:
             if key in leaves:
-                others = tuple(name for name in SETTINGS.having(Trait.INSTALLS) if name != key)
+                others = tuple(
+                    name for name in SETTINGS.having(SettingTrait.INSTALLS) if name != key
+                )
                 reason = f"your own {key} is used as it is. Build on it with 'base'"
                 return UnusableSettings(key, others, reason)
         reason = "it needs launcher: host or venv, or your own image"
         return UnusableSettings("launcher", ("interpreter",), reason)
 
-    def fault(self, settings: Settings, leaves: Leaves) -> Fault:
-        if (settings.machine or "").startswith(DISTRIBUTION):
+    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
+        if (settings.machine or "").startswith(WSL_PREFIX):
             return "machine", (
                 "a distribution's own daemon cannot be reached from Windows. Remove machine to use "
                 "Docker Desktop, or run matrix inside WSL."
             )
         for key, value in leaves.items():
             # These URLs are written into the Dockerfile, and so into the image's history.
-            if SETTINGS.has(key, Trait.IN_DOCKERFILE) and _CREDENTIAL.search(str(value)):
+            if SETTINGS.has_trait(key, SettingTrait.IN_DOCKERFILE) and _CREDENTIAL.search(
+                str(value)
+            ):
                 return key, (
                     "a credential in this URL would be kept in the image. Use indexes for "
                     "packages, folder for sources, or MATRIX_CONDA_CHANNEL for conda."
                 )
         return None
 
-    def supports(self, traits: Trait) -> bool:
+    def supports(self, traits: SettingTrait) -> bool:
         return True
 
     def default_address(self) -> str | None:
@@ -62,7 +66,7 @@ class DockerLauncher(Launcher):
         return not any(key in keys for key in _OWN_IMAGE_KEYS)
 
     def default_python(self) -> str:
-        return str(catalogue()["default_python"])
+        return str(load_catalogue()["default_python"])
 
     def base_python(self, settings: Settings) -> str | None:
         return None if settings.base else self.default_python()
@@ -94,7 +98,7 @@ class DockerLauncher(Launcher):
 
     def must_restart_after_running(self, settings: Settings) -> bool:
         # The container is the sandbox of a program or a command.
-        return bool(settings.own_work)
+        return bool(settings.program_or_command)
 
     def is_portable_interpreter(self, interpreter: object) -> bool:
         # The interpreter is a path inside the image.

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from matrix.spec.launchers.process import ProcessLauncher
 from matrix.spec.settings import SETTINGS
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 
 
 class HostLauncher(ProcessLauncher):
     name = title = "host"
-    ignored = (*SETTINGS.having(Trait.INSTALLS), *SETTINGS.having(Trait.CONTAINER))
+    ignored = (*SETTINGS.having(SettingTrait.INSTALLS), *SETTINGS.having(SettingTrait.CONTAINER))
     why_ignored = "a host environment is used as it is. Use launcher: venv or docker"
     ready_status = "none needed"
 

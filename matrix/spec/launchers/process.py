@@ -4,27 +4,27 @@ import re
 import sys
 from collections.abc import Callable
 
-from matrix.catalogue import catalogue, version
-from matrix.engines.base import Fault
-from matrix.errors import Conflict
+from matrix.catalogue import load_catalogue, version
+from matrix.engines.base import SettingProblem
+from matrix.errors import SettingsConflict
+from matrix.spec.flat_settings import FlatSettings
 from matrix.spec.launchers.base import Launcher
-from matrix.spec.leaves import Leaves
 from matrix.spec.settings import Settings
-from matrix.spec.traits import Trait
-from matrix.spec.wsl import DISTRIBUTION
+from matrix.spec.traits import SettingTrait
+from matrix.spec.wsl import WSL_PREFIX
 
 
 class ProcessLauncher(Launcher):
-    def fault(self, settings: Settings, leaves: Leaves) -> Fault:
+    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
         machine = settings.machine or ""
-        if re.match(r"(?!ssh:)\w+://", machine) and not machine.startswith(DISTRIBUTION):
+        if re.match(r"(?!ssh:)\w+://", machine) and not machine.startswith(WSL_PREFIX):
             return "machine", (
                 "a Docker daemon runs only containers. Use launcher: docker, or an SSH host."
             )
         return None
 
-    def supports(self, traits: Trait) -> bool:
-        return Trait.NEEDS_CONTAINER not in traits
+    def supports(self, traits: SettingTrait) -> bool:
+        return SettingTrait.NEEDS_CONTAINER not in traits
 
     def default_address(self) -> None:
         return None
@@ -42,12 +42,12 @@ class ProcessLauncher(Launcher):
         return settings.interpreter[0] if settings.interpreter else machine_python()
 
     def default_cuda_source(self, settings: Settings, release: str) -> str:
-        has_wheels = version(release) >= version(catalogue()["cuda"]["first_wheels"])
+        has_wheels = version(release) >= version(load_catalogue()["cuda"]["first_wheels"])
         return "wheels" if has_wheels else "conda-forge"
 
     def check_can_compile(self, runtime: str) -> None:
         reason = f"{runtime} must be compiled for this, which is done in an image"
-        raise Conflict(reason, {"launcher": ["docker"]}, "a wheel that you built")
+        raise SettingsConflict(reason, {"launcher": ["docker"]}, "a wheel that you built")
 
     def provide_system_packages(self, names: list[str]) -> tuple[list[str], list[str]]:
         note = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from matrix.engines.base import Fault
+from matrix.engines.base import SettingProblem
+from matrix.spec.flat_settings import FlatSettings, top_level_setting
 from matrix.spec.launchers.process import ProcessLauncher
-from matrix.spec.leaves import Leaves, setting_of
 from matrix.spec.settings import SETTINGS, Settings
-from matrix.spec.traits import Trait
+from matrix.spec.traits import SettingTrait
 
 
 class VenvLauncher(ProcessLauncher):
@@ -15,14 +15,14 @@ class VenvLauncher(ProcessLauncher):
     ignored = ("base",)
     why_ignored = "it needs Docker. Use launcher: docker"
 
-    def fault(self, settings: Settings, leaves: Leaves) -> Fault:
-        given = set(map(setting_of, leaves))
-        for setting in sorted(given.intersection(SETTINGS.having(Trait.NEEDS_CONTAINER))):
+    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
+        given = set(map(top_level_setting, leaves))
+        for setting in sorted(given.intersection(SETTINGS.having(SettingTrait.NEEDS_CONTAINER))):
             return setting, (
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
                 f"daemon and use launcher: docker, or set '{setting}: null' on it."
             )
-        return super().fault(settings, leaves)
+        return super().find_problem(settings, leaves)
 
     def fallback_note(self, machine: str | None) -> str:
         where = f" on {machine}" if machine else ""

@@ -11,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from matrix.spec.document import error_at
 
 # Those that the installer can compute, with their number of hexadecimal digits.
-DIGITS = {"md5": 32, "sha256": 64, "sha384": 96, "sha512": 128}
+HASH_LENGTHS = {"md5": 32, "sha256": 64, "sha384": 96, "sha512": 128}
 _SYSTEMS = {"linux": "linux", "win": "win32", "macosx": "darwin"}
 _PROCESSORS = {
     "x86_64": ("x86_64",),
@@ -21,14 +21,14 @@ _PROCESSORS = {
     "universal2": ("arm64", "x86_64"),
 }
 # A file's name, and its hash as ALGORITHM:DIGITS.
-Locked = tuple[str, str]
+LockedFile = tuple[str, str]
 
 
-def checked(hashes: Iterable[str], where: object) -> list[str]:
+def validate_hashes(hashes: Iterable[str], where: object) -> list[str]:
     found = list(dict.fromkeys(one.lower() for one in hashes))
     for one in found:
         algorithm, _, digits = one.partition(":")
-        if len(digits) != DIGITS.get(algorithm) or not re.fullmatch(r"[\da-f]+", digits):
+        if len(digits) != HASH_LENGTHS.get(algorithm) or not re.fullmatch(r"[\da-f]+", digits):
             raise error_at(
                 where,
                 f"the hash '{one[:80]}' is not sha256: with 64 hexadecimal digits. It may have "
@@ -37,7 +37,7 @@ def checked(hashes: Iterable[str], where: object) -> list[str]:
     return found
 
 
-def verify(wheel: Path, hashes: Sequence[str], where: object) -> None:
+def verify_wheel_hash(wheel: Path, hashes: Sequence[str], where: object) -> None:
     for algorithm in {one.partition(":")[0] for one in hashes}:
         with wheel.open("rb") as file:
             if f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}" in hashes:
@@ -75,7 +75,7 @@ def _either(conditions: Iterable[str]) -> str:
     return "" if "" in listed else f"({' or '.join(listed)})"
 
 
-def where_locked(names: Iterable[str]) -> str | None:
+def locked_wheels_marker(names: Iterable[str]) -> str | None:
     """A marker for the Pythons and systems that a lock has a wheel for. None where it has none.
 
     Anywhere else its hashes would refuse the right wheel, or have the sources compiled instead.

@@ -12,27 +12,33 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from pydantic import TypeAdapter, ValidationError
 
-from matrix.errors import nearest
+from matrix.errors import suggest_or_list_choices
 from matrix.requirements import (
-    ANY,
-    HASH,
-    NEXT_LINE,
-    UNNAMED,
-    WHEEL,
+    ANY_VERSION,
+    HASH_OPTION,
+    LINE_SEPARATOR,
+    URL_PREFIX,
+    WHEEL_PREFIX,
     exact_release,
-    looks_like_a_file,
-    requirement,
+    format_requirement,
+    looks_like_file_name,
 )
-from matrix.spec.document import Text, decoded, error_at, read_limited, text_at
-from matrix.spec.noted import some_of
-from matrix.spec.package_files.hashes import DIGITS, Locked, checked, verify, where_locked
-from matrix.spec.surroundings import without_log
-from matrix.spec.values import PipOption, Url, Word, locate
+from matrix.spec.annotated_string import abbreviate_list
+from matrix.spec.document import LocatedString, decode_text, error_at, located_string, read_limited
+from matrix.spec.package_files.hashes import (
+    HASH_LENGTHS,
+    LockedFile,
+    locked_wheels_marker,
+    validate_hashes,
+    verify_wheel_hash,
+)
+from matrix.spec.paste_cleanup import strip_log_prefixes
+from matrix.spec.values import PipOption, Url, Word, resolve_path
 
 # A lock file lists every wheel of every package, for every platform.
 MAX_BYTES = 20_000_000
 MAX_LINES = 10_000
-LOCAL = "local projects and what they require"
+LOCAL_PROJECTS_NOTE = "local projects and what they require"
 _URL = re.compile(r"[a-z][a-z+]+://|file:", re.IGNORECASE)
 _BUILT_BY_CONDA = re.compile(r"_\d{13}/work(/|$)")
 # What can be installed on one system only, and a list made there has with no marker.
@@ -48,28 +54,30 @@ _PROMPT = re.compile(
 )
 
 
-def contents(path: Path) -> bytes:
+def read_package_file_bytes(path: Path) -> bytes:
     """Without the Markdown fence, the shell's prompt and the log that come along with a paste."""
     data = re.sub(rb"\r(?![\n\0])", b"\n", read_limited(path, MAX_BYTES))
-    data = without_log(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    data = strip_log_prefixes(data.decode(errors="surrogateescape")).encode(
+        errors="surrogateescape"
+    )
     return _PROMPT.sub(rb"\2", _FENCE.sub(b"", data))
 
 
-def text_of(path: Path) -> str:
-    return decoded(contents(path), path)
+def read_package_file_text(path: Path) -> str:
+    return decode_text(read_package_file_bytes(path), path)
 
 
-def beside(text: str, other: object) -> Text:
+def with_location_of(text: str, other: object) -> LocatedString:
     """Text that is blamed on the same line as `other`."""
-    return text_at(text, getattr(other, "place", ""))
+    return located_string(text, getattr(other, "place", ""))
 
 
-def parsed(text: str, where: object) -> Requirement:
+def parse_requirement(text: str, where: object) -> Requirement:
     try:
         found = Requirement(text)
     except (InvalidRequirement, RecursionError) as error:
         raise error_at(where, f"{text!r} is not a requirement such as numpy==1.26.4.") from error
-    if not (found.specifier or found.url) and looks_like_a_file(found.name):
+    if not (found.specifier or found.url) and looks_like_file_name(found.name):
         raise error_at(
             where,
             f"'{found.name}' looks like a file, so no package of that name is installed. Read "
@@ -78,13 +86,13 @@ def parsed(text: str, where: object) -> Requirement:
     return found
 
 
-def name_and_wanted(text: str) -> tuple[str, Text]:
-    found = parsed(text, text)
+def split_requirement(text: str) -> tuple[str, LocatedString]:
+    found = parse_requirement(text, text)
     wanted = re.sub(r"^==(?=\d+\.\d+\.\d[\w.+]*$)", "", str(found)[len(found.name) :])
-    return canonicalize_name(found.name), beside(wanted or ANY, text)
+    return canonicalize_name(found.name), with_location_of(wanted or ANY_VERSION, text)
 
 
-def is_location(text: str) -> bool:
+def is_url_or_path(text: str) -> bool:
     """Whether it starts with a URL or a path, where a requirement starts with a name."""
     first = re.split(r"\s|[;\[]", text)[0]
     is_archive = re.fullmatch(r"[^@=<>]*\.(whl|zip|tar\.gz|tgz|tar\.bz2)", first, re.IGNORECASE)
@@ -108,7 +116,7 @@ def _local_path(location: str, folder: Path) -> Path:
     if location.startswith("file:"):
         plain = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?|#.*", "", location)
         location = urllib.parse.unquote(plain)
-    return locate(location.replace("\0", ""), folder)
+    return resolve_path(location.replace("\0", ""), folder)
 
 
 @functools.cache
@@ -127,20 +135,20 @@ def _usual_index() -> str:
 
 def _both(name: str, first: str, second: str) -> str:
     """What a file means by naming one thing twice: every line holds."""
-    if second in first.split(NEXT_LINE) or second == ANY:
+    if second in first.split(LINE_SEPARATOR) or second == ANY_VERSION:
         return first
-    if first == ANY:
+    if first == ANY_VERSION:
         return second
-    ranges = [requirement("", wanted) for wanted in (first, second)]
+    ranges = [format_requirement("", wanted) for wanted in (first, second)]
     if not all(re.fullmatch(r"[<>=!~][^;|]+", part) for part in ranges):
-        return beside(f"{first}{NEXT_LINE}{second}", second)
+        return with_location_of(f"{first}{LINE_SEPARATOR}{second}", second)
     pins = [exact_release(wanted) for wanted in (first, second)]
     if all(pins) and not any(f"{a}.".startswith(f"{b}.") for a, b in (pins, pins[::-1])):
         raise error_at(second, f"{name} is listed as {pins[0]} and as {pins[1]}. Keep one line.")
-    return beside(",".join(ranges), second)
+    return with_location_of(",".join(ranges), second)
 
 
-class Listing:
+class PackageListing:
     def __init__(self, path: Path, chosen: Iterable[str] = ()) -> None:
         self.path = path
         # The extras and dependency groups that were asked for, as in pyproject.toml[gpu].
@@ -154,17 +162,17 @@ class Listing:
 
     @property
     def hashes(self) -> list[str]:
-        return [HASH.join([release, *own]) for release, own in self._hashes.items()]
+        return [HASH_OPTION.join([release, *own]) for release, own in self._hashes.items()]
 
     @property
     def notes(self) -> list[str]:
         parts = [
-            f"{kind} ({some_of(names)})" if names else kind
+            f"{kind} ({abbreviate_list(names)})" if names else kind
             for kind, names in self._left_out.items()
         ]
         return [f"Left out of {self.path.name}: {'; '.join(parts)}."] if parts else []
 
-    def count(self, line: object) -> None:
+    def count_entry(self, line: object) -> None:
         self._lines += 1
         if self._lines > MAX_LINES:
             raise error_at(line, f"more than the limit of {MAX_LINES:,} entries. Check the path.")
@@ -172,44 +180,46 @@ class Listing:
     def leave_out(self, kind: str, *names: str) -> None:
         self._left_out.setdefault(kind, []).extend(names)
 
-    def offer(self, choices: Iterable[str], usual: Iterable[str] = ()) -> None:
+    def declare_extras(self, choices: Iterable[str], usual: Iterable[str] = ()) -> None:
         """The file's extras and groups, of which the `usual` ones need not be asked for."""
         self.has_choices = True
         offered = sorted({canonicalize_name(name) for name in choices})
         for name in sorted(self.chosen.difference(offered)):
-            hint = nearest(name, offered) if offered else "It has none."
-            raise error_at(self.here, f"there is no extra or group '{name}'. {hint}")
+            hint = suggest_or_list_choices(name, offered) if offered else "It has none."
+            raise error_at(self.file_location, f"there is no extra or group '{name}'. {hint}")
         self.chosen |= set(map(canonicalize_name, usual))
         if others := [name for name in offered if name not in self.chosen]:
             self.leave_out(f"extras and groups, which {self.path.name}[NAME] adds", *others)
 
     @property
-    def here(self) -> Text:
-        return text_at("", str(self.path))
+    def file_location(self) -> LocatedString:
+        return located_string("", str(self.path))
 
-    def add(self, leaf: str, item: str) -> None:
+    def append_to_setting(self, leaf: str, item: str) -> None:
         """To a setting that is a list."""
         try:
             _checker(leaf).validate_python(str(item))
         except ValidationError as error:
             fault = error.errors()[0]["msg"].removeprefix("Value error, ")
-            where = item if getattr(item, "place", "") else self.here
+            where = item if getattr(item, "place", "") else self.file_location
             raise error_at(where, f"{leaf}: {fault}") from error
         if item not in self.leaves.setdefault(leaf, []):
             self.leaves[leaf].append(item)
 
-    def locked_index(self, url: str) -> None:
+    def add_locked_index(self, url: str) -> None:
         """The usual index is left to this machine, which may reach it through a mirror."""
         if not url.startswith(("http://", "https://")):
             self.leave_out("indexes that are folders", url)
         elif url.rstrip("/") != _usual_index():
-            self.add("indexes", beside(url, self.here))
+            self.append_to_setting("indexes", with_location_of(url, self.file_location))
 
-    def python_range(self, wanted: str | None) -> None:
-        if wanted and wanted.strip() != ANY:
-            self.require(beside(f"python{wanted}", self.here), "constraints")
+    def constrain_python(self, wanted: str | None) -> None:
+        if wanted and wanted.strip() != ANY_VERSION:
+            self.add_requirement(
+                with_location_of(f"python{wanted}", self.file_location), "constraints"
+            )
 
-    def keep(self, leaf: str, wanted: str) -> None:
+    def merge_requirement(self, leaf: str, wanted: str) -> None:
         earlier = self.leaves.get(leaf)
         name = leaf.partition(".")[2]
         self.leaves[leaf] = wanted if earlier is None else _both(name, earlier, wanted)
@@ -221,7 +231,7 @@ class Listing:
         self._hashes[key] = list(dict.fromkeys([*self._hashes.get(key, ()), *hashes]))
 
     def _with_hashes(self, line: str, name: str | None, location: str, hashes: list[str]) -> None:
-        release = parsed(f"{name} @ {location}" if location else line, line)
+        release = parse_requirement(f"{name} @ {location}" if location else line, line)
         pins = [
             p for p in release.specifier if p.operator in ("==", "===") and "*" not in p.version
         ]
@@ -230,20 +240,20 @@ class Listing:
             raise error_at(line, f"a hash needs one exact version or an archive's URL. {fix}")
         self._hashed(release if location else Requirement(f"{name}{pins[0]}"), hashes, "")
 
-    def locked_files(self, line: str, files: Sequence[Locked]) -> None:
+    def add_locked_hashes(self, line: str, files: Sequence[LockedFile]) -> None:
         """The files of a lock's package. `line` is its requirement."""
-        release = parsed(line, line)
-        known = [file for file in files if file[1].partition(":")[0] in DIGITS]
-        hashes = checked((digest for _, digest in known), line)
+        release = parse_requirement(line, line)
+        known = [file for file in files if file[1].partition(":")[0] in HASH_LENGTHS]
+        hashes = validate_hashes((digest for _, digest in known), line)
         if hashes and release.url and release.url.startswith("file:"):
             if (wheel := _local_path(release.url, self.path.parent)).is_file():
-                verify(wheel, hashes, line)
+                verify_wheel_hash(wheel, hashes, line)
         elif hashes:
             names = (urllib.parse.unquote(name.rpartition("/")[2]) for name, _ in known)
-            if (marker := "" if release.url else where_locked(names)) is not None:
+            if (marker := "" if release.url else locked_wheels_marker(names)) is not None:
                 self._hashed(release, hashes, marker)
 
-    def require(
+    def add_requirement(
         self,
         line: str,
         setting: str = "packages",
@@ -251,39 +261,39 @@ class Listing:
         hashes: Iterable[str] = (),
     ) -> None:
         """A requirement, a URL or a path, which is relative to `folder`."""
-        self.count(line)
-        if is_location(line):
+        self.count_entry(line)
+        if is_url_or_path(line):
             location, *rest = re.split(r"\s+;|;\s+" if _URL.match(line) else ";", line, maxsplit=1)
             name, location, marker = _name_in(location.strip()), location.strip(), "".join(rest)
         else:
-            found = parsed(line, line)
+            found = parse_requirement(line, line)
             name, location, marker = found.name, found.url or "", str(found.marker or "")
-        hashes, folder = checked(hashes, line), folder or self.path.parent
+        hashes, folder = validate_hashes(hashes, line), folder or self.path.parent
         if location and (location.startswith("file:") or not _URL.match(location)):
-            self._local(name, beside(location, line), marker, setting, folder)
+            self._local(name, with_location_of(location, line), marker, setting, folder)
             if hashes and (wheel := _local_path(location, folder)).is_file():
-                verify(wheel, hashes, line)
+                verify_wheel_hash(wheel, hashes, line)
             return
         if hashes and not name:
             raise error_at(line, "a hash needs the package's name. Write the line as NAME @ URL.")
         if hashes:
             self._with_hashes(line, name, location, hashes)
-        if is_location(line):
-            self._at(name, beside(location, line), marker, setting)
+        if is_url_or_path(line):
+            self._at(name, with_location_of(location, line), marker, setting)
         else:
-            name, wanted = name_and_wanted(line)
-            self.keep(f"{setting}.{name}", wanted)
+            name, wanted = split_requirement(line)
+            self.merge_requirement(f"{setting}.{name}", wanted)
 
     def _at(self, name: str | None, url: str, marker: str, setting: str) -> None:
         line = f"{name or 'a'} @ {url}" + (f" ; {marker}" if marker else "")
-        name_found, wanted = name_and_wanted(beside(line, url))
+        name_found, wanted = split_requirement(with_location_of(line, url))
         if not name:
             # The end of the path, without a revision: `owner-project` of a repository.
             path = re.split(r"[?#@]", url.partition("://")[2].partition("/")[2])[0]
             inner = re.findall(r"[#&]subdirectory=([^&]*)", url)
             words = re.findall(r"[a-z\d]+", " ".join([path.removesuffix(".git"), *inner]).lower())
-            name_found = UNNAMED + "-".join(words[-6:])
-        self.keep(f"{setting}.{name_found}", wanted)
+            name_found = URL_PREFIX + "-".join(words[-6:])
+        self.merge_requirement(f"{setting}.{name_found}", wanted)
 
     def _local(
         self, name: str | None, location: str, marker: str, setting: str, folder: Path
@@ -301,19 +311,19 @@ class Listing:
                 raise error_at(location, f"the wheel {path} does not exist. Check the path.")
             if not (name := _name_in(path.name)):
                 raise error_at(location, f"{path.name} is not named as a wheel is. Rename it.")
-            self.add("wheels", beside(os.path.normpath(path), location))
-            self._at(name, beside(WHEEL + path.name, location), marker, setting)
+            self.append_to_setting("wheels", with_location_of(os.path.normpath(path), location))
+            self._at(name, with_location_of(WHEEL_PREFIX + path.name, location), marker, setting)
         elif os.path.isfile(path):
             fix = "Read a list with -r, or build a wheel and name that."
             raise error_at(location, f"{location} is a file, but no wheel. {fix}")
         elif os.path.isdir(re.sub(r"\[[^]]*\]$", "", str(path))):
-            self.leave_out(LOCAL, location)
+            self.leave_out(LOCAL_PROJECTS_NOTE, location)
         elif name:
             raise error_at(location, f"{name} is a local file. Give its version instead.")
         else:
             raise error_at(location, f"{path} does not exist. Check the path.")
 
-    def fit_to_any_system(self) -> None:
+    def make_portable(self) -> None:
         # Debian's virtualenvs list a package that no index has.
         if self.leaves.get("packages.pkg-resources") == "0.0.0":
             del self.leaves["packages.pkg-resources"]
@@ -321,20 +331,22 @@ class Listing:
         for (system, platform), names in _ONLY_ON.items():
             for leaf, wanted in self.leaves.items():
                 if re.fullmatch(rf"packages\.({names})", leaf) and not re.search("[;@]", wanted):
-                    marked = f'{requirement("", wanted)}; sys_platform == "{platform}"'
-                    self.leaves[leaf] = beside(marked, wanted)
+                    marked = f'{format_requirement("", wanted)}; sys_platform == "{platform}"'
+                    self.leaves[leaf] = with_location_of(marked, wanted)
                     self.leave_out(f"anywhere but on {system}", leaf.partition(".")[2])
 
-    def pin(
+    def add_pinned_package(
         self,
         name: str,
         wanted: str,
         marker: str,
         where: object,
         setting: str,
-        files: Sequence[Locked] = (),
+        files: Sequence[LockedFile] = (),
     ) -> None:
         """A locked package: `wanted` is a version, or `@ URL`."""
         line = f"{name} {wanted} " if wanted.startswith("@") else f"{name}=={wanted}"
-        self.require(beside(f"{line}; {marker}" if marker else line.strip(), where), setting)
-        self.locked_files(beside(line.strip(), where), files)
+        self.add_requirement(
+            with_location_of(f"{line}; {marker}" if marker else line.strip(), where), setting
+        )
+        self.add_locked_hashes(with_location_of(line.strip(), where), files)

@@ -2,25 +2,29 @@
 
 import re
 
-from matrix.spec.document import error_at, text_at
-from matrix.spec.package_files.listing import LOCAL, Listing, text_of
+from matrix.spec.document import error_at, located_string
+from matrix.spec.package_files.listing import (
+    LOCAL_PROJECTS_NOTE,
+    PackageListing,
+    read_package_file_text,
+)
 from matrix.spec.package_rows import PIP_HEADER, parse_pip_row
 
 _NO_ROW = re.compile(r"[- ]*|(\[notice\]|WARNING:|DEPRECATION:|You should |Using Python ).*")
 
 
-def read(listing: Listing) -> None:
+def read(listing: PackageListing) -> None:
     editable = slice(0)
-    for number, line in enumerate(text_of(listing.path).splitlines(), start=1):
-        line, place = line.rstrip(), text_at("", f"{listing.path}:{number}")
+    for number, line in enumerate(read_package_file_text(listing.path).splitlines(), start=1):
+        line, place = line.rstrip(), located_string("", f"{listing.path}:{number}")
         if PIP_HEADER.fullmatch(line):
             # Before pip 21.3, only such projects had a Location, unless -v added an Installer.
             column = re.search(r"Editable project location|Location$", line)
             editable = slice(column.start(), column.start() + 1) if column else slice(0)
         elif row := parse_pip_row(line):
             if line[editable].strip():
-                listing.leave_out(LOCAL, row.name)
+                listing.leave_out(LOCAL_PROJECTS_NOTE, row.name)
             else:
-                listing.pin(row.name, row.version, "", place, "packages")
+                listing.add_pinned_package(row.name, row.version, "", place, "packages")
         elif not _NO_ROW.fullmatch(line):
             raise error_at(place, f"{line[:80]!r} is not a name and a version. Remove the line.")

@@ -4,57 +4,59 @@ from packaging.utils import canonicalize_name
 
 from matrix.errors import MatrixError
 from matrix.spec.package_files import pyproject_toml
-from matrix.spec.package_files.listing import Listing
+from matrix.spec.package_files.listing import PackageListing
 from matrix.spec.package_files.toml_file import (
-    Table,
     TomlFile,
+    TomlTable,
+    apply_extras_to_marker,
     archive_url,
-    blamed_on,
+    errors_at,
     git_url,
-    with_chosen,
 )
-from matrix.spec.values import locate
+from matrix.spec.values import resolve_path
 
 _MAIN = "main"
 
 
-class _Source(Table):
+class _PoetryLockSource(TomlTable):
     type: str
     url: str
     reference: str | None = None
     resolved_reference: str | None = None
     subdirectory: str | None = None
-    model_config = Table.model_config | {"alias_generator": None}
+    model_config = TomlTable.model_config | {"alias_generator": None}
 
 
-class _File(Table):
+class _PoetryLockFile(TomlTable):
     file: str
     hash: str
 
 
-class _Package(Table):
+class _PoetryLockPackage(TomlTable):
     name: str
     version: str
     python_versions: str = "*"
     groups: list[str] | None = None
     markers: str | dict[str, str] = ""
-    source: _Source | None = None
-    files: list[_File] = []
+    source: _PoetryLockSource | None = None
+    files: list[_PoetryLockFile] = []
 
 
-class _Metadata(Table):
+class _Metadata(TomlTable):
     # Before Poetry 1.3, each package's files are here.
-    files: dict[str, list[_File]] = {}
+    files: dict[str, list[_PoetryLockFile]] = {}
     python_versions: str = "*"
 
 
-class _Lock(Table):
-    package: list[_Package] = []
+class _PoetryLock(TomlTable):
+    package: list[_PoetryLockPackage] = []
     extras: dict[str, list[str]] = {}
     metadata: _Metadata
 
 
-def _pin(listing: Listing, file: TomlFile, package: _Package, marker: str, setting: str) -> None:
+def _pin(
+    listing: PackageListing, file: TomlFile, package: _PoetryLockPackage, marker: str, setting: str
+) -> None:
     source, wanted = package.source, package.version
     if source and source.type == "git":
         revision = source.resolved_reference or source.reference
@@ -62,32 +64,36 @@ def _pin(listing: Listing, file: TomlFile, package: _Package, marker: str, setti
     elif source and source.type == "url":
         wanted = f"@ {archive_url(source.url, source.subdirectory)}"
     elif source and source.type == "legacy":
-        listing.locked_index(source.url)
+        listing.add_locked_index(source.url)
     elif source and source.url.endswith(".whl") and setting == "packages":
-        wanted = f"@ {locate(source.url, listing.path.parent).as_uri()}"
+        wanted = f"@ {resolve_path(source.url, listing.path.parent).as_uri()}"
     elif source:
         listing.leave_out("local projects", package.name)
         return
-    where, files = file.package(package.name, package.version), package.files
-    listing.pin(package.name, wanted, marker, where, setting, [(f.file, f.hash) for f in files])
+    where, files = file.locate_package(package.name, package.version), package.files
+    listing.add_pinned_package(
+        package.name, wanted, marker, where, setting, [(f.file, f.hash) for f in files]
+    )
 
 
-def _by_groups(listing: Listing, file: TomlFile, lock: _Lock) -> None:
+def _by_groups(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
     """From Poetry 2 on, each package says in which groups and under which markers it is needed."""
     groups = {name for package in lock.package for name in package.groups or ()}
-    listing.offer([*lock.extras, *groups], usual=[_MAIN])
+    listing.declare_extras([*lock.extras, *groups], usual=[_MAIN])
     for package in lock.package:
-        where, markers = file.package(package.name, package.version), package.markers
+        where, markers = file.locate_package(package.name, package.version), package.markers
         for group in package.groups or ():
             if canonicalize_name(group) in listing.chosen:
                 written = markers if isinstance(markers, str) else markers.get(group, "")
-                if (marker := with_chosen(written, listing.chosen, where)) is not None:
+                if (marker := apply_extras_to_marker(written, listing.chosen, where)) is not None:
                     _pin(listing, file, package, marker, "packages")
-    python = file.at("python-versions", "[metadata]")
-    listing.python_range(pyproject_toml.poetry_python(lock.metadata.python_versions, python))
+    python = file.locate_value("python-versions", "[metadata]")
+    listing.constrain_python(
+        pyproject_toml.poetry_python_specifier(lock.metadata.python_versions, python)
+    )
 
 
-def _as_constraints(listing: Listing, file: TomlFile, lock: _Lock) -> None:
+def _as_constraints(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
     """An older lock does not say what is needed, only at which version. The project says what."""
     from poetry.core.constraints.version import Version, parse_constraint
     from poetry.core.packages.utils.utils import create_nested_marker
@@ -101,7 +107,7 @@ def _as_constraints(listing: Listing, file: TomlFile, lock: _Lock) -> None:
     pyproject_toml.read(listing, project)
     for name in dict.fromkeys(package.name for package in lock.package):
         releases = [package for package in lock.package if package.name == name]
-        with blamed_on(file.package(name)):
+        with errors_at(file.locate_package(name)):
             # Of several releases, each Python gets the newest that runs on it.
             left = parse_constraint("*")
             for package in sorted(releases, key=lambda p: Version.parse(p.version), reverse=True):
@@ -117,9 +123,9 @@ def _as_constraints(listing: Listing, file: TomlFile, lock: _Lock) -> None:
                     _pin(listing, file, package, marker, "constraints")
 
 
-def read(listing: Listing) -> None:
+def read(listing: PackageListing) -> None:
     file = TomlFile(listing.path)
-    lock = file.checked(_Lock)
+    lock = file.validate(_PoetryLock)
     for package in lock.package:
         package.files += lock.metadata.files.get(package.name, [])
     has_groups = all(package.groups is not None for package in lock.package)

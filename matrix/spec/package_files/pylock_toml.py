@@ -3,19 +3,24 @@
 from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock, PylockValidationError
 
 from matrix.errors import MatrixError
-from matrix.spec.package_files.hashes import Locked
-from matrix.spec.package_files.listing import Listing
-from matrix.spec.package_files.toml_file import TomlFile, archive_url, git_url, with_chosen
-from matrix.spec.values import locate
+from matrix.spec.package_files.hashes import LockedFile
+from matrix.spec.package_files.listing import PackageListing
+from matrix.spec.package_files.toml_file import (
+    TomlFile,
+    apply_extras_to_marker,
+    archive_url,
+    git_url,
+)
+from matrix.spec.values import resolve_path
 
 
-def _wanted(listing: Listing, package: Package) -> str | None:
+def _wanted(listing: PackageListing, package: Package) -> str | None:
     """Its version, or `@ URL`. None for what is in a folder here."""
     if vcs := package.vcs:
         is_remote = vcs.url and vcs.type == "git"
         return f"@ {git_url(vcs.url or '', vcs.commit_id, vcs.subdirectory)}" if is_remote else None
     if archive := package.archive:
-        url = archive.url or locate(archive.path or "", listing.path.parent).as_uri()
+        url = archive.url or resolve_path(archive.path or "", listing.path.parent).as_uri()
         return f"@ {archive_url(url, archive.subdirectory)}"
     if package.directory:
         return None
@@ -24,19 +29,21 @@ def _wanted(listing: Listing, package: Package) -> str | None:
         *filter(None, [package.sdist]),
     ]
     if package.index:
-        listing.locked_index(package.index)
+        listing.add_locked_index(package.index)
     elif not package.version or package.version.local or not any(file.url for file in files):
         # No usual index has it, so only the file itself will do.
         if len(files) > 1:
             fault = f"{package.name} has several files, and no index to choose from"
             raise MatrixError(f"{listing.path}: {fault}. Keep the one for this environment.")
-        return f"@ {files[0].url or locate(files[0].path or '', listing.path.parent).as_uri()}"
+        return (
+            f"@ {files[0].url or resolve_path(files[0].path or '', listing.path.parent).as_uri()}"
+        )
     else:
         listing.leave_out("the files' URLs, so each version comes from the indexes")
     return str(package.version) if package.version else f"@ {files[0].url}"
 
 
-def _files(package: Package) -> list[Locked]:
+def _files(package: Package) -> list[LockedFile]:
     files = [*(package.wheels or ()), package.sdist, package.archive]
     return [
         (getattr(file, "name", None) or file.url or file.path or "", f"{algorithm}:{digits}")
@@ -48,21 +55,23 @@ def _files(package: Package) -> list[Locked]:
     ]
 
 
-def read(listing: Listing) -> None:
+def read(listing: PackageListing) -> None:
     file = TomlFile(listing.path)
     try:
         lock = Pylock.from_dict(file.data)
     except PylockValidationError as error:
         raise MatrixError(f"{listing.path}: {error}. Lock it again.") from error
     usual = lock.default_groups or ()
-    listing.offer([*(lock.extras or ()), *(lock.dependency_groups or ()), *usual], usual)
+    listing.declare_extras([*(lock.extras or ()), *(lock.dependency_groups or ()), *usual], usual)
     for package in lock.packages:
-        where = file.package(package.name, str(package.version))
-        marker = with_chosen(str(package.marker or ""), listing.chosen, where)
+        where = file.locate_package(package.name, str(package.version))
+        marker = apply_extras_to_marker(str(package.marker or ""), listing.chosen, where)
         if marker is None:
             continue
         if wanted := _wanted(listing, package):
-            listing.pin(package.name, wanted, marker, where, "packages", _files(package))
+            listing.add_pinned_package(
+                package.name, wanted, marker, where, "packages", _files(package)
+            )
         else:
             listing.leave_out("local projects", package.name)
-    listing.python_range(str(lock.requires_python or ""))
+    listing.constrain_python(str(lock.requires_python or ""))

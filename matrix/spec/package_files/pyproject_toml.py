@@ -9,18 +9,23 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from matrix.requirements import ANY, LINKS
-from matrix.spec.document import Text, error_at
-from matrix.spec.package_files.listing import LOCAL, Listing, beside, parsed
-from matrix.spec.package_files.requirements_txt import Reader
-from matrix.spec.package_files.toml_file import Table, TomlFile, archive_url, blamed_on, git_url
-from matrix.spec.values import locate
+from matrix.requirements import ANY_VERSION, FIND_LINKS_PREFIX
+from matrix.spec.document import LocatedString, error_at
+from matrix.spec.package_files.listing import (
+    LOCAL_PROJECTS_NOTE,
+    PackageListing,
+    parse_requirement,
+    with_location_of,
+)
+from matrix.spec.package_files.requirements_txt import RequirementsReader
+from matrix.spec.package_files.toml_file import TomlFile, TomlTable, archive_url, errors_at, git_url
+from matrix.spec.values import resolve_path
 
 # A version, a table, or a table for each marker.
 PoetryDependencies = dict[str, str | dict[str, Any] | list[dict[str, Any]]]
 
 
-class _Project(Table):
+class _Project(TomlTable):
     name: str = ""
     requires_python: str | None = None
     dependencies: list[str] | None = None
@@ -28,14 +33,14 @@ class _Project(Table):
     dynamic: list[str] = []
 
 
-class _Index(Table):
+class _Index(TomlTable):
     name: str = ""
     url: str = ""
     format: str = ""
     explicit: bool = False
 
 
-class _Source(Table):
+class _PyprojectSource(TomlTable):
     index: str | None = None
     git: str | None = None
     rev: str | None = None
@@ -49,8 +54,8 @@ class _Source(Table):
     group: str | None = None
 
 
-class _Uv(Table):
-    sources: dict[str, _Source | list[_Source]] = {}
+class _Uv(TomlTable):
+    sources: dict[str, _PyprojectSource | list[_PyprojectSource]] = {}
     index: list[_Index] = []
     index_url: str | None = None
     extra_index_url: list[str] = []
@@ -60,7 +65,7 @@ class _Uv(Table):
     dev_dependencies: list[str] = []
 
 
-class _PoetryGroup(Table):
+class _PoetryGroup(TomlTable):
     dependencies: PoetryDependencies = {}
 
 
@@ -71,26 +76,26 @@ class _Poetry(_PoetryGroup):
     source: list[_Index] = []
 
 
-class _Files(Table):
+class _PyprojectFiles(TomlTable):
     file: str | list[str] = []
 
 
-class _Dynamic(Table):
-    dependencies: _Files | None = None
-    optional_dependencies: dict[str, _Files] = {}
+class _Dynamic(TomlTable):
+    dependencies: _PyprojectFiles | None = None
+    optional_dependencies: dict[str, _PyprojectFiles] = {}
 
 
-class _Setuptools(Table):
+class _Setuptools(TomlTable):
     dynamic: _Dynamic = _Dynamic()
 
 
-class _Tools(Table):
+class _Tools(TomlTable):
     uv: _Uv = _Uv()
     poetry: _Poetry = _Poetry()
     setuptools: _Setuptools = _Setuptools()
 
 
-class _Document(Table):
+class _Document(TomlTable):
     project: _Project = _Project()
     dependency_groups: dict[str, list[str | dict[str, str]]] = {}
     tool: _Tools = _Tools()
@@ -110,11 +115,11 @@ def _line(name: str, wanted: str, *markers: object) -> str:
     return f"{name}{wanted} ; {marker}" if marker else name + wanted
 
 
-def poetry_python(wanted: str, where: Text) -> str:
+def poetry_python_specifier(wanted: str, where: LocatedString) -> str:
     """Poetry's range in the standard's words, which have no `or`: a union's gaps are closed."""
     from poetry.core.constraints.version import VersionRange, parse_constraint
 
-    with blamed_on(where):
+    with errors_at(where):
         first, *others = parse_constraint(wanted).flatten()
         if others:
             last = others[-1]
@@ -123,11 +128,11 @@ def poetry_python(wanted: str, where: Text) -> str:
     return f"=={text}" if text[0].isdigit() else text
 
 
-class _Reader:
-    def __init__(self, listing: Listing, path: Path) -> None:
+class _PyprojectReader:
+    def __init__(self, listing: PackageListing, path: Path) -> None:
         self._listing, self._folder = listing, path.parent
         self._file = TomlFile(path)
-        self._document = self._file.checked(_Document)
+        self._document = self._file.validate(_Document)
         self._project, self._tool = self._document.project, self._document.tool
         self._expanded: set[tuple[str, str]] = set()
 
@@ -136,7 +141,9 @@ class _Reader:
         dynamic, poetry = self._tool.setuptools.dynamic, self._tool.poetry
         has_dev = ["dev"] if uv.dev_dependencies or poetry.dev_dependencies else []
         extras = [*project.optional_dependencies, *dynamic.optional_dependencies, *poetry.extras]
-        listing.offer([*extras, *self._document.dependency_groups, *poetry.group, *has_dev])
+        listing.declare_extras(
+            [*extras, *self._document.dependency_groups, *poetry.group, *has_dev]
+        )
         self._indexes()
         if project.dependencies is not None:
             self._standard(project.dependencies)
@@ -144,21 +151,25 @@ class _Reader:
             self._from_files(dynamic.dependencies)
         elif "dependencies" in project.dynamic and not poetry.dependencies:
             fix = "Name the file that it reads them from, or a lock file."
-            raise error_at(self._file.at("dynamic"), f"its build computes the dependencies. {fix}")
+            raise error_at(
+                self._file.locate_value("dynamic"), f"its build computes the dependencies. {fix}"
+            )
         else:
             self._of_poetry(poetry.dependencies)
         for name in sorted(listing.chosen):
             self._extra(name)
             self._group(name)
         for line in uv.constraint_dependencies:
-            listing.require(self._file.at(line), "constraints")
+            listing.add_requirement(self._file.locate_value(line), "constraints")
         if uv.override_dependencies:
             listing.leave_out("override-dependencies")
-        listing.python_range(project.requires_python)
+        listing.constrain_python(project.requires_python)
         if not project.requires_python and isinstance(
             own := poetry.dependencies.get("python"), str
         ):
-            listing.python_range(poetry_python(own, self._file.at("python", "\npython")))
+            listing.constrain_python(
+                poetry_python_specifier(own, self._file.locate_value("python", "\npython"))
+            )
 
     def _indexes(self) -> None:
         uv = self._tool.uv
@@ -172,15 +183,19 @@ class _Reader:
 
     def _index(self, url: str, is_flat: bool = False) -> None:
         if is_flat and "://" in url:
-            self._listing.add("indexes", self._file.at(LINKS + url, url))
+            self._listing.append_to_setting(
+                "indexes", self._file.locate_value(FIND_LINKS_PREFIX + url, url)
+            )
         else:
-            self._listing.locked_index(url)
+            self._listing.add_locked_index(url)
 
-    def _from_files(self, files: _Files) -> None:
+    def _from_files(self, files: _PyprojectFiles) -> None:
         for name in _as_list(files.file):
-            if not os.path.isfile(path := locate(name, self._folder)):
-                raise error_at(self._file.at(name), f"{path} does not exist. Check the path.")
-            Reader(self._listing).file(path)
+            if not os.path.isfile(path := resolve_path(name, self._folder)):
+                raise error_at(
+                    self._file.locate_value(name), f"{path} does not exist. Check the path."
+                )
+            RequirementsReader(self._listing).read_file(path)
 
     def _extra(self, name: str, marker: str = "") -> None:
         if (name, marker) in self._expanded:
@@ -197,7 +212,7 @@ class _Reader:
     def _group(self, name: str) -> None:
         groups, poetry = self._document.dependency_groups, self._tool.poetry
         if name in _named(groups):
-            with blamed_on(self._file.at("dependency-groups")):
+            with errors_at(self._file.locate_value("dependency-groups")):
                 lines = resolve_dependency_groups(groups, name)
             self._standard(list(lines))
         if group := _named(poetry.group).get(name):
@@ -207,8 +222,8 @@ class _Reader:
             self._of_poetry(poetry.dev_dependencies)
 
     def _standard(self, lines: list[str], marker: str = "") -> None:
-        for written in map(self._file.at, lines):
-            found = parsed(written, written)
+        for written in map(self._file.locate_value, lines):
+            found = parse_requirement(written, written)
             if canonicalize_name(found.name) == canonicalize_name(self._project.name):
                 # A project names itself to put one extra into another. It is on no index.
                 inner = _line("", "", marker, found.marker).removeprefix(" ; ")
@@ -217,17 +232,19 @@ class _Reader:
                         self._extra(name, inner)
                 continue
             for line in self._from_sources(found, marker):
-                self._listing.require(beside(line, written), folder=self._folder)
+                self._listing.add_requirement(with_location_of(line, written), folder=self._folder)
 
-    def _sources(self, name: str) -> Iterator[_Source]:
+    def _sources(self, name: str) -> Iterator[_PyprojectSource]:
         for source in _as_list(_named(self._tool.uv.sources).get(name, [])):
             only_with = source.extra or source.group
             if not only_with or canonicalize_name(only_with) in self._listing.chosen:
                 yield source
         for table in _as_list(_named(self._tool.poetry.dependencies).get(name, [])):
             if isinstance(table, dict) and table.keys() & {"git", "url", "path"}:
-                with blamed_on(self._file.at(name)):
-                    source = _Source.model_validate({**table, "marker": table.get("markers", "")})
+                with errors_at(self._file.locate_value(name)):
+                    source = _PyprojectSource.model_validate(
+                        {**table, "marker": table.get("markers", "")}
+                    )
                 yield source
 
     def _from_sources(self, found: Requirement, marker: str) -> Iterator[str]:
@@ -243,43 +260,43 @@ class _Reader:
             elif location := self._location(source):
                 yield _line(name, f" @ {location}", marker, found.marker, source.marker)
             else:
-                self._listing.leave_out(LOCAL, found.name)
+                self._listing.leave_out(LOCAL_PROJECTS_NOTE, found.name)
         if all(source.index or (source.marker and self._location(source)) for source in sources):
             wanted = f" @ {found.url}" if found.url else str(found.specifier)
             yield _line(name, wanted, marker, found.marker)
 
-    def _location(self, source: _Source) -> str | None:
+    def _location(self, source: _PyprojectSource) -> str | None:
         if source.git:
             revision = source.rev or source.tag or source.branch
             return git_url(source.git, revision, source.subdirectory)
         if source.path and source.path.endswith(".whl"):
-            return locate(source.path, self._folder).as_uri()
+            return resolve_path(source.path, self._folder).as_uri()
         return archive_url(source.url, source.subdirectory) if source.url else None
 
     def _of_poetry(self, dependencies: PoetryDependencies, with_optional: bool = False) -> None:
         for name, value in dependencies.items():
-            where = self._file.at(name, f"{name} =", name)
+            where = self._file.locate_value(name, f"{name} =", name)
             for table in _as_list(value) if name != "python" else ():
-                table = table if isinstance(table, dict) else {"version": table or ANY}
+                table = table if isinstance(table, dict) else {"version": table or ANY_VERSION}
                 if with_optional or not table.get("optional"):
                     self._poetry_dependency(where, table)
 
-    def _poetry_dependency(self, name: Text, table: dict[str, Any]) -> None:
+    def _poetry_dependency(self, name: LocatedString, table: dict[str, Any]) -> None:
         from poetry.core.factory import Factory
 
-        with blamed_on(name):
-            source = _Source.model_validate({"path": table.get("file"), **table})
+        with errors_at(name):
+            source = _PyprojectSource.model_validate({"path": table.get("file"), **table})
             is_placed = source.git or source.url or source.path
             plain = {k: v for k, v in table.items() if k not in ("git", "url", "path", "file")}
-            found = parsed(Factory.create_dependency(name, plain).to_pep_508(), name)
+            found = parse_requirement(Factory.create_dependency(name, plain).to_pep_508(), name)
         found.url = self._location(source)
         if is_placed and not found.url:
-            self._listing.leave_out(LOCAL, name)
+            self._listing.leave_out(LOCAL_PROJECTS_NOTE, name)
             return
         if found.url:
             found.specifier = type(found.specifier)()
-        self._listing.require(beside(str(found), name), folder=self._folder)
+        self._listing.add_requirement(with_location_of(str(found), name), folder=self._folder)
 
 
-def read(listing: Listing, path: Path | None = None) -> None:
-    _Reader(listing, path or listing.path).read()
+def read(listing: PackageListing, path: Path | None = None) -> None:
+    _PyprojectReader(listing, path or listing.path).read()

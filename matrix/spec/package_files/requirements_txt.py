@@ -9,10 +9,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from matrix import secrets
-from matrix.requirements import LINKS
-from matrix.spec.document import Text, error_at, text_at
-from matrix.spec.package_files.listing import LOCAL, Listing, beside, text_of
-from matrix.spec.values import locate
+from matrix.requirements import FIND_LINKS_PREFIX
+from matrix.spec.document import LocatedString, error_at, located_string
+from matrix.spec.package_files.listing import (
+    LOCAL_PROJECTS_NOTE,
+    PackageListing,
+    read_package_file_text,
+    with_location_of,
+)
+from matrix.spec.values import resolve_path
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z\d_]+)\}")
@@ -59,47 +64,47 @@ class _Options(argparse.ArgumentParser):
         return [(option, value) for option, values in found.items() for value in values or ()]
 
 
-def _joined_lines(path: Path) -> Iterator[Text]:
+def _joined_lines(path: Path) -> Iterator[LocatedString]:
     """A backslash at the end joins two lines, which take the number of the first."""
     parts: list[str] = []
-    for number, line in enumerate([*text_of(path).splitlines(), ""], start=1):
+    for number, line in enumerate([*read_package_file_text(path).splitlines(), ""], start=1):
         is_comment = line.lstrip().startswith("#")
         # pip takes a space after the backslash for a fault, but it cannot mean anything else.
         goes_on = line.rstrip().endswith("\\") and not is_comment
         parts.append("" if is_comment else line.rstrip().rstrip("\\") if goes_on else line)
         if not goes_on:
-            yield text_at("".join(parts), f"{path}:{number - len(parts) + 1}")
+            yield located_string("".join(parts), f"{path}:{number - len(parts) + 1}")
             parts = []
 
 
-def _expanded(line: Text) -> Text:
+def _expanded(line: LocatedString) -> LocatedString:
     def value(found: re.Match[str]) -> str:
         if not (text := os.environ.get(found[1])):
             raise error_at(line, f"{found[0]} is not set. Export it, or write its value out.")
-        secrets.remember_variable(found[1], text)
+        secrets.register_variable_secrets(found[1], text)
         return text
 
-    return beside(_VARIABLE.sub(value, line), line)
+    return with_location_of(_VARIABLE.sub(value, line), line)
 
 
-class Reader:
-    def __init__(self, listing: Listing) -> None:
+class RequirementsReader:
+    def __init__(self, listing: PackageListing) -> None:
         self._listing = listing
         self._options = _Options()
         self._seen: set[tuple[str, str]] = set()
         self._depth = 0
 
-    def file(self, path: Path, setting: str = "packages") -> None:
+    def read_file(self, path: Path, setting: str = "packages") -> None:
         if (key := (os.path.realpath(path), setting)) not in self._seen:
             self._seen.add(key)
             self._depth += 1
-            self.lines(_joined_lines(path), path.parent, setting)
+            self.read_lines(_joined_lines(path), path.parent, setting)
             self._depth -= 1
 
-    def lines(self, lines: Iterable[str], folder: Path, setting: str = "packages") -> None:
+    def read_lines(self, lines: Iterable[str], folder: Path, setting: str = "packages") -> None:
         for written in lines:
             line = _expanded(
-                beside(_COMMENT.sub("", written).replace("\xa0", " ").strip(), written)
+                with_location_of(_COMMENT.sub("", written).replace("\xa0", " ").strip(), written)
             )
             # Only the options are split as a shell would: that would take the quotes off a marker.
             wanted, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
@@ -110,60 +115,69 @@ class Reader:
                 raise error_at(line, f"{fault} Correct it, or start it with #.") from error
             hashes = [value for option, value in options if option == "--hash"]
             if wanted:
-                self._listing.require(beside(wanted.strip(), line), setting, folder, hashes)
+                self._listing.add_requirement(
+                    with_location_of(wanted.strip(), line), setting, folder, hashes
+                )
                 options = [(option, value) for option, value in options if option != "--hash"]
             elif hashes:
                 fix = "End the line above it with a backslash."
                 raise error_at(line, f"this --hash belongs to no requirement. {fix}")
             elif options:
-                self._listing.count(line)
+                self._listing.count_entry(line)
             for option, value in options:
                 # Beside a requirement, pip ignores the options that are for the whole file.
-                if wanted or not self._applied(option, beside(str(value), line), folder, setting):
+                if wanted or not self._applied(
+                    option, with_location_of(str(value), line), folder, setting
+                ):
                     self._listing.leave_out(option)
 
-    def _applied(self, option: str, value: Text, folder: Path, setting: str) -> bool:
+    def _applied(self, option: str, value: LocatedString, folder: Path, setting: str) -> bool:
         listing = self._listing
         if option in ("--requirement", "--constraint"):
             self._include(value, folder, "constraints" if option == "--constraint" else "packages")
         elif option == "--editable":
             is_url = "://" in value and not value.startswith("file:")
             if is_url:
-                listing.require(value, setting, folder)
+                listing.add_requirement(value, setting, folder)
             else:
-                listing.leave_out(LOCAL, f"-e {value}")
+                listing.leave_out(LOCAL_PROJECTS_NOTE, f"-e {value}")
         elif option in ("--index-url", "--extra-index-url"):
-            listing.add("indexes", value)
+            listing.append_to_setting("indexes", value)
         elif option == "--find-links":
             self._links(value, folder)
         elif option in ("--pre", "--no-index"):
-            listing.add("pip_options", beside(option, value))
+            listing.append_to_setting("pip_options", with_location_of(option, value))
         elif option in ("--no-binary", "--only-binary"):
             for name in filter(None, value.split(",")):
-                listing.add("pip_options", beside(f"{option}={name}", value))
+                listing.append_to_setting(
+                    "pip_options", with_location_of(f"{option}={name}", value)
+                )
         else:
             return False
         return True
 
-    def _links(self, value: Text, folder: Path) -> None:
+    def _links(self, value: LocatedString, folder: Path) -> None:
         if "://" in value:
-            self._listing.add("indexes", beside(LINKS + value, value))
-        elif os.path.exists(path := locate(value, folder)):
-            self._listing.add(
-                "indexes", beside(LINKS + Path(os.path.abspath(path)).as_uri(), value)
+            self._listing.append_to_setting(
+                "indexes", with_location_of(FIND_LINKS_PREFIX + value, value)
+            )
+        elif os.path.exists(path := resolve_path(value, folder)):
+            self._listing.append_to_setting(
+                "indexes",
+                with_location_of(FIND_LINKS_PREFIX + Path(os.path.abspath(path)).as_uri(), value),
             )
         else:
             self._listing.leave_out("--find-links to what is not here", value)
 
-    def _include(self, value: Text, folder: Path, setting: str) -> None:
+    def _include(self, value: LocatedString, folder: Path, setting: str) -> None:
         if re.match(r"https?://", value):
             raise error_at(value, f"{value} is not fetched. Download it, and name the file.")
-        if not os.path.isfile(path := locate(re.sub(r"^file:(//)?", "", value), folder)):
+        if not os.path.isfile(path := resolve_path(re.sub(r"^file:(//)?", "", value), folder)):
             raise error_at(value, f"{path} does not exist. Paths are relative to this file.")
         if self._depth >= _MOST_NESTED:
             raise error_at(value, f"files are nested deeper than the limit of {_MOST_NESTED}.")
-        self.file(path, setting)
+        self.read_file(path, setting)
 
 
-def read(listing: Listing) -> None:
-    Reader(listing).file(listing.path)
+def read(listing: PackageListing) -> None:
+    RequirementsReader(listing).read_file(listing.path)

@@ -10,28 +10,28 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from matrix.errors import MatrixError
-from matrix.spec.document import Text, error_at, text_at
-from matrix.spec.package_files.listing import text_of
+from matrix.spec.document import LocatedString, error_at, located_string
+from matrix.spec.package_files.listing import read_package_file_text
 
 _IN_A_SET = re.compile(r"""(['"][\w.-]+['"])\s+(not\s+)?in\s+(?:extras|dependency_groups)\b""")
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"), defer_build=True)
 
 
-Checked = TypeVar("Checked", bound=Table)
+Checked = TypeVar("Checked", bound=TomlTable)
 
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
-        self._path, self.text = path, text_of(path)
+        self._path, self.text = path, read_package_file_text(path)
         try:
             self.data = tomllib.loads(self.text)
         except (ValueError, RecursionError) as error:
             raise MatrixError(f"{path}: not valid TOML: {error}. Correct it.") from error
 
-    def checked(self, model: type[Checked]) -> Checked:
+    def validate(self, model: type[Checked]) -> Checked:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
@@ -39,22 +39,22 @@ class TomlFile:
             key = ".".join(map(str, fault["loc"]))
             raise MatrixError(f"{self._path}: {key}: {fault['msg']}. Correct it.") from error
 
-    def at(self, value: str, *written: str) -> Text:
+    def locate_value(self, value: str, *written: str) -> LocatedString:
         """The value, on the first line that has one of `written`, or else the value itself."""
         starts = (self.text.find(text) for text in written or [value])
         start = next((start for start in starts if start >= 0), None)
         line = "" if start is None else f":{self.text.count(chr(10), 0, start) + 1}"
-        return text_at(value, f"{self._path}{line}")
+        return located_string(value, f"{self._path}{line}")
 
-    def package(self, name: str, version: str | None = None) -> Text:
+    def locate_package(self, name: str, version: str | None = None) -> LocatedString:
         """Where a lock file has it."""
         start = f'name = "{name}"'
         both = (f'{start}{end}version = "{version}"' for end in ("\n", "\r\n"))
-        return self.at(name, *both, start)
+        return self.locate_value(name, *both, start)
 
 
 @contextmanager
-def blamed_on(where: Text) -> Iterator[None]:
+def errors_at(where: LocatedString) -> Iterator[None]:
     """Poetry's library raises errors of many kinds, its parser's among them."""
     try:
         yield
@@ -65,7 +65,9 @@ def blamed_on(where: Text) -> Iterator[None]:
         raise error_at(where, f"{where} cannot be read: {reason}. Correct it.") from error
 
 
-def with_chosen(marker: str, chosen: Collection[str], where: Text) -> str | None:
+def apply_extras_to_marker(
+    marker: str, chosen: Collection[str], where: LocatedString
+) -> str | None:
     """What is left of a marker once the extras and groups are known. None where it never holds."""
     if not re.search(r"extra|dependency_groups", marker):
         return marker
@@ -74,7 +76,7 @@ def with_chosen(marker: str, chosen: Collection[str], where: Text) -> str | None
     as_extras = _IN_A_SET.sub(
         lambda found: f"extra {'!=' if found[2] else '=='} {found[1]}", marker
     )
-    with blamed_on(where):
+    with errors_at(where):
         rest = parse_marker(as_extras).apply({"extra": sorted(chosen)})
     return None if rest.is_empty() else str(rest)
 

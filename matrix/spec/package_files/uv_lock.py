@@ -11,9 +11,14 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from matrix.errors import MatrixError
-from matrix.spec.package_files.hashes import Locked
-from matrix.spec.package_files.listing import Listing, beside, is_location, parsed
-from matrix.spec.package_files.toml_file import Table, TomlFile
+from matrix.spec.package_files.hashes import LockedFile
+from matrix.spec.package_files.listing import (
+    PackageListing,
+    is_url_or_path,
+    parse_requirement,
+    with_location_of,
+)
+from matrix.spec.package_files.toml_file import TomlFile, TomlTable
 
 _EXPORT = (
     *("export", "--frozen", "--offline", "--no-config", "--no-cache", "--no-python-downloads"),
@@ -22,25 +27,25 @@ _EXPORT = (
 )
 
 
-class _File(Table):
+class _UvLockFile(TomlTable):
     url: str = ""
     path: str = ""
     filename: str = ""
     hash: str = ""
 
 
-class _Package(Table):
+class _UvLockPackage(TomlTable):
     name: str
     version: str | None = None
     source: dict[str, str] = {}
     optional_dependencies: dict[str, Any] = {}
     dev_dependencies: dict[str, Any] = {}
     resolution_markers: list[str] = []
-    sdist: _File = _File()
-    wheels: list[_File] = []
+    sdist: _UvLockFile = _UvLockFile()
+    wheels: list[_UvLockFile] = []
 
     @property
-    def files(self) -> list[Locked]:
+    def files(self) -> list[LockedFile]:
         return [
             (own.url or own.path or own.filename, own.hash) for own in (self.sdist, *self.wheels)
         ]
@@ -50,18 +55,18 @@ class _Package(Table):
         return self.source.get("virtual") or self.source.get("editable")
 
 
-class _Manifest(Table):
+class _Manifest(TomlTable):
     members: list[str] = []
     overrides: list[Any] = []
 
 
-class _Lock(Table):
+class _UvLock(TomlTable):
     requires_python: str | None = None
     manifest: _Manifest = _Manifest()
-    package: list[_Package] = []
+    package: list[_UvLockPackage] = []
 
 
-def _write_project(folder: Path, project: _Package) -> None:
+def _write_project(folder: Path, project: _UvLockPackage) -> None:
     """uv wants one beside a lock, but takes only the names from it."""
     lines = ["[project]", f"name = {json.dumps(project.name)}", 'version = "0"']
     lines += ["[project.optional-dependencies]"]
@@ -73,7 +78,7 @@ def _write_project(folder: Path, project: _Package) -> None:
 
 
 def _exported(
-    listing: Listing, file: TomlFile, projects: list[_Package], arguments: list[str]
+    listing: PackageListing, file: TomlFile, projects: list[_UvLockPackage], arguments: list[str]
 ) -> list[str]:
     import uv
 
@@ -99,12 +104,14 @@ def _exported(
     return done.stdout.splitlines()
 
 
-def _project_lines(listing: Listing, file: TomlFile, projects: list[_Package]) -> list[str]:
+def _project_lines(
+    listing: PackageListing, file: TomlFile, projects: list[_UvLockPackage]
+) -> list[str]:
     """Those of the project at the root, or where there is none, of all that a workspace has."""
     roots = [package for package in projects if package.folder == "."]
     extras = {name for package in roots or projects for name in package.optional_dependencies}
     groups = {name for package in roots or projects for name in package.dev_dependencies}
-    listing.offer(extras | groups)
+    listing.declare_extras(extras | groups)
     if others := [package.name for package in projects if package not in roots]:
         listing.leave_out("the workspace's own projects", *others)
     arguments = [f"--extra={name}" for name in sorted(listing.chosen & extras)]
@@ -113,11 +120,11 @@ def _project_lines(listing: Listing, file: TomlFile, projects: list[_Package]) -
     return _exported(listing, file, roots or projects, arguments)
 
 
-def _all_lines(file: TomlFile, packages: list[_Package]) -> list[str]:
+def _all_lines(file: TomlFile, packages: list[_UvLockPackage]) -> list[str]:
     """With no project in it, as in a script's lock, there is nothing to choose."""
     for package in packages:
         if not package.version or package.source.keys() - {"registry"}:
-            where = file.package(package.name).place
+            where = file.locate_package(package.name).place
             raise MatrixError(f"{where}: {package.name} is from no index. Name `uv export`'s file.")
     markers = (" or ".join(f"({m})" for m in package.resolution_markers) for package in packages)
     return [
@@ -126,28 +133,30 @@ def _all_lines(file: TomlFile, packages: list[_Package]) -> list[str]:
     ]
 
 
-def read(listing: Listing) -> None:
+def read(listing: PackageListing) -> None:
     file = TomlFile(listing.path)
-    lock = file.checked(_Lock)
+    lock = file.validate(_UvLock)
     projects = [p for p in lock.package if p.folder == "." or p.name in lock.manifest.members]
     lines = _project_lines(listing, file, projects) if projects else _all_lines(file, lock.package)
     for line in filter(None, lines):
-        if is_location(line):
+        if is_url_or_path(line):
             path = line.split()[0].removeprefix("./")
             own = (package for package in lock.package if package.source.get("path") == path)
             hashes = [digest for package in own for _, digest in package.files if digest]
-            listing.require(file.at(line, path), hashes=hashes)
+            listing.add_requirement(file.locate_value(line, path), hashes=hashes)
             continue
-        found = parsed(line, listing.here)
+        found = parse_requirement(line, listing.file_location)
         name = canonicalize_name(found.name)
         version = next((part.version for part in found.specifier), None)
-        listing.require(beside(line, file.package(name, version)))
+        listing.add_requirement(with_location_of(line, file.locate_package(name, version)))
         for package in lock.package:
             if (package.name, package.version) == (name, version) and "registry" in package.source:
-                listing.locked_index(package.source["registry"])
+                listing.add_locked_index(package.source["registry"])
             is_its_url = found.url and package.source.get("url") == found.url.partition("#")[0]
             if package.name == name and (package.version == version or is_its_url):
-                listing.locked_files(beside(line, file.package(name, version)), package.files)
-    listing.python_range(lock.requires_python)
+                listing.add_locked_hashes(
+                    with_location_of(line, file.locate_package(name, version)), package.files
+                )
+    listing.constrain_python(lock.requires_python)
     if lock.manifest.overrides:
         listing.leave_out("its overrides")

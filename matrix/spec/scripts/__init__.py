@@ -4,39 +4,41 @@ import re
 from dataclasses import dataclass
 
 from matrix.spec.scripts import cmd, dockerfile, powershell, sh
-from matrix.spec.scripts.script import Read, Script
+from matrix.spec.scripts.script import ParsedScript, ScriptReader
 
 
 @dataclass(frozen=True)
-class Kind:
-    read: Read
+class ScriptFormat:
+    read: ScriptReader
     # What such a file is called, or else a line that only this kind has.
     name: str
     sign: str
 
 
-KINDS = (
-    Kind(dockerfile.read, r"(.*\.)?(docker|container)file([._-].*)?", r"^(RUN|ARG|ENV) +\S"),
-    Kind(
+SCRIPT_FORMATS = (
+    ScriptFormat(
+        dockerfile.read, r"(.*\.)?(docker|container)file([._-].*)?", r"^(RUN|ARG|ENV) +\S"
+    ),
+    ScriptFormat(
         powershell.read,
         r".*\.ps1",
         r"^[ \t]*(\[\w+\] *)?\$[\w:]+ *\+?=|\$env:|^PS [A-Z]:\\|[ \t]`[ \t]*$",
     ),
-    Kind(
+    ScriptFormat(
         cmd.read,
         r".*\.(bat|cmd)",
         r"(?i:^[ \t]*(@echo |@?rem |set +(/[ap] +)?\"?\w+=))"
         r"|\^[ \t]*$|=\"?%[A-Za-z_]\w+%|^[A-Z]:\\.*>",
     ),
-    Kind(sh.read, r".*\.(ba)?sh", ""),
+    ScriptFormat(sh.read, r".*\.(ba)?sh", ""),
 )
 
 
-def read_script(text: str, file_name: str) -> Script:
-    named = (kind for kind in KINDS if re.fullmatch(kind.name, file_name.lower()))
-    signed = (kind for kind in KINDS if re.search(kind.sign, text, re.MULTILINE))
+def read_script(text: str, file_name: str) -> ParsedScript:
+    named = (kind for kind in SCRIPT_FORMATS if re.fullmatch(kind.name, file_name.lower()))
+    signed = (kind for kind in SCRIPT_FORMATS if re.search(kind.sign, text, re.MULTILINE))
     is_sh = re.match(r"#!.*sh\b", text) and not re.match(r"#!.*pwsh", text)
-    kind = next(named, None) or (KINDS[-1] if is_sh else next(signed))
-    script = Script()
+    kind = next(named, None) or (SCRIPT_FORMATS[-1] if is_sh else next(signed))
+    script = ParsedScript()
     kind.read(text, script, 1)
     return script

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from matrix.spec.scripts.script import Script
+from matrix.spec.scripts.script import ParsedScript
 
 _VARIABLE = re.compile(r"%%|%~?[a-z]*\d|%\*|%([^%\s=\"]+(?:=[^%\s]*)?)%|!(\w+)!")
 _PIECE = re.compile(r'(?:"[^"]*"?|\^.?|>&|[^&|"^])+')
@@ -21,7 +21,7 @@ def _lines(text: str, first_line: int) -> Iterator[tuple[int, str]]:
             parts = []
 
 
-def _filled(text: str, script: Script) -> str:
+def _filled(text: str, script: ParsedScript) -> str:
     def value(found: re.Match[str]) -> str:
         if found[0] == "%%":
             return "%"
@@ -34,17 +34,17 @@ def _unquoted(word: str) -> str:
     return re.sub(r'"([^"]*)"?|\^(.?)', lambda found: found[1] or found[2] or "", word)
 
 
-def _command(text: str, script: Script, line: int) -> None:
+def _command(text: str, script: ParsedScript, line: int) -> None:
     if found := _SET.search(text):
         name, value = (found[2] or found[4]).upper(), found[3] or found[5] or ""
         # In `if A (set X=1) else (set X=2)`, or with /a or /p, only running it would tell.
         is_known = not found[1] and "(" not in text[: found.start() + 1]
         script.assign(name, [value.rstrip()] if is_known else None, line)
     elif not re.match(r"(?i)echo\b", text):
-        script.run(list(map(_unquoted, _WORD.findall(text))), line)
+        script.add_command(list(map(_unquoted, _WORD.findall(text))), line)
 
 
-def read(text: str, script: Script, first_line: int) -> None:
+def read(text: str, script: ParsedScript, first_line: int) -> None:
     for number, written in _lines(text, first_line):
         line = re.sub(r"^[A-Za-z]:\\[^>]*>", "", written)
         if re.match(r"(?i)rem\b|::|#", line):

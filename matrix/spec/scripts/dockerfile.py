@@ -4,18 +4,22 @@ import json
 import re
 
 from matrix.spec.scripts import cmd, sh
-from matrix.spec.scripts.dockerfile_syntax import Instruction, instructions
-from matrix.spec.scripts.script import Script, Variable
+from matrix.spec.scripts.dockerfile_syntax import DockerfileInstruction, parse_instructions
+from matrix.spec.scripts.script import ParsedScript, ScriptVariable
 
 
-def _set(name: str, rest: str, script: Script, line: int, above: dict[str, Variable]) -> None:
-    words = sh.words_in(rest, line)
+def _set(
+    name: str, rest: str, script: ParsedScript, line: int, above: dict[str, ScriptVariable]
+) -> None:
+    words = sh.split_raw_words(rest, line)
     if name == "ENV" and words and "=" not in words[0]:
-        script.assign(words[0], [" ".join(sh.value(word, script) for word in words[1:])], line)
+        script.assign(
+            words[0], [" ".join(sh.expand_word(word, script) for word in words[1:])], line
+        )
         return
     # Each value sees the variables as they were before the instruction.
     pairs = [
-        (key, equals, sh.value(text, script))
+        (key, equals, sh.expand_word(text, script))
         for key, equals, text in (w.partition("=") for w in words)
     ]
     for key, equals, text in pairs:
@@ -25,7 +29,7 @@ def _set(name: str, rest: str, script: Script, line: int, above: dict[str, Varia
             script.variables.setdefault(key, above[key])
 
 
-def _run(rest: str, script: Script, line: int, is_windows: bool) -> None:
+def _run(rest: str, script: ParsedScript, line: int, is_windows: bool) -> None:
     rest = re.sub(r"^(--\S+\s+)+", "", rest)
     try:
         words = list(map(str, json.loads(rest))) if rest.startswith('["') else []
@@ -33,37 +37,41 @@ def _run(rest: str, script: Script, line: int, is_windows: bool) -> None:
         words = []
     wrapped = re.fullmatch(r"""(?:/\S*/)?(?:ba)?sh\s+-\w*c\s+(?:"(.*)"|'(.*)')\s*""", rest)
     if words and "-c" not in words[:-1]:
-        script.run(words, line)
+        script.add_command(words, line)
         return
     variables, folder = dict(script.variables), script.folder
     text = words[-1] if words else (wrapped[1] or wrapped[2] or "") if wrapped else rest
     (cmd if is_windows else sh).read(text, script, line)
     # Each RUN has a shell of its own, but a variable in doubt must still be found afterwards.
-    ended = {name: Variable(None, v.line, (), v.has_flags) for name, v in script.variables.items()}
+    ended = {
+        name: ScriptVariable(None, v.line, (), v.has_flags) for name, v in script.variables.items()
+    }
     script.variables = {name: v for name, v in ended.items() if v.has_flags} | variables
     script.folder, script.branch = folder, ()
 
 
-def apply(step: Instruction, script: Script, above: dict[str, Variable]) -> None:
+def apply_instruction(
+    step: DockerfileInstruction, script: ParsedScript, above: dict[str, ScriptVariable]
+) -> None:
     """One instruction of a stage. `above` has the arguments from before the first FROM."""
     if step.name in ("ARG", "ENV"):
         _set(step.name, step.rest, script, step.line, above)
     elif step.name == "WORKDIR":
-        script.run(["cd", sh.value(step.rest, script)], step.line)
+        script.add_command(["cd", sh.expand_word(step.rest, script)], step.line)
     elif step.name == "RUN":
         _run(step.script, script, step.line, is_windows=step.escape == "`")
 
 
-def read(text: str, script: Script, first_line: int) -> None:
-    above: dict[str, Variable] | None = None
-    stages: dict[str, dict[str, Variable]] = {}
+def read(text: str, script: ParsedScript, first_line: int) -> None:
+    above: dict[str, ScriptVariable] | None = None
+    stages: dict[str, dict[str, ScriptVariable]] = {}
     stage = ""
-    for step in instructions(text, first_line):
+    for step in parse_instructions(text, first_line):
         if step.name == "FROM":
             above = dict(script.variables) if above is None else above
-            script.run([step.name], step.line)
+            script.add_command([step.name], step.line)
             stages[stage] = script.variables
             words = [w for w in step.rest.lower().split() if not w.startswith("--")] or [""]
             script.variables, stage = dict(stages.get(words[0], {})), words[-1]
         else:
-            apply(step, script, above or {})
+            apply_instruction(step, script, above or {})

@@ -14,7 +14,7 @@ Lines = list[tuple[int, str]]
 
 
 @dataclass(frozen=True)
-class Instruction:
+class DockerfileInstruction:
     # In capitals.
     name: str
     # What follows the name, with continued lines joined.
@@ -63,7 +63,7 @@ def _documents(text: str, lines: Lines, position: int) -> tuple[Lines, int]:
     return body, position
 
 
-def instructions(text: str, first_line: int = 1) -> Iterator[Instruction]:
+def parse_instructions(text: str, first_line: int = 1) -> Iterator[DockerfileInstruction]:
     """A continued line is joined to the next, past comments and blanks."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     escape = "`" if _ESCAPE.match(text) else "\\"
@@ -81,5 +81,5 @@ def instructions(text: str, first_line: int = 1) -> Iterator[Instruction]:
         joined = "".join(part for _, part in parts)
         name, rest = [*joined.split(None, 1), "", ""][:2]
         body, position = _documents(joined, lines, position)
-        yield Instruction(name.upper(), rest, parts, body, escape)
+        yield DockerfileInstruction(name.upper(), rest, parts, body, escape)
         parts = []

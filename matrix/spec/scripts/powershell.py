@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from matrix.spec.scripts.script import COMMAND, PARENTHESES, Script, tokens
+from matrix.spec.scripts.script import COMMAND_PLACEHOLDER, PARENTHESES, ParsedScript, tokenize
 
 _CALL = rf"\$?{PARENTHESES}"
 _QUOTED = rf'"(?>(?:\${_CALL}|`.|[^"`])*)"'
@@ -23,7 +23,7 @@ def _name(variable: str) -> str:
     return re.split(r"[:${@]", variable.rstrip("}+= \t"))[-1].upper()
 
 
-def _text(parts: list[str], script: Script) -> Iterator[str]:
+def _text(parts: list[str], script: ParsedScript) -> Iterator[str]:
     for part in parts:
         if len(part) == 1 or part[0] == "`":
             yield part[-1]
@@ -32,10 +32,10 @@ def _text(parts: list[str], script: Script) -> Iterator[str]:
         elif part[0] == "'":
             yield part[1:-1]
         else:
-            yield COMMAND if part.endswith(")") else script.value_of(_name(part))
+            yield COMMAND_PLACEHOLDER if part.endswith(")") else script.value_of(_name(part))
 
 
-def _words(written: list[str], script: Script) -> list[str]:
+def _words(written: list[str], script: ParsedScript) -> list[str]:
     """A variable that stands alone gives each member of its array. No text is split."""
     words = []
     for word in written:
@@ -46,10 +46,10 @@ def _words(written: list[str], script: Script) -> list[str]:
     return words
 
 
-def _statement(target: str, written: list[str], script: Script, line: int) -> None:
+def _statement(target: str, written: list[str], script: ParsedScript, line: int) -> None:
     words = _words(written, script)
     if not target:
-        script.run(words, line)
+        script.add_command(words, line)
         return
     name = _name(target)
     # A bare word is a command, whose output is not known.
@@ -63,10 +63,10 @@ def _statement(target: str, written: list[str], script: Script, line: int) -> No
         script.assign(name, words, line)
 
 
-def read(text: str, script: Script, first_line: int) -> None:
+def read(text: str, script: ParsedScript, first_line: int) -> None:
     written: list[str] = []
     target, start, in_array = "", first_line, False
-    for kind, word, line in tokens(_TOKEN, text + "\n", first_line):
+    for kind, word, line in tokenize(_TOKEN, text + "\n", first_line):
         start = start if written or target else line
         if kind == "word":
             written.append(word)

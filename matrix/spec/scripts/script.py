@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from matrix.errors import MatrixError
 
 # Stands for what a command would have printed.
-COMMAND = "$COMMAND"
+COMMAND_PLACEHOLDER = "$COMMAND"
 # Up to four deep. A possessive group would match wrongly before Python 3.11.5.
 PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _MOST_CHARACTERS = 100_000
 _DEEPEST = 100
 
 
-class ScriptFault(MatrixError):
+class ScriptSyntaxError(MatrixError):
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
 
 
 @dataclass
-class Command:
+class ScriptCommand:
     words: list[str]
     line: int
     # The folder that the script last went to.
@@ -33,7 +33,7 @@ class Command:
 
 
 @dataclass
-class Variable:
+class ScriptVariable:
     # An array has several. None where only running the script would tell.
     words: list[str] | None
     line: int
@@ -43,9 +43,9 @@ class Variable:
 
 
 @dataclass
-class Script:
-    commands: list[Command] = field(default_factory=list)
-    variables: dict[str, Variable] = field(default_factory=dict)
+class ParsedScript:
+    commands: list[ScriptCommand] = field(default_factory=list)
+    variables: dict[str, ScriptVariable] = field(default_factory=dict)
     # The variables that were read since they were last given a value.
     used: set[str] = field(default_factory=set)
     folder: str = ""
@@ -55,7 +55,7 @@ class Script:
 
     def enter(self) -> None:
         if len(self.branch) >= _DEEPEST:
-            raise ScriptFault(1, f"blocks are nested deeper than the limit of {_DEEPEST}.")
+            raise ScriptSyntaxError(1, f"blocks are nested deeper than the limit of {_DEEPEST}.")
         self.branch += (next(self._blocks),)
 
     def leave(self) -> None:
@@ -63,14 +63,16 @@ class Script:
 
     def assign(self, name: str, words: list[str] | None, line: int) -> None:
         if sum(len(word) + 1 for word in words or ()) > _MOST_CHARACTERS:
-            raise ScriptFault(line, f"{name} is past the limit of {_MOST_CHARACTERS:,} characters.")
+            raise ScriptSyntaxError(
+                line, f"{name} is past the limit of {_MOST_CHARACTERS:,} characters."
+            )
         earlier = self.variables.get(name)
         self.used.discard(name)
         has_flags = "-D" in " ".join(words or ()) or bool(earlier and earlier.has_flags)
         if not (earlier and words is not None and words == self._known(earlier)):
-            self.variables[name] = Variable(words, line, self.branch, has_flags)
+            self.variables[name] = ScriptVariable(words, line, self.branch, has_flags)
 
-    def _known(self, variable: Variable) -> list[str] | None:
+    def _known(self, variable: ScriptVariable) -> list[str] | None:
         is_sure = self.branch[: len(variable.branch)] == variable.branch
         return variable.words if is_sure else None
 
@@ -83,29 +85,31 @@ class Script:
     def value_of(self, name: str) -> str:
         return " ".join(self.words_of(name))
 
-    def run(self, words: list[str], line: int, is_assignment: bool = False) -> None:
+    def add_command(self, words: list[str], line: int, is_assignment: bool = False) -> None:
         if sum(map(len, words)) > _MOST_CHARACTERS:
-            raise ScriptFault(line, f"it is past the limit of {_MOST_CHARACTERS:,} characters.")
+            raise ScriptSyntaxError(
+                line, f"it is past the limit of {_MOST_CHARACTERS:,} characters."
+            )
         if words[1:] and words[0].lower() in ("cd", "pushd", "chdir", "set-location"):
             is_whole = re.match(r"[/~$]|[A-Za-z]:", words[-1])
             folder = words[-1] if is_whole else f"{self.folder}/{words[-1]}"
             self.folder = re.sub(r"[^/]+/\.\.(/|$)", "", folder.replace("\\", "/"))[-200:]
         elif words:
             self.commands.append(
-                Command(words, line, self.folder, bool(self.branch), is_assignment)
+                ScriptCommand(words, line, self.folder, bool(self.branch), is_assignment)
             )
 
 
-def tokens(pattern: re.Pattern[str], text: str, line: int) -> Iterator[tuple[str, str, int]]:
+def tokenize(pattern: re.Pattern[str], text: str, line: int) -> Iterator[tuple[str, str, int]]:
     """Each match with the name of its group and its line. A `gap` is skipped."""
     position = 0
     while position < len(text):
         if not (found := pattern.match(text, position)):
-            raise ScriptFault(line, "a quote is never closed. Close the quote.")
+            raise ScriptSyntaxError(line, "a quote is never closed. Close the quote.")
         if found.lastgroup != "gap":
             yield found.lastgroup or "", found[0], line
         position, line = found.end(), line + found[0].count("\n")
 
 
 # Takes the text, the script to add to, and the number of the text's first line.
-Read = Callable[[str, Script, int], None]
+ScriptReader = Callable[[str, ParsedScript, int], None]

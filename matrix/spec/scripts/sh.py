@@ -3,7 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from matrix.spec.scripts.script import COMMAND, PARENTHESES, Script, ScriptFault, tokens
+from matrix.spec.scripts.script import (
+    COMMAND_PLACEHOLDER,
+    PARENTHESES,
+    ParsedScript,
+    ScriptSyntaxError,
+    tokenize,
+)
 
 _SUBSTITUTION = rf"\${PARENTHESES}|`[^`\s][^`\n]*+`"
 _BRACED = r"\$\{(?:[^{}\n]|\{[^{}\n]*\})*\}"
@@ -29,10 +35,10 @@ _DECLARING = ("export", "local", "declare", "readonly", "typeset")
 _BREAK = "\0"
 
 
-def _filled(part: str, script: Script) -> list[str]:
+def _filled(part: str, script: ParsedScript) -> list[str]:
     """The words that a variable or a substitution stands for."""
     if part.startswith(("$(", "`")):
-        return [COMMAND]
+        return [COMMAND_PLACEHOLDER]
     found = re.fullmatch(r"\$\{?(\w+|[@*])(\[[@*]\])?(?:(:?[-=])(.*))?\}?", part.removesuffix("}"))
     if not found:
         return [part.replace(" ", "")]
@@ -40,7 +46,7 @@ def _filled(part: str, script: Script) -> list[str]:
     words = script.words_of(name) if is_array else script.words_of(name)[:1]
     # As when it is run with no arguments, and no variables but its own.
     if operator and (name not in script.variables or (words == [""] and ":" in operator)):
-        words = [value(default, script)]
+        words = [expand_word(default, script)]
         if "=" in operator:
             script.assign(name, words, 0)
     return words
@@ -50,7 +56,7 @@ def _is_variable(part: str) -> bool:
     return len(part) > 1 and part[0] in "$`"
 
 
-def _expanded(word: str, script: Script, splits: bool) -> Iterator[str]:
+def _expanded(word: str, script: ParsedScript, splits: bool) -> Iterator[str]:
     for part in _PART.findall(word):
         if _is_variable(part):
             text = " ".join(_filled(part, script))
@@ -69,22 +75,22 @@ def _expanded(word: str, script: Script, splits: bool) -> Iterator[str]:
             yield part[-1].strip("\n")
 
 
-def value(word: str, script: Script) -> str:
+def expand_word(word: str, script: ParsedScript) -> str:
     """A word where it is not split, as on the right of an assignment."""
     return "".join(_expanded(word, script, splits=False))
 
 
-def _fields(words: list[str], script: Script) -> list[str]:
+def _fields(words: list[str], script: ParsedScript) -> list[str]:
     joined = ("".join(_expanded(word, script, splits=True)) for word in words)
     return [part for text in joined for part in text.split(_BREAK) if part]
 
 
-def words_in(text: str, line: int) -> list[str]:
+def split_raw_words(text: str, line: int) -> list[str]:
     """As they are written, quotes and all."""
-    return [word for kind, word, _ in tokens(_TOKEN, text, line) if kind == "word"]
+    return [word for kind, word, _ in tokenize(_TOKEN, text, line) if kind == "word"]
 
 
-def _without_keywords(words: list[str], script: Script, line: int) -> list[str]:
+def _without_keywords(words: list[str], script: ParsedScript, line: int) -> list[str]:
     for position, word in enumerate(words):
         if word in ("fi", "done", "esac", "}", "else", "elif"):
             script.leave()
@@ -99,7 +105,7 @@ def _without_keywords(words: list[str], script: Script, line: int) -> list[str]:
     return []
 
 
-def _command(words: list[str], script: Script, line: int) -> None:
+def _command(words: list[str], script: ParsedScript, line: int) -> None:
     if words[:1] == ["function"] and "{" in words:
         words = words[words.index("{") :]
     if not (words := _without_keywords(words, script, line)):
@@ -111,20 +117,22 @@ def _command(words: list[str], script: Script, line: int) -> None:
     is_declared = words[0] in _DECLARING
     found = [_ASSIGNMENT.fullmatch(word) for word in words]
     if not (is_declared or all(found)):
-        script.run(_fields(words, script), line)
+        script.add_command(_fields(words, script), line)
         return
     listed = []
     for name, adds, written in (one.groups() for one in found if one):
-        text = (script.value_of(name) if adds and name in script.variables else "") + value(
+        text = (script.value_of(name) if adds and name in script.variables else "") + expand_word(
             written, script
         )
         script.assign(name, [text], line)
         listed.append(f"{name}={text}")
     if not is_declared:
-        script.run(listed, line, is_assignment=True)
+        script.add_command(listed, line, is_assignment=True)
 
 
-def _array(start: str, rest: Iterator[tuple[str, str, int]], script: Script, line: int) -> None:
+def _array(
+    start: str, rest: Iterator[tuple[str, str, int]], script: ParsedScript, line: int
+) -> None:
     name = re.split(r"[+=]", start)[0]
     words: list[str] = []
     for kind, word, _ in rest:
@@ -133,13 +141,13 @@ def _array(start: str, rest: Iterator[tuple[str, str, int]], script: Script, lin
             script.assign(name, earlier + _fields(words, script), line)
             return
         words += [word] if kind == "word" else []
-    raise ScriptFault(line, f"the array {name} is never closed. Close it with ).")
+    raise ScriptSyntaxError(line, f"the array {name} is never closed. Close it with ).")
 
 
-def read(text: str, script: Script, first_line: int) -> None:
+def read(text: str, script: ParsedScript, first_line: int) -> None:
     words: list[str] = []
     start, tests = first_line, 0
-    stream = tokens(_TOKEN, text.replace(_BREAK, "") + "\n", first_line)
+    stream = tokenize(_TOKEN, text.replace(_BREAK, "") + "\n", first_line)
     for kind, word, line in stream:
         if kind == "word":
             start = start if words else line

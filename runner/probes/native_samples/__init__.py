@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...protocol import BlockSize, Located, ProbeRequest, Stops, Turn
+from ...protocol import AddressSamples, BlockSize, CodeLocationsReply, ProbeRequest, WorkerReplies
 from ..base import AskWorkers, ProbeRunner
 
 if TYPE_CHECKING:
@@ -12,20 +12,20 @@ if TYPE_CHECKING:
 
 
 class NativeSampleProbeRunner(ProbeRunner):
-    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> Turn:
+    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> WorkerReplies:
         if request["step"] != "sample":
             return ask_workers(None)
         from . import sampler
 
-        stops: Stops = {"counts": [], "fault": None}
-        turn = ask_workers(sampler.sampling(pid, stops))
+        stops: AddressSamples = {"counts": [], "fault": None}
+        turn = ask_workers(sampler.sample_addresses(pid, stops))
         return {**turn, "replies": [stops]}
 
     def sample(self, work: WorkRunner, size: BlockSize) -> None:
         """Keeps the work busy while the supervisor takes the samples."""
         work.run_untimed(size)
 
-    def locate(self, work: WorkRunner, addresses: list[int]) -> Located:
-        from .addresses import locate
+    def locate(self, work: WorkRunner, addresses: list[int]) -> CodeLocationsReply:
+        from .addresses import locate_addresses
 
-        return locate(addresses)
+        return locate_addresses(addresses)

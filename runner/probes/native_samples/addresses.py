@@ -9,7 +9,7 @@ import os
 import platform
 
 from ... import system
-from ...protocol import Located, Place
+from ...protocol import CodeLocation, CodeLocationsReply
 
 # Enough to follow a short loop's branch back to its start.
 _BEFORE, _AFTER = 128, 96
@@ -43,7 +43,7 @@ def _symbol(address: int) -> str:
 
 def _mappings() -> list[tuple[int, int, str]]:
     mappings = []
-    for line in system.read("/proc/self/maps").splitlines():
+    for line in system.read_text("/proc/self/maps").splitlines():
         span, *_, path = [*line.split(None, 5), ""][:6]
         start, end = (int(edge, 16) for edge in span.split("-"))
         is_generated = path.startswith(("/memfd:", "[anon", "[heap"))
@@ -52,10 +52,10 @@ def _mappings() -> list[tuple[int, int, str]]:
     return mappings
 
 
-def locate(addresses: list[int]) -> Located:
+def locate_addresses(addresses: list[int]) -> CodeLocationsReply:
     mappings = _mappings()
     starts = [start for start, _, _ in mappings]
-    places: list[Place] = []
+    places: list[CodeLocation] = []
     with open("/proc/self/mem", "rb", buffering=0) as memory:
         for address in addresses:
             start, end, file = mappings[bisect.bisect(starts, address) - 1]

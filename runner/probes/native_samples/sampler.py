@@ -13,7 +13,7 @@ from collections import Counter
 from typing import Iterator
 
 from ... import system
-from ...protocol import Stops
+from ...protocol import AddressSamples
 
 _MEAN_SECONDS = 0.0006
 _POLL_SECONDS = 0.00003
@@ -25,18 +25,20 @@ _LEAST_WORK_NS = 100_000
 
 
 def _is_running(process: int, thread: str) -> bool:
-    return system.read(f"/proc/{process}/task/{thread}/stat").rpartition(") ")[2].startswith("R")
+    return (
+        system.read_text(f"/proc/{process}/task/{thread}/stat").rpartition(") ")[2].startswith("R")
+    )
 
 
 def _cpu_ns(process: int, thread: str) -> int | None:
-    figures = system.read(f"/proc/{process}/task/{thread}/schedstat").split()
+    figures = system.read_text(f"/proc/{process}/task/{thread}/schedstat").split()
     return (int(figures[0]) or None) if figures else None
 
 
 def _position(process: int, thread: str) -> tuple[int, int] | None:
     """Its address and system call, once it has stopped."""
     for _ in range(_MOST_POLLS):
-        words = system.read(f"/proc/{process}/task/{thread}/syscall").split()
+        words = system.read_text(f"/proc/{process}/task/{thread}/syscall").split()
         if words != ["running"]:
             return (int(words[-1], 16), int(words[0])) if words else None
         time.sleep(_POLL_SECONDS)
@@ -58,10 +60,12 @@ def _fault(process: int) -> str | None:
 
 def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Event) -> None:
     assert sys.platform != "win32"
-    stops, used = 0, {thread: _cpu_ns(process, thread) for thread in system.threads(process)}
+    stops, used = 0, {thread: _cpu_ns(process, thread) for thread in system.thread_count(process)}
     # At random, so that no rhythm of the work's can hide a part of it.
     while not done.wait(random.uniform(0.5, 1.5) * _MEAN_SECONDS * (1 + stops / _HALVES_AFTER)):
-        running = [thread for thread in system.threads(process) if _is_running(process, thread)]
+        running = [
+            thread for thread in system.thread_count(process) if _is_running(process, thread)
+        ]
         stops += 1
         try:
             os.kill(process, signal.SIGSTOP)
@@ -77,7 +81,7 @@ def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Even
 
 
 @contextlib.contextmanager
-def sampling(process: int, stops: Stops) -> Iterator[None]:
+def sample_addresses(process: int, stops: AddressSamples) -> Iterator[None]:
     """Fills `stops` as the block ends."""
     stops["fault"] = _fault(process)
     if stops["fault"]:

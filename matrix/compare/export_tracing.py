@@ -1,0 +1,52 @@
+"""Traces a framework's own operators to the nodes that an export made of them."""
+
+from collections.abc import Sequence
+
+from matrix.engines.formats import GraphNode
+from matrix.results.samples import LayerTiming
+
+
+def _by_name(
+    nodes: Sequence[GraphNode], users: list[list[int]], layers: Sequence[LayerTiming]
+) -> list[int | None]:
+    """Each layer's node, where a name finds one or the graph leaves no choice after the last."""
+    made = {tensor for node in nodes for tensor in node[3]}
+    known: dict[str, list[int]] = {}
+    for index, (name, _, inputs, _) in enumerate(nodes):
+        # An exporter that numbers its nodes still names their weights.
+        for key in (name, *(tensor for tensor in inputs if tensor not in made)):
+            known.setdefault(key, []).append(index)
+    found: list[int | None] = []
+    taken: set[int] = set()
+    operators, last = {node[1] for node in nodes}, None
+    for layer in layers:
+        named = [index for guess in layer.covers for index in known.get(guess, ())]
+        named, following = (
+            [index for index in among if nodes[index][1] in layer.stands_for and index not in taken]
+            for among in (named, [] if last is None else users[last])
+        )
+        node = named[0] if named else following[0] if len(following) == 1 else None
+        found.append(node)
+        if node is not None:
+            taken.add(node)
+            last = node
+        elif operators.intersection(layer.stands_for):
+            # One of the graph's nodes was missed, so the place in it is lost.
+            last = None
+    return found
+
+
+def exported_nodes_per_layer(
+    nodes: Sequence[GraphNode], users: list[list[int]], layers: Sequence[LayerTiming]
+) -> list[set[int]]:
+    """For each layer, its own node, or else all those of its operator that no name has claimed."""
+    found = _by_name(nodes, users, layers)
+    unclaimed: dict[str, set[int]] = {}
+    for index in set(range(len(nodes))).difference(found):
+        unclaimed.setdefault(nodes[index][1], set()).add(index)
+    return [
+        {node}
+        if node is not None
+        else {index for operator in layer.stands_for for index in unclaimed.get(operator, ())}
+        for layer, node in zip(layers, found, strict=True)
+    ]

@@ -1,0 +1,68 @@
+"""A program's frame in parts: the time in each model, and between them."""
+
+import statistics
+from collections import Counter
+
+from matrix.compare import intervals
+from matrix.compare.summary import ModelFigures, PartGap
+from matrix.compare.verdict import ALPHA
+from matrix.metrics import inference_count, latency
+from matrix.results.samples import RecordedLaunch, TimedBlock
+
+# By model. None is the time between them.
+FramePartTimes = dict[str | None, float]
+
+
+def _parts_ms(blocks: list[TimedBlock]) -> FramePartTimes:
+    """For each frame."""
+    totals: dict[str | None, float] = {}
+    for block in blocks:
+        own = {name: ns / 1e6 for name, ns in (block.models_ns or {}).items()}
+        between = max(0, latency(block) * inference_count(block) - sum(own.values()))
+        for name, ms in (*own.items(), (None, between)):
+            totals[name] = totals.get(name, 0) + ms
+    frames = sum(map(inference_count, blocks))
+    return {name: ms / frames for name, ms in totals.items()}
+
+
+def model_figures(blocks: list[TimedBlock]) -> tuple[list[ModelFigures] | None, float | None]:
+    """The models, and the milliseconds between them. Neither for work that is no program."""
+    if blocks[0].models_ns is None:
+        return None, None
+    parts, frames = _parts_ms(blocks), sum(map(inference_count, blocks))
+    calls = sum((Counter(block.model_calls or {}) for block in blocks), Counter[str]())
+    models = [
+        ModelFigures(name=name, ms=parts[name], calls=count / frames)
+        for name, count in calls.items()
+    ]
+    return models, parts[None]
+
+
+def part_gaps(
+    baseline: list[RecordedLaunch], candidate: list[RecordedLaunch], has_gap: bool
+) -> list[PartGap]:
+    """The largest share first."""
+    if any(side[0].blocks[0].models_ns is None for side in (baseline, candidate)):
+        return []
+    old, new = ([_parts_ms(launch.blocks) for launch in side] for side in (baseline, candidate))
+    is_paired = [own.turn for own in baseline] == [own.turn for own in candidate]
+    names = dict.fromkeys(name for parts in (*old, *new) for name in parts)
+    gaps = []
+    for name in names:
+        before, after = ([parts.get(name, 0) for parts in side] for side in (old, new))
+        gap = PartGap(
+            model=name, baseline_ms=statistics.fmean(before), candidate_ms=statistics.fmean(after)
+        )
+        if is_paired and len(old) > 1:
+            change = intervals.paired_interval(
+                [b - a for a, b in zip(before, after, strict=True)], ALPHA
+            )
+            gap.low_ms, gap.high_ms = (
+                change.centre - change.half_width,
+                change.centre + change.half_width,
+            )
+        gaps += [gap] if gap.baseline_ms or gap.candidate_ms else []
+    whole = sum(gap.candidate_ms - gap.baseline_ms for gap in gaps)
+    for gap in gaps if has_gap and whole else ():
+        gap.share = (gap.candidate_ms - gap.baseline_ms) / whole
+    return sorted(gaps, key=lambda gap: -(gap.share or 0))

@@ -1,0 +1,236 @@
+"""Maps a runtime's layers back to the graph's nodes, and lines up two runtimes' layers."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from matrix.compare.export_tracing import exported_nodes_per_layer
+from matrix.engines.formats import GraphNode
+from matrix.protocol import COPY_PROVIDER
+from matrix.results.samples import LayerTiming
+
+# A program's layers and nodes have their model's name in front.
+_PREFIX = re.compile(r"^(.*?: )?(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
+_SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?|/WithoutBiases)$")
+# What a runtime calls an operator, where ONNX's name is not part of that.
+_ALIASES = {
+    "pooling": ("pool",),
+    "naryeltwise": ("add", "sub", "mul", "div", "max", "min", "sum", "pow"),
+    "eltwise": ("add", "sub", "mul", "div", "max", "min", "sum", "pow"),
+    "innerproduct": ("gemm", "matmul"),
+    "fullyconnected": ("gemm", "matmul"),
+    "permute": ("transpose",),
+    "reduce": ("reduce",),
+    "upsample": ("resize",),
+    "interpolate": ("resize",),
+}
+# OpenVINO lists only the last of the nodes that it makes these from.
+_NAMED_BY_LAST = ("FullyConnected", "MatMul", "MVN")
+# Fused layers that carry no node's name, and an operator that each is always made from.
+_MADE_FROM = {
+    "SpaceToDepth": "Slice",
+    **dict.fromkeys(("Gelu", "BiasGelu"), "Erf"),
+    "FastGelu": "Tanh",
+    "Attention": "Softmax",
+}
+
+
+def bare_name(name: str) -> str:
+    return _PREFIX.sub(r"\1", name)
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    name, shorter = "", bare_name(name)
+    while shorter != name:
+        yield shorter
+        name, shorter = shorter, _SUFFIX.sub("", shorter)
+
+
+def _does(layer_op: str, node_op: str) -> bool:
+    own, wanted = layer_op.lower(), node_op.lower()
+    # A FusedConv is a Conv, but a SkipLayerNormalization is more than a LayerNormalization.
+    plain = re.sub(r"^(fused|qlinear|nhwc|dynamicquantize)", "", own)
+    return plain.startswith(wanted) or any(alias in wanted for alias in _ALIASES.get(own, ()))
+
+
+class ModelGraph:
+    def __init__(self, nodes: Sequence[GraphNode]) -> None:
+        self.nodes = [node for node in nodes if node[1] != "Constant" and node[3]]
+        self.labels = [name or outputs[0] for name, _, _, outputs in self.nodes]
+        makers = {tensor: i for i, node in enumerate(self.nodes) for tensor in node[3]}
+        self.sources = [[makers[t] for t in node[2] if t in makers] for node in self.nodes]
+        self.users: list[list[int]] = [[] for _ in self.nodes]
+        for index, sources in enumerate(self.sources):
+            for source in sources:
+                self.users[source].append(index)
+        # onnxruntime calls a node without a name by its operator and position.
+        numbered = {f"{node[1]}_{i}": i for i, node in enumerate(self.nodes) if not node[0]}
+        named = {node[0]: i for i, node in enumerate(self.nodes) if node[0]}
+        self._by_node = {**numbered, **makers, **named}
+        self._by_tensor = {**named, **makers}
+
+    def find(self, name: str) -> int | None:
+        is_tensor = "_nchwc" in name or "onnx_node_output" in name
+        table = self._by_tensor if is_tensor else self._by_node
+        return next((table[key] for key in _spellings(name) if key in table), None)
+
+    def nodes_per_layer(self, layers: Sequence[LayerTiming]) -> list[set[int]]:
+        """For each layer, the nodes whose work it does."""
+        if any(layer.stands_for for layer in layers):
+            return exported_nodes_per_layer(self.nodes, self.users, layers)
+        covered = [
+            {node for name in layer.covers or [layer.name] if (node := self.find(name)) is not None}
+            for layer in layers
+        ]
+        owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
+        # OpenCV adds an Identity named after an output. It stands for nothing before that node.
+        done = {
+            node
+            for layer, nodes in zip(layers, covered, strict=True)
+            for node in nodes
+            if _does(layer.op, self.nodes[node][1])
+        }
+        for position, layer in enumerate(layers):
+            is_partial = layer.op in _NAMED_BY_LAST if layer.covers else len(covered[position]) == 1
+            if layer.op and covered[position] and is_partial and min(covered[position]) not in done:
+                self._claim_upstream(min(covered[position]), layer.op, position, owners)
+        self._claim_for_nameless(layers, covered, owners)
+        # A provider's compiled part of the graph names none of its nodes: it has all the rest.
+        parts = [i for i, layer in enumerate(layers) if "ExecutionProvider_" in layer.name]
+        if parts:
+            rest = set(range(len(self.nodes))) - owners.keys()
+            owners.update(dict.fromkeys(rest, parts[0]))
+            for position in parts:
+                covered[position] |= rest
+        # What is left was folded into a neighbour: an activation into what precedes it, mostly.
+        order = range(len(self.nodes))
+        for nodes, neighbours in ((order, self.sources), (reversed(order), self.users)):
+            for node in nodes:
+                owned = [other for other in neighbours[node] if other in owners]
+                # A residual Add goes into the branch that feeds nothing else, not the shortcut.
+                if node not in owners and owned:
+                    owners[node] = owners[min(owned, key=lambda other: len(self.users[other]) > 1)]
+        for node, position in owners.items():
+            covered[position].add(node)
+        return covered
+
+    def _claim_for_nameless(
+        self, layers: Sequence[LayerTiming], covered: list[set[int]], owners: dict[int, int]
+    ) -> None:
+        for anchor in dict.fromkeys(_MADE_FROM.values()):
+            nameless = [
+                position
+                for position, layer in enumerate(layers)
+                if not covered[position] and _MADE_FROM.get(layer.op) == anchor
+            ]
+            islands = self._islands(anchor, owners) if nameless else []
+            if len(islands) == len(nameless):
+                for position, island in zip(nameless, islands, strict=True):
+                    owners.update(dict.fromkeys(island, position))
+
+    def _islands(self, anchor: str, owners: dict[int, int]) -> list[list[int]]:
+        """The connected sets of unclaimed nodes that hold this operator, in the graph's order."""
+        islands, seen = [], set(owners)
+        for start, node in enumerate(self.nodes):
+            if node[1] == anchor and start not in seen:
+                island = [start]
+                seen.add(start)
+                for member in island:
+                    joined = {*self.sources[member], *self.users[member]} - seen
+                    island += joined
+                    seen |= joined
+                islands.append(island)
+        return islands
+
+    def _claim_upstream(self, last: int, op: str, position: int, owners: dict[int, int]) -> None:
+        """A fused layer is often named after the last of its nodes."""
+        waiting = [last]
+        while waiting and not _does(op, self.nodes[node := waiting.pop()][1]):
+            for source in self.sources[node]:
+                if source not in owners:
+                    owners[source] = position
+                    waiting.append(source)
+
+
+@dataclass
+class MatchedLayers:
+    """The smallest set of layers that does the same nodes' work on both sides."""
+
+    layers: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
+    # The label and operator of each node, in the graph's order. Empty for layers a runtime added.
+    nodes: dict[str, str] = field(default_factory=dict)
+    name: str = ""
+    op: str = ""
+    # No name placed some of them, so they stand together with all others of their operator.
+    by_operator: bool = False
+
+
+def align_layers(
+    sides: Sequence[tuple[Sequence[GraphNode], Sequence[LayerTiming]]],
+) -> list[MatchedLayers]:
+    """Every layer of both sides lands in exactly one group."""
+    leaders: dict[str, str] = {}
+
+    def leader(key: str) -> str:
+        while (parent := leaders.setdefault(key, key)) != key:
+            leaders[key] = leaders.setdefault(parent, parent)
+            key = leaders[key]
+        return key
+
+    on_both = set.intersection(
+        *({bare_name(layer.name) for layer in layers} for _, layers in sides)
+    )
+    placed = []
+    for side, (nodes, layers) in enumerate(sides):
+        graph = ModelGraph(nodes)
+        for layer, covered in zip(layers, graph.nodes_per_layer(layers), strict=True):
+            own = {graph.labels[node]: graph.nodes[node][1] for node in sorted(covered)}
+            name = bare_name(layer.name)
+            # Layers that a runtime adds are numbered at random, so they are summed by operator.
+            by_operator = (
+                graph.nodes
+                and layer.op
+                and layer.provider != COPY_PROVIDER
+                and (name not in on_both or "_token_" in name or name == layer.op)
+            )
+            added = f"{layer.op} layers" if by_operator else name
+            keys = [f"node {label}" for label in own] or [f"layer {added}"]
+            for key in keys[1:]:
+                leaders[leader(key)] = leader(keys[0])
+            placed.append((side, layer, keys[0], own, added))
+    groups: dict[str, MatchedLayers] = {}
+    for side, layer, key, own, added in placed:
+        group = groups.setdefault(leader(key), MatchedLayers(name=added, op=layer.op))
+        group.layers[side].append(layer.name)
+        group.nodes.update(own)
+        group.by_operator |= bool(layer.stands_for) and len(own) > 1
+    for group in groups.values():
+        if group.nodes:
+            group.name = next(iter(group.nodes))
+            operators = list(dict.fromkeys(group.nodes.values()))
+            group.op = "+".join(operators[:3]) + ("+..." if len(operators) > 3 else "")
+            group.name = f"{group.op} layers" if group.by_operator else group.name
+    return list(groups.values())
+
+
+CachedResult = TypeVar("CachedResult")
+GraphWithLayers = tuple[Sequence[GraphNode], Sequence[LayerTiming]]
+
+
+class LastResultCache(Generic[CachedResult]):
+    """Wraps a function of graphs and their layers that does not look at the layers' times."""
+
+    def __init__(self, function: Callable[[Sequence[GraphWithLayers]], CachedResult]) -> None:
+        self._function = function
+        self._last: tuple[object, CachedResult] | None = None
+
+    def __call__(self, sides: Sequence[GraphWithLayers]) -> CachedResult:
+        key = [
+            (graph, [(i.name, i.op, i.covers, i.stands_for) for i in layers])
+            for graph, layers in sides
+        ]
+        if not self._last or self._last[0] != key:
+            self._last = key, self._function(sides)
+        return self._last[1]

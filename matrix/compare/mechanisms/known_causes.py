@@ -1,0 +1,69 @@
+"""For each kind of mechanism, the settings that are known to bring it about."""
+
+import re
+from dataclasses import dataclass
+
+from matrix.compare.summary import Difference, Mechanism, MechanismKind
+from matrix.engines import ENGINES
+
+
+@dataclass(frozen=True)
+class KnownCause:
+    # The pattern of those settings' names, in any letter case.
+    settings: str
+    # What to try where none of them differs.
+    advice: str | None = None
+
+
+_RUNTIME = rf"((packages|overlay)\.)?({'|'.join(ENGINES)})([-.].*)?"
+_ALLOCATOR = r"env\.(.*MALLOC.*|GLIBC_TUNABLES|LD_PRELOAD|NUMPY_MADVISE.*)|allocator"
+_THREADS = r"(env\.|options\.)?.*thread.*"
+_INSTRUCTIONS = rf"env\.(.*_ISA|.*CPU_(DISABLE|CAP).*|NPY_.*|.*CORETYPE|MKL_.*)|{_RUNTIME}"
+_LEADS: dict[MechanismKind, KnownCause] = {
+    "page_faults": KnownCause(
+        rf"{_ALLOCATOR}|(run_)?options\..*(arena|mem_pattern).*",
+        "MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ at 268435456, which keep the buffers",
+    ),
+    "throttling": KnownCause(
+        r"(cgroup\.)?cpus", "a higher cpus limit, or no more threads than it allows"
+    ),
+    "waiting": KnownCause(rf"cpuset|affinity|{_THREADS}", "fewer threads, or cores of its own"),
+    "spinning": KnownCause(
+        rf"{_THREADS}|.*(spin|WAIT_POLICY|BLOCKTIME).*", "fewer threads, or no spinning"
+    ),
+    "system_calls": KnownCause(rf"seccomp|setup|{_ALLOCATOR}|.*(log|profil|trace).*"),
+    "vector_width": KnownCause(_INSTRUCTIONS),
+    "library": KnownCause(rf"(packages|overlay)\.(numpy|.*blas.*|mkl)|{_ALLOCATOR}|{_RUNTIME}"),
+    "kernel": KnownCause(rf"precision|options\..*|{_INSTRUCTIONS}"),
+    "transfers": KnownCause(
+        r"device|options\..*bind.*", "IO binding, or keeping every layer on the GPU"
+    ),
+}
+_MOST_NAMED = 3
+# The facts that a user can set. Others, such as opencv.simd or threads.process, follow from those.
+_SETTABLE = re.compile(r"env\.|packages\.|cgroup\.cpus$")
+
+
+def matching_settings(mechanism: Mechanism, names: list[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(_LEADS[mechanism.kind].settings, name, re.I)]
+
+
+def advice_for(mechanism: Mechanism, differences: list[Difference]) -> str | None:
+    """Returns what to try on a slower candidate."""
+    differing = [
+        item.key for item in differences if item.source == "setting" or _SETTABLE.match(item.key)
+    ]
+    # A setting and the fact that it made are one difference.
+    plain = (
+        re.sub(r"^(packages|cgroup)\.", "", name)
+        for name in matching_settings(mechanism, differing)
+    )
+    own = list(dict.fromkeys(plain))[:_MOST_NAMED]
+    asked = [item.key for item in differences if item.source == "setting"]
+    is_other_release = own == asked and len(own) == 1 and own[0] in ENGINES
+    if is_other_release or ("engine" in asked and any(re.fullmatch(_RUNTIME, n) for n in own)):
+        # Going back to the other release or runtime is the comparison that was just made.
+        return None
+    if own:
+        return f"undoing the difference in {' or '.join(own)}"
+    return _LEADS[mechanism.kind].advice

@@ -1,0 +1,43 @@
+"""What the runtimes report themselves: each layer's kernel, and copies to and from a device."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+from matrix.compare.mechanisms import time_shifts
+from matrix.compare.mechanisms.counter_usage import copies_and_kernels_ms
+from matrix.compare.mechanisms.gap import MechanismGap
+from matrix.compare.mechanisms.sampled_code import describe_shift
+from matrix.compare.summary import Mechanism
+from matrix.results.samples import RecordedLaunch
+
+
+def _kernels(launch: RecordedLaunch) -> dict[str, float] | None:
+    totals: dict[str, float] = defaultdict(float)
+    for layer in launch.profile.layers if launch.profile else ():
+        totals[layer.kernel] += statistics.fmean(layer.ms or [0])
+    whole = sum(totals.values())
+    return {name: ms / whole for name, ms in totals.items() if name} if whole else None
+
+
+def _in_copies(launch: RecordedLaunch) -> float | None:
+    copies, kernels = copies_and_kernels_ms(launch.profile) if launch.profile else (0, 0)
+    return copies / (copies + kernels) if kernels else None
+
+
+def find_mechanisms(gap: MechanismGap, elsewhere: float) -> Iterator[Mechanism]:
+    """Layers are timed by the clock, so what else took `elsewhere` of it is taken off."""
+    work = 1 / gap.ratio, 1
+    if move := time_shifts.largest_shift(time_shifts.relative_times(gap, _kernels, work), work):
+        figure = "share of the layers' time in the kernel that the text names for each"
+        cost = move.gained - move.lost - elsewhere
+        yield from gap.mechanism_if_large(
+            "kernel", cost, move.shares, figure, describe_shift(gap, move, "kernel {}")
+        )
+    copies = gap.change(_in_copies)
+    if copies.rose:
+        before, after = gap.baseline_and_candidate(copies)
+        text = f"copies to and from the device took {before:.0%} of the time, now {after:.0%}"
+        yield from gap.mechanism_if_large(
+            "transfers", gap.excess_cost(copies), copies, "share of time in copies", text
+        )

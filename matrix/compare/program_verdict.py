@@ -1,0 +1,251 @@
+"""The verdict on a program, from launches that ran freely. docs/programs.md has the reasons."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+
+from matrix.compare import intervals
+from matrix.compare.intervals import ConfidenceInterval
+from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, ProgramObstacle, Thresholds, Verdict
+from matrix.metrics import Metric
+from matrix.results.samples import ProgramPhase, RecordedLaunch
+
+LaunchPairs = list[tuple[RecordedLaunch, RecordedLaunch]]
+
+# Every launch from this one on is a look, since a program's launches are few and long.
+FIRST_ANALYSIS_LAUNCHES = 3
+# A gap must stand out of the noise at this error rate. Over all looks and both phases, identical
+# sides are then told apart less than once in 100 runs.
+_ALARM_ALPHA = 0.0005
+# A gap of this size must never pass for none.
+LARGE_GAP = math.log(1.10)
+# Of the longest launch. A start-up that differs by less is no gap in a run that goes on.
+_STARTUP_SHARE = 0.05
+_PILOT_DEVIATIONS = 2
+_SAME_COUNT, _SAME_DURATION = 0.02, 0.05
+
+
+def runs_freely(pairs: LaunchPairs) -> bool:
+    return any(launch.start.free for pair in pairs[:1] for launch in pair)
+
+
+def phase_value(phase: ProgramPhase, metric: Metric) -> Callable[[RecordedLaunch], float | None]:
+    """The start-up and the whole run are in milliseconds."""
+    figures: dict[ProgramPhase, Callable[[RecordedLaunch], float | None]] = {
+        "startup": lambda launch: launch.start.free.startup_ms if launch.start.free else None,
+        "steady": metric.value_of,
+        "whole": lambda launch: launch.elapsed_ms if launch.has_ended else None,
+    }
+    return figures[phase]
+
+
+def phase_log_ratios(
+    figure: Callable[[RecordedLaunch], float | None], pairs: LaunchPairs
+) -> list[float]:
+    """Empty unless every launch has the figure."""
+    figures = [(figure(old), figure(new)) for old, new in pairs]
+    logs = [math.log(new / old) for old, new in figures if old and new]
+    return logs if len(logs) == len(pairs) else []
+
+
+def _interval(logs: list[float], standard: Thresholds) -> ConfidenceInterval:
+    """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
+    usual = intervals.paired_interval(logs, standard.alpha)
+    if len(logs) < FIRST_ANALYSIS_LAUNCHES:
+        return ConfidenceInterval(usual.centre, math.inf)
+    if not standard.significant_verdict(usual):
+        return usual
+    strict = intervals.paired_interval(logs, _ALARM_ALPHA / standard.comparisons)
+    return usual if strict.excludes_one else strict
+
+
+def _mean_gap(figure: Callable[[RecordedLaunch], float | None], pairs: LaunchPairs) -> float:
+    return statistics.fmean((figure(new) or 0) - (figure(old) or 0) for old, new in pairs)
+
+
+def _differs(
+    figure: Callable[[RecordedLaunch], float | None], pairs: LaunchPairs, bound: float
+) -> bool:
+    return abs(statistics.fmean(phase_log_ratios(figure, pairs) or [0])) > bound
+
+
+def batch_sizes_differ(pairs: LaunchPairs) -> bool:
+    sides = (
+        {launch.start.free.batch for launch in side if launch.start.free}
+        for side in zip(*pairs, strict=True)
+    )
+    old, new = sides
+    return bool(old and new) and not old & new
+
+
+def are_frames_alike(pairs: LaunchPairs) -> bool:
+    """Whether a frame is the same work on both sides.
+
+    Two runs that end after different numbers of frames have split their work differently, unless
+    it is the clock that ends them.
+    """
+    has_ended = all(launch.has_ended for pair in pairs for launch in pair)
+    counts_differ = _differs(lambda launch: launch.frames, pairs, _SAME_COUNT)
+    durations_differ = _differs(lambda launch: launch.steady_ms, pairs, _SAME_DURATION)
+    return not batch_sizes_differ(pairs) and not (has_ended and counts_differ and durations_differ)
+
+
+def steady_log_ratio(
+    pair: tuple[RecordedLaunch, RecordedLaunch], frames: int | None = None
+) -> float:
+    """Over the first frames after the start-up, or else over all that both sides can compare."""
+    old, new = (launch.frame_times_ns for launch in pair)
+    if frames or not all(launch.has_ended for launch in pair):
+        count = min(len(old), len(new), frames or len(old))
+        old, new = old[:count], new[:count]
+    return math.log(max(1, statistics.fmean(new)) / max(1, statistics.fmean(old)))
+
+
+def _startup_effect(ratio: float, pairs: LaunchPairs, pilots: LaunchPairs) -> float:
+    """What a start-up of this ratio does to the longest launch, as a logarithm."""
+    startup = statistics.fmean(old.elapsed_ms - old.steady_ms for old, _ in pairs)
+    longest = max(old.elapsed_ms for old, _ in (*pairs, *pilots))
+    return math.log1p((ratio - 1) * startup / longest)
+
+
+def _deciding_phase(
+    phases: dict[ProgramPhase, ConfidenceInterval],
+    standard: Thresholds,
+    pairs: LaunchPairs,
+    pilots: LaunchPairs,
+) -> ProgramPhase:
+    """The steady rate decides, unless the start-up changes the run by more or the other way."""
+    steady = phases["steady"]
+    rival: ProgramPhase
+    if "whole" in phases:
+        if not are_frames_alike(pairs):
+            return "whole"
+        rival, effect = "whole", phases["whole"].centre
+        in_frames = _mean_gap(lambda launch: launch.steady_ms, pairs)
+        in_startup = _mean_gap(lambda launch: launch.elapsed_ms, pairs) - in_frames
+        matters = abs(effect) > standard.log_tolerance and abs(in_startup) > abs(in_frames)
+        is_alone = bool(standard.significant_verdict(phases["whole"]))
+    elif "startup" in phases:
+        rival, effect = "startup", _startup_effect(phases["startup"].ratio, pairs, pilots)
+        matters = abs(effect) > max(standard.log_tolerance, _STARTUP_SHARE)
+        is_alone = matters and bool(standard.significant_verdict(phases["startup"]))
+    else:
+        return "steady"
+    is_reversed = rival == "whole" and effect * steady.centre < 0
+    outweighs = matters and (abs(effect) > abs(steady.centre) or is_reversed)
+    is_first_gap = is_alone and standard.point_verdict(steady) == "same"
+    return rival if outweighs or is_first_gap else "steady"
+
+
+def _ends(
+    phases: dict[ProgramPhase, ConfidenceInterval],
+    pairs: LaunchPairs,
+    pilots: LaunchPairs,
+    standard: Thresholds,
+) -> list[float]:
+    """The ends of every interval that a `same` must keep within the tolerance."""
+    covering = [phases[name] for name in ("steady", "whole") if name in phases]
+    ends = [own.centre + sign * own.half_width for own in covering for sign in (-1, 1)]
+    if "startup" in phases and "whole" not in phases:
+        scale = standard.log_tolerance / max(standard.log_tolerance, _STARTUP_SHARE)
+        startup = phases["startup"]
+        ends += [scale * _startup_effect(end, pairs, pilots) for end in (startup.low, startup.high)]
+    return ends
+
+
+def _by_ending(pair: tuple[RecordedLaunch, RecordedLaunch]) -> Verdict | None:
+    """What it shows that one side had ended, and the other was still running well after that."""
+    old, new = pair
+    gap = math.log(new.elapsed_ms / old.elapsed_ms)
+    if old.has_ended and not new.has_ended and gap > LARGE_GAP:
+        return "slower"
+    return "faster" if new.has_ended and not old.has_ended and gap < -LARGE_GAP else None
+
+
+def _doubt(
+    judged: Judgement, pairs: LaunchPairs, pilots: LaunchPairs, standard: Thresholds
+) -> ProgramObstacle | None:
+    """What launches that stopped early cannot answer for."""
+    if judged.phase != "steady" or "whole" in judged.phases:
+        return None
+    if batch_sizes_differ(pairs):
+        return "batches"
+    assert judged.interval
+    if any(
+        standard.point_verdict(judged.interval) != own for own in map(_by_ending, pilots) if own
+    ):
+        return "beyond"
+    frames = len(pairs[0][0].frame_times_ns)
+    longer = [pair for pair in pilots if len(pair[0].frame_times_ns) > frames]
+    if not longer:
+        return None
+    in_all = statistics.fmean(map(steady_log_ratio, longer))
+    in_window = statistics.fmean(steady_log_ratio(pair, frames) for pair in longer)
+    # A gap that the pilot has within the window too is its own luck: the other launches lack it.
+    is_late = abs(in_all) > LARGE_GAP and abs(in_all - in_window) > LARGE_GAP / 2
+    # One pilot is noisy too, but no `same` may stand against it.
+    noise = 0 if judged.verdict == "same" else _PILOT_DEVIATIONS * judged.noise
+    is_known = (
+        in_all * judged.interval.centre > 0 and standard.point_verdict(judged.interval) != "same"
+    )
+    return (
+        "beyond"
+        if is_late and abs(in_all) > max(standard.log_tolerance, noise) and not is_known
+        else None
+    )
+
+
+def judge_program(
+    metric: Metric,
+    standard: Thresholds,
+    pairs: LaunchPairs,
+    pilots: LaunchPairs,
+    phase: ProgramPhase | None = None,
+    noise: float = 0,
+) -> Judgement:
+    """`pilots` are longer launches that sized the others. A `phase` that is given decides alone.
+
+    `noise` is that of free launches, where `pairs` are paused ones.
+    """
+    wanted: tuple[ProgramPhase, ...] = (
+        ("startup", "steady", "whole") if metric.is_warm_time else ("steady",)
+    )
+    logs = {name: phase_log_ratios(phase_value(name, metric), pairs) for name in wanted}
+    phases = {name: _interval(own, standard) for name, own in logs.items() if own}
+    if "steady" not in phases or (phase and phase not in phases):
+        return Judgement("inconclusive", None, 0)
+    deciding = phase or _deciding_phase(phases, standard, pairs, pilots)
+    interval, count = phases[deciding], len(pairs)
+    alone = phase or (deciding == "whole" and not are_frames_alike(pairs))
+    # Widening an interval against false alarms must not keep a large gap from being ruled out.
+    usual = {name: intervals.paired_interval(logs[name], standard.alpha) for name in phases}
+    ends = _ends({"steady": usual[deciding]} if alone else usual, pairs, pilots, standard)
+    verdict: Verdict | None = (
+        standard.significant_verdict(interval) if count >= FIRST_ANALYSIS_LAUNCHES else None
+    )
+    if (
+        not verdict
+        and count >= INTERIM_ANALYSES[0]
+        and max(map(abs, ends)) <= standard.log_tolerance
+    ):
+        verdict = "same"
+    judged = Judgement(
+        verdict or "inconclusive",
+        interval,
+        count,
+        phase=deciding,
+        phases=phases,
+        log_ratio_range=(min(ends), max(ends)),
+        noise=noise or (statistics.stdev(logs["steady"]) if count > 1 else 0),
+        launch_round_seconds=max(old.elapsed_ms + new.elapsed_ms for old, new in (*pairs, *pilots))
+        / 1e3,
+    )
+    if metric.is_warm_time and (doubt := _doubt(judged, pairs, pilots, standard)):
+        return replace(
+            judged,
+            verdict="inconclusive",
+            program_obstacle=doubt,
+            log_ratio_range=(-math.inf, math.inf),
+        )
+    return judged

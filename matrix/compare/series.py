@@ -1,0 +1,131 @@
+"""One environment's results on a workload, and the verdict and output check for two of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from matrix.compare import not_slower_gate, outputs, program_verdict
+from matrix.compare.emulation import inconclusive_if_emulated
+from matrix.compare.frame_parts import model_figures
+from matrix.compare.graph_rewrites import summarize_operators
+from matrix.compare.heap_states import judge_both_heap_states
+from matrix.compare.measurements import build_measurement
+from matrix.compare.mechanisms.counter_usage import counter_figures
+from matrix.compare.paused_refinement import refine_with_paused_launches
+from matrix.compare.summary import Agreement, Measurement
+from matrix.compare.verdict import Judgement, Thresholds, judge_launches, pair_launches
+from matrix.metrics import METRICS
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import RecordedLaunch
+
+
+@dataclass(frozen=True)
+class ResultSeries:
+    """One environment's results on one workload."""
+
+    run: RunFolder
+    workload: str
+    environment: str
+    shard: int | None = None
+
+    @property
+    def launches(self) -> list[RecordedLaunch]:
+        return self.run.launches.completed(self.workload, self.environment)
+
+    @property
+    def control_launches(self) -> list[RecordedLaunch]:
+        return self.run.launches.completed(self.workload, self.environment, control=True)
+
+    @property
+    def paused_launches(self) -> list[RecordedLaunch]:
+        return self.run.launches.paused(self.workload, self.environment)
+
+    @property
+    def pilot_launches(self) -> list[RecordedLaunch]:
+        return self.run.launches.pilots(self.workload, self.environment)
+
+    @property
+    def fingerprint(self) -> EnvironmentFingerprint:
+        return self.run.fingerprint(self.workload, self.environment, self.shard)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return self.run.environment(self.environment).settings
+
+    @cached_property
+    def measurement(self) -> Measurement:
+        figures = build_measurement(self.launches, self.fingerprint, self.run.manifest.metric)
+        figures.operators = summarize_operators(self.run.graph(self.fingerprint), self.launches)
+        figures.counters = counter_figures(self.launches)
+        if self.paused_launches:
+            blocks = [
+                block for launch in self.launches + self.paused_launches for block in launch.blocks
+            ]
+            figures.models, figures.between_models_ms = model_figures(blocks)
+        return figures
+
+
+def thresholds_for(run: RunFolder) -> Thresholds:
+    return Thresholds(run.manifest.tolerance, run.manifest.comparisons)
+
+
+def judge_series(
+    baseline: ResultSeries, candidate: ResultSeries, metric: str, standard: Thresholds
+) -> Judgement:
+    """The verdict in both states of the heap, with the gate's answer where the run asks for it."""
+    sides, chosen = (
+        (baseline.launches, candidate.launches, baseline.control_launches),
+        METRICS[metric],
+    )
+    manifest = baseline.run.manifest
+    if program_verdict.runs_freely(pairs := pair_launches(*sides[:2])):
+        pilots = pair_launches(baseline.pilot_launches, candidate.pilot_launches)
+        phase = manifest.phase if metric == manifest.metric else None
+        judged = program_verdict.judge_program(chosen, standard, pairs, pilots, phase)
+        paused = pair_launches(baseline.paused_launches, candidate.paused_launches)
+        judged = refine_with_paused_launches(
+            judged, chosen, standard, (pairs, pilots, paused), phase
+        )
+    else:
+        judged = judge_both_heap_states(
+            judge_launches(chosen, standard, *sides), chosen, standard, sides
+        )
+    if manifest.not_slower and metric == manifest.metric:
+        judged = replace(
+            judged,
+            not_slower=not_slower_gate.is_slowdown_ruled_out(judged, chosen, standard, sides),
+        )
+    return inconclusive_if_emulated(judged, baseline.fingerprint, candidate.fingerprint)
+
+
+def paired_launches(
+    baseline: ResultSeries, candidate: ResultSeries
+) -> tuple[list[RecordedLaunch], list[RecordedLaunch]]:
+    """The launches in which the two took turns, or all of them where they never did."""
+    pairs = pair_launches(baseline.launches, candidate.launches)
+    if not pairs:
+        return baseline.launches, candidate.launches
+    return [before for before, _ in pairs], [after for _, after in pairs]
+
+
+def compare_series_outputs(baseline: ResultSeries, candidate: ResultSeries) -> Agreement:
+    old, new, manifest = baseline.fingerprint, candidate.fingerprint, baseline.run.manifest
+    if manifest.compare_outputs is False or not (old.outputs and new.outputs):
+        return Agreement(outputs="unchecked")
+    for kind in ("model", "inputs"):
+        hashes = [old.hashes_of(kind), new.hashes_of(kind)]
+        if kind == "model" and old.originals and new.originals:
+            hashes = [set(old.originals), set(new.originals)]
+        if hashes[0] != hashes[1] and not (manifest.compare_outputs and kind == "model"):
+            return Agreement(outputs="unchecked", detail=f"they were not given the same {kind}")
+    loss = outputs.precision_tolerance(old, new)
+    if old.outputs == new.outputs and not loss:
+        return Agreement(outputs="match", max_error=0, cosine=1)
+    if not old.repeatable:
+        return Agreement(outputs="unchecked", detail="the baseline's own outputs vary between runs")
+    expected, found = baseline.run.outputs(old), candidate.run.outputs(new)
+    if expected is None or found is None:
+        return Agreement(outputs="unchecked", detail="the outputs were not kept")
+    tolerance = manifest.output_tolerance or outputs.OUTPUT_TOLERANCE
+    agreed = outputs.compare_outputs(expected, found, tolerance, loss)
+    return agreed if loss else outputs.add_tf32_note(agreed, old, new)

@@ -1,0 +1,121 @@
+"""Why a daemon cannot be used, and what to do about it."""
+
+import socket
+import ssl
+import sys
+from collections.abc import Iterator
+
+from matrix import secrets
+from matrix.errors import EnvironmentFailure
+
+_WITHOUT_DOCKER = "To do without Docker, set MATRIX_LAUNCHER=venv."
+_CERTIFICATES = "Point DOCKER_CERT_PATH, or the context, at this daemon's"
+_PIPE_NOT_FOUND, _PIPE_DENIED = 2, 5
+_WRONG_HOST = (62, 64)
+
+
+class DaemonError(EnvironmentFailure):
+    """A daemon is there, or was asked for by address, and cannot be used."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        self.cause, self.fix = secrets.redact(cause), fix
+        super().__init__(f"{self.cause}. {fix}")
+
+
+class NoDaemonError(DaemonError):
+    """There is none, which is the only reason to fall back on virtualenvs."""
+
+
+if sys.platform == "win32":
+    import pywintypes
+
+    PipeError = pywintypes.error
+else:
+
+    class PipeError(Exception):
+        """What a Windows named pipe raises in place of an OSError."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The system's own error, from under the wrappers of the SDK, requests and urllib3."""
+    *_, deepest = _chain(error)
+    return deepest
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        is_wrapper = type(error).__module__.startswith(("docker", "requests", "urllib3"))
+        wrapped = (part for part in error.args if isinstance(part, BaseException))
+        error = (error.__cause__ or next(wrapped, error.__context__)) if is_wrapper else None
+
+
+def daemon_error(address: str, cause: str, fix: str) -> DaemonError:
+    return DaemonError(
+        f"the Docker daemon at {address} cannot be used: {cause}", f"{fix} {_WITHOUT_DOCKER}"
+    )
+
+
+def _of_tls(error: ssl.SSLError) -> tuple[str, str]:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        cause = f"its certificate was refused ({error.verify_message.rstrip('.')})"
+        if error.verify_code in _WRONG_HOST:
+            return cause, "Reach it by a name that its certificate has."
+        if "expired" in cause or "not yet valid" in cause:
+            return cause, "Check this machine's clock, and renew the certificate."
+        return cause, f"{_CERTIFICATES} ca.pem."
+    reason = (error.reason or str(error)).lower().replace("_", " ")
+    if "wrong version" in reason or "record layer" in reason:
+        return "it does not speak TLS there", "Use its TLS port, or unset DOCKER_TLS_VERIFY."
+    return (
+        f"it refused our client certificate ({reason})",
+        f"{_CERTIFICATES} cert.pem and key.pem.",
+    )
+
+
+def _of_a_reply(status: int, text: str) -> tuple[str, str]:
+    if "HTTPS" in text:
+        return "it needs TLS", f"Set DOCKER_TLS_VERIFY=1. {_CERTIFICATES} client certificates."
+    said = " ".join(text.split())[:200].rstrip(".")
+    return f"it answered {status}, {said}", "Check that `docker info` works, or restart Docker."
+
+
+def _of_the_network(error: BaseException, has_tls: bool, seconds: float) -> tuple[str, str]:
+    if isinstance(error, TimeoutError):
+        return f"it gave no answer in {seconds:g} s", "Wait until it has started, or restart it."
+    if isinstance(error, socket.gaierror):
+        return "its host name is unknown", "Check the address."
+    if isinstance(error, ConnectionRefusedError):
+        return "nothing is listening", "Wait until it has started, or check the address."
+    if isinstance(error, ConnectionError) and has_tls:
+        # Under TLS 1.3 the refusal comes after the handshake, and may be lost as it hangs up.
+        cause = "it hung up, as it does on a client certificate that it does not accept"
+        return cause, f"{_CERTIFICATES} cert.pem and key.pem."
+    said = "it hung up" if isinstance(error, ConnectionError) else str(error).rstrip(".")
+    return said, "Check that `docker info` works on its machine, for your user."
+
+
+def diagnose_connection_error(
+    error: BaseException, address: str, has_tls: bool, seconds: float
+) -> DaemonError:
+    """From the failure of the first request, which waited for `seconds`."""
+    import docker
+
+    if isinstance(error, docker.errors.APIError):
+        return daemon_error(address, *_of_a_reply(error.status_code or 0, str(error.explanation)))
+    root = root_cause(error)
+    pipe_code = root.args[0] if isinstance(root, PipeError) else None
+    is_absent = isinstance(root, FileNotFoundError | NotADirectoryError | ConnectionRefusedError)
+    if pipe_code == _PIPE_NOT_FOUND or (is_absent and address.startswith("unix")):
+        return NoDaemonError(
+            f"no Docker daemon answers at {address} (nothing is listening)",
+            "Start Docker, set DOCKER_HOST or `machine`, or use launcher: venv.",
+        )
+    if pipe_code == _PIPE_DENIED or isinstance(root, PermissionError):
+        group = "docker-users" if sys.platform == "win32" else "docker"
+        return daemon_error(
+            address, "permission denied", f"Join the {group} group and log in again."
+        )
+    if isinstance(root, ssl.SSLError):
+        return daemon_error(address, *_of_tls(root))
+    return daemon_error(address, *_of_the_network(root, has_tls, seconds))

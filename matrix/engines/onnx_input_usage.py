@@ -1,0 +1,238 @@
+"""Follows an integer input through an ONNX graph, to find the values that the graph accepts."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from matrix.engines.formats import DimensionSize, InputUsage
+
+# What a tensor holds of the input: its values plus an offset, the result of other arithmetic on
+# integers or on floats, or something whose size no longer depends on theirs, as after a comparison.
+_Held = int | Literal["integer", "float", "bounded"]
+
+# These pass on the values of their first operand. Their other operands are sizes, axes or bounds.
+_REARRANGE = {
+    *("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice"),
+    *("Expand", "Tile", "Split", "Pad", "Gather", "GatherElements", "GatherND", "Clip"),
+    *("ReduceMax", "ReduceMin", "Abs", "Relu"),
+}
+_SELECT = {"Concat", "Where", "Min", "Max"}
+_COMPUTE_FROM_FIRST = {"Div", "Pow", "CumSum", "ReduceSum", "ReduceMean", "DequantizeLinear"}
+_COMPUTE = {
+    *("Add", "Sub", "Mul", "Neg", "Sum", "Floor", "Ceil", "Round", "MatMul"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"),
+}
+_BOUND = {
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or", "Xor"),
+    *("Sign", "ArgMax", "ArgMin"),
+}
+_IGNORE_VALUES = {"Shape", "Size"}
+_TAKE_FLOAT_SIZES = {"Resize", "Upsample", "Range"}
+# FLOAT, FLOAT16, DOUBLE and BFLOAT16.
+_FLOAT_TYPES = (1, 10, 11, 16)
+_EMBEDDINGS = {0: 2, 1: 4, 8: 3}
+# By operator: for each operand that holds indices, the operand that is their table.
+_TABLES = {
+    "Gather": {1: 0},
+    "GatherElements": {1: 0},
+    "GatherBlockQuantized": {1: 0},
+    "EmbedLayerNormalization": _EMBEDDINGS,
+    "QEmbedLayerNormalization": {0: 2, 1: 4},
+    "NegativeLogLikelihoodLoss": {1: 0},
+    "SoftmaxCrossEntropyLoss": {1: 0},
+}
+# By operator, the operand that is the shape of its output, or the lengths of its sequences.
+_SHAPES = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
+_LENGTHS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
+_LARGEST_READ = 1024
+
+
+def _bodies(node: Any) -> list[Any]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _graphs(graph: Any) -> Iterator[Any]:
+    yield graph
+    for body in (body for node in graph.node for body in _bodies(node)):
+        yield from _graphs(body)
+
+
+def _attribute(node: Any, default: int, *names: str) -> int:
+    return int(next((item.i for item in node.attribute if item.name in names), default))
+
+
+def _constants(graph: Any) -> dict[str, Any]:
+    found = {tensor.name: tensor for own in _graphs(graph) for tensor in own.initializer}
+    for node in (node for own in _graphs(graph) for node in own.node):
+        if node.op_type == "Constant":
+            values = (item.t for item in node.attribute if item.HasField("t"))
+            found.update(zip(node.output, values, strict=False))
+    return found
+
+
+def _declared_shapes(graph: Any) -> dict[str, list[int | str]]:
+    return {
+        value.name: [dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in shape.dim]
+        for own in _graphs(graph)
+        for value in (*own.value_info, *own.output, *own.input)
+        if (shape := value.type.tensor_type.shape).dim
+    }
+
+
+class GraphTensors:
+    """What a model says of its tensors' shapes and constant values."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._constants = _constants(model.graph)
+        self._inputs = [value.name for value in model.graph.input]
+        self._declared = _declared_shapes(model.graph)
+        self._declared |= {name: list(tensor.dims) for name, tensor in self._constants.items()}
+
+    @functools.cached_property
+    def _inferred(self) -> dict[str, list[int | str]]:
+        # Imported late: it takes a second, and most tables are weights, whose shapes are declared.
+        import onnx
+
+        light = onnx.ModelProto.FromString(self._model.SerializeToString())
+        for tensor in light.graph.initializer:
+            if len(tensor.raw_data) > _LARGEST_READ:
+                tensor.ClearField("raw_data")
+        try:
+            return _declared_shapes(onnx.shape_inference.infer_shapes(light, data_prop=True).graph)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            return {}
+
+    def _size_in(
+        self, shapes: dict[str, list[int | str]], name: str, axis: int
+    ) -> DimensionSize | None:
+        shape = shapes.get(name, [])
+        if not -len(shape) <= axis < len(shape):
+            return None
+        if isinstance(size := shape[axis], int):
+            return size
+        if name in self._inputs:
+            return name, axis
+        owners = (own for own in self._inputs if size and size in self._declared.get(own, ()))
+        return next(((own, self._declared[own].index(size)) for own in owners), None)
+
+    def size(self, name: str, axis: int) -> DimensionSize | None:
+        declared = self._size_in(self._declared, name, axis)
+        return declared or self._size_in(self._inferred, name, axis)
+
+    def declared_shape(self, name: str) -> tuple[DimensionSize, ...]:
+        """Empty unless every size is known."""
+        rank = len(self._declared.get(name, ()))
+        sizes = [self._size_in(self._declared, name, axis) for axis in range(rank)]
+        return tuple(filter(None, sizes)) if all(sizes) else ()
+
+    def number(self, name: str) -> int | None:
+        """The value of a constant that holds one whole number."""
+        tensor = self._constants.get(name)
+        if tensor is None or set(tensor.dims) - {1} or tensor.external_data:
+            return None
+        from onnx import numpy_helper
+
+        value = numpy_helper.to_array(tensor)
+        return int(value.item()) if value.dtype.kind in "iu" else None
+
+
+class _Trace:
+    def __init__(self, name: str, tensors: GraphTensors) -> None:
+        self._name = name
+        self._tensors = tensors
+        self.held: dict[str, _Held] = {name: 0}
+        self.found: dict[str, Any] = {"indexes": ()}
+
+    def follow(self, graph: Any) -> None:
+        for node in graph.node:
+            results = [
+                self._use(node, position, self.held[name])
+                for position, name in enumerate(node.input)
+                if name in self.held and node.op_type not in _IGNORE_VALUES
+            ]
+            for body in _bodies(node):
+                self.follow(body)
+                results += ["integer" for output in body.output if output.name in self.held]
+            result = self._merged(node, [own for own in results if own is not None])
+            for name in filter(None, node.output):
+                # The two branches of an If may use one name for different tensors.
+                self.held.pop(name, None)
+                self.held |= {} if result is None else {name: result}
+
+    @staticmethod
+    def _merged(node: Any, results: list[_Held]) -> _Held | None:
+        offsets = [own for own in results if isinstance(own, int)]
+        for kind in ("integer", "float"):
+            if kind in results:
+                return kind
+        if offsets and (len(offsets) == 1 or node.op_type in _SELECT):
+            # Exporters write Where(ids < 0, ids + rows, ids) for negative indices.
+            return min(offsets, key=abs)
+        return "bounded" if results else None
+
+    def _index(self, size: DimensionSize | None, held: _Held) -> None:
+        if size and isinstance(held, int):
+            self.found["indexes"] += ((size, held),)
+        else:
+            self.found["has_unknown_limits"] = True
+
+    def _ends_at(self, node: Any, position: int, held: _Held) -> bool:
+        """Whether this operand is an index, a length or a shape, which it then records."""
+        op, tensors = node.op_type, self._tensors
+        if (table := _TABLES.get(op, {}).get(position)) is not None and node.input[table:]:
+            axis = 1 if op.endswith("Loss") else _attribute(node, 0, "axis", "gather_axis")
+            is_exact = isinstance(held, int)
+            self._index(tensors.size(node.input[table], axis) if is_exact else None, held)
+        elif (op, position) == ("OneHot", 0) and node.input[1:]:
+            self._index(tensors.number(node.input[1]), held)
+        elif _LENGTHS.get(op) == position and held == 0:
+            self.found["length"] = tensors.size(
+                node.input[0], _attribute(node, 0, "layout", "time_axis")
+            )
+            self.found["has_unknown_limits"] = True
+        elif _SHAPES.get(op) == position and node.input[position] == self._name and node.output:
+            self.found["shape"] = tensors.declared_shape(node.output[0])
+            self.found["has_unknown_limits"] = True
+        else:
+            return False
+        return True
+
+    def _passed_on(self, node: Any, position: int, held: _Held) -> _Held | None:
+        """None where the operand is not known to take any value."""
+        op = node.op_type
+        computed: _Held = "float" if held == "float" else "integer"
+        if op == "Cast":
+            is_float = _attribute(node, 0, "to") in _FLOAT_TYPES
+            return "float" if is_float else "integer" if held == "float" else held
+        if op in _BOUND or (op, position) in (("Mod", 0), ("Where", 0)):
+            return "bounded"
+        if op in _SELECT or (op in _REARRANGE and position == 0):
+            return held
+        if isinstance(held, int) and (op == "Add" or (op, position) == ("Sub", 0)):
+            number = self._tensors.number(node.input[position - 1])
+            return computed if number is None else held + (number if op == "Add" else -number)
+        return computed if op in _COMPUTE or (op in _COMPUTE_FROM_FIRST and not position) else None
+
+    def _use(self, node: Any, position: int, held: _Held) -> _Held | None:
+        """Records what the operand is used for, and gives what the node's outputs hold of it."""
+        op = node.op_type
+        self.found["is_used"] = True
+        if op in ("If", "Loop"):
+            self.found["chooses_branch"] = True
+        if (op, position) == ("GroupQueryAttention", 5):
+            self.found["counts_cached_tokens"] = True
+        if held == "bounded":
+            return held if self._passed_on(node, position, "integer") is not None else None
+        if self._ends_at(node, position, held):
+            return None
+        passed = self._passed_on(node, position, held)
+        if passed is None and (held != "float" or op in _TAKE_FLOAT_SIZES):
+            self.found["has_unknown_limits"] = True
+        return passed
+
+
+def trace_input_usage(name: str, graph: Any, tensors: GraphTensors) -> InputUsage:
+    trace = _Trace(name, tensors)
+    trace.follow(graph)
+    return InputUsage(**trace.found)

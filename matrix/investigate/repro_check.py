@@ -1,0 +1,87 @@
+"""Runs repro.py in both environments, and judges by what it prints whether it shows the finding."""
+
+import base64
+import contextlib
+import math
+import re
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+from matrix import secrets
+from matrix.errors import EnvironmentFailure
+from matrix.investigate.experimenter import Experimenter
+from matrix.investigate.findings.extraction import (
+    INPUTS_FILE,
+    OUTPUTS_DIFFER_LINE,
+    SCRIPT_FILE,
+    SCRIPT_ROLES,
+    Extraction,
+    ScriptCheck,
+)
+from matrix.investigate.submodel_runs import EnvironmentPair
+from matrix.work.base import Work
+
+# Runs the script as one side, and gives what it printed.
+RunSide = Callable[[str], str]
+_TIME = re.compile(r"(?m): (\S+) ms\s*$")
+# One noisy launch on either side does not move the median of this many.
+_ROUNDS = 3
+
+
+class _Folder:
+    """The script's files. What one side writes there, the other finds."""
+
+    def __init__(self, folder: Path, residents: list[Work]) -> None:
+        self._residents = dict(zip(SCRIPT_ROLES, residents, strict=True))
+        self._files = {
+            Path(name).name: base64.b64encode((folder / name).read_bytes()).decode()
+            for name in (SCRIPT_FILE, INPUTS_FILE)
+        }
+
+    def run(self, side: str) -> str:
+        ran = self._residents[side].run_script([Path(SCRIPT_FILE).name, side], self._files)
+        if ran["code"]:
+            last = ran["errors"].strip().rpartition("\n")[2] or f"exit code {ran['code']}"
+            raise EnvironmentFailure(f"it failed on the {side}: {secrets.redact_output(last)}")
+        self._files |= ran["files"]
+        return secrets.redact_output(ran["output"]).strip()
+
+
+def check_outputs(run: RunSide) -> ScriptCheck:
+    printed = {side: run(side) for side in SCRIPT_ROLES}
+    differs = OUTPUTS_DIFFER_LINE in printed["candidate"]
+    reason = None if differs else "its outputs match on the two sides"
+    return ScriptCheck(reproduces=differs, reason=reason, **printed)
+
+
+def check_times(run: RunSide, ratio: float, tolerance: float) -> ScriptCheck:
+    """The script must show at least half of `ratio`, the gap that was measured."""
+
+    def log_ratio(printed: dict[str, str]) -> float:
+        old, new = (float(_TIME.findall(printed[side])[-1]) for side in SCRIPT_ROLES)
+        return math.log(new / old)
+
+    orders = (SCRIPT_ROLES[::-1] if number % 2 else SCRIPT_ROLES for number in range(_ROUNDS))
+    rounds = [{side: run(side) for side in order} for order in orders]
+    seen = statistics.median_low(map(log_ratio, rounds))
+    printed = next(own for own in rounds if log_ratio(own) == seen)
+    least = max(abs(math.log(ratio)) / 2, math.log1p(tolerance))
+    shows = seen * math.copysign(1, ratio - 1) >= least
+    reason = f"by its timing the candidate takes {math.exp(seen):.2f}× the time, not {ratio:.2f}×"
+    return ScriptCheck(reproduces=shows, reason=None if shows else reason, **printed)
+
+
+def check_script(
+    experimenter: Experimenter, pair: EnvironmentPair, found: Extraction, tolerance: float
+) -> ScriptCheck:
+    """`pair` runs the extracted model, whose files are in the investigation's folder."""
+    with contextlib.ExitStack() as stack:
+        try:
+            residents = stack.enter_context(experimenter.start_supervisors(list(pair)))
+            folder = _Folder(experimenter.folder, residents)
+            if found.change == "outputs":
+                return check_outputs(folder.run)
+            return check_times(folder.run, found.gap.ratio or 1, tolerance)
+        except EnvironmentFailure as failure:
+            return ScriptCheck(reproduces=False, reason=str(failure).rstrip("."))

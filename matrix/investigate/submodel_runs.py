@@ -1,0 +1,76 @@
+"""Runs a part of a model in two environments, and says which of its outputs differ."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matrix.compare.outputs import OUTPUT_TOLERANCE, compare_outputs
+from matrix.investigate.experimenter import Experimenter
+from matrix.investigate.findings.extraction import INPUTS_FILE, MODEL_FILE
+from matrix.investigate.subgraph import Tensors
+from matrix.machine.file_set import store_in_cache
+from matrix.spec.environment import Environment
+
+EnvironmentPair = tuple[Environment, Environment]
+
+
+@dataclass(frozen=True)
+class SubmodelComparison:
+    # The outputs that differ, the worst first.
+    differing: list[str]
+    # Every output, as the baseline computed it.
+    baseline: Tensors
+
+
+def can_be_cut(environment: Environment) -> bool:
+    settings = environment.settings
+    is_converted = settings.precision and settings.precision.type != "fp32"
+    return not (settings.command or settings.program or settings.stages or is_converted)
+
+
+def _npz(feed: Tensors) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, **feed)
+    return buffer.getvalue()
+
+
+def with_submodel(
+    pair: EnvironmentPair, model: Any, feed: Tensors, folder: Path | None = None
+) -> EnvironmentPair:
+    """The files go in `folder` to be kept, or else in the cache."""
+    paths = {}
+    for name, data in ((MODEL_FILE, model.SerializeToString()), (INPUTS_FILE, _npz(feed))):
+        paths[name] = (
+            (folder / name).absolute() if folder else store_in_cache(Path(name).name, data).path
+        )
+        if folder:
+            paths[name].parent.mkdir(parents=True, exist_ok=True)
+            paths[name].write_bytes(data)
+    changes = {"model": str(paths[MODEL_FILE]), "inputs": str(paths[INPUTS_FILE]) if feed else None}
+    return pair[0].with_changes(pair[0].name, changes), pair[1].with_changes(pair[1].name, changes)
+
+
+def differing_outputs(old: Tensors, new: Tensors, tolerance: float) -> list[str]:
+    errors = {}
+    for name, tensor in old.items():
+        agreed = (
+            compare_outputs({name: tensor}, {name: new[name]}, tolerance) if name in new else None
+        )
+        if not agreed or agreed.outputs == "differ":
+            errors[name] = (agreed and agreed.error) or np.inf
+    return sorted(errors, key=lambda name: -errors[name])
+
+
+def compare_submodel(
+    experimenter: Experimenter, pair: EnvironmentPair, model: Any, feed: Tensors
+) -> SubmodelComparison | None:
+    """None where either side cannot run the model."""
+    trial = experimenter.screen(list(with_submodel(pair, model, feed)), 1)
+    if not trial or (differ := trial.outputs_differ(pair[1].name)) is None:
+        return None
+    old, new = (trial.outputs(side.name) for side in pair)
+    tolerance = trial.run.manifest.output_tolerance or OUTPUT_TOLERANCE
+    return SubmodelComparison(differing_outputs(old, new, tolerance) if differ else [], old)

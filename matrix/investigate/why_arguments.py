@@ -1,0 +1,144 @@
+"""FAST and SLOW of `matrix why`: from whatever the user has to an environment's settings."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matrix import secrets
+from matrix.errors import EnvironmentFailure, MatrixError, did_you_mean
+from matrix.machine.daemon import daemon_errors
+from matrix.machine.lookup import default_daemon
+from matrix.spec.assignments import ASSIGNMENT, parse_settings, split_assignments
+from matrix.spec.deployments import read_deployment
+from matrix.spec.deployments.compose import split_service
+from matrix.spec.deployments.compose_files import find_compose_project
+from matrix.spec.deployments.run_command import has_docker_run
+from matrix.spec.flat_settings import display_value
+from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER
+from matrix.spec.package_files import split_extras
+from matrix.spec.values import PYTHON
+from matrix.workload.project import find_python_in, is_dockerfile, lists_packages
+
+ACCEPTED_ARGUMENTS = (
+    "a Python or a virtualenv's folder, an image, a Dockerfile, a compose file, a running "
+    "container, a quoted `docker run` line, a file of packages, or KEY=VALUE"
+)
+
+
+@dataclass(frozen=True)
+class WhyArgument:
+    name: str
+    settings: dict[str, Any]
+    # Its settings only change those of some other environment.
+    is_change: bool = False
+
+
+def _compose(text: str) -> WhyArgument:
+    found = read_deployment("compose", text, Path.cwd())
+    return WhyArgument(f"{found.name} ({found.title})", {"compose": text})
+
+
+def _is_a_project(path: str) -> bool:
+    """An image and its tag may look like a folder and a service."""
+    return os.path.isfile(path) or ("/" in path and bool(find_compose_project(Path(path))))
+
+
+def _host(name: str, python: str) -> WhyArgument:
+    return WhyArgument(name, {"launcher": HOST_LAUNCHER, "interpreter": python})
+
+
+def _of_a_folder(text: str, path: Path) -> WhyArgument:
+    if python := find_python_in(path):
+        return _host(text.rstrip("/\\"), str(python))
+    if compose := find_compose_project(path):
+        return _compose(str(compose))
+    if (path / "Dockerfile").is_file():
+        return _of_a_file(str(path / "Dockerfile"), path / "Dockerfile")
+    raise MatrixError(
+        f"{text} holds no Python, compose file or Dockerfile. Name {ACCEPTED_ARGUMENTS}."
+    )
+
+
+def _of_a_file(text: str, path: Path) -> WhyArgument:
+    suffix = path.suffix.lower()
+    if is_dockerfile(path):
+        return WhyArgument(text, {"launcher": DOCKER_LAUNCHER, "dockerfile": text})
+    if lists_packages(path):
+        return WhyArgument(text, {"launcher": VENV_LAUNCHER, "packages": text})
+    if suffix in (".yml", ".yaml"):
+        return _compose(text)
+    if PYTHON.search(path.name):
+        return _host(text, text if os.path.dirname(text) else f"./{text}")
+    work = {".py": "after --, as in `-- python app.py`", ".onnx": "after --model"}.get(suffix)
+    raise MatrixError(
+        f"{text} is no environment. "
+        + (f"It goes {work}. " if work else "")
+        + f"Name {ACCEPTED_ARGUMENTS}."
+    )
+
+
+def _in_docker(text: str) -> WhyArgument | None:
+    daemon = default_daemon()
+    if not re.fullmatch(r"\w[\w./:@-]*", text):
+        return None
+    if daemon.is_reachable:
+        with daemon_errors("look for containers and images"):
+            for container in daemon.api.containers():
+                is_its_id = len(text) >= 6 and container["Id"].startswith(text)
+                if f"/{text}" in container["Names"] or is_its_id:
+                    return WhyArgument(text, {"container": text})
+            if text == text.lower() and daemon.find_image(text):
+                return WhyArgument(text, {"launcher": DOCKER_LAUNCHER, "image": text})
+            if any(f"/{text}" in own["Names"] for own in daemon.api.containers(all=True)):
+                return WhyArgument(text, {"container": text})
+    # One that is still to be pulled must have a tag, or any slip would be fetched.
+    is_file = re.search(r"\.(ya?ml|txt|toml|lock)(:|$)", text)
+    is_tagged = re.search(r"[:@][^/]+$", text) and not is_file
+    return WhyArgument(text, {"launcher": DOCKER_LAUNCHER, "image": text}) if is_tagged else None
+
+
+def _changes(text: str) -> WhyArgument:
+    settings = parse_settings(split_assignments(text))
+    for key, value in settings.items():
+        if key.startswith("env.") and isinstance(value, str):
+            secrets.register_variable_secrets(key[4:], value)
+    names = (f"{k.removeprefix('env.')}={display_value(k, v)}" for k, v in settings.items())
+    return WhyArgument(",".join(names), settings, is_change=True)
+
+
+def parse_why_argument(text: str) -> WhyArgument:
+    path = Path(os.path.expanduser(text))
+    # Variables may stand before the line. A setting, in small letters, may hold one.
+    if has_docker_run(text) and not re.match(r"[a-z][\w./-]*=", text):
+        return WhyArgument(
+            read_deployment("docker_run", text, Path.cwd()).name, {"docker_run": text}
+        )
+    if text and os.path.exists(path):
+        return _of_a_folder(text, path) if path.is_dir() else _of_a_file(text, path)
+    if os.path.isfile(listed := split_extras(text)[0]) and lists_packages(Path(listed)):
+        return _of_a_file(text, Path(listed))
+    if ASSIGNMENT.fullmatch(text):
+        return _changes(text)
+    if _is_a_project(split_service(text)[0]):
+        return _compose(text)
+    if PYTHON.search(text) and shutil.which(text):
+        return _host(text, text)
+    try:
+        if found := _in_docker(text):
+            return found
+    except EnvironmentFailure as failure:
+        raise MatrixError(str(failure)) from failure
+    hint = did_you_mean(path.name, os.listdir(path.parent) if os.path.isdir(path.parent) else ())
+    docker = (
+        "no image or container has that name"
+        if default_daemon().is_reachable
+        else "Docker does not answer"
+    )
+    raise MatrixError(
+        f"'{text.partition(' ')[0]}' is no file or folder, and {docker}. "
+        + (f"{hint} " if hint else "")
+        + f"Name {ACCEPTED_ARGUMENTS}."
+    )

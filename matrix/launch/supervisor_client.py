@@ -1,0 +1,144 @@
+"""Requests and replies to one supervisor, with the heartbeat that keeps it alive."""
+
+import contextlib
+import json
+import os
+import queue
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
+
+from matrix import secrets
+from matrix.errors import EnvironmentFailure
+from matrix.launch.connection import SupervisorConnection
+from matrix.protocol import MESSAGE_MARKER, ReplyEnvelope, SupervisorRequest
+
+_KNOWN = {
+    r".*Unsupported model IR version: (\d+), max supported IR version: (\d+).*": (
+        r"the model has IR version \1, and this onnxruntime reads up to \2. Use a newer release, "
+        "or export the model with an older IR version."
+    ),
+}
+
+
+def _with_advice(cause: str) -> str:
+    for pattern, replacement in _KNOWN.items():
+        if found := re.fullmatch(pattern, cause, re.DOTALL):
+            return found.expand(replacement)
+    return cause
+
+
+HEARTBEAT_SECONDS = 5
+MAX_LOG_LENGTH = 65_536
+_NEVER_CUT = 4096
+
+
+def split_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    line = bytearray()
+    for piece in pieces:
+        *whole, rest = piece.split(b"\n")
+        for end in whole:
+            yield bytes(line) + end
+            line.clear()
+        line += rest
+        if len(line) > MAX_LOG_LENGTH and not line.startswith(MESSAGE_MARKER):
+            del line[:-MAX_LOG_LENGTH]
+
+
+def encode_request(message: SupervisorRequest) -> bytes:
+    return b"\n" + MESSAGE_MARKER + json.dumps(message).encode() + b"\n"
+
+
+def decode_reply(line: bytes) -> ReplyEnvelope | None:
+    """None for anything that a wrapper or an entrypoint printed."""
+    with contextlib.suppress(ValueError):
+        if line.startswith(MESSAGE_MARKER + b"{"):
+            return cast(ReplyEnvelope, json.loads(line[len(MESSAGE_MARKER) :]))
+    return None
+
+
+class SupervisorClient:
+    def __init__(self, connection: SupervisorConnection) -> None:
+        self.connection = connection
+        secrets.register_inherited_secrets(os.environ)
+        # A request is unanswered, or one has failed.
+        self._is_owed = self._has_failed = False
+        self._replies: queue.Queue[ReplyEnvelope | None] = queue.Queue()
+        self._writing = threading.Lock()
+        self._closed = threading.Event()
+        self._log = ""
+        for task in (self._listen, self._beat):
+            threading.Thread(target=task, daemon=True).start()
+
+    @property
+    def log(self) -> str:
+        return "".join(map(secrets.redact_output, (self._log, self.connection.errors())))
+
+    def _keep(self, text: str) -> None:
+        # Only here is it known where the runner may have cut a long piece.
+        kept = secrets.redact_output(text) if len(text) > _NEVER_CUT else text
+        self._log = (self._log + kept)[-MAX_LOG_LENGTH:]
+
+    def _listen(self) -> None:
+        try:
+            for line in split_lines(self.connection.read()):
+                reply = decode_reply(line)
+                # On another machine or after an entrypoint, only the supervisor knows these.
+                if reply is not None and "inherited" in reply:
+                    secrets.register_inherited_secrets(reply["inherited"])
+                elif reply is not None:
+                    self._replies.put(reply)
+                elif line.strip():
+                    self._keep(line.decode(errors="replace") + "\n")
+        finally:
+            self._replies.put(None)
+
+    def _beat(self) -> None:
+        while not self._closed.wait(HEARTBEAT_SECONDS):
+            self.send({"op": "ping"})
+
+    def send(self, message: SupervisorRequest) -> None:
+        if message["op"] != "ping":
+            self._is_owed = True
+        # A supervisor that has gone is reported by `reply`, with the way it went.
+        with self._writing, contextlib.suppress(OSError, ValueError):
+            self.connection.write(encode_request(message))
+
+    def receive(self, doing: str, timeout: float) -> Any:
+        """The reply to the last request: a Status or a Turn."""
+        try:
+            reply = self._replies.get(timeout=timeout)
+        except queue.Empty:
+            cause = (
+                f"no answer for {timeout:.0f} s while {doing}. If it is only slow, raise `timeout`."
+            )
+            raise self.failure(f"it hung: {cause}") from None
+        if reply is None:
+            self._replies.put(None)
+            ending = self.connection.ending()
+            last = self.log.strip().rpartition("\n")[2][:300]
+            raise self.failure(f"{ending}{f' Its last output: {last}' if last else ''}")
+        self._is_owed = False
+        self._keep(reply["log"])
+        if "error" in reply:
+            raise self.failure(_with_advice(secrets.redact_output(reply["error"])))
+        return reply["reply"]
+
+    def reset(self) -> bool:
+        """Whether the supervisor is now as good as a new one."""
+        if self._is_owed or self._has_failed:
+            return False
+        self.send({"op": "reset"})
+        with contextlib.suppress(EnvironmentFailure):
+            self.receive("ending its workers", HEARTBEAT_SECONDS)
+        self._log = ""
+        return not self._has_failed
+
+    def failure(self, cause: str) -> EnvironmentFailure:
+        self._has_failed = True
+        return EnvironmentFailure(secrets.redact_output(cause), self.log)
+
+    def close(self) -> None:
+        self._closed.set()
+        self.connection.close()

@@ -1,0 +1,96 @@
+"""A container's standard streams."""
+
+import contextlib
+import selectors
+import ssl
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from matrix.docker_api.errors import PipeError
+from matrix.machine.daemon import DockerDaemon
+
+# Before each piece: its stream and its size.
+_HEADER = struct.Struct(">BxxxL")
+_STDOUT = 1
+
+
+class _SharedTls:
+    """A TLS socket for a reader and a writer, which OpenSSL does not allow in at once."""
+
+    def __init__(self, socket: ssl.SSLSocket) -> None:
+        self._socket = socket
+        self._turn = threading.Lock()
+        socket.setblocking(False)
+
+    def _when_ready(self, call: Callable[[memoryview], int], data: memoryview) -> int:
+        while True:
+            # Trying comes before waiting: bytes that are decrypted already wake no selector.
+            try:
+                with self._turn:
+                    return call(data)
+            except ssl.SSLWantReadError:
+                event = selectors.EVENT_READ
+            except ssl.SSLWantWriteError:
+                event = selectors.EVENT_WRITE
+            with selectors.DefaultSelector() as selector:
+                selector.register(self._socket, event)
+                selector.select(1)
+
+    def recv_into(self, buffer: memoryview) -> int:
+        return self._when_ready(self._socket.recv_into, buffer)
+
+    def sendall(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._when_ready(self._socket.send, rest) :]
+
+    def close(self) -> None:
+        with self._turn:
+            self._socket.close()
+
+
+@contextlib.contextmanager
+def _as_a_socket() -> Iterator[None]:
+    """A named pipe has errors of its own, and a RuntimeError once it is closed."""
+    try:
+        yield
+    except (RuntimeError, PipeError) as error:
+        raise BrokenPipeError(str(error)) from error
+
+
+class ContainerStreams:
+    """Made before the container starts, so that none of its output is missed."""
+
+    def __init__(self, daemon: DockerDaemon, container: str) -> None:
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        self._stream = daemon.api.attach_socket(container, streams)
+        # The SDK wraps a Unix or TCP socket for reading only.
+        socket = getattr(self._stream, "_sock", self._stream)
+        socket.settimeout(None)
+        self._socket: Any = _SharedTls(socket) if isinstance(socket, ssl.SSLSocket) else socket
+
+    def write(self, data: bytes) -> None:
+        with _as_a_socket():
+            self._socket.sendall(data)
+
+    def _exactly(self, size: int) -> bytes:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            if not (received := self._socket.recv_into(rest)):
+                raise EOFError
+            rest = rest[received:]
+        return bytes(data)
+
+    def read(self) -> Iterator[tuple[bool, bytes]]:
+        """Pieces until the container ends, and whether each is from standard output."""
+        with contextlib.suppress(EOFError, OSError, ValueError), _as_a_socket():
+            while True:
+                stream, size = _HEADER.unpack(self._exactly(_HEADER.size))
+                yield stream == _STDOUT, self._exactly(size)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), _as_a_socket():
+            self._socket.close()

@@ -1,0 +1,61 @@
+"""Tags the stages of a user's Dockerfile for `clean`: Docker labels only the last."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from matrix.errors import EnvironmentFailure
+from matrix.machine.daemon import DOCKER_LABEL, DockerDaemon, daemon_errors
+from matrix.provision.building.context import IMAGE_REPOSITORY
+
+# As Docker prints them, and as Podman does.
+_STEP = re.compile(r"(?:\[\d+/\d+] )?(?:Step \d+/\d+ :|STEP \d+(?:/\d+)?:) (\w+)")
+_RESULT = re.compile(r" ?-{2,3}> (Using cache|[0-9a-f]{11,64}$)")
+
+
+def is_stage_tag(tag: str) -> bool:
+    return bool(re.fullmatch(rf"{IMAGE_REPOSITORY}:stage-[0-9a-f]{{11,64}}", tag))
+
+
+def _made_stages(output: str) -> list[str]:
+    """The last image of each stage, unless it is a base or was cached: those may be the user's."""
+    lasts: list[str | None] = [None]
+    is_new = False
+    for line in output.splitlines():
+        if step := _STEP.match(line):
+            is_new = step[1].upper() != "FROM"
+            if not is_new:
+                lasts.append(None)
+        elif result := _RESULT.match(line):
+            is_new = is_new and result[1] != "Using cache"
+            lasts[-1] = result[1] if is_new else None
+    return list(filter(None, lasts))
+
+
+def _tag(daemon: DockerDaemon, output: list[str]) -> None:
+    for stage in _made_stages("".join(output)):
+        with contextlib.suppress(EnvironmentFailure), daemon_errors("tag a stage"):
+            image = daemon.find_image(stage)
+            if image and not (image.tags and DOCKER_LABEL in image.labels):
+                daemon.api.tag(stage, IMAGE_REPOSITORY, f"stage-{stage}")
+
+
+@contextlib.contextmanager
+def tag_build_stages(
+    daemon: DockerDaemon, chunks: Iterable[dict[str, Any]]
+) -> Iterator[Iterator[dict[str, Any]]]:
+    """Passes a build's stream on. One that fails or is interrupted leaves stages too."""
+    output: list[str] = []
+
+    def watched() -> Iterator[dict[str, Any]]:
+        for chunk in chunks:
+            output.append(chunk.get("stream", ""))
+            if (step := _STEP.match(output[-1])) and step[1].upper() == "FROM":
+                _tag(daemon, output)
+            yield chunk
+
+    try:
+        yield watched()
+    finally:
+        _tag(daemon, output)

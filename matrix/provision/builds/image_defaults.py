@@ -1,0 +1,101 @@
+"""What an image would do when it starts: its entrypoint, its Python and its variables."""
+
+import functools
+import io
+import posixpath
+import re
+import shlex
+import tarfile
+from dataclasses import replace
+
+from matrix import secrets
+from matrix.machine.daemon import DockerDaemon, daemon_errors, run_labels
+from matrix.provision.builds.base import BuildResult
+from matrix.provision.builds.entrypoint import wrapper_prefix
+from matrix.spec.container_settings import WRAPPER
+from matrix.spec.disclosure import DisclosurePolicy, is_public
+from matrix.spec.settings import Settings
+from matrix.spec.values import PYTHON
+
+_LARGEST_SCRIPT = 2**18
+# Base images describe themselves in these. A variable that holds a path is the image's too.
+_OF_THE_BASE = re.compile(
+    r"GPG_KEY|PYTHON_(VERSION|SHA256|PIP_\w+|SETUPTOOLS_\w+|GET_PIP_\w+)|NV_\w+|NVARCH|\w*_VERSION"
+    r"|NVIDIA_(REQUIRE|PRODUCT|VISIBLE|DRIVER)_\w+|DEBIAN_FRONTEND|(PIP|UV|POETRY)_\w+|\w*PATH"
+)
+
+
+@functools.cache
+def _text_in(daemon: DockerDaemon, image: str, paths: tuple[str, ...]) -> str | None:
+    """Of the first that exists. It is read from a container that is never started."""
+    import docker
+
+    container = daemon.client.containers.create(
+        image, ["true"], labels=run_labels(daemon), network_mode="none"
+    )
+    try:
+        for path in paths:
+            try:
+                chunks, about = container.get_archive(path)
+                if about["linkTarget"]:
+                    chunks.close()
+                    chunks, about = container.get_archive(about["linkTarget"])
+            except docker.errors.APIError:
+                continue
+            if about["size"] > _LARGEST_SCRIPT:
+                chunks.close()
+                return None
+            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+                file = archive.extractfile(archive.getmembers()[0])
+                data = file.read() if file else b"\0"
+            return None if b"\0" in data else data.decode(errors="replace")
+        return None
+    finally:
+        container.remove(force=True, v=True)
+
+
+def with_image_defaults(
+    daemon: DockerDaemon, built: BuildResult, settings: Settings
+) -> BuildResult:
+    """Returns `built` with the entrypoint, the Python and the variables of its image."""
+    assert built.image
+    with daemon_errors("look into the image"):
+        found = daemon.api.inspect_image(built.image)
+        config = found.get("Config") or {}
+        variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        asked = settings.entrypoint
+        words = asked if isinstance(asked, tuple) else tuple(config.get("Entrypoint") or ())
+
+        def read(name: str) -> str | None:
+            folders = [settings.workdir or config.get("WorkingDir") or "/"]
+            folders += [] if "/" in name else variables.get("PATH", "").split(":")
+            return _text_in(daemon, found["Id"], tuple(posixpath.join(f, name) for f in folders))
+
+        kept = words if asked == WRAPPER else wrapper_prefix(words, read) if asked else ()
+    for name, value in variables.items():
+        if not _OF_THE_BASE.fullmatch(name) and not value.startswith("/"):
+            secrets.register_variable_secrets(name, value)
+            # A worker that fails leaves no fingerprint from which a report could learn the value.
+            if not is_public(name, value):
+                secrets.register_output_secret(value)
+    secrets.register_argument_secrets(words)
+    notes = []
+    if asked and kept != words:
+        skipped = DisclosurePolicy().mask_arguments(words[len(kept) :][:2])
+        notes.append(
+            f"Its entrypoint `{shlex.join(skipped)[:60]}` was skipped, since it may "
+            f"start the application. `entrypoint: {WRAPPER}` keeps one that runs its arguments."
+        )
+    first: str = [*words[len(kept) :], *(config.get("Cmd") or [""])][0]
+    names_a_python = settings.uses_user_image and first.startswith("/") and PYTHON.search(first)
+    return replace(
+        built,
+        entrypoint=kept,
+        python=(first,) if names_a_python else built.python,
+        variables=tuple(
+            name
+            for name, value in variables.items()
+            if settings.uses_user_image and not _OF_THE_BASE.fullmatch(name) and value[:1] != "/"
+        ),
+        notes=tuple(map(secrets.redact, notes)),
+    )

@@ -1,0 +1,78 @@
+"""The report as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable
+
+from matrix.compare.summary import Summary
+from matrix.report.failures import error_with_advice
+from matrix.report.text import printable
+
+_COMPARED = ("baseline", "metric", "verdict", "ratio", "low", "high", "paired", "outputs")
+_MEASURED = (
+    *("launches", "samples", "mean_ms", "median_ms", "stdev_ms", "p95_ms", "p99_ms", "max_ms"),
+    *("fps", "cpu_ms", "load_ms", "first_ms", "peak_memory_mb", "runtime", "provider"),
+)
+_PAIR = ("workload", "baseline", "candidate")
+_LAYER = ("name", "op", "baseline_ms", "candidate_ms", "low_ms", "high_ms", "share")
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    # A spreadsheet would run these as formulas.
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv(rows: Iterable[Iterable[object]]) -> str:
+    buffer = io.StringIO()
+    # Text is quoted, or a spreadsheet that splits at `;` would find new cells inside it.
+    writer = csv.writer(buffer, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_cell, row) for row in rows)
+    return buffer.getvalue()
+
+
+def _values(record: object, names: Iterable[str]) -> list[object]:
+    return [getattr(record, name) if record else None for name in names]
+
+
+def render_csv(summary: Summary) -> str:
+    """A row for each environment and workload, and one for an environment that has no result."""
+    compared = {(item.workload, item.candidate): item for item in summary.comparisons}
+    axes = list(dict.fromkeys(key for item in summary.environments for key in item.settings))
+    # Last, so that no column moves.
+    gate = (
+        ["not_slower"] if any(item.not_slower is not None for item in summary.comparisons) else []
+    )
+    rows: list[list[object]] = [
+        [
+            *("workload", "environment", "status", *_COMPARED, *_MEASURED, "error"),
+            *(f"settings.{key}" for key in axes),
+            *gate,
+        ]
+    ]
+    for environment in summary.environments:
+        own = [item for item in summary.measurements if item.environment == environment.name]
+        for measured in own or [None]:  # type: ignore[list-item]
+            workload = measured.workload if measured else ""
+            rows.append(
+                [
+                    *(workload, environment.name, environment.status),
+                    *_values(compared.get((workload, environment.name)), _COMPARED),
+                    *_values(measured, _MEASURED),
+                    error_with_advice(environment),
+                    *map(environment.settings.get, axes),
+                    *_values(compared.get((workload, environment.name)), gate),
+                ]
+            )
+    return _csv(rows)
+
+
+def render_layers_csv(summary: Summary) -> str:
+    rows = (
+        [*_values(comparison, _PAIR), *_values(layer, _LAYER)]
+        for comparison in summary.comparisons
+        for layer in comparison.layers
+    )
+    return _csv([[*_PAIR, *_LAYER], *rows])

@@ -1,0 +1,49 @@
+"""What went wrong in a run."""
+
+import re
+
+from matrix.compare.summary import EnvironmentStatus, Summary
+from matrix.report import words
+from matrix.report.sections import ReportSection, SectionLabel, optional_section
+
+UNFINISHED_WARNING = "The run has not finished. What was measured is kept."
+
+
+def readable_error(error: str | None) -> str:
+    """An installer's chain of causes, as sentences."""
+    text = words.without_backticks(error or "no reason was recorded.")
+    text = re.sub(r"\bthe build failed: (\w?)", lambda m: f"it did not build. {m[1].upper()}", text)
+    return re.sub(r"[.:]? (?:cause|Caused by): (\w?)", lambda m: f". {m[1].upper()}", text)
+
+
+def error_with_advice(environment: EnvironmentStatus) -> str | None:
+    """Returns the error for a format that has no other place for the advice to resume."""
+    return f"{environment.error} Add --resume." if environment.can_resume else environment.error
+
+
+def _without_result(summary: Summary, status: str) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for item in summary.environments:
+        if item.status == status:
+            alike.setdefault(readable_error(item.error), []).append(item.name)
+    return [f"{environment_list(summary, names)}: {cause}" for cause, names in alike.items()]
+
+
+def environment_list(summary: Summary, names: list[str]) -> str:
+    is_everyone = len(names) == len(summary.environments) > 2
+    return f"All {len(names)} environments" if is_everyone else words.abbreviated_list(names)
+
+
+def run_warnings(summary: Summary) -> list[ReportSection]:
+    """Reasons to doubt the whole run, which a reader must see before the verdict."""
+    return [
+        *optional_section("Stopped", [UNFINISHED_WARNING] if summary.interrupted else []),
+        *optional_section("Warning", map(words.without_backticks, summary.warnings)),
+    ]
+
+
+def failure_sections(summary: Summary) -> list[ReportSection]:
+    return [
+        *optional_section(SectionLabel.FAILED, _without_result(summary, "failed")),
+        *optional_section(SectionLabel.SKIPPED, _without_result(summary, "skipped")),
+    ]

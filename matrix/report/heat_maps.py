@@ -1,0 +1,73 @@
+"""Heat maps: the ratios of a matrix, laid out along its axes."""
+
+import math
+from dataclasses import dataclass
+
+from matrix.compare.axes import MatrixAxis
+from matrix.compare.summary import Comparison, Summary
+from matrix.report import axis_effects
+
+# The ratio at which a cell has its full colour.
+_FULL = 2.0
+
+
+@dataclass(frozen=True)
+class HeatMapCell:
+    # A verdict, `baseline`, `failed`, `skipped` or `not compared`.
+    status: str
+    comparison: Comparison | None = None
+
+    @property
+    def strength(self) -> float:
+        ratio = self.comparison.ratio if self.comparison else None
+        if not ratio or self.status not in ("slower", "faster"):
+            return 0
+        return min(1, abs(math.log(ratio, _FULL)))
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    columns: list[str]
+    rows: dict[str, list[HeatMapCell | None]]
+
+
+def _cells(summary: Summary, workload: str) -> dict[str, HeatMapCell]:
+    cells = {
+        item.name: HeatMapCell("not compared" if item.status == "ok" else item.status)
+        for item in summary.environments
+    }
+    for item in summary.comparisons:
+        if item.workload == workload:
+            cells[item.baseline] = HeatMapCell("baseline")
+            cells[item.candidate] = HeatMapCell(item.verdict, item)
+    return cells
+
+
+def _labels(axis: MatrixAxis) -> list[str]:
+    """One for each environment."""
+    names = axis_effects.level_names(axis)
+    return [names[position] for position in axis.positions]
+
+
+def axes_heat_map(summary: Summary, workload: str) -> HeatMap | None:
+    """None unless the environments fill most of a grid."""
+    varied = axis_effects.varied_axes(summary)
+    axes = list(map(_labels, sorted(varied, key=lambda axis: len(axis.levels))))
+    if len(axes) < 2 or len({item.baseline for item in summary.comparisons}) != 1:
+        return None
+    across, down = axes[0], list(map(", ".join, zip(*axes[1:], strict=True)))
+    places = zip(down, across, strict=True)
+    grid = dict(zip(places, _cells(summary, workload).values(), strict=True))
+    columns = list(dict.fromkeys(across))
+    if len(grid) < len(down) or 3 * len(grid) < 2 * len(columns) * len(set(down)):
+        return None
+    rows = {row: [grid.get((row, column)) for column in columns] for row in down}
+    return HeatMap(columns, rows)
+
+
+def workload_heat_map(summary: Summary) -> HeatMap | None:
+    workloads = list(dict.fromkeys(item.workload for item in summary.comparisons))
+    if len(workloads) < 2:
+        return None
+    names = [item.name for item in summary.environments]
+    return HeatMap(names, {name: [*_cells(summary, name).values()] for name in workloads})

@@ -1,0 +1,118 @@
+"""The report as one HTML file that needs no network."""
+
+import base64
+import functools
+import hashlib
+from dataclasses import dataclass
+from importlib import resources
+
+from markupsafe import Markup
+from pydantic_core import to_json
+
+from matrix.metrics import METRICS
+from matrix.report import charts, difference_text, gap_breakdown, heat_maps, words
+from matrix.report.findings import comparison
+from matrix.report.fit import ReportPart, byte_size, shorten_end, show_what_fits
+from matrix.report.method import method_sentences
+from matrix.report.run_details import RunDetails
+from matrix.report.sections import ReportTable, SectionLabel
+from matrix.report.system_info import system_table
+from matrix.report.text import longest_word, numeric_columns, printable
+from matrix.report.view import Report
+from matrix.results.run_folder import SPEC_FILE
+from matrix.secrets import mask_home_folder
+from matrix.templating import render
+
+MAX_BYTES = 1_000_000
+_SCRIPTS = ("layers.js", "copy.js")
+_FEWEST_LAYERS = 15
+
+
+@dataclass(frozen=True)
+class _Detail:
+    """How many of each a page holds, the most urgent first."""
+
+    comparisons: int
+    workloads: int
+    # For the first comparison, and again for all the others together.
+    layers: int
+    # Of any other table.
+    rows: int
+
+
+_EVER_LESS = (
+    _Detail(comparisons=60, workloads=30, layers=5000, rows=300),
+    _Detail(comparisons=24, workloads=10, layers=2500, rows=100),
+    _Detail(comparisons=12, workloads=3, layers=1000, rows=50),
+    _Detail(comparisons=2, workloads=1, layers=100, rows=25),
+)
+
+
+def _asset(name: str) -> str:
+    return resources.files("matrix.templates").joinpath("report", name).read_text("utf-8")
+
+
+def _layer_data(report: Report, detail: _Detail) -> Markup:
+    """The tables' cells as places in one list of texts: environments share their layers."""
+    texts: dict[str, int] = {}
+
+    def packed(table: ReportTable, total: int) -> dict[str, object]:
+        rows = [[texts.setdefault(cell, len(texts)) for cell in row] for row in table.rows]
+        numeric = numeric_columns(table.rows)
+        return {"headers": table.headers, "numeric": numeric, "rows": rows, "total": total}
+
+    shown, tables = report.comparisons[: detail.comparisons], []
+    for position, found in enumerate(shown):
+        limit = max(_FEWEST_LAYERS, detail.layers // (len(shown) if position else 1))
+        operators = gap_breakdown.operator_table(found)
+        tables.append(
+            {
+                "layer": packed(gap_breakdown.layer_table(found, limit), len(found.layers)),
+                "operator": packed(operators, len(operators.rows)),
+            }
+        )
+    data = {"texts": list(map(printable, texts)), "tables": tables}
+    return Markup(to_json(data).decode().replace("<", "\\u003c"))
+
+
+def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
+    script = "\n".join(map(_asset, _SCRIPTS))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    systems = report.display_summary.environments[: detail.comparisons + 1]
+    page = render(
+        "report/page.html.j2",
+        Topic=SectionLabel,
+        words=words,
+        where=gap_breakdown,
+        differs=difference_text,
+        charts=charts,
+        heat=heat_maps,
+        details_of=comparison.comparison_sections,
+        explains_timing=comparison.explains_timing,
+        longest_word=longest_word,
+        numeric_columns=numeric_columns,
+        shortened=shorten_end,
+        report=report,
+        answer=report.first_screen(SPEC_FILE if details.spec else None),
+        metric=METRICS[report.summary.metric],
+        details=details,
+        detail=detail,
+        method=method_sentences(report.summary, details),
+        systems=[system_table([item], details.facts) for item in systems],
+        style=Markup(_asset("page.css")),
+        data=_layer_data(report, detail),
+        script=Markup(script),
+        allowed=Markup(f"'sha256-{digest}'"),
+    )
+    return mask_home_folder(page)
+
+
+def render_html(report: Report, details: RunDetails) -> str:
+    @functools.cache
+    def draw(level: int) -> list[str]:
+        return [_rendered(report, details.with_short_names(report.names), _EVER_LESS[-level])]
+
+    # The page with the least detail is used even if it is too large.
+    page = ReportPart(len(_EVER_LESS), draw, shown=1)
+    show_what_fits([page], lambda _: byte_size(page.lines) <= MAX_BYTES)
+    return page.lines[0]

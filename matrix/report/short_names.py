@@ -1,0 +1,142 @@
+"""Long names, shortened once for the whole report to what tells them apart."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from matrix.compare.summary import Summary
+from matrix.report.fit import shorten_middle, shorten_name
+from matrix.report.sections import ReportTable
+from matrix.results.samples import StoredModel
+
+MAX_NAME_LENGTH = 44
+_LONGEST_VALUE = 16
+_NEXT_PART = re.compile(r",(?=[\w.-]+=)")
+_ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.S)
+# The folders of a path, and then the words of a name. A version is one word.
+_PIECES = (re.compile(r"[^/\\]+|."), re.compile(r"\d[\d.]*\d|[^\W_]+|.", re.S))
+_NAMING_FIELDS = ("name", "environment", "baseline", "candidate")
+
+# For each name, the value of each of its keys. A name that is no KEY=VALUE has the key "".
+NameParts = list[dict[str, str]]
+Named = TypeVar("Named", bound=StoredModel)
+
+
+def _parts(name: str) -> dict[str, str]:
+    found = [_ASSIGNMENT.fullmatch(part) for part in _NEXT_PART.split(name)]
+    return {part[1]: part[2] for part in found if part} if all(found) else {"": name}
+
+
+def _shared_start(split: list[list[str]]) -> int:
+    columns = zip(*split, strict=False)
+    return len(list(itertools.takewhile(lambda pieces: len(set(pieces)) == 1, columns)))
+
+
+def _without_shared_ends(values: list[str], pieces: re.Pattern[str]) -> list[str]:
+    split = [pieces.findall(value) for value in values]
+    spare = min(map(len, split)) - 1
+    start = min(spare, _shared_start(split))
+    end = min(spare - start, _shared_start([own[::-1] for own in split]))
+    if spare < 1:
+        return values
+    return [
+        "…" * bool(start) + "".join(own[start : len(own) - end]) + "…" * bool(end) for own in split
+    ]
+
+
+def _trimmed(values: Iterable[str]) -> dict[str, str]:
+    whole = short = list(dict.fromkeys(values))
+    for pieces in _PIECES:
+        if len(whole) > 1 and max(map(len, short)) > _LONGEST_VALUE:
+            short = _without_shared_ends(short, pieces)
+    return dict(zip(whole, short, strict=True))
+
+
+def _assigned(label: str, value: str) -> str:
+    """A requirement such as `==1.26` or `>=2` brings its own sign."""
+    return label.removesuffix("=") + value if value[:1] in tuple("=<>~!") else label + value
+
+
+def _joined(names: NameParts, label: Callable[[str], str]) -> list[str]:
+    return [",".join(_assigned(label(key), value) for key, value in own.items()) for own in names]
+
+
+def _ever_shorter(names: NameParts) -> Iterator[list[str]]:
+    values = {
+        key: _trimmed(own[key] for own in names if key in own)
+        for key in dict.fromkeys(key for own in names for key in own)
+    }
+    shared = {key for key in values if len({own.get(key) for own in names}) == 1 < len(names)}
+    names = [{k: values[k][v] for k, v in own.items() if k not in shared} or own for own in names]
+    labels = {key: key and f"{key}=" for key in values}
+    yield _joined(names, labels.__getitem__)
+    labels = {key: label.rpartition(".")[2] for key, label in labels.items()}
+    yield _joined(names, labels.__getitem__)
+    # A value means nothing without its key, so a key keeps at least its last word.
+    for key in sorted(labels, key=lambda key: -len(labels[key])):
+        if "_" in labels[key].rstrip("_="):
+            labels[key] = "…" + re.split(r"_(?=[^_=])", labels[key])[-1]
+            yield _joined(names, labels.__getitem__)
+
+
+def _cut(names: list[str], longest: int) -> list[str]:
+    """Those that a cut would make alike lose what they share first, and at worst get a number."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(shorten_name(name, longest), []).append(name)
+    trimmed = {whole: own for group in alike.values() for whole, own in _trimmed(group).items()}
+    cut = [shorten_name(trimmed[name], longest) for name in names]
+    counts = Counter(cut)
+    return [
+        name if counts[name] == 1 else f"{shorten_middle(name, longest - 6)} ({number})"
+        for number, name in enumerate(cut, start=1)
+    ]
+
+
+def short_names(names: Iterable[str], longest: int = MAX_NAME_LENGTH) -> dict[str, str]:
+    """Names that are all short enough stay as they are. No two come out alike."""
+    whole = best = list(dict.fromkeys(names))
+    for short in _ever_shorter(list(map(_parts, whole))):
+        if max(map(len, best), default=0) > longest and len(set(short)) == len(whole):
+            best = short
+    return dict(zip(whole, _cut(best, longest), strict=True))
+
+
+class ShortNames:
+    """The short names of a summary's environments and workloads."""
+
+    def __init__(self, summary: Summary) -> None:
+        workloads = [item.workload for item in summary.measurements]
+        workloads += [item.workload for item in summary.comparisons]
+        self.environments = short_names(item.name for item in summary.environments)
+        self.workloads = short_names(workloads)
+        self._whole = {short: whole for whole, short in self.environments.items()}
+
+    def full_name(self, environment: str) -> str:
+        """As a command needs it."""
+        return self._whole.get(environment, environment)
+
+    def shorten_record(self, record: Named) -> Named:
+        tables = {**dict.fromkeys(_NAMING_FIELDS, self.environments), "workload": self.workloads}
+        return record.model_copy(
+            update={
+                key: table.get(name, name)
+                for key, table in tables.items()
+                if isinstance(name := getattr(record, key, None), str)
+            }
+        )
+
+    def shorten_summary(self, summary: Summary) -> Summary:
+        lists = ["environments", "measurements", "comparisons", "upgrade_comparisons"]
+        lists += ["effects", "interactions"]
+        return self.shorten_record(summary).model_copy(
+            update={key: list(map(self.shorten_record, getattr(summary, key))) for key in lists}
+        )
+
+    @property
+    def legend(self) -> ReportTable:
+        pairs = (*self.environments.items(), *self.workloads.items())
+        rows = [[short, whole] for whole, short in pairs if short != whole]
+        return ReportTable("Names in full", ["name", "stands for"], rows, is_secondary=True)

@@ -1,0 +1,92 @@
+"""What the keys of a fingerprint mean. The runner's fingerprint.py and engines write them."""
+
+import re
+
+from matrix.engines import ENGINES
+from matrix.results import cpu_names
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import SettingTrait
+
+# Two results that differ in one of these come from other hardware.
+HARDWARE_KEYS = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
+
+_LIKELY = re.compile(
+    r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
+    r"|vm|emulator|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
+    r"|program\..*|layer_precisions|env\.(TBB|MIMALLOC|TCMALLOC|ONEDNN|DNNL|OV)_.*"
+    r"|packages\.conda:(libblas|libopenblas|mkl|.*openmp.*)"
+    r"|docker\.(CPUs|Default Runtime|Kernel Version|Security Options)"
+    r"|lscpu\.(Thread\(s\) per core|Hypervisor vendor|Vulnerability Spec store bypass)"
+    r"|env\.(OMP|GOMP|KMP|MKL|OPENBLAS|OPENCV|ORT|MALLOC|GLIBC|LD_PRELOAD|CUDA|CUDNN|NVIDIA).*"
+    rf"|npm\..*|browser|packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?"
+    r"|libraries\.lib(cu|nv|.*omp|tbb|.*malloc).*"
+    r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
+    r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
+)
+_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime|program_source|(program\..*\.)?fallback")
+# Some systems cannot tell these, and older fingerprints lack `vm`. A threaded program's first
+# inputs are a matter of chance, and a module that one side never imported was not looked at.
+_NOT_ALWAYS_KNOWN = re.compile(r"vm|cpu\.(model|features)|program\.(.*\.inputs|files\..*)")
+_OF_THE_MACHINE = re.compile(r"kernel|wsl|vm|emulator|huge_pages|(cpu|gpu|jetson|speculation)\..*")
+_WAITS = re.compile(r"cgroup\.cpus|provider(\..*)?")
+_SPREADS = re.compile(
+    r"threads\.runtime|cpu\.count|build\..*Parallel framework"
+    r"|env\.(G?OMP|KMP|\w*THREAD|OPENCV_FOR).*"
+)
+_INCIDENTAL = re.compile(r"threads\.process|model|inputs|interpreter")
+
+
+def is_known_to_affect_speed(key: str) -> bool:
+    """Whether it is known to change speed, which is not to say that it did."""
+    return bool(_LIKELY.fullmatch(key))
+
+
+def is_compared(key: str) -> bool:
+    """False for the state of the moment, and for a fact that the packages repeat."""
+    return not _NOT_COMPARED.fullmatch(key)
+
+
+def values_differ(key: str, old: str | None, new: str | None) -> bool:
+    """Whether two values of a fact, either of which may be absent, show a difference."""
+    if old == new or not is_compared(key):
+        return False
+    if old is None or new is None:
+        return not _NOT_ALWAYS_KNOWN.fullmatch(key)
+    if key == "cpu.architecture":
+        return cpu_names.normalize_architecture(old) != cpu_names.normalize_architecture(new)
+    return key != "cpu.model" or cpu_names.is_same_processor(old, new) is False
+
+
+def is_machine_key(key: str) -> bool:
+    """Whether no setting can vary it."""
+    return bool(_OF_THE_MACHINE.fullmatch(key))
+
+
+def is_program_key(key: str) -> bool:
+    """Whether it is a program's own code, or what that chose."""
+    return key.startswith("program.") or key == "hashes.program"
+
+
+def is_program_file_key(key: str) -> bool:
+    return key.startswith(("program.files.", "hashes.model"))
+
+
+def is_installation_key(key: str) -> bool:
+    return key.startswith(("packages.", "runtime", "python.version"))
+
+
+def can_cause_waiting(key: str) -> bool:
+    """Whether this fact or setting can leave a program waiting with nothing else running."""
+    return bool(_WAITS.fullmatch(key)) or SETTINGS.has_trait(key, SettingTrait.CAN_CAUSE_WAITING)
+
+
+def can_change_core_usage(key: str) -> bool:
+    """Whether this fact or setting can change how many cores a program uses."""
+    return bool(_SPREADS.fullmatch(key)) or (
+        key != "threads.process" and SETTINGS.has_trait(key, SettingTrait.CHANGES_CORE_USAGE)
+    )
+
+
+def is_incidental(key: str) -> bool:
+    """Whether it is a thread that was just ending, or a path that was typed another way."""
+    return bool(_INCIDENTAL.fullmatch(key))

@@ -1,0 +1,114 @@
+"""Finds a value in text that may have escaped it, encoded it, or cut it short."""
+
+import base64
+import functools
+import html
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote, quote_plus
+
+# An error's message is cut at this length or later, and a log much later.
+_EARLIEST_CUT = 300
+# Text has these many characters of a value by chance only rarely: anywhere, and at one of its ends.
+_PIECE, _END = 10, 3
+# A shorter value turns up inside other words, so it counts only as a word of its own.
+_DISTINCTIVE = 6
+_SHORTEST_LINE = 4
+_BEFORE_A_WORD = r"(?:(?<![^\W_])(?<!\d\.)|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_AFTER_A_WORD = r"(?![^\W_]|\.\d)"
+Span = tuple[int, int]
+
+
+def _escaped(text: str) -> set[str]:
+    data = text.encode(errors="replace")
+    return {
+        text,
+        repr(text)[1:-1],
+        # Beside a double quote, repr escapes single ones.
+        repr(f'"{text}')[2:-1],
+        repr(data)[2:-1],
+        json.dumps(text)[1:-1],
+        json.dumps(text, ensure_ascii=False)[1:-1],
+        *(quote(data), quote(data, safe=""), quote_plus(data)),
+        html.escape(text),
+        *(text.replace("'", spelling) for spelling in ("'\"'\"'", "'\\''", "''")),
+        re.sub(r"([^\w@%+=:./-])", r"\\\1", text),
+    }
+
+
+def _base64(data: bytes) -> Iterator[str]:
+    """Within other data, as in `user:password`, it is spelt in one of three ways."""
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(data).decode()
+        yield encode(data + b"\n").decode()
+        for offset in range(3):
+            start, end = (offset * 8 + 5) // 6, (offset + len(data)) * 8 // 6
+            if end - start >= _DISTINCTIVE:
+                yield encode(bytes(offset) + data).decode()[start:end]
+
+
+@functools.cache
+def _spellings(value: str) -> frozenset[str]:
+    lines = [line.strip() for line in value.splitlines()]
+    parts = {value, value.strip(), *(line for line in lines if len(line) >= _SHORTEST_LINE)}
+    found = {
+        twice for part in parts for once in _escaped(part) for twice in (once, repr(once)[1:-1])
+    }
+    found |= {" ".join(own.split()) for own in found}
+    return frozenset({*found, *_base64(value.encode(errors="replace"))} - {""})
+
+
+def _starts(text: str, part: str) -> Iterator[int]:
+    start = text.find(part)
+    while start >= 0:
+        yield start
+        start = text.find(part, start + 1)
+
+
+def _whole(text: str, spelling: str) -> Iterator[Span]:
+    if len(spelling) >= _DISTINCTIVE:
+        yield from ((start, start + len(spelling)) for start in _starts(text, spelling))
+    elif spelling in text:
+        word = _BEFORE_A_WORD + re.escape(spelling) + _AFTER_A_WORD
+        yield from (found.span() for found in re.finditer(word, text))
+
+
+def _shared(one: str, other: str) -> int:
+    return len(list(itertools.takewhile(bool, map(str.__eq__, one, other))))
+
+
+def _cut(text: str, spelling: str) -> Iterator[Span]:
+    size = len(spelling)
+    if size > _PIECE:
+        for start in _starts(text, spelling[:_PIECE]):
+            yield start, start + _shared(spelling, text[start : start + size])
+        for start in _starts(text, spelling[-_PIECE:]):
+            end = start + _PIECE
+            before = text[max(0, end - size) : end]
+            yield end - _shared(spelling[::-1], before[::-1]), end
+    # A cut within a character leaves U+FFFD, and a message may get a full stop after its cut.
+    first, last = len(text) - len(text.lstrip("\ufffd")), len(text.removesuffix("."))
+    for length in range(_END, min(size, _PIECE + 1)):
+        if text.startswith(spelling[-length:], first):
+            yield first, first + length
+        if text.endswith(spelling[:length], 0, last):
+            yield last - length, last
+
+
+def replace_occurrences(text: str, labels: Mapping[str, str], may_be_cut: bool = False) -> str:
+    """The text with each value's label in the place of that value, however it is spelt."""
+    spans: list[tuple[int, int, str]] = []
+    for value, label in labels.items():
+        # A URL begins and ends as many others do.
+        has_pieces = may_be_cut and len(text) >= _EARLIEST_CUT and "://" not in value
+        for spelling in _spellings(value):
+            found = [*_whole(text, spelling), *(_cut(text, spelling) if has_pieces else ())]
+            spans += [(start, end, label) for start, end in found]
+    parts, done = [], 0
+    for start, end, label in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if start >= done:
+            parts += [text[done:start], label]
+        done = max(done, end)
+    return "".join(parts) + text[done:]

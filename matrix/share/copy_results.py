@@ -1,0 +1,51 @@
+"""Copies one environment's results from run to run, under other names if need be."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.results.run_folder import RunFolder
+from matrix.results.samples import SampleRecord
+
+# A workload and an environment.
+SeriesKey = tuple[str, str]
+
+
+def _renamed(key: SeriesKey) -> dict[str, Any]:
+    return {"workload": key[0], "environment": key[1]}
+
+
+def copy_results(
+    source: RunFolder,
+    target: RunFolder,
+    names: dict[SeriesKey, SeriesKey],
+    clean: Callable[[Any], Any] = lambda tree: tree,
+    outputs: bool = True,
+    masked: Callable[[EnvironmentFingerprint], EnvironmentFingerprint] = lambda description: (
+        description
+    ),
+) -> None:
+    """The target's manifest must already list the new names."""
+    for sample in source.samples():
+        if new := names.get((sample.workload, sample.environment)):
+            tree = clean(sample.model_dump(exclude_defaults=True))
+            target.append_sample(SampleRecord.model_validate({**tree, **_renamed(new)}))
+    shards = dict.fromkeys([None, *(record.shard for record in source.manifest.environments)])
+    for (old, new), shard in itertools.product(names.items(), shards):
+        description = source.fingerprint(old[0], old[1], shard)
+        if description.shard != shard or description == EnvironmentFingerprint(**_renamed(old)):
+            continue
+        nodes = clean([list(node) for node in source.graph(description)])
+        graph = target.store_by_hash("graphs", ".json", json.dumps(nodes).encode())
+        tree = clean(masked(description).model_dump())
+        target.save_fingerprint(
+            EnvironmentFingerprint.model_validate({**tree, **_renamed(new), "graph": graph})
+        )
+        tensors = source.folder / "outputs" / (description.outputs or "")
+        if outputs and tensors.is_file():
+            (target.folder / "outputs").mkdir(exist_ok=True)
+            shutil.copyfile(tensors, target.folder / "outputs" / tensors.name)
+    target.save_manifest()

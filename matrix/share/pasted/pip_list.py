@@ -1,0 +1,71 @@
+"""Reads the output of `pip freeze` or `pip list`, whole or filtered by grep."""
+
+import re
+
+from packaging.utils import canonicalize_name
+
+from matrix.share.pasted.reader import MAX_LINE_LENGTH, PastedResult, PastedText
+from matrix.spec.package_rows import PIP_HEADER, PackageRow, parse_pip_row
+
+LISTING_NAME = "pip"
+_NAME = re.compile(r"([A-Za-z\d][\w.-]{0,99})(?:\[[\w,-]*\])?")
+_FROZEN = re.compile(rf"{_NAME.pattern} ?(?:===? ?(\d[\w.+!*-]*)|(@ \S+))(?: *[;#\\].*| --hash.*)?")
+_EDITABLE = re.compile(r"-e (\S+)#egg=([\w.-]+)\S*")
+# After the version may come a build tag, a folder and an installer; or the latest and its type.
+_OTHER_COLUMNS = re.compile(r"(?:\s+(?:\d\S*|(?:/|[A-Za-z]:\\).*|pip|uv|conda|wheel|sdist))*")
+# With no header, only a version that cannot be a number tells a package from a layer.
+_NO_NUMBER = re.compile(r"\d+\.\d+\.\d.*")
+
+
+def _table_row(line: str) -> PackageRow | None:
+    """Pasted text holds other lines too, so every column must be one that pip prints."""
+    row = parse_pip_row(line)
+    is_plausible = row and _NAME.fullmatch(row.name) and _OTHER_COLUMNS.fullmatch(row.other_columns)
+    return row if is_plausible else None
+
+
+def _filtered(paste: PastedText) -> set[int]:
+    """The rows of a table that has lost its header."""
+    runs: list[dict[int, PackageRow]] = []
+    for number, row in () if paste.has_match(PIP_HEADER) else paste.parse_lines(_table_row).items():
+        if not runs or number - 1 not in runs[-1]:
+            runs.append({})
+        runs[-1][number] = row
+    return {
+        number
+        for run in runs
+        if any("  " in paste.lines[number].strip() for number in run)
+        and 2 * sum(bool(_NO_NUMBER.fullmatch(row.version)) for row in run.values()) >= len(run)
+        for number in run
+    }
+
+
+def read(paste: PastedText, pasted: PastedResult) -> bool:
+    taken, versions, in_table = [], dict[str, str](), False
+    filtered = _filtered(paste)
+    for number, line in paste.lines.items():
+        line = line[:MAX_LINE_LENGTH].strip()
+        if PIP_HEADER.fullmatch(line) or (in_table and not line.strip("- ")):
+            in_table = True
+            taken.append(number)
+            continue
+        if found := _FROZEN.fullmatch(line):
+            name, version = found[1], found[2] or found[3]
+        elif (in_table or number in filtered) and (row := _table_row(line)):
+            # What follows a gap, such as `conv1 1.5`, is no longer the table.
+            if in_table and not {number - 1, number - 2} & set(taken[-1:]):
+                continue
+            name, version = row.name.partition("[")[0], row.version
+        elif found := _EDITABLE.fullmatch(line):
+            name, version = found[2], f"@ {found[1]}"
+        else:
+            continue
+        taken.append(number)
+        # conda's packages show only the folder that they were built in.
+        version = "unknown (a local build)" if version.startswith("@ file:") else version
+        if versions.setdefault(f"packages.{canonicalize_name(name)}", version) != version:
+            raise paste.error(number, f"{name} has two versions. Keep one list a file.")
+    if versions:
+        pasted.add_listing(f"part of {LISTING_NAME}" if filtered else LISTING_NAME, versions)
+        paste.consume_lines(taken)
+    return bool(versions)

@@ -1,0 +1,74 @@
+"""The files that a run's resolved spec names."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from matrix.engines.formats import split_model_reference
+from matrix.errors import MatrixError
+from matrix.results.run_folder import SPEC_FILE, RunFolder
+from matrix.results.run_setup import read_stored_spec_document
+from matrix.spec.document import to_plain_data
+from matrix.spec.inputs import FILL_MODES
+from matrix.spec.settings import SETTINGS
+from matrix.spec.traits import FileKind
+
+_NOT_A_PATH = re.compile(
+    r"true|false|"
+    rf"(builtin|hf):.*|(?=.*\d)[-+\d\s.,xX×e]*|[\d\s,xX×]*\d\.\.\d[\d\s.,xX×/]*|{'|'.join(FILL_MODES)}",
+    re.IGNORECASE,
+)
+_SECCOMP_WORDS = ("default", "unconfined", "on", "off")
+PathMapper = Callable[[FileKind, str], str]
+
+
+def read_resolved_spec(run: RunFolder) -> dict[str, Any]:
+    """As data: the files that it names need not exist."""
+    document = to_plain_data(read_stored_spec_document(run))
+    is_mapping = isinstance(document, dict) and isinstance(document.get("environments"), dict)
+    groups = [document["environments"], document.get("models", {})] if is_mapping else [None]
+    if not all(
+        isinstance(g, dict) and all(isinstance(v, dict) for v in g.values()) for g in groups
+    ):
+        raise MatrixError(
+            f"{run.folder / SPEC_FILE} is damaged: it does not list its environments."
+        )
+    return dict(document)
+
+
+def _changed(leaf: str, kind: FileKind, value: Any, change: PathMapper) -> Any:
+    if isinstance(value, dict):
+        return {key: _changed(leaf, kind, item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_changed(leaf, kind, item, change) for item in value]
+    if not isinstance(value, str) or _NOT_A_PATH.fullmatch(value):
+        return value
+    if leaf.startswith("stages."):
+        path, _, function = value.rpartition(":")
+        return f"{change(kind, path)}:{function}" if path else value
+    if leaf == "custom_ops" and re.fullmatch(r"[\w.]{2,}:\w+", value):
+        return value
+    if leaf == "seccomp" and value.lower() in _SECCOMP_WORDS:
+        return value
+    path, entry_point = split_model_reference(value)
+    return change(kind, path) + (f":{entry_point}" if entry_point else "")
+
+
+def map_paths(document: dict[str, Any], change: PathMapper) -> dict[str, Any]:
+    """A copy in which every path has gone through `change`."""
+
+    def changed(leaf: str, value: Any) -> Any:
+        kind = SETTINGS.info(leaf).files
+        return _changed(leaf, kind, value, change) if kind else value
+
+    def spelled_out(leaves: dict[str, Any]) -> dict[str, Any]:
+        return {"program.folder": ".", **leaves} if "program" in leaves else leaves
+
+    return document | {
+        group: {
+            name: {leaf: changed(leaf, value) for leaf, value in spelled_out(leaves).items()}
+            for name, leaves in document[group].items()
+        }
+        for group in ("models", "environments")
+        if group in document
+    }

@@ -1,0 +1,58 @@
+"""Removes what a terminal, a log or a ticket puts around a tool's own output."""
+
+import re
+from collections import Counter
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
+_STAMP = rf"(?:\d{{2,4}}[-/]\d\d[-/]\d{{2,4}}[T -])?{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?"
+_LEVEL = r"(?:TRACE|DEBUG|VERBOSE|INFO|WARN|WARNING|ERROR)"
+# Each takes at most one space after it, since a tool's own indentation has meaning.
+_PREFIXES = (
+    r">(?!>>? )",  # a quoted reply
+    rf"{_STAMP}(?: - [\w.]+)? [-|] {_LEVEL} +[-|]",  # Python's logging
+    rf"{_STAMP}(?: {_LEVEL}| INFO:| DEBUG:)?(?= |$)",
+    rf"\[{_STAMP}(?: {_LEVEL})?\]",
+    rf"\[ ?(?:{_LEVEL}|[IVWE]|TRT) ?\]",
+    rf"[IWE]\d{{4}} {_CLOCK} +\d+ [\w.]+:\d+\]",  # glog
+    rf"[A-Z][a-z]{{2}} [ \d]\d {_CLOCK} \S+ [\w.-]+(?:\[\d+\])?:",  # syslog
+    r"#\d+ \d+\.\d+(?= |$)",  # docker build
+)
+_LOGGER = r"(?:DEBUG|INFO):(?:[\w.]+:| )?"
+_PREFIX = re.compile(rf"^ {{0,8}}(?:(?:{'|'.join(_PREFIXES)}) ?|{_LOGGER}){{1,8}}", re.MULTILINE)
+_SERVICE = re.compile(r"^([\w.-]{1,80}[-_]\d{1,3}) +\|(?: |$)", re.MULTILINE)
+_PROMPT = r"(?:\([^()]+\) )?(?:\$|%|>>>|\[?[\w.-]+@[\w.-]+[: ][^$#%]*[$#%]|(?:PS )?[A-Z]:\\[^>]*>)"
+_FRAME = re.compile(rf"\s*(?:```|~~~).*|\s*</?(?:details|pre|code)>\s*|{_PROMPT}(?:(?<=>)| |$).*")
+
+
+def _without_service(text: str) -> str:
+    """Compose writes `app-1  | ` before each line. A row of a table may look the same, once."""
+    names = Counter(_SERVICE.findall(text))
+    if not names:
+        return text
+
+    def bare(found: re.Match[str]) -> str:
+        return "" if names[found[1]] > 1 or text.startswith("[{", found.end()) else found[0]
+
+    return _PREFIX.sub("", _SERVICE.sub(bare, text))
+
+
+def strip_line_prefixes(text: str) -> str:
+    """The same lines, as the tool wrote them."""
+    text = re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
+    text = _COLOUR.sub("", text).replace("\xa0", " ").replace("\ufeff", "")
+    return _without_service(_PREFIX.sub("", text))
+
+
+def strip_log_prefixes(text: str) -> str:
+    """For a file, whose own lines may start like a log's: only if every line has a prefix."""
+    lines = (line for line in text.removeprefix("\ufeff").splitlines() if line.strip())
+    is_logged = all(
+        _PREFIX.match(line) or _SERVICE.match(line) or is_fence_or_prompt(line) for line in lines
+    )
+    return strip_line_prefixes(text) if is_logged else text
+
+
+def is_fence_or_prompt(line: str) -> bool:
+    """Whether it is a Markdown fence, or a prompt with the command that was typed."""
+    return bool(_FRAME.fullmatch(line))

@@ -1,0 +1,201 @@
+"""The values of a generated input. They vary wherever a valid range is known."""
+
+import difflib
+import math
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matrix.engines.formats import DimensionSize, InputUsage, ModelInput
+from matrix.spec.inputs import LATEST_GENERATOR, TensorSource
+from matrix.workload.shapes import is_channels_last
+
+Shape = tuple[int, ...]
+_UNKNOWN = InputUsage(is_used=True, has_unknown_limits=True)
+_LENGTH = re.compile(r"(?<![a-z])(seq)?(len|length)s?(?![a-z])")
+_OTHER_LENGTH = re.compile(r"max|min|past|total|cache|out")
+_IMAGE_SIZE = re.compile(r"size|shape|(?<![a-z])hw")
+_PLAIN_NUMBERS = (1, 100)
+_WORDS = (0, 999)
+
+
+class GeneratedTensor(NamedTuple):
+    values: Any
+    # It has one made-up value throughout, so it tests little of the model.
+    is_constant: bool = False
+
+
+def is_mask(tensor: ModelInput) -> bool:
+    """An input such as `masked_positions` is an index."""
+    return "mask" in tensor.name.lower() and not (tensor.usage and tensor.usage.indexes)
+
+
+def _is_token_type(name: str) -> bool:
+    return "token_type" in name or "segment" in name
+
+
+class _Draw:
+    """The rules for one input that is not plain floating point."""
+
+    def __init__(
+        self,
+        tensor: ModelInput,
+        shape: Shape,
+        dtype: Any,
+        others: Mapping[ModelInput, Shape],
+        random: Any,
+    ) -> None:
+        self._tensor = tensor
+        self._name = tensor.name.lower()
+        self._usage = tensor.usage or _UNKNOWN
+        self._shape = shape
+        self._dtype = dtype
+        self._others = {other.name: own for other, own in others.items()}
+        self._declared = {other.name: other for other in others}
+        self._random = random
+
+    def between(self, low: int, high: int) -> GeneratedTensor:
+        return GeneratedTensor(self._random.randint(low, high + 1, self._shape, dtype=np.int64))
+
+    def _constant(self, value: int) -> GeneratedTensor:
+        return GeneratedTensor(np.full(self._shape, value), self._usage.is_used)
+
+    def _size(self, size: DimensionSize) -> int | None:
+        if isinstance(size, int):
+            return size
+        name, axis = size
+        return self._others[name][axis] if name in self._others else None
+
+    def _index_range(self) -> tuple[int, int] | None:
+        """The values that every table has a row for."""
+        indexes = [(self._size(size), offset) for size, offset in self._usage.indexes]
+        highest = [size - 1 - offset for size, offset in indexes if size]
+        if self._usage.has_unknown_limits or len(highest) < len(indexes):
+            # A table of weights still shows that these are ids, whatever else is done with them.
+            highest = [self._tensor.table_rows - 1] if self._tensor.table_rows else []
+        if not highest or self._dtype.kind not in "iu":
+            return None
+        low = max([0, *(-offset for _, offset in indexes)])
+        high = min(*highest, np.iinfo(self._dtype).max)
+        return (low, high) if low <= high else None
+
+    def _mask(self) -> GeneratedTensor:
+        """Ones and then some padding, as a tokenizer makes it."""
+        size = self._shape[-1] if self._shape else 1
+        if size < 2 or self._usage.counts_cached_tokens:
+            return self._constant(1)
+        lengths = self._random.randint(size * 3 // 4, size, (*self._shape[:-1], 1))
+        return GeneratedTensor(np.arange(size) < lengths)
+
+    def _sequence_size(self) -> int | None:
+        """For an input that holds lengths, the size of the axis that they are lengths of."""
+        if self._usage.length:
+            return self._size(self._usage.length)
+        if len(self._shape) != 1 or not _LENGTH.search(self._name):
+            return None
+        batches = [n for n, own in self._others.items() if own[1:] and own[:1] == self._shape]
+        if not batches or _OTHER_LENGTH.search(self._name):
+            return None
+        [owner] = difflib.get_close_matches(self._tensor.name, batches, n=1, cutoff=0)
+        sizes = self._others[owner][1:]
+        declared = self._declared[owner].shape[1:]
+        dynamic = [size for size, own in zip(sizes, declared, strict=False) if isinstance(own, str)]
+        # Time is the only axis after the batch, or the only dynamic one.
+        return next((own[0] for own in (sizes, dynamic) if len(own) == 1), None)
+
+    def _sizes(self) -> GeneratedTensor | None:
+        """For an input that describes another tensor."""
+        sizes = [self._size(size) for size in self._usage.shape]
+        if sizes and None not in sizes and self._shape == (len(sizes),):
+            return GeneratedTensor(np.array(sizes))
+        if size := self._sequence_size():
+            lengths = self.between(math.ceil(size / 2), size).values
+            # Models take the longest length for the size of the axis.
+            lengths.flat[:1] = size
+            return GeneratedTensor(lengths)
+        image = next((own for own in self._declared.values() if len(own.shape) == 4), None)
+        if image and self._shape[-1:] == (2,) and _IMAGE_SIZE.search(self._name):
+            sides = self._others[image.name][
+                slice(1, 3) if is_channels_last(image) else slice(2, 4)
+            ]
+            return GeneratedTensor(np.broadcast_to(sides, self._shape))
+        return None
+
+    def _unbounded(self) -> GeneratedTensor:
+        usage, kind = self._usage, self._dtype.kind
+        is_free = not (usage.has_unknown_limits or usage.chooses_branch or usage.indexes)
+        if _is_token_type(self._name):
+            return self.between(0, 1) if is_free else self._constant(0)
+        if self._name.startswith("use_cache"):
+            return self._constant(0)
+        if kind == "b":
+            return self.between(0, 1)._replace(is_constant=usage.chooses_branch)
+        if kind == "U":
+            return self.between(*_WORDS)
+        if self._dtype.itemsize == 1:
+            return self.between(np.iinfo(self._dtype).min, np.iinfo(self._dtype).max)
+        # An integer of unknown use may be a size, an index or a divisor: 1 suits them all.
+        return self._sizes() or (self.between(*_PLAIN_NUMBERS) if is_free else self._constant(1))
+
+    def varied(self) -> GeneratedTensor:
+        rows = self._index_range()
+        if is_mask(self._tensor):
+            return self._mask()
+        if "position" in self._name and self._shape and (self._shape[-1] > 1 or not rows):
+            low, high = rows or (0, self._shape[-1])
+            positions = low + np.arange(self._shape[-1]) % (high - low + 1)
+            return GeneratedTensor(np.broadcast_to(positions, self._shape), self._shape[-1] == 1)
+        return self.between(*rows) if rows else self._unbounded()
+
+    def by_name(self) -> GeneratedTensor:
+        """Generator 1. Stored runs depend on these very values, so they never change."""
+        if "mask" in self._name:
+            return self._constant(1)
+        if _is_token_type(self._name) or self._name.startswith("use_cache"):
+            return self._constant(0)
+        if "position" in self._name and self._shape:
+            return GeneratedTensor(np.broadcast_to(np.arange(self._shape[-1]), self._shape))
+        if self._tensor.table_rows:
+            return self.between(0, self._tensor.table_rows - 1)
+        if self._dtype.kind == "b" or self._dtype.itemsize == 1:
+            return self.between(0, 1 if self._dtype.kind == "b" else np.iinfo(self._dtype).max)
+        return self.between(*_WORDS) if self._dtype.kind == "U" else self._constant(1)
+
+
+@dataclass(frozen=True)
+class InputGenerator:
+    seed: int = 0
+    version: int = LATEST_GENERATOR
+    # The place of the inference in the cycle.
+    position: int = 0
+
+    @property
+    def seeds(self) -> list[int]:
+        return [self.seed % 2**32, self.position]
+
+    def generate(
+        self,
+        tensor: ModelInput,
+        source: TensorSource,
+        shape: Shape,
+        dtype: Any,
+        others: Mapping[ModelInput, Shape],
+    ) -> GeneratedTensor:
+        """`others` has the shapes of the inputs, less those that change between inferences."""
+        random = np.random.RandomState([*self.seeds, zlib.crc32(tensor.name.encode())])
+        if source.fill in ("zeros", "ones"):
+            return GeneratedTensor(np.full(shape, source.fill == "ones", dtype))
+        if dtype.kind in "fV" and ("mask" not in tensor.name.lower() or source.range):
+            lowest, highest = source.range or (0, 1)
+            return GeneratedTensor(np.asarray(random.uniform(lowest, highest, shape)).astype(dtype))
+        draw = _Draw(tensor, shape, dtype, others, random)
+        if source.range:
+            made = draw.between(*map(int, source.range))
+        else:
+            made = draw.varied() if self.version > 1 else draw.by_name()
+        values = np.asarray(made.values).astype(dtype)
+        return GeneratedTensor(values, made.is_constant and values.size > 0)

@@ -1,0 +1,53 @@
+"""The spec that `matrix init` writes for a model."""
+
+import json
+import os
+from pathlib import Path
+
+from matrix.engines import ENGINES, engines_that_read, model_format_of
+from matrix.spec.environment import make_environment
+from matrix.spec.launchers import HOST_LAUNCHER
+from matrix.workload.model import is_local, load_model
+from matrix.workload.work_files import WorkFilesBuilder
+
+_SPEC = """\
+model: {model}
+engine: {engine}{others}
+{inputs}
+
+# Every combination of these lists is one environment. The first is the baseline.
+matrix:
+  {axis}
+  # {other_axis}
+  # python: [3.10, 3.12]
+
+# Or name them:
+# environments:
+#   mine: {{launcher: host, interpreter: python}}
+#   container: {{cpus: 2}}
+"""
+
+
+def render_model_spec(model: str, folder: Path) -> str:
+    """The text of a spec, to be saved in `folder`. The model is read, and so checked."""
+    engine, *others = engines_that_read(model_format_of(model))
+    leaves = {"model": model, "engine": engine, "launcher": HOST_LAUNCHER}
+    environment = make_environment("", leaves, Path.cwd())
+    found = load_model(environment.settings.models[0])
+    if found.inputs is None:
+        inputs = "inputs: 1x3x224x224     # the model does not say: give its shape, or a .npz"
+    else:
+        made = WorkFilesBuilder(seed=0).make(environment).streams[0].inputs.descriptions[0]
+        shown = json.dumps(made)[1:-1]
+        inputs = f"# inputs: photo.jpg     # or a .npy, or shapes. Without it, random: {shown}"
+    if is_local(model):
+        model = Path(os.path.relpath(model, folder)).as_posix()
+    axis, other_axis = ENGINES[engine].initial_matrix_axes(found.files.path)
+    return _SPEC.format(
+        model=json.dumps(model, ensure_ascii=False),
+        engine=engine,
+        others=f"     # or {', '.join(others)}" if others else "",
+        inputs=inputs,
+        axis=axis,
+        other_axis=other_axis,
+    )

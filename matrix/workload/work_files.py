@@ -1,0 +1,139 @@
+"""Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from matrix.errors import MatrixError
+from matrix.machine.file_set import FileSet, file_set_of
+from matrix.spec.environment import Environment, errors_at_key
+from matrix.spec.inputs import LATEST_GENERATOR, InputFeed
+from matrix.spec.load import Spec
+from matrix.workload import shapes
+from matrix.workload.input_generator import InputGenerator
+from matrix.workload.inputs import InputFiles, implied_inputs, make_inputs
+from matrix.workload.model import ModelFile, load_model
+from matrix.workload.npm import fetch_library
+from matrix.workload.precision import convert_to_precision
+from matrix.workload.program_folder import folder_to_send, script_path
+
+
+@dataclass(frozen=True, eq=False)
+class StreamFiles:
+    model: ModelFile
+    inputs: InputFiles
+
+
+@dataclass(frozen=True)
+class WorkFiles:
+    # For each replica, a lane for each of its streams. A command may have none.
+    replicas: tuple[tuple[StreamFiles, ...], ...]
+    scripts: dict[str, FileSet]
+    # A browser engine's library.
+    npm: FileSet | None = None
+    # What the compile step runs, where that is not the timed inputs.
+    compile_inputs: FileSet | None = None
+    # A program's folder, where that has to be sent.
+    folder: FileSet | None = None
+
+    @property
+    def streams(self) -> list[StreamFiles]:
+        return [lane for streams in self.replicas for lane in streams]
+
+    @property
+    def file_sets(self) -> list[FileSet]:
+        data = [
+            file_set for lane in self.streams for file_set in (lane.model.files, lane.inputs.files)
+        ]
+        others = filter(None, [self.npm, self.compile_inputs, self.folder])
+        return list(dict.fromkeys([*data, *self.scripts.values(), *others]))
+
+
+class WorkFilesBuilder:
+    """Makes each distinct set of inputs once, however many environments use it."""
+
+    def __init__(
+        self, seed: int, export: str | None = None, version: int = LATEST_GENERATOR
+    ) -> None:
+        """`export` is the model whose inputs go to those that take theirs in order."""
+        self._generator = InputGenerator(seed, version)
+        self._export = export
+        self._lanes: dict[str, StreamFiles] = {}
+        self._inputs: dict[str, InputFiles] = {}
+        self._scripts: dict[str, FileSet] = {}
+
+    @classmethod
+    def files_for(cls, spec: Spec) -> "WorkFilesBuilder":
+        return cls(spec.run.seed, spec.export, spec.run.input_generator)
+
+    def _like_its_export(self, model: ModelFile) -> ModelFile:
+        """The model with the export's inputs and graph, unless it says that it takes others."""
+        if not (self._export and model.format.takes_inputs_in_order):
+            return model
+        export = load_model(self._export)
+        if model.inputs is not None and not shapes.inputs_are_compatible(
+            model.inputs, export.inputs or ()
+        ):
+            return model
+        return replace(model, inputs=export.inputs, nodes=export.nodes, original=export.files)
+
+    def _lane(self, environment: Environment, reference: str, own: bool) -> StreamFiles:
+        settings = environment.settings
+        feeds = settings.inputs if own else (InputFeed(),)
+        encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
+        key = repr((reference, own, feeds, encoded, settings.precision, settings.engine))
+        if key not in self._lanes:
+            with errors_at_key(environment, "model"):
+                model = load_model(reference)
+                model = self._like_its_export(model) if own else model
+            if (plain := repr((model.inputs, feeds, encoded))) not in self._inputs:
+                with errors_at_key(environment, "inputs"):
+                    declared = implied_inputs(feeds) if model.inputs is None else model.inputs
+                    self._inputs[plain] = make_inputs(declared, feeds, self._generator, encoded)
+            with errors_at_key(environment, "precision"):
+                model = convert_to_precision(model, settings, self._generator)
+            self._lanes[key] = StreamFiles(model, self._inputs[plain])
+        return self._lanes[key]
+
+    def make(self, environment: Environment) -> WorkFiles:
+        settings = environment.settings
+        main = settings.model or settings.streams[0] or settings.replicas[0]
+        replicas = tuple(
+            tuple(
+                # `inputs` describes the main model; any other gets the defaults.
+                self._lane(environment, reference, own=reference == main)
+                for stream in settings.streams
+                if (reference := stream or replica or main)
+            )
+            for replica in settings.replicas
+        )
+        steps = settings.stages.steps.values() if settings.stages else ()
+        paths = [
+            *([settings.setup] if settings.setup else []),
+            *([settings.artifacts] if settings.artifacts else []),
+            *(step.rpartition(":")[0] for step in steps if ":" in step),
+            *(settings.command.files if settings.command else ()),
+            *filter(os.path.isfile, settings.custom_ops),
+            *(filter(os.path.isfile, [script_path(settings.program)]) if settings.program else ()),
+            *filter(None, [settings.program.stdin] if settings.program else ()),
+        ]
+        for path in set(paths) - self._scripts.keys():
+            try:
+                self._scripts[path] = file_set_of(Path(path))
+            except OSError as error:
+                raise MatrixError(f"cannot read {error.filename}: {error.strerror}.") from error
+        npm = compile_inputs = None
+        if settings.in_browser and (library := settings.runtime.npm_library(settings)):
+            pinned = settings.engine in environment.leaves
+            with errors_at_key(environment, settings.engine if pinned else "engine"):
+                npm = fetch_library(library)
+        if settings.compile and (feeds := settings.compile.inputs):
+            with errors_at_key(environment, "compile.inputs"):
+                declared = replicas[0][0].model.inputs or ()
+                compile_inputs = make_inputs(declared, feeds, self._generator, False).files
+        folder = None
+        if settings.program and not environment.launcher.shares_local_system(settings):
+            with errors_at_key(environment, "program"):
+                folder = folder_to_send(settings.program, may_be_there=settings.uses_user_image)
+        scripts = {path: self._scripts[path] for path in paths}
+        return WorkFiles(replicas, scripts, npm, compile_inputs, folder)

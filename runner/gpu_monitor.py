@@ -1,0 +1,111 @@
+"""Reads the memory, clocks and throttling of the GPU in use around its workers' turns, by NVML."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import sys
+import threading
+from typing import Iterator
+
+from .protocol import GpuInfo, GpuReadingReply
+
+_SM_CLOCK, _MEMORY_CLOCK = 1, 2
+_SAMPLE_SECONDS = 0.005
+_THROTTLE_BITS = {
+    0x2: "application clocks",
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "temperature",
+    0x40: "hardware temperature",
+    0x80: "power brake",
+}
+_REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+
+
+class GpuMonitor:
+    """Every figure is None where NVML does not give it.
+
+    NVML cannot tell one process's memory in a container or under WSL2. All other workers are
+    frozen during a turn, though, so what the device gains in these workers' turns is theirs.
+    """
+
+    def __init__(self, card: GpuInfo) -> None:
+        self._library: ctypes.CDLL | None = None
+        if "uuid" in card:
+            with contextlib.suppress(OSError):
+                name = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
+                self._library = ctypes.CDLL(name)
+        self._call("nvmlInit_v2")
+        self._card = self._handle(card.get("uuid", ""))
+        self._memory_owner = self._handle(part) if (part := card.get("slice")) else self._card
+        self.reset()
+
+    def reset(self) -> None:
+        """The workers were replaced."""
+        self._held = self._peak = 0
+
+    def _call(self, name: str, *arguments: object) -> bool:
+        function = getattr(self._library, name, None)
+        return function is not None and function(*arguments) == 0
+
+    def _handle(self, identity: str) -> ctypes.c_void_p:
+        handle = ctypes.c_void_p()
+        self._call("nvmlDeviceGetHandleByUUID", identity.encode(), ctypes.byref(handle))
+        return handle
+
+    def free_bytes(self) -> int | None:
+        total_free_used = (ctypes.c_ulonglong * 3)()
+        known = self._call("nvmlDeviceGetMemoryInfo", self._memory_owner, total_free_used)
+        return total_free_used[1] if known else None
+
+    def _clock_mhz(self, which: int) -> int | None:
+        value = ctypes.c_uint()
+        known = self._call("nvmlDeviceGetClockInfo", self._card, which, ctypes.byref(value))
+        return value.value if known else None
+
+    def _throttled(self) -> list[str] | None:
+        mask = ctypes.c_ulonglong()
+        if not any(self._call(name, self._card, ctypes.byref(mask)) for name in _REASONS):
+            return None
+        return [why for bit, why in _THROTTLE_BITS.items() if mask.value & bit]
+
+    @contextlib.contextmanager
+    def _lowest_free(self) -> Iterator[list[int]]:
+        seen: list[int] = []
+        done = threading.Event()
+
+        def sample() -> None:
+            while not done.wait(_SAMPLE_SECONDS):
+                if (free := self.free_bytes()) is not None:
+                    seen[:] = [min([free, *seen])]
+
+        thread = threading.Thread(target=sample, daemon=True)
+        thread.start()
+        try:
+            yield seen
+        finally:
+            done.set()
+            thread.join()
+
+    @contextlib.contextmanager
+    def monitoring(self, loading: bool) -> Iterator[GpuReadingReply]:
+        """Gives a reading that is filled in when the turn ends, with the GPU still under load.
+
+        Memory is sampled while a model loads and warms up, but never during a timed block.
+        """
+        reading: GpuReadingReply = {}
+        before = self.free_bytes()
+        lowest: list[int] = []
+        with contextlib.ExitStack() as sampling:
+            if loading and before is not None:
+                lowest = sampling.enter_context(self._lowest_free())
+            yield reading
+        reading["clock_mhz"] = self._clock_mhz(_SM_CLOCK)
+        reading["throttled"] = self._throttled()
+        reading["memory_clock_mhz"] = self._clock_mhz(_MEMORY_CLOCK)
+        after = self.free_bytes()
+        if before is not None and after is not None:
+            self._peak = max(self._peak, self._held + before - min([after, *lowest]))
+            self._held += before - after
+            reading["peak"] = self._peak

@@ -1,0 +1,227 @@
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import os
+import tempfile
+from typing import Any, Callable, Iterator, Sequence
+
+import onnxruntime as ort
+
+from ... import cuda_driver
+from ...engines import ort_profile
+from ...engines.base import InputTensors, LayerTime, fallback_fact
+from ...engines.ort_options import READ_BACK, RECORDED, SHRINKAGE, pool_size
+from ..models import ModelRecorder, ProgramModel
+from . import wrap_method
+
+_MODEL = "_matrix_model"
+_ON_CUDA = ("CUDA", "Tensorrt", "NvTensorRTRTX")
+
+
+@contextlib.contextmanager
+def _changed(options: Any, values: dict[str, Any]) -> Iterator[None]:
+    """The options are the program's, which may open more sessions with them. None can be copied."""
+    before = {name: getattr(options, name) for name in values}
+    try:
+        for name, value in values.items():
+            setattr(options, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(options, name, value)
+
+
+class _Profiled:
+    def __init__(
+        self,
+        model: ProgramModel,
+        source: Any,
+        options: Any,
+        as_opened: dict[str, Any],
+        *more: Any,
+        **named: Any,
+    ) -> None:
+        options = options or ort.SessionOptions()
+        folder = os.environ.get("MATRIX_SCRATCH") or tempfile.gettempdir()
+        for_profile = {
+            "enable_profiling": True,
+            "optimized_model_filepath": "",
+            "profile_file_prefix": os.path.join(folder, f"profile-{os.getpid()}-{id(self)}"),
+        }
+        if not (source and os.path.isfile(source)):
+            source = model.content[:] if model.content else source
+        with _changed(options, {**as_opened, **for_profile}):
+            self._session = ort.InferenceSession(source, options, *more, **named)
+
+    def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
+        return functools.partial(self._session.run, None, feed)
+
+    def note_run(self) -> None:
+        """The session keeps its own profile."""
+
+    def profiled_runs(self) -> list[list[LayerTime]]:
+        on_gpu = _leading(self._session.get_providers()) in _ON_CUDA
+        return ort_profile.parse_runs(ort_profile.end_profile(self._session), None, on_gpu)
+
+
+def _leading(providers: Any) -> str:
+    """The provider that is offered the nodes first. Azure's takes only calls to a service."""
+    names = (own if isinstance(own, str) else own[0] for own in providers or ())
+    short = (name.replace("ExecutionProvider", "") for name in names)
+    return next((name for name in short if name != "Azure"), "CPU")
+
+
+def _why_not(provider: str) -> str:
+    is_cuda = provider in _ON_CUDA
+    if f"{provider}ExecutionProvider" not in ort.get_available_providers():
+        build = "onnxruntime-gpu, and no other onnxruntime" if is_cuda else "a build that has it"
+        return f"this onnxruntime {ort.__version__} has no such provider. Install {build}"
+    if is_cuda and (fault := cuda_driver.probe(0).get("fault")):
+        return f"{fault}. Give it a GPU, and run `matrix doctor --gpu`"
+    if provider == "CUDA" and importlib.util.find_spec("nvidia"):
+        return "the provider failed; the log says why. NVIDIA's wheels need `preload_dlls()`"
+    return "the provider failed; the log says why"
+
+
+class _Opened:
+    """What is known of the session that a model was last opened in."""
+
+    def __init__(self, entries: dict[str, str]) -> None:
+        self.read_back = dict(entries)
+        self.asked = self._running = "CPU"
+
+    def read(self, session: Any, model: ProgramModel) -> None:
+        options, providers = session.get_session_options(), session.get_providers()
+        self._running = _leading(providers)
+        own = session.get_provider_options().get(f"{self._running}ExecutionProvider", {})
+        model.gpu = int(own.get("device_id", 0)) if self._running in _ON_CUDA else None
+        values = _values(options)
+        for name in ("intra_op_num_threads", "inter_op_num_threads"):
+            values[name] = pool_size(options, name, ort.__version__)
+        self.read_back = {
+            **{key: value for key, value in self.read_back.items() if key not in RECORDED},
+            "runtime": f"onnxruntime {ort.__version__}",
+            "provider": ", ".join(providers),
+            **{name: str(value).rpartition(".")[2] for name, value in values.items()},
+            **{name: own[name] for name in RECORDED if name in own},
+        }
+
+    def facts(self) -> dict[str, str]:
+        asked, running = self.asked, self._running
+        if asked in ("CPU", running):
+            return dict(self.read_back)
+        ran_on = "the CPU" if running == "CPU" else running
+        return {**self.read_back, "fallback": fallback_fact(asked, _why_not(asked), ran_on)}
+
+
+def _values(options: Any) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in READ_BACK if hasattr(options, name)}
+
+
+def _asked(providers: Any = None, *_: Any, **__: Any) -> str:
+    """Of the providers that it lists before the CPU's, the first that this build has, if any."""
+    listed = [_leading([own]) for own in providers or () if "Azure" not in str(own)]
+    wanted = listed[: listed.index("CPU")] if "CPU" in listed else listed
+    present = [_leading([own]) for own in ort.get_available_providers()]
+    return next((name for name in wanted if name in present), next(iter(wanted), "CPU"))
+
+
+class _Tap:
+    def __init__(self, models: ModelRecorder) -> None:
+        self._models = models
+        # Configuration entries cannot be listed afterwards. By the id of their options.
+        self._entries: dict[int, dict[str, str]] = {}
+        self._opened: dict[str, _Opened] = {}
+
+    def new_options(self, original: Any, options: Any) -> None:
+        original(options)
+        self._entries.pop(id(options), None)
+
+    def add_entry(self, original: Any, options: Any, name: str, value: str) -> None:
+        original(options, name, value)
+        self._entries.setdefault(id(options), {})[name] = value
+
+    def open(
+        self,
+        original: Any,
+        session: Any,
+        path_or_bytes: Any,
+        sess_options: Any = None,
+        *more: Any,
+        **named: Any,
+    ) -> None:
+        self._models.open(lambda: original(session, path_or_bytes, sess_options, *more, **named))
+        model = self._models.model(path_or_bytes)
+        setattr(session, _MODEL, model)
+        opened = self._opened[model.name] = _Opened(self._entries.get(id(sess_options), {}))
+        opened.asked = _asked(*more, **named)
+        opened.read(session, model)
+        path = None if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
+        model.facts = opened.facts
+        model.build_information = getattr(ort, "get_build_info", str)
+        given = model, path, sess_options, _values(sess_options)
+        model.profiled = functools.partial(_Profiled, *given, *more, **named)
+
+    def set_providers(self, original: Any, session: Any, *more: Any, **named: Any) -> None:
+        self._models.open(lambda: original(session, *more, **named))
+        if model := getattr(session, _MODEL, None):
+            opened = self._opened[model.name]
+            # After a provider fails in a run, onnxruntime itself calls this, with its own list.
+            if not (more and more[0] is getattr(session, "_fallback_providers", ())):
+                opened.asked = _asked(*more, **named)
+            opened.read(session, model)
+            model.profiled = functools.partial(_Profiled, *model.profiled.args[:4], *more, **named)
+
+    def run(
+        self,
+        original: Any,
+        session: Any,
+        output_names: Any,
+        input_feed: Any,
+        run_options: Any = None,
+    ) -> Any:
+        def inputs() -> InputTensors:
+            if run_options:
+                self._note_shrinkage(model, run_options)
+            return self._models.copied(input_feed)
+
+        def outputs(result: Any) -> dict[str, Any]:
+            return dict(zip(output_names or [port.name for port in session.get_outputs()], result))
+
+        action = functools.partial(original, session, output_names, input_feed, run_options)
+        model = getattr(session, _MODEL, None)
+        return self._models.call(model, action, inputs, outputs) if model else action()
+
+    def _note_shrinkage(self, model: Any, run_options: Any) -> None:
+        try:
+            entry = run_options.get_run_config_entry(SHRINKAGE)
+            self._opened[model.name].read_back[SHRINKAGE] = entry
+        except RuntimeError:
+            return
+
+    def run_bound(self, original: Any, session: Any, *more: Any, **named: Any) -> Any:
+        action = functools.partial(original, session, *more, **named)
+        model = getattr(session, _MODEL, None)
+        return self._models.call(model, action) if model else action()
+
+    def run_later(self, *arguments: Any, **named: Any) -> Any:
+        self._models.is_asynchronous = True
+        return self.run_bound(*arguments, **named)
+
+
+def install_hooks(models: ModelRecorder) -> None:
+    own = _Tap(models)
+    wrap_method(ort.SessionOptions, "__init__", models, own.new_options)
+    wrap_method(ort.SessionOptions, "add_session_config_entry", models, own.add_entry)
+    taps: dict[str, Callable[..., Any]] = {
+        "__init__": own.open,
+        "set_providers": own.set_providers,
+        "run": own.run,
+        "run_with_iobinding": own.run_bound,
+        "run_with_ort_values": own.run_bound,
+        "run_async": own.run_later,
+    }
+    for name, tapped in taps.items():
+        wrap_method(ort.InferenceSession, name, models, tapped)

@@ -1,0 +1,69 @@
+"""The program's own files. Two sides may run different code under the same command line."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from ..fingerprint import file_hash
+from ..protocol import ProgramJob
+from .working_folder import first_missing_file
+
+_MOST_FILES = 200
+_LARGEST = 2**26
+_NAMED = 3
+
+
+def _used(program: ProgramJob, folder: str) -> list[str]:
+    """The files of the command line and the imported modules, relative to the working folder."""
+    modules = (
+        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
+    )
+    imported = [Path(folder, path) for path in modules if isinstance(path, str)]
+    inside = [
+        path.relative_to(folder).as_posix()
+        for path in imported
+        if Path(folder) in path.parents and "-packages" not in str(path)
+        if not str(path).startswith((os.path.dirname(os.__file__), str(Path(__file__).parents[2])))
+    ]
+    named = [*program["needs"], *([] if program["is_module"] else [program["target"]])]
+    return list(dict.fromkeys(map(os.path.normpath, [*named, *sorted(inside)])))[:_MOST_FILES]
+
+
+def _hashes(names: list[str], folder: str) -> dict[str, str]:
+    paths = {name.replace(os.sep, "/"): os.path.join(folder, name) for name in names}
+    return {
+        name: file_hash(path)[:12]
+        for name, path in paths.items()
+        if os.path.isfile(path) and os.access(path, os.R_OK) and os.path.getsize(path) <= _LARGEST
+    }
+
+
+def _notes(program: ProgramJob, folder: str, hashes: dict[str, str]) -> list[str]:
+    image, own = program["image_folder"], program["folder"]
+    if not (image and own):
+        return []
+    if folder != image:
+        missing = first_missing_file(image, program)
+        why = f"Its {image} has no {missing}, so the" if missing else "The"
+        return [f"{why} program ran in a copy of your folder."]
+    yours = _hashes([name for name in hashes if not os.path.isabs(name)], own)
+    changed = [name for name, digest in yours.items() if digest != hashes[name]]
+    if not changed:
+        return []
+    more = f" and {len(changed) - _NAMED} more" if len(changed) > _NAMED else ""
+    return [f"It ran the image's own {', '.join(changed[:_NAMED])}{more}. Yours is different."]
+
+
+def describe_source_files(program: ProgramJob, folder: str) -> tuple[dict[str, str], list[str]]:
+    """Returns facts for the fingerprint, and notes for the report."""
+    hashes = _hashes(_used(program, folder), folder)
+    # An argument may be a file that the program writes, so only its code is compared.
+    code = {
+        name: digest for name, digest in hashes.items() if name.endswith((".py", ".so", ".pyd"))
+    }
+    code.update({name: hashes[name] for name in [program["target"]] if name in hashes})
+    facts = {f"program.files.{name}": digest for name, digest in code.items()}
+    facts["program_source"] = "image" if folder == program["image_folder"] else "folder"
+    return facts, _notes(program, folder, code)

@@ -1,0 +1,71 @@
+"""What a worker reads back to show that its settings took effect."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Iterable
+
+from .fingerprint import file_hash
+from .protocol import WorkerJob
+from .system import read_text
+
+
+def short_digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:12]
+
+
+def _contents(*paths: str | None) -> str:
+    roots = [Path(path) for path in paths if path]
+    files = [
+        file for root in roots for file in (root, *sorted(root.glob("**/*"))) if file.is_file()
+    ]
+    return short_digest(file_hash(str(file)) for file in files)
+
+
+def _native_code() -> str:
+    """Two builds of one release have the same facts, but hardly libraries of the same size."""
+    paths = set(re.findall(r"(?m) r-xp .*? (/.*)$", read_text("/proc/self/maps")))
+    return short_digest(
+        sorted((Path(p).name, os.path.getsize(p)) for p in paths if os.path.isfile(p))
+    )
+
+
+def _of_container(job: WorkerJob, workdir: str) -> dict[str, str]:
+    if sys.platform != "linux":
+        return {}
+    mounted = {
+        line.split()[4]: line.split()[3] for line in read_text("/proc/self/mountinfo").splitlines()
+    }
+    return {
+        "user": short_digest([os.getuid(), os.getgid()]),
+        "workdir": short_digest([workdir]),
+        "ulimits": short_digest([read_text("/proc/self/limits")]),
+        **{f"mounts.{folder}": short_digest([mounted.get(folder)]) for folder in job["mounts"]},
+    }
+
+
+def read_back_settings(job: WorkerJob, workdir: str, runs_in_worker: bool) -> dict[str, str]:
+    stages = job["stages"]
+    steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
+    found = {
+        "interpreter": short_digest([sys.flags, getattr(sys, "_xoptions", {})]),
+        "setup": _contents(job["setup"]),
+        "stages": short_digest((s["name"], s["function"], _contents(s["file"])) for s in steps),
+        "artifacts": _contents("artifacts" if job["artifacts"] else None),
+        "model": short_digest(
+            (s["model"]["digest"], s["model"]["function"]) for s in job["streams"]
+        ),
+        "streams": str(len(job["streams"])),
+        "devices": short_digest(sorted(os.listdir("/dev")) if os.path.isdir("/dev") else ()),
+        "custom_ops": short_digest(
+            _contents(library) + Path(library).name for library in job["custom_ops"]
+        ),
+        # A program replaces this with its command line.
+        "program": short_digest(()),
+        **_of_container(job, workdir),
+    }
+    return {**found, "installation": _native_code()} if runs_in_worker else found

@@ -1,0 +1,36 @@
+"""Runs the script that goes with an extracted model, as a maintainer would: beside its files."""
+
+from __future__ import annotations
+
+import base64
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .protocol import ScriptReply, ScriptRequest
+
+_KEPT_OUTPUT = 2**16
+
+
+def run_script(request: ScriptRequest, model: str) -> ScriptReply:
+    """`model` is copied into the script's folder under its own name."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copyfile(model, Path(scratch, Path(model).name))
+        for name, content in request["files"].items():
+            Path(scratch, name).write_bytes(base64.b64decode(content))
+        given = set(Path(scratch).iterdir())
+        done = subprocess.run(
+            [sys.executable, *request["arguments"]],
+            cwd=scratch,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        written = [path for path in Path(scratch).iterdir() if path not in given and path.is_file()]
+        return {
+            "code": done.returncode,
+            "output": done.stdout[-_KEPT_OUTPUT:].decode(errors="replace"),
+            "errors": done.stderr[-_KEPT_OUTPUT:].decode(errors="replace"),
+            "files": {path.name: base64.b64encode(path.read_bytes()).decode() for path in written},
+        }

@@ -1,0 +1,55 @@
+"""The user's own Python files, and their faults in words that name the file."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import traceback
+import types
+from pathlib import Path
+from typing import Iterator
+
+from .channel import RunnerError
+
+_LONGEST = 400
+
+
+def _line_in(place: str, error: BaseException) -> str:
+    """The innermost line of the file that `place` names."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if f" {Path(frame.filename).name}" in place]
+    return f", line {lines[-1]}" if lines else ""
+
+
+@contextlib.contextmanager
+def report_errors_as(place: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except RunnerError:
+        raise
+    except SystemExit as error:
+        raise RunnerError(
+            f"{place}{_line_in(place, error)}: it exited ({error.code}). It gets no command line: "
+            'put that part under `if __name__ == "__main__":`.'
+        ) from error
+    except Exception as error:
+        traceback.print_exc()
+        if isinstance(error, ModuleNotFoundError):
+            advice = "List it under `packages`, or install it there."
+        text = str(error).strip()
+        # A message with a traceback of its own ends with the cause.
+        text = text.rpartition("\n")[2] if "Traceback" in text else text
+        said = " ".join(text.split())[:_LONGEST].rstrip(".")
+        cause = f"{type(error).__name__}: {said.replace(type(error).__name__ + ': ', '')}"
+        raise RunnerError(f"{place}{_line_in(place, error)}: {cause}. {advice}".rstrip()) from error
+
+
+def load_file(setting: str, path: str) -> types.ModuleType:
+    """What the file makes stays alive, as it would in the user's program."""
+    name = f"matrix_{setting}_{Path(path).stem}"
+    if name not in sys.modules:
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__file__ = path
+        with report_errors_as(f"{setting}: {Path(path).name}"):
+            exec(compile(Path(path).read_bytes(), path, "exec"), module.__dict__)
+    return sys.modules[name]
