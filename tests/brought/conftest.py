@@ -31,13 +31,13 @@ def target(monkeypatch):
     """Where the environment is built, whichever machine runs the tests."""
     variables = {**LINUX, "platform_machine": "x86_64"}
     for module in (markers, listed_packages):
-        monkeypatch.setattr(module, "target_of", lambda _: variables)
+        monkeypatch.setattr(module, "marker_variables", lambda _: variables)
     return variables
 
 
 @pytest.fixture
 def planned(load, target, monkeypatch):
-    monkeypatch.setattr(planning, "gpus_of", lambda _: ())
+    monkeypatch.setattr(planning, "machine_gpus", lambda _: ())
     return lambda *args, **more: planning.resolve_environments(load(*args, **more).environments)[0]
 
 

@@ -316,7 +316,7 @@ def test_plan_says_when_a_runtime_is_for_another_system(
     foreseen, target, monkeypatch, line, platform, is_noted
 ):
     target["sys_platform"] = platform
-    monkeypatch.setattr("matrix.provision.preflight.target_of", lambda _: target)
+    monkeypatch.setattr("matrix.provision.preflight.marker_variables", lambda _: target)
     notes = foreseen("packages: r.txt", files={"r.txt": line})
     assert any("has wheels only for" in note for note in notes) == is_noted
 

@@ -35,7 +35,9 @@ def base_with_its_own_libcuda(docker, base, tmp_path):
 
 def test_the_driver_is_tried_on_the_real_base(base_with_its_own_libcuda, monkeypatch, tmp_path):
     # This daemon has no toolkit to hand a request to.
-    monkeypatch.setattr(gpu_passthrough, "passthrough", lambda *_: gpu_passthrough.GpuPassthrough())
+    monkeypatch.setattr(
+        gpu_passthrough, "make_gpu_passthrough", lambda *_: gpu_passthrough.GpuPassthrough()
+    )
     leaves = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
     broken, working = resolve_environments(
         [
@@ -87,7 +89,9 @@ def test_doctor_goes_on_to_the_real_libraries(
     docker.images.build(path=str(tmp_path), tag=tag, rm=True)
     leaves = {"cuda.version": "11.8", "cuda.runtime": tag}
     monkeypatch.setattr(gpu_trial, "_LEAVES", {**gpu_trial._LEAVES, **leaves})
-    monkeypatch.setattr(gpu_passthrough, "passthrough", lambda *_: gpu_passthrough.GpuPassthrough())
+    monkeypatch.setattr(
+        gpu_passthrough, "make_gpu_passthrough", lambda *_: gpu_passthrough.GpuPassthrough()
+    )
     for step in ("_driver", "_toolkit", "_passthrough"):
         monkeypatch.setattr(gpu_trial.GpuTrial, step, lambda _: "")
     failed = gpu_trial.GpuTrial(Progress()).run_checks()[-1]

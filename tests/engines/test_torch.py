@@ -153,7 +153,7 @@ def test_an_export_of_another_model_lends_no_inputs(spec):
     ],
 )
 def test_the_build_fits_the_cuda(spec, monkeypatch, text, gpu, arguments):
-    monkeypatch.setattr(planning, "gpus_of", lambda _: (Gpu(*gpu),) if gpu else ())
+    monkeypatch.setattr(planning, "machine_gpus", lambda _: (Gpu(*gpu),) if gpu else ())
     [planned] = planning.resolve_environments(
         spec(f"{text}\nengine: torch\nmodel: net.pt2").environments
     )

@@ -8,9 +8,9 @@ from matrix.progress import Progress
 
 HOLDER = """
 import sys
-from matrix.machine.local import exclusive
+from matrix.machine.cache_and_lock import local_timing_lock
 from matrix.progress import Progress
-with exclusive(Progress()):
+with local_timing_lock(Progress()):
     print(flush=True)
     sys.stdin.read()
 """

@@ -78,9 +78,9 @@ def test_a_replay_has_the_options_as_opened_and_leaves_the_programs_alone(tmp_pa
     convolutions(tmp_path / "rec.onnx", 2)
     code = """
 import onnxruntime as ort
-from matrix.runner.probes.counters import Meter
+from matrix.runner.probes.counters import CounterReader
 from matrix.runner.program import frames, models, hooks
-found = models.ModelRecorder(frames.FrameRecorder(Meter(None, True), print))
+found = models.ModelRecorder(frames.FrameRecorder(CounterReader(None, True), print))
 hooks.install(found)
 options = ort.SessionOptions()
 options.optimized_model_filepath, options.intra_op_num_threads = "optimized.onnx", 1

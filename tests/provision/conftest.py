@@ -39,7 +39,7 @@ def load(tmp_path):
 @pytest.fixture
 def plans(load, monkeypatch, plain_machine):
     def plans(text, gpus=()):
-        monkeypatch.setattr(planning, "gpus_of", lambda _: gpus)
+        monkeypatch.setattr(planning, "machine_gpus", lambda _: gpus)
         return planning.resolve_environments(load(text).environments)
 
     return plans

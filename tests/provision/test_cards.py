@@ -79,7 +79,7 @@ def test_windows_line_ends_and_complaints():
 
 def test_a_jetson_is_known_in_spite_of_its_nvidia_smi(install, monkeypatch, tmp_path):
     install([card("Orin (nvgpu)", "540.4.0", "[N/A]", uuid="[N/A]", **{"power.limit": "[N/A]"})])
-    monkeypatch.setattr(LocalMachine, "exist", lambda _, path: str(path) == JETSON_RELEASE)
+    monkeypatch.setattr(LocalMachine, "paths_exist", lambda _, path: str(path) == JETSON_RELEASE)
     assert LocalMachine(DockerDaemon()).gpus == (JETSON,)
     (tmp_path / "release").write_text("# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic\n")
     monkeypatch.setattr(in_worker, "_JETSON_RELEASE", str(tmp_path / "release"))

@@ -168,7 +168,7 @@ FILES = {
 @pytest.fixture(autouse=True)
 def nothing_is_fetched_or_built(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("MATRIX_CACHE", str(tmp_path_factory.getbasetemp() / "settings"))
-    monkeypatch.setattr(plan, "gpus_of", lambda _: ())
+    monkeypatch.setattr(plan, "machine_gpus", lambda _: ())
     monkeypatch.setattr(docker_builds, "build_image", lambda _, context, __: context.tag)
     daemon = SimpleNamespace(api=SimpleNamespace(inspect_image=lambda _: IMAGE))
     monkeypatch.setattr(

@@ -86,7 +86,7 @@ def owners(folder):
 
 def test_it_measures_under_a_lock_that_root_made(user, installed):
     lock = {"MATRIX_LOCK": str(installed.parents[2] / "locks/timing.lock")}
-    hold = "from matrix.machine import local\nwith local.exclusive(None): pass"
+    hold = "from matrix.machine import cache_and_lock\nwith cache_and_lock.local_timing_lock(None): pass"
     python = installed.with_name("python")
     subprocess.run([python, "-c", hold], env=os.environ | lock, umask=0o077, check=True)
     summary = user.run(TINY + "launcher: host", "--out", "run", env=lock)
