@@ -111,3 +111,13 @@ def test_every_json_field_is_documented(printed):
     schema = TypeAdapter(printed).json_schema()
     fields = {name for kind in (schema, *schema["$defs"].values()) for name in kind["properties"]}
     assert fields - set(re.findall(r"[`.](\w+)(?=`)", text_of("json.md"))) == set()
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+def test_the_pages_about_the_code_name_only_what_exists(page):
+    sources = [path for folder in ("matrix", "runner") for path in (ROOT / folder).rglob("*.py")]
+    words = {word for path in sources for word in re.findall(r"\w+", path.read_text("utf-8"))}
+    cited = re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text("utf-8"))
+    paths = [text for text in cited if re.match(r"(matrix|runner|tests|images|benchmarks)/", text)]
+    assert [path for path in paths if "NAME" not in path and not (ROOT / path).exists()] == []
+    assert [text for text in cited if re.fullmatch(r"\w+", text) and text not in words] == []

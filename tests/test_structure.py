@@ -4,6 +4,7 @@ import ast
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 from matrix.engines import ENGINES
@@ -42,3 +43,14 @@ def test_no_code_asks_what_an_engine_is_called():
         if isinstance(node, ast.Compare) and any(map(is_name, ast.walk(node)))
     ]
     assert tests == []
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name
+        for folder in ("matrix", "runner")
+        for path in (ROOT / folder).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
