@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +16,6 @@ from matrix.results.samples import RecordedLaunch, StreamTimes, TimedBlock, Work
 from matrix.spec.environment import Environment
 from matrix.spec.settings import Settings
 from matrix.work import open_work
-from matrix.work.recorder import Benchmark
 from matrix.workload.work_files import WorkFiles
 
 START = {"import_ms": 100, "load_ms": 20, "first_pass_ms": [12], "cycle_ms": 10, "peak": 2**28}
@@ -79,7 +79,7 @@ class SimulatedLink:
     def send(self, message):
         self.message = message
 
-    def reply(self, doing, timeout):
+    def receive(self, doing, timeout):
         message = self.message
         if message["op"] == "status":
             return {
@@ -103,15 +103,28 @@ class SimulatedLink:
         pass
 
 
+@dataclass(frozen=True, eq=False)
+class SimulatedTarget(LaunchTarget):
+    make_link: Callable[[], SimulatedLink]
+    machine: str
+
+    @property
+    def machine_identity(self):
+        return self.machine
+
+
 def simulated_subject(name, settings, make_link, machine=""):
-    """Returns a subject whose work is the real class, and whose supervisor is simulated."""
-    target = LaunchTarget(
-        Environment(name, {}, settings, Path()), BuildResult(()), WorkFiles(((),), {})
-    )
+    """Returns a target for `open_simulated_work`."""
+    environment = Environment(name, {}, settings, Path())
+    return SimulatedTarget(environment, BuildResult(()), WorkFiles(((),), {}), make_link, machine)
+
+
+def open_simulated_work(target):
+    """Returns work of the real class, whose supervisor is simulated."""
     supervisors = SimpleNamespace(
-        take=lambda _: make_link(), give_back=lambda _, link: link.close()
+        acquire=lambda _: target.make_link(), release=lambda _, link: link.close()
     )
-    return Benchmark(name, settings, lambda: open_work(target, 60, supervisors), machine=machine)
+    return open_work(target, 60, supervisors)
 
 
 @dataclass

@@ -2,21 +2,37 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from matrix.machine.file_set import FileSet
+from matrix.machine.lookup import machine_of
 from matrix.provision.builds.base import BuildResult
 from matrix.spec.environment import Environment
+from matrix.spec.settings import Settings
 from matrix.workload.work_files import WorkFiles
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LaunchTarget:
     """An environment that is built, and the work that it is to do."""
 
     environment: Environment
     provisioned: BuildResult
     work_files: WorkFiles
+
+    @property
+    def name(self) -> str:
+        return self.environment.name
+
+    @property
+    def settings(self) -> Settings:
+        return self.environment.settings
+
+    @cached_property
+    def machine_identity(self) -> str:
+        """Identifies the physical machine. Only launches on the same machine are paired."""
+        return machine_of(self.settings).identity
 
 
 class WorkerPaths(Protocol):

@@ -36,7 +36,7 @@ def _step(target: LaunchTarget, paths: WorkerPaths, step: str | None) -> StageJo
 
 
 def _stages(target: LaunchTarget, paths: WorkerPaths) -> StagesJob | None:
-    stages = target.environment.settings.stages
+    stages = target.settings.stages
     if not stages:
         return None
     name, shape, dtype = target.work_files.streams[0].inputs.first
@@ -68,7 +68,7 @@ def frame_window(
 
 
 def _sandbox(target: LaunchTarget, paths: WorkerPaths) -> SandboxJob | None:
-    settings = target.environment.settings
+    settings = target.settings
     if not (own := settings.program_or_command):
         return None
     return {
@@ -79,7 +79,7 @@ def _sandbox(target: LaunchTarget, paths: WorkerPaths) -> SandboxJob | None:
 
 
 def _browser(target: LaunchTarget, paths: WorkerPaths) -> BrowserJob | None:
-    settings, library = target.environment.settings, target.work_files.npm
+    settings, library = target.settings, target.work_files.npm
     if not library:
         return None
     browser = settings.browser or BrowserConfig()
@@ -123,7 +123,7 @@ def make_jobs(
     layout: int,
 ) -> list[WorkerJob]:
     """Returns the job of each replica. `details` is the part that only this `kind` of work has."""
-    settings, scripts = target.environment.settings, target.work_files.scripts
+    settings, scripts = target.settings, target.work_files.scripts
     as_they_stand = settings.model_dump(include=set(SETTINGS.having(SettingTrait.WORKER)))
     return [
         {
@@ -162,7 +162,7 @@ def make_jobs(
 
 def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
     """What its workers are started with. `variables` go over the spec's."""
-    settings, built = target.environment.settings, target.provisioned
+    settings, built = target.settings, target.provisioned
     return {
         "env": {**dict.fromkeys(settings.unset), **settings.variables, **variables},
         "library_paths": built.library_paths,
@@ -173,7 +173,7 @@ def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
 
 def model_facts(target: LaunchTarget) -> dict[str, Any]:
     """What a description holds about the model, beyond its hash."""
-    precision, lanes = target.environment.settings.precision, target.work_files.replicas[0]
+    precision, lanes = target.settings.precision, target.work_files.replicas[0]
     return {
         "model_bytes": lanes[0].model.size if lanes else None,
         "originals": [(lane.model.original or lane.model.files).content_hash for lane in lanes],

@@ -15,7 +15,7 @@ from matrix.spec.traits import SettingTrait
 
 def _home_of(target: LaunchTarget) -> str | None:
     """All that its supervisor is started with. None where that may keep state of a worker's."""
-    settings, built = target.environment.settings, target.provisioned
+    settings, built = target.settings, target.provisioned
     # An entrypoint sees the variables, and the user's code or a driver may leave files anywhere.
     if settings.uses_user_image or settings.runs_user_code or settings.device.lower() != "cpu":
         return None
@@ -40,7 +40,7 @@ class SupervisorPool:
             return link
         if link:
             link.close()
-        return SupervisorClient(supervisor_starter_of(target.environment.settings).start(target))
+        return SupervisorClient(supervisor_starter_of(target.settings).start(target))
 
     def release(self, target: LaunchTarget, link: SupervisorClient) -> None:
         home = _home_of(target) if self._most_kept else None

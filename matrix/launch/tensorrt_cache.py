@@ -25,7 +25,7 @@ class TensorRtCache:
     """The engines of one environment. `identity` is what its worker found installed."""
 
     def __init__(self, target: LaunchTarget, identity: dict[str, str]) -> None:
-        options = target.environment.settings.options
+        options = target.settings.options
         files = [file_set.digest for file_set in target.work_files.file_sets]
         key = text_hash(json.dumps([identity, options, files], sort_keys=True))
         self._path: Path = cache_folder("tensorrt") / f"{key[:24]}.json"

@@ -11,6 +11,7 @@ from matrix.compare.program_verdict import FIRST_ANALYSIS_LAUNCHES
 from matrix.compare.series import ResultSeries, judge_series, thresholds_for
 from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, pair_launches
 from matrix.errors import MatrixError
+from matrix.launch.connection import LaunchTarget
 from matrix.launch.job import frame_window
 from matrix.measure import block_sizes, frame_windows
 from matrix.measure.forecast import loading_seconds
@@ -22,7 +23,7 @@ from matrix.probes.layers import expected_layer_pass_seconds
 from matrix.progress import Progress
 from matrix.protocol import FrameWindow
 from matrix.results.run_folder import RunFolder
-from matrix.work.recorder import Benchmark, WorkerRecorder
+from matrix.work.recorder import WorkerRecorder
 
 # The parts of the budget that a pilot turn may take, and one that has seen some side end.
 _PILOT_SHARE, _LONG_PILOT_SHARE = 1 / 4, 1 / 3
@@ -335,13 +336,13 @@ class FreeRunScheduler:
                 functools.partial(_probe_in_extra_launch, probes, launch.turn)
             )
 
-    def measure(self, undecided: Callable[[], list[Benchmark]]) -> None:
+    def measure(self, undecided: Callable[[], list[LaunchTarget]]) -> None:
         """Takes turns until `undecided` is empty or the budget is spent."""
         group = self._group
         if not self._window and undecided():
             self._choose_window()
         while waiting := undecided():
-            for subject in group.benchmarks[1:]:
+            for subject in group.targets[1:]:
                 if subject not in waiting:
                     group.remove(subject)
             count = min(len(self._series(member).launches) for member in group.members)

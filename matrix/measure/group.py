@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from matrix.errors import EnvironmentFailure
 from matrix.interrupts import raise_if_stop_requested
+from matrix.launch.connection import LaunchTarget
 from matrix.probes import new_probes
 from matrix.results.run_folder import RunFolder
-from matrix.work.recorder import Benchmark, WorkerRecorder
+from matrix.work import WorkOpener
+from matrix.work.recorder import WorkerRecorder
 
 
 def record_failure(
@@ -35,8 +37,8 @@ class EnvironmentGroup:
         self,
         run: RunFolder,
         workload: str,
-        baseline: Benchmark | None,
-        candidates: list[Benchmark],
+        baseline: LaunchTarget | None,
+        candidates: list[LaunchTarget],
         chance: random.Random,
         control: bool,
     ) -> None:
@@ -51,14 +53,14 @@ class EnvironmentGroup:
             # Where memory is short the later ones wait, so the twin comes after one candidate.
             self._members.insert(2, WorkerRecorder(run, workload, baseline, control=True))
         # Those that did not fit in memory beside the others.
-        self.deferred: list[Benchmark] = []
+        self.deferred: list[LaunchTarget] = []
 
     @property
     def members(self) -> list[WorkerRecorder]:
         return list(self._members)
 
     @property
-    def benchmarks(self) -> list[Benchmark]:
+    def targets(self) -> list[LaunchTarget]:
         return [member.subject for member in self._members if not member.control]
 
     @property
@@ -85,7 +87,7 @@ class EnvironmentGroup:
         if note and note not in self.run.manifest.notes:
             self.run.manifest.notes.append(note)
 
-    def remove(self, subject: Benchmark) -> None:
+    def remove(self, subject: LaunchTarget) -> None:
         for member in [member for member in self._members if member.subject is subject]:
             self._drop(member)
 
@@ -119,10 +121,10 @@ class EnvironmentGroup:
         """Replaces the containers that programs have run in."""
         self._all_at_once(lambda member: member.work.replace_used_container())
 
-    def open(self) -> None:
+    def open(self, open_work: WorkOpener) -> None:
         """All at once, since nothing is timed yet."""
         with ThreadPoolExecutor() as pool:
-            opening = {member: pool.submit(member.open) for member in self._members}
+            opening = {member: pool.submit(member.open, open_work) for member in self._members}
             # The first look would otherwise wait for this.
             importlib.import_module("mpmath")
         self.each(lambda member: opening[member].result())

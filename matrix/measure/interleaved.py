@@ -15,6 +15,7 @@ from matrix.compare.verdict import (
     round_log_ratios,
 )
 from matrix.errors import EnvironmentFailure
+from matrix.launch.connection import LaunchTarget
 from matrix.measure import block_sizes, rounds, slow_loads
 from matrix.measure.forecast import DurationForecast, LaunchCost
 from matrix.measure.group import EnvironmentGroup
@@ -25,7 +26,7 @@ from matrix.probes.base import SUSPECTED_GAP, ProbeStage, StoreBlock
 from matrix.progress import Progress
 from matrix.protocol import BlockReply, BlockSize
 from matrix.results.run_folder import RunFolder
-from matrix.work.recorder import Benchmark, WorkerRecorder
+from matrix.work.recorder import WorkerRecorder
 
 _SLOW_LOAD_SECONDS = 5
 # Room for one more worker as large as the largest so far, and for its layer pass.
@@ -46,8 +47,8 @@ class InterleavedGroup(EnvironmentGroup):
         self,
         run: RunFolder,
         workload: str,
-        baseline: Benchmark | None,
-        candidates: list[Benchmark],
+        baseline: LaunchTarget | None,
+        candidates: list[LaunchTarget],
         chance: random.Random,
         effort: MeasureOptions,
         forecast: DurationForecast,
@@ -174,7 +175,7 @@ class InterleavedGroup(EnvironmentGroup):
             self._forecast.announce(self.pacer.cost, groups)
 
     def _shared_core(self) -> int | None:
-        if not all(block_sizes.may_share_core(subject.settings) for subject in self.benchmarks):
+        if not all(block_sizes.may_share_core(subject.settings) for subject in self.targets):
             return None
         allowed = [set(member.status["cores"] or ()) for member in self._members]
         cores = sorted(set.intersection(*allowed)) if allowed else []
@@ -259,7 +260,7 @@ class InterleavedGroup(EnvironmentGroup):
             return None
         found = {}
         for member in own[1:]:
-            if member.subject.machine != own[0].subject.machine:
+            if member.subject.machine_identity != own[0].subject.machine_identity:
                 return None
             if need := self._need(own[0], member):
                 found[member] = need
@@ -298,7 +299,7 @@ class InterleavedGroup(EnvironmentGroup):
 
     def _time_alone(self, member: WorkerRecorder) -> None:
         if member.subject.settings.is_concurrent and not member.control:
-            models = member.subject.models
+            models = member.stream_models
             for lane in sorted({models.index(model) for model in models}):
                 size = self.block_size(member)
                 member.record_block(size, member.work.time_block(size, lane), lane)

@@ -88,7 +88,7 @@ class RoundPlanner:
         layers = statistics.fmean(
             expected_layer_pass_seconds(
                 m.start,
-                len(m.subject.nodes),
+                len(m.graph_nodes),
                 not block_sizes.warm_up_is_negligible(m.subject.settings, m.start),
             )
             for m in loaded

@@ -9,6 +9,7 @@ from matrix.compare.series import ResultSeries, judge_series, thresholds_for
 from matrix.compare.upgrade_comparisons import judge_upgrade, upgrade_pairs
 from matrix.compare.upgrades import runtime_only_settings
 from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, pair_launches
+from matrix.launch.connection import LaunchTarget
 from matrix.measure.forecast import DurationForecast
 from matrix.measure.free_runs import FreeRunScheduler
 from matrix.measure.group import EnvironmentGroup, has_one_survivor
@@ -17,15 +18,17 @@ from matrix.measure.options import MeasureOptions, budget_clock, excluded_from_b
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.results.run_folder import RunFolder
-from matrix.work import work_kind
-from matrix.work.recorder import Benchmark
+from matrix.work import WorkOpener, work_kind
 
 DEFAULT_SECONDS_PER_ENVIRONMENT = 30
 MAX_GROUP_SIZE = 8
 
 
 class Scheduler:
-    def __init__(self, run: RunFolder, effort: MeasureOptions, progress: Progress) -> None:
+    def __init__(
+        self, run: RunFolder, effort: MeasureOptions, progress: Progress, open_work: WorkOpener
+    ) -> None:
+        self._open_work = open_work
         self._run = run
         self._effort = effort
         self._progress = progress
@@ -39,7 +42,7 @@ class Scheduler:
     def _counted_clock(self) -> float:
         return budget_clock(self._run, self._effort)
 
-    def measure(self, workloads: dict[str, list[Benchmark]]) -> bool:
+    def measure(self, workloads: dict[str, list[LaunchTarget]]) -> bool:
         """Launches the subjects until they are settled or out of budget. False if none was open."""
         began = self._effort.clock()
         self._waiting = sum(
@@ -64,17 +67,17 @@ class Scheduler:
     def _series(self, workload: str, name: str) -> ResultSeries:
         return ResultSeries(self._run, workload, name)
 
-    def _launches(self, workload: str, subject: Benchmark, baseline: Benchmark | None) -> int:
+    def _launches(self, workload: str, subject: LaunchTarget, baseline: LaunchTarget | None) -> int:
         own = self._series(workload, subject.name).launches
-        if baseline and baseline.machine == subject.machine:
+        if baseline and baseline.machine_identity == subject.machine_identity:
             return len(pair_launches(self._series(workload, baseline.name).launches, own))
         return len(own)
 
-    def _judge(self, workload: str, subject: Benchmark, baseline: Benchmark) -> Judgement:
+    def _judge(self, workload: str, subject: LaunchTarget, baseline: LaunchTarget) -> Judgement:
         pair = self._series(workload, baseline.name), self._series(workload, subject.name)
         return judge_series(*pair, self._run.manifest.metric, thresholds_for(self._run))
 
-    def _is_done(self, workload: str, subject: Benchmark, baseline: Benchmark | None) -> bool:
+    def _is_done(self, workload: str, subject: LaunchTarget, baseline: LaunchTarget | None) -> bool:
         count = self._launches(workload, subject, baseline)
         paused = len(self._series(workload, subject.name).paused_launches)
         if count + paused >= self._effort.most_launches:
@@ -96,14 +99,14 @@ class Scheduler:
         is_done = is_settled or is_hopeless or is_small
         return is_done and not self._has_open_upgrade(workload, subject)
 
-    def _find_upgrades(self, workload: str, subjects: list[Benchmark]) -> list[tuple[str, str]]:
+    def _find_upgrades(self, workload: str, subjects: list[LaunchTarget]) -> list[tuple[str, str]]:
         everyone = [self._series(workload, subject.name) for subject in subjects]
         pairs = (
             upgrade_pairs(everyone, self._run.manifest.baseline) if self._effort.upgrades else []
         )
         return [(old.environment, new.environment) for old, new in pairs]
 
-    def _has_open_upgrade(self, workload: str, subject: Benchmark) -> bool:
+    def _has_open_upgrade(self, workload: str, subject: LaunchTarget) -> bool:
         """Whether it and its partner in an upgrade need more launches together."""
         for names in (pair for pair in self._upgrades if subject.name in pair):
             old, new = (self._series(workload, name) for name in names)
@@ -116,11 +119,11 @@ class Scheduler:
                     return True
         return False
 
-    def _next_group(self, waiting: list[Benchmark]) -> list[Benchmark]:
+    def _next_group(self, waiting: list[LaunchTarget]) -> list[LaunchTarget]:
         """Keeps environments with equal run settings together, so that upgrades are paired."""
         if len(waiting) <= MAX_GROUP_SIZE or not self._effort.upgrades:
             return waiting[:MAX_GROUP_SIZE]
-        alike: dict[object, list[Benchmark]] = {}
+        alike: dict[object, list[LaunchTarget]] = {}
         for subject in waiting:
             settings = self._run.environment(subject.name).settings
             alike.setdefault(runtime_only_settings(settings), []).append(subject)
@@ -130,7 +133,7 @@ class Scheduler:
             chosen += subjects if len(chosen) + len(subjects) <= MAX_GROUP_SIZE else []
         return chosen
 
-    def _measure_workload(self, workload: str, subjects: list[Benchmark]) -> None:
+    def _measure_workload(self, workload: str, subjects: list[LaunchTarget]) -> None:
         baseline = next((s for s in subjects if s.name == self._run.manifest.baseline), None)
         others = [subject for subject in subjects if subject is not baseline]
         self._upgrades = self._find_upgrades(workload, subjects)
@@ -150,8 +153,8 @@ class Scheduler:
             self._measure_together(workload, baseline, [])
 
     def _measure_together(
-        self, workload: str, baseline: Benchmark | None, candidates: list[Benchmark]
-    ) -> list[Benchmark]:
+        self, workload: str, baseline: LaunchTarget | None, candidates: list[LaunchTarget]
+    ) -> list[LaunchTarget]:
         self._has_measured = True
         run, effort, chance = self._run, self._effort, self._chance
         if any(work_kind(own.settings).runs_freely for own in (baseline, *candidates) if own):
@@ -163,13 +166,13 @@ class Scheduler:
             )
         with contextlib.closing(group):
             self._progress.status(f"Starting the environments for {workload}")
-            chosen = candidates or group.benchmarks
+            chosen = candidates or group.targets
             if isinstance(group, InterleavedGroup):
                 with excluded_from_budget(run, effort):
-                    group.open()
+                    group.open(self._open_work)
                 self._measure_group(workload, group, chosen, baseline)
             else:
-                group.open()
+                group.open(self._open_work)
                 self._measure_programs(workload, group, chosen, baseline)
         return group.deferred
 
@@ -177,13 +180,13 @@ class Scheduler:
         self,
         workload: str,
         group: EnvironmentGroup,
-        chosen: list[Benchmark],
-        baseline: Benchmark | None,
+        chosen: list[LaunchTarget],
+        baseline: LaunchTarget | None,
     ) -> None:
-        def undecided() -> list[Benchmark]:
-            first = baseline if baseline in group.benchmarks else None
-            self._upgrades = self._find_upgrades(workload, group.benchmarks)
-            present = (subject for subject in chosen if subject in group.benchmarks)
+        def undecided() -> list[LaunchTarget]:
+            first = baseline if baseline in group.targets else None
+            self._upgrades = self._find_upgrades(workload, group.targets)
+            present = (subject for subject in chosen if subject in group.targets)
             return [subject for subject in present if not self._is_done(workload, subject, first)]
 
         share = min(1, len(chosen) / max(1, self._waiting))
@@ -197,15 +200,15 @@ class Scheduler:
         self,
         workload: str,
         group: InterleavedGroup,
-        chosen: list[Benchmark],
-        baseline: Benchmark | None,
+        chosen: list[LaunchTarget],
+        baseline: LaunchTarget | None,
     ) -> None:
         began = self._counted_clock()
         while True:
-            baseline = baseline if baseline in group.benchmarks else None
-            present = [subject for subject in chosen if subject in group.benchmarks]
+            baseline = baseline if baseline in group.targets else None
+            present = [subject for subject in chosen if subject in group.targets]
             # A worker's first launch tells which version `latest` or an image has.
-            self._upgrades = group.upgrades = self._find_upgrades(workload, group.benchmarks)
+            self._upgrades = group.upgrades = self._find_upgrades(workload, group.targets)
             undecided = [s for s in present if not self._is_done(workload, s, baseline)]
             share = min(1, (len(chosen) - len(group.deferred)) / max(1, self._waiting)) or 1
             deadline = began + (self._deadline - began) * share

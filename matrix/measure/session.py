@@ -34,8 +34,7 @@ from matrix.results.run_setup import (
 from matrix.secrets import HIDDEN, variable_for
 from matrix.spec.file_names import require_utf8
 from matrix.spec.load import Spec
-from matrix.work import open_work, work_kind
-from matrix.work.recorder import Benchmark
+from matrix.work import open_work
 from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
 BuildResults = dict[str, BuildResult | EnvironmentFailure]
@@ -155,38 +154,15 @@ def _build(
     return built
 
 
-def _subject(target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None) -> Benchmark:
-    lanes = target.work_files.streams
-    return Benchmark(
-        target.environment.name,
-        target.environment.settings,
-        functools.partial(open_work, target, timeout, supervisors),
-        models=tuple(lane.model.files.path.stem for lane in lanes)
-        or (work_kind(target.environment.settings).name,) * len(target.work_files.replicas),
-        inputs=lanes[0].inputs.descriptions if lanes else (),
-        untested_dimensions=lanes[0].inputs.untested_dimensions if lanes else (),
-        constant_inputs=lanes[0].inputs.constant if lanes else (),
-        nodes=lanes[0].model.nodes if lanes else (),
-        machine=machine_of(target.environment.settings).identity,
-    )
-
-
-def benchmarks_for(
-    prepared: PreparedSpec,
-    built: BuildResults,
-    workload: str,
-    supervisors: SupervisorPool | None = None,
-) -> list[Benchmark]:
+def _launch_targets(
+    prepared: PreparedSpec, built: BuildResults, workload: str
+) -> list[LaunchTarget]:
     spec = prepared.spec
     return [
-        _subject(
-            LaunchTarget(
-                spec.environment_for_workload(environment, workload),
-                ready,
-                prepared.work[workload, name],
-            ),
-            spec.run.timeout,
-            supervisors,
+        LaunchTarget(
+            spec.environment_for_workload(environment, workload),
+            ready,
+            prepared.work[workload, name],
         )
         for environment in spec.environments
         if isinstance(ready := built.get(name := environment.name), BuildResult)
@@ -213,13 +189,12 @@ def build_and_measure(
     try:
         with contextlib.suppress(KeyboardInterrupt), lock_machines(machines, progress) as unreached:
             built = _build(planned, unreached, run, spec.run.registry, progress)
-            workloads = {
-                name: benchmarks_for(prepared, built, name, supervisors) for name in spec.workloads
-            }
+            workloads = {name: _launch_targets(prepared, built, name) for name in spec.workloads}
             effort = effort or MeasureOptions(
                 spec.run.budget, spec.run.seed, limit=spec.run.budget, upgrades=True
             )
-            has_measured = Scheduler(run, effort, progress).measure(workloads)
+            opener = functools.partial(open_work, timeout=spec.run.timeout, supervisors=supervisors)
+            has_measured = Scheduler(run, effort, progress, opener).measure(workloads)
             run.manifest.interrupted = False
     finally:
         run.save_manifest()

@@ -1,5 +1,7 @@
 """The kinds of work that can be timed. Each kind is a subclass of `Work` in base.py."""
 
+from collections.abc import Callable
+
 from matrix.launch.connection import LaunchTarget
 from matrix.launch.supervisor_pool import SupervisorPool
 from matrix.spec.settings import Settings
@@ -10,6 +12,8 @@ from matrix.work.program import ProgramWork
 
 # The first kind that matches is used. A model comes last, because a command may name a model too.
 WORK_KINDS: tuple[type[Work], ...] = (ProgramWork, CommandWork, ModelWork)
+# `open_work`, with the timeout and the supervisor pool already filled in.
+WorkOpener = Callable[[LaunchTarget], Work]
 
 
 def work_kind(settings: Settings) -> type[Work]:
@@ -21,4 +25,4 @@ def open_work(
     target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None = None
 ) -> Work:
     """Starts a supervisor in the environment, or reuses one. The caller must close the result."""
-    return work_kind(target.environment.settings)(target, timeout, supervisors)
+    return work_kind(target.settings)(target, timeout, supervisors)

@@ -105,7 +105,7 @@ class Work:
         self, target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None = None
     ) -> None:
         self._target = target
-        self.settings = target.environment.settings
+        self.settings = target.settings
         self._timeout = timeout
         self._supervisors = supervisors or SupervisorPool()
         self._link = self._supervisors.acquire(target)

@@ -20,7 +20,7 @@ class CommandWork(Work):
 
     @classmethod
     def job_details(cls, target: LaunchTarget, paths: WorkerPaths) -> CommandJob:
-        settings = target.environment.settings
+        settings = target.settings
         command = settings.command
         assert command
         variables = {

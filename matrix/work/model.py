@@ -16,7 +16,7 @@ from matrix.work.base import BUILD_STEP_FACTOR, TensorRtBuild, Work, WorkerFinge
 
 
 def compile_job(target: LaunchTarget, paths: WorkerPaths) -> WorkerJob | None:
-    step = target.environment.settings.compile
+    step = target.settings.compile
     if not step:
         return None
     job = ModelWork.jobs(target, paths, None)[0]

@@ -19,7 +19,7 @@ class ProgramWork(Work):
 
     @classmethod
     def job_details(cls, target: LaunchTarget, paths: WorkerPaths) -> ProgramJob:
-        settings, sent = target.environment.settings, target.work_files.folder
+        settings, sent = target.settings, target.work_files.folder
         program = settings.program
         assert program
         here = program.folder if target.environment.launcher.shares_local_system(settings) else None

@@ -2,14 +2,14 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 from matrix import protocol, secrets
 from matrix.compare.outputs import OUTPUT_TOLERANCE, compare_outputs
 from matrix.engines.formats import GraphNode
 from matrix.errors import EnvironmentFailure
+from matrix.launch.connection import LaunchTarget
 from matrix.machine.file_set import text_hash
 from matrix.protocol import (
     BlockReply,
@@ -31,25 +31,8 @@ from matrix.results.samples import (
     WorkerStart,
 )
 from matrix.spec.flat_settings import redact_tree
-from matrix.spec.settings import Settings
+from matrix.work import WorkOpener, work_kind
 from matrix.work.base import Work
-
-
-@dataclass(frozen=True, eq=False)
-class Benchmark:
-    """One environment on one workload."""
-
-    name: str
-    settings: Settings
-    open: Callable[[], Work]
-    # The model of each lane: the first replica's streams, then the next one's.
-    models: tuple[str, ...] = ()
-    inputs: tuple[str, ...] = ()
-    untested_dimensions: tuple[str, ...] = ()
-    nodes: tuple[GraphNode, ...] = ()
-    # The physical machine. Only environments on one are paired.
-    machine: str = ""
-    constant_inputs: tuple[str, ...] = ()
 
 
 def _summed(values: Iterable[int | None]) -> int | None:
@@ -89,7 +72,7 @@ class WorkerRecorder:
     status: StatusReply
 
     def __init__(
-        self, run: RunFolder, workload: str, subject: Benchmark, control: bool = False
+        self, run: RunFolder, workload: str, subject: LaunchTarget, control: bool = False
     ) -> None:
         self.subject = subject
         self.control = control
@@ -115,13 +98,26 @@ class WorkerRecorder:
         assert self._work
         return self._work
 
+    @property
+    def stream_models(self) -> list[str]:
+        """The model name of each stream of each replica. Work without a model has its kind."""
+        files = self.subject.work_files
+        names = [stream.model.files.path.stem for stream in files.streams]
+        return names or [work_kind(self.subject.settings).name] * len(files.replicas)
+
+    @property
+    def graph_nodes(self) -> tuple[GraphNode, ...]:
+        """The nodes of the first stream's model."""
+        streams = self.subject.work_files.streams
+        return streams[0].model.nodes if streams else ()
+
     def record(self, **content: Any) -> None:
         """Appends a line to samples.jsonl, as a part of the current launch."""
         content |= {"workload": self._workload, "environment": self.subject.name}
         self._run.append_sample(SampleRecord(turn=self.turn, control=self.control, **content))
 
-    def open(self) -> None:
-        self._work = self.subject.open()
+    def open(self, open_work: WorkOpener) -> None:
+        self._work = open_work(self.subject)
         self.status = self._work.status()
         self._others_on_gpu = self.status["gpu_processes"]
 
@@ -134,7 +130,7 @@ class WorkerRecorder:
         )
 
     def _begin(self, turn: str, start: WorkerStart) -> None:
-        self.start, self.turn = start, text_hash(turn, self.subject.machine)[:12]
+        self.start, self.turn = start, text_hash(turn, self.subject.machine_identity)[:12]
         self.launch = RecordedLaunch(self.turn, start)
         self.record(start=start)
 
@@ -206,7 +202,9 @@ class WorkerRecorder:
         self.described = described
         outputs = run.store_by_hash("outputs", ".npz", seen.outputs) if seen.outputs else None
         found = described.get("found")
-        nodes = found["nodes"] if found else subject.nodes
+        nodes = found["nodes"] if found else self.graph_nodes
+        streams = subject.work_files.streams
+        inputs = streams[0].inputs if streams else None
         facts = {**redact_tree(described["facts"]), **self._gpu_now()}
         description = EnvironmentFingerprint(
             workload=self._workload,
@@ -216,10 +214,10 @@ class WorkerRecorder:
             loaded=described.get("loaded", []),
             witnesses=self._witnesses(described),
             hashes=seen.hashes,
-            models=list(subject.models),
-            inputs=[found["inputs"]] if found else list(subject.inputs),
-            untested_dimensions=list(subject.untested_dimensions),
-            constant_inputs=list(subject.constant_inputs),
+            models=self.stream_models,
+            inputs=[found["inputs"]] if found else list(inputs.descriptions if inputs else ()),
+            untested_dimensions=list(inputs.untested_dimensions if inputs else ()),
+            constant_inputs=list(inputs.constant if inputs else ()),
             **seen.model,
             tensorrt_build_ms=tensorrt.ms if tensorrt else None,
             outputs=outputs,

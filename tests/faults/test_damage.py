@@ -16,7 +16,7 @@ from matrix.results.run_setup import create_run, read_stored_spec_document, resu
 from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
 from tests.samples.synthetic import make_run
-from tests.simulation import World
+from tests.simulation import World, open_simulated_work
 
 RELEASED = Path(__file__).parents[1] / "samples/format-1/run"
 
@@ -84,7 +84,9 @@ def test_no_command_passes_on_a_lost_fingerprint(matrix):
 
 def measure(run, world):
     subjects = [world.subject("a"), world.subject("b", 20), world.subject("c", 30)]
-    Scheduler(run, MeasureOptions(clock=lambda: world.now), Progress()).measure({"stem": subjects})
+    Scheduler(
+        run, MeasureOptions(clock=lambda: world.now), Progress(), open_simulated_work
+    ).measure({"stem": subjects})
     run.manifest.interrupted = False
     run.save_manifest()
 

@@ -8,6 +8,7 @@ from matrix.progress import Progress
 from matrix.results.run_setup import create_run
 from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
+from tests.simulation import open_simulated_work
 
 
 @pytest.fixture
@@ -25,9 +26,12 @@ def simulate(tmp_path):
         results.manifest.not_slower = not_slower
         progress = Progress()
         progress.note = lambda text: notes is None or notes.append((world.now, text))
-        Scheduler(results, MeasureOptions(clock=lambda: world.now, **effort), progress).measure(
-            {"stem": subjects}
-        )
+        Scheduler(
+            results,
+            MeasureOptions(clock=lambda: world.now, **effort),
+            progress,
+            open_simulated_work,
+        ).measure({"stem": subjects})
         return results, summarize(results)
 
     return run

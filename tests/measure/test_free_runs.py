@@ -21,7 +21,7 @@ from matrix.results.samples import ProgramRun, RecordedLaunch, StreamTimes, Time
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import ProgramConfig
 from matrix.summarize.run_summary import summarize
-from tests.simulation import SimulatedLink, simulated_subject
+from tests.simulation import SimulatedLink, open_simulated_work, simulated_subject
 
 ENDLESS = 10**6
 
@@ -122,7 +122,7 @@ def compare(tmp_path_factory):
         ]
         limit = budget if is_set else None
         effort = MeasureOptions(budget, layers=False, limit=limit, clock=lambda: machine.now)
-        Scheduler(run, effort, Progress()).measure({"app": subjects})
+        Scheduler(run, effort, Progress(), open_simulated_work).measure({"app": subjects})
         summary = summarize(run)
         compare.text = " ".join(render_text(Report(summary), None).split())
         return summary.comparisons[0]

@@ -36,7 +36,7 @@ def test_a_verdict_that_both_states_give_stands_with_both_ratios(simulate):
 def test_page_faults_that_are_alike_cost_no_time(simulate):
     run, _, found = compared(simulate, {"faults": 2500}, {"faults": 2510})
     assert found.verdict == "same" and not found.heap
-    assert not any(launch.returning for launch in run.launches.of("stem", "b"))
+    assert not any(launch.returning for launch in run.launches.completed("stem", "b"))
 
 
 def test_a_gap_from_an_allocator_setting_is_taken_as_it_is(simulate):

@@ -16,7 +16,7 @@ def test_each_candidate_stops_at_the_look_that_settles_it(simulate):
         world, [world.subject("a"), world.subject("slow", 15), world.subject("alike")]
     )
     assert outcome(summary) == {"slow": ("slower", 4), "alike": ("same", 8)}
-    assert len(run.launches.of("stem", "a", control=True)) == 8
+    assert len(run.launches.completed("stem", "a", control=True)) == 8
     assert not world.opened
     assert (summary.exit_code(check=False), summary.exit_code(check=True)) == (0, 1)
     run.save_manifest()

@@ -14,7 +14,7 @@ from matrix.results.run_folder import RunFolder
 from matrix.results.run_setup import create_run
 from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
-from tests.simulation import World
+from tests.simulation import World, open_simulated_work
 
 MATRIX = {"onnxruntime": ["1.20.1", "1.21.0", "1.22.0"], "threads": ["1", "2", "3", "4"]}
 
@@ -36,7 +36,9 @@ def shard(spec, folder, number, speed=1, contents=()):
         world.subject(e.name, speed * (10 if e.shard is None else 15))
         for e in run.manifest.shard_environments
     ]
-    Scheduler(run, MeasureOptions(clock=lambda: world.now), Progress()).measure({"stem": subjects})
+    Scheduler(
+        run, MeasureOptions(clock=lambda: world.now), Progress(), open_simulated_work
+    ).measure({"stem": subjects})
     run.save_manifest()
     return run.folder
 

@@ -14,11 +14,11 @@ from tests.simulation import World
 
 
 def rounds(run):
-    return [len(launch.blocks) for launch in run.launches.of("stem", "b")]
+    return [len(launch.blocks) for launch in run.launches.completed("stem", "b")]
 
 
 def settled(run):
-    launches = run.launches.of("stem", "b")
+    launches = run.launches.completed("stem", "b")
     return [block.lanes[0].settled for launch in launches for block in launch.blocks]
 
 
@@ -99,7 +99,7 @@ def test_costly_layer_passes_are_only_for_a_gap(simulate, ms, seconds, verdict, 
         world, pair(world, 10, ms, layer_seconds=seconds), budget=30, notes=notes
     )
     assert summary.comparisons[0].verdict == verdict
-    assert sum(bool(launch.profile) for launch in run.launches.of("stem", "b")) == passes
+    assert sum(bool(launch.profile) for launch in run.launches.completed("stem", "b")) == passes
     assert any("only if there is a gap" in text for _, text in notes) == (seconds == 7)
 
 
@@ -142,7 +142,7 @@ def test_the_gate_is_one_sided(simulate, ms, answer, code):
 def test_the_gate_keeps_its_control_only_against_a_false_alarm(simulate, ms, with_control):
     world = World()
     run, _ = simulate(world, pair(world, 10, ms), not_slower=True)
-    assert len(run.launches.of(run.manifest.workloads[0], "a", control=True)) == with_control
+    assert len(run.launches.completed(run.manifest.workloads[0], "a", control=True)) == with_control
 
 
 def test_a_gate_that_was_cut_short_stays_open(simulate):

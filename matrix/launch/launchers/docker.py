@@ -146,7 +146,7 @@ class ContainerConnection:
     was_cut_off = False
 
     def __init__(self, target: LaunchTarget) -> None:
-        self._settings = target.environment.settings
+        self._settings = target.settings
         self._daemon = machine_of(self._settings).daemon
         self._errors = b""
         self._answered = False

@@ -23,7 +23,7 @@ class ProcessConnection:
 
     def __init__(self, target: LaunchTarget, without: tuple[str, ...]) -> None:
         """`without` names the variables that it must not inherit."""
-        settings, python = target.environment.settings, target.provisioned.python
+        settings, python = target.settings, target.provisioned.python
         self._machine = machine_of(settings)
         self.program_folder = os.path.dirname(python[-1]) or None
         command, variables = self._machine.interactive_command(
