@@ -14,8 +14,8 @@ from matrix.docker_api.errors import DaemonError
 from matrix.errors import MatrixError
 
 LOCAL_SCHEMES = ("unix://", "npipe://")
-_USUAL_SOCKET = "/var/run/docker.sock"
-_USUAL_PORT = 2375
+_DEFAULT_SOCKET = "/var/run/docker.sock"
+_DEFAULT_PORT = 2375
 _ROOTFUL_PODMAN = "/run/podman/podman.sock"
 
 
@@ -28,12 +28,16 @@ def is_loopback(url: str) -> bool:
         return False
 
 
-def _socket() -> str:
+def _find_socket() -> str:
     """Docker's, or else that of rootless Docker or Podman, which nothing may point at."""
-    own = os.environ.get("XDG_RUNTIME_DIR")
-    rootless = [f"{own}/docker.sock", f"{own}/podman/podman.sock"] if own else []
-    candidates = (_USUAL_SOCKET, *rootless, _ROOTFUL_PODMAN)
-    return next((path for path in candidates if os.access(path, os.W_OK)), _USUAL_SOCKET)
+    runtime_folder = os.environ.get("XDG_RUNTIME_DIR")
+    rootless = (
+        [f"{runtime_folder}/docker.sock", f"{runtime_folder}/podman/podman.sock"]
+        if runtime_folder
+        else []
+    )
+    candidates = (_DEFAULT_SOCKET, *rootless, _ROOTFUL_PODMAN)
+    return next((path for path in candidates if os.access(path, os.W_OK)), _DEFAULT_SOCKET)
 
 
 def docker_host_address() -> str:
@@ -41,7 +45,7 @@ def docker_host_address() -> str:
     address = os.environ.get("DOCKER_HOST", "").strip()
     if address and "://" not in address:
         address = f"{'unix' if address.startswith('/') else 'tcp'}://{address}"
-    return re.sub(r"^(tcp://(?:[\w.-]+|\[[^\]]+\]))/?$", rf"\1:{_USUAL_PORT}", address)
+    return re.sub(r"^(tcp://(?:[\w.-]+|\[[^\]]+\]))/?$", rf"\1:{_DEFAULT_PORT}", address)
 
 
 @functools.cache
@@ -50,8 +54,8 @@ def remote_daemon_address() -> str | None:
     if url := docker_host_address():
         return None if url.startswith(LOCAL_SCHEMES) else url
     name = current_context()
-    found = find_context(name)
-    return name if found and not found[0].startswith(LOCAL_SCHEMES) else None
+    context = find_context(name)
+    return name if context and not context[0].startswith(LOCAL_SCHEMES) else None
 
 
 def default_daemon_variables() -> dict[str, str]:
@@ -59,8 +63,8 @@ def default_daemon_variables() -> dict[str, str]:
     if address := docker_host_address():
         return {"DOCKER_HOST": address}
     name = current_context()
-    if found := find_context(name):
-        return {"DOCKER_HOST": found[0], "DOCKER_CONTEXT": "", **found[1]}
+    if context := find_context(name):
+        return {"DOCKER_HOST": context[0], "DOCKER_CONTEXT": "", **context[1]}
     if name not in ("", "default"):
         raise DaemonError(
             f"the Docker context '{name}' does not exist",
@@ -68,7 +72,7 @@ def default_daemon_variables() -> dict[str, str]:
         )
     if sys.platform == "win32":
         return {"DOCKER_HOST": "npipe:////./pipe/docker_engine"}
-    return {"DOCKER_HOST": f"unix://{_socket()}"}
+    return {"DOCKER_HOST": f"unix://{_find_socket()}"}
 
 
 def current_context() -> str:
@@ -81,18 +85,23 @@ def find_context(name: str) -> tuple[str, dict[str, str]] | None:
     """Its address, and the variables that name its certificates."""
     folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
     key = hashlib.sha256(name.encode()).hexdigest()
-    about, certificates = folder / "meta" / key / "meta.json", folder / "tls" / key / "docker"
-    if not about.is_file():
+    metadata_file, certificates = (
+        folder / "meta" / key / "meta.json",
+        folder / "tls" / key / "docker",
+    )
+    if not metadata_file.is_file():
         return None
     try:
-        endpoint = json.loads(about.read_bytes())["Endpoints"]["docker"]
+        endpoint = json.loads(metadata_file.read_bytes())["Endpoints"]["docker"]
         address = str(endpoint["Host"])
     except (ValueError, LookupError, TypeError) as error:
-        raise MatrixError(f"{about} is damaged. Create the context '{name}' again.") from error
+        raise MatrixError(
+            f"{metadata_file} is damaged. Create the context '{name}' again."
+        ) from error
     verifies = "" if endpoint.get("SkipTLSVerify") else "1"
-    secure = {
+    tls_variables = {
         "DOCKER_CERT_PATH": str(certificates),
         "DOCKER_TLS": "1",
         "DOCKER_TLS_VERIFY": verifies,
     }
-    return address, secure if certificates.is_dir() else dict.fromkeys(secure, "")
+    return address, tls_variables if certificates.is_dir() else dict.fromkeys(tls_variables, "")

@@ -16,17 +16,17 @@ from matrix.docker_api.errors import DaemonError, PipeError, daemon_error, diagn
 from matrix.docker_api.logins import RegistryLogins
 
 # Docker Desktop takes up to 10 s to wake.
-_FIRST_ANSWER_SECONDS = 30
-_REQUEST_SECONDS = 600
-_CONNECTIONS = 32
+_FIRST_REQUEST_TIMEOUT = 30
+_REQUEST_TIMEOUT = 600
+_MAX_CONNECTIONS = 32
 
 
-class _Tls(requests.adapters.HTTPAdapter):
+class _TlsAdapter(requests.adapters.HTTPAdapter):
     """Trusts the daemon's own authority and no other."""
 
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
-        super().__init__(pool_maxsize=_CONNECTIONS)
+        super().__init__(pool_maxsize=_MAX_CONNECTIONS)
 
     def build_connection_pool_key_attributes(self, *request: Any, **options: Any) -> Any:
         host, _ = super().build_connection_pool_key_attributes(*request, **options)
@@ -37,11 +37,11 @@ class _Tls(requests.adapters.HTTPAdapter):
 
 
 def _tls_context(variables: Mapping[str, str]) -> ssl.SSLContext | None:
-    verifies, named = variables.get("DOCKER_TLS_VERIFY"), variables.get("DOCKER_CERT_PATH")
+    verifies, cert_path = variables.get("DOCKER_TLS_VERIFY"), variables.get("DOCKER_CERT_PATH")
     address = variables["DOCKER_HOST"]
-    if not (verifies or named) or address.startswith(("unix:", "npipe:")):
+    if not (verifies or cert_path) or address.startswith(("unix:", "npipe:")):
         return None
-    folder = Path(named or variables.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    folder = Path(cert_path or variables.get("DOCKER_CONFIG") or Path.home() / ".docker")
     # Python 3.13's default context refuses an authority made by Docker's own instructions.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     files = "ca.pem"
@@ -60,10 +60,10 @@ def _tls_context(variables: Mapping[str, str]) -> ssl.SSLContext | None:
     return context
 
 
-def _client(address: str, tls: ssl.SSLContext | None, version: str, timeout: int) -> Any:
+def _make_client(address: str, tls: ssl.SSLContext | None, version: str, timeout: int) -> Any:
     try:
         client: Any = docker.DockerClient(
-            address, version, timeout=timeout, tls=bool(tls), max_pool_size=_CONNECTIONS
+            address, version, timeout=timeout, tls=bool(tls), max_pool_size=_MAX_CONNECTIONS
         )
     except (docker.errors.InvalidConfigFile, ValueError, AttributeError) as error:
         raise DaemonError(
@@ -75,7 +75,7 @@ def _client(address: str, tls: ssl.SSLContext | None, version: str, timeout: int
     if api.base_url.startswith(("http:", "https:")) and not is_loopback(api.base_url):
         api.proxies = requests.utils.get_environ_proxies(api.base_url)
     if tls:
-        api.mount("https://", _Tls(tls))
+        api.mount("https://", _TlsAdapter(tls))
     api._auth_configs = RegistryLogins(api._auth_configs)
     return client
 
@@ -84,15 +84,19 @@ def open_client(variables: Mapping[str, str]) -> tuple[Any, dict[str, Any]]:
     """A client and the daemon's `version`. Raises a DaemonFault that says why there is none."""
     address, tls = variables["DOCKER_HOST"], _tls_context(variables)
     try:
-        with _client(address, tls, MINIMUM_DOCKER_API_VERSION, _FIRST_ANSWER_SECONDS).api as api:
+        with _make_client(
+            address, tls, MINIMUM_DOCKER_API_VERSION, _FIRST_REQUEST_TIMEOUT
+        ).api as api:
             version = api.version(api_version=False)
     except requests.JSONDecodeError:
         version = {}
     except (docker.errors.DockerException, OSError, PipeError) as error:
-        raise diagnose_connection_error(error, address, bool(tls), _FIRST_ANSWER_SECONDS) from error
+        raise diagnose_connection_error(
+            error, address, bool(tls), _FIRST_REQUEST_TIMEOUT
+        ) from error
     if not isinstance(version, dict) or "ApiVersion" not in version:
         raise daemon_error(address, "what answers there is not Docker", "Check the address.")
     if version.get("Os") == "windows":
         fix = "Switch to Linux containers in Docker Desktop's menu."
         raise daemon_error(address, "it runs Windows containers", fix)
-    return _client(address, tls, version["ApiVersion"], _REQUEST_SECONDS), version
+    return _make_client(address, tls, version["ApiVersion"], _REQUEST_TIMEOUT), version

@@ -9,9 +9,9 @@ from matrix import secrets
 from matrix.errors import EnvironmentFailure
 
 _WITHOUT_DOCKER = "To do without Docker, set MATRIX_LAUNCHER=venv."
-_CERTIFICATES = "Point DOCKER_CERT_PATH, or the context, at this daemon's"
+_CERTIFICATE_ADVICE = "Point DOCKER_CERT_PATH, or the context, at this daemon's"
 _PIPE_NOT_FOUND, _PIPE_DENIED = 2, 5
-_WRONG_HOST = (62, 64)
+_HOST_MISMATCH_CODES = (62, 64)
 
 
 class DaemonError(EnvironmentFailure):
@@ -38,11 +38,11 @@ else:
 
 def root_cause(error: BaseException) -> BaseException:
     """The system's own error, from under the wrappers of the SDK, requests and urllib3."""
-    *_, deepest = _chain(error)
+    *_, deepest = _unwrap(error)
     return deepest
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def _unwrap(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
         is_wrapper = type(error).__module__.startswith(("docker", "requests", "urllib3"))
@@ -56,31 +56,34 @@ def daemon_error(address: str, cause: str, fix: str) -> DaemonError:
     )
 
 
-def _of_tls(error: ssl.SSLError) -> tuple[str, str]:
+def _explain_tls_error(error: ssl.SSLError) -> tuple[str, str]:
     if isinstance(error, ssl.SSLCertVerificationError):
         cause = f"its certificate was refused ({error.verify_message.rstrip('.')})"
-        if error.verify_code in _WRONG_HOST:
+        if error.verify_code in _HOST_MISMATCH_CODES:
             return cause, "Reach it by a name that its certificate has."
         if "expired" in cause or "not yet valid" in cause:
             return cause, "Check this machine's clock, and renew the certificate."
-        return cause, f"{_CERTIFICATES} ca.pem."
+        return cause, f"{_CERTIFICATE_ADVICE} ca.pem."
     reason = (error.reason or str(error)).lower().replace("_", " ")
     if "wrong version" in reason or "record layer" in reason:
         return "it does not speak TLS there", "Use its TLS port, or unset DOCKER_TLS_VERIFY."
     return (
         f"it refused our client certificate ({reason})",
-        f"{_CERTIFICATES} cert.pem and key.pem.",
+        f"{_CERTIFICATE_ADVICE} cert.pem and key.pem.",
     )
 
 
-def _of_a_reply(status: int, text: str) -> tuple[str, str]:
+def _explain_http_error(status: int, text: str) -> tuple[str, str]:
     if "HTTPS" in text:
-        return "it needs TLS", f"Set DOCKER_TLS_VERIFY=1. {_CERTIFICATES} client certificates."
-    said = " ".join(text.split())[:200].rstrip(".")
-    return f"it answered {status}, {said}", "Check that `docker info` works, or restart Docker."
+        return (
+            "it needs TLS",
+            f"Set DOCKER_TLS_VERIFY=1. {_CERTIFICATE_ADVICE} client certificates.",
+        )
+    message = " ".join(text.split())[:200].rstrip(".")
+    return f"it answered {status}, {message}", "Check that `docker info` works, or restart Docker."
 
 
-def _of_the_network(error: BaseException, has_tls: bool, seconds: float) -> tuple[str, str]:
+def _explain_network_error(error: BaseException, has_tls: bool, seconds: float) -> tuple[str, str]:
     if isinstance(error, TimeoutError):
         return f"it gave no answer in {seconds:g} s", "Wait until it has started, or restart it."
     if isinstance(error, socket.gaierror):
@@ -90,9 +93,9 @@ def _of_the_network(error: BaseException, has_tls: bool, seconds: float) -> tupl
     if isinstance(error, ConnectionError) and has_tls:
         # Under TLS 1.3 the refusal comes after the handshake, and may be lost as it hangs up.
         cause = "it hung up, as it does on a client certificate that it does not accept"
-        return cause, f"{_CERTIFICATES} cert.pem and key.pem."
-    said = "it hung up" if isinstance(error, ConnectionError) else str(error).rstrip(".")
-    return said, "Check that `docker info` works on its machine, for your user."
+        return cause, f"{_CERTIFICATE_ADVICE} cert.pem and key.pem."
+    message = "it hung up" if isinstance(error, ConnectionError) else str(error).rstrip(".")
+    return message, "Check that `docker info` works on its machine, for your user."
 
 
 def diagnose_connection_error(
@@ -102,7 +105,9 @@ def diagnose_connection_error(
     import docker
 
     if isinstance(error, docker.errors.APIError):
-        return daemon_error(address, *_of_a_reply(error.status_code or 0, str(error.explanation)))
+        return daemon_error(
+            address, *_explain_http_error(error.status_code or 0, str(error.explanation))
+        )
     root = root_cause(error)
     pipe_code = root.args[0] if isinstance(root, PipeError) else None
     is_absent = isinstance(root, FileNotFoundError | NotADirectoryError | ConnectionRefusedError)
@@ -117,5 +122,5 @@ def diagnose_connection_error(
             address, "permission denied", f"Join the {group} group and log in again."
         )
     if isinstance(root, ssl.SSLError):
-        return daemon_error(address, *_of_tls(root))
-    return daemon_error(address, *_of_the_network(root, has_tls, seconds))
+        return daemon_error(address, *_explain_tls_error(root))
+    return daemon_error(address, *_explain_network_error(root, has_tls, seconds))

@@ -5,10 +5,10 @@ from typing import Any
 
 from docker import auth, credentials
 
-_FAULTS = (credentials.StoreError, ValueError, LookupError)
+_HELPER_ERRORS = (credentials.StoreError, ValueError, LookupError)
 
 
-class _Helper:
+class _CredentialHelper:
     def __init__(self, name: str) -> None:
         with warnings.catch_warnings(action="ignore"):
             self.store: Any = credentials.Store(name)
@@ -19,14 +19,14 @@ class _Helper:
             return self.store.get(server)
         except credentials.CredentialsNotFound:
             raise
-        except _FAULTS as error:
+        except _HELPER_ERRORS as error:
             self.has_failed = True
             raise credentials.CredentialsNotFound from error
 
     def list(self) -> Any:
         try:
             return self.store.list()
-        except _FAULTS:
+        except _HELPER_ERRORS:
             self.has_failed = True
             return {}
 
@@ -36,10 +36,10 @@ class RegistryLogins(auth.AuthConfig):
 
     def __init__(self, configured: dict[str, Any]) -> None:
         super().__init__(configured)
-        self._helpers: dict[str, _Helper] = {}
+        self._helpers: dict[str, _CredentialHelper] = {}
 
     def _get_store_instance(self, name: str) -> Any:
-        return self._helpers.setdefault(name, _Helper(name))
+        return self._helpers.setdefault(name, _CredentialHelper(name))
 
 
 def login_advice(api: Any) -> str:

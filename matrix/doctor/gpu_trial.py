@@ -22,7 +22,7 @@ from matrix.spec.environment import make_environment
 from matrix.work import open_work
 from matrix.workload.work_files import WorkFilesBuilder
 
-_LEAVES = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
+_FLAT_SETTINGS = {"launcher": "docker", "model": "builtin:stem", "device": "cuda"}
 _TIMEOUT = 120
 _BLOCK: BlockSize = {
     "seconds": 0.1,
@@ -39,41 +39,41 @@ class GpuTrial:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        [self._planned] = resolve_environments(
-            [make_environment("the trial", dict(_LEAVES), Path.cwd())]
+        [self._resolved] = resolve_environments(
+            [make_environment("the trial", dict(_FLAT_SETTINGS), Path.cwd())]
         )
-        self._settings = self._planned.environment.settings
+        self._settings = self._resolved.environment.settings
         self._machine = machine_of(self._settings)
 
-    def _driver(self) -> str:
+    def _check_driver(self) -> str:
         if not self._machine.gpus:
             raise EnvironmentFailure("nvidia-smi finds no GPU")
         if self._machine is LOCAL_MACHINE:
-            said = LOCAL_MACHINE.command_output(
+            output = LOCAL_MACHINE.command_output(
                 [sys.executable, "-c", gpu_passthrough.runner_script("cuda_driver"), "0"]
             )
-            if fault := json.loads(said or "{}").get("fault"):
-                raise EnvironmentFailure(fault)
+            if error := json.loads(output or "{}").get("fault"):
+                raise EnvironmentFailure(error)
         return ", ".join(
             gpu.name + (f" on driver {gpu.driver}" if gpu.driver else "")
             for gpu in self._machine.gpus
         )
 
-    def _toolkit(self) -> str:
-        if fault := gpu_passthrough.gpu_passthrough_error(self._machine, "all", False):
-            raise EnvironmentFailure(fault)
+    def _check_toolkit(self) -> str:
+        if error := gpu_passthrough.gpu_passthrough_error(self._machine, "all", False):
+            raise EnvironmentFailure(error)
         return "the daemon starts a container that asks for a GPU"
 
-    def _passthrough(self) -> str:
-        if fault := gpu_passthrough.gpu_passthrough_error(self._machine, "all", True):
-            raise EnvironmentFailure(fault)
-        if not self._planned.build.context:
+    def _check_passthrough(self) -> str:
+        if error := gpu_passthrough.gpu_passthrough_error(self._machine, "all", True):
+            raise EnvironmentFailure(error)
+        if not self._resolved.build.context:
             return "a container gets the GPU"
-        gpu_passthrough.require_driver(self._planned, self._progress)
-        return f"the driver answers in {self._planned.build.context.bases[0]}"
+        gpu_passthrough.require_driver(self._resolved, self._progress)
+        return f"the driver answers in {self._resolved.build.context.bases[0]}"
 
-    def _libraries(self) -> str:
-        built = provision([self._planned], self._progress)[self._planned.environment.name]
+    def _check_libraries(self) -> str:
+        built = provision([self._resolved], self._progress)[self._resolved.environment.name]
         if isinstance(built, EnvironmentFailure):
             raise built
         assert built.image
@@ -84,49 +84,56 @@ class GpuTrial:
             gpu_passthrough.runner_script("cuda_libraries"),
             "onnxruntime",
         ]
-        code, said = gpu_passthrough.run_with_gpus(self._machine, "all", built.image, command)
-        if code:
-            raise EnvironmentFailure(said.strip().rpartition("\n")[2])
-        return f"all {len(said.split())} that an inference opens can be loaded"
+        exit_code, output = gpu_passthrough.run_with_gpus(
+            self._machine, "all", built.image, command
+        )
+        if exit_code:
+            raise EnvironmentFailure(output.strip().rpartition("\n")[2])
+        return f"all {len(output.split())} that an inference opens can be loaded"
 
-    def _provider(self) -> str:
-        environment = self._planned.environment
+    def _check_provider(self) -> str:
+        environment = self._resolved.environment
         target = LaunchTarget(environment, self._built, WorkFilesBuilder(0).make(environment))
-        with contextlib.closing(open_work(target, _TIMEOUT)) as resident:
-            resident.spawn(None)
-            resident.await_spawn()
-            resident.load()
-            times = resident.time_block(_BLOCK)[0]["lanes"][0]["times_ns"]
-            start_profiling(resident)
-            time_layers(resident, warm_up=True)
-            layers = [layer["provider"] for layer in read_layers(resident)["layers"]]
+        with contextlib.closing(open_work(target, _TIMEOUT)) as work:
+            work.spawn(None)
+            work.await_spawn()
+            work.load()
+            times = work.time_block(_BLOCK)[0]["lanes"][0]["times_ns"]
+            start_profiling(work)
+            time_layers(work, warm_up=True)
+            layer_providers = [layer["provider"] for layer in read_layers(work)["layers"]]
         return (
-            f"builtin:stem ran in {min(times) / 1e6:.2g} ms, {layers.count('CUDA')} layers on CUDA"
+            f"builtin:stem ran in {min(times) / 1e6:.2g} ms, {layer_providers.count('CUDA')} "
+            "layers on CUDA"
         )
 
     def _steps(self) -> Iterator[tuple[str, Callable[[], str], Callable[[], str]]]:
         daemon = self._machine.daemon
-        yield "driver", self._driver, driver_fix
+        yield "driver", self._check_driver, driver_fix
         yield (
             "toolkit",
-            self._toolkit,
+            self._check_toolkit,
             lambda: toolkit_fix(daemon.is_podman) if daemon.is_reachable else "Start Docker.",
         )
         yield (
             "passthrough",
-            self._passthrough,
+            self._check_passthrough,
             lambda: "Restart the daemon. After a driver upgrade, reboot and renew any CDI spec.",
         )
-        yield "libraries", self._libraries, lambda: "Run `matrix clean`, or choose another `cuda`."
-        yield "provider", self._provider, lambda: "Choose another `cuda` or `onnxruntime`."
+        yield (
+            "libraries",
+            self._check_libraries,
+            lambda: "Run `matrix clean`, or choose another `cuda`.",
+        )
+        yield "provider", self._check_provider, lambda: "Choose another `cuda` or `onnxruntime`."
 
     def run_checks(self) -> list[DoctorCheck]:
-        found = []
+        checks = []
         with lock_machines([self._machine], self._progress):
-            for check, step, fix in self._steps():
-                self._progress.status(f"Checking the {check}")
+            for name, step, fix in self._steps():
+                self._progress.status(f"Checking the {name}")
                 try:
-                    found.append(DoctorCheck(check, step()))
+                    checks.append(DoctorCheck(name, step()))
                 except EnvironmentFailure as failure:
-                    return [*found, DoctorCheck(check, str(failure).rstrip("."), fix())]
-        return found
+                    return [*checks, DoctorCheck(name, str(failure).rstrip("."), fix())]
+        return checks

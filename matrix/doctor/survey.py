@@ -41,7 +41,7 @@ class MachineSurvey:
     gpus: tuple[Gpu, ...] = ()
     passthrough_error: str | None = None
     wsl: bool = False
-    sides: WindowsSurvey | None = None
+    windows: WindowsSurvey | None = None
     governors: frozenset[str] = frozenset()
     load: float | None = None
     cores: int = 1
@@ -61,10 +61,10 @@ def toolkit_fix(podman: bool) -> str:
 
 def _has_buildkit() -> bool:
     docker = shutil.which("docker")
-    asked = docker and subprocess.run(
+    result = docker and subprocess.run(
         [docker, "buildx", "version"], capture_output=True, check=False
     )
-    return bool(asked and asked.returncode == 0)
+    return bool(result and result.returncode == 0)
 
 
 def survey_machine() -> MachineSurvey:
@@ -75,7 +75,7 @@ def survey_machine() -> MachineSurvey:
         "cores": os.cpu_count() or 1,
         "governors": frozenset(path.read_text().strip() for path in governors),
         "wsl": is_inside_wsl(),
-        "sides": survey_windows(),
+        "windows": survey_windows(),
         "gpus": LOCAL_MACHINE.gpus,
     }
     if daemon.connection_error:
@@ -95,19 +95,19 @@ def survey_machine() -> MachineSurvey:
         return MachineSurvey(
             daemon_error=DaemonError(str(failure).rstrip("."), "Restart it."), **facts
         )
-    fault = gpu_passthrough_error(default_machine(), "all", True) if facts["gpus"] else None
-    return MachineSurvey(passthrough_error=fault, **facts)
+    error = gpu_passthrough_error(default_machine(), "all", True) if facts["gpus"] else None
+    return MachineSurvey(passthrough_error=error, **facts)
 
 
-def _daemon(machine: MachineSurvey) -> Iterator[DoctorCheck]:
-    if fault := machine.daemon_error:
-        meanwhile = " Until then, runs use virtualenvs." if isinstance(fault, NoDaemonError) else ""
-        yield DoctorCheck(DAEMON_CHECK, fault.cause, fault.fix + meanwhile)
+def _daemon_checks(survey: MachineSurvey) -> Iterator[DoctorCheck]:
+    if error := survey.daemon_error:
+        fallback = " Until then, runs use virtualenvs." if isinstance(error, NoDaemonError) else ""
+        yield DoctorCheck(DAEMON_CHECK, error.cause, error.fix + fallback)
         return
-    info = machine.daemon
+    info = survey.daemon
     release = info.get("ServerVersion", "0")
-    yield DoctorCheck(DAEMON_CHECK, f"{'Podman' if machine.podman else 'Docker'} {release}")
-    if machine.podman and version(release.partition("-")[0]) < version("5.4"):
+    yield DoctorCheck(DAEMON_CHECK, f"{'Podman' if survey.podman else 'Docker'} {release}")
+    if survey.podman and version(release.partition("-")[0]) < version("5.4"):
         yield DoctorCheck(
             "podman", "before 5.4 it drops GPU requests silently", "Upgrade to 5.4 or later."
         )
@@ -117,26 +117,26 @@ def _daemon(machine: MachineSurvey) -> Iterator[DoctorCheck]:
             "or install Docker Engine inside WSL2."
         )
         yield DoctorCheck("desktop", "containers run in Docker Desktop's virtual machine", fix)
-    if machine.snap:
+    if survey.snap:
         yield DoctorCheck(
             "snap", "its AppArmor profile refuses no-new-privileges, so that is left out"
         )
-    if not machine.buildkit and not machine.podman:
+    if not survey.buildkit and not survey.podman:
         fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
         yield DoctorCheck("buildkit", "`docker buildx` is missing", fix)
-    yield _limits(machine)
-    yield from _ssbd(info.get("KernelVersion", ""), machine.components)
+    yield _limits_check(survey)
+    yield from _ssbd_checks(info.get("KernelVersion", ""), survey.components)
 
 
-def _is_before(release: str, first: str) -> bool:
-    found = re.search(r"\d+\.\d+", release)
-    return bool(found and version(found[0]) < version(first))
+def _is_older_than(release: str, limit: str) -> bool:
+    match = re.search(r"\d+\.\d+", release)
+    return bool(match and version(match[0]) < version(limit))
 
 
-def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[DoctorCheck]:
+def _ssbd_checks(kernel: str, components: dict[str, str]) -> Iterator[DoctorCheck]:
     """crun, and runc from 1.2, tell the kernel not to switch it on."""
     runc = next((release for name, release in components.items() if "runc" in name), "")
-    if _is_before(kernel, "5.16") and _is_before(runc, "1.2"):
+    if _is_older_than(kernel, "5.16") and _is_older_than(runc, "1.2"):
         yield DoctorCheck(
             "ssbd",
             f"on Linux {kernel}, runc {runc} can switch on Speculative Store Bypass Disable",
@@ -145,55 +145,55 @@ def _ssbd(kernel: str, components: dict[str, str]) -> Iterator[DoctorCheck]:
         )
 
 
-def _limits(machine: MachineSurvey) -> DoctorCheck:
-    if not machine.cgroups:
+def _limits_check(survey: MachineSurvey) -> DoctorCheck:
+    if not survey.cgroups:
         fix = "Rootless limits need cgroup v2 and systemd. Or use a daemon that root runs."
         return DoctorCheck("limits", "the daemon cannot set cpus, cpuset or memory", fix)
-    info, rootless = machine.daemon, machine.rootless
-    abilities = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
-    lacking = [setting for setting, key in abilities.items() if info.get(key) is False]
-    kind = "this rootless daemon" if rootless else "the daemon"
-    if not lacking:
-        return DoctorCheck("limits", f"{kind} can set cpus, cpuset and memory")
+    info, rootless = survey.daemon, survey.rootless
+    info_keys = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
+    unsupported = [setting for setting, key in info_keys.items() if info.get(key) is False]
+    daemon_name = "this rootless daemon" if rootless else "the daemon"
+    if not unsupported:
+        return DoctorCheck("limits", f"{daemon_name} can set cpus, cpuset and memory")
     delegate = "Add Delegate=cpu cpuset memory to systemd's user@.service, and log in again."
     fix = delegate if rootless else "Enable those cgroup controllers in the kernel."
-    return DoctorCheck("limits", f"{kind} cannot set {', '.join(lacking)}", fix)
+    return DoctorCheck("limits", f"{daemon_name} cannot set {', '.join(unsupported)}", fix)
 
 
-def _gpus(machine: MachineSurvey) -> Iterator[DoctorCheck]:
-    if not machine.gpus:
-        yield DoctorCheck("gpu", "nvidia-smi finds no GPU", driver_fix(machine.wsl))
+def _gpu_checks(survey: MachineSurvey) -> Iterator[DoctorCheck]:
+    if not survey.gpus:
+        yield DoctorCheck("gpu", "nvidia-smi finds no GPU", driver_fix(survey.wsl))
         return
-    own_cuda = "Use `launcher: host`, or an `image` that is built for your JetPack."
-    names = ", ".join(gpu.name for gpu in machine.gpus)
-    yield DoctorCheck("gpu", names, own_cuda if JETSON in machine.gpus else None)
-    if driver := machine.gpus[0].driver:
-        needs = {
+    jetson_fix = "Use `launcher: host`, or an `image` that is built for your JetPack."
+    names = ", ".join(gpu.name for gpu in survey.gpus)
+    yield DoctorCheck("gpu", names, jetson_fix if JETSON in survey.gpus else None)
+    if driver := survey.gpus[0].driver:
+        min_drivers = {
             name: bundled_driver_version(f"{name}.0") for name in load_catalogue()["cuda"]["majors"]
         }
         upgrades = [
-            f"CUDA {name} needs driver {least}"
-            for name, least in needs.items()
-            if version(driver) < version(str(least))
+            f"CUDA {name} needs driver {min_driver}"
+            for name, min_driver in min_drivers.items()
+            if version(driver) < version(str(min_driver))
         ]
         fix = f"Upgrade if you need more: {', '.join(upgrades)}." if upgrades else None
         yield DoctorCheck("driver", driver, fix)
-    if machine.passthrough_error:
-        yield DoctorCheck("gpu toolkit", machine.passthrough_error, toolkit_fix(machine.podman))
-    elif not machine.daemon_error:
+    if survey.passthrough_error:
+        yield DoctorCheck("gpu toolkit", survey.passthrough_error, toolkit_fix(survey.podman))
+    elif not survey.daemon_error:
         yield DoctorCheck("gpu toolkit", "a container that asks for a GPU gets one")
 
 
-def _noise(machine: MachineSurvey) -> Iterator[DoctorCheck]:
-    varying = machine.governors - {"performance"}
+def _noise_checks(survey: MachineSurvey) -> Iterator[DoctorCheck]:
+    varying = survey.governors - {"performance"}
     fix = "For steadier clocks, run `cpupower frequency-set -g performance`." if varying else None
-    yield DoctorCheck("governor", ", ".join(sorted(machine.governors)) or "none is exposed", fix)
-    if machine.load is not None:
-        busy = machine.load > _BUSY_SHARE * machine.cores
+    yield DoctorCheck("governor", ", ".join(sorted(survey.governors)) or "none is exposed", fix)
+    if survey.load is not None:
+        busy = survey.load > _BUSY_SHARE * survey.cores
         fix = "Stop other work, or expect longer runs and more `inconclusive`." if busy else None
-        yield DoctorCheck("load", f"{machine.load:.1f} on {machine.cores} cores", fix)
+        yield DoctorCheck("load", f"{survey.load:.1f} on {survey.cores} cores", fix)
 
 
-def diagnose(machine: MachineSurvey) -> list[DoctorCheck]:
-    windows = distortion_checks(machine.sides, machine.daemon.get("NCPU")) if machine.sides else ()
-    return [*_daemon(machine), *windows, *_gpus(machine), *_noise(machine)]
+def diagnose(survey: MachineSurvey) -> list[DoctorCheck]:
+    windows = distortion_checks(survey.windows, survey.daemon.get("NCPU")) if survey.windows else ()
+    return [*_daemon_checks(survey), *windows, *_gpu_checks(survey), *_noise_checks(survey)]

@@ -13,12 +13,12 @@ from matrix.machine.wsl import WslMachine
 from matrix.spec.wsl import is_inside_wsl
 
 # By GUID, since their names are translated.
-_VARYING_PLANS = {
+_POWER_SAVING_PLANS = {
     "381b4222-f694-41f0-9685-ff5bb260df2e": "Balanced",
     "a1841308-3541-4fab-bc81-f71556f20b4a": "Power saver",
 }
-_WINDOWS_DRIVES = ("9p", "v9fs", "drvfs", "virtiofs", "fuseblk")
-_BATTERY = "cat /sys/class/power_supply/BAT*/status; true"
+_WINDOWS_FILE_SYSTEMS = ("9p", "v9fs", "drvfs", "virtiofs", "fuseblk")
+_BATTERY_SCRIPT = "cat /sys/class/power_supply/BAT*/status; true"
 
 
 @dataclass(frozen=True)
@@ -35,70 +35,75 @@ class WindowsSurvey:
     working_folder: str | None = None
 
 
-def _said(machine: Machine, *command: str) -> str | None:
+def _output_of(machine: Machine, *command: str) -> str | None:
     return (machine.command_output(command) or "").strip() or None
 
 
-def _count(text: str | None) -> int | None:
-    last = (text or "").rpartition("\n")[2]
-    return int(last) if last.isdecimal() else None
+def _parse_count(text: str | None) -> int | None:
+    last_line = (text or "").rpartition("\n")[2]
+    return int(last_line) if last_line.isdecimal() else None
 
 
 def survey_windows() -> WindowsSurvey | None:
     """None on any other computer."""
     if not LOCAL_MACHINE.is_windows and not is_inside_wsl():
         return None
-    facts: dict[str, Any] = {"power_plan": _said(LOCAL_MACHINE, "powercfg.exe", "/getactivescheme")}
+    facts: dict[str, Any] = {
+        "power_plan": _output_of(LOCAL_MACHINE, "powercfg.exe", "/getactivescheme")
+    }
     linux: Machine = LOCAL_MACHINE
     if LOCAL_MACHINE.is_windows:
         facts["windows_cores"], linux = os.cpu_count(), WslMachine("", LOCAL_MACHINE)
         if linux.connection_error:
             return WindowsSurvey(wsl_error=linux.connection_error, **facts)
     else:
-        cores = _said(LOCAL_MACHINE, "cmd.exe", "/d", "/c", "echo", "%NUMBER_OF_PROCESSORS%")
-        facts["windows_cores"] = _count(cores)
-        facts["working_folder"] = _said(LOCAL_MACHINE, "stat", "--file-system", "--format=%T", ".")
+        cores = _output_of(LOCAL_MACHINE, "cmd.exe", "/d", "/c", "echo", "%NUMBER_OF_PROCESSORS%")
+        facts["windows_cores"] = _parse_count(cores)
+        facts["working_folder"] = _output_of(
+            LOCAL_MACHINE, "stat", "--file-system", "--format=%T", "."
+        )
     return WindowsSurvey(
-        wsl_kernel=_said(linux, "uname", "-r"),
-        wsl_cores=_count(_said(linux, "getconf", "_NPROCESSORS_ONLN")),
-        on_battery="Discharging" in (_said(linux, "sh", "-c", _BATTERY) or ""),
+        wsl_kernel=_output_of(linux, "uname", "-r"),
+        wsl_cores=_parse_count(_output_of(linux, "getconf", "_NPROCESSORS_ONLN")),
+        on_battery="Discharging" in (_output_of(linux, "sh", "-c", _BATTERY_SCRIPT) or ""),
         **facts,
     )
 
 
-def _wsl(sides: WindowsSurvey) -> DoctorCheck:
-    if sides.wsl_error:
-        return DoctorCheck("wsl", f"not used: {sides.wsl_error}")
+def _wsl_check(survey: WindowsSurvey) -> DoctorCheck:
+    if survey.wsl_error:
+        return DoctorCheck("wsl", f"not used: {survey.wsl_error}")
     # Only WSL 1 writes it with a capital.
-    if "Microsoft" in (sides.wsl_kernel or ""):
+    if "Microsoft" in (survey.wsl_kernel or ""):
         fix = "Its system calls are translated and slow. Run `wsl --set-version NAME 2`."
         return DoctorCheck("wsl", "this is WSL 1", fix)
-    return DoctorCheck("wsl", f"Linux {sides.wsl_kernel}")
+    return DoctorCheck("wsl", f"Linux {survey.wsl_kernel}")
 
 
-def _cores(sides: WindowsSurvey, daemon_cores: int | None) -> DoctorCheck:
-    counts = {"Windows": sides.windows_cores, "WSL": sides.wsl_cores, "Docker": daemon_cores}
-    known = {side: count for side, count in counts.items() if count}
-    found = ", ".join(f"{side} has {count}" for side, count in known.items()) or "unknown"
+def _cores_check(survey: WindowsSurvey, daemon_cores: int | None) -> DoctorCheck:
+    counts = {"Windows": survey.windows_cores, "WSL": survey.wsl_cores, "Docker": daemon_cores}
+    known_counts = {side: count for side, count in counts.items() if count}
+    summary = ", ".join(f"{side} has {count}" for side, count in known_counts.items()) or "unknown"
     fix = (
-        f"Runtimes start a thread for each. Set `threads: {min(known.values(), default=1)}`, or "
+        "Runtimes start a thread for each. Set `threads: "
+        f"{min(known_counts.values(), default=1)}`, or "
         "raise `processors` in %UserProfile%\\.wslconfig and Docker Desktop's CPU limit."
     )
-    return DoctorCheck("cores", found, fix if len(set(known.values())) > 1 else None)
+    return DoctorCheck("cores", summary, fix if len(set(known_counts.values())) > 1 else None)
 
 
-def distortion_checks(sides: WindowsSurvey, daemon_cores: int | None) -> Iterator[DoctorCheck]:
-    yield _wsl(sides)
-    yield _cores(sides, daemon_cores)
-    if plan := re.search(r"[\da-f-]{36}", (sides.power_plan or "").lower()):
-        name = _VARYING_PLANS.get(plan[0])
+def distortion_checks(survey: WindowsSurvey, daemon_cores: int | None) -> Iterator[DoctorCheck]:
+    yield _wsl_check(survey)
+    yield _cores_check(survey, daemon_cores)
+    if plan := re.search(r"[\da-f-]{36}", (survey.power_plan or "").lower()):
+        name = _POWER_SAVING_PLANS.get(plan[0])
         fix = (
             "It varies clocks, and may give a virtual machine the slower cores. Choose Best "
             "performance under Settings > Power, or run `powercfg /setactive SCHEME_MIN`."
         )
         yield DoctorCheck("power plan", name or "not one that saves power", fix if name else None)
-    if sides.on_battery:
+    if survey.on_battery:
         yield DoctorCheck("battery", "the computer is unplugged", "Plug it in: it is throttled.")
-    if sides.working_folder in _WINDOWS_DRIVES:
+    if survey.working_folder in _WINDOWS_FILE_SYSTEMS:
         fix = "Files load slowly from there. For `load`, `first` or a program, work under ~."
         yield DoctorCheck("folder", "the working folder is on a Windows drive", fix)

@@ -77,19 +77,19 @@ class Machine(abc.ABC):
 
     def command_output(self, command: CommandWords) -> str | None:
         """None if the command is missing or fails."""
-        call = self.invocation(command, {})
+        invocation = self.invocation(command, {})
         try:
-            done = subprocess.run(
-                call.command,
-                input=call.input,
-                env={**os.environ, **call.variables},
+            result = subprocess.run(
+                invocation.command,
+                input=invocation.input,
+                env={**os.environ, **invocation.variables},
                 capture_output=True,
                 timeout=120,
                 check=True,
             )
         except (OSError, subprocess.SubprocessError):
             return None
-        return done.stdout.decode(errors="replace")
+        return result.stdout.decode(errors="replace")
 
     @functools.cached_property
     def gpus(self) -> tuple[Gpu, ...]:

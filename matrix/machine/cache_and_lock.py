@@ -25,8 +25,8 @@ def cache_folder(part: str) -> Path:
 
 
 def _lock_paths() -> list[Path]:
-    if chosen := os.environ.get("MATRIX_LOCK"):
-        return [Path(chosen)]
+    if override := os.environ.get("MATRIX_LOCK"):
+        return [Path(override)]
     folders = [tempfile.gettempdir()]
     if os.access(_SHARED_IN_WSL, os.W_OK):
         folders.append(_SHARED_IN_WSL)
@@ -43,12 +43,14 @@ def lock_identity() -> str:
     """The same for every process that takes turns with this one, and for no other."""
     lock = _lock_paths()[0]
     # Two WSL2 distributions, or two CI jobs, can share a host name and each have a /tmp.
-    folder: tuple[int, ...] = ()
+    folder_id: tuple[int, ...] = ()
     with contextlib.suppress(OSError):
         _make_folder_for(lock)
-        about = lock.parent.stat()
-        folder = about.st_dev, about.st_ino
-    return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{lock}:{folder}")).hexdigest()[:12]
+        stat = lock.parent.stat()
+        folder_id = stat.st_dev, stat.st_ino
+    return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{lock}:{folder_id}")).hexdigest()[
+        :12
+    ]
 
 
 @contextlib.contextmanager
@@ -56,7 +58,7 @@ def local_timing_lock(progress: Progress) -> Iterator[None]:
     """Held to build and to measure: either would spoil another run's timings."""
     import filelock
 
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as locks:
         for path in _lock_paths():
             _make_folder_for(path)
             lock = filelock.FileLock(path, mode=0o666, is_singleton=True)
@@ -66,7 +68,7 @@ def local_timing_lock(progress: Progress) -> Iterator[None]:
                 note = lock_holder.read_holder(path)
                 progress.note(lock_holder.waiting_message("this machine", note))
                 lock.acquire()
-            held.callback(lock.release)
+            locks.callback(lock.release)
             if lock.lock_counter == 1:
-                held.enter_context(lock_holder.record_holder(path))
+                locks.enter_context(lock_holder.record_holder(path))
         yield

@@ -16,19 +16,19 @@ _HEADER = struct.Struct(">BxxxL")
 _STDOUT = 1
 
 
-class _SharedTls:
+class _ThreadSafeTlsSocket:
     """A TLS socket for a reader and a writer, which OpenSSL does not allow in at once."""
 
     def __init__(self, socket: ssl.SSLSocket) -> None:
         self._socket = socket
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         socket.setblocking(False)
 
     def _when_ready(self, call: Callable[[memoryview], int], data: memoryview) -> int:
         while True:
             # Trying comes before waiting: bytes that are decrypted already wake no selector.
             try:
-                with self._turn:
+                with self._lock:
                     return call(data)
             except ssl.SSLWantReadError:
                 event = selectors.EVENT_READ
@@ -47,12 +47,12 @@ class _SharedTls:
             rest = rest[self._when_ready(self._socket.send, rest) :]
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._socket.close()
 
 
 @contextlib.contextmanager
-def _as_a_socket() -> Iterator[None]:
+def _pipe_errors_as_os_errors() -> Iterator[None]:
     """A named pipe has errors of its own, and a RuntimeError once it is closed."""
     try:
         yield
@@ -69,13 +69,15 @@ class ContainerStreams:
         # The SDK wraps a Unix or TCP socket for reading only.
         socket = getattr(self._stream, "_sock", self._stream)
         socket.settimeout(None)
-        self._socket: Any = _SharedTls(socket) if isinstance(socket, ssl.SSLSocket) else socket
+        self._socket: Any = (
+            _ThreadSafeTlsSocket(socket) if isinstance(socket, ssl.SSLSocket) else socket
+        )
 
     def write(self, data: bytes) -> None:
-        with _as_a_socket():
+        with _pipe_errors_as_os_errors():
             self._socket.sendall(data)
 
-    def _exactly(self, size: int) -> bytes:
+    def _read_exactly(self, size: int) -> bytes:
         data = bytearray(size)
         rest = memoryview(data)
         while rest:
@@ -86,11 +88,11 @@ class ContainerStreams:
 
     def read(self) -> Iterator[tuple[bool, bytes]]:
         """Pieces until the container ends, and whether each is from standard output."""
-        with contextlib.suppress(EOFError, OSError, ValueError), _as_a_socket():
+        with contextlib.suppress(EOFError, OSError, ValueError), _pipe_errors_as_os_errors():
             while True:
-                stream, size = _HEADER.unpack(self._exactly(_HEADER.size))
-                yield stream == _STDOUT, self._exactly(size)
+                stream, size = _HEADER.unpack(self._read_exactly(_HEADER.size))
+                yield stream == _STDOUT, self._read_exactly(size)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError), _as_a_socket():
+        with contextlib.suppress(OSError), _pipe_errors_as_os_errors():
             self._socket.close()

@@ -18,21 +18,21 @@ DOCKER_LABEL = "io.repro-matrix"
 
 
 @contextlib.contextmanager
-def daemon_errors(doing: str) -> Iterator[None]:
+def daemon_errors(action: str) -> Iterator[None]:
     import docker
     import urllib3
 
     try:
         yield
     except docker.errors.APIError as error:
-        raise EnvironmentFailure(f"Docker could not {doing}: {error.explanation}") from error
+        raise EnvironmentFailure(f"Docker could not {action}: {error.explanation}") from error
     except (
         docker.errors.DockerException,
         urllib3.exceptions.HTTPError,
         OSError,
         PipeError,
     ) as error:
-        raise EnvironmentFailure(f"Docker could not {doing}: {root_cause(error)}") from error
+        raise EnvironmentFailure(f"Docker could not {action}: {root_cause(error)}") from error
 
 
 class DockerDaemon:
@@ -50,8 +50,8 @@ class DockerDaemon:
 
         try:
             return open_client({**os.environ, **self.variables})
-        except DaemonError as fault:
-            return fault
+        except DaemonError as error:
+            return error
         except EnvironmentFailure as failure:
             # Its machine knows of none.
             return NoDaemonError(*str(failure).partition(". ")[::2])
@@ -70,14 +70,14 @@ class DockerDaemon:
         """True of a faulty one too: its fault is to be reported, not worked around."""
         return not isinstance(self.connection_error, NoDaemonError)
 
-    def _connected(self) -> tuple[Any, dict[str, Any]]:
+    def _require_connection(self) -> tuple[Any, dict[str, Any]]:
         if isinstance(self._connection, DaemonError):
             raise self._connection
         return self._connection
 
     @property
     def client(self) -> Any:
-        return self._connected()[0]
+        return self._require_connection()[0]
 
     @property
     def api(self) -> Any:
@@ -90,7 +90,7 @@ class DockerDaemon:
     @property
     def components(self) -> dict[str, str]:
         """The release of each of its parts, by name."""
-        parts = self._connected()[1].get("Components") or ()
+        parts = self._require_connection()[1].get("Components") or ()
         return {part["Name"]: part.get("Version", "") for part in parts}
 
     @property
@@ -100,7 +100,7 @@ class DockerDaemon:
     @property
     def architecture(self) -> str:
         """As images name it, such as amd64."""
-        return str(self._connected()[1]["Arch"])
+        return str(self._require_connection()[1]["Arch"])
 
     @functools.cached_property
     def info(self) -> dict[str, Any]:
@@ -124,8 +124,8 @@ class DockerDaemon:
     def is_desktop(self) -> bool:
         """In a virtual machine on this one, as Docker Desktop, colima and Podman's machine are."""
         is_local = self.variables["DOCKER_HOST"].startswith(("unix:", "npipe:"))
-        is_named_so = "Docker Desktop" in self.info.get("OperatingSystem", "")
-        return is_named_so or (is_local and sys.platform != "linux")
+        is_docker_desktop = "Docker Desktop" in self.info.get("OperatingSystem", "")
+        return is_docker_desktop or (is_local and sys.platform != "linux")
 
     def now(self) -> float:
         """By its own clock. That of a virtual machine that has slept can be hours behind ours."""

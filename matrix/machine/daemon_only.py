@@ -55,7 +55,7 @@ class DaemonOnlyMachine(Machine):
             with contextlib.suppress(EnvironmentFailure), daemon_errors("remove a container"):
                 container.remove(force=True, v=True)
 
-    def _ask(self, command: CommandWords, **options: Any) -> str:
+    def _run_in_container(self, command: CommandWords, **options: Any) -> str:
         with self._container(command, **options) as container, daemon_errors(f"run on {self.name}"):
             container.start()
             container.wait()
@@ -63,7 +63,7 @@ class DaemonOnlyMachine(Machine):
 
     @functools.cached_property
     def _identity(self) -> str:
-        return self._ask(["cat", BOOT_ID_PATH])
+        return self._run_in_container(["cat", BOOT_ID_PATH])
 
     @property
     def identity(self) -> str:
@@ -75,17 +75,17 @@ class DaemonOnlyMachine(Machine):
         with contextlib.suppress(EnvironmentFailure), daemon_errors("describe itself"):
             if "tegra" in self.daemon.client.info().get("KernelVersion", ""):
                 return (JETSON,)
-            return list_gpus(functools.partial(self._ask, device_requests=[request]))
+            return list_gpus(functools.partial(self._run_in_container, device_requests=[request]))
         return ()
 
     @contextlib.contextmanager
     def timing_lock(self, progress: Progress) -> Iterator[None]:
         from matrix.machine.container_streams import ContainerStreams
 
-        shared = {remote_lock.LOCK_FOLDER: {"bind": remote_lock.LOCK_FOLDER}}
+        volumes = {remote_lock.LOCK_FOLDER: {"bind": remote_lock.LOCK_FOLDER}}
         # The daemon makes a missing folder for root alone.
         command = ["sh", "-c", f"chmod 777 {remote_lock.LOCK_FOLDER}; {remote_lock.LOCK_SCRIPT}"]
-        with self._container(command, volumes=shared, stdin_open=True, auto_remove=True) as holder:
+        with self._container(command, volumes=volumes, stdin_open=True, auto_remove=True) as holder:
             with daemon_errors(f"lock {self.name}"):
                 streams = ContainerStreams(self.daemon, holder.id)
                 holder.start()

@@ -10,7 +10,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine.daemon import DockerDaemon, daemon_errors
 
 _REPORT_SECONDS = 2
-_REFUSED = r"unauthorized|denied|authoriz|authenticat|no basic auth|forbidden"
+_ACCESS_DENIED = r"unauthorized|denied|authoriz|authenticat|no basic auth|forbidden"
 _ADVICE = {
     r"toomanyrequests|rate limit": "Run `docker login`, or give the daemon a registry mirror.",
     r"no matching manifest|no match for platform|no image found in": (
@@ -25,31 +25,31 @@ _ADVICE = {
 }
 
 
-def registry_advice(daemon: DockerDaemon, said: str) -> str:
+def registry_advice(daemon: DockerDaemon, message: str) -> str:
     """What to do about a registry's error, if anything is known."""
     from matrix.docker_api.logins import login_advice
 
     for pattern, advice in _ADVICE.items():
-        if re.search(pattern, said, re.IGNORECASE):
+        if re.search(pattern, message, re.IGNORECASE):
             return advice
-    if re.search(_REFUSED, said, re.IGNORECASE):
+    if re.search(_ACCESS_DENIED, message, re.IGNORECASE):
         return f"Check the name. {login_advice(daemon.api)}"
     return ""
 
 
-def _follow(daemon: DockerDaemon, name: str, report: Callable[[str], None]) -> None:
+def _pull_with_progress(daemon: DockerDaemon, name: str, report: Callable[[str], None]) -> None:
     layers: dict[str, tuple[int, int]] = {}
-    due = 0.0
+    next_report = 0.0
     with daemon_errors(f"pull {name}"):
         for chunk in daemon.api.pull(name, stream=True, decode=True):
             # The request succeeds once the pull has begun, so a later fault is only in the stream.
-            if fault := chunk.get("error") or chunk.get("errorDetail", {}).get("message"):
-                raise EnvironmentFailure(f"Docker could not pull {name}: {fault}")
+            if error := chunk.get("error") or chunk.get("errorDetail", {}).get("message"):
+                raise EnvironmentFailure(f"Docker could not pull {name}: {error}")
             detail = chunk.get("progressDetail") or {}
             if chunk.get("status") == "Downloading" and detail.get("total"):
                 layers[chunk["id"]] = detail.get("current", 0), detail["total"]
-                if time.monotonic() >= due:
-                    due = time.monotonic() + _REPORT_SECONDS
+                if time.monotonic() >= next_report:
+                    next_report = time.monotonic() + _REPORT_SECONDS
                     done, total = (sum(sizes) / 1e6 for sizes in zip(*layers.values(), strict=True))
                     report(f"pulling {name}: {done:.0f} of {total:.0f} MB")
 
@@ -59,9 +59,9 @@ def pull_image(
 ) -> None:
     report(f"pulling {name}")
     try:
-        _follow(daemon, name, report)
+        _pull_with_progress(daemon, name, report)
     except EnvironmentFailure as failure:
-        said = secrets.redact(str(failure)).rstrip(".")
-        other_base = "MATRIX_BASE names another base." if name == default_base_image() else ""
-        sentences = (f"{said}.", registry_advice(daemon, said), other_base)
+        message = secrets.redact(str(failure)).rstrip(".")
+        base_advice = "MATRIX_BASE names another base." if name == default_base_image() else ""
+        sentences = (f"{message}.", registry_advice(daemon, message), base_advice)
         raise EnvironmentFailure(" ".join(filter(None, sentences))) from failure

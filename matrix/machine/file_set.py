@@ -27,13 +27,13 @@ def text_hash(*parts: str) -> str:
 
 
 def files_under(folder: Path) -> list[str]:
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return sorted(path.as_posix() for path in found if not {".git", "__pycache__"} & {*path.parts})
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in paths if not {".git", "__pycache__"} & {*path.parts})
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    found = path.stat()
-    return found.st_size, max(found.st_mtime_ns, found.st_ctime_ns)
+def _size_and_time(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class FileSet:
         """Samples of two contents must never be pooled."""
         for (name, digest), stamp in zip(self.hashes, self.stamps, strict=False):
             path = self.path.parent / name
-            if not path.is_file() or (_stamp(path) != stamp and file_hash(path) != digest):
+            if not path.is_file() or (_size_and_time(path) != stamp and file_hash(path) != digest):
                 raise EnvironmentFailure(f"{path} changed during the run. Run again.")
 
     @property
@@ -65,9 +65,9 @@ class FileSet:
 
 
 def file_set_of(path: Path, companions: Iterable[str] = ()) -> FileSet:
-    own = [f"{path.name}/{name}" for name in files_under(path)] if path.is_dir() else [path.name]
-    paths = {name: path.parent / name for name in (*own, *companions)}
-    stamps = tuple(map(_stamp, paths.values()))
+    names = [f"{path.name}/{name}" for name in files_under(path)] if path.is_dir() else [path.name]
+    paths = {name: path.parent / name for name in (*names, *companions)}
+    stamps = tuple(map(_size_and_time, paths.values()))
     return FileSet(path, tuple((name, file_hash(file)) for name, file in paths.items()), stamps)
 
 
@@ -102,12 +102,12 @@ def pack_as_tar(file_set: FileSet) -> Iterator[IO[bytes]]:
         with tarfile.open(fileobj=file, mode="w") as archive:
             for name, _ in file_set.hashes:
                 path = file_set.path.parent / name
-                member = tarfile.TarInfo(name)
+                entry = tarfile.TarInfo(name)
                 # Readable by whichever user an image runs as.
-                member.mode = 0o755 if os.access(path, os.X_OK) else 0o644
-                member.size = path.stat().st_size
+                entry.mode = 0o755 if os.access(path, os.X_OK) else 0o644
+                entry.size = path.stat().st_size
                 with path.open("rb") as content:
-                    archive.addfile(member, content)
+                    archive.addfile(entry, content)
             file_set.require_unchanged()
             archive.addfile(tarfile.TarInfo(COMPLETE_MARKER))
         file.seek(0)

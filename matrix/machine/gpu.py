@@ -46,10 +46,10 @@ def parse_gpus(text: str) -> tuple[Gpu, ...]:
 
 def list_gpus(output_of: Callable[[list[str]], str | None]) -> tuple[Gpu, ...]:
     """The GPUs in nvidia-smi's order. `output_of` runs a command on the machine."""
-    found: tuple[Gpu, ...] = ()
+    without_driver: tuple[Gpu, ...] = ()
     for query in _QUERIES:
         gpus = parse_gpus(output_of(query) or "")
         if gpus and gpus[0].driver:
             return gpus
-        found = found or gpus
-    return found
+        without_driver = without_driver or gpus
+    return without_driver

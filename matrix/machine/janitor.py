@@ -13,7 +13,7 @@ import uuid
 
 OWNER_LABEL = "io.repro-matrix.owner"
 # A request that was on its way at the kill may still create a container.
-_SWEEPS_AFTER_SECONDS = (1, 10)
+_CLEANUP_DELAY_SECONDS = (1, 10)
 
 
 def start_reaper(daemon_variables: dict[str, str]) -> dict[str, str]:
@@ -27,23 +27,23 @@ def start_reaper(daemon_variables: dict[str, str]) -> dict[str, str]:
         env={**os.environ, **daemon_variables},
         start_new_session=True,
     )
-    atexit.register(_dismiss, process)
+    atexit.register(_stop, process)
     return {OWNER_LABEL: owner}
 
 
-def _dismiss(process: "subprocess.Popen[bytes]") -> None:
+def _stop(process: "subprocess.Popen[bytes]") -> None:
     process.kill()
     process.communicate()
 
 
-def _sweep_when_orphaned(owner: str) -> None:
+def _clean_up_after_parent(owner: str) -> None:
     sys.stdin.read()
     import docker
 
     from matrix.docker_api.client import open_client
 
     api = open_client(os.environ)[0].api
-    for seconds in _SWEEPS_AFTER_SECONDS:
+    for seconds in _CLEANUP_DELAY_SECONDS:
         time.sleep(seconds)
         for container in api.containers(all=True, filters={"label": f"{OWNER_LABEL}={owner}"}):
             with contextlib.suppress(docker.errors.APIError):
@@ -54,4 +54,4 @@ def _sweep_when_orphaned(owner: str) -> None:
 
 
 if __name__ == "__main__":
-    _sweep_when_orphaned(sys.argv[1])
+    _clean_up_after_parent(sys.argv[1])

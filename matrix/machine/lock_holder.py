@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 HOLDER_FILE = "timing.holder"
-_LONGEST_NOTE = 300
+_MAX_NOTE_LENGTH = 300
 # The time at which the lock was taken, and a description of the run.
 _NOTE_FORMAT = re.compile(r"(\d{1,12}) (.+)")
 
 
-def _description() -> str:
+def _describe_this_run() -> str:
     """Other users can read the note, so it leaves out the arguments."""
     command = next((word for word in sys.argv[1:2] if word.isalpha()), "run")
     return f"matrix {command} (process {os.getpid()}, in {os.getcwd()})"
@@ -27,7 +27,7 @@ def record_holder(lock: Path) -> Iterator[None]:
         # Anyone can write to this folder, so an existing file or link is never opened.
         note.unlink(missing_ok=True)
         with open(note, "x", encoding="utf-8", errors="replace") as file:
-            file.write(f"{time.time():.0f} {_description()}\n")
+            file.write(f"{time.time():.0f} {_describe_this_run()}\n")
     try:
         yield
     finally:
@@ -40,15 +40,15 @@ def read_holder(lock: Path) -> str:
     with contextlib.suppress(OSError):
         if note.is_file() and not note.is_symlink():
             with open(note, encoding="utf-8", errors="replace") as file:
-                return file.readline(_LONGEST_NOTE)
+                return file.readline(_MAX_NOTE_LENGTH)
     return ""
 
 
 def waiting_message(machine: str, note: str) -> str:
     holder, duration = "another matrix run", ""
-    if found := _NOTE_FORMAT.match(note):
-        holder = "".join(filter(str.isprintable, found[2][:_LONGEST_NOTE]))
-        seconds = max(0, time.time() - int(found[1]))
+    if match := _NOTE_FORMAT.match(note):
+        holder = "".join(filter(str.isprintable, match[2][:_MAX_NOTE_LENGTH]))
+        seconds = max(0, time.time() - int(match[1]))
         duration = f" for {seconds:.0f} s" if seconds < 120 else f" for {seconds / 60:.0f} min"
     return (
         f"Waiting: {holder} has been building or timing on {machine}{duration}. "

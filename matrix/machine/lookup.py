@@ -57,8 +57,8 @@ def machine_of(settings: Settings) -> Machine:
 
 
 def default_launcher(address: str | None = None) -> str:
-    if not address and (chosen := os.environ.get("MATRIX_LAUNCHER")):
-        return chosen
+    if not address and (override := os.environ.get("MATRIX_LAUNCHER")):
+        return override
     machine = machine_at(address or remote_daemon_address())
     if isinstance(machine, WslMachine):
         return VENV_LAUNCHER
@@ -73,19 +73,23 @@ def lock_machines(
     machines: Iterable[Machine], progress: Progress
 ) -> Iterator[dict[Machine, EnvironmentFailure]]:
     """Holds each physical machine once. Gives those that could not be reached."""
-    unreached: dict[Machine, EnvironmentFailure] = {}
-    ways: dict[str, list[Machine]] = {}
+    failures: dict[Machine, EnvironmentFailure] = {}
+    by_identity: dict[str, list[Machine]] = {}
     for machine in dict.fromkeys(machines):
         try:
-            ways.setdefault(machine.identity, []).append(machine)
+            by_identity.setdefault(machine.identity, []).append(machine)
         except EnvironmentFailure as failure:
-            unreached[machine] = failure
-    with contextlib.ExitStack() as held:
+            failures[machine] = failure
+    with contextlib.ExitStack() as locks:
         # In one order everywhere, so that two runs never wait for each other.
-        for identity in sorted(ways):
+        for identity in sorted(by_identity):
             try:
-                holder = LOCAL_MACHINE if identity == LOCAL_MACHINE.identity else ways[identity][0]
-                held.enter_context(holder.timing_lock(progress))
+                holder = (
+                    LOCAL_MACHINE
+                    if identity == LOCAL_MACHINE.identity
+                    else by_identity[identity][0]
+                )
+                locks.enter_context(holder.timing_lock(progress))
             except EnvironmentFailure as failure:
-                unreached |= dict.fromkeys(ways[identity], failure)
-        yield unreached
+                failures |= dict.fromkeys(by_identity[identity], failure)
+        yield failures

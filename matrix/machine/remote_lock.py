@@ -28,8 +28,8 @@ def acquire_remote_lock(
     machine: str, output: Iterable[bytes], write: Callable[[bytes], object], progress: Progress
 ) -> threading.Event:
     """Returns once SCRIPT has the lock. Setting the event stops the heartbeat."""
-    for piece in output:
-        lines = piece.decode(errors="replace").splitlines()
+    for chunk in output:
+        lines = chunk.decode(errors="replace").splitlines()
         for line in (line for line in lines if line.startswith("waiting ")):
             progress.note(waiting_message(machine, line.removeprefix("waiting ")))
         if "held" in lines:
@@ -40,10 +40,10 @@ def acquire_remote_lock(
         )
     released = threading.Event()
 
-    def beat() -> None:
+    def send_heartbeats() -> None:
         with contextlib.suppress(OSError, ValueError):
             while not released.wait(_HEARTBEAT_SECONDS):
                 write(b".")
 
-    threading.Thread(target=beat, daemon=True).start()
+    threading.Thread(target=send_heartbeats, daemon=True).start()
     return released

@@ -18,7 +18,7 @@ from matrix.machine.file_set import COMPLETE_MARKER, FileSet, pack_as_tar
 
 # As in pyproject.toml.
 MIN_UV_VERSION = "0.10"
-_PROBE = f"""
+_PROBE_SCRIPT = f"""
 echo "@identity $(cat {BOOT_ID_PATH})"
 echo "@cache ${{MATRIX_CACHE:-${{XDG_CACHE_HOME:-$HOME/.cache}}/repro-matrix}}"
 echo "@home $HOME"; echo "@python $(command -v python3)"
@@ -26,16 +26,16 @@ echo "@uv $(command -v uv)"; echo "@uv_version $(uv --version 2>/dev/null)"
 """
 
 
-def _line(command: CommandWords) -> str:
+def _command_line(command: CommandWords) -> str:
     return shlex.join(map(str, command))
 
 
 def sh_command(script: str) -> list[str]:
     """Its words hold nothing that tcsh, fish or a Windows command line would change."""
-    plain = re.sub(
-        rb"[^ -~]|[!'\"\\]", lambda found: b"\\0%03o" % found[0][0], os.fsencode(script)
+    escaped = re.sub(
+        rb"[^ -~]|[!'\"\\]", lambda match: b"\\0%03o" % match[0][0], os.fsencode(script)
     ).decode()
-    return ["sh", "-c", 'eval "$(printf %b "$0")"', plain]
+    return ["sh", "-c", 'eval "$(printf %b "$0")"', escaped]
 
 
 class ShellMachine(Machine):
@@ -43,44 +43,48 @@ class ShellMachine(Machine):
     probe = ""
 
     def __init__(self) -> None:
-        self._placed: set[str] = set()
-        self._placing = threading.Lock()
+        self._uploaded: set[str] = set()
+        self._write_lock = threading.Lock()
 
     @abc.abstractmethod
-    def _starter(self, script: str) -> list[str]:
+    def _launch_command(self, script: str) -> list[str]:
         """What to start here so that sh runs the script there."""
 
     @abc.abstractmethod
-    def _unreached(self, why: OSError | subprocess.CompletedProcess[bytes]) -> str | None:
+    def _explain_unreachable(
+        self, outcome: OSError | subprocess.CompletedProcess[bytes]
+    ) -> str | None:
         """The cause and its fix, or None where only the script failed."""
 
     def _run(
         self, script: str, stdin: IO[bytes] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
         try:
-            done = subprocess.run(
-                self._starter(script),
+            result = subprocess.run(
+                self._launch_command(script),
                 stdin=stdin or subprocess.DEVNULL,
                 capture_output=True,
                 check=False,
             )
         except OSError as error:
-            raise EnvironmentFailure(self._unreached(error) or str(error)) from error
-        if cause := self._unreached(done):
-            raise EnvironmentFailure(cause, done.stderr.decode(errors="replace"))
-        return done
+            raise EnvironmentFailure(self._explain_unreachable(error) or str(error)) from error
+        if cause := self._explain_unreachable(result):
+            raise EnvironmentFailure(cause, result.stderr.decode(errors="replace"))
+        return result
 
-    def _do(self, what: str, script: str, stdin: IO[bytes] | None = None) -> None:
-        done = self._run(script, stdin)
-        if done.returncode:
-            log = (done.stdout + done.stderr).decode(errors="replace")
-            last = log.strip().rpartition("\n")[2]
-            raise EnvironmentFailure(f"{self.name} could not {what}: {last}", log)
+    def _run_checked(self, action: str, script: str, stdin: IO[bytes] | None = None) -> None:
+        result = self._run(script, stdin)
+        if result.returncode:
+            log = (result.stdout + result.stderr).decode(errors="replace")
+            last_line = log.strip().rpartition("\n")[2]
+            raise EnvironmentFailure(f"{self.name} could not {action}: {last_line}", log)
 
     @functools.cached_property
-    def _probed(self) -> dict[str, str] | EnvironmentFailure:
+    def _facts(self) -> dict[str, str] | EnvironmentFailure:
         try:
-            lines = self._run(_PROBE + self.probe).stdout.decode(errors="replace").splitlines()
+            lines = (
+                self._run(_PROBE_SCRIPT + self.probe).stdout.decode(errors="replace").splitlines()
+            )
         except EnvironmentFailure as failure:
             return failure
         return {key[1:]: value for key, _, value in (line.partition(" ") for line in lines)}
@@ -88,14 +92,14 @@ class ShellMachine(Machine):
     @property
     def connection_error(self) -> str | None:
         """Why it cannot be reached."""
-        return str(self._probed) if isinstance(self._probed, EnvironmentFailure) else None
+        return str(self._facts) if isinstance(self._facts, EnvironmentFailure) else None
 
-    def _fact(self, name: str, lacking: str = "") -> str:
-        if isinstance(self._probed, EnvironmentFailure):
-            raise self._probed
-        if lacking and not self._probed.get(name):
-            raise EnvironmentFailure(f"{self.name} {lacking}")
-        return self._probed.get(name, "")
+    def _fact(self, name: str, error_if_missing: str = "") -> str:
+        if isinstance(self._facts, EnvironmentFailure):
+            raise self._facts
+        if error_if_missing and not self._facts.get(name):
+            raise EnvironmentFailure(f"{self.name} {error_if_missing}")
+        return self._facts.get(name, "")
 
     @property
     def identity(self) -> str:
@@ -108,27 +112,27 @@ class ShellMachine(Machine):
     @functools.cached_property
     def _installed_uv(self) -> str:
         tools = self.cache_folder("venvs") / f"uv-from-{MIN_UV_VERSION}"
-        make = _line([self.python, "-m", "venv", "--clear", tools])
-        install = _line([tools / "bin/pip", "install", "--quiet", f"uv>={MIN_UV_VERSION}"])
-        self._do(
+        make = _command_line([self.python, "-m", "venv", "--clear", tools])
+        install = _command_line([tools / "bin/pip", "install", "--quiet", f"uv>={MIN_UV_VERSION}"])
+        self._run_checked(
             "install uv, for which its Python needs venv (apt install python3-venv)",
-            f"{_line(['test', '-x', tools / 'bin/uv'])} || ({make} && {install})",
+            f"{_command_line(['test', '-x', tools / 'bin/uv'])} || ({make} && {install})",
         )
         return str(tools / "bin/uv")
 
     @property
     def uv(self) -> str:
-        found = re.match(r"uv (\d+(\.\d+)*)", self._fact("uv_version"))
-        if found and version(found[1]) >= version(MIN_UV_VERSION):
+        match = re.match(r"uv (\d+(\.\d+)*)", self._fact("uv_version"))
+        if match and version(match[1]) >= version(MIN_UV_VERSION):
             return self._fact("uv")
-        with self._placing:
+        with self._write_lock:
             return self._installed_uv
 
     def cache_folder(self, part: str) -> PurePath:
         return PurePosixPath(self._fact("cache"), part)
 
-    def _expanded(self, command: CommandWords) -> str:
-        return _line(
+    def _expand_home(self, command: CommandWords) -> str:
+        return _command_line(
             [self._fact("home") + w[1:] if w.startswith("~/") else w for w in map(str, command)]
         )
 
@@ -137,35 +141,38 @@ class ShellMachine(Machine):
         exports = "".join(
             f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()
         )
-        script = f"{exports}exec {self._expanded(command)} </dev/null\n"
-        return Invocation(self._starter("sh -s"), input=script.encode())
+        script = f"{exports}exec {self._expand_home(command)} </dev/null\n"
+        return Invocation(self._launch_command("sh -s"), input=script.encode())
 
     def interactive_command(
         self, command: CommandWords, without: Sequence[str]
     ) -> tuple[list[str], dict[str, str]]:
         unset = "".join(f"unset {name}; " for name in without)
-        return self._starter(f"{unset}exec {self._expanded(command)}"), dict(os.environ)
+        return self._launch_command(f"{unset}exec {self._expand_home(command)}"), dict(os.environ)
 
     def upload(self, file_set: FileSet) -> str:
         folder = self.cache_folder("files") / file_set.digest
-        with self._placing:
-            if file_set.digest not in self._placed and not self.paths_exist(
+        with self._write_lock:
+            if file_set.digest not in self._uploaded and not self.paths_exist(
                 folder / COMPLETE_MARKER
             ):
                 with pack_as_tar(file_set) as archive:
-                    target = _line([folder])
+                    target = _command_line([folder])
                     unpack = f"mkdir -p {target} && tar -xmf - -C {target}"
-                    self._do(f"store {file_set.path.name}", unpack, archive)
-            self._placed.add(file_set.digest)
+                    self._run_checked(f"store {file_set.path.name}", unpack, archive)
+            self._uploaded.add(file_set.digest)
         return str(folder / file_set.path.name)
 
     def paths_exist(self, *paths: PurePath) -> bool:
-        return not self._run(_line(["ls", "-dL", *(path.as_posix() for path in paths)])).returncode
+        return not self._run(
+            _command_line(["ls", "-dL", *(path.as_posix() for path in paths)])
+        ).returncode
 
     def remove(self, folder: PurePath) -> None:
-        self._do(f"remove {folder}", _line(["rm", "-rf", folder]))
+        self._run_checked(f"remove {folder}", _command_line(["rm", "-rf", folder]))
 
     def make_empty(self, folder: PurePath) -> None:
-        self._do(
-            f"make {folder}", f"{_line(['rm', '-rf', folder])} && {_line(['mkdir', '-p', folder])}"
+        self._run_checked(
+            f"make {folder}",
+            f"{_command_line(['rm', '-rf', folder])} && {_command_line(['mkdir', '-p', folder])}",
         )

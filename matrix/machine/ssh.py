@@ -38,29 +38,31 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         is_url = url.scheme == "ssh"
         self.name = self._destination = f"ssh://{url.netloc}" if is_url else address
         self._socket = url.path.rstrip("/") if is_url else ""
-        self.daemon = DockerDaemon(self._tunnel)
+        self.daemon = DockerDaemon(self._open_tunnel)
 
-    def _starter(self, script: str, *options: str) -> list[str]:
+    def _launch_command(self, script: str, *options: str) -> list[str]:
         settings = [word for option in _OPTIONS for word in ("-o", option)]
         # Whatever the login shell is, it only has to start sh.
         line = shlex.join(sh_command(script))
         return ["ssh", "-T", *settings, *options, "--", self._destination, line]
 
-    def _unreached(self, why: OSError | subprocess.CompletedProcess[bytes]) -> str | None:
-        if isinstance(why, OSError):
-            return f"ssh cannot start: {why.strerror}. Install OpenSSH."
-        if why.returncode != SSH_FAILED:
+    def _explain_unreachable(
+        self, outcome: OSError | subprocess.CompletedProcess[bytes]
+    ) -> str | None:
+        if isinstance(outcome, OSError):
+            return f"ssh cannot start: {outcome.strerror}. Install OpenSSH."
+        if outcome.returncode != SSH_FAILED:
             return None
-        reason = why.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
+        reason = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
         return (
             f"{self.name} cannot be reached: {reason}. "
             f"`ssh {self.name} true` must work without a prompt."
         )
 
-    def _stay(self, script: str, *options: str) -> "subprocess.Popen[bytes]":
+    def _start_in_background(self, script: str, *options: str) -> "subprocess.Popen[bytes]":
         """It ends when its input does, so it cannot outlive us. Ctrl-C does not reach it."""
         pipe = subprocess.PIPE
-        command = self._starter(script, *options)
+        command = self._launch_command(script, *options)
         return subprocess.Popen(
             command,
             bufsize=0,
@@ -70,29 +72,29 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
             start_new_session=True,
         )
 
-    def _tunnel(self) -> dict[str, str]:
+    def _open_tunnel(self) -> dict[str, str]:
         if self.connection_error:
             raise DaemonError(*self.connection_error.rpartition(". ")[::2])
-        there = self._socket or self._fact(
+        remote_socket = self._socket or self._fact(
             "socket",
             "has no daemon. Start Docker or Podman's socket, or use launcher: venv.",
         )
         if hasattr(socket, "AF_UNIX"):
             folder = tempfile.mkdtemp(prefix="matrix-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
-            here, scheme = f"{folder}/daemon.sock", "unix"
+            local_address, scheme = f"{folder}/daemon.sock", "unix"
         else:
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                here, scheme = f"127.0.0.1:{free.getsockname()[1]}", "tcp"
-        options = ("-S", "none", "-L", f"{here}:{there}")
-        self._forwarder = self._stay("echo @ready; cat", *options)
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                local_address, scheme = f"127.0.0.1:{listener.getsockname()[1]}", "tcp"
+        options = ("-S", "none", "-L", f"{local_address}:{remote_socket}")
+        self._forwarder = self._start_in_background("echo @ready; cat", *options)
         if not any(b"@ready" in line for line in self._forwarder.stdout or ()):
             raise DaemonError(
                 f"ssh could not forward the daemon's socket from {self.name}",
                 "Its sshd must allow that: see AllowStreamLocalForwarding.",
             )
         return {
-            "DOCKER_HOST": f"{scheme}://{here}",
+            "DOCKER_HOST": f"{scheme}://{local_address}",
             "DOCKER_CONTEXT": "",
             "DOCKER_TLS_VERIFY": "",
             "DOCKER_CERT_PATH": "",
@@ -100,10 +102,13 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
 
     @contextlib.contextmanager
     def timing_lock(self, progress: Progress) -> Iterator[None]:
-        with self._stay(remote_lock.LOCK_SCRIPT) as holder, contextlib.ExitStack() as leaving:
+        with (
+            self._start_in_background(remote_lock.LOCK_SCRIPT) as holder,
+            contextlib.ExitStack() as cleanup,
+        ):
             assert holder.stdin and holder.stdout
-            leaving.callback(holder.terminate)
-            leaving.callback(
+            cleanup.callback(holder.terminate)
+            cleanup.callback(
                 remote_lock.acquire_remote_lock(
                     self.name, holder.stdout, holder.stdin.write, progress
                 ).set

@@ -13,10 +13,10 @@ PARTIAL_SUFFIX = ".partial"
 
 def why_unwritable(path: Path) -> str | None:
     """Why this file or folder cannot be written or made. It leaves nothing behind."""
-    whole = path.absolute()
-    nearest = next(filter(os.path.exists, (whole, *whole.parents)), whole)
-    if nearest == whole and os.path.exists(whole) and not whole.is_dir():
-        return None if os.access(whole, os.W_OK) else os.strerror(errno.EACCES)
+    absolute = path.absolute()
+    nearest = next(filter(os.path.exists, (absolute, *absolute.parents)), absolute)
+    if nearest == absolute and os.path.exists(absolute) and not absolute.is_dir():
+        return None if os.access(absolute, os.W_OK) else os.strerror(errno.EACCES)
     # Only a real write tells, on Windows and on a network share.
     probe = nearest / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
     try:
@@ -28,8 +28,8 @@ def why_unwritable(path: Path) -> str | None:
 
 
 def require_writable(path: Path, fix: str = "Name another place with --out.") -> None:
-    if fault := why_unwritable(path):
-        raise UnwritablePathError(f"cannot write {path.absolute()}: {fault}. {fix}")
+    if reason := why_unwritable(path):
+        raise UnwritablePathError(f"cannot write {path.absolute()}: {reason}. {fix}")
 
 
 def require_writable_cache(folder: Path) -> None:

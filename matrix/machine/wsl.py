@@ -14,7 +14,7 @@ from matrix.machine.shell import ShellMachine, sh_command
 from matrix.progress import Progress
 
 # wsl.exe's own failure is -1, where a Linux program has at most 255.
-_WSL_FAILED = 2**32 - 1
+_WSL_FAILURE_CODE = 2**32 - 1
 
 
 class WslMachine(ShellMachine):
@@ -26,19 +26,23 @@ class WslMachine(ShellMachine):
         self.name = f"WSL's {name or 'default distribution'}"
         self.daemon = windows.daemon
         self._windows = windows
-        self._choice = ["--distribution", name] if name else []
+        self._distribution_options = ["--distribution", name] if name else []
 
-    def _starter(self, script: str) -> list[str]:
-        return ["wsl.exe", *self._choice, "--exec", *sh_command(f"cd; {script}")]
+    def _launch_command(self, script: str) -> list[str]:
+        return ["wsl.exe", *self._distribution_options, "--exec", *sh_command(f"cd; {script}")]
 
-    def _unreached(self, why: OSError | subprocess.CompletedProcess[bytes]) -> str | None:
-        if isinstance(why, OSError):
-            return f"wsl.exe cannot start: {why.strerror}. It needs Windows, and `wsl --install`."
-        if why.returncode != _WSL_FAILED:
+    def _explain_unreachable(
+        self, outcome: OSError | subprocess.CompletedProcess[bytes]
+    ) -> str | None:
+        if isinstance(outcome, OSError):
+            return (
+                f"wsl.exe cannot start: {outcome.strerror}. It needs Windows, and `wsl --install`."
+            )
+        if outcome.returncode != _WSL_FAILURE_CODE:
             return None
         # It speaks UTF-16, unless WSL_UTF8 is set.
-        said = (why.stdout + why.stderr).replace(b"\0", b"").decode(errors="replace")
-        cause = " ".join(said.split()).rstrip(".")
+        output = (outcome.stdout + outcome.stderr).replace(b"\0", b"").decode(errors="replace")
+        cause = " ".join(output.split()).rstrip(".")
         return f"{self.name} cannot be reached: {cause}. `wsl --list` names the distributions."
 
     @property

@@ -17,21 +17,23 @@ from matrix.provision.builds.base import BuildResult
 from matrix.provision.plan import ResolvedEnvironment, is_built, resolve_spec
 from matrix.provision.versions.hashes import hashes_for
 from matrix.provision.versions.install_plan import InstallStep
-from matrix.requirements import format_requirements as lines_of
+from matrix.requirements import format_requirements
 from matrix.spec.load import Spec
 
 _LOG_LINES = 30
-_AT_ONCE = 3
+_PARALLEL_BUILDS = 3
 
 
 def _for_environment(
-    planned: ResolvedEnvironment, shared: BuildResult, log: BuildLog
+    resolved: ResolvedEnvironment, shared: BuildResult, log: BuildLog
 ) -> BuildResult:
     """Adds what belongs to one environment rather than to the build that it shares."""
-    build, settings = planned.build, planned.environment.settings
+    build, settings = resolved.build, resolved.environment.settings
     built = build.for_environment(shared, settings, log)
     requirements = [
-        line for name, wanted in sorted(settings.overlay.items()) for line in lines_of(name, wanted)
+        line
+        for name, constraint in sorted(settings.overlay.items())
+        for line in format_requirements(name, constraint)
     ]
     if not requirements:
         return built
@@ -42,46 +44,56 @@ def _for_environment(
 
 
 def provision(
-    planned: list[ResolvedEnvironment], progress: Progress, repository: str | None = None
+    environments: list[ResolvedEnvironment], progress: Progress, repository: str | None = None
 ) -> dict[str, BuildResult | EnvironmentFailure]:
     """Builds each distinct thing once. A failure belongs to the environments that needed it."""
-    firsts = {item.build: item for item in reversed(planned) if not item.build.conflict}
+    first_by_build = {
+        resolved.build: resolved
+        for resolved in reversed(environments)
+        if not resolved.build.conflict
+    }
 
-    def attempt(item: ResolvedEnvironment) -> BuildResult | EnvironmentFailure:
-        name, began = item.environment.name, time.monotonic()
-        settings, log = item.environment.settings, BuildLog(name, progress)
+    def try_build(resolved: ResolvedEnvironment) -> BuildResult | EnvironmentFailure:
+        name, start_time = resolved.environment.name, time.monotonic()
+        settings, log = resolved.environment.settings, BuildLog(name, progress)
         try:
-            fresh = not is_built(item)
-            if fresh:
+            needs_build = not is_built(resolved)
+            if needs_build:
                 progress.status(f"Building {name}")
-            if fresh and repository and (pulled := item.build.pull(settings, repository, log)):
+            if (
+                needs_build
+                and repository
+                and (pulled := resolved.build.pull(settings, repository, log))
+            ):
                 progress.note(f"Pulled {name} from {repository}")
                 return dataclasses.replace(pulled, log=log.text)
-            built = item.build.run(settings, log)
+            built = resolved.build.run(settings, log)
         except EnvironmentFailure as failure:
             return failure
         except OSError as error:
             return log.failure(str(error))
-        seconds = round(time.monotonic() - began)
+        seconds = round(time.monotonic() - start_time)
         # Your own Dockerfile is always built, mostly from Docker's cache.
-        if fresh and (seconds or not settings.dockerfile):
+        if needs_build and (seconds or not settings.dockerfile):
             progress.note(f"Built {name} in {seconds} s")
         return dataclasses.replace(built, log=log.text)
 
-    with ThreadPool(_AT_ONCE) as pool:
-        ordered = [item for item in planned if firsts.get(item.build) is item]
-        pending = pool.map_async(attempt, ordered, 1)
+    with ThreadPool(_PARALLEL_BUILDS) as pool:
+        ordered = [
+            resolved for resolved in environments if first_by_build.get(resolved.build) is resolved
+        ]
+        pending = pool.map_async(try_build, ordered, 1)
         # On Windows, Ctrl-C does not end a wait.
         while not pending.ready():
             pending.wait(0.2)
-        built = dict(zip((item.build for item in ordered), pending.get(), strict=True))
+        built = dict(zip((resolved.build for resolved in ordered), pending.get(), strict=True))
     results: dict[str, BuildResult | EnvironmentFailure] = {}
-    for item in planned:
-        name, conflict = item.environment.name, item.build.conflict
-        result = EnvironmentFailure(conflict) if conflict else built[item.build]
+    for resolved in environments:
+        name, conflict = resolved.environment.name, resolved.build.conflict
+        result = EnvironmentFailure(conflict) if conflict else built[resolved.build]
         try:
             if isinstance(result, BuildResult):
-                result = _for_environment(item, result, BuildLog(name, progress))
+                result = _for_environment(resolved, result, BuildLog(name, progress))
         except EnvironmentFailure as failure:
             result = failure
         except OSError as error:
@@ -100,14 +112,14 @@ class BuildOutcome:
 
 
 def _outcome(
-    item: ResolvedEnvironment, result: BuildResult | EnvironmentFailure | None
+    resolved: ResolvedEnvironment, result: BuildResult | EnvironmentFailure | None
 ) -> BuildOutcome:
-    name, launcher = item.environment.name, item.environment.settings.launcher
+    name, launcher = resolved.environment.name, resolved.environment.settings.launcher
     if isinstance(result, BuildResult):
         return BuildOutcome(name, "ok", launcher, image=result.image)
     if result:
         return BuildOutcome(name, "failed", launcher, str(result))
-    return BuildOutcome(name, "skipped", launcher, item.build.conflict)
+    return BuildOutcome(name, "skipped", launcher, resolved.build.conflict)
 
 
 def build_all_environments(spec: Spec, push: bool, progress: Progress) -> list[BuildOutcome]:
@@ -115,15 +127,17 @@ def build_all_environments(spec: Spec, push: bool, progress: Progress) -> list[B
     repository = spec.run.registry
     if push and not repository:
         raise MatrixError(f"{spec.path}:1: --push needs `registry: HOST/REPOSITORY` in the spec.")
-    planned = resolve_spec(spec)
-    with lock_machines((machine_of(item.environment.settings) for item in planned), progress):
-        possible = [item for item in planned if not item.build.conflict]
-        built = provision(possible, progress, repository)
-    for item in {item.build: item for item in possible}.values():
-        result, context = built[item.environment.name], item.build.context
+    environments = resolve_spec(spec)
+    with lock_machines(
+        (machine_of(resolved.environment.settings) for resolved in environments), progress
+    ):
+        buildable = [resolved for resolved in environments if not resolved.build.conflict]
+        built = provision(buildable, progress, repository)
+    for resolved in {resolved.build: resolved for resolved in buildable}.values():
+        result, context = built[resolved.environment.name], resolved.build.context
         if isinstance(result, EnvironmentFailure):
             progress.note("\n".join(result.log.splitlines()[-_LOG_LINES:]))
         elif push and repository and context:
-            daemon = machine_of(item.environment.settings).daemon
+            daemon = machine_of(resolved.environment.settings).daemon
             progress.note(f"Pushed {registry.push(daemon, repository, context.tag)}")
-    return [_outcome(item, built.get(item.environment.name)) for item in planned]
+    return [_outcome(resolved, built.get(resolved.environment.name)) for resolved in environments]

@@ -20,8 +20,8 @@ from matrix.requirements import FIND_LINKS_PREFIX
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
 _HOST = re.compile(r"^((?:\S*://)?(?:[^/]*@)?)(\[::1]|[^:/]+)")
-_BETWEEN_ADDRESSES = re.compile(r"( |,(?=https?://))")
-_PASSED_ON = ("MATRIX_CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR", "UV_HTTP_TIMEOUT")
+_ADDRESS_SEPARATOR = re.compile(r"( |,(?=https?://))")
+_FORWARDED_VARIABLES = ("MATRIX_CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR", "UV_HTTP_TIMEOUT")
 
 
 @functools.cache
@@ -48,55 +48,55 @@ def _pip_configuration() -> dict[str, str]:
     return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
 
 
-def _configured(pip_key: str, *variables: str) -> list[str]:
+def _installer_setting(pip_key: str, *variables: str) -> list[str]:
     names = (*variables, "PIP_" + pip_key.upper().replace("-", "_"))
     values = [*map(os.environ.get, names), _pip_configuration().get(pip_key)]
     return next(filter(None, values), "").split()
 
 
-def _reachable(urls: list[str]) -> list[str]:
+def _http_urls(urls: list[str]) -> list[str]:
     """A folder on this machine cannot be seen from a build."""
-    named = [url.split("=", 1)[-1] if not url.startswith("http") else url for url in urls]
-    return [url for url in named if url.startswith(("http://", "https://"))]
+    without_names = [url.split("=", 1)[-1] if not url.startswith("http") else url for url in urls]
+    return [url for url in without_names if url.startswith(("http://", "https://"))]
 
 
 def index_urls() -> tuple[list[str], list[str]]:
     """The index that replaces the default, if there is one, and the extra ones."""
-    main = _configured("index-url", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
-    extra = _configured("extra-index-url", "UV_INDEX", "UV_EXTRA_INDEX_URL")
-    return _reachable(main)[:1], _reachable(extra)
+    main = _installer_setting("index-url", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+    extra = _installer_setting("extra-index-url", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+    return _http_urls(main)[:1], _http_urls(extra)
 
 
-def installer_variables(own_indexes: tuple[str, ...] = ()) -> dict[str, str]:
+def installer_variables(spec_indexes: tuple[str, ...] = ()) -> dict[str, str]:
     main, extra = index_urls()
     links = [
         url.removeprefix(FIND_LINKS_PREFIX)
-        for url in own_indexes
+        for url in spec_indexes
         if url.startswith(FIND_LINKS_PREFIX)
     ]
-    own_indexes = tuple(url for url in own_indexes if not url.startswith(FIND_LINKS_PREFIX))
-    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    spec_indexes = tuple(url for url in spec_indexes if not url.startswith(FIND_LINKS_PREFIX))
+    variables = {name: os.environ[name] for name in _FORWARDED_VARIABLES if name in os.environ}
     if main:
         variables["UV_DEFAULT_INDEX"] = variables["PIP_INDEX_URL"] = main[0]
     if extra:
         variables["PIP_EXTRA_INDEX_URL"] = " ".join(extra)
-    if own_indexes or extra:
-        variables["UV_INDEX"] = " ".join([*own_indexes, *extra])
+    if spec_indexes or extra:
+        variables["UV_INDEX"] = " ".join([*spec_indexes, *extra])
         # The first index that has a fitting version wins, so a spec's own index comes first.
         variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
     if links:
         variables["UV_FIND_LINKS"] = ",".join(links)
-    if trusted := _configured("trusted-host", "UV_INSECURE_HOST"):
+    if trusted := _installer_setting("trusted-host", "UV_INSECURE_HOST"):
         variables["UV_INSECURE_HOST"] = variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
-    for url in (*main, *extra, *own_indexes, *links):
+    for url in (*main, *extra, *spec_indexes, *links):
         secrets.register_secret(urllib.parse.urlsplit(url).password or "")
     return variables
 
 
-def index_cache_key(own_indexes: tuple[str, ...]) -> str:
+def index_cache_key(spec_indexes: tuple[str, ...]) -> str:
     """For cache keys: another index may hold other builds; another password does not."""
     main, extra = index_urls()
-    return secrets.strip_url_credentials(" ".join([*own_indexes, *main, *extra]))
+    return secrets.strip_url_credentials(" ".join([*spec_indexes, *main, *extra]))
 
 
 def ca_bundle() -> Path | None:
@@ -106,42 +106,46 @@ def ca_bundle() -> Path | None:
     return next((Path(path) for path in paths if path and Path(path).is_file()), None)
 
 
-def _rerouted(addresses: str, loopback: str | None) -> str:
+def _replace_loopback(addresses: str, loopback: str | None) -> str:
     """`loopback` is the name under which a build finds this machine's."""
     return "".join(
         _HOST.sub(rf"\1{loopback}", address) if loopback and is_loopback(address) else address
-        for address in _BETWEEN_ADDRESSES.split(addresses)
+        for address in _ADDRESS_SEPARATOR.split(addresses)
     )
 
 
 def _proxies() -> dict[str, str]:
-    found = {name: os.environ.get(name) or os.environ.get(name.upper()) for name in _PROXIES}
-    return {name: value for name, value in found.items() if value}
+    values = {name: os.environ.get(name) or os.environ.get(name.upper()) for name in _PROXIES}
+    return {name: value for name, value in values.items() if value}
 
 
-def loopback_addresses(own_indexes: tuple[str, ...]) -> list[str]:
+def loopback_addresses(spec_indexes: tuple[str, ...]) -> list[str]:
     """The proxies, indexes and mirrors that only this machine can reach."""
     proxies = (value for name, value in _proxies().items() if name != "no_proxy")
-    others = (value for value in installer_variables(own_indexes).values() if "://" in value)
+    installer_urls = (
+        value for value in installer_variables(spec_indexes).values() if "://" in value
+    )
     return list(
-        dict.fromkeys(filter(is_loopback, _BETWEEN_ADDRESSES.split(" ".join([*proxies, *others]))))
+        dict.fromkeys(
+            filter(is_loopback, _ADDRESS_SEPARATOR.split(" ".join([*proxies, *installer_urls])))
+        )
     )
 
 
 def proxy_arguments(loopback: str | None = None) -> dict[str, str]:
-    found = _proxies()
-    exempt = found.pop("no_proxy", "")
-    found = {name: _rerouted(value, loopback) for name, value in found.items()}
+    proxies = _proxies()
+    exempt = proxies.pop("no_proxy", "")
+    proxies = {name: _replace_loopback(value, loopback) for name, value in proxies.items()}
     if exempt:
-        also = loopback and any(is_loopback(host.strip()) for host in exempt.split(","))
-        found["no_proxy"] = f"{exempt},{loopback}" if also else exempt
-    return {key: value for name, value in found.items() for key in (name, name.upper())}
+        exempts_loopback = loopback and any(is_loopback(host.strip()) for host in exempt.split(","))
+        proxies["no_proxy"] = f"{exempt},{loopback}" if exempts_loopback else exempt
+    return {key: value for name, value in proxies.items() for key in (name, name.upper())}
 
 
-def build_arguments(own_indexes: tuple[str, ...], loopback: str | None = None) -> dict[str, str]:
+def build_arguments(spec_indexes: tuple[str, ...], loopback: str | None = None) -> dict[str, str]:
     """See images/step.sh for why the installer's settings travel as a proxy argument."""
-    variables = installer_variables(own_indexes)
-    variables = {name: _rerouted(value, loopback) for name, value in variables.items()}
+    variables = installer_variables(spec_indexes)
+    variables = {name: _replace_loopback(value, loopback) for name, value in variables.items()}
     main, extra = index_urls()
     if loopback and any(url.startswith("http:") and is_loopback(url) for url in (*main, *extra)):
         # pip takes plain HTTP on trust only from loopback.

@@ -52,12 +52,12 @@ class PlanOverview:
     builds_to_do: int
 
 
-def _described(
-    item: ResolvedEnvironment, cached: bool | None, foreseen: list[str]
+def _describe(
+    resolved: ResolvedEnvironment, cached: bool | None, warnings: list[str]
 ) -> PlannedEnvironment:
-    environment, build, cores = item.environment, item.build, os.cpu_count() or 1
+    environment, build, cores = resolved.environment, resolved.build, os.cpu_count() or 1
     compiles = build.recipe.compiles if build.recipe else ()
-    notes = [*foreseen, *item.notes]
+    notes = [*warnings, *resolved.notes]
     if build.recipe and build.recipe.excluded and has_package_file(environment):
         names = ", ".join(build.recipe.excluded)
         notes.append(f"Left out even where a package asks for it: {names}.")
@@ -70,64 +70,77 @@ def _described(
         error=build.conflict,
         cached=cached,
         compiles=bool(compiles),
-        to_compile=[CompileEstimate(one.title, one.minutes(cores), cores) for one in compiles],
+        to_compile=[
+            CompileEstimate(source_build.title, source_build.minutes(cores), cores)
+            for source_build in compiles
+        ],
         image=build.context.tag if build.context else environment.settings.image,
         settings={
-            str(leaf): display_value(leaf, value)
-            for leaf, value in without_verification_keys(environment.leaves).items()
+            str(key): display_value(key, value)
+            for key, value in without_verification_keys(environment.leaves).items()
         },
         notes=notes,
     )
 
 
-def _out_of_reach(item: ResolvedEnvironment) -> list[str]:
+def _obstacle_notes(resolved: ResolvedEnvironment) -> list[str]:
     """What would fail its run here. A plan may be meant for another machine, so it is a note."""
-    if item.build.conflict:
+    if resolved.build.conflict:
         return []
-    settings = item.environment.settings
+    settings = resolved.environment.settings
     machine = machine_of(settings)
     if isinstance(machine, ShellMachine) and machine.connection_error:
         return [machine.connection_error]
-    return item.build.obstacles(settings)
+    return resolved.build.obstacles(settings)
 
 
 def _check_local_files(spec: Spec) -> None:
     if spec.export and spec.export.startswith("hf:"):
         # The others may take their inputs from it.
         return
-    local = [
+    with_local_model = [
         e
         for e in spec.workload_environments
         if is_local(e.settings.model) and not e.settings.precision
     ]
-    if local:
+    if with_local_model:
         from matrix.workload.work_files import WorkFilesBuilder
 
-        maker = WorkFilesBuilder.files_for(spec)
-        for environment in local:
-            maker.make(environment)
+        builder = WorkFilesBuilder.files_for(spec)
+        for environment in with_local_model:
+            builder.make(environment)
 
 
 def make_plan_overview(spec: Spec, dockerfiles: Path | None) -> PlanOverview:
     """Also writes each environment's build context into the folder `dockerfiles`, if given."""
-    planned = resolve_spec(spec)
+    environments = resolve_spec(spec)
     _check_local_files(spec)
-    cached = {build: is_built(item) for build, item in {i.build: i for i in planned}.items()}
-    for item in planned:
-        if dockerfiles and item.build.context:
-            item.build.context.write(dockerfiles / safe_file_name(item.environment.name))
-    missing = missing_release_notes([item for item in planned if not cached[item.build]])
+    cached = {
+        build: is_built(resolved)
+        for build, resolved in {resolved.build: resolved for resolved in environments}.items()
+    }
+    for resolved in environments:
+        if dockerfiles and resolved.build.context:
+            resolved.build.context.write(dockerfiles / safe_file_name(resolved.environment.name))
+    missing = missing_release_notes(
+        [resolved for resolved in environments if not cached[resolved.build]]
+    )
 
-    def foreseen(item: ResolvedEnvironment) -> list[str]:
-        environment, recipe = item.environment, item.build.recipe
+    def warnings_for(resolved: ResolvedEnvironment) -> list[str]:
+        environment, recipe = resolved.environment, resolved.build.recipe
         release = recipe.releases.get(environment.settings.engine) if recipe else None
-        working = (spec.environment_for_workload(environment, name) for name in spec.workloads)
-        too_new = (note for one in working for note in unreadable_model_notes(one, release))
-        absent = [*wrong_platform_notes(item), *missing.get(environment.name, ())]
-        return [*_out_of_reach(item), *absent, *too_new]
+        per_workload = (spec.environment_for_workload(environment, name) for name in spec.workloads)
+        too_new = (
+            note for variant in per_workload for note in unreadable_model_notes(variant, release)
+        )
+        not_installable = [*wrong_platform_notes(resolved), *missing.get(environment.name, ())]
+        return [*_obstacle_notes(resolved), *not_installable, *too_new]
 
     return PlanOverview(
         spec.baseline,
-        [_described(item, cached[item.build], foreseen(item)) for item in planned],
-        sum(not done and not build.conflict for build, done in cached.items()),
+        [
+            _describe(resolved, cached[resolved.build], warnings_for(resolved))
+            for resolved in environments
+        ],
+        sum(not is_cached and not build.conflict for build, is_cached in cached.items()),
     )

@@ -27,33 +27,35 @@ class ResolvedEnvironment:
     environment: Environment
     build: Build
     # Two environments can come to one build by different choices.
-    recipe_notes: tuple[str, ...] = ()
+    install_notes: tuple[str, ...] = ()
 
     @property
     def notes(self) -> list[str]:
         ignored = ", ".join(self.environment.ignored)
-        inherited = [f"Ignores the inherited {ignored}."] if ignored else []
+        setting_notes = [f"Ignores the inherited {ignored}."] if ignored else []
         settings = self.environment.settings
         has_engine = not (settings.command or settings.program)
         if settings.cuda and settings.device.lower() == "cpu" and has_engine:
-            inherited.append("It has CUDA but is timed on the CPU. Add `device: cuda` for the GPU.")
+            setting_notes.append(
+                "It has CUDA but is timed on the CPU. Add `device: cuda` for the GPU."
+            )
         if settings.tensorrt and not settings.wants_tensorrt and has_engine:
-            inherited.append("It has TensorRT but does not use it. Add `device: tensorrt`.")
-        idle = (
-            f"{leaf} has no effect: {why}."
-            for leaf, why in ineffective_settings(self.environment).items()
+            setting_notes.append("It has TensorRT but does not use it. Add `device: tensorrt`.")
+        ineffective_notes = (
+            f"{key} has no effect: {reason}."
+            for key, reason in ineffective_settings(self.environment).items()
         )
         deployment = deployment_of(self.environment.leaves)
-        brought = [
+        import_notes = [
             *(deployment.notes if deployment else ()),
             *notes_of(self.environment.leaves.values()),
         ]
-        return [*brought, *inherited, *idle, *self.recipe_notes]
+        return [*import_notes, *setting_notes, *ineffective_notes, *self.install_notes]
 
     @property
     def dockerfile(self) -> str | None:
-        if own := self.environment.settings.dockerfile:
-            path = dockerfile_path(own)
+        if config := self.environment.settings.dockerfile:
+            path = dockerfile_path(config)
             return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
         return self.build.context.dockerfile if self.build.context else None
 
@@ -66,62 +68,69 @@ def machine_gpus(settings: Settings) -> tuple[Gpu, ...]:
         return ()
 
 
-def _recipe(settings: Settings) -> InstallPlan:
+def _plan_install(settings: Settings) -> InstallPlan:
     return plan_installation(settings, visible_gpus(settings, machine_gpus(settings)))
 
 
 def _plan_build(settings: Settings) -> Build:
     try:
-        return BUILD_PLANNERS[settings.launcher](settings, _recipe)
+        return BUILD_PLANNERS[settings.launcher](settings, _plan_install)
     except SettingsConflict as conflict:
-        return ImpossibleBuild(explain_conflict(conflict, settings, _recipe))
+        return ImpossibleBuild(explain_conflict(conflict, settings, _plan_install))
 
 
 def has_package_file(environment: Environment) -> bool:
     """Whether a file of the user's says what is installed, so that any change must be told."""
-    leaves = environment.leaves.items()
-    return any(leaf.startswith("packages.") and is_from_a_file(value) for leaf, value in leaves)
+    flat_settings = environment.leaves.items()
+    return any(
+        key.startswith("packages.") and is_from_a_file(value) for key, value in flat_settings
+    )
 
 
-def _recipe_notes(recipe: InstallPlan | None, is_brought: bool) -> tuple[str, ...]:
-    if recipe and is_brought and recipe.added:
-        return (*recipe.notes, f"Added to its packages: {', '.join(recipe.added)}.")
-    return recipe.notes if recipe else ()
+def _install_notes(install_plan: InstallPlan | None, from_file: bool) -> tuple[str, ...]:
+    if install_plan and from_file and install_plan.added:
+        return (*install_plan.notes, f"Added to its packages: {', '.join(install_plan.added)}.")
+    return install_plan.notes if install_plan else ()
 
 
 def resolve_environments(environments: list[Environment]) -> list[ResolvedEnvironment]:
     """Plans each distinct build once, and gives every environment its own."""
-    inputs = set(SETTINGS.having(SettingTrait.BUILD))
+    build_settings = set(SETTINGS.having(SettingTrait.BUILD))
     by_inputs: dict[str, tuple[Build, tuple[str, ...]]] = {}
     by_key: dict[tuple[str | None, type[Build], str], Build] = {}
-    planned = []
+    resolved = []
     for environment in environments:
         settings = environment.settings
-        identity = settings.model_dump_json(include=inputs) + repr(system_packages(settings))
+        identity = settings.model_dump_json(include=build_settings) + repr(
+            system_packages(settings)
+        )
         identity += repr(visible_gpus(settings, machine_gpus(settings)))
-        is_brought = has_package_file(environment)
-        identity += repr(is_brought)
+        from_file = has_package_file(environment)
+        identity += repr(from_file)
         if identity not in by_inputs:
             build = _plan_build(settings)
             key = (settings.machine, type(build), build.key)
             shared = build if build.conflict else by_key.setdefault(key, build)
-            by_inputs[identity] = shared, _recipe_notes(build.recipe, is_brought)
-        planned.append(ResolvedEnvironment(environment, *by_inputs[identity]))
-    return planned
+            by_inputs[identity] = shared, _install_notes(build.recipe, from_file)
+        resolved.append(ResolvedEnvironment(environment, *by_inputs[identity]))
+    return resolved
 
 
 def resolve_spec(spec: Spec) -> list[ResolvedEnvironment]:
     """Refuses a spec in which nothing could be built."""
-    planned = resolve_environments(spec.environments)
-    if all(item.build.conflict for item in planned):
-        reasons = [f"{item.environment.name}: {item.build.conflict}" for item in planned[:10]]
+    environments = resolve_environments(spec.environments)
+    if all(resolved.build.conflict for resolved in environments):
+        reasons = [
+            f"{resolved.environment.name}: {resolved.build.conflict}"
+            for resolved in environments[:10]
+        ]
         raise MatrixError("\n".join([f"{spec.path}: no environment is possible.", *reasons]))
-    return planned
+    return environments
 
 
-def is_built(planned: ResolvedEnvironment) -> bool | None:
+def is_built(resolved: ResolvedEnvironment) -> bool | None:
     """None where only a build can tell, or no daemon answers."""
     try:
-        return planned.build.is_cached(planned.environment.settings)
+        return resolved.build.is_cached(resolved.environment.settings)
     except EnvironmentFailure:
         return None

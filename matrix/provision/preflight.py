@@ -23,88 +23,91 @@ from matrix.spec.annotated_string import is_from_a_file
 from matrix.spec.environment import Environment
 from matrix.workload.model import is_local
 
-_SECONDS = 5
+_INDEX_TIMEOUT_SECONDS = 5
 # A package's name, and the spec's own indexes.
 IndexQuery = tuple[str, tuple[str, ...]]
 
 
 @functools.cache
 def _requirements(build: Build) -> list[Requirement]:
-    if not (recipe := build.recipe):
+    if not (install_plan := build.recipe):
         return []
-    words = [word for install in recipe.installs for word in install.requirements]
-    words += [source.release for source in recipe.compiles if source.release]
-    found = []
+    words = [word for install in install_plan.installs for word in install.requirements]
+    words += [source.release for source in install_plan.compiles if source.release]
+    requirements = []
     for word in dict.fromkeys(words):
         with contextlib.suppress(InvalidRequirement):
-            found.append(Requirement(word))
-    return found
+            requirements.append(Requirement(word))
+    return requirements
 
 
-def wrong_platform_notes(item: ResolvedEnvironment) -> Iterator[str]:
+def wrong_platform_notes(resolved: ResolvedEnvironment) -> Iterator[str]:
     """Such a runtime is not left out as a library would be, since another would be measured."""
-    settings, recipe = item.environment.settings, item.build.recipe
-    for found in _requirements(item.build):
-        only_on = load_catalogue()["only_on"].get(found.name)
-        if not (recipe and only_on) or found.url:
+    settings, install_plan = resolved.environment.settings, resolved.build.recipe
+    for requirement in _requirements(resolved.build):
+        only_on = load_catalogue()["only_on"].get(requirement.name)
+        if not (install_plan and only_on) or requirement.url:
             continue
-        is_wanted = evaluate_marker(str(found.marker or ""), settings, recipe.python)
-        if is_wanted and marker_variables(settings)["sys_platform"] != only_on["platform"]:
+        marker_applies = evaluate_marker(
+            str(requirement.marker or ""), settings, install_plan.python
+        )
+        if marker_applies and marker_variables(settings)["sys_platform"] != only_on["platform"]:
             yield (
-                f"{found.name} has wheels only for {only_on['system']}, so this build will fail. "
-                f"Set `packages.{found.name}: null`, or use launcher: venv there."
+                f"{requirement.name} has wheels only for {only_on['system']}, so this build "
+                "will fail. "
+                f"Set `packages.{requirement.name}: null`, or use launcher: venv there."
             )
 
 
-def _pins(item: ResolvedEnvironment) -> Iterator[Requirement]:
+def _pins_to_check(resolved: ResolvedEnvironment) -> Iterator[Requirement]:
     """The runtimes, and what the spec itself pins. A file may pin hundreds, which were there."""
-    if "--no-index" in item.environment.settings.pip_options:
+    if "--no-index" in resolved.environment.settings.pip_options:
         return
-    for found in _requirements(item.build):
-        leaf = item.environment.leaves.get(f"packages.{found.name}")
-        is_typed = leaf is not None and not is_from_a_file(leaf)
-        is_pinned = exact_release(str(found.specifier)) and not found.marker
-        if is_pinned and (is_typed or engine_of_distribution(found.name)):
-            yield found
+    for requirement in _requirements(resolved.build):
+        value = resolved.environment.leaves.get(f"packages.{requirement.name}")
+        is_in_spec = value is not None and not is_from_a_file(value)
+        is_pinned = exact_release(str(requirement.specifier)) and not requirement.marker
+        if is_pinned and (is_in_spec or engine_of_distribution(requirement.name)):
+            yield requirement
 
 
-def _answers(questions: set[IndexQuery]) -> dict[IndexQuery, list[Version]]:
+def _query_indexes(queries: set[IndexQuery]) -> dict[IndexQuery, list[Version]]:
     """Those that come in time. An index that is slow or away must not hold a plan up."""
-    answers: dict[IndexQuery, list[Version]] = {}
+    releases: dict[IndexQuery, list[Version]] = {}
 
-    def ask(question: IndexQuery) -> None:
+    def ask(query: IndexQuery) -> None:
         try:
-            answers[question] = releases_on_indexes(*question, usable_only=False)
+            releases[query] = releases_on_indexes(*query, usable_only=False)
         except Exception:
-            answers[question] = []
+            releases[query] = []
 
     logging.getLogger("unearth").setLevel(logging.CRITICAL)
-    threads = [threading.Thread(target=ask, args=[one], daemon=True) for one in questions]
-    deadline = time.monotonic() + _SECONDS
+    threads = [threading.Thread(target=ask, args=[query], daemon=True) for query in queries]
+    deadline = time.monotonic() + _INDEX_TIMEOUT_SECONDS
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
-    return dict(answers)
+    return dict(releases)
 
 
-def missing_release_notes(planned: list[ResolvedEnvironment]) -> dict[str, list[str]]:
+def missing_release_notes(environments: list[ResolvedEnvironment]) -> dict[str, list[str]]:
     """The notes for each environment, by name."""
-    asked = [
-        (item.environment.name, pin, (pin.name, item.build.recipe.indexes))
-        for item in planned
-        for pin in _pins(item)
-        if item.build.recipe
+    pins = [
+        (resolved.environment.name, pin, (pin.name, resolved.build.recipe.indexes))
+        for resolved in environments
+        for pin in _pins_to_check(resolved)
+        if resolved.build.recipe
     ]
-    answers = _answers({question for _, _, question in asked})
+    releases_by_query = _query_indexes({query for _, _, query in pins})
     notes: dict[str, list[str]] = {}
-    for name, pin, question in asked:
-        releases, wanted = answers.get(question), exact_release(str(pin.specifier))
+    for name, pin, query in pins:
+        releases, pinned_release = releases_by_query.get(query), exact_release(str(pin.specifier))
         if releases and not any(pin.specifier.filter(releases, prereleases=True)):
             final = [str(release) for release in releases if not release.is_prerelease]
-            near = sorted(nearest_first(final, wanted)[:2], key=Version)
-            advice = f" Nearest: {' or '.join(near)}." if near else ""
-            notes.setdefault(name, []).append(f"No index has {pin.name} {wanted}.{advice}")
+            nearest = sorted(nearest_first(final, pinned_release)[:2], key=Version)
+            advice = f" Nearest: {' or '.join(nearest)}." if nearest else ""
+            notes.setdefault(name, []).append(f"No index has {pin.name} {pinned_release}.{advice}")
     return notes
 
 
@@ -116,19 +119,26 @@ def _ir_version(model: str) -> int:
 def unreadable_model_notes(environment: Environment, release: str | None) -> Iterator[str]:
     """`release` is that of its engine, where that is known."""
     settings = environment.settings
-    newest = load_catalogue().get(settings.engine, {}).get("newest_ir", {})
+    max_ir_versions = load_catalogue().get(settings.engine, {}).get("newest_ir", {})
     # A bare major version is its newest release.
-    if not release or "." not in release or not (most := entry_for(newest, release)):
+    if (
+        not release
+        or "." not in release
+        or not (max_ir_version := entry_for(max_ir_versions, release))
+    ):
         return
     for model in dict.fromkeys(settings.models):
         if is_local(model) and model_format_of(model) is ONNX:
-            needed = _ir_version(model)
-            if needed > most:
-                fitting = [span for span, version in newest.items() if version >= needed]
-                first = fitting[0].partition(",")[0].lstrip(">=") if fitting else None
+            model_ir_version = _ir_version(model)
+            if model_ir_version > max_ir_version:
+                supporting = [
+                    span for span, version in max_ir_versions.items() if version >= model_ir_version
+                ]
+                first_release = supporting[0].partition(",")[0].lstrip(">=") if supporting else None
                 yield (
-                    f"{settings.engine} {release} reads ONNX models up to IR version {most}, and "
-                    f"{Path(model).name} has {needed}. Use "
-                    + (f"{first} or later" if first else "a later release")
-                    + f", or export it with ir_version={most}."
+                    f"{settings.engine} {release} reads ONNX models up to IR version "
+                    f"{max_ir_version}, and "
+                    f"{Path(model).name} has {model_ir_version}. Use "
+                    + (f"{first_release} or later" if first_release else "a later release")
+                    + f", or export it with ir_version={max_ir_version}."
                 )

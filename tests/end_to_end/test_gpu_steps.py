@@ -88,11 +88,11 @@ def test_doctor_goes_on_to_the_real_libraries(
     tag = f"matrix-test-cudnn8:{last}"
     docker.images.build(path=str(tmp_path), tag=tag, rm=True)
     leaves = {"cuda.version": "11.8", "cuda.runtime": tag}
-    monkeypatch.setattr(gpu_trial, "_LEAVES", {**gpu_trial._LEAVES, **leaves})
+    monkeypatch.setattr(gpu_trial, "_FLAT_SETTINGS", {**gpu_trial._FLAT_SETTINGS, **leaves})
     monkeypatch.setattr(
         gpu_passthrough, "make_gpu_passthrough", lambda *_: gpu_passthrough.GpuPassthrough()
     )
-    for step in ("_driver", "_toolkit", "_passthrough"):
+    for step in ("_check_driver", "_check_toolkit", "_check_passthrough"):
         monkeypatch.setattr(gpu_trial.GpuTrial, step, lambda _: "")
     failed = gpu_trial.GpuTrial(Progress()).run_checks()[-1]
     assert failed.check == last and failed.fix

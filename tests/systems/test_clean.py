@@ -54,8 +54,8 @@ def test_another_locks_container_goes_only_when_it_is_old_and_still(variables, m
         for _ in range(2)
     )
     running.start()
-    assert cleanup._containers(daemon) == []
+    assert cleanup._removable_containers(daemon) == []
     monkeypatch.setattr(cleanup, "_ABANDONED_SECONDS", -60)
-    assert [container["Id"] for container in cleanup._containers(daemon)] == [still.id]
+    assert [container["Id"] for container in cleanup._removable_containers(daemon)] == [still.id]
     for container in (still, running):
         container.remove(force=True)

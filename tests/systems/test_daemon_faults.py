@@ -54,7 +54,7 @@ def test_an_answer_that_is_of_no_use(body, status, cause, fix):
 
 
 def test_a_daemon_that_hangs(monkeypatch):
-    monkeypatch.setattr(client, "_FIRST_ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(client, "_FIRST_REQUEST_TIMEOUT", 0.05)
     with answering(LINUX, after=1) as variables:
         daemon = daemon_at(variables)
         assert daemon.exists and "no answer in 0.05 s" in daemon.fault.cause
@@ -111,7 +111,7 @@ def unconfigured(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / "own"))
-    monkeypatch.setattr(address, "_USUAL_SOCKET", str(tmp_path / "usual.sock"))
+    monkeypatch.setattr(address, "_DEFAULT_SOCKET", str(tmp_path / "usual.sock"))
     monkeypatch.setattr(address, "_ROOTFUL_PODMAN", str(tmp_path / "podman.sock"))
 
 

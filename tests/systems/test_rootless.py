@@ -71,7 +71,7 @@ def test_everything(matrix, socket, monkeypatch):
     monkeypatch.delenv("DOCKER_HOST", raising=False)
     monkeypatch.setenv("DOCKER_CONFIG", str(matrix.folder))
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(socket).partition("/run/")[0] + "/run")
-    monkeypatch.setattr(address, "_USUAL_SOCKET", str(matrix.folder / "none.sock"))
+    monkeypatch.setattr(address, "_DEFAULT_SOCKET", str(matrix.folder / "none.sock"))
     found = DockerDaemon()
     assert found.variables["DOCKER_HOST"] == f"unix://{socket}" and found.is_rootless
 

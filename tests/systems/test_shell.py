@@ -17,10 +17,10 @@ class BehindTcsh(ShellMachine):
     name = "far"
     timing_lock = None
 
-    def _starter(self, script):
+    def _launch_command(self, script):
         return ["tcsh", "-fc", shlex.join(sh_command(script))]
 
-    def _unreached(self, why):
+    def _explain_unreachable(self, why):
         return None
 
 
@@ -34,7 +34,7 @@ def tcsh(needs):
 def test_any_script_passes_a_tcsh_login_unchanged(tcsh, text):
     assert BehindTcsh().command_output(["printf", "%s", text]) == text
     script = f"printf %s {shlex.quote(text)}"
-    assert subprocess.check_output(BehindTcsh()._starter(script)) == text.encode()
+    assert subprocess.check_output(BehindTcsh()._launch_command(script)) == text.encode()
 
 
 @pytest.mark.parametrize(("release", "is_used"), [("0.9.7", False), ("0.10.0 (Homebrew)", True)])

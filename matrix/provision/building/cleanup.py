@@ -22,37 +22,39 @@ PendingRemoval = tuple[str, Callable[[], object]]
 _ABANDONED_SECONDS = 3600
 
 
-def _containers(daemon: DockerDaemon) -> list[Any]:
+def _removable_containers(daemon: DockerDaemon) -> list[Any]:
     """Ours, and those that another lock's run left long ago, as one before a reboot does."""
-    ours = daemon.api.containers(all=True, filters=same_lock_filter())
-    long_ago = daemon.now() - _ABANDONED_SECONDS
+    same_lock = daemon.api.containers(all=True, filters=same_lock_filter())
+    cutoff = daemon.now() - _ABANDONED_SECONDS
     abandoned = [
         container
         for container in daemon.api.containers(all=True, filters={"label": f"{DOCKER_LABEL}=run"})
-        if container["State"] in ("created", "exited") and container["Created"] < long_ago
+        if container["State"] in ("created", "exited") and container["Created"] < cutoff
     ]
-    return list({container["Id"]: container for container in (*ours, *abandoned)}.values())
+    return list({container["Id"]: container for container in (*same_lock, *abandoned)}.values())
 
 
-def _tags(daemon: DockerDaemon) -> Iterator[str]:
+def _removable_tags(daemon: DockerDaemon) -> Iterator[str]:
     for image in daemon.api.images():
         # An image built on one of ours inherits the label, so only our own tags count.
         is_labelled = DOCKER_LABEL in (image.get("Labels") or {})
         for tag in image["RepoTags"] or []:
             name = tag.removeprefix("localhost/").removeprefix("docker.io/library/")
-            is_ours = is_labelled and name.startswith((f"{IMAGE_REPOSITORY}:", COMPILER_CACHE))
-            if is_ours or is_stage_tag(name):
+            is_matrix_image = is_labelled and name.startswith(
+                (f"{IMAGE_REPOSITORY}:", COMPILER_CACHE)
+            )
+            if is_matrix_image or is_stage_tag(name):
                 yield tag
 
 
-def _in_daemon(daemon: DockerDaemon) -> Iterator[PendingRemoval]:
+def _pending_removals(daemon: DockerDaemon) -> Iterator[PendingRemoval]:
     api = daemon.api
-    for container in _containers(daemon):
+    for container in _removable_containers(daemon):
         remove = functools.partial(api.remove_container, container["Id"], force=True, v=True)
         yield f"container {container['Id'][:12]}", remove
     for volume in api.volumes({"label": DOCKER_LABEL})["Volumes"] or []:
         yield f"volume {volume['Name']}", functools.partial(api.remove_volume, volume["Name"])
-    for tag in _tags(daemon):
+    for tag in _removable_tags(daemon):
         yield f"image {tag}", functools.partial(api.remove_image, tag)
     untagged = {"label": DOCKER_LABEL, "dangling": True}
     if api.images(filters=untagged):
@@ -60,22 +62,22 @@ def _in_daemon(daemon: DockerDaemon) -> Iterator[PendingRemoval]:
 
 
 def _clean_daemon(daemon: DockerDaemon, dry_run: bool) -> tuple[list[str], list[str]]:
-    removed, kept = [], []
+    removed, not_removed = [], []
     if daemon.connection_error:
         return [], [f"images and volumes: {daemon.connection_error}"] if daemon.exists else []
     with daemon_errors("list what it holds"):
-        for name, remove in _in_daemon(daemon):
+        for name, remove in _pending_removals(daemon):
             try:
                 if not dry_run:
                     with daemon_errors("remove it"):
                         remove()
                 removed.append(name)
             except EnvironmentFailure as failure:
-                kept.append(f"{name}: {failure}")
-    return removed, kept
+                not_removed.append(f"{name}: {failure}")
+    return removed, not_removed
 
 
-def _why_it_stays(machine: Machine, folder: PurePath) -> str | None:
+def _try_remove_folder(machine: Machine, folder: PurePath) -> str | None:
     """Removes the folder, as far as it can."""
     try:
         machine.remove(folder)
@@ -94,16 +96,16 @@ def clean_machine(
 ) -> tuple[list[str], list[str]]:
     """Waits for other runs there, and then gives what went and what stayed with the reason."""
     machine = machine_at(address)
-    of_containers = machine if address else default_machine()
-    with lock_machines([machine, of_containers], progress):
-        removed, kept = _clean_daemon(of_containers.daemon, dry_run)
+    docker_machine = machine if address else default_machine()
+    with lock_machines([machine, docker_machine], progress):
+        removed, not_removed = _clean_daemon(docker_machine.daemon, dry_run)
         for folder in (
             () if isinstance(machine, DaemonOnlyMachine) else map(machine.cache_folder, CACHE_PARTS)
         ):
             if not machine.paths_exist(folder):
                 continue
-            if not dry_run and (reason := _why_it_stays(machine, folder)):
-                kept.append(f"folder {folder}: {reason}")
+            if not dry_run and (reason := _try_remove_folder(machine, folder)):
+                not_removed.append(f"folder {folder}: {reason}")
             else:
                 removed.append(f"folder {folder}")
-    return removed, kept
+    return removed, not_removed

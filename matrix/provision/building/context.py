@@ -76,16 +76,16 @@ class BuildContext:
     def pack(self, file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="w") as archive:
             for name, data in self._small_files().items():
-                member = tarfile.TarInfo(name)
-                member.size = len(data)
-                archive.addfile(member, io.BytesIO(data))
+                entry = tarfile.TarInfo(name)
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
             for name, path in self.paths.items():
                 archive.add(path.resolve(), name, filter=_without_git)
         file.seek(0)
 
 
-def _without_git(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if member.name.endswith("/.git") else member
+def _without_git(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if entry.name.endswith("/.git") else entry
 
 
 def _render(template: str, base: str, **values: Any) -> str:
@@ -96,18 +96,20 @@ def _render(template: str, base: str, **values: Any) -> str:
     )
 
 
-def environment_context(recipe: InstallPlan) -> BuildContext:
-    devel = recipe.cuda.devel if recipe.cuda else None
-    folders = {name: path for build in recipe.compiles for name, path in build.folders.items()}
+def environment_context(install_plan: InstallPlan) -> BuildContext:
+    devel = install_plan.cuda.devel if install_plan.cuda else None
+    folders = {
+        name: path for build in install_plan.compiles for name, path in build.folders.items()
+    }
     return BuildContext(
-        _render("environment", recipe.base, recipe=recipe),
-        bases=(recipe.base, devel) if devel else (recipe.base,),
+        _render("environment", install_plan.base, recipe=install_plan),
+        bases=(install_plan.base, devel) if devel else (install_plan.base,),
         scripts=_SCRIPTS
-        + (_COMPILE_SCRIPTS if recipe.compiles else ())
-        + (("link_nvrtc.py",) if recipe.cuda else ()),
-        paths={**recipe.files, **folders},
-        indexes=recipe.indexes,
-        compiles=bool(recipe.compiles),
+        + (_COMPILE_SCRIPTS if install_plan.compiles else ())
+        + (("link_nvrtc.py",) if install_plan.cuda else ()),
+        paths={**install_plan.files, **folders},
+        indexes=install_plan.indexes,
+        compiles=bool(install_plan.compiles),
     )
 
 

@@ -16,8 +16,8 @@ from matrix.provision.building.context import BuildContext
 
 COMPILER_CACHE = "matrix-cache:compiler"
 # Two builds of one layer at the same time would each make a copy instead of sharing it.
-_shared_layers = threading.Lock()
-_compiling = threading.Lock()
+_shared_layers_lock = threading.Lock()
+_compile_lock = threading.Lock()
 
 
 def is_image_cached(daemon: DockerDaemon, context: BuildContext) -> bool:
@@ -57,13 +57,13 @@ def _build(
     arguments: dict[str, str],
     **options: str,
 ) -> str:
-    reaching = network.build_arguments(context.indexes, loopback_hostname(daemon))
+    network_arguments = network.build_arguments(context.indexes, loopback_hostname(daemon))
     with tempfile.TemporaryFile() as archive, explain_loopback_errors(daemon, context.indexes):
         context.pack(archive)
         chunks = daemon.api.build(
             fileobj=archive,
             custom_context=True,
-            buildargs={**reaching, **arguments},
+            buildargs={**network_arguments, **arguments},
             network_mode=network.build_network_mode(),
             decode=True,
             forcerm=True,
@@ -75,7 +75,7 @@ def _build(
 
 def build_base_stage(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> str:
     """The base with its Python, which takes a minute. Gives the image's id."""
-    with daemon_errors("build the image"), _shared_layers:
+    with daemon_errors("build the image"), _shared_layers_lock:
         pull_if_missing(daemon, context.bases[0], log)
         return _build(daemon, context, log, {}, target="foundation")
 
@@ -83,7 +83,7 @@ def build_base_stage(daemon: DockerDaemon, context: BuildContext, log: BuildLog)
 def build_image(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> str:
     if is_image_cached(daemon, context):
         return context.tag
-    with _shared_layers:
+    with _shared_layers_lock:
         for base in context.bases:
             pull_if_missing(daemon, base, log)
     build_base_stage(daemon, context, log)
@@ -91,12 +91,12 @@ def build_image(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> s
         if not context.compiles:
             _build(daemon, context, log, {}, tag=context.tag)
             return context.tag
-        with _compiling:
+        with _compile_lock:
             # The SDK's builder has no cache mounts, so the compiler cache travels as an image.
-            old = daemon.find_image(COMPILER_CACHE)
-            arguments = {"COMPILER_CACHE": old.id} if old else {}
-            new = _build(daemon, context, log, arguments, target="new-cache")
-            daemon.api.tag(new, *COMPILER_CACHE.split(":"))
+            old_cache = daemon.find_image(COMPILER_CACHE)
+            arguments = {"COMPILER_CACHE": old_cache.id} if old_cache else {}
+            new_cache = _build(daemon, context, log, arguments, target="new-cache")
+            daemon.api.tag(new_cache, *COMPILER_CACHE.split(":"))
             _build(daemon, context, log, arguments, tag=context.tag)
     return context.tag
 
@@ -107,22 +107,24 @@ def loopback_hostname(daemon: DockerDaemon) -> str | None:
 
 
 def _host_and_port(address: str) -> str:
-    place = urllib.parse.urlsplit(address if "://" in address else f"//{address}").netloc
-    return place.rpartition("@")[2]
+    netloc = urllib.parse.urlsplit(address if "://" in address else f"//{address}").netloc
+    return netloc.rpartition("@")[2]
 
 
 @contextlib.contextmanager
-def explain_loopback_errors(daemon: DockerDaemon, own_indexes: tuple[str, ...]) -> Iterator[None]:
+def explain_loopback_errors(daemon: DockerDaemon, spec_indexes: tuple[str, ...]) -> Iterator[None]:
     """Adds the likely cause to a build that failed to connect."""
     try:
         yield
     except EnvironmentFailure as failure:
-        places = dict.fromkeys(map(_host_and_port, network.loopback_addresses(own_indexes)))
-        said = f"{failure} {failure.log}".lower()
-        if not places or not any(sign in said for sign in ("connection refused", "not connect")):
+        addresses = dict.fromkeys(map(_host_and_port, network.loopback_addresses(spec_indexes)))
+        output = f"{failure} {failure.log}".lower()
+        if not addresses or not any(
+            phrase in output for phrase in ("connection refused", "not connect")
+        ):
             raise
         raise EnvironmentFailure(
-            f"{str(failure).rstrip('.')}. The build was to use {', '.join(places)}, on this "
+            f"{str(failure).rstrip('.')}. The build was to use {', '.join(addresses)}, on this "
             "machine's loopback, which a remote or rootless daemon cannot reach. Check that it "
             "listens, or name it by an address that the daemon can reach.",
             failure.log,

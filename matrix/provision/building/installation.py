@@ -13,7 +13,7 @@ from matrix.machine.writable import require_writable_cache, why_unwritable
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import read_build_script
 
-_emptying = threading.Lock()
+_emptying_lock = threading.Lock()
 
 
 @functools.cache
@@ -23,10 +23,10 @@ def _empty_once(machine: Machine, folder: PurePath) -> None:
 
 
 def _has_read_only_uv_cache(machine: Machine) -> bool:
-    said = isinstance(machine, LocalMachine) and machine.command_output(
+    output = isinstance(machine, LocalMachine) and machine.command_output(
         [machine.uv, "cache", "dir", "--color=never"]
     )
-    return bool(said and why_unwritable(Path(said.strip())))
+    return bool(output and why_unwritable(Path(output.strip())))
 
 
 class CachedInstallation:
@@ -41,8 +41,8 @@ class CachedInstallation:
     def _state(self) -> str:
         if not self.machine.paths_exist(self._marker):
             return "absent"
-        said = self.machine.command_output([*self._inventory, "check", self._marker])
-        return (said or "").strip().rpartition("\n")[2] or "missing"
+        output = self.machine.command_output([*self._inventory, "check", self._marker])
+        return (output or "").strip().rpartition("\n")[2] or "missing"
 
     @property
     def is_intact(self) -> bool:
@@ -51,13 +51,15 @@ class CachedInstallation:
     @functools.cached_property
     def uv_variables(self) -> dict[str, str]:
         """uv gets a cache inside ours once its usual one is read-only or has been harmed."""
-        own = self.machine.cache_folder("venvs") / "uv"
+        private_cache = self.machine.cache_folder("venvs") / "uv"
         # uv links its cache's files, so one that was changed here is changed there too.
         if self._state == "changed":
-            with _emptying:
-                _empty_once(self.machine, own)
-        needs_own = self.machine.paths_exist(own) or _has_read_only_uv_cache(self.machine)
-        return {"UV_CACHE_DIR": str(own)} if needs_own else {}
+            with _emptying_lock:
+                _empty_once(self.machine, private_cache)
+        needs_private_cache = self.machine.paths_exist(private_cache) or _has_read_only_uv_cache(
+            self.machine
+        )
+        return {"UV_CACHE_DIR": str(private_cache)} if needs_private_cache else {}
 
     @contextlib.contextmanager
     def recreate(self, log: BuildLog) -> Iterator[None]:

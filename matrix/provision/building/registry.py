@@ -13,7 +13,7 @@ def _remote_tag(daemon: DockerDaemon, tag: str) -> str:
     return f"{tag.rpartition(':')[2]}-{daemon.architecture}"
 
 
-def _finish(chunks: Iterable[dict[str, Any]]) -> None:
+def _read_stream(chunks: Iterable[dict[str, Any]]) -> None:
     for chunk in chunks:
         if "error" in chunk or "errorDetail" in chunk:
             raise EnvironmentFailure(chunk.get("error") or chunk["errorDetail"]["message"])
@@ -24,7 +24,7 @@ def pull(daemon: DockerDaemon, repository: str, tag: str, log: BuildLog) -> bool
     try:
         with daemon_errors(f"pull from {repository}"):
             remote = _remote_tag(daemon, tag)
-            _finish(daemon.api.pull(repository, remote, stream=True, decode=True))
+            _read_stream(daemon.api.pull(repository, remote, stream=True, decode=True))
             daemon.api.tag(f"{repository}:{remote}", *tag.split(":"))
             daemon.api.remove_image(f"{repository}:{remote}")
     except EnvironmentFailure as failure:
@@ -41,7 +41,7 @@ def push(daemon: DockerDaemon, repository: str, tag: str) -> str:
         remote = _remote_tag(daemon, tag)
         daemon.api.tag(tag, repository, remote)
         try:
-            _finish(daemon.api.push(repository, remote, stream=True, decode=True))
+            _read_stream(daemon.api.push(repository, remote, stream=True, decode=True))
         except EnvironmentFailure as failure:
             advice = f"Check `registry`. {login_advice(daemon.api)}"
             raise EnvironmentFailure(

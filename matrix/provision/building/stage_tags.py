@@ -18,23 +18,23 @@ def is_stage_tag(tag: str) -> bool:
     return bool(re.fullmatch(rf"{IMAGE_REPOSITORY}:stage-[0-9a-f]{{11,64}}", tag))
 
 
-def _made_stages(output: str) -> list[str]:
+def _new_stage_images(output: str) -> list[str]:
     """The last image of each stage, unless it is a base or was cached: those may be the user's."""
-    lasts: list[str | None] = [None]
+    last_images: list[str | None] = [None]
     is_new = False
     for line in output.splitlines():
         if step := _STEP.match(line):
             is_new = step[1].upper() != "FROM"
             if not is_new:
-                lasts.append(None)
+                last_images.append(None)
         elif result := _RESULT.match(line):
             is_new = is_new and result[1] != "Using cache"
-            lasts[-1] = result[1] if is_new else None
-    return list(filter(None, lasts))
+            last_images[-1] = result[1] if is_new else None
+    return list(filter(None, last_images))
 
 
-def _tag(daemon: DockerDaemon, output: list[str]) -> None:
-    for stage in _made_stages("".join(output)):
+def _tag_new_stages(daemon: DockerDaemon, output: list[str]) -> None:
+    for stage in _new_stage_images("".join(output)):
         with contextlib.suppress(EnvironmentFailure), daemon_errors("tag a stage"):
             image = daemon.find_image(stage)
             if image and not (image.tags and DOCKER_LABEL in image.labels):
@@ -48,14 +48,14 @@ def tag_build_stages(
     """Passes a build's stream on. One that fails or is interrupted leaves stages too."""
     output: list[str] = []
 
-    def watched() -> Iterator[dict[str, Any]]:
+    def forward_chunks() -> Iterator[dict[str, Any]]:
         for chunk in chunks:
             output.append(chunk.get("stream", ""))
             if (step := _STEP.match(output[-1])) and step[1].upper() == "FROM":
-                _tag(daemon, output)
+                _tag_new_stages(daemon, output)
             yield chunk
 
     try:
-        yield watched()
+        yield forward_chunks()
     finally:
-        _tag(daemon, output)
+        _tag_new_stages(daemon, output)

@@ -37,13 +37,15 @@ def dockerfile_path(dockerfile: DockerfileConfig) -> Path:
     return path / "Dockerfile" if path.is_dir() else path
 
 
-def _follow(daemon: DockerDaemon, chunks: Iterable[dict[str, Any]], log: BuildLog) -> None:
+def _read_with_pull_advice(
+    daemon: DockerDaemon, chunks: Iterable[dict[str, Any]], log: BuildLog
+) -> None:
     """The daemon pulls a stage's base itself, and its failure gets the advice of any pull."""
     try:
         read_build_stream(chunks, log)
     except EnvironmentFailure as failure:
-        is_a_pull = _INSTRUCTION.findall(log.text.upper())[-1:] == ["FROM"]
-        if is_a_pull and (advice := registry_advice(daemon, str(failure))):
+        failed_in_pull = _INSTRUCTION.findall(log.text.upper())[-1:] == ["FROM"]
+        if failed_in_pull and (advice := registry_advice(daemon, str(failure))):
             raise EnvironmentFailure(f"{str(failure).rstrip('.')}. {advice}", log.text) from failure
         raise
 
@@ -58,7 +60,7 @@ def build_user_dockerfile(daemon: DockerDaemon, dockerfile: DockerfileConfig, lo
         proxies = network.proxy_arguments(loopback_hostname(daemon))
         arguments = {**proxies, **restore_hidden_value(dockerfile.args)}
         if _BUILDKIT_ONLY.search(path.read_bytes()):
-            _with_buildkit(daemon, dockerfile, context, tag, arguments, log)
+            _build_with_buildkit(daemon, dockerfile, context, tag, arguments, log)
             return tag
         chunks = daemon.api.build(
             path=context,
@@ -72,12 +74,12 @@ def build_user_dockerfile(daemon: DockerDaemon, dockerfile: DockerfileConfig, lo
             forcerm=True,
             rm=True,
         )
-        with tag_build_stages(daemon, chunks) as watched:
-            _follow(daemon, watched, log)
+        with tag_build_stages(daemon, chunks) as stream:
+            _read_with_pull_advice(daemon, stream, log)
     return tag
 
 
-def _with_buildkit(
+def _build_with_buildkit(
     daemon: DockerDaemon,
     dockerfile: DockerfileConfig,
     context: str,

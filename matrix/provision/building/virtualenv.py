@@ -18,7 +18,7 @@ _WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
 _NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
 
 
-def _uv(
+def _run_uv(
     installation: CachedInstallation,
     log: BuildLog,
     indexes: tuple[str, ...],
@@ -34,15 +34,17 @@ def _uv(
 
 
 class Virtualenv:
-    def __init__(self, recipe: InstallPlan, interpreter: str | None, machine: Machine) -> None:
-        self._recipe = recipe
+    def __init__(
+        self, install_plan: InstallPlan, interpreter: str | None, machine: Machine
+    ) -> None:
+        self._install_plan = install_plan
         self._interpreter = interpreter
         self._machine = machine
         self.digest = text_hash(
-            repr(dataclasses.replace(recipe, base="", indexes=())),
+            repr(dataclasses.replace(install_plan, base="", indexes=())),
             interpreter or "",
-            *map(content_digest, recipe.files.values()),
-            network.index_cache_key(recipe.indexes),
+            *map(content_digest, install_plan.files.values()),
+            network.index_cache_key(install_plan.indexes),
         )
 
     @functools.cached_property
@@ -63,13 +65,13 @@ class Virtualenv:
 
     @property
     def python(self) -> PurePath:
-        if self._machine.is_windows and not self._recipe.conda:
+        if self._machine.is_windows and not self._install_plan.conda:
             return self.folder / "env/Scripts/python.exe"
         return self._conda_python(self.folder / "env")
 
     @property
     def library_paths(self) -> list[str]:
-        if not self._recipe.cuda:
+        if not self._install_plan.cuda:
             return []
         on_windows = ("Library/bin", "nvidia/*/bin", "nvidia/*/bin/*")
         folders = on_windows if self._machine.is_windows else ("lib", "nvidia/*/lib")
@@ -78,62 +80,75 @@ class Virtualenv:
     def build(self, log: BuildLog) -> None:
         if not self.is_cached:
             with self._installation.recreate(log):
-                self._make(log)
+                self._create(log)
 
-    def _script(self, name: str) -> str:
+    def _upload_script(self, name: str) -> str:
         return self._machine.upload(store_in_cache(name, read_build_script(name).encode()))
 
-    def _conda(
+    def _install_conda(
         self, log: BuildLog, name: str, channels: tuple[str, ...], specs: tuple[str, ...]
     ) -> None:
         machine = self._machine
         tool = ("run", "--no-project", "--isolated", "--python", machine.python)
         arguments = (
-            self._script("conda_install.py"),
+            self._upload_script("conda_install.py"),
             str(self.folder / name),
             ",".join(channels),
             *specs,
         )
-        _uv(self._installation, log, (), *tool, "--with", "py-rattler", "python", *arguments)
+        _run_uv(self._installation, log, (), *tool, "--with", "py-rattler", "python", *arguments)
 
-    def _make(self, log: BuildLog) -> None:
-        recipe, machine = self._recipe, self._machine
-        if recipe.conda:
-            self._conda(log, "env", recipe.channels, recipe.conda)
+    def _create(self, log: BuildLog) -> None:
+        install_plan, machine = self._install_plan, self._machine
+        if install_plan.conda:
+            self._install_conda(log, "env", install_plan.channels, install_plan.conda)
         else:
             base = self._base_python(log)
-            _uv(self._installation, log, (), "venv", "--no-project", *base, self.folder / "env")
+            _run_uv(self._installation, log, (), "venv", "--no-project", *base, self.folder / "env")
         install = ("pip", "install", "--python", self.python)
-        wheels = {str(path): machine.upload(file_set_of(path)) for path in recipe.files.values()}
-        layers = (*recipe.installs, recipe.numpy_layer)
+        wheels = {
+            str(path): machine.upload(file_set_of(path)) for path in install_plan.files.values()
+        }
+        layers = (*install_plan.installs, install_plan.numpy_layer)
         arguments = [wheels.get(word, word) for layer in layers for word in layer.arguments()]
-        if recipe.excluded:
-            names = store_in_cache("excludes.txt", "\n".join(recipe.excluded).encode())
+        if install_plan.excluded:
+            names = store_in_cache("excludes.txt", "\n".join(install_plan.excluded).encode())
             arguments += ["--excludes", machine.upload(names)]
-        if recipe.numpy:
-            _uv(self._installation, log, recipe.indexes, *install, *arguments)
+        if install_plan.numpy:
+            _run_uv(self._installation, log, install_plan.indexes, *install, *arguments)
             # Writes the bytecode now, or the first launch would seem slow to start.
-            modules = ",".join(["numpy", *(layer.module for layer in recipe.installs)])
+            modules = ",".join(["numpy", *(layer.module for layer in install_plan.installs)])
             machine.command_output(
                 [self.python, "-c", f"{_NO_TELEMETRY}; {_WRITE_BYTECODE}; import {modules}"]
             )
-        if recipe.cuda:
-            self._add_cuda(log, recipe.cuda)
+        if install_plan.cuda:
+            self._add_cuda(log, install_plan.cuda)
 
     def _add_cuda(self, log: BuildLog, cuda: CudaPlan) -> None:
         machine, folder = self._machine, self.folder / "cuda"
         install = ("pip", "install", "--python", self.python, "--target", folder)
         if cuda.conda:
-            self._conda(log, "cuda", ("conda-forge",), cuda.conda)
+            self._install_conda(log, "cuda", ("conda-forge",), cuda.conda)
         else:
-            _uv(self._installation, log, (), *install, *cuda.wheels)
+            _run_uv(self._installation, log, (), *install, *cuda.wheels)
         if cuda.tensorrt:
-            _uv(self._installation, log, self._recipe.indexes, *install, "--no-deps", cuda.tensorrt)
-        link = (str(self.python), self._script("link_nvrtc.py"), *self.library_paths)
+            _run_uv(
+                self._installation,
+                log,
+                self._install_plan.indexes,
+                *install,
+                "--no-deps",
+                cuda.tensorrt,
+            )
+        link = (str(self.python), self._upload_script("link_nvrtc.py"), *self.library_paths)
         log.run(machine.invocation(link, {}))
 
     def _base_python(self, log: BuildLog) -> list[str]:
-        version, source, machine = self._recipe.python, self._recipe.python_source, self._machine
+        version, source, machine = (
+            self._install_plan.python,
+            self._install_plan.python_source,
+            self._machine,
+        )
         if source == "uv":
             return ["--managed-python", "--python", version or "3"]
         if not version:
@@ -141,7 +156,7 @@ class Virtualenv:
         find = [machine.uv, "python", "find", "--no-project", "--system", version]
         if source == "system" or machine.command_output(find):
             return ["--no-python-downloads", "--python", version]
-        self._conda(log, "python", ("conda-forge",), (f"python={version}",))
+        self._install_conda(log, "python", ("conda-forge",), (f"python={version}",))
         return ["--python", str(self._conda_python(self.folder / "python"))]
 
 
@@ -157,11 +172,11 @@ def build_overlay(
     folder = machine.cache_folder("venvs") / key[:16]
     installation = CachedInstallation(machine, folder, python)
     if not installation.is_intact:
-        found = machine.command_output([*python, "-c", "import sys; print(sys.executable)"]) or ""
-        real = (found.splitlines() or python)[-1]
-        target = ("--python", real, "--target", folder / "packages", "--no-deps")
-        placed = {path: machine.upload(file_set_of(Path(path))) for path in install.files}
-        words = [placed.get(word, word) for word in install.arguments()]
+        output = machine.command_output([*python, "-c", "import sys; print(sys.executable)"]) or ""
+        executable = (output.splitlines() or python)[-1]
+        target = ("--python", executable, "--target", folder / "packages", "--no-deps")
+        uploaded = {path: machine.upload(file_set_of(Path(path))) for path in install.files}
+        words = [uploaded.get(word, word) for word in install.arguments()]
         with installation.recreate(log):
-            _uv(installation, log, indexes, "pip", "install", *target, *words)
+            _run_uv(installation, log, indexes, "pip", "install", *target, *words)
     return folder / "packages"

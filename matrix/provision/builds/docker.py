@@ -27,8 +27,8 @@ class ImageBuild(Build):
     """A build whose result is a Docker image."""
 
     def obstacles(self, settings: Settings) -> list[str]:
-        fault = machine_of(settings).daemon.connection_error
-        return [str(fault)] if fault else []
+        error = machine_of(settings).daemon.connection_error
+        return [str(error)] if error else []
 
     def for_environment(self, built: BuildResult, settings: Settings, log: BuildLog) -> BuildResult:
         daemon = machine_of(settings).daemon
@@ -36,8 +36,8 @@ class ImageBuild(Build):
         if settings.interpreter:
             return replace(built, python=settings.python_command)
         if settings.command and settings.uses_user_image:
-            carrier = build_image(daemon, portable_python_context(), log)
-            return replace(built, portable_python_image=carrier)
+            python_image = build_image(daemon, portable_python_context(), log)
+            return replace(built, portable_python_image=python_image)
         return built
 
     def add_overlay(
@@ -54,9 +54,9 @@ class GeneratedImage(ImageBuild):
 
     context: BuildContext
 
-    def __init__(self, recipe: InstallPlan) -> None:
-        self.recipe = recipe
-        self.context = environment_context(recipe)
+    def __init__(self, install_plan: InstallPlan) -> None:
+        self.recipe = install_plan
+        self.context = environment_context(install_plan)
         self.key = self.context.tag
 
     def is_cached(self, settings: Settings) -> bool | None:
@@ -105,9 +105,9 @@ class UserDockerfile(ImageBuild):
         return BuildResult(("python3",), image)
 
 
-def plan_build(settings: Settings, plan_recipe: InstallPlanner) -> Build:
+def plan_build(settings: Settings, plan_install: InstallPlanner) -> Build:
     if settings.dockerfile:
         return UserDockerfile(settings.dockerfile)
     if settings.image:
         return UserImage(settings.image)
-    return GeneratedImage(plan_recipe(settings))
+    return GeneratedImage(plan_install(settings))

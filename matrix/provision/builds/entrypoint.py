@@ -26,7 +26,7 @@ _WRAPPERS: dict[str, tuple[str, int]] = {
 _SHELL = re.compile(r"(ba|da|a|z)?sh")
 _ARGUMENTS = r"""(?:"\$@"|"\$\{@\}"|\$@|\$\*)"""
 _PYTHON_EXEC = re.compile(r"os\.execvp?e?\(\s*sys\.argv\[1\]")
-_ONLY_LOOKS = re.compile(r"(set|echo|printf|for|\[\[?|test|case|local|_\w+)\b|\[|\w+=")
+_NON_EXECUTING_STATEMENT = re.compile(r"(set|echo|printf|for|\[\[?|test|case|local|_\w+)\b|\[|\w+=")
 # The text of a file in the image, or None where it is missing or is no text.
 EntrypointReader = Callable[[str], str | None]
 
@@ -34,45 +34,45 @@ EntrypointReader = Callable[[str], str | None]
 def _after_wrappers(words: Sequence[str]) -> list[str]:
     rest = list(words)
     while rest and (name := PurePosixPath(rest[0]).name) in _WRAPPERS:
-        valued, own = _WRAPPERS[name]
+        flags_with_value, positional_count = _WRAPPERS[name]
         rest.pop(0)
         while rest and (rest[0].startswith("-") or re.match(r"\w+=", rest[0])):
-            del rest[: 1 + (rest[0] in valued.split())]
-        del rest[:own]
+            del rest[: 1 + (rest[0] in flags_with_value.split())]
+        del rest[:positional_count]
     return rest
 
 
-def _passes_on(script: str) -> bool:
+def _runs_its_arguments(script: str) -> bool:
     """Somewhere it runs its arguments, and nowhere does it hand them to another program."""
     text = re.sub(r"(?m)(^|\s)#.*|\\\r?\n", " ", script)
-    runs = []
+    runs_directly = []
     for statement in re.split(r"[\n;]|&&|\|\|", text):
         statement = re.sub(r"^\s*((then|else|do|if|elif|!|\{|\S+\))\s+)*", "", statement)
-        found = re.fullmatch(rf"(?:exec\s+)?(.*?){_ARGUMENTS}.*", statement.strip())
-        if found and not _ONLY_LOOKS.match(found[1]):
-            runs.append(not _after_wrappers(found[1].split()))
-    return bool(runs) and all(runs)
+        match = re.fullmatch(rf"(?:exec\s+)?(.*?){_ARGUMENTS}.*", statement.strip())
+        if match and not _NON_EXECUTING_STATEMENT.match(match[1]):
+            runs_directly.append(not _after_wrappers(match[1].split()))
+    return bool(runs_directly) and all(runs_directly)
 
 
 def wrapper_prefix(entrypoint: Sequence[str], read: EntrypointReader) -> tuple[str, ...]:
     """The words at its start that are sure to run whatever follows them."""
     rest = _after_wrappers(entrypoint)
-    before = tuple(entrypoint[: len(entrypoint) - len(rest)])
+    prefix = tuple(entrypoint[: len(entrypoint) - len(rest)])
     if not rest:
-        return before
+        return prefix
     is_python = bool(PYTHON.search(rest[0]))
     is_interpreter = is_python or bool(_SHELL.fullmatch(PurePosixPath(rest[0]).name))
-    flags = next((n for n, word in enumerate(rest[1:]) if word[:1] != "-"), None)
-    if is_interpreter and flags is None:
-        return before
-    end = 2 + (flags or 0) if is_interpreter else 1
+    flag_count = next((n for n, word in enumerate(rest[1:]) if word[:1] != "-"), None)
+    if is_interpreter and flag_count is None:
+        return prefix
+    end = 2 + (flag_count or 0) if is_interpreter else 1
     is_inline = is_interpreter and rest[end - 2].startswith("-") and rest[end - 2].endswith("c")
     script = (rest[end - 1] if is_inline else read(rest[end - 1])) or ""
     if is_inline and not is_python:
         # The next word is the script's $0.
         if len(rest) == end:
-            return before
+            return prefix
         end += 1
-    if not (_PYTHON_EXEC.search(script) or (not is_python and _passes_on(script))):
-        return before
-    return (*before, *rest[:end], *wrapper_prefix(rest[end:], read))
+    if not (_PYTHON_EXEC.search(script) or (not is_python and _runs_its_arguments(script))):
+        return prefix
+    return (*prefix, *rest[:end], *wrapper_prefix(rest[end:], read))

@@ -22,5 +22,5 @@ class ExistingPython(Build):
         return replace(built, python=settings.python_command or built.python)
 
 
-def plan_build(settings: Settings, plan_recipe: InstallPlanner) -> Build:
+def plan_build(settings: Settings, plan_install: InstallPlanner) -> Build:
     return ExistingPython()

@@ -17,16 +17,16 @@ from matrix.spec.disclosure import DisclosurePolicy, is_public
 from matrix.spec.settings import Settings
 from matrix.spec.values import PYTHON
 
-_LARGEST_SCRIPT = 2**18
+_MAX_SCRIPT_BYTES = 2**18
 # Base images describe themselves in these. A variable that holds a path is the image's too.
-_OF_THE_BASE = re.compile(
+_BASE_IMAGE_VARIABLE = re.compile(
     r"GPG_KEY|PYTHON_(VERSION|SHA256|PIP_\w+|SETUPTOOLS_\w+|GET_PIP_\w+)|NV_\w+|NVARCH|\w*_VERSION"
     r"|NVIDIA_(REQUIRE|PRODUCT|VISIBLE|DRIVER)_\w+|DEBIAN_FRONTEND|(PIP|UV|POETRY)_\w+|\w*PATH"
 )
 
 
 @functools.cache
-def _text_in(daemon: DockerDaemon, image: str, paths: tuple[str, ...]) -> str | None:
+def _read_text_from_image(daemon: DockerDaemon, image: str, paths: tuple[str, ...]) -> str | None:
     """Of the first that exists. It is read from a container that is never started."""
     import docker
 
@@ -36,13 +36,13 @@ def _text_in(daemon: DockerDaemon, image: str, paths: tuple[str, ...]) -> str | 
     try:
         for path in paths:
             try:
-                chunks, about = container.get_archive(path)
-                if about["linkTarget"]:
+                chunks, stat = container.get_archive(path)
+                if stat["linkTarget"]:
                     chunks.close()
-                    chunks, about = container.get_archive(about["linkTarget"])
+                    chunks, stat = container.get_archive(stat["linkTarget"])
             except docker.errors.APIError:
                 continue
-            if about["size"] > _LARGEST_SCRIPT:
+            if stat["size"] > _MAX_SCRIPT_BYTES:
                 chunks.close()
                 return None
             with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
@@ -60,42 +60,56 @@ def with_image_defaults(
     """Returns `built` with the entrypoint, the Python and the variables of its image."""
     assert built.image
     with daemon_errors("look into the image"):
-        found = daemon.api.inspect_image(built.image)
-        config = found.get("Config") or {}
+        inspection = daemon.api.inspect_image(built.image)
+        config = inspection.get("Config") or {}
         variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-        asked = settings.entrypoint
-        words = asked if isinstance(asked, tuple) else tuple(config.get("Entrypoint") or ())
+        entrypoint_setting = settings.entrypoint
+        entrypoint = (
+            entrypoint_setting
+            if isinstance(entrypoint_setting, tuple)
+            else tuple(config.get("Entrypoint") or ())
+        )
 
         def read(name: str) -> str | None:
             folders = [settings.workdir or config.get("WorkingDir") or "/"]
             folders += [] if "/" in name else variables.get("PATH", "").split(":")
-            return _text_in(daemon, found["Id"], tuple(posixpath.join(f, name) for f in folders))
+            return _read_text_from_image(
+                daemon, inspection["Id"], tuple(posixpath.join(f, name) for f in folders)
+            )
 
-        kept = words if asked == WRAPPER else wrapper_prefix(words, read) if asked else ()
+        prefix = (
+            entrypoint
+            if entrypoint_setting == WRAPPER
+            else wrapper_prefix(entrypoint, read)
+            if entrypoint_setting
+            else ()
+        )
     for name, value in variables.items():
-        if not _OF_THE_BASE.fullmatch(name) and not value.startswith("/"):
+        if not _BASE_IMAGE_VARIABLE.fullmatch(name) and not value.startswith("/"):
             secrets.register_variable_secrets(name, value)
             # A worker that fails leaves no fingerprint from which a report could learn the value.
             if not is_public(name, value):
                 secrets.register_output_secret(value)
-    secrets.register_argument_secrets(words)
+    secrets.register_argument_secrets(entrypoint)
     notes = []
-    if asked and kept != words:
-        skipped = DisclosurePolicy().mask_arguments(words[len(kept) :][:2])
+    if entrypoint_setting and prefix != entrypoint:
+        skipped = DisclosurePolicy().mask_arguments(entrypoint[len(prefix) :][:2])
         notes.append(
             f"Its entrypoint `{shlex.join(skipped)[:60]}` was skipped, since it may "
             f"start the application. `entrypoint: {WRAPPER}` keeps one that runs its arguments."
         )
-    first: str = [*words[len(kept) :], *(config.get("Cmd") or [""])][0]
-    names_a_python = settings.uses_user_image and first.startswith("/") and PYTHON.search(first)
+    program: str = [*entrypoint[len(prefix) :], *(config.get("Cmd") or [""])][0]
+    starts_python = settings.uses_user_image and program.startswith("/") and PYTHON.search(program)
     return replace(
         built,
-        entrypoint=kept,
-        python=(first,) if names_a_python else built.python,
+        entrypoint=prefix,
+        python=(program,) if starts_python else built.python,
         variables=tuple(
             name
             for name, value in variables.items()
-            if settings.uses_user_image and not _OF_THE_BASE.fullmatch(name) and value[:1] != "/"
+            if settings.uses_user_image
+            and not _BASE_IMAGE_VARIABLE.fullmatch(name)
+            and value[:1] != "/"
         ),
         notes=tuple(map(secrets.redact, notes)),
     )

@@ -9,10 +9,10 @@ from matrix.spec.settings import Settings
 
 
 class VirtualenvBuild(Build):
-    def __init__(self, recipe: InstallPlan, settings: Settings) -> None:
+    def __init__(self, install_plan: InstallPlan, settings: Settings) -> None:
         interpreter = settings.interpreter[0] if settings.interpreter else None
-        self.recipe = recipe
-        self.virtualenv = Virtualenv(recipe, interpreter, machine_of(settings))
+        self.recipe = install_plan
+        self.virtualenv = Virtualenv(install_plan, interpreter, machine_of(settings))
         self.key = f"venv:{self.virtualenv.digest}"
 
     def is_cached(self, settings: Settings) -> bool:
@@ -24,5 +24,5 @@ class VirtualenvBuild(Build):
         return BuildResult((str(self.virtualenv.python),), library_paths=paths)
 
 
-def plan_build(settings: Settings, plan_recipe: InstallPlanner) -> Build:
-    return VirtualenvBuild(plan_recipe(settings), settings)
+def plan_build(settings: Settings, plan_install: InstallPlanner) -> Build:
+    return VirtualenvBuild(plan_install(settings), settings)

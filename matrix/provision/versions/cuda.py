@@ -50,18 +50,18 @@ def _architectures(cuda: CudaConfig, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
 def _check_machine(
     settings: Settings, cuda: CudaConfig, gpus: tuple[Gpu, ...], compiling: bool
 ) -> None:
-    others = {"cuda": _releases_near(cuda.version)}
-    check_gpus("cuda", cuda.version, _architectures(cuda, gpus), others, compiling)
+    remedies = {"cuda": _releases_near(cuda.version)}
+    check_gpus("cuda", cuda.version, _architectures(cuda, gpus), remedies, compiling)
     is_image = _source(settings, cuda) == "image"
     for gpu in gpus[:1]:
         # Left to choose, it never leans on a data-centre card's forward compatibility.
-        exactly = is_image and not (
+        needs_bundled_driver = is_image and not (
             cuda.runtime or (settings.cuda_version and gpu.is_data_centre_gpu)
         )
         sources = (
             {"cuda.from": ["wheels", "conda-forge"]} if settings.cuda_version and is_image else {}
         )
-        check_driver(cuda.version, gpu, exactly, {**others, **sources})
+        check_driver(cuda.version, gpu, needs_bundled_driver, {**remedies, **sources})
 
 
 def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan | None:
@@ -84,71 +84,91 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
             reason, {"cuda": list(load_catalogue()["cuda"]["images"])}, "your own image"
         )
     _check_machine(settings, settings.cuda, gpus, compiling)
-    return _plan(settings, settings.cuda, gpus, compiling)
+    return _plan_release(settings, settings.cuda, gpus, compiling)
 
 
 def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
     """The usual release for the runtime, or the nearest to it that suits everything."""
-    asked = (engine.preferred_cuda_versions(settings) for engine in ENGINES.values())
-    usual = next(filter(None, asked), (default_cuda_for("12"),))
-    unfit: list[SettingsConflict] = []
-    refused: list[SettingsConflict] = []
-    for release in dict.fromkeys([*usual, *_releases_near(usual[0])]):
-        cuda, faults = (
+    preferences = (engine.preferred_cuda_versions(settings) for engine in ENGINES.values())
+    preferred = next(filter(None, preferences), (default_cuda_for("12"),))
+    machine_conflicts: list[SettingsConflict] = []
+    runtime_conflicts: list[SettingsConflict] = []
+    for release in dict.fromkeys([*preferred, *_releases_near(preferred[0])]):
+        cuda, conflicts = (
             (settings.cuda or CudaConfig()).model_copy(update={"version": release}),
-            unfit,
+            machine_conflicts,
         )
         try:
             _check_machine(settings, cuda, gpus, compiling)
-            faults = refused
-            return _plan(settings, cuda, gpus, compiling)
+            conflicts = runtime_conflicts
+            return _plan_release(settings, cuda, gpus, compiling)
         except SettingsConflict as conflict:
-            faults.append(conflict)
-    if not refused:
+            conflicts.append(conflict)
+    if not runtime_conflicts:
         raise SettingsConflict(
-            f"no CUDA suits this machine: {unfit[0]}", otherwise=unfit[0].otherwise
+            f"no CUDA suits this machine: {machine_conflicts[0]}",
+            otherwise=machine_conflicts[0].otherwise,
         )
     # Why the usual release was passed over matters only if another CUDA would have helped.
-    is_about_cuda = unfit and gpus and "cuda" in refused[0].remedies
-    reason = f"{unfit[0]}; {refused[0]}" if is_about_cuda else str(refused[0])
-    raise SettingsConflict(reason, refused[0].remedies, refused[0].otherwise)
+    is_about_cuda = machine_conflicts and gpus and "cuda" in runtime_conflicts[0].remedies
+    reason = (
+        f"{machine_conflicts[0]}; {runtime_conflicts[0]}"
+        if is_about_cuda
+        else str(runtime_conflicts[0])
+    )
+    raise SettingsConflict(reason, runtime_conflicts[0].remedies, runtime_conflicts[0].otherwise)
 
 
-def _cudnn(
-    settings: Settings, cuda: CudaConfig, fit: CudaRequirements | None, cards: tuple[str, ...]
+def _choose_cudnn(
+    settings: Settings,
+    cuda: CudaConfig,
+    requirements: CudaRequirements | None,
+    architectures: tuple[str, ...],
 ) -> str:
     majors = load_catalogue()["cuda"]["majors"]
-    known = majors.get(major(cuda.version), majors["13"])["cudnn"]
+    available = majors.get(major(cuda.version), majors["13"])["cudnn"]
     image = load_catalogue()["cuda"]["images"].get(minor(cuda.version), {})
-    asked = (engine.preferred_cudnn_version(settings) for engine in ENGINES.values())
-    usual = next(filter(None, asked), image.get("cudnn", known[0]))
-    cudnn: str = settings.cudnn or (fit and fit.cudnn) or usual
-    exact = load_catalogue()["cudnn"]["suggest"]
-    others = {"cudnn": [*exact, *known] if "." in cudnn else [*known, *exact]}
-    if fit and fit.cudnn and fit.cudnn != major(cudnn):
-        raise SettingsConflict(f"{fit.title} is built for cuDNN {fit.cudnn}, not {cudnn}", others)
+    preferences = (engine.preferred_cudnn_version(settings) for engine in ENGINES.values())
+    preferred = next(filter(None, preferences), image.get("cudnn", available[0]))
+    cudnn: str = settings.cudnn or (requirements and requirements.cudnn) or preferred
+    exact_releases = load_catalogue()["cudnn"]["suggest"]
+    remedies = {
+        "cudnn": [*exact_releases, *available] if "." in cudnn else [*available, *exact_releases]
+    }
+    if requirements and requirements.cudnn and requirements.cudnn != major(cudnn):
+        raise SettingsConflict(
+            f"{requirements.title} is built for cuDNN {requirements.cudnn}, not {cudnn}", remedies
+        )
     for engine in ENGINES.values():
         engine.check_cudnn(settings, cuda.version, cudnn, {"cuda": _releases_near(cuda.version)})
     if cuda.runtime:
         return cudnn
-    if major(cudnn) not in known:
-        raise SettingsConflict(f"there is no cuDNN {cudnn} for CUDA {cuda.version}", others)
+    if major(cudnn) not in available:
+        raise SettingsConflict(f"there is no cuDNN {cudnn} for CUDA {cuda.version}", remedies)
     if _source(settings, cuda) == "image" and cudnn == image.get("cudnn"):
         return cudnn
-    if cudnn == "9" and any(gpu_incompatibility("cudnn", cudnn, card) for card in cards):
+    if cudnn == "9" and any(
+        gpu_incompatibility("cudnn", cudnn, architecture) for architecture in architectures
+    ):
         cudnn = load_catalogue()["cudnn"]["for_old_gpus"]
-    check_gpus("cudnn", cudnn, cards, others)
+    check_gpus("cudnn", cudnn, architectures, remedies)
     return cudnn
 
 
-def _plan(settings: Settings, cuda: CudaConfig, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
-    cards, others = _architectures(cuda, gpus), {"cuda": _releases_near(cuda.version)}
-    fit = settings.runtime.cuda_requirements(settings, cuda.version, cards, others)
-    own_notes = fit.notes if fit else ()
+def _plan_release(
+    settings: Settings, cuda: CudaConfig, gpus: tuple[Gpu, ...], compiling: bool
+) -> CudaPlan:
+    architectures, remedies = _architectures(cuda, gpus), {"cuda": _releases_near(cuda.version)}
+    requirements = settings.runtime.cuda_requirements(
+        settings, cuda.version, architectures, remedies
+    )
+    extra_notes = requirements.notes if requirements else ()
     if _comes_with_engine(settings):
-        return CudaPlan(cuda.version, "", cards, engine_requirements=fit, notes=own_notes)
+        return CudaPlan(
+            cuda.version, "", architectures, engine_requirements=requirements, notes=extra_notes
+        )
     # Which of several cards CUDA takes for the fastest is a guess, so each is compiled for.
-    beside = {
+    compilable = {
         gpu.architecture
         for gpu in gpus
         if gpu.architecture
@@ -156,38 +176,44 @@ def _plan(settings: Settings, cuda: CudaConfig, gpus: tuple[Gpu, ...], compiling
     }
     plan = CudaPlan(
         cuda.version,
-        _cudnn(settings, cuda, fit, cards),
-        cuda.arch or tuple(sorted({*cards, *beside}, key=version)),
-        tensorrt=plan_tensorrt(settings, cuda.version, fit, cards, others),
-        engine_requirements=fit,
+        _choose_cudnn(settings, cuda, requirements, architectures),
+        cuda.arch or tuple(sorted({*architectures, *compilable}, key=version)),
+        tensorrt=plan_tensorrt(settings, cuda.version, requirements, architectures, remedies),
+        engine_requirements=requirements,
     )
-    plan = replace(plan, **_packages(settings, cuda, plan.cudnn, compiling, others))
-    card = gpus[0].architecture if gpus and compiling else None
-    if card and version(card) < min(map(version, plan.architectures)):
-        own_notes += (f"What cuda.arch compiles cannot run on this GPU, which is {card}.",)
-    return replace(plan, notes=(*_notes(settings, plan), *own_notes))
+    plan = replace(plan, **_package_fields(settings, cuda, plan.cudnn, compiling, remedies))
+    gpu_architecture = gpus[0].architecture if gpus and compiling else None
+    if gpu_architecture and version(gpu_architecture) < min(map(version, plan.architectures)):
+        extra_notes += (
+            f"What cuda.arch compiles cannot run on this GPU, which is {gpu_architecture}.",
+        )
+    return replace(plan, notes=(*_notes(settings, plan), *extra_notes))
 
 
 def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
     """What else a change of CUDA would change."""
     image = load_catalogue()["cuda"]["images"].get(minor(plan.version), {})
-    is_ours = bool(plan.runtime and plan.runtime.startswith(f"nvidia/cuda:{image.get('patch')}-"))
+    is_catalogue_image = bool(
+        plan.runtime and plan.runtime.startswith(f"nvidia/cuda:{image.get('patch')}-")
+    )
     cudnn = f"the newest cuDNN {plan.cudnn}"
     if plan.runtime and not plan.wheels:
-        cudnn = f"cuDNN {image.get('holds', plan.cudnn)}" if is_ours else "its image's cuDNN"
-    brought = [] if settings.cudnn else [cudnn]
-    if is_ours:
-        brought.append(f"Ubuntu {image.get('ubuntu')}")
+        cudnn = (
+            f"cuDNN {image.get('holds', plan.cudnn)}" if is_catalogue_image else "its image's cuDNN"
+        )
+    included = [] if settings.cudnn else [cudnn]
+    if is_catalogue_image:
+        included.append(f"Ubuntu {image.get('ubuntu')}")
     if plan.tensorrt and not settings.tensorrt:
-        brought.append(f"the newest {plan.tensorrt}")
-    if brought:
+        included.append(f"the newest {plan.tensorrt}")
+    if included:
         chosen = "" if settings.cuda_version else ", chosen to fit,"
-        yield f"CUDA {plan.version}{chosen} comes with {' and '.join(brought)}."
-    if is_ours and image.get("retired"):
+        yield f"CUDA {plan.version}{chosen} comes with {' and '.join(included)}."
+    if is_catalogue_image and image.get("retired"):
         yield f"NVIDIA has retired the image of CUDA {plan.version}, and may remove it."
 
 
-def _packages(
+def _package_fields(
     settings: Settings, cuda: CudaConfig, cudnn: str, compiling: bool, other_cuda: ConflictFixes
 ) -> dict[str, Any]:
     source = _source(settings, cuda)
@@ -197,11 +223,11 @@ def _packages(
     if source == "image":
         if launcher_of(settings).default_cuda_source(settings, cuda.version) != "image":
             raise SettingsConflict("a CUDA image is itself the base", sources)
-        return _images(settings, cuda, cudnn, cudnn_wheel, compiling)
+        return _image_fields(settings, cuda, cudnn, cudnn_wheel, compiling)
     if source == "wheels":
-        first = load_catalogue()["cuda"]["first_wheels"]
-        if compiling or version(cuda.version) < version(first):
-            reason = f"NVIDIA's wheels start at CUDA {first} and cannot compile a runtime"
+        first_release = load_catalogue()["cuda"]["first_wheels"]
+        if compiling or version(cuda.version) < version(first_release):
+            reason = f"NVIDIA's wheels start at CUDA {first_release} and cannot compile a runtime"
             raise SettingsConflict(reason, {**remedies, "cuda.from": ["conda-forge", "image"]})
         toolkit = f"cuda-toolkit[cublas,cudart,cufft,curand,nvrtc]=={cuda.version}.*"
         return {"wheels": (toolkit, cudnn_wheel)}
@@ -214,7 +240,7 @@ def _packages(
     return {"conda": (*pins, *libraries), "conda_to_compile": tuple(packages["compile"])}
 
 
-def _images(
+def _image_fields(
     settings: Settings,
     cuda: CudaConfig,
     cudnn: str,
@@ -224,8 +250,8 @@ def _images(
     if cuda.runtime:
         devel = cuda.devel or cuda.runtime.replace("-runtime-", "-devel-")
         # Only a number in the image's name tells that it has the cuDNN that was asked for.
-        own = re.search(r"cudnn(\d*)", cuda.runtime)
-        wheels = () if own and settings.cudnn in (None, own[1]) else (cudnn_wheel,)
+        cudnn_match = re.search(r"cudnn(\d*)", cuda.runtime)
+        wheels = () if cudnn_match and settings.cudnn in (None, cudnn_match[1]) else (cudnn_wheel,)
         return {"runtime": cuda.runtime, "devel": devel if compiling else None, "wheels": wheels}
     image = load_catalogue()["cuda"]["images"].get(minor(cuda.version))
     if not image:

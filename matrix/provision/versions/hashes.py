@@ -14,13 +14,15 @@ from matrix.spec.annotated_string import abbreviate_list
 from matrix.spec.settings import Settings
 
 
-def _releases(wanted: Requirement) -> set[str]:
+def _pinned_releases(requirement: Requirement) -> set[str]:
     """What it is pinned to. `1.26.4` reaches the installer as 1.26.4.*."""
-    pins = (part for part in wanted.specifier if part.operator in ("==", "==="))
-    return {wanted.url} if wanted.url else {part.version.removesuffix(".*") for part in pins}
+    pins = (part for part in requirement.specifier if part.operator in ("==", "==="))
+    return (
+        {requirement.url} if requirement.url else {part.version.removesuffix(".*") for part in pins}
+    )
 
 
-def _parsed(words: Iterable[str]) -> Iterable[Requirement]:
+def _parse_requirements(words: Iterable[str]) -> Iterable[Requirement]:
     for word in dict.fromkeys(words):
         with contextlib.suppress(InvalidRequirement):
             yield Requirement(word)
@@ -39,7 +41,12 @@ class PackageHashes:
 
     def write_constraints_file(self, only: str | None = None) -> str | None:
         """The path of a constraints file for all packages, or for one."""
-        lines = [line for name, own in self.lines.items() if only in (None, name) for line in own]
+        lines = [
+            line
+            for name, package_lines in self.lines.items()
+            if only in (None, name)
+            for line in package_lines
+        ]
         name = f"{only}-hashes.txt" if only else "hashes.txt"
         return str(store_in_cache(name, "\n".join(lines).encode()).path) if lines else None
 
@@ -57,24 +64,24 @@ def hashes_for(
         )
     if not listed:
         return PackageHashes()
-    found, asked, verified = PackageHashes(), dict[str, None](), set[str]()
-    for wanted in _parsed([*installed, *constraints]):
-        name = canonicalize_name(wanted.name)
+    hashes, installed_names, verified = PackageHashes(), dict[str, None](), set[str]()
+    for requirement in _parse_requirements([*installed, *constraints]):
+        name = canonicalize_name(requirement.name)
         for hashed, digests in listed.get(name, ()):
-            if _releases(hashed) & _releases(wanted):
-                marker = " and ".join(f"({m})" for m in (wanted.marker, hashed.marker) if m)
+            if _pinned_releases(hashed) & _pinned_releases(requirement):
+                marker = " and ".join(f"({m})" for m in (requirement.marker, hashed.marker) if m)
                 release = f"{name} @ {hashed.url}" if hashed.url else f"{name}{hashed.specifier}"
                 line = release + (f" ; {marker}" if marker else "") + digests
-                found.lines[name] = list(dict.fromkeys([*found.lines.get(name, ()), line]))
+                hashes.lines[name] = list(dict.fromkeys([*hashes.lines.get(name, ()), line]))
                 verified |= (
                     {name} if evaluate_marker(marker, settings, python) is not False else set()
                 )
-    for wanted in _parsed(installed):
-        if evaluate_marker(str(wanted.marker or ""), settings, python) is not False:
-            asked[canonicalize_name(wanted.name)] = None
-    if others := [name for name in asked if name not in verified]:
-        found.notes.append(
+    for requirement in _parse_requirements(installed):
+        if evaluate_marker(str(requirement.marker or ""), settings, python) is not False:
+            installed_names[canonicalize_name(requirement.name)] = None
+    if unverified := [name for name in installed_names if name not in verified]:
+        hashes.notes.append(
             "Not verified, since no hash is listed for what is installed here: "
-            f"{abbreviate_list(others)}."
+            f"{abbreviate_list(unverified)}."
         )
-    return found
+    return hashes

@@ -43,7 +43,7 @@ from matrix.spec.image_settings import PythonConfig
 from matrix.spec.launchers import launcher_of
 from matrix.spec.settings import Settings
 
-_IN_UV = {"--pre": "--prerelease=allow"}
+_PIP_TO_UV_OPTIONS = {"--pre": "--prerelease=allow"}
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,11 @@ class InstallStep:
 
     def arguments(self, folder: str | None = None) -> list[str]:
         """`folder` is where its files have been copied to."""
-        moved = {path: f"{folder}/{Path(path).name}" for path in self.files if folder}
+        copied_paths = {path: f"{folder}/{Path(path).name}" for path in self.files if folder}
         words = [*filter(None, [self.wheel]), *self.requirements]
         # Without a wheel the installer would compile for an hour and then fail.
         binary = ["--only-binary", self.binary] if self.binary else []
-        return [*binary, *(moved.get(word, word) for word in words)]
+        return [*binary, *(copied_paths.get(word, word) for word in words)]
 
 
 @dataclass(frozen=True)
@@ -118,22 +118,24 @@ class InstallPlan:
         return sorted({*self.apt, *(name for build in self.compiles for name in build.toolchain)})
 
 
-def _runtimes(settings: Settings) -> list[Engine]:
+def _required_runtimes(settings: Settings) -> list[Engine]:
     """The runtimes that a setting asks for, or that the work needs and no package provides."""
     steps = settings.stages.steps.values() if settings.stages else ()
     reads_images = any(":" not in step for step in steps)
 
     def is_needed(engine: Engine) -> bool:
         # A program's own packages bring whichever runtime it uses.
-        brings_its_own = settings.command or (settings.program and settings.packages)
-        runs_model = engine.is_chosen(settings) and not brings_its_own
+        user_provides_runtime = settings.command or (settings.program and settings.packages)
+        runs_model = engine.is_chosen(settings) and not user_provides_runtime
         is_listed = settings.packages.keys() & engine.distributions
         return (runs_model or (reads_images and engine.reads_images)) and not is_listed
 
     return [e for e in PYTHON_ENGINES.values() if getattr(settings, e.name) or is_needed(e)]
 
 
-def _fit(settings: Settings, engine: Engine, cuda: CudaPlan | None) -> CudaRequirements | None:
+def _cuda_requirements(
+    settings: Settings, engine: Engine, cuda: CudaPlan | None
+) -> CudaRequirements | None:
     return cuda.engine_requirements if cuda and engine.is_chosen(settings) else None
 
 
@@ -143,10 +145,15 @@ def _wheel_install(
     release = settings.release_of(engine.name)
     if release.wheel:
         return InstallStep(engine.module, (numpy,), wheel=release.wheel)
-    fit, package = _fit(settings, engine, cuda), engine.distribution(settings)
-    wanted = format_requirement(package, (fit and fit.range) or release.pinned or ANY_VERSION)
+    cuda_requirements, package = (
+        _cuda_requirements(settings, engine, cuda),
+        engine.distribution(settings),
+    )
+    requirement = format_requirement(
+        package, (cuda_requirements and cuda_requirements.range) or release.pinned or ANY_VERSION
+    )
     options = engine.installer_options(settings, cuda)
-    return InstallStep(engine.module, (wanted, numpy, *options), binary=package)
+    return InstallStep(engine.module, (requirement, numpy, *options), binary=package)
 
 
 def _releases(
@@ -158,15 +165,19 @@ def _releases(
         for listed in packages.keys() & engine.distributions:
             releases[name] = None if CONDA_PREFIX in listed else exact_release(packages[listed])
     for engine in wheels:
-        if (fit := _fit(settings, engine, cuda)) and fit.releases:
+        if (
+            cuda_requirements := _cuda_requirements(settings, engine, cuda)
+        ) and cuda_requirements.releases:
             # With a range to choose from, the installer takes the newest that suits a given Python.
-            asked = (settings.python or PythonConfig()).version
-            fitting = [name for name in fit.releases if has_wheel(engine.name, name, asked)]
-            releases[engine.name] = (fitting or fit.releases)[-1]
+            python = (settings.python or PythonConfig()).version
+            with_wheel = [
+                name for name in cuda_requirements.releases if has_wheel(engine.name, name, python)
+            ]
+            releases[engine.name] = (with_wheel or cuda_requirements.releases)[-1]
     return releases
 
 
-def _held(install: InstallStep) -> str:
+def _pinning_requirement(install: InstallStep) -> str:
     """The requirement that keeps an installed runtime as it is."""
     if not install.wheel:
         return install.requirements[0]
@@ -174,11 +185,13 @@ def _held(install: InstallStep) -> str:
     return f"{canonicalize_name(name)}=={release}"
 
 
-def _excluded(
+def _excluded_distributions(
     runtimes: list[Engine], installs: list[InstallStep], listed: set[str]
 ) -> tuple[str, ...]:
     """Every distribution of a runtime writes to the same folder, so only the chosen may come."""
-    chosen = listed | {re.split(r"[^\w.-]", _held(install))[0] for install in installs}
+    chosen = listed | {
+        re.split(r"[^\w.-]", _pinning_requirement(install))[0] for install in installs
+    }
     return tuple(
         name
         for engine in PYTHON_ENGINES.values()
@@ -194,8 +207,8 @@ def system_packages(settings: Settings) -> tuple[str, ...]:
 
 def _conda_packages(settings: Settings, packages: dict[str, str], python: str | None) -> list[str]:
     listed = [
-        name.removeprefix(CONDA_PREFIX) + conda_pin(wanted)
-        for name, wanted in packages.items()
+        name.removeprefix(CONDA_PREFIX) + conda_pin(constraint)
+        for name, constraint in packages.items()
         if name.startswith(CONDA_PREFIX)
     ]
     uses_conda = listed or (settings.python and settings.python.source == "conda-forge")
@@ -204,16 +217,19 @@ def _conda_packages(settings: Settings, packages: dict[str, str], python: str | 
     return listed
 
 
-def _numpy(
-    settings: Settings, releases: dict[str, str | None], compiled: list[Engine], wanted: str | None
+def _choose_numpy(
+    settings: Settings,
+    releases: dict[str, str | None],
+    compiled: list[Engine],
+    constraint: str | None,
 ) -> str:
     python = (settings.python or PythonConfig()).version
-    allowed = numpy_range(releases, wanted or settings.packages.get("conda:numpy"), python)
+    allowed = numpy_range(releases, constraint or settings.packages.get("conda:numpy"), python)
     for engine in compiled:
         # A release whose wheels need NumPy 1 does not compile against NumPy 2 either.
-        own = {engine.name: settings.release_of(engine.name).pinned}
-        allowed = "<2" if numpy_range(own, None, python) == "<2" else allowed
-    return numpy_requirement(wanted, allowed)
+        engine_release = {engine.name: settings.release_of(engine.name).pinned}
+        allowed = "<2" if numpy_range(engine_release, None, python) == "<2" else allowed
+    return numpy_requirement(constraint, allowed)
 
 
 def _notes(
@@ -221,8 +237,10 @@ def _notes(
 ) -> Iterator[str]:
     yield from cuda.notes if cuda else ()
     for engine in wheels:
-        if (fit := _fit(settings, engine, cuda)) and fit.range:
-            newest = engine.distribution(settings) + fit.range
+        if (
+            cuda_requirements := _cuda_requirements(settings, engine, cuda)
+        ) and cuda_requirements.range:
+            newest = engine.distribution(settings) + cuda_requirements.range
             yield f"Its CUDA also chooses its runtime, the newest {newest}, unless you pin one."
         yield from engine.install_notes(settings)
     yield from (note for build in builds for note in build.notes)
@@ -237,8 +255,8 @@ def _last_layer(
 ) -> InstallStep | None:
     """The packages that are no runtime with a setting of its own."""
     lines = [line for name in names for line in listed.lines(name)]
-    lines += _undecided_numpy(listed)
-    options = [_IN_UV.get(word, word) for word in listed.settings.pip_options]
+    lines += _undecided_numpy_lines(listed)
+    options = [_PIP_TO_UV_OPTIONS.get(word, word) for word in listed.settings.pip_options]
     if {"--no-binary=numpy", "--no-binary=:all:"}.intersection(options):
         # An image has its wheel by now.
         options.append("--reinstall-package=numpy")
@@ -252,50 +270,61 @@ def _last_layer(
     if not (lines or options):
         return None
     # The runtimes are named again with their options, or a package's own needs could replace them.
-    held = map(_held, installs)
-    own = [word for install in installs for word in install.requirements if word[0] == "-"]
-    return InstallStep("sys", (*lines, *held, numpy, *own, *options), paths=tuple(paths))
+    runtime_pins = map(_pinning_requirement, installs)
+    runtime_options = [
+        word for install in installs for word in install.requirements if word[0] == "-"
+    ]
+    return InstallStep(
+        "sys", (*lines, *runtime_pins, numpy, *runtime_options, *options), paths=tuple(paths)
+    )
 
 
-def _undecided_numpy(listed: ListedPackages) -> Iterator[str]:
+def _undecided_numpy_lines(listed: ListedPackages) -> Iterator[str]:
     """NumPy's own lines, and what each runtime needs of it, for the installer to judge."""
     for name, line in listed.undecided:
-        wanted, marker = split_marker(line)
+        constraint, marker = split_marker(line)
         engine = engine_of_distribution(name) if name in listed.packages else None
         if name == "numpy":
             yield format_requirement(name, line)
-        elif engine and (needed := numpy_range({engine.name: exact_release(wanted)}, None, None)):
+        elif engine and (
+            needed := numpy_range({engine.name: exact_release(constraint)}, None, None)
+        ):
             yield f"numpy{needed}; {marker}"
 
 
 def plan_installation(settings: Settings, gpus: tuple[Gpu, ...]) -> InstallPlan:
     """Chooses everything to install, or raises a Conflict. `gpus` are those that it can see."""
     python = settings.python or PythonConfig()
-    asked, usual = python.version, _usual_python(settings)
-    if not (asked or settings.interpreter):
-        asked = nearest_allowed_python(settings, usual)
+    requested_python, default_python = python.version, _default_python(settings)
+    if not (requested_python or settings.interpreter):
+        requested_python = nearest_allowed_python(settings, default_python)
     # A virtualenv's Python is asked what it is, and that of the user's own base is not known.
     from_conda = python.source == "conda-forge"
-    assumed = asked or (usual if from_conda else launcher_of(settings).base_python(settings))
-    recipe = _plan_for(settings, gpus, asked, assumed)
+    assumed_python = requested_python or (
+        default_python if from_conda else launcher_of(settings).base_python(settings)
+    )
+    plan = _plan_for(settings, gpus, requested_python, assumed_python)
     lines = (*settings.packages.values(), *settings.constraints.values())
-    if recipe.python not in (None, assumed) and any(";" in line for line in lines):
+    if plan.python not in (None, assumed_python) and any(";" in line for line in lines):
         # The runtime chose another Python, for which other markers may hold.
-        recipe = _plan_for(settings, gpus, recipe.python, recipe.python)
-    return recipe
+        plan = _plan_for(settings, gpus, plan.python, plan.python)
+    return plan
 
 
 def _plan_for(
-    written: Settings, gpus: tuple[Gpu, ...], asked: str | None, assumed: str | None
+    original: Settings,
+    gpus: tuple[Gpu, ...],
+    requested_python: str | None,
+    assumed_python: str | None,
 ) -> InstallPlan:
-    listed = ListedPackages(written, assumed)
-    python = (written.python or PythonConfig()).model_copy(update={"version": asked})
+    listed = ListedPackages(original, assumed_python)
+    python = (original.python or PythonConfig()).model_copy(update={"version": requested_python})
     # These settings share `listed.packages`, and so see what is adopted.
-    settings = written.model_copy(update={"packages": listed.packages, "python": python})
-    for engine in _runtimes(settings):
+    settings = original.model_copy(update={"packages": listed.packages, "python": python})
+    for engine in _required_runtimes(settings):
         if not (getattr(settings, engine.name) or engine.is_compiled(settings)):
             listed.adopt(engine.distribution(settings))
-    runtimes = _runtimes(settings)
+    runtimes = _required_runtimes(settings)
     listed.adopt("numpy")
     compiled = [engine for engine in runtimes if engine.is_compiled(settings)]
     wheels = [engine for engine in runtimes if engine not in compiled]
@@ -306,20 +335,20 @@ def _plan_for(
     # A runtime's own setting beats its line in a requirements file.
     replaced = {name for engine in runtimes for name in engine.distributions}
     packages = {k: v for k, v in sorted(settings.packages.items()) if k not in replaced}
-    own = {k: v for k, v in packages.items() if k in settings.runtime.distributions}
-    if own and settings.wants_cuda and not settings.command:
-        settings.runtime.check_listed_packages(settings, own)
+    runtime_packages = {k: v for k, v in packages.items() if k in settings.runtime.distributions}
+    if runtime_packages and settings.wants_cuda and not settings.command:
+        settings.runtime.check_listed_packages(settings, runtime_packages)
     releases = _releases(settings, wheels, packages, cuda)
     pinned_numpy = (
         None if WHEEL_PREFIX in packages.get("numpy", "") else packages.pop("numpy", None)
     )
-    numpy = _numpy(settings, releases, compiled, pinned_numpy)
+    numpy = _choose_numpy(settings, releases, compiled, pinned_numpy)
     cuda_image = cuda.runtime if cuda else None
     release = _python_release(settings, releases, numpy, bool(cuda_image))
     unlisted = [e.distribution(settings) for e in runtimes if not getattr(settings, e.name)]
     if Requirement(numpy) != Requirement(format_requirement("numpy", pinned_numpy or ANY_VERSION)):
         unlisted.append(numpy)
-    elif written.packages.get("numpy", "").startswith(f"{pinned_numpy};"):
+    elif original.packages.get("numpy", "").startswith(f"{pinned_numpy};"):
         # A lone line is installed as it was written, with its marker.
         numpy = lines[0] if len(lines := listed.lines("numpy")) == 1 else numpy
 
@@ -327,29 +356,29 @@ def _plan_for(
     names = [name for name in packages if not name.startswith(CONDA_PREFIX)]
     constraints = listed.constraints(replaced)
     last = _last_layer(listed, names, installs, numpy, constraints)
-    excluded = _excluded(runtimes, installs, set(packages)) if names else ()
+    excluded = _excluded_distributions(runtimes, installs, set(packages)) if names else ()
     installs += [last] if last else []
     words = [numpy, *(word for install in installs for word in install.requirements)]
-    hashes = hashes_for(settings, assumed, words, constraints)
+    hashes = hashes_for(settings, assumed_python, words, constraints)
     # The installer does not verify what is there already, so every layer gets them.
     installs = [install.with_hashes(hashes.write_constraints_file()) for install in installs]
     conda = _conda_packages(settings, packages, release)
     builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
-    own_python = release if python.source in (None, "system") and not conda else None
-    if python.source is None and predates_default_base_image(own_python):
+    base_image_python = release if python.source in (None, "system") and not conda else None
+    if python.source is None and predates_default_base_image(base_image_python):
         # Its own image would vary Debian too, so it comes from conda-forge onto the usual base.
-        own_python = None
-    own_indexes = (settings.release_of(engine.name).index for engine in runtimes)
-    indexes, unseen = _indexes(settings)
-    recipe = InstallPlan(
-        base=cuda_image or settings.base or default_base_image(own_python),
+        base_image_python = None
+    runtime_indexes = (settings.release_of(engine.name).index for engine in runtimes)
+    indexes, index_notes = _usable_indexes(settings)
+    plan = InstallPlan(
+        base=cuda_image or settings.base or default_base_image(base_image_python),
         python=release,
         python_source=python.source or "any",
         conda=tuple(conda),
         channels=tuple(dict.fromkeys([*settings.channels, "conda-forge"])),
         numpy=numpy if installs or builds or pinned_numpy or settings.in_browser else None,
         installs=tuple(installs),
-        indexes=(*filter(None, own_indexes), *indexes),
+        indexes=(*filter(None, runtime_indexes), *indexes),
         apt=system_packages(settings),
         cuda=cuda if cuda and cuda.is_installed else None,
         compiles=tuple(builds),
@@ -357,32 +386,34 @@ def _plan_for(
         releases={e.name: settings.release_of(e.name).pinned for e in compiled} | releases,
         numpy_hashes=hashes.write_constraints_file(only="numpy"),
     )
-    system = [name for name in recipe.apt if name not in settings.apt]
+    system = [name for name in plan.apt if name not in settings.apt]
     installed, system_notes = launcher.provide_system_packages(system)
     notes = (
         *_notes(settings, wheels, cuda, builds),
         *listed.notes,
-        *python_notes(written, release),
-        *unseen,
-        *(hashes.notes if recipe.numpy else ()),
+        *python_notes(original, release),
+        *index_notes,
+        *(hashes.notes if plan.numpy else ()),
         *system_notes,
     )
-    return replace(recipe, notes=notes, added=(*unlisted, *installed))
+    return replace(plan, notes=notes, added=(*unlisted, *installed))
 
 
-def _indexes(settings: Settings) -> tuple[list[str], list[str]]:
+def _usable_indexes(settings: Settings) -> tuple[list[str], list[str]]:
     """Those that the build can be given, and a note on those that it cannot see."""
-    is_here = launcher_of(settings).shares_local_system(settings)
-    unseen = [url for url in settings.indexes if "file://" in url and not is_here]
+    is_local = launcher_of(settings).shares_local_system(settings)
+    inaccessible = [url for url in settings.indexes if "file://" in url and not is_local]
     # An index that is missing is passed over, but a page of links that is missing is a failure.
     usable = [
-        url for url in settings.indexes if not (url in unseen and url.startswith(FIND_LINKS_PREFIX))
+        url
+        for url in settings.indexes
+        if not (url in inaccessible and url.startswith(FIND_LINKS_PREFIX))
     ]
-    folders = ", ".join(url.removeprefix(FIND_LINKS_PREFIX) for url in unseen)
-    return usable, [f"The build cannot see this machine's {folders}."] if unseen else []
+    folders = ", ".join(url.removeprefix(FIND_LINKS_PREFIX) for url in inaccessible)
+    return usable, [f"The build cannot see this machine's {folders}."] if inaccessible else []
 
 
-def _usual_python(settings: Settings) -> str:
+def _default_python(settings: Settings) -> str:
     from_conda = settings.python and settings.python.source == "conda-forge"
     return (
         str(load_catalogue()["default_python"])
@@ -396,7 +427,9 @@ def _python_release(
 ) -> str | None:
     if settings.interpreter:
         return None
-    python, usual = settings.python or PythonConfig(), _usual_python(settings)
-    release = choose_python(releases, is_numpy_1(numpy), python.version, usual)
+    python, default_python = settings.python or PythonConfig(), _default_python(settings)
+    release = choose_python(releases, is_numpy_1(numpy), python.version, default_python)
     # Each Ubuntu has a Python of its own, which would then vary with CUDA.
-    return release or (minor(usual) if has_cuda_image and python.source != "system" else None)
+    return release or (
+        minor(default_python) if has_cuda_image and python.source != "system" else None
+    )

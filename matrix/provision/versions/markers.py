@@ -21,30 +21,30 @@ PYTHON_VERSIONS = tuple(f"3.{number}" for number in range(8, 21))
 _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 _CPYTHON = {"implementation_name": "cpython", "platform_python_implementation": "CPython"}
 _LINUX_NAMES = {"amd64": "x86_64", "arm64": "aarch64"}
-_ASK = (
+_PRINT_VARIABLES = (
     "import json, os, platform as p, sys; print(json.dumps(dict(sys_platform=sys.platform, "
     "platform_system=p.system(), os_name=os.name, platform_machine=p.machine(), "
     "platform_release=p.release(), python_full_version=p.python_version())))"
 )
 
 
-def _linux_on(processor: str) -> MarkerVariables:
+def _linux_variables(processor: str) -> MarkerVariables:
     return _LINUX | {"platform_machine": _LINUX_NAMES.get(processor.lower(), processor)}
 
 
 @functools.cache
-def _of_a_container(machine: Machine, is_here: bool) -> MarkerVariables:
+def _container_variables(machine: Machine, is_local: bool) -> MarkerVariables:
     if not machine.daemon.is_reachable:
-        return _linux_on(platform.machine()) if is_here else _LINUX
+        return _linux_variables(platform.machine()) if is_local else _LINUX
     with daemon_errors("ask for its processor"):
-        return _linux_on(machine.daemon.api.info()["Architecture"])
+        return _linux_variables(machine.daemon.api.info()["Architecture"])
 
 
 @functools.cache
-def _of_a_python(machine: Machine, python: str) -> MarkerVariables:
-    said = machine.command_output([python, "-c", _ASK]) or ""
-    found = (line for line in said.splitlines() if line.startswith('{"sys_platform'))
-    return dict(json.loads(next(found, json.dumps(_LINUX))))
+def _interpreter_variables(machine: Machine, python: str) -> MarkerVariables:
+    output = machine.command_output([python, "-c", _PRINT_VARIABLES]) or ""
+    json_lines = (line for line in output.splitlines() if line.startswith('{"sys_platform'))
+    return dict(json.loads(next(json_lines, json.dumps(_LINUX))))
 
 
 def marker_variables(settings: Settings) -> MarkerVariables:
@@ -52,15 +52,17 @@ def marker_variables(settings: Settings) -> MarkerVariables:
     try:
         machine = machine_of(settings)
         if python := launcher_of(settings).python_to_inspect(settings, lambda: machine.python):
-            return _of_a_python(machine, python)
-        return _of_a_container(machine, not settings.machine)
+            return _interpreter_variables(machine, python)
+        return _container_variables(machine, not settings.machine)
     except EnvironmentFailure:
         return _LINUX
 
 
-def _possible(marker: str, known: MarkerVariables, python: str | None) -> Iterator[MarkerVariables]:
+def _possible_variables(
+    marker: str, known_variables: MarkerVariables, python: str | None
+) -> Iterator[MarkerVariables]:
     """Each environment that it may be, as far as the marker can tell them apart."""
-    python = python or known.get("python_full_version", "").rstrip("+") or None
+    python = python or known_variables.get("python_full_version", "").rstrip("+") or None
     minors = (
         [minor(python)]
         if python
@@ -68,8 +70,10 @@ def _possible(marker: str, known: MarkerVariables, python: str | None) -> Iterat
         if "version" in marker
         else PYTHON_VERSIONS[:1]
     )
-    is_whole = python and python != minor(python)
-    releases = [python] if is_whole else [f"{m}.{patch}" for m in minors for patch in (0, 99)]
+    has_patch_number = python and python != minor(python)
+    releases = (
+        [python] if has_patch_number else [f"{m}.{patch}" for m in minors for patch in (0, 99)]
+    )
     processors = ("x86_64", "aarch64")
     for release, processor, kernel in itertools.product(releases, processors, ("0", "9999")):
         assert release
@@ -78,7 +82,7 @@ def _possible(marker: str, known: MarkerVariables, python: str | None) -> Iterat
             "platform_machine": processor,
             "platform_release": kernel,
             "platform_version": "",
-            **known,
+            **known_variables,
             "python_version": minor(release),
             "python_full_version": release,
             "implementation_version": release,
@@ -91,9 +95,11 @@ def evaluate_marker(marker: str, settings: Settings, python: str | None) -> bool
         return True
     try:
         parsed = Marker(marker)
-        answers = set(map(parsed.evaluate, _possible(marker, marker_variables(settings), python)))
+        results = set(
+            map(parsed.evaluate, _possible_variables(marker, marker_variables(settings), python))
+        )
     except (ValueError, KeyError) as error:
         raise SettingsConflict(
             f"the marker `{marker}` cannot be judged", {}, "one that pip takes"
         ) from error
-    return answers.pop() if len(answers) == 1 else None
+    return results.pop() if len(results) == 1 else None

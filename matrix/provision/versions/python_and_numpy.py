@@ -11,15 +11,15 @@ _NUMPY_SAMPLES = ("2.2.6", "1.26.4")
 _LAST_PYTHON_OF_NUMPY_1 = "3.12"
 
 
-def _specifiers(wanted: str | None) -> SpecifierSet:
+def _specifiers(constraint: str | None) -> SpecifierSet:
     """The range in a requirement; anything else, such as a URL, rules nothing out."""
     try:
-        return SpecifierSet(wanted or "")
+        return SpecifierSet(constraint or "")
     except InvalidSpecifier:
         return SpecifierSet()
 
 
-def _admits(allowed: SpecifierSet) -> bool:
+def _allows_any_release(allowed: SpecifierSet) -> bool:
     """Whether any release fits. If one does, so does one at or just past a bound."""
     bounds = [
         version(part.version.removesuffix(".*")) for part in allowed if part.operator != "==="
@@ -39,7 +39,7 @@ def numpy_requirement(pinned: str | None, allowed: str) -> str:
 
 
 def is_numpy_1(numpy: str) -> bool:
-    return not _admits(_specifiers(numpy.removeprefix("numpy")) & ">=2")
+    return not _allows_any_release(_specifiers(numpy.removeprefix("numpy")) & ">=2")
 
 
 def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str | None) -> str:
@@ -52,14 +52,18 @@ def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str
         and not (python and minor(python) == "3.8")
     }
     allowed = SpecifierSet(",".join(needs.values()))
-    fitting = list(allowed.filter(_NUMPY_SAMPLES))
+    candidates = list(allowed.filter(_NUMPY_SAMPLES))
     reasons = " and ".join(f"{runtime} needs numpy{need}" for runtime, need in needs.items())
-    if not fitting:
+    if not candidates:
         raise SettingsConflict(reasons, {"opencv": ["4.11.0"]})
     release = exact_release(pinned)
-    fits = allowed.contains(release) if release else _admits(allowed & _specifiers(pinned))
-    if needs and not fits:
-        raise SettingsConflict(f"{reasons}, not {release or pinned}", {"packages.numpy": fitting})
+    is_compatible = (
+        allowed.contains(release) if release else _allows_any_release(allowed & _specifiers(pinned))
+    )
+    if needs and not is_compatible:
+        raise SettingsConflict(
+            f"{reasons}, not {release or pinned}", {"packages.numpy": candidates}
+        )
     return str(allowed)
 
 
@@ -69,31 +73,33 @@ def has_wheel(runtime: str, release: str, python: str | None) -> bool:
 
 
 def choose_python(
-    runtimes: dict[str, str | None], numpy_1: bool, asked: str | None, usual: str
+    runtimes: dict[str, str | None], numpy_1: bool, requested: str | None, default: str
 ) -> str | None:
     """The version to ask for; None where the usual one will do."""
-    spans = {
+    python_ranges = {
         f"{name} {release}": span
         for name, release in runtimes.items()
         if (span := entry_for(load_catalogue()[name]["python"], release))
     }
     if numpy_1:
-        spans["NumPy 1"] = ["3.8", _LAST_PYTHON_OF_NUMPY_1]
-    lowest = max((span[0] for span in spans.values()), key=version, default="3.8")
-    highest = min((span[1] for span in spans.values()), key=version, default="3.99")
+        python_ranges["NumPy 1"] = ["3.8", _LAST_PYTHON_OF_NUMPY_1]
+    lowest = max((span[0] for span in python_ranges.values()), key=version, default="3.8")
+    highest = min((span[1] for span in python_ranges.values()), key=version, default="3.99")
     if version(lowest) > version(highest):
         raise SettingsConflict(
-            f"no Python has wheels of both {' and '.join(spans)}", {}, "a newer opencv"
+            f"no Python has wheels of both {' and '.join(python_ranges)}", {}, "a newer opencv"
         )
-    wanted = minor(asked or usual)
-    nearest = min(max(wanted, lowest, key=version), highest, key=version)
-    if nearest == wanted:
-        return asked
-    if asked:
-        lacking = next(
+    preferred = minor(requested or default)
+    nearest = min(max(preferred, lowest, key=version), highest, key=version)
+    if nearest == preferred:
+        return requested
+    if requested:
+        without_wheel = next(
             name
-            for name, (first, last) in spans.items()
-            if not version(first) <= version(wanted) <= version(last)
+            for name, (first, last) in python_ranges.items()
+            if not version(first) <= version(preferred) <= version(last)
         )
-        raise SettingsConflict(f"{lacking} has no wheel for Python {asked}", {"python": [nearest]})
+        raise SettingsConflict(
+            f"{without_wheel} has no wheel for Python {requested}", {"python": [nearest]}
+        )
     return nearest

@@ -9,7 +9,7 @@ from matrix.requirements import FIND_LINKS_PREFIX
 
 
 def releases_on_indexes(
-    distribution: str, own_indexes: tuple[str, ...], usable_only: bool
+    distribution: str, spec_indexes: tuple[str, ...], usable_only: bool
 ) -> list[Version]:
     """Oldest first. A usable one has a wheel and was not withdrawn."""
     from unearth import PackageFinder
@@ -18,10 +18,12 @@ def releases_on_indexes(
     main, extra = network.index_urls()
     bundle = network.ca_bundle()
     session: Any = PyPIClient(verify=str(bundle) if bundle else True)
-    others = [url for url in (*own_indexes, *extra) if not url.startswith(FIND_LINKS_PREFIX)]
+    extra_indexes = [
+        url for url in (*spec_indexes, *extra) if not url.startswith(FIND_LINKS_PREFIX)
+    ]
     links = [
         url.removeprefix(FIND_LINKS_PREFIX)
-        for url in own_indexes
+        for url in spec_indexes
         if url.startswith(FIND_LINKS_PREFIX)
     ]
     # A finder with no index of its own asks the default one.
@@ -33,7 +35,12 @@ def releases_on_indexes(
             only_binary=[":all:"] if usable_only else [],
             ignore_compatibility=True,
         )
-        for indexes, pages in [(main, []), *([(others, links)] if others or links else [])]
+        for indexes, pages in [
+            (main, []),
+            *([(extra_indexes, links)] if extra_indexes or links else []),
+        ]
     ]
-    files = (f for one in finders for f in one.find_all_packages(distribution, not usable_only))
+    files = (
+        f for finder in finders for f in finder.find_all_packages(distribution, not usable_only)
+    )
     return sorted({Version(file.version) for file in files if file.version})

@@ -8,7 +8,7 @@ from matrix.requirements import format_requirement
 from matrix.spec.settings import Settings
 
 
-def _brings_its_own(settings: Settings) -> bool:
+def _user_provides_tensorrt(settings: Settings) -> bool:
     listed = any(name.startswith("tensorrt") for name in settings.packages)
     return listed or bool(settings.cuda and settings.cuda.runtime)
 
@@ -16,12 +16,14 @@ def _brings_its_own(settings: Settings) -> bool:
 def plan_tensorrt(
     settings: Settings,
     cuda: str,
-    fit: CudaRequirements | None,
+    requirements: CudaRequirements | None,
     architectures: tuple[str, ...],
     other_cuda: ConflictFixes,
 ) -> str | None:
     """The requirement to install, if any."""
-    implied = settings.wants_tensorrt and not settings.command and not _brings_its_own(settings)
+    implied = (
+        settings.wants_tensorrt and not settings.command and not _user_provides_tensorrt(settings)
+    )
     if not (settings.tensorrt or implied):
         return None
     table = load_catalogue()["tensorrt"]
@@ -31,27 +33,29 @@ def plan_tensorrt(
             {"device": ["cuda"]},
             "your own image",
         )
-    fitting = [
+    supported = [
         release
         for release in table["defaults"]
-        if not any(gpu_incompatibility("tensorrt", release, card) for card in architectures)
+        if not any(
+            gpu_incompatibility("tensorrt", release, architecture) for architecture in architectures
+        )
     ]
-    release = settings.tensorrt or (fitting or table["defaults"])[0]
-    others = {"tensorrt": nearest_first(table["suggest"], newest_release_of(release))}
-    if not fitting:
-        others = {"device": ["cuda"]} if settings.wants_tensorrt else {"tensorrt": ["null"]}
-        check_gpus("tensorrt", table["defaults"][-1], architectures, others)
-    check_gpus("tensorrt", release, architectures, others)
-    remedies = {**others, **(fit.other_releases if fit else {})}
-    if fit and fit.tensorrt != major(release):
+    release = settings.tensorrt or (supported or table["defaults"])[0]
+    alternatives = {"tensorrt": nearest_first(table["suggest"], newest_release_of(release))}
+    if not supported:
+        alternatives = {"device": ["cuda"]} if settings.wants_tensorrt else {"tensorrt": ["null"]}
+        check_gpus("tensorrt", table["defaults"][-1], architectures, alternatives)
+    check_gpus("tensorrt", release, architectures, alternatives)
+    remedies = {**alternatives, **(requirements.other_releases if requirements else {})}
+    if requirements and requirements.tensorrt != major(release):
         raise SettingsConflict(
-            f"{fit.title} loads TensorRT {fit.tensorrt}, not {release}", remedies
+            f"{requirements.title} loads TensorRT {requirements.tensorrt}, not {release}", remedies
         )
     first, last = table["wheels"].get(major(cuda), ("0", "9999"))
-    is_there = version(first) <= version(newest_release_of(release)) and version(
+    has_wheel = version(first) <= version(newest_release_of(release)) and version(
         release
     ) <= version(last)
-    if not is_there:
+    if not has_wheel:
         reason = f"there is no TensorRT {release} for CUDA {cuda}"
         raise SettingsConflict(reason, {**remedies, **other_cuda})
     return format_requirement(f"tensorrt-cu{major(cuda)}-libs", release)
