@@ -105,7 +105,7 @@ class EnvironmentDifferences:
             whole += SETTINGS.having(SettingTrait.INSTALLS)
         if place := [leaf for leaf in leaves if top_level_setting(leaf) in whole]:
             name = min(place, key=lambda leaf: whole.index(top_level_setting(leaf)))
-            yield _from_leaves(name, place, self.pair, is_place=True)
+            yield _from_leaves(name, place, self.pair, is_installation=True)
         for leaf in leaves:
             setting = top_level_setting(leaf)
             written = (a.get(leaf), b.get(leaf))
@@ -116,11 +116,11 @@ class EnvironmentDifferences:
                 leaf,
                 [leaf],
                 self.pair,
-                witness=SETTINGS.readback_key_of(leaf),
+                readback_key=SETTINGS.readback_key_of(leaf),
                 needs_build=SETTINGS.has_trait(leaf, SettingTrait.INSTALLS) or setting == "overlay",
                 needs_container=SETTINGS.has_trait(leaf, SettingTrait.NEEDS_CONTAINER)
                 or inside is not None,
-                supports=SETTINGS.has_trait(leaf, SettingTrait.PROGRAM_MAY_NEED)
+                supports_other_settings=SETTINGS.has_trait(leaf, SettingTrait.PROGRAM_MAY_NEED)
                 or (inside or "").startswith("/"),
             )
             if setting == "packages" and ";" in str(written):
