@@ -80,7 +80,7 @@ def main() -> None:
         log="",
     )
     wanted = {case: int(n) for case, n in (part.split("=") for part in asked.cases.split(","))}
-    with scratch() as folder, contextlib.closing(SupervisorPool(most_kept=3)) as supervisors:
+    with scratch() as folder, contextlib.closing(SupervisorPool(max_idle=3)) as supervisors:
         log = Path(asked.log or folder / "log")
         log.touch()
         for case, count in LAYERS.items():

@@ -171,7 +171,7 @@ class Experimenter:
         self._spec = dataclasses.replace(spec, workloads={workload: {}})
         self._workload = workload
         self._progress = progress
-        self._supervisors = SupervisorPool(most_kept=MAX_GROUP_SIZE)
+        self._supervisors = SupervisorPool(max_idle=MAX_GROUP_SIZE)
         self._began = time.monotonic()
         self._spent = 0.0
         self._by_totals = False

@@ -29,11 +29,11 @@ else:
 
 
 def _sources(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
-    for item in sorted(folder.iterdir(), key=lambda item: item.name):
-        if item.is_dir() and item.name != "__pycache__":
-            yield from _sources(item, f"{prefix}/{item.name}")
-        elif item.is_file():
-            yield f"{prefix}/{item.name}", item.read_bytes()
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry, f"{prefix}/{entry.name}")
+        elif entry.is_file():
+            yield f"{prefix}/{entry.name}", entry.read_bytes()
 
 
 def runner_sources() -> dict[str, bytes]:

@@ -69,11 +69,11 @@ def frame_window(
 
 def _sandbox(target: LaunchTarget, paths: WorkerPaths) -> SandboxJob | None:
     settings = target.settings
-    if not (own := settings.program_or_command):
+    if not (config := settings.program_or_command):
         return None
     return {
-        "allow_writes": own.allow_writes,
-        "allow_network": own.allow_network,
+        "allow_writes": config.allow_writes,
+        "allow_network": config.allow_network,
         "in_container": paths.in_container,
     }
 
@@ -91,26 +91,26 @@ def _browser(target: LaunchTarget, paths: WorkerPaths) -> BrowserJob | None:
     }
 
 
-def _stream(lane: StreamFiles, paths: WorkerPaths) -> StreamJob:
+def _stream(stream: StreamFiles, paths: WorkerPaths) -> StreamJob:
     model: ModelJob = {
-        "path": paths.path_of(lane.model.files),
-        "digest": lane.model.files.digest,
-        "companions": lane.model.companion_files,
-        "function": lane.model.function,
+        "path": paths.path_of(stream.model.files),
+        "digest": stream.model.files.digest,
+        "companions": stream.model.companion_files,
+        "function": stream.model.function,
     }
     return {
         "model": model,
-        "inputs": paths.path_of(lane.inputs.files),
-        "ranges": lane.inputs.ranges,
+        "inputs": paths.path_of(stream.inputs.files),
+        "ranges": stream.inputs.ranges,
     }
 
 
-def expected_file_hashes(lanes: tuple[StreamFiles, ...]) -> dict[str, str]:
+def expected_file_hashes(streams: tuple[StreamFiles, ...]) -> dict[str, str]:
     """The hash of each model and input file, by its name in reports."""
     return {
         f"{kind}{f' {position + 1}' if position else ''}": file_set.content_hash
-        for position, lane in enumerate(dict.fromkeys(lanes))
-        for kind, file_set in (("model", lane.model.files), ("inputs", lane.inputs.files))
+        for position, stream in enumerate(dict.fromkeys(streams))
+        for kind, file_set in (("model", stream.model.files), ("inputs", stream.inputs.files))
     }
 
 
@@ -124,18 +124,18 @@ def make_jobs(
 ) -> list[WorkerJob]:
     """Returns the job of each replica. `details` is the part that only this `kind` of work has."""
     settings, scripts = target.settings, target.work_files.scripts
-    as_they_stand = settings.model_dump(include=set(SETTINGS.having(SettingTrait.WORKER)))
+    worker_settings = settings.model_dump(include=set(SETTINGS.having(SettingTrait.WORKER)))
     return [
         {
-            **cast(WorkerSettings, as_they_stand),
+            **cast(WorkerSettings, worker_settings),
             "work": kind,
             "details": details,
-            "streams": [_stream(lane, paths) for lane in lanes],
-            "mixed": len({(lane.model.files, lane.model.function) for lane in lanes}) > 1,
+            "streams": [_stream(stream, paths) for stream in streams],
+            "mixed": len({(stream.model.files, stream.model.function) for stream in streams}) > 1,
             "verify": [
                 paths.path_of(files)
-                for lane in dict.fromkeys(lanes)
-                for files in (lane.model.files, lane.inputs.files)
+                for stream in dict.fromkeys(streams)
+                for files in (stream.model.files, stream.inputs.files)
             ],
             "variables": [*settings.env, *settings.unset, *target.provisioned.variables],
             "shared_core": shared_core,
@@ -156,7 +156,7 @@ def make_jobs(
             "compiling": False,
             "artifacts": paths.path_of(scripts[settings.artifacts]) if settings.artifacts else None,
         }
-        for lanes in target.work_files.replicas
+        for streams in target.work_files.replicas
     ]
 
 
@@ -173,10 +173,12 @@ def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
 
 def model_facts(target: LaunchTarget) -> dict[str, Any]:
     """What a description holds about the model, beyond its hash."""
-    precision, lanes = target.settings.precision, target.work_files.replicas[0]
+    precision, streams = target.settings.precision, target.work_files.replicas[0]
     return {
-        "model_bytes": lanes[0].model.size if lanes else None,
-        "originals": [(lane.model.original or lane.model.files).content_hash for lane in lanes],
+        "model_bytes": streams[0].model.size if streams else None,
+        "originals": [
+            (stream.model.original or stream.model.files).content_hash for stream in streams
+        ],
         "precision": precision and precision.label,
         "precision_tolerance": precision and precision.tolerance,
     }

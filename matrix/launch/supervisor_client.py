@@ -14,7 +14,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import SupervisorConnection
 from matrix.protocol import MESSAGE_MARKER, ReplyEnvelope, SupervisorRequest
 
-_KNOWN = {
+_ADVICE_BY_PATTERN = {
     r".*Unsupported model IR version: (\d+), max supported IR version: (\d+).*": (
         r"the model has IR version \1, and this onnxruntime reads up to \2. Use a newer release, "
         "or export the model with an older IR version."
@@ -23,22 +23,22 @@ _KNOWN = {
 
 
 def _with_advice(cause: str) -> str:
-    for pattern, replacement in _KNOWN.items():
-        if found := re.fullmatch(pattern, cause, re.DOTALL):
-            return found.expand(replacement)
+    for pattern, replacement in _ADVICE_BY_PATTERN.items():
+        if match := re.fullmatch(pattern, cause, re.DOTALL):
+            return match.expand(replacement)
     return cause
 
 
 HEARTBEAT_SECONDS = 5
 MAX_LOG_LENGTH = 65_536
-_NEVER_CUT = 4096
+_UNTRUNCATED_LENGTH = 4096
 
 
 def split_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     line = bytearray()
     for piece in pieces:
-        *whole, rest = piece.split(b"\n")
-        for end in whole:
+        *line_ends, rest = piece.split(b"\n")
+        for end in line_ends:
             yield bytes(line) + end
             line.clear()
         line += rest
@@ -63,22 +63,22 @@ class SupervisorClient:
         self.connection = connection
         secrets.register_inherited_secrets(os.environ)
         # A request is unanswered, or one has failed.
-        self._is_owed = self._has_failed = False
+        self._awaits_reply = self._has_failed = False
         self._replies: queue.Queue[ReplyEnvelope | None] = queue.Queue()
-        self._writing = threading.Lock()
+        self._write_lock = threading.Lock()
         self._closed = threading.Event()
         self._log = ""
-        for task in (self._listen, self._beat):
+        for task in (self._listen, self._send_heartbeats):
             threading.Thread(target=task, daemon=True).start()
 
     @property
     def log(self) -> str:
         return "".join(map(secrets.redact_output, (self._log, self.connection.errors())))
 
-    def _keep(self, text: str) -> None:
+    def _append_log(self, text: str) -> None:
         # Only here is it known where the runner may have cut a long piece.
-        kept = secrets.redact_output(text) if len(text) > _NEVER_CUT else text
-        self._log = (self._log + kept)[-MAX_LOG_LENGTH:]
+        redacted = secrets.redact_output(text) if len(text) > _UNTRUNCATED_LENGTH else text
+        self._log = (self._log + redacted)[-MAX_LOG_LENGTH:]
 
     def _listen(self) -> None:
         try:
@@ -90,28 +90,29 @@ class SupervisorClient:
                 elif reply is not None:
                     self._replies.put(reply)
                 elif line.strip():
-                    self._keep(line.decode(errors="replace") + "\n")
+                    self._append_log(line.decode(errors="replace") + "\n")
         finally:
             self._replies.put(None)
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):
             self.send({"op": "ping"})
 
     def send(self, message: SupervisorRequest) -> None:
         if message["op"] != "ping":
-            self._is_owed = True
+            self._awaits_reply = True
         # A supervisor that has gone is reported by `reply`, with the way it went.
-        with self._writing, contextlib.suppress(OSError, ValueError):
+        with self._write_lock, contextlib.suppress(OSError, ValueError):
             self.connection.write(encode_request(message))
 
-    def receive(self, doing: str, timeout: float) -> Any:
+    def receive(self, activity: str, timeout: float) -> Any:
         """The reply to the last request: a Status or a Turn."""
         try:
             reply = self._replies.get(timeout=timeout)
         except queue.Empty:
             cause = (
-                f"no answer for {timeout:.0f} s while {doing}. If it is only slow, raise `timeout`."
+                f"no answer for {timeout:.0f} s while {activity}. If it is only slow, raise "
+                "`timeout`."
             )
             raise self.failure(f"it hung: {cause}") from None
         if reply is None:
@@ -119,15 +120,15 @@ class SupervisorClient:
             ending = self.connection.ending()
             last = self.log.strip().rpartition("\n")[2][:300]
             raise self.failure(f"{ending}{f' Its last output: {last}' if last else ''}")
-        self._is_owed = False
-        self._keep(reply["log"])
+        self._awaits_reply = False
+        self._append_log(reply["log"])
         if "error" in reply:
             raise self.failure(_with_advice(secrets.redact_output(reply["error"])))
         return reply["reply"]
 
     def reset(self) -> bool:
         """Whether the supervisor is now as good as a new one."""
-        if self._is_owed or self._has_failed:
+        if self._awaits_reply or self._has_failed:
             return False
         self.send({"op": "reset"})
         with contextlib.suppress(EnvironmentFailure):

@@ -13,47 +13,47 @@ from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 
 
-def _home_of(target: LaunchTarget) -> str | None:
+def _reuse_key(target: LaunchTarget) -> str | None:
     """All that its supervisor is started with. None where that may keep state of a worker's."""
     settings, built = target.settings, target.provisioned
     # An entrypoint sees the variables, and the user's code or a driver may leave files anywhere.
     if settings.uses_user_image or settings.runs_user_code or settings.device.lower() != "cpu":
         return None
-    of_workers = {*SETTINGS.having(SettingTrait.WORKER), "env", "unset"}
+    worker_settings = {*SETTINGS.having(SettingTrait.WORKER), "env", "unset"}
     files = [file_set.digest for file_set in target.work_files.file_sets]
-    return repr((built.image, built.python, files, settings.model_dump(exclude=of_workers)))
+    return repr((built.image, built.python, files, settings.model_dump(exclude=worker_settings)))
 
 
 class SupervisorPool:
-    def __init__(self, most_kept: int = 0) -> None:
-        self._most_kept = most_kept
-        self._kept: list[tuple[str, SupervisorClient]] = []
+    def __init__(self, max_idle: int = 0) -> None:
+        self._max_idle = max_idle
+        self._idle: list[tuple[str, SupervisorClient]] = []
         self._lock = threading.Lock()
 
     def acquire(self, target: LaunchTarget) -> SupervisorClient:
-        home = _home_of(target) if self._kept else None
+        key = _reuse_key(target) if self._idle else None
         with self._lock:
-            homes = [own for own, _ in self._kept]
-            link = self._kept.pop(homes.index(home))[1] if home and home in homes else None
+            keys = [idle_key for idle_key, _ in self._idle]
+            client = self._idle.pop(keys.index(key))[1] if key and key in keys else None
         # Another run may have had the machine since, and swept it away.
-        if link and link.reset():
-            return link
-        if link:
-            link.close()
+        if client and client.reset():
+            return client
+        if client:
+            client.close()
         return SupervisorClient(supervisor_starter_of(target.settings).start(target))
 
-    def release(self, target: LaunchTarget, link: SupervisorClient) -> None:
-        home = _home_of(target) if self._most_kept else None
-        if not (home and link.reset()):
-            link.close()
+    def release(self, target: LaunchTarget, client: SupervisorClient) -> None:
+        key = _reuse_key(target) if self._max_idle else None
+        if not (key and client.reset()):
+            client.close()
             return
         with self._lock:
-            self._kept.append((home, link))
-            oldest = self._kept.pop(0)[1] if len(self._kept) > self._most_kept else None
+            self._idle.append((key, client))
+            oldest = self._idle.pop(0)[1] if len(self._idle) > self._max_idle else None
         if oldest:
             oldest.close()
 
     def close(self) -> None:
-        kept, self._kept = self._kept, []
+        idle, self._idle = self._idle, []
         with ThreadPoolExecutor() as pool:
-            list(pool.map(SupervisorClient.close, (link for _, link in kept)))
+            list(pool.map(SupervisorClient.close, (client for _, client in idle)))

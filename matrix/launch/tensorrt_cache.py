@@ -16,9 +16,9 @@ from matrix.spec.settings import Settings
 
 def caches_tensorrt(settings: Settings) -> bool:
     """Unless the spec manages TensorRT's cache itself."""
-    own = settings.compile or settings.artifacts or settings.program_or_command
+    has_own_build = settings.compile or settings.artifacts or settings.program_or_command
     has_options = any(name.startswith("trt_engine_cache") for name in settings.options)
-    return settings.wants_tensorrt and not own and not has_options
+    return settings.wants_tensorrt and not has_own_build and not has_options
 
 
 class TensorRtCache:

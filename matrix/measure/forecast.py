@@ -6,8 +6,8 @@ from matrix.compare.verdict import INTERIM_ANALYSES
 from matrix.progress import Progress
 from matrix.results.samples import WorkerStart
 
-_WORTH_ANNOUNCING = 20
-_WORTH_CORRECTING = 1.3
+_MIN_ANNOUNCED_SECONDS = 20
+_CORRECTION_FACTOR = 1.3
 
 
 @dataclass(frozen=True)
@@ -30,21 +30,25 @@ class DurationForecast:
         self._budget = budget
         self._counts_starts = counts_starts
         self._progress = progress
-        self._said = 0.0
+        self._announced_seconds = 0.0
         self._has_warned = False
 
     def announce(self, launch: LaunchCost, groups: float) -> None:
         """Speaks again only if it was well off."""
         launches = INTERIM_ANALYSES[0] * groups
-        whole = launches * (launch.starting + launch.rounds + launch.layers + launch.other)
-        counted = whole - (0 if self._counts_starts else launches * launch.starting)
+        total = launches * (launch.starting + launch.rounds + launch.layers + launch.other)
+        counted = total - (0 if self._counts_starts else launches * launch.starting)
         overruns = counted > self._budget * 1.1
-        is_news = not self._said / _WORTH_CORRECTING <= whole <= self._said * _WORTH_CORRECTING
-        is_long = max(whole, self._said) > min(_WORTH_ANNOUNCING, self._budget)
-        if not (is_news and is_long) and not (overruns and not self._has_warned):
+        has_changed = (
+            not self._announced_seconds / _CORRECTION_FACTOR
+            <= total
+            <= self._announced_seconds * _CORRECTION_FACTOR
+        )
+        is_long = max(total, self._announced_seconds) > min(_MIN_ANNOUNCED_SECONDS, self._budget)
+        if not (has_changed and is_long) and not (overruns and not self._has_warned):
             return
-        text = f"The first {INTERIM_ANALYSES[0]} launches will take about {whole:.0f} s"
-        text += " after all." if self._said else "."
+        text = f"The first {INTERIM_ANALYSES[0]} launches will take about {total:.0f} s"
+        text += " after all." if self._announced_seconds else "."
         if overruns and counted - launches * launch.layers < self._budget:
             text += (
                 f" That cannot fit the budget of {self._budget:g} s, so layers are timed more than "
@@ -55,7 +59,7 @@ class DurationForecast:
                 f" The {counted:.0f} s of that which count cannot fit the budget of "
                 f"{self._budget:g} s. All are run, since fewer give no verdict."
             )
-        elif whole > self._budget:
-            text += f" The budget leaves out the {whole - counted:.0f} s of starting and loading."
-        self._said, self._has_warned = whole, self._has_warned or overruns
+        elif total > self._budget:
+            text += f" The budget leaves out the {total - counted:.0f} s of starting and loading."
+        self._announced_seconds, self._has_warned = total, self._has_warned or overruns
         self._progress.note(text)

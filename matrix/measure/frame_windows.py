@@ -11,14 +11,14 @@ from matrix.results.samples import RecordedLaunch
 # More frames than any launch can have.
 WHOLE_RUN = 2**31
 # Whole runs are timed if this many turns of them fit the budget. Windows are sized for more.
-_WHOLE_TURNS, _WINDOW_TURNS = 8, 16
+_WHOLE_RUN_ROUNDS, _WINDOW_ROUNDS = 8, 16
 # A pilot with a log ratio this large needs fewer.
-_CLEAR_GAP, _WHOLE_TURNS_FOR_A_GAP = 0.3, 5
+_CLEAR_GAP, _WHOLE_RUN_ROUNDS_WITH_GAP = 0.3, 5
 # A shorter window would show a CPU quota's saved credit, or a queue that filled during start-up.
-_LEAST_SECONDS = 1.0
-_CLEARING_SECONDS = 1.5
+_MIN_SECONDS = 1.0
+_RULING_OUT_SECONDS = 1.5
 # How far a window's log ratio may be from the whole launch's: a part of that, or the noise.
-_OF_THE_GAP, _PILOT_NOISE, _SETTLED_NOISE = 0.15, 0.1, 0.03
+_GAP_FRACTION, _PILOT_NOISE, _MEASURED_NOISE = 0.15, 0.1, 0.03
 _DEVIATIONS = 4
 
 
@@ -27,14 +27,16 @@ def _frames_within(launch: RecordedLaunch, seconds: float) -> int:
     return sum(end <= seconds * 1e9 for end in itertools.accumulate(launch.frame_times_ns))
 
 
-def _doubling(least: int, most: int) -> Iterator[int]:
-    return itertools.takewhile(lambda n: n < most, (max(1, least) << n for n in itertools.count()))
+def _doubling(min_frames: int, max_frames: int) -> Iterator[int]:
+    return itertools.takewhile(
+        lambda n: n < max_frames, (max(1, min_frames) << n for n in itertools.count())
+    )
 
 
 def _shows_the_gap(pairs: LaunchPairs, frames: int, noise: float) -> bool:
     whole = statistics.fmean(map(steady_log_ratio, pairs))
     part = statistics.fmean(steady_log_ratio(pair, frames) for pair in pairs)
-    return abs(part - whole) <= max(noise, _OF_THE_GAP * abs(whole))
+    return abs(part - whole) <= max(noise, _GAP_FRACTION * abs(whole))
 
 
 def _pilot_noise(pair: tuple[RecordedLaunch, RecordedLaunch], frames: int) -> float:
@@ -48,13 +50,15 @@ def _pilot_noise(pair: tuple[RecordedLaunch, RecordedLaunch], frames: int) -> fl
     return max(_PILOT_NOISE, _DEVIATIONS * min(max(spreads), 2 * min(spreads)))
 
 
-def _turns_needed(pairs: LaunchPairs) -> int:
+def _launch_rounds_needed(pairs: LaunchPairs) -> int:
     gaps = ((steady_log_ratio((a, b)), math.log(b.elapsed_ms / a.elapsed_ms)) for a, b in pairs)
-    is_clear = all(max(map(abs, own)) > _CLEAR_GAP for own in gaps)
-    return _WHOLE_TURNS_FOR_A_GAP if is_clear else _WHOLE_TURNS
+    is_clear = all(max(map(abs, log_ratios)) > _CLEAR_GAP for log_ratios in gaps)
+    return _WHOLE_RUN_ROUNDS_WITH_GAP if is_clear else _WHOLE_RUN_ROUNDS
 
 
-def window_after_pilot(pilots: list[RecordedLaunch], turn_seconds: float, budget: float) -> int:
+def window_after_pilot(
+    pilots: list[RecordedLaunch], launch_round_seconds: float, budget: float
+) -> int:
     """The shortest window that has the pilot's ratios, so that a late gap is not cut off.
 
     `pilots` has one launch of each side, the baseline's first.
@@ -62,13 +66,17 @@ def window_after_pilot(pilots: list[RecordedLaunch], turn_seconds: float, budget
     pairs = [(pilots[0], other) for other in pilots[1:]]
     have_ended = all(launch.has_ended for launch in pilots)
     are_alike = all(are_frames_alike([pair]) for pair in pairs)
-    if have_ended and (_turns_needed(pairs) * turn_seconds <= budget or not are_alike):
+    if have_ended and (
+        _launch_rounds_needed(pairs) * launch_round_seconds <= budget or not are_alike
+    ):
         return WHOLE_RUN
     common = min(len(launch.frame_times_ns) for launch in pilots)
-    fixed = turn_seconds - sum(launch.steady_ms for launch in pilots) / 1e3
-    each = max(_LEAST_SECONDS, (budget / _WINDOW_TURNS - fixed) / len(pilots))
-    least = round(statistics.harmonic_mean([max(1, _frames_within(own, each)) for own in pilots]))
-    for frames in _doubling(least, common):
+    fixed = launch_round_seconds - sum(launch.steady_ms for launch in pilots) / 1e3
+    seconds_each = max(_MIN_SECONDS, (budget / _WINDOW_ROUNDS - fixed) / len(pilots))
+    min_frames = round(
+        statistics.harmonic_mean([max(1, _frames_within(pilot, seconds_each)) for pilot in pilots])
+    )
+    for frames in _doubling(min_frames, common):
         if all(_shows_the_gap([pair], frames, _pilot_noise(pair, frames)) for pair in pairs):
             return frames + 1
     return WHOLE_RUN if have_ended else common + 1
@@ -80,9 +88,9 @@ def window_for_experiments(pairs: LaunchPairs) -> int:
     assert baseline.start.free
     window = baseline.start.free.window
     common = min(len(launch.frame_times_ns) for pair in pairs for launch in pair)
-    least = min(_frames_within(launch, _LEAST_SECONDS) for launch in pairs[0])
-    for frames in reversed(list(_doubling(least, common))):
-        if not _shows_the_gap(pairs, frames, _SETTLED_NOISE):
+    min_frames = min(_frames_within(launch, _MIN_SECONDS) for launch in pairs[0])
+    for frames in reversed(list(_doubling(min_frames, common))):
+        if not _shows_the_gap(pairs, frames, _MEASURED_NOISE):
             break
         window = frames + 1
     return window
@@ -91,5 +99,5 @@ def window_for_experiments(pairs: LaunchPairs) -> int:
 def window_for_ruling_out(pairs: LaunchPairs, window: int) -> int:
     """Ruling a gap out takes more frames than showing one, and a launch's start costs the same."""
     faster = min(pairs[0], key=lambda launch: statistics.fmean(launch.frame_times_ns))
-    frames = _CLEARING_SECONDS * 1e9 / max(1, statistics.fmean(faster.frame_times_ns))
+    frames = _RULING_OUT_SECONDS * 1e9 / max(1, statistics.fmean(faster.frame_times_ns))
     return max(window, math.ceil(frames) + 1)

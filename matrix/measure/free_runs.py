@@ -27,11 +27,11 @@ from matrix.work.recorder import WorkerRecorder
 
 # The parts of the budget that a pilot turn may take, and one that has seen some side end.
 _PILOT_SHARE, _LONG_PILOT_SHARE = 1 / 4, 1 / 3
-_LONGEST_STARTUP = 600
+_MAX_STARTUP_SECONDS = 600
 # The part that layers and samples may take.
-_BREAKDOWN_SHARE = 1 / 5
+_PROBE_SHARE = 1 / 5
 # Turns vary, and the last one must still fit.
-_SLACK = 1.1
+_TIME_MARGIN = 1.1
 _MODEL_ROUNDS = 16
 # A paused launch runs this long at a time, so that cold caches hardly count.
 _SLICE_MS = 80
@@ -39,19 +39,19 @@ _SLICE_MS = 80
 _CLEAR_GAP = 0.25
 
 
-def _wants_sharpening(found: Judgement) -> bool:
-    is_small = found.interval and abs(found.interval.centre) < _CLEAR_GAP
-    return bool(is_small) and found.phase != "startup" and not found.needs_free_runs
+def _benefits_from_pausing(judgement: Judgement) -> bool:
+    is_small = judgement.interval and abs(judgement.interval.centre) < _CLEAR_GAP
+    return bool(is_small) and judgement.phase != "startup" and not judgement.needs_free_runs
 
 
-def _probe_in_extra_launch(probes: list[Probe], turn: str, member: WorkerRecorder) -> None:
+def _probe_in_extra_launch(probes: list[Probe], round_id: str, recorder: WorkerRecorder) -> None:
     """Runs the probes in a short launch, and adds their records to the earlier launch `turn`."""
-    ran = member.work.start_free_run(frame_window()) if member.work.runs_freely else None
-    if ran and not ran["ended"]:
-        member.turn = turn
+    reply = recorder.work.start_free_run(frame_window()) if recorder.work.runs_freely else None
+    if reply and not reply["ended"]:
+        recorder.round_id = round_id
         for probe in probes:
-            probe.record_after_free_run(member)
-    member.work.stop()
+            probe.record_after_free_run(recorder)
+    recorder.work.stop()
 
 
 class FreeRunScheduler:
@@ -59,7 +59,7 @@ class FreeRunScheduler:
         self,
         run: RunFolder,
         group: EnvironmentGroup,
-        effort: MeasureOptions,
+        options: MeasureOptions,
         progress: Progress,
         seconds: float,
         limit: float,
@@ -67,269 +67,303 @@ class FreeRunScheduler:
         """`seconds` is this group's part of the budget, and `limit` the most that it may take."""
         self._run = run
         self._group = group
-        self._effort = effort
+        self._options = options
         self._progress = progress
         self._budget = seconds
-        self._began = effort.clock()
+        self._began = options.clock()
         self._limit = self._began + limit
-        self._turns = 0
-        self._turn_seconds = 0.0
-        self._breakdown_seconds = 0.0
-        self._window = effort.frames
+        self._launch_rounds = 0
+        self._launch_round_seconds = 0.0
+        self._probe_seconds = 0.0
+        self._window = options.frames
         self._pilot_seconds = 0.0
-        self._lead: str | None = None
+        self._frame_model: str | None = None
         self._continue_earlier_launches()
 
-    def _series(self, member: WorkerRecorder) -> ResultSeries:
-        return ResultSeries(self._run, self._group.workload, member.subject.name)
+    def _series(self, recorder: WorkerRecorder) -> ResultSeries:
+        return ResultSeries(self._run, self._group.workload, recorder.target.name)
 
     def _continue_earlier_launches(self) -> None:
-        programs = [member for member in self._group.members if member.work.runs_freely]
-        for launch in (launch for member in programs for launch in self._series(member).launches):
+        programs = [recorder for recorder in self._group.recorders if recorder.work.runs_freely]
+        for launch in (
+            launch for recorder in programs for launch in self._series(recorder).launches
+        ):
             if not launch.start.free:
                 raise MatrixError(
                     f"{self._run.folder} paused the program between frames, and this release lets "
                     "it run freely. The two cannot be combined. Run without --resume."
                 )
-            free = launch.start.free
-            self._window, self._lead = free.window if free.ended else free.frames, free.lead
-            self._turn_seconds = len(programs) * launch.elapsed_ms / 1e3
+            program_run = launch.start.free
+            self._window, self._frame_model = (
+                program_run.window if program_run.ended else program_run.frames,
+                program_run.lead,
+            )
+            self._launch_round_seconds = len(programs) * launch.elapsed_ms / 1e3
 
     @property
     def _is_reversed(self) -> bool:
         """A B, then B A: a machine that drifts steadily favours neither."""
-        return (self._turns + self._effort.seed) % 2 == 1
+        return (self._launch_rounds + self._options.seed) % 2 == 1
 
     @property
-    def _launches(self) -> int:
+    def _launch_count(self) -> int:
         return min(
-            len(own.launches + own.paused_launches)
-            for own in map(self._series, self._group.members)
+            len(series.launches + series.paused_launches)
+            for series in map(self._series, self._group.recorders)
         )
 
     def _judgements(self) -> list[Judgement]:
-        first, *others = map(self._series, self._group.members)
-        metric, standard = self._run.manifest.metric, thresholds_for(self._run)
-        return [judge_series(first, other, metric, standard) for other in others]
+        first, *others = map(self._series, self._group.recorders)
+        metric, thresholds = self._run.manifest.metric, thresholds_for(self._run)
+        return [judge_series(first, other, metric, thresholds) for other in others]
 
-    def _gap_looms(self) -> bool:
-        standard = thresholds_for(self._run)
+    def _gap_is_possible(self) -> bool:
+        thresholds = thresholds_for(self._run)
         return any(
-            not found.interval
-            or (found.phase == "steady" and standard.point_verdict(found.interval) != "same")
-            for found in self._judgements()
+            not judgement.interval
+            or (
+                judgement.phase == "steady"
+                and thresholds.point_verdict(judgement.interval) != "same"
+            )
+            for judgement in self._judgements()
         )
 
-    def _can_spare(self, seconds: float) -> bool:
-        fits = self._breakdown_seconds + seconds <= self._budget * _BREAKDOWN_SHARE
-        return fits and self._effort.clock() + seconds <= self._limit
+    def _can_afford_probes(self, seconds: float) -> bool:
+        fits = self._probe_seconds + seconds <= self._budget * _PROBE_SHARE
+        return fits and self._options.clock() + seconds <= self._limit
 
-    def _break_down(self, member: WorkerRecorder, samples: bool) -> None:
+    def _run_probes(self, recorder: WorkerRecorder, samples: bool) -> None:
         """Runs the probes while the worker still has the program's models and inputs."""
-        seconds = expected_layer_pass_seconds(member.start, 0, True) + loading_seconds(member.start)
-        if not self._can_spare(seconds * len(self._group.members)):
+        seconds = expected_layer_pass_seconds(recorder.start, 0, True) + loading_seconds(
+            recorder.start
+        )
+        if not self._can_afford_probes(seconds * len(self._group.recorders)):
             return
-        began = self._effort.clock()
-        can_watch = samples and not member.launch.has_ended
+        began = self._options.clock()
+        can_watch = samples and not recorder.launch.has_ended
         for probe in self._group.probes:
             if can_watch or not probe.needs_running_work:
-                probe.record_after_free_run(member)
-        self._breakdown_seconds += self._effort.clock() - began
+                probe.record_after_free_run(recorder)
+        self._probe_seconds += self._options.clock() - began
 
-    def _launch_in_blocks(self, member: WorkerRecorder, turn: str) -> None:
+    def _launch_in_blocks(self, recorder: WorkerRecorder, round_id: str) -> None:
         """Times a model or a command that is compared with a program, and so takes no turns."""
-        work, settings, chance = member.work, member.subject.settings, random.Random(turn)
+        work, settings, rng = recorder.work, recorder.target.settings, random.Random(round_id)
         work.compile()
         work.spawn(None, 0)
         work.await_spawn()
-        member.load_and_record(turn)
-        metric, start = self._run.manifest.metric, member.start
+        recorder.load_and_record(round_id)
+        metric, start = self._run.manifest.metric, recorder.start
         for _ in range(_MODEL_ROUNDS):
-            size = block_sizes.block_size(metric, settings, start, _MODEL_ROUNDS, chance)
+            size = block_sizes.block_size(metric, settings, start, _MODEL_ROUNDS, rng)
             size["counts"] = (
                 block_sizes.equal_inference_counts([(size, start)]) if start.in_step else None
             )
             if (replies := work.time_block(size))[0]["lanes"]:
-                member.record_block(size, replies)
+                recorder.record_block(size, replies)
 
-    def _launch(self, member: WorkerRecorder, turn: str, asked: FrameWindow) -> None:
-        if member.work.runs_freely:
-            member.start_free_run(turn, asked)
-            assert member.start.free
-            self._lead = self._lead or member.start.free.lead
+    def _launch(self, recorder: WorkerRecorder, round_id: str, window: FrameWindow) -> None:
+        if recorder.work.runs_freely:
+            recorder.start_free_run(round_id, window)
+            assert recorder.start.free
+            self._frame_model = self._frame_model or recorder.start.free.lead
         else:
-            self._launch_in_blocks(member, turn)
-        member.request_description()
-        member.record_description()
-        if asked["keeps_calls"] and (self._window or member.launch.has_ended):
-            self._break_down(member, samples=len(self._group.members) > 1)
-        member.work.stop()
+            self._launch_in_blocks(recorder, round_id)
+        recorder.request_description()
+        recorder.record_description()
+        if window["keeps_calls"] and (self._window or recorder.launch.has_ended):
+            self._run_probes(recorder, samples=len(self._group.recorders) > 1)
+        recorder.work.stop()
 
-    def _take_turn(
+    def _run_launch_round(
         self,
         title: str,
         frames: int,
         limits: Callable[[list[WorkerRecorder]], tuple[float, float | None]],
     ) -> None:
         """`limits` gives a launch's time in all and after start-up, from those that came before."""
-        group, turn, began = self._group, uuid.uuid4().hex, self._effort.clock()
-        count = min(len(self._series(member).launches) for member in group.members)
-        layers = self._effort.layers and not group.has_one_survivor
-        layers = layers and (not count or (count < INTERIM_ANALYSES[0] and self._gap_looms()))
+        group, round_id, began = self._group, uuid.uuid4().hex, self._options.clock()
+        count = min(len(self._series(recorder).launches) for recorder in group.recorders)
+        layers = self._options.layers and not group.has_one_survivor
+        layers = layers and (not count or (count < INTERIM_ANALYSES[0] and self._gap_is_possible()))
         group.replace_used_containers()
         done: list[WorkerRecorder] = []
-        breakdown = self._breakdown_seconds
+        earlier_probe_seconds = self._probe_seconds
 
-        def launch(member: WorkerRecorder) -> None:
-            self._progress.status(f"Measuring {group.workload}: {title}, {member.subject.name}")
+        def launch(recorder: WorkerRecorder) -> None:
+            self._progress.status(f"Measuring {group.workload}: {title}, {recorder.target.name}")
             seconds, steady = limits(done)
-            asked = frame_window(frames, seconds, self._lead, layers, steady_seconds=steady)
-            self._launch(member, turn, asked)
-            done.append(member)
+            window = frame_window(frames, seconds, self._frame_model, layers, steady_seconds=steady)
+            self._launch(recorder, round_id, window)
+            done.append(recorder)
 
         group.each_in_order(launch, self._is_reversed)
-        self._turns += 1
-        self._turn_seconds = self._effort.clock() - began - self._breakdown_seconds + breakdown
+        self._launch_rounds += 1
+        self._launch_round_seconds = (
+            self._options.clock() - began - self._probe_seconds + earlier_probe_seconds
+        )
 
-    def _pilot(self, is_long: bool = False) -> None:
+    def _run_pilot(self, is_long: bool = False) -> None:
         """Lets every side run for long, to learn whether it ends and when a gap arises."""
-        began, sides = self._effort.clock(), len(self._group.members)
+        began, environment_count = self._options.clock(), len(self._group.recorders)
 
         def steady_seconds(done: list[WorkerRecorder]) -> float:
-            usual = self._budget * _PILOT_SHARE / sides
-            if not (is_long or any(member.launch.has_ended for member in done)):
+            usual = self._budget * _PILOT_SHARE / environment_count
+            if not (is_long or any(recorder.launch.has_ended for recorder in done)):
                 return usual
-            left = began + self._budget * _LONG_PILOT_SHARE - self._effort.clock()
-            return max(usual, left / (1 if is_long else sides - len(done) or 1))
+            left = began + self._budget * _LONG_PILOT_SHARE - self._options.clock()
+            return max(usual, left / (1 if is_long else environment_count - len(done) or 1))
 
         def limits(done: list[WorkerRecorder]) -> tuple[float, float]:
             # A long start-up must not leave the pilot without frames to learn from.
-            share = (self._limit - self._effort.clock()) / (sides - len(done) or 1)
+            share = (self._limit - self._options.clock()) / (environment_count - len(done) or 1)
             steady = steady_seconds(done)
-            return min(share, steady + _LONGEST_STARTUP), steady
+            return min(share, steady + _MAX_STARTUP_SECONDS), steady
 
-        self._take_turn("pilot launch", frame_windows.WHOLE_RUN, limits)
-        self._pilot_seconds = self._turn_seconds
+        self._run_launch_round("pilot launch", frame_windows.WHOLE_RUN, limits)
+        self._pilot_seconds = self._launch_round_seconds
 
-    def _mark(self, counts: bool) -> None:
-        for member in self._group.members:
-            member.mark_complete(is_pilot=not counts)
+    def _mark_launches(self, counts: bool) -> None:
+        for recorder in self._group.recorders:
+            recorder.mark_complete(is_pilot=not counts)
 
     def _choose_window(self) -> None:
-        self._pilot()
-        endings = [member.launch.has_ended for member in self._group.members]
-        had_less_time = any(endings) and not endings[-1 if self._effort.seed % 2 else 0]
+        self._run_pilot()
+        endings = [recorder.launch.has_ended for recorder in self._group.recorders]
+        had_less_time = any(endings) and not endings[-1 if self._options.seed % 2 else 0]
         if had_less_time and self._fits(self._budget * _LONG_PILOT_SHARE * 2):
-            self._mark(counts=False)
-            self._pilot(is_long=True)
-        pilots = [member.launch for member in self._group.members]
+            self._mark_launches(counts=False)
+            self._run_pilot(is_long=True)
+        pilots = [recorder.launch for recorder in self._group.recorders]
         if not pilots:
             return
-        self._window = frame_windows.window_after_pilot(pilots, self._turn_seconds, self._budget)
+        self._window = frame_windows.window_after_pilot(
+            pilots, self._launch_round_seconds, self._budget
+        )
         if self._window != frame_windows.WHOLE_RUN:
             self._window = max(self._window, METRICS[self._run.manifest.metric].samples + 1)
             unused = sum(sum(launch.frame_times_ns[self._window - 1 :]) for launch in pilots)
-            self._turn_seconds -= unused / 1e9
-        is_last = self._effort.clock() + self._turn_seconds * _SLACK > self._limit
-        self._mark(counts=self._window == frame_windows.WHOLE_RUN or is_last)
+            self._launch_round_seconds -= unused / 1e9
+        is_last = self._options.clock() + self._launch_round_seconds * _TIME_MARGIN > self._limit
+        self._mark_launches(counts=self._window == frame_windows.WHOLE_RUN or is_last)
 
-    def _can_sharpen(self, count: int) -> bool:
+    def _can_pause_next_round(self, count: int) -> bool:
         """Whether the next turn may be paused, which has all sides alive at once."""
-        members, metric = self._group.members, METRICS[self._run.manifest.metric]
-        if count < FIRST_ANALYSIS_LAUNCHES or len(members) < 2 or self._effort.screening:
+        recorders, metric = self._group.recorders, METRICS[self._run.manifest.metric]
+        if count < FIRST_ANALYSIS_LAUNCHES or len(recorders) < 2 or self._options.screening:
             return False
         sandboxed = [
-            m.subject.settings.program_or_command if m.work.runs_freely else None for m in members
+            recorder.target.settings.program_or_command if recorder.work.runs_freely else None
+            for recorder in recorders
         ]
-        is_confined = all(own and not (own.allow_writes or own.allow_network) for own in sandboxed)
+        is_confined = all(
+            config and not (config.allow_writes or config.allow_network) for config in sandboxed
+        )
         if not (metric.is_warm_time and is_confined) or any(
-            member.subject.settings.uses_gpu for member in members
+            recorder.target.settings.uses_gpu for recorder in recorders
         ):
             return False
-        first, *others = (self._series(member).launches for member in members)
-        starts = (launch.start.free for side in (first, *others) for launch in side)
-        if any(free and free.gpu is not None for free in starts):
+        first, *others = (self._series(recorder).launches for recorder in recorders)
+        starts = (launch.start.free for launches in (first, *others) for launch in launches)
+        if any(program_run and program_run.gpu is not None for program_run in starts):
             return False
-        peaks = sum(METRICS["memory"].mean(side) or 0 for side in (first, *others)) * 2**20
+        peaks = sum(METRICS["memory"].mean(launches) or 0 for launches in (first, *others)) * 2**20
         return (
-            all(2 * peaks < (member.status["free"] or 0) for member in members)
+            all(2 * peaks < (recorder.status["free"] or 0) for recorder in recorders)
             and all(
-                can_be_paused(pair_launches(first, own), thresholds_for(self._run))
-                for own in others
+                can_be_paused(pair_launches(first, config), thresholds_for(self._run))
+                for config in others
             )
-            and all(map(_wants_sharpening, self._judgements()))
+            and all(map(_benefits_from_pausing, self._judgements()))
         )
 
-    def _take_paused_turn(self, title: str, frames: int, seconds: float) -> None:
+    def _run_paused_launch_round(self, title: str, frames: int, seconds: float) -> None:
         """Each side starts up alone and freely. Then they take turns every few frames."""
-        group, turn, began = self._group, uuid.uuid4().hex, self._effort.clock()
-        shortest_ms = min(self._series(own).launches[-1].start.cycle_ms for own in group.members)
-        every = math.ceil(_SLICE_MS / max(shortest_ms, 1e-3))
-        asked = frame_window(frames, seconds / len(group.members), self._lead, pauses_every=every)
+        group, round_id, began = self._group, uuid.uuid4().hex, self._options.clock()
+        shortest_ms = min(
+            self._series(recorder).launches[-1].start.cycle_ms for recorder in group.recorders
+        )
+        pause_frames = math.ceil(_SLICE_MS / max(shortest_ms, 1e-3))
+        window = frame_window(
+            frames, seconds / len(group.recorders), self._frame_model, pauses_every=pause_frames
+        )
         self._progress.status(f"Measuring {group.workload}: {title}, taking turns")
         group.replace_used_containers()
         reverse = self._is_reversed
-        group.each_in_order(lambda member: member.start_free_run(turn, asked), reverse)
-        while any(member.is_paused for member in group.members):
-            group.each_in_order(lambda member: member.continue_free_run(turn, asked), reverse)
+        group.each_in_order(lambda recorder: recorder.start_free_run(round_id, window), reverse)
+        while any(recorder.is_paused for recorder in group.recorders):
+            group.each_in_order(
+                lambda recorder: recorder.continue_free_run(round_id, window), reverse
+            )
             reverse = not reverse
-        group.each_in_order(lambda member: member.work.stop())
-        self._turns += 1
-        self._turn_seconds = self._effort.clock() - began
+        group.each_in_order(lambda recorder: recorder.work.stop())
+        self._launch_rounds += 1
+        self._launch_round_seconds = self._options.clock() - began
 
-    def _timed_turn(self, count: int) -> bool:
+    def _run_timed_launch_round(self, count: int) -> bool:
         """Returns whether every side got to the end of the window."""
         assert self._window
-        end = min(self._limit, max(self._began + self._budget, self._effort.clock()) + self._grace)
-        title = f"launch {self._launches + 1}"
-        if self._can_sharpen(count):
-            self._take_paused_turn(title, self._window, end - self._effort.clock())
+        end = min(
+            self._limit,
+            max(self._began + self._budget, self._options.clock()) + self._allowed_overrun,
+        )
+        title = f"launch {self._launch_count + 1}"
+        if self._can_pause_next_round(count):
+            self._run_paused_launch_round(title, self._window, end - self._options.clock())
         else:
-            self._take_turn(title, self._window, lambda _: (end - self._effort.clock(), None))
-        launches = [m.launch for m in self._group.members if m.start.free]
-        is_whole = all(own.has_ended or own.frames >= self._window for own in launches)
-        if is_whole or not count:
-            self._mark(counts=True)
-        return is_whole
+            self._run_launch_round(
+                title, self._window, lambda _: (end - self._options.clock(), None)
+            )
+        launches = [recorder.launch for recorder in self._group.recorders if recorder.start.free]
+        is_complete = all(launch.has_ended or launch.frames >= self._window for launch in launches)
+        if is_complete or not count:
+            self._mark_launches(counts=True)
+        return is_complete
 
     @property
-    def _grace(self) -> float:
+    def _allowed_overrun(self) -> float:
         """How far one turn may run past a budget that the user did not set."""
-        return max(self._budget, 3 * self._turn_seconds)
+        return max(self._budget, 3 * self._launch_round_seconds)
 
     def _fits(self, seconds: float) -> bool:
-        return self._effort.clock() + seconds <= min(self._limit, self._began + self._budget)
+        return self._options.clock() + seconds <= min(self._limit, self._began + self._budget)
 
-    def _checks_a_doubt(self, count: int) -> bool:
+    def _needs_second_pilot(self, count: int) -> bool:
         """A second pilot, in the other order, tells a late gap from a machine that drifted."""
-        has_one = all(
-            len(self._series(member).pilot_launches) == 1 for member in self._group.members
+        has_one_pilot = all(
+            len(self._series(recorder).pilot_launches) == 1 for recorder in self._group.recorders
         )
-        is_due = count >= FIRST_ANALYSIS_LAUNCHES and self._turns % 2 == 1 and self._pilot_seconds
-        doubted = (
+        is_due = (
+            count >= FIRST_ANALYSIS_LAUNCHES
+            and self._launch_rounds % 2 == 1
+            and self._pilot_seconds
+        )
+        has_late_gap = (
             is_due
-            and has_one
-            and any(own.program_obstacle == "beyond" for own in self._judgements())
+            and has_one_pilot
+            and any(judgement.program_obstacle == "beyond" for judgement in self._judgements())
         )
-        return bool(doubted) and self._fits(self._pilot_seconds)
+        return bool(has_late_gap) and self._fits(self._pilot_seconds)
 
-    def _sample_apart(self) -> None:
+    def _sample_in_extra_launches(self) -> None:
         """A program that has ended cannot be sampled, so short extra launches are."""
-        members = self._group.members
+        recorders = self._group.recorders
         has_gap = any(
-            found.verdict in ("slower", "faster") and found.phase == "steady"
-            for found in self._judgements()
+            judgement.verdict in ("slower", "faster") and judgement.phase == "steady"
+            for judgement in self._judgements()
         )
-        launches = self._series(members[0]).launches[:FIRST_ANALYSIS_LAUNCHES]
+        launches = self._series(recorders[0]).launches[:FIRST_ANALYSIS_LAUNCHES]
         watching = (probe for probe in self._group.probes if probe.needs_running_work)
         probes = [probe for probe in watching if not any(map(probe.has_recorded, launches))]
         if not (has_gap and probes):
             return
-        starts = sum(member.launch.elapsed_ms - member.launch.steady_ms for member in members)
-        frames = sum(member.start.cycle_ms for member in members)
-        timed = sum(member.launch.elapsed_ms for member in members)
-        seconds = self._turn_seconds + (starts + 2 * frames - timed) / 1e3
-        for launch in launches if self._can_spare(len(launches) * seconds) else ():
+        starts = sum(
+            recorder.launch.elapsed_ms - recorder.launch.steady_ms for recorder in recorders
+        )
+        frames = sum(recorder.start.cycle_ms for recorder in recorders)
+        timed = sum(recorder.launch.elapsed_ms for recorder in recorders)
+        seconds = self._launch_round_seconds + (starts + 2 * frames - timed) / 1e3
+        for launch in launches if self._can_afford_probes(len(launches) * seconds) else ():
             self._progress.status(f"Measuring {self._group.workload}: sampling its code")
             self._group.replace_used_containers()
             self._group.each_in_order(
@@ -342,24 +376,24 @@ class FreeRunScheduler:
         if not self._window and undecided():
             self._choose_window()
         while waiting := undecided():
-            for subject in group.targets[1:]:
-                if subject not in waiting:
-                    group.remove(subject)
-            count = min(len(self._series(member).launches) for member in group.members)
-            needed = self._turn_seconds * _SLACK
+            for target in group.targets[1:]:
+                if target not in waiting:
+                    group.remove(target)
+            count = min(len(self._series(recorder).launches) for recorder in group.recorders)
+            needed = self._launch_round_seconds * _TIME_MARGIN
             # Only a budget that the user has set cuts off the first look.
-            is_owed = (
-                self._launches < INTERIM_ANALYSES[0]
-                and self._effort.clock() + needed <= self._limit
+            is_required = (
+                self._launch_count < INTERIM_ANALYSES[0]
+                and self._options.clock() + needed <= self._limit
             )
-            if count and not (is_owed or self._fits(needed)):
+            if count and not (is_required or self._fits(needed)):
                 break
-            if self._checks_a_doubt(count):
-                usual = self._turn_seconds
-                self._pilot()
-                self._mark(counts=False)
-                self._turn_seconds = usual
-            elif not self._timed_turn(count):
+            if self._needs_second_pilot(count):
+                usual = self._launch_round_seconds
+                self._run_pilot()
+                self._mark_launches(counts=False)
+                self._launch_round_seconds = usual
+            elif not self._run_timed_launch_round(count):
                 break
-        if self._effort.layers and self._turns and len(group.members) > 1:
-            self._sample_apart()
+        if self._options.layers and self._launch_rounds and len(group.recorders) > 1:
+            self._sample_in_extra_launches()

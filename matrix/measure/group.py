@@ -39,98 +39,102 @@ class EnvironmentGroup:
         workload: str,
         baseline: LaunchTarget | None,
         candidates: list[LaunchTarget],
-        chance: random.Random,
+        rng: random.Random,
         control: bool,
     ) -> None:
         self.run = run
         self.workload = workload
-        self._chance = chance
+        self._rng = rng
         self.probes = new_probes()
-        self._members = [WorkerRecorder(run, workload, subject) for subject in candidates]
+        self._recorders = [WorkerRecorder(run, workload, target) for target in candidates]
         if baseline:
-            self._members.insert(0, WorkerRecorder(run, workload, baseline))
+            self._recorders.insert(0, WorkerRecorder(run, workload, baseline))
         if baseline and control and not has_one_survivor(run, workload):
             # Where memory is short the later ones wait, so the twin comes after one candidate.
-            self._members.insert(2, WorkerRecorder(run, workload, baseline, control=True))
+            self._recorders.insert(2, WorkerRecorder(run, workload, baseline, control=True))
         # Those that did not fit in memory beside the others.
         self.deferred: list[LaunchTarget] = []
 
     @property
-    def members(self) -> list[WorkerRecorder]:
-        return list(self._members)
+    def recorders(self) -> list[WorkerRecorder]:
+        return list(self._recorders)
 
     @property
     def targets(self) -> list[LaunchTarget]:
-        return [member.subject for member in self._members if not member.control]
+        return [recorder.target for recorder in self._recorders if not recorder.control]
 
     @property
     def has_one_survivor(self) -> bool:
         return has_one_survivor(self.run, self.workload)
 
-    def _attempt(self, member: WorkerRecorder, action: Callable[[WorkerRecorder], None]) -> None:
+    def _call_or_remove(
+        self, recorder: WorkerRecorder, action: Callable[[WorkerRecorder], None]
+    ) -> None:
         try:
-            action(member)
+            action(recorder)
         except EnvironmentFailure as failure:
-            self._failed(member, failure)
+            self._handle_failure(recorder, failure)
 
-    def _failed(self, member: WorkerRecorder, failure: EnvironmentFailure) -> None:
-        name = member.subject.name
-        if not member.control:
-            self.remove(member.subject)
+    def _handle_failure(self, recorder: WorkerRecorder, failure: EnvironmentFailure) -> None:
+        name = recorder.target.name
+        if not recorder.control:
+            self.remove(recorder.target)
             record_failure(self.run, self.workload, name, failure, "run.log")
-        elif member in self._members:
-            self._drop(member, f"The second copy of {name}, its control, failed: {failure}")
+        elif recorder in self._recorders:
+            self._drop(recorder, f"The second copy of {name}, its control, failed: {failure}")
 
-    def _drop(self, member: WorkerRecorder, note: str | None = None) -> None:
-        self._members.remove(member)
-        member.close()
+    def _drop(self, recorder: WorkerRecorder, note: str | None = None) -> None:
+        self._recorders.remove(recorder)
+        recorder.close()
         if note and note not in self.run.manifest.notes:
             self.run.manifest.notes.append(note)
 
-    def remove(self, subject: LaunchTarget) -> None:
-        for member in [member for member in self._members if member.subject is subject]:
-            self._drop(member)
+    def remove(self, target: LaunchTarget) -> None:
+        for recorder in [recorder for recorder in self._recorders if recorder.target is target]:
+            self._drop(recorder)
 
     def remove_control(self) -> None:
-        for member in [member for member in self._members if member.control]:
-            self._drop(member)
+        for recorder in [recorder for recorder in self._recorders if recorder.control]:
+            self._drop(recorder)
 
     def each(self, action: Callable[[WorkerRecorder], None], shuffled: bool = False) -> None:
         """Calls `action` for each member, and removes a member whose environment fails."""
-        order = list(self._members)
+        order = list(self._recorders)
         if shuffled:
-            self._chance.shuffle(order)
-        for member in order:
+            self._rng.shuffle(order)
+        for recorder in order:
             raise_if_stop_requested()
-            if member in self._members:
-                self._attempt(member, action)
+            if recorder in self._recorders:
+                self._call_or_remove(recorder, action)
 
     def each_in_order(
         self, action: Callable[[WorkerRecorder], None], reverse: bool = False
     ) -> None:
-        for member in self._members[:: -1 if reverse else 1]:
+        for recorder in self._recorders[:: -1 if reverse else 1]:
             raise_if_stop_requested()
-            self._attempt(member, action)
+            self._call_or_remove(recorder, action)
 
     def _all_at_once(self, action: Callable[[WorkerRecorder], None]) -> None:
         with ThreadPoolExecutor() as pool:
-            pending = {member: pool.submit(action, member) for member in self._members}
-        self.each(lambda member: pending[member].result())
+            pending = {recorder: pool.submit(action, recorder) for recorder in self._recorders}
+        self.each(lambda recorder: pending[recorder].result())
 
     def replace_used_containers(self) -> None:
         """Replaces the containers that programs have run in."""
-        self._all_at_once(lambda member: member.work.replace_used_container())
+        self._all_at_once(lambda recorder: recorder.work.replace_used_container())
 
     def open(self, open_work: WorkOpener) -> None:
         """All at once, since nothing is timed yet."""
         with ThreadPoolExecutor() as pool:
-            opening = {member: pool.submit(member.open, open_work) for member in self._members}
+            opening = {
+                recorder: pool.submit(recorder.open, open_work) for recorder in self._recorders
+            }
             # The first look would otherwise wait for this.
             importlib.import_module("mpmath")
-        self.each(lambda member: opening[member].result())
+        self.each(lambda recorder: opening[recorder].result())
 
     def close(self) -> None:
         for probe in self.probes:
             probe.close()
         with ThreadPoolExecutor() as pool:
-            list(pool.map(WorkerRecorder.close, self._members))
+            list(pool.map(WorkerRecorder.close, self._recorders))

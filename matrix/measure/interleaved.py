@@ -30,8 +30,8 @@ from matrix.work.recorder import WorkerRecorder
 
 _SLOW_LOAD_SECONDS = 5
 # Room for one more worker as large as the largest so far, and for its layer pass.
-_HEADROOM = 2.0
-_OUT_OF_STEP = (
+_MEMORY_HEADROOM = 2.0
+_UNEQUAL_SHAPES_MESSAGE = (
     "it ran out of new shapes at another point than {}, so no inference can be paired. "
     "Give both the same range of sizes."
 )
@@ -49,41 +49,41 @@ class InterleavedGroup(EnvironmentGroup):
         workload: str,
         baseline: LaunchTarget | None,
         candidates: list[LaunchTarget],
-        chance: random.Random,
-        effort: MeasureOptions,
+        rng: random.Random,
+        options: MeasureOptions,
         forecast: DurationForecast,
         progress: Progress,
     ) -> None:
-        super().__init__(run, workload, baseline, candidates, chance, effort.control)
+        super().__init__(run, workload, baseline, candidates, rng, options.control)
         self._baseline = baseline
-        self._effort = effort
+        self._options = options
         self._forecast = forecast
         self._progress = progress
         self._metric = run.manifest.metric
-        self._bound = thresholds_for(run).log_tolerance
-        self.pacer = RoundPlanner(self, effort, self._block_seconds)
+        self._log_tolerance = thresholds_for(run).log_tolerance
+        self.planner = RoundPlanner(self, options, self._block_seconds)
         # The old and the new side of each upgrade between two of the candidates.
         self.upgrades: list[tuple[str, str]] = []
         self._first_load_ms: list[float] = []
         # How much slower the first inference of each block has been, as a log ratio.
-        self._coldness: dict[WorkerRecorder, list[float]] = defaultdict(list)
+        self._first_inference_slowdowns: dict[WorkerRecorder, list[float]] = defaultdict(list)
         self.launch_number = self.launches_begun = 0
         self.round_count = rounds.DEFAULT_ROUNDS
-        self.counts_first = self.has_ended = False
+        self.skips_warm_up = self.has_ended = False
         self._deadline = 0.0
         # The time that probes have spent loading the work again in this launch.
         self._reloading_seconds = 0.0
 
     def run_launch_round(self, number: int, deadline: float, groups: float) -> None:
         """Runs one launch round. `groups` like this one share the budget up to `deadline`."""
-        clock, pacer = self._effort.clock, self.pacer
+        clock, planner = self._options.clock, self.planner
         self.launch_number, self._deadline, self._reloading_seconds = number, deadline, 0
-        left, began = self._seconds_left, clock()
-        self._start_workers(left, groups)
-        started, allowance = clock(), pacer.time_budget(number, left)
-        expected = pacer.round_seconds(self._members)
+        seconds_left, began = self._seconds_left, clock()
+        self._start_workers(seconds_left, groups)
+        started, time_budget = clock(), planner.time_budget(number, seconds_left)
+        expected = planner.round_seconds(self._recorders)
         count = self._time_rounds(
-            lambda: pacer.round_count(self._members, self.rounds_estimates(), allowance)
+            lambda: planner.round_count(self._recorders, self.rounds_estimates(), time_budget)
         )
         timed = clock()
         self._run_probes(ProbeStage.BEFORE_DESCRIPTION)
@@ -95,7 +95,7 @@ class InterleavedGroup(EnvironmentGroup):
         finished, earlier_reloading, last_stage = (
             clock(),
             self._reloading_seconds,
-            pacer.cost.layers,
+            planner.cost.layers,
         )
         if self._run_probes(ProbeStage.LAST):
             last_stage = clock() - finished - (self._reloading_seconds - earlier_reloading)
@@ -107,10 +107,10 @@ class InterleavedGroup(EnvironmentGroup):
             layers=last_stage,
             other=finished - timed - earlier_reloading,
         )
-        pacer.update_from_launch(
+        planner.update_from_launch(
             cost, cost.rounds / max(count, 1) / expected, self.rounds_estimates()
         )
-        if number == 1 and self._members:
+        if number == 1 and self._recorders:
             # Only the first launch is described, and a gate seldom times layers again.
             layers = cost.layers / (INTERIM_ANALYSES[0] if self.run.manifest.not_slower else 1)
             usual = replace(cost, layers=layers, other=cost.other / INTERIM_ANALYSES[0])
@@ -132,75 +132,79 @@ class InterleavedGroup(EnvironmentGroup):
                 has_run = True
         return has_run
 
-    def show_progress(self, doing: str) -> None:
+    def show_progress(self, activity: str) -> None:
         number = self.launch_number
-        look = next(look for look in INTERIM_ANALYSES if look >= number)
-        self._progress.status(f"Measuring {self.workload}: launch {number} of {look}, {doing}")
+        analysis = next(analysis for analysis in INTERIM_ANALYSES if analysis >= number)
+        self._progress.status(
+            f"Measuring {self.workload}: launch {number} of {analysis}, {activity}"
+        )
 
     @property
     def explains_gaps(self) -> bool:
-        return self._effort.layers
+        return self._options.layers
 
     @property
     def _seconds_left(self) -> float:
-        return self._deadline - budget_clock(self.run, self._effort)
+        return self._deadline - budget_clock(self.run, self._options)
 
     def can_afford_last_stage(self) -> bool:
-        return self.pacer.can_afford_layers(self.launch_number, self._seconds_left)
+        return self.planner.can_afford_layers(self.launch_number, self._seconds_left)
 
     def reload_each(self, action: Callable[[WorkerRecorder], None]) -> None:
-        began = self._effort.clock()
-        with excluded_from_budget(self.run, self._effort):
+        began = self._options.clock()
+        with excluded_from_budget(self.run, self._options):
             (self._all_at_once if self._loads_together else self.each)(action)
-        self._reloading_seconds += self._effort.clock() - began
+        self._reloading_seconds += self._options.clock() - began
 
-    def _start_workers(self, left: float, groups: float) -> None:
-        clock, is_first = self._effort.clock, self.launch_number == 1
+    def _start_workers(self, seconds_left: float, groups: float) -> None:
+        clock, is_first = self._options.clock, self.launch_number == 1
         began, loaded = clock(), list[WorkerRecorder]()
 
-        def on_load(member: WorkerRecorder) -> None:
-            loaded.append(member)
-            self.show_progress(f"{len(loaded)} of {len(self._members)} loaded")
+        def on_load(recorder: WorkerRecorder) -> None:
+            loaded.append(recorder)
+            self.show_progress(f"{len(loaded)} of {len(self._recorders)} loaded")
             if is_first and len(loaded) == 1 and clock() - began > _SLOW_LOAD_SECONDS:
-                self.pacer.estimate_first_launch(
-                    loaded, (clock() - began) * len(self._members), left
+                self.planner.estimate_first_launch(
+                    loaded, (clock() - began) * len(self._recorders), seconds_left
                 )
-                self._forecast.announce(self.pacer.cost, groups)
+                self._forecast.announce(self.planner.cost, groups)
 
         self.show_progress("starting workers")
-        with excluded_from_budget(self.run, self._effort):
-            self._begin(on_load)
-        if is_first and self._members:
-            self.pacer.estimate_first_launch(self.members, clock() - began, left)
-            self._forecast.announce(self.pacer.cost, groups)
+        with excluded_from_budget(self.run, self._options):
+            self._spawn_and_load(on_load)
+        if is_first and self._recorders:
+            self.planner.estimate_first_launch(self.recorders, clock() - began, seconds_left)
+            self._forecast.announce(self.planner.cost, groups)
 
     def _shared_core(self) -> int | None:
-        if not all(block_sizes.may_share_core(subject.settings) for subject in self.targets):
+        if not all(block_sizes.may_share_core(target.settings) for target in self.targets):
             return None
-        allowed = [set(member.status["cores"] or ()) for member in self._members]
+        allowed = [set(recorder.status["cores"] or ()) for recorder in self._recorders]
         cores = sorted(set.intersection(*allowed)) if allowed else []
         return int(cores[self.launches_begun % len(cores)]) if cores else None
 
-    def _begin_while_there_is_room(self, begin: Callable[[WorkerRecorder], None]) -> None:
-        needs: dict[Literal["free", "gpu_free"], int] = {"free": 0, "gpu_free": 0}
+    def _load_while_memory_lasts(self, load: Callable[[WorkerRecorder], None]) -> None:
+        needed_bytes: dict[Literal["free", "gpu_free"], int] = {"free": 0, "gpu_free": 0}
 
-        def admit(member: WorkerRecorder) -> None:
-            before = member.status = member.work.status()
-            short = any(
-                (before[kind] or need * _HEADROOM) < need * _HEADROOM
-                for kind, need in needs.items()
+        def admit(recorder: WorkerRecorder) -> None:
+            status = recorder.status = recorder.work.status()
+            is_short = any(
+                (status[kind] or needed * _MEMORY_HEADROOM) < needed * _MEMORY_HEADROOM
+                for kind, needed in needed_bytes.items()
             )
-            if short and member.control:
-                self._drop(member, "Memory was too short for a control, so noise was not checked.")
-            elif short and self._members.index(member) > 1:
-                self.deferred.append(member.subject)
-                self._drop(member)
+            if is_short and recorder.control:
+                self._drop(
+                    recorder, "Memory was too short for a control, so noise was not checked."
+                )
+            elif is_short and self._recorders.index(recorder) > 1:
+                self.deferred.append(recorder.target)
+                self._drop(recorder)
             else:
-                begin(member)
-                needs["free"] = max(needs["free"], member.start.peak or 0)
-                if before["gpu_free"]:
-                    taken = before["gpu_free"] - (member.work.status()["gpu_free"] or 0)
-                    needs["gpu_free"] = max(needs["gpu_free"], taken)
+                load(recorder)
+                needed_bytes["free"] = max(needed_bytes["free"], recorder.start.peak or 0)
+                if status["gpu_free"]:
+                    taken = status["gpu_free"] - (recorder.work.status()["gpu_free"] or 0)
+                    needed_bytes["gpu_free"] = max(needed_bytes["gpu_free"], taken)
 
         self.each(admit)
 
@@ -210,67 +214,81 @@ class InterleavedGroup(EnvironmentGroup):
 
     @property
     def _loads_together(self) -> bool:
-        return self.loads_slowly and slow_loads.can_load_together(self._members)
+        return self.loads_slowly and slow_loads.can_load_together(self._recorders)
 
-    def _begin(self, on_load: Callable[[WorkerRecorder], None]) -> None:
+    def _spawn_and_load(self, on_load: Callable[[WorkerRecorder], None]) -> None:
         """Starts a fresh worker in each. `on_load` hears of each that has loaded."""
-        self.each(lambda member: member.work.compile())
-        core, layout, turn = self._shared_core(), self._chance.getrandbits(16), uuid.uuid4().hex
+        self.each(lambda recorder: recorder.work.compile())
+        core, layout, round_id = self._shared_core(), self._rng.getrandbits(16), uuid.uuid4().hex
         # Pythons start side by side. A load that is timed runs alone.
-        self.each(lambda member: member.work.spawn(core, layout), shuffled=True)
-        self.each(lambda member: member.work.await_spawn())
+        self.each(lambda recorder: recorder.work.spawn(core, layout), shuffled=True)
+        self.each(lambda recorder: recorder.work.await_spawn())
 
-        def begin(member: WorkerRecorder) -> None:
-            member.load_and_record(turn)
-            on_load(member)
+        def load(recorder: WorkerRecorder) -> None:
+            recorder.load_and_record(round_id)
+            on_load(recorder)
 
         if self.launches_begun:
             needs_times = slow_loads.needs_load_times(self._first_load_ms, METRICS[self._metric])
             if self._loads_together and not needs_times:
-                self._all_at_once(lambda member: member.work.preload())
-            self.each(begin, shuffled=True)
+                self._all_at_once(lambda recorder: recorder.work.preload())
+            self.each(load, shuffled=True)
         else:
-            self._begin_while_there_is_room(begin)
-            self._first_load_ms = [m.start.load_ms or 0 for m in self._members if not m.control]
+            self._load_while_memory_lasts(load)
+            self._first_load_ms = [
+                recorder.start.load_ms or 0 for recorder in self._recorders if not recorder.control
+            ]
         self.launches_begun += 1
         self.has_ended = False
-        self._judge_coldness()
+        self._decide_on_warm_up()
 
-    def _judge_coldness(self) -> None:
-        sides = [(m.subject.settings, m.start, self._coldness[m]) for m in self._members]
-        self.counts_first = block_sizes.can_skip_warm_up(sides, self._bound)
+    def _decide_on_warm_up(self) -> None:
+        workers = [
+            (recorder.target.settings, recorder.start, self._first_inference_slowdowns[recorder])
+            for recorder in self._recorders
+        ]
+        self.skips_warm_up = block_sizes.can_skip_warm_up(workers, self._log_tolerance)
 
-    def block_size(self, member: WorkerRecorder) -> BlockSize:
-        settings, start = member.subject.settings, member.start
+    def block_size(self, recorder: WorkerRecorder) -> BlockSize:
+        settings, start = recorder.target.settings, recorder.start
         size = block_sizes.block_size(
-            self._metric, settings, start, self.round_count, self._chance, self.counts_first
+            self._metric, settings, start, self.round_count, self._rng, self.skips_warm_up
         )
         if self.run.manifest.not_slower and self.launches_begun <= INTERIM_ANALYSES[0]:
             # Its first look must meet as many stalls as the launches of a same do.
             size["least"] += MIN_LAUNCHES_FOR_SAME // INTERIM_ANALYSES[0] - 1
         return size
 
-    def _block_seconds(self, member: WorkerRecorder) -> float:
-        return block_sizes.expected_block_seconds(self.block_size(member), member.start)
+    def _block_seconds(self, recorder: WorkerRecorder) -> float:
+        return block_sizes.expected_block_seconds(self.block_size(recorder), recorder.start)
 
-    def _needs(self) -> dict[WorkerRecorder, rounds.RoundsEstimate] | None:
+    def _candidate_estimates(self) -> dict[WorkerRecorder, rounds.RoundsEstimate] | None:
         metric = METRICS[self._metric]
-        own = [member for member in self._members if not member.control]
-        if not metric.block_value or len(own) < 2 or own[0].subject is not self._baseline:
+        recorders = [recorder for recorder in self._recorders if not recorder.control]
+        if (
+            not metric.block_value
+            or len(recorders) < 2
+            or recorders[0].target is not self._baseline
+        ):
             return None
-        found = {}
-        for member in own[1:]:
-            if member.subject.machine_identity != own[0].subject.machine_identity:
+        estimates = {}
+        for recorder in recorders[1:]:
+            if recorder.target.machine_identity != recorders[0].target.machine_identity:
                 return None
-            if need := self._need(own[0], member):
-                found[member] = need
-        return found
+            if estimate := self._estimate_for_pair(recorders[0], recorder):
+                estimates[recorder] = estimate
+        return estimates
 
-    def _need(self, old: WorkerRecorder, new: WorkerRecorder) -> rounds.RoundsEstimate | None:
-        sides = (self.run.launches.completed(self.workload, m.subject.name) for m in (old, new))
+    def _estimate_for_pair(
+        self, old: WorkerRecorder, new: WorkerRecorder
+    ) -> rounds.RoundsEstimate | None:
+        sides = (
+            self.run.launches.completed(self.workload, recorder.target.name)
+            for recorder in (old, new)
+        )
         pairs = pair_launches(*sides) or [(old.launch, new.launch)]
         history = list(filter(None, (round_log_ratios(METRICS[self._metric], *p) for p in pairs)))
-        return rounds.estimate_rounds(history, self._bound) if history else None
+        return rounds.estimate_rounds(history, self._log_tolerance) if history else None
 
     def rounds_estimates(self) -> list[rounds.RoundsEstimate] | None:
         """Of each candidate and each upgrade. None where one is not paired by blocks.
@@ -278,85 +296,113 @@ class InterleavedGroup(EnvironmentGroup):
         They come from the earlier launches if there are any, so that a launch cannot end on a
         lucky figure of its own.
         """
-        found = self._needs()
-        if found is None:
+        estimates = self._candidate_estimates()
+        if estimates is None:
             return None
-        named = {member.subject.name: member for member in self._members if not member.control}
-        present = [pair for pair in self.upgrades if named.keys() >= set(pair)]
-        of_upgrades = (self._need(named[old], named[new]) for old, new in present)
-        return [*found.values(), *filter(None, of_upgrades)]
+        by_name = {
+            recorder.target.name: recorder for recorder in self._recorders if not recorder.control
+        }
+        present = [pair for pair in self.upgrades if by_name.keys() >= set(pair)]
+        upgrade_estimates = (
+            self._estimate_for_pair(by_name[old], by_name[new]) for old, new in present
+        )
+        return [*estimates.values(), *filter(None, upgrade_estimates)]
 
     def candidate_gaps(self) -> dict[WorkerRecorder, float]:
-        return {member: need.gap_in_tolerances for member, need in (self._needs() or {}).items()}
+        return {
+            recorder: estimate.gap_in_tolerances
+            for recorder, estimate in (self._candidate_estimates() or {}).items()
+        }
 
     def estimated_gaps(self) -> list[float] | None:
-        needs = self.rounds_estimates()
-        return None if needs is None else [need.gap_in_tolerances for need in needs]
+        estimates = self.rounds_estimates()
+        return None if estimates is None else [estimate.gap_in_tolerances for estimate in estimates]
 
     def slowdown_is_likely(self) -> bool:
         gaps = self.estimated_gaps()
         return gaps is None or any(gap > SUSPECTED_GAP for gap in gaps)
 
-    def _time_alone(self, member: WorkerRecorder) -> None:
-        if member.subject.settings.is_concurrent and not member.control:
-            models = member.stream_models
-            for lane in sorted({models.index(model) for model in models}):
-                size = self.block_size(member)
-                member.record_block(size, member.work.time_block(size, lane), lane)
+    def _time_streams_alone(self, recorder: WorkerRecorder) -> None:
+        if recorder.target.settings.is_concurrent and not recorder.control:
+            models = recorder.stream_models
+            for stream in sorted({models.index(model) for model in models}):
+                size = self.block_size(recorder)
+                recorder.record_block(size, recorder.work.time_block(size, stream), stream)
 
     def _store_timed_block(
-        self, member: WorkerRecorder, size: BlockSize, replies: list[BlockReply]
+        self, recorder: WorkerRecorder, size: BlockSize, replies: list[BlockReply]
     ) -> None:
-        member.record_block(size, replies)
+        recorder.record_block(size, replies)
         if (
-            cold := block_sizes.first_inference_slowdown(member.launch.blocks[-1], member.start)
+            slowdown := block_sizes.first_inference_slowdown(
+                recorder.launch.blocks[-1], recorder.start
+            )
         ) is not None:
-            self._coldness[member].append(cold)
+            self._first_inference_slowdowns[recorder].append(slowdown)
 
     def time_round(self, store: StoreBlock, returning: bool = False) -> None:
-        def size_of(member: WorkerRecorder) -> BlockSize:
-            return {**self.block_size(member), "returning": returning}
+        def size_of(recorder: WorkerRecorder) -> BlockSize:
+            return {**self.block_size(recorder), "returning": returning}
 
-        def time_block(member: WorkerRecorder) -> None:
-            size = size_of(member)
-            store(member, size, member.work.time_block(size))
+        def time_block(recorder: WorkerRecorder) -> None:
+            size = size_of(recorder)
+            store(recorder, size, recorder.work.time_block(size))
 
-        if any(member.start.in_step for member in self._members):
-            self._round_in_step({member: size_of(member) for member in self._members}, store)
+        if any(recorder.start.in_step for recorder in self._recorders):
+            self._time_equal_counts_round(
+                {recorder: size_of(recorder) for recorder in self._recorders}, store
+            )
         else:
             self.each(time_block, shuffled=True)
 
-    def put_in_step(self, sizes: dict[WorkerRecorder, BlockSize]) -> None:
-        stepping = [(size, member.start) for member, size in sizes.items() if member.start.in_step]
+    def equalize_inference_counts(self, sizes: dict[WorkerRecorder, BlockSize]) -> None:
+        stepping = [
+            (size, recorder.start) for recorder, size in sizes.items() if recorder.start.in_step
+        ]
         for size, _ in stepping:
             size["counts"] = block_sizes.equal_inference_counts(stepping)
 
-    def _round_in_step(self, sizes: dict[WorkerRecorder, BlockSize], store: StoreBlock) -> None:
+    def _time_equal_counts_round(
+        self, sizes: dict[WorkerRecorder, BlockSize], store: StoreBlock
+    ) -> None:
         """A round that the end of the work cuts short counts only if all got equally far."""
-        stepping = [member for member in sizes if member.start.in_step]
-        self.put_in_step(sizes)
-        taken: dict[WorkerRecorder, list[BlockReply]] = {}
-        self.each(lambda m: taken.update({m: m.work.time_block(sizes[m])}), shuffled=True)
-        reached = {m: taken[m][0].get("reached") for m in stepping if m in self._members}
-        self.has_ended = any(taken[member][0].get("ended") for member in reached)
+        stepping = [recorder for recorder in sizes if recorder.start.in_step]
+        self.equalize_inference_counts(sizes)
+        replies: dict[WorkerRecorder, list[BlockReply]] = {}
+        self.each(
+            lambda recorder: replies.update({recorder: recorder.work.time_block(sizes[recorder])}),
+            shuffled=True,
+        )
+        reached = {
+            recorder: replies[recorder][0].get("reached")
+            for recorder in stepping
+            if recorder in self._recorders
+        }
+        self.has_ended = any(replies[recorder][0].get("ended") for recorder in reached)
         if len(set(reached.values())) > 1 or None in reached.values():
             first = next(iter(reached))
             if first.launch.blocks:
                 return
-            for member in (m for m in reached if reached[m] != reached[first] or not reached[m]):
-                self._failed(member, EnvironmentFailure(_OUT_OF_STEP.format(first.subject.name)))
-        self.each(lambda member: store(member, sizes[member], taken[member]))
+            for recorder in (
+                recorder
+                for recorder in reached
+                if reached[recorder] != reached[first] or not reached[recorder]
+            ):
+                self._handle_failure(
+                    recorder, EnvironmentFailure(_UNEQUAL_SHAPES_MESSAGE.format(first.target.name))
+                )
+        self.each(lambda recorder: store(recorder, sizes[recorder], replies[recorder]))
 
-    def _time_rounds(self, wanted: Callable[[], int]) -> int:
+    def _time_rounds(self, planned_rounds: Callable[[], int]) -> int:
         """Gives their number. `wanted` is asked again every few rounds."""
-        done, self.round_count = 0, wanted()
-        while done < self.round_count and self._members and not self.has_ended:
+        done, self.round_count = 0, planned_rounds()
+        while done < self.round_count and self._recorders and not self.has_ended:
             self.show_progress(f"round {done + 1}")
             self.time_round(self._store_timed_block)
             done += 1
             if done % rounds.MIN_ROUNDS == 0:
-                self._judge_coldness()
-                self.round_count = wanted()
+                self._decide_on_warm_up()
+                self.round_count = planned_rounds()
             if done == 1 or done >= self.round_count:
-                self.each(self._time_alone)
+                self.each(self._time_streams_alone)
         return done

@@ -35,16 +35,16 @@ class MeasureOptions:
     clock: Callable[[], float] = time.monotonic
 
 
-def budget_clock(run: RunFolder, effort: MeasureOptions) -> float:
-    return effort.clock() - run.manifest.starting_seconds
+def budget_clock(run: RunFolder, options: MeasureOptions) -> float:
+    return options.clock() - run.manifest.starting_seconds
 
 
 @contextlib.contextmanager
-def excluded_from_budget(run: RunFolder, effort: MeasureOptions) -> Iterator[None]:
+def excluded_from_budget(run: RunFolder, options: MeasureOptions) -> Iterator[None]:
     """A GPU's worker takes seconds to load, and would use up the budget without a timing."""
-    began = effort.clock()
+    began = options.clock()
     try:
         yield
     finally:
         if not METRICS[run.manifest.metric].is_startup_metric:
-            run.manifest.starting_seconds += effort.clock() - began
+            run.manifest.starting_seconds += options.clock() - began

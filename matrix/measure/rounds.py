@@ -13,12 +13,12 @@ MIN_ROUNDS = 4
 MIN_ROUNDS_OVER_BUDGET = 2
 MAX_ROUNDS = 128
 # Starting a launch takes about this long, and a look that is missed costs four more.
-_NEVER_SHORTER_SECONDS = 0.5
+_MIN_LAUNCH_SECONDS = 0.5
 # What a launch's standard error is brought down to, as a part of the tolerance or of the gap.
-_OF_TOLERANCE = 0.4
-_OF_GAP = 0.2
+_TOLERANCE_FRACTION = 0.4
+_GAP_FRACTION = 0.2
 # With twice the launches, Student's t needs this much fewer rounds in each.
-_FEWER_AT_NEXT_LOOK = 6
+_NEXT_ANALYSIS_DIVISOR = 6
 # A median's standard error, for one round, from the median absolute deviation of normal noise.
 _ERROR_PER_DEVIATION = 1.86
 
@@ -31,7 +31,7 @@ def _round_error(history: RoundRatios) -> float:
     for launch in history:
         centre = statistics.median(launch)
         # The rounds nearest to the median made it, and say little about the noise.
-        deviations += sorted(abs(log - centre) for log in launch)[1:]
+        deviations += sorted(abs(log_ratio - centre) for log_ratio in launch)[1:]
     return _ERROR_PER_DEVIATION * statistics.median(deviations or [0])
 
 
@@ -45,18 +45,20 @@ class RoundsEstimate:
     gap_in_tolerances: float
 
 
-def estimate_rounds(history: RoundRatios, bound: float) -> RoundsEstimate:
+def estimate_rounds(history: RoundRatios, log_tolerance: float) -> RoundsEstimate:
     """What one candidate needs of its next launch."""
-    error, figures = _round_error(history), list(map(statistics.median, history))
-    spread = statistics.stdev(figures) if len(figures) >= INTERIM_ANALYSES[0] else 0
-    timed = sum(map(len, history))
-    doubt = max(error / math.sqrt(timed), spread / math.sqrt(len(figures)))
-    centre = statistics.fmean(figures)
+    error, medians = _round_error(history), list(map(statistics.median, history))
+    spread = statistics.stdev(medians) if len(medians) >= INTERIM_ANALYSES[0] else 0
+    round_count = sum(map(len, history))
+    uncertainty = max(error / math.sqrt(round_count), spread / math.sqrt(len(medians)))
+    centre = statistics.fmean(medians)
     # The noise of a few rounds is itself in doubt.
-    gap = abs(centre) - (2 + 2 * MIN_ROUNDS / timed) * doubt
+    gap = abs(centre) - (2 + 2 * MIN_ROUNDS / round_count) * uncertainty
     # More rounds cannot take out what differs between launches.
-    wanted = max(bound * _OF_TOLERANCE, gap * _OF_GAP, spread / 2)
-    return RoundsEstimate(math.ceil((error / wanted) ** 2), gap > bound, centre / bound)
+    target_error = max(log_tolerance * _TOLERANCE_FRACTION, gap * _GAP_FRACTION, spread / 2)
+    return RoundsEstimate(
+        math.ceil((error / target_error) ** 2), gap > log_tolerance, centre / log_tolerance
+    )
 
 
 @dataclass(frozen=True)
@@ -75,24 +77,35 @@ class TimeBudget:
 TIGHT_BUDGET = TimeBudget(is_tight=True)
 
 
-def _worth_having(sharp: int, round_seconds: float, start_seconds: float) -> float:
+def _worthwhile_rounds(
+    rounds_for_verdict: int, round_seconds: float, start_seconds: float
+) -> float:
     """Past twice the time of a start, it is quicker to go on to the next look."""
-    cheaper = max(2 * start_seconds / round_seconds, sharp / _FEWER_AT_NEXT_LOOK)
-    return min(sharp, cheaper, MAX_ROUNDS)
+    cheaper = max(2 * start_seconds / round_seconds, rounds_for_verdict / _NEXT_ANALYSIS_DIVISOR)
+    return min(rounds_for_verdict, cheaper, MAX_ROUNDS)
 
 
 def choose_round_count(
-    needs: list[RoundsEstimate],
-    for_same: int,
+    estimates: list[RoundsEstimate],
+    rounds_for_same: int,
     round_seconds: float,
     start_seconds: float,
-    allowance: TimeBudget,
+    time_budget: TimeBudget,
 ) -> int:
     """With no needs yet, it is what a verdict of same would take."""
-    all_gaps = bool(needs) and all(item.has_gap for item in needs)
-    cheap = max(MIN_ROUNDS, _NEVER_SHORTER_SECONDS / round_seconds)
-    least = min(cheap, for_same) if all_gaps else for_same
-    sharp = 0 if allowance.is_tight else max((item.rounds_for_verdict for item in needs), default=0)
-    spare = (allowance.to_next_analysis if all_gaps else allowance.to_same_verdict) / round_seconds
-    wanted = max(least, min(_worth_having(sharp, round_seconds, start_seconds), spare))
-    return int(max(MIN_ROUNDS_OVER_BUDGET, min(wanted, allowance.at_most / round_seconds)))
+    all_gaps = bool(estimates) and all(estimate.has_gap for estimate in estimates)
+    cheap = max(MIN_ROUNDS, _MIN_LAUNCH_SECONDS / round_seconds)
+    min_rounds = min(cheap, rounds_for_same) if all_gaps else rounds_for_same
+    rounds_for_verdict = (
+        0
+        if time_budget.is_tight
+        else max((estimate.rounds_for_verdict for estimate in estimates), default=0)
+    )
+    affordable = (
+        time_budget.to_next_analysis if all_gaps else time_budget.to_same_verdict
+    ) / round_seconds
+    wanted = max(
+        min_rounds,
+        min(_worthwhile_rounds(rounds_for_verdict, round_seconds, start_seconds), affordable),
+    )
+    return int(max(MIN_ROUNDS_OVER_BUDGET, min(wanted, time_budget.at_most / round_seconds)))

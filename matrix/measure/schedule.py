@@ -26,129 +26,141 @@ MAX_GROUP_SIZE = 8
 
 class Scheduler:
     def __init__(
-        self, run: RunFolder, effort: MeasureOptions, progress: Progress, open_work: WorkOpener
+        self, run: RunFolder, options: MeasureOptions, progress: Progress, open_work: WorkOpener
     ) -> None:
         self._open_work = open_work
         self._run = run
-        self._effort = effort
+        self._options = options
         self._progress = progress
         self._metric = METRICS[run.manifest.metric]
-        self._chance = random.Random(effort.seed)
+        self._rng = random.Random(options.seed)
         self._deadline = self._limit = 0.0
-        self._waiting = 0
+        self._waiting_count = 0
         self._has_measured = False
         self._upgrades: list[tuple[str, str]] = []
 
-    def _counted_clock(self) -> float:
-        return budget_clock(self._run, self._effort)
+    def _budget_clock(self) -> float:
+        return budget_clock(self._run, self._options)
 
     def measure(self, workloads: dict[str, list[LaunchTarget]]) -> bool:
         """Launches the subjects until they are settled or out of budget. False if none was open."""
-        began = self._effort.clock()
-        self._waiting = sum(
-            subject.name != self._run.manifest.baseline
-            for subjects in workloads.values()
-            for subject in subjects
+        began = self._options.clock()
+        self._waiting_count = sum(
+            target.name != self._run.manifest.baseline
+            for targets in workloads.values()
+            for target in targets
         )
-        budget = self._effort.budget or DEFAULT_SECONDS_PER_ENVIRONMENT * sum(
+        budget = self._options.budget or DEFAULT_SECONDS_PER_ENVIRONMENT * sum(
             map(len, workloads.values())
         )
-        self._deadline = self._counted_clock() + budget
-        self._limit = began + (self._effort.limit or math.inf)
-        listener = self._progress if self._effort.layers else Progress()
+        self._deadline = self._budget_clock() + budget
+        self._limit = began + (self._options.limit or math.inf)
+        listener = self._progress if self._options.layers else Progress()
         self._forecast = DurationForecast(budget, self._metric.is_startup_metric, listener)
         try:
-            for workload, subjects in workloads.items():
-                self._measure_workload(workload, subjects)
+            for workload, targets in workloads.items():
+                self._measure_workload(workload, targets)
             return self._has_measured or not any(workloads.values())
         finally:
-            self._run.manifest.seconds += self._effort.clock() - began
+            self._run.manifest.seconds += self._options.clock() - began
 
     def _series(self, workload: str, name: str) -> ResultSeries:
         return ResultSeries(self._run, workload, name)
 
-    def _launches(self, workload: str, subject: LaunchTarget, baseline: LaunchTarget | None) -> int:
-        own = self._series(workload, subject.name).launches
-        if baseline and baseline.machine_identity == subject.machine_identity:
-            return len(pair_launches(self._series(workload, baseline.name).launches, own))
-        return len(own)
+    def _launch_count(
+        self, workload: str, target: LaunchTarget, baseline: LaunchTarget | None
+    ) -> int:
+        launches = self._series(workload, target.name).launches
+        if baseline and baseline.machine_identity == target.machine_identity:
+            return len(pair_launches(self._series(workload, baseline.name).launches, launches))
+        return len(launches)
 
-    def _judge(self, workload: str, subject: LaunchTarget, baseline: LaunchTarget) -> Judgement:
-        pair = self._series(workload, baseline.name), self._series(workload, subject.name)
+    def _judge(self, workload: str, target: LaunchTarget, baseline: LaunchTarget) -> Judgement:
+        pair = self._series(workload, baseline.name), self._series(workload, target.name)
         return judge_series(*pair, self._run.manifest.metric, thresholds_for(self._run))
 
-    def _is_done(self, workload: str, subject: LaunchTarget, baseline: LaunchTarget | None) -> bool:
-        count = self._launches(workload, subject, baseline)
-        paused = len(self._series(workload, subject.name).paused_launches)
-        if count + paused >= self._effort.most_launches:
+    def _is_done(self, workload: str, target: LaunchTarget, baseline: LaunchTarget | None) -> bool:
+        count = self._launch_count(workload, target, baseline)
+        paused = len(self._series(workload, target.name).paused_launches)
+        if count + paused >= self._options.most_launches:
             return True
-        if not baseline or subject is baseline:
+        if not baseline or target is baseline:
             return count >= (1 if has_one_survivor(self._run, workload) else INTERIM_ANALYSES[0])
-        runs_freely = work_kind(subject.settings).runs_freely
+        runs_freely = work_kind(target.settings).runs_freely
         if count not in INTERIM_ANALYSES and not (runs_freely and count >= FIRST_ANALYSIS_LAUNCHES):
             return False
-        judged = self._judge(workload, subject, baseline)
+        judgement = self._judge(workload, target, baseline)
         # More launches cannot narrow the allowance for drift.
-        is_adrift = not judged.paired and count >= INTERIM_ANALYSES[1]
-        is_hopeless = not judged.interval or is_adrift or bool(judged.emulators)
-        is_settled = judged.verdict != "inconclusive" or judged.not_slower or judged.heap_decides
+        is_limited_by_drift = not judgement.paired and count >= INTERIM_ANALYSES[1]
+        cannot_be_decided = (
+            not judgement.interval or is_limited_by_drift or bool(judgement.emulators)
+        )
+        is_decided = (
+            judgement.verdict != "inconclusive" or judgement.not_slower or judgement.heap_decides
+        )
         is_small = (
             count + paused >= INTERIM_ANALYSES[0]
-            and judged.largest_log_gap <= self._effort.small_enough_gap
+            and judgement.largest_log_gap <= self._options.small_enough_gap
         )
-        is_done = is_settled or is_hopeless or is_small
-        return is_done and not self._has_open_upgrade(workload, subject)
+        is_done = is_decided or cannot_be_decided or is_small
+        return is_done and not self._has_open_upgrade(workload, target)
 
-    def _find_upgrades(self, workload: str, subjects: list[LaunchTarget]) -> list[tuple[str, str]]:
-        everyone = [self._series(workload, subject.name) for subject in subjects]
+    def _find_upgrades(self, workload: str, targets: list[LaunchTarget]) -> list[tuple[str, str]]:
+        all_series = [self._series(workload, target.name) for target in targets]
         pairs = (
-            upgrade_pairs(everyone, self._run.manifest.baseline) if self._effort.upgrades else []
+            upgrade_pairs(all_series, self._run.manifest.baseline) if self._options.upgrades else []
         )
         return [(old.environment, new.environment) for old, new in pairs]
 
-    def _has_open_upgrade(self, workload: str, subject: LaunchTarget) -> bool:
+    def _has_open_upgrade(self, workload: str, target: LaunchTarget) -> bool:
         """Whether it and its partner in an upgrade need more launches together."""
-        for names in (pair for pair in self._upgrades if subject.name in pair):
+        for names in (pair for pair in self._upgrades if target.name in pair):
             old, new = (self._series(workload, name) for name in names)
             has_failed = any(workload in self._run.environment(name).failures for name in names)
             # A partner that missed a launch is in another group, and cannot take turns with it.
             shared = len(pair_launches(old.launches, new.launches))
             if not has_failed and shared == len(old.launches) == len(new.launches):
-                judged = judge_upgrade(old, new, thresholds_for(self._run))
-                if judged.not_slower is None and not (judged.heap_decides or judged.emulators):
+                judgement = judge_upgrade(old, new, thresholds_for(self._run))
+                if judgement.not_slower is None and not (
+                    judgement.heap_decides or judgement.emulators
+                ):
                     return True
         return False
 
     def _next_group(self, waiting: list[LaunchTarget]) -> list[LaunchTarget]:
         """Keeps environments with equal run settings together, so that upgrades are paired."""
-        if len(waiting) <= MAX_GROUP_SIZE or not self._effort.upgrades:
+        if len(waiting) <= MAX_GROUP_SIZE or not self._options.upgrades:
             return waiting[:MAX_GROUP_SIZE]
-        alike: dict[object, list[LaunchTarget]] = {}
-        for subject in waiting:
-            settings = self._run.environment(subject.name).settings
-            alike.setdefault(runtime_only_settings(settings), []).append(subject)
-        first, *others = alike.values()
+        by_settings: dict[object, list[LaunchTarget]] = {}
+        for target in waiting:
+            settings = self._run.environment(target.name).settings
+            by_settings.setdefault(runtime_only_settings(settings), []).append(target)
+        first, *others = by_settings.values()
         chosen = first[:MAX_GROUP_SIZE]
-        for subjects in others:
-            chosen += subjects if len(chosen) + len(subjects) <= MAX_GROUP_SIZE else []
+        for targets in others:
+            chosen += targets if len(chosen) + len(targets) <= MAX_GROUP_SIZE else []
         return chosen
 
-    def _measure_workload(self, workload: str, subjects: list[LaunchTarget]) -> None:
-        baseline = next((s for s in subjects if s.name == self._run.manifest.baseline), None)
-        others = [subject for subject in subjects if subject is not baseline]
-        self._upgrades = self._find_upgrades(workload, subjects)
-        waiting = [subject for subject in others if not self._is_done(workload, subject, baseline)]
-        self._waiting -= len(others) - len(waiting)
+    def _measure_workload(self, workload: str, targets: list[LaunchTarget]) -> None:
+        baseline = next(
+            (target for target in targets if target.name == self._run.manifest.baseline), None
+        )
+        others = [target for target in targets if target is not baseline]
+        self._upgrades = self._find_upgrades(workload, targets)
+        waiting = [target for target in others if not self._is_done(workload, target, baseline)]
+        self._waiting_count -= len(others) - len(waiting)
         while waiting:
             chosen = self._next_group(waiting)
-            waiting = [subject for subject in waiting if subject not in chosen]
+            waiting = [target for target in waiting if target not in chosen]
             deferred = self._measure_together(workload, baseline, chosen)
             if baseline and workload in self._run.environment(baseline.name).failures:
                 baseline = None
             waiting = deferred + waiting
-            self._waiting -= len(chosen) - len(deferred)
+            self._waiting_count -= len(chosen) - len(deferred)
         # With no other environment, or none that worked, it is still described.
-        is_compared = baseline and any(self._launches(workload, own, baseline) for own in others)
+        is_compared = baseline and any(
+            self._launch_count(workload, target, baseline) for target in others
+        )
         if baseline and not is_compared and not self._is_done(workload, baseline, baseline):
             self._measure_together(workload, baseline, [])
 
@@ -156,19 +168,21 @@ class Scheduler:
         self, workload: str, baseline: LaunchTarget | None, candidates: list[LaunchTarget]
     ) -> list[LaunchTarget]:
         self._has_measured = True
-        run, effort, chance = self._run, self._effort, self._chance
-        if any(work_kind(own.settings).runs_freely for own in (baseline, *candidates) if own):
+        run, options, rng = self._run, self._options, self._rng
+        if any(
+            work_kind(target.settings).runs_freely for target in (baseline, *candidates) if target
+        ):
             # A program's launches are long, and a control would take a third of them.
-            group = EnvironmentGroup(run, workload, baseline, candidates, chance, control=False)
+            group = EnvironmentGroup(run, workload, baseline, candidates, rng, control=False)
         else:
             group = InterleavedGroup(
-                run, workload, baseline, candidates, chance, effort, self._forecast, self._progress
+                run, workload, baseline, candidates, rng, options, self._forecast, self._progress
             )
         with contextlib.closing(group):
             self._progress.status(f"Starting the environments for {workload}")
             chosen = candidates or group.targets
             if isinstance(group, InterleavedGroup):
-                with excluded_from_budget(run, effort):
+                with excluded_from_budget(run, options):
                     group.open(self._open_work)
                 self._measure_group(workload, group, chosen, baseline)
             else:
@@ -184,16 +198,18 @@ class Scheduler:
         baseline: LaunchTarget | None,
     ) -> None:
         def undecided() -> list[LaunchTarget]:
-            first = baseline if baseline in group.targets else None
+            live_baseline = baseline if baseline in group.targets else None
             self._upgrades = self._find_upgrades(workload, group.targets)
-            present = (subject for subject in chosen if subject in group.targets)
-            return [subject for subject in present if not self._is_done(workload, subject, first)]
+            present = (target for target in chosen if target in group.targets)
+            return [
+                target for target in present if not self._is_done(workload, target, live_baseline)
+            ]
 
-        share = min(1, len(chosen) / max(1, self._waiting))
-        seconds = max(0, self._deadline - self._counted_clock()) * share
-        limit = self._limit - self._effort.clock()
+        share = min(1, len(chosen) / max(1, self._waiting_count))
+        seconds = max(0, self._deadline - self._budget_clock()) * share
+        limit = self._limit - self._options.clock()
         FreeRunScheduler(
-            self._run, group, self._effort, self._progress, seconds, limit * share
+            self._run, group, self._options, self._progress, seconds, limit * share
         ).measure(undecided)
 
     def _measure_group(
@@ -203,25 +219,27 @@ class Scheduler:
         chosen: list[LaunchTarget],
         baseline: LaunchTarget | None,
     ) -> None:
-        began = self._counted_clock()
+        began = self._budget_clock()
         while True:
             baseline = baseline if baseline in group.targets else None
-            present = [subject for subject in chosen if subject in group.targets]
+            present = [target for target in chosen if target in group.targets]
             # A worker's first launch tells which version `latest` or an image has.
             self._upgrades = group.upgrades = self._find_upgrades(workload, group.targets)
-            undecided = [s for s in present if not self._is_done(workload, s, baseline)]
-            share = min(1, (len(chosen) - len(group.deferred)) / max(1, self._waiting)) or 1
+            undecided = [
+                target for target in present if not self._is_done(workload, target, baseline)
+            ]
+            share = min(1, (len(chosen) - len(group.deferred)) / max(1, self._waiting_count)) or 1
             deadline = began + (self._deadline - began) * share
-            if self._counted_clock() + group.pacer.shortest_seconds > deadline:
+            if self._budget_clock() + group.planner.shortest_seconds > deadline:
                 undecided = [
-                    s
-                    for s in undecided
-                    if self._launches(workload, s, baseline) < INTERIM_ANALYSES[0]
+                    target
+                    for target in undecided
+                    if self._launch_count(workload, target, baseline) < INTERIM_ANALYSES[0]
                 ]
             if not undecided:
                 return
-            for subject in present:
-                if subject not in undecided:
-                    group.remove(subject)
-            number = min(self._launches(workload, subject, baseline) for subject in undecided) + 1
+            for target in present:
+                if target not in undecided:
+                    group.remove(target)
+            number = min(self._launch_count(workload, target, baseline) for target in undecided) + 1
             group.run_launch_round(number, deadline, groups=1 / share)

@@ -50,13 +50,17 @@ class PreparedSpec:
 
     @property
     def contents(self) -> FileDigests:
-        inputs = {lane.inputs.files for work in self.work.values() for lane in work.streams}
+        inputs = {
+            stream.inputs.files
+            for work_files in self.work.values()
+            for stream in work_files.streams
+        }
         return [
             ("an input" if file_set in inputs else file_set.path.name, file_set.digest)
-            for work in self.work.values()
+            for work_files in self.work.values()
             # A program may write to its folder, and is still the same program.
-            for file_set in work.file_sets
-            if file_set is not work.folder
+            for file_set in work_files.file_sets
+            if file_set is not work_files.folder
         ]
 
     def open_run(self, folder: Path, resume: bool = False) -> RunFolder:
@@ -68,14 +72,18 @@ class PreparedSpec:
 
 
 def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
-    settings = [environment.settings for environment in spec.environments]
-    hidden = ((name, own.env[name]) for own in settings for name in own.env.keys() - own.variables)
+    all_settings = [environment.settings for environment in spec.environments]
+    hidden = (
+        (name, settings.env[name])
+        for settings in all_settings
+        for name in settings.env.keys() - settings.variables
+    )
     if unset := sorted({variable_for(name, value) for name, value in hidden}):
         progress.note(
             f"Left unset, since the spec hides their values: {', '.join(unset)}. Export any that "
             "the work needs."
         )
-    if any(HIDDEN in repr(own.program_or_command) for own in settings):
+    if any(HIDDEN in repr(settings.program_or_command) for settings in all_settings):
         progress.note(
             f"An argument in {spec.path} is {HIDDEN}. Write the credential in its place, or pass "
             "it in a variable under `env`."
@@ -88,9 +96,9 @@ def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
     planned = resolve_spec(spec)
     _warn_of_hidden_values(spec, progress)
     progress.status("Reading the model and making its inputs")
-    maker = WorkFilesBuilder.files_for(spec)
+    files_builder = WorkFilesBuilder.files_for(spec)
     work = {
-        (workload, environment.name): maker.make(
+        (workload, environment.name): files_builder.make(
             spec.environment_for_workload(environment, workload)
         )
         for workload in spec.workloads
@@ -102,10 +110,12 @@ def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
 
 
 def warn_about_side_effects(spec: Spec, progress: Progress) -> None:
-    own = list(filter(None, (item.settings.program_or_command for item in spec.environments)))
+    configs = list(
+        filter(None, (resolved.settings.program_or_command for resolved in spec.environments))
+    )
     effects = [
-        *(["change your real files"] if any(work.allow_writes for work in own) else []),
-        *(["reach the network"] if any(work.allow_network for work in own) else []),
+        *(["change your real files"] if any(config.allow_writes for config in configs) else []),
+        *(["reach the network"] if any(config.allow_network for config in configs) else []),
     ]
     if effects:
         progress.note(
@@ -114,9 +124,11 @@ def warn_about_side_effects(spec: Spec, progress: Progress) -> None:
         )
 
 
-def _refusal(item: ResolvedEnvironment, progress: Progress) -> EnvironmentFailure | None:
+def _launcher_check_failure(
+    resolved: ResolvedEnvironment, progress: Progress
+) -> EnvironmentFailure | None:
     try:
-        supervisor_starter_of(item.environment.settings).check(item, progress)
+        supervisor_starter_of(resolved.environment.settings).check(resolved, progress)
     except EnvironmentFailure as failure:
         return failure
     return None
@@ -124,25 +136,28 @@ def _refusal(item: ResolvedEnvironment, progress: Progress) -> EnvironmentFailur
 
 def _build(
     planned: list[ResolvedEnvironment],
-    unreached: dict[Machine, EnvironmentFailure],
+    unreachable: dict[Machine, EnvironmentFailure],
     run: RunFolder,
     registry: str | None,
     progress: Progress,
 ) -> BuildResults:
-    possible = [item for item in planned if not item.build.conflict]
+    possible = [resolved for resolved in planned if not resolved.build.conflict]
     built: BuildResults = {
-        item.environment.name: why
-        for item in possible
-        if (why := unreached.get(machine_of(item.environment.settings)) or _refusal(item, progress))
+        resolved.environment.name: failure
+        for resolved in possible
+        if (
+            failure := unreachable.get(machine_of(resolved.environment.settings))
+            or _launcher_check_failure(resolved, progress)
+        )
     }
-    waiting = [item for item in possible if item.environment.name not in built]
+    waiting = [resolved for resolved in possible if resolved.environment.name not in built]
     built |= provision(waiting, progress, registry)
-    for item in planned:
-        name = item.environment.name
+    for resolved in planned:
+        name = resolved.environment.name
         record, result = run.environment(name), built.get(name)
-        record.skipped = item.build.conflict
-        record.notes = list(dict.fromkeys([*item.notes, *record.notes]))
-        run.write_environment_file(name, "Dockerfile", item.dockerfile or "")
+        record.skipped = resolved.build.conflict
+        record.notes = list(dict.fromkeys([*resolved.notes, *record.notes]))
+        run.write_environment_file(name, "Dockerfile", resolved.dockerfile or "")
         if isinstance(result, BuildResult):
             record.image = result.image
             record.notes = list(dict.fromkeys([*record.notes, *result.notes]))
@@ -161,11 +176,11 @@ def _launch_targets(
     return [
         LaunchTarget(
             spec.environment_for_workload(environment, workload),
-            ready,
+            build_result,
             prepared.work[workload, name],
         )
         for environment in spec.environments
-        if isinstance(ready := built.get(name := environment.name), BuildResult)
+        if isinstance(build_result := built.get(name := environment.name), BuildResult)
     ]
 
 
@@ -173,7 +188,7 @@ def build_and_measure(
     prepared: PreparedSpec,
     run: RunFolder,
     progress: Progress,
-    effort: MeasureOptions | None = None,
+    options: MeasureOptions | None = None,
     supervisors: SupervisorPool | None = None,
 ) -> bool:
     """Builds and measures every environment into the run folder. False if all were settled already.
@@ -181,20 +196,25 @@ def build_and_measure(
     On Ctrl-C it returns with `interrupted` set in the manifest.
     """
     spec = prepared.spec
-    own = {record.name for record in run.manifest.shard_environments}
-    planned = [item for item in prepared.planned if item.environment.name in own]
-    machines = (machine_of(item.environment.settings) for item in planned)
+    shard_names = {record.name for record in run.manifest.shard_environments}
+    planned = [
+        resolved for resolved in prepared.planned if resolved.environment.name in shard_names
+    ]
+    machines = (machine_of(resolved.environment.settings) for resolved in planned)
     run.manifest.interrupted = has_measured = True
     run.save_manifest()
     try:
-        with contextlib.suppress(KeyboardInterrupt), lock_machines(machines, progress) as unreached:
-            built = _build(planned, unreached, run, spec.run.registry, progress)
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            lock_machines(machines, progress) as unreachable,
+        ):
+            built = _build(planned, unreachable, run, spec.run.registry, progress)
             workloads = {name: _launch_targets(prepared, built, name) for name in spec.workloads}
-            effort = effort or MeasureOptions(
+            options = options or MeasureOptions(
                 spec.run.budget, spec.run.seed, limit=spec.run.budget, upgrades=True
             )
             opener = functools.partial(open_work, timeout=spec.run.timeout, supervisors=supervisors)
-            has_measured = Scheduler(run, effort, progress, opener).measure(workloads)
+            has_measured = Scheduler(run, options, progress, opener).measure(workloads)
             run.manifest.interrupted = False
     finally:
         run.save_manifest()

@@ -8,24 +8,28 @@ from matrix.results.run_folder import RunFolder
 
 
 def parse_shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
+    match = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise MatrixError(f"--shard {text}: write I/N with I from 1 to N, such as 2/3.")
-    return int(found[1]), int(found[2])
+    return int(match[1]), int(match[2])
 
 
 def split_into_shards(
     planned: list[ResolvedEnvironment], baseline: str, count: int
 ) -> dict[str, int]:
     """The shard of every environment but the baseline. Those that share a build stay together."""
-    everywhere = next(item.build.key for item in planned if item.environment.name == baseline)
+    baseline_key = next(
+        resolved.build.key for resolved in planned if resolved.environment.name == baseline
+    )
     groups: dict[tuple[str, str], list[str]] = {}
-    for item in planned:
-        name, key = item.environment.name, item.build.key
+    for resolved in planned:
+        name, key = resolved.environment.name, resolved.build.key
         if name != baseline:
             # Every shard has the baseline's build anyway, and a host has none.
-            is_free = key == everywhere or item.build.conflict or not item.build.is_needed
-            groups.setdefault((key, name if is_free else ""), []).append(name)
+            can_go_anywhere = (
+                key == baseline_key or resolved.build.conflict or not resolved.build.is_needed
+            )
+            groups.setdefault((key, name if can_go_anywhere else ""), []).append(name)
     sizes = dict.fromkeys(range(1, count + 1), 0)
     shards: dict[str, int] = {}
     for names in sorted(groups.values(), key=len, reverse=True):

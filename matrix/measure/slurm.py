@@ -64,13 +64,13 @@ def _slurm(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
 
 def sbatch_options(slurm: SlurmConfig) -> list[str]:
     minutes = slurm.time and math.ceil(slurm.time / 60)
-    named = {
+    values = {
         "partition": slurm.partition,
         "account": slurm.account,
         "gpus": slurm.gpus,
         "time": minutes,
     }
-    options = [f"--{name}={value}" for name, value in named.items() if value]
+    options = [f"--{name}={value}" for name, value in values.items() if value]
     return [*options, *(["--exclusive"] if slurm.exclusive else []), *slurm.options]
 
 
@@ -92,11 +92,11 @@ class SlurmJobArray:
         """One for each shard that Slurm has not finished with."""
         if not self.job:
             return []
-        done = _slurm("squeue", "--noheader", "--array", f"--jobs={self.job}", "--format=%T")
-        if done.returncode and "Invalid job id" not in done.stderr:
+        result = _slurm("squeue", "--noheader", "--array", f"--jobs={self.job}", "--format=%T")
+        if result.returncode and "Invalid job id" not in result.stderr:
             # The controller is busy or restarting, which says nothing about the job.
             return ["UNKNOWN"]
-        return done.stdout.split()
+        return result.stdout.split()
 
     def _is_finished(self, shard: int) -> bool:
         folder = self.folder / "shards" / str(shard)
@@ -118,9 +118,11 @@ class SlurmJobArray:
         if self.states():
             progress.note(f"Job {self.job} is still going.")
             return
-        wanted = spec.run.slurm.shards or math.ceil(len(spec.environments) / _CANDIDATES_PER_SHARD)
+        shard_count = spec.run.slurm.shards or math.ceil(
+            len(spec.environments) / _CANDIDATES_PER_SHARD
+        )
         self.count = self.count or max(
-            split_into_shards(prepared.planned, spec.baseline, wanted).values(), default=1
+            split_into_shards(prepared.planned, spec.baseline, shard_count).values(), default=1
         )
         if tasks := [shard for shard in range(1, self.count + 1) if not self._is_finished(shard)]:
             self._sbatch(prepared, launcher, tasks)
@@ -129,30 +131,30 @@ class SlurmJobArray:
     def _sbatch(self, prepared: PreparedSpec, launcher: str, tasks: list[int]) -> None:
         spec, shards = prepared.spec, self.folder.absolute() / "shards"
         shards.mkdir(parents=True, exist_ok=True)
-        local = [item.launcher for item in spec.environments if not item.settings.machine]
+        launchers = [item.launcher for item in spec.environments if not item.settings.machine]
         script = _SCRIPT.format(
             launcher=shlex.quote(launcher),
             shards=shlex.quote(str(shards)),
-            needs_daemon=json.dumps(any(item.needs_daemon for item in local)),
+            needs_daemon=json.dumps(any(item.needs_daemon for item in launchers)),
             matrix=shlex.join(
                 [sys.executable, "-m", "matrix", "run", str(spec.path.absolute()), *self._flags]
             ),
             count=self.count,
         )
         log = f"{str(shards).replace('%', '%%')}/%a.log"
-        own = [
+        fixed_options = [
             "--parsable",
             "--job-name=matrix",
             f"--array={','.join(map(str, tasks))}",
             f"--output={log}",
             "--open-mode=append",
         ]
-        done = _slurm("sbatch", *own, *sbatch_options(spec.run.slurm), script=script)
-        if done.returncode:
+        result = _slurm("sbatch", *fixed_options, *sbatch_options(spec.run.slurm), script=script)
+        if result.returncode:
             raise MatrixError(
-                f"{spec.path}: slurm: {' '.join(done.stderr.split())}. Check `sinfo` and `slurm`."
+                f"{spec.path}: slurm: {' '.join(result.stderr.split())}. Check `sinfo` and `slurm`."
             )
-        self.job = done.stdout.strip().partition(";")[0]
+        self.job = result.stdout.strip().partition(";")[0]
         (self.folder / STATE_FILE).write_text(json.dumps({"job": self.job, "shards": self.count}))
 
     def wait(self, progress: Progress) -> None:
@@ -173,7 +175,7 @@ class SlurmJobArray:
         _slurm("scancel", self.job)
 
 
-def _gathered(jobs: SlurmJobArray, progress: Progress) -> RunFolder:
+def _wait_and_merge(jobs: SlurmJobArray, progress: Progress) -> RunFolder:
     try:
         jobs.wait(progress)
     except KeyboardInterrupt:
@@ -196,11 +198,11 @@ def run_on_slurm(
         out or choose_run_folder(f"{spec.path.stem}-slurm", resume), ("--not-slower",) * not_slower
     )
     jobs.submit(prepared, default_launcher(), resume, progress)
-    return _gathered(jobs, progress)
+    return _wait_and_merge(jobs, progress)
 
 
 def cancel_on_slurm(name: str, out: Path | None, progress: Progress) -> RunFolder:
     """Ends a spec's last job, and merges what it has measured."""
     jobs = SlurmJobArray(out or choose_run_folder(f"{name}-slurm", resume=True))
     jobs.cancel()
-    return _gathered(jobs, progress)
+    return _wait_and_merge(jobs, progress)

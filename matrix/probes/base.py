@@ -49,10 +49,10 @@ class ProbedGroup(Protocol):
     # Work whose inferences differ from each other has run out of inferences in this launch.
     has_ended: bool
     # The first inference of each block is timed too, with no warm-up before it.
-    counts_first: bool
+    skips_warm_up: bool
 
     @property
-    def members(self) -> list[WorkerRecorder]:
+    def recorders(self) -> list[WorkerRecorder]:
         """The baseline comes first, if the group has the baseline."""
 
     @property
@@ -76,9 +76,9 @@ class ProbedGroup(Protocol):
     def can_afford_last_stage(self) -> bool:
         """Returns whether the budget allows the last stage in every early launch."""
 
-    def block_size(self, member: WorkerRecorder) -> BlockSize: ...
+    def block_size(self, recorder: WorkerRecorder) -> BlockSize: ...
 
-    def put_in_step(self, sizes: dict[WorkerRecorder, BlockSize]) -> None:
+    def equalize_inference_counts(self, sizes: dict[WorkerRecorder, BlockSize]) -> None:
         """Gives equal counts to the members that must run the same inferences."""
 
     def each(self, action: Callable[[WorkerRecorder], None], shuffled: bool = False) -> None:
@@ -90,7 +90,7 @@ class ProbedGroup(Protocol):
     def time_round(self, store: StoreBlock, returning: bool = False) -> None:
         """Times one block in every environment."""
 
-    def show_progress(self, doing: str) -> None: ...
+    def show_progress(self, activity: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ class ComparedPair:
     candidate: ResultSeries
     # The launches in which the two took turns: the baseline's, then the candidate's.
     launches: tuple[list[RecordedLaunch], list[RecordedLaunch]]
-    judged: Judgement
-    standard: Thresholds
+    judgement: Judgement
+    thresholds: Thresholds
 
     @property
     def have_same_model(self) -> bool:
@@ -130,12 +130,12 @@ class Probe:
     def record(self, group: ProbedGroup) -> None:
         """Runs the probe in the environments of the group."""
 
-    def record_after_free_run(self, member: WorkerRecorder) -> None:
+    def record_after_free_run(self, recorder: WorkerRecorder) -> None:
         """Runs the probe in one environment, in a run that has a program and so has no rounds."""
 
-    def store(self, member: WorkerRecorder, record: StoredModel) -> None:
+    def store(self, recorder: WorkerRecorder, record: StoredModel) -> None:
         """Appends the record to samples.jsonl, as a part of the member's current launch."""
-        member.record(**{self.key: record})
+        recorder.record(**{self.key: record})
 
     def has_recorded(self, launch: RecordedLaunch) -> bool:
         return self.key in launch.records
@@ -143,7 +143,9 @@ class Probe:
     def read(self, launch: RecordedLaunch, record_type: type[RecordType]) -> list[RecordType]:
         """Returns the records that `store` has added to a launch."""
         try:
-            return [record_type.model_validate(item) for item in launch.records.get(self.key, ())]
+            return [
+                record_type.model_validate(record) for record in launch.records.get(self.key, ())
+            ]
         except ValidationError as error:
             raise MatrixError(
                 f"a '{self.key}' record in samples.jsonl is damaged. Copy the run folder again, "

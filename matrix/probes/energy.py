@@ -21,7 +21,7 @@ IDLE_SECONDS = 2.0
 COOLING_SECONDS = 1.0
 
 
-def _worker_of(settings: Settings) -> str:
+def _required_counter(settings: Settings) -> str:
     """The part whose counter must be there: without it, the others would show only waiting."""
     if not (kind := work_kind(settings)).counts_inferences:
         raise EnergyUnavailable(f"the inferences of a {kind.name} cannot be counted")
@@ -42,7 +42,7 @@ class EnergyMeters:
     def new_launch(self) -> None:
         self._idle_watts.clear()
 
-    def _idle(self, machine: Machine) -> float:
+    def _measure_idle_watts(self, machine: Machine) -> float:
         if machine not in self._idle_watts:
             time.sleep(COOLING_SECONDS)
             before = self._meters[machine].read()
@@ -51,27 +51,29 @@ class EnergyMeters:
             self._idle_watts[machine] = sum(joules.values()) / seconds
         return self._idle_watts[machine]
 
-    def _ready(self, settings: Settings) -> tuple[MachineEnergyMeter, float, EnergyCounterValues]:
-        part, machine = _worker_of(settings), machine_of(settings)
+    def _prepare_meter(
+        self, settings: Settings
+    ) -> tuple[MachineEnergyMeter, float, EnergyCounterValues]:
+        part, machine = _required_counter(settings), machine_of(settings)
         if machine not in self._meters:
             self._meters[machine] = MachineEnergyMeter(machine)
         meter = self._meters[machine]
-        if why := meter.read().missing[part]:
-            raise EnergyUnavailable(f"on {machine.name}, {why}")
-        return meter, self._idle(machine), meter.read()
+        if reason := meter.read().missing[part]:
+            raise EnergyUnavailable(f"on {machine.name}, {reason}")
+        return meter, self._measure_idle_watts(machine), meter.read()
 
     def measure(self, settings: Settings, work: Callable[[float], int]) -> EnergyReading:
         """`work` runs for so many seconds, and gives the number of inferences that it made."""
         try:
-            meter, idle_watts, before = self._ready(settings)
+            meter, idle_watts, before = self._prepare_meter(settings)
             inferences = work(BLOCK_SECONDS)
             joules, seconds = meter.read().since(before)
             for name in (name for name, used in joules.items() if not used and "dram" not in name):
                 raise EnergyUnavailable(
                     f"the {name} counter does not move, as in a virtual machine"
                 )
-        except EnergyUnavailable as why:
-            return EnergyReading(not_measured=str(why))
+        except EnergyUnavailable as reason:
+            return EnergyReading(not_measured=str(reason))
         return EnergyReading(
             joules=joules, seconds=seconds, inferences=inferences, idle_watts=idle_watts
         )
@@ -96,30 +98,34 @@ class EnergyProbe(Probe):
 
     def is_due(self, group: ProbedGroup) -> bool:
         metric = group.run.manifest.metric
-        return any(asks_for_energy(metric, member.subject.settings) for member in group.members)
+        return any(
+            asks_for_energy(metric, recorder.target.settings) for recorder in group.recorders
+        )
 
     def record(self, group: ProbedGroup) -> None:
         self._meters.new_launch()
-        group.each(lambda member: self._measure(group, member), shuffled=True)
+        group.each(lambda recorder: self._measure(group, recorder), shuffled=True)
 
-    def _measure(self, group: ProbedGroup, member: WorkerRecorder) -> None:
-        settings = member.subject.settings
+    def _measure(self, group: ProbedGroup, recorder: WorkerRecorder) -> None:
+        settings = recorder.target.settings
         # The pass costs seconds in each launch. After the first interim analysis, the pass goes on
         # only if the verdict is about energy.
-        is_asked = (
-            settings.energy and not member.control and group.launches_begun <= INTERIM_ANALYSES[0]
+        is_requested = (
+            settings.energy and not recorder.control and group.launches_begun <= INTERIM_ANALYSES[0]
         )
-        if not (is_asked or METRICS[group.run.manifest.metric].needs_energy_pass):
+        if not (is_requested or METRICS[group.run.manifest.metric].needs_energy_pass):
             return
-        size = group.block_size(member)
+        size = group.block_size(recorder)
 
         def run_for(seconds: float) -> int:
-            replies = member.work.time_block({**size, "seconds": max(seconds, size["seconds"])})
-            lanes = [StreamTimes(**lane) for reply in replies for lane in reply["lanes"]]
+            replies = recorder.work.time_block({**size, "seconds": max(seconds, size["seconds"])})
+            streams = [StreamTimes(**stream) for reply in replies for stream in reply["lanes"]]
             # The counters see the untimed inferences too.
-            return sum(len(lane.times_ns) + lane.settled + lane.uncounted for lane in lanes)
+            return sum(
+                len(stream.times_ns) + stream.settled + stream.uncounted for stream in streams
+            )
 
-        self.store(member, self._meters.measure(settings, run_for))
+        self.store(recorder, self._meters.measure(settings, run_for))
 
     def close(self) -> None:
         self._meters.close()

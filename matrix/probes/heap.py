@@ -12,10 +12,10 @@ from matrix.probes.base import ComparedPair, Probe, ProbedGroup, ProbeStage
 from matrix.work.recorder import merged_block
 
 # glibc returns no fewer pages at once.
-_LEAST_FAULTS = 32
+_MIN_PAGE_FAULTS = 32
 # A high figure for one page fault, as in a virtual machine.
-_FAULT_MS = 0.003
-_FEWEST_ROUNDS = 4
+_PAGE_FAULT_MS = 0.003
+_MIN_ROUNDS = 4
 
 
 class HeapTrimProbe(Probe):
@@ -25,25 +25,25 @@ class HeapTrimProbe(Probe):
 
     def is_due(self, group: ProbedGroup) -> bool:
         """Page faults that are alike in all environments can only make a gap smaller."""
-        members = group.members
-        faults = (member.described.get("returning_faults") for member in members)
-        counts = [count for count in faults if count is not None]
+        recorders = group.recorders
+        page_faults = (recorder.description.get("returning_faults") for recorder in recorders)
+        counts = [count for count in page_faults if count is not None]
         if not METRICS[group.run.manifest.metric].block_value or len(counts) < 2:
             return False
-        apart = max(counts) - min(counts)
-        fastest_ms = min(member.start.inference_ms for member in members)
+        difference = max(counts) - min(counts)
+        fastest_ms = min(recorder.start.inference_ms for recorder in recorders)
         tolerated_ms = fastest_ms * thresholds_for(group.run).log_tolerance
-        is_large = apart >= _LEAST_FAULTS and apart * _FAULT_MS > tolerated_ms
-        return is_large and any(member.start.heap_settled for member in members)
+        is_large = difference >= _MIN_PAGE_FAULTS and difference * _PAGE_FAULT_MS > tolerated_ms
+        return is_large and any(recorder.start.heap_settled for recorder in recorders)
 
     def record(self, group: ProbedGroup) -> None:
-        for _ in range(min(group.round_count, max(_FEWEST_ROUNDS, group.round_count // 2))):
+        for _ in range(min(group.round_count, max(_MIN_ROUNDS, group.round_count // 2))):
             if not group.has_ended:
                 group.time_round(
-                    lambda member, _, replies: self.store(member, merged_block(replies)),
+                    lambda recorder, _, replies: self.store(recorder, merged_block(replies)),
                     returning=True,
                 )
 
     def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
         sides = pair.baseline.launches, pair.candidate.launches
-        comparison.heap = differing_heap_states(pair.judged, pair.standard, *sides)
+        comparison.heap = differing_heap_states(pair.judgement, pair.thresholds, *sides)

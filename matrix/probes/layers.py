@@ -21,23 +21,23 @@ from matrix.work.recorder import WorkerRecorder
 
 LAYER_ROUNDS = 3
 _BLOCK_SECONDS = 0.008
-_LEAST_LAYER_PASSES = 2
+_MIN_LAYER_PASSES = 2
 # Recording, reading and storing one node's time in one profiled inference.
 _SECONDS_PER_NODE = 60e-6
-_MOST_PROFILED_CYCLES = 10
+_MAX_PROFILED_CYCLES = 10
 # On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
 _SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
 
 
-def expected_layer_pass_seconds(start: WorkerStart, nodes: int, settles: bool) -> float:
+def expected_layer_pass_seconds(start: WorkerStart, nodes: int, warms_up: bool) -> float:
     inputs, cycle = len(start.first_pass_ms), max(start.cycle_ms / 1e3, 1e-6)
-    cycles = min(_MOST_PROFILED_CYCLES, math.ceil(_BLOCK_SECONDS / cycle))
-    inferences = LAYER_ROUNDS * (settles + cycles * inputs)
+    cycles = min(_MAX_PROFILED_CYCLES, math.ceil(_BLOCK_SECONDS / cycle))
+    inferences = LAYER_ROUNDS * (warms_up + cycles * inputs)
     return inferences * (cycle / inputs + nodes * _SECONDS_PER_NODE)
 
 
-def _ask(work: Work, step: str, doing: str, **arguments: Any) -> Any:
-    reply = work.ask_probe("layers", step, arguments, doing)
+def _ask(work: Work, step: str, activity: str, **arguments: Any) -> Any:
+    reply = work.ask_probe("layers", step, arguments, activity)
     if isinstance(reply, dict) and "layer_fault" in reply:
         raise LayerFailure(secrets.redact_output(reply["layer_fault"]))
     return reply
@@ -64,29 +64,35 @@ def read_layers(work: Work) -> protocol.ProfileReply:
     return profile
 
 
-def _names_a_layer(run: RunFolder, workload: str, baseline: str, candidate: str) -> bool:
+def _layers_explain_gap(run: RunFolder, workload: str, baseline: str, candidate: str) -> bool:
     pairs = pair_launches(
         *(run.launches.completed(workload, name) for name in (baseline, candidate))
     )
     profiles = [launch.profile for pair in pairs for launch in pair if launch.profile]
-    logs = [log for pair in pairs for log in round_log_ratios(METRICS["latency"], *pair)]
+    log_ratios = [
+        log_ratio for pair in pairs for log_ratio in round_log_ratios(METRICS["latency"], *pair)
+    ]
     # The mechanisms that come from kernels' names and from copies need more passes.
-    has_more = any(i.kernel or i.provider == COPY_PROVIDER for own in profiles for i in own.layers)
-    if len(profiles) < 2 * _LEAST_LAYER_PASSES or has_more or not logs:
+    needs_more_passes = any(
+        layer.kernel or layer.provider == COPY_PROVIDER for own in profiles for layer in own.layers
+    )
+    if len(profiles) < 2 * _MIN_LAYER_PASSES or needs_more_passes or not log_ratios:
         return False
     old, new = (
         ProfiledSide(run.graph(run.fingerprint(workload, name)), list(own), own[0].start.cycle_ms)
         for name, own in zip((baseline, candidate), zip(*pairs, strict=True), strict=True)
     )
-    layers = compare_layers(old, new, math.exp(statistics.median(logs))).layers
-    clear = [i.share or 0 for i in layers if (i.low_ms or 0) * (i.high_ms or 0) > 0]
-    return sum(clear) > 1 / 2
+    layers = compare_layers(old, new, math.exp(statistics.median(log_ratios))).layers
+    significant_shares = [
+        layer.share or 0 for layer in layers if (layer.low_ms or 0) * (layer.high_ms or 0) > 0
+    ]
+    return sum(significant_shares) > 1 / 2
 
 
-def _layers_are_clear(run: RunFolder, workload: str, names: list[str]) -> bool:
+def _layers_explain_all_gaps(run: RunFolder, workload: str, names: list[str]) -> bool:
     """Whether layers that stand out of their noise hold most of each candidate's gap."""
     baseline, *candidates = names
-    return all(_names_a_layer(run, workload, baseline, name) for name in candidates)
+    return all(_layers_explain_gap(run, workload, baseline, name) for name in candidates)
 
 
 class LayerProbe(Probe):
@@ -104,16 +110,16 @@ class LayerProbe(Probe):
         if not group.explains_gaps or group.has_one_survivor:
             return False
         number, gaps = group.launch_number, group.estimated_gaps()
-        subjects = [member.subject for member in group.members if not member.control]
+        targets = [recorder.target for recorder in group.recorders if not recorder.control]
         # A gate that passes needs only to see that a device other than the CPU took its layers.
         if group.run.manifest.not_slower:
-            on_device = any(subject.settings.device.lower() != "cpu" for subject in subjects)
+            on_device = any(target.settings.device.lower() != "cpu" for target in targets)
             return (number == 1 and on_device) or (
                 group.slowdown_is_likely() and self._passes < INTERIM_ANALYSES[0]
             )
-        names = [subject.name for subject in subjects]
+        names = [target.name for target in targets]
         may_stop_early = group.loads_slowly and 1 < number <= INTERIM_ANALYSES[0] and gaps
-        if may_stop_early and _layers_are_clear(group.run, group.workload, names):
+        if may_stop_early and _layers_explain_all_gaps(group.run, group.workload, names):
             return False
         suspects_gap = gaps is None or any(abs(gap) > SUSPECTED_GAP for gap in gaps)
         return number == 1 or (
@@ -125,43 +131,47 @@ class LayerProbe(Probe):
         group.show_progress("timing layers")
         group.reload_each(self._start)
         for _ in range(LAYER_ROUNDS):
-            group.each(lambda member: self._time(member, not group.counts_first), shuffled=True)
+            group.each(
+                lambda recorder: self._time(recorder, not group.skips_warm_up), shuffled=True
+            )
         group.each(self._collect)
 
-    def record_after_free_run(self, member: WorkerRecorder) -> None:
-        self._start(member)
+    def record_after_free_run(self, recorder: WorkerRecorder) -> None:
+        self._start(recorder)
         for _ in range(LAYER_ROUNDS):
-            self._time(member, warm_up=True)
-        self._collect(member)
+            self._time(recorder, warm_up=True)
+        self._collect(recorder)
 
     @contextlib.contextmanager
-    def _noting_a_crash(self, member: WorkerRecorder) -> Iterator[None]:
+    def _note_on_crash(self, recorder: WorkerRecorder) -> Iterator[None]:
         try:
             yield
         except LayerFailure as failure:
-            self._profiling.discard(member)
-            self._failed.add(member)
-            member.add_notes([f"Its layers could not be timed: {str(failure).rstrip('.')}."])
+            self._profiling.discard(recorder)
+            self._failed.add(recorder)
+            recorder.add_notes([f"Its layers could not be timed: {str(failure).rstrip('.')}."])
 
-    def _start(self, member: WorkerRecorder) -> None:
-        self._profiling.discard(member)
-        with self._noting_a_crash(member):
-            if not (member.control or member in self._failed) and start_profiling(member.work):
-                self._profiling.add(member)
+    def _start(self, recorder: WorkerRecorder) -> None:
+        self._profiling.discard(recorder)
+        with self._note_on_crash(recorder):
+            if not (recorder.control or recorder in self._failed) and start_profiling(
+                recorder.work
+            ):
+                self._profiling.add(recorder)
 
-    def _time(self, member: WorkerRecorder, warm_up: bool) -> None:
-        if member in self._profiling:
-            with self._noting_a_crash(member):
-                time_layers(member.work, warm_up)
+    def _time(self, recorder: WorkerRecorder, warm_up: bool) -> None:
+        if recorder in self._profiling:
+            with self._note_on_crash(recorder):
+                time_layers(recorder.work, warm_up)
 
-    def _collect(self, member: WorkerRecorder) -> None:
-        if member in self._profiling:
-            with self._noting_a_crash(member):
-                profile = {**read_layers(member.work), "synchronous": member.work.on_cuda}
-                self.store(member, LayerProfile.model_validate(profile))
+    def _collect(self, recorder: WorkerRecorder) -> None:
+        if recorder in self._profiling:
+            with self._note_on_crash(recorder):
+                profile = {**read_layers(recorder.work), "synchronous": recorder.work.on_cuda}
+                self.store(recorder, LayerProfile.model_validate(profile))
 
     def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
-        judged, latency = pair.judged, METRICS["latency"]
+        judgement, latency = pair.judgement, METRICS["latency"]
         old, new = (
             ProfiledSide(
                 series.run.graph(series.fingerprint), launches, latency.mean(launches) or 0
@@ -169,20 +179,22 @@ class LayerProbe(Probe):
             for series, launches in zip((pair.baseline, pair.candidate), pair.launches, strict=True)
         )
         # Layers are timed alone and back to back, so they share out only a gap found that way.
-        alone = all(len(side.launches[0].blocks[0].lanes) == 1 for side in (old, new))
+        has_one_stream = all(len(side.launches[0].blocks[0].lanes) == 1 for side in (old, new))
         # Layers are timed without heap trimming, so they explain the gap in that state of the heap.
-        is_gap = judged.verdict in ("slower", "faster") or (
-            judged.heap_decides
-            and judged.interval
-            and pair.standard.significant_verdict(judged.interval)
+        is_gap = judgement.verdict in ("slower", "faster") or (
+            judgement.heap_decides
+            and judgement.interval
+            and pair.thresholds.significant_verdict(judgement.interval)
         )
-        is_steady = METRICS[comparison.metric].is_warm_time and judged.phase in (None, "steady")
+        is_steady = METRICS[comparison.metric].is_warm_time and judgement.phase in (None, "steady")
         ratio = (
-            judged.interval.ratio if judged.interval and is_gap and is_steady and alone else None
+            judgement.interval.ratio
+            if judgement.interval and is_gap and is_steady and has_one_stream
+            else None
         )
-        found = compare_layers(old, new, ratio)
-        comparison.layers = found.layers
-        comparison.unexplained_share = found.unexplained_share
-        comparison.lined_up_share = found.lined_up_share
-        comparison.layer_notes = found.notes
-        comparison.contradicting_layers_ratio = found.contradicting_ratio
+        result = compare_layers(old, new, ratio)
+        comparison.layers = result.layers
+        comparison.unexplained_share = result.unexplained_share
+        comparison.lined_up_share = result.lined_up_share
+        comparison.layer_notes = result.notes
+        comparison.contradicting_layers_ratio = result.contradicting_ratio

@@ -15,28 +15,30 @@ _UNORDERED = re.compile(
 _COUNT = re.compile(r" \(\d+ files?\)")
 
 
-def _tidied(name: str, value: str) -> str:
+def _normalize_value(name: str, value: str) -> str:
     # `+` begins the features that a dispatched one implies.
     if _UNORDERED.fullmatch(name) or value.startswith("+ "):
         return " ".join(sorted(value.split()))
-    if name == "NVIDIA CUDA" and (found := re.fullmatch(r"(.*, )([A-Z\d_ ]+)\)", value)):
-        return f"{found[1]}{' '.join(sorted(found[2].split()))})"
+    if name == "NVIDIA CUDA" and (match := re.fullmatch(r"(.*, )([A-Z\d_ ]+)\)", value)):
+        return f"{match[1]}{' '.join(sorted(match[2].split()))})"
     return " ".join(value.split())
 
 
-def _opencv(text: str) -> dict[str, str]:
+def _parse_opencv(text: str) -> dict[str, str]:
     facts: dict[str, str] = {}
     parents: list[tuple[int, str]] = []
     for line in text.splitlines():
         if version := re.search(r"General configuration for OpenCV (\S+)", line):
             facts["build.version"] = version[1]
-        found = re.fullmatch(r"(\s*)([^:=\s][^:=]*):(?:\s+(.*))?", line.rstrip())
-        if not found:
+        match = re.fullmatch(r"(\s*)([^:=\s][^:=]*):(?:\s+(.*))?", line.rstrip())
+        if not match:
             continue
-        depth, name, value = len(found[1]), _COUNT.sub("", found[2]).strip(), found[3]
+        depth, name, value = len(match[1]), _COUNT.sub("", match[2]).strip(), match[3]
         parents = [*(parent for parent in parents if parent[0] < depth), (depth, name)]
         if value and not _INCIDENTAL.fullmatch(name):
-            facts["build." + ".".join(name for _, name in parents[-2:])] = _tidied(name, value)
+            facts["build." + ".".join(name for _, name in parents[-2:])] = _normalize_value(
+                name, value
+            )
     return facts
 
 
@@ -44,4 +46,4 @@ def parse_build_information(text: str) -> dict[str, str]:
     if text.startswith("ORT Build Info"):
         parts = re.findall(r"([^,:=]+)[:=]([^,]*)", text.partition(":")[2])
         return {f"build.{name.strip()}": " ".join(value.split()) for name, value in parts}
-    return _opencv(text)
+    return _parse_opencv(text)

@@ -11,7 +11,7 @@ _VENDORS = {
     "Arm": r"Qualcomm|Snapdragon|Ampere|(Arm|NVIDIA|HiSilicon) part",
 }
 # Python's stand-ins for a name, which older fingerprints hold, and Apple's for a guest.
-_NO_NAME = re.compile(r"arm|i[36]86|x86_64|aarch64|ARMv\d Processor.*|Apple part 0x000")
+_PLACEHOLDER_NAME = re.compile(r"arm|i[36]86|x86_64|aarch64|ARMv\d Processor.*|Apple part 0x000")
 _NUMBERINGS = (r"Family \w+ Model \w+", r"part 0x")
 
 
@@ -20,7 +20,7 @@ def normalize_architecture(name: str) -> str:
 
 
 def _vendor(name: str) -> str | None:
-    return next((vendor for vendor, sign in _VENDORS.items() if re.search(sign, name)), None)
+    return next((vendor for vendor, pattern in _VENDORS.items() if re.search(pattern, name)), None)
 
 
 def _numbering(name: str) -> str | None:
@@ -34,6 +34,6 @@ def is_same_processor(first: str, second: str) -> bool | None:
         return True
     if len(set(filter(None, map(_vendor, names)))) > 1:
         return False
-    if any(map(_NO_NAME.fullmatch, names)) or _numbering(names[0]) != _numbering(names[1]):
+    if any(map(_PLACEHOLDER_NAME.fullmatch, names)) or _numbering(names[0]) != _numbering(names[1]):
         return None
     return False

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # A bundle may leave the output tensors behind, and holds the verdicts on them in this file.
 OUTPUT_AGREEMENTS_FILE = "agreements.json"
-_NAMED = 3
+_MAX_NAMED_FILES = 3
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class DamagedFile:
     series: tuple[str, str] | None = None
 
 
-def _samples_fault(run: "RunFolder") -> str | None:
+def _samples_problem(run: "RunFolder") -> str | None:
     written = run.manifest.samples
     if not run.samples_path.is_file():
         return "is missing" if written or run.fingerprints else None
@@ -37,16 +37,18 @@ def _samples_fault(run: "RunFolder") -> str | None:
     return run.uncounted_loss
 
 
-def _stored_losses(run: "RunFolder", description: EnvironmentFingerprint) -> Iterator[DamagedFile]:
-    series = description.workload, description.environment
-    if description.graph:
-        path = run.folder / (name := f"graphs/{description.graph}")
+def _damaged_data_files(
+    run: "RunFolder", fingerprint: EnvironmentFingerprint
+) -> Iterator[DamagedFile]:
+    series = fingerprint.workload, fingerprint.environment
+    if fingerprint.graph:
+        path = run.folder / (name := f"graphs/{fingerprint.graph}")
         if not path.is_file():
             yield DamagedFile(name, "is missing", series)
         elif not file_hash(path).startswith(path.stem):
             yield DamagedFile(name, "is cut short or changed", series)
-    if description.outputs:
-        path = run.folder / (name := f"outputs/{description.outputs}")
+    if fingerprint.outputs:
+        path = run.folder / (name := f"outputs/{fingerprint.outputs}")
         if not path.is_file() and not (run.folder / OUTPUT_AGREEMENTS_FILE).is_file():
             yield DamagedFile(name, "is missing", series)
         # They can be gigabytes. The rest of a file is checked when it is read.
@@ -54,83 +56,92 @@ def _stored_losses(run: "RunFolder", description: EnvironmentFingerprint) -> Ite
             yield DamagedFile(name, "is cut short", series)
 
 
-def _fingerprint_losses(run: "RunFolder", workload: str) -> Iterator[DamagedFile]:
+def _damaged_workload_files(run: "RunFolder", workload: str) -> Iterator[DamagedFile]:
     manifest = run.manifest
-    measured = [r for r in manifest.environments if run.launches.completed(workload, r.name)]
+    measured = [
+        record for record in manifest.environments if run.launches.completed(workload, record.name)
+    ]
     needed: list[tuple[str, int | None]] = [(record.name, None) for record in measured]
     if not manifest.shard and run.launches.completed(workload, manifest.baseline):
         needed += [(manifest.baseline, record.shard) for record in measured if record.shard]
     for name, shard in dict.fromkeys(needed):
-        if found := run.fingerprints.get((workload, name, shard)):
-            yield from _stored_losses(run, found)
+        if fingerprint := run.fingerprints.get((workload, name, shard)):
+            yield from _damaged_data_files(run, fingerprint)
         else:
             file = run.fingerprint_file_name(workload, name, shard)
-            fault = "is cut short or changed" if (run.folder / file).exists() else "is missing"
-            yield DamagedFile(file, fault, (workload, name))
+            problem = "is cut short or changed" if (run.folder / file).exists() else "is missing"
+            yield DamagedFile(file, problem, (workload, name))
 
 
 def find_damaged_files(run: "RunFolder") -> list[DamagedFile]:
-    losses = [DamagedFile(run.samples_path.name, fault)] if (fault := _samples_fault(run)) else []
+    damaged_files = (
+        [DamagedFile(run.samples_path.name, problem)] if (problem := _samples_problem(run)) else []
+    )
     for workload in run.manifest.workloads:
-        losses += _fingerprint_losses(run, workload)
-    return losses
+        damaged_files += _damaged_workload_files(run, workload)
+    return damaged_files
 
 
-def describe_damage(losses: list[DamagedFile]) -> str:
-    each = list(dict.fromkeys(f"{loss.file} {loss.problem}" for loss in losses))
-    more = [f"and {len(each) - _NAMED} more files"] if len(each) > _NAMED else []
-    return "; ".join([*each[:_NAMED], *more])
+def describe_damage(damaged_files: list[DamagedFile]) -> str:
+    problems = list(dict.fromkeys(f"{damaged.file} {damaged.problem}" for damaged in damaged_files))
+    more = (
+        [f"and {len(problems) - _MAX_NAMED_FILES} more files"]
+        if len(problems) > _MAX_NAMED_FILES
+        else []
+    )
+    return "; ".join([*problems[:_MAX_NAMED_FILES], *more])
 
 
-def damage_error(run: "RunFolder", losses: list[DamagedFile]) -> MatrixError:
+def damage_error(run: "RunFolder", damaged_files: list[DamagedFile]) -> MatrixError:
     return MatrixError(
-        f"{run.folder} is damaged: {describe_damage(losses)}. Copy the folder again, or repeat its "
+        f"{run.folder} is damaged: {describe_damage(damaged_files)}. Copy the folder again, "
+        "or repeat its "
         "command with --resume to measure what was lost."
     )
 
 
-def _turns_with_holes(run: "RunFolder") -> set[str]:
+def _incomplete_launch_rounds(run: "RunFolder") -> set[str]:
     """All who take turns have the same number of blocks. A program has all its frames."""
     counts: dict[str, set[int]] = {}
     for workload in run.manifest.workloads:
         for record, control in itertools.product(run.manifest.environments, (False, True)):
             paused = run.launches.paused(workload, record.name)
             for launch in (*run.launches.completed(workload, record.name, control), *paused):
-                own = counts.setdefault(launch.turn, set())
+                block_counts = counts.setdefault(launch.turn, set())
                 if launch.start.free:
-                    own |= {0, max(1, launch.frames - 1) - len(launch.frame_times_ns)}
+                    block_counts |= {0, max(1, launch.frames - 1) - len(launch.frame_times_ns)}
                 else:
-                    own.add(len(launch.blocks))
-    return {turn for turn, own in counts.items() if len(own) > 1}
+                    block_counts.add(len(launch.blocks))
+    return {round_id for round_id, block_counts in counts.items() if len(block_counts) > 1}
 
 
 def repair_run(run: "RunFolder") -> None:
     """Forgets the launches that the damage has touched, so that they are measured again."""
-    losses = find_damaged_files(run)
-    if not losses:
+    damaged_files = find_damaged_files(run)
+    if not damaged_files:
         return
-    lost = {loss.series for loss in losses if loss.series}
+    lost = {damaged.series for damaged in damaged_files if damaged.series}
     # A launch that lacks a block no longer lines up with those that it took turns with.
-    holed = _turns_with_holes(run)
+    incomplete = _incomplete_launch_rounds(run)
 
     def is_lost(workload: str, environment: str) -> bool:
         return bool(lost & {(workload, environment), (workload, run.manifest.baseline)})
 
-    kept = [
+    intact = [
         sample
         for sample in run.samples()
-        if sample.turn not in holed and not is_lost(sample.workload, sample.environment)
+        if sample.turn not in incomplete and not is_lost(sample.workload, sample.environment)
     ]
-    if len(kept) < run.sample_count or run.unreadable_lines:
+    if len(intact) < run.sample_count or run.unreadable_lines:
         run.write(f"damaged-{run.samples_path.name}", run.samples_path.read_bytes())
-    run.replace_samples(kept)
-    for loss in losses:
-        if loss.series:
-            (run.folder / loss.file).unlink(missing_ok=True)
+    run.replace_samples(intact)
+    for damaged in damaged_files:
+        if damaged.series:
+            (run.folder / damaged.file).unlink(missing_ok=True)
     for workload, name, shard in list(run.fingerprints):
         if not run.launches.completed(workload, name):
             del run.fingerprints[workload, name, shard]
             (run.folder / run.fingerprint_file_name(workload, name, shard)).unlink(missing_ok=True)
-    run.manifest.notes.append(f"What was lost is measured again: {describe_damage(losses)}.")
+    run.manifest.notes.append(f"What was lost is measured again: {describe_damage(damaged_files)}.")
     run.manifest.interrupted = True
     run.save_manifest()

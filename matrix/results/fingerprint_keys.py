@@ -10,7 +10,7 @@ from matrix.spec.traits import SettingTrait
 # Two results that differ in one of these come from other hardware.
 HARDWARE_KEYS = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
 
-_LIKELY = re.compile(
+_AFFECTS_SPEED = re.compile(
     r"ssbd|cgroup\.cpus|affinity|threads\.runtime|provider.*|opencv\.simd|wsl|kernel|huge_pages"
     r"|vm|emulator|cpu\..*|gpu\.(name|driver|power_limit_w|max_clock_mhz)|jetson\..*|hashes\..*"
     r"|program\..*|layer_precisions|env\.(TBB|MIMALLOC|TCMALLOC|ONEDNN|DNNL|OV)_.*"
@@ -27,9 +27,9 @@ _NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime|program_source|(program\..*\.)
 # Some systems cannot tell these, and older fingerprints lack `vm`. A threaded program's first
 # inputs are a matter of chance, and a module that one side never imported was not looked at.
 _NOT_ALWAYS_KNOWN = re.compile(r"vm|cpu\.(model|features)|program\.(.*\.inputs|files\..*)")
-_OF_THE_MACHINE = re.compile(r"kernel|wsl|vm|emulator|huge_pages|(cpu|gpu|jetson|speculation)\..*")
-_WAITS = re.compile(r"cgroup\.cpus|provider(\..*)?")
-_SPREADS = re.compile(
+_MACHINE_KEY = re.compile(r"kernel|wsl|vm|emulator|huge_pages|(cpu|gpu|jetson|speculation)\..*")
+_CAUSES_WAITING = re.compile(r"cgroup\.cpus|provider(\..*)?")
+_CHANGES_CORE_USAGE = re.compile(
     r"threads\.runtime|cpu\.count|build\..*Parallel framework"
     r"|env\.(G?OMP|KMP|\w*THREAD|OPENCV_FOR).*"
 )
@@ -38,7 +38,7 @@ _INCIDENTAL = re.compile(r"threads\.process|model|inputs|interpreter")
 
 def is_known_to_affect_speed(key: str) -> bool:
     """Whether it is known to change speed, which is not to say that it did."""
-    return bool(_LIKELY.fullmatch(key))
+    return bool(_AFFECTS_SPEED.fullmatch(key))
 
 
 def is_compared(key: str) -> bool:
@@ -59,7 +59,7 @@ def values_differ(key: str, old: str | None, new: str | None) -> bool:
 
 def is_machine_key(key: str) -> bool:
     """Whether no setting can vary it."""
-    return bool(_OF_THE_MACHINE.fullmatch(key))
+    return bool(_MACHINE_KEY.fullmatch(key))
 
 
 def is_program_key(key: str) -> bool:
@@ -77,12 +77,14 @@ def is_installation_key(key: str) -> bool:
 
 def can_cause_waiting(key: str) -> bool:
     """Whether this fact or setting can leave a program waiting with nothing else running."""
-    return bool(_WAITS.fullmatch(key)) or SETTINGS.has_trait(key, SettingTrait.CAN_CAUSE_WAITING)
+    return bool(_CAUSES_WAITING.fullmatch(key)) or SETTINGS.has_trait(
+        key, SettingTrait.CAN_CAUSE_WAITING
+    )
 
 
 def can_change_core_usage(key: str) -> bool:
     """Whether this fact or setting can change how many cores a program uses."""
-    return bool(_SPREADS.fullmatch(key)) or (
+    return bool(_CHANGES_CORE_USAGE.fullmatch(key)) or (
         key != "threads.process" and SETTINGS.has_trait(key, SettingTrait.CHANGES_CORE_USAGE)
     )
 

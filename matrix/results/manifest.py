@@ -68,7 +68,11 @@ class RunManifest(StoredModel):
 
     @property
     def shard_environments(self) -> list[EnvironmentRecord]:
-        return [e for e in self.environments if not self.shard or e.shard in (None, self.shard)]
+        return [
+            record
+            for record in self.environments
+            if not self.shard or record.shard in (None, self.shard)
+        ]
 
 
 class EnvironmentFingerprint(StoredModel):

@@ -13,28 +13,29 @@ from matrix.results.run_setup import (
 )
 
 
-def _check(runs: list[RunFolder]) -> None:
-    first, seen = runs[0], dict[int, Path]()
+def _require_compatible(runs: list[RunFolder]) -> None:
+    first, folder_by_shard = runs[0], dict[int, Path]()
     for run in runs:
-        own = run.manifest
-        if not own.shard:
+        manifest = run.manifest
+        if not manifest.shard:
             raise MatrixError(
                 f"{run.folder} is not a shard. To compare whole runs, use `matrix diff`."
             )
-        if own.identity != first.manifest.identity:
+        if manifest.identity != first.manifest.identity:
             raise MatrixError(
                 f"{run.folder} and {first.folder} differ in spec, launcher, model or inputs. "
                 "Run them from the same files."
             )
-        if [e.shard for e in own.environments] != [
-            e.shard for e in first.manifest.environments
-        ] or own.shards != first.manifest.shards:
+        if [record.shard for record in manifest.environments] != [
+            record.shard for record in first.manifest.environments
+        ] or manifest.shards != first.manifest.shards:
             raise MatrixError(
                 f"{run.folder} and {first.folder} were split differently. Use one N in --shard I/N."
             )
-        if seen.setdefault(own.shard, run.folder) is not run.folder:
+        if folder_by_shard.setdefault(manifest.shard, run.folder) is not run.folder:
             raise MatrixError(
-                f"{run.folder} and {seen[own.shard]} are both shard {own.shard}. Leave one out."
+                f"{run.folder} and {folder_by_shard[manifest.shard]} are both shard "
+                f"{manifest.shard}. Leave one out."
             )
 
 
@@ -52,9 +53,9 @@ def _merged_manifest(runs: list[RunFolder]) -> RunManifest:
     notes = [note for run in runs for note in run.manifest.notes]
     notes += [f"Shard {number}/{manifest.shards} is missing." for number in missing]
     notes += [
-        f"Shard {r.manifest.shard}/{manifest.shards} was cut short."
-        for r in runs
-        if r.manifest.interrupted
+        f"Shard {run.manifest.shard}/{manifest.shards} was cut short."
+        for run in runs
+        if run.manifest.interrupted
     ]
     notes += [
         f"In shard {run.manifest.shard} the baseline failed: {cause}"
@@ -81,7 +82,7 @@ def _copy_files(source: RunFolder, target: RunFolder) -> None:
 
 def check_shards(folders: list[Path]) -> list[RunFolder]:
     runs = [RunFolder.open(folder) for folder in folders]
-    _check(runs)
+    _require_compatible(runs)
     return sorted(runs, key=lambda run: run.manifest.shard or 0)
 
 
@@ -91,11 +92,11 @@ def merge_shards(runs: list[RunFolder], folder: Path) -> RunFolder:
     for run in reversed(runs):
         _copy_files(run, merged)
         for workload in merged.manifest.workloads:
-            seen = run.fingerprint(workload, baseline)
-            merged.save_fingerprint(seen.model_copy(update={"shard": run.manifest.shard}))
+            fingerprint = run.fingerprint(workload, baseline)
+            merged.save_fingerprint(fingerprint.model_copy(update={"shard": run.manifest.shard}))
             processors |= (
-                {(seen.facts["cpu.model"], seen.facts.get("gpu.name"))}
-                if "cpu.model" in seen.facts
+                {(fingerprint.facts["cpu.model"], fingerprint.facts.get("gpu.name"))}
+                if "cpu.model" in fingerprint.facts
                 else set()
             )
     if len(processors) > 1:

@@ -30,8 +30,12 @@ def migrate_spec(document: Any) -> Any:
 def _reported_launches(folder: Path) -> Iterator[tuple[str, str, int]]:
     """Yields each workload and environment in summary.json, with its number of launches."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        for item in json.loads((folder / "summary.json").read_bytes())["measurements"]:
-            yield str(item["workload"]), str(item["environment"]), int(item["launches"])
+        for measurement in json.loads((folder / "summary.json").read_bytes())["measurements"]:
+            yield (
+                str(measurement["workload"]),
+                str(measurement["environment"]),
+                int(measurement["launches"]),
+            )
 
 
 def migrate_sample_count(
@@ -46,6 +50,6 @@ def migrate_sample_count(
         return None
     manifest.samples = count
     for workload, name, reported in _reported_launches(folder):
-        if (left := len(launches.completed(workload, name))) < reported:
-            return f"has {left} of the {reported} launches of {name}"
+        if (remaining := len(launches.completed(workload, name))) < reported:
+            return f"has {remaining} of the {reported} launches of {name}"
     return "is cut short" if has_torn_sample and not manifest.interrupted else None

@@ -12,17 +12,19 @@ from matrix.results.manifest import FORMAT_VERSION
 Parsed = TypeVar("Parsed")
 
 
-def _refuse_newer(version: object, place: object) -> None:
+def _refuse_newer(version: object, source: object) -> None:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise MatrixError(
-            f"{place} is format {version}, newer than this matrix's {FORMAT_VERSION}. Upgrade "
+            f"{source} is format {version}, newer than this matrix's {FORMAT_VERSION}. Upgrade "
             "matrix."
         )
 
 
-def _damaged(error: ValidationError, place: object) -> str:
-    fault = error.errors()[0]
-    return f"{place} is damaged: {'.'.join(map(str, fault['loc'])) or 'its text'}: {fault['msg']}."
+def _damage_message(error: ValidationError, source: object) -> str:
+    detail = error.errors()[0]
+    return (
+        f"{source} is damaged: {'.'.join(map(str, detail['loc'])) or 'its text'}: {detail['msg']}."
+    )
 
 
 def parse_json_file(kind: type[Parsed], path: Path) -> Parsed:
@@ -30,19 +32,19 @@ def parse_json_file(kind: type[Parsed], path: Path) -> Parsed:
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
     except ValidationError as error:
-        for fault in error.errors():
-            _refuse_newer(fault["input"] if fault["loc"] == ("format",) else None, path)
-        raise MatrixError(_damaged(error, path)) from error
+        for detail in error.errors():
+            _refuse_newer(detail["input"] if detail["loc"] == ("format",) else None, path)
+        raise MatrixError(_damage_message(error, path)) from error
 
 
-def parse_versioned_json(kind: type[Parsed], data: bytes, place: str) -> Parsed:
+def parse_versioned_json(kind: type[Parsed], data: bytes, source: str) -> Parsed:
     """For a file that was sent, and may have been cut short on the way."""
     try:
         tree = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise MatrixError(f"{place} is damaged or cut short: {error}. Get it again.") from error
-    _refuse_newer(tree.get("format") if isinstance(tree, dict) else None, place)
+        raise MatrixError(f"{source} is damaged or cut short: {error}. Get it again.") from error
+    _refuse_newer(tree.get("format") if isinstance(tree, dict) else None, source)
     try:
         return TypeAdapter(kind).validate_python(tree)
     except ValidationError as error:
-        raise MatrixError(f"{_damaged(error, place)} Get it again.") from error
+        raise MatrixError(f"{_damage_message(error, source)} Get it again.") from error

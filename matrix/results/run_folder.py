@@ -50,8 +50,8 @@ class RunFolder:
     def open(cls, folder: Path) -> "RunFolder":
         """Refuses a folder that has lost any of its results."""
         run = cls.read_unchecked(folder)
-        if losses := damage.find_damaged_files(run):
-            raise damage.damage_error(run, losses)
+        if damaged_files := damage.find_damaged_files(run):
+            raise damage.damage_error(run, damaged_files)
         return run
 
     @classmethod
@@ -69,8 +69,10 @@ class RunFolder:
         )
         for path in folder.glob("environments/*/fingerprint-*.json"):
             with contextlib.suppress(ValidationError):
-                found = EnvironmentFingerprint.model_validate_json(path.read_bytes())
-                run.fingerprints[found.workload, found.environment, found.shard] = found
+                fingerprint = EnvironmentFingerprint.model_validate_json(path.read_bytes())
+                run.fingerprints[
+                    fingerprint.workload, fingerprint.environment, fingerprint.shard
+                ] = fingerprint
         return run
 
     def samples(self) -> Iterator[SampleRecord]:
@@ -92,7 +94,7 @@ class RunFolder:
 
     def replace_samples(self, samples: Iterable[SampleRecord]) -> None:
         self.launches, self.sample_count, self.uncounted_loss = LaunchIndex(), 0, None
-        with self._writing(SAMPLES_FILE) as file:
+        with self._open_atomically(SAMPLES_FILE) as file:
             for sample in samples:
                 file.write(_line(sample))
                 self._add(sample)
@@ -102,7 +104,7 @@ class RunFolder:
             os.truncate(self.samples_path, self.samples_path.read_bytes().rfind(b"\n") + 1)
 
     @contextlib.contextmanager
-    def _writing(self, name: str) -> Iterator[IO[bytes]]:
+    def _open_atomically(self, name: str) -> Iterator[IO[bytes]]:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
@@ -115,7 +117,7 @@ class RunFolder:
 
     def write(self, name: str, content: str | bytes) -> Path:
         """Writes a file of the folder, so that a reader sees all of it or none."""
-        with self._writing(name) as file:
+        with self._open_atomically(name) as file:
             file.write(content.encode() if isinstance(content, str) else content)
         return self.folder / name
 
@@ -159,7 +161,7 @@ class RunFolder:
     def store_by_hash(self, kind: str, suffix: str, data: bytes | Iterable[bytes]) -> str:
         """Under the hash of its content, which may come in pieces."""
         digest, arriving = hashlib.sha256(), f"{kind}/.arriving{PARTIAL_SUFFIX}"
-        with self._writing(arriving) as file:
+        with self._open_atomically(arriving) as file:
             for piece in [data] if isinstance(data, bytes) else data:
                 digest.update(piece)
                 file.write(piece)
@@ -171,29 +173,30 @@ class RunFolder:
         stem = safe_file_name(workload) + (f"-shard{shard}" if shard else "")
         return self.environment_file_name(environment, f"fingerprint-{stem}.json")
 
-    def save_fingerprint(self, description: EnvironmentFingerprint) -> None:
-        key = description.workload, description.environment, description.shard
-        self.fingerprints[key] = description
-        self.write(self.fingerprint_file_name(*key), description.model_dump_json(indent=1))
+    def save_fingerprint(self, fingerprint: EnvironmentFingerprint) -> None:
+        key = fingerprint.workload, fingerprint.environment, fingerprint.shard
+        self.fingerprints[key] = fingerprint
+        self.write(self.fingerprint_file_name(*key), fingerprint.model_dump_json(indent=1))
 
     def fingerprint(
         self, workload: str, environment: str, shard: int | None = None
     ) -> EnvironmentFingerprint:
         """An empty one where no worker got that far."""
-        found = (self.fingerprints.get((workload, environment, key)) for key in (shard, None))
+        matches = (self.fingerprints.get((workload, environment, key)) for key in (shard, None))
         return next(
-            filter(None, found), EnvironmentFingerprint(workload=workload, environment=environment)
+            filter(None, matches),
+            EnvironmentFingerprint(workload=workload, environment=environment),
         )
 
-    def graph(self, description: EnvironmentFingerprint) -> list[GraphNode]:
-        name = description.graph or ""
+    def graph(self, fingerprint: EnvironmentFingerprint) -> list[GraphNode]:
+        name = fingerprint.graph or ""
         if name not in self._graphs:
             path = self.folder / "graphs" / name
             self._graphs[name] = parse_json_file(list[GraphNode], path) if path.is_file() else []
         return self._graphs[name]
 
-    def outputs(self, description: EnvironmentFingerprint) -> dict[str, Any] | None:
-        path = self.folder / "outputs" / (description.outputs or "")
+    def outputs(self, fingerprint: EnvironmentFingerprint) -> dict[str, Any] | None:
+        path = self.folder / "outputs" / (fingerprint.outputs or "")
         if not path.is_file():
             return None
         try:

@@ -40,7 +40,7 @@ def require_writable_results_folder(out: Path | None) -> None:
 
 def create_next_run_folder(name: str) -> Path:
     """Claims the next free runs/NAME-N."""
-    taken = [number for number, _ in _numbered(name)]
+    taken = [number for number, _ in _numbered_run_folders(name)]
     for number in itertools.count(max(taken, default=0) + 1):
         try:
             (RUNS_FOLDER / f"{name}-{number}").mkdir(parents=True)
@@ -50,7 +50,7 @@ def create_next_run_folder(name: str) -> Path:
     return RUNS_FOLDER / f"{name}-{number}"
 
 
-def _numbered(name: str) -> list[tuple[int, Path]]:
+def _numbered_run_folders(name: str) -> list[tuple[int, Path]]:
     parts = [(path.name.rpartition("-"), path) for path in RUNS_FOLDER.glob("*-*")]
     return sorted((int(n), path) for (stem, _, n), path in parts if stem == name and n.isdecimal())
 
@@ -58,7 +58,7 @@ def _numbered(name: str) -> list[tuple[int, Path]]:
 def choose_run_folder(name: str, resume: bool) -> Path:
     if not resume:
         return create_next_run_folder(name)
-    started = [path for _, path in _numbered(name) if any(path.rglob("*.json"))]
+    started = [path for _, path in _numbered_run_folders(name) if any(path.rglob("*.json"))]
     if not started:
         raise MatrixError(
             f"no {RUNS_FOLDER / name}-N has anything to resume. Drop --resume, or name the "
@@ -97,8 +97,8 @@ def _resolved(spec: Spec) -> dict[str, Any]:
 
 def _fixed_part(resolved: dict[str, Any]) -> dict[str, Any]:
     # Another generator matters only where it makes other inputs, which their digests show.
-    free = (*_MAY_CHANGE, "input_generator")
-    return {key: value for key, value in resolved.items() if key not in free}
+    changeable = (*_MAY_CHANGE, "input_generator")
+    return {key: value for key, value in resolved.items() if key not in changeable}
 
 
 def run_identity_hash(spec: Spec, contents: FileDigests) -> str:
@@ -125,16 +125,16 @@ def _write_spec(run: RunFolder, spec: Spec) -> None:
 def _shown_settings(environment: Environment, hidden: dict[str, list[Any]]) -> dict[str, str]:
     """`hidden` gathers each leaf's credentials, so that two of them still read as different."""
     settings = environment.settings
-    is_own = settings.command or settings.program
-    implied = {} if is_own else {"engine": settings.engine, "device": settings.device}
-    leaves = without_verification_keys(environment.leaves)
-    found = {str(leaf): display_value(leaf, value) for leaf, value in leaves.items()}
-    for leaf, value in leaves.items():
-        if found[leaf] == secrets.HIDDEN:
-            values = hidden.setdefault(leaf, [])
+    runs_user_work = settings.command or settings.program
+    implied = {} if runs_user_work else {"engine": settings.engine, "device": settings.device}
+    flat_settings = without_verification_keys(environment.leaves)
+    shown = {str(key): display_value(key, value) for key, value in flat_settings.items()}
+    for key, value in flat_settings.items():
+        if shown[key] == secrets.HIDDEN:
+            values = hidden.setdefault(key, [])
             values += [] if value in values else [value]
-            found[leaf] = secrets.hidden_label(values.index(value) + 1)
-    return found | implied
+            shown[key] = secrets.hidden_label(values.index(value) + 1)
+    return shown | implied
 
 
 def is_empty_folder(folder: Path) -> bool:
@@ -184,12 +184,12 @@ def read_stored_spec_document(run: RunFolder) -> Any:
     path = run.folder / SPEC_FILE
     document = migrate_spec(read_document(path))
     listed = document.get("environments") if isinstance(document, dict) else None
-    is_whole = isinstance(listed, dict) and all(
-        isinstance(own := listed.get(record.name), dict)
-        and own.keys() >= record.settings.keys() - _IMPLIED
+    is_complete = isinstance(listed, dict) and all(
+        isinstance(settings := listed.get(record.name), dict)
+        and settings.keys() >= record.settings.keys() - _IMPLIED
         for record in run.manifest.environments
     )
-    if not is_whole or not path.read_bytes().endswith(b"\n"):
+    if not is_complete or not path.read_bytes().endswith(b"\n"):
         raise MatrixError(f"{path} is damaged: it lacks settings of this run. Copy it again.")
     return document
 

@@ -36,12 +36,12 @@ from matrix.protocol import (
 )
 from matrix.spec.settings import Settings
 
-_EXCLUSIVE = (
+_EXCLUSIVE_MODE_ADVICE = (
     " The GPU is in exclusive-process mode, and every environment needs a context of its own on "
     "it. `sudo nvidia-smi -c DEFAULT` allows that."
 )
 BUILD_STEP_FACTOR = 10
-_OF_THE_TIMEOUT = 0.75
+_WORKER_TIMEOUT_FRACTION = 0.75
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class TensorRtBuild:
 class WorkerFingerprint:
     """What a worker said of itself, and what was made for it before its first launch."""
 
-    described: DescriptionReply
+    description: DescriptionReply
     # The hash of each model and input file, by its name in reports.
     hashes: dict[str, str] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
@@ -108,15 +108,15 @@ class Work:
         self.settings = target.settings
         self._timeout = timeout
         self._supervisors = supervisors or SupervisorPool()
-        self._link = self._supervisors.acquire(target)
-        self._connection = self._link.connection
+        self._client = self._supervisors.acquire(target)
+        self._connection = self._client.connection
         self._shared_core: int | None = None
         self._layout = 0
         self._window = frame_window()
         # The user's code has run since the supervisor started.
         self._has_run = False
         self._earlier_log = ""
-        self._card: GpuInfo = {}
+        self._gpu_info: GpuInfo = {}
         settings = self.settings
         can_reach = target.environment.launcher.can_reach_gpu(settings)
         self._watched_gpu = settings.gpu_number if can_reach else None
@@ -126,35 +126,35 @@ class Work:
 
     @property
     def log(self) -> str:
-        return self._earlier_log + self._link.log
+        return self._earlier_log + self._client.log
 
     def _send(self, request: WorkerRequest, replica: int | None = None) -> None:
-        self._link.send({"op": "pass_on", "request": request, "replica": replica})
+        self._client.send({"op": "pass_on", "request": request, "replica": replica})
 
-    def _replies(self, doing: str, seconds: float = 0) -> list[Any]:
+    def _replies(self, activity: str, seconds: float = 0) -> list[Any]:
         """Each worker's reply, of the type that the runner gives for the request."""
         try:
-            turn: WorkerReplies = self._link.receive(doing, self._timeout + seconds)
+            result: WorkerReplies = self._client.receive(activity, self._timeout + seconds)
         except EnvironmentFailure as failure:
             failure.is_transient = self._connection.was_cut_off
             raise
-        self.always_paused = self.always_paused and turn["frozen"]
-        return turn["replies"]
+        self.always_paused = self.always_paused and result["frozen"]
+        return result["replies"]
 
-    def _ask_first(self, request: WorkerRequest, doing: str, seconds: float = 0) -> Any:
+    def _ask_first_replica(self, request: WorkerRequest, activity: str, seconds: float = 0) -> Any:
         self._send(request, replica=0)
-        return self._replies(doing, seconds)[0]
+        return self._replies(activity, seconds)[0]
 
     def status(self) -> StatusReply:
-        around = process_env(self._target, {})
-        self._link.send({"op": "status", "gpu": self._watched_gpu, "surroundings": around})
-        status: StatusReply = self._link.receive("starting", max(self._timeout, 60))
-        self._card = status["gpu"]
+        environment = process_env(self._target, {})
+        self._client.send({"op": "status", "gpu": self._watched_gpu, "surroundings": environment})
+        status: StatusReply = self._client.receive("starting", max(self._timeout, 60))
+        self._gpu_info = status["gpu"]
         return status
 
     def _spawn(self, jobs: list[WorkerJob], variables: dict[str, str]) -> None:
-        around = process_env(self._target, variables)
-        self._link.send({"op": "start", "jobs": jobs, "surroundings": around})
+        environment = process_env(self._target, variables)
+        self._client.send({"op": "start", "jobs": jobs, "surroundings": environment})
 
     def _restart(self, job: WorkerJob, variables: dict[str, str]) -> None:
         self._spawn([job], variables)
@@ -172,9 +172,9 @@ class Work:
         if not (self._has_run and launcher.must_restart_after_running(self.settings)):
             return
         self._earlier_log, self._has_run = self.log[-MAX_LOG_LENGTH:], False
-        self._link.close()
-        self._link = self._supervisors.acquire(self._target)
-        self._connection = self._link.connection
+        self._client.close()
+        self._client = self._supervisors.acquire(self._target)
+        self._connection = self._client.connection
         self.status()
 
     def spawn(self, shared_core: int | None, layout: int = 0) -> None:
@@ -190,13 +190,15 @@ class Work:
     def await_spawn(self) -> None:
         self._replies("starting its worker")
 
-    def _loading(self, request: WorkerRequest, doing: str, slow: bool) -> list[Any]:
+    def _request_load(self, request: WorkerRequest, activity: str, slow: bool) -> list[Any]:
         self._send(request)
         try:
-            return self._replies(doing, self._timeout * BUILD_STEP_FACTOR if slow else 0)
+            return self._replies(activity, self._timeout * BUILD_STEP_FACTOR if slow else 0)
         except EnvironmentFailure as failure:
-            if self._card.get("exclusive"):
-                raise EnvironmentFailure(f"{failure}{_EXCLUSIVE}", failure.log) from failure
+            if self._gpu_info.get("exclusive"):
+                raise EnvironmentFailure(
+                    f"{failure}{_EXCLUSIVE_MODE_ADVICE}", failure.log
+                ) from failure
             raise
 
     def preload(self) -> None:
@@ -214,9 +216,11 @@ class Work:
         slow = self._load_may_be_slow()
         self._has_loaded = self._has_run = True
         self._require_same_files()
-        loaded: list[LoadReply] = self._loading({"op": "load"}, "loading and warming up", slow)
+        replies: list[LoadReply] = self._request_load(
+            {"op": "load"}, "loading and warming up", slow
+        )
         self._require_same_files()
-        return loaded
+        return replies
 
     def reload(self, variables: dict[str, str]) -> None:
         """Replaces the workers with one that has these variables too, and has loaded the work."""
@@ -231,16 +235,16 @@ class Work:
         self._has_run = True
         self._require_same_files()
         # The worker gives up just before matrix would, since the worker can say why.
-        self._window = {**window, "patience": self._timeout * _OF_THE_TIMEOUT}
+        self._window = {**window, "patience": self._timeout * _WORKER_TIMEOUT_FRACTION}
         return self.continue_free_run()
 
     def continue_free_run(self) -> FreeRunReply | None:
         """Resumes a free run. Returns None if the work has paused again."""
         request: FreeRunRequest = {"op": "run_freely", "window": self._window}
-        ran: FreeRunReply | None = self._ask_first(
+        reply: FreeRunReply | None = self._ask_first_replica(
             request, "running", max(0, self._window["seconds"])
         )
-        return ran
+        return reply
 
     def _require_same_files(self) -> None:
         """A worker on this machine reads the user's own files, where others read copies."""
@@ -261,28 +265,30 @@ class Work:
         self._send({"op": "describe"}, replica=0)
 
     def receive_description(self) -> WorkerFingerprint:
-        described: DescriptionReply = self._replies("taking its fingerprint")[0]
+        description: DescriptionReply = self._replies("taking its fingerprint")[0]
         expected = expected_file_hashes(self._target.work_files.replicas[0])
-        for (name, wanted), found in zip(expected.items(), described["hashes"], strict=True):
-            if wanted != found:
+        for (name, expected_hash), actual_hash in zip(
+            expected.items(), description["hashes"], strict=True
+        ):
+            if expected_hash != actual_hash:
                 raise self.failure(
                     f"the {name} that it read is not the one that was sent. If the file did not "
                     "change during the run, `matrix clean` removes damaged copies."
                 )
-        outputs = self._outputs(described["outputs"]) if "outputs" in described else None
-        return WorkerFingerprint(described, expected, model_facts(self._target), outputs=outputs)
+        outputs = self._outputs(description["outputs"]) if "outputs" in description else None
+        return WorkerFingerprint(description, expected, model_facts(self._target), outputs=outputs)
 
     def _outputs(self, piece: str) -> Iterator[bytes]:
         while piece:
             yield base64.b64decode(piece)
-            piece = self._ask_first({"op": "more_outputs"}, "sending its outputs")
+            piece = self._ask_first_replica({"op": "more_outputs"}, "sending its outputs")
 
     def ask_probe(
         self,
         probe: str,
         step: str,
         arguments: dict[str, Any],
-        doing: str,
+        activity: str,
         seconds: float = 0,
         all_replicas: bool = False,
     ) -> Any:
@@ -297,20 +303,20 @@ class Work:
             "arguments": arguments,
         }
         self._send(request, replica=None if all_replicas else 0)
-        return self._replies(doing, seconds)[0]
+        return self._replies(activity, seconds)[0]
 
     def failure(self, cause: str) -> EnvironmentFailure:
         """Returns an error for this environment, with the environment's log."""
-        return self._link.failure(cause)
+        return self._client.failure(cause)
 
     def run_script(self, arguments: list[str], files: dict[str, str]) -> ScriptReply:
         """Runs `python ARGUMENTS` in a folder with its model and these files, given in Base64."""
         self._restart(self._jobs()[0], {})
         request: ScriptRequest = {"op": "run_script", "arguments": arguments, "files": files}
-        ran: ScriptReply = self._ask_first(
+        reply: ScriptReply = self._ask_first_replica(
             request, "running a script", self._timeout * BUILD_STEP_FACTOR
         )
-        return ran
+        return reply
 
     def close(self) -> None:
-        self._supervisors.release(self._target, self._link)
+        self._supervisors.release(self._target, self._client)

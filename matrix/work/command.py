@@ -27,9 +27,9 @@ class CommandWork(Work):
             "MATRIX_DEVICE": settings.device,
             "MATRIX_THREADS": str(settings.threads or ""),
         }
-        for lane in target.work_files.streams[:1]:
-            variables["MATRIX_MODEL"] = paths.path_of(lane.model.files)
-            variables["MATRIX_INPUTS"] = paths.path_of(lane.inputs.files)
+        for stream in target.work_files.streams[:1]:
+            variables["MATRIX_MODEL"] = paths.path_of(stream.model.files)
+            variables["MATRIX_INPUTS"] = paths.path_of(stream.inputs.files)
         return {
             "run": command.run,
             "build": command.build,
@@ -60,9 +60,9 @@ class CommandWork(Work):
 
     def load(self) -> list[LoadReply]:
         self._has_loaded_once = True
-        loaded = super().load()
-        self._changes_files |= any(reply.get("changes_files", False) for reply in loaded)
-        return loaded
+        replies = super().load()
+        self._changes_files |= any(reply.get("changes_files", False) for reply in replies)
+        return replies
 
     def reload(self, variables: dict[str, str]) -> None:
         self._has_loaded_once = False

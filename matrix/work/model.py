@@ -51,24 +51,24 @@ class ModelWork(Work):
             self._tensorrt = self._build_tensorrt()
         if job := compile_job(self._target, self._connection):
             self._restart(job, {})
-            patience = self._timeout * BUILD_STEP_FACTOR
-            self._compiled = self._ask_first({"op": "compile"}, "compiling", patience)
+            extra_seconds = self._timeout * BUILD_STEP_FACTOR
+            self._compiled = self._ask_first_replica({"op": "compile"}, "compiling", extra_seconds)
 
     def _build_tensorrt(self) -> TensorRtBuild | None:
-        every = self.jobs(self._target, self._connection, None)
-        jobs = list({repr(job["streams"]): job for job in every}.values())
+        all_jobs = self.jobs(self._target, self._connection, None)
+        jobs = list({repr(job["streams"]): job for job in all_jobs}.values())
         self._restart(jobs[0], {})
-        installed: DescriptionReply = self._ask_first({"op": "identify"}, "starting")
+        installed: DescriptionReply = self._ask_first_replica({"op": "identify"}, "starting")
         cache = TensorRtCache(self._target, installed["facts"])
-        earlier = cache.read()
+        cached = cache.read()
         built: list[BuildTensorRtReply] = []
         for job in jobs:
             self._restart(job, {})
-            packed = earlier["zip"] if earlier and job is jobs[0] else None
+            packed = cached["zip"] if cached and job is jobs[0] else None
             request: BuildTensorRtRequest = {"op": "build_tensorrt", "zip": packed}
-            built += filter(None, self._loading(request, "building for TensorRT", slow=True))
+            built += filter(None, self._request_load(request, "building for TensorRT", slow=True))
         if not built:
-            return TensorRtBuild(earlier["ms"], reused=True) if earlier else None
+            return TensorRtBuild(cached["ms"], reused=True) if cached else None
         ms = sum(reply["ms"] for reply in built)
         if built[-1]["zip"]:
             cache.write({"ms": ms, "zip": built[-1]["zip"]})
@@ -76,7 +76,7 @@ class ModelWork(Work):
 
     def preload(self) -> None:
         self._require_same_files()
-        self._loading({"op": "preload"}, "loading", slow=False)
+        self._request_load({"op": "preload"}, "loading", slow=False)
 
     def receive_description(self) -> WorkerFingerprint:
         return replace(

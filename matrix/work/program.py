@@ -19,16 +19,18 @@ class ProgramWork(Work):
 
     @classmethod
     def job_details(cls, target: LaunchTarget, paths: WorkerPaths) -> ProgramJob:
-        settings, sent = target.settings, target.work_files.folder
+        settings, uploaded = target.settings, target.work_files.folder
         program = settings.program
         assert program
-        here = program.folder if target.environment.launcher.shares_local_system(settings) else None
+        local_folder = (
+            program.folder if target.environment.launcher.shares_local_system(settings) else None
+        )
         return {
             "target": program.line.target,
             "is_module": program.line.is_module,
             "arguments": program.line.arguments,
-            "folder": paths.path_of(sent) if sent else here,
-            "is_sent": bool(sent),
+            "folder": paths.path_of(uploaded) if uploaded else local_folder,
+            "is_sent": bool(uploaded),
             "image_folder": "" if settings.uses_user_image or settings.workdir else None,
             "needs": files_needed(program),
             "prefers_folder": program.use_folder,
@@ -49,26 +51,26 @@ class ProgramWork(Work):
         self.start_free_run(frame_window(keeps_calls=True), variables)
 
     def continue_free_run(self) -> FreeRunReply | None:
-        if not (ran := super().continue_free_run()):
+        if not (reply := super().continue_free_run()):
             return None
-        for name, digest in ran["digests"].items():
+        for name, digest in reply["digests"].items():
             if self._digests.setdefault(name, digest) != digest:
                 raise self.failure(f"{name} changed during the run. Run again.")
-        self._follow_gpu(ran)
-        return ran
+        self._follow_gpu(reply)
+        return reply
 
-    def _follow_gpu(self, ran: FreeRunReply) -> None:
+    def _follow_gpu(self, reply: FreeRunReply) -> None:
         """Drops a reading of a GPU that is not the program's, and watches its own from now on."""
-        self.on_cuda = ran["gpu"] is not None
-        is_another = self.on_cuda and ran["gpu"] != self._watched_gpu
-        if is_another or not (self.on_cuda or self.settings.uses_gpu):
-            ran["blocks"][-1].pop("gpu", None)
-        if is_another:
-            self._watched_gpu = ran["gpu"]
+        self.on_cuda = reply["gpu"] is not None
+        is_other_gpu = self.on_cuda and reply["gpu"] != self._watched_gpu
+        if is_other_gpu or not (self.on_cuda or self.settings.uses_gpu):
+            reply["blocks"][-1].pop("gpu", None)
+        if is_other_gpu:
+            self._watched_gpu = reply["gpu"]
             self.status()
 
     def receive_description(self) -> WorkerFingerprint:
-        seen = super().receive_description()
-        for position, digest in enumerate(seen.described["found"]["hashes"]):
-            seen.hashes[f"model {position + 1}" if position else "model"] = digest
-        return seen
+        fingerprint = super().receive_description()
+        for position, digest in enumerate(fingerprint.description["found"]["hashes"]):
+            fingerprint.hashes[f"model {position + 1}" if position else "model"] = digest
+        return fingerprint

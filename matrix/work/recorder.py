@@ -43,17 +43,17 @@ def _summed(values: Iterable[int | None]) -> int | None:
 
 def merged_block(replies: list[BlockReply], alone: int | None = None) -> TimedBlock:
     """Returns one block from the replies of all replicas."""
-    whole = {
+    totals = {
         "cpu_ns": _summed(reply["cpu_ns"] for reply in replies),
         "page_faults": _summed(reply.get("page_faults") for reply in replies),
         "resident": _summed(reply.get("resident") for reply in replies),
         "peak": _summed(reply.get("peak") for reply in replies),
-        "lanes": [lane for reply in replies for lane in reply["lanes"]],
+        "lanes": [stream for reply in replies for stream in reply["lanes"]],
     }
-    return TimedBlock.model_validate({**replies[0], **whole, "alone": alone})
+    return TimedBlock.model_validate({**replies[0], **totals, "alone": alone})
 
 
-def _lock(facts: dict[str, str]) -> str:
+def _lock_file_text(facts: dict[str, str]) -> str:
     versions = {key[9:]: value for key, value in facts.items() if key.startswith("packages.")}
     lines = [
         f"# {name}={version}" if name.startswith("conda:") else f"{name}=={version}"
@@ -72,26 +72,26 @@ class WorkerRecorder:
     status: StatusReply
 
     def __init__(
-        self, run: RunFolder, workload: str, subject: LaunchTarget, control: bool = False
+        self, run: RunFolder, workload: str, target: LaunchTarget, control: bool = False
     ) -> None:
-        self.subject = subject
+        self.target = target
         self.control = control
         self._work: Work | None = None
         self._run = run
         self._workload = workload
-        self.turn = ""
+        self.round_id = ""
         self._is_described = False
         self._free_runs = 0
         # Its program waits for its next turn.
         self.is_paused = False
         self._is_repeat = False
-        self._others_on_gpu: list[str] = []
+        self._other_gpu_processes: list[str] = []
         self._gpu: GpuReading | None = None
-        self._work_done: dict[str, str] = {}
+        self._read_back_from_blocks: dict[str, str] = {}
         # This launch so far.
         self.launch: RecordedLaunch
         # What the worker said of itself in its first launch.
-        self.described: DescriptionReply = {"facts": {}}
+        self.description: DescriptionReply = {"facts": {}}
 
     @property
     def work(self) -> Work:
@@ -101,72 +101,72 @@ class WorkerRecorder:
     @property
     def stream_models(self) -> list[str]:
         """The model name of each stream of each replica. Work without a model has its kind."""
-        files = self.subject.work_files
+        files = self.target.work_files
         names = [stream.model.files.path.stem for stream in files.streams]
-        return names or [work_kind(self.subject.settings).name] * len(files.replicas)
+        return names or [work_kind(self.target.settings).name] * len(files.replicas)
 
     @property
     def graph_nodes(self) -> tuple[GraphNode, ...]:
         """The nodes of the first stream's model."""
-        streams = self.subject.work_files.streams
+        streams = self.target.work_files.streams
         return streams[0].model.nodes if streams else ()
 
     def record(self, **content: Any) -> None:
         """Appends a line to samples.jsonl, as a part of the current launch."""
-        content |= {"workload": self._workload, "environment": self.subject.name}
-        self._run.append_sample(SampleRecord(turn=self.turn, control=self.control, **content))
+        content |= {"workload": self._workload, "environment": self.target.name}
+        self._run.append_sample(SampleRecord(turn=self.round_id, control=self.control, **content))
 
     def open(self, open_work: WorkOpener) -> None:
-        self._work = open_work(self.subject)
+        self._work = open_work(self.target)
         self.status = self._work.status()
-        self._others_on_gpu = self.status["gpu_processes"]
+        self._other_gpu_processes = self.status["gpu_processes"]
 
-    def load_and_record(self, turn: str) -> None:
+    def load_and_record(self, round_id: str) -> None:
         replies = self.work.load()
         slowest = max(reply["cycle_ms"] for reply in replies)
         peak = _summed(reply["peak"] for reply in replies)
-        self._begin(
-            turn, WorkerStart.model_validate({**replies[0], "cycle_ms": slowest, "peak": peak})
+        self._begin_launch(
+            round_id, WorkerStart.model_validate({**replies[0], "cycle_ms": slowest, "peak": peak})
         )
 
-    def _begin(self, turn: str, start: WorkerStart) -> None:
-        self.start, self.turn = start, text_hash(turn, self.subject.machine_identity)[:12]
-        self.launch = RecordedLaunch(self.turn, start)
+    def _begin_launch(self, round_id: str, start: WorkerStart) -> None:
+        self.start, self.round_id = start, text_hash(round_id, self.target.machine_identity)[:12]
+        self.launch = RecordedLaunch(self.round_id, start)
         self.record(start=start)
 
-    def start_free_run(self, turn: str, asked: FrameWindow) -> None:
+    def start_free_run(self, round_id: str, window: FrameWindow) -> None:
         """A program has no control, so the baseline's second launch shows whether outputs vary."""
         self._free_runs += 1
-        is_baseline = self.subject.name == self._run.manifest.baseline
+        is_baseline = self.target.name == self._run.manifest.baseline
         self._is_repeat = is_baseline and self._free_runs == 2
         self._is_described = self._is_described and not self._is_repeat
-        asked = {**asked, "keeps_calls": asked["keeps_calls"] or not self._is_described}
-        self._keep_free_run(turn, asked, self.work.start_free_run(asked))
+        window = {**window, "keeps_calls": window["keeps_calls"] or not self._is_described}
+        self._record_free_run(round_id, window, self.work.start_free_run(window))
 
-    def continue_free_run(self, turn: str, asked: FrameWindow) -> None:
+    def continue_free_run(self, round_id: str, window: FrameWindow) -> None:
         if self.is_paused:
-            self._keep_free_run(turn, asked, self.work.continue_free_run())
+            self._record_free_run(round_id, window, self.work.continue_free_run())
 
-    def _keep_free_run(
-        self, turn: str, asked: FrameWindow, ran: protocol.FreeRunReply | None
+    def _record_free_run(
+        self, round_id: str, window: FrameWindow, reply: protocol.FreeRunReply | None
     ) -> None:
-        self.is_paused = not ran
-        if not ran:
+        self.is_paused = not reply
+        if not reply:
             return
-        about = {"window": asked["frames"], "paused": bool(asked["pauses_every"])}
-        timed = [TimedBlock.model_validate(block) for block in ran["blocks"]]
-        times = [time for block in timed for time in block.lanes[0].times_ns]
+        window_fields = {"window": window["frames"], "paused": bool(window["pauses_every"])}
+        blocks = [TimedBlock.model_validate(block) for block in reply["blocks"]]
+        times = [time for block in blocks for time in block.lanes[0].times_ns]
         start = WorkerStart(
-            load_ms=ran["load_ms"],
-            first_pass_ms=[ran["first_ms"]],
+            load_ms=reply["load_ms"],
+            first_pass_ms=[reply["first_ms"]],
             cycle_ms=sum(times) / len(times) / 1e6,
-            peak=timed[0].peak,
-            overlaps=ran["overlaps"],
-            free=ProgramRun.model_validate({**ran, **about}),
+            peak=blocks[0].peak,
+            overlaps=reply["overlaps"],
+            free=ProgramRun.model_validate({**reply, **window_fields}),
         )
-        self._begin(turn, start)
-        self._gpu = timed[-1].gpu
-        for block in timed:
+        self._begin_launch(round_id, start)
+        self._gpu = blocks[-1].gpu
+        for block in blocks:
             self.launch.blocks.append(block)
             self.record(block=block)
 
@@ -178,7 +178,7 @@ class WorkerRecorder:
         if alone is None:
             self.launch.blocks.append(block)
             is_paced = block.lanes[0].missed is not None
-            self._work_done = {
+            self._read_back_from_blocks = {
                 "replicas": str(len(replies)),
                 "pace": str(is_paced and size["pace"]),
             }
@@ -190,48 +190,52 @@ class WorkerRecorder:
 
     def record_description(self) -> None:
         if not self._is_described:
-            self._describe()
+            self._record_fingerprint()
             self._is_described = True
 
     def mark_complete(self, is_pilot: bool = False) -> None:
         self.record(complete=not is_pilot, pilot=is_pilot)
 
-    def _describe(self) -> None:
-        run, subject, seen = self._run, self.subject, self.work.receive_description()
-        described, tensorrt = seen.described, seen.tensorrt
-        self.described = described
-        outputs = run.store_by_hash("outputs", ".npz", seen.outputs) if seen.outputs else None
-        found = described.get("found")
-        nodes = found["nodes"] if found else self.graph_nodes
-        streams = subject.work_files.streams
+    def _record_fingerprint(self) -> None:
+        run, target, reported = self._run, self.target, self.work.receive_description()
+        description, tensorrt = reported.description, reported.tensorrt
+        self.description = description
+        outputs = (
+            run.store_by_hash("outputs", ".npz", reported.outputs) if reported.outputs else None
+        )
+        discovered = description.get("found")
+        nodes = discovered["nodes"] if discovered else self.graph_nodes
+        streams = target.work_files.streams
         inputs = streams[0].inputs if streams else None
-        facts = {**redact_tree(described["facts"]), **self._gpu_now()}
-        description = EnvironmentFingerprint(
+        facts = {**redact_tree(description["facts"]), **self._gpu_state()}
+        fingerprint = EnvironmentFingerprint(
             workload=self._workload,
-            environment=subject.name,
+            environment=target.name,
             facts=facts,
-            build_information=secrets.redact(described.get("build_information", "")),
-            loaded=described.get("loaded", []),
-            witnesses=self._witnesses(described),
-            hashes=seen.hashes,
+            build_information=secrets.redact(description.get("build_information", "")),
+            loaded=description.get("loaded", []),
+            witnesses=self._read_back_values(description),
+            hashes=reported.hashes,
             models=self.stream_models,
-            inputs=[found["inputs"]] if found else list(inputs.descriptions if inputs else ()),
+            inputs=[discovered["inputs"]]
+            if discovered
+            else list(inputs.descriptions if inputs else ()),
             untested_dimensions=list(inputs.untested_dimensions if inputs else ()),
             constant_inputs=list(inputs.constant if inputs else ()),
-            **seen.model,
+            **reported.model,
             tensorrt_build_ms=tensorrt.ms if tensorrt else None,
             outputs=outputs,
             graph=run.store_by_hash("graphs", ".json", json.dumps(nodes).encode()),
         )
         if self.control or self._is_repeat:
-            self._check_repeatable(description)
+            self._check_repeatable(fingerprint)
         else:
-            self._check_unchanged(description)
-            run.save_fingerprint(description)
-            run.write_environment_file(subject.name, "requirements.lock", _lock(facts))
-            self.add_notes(described.get("notes", []))
-            if seen.compiled:
-                self._keep_artifacts(seen.compiled)
+            self._check_unchanged(fingerprint)
+            run.save_fingerprint(fingerprint)
+            run.write_environment_file(target.name, "requirements.lock", _lock_file_text(facts))
+            self.add_notes(description.get("notes", []))
+            if reported.compiled:
+                self._store_artifacts(reported.compiled)
             if tensorrt:
                 when = "in an earlier run" if tensorrt.reused else "before the first launch"
                 took = f"{tensorrt.ms / 1e3:.1f} s"
@@ -239,50 +243,52 @@ class WorkerRecorder:
                     [f"TensorRT built {self._workload} {when}, in {took}. That is not timed."]
                 )
 
-    def _witnesses(self, described: DescriptionReply) -> dict[str, str]:
-        own = described.get("witnesses")
-        return {**redact_tree(own), **self._work_done} if own else {}
+    def _read_back_values(self, description: DescriptionReply) -> dict[str, str]:
+        values = description.get("witnesses")
+        return {**redact_tree(values), **self._read_back_from_blocks} if values else {}
 
-    def _gpu_now(self) -> dict[str, str]:
-        read = self._gpu or GpuReading()
-        if not (self.subject.settings.uses_gpu or self.work.on_cuda):
+    def _gpu_state(self) -> dict[str, str]:
+        reading = self._gpu or GpuReading()
+        if not (self.target.settings.uses_gpu or self.work.on_cuda):
             return {}
         facts = {
-            "clock_mhz": read.clock_mhz,
-            "memory_clock_mhz": read.memory_clock_mhz,
-            "throttle_reasons": read.throttled is not None
-            and (" + ".join(read.throttled) or "none"),
-            "other_processes": ", ".join(self._others_on_gpu),
+            "clock_mhz": reading.clock_mhz,
+            "memory_clock_mhz": reading.memory_clock_mhz,
+            "throttle_reasons": reading.throttled is not None
+            and (" + ".join(reading.throttled) or "none"),
+            "other_processes": ", ".join(self._other_gpu_processes),
         }
         return {f"gpu.now.{name}": str(value) for name, value in facts.items() if value}
 
     def add_notes(self, sentences: list[str]) -> None:
-        notes = self._run.environment(self.subject.name).notes
+        notes = self._run.environment(self.target.name).notes
         notes += [sentence for sentence in sentences if sentence not in notes]
 
-    def _keep_artifacts(self, compiled: CompileReply) -> None:
-        kept = "too large to keep"
+    def _store_artifacts(self, compiled: CompileReply) -> None:
+        location = "too large to keep"
         if compiled["zip"]:
             name = self._run.store_by_hash("artifacts", ".zip", base64.b64decode(compiled["zip"]))
-            kept = f"kept as artifacts/{name}"
+            location = f"kept as artifacts/{name}"
         size, seconds = compiled["bytes"] / 1e6, compiled["ms"] / 1e3
-        self.add_notes([f"Compiled {self._workload} in {seconds:.1f} s: {size:.3g} MB, {kept}."])
+        self.add_notes(
+            [f"Compiled {self._workload} in {seconds:.1f} s: {size:.3g} MB, {location}."]
+        )
 
-    def _check_unchanged(self, now: EnvironmentFingerprint) -> None:
+    def _check_unchanged(self, current: EnvironmentFingerprint) -> None:
         """A resumed run must not pool the launches of two different installations."""
-        before = self._run.fingerprint(self._workload, self.subject.name).facts
+        before = self._run.fingerprint(self._workload, self.target.name).facts
         for key, value in before.items():
-            if fingerprint_keys.is_installation_key(key) and now.facts.get(key) != value:
+            if fingerprint_keys.is_installation_key(key) and current.facts.get(key) != value:
                 raise EnvironmentFailure(
                     f"its {key} has changed from {value} since the run began. Run without --resume."
                 )
 
-    def _check_repeatable(self, own: EnvironmentFingerprint) -> None:
-        first = self._run.fingerprint(self._workload, self.subject.name)
-        if first.outputs != own.outputs:
-            expected, found = self._run.outputs(first) or {}, self._run.outputs(own) or {}
+    def _check_repeatable(self, repeated: EnvironmentFingerprint) -> None:
+        first = self._run.fingerprint(self._workload, self.target.name)
+        if first.outputs != repeated.outputs:
+            expected, actual = self._run.outputs(first) or {}, self._run.outputs(repeated) or {}
             tolerance = self._run.manifest.output_tolerance or OUTPUT_TOLERANCE
-            if compare_outputs(expected, found, tolerance).outputs == "differ":
+            if compare_outputs(expected, actual, tolerance).outputs == "differ":
                 self._run.save_fingerprint(first.model_copy(update={"repeatable": False}))
 
     def close(self) -> None:
@@ -292,9 +298,9 @@ class WorkerRecorder:
         log = work.log
         work.close()
         if self.control:
-            self._run.add_log(self.subject.name, "control.log", self._workload, log)
+            self._run.add_log(self.target.name, "control.log", self._workload, log)
             return
-        self._run.add_log(self.subject.name, "run.log", self._workload, log)
+        self._run.add_log(self.target.name, "run.log", self._workload, log)
         note = "It could not be frozen between turns, so it may have disturbed the others."
         if not work.always_paused:
             self.add_notes([note])

@@ -13,10 +13,10 @@ def test_a_supervisor_is_used_again_only_where_it_would_start_alike(target):
         with contextlib.closing(open_work(target, 60, supervisors)) as resident:
             pid = load(resident)["pid"]
             resident.request_description()
-            facts = resident.receive_description().described["facts"]
+            facts = resident.receive_description().description["facts"]
             return psutil.Process(pid).parent().ppid(), facts.get("env.OMP_NUM_THREADS")
 
-    with contextlib.closing(SupervisorPool(most_kept=2)) as supervisors:
+    with contextlib.closing(SupervisorPool(max_idle=2)) as supervisors:
         first, variable = parent(target(**{"env.OMP_NUM_THREADS": "7"}))
         assert variable == "7" and not psutil.Process(first).children()
         assert parent(target()) == (first, os.environ.get("OMP_NUM_THREADS"))

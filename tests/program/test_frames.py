@@ -184,7 +184,7 @@ print("mapped", libc.mallinfo().mapped - before)
 
 
 def test_the_time_that_it_is_paused_is_in_no_frame(program, monkeypatch):
-    monkeypatch.setattr(FreeRunScheduler, "_can_sharpen", lambda _, count: count > 0)
+    monkeypatch.setattr(FreeRunScheduler, "_can_pause_next_round", lambda _, count: count > 0)
     run, _ = program(LOOP, PAIR % "NAP: 0.1", layers=False, frames=6, launches=3)
     fast, slow = (run.launches.paused("app", name)[0] for name in "ab")
     assert fast.frames == slow.frames == 6 and fast.steady_ms < 100 < 500 < slow.steady_ms

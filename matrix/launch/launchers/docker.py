@@ -93,30 +93,37 @@ def _host_config(
     daemon: DockerDaemon,
     settings: Settings,
     files: list[Any],
-    own: UserMounts,
+    user_mounts: UserMounts,
     gpus: GpuPassthrough,
 ) -> Any:
-    limited = resource_limits(settings)
+    limits = resource_limits(settings)
     # The snap's AppArmor profile lets no container start that has this option.
     if not daemon.is_snap:
-        limited["security_opt"].insert(0, "no-new-privileges")
+        limits["security_opt"].insert(0, "no-new-privileges")
     has_network = settings.program_or_command and settings.program_or_command.allow_network
     return daemon.api.create_host_config(
         auto_remove=True,
         network_mode=None if has_network else "none",
-        mounts=[*files, *own.mounts],
-        tmpfs=dict.fromkeys([_SCRATCH, *own.in_memory], "rw,exec,mode=1777"),
+        mounts=[*files, *user_mounts.mounts],
+        tmpfs=dict.fromkeys([_SCRATCH, *user_mounts.in_memory], "rw,exec,mode=1777"),
         log_config=docker.types.LogConfig(type="none"),
         device_requests=gpus.requests,
         runtime=gpus.runtime,
-        **limited,
+        **limits,
     )
 
 
 def emulated_platform(daemon: DockerDaemon, image: str) -> str | None:
     """Such as `amd64 on arm64`. Only some daemons warn of it, so the image itself is asked."""
-    own, its = daemon.architecture, daemon.api.inspect_image(image).get("Architecture")
-    return f"{its} on {own}" if its and its not in (own, _ALSO_NATIVE.get(own)) else None
+    native, image_architecture = (
+        daemon.architecture,
+        daemon.api.inspect_image(image).get("Architecture"),
+    )
+    return (
+        f"{image_architecture} on {native}"
+        if image_architecture and image_architecture not in (native, _ALSO_NATIVE.get(native))
+        else None
+    )
 
 
 def _remove(daemon: DockerDaemon, container: str) -> None:
@@ -130,7 +137,7 @@ def _remove(daemon: DockerDaemon, container: str) -> None:
 
 
 @functools.cache
-def _sweep(daemon: DockerDaemon) -> None:
+def _remove_leftovers(daemon: DockerDaemon) -> None:
     """Removes what a killed run left. Safe only while the timing lock is held."""
     with daemon_errors("list containers"):
         for container in daemon.api.containers(all=True, filters=same_lock_filter()):
@@ -157,7 +164,9 @@ class ContainerConnection:
         self._mounts: UserMounts | None = None
         try:
             with daemon_errors("create the container"):
-                self._foreign = emulated_platform(self._daemon, str(target.provisioned.image))
+                self._emulated_platform = emulated_platform(
+                    self._daemon, str(target.provisioned.image)
+                )
                 warnings = self._create_with_mounts(target, overlays=True)
             self._start(warnings)
         except BaseException:
@@ -178,7 +187,7 @@ class ContainerConnection:
             return self._create_with_mounts(target, overlays=False)
         return list(created.get("Warnings") or [])
 
-    def _create(self, target: LaunchTarget, own_mounts: UserMounts) -> Any:
+    def _create(self, target: LaunchTarget, user_mounts: UserMounts) -> Any:
         built, runner = target.provisioned, runner_archive()
         assert built.image
         mounts = volumes.mounts_for(
@@ -189,18 +198,18 @@ class ContainerConnection:
             mounts.append(volumes.portable_python_mount(self._daemon, built.portable_python_image))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
         gpus = gpu_passthrough_for(self._settings, built.image)
-        own = self._settings.variables if self._settings.uses_user_image else {}
-        emulated = {"MATRIX_EMULATED": self._foreign} if self._foreign else {}
+        variables = self._settings.variables if self._settings.uses_user_image else {}
+        emulated = {"MATRIX_EMULATED": self._emulated_platform} if self._emulated_platform else {}
         return self._daemon.api.create_container(
             built.image,
             command,
             entrypoint=list(built.entrypoint) or [""],
-            environment={**own, **gpus.variables, **emulated, "MATRIX_SCRATCH": _SCRATCH},
+            environment={**variables, **gpus.variables, **emulated, "MATRIX_SCRATCH": _SCRATCH},
             # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
             labels=run_labels(self._daemon),
-            host_config=_host_config(self._daemon, self._settings, mounts, own_mounts, gpus),
+            host_config=_host_config(self._daemon, self._settings, mounts, user_mounts, gpus),
             use_config_proxy=False,
             **process_options(self._settings),
         )
@@ -221,18 +230,19 @@ class ContainerConnection:
                     f"its machine has no device node {node[1]}. Check `devices` and the driver."
                 )
                 raise EnvironmentFailure(absent, str(failure)) from failure
-            if no_emulator := self._no_emulator(str(failure)):
+            if no_emulator := self._missing_emulator_message(str(failure)):
                 raise EnvironmentFailure(no_emulator, str(failure)) from failure
             if "executable file not found" not in str(failure):
                 raise
             missing = "the image has no such Python. Name its Python with `interpreter`"
             raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
 
-    def _no_emulator(self, said: str) -> str | None:
-        if not (self._foreign and "exec format error" in said.lower()):
+    def _missing_emulator_message(self, output: str) -> str | None:
+        if not (self._emulated_platform and "exec format error" in output.lower()):
             return None
         return (
-            f"the image is for another processor ({self._foreign}), and the daemon has no "
+            f"the image is for another processor ({self._emulated_platform}), and the daemon "
+            "has no "
             f"emulator. Use an image for {self._daemon.architecture}."
         )
 
@@ -256,15 +266,15 @@ class ContainerConnection:
         return self._errors.decode(errors="replace")
 
     def ending(self) -> str:
-        if no_emulator := self._no_emulator(self.errors()):
+        if no_emulator := self._missing_emulator_message(self.errors()):
             return no_emulator
         try:
             with daemon_errors("be reached"):
                 # The container has removed itself, so only the daemon's events remain.
                 now = int(self._daemon.now())
                 since = now - int(time.monotonic() - self._began) - 60
-                found = self._daemon.api.events(since, now + 2, {"container": self._id}, True)
-                events = {event.get("Action"): event["Actor"]["Attributes"] for event in found}
+                history = self._daemon.api.events(since, now + 2, {"container": self._id}, True)
+                events = {event.get("Action"): event["Actor"]["Attributes"] for event in history}
         except EnvironmentFailure:
             self.was_cut_off = True
             return "the Docker daemon stopped answering."
@@ -286,11 +296,11 @@ class ContainerConnection:
 
 
 def _require_limits(daemon: DockerDaemon, settings: Settings) -> None:
-    asked = [name for name in ("cpus", "cpuset", "memory") if getattr(settings, name)]
+    limits = [name for name in ("cpus", "cpuset", "memory") if getattr(settings, name)]
     with daemon_errors("describe itself"):
-        if asked and not daemon.has_cgroups:
+        if limits and not daemon.has_cgroups:
             raise EnvironmentFailure(
-                f"the daemon would ignore the limit {', '.join(asked)}: a rootless one needs "
+                f"the daemon would ignore the limit {', '.join(limits)}: a rootless one needs "
                 "cgroup v2 and systemd for that. See `matrix doctor`, or use a daemon run by root."
             )
 
@@ -299,14 +309,14 @@ def check(planned: ResolvedEnvironment, progress: Progress) -> None:
     """Also sweeps up after a run that was killed."""
     settings = planned.environment.settings
     machine, gpus = machine_of(settings), wanted_gpus(settings)
-    _sweep(machine.daemon)
+    _remove_leftovers(machine.daemon)
     _require_limits(machine.daemon, settings)
     if gpus and (
-        fault := gpu_passthrough_error(
+        error := gpu_passthrough_error(
             machine, gpus, settings.wants_cuda, gpu_request_options(settings)
         )
     ):
-        raise NoGpuError(fault)
+        raise NoGpuError(error)
     require_driver(planned, progress)
 
 

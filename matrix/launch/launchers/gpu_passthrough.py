@@ -40,14 +40,14 @@ class GpuRequestOptions:
     capabilities: tuple[str, ...] = ()
 
 
-_USUAL = GpuRequestOptions()
+_DEFAULT_OPTIONS = GpuRequestOptions()
 
 
 def gpu_request_options(settings: Settings) -> GpuRequestOptions:
     return GpuRequestOptions(settings.gpu_driver, settings.gpu_capabilities)
 
 
-def _named(names: list[str]) -> str | None:
+def _gpus_setting(names: list[str]) -> str | None:
     return "all" if names == ["all"] else f"device={','.join(names)}" if names else None
 
 
@@ -57,12 +57,14 @@ def wanted_gpus(settings: Settings, image_variables: Sequence[str] | None = None
     if gpus != GPUS_FROM_IMAGE:
         return None if gpus.lower() == "none" else gpus
     # Docker overwrites the variable with the request, so the request must say the same.
-    if (own := settings.variables.get(VISIBLE_DEVICES)) is not None:
-        return _named(visible_devices(own))
+    if (value := settings.variables.get(VISIBLE_DEVICES)) is not None:
+        return _gpus_setting(visible_devices(value))
     if image_variables is None:
         return "all" if settings.wants_cuda else None
-    is_silent = not any(entry.startswith(f"{VISIBLE_DEVICES}=") for entry in image_variables)
-    return "all" if is_silent and not settings.gpus else _named(gpus_of_image(image_variables))
+    is_unset = not any(entry.startswith(f"{VISIBLE_DEVICES}=") for entry in image_variables)
+    return (
+        "all" if is_unset and not settings.gpus else _gpus_setting(gpus_of_image(image_variables))
+    )
 
 
 def _cdi_kind(daemon: DockerDaemon, driver: str | None) -> str | None:
@@ -86,7 +88,7 @@ def _names(gpus: str) -> list[str]:
 
 
 def device_requests(
-    gpus: str, cdi_kind: str | None, options: GpuRequestOptions = _USUAL
+    gpus: str, cdi_kind: str | None, options: GpuRequestOptions = _DEFAULT_OPTIONS
 ) -> list[Any]:
     names = [f"{cdi_kind}={n}" if cdi_kind and "/" not in n else n for n in _names(gpus)]
     plain, qualified = ([n for n in names if ("/" in n) == is_cdi] for is_cdi in (False, True))
@@ -115,7 +117,7 @@ class GpuPassthrough:
 
 
 def make_gpu_passthrough(
-    machine: Machine, gpus: str | None, options: GpuRequestOptions = _USUAL
+    machine: Machine, gpus: str | None, options: GpuRequestOptions = _DEFAULT_OPTIONS
 ) -> GpuPassthrough:
     if not gpus:
         return GpuPassthrough()
@@ -138,11 +140,11 @@ def gpu_passthrough_for(settings: Settings, image: str) -> GpuPassthrough:
     if settings.gpus and not gpus:
         # NVIDIA's runtime may be the daemon's default, and would then obey the image.
         return GpuPassthrough(variables={VISIBLE_DEVICES: "void"})
-    way = make_gpu_passthrough(machine, gpus, gpu_request_options(settings))
+    passthrough = make_gpu_passthrough(machine, gpus, gpu_request_options(settings))
     # The toolkit reads this when the container starts, which is before any worker does.
     if gpus and _CAPABILITIES in settings.env and not settings.gpu_capabilities:
-        way.variables[_CAPABILITIES] = settings.variables[_CAPABILITIES]
-    return way
+        passthrough.variables[_CAPABILITIES] = settings.variables[_CAPABILITIES]
+    return passthrough
 
 
 def runner_script(name: str) -> str:
@@ -156,18 +158,18 @@ def run_with_gpus(
     image: str,
     command: list[str],
     variables: dict[str, str] | None = None,
-    options: GpuRequestOptions = _USUAL,
+    options: GpuRequestOptions = _DEFAULT_OPTIONS,
 ) -> tuple[int, str]:
     """The exit code and output of a short command in a container."""
     daemon = machine.daemon
     with daemon_errors(f"pass gpus '{gpus}' to a container"):
-        way = make_gpu_passthrough(machine, gpus, options)
+        passthrough = make_gpu_passthrough(machine, gpus, options)
         container = daemon.client.containers.create(
             image,
             entrypoint=command,
-            device_requests=way.requests,
-            runtime=way.runtime,
-            environment={**way.variables, **(variables or {})},
+            device_requests=passthrough.requests,
+            runtime=passthrough.runtime,
+            environment={**passthrough.variables, **(variables or {})},
             labels=run_labels(daemon),
             network_mode="none",
         )
@@ -180,7 +182,7 @@ def run_with_gpus(
 
 @functools.cache
 def gpu_passthrough_error(
-    machine: Machine, gpus: str, needs_nvidia: bool, options: GpuRequestOptions = _USUAL
+    machine: Machine, gpus: str, needs_nvidia: bool, options: GpuRequestOptions = _DEFAULT_OPTIONS
 ) -> str | None:
     """Asks for the GPU with a small image, which takes a second where a build takes an hour."""
     try:
@@ -201,15 +203,15 @@ def require_driver(planned: ResolvedEnvironment, progress: Progress) -> None:
     image = build_base_stage(machine.daemon, context, BuildLog(planned.environment.name, progress))
     command = ["python", "-c", runner_script("cuda_driver"), str(settings.gpu_number)]
     try:
-        code, said = run_with_gpus(
+        code, output = run_with_gpus(
             machine, gpus, image, command, settings.env, gpu_request_options(settings)
         )
-        last = said.strip().rpartition("\n")[2]
-        fault = last if code else json.loads(last).get("fault")
+        last = output.strip().rpartition("\n")[2]
+        error = last if code else json.loads(last).get("fault")
     except EnvironmentFailure as failure:
-        fault = str(failure).rstrip(".")
-    if fault:
+        error = str(failure).rstrip(".")
+    if error:
         raise EnvironmentFailure(
-            f"the driver does not work in {context.bases[0]}, so nothing was built on it: {fault}. "
+            f"the driver does not work in {context.bases[0]}, so nothing was built on it: {error}. "
             "An older `cuda` or a newer driver may help, and `matrix doctor --gpu` tries each step."
         )

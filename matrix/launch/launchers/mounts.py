@@ -17,17 +17,17 @@ from matrix.machine.daemon import DockerDaemon, run_labels
 from matrix.spec.container_settings import TMPFS, VOLUME
 from matrix.spec.settings import Settings
 
-_MOST_COPIED_BYTES, _MOST_COPIED_FILES = 2**28, 20_000
-_FIRST_WITH_SUBPATH = "1.45"
+_MAX_COPIED_BYTES, _MAX_COPIED_FILES = 2**28, 20_000
+_MIN_API_FOR_SUBPATH = "1.45"
 
 
 def _is_small(path: Path) -> bool:
     size = path.stat().st_size
     for count, inner in enumerate(path.rglob("*")):
         size += inner.lstat().st_size
-        if size > _MOST_COPIED_BYTES or count > _MOST_COPIED_FILES:
+        if size > _MAX_COPIED_BYTES or count > _MAX_COPIED_FILES:
             return False
-    return size <= _MOST_COPIED_BYTES
+    return size <= _MAX_COPIED_BYTES
 
 
 class UserMounts:
@@ -55,8 +55,8 @@ class UserMounts:
 
     @property
     def _is_writable(self) -> bool:
-        own = self._settings.program_or_command
-        return bool(own and own.allow_writes)
+        config = self._settings.program_or_command
+        return bool(config and config.allow_writes)
 
     @property
     def _needs_layer(self) -> bool:
@@ -79,7 +79,7 @@ class UserMounts:
         lower = posixpath.join(volume["Mountpoint"], subpath).rstrip("/")
         if self._needs_layer and is_plain and self._add_overlay(folder, lower):
             return
-        if subpath and version_lt(self._daemon.api.api_version, _FIRST_WITH_SUBPATH):
+        if subpath and version_lt(self._daemon.api.api_version, _MIN_API_FOR_SUBPATH):
             raise EnvironmentFailure(
                 f"this daemon would mount all of {name} in place of {subpath}. A part of a volume "
                 "needs Docker 26 or later."
@@ -89,11 +89,16 @@ class UserMounts:
         self.mounts.append(mount)
 
     def _add_path(self, folder: str, source: str) -> None:
-        is_here = not self._settings.machine and os.path.exists(source)
-        is_file = is_here and os.path.isfile(source)
+        is_local = not self._settings.machine and os.path.exists(source)
+        is_file = is_local and os.path.isfile(source)
         if self._needs_layer and not is_file and self._add_overlay(folder, source):
             return
-        if self._needs_layer and is_here and os.access(source, os.R_OK) and _is_small(Path(source)):
+        if (
+            self._needs_layer
+            and is_local
+            and os.access(source, os.R_OK)
+            and _is_small(Path(source))
+        ):
             self._copied[folder] = Path(source)
             # An empty volume hides what the image has there, as the mount would.
             self.mounts += [] if is_file else [docker.types.Mount(folder, "", no_copy=True)]

@@ -14,7 +14,7 @@ from matrix.machine.file_set import FileSet
 from matrix.machine.lookup import machine_of
 from matrix.machine.ssh import SSH_FAILED, SshMachine
 
-_LEAVING_SECONDS = 5
+_EXIT_SECONDS = 5
 
 
 class ProcessConnection:
@@ -63,7 +63,7 @@ class ProcessConnection:
 
     def _wait(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return self._process.wait(_LEAVING_SECONDS)
+            return self._process.wait(_EXIT_SECONDS)
         return None
 
     def ending(self) -> str:

@@ -12,9 +12,9 @@ from matrix.machine.daemon import DOCKER_LABEL, DockerDaemon, run_labels
 from matrix.machine.file_set import COMPLETE_MARKER, FileSet, pack_as_tar
 
 PORTABLE_PYTHON_FOLDER = "/portable"
-_filling = threading.Lock()
-_RECEIPT = "-filled"
-_FILLED_AS_OF = f"{DOCKER_LABEL}.filled"
+_fill_lock = threading.Lock()
+_MARKER_SUFFIX = "-filled"
+_FILLED_LABEL = f"{DOCKER_LABEL}.filled"
 
 
 def mount_point_of(file_set: FileSet) -> str:
@@ -35,7 +35,7 @@ def _file_set_mount(file_set: FileSet, read_only: bool) -> Any:
 
 
 @contextlib.contextmanager
-def _courier(daemon: DockerDaemon, image: str, mounts: list[Any]) -> Iterator[Any]:
+def _copy_container(daemon: DockerDaemon, image: str, mounts: list[Any]) -> Iterator[Any]:
     """A container that only makes volumes reachable."""
     for mount in mounts:
         # Podman drops the labels of a volume that it makes for a mount, and `clean` needs them.
@@ -49,37 +49,37 @@ def _courier(daemon: DockerDaemon, image: str, mounts: list[Any]) -> Iterator[An
         container.remove(force=True, v=True)
 
 
-def _is_complete(courier: Any, file_set: FileSet) -> bool:
+def _is_complete(container: Any, file_set: FileSet) -> bool:
     try:
-        b"".join(courier.get_archive(f"{mount_point_of(file_set)}/{COMPLETE_MARKER}")[0])
+        b"".join(container.get_archive(f"{mount_point_of(file_set)}/{COMPLETE_MARKER}")[0])
     except docker.errors.NotFound:
         return False
     return True
 
 
-def _has_receipt(daemon: DockerDaemon, file_set: FileSet) -> bool:
+def _has_marker_volume(daemon: DockerDaemon, file_set: FileSet) -> bool:
     """A look inside a volume takes a container. An empty volume beside it says the same sooner."""
     try:
         created = daemon.api.inspect_volume(_volume_of(file_set))["CreatedAt"]
-        labels = daemon.api.inspect_volume(_volume_of(file_set) + _RECEIPT)["Labels"]
+        labels = daemon.api.inspect_volume(_volume_of(file_set) + _MARKER_SUFFIX)["Labels"]
     except docker.errors.NotFound:
         return False
-    return bool(labels.get(_FILLED_AS_OF) == created)
+    return bool(labels.get(_FILLED_LABEL) == created)
 
 
-def _write_receipt(daemon: DockerDaemon, file_set: FileSet) -> None:
+def _create_marker_volume(daemon: DockerDaemon, file_set: FileSet) -> None:
     """It names the volume's date, so it does not vouch for a later one of the same name."""
     volume = _volume_of(file_set)
-    labels = {DOCKER_LABEL: "files", _FILLED_AS_OF: daemon.api.inspect_volume(volume)["CreatedAt"]}
+    labels = {DOCKER_LABEL: "files", _FILLED_LABEL: daemon.api.inspect_volume(volume)["CreatedAt"]}
     with contextlib.suppress(docker.errors.APIError):
-        daemon.api.remove_volume(volume + _RECEIPT)
-    daemon.api.create_volume(volume + _RECEIPT, labels=labels)
+        daemon.api.remove_volume(volume + _MARKER_SUFFIX)
+    daemon.api.create_volume(volume + _MARKER_SUFFIX, labels=labels)
 
 
 def strip_tar_padding(archive: IO[bytes]) -> IO[bytes]:
     """Podman stops reading at a tar file's end mark, and may then fail to write what follows."""
-    with tarfile.open(fileobj=archive) as listed:
-        complete = listed.getmember(COMPLETE_MARKER)
+    with tarfile.open(fileobj=archive) as tar:
+        complete = tar.getmember(COMPLETE_MARKER)
     archive.truncate(complete.offset_data + 2 * tarfile.BLOCKSIZE)
     archive.seek(0)
     return archive
@@ -88,29 +88,31 @@ def strip_tar_padding(archive: IO[bytes]) -> IO[bytes]:
 def mounts_for(daemon: DockerDaemon, file_sets: list[FileSet], image: str) -> list[Any]:
     """A read-only volume for each set of files, filled once and shared by every container."""
     distinct = {file_set.digest: file_set for file_set in file_sets}.values()
-    with _filling:
-        if new := [file_set for file_set in distinct if not _has_receipt(daemon, file_set)]:
+    with _fill_lock:
+        if new := [file_set for file_set in distinct if not _has_marker_volume(daemon, file_set)]:
             writable = [_file_set_mount(file_set, False) for file_set in new]
-            with _courier(daemon, image, writable) as courier:
+            with _copy_container(daemon, image, writable) as container:
                 for file_set in new:
-                    if not _is_complete(courier, file_set):
+                    if not _is_complete(container, file_set):
                         with pack_as_tar(file_set) as archive:
-                            courier.put_archive(
+                            container.put_archive(
                                 mount_point_of(file_set), strip_tar_padding(archive)
                             )
-                    _write_receipt(daemon, file_set)
+                    _create_marker_volume(daemon, file_set)
     return [_file_set_mount(file_set, True) for file_set in distinct]
 
 
-def portable_python_mount(daemon: DockerDaemon, carrier: str) -> Any:
-    volume = f"matrix-python-{carrier.rpartition(':')[2]}"
+def portable_python_mount(daemon: DockerDaemon, python_image: str) -> Any:
+    volume = f"matrix-python-{python_image.rpartition(':')[2]}"
     # The daemon fills an empty volume from the image that first mounts it.
     with (
-        _filling,
-        _courier(daemon, carrier, [_mount(volume, PORTABLE_PYTHON_FOLDER, False)]) as courier,
+        _fill_lock,
+        _copy_container(
+            daemon, python_image, [_mount(volume, PORTABLE_PYTHON_FOLDER, False)]
+        ) as container,
     ):
         if daemon.is_podman:
             # It does so only at a start.
-            courier.start()
-            courier.wait()
+            container.start()
+            container.wait()
         return _mount(volume, PORTABLE_PYTHON_FOLDER, True)

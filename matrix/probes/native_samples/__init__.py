@@ -14,7 +14,7 @@ from matrix.work.recorder import WorkerRecorder
 
 _SECONDS = 0.1
 # A program has no blocks, and simply runs on for this long.
-_OF_A_PROGRAM: BlockSize = {
+_PROGRAM_BLOCK_SIZE: BlockSize = {
     "seconds": 2 * _SECONDS,
     "least": 1,
     "settle": None,
@@ -24,7 +24,7 @@ _OF_A_PROGRAM: BlockSize = {
 }
 
 
-def _why_not(work: Work, settings: Settings) -> str | None:
+def _reason_not_to_sample(work: Work, settings: Settings) -> str | None:
     if not work.runs_in_worker or settings.in_browser:
         return "the work runs in other processes"
     if work.on_cuda or not settings.runtime.runs_on_cpu(settings):
@@ -33,10 +33,10 @@ def _why_not(work: Work, settings: Settings) -> str | None:
 
 
 def _sample(work: Work, settings: Settings, size: BlockSize) -> HotspotSamples:
-    if reason := _why_not(work, settings):
+    if reason := _reason_not_to_sample(work, settings):
         return HotspotSamples(not_sampled=reason)
     # Every replica works, and the first is sampled.
-    stops: AddressSamples = work.ask_probe(
+    samples: AddressSamples = work.ask_probe(
         "native_samples",
         "sample",
         {"size": size},
@@ -44,21 +44,21 @@ def _sample(work: Work, settings: Settings, size: BlockSize) -> HotspotSamples:
         size["seconds"],
         all_replicas=True,
     )
-    if not stops["counts"]:
-        return HotspotSamples(not_sampled=stops["fault"])
+    if not samples["counts"]:
+        return HotspotSamples(not_sampled=samples["fault"])
     # Imported late, since a run without a gap has no need of it.
     from matrix.probes.native_samples.instructions import classify_instructions
 
-    addresses = [address for address, _, _ in stops["counts"]]
+    addresses = [address for address, _, _ in samples["counts"]]
     located: CodeLocationsReply = work.ask_probe(
         "native_samples", "locate", {"addresses": addresses}, "being sampled"
     )
     counts: Counter[tuple[str, str, str]] = Counter()
-    for place, (_, call, count) in zip(located["places"], stops["counts"], strict=True):
+    for location, (_, call, count) in zip(located["places"], samples["counts"], strict=True):
         kind = classify_instructions(
-            located["architecture"], bytes.fromhex(place["code"]), place["before"], call
+            located["architecture"], bytes.fromhex(location["code"]), location["before"], call
         )
-        counts[place["file"], place["symbol"], kind] += count
+        counts[location["file"], location["symbol"], kind] += count
     return HotspotSamples(
         spots=[
             Hotspot(file=file, symbol=symbol, doing=kind, samples=count)
@@ -74,33 +74,42 @@ class NativeSampleProbe(Probe):
     def __init__(self) -> None:
         self._times_sampled: Counter[WorkerRecorder] = Counter()
 
-    def _with_a_gap(self, group: ProbedGroup) -> list[WorkerRecorder]:
+    def _candidates_with_gap(self, group: ProbedGroup) -> list[WorkerRecorder]:
         return [
-            member
-            for member, gap in group.candidate_gaps().items()
-            if abs(gap) > 1 and self._times_sampled[member] < INTERIM_ANALYSES[0]
+            recorder
+            for recorder, gap in group.candidate_gaps().items()
+            if abs(gap) > 1 and self._times_sampled[recorder] < INTERIM_ANALYSES[0]
         ]
 
     def is_due(self, group: ProbedGroup) -> bool:
-        return group.explains_gaps and not group.has_ended and bool(self._with_a_gap(group))
+        return (
+            group.explains_gaps and not group.has_ended and bool(self._candidates_with_gap(group))
+        )
 
     def record(self, group: ProbedGroup) -> None:
         """Samples the candidates that seem to have a gap, and the baseline."""
         sizes: dict[WorkerRecorder, BlockSize] = {
-            member: {**group.block_size(member), "seconds": _SECONDS, "least": 1, "settle": None}
-            for member in (*self._with_a_gap(group), group.members[0])
+            recorder: {
+                **group.block_size(recorder),
+                "seconds": _SECONDS,
+                "least": 1,
+                "settle": None,
+            }
+            for recorder in (*self._candidates_with_gap(group), group.recorders[0])
         }
-        group.put_in_step(sizes)
-        group.each(lambda member: self._record(member, sizes[member]) if member in sizes else None)
+        group.equalize_inference_counts(sizes)
+        group.each(
+            lambda recorder: self._record(recorder, sizes[recorder]) if recorder in sizes else None
+        )
 
-    def record_after_free_run(self, member: WorkerRecorder) -> None:
+    def record_after_free_run(self, recorder: WorkerRecorder) -> None:
         """Lets a program run on past its window."""
-        if member.work.runs_freely:
-            self._record(member, _OF_A_PROGRAM)
+        if recorder.work.runs_freely:
+            self._record(recorder, _PROGRAM_BLOCK_SIZE)
 
-    def _record(self, member: WorkerRecorder, size: BlockSize) -> None:
-        self._times_sampled[member] += 1
-        self.store(member, _sample(member.work, member.subject.settings, size))
+    def _record(self, recorder: WorkerRecorder, size: BlockSize) -> None:
+        self._times_sampled[recorder] += 1
+        self.store(recorder, _sample(recorder.work, recorder.target.settings, size))
 
     def has_recorded(self, launch: RecordedLaunch) -> bool:
         return launch.sampling is not None

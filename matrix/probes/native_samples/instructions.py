@@ -11,7 +11,7 @@ import capstone
 from matrix.results.samples import SCALAR, SPINNING, SYSTEM_CALL, UNKNOWN
 
 # One instruction says little: vector loops count and branch in scalar registers.
-_LOOKED_AT = 12
+_INSTRUCTIONS_READ = 12
 _X86_MOVES = re.compile(r"v?(mov[au]p[sd]|movdq[au]\d*|xorp[sd]|pxor[dq]?|(and|andn|or)p[sd])")
 _X86_SCALAR = re.compile(r"(?!v?p|v?broadcast).*s[sd]|v?cvt.*s[sdi]2s[sdi]|v?mov[dq]")
 _X86_REGISTERS = {"tmm": "AMX", "zmm": "512-bit", "ymm": "256-bit", "xmm": "128-bit"}
@@ -54,7 +54,7 @@ class _Architecture:
     yield_call: int
     branches: str
     # Those after which the next instruction is not the one that follows.
-    leaves: str
+    unconditional_jumps: str
 
 
 _ARCHITECTURES = {
@@ -65,7 +65,7 @@ _ARCHITECTURES = {
         pauses=(b"\xf3\x90",),
         yield_call=24,
         branches=r"j\w+",
-        leaves=r"(\w+ )?(jmp|ret)",
+        unconditional_jumps=r"(\w+ )?(jmp|ret)",
     ),
     "aarch64": _Architecture(
         (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM),
@@ -75,7 +75,7 @@ _ARCHITECTURES = {
         pauses=tuple(map(bytes.fromhex, ("3f2003d5", "df3f03d5", "5f2003d5"))),
         yield_call=124,
         branches=r"b|b\.\w+|[ct]bn?z",
-        leaves=r"b|br|ret",
+        unconditional_jumps=r"b|br|ret",
     ),
 }
 
@@ -85,9 +85,11 @@ def _decoder(architecture: _Architecture) -> capstone.Cs:
     return capstone.Cs(*architecture.mode)
 
 
-def _ahead(architecture: _Architecture, code: bytes, position: int) -> Iterator[str | None]:
+def _upcoming_kinds(
+    architecture: _Architecture, code: bytes, position: int
+) -> Iterator[str | None]:
     """What the next instructions do, if each loop goes round again."""
-    for _ in range(_LOOKED_AT):
+    for _ in range(_INSTRUCTIONS_READ):
         decoded = next(_decoder(architecture).disasm_lite(code[position:], position, 1), None)
         if not decoded:
             yield architecture.undecoded(code[position:])
@@ -96,11 +98,15 @@ def _ahead(architecture: _Architecture, code: bytes, position: int) -> Iterator[
         is_pause = code[position : position + size] in architecture.pauses
         yield SPINNING if is_pause else architecture.width(name, operands)
         target = re.search(r"(?:^|#)(0x[\da-f]+|\d+)$", operands)
-        leaves = re.fullmatch(architecture.leaves, name)
-        to = int(target[1], 0) if target and re.fullmatch(architecture.branches, name) else None
-        if to is not None and (to <= position or (leaves and to < len(code))):
-            position = to
-        elif leaves:
+        unconditional_jumps = re.fullmatch(architecture.unconditional_jumps, name)
+        destination = (
+            int(target[1], 0) if target and re.fullmatch(architecture.branches, name) else None
+        )
+        if destination is not None and (
+            destination <= position or (unconditional_jumps and destination < len(code))
+        ):
+            position = destination
+        elif unconditional_jumps:
             return
         else:
             position += size
@@ -113,8 +119,8 @@ def classify_instructions(machine: str, code: bytes, position: int, call: int = 
         return SPINNING if architecture and call == architecture.yield_call else SYSTEM_CALL
     if not architecture or position >= len(code):
         return UNKNOWN
-    seen = Counter(filter(None, _ahead(architecture, code, position)))
+    kinds = Counter(filter(None, _upcoming_kinds(architecture, code, position)))
     # A thread is stopped just after the slow instruction.
-    if SPINNING in seen or code[:position].endswith(architecture.pauses):
+    if SPINNING in kinds or code[:position].endswith(architecture.pauses):
         return SPINNING
-    return max(seen, key=seen.__getitem__, default=SCALAR)
+    return max(kinds, key=kinds.__getitem__, default=SCALAR)
