@@ -1,4 +1,4 @@
-"""The runner as one file that any Python can start."""
+"""Packs the runner into one zip file that any supported Python can start."""
 
 import functools
 import io
@@ -37,6 +37,7 @@ def _sources(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
 
 
 def runner_sources() -> dict[str, bytes]:
+    """Returns the content of each file of the runner, by its path in the archive."""
     return dict(_sources(resources.files("matrix.runner"), RUNNER_PACKAGE))
 
 

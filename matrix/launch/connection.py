@@ -1,4 +1,4 @@
-"""What every launcher is given, and what it gives back."""
+"""Defines what a launcher is given, and the connection that the launcher returns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from matrix.workload.work_files import WorkFiles
 
 @dataclass(frozen=True, eq=False)
 class LaunchTarget:
-    """An environment that is built, and the work that it is to do."""
+    """A built environment, together with the files of one workload to run there."""
 
     environment: Environment
     provisioned: BuildResult
@@ -36,33 +36,33 @@ class LaunchTarget:
 
 
 class WorkerPaths(Protocol):
-    """Where a worker finds things."""
+    """Tells where files are, as a worker sees them."""
 
-    # Where a command finds the environment's own `python`, if PATH does not say so already.
+    # The folder of the environment's `python`, for a command whose PATH may lack that folder.
     program_folder: str | None
-    # The runner is told this, because a container is already a sandbox.
+    # The runner needs to know this, because a container is already a sandbox.
     in_container: bool
 
     def path_of(self, file_set: FileSet) -> str:
-        """Where the supervisor finds a file."""
+        """Returns the path of a file inside the environment."""
 
 
 class SupervisorConnection(WorkerPaths, Protocol):
-    """A started supervisor, wherever it runs."""
+    """The connection to a running supervisor, in a container or a process on any machine."""
 
-    # The way to it was lost, through no fault of its own. `ending` finds that out.
+    # The connection was lost although the supervisor did not fail. `ending` sets this flag.
     was_cut_off: bool
 
     def write(self, data: bytes) -> None: ...
 
     def read(self) -> Iterator[bytes]:
-        """The supervisor's standard output, in pieces, until it ends."""
+        """Yields the supervisor's standard output in pieces, until the output ends."""
 
     def errors(self) -> str:
-        """The end of its standard error."""
+        """Returns the last part of the supervisor's standard error."""
 
     def ending(self) -> str:
-        """How it ended, once `read` has."""
+        """Returns a sentence on how the supervisor ended. Call this after `read` has finished."""
 
     def close(self) -> None:
-        """Leaves nothing running."""
+        """Stops the supervisor and all its workers."""

@@ -1,4 +1,4 @@
-"""Turns an environment's settings into the jobs that its workers are given."""
+"""Turns an environment's settings into the jobs that are sent to its workers."""
 
 from typing import Any, cast
 
@@ -21,7 +21,7 @@ from matrix.spec.traits import SettingTrait
 from matrix.spec.work_settings import BrowserConfig
 from matrix.workload.work_files import StreamFiles
 
-# A program's first frame belongs to its start-up, so a second is needed to time.
+# A program's first frame is part of the start-up, so timing needs a second frame.
 MIN_WINDOW_FRAMES = 2
 
 
@@ -55,7 +55,7 @@ def frame_window(
     pauses_every: int | None = None,
     steady_seconds: float | None = None,
 ) -> FrameWindow:
-    """How far a program runs. The runner's `Window` describes the fields."""
+    """Returns the limits of one launch of a program. `FrameWindow` defines the fields."""
     return {
         "frames": frames,
         "seconds": seconds,
@@ -106,7 +106,7 @@ def _stream(stream: StreamFiles, paths: WorkerPaths) -> StreamJob:
 
 
 def expected_file_hashes(streams: tuple[StreamFiles, ...]) -> dict[str, str]:
-    """The hash of each model and input file, by its name in reports."""
+    """Returns the hash of each model and input file, by the file's name in reports."""
     return {
         f"{kind}{f' {position + 1}' if position else ''}": file_set.content_hash
         for position, stream in enumerate(dict.fromkeys(streams))
@@ -161,7 +161,7 @@ def make_jobs(
 
 
 def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
-    """What its workers are started with. `variables` go over the spec's."""
+    """Returns the variables, paths and flags for a worker. `variables` override the spec's."""
     settings, built = target.settings, target.provisioned
     return {
         "env": {**dict.fromkeys(settings.unset), **settings.variables, **variables},
@@ -172,7 +172,7 @@ def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
 
 
 def model_facts(target: LaunchTarget) -> dict[str, Any]:
-    """What a description holds about the model, beyond its hash."""
+    """Returns the fields of a fingerprint that describe the model, apart from its hash."""
     precision, streams = target.settings.precision, target.work_files.replicas[0]
     return {
         "model_bytes": streams[0].model.size if streams else None,

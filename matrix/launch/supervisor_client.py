@@ -1,4 +1,4 @@
-"""Requests and replies to one supervisor, with the heartbeat that keeps it alive."""
+"""Sends requests to one supervisor, reads the replies, and sends the heartbeat."""
 
 import contextlib
 import json
@@ -31,10 +31,12 @@ def _with_advice(cause: str) -> str:
 
 HEARTBEAT_SECONDS = 5
 MAX_LOG_LENGTH = 65_536
+# The runner never truncates a piece of log that is at most this long.
 _UNTRUNCATED_LENGTH = 4096
 
 
 def split_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields the lines in a byte stream. A very long line is truncated unless it is a message."""
     line = bytearray()
     for piece in pieces:
         *line_ends, rest = piece.split(b"\n")
@@ -51,7 +53,7 @@ def encode_request(message: SupervisorRequest) -> bytes:
 
 
 def decode_reply(line: bytes) -> ReplyEnvelope | None:
-    """None for anything that a wrapper or an entrypoint printed."""
+    """Returns the reply in a line, or None for the output of a wrapper or an entrypoint."""
     with contextlib.suppress(ValueError):
         if line.startswith(MESSAGE_MARKER + b"{"):
             return cast(ReplyEnvelope, json.loads(line[len(MESSAGE_MARKER) :]))
@@ -59,10 +61,12 @@ def decode_reply(line: bytes) -> ReplyEnvelope | None:
 
 
 class SupervisorClient:
+    """Talks to one supervisor. Background threads read the replies and send the heartbeat."""
+
     def __init__(self, connection: SupervisorConnection) -> None:
         self.connection = connection
         secrets.register_inherited_secrets(os.environ)
-        # A request is unanswered, or one has failed.
+        # A supervisor with an unanswered or a failed request must not be reused.
         self._awaits_reply = self._has_failed = False
         self._replies: queue.Queue[ReplyEnvelope | None] = queue.Queue()
         self._write_lock = threading.Lock()
@@ -76,7 +80,8 @@ class SupervisorClient:
         return "".join(map(secrets.redact_output, (self._log, self.connection.errors())))
 
     def _append_log(self, text: str) -> None:
-        # Only here is it known where the runner may have cut a long piece.
+        # The runner may have cut a long piece in the middle of a secret. Redact the piece now,
+        # while its boundaries are still known.
         redacted = secrets.redact_output(text) if len(text) > _UNTRUNCATED_LENGTH else text
         self._log = (self._log + redacted)[-MAX_LOG_LENGTH:]
 
@@ -84,7 +89,8 @@ class SupervisorClient:
         try:
             for line in split_lines(self.connection.read()):
                 reply = decode_reply(line)
-                # On another machine or after an entrypoint, only the supervisor knows these.
+                # On another machine or after an entrypoint, only the supervisor knows these
+                # variables.
                 if reply is not None and "inherited" in reply:
                     secrets.register_inherited_secrets(reply["inherited"])
                 elif reply is not None:
@@ -101,25 +107,25 @@ class SupervisorClient:
     def send(self, message: SupervisorRequest) -> None:
         if message["op"] != "ping":
             self._awaits_reply = True
-        # A supervisor that has gone is reported by `reply`, with the way it went.
+        # If the supervisor has exited, `receive` reports that, together with the cause.
         with self._write_lock, contextlib.suppress(OSError, ValueError):
             self.connection.write(encode_request(message))
 
     def receive(self, activity: str, timeout: float) -> Any:
-        """The reply to the last request: a Status or a Turn."""
+        """Returns the reply to the last request. `activity` names the request in errors."""
         try:
             reply = self._replies.get(timeout=timeout)
         except queue.Empty:
             cause = (
-                f"no answer for {timeout:.0f} s while {activity}. If it is only slow, raise "
+                f"no answer for {timeout:.0f} s while {activity}. If the work is only slow, raise "
                 "`timeout`."
             )
-            raise self.failure(f"it hung: {cause}") from None
+            raise self.failure(f"the worker hung: {cause}") from None
         if reply is None:
             self._replies.put(None)
             ending = self.connection.ending()
             last = self.log.strip().rpartition("\n")[2][:300]
-            raise self.failure(f"{ending}{f' Its last output: {last}' if last else ''}")
+            raise self.failure(f"{ending}{f' The last output was: {last}' if last else ''}")
         self._awaits_reply = False
         self._append_log(reply["log"])
         if "error" in reply:
@@ -127,12 +133,12 @@ class SupervisorClient:
         return reply["reply"]
 
     def reset(self) -> bool:
-        """Whether the supervisor is now as good as a new one."""
+        """Ends the workers, and returns whether the supervisor can be reused."""
         if self._awaits_reply or self._has_failed:
             return False
         self.send({"op": "reset"})
         with contextlib.suppress(EnvironmentFailure):
-            self.receive("ending its workers", HEARTBEAT_SECONDS)
+            self.receive("ending the workers", HEARTBEAT_SECONDS)
         self._log = ""
         return not self._has_failed
 

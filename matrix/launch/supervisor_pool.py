@@ -1,6 +1,6 @@
 """Starts supervisors, and keeps them between the steps of an investigation.
 
-Only the container or process is used again. Every launch still has a fresh worker.
+Only the container or supervisor process is reused. Every launch still has a fresh worker.
 """
 
 import threading
@@ -14,7 +14,10 @@ from matrix.spec.traits import SettingTrait
 
 
 def _reuse_key(target: LaunchTarget) -> str | None:
-    """All that its supervisor is started with. None where that may keep state of a worker's."""
+    """Returns a key that is equal for targets that can share a supervisor.
+
+    Returns None if a worker could leave state behind, so that the supervisor must not be reused.
+    """
     settings, built = target.settings, target.provisioned
     # An entrypoint sees the variables, and the user's code or a driver may leave files anywhere.
     if settings.uses_user_image or settings.runs_user_code or settings.device.lower() != "cpu":
@@ -25,17 +28,20 @@ def _reuse_key(target: LaunchTarget) -> str | None:
 
 
 class SupervisorPool:
+    """Hands out supervisors, and keeps up to `max_idle` of them for reuse."""
+
     def __init__(self, max_idle: int = 0) -> None:
         self._max_idle = max_idle
         self._idle: list[tuple[str, SupervisorClient]] = []
         self._lock = threading.Lock()
 
     def acquire(self, target: LaunchTarget) -> SupervisorClient:
+        """Returns an idle supervisor that fits the target, or else starts a new supervisor."""
         key = _reuse_key(target) if self._idle else None
         with self._lock:
             keys = [idle_key for idle_key, _ in self._idle]
             client = self._idle.pop(keys.index(key))[1] if key and key in keys else None
-        # Another run may have had the machine since, and swept it away.
+        # Another run may have used the machine in the meantime and removed the supervisor.
         if client and client.reset():
             return client
         if client:
@@ -43,6 +49,7 @@ class SupervisorPool:
         return SupervisorClient(supervisor_starter_of(target.settings).start(target))
 
     def release(self, target: LaunchTarget, client: SupervisorClient) -> None:
+        """Keeps the supervisor for reuse if that is safe, and otherwise closes the supervisor."""
         key = _reuse_key(target) if self._max_idle else None
         if not (key and client.reset()):
             client.close()

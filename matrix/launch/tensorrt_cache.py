@@ -1,6 +1,6 @@
 """Keeps TensorRT's engines between runs, on the machine that runs `matrix`.
 
-They travel over the supervisor's own channel, so a measuring container mounts nothing writable.
+The engines travel over the supervisor's connection, so a container needs no writable mount.
 """
 
 import json
@@ -15,14 +15,14 @@ from matrix.spec.settings import Settings
 
 
 def caches_tensorrt(settings: Settings) -> bool:
-    """Unless the spec manages TensorRT's cache itself."""
+    """Returns whether matrix caches TensorRT engines, which is so unless the spec manages them."""
     has_own_build = settings.compile or settings.artifacts or settings.program_or_command
     has_options = any(name.startswith("trt_engine_cache") for name in settings.options)
     return settings.wants_tensorrt and not has_own_build and not has_options
 
 
 class TensorRtCache:
-    """The engines of one environment. `identity` is what its worker found installed."""
+    """The cached engines of one environment. `identity` lists what is installed there."""
 
     def __init__(self, target: LaunchTarget, identity: dict[str, str]) -> None:
         options = target.settings.options

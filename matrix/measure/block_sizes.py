@@ -1,4 +1,7 @@
-"""How long a block is, and whether its first inference counts. docs/method.md gives the reasons."""
+"""Decides how long a block is, and whether the block starts with a warm-up.
+
+docs/method.md gives the reasons.
+"""
 
 import math
 import random
@@ -13,8 +16,9 @@ from matrix.spec.traits import SettingTrait
 from matrix.work import work_kind
 
 BLOCK_SECONDS = 0.008
-# Refilling the caches is too small a part of an inference this long to tell from noise.
+# In an inference this long, the time to refill the CPU caches is lost in the noise.
 _WARM_UP_NEGLIGIBLE_MS = 50
+# An inference shorter than this always gets a warm-up.
 _WARM_UP_REQUIRED_MS = 5
 _MIN_SLOWDOWN_SAMPLES = 8
 _THREADING_OPTION = re.compile("thread|execution_mode$|streams|performance_hint|pinning", re.I)
@@ -27,13 +31,13 @@ _MIN_CYCLE_MS = 0.05
 
 
 def _pause_affects_only_caches(settings: Settings, start: WorkerStart) -> bool:
-    """A pause also changes a GPU's clocks, a quota's credit and the overlap of lanes."""
+    """Returns False if a pause also changes GPU clocks, CPU quota or the overlap of streams."""
     is_plain = settings.device.lower() == "cpu" and not settings.in_browser
     return is_plain and not (start.quota_period or settings.pace or settings.is_concurrent)
 
 
 def first_inference_slowdown(block: TimedBlock, start: WorkerStart) -> float | None:
-    """The log ratio of the first inference after a thaw to the next one on the same input."""
+    """Returns the log ratio of the first inference after a pause to the next on the same input."""
     stream, position = block.lanes[0], len(start.first_pass_ms) - 1
     if not stream.cold_ns or position >= len(stream.times_ns):
         return None
@@ -49,7 +53,10 @@ def warm_up_is_negligible(settings: Settings, start: WorkerStart) -> bool:
 def can_skip_warm_up(
     workers: list[tuple[Settings, WorkerStart, list[float]]], log_tolerance: float
 ) -> bool:
-    """For all sides or none. Each has the coldness of its blocks so far."""
+    """Returns whether all workers can skip the warm-up. Either all skip it or none does.
+
+    Each entry has a worker's settings, its start and its first-inference slowdowns so far.
+    """
     uncertain = [
         worker
         for worker in workers
@@ -75,12 +82,13 @@ def block_size(
     rng: random.Random,
     skips_warm_up: bool = False,
 ) -> BlockSize:
+    """Returns the size of one block in a launch that has `round_count` rounds."""
     seconds = [BLOCK_SECONDS, METRICS[metric].block_seconds]
     warm_up_seconds = 0.0 if work_kind(settings).needs_warm_up and not skips_warm_up else None
     if METRICS[metric].block_value is cpu_time:
         seconds.append(start.cpu_seconds)
     if start.quota_period:
-        # A frozen worker saves up quota, which one uncounted period spends.
+        # A paused worker saves up CPU quota. One untimed period uses up the saved quota.
         seconds.append(start.quota_period * _QUOTA_PERIODS)
         warm_up_seconds = start.quota_period
     if settings.pace:
@@ -88,7 +96,7 @@ def block_size(
     if settings.is_concurrent:
         seconds += [_CONCURRENT_SECONDS, _CONCURRENT_CYCLES * start.cycle_ms / 1e3]
     min_inferences = math.ceil(METRICS[metric].samples / round_count)
-    # With blocks of one length, a stall every Nth inference could always be the uncounted one.
+    # Vary the length. Otherwise a stall on every Nth inference could always hit the warm-up.
     min_inferences += warm_up_seconds is not None and rng.random() < _EXTRA_INFERENCE_PROBABILITY
     return {
         "seconds": max(seconds),
@@ -101,7 +109,7 @@ def block_size(
 
 
 def equal_inference_counts(sizes: list[tuple[BlockSize, WorkerStart]]) -> tuple[int, int]:
-    """The uncounted and the counted inferences that give every side a block of its size."""
+    """Returns the numbers of warm-up and timed inferences that fill every worker's block."""
 
     def count(seconds: float, start: WorkerStart) -> int:
         return max(1, math.ceil(seconds * 1e3 / max(start.cycle_ms, _MIN_CYCLE_MS)))
@@ -122,13 +130,13 @@ def expected_block_seconds(size: BlockSize, start: WorkerStart) -> float:
 
 
 def may_share_core(settings: Settings) -> bool:
-    """One thread was asked for, and nothing suggests a second or a core of its own."""
+    """Returns whether the settings ask for one thread, and imply no more threads or pinning."""
     pinned = settings.affinity or settings.cpuset
     runs_user_code = any(
         getattr(settings, name) for name in SETTINGS.having(SettingTrait.RUNS_USER_CODE)
     )
     threaded = any(_THREADING_OPTION.search(name) for name in settings.options)
-    # A browser has helper processes and compiles on threads of its own.
+    # A browser has helper processes and separate compiler threads.
     on_cpu = settings.device.lower() == "cpu" and not settings.in_browser
     return (
         settings.threads == 1

@@ -1,4 +1,4 @@
-"""Says beforehand how long the first look will take, and whether the budget can hold it."""
+"""Tells the user how long the first launches will take, and whether they fit the budget."""
 
 from dataclasses import dataclass
 
@@ -12,12 +12,12 @@ _CORRECTION_FACTOR = 1.3
 
 @dataclass(frozen=True)
 class LaunchCost:
-    """The seconds of one launch."""
+    """The time that each part of one launch round takes, in seconds."""
 
     starting: float = 0
     rounds: float = 0
     layers: float = 0
-    # Whatever else the budget counts.
+    # Any other time that counts against the budget.
     other: float = 0
 
 
@@ -26,6 +26,8 @@ def loading_seconds(start: WorkerStart) -> float:
 
 
 class DurationForecast:
+    """Estimates the time up to the first interim analysis, and prints a note if that is long."""
+
     def __init__(self, budget: float, counts_starts: bool, progress: Progress) -> None:
         self._budget = budget
         self._counts_starts = counts_starts
@@ -34,7 +36,7 @@ class DurationForecast:
         self._has_warned = False
 
     def announce(self, launch: LaunchCost, groups: float) -> None:
-        """Speaks again only if it was well off."""
+        """Prints the forecast. A later call prints again only if the forecast was far off."""
         launches = INTERIM_ANALYSES[0] * groups
         total = launches * (launch.starting + launch.rounds + launch.layers + launch.other)
         counted = total - (0 if self._counts_starts else launches * launch.starting)
@@ -48,16 +50,17 @@ class DurationForecast:
         if not (has_changed and is_long) and not (overruns and not self._has_warned):
             return
         text = f"The first {INTERIM_ANALYSES[0]} launches will take about {total:.0f} s"
-        text += " after all." if self._announced_seconds else "."
+        text += ", by a new estimate." if self._announced_seconds else "."
         if overruns and counted - launches * launch.layers < self._budget:
             text += (
-                f" That cannot fit the budget of {self._budget:g} s, so layers are timed more than "
+                f" This time cannot fit the budget of {self._budget:g} s, so layers are timed "
+                "more than "
                 "once only if there is a gap to explain."
             )
         elif overruns:
             text += (
-                f" The {counted:.0f} s of that which count cannot fit the budget of "
-                f"{self._budget:g} s. All are run, since fewer give no verdict."
+                f" Of this time, {counted:.0f} s count and cannot fit the budget of "
+                f"{self._budget:g} s. These launches still run, because fewer give no verdict."
             )
         elif total > self._budget:
             text += f" The budget leaves out the {total - counted:.0f} s of starting and loading."

@@ -1,4 +1,7 @@
-"""How far each launch of a program runs. docs/programs.md has the reasons."""
+"""Chooses the window: the number of frames that each launch of a program runs.
+
+docs/programs.md gives the reasons.
+"""
 
 import itertools
 import math
@@ -8,22 +11,24 @@ from collections.abc import Iterator
 from matrix.compare.program_verdict import LaunchPairs, are_frames_alike, steady_log_ratio
 from matrix.results.samples import RecordedLaunch
 
-# More frames than any launch can have.
+# This window is larger than any launch, so the program runs to its end.
 WHOLE_RUN = 2**31
-# Whole runs are timed if this many turns of them fit the budget. Windows are sized for more.
+# Whole runs are timed if the first number of launch rounds fits the budget. Otherwise the window is
+# sized so that the second number fits.
 _WHOLE_RUN_ROUNDS, _WINDOW_ROUNDS = 8, 16
-# A pilot with a log ratio this large needs fewer.
+# A pilot with a log ratio this large needs fewer launch rounds.
 _CLEAR_GAP, _WHOLE_RUN_ROUNDS_WITH_GAP = 0.3, 5
-# A shorter window would show a CPU quota's saved credit, or a queue that filled during start-up.
+# A shorter window would measure saved-up CPU quota, or a queue that filled during start-up.
 _MIN_SECONDS = 1.0
 _RULING_OUT_SECONDS = 1.5
-# How far a window's log ratio may be from the whole launch's: a part of that, or the noise.
+# A window's log ratio may differ from the whole launch's by this fraction of the gap, or by the
+# noise.
 _GAP_FRACTION, _PILOT_NOISE, _MEASURED_NOISE = 0.15, 0.1, 0.03
 _DEVIATIONS = 4
 
 
 def _frames_within(launch: RecordedLaunch, seconds: float) -> int:
-    """After the start-up."""
+    """Returns the number of frames that end within `seconds` after the start-up."""
     return sum(end <= seconds * 1e9 for end in itertools.accumulate(launch.frame_times_ns))
 
 
@@ -40,7 +45,11 @@ def _shows_the_gap(pairs: LaunchPairs, frames: int, noise: float) -> bool:
 
 
 def _pilot_noise(pair: tuple[RecordedLaunch, RecordedLaunch], frames: int) -> float:
-    """From stretches of this length. If one side's vary far more, those hold the gap itself."""
+    """Estimates the noise from consecutive stretches of `frames` frames.
+
+    If one environment varies far more than the other, that variation is part of the gap. The
+    estimate is therefore capped at twice the smaller spread.
+    """
     spreads = []
     for times in (launch.frame_times_ns for launch in pair):
         sums = [
@@ -59,9 +68,9 @@ def _launch_rounds_needed(pairs: LaunchPairs) -> int:
 def window_after_pilot(
     pilots: list[RecordedLaunch], launch_round_seconds: float, budget: float
 ) -> int:
-    """The shortest window that has the pilot's ratios, so that a late gap is not cut off.
+    """Returns the shortest window that shows the pilot's ratios, so that a late gap is included.
 
-    `pilots` has one launch of each side, the baseline's first.
+    `pilots` has one launch of each environment, with the baseline's launch first.
     """
     pairs = [(pilots[0], other) for other in pilots[1:]]
     have_ended = all(launch.has_ended for launch in pilots)
@@ -83,7 +92,7 @@ def window_after_pilot(
 
 
 def window_for_experiments(pairs: LaunchPairs) -> int:
-    """The shortest window from which on the established gap has its full size."""
+    """Returns the shortest window that shows the full gap, as every longer window also does."""
     baseline = pairs[0][0]
     assert baseline.start.free
     window = baseline.start.free.window
@@ -97,7 +106,11 @@ def window_for_experiments(pairs: LaunchPairs) -> int:
 
 
 def window_for_ruling_out(pairs: LaunchPairs, window: int) -> int:
-    """Ruling a gap out takes more frames than showing one, and a launch's start costs the same."""
+    """Returns a window that is long enough to rule out a gap.
+
+    Ruling out a gap takes more frames than showing a gap, and a longer launch costs no more to
+    start.
+    """
     faster = min(pairs[0], key=lambda launch: statistics.fmean(launch.frame_times_ns))
     frames = _RULING_OUT_SECONDS * 1e9 / max(1, statistics.fmean(faster.frame_times_ns))
     return max(window, math.ceil(frames) + 1)

@@ -1,4 +1,7 @@
-"""Times programs. One launch at a time runs freely, and the sides alternate their order."""
+"""Times programs. Each launch runs freely: alone, and without pauses.
+
+The environments reverse their order in every launch round. docs/programs.md gives the reasons.
+"""
 
 import functools
 import math
@@ -25,17 +28,17 @@ from matrix.protocol import FrameWindow
 from matrix.results.run_folder import RunFolder
 from matrix.work.recorder import WorkerRecorder
 
-# The parts of the budget that a pilot turn may take, and one that has seen some side end.
+# The share of the budget for a pilot launch round, and the larger share once a program has ended.
 _PILOT_SHARE, _LONG_PILOT_SHARE = 1 / 4, 1 / 3
 _MAX_STARTUP_SECONDS = 600
-# The part that layers and samples may take.
+# The share of the budget that probes may use.
 _PROBE_SHARE = 1 / 5
-# Turns vary, and the last one must still fit.
+# Launch rounds vary in length, and the last round must still fit.
 _TIME_MARGIN = 1.1
 _MODEL_ROUNDS = 16
-# A paused launch runs this long at a time, so that cold caches hardly count.
+# A paused launch runs this long between pauses, so that cold caches hardly matter.
 _SLICE_MS = 80
-# Free runs settle a larger gap, as a logarithm, as soon as paused launches would.
+# Above this log ratio, free runs decide a gap as quickly as paused launches would.
 _CLEAR_GAP = 0.25
 
 
@@ -45,7 +48,7 @@ def _benefits_from_pausing(judgement: Judgement) -> bool:
 
 
 def _probe_in_extra_launch(probes: list[Probe], round_id: str, recorder: WorkerRecorder) -> None:
-    """Runs the probes in a short launch, and adds their records to the earlier launch `turn`."""
+    """Runs the probes in a short launch, and adds their records to the earlier round `round_id`."""
     reply = recorder.work.start_free_run(frame_window()) if recorder.work.runs_freely else None
     if reply and not reply["ended"]:
         recorder.round_id = round_id
@@ -55,6 +58,12 @@ def _probe_in_extra_launch(probes: list[Probe], round_id: str, recorder: WorkerR
 
 
 class FreeRunScheduler:
+    """Runs the launch rounds of one group that contains a program.
+
+    A long pilot launch comes first and decides the window, which is the number of frames that each
+    later launch runs.
+    """
+
     def __init__(
         self,
         run: RunFolder,
@@ -64,7 +73,7 @@ class FreeRunScheduler:
         seconds: float,
         limit: float,
     ) -> None:
-        """`seconds` is this group's part of the budget, and `limit` the most that it may take."""
+        """`seconds` is this group's share of the budget, and `limit` is a hard limit in seconds."""
         self._run = run
         self._group = group
         self._options = options
@@ -90,8 +99,9 @@ class FreeRunScheduler:
         ):
             if not launch.start.free:
                 raise MatrixError(
-                    f"{self._run.folder} paused the program between frames, and this release lets "
-                    "it run freely. The two cannot be combined. Run without --resume."
+                    f"{self._run.folder} comes from a release that paused the program between "
+                    "frames, but this release lets the program run freely. The results "
+                    "cannot be combined. Run without --resume."
                 )
             program_run = launch.start.free
             self._window, self._frame_model = (
@@ -102,7 +112,7 @@ class FreeRunScheduler:
 
     @property
     def _is_reversed(self) -> bool:
-        """A B, then B A: a machine that drifts steadily favours neither."""
+        """The order is A B and then B A, so that a steady drift favours neither environment."""
         return (self._launch_rounds + self._options.seed) % 2 == 1
 
     @property
@@ -147,7 +157,7 @@ class FreeRunScheduler:
         self._probe_seconds += self._options.clock() - began
 
     def _launch_in_blocks(self, recorder: WorkerRecorder, round_id: str) -> None:
-        """Times a model or a command that is compared with a program, and so takes no turns."""
+        """Times a model or a command that is compared with a program, and so cannot take turns."""
         work, settings, rng = recorder.work, recorder.target.settings, random.Random(round_id)
         work.compile()
         work.spawn(None, 0)
@@ -181,7 +191,11 @@ class FreeRunScheduler:
         frames: int,
         limits: Callable[[list[WorkerRecorder]], tuple[float, float | None]],
     ) -> None:
-        """`limits` gives a launch's time in all and after start-up, from those that came before."""
+        """Runs one launch in every environment, one after another.
+
+        `limits` gets the recorders that have already run in this round. It returns the next
+        launch's time limits: in total, and after the start-up.
+        """
         group, round_id, began = self._group, uuid.uuid4().hex, self._options.clock()
         count = min(len(self._series(recorder).launches) for recorder in group.recorders)
         layers = self._options.layers and not group.has_one_survivor
@@ -204,7 +218,7 @@ class FreeRunScheduler:
         )
 
     def _run_pilot(self, is_long: bool = False) -> None:
-        """Lets every side run for long, to learn whether it ends and when a gap arises."""
+        """Runs each program for a long time, to learn whether it ends and when a gap appears."""
         began, environment_count = self._options.clock(), len(self._group.recorders)
 
         def steady_seconds(done: list[WorkerRecorder]) -> float:
@@ -215,7 +229,7 @@ class FreeRunScheduler:
             return max(usual, left / (1 if is_long else environment_count - len(done) or 1))
 
         def limits(done: list[WorkerRecorder]) -> tuple[float, float]:
-            # A long start-up must not leave the pilot without frames to learn from.
+            # The pilot must still get frames after a long start-up.
             share = (self._limit - self._options.clock()) / (environment_count - len(done) or 1)
             steady = steady_seconds(done)
             return min(share, steady + _MAX_STARTUP_SECONDS), steady
@@ -224,6 +238,7 @@ class FreeRunScheduler:
         self._pilot_seconds = self._launch_round_seconds
 
     def _mark_launches(self, counts: bool) -> None:
+        """Marks the current launches as complete if `counts` is true, and otherwise as pilots."""
         for recorder in self._group.recorders:
             recorder.mark_complete(is_pilot=not counts)
 
@@ -248,7 +263,7 @@ class FreeRunScheduler:
         self._mark_launches(counts=self._window == frame_windows.WHOLE_RUN or is_last)
 
     def _can_pause_next_round(self, count: int) -> bool:
-        """Whether the next turn may be paused, which has all sides alive at once."""
+        """Returns whether the next round may use pauses, which keeps all programs alive at once."""
         recorders, metric = self._group.recorders, METRICS[self._run.manifest.metric]
         if count < FIRST_ANALYSIS_LAUNCHES or len(recorders) < 2 or self._options.screening:
             return False
@@ -278,7 +293,7 @@ class FreeRunScheduler:
         )
 
     def _run_paused_launch_round(self, title: str, frames: int, seconds: float) -> None:
-        """Each side starts up alone and freely. Then they take turns every few frames."""
+        """Starts each program alone. The programs then take turns every few frames."""
         group, round_id, began = self._group, uuid.uuid4().hex, self._options.clock()
         shortest_ms = min(
             self._series(recorder).launches[-1].start.cycle_ms for recorder in group.recorders
@@ -301,7 +316,7 @@ class FreeRunScheduler:
         self._launch_round_seconds = self._options.clock() - began
 
     def _run_timed_launch_round(self, count: int) -> bool:
-        """Returns whether every side got to the end of the window."""
+        """Runs one launch round, and returns whether every program finished the window."""
         assert self._window
         end = min(
             self._limit,
@@ -322,14 +337,17 @@ class FreeRunScheduler:
 
     @property
     def _allowed_overrun(self) -> float:
-        """How far one turn may run past a budget that the user did not set."""
+        """The seconds by which one launch round may exceed the default budget."""
         return max(self._budget, 3 * self._launch_round_seconds)
 
     def _fits(self, seconds: float) -> bool:
         return self._options.clock() + seconds <= min(self._limit, self._began + self._budget)
 
     def _needs_second_pilot(self, count: int) -> bool:
-        """A second pilot, in the other order, tells a late gap from a machine that drifted."""
+        """Returns whether to run a second pilot, in the opposite order.
+
+        The second pilot distinguishes a gap that appears late from a drift in the machine's speed.
+        """
         has_one_pilot = all(
             len(self._series(recorder).pilot_launches) == 1 for recorder in self._group.recorders
         )
@@ -346,7 +364,7 @@ class FreeRunScheduler:
         return bool(has_late_gap) and self._fits(self._pilot_seconds)
 
     def _sample_in_extra_launches(self) -> None:
-        """A program that has ended cannot be sampled, so short extra launches are."""
+        """Samples native code in short extra launches, as a finished program cannot be sampled."""
         recorders = self._group.recorders
         has_gap = any(
             judgement.verdict in ("slower", "faster") and judgement.phase == "steady"
@@ -364,14 +382,14 @@ class FreeRunScheduler:
         timed = sum(recorder.launch.elapsed_ms for recorder in recorders)
         seconds = self._launch_round_seconds + (starts + 2 * frames - timed) / 1e3
         for launch in launches if self._can_afford_probes(len(launches) * seconds) else ():
-            self._progress.status(f"Measuring {self._group.workload}: sampling its code")
+            self._progress.status(f"Measuring {self._group.workload}: sampling native code")
             self._group.replace_used_containers()
             self._group.each_in_order(
                 functools.partial(_probe_in_extra_launch, probes, launch.turn)
             )
 
     def measure(self, undecided: Callable[[], list[LaunchTarget]]) -> None:
-        """Takes turns until `undecided` is empty or the budget is spent."""
+        """Runs launch rounds until `undecided` returns no targets or the budget is spent."""
         group = self._group
         if not self._window and undecided():
             self._choose_window()
@@ -381,7 +399,7 @@ class FreeRunScheduler:
                     group.remove(target)
             count = min(len(self._series(recorder).launches) for recorder in group.recorders)
             needed = self._launch_round_seconds * _TIME_MARGIN
-            # Only a budget that the user has set cuts off the first look.
+            # Only a budget that the user has set can stop a run before the first interim analysis.
             is_required = (
                 self._launch_count < INTERIM_ANALYSES[0]
                 and self._options.clock() + needed <= self._limit

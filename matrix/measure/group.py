@@ -1,4 +1,4 @@
-"""The environments that are measured together on one workload."""
+"""Manages a group of environments that are measured together on one workload."""
 
 import importlib
 import random
@@ -17,6 +17,7 @@ from matrix.work.recorder import WorkerRecorder
 def record_failure(
     run: RunFolder, workload: str, name: str, failure: EnvironmentFailure, log: str
 ) -> None:
+    """Stores an environment's failure in the manifest, and its output in the log file `log`."""
     run.environment(name).failures[workload] = str(failure)
     run.environment(name).can_resume = failure.is_transient
     run.add_log(name, log, workload, failure.log)
@@ -24,14 +25,14 @@ def record_failure(
 
 
 def has_one_survivor(run: RunFolder, workload: str) -> bool:
-    """With nothing left to compare it with, one short launch describes it."""
+    """Returns whether only one environment is left, which then needs only one short launch."""
     records = run.manifest.shard_environments
     alive = sum(not (record.skipped or workload in record.failures) for record in records)
     return alive == 1 < len(records)
 
 
 class EnvironmentGroup:
-    """Keeps the environments that are measured together, and removes those that fail."""
+    """Holds a recorder for each environment of a group, and removes the environments that fail."""
 
     def __init__(
         self,
@@ -50,9 +51,10 @@ class EnvironmentGroup:
         if baseline:
             self._recorders.insert(0, WorkerRecorder(run, workload, baseline))
         if baseline and control and not has_one_survivor(run, workload):
-            # Where memory is short the later ones wait, so the twin comes after one candidate.
+            # When memory is short, later recorders are dropped first. The control therefore comes
+            # after the first candidate.
             self._recorders.insert(2, WorkerRecorder(run, workload, baseline, control=True))
-        # Those that did not fit in memory beside the others.
+        # The candidates that did not fit in memory with the others, and are measured later.
         self.deferred: list[LaunchTarget] = []
 
     @property
@@ -81,7 +83,7 @@ class EnvironmentGroup:
             self.remove(recorder.target)
             record_failure(self.run, self.workload, name, failure, "run.log")
         elif recorder in self._recorders:
-            self._drop(recorder, f"The second copy of {name}, its control, failed: {failure}")
+            self._drop(recorder, f"The control, a second copy of {name}, failed: {failure}")
 
     def _drop(self, recorder: WorkerRecorder, note: str | None = None) -> None:
         self._recorders.remove(recorder)
@@ -98,7 +100,7 @@ class EnvironmentGroup:
             self._drop(recorder)
 
     def each(self, action: Callable[[WorkerRecorder], None], shuffled: bool = False) -> None:
-        """Calls `action` for each member, and removes a member whose environment fails."""
+        """Calls `action` for each recorder, and removes a recorder whose environment fails."""
         order = list(self._recorders)
         if shuffled:
             self._rng.shuffle(order)
@@ -120,16 +122,16 @@ class EnvironmentGroup:
         self.each(lambda recorder: pending[recorder].result())
 
     def replace_used_containers(self) -> None:
-        """Replaces the containers that programs have run in."""
+        """Replaces the containers in which a program has run."""
         self._all_at_once(lambda recorder: recorder.work.replace_used_container())
 
     def open(self, open_work: WorkOpener) -> None:
-        """All at once, since nothing is timed yet."""
+        """Starts all supervisors in parallel, which is safe because nothing is timed yet."""
         with ThreadPoolExecutor() as pool:
             opening = {
                 recorder: pool.submit(recorder.open, open_work) for recorder in self._recorders
             }
-            # The first look would otherwise wait for this.
+            # Import this while the supervisors start, so the first interim analysis need not wait.
             importlib.import_module("mpmath")
         self.each(lambda recorder: opening[recorder].result())
 

@@ -1,4 +1,4 @@
-"""Runs the launches of work that is timed in blocks, in which the environments take turns."""
+"""Runs the launches of work that is timed in blocks, where the environments take turns."""
 
 import random
 import uuid
@@ -29,18 +29,20 @@ from matrix.results.run_folder import RunFolder
 from matrix.work.recorder import WorkerRecorder
 
 _SLOW_LOAD_SECONDS = 5
-# Room for one more worker as large as the largest so far, and for its layer pass.
+# Another worker and its layer pass need this multiple of the largest worker's memory so far.
 _MEMORY_HEADROOM = 2.0
 _UNEQUAL_SHAPES_MESSAGE = (
-    "it ran out of new shapes at another point than {}, so no inference can be paired. "
-    "Give both the same range of sizes."
+    "this environment and {} ran out of new input shapes at different points, so no "
+    "inference can be paired. "
+    "Give both environments the same range of sizes."
 )
 
 
 class InterleavedGroup(EnvironmentGroup):
     """A group whose workers are alive together, and run one block each in every round.
 
-    matrix/probes/base.py describes the public attributes, since the probes use them.
+    Probes use the public attributes and methods. `ProbedGroup` in matrix/probes/base.py describes
+    them.
     """
 
     def __init__(
@@ -62,10 +64,10 @@ class InterleavedGroup(EnvironmentGroup):
         self._metric = run.manifest.metric
         self._log_tolerance = thresholds_for(run).log_tolerance
         self.planner = RoundPlanner(self, options, self._block_seconds)
-        # The old and the new side of each upgrade between two of the candidates.
+        # The names of the old and the new environment of each upgrade between two candidates.
         self.upgrades: list[tuple[str, str]] = []
         self._first_load_ms: list[float] = []
-        # How much slower the first inference of each block has been, as a log ratio.
+        # For each block so far, how much slower the first inference was, as a log ratio.
         self._first_inference_slowdowns: dict[WorkerRecorder, list[float]] = defaultdict(list)
         self.launch_number = self.launches_begun = 0
         self.round_count = rounds.DEFAULT_ROUNDS
@@ -75,7 +77,11 @@ class InterleavedGroup(EnvironmentGroup):
         self._reloading_seconds = 0.0
 
     def run_launch_round(self, number: int, deadline: float, groups: float) -> None:
-        """Runs one launch round. `groups` like this one share the budget up to `deadline`."""
+        """Runs one launch in every environment.
+
+        `deadline` is when this group's share of the budget ends. `groups` is the number of such
+        groups in the run, and is used to forecast the total time.
+        """
         clock, planner = self._options.clock, self.planner
         self.launch_number, self._deadline, self._reloading_seconds = number, deadline, 0
         seconds_left, began = self._seconds_left, clock()
@@ -111,20 +117,22 @@ class InterleavedGroup(EnvironmentGroup):
             cost, cost.rounds / max(count, 1) / expected, self.rounds_estimates()
         )
         if number == 1 and self._recorders:
-            # Only the first launch is described, and a gate seldom times layers again.
+            # Only the first launch takes a fingerprint, and --not-slower seldom repeats the layer
+            # pass.
             layers = cost.layers / (INTERIM_ANALYSES[0] if self.run.manifest.not_slower else 1)
             usual = replace(cost, layers=layers, other=cost.other / INTERIM_ANALYSES[0])
             self._forecast.announce(usual, groups)
 
     def _needs_control(self) -> bool:
         """Returns whether the control is still useful after the first launch."""
-        # The control has shown that the outputs repeat. A gate that passes does not rest on it.
+        # The control has checked that the outputs repeat. A --not-slower pass needs no more from
+        # the control.
         if self.run.manifest.not_slower and not self.slowdown_is_likely():
             return False
         return not (self.loads_slowly and slow_loads.gaps_are_large(self.rounds_estimates()))
 
     def _run_probes(self, stage: ProbeStage) -> bool:
-        """Returns whether any probe was due."""
+        """Runs the probes that are due at this stage, and returns whether any probe ran."""
         has_run = False
         for probe in self.probes:
             if probe.stage is stage and probe.is_due(self):
@@ -177,6 +185,7 @@ class InterleavedGroup(EnvironmentGroup):
             self._forecast.announce(self.planner.cost, groups)
 
     def _shared_core(self) -> int | None:
+        """Returns the one core that all workers use in this launch, or None for no pinning."""
         if not all(block_sizes.may_share_core(target.settings) for target in self.targets):
             return None
         allowed = [set(recorder.status["cores"] or ()) for recorder in self._recorders]
@@ -184,6 +193,7 @@ class InterleavedGroup(EnvironmentGroup):
         return int(cores[self.launches_begun % len(cores)]) if cores else None
 
     def _load_while_memory_lasts(self, load: Callable[[WorkerRecorder], None]) -> None:
+        """Loads the workers one by one, and drops those for which too little memory is left."""
         needed_bytes: dict[Literal["free", "gpu_free"], int] = {"free": 0, "gpu_free": 0}
 
         def admit(recorder: WorkerRecorder) -> None:
@@ -194,7 +204,8 @@ class InterleavedGroup(EnvironmentGroup):
             )
             if is_short and recorder.control:
                 self._drop(
-                    recorder, "Memory was too short for a control, so noise was not checked."
+                    recorder,
+                    "There was too little memory for a control, so the noise was not checked.",
                 )
             elif is_short and self._recorders.index(recorder) > 1:
                 self.deferred.append(recorder.target)
@@ -217,10 +228,10 @@ class InterleavedGroup(EnvironmentGroup):
         return self.loads_slowly and slow_loads.can_load_together(self._recorders)
 
     def _spawn_and_load(self, on_load: Callable[[WorkerRecorder], None]) -> None:
-        """Starts a fresh worker in each. `on_load` hears of each that has loaded."""
+        """Starts a fresh worker in each environment, and calls `on_load` after each load."""
         self.each(lambda recorder: recorder.work.compile())
         core, layout, round_id = self._shared_core(), self._rng.getrandbits(16), uuid.uuid4().hex
-        # Pythons start side by side. A load that is timed runs alone.
+        # The interpreters start in parallel, but a timed load runs alone.
         self.each(lambda recorder: recorder.work.spawn(core, layout), shuffled=True)
         self.each(lambda recorder: recorder.work.await_spawn())
 
@@ -255,7 +266,8 @@ class InterleavedGroup(EnvironmentGroup):
             self._metric, settings, start, self.round_count, self._rng, self.skips_warm_up
         )
         if self.run.manifest.not_slower and self.launches_begun <= INTERIM_ANALYSES[0]:
-            # Its first look must meet as many stalls as the launches of a same do.
+            # The first interim analysis must have as many chances to meet a stall as a verdict of
+            # same has.
             size["least"] += MIN_LAUNCHES_FOR_SAME // INTERIM_ANALYSES[0] - 1
         return size
 
@@ -263,6 +275,7 @@ class InterleavedGroup(EnvironmentGroup):
         return block_sizes.expected_block_seconds(self.block_size(recorder), recorder.start)
 
     def _candidate_estimates(self) -> dict[WorkerRecorder, rounds.RoundsEstimate] | None:
+        """Returns an estimate for each candidate, or None if blocks are not paired."""
         metric = METRICS[self._metric]
         recorders = [recorder for recorder in self._recorders if not recorder.control]
         if (
@@ -291,10 +304,10 @@ class InterleavedGroup(EnvironmentGroup):
         return rounds.estimate_rounds(history, self._log_tolerance) if history else None
 
     def rounds_estimates(self) -> list[rounds.RoundsEstimate] | None:
-        """Of each candidate and each upgrade. None where one is not paired by blocks.
+        """Returns an estimate for each candidate and upgrade. None if blocks are not paired.
 
-        They come from the earlier launches if there are any, so that a launch cannot end on a
-        lucky figure of its own.
+        The estimates come from earlier launches when there are any, so that a lucky result in the
+        current launch cannot end that launch early.
         """
         estimates = self._candidate_estimates()
         if estimates is None:
@@ -323,6 +336,7 @@ class InterleavedGroup(EnvironmentGroup):
         return gaps is None or any(gap > SUSPECTED_GAP for gap in gaps)
 
     def _time_streams_alone(self, recorder: WorkerRecorder) -> None:
+        """Times one stream of each distinct model while the other streams are idle."""
         if recorder.target.settings.is_concurrent and not recorder.control:
             models = recorder.stream_models
             for stream in sorted({models.index(model) for model in models}):
@@ -365,7 +379,11 @@ class InterleavedGroup(EnvironmentGroup):
     def _time_equal_counts_round(
         self, sizes: dict[WorkerRecorder, BlockSize], store: StoreBlock
     ) -> None:
-        """A round that the end of the work cuts short counts only if all got equally far."""
+        """Times a round in which all environments run the same inferences.
+
+        If the work runs out of inferences during the round, the round counts only when all
+        environments reached the same point.
+        """
         stepping = [recorder for recorder in sizes if recorder.start.in_step]
         self.equalize_inference_counts(sizes)
         replies: dict[WorkerRecorder, list[BlockReply]] = {}
@@ -394,7 +412,7 @@ class InterleavedGroup(EnvironmentGroup):
         self.each(lambda recorder: store(recorder, sizes[recorder], replies[recorder]))
 
     def _time_rounds(self, planned_rounds: Callable[[], int]) -> int:
-        """Gives their number. `wanted` is asked again every few rounds."""
+        """Times the rounds and returns their number. The plan is updated every few rounds."""
         done, self.round_count = 0, planned_rounds()
         while done < self.round_count and self._recorders and not self.has_ended:
             self.show_progress(f"round {done + 1}")

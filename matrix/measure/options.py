@@ -1,4 +1,4 @@
-"""How much measuring is asked for, and the clock that its budget runs on."""
+"""Defines the options that control how much is measured, and the clock for the time budget."""
 
 import contextlib
 import time
@@ -12,36 +12,42 @@ from matrix.results.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class MeasureOptions:
-    # Seconds for the whole run, less the starting and loading of a model's workers.
-    # None is the schedule's SECONDS_EACH for each environment and workload.
+    """Sets how much the scheduler measures. Investigations use cheaper values than a run."""
+
+    # Seconds for the whole run, not counting the time to start and load a model's workers. None
+    # means DEFAULT_SECONDS_PER_ENVIRONMENT for each environment and workload.
     budget: float | None = None
     seed: int = 0
-    # Also the sampling pass, where there is a gap.
+    # Whether to time layers, and to sample native code when there is a gap.
     layers: bool = True
     control: bool = True
-    # It steers a search, and concludes nothing.
+    # The measurement only guides a search, and no conclusion rests on the result.
     screening: bool = False
-    # Also settle each upgrade whose old side is not the baseline.
+    # Whether to also decide each upgrade whose old environment is not the baseline.
     upgrades: bool = False
     most_launches: int = INTERIM_ANALYSES[-1]
-    # None sizes each launch by the gap and the noise.
+    # The rounds in each launch. With None, the gap and the noise decide the number.
     rounds: int | None = None
-    # What is left of a budget that the user has set. Launches of a program never go past it.
+    # The seconds left of a budget that the user has set. A program's launches never exceed this.
     limit: float | None = None
-    # How far a program runs. None has a pilot launch find that out.
+    # The frames that a program runs in each launch. With None, a pilot launch decides the number.
     frames: int | None = None
-    # It also stops once no gap can be larger than this, as a logarithm.
+    # Measuring also stops once the gap cannot be larger than this log ratio.
     small_enough_gap: float = 0
     clock: Callable[[], float] = time.monotonic
 
 
 def budget_clock(run: RunFolder, options: MeasureOptions) -> float:
+    """Returns the time on a clock that stands still while workers start and load."""
     return options.clock() - run.manifest.starting_seconds
 
 
 @contextlib.contextmanager
 def excluded_from_budget(run: RunFolder, options: MeasureOptions) -> Iterator[None]:
-    """A GPU's worker takes seconds to load, and would use up the budget without a timing."""
+    """Keeps the time in this block out of the budget, unless the metric is about start-up.
+
+    A GPU worker takes seconds to load, which could use up the budget before anything is timed.
+    """
     began = options.clock()
     try:
         yield

@@ -22,42 +22,45 @@ from matrix.metrics import METRICS
 from matrix.probes.layers import expected_layer_pass_seconds
 from matrix.work.recorder import WorkerRecorder
 
-# Launches vary, and the one that reaches a look must still fit.
+# Plan with this fraction of the remaining time, since launches vary and the last must still fit.
 _USABLE_FRACTION = 0.9
 _CHEAP_LAYER_SECONDS = 1
 
 
 class RoundPlanner:
+    """Tracks what a group's launches cost, and plans the rounds of the next launch."""
+
     def __init__(
         self,
         group: EnvironmentGroup,
         options: MeasureOptions,
         block_seconds: Callable[[WorkerRecorder], float],
     ) -> None:
-        """`block_seconds` gives the expected time of one member's block."""
+        """`block_seconds` returns the expected time of one block in a recorder's environment."""
         self._run = group.run
         self._group = group
         self._options = options
         self._block_seconds = block_seconds
         self._metric = METRICS[group.run.manifest.metric]
-        # Expected before the first launch, and then as the last one went.
+        # An estimate before the first launch, and afterwards the cost of the latest launch.
         self.cost = LaunchCost()
-        # What a round took, over what its blocks were expected to.
+        # The real time of a round, divided by the expected time of its blocks.
         self._time_ratio = 1.0
-        # What the budget would count of another launch, at the least.
+        # The least time that another launch would take from the budget.
         self.shortest_seconds = 0.0
 
     def round_seconds(self, recorders: list[WorkerRecorder]) -> float:
         return max(1e-6, self._time_ratio * sum(map(self._block_seconds, recorders)))
 
     def time_budget(self, number: int, seconds_left: float) -> TimeBudget:
+        """Returns the time that launch `number` may spend on rounds."""
         analysis = next(analysis for analysis in INTERIM_ANALYSES if analysis >= number)
         last = analysis if self._run.manifest.not_slower else max(analysis, MIN_LAUNCHES_FOR_SAME)
         other = self.cost.other + self.cost.starting * self._metric.is_startup_metric
         to_analysis, to_same = (
             _USABLE_FRACTION * seconds_left / (end - number + 1) for end in (analysis, last)
         )
-        # The layer pass gives no verdict, so it must not starve the rounds.
+        # The layer pass gives no verdict, so the rounds must keep at least half of the time.
         other += min(self.cost.layers, max(0, to_analysis / 2)) * (number <= INTERIM_ANALYSES[0])
         at_most = to_analysis - other if number <= INTERIM_ANALYSES[0] else math.inf
         return TimeBudget(to_analysis - other, to_same - other, at_most)
@@ -84,7 +87,7 @@ class RoundPlanner:
     def estimate_first_launch(
         self, loaded: list[WorkerRecorder], start_seconds: float, seconds_left: float
     ) -> None:
-        """The cost of a first launch, taking the members that have yet to load to be like these."""
+        """Estimates the first launch's cost, assuming that all workers resemble `loaded`."""
         recorders = self._group.recorders
         profiled = sum(not recorder.control for recorder in recorders) * self._options.layers
         layers = statistics.fmean(
@@ -110,7 +113,10 @@ class RoundPlanner:
     def update_from_launch(
         self, cost: LaunchCost, time_ratio: float, estimates: list[RoundsEstimate] | None
     ) -> None:
-        """Takes in a finished launch. `lag` is the real time of a round over its expected time."""
+        """Learns from a finished launch.
+
+        `time_ratio` is a round's real time over its expected time.
+        """
         self._time_ratio *= time_ratio or 1
         self.cost, recorders = cost, self._group.recorders
         self.shortest_seconds = (

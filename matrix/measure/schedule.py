@@ -1,4 +1,7 @@
-"""The stopping rule: which environments are measured together, and for how many launches."""
+"""Decides which environments are measured together, and applies the stopping rule to them.
+
+The stopping rule sets the number of launches. docs/method.md gives the reasons.
+"""
 
 import contextlib
 import math
@@ -25,6 +28,8 @@ MAX_GROUP_SIZE = 8
 
 
 class Scheduler:
+    """Measures the environments of a run in groups, within the time budget."""
+
     def __init__(
         self, run: RunFolder, options: MeasureOptions, progress: Progress, open_work: WorkOpener
     ) -> None:
@@ -43,7 +48,10 @@ class Scheduler:
         return budget_clock(self._run, self._options)
 
     def measure(self, workloads: dict[str, list[LaunchTarget]]) -> bool:
-        """Launches the subjects until they are settled or out of budget. False if none was open."""
+        """Launches the targets until every comparison is decided or the budget is spent.
+
+        Returns False if earlier launches had already decided every comparison.
+        """
         began = self._options.clock()
         self._waiting_count = sum(
             target.name != self._run.manifest.baseline
@@ -70,6 +78,7 @@ class Scheduler:
     def _launch_count(
         self, workload: str, target: LaunchTarget, baseline: LaunchTarget | None
     ) -> int:
+        """Returns the number of launches. On the baseline's machine, only paired launches count."""
         launches = self._series(workload, target.name).launches
         if baseline and baseline.machine_identity == target.machine_identity:
             return len(pair_launches(self._series(workload, baseline.name).launches, launches))
@@ -80,6 +89,7 @@ class Scheduler:
         return judge_series(*pair, self._run.manifest.metric, thresholds_for(self._run))
 
     def _is_done(self, workload: str, target: LaunchTarget, baseline: LaunchTarget | None) -> bool:
+        """Returns whether the stopping rule allows the target to stop."""
         count = self._launch_count(workload, target, baseline)
         paused = len(self._series(workload, target.name).paused_launches)
         if count + paused >= self._options.most_launches:
@@ -90,7 +100,7 @@ class Scheduler:
         if count not in INTERIM_ANALYSES and not (runs_freely and count >= FIRST_ANALYSIS_LAUNCHES):
             return False
         judgement = self._judge(workload, target, baseline)
-        # More launches cannot narrow the allowance for drift.
+        # Unpaired launches get a fixed allowance for drift, which more launches cannot narrow.
         is_limited_by_drift = not judgement.paired and count >= INTERIM_ANALYSES[1]
         cannot_be_decided = (
             not judgement.interval or is_limited_by_drift or bool(judgement.emulators)
@@ -113,11 +123,11 @@ class Scheduler:
         return [(old.environment, new.environment) for old, new in pairs]
 
     def _has_open_upgrade(self, workload: str, target: LaunchTarget) -> bool:
-        """Whether it and its partner in an upgrade need more launches together."""
+        """Returns whether the target is in an upgrade comparison that needs more launches."""
         for names in (pair for pair in self._upgrades if target.name in pair):
             old, new = (self._series(workload, name) for name in names)
             has_failed = any(workload in self._run.environment(name).failures for name in names)
-            # A partner that missed a launch is in another group, and cannot take turns with it.
+            # If one side missed a launch, the two are in different groups and cannot take turns.
             shared = len(pair_launches(old.launches, new.launches))
             if not has_failed and shared == len(old.launches) == len(new.launches):
                 judgement = judge_upgrade(old, new, thresholds_for(self._run))
@@ -128,7 +138,7 @@ class Scheduler:
         return False
 
     def _next_group(self, waiting: list[LaunchTarget]) -> list[LaunchTarget]:
-        """Keeps environments with equal run settings together, so that upgrades are paired."""
+        """Picks the next group. Equal run settings stay together, so that upgrades are paired."""
         if len(waiting) <= MAX_GROUP_SIZE or not self._options.upgrades:
             return waiting[:MAX_GROUP_SIZE]
         by_settings: dict[object, list[LaunchTarget]] = {}
@@ -157,7 +167,7 @@ class Scheduler:
                 baseline = None
             waiting = deferred + waiting
             self._waiting_count -= len(chosen) - len(deferred)
-        # With no other environment, or none that worked, it is still described.
+        # Launch the baseline alone if no candidate worked, so that it still gets a fingerprint.
         is_compared = baseline and any(
             self._launch_count(workload, target, baseline) for target in others
         )
@@ -167,12 +177,13 @@ class Scheduler:
     def _measure_together(
         self, workload: str, baseline: LaunchTarget | None, candidates: list[LaunchTarget]
     ) -> list[LaunchTarget]:
+        """Measures one group, and returns the candidates that did not fit in memory."""
         self._has_measured = True
         run, options, rng = self._run, self._options, self._rng
         if any(
             work_kind(target.settings).runs_freely for target in (baseline, *candidates) if target
         ):
-            # A program's launches are long, and a control would take a third of them.
+            # A program's launches are long, and a control would use a third of the time.
             group = EnvironmentGroup(run, workload, baseline, candidates, rng, control=False)
         else:
             group = InterleavedGroup(
@@ -223,7 +234,7 @@ class Scheduler:
         while True:
             baseline = baseline if baseline in group.targets else None
             present = [target for target in chosen if target in group.targets]
-            # A worker's first launch tells which version `latest` or an image has.
+            # The version behind `latest` or in an image is known only after the first launch.
             self._upgrades = group.upgrades = self._find_upgrades(workload, group.targets)
             undecided = [
                 target for target in present if not self._is_done(workload, target, baseline)

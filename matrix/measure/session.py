@@ -1,4 +1,7 @@
-"""A whole run: check, build, measure, and keep what was measured whatever happens."""
+"""Carries out a whole run: checks the spec, builds the environments and measures them.
+
+The run folder keeps whatever was measured, even after an error or Ctrl-C.
+"""
 
 import contextlib
 import functools
@@ -42,7 +45,7 @@ BuildResults = dict[str, BuildResult | EnvironmentFailure]
 
 @dataclass(frozen=True)
 class PreparedSpec:
-    """A spec whose models and inputs have been read, so that their faults come before any build."""
+    """A spec whose models and inputs have been read, so that errors in them come before a build."""
 
     spec: Spec
     planned: list[ResolvedEnvironment]
@@ -50,6 +53,7 @@ class PreparedSpec:
 
     @property
     def contents(self) -> FileDigests:
+        """The name and digest of each file that the work reads."""
         inputs = {
             stream.inputs.files
             for work_files in self.work.values()
@@ -58,13 +62,14 @@ class PreparedSpec:
         return [
             ("an input" if file_set in inputs else file_set.path.name, file_set.digest)
             for work_files in self.work.values()
-            # A program may write to its folder, and is still the same program.
+            # A program may write to its folder and still be the same program.
             for file_set in work_files.file_sets
             if file_set is not work_files.folder
         ]
 
     def open_run(self, folder: Path, resume: bool = False) -> RunFolder:
-        # A run that was killed early has written nothing, and is resumed by starting it.
+        """Creates the run folder, or with `resume` continues the run in that folder."""
+        # A run that was killed early has written nothing, so resuming means starting again.
         if resume and not is_empty_folder(folder):
             return resume_run(folder, self.spec, self.contents)
         require_empty_folder(folder, "Name another folder with --out, or add --resume.")
@@ -80,18 +85,19 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
     )
     if unset := sorted({variable_for(name, value) for name, value in hidden}):
         progress.note(
-            f"Left unset, since the spec hides their values: {', '.join(unset)}. Export any that "
+            "These variables are unset, because the spec hides their values: "
+            f"{', '.join(unset)}. Export any that "
             "the work needs."
         )
     if any(HIDDEN in repr(settings.program_or_command) for settings in all_settings):
         progress.note(
-            f"An argument in {spec.path} is {HIDDEN}. Write the credential in its place, or pass "
-            "it in a variable under `env`."
+            f"An argument in {spec.path} is {HIDDEN}. Write the credential in the spec, or "
+            "pass the credential in a variable under `env`."
         )
 
 
 def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
-    """Plans the builds, and reads the models and makes the inputs."""
+    """Plans the builds, reads the models and generates the inputs."""
     require_utf8(spec.path.absolute())
     planned = resolve_spec(spec)
     _warn_of_hidden_values(spec, progress)
@@ -104,12 +110,13 @@ def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
         for workload in spec.workloads
         for environment in spec.environments
     }
-    # It goes into the cache now, so that a cache that cannot take it is known before any build.
+    # Cache the runner now, so that an unwritable cache is reported before any build.
     runner_archive()
     return PreparedSpec(spec, planned, work)
 
 
 def warn_about_side_effects(spec: Spec, progress: Progress) -> None:
+    """Warns if the spec lets a program or command write real files or use the network."""
     configs = list(
         filter(None, (resolved.settings.program_or_command for resolved in spec.environments))
     )
@@ -120,7 +127,7 @@ def warn_about_side_effects(spec: Spec, progress: Progress) -> None:
     if effects:
         progress.note(
             f"{next(iter(spec.workloads))} will be started many times, and may be stopped midway. "
-            f"It can {' and '.join(effects)} each time."
+            f"Each launch can {' and '.join(effects)}."
         )
 
 
@@ -141,6 +148,7 @@ def _build(
     registry: str | None,
     progress: Progress,
 ) -> BuildResults:
+    """Builds the environments, and records each result, skip or failure in the run folder."""
     possible = [resolved for resolved in planned if not resolved.build.conflict]
     built: BuildResults = {
         resolved.environment.name: failure
@@ -191,9 +199,10 @@ def build_and_measure(
     options: MeasureOptions | None = None,
     supervisors: SupervisorPool | None = None,
 ) -> bool:
-    """Builds and measures every environment into the run folder. False if all were settled already.
+    """Builds and measures every environment into the run folder.
 
-    On Ctrl-C it returns with `interrupted` set in the manifest.
+    Returns False if earlier launches had already decided every comparison. After Ctrl-C the
+    function returns normally, with `interrupted` set in the manifest.
     """
     spec = prepared.spec
     shard_names = {record.name for record in run.manifest.shard_environments}
@@ -230,7 +239,7 @@ def run_spec(
     shard: str | None = None,
     not_slower: bool = False,
 ) -> RunFolder:
-    """Measures a spec, or one shard of it, into `out` or else a new folder under runs/."""
+    """Measures a spec, or one shard of the spec, into `out` or a new folder under runs/."""
     number, count = parse_shard(shard) if shard else (None, None)
     require_writable_results_folder(out)
     prepared = prepare(spec, progress)
@@ -241,5 +250,5 @@ def run_spec(
         assign_shards(run, prepared.planned, number, count)
         run.manifest.not_slower = not_slower
         if not build_and_measure(prepared, run, progress):
-            progress.note("Nothing is left to measure. These are the earlier launches.")
+            progress.note("Nothing is left to measure. The results come from the earlier launches.")
     return run

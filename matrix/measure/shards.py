@@ -1,4 +1,4 @@
-"""Splits a matrix into shards that can run anywhere, in any order."""
+"""Splits a spec's environments into shards that can run on any machine, in any order."""
 
 import re
 
@@ -8,6 +8,7 @@ from matrix.results.run_folder import RunFolder
 
 
 def parse_shard(text: str) -> tuple[int, int]:
+    """Returns I and N from the `I/N` of --shard."""
     match = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise MatrixError(f"--shard {text}: write I/N with I from 1 to N, such as 2/3.")
@@ -17,7 +18,7 @@ def parse_shard(text: str) -> tuple[int, int]:
 def split_into_shards(
     planned: list[ResolvedEnvironment], baseline: str, count: int
 ) -> dict[str, int]:
-    """The shard of every environment but the baseline. Those that share a build stay together."""
+    """Returns the shard number of each candidate. Candidates that share a build share a shard."""
     baseline_key = next(
         resolved.build.key for resolved in planned if resolved.environment.name == baseline
     )
@@ -25,7 +26,7 @@ def split_into_shards(
     for resolved in planned:
         name, key = resolved.environment.name, resolved.build.key
         if name != baseline:
-            # Every shard has the baseline's build anyway, and a host has none.
+            # Every shard has the baseline's build anyway, and the host launcher builds nothing.
             can_go_anywhere = (
                 key == baseline_key or resolved.build.conflict or not resolved.build.is_needed
             )
@@ -42,10 +43,12 @@ def split_into_shards(
 def assign_shards(
     run: RunFolder, planned: list[ResolvedEnvironment], shard: int | None, count: int | None
 ) -> None:
+    """Records each environment's shard in the manifest. A resumed run must keep its shard."""
     manifest = run.manifest
     if manifest.shard and (manifest.shard, manifest.shards) != (shard, count):
         raise MatrixError(
-            f"{run.folder} is shard {manifest.shard}/{manifest.shards}. Add that --shard."
+            f"{run.folder} is shard {manifest.shard}/{manifest.shards}. Add --shard "
+            f"{manifest.shard}/{manifest.shards}."
         )
     if count:
         shards = split_into_shards(planned, manifest.baseline, count)

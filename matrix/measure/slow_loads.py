@@ -1,4 +1,4 @@
-"""How a run saves time on a model that loads slowly. docs/method.md has the reasons."""
+"""Decides how a run can save time on a model that loads slowly. See docs/method.md."""
 
 import math
 import statistics
@@ -8,11 +8,11 @@ from matrix.metrics import Metric
 from matrix.work.recorder import WorkerRecorder
 
 _SLOW_LOAD_MS = 250
-# Load times that are further apart in the first launch are timed again, to confirm the gap.
+# If the first launch's load times differ by more than this, later loads are timed too.
 _LOAD_GAP = math.log(1.25)
 # Loading can take more memory than the loaded model.
 _MEMORY_HEADROOM = 2
-# In tolerances. Four launches show a gap this large without a control's help.
+# Four launches show a gap of this many tolerances without the help of a control.
 _LARGE_GAP = 8
 
 
@@ -21,9 +21,10 @@ def is_slow_to_load(first_load_ms: list[float]) -> bool:
 
 
 def can_load_together(recorders: list[WorkerRecorder]) -> bool:
-    """Whether loading side by side can change nothing but the time that it takes."""
+    """Returns whether the workers can load in parallel without any effect on the results."""
     all_settings = [recorder.target.settings for recorder in recorders]
-    # A compiler may choose its kernels by timing them, and a GPU's memory is told apart by turns.
+    # A compiler may choose kernels by timing them. The GPU memory of each worker can be measured
+    # only if the workers load one at a time.
     if any(
         settings.program_or_command or settings.in_browser or settings.uses_gpu
         for settings in all_settings
@@ -36,7 +37,7 @@ def can_load_together(recorders: list[WorkerRecorder]) -> bool:
 
 
 def needs_load_times(first_load_ms: list[float], metric: Metric) -> bool:
-    """Whether every load must be timed, and so must run alone."""
+    """Returns whether every load must be timed, and so must run alone."""
     if metric.is_startup_metric or not all(first_load_ms):
         return True
     return math.log(max(first_load_ms) / min(first_load_ms)) > _LOAD_GAP

@@ -1,4 +1,7 @@
-"""Runs the shards as a Slurm job array. All its state is in the run folder, so we may leave."""
+"""Runs the shards as a Slurm job array.
+
+All state is kept in the run folder, so matrix can exit and resume while the jobs run.
+"""
 
 import collections
 import json
@@ -75,8 +78,10 @@ def sbatch_options(slurm: SlurmConfig) -> list[str]:
 
 
 class SlurmJobArray:
+    """The Slurm jobs of one run. Each job measures one shard."""
+
     def __init__(self, folder: Path, flags: tuple[str, ...] = ()) -> None:
-        """`flags` are for the `matrix run` of each job."""
+        """`flags` are passed to the `matrix run` of each job."""
         self.folder = folder
         self._flags = flags
         state = folder / STATE_FILE
@@ -85,11 +90,11 @@ class SlurmJobArray:
 
     @property
     def shard_folders(self) -> list[Path]:
-        """Those that have started."""
+        """The run folders of the shards that have started."""
         return [path.parent for path in sorted(self.folder.glob(f"shards/*/{MANIFEST_FILE}"))]
 
     def states(self) -> list[str]:
-        """One for each shard that Slurm has not finished with."""
+        """Returns the Slurm state of each shard that is still queued or running."""
         if not self.job:
             return []
         result = _slurm("squeue", "--noheader", "--array", f"--jobs={self.job}", "--format=%T")
@@ -109,6 +114,7 @@ class SlurmJobArray:
     def submit(
         self, prepared: PreparedSpec, launcher: str, resume: bool, progress: Progress
     ) -> None:
+        """Submits the unfinished shards, unless an earlier job is still queued or running."""
         spec = prepared.spec
         if resume:
             for folder in self.shard_folders:
@@ -116,7 +122,7 @@ class SlurmJobArray:
         else:
             require_empty_folder(self.folder, "Name another folder with --out, or add --resume.")
         if self.states():
-            progress.note(f"Job {self.job} is still going.")
+            progress.note(f"Job {self.job} is still queued or running.")
             return
         shard_count = spec.run.slurm.shards or math.ceil(
             len(spec.environments) / _CANDIDATES_PER_SHARD
@@ -171,7 +177,9 @@ class SlurmJobArray:
 
     def cancel(self) -> None:
         if not self.job:
-            raise MatrixError(f"{self.folder} has no Slurm job. Name its folder with --out.")
+            raise MatrixError(
+                f"{self.folder} has no Slurm job. Name the job's run folder with --out."
+            )
         _slurm("scancel", self.job)
 
 
@@ -180,11 +188,14 @@ def _wait_and_merge(jobs: SlurmJobArray, progress: Progress) -> RunFolder:
         jobs.wait(progress)
     except KeyboardInterrupt:
         progress.note(
-            f"Job {jobs.job} goes on. Add --resume to wait for it, or --cancel to end it."
+            f"Job {jobs.job} continues. Add --resume to wait for the job, or --cancel to end "
+            "the job."
         )
         raise
     if not jobs.shard_folders:
-        raise EnvironmentFailure(f"no shard started. Their logs are in {jobs.folder / 'shards'}.")
+        raise EnvironmentFailure(
+            f"no shard started. The Slurm logs are in {jobs.folder / 'shards'}."
+        )
     return merge_shards(check_shards(jobs.shard_folders), jobs.folder)
 
 
@@ -202,7 +213,7 @@ def run_on_slurm(
 
 
 def cancel_on_slurm(name: str, out: Path | None, progress: Progress) -> RunFolder:
-    """Ends a spec's last job, and merges what it has measured."""
+    """Cancels a spec's latest job, and merges the results that the job has measured so far."""
     jobs = SlurmJobArray(out or choose_run_folder(f"{name}-slurm", resume=True))
     jobs.cancel()
     return _wait_and_merge(jobs, progress)

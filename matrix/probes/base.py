@@ -1,4 +1,4 @@
-"""The interface between a probe, the schedule that runs it and the comparison that it adds to."""
+"""Defines the interface between a probe, the scheduler and the comparison of two environments."""
 
 import enum
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from matrix.work.recorder import WorkerRecorder
 # An estimated gap of this many tolerances is worth explaining.
 SUSPECTED_GAP = 0.5
 RecordType = TypeVar("RecordType", bound=StoredModel)
-# Stores one environment's block. It gets the block's size and the reply of each replica.
+# Stores one environment's block, given the block's size and the reply of each replica.
 StoreBlock = Callable[[WorkerRecorder, BlockSize, list[BlockReply]], None]
 
 
@@ -36,12 +36,12 @@ class ProbeStage(enum.IntEnum):
 
 
 class ProbedGroup(Protocol):
-    """What a probe may use of the environments that are taking turns in one launch round."""
+    """The view that a probe has of the environments in one launch round."""
 
     run: RunFolder
     workload: str
-    # The launch's number in the comparison, and the launches that this group has begun. The two
-    # differ in a resumed run.
+    # The launch's number in the comparison, and the number of launches that this group has begun.
+    # The two numbers differ in a resumed run.
     launch_number: int
     launches_begun: int
     # The number of timed rounds that this launch was given.
@@ -53,25 +53,28 @@ class ProbedGroup(Protocol):
 
     @property
     def recorders(self) -> list[WorkerRecorder]:
-        """The baseline comes first, if the group has the baseline."""
+        """The recorder of each environment. The baseline, if present, comes first."""
 
     @property
     def explains_gaps(self) -> bool:
         """Whether the run should find out where a gap is, and not only how large the gap is."""
 
     @property
-    def loads_slowly(self) -> bool: ...
+    def loads_slowly(self) -> bool:
+        """Whether loading takes so long that extra loads should be avoided."""
 
     @property
-    def has_one_survivor(self) -> bool: ...
+    def has_one_survivor(self) -> bool:
+        """Whether all environments but one have failed or were skipped."""
 
     def candidate_gaps(self) -> dict[WorkerRecorder, float]:
         """Returns each candidate's estimated gap to the baseline, in tolerances."""
 
     def estimated_gaps(self) -> list[float] | None:
-        """Returns those gaps and the gaps of upgrades. None where blocks are not paired."""
+        """Returns the gaps of candidates and upgrades, or None if blocks are not paired."""
 
-    def slowdown_is_likely(self) -> bool: ...
+    def slowdown_is_likely(self) -> bool:
+        """Returns True unless the estimates show that no candidate is noticeably slower."""
 
     def can_afford_last_stage(self) -> bool:
         """Returns whether the budget allows the last stage in every early launch."""
@@ -79,16 +82,16 @@ class ProbedGroup(Protocol):
     def block_size(self, recorder: WorkerRecorder) -> BlockSize: ...
 
     def equalize_inference_counts(self, sizes: dict[WorkerRecorder, BlockSize]) -> None:
-        """Gives equal counts to the members that must run the same inferences."""
+        """Sets equal counts in `sizes` for the workers that must run the same inferences."""
 
     def each(self, action: Callable[[WorkerRecorder], None], shuffled: bool = False) -> None:
-        """Calls `action` for each member, and removes a member whose environment fails."""
+        """Calls `action` for each recorder, and removes a recorder whose environment fails."""
 
     def reload_each(self, action: Callable[[WorkerRecorder], None]) -> None:
-        """Like `each`, for an action that loads the work again. The budget does not count it."""
+        """Works like `each`, for an action that reloads the work. The budget excludes the time."""
 
     def time_round(self, store: StoreBlock, returning: bool = False) -> None:
-        """Times one block in every environment."""
+        """Times one block in every environment. `returning` turns on heap trimming."""
 
     def show_progress(self, activity: str) -> None: ...
 
@@ -99,7 +102,7 @@ class ComparedPair:
 
     baseline: ResultSeries
     candidate: ResultSeries
-    # The launches in which the two took turns: the baseline's, then the candidate's.
+    # The launches in which the two environments took turns: the baseline's, then the candidate's.
     launches: tuple[list[RecordedLaunch], list[RecordedLaunch]]
     judgement: Judgement
     thresholds: Thresholds
@@ -111,20 +114,20 @@ class ComparedPair:
 
 
 class Probe:
-    """One kind of recording. Each group of environments has an instance of its own.
+    """The base class of probes. Each group of environments has a separate instance of each probe.
 
-    A probe sends requests to its module in runner/probes with `Work.ask_probe`, and stores a
-    record with `store`. A subclass overrides only the methods that it needs.
+    A probe sends requests to its module in runner/probes with `Work.ask_probe`, and stores a record
+    with `store`. A subclass overrides only the methods that the subclass needs.
     """
 
     # The key of the probe's records in samples.jsonl.
     key: ClassVar[str]
     stage: ClassVar[ProbeStage] = ProbeStage.AFTER_COMPLETION
-    # The probe watches the work run. A program that has ended must be launched again for that.
+    # The probe watches the running work, so a program that has ended must be launched again.
     needs_running_work: ClassVar[bool] = False
 
     def is_due(self, group: ProbedGroup) -> bool:
-        """Returns whether to call `record` in this launch. Only for work timed in blocks."""
+        """Returns whether to call `record` in this launch. Applies only to work timed in blocks."""
         return False
 
     def record(self, group: ProbedGroup) -> None:
@@ -134,7 +137,7 @@ class Probe:
         """Runs the probe in one environment, in a run that has a program and so has no rounds."""
 
     def store(self, recorder: WorkerRecorder, record: StoredModel) -> None:
-        """Appends the record to samples.jsonl, as a part of the member's current launch."""
+        """Appends the record to samples.jsonl, as a part of the recorder's current launch."""
         recorder.record(**{self.key: record})
 
     def has_recorded(self, launch: RecordedLaunch) -> bool:
@@ -153,7 +156,7 @@ class Probe:
             ) from error
 
     def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
-        """Sets fields of the comparison. A field that `Comparison` lacks is added to its JSON."""
+        """Sets fields of the comparison. An undeclared field still appears in the JSON."""
 
     def close(self) -> None:
         """Ends any process that the probe has started."""

@@ -1,4 +1,4 @@
-"""The system's counters, such as page faults and CPU throttling, and the mechanisms they show."""
+"""Explains a gap from the system's counters, such as page faults and CPU throttling."""
 
 from matrix.compare.mechanisms.find import add_mechanisms
 from matrix.compare.summary import Comparison
@@ -6,9 +6,10 @@ from matrix.probes.base import ComparedPair, Probe
 
 
 class CounterProbe(Probe):
-    """The worker reads the counters around every timed block, and they are stored in that block.
+    """Adds the mechanisms that the counters show to a comparison.
 
-    So this probe sends no requests. It only adds to a comparison.
+    The probe sends no requests, because the worker reads the counters around every timed block and
+    stores them in that block.
     """
 
     key = "counters"

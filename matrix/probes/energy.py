@@ -1,4 +1,4 @@
-"""The energy pass: idle power while everyone is frozen, then one long block for each."""
+"""Measures energy: first the idle power with all workers paused, then one long block of each."""
 
 import time
 from collections.abc import Callable
@@ -14,15 +14,15 @@ from matrix.spec.settings import Settings
 from matrix.work import work_kind
 from matrix.work.recorder import WorkerRecorder
 
-# NVML's counter moves about ten times a second.
+# A block must be long, because NVML's counter updates only about ten times a second.
 BLOCK_SECONDS = 3.0
 IDLE_SECONDS = 2.0
-# Clocks stay up for a moment after work.
+# Clock speeds stay high for a moment after the work ends.
 COOLING_SECONDS = 1.0
 
 
 def _required_counter(settings: Settings) -> str:
-    """The part whose counter must be there: without it, the others would show only waiting."""
+    """Returns `cpu` or `gpu`, whichever does the work. Other counters would show only idle time."""
     if not (kind := work_kind(settings)).counts_inferences:
         raise EnergyUnavailable(f"the inferences of a {kind.name} cannot be counted")
     if settings.wants_cuda:
@@ -33,7 +33,7 @@ def _required_counter(settings: Settings) -> str:
 
 
 class EnergyMeters:
-    """One meter on each machine that is asked about."""
+    """Opens an energy meter on each machine at first use, and caches the machine's idle power."""
 
     def __init__(self) -> None:
         self._meters: dict[Machine, MachineEnergyMeter] = {}
@@ -63,7 +63,10 @@ class EnergyMeters:
         return meter, self._measure_idle_watts(machine), meter.read()
 
     def measure(self, settings: Settings, work: Callable[[float], int]) -> EnergyReading:
-        """`work` runs for so many seconds, and gives the number of inferences that it made."""
+        """Measures the energy that `work` uses.
+
+        `work` runs for the given number of seconds, and returns the number of inferences.
+        """
         try:
             meter, idle_watts, before = self._prepare_meter(settings)
             inferences = work(BLOCK_SECONDS)
@@ -88,7 +91,7 @@ def asks_for_energy(metric: str, settings: Settings) -> bool:
 
 
 class EnergyProbe(Probe):
-    """Energy is a metric, so matrix/metrics.py compares the records, and not this probe."""
+    """Records the energy of each launch. Energy is a metric, so matrix/metrics.py compares it."""
 
     key = "energy"
     stage = ProbeStage.BEFORE_DESCRIPTION

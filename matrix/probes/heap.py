@@ -1,7 +1,7 @@
-"""Extra rounds with heap trimming, in which freed buffers go back to the kernel.
+"""Times extra rounds with heap trimming, which gives freed buffers back to the kernel.
 
-A verdict that holds in only one state of the heap is an accident of the worker. The stopping rule
-needs that check too, so `judge_series` applies it.
+A verdict that holds only with trimming, or only without, depends on the worker's heap and not on
+the environment. The stopping rule needs that check too, so `judge_series` applies the check.
 """
 
 from matrix.compare.heap_states import differing_heap_states
@@ -11,9 +11,9 @@ from matrix.metrics import METRICS
 from matrix.probes.base import ComparedPair, Probe, ProbedGroup, ProbeStage
 from matrix.work.recorder import merged_block
 
-# glibc returns no fewer pages at once.
+# glibc never gives back fewer pages than this at once.
 _MIN_PAGE_FAULTS = 32
-# A high figure for one page fault, as in a virtual machine.
+# A high estimate of the time of one page fault, as in a virtual machine.
 _PAGE_FAULT_MS = 0.003
 _MIN_ROUNDS = 4
 
@@ -24,7 +24,10 @@ class HeapTrimProbe(Probe):
     stage = ProbeStage.AFTER_DESCRIPTION
 
     def is_due(self, group: ProbedGroup) -> bool:
-        """Page faults that are alike in all environments can only make a gap smaller."""
+        """Returns whether the environments' page faults differ enough to change a verdict.
+
+        Page faults that are equal in all environments can only make a gap smaller.
+        """
         recorders = group.recorders
         page_faults = (recorder.description.get("returning_faults") for recorder in recorders)
         counts = [count for count in page_faults if count is not None]

@@ -1,4 +1,4 @@
-"""The layer pass, which times each layer of a model under the runtime's own profiler."""
+"""Runs the layer pass, which times each layer of a model with the runtime's profiler."""
 
 import contextlib
 import math
@@ -22,10 +22,10 @@ from matrix.work.recorder import WorkerRecorder
 LAYER_ROUNDS = 3
 _BLOCK_SECONDS = 0.008
 _MIN_LAYER_PASSES = 2
-# Recording, reading and storing one node's time in one profiled inference.
+# The time to record, read and store one node's timing in one profiled inference.
 _SECONDS_PER_NODE = 60e-6
 _MAX_PROFILED_CYCLES = 10
-# On CUDA, a layer's timer sees only the enqueueing unless each launch waits for the device.
+# On CUDA, a layer's timer sees only the time to enqueue a kernel unless kernel launches block.
 _SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
 
 
@@ -57,10 +57,10 @@ def time_layers(work: Work, warm_up: bool) -> None:
 
 def read_layers(work: Work) -> protocol.ProfileReply:
     """Returns each layer's time in each of the blocks that `time_layers` has run."""
-    profile: protocol.ProfileReply = _ask(work, "read", "reading its layer times")
+    profile: protocol.ProfileReply = _ask(work, "read", "reading the layer times")
     providers = {layer["provider"] for layer in profile["layers"]} - {COPY_PROVIDER}
     if work.settings.wants_cuda and providers == {"CPU"}:
-        raise work.failure("it asked for a GPU, and every layer ran on the CPU.")
+        raise work.failure("the settings ask for a GPU, but every layer ran on the CPU.")
     return profile
 
 
@@ -72,7 +72,7 @@ def _layers_explain_gap(run: RunFolder, workload: str, baseline: str, candidate:
     log_ratios = [
         log_ratio for pair in pairs for log_ratio in round_log_ratios(METRICS["latency"], *pair)
     ]
-    # The mechanisms that come from kernels' names and from copies need more passes.
+    # Mechanisms that are found from kernel names or from device copies need more passes.
     needs_more_passes = any(
         layer.kernel or layer.provider == COPY_PROVIDER for own in profiles for layer in own.layers
     )
@@ -90,7 +90,7 @@ def _layers_explain_gap(run: RunFolder, workload: str, baseline: str, candidate:
 
 
 def _layers_explain_all_gaps(run: RunFolder, workload: str, names: list[str]) -> bool:
-    """Whether layers that stand out of their noise hold most of each candidate's gap."""
+    """Returns whether layers with a significant difference explain most of each candidate's gap."""
     baseline, *candidates = names
     return all(_layers_explain_gap(run, workload, baseline, name) for name in candidates)
 
@@ -102,7 +102,7 @@ class LayerProbe(Probe):
 
     def __init__(self) -> None:
         self._passes = 0
-        # The members whose worker is under the profiler, and those where a pass has crashed.
+        # The recorders whose worker is being profiled, and those whose layer pass has crashed.
         self._profiling: set[WorkerRecorder] = set()
         self._failed: set[WorkerRecorder] = set()
 
@@ -111,7 +111,7 @@ class LayerProbe(Probe):
             return False
         number, gaps = group.launch_number, group.estimated_gaps()
         targets = [recorder.target for recorder in group.recorders if not recorder.control]
-        # A gate that passes needs only to see that a device other than the CPU took its layers.
+        # To pass, --not-slower only needs to see that the requested device really ran the layers.
         if group.run.manifest.not_slower:
             on_device = any(target.settings.device.lower() != "cpu" for target in targets)
             return (number == 1 and on_device) or (
@@ -149,7 +149,7 @@ class LayerProbe(Probe):
         except LayerFailure as failure:
             self._profiling.discard(recorder)
             self._failed.add(recorder)
-            recorder.add_notes([f"Its layers could not be timed: {str(failure).rstrip('.')}."])
+            recorder.add_notes([f"The layers could not be timed: {str(failure).rstrip('.')}."])
 
     def _start(self, recorder: WorkerRecorder) -> None:
         self._profiling.discard(recorder)
@@ -178,7 +178,7 @@ class LayerProbe(Probe):
             )
             for series, launches in zip((pair.baseline, pair.candidate), pair.launches, strict=True)
         )
-        # Layers are timed alone and back to back, so they share out only a gap found that way.
+        # Layers are timed in a single stream, so they can explain only a gap of a single stream.
         has_one_stream = all(len(side.launches[0].blocks[0].lanes) == 1 for side in (old, new))
         # Layers are timed without heap trimming, so they explain the gap in that state of the heap.
         is_gap = judgement.verdict in ("slower", "faster") or (

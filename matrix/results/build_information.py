@@ -1,13 +1,14 @@
-"""Reads what OpenCV and onnxruntime say about how they were built."""
+"""Parses the build information that OpenCV and onnxruntime print."""
 
 import re
 
-# They differ between any two builds and say nothing about speed.
+# These entries differ between any two builds and say nothing about speed.
 _INCIDENTAL = re.compile(
     r"Timestamp|Location|Install to|install path|Interpreter|Libraries|numpy|CMake|ccache"
     r"|Link libraries|at|prefix|Include path|Python \(for build\)|Disabled.*|Unavailable"
 )
-# Releases list these in other orders. The order of a compiler's flags does matter.
+# The order of these lists varies between releases. Compiler flags are not here, as their order
+# matters.
 _UNORDERED = re.compile(
     r"Baseline|Dispatched code generation|requested|required|disabled|To be built|Applications"
     r"|(Extra|3rdparty) dependencies|NVIDIA (GPU arch|PTX archs)|Metadata Support"
@@ -16,7 +17,7 @@ _COUNT = re.compile(r" \(\d+ files?\)")
 
 
 def _normalize_value(name: str, value: str) -> str:
-    # `+` begins the features that a dispatched one implies.
+    # A `+` begins the list of CPU features that a dispatched feature implies.
     if _UNORDERED.fullmatch(name) or value.startswith("+ "):
         return " ".join(sorted(value.split()))
     if name == "NVIDIA CUDA" and (match := re.fullmatch(r"(.*, )([A-Z\d_ ]+)\)", value)):
@@ -43,6 +44,7 @@ def _parse_opencv(text: str) -> dict[str, str]:
 
 
 def parse_build_information(text: str) -> dict[str, str]:
+    """Returns the entries as fingerprint facts, whose keys begin with `build.`."""
     if text.startswith("ORT Build Info"):
         parts = re.findall(r"([^,:=]+)[:=]([^,]*)", text.partition(":")[2])
         return {f"build.{name.strip()}": " ".join(value.split()) for name, value in parts}

@@ -1,4 +1,4 @@
-"""Tells processors apart by their names, which each system spells in its own way."""
+"""Compares processor names, which each operating system spells differently."""
 
 import re
 
@@ -7,10 +7,10 @@ _VENDORS = {
     "Apple": r"Apple|^arm$",
     "Intel": r"Intel",
     "AMD": r"\bAMD\b|AuthenticAMD",
-    # Those who license Arm's cores are named for Arm by Linux, and for themselves by Windows.
+    # For a licensed Arm core, Linux reports Arm as the vendor and Windows reports the licensee.
     "Arm": r"Qualcomm|Snapdragon|Ampere|(Arm|NVIDIA|HiSilicon) part",
 }
-# Python's stand-ins for a name, which older fingerprints hold, and Apple's for a guest.
+# Placeholders: those from Python, which older fingerprints hold, and Apple's in a virtual machine.
 _PLACEHOLDER_NAME = re.compile(r"arm|i[36]86|x86_64|aarch64|ARMv\d Processor.*|Apple part 0x000")
 _NUMBERINGS = (r"Family \w+ Model \w+", r"part 0x")
 
@@ -28,7 +28,7 @@ def _numbering(name: str) -> str | None:
 
 
 def is_same_processor(first: str, second: str) -> bool | None:
-    """None where the two names are of different kinds, and may be one processor's."""
+    """Returns whether two names mean the same processor, or None if the names cannot tell."""
     names = [" ".join(name.split()) for name in (first, second)]
     if names[0] == names[1]:
         return True

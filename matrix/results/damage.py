@@ -1,4 +1,4 @@
-"""What a run folder has lost since it was written. Nothing is concluded from such a folder."""
+"""Finds and repairs missing or corrupt files in a run folder. A damaged folder gives no verdict."""
 
 import itertools
 import zipfile
@@ -13,16 +13,18 @@ from matrix.results.manifest import EnvironmentFingerprint
 if TYPE_CHECKING:
     from matrix.results.run_folder import RunFolder
 
-# A bundle may leave the output tensors behind, and holds the verdicts on them in this file.
+# A bundle may omit the output tensors. This file then holds the results of comparing them.
 OUTPUT_AGREEMENTS_FILE = "agreements.json"
 _MAX_NAMED_FILES = 3
 
 
 @dataclass(frozen=True)
 class DamagedFile:
+    """A file of a run folder, and a phrase that says what is wrong with the file."""
+
     file: str
     problem: str
-    # The workload and environment whose launches mean nothing without the file.
+    # The workload and environment whose launches cannot be used without the file.
     series: tuple[str, str] | None = None
 
 
@@ -51,7 +53,7 @@ def _damaged_data_files(
         path = run.folder / (name := f"outputs/{fingerprint.outputs}")
         if not path.is_file() and not (run.folder / OUTPUT_AGREEMENTS_FILE).is_file():
             yield DamagedFile(name, "is missing", series)
-        # They can be gigabytes. The rest of a file is checked when it is read.
+        # Output files can be gigabytes, so the full content is checked only when the file is read.
         elif path.is_file() and not zipfile.is_zipfile(path):
             yield DamagedFile(name, "is cut short", series)
 
@@ -95,13 +97,16 @@ def describe_damage(damaged_files: list[DamagedFile]) -> str:
 def damage_error(run: "RunFolder", damaged_files: list[DamagedFile]) -> MatrixError:
     return MatrixError(
         f"{run.folder} is damaged: {describe_damage(damaged_files)}. Copy the folder again, "
-        "or repeat its "
-        "command with --resume to measure what was lost."
+        "or repeat the command with --resume to measure what was lost."
     )
 
 
 def _incomplete_launch_rounds(run: "RunFolder") -> set[str]:
-    """All who take turns have the same number of blocks. A program has all its frames."""
+    """Returns the ids of the launch rounds that have lost a block.
+
+    In an intact round, all environments have the same number of blocks, and a program has all its
+    frames.
+    """
     counts: dict[str, set[int]] = {}
     for workload in run.manifest.workloads:
         for record, control in itertools.product(run.manifest.environments, (False, True)):
@@ -116,12 +121,12 @@ def _incomplete_launch_rounds(run: "RunFolder") -> set[str]:
 
 
 def repair_run(run: "RunFolder") -> None:
-    """Forgets the launches that the damage has touched, so that they are measured again."""
+    """Discards the launches that the damage affects, so that they are measured again."""
     damaged_files = find_damaged_files(run)
     if not damaged_files:
         return
     lost = {damaged.series for damaged in damaged_files if damaged.series}
-    # A launch that lacks a block no longer lines up with those that it took turns with.
+    # A launch that lacks a block no longer lines up with the other launches of its round.
     incomplete = _incomplete_launch_rounds(run)
 
     def is_lost(workload: str, environment: str) -> bool:
@@ -142,6 +147,8 @@ def repair_run(run: "RunFolder") -> None:
         if not run.launches.completed(workload, name):
             del run.fingerprints[workload, name, shard]
             (run.folder / run.fingerprint_file_name(workload, name, shard)).unlink(missing_ok=True)
-    run.manifest.notes.append(f"What was lost is measured again: {describe_damage(damaged_files)}.")
+    run.manifest.notes.append(
+        f"The lost results are measured again: {describe_damage(damaged_files)}."
+    )
     run.manifest.interrupted = True
     run.save_manifest()

@@ -1,4 +1,4 @@
-"""What the keys of a fingerprint mean. The runner's fingerprint.py and engines write them."""
+"""Classifies the keys of a fingerprint, which runner/fingerprint.py and the engines write."""
 
 import re
 
@@ -7,7 +7,7 @@ from matrix.results import cpu_names
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 
-# Two results that differ in one of these come from other hardware.
+# Two results that differ in one of these keys come from different hardware.
 HARDWARE_KEYS = ("cpu.model", "cpu.architecture", "cpu.count", "gpu.name")
 
 _AFFECTS_SPEED = re.compile(
@@ -24,8 +24,9 @@ _AFFECTS_SPEED = re.compile(
     r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
 )
 _NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime|program_source|(program\..*\.)?fallback")
-# Some systems cannot tell these, and older fingerprints lack `vm`. A threaded program's first
-# inputs are a matter of chance, and a module that one side never imported was not looked at.
+# The absence of these keys is not a difference. Some systems cannot report them, and older
+# fingerprints lack `vm`. A threaded program's first inputs depend on chance, and a module that one
+# environment never imported was not examined.
 _NOT_ALWAYS_KNOWN = re.compile(r"vm|cpu\.(model|features)|program\.(.*\.inputs|files\..*)")
 _MACHINE_KEY = re.compile(r"kernel|wsl|vm|emulator|huge_pages|(cpu|gpu|jetson|speculation)\..*")
 _CAUSES_WAITING = re.compile(r"cgroup\.cpus|provider(\..*)?")
@@ -37,17 +38,17 @@ _INCIDENTAL = re.compile(r"threads\.process|model|inputs|interpreter")
 
 
 def is_known_to_affect_speed(key: str) -> bool:
-    """Whether it is known to change speed, which is not to say that it did."""
+    """Returns whether the fact is known to affect speed. The fact need not have caused this gap."""
     return bool(_AFFECTS_SPEED.fullmatch(key))
 
 
 def is_compared(key: str) -> bool:
-    """False for the state of the moment, and for a fact that the packages repeat."""
+    """Returns False for momentary state, and for a fact that the package list repeats."""
     return not _NOT_COMPARED.fullmatch(key)
 
 
 def values_differ(key: str, old: str | None, new: str | None) -> bool:
-    """Whether two values of a fact, either of which may be absent, show a difference."""
+    """Returns whether two values of a fact differ. None means that the fact is absent."""
     if old == new or not is_compared(key):
         return False
     if old is None or new is None:
@@ -58,12 +59,12 @@ def values_differ(key: str, old: str | None, new: str | None) -> bool:
 
 
 def is_machine_key(key: str) -> bool:
-    """Whether no setting can vary it."""
+    """Returns whether the fact belongs to the machine, so that no setting can change the fact."""
     return bool(_MACHINE_KEY.fullmatch(key))
 
 
 def is_program_key(key: str) -> bool:
-    """Whether it is a program's own code, or what that chose."""
+    """Returns whether the fact describes a program's code, or a choice that the code made."""
     return key.startswith("program.") or key == "hashes.program"
 
 
@@ -76,19 +77,19 @@ def is_installation_key(key: str) -> bool:
 
 
 def can_cause_waiting(key: str) -> bool:
-    """Whether this fact or setting can leave a program waiting with nothing else running."""
+    """Returns whether this fact or setting can make a program wait on an idle machine."""
     return bool(_CAUSES_WAITING.fullmatch(key)) or SETTINGS.has_trait(
         key, SettingTrait.CAN_CAUSE_WAITING
     )
 
 
 def can_change_core_usage(key: str) -> bool:
-    """Whether this fact or setting can change how many cores a program uses."""
+    """Returns whether this fact or setting can change how many cores a program uses."""
     return bool(_CHANGES_CORE_USAGE.fullmatch(key)) or (
         key != "threads.process" and SETTINGS.has_trait(key, SettingTrait.CHANGES_CORE_USAGE)
     )
 
 
 def is_incidental(key: str) -> bool:
-    """Whether it is a thread that was just ending, or a path that was typed another way."""
+    """Returns whether the fact can differ by accident, such as the spelling of a path."""
     return bool(_INCIDENTAL.fullmatch(key))

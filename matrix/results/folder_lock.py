@@ -1,4 +1,4 @@
-"""One writer at a time for a run folder."""
+"""Ensures that only one process at a time writes to a run folder."""
 
 import contextlib
 import os
@@ -13,10 +13,10 @@ from matrix.progress import Progress
 
 @contextlib.contextmanager
 def lock_run_folder(folder: Path, progress: Progress) -> Iterator[None]:
-    """Taken before a folder is read, or what another run adds meanwhile would be left out."""
+    """Holds the folder's lock. Lock before reading, or samples from another run could be missed."""
     import filelock
 
-    # Not in the folder, since a network share may have no locks.
+    # The lock file is not in the run folder, because a network share may not support locks.
     name = f"repro-matrix-{text_hash(os.path.normcase(folder.resolve()))[:24]}.lock"
     lock = filelock.FileLock(Path(tempfile.gettempdir(), name), mode=0o666)
     try:

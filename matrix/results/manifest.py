@@ -1,4 +1,4 @@
-"""What a run set out to measure, and what it learnt about each environment."""
+"""Defines the content of run.json and of the fingerprint files in a run folder."""
 
 from typing import Annotated, Literal
 
@@ -9,35 +9,39 @@ from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.values import one_of
 
 FORMAT_VERSION = 1
-# These name files in the run folder, so a stranger's run cannot point outside it.
+# The pattern keeps a file name in an untrusted run from pointing outside the run folder.
 SafeFileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.=,+-]*$")]
 
 
 class EnvironmentRecord(StoredModel):
+    """One environment's entry in run.json."""
+
     name: str
     folder: SafeFileName
     launcher: str
-    # Dotted settings, as reports show them.
+    # The flat settings, as reports show them.
     settings: dict[str, str]
     notes: list[str] = []
     image: str | None = None
-    # The shard that measures it, from 1. Every shard measures the baseline.
+    # The shard that measures this environment, counted from 1. Every shard measures the baseline.
     shard: int | None = None
     skipped: str | None = None
-    # By workload.
+    # The error message for each workload that failed.
     failures: dict[str, str] = {}
-    # A failure was not its own, so --resume may well measure it.
+    # The failure had an outside cause, such as a lost connection, so --resume may succeed.
     can_resume: bool = False
 
 
 class RunManifest(StoredModel):
+    """The content of run.json: what the run measures, and how far the run has got."""
+
     format: Literal[1] = 1
     version: str
     created: str
     spec: str
-    # Changes with anything that would make further samples incomparable.
+    # A hash of everything that must stay the same for new samples to be comparable.
     identity: str
-    # The digests of the files in it, to name the one that has changed.
+    # The digests of the files behind `identity`, so that an error can name the changed file.
     contents: list[str] = []
     baseline: str
     workloads: list[str]
@@ -46,28 +50,29 @@ class RunManifest(StoredModel):
     tolerance: float = Field(0.03, gt=0)
     output_tolerance: float | None = None
     compare_outputs: bool | None = None
-    # It asks only whether a slowdown can be ruled out.
+    # The run only asks whether a slowdown can be ruled out.
     not_slower: bool = False
-    # A step of an investigation that steers its search and concludes nothing.
+    # The run is an investigation step that only guides the search, and supports no conclusion.
     screening: bool = False
-    # In a step, the phase of a program that has the gap under investigation.
+    # In an investigation step, the phase of the program that has the gap.
     phase: ProgramPhase | None = None
     # The number of comparisons that share the error rate.
     comparisons: int = Field(1, ge=1)
     shards: int | None = None
-    # Set in one shard's own folder, and not once they are merged.
+    # Set in the folder of a single shard, and None after the shards are merged.
     shard: int | None = None
     seconds: float = 0
-    # The part of them that went on starting workers and loading, which no budget counts.
+    # The part of `seconds` spent on starting workers and loading, which the budget does not count.
     starting_seconds: float = 0
-    # Set while it measures, so that it stays set after a kill.
+    # True while the run is measuring, so that the flag stays set after a kill.
     interrupted: bool = False
-    # How many samples there were when this was saved. Fewer means that some are lost.
+    # The number of samples when the manifest was saved. Fewer on disk means that some are lost.
     samples: int | None = None
     notes: list[str] = []
 
     @property
     def shard_environments(self) -> list[EnvironmentRecord]:
+        """The environments that this shard measures, or all of them in a run without shards."""
         return [
             record
             for record in self.environments
@@ -76,38 +81,38 @@ class RunManifest(StoredModel):
 
 
 class EnvironmentFingerprint(StoredModel):
-    """One environment on one workload, as its worker saw it."""
+    """Describes one environment on one workload, as the worker saw the environment."""
 
     workload: str
     environment: str
-    # In a merged run the baseline has a description from each shard.
+    # In a merged run, the baseline has a fingerprint from each shard.
     shard: int | None = None
     facts: dict[str, str] = {}
     build_information: str = ""
-    # By setting, what the worker read back of it where the facts do not show that.
+    # The read-back value of each setting whose effect `facts` does not show.
     witnesses: dict[str, str] = {}
     # The packages that the worker imported.
     loaded: list[str] = []
     hashes: dict[str, str] = {}
-    # The model of each lane.
+    # The model of each stream.
     models: list[str] = []
     inputs: list[str] = []
     untested_dimensions: list[str] = []
     # The generated inputs that have one value throughout.
     constant_inputs: list[str] = []
     model_bytes: int | None = None
-    # The hash of each model as the spec names it, before `precision` converts it.
+    # The hash of each model as the spec names the model, before any `precision` conversion.
     originals: list[str] = []
     precision: str | None = None
     precision_tolerance: float | None = None
-    # What building its TensorRT engines took, in this run or the one that they come from.
+    # The time to build the TensorRT engines, in this run or in the run that cached them.
     tensorrt_build_ms: float | None = None
-    # False where the baseline's twin gave other outputs.
+    # False if a second run of the baseline gave different outputs.
     repeatable: bool = True
-    # The hashes that name their files.
+    # The names of the files in outputs/ and graphs/. Each name is a hash of the content.
     outputs: SafeFileName | None = None
     graph: SafeFileName | None = None
 
     def hashes_of(self, kind: str) -> set[str]:
-        """`kind` is `model` or `inputs`."""
+        """Returns the hashes of the files of one `kind`, which is `model` or `inputs`."""
         return {digest for name, digest in self.hashes.items() if name.startswith(kind)}

@@ -24,25 +24,26 @@ def _require_compatible(runs: list[RunFolder]) -> None:
         if manifest.identity != first.manifest.identity:
             raise MatrixError(
                 f"{run.folder} and {first.folder} differ in spec, launcher, model or inputs. "
-                "Run them from the same files."
+                "Run the shards from the same files."
             )
         if [record.shard for record in manifest.environments] != [
             record.shard for record in first.manifest.environments
         ] or manifest.shards != first.manifest.shards:
             raise MatrixError(
-                f"{run.folder} and {first.folder} were split differently. Use one N in --shard I/N."
+                f"{run.folder} and {first.folder} were split differently. Use the same N in "
+                "--shard I/N."
             )
         if folder_by_shard.setdefault(manifest.shard, run.folder) is not run.folder:
             raise MatrixError(
                 f"{run.folder} and {folder_by_shard[manifest.shard]} are both shard "
-                f"{manifest.shard}. Leave one out."
+                f"{manifest.shard}. Leave out one of the folders."
             )
 
 
 def _merged_manifest(runs: list[RunFolder]) -> RunManifest:
     manifest = runs[0].manifest.model_copy(deep=True)
     by_shard = {run.manifest.shard: run for run in runs}
-    # The baseline has failed only if it failed in every shard.
+    # The baseline counts as failed only if it failed in every shard.
     best = min(runs, key=lambda run: len(run.environment(manifest.baseline).failures))
     for position, record in enumerate(manifest.environments):
         if owner := by_shard.get(record.shard) if record.shard else best:
@@ -81,12 +82,14 @@ def _copy_files(source: RunFolder, target: RunFolder) -> None:
 
 
 def check_shards(folders: list[Path]) -> list[RunFolder]:
+    """Opens the folders, checks that they are shards of one run, and returns them in order."""
     runs = [RunFolder.open(folder) for folder in folders]
     _require_compatible(runs)
     return sorted(runs, key=lambda run: run.manifest.shard or 0)
 
 
 def merge_shards(runs: list[RunFolder], folder: Path) -> RunFolder:
+    """Writes the merged run into `folder`, and returns the merged run."""
     merged = RunFolder(folder, _merged_manifest(runs))
     baseline, processors = merged.manifest.baseline, set()
     for run in reversed(runs):

@@ -1,4 +1,4 @@
-"""Brings what an earlier release stored into today's shape, as a run folder is read.
+"""Converts data from an earlier release to the current shape, while a run folder is read.
 
 Nothing here changes a file. A field that was only added needs no migration, because its default
 applies. `tests/samples` keeps what earlier releases wrote.
@@ -19,8 +19,8 @@ from matrix.spec.load import with_original_input_generator
 def migrate_spec(document: Any) -> Any:
     """Returns the content of a run folder's spec.yaml as this release would have stored it."""
     environments = document.get("environments") if isinstance(document, dict) else None
-    # An earlier release stored the credentials in a command as they were. Once they are
-    # remembered, they are hidden wherever the spec is shown or copied.
+    # An earlier release stored the credentials in a command as plain text. Remembering them here
+    # hides them wherever the spec is shown or copied.
     for settings in environments.values() if isinstance(environments, dict) else ():
         for key, value in settings.items() if isinstance(settings, dict) else ():
             remember_secrets(key, value)
@@ -41,10 +41,10 @@ def _reported_launches(folder: Path) -> Iterator[tuple[str, str, int]]:
 def migrate_sample_count(
     folder: Path, manifest: RunManifest, launches: LaunchIndex, count: int, has_torn_sample: bool
 ) -> str | None:
-    """Fills in `manifest.samples` with `count` if the release that wrote it did not count samples.
+    """Sets `manifest.samples` to `count` if an earlier release stored no sample count.
 
-    The count cannot then show a loss, so this returns what other evidence says is wrong with
-    samples.jsonl, or None.
+    Such a count cannot reveal lost samples. The function therefore checks other evidence, and
+    returns what is wrong with samples.jsonl, or None.
     """
     if manifest.samples is not None:
         return None

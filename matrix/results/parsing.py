@@ -1,4 +1,4 @@
-"""Reads stored JSON, which may be damaged or come from a later matrix."""
+"""Reads stored JSON, which may be damaged or come from a newer release of matrix."""
 
 import json
 from pathlib import Path
@@ -28,7 +28,7 @@ def _damage_message(error: ValidationError, source: object) -> str:
 
 
 def parse_json_file(kind: type[Parsed], path: Path) -> Parsed:
-    """For the files of a run folder."""
+    """Parses a file of a run folder. Raises MatrixError if the file is damaged or too new."""
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
     except ValidationError as error:
@@ -38,13 +38,15 @@ def parse_json_file(kind: type[Parsed], path: Path) -> Parsed:
 
 
 def parse_versioned_json(kind: type[Parsed], data: bytes, source: str) -> Parsed:
-    """For a file that was sent, and may have been cut short on the way."""
+    """Parses a received file, which may be truncated. `source` names the file in errors."""
     try:
         tree = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise MatrixError(f"{source} is damaged or cut short: {error}. Get it again.") from error
+        raise MatrixError(
+            f"{source} is damaged or cut short: {error}. Get the file again."
+        ) from error
     _refuse_newer(tree.get("format") if isinstance(tree, dict) else None, source)
     try:
         return TypeAdapter(kind).validate_python(tree)
     except ValidationError as error:
-        raise MatrixError(f"{_damage_message(error, source)} Get it again.") from error
+        raise MatrixError(f"{_damage_message(error, source)} Get the file again.") from error

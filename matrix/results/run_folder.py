@@ -1,4 +1,7 @@
-"""A run folder. Everything is written as it arrives, and reading one executes nothing."""
+"""Reads and writes a run folder.
+
+Results are written as soon as they arrive. Reading a run folder never executes its content.
+"""
 
 import contextlib
 import hashlib
@@ -32,6 +35,8 @@ def _line(sample: SampleRecord) -> bytes:
 
 
 class RunFolder:
+    """One run on disk: the manifest, the samples, the fingerprints and the logs."""
+
     def __init__(self, folder: Path, manifest: RunManifest) -> None:
         self.folder = folder
         self.manifest = manifest
@@ -40,7 +45,7 @@ class RunFolder:
         self.sample_count = 0
         self.has_truncated_sample = False
         self.unreadable_lines: list[int] = []
-        # What samples.jsonl has lost, where the manifest had no count to show the loss.
+        # Describes a loss in samples.jsonl, if the manifest is too old to have a sample count.
         self.uncounted_loss: str | None = None
         self.fingerprints: dict[tuple[str, str, int | None], EnvironmentFingerprint] = {}
         self._logs: dict[tuple[str, str], dict[str, str]] = {}
@@ -48,7 +53,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, folder: Path) -> "RunFolder":
-        """Refuses a folder that has lost any of its results."""
+        """Reads a run folder. Raises MatrixError if the folder has lost any results."""
         run = cls.read_unchecked(folder)
         if damaged_files := damage.find_damaged_files(run):
             raise damage.damage_error(run, damaged_files)
@@ -56,10 +61,11 @@ class RunFolder:
 
     @classmethod
     def read_unchecked(cls, folder: Path) -> "RunFolder":
-        """Whatever is left of it."""
+        """Reads whatever is left of a run folder, without checking for damage."""
         if not (folder / MANIFEST_FILE).is_file():
             raise MatrixError(
-                f"{folder} is not a run folder: it has no {MANIFEST_FILE}. `matrix run` makes one."
+                f"{folder} is not a run folder: it has no {MANIFEST_FILE}. `matrix run` "
+                "creates a run folder."
             )
         run = cls(folder, parse_json_file(RunManifest, folder / MANIFEST_FILE))
         for sample in run.samples():
@@ -76,11 +82,12 @@ class RunFolder:
         return run
 
     def samples(self) -> Iterator[SampleRecord]:
+        """Yields the samples on disk, and notes any truncated or unreadable line."""
         if not self.samples_path.is_file():
             return
         with self.samples_path.open("rb") as file:
             for number, line in enumerate(file, start=1):
-                # What follows the last newline was cut off by a kill or a full disk.
+                # A last line without a newline was cut off by a kill or a full disk.
                 self.has_truncated_sample = not line.endswith(b"\n")
                 try:
                     if line.strip() and not self.has_truncated_sample:
@@ -116,14 +123,15 @@ class RunFolder:
             partial.unlink(missing_ok=True)
 
     def write(self, name: str, content: str | bytes) -> Path:
-        """Writes a file of the folder, so that a reader sees all of it or none."""
+        """Writes a file of the folder atomically, so that a reader never sees a partial file."""
         with self._open_atomically(name) as file:
             file.write(content.encode() if isinstance(content, str) else content)
         return self.folder / name
 
     def save_manifest(self) -> None:
         self.manifest.samples = self.sample_count
-        # A later command may run in a shell that lacks the credentials, and could not find them.
+        # Redact now. A later command may run in a shell without the credentials, and could not
+        # recognize them.
         for record in self.manifest.environments:
             for workload, failure in record.failures.items():
                 record.failures[workload] = secrets.redact_output(failure)
@@ -146,7 +154,7 @@ class RunFolder:
             self.write(self.environment_file_name(environment, name), redact(text))
 
     def add_log(self, environment: str, name: str, workload: str, text: str) -> None:
-        """Replaces this workload's part of a log, and keeps those of the other workloads."""
+        """Replaces this workload's part of a log, and keeps the parts of the other workloads."""
         if len(self.manifest.workloads) > 1 and text.strip():
             parts = self._logs.setdefault((environment, name), {})
             parts[workload] = text
@@ -159,7 +167,7 @@ class RunFolder:
         self._add(sample)
 
     def store_by_hash(self, kind: str, suffix: str, data: bytes | Iterable[bytes]) -> str:
-        """Under the hash of its content, which may come in pieces."""
+        """Stores `data` in the folder `kind` under its hash, and returns the file name."""
         digest, arriving = hashlib.sha256(), f"{kind}/.arriving{PARTIAL_SUFFIX}"
         with self._open_atomically(arriving) as file:
             for piece in [data] if isinstance(data, bytes) else data:
@@ -181,7 +189,7 @@ class RunFolder:
     def fingerprint(
         self, workload: str, environment: str, shard: int | None = None
     ) -> EnvironmentFingerprint:
-        """An empty one where no worker got that far."""
+        """Returns an environment's fingerprint, which is empty if no worker reported one."""
         matches = (self.fingerprints.get((workload, environment, key)) for key in (shard, None))
         return next(
             filter(None, matches),
@@ -196,6 +204,7 @@ class RunFolder:
         return self._graphs[name]
 
     def outputs(self, fingerprint: EnvironmentFingerprint) -> dict[str, Any] | None:
+        """Returns the output tensors by name, or None if the folder does not have them."""
         path = self.folder / "outputs" / (fingerprint.outputs or "")
         if not path.is_file():
             return None
@@ -203,5 +212,5 @@ class RunFolder:
             return unpack_first(path)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise MatrixError(
-                f"{path} is damaged. Copy it again, or remove it and add --resume to measure it."
+                f"{path} is damaged. Copy the file again, or remove the file and run with --resume."
             ) from error

@@ -1,4 +1,4 @@
-"""Starts a run folder from a spec, or takes up one that was cut short."""
+"""Creates a run folder from a spec, or resumes a run that was interrupted."""
 
 import datetime
 import itertools
@@ -23,15 +23,15 @@ from matrix.spec.launchers import DOCKER_LAUNCHER
 from matrix.spec.load import Spec, parse_spec
 
 RUNS_FOLDER = Path("runs")
-# They change how long a run goes on and how it is judged, but no sample.
+# These keys may change on --resume. They affect a run's length and verdicts, but no sample.
 _MAY_CHANGE = ("budget", "timeout", "registry", "tolerance", "output_tolerance")
 _IMPLIED = {"engine", "device"}
-# What to call each file that the work reads, and its digest.
+# The display name and the digest of each file that the work reads.
 FileDigests = list[tuple[str, str]]
 
 
 def require_writable_results_folder(out: Path | None) -> None:
-    """For a command whose results go to `out`, or else to a new folder under runs/."""
+    """Checks that results can be written to `out`, or to runs/ if `out` is None."""
     require_utf8(out)
     require_writable(
         out or RUNS_FOLDER, f"Name {'another' if out else 'a'} folder for results with --out."
@@ -39,7 +39,7 @@ def require_writable_results_folder(out: Path | None) -> None:
 
 
 def create_next_run_folder(name: str) -> Path:
-    """Claims the next free runs/NAME-N."""
+    """Creates and returns the next free folder runs/NAME-N."""
     taken = [number for number, _ in _numbered_run_folders(name)]
     for number in itertools.count(max(taken, default=0) + 1):
         try:
@@ -56,6 +56,7 @@ def _numbered_run_folders(name: str) -> list[tuple[int, Path]]:
 
 
 def choose_run_folder(name: str, resume: bool) -> Path:
+    """Returns a new folder runs/NAME-N, or with `resume` the latest such folder with results."""
     if not resume:
         return create_next_run_folder(name)
     started = [path for _, path in _numbered_run_folders(name) if any(path.rglob("*.json"))]
@@ -72,7 +73,7 @@ def _quantity(value: float, unit: str) -> str:
 
 
 def _resolved(spec: Spec) -> dict[str, Any]:
-    """The spec with every environment spelled out. Paths stay relative to the original."""
+    """Returns the spec with every environment in full. Paths stay relative to the original spec."""
     run = spec.run
     values = {
         "baseline": spec.baseline,
@@ -86,7 +87,7 @@ def _resolved(spec: Spec) -> dict[str, Any]:
         "compare_outputs": run.compare_outputs,
         "registry": run.registry,
         "models": spec.workloads if any(spec.workloads.values()) else None,
-        # The engine is spelled out, since it may follow from a setting that was only inherited.
+        # The engine is written out, because the engine may follow from an inherited setting.
         "environments": {
             environment.name: {**environment.leaves, "engine": environment.settings.engine}
             for environment in spec.environments
@@ -96,12 +97,13 @@ def _resolved(spec: Spec) -> dict[str, Any]:
 
 
 def _fixed_part(resolved: dict[str, Any]) -> dict[str, Any]:
-    # Another generator matters only where it makes other inputs, which their digests show.
+    # Another input generator matters only if the inputs change, and their digests show that.
     changeable = (*_MAY_CHANGE, "input_generator")
     return {key: value for key, value in resolved.items() if key not in changeable}
 
 
 def run_identity_hash(spec: Spec, contents: FileDigests) -> str:
+    """Returns a hash of everything that must stay the same for new samples to be comparable."""
     fixed = redact_tree(_fixed_part(_resolved(spec)))
     return text_hash(json.dumps(fixed, sort_keys=True), *(digest for _, digest in contents))
 
@@ -123,7 +125,10 @@ def _write_spec(run: RunFolder, spec: Spec) -> None:
 
 
 def _shown_settings(environment: Environment, hidden: dict[str, list[Any]]) -> dict[str, str]:
-    """`hidden` gathers each leaf's credentials, so that two of them still read as different."""
+    """Returns the flat settings for reports, with credentials hidden.
+
+    `hidden` collects each key's credentials, so that different credentials get different labels.
+    """
     settings = environment.settings
     runs_user_work = settings.command or settings.program
     implied = {} if runs_user_work else {"engine": settings.engine, "device": settings.device}
@@ -145,7 +150,7 @@ def is_empty_folder(folder: Path) -> bool:
 
 def require_empty_folder(folder: Path, advice: str = "Name another folder.") -> None:
     if not is_empty_folder(folder):
-        raise MatrixError(f"{folder} is not empty, and nothing is overwritten. {advice}")
+        raise MatrixError(f"{folder} is not empty, and matrix never overwrites results. {advice}")
 
 
 def create_run(folder: Path, spec: Spec, contents: FileDigests) -> RunFolder:
@@ -180,7 +185,10 @@ def create_run(folder: Path, spec: Spec, contents: FileDigests) -> RunFolder:
 
 
 def read_stored_spec_document(run: RunFolder) -> Any:
-    """A run's spec as data. One that is cut short would still parse, as another spec."""
+    """Returns a run's spec.yaml as data, after checking that the file is complete.
+
+    A truncated file would still parse, but as a different spec.
+    """
     path = run.folder / SPEC_FILE
     document = migrate_spec(read_document(path))
     listed = document.get("environments") if isinstance(document, dict) else None
@@ -190,11 +198,14 @@ def read_stored_spec_document(run: RunFolder) -> Any:
         for record in run.manifest.environments
     )
     if not is_complete or not path.read_bytes().endswith(b"\n"):
-        raise MatrixError(f"{path} is damaged: it lacks settings of this run. Copy it again.")
+        raise MatrixError(
+            f"{path} is damaged: the file lacks settings of this run. Copy the file again."
+        )
     return document
 
 
 def open_matching_run(folder: Path, spec: Spec, contents: FileDigests) -> RunFolder:
+    """Reads a run folder, and fails if the run was started with another spec or other files."""
     run = RunFolder.read_unchecked(folder)
     if run.manifest.identity != run_identity_hash(spec, contents):
         stored = _fixed_part(to_plain_data(read_stored_spec_document(run)))
@@ -208,6 +219,7 @@ def open_matching_run(folder: Path, spec: Spec, contents: FileDigests) -> RunFol
 
 
 def resume_run(folder: Path, spec: Spec, contents: FileDigests) -> RunFolder:
+    """Opens a run to continue it: repairs any damage, and clears failures so they are retried."""
     run = open_matching_run(folder, spec, contents)
     run.drop_truncated_sample()
     repair_run(run)
@@ -220,7 +232,7 @@ def resume_run(folder: Path, spec: Spec, contents: FileDigests) -> RunFolder:
 
 
 def load_stored_spec(run: RunFolder) -> Spec:
-    """The spec that a run measured. Using it runs whatever it names, as any spec does."""
+    """Returns the spec that a run measured. Like any spec, this spec can run code when used."""
     spec = parse_spec(
         read_stored_spec_document(run), Path(run.manifest.spec), lambda: DOCKER_LAUNCHER
     )

@@ -1,4 +1,4 @@
-"""Raw measurements, as they are stored."""
+"""Defines the raw measurements in samples.jsonl, and groups them into launches."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,52 +8,58 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 
 class StoredModel(BaseModel):
+    """The base class of everything that is stored as JSON in a run folder."""
+
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
 
-# The parts of a program's run: up to the end of its first frame, the rest, and both together.
+# The phases of a program's run: up to the end of the first frame, the rest, and both together.
 ProgramPhase = Literal["startup", "steady", "whole"]
 
 
 class ProgramRun(StoredModel):
-    """A launch of a program. Its blocks are the frames after the start-up."""
+    """One launch of a program. The launch's blocks are the frames after the start-up."""
 
     startup_ms: NonNegativeFloat
     frames: PositiveInt
-    # It ended by itself. Otherwise it was stopped after `window` frames, or at a time limit.
+    # The program ended by itself. Otherwise matrix stopped it after `window` frames or at a time
+    # limit.
     ended: bool
     window: PositiveInt
-    # It did not run freely, but took turns with the others every few frames.
+    # The program did not run freely, but took turns with the other environments every few frames.
     paused: bool = False
-    # How long its frames' thread slept or waited for something other than a core.
+    # How long the thread that ran the frames slept, or waited for something other than a core.
     blocked_ms: NonNegativeFloat | None = None
-    # The first dimension of its first input, and the model that marked its frames.
+    # The first dimension of the first input, and the model whose calls mark the frames.
     batch: int | None = None
     lead: str | None = None
-    # The number of the CUDA device that its models really ran on.
+    # The number of the CUDA device on which the program's models really ran.
     gpu: int | None = None
 
 
 class WorkerStart(StoredModel):
-    """One worker's start. A command has no import or load."""
+    """The measurements of one worker's start. A command has no import time or load time."""
 
     import_ms: NonNegativeFloat | None = None
     load_ms: NonNegativeFloat | None = None
     first_pass_ms: list[NonNegativeFloat] = Field(min_length=1)
-    # One warm pass over all the inputs.
+    # The time of one pass over all the inputs, after the warm-up.
     cycle_ms: NonNegativeFloat
+    # The peak memory of the worker, in bytes.
     peak: int | None = None
+    # The period of the container's CPU quota in seconds, if there is a quota.
     quota_period: float | None = None
-    # The shortest block whose CPU time can be told: Windows counts it in ticks.
+    # The shortest block whose CPU time can be measured. Windows counts CPU time in coarse ticks.
     cpu_seconds: NonNegativeFloat = 0
-    # The worker chose the state of its heap, as no allocator or setting of the user's had.
+    # The worker set the heap's state, because no allocator or setting from the user had done so.
     heap_settled: bool = False
-    # Its inferences differ from each other, so all sides run the same ones.
+    # The inferences differ from each other, so all environments must run the same inferences.
     in_step: bool = False
-    # A program infers on several threads.
+    # The program runs inferences on several threads.
     overlaps: bool = False
+    # Set only for a launch of a program.
     free: ProgramRun | None = None
-    # In stored runs of a program that was paused between frames: it had too few to take turns.
+    # Only in older runs, which paused a program between frames: too few frames to take turns.
     one_figure: bool = False
 
     @property
@@ -62,22 +68,23 @@ class WorkerStart(StoredModel):
 
 
 class StreamTimes(StoredModel):
-    """One stream's inferences in one block."""
+    """The times of one stream's inferences in one block."""
 
     times_ns: list[NonNegativeInt] = Field(min_length=1)
     wall_ns: PositiveInt
-    # Inferences that were run but not timed: before the block, and after it to keep the load up.
+    # The untimed inferences: the warm-up, and those after the block that keep the load constant.
     settled: int = 0
     uncounted: int = 0
-    # The first of those before it.
+    # The time of the first warm-up inference.
     cold_ns: PositiveInt | None = None
+    # For paced work: the number of missed deadlines, and the wall and CPU time between inferences.
     missed: int | None = None
     idle_ns: int | None = None
     idle_cpu_ns: int | None = None
 
 
 class GpuReading(StoredModel):
-    """The GPU in use, as a block ended."""
+    """The state of the GPU at the end of a block."""
 
     # The most device memory that the launch has held so far.
     peak: int | None = None
@@ -87,26 +94,30 @@ class GpuReading(StoredModel):
 
 
 class BlockCounters(StoredModel):
-    """What the system counted over a block, its uncounted inferences included."""
+    """The system's counters over one block, including the untimed inferences."""
 
     wall_ns: NonNegativeInt
     user_ns: NonNegativeInt | None = None
     system_ns: NonNegativeInt | None = None
-    # Of the thread that waited longest for a core.
+    # The time spent waiting for a core, by the thread that waited longest.
     waiting_ns: NonNegativeInt | None = None
-    # Those that were forced on it.
+    # The involuntary context switches.
     switches: NonNegativeInt | None = None
-    # Of a CPU quota.
+    # The periods of a CPU quota, and those in which the worker was throttled.
     periods: NonNegativeInt | None = None
     throttled_periods: NonNegativeInt | None = None
-    # A short rest after the block, and what other threads burnt in it.
+    # The length of a short rest after the block, and the CPU time of other threads during the rest.
     rest_ns: NonNegativeInt | None = None
     rest_cpu_ns: NonNegativeInt | None = None
 
 
 class TimedBlock(StoredModel):
+    """One block: a few timed inferences in a row, and the resources that they used."""
+
+    # The times of each stream.
     lanes: list[StreamTimes] = Field(min_length=1)
     cpu_ns: int | None = None
+    # The resident memory and the peak memory, in bytes.
     resident: int | None = None
     peak: int | None = None
     stages_ns: dict[str, int] | None = None
@@ -114,43 +125,47 @@ class TimedBlock(StoredModel):
     page_faults: int | None = None
     counters: BlockCounters | None = None
     gpu: GpuReading | None = None
-    # Of a program, by model.
+    # For a program: the time and the number of calls of each model.
     models_ns: dict[str, int] | None = None
     model_calls: dict[str, int] | None = None
-    # The lane that ran, where one ran while the others rested.
+    # The index of the only stream that ran, if the other streams were idle.
     alone: int | None = None
 
 
-# A large run has hundreds of thousands, and a slotted dataclass is read faster than a model.
+# A large run has hundreds of thousands of these, and a slotted dataclass loads faster than a model.
 @dataclass(slots=True, kw_only=True)
 class LayerTiming:
+    """The times of one layer, as the runtime's profiler reports the layer."""
+
     name: str
     op: str = ""
     provider: str = ""
-    # Its mean time in each block of the layer pass.
+    # The layer's mean time in each block of the layer pass.
     ms: list[float]
-    # The graph's nodes that it stands for, where the runtime says.
+    # The graph nodes that the layer implements, if the runtime reports them.
     covers: tuple[str, ...] = ()
-    # For a model that is not the graph itself: the operators that an export would make of it.
-    # `covers` then holds guesses at the name of that node.
+    # For a model in another format than the graph: the operators that an export would turn the
+    # layer into. `covers` then holds guesses at the name of the exported node.
     stands_for: tuple[str, ...] = ()
-    # The implementation that ran it, where the runtime says.
+    # The kernel that ran the layer, if the runtime reports the kernel.
     kernel: str = ""
 
 
 class LayerProfile(StoredModel):
+    """The result of one layer pass."""
+
     layers: list[LayerTiming]
     wall_ms: list[float]
     synchronous: bool = False
 
 
 class Hotspot(StoredModel):
-    """Code that running threads were found in."""
+    """A piece of native code in which running threads were sampled."""
 
-    # The name of the file that it is in. Generated code has none.
+    # The name of the library or executable. Code that is generated at run time has no file.
     file: str = ""
     symbol: str = ""
-    # What the instructions there were doing: a width such as `256-bit`, or one of those below.
+    # What the instructions were doing: a vector width such as `256-bit`, or a constant from below.
     doing: str
     samples: PositiveInt
 
@@ -159,25 +174,28 @@ SCALAR, SPINNING, SYSTEM_CALL, UNKNOWN = "scalar", "spinning", "system calls", "
 
 
 class HotspotSamples(StoredModel):
+    """The result of one sampling pass, or the reason why no samples were taken."""
+
     spots: list[Hotspot] = []
     not_sampled: str | None = None
 
 
 class EnergyReading(StoredModel):
-    """One long block, as the machine's counters saw it."""
+    """The energy that the machine's counters measured over one long block."""
 
     joules: dict[str, NonNegativeFloat] = {}
     seconds: NonNegativeFloat = 0
     inferences: NonNegativeInt = 0
-    # Just before, with every worker frozen.
+    # The power just before the block, with every worker paused.
     idle_watts: NonNegativeFloat | None = None
     not_measured: str | None = None
 
 
 class SampleRecord(StoredModel):
-    """One line of samples.jsonl. Launches with the same `turn` were interleaved.
+    """One line of samples.jsonl. Launches with the same `turn` belong to one launch round.
 
-    A key that is not declared here holds the record of a probe, and that probe validates it.
+    A key that is not declared here holds the record of a probe, and that probe validates the
+    record.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -188,11 +206,12 @@ class SampleRecord(StoredModel):
     control: bool = False
     start: WorkerStart | None = None
     block: TimedBlock | None = None
-    # A block in the heap's other state, where each buffer goes back to the kernel.
+    # A block with heap trimming, in which each freed buffer goes back to the kernel.
     returning: TimedBlock | None = None
-    # The timed blocks are all there. A launch without this mark gives no evidence.
+    # All timed blocks of the launch are stored. A launch without this mark is not used.
     complete: bool = False
-    # In place of that: a program's long launch, which sized the others and checks them.
+    # Set instead of `complete` for a program's long launch, which sizes and checks the other
+    # launches.
     pilot: bool = False
     profile: LayerProfile | None = None
     energy: EnergyReading | None = None
@@ -201,6 +220,8 @@ class SampleRecord(StoredModel):
 
 @dataclass
 class RecordedLaunch:
+    """All samples of one launch. `turn` identifies the launch round."""
+
     turn: str
     start: WorkerStart
     blocks: list[TimedBlock] = field(default_factory=list)
@@ -218,7 +239,7 @@ class RecordedLaunch:
 
     @cached_property
     def frame_times_ns(self) -> list[int]:
-        """Of a launch that has all its blocks."""
+        """The time of each frame. The value is cached, so the launch must be complete."""
         return [time for block in self.blocks for time in block.lanes[0].times_ns]
 
     @property
@@ -235,7 +256,7 @@ class RecordedLaunch:
 
 
 class LaunchIndex:
-    """Gathers samples into launches."""
+    """Groups samples into launches, and finds the launches of a workload and an environment."""
 
     def __init__(self) -> None:
         self._begun: dict[tuple[str, str, bool, str], RecordedLaunch] = {}

@@ -24,5 +24,5 @@ def work_kind(settings: Settings) -> type[Work]:
 def open_work(
     target: LaunchTarget, timeout: float, supervisors: SupervisorPool | None = None
 ) -> Work:
-    """Starts a supervisor in the environment, or reuses one. The caller must close the result."""
+    """Starts or reuses a supervisor in the environment. The caller must close the returned work."""
     return work_kind(target.settings)(target, timeout, supervisors)

@@ -1,4 +1,4 @@
-"""What every kind of work has in common: its job, and the requests to its supervisor."""
+"""Defines `Work`, the base class that sends requests to the supervisor of one environment."""
 
 import base64
 from collections.abc import Iterator
@@ -37,23 +37,26 @@ from matrix.protocol import (
 from matrix.spec.settings import Settings
 
 _EXCLUSIVE_MODE_ADVICE = (
-    " The GPU is in exclusive-process mode, and every environment needs a context of its own on "
-    "it. `sudo nvidia-smi -c DEFAULT` allows that."
+    " The GPU is in exclusive-process mode, and every environment needs a separate CUDA context. "
+    "Run `sudo nvidia-smi -c DEFAULT` to allow several contexts."
 )
+# A step that builds or compiles gets this many timeouts of extra time.
 BUILD_STEP_FACTOR = 10
 _WORKER_TIMEOUT_FRACTION = 0.75
 
 
 @dataclass(frozen=True)
 class TensorRtBuild:
+    """The time that building the TensorRT engines took."""
+
     ms: float
-    # It was built in an earlier run.
+    # The engines were built in an earlier run.
     reused: bool
 
 
 @dataclass(frozen=True)
 class WorkerFingerprint:
-    """What a worker said of itself, and what was made for it before its first launch."""
+    """What a worker reports about itself, and what was built before the first launch."""
 
     description: DescriptionReply
     # The hash of each model and input file, by its name in reports.
@@ -61,16 +64,16 @@ class WorkerFingerprint:
     model: dict[str, Any] = field(default_factory=dict)
     compiled: CompileReply | None = None
     tensorrt: TensorRtBuild | None = None
-    # The file of its output tensors, which is fetched as it is read.
+    # The file of output tensors. Each piece is fetched from the worker when the iterator is read.
     outputs: Iterator[bytes] | None = None
 
 
 class Work:
     """Runs one environment's work, by sending requests to the supervisor of that environment.
 
-    The workers are paused except during a call. A subclass names its kind of work and adds to the
-    job. It overrides a request only where its kind needs more than the plain request. The module
-    of the same name in runner/work answers the requests.
+    The workers are paused except during a call. A subclass names a kind of work and adds details to
+    the job. A subclass overrides a request only if its kind needs more than the plain request. The
+    module of the same name in runner/work answers the requests.
     """
 
     name: ClassVar[str]
@@ -132,7 +135,10 @@ class Work:
         self._client.send({"op": "pass_on", "request": request, "replica": replica})
 
     def _replies(self, activity: str, seconds: float = 0) -> list[Any]:
-        """Each worker's reply, of the type that the runner gives for the request."""
+        """Waits for each worker's reply to the last request.
+
+        `activity` names the request in an error message. `seconds` is added to the timeout.
+        """
         try:
             result: WorkerReplies = self._client.receive(activity, self._timeout + seconds)
         except EnvironmentFailure as failure:
@@ -146,6 +152,7 @@ class Work:
         return self._replies(activity, seconds)[0]
 
     def status(self) -> StatusReply:
+        """Asks the supervisor for the machine's cores, free memory and GPU state."""
         environment = process_env(self._target, {})
         self._client.send({"op": "status", "gpu": self._watched_gpu, "surroundings": environment})
         status: StatusReply = self._client.receive("starting", max(self._timeout, 60))
@@ -167,7 +174,7 @@ class Work:
         return self.jobs(self._target, self._connection, self._shared_core, self._layout)
 
     def replace_used_container(self) -> None:
-        """Replaces a container that the user's code has run in, and so discards what it wrote."""
+        """Replaces a container in which the user's code has run, to discard any written files."""
         launcher = self._target.environment.launcher
         if not (self._has_run and launcher.must_restart_after_running(self.settings)):
             return
@@ -185,10 +192,10 @@ class Work:
     def stop(self) -> None:
         """Ends the workers, so that they hold no memory, port or device."""
         self._spawn([], {})
-        self._replies("ending its workers")
+        self._replies("ending the workers")
 
     def await_spawn(self) -> None:
-        self._replies("starting its worker")
+        self._replies("starting the worker")
 
     def _request_load(self, request: WorkerRequest, activity: str, slow: bool) -> list[Any]:
         self._send(request)
@@ -202,12 +209,13 @@ class Work:
             raise
 
     def preload(self) -> None:
-        """Does the slow part of `load` beside other environments, untimed, where that can be."""
+        """Does the slow part of `load` early and untimed, if this kind of work can."""
 
     def _load_may_be_slow(self) -> bool:
         """Returns whether the next load gets the longer timeout of a build step."""
         settings = self.settings
-        # The driver may have to compile a runtime's kernels for a GPU that is newer than they are.
+        # The driver may have to compile the runtime's kernels for a GPU that is newer than the
+        # runtime.
         compiles = settings.wants_cuda or settings.runtime.compiles_at_load(settings)
         return compiles and not self._has_loaded
 
@@ -223,18 +231,18 @@ class Work:
         return replies
 
     def reload(self, variables: dict[str, str]) -> None:
-        """Replaces the workers with one that has these variables too, and has loaded the work."""
+        """Starts one fresh worker with these extra variables, and loads the work."""
         self._restart(self._jobs()[0], variables)
         self.load()
 
     def start_free_run(
         self, window: FrameWindow, variables: dict[str, str] | None = None
     ) -> FreeRunReply | None:
-        """Runs the work in a fresh worker. Returns None if the window has the work pause."""
+        """Runs the work in a fresh worker. Returns None if the work has paused."""
         self._restart(self._jobs()[0], variables or {})
         self._has_run = True
         self._require_same_files()
-        # The worker gives up just before matrix would, since the worker can say why.
+        # The worker times out before matrix does, because the worker can report the cause.
         self._window = {**window, "patience": self._timeout * _WORKER_TIMEOUT_FRACTION}
         return self.continue_free_run()
 
@@ -247,13 +255,13 @@ class Work:
         return reply
 
     def _require_same_files(self) -> None:
-        """A worker on this machine reads the user's own files, where others read copies."""
+        """Checks that the user's files are unchanged, if the worker reads them and not copies."""
         for files in self._target.work_files.file_sets:
             if self._connection.path_of(files) == str(files.path):
                 files.require_unchanged()
 
     def time_block(self, size: BlockSize, alone: int | None = None) -> list[BlockReply]:
-        """Times every lane, or only the one at the position `alone`."""
+        """Times one block of every stream, or of only the stream at the index `alone`."""
         replica = stream = None
         if alone is not None:
             replica, stream = divmod(alone, len(self.settings.streams))
@@ -261,18 +269,20 @@ class Work:
         return self._replies("timing", size["seconds"])
 
     def request_description(self) -> None:
-        """Returns at once, like `spawn`."""
+        """Asks for the fingerprint without waiting. `receive_description` gets the reply."""
         self._send({"op": "describe"}, replica=0)
 
     def receive_description(self) -> WorkerFingerprint:
-        description: DescriptionReply = self._replies("taking its fingerprint")[0]
+        """Returns the worker's fingerprint, after checking that the worker read the right files."""
+        description: DescriptionReply = self._replies("taking the fingerprint")[0]
         expected = expected_file_hashes(self._target.work_files.replicas[0])
         for (name, expected_hash), actual_hash in zip(
             expected.items(), description["hashes"], strict=True
         ):
             if expected_hash != actual_hash:
                 raise self.failure(
-                    f"the {name} that it read is not the one that was sent. If the file did not "
+                    f"the {name} file that the worker read differs from the file that was "
+                    "sent. If the file did not "
                     "change during the run, `matrix clean` removes damaged copies."
                 )
         outputs = self._outputs(description["outputs"]) if "outputs" in description else None
@@ -281,7 +291,7 @@ class Work:
     def _outputs(self, piece: str) -> Iterator[bytes]:
         while piece:
             yield base64.b64decode(piece)
-            piece = self._ask_first_replica({"op": "more_outputs"}, "sending its outputs")
+            piece = self._ask_first_replica({"op": "more_outputs"}, "sending the outputs")
 
     def ask_probe(
         self,
@@ -294,7 +304,7 @@ class Work:
     ) -> Any:
         """Calls the method `step` of a probe in runner/probes, and returns the first reply.
 
-        `doing` names the step in an error message. `seconds` is added to the timeout.
+        `activity` names the step in an error message. `seconds` is added to the timeout.
         """
         request: ProbeRequest = {
             "op": "probe",
@@ -310,7 +320,7 @@ class Work:
         return self._client.failure(cause)
 
     def run_script(self, arguments: list[str], files: dict[str, str]) -> ScriptReply:
-        """Runs `python ARGUMENTS` in a folder with its model and these files, given in Base64."""
+        """Runs `python ARGUMENTS` in a folder with the model and `files`, given in Base64."""
         self._restart(self._jobs()[0], {})
         request: ScriptRequest = {"op": "run_script", "arguments": arguments, "files": files}
         reply: ScriptReply = self._ask_first_replica(

@@ -1,4 +1,4 @@
-"""Work that is the user's own command. Every timed step is one whole run of that command."""
+"""Times the user's own command. Every timed step is one whole run of the command."""
 
 from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.protocol import BlockReply, BlockSize, CommandJob, LoadReply, WorkerJob
@@ -9,9 +9,9 @@ from matrix.work.base import Work
 class CommandWork(Work):
     name = "command"
     runs_in_worker = needs_warm_up = counts_inferences = False
-    # The command changes files that its next run would meet, so each run needs a new sandbox.
+    # The command changes files that the next run would see, so each run needs a new sandbox.
     _changes_files = False
-    # This launch has had its untimed run.
+    # The untimed warm-up run of this launch is done.
     _has_loaded_once = False
 
     @classmethod

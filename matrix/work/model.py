@@ -1,4 +1,4 @@
-"""Work that is a model, which one of the engines runs."""
+"""Times a model, which one of the engines runs."""
 
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from matrix.work.base import BUILD_STEP_FACTOR, TensorRtBuild, Work, WorkerFinge
 
 
 def compile_job(target: LaunchTarget, paths: WorkerPaths) -> WorkerJob | None:
+    """Returns the job for the `compile` step, or None if the settings have no such step."""
     step = target.settings.compile
     if not step:
         return None
@@ -43,7 +44,7 @@ class ModelWork(Work):
         return True
 
     def compile(self) -> None:
-        """Only the first call does anything, and only with a `compile` step or TensorRT."""
+        """Runs the `compile` step and any TensorRT build. Later calls do nothing."""
         if self._is_compiled:
             return
         self._is_compiled = True

@@ -1,4 +1,4 @@
-"""Work that is the user's own Python program, which runs freely and is timed by its frames."""
+"""Times the user's own Python program, which runs freely and is measured by its frames."""
 
 from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.launch.job import frame_window
@@ -60,7 +60,7 @@ class ProgramWork(Work):
         return reply
 
     def _follow_gpu(self, reply: FreeRunReply) -> None:
-        """Drops a reading of a GPU that is not the program's, and watches its own from now on."""
+        """Watches the GPU that the program really uses, and drops a reading of any other GPU."""
         self.on_cuda = reply["gpu"] is not None
         is_other_gpu = self.on_cuda and reply["gpu"] != self._watched_gpu
         if is_other_gpu or not (self.on_cuda or self.settings.uses_gpu):

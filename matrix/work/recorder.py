@@ -36,7 +36,7 @@ from matrix.work.base import Work
 
 
 def _summed(values: Iterable[int | None]) -> int | None:
-    """The sum over replicas, where each has a figure."""
+    """Returns the sum over the replicas, or None if any replica has no value."""
     listed = list(values)
     return None if None in listed else sum(value or 0 for value in listed)
 
@@ -63,9 +63,9 @@ def _lock_file_text(facts: dict[str, str]) -> str:
 
 
 class WorkerRecorder:
-    """One environment, or its control, in a group that is measured together.
+    """Records the launches of one environment, or of the control, in a group.
 
-    The schedule and the probes send their requests to `work`, and store the replies here.
+    The scheduler and the probes send their requests to `work`, and store the replies here.
     """
 
     start: WorkerStart
@@ -79,18 +79,19 @@ class WorkerRecorder:
         self._work: Work | None = None
         self._run = run
         self._workload = workload
+        # Identifies the current launch round. Samples store the value as `turn`.
         self.round_id = ""
         self._is_described = False
         self._free_runs = 0
-        # Its program waits for its next turn.
+        # The program is paused until its next turn.
         self.is_paused = False
         self._is_repeat = False
         self._other_gpu_processes: list[str] = []
         self._gpu: GpuReading | None = None
         self._read_back_from_blocks: dict[str, str] = {}
-        # This launch so far.
+        # The results of the current launch so far.
         self.launch: RecordedLaunch
-        # What the worker said of itself in its first launch.
+        # What the worker reported about itself in the first launch.
         self.description: DescriptionReply = {"facts": {}}
 
     @property
@@ -122,6 +123,7 @@ class WorkerRecorder:
         self._other_gpu_processes = self.status["gpu_processes"]
 
     def load_and_record(self, round_id: str) -> None:
+        """Loads the work, and records the start of a new launch."""
         replies = self.work.load()
         slowest = max(reply["cycle_ms"] for reply in replies)
         peak = _summed(reply["peak"] for reply in replies)
@@ -135,7 +137,10 @@ class WorkerRecorder:
         self.record(start=start)
 
     def start_free_run(self, round_id: str, window: FrameWindow) -> None:
-        """A program has no control, so the baseline's second launch shows whether outputs vary."""
+        """Starts a launch of a program, and records the launch unless the program has paused.
+
+        A program has no control, so the baseline's second launch checks whether the outputs vary.
+        """
         self._free_runs += 1
         is_baseline = self.target.name == self._run.manifest.baseline
         self._is_repeat = is_baseline and self._free_runs == 2
@@ -189,11 +194,13 @@ class WorkerRecorder:
             self.work.request_description()
 
     def record_description(self) -> None:
+        """Stores the worker's fingerprint, if no earlier launch has stored one."""
         if not self._is_described:
             self._record_fingerprint()
             self._is_described = True
 
     def mark_complete(self, is_pilot: bool = False) -> None:
+        """Marks the current launch as complete, so that the launch counts, or else as a pilot."""
         self.record(complete=not is_pilot, pilot=is_pilot)
 
     def _record_fingerprint(self) -> None:
@@ -240,7 +247,10 @@ class WorkerRecorder:
                 when = "in an earlier run" if tensorrt.reused else "before the first launch"
                 took = f"{tensorrt.ms / 1e3:.1f} s"
                 self.add_notes(
-                    [f"TensorRT built {self._workload} {when}, in {took}. That is not timed."]
+                    [
+                        f"TensorRT built {self._workload} {when}, in {took}. The build is not "
+                        "part of the timings."
+                    ]
                 )
 
     def _read_back_values(self, description: DescriptionReply) -> dict[str, str]:
@@ -275,15 +285,16 @@ class WorkerRecorder:
         )
 
     def _check_unchanged(self, current: EnvironmentFingerprint) -> None:
-        """A resumed run must not pool the launches of two different installations."""
+        """Fails if the installation has changed, so that a resumed run never mixes two versions."""
         before = self._run.fingerprint(self._workload, self.target.name).facts
         for key, value in before.items():
             if fingerprint_keys.is_installation_key(key) and current.facts.get(key) != value:
                 raise EnvironmentFailure(
-                    f"its {key} has changed from {value} since the run began. Run without --resume."
+                    f"{key} has changed from {value} since the run began. Run without --resume."
                 )
 
     def _check_repeatable(self, repeated: EnvironmentFingerprint) -> None:
+        """Records in the fingerprint if a second run of the baseline gave different outputs."""
         first = self._run.fingerprint(self._workload, self.target.name)
         if first.outputs != repeated.outputs:
             expected, actual = self._run.outputs(first) or {}, self._run.outputs(repeated) or {}
@@ -301,6 +312,9 @@ class WorkerRecorder:
             self._run.add_log(self.target.name, "control.log", self._workload, log)
             return
         self._run.add_log(self.target.name, "run.log", self._workload, log)
-        note = "It could not be frozen between turns, so it may have disturbed the others."
+        note = (
+            "The worker could not be paused between blocks, so it may have disturbed the other "
+            "environments."
+        )
         if not work.always_paused:
             self.add_notes([note])

@@ -43,7 +43,7 @@ environments:
     _, crash, hang, flood = summary["environments"]
     assert "killed by SIGSEGV" in crash["error"]
     assert "last words" in (matrix.folder / "out" / crash["log"]).read_text()
-    assert "it hung" in hang["error"]
+    assert "the worker hung" in hang["error"]
     assert flood["status"] == "ok"
     assert [found["candidate"] for found in summary["comparisons"]] == ["flood"]
 

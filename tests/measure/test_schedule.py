@@ -122,7 +122,7 @@ def test_another_machine_is_unpaired(simulate):
 def test_a_worker_that_cannot_be_frozen_is_reported(simulate):
     world = World()
     _, summary = simulate(world, [world.subject("a", freezes=False)])
-    assert "could not be frozen" in summary.environments[0].notes[0]
+    assert "could not be paused" in summary.environments[0].notes[0]
     assert summary.exit_code(check=True) == 4
 
 

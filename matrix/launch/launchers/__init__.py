@@ -1,4 +1,4 @@
-"""For each launcher, the module that starts a supervisor."""
+"""Maps each launcher to the module that starts its supervisors."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -11,10 +11,10 @@ from matrix.spec.settings import Settings
 
 
 class SupervisorStarter(Protocol):
-    """What a launcher's file provides."""
+    """The functions that each launcher's module provides."""
 
     def check(self, planned: ResolvedEnvironment, progress: Progress) -> None:
-        """Raises an EnvironmentFailure for what can be known before anything is built."""
+        """Raises EnvironmentFailure for a problem that can be found before anything is built."""
 
     def start(self, target: LaunchTarget) -> SupervisorConnection:
         """Starts a supervisor."""

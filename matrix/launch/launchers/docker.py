@@ -1,4 +1,4 @@
-"""A supervisor in a container: the `docker` launcher."""
+"""Implements the `docker` launcher, which runs a supervisor in a container."""
 
 import contextlib
 import functools
@@ -57,12 +57,13 @@ def _seccomp(profile: str) -> str:
 
 
 def device_nodes(settings: Settings) -> list[str]:
+    """Returns the device files to pass in: `devices`, or else those of an Intel device."""
     implied = [_INTEL_NODES[device] for device in sorted(settings.intel_devices)]
     return list(settings.devices) or implied
 
 
 def resource_limits(settings: Settings) -> dict[str, Any]:
-    """The arguments of Docker's host configuration that follow from the settings."""
+    """Returns the arguments of Docker's host configuration that follow from the settings."""
     seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
     return {
         # An image's own entrypoint may need the default capabilities to change user.
@@ -85,7 +86,7 @@ def resource_limits(settings: Settings) -> dict[str, Any]:
 
 
 def process_options(settings: Settings) -> dict[str, str | None]:
-    """None keeps the image's own."""
+    """Returns the container's user and working folder. None keeps the image's value."""
     return {"user": settings.user, "working_dir": settings.workdir}
 
 
@@ -114,7 +115,10 @@ def _host_config(
 
 
 def emulated_platform(daemon: DockerDaemon, image: str) -> str | None:
-    """Such as `amd64 on arm64`. Only some daemons warn of it, so the image itself is asked."""
+    """Returns a text such as `amd64 on arm64` if the image needs emulation, and otherwise None.
+
+    Only some daemons warn about emulation, so the image's architecture is checked directly.
+    """
     native, image_architecture = (
         daemon.architecture,
         daemon.api.inspect_image(image).get("Architecture"),
@@ -131,14 +135,14 @@ def _remove(daemon: DockerDaemon, container: str) -> None:
         try:
             daemon.api.remove_container(container, force=True, v=True)
         except docker.errors.APIError as error:
-            # 409: it is already removing itself.
+            # Status 409 means that the container is already being removed.
             if error.status_code == 409:
                 daemon.api.wait(container, timeout=30, condition="removed")
 
 
 @functools.cache
 def _remove_leftovers(daemon: DockerDaemon) -> None:
-    """Removes what a killed run left. Safe only while the timing lock is held."""
+    """Removes a killed run's containers and volumes. Safe only while the timing lock is held."""
     with daemon_errors("list containers"):
         for container in daemon.api.containers(all=True, filters=same_lock_filter()):
             _remove(daemon, container["Id"])
@@ -148,6 +152,8 @@ def _remove_leftovers(daemon: DockerDaemon) -> None:
 
 
 class ContainerConnection:
+    """Creates and starts a container, and connects to the supervisor inside the container."""
+
     program_folder: str | None = None
     in_container = True
     was_cut_off = False
@@ -174,7 +180,11 @@ class ContainerConnection:
             raise
 
     def _create_with_mounts(self, target: LaunchTarget, overlays: bool) -> list[str]:
-        """Returns the daemon's warnings. Only trying shows whether it can mount an overlay."""
+        """Creates the container, and returns the daemon's warnings.
+
+        Only an attempt shows whether the daemon can mount overlays, so a failure is retried without
+        overlays.
+        """
         self._mounts = UserMounts(self._daemon, self._settings, overlays)
         try:
             created = self._create(target, self._mounts)
@@ -205,7 +215,8 @@ class ContainerConnection:
             command,
             entrypoint=list(built.entrypoint) or [""],
             environment={**variables, **gpus.variables, **emulated, "MATRIX_SCRATCH": _SCRATCH},
-            # With stdin attached, the daemon closes it when we go, and the supervisor leaves.
+            # The daemon closes an attached stdin when matrix exits, and the supervisor then exits
+            # too.
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
             labels=run_labels(self._daemon),
@@ -227,14 +238,14 @@ class ContainerConnection:
         except EnvironmentFailure as failure:
             if node := re.search(r'adding custom device "(.*?)"', str(failure)):
                 absent = (
-                    f"its machine has no device node {node[1]}. Check `devices` and the driver."
+                    f"the machine has no device node {node[1]}. Check `devices` and the driver."
                 )
                 raise EnvironmentFailure(absent, str(failure)) from failure
             if no_emulator := self._missing_emulator_message(str(failure)):
                 raise EnvironmentFailure(no_emulator, str(failure)) from failure
             if "executable file not found" not in str(failure):
                 raise
-            missing = "the image has no such Python. Name its Python with `interpreter`"
+            missing = "the image has no such Python. Name the image's Python with `interpreter`"
             raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
 
     def _missing_emulator_message(self, output: str) -> str | None:
@@ -283,7 +294,9 @@ class ContainerConnection:
         code = events.get("die", {}).get("exitCode")
         ending = "was killed" if "kill" in events else f"stopped with code {code or 'unknown'}"
         if self._has_entrypoint and not self._answered:
-            ending += '. An entrypoint must end with exec "$@"; `entrypoint: false` skips it'
+            ending += (
+                '. An entrypoint must end with exec "$@"; `entrypoint: false` skips the entrypoint'
+            )
         return f"the container {ending}."
 
     def close(self) -> None:
@@ -300,13 +313,14 @@ def _require_limits(daemon: DockerDaemon, settings: Settings) -> None:
     with daemon_errors("describe itself"):
         if limits and not daemon.has_cgroups:
             raise EnvironmentFailure(
-                f"the daemon would ignore the limit {', '.join(limits)}: a rootless one needs "
-                "cgroup v2 and systemd for that. See `matrix doctor`, or use a daemon run by root."
+                f"the daemon would ignore the limit {', '.join(limits)}: a rootless daemon "
+                "needs cgroup v2 and systemd to apply limits. See `matrix doctor`, or use a "
+                "daemon run by root."
             )
 
 
 def check(planned: ResolvedEnvironment, progress: Progress) -> None:
-    """Also sweeps up after a run that was killed."""
+    """Checks the limits and the GPU before a build, and removes the leftovers of a killed run."""
     settings = planned.environment.settings
     machine, gpus = machine_of(settings), wanted_gpus(settings)
     _remove_leftovers(machine.daemon)

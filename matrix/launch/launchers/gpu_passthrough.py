@@ -1,4 +1,4 @@
-"""GPU passthrough: the request that a daemon understands, and a check that it works."""
+"""Builds the request that gives a container its GPUs, and checks that the request works."""
 
 import functools
 import json
@@ -34,7 +34,7 @@ _LIST_DEVICES = "ls -d /dev/nvidia[0-9]* /dev/dxg /dev/nvhost-gpu /dev/nvgpu 2>/
 
 @dataclass(frozen=True)
 class GpuRequestOptions:
-    """What a request for GPUs holds beside their count or ids."""
+    """The parts of a GPU request other than the count or the ids."""
 
     driver: str | None = None
     capabilities: tuple[str, ...] = ()
@@ -52,11 +52,15 @@ def _gpus_setting(names: list[str]) -> str | None:
 
 
 def wanted_gpus(settings: Settings, image_variables: Sequence[str] | None = None) -> str | None:
-    """`image_variables` are NAME=VALUE. Until the image is known, it may name any GPU."""
+    """Returns the GPUs to request, in the syntax of `docker run --gpus`, or None for no GPU.
+
+    `image_variables` has the image's NAME=VALUE entries. Pass None before the image is known, when
+    the image could name any GPU.
+    """
     gpus = settings.gpus or (GPUS_FROM_IMAGE if settings.wants_cuda else "none")
     if gpus != GPUS_FROM_IMAGE:
         return None if gpus.lower() == "none" else gpus
-    # Docker overwrites the variable with the request, so the request must say the same.
+    # Docker overwrites this variable from the request, so the request must name the same GPUs.
     if (value := settings.variables.get(VISIBLE_DEVICES)) is not None:
         return _gpus_setting(visible_devices(value))
     if image_variables is None:
@@ -68,7 +72,10 @@ def wanted_gpus(settings: Settings, image_variables: Sequence[str] | None = None
 
 
 def _cdi_kind(daemon: DockerDaemon, driver: str | None) -> str | None:
-    """Where GPUs are to be asked for by CDI names. Podman drops any other request silently."""
+    """Returns a kind such as `nvidia.com/gpu` if GPUs must be requested by CDI name, else None.
+
+    CDI is the Container Device Interface. Podman silently ignores any other kind of request.
+    """
     vendor = (driver or "nvidia").partition(".")[0]
     info, kind = daemon.client.info(), f"{vendor}.com/gpu"
     discovered = [device.get("ID", "") for device in info.get("DiscoveredDevices") or []]
@@ -78,7 +85,7 @@ def _cdi_kind(daemon: DockerDaemon, driver: str | None) -> str | None:
 
 
 def _count(gpus: str) -> int:
-    # `0` can only be an id: a count of none would select nothing and raise nothing.
+    # `0` is read as an id, because a count of zero would silently select no GPU.
     return -1 if gpus.lower() == "all" else int(gpus) if gpus.isdecimal() else 0
 
 
@@ -109,7 +116,7 @@ def device_requests(
 
 @dataclass(frozen=True)
 class GpuPassthrough:
-    """What a container is created with, to get its GPUs."""
+    """The options with which a container must be created to get its GPUs."""
 
     requests: list[Any] = field(default_factory=list)
     runtime: str | None = None
@@ -133,22 +140,23 @@ def make_gpu_passthrough(
 
 
 def gpu_passthrough_for(settings: Settings, image: str) -> GpuPassthrough:
-    """For a measuring container. Its variables beat those that the container is given."""
+    """Returns the GPU options of a measuring container. Their variables override the spec's."""
     machine = machine_of(settings)
     config = machine.daemon.api.inspect_image(image).get("Config") or {}
     gpus = wanted_gpus(settings, config.get("Env") or ())
     if settings.gpus and not gpus:
-        # NVIDIA's runtime may be the daemon's default, and would then obey the image.
+        # NVIDIA's runtime may be the daemon's default, and would then pass the GPUs that the image
+        # names.
         return GpuPassthrough(variables={VISIBLE_DEVICES: "void"})
     passthrough = make_gpu_passthrough(machine, gpus, gpu_request_options(settings))
-    # The toolkit reads this when the container starts, which is before any worker does.
+    # NVIDIA's toolkit reads this variable when the container starts, before any worker exists.
     if gpus and _CAPABILITIES in settings.env and not settings.gpu_capabilities:
         passthrough.variables[_CAPABILITIES] = settings.variables[_CAPABILITIES]
     return passthrough
 
 
 def runner_script(name: str) -> str:
-    """One of the runner's files that also run alone."""
+    """Returns the source of a runner module that also works as a standalone script."""
     return resources.files("matrix.runner").joinpath(f"{name}.py").read_text("utf-8")
 
 
@@ -160,7 +168,7 @@ def run_with_gpus(
     variables: dict[str, str] | None = None,
     options: GpuRequestOptions = _DEFAULT_OPTIONS,
 ) -> tuple[int, str]:
-    """The exit code and output of a short command in a container."""
+    """Runs a short command in a container with GPUs, and returns the exit code and the output."""
     daemon = machine.daemon
     with daemon_errors(f"pass gpus '{gpus}' to a container"):
         passthrough = make_gpu_passthrough(machine, gpus, options)
@@ -184,7 +192,10 @@ def run_with_gpus(
 def gpu_passthrough_error(
     machine: Machine, gpus: str, needs_nvidia: bool, options: GpuRequestOptions = _DEFAULT_OPTIONS
 ) -> str | None:
-    """Asks for the GPU with a small image, which takes a second where a build takes an hour."""
+    """Returns the reason why a container cannot get the GPUs, or None.
+
+    The check uses a small image and takes a second, while the real build can take an hour.
+    """
     try:
         image = default_base_image()
         pull_if_missing(machine.daemon, image, BuildLog("", Progress()))
@@ -195,7 +206,7 @@ def gpu_passthrough_error(
 
 
 def require_driver(planned: ResolvedEnvironment, progress: Progress) -> None:
-    """Starts the driver on the image's real base, which may bring a libcuda of its own."""
+    """Checks that the CUDA driver works in the real base image, which may have its own libcuda."""
     settings, context = planned.environment.settings, planned.build.context
     gpus, machine = wanted_gpus(settings), machine_of(settings)
     if not (context and gpus and settings.wants_cuda) or is_built(planned):
@@ -212,6 +223,7 @@ def require_driver(planned: ResolvedEnvironment, progress: Progress) -> None:
         error = str(failure).rstrip(".")
     if error:
         raise EnvironmentFailure(
-            f"the driver does not work in {context.bases[0]}, so nothing was built on it: {error}. "
+            f"the driver does not work in {context.bases[0]}, so nothing was built on that "
+            f"image: {error}. "
             "An older `cuda` or a newer driver may help, and `matrix doctor --gpu` tries each step."
         )

@@ -1,4 +1,4 @@
-"""A Python that is used as it is, with the variables of whoever started matrix."""
+"""Implements the `host` launcher, which uses an existing Python and the caller's variables."""
 
 from matrix.launch.connection import LaunchTarget, SupervisorConnection
 from matrix.launch.launchers.process import ProcessConnection
@@ -7,7 +7,7 @@ from matrix.provision.plan import ResolvedEnvironment
 
 
 def check(planned: ResolvedEnvironment, progress: Progress) -> None:
-    """Nothing is built, so its worker finds any fault as soon."""
+    """Checks nothing. No build comes first, so the worker finds any error just as early."""
 
 
 def start(target: LaunchTarget) -> SupervisorConnection:

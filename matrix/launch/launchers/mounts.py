@@ -1,4 +1,4 @@
-"""The user's own mounts in a container. A program may write to them without changing them."""
+"""Sets up the user's mounts, so that a program can write to them without changing the originals."""
 
 import contextlib
 import os
@@ -31,9 +31,10 @@ def _is_small(path: Path) -> bool:
 
 
 class UserMounts:
-    """For one container. Under a program or a command each mount is the first of these that works:
+    """The user's mounts in one container.
 
-    an overlay that the daemon mounts, a copy, or the mount itself, read-only.
+    For a program or a command, each mount uses the first method that works: an overlay that the
+    daemon mounts, a copy, or a read-only mount of the original.
     """
 
     def __init__(self, daemon: DockerDaemon, settings: Settings, overlays: bool = True) -> None:
@@ -69,20 +70,23 @@ class UserMounts:
         except docker.errors.NotFound:
             volume = None
         if not volume and subpath:
-            raise EnvironmentFailure(f"there is no volume {name} to hold {subpath}. Create it.")
+            raise EnvironmentFailure(
+                f"there is no volume {name} to hold {subpath}. Create the volume."
+            )
         if not volume:
-            # Docker would create it, and fill it with what the image has there.
+            # Docker would create the missing volume and fill it from the image, as for an anonymous
+            # volume.
             self.mounts.append(docker.types.Mount(folder, ""))
             return
-        # The files of any other volume are there only while a container has mounted it.
+        # Only a plain local volume has its files on disk while no container has mounted the volume.
         is_plain = volume["Driver"] == "local" and not volume.get("Options")
         lower = posixpath.join(volume["Mountpoint"], subpath).rstrip("/")
         if self._needs_layer and is_plain and self._add_overlay(folder, lower):
             return
         if subpath and version_lt(self._daemon.api.api_version, _MIN_API_FOR_SUBPATH):
             raise EnvironmentFailure(
-                f"this daemon would mount all of {name} in place of {subpath}. A part of a volume "
-                "needs Docker 26 or later."
+                f"this daemon would mount all of {name} in place of {subpath}. Mounting a "
+                "part of a volume needs Docker 26 or later."
             )
         mount = docker.types.Mount(folder, name, read_only=not self._is_writable, no_copy=True)
         mount["VolumeOptions"] |= {"Subpath": subpath} if subpath else {}
@@ -100,7 +104,7 @@ class UserMounts:
             and _is_small(Path(source))
         ):
             self._copied[folder] = Path(source)
-            # An empty volume hides what the image has there, as the mount would.
+            # An empty volume hides the image's files in that folder, as the real mount would.
             self.mounts += [] if is_file else [docker.types.Mount(folder, "", no_copy=True)]
             return
         self.mounts.append(
@@ -108,7 +112,7 @@ class UserMounts:
         )
 
     def _new_folder(self) -> str:
-        """On the daemon's own disk."""
+        """Creates an empty folder on the daemon's disk, and returns the folder's path."""
         name = f"matrix-layer-{uuid.uuid4().hex}"
         self._volumes.append(name)
         return str(
@@ -116,7 +120,7 @@ class UserMounts:
         )
 
     def _add_overlay(self, folder: str, lower: str) -> bool:
-        # Desktop's daemon has the user's folders under other paths, and Podman takes other options.
+        # Docker Desktop sees the user's folders under other paths, and Podman needs other options.
         if self._daemon.is_desktop or self._daemon.is_podman:
             return False
         # These characters would end the path within the mount's options.
@@ -130,13 +134,14 @@ class UserMounts:
         return True
 
     def fill(self, container: str) -> None:
-        """Between the container's creation and its start."""
+        """Copies files into the container. Call this after creating and before starting it."""
         if not (self.overlaid or self._copied):
             return
         with tempfile.TemporaryFile() as file:
             with tarfile.open(fileobj=file, mode="w") as archive:
                 for folder in self.overlaid:
-                    # An overlay's top folder is root's, and the image's user must write there.
+                    # An overlay's top folder belongs to root, but the image's user must be able to
+                    # write there.
                     top = tarfile.TarInfo(posixpath.relpath(folder, "/"))
                     top.type, top.mode = tarfile.DIRTYPE, 0o777
                     archive.addfile(top)
@@ -146,7 +151,7 @@ class UserMounts:
             self._daemon.api.put_archive(container, "/", file)
 
     def discard(self) -> None:
-        """Once the container is gone. The next run's sweep gets what cannot be removed now."""
+        """Removes the volumes once the container is gone. The next run removes any that remain."""
         while self._volumes:
             with contextlib.suppress(docker.errors.DockerException, OSError):
                 self._daemon.api.remove_volume(self._volumes.pop(), force=True)

@@ -1,4 +1,4 @@
-"""A supervisor that is a plain process, here or over SSH: the `venv` and `host` launchers."""
+"""Runs a supervisor as a local or SSH process, for the `venv` and `host` launchers."""
 
 import contextlib
 import os
@@ -18,11 +18,13 @@ _EXIT_SECONDS = 5
 
 
 class ProcessConnection:
+    """Starts a supervisor process, and connects to its standard streams."""
+
     in_container = False
     was_cut_off = False
 
     def __init__(self, target: LaunchTarget, without: tuple[str, ...]) -> None:
-        """`without` names the variables that it must not inherit."""
+        """`without` names the variables that the supervisor must not inherit."""
         settings, python = target.settings, target.provisioned.python
         self._machine = machine_of(settings)
         self.program_folder = os.path.dirname(python[-1]) or None
@@ -31,8 +33,8 @@ class ProcessConnection:
         )
         self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         try:
-            # A session of its own, so that Ctrl-C reaches us first and it outlives a kill -9 long
-            # enough to end its frozen workers.
+            # In a separate session, the supervisor does not get Ctrl-C, and survives a kill -9 of
+            # matrix long enough to end the paused workers.
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
@@ -72,8 +74,8 @@ class ProcessConnection:
             self.was_cut_off = True
             return f"the connection to {self._machine.name} was lost."
         if code is not None and code < 0:
-            return f"its Python was killed by signal {-code}."
-        return f"its Python stopped{'' if code is None else f' with code {code}'}."
+            return f"the environment's Python was killed by signal {-code}."
+        return f"the environment's Python stopped{'' if code is None else f' with code {code}'}."
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

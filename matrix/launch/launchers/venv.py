@@ -1,4 +1,4 @@
-"""A virtualenv that matrix has built."""
+"""Implements the `venv` launcher, which runs a supervisor in a virtualenv that matrix built."""
 
 from matrix.errors import NoGpuError
 from matrix.launch.connection import LaunchTarget, SupervisorConnection

@@ -1,4 +1,4 @@
-"""Gets files into containers through the daemon, which need not see this machine's disk."""
+"""Copies files into Docker volumes through the daemon, which may not see this machine's disk."""
 
 import contextlib
 import tarfile
@@ -36,9 +36,10 @@ def _file_set_mount(file_set: FileSet, read_only: bool) -> Any:
 
 @contextlib.contextmanager
 def _copy_container(daemon: DockerDaemon, image: str, mounts: list[Any]) -> Iterator[Any]:
-    """A container that only makes volumes reachable."""
+    """Yields a temporary container whose only purpose is to give access to the volumes."""
     for mount in mounts:
-        # Podman drops the labels of a volume that it makes for a mount, and `clean` needs them.
+        # Podman drops the labels of a volume that is created by a mount, and `matrix clean` needs
+        # them.
         daemon.api.create_volume(mount["Source"], labels=mount["VolumeOptions"]["Labels"])
     container = daemon.client.containers.create(
         image, ["true"], mounts=mounts, labels=run_labels(daemon), network_mode="none"
@@ -58,7 +59,10 @@ def _is_complete(container: Any, file_set: FileSet) -> bool:
 
 
 def _has_marker_volume(daemon: DockerDaemon, file_set: FileSet) -> bool:
-    """A look inside a volume takes a container. An empty volume beside it says the same sooner."""
+    """Returns whether an empty marker volume says that the file set's volume is filled.
+
+    Looking inside the volume would need a container, which is much slower.
+    """
     try:
         created = daemon.api.inspect_volume(_volume_of(file_set))["CreatedAt"]
         labels = daemon.api.inspect_volume(_volume_of(file_set) + _MARKER_SUFFIX)["Labels"]
@@ -68,7 +72,11 @@ def _has_marker_volume(daemon: DockerDaemon, file_set: FileSet) -> bool:
 
 
 def _create_marker_volume(daemon: DockerDaemon, file_set: FileSet) -> None:
-    """It names the volume's date, so it does not vouch for a later one of the same name."""
+    """Marks the volume as filled.
+
+    The marker holds the volume's creation time, so the marker does not apply to a later volume of
+    the same name.
+    """
     volume = _volume_of(file_set)
     labels = {DOCKER_LABEL: "files", _FILLED_LABEL: daemon.api.inspect_volume(volume)["CreatedAt"]}
     with contextlib.suppress(docker.errors.APIError):
@@ -77,7 +85,10 @@ def _create_marker_volume(daemon: DockerDaemon, file_set: FileSet) -> None:
 
 
 def strip_tar_padding(archive: IO[bytes]) -> IO[bytes]:
-    """Podman stops reading at a tar file's end mark, and may then fail to write what follows."""
+    """Removes the padding after a tar file's end mark.
+
+    Podman stops reading at the end mark, so sending the padding can fail.
+    """
     with tarfile.open(fileobj=archive) as tar:
         complete = tar.getmember(COMPLETE_MARKER)
     archive.truncate(complete.offset_data + 2 * tarfile.BLOCKSIZE)
@@ -86,7 +97,7 @@ def strip_tar_padding(archive: IO[bytes]) -> IO[bytes]:
 
 
 def mounts_for(daemon: DockerDaemon, file_sets: list[FileSet], image: str) -> list[Any]:
-    """A read-only volume for each set of files, filled once and shared by every container."""
+    """Returns a read-only mount for each file set. Each volume is filled once and then shared."""
     distinct = {file_set.digest: file_set for file_set in file_sets}.values()
     with _fill_lock:
         if new := [file_set for file_set in distinct if not _has_marker_volume(daemon, file_set)]:
@@ -103,8 +114,9 @@ def mounts_for(daemon: DockerDaemon, file_sets: list[FileSet], image: str) -> li
 
 
 def portable_python_mount(daemon: DockerDaemon, python_image: str) -> Any:
+    """Returns a mount with the portable Python, for an image that has no Python."""
     volume = f"matrix-python-{python_image.rpartition(':')[2]}"
-    # The daemon fills an empty volume from the image that first mounts it.
+    # The daemon fills an empty volume from the image of the first container that mounts the volume.
     with (
         _fill_lock,
         _copy_container(
@@ -112,7 +124,7 @@ def portable_python_mount(daemon: DockerDaemon, python_image: str) -> Any:
         ) as container,
     ):
         if daemon.is_podman:
-            # It does so only at a start.
+            # Podman fills the volume only when the container starts.
             container.start()
             container.wait()
         return _mount(volume, PORTABLE_PYTHON_FOLDER, True)

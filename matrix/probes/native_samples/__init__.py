@@ -1,4 +1,7 @@
-"""The sampling pass of one environment. The code that it reads is decoded here, and not kept."""
+"""Samples where a worker's threads are in native code.
+
+The machine code around each sampled address is classified here, and is not stored.
+"""
 
 from collections import Counter
 
@@ -13,7 +16,7 @@ from matrix.work.base import Work
 from matrix.work.recorder import WorkerRecorder
 
 _SECONDS = 0.1
-# A program has no blocks, and simply runs on for this long.
+# A program has no blocks, and simply keeps running for this long.
 _PROGRAM_BLOCK_SIZE: BlockSize = {
     "seconds": 2 * _SECONDS,
     "least": 1,
@@ -35,7 +38,7 @@ def _reason_not_to_sample(work: Work, settings: Settings) -> str | None:
 def _sample(work: Work, settings: Settings, size: BlockSize) -> HotspotSamples:
     if reason := _reason_not_to_sample(work, settings):
         return HotspotSamples(not_sampled=reason)
-    # Every replica works, and the first is sampled.
+    # Every replica runs the work, but only the first replica is sampled.
     samples: AddressSamples = work.ask_probe(
         "native_samples",
         "sample",
@@ -46,7 +49,7 @@ def _sample(work: Work, settings: Settings, size: BlockSize) -> HotspotSamples:
     )
     if not samples["counts"]:
         return HotspotSamples(not_sampled=samples["fault"])
-    # Imported late, since a run without a gap has no need of it.
+    # The disassembler is imported late, because a run without a gap does not need it.
     from matrix.probes.native_samples.instructions import classify_instructions
 
     addresses = [address for address, _, _ in samples["counts"]]
@@ -103,7 +106,7 @@ class NativeSampleProbe(Probe):
         )
 
     def record_after_free_run(self, recorder: WorkerRecorder) -> None:
-        """Lets a program run on past its window."""
+        """Samples a program while the program keeps running past its last timed frame."""
         if recorder.work.runs_freely:
             self._record(recorder, _PROGRAM_BLOCK_SIZE)
 

@@ -1,4 +1,4 @@
-"""What the machine code around a sampled address is doing, and at which vector width."""
+"""Classifies the machine code around a sampled address: vector width, scalar or spinning."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import capstone
 
 from matrix.results.samples import SCALAR, SPINNING, SYSTEM_CALL, UNKNOWN
 
-# One instruction says little: vector loops count and branch in scalar registers.
+# One instruction says little, because vector loops also count and branch in scalar registers.
 _INSTRUCTIONS_READ = 12
 _X86_MOVES = re.compile(r"v?(mov[au]p[sd]|movdq[au]\d*|xorp[sd]|pxor[dq]?|(and|andn|or)p[sd])")
 _X86_SCALAR = re.compile(r"(?!v?p|v?broadcast).*s[sd]|v?cvt.*s[sdi]2s[sdi]|v?mov[dq]")
@@ -30,7 +30,7 @@ def _x86_width(name: str, operands: str) -> str | None:
 
 
 def _x86_undecoded(code: bytes) -> str | None:
-    """The newest AVX-512 instructions are unknown to capstone, but their prefix has the width."""
+    """Reads the width from the prefix of a new AVX-512 instruction that capstone cannot decode."""
     if len(code) < 4 or code[0] != _EVEX:
         return None
     return ("128-bit", "256-bit", "512-bit", "512-bit")[code[3] >> 5 & 3]
@@ -49,11 +49,11 @@ class _Architecture:
     mode: tuple[int, int]
     width: Callable[[str, str], str | None]
     undecoded: Callable[[bytes], str | None]
-    # The instructions with which a loop waits, and the number of sched_yield.
+    # The instructions with which a spin loop waits, and the system call number of sched_yield.
     pauses: tuple[bytes, ...]
     yield_call: int
     branches: str
-    # Those after which the next instruction is not the one that follows.
+    # Matches the instructions that never continue with the next instruction in memory.
     unconditional_jumps: str
 
 
@@ -88,7 +88,7 @@ def _decoder(architecture: _Architecture) -> capstone.Cs:
 def _upcoming_kinds(
     architecture: _Architecture, code: bytes, position: int
 ) -> Iterator[str | None]:
-    """What the next instructions do, if each loop goes round again."""
+    """Yields the kind of each upcoming instruction, assuming that every loop repeats."""
     for _ in range(_INSTRUCTIONS_READ):
         decoded = next(_decoder(architecture).disasm_lite(code[position:], position, 1), None)
         if not decoded:
@@ -113,14 +113,17 @@ def _upcoming_kinds(
 
 
 def classify_instructions(machine: str, code: bytes, position: int, call: int = -1) -> str:
-    """For a thread at `position` of `code`, which may be in the system call numbered `call`."""
+    """Returns what a thread at `position` in `code` is doing, such as `256-bit` or `spinning`.
+
+    `call` is the number of the system call that the thread is in, or -1 for none.
+    """
     architecture = _ARCHITECTURES.get(machine)
     if call >= 0:
         return SPINNING if architecture and call == architecture.yield_call else SYSTEM_CALL
     if not architecture or position >= len(code):
         return UNKNOWN
     kinds = Counter(filter(None, _upcoming_kinds(architecture, code, position)))
-    # A thread is stopped just after the slow instruction.
+    # A sample usually lands just after the slow instruction.
     if SPINNING in kinds or code[:position].endswith(architecture.pauses):
         return SPINNING
     return max(kinds, key=kinds.__getitem__, default=SCALAR)
