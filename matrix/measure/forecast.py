@@ -54,8 +54,7 @@ class DurationForecast:
         if overruns and counted - launches * launch.layers < self._budget:
             text += (
                 f" This time cannot fit the budget of {self._budget:g} s, so layers are timed "
-                "more than "
-                "once only if there is a gap to explain."
+                "more than once only if there is a gap to explain."
             )
         elif overruns:
             text += (

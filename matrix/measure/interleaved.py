@@ -33,8 +33,7 @@ _SLOW_LOAD_SECONDS = 5
 _MEMORY_HEADROOM = 2.0
 _UNEQUAL_SHAPES_MESSAGE = (
     "this environment and {} ran out of new input shapes at different points, so no "
-    "inference can be paired. "
-    "Give both environments the same range of sizes."
+    "inference can be paired. Give both environments the same range of sizes."
 )
 
 

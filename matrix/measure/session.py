@@ -86,8 +86,7 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
     if unset := sorted({variable_for(name, value) for name, value in hidden}):
         progress.note(
             "These variables are unset, because the spec hides their values: "
-            f"{', '.join(unset)}. Export any that "
-            "the work needs."
+            f"{', '.join(unset)}. Export any that the work needs."
         )
     if any(HIDDEN in repr(settings.program_or_command) for settings in all_settings):
         progress.note(

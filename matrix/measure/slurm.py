@@ -137,11 +137,15 @@ class SlurmJobArray:
     def _sbatch(self, prepared: PreparedSpec, launcher: str, tasks: list[int]) -> None:
         spec, shards = prepared.spec, self.folder.absolute() / "shards"
         shards.mkdir(parents=True, exist_ok=True)
-        launchers = [item.launcher for item in spec.environments if not item.settings.machine]
+        launchers = [
+            environment.launcher
+            for environment in spec.environments
+            if not environment.settings.machine
+        ]
         script = _SCRIPT.format(
             launcher=shlex.quote(launcher),
             shards=shlex.quote(str(shards)),
-            needs_daemon=json.dumps(any(item.needs_daemon for item in launchers)),
+            needs_daemon=json.dumps(any(entry.needs_daemon for entry in launchers)),
             matrix=shlex.join(
                 [sys.executable, "-m", "matrix", "run", str(spec.path.absolute()), *self._flags]
             ),

@@ -74,13 +74,17 @@ def _layers_explain_gap(run: RunFolder, workload: str, baseline: str, candidate:
     ]
     # Mechanisms that are found from kernel names or from device copies need more passes.
     needs_more_passes = any(
-        layer.kernel or layer.provider == COPY_PROVIDER for own in profiles for layer in own.layers
+        layer.kernel or layer.provider == COPY_PROVIDER
+        for profile in profiles
+        for layer in profile.layers
     )
     if len(profiles) < 2 * _MIN_LAYER_PASSES or needs_more_passes or not log_ratios:
         return False
     old, new = (
-        ProfiledSide(run.graph(run.fingerprint(workload, name)), list(own), own[0].start.cycle_ms)
-        for name, own in zip((baseline, candidate), zip(*pairs, strict=True), strict=True)
+        ProfiledSide(
+            run.graph(run.fingerprint(workload, name)), list(launches), launches[0].start.cycle_ms
+        )
+        for name, launches in zip((baseline, candidate), zip(*pairs, strict=True), strict=True)
     )
     layers = compare_layers(old, new, math.exp(statistics.median(log_ratios))).layers
     significant_shares = [

@@ -253,8 +253,7 @@ class ContainerConnection:
             return None
         return (
             f"the image is for another processor ({self._emulated_platform}), and the daemon "
-            "has no "
-            f"emulator. Use an image for {self._daemon.architecture}."
+            f"has no emulator. Use an image for {self._daemon.architecture}."
         )
 
     def path_of(self, file_set: FileSet) -> str:
