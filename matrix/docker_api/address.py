@@ -1,4 +1,4 @@
-"""Where this user's daemon is, when the spec does not say."""
+"""Finds the address of the user's Docker daemon when the spec does not name a machine."""
 
 import functools
 import hashlib
@@ -20,7 +20,10 @@ _ROOTFUL_PODMAN = "/run/podman/podman.sock"
 
 
 def is_loopback(url: str) -> bool:
-    """`url` may lack its scheme, as a proxy often does."""
+    """Returns whether `url` points at this machine.
+
+    The URL may lack a scheme, as proxy URLs often do.
+    """
     try:
         name = urllib.parse.urlsplit(url if "://" in url else f"//{url}").hostname or ""
         return name == "localhost" or ip_address(name).is_loopback
@@ -29,7 +32,10 @@ def is_loopback(url: str) -> bool:
 
 
 def _find_socket() -> str:
-    """Docker's, or else that of rootless Docker or Podman, which nothing may point at."""
+    """Returns the first writable socket of Docker, rootless Docker or Podman.
+
+    The rootless and Podman sockets are tried because they can exist without DOCKER_HOST being set.
+    """
     runtime_folder = os.environ.get("XDG_RUNTIME_DIR")
     rootless = (
         [f"{runtime_folder}/docker.sock", f"{runtime_folder}/podman/podman.sock"]
@@ -41,7 +47,7 @@ def _find_socket() -> str:
 
 
 def docker_host_address() -> str:
-    """DOCKER_HOST, with the scheme and the port that `docker` would assume."""
+    """Returns DOCKER_HOST, completed with the scheme and the port that `docker` would assume."""
     address = os.environ.get("DOCKER_HOST", "").strip()
     if address and "://" not in address:
         address = f"{'unix' if address.startswith('/') else 'tcp'}://{address}"
@@ -50,7 +56,7 @@ def docker_host_address() -> str:
 
 @functools.cache
 def remote_daemon_address() -> str | None:
-    """None unless DOCKER_HOST or the current context leads away from this machine."""
+    """Returns DOCKER_HOST or the current context's name if the daemon is remote, or else None."""
     if url := docker_host_address():
         return None if url.startswith(LOCAL_SCHEMES) else url
     name = current_context()
@@ -59,7 +65,7 @@ def remote_daemon_address() -> str | None:
 
 
 def default_daemon_variables() -> dict[str, str]:
-    """Those that point the `docker` command at it."""
+    """Returns the environment variables that point the `docker` command at the default daemon."""
     if address := docker_host_address():
         return {"DOCKER_HOST": address}
     name = current_context()
@@ -68,7 +74,7 @@ def default_daemon_variables() -> dict[str, str]:
     if name not in ("", "default"):
         raise DaemonError(
             f"the Docker context '{name}' does not exist",
-            "Choose another with `docker context use`, or correct DOCKER_CONTEXT.",
+            "Choose another context with `docker context use`, or correct DOCKER_CONTEXT.",
         )
     if sys.platform == "win32":
         return {"DOCKER_HOST": "npipe:////./pipe/docker_engine"}
@@ -82,7 +88,7 @@ def current_context() -> str:
 
 
 def find_context(name: str) -> tuple[str, dict[str, str]] | None:
-    """Its address, and the variables that name its certificates."""
+    """Returns a Docker context's address and TLS variables, or None if there is no such context."""
     folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
     key = hashlib.sha256(name.encode()).hexdigest()
     metadata_file, certificates = (

@@ -1,4 +1,4 @@
-"""Opens the SDK's client so that it reaches what the `docker` command reaches."""
+"""Opens a Docker SDK client that connects to the same daemon as the `docker` command."""
 
 import ssl
 import warnings
@@ -15,14 +15,14 @@ from matrix.docker_api.address import is_loopback
 from matrix.docker_api.errors import DaemonError, PipeError, daemon_error, diagnose_connection_error
 from matrix.docker_api.logins import RegistryLogins
 
-# Docker Desktop takes up to 10 s to wake.
+# Both timeouts are in seconds. Docker Desktop takes up to 10 s to wake up.
 _FIRST_REQUEST_TIMEOUT = 30
 _REQUEST_TIMEOUT = 600
 _MAX_CONNECTIONS = 32
 
 
 class _TlsAdapter(requests.adapters.HTTPAdapter):
-    """Trusts the daemon's own authority and no other."""
+    """An HTTPS adapter that trusts only the daemon's certificate authority."""
 
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
@@ -33,7 +33,7 @@ class _TlsAdapter(requests.adapters.HTTPAdapter):
         return host, {"ssl_context": self._context, "cert_reqs": self._context.verify_mode}
 
     def cert_verify(self, *_: Any, **__: Any) -> None:
-        """The context holds the certificates already."""
+        """Does nothing, because the SSL context already holds the certificates."""
 
 
 def _tls_context(variables: Mapping[str, str]) -> ssl.SSLContext | None:
@@ -42,7 +42,8 @@ def _tls_context(variables: Mapping[str, str]) -> ssl.SSLContext | None:
     if not (verifies or cert_path) or address.startswith(("unix:", "npipe:")):
         return None
     folder = Path(cert_path or variables.get("DOCKER_CONFIG") or Path.home() / ".docker")
-    # Python 3.13's default context refuses an authority made by Docker's own instructions.
+    # The default context of Python 3.13 rejects a certificate authority that was created by
+    # following Docker's documentation.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     files = "ca.pem"
     try:
@@ -56,7 +57,9 @@ def _tls_context(variables: Mapping[str, str]) -> ssl.SSLContext | None:
             context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
     except OSError as error:
         cause = f"{files} in {folder} cannot be loaded ({error.strerror})"
-        raise daemon_error(address, cause, "Point DOCKER_CERT_PATH at its certificates.") from error
+        raise daemon_error(
+            address, cause, "Point DOCKER_CERT_PATH at the daemon's certificates."
+        ) from error
     return context
 
 
@@ -67,10 +70,12 @@ def _make_client(address: str, tls: ssl.SSLContext | None, version: str, timeout
         )
     except (docker.errors.InvalidConfigFile, ValueError, AttributeError) as error:
         raise DaemonError(
-            f"Docker's config.json, or the address {address}, is damaged", "Repair it."
+            f"Docker's config.json, or the address {address}, is damaged",
+            "Repair the file, or correct the address.",
         ) from error
     api = client.api
-    # Else REQUESTS_CA_BUNDLE would replace the daemon's authority, and a proxy get loopback.
+    # Otherwise REQUESTS_CA_BUNDLE would replace the daemon's certificate authority, and requests to
+    # a loopback address would go to the proxy.
     api.trust_env = False
     if api.base_url.startswith(("http:", "https:")) and not is_loopback(api.base_url):
         api.proxies = requests.utils.get_environ_proxies(api.base_url)
@@ -81,7 +86,7 @@ def _make_client(address: str, tls: ssl.SSLContext | None, version: str, timeout
 
 
 def open_client(variables: Mapping[str, str]) -> tuple[Any, dict[str, Any]]:
-    """A client and the daemon's `version`. Raises a DaemonFault that says why there is none."""
+    """Returns a client and the daemon's `version` reply, or raises a DaemonError with the cause."""
     address, tls = variables["DOCKER_HOST"], _tls_context(variables)
     try:
         with _make_client(
@@ -95,8 +100,10 @@ def open_client(variables: Mapping[str, str]) -> tuple[Any, dict[str, Any]]:
             error, address, bool(tls), _FIRST_REQUEST_TIMEOUT
         ) from error
     if not isinstance(version, dict) or "ApiVersion" not in version:
-        raise daemon_error(address, "what answers there is not Docker", "Check the address.")
+        raise daemon_error(
+            address, "the server at this address is not Docker", "Check the address."
+        )
     if version.get("Os") == "windows":
         fix = "Switch to Linux containers in Docker Desktop's menu."
-        raise daemon_error(address, "it runs Windows containers", fix)
+        raise daemon_error(address, "the daemon runs Windows containers", fix)
     return _make_client(address, tls, version["ApiVersion"], _REQUEST_TIMEOUT), version

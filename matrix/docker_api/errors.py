@@ -1,4 +1,4 @@
-"""Why a daemon cannot be used, and what to do about it."""
+"""Turns a failed connection to a Docker daemon into an error that gives the cause and the fix."""
 
 import socket
 import ssl
@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from matrix import secrets
 from matrix.errors import EnvironmentFailure
 
-_WITHOUT_DOCKER = "To do without Docker, set MATRIX_LAUNCHER=venv."
+_WITHOUT_DOCKER = "To run without Docker, set MATRIX_LAUNCHER=venv."
 _CERTIFICATE_ADVICE = "Point DOCKER_CERT_PATH, or the context, at this daemon's"
 _PIPE_NOT_FOUND, _PIPE_DENIED = 2, 5
 _HOST_MISMATCH_CODES = (62, 64)
 
 
 class DaemonError(EnvironmentFailure):
-    """A daemon is there, or was asked for by address, and cannot be used."""
+    """A Docker daemon that exists, or that the user named by address, cannot be used."""
 
     def __init__(self, cause: str, fix: str) -> None:
         self.cause, self.fix = secrets.redact(cause), fix
@@ -23,7 +23,10 @@ class DaemonError(EnvironmentFailure):
 
 
 class NoDaemonError(DaemonError):
-    """There is none, which is the only reason to fall back on virtualenvs."""
+    """No Docker daemon exists.
+
+    This is the only error after which matrix uses virtualenvs instead.
+    """
 
 
 if sys.platform == "win32":
@@ -33,11 +36,11 @@ if sys.platform == "win32":
 else:
 
     class PipeError(Exception):
-        """What a Windows named pipe raises in place of an OSError."""
+        """Takes the place of the error that a Windows named pipe raises instead of an OSError."""
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """The system's own error, from under the wrappers of the SDK, requests and urllib3."""
+    """Returns the operating system's error that the SDK, requests and urllib3 have wrapped."""
     *_, deepest = _unwrap(error)
     return deepest
 
@@ -57,18 +60,21 @@ def daemon_error(address: str, cause: str, fix: str) -> DaemonError:
 
 
 def _explain_tls_error(error: ssl.SSLError) -> tuple[str, str]:
+    """Returns the cause and the fix, as the other `_explain` functions do."""
     if isinstance(error, ssl.SSLCertVerificationError):
         cause = f"its certificate was refused ({error.verify_message.rstrip('.')})"
         if error.verify_code in _HOST_MISMATCH_CODES:
-            return cause, "Reach it by a name that its certificate has."
+            return cause, "Connect with a host name that is listed in the daemon's certificate."
         if "expired" in cause or "not yet valid" in cause:
             return cause, "Check this machine's clock, and renew the certificate."
         return cause, f"{_CERTIFICATE_ADVICE} ca.pem."
     reason = (error.reason or str(error)).lower().replace("_", " ")
     if "wrong version" in reason or "record layer" in reason:
-        return "it does not speak TLS there", "Use its TLS port, or unset DOCKER_TLS_VERIFY."
+        return (
+            "the daemon does not use TLS on this port"
+        ), "Use the daemon's TLS port, or unset DOCKER_TLS_VERIFY."
     return (
-        f"it refused our client certificate ({reason})",
+        f"the daemon refused the client certificate ({reason})",
         f"{_CERTIFICATE_ADVICE} cert.pem and key.pem.",
     )
 
@@ -76,32 +82,44 @@ def _explain_tls_error(error: ssl.SSLError) -> tuple[str, str]:
 def _explain_http_error(status: int, text: str) -> tuple[str, str]:
     if "HTTPS" in text:
         return (
-            "it needs TLS",
+            "the daemon needs TLS",
             f"Set DOCKER_TLS_VERIFY=1. {_CERTIFICATE_ADVICE} client certificates.",
         )
     message = " ".join(text.split())[:200].rstrip(".")
-    return f"it answered {status}, {message}", "Check that `docker info` works, or restart Docker."
+    return (
+        f"the daemon answered {status}, {message}"
+    ), "Check that `docker info` works, or restart Docker."
 
 
 def _explain_network_error(error: BaseException, has_tls: bool, seconds: float) -> tuple[str, str]:
     if isinstance(error, TimeoutError):
-        return f"it gave no answer in {seconds:g} s", "Wait until it has started, or restart it."
+        return (
+            f"the daemon gave no answer in {seconds:g} s"
+        ), "Wait until the daemon has started, or restart Docker."
     if isinstance(error, socket.gaierror):
         return "its host name is unknown", "Check the address."
     if isinstance(error, ConnectionRefusedError):
-        return "nothing is listening", "Wait until it has started, or check the address."
+        return "nothing is listening", "Wait until the daemon has started, or check the address."
     if isinstance(error, ConnectionError) and has_tls:
-        # Under TLS 1.3 the refusal comes after the handshake, and may be lost as it hangs up.
-        cause = "it hung up, as it does on a client certificate that it does not accept"
+        # With TLS 1.3 the daemon rejects a certificate after the handshake, and the alert may be
+        # lost when the connection closes.
+        cause = "the daemon closed the connection, as happens when a client certificate is rejected"
         return cause, f"{_CERTIFICATE_ADVICE} cert.pem and key.pem."
-    message = "it hung up" if isinstance(error, ConnectionError) else str(error).rstrip(".")
-    return message, "Check that `docker info` works on its machine, for your user."
+    message = (
+        ("the daemon closed the connection")
+        if isinstance(error, ConnectionError)
+        else str(error).rstrip(".")
+    )
+    return message, "Check that `docker info` works for your user on the daemon's machine."
 
 
 def diagnose_connection_error(
     error: BaseException, address: str, has_tls: bool, seconds: float
 ) -> DaemonError:
-    """From the failure of the first request, which waited for `seconds`."""
+    """Returns the DaemonError that explains why the first request to a daemon failed.
+
+    `seconds` is the timeout of that request.
+    """
     import docker
 
     if isinstance(error, docker.errors.APIError):

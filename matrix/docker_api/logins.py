@@ -1,4 +1,4 @@
-"""Registry logins. A credential helper that is missing or locked costs only its own."""
+"""Reads registry logins, and skips any credential helper that is missing or locked."""
 
 import warnings
 from typing import Any
@@ -9,6 +9,8 @@ _HELPER_ERRORS = (credentials.StoreError, ValueError, LookupError)
 
 
 class _CredentialHelper:
+    """A credential helper that records a failure and then behaves as if it had no logins."""
+
     def __init__(self, name: str) -> None:
         with warnings.catch_warnings(action="ignore"):
             self.store: Any = credentials.Store(name)
@@ -32,7 +34,10 @@ class _CredentialHelper:
 
 
 class RegistryLogins(auth.AuthConfig):
-    """The SDK asks every helper before every build, though most need no login."""
+    """The SDK's login configuration, in which a broken credential helper cannot fail a build.
+
+    The SDK queries every helper before every build, although most builds need no login.
+    """
 
     def __init__(self, configured: dict[str, Any]) -> None:
         super().__init__(configured)
@@ -43,12 +48,12 @@ class RegistryLogins(auth.AuthConfig):
 
 
 def login_advice(api: Any) -> str:
-    """For a registry that has refused us."""
+    """Returns the advice to show after a registry has denied access."""
     helpers = getattr(api._auth_configs, "_helpers", {}).values()
     if broken := next((helper for helper in helpers if helper.has_failed), None):
         state = "failed, and may be locked" if broken.store.exe else "is not installed"
         return (
-            f"No login was sent, since {broken.store.program} {state}. "
-            "Repair it, or take it out of Docker's config.json and run `docker login`."
+            f"No login was sent, since {broken.store.program} {state}. Repair this credential "
+            "helper, or remove it from Docker's config.json and run `docker login`."
         )
-    return "If it is private, run `docker login`."
+    return "If the repository is private, run `docker login`."

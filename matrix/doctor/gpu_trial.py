@@ -1,4 +1,4 @@
-"""`matrix doctor --gpu`: one real inference in a container, up to the first step that fails."""
+"""Implements `matrix doctor --gpu`, which tests each step up to a real inference in a container."""
 
 import contextlib
 import json
@@ -35,7 +35,10 @@ _BLOCK: BlockSize = {
 
 
 class GpuTrial:
-    """Each step gives what it found, or raises why it failed."""
+    """Runs the GPU checks in order, and stops at the first failure.
+
+    Each `_check` method returns what it observed, or raises an EnvironmentFailure.
+    """
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -89,7 +92,7 @@ class GpuTrial:
         )
         if exit_code:
             raise EnvironmentFailure(output.strip().rpartition("\n")[2])
-        return f"all {len(output.split())} that an inference opens can be loaded"
+        return f"all {len(output.split())} libraries that an inference needs can be loaded"
 
     def _check_provider(self) -> str:
         environment = self._resolved.environment
@@ -108,6 +111,7 @@ class GpuTrial:
         )
 
     def _steps(self) -> Iterator[tuple[str, Callable[[], str], Callable[[], str]]]:
+        """Yields the name of each step, its check, and a function that returns its fix."""
         daemon = self._machine.daemon
         yield "driver", self._check_driver, driver_fix
         yield (
@@ -118,7 +122,9 @@ class GpuTrial:
         yield (
             "passthrough",
             self._check_passthrough,
-            lambda: "Restart the daemon. After a driver upgrade, reboot and renew any CDI spec.",
+            lambda: (
+                "Restart the daemon. After a driver upgrade, reboot and regenerate any CDI spec."
+            ),
         )
         yield (
             "libraries",

@@ -1,4 +1,4 @@
-"""What `matrix doctor` looks at, and what it makes of it."""
+"""Collects facts about this machine and its Docker daemon, and turns them into `doctor` checks."""
 
 import os
 import re
@@ -22,16 +22,18 @@ from matrix.provision.versions.gpu_support import bundled_driver_version
 from matrix.spec.wsl import is_inside_wsl
 
 _BUSY_SHARE = 0.25
-# Programs know the check of Docker by this name in the JSON.
+# The name of the Docker check in the JSON output. Scripts depend on this name.
 DAEMON_CHECK = "engine"
 
 
 @dataclass(frozen=True)
 class MachineSurvey:
+    """The facts about this machine from which `diagnose` makes the checks."""
+
     daemon_error: DaemonError | None = None
-    # The daemon's own `info`.
+    # The daemon's reply to `docker info`.
     daemon: dict[str, Any] = field(default_factory=dict)
-    # The release of each of its parts, by name.
+    # The version of each component of the daemon, such as runc, by name.
     components: dict[str, str] = field(default_factory=dict)
     podman: bool = False
     snap: bool = False
@@ -48,12 +50,14 @@ class MachineSurvey:
 
 
 def driver_fix(wsl: bool | None = None) -> str:
+    """Returns the advice for a machine that has no working NVIDIA driver."""
     in_wsl = is_inside_wsl() if wsl is None else wsl
     where = "on Windows, not inside WSL2" if in_wsl else "and check that nvidia-smi runs"
     return f"For `device: cuda`, install NVIDIA's driver {where}. CPU runs need nothing."
 
 
 def toolkit_fix(podman: bool) -> str:
+    """Returns the advice for a daemon that cannot give a GPU to a container."""
     docker = "`nvidia-ctk runtime configure --runtime=docker` and restart Docker"
     setup = "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" if podman else docker
     return f"Install the NVIDIA Container Toolkit, then run {setup}."
@@ -93,7 +97,7 @@ def survey_machine() -> MachineSurvey:
             }
     except EnvironmentFailure as failure:
         return MachineSurvey(
-            daemon_error=DaemonError(str(failure).rstrip("."), "Restart it."), **facts
+            daemon_error=DaemonError(str(failure).rstrip("."), "Restart Docker."), **facts
         )
     error = gpu_passthrough_error(default_machine(), "all", True) if facts["gpus"] else None
     return MachineSurvey(passthrough_error=error, **facts)
@@ -109,20 +113,23 @@ def _daemon_checks(survey: MachineSurvey) -> Iterator[DoctorCheck]:
     yield DoctorCheck(DAEMON_CHECK, f"{'Podman' if survey.podman else 'Docker'} {release}")
     if survey.podman and version(release.partition("-")[0]) < version("5.4"):
         yield DoctorCheck(
-            "podman", "before 5.4 it drops GPU requests silently", "Upgrade to 5.4 or later."
+            "podman",
+            "Podman before 5.4 silently ignores requests for a GPU",
+            "Upgrade to 5.4 or later.",
         )
     if "Docker Desktop" in info.get("OperatingSystem", ""):
         fix = (
-            "To compare with the host, give it all cores and switch off Resource Saver, "
-            "or install Docker Engine inside WSL2."
+            "To compare with the host, give Docker Desktop all cores and switch off Resource "
+            "Saver, or install Docker Engine inside WSL2."
         )
         yield DoctorCheck("desktop", "containers run in Docker Desktop's virtual machine", fix)
     if survey.snap:
         yield DoctorCheck(
-            "snap", "its AppArmor profile refuses no-new-privileges, so that is left out"
+            "snap",
+            "the snap's AppArmor profile refuses no-new-privileges, so matrix omits that option",
         )
     if not survey.buildkit and not survey.podman:
-        fix = "Install the buildx plugin, if a Dockerfile of your own uses BuildKit syntax."
+        fix = "Install the buildx plugin if your Dockerfile uses BuildKit syntax."
         yield DoctorCheck("buildkit", "`docker buildx` is missing", fix)
     yield _limits_check(survey)
     yield from _ssbd_checks(info.get("KernelVersion", ""), survey.components)
@@ -134,20 +141,23 @@ def _is_older_than(release: str, limit: str) -> bool:
 
 
 def _ssbd_checks(kernel: str, components: dict[str, str]) -> Iterator[DoctorCheck]:
-    """crun, and runc from 1.2, tell the kernel not to switch it on."""
+    """Warns if containers may run with Speculative Store Bypass Disable (SSBD), which slows them.
+
+    crun, and runc from version 1.2, tell the kernel not to switch SSBD on.
+    """
     runc = next((release for name, release in components.items() if "runc" in name), "")
     if _is_older_than(kernel, "5.16") and _is_older_than(runc, "1.2"):
         yield DoctorCheck(
             "ssbd",
             f"on Linux {kernel}, runc {runc} can switch on Speculative Store Bypass Disable",
-            "If a container is slower, look at `ssbd` under Differs. "
-            "Linux 5.16 or runc 1.2 ends this.",
+            "If a container is slower, check whether the report lists `ssbd` as a difference. To "
+            "prevent this, upgrade to Linux 5.16 or runc 1.2.",
         )
 
 
 def _limits_check(survey: MachineSurvey) -> DoctorCheck:
     if not survey.cgroups:
-        fix = "Rootless limits need cgroup v2 and systemd. Or use a daemon that root runs."
+        fix = "Rootless limits need cgroup v2 and systemd. Or run the daemon as root."
         return DoctorCheck("limits", "the daemon cannot set cpus, cpuset or memory", fix)
     info, rootless = survey.daemon, survey.rootless
     info_keys = {"cpus": "CpuCfsQuota", "cpuset": "CPUSet", "memory": "MemoryLimit"}
@@ -176,7 +186,11 @@ def _gpu_checks(survey: MachineSurvey) -> Iterator[DoctorCheck]:
             for name, min_driver in min_drivers.items()
             if version(driver) < version(str(min_driver))
         ]
-        fix = f"Upgrade if you need more: {', '.join(upgrades)}." if upgrades else None
+        fix = (
+            (f"Upgrade the driver to use a newer CUDA: {', '.join(upgrades)}.")
+            if upgrades
+            else None
+        )
         yield DoctorCheck("driver", driver, fix)
     if survey.passthrough_error:
         yield DoctorCheck("gpu toolkit", survey.passthrough_error, toolkit_fix(survey.podman))
@@ -190,7 +204,11 @@ def _noise_checks(survey: MachineSurvey) -> Iterator[DoctorCheck]:
     yield DoctorCheck("governor", ", ".join(sorted(survey.governors)) or "none is exposed", fix)
     if survey.load is not None:
         busy = survey.load > _BUSY_SHARE * survey.cores
-        fix = "Stop other work, or expect longer runs and more `inconclusive`." if busy else None
+        fix = (
+            ("Stop other work, or expect longer runs and more `inconclusive` verdicts.")
+            if busy
+            else None
+        )
         yield DoctorCheck("load", f"{survey.load:.1f} on {survey.cores} cores", fix)
 
 

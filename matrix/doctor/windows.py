@@ -1,4 +1,4 @@
-"""What on a Windows computer would distort a comparison of Windows, WSL2 and Docker."""
+"""Checks a Windows computer for settings that distort a comparison of Windows, WSL2 and Docker."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from matrix.machine.lookup import LOCAL_MACHINE
 from matrix.machine.wsl import WslMachine
 from matrix.spec.wsl import is_inside_wsl
 
-# By GUID, since their names are translated.
+# The plans are identified by GUID, because Windows translates their names.
 _POWER_SAVING_PLANS = {
     "381b4222-f694-41f0-9685-ff5bb260df2e": "Balanced",
     "a1841308-3541-4fab-bc81-f71556f20b4a": "Power saver",
@@ -23,7 +23,7 @@ _BATTERY_SCRIPT = "cat /sys/class/power_supply/BAT*/status; true"
 
 @dataclass(frozen=True)
 class WindowsSurvey:
-    """None where that side did not answer."""
+    """Facts about Windows and WSL on one computer. A field is None if it could not be read."""
 
     windows_cores: int | None = None
     power_plan: str | None = None
@@ -31,7 +31,7 @@ class WindowsSurvey:
     wsl_kernel: str | None = None
     wsl_error: str | None = None
     on_battery: bool = False
-    # The kind of file system of the working folder, where matrix runs inside WSL.
+    # The file system type of the working folder. Set only when matrix runs inside WSL.
     working_folder: str | None = None
 
 
@@ -45,7 +45,7 @@ def _parse_count(text: str | None) -> int | None:
 
 
 def survey_windows() -> WindowsSurvey | None:
-    """None on any other computer."""
+    """Returns the facts about Windows and WSL, or None if this computer does not run Windows."""
     if not LOCAL_MACHINE.is_windows and not is_inside_wsl():
         return None
     facts: dict[str, Any] = {
@@ -73,9 +73,9 @@ def survey_windows() -> WindowsSurvey | None:
 def _wsl_check(survey: WindowsSurvey) -> DoctorCheck:
     if survey.wsl_error:
         return DoctorCheck("wsl", f"not used: {survey.wsl_error}")
-    # Only WSL 1 writes it with a capital.
+    # Only WSL 1 capitalises "Microsoft" in the kernel release.
     if "Microsoft" in (survey.wsl_kernel or ""):
-        fix = "Its system calls are translated and slow. Run `wsl --set-version NAME 2`."
+        fix = "WSL 1 translates system calls, which is slow. Run `wsl --set-version NAME 2`."
         return DoctorCheck("wsl", "this is WSL 1", fix)
     return DoctorCheck("wsl", f"Linux {survey.wsl_kernel}")
 
@@ -85,9 +85,9 @@ def _cores_check(survey: WindowsSurvey, daemon_cores: int | None) -> DoctorCheck
     known_counts = {side: count for side, count in counts.items() if count}
     summary = ", ".join(f"{side} has {count}" for side, count in known_counts.items()) or "unknown"
     fix = (
-        "Runtimes start a thread for each. Set `threads: "
-        f"{min(known_counts.values(), default=1)}`, or "
-        "raise `processors` in %UserProfile%\\.wslconfig and Docker Desktop's CPU limit."
+        "Runtimes start one thread per core. Set `threads: "
+        f"{min(known_counts.values(), default=1)}`, or raise `processors` in "
+        "%UserProfile%\\.wslconfig and Docker Desktop's CPU limit."
     )
     return DoctorCheck("cores", summary, fix if len(set(known_counts.values())) > 1 else None)
 
@@ -98,12 +98,20 @@ def distortion_checks(survey: WindowsSurvey, daemon_cores: int | None) -> Iterat
     if plan := re.search(r"[\da-f-]{36}", (survey.power_plan or "").lower()):
         name = _POWER_SAVING_PLANS.get(plan[0])
         fix = (
-            "It varies clocks, and may give a virtual machine the slower cores. Choose Best "
-            "performance under Settings > Power, or run `powercfg /setactive SCHEME_MIN`."
+            "This plan varies the clock speed, and may give a virtual machine the slower cores. "
+            "Choose Best performance under Settings > Power, or run `powercfg /setactive "
+            "SCHEME_MIN`."
         )
-        yield DoctorCheck("power plan", name or "not one that saves power", fix if name else None)
+        yield DoctorCheck("power plan", name or "not a power-saving plan", fix if name else None)
     if survey.on_battery:
-        yield DoctorCheck("battery", "the computer is unplugged", "Plug it in: it is throttled.")
+        yield DoctorCheck(
+            "battery",
+            "the computer is unplugged",
+            "Plug the computer in, because the CPU is throttled on battery.",
+        )
     if survey.working_folder in _WINDOWS_FILE_SYSTEMS:
-        fix = "Files load slowly from there. For `load`, `first` or a program, work under ~."
+        fix = (
+            "WSL reads files slowly from a Windows drive. To measure `load`, `first` or a "
+            "program, work under ~."
+        )
         yield DoctorCheck("folder", "the working folder is on a Windows drive", fix)

@@ -1,4 +1,4 @@
-"""What provisioning and launching need of a machine, whether it is this one or another."""
+"""Defines `Machine`, the interface through which builds and launches use any machine."""
 
 import abc
 import functools
@@ -20,15 +20,17 @@ CommandWords = Sequence[str | PurePath]
 
 @dataclass(frozen=True)
 class Invocation:
-    """What to start here so that a command runs there."""
+    """A local process to start in order to run a command on a machine."""
 
     command: list[str]
     variables: dict[str, str] = field(default_factory=dict)
-    # Bytes, since on Windows a pipe for text would send CRLF to a remote sh.
+    # Standard input. It is bytes, because a text pipe on Windows would send CRLF to a remote sh.
     input: bytes = b""
 
 
 class Machine(abc.ABC):
+    """A local or remote computer on which environments are built and run."""
+
     name: str
     daemon: DockerDaemon
     is_windows = False
@@ -36,7 +38,7 @@ class Machine(abc.ABC):
     @property
     @abc.abstractmethod
     def identity(self) -> str:
-        """The same for every way to reach one running kernel."""
+        """An id of the running kernel, which is equal for all addresses of one physical machine."""
 
     @property
     @abc.abstractmethod
@@ -56,11 +58,14 @@ class Machine(abc.ABC):
     def interactive_command(
         self, command: CommandWords, without: Sequence[str]
     ) -> tuple[list[str], dict[str, str]]:
-        """The command and the whole environment for a program whose input stays open."""
+        """Returns the local command and its variables for a program whose input stays open.
+
+        The variables are the complete set. `without` names those that the program must not inherit.
+        """
 
     @abc.abstractmethod
     def upload(self, file_set: FileSet) -> str:
-        """Sends the files unless they are there already, and gives their path there."""
+        """Copies the files unless the machine has them, and returns their path on the machine."""
 
     @abc.abstractmethod
     def paths_exist(self, *paths: PurePath) -> bool: ...
@@ -73,10 +78,10 @@ class Machine(abc.ABC):
 
     @abc.abstractmethod
     def timing_lock(self, progress: Progress) -> AbstractContextManager[None]:
-        """Held to build and to measure: either would spoil another run's timings."""
+        """Returns the lock to hold while building or measuring, which would disturb other runs."""
 
     def command_output(self, command: CommandWords) -> str | None:
-        """None if the command is missing or fails."""
+        """Returns the standard output of a command, or None if the command is missing or fails."""
         invocation = self.invocation(command, {})
         try:
             result = subprocess.run(
@@ -93,7 +98,7 @@ class Machine(abc.ABC):
 
     @functools.cached_property
     def gpus(self) -> tuple[Gpu, ...]:
-        # JetPack has an nvidia-smi too, which knows next to nothing.
+        # A Jetson is detected first, because JetPack's nvidia-smi reports almost nothing.
         return (
             (JETSON,)
             if self.paths_exist(PurePath(JETSON_RELEASE))

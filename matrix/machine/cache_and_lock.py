@@ -1,4 +1,4 @@
-"""This machine: its cache folder and its timing lock."""
+"""Locates the cache folder of the local machine, and takes its timing lock."""
 
 import contextlib
 import hashlib
@@ -14,7 +14,7 @@ from matrix.machine import lock_holder
 from matrix.progress import Progress
 
 CACHE_PARTS = ("files", "hub", "venvs", "tensorrt")
-# Every WSL2 distribution runs on one kernel, and has this folder in common with the others.
+# All WSL2 distributions run on one kernel and share this folder.
 _SHARED_IN_WSL = "/mnt/wsl"
 
 
@@ -40,9 +40,10 @@ def _make_folder_for(lock: Path) -> None:
 
 
 def lock_identity() -> str:
-    """The same for every process that takes turns with this one, and for no other."""
+    """Returns an id that is equal for exactly those processes that use the same timing lock."""
     lock = _lock_paths()[0]
-    # Two WSL2 distributions, or two CI jobs, can share a host name and each have a /tmp.
+    # The folder's inode is part of the id, because two WSL2 distributions or two CI jobs can share
+    # a host name and still have separate /tmp folders.
     folder_id: tuple[int, ...] = ()
     with contextlib.suppress(OSError):
         _make_folder_for(lock)
@@ -55,7 +56,11 @@ def lock_identity() -> str:
 
 @contextlib.contextmanager
 def local_timing_lock(progress: Progress) -> Iterator[None]:
-    """Held to build and to measure: either would spoil another run's timings."""
+    """Holds this machine's timing lock, and waits first if another run holds it.
+
+    A run holds the lock while it builds or measures, because both disturb the timings of other
+    runs.
+    """
     import filelock
 
     with contextlib.ExitStack() as locks:

@@ -1,4 +1,4 @@
-"""A container's standard streams."""
+"""Reads and writes the standard streams of a container through the daemon's attach socket."""
 
 import contextlib
 import selectors
@@ -11,13 +11,16 @@ from typing import Any
 from matrix.docker_api.errors import PipeError
 from matrix.machine.daemon import DockerDaemon
 
-# Before each piece: its stream and its size.
+# Docker puts this header before each chunk of output: the stream's number and the chunk's size.
 _HEADER = struct.Struct(">BxxxL")
 _STDOUT = 1
 
 
 class _ThreadSafeTlsSocket:
-    """A TLS socket for a reader and a writer, which OpenSSL does not allow in at once."""
+    """A TLS socket that one thread can read while another thread writes.
+
+    OpenSSL does not allow two threads to use a connection at once, so each call takes a lock.
+    """
 
     def __init__(self, socket: ssl.SSLSocket) -> None:
         self._socket = socket
@@ -26,7 +29,7 @@ class _ThreadSafeTlsSocket:
 
     def _when_ready(self, call: Callable[[memoryview], int], data: memoryview) -> int:
         while True:
-            # Trying comes before waiting: bytes that are decrypted already wake no selector.
+            # Try the call before waiting, because already decrypted bytes do not wake a selector.
             try:
                 with self._lock:
                     return call(data)
@@ -53,7 +56,10 @@ class _ThreadSafeTlsSocket:
 
 @contextlib.contextmanager
 def _pipe_errors_as_os_errors() -> Iterator[None]:
-    """A named pipe has errors of its own, and a RuntimeError once it is closed."""
+    """Converts the errors of a Windows named pipe to the OSError that a socket would raise.
+
+    A named pipe raises PipeError, or RuntimeError after it has been closed.
+    """
     try:
         yield
     except (RuntimeError, PipeError) as error:
@@ -61,12 +67,15 @@ def _pipe_errors_as_os_errors() -> Iterator[None]:
 
 
 class ContainerStreams:
-    """Made before the container starts, so that none of its output is missed."""
+    """The standard streams of a container.
+
+    Create this object before the container starts, so that no output is missed.
+    """
 
     def __init__(self, daemon: DockerDaemon, container: str) -> None:
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         self._stream = daemon.api.attach_socket(container, streams)
-        # The SDK wraps a Unix or TCP socket for reading only.
+        # The SDK's wrapper around a Unix or TCP socket is read-only, so use the socket inside.
         socket = getattr(self._stream, "_sock", self._stream)
         socket.settimeout(None)
         self._socket: Any = (
@@ -87,7 +96,7 @@ class ContainerStreams:
         return bytes(data)
 
     def read(self) -> Iterator[tuple[bool, bytes]]:
-        """Pieces until the container ends, and whether each is from standard output."""
+        """Yields (is_stdout, data) for each chunk of output until the container ends."""
         with contextlib.suppress(EOFError, OSError, ValueError), _pipe_errors_as_os_errors():
             while True:
                 stream, size = _HEADER.unpack(self._read_exactly(_HEADER.size))

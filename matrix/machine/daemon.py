@@ -1,4 +1,4 @@
-"""The connection to a Docker daemon, or to Podman's service."""
+"""Connects to a Docker daemon or a Podman service, and reports what the daemon supports."""
 
 import contextlib
 import functools
@@ -19,6 +19,7 @@ DOCKER_LABEL = "io.repro-matrix"
 
 @contextlib.contextmanager
 def daemon_errors(action: str) -> Iterator[None]:
+    """Converts SDK errors to an EnvironmentFailure: "Docker could not `action`: ..."."""
     import docker
     import urllib3
 
@@ -36,8 +37,10 @@ def daemon_errors(action: str) -> Iterator[None]:
 
 
 class DockerDaemon:
+    """A connection to a Docker daemon or a Podman service, which is opened on first use."""
+
     def __init__(self, locate: Callable[[], dict[str, str]] = default_daemon_variables) -> None:
-        """`locate` gives the variables that point the `docker` command at this daemon."""
+        """`locate` returns the variables that point the `docker` command at this daemon."""
         self._locate = locate
 
     @functools.cached_property
@@ -53,12 +56,12 @@ class DockerDaemon:
         except DaemonError as error:
             return error
         except EnvironmentFailure as failure:
-            # Its machine knows of none.
+            # `locate` found no daemon on the machine.
             return NoDaemonError(*str(failure).partition(". ")[::2])
 
     @property
     def connection_error(self) -> DaemonError | None:
-        """Why it cannot be used, with the fix."""
+        """The reason why the daemon cannot be used, or None if the connection works."""
         return self._connection if isinstance(self._connection, DaemonError) else None
 
     @property
@@ -67,7 +70,10 @@ class DockerDaemon:
 
     @property
     def exists(self) -> bool:
-        """True of a faulty one too: its fault is to be reported, not worked around."""
+        """Whether a daemon exists, even a broken one.
+
+        A broken daemon must be reported, not silently replaced by virtualenvs.
+        """
         return not isinstance(self.connection_error, NoDaemonError)
 
     def _require_connection(self) -> tuple[Any, dict[str, Any]]:
@@ -85,11 +91,12 @@ class DockerDaemon:
 
     @functools.cached_property
     def reaper_label(self) -> dict[str, str]:
+        """The label that marks a container or volume for removal if this process is killed."""
         return janitor.start_reaper(self.variables)
 
     @property
     def components(self) -> dict[str, str]:
-        """The release of each of its parts, by name."""
+        """The version of each component of the daemon, such as runc, by name."""
         parts = self._require_connection()[1].get("Components") or ()
         return {part["Name"]: part.get("Version", "") for part in parts}
 
@@ -99,7 +106,7 @@ class DockerDaemon:
 
     @property
     def architecture(self) -> str:
-        """As images name it, such as amd64."""
+        """The daemon's CPU architecture as image manifests name it, such as amd64."""
         return str(self._require_connection()[1]["Arch"])
 
     @functools.cached_property
@@ -116,19 +123,25 @@ class DockerDaemon:
 
     @property
     def has_cgroups(self) -> bool:
-        """Without them it takes a limit, may say nothing, and sets none."""
+        """Whether the daemon can enforce resource limits.
+
+        Without cgroups, a daemon accepts a limit and ignores it, sometimes without a warning.
+        """
         is_rootless_on_v1 = self.is_rootless and self.info.get("CgroupVersion") == "1"
         return self.info.get("CgroupDriver") != "none" and not is_rootless_on_v1
 
     @property
     def is_desktop(self) -> bool:
-        """In a virtual machine on this one, as Docker Desktop, colima and Podman's machine are."""
+        """Whether the daemon runs in a local virtual machine, as with Docker Desktop or colima."""
         is_local = self.variables["DOCKER_HOST"].startswith(("unix:", "npipe:"))
         is_docker_desktop = "Docker Desktop" in self.info.get("OperatingSystem", "")
         return is_docker_desktop or (is_local and sys.platform != "linux")
 
     def now(self) -> float:
-        """By its own clock. That of a virtual machine that has slept can be hours behind ours."""
+        """Returns the time on the daemon's clock.
+
+        The clock of a virtual machine that has slept can be hours behind the local clock.
+        """
         return datetime.fromisoformat(self.api.info()["SystemTime"]).timestamp()
 
     def find_image(self, name: str) -> Any | None:
@@ -141,9 +154,13 @@ class DockerDaemon:
 
 
 def run_labels(daemon: DockerDaemon) -> dict[str, str]:
+    """Returns the labels by which cleanup finds the containers of this run."""
     return {DOCKER_LABEL: "run", f"{DOCKER_LABEL}.lock": lock_identity(), **daemon.reaper_label}
 
 
 def same_lock_filter() -> dict[str, str]:
-    """A filter. Another lock's containers may belong to a run that is going on."""
+    """Returns a Docker filter for containers that were started under this process's timing lock.
+
+    Containers of another lock may belong to a run that is still in progress.
+    """
     return {"label": f"{DOCKER_LABEL}.lock={lock_identity()}"}

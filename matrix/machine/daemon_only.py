@@ -1,4 +1,4 @@
-"""Another machine of which only the daemon can be reached."""
+"""Implements `Machine` for a remote computer that offers a Docker daemon but no shell."""
 
 import contextlib
 import functools
@@ -15,6 +15,8 @@ from matrix.progress import Progress
 
 
 class DaemonOnlyMachine(Machine):
+    """A remote machine on which every query runs in a short-lived container of `small_image`."""
+
     def __init__(self, name: str, daemon: DockerDaemon, small_image: str) -> None:
         self.name = name
         self.daemon = daemon
@@ -22,7 +24,8 @@ class DaemonOnlyMachine(Machine):
 
     def _no_shell(self, *_: Any, **__: Any) -> NoReturn:
         raise EnvironmentFailure(
-            f"{self.name} is a daemon, which only runs containers. Name its SSH host instead."
+            f"{self.name} is a Docker daemon, which only runs containers. Set `machine` to the "
+            "SSH host instead."
         )
 
     cache_folder = invocation = interactive_command = upload = paths_exist = remove = make_empty = (
@@ -83,7 +86,7 @@ class DaemonOnlyMachine(Machine):
         from matrix.machine.container_streams import ContainerStreams
 
         volumes = {remote_lock.LOCK_FOLDER: {"bind": remote_lock.LOCK_FOLDER}}
-        # The daemon makes a missing folder for root alone.
+        # If the folder is missing, the daemon creates it so that only root can write to it.
         command = ["sh", "-c", f"chmod 777 {remote_lock.LOCK_FOLDER}; {remote_lock.LOCK_SCRIPT}"]
         with self._container(command, volumes=volumes, stdin_open=True, auto_remove=True) as holder:
             with daemon_errors(f"lock {self.name}"):

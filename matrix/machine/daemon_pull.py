@@ -1,4 +1,4 @@
-"""Pulls an image, with its progress, and says why it could not."""
+"""Pulls a Docker image, reports the progress, and adds advice to a registry's errors."""
 
 import re
 import time
@@ -14,19 +14,20 @@ _ACCESS_DENIED = r"unauthorized|denied|authoriz|authenticat|no basic auth|forbid
 _ADVICE = {
     r"toomanyrequests|rate limit": "Run `docker login`, or give the daemon a registry mirror.",
     r"no matching manifest|no match for platform|no image found in": (
-        "It is not published for the daemon's processor."
+        "The image is not published for the daemon's processor."
     ),
     r"no space left": "Free some space on the daemon's disk, as `matrix clean` does.",
     r"x509|HTTP response to HTTPS": "The daemon must trust the registry: see its certs.d folder.",
     r"dial tcp|proxyconnect|timeout|deadline exceeded": (
-        "The daemon cannot reach the registry. It has proxy settings of its own."
+        "The daemon cannot reach the registry. Check the daemon's proxy settings, which are "
+        "separate from your shell's."
     ),
-    r"manifest unknown|not found": "Check the name and the tag, or build it.",
+    r"manifest unknown|not found": ("Check the name and the tag, or build the image."),
 }
 
 
 def registry_advice(daemon: DockerDaemon, message: str) -> str:
-    """What to do about a registry's error, if anything is known."""
+    """Returns the advice for a registry's error message, or "" if the message is not recognised."""
     from matrix.docker_api.logins import login_advice
 
     for pattern, advice in _ADVICE.items():
@@ -42,7 +43,8 @@ def _pull_with_progress(daemon: DockerDaemon, name: str, report: Callable[[str],
     next_report = 0.0
     with daemon_errors(f"pull {name}"):
         for chunk in daemon.api.pull(name, stream=True, decode=True):
-            # The request succeeds once the pull has begun, so a later fault is only in the stream.
+            # The HTTP request succeeds once the pull starts, so later errors appear only in the
+            # stream.
             if error := chunk.get("error") or chunk.get("errorDetail", {}).get("message"):
                 raise EnvironmentFailure(f"Docker could not pull {name}: {error}")
             detail = chunk.get("progressDetail") or {}
@@ -62,6 +64,8 @@ def pull_image(
         _pull_with_progress(daemon, name, report)
     except EnvironmentFailure as failure:
         message = secrets.redact(str(failure)).rstrip(".")
-        base_advice = "MATRIX_BASE names another base." if name == default_base_image() else ""
+        base_advice = (
+            ("Set MATRIX_BASE to use another base image.") if name == default_base_image() else ""
+        )
         sentences = (f"{message}.", registry_advice(daemon, message), base_advice)
         raise EnvironmentFailure(" ".join(filter(None, sentences))) from failure

@@ -1,4 +1,4 @@
-"""Reads the energy counters of a machine, on that machine."""
+"""Reads the energy counters of a machine through a small program that runs on that machine."""
 
 import contextlib
 import json
@@ -15,19 +15,21 @@ _POWERCAP = "/sys/class/powercap"
 
 
 class EnergyUnavailable(Exception):
-    """Why there is no figure. None is ever estimated."""
+    """Energy cannot be measured, for the reason in the message. Energy is never estimated."""
 
 
 @dataclass(frozen=True)
 class EnergyCounterValues:
-    # By counter, such as package-0 or gpu-0, since the meter was opened.
+    """One reading of all the energy counters of a machine."""
+
+    # The energy used since the meter was opened, by counter name, such as package-0 or gpu-0.
     joules: dict[str, float | None]
     seconds: float
-    # For `cpu` and `gpu`, why it has no counter.
+    # For each of `cpu` and `gpu` that has no counter, the reason.
     missing: dict[str, str]
 
     def since(self, earlier: "EnergyCounterValues") -> tuple[dict[str, float], float]:
-        """The joules of each counter, and the seconds that they took."""
+        """Returns the joules of each counter and the seconds since an earlier reading."""
         used = {}
         for name, now in self.joules.items():
             before = earlier.joules[name]
@@ -38,6 +40,8 @@ class EnergyCounterValues:
 
 
 class MachineEnergyMeter:
+    """Starts the program that reads the counters on a machine, and requests readings from it."""
+
     def __init__(self, machine: Machine) -> None:
         source = resources.files("matrix.runner").joinpath("probes", "energy.py")
         root = os.environ.get("MATRIX_POWERCAP") or _POWERCAP
@@ -61,7 +65,7 @@ class MachineEnergyMeter:
         assert self._process.stdin and self._process.stdout
         with contextlib.suppress(OSError):
             self._process.stdin.write(b"\n")
-            # A login script may print first.
+            # Skip any lines that a login script printed.
             for line in self._process.stdout:
                 if line.startswith(b'{"joules"'):
                     return EnergyCounterValues(**json.loads(line))

@@ -1,4 +1,4 @@
-"""Files that an environment needs, identified by content so that they are sent only once."""
+"""Identifies an environment's files by content, so that each file is uploaded only once."""
 
 import contextlib
 import hashlib
@@ -27,6 +27,7 @@ def text_hash(*parts: str) -> str:
 
 
 def files_under(folder: Path) -> list[str]:
+    """Returns the sorted relative paths of a folder's files, without .git and __pycache__."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return sorted(path.as_posix() for path in paths if not {".git", "__pycache__"} & {*path.parts})
 
@@ -38,17 +39,17 @@ def _size_and_time(path: Path) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class FileSet:
-    """A file or folder at `path`, and any files that must stay beside it."""
+    """A file or folder at `path`, together with any files that must stay next to it."""
 
     path: Path
-    # Relative to the parent of `path`.
+    # The name and SHA-256 of each file. Names are relative to the parent of `path`.
     hashes: tuple[tuple[str, str], ...]
 
-    # The size and time of each file when it was hashed. Empty for generated content.
+    # The size and last change time of each file when it was hashed. Empty for generated content.
     stamps: tuple[tuple[int, int], ...] = field(default=(), compare=False)
 
     def require_unchanged(self) -> None:
-        """Samples of two contents must never be pooled."""
+        """Raises if a file changed after hashing, so that timings of two versions never mix."""
         for (name, digest), stamp in zip(self.hashes, self.stamps, strict=False):
             path = self.path.parent / name
             if not path.is_file() or (_size_and_time(path) != stamp and file_hash(path) != digest):
@@ -56,15 +57,17 @@ class FileSet:
 
     @property
     def digest(self) -> str:
+        """A short hash of the names and contents of all the files."""
         return text_hash(*(part for pair in self.hashes for part in pair))[:24]
 
     @property
     def content_hash(self) -> str:
-        """The SHA-256 of the file itself, whatever it is called."""
+        """The SHA-256 of the first file's content, which does not depend on the file's name."""
         return self.hashes[0][1]
 
 
 def file_set_of(path: Path, companions: Iterable[str] = ()) -> FileSet:
+    """Hashes a file or folder, and the `companions`, which are named relative to its parent."""
     names = [f"{path.name}/{name}" for name in files_under(path)] if path.is_dir() else [path.name]
     paths = {name: path.parent / name for name in (*names, *companions)}
     stamps = tuple(map(_size_and_time, paths.values()))
@@ -72,7 +75,7 @@ def file_set_of(path: Path, companions: Iterable[str] = ()) -> FileSet:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Another run that shares the cache sees all of it or none."""
+    """Writes a file so that another run that shares the cache never reads it partly written."""
     require_writable_cache(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
@@ -80,14 +83,15 @@ def write_atomically(path: Path, data: bytes) -> None:
     try:
         os.replace(partial.name, path)
     except PermissionError:
-        # Windows replaces no open file, and another thread or run may have just put it there.
+        # Windows cannot replace an open file. That is harmless if another thread or run has just
+        # written the same content.
         os.remove(partial.name)
         if not path.is_file() or path.read_bytes() != data:
             raise
 
 
 def store_in_cache(name: str, data: bytes) -> FileSet:
-    """Puts generated content in the cache."""
+    """Writes generated content to the cache, under its hash."""
     digest = hashlib.sha256(data).hexdigest()
     path = cache_folder("files") / digest[:24] / name
     if not path.is_file() or path.stat().st_size != len(data):
@@ -97,13 +101,16 @@ def store_in_cache(name: str, data: bytes) -> FileSet:
 
 @contextlib.contextmanager
 def pack_as_tar(file_set: FileSet) -> Iterator[IO[bytes]]:
-    """A tar file whose last member is COMPLETE, so that a copy that was cut short lacks it."""
+    """Yields a tar file of the files.
+
+    The last entry is COMPLETE_MARKER, so an interrupted copy lacks the marker.
+    """
     with tempfile.TemporaryFile() as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
             for name, _ in file_set.hashes:
                 path = file_set.path.parent / name
                 entry = tarfile.TarInfo(name)
-                # Readable by whichever user an image runs as.
+                # The file must be readable by whichever user the container runs as.
                 entry.mode = 0o755 if os.access(path, os.X_OK) else 0o644
                 entry.size = path.stat().st_size
                 with path.open("rb") as content:

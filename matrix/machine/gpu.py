@@ -1,11 +1,11 @@
-"""How to ask a machine for its NVIDIA GPUs."""
+"""Lists the NVIDIA GPUs of a machine by running nvidia-smi."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-# One unknown field fails the whole query. Drivers before 510 lack compute_cap, and from 595 on
-# driver_version is deprecated in favour of kmd_version.
+# The queries are tried in order, because one unknown field fails a whole query. Drivers before 510
+# lack compute_cap. From 595 on, kmd_version replaces the deprecated driver_version.
 _QUERIES = [
     ["nvidia-smi", f"--query-gpu=name,{fields},uuid", "--format=csv,noheader"]
     for fields in ("driver_version,compute_cap", "kmd_version,compute_cap", "driver_version")
@@ -16,6 +16,8 @@ JETSON_RELEASE = "/etc/nv_tegra_release"
 
 @dataclass(frozen=True)
 class Gpu:
+    """One NVIDIA GPU. `architecture` is its compute capability, such as "8.6"."""
+
     name: str
     driver: str | None = None
     architecture: str | None = None
@@ -23,7 +25,10 @@ class Gpu:
 
     @property
     def is_data_centre_gpu(self) -> bool:
-        """Only these can use the newer libcuda that a CUDA image carries for old drivers."""
+        """Whether this is a data-centre GPU.
+
+        Only such GPUs can use the newer libcuda that a CUDA image includes for old drivers.
+        """
         return bool(re.search(r"Tesla|^(NVIDIA )?(A|B|GB|GH|H|L)\d+[A-Z]?\b", self.name))
 
 
@@ -31,7 +36,11 @@ JETSON = Gpu("Jetson")
 
 
 def parse_gpus(text: str) -> tuple[Gpu, ...]:
-    """Values are known by their shape, since a driver may put a remark in place of any."""
+    """Parses the CSV output of nvidia-smi.
+
+    Each value is recognised by its format, because a driver may print a remark in place of any
+    value.
+    """
 
     def find(pattern: str, cells: list[str]) -> str | None:
         return next((cell for cell in cells if re.fullmatch(pattern, cell)), None)
@@ -45,7 +54,7 @@ def parse_gpus(text: str) -> tuple[Gpu, ...]:
 
 
 def list_gpus(output_of: Callable[[list[str]], str | None]) -> tuple[Gpu, ...]:
-    """The GPUs in nvidia-smi's order. `output_of` runs a command on the machine."""
+    """Returns the GPUs in nvidia-smi's order. `output_of` runs a command on the machine."""
     without_driver: tuple[Gpu, ...] = ()
     for query in _QUERIES:
         gpus = parse_gpus(output_of(query) or "")

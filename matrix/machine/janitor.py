@@ -1,6 +1,7 @@
-"""Removes a killed run's containers and volumes. Those never started cannot remove themselves.
+"""Removes the containers and volumes that a killed run leaves behind.
 
-It is a process of its own, which does nothing until its input ends: that is when matrix has gone.
+A container that was never started cannot remove itself, so this module runs as a separate process,
+the reaper. The reaper waits until its standard input closes, which happens when matrix is killed.
 """
 
 import atexit
@@ -12,12 +13,12 @@ import time
 import uuid
 
 OWNER_LABEL = "io.repro-matrix.owner"
-# A request that was on its way at the kill may still create a container.
+# Clean up twice, because a request sent just before the kill may still create a container.
 _CLEANUP_DELAY_SECONDS = (1, 10)
 
 
 def start_reaper(daemon_variables: dict[str, str]) -> dict[str, str]:
-    """Gives the label that puts a container in its care."""
+    """Starts the reaper, and returns the label that marks a container or volume for removal."""
     owner = uuid.uuid4().hex
     process = subprocess.Popen(
         [sys.executable, "-P", __file__, owner],

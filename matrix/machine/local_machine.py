@@ -1,4 +1,4 @@
-"""This machine, as a `Machine`."""
+"""Implements `Machine` for the computer on which matrix itself runs."""
 
 import os
 import shutil

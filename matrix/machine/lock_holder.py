@@ -1,4 +1,4 @@
-"""Says which run holds a timing lock, through a note that the holder leaves beside the lock."""
+"""Tells a waiting run who holds the timing lock, using a note file next to the lock file."""
 
 import contextlib
 import os
@@ -10,18 +10,19 @@ from pathlib import Path
 
 HOLDER_FILE = "timing.holder"
 _MAX_NOTE_LENGTH = 300
-# The time at which the lock was taken, and a description of the run.
+# A note holds the Unix time at which the lock was taken, and a description of the run.
 _NOTE_FORMAT = re.compile(r"(\d{1,12}) (.+)")
 
 
 def _describe_this_run() -> str:
-    """Other users can read the note, so it leaves out the arguments."""
+    """Describes this process without its arguments, because other users can read the note."""
     command = next((word for word in sys.argv[1:2] if word.isalpha()), "run")
     return f"matrix {command} (process {os.getpid()}, in {os.getcwd()})"
 
 
 @contextlib.contextmanager
 def record_holder(lock: Path) -> Iterator[None]:
+    """Writes a note about this run next to the lock, and removes the note on exit."""
     note = lock.with_name(HOLDER_FILE)
     with contextlib.suppress(OSError):
         # Anyone can write to this folder, so an existing file or link is never opened.
@@ -36,6 +37,7 @@ def record_holder(lock: Path) -> Iterator[None]:
 
 
 def read_holder(lock: Path) -> str:
+    """Returns the note of the run that holds the lock, or "" if there is no readable note."""
     note = lock.with_name(HOLDER_FILE)
     with contextlib.suppress(OSError):
         if note.is_file() and not note.is_symlink():
@@ -52,5 +54,5 @@ def waiting_message(machine: str, note: str) -> str:
         duration = f" for {seconds:.0f} s" if seconds < 120 else f" for {seconds / 60:.0f} min"
     return (
         f"Waiting: {holder} has been building or timing on {machine}{duration}. "
-        "This run starts when that one ends, since each would spoil the other's timings."
+        "This run starts afterwards, because the two runs would disturb each other's timings."
     )

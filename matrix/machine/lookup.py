@@ -1,4 +1,4 @@
-"""From the `machine` setting to a machine, and the locks of all that a run uses."""
+"""Finds the `Machine` for a `machine` setting, and locks all the machines that a run uses."""
 
 import contextlib
 import functools
@@ -24,6 +24,7 @@ LOCAL_MACHINE = LocalMachine(DockerDaemon())
 
 @functools.cache
 def machine_at(address: str | None) -> Machine:
+    """Returns the machine for an SSH host, a daemon URL, a Docker context or a WSL address."""
     if address in (None, "local"):
         return LOCAL_MACHINE
     assert address
@@ -35,7 +36,7 @@ def machine_at(address: str | None) -> Machine:
     if "://" not in url or url.startswith("ssh://"):
         return SshMachine(url)
     daemon = DockerDaemon(lambda: {"DOCKER_HOST": url, "DOCKER_CONTEXT": "", **certificates})
-    # Behind a local socket is this machine, or a virtual one that shares its processor.
+    # A local socket leads to this machine, or to a virtual machine that shares its processor.
     return (
         LocalMachine(daemon)
         if url.startswith(LOCAL_SCHEMES)
@@ -44,7 +45,7 @@ def machine_at(address: str | None) -> Machine:
 
 
 def default_machine() -> Machine:
-    """Where containers run when the spec does not say."""
+    """Returns the machine on which containers run when the spec does not name a machine."""
     return machine_at(remote_daemon_address())
 
 
@@ -57,6 +58,7 @@ def machine_of(settings: Settings) -> Machine:
 
 
 def default_launcher(address: str | None = None) -> str:
+    """Returns the launcher to use on a machine when the spec does not name a launcher."""
     if not address and (override := os.environ.get("MATRIX_LAUNCHER")):
         return override
     machine = machine_at(address or remote_daemon_address())
@@ -72,7 +74,10 @@ def default_launcher(address: str | None = None) -> str:
 def lock_machines(
     machines: Iterable[Machine], progress: Progress
 ) -> Iterator[dict[Machine, EnvironmentFailure]]:
-    """Holds each physical machine once. Gives those that could not be reached."""
+    """Holds the timing lock of each physical machine once.
+
+    Yields the machines that could not be reached or locked, each with its error.
+    """
     failures: dict[Machine, EnvironmentFailure] = {}
     by_identity: dict[str, list[Machine]] = {}
     for machine in dict.fromkeys(machines):
@@ -81,7 +86,7 @@ def lock_machines(
         except EnvironmentFailure as failure:
             failures[machine] = failure
     with contextlib.ExitStack() as locks:
-        # In one order everywhere, so that two runs never wait for each other.
+        # Every run takes the locks in the same order, which prevents deadlocks.
         for identity in sorted(by_identity):
             try:
                 holder = (

@@ -1,4 +1,7 @@
-"""Another machine's timing lock, held by a shell there for as long as it hears from us."""
+"""Holds the timing lock of a remote machine through a shell script that runs there.
+
+The script releases the lock when its input closes or when the heartbeats from this process stop.
+"""
 
 import contextlib
 import threading
@@ -9,7 +12,8 @@ from matrix.machine.lock_holder import HOLDER_FILE, waiting_message
 from matrix.progress import Progress
 
 LOCK_FOLDER = "/tmp/repro-matrix"
-# The same file that matrix locks when it runs there itself. A holder may remove it on leaving.
+# The script locks the same file as a matrix process on that machine does. A holder may delete the
+# file on release, so the script checks that the file it has locked is still in place.
 LOCK_SCRIPT = f"""
 umask 0; mkdir -p {LOCK_FOLDER}; lock={LOCK_FOLDER}/timing.lock; note={LOCK_FOLDER}/{HOLDER_FILE}
 holder() {{ [ -f $note ] && [ ! -h $note ] && head -c 300 $note | head -n 1; }}
@@ -27,7 +31,10 @@ _HEARTBEAT_SECONDS = 10
 def acquire_remote_lock(
     machine: str, output: Iterable[bytes], write: Callable[[bytes], object], progress: Progress
 ) -> threading.Event:
-    """Returns once SCRIPT has the lock. Setting the event stops the heartbeat."""
+    """Waits until LOCK_SCRIPT holds the lock, and then starts to send heartbeats.
+
+    `output` and `write` are the script's streams. Set the returned event to stop the heartbeats.
+    """
     for chunk in output:
         lines = chunk.decode(errors="replace").splitlines()
         for line in (line for line in lines if line.startswith("waiting ")):
@@ -36,7 +43,7 @@ def acquire_remote_lock(
             break
     else:
         raise EnvironmentFailure(
-            f"{machine} cannot be locked for timing. It needs Linux with flock."
+            f"{machine} cannot be locked for timing. The machine needs Linux with flock."
         )
     released = threading.Event()
 

@@ -1,4 +1,7 @@
-"""A Linux machine of which we have only a shell: nothing of our disk is used there."""
+"""Implements the common part of Linux machines that are reached through a shell: SSH and WSL.
+
+Such a machine does not use the local disk, so every file that it needs is uploaded.
+"""
 
 import abc
 import functools
@@ -16,7 +19,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine.base import BOOT_ID_PATH, CommandWords, Invocation, Machine
 from matrix.machine.file_set import COMPLETE_MARKER, FileSet, pack_as_tar
 
-# As in pyproject.toml.
+# Keep this equal to the version in pyproject.toml.
 MIN_UV_VERSION = "0.10"
 _PROBE_SCRIPT = f"""
 echo "@identity $(cat {BOOT_ID_PATH})"
@@ -31,7 +34,10 @@ def _command_line(command: CommandWords) -> str:
 
 
 def sh_command(script: str) -> list[str]:
-    """Its words hold nothing that tcsh, fish or a Windows command line would change."""
+    """Returns a command that runs `script` in sh.
+
+    The script is escaped so that tcsh, fish or a Windows command line passes it on unchanged.
+    """
     escaped = re.sub(
         rb"[^ -~]|[!'\"\\]", lambda match: b"\\0%03o" % match[0][0], os.fsencode(script)
     ).decode()
@@ -39,7 +45,9 @@ def sh_command(script: str) -> list[str]:
 
 
 class ShellMachine(Machine):
-    # More lines that print "@NAME VALUE".
+    """A Linux machine on which every operation runs as a sh script."""
+
+    # A subclass can add script lines that print "@NAME VALUE". `_fact` returns the values.
     probe = ""
 
     def __init__(self) -> None:
@@ -48,13 +56,13 @@ class ShellMachine(Machine):
 
     @abc.abstractmethod
     def _launch_command(self, script: str) -> list[str]:
-        """What to start here so that sh runs the script there."""
+        """Returns the local command that makes sh run the script on the machine."""
 
     @abc.abstractmethod
     def _explain_unreachable(
         self, outcome: OSError | subprocess.CompletedProcess[bytes]
     ) -> str | None:
-        """The cause and its fix, or None where only the script failed."""
+        """Returns why the machine could not be reached, with the fix, or None if it was reached."""
 
     def _run(
         self, script: str, stdin: IO[bytes] | None = None
@@ -91,10 +99,14 @@ class ShellMachine(Machine):
 
     @property
     def connection_error(self) -> str | None:
-        """Why it cannot be reached."""
+        """The reason why the machine cannot be reached, or None if the connection works."""
         return str(self._facts) if isinstance(self._facts, EnvironmentFailure) else None
 
     def _fact(self, name: str, error_if_missing: str = "") -> str:
+        """Returns a value that the probe script printed.
+
+        The value is required if an error is given.
+        """
         if isinstance(self._facts, EnvironmentFailure):
             raise self._facts
         if error_if_missing and not self._facts.get(name):
@@ -107,7 +119,10 @@ class ShellMachine(Machine):
 
     @property
     def python(self) -> str:
-        return self._fact("python", "has no python3. Install it, or name one with `interpreter`.")
+        return self._fact(
+            "python",
+            "has no python3. Install Python, or set `interpreter` to the path of a Python.",
+        )
 
     @functools.cached_property
     def _installed_uv(self) -> str:
@@ -115,7 +130,7 @@ class ShellMachine(Machine):
         make = _command_line([self.python, "-m", "venv", "--clear", tools])
         install = _command_line([tools / "bin/pip", "install", "--quiet", f"uv>={MIN_UV_VERSION}"])
         self._run_checked(
-            "install uv, for which its Python needs venv (apt install python3-venv)",
+            "install uv, which needs Python's venv module (apt install python3-venv)",
             f"{_command_line(['test', '-x', tools / 'bin/uv'])} || ({make} && {install})",
         )
         return str(tools / "bin/uv")
@@ -137,7 +152,8 @@ class ShellMachine(Machine):
         )
 
     def invocation(self, command: CommandWords, variables: dict[str, str]) -> Invocation:
-        # On standard input, since a command line would show credentials to everyone there.
+        # The script goes to standard input, because other users can see a command line and the
+        # variables may hold credentials.
         exports = "".join(
             f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()
         )

@@ -1,4 +1,4 @@
-"""A Linux machine that is reached through the user's own `ssh` and its configuration."""
+"""Implements `Machine` for a Linux host that is reached with the user's `ssh` and its config."""
 
 import atexit
 import contextlib
@@ -18,7 +18,7 @@ from matrix.progress import Progress
 
 _OPTIONS = (
     *("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=5", "ServerAliveCountMax=4"),
-    # The user's config may forward a port that their own session holds, or start tmux.
+    # The user's config may forward a port that is already in use, or start tmux.
     *("ExitOnForwardFailure=no", "RemoteCommand=none"),
 )
 SSH_FAILED = 255
@@ -32,7 +32,7 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
 """
 
     def __init__(self, address: str) -> None:
-        """`address` is what `ssh` takes, or ssh://[USER@]HOST[:PORT][/DAEMON_SOCKET]."""
+        """`address` is an `ssh` destination, or ssh://[USER@]HOST[:PORT][/DAEMON_SOCKET]."""
         super().__init__()
         url = urllib.parse.urlsplit(address)
         is_url = url.scheme == "ssh"
@@ -42,7 +42,7 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
 
     def _launch_command(self, script: str, *options: str) -> list[str]:
         settings = [word for option in _OPTIONS for word in ("-o", option)]
-        # Whatever the login shell is, it only has to start sh.
+        # The login shell only has to start sh, so any login shell works.
         line = shlex.join(sh_command(script))
         return ["ssh", "-T", *settings, *options, "--", self._destination, line]
 
@@ -60,7 +60,10 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         )
 
     def _start_in_background(self, script: str, *options: str) -> "subprocess.Popen[bytes]":
-        """It ends when its input does, so it cannot outlive us. Ctrl-C does not reach it."""
+        """Starts a script in a new session, which Ctrl-C does not reach.
+
+        The script must exit when its input closes, so that it cannot outlive matrix.
+        """
         pipe = subprocess.PIPE
         command = self._launch_command(script, *options)
         return subprocess.Popen(
@@ -73,6 +76,7 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         )
 
     def _open_tunnel(self) -> dict[str, str]:
+        """Forwards the daemon's socket, and returns the variables that point `docker` at it."""
         if self.connection_error:
             raise DaemonError(*self.connection_error.rpartition(". ")[::2])
         remote_socket = self._socket or self._fact(
@@ -91,7 +95,7 @@ for s in "${host#unix://}" /var/run/docker.sock "$XDG_RUNTIME_DIR/podman/podman.
         if not any(b"@ready" in line for line in self._forwarder.stdout or ()):
             raise DaemonError(
                 f"ssh could not forward the daemon's socket from {self.name}",
-                "Its sshd must allow that: see AllowStreamLocalForwarding.",
+                "Set AllowStreamLocalForwarding to yes in the sshd configuration of that machine.",
             )
         return {
             "DOCKER_HOST": f"{scheme}://{local_address}",

@@ -1,6 +1,6 @@
-"""The other side of one Windows computer: a WSL distribution, or Windows as seen from one.
+"""Implements `Machine` for a WSL distribution used from Windows, and for Windows used from WSL.
 
-Both sides have one processor, so they take turns under one lock and are paired.
+Windows and WSL share one processor, so they use one timing lock and their timings are paired.
 """
 
 import subprocess
@@ -13,15 +13,18 @@ from matrix.machine.local_machine import LocalMachine
 from matrix.machine.shell import ShellMachine, sh_command
 from matrix.progress import Progress
 
-# wsl.exe's own failure is -1, where a Linux program has at most 255.
+# wsl.exe exits with -1 when it fails itself. The exit code of a Linux program is at most 255.
 _WSL_FAILURE_CODE = 2**32 - 1
 
 
 class WslMachine(ShellMachine):
-    """Files are copied to its own disk: through /mnt/c, loading would seem slow."""
+    """A WSL distribution, used from Windows.
+
+    Files are copied to the distribution's disk, because reading through /mnt/c would slow loading.
+    """
 
     def __init__(self, name: str, windows: Machine) -> None:
-        """Without a name, it is the default distribution."""
+        """An empty `name` selects the default distribution."""
         super().__init__()
         self.name = f"WSL's {name or 'default distribution'}"
         self.daemon = windows.daemon
@@ -36,11 +39,12 @@ class WslMachine(ShellMachine):
     ) -> str | None:
         if isinstance(outcome, OSError):
             return (
-                f"wsl.exe cannot start: {outcome.strerror}. It needs Windows, and `wsl --install`."
+                f"wsl.exe cannot start: {outcome.strerror}. Run matrix on Windows, after `wsl "
+                "--install`."
             )
         if outcome.returncode != _WSL_FAILURE_CODE:
             return None
-        # It speaks UTF-16, unless WSL_UTF8 is set.
+        # wsl.exe writes UTF-16 unless WSL_UTF8 is set.
         output = (outcome.stdout + outcome.stderr).replace(b"\0", b"").decode(errors="replace")
         cause = " ".join(output.split()).rstrip(".")
         return f"{self.name} cannot be reached: {cause}. `wsl --list` names the distributions."
@@ -55,7 +59,10 @@ class WslMachine(ShellMachine):
 
 
 class WindowsHostMachine(LocalMachine):
-    """WSL starts a Windows program itself, which then reads our files as a network share."""
+    """Windows, used from inside WSL.
+
+    WSL starts Windows programs directly, and they read the files of WSL as a network share.
+    """
 
     name = "Windows"
 
@@ -63,5 +70,6 @@ class WindowsHostMachine(LocalMachine):
         if path := self.command_output(["wslpath", "-w", file_set.path]):
             return path.rstrip("\n")
         raise EnvironmentFailure(
-            f"wslpath cannot give Windows a name for {file_set.path}. It works only inside WSL."
+            f"wslpath cannot convert {file_set.path} to a Windows path. wslpath works only inside "
+            "WSL."
         )

@@ -1,6 +1,6 @@
-"""Carries out plans: from each environment to an image or a Python that can be launched.
+"""Runs the planned builds, which give each environment an image or a Python to launch.
 
-`provision` does this for a run, and `build_ahead` for `matrix build`.
+A run calls `provision`, and `matrix build` calls `build_all_environments`.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ _PARALLEL_BUILDS = 3
 def _for_environment(
     resolved: ResolvedEnvironment, shared: BuildResult, log: BuildLog
 ) -> BuildResult:
-    """Adds what belongs to one environment rather than to the build that it shares."""
+    """Returns the shared build result with one environment's changes, such as its `overlay`."""
     build, settings = resolved.build, resolved.environment.settings
     built = build.for_environment(shared, settings, log)
     requirements = [
@@ -46,7 +46,10 @@ def _for_environment(
 def provision(
     environments: list[ResolvedEnvironment], progress: Progress, repository: str | None = None
 ) -> dict[str, BuildResult | EnvironmentFailure]:
-    """Builds each distinct thing once. A failure belongs to the environments that needed it."""
+    """Runs each distinct build once, and returns the result for each environment by name.
+
+    A failed build is returned as an EnvironmentFailure for every environment that needs the build.
+    """
     first_by_build = {
         resolved.build: resolved
         for resolved in reversed(environments)
@@ -73,7 +76,7 @@ def provision(
         except OSError as error:
             return log.failure(str(error))
         seconds = round(time.monotonic() - start_time)
-        # Your own Dockerfile is always built, mostly from Docker's cache.
+        # A user's Dockerfile is built on every run, so report the build only if it took time.
         if needs_build and (seconds or not settings.dockerfile):
             progress.note(f"Built {name} in {seconds} s")
         return dataclasses.replace(built, log=log.text)
@@ -83,7 +86,7 @@ def provision(
             resolved for resolved in environments if first_by_build.get(resolved.build) is resolved
         ]
         pending = pool.map_async(try_build, ordered, 1)
-        # On Windows, Ctrl-C does not end a wait.
+        # Poll, because Ctrl-C does not interrupt an unlimited wait on Windows.
         while not pending.ready():
             pending.wait(0.2)
         built = dict(zip((resolved.build for resolved in ordered), pending.get(), strict=True))
@@ -104,6 +107,8 @@ def provision(
 
 @dataclass(frozen=True)
 class BuildOutcome:
+    """The result of `matrix build` for one environment. `status` is ok, failed or skipped."""
+
     name: str
     status: str
     launcher: str
@@ -123,7 +128,10 @@ def _outcome(
 
 
 def build_all_environments(spec: Spec, push: bool, progress: Progress) -> list[BuildOutcome]:
-    """Builds what is not cached. With `push`, the images then go to the spec's registry."""
+    """Builds every environment that is not cached.
+
+    With `push`, also pushes the images to the spec's registry.
+    """
     repository = spec.run.registry
     if push and not repository:
         raise MatrixError(f"{spec.path}:1: --push needs `registry: HOST/REPOSITORY` in the spec.")

@@ -1,4 +1,4 @@
-"""How this machine reaches packages (proxy, private index, company CA), so builds can too."""
+"""Reads this machine's proxy, package index and CA settings, and passes them on to builds."""
 
 import base64
 import configparser
@@ -40,34 +40,40 @@ def _pip_configuration() -> dict[str, str]:
         try:
             parser.read(path, encoding="utf-8-sig")
         except (configparser.Error, UnicodeDecodeError) as error:
-            # The parser's own message quotes the line, which may hold a password.
+            # The parser's message is not shown, because it quotes a line that may hold a password.
             raise MatrixError(
-                f"{path}: not a pip configuration in UTF-8 that starts with [global]. Repair it."
+                f"{path}: not a pip configuration in UTF-8 that starts with [global]. Repair the "
+                "file."
             ) from error
     sections = [parser[section] for section in ("global", "install") if section in parser]
     return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
 
 
 def _installer_setting(pip_key: str, *variables: str) -> list[str]:
+    """Returns the words of a setting from the first variable that is set, or else from pip.conf."""
     names = (*variables, "PIP_" + pip_key.upper().replace("-", "_"))
     values = [*map(os.environ.get, names), _pip_configuration().get(pip_key)]
     return next(filter(None, values), "").split()
 
 
 def _http_urls(urls: list[str]) -> list[str]:
-    """A folder on this machine cannot be seen from a build."""
+    """Returns only the HTTP URLs, without any "name=" prefix.
+
+    A build cannot read a local folder.
+    """
     without_names = [url.split("=", 1)[-1] if not url.startswith("http") else url for url in urls]
     return [url for url in without_names if url.startswith(("http://", "https://"))]
 
 
 def index_urls() -> tuple[list[str], list[str]]:
-    """The index that replaces the default, if there is one, and the extra ones."""
+    """Returns the index that replaces the default (at most one), and the extra indexes."""
     main = _installer_setting("index-url", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
     extra = _installer_setting("extra-index-url", "UV_INDEX", "UV_EXTRA_INDEX_URL")
     return _http_urls(main)[:1], _http_urls(extra)
 
 
 def installer_variables(spec_indexes: tuple[str, ...] = ()) -> dict[str, str]:
+    """Returns the environment variables that configure the indexes of uv and pip."""
     main, extra = index_urls()
     links = [
         url.removeprefix(FIND_LINKS_PREFIX)
@@ -82,7 +88,7 @@ def installer_variables(spec_indexes: tuple[str, ...] = ()) -> dict[str, str]:
         variables["PIP_EXTRA_INDEX_URL"] = " ".join(extra)
     if spec_indexes or extra:
         variables["UV_INDEX"] = " ".join([*spec_indexes, *extra])
-        # The first index that has a fitting version wins, so a spec's own index comes first.
+        # The first index with a matching version wins, so the spec's indexes are listed first.
         variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
     if links:
         variables["UV_FIND_LINKS"] = ",".join(links)
@@ -94,12 +100,17 @@ def installer_variables(spec_indexes: tuple[str, ...] = ()) -> dict[str, str]:
 
 
 def index_cache_key(spec_indexes: tuple[str, ...]) -> str:
-    """For cache keys: another index may hold other builds; another password does not."""
+    """Returns the index URLs for use in a cache key.
+
+    Another index may serve other files. Credentials are removed, because they do not change the
+    files.
+    """
     main, extra = index_urls()
     return secrets.strip_url_credentials(" ".join([*spec_indexes, *main, *extra]))
 
 
 def ca_bundle() -> Path | None:
+    """Returns the file of trusted certificate authorities that this machine uses, if any."""
     names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
     paths = [*map(os.environ.get, names), _pip_configuration().get("cert")]
     paths.append(ssl.get_default_verify_paths().cafile)
@@ -107,7 +118,7 @@ def ca_bundle() -> Path | None:
 
 
 def _replace_loopback(addresses: str, loopback: str | None) -> str:
-    """`loopback` is the name under which a build finds this machine's."""
+    """Replaces each loopback host with `loopback`, a build's name for this machine."""
     return "".join(
         _HOST.sub(rf"\1{loopback}", address) if loopback and is_loopback(address) else address
         for address in _ADDRESS_SEPARATOR.split(addresses)
@@ -120,7 +131,7 @@ def _proxies() -> dict[str, str]:
 
 
 def loopback_addresses(spec_indexes: tuple[str, ...]) -> list[str]:
-    """The proxies, indexes and mirrors that only this machine can reach."""
+    """Returns the proxies, indexes and mirrors that only this machine can reach."""
     proxies = (value for name, value in _proxies().items() if name != "no_proxy")
     installer_urls = (
         value for value in installer_variables(spec_indexes).values() if "://" in value
@@ -133,6 +144,7 @@ def loopback_addresses(spec_indexes: tuple[str, ...]) -> list[str]:
 
 
 def proxy_arguments(loopback: str | None = None) -> dict[str, str]:
+    """Returns the proxy variables as Docker build arguments, in lower case and in upper case."""
     proxies = _proxies()
     exempt = proxies.pop("no_proxy", "")
     proxies = {name: _replace_loopback(value, loopback) for name, value in proxies.items()}
@@ -143,12 +155,15 @@ def proxy_arguments(loopback: str | None = None) -> dict[str, str]:
 
 
 def build_arguments(spec_indexes: tuple[str, ...], loopback: str | None = None) -> dict[str, str]:
-    """See images/step.sh for why the installer's settings travel as a proxy argument."""
+    """Returns the Docker build arguments that hold the proxy and installer settings.
+
+    images/step.sh explains why the installer settings are encoded in the `ftp_proxy` argument.
+    """
     variables = installer_variables(spec_indexes)
     variables = {name: _replace_loopback(value, loopback) for name, value in variables.items()}
     main, extra = index_urls()
     if loopback and any(url.startswith("http:") and is_loopback(url) for url in (*main, *extra)):
-        # pip takes plain HTTP on trust only from loopback.
+        # pip accepts plain HTTP only from a loopback address or a trusted host.
         variables["PIP_TRUSTED_HOST"] = f"{variables.get('PIP_TRUSTED_HOST', '')} {loopback}"
     script = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
     return {
@@ -158,5 +173,9 @@ def build_arguments(spec_indexes: tuple[str, ...], loopback: str | None = None) 
 
 
 def build_network_mode() -> str:
-    """The host's, so that a build reaches whatever pip reaches: a VPN, a proxy on loopback."""
+    """Returns the Docker network for builds.
+
+    The default is the host's network, so that a build reaches whatever pip reaches on this machine,
+    such as a VPN or a proxy on loopback.
+    """
     return os.environ.get("MATRIX_BUILD_NETWORK") or "host"

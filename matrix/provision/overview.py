@@ -1,4 +1,4 @@
-"""What `matrix plan` finds out. Nothing is built, downloaded or converted for it."""
+"""Collects what `matrix plan` prints, without building, downloading or converting."""
 
 import os
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ from matrix.workload.model import is_local
 
 @dataclass(frozen=True)
 class CompileEstimate:
+    """The expected time to compile one runtime from source on `cores` cores."""
+
     name: str
     minutes: int | None
     cores: int
@@ -33,6 +35,8 @@ class CompileEstimate:
 
 @dataclass(frozen=True)
 class PlannedEnvironment:
+    """What `matrix plan` reports about one environment."""
+
     name: str
     status: str
     launcher: str
@@ -47,6 +51,8 @@ class PlannedEnvironment:
 
 @dataclass(frozen=True)
 class PlanOverview:
+    """What `matrix plan` reports about a whole spec."""
+
     baseline: str
     environments: list[PlannedEnvironment]
     builds_to_do: int
@@ -60,9 +66,11 @@ def _describe(
     notes = [*warnings, *resolved.notes]
     if build.recipe and build.recipe.excluded and has_package_file(environment):
         names = ", ".join(build.recipe.excluded)
-        notes.append(f"Left out even where a package asks for it: {names}.")
+        notes.append(
+            f"These packages are not installed, even if another package requires them: {names}."
+        )
     if environment.settings.wants_cuda and not machine_gpus(environment.settings):
-        notes.append("It needs a GPU, and nvidia-smi finds none.")
+        notes.append("A GPU is required, but nvidia-smi finds none.")
     return PlannedEnvironment(
         name=environment.name,
         status="skipped" if build.conflict else "ok",
@@ -84,7 +92,10 @@ def _describe(
 
 
 def _obstacle_notes(resolved: ResolvedEnvironment) -> list[str]:
-    """What would fail its run here. A plan may be meant for another machine, so it is a note."""
+    """Returns what would make this environment fail if it ran now.
+
+    These are notes and not errors, because the spec may be meant to run on another machine.
+    """
     if resolved.build.conflict:
         return []
     settings = resolved.environment.settings
@@ -95,8 +106,9 @@ def _obstacle_notes(resolved: ResolvedEnvironment) -> list[str]:
 
 
 def _check_local_files(spec: Spec) -> None:
+    """Prepares the work files of local models, so that `plan` reports a bad model or input."""
     if spec.export and spec.export.startswith("hf:"):
-        # The others may take their inputs from it.
+        # Other models may take their inputs from the exported model, which needs a download.
         return
     with_local_model = [
         e
@@ -112,7 +124,10 @@ def _check_local_files(spec: Spec) -> None:
 
 
 def make_plan_overview(spec: Spec, dockerfiles: Path | None) -> PlanOverview:
-    """Also writes each environment's build context into the folder `dockerfiles`, if given."""
+    """Returns the overview of a spec.
+
+    If `dockerfiles` is given, each environment's build context is also written into that folder.
+    """
     environments = resolve_spec(spec)
     _check_local_files(spec)
     cached = {

@@ -1,4 +1,4 @@
-"""For each environment: what would be built, or why it cannot be."""
+"""Decides which build each environment needs, or why the environment cannot be built."""
 
 from dataclasses import dataclass
 
@@ -26,21 +26,23 @@ class ResolvedEnvironment:
 
     environment: Environment
     build: Build
-    # Two environments can come to one build by different choices.
+    # These notes are not stored on the build, because two environments can arrive at the same build
+    # through different choices.
     install_notes: tuple[str, ...] = ()
 
     @property
     def notes(self) -> list[str]:
         ignored = ", ".join(self.environment.ignored)
-        setting_notes = [f"Ignores the inherited {ignored}."] if ignored else []
+        setting_notes = [f"These inherited settings are ignored: {ignored}."] if ignored else []
         settings = self.environment.settings
         has_engine = not (settings.command or settings.program)
         if settings.cuda and settings.device.lower() == "cpu" and has_engine:
             setting_notes.append(
-                "It has CUDA but is timed on the CPU. Add `device: cuda` for the GPU."
+                "CUDA is installed, but the model is timed on the CPU. Add `device: cuda` to use "
+                "the GPU."
             )
         if settings.tensorrt and not settings.wants_tensorrt and has_engine:
-            setting_notes.append("It has TensorRT but does not use it. Add `device: tensorrt`.")
+            setting_notes.append("TensorRT is installed but not used. Add `device: tensorrt`.")
         ineffective_notes = (
             f"{key} has no effect: {reason}."
             for key, reason in ineffective_settings(self.environment).items()
@@ -61,7 +63,10 @@ class ResolvedEnvironment:
 
 
 def machine_gpus(settings: Settings) -> tuple[Gpu, ...]:
-    """A machine that cannot be reached is reported by the run."""
+    """Returns the GPUs of the machine if the environment has CUDA.
+
+    An unreachable machine counts as having no GPUs here. The run reports the connection error.
+    """
     try:
         return machine_of(settings).gpus if settings.has_cuda else ()
     except EnvironmentFailure:
@@ -80,7 +85,7 @@ def _plan_build(settings: Settings) -> Build:
 
 
 def has_package_file(environment: Environment) -> bool:
-    """Whether a file of the user's says what is installed, so that any change must be told."""
+    """Returns whether the packages come from a user's file, so that any change needs a note."""
     flat_settings = environment.leaves.items()
     return any(
         key.startswith("packages.") and is_from_a_file(value) for key, value in flat_settings
@@ -89,12 +94,16 @@ def has_package_file(environment: Environment) -> bool:
 
 def _install_notes(install_plan: InstallPlan | None, from_file: bool) -> tuple[str, ...]:
     if install_plan and from_file and install_plan.added:
-        return (*install_plan.notes, f"Added to its packages: {', '.join(install_plan.added)}.")
+        return (
+            *install_plan.notes,
+            "These packages are installed in addition to the listed ones: "
+            f"{', '.join(install_plan.added)}.",
+        )
     return install_plan.notes if install_plan else ()
 
 
 def resolve_environments(environments: list[Environment]) -> list[ResolvedEnvironment]:
-    """Plans each distinct build once, and gives every environment its own."""
+    """Returns each environment with its build. Environments with equal builds share one object."""
     build_settings = set(SETTINGS.having(SettingTrait.BUILD))
     by_inputs: dict[str, tuple[Build, tuple[str, ...]]] = {}
     by_key: dict[tuple[str | None, type[Build], str], Build] = {}
@@ -117,7 +126,7 @@ def resolve_environments(environments: list[Environment]) -> list[ResolvedEnviro
 
 
 def resolve_spec(spec: Spec) -> list[ResolvedEnvironment]:
-    """Refuses a spec in which nothing could be built."""
+    """Resolves the environments of a spec, and raises a MatrixError if none can be built."""
     environments = resolve_environments(spec.environments)
     if all(resolved.build.conflict for resolved in environments):
         reasons = [
@@ -129,7 +138,10 @@ def resolve_spec(spec: Spec) -> list[ResolvedEnvironment]:
 
 
 def is_built(resolved: ResolvedEnvironment) -> bool | None:
-    """None where only a build can tell, or no daemon answers."""
+    """Returns whether the build is cached.
+
+    Returns None if only building can tell, or if no daemon answers.
+    """
     try:
         return resolved.build.is_cached(resolved.environment.settings)
     except EnvironmentFailure:

@@ -1,4 +1,4 @@
-"""Failures that `plan` can see coming: what cannot be installed, or a model too new for it."""
+"""Predicts failures for `matrix plan`: packages that cannot be installed, and too new models."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ from matrix.spec.environment import Environment
 from matrix.workload.model import is_local
 
 _INDEX_TIMEOUT_SECONDS = 5
-# A package's name, and the spec's own indexes.
+# A package name, and the indexes that the spec adds.
 IndexQuery = tuple[str, tuple[str, ...]]
 
 
@@ -42,7 +42,10 @@ def _requirements(build: Build) -> list[Requirement]:
 
 
 def wrong_platform_notes(resolved: ResolvedEnvironment) -> Iterator[str]:
-    """Such a runtime is not left out as a library would be, since another would be measured."""
+    """Yields a note for each package that has no wheel for the environment's operating system.
+
+    Such a runtime is not dropped automatically, because a different runtime would then be measured.
+    """
     settings, install_plan = resolved.environment.settings, resolved.build.recipe
     for requirement in _requirements(resolved.build):
         only_on = load_catalogue()["only_on"].get(requirement.name)
@@ -53,14 +56,17 @@ def wrong_platform_notes(resolved: ResolvedEnvironment) -> Iterator[str]:
         )
         if marker_applies and marker_variables(settings)["sys_platform"] != only_on["platform"]:
             yield (
-                f"{requirement.name} has wheels only for {only_on['system']}, so this build "
-                "will fail. "
-                f"Set `packages.{requirement.name}: null`, or use launcher: venv there."
+                f"{requirement.name} has wheels only for {only_on['system']}, so this build will "
+                f"fail. Set `packages.{requirement.name}: null`, or use launcher: venv on that "
+                "system."
             )
 
 
 def _pins_to_check(resolved: ResolvedEnvironment) -> Iterator[Requirement]:
-    """The runtimes, and what the spec itself pins. A file may pin hundreds, which were there."""
+    """Yields the pinned runtimes, and the packages that the spec itself pins.
+
+    Other pins from a file are skipped: there may be hundreds, and they existed when it was written.
+    """
     if "--no-index" in resolved.environment.settings.pip_options:
         return
     for requirement in _requirements(resolved.build):
@@ -72,7 +78,10 @@ def _pins_to_check(resolved: ResolvedEnvironment) -> Iterator[Requirement]:
 
 
 def _query_indexes(queries: set[IndexQuery]) -> dict[IndexQuery, list[Version]]:
-    """Those that come in time. An index that is slow or away must not hold a plan up."""
+    """Returns the releases for each query that is answered before the timeout.
+
+    A slow or unreachable index must not delay `matrix plan`.
+    """
     releases: dict[IndexQuery, list[Version]] = {}
 
     def ask(query: IndexQuery) -> None:
@@ -92,7 +101,7 @@ def _query_indexes(queries: set[IndexQuery]) -> dict[IndexQuery, list[Version]]:
 
 
 def missing_release_notes(environments: list[ResolvedEnvironment]) -> dict[str, list[str]]:
-    """The notes for each environment, by name."""
+    """Returns notes about pinned releases that no index has, by environment name."""
     pins = [
         (resolved.environment.name, pin, (pin.name, resolved.build.recipe.indexes))
         for resolved in environments
@@ -106,7 +115,7 @@ def missing_release_notes(environments: list[ResolvedEnvironment]) -> dict[str, 
         if releases and not any(pin.specifier.filter(releases, prereleases=True)):
             final = [str(release) for release in releases if not release.is_prerelease]
             nearest = sorted(nearest_first(final, pinned_release)[:2], key=Version)
-            advice = f" Nearest: {' or '.join(nearest)}." if nearest else ""
+            advice = (f" Nearest available release: {' or '.join(nearest)}.") if nearest else ""
             notes.setdefault(name, []).append(f"No index has {pin.name} {pinned_release}.{advice}")
     return notes
 
@@ -117,10 +126,13 @@ def _ir_version(model: str) -> int:
 
 
 def unreadable_model_notes(environment: Environment, release: str | None) -> Iterator[str]:
-    """`release` is that of its engine, where that is known."""
+    """Yields a note for each local ONNX model whose IR version is too new for the engine.
+
+    `release` is the release of the environment's engine, or None if the release is not known.
+    """
     settings = environment.settings
     max_ir_versions = load_catalogue().get(settings.engine, {}).get("newest_ir", {})
-    # A bare major version is its newest release.
+    # A bare major version means the newest release of that version, so it is not checked.
     if (
         not release
         or "." not in release
@@ -137,8 +149,7 @@ def unreadable_model_notes(environment: Environment, release: str | None) -> Ite
                 first_release = supporting[0].partition(",")[0].lstrip(">=") if supporting else None
                 yield (
                     f"{settings.engine} {release} reads ONNX models up to IR version "
-                    f"{max_ir_version}, and "
-                    f"{Path(model).name} has {model_ir_version}. Use "
+                    f"{max_ir_version}, and {Path(model).name} has {model_ir_version}. Use "
                     + (f"{first_release} or later" if first_release else "a later release")
-                    + f", or export it with ir_version={max_ir_version}."
+                    + f", or export the model with ir_version={max_ir_version}."
                 )

@@ -91,7 +91,10 @@ def test_a_release_that_the_matrix_varies_has_no_hash_and_the_plan_says_so(load,
     assert_refused(locked, "own==1.0", right)
     assert " + own==2.0" in newer.log and " + own==1.0" in unchecked.log
     notes = [" ".join(item.notes) for item in resolve_environments(spec.environments)]
-    assert "installed here: numpy." in notes[0] and "installed here: numpy, own." in notes[1]
+    assert (
+        "the installed release: numpy." in notes[0]
+        and "the installed release: numpy, own." in notes[1]
+    )
 
 
 def test_an_overlay_is_verified(load, links, monkeypatch, tmp_path):
@@ -113,7 +116,7 @@ def test_each_layer_of_an_image_gets_them_before_it_installs(planned):
     given = {name: path.read_text() for name, path in item.build.context.paths.items()}
     assert given["numpy-hashes.txt"] == f"numpy==1.26.4 --hash={WRONG}"
     assert "six==1.16.0" in given["hashes.txt"] and "onnxruntime" not in given["hashes.txt"]
-    assert any(note.endswith("installed here: onnxruntime.") for note in item.notes)
+    assert any(note.endswith("the installed release: onnxruntime.") for note in item.notes)
 
 
 @pytest.mark.parametrize("setting", ["packages", pytest.param("overlay", marks=pytest.mark.slow)])

@@ -106,7 +106,9 @@ def test_typed_lines_keep_their_markers(planned):
 def test_a_runtime_whose_line_does_not_hold_is_added(planned):
     item = planned("packages: r.txt", {"r.txt": "onnxruntime==1.19.2; os_name=='nt'"})
     assert item.build.recipe.installs[0].requirements[0] == "onnxruntime"
-    assert item.notes == ["Added to its packages: onnxruntime."]
+    assert item.notes == [
+        "These packages are installed in addition to the listed ones: onnxruntime."
+    ]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,12 @@ def test_a_runtime_whose_line_does_not_hold_is_added(planned):
         (">=3.12", "", "3.12", "Python 3.12 is chosen"),
         (">=3.8,<3.10", "", "3.9", "Python 3.9 is chosen"),
         ("==3.10.14", "", "3.10.14", "Python 3.10.14 is chosen"),
-        (">=3.12", "python: 3.10", "3.10", "are for Python >=3.12, and it has 3.10"),
+        (
+            ">=3.12",
+            "python: 3.10",
+            "3.10",
+            "require Python >=3.12, but the environment has Python 3.10",
+        ),
     ],
 )
 def test_requires_python(planned, needs, spec, python, words):
@@ -140,7 +147,9 @@ def test_constraints_hold_and_install_nothing(planned):
 def test_a_setting_beats_a_constraint(planned):
     item = planned("constraints: c.txt\nonnxruntime: 1.20.1", {"c.txt": "onnxruntime==1.17.1"})
     assert "1.17.1" not in item.dockerfile and not item.build.recipe.files
-    assert item.notes == ["The constraint on onnxruntime gives way to its own setting."]
+    assert item.notes == [
+        "The constraint on onnxruntime is ignored, because another setting chooses the version of onnxruntime."
+    ]
 
 
 def test_a_local_wheel_is_copied_where_its_marker_holds(planned):
@@ -227,7 +236,7 @@ def foreseen(load, tmp_path, monkeypatch):
 
 
 def test_plan_says_when_a_release_does_not_exist(foreseen):
-    missing = ["No index has onnxruntime 1.20.7. Nearest: 1.20.1 or 1.21.0."]
+    missing = ["No index has onnxruntime 1.20.7. Nearest available release: 1.20.1 or 1.21.0."]
     assert foreseen("onnxruntime: 1.20.7") == foreseen("packages: [onnxruntime==1.20.7]") == missing
     assert foreseen("onnxruntime: 1.20") == []
     # An index that knows nothing of a package may only be away.
@@ -241,13 +250,15 @@ def test_plan_says_when_a_release_cannot_read_the_model(foreseen, ir_version, no
     files = {"m.onnx": helper.make_model(graph, ir_version=ir_version).SerializeToString()}
     assert foreseen("onnxruntime: 1.17.1", files=files, work="model: m.onnx") == notes * [
         "onnxruntime 1.17.1 reads ONNX models up to IR version 9, and m.onnx has 10. "
-        "Use 1.18 or later, or export it with ir_version=9."
+        "Use 1.18 or later, or export the model with ir_version=9."
     ]
 
 
 def test_plan_says_what_no_dependency_may_bring(foreseen):
     (note,) = foreseen("packages: r.txt", files={"r.txt": "onnxruntime<1.19\nnumpy<2\ntqdm"})
-    assert note.startswith("Left out even where a package asks for it: onnxruntime-gpu")
+    assert note.startswith(
+        "These packages are not installed, even if another package requires them: onnxruntime-gpu"
+    )
 
 
 def test_numpy_is_not_called_added_where_it_was_asked_for(planned):
@@ -279,7 +290,7 @@ def test_a_replay_keeps_the_build_that_was_asked_for():
 
 def test_a_wheel_that_no_line_names_is_noted(planned):
     (note,) = planned("wheels: [a-1-py3-none-any.whl]", {"a-1-py3-none-any.whl": ""}).notes
-    assert note.startswith("Not installed")
+    assert note.startswith("These wheels are not installed")
 
 
 def test_explain_suspects_the_releases_that_two_locks_gave_and_not_their_wording(load):
@@ -324,9 +335,9 @@ def test_plan_says_when_a_runtime_is_for_another_system(
 def test_only_an_image_is_given_debian_packages(planned):
     files = {"r.txt": "opencv-python==4.10.0.84"}
     assert (
-        "Added to its packages: onnxruntime, libgl1, libglib2.0-0."
+        "These packages are installed in addition to the listed ones: onnxruntime, libgl1, libglib2.0-0."
         in planned("packages: r.txt", files).notes
     )
     notes = planned("packages: r.txt\nlauncher: venv", files).notes
-    assert "Added to its packages: onnxruntime." in notes
+    assert "These packages are installed in addition to the listed ones: onnxruntime." in notes
     assert any("libgl1, libglib2.0-0. A virtualenv cannot install" in note for note in notes)

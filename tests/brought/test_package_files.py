@@ -33,7 +33,7 @@ def installed(item, **variables):
 def test_every_format_gives_the_same_packages(planned, name, saved):
     item = planned(f"packages: {name}", {name: SAVED[saved](PACKAGE_FILES[name])})
     assert installed(item) == {"onnxruntime==1.18.1", "tqdm==4.66.5", "numpy<2"}
-    assert "Added to its packages: numpy<2." in item.notes
+    assert "These packages are installed in addition to the listed ones: numpy<2." in item.notes
 
 
 @pytest.mark.parametrize("name", WITH_CHOICES)

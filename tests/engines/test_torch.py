@@ -168,7 +168,7 @@ def test_a_release_without_that_cuda_is_told_what_works(spec):
         spec("torch: 2.8.0\ncuda: 12.4\nmodel: net.pt2").environments
     )
     assert planned.build.conflict == (
-        "torch 2.8.0 has no build for CUDA 12.4. Nearest that works: cuda: 12.6, or torch: 2.6.0."
+        "torch 2.8.0 has no build for CUDA 12.4. Smallest change that works: cuda: 12.6, or torch: 2.6.0."
     )
 
 

@@ -90,7 +90,7 @@ def test_the_gpu_wheel_follows_cuda(build, cuda, wheel):
         (
             "cuda: {version: 12.4, from: image}\nbase: debian",
             None,
-            "itself the base",
+            "only when that image is the Docker base image",
             ["cuda.from: conda-forge"],
         ),
         (
@@ -123,7 +123,7 @@ def test_a_conflict_offers_fixes_that_work(plans, text, gpu, reason, fixes):
     gpus = (Gpu("card", *gpu),) if gpu else ()
     entries = "".join(f"\n  fix{number}: {{{fix}}}" for number, fix in enumerate(fixes))
     broken, *fixed = plans(f"{text}\nenvironments:\n  broken:{entries}", gpus)
-    cause, nearest = broken.build.conflict.split("Nearest that works: ")
+    cause, nearest = broken.build.conflict.split("Smallest change that works: ")
     assert reason in cause
     assert [fix for fix in fixes if fix in nearest] == fixes
     assert [item.build.conflict for item in fixed] == [None] * len(fixes)

@@ -54,14 +54,14 @@ def test_written_dockerfiles_fit_the_machine_too(matrix, tmp_path):
     matrix.write("spec.yaml", "{model: 'builtin:stem', device: cuda}")
     env = with_nvidia_smi(tmp_path, [card("NVIDIA GeForce RTX 3060", "535.1", "8.6")])
     said = matrix("plan", "spec.yaml", "--dockerfiles", "out", env=env).stdout
-    assert "CUDA 12.2, chosen to fit, comes with the newest cuDNN 9 and Ubuntu 22.04" in said
+    assert "CUDA 12.2, chosen automatically, comes with the newest cuDNN 9 and Ubuntu 22.04" in said
     assert "FROM nvidia/cuda:12.2.2-" in next(tmp_path.glob("out/*/Dockerfile")).read_text()
 
 
 def test_only_a_data_centre_card_may_have_an_image_newer_than_its_driver(build):
     assert not build("cuda: 12.4", (Gpu("NVIDIA A100-SXM4-40GB", "535.1", "8.0"),)).conflict
     assert build("cuda: 12.4", (Gpu("NVIDIA RTX A4000", "535.1", "8.6"),)).conflict.endswith(
-        "Nearest that works: cuda: 12.2, or cuda.from: wheels."
+        "Smallest change that works: cuda: 12.2, or cuda.from: wheels."
     )
 
 
@@ -191,7 +191,7 @@ def test_whatever_a_refusal_advises_plans(plans, spec, runtime, gpu):
         spec = {**spec, "cuda.from": None, "cudnn": None}
     if not (conflict := conflict_of({})):
         return
-    options = conflict.partition("Nearest that works: ")[2].removesuffix(".").split(", or ")
+    options = conflict.partition("Smallest change that works: ")[2].removesuffix(".").split(", or ")
     if ": " not in options[0]:
         # Only a card that no wheel was ever built for may be left without a setting to try.
         assert float(gpu[2]) < 5.2, conflict
@@ -215,7 +215,10 @@ def test_the_parts_of_cuda_need_no_version(build):
 
 
 def test_plan_says_what_this_card_cannot_do(build):
-    assert "asks for GPU 1 and can see 1" in build("device: cuda:1", (GTX_1080,)).conflict
+    assert (
+        "asks for GPU 1, but GPUs are numbered from 0 and the environment can see only 1"
+        in build("device: cuda:1", (GTX_1080,)).conflict
+    )
     text = "engine: opencv\ncuda: {version: 12.2, arch: 8.6}"
     assert any("cannot run on this GPU" in note for note in build(text, (GTX_1080,)).recipe.notes)
     assert build("device: tensorrt", (GTX_1080,)).conflict.startswith("TensorRT")

@@ -39,7 +39,7 @@ def test_what_is_installed(build, text, requirements):
     ],
 )
 def test_conflicts(build, text, ending):
-    assert build(text).conflict.endswith(f"Nearest that works: {ending}")
+    assert build(text).conflict.endswith(f"Smallest change that works: {ending}")
 
 
 @pytest.mark.parametrize(

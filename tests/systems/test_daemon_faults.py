@@ -70,7 +70,7 @@ def test_tls_to_a_plain_port(tmp_path, needs):
     needs(servers.as_root_with("openssl"), "openssl")
     keys = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certificates(tmp_path / "keys"))}
     with answering(LINUX) as variables:
-        assert "does not speak TLS" in daemon_at({**variables, **keys}).fault.cause
+        assert "does not use TLS" in daemon_at({**variables, **keys}).fault.cause
 
 
 def test_loopback_is_not_asked_of_the_proxy(monkeypatch):
@@ -142,7 +142,7 @@ def test_an_address_without_its_scheme_or_port(monkeypatch, typed, meant):
 def test_a_plan_names_a_machine_that_is_not_there(matrix):
     spec = "{model: 'builtin:stem', launcher: host, environments: {a: , b: {machine: 'wsl://'}}}"
     here, there = matrix.json("plan", matrix.write("spec.yaml", spec))["environments"]
-    assert not here["notes"] and "needs Windows" in there["notes"][0]
+    assert not here["notes"] and "Run matrix on Windows" in there["notes"][0]
 
 
 def test_a_context_that_is_gone(unconfigured, tmp_path):

@@ -72,7 +72,10 @@ def test_a_wrong_certificate_is_named(tls, tmp_path, replaced, changes, cause, f
 def test_a_name_that_the_certificate_lacks(tls):
     address = tls[0]["DOCKER_HOST"].replace("127.0.0.1", "localhost")
     fault = daemon_at({**tls[0], "DOCKER_HOST": address}).fault
-    assert "localhost" in fault.cause and "a name that its certificate has" in fault.fix
+    assert (
+        "localhost" in fault.cause
+        and "name that is listed in the daemon's certificate" in fault.fix
+    )
 
 
 def test_an_authority_that_strict_checking_refuses(tls):

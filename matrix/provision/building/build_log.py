@@ -1,4 +1,4 @@
-"""Collects a build's output and finds in it the line that says why the build failed."""
+"""Collects the output of a build, and finds the line that explains a failure."""
 
 import contextlib
 import os
@@ -23,6 +23,11 @@ _WRONG_HASH = re.compile(r"Hash mismatch for `([^`]+)`.*?Computed:\s+(\S+)", re.
 
 
 class BuildLog:
+    """The last lines of one build's output, with secrets removed.
+
+    Build steps are shown as progress.
+    """
+
     def __init__(self, title: str, progress: Progress) -> None:
         self._title = title
         self._progress = progress
@@ -30,7 +35,7 @@ class BuildLog:
         self._unfinished = ""
 
     def add(self, text: str) -> None:
-        # The daemon cuts its stream anywhere, even inside a credential.
+        # Only complete lines are redacted, because a chunk can end in the middle of a credential.
         complete_lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")
         for line in filter(str.strip, secrets.redact(_COLOUR.sub("", complete_lines)).splitlines()):
             self._lines.append(line)
@@ -39,6 +44,7 @@ class BuildLog:
         del self._lines[:-_MAX_LINES]
 
     def run(self, invocation: Invocation) -> None:
+        """Runs a command and logs its output. A failure raises an EnvironmentFailure."""
         with subprocess.Popen(
             invocation.command,
             env={**os.environ, **invocation.variables},
@@ -59,14 +65,19 @@ class BuildLog:
         return "\n".join(self._lines)
 
     def failure(self, fallback: str) -> EnvironmentFailure:
+        """Returns the error for a failed build.
+
+        `fallback` is the cause if the log shows no error line.
+        """
         self.add("\n")
         error_lines = [
             number for number, line in enumerate(self._lines) if _ERROR_LINE.search(line)
         ]
-        # OpenCV's build prints tracebacks that it then ignores, so ninja's own mark comes first.
+        # OpenCV's build prints harmless tracebacks, so skip errors before ninja's "FAILED:" line.
         failed = next((n for n, line in enumerate(self._lines) if line.startswith("FAILED: ")), 0)
         error_lines = [number for number in error_lines if number >= failed]
-        # A failed compile is reported by a later step that prints nothing. Any other has its own.
+        # Prefer errors from the last step. A failed compile is the exception: a later step that
+        # prints nothing reports the failure, so the error is in an earlier step.
         step = max((n for n, line in enumerate(self._lines) if line.startswith("Step ")), default=0)
         error_lines = [number for number in error_lines if number > step] or error_lines
         cause = fallback
@@ -79,13 +90,14 @@ class BuildLog:
         if no_release := _NO_RELEASE.search(cause):
             requirement = no_release["wanted"].removesuffix(".*")
             cause = (
-                f"no index has {requirement}. Check the version: `pip index versions` lists them."
+                f"no index has {requirement}. Run `pip index versions` to list the available "
+                "versions."
             )
         if mismatch := _WRONG_HASH.search(self.text):
             cause = (
                 f"the file for {mismatch[1][:150]} matches none of its listed hashes, and has "
-                f"{mismatch[2]}. It may have been replaced, or the hashes may be for another "
-                "Python "
-                "or system. Lock it again, or set `hashes: null` to install it unverified."
+                f"{mismatch[2]}. The file may have been replaced, or the hashes may be for "
+                "another Python or system. Regenerate the lock file, or set `hashes: null` to "
+                "install without verification."
             )
         return EnvironmentFailure(f"the build failed: {cause[:500]}", self.text)

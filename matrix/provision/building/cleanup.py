@@ -1,4 +1,4 @@
-"""Removes what matrix made, and nothing else."""
+"""Implements `matrix clean`, which removes only what matrix created: Docker objects and caches."""
 
 import functools
 import shutil
@@ -18,12 +18,16 @@ from matrix.provision.building.context import IMAGE_REPOSITORY
 from matrix.provision.building.image import COMPILER_CACHE
 from matrix.provision.building.stage_tags import is_stage_tag
 
+# A description of an object, and the function that removes the object.
 PendingRemoval = tuple[str, Callable[[], object]]
 _ABANDONED_SECONDS = 3600
 
 
 def _removable_containers(daemon: DockerDaemon) -> list[Any]:
-    """Ours, and those that another lock's run left long ago, as one before a reboot does."""
+    """Returns the containers of this timing lock, and old stopped containers of any other lock.
+
+    A run from before a reboot, for example, can have had a different lock.
+    """
     same_lock = daemon.api.containers(all=True, filters=same_lock_filter())
     cutoff = daemon.now() - _ABANDONED_SECONDS
     abandoned = [
@@ -36,7 +40,7 @@ def _removable_containers(daemon: DockerDaemon) -> list[Any]:
 
 def _removable_tags(daemon: DockerDaemon) -> Iterator[str]:
     for image in daemon.api.images():
-        # An image built on one of ours inherits the label, so only our own tags count.
+        # A user's image that is based on a matrix image inherits the label, so check the tag too.
         is_labelled = DOCKER_LABEL in (image.get("Labels") or {})
         for tag in image["RepoTags"] or []:
             name = tag.removeprefix("localhost/").removeprefix("docker.io/library/")
@@ -65,7 +69,7 @@ def _clean_daemon(daemon: DockerDaemon, dry_run: bool) -> tuple[list[str], list[
     removed, not_removed = [], []
     if daemon.connection_error:
         return [], [f"images and volumes: {daemon.connection_error}"] if daemon.exists else []
-    with daemon_errors("list what it holds"):
+    with daemon_errors("list containers, volumes and images"):
         for name, remove in _pending_removals(daemon):
             try:
                 if not dry_run:
@@ -78,23 +82,26 @@ def _clean_daemon(daemon: DockerDaemon, dry_run: bool) -> tuple[list[str], list[
 
 
 def _try_remove_folder(machine: Machine, folder: PurePath) -> str | None:
-    """Removes the folder, as far as it can."""
+    """Removes as much of the folder as possible. Returns the reason if anything is left."""
     try:
         machine.remove(folder)
         if isinstance(machine, LocalMachine) and machine.paths_exist(folder):
-            # That passed over what it could not remove. This stops at it, and says why.
+            # `machine.remove` ignores errors. This call raises the error, which gives the reason.
             shutil.rmtree(folder)
     except EnvironmentFailure as failure:
         return str(failure)
     except OSError as error:
-        return f"{error.strerror or error}. Make it writable, or remove it as its owner."
+        return f"{error.strerror or error}. Make the folder writable, or remove it as its owner."
     return None
 
 
 def clean_machine(
     address: str | None, dry_run: bool, progress: Progress
 ) -> tuple[list[str], list[str]]:
-    """Waits for other runs there, and then gives what went and what stayed with the reason."""
+    """Waits for other runs on the machine, and then removes everything that matrix created there.
+
+    Returns what was removed, and what could not be removed together with the reason.
+    """
     machine = machine_at(address)
     docker_machine = machine if address else default_machine()
     with lock_machines([machine, docker_machine], progress):

@@ -1,4 +1,4 @@
-"""Renders a Dockerfile and gathers the files that it copies."""
+"""Creates a Docker build context: a generated Dockerfile and the files that it copies."""
 
 import functools
 import io
@@ -34,6 +34,8 @@ def content_digest(path: Path) -> str:
 
 @dataclass(frozen=True)
 class BuildContext:
+    """A generated Dockerfile with the base images, scripts and local files that it needs."""
+
     dockerfile: str
     bases: tuple[str, ...]
     scripts: tuple[str, ...] = _SCRIPTS
@@ -43,7 +45,10 @@ class BuildContext:
 
     @functools.cached_property
     def tag(self) -> str:
-        """By content. The CA bundle is left out: it changes how a build runs, not what it makes."""
+        """The image tag, which is a hash of the content.
+
+        The CA bundle is not hashed, because it affects how a build runs but not the result.
+        """
         digest = text_hash(
             self.dockerfile,
             *map(read_build_script, self.scripts),
@@ -62,7 +67,7 @@ class BuildContext:
         return {**files, "ca.pem": bundle.read_bytes() if bundle else b""}
 
     def write(self, folder: Path) -> None:
-        """A folder that `docker build` takes as it is."""
+        """Writes the context to a folder that `docker build` can use unchanged."""
         folder.mkdir(parents=True, exist_ok=True)
         for name, data in self._small_files().items():
             (folder / name).write_bytes(data)
@@ -74,6 +79,7 @@ class BuildContext:
                 shutil.copy(path, folder / name)
 
     def pack(self, file: IO[bytes]) -> None:
+        """Writes the context to `file` as a tar archive, and rewinds the file."""
         with tarfile.open(fileobj=file, mode="w") as archive:
             for name, data in self._small_files().items():
                 entry = tarfile.TarInfo(name)
@@ -89,7 +95,7 @@ def _without_git(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def _render(template: str, base: str, **values: Any) -> str:
-    # Only a base that the user chose can have another user than root.
+    # Only a base image that the user chose can run as a user other than root.
     reset_user = not base.startswith(("python:", "nvidia/cuda:"))
     return render(
         f"docker/{template}.j2", label=DOCKER_LABEL, base=base, reset_user=reset_user, **values
@@ -116,6 +122,7 @@ def environment_context(install_plan: InstallPlan) -> BuildContext:
 def overlay_context(
     image: str, python: str, install: InstallStep, indexes: tuple[str, ...]
 ) -> BuildContext:
+    """Returns the context that adds the packages of the `overlay` setting to an existing image."""
     base = default_base_image()
     dockerfile = _render("overlay", base, image=image, python=python, install=install)
     paths = {Path(path).name: Path(path) for path in install.files}
@@ -123,4 +130,5 @@ def overlay_context(
 
 
 def portable_python_context() -> BuildContext:
+    """Returns the context of an image that provides a Python for images that have none."""
     return BuildContext(_render("portable", default_base_image()), bases=(default_base_image(),))

@@ -1,4 +1,4 @@
-"""Builds generated Dockerfiles through the Docker SDK, cached by content."""
+"""Builds generated Dockerfiles through the Docker SDK, and reuses images with the same content."""
 
 import contextlib
 import tempfile
@@ -15,13 +15,13 @@ from matrix.provision.building.build_log import BuildLog
 from matrix.provision.building.context import BuildContext
 
 COMPILER_CACHE = "matrix-cache:compiler"
-# Two builds of one layer at the same time would each make a copy instead of sharing it.
+# Two concurrent builds of one layer would each create a copy instead of sharing the layer.
 _shared_layers_lock = threading.Lock()
 _compile_lock = threading.Lock()
 
 
 def is_image_cached(daemon: DockerDaemon, context: BuildContext) -> bool:
-    """Whether the image exists and still stands on the base that its name now means."""
+    """Returns whether the image exists and was built on the current version of its base image."""
     with daemon_errors("look for an image"):
         image, base = daemon.find_image(context.tag), daemon.find_image(context.bases[0])
     if not image or not base:
@@ -38,7 +38,7 @@ def pull_if_missing(daemon: DockerDaemon, name: str, log: BuildLog) -> Any:
 
 
 def read_build_stream(chunks: Iterable[dict[str, Any]], log: BuildLog) -> str:
-    """Reads a build's stream to its end, and gives the image's id."""
+    """Logs the output of a Docker build, and returns the image id or raises the build's error."""
     image = ""
     for chunk in chunks:
         log.add(chunk.get("stream", ""))
@@ -74,13 +74,14 @@ def _build(
 
 
 def build_base_stage(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> str:
-    """The base with its Python, which takes a minute. Gives the image's id."""
+    """Builds the stage with the base image and Python, which is slow. Returns the image id."""
     with daemon_errors("build the image"), _shared_layers_lock:
         pull_if_missing(daemon, context.bases[0], log)
         return _build(daemon, context, log, {}, target="foundation")
 
 
 def build_image(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> str:
+    """Builds the image unless it is cached, and returns its tag."""
     if is_image_cached(daemon, context):
         return context.tag
     with _shared_layers_lock:
@@ -92,7 +93,7 @@ def build_image(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> s
             _build(daemon, context, log, {}, tag=context.tag)
             return context.tag
         with _compile_lock:
-            # The SDK's builder has no cache mounts, so the compiler cache travels as an image.
+            # The SDK's builder has no cache mounts, so the compiler cache is stored as an image.
             old_cache = daemon.find_image(COMPILER_CACHE)
             arguments = {"COMPILER_CACHE": old_cache.id} if old_cache else {}
             new_cache = _build(daemon, context, log, arguments, target="new-cache")
@@ -102,7 +103,10 @@ def build_image(daemon: DockerDaemon, context: BuildContext, log: BuildLog) -> s
 
 
 def loopback_hostname(daemon: DockerDaemon) -> str | None:
-    """A desktop daemon's host network is its virtual machine's, which has this name for ours."""
+    """Returns the name by which a build reaches this machine, or None if localhost works.
+
+    The host network of a desktop daemon belongs to its virtual machine, not to this machine.
+    """
     return "host.docker.internal" if daemon.is_desktop else None
 
 
@@ -113,7 +117,7 @@ def _host_and_port(address: str) -> str:
 
 @contextlib.contextmanager
 def explain_loopback_errors(daemon: DockerDaemon, spec_indexes: tuple[str, ...]) -> Iterator[None]:
-    """Adds the likely cause to a build that failed to connect."""
+    """Adds a hint to a build's connection error if a proxy or index is on a loopback address."""
     try:
         yield
     except EnvironmentFailure as failure:
@@ -124,8 +128,8 @@ def explain_loopback_errors(daemon: DockerDaemon, spec_indexes: tuple[str, ...])
         ):
             raise
         raise EnvironmentFailure(
-            f"{str(failure).rstrip('.')}. The build was to use {', '.join(addresses)}, on this "
-            "machine's loopback, which a remote or rootless daemon cannot reach. Check that it "
-            "listens, or name it by an address that the daemon can reach.",
+            f"{str(failure).rstrip('.')}. The build uses {', '.join(addresses)}, on this "
+            "machine's loopback, which a remote or rootless daemon cannot reach. Check that the "
+            "server is listening, or use an address that the daemon can reach.",
             failure.log,
         ) from failure

@@ -1,4 +1,4 @@
-"""A folder of installed packages in the cache, which a cleaner or a user may have eaten into."""
+"""Tracks a folder of installed packages in the cache, and detects deleted or changed files."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ _emptying_lock = threading.Lock()
 
 @functools.cache
 def _empty_once(machine: Machine, folder: PurePath) -> None:
-    """Several builds may find the same harm, and run side by side."""
+    """Empties a folder once per process, because parallel builds may all find the same damage."""
     machine.make_empty(folder)
 
 
@@ -30,15 +30,18 @@ def _has_read_only_uv_cache(machine: Machine) -> bool:
 
 
 class CachedInstallation:
+    """A folder of installed packages, with a marker file that lists the files it must contain."""
+
     def __init__(self, machine: Machine, folder: PurePath, python: CommandWords) -> None:
         self.machine = machine
         self._folder = folder
         self._marker = folder / COMPLETE_MARKER
-        # Without `site`, so that no package runs.
+        # -S skips the `site` module, so that no code from an installed package runs.
         self._inventory = [*python, "-I", "-S", "-c", read_build_script("inventory.py")]
 
     @functools.cached_property
     def _state(self) -> str:
+        """One of "absent" (never completed), "whole", "missing" (files deleted) or "changed"."""
         if not self.machine.paths_exist(self._marker):
             return "absent"
         output = self.machine.command_output([*self._inventory, "check", self._marker])
@@ -50,9 +53,9 @@ class CachedInstallation:
 
     @functools.cached_property
     def uv_variables(self) -> dict[str, str]:
-        """uv gets a cache inside ours once its usual one is read-only or has been harmed."""
+        """Variables that give uv a private cache if the default cache is read-only or damaged."""
         private_cache = self.machine.cache_folder("venvs") / "uv"
-        # uv links its cache's files, so one that was changed here is changed there too.
+        # uv links files from its cache, so a file that changed here has changed in the cache too.
         if self._state == "changed":
             with _emptying_lock:
                 _empty_once(self.machine, private_cache)
@@ -63,7 +66,10 @@ class CachedInstallation:
 
     @contextlib.contextmanager
     def recreate(self, log: BuildLog) -> Iterator[None]:
-        """One that is cut short gets no marker, and starts again."""
+        """Empties the folder, lets the caller install into it, and then writes the marker file.
+
+        An interrupted installation has no marker, so the next run starts it again.
+        """
         if isinstance(self.machine, LocalMachine):
             require_writable_cache(Path(self._folder))
         if self._state != "absent":

@@ -1,4 +1,4 @@
-"""Built images in a registry, under their content tag, so that a fleet builds each one once."""
+"""Pushes and pulls built images by their content tag, so that many machines can share one build."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ from matrix.provision.building.build_log import BuildLog
 
 
 def _remote_tag(daemon: DockerDaemon, tag: str) -> str:
-    """One Dockerfile gives another image on another kind of processor."""
+    """Adds the CPU architecture to a tag, because one Dockerfile gives different images on each."""
     return f"{tag.rpartition(':')[2]}-{daemon.architecture}"
 
 
@@ -20,7 +20,11 @@ def _read_stream(chunks: Iterable[dict[str, Any]]) -> None:
 
 
 def pull(daemon: DockerDaemon, repository: str, tag: str, log: BuildLog) -> bool:
-    """A registry that lacks the image, or cannot be reached, only costs a build."""
+    """Pulls an image, and returns whether that worked.
+
+    A missing image or an unreachable registry is not an error, because the image can still be
+    built.
+    """
     try:
         with daemon_errors(f"pull from {repository}"):
             remote = _remote_tag(daemon, tag)
@@ -35,6 +39,7 @@ def pull(daemon: DockerDaemon, repository: str, tag: str, log: BuildLog) -> bool
 
 
 def push(daemon: DockerDaemon, repository: str, tag: str) -> str:
+    """Pushes an image, and returns its name in the registry."""
     from matrix.docker_api.logins import login_advice
 
     with daemon_errors(f"push to {repository}"):

@@ -1,4 +1,7 @@
-"""Tags the stages of a user's Dockerfile for `clean`: Docker labels only the last."""
+"""Tags the stages of a user's Dockerfile so that `matrix clean` can find them.
+
+Docker applies a label only to the last stage.
+"""
 
 import contextlib
 import re
@@ -9,7 +12,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.machine.daemon import DOCKER_LABEL, DockerDaemon, daemon_errors
 from matrix.provision.building.context import IMAGE_REPOSITORY
 
-# As Docker prints them, and as Podman does.
+# These patterns match the build output of both Docker and Podman.
 _STEP = re.compile(r"(?:\[\d+/\d+] )?(?:Step \d+/\d+ :|STEP \d+(?:/\d+)?:) (\w+)")
 _RESULT = re.compile(r" ?-{2,3}> (Using cache|[0-9a-f]{11,64}$)")
 
@@ -19,7 +22,10 @@ def is_stage_tag(tag: str) -> bool:
 
 
 def _new_stage_images(output: str) -> list[str]:
-    """The last image of each stage, unless it is a base or was cached: those may be the user's."""
+    """Returns the id of the last image of each stage in a build's output.
+
+    Base images and cached images are skipped, because they may belong to the user.
+    """
     last_images: list[str | None] = [None]
     is_new = False
     for line in output.splitlines():
@@ -45,7 +51,10 @@ def _tag_new_stages(daemon: DockerDaemon, output: list[str]) -> None:
 def tag_build_stages(
     daemon: DockerDaemon, chunks: Iterable[dict[str, Any]]
 ) -> Iterator[Iterator[dict[str, Any]]]:
-    """Passes a build's stream on. One that fails or is interrupted leaves stages too."""
+    """Yields the build's stream unchanged, and tags each stage when the stage ends.
+
+    The stages are also tagged if the build fails or is interrupted.
+    """
     output: list[str] = []
 
     def forward_chunks() -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Builds the user's own Dockerfile as it is. Docker's layer cache decides what is redone."""
+"""Builds the user's Dockerfile unchanged. Docker's layer cache decides which steps run again."""
 
 import re
 import shutil
@@ -40,7 +40,7 @@ def dockerfile_path(dockerfile: DockerfileConfig) -> Path:
 def _read_with_pull_advice(
     daemon: DockerDaemon, chunks: Iterable[dict[str, Any]], log: BuildLog
 ) -> None:
-    """The daemon pulls a stage's base itself, and its failure gets the advice of any pull."""
+    """Reads a build's stream, and adds registry advice if the pull for a FROM line failed."""
     try:
         read_build_stream(chunks, log)
     except EnvironmentFailure as failure:
@@ -51,6 +51,7 @@ def _read_with_pull_advice(
 
 
 def build_user_dockerfile(daemon: DockerDaemon, dockerfile: DockerfileConfig, log: BuildLog) -> str:
+    """Builds the Dockerfile, and returns the tag of the image."""
     path = dockerfile_path(dockerfile)
     if not path.is_file():
         raise EnvironmentFailure(f"{path} does not exist. Point dockerfile at the file.")
@@ -87,7 +88,7 @@ def _build_with_buildkit(
     arguments: dict[str, str],
     log: BuildLog,
 ) -> None:
-    """The SDK cannot drive BuildKit, so the command line does."""
+    """Builds with the `docker` command, because the SDK does not support BuildKit."""
     docker = shutil.which("docker")
     if not docker:
         raise EnvironmentFailure("this Dockerfile needs BuildKit. Install the docker command.")

@@ -1,4 +1,7 @@
-"""Builds virtualenvs with uv, cached by content. uv links their files, so they share the disk."""
+"""Builds virtualenvs with uv, and caches them by content.
+
+uv links package files from its cache, so the virtualenvs share disk space.
+"""
 
 import dataclasses
 import functools
@@ -14,7 +17,7 @@ from matrix.provision.building.installation import CachedInstallation
 from matrix.provision.versions.install_plan import InstallPlan, InstallStep
 
 _WRITE_BYTECODE = "import sys; sys.dont_write_bytecode = False"
-# Importing OpenVINO would report the import to its makers.
+# Without this, importing OpenVINO would send telemetry.
 _NO_TELEMETRY = "import sys; sys.modules['openvino_telemetry'] = None"
 
 
@@ -28,12 +31,14 @@ def _run_uv(
     variables = {**network.installer_variables(indexes), **installation.uv_variables}
     if bundle := network.ca_bundle():
         variables["SSL_CERT_FILE"] = machine.upload(file_set_of(bundle))
-    # The working folder's own project must not add its pins.
+    # Run in the cache folder, so that a project in the working folder cannot add its pins.
     options = ["--directory", str(machine.cache_folder("venvs")), "--no-progress"]
     log.run(machine.invocation([machine.uv, *options, *arguments], variables))
 
 
 class Virtualenv:
+    """The cached virtualenv for one install plan on one machine."""
+
     def __init__(
         self, install_plan: InstallPlan, interpreter: str | None, machine: Machine
     ) -> None:
@@ -116,7 +121,8 @@ class Virtualenv:
             arguments += ["--excludes", machine.upload(names)]
         if install_plan.numpy:
             _run_uv(self._installation, log, install_plan.indexes, *install, *arguments)
-            # Writes the bytecode now, or the first launch would seem slow to start.
+            # Write the bytecode now. Otherwise the first launch would start more slowly than the
+            # rest.
             modules = ",".join(["numpy", *(layer.module for layer in install_plan.installs)])
             machine.command_output(
                 [self.python, "-c", f"{_NO_TELEMETRY}; {_WRITE_BYTECODE}; import {modules}"]
@@ -144,6 +150,7 @@ class Virtualenv:
         log.run(machine.invocation(link, {}))
 
     def _base_python(self, log: BuildLog) -> list[str]:
+        """Returns the uv options that select the base Python, installing it first if needed."""
         version, source, machine = (
             self._install_plan.python,
             self._install_plan.python_source,
@@ -167,7 +174,10 @@ def build_overlay(
     indexes: tuple[str, ...],
     log: BuildLog,
 ) -> PurePath:
-    """Packages in a folder of their own, to go ahead of a Python's without changing it."""
+    """Installs packages into a separate folder, and returns the folder.
+
+    The folder goes first on Python's path, so the existing installation is not changed.
+    """
     key = text_hash(*python, *install.requirements, network.index_cache_key(indexes))
     folder = machine.cache_folder("venvs") / key[:16]
     installation = CachedInstallation(machine, folder, python)

@@ -1,4 +1,4 @@
-"""For each launcher, the function that chooses the build of an environment."""
+"""Maps each launcher to the function that chooses the build of an environment."""
 
 from collections.abc import Callable
 

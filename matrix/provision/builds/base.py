@@ -1,4 +1,4 @@
-"""What every kind of build provides, and the result of a build."""
+"""Defines `Build`, the interface of every kind of build, and `BuildResult`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from matrix.provision.building.virtualenv import build_overlay
 from matrix.provision.versions.install_plan import InstallPlan, InstallStep
 from matrix.spec.settings import Settings
 
-# Chooses what to install for these settings, or raises a Conflict.
+# A function that chooses what to install for the settings, or raises a SettingsConflict.
 InstallPlanner = Callable[[Settings], InstallPlan]
 
 
@@ -22,21 +22,23 @@ class BuildResult:
 
     python: tuple[str, ...]
     image: str | None = None
-    # An image that holds a Python to carry in, for a command in an image that may have none.
+    # An image that provides a Python, for timing a command in an image that may have none.
     portable_python_image: str | None = None
     library_paths: tuple[str, ...] = ()
     python_paths: tuple[str, ...] = ()
     log: str = ""
-    # The part of an image's entrypoint that is run, and the names of the image's own variables.
+    # The part of the image's entrypoint that is run, and the names of the variables that the user's
+    # image sets.
     entrypoint: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 class Build(ABC):
-    """Shared by all the environments on one machine that differ only in run-time settings.
+    """One thing to build, such as an image or a virtualenv.
 
-    The methods take the settings of any of those environments.
+    All environments on one machine that differ only in run-time settings share one build. The
+    methods accept the settings of any of those environments.
     """
 
     # Two builds of one kind on one machine are the same if their keys are equal.
@@ -46,7 +48,7 @@ class Build(ABC):
     context: BuildContext | None = None
     # Why the settings cannot be built.
     conflict: str | None = None
-    # False where there is nothing to build or to download.
+    # False if there is nothing to build or download.
     is_needed = True
 
     @abstractmethod

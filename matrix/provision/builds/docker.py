@@ -1,4 +1,4 @@
-"""The builds of `launcher: docker`: a generated image, or an image or Dockerfile of the user."""
+"""Defines the builds of `launcher: docker`: a generated image, a user's image or a Dockerfile."""
 
 from dataclasses import replace
 

@@ -1,6 +1,6 @@
-"""Whether an entrypoint runs its arguments, or would start the user's application with them.
+"""Decides whether an image's entrypoint runs its arguments or starts the user's application.
 
-It is judged by reading it, since trying it is what must not happen.
+The entrypoint is only read and never tried, because trying it could start the application.
 """
 
 import re
@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 
 from matrix.spec.values import PYTHON
 
-# For each program that runs the rest of its line: its flags that take a value, and how many words
-# of its own follow its flags.
+# Programs that run the rest of their command line. Each maps to its flags that take a value, and to
+# the number of positional arguments before the command.
 _WRAPPERS: dict[str, tuple[str, int]] = {
     **dict.fromkeys(
         ("tini", "tini-static", "dumb-init", "catatonit", "docker-init"), ("-p -e -r", 0)
@@ -27,11 +27,12 @@ _SHELL = re.compile(r"(ba|da|a|z)?sh")
 _ARGUMENTS = r"""(?:"\$@"|"\$\{@\}"|\$@|\$\*)"""
 _PYTHON_EXEC = re.compile(r"os\.execvp?e?\(\s*sys\.argv\[1\]")
 _NON_EXECUTING_STATEMENT = re.compile(r"(set|echo|printf|for|\[\[?|test|case|local|_\w+)\b|\[|\w+=")
-# The text of a file in the image, or None where it is missing or is no text.
+# A function that returns the text of a file in the image, or None if it is missing or binary.
 EntrypointReader = Callable[[str], str | None]
 
 
 def _after_wrappers(words: Sequence[str]) -> list[str]:
+    """Returns the words that remain after leading wrapper programs and their arguments."""
     rest = list(words)
     while rest and (name := PurePosixPath(rest[0]).name) in _WRAPPERS:
         flags_with_value, positional_count = _WRAPPERS[name]
@@ -43,7 +44,7 @@ def _after_wrappers(words: Sequence[str]) -> list[str]:
 
 
 def _runs_its_arguments(script: str) -> bool:
-    """Somewhere it runs its arguments, and nowhere does it hand them to another program."""
+    """Returns whether a script runs its arguments and never passes them to another program."""
     text = re.sub(r"(?m)(^|\s)#.*|\\\r?\n", " ", script)
     runs_directly = []
     for statement in re.split(r"[\n;]|&&|\|\|", text):
@@ -55,7 +56,7 @@ def _runs_its_arguments(script: str) -> bool:
 
 
 def wrapper_prefix(entrypoint: Sequence[str], read: EntrypointReader) -> tuple[str, ...]:
-    """The words at its start that are sure to run whatever follows them."""
+    """Returns the leading words of an entrypoint that are certain to run whatever follows them."""
     rest = _after_wrappers(entrypoint)
     prefix = tuple(entrypoint[: len(entrypoint) - len(rest)])
     if not rest:

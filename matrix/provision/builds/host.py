@@ -1,4 +1,4 @@
-"""The build of `launcher: host`, which only finds an existing Python."""
+"""Defines the build of `launcher: host`, which only finds an existing Python."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What an image would do when it starts: its entrypoint, its Python and its variables."""
+"""Reads the defaults with which an image starts: its entrypoint, its Python and its variables."""
 
 import functools
 import io
@@ -18,7 +18,8 @@ from matrix.spec.settings import Settings
 from matrix.spec.values import PYTHON
 
 _MAX_SCRIPT_BYTES = 2**18
-# Base images describe themselves in these. A variable that holds a path is the image's too.
+# Base images describe themselves in these variables. A variable whose value is a path is also
+# treated as part of the image rather than as the user's configuration.
 _BASE_IMAGE_VARIABLE = re.compile(
     r"GPG_KEY|PYTHON_(VERSION|SHA256|PIP_\w+|SETUPTOOLS_\w+|GET_PIP_\w+)|NV_\w+|NVARCH|\w*_VERSION"
     r"|NVIDIA_(REQUIRE|PRODUCT|VISIBLE|DRIVER)_\w+|DEBIAN_FRONTEND|(PIP|UV|POETRY)_\w+|\w*PATH"
@@ -27,7 +28,10 @@ _BASE_IMAGE_VARIABLE = re.compile(
 
 @functools.cache
 def _read_text_from_image(daemon: DockerDaemon, image: str, paths: tuple[str, ...]) -> str | None:
-    """Of the first that exists. It is read from a container that is never started."""
+    """Returns the text of the first existing path, or None if it is missing, large or binary.
+
+    The file is read from a container that is never started.
+    """
     import docker
 
     container = daemon.client.containers.create(
@@ -87,7 +91,8 @@ def with_image_defaults(
     for name, value in variables.items():
         if not _BASE_IMAGE_VARIABLE.fullmatch(name) and not value.startswith("/"):
             secrets.register_variable_secrets(name, value)
-            # A worker that fails leaves no fingerprint from which a report could learn the value.
+            # Register the value now: a worker that fails leaves no fingerprint from which a report
+            # could learn which value to hide.
             if not is_public(name, value):
                 secrets.register_output_secret(value)
     secrets.register_argument_secrets(entrypoint)
@@ -95,8 +100,9 @@ def with_image_defaults(
     if entrypoint_setting and prefix != entrypoint:
         skipped = DisclosurePolicy().mask_arguments(entrypoint[len(prefix) :][:2])
         notes.append(
-            f"Its entrypoint `{shlex.join(skipped)[:60]}` was skipped, since it may "
-            f"start the application. `entrypoint: {WRAPPER}` keeps one that runs its arguments."
+            f"The image's entrypoint `{shlex.join(skipped)[:60]}` was skipped, since it may start "
+            "the application. If the entrypoint only runs its arguments, set `entrypoint: "
+            f"{WRAPPER}` to keep it."
         )
     program: str = [*entrypoint[len(prefix) :], *(config.get("Cmd") or [""])][0]
     starts_python = settings.uses_user_image and program.startswith("/") and PYTHON.search(program)

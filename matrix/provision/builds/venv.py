@@ -1,4 +1,4 @@
-"""The build of `launcher: venv`."""
+"""Defines the build of `launcher: venv`, which creates a cached virtualenv."""
 
 from matrix.machine.lookup import machine_of
 from matrix.provision.building.build_log import BuildLog

@@ -1,4 +1,7 @@
-"""Finds the smallest changes that end a conflict, by planning each one before it is advised."""
+"""Finds the smallest changes of settings that resolve a conflict.
+
+Each change is planned before it is suggested, so a suggestion never leads to another conflict.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +15,7 @@ _MAX_CHANGED_SETTINGS, _MAX_SUGGESTIONS = 5, 3
 
 
 def _with_setting(settings: Settings, key: str, value: str) -> Settings:
+    """Returns a copy of the settings in which the dotted `key` has `value`."""
     name, _, part = key.partition(".")
     new_value: Any = None if value == "null" else value
     if name == "packages":
@@ -38,12 +42,14 @@ def _format_change(change: SuggestedChange) -> str:
 
 
 class _FixSearch:
+    """A depth-limited search through the remedies of conflicts, which caches each result."""
+
     def __init__(self, plan: Callable[[Settings], object]) -> None:
         self._plan = plan
         self._results: dict[frozenset[tuple[str, str]], ConflictFixes | None] = {}
 
     def _next_remedies(self, settings: Settings, change: SuggestedChange) -> ConflictFixes | None:
-        """None where it plans."""
+        """Returns the remedies for the conflict that a change leaves, or None if there is none."""
         key = frozenset(change.items())
         if key not in self._results:
             try:
@@ -60,6 +66,7 @@ class _FixSearch:
         changes_so_far: SuggestedChange,
         max_changes: int,
     ) -> Iterator[SuggestedChange]:
+        """Yields the changes of at most `max_changes` settings after which planning succeeds."""
         for key, values in remedies.items():
             for value in () if key in changes_so_far else values:
                 changed, change = (
@@ -76,7 +83,7 @@ class _FixSearch:
 def explain_conflict(
     conflict: SettingsConflict, settings: Settings, plan: Callable[[Settings], object]
 ) -> str:
-    """The conflict's reason, and for each of its remedies the smallest change that plans."""
+    """Returns the reason for a conflict, followed by the smallest changes that resolve it."""
     search, valid_changes = _FixSearch(plan), []
     for key, values in conflict.remedies.items():
         changes = (
@@ -95,4 +102,4 @@ def explain_conflict(
     )
     if not nearest:
         return f"{conflict}. No release in the catalogue suits the other settings and this machine."
-    return f"{conflict}. Nearest that works: {nearest}."
+    return f"{conflict}. Smallest change that works: {nearest}."

@@ -1,4 +1,4 @@
-"""Chooses the releases of CUDA and cuDNN that suit the work and the machine, and their source."""
+"""Chooses the releases of CUDA and cuDNN for a workload and a machine, and where to get them."""
 
 import functools
 import re
@@ -20,7 +20,10 @@ from matrix.spec.settings import Settings
 
 @functools.cache
 def _releases_near(release: str) -> list[str]:
-    """Those of its own major version first. Of another, that one's usual release first."""
+    """Returns the CUDA releases in the catalogue, nearest to `release` first.
+
+    Releases of the same major version come first. Any other major version starts with its default.
+    """
     releases, majors = load_catalogue()["cuda"]["images"], load_catalogue()["cuda"]["majors"]
     return [
         near
@@ -50,11 +53,12 @@ def _architectures(cuda: CudaConfig, gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
 def _check_machine(
     settings: Settings, cuda: CudaConfig, gpus: tuple[Gpu, ...], compiling: bool
 ) -> None:
+    """Raises a SettingsConflict if the GPU or its driver does not support this CUDA release."""
     remedies = {"cuda": _releases_near(cuda.version)}
     check_gpus("cuda", cuda.version, _architectures(cuda, gpus), remedies, compiling)
     is_image = _source(settings, cuda) == "image"
     for gpu in gpus[:1]:
-        # Left to choose, it never leans on a data-centre card's forward compatibility.
+        # The forward compatibility of a data-centre GPU counts only if the user chose the release.
         needs_bundled_driver = is_image and not (
             cuda.runtime or (settings.cuda_version and gpu.is_data_centre_gpu)
         )
@@ -65,21 +69,27 @@ def _check_machine(
 
 
 def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan | None:
-    """`gpus` are those that the environment can see, the one that it uses first."""
+    """Returns the CUDA to install, or None if the environment needs no CUDA.
+
+    `gpus` are the GPUs that the environment can see, starting with the GPU that it uses.
+    """
     if not settings.has_cuda:
         return None
     if JETSON in gpus and settings.wants_cuda and not (settings.cuda and settings.cuda.runtime):
         raise SettingsConflict(
-            "a Jetson needs JetPack's own CUDA and runtimes, which cannot be installed here",
+            "a Jetson needs JetPack's own CUDA and runtimes, which matrix cannot install",
             otherwise="launcher: host, or an `image` that is built for your JetPack",
         )
     if gpus and settings.gpu_number >= len(gpus):
-        reason = f"it asks for GPU {settings.gpu_number} and can see {len(gpus)}, counted from 0"
+        reason = (
+            f"`device` asks for GPU {settings.gpu_number}, but GPUs are numbered from 0 and the "
+            f"environment can see only {len(gpus)}"
+        )
         raise SettingsConflict(reason, otherwise=f"device: {settings.device.partition(':')[0]}")
     if not (settings.cuda and settings.cuda.version):
         return _plan_default(settings, gpus, compiling)
     if version(settings.cuda.version) < version("11"):
-        reason = f"CUDA {settings.cuda.version} is older than any that can be set up here"
+        reason = f"CUDA {settings.cuda.version} is older than any release that matrix can install"
         raise SettingsConflict(
             reason, {"cuda": list(load_catalogue()["cuda"]["images"])}, "your own image"
         )
@@ -88,7 +98,7 @@ def plan_cuda(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> Cud
 
 
 def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) -> CudaPlan:
-    """The usual release for the runtime, or the nearest to it that suits everything."""
+    """Plans the runtime's preferred CUDA release, or else the nearest without a conflict."""
     preferences = (engine.preferred_cuda_versions(settings) for engine in ENGINES.values())
     preferred = next(filter(None, preferences), (default_cuda_for("12"),))
     machine_conflicts: list[SettingsConflict] = []
@@ -109,7 +119,7 @@ def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) ->
             f"no CUDA suits this machine: {machine_conflicts[0]}",
             otherwise=machine_conflicts[0].otherwise,
         )
-    # Why the usual release was passed over matters only if another CUDA would have helped.
+    # Mention the machine's conflict only if another CUDA release would have suited the runtime.
     is_about_cuda = machine_conflicts and gpus and "cuda" in runtime_conflicts[0].remedies
     reason = (
         f"{machine_conflicts[0]}; {runtime_conflicts[0]}"
@@ -167,7 +177,7 @@ def _plan_release(
         return CudaPlan(
             cuda.version, "", architectures, engine_requirements=requirements, notes=extra_notes
         )
-    # Which of several cards CUDA takes for the fastest is a guess, so each is compiled for.
+    # Compile for every visible GPU, because it is uncertain which GPU CUDA will rank first.
     compilable = {
         gpu.architecture
         for gpu in gpus
@@ -185,13 +195,14 @@ def _plan_release(
     gpu_architecture = gpus[0].architecture if gpus and compiling else None
     if gpu_architecture and version(gpu_architecture) < min(map(version, plan.architectures)):
         extra_notes += (
-            f"What cuda.arch compiles cannot run on this GPU, which is {gpu_architecture}.",
+            "Code that is compiled for cuda.arch cannot run on this GPU, which has compute "
+            f"capability {gpu_architecture}.",
         )
     return replace(plan, notes=(*_notes(settings, plan), *extra_notes))
 
 
 def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
-    """What else a change of CUDA would change."""
+    """Yields notes on what comes with this CUDA release, and would change together with it."""
     image = load_catalogue()["cuda"]["images"].get(minor(plan.version), {})
     is_catalogue_image = bool(
         plan.runtime and plan.runtime.startswith(f"nvidia/cuda:{image.get('patch')}-")
@@ -199,7 +210,9 @@ def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
     cudnn = f"the newest cuDNN {plan.cudnn}"
     if plan.runtime and not plan.wheels:
         cudnn = (
-            f"cuDNN {image.get('holds', plan.cudnn)}" if is_catalogue_image else "its image's cuDNN"
+            f"cuDNN {image.get('holds', plan.cudnn)}"
+            if is_catalogue_image
+            else "the cuDNN of its image"
         )
     included = [] if settings.cudnn else [cudnn]
     if is_catalogue_image:
@@ -207,7 +220,7 @@ def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
     if plan.tensorrt and not settings.tensorrt:
         included.append(f"the newest {plan.tensorrt}")
     if included:
-        chosen = "" if settings.cuda_version else ", chosen to fit,"
+        chosen = "" if settings.cuda_version else ", chosen automatically,"
         yield f"CUDA {plan.version}{chosen} comes with {' and '.join(included)}."
     if is_catalogue_image and image.get("retired"):
         yield f"NVIDIA has retired the image of CUDA {plan.version}, and may remove it."
@@ -216,13 +229,16 @@ def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
 def _package_fields(
     settings: Settings, cuda: CudaConfig, cudnn: str, compiling: bool, other_cuda: ConflictFixes
 ) -> dict[str, Any]:
+    """Returns the fields of CudaPlan that name the images, wheels or conda packages to install."""
     source = _source(settings, cuda)
     cudnn_wheel = f"nvidia-cudnn-cu{major(cuda.version)}=={cudnn}.*"
     sources = {"cuda.from": ["image", "conda-forge", "wheels"]} if settings.cuda else {}
     remedies = {**sources, **other_cuda}
     if source == "image":
         if launcher_of(settings).default_cuda_source(settings, cuda.version) != "image":
-            raise SettingsConflict("a CUDA image is itself the base", sources)
+            raise SettingsConflict(
+                "CUDA can come from an image only when that image is the Docker base image", sources
+            )
         return _image_fields(settings, cuda, cudnn, cudnn_wheel, compiling)
     if source == "wheels":
         first_release = load_catalogue()["cuda"]["first_wheels"]
@@ -247,9 +263,10 @@ def _image_fields(
     cudnn_wheel: str,
     compiling: bool,
 ) -> dict[str, Any]:
+    """Returns the fields of CudaPlan for a CUDA that comes from a Docker image."""
     if cuda.runtime:
         devel = cuda.devel or cuda.runtime.replace("-runtime-", "-devel-")
-        # Only a number in the image's name tells that it has the cuDNN that was asked for.
+        # Only a version in the image's name shows that the image has the requested cuDNN.
         cudnn_match = re.search(r"cudnn(\d*)", cuda.runtime)
         wheels = () if cudnn_match and settings.cudnn in (None, cudnn_match[1]) else (cudnn_wheel,)
         return {"runtime": cuda.runtime, "devel": devel if compiling else None, "wheels": wheels}

@@ -19,22 +19,28 @@ _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "tensorrt": "TensorRT"}
 
 
 def bundled_driver_version(cuda: str) -> int:
-    """The driver that came with this release."""
+    """Returns the major version of the driver that NVIDIA shipped with a CUDA release."""
     return int(requirement_for_release(load_catalogue()["cuda"]["driver"], minor(cuda)) or 0)
 
 
 def check_driver(cuda: str, gpu: Gpu, needs_bundled_driver: bool, remedies: ConflictFixes) -> None:
-    """CUDA's libraries run on any driver of their major version. Its images ask for the minor."""
+    """Raises a SettingsConflict if the GPU's driver is too old for a CUDA release.
+
+    The CUDA libraries run on any driver of the same major CUDA version. NVIDIA's images require the
+    driver of their minor version, which `needs_bundled_driver` selects.
+    """
     min_driver = bundled_driver_version(f"{major(cuda)}.0")
     installed = int(major(gpu.driver)) if gpu.driver else None
     if installed and installed < min_driver:
-        reason = f"CUDA {cuda} needs driver {min_driver} or later, and this one is {gpu.driver}"
+        reason = (
+            f"CUDA {cuda} needs driver {min_driver} or later, but the installed driver is "
+            f"{gpu.driver}"
+        )
         raise SettingsConflict(reason, remedies, "a newer driver")
     if installed and needs_bundled_driver and installed < bundled_driver_version(cuda):
         raise SettingsConflict(
-            f"the image of CUDA {cuda} needs driver {bundled_driver_version(cuda)} or later, "
-            "and this one is "
-            f"{gpu.driver}",
+            f"the image of CUDA {cuda} needs driver {bundled_driver_version(cuda)} or later, but "
+            f"the installed driver is {gpu.driver}",
             remedies,
             "a newer driver",
         )
@@ -43,9 +49,9 @@ def check_driver(cuda: str, gpu: Gpu, needs_bundled_driver: bool, remedies: Conf
 def gpu_incompatibility(
     library: str, release: str, architecture: str, compiling: bool = False
 ) -> str | None:
-    """Why a release of CUDA, cuDNN or TensorRT does not suit a GPU."""
+    """Returns why a release of CUDA, cuDNN or TensorRT does not support a GPU, or else None."""
     tables, name = load_catalogue()[library], f"{_TITLES[library]} {release}"
-    # What was compiled for a generation's first GPU runs on its later ones.
+    # Code that was compiled for the first GPU of a generation also runs on its later GPUs.
     lookup_key = architecture if compiling else f"{major(architecture)}.0"
     release_too_new = version(architecture) < version(
         requirement_for_release(tables["lowest_gpu"], newest_release_of(release)) or "0"
@@ -67,13 +73,17 @@ def check_gpus(
     remedies: ConflictFixes,
     compiling: bool = False,
 ) -> None:
+    """Raises a SettingsConflict if the release does not support one of the architectures."""
     for architecture in architectures:
         if reason := gpu_incompatibility(library, release, architecture, compiling):
             raise SettingsConflict(reason, remedies, "another GPU")
 
 
 def _select_gpus(gpus: tuple[Gpu, ...], names: str) -> tuple[Gpu, ...]:
-    """By position or UUID. A name that is not understood, such as a MIG slice's, leaves all."""
+    """Returns the GPUs that a comma-separated list names by position or UUID.
+
+    Returns all GPUs if no name is recognised, as happens with the name of a MIG slice.
+    """
     ids = [name.strip().rpartition("=")[2].partition(":")[0] for name in names.split(",")]
     chosen = [
         gpu
@@ -90,11 +100,11 @@ def _worker_variable(settings: Settings, name: str) -> str | None:
 
 
 def visible_gpus(settings: Settings, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
-    """The GPUs that its workers can see, with the one that they will use first."""
+    """Returns the GPUs that the workers can see, starting with the GPU that they use."""
     passed = settings.gpus or "all"
     gpus = gpus[: int(passed)] if passed.isdecimal() and int(passed) else _select_gpus(gpus, passed)
     if _worker_variable(settings, "CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        # CUDA counts from the fastest, for which the newest is the best guess.
+        # CUDA numbers the GPUs from the fastest. The newest GPU is assumed to be the fastest.
         gpus = tuple(sorted(gpus, key=lambda gpu: version(gpu.architecture or "0"), reverse=True))
     if visible := _worker_variable(settings, "CUDA_VISIBLE_DEVICES"):
         gpus = _select_gpus(gpus, visible)

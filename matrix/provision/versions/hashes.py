@@ -1,4 +1,4 @@
-"""Which of the listed hashes hold for what an environment installs."""
+"""Selects the package hashes from the spec that apply to what an environment installs."""
 
 import contextlib
 from collections.abc import Iterable
@@ -15,7 +15,10 @@ from matrix.spec.settings import Settings
 
 
 def _pinned_releases(requirement: Requirement) -> set[str]:
-    """What it is pinned to. `1.26.4` reaches the installer as 1.26.4.*."""
+    """Returns the releases or the URL that a requirement is pinned to.
+
+    A trailing ".*" is removed, because matrix passes `1.26.4` to the installer as `1.26.4.*`.
+    """
     pins = (part for part in requirement.specifier if part.operator in ("==", "==="))
     return (
         {requirement.url} if requirement.url else {part.version.removesuffix(".*") for part in pins}
@@ -30,17 +33,20 @@ def _parse_requirements(words: Iterable[str]) -> Iterable[Requirement]:
 
 @dataclass
 class PackageHashes:
-    """They reach the installer as constraints, which it verifies but which install nothing.
+    """Hashes in the form of constraints, which the installer verifies but which install nothing.
 
-    A hash is of one release, so it is given only where that release is asked for.
+    A hash belongs to one release, so the hash is included only if that release is requested.
     """
 
-    # By name, the lines of a constraints file.
+    # The lines of the constraints file, by package name.
     lines: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def write_constraints_file(self, only: str | None = None) -> str | None:
-        """The path of a constraints file for all packages, or for one."""
+        """Writes the hashes of all packages, or of `only`.
+
+        Returns the path, or None if there are none.
+        """
         lines = [
             line
             for name, package_lines in self.lines.items()
@@ -54,7 +60,10 @@ class PackageHashes:
 def hashes_for(
     settings: Settings, python: str | None, installed: list[str], constraints: Iterable[str] = ()
 ) -> PackageHashes:
-    """`installed` and `constraints` are the installer's words."""
+    """Returns the hashes that apply, with a note about the packages that have no hash.
+
+    `installed` and `constraints` are arguments for the installer. Options among them are ignored.
+    """
     listed: dict[str, list[tuple[Requirement, str]]] = {}
     for line in (line for lines in settings.hashes.values() for line in lines):
         release, _, digests = line.partition(HASH_OPTION)
@@ -81,7 +90,7 @@ def hashes_for(
             installed_names[canonicalize_name(requirement.name)] = None
     if unverified := [name for name in installed_names if name not in verified]:
         hashes.notes.append(
-            "Not verified, since no hash is listed for what is installed here: "
-            f"{abbreviate_list(unverified)}."
+            "These packages are not verified, because no hash is listed for the installed "
+            f"release: {abbreviate_list(unverified)}."
         )
     return hashes

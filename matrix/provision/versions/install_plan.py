@@ -1,4 +1,7 @@
-"""What must be installed for an environment. Run-time settings play no part in it."""
+"""Decides what to install for an environment: Python, NumPy, runtimes, CUDA and other packages.
+
+Run-time settings do not affect the plan, so environments that differ only in them share a build.
+"""
 
 import re
 from collections.abc import Iterator
@@ -48,13 +51,13 @@ _PIP_TO_UV_OPTIONS = {"--pre": "--prerelease=allow"}
 
 @dataclass(frozen=True)
 class InstallStep:
-    """One layer of an image."""
+    """One call of the installer, which becomes one layer of an image."""
 
     module: str
     requirements: tuple[str, ...]
     wheel: str | None = None
     binary: str | None = None
-    # Those of its words that are paths on this machine.
+    # The entries of `requirements` that are paths on this machine.
     paths: tuple[str, ...] = field(default=(), repr=False)
 
     @property
@@ -62,23 +65,25 @@ class InstallStep:
         return [*filter(None, [self.wheel]), *self.paths]
 
     def with_hashes(self, hashes: str | None) -> "InstallStep":
-        """`hashes` is the path of a constraints file."""
+        """Returns this step with verification against `hashes`, the path of a constraints file."""
         if not hashes:
             return self
         words = (*self.requirements, "--constraints", hashes)
         return replace(self, requirements=words, paths=(*self.paths, hashes))
 
     def arguments(self, folder: str | None = None) -> list[str]:
-        """`folder` is where its files have been copied to."""
+        """Returns the installer's arguments. `folder` is where this step's files were copied to."""
         copied_paths = {path: f"{folder}/{Path(path).name}" for path in self.files if folder}
         words = [*filter(None, [self.wheel]), *self.requirements]
-        # Without a wheel the installer would compile for an hour and then fail.
+        # Require a wheel. Otherwise the installer could compile for an hour and then fail.
         binary = ["--only-binary", self.binary] if self.binary else []
         return [*binary, *(copied_paths.get(word, word) for word in words)]
 
 
 @dataclass(frozen=True)
 class InstallPlan:
+    """Everything that is installed into the image or virtualenv of one environment."""
+
     base: str
     python: str | None
     python_source: str
@@ -90,15 +95,16 @@ class InstallPlan:
     apt: tuple[str, ...]
     cuda: CudaPlan | None
     compiles: tuple[SourceBuild, ...]
-    # Other distributions of a runtime, which a package's own needs must not bring in over it.
+    # Other distributions of the chosen runtimes. A dependency on them must not overwrite a runtime.
     excluded: tuple[str, ...] = ()
-    # What `plan` says of the choices that were made.
+    # Notes on the choices that were made, which `matrix plan` prints.
     notes: tuple[str, ...] = field(default=(), repr=False)
-    # What is installed although no setting lists it.
+    # Packages that are installed although no setting lists them.
     added: tuple[str, ...] = field(default=(), repr=False)
-    # The release of each runtime, where it is known.
+    # The release of each runtime, or None if the release is not known.
     releases: dict[str, str | None] = field(default_factory=dict, repr=False)
-    # NumPy comes first and alone, in a layer that other images share. This verifies it there.
+    # The constraints file that verifies NumPy. NumPy is installed first, in a separate layer that
+    # other images share.
     numpy_hashes: str | None = field(default=None, repr=False)
 
     @property
@@ -109,7 +115,7 @@ class InstallPlan:
 
     @property
     def files(self) -> dict[str, Path]:
-        """What the installer reads from this machine, by name."""
+        """The local files that the installer reads, by file name."""
         layers = (*self.installs, self.numpy_layer)
         return {Path(path).name: Path(path) for layer in layers for path in layer.files}
 
@@ -119,12 +125,12 @@ class InstallPlan:
 
 
 def _required_runtimes(settings: Settings) -> list[Engine]:
-    """The runtimes that a setting asks for, or that the work needs and no package provides."""
+    """Returns the runtimes that a setting requests, or that are needed but not in `packages`."""
     steps = settings.stages.steps.values() if settings.stages else ()
     reads_images = any(":" not in step for step in steps)
 
     def is_needed(engine: Engine) -> bool:
-        # A program's own packages bring whichever runtime it uses.
+        # The packages listed for a program already include the runtime that it uses.
         user_provides_runtime = settings.command or (settings.program and settings.packages)
         runs_model = engine.is_chosen(settings) and not user_provides_runtime
         is_listed = settings.packages.keys() & engine.distributions
@@ -159,7 +165,7 @@ def _wheel_install(
 def _releases(
     settings: Settings, wheels: list[Engine], packages: dict[str, str], cuda: CudaPlan | None
 ) -> dict[str, str | None]:
-    """The release of each runtime that comes as a wheel, where it is known."""
+    """Returns the release of each runtime that comes as a wheel, or None where it is not known."""
     releases = {engine.name: settings.release_of(engine.name).pinned for engine in wheels}
     for name, engine in PYTHON_ENGINES.items():
         for listed in packages.keys() & engine.distributions:
@@ -168,7 +174,7 @@ def _releases(
         if (
             cuda_requirements := _cuda_requirements(settings, engine, cuda)
         ) and cuda_requirements.releases:
-            # With a range to choose from, the installer takes the newest that suits a given Python.
+            # From a range, the installer takes the newest release that has a wheel for the Python.
             python = (settings.python or PythonConfig()).version
             with_wheel = [
                 name for name in cuda_requirements.releases if has_wheel(engine.name, name, python)
@@ -178,7 +184,7 @@ def _releases(
 
 
 def _pinning_requirement(install: InstallStep) -> str:
-    """The requirement that keeps an installed runtime as it is."""
+    """Returns the requirement that keeps an installed runtime at its release."""
     if not install.wheel:
         return install.requirements[0]
     name, release = [*Path(install.wheel).name.split("-"), ""][:2]
@@ -188,7 +194,10 @@ def _pinning_requirement(install: InstallStep) -> str:
 def _excluded_distributions(
     runtimes: list[Engine], installs: list[InstallStep], listed: set[str]
 ) -> tuple[str, ...]:
-    """Every distribution of a runtime writes to the same folder, so only the chosen may come."""
+    """Returns the distributions of each runtime other than the chosen distribution.
+
+    All distributions of a runtime install into the same folder, so they would overwrite each other.
+    """
     chosen = listed | {
         re.split(r"[^\w.-]", _pinning_requirement(install))[0] for install in installs
     }
@@ -241,7 +250,10 @@ def _notes(
             cuda_requirements := _cuda_requirements(settings, engine, cuda)
         ) and cuda_requirements.range:
             newest = engine.distribution(settings) + cuda_requirements.range
-            yield f"Its CUDA also chooses its runtime, the newest {newest}, unless you pin one."
+            yield (
+                f"The CUDA version also determines the runtime: the newest {newest} is installed "
+                "unless you pin a release."
+            )
         yield from engine.install_notes(settings)
     yield from (note for build in builds for note in build.notes)
 
@@ -253,12 +265,12 @@ def _last_layer(
     numpy: str,
     constraints: list[str],
 ) -> InstallStep | None:
-    """The packages that are no runtime with a setting of its own."""
+    """Returns the step that installs the listed packages, except runtimes with a setting."""
     lines = [line for name in names for line in listed.lines(name)]
     lines += _undecided_numpy_lines(listed)
     options = [_PIP_TO_UV_OPTIONS.get(word, word) for word in listed.settings.pip_options]
     if {"--no-binary=numpy", "--no-binary=:all:"}.intersection(options):
-        # An image has its wheel by now.
+        # In an image, an earlier layer has already installed the NumPy wheel.
         options.append("--reinstall-package=numpy")
     paths = [line for line in lines if line in listed.settings.wheels]
     if constraints:
@@ -269,7 +281,7 @@ def _last_layer(
         options.append("--compile-bytecode")
     if not (lines or options):
         return None
-    # The runtimes are named again with their options, or a package's own needs could replace them.
+    # Repeat the runtimes and their options, so that a package's dependencies cannot replace them.
     runtime_pins = map(_pinning_requirement, installs)
     runtime_options = [
         word for install in installs for word in install.requirements if word[0] == "-"
@@ -280,7 +292,10 @@ def _last_layer(
 
 
 def _undecided_numpy_lines(listed: ListedPackages) -> Iterator[str]:
-    """NumPy's own lines, and what each runtime needs of it, for the installer to judge."""
+    """Yields the NumPy requirements whose markers only the installer can evaluate.
+
+    These are the listed NumPy lines, and the NumPy range that each such runtime line needs.
+    """
     for name, line in listed.undecided:
         constraint, marker = split_marker(line)
         engine = engine_of_distribution(name) if name in listed.packages else None
@@ -293,12 +308,16 @@ def _undecided_numpy_lines(listed: ListedPackages) -> Iterator[str]:
 
 
 def plan_installation(settings: Settings, gpus: tuple[Gpu, ...]) -> InstallPlan:
-    """Chooses everything to install, or raises a Conflict. `gpus` are those that it can see."""
+    """Chooses everything to install, or raises a SettingsConflict.
+
+    `gpus` are the GPUs that the environment can see.
+    """
     python = settings.python or PythonConfig()
     requested_python, default_python = python.version, _default_python(settings)
     if not (requested_python or settings.interpreter):
         requested_python = nearest_allowed_python(settings, default_python)
-    # A virtualenv's Python is asked what it is, and that of the user's own base is not known.
+    # The version for evaluating markers. None means that a virtualenv's Python is queried later, or
+    # that the Python of a user's base image is unknown.
     from_conda = python.source == "conda-forge"
     assumed_python = requested_python or (
         default_python if from_conda else launcher_of(settings).base_python(settings)
@@ -306,7 +325,7 @@ def plan_installation(settings: Settings, gpus: tuple[Gpu, ...]) -> InstallPlan:
     plan = _plan_for(settings, gpus, requested_python, assumed_python)
     lines = (*settings.packages.values(), *settings.constraints.values())
     if plan.python not in (None, assumed_python) and any(";" in line for line in lines):
-        # The runtime chose another Python, for which other markers may hold.
+        # The runtime needs another Python, for which the markers may evaluate differently.
         plan = _plan_for(settings, gpus, plan.python, plan.python)
     return plan
 
@@ -319,7 +338,7 @@ def _plan_for(
 ) -> InstallPlan:
     listed = ListedPackages(original, assumed_python)
     python = (original.python or PythonConfig()).model_copy(update={"version": requested_python})
-    # These settings share `listed.packages`, and so see what is adopted.
+    # These settings share the dict `listed.packages`, so they see what `adopt` adds below.
     settings = original.model_copy(update={"packages": listed.packages, "python": python})
     for engine in _required_runtimes(settings):
         if not (getattr(settings, engine.name) or engine.is_compiled(settings)):
@@ -332,7 +351,7 @@ def _plan_for(
     if compiled:
         launcher.check_can_compile(compiled[0].name)
     cuda = plan_cuda(settings, gpus, compiling=bool(compiled))
-    # A runtime's own setting beats its line in a requirements file.
+    # A runtime's setting overrides the runtime's line in a requirements file.
     replaced = {name for engine in runtimes for name in engine.distributions}
     packages = {k: v for k, v in sorted(settings.packages.items()) if k not in replaced}
     runtime_packages = {k: v for k, v in packages.items() if k in settings.runtime.distributions}
@@ -349,7 +368,7 @@ def _plan_for(
     if Requirement(numpy) != Requirement(format_requirement("numpy", pinned_numpy or ANY_VERSION)):
         unlisted.append(numpy)
     elif original.packages.get("numpy", "").startswith(f"{pinned_numpy};"):
-        # A lone line is installed as it was written, with its marker.
+        # A single NumPy line is installed as it was written, with its marker.
         numpy = lines[0] if len(lines := listed.lines("numpy")) == 1 else numpy
 
     installs = [_wheel_install(settings, engine, numpy, cuda) for engine in wheels]
@@ -360,13 +379,14 @@ def _plan_for(
     installs += [last] if last else []
     words = [numpy, *(word for install in installs for word in install.requirements)]
     hashes = hashes_for(settings, assumed_python, words, constraints)
-    # The installer does not verify what is there already, so every layer gets them.
+    # The installer does not verify installed packages, so every layer gets the hashes.
     installs = [install.with_hashes(hashes.write_constraints_file()) for install in installs]
     conda = _conda_packages(settings, packages, release)
     builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
     base_image_python = release if python.source in (None, "system") and not conda else None
     if python.source is None and predates_default_base_image(base_image_python):
-        # Its own image would vary Debian too, so it comes from conda-forge onto the usual base.
+        # The official image of this Python has an older Debian, which would be a second difference.
+        # So this Python is installed from conda-forge onto the default base image.
         base_image_python = None
     runtime_indexes = (settings.release_of(engine.name).index for engine in runtimes)
     indexes, index_notes = _usable_indexes(settings)
@@ -400,10 +420,10 @@ def _plan_for(
 
 
 def _usable_indexes(settings: Settings) -> tuple[list[str], list[str]]:
-    """Those that the build can be given, and a note on those that it cannot see."""
+    """Returns the indexes to pass to the build, and a note on local indexes that it cannot read."""
     is_local = launcher_of(settings).shares_local_system(settings)
     inaccessible = [url for url in settings.indexes if "file://" in url and not is_local]
-    # An index that is missing is passed over, but a page of links that is missing is a failure.
+    # The installer skips a missing index, but fails on a missing --find-links location.
     usable = [
         url
         for url in settings.indexes
@@ -429,7 +449,7 @@ def _python_release(
         return None
     python, default_python = settings.python or PythonConfig(), _default_python(settings)
     release = choose_python(releases, is_numpy_1(numpy), python.version, default_python)
-    # Each Ubuntu has a Python of its own, which would then vary with CUDA.
+    # Pin Python on a CUDA image. Otherwise Python would vary with the image's Ubuntu release.
     return release or (
         minor(default_python) if has_cuda_image and python.source != "system" else None
     )

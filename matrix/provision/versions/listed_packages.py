@@ -1,4 +1,4 @@
-"""What the packages that a user lists come to in one environment."""
+"""Works out which of the user's listed packages and constraints apply in one environment."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -29,14 +29,18 @@ from matrix.spec.settings import Settings
 
 @dataclass
 class ListedPackages:
-    """The installer is given each line with its marker, and so has the last word. Here they are
-    judged only where a choice depends on them: of Python, NumPy, CUDA or the runtime."""
+    """The packages that the user listed, evaluated for one environment.
+
+    The installer receives each line with its marker and makes the final decision. This class
+    evaluates a marker only if the choice of Python, NumPy, CUDA or the runtime depends on it.
+    """
 
     settings: Settings
     python: str | None
-    # By name, what is in force. ANY where the lines that may hold disagree.
+    # The version constraint that applies, by package name. It is ANY_VERSION if the lines that may
+    # apply disagree.
     packages: dict[str, str] = field(default_factory=dict)
-    # The lines of which only the installer can tell whether they hold.
+    # The (name, line) pairs whose markers only the installer can evaluate.
     undecided: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -56,7 +60,7 @@ class ListedPackages:
             Path(p).name for p in self.settings.wheels if Path(p).name not in all_constraints
         ]:
             self.notes.append(
-                "Not installed, since `packages` does not name it: "
+                "These wheels are not installed, because `packages` does not name them: "
                 f"{abbreviate_list(unused_wheels)}."
             )
         self._keep_one_of_each_runtime()
@@ -81,12 +85,12 @@ class ListedPackages:
         )
 
     def adopt(self, name: str) -> None:
-        """A package that is installed in any case counts as listed where it is constrained."""
+        """Treats a package that is installed anyway as listed, if a constraint applies to it."""
         if name not in self.packages and (lines := self._constraints_on(name, [])):
             self.packages[name] = _combine_constraints(name, lines)
 
     def _keep_one_of_each_runtime(self) -> None:
-        """All the distributions of a runtime write to the same folder."""
+        """Keeps one distribution of each runtime, because they all install into the same folder."""
         settings = self.settings
         for name, engine in PYTHON_ENGINES.items():
             fullest_first = load_catalogue()[name].get("fullest_first", ())
@@ -101,10 +105,11 @@ class ListedPackages:
                 del self.packages[other]
             self.notes.append(
                 f"{' and '.join([chosen, *others])} overwrite each other, so only {chosen} is "
-                f"installed. For another, set `packages.{chosen}: null`."
+                f"installed. To use another, set `packages.{chosen}: null`."
             )
 
     def _port_conda_packages(self) -> None:
+        """Drops the platform-specific parts of a conda export that was made on another platform."""
         conda_packages = {
             k.removeprefix(CONDA_PREFIX): v
             for k, v in self.packages.items()
@@ -125,14 +130,13 @@ class ListedPackages:
             del self.packages[CONDA_PREFIX + name]
         self.packages |= {CONDA_PREFIX + name: constraint for name, constraint in portable.items()}
         self.notes.append(
-            f"Its conda packages were exported on {origin} and this is {target_platform}, so "
-            "their build "
-            "strings are left out, and with them that system's libraries: "
+            f"The conda packages were exported on {origin} and this is {target_platform}, so "
+            "their build strings are ignored and these system libraries are left out: "
             f"{abbreviate_list(name for name in conda_packages if name not in portable)}."
         )
 
     def lines(self, name: str) -> list[str]:
-        """What the installer is given for a package. A local wheel is its path."""
+        """Returns the installer's arguments for a package. A local wheel is given as its path."""
         constraint = self.packages.get(name, "")
         if WHEEL_PREFIX not in constraint:
             value = self.settings.packages.get(name, constraint)
@@ -147,7 +151,11 @@ class ListedPackages:
         return paths
 
     def constraints(self, replaced: set[str]) -> list[str]:
-        """A runtime's own setting beats a constraint, and so does a pin under `packages`."""
+        """Returns the lines of the constraints file.
+
+        A runtime's setting overrides a constraint, and so does a pin under `packages`. `replaced`
+        names the distributions of the runtimes that are installed from their settings.
+        """
         lines = []
         for name, value in sorted(self.settings.constraints.items()):
             if name.startswith((URL_PREFIX, CONDA_PREFIX)):
@@ -158,7 +166,10 @@ class ListedPackages:
             if name in replaced or pinned or "@" in listed:
                 ranges = (_specifiers(name, line) for line in value.split(LINE_SEPARATOR))
                 if not (pinned and any(pinned in allowed for allowed in ranges)):
-                    self.notes.append(f"The constraint on {name} gives way to its own setting.")
+                    self.notes.append(
+                        f"The constraint on {name} is ignored, because another setting chooses "
+                        f"the version of {name}."
+                    )
             elif name != "python":
                 lines += format_requirements(name, value)
         return lines
@@ -169,7 +180,7 @@ def _specifiers(name: str, line: str) -> SpecifierSet:
 
 
 def _pinned_release(name: str, line: str) -> str | None:
-    """The one release that a line allows, or the three parts that it starts with."""
+    """Returns the release that a line pins, or None. A prefix counts only if it has three parts."""
     parts = () if name.startswith(CONDA_PREFIX) else _specifiers(name, line)
     pins = (part.version.removesuffix(".*") for part in parts if part.operator == "==")
     is_prefix = line[:1].isdigit() or "*" in line
@@ -177,7 +188,7 @@ def _pinned_release(name: str, line: str) -> str | None:
 
 
 def _combine_constraints(name: str, lines: list[str]) -> str:
-    """What several lines that all hold ask for, without extras."""
+    """Returns one constraint, without extras, for several lines that all apply."""
     urls = [line[line.index("@") :] for line in lines if "@" in line]
     if name.startswith(CONDA_PREFIX) or (len(lines) == 1 and "[" not in lines[0]):
         return lines[0]
@@ -189,7 +200,10 @@ def _combine_constraints(name: str, lines: list[str]) -> str:
 
 
 def nearest_allowed_python(settings: Settings, default: str) -> str | None:
-    """The nearest Python that a file's `requires-python` allows, where the usual one is not."""
+    """Returns the Python nearest to `default` that a file's `requires-python` allows.
+
+    Returns None if there is no such constraint, or if the constraint allows the default.
+    """
     if not (constraint := settings.constraints.get("python")):
         return None
     allowed = _specifiers("python", constraint.split(LINE_SEPARATOR)[0])
@@ -197,7 +211,9 @@ def nearest_allowed_python(settings: Settings, default: str) -> str | None:
         return pinned
     candidates = [python for python in PYTHON_VERSIONS if _allows_python(constraint, python)]
     if not candidates:
-        raise SettingsConflict(f"no Python from 3.8 on is {allowed}", {"python": [minor(default)]})
+        raise SettingsConflict(
+            f"no Python from 3.8 on satisfies {allowed}", {"python": [minor(default)]}
+        )
     if minor(default) in candidates:
         return None
     return min(candidates, key=lambda other: abs(version(other).minor - version(default).minor))
@@ -212,6 +228,8 @@ def python_notes(settings: Settings, python: str | None) -> Iterator[str]:
     if not (python and (constraint := settings.constraints.get("python"))):
         return
     if not _allows_python(constraint, python):
-        yield f"Its packages are for Python {constraint}, and it has {python}."
+        yield (
+            f"The packages require Python {constraint}, but the environment has Python {python}."
+        )
     elif not (settings.python and settings.python.version):
-        yield f"Python {python} is chosen for its packages, which take {constraint}."
+        yield (f"Python {python} is chosen because the packages require Python {constraint}.")

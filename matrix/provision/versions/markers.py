@@ -1,4 +1,4 @@
-"""Judges markers for the environment that is being built, which need not be like this machine."""
+"""Evaluates requirement markers for the environment being built, which may be on another system."""
 
 import functools
 import itertools
@@ -36,7 +36,7 @@ def _linux_variables(processor: str) -> MarkerVariables:
 def _container_variables(machine: Machine, is_local: bool) -> MarkerVariables:
     if not machine.daemon.is_reachable:
         return _linux_variables(platform.machine()) if is_local else _LINUX
-    with daemon_errors("ask for its processor"):
+    with daemon_errors("report its processor architecture"):
         return _linux_variables(machine.daemon.api.info()["Architecture"])
 
 
@@ -48,7 +48,10 @@ def _interpreter_variables(machine: Machine, python: str) -> MarkerVariables:
 
 
 def marker_variables(settings: Settings) -> MarkerVariables:
-    """What is known of where it runs. A machine that cannot be reached is reported by the run."""
+    """Returns the marker variables that are known for the system on which the environment runs.
+
+    An unreachable machine is assumed to be Linux here. The run reports the connection error.
+    """
     try:
         machine = machine_of(settings)
         if python := launcher_of(settings).python_to_inspect(settings, lambda: machine.python):
@@ -61,7 +64,7 @@ def marker_variables(settings: Settings) -> MarkerVariables:
 def _possible_variables(
     marker: str, known_variables: MarkerVariables, python: str | None
 ) -> Iterator[MarkerVariables]:
-    """Each environment that it may be, as far as the marker can tell them apart."""
+    """Yields sets of marker variables that cover the possible values of each unknown variable."""
     python = python or known_variables.get("python_full_version", "").rstrip("+") or None
     minors = (
         [minor(python)]
@@ -90,7 +93,10 @@ def _possible_variables(
 
 
 def evaluate_marker(marker: str, settings: Settings, python: str | None) -> bool | None:
-    """None where only the installer can tell, as for the Python of the user's own base."""
+    """Returns whether a marker applies, or None if only the installer can tell.
+
+    For example, the Python version of a user's base image is not known before the build.
+    """
     if not marker:
         return True
     try:
@@ -100,6 +106,6 @@ def evaluate_marker(marker: str, settings: Settings, python: str | None) -> bool
         )
     except (ValueError, KeyError) as error:
         raise SettingsConflict(
-            f"the marker `{marker}` cannot be judged", {}, "one that pip takes"
+            f"the marker `{marker}` cannot be evaluated", {}, "a marker that pip accepts"
         ) from error
     return results.pop() if len(results) == 1 else None

@@ -1,4 +1,4 @@
-"""Chooses a Python and a NumPy that suit the runtimes' wheels."""
+"""Chooses versions of Python and NumPy that are compatible with the wheels of the runtimes."""
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -6,13 +6,13 @@ from matrix.catalogue import entry_for, load_catalogue, minor, version
 from matrix.errors import SettingsConflict
 from matrix.requirements import ANY_VERSION, exact_release, format_requirement
 
-# One release from each stretch in which the runtimes' needs differ.
+# One release of NumPy 2 and one of NumPy 1, which is where the needs of the runtimes differ.
 _NUMPY_SAMPLES = ("2.2.6", "1.26.4")
 _LAST_PYTHON_OF_NUMPY_1 = "3.12"
 
 
 def _specifiers(constraint: str | None) -> SpecifierSet:
-    """The range in a requirement; anything else, such as a URL, rules nothing out."""
+    """Parses a version range. Anything else, such as a URL, allows every version."""
     try:
         return SpecifierSet(constraint or "")
     except InvalidSpecifier:
@@ -20,7 +20,10 @@ def _specifiers(constraint: str | None) -> SpecifierSet:
 
 
 def _allows_any_release(allowed: SpecifierSet) -> bool:
-    """Whether any release fits. If one does, so does one at or just past a bound."""
+    """Returns whether any release is in the range.
+
+    Testing at and just after each bound is enough.
+    """
     bounds = [
         version(part.version.removesuffix(".*")) for part in allowed if part.operator != "==="
     ]
@@ -29,7 +32,10 @@ def _allows_any_release(allowed: SpecifierSet) -> bool:
 
 
 def numpy_requirement(pinned: str | None, allowed: str) -> str:
-    """A loose pin, such as a bare `numpy` in a requirements file, is narrowed to what works."""
+    """Returns the requirement for NumPy.
+
+    A loose constraint, such as a bare `numpy` in a requirements file, is narrowed to `allowed`.
+    """
     if pinned in (None, "", ANY_VERSION, "latest"):
         return format_requirement("numpy", allowed or ANY_VERSION)
     is_range = _specifiers(pinned) and not exact_release(pinned)
@@ -43,12 +49,16 @@ def is_numpy_1(numpy: str) -> bool:
 
 
 def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str | None) -> str:
-    """`runtimes` maps each runtime that comes as a wheel to its release, where that is known."""
+    """Returns the range of NumPy that all the runtimes accept, or raises a SettingsConflict.
+
+    `runtimes` maps each runtime that comes as a wheel to its release, or to None if that is
+    unknown.
+    """
     needs = {
         f"{name} {release}": need
         for name, release in runtimes.items()
         if (need := entry_for(load_catalogue()[name]["numpy"], release))
-        # On Python 3.8 every wheel takes NumPy 1.
+        # On Python 3.8 every wheel accepts NumPy 1.
         and not (python and minor(python) == "3.8")
     }
     allowed = SpecifierSet(",".join(needs.values()))
@@ -75,7 +85,7 @@ def has_wheel(runtime: str, release: str, python: str | None) -> bool:
 def choose_python(
     runtimes: dict[str, str | None], numpy_1: bool, requested: str | None, default: str
 ) -> str | None:
-    """The version to ask for; None where the usual one will do."""
+    """Returns the Python version to install, or None if the default version works."""
     python_ranges = {
         f"{name} {release}": span
         for name, release in runtimes.items()

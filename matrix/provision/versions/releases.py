@@ -1,4 +1,4 @@
-"""The releases of a package that the indexes have."""
+"""Lists the releases of a package that the package indexes offer."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from matrix.requirements import FIND_LINKS_PREFIX
 def releases_on_indexes(
     distribution: str, spec_indexes: tuple[str, ...], usable_only: bool
 ) -> list[Version]:
-    """Oldest first. A usable one has a wheel and was not withdrawn."""
+    """Returns the releases of a package, oldest first.
+
+    With `usable_only`, a release must have a wheel and must not be yanked.
+    """
     from unearth import PackageFinder
     from unearth.fetchers import PyPIClient
 
@@ -26,7 +29,7 @@ def releases_on_indexes(
         for url in spec_indexes
         if url.startswith(FIND_LINKS_PREFIX)
     ]
-    # A finder with no index of its own asks the default one.
+    # Use two finders, because only a finder without index URLs queries the default index.
     finders = [
         PackageFinder(
             session,

@@ -20,7 +20,7 @@ def plan_tensorrt(
     architectures: tuple[str, ...],
     other_cuda: ConflictFixes,
 ) -> str | None:
-    """The requirement to install, if any."""
+    """Returns the requirement for the TensorRT libraries, or None if none are to be installed."""
     implied = (
         settings.wants_tensorrt and not settings.command and not _user_provides_tensorrt(settings)
     )
