@@ -50,14 +50,18 @@ def answering(body, status=200, after=0.0):
 def test_an_answer_that_is_of_no_use(body, status, cause, fix):
     with answering(body, status) as variables:
         daemon = daemon_at(variables)
-        assert daemon.exists and cause in daemon.fault.cause and fix in daemon.fault.fix
+        assert (
+            daemon.exists
+            and cause in daemon.connection_error.cause
+            and fix in daemon.connection_error.fix
+        )
 
 
 def test_a_daemon_that_hangs(monkeypatch):
     monkeypatch.setattr(client, "_FIRST_REQUEST_TIMEOUT", 0.05)
     with answering(LINUX, after=1) as variables:
         daemon = daemon_at(variables)
-        assert daemon.exists and "no answer in 0.05 s" in daemon.fault.cause
+        assert daemon.exists and "no answer in 0.05 s" in daemon.connection_error.cause
 
 
 @pytest.mark.slow
@@ -70,7 +74,7 @@ def test_tls_to_a_plain_port(tmp_path, needs):
     needs(servers.as_root_with("openssl"), "openssl")
     keys = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certificates(tmp_path / "keys"))}
     with answering(LINUX) as variables:
-        assert "does not use TLS" in daemon_at({**variables, **keys}).fault.cause
+        assert "does not use TLS" in daemon_at({**variables, **keys}).connection_error.cause
 
 
 def test_loopback_is_not_asked_of_the_proxy(monkeypatch):
@@ -86,7 +90,7 @@ def test_only_a_local_socket_can_be_absent():
         for name in ("stale", "missing"):
             assert not daemon_at(variables_for(f"unix://{folder}/{name}")).exists
     named = daemon_at(variables_for(f"tcp://127.0.0.1:{servers.free_port()}"))
-    assert named.exists and "nothing is listening" in named.fault.cause
+    assert named.exists and "nothing is listening" in named.connection_error.cause
 
 
 def test_a_socket_of_another_user():
@@ -96,10 +100,10 @@ def test_a_socket_of_another_user():
         os.chmod(folder / "docker.sock", 0)
         daemon, user = daemon_at(variables_for(f"unix://{folder}/docker.sock")), os.geteuid()
         # Whatever is imported late is imported now, while it can be read.
-        assert daemon_at(variables_for(f"unix://{folder}/missing")).fault
+        assert daemon_at(variables_for(f"unix://{folder}/missing")).connection_error
         os.seteuid(user or 65534)
         try:
-            fault = daemon.fault
+            fault = daemon.connection_error
         finally:
             os.seteuid(user)
     assert daemon.exists and "permission denied" in fault.cause and "docker group" in fault.fix
@@ -154,7 +158,7 @@ def test_a_context_that_is_gone(unconfigured, tmp_path):
 def test_a_damaged_login(unconfigured, tmp_path):
     (tmp_path / "config.json").write_text('{"auths": {"registry.example": {"auth": "a"}}}')
     with answering(LINUX) as variables:
-        assert "config.json" in daemon_at(variables).fault.cause
+        assert "config.json" in daemon_at(variables).connection_error.cause
 
 
 def test_a_faulty_daemon_fails_the_run_and_stops_no_plan(matrix):

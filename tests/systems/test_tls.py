@@ -66,12 +66,16 @@ def test_a_wrong_certificate_is_named(tls, tmp_path, replaced, changes, cause, f
     for name in replaced:
         shutil.copy(folder / "other" / name, keys)
     daemon = daemon_at({**variables, "DOCKER_CERT_PATH": str(keys), **changes})
-    assert daemon.exists and cause in daemon.fault.cause and fix in daemon.fault.fix
+    assert (
+        daemon.exists
+        and cause in daemon.connection_error.cause
+        and fix in daemon.connection_error.fix
+    )
 
 
 def test_a_name_that_the_certificate_lacks(tls):
     address = tls[0]["DOCKER_HOST"].replace("127.0.0.1", "localhost")
-    fault = daemon_at({**tls[0], "DOCKER_HOST": address}).fault
+    fault = daemon_at({**tls[0], "DOCKER_HOST": address}).connection_error
     assert (
         "localhost" in fault.cause
         and "name that is listed in the daemon's certificate" in fault.fix
