@@ -7,6 +7,12 @@ from typing import Any
 import jinja2
 
 
+def _python_literal(value: object) -> str:
+    if isinstance(value, jinja2.Undefined):
+        raise jinja2.UndefinedError("a template used a value that does not exist")
+    return repr(value)
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -19,7 +25,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters["json"] = json.dumps
-    templates.filters["python"] = repr
+    templates.filters["python"] = _python_literal
     return templates
 
 

@@ -258,7 +258,7 @@ def test_a_cuda_device_takes_only_the_gpu_that_the_image_names(
     docker, base, second_card, tmp_path, monkeypatch
 ):
     for image, ids in ((second_card, ["1"]), (base, ["all"])):
-        environment = environment_of("image", image, tmp_path).changed("", {"device": "cuda"})
+        environment = environment_of("image", image, tmp_path).with_changes("", {"device": "cuda"})
         made = created_by_matrix(docker, environment, monkeypatch)
         assert requests_of(made["HostConfig"]) == [("", ids, ["gpu"])]
 

@@ -100,7 +100,7 @@ def test_a_container_is_only_inspected_and_its_settings_take_effect(
     finally:
         running.remove(force=True)
     assert summary.environments[0].error is None
-    assert run.description("app", "default").facts["cgroup.cpus"] == "1.5"
+    assert run.fingerprint("app", "default").facts["cgroup.cpus"] == "1.5"
     log = (run.folder / run.environment_file_name("default", "run.log")).read_text()
     assert "seen 1234 /app (200, 300) True True b" in log
 
@@ -139,7 +139,7 @@ ENTRYPOINT ["env", "OMP_WRAPPED=1", "entry"]
         summary.environments[0].error is None
         and "`entry` was skipped" in summary.environments[0].notes[0]
     )
-    assert run.description("stem", "default").facts["env.OMP_WRAPPED"] == "1"
+    assert run.fingerprint("stem", "default").facts["env.OMP_WRAPPED"] == "1"
     assert not any(b"APPLICATION" in data for data in everything_in(run.folder))
 
 

@@ -30,7 +30,7 @@ def test_a_real_graph_model_on_two_backends(real_tfjs_model, one_launch):
     [compared] = summary.comparisons
     assert (compared.outputs, compared.agreement.top_1) == ("match", 1)
     assert compared.lined_up_share > 0.5
-    profile = run.launches.of("emotion", "device=cpu")[0].profile
+    profile = run.launches.completed("emotion", "device=cpu")[0].profile
     assert sum(layer.ms[0] for layer in profile.layers) <= profile.wall_ms[0]
 
 
@@ -107,7 +107,7 @@ def started(browser, matrix, small_model):
 def test_the_whole_browser_is_frozen_and_ends_even_if_its_supervisor_is_killed(started):
     resident, worker, family = started
     assert len(family) >= 4
-    resident.block(BLOCK)
+    resident.time_block(BLOCK)
     assert soon(lambda: all(stat(pid)[0] in "TZ" for pid in descendants(worker)))
     reaper = int(stat(worker)[1])
     os.kill(int(stat(reaper)[1]), signal.SIGKILL)
@@ -121,6 +121,6 @@ def test_a_crashed_page_is_a_failure_not_a_hang(started):
             if b"--type=renderer" in Path(f"/proc/{pid}/cmdline").read_bytes():
                 os.kill(pid, signal.SIGKILL)
     with pytest.raises(EnvironmentFailure, match="the page crashed"):
-        resident.block(BLOCK)
+        resident.time_block(BLOCK)
     resident.close()
     assert soon(lambda: all(stat(pid)[0] == "Z" for pid in family))

@@ -79,7 +79,7 @@ def test_the_contract(engine, request, matrix, small_model, one_launch):
 
     [status] = summary.environments
     assert (status.status, status.error, status.notes) == ("ok", None, [])
-    description = run.description("small", "default")
+    description = run.fingerprint("small", "default")
     for wanted, found in zip(expected, run.outputs(description).values(), strict=True):
         assert found.shape == wanted.shape
         assert relative_error(wanted, found) < 1e-4
@@ -90,7 +90,7 @@ def test_the_contract(engine, request, matrix, small_model, one_launch):
     assert min(measured.cpu_ms, measured.load_ms, measured.peak_memory_mb) > 0
     # A Python file has no graph to count.
     assert engine == "torch" or sum(measured.operators.before.values()) == 2
-    profile = run.launches.of("small", "default")[0].profile
+    profile = run.launches.completed("small", "default")[0].profile
     # On some processors, changing the layout of its output takes longer than the convolution.
     convolving = sum(min(layer.ms) for layer in profile.layers if "conv" in layer.op.lower())
     assert convolving > 0.1 * sum(min(layer.ms) for layer in profile.layers)

@@ -9,7 +9,7 @@ def test_bound_tensors_give_the_same_outputs_for_each_input(one_launch, small_mo
         "model: small.onnx\nlauncher: host\ninputs: [random, ones]\nmatrix: {options.io_binding: [off, on]}"
     )
     [found] = summary.comparisons
-    assert (found.outputs, len(run.outputs(run.description("small", found.candidate)))) == (
+    assert (found.outputs, len(run.outputs(run.fingerprint("small", found.candidate)))) == (
         "match",
         2,
     )

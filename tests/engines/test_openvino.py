@@ -39,7 +39,7 @@ environments:
     assert errors[:2] == [None, None]
     assert "finds no device 'GPU.7'" in errors[2] and "NO_SUCH_PROPERTY" in errors[3]
     assert summary.comparisons[0].outputs == "match"
-    facts = run.description("small", "ir").facts
+    facts = run.fingerprint("small", "ir").facts
     assert (facts["provider.precision"], facts["provider.performance_hint"]) == (
         "f32",
         "THROUGHPUT",
@@ -125,8 +125,8 @@ matrix: {device: [cpu, "auto:-gpu", "hetero:cpu"]}
     assert [item.error for item in summary.environments] == [None] * 3
     assert "AUTO:-GPU ran it on CPU" in summary.environments[1].notes[0]
     for item in summary.measurements:
-        facts = run.description("small", item.environment).facts
+        facts = run.fingerprint("small", item.environment).facts
         read_back = [facts[key] for key in ("provider", "provider.precision", "threads.runtime")]
         assert read_back == ["CPU", "f32", "1"]
-        profile = run.launches.of("small", item.environment)[0].profile
+        profile = run.launches.completed("small", item.environment)[0].profile
         assert sum(min(layer.ms) for layer in profile.layers) > 0.2 * min(profile.wall_ms)

@@ -25,7 +25,7 @@ def gpu(needs, tmp_path, monkeypatch):
 
 
 def layers_of(run, environment="default", workload="stem"):
-    return run.launches.of(workload, environment)[0].profile.layers
+    return run.launches.completed(workload, environment)[0].profile.layers
 
 
 def test_the_gpu_in_use_is_read_under_load(one_launch):
@@ -45,7 +45,7 @@ environments:
     assert [item.value for item in (small, large, searching)] == pytest.approx([500, 900, 2500])
     assert (small.gpu.clock_mhz, small.gpu.throttled) == (1800, {"power cap": 1})
     assert [(item.gpu.clock_mhz, item.gpu.throttled) for item in second] == [(200, {})] * 2
-    facts = [run.description("stem", item.environment).facts for item in summary.measurements]
+    facts = [run.fingerprint("stem", item.environment).facts for item in summary.measurements]
     assert [own["gpu.name"][-1] for own in facts] == list("AAABB")
     assert {own["gpu.now.other_processes"] for own in facts} == {"blender"}
     assert "power cap 100%" in render_text(Report(summary))
@@ -121,14 +121,14 @@ def test_a_programs_own_provider_decides_how_its_layers_are_timed(matrix, one_la
     sides = "environments: {cuda: {}, second: {env.CARD: 1}, cpu: {env.PROVIDER: CPU}}"
     run, summary = one_launch(OF_A_PROGRAM + sides)
     [workload], names = run.manifest.workloads, ("cuda", "second", "cpu")
-    launches = [run.launches.of(workload, name)[0] for name in names]
+    launches = [run.launches.completed(workload, name)[0] for name in names]
     assert [launch.profile.synchronous for launch in launches] == [True, True, False]
     logs = [
         (run.folder / "environments" / run.environment(name).folder / "run.log").read_text()
         for name in names
     ]
     assert ["blocking: 1" in log for log in logs] == [True, True, False]
-    cards = [run.description(workload, name).facts.get("gpu.name") for name in names]
+    cards = [run.fingerprint(workload, name).facts.get("gpu.name") for name in names]
     assert cards == ["Simulated A", "Simulated B", None]
     # Only the first card was watched at first, so the second has no reading until its next launch.
     clocks = [launch.blocks[-1].gpu and launch.blocks[-1].gpu.clock_mhz for launch in launches]
@@ -193,7 +193,7 @@ environments:
 """
     )
     assert summary.comparisons[0].outputs == "match"
-    assert run.description("stem", "graph").facts["provider.tensors"] == "bound and copied"
+    assert run.fingerprint("stem", "graph").facts["provider.tensors"] == "bound and copied"
     assert "Its layers are timed without its CUDA graph." in summary.environments[1].notes
     assert "replays one input" in summary.environments[2].error
 

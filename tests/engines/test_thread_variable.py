@@ -25,7 +25,7 @@ def test_the_reported_pool_is_the_one_that_was_started(small_model, one_launch, 
     run, summary = one_launch(
         f"{place}\nmodel: small.onnx\nmatrix: {{env.{VARIABLE}: [1, 6]}}", layers=False
     )
-    one, six = (run.description("small", item.name).facts for item in summary.environments)
+    one, six = (run.fingerprint("small", item.name).facts for item in summary.environments)
     assert int(six["threads.process"]) - int(one["threads.process"]) == (5 if is_read else 0)
     reported = [one["threads.runtime"], six["threads.runtime"]]
     assert reported == (["1", "6"] if is_read else ["default"] * 2)

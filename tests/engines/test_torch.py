@@ -191,7 +191,7 @@ def test_options_take_effect_and_compute_the_same(models, one_launch):
     run, summary = one_launch(f"{HOST}engine: torch\nmodel: net.pt2\nenvironments: {options}")
     assert [found.outputs for found in summary.comparisons] == ["match"] * 3
     assert summary.comparisons[2].agreement.max_error > 1e-6
-    layers = run.launches.of("net", "compiled")[0].profile.layers
+    layers = run.launches.completed("net", "compiled")[0].profile.layers
     assert "compiled code" in {layer.name for layer in layers}
     assert "BatchNormalization" not in {layer.op for layer in layers}
 

@@ -50,4 +50,4 @@ def test_one_among_a_commands_files_or_in_a_variable_is_measured(matrix, one_lau
         "{launcher: host, command: {run: cat data/*, files: data, time: (7)}}"
     )
     assert summary.measurements[0].mean_ms == 7
-    assert run.description("command", "default").facts["env.OMP_PLACE_NAME"] == "caf\\xe9"
+    assert run.fingerprint("command", "default").facts["env.OMP_PLACE_NAME"] == "caf\\xe9"

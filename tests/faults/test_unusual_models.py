@@ -23,7 +23,7 @@ def save(path, nodes, inputs, outputs):
 
 def outputs_of(run, summary):
     assert [item.error for item in summary.environments] == [None] * len(summary.environments)
-    return [run.outputs(description) for description in run.descriptions.values()]
+    return [run.outputs(description) for description in run.fingerprints.values()]
 
 
 @pytest.mark.parametrize(("rows", "inputs"), [(0, ""), ("n", "inputs: 0x4")])

@@ -25,7 +25,7 @@ def by_events(model):
 
 
 def devices_of(run, workload):
-    layers = run.launches.of(workload, "default")[0].profile.layers
+    layers = run.launches.completed(workload, "default")[0].profile.layers
     return {layer.name: layer.provider for layer in layers}
 
 

@@ -34,7 +34,7 @@ def milliseconds(on_cuda):
 
 
 def profile_of(run, environment):
-    return run.launches.of(run.manifest.workloads[0], environment)[0].profile
+    return run.launches.completed(run.manifest.workloads[0], environment)[0].profile
 
 
 def test_a_program_on_the_host_has_its_layers_timed_on_the_device(

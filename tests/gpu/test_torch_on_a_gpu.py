@@ -77,5 +77,5 @@ def test_a_model_that_sets_fp32_precision_is_described_and_overruled(has, matrix
     matrix.write("chain.py", CHAIN + 'torch.backends.cuda.matmul.fp32_precision = "tf32"\n')
     sides = "environments: {own: {}, exact: {options.allow_tf32: off}}"
     run, _ = one_launch(f"{HOST}model: chain.py:short\ninputs: 1x2048\n{sides}", layers=False)
-    described = [run.description(run.manifest.workloads[0], name) for name in ("own", "exact")]
+    described = [run.fingerprint(run.manifest.workloads[0], name) for name in ("own", "exact")]
     assert [own.facts["provider.tf32"] for own in described] == ["on", "off"]

@@ -72,11 +72,13 @@ def test_what_only_the_fingerprints_show_is_pinned_apart_from_its_image():
         ("OMP_NUM_THREADS",),
         {"numpy": "1.26.4"},
     )
-    assert [suspect.settings for suspect in found.suspects(place_matters=False)] == [
+    assert [suspect.settings for suspect in found.untested_differences(place_matters=False)] == [
         ["kernel"],
         ["packages.six"],
     ]
-    assert ["libc"] in [suspect.settings for suspect in found.suspects(place_matters=True)]
+    assert ["libc"] in [
+        suspect.settings for suspect in found.untested_differences(place_matters=True)
+    ]
 
 
 def test_a_package_that_was_never_loaded_is_untested():

@@ -97,7 +97,7 @@ def test_causes_among_32_are_found_exactly(kind, most):
 
 def test_everything_else_is_cleared_and_nothing_is_left_unexplained():
     found = Simulated({("c9",): 1.5}).inquire()
-    assert names(found.cleared) == {frozenset(ROW) - {"c9"}}
+    assert names(found.ruled_out) == {frozenset(ROW) - {"c9"}}
     assert found.causes[0].added.verdict == "slower" and found.causes[0].removed.verdict == "faster"
     assert not found.unexplained.excludes_one
 
@@ -155,7 +155,7 @@ def test_a_guilty_suspect_spares_the_search():
     simulated = Simulated({("c20",): 1.5})
     found = simulated.inquire(suspects=["c3", "c20"], is_brief=True)
     assert names(found.causes) == {frozenset(["c20"])}
-    assert names(found.cleared) == {frozenset(ROW) - {"c20"}}
+    assert names(found.ruled_out) == {frozenset(ROW) - {"c20"}}
     assert len(simulated.tried) == 4
 
 
@@ -170,7 +170,7 @@ def test_a_suspect_that_needs_a_partner_is_named_with_it():
     simulated = Simulated({("c3", "c20"): 1.5})
     found = simulated.inquire(suspects=["c3"], is_brief=True)
     assert names(found.causes) == {frozenset(["c3", "c20"])}
-    assert not any("c20" in outcome.names for outcome in found.cleared)
+    assert not any("c20" in outcome.names for outcome in found.ruled_out)
     assert found.causes[0].added.interval.ratio == pytest.approx(1.5, rel=0.03)
 
 
@@ -178,7 +178,7 @@ def test_a_suspect_that_needs_a_partner_is_named_with_it():
 def test_every_ratio_of_adding_comes_from_an_experiment_that_added_it(causes):
     simulated = Simulated(causes)
     found = simulated.inquire(suspects=["c3"], is_brief=True)
-    for outcome in (*found.causes, *found.cleared):
+    for outcome in (*found.causes, *found.ruled_out):
         assert any(not tried[0] and outcome.names in tried[1:] for tried in simulated.tried)
         truth = simulated.cost(outcome.names)
         assert outcome.added.interval.ratio == pytest.approx(truth, rel=0.03)

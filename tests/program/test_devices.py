@@ -71,7 +71,7 @@ while True:
 
 
 def labels(run, environment):
-    profile = run.launches.of(run.manifest.workloads[0], environment)[0].profile
+    profile = run.launches.completed(run.manifest.workloads[0], environment)[0].profile
     return {layer.name: layer.provider for layer in profile.layers}
 
 

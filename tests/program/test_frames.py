@@ -67,7 +67,7 @@ def test_threads_on_one_side_are_no_difference_in_inputs(program):
         "for _ in range(int(os.environ.get('THREADS', 1))): threading.Thread(target=work).start()"
     )
     run, summary = program(script, PAIR % "THREADS: 3, NAP: 0.002", layers=False)
-    assert [run.launches.of("app", name)[0].start.overlaps for name in "ab"] == [False, True]
+    assert [run.launches.completed("app", name)[0].start.overlaps for name in "ab"] == [False, True]
     assert not [own for own in summary.comparisons[0].differences if own.key.endswith("inputs")]
 
 
@@ -192,5 +192,5 @@ def test_the_time_that_it_is_paused_is_in_no_frame(program, monkeypatch):
 
 def test_a_program_that_sleeps_is_seen_to_wait(program):
     run, _ = program(LOOP, PAIR % "NAP: 0.01", layers=False, frames=100)
-    busy, sleeping = (run.launches.of("app", name)[0] for name in "ab")
+    busy, sleeping = (run.launches.completed("app", name)[0] for name in "ab")
     assert busy.start.free.blocked_ms < 100 and sleeping.start.free.blocked_ms > 800

@@ -58,7 +58,7 @@ def odd_model(path):
 def test_a_quote_in_a_nodes_name_is_read_from_an_old_profile(matrix, one_launch):
     odd_model(matrix.folder / "odd.onnx")
     run, _ = one_launch("model: odd.onnx\nonnxruntime: 1.22.0")
-    [launch] = run.launches.of("odd", "default")
+    [launch] = run.launches.completed("odd", "default")
     assert 'say "hi" \\d' in {layer.name for layer in launch.profile.layers}
 
 

@@ -4,7 +4,7 @@ from tests.samples.synthetic import grid, make_run
 
 
 def standings(heat_map):
-    return [[cell and cell.standing for cell in row] for row in heat_map.rows.values()]
+    return [[cell and cell.status for cell in row] for row in heat_map.rows.values()]
 
 
 def test_a_matrix_with_a_hole_and_a_failure(tmp_path):

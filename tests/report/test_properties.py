@@ -59,7 +59,7 @@ def test_the_runs_cover_every_kind_of_result(reports):
 
 def test_a_headline_agrees_with_its_figures(reports):
     pattern = rf"({NUMBER})× (slower|faster) than .*? \(({NUMBER}) → ({NUMBER}) m?s"
-    headlines = [" ".join(report.answer(None).sentences) for _, report in reports]
+    headlines = [" ".join(report.first_screen(None).sentences) for _, report in reports]
     stated = [found.groups() for text in headlines if (found := re.search(pattern, text))]
     assert len(stated) > len(reports) / 3
     for ratio, direction, old, new in stated:
@@ -73,7 +73,7 @@ def test_an_inconclusive_headline_states_no_ratio(reports):
     ]
     assert undecided
     for report in undecided:
-        said = report.answer("spec.yaml")
+        said = report.first_screen("spec.yaml")
         claim = next(text for text in said.sentences if "inconclusive" in text)
         assert not re.search("×|→", claim)
         assert "Next" in [point.label for point in report.document_sections(said)]
@@ -115,7 +115,7 @@ def test_a_breakdown_adds_up(reports):
 
 def test_a_model_has_one_time_and_the_parts_make_a_frame(reports):
     for _, report in reports:
-        measured = {item.environment: item for item in report.shown.measurements}
+        measured = {item.environment: item for item in report.display_summary.measurements}
         for found in (found for found in report.comparisons if found.parts):
             for side in ("baseline", "candidate"):
                 own = measured[getattr(found, side)]
@@ -157,9 +157,9 @@ def test_changed_outputs_lead_and_no_gain_is_explained(reports):
     changed = [r for _, r in reports if any(c.outputs == "differ" for c in r.comparisons)]
     assert changed
     for report in changed:
-        said = report.answer("spec.yaml")
-        labels = {point.label for point in said.points}
-        assert said.sentences[0].startswith("The outputs of") and "--outputs" in str(said.points)
+        said = report.first_screen("spec.yaml")
+        labels = {point.label for point in said.sections}
+        assert said.sentences[0].startswith("The outputs of") and "--outputs" in str(said.sections)
         assert "Accept" in labels
         assert report.comparisons[0].verdict == "slower" or not labels & {"Where", "How"}
 

@@ -30,7 +30,7 @@ def _describe(run, workload, name, about, layers):
     buffer = io.BytesIO()
     np.savez(buffer, names=json.dumps([["y"]]), **{"0_0": np.full(4, about.get("output", 1.0))})
     nodes = [(layer, op, [f"t{i}"], [f"t{i + 1}"]) for i, (layer, op) in enumerate(layers.items())]
-    run.describe(
+    run.save_fingerprint(
         EnvironmentFingerprint(
             workload=workload,
             environment=name,
@@ -39,8 +39,8 @@ def _describe(run, workload, name, about, layers):
             models=[workload],
             inputs=about.get("shapes") or [about.get("inputs", "x 1x4 float32")],
             precision=about.get("precision"),
-            outputs=run.store("outputs", ".npz", buffer.getvalue()),
-            graph=run.store("graphs", ".json", json.dumps(nodes).encode()),
+            outputs=run.store_by_hash("outputs", ".npz", buffer.getvalue()),
+            graph=run.store_by_hash("graphs", ".json", json.dumps(nodes).encode()),
         )
     )
 

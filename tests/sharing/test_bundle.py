@@ -82,8 +82,8 @@ def test_evidence_travels_scrubbed_with_its_names(tmp_path):
 def test_a_merged_run_keeps_each_shards_own_baseline(tmp_path):
     run = make_run(tmp_path / "run", {"old": {}, "new": {"facts": {"cpu.model": "B"}}}, launches=4)
     run.environment("new").shard = 2
-    there = {"shard": 2, "facts": run.description("net", "new").facts}
-    run.describe(run.description("net", "old").model_copy(update=there))
+    there = {"shard": 2, "facts": run.fingerprint("net", "new").facts}
+    run.save_fingerprint(run.fingerprint("net", "old").model_copy(update=there))
     make_bundle(run, tmp_path / "b.zip", set())
     (found,) = summarize_stored(require_stored(tmp_path / "b.zip", tmp_path)).comparisons
     assert not found.differences

@@ -32,7 +32,7 @@ def scrubber(monkeypatch):
     ],
 )
 def test_what_is_private_goes(scrubber, text, clean):
-    assert scrubber.text(text) == clean
+    assert scrubber.scrub_text(text) == clean
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_what_is_private_goes(scrubber, text, clean):
     ["USER root", "/encoder/home/Max_1", "sorted(x, key=lambda y: y)", "tokenizers==0.20.1"],
 )
 def test_what_is_not_private_stays(scrubber, text):
-    assert scrubber.text(text) == text
+    assert scrubber.scrub_text(text) == text
 
 
 def test_names_that_become_alike_stay_apart(scrubber):
