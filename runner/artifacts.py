@@ -17,7 +17,7 @@ from .protocol import CompileReply, WorkerJob
 
 FOLDER = "artifacts"
 PLACEHOLDER = "{artifacts}"
-_MOST_RETURNED = 2**28
+_MAX_RETURNED_BYTES = 2**28
 
 
 def with_artifacts(job: WorkerJob) -> WorkerJob:
@@ -49,8 +49,8 @@ def compile_artifacts(job: WorkerJob) -> CompileReply:
     os.makedirs(FOLDER, exist_ok=True)
     try:
         ms = timing.timed_ms(lambda: _run_once(job))
-    except RunnerError as refusal:
-        raise RunnerError(f"compile: {refusal}") from refusal
+    except RunnerError as error:
+        raise RunnerError(f"compile: {error}") from error
     files = sorted(path for path in Path(FOLDER).rglob("*") if path.is_file())
     if not files:
         raise RunnerError(
@@ -59,7 +59,7 @@ def compile_artifacts(job: WorkerJob) -> CompileReply:
         )
     size, packed = sum(path.stat().st_size for path in files), io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for path in files if size <= _MOST_RETURNED else ():
+        for path in files if size <= _MAX_RETURNED_BYTES else ():
             archive.write(path, path.relative_to(FOLDER))
-    data = base64.b64encode(packed.getvalue()).decode() if size <= _MOST_RETURNED else None
+    data = base64.b64encode(packed.getvalue()).decode() if size <= _MAX_RETURNED_BYTES else None
     return {"ms": ms, "bytes": size, "zip": data}

@@ -19,8 +19,8 @@ from .channel import Json, RunnerError
 from .chromium import Chromium
 from .protocol import WorkerJob
 
-_DOCUMENT = b'<!doctype html><link rel="icon" href="data:,"><script type="module" src="page.js">'
-_TYPES = {
+_INDEX_HTML = b'<!doctype html><link rel="icon" href="data:,"><script type="module" src="page.js">'
+_CONTENT_TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
     ".mjs": "text/javascript",
@@ -34,9 +34,9 @@ _HEADERS = {
 }
 
 
-class _Server(ThreadingHTTPServer):
+class _PageServer(ThreadingHTTPServer):
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), _PageRequestHandler)
         # Other users of the machine can reach loopback too.
         self.prefix = f"/{secrets.token_hex(16)}/"
         self.files: dict[str, bytes | Path] = {}
@@ -45,25 +45,25 @@ class _Server(ThreadingHTTPServer):
         self.replies: queue.Queue[Json] = queue.Queue()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _PageRequestHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: _Server
+    server: _PageServer
 
-    def _name(self) -> str | None:
+    def _file_name(self) -> str | None:
         path, prefix = urllib.parse.unquote(self.path), self.server.prefix
         return path[len(prefix) :] if path.startswith(prefix) else None
 
-    def _send(self, body: bytes, kind: str = "application/octet-stream") -> None:
+    def _send(self, body: bytes, content_type: str = "application/octet-stream") -> None:
         self.send_response(200)
-        for name, value in {**_HEADERS, "Content-Type": kind}.items():
+        for name, value in {**_HEADERS, "Content-Type": content_type}.items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
     def do_GET(self) -> None:
-        name = self._name() or ""
+        name = self._file_name() or ""
         if name == "alive":
             # Never answered: the connection ends when the page does.
             with contextlib.suppress(OSError):
@@ -72,13 +72,15 @@ class _Handler(BaseHTTPRequestHandler):
         elif (content := self.server.files.get(name)) is not None:
             self.server.fetched.append(name)
             body = content if isinstance(content, bytes) else content.read_bytes()
-            self._send(body, _TYPES.get(os.path.splitext(name)[1], "application/octet-stream"))
+            self._send(
+                body, _CONTENT_TYPES.get(os.path.splitext(name)[1], "application/octet-stream")
+            )
         else:
             self.send_error(404)
 
     def do_POST(self) -> None:
         """The page hands in a reply, and waits for the next call."""
-        if self._name() != "next":
+        if self._file_name() != "next":
             self.send_error(404)
             return
         self.server.replies.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
@@ -88,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
         """A line for each request would be written while the page is timed."""
 
 
-def _script(name: str) -> bytes:
+def _read_script(name: str) -> bytes:
     return pkgutil.get_data(__package__ or "", f"engines/web/{name}.js") or b""
 
 
@@ -96,18 +98,20 @@ class BrowserPage:
     def __init__(self, job: WorkerJob, gpu: bool) -> None:
         browser = job["browser"]
         assert browser
-        self._server = _Server()
+        self._server = _PageServer()
         self.files, self.fetched = self._server.files, self._server.fetched
-        self.files["index.html"] = _DOCUMENT + b"</script>"
-        self.files.update({"page.js": _script("page"), "engine.js": _script(job["engine"])})
-        library = Path(browser["library"]).iterdir()
-        self.files.update({f"runtime/{path.name}": path for path in library})
+        self.files["index.html"] = _INDEX_HTML + b"</script>"
+        self.files.update(
+            {"page.js": _read_script("page"), "engine.js": _read_script(job["engine"])}
+        )
+        library_files = Path(browser["library"]).iterdir()
+        self.files.update({f"runtime/{path.name}": path for path in library_files})
         threading.Thread(target=self._server.serve_forever, args=(60,), daemon=True).start()
         url = f"http://127.0.0.1:{self._server.server_port}{self._server.prefix}index.html"
         self.browser = Chromium(browser, url, gpu)
-        self._reply()
+        self._wait_for_reply()
 
-    def _reply(self) -> Any:
+    def _wait_for_reply(self) -> Any:
         while True:
             with contextlib.suppress(queue.Empty):
                 reply = self._server.replies.get(timeout=1)
@@ -124,4 +128,4 @@ class BrowserPage:
 
     def call(self, name: str, *arguments: Any) -> Any:
         self._server.calls.put({"name": name, "arguments": arguments})
-        return self._reply()
+        return self._wait_for_reply()

@@ -32,7 +32,7 @@ from .protocol import (
 )
 from .worker_process import WorkerLog, WorkerProcess
 
-_LARGEST_OUTPUTS = 2**24
+_MAX_OUTPUT_CHARACTERS = 2**24
 
 
 def _ask(worker: WorkerProcess, request: WorkerRequest) -> Any:
@@ -40,8 +40,8 @@ def _ask(worker: WorkerProcess, request: WorkerRequest) -> Any:
     return worker.receive()
 
 
-def _blocks(worker: WorkerProcess, plan: Json, start: LoadReply) -> list[BlockReply]:
-    period = start["quota_period"] or 0
+def _time_blocks(worker: WorkerProcess, plan: Json, load_reply: LoadReply) -> list[BlockReply]:
+    period = load_reply["quota_period"] or 0
     seconds = max(plan["block_seconds"], period * plan["quota_periods"])
     size: BlockSize = {
         "seconds": seconds,
@@ -52,11 +52,13 @@ def _blocks(worker: WorkerProcess, plan: Json, start: LoadReply) -> list[BlockRe
         "counts": None,
     }
     request: BlockRequest = {"op": "block", "size": size, "stream": None}
-    count = max(2, min(plan["blocks"], int(plan["launch_seconds"] * 1e3 / (start["cycle_ms"] + 1))))
+    count = max(
+        2, min(plan["blocks"], int(plan["launch_seconds"] * 1e3 / (load_reply["cycle_ms"] + 1)))
+    )
     return [_ask(worker, request) for _ in range(count)]
 
 
-def _layers(worker: WorkerProcess, plan: Json) -> ProfileReply | None:
+def _profile_layers(worker: WorkerProcess, plan: Json) -> ProfileReply | None:
     def step(name: str, **arguments: Any) -> Any:
         return _ask(
             worker, {"op": "probe", "probe": "layers", "step": name, "arguments": arguments}
@@ -70,7 +72,7 @@ def _layers(worker: WorkerProcess, plan: Json) -> ProfileReply | None:
     return profile
 
 
-def _more_outputs(worker: WorkerProcess) -> Iterator[str]:
+def _remaining_outputs(worker: WorkerProcess) -> Iterator[str]:
     while piece := _ask(worker, {"op": "more_outputs"}):
         yield piece
 
@@ -81,24 +83,24 @@ def _measure(plan: Json, folder: Path, log: WorkerLog) -> tuple[list[Json], Desc
     launches = []
     for number in range(plan["launches"]):
         print(f"Launch {number + 1} of {plan['launches']}", file=sys.stderr)
-        own: WorkerJob = {**job, "layout": number}
-        worker = WorkerProcess(command, dict(os.environ), str(folder), log, own)
+        launch_job: WorkerJob = {**job, "layout": number}
+        worker = WorkerProcess(command, dict(os.environ), str(folder), log, launch_job)
         with contextlib.closing(worker):
             _ask(worker, worker.first_request)
-            start: LoadReply = _ask(worker, {"op": "load"})
-            del start["pid"]
-            launch: Json = {"turn": uuid.uuid4().hex[:12], "start": start}
-            launch["blocks"] = _blocks(worker, plan, start)
+            load_reply: LoadReply = _ask(worker, {"op": "load"})
+            del load_reply["pid"]
+            launch: Json = {"turn": uuid.uuid4().hex[:12], "start": load_reply}
+            launch["blocks"] = _time_blocks(worker, plan, load_reply)
             if not number:
-                seen: DescriptionReply = _ask(worker, {"op": "describe"})
-                seen["outputs"] += "".join(_more_outputs(worker))
+                worker_description: DescriptionReply = _ask(worker, {"op": "describe"})
+                worker_description["outputs"] += "".join(_remaining_outputs(worker))
             if number < plan["layer_launches"]:
-                launch["profile"] = _layers(worker, plan)
+                launch["profile"] = _profile_layers(worker, plan)
             launches.append(launch)
-    return launches, seen
+    return launches, worker_description
 
 
-def _anonymous(text: str) -> str:
+def _anonymise(text: str) -> str:
     home = os.path.expanduser("~")
     for spelling in {home, home.replace("\\", "/")} if len(home) > 3 else ():
         text = text.replace(spelling, "~")
@@ -109,21 +111,24 @@ def _anonymous(text: str) -> str:
 
 def _capture(plan: Json, folder: Path, log: WorkerLog) -> Json:
     began = time.monotonic()
-    launches, seen = _measure(plan, folder, log)
+    launches, worker_description = _measure(plan, folder, log)
     facts = {
         key: "<hidden>"
         if key.startswith("env.") and re.match(plan["secret_assignment"], f"{key}={value}")
-        else _anonymous(value)
-        for key, value in seen["facts"].items()
+        else _anonymise(value)
+        for key, value in worker_description["facts"].items()
     }
-    is_kept = plan["keep_outputs"] and len(seen["outputs"]) < _LARGEST_OUTPUTS
+    keeps_outputs = (
+        plan["keep_outputs"] and len(worker_description["outputs"]) < _MAX_OUTPUT_CHARACTERS
+    )
     description = {
         **plan["description"],
         "facts": facts,
-        "build_information": _anonymous(seen.get("build_information", "")),
-        "loaded": seen["loaded"],
-        "hashes": dict(zip(plan["hashes"], seen["hashes"])),
-        "outputs": hashlib.sha256(base64.b64decode(seen["outputs"])).hexdigest()[:24] + ".npz",
+        "build_information": _anonymise(worker_description.get("build_information", "")),
+        "loaded": worker_description["loaded"],
+        "hashes": dict(zip(plan["hashes"], worker_description["hashes"])),
+        "outputs": hashlib.sha256(base64.b64decode(worker_description["outputs"])).hexdigest()[:24]
+        + ".npz",
     }
     return {
         **plan["header"],
@@ -131,40 +136,44 @@ def _capture(plan: Json, folder: Path, log: WorkerLog) -> Json:
         "seconds": time.monotonic() - began,
         "description": description,
         "graph": plan["graph"],
-        "outputs": seen["outputs"] if is_kept else None,
+        "outputs": worker_description["outputs"] if keeps_outputs else None,
         "launches": launches,
     }
 
 
-def _use_model(plan: Json, folder: Path, given: Path | None) -> None:
+def _use_model(plan: Json, folder: Path, model_argument: Path | None) -> None:
     job: WorkerJob = plan["job"]
-    usual = job["streams"][0]["model"]["path"]
-    model = given.absolute() if given else folder / usual
+    planned_path = job["streams"][0]["model"]["path"]
+    model = model_argument.absolute() if model_argument else folder / planned_path
     if not model.is_file():
-        fix = f"Give the path of {Path(usual).name} after the script's name."
+        fix = f"Give the path of {Path(planned_path).name} after the script's name."
         raise RunnerError(
-            f"{given} is not a file. {fix}" if given else f"the model is apart. {fix}"
+            f"{model_argument} is not a file. {fix}"
+            if model_argument
+            else f"the model is apart. {fix}"
         )
-    if given and fingerprint.file_hash(str(model)) != plan["hashes"]["model"]:
-        raise RunnerError(f"{given} is not the {Path(usual).name} that this script was made for.")
+    if model_argument and fingerprint.file_hash(str(model)) != plan["hashes"]["model"]:
+        raise RunnerError(
+            f"{model_argument} is not the {Path(planned_path).name} that this script was made for."
+        )
     job["streams"][0]["model"]["path"] = str(model)
-    job["verify"] = [str(model) if path == usual else path for path in job["verify"]]
+    job["verify"] = [str(model) if path == planned_path else path for path in job["verify"]]
 
 
-def _free_name(stem: str) -> Path:
+def _unused_file_name(stem: str) -> Path:
     names = (Path(f"{stem}-{number}.capture.json") for number in range(1, sys.maxsize))
     return next(name for name in names if not name.exists())
 
 
-def _run(plan: Json, folder: Path, asked: Any, log: WorkerLog) -> Path:
-    out: Path = asked.out or _free_name(plan["stem"])
+def _run(plan: Json, folder: Path, arguments: Any, log: WorkerLog) -> Path:
+    out: Path = arguments.out or _unused_file_name(plan["stem"])
     if out.exists():
         raise RunnerError(
             f"{out} exists, and nothing is overwritten. Name another file with --out."
         )
     if not os.access(out.parent, os.W_OK):
         raise RunnerError(f"{out} cannot be written. Name another place with --out.")
-    _use_model(plan, folder, asked.model)
+    _use_model(plan, folder, arguments.model)
     out.write_text(json.dumps(_capture(plan, folder, log), separators=(",", ":")), "utf-8")
     return out
 
@@ -178,16 +187,16 @@ def main(folder: Path) -> int:
     parser.add_argument("--threads", type=int, default=plan["job"]["threads"], metavar="N")
     # So that the worker and the temporary files go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    asked, log = parser.parse_args(), WorkerLog()
-    if asked.threads != plan["job"]["threads"]:
-        plan["job"]["threads"] = asked.threads
-        plan["header"]["settings"]["threads"] = str(asked.threads)
+    arguments, log = parser.parse_args(), WorkerLog()
+    if arguments.threads != plan["job"]["threads"]:
+        plan["job"]["threads"] = arguments.threads
+        plan["header"]["settings"]["threads"] = str(arguments.threads)
     try:
-        out = _run(plan, folder, asked, log)
+        out = _run(plan, folder, arguments, log)
     except (RunnerError, OSError) as error:
         cause = str(error).replace("name another Python with `interpreter`", "use another Python")
-        said = [line for line in log.take().splitlines() if line.strip()][-1:]
-        print(*said, f"error: {cause}", sep="\n", file=sys.stderr)
+        last_log_line = [line for line in log.take().splitlines() if line.strip()][-1:]
+        print(*last_log_line, f"error: {cause}", sep="\n", file=sys.stderr)
         return 3
     except KeyboardInterrupt:
         return 130

@@ -14,7 +14,7 @@ from .channel import RunnerError
 from .protocol import BrowserJob
 from .system import read_field, read_text
 
-_PROGRAMS = (
+_EXECUTABLES = (
     *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"),
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     r"C:\Program Files\Google\Chrome\Application\chrome.exe",
@@ -32,37 +32,39 @@ _ARGUMENTS = (
     # A container's /dev/shm is too small for it.
     "--disable-dev-shm-usage",
 )
-_WITH_GPU = ("--ignore-gpu-blocklist", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu")
+_GPU_ARGUMENTS = ("--ignore-gpu-blocklist", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu")
 _PROCESS_CPU_CLOCK = 2
 
 
-def _program(named: str | None) -> str:
-    found = next(filter(None, map(shutil.which, [named] if named else _PROGRAMS)), None)
-    if not found:
+def _find_executable(name: str | None) -> str:
+    executable = next(filter(None, map(shutil.which, [name] if name else _EXECUTABLES)), None)
+    if not executable:
         raise RunnerError(
-            f"there is no {named or 'Chromium or Chrome'} here. Install Chromium, name it with "
+            f"there is no {name or 'Chromium or Chrome'} here. Install Chromium, name it with "
             "`browser`, or use launcher: docker."
         )
-    return found
+    return executable
 
 
 class Chromium:
     def __init__(self, browser: BrowserJob, url: str, gpu: bool) -> None:
-        program = _program(browser["program"])
+        executable = _find_executable(browser["program"])
         home = os.path.abspath(tempfile.mkdtemp(prefix="web-", dir="."))
         # Its sandbox cannot start as root, nor without the privileges that a container lacks.
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
         command = [
-            *(program, *_ARGUMENTS, f"--user-data-dir={home}"),
-            *(_WITH_GPU if gpu else ["--disable-gpu"]),
+            *(executable, *_ARGUMENTS, f"--user-data-dir={home}"),
+            *(_GPU_ARGUMENTS if gpu else ["--disable-gpu"]),
             *(["--no-sandbox"] if is_root or browser["in_container"] else []),
             *(*browser["arguments"], url),
         ]
-        folders = ("TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
+        folder_variables = ("TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
         self.process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, env={**os.environ, **dict.fromkeys(folders, home)}
+            command,
+            stdin=subprocess.DEVNULL,
+            env={**os.environ, **dict.fromkeys(folder_variables, home)},
         )
-        self._family: set[int] = set()
+        self._pids: set[int] = set()
         self._peak = 0
 
     def find_processes(self) -> None:
@@ -70,23 +72,23 @@ class Chromium:
             from .process_tree.linux import descendants
 
             # Its parent has inherited the helpers that detached themselves.
-            self._family = descendants(os.getppid()) - {os.getpid()}
+            self._pids = descendants(os.getppid()) - {os.getpid()}
 
     def cpu_ns(self) -> dict[int, int]:
         """By process, since one may end between two readings. Empty except on Linux."""
-        used = {}
-        for pid in self._family:
+        cpu_ns_by_pid = {}
+        for pid in self._pids:
             with contextlib.suppress(OSError):
-                used[pid] = time.clock_gettime_ns(~pid << 3 | _PROCESS_CPU_CLOCK)
-        return used
+                cpu_ns_by_pid[pid] = time.clock_gettime_ns(~pid << 3 | _PROCESS_CPU_CLOCK)
+        return cpu_ns_by_pid
 
     def peak_bytes(self) -> int | None:
         """The most that was seen. The program's own pages are shared, so count once."""
-        statuses = [read_text(f"/proc/{pid}/status") for pid in self._family]
+        statuses = [read_text(f"/proc/{pid}/status") for pid in self._pids]
 
         def sizes(name: str) -> list[int]:
             return [int((read_field(status, name) or "0").split()[0]) * 1024 for status in statuses]
 
-        now = sum(sizes("RssAnon")) + max(sizes("RssFile"), default=0)
-        self._peak = max(self._peak, now)
+        current_bytes = sum(sizes("RssAnon")) + max(sizes("RssFile"), default=0)
+        self._peak = max(self._peak, current_bytes)
         return self._peak or None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _COMPUTE_MODE, _MAJOR, _MINOR = 20, 75, 76
 _EXCLUSIVE_PROCESS = 3
-_CAUSES = {
+_ERROR_CAUSES = {
     34: "libcuda is only the toolkit's stub",
     100: "the driver finds no GPU",
     101: "there is no GPU of that number",
@@ -25,30 +25,32 @@ _CAUSES = {
 }
 
 
-def _ask(driver: ctypes.CDLL, number: int) -> GpuInfo:
+def _query_gpu(driver: ctypes.CDLL, number: int) -> GpuInfo:
     device = ctypes.c_int()
 
     def call(name: str, *arguments: object) -> None:
         if code := getattr(driver, name)(*arguments):
-            raise OSError(f"{_CAUSES.get(code, 'the driver failed')} ({name} gave error {code})")
+            raise OSError(
+                f"{_ERROR_CAUSES.get(code, 'the driver failed')} ({name} gave error {code})"
+            )
 
-    def attribute(which: int) -> int:
+    def attribute(attribute_id: int) -> int:
         value = ctypes.c_int()
-        call("cuDeviceGetAttribute", ctypes.byref(value), which, device)
+        call("cuDeviceGetAttribute", ctypes.byref(value), attribute_id, device)
         return value.value
 
-    def identity(name: str) -> str:
+    def read_uuid(function: str) -> str:
         value = ctypes.create_string_buffer(16)
-        call(name if hasattr(driver, name) else "cuDeviceGetUuid", value, device)
+        call(function if hasattr(driver, function) else "cuDeviceGetUuid", value, device)
         return str(uuid.UUID(bytes=value.raw))
 
     call("cuInit", 0)
     call("cuDeviceGet", ctypes.byref(device), number)
     # The two differ where the device is a MIG slice of the card.
-    card, own = identity("cuDeviceGetUuid"), identity("cuDeviceGetUuid_v2")
+    gpu_uuid, device_uuid = read_uuid("cuDeviceGetUuid"), read_uuid("cuDeviceGetUuid_v2")
     return {
-        "uuid": f"GPU-{card}",
-        "slice": f"MIG-{own}" if own != card else None,
+        "uuid": f"GPU-{gpu_uuid}",
+        "slice": f"MIG-{device_uuid}" if device_uuid != gpu_uuid else None,
         "architecture": f"{attribute(_MAJOR)}.{attribute(_MINOR)}",
         "exclusive": attribute(_COMPUTE_MODE) == _EXCLUSIVE_PROCESS,
     }
@@ -61,7 +63,7 @@ def probe(number: int) -> GpuInfo:
     except OSError:
         return {"fault": "NVIDIA's driver is not there (libcuda cannot be loaded)"}
     try:
-        return _ask(driver, number)
+        return _query_gpu(driver, number)
     except (OSError, AttributeError) as error:
         return {"fault": str(error)}
 

@@ -21,19 +21,19 @@ _VERSION_CHECKS = {
 _NVRTC_NAMES = ("libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2")
 
 
-def _mapped() -> list[str]:
+def _loaded_cuda_libraries() -> list[str]:
     paths = re.findall(r"/\S*/lib(?:cu|nv|npp)[^/\s]*", Path("/proc/self/maps").read_text())
     return sorted(set(paths))
 
 
 def _load_any(names: Iterable[str]) -> ctypes.CDLL:
-    faults = []
+    errors = []
     for name in names:
         try:
             return ctypes.CDLL(name)
         except OSError as error:
-            faults.append(error)
-    raise faults[0]
+            errors.append(error)
+    raise errors[0]
 
 
 def _load_runtime(module: str) -> None:
@@ -42,21 +42,21 @@ def _load_runtime(module: str) -> None:
         return
     # A provider crashes when loaded outside a session, so the libraries that it names are loaded.
     provider = (folder / "libonnxruntime_providers_cuda.so").read_bytes()
-    releases: dict[bytes, set[str]] = {}
+    versioned_names: dict[bytes, set[str]] = {}
     for name, library in re.findall(rb"\0((lib(?:cu|nvrtc)\w*)\.so(?:\.\d+)+)(?=\0)", provider):
-        releases.setdefault(library, set()).add(name.decode())
-    for names in releases.values():
+        versioned_names.setdefault(library, set()).add(name.decode())
+    for names in versioned_names.values():
         _load_any(sorted(names, reverse=True))
-    if b"libcudnn" not in releases:
+    if b"libcudnn" not in versioned_names:
         # Recent releases open it at its first use, by a name that the file does not show.
         ctypes.CDLL("libcudnn.so.9")
 
 
 def _load_cudnn() -> None:
-    found = re.search(r"(.*)/libcudnn\.so\.(\d+)", "\n".join(_mapped()))
-    if not found:
+    match = re.search(r"(.*)/libcudnn\.so\.(\d+)", "\n".join(_loaded_cuda_libraries()))
+    if not match:
         raise OSError("the runtime loads no cuDNN")
-    folder, major = found.groups()
+    folder, major = match.groups()
     cudnn = ctypes.CDLL(f"libcudnn.so.{major}")
     for check in _VERSION_CHECKS.get(major, ()):
         if status := getattr(cudnn, check)():
@@ -81,4 +81,4 @@ if __name__ == "__main__":
         _compile_a_kernel()
     except (OSError, ImportError) as error:
         sys.exit(str(error))
-    print("\n".join(_mapped()))
+    print("\n".join(_loaded_cuda_libraries()))

@@ -21,17 +21,17 @@ _TRANSLATORS = {
 }
 _ARM64_WINDOWS = 0xAA64
 # push rbx; mov eax, 0x40000000; cpuid; store ebx, ecx and edx at rdi; pop rbx; ret
-_ASK_THE_HYPERVISOR = bytes.fromhex("53 b800000040 0fa2 891f 894f04 895708 5b c3")
+_HYPERVISOR_CPUID_CODE = bytes.fromhex("53 b800000040 0fa2 891f 894f04 895708 5b c3")
 
 
-def _on_windows() -> str | None:
+def _windows_emulator() -> str | None:
     if sys.platform == "win32":
         if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
             return "Wine"
         process, native = ctypes.c_ushort(), ctypes.c_ushort()
         # Windows before 10 has neither this function nor emulation.
-        if ask := getattr(ctypes.WinDLL("kernel32"), "IsWow64Process2", None):
-            ask(ctypes.c_void_p(-1), ctypes.byref(process), ctypes.byref(native))
+        if query_machines := getattr(ctypes.WinDLL("kernel32"), "IsWow64Process2", None):
+            query_machines(ctypes.c_void_p(-1), ctypes.byref(process), ctypes.byref(native))
         if native.value == _ARM64_WINDOWS and sysconfig.get_platform() != "win-arm64":
             return "Windows on Arm"
     return None
@@ -43,7 +43,9 @@ def _translator() -> str | None:
         program = os.path.basename(os.readlink("/proc/thread-self/exe"))
     except OSError:
         return None
-    return next((name for own, name in _TRANSLATORS.items() if re.fullmatch(own, program)), None)
+    return next(
+        (name for pattern, name in _TRANSLATORS.items() if re.fullmatch(pattern, program)), None
+    )
 
 
 def _hypervisor() -> bytes:
@@ -57,35 +59,38 @@ def _hypervisor() -> bytes:
         except OSError:
             return b""
         with code:
-            code.write(_ASK_THE_HYPERVISOR)
+            code.write(_HYPERVISOR_CPUID_CODE)
             address = ctypes.addressof(ctypes.c_char.from_buffer(code))
             ctypes.CFUNCTYPE(None, ctypes.c_char_p)(address)(signature)
     return signature.raw
 
 
-def _is_qemu_without_acceleration(cpu: str) -> bool:
+def _is_qemu_without_acceleration(cpuinfo: str) -> bool:
     if platform.machine() == "x86_64" and sys.maxsize > 2**32:
-        return "hypervisor" in read_field(cpu, "flags").split() and _hypervisor() == b"TCGTCGTCGTCG"
+        return (
+            "hypervisor" in read_field(cpuinfo, "flags").split()
+            and _hypervisor() == b"TCGTCGTCGTCG"
+        )
     # An accelerated Arm guest has its host's core and timer. These are QEMU's own.
-    is_made_up = (read_field(cpu, "CPU implementer"), read_field(cpu, "CPU part")) == (
+    has_qemu_core = (read_field(cpuinfo, "CPU implementer"), read_field(cpuinfo, "CPU part")) == (
         "0x00",
         "0x051",
     )
-    is_qemu = re.search("QEMU|dummy-virt", hardware.board_name())
-    return is_made_up or bool(is_qemu and read_field(cpu, "BogoMIPS") == "125.00")
+    has_qemu_board = re.search("QEMU|dummy-virt", hardware.board_name())
+    return has_qemu_core or bool(has_qemu_board and read_field(cpuinfo, "BogoMIPS") == "125.00")
 
 
-def _on_linux() -> str | None:
-    cpu = read_text("/proc/cpuinfo")
-    if read_field(cpu, "vendor_id") == "VirtualApple":
+def _linux_emulator() -> str | None:
+    cpuinfo = read_text("/proc/cpuinfo")
+    if read_field(cpuinfo, "vendor_id") == "VirtualApple":
         return "Rosetta"
     # The `docker` launcher sets this for an image that was built for another processor.
-    if known := _translator() or os.environ.get("MATRIX_EMULATED"):
-        return known
-    return "qemu-system" if _is_qemu_without_acceleration(cpu) else None
+    if emulator := _translator() or os.environ.get("MATRIX_EMULATED"):
+        return emulator
+    return "qemu-system" if _is_qemu_without_acceleration(cpuinfo) else None
 
 
 def detect_emulator() -> str | None:
     if sys.platform == "darwin":
         return "Rosetta" if hardware.sysctl("sysctl.proc_translated") else None
-    return _on_windows() if sys.platform == "win32" else _on_linux()
+    return _windows_emulator() if sys.platform == "win32" else _linux_emulator()

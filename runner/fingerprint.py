@@ -36,27 +36,27 @@ def file_hash(path: str) -> str:
     return digest.hexdigest()
 
 
-def _wsl(release: str) -> str:
+def _wsl_version(release: str) -> str:
     if "microsoft-standard" in release or "WSL2" in release:
         return "WSL2"
     return "WSL1" if "Microsoft" in release else "no"
 
 
-def _chosen(path: str) -> str:
-    found = re.search(r"\[(\w+)\]", read_text(path))
-    return found.group(1) if found else ""
+def _selected_option(path: str) -> str:
+    match = re.search(r"\[(\w+)\]", read_text(path))
+    return match.group(1) if match else ""
 
 
 def machine_facts() -> dict[str, str]:
-    cpu, status = read_text("/proc/cpuinfo"), read_text("/proc/self/status")
-    features = (read_field(cpu, "flags") or read_field(cpu, "Features")).split()
+    cpuinfo, status = read_text("/proc/cpuinfo"), read_text("/proc/self/status")
+    features = (read_field(cpuinfo, "flags") or read_field(cpuinfo, "Features")).split()
     quota, limit = system.cpu_quota(), system.memory_limit()
     distribution = re.search(r'PRETTY_NAME="(.*)"', read_text("/etc/os-release"))
     shm = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
     facts = {
         "os": distribution.group(1) if distribution else platform.system(),
         "kernel": platform.release(),
-        "wsl": _wsl(platform.release()),
+        "wsl": _wsl_version(platform.release()),
         "vm": {True: "yes", False: "no", None: ""}[hardware.is_virtual()],
         "emulator": emulation.detect_emulator() or "",
         "libc": " ".join(platform.libc_ver()).strip(),
@@ -74,13 +74,13 @@ def machine_facts() -> dict[str, str]:
         "cgroup.memory": f"{limit // 2**20}m" if limit else "unlimited",
         "shm": f"{shm // 2**20}m" if shm else "",
         "affinity": ",".join(map(str, system.allowed_cores() or [])),
-        "huge_pages": _chosen("/sys/kernel/mm/transparent_hugepage/enabled"),
+        "huge_pages": _selected_option("/sys/kernel/mm/transparent_hugepage/enabled"),
     }
     return {key: value for key, value in facts.items() if value}
 
 
-def variable_facts(also: Iterable[str]) -> dict[str, str]:
-    names = {*also, *filter(_VARIABLES.fullmatch, os.environ)}
+def variable_facts(extra_names: Iterable[str]) -> dict[str, str]:
+    names = {*extra_names, *filter(_VARIABLES.fullmatch, os.environ)}
     return {f"env.{name}": os.environ[name] for name in names if name in os.environ}
 
 
@@ -93,8 +93,8 @@ def process_facts() -> dict[str, str]:
         facts["threads.process"] = threads
     for path in sorted({line.split()[-1] for line in read_text("/proc/self/maps").splitlines()}):
         name = os.path.basename(path)
-        if found := _LIBRARIES.match(name):
-            facts[f"libraries.{found.group()}"] = name
+        if match := _LIBRARIES.match(name):
+            facts[f"libraries.{match.group()}"] = name
     return facts
 
 
@@ -103,20 +103,20 @@ def installed_packages() -> tuple[dict[str, str], list[str]]:
     imported = {name.partition(".")[0] for name in list(sys.modules)}
     # setuptools has every Python import this as it starts.
     imported.discard("_distutils_hack")
-    mapped = read_text("/proc/self/maps")
+    memory_maps = read_text("/proc/self/maps")
     versions: dict[str, str] = {}
     loaded = []
     for distribution in metadata.distributions():
-        about = distribution.metadata
-        name = re.sub(r"[-_.]+", "-", about["Name"] or "").lower()
+        package_metadata = distribution.metadata
+        name = re.sub(r"[-_.]+", "-", package_metadata["Name"] or "").lower()
         if not name or f"packages.{name}" in versions:
             continue
-        versions[f"packages.{name}"] = about["Version"]
+        versions[f"packages.{name}"] = package_metadata["Version"]
         files = [line.split(",")[0] for line in (distribution.read_text("RECORD") or "").split()]
         modules = {re.split(r"[/.]", file)[0] for file in files if file.endswith(".py")}
         modules.update((distribution.read_text("top_level.txt") or "").split())
         libraries = [file for file in files if ".so" in file]
-        if modules & imported or any(file in mapped for file in libraries):
+        if modules & imported or any(file in memory_maps for file in libraries):
             loaded.append(name)
     for prefix in {sys.base_prefix, os.environ.get("CUDA_HOME") or sys.base_prefix}:
         for record in Path(prefix, "conda-meta").glob("*-*-*.json"):

@@ -9,7 +9,7 @@ import stat
 from typing import Callable, Iterable
 
 MAX_COPIED_BYTES = 2**23
-_MOST_LISTED = 200_000
+_MAX_LISTED_FILES = 200_000
 
 
 def copy_or_link(source: str, target: str) -> None:
@@ -32,17 +32,17 @@ def folder_signature(
     roots: Iterable[str], skips: Callable[[str], bool] = lambda _: False
 ) -> set[object]:
     """A value that changes when a file is written, moved or removed. Bytecode does not count."""
-    found: set[object] = set()
-    waiting = list(roots)
-    while waiting and len(found) < _MOST_LISTED:
-        with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+    signature: set[object] = set()
+    pending = list(roots)
+    while pending and len(signature) < _MAX_LISTED_FILES:
+        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
-                about = entry.stat(follow_symlinks=False)
-                if not stat.S_ISDIR(about.st_mode):
-                    found.add((entry.path, about.st_size, about.st_mtime_ns))
+                file_stat = entry.stat(follow_symlinks=False)
+                if not stat.S_ISDIR(file_stat.st_mode):
+                    signature.add((entry.path, file_stat.st_size, file_stat.st_mtime_ns))
                 elif entry.name != "__pycache__" and not skips(entry.path):
-                    waiting.append(entry.path)
-    return found
+                    pending.append(entry.path)
+    return signature
 
 
 def remove(folder: str) -> None:

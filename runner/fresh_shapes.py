@@ -12,20 +12,25 @@ from .heap import page_faults
 from .protocol import BlockReply, SizeRange
 from .timing import InferenceCallback, clock
 
-_MOST = 100_000
+_MAX_SHAPES = 100_000
 
 
-def _feeds(largest: InputTensors, ranges: Sequence[SizeRange], seed: int) -> Iterator[InputTensors]:
+def _sliced_feeds(
+    largest: InputTensors, ranges: Sequence[SizeRange], seed: int
+) -> Iterator[InputTensors]:
     """Cuts of the largest inputs, in a random order. Those themselves ran while loading."""
-    choices = [range(item["low"], item["high"] + 1, item["step"]) for item in ranges]
-    others = min(math.prod(map(len, choices)) - 1, 2**62)
-    for number in random.Random(seed).sample(range(others), min(others, _MOST)):
-        cuts = {name: [slice(None)] * array.ndim for name, array in largest.items()}
-        for item, sizes in zip(ranges, choices):
+    choices = [
+        range(size_range["low"], size_range["high"] + 1, size_range["step"])
+        for size_range in ranges
+    ]
+    shape_count = min(math.prod(map(len, choices)) - 1, 2**62)
+    for number in random.Random(seed).sample(range(shape_count), min(shape_count, _MAX_SHAPES)):
+        slices = {name: [slice(None)] * array.ndim for name, array in largest.items()}
+        for size_range, sizes in zip(ranges, choices):
             number, position = divmod(number, len(sizes))
-            for name, axis in item["axes"]:
-                cuts[name][axis] = slice(sizes[position])
-        yield {name: array[(*cuts[name], ...)].copy() for name, array in largest.items()}
+            for name, axis in size_range["axes"]:
+                slices[name][axis] = slice(sizes[position])
+        yield {name: array[(*slices[name], ...)].copy() for name, array in largest.items()}
 
 
 class FreshShapes:
@@ -37,31 +42,33 @@ class FreshShapes:
         seed: int,
     ) -> None:
         self._bind = bind
-        self._feeds = _feeds(largest, ranges, seed)
-        self._reached = 0
+        self._feeds = _sliced_feeds(largest, ranges, seed)
+        self._inference_count = 0
 
     def block(self, counts: Sequence[int], untimed: InferenceCallback | None) -> BlockReply:
         uncounted, counted = counts
-        figures = []
+        measurements = []
         for _, feed in zip(range(uncounted + counted), self._feeds):
             step = self._bind(feed)
             if untimed:
                 untimed()
-            faults, cpu, start = page_faults() or 0, time.process_time_ns(), clock()
+            faults_before, cpu_before, start = page_faults() or 0, time.process_time_ns(), clock()
             step()
             ns = clock() - start
-            figures.append((ns, time.process_time_ns() - cpu, (page_faults() or 0) - faults))
-        has_ended = len(figures) < uncounted + counted
+            measurements.append(
+                (ns, time.process_time_ns() - cpu_before, (page_faults() or 0) - faults_before)
+            )
+        has_ended = len(measurements) < uncounted + counted
         # With very few shapes, none can be spared.
-        uncounted *= bool(self._reached) or not has_ended
-        self._reached += len(figures)
-        if not figures[uncounted:]:
+        uncounted *= bool(self._inference_count) or not has_ended
+        self._inference_count += len(measurements)
+        if not measurements[uncounted:]:
             return {"lanes": [], "cpu_ns": None, "ended": True}
-        times, cpu_times, fault_counts = zip(*figures[uncounted:])
+        times, cpu_times, fault_counts = zip(*measurements[uncounted:])
         return {
             "lanes": [{"times_ns": list(times), "wall_ns": sum(times), "settled": uncounted}],
             "cpu_ns": sum(cpu_times),
             "page_faults": sum(fault_counts),
             "ended": has_ended,
-            "reached": self._reached,
+            "reached": self._inference_count,
         }

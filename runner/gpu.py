@@ -21,28 +21,28 @@ _NO_VALUE = re.compile(r"\[.*\]|N/A|Deprecated.*")
 _JETSON_RELEASE = "/etc/nv_tegra_release"
 
 
-def _query(what: str, field: str, card: GpuInfo) -> list[str]:
+def _query(query_kind: str, field: str, gpu: GpuInfo) -> list[str]:
     """`card` is what the driver said. Where it named no GPU, all are asked."""
-    command = ["nvidia-smi", f"--query-{what}={field}", "--format=csv,noheader,nounits"]
-    only = ["-i", card["uuid"]] if "uuid" in card else []
-    values = (line.strip() for line in run_quietly([*command, *only]).splitlines())
+    command = ["nvidia-smi", f"--query-{query_kind}={field}", "--format=csv,noheader,nounits"]
+    selection = ["-i", gpu["uuid"]] if "uuid" in gpu else []
+    values = (line.strip() for line in run_quietly([*command, *selection]).splitlines())
     return [value for value in values if value and not _NO_VALUE.fullmatch(value)]
 
 
-def gpu_processes(card: GpuInfo) -> list[str]:
-    return _query("compute-apps", "process_name", card)
+def gpu_processes(gpu: GpuInfo) -> list[str]:
+    return _query("compute-apps", "process_name", gpu)
 
 
-def gpu_facts(card: GpuInfo) -> dict[str, str]:
+def gpu_facts(gpu: GpuInfo) -> dict[str, str]:
     facts = {}
     for key, fields in _FIELDS.items():
-        if values := next(filter(None, (_query("gpu", field, card) for field in fields)), None):
+        if values := next(filter(None, (_query("gpu", field, gpu) for field in fields)), None):
             facts[f"gpu.{key}"] = ", ".join(dict.fromkeys(values))
         elif key == "name":
             break
-    if "architecture" in card:
-        facts["gpu.architecture"] = card["architecture"]
-    if card.get("slice"):
+    if "architecture" in gpu:
+        facts["gpu.architecture"] = gpu["architecture"]
+    if gpu.get("slice"):
         facts["gpu.mig"] = "on"
     release = re.search(r"R(\d+).*REVISION: ([\d.]+)", read_text(_JETSON_RELEASE))
     if release:

@@ -20,7 +20,10 @@ _THROTTLE_BITS = {
     0x40: "hardware temperature",
     0x80: "power brake",
 }
-_REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+_THROTTLE_REASON_FUNCTIONS = (
+    "nvmlDeviceGetCurrentClocksEventReasons",
+    "nvmlDeviceGetCurrentClocksThrottleReasons",
+)
 
 
 class GpuMonitor:
@@ -30,60 +33,67 @@ class GpuMonitor:
     frozen during a turn, though, so what the device gains in these workers' turns is theirs.
     """
 
-    def __init__(self, card: GpuInfo) -> None:
+    def __init__(self, gpu: GpuInfo) -> None:
         self._library: ctypes.CDLL | None = None
-        if "uuid" in card:
+        if "uuid" in gpu:
             with contextlib.suppress(OSError):
                 name = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
                 self._library = ctypes.CDLL(name)
         self._call("nvmlInit_v2")
-        self._card = self._handle(card.get("uuid", ""))
-        self._memory_owner = self._handle(part) if (part := card.get("slice")) else self._card
+        self._device = self._handle(gpu.get("uuid", ""))
+        self._memory_device = (
+            self._handle(mig_uuid) if (mig_uuid := gpu.get("slice")) else self._device
+        )
         self.reset()
 
     def reset(self) -> None:
         """The workers were replaced."""
-        self._held = self._peak = 0
+        self._allocated = self._peak = 0
 
     def _call(self, name: str, *arguments: object) -> bool:
         function = getattr(self._library, name, None)
         return function is not None and function(*arguments) == 0
 
-    def _handle(self, identity: str) -> ctypes.c_void_p:
+    def _handle(self, uuid: str) -> ctypes.c_void_p:
         handle = ctypes.c_void_p()
-        self._call("nvmlDeviceGetHandleByUUID", identity.encode(), ctypes.byref(handle))
+        self._call("nvmlDeviceGetHandleByUUID", uuid.encode(), ctypes.byref(handle))
         return handle
 
     def free_bytes(self) -> int | None:
         total_free_used = (ctypes.c_ulonglong * 3)()
-        known = self._call("nvmlDeviceGetMemoryInfo", self._memory_owner, total_free_used)
-        return total_free_used[1] if known else None
+        succeeded = self._call("nvmlDeviceGetMemoryInfo", self._memory_device, total_free_used)
+        return total_free_used[1] if succeeded else None
 
-    def _clock_mhz(self, which: int) -> int | None:
+    def _clock_mhz(self, clock_type: int) -> int | None:
         value = ctypes.c_uint()
-        known = self._call("nvmlDeviceGetClockInfo", self._card, which, ctypes.byref(value))
-        return value.value if known else None
+        succeeded = self._call(
+            "nvmlDeviceGetClockInfo", self._device, clock_type, ctypes.byref(value)
+        )
+        return value.value if succeeded else None
 
-    def _throttled(self) -> list[str] | None:
+    def _throttle_reasons(self) -> list[str] | None:
         mask = ctypes.c_ulonglong()
-        if not any(self._call(name, self._card, ctypes.byref(mask)) for name in _REASONS):
+        if not any(
+            self._call(name, self._device, ctypes.byref(mask))
+            for name in _THROTTLE_REASON_FUNCTIONS
+        ):
             return None
-        return [why for bit, why in _THROTTLE_BITS.items() if mask.value & bit]
+        return [reason for bit, reason in _THROTTLE_BITS.items() if mask.value & bit]
 
     @contextlib.contextmanager
     def _lowest_free(self) -> Iterator[list[int]]:
-        seen: list[int] = []
+        lowest: list[int] = []
         done = threading.Event()
 
         def sample() -> None:
             while not done.wait(_SAMPLE_SECONDS):
                 if (free := self.free_bytes()) is not None:
-                    seen[:] = [min([free, *seen])]
+                    lowest[:] = [min([free, *lowest])]
 
         thread = threading.Thread(target=sample, daemon=True)
         thread.start()
         try:
-            yield seen
+            yield lowest
         finally:
             done.set()
             thread.join()
@@ -102,10 +112,10 @@ class GpuMonitor:
                 lowest = sampling.enter_context(self._lowest_free())
             yield reading
         reading["clock_mhz"] = self._clock_mhz(_SM_CLOCK)
-        reading["throttled"] = self._throttled()
+        reading["throttled"] = self._throttle_reasons()
         reading["memory_clock_mhz"] = self._clock_mhz(_MEMORY_CLOCK)
         after = self.free_bytes()
         if before is not None and after is not None:
-            self._peak = max(self._peak, self._held + before - min([after, *lowest]))
-            self._held += before - after
+            self._peak = max(self._peak, self._allocated + before - min([after, *lowest]))
+            self._allocated += before - after
             reading["peak"] = self._peak

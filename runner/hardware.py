@@ -26,22 +26,24 @@ def sysctl(name: str) -> bytes:
     return b"" if failed else value.raw[: size.value].rstrip(b"\0")
 
 
-def _registry(key: str, name: str) -> str:
+def _read_registry(key: str, name: str) -> str:
     if sys.platform == "win32":
         import winreg
 
         try:
             path = rf"HARDWARE\DESCRIPTION\System\{key}"
-            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as opened:
-                return str(winreg.QueryValueEx(opened, name)[0])
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as registry_key:
+                return str(winreg.QueryValueEx(registry_key, name)[0])
         except OSError:
             pass
     return ""
 
 
-def _arm_cores(cpu: str) -> str:
+def _arm_cores(cpuinfo: str) -> str:
     """Linux has no name for an Arm processor, only numbers for each kind of core in it."""
-    cores = sorted(set(re.findall(r"(?ms)^CPU implementer\s*: (\w+).*?^CPU part\s*: (\w+)", cpu)))
+    cores = sorted(
+        set(re.findall(r"(?ms)^CPU implementer\s*: (\w+).*?^CPU part\s*: (\w+)", cpuinfo))
+    )
     return ", ".join(
         f"{_ARM_VENDORS.get(int(vendor, 16), vendor)} part {part}" for vendor, part in cores
     )
@@ -50,19 +52,21 @@ def _arm_cores(cpu: str) -> str:
 def processor_name() -> str:
     """The name that the processor gives itself, which is the same under every system."""
     if sys.platform == "win32":
-        name = _registry(r"CentralProcessor\0", "ProcessorNameString")
+        name = _read_registry(r"CentralProcessor\0", "ProcessorNameString")
     elif sys.platform == "darwin":
         name = sysctl("machdep.cpu.brand_string").decode()
     else:
-        cpu = read_text("/proc/cpuinfo")
-        name = _arm_cores(cpu) or read_field(cpu, "model name")
+        cpuinfo = read_text("/proc/cpuinfo")
+        name = _arm_cores(cpuinfo) or read_field(cpuinfo, "model name")
     return " ".join((name or platform.processor()).split())
 
 
 def board_name() -> str:
     """The maker and model of the machine, as its firmware gives them."""
     if sys.platform == "win32":
-        parts = [_registry("BIOS", name) for name in ("SystemManufacturer", "SystemProductName")]
+        parts = [
+            _read_registry("BIOS", name) for name in ("SystemManufacturer", "SystemProductName")
+        ]
     else:
         parts = [read_text(f"/sys/class/dmi/id/{name}") for name in ("sys_vendor", "product_name")]
         parts.append(read_text("/proc/device-tree/compatible"))

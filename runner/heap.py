@@ -10,14 +10,14 @@ import ctypes
 import sys
 
 # Just under the largest block that still raises the thresholds.
-_LARGEST = 2**25 - 2**16
+_LARGE_BLOCK_BYTES = 2**25 - 2**16
 # A heap with that much room serves the first few itself.
-_MOST_TRIES = 16
+_MAX_ALLOCATIONS = 16
 _M_TRIM_THRESHOLD = -1
-_PAGE, _GRAIN = 4096, 16
+_PAGE, _ALIGNMENT = 4096, 16
 
 
-class _Statistics(ctypes.Structure):
+class _Mallinfo(ctypes.Structure):
     _fields_ = (
         ("before", ctypes.c_int * 3),
         ("mapped_blocks", ctypes.c_int),
@@ -34,13 +34,13 @@ def _glibc() -> ctypes.CDLL | None:
     library.malloc.restype, library.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
     library.free.restype, library.free.argtypes = None, [ctypes.c_void_p]
     library.malloc_trim.argtypes = [ctypes.c_size_t]
-    library.mallinfo.restype = _Statistics
+    library.mallinfo.restype = _Mallinfo
     return library
 
 
 def page_offset(layout: int) -> int:
     """A place in a page, at the alignment that any allocator guarantees."""
-    return layout * _GRAIN % _PAGE
+    return layout * _ALIGNMENT % _PAGE
 
 
 def shift_allocations(layout: int) -> None:
@@ -54,8 +54,8 @@ def _maps_a_large_block(library: ctypes.CDLL) -> bool:
     before = library.mallinfo().mapped_blocks
     blocks: list[int] = []
     mapped = False
-    while not mapped and len(blocks) < _MOST_TRIES:
-        blocks.append(library.malloc(_LARGEST))
+    while not mapped and len(blocks) < _MAX_ALLOCATIONS:
+        blocks.append(library.malloc(_LARGE_BLOCK_BYTES))
         mapped = library.mallinfo().mapped_blocks > before
     for block in reversed(blocks):
         library.free(block)
@@ -73,7 +73,7 @@ class HeapControl:
         self._library = library if adapts else None
 
     @property
-    def is_settled(self) -> bool:
+    def has_raised_thresholds(self) -> bool:
         return self._library is not None
 
     def disable_trimming(self) -> None:

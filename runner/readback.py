@@ -18,7 +18,7 @@ def short_digest(parts: Iterable[object]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:12]
 
 
-def _contents(*paths: str | None) -> str:
+def _contents_digest(*paths: str | None) -> str:
     roots = [Path(path) for path in paths if path]
     files = [
         file for root in roots for file in (root, *sorted(root.glob("**/*"))) if file.is_file()
@@ -26,7 +26,7 @@ def _contents(*paths: str | None) -> str:
     return short_digest(file_hash(str(file)) for file in files)
 
 
-def _native_code() -> str:
+def _native_code_digest() -> str:
     """Two builds of one release have the same facts, but hardly libraries of the same size."""
     paths = set(re.findall(r"(?m) r-xp .*? (/.*)$", read_text("/proc/self/maps")))
     return short_digest(
@@ -34,7 +34,7 @@ def _native_code() -> str:
     )
 
 
-def _of_container(job: WorkerJob, workdir: str) -> dict[str, str]:
+def _container_values(job: WorkerJob, workdir: str) -> dict[str, str]:
     if sys.platform != "linux":
         return {}
     mounted = {
@@ -51,21 +51,23 @@ def _of_container(job: WorkerJob, workdir: str) -> dict[str, str]:
 def read_back_settings(job: WorkerJob, workdir: str, runs_in_worker: bool) -> dict[str, str]:
     stages = job["stages"]
     steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
-    found = {
+    values = {
         "interpreter": short_digest([sys.flags, getattr(sys, "_xoptions", {})]),
-        "setup": _contents(job["setup"]),
-        "stages": short_digest((s["name"], s["function"], _contents(s["file"])) for s in steps),
-        "artifacts": _contents("artifacts" if job["artifacts"] else None),
+        "setup": _contents_digest(job["setup"]),
+        "stages": short_digest(
+            (s["name"], s["function"], _contents_digest(s["file"])) for s in steps
+        ),
+        "artifacts": _contents_digest("artifacts" if job["artifacts"] else None),
         "model": short_digest(
             (s["model"]["digest"], s["model"]["function"]) for s in job["streams"]
         ),
         "streams": str(len(job["streams"])),
         "devices": short_digest(sorted(os.listdir("/dev")) if os.path.isdir("/dev") else ()),
         "custom_ops": short_digest(
-            _contents(library) + Path(library).name for library in job["custom_ops"]
+            _contents_digest(library) + Path(library).name for library in job["custom_ops"]
         ),
         # A program replaces this with its command line.
         "program": short_digest(()),
-        **_of_container(job, workdir),
+        **_container_values(job, workdir),
     }
-    return {**found, "installation": _native_code()} if runs_in_worker else found
+    return {**values, "installation": _native_code_digest()} if runs_in_worker else values

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .protocol import ScriptReply, ScriptRequest
 
-_KEPT_OUTPUT = 2**16
+_MAX_OUTPUT_BYTES = 2**16
 
 
 def run_script(request: ScriptRequest, model: str) -> ScriptReply:
@@ -20,17 +20,19 @@ def run_script(request: ScriptRequest, model: str) -> ScriptReply:
         shutil.copyfile(model, Path(scratch, Path(model).name))
         for name, content in request["files"].items():
             Path(scratch, name).write_bytes(base64.b64decode(content))
-        given = set(Path(scratch).iterdir())
-        done = subprocess.run(
+        input_files = set(Path(scratch).iterdir())
+        process = subprocess.run(
             [sys.executable, *request["arguments"]],
             cwd=scratch,
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )
-        written = [path for path in Path(scratch).iterdir() if path not in given and path.is_file()]
+        written = [
+            path for path in Path(scratch).iterdir() if path not in input_files and path.is_file()
+        ]
         return {
-            "code": done.returncode,
-            "output": done.stdout[-_KEPT_OUTPUT:].decode(errors="replace"),
-            "errors": done.stderr[-_KEPT_OUTPUT:].decode(errors="replace"),
+            "code": process.returncode,
+            "output": process.stdout[-_MAX_OUTPUT_BYTES:].decode(errors="replace"),
+            "errors": process.stderr[-_MAX_OUTPUT_BYTES:].decode(errors="replace"),
             "files": {path.name: base64.b64encode(path.read_bytes()).decode() for path in written},
         }

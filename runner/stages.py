@@ -11,11 +11,11 @@ from .timing import clock
 from .user_code import load_file, report_errors_as
 
 
-def _users_function(step: StageJob) -> Callable[..., Any]:
-    module = load_file("stages", step["file"] or "")
-    function: Callable[..., Any] | None = getattr(module, step["function"] or "", None)
+def _load_user_function(stage: StageJob) -> Callable[..., Any]:
+    module = load_file("stages", stage["file"] or "")
+    function: Callable[..., Any] | None = getattr(module, stage["function"] or "", None)
     if not callable(function):
-        raise RunnerError(f"stages: {step['name']} does not define {step['function']}().")
+        raise RunnerError(f"stages: {stage['name']} does not define {stage['function']}().")
     return function
 
 
@@ -23,38 +23,42 @@ class StagePipeline:
     def __init__(self, job: StagesJob, engine: LoadedModel) -> None:
         self._engine = engine
         self._input = job["input"]
-        steps = job["preprocess"], job["postprocess"]
-        self._names = [":".join(filter(None, (s["name"], s["function"]))) for s in steps if s]
-        self._before = self._step(job["preprocess"], "PREPROCESSORS")
-        self._after = self._step(job["postprocess"], "POSTPROCESSORS")
+        stages = job["preprocess"], job["postprocess"]
+        self._names = [":".join(filter(None, (s["name"], s["function"]))) for s in stages if s]
+        self._preprocessor = self._stage_function(job["preprocess"], "PREPROCESSORS")
+        self._postprocessor = self._stage_function(job["postprocess"], "POSTPROCESSORS")
         self.reset()
 
-    def explaining(self) -> ContextManager[None]:
+    def explain_errors(self) -> ContextManager[None]:
         """For the first pass, where a function that does not fit shows."""
-        wanted = f"{self._input['dtype']} {list(self._input['shape'])}"
+        expected_tensor = f"{self._input['dtype']} {list(self._input['shape'])}"
         return report_errors_as(
             f"stages: {', '.join(self._names)}",
-            f"preprocess(image) must return {wanted}, and postprocess takes (outputs, context).",
+            f"preprocess(image) must return {expected_tensor}, and postprocess takes (outputs, context).",
         )
 
-    def _step(self, step: StageJob | None, table: str) -> Callable[..., Any] | None:
-        if not step:
+    def _stage_function(self, stage: StageJob | None, table: str) -> Callable[..., Any] | None:
+        if not stage:
             return None
-        if step["file"]:
-            return _users_function(step)
+        if stage["file"]:
+            return _load_user_function(stage)
         from . import yolo
 
-        return getattr(yolo, table)[step["name"]](self._input)  # type: ignore[no-any-return]
+        return getattr(yolo, table)[stage["name"]](self._input)  # type: ignore[no-any-return]
 
     def reset(self) -> None:
-        present = {"preprocess": self._before, "inference": True, "postprocess": self._after}
-        self.totals = {stage: 0 for stage, step in present.items() if step}
+        present = {
+            "preprocess": self._preprocessor,
+            "inference": True,
+            "postprocess": self._postprocessor,
+        }
+        self.totals = {stage: 0 for stage, function in present.items() if function}
 
     def preprocess(self, feed: InputTensors) -> tuple[InputTensors, Any]:
         """The model's inputs, and whatever the step wants postprocessing to know."""
-        if not self._before:
+        if not self._preprocessor:
             return feed, None
-        result = self._before(feed.get("encoded", feed))
+        result = self._preprocessor(feed.get("encoded", feed))
         tensors, context = result if isinstance(result, tuple) else (result, None)
         return tensors if isinstance(tensors, dict) else {self._input["name"]: tensors}, context
 
@@ -64,11 +68,11 @@ class StagePipeline:
         prepared = clock()
         outputs = dict(zip(self._engine.output_names, self._engine.bind(tensors)()))
         inferred = clock()
-        result = self._after(outputs, context) if self._after else None
+        result = self._postprocessor(outputs, context) if self._postprocessor else None
         end = clock()
         self.totals["inference"] += inferred - prepared
-        if self._before:
+        if self._preprocessor:
             self.totals["preprocess"] += prepared - start
-        if self._after:
+        if self._postprocessor:
             self.totals["postprocess"] += end - inferred
         return outputs if result is None else {**outputs, "postprocess": result}

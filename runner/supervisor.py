@@ -51,17 +51,17 @@ class Supervisor:
         unpacked = os.path.join(self._scratch, ".runner.pyz")
         shutil.unpack_archive(sys.argv[0], unpacked, "zip")
         self._python, self._runner = python, unpacked
-        self._probe_command = [*python, os.path.join(unpacked, __package__, "cuda_driver.py")]
-        self._card: GpuInfo = {}
-        self._watch: GpuMonitor | None = None
-        self._watched: int | None = None
+        self._gpu_query_command = [*python, os.path.join(unpacked, __package__, "cuda_driver.py")]
+        self._gpu: GpuInfo = {}
+        self._gpu_monitor: GpuMonitor | None = None
+        self._gpu_number: int | None = None
         self._workers: list[WorkerProcess] = []
-        self._neighbours: EntrypointProcesses | None = None
+        self._entrypoint_processes: EntrypointProcesses | None = None
         if in_container:
             from .process_tree import linux
 
-            self._neighbours = linux.EntrypointProcesses()
-            self._neighbours.pause()
+            self._entrypoint_processes = linux.EntrypointProcesses()
+            self._entrypoint_processes.pause()
         self.log = WorkerLog()
 
     def handle(
@@ -72,7 +72,7 @@ class Supervisor:
             return None
         if request["op"] == "status":
             return self._status(request)
-        return self._start(request) if request["op"] == "start" else self._pass_on(request)
+        return self._start(request) if request["op"] == "start" else self._forward(request)
 
     def _end_workers(self) -> None:
         while self._workers:
@@ -86,87 +86,87 @@ class Supervisor:
 
     def _start(self, request: StartWorkersRequest) -> WorkerReplies:
         self._end_workers()
-        if self._watch:
-            self._watch.reset()
-        variables = self._variables(request["surroundings"])
+        if self._gpu_monitor:
+            self._gpu_monitor.reset()
+        variables = self._worker_variables(request["surroundings"])
         command = [*self._python, *request["surroundings"]["python_flags"], self._runner, "worker"]
         for replica, job in enumerate(request["jobs"]):
             # The user's code may write to its working folder, so each replica has its own.
             folder = os.path.join(self._scratch, str(replica) if job["sandbox"] else "")
             os.makedirs(folder, exist_ok=True)
             self._workers.append(WorkerProcess(command, variables, folder, self.log, job))
-        return self._take_turn([(worker, worker.first_request) for worker in self._workers])
+        return self._ask_workers([(worker, worker.first_request) for worker in self._workers])
 
-    def _pass_on(self, asked: ForwardRequest) -> WorkerReplies:
-        only, request = asked["replica"], asked["request"]
-        workers = self._workers if only is None else [self._workers[only]]
+    def _forward(self, forwarded: ForwardRequest) -> WorkerReplies:
+        replica, request = forwarded["replica"], forwarded["request"]
+        workers = self._workers if replica is None else [self._workers[replica]]
         requests = [(worker, request) for worker in workers]
         if request["op"] == "probe":
-            ask_workers = functools.partial(self._take_turn, requests)
+            ask_workers = functools.partial(self._ask_workers, requests)
             return probe_runner(request["probe"]).supervise(request, workers[0].pid, ask_workers)
-        if not self._watch or request["op"] not in ("load", "block", "run_freely"):
-            return self._take_turn(requests)
-        with self._watch.monitoring(loading=request["op"] == "load") as reading:
-            turn = self._take_turn(requests)
-        is_timed = request["op"] != "load" and turn["replies"][0]
+        if not self._gpu_monitor or request["op"] not in ("load", "block", "run_freely"):
+            return self._ask_workers(requests)
+        with self._gpu_monitor.monitoring(loading=request["op"] == "load") as reading:
+            result = self._ask_workers(requests)
+        is_timed = request["op"] != "load" and result["replies"][0]
         if is_timed and any(value is not None for value in reading.values()):
-            reply = turn["replies"][0]
+            reply = result["replies"][0]
             block = reply if request["op"] == "block" else cast(FreeRunReply, reply)["blocks"][-1]
             cast(BlockReply, block)["gpu"] = reading
-        return turn
+        return result
 
     def _status(self, request: StatusRequest) -> StatusReply:
-        others = []
-        if request["gpu"] not in (None, self._watched):
-            self._watched = request["gpu"]
+        gpu_processes = []
+        if request["gpu"] not in (None, self._gpu_number):
+            self._gpu_number = request["gpu"]
             # In a process of its own, since the workers' variables choose among the GPUs.
-            command = [*self._probe_command, str(request["gpu"])]
-            said = processes.run_quietly(
-                command, self._variables(request["surroundings"])
+            command = [*self._gpu_query_command, str(request["gpu"])]
+            output_lines = processes.run_quietly(
+                command, self._worker_variables(request["surroundings"])
             ).splitlines()
-            self._card = json.loads(said[-1]) if said else {}
-            self._watch = GpuMonitor(self._card)
+            self._gpu = json.loads(output_lines[-1]) if output_lines else {}
+            self._gpu_monitor = GpuMonitor(self._gpu)
             # Only now, before any environment has a worker, is every process another's.
-            others = gpu.gpu_processes(self._card)
+            gpu_processes = gpu.gpu_processes(self._gpu)
         return {
             "cores": system.allowed_cores(),
             "free": system.available_bytes(),
-            "gpu": self._card,
-            "gpu_free": self._watch.free_bytes() if self._watch else None,
-            "gpu_processes": others,
+            "gpu": self._gpu,
+            "gpu_free": self._gpu_monitor.free_bytes() if self._gpu_monitor else None,
+            "gpu_processes": gpu_processes,
         }
 
-    def _variables(self, asked: ProcessEnv) -> dict[str, str]:
-        variables = {**os.environ, **asked["env"]}
+    def _worker_variables(self, process_env: ProcessEnv) -> dict[str, str]:
+        variables = {**os.environ, **process_env["env"]}
         loader_path = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
         for name, patterns in (
-            (loader_path, asked["library_paths"]),
-            ("PYTHONPATH", asked["python_paths"]),
+            (loader_path, process_env["library_paths"]),
+            ("PYTHONPATH", process_env["python_paths"]),
         ):
             folders = sorted(folder for pattern in patterns for folder in glob.glob(pattern))
             if folders:
                 variables[name] = os.pathsep.join(filter(None, [*folders, variables.get(name)]))
         return {name: value for name, value in variables.items() if value is not None}
 
-    def _take_turn(
+    def _ask_workers(
         self,
         requests: list[tuple[WorkerProcess, WorkerRequest]],
-        meanwhile: ContextManager[None] | None = None,
+        while_waiting: ContextManager[None] | None = None,
     ) -> WorkerReplies:
-        if self._neighbours:
-            self._neighbours.resume()
+        if self._entrypoint_processes:
+            self._entrypoint_processes.resume()
         try:
             for worker, request in requests:
                 worker.send(request)
-            with meanwhile or contextlib.nullcontext():
+            with while_waiting or contextlib.nullcontext():
                 replies = [worker.receive() for worker, _ in requests]
             for (worker, request), reply in zip(requests, replies):
                 if request["op"] in ("load", "run_freely") and reply:
                     worker.set_working_pid(reply["pid"])
         finally:
-            frozen = [worker.pause() for worker, _ in requests]
-            frozen += [self._neighbours.pause()] if self._neighbours else []
-        return {"replies": replies, "frozen": all(frozen)}
+            paused = [worker.pause() for worker, _ in requests]
+            paused += [self._entrypoint_processes.pause()] if self._entrypoint_processes else []
+        return {"replies": replies, "frozen": all(paused)}
 
     def shut_down(self, *_: Any) -> NoReturn:
         for worker in list(self._workers):
@@ -187,25 +187,25 @@ def main(arguments: list[str]) -> None:
     requests: queue.Queue[ResetRequest | StatusRequest | StartWorkersRequest | ForwardRequest] = (
         queue.Queue()
     )
-    heard = threading.Event()
+    heartbeat = threading.Event()
 
     def listen() -> None:
         try:
             for request in filter(None, map(channel.parse_message, incoming)):
-                heard.set()
+                heartbeat.set()
                 if request["op"] != "ping":
                     requests.put(request)
         finally:
             supervisor.shut_down()
 
-    def watch() -> None:
+    def watch_heartbeat() -> None:
         while True:
             time.sleep(HEARTBEAT_TIMEOUT / 2)
-            if not heard.wait(HEARTBEAT_TIMEOUT / 2):
+            if not heartbeat.wait(HEARTBEAT_TIMEOUT / 2):
                 supervisor.shut_down()
-            heard.clear()
+            heartbeat.clear()
 
-    for task in (listen, watch):
+    for task in (listen, watch_heartbeat):
         threading.Thread(target=task, daemon=True).start()
     try:
         while True:

@@ -25,11 +25,11 @@ def read_text(path: str | Path) -> str:
 
 
 def read_field(text: str, name: str) -> str:
-    found = re.search(rf"(?m)^{re.escape(name)}(?:[ \t]*:[ \t]*| )(.*)$", text)
-    return found.group(1).strip() if found else ""
+    match = re.search(rf"(?m)^{re.escape(name)}(?:[ \t]*:[ \t]*| )(.*)$", text)
+    return match.group(1).strip() if match else ""
 
 
-def _kilobytes(text: str, name: str) -> int | None:
+def _field_bytes(text: str, name: str) -> int | None:
     value = read_field(text, name)
     return int(value.split()[0]) * 1024 if value else None
 
@@ -42,8 +42,8 @@ def _cgroup_folders(controller: str) -> list[Path]:
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             root = Path("/sys/fs/cgroup", controllers)
-            own = Path(path.lstrip("/"))
-            folders += [root / part for part in (own, *own.parents) if (root / part).is_dir()]
+            cgroup = Path(path.lstrip("/"))
+            folders += [root / part for part in (cgroup, *cgroup.parents) if (root / part).is_dir()]
     return folders
 
 
@@ -51,14 +51,17 @@ def cpu_quota() -> tuple[float, float, Path] | None:
     """The tightest quota: cores, its period in seconds, and the cgroup that sets it."""
     quotas = []
     for folder in _cgroup_folders("cpu"):
-        old = [read_text(folder / "cpu.cfs_quota_us"), read_text(folder / "cpu.cfs_period_us")]
-        quota, period = read_text(folder / "cpu.max").split() or old
+        v1_values = [
+            read_text(folder / "cpu.cfs_quota_us"),
+            read_text(folder / "cpu.cfs_period_us"),
+        ]
+        quota, period = read_text(folder / "cpu.max").split() or v1_values
         if quota.isdigit():
             quotas.append((int(quota) / int(period), int(period) / 1e6, folder))
     return min(quotas, default=None)
 
 
-def thread_count(process: int | str) -> list[str]:
+def thread_ids(process: int | str) -> list[str]:
     try:
         return os.listdir(f"/proc/{process}/task")
     except OSError:
@@ -95,7 +98,7 @@ def pin_to_cores(cores: list[int]) -> None:
         raise RunnerError(
             f"affinity {cores} is outside the cores allowed here, {allowed}."
         ) from error
-    for thread in thread_count("self"):
+    for thread in thread_ids("self"):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread), cores)
 
@@ -118,14 +121,14 @@ def require_preloaded(for_command: bool) -> None:
 
 def run_queue_wait_ms() -> float | None:
     """How long the main thread has been ready to run while others had the cores."""
-    figures = read_text("/proc/self/schedstat").split()
-    return int(figures[1]) / 1e6 if figures and int(figures[2]) else None
+    schedstat = read_text("/proc/self/schedstat").split()
+    return int(schedstat[1]) / 1e6 if schedstat and int(schedstat[2]) else None
 
 
 def runnable_ns(thread: int) -> int | None:
     """How long one of our threads has run, or been ready to run."""
-    figures = read_text(f"/proc/self/task/{thread}/schedstat").split()
-    return int(figures[0]) + int(figures[1]) if figures and int(figures[2]) else None
+    schedstat = read_text(f"/proc/self/task/{thread}/schedstat").split()
+    return int(schedstat[0]) + int(schedstat[1]) if schedstat and int(schedstat[2]) else None
 
 
 def ssbd_state() -> str:
@@ -169,8 +172,8 @@ else:
     def resident_bytes() -> tuple[int | None, int | None]:
         """Memory in use now, and at its peak."""
         status = read_text("/proc/self/status")
-        now, peak = _kilobytes(status, "VmRSS"), _kilobytes(status, "VmHWM")
+        now, peak = _field_bytes(status, "VmRSS"), _field_bytes(status, "VmHWM")
         return now, peak or peak_bytes(resource.getrusage(resource.RUSAGE_SELF))
 
     def available_bytes() -> int | None:
-        return _kilobytes(read_text("/proc/meminfo"), "MemAvailable")
+        return _field_bytes(read_text("/proc/meminfo"), "MemAvailable")

@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 _FOLDER = "tensorrt"
-_MOST_RETURNED = 2**29
+_MAX_RETURNED_BYTES = 2**29
 
 
 def folder_for(model_hash: str) -> str:
@@ -45,7 +45,7 @@ def contents() -> dict[str, int]:
 def pack() -> str | None:
     """The folder as a zip file in Base64, unless it is too large to send."""
     files, packed = contents(), io.BytesIO()
-    if sum(map(os.path.getsize, files)) > _MOST_RETURNED:
+    if sum(map(os.path.getsize, files)) > _MAX_RETURNED_BYTES:
         return None
     with zipfile.ZipFile(packed, "w") as archive:
         for path in files:

@@ -17,13 +17,13 @@ _PIECE_BYTES = 3 * 2**20
 _unsent = io.BytesIO()
 
 
-def _placed(array: Any, offset: int) -> Any:
+def _copy_at_page_offset(array: Any, offset: int) -> Any:
     """A copy that starts so far into a page. How an input is aligned can change a layer's time."""
     if array.dtype.kind not in "biufc" or not array.size:
         return array
-    room = np.empty(array.nbytes + mmap.PAGESIZE, np.uint8)
-    start = (offset - room.ctypes.data) % mmap.PAGESIZE
-    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    buffer = np.empty(array.nbytes + mmap.PAGESIZE, np.uint8)
+    start = (offset - buffer.ctypes.data) % mmap.PAGESIZE
+    copy = buffer[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
@@ -31,7 +31,10 @@ def _placed(array: Any, offset: int) -> Any:
 def read_feeds(path: str, offset: int = 0) -> list[InputTensors]:
     with np.load(path) as file:
         return [
-            {name: _placed(file[f"{position}_{index}"], offset) for index, name in enumerate(names)}
+            {
+                name: _copy_at_page_offset(file[f"{position}_{index}"], offset)
+                for index, name in enumerate(names)
+            }
             for position, names in enumerate(json.loads(str(file["names"])))
         ]
 
@@ -41,7 +44,9 @@ def flatten_outputs(name: str, value: Any) -> InputTensors:
     if isinstance(value, dict):
         return {name: np.array([value[key] for key in sorted(value)])}
     if isinstance(value, (list, tuple)):
-        parts = (flatten_outputs(f"{name}[{index}]", item) for index, item in enumerate(value))
+        parts = (
+            flatten_outputs(f"{name}[{index}]", element) for index, element in enumerate(value)
+        )
         return {key: array for part in parts for key, array in part.items()}
     array = np.array(value)
     return {name: array.astype(str) if array.dtype == object else array}

@@ -38,8 +38,8 @@ def warm_up(steps: Steps, seconds: float | None) -> list[int]:
     return [end - start for start, end in zip(ends, ends[1:])]
 
 
-def _after_settling(lane: StreamTimesReply, settled: list[int]) -> StreamTimesReply:
-    return {**lane, "settled": len(settled), "cold_ns": settled[0]} if settled else lane
+def _with_warm_up(times: StreamTimesReply, warm_up_ns: list[int]) -> StreamTimesReply:
+    return {**times, "settled": len(warm_up_ns), "cold_ns": warm_up_ns[0]} if warm_up_ns else times
 
 
 def time_back_to_back(
@@ -48,8 +48,8 @@ def time_back_to_back(
     times: list[int] = []
     end = began = clock()
     deadline = began + int(size["seconds"] * 1e9)
-    least = size["least"]
-    while end < deadline or len(times) < least:
+    min_inferences = size["least"]
+    while end < deadline or len(times) < min_inferences:
         for step in steps:
             if untimed:
                 untimed()
@@ -75,17 +75,17 @@ def time_paced(
             due += period
             if untimed:
                 untimed()
-            cpu, waiting = time.process_time_ns(), clock()
-            time.sleep(max(0, due - waiting) / 1e9)
-            idle_cpu_ns += time.process_time_ns() - cpu
+            cpu_before, wait_start = time.process_time_ns(), clock()
+            time.sleep(max(0, due - wait_start) / 1e9)
+            idle_cpu_ns += time.process_time_ns() - cpu_before
             start = clock()
             step()
             end = clock()
             times.append(end - start)
-            idle_ns += start - waiting
-            late = max(0, (end - due) // period)
-            missed += late
-            due += late * period
+            idle_ns += start - wait_start
+            dropped_frames = max(0, (end - due) // period)
+            missed += dropped_frames
+            due += dropped_frames * period
     return {
         "times_ns": times,
         "wall_ns": clock() - began,
@@ -98,58 +98,58 @@ def time_paced(
 class StreamRunner:
     """Runs one lane on this thread, or several at once on threads that last the whole launch."""
 
-    def __init__(self, lanes: list[Steps]) -> None:
-        self._lanes = lanes
-        if len(lanes) > 1:
+    def __init__(self, streams: list[Steps]) -> None:
+        self._streams = streams
+        if len(streams) > 1:
             # Imported late: every launch pays for what a worker imports.
             from concurrent.futures import ThreadPoolExecutor
 
-            self._pool = ThreadPoolExecutor(len(lanes))
+            self._pool = ThreadPoolExecutor(len(streams))
 
     def block(
         self,
         size: BlockSize,
-        only: int | None,
-        on_settled: InferenceCallback,
+        stream_index: int | None,
+        on_warmed_up: InferenceCallback,
         untimed: InferenceCallback | None,
     ) -> BlockReply:
         """`untimed` comes before each inference."""
-        lanes = self._lanes if only is None else [self._lanes[only]]
+        streams = self._streams if stream_index is None else [self._streams[stream_index]]
         loop = time_paced if size["pace"] else time_back_to_back
         cpu_began, faults_began = [0], [0]
 
         def begin() -> None:
-            on_settled()
+            on_warmed_up()
             faults_began[0] = page_faults() or 0
             cpu_began[0] = time.process_time_ns()
 
-        if len(lanes) == 1:
-            settled = warm_up(lanes[0], size["settle"])
+        if len(streams) == 1:
+            warm_up_ns = warm_up(streams[0], size["settle"])
             begin()
-            results = [_after_settling(loop(lanes[0], size, untimed), settled)]
+            results = [_with_warm_up(loop(streams[0], size, untimed), warm_up_ns)]
         else:
-            ready = threading.Barrier(len(lanes), begin)
+            ready = threading.Barrier(len(streams), begin)
             finished: list[None] = []
 
             def run(steps: Steps) -> StreamTimesReply:
                 try:
-                    settled = warm_up(steps, size["settle"])
+                    warm_up_ns = warm_up(steps, size["settle"])
                     ready.wait()
-                    result = _after_settling(loop(steps, size, untimed), settled)
+                    result = _with_warm_up(loop(steps, size, untimed), warm_up_ns)
                 except BaseException:
                     ready.abort()
                     raise
                 finally:
                     finished.append(None)
                 # A lane that is done keeps its load up, or the slowest would finish alone.
-                extra = itertools.cycle(steps)
+                extra_steps = itertools.cycle(steps)
                 result["uncounted"] = 0
-                while len(finished) < len(lanes) and not size["pace"]:
-                    next(extra)()
+                while len(finished) < len(streams) and not size["pace"]:
+                    next(extra_steps)()
                     result["uncounted"] += 1
                 return result
 
-            results = list(self._pool.map(run, lanes))
+            results = list(self._pool.map(run, streams))
         cpu_ns, faults = time.process_time_ns() - cpu_began[0], page_faults()
         faults = None if faults is None else faults - faults_began[0]
         return {"lanes": results, "cpu_ns": cpu_ns, "page_faults": faults}

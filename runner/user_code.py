@@ -11,25 +11,25 @@ from typing import Iterator
 
 from .channel import RunnerError
 
-_LONGEST = 400
+_MAX_MESSAGE_LENGTH = 400
 
 
-def _line_in(place: str, error: BaseException) -> str:
+def _line_suffix(location: str, error: BaseException) -> str:
     """The innermost line of the file that `place` names."""
     frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if f" {Path(frame.filename).name}" in place]
+    lines = [frame.lineno for frame in frames if f" {Path(frame.filename).name}" in location]
     return f", line {lines[-1]}" if lines else ""
 
 
 @contextlib.contextmanager
-def report_errors_as(place: str, advice: str = "") -> Iterator[None]:
+def report_errors_as(location: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except RunnerError:
         raise
     except SystemExit as error:
         raise RunnerError(
-            f"{place}{_line_in(place, error)}: it exited ({error.code}). It gets no command line: "
+            f"{location}{_line_suffix(location, error)}: it exited ({error.code}). It gets no command line: "
             'put that part under `if __name__ == "__main__":`.'
         ) from error
     except Exception as error:
@@ -39,9 +39,11 @@ def report_errors_as(place: str, advice: str = "") -> Iterator[None]:
         text = str(error).strip()
         # A message with a traceback of its own ends with the cause.
         text = text.rpartition("\n")[2] if "Traceback" in text else text
-        said = " ".join(text.split())[:_LONGEST].rstrip(".")
-        cause = f"{type(error).__name__}: {said.replace(type(error).__name__ + ': ', '')}"
-        raise RunnerError(f"{place}{_line_in(place, error)}: {cause}. {advice}".rstrip()) from error
+        message = " ".join(text.split())[:_MAX_MESSAGE_LENGTH].rstrip(".")
+        cause = f"{type(error).__name__}: {message.replace(type(error).__name__ + ': ', '')}"
+        raise RunnerError(
+            f"{location}{_line_suffix(location, error)}: {cause}. {advice}".rstrip()
+        ) from error
 
 
 def load_file(setting: str, path: str) -> types.ModuleType:

@@ -20,24 +20,24 @@ def _run_probe_step(work: WorkRunner, request: ProbeRequest) -> WorkerReply:
     return step(work, **request["arguments"])
 
 
-def _fault(error: Exception) -> ReplyEnvelope:
+def _error_envelope(error: Exception) -> ReplyEnvelope:
     if isinstance(error, RunnerError):
         return {"error": str(error), "crashed": isinstance(error, WorkerCrash)}
     traceback.print_exc()
-    said = " ".join(str(error).split())[:600]
-    return {"error": f"{type(error).__name__}: {said}", "crashed": True}
+    message = " ".join(str(error).split())[:600]
+    return {"error": f"{type(error).__name__}: {message}", "crashed": True}
 
 
 def main(booted: float) -> None:
     SYSTEM.adopt_descendants()
     incoming, outgoing = channel.reserve_standard_streams()
     requests: Iterator[Any] = filter(None, map(channel.parse_message, incoming))
-    first: PrepareRequest = next(requests)
+    first_request: PrepareRequest = next(requests)
     try:
         # This much goes on beside the other environments' workers.
-        work = open_work(first, booted)
+        work = open_work(first_request, booted)
     except Exception as error:
-        channel.send_message(outgoing, _fault(error))
+        channel.send_message(outgoing, _error_envelope(error))
         return
     operations = work.operations()
     operations["probe"] = functools.partial(_run_probe_step, work)
@@ -46,7 +46,7 @@ def main(booted: float) -> None:
         try:
             message: ReplyEnvelope = {"reply": action()}
         except Exception as error:
-            message = _fault(error)
+            message = _error_envelope(error)
         channel.send_message(outgoing, message)
 
     def serve() -> None:

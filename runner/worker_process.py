@@ -16,7 +16,7 @@ from .process_tree import SYSTEM
 from .protocol import PrepareRequest, ReplyEnvelope, WorkerJob, WorkerRequest
 
 MAX_LOG_BYTES = 32_768
-_DISK = "/var/tmp"
+_DISK_TEMP_FOLDER = "/var/tmp"
 
 
 class WorkerLog:
@@ -46,11 +46,11 @@ class WorkerLog:
         return tail.decode(errors="replace")
 
 
-def _new_layer(scratch: str) -> str:
+def _create_sandbox_layer(scratch: str) -> str:
     """A sandbox's writes go to a disk, as the real ones would. /tmp is often in memory."""
-    is_chosen = os.environ.get("MATRIX_SCRATCH") or os.environ.get("TMPDIR")
-    on_disk = not is_chosen and os.access(_DISK, os.W_OK)
-    return tempfile.mkdtemp(prefix="matrix-layer-", dir=_DISK if on_disk else scratch)
+    has_custom_folder = os.environ.get("MATRIX_SCRATCH") or os.environ.get("TMPDIR")
+    on_disk = not has_custom_folder and os.access(_DISK_TEMP_FOLDER, os.W_OK)
+    return tempfile.mkdtemp(prefix="matrix-layer-", dir=_DISK_TEMP_FOLDER if on_disk else scratch)
 
 
 class WorkerProcess:
@@ -63,7 +63,7 @@ class WorkerProcess:
         job: WorkerJob,
     ) -> None:
         self._oom_kills = system.oom_kills()
-        self._layer = _new_layer(os.path.dirname(cwd)) if job["sandbox"] else ""
+        self._layer = _create_sandbox_layer(os.path.dirname(cwd)) if job["sandbox"] else ""
         self.first_request: PrepareRequest = {
             "op": "prepare",
             "job": job,
@@ -78,7 +78,7 @@ class WorkerProcess:
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._log = log
-        self._drain = log.follow(self._process.stderr)
+        self._log_thread = log.follow(self._process.stderr)
         self.pid = self._process.pid
 
     def send(self, request: WorkerRequest) -> None:
@@ -94,19 +94,19 @@ class WorkerProcess:
             if message is None:
                 self._log.add(line.lstrip(b"\n"))
             elif "error" in message:
-                self._drain.join(0.2)
+                self._log_thread.join(0.2)
                 raise (WorkerCrash if message["crashed"] else RunnerError)(message["error"])
             else:
                 return message["reply"]
         ending = processes.describe_exit(self._tree.exit_code(self._process.wait()))
-        self._drain.join(1)
+        self._log_thread.join(1)
         if system.oom_kills() > self._oom_kills:
             ending = "was killed for running out of memory. Raise `memory`, or free some"
         raise WorkerCrash(f"the worker {ending}.")
 
-    def set_working_pid(self, own_pid: int) -> None:
+    def set_working_pid(self, inner_pid: int) -> None:
         """The process that does the work is a descendant of the one that was started."""
-        self.pid = self._tree.outer_pid(own_pid)
+        self.pid = self._tree.outer_pid(inner_pid)
 
     def pause(self) -> bool:
         return self._tree.pause()
@@ -124,7 +124,7 @@ class WorkerProcess:
     def close(self) -> None:
         self.kill()
         self.wait_and_clean_up(None)
-        self._drain.join(1)
+        self._log_thread.join(1)
         self._replies.close()
         with contextlib.suppress(OSError):
             self._requests.close()

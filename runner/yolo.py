@@ -47,17 +47,20 @@ def to_boxes(outputs: Json, context: Json | None) -> Any:
         scores = rows[:, 5:] * rows[:, 4:5]
     confident = scores.max(axis=1) > MIN_CONFIDENCE
     rows, scores = rows[confident], scores[confident]
-    best, classes = scores.max(axis=1), scores.argmax(axis=1)
+    best_scores, classes = scores.max(axis=1), scores.argmax(axis=1)
     corners = rows[:, :2] - rows[:, 2:4] / 2
     # Each class is moved far from the others, so that one call suppresses within classes only.
-    apart = np.hstack([corners + classes[:, None] * 8192.0, rows[:, 2:4]])
-    kept = np.array(
-        cv2.dnn.NMSBoxes(apart.tolist(), best.tolist(), MIN_CONFIDENCE, NMS_IOU_THRESHOLD), int
+    separated_boxes = np.hstack([corners + classes[:, None] * 8192.0, rows[:, 2:4]])
+    selected = np.array(
+        cv2.dnn.NMSBoxes(
+            separated_boxes.tolist(), best_scores.tolist(), MIN_CONFIDENCE, NMS_IOU_THRESHOLD
+        ),
+        int,
     )
     boxes = np.hstack([corners, corners + rows[:, 2:4]])
     if isinstance(context, dict) and "scale" in context:
         boxes = (boxes - np.tile(context["offset"], 2)) / np.tile(context["scale"], 2)
-    return np.column_stack([boxes, best, classes])[kept.reshape(-1)]
+    return np.column_stack([boxes, best_scores, classes])[selected.reshape(-1)]
 
 
 PREPROCESSORS = {

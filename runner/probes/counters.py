@@ -15,7 +15,7 @@ from ..protocol import BlockReply, CountersReply
 from ..timing import clock
 
 # Shorter than any thread pool spins by default.
-_REST_SECONDS = 0.002
+_IDLE_SECONDS = 0.002
 
 
 class CounterSnapshot(NamedTuple):
@@ -29,26 +29,26 @@ class CounterSnapshot(NamedTuple):
     memory: tuple[int | None, int | None] = (None, None)
 
 
-def _own_usage() -> dict[str, int]:
+def _process_usage() -> dict[str, int]:
     if sys.platform == "win32":
         times = os.times()
         return {"user_ns": int(times.user * 1e9), "system_ns": int(times.system * 1e9)}
     import resource
 
-    own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    process, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return {
-        "user_ns": int(own.ru_utime * 1e9),
-        "system_ns": int(own.ru_stime * 1e9),
-        "switches": own.ru_nivcsw + children.ru_nivcsw,
+        "user_ns": int(process.ru_utime * 1e9),
+        "system_ns": int(process.ru_stime * 1e9),
+        "switches": process.ru_nivcsw + children.ru_nivcsw,
     }
 
 
-def _waits() -> dict[str, int]:
-    figures = {
+def _run_queue_waits() -> dict[str, int]:
+    schedstats = {
         thread: system.read_text(f"/proc/self/task/{thread}/schedstat").split()
-        for thread in system.thread_count("self")
+        for thread in system.thread_ids("self")
     }
-    return {thread: int(own[1]) for thread, own in figures.items() if own}
+    return {thread: int(fields[1]) for thread, fields in schedstats.items() if fields}
 
 
 def _throttling(cgroup: Path) -> dict[str, int]:
@@ -66,52 +66,58 @@ def _throttling(cgroup: Path) -> dict[str, int]:
 
 
 class CounterReader:
-    def __init__(self, cgroup: Path | None, does_the_work: bool) -> None:
+    def __init__(self, cgroup: Path | None, counts_timed_work: bool) -> None:
         """`cgroup` is the one that sets a quota, which also counts for other processes in it."""
         self._cgroup = cgroup
-        self._does_the_work = does_the_work
-        self._has_rested = False
+        self._counts_timed_work = counts_timed_work
+        self._has_measured_idle = False
 
     def read(self) -> CounterSnapshot:
         totals = _throttling(self._cgroup) if self._cgroup else {}
-        if not self._does_the_work:
+        if not self._counts_timed_work:
             return CounterSnapshot({**totals, "wall_ns": clock()}, {})
-        waits, children, usage = _waits(), SYSTEM.children_usage(), _own_usage()
+        waits, children, usage = _run_queue_waits(), SYSTEM.children_usage(), _process_usage()
         usage["user_ns"] += children.user_ns
         usage["system_ns"] += children.system_ns
-        own = time.process_time_ns(), page_faults(), system.resident_bytes()
-        return CounterSnapshot({**totals, **usage, "wall_ns": clock()}, waits, children, *own)
+        process_totals = time.process_time_ns(), page_faults(), system.resident_bytes()
+        return CounterSnapshot(
+            {**totals, **usage, "wall_ns": clock()}, waits, children, *process_totals
+        )
 
     def add_idle_cpu(self, block: BlockReply) -> None:
         """Once in a launch, it measures what other threads burn while this one rests."""
-        if self._has_rested or not self._does_the_work or len(system.thread_count("self")) < 2:
+        if (
+            self._has_measured_idle
+            or not self._counts_timed_work
+            or len(system.thread_ids("self")) < 2
+        ):
             return
-        self._has_rested = True
+        self._has_measured_idle = True
         began, cpu_ns = clock(), time.process_time_ns() - time.thread_time_ns()
-        time.sleep(_REST_SECONDS)
-        burnt = time.process_time_ns() - time.thread_time_ns() - cpu_ns
-        block["counters"].update({"rest_ns": clock() - began, "rest_cpu_ns": max(0, burnt)})
+        time.sleep(_IDLE_SECONDS)
+        idle_cpu_ns = time.process_time_ns() - time.thread_time_ns() - cpu_ns
+        block["counters"].update({"rest_ns": clock() - began, "rest_cpu_ns": max(0, idle_cpu_ns)})
 
     def add_counters(
         self, block: BlockReply, before: CounterSnapshot, after: CounterSnapshot
     ) -> None:
-        gained = {name: total - before.totals[name] for name, total in after.totals.items()}
+        increases = {name: total - before.totals[name] for name, total in after.totals.items()}
         if self._cgroup:
-            block["throttled_ns"] = gained.pop("throttled_ns")
+            block["throttled_ns"] = increases.pop("throttled_ns")
         if after.waits:
-            gained["waiting_ns"] = max(
+            increases["waiting_ns"] = max(
                 total - before.waits.get(thread, 0) for thread, total in after.waits.items()
             )
         block["counters"] = cast(
-            CountersReply, {name: max(0, value) for name, value in gained.items()}
+            CountersReply, {name: max(0, value) for name, value in increases.items()}
         )
 
     @staticmethod
     def add_children(block: BlockReply, before: CounterSnapshot, after: CounterSnapshot) -> None:
         """Adds the descendants to the figures of a block that has counted only this process."""
-        lane, old, new = block["lanes"][0], before.children, after.children
+        stream, old, new = block["lanes"][0], before.children, after.children
         # The readings also cover the uncounted inferences before the block.
-        share = len(lane["times_ns"]) / (len(lane["times_ns"]) + lane.get("settled", 0))
+        share = len(stream["times_ns"]) / (len(stream["times_ns"]) + stream.get("settled", 0))
         if block["cpu_ns"] is not None:
             block["cpu_ns"] += max(0, round((new.cpu_ns - old.cpu_ns) * share))
         if (faults := block.get("page_faults")) is not None:

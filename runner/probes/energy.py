@@ -19,8 +19,10 @@ _READ_EVERY_SECONDS = 10
 
 
 class EnergyCounter:
-    def __init__(self, read: Callable[[], int], joules_each: float, wraps_at: int | None) -> None:
-        self._read, self._joules_each, self._wraps_at = read, joules_each, wraps_at
+    def __init__(
+        self, read: Callable[[], int], joules_per_unit: float, wraps_at: int | None
+    ) -> None:
+        self._read, self._joules_per_unit, self._wraps_at = read, joules_per_unit, wraps_at
         self._last = read()
         self._total: int | None = 0
 
@@ -32,14 +34,14 @@ class EnergyCounter:
             self._total = None
         if self._total is None:
             return None
-        step, self._last = now - self._last, now
-        if step < 0 and self._wraps_at:
-            step += self._wraps_at
-        self._total = self._total + step if step >= 0 else None
-        return None if self._total is None else self._total * self._joules_each
+        increase, self._last = now - self._last, now
+        if increase < 0 and self._wraps_at:
+            increase += self._wraps_at
+        self._total = self._total + increase if increase >= 0 else None
+        return None if self._total is None else self._total * self._joules_per_unit
 
 
-def _number(path: Path) -> int:
+def _read_integer(path: Path) -> int:
     return int(path.read_text())
 
 
@@ -50,9 +52,11 @@ def rapl_counters(root: Path) -> tuple[dict[str, EnergyCounter], str]:
         for zone in sorted(root.glob("intel-rapl:*")):
             name = (zone / "name").read_text().strip()
             if name.startswith("package") or name == "dram":
-                read = functools.partial(_number, zone / "energy_uj")
+                read = functools.partial(_read_integer, zone / "energy_uj")
                 label = f"dram-{zone.name.split(':')[1]}" if name == "dram" else name
-                counters[label] = EnergyCounter(read, 1e-6, _number(zone / "max_energy_range_uj"))
+                counters[label] = EnergyCounter(
+                    read, 1e-6, _read_integer(zone / "max_energy_range_uj")
+                )
     except PermissionError:
         return {}, f"only root may read {root}/intel-rapl:*/energy_uj"
     except (OSError, ValueError) as error:
@@ -91,19 +95,24 @@ def nvml_counters() -> tuple[dict[str, EnergyCounter], str]:
 
 
 def main() -> None:
-    (on_cpu, why_no_cpu), (on_gpu, why_no_gpu) = rapl_counters(Path(sys.argv[1])), nvml_counters()
+    (cpu_counters, why_no_cpu), (gpu_counters, why_no_gpu) = (
+        rapl_counters(Path(sys.argv[1])),
+        nvml_counters(),
+    )
     lock = threading.Lock()
 
     def read() -> dict[str, float | None]:
         with lock:
-            return {name: counter.joules() for name, counter in {**on_cpu, **on_gpu}.items()}
+            return {
+                name: counter.joules() for name, counter in {**cpu_counters, **gpu_counters}.items()
+            }
 
-    def keep_up() -> None:
+    def read_periodically() -> None:
         while True:
             time.sleep(_READ_EVERY_SECONDS)
             read()
 
-    threading.Thread(target=keep_up, daemon=True).start()
+    threading.Thread(target=read_periodically, daemon=True).start()
     missing = {"cpu": why_no_cpu, "gpu": why_no_gpu}
     for _ in sys.stdin:
         reading = {"joules": read(), "seconds": time.perf_counter(), "missing": missing}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MAX_CYCLES = 10
 
 
-def _no_times(layer: LayerTime, blocks: int) -> LayerTimesReply:
+def _zeroed_times(layer: LayerTime, blocks: int) -> LayerTimesReply:
     return {
         "name": layer.name,
         "op": layer.op,
@@ -49,10 +49,10 @@ class LayerPass:
     def block(self, seconds: float, settle: bool) -> None:
         if settle:
             self._run(self._steps[-1:], None)
-        walls: list[float] = []
-        while sum(walls) < seconds * 1e3 and len(walls) < MAX_CYCLES:
-            walls.append(self._run(self._steps, len(self._wall_ms)) / len(self._steps))
-        self._wall_ms.append(sum(walls) / len(walls))
+        cycle_means_ms: list[float] = []
+        while sum(cycle_means_ms) < seconds * 1e3 and len(cycle_means_ms) < MAX_CYCLES:
+            cycle_means_ms.append(self._run(self._steps, len(self._wall_ms)) / len(self._steps))
+        self._wall_ms.append(sum(cycle_means_ms) / len(cycle_means_ms))
 
     def layers(self) -> ProfileReply:
         layers: dict[str, LayerTimesReply] = {}
@@ -62,15 +62,15 @@ class LayerPass:
         for block, run in zip(blocks, runs):
             if block is None:
                 continue
-            for timed in run:
-                if timed.name not in layers:
-                    layers[timed.name] = _no_times(timed, len(counts))
-                layers[timed.name]["ms"][block] += timed.ms / counts[block]
+            for layer_time in run:
+                if layer_time.name not in layers:
+                    layers[layer_time.name] = _zeroed_times(layer_time, len(counts))
+                layers[layer_time.name]["ms"][block] += layer_time.ms / counts[block]
         # A profiler that is full drops the last runs.
-        whole = sum(count > 0 for count in counts)
+        profiled_blocks = sum(count > 0 for count in counts)
         for layer in layers.values():
-            layer["ms"] = [round(max(ms, 0), 5) for ms in layer["ms"][:whole]]
-        return {"layers": list(layers.values()), "wall_ms": self._wall_ms[:whole]}
+            layer["ms"] = [round(max(ms, 0), 5) for ms in layer["ms"][:profiled_blocks]]
+        return {"layers": list(layers.values()), "wall_ms": self._wall_ms[:profiled_blocks]}
 
 
 class LayerProbeRunner(ProbeRunner):

@@ -15,7 +15,7 @@ from .base import ProcessTree, ProcessUsage
 _MODULES = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 
 
-class _System(Protocol):
+class _SystemModule(Protocol):
     def start(
         self, command: list[str], **options: Any
     ) -> tuple[subprocess.Popen[bytes], ProcessTree]:
@@ -29,6 +29,8 @@ class _System(Protocol):
 
 
 # Any other POSIX system has `ps` too, which is all that macOS's module needs.
-SYSTEM = cast(_System, importlib.import_module(f"{__name__}.{_MODULES.get(sys.platform, 'macos')}"))
+SYSTEM = cast(
+    _SystemModule, importlib.import_module(f"{__name__}.{_MODULES.get(sys.platform, 'macos')}")
+)
 
 __all__ = ["SYSTEM", "ProcessTree", "ProcessUsage"]

@@ -11,14 +11,14 @@ import subprocess
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..system import read_field, read_text, thread_count
+from ..system import read_field, read_text, thread_ids
 from . import posix
 from .base import ProcessTree, ProcessUsage
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 # A subreaper passes a fatal signal on as a shell does, since process 1 cannot die of one.
-_KILLED = 128
+_SIGNAL_EXIT_BASE = 128
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
@@ -36,15 +36,15 @@ def parents() -> dict[int, int]:
 def descendants(root: int) -> set[int]:
     if not _LISTS_CHILDREN:
         return posix.descendants_of(root, parents())
-    found: set[int] = set()
-    waiting = [root]
-    while waiting:
-        pid = waiting.pop()
-        lists = (read_text(f"/proc/{pid}/task/{thread}/children") for thread in thread_count(pid))
-        children = {int(child) for text in lists for child in text.split()} - found
-        found |= children
-        waiting += children
-    return found
+    pids: set[int] = set()
+    pending = [root]
+    while pending:
+        pid = pending.pop()
+        lists = (read_text(f"/proc/{pid}/task/{thread}/children") for thread in thread_ids(pid))
+        children = {int(child) for text in lists for child in text.split()} - pids
+        pids |= children
+        pending += children
+    return pids
 
 
 def cpu_seconds(pid: int) -> float:
@@ -73,13 +73,19 @@ class LinuxTree:
         self._reaper.terminate()
 
     def outer_pid(self, pid: int) -> int:
-        for member in self.members():
-            if read_field(read_text(f"/proc/{member}/status"), "NSpid").split()[-1:] == [str(pid)]:
-                return member
+        for tree_pid in self.members():
+            if read_field(read_text(f"/proc/{tree_pid}/status"), "NSpid").split()[-1:] == [
+                str(pid)
+            ]:
+                return tree_pid
         return pid
 
     def exit_code(self, code: int) -> int:
-        return _KILLED - code if _KILLED < code < _KILLED + signal.NSIG else code
+        return (
+            _SIGNAL_EXIT_BASE - code
+            if _SIGNAL_EXIT_BASE < code < _SIGNAL_EXIT_BASE + signal.NSIG
+            else code
+        )
 
 
 def start(command: list[str], **options: Any) -> tuple[subprocess.Popen[bytes], ProcessTree]:
@@ -102,10 +108,12 @@ def _kill_descendants_and_exit(code: int) -> NoReturn:
 def fork_under_reaper() -> None:
     """Returns in a new child. This process reaps orphans, and kills them when the child ends."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    usual = signal.signal(signal.SIGTERM, lambda number, _: _kill_descendants_and_exit(1))
+    previous_handler = signal.signal(
+        signal.SIGTERM, lambda number, _: _kill_descendants_and_exit(1)
+    )
     child = os.fork()
     if not child:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(signal.SIGTERM, previous_handler)
         # A stopped process cannot see its input close, so the kernel must end it.
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()
@@ -114,7 +122,7 @@ def fork_under_reaper() -> None:
         pid, status = os.wait()
         if pid == child:
             killed = os.WIFSIGNALED(status)
-            code = _KILLED + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+            code = _SIGNAL_EXIT_BASE + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
             _kill_descendants_and_exit(code)
 
 
@@ -139,19 +147,19 @@ def children_usage() -> ProcessUsage:
     alive = descendants(reaper) - {os.getpid()}
     for pid in (reaper, *alive):
         if fields := _stat(pid):
-            own_faults, reaped_faults = map(int, fields[7:9])
-            own_user, own_system, reaped_user, reaped_system = map(int, fields[11:15])
-            counts = pid != reaper
-            user += (own_user * counts + reaped_user) * _TICK_NS
-            system += (own_system * counts + reaped_system) * _TICK_NS
-            faults += own_faults * counts + reaped_faults
+            process_faults, reaped_faults = map(int, fields[7:9])
+            process_user, process_system, reaped_user, reaped_system = map(int, fields[11:15])
+            is_counted = pid != reaper
+            user += (process_user * is_counted + reaped_user) * _TICK_NS
+            system += (process_system * is_counted + reaped_system) * _TICK_NS
+            faults += process_faults * is_counted + reaped_faults
     return ProcessUsage(user, system, faults, sum(map(_memory, alive)))
 
 
-def _open_pipes(pid: int, number: str = "*") -> set[str]:
+def _open_pipes(pid: int, descriptor: str = "*") -> set[str]:
     files = set()
     with contextlib.suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").glob(number):
+        for link in Path(f"/proc/{pid}/fd").glob(descriptor):
             with contextlib.suppress(OSError):
                 files.add(os.readlink(link))
     return {file for file in files if file.startswith("pipe:")}
@@ -161,14 +169,18 @@ class EntrypointProcesses:
     """What a container's entrypoint left running, except what carries our own streams."""
 
     def __init__(self) -> None:
-        known = parents()
-        spared = descendants(os.getpid())
+        parent_pids = parents()
+        excluded = descendants(os.getpid())
         ancestor = os.getpid()
         while ancestor:
-            spared.add(ancestor)
-            ancestor = known.get(ancestor, 0)
-        ours = _open_pipes(os.getpid())
-        self._pids = {pid for pid in known.keys() - spared if not _open_pipes(pid, "0") & ours}
+            excluded.add(ancestor)
+            ancestor = parent_pids.get(ancestor, 0)
+        supervisor_pipes = _open_pipes(os.getpid())
+        self._pids = {
+            pid
+            for pid in parent_pids.keys() - excluded
+            if not _open_pipes(pid, "0") & supervisor_pipes
+        }
         self._stopped: set[int] = set()
 
     def pause(self) -> bool:

@@ -14,11 +14,11 @@ from ..processes import run_quietly
 from . import posix
 from .base import ProcessTree, ProcessUsage
 
-_MARK = "MATRIX_TREE"
+_MARK_VARIABLE = "MATRIX_TREE"
 # `ps` takes longer than a block. In between, the process group stands for the tree.
 _LISTING_SECONDS = 1
 # A shell that is nobody's child is never stopped, and its input ends when the supervisor does.
-_GUARD = (
+_GUARD_SCRIPT = (
     'exec 3<&0; (cat <&3; kill -9 "-$0" '
     """$(ps axeww -o pid=,command= | awk -v m="$1=$2" 'index($0, " " m) {print $1}')"""
     ") >/dev/null 2>&1 &"
@@ -29,32 +29,32 @@ class MacTree:
     def __init__(self, leader: int, mark: str) -> None:
         self._leader = leader
         self._mark = mark
-        self._known: set[int] = set()
+        self._listed_pids: set[int] = set()
         self._listed_at = 0.0
-        reading, writing = os.pipe()
-        guard = ["sh", "-c", _GUARD, str(leader), _MARK, mark]
-        subprocess.run(guard, stdin=reading, start_new_session=True, check=False)
-        os.close(reading)
-        self._guard = os.fdopen(writing, "wb")
+        read_end, write_end = os.pipe()
+        guard = ["sh", "-c", _GUARD_SCRIPT, str(leader), _MARK_VARIABLE, mark]
+        subprocess.run(guard, stdin=read_end, start_new_session=True, check=False)
+        os.close(read_end)
+        self._guard = os.fdopen(write_end, "wb")
 
     def members(self) -> set[int]:
         listing = run_quietly(["ps", "axeww", "-o", "pid=,ppid=,command="])
         rows = [[*line.split(None, 2), ""] for line in listing.splitlines()]
         rows = [row for row in rows if len(row) > 2 and row[0].isdigit() and row[1].isdigit()]
         parents = {int(row[0]): int(row[1]) for row in rows}
-        marked = {int(row[0]) for row in rows if f"{_MARK}={self._mark}" in row[2]}
-        self._known = marked.union(*(posix.descendants_of(pid, parents) for pid in marked))
+        marked = {int(row[0]) for row in rows if f"{_MARK_VARIABLE}={self._mark}" in row[2]}
+        self._listed_pids = marked.union(*(posix.descendants_of(pid, parents) for pid in marked))
         self._listed_at = time.monotonic()
-        return self._known
+        return self._listed_pids
 
     def pause(self) -> bool:
         delivered = posix.send_signal([-self._leader], signal.SIGSTOP)
         if time.monotonic() - self._listed_at > _LISTING_SECONDS:
             self.members()
-        return posix.send_signal(self._known, signal.SIGSTOP) and delivered
+        return posix.send_signal(self._listed_pids, signal.SIGSTOP) and delivered
 
     def resume(self) -> None:
-        posix.send_signal([-self._leader, *self._known], signal.SIGCONT)
+        posix.send_signal([-self._leader, *self._listed_pids], signal.SIGCONT)
 
     def kill(self) -> None:
         stopped: set[int] = set()
@@ -71,7 +71,7 @@ class MacTree:
 
 def start(command: list[str], **options: Any) -> tuple[subprocess.Popen[bytes], ProcessTree]:
     mark = uuid.uuid4().hex
-    options["env"] = {**options.get("env", os.environ), _MARK: mark}
+    options["env"] = {**options.get("env", os.environ), _MARK_VARIABLE: mark}
     process = subprocess.Popen(command, start_new_session=True, **options)
     return process, MacTree(process.pid, mark)
 

@@ -20,10 +20,10 @@ def send_signal(pids: Iterable[int], number: int) -> bool:
     return delivered
 
 
-def stop_all(members: Callable[[], set[int]], stopped: set[int]) -> bool:
+def stop_all(list_pids: Callable[[], set[int]], stopped: set[int]) -> bool:
     """Adds each process to `stopped`. It lists them again, since one may have just forked."""
     delivered = True
-    while new := members() - stopped:
+    while new := list_pids() - stopped:
         delivered = send_signal(new, signal.SIGSTOP) and delivered
         stopped |= new
     return delivered
@@ -31,7 +31,7 @@ def stop_all(members: Callable[[], set[int]], stopped: set[int]) -> bool:
 
 def descendants_of(root: int, parents: dict[int, int]) -> set[int]:
     """The descendants of `root`, given each process's parent."""
-    found = {root}
-    while children := {pid for pid, parent in parents.items() if parent in found} - found:
-        found |= children
-    return found - {root}
+    pids = {root}
+    while children := {pid for pid, parent in parents.items() if parent in pids} - pids:
+        pids |= children
+    return pids - {root}

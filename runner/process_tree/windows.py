@@ -15,10 +15,10 @@ assert sys.platform == "win32"
 
 _CREATE_SUSPENDED = 0x4
 _SUSPEND_RESUME, _QUERY, _SET_QUOTA_AND_TERMINATE = 0x0800, 0x1000, 0x0101
-_HAS_ENDED = 87
+_ERROR_PROCESS_GONE = 87
 _ACCOUNTING, _PROCESS_IDS, _EXTENDED_LIMITS = 1, 3, 9
 _KILL_ON_CLOSE = 0x2000
-_MOST_PROCESSES = 4096
+_MAX_PROCESSES = 4096
 _TICK_NS = 100
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -27,7 +27,7 @@ _ntdll = ctypes.WinDLL("ntdll")
 
 
 @contextlib.contextmanager
-def _opened(pid: int, rights: int) -> Iterator[ctypes.c_void_p]:
+def _process_handle(pid: int, rights: int) -> Iterator[ctypes.c_void_p]:
     handle = ctypes.c_void_p(_kernel.OpenProcess(rights, False, pid))
     try:
         yield handle
@@ -36,45 +36,47 @@ def _opened(pid: int, rights: int) -> Iterator[ctypes.c_void_p]:
             _kernel.CloseHandle(handle)
 
 
-def _call_on(pid: int, function: str) -> bool:
-    with _opened(pid, _SUSPEND_RESUME) as handle:
+def _call_on_process(pid: int, function: str) -> bool:
+    with _process_handle(pid, _SUSPEND_RESUME) as handle:
         if not handle:
-            return ctypes.get_last_error() == _HAS_ENDED
+            return ctypes.get_last_error() == _ERROR_PROCESS_GONE
         return bool(getattr(_ntdll, function)(handle) == 0)
 
 
-def _members(job: ctypes.c_void_p | None) -> set[int]:
+def _job_pids(job: ctypes.c_void_p | None) -> set[int]:
     """A job of None is the caller's own."""
     # JOBOBJECT_BASIC_PROCESS_ID_LIST: two 32-bit counts, then the ids.
-    ids = (ctypes.c_uint64 * (1 + _MOST_PROCESSES))()
+    ids = (ctypes.c_uint64 * (1 + _MAX_PROCESSES))()
     _kernel.QueryInformationJobObject(job, _PROCESS_IDS, ids, ctypes.sizeof(ids), None)
     return set(ids[1 : 1 + (ids[0] >> 32)])
 
 
 class WindowsTree:
-    def __init__(self, first: int) -> None:
+    def __init__(self, first_pid: int) -> None:
         self._job = ctypes.c_void_p(_kernel.CreateJobObjectW(None, None))
         # JOBOBJECT_EXTENDED_LIMIT_INFORMATION. The job then ends with a killed supervisor.
         limits = (ctypes.c_uint64 * 18)(0, 0, _KILL_ON_CLOSE)
         _kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
-        with _opened(first, _SET_QUOTA_AND_TERMINATE) as handle:
+        with _process_handle(first_pid, _SET_QUOTA_AND_TERMINATE) as handle:
             if not _kernel.AssignProcessToJobObject(self._job, handle):
                 raise ctypes.WinError(ctypes.get_last_error())
-        self._stopped = {first}
+        self._stopped = {first_pid}
 
     def members(self) -> set[int]:
-        return _members(self._job) if self._job else set()
+        return _job_pids(self._job) if self._job else set()
 
     def pause(self) -> bool:
-        done = True
+        all_paused = True
         while new := self.members() - self._stopped:
-            done = all([_call_on(pid, "NtSuspendProcess") for pid in new]) and done  # noqa: C419
+            all_paused = (
+                all([_call_on_process(pid, "NtSuspendProcess") for pid in new]) and all_paused
+            )
             self._stopped |= new
-        return done
+        return all_paused
 
     def resume(self) -> None:
         while self._stopped:
-            _call_on(self._stopped.pop(), "NtResumeProcess")
+            _call_on_process(self._stopped.pop(), "NtResumeProcess")
 
     def kill(self) -> None:
         job, self._job = self._job, ctypes.c_void_p()
@@ -108,7 +110,7 @@ def adopt_descendants() -> None:
 def _working_set(pid: int) -> int:
     # PROCESS_MEMORY_COUNTERS: two 32-bit fields, then the peak and the present working set.
     counters = (ctypes.c_uint64 * 9)()
-    with _opened(pid, _QUERY) as handle:
+    with _process_handle(pid, _QUERY) as handle:
         _kernel.K32GetProcessMemoryInfo(handle, counters, ctypes.sizeof(counters))
     return int(counters[2])
 
@@ -117,9 +119,9 @@ def children_usage() -> ProcessUsage:
     # JOBOBJECT_BASIC_ACCOUNTING_INFORMATION starts with the user and the kernel time.
     totals = (ctypes.c_uint64 * 6)()
     _kernel.QueryInformationJobObject(None, _ACCOUNTING, totals, ctypes.sizeof(totals), None)
-    own = os.times()
+    worker_times = os.times()
     return ProcessUsage(
-        max(0, totals[0] * _TICK_NS - int(own.user * 1e9)),
-        max(0, totals[1] * _TICK_NS - int(own.system * 1e9)),
-        resident=sum(map(_working_set, _members(None) - {os.getpid(), os.getppid()})),
+        max(0, totals[0] * _TICK_NS - int(worker_times.user * 1e9)),
+        max(0, totals[1] * _TICK_NS - int(worker_times.system * 1e9)),
+        resident=sum(map(_working_set, _job_pids(None) - {os.getpid(), os.getppid()})),
     )

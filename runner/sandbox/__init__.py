@@ -14,7 +14,7 @@ from .container import ContainerSandbox
 
 # The modules for each system, the best first. Each has `is_available` and `enter`.
 _KINDS = {"linux": ("namespaces", "landlock")}
-_WHY_NOT = {
+_UNAVAILABLE_REASONS = {
     "linux": "this Linux offers neither user namespaces with overlayfs (5.12 or later) nor "
     "Landlock (6.2 or later)"
 }
@@ -31,7 +31,7 @@ def enter(request: SandboxRequest, in_container: bool) -> Sandbox:
         if kind.is_available(request):
             sandbox: Sandbox = kind.enter(request)
             return sandbox
-    reason = _WHY_NOT.get(sys.platform, "matrix has no sandbox for this system")
+    reason = _UNAVAILABLE_REASONS.get(sys.platform, "matrix has no sandbox for this system")
     raise RunnerError(
         f"the {request.setting} was not started, because {reason}. It would run many times with "
         "your real files and network. Run it in a container, or accept that with both "

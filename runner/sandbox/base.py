@@ -25,7 +25,7 @@ class SandboxRequest:
     # The working folder of a program.
     folder: str | None
     # matrix's own folders, where writes must last.
-    kept: Sequence[str]
+    persistent_folders: Sequence[str]
 
     def flag(self, name: str) -> str:
         """How the user allows `writes` or `network`."""
@@ -40,7 +40,7 @@ def _causes(error: BaseException | None) -> list[OSError]:
     return [cause for cause in chain if isinstance(cause, OSError)]
 
 
-def _is_of_the_network(error: OSError) -> bool:
+def _is_network_error(error: OSError) -> bool:
     is_lookup = type(error).__name__ in ("gaierror", "herror")
     return is_lookup or isinstance(error, ConnectionError) or error.errno in _NETWORK_ERRORS
 
@@ -68,7 +68,7 @@ class Sandbox:
     def blocked(self, error: BaseException) -> str | None:
         """Advice for an error that the sandbox has probably caused."""
         request, causes = self.request, _causes(error)
-        if not request.allow_network and any(map(_is_of_the_network, causes)):
+        if not request.allow_network and any(map(_is_network_error, causes)):
             return f"It runs without a network. To let it connect, add {request.flag('network')}."
         if not request.allow_writes and any(cause.errno in _WRITE_ERRORS for cause in causes):
             return (

@@ -20,16 +20,16 @@ from .base import Sandbox, SandboxRequest
 from .syscalls import call_libc
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION, _PATH_BENEATH = 1, 1
+_QUERY_VERSION, _PATH_BENEATH = 1, 1
 _PR_SET_NO_NEW_PRIVS = 38
 # Version 3 is the first that covers truncation.
-_LEAST_VERSION = 3
+_MIN_VERSION = 3
 _WRITE_FILE, _TRUNCATE = 1 << 1, 1 << 14
 # Writing, removing, making, moving and truncating.
 _ALL_WRITES = _WRITE_FILE | (1 << 15) - (1 << 4)
-_MOST_COPIED, _MOST_BYTES = 20_000, 2**30
-_INSTALLED = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "HEAD", "CACHEDIR.TAG"}
-_IN_HOME = ("", ".cache", ".config", ".local/share", ".local/state")
+_MAX_COPIED_FILES, _MAX_TOTAL_BYTES = 20_000, 2**30
+_LINK_ONLY_MARKERS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "HEAD", "CACHEDIR.TAG"}
+_HOME_SUBFOLDERS = ("", ".cache", ".config", ".local/share", ".local/state")
 _NOTE = (
     "User namespaces are not available here, so Landlock confined it: it could write only to a "
     "copy of its folder, and to new files in its home and temporary folders."
@@ -38,49 +38,53 @@ _NOTE = (
 
 def is_available(request: SandboxRequest) -> bool:
     try:
-        version = call_libc("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
+        version = call_libc("syscall", _CREATE_RULESET, None, 0, _QUERY_VERSION)
     except OSError:
         version = 0
-    return seccomp.is_available() and (request.allow_writes or version >= _LEAST_VERSION)
+    return seccomp.is_available() and (request.allow_writes or version >= _MIN_VERSION)
 
 
 def _copy_folder(source: str, target: str) -> None:
     """Virtualenvs, repositories, results and whatever is past the limits are only linked."""
-    waiting, files, size = collections.deque([(source, target)]), 0, 0
-    while waiting:
-        real, made = waiting.popleft()
-        names = set(os.listdir(real)) if os.access(real, os.R_OK | os.X_OK) else _INSTALLED
-        is_full = files + len(names) > _MOST_COPIED or size > _MOST_BYTES
-        if real != source and (is_full or names & _INSTALLED):
-            os.symlink(real, made)
+    pending, files, size = collections.deque([(source, target)]), 0, 0
+    while pending:
+        source_folder, target_folder = pending.popleft()
+        names = (
+            set(os.listdir(source_folder))
+            if os.access(source_folder, os.R_OK | os.X_OK)
+            else _LINK_ONLY_MARKERS
+        )
+        is_full = files + len(names) > _MAX_COPIED_FILES or size > _MAX_TOTAL_BYTES
+        if source_folder != source and (is_full or names & _LINK_ONLY_MARKERS):
+            os.symlink(source_folder, target_folder)
             continue
-        os.makedirs(made, exist_ok=True)
-        for entry in os.scandir(real):
-            copy = os.path.join(made, entry.name)
+        os.makedirs(target_folder, exist_ok=True)
+        for entry in os.scandir(source_folder):
+            copy = os.path.join(target_folder, entry.name)
             if entry.is_symlink():
                 os.symlink(os.readlink(entry.path), copy)
             elif entry.is_dir() and not target.startswith(f"{entry.path}/"):
-                waiting.append((entry.path, copy))
-            elif entry.is_file() and os.access(entry.path, os.R_OK) and size <= _MOST_BYTES:
+                pending.append((entry.path, copy))
+            elif entry.is_file() and os.access(entry.path, os.R_OK) and size <= _MAX_TOTAL_BYTES:
                 folders.copy_or_link(entry.path, copy)
                 files, size = files + 1, size + os.lstat(copy).st_size
             else:
                 os.symlink(entry.path, copy)
 
 
-def _stand_ins(root: str, folder: str | None) -> dict[str, str]:
+def _create_substitute_folders(root: str, folder: str | None) -> dict[str, str]:
     """Returns the variables that lead there. Paths such as ../model.onnx still work, by links."""
     home = os.path.realpath(os.path.expanduser("~"))
     if folder:
         _copy_folder(folder, root + folder)
-    wanted = [Path(home, name) for name in _IN_HOME] + ([Path(folder)] if folder else [])
-    made = []
-    for path in sorted({part for own in wanted for part in (own, *own.parents)}):
+    needed = [Path(home, name) for name in _HOME_SUBFOLDERS] + ([Path(folder)] if folder else [])
+    created = []
+    for path in sorted({part for target in needed for part in (target, *target.parents)}):
         # A link that is in the way leads to the real folder, where nothing may be made.
         if os.path.realpath(f"{root}{path}") == os.path.normpath(f"{root}{path}"):
             os.makedirs(f"{root}{path}", exist_ok=True)
-            made.append(path)
-    for path in made:
+            created.append(path)
+    for path in created:
         folders.link_missing(str(path), f"{root}{path}")
     return {"HOME": root + home, "TMPDIR": tempfile.mkdtemp(dir=os.path.dirname(root))}
 
@@ -89,11 +93,16 @@ def _restrict(allowed: dict[str, int]) -> None:
     ruleset = call_libc("syscall", _CREATE_RULESET, struct.pack("Q", _ALL_WRITES), 8, 0)
     for path, rights in allowed.items():
         with contextlib.suppress(FileNotFoundError):
-            number = os.open(path, os.O_PATH)
+            descriptor = os.open(path, os.O_PATH)
             call_libc(
-                "syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, number), 0
+                "syscall",
+                _ADD_RULE,
+                ruleset,
+                _PATH_BENEATH,
+                struct.pack("=Qi", rights, descriptor),
+                0,
             )
-            os.close(number)
+            os.close(descriptor)
     call_libc("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 
@@ -113,13 +122,15 @@ def enter(request: SandboxRequest) -> Sandbox:
     if not request.allow_writes:
         root = os.path.join(os.path.realpath(request.layer), "root")
         folder = request.folder and os.path.realpath(request.folder)
-        os.environ.update(_stand_ins(root, folder))
+        os.environ.update(_create_substitute_folders(root, folder))
         tempfile.tempdir = None
         sandbox.folder, sandbox.written = folder and root + folder, [request.layer]
         sandbox.notes.append(_NOTE)
         # Semaphores are files in /dev/shm, and CUDA names its threads through /proc.
-        anything = dict.fromkeys([request.layer, *request.kept, "/dev/shm"], _ALL_WRITES)
-        _restrict({**anything, **dict.fromkeys(["/dev", "/proc"], _WRITE_FILE | _TRUNCATE)})
+        fully_writable = dict.fromkeys(
+            [request.layer, *request.persistent_folders, "/dev/shm"], _ALL_WRITES
+        )
+        _restrict({**fully_writable, **dict.fromkeys(["/dev", "/proc"], _WRITE_FILE | _TRUNCATE)})
     if not request.allow_network:
         seccomp.deny_network()
     return sandbox

@@ -37,16 +37,16 @@ def _is_privileged() -> bool:
 
 def _unshare(request: SandboxRequest) -> bool:
     """Returns in process 1 of new namespaces, and says whether one of them is for users."""
-    user, group, needs_users = os.geteuid(), os.getegid(), not _is_privileged()
+    user, group, needs_user_namespace = os.geteuid(), os.getegid(), not _is_privileged()
     network = 0 if request.allow_network else _NEW_NETWORK
-    call_libc("unshare", _NEW_MOUNTS | _NEW_PIDS | network | _NEW_USERS * needs_users)
-    if needs_users:
+    call_libc("unshare", _NEW_MOUNTS | _NEW_PIDS | network | _NEW_USERS * needs_user_namespace)
+    if needs_user_namespace:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     call_libc("mount", None, "/", None, _MS_PRIVATE_RECURSIVE, None)
     fork_under_reaper()
-    return needs_users
+    return needs_user_namespace
 
 
 def is_available(request: SandboxRequest) -> bool:
@@ -72,12 +72,12 @@ def _start_loopback() -> None:
 def _listening_sockets() -> list[str]:
     """A service behind one of these, such as a database or Docker, counts as a network."""
     rows = (line.split(None, 7) for line in read_text("/proc/net/unix").splitlines()[1:])
-    found = set()
+    paths = set()
     for path in {row[7] for row in rows if len(row) > 7 and row[7].startswith("/")}:
         with contextlib.suppress(OSError):
             if stat.S_ISSOCK(os.stat(path).st_mode):
-                found.add(os.path.realpath(path))
-    return sorted(found)
+                paths.add(os.path.realpath(path))
+    return sorted(paths)
 
 
 def _create_gpu_nodes() -> None:
@@ -93,15 +93,15 @@ def _drop_capabilities() -> None:
 
 def enter(request: SandboxRequest) -> Sandbox:
     _create_gpu_nodes()
-    sandbox, here, sockets = Sandbox(request), os.getcwd(), _listening_sockets()
+    sandbox, working_folder, sockets = Sandbox(request), os.getcwd(), _listening_sockets()
     # The GPU driver's own daemons stay in reach.
     reachable = [path for path in sockets if request.allow_network or "nvidia" in path]
     writable = [] if request.allow_writes or _is_privileged() else overlay.writable_folders(request)
-    has_own_users = _unshare(request)
+    has_user_namespace = _unshare(request)
     root = ""
     if not request.allow_writes:
-        view = overlay.OverlayView(request.layer, writable, has_own_users)
-        root, sandbox.written = view.build(request.kept), view.written
+        view = overlay.OverlayView(request.layer, writable, has_user_namespace)
+        root, sandbox.written = view.build(request.persistent_folders), view.written
     for path in sockets:
         with contextlib.suppress(OSError):
             os.stat(path)
@@ -111,10 +111,10 @@ def enter(request: SandboxRequest) -> Sandbox:
         os.chdir(root)
         call_libc("mount", ".", "/", None, _MS_MOVE, None)
         os.chroot(".")
-    os.chdir(here)
+    os.chdir(working_folder)
     if not request.allow_network:
         _start_loopback()
-    if has_own_users:
+    if has_user_namespace:
         _drop_capabilities()
     # Process 1 ignores signals and inherits orphans, which the user's code would not expect.
     fork_under_reaper()

@@ -19,19 +19,19 @@ from .syscalls import call_libc
 
 _MS_BIND_RECURSIVE = 0x5000
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
-_OF_THE_KERNEL = ("/proc", "/sys", "/dev")
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 # An ordinary user has no folder to write to in these.
-_OF_THE_SYSTEM = (*_OF_THE_KERNEL, "/usr", "/etc", "/boot", "/snap", "/nix", "/lib")
-_MOST_SEARCHED, _DEEPEST_SEARCHED = 2000, 4
+_SYSTEM_FOLDERS = (*_KERNEL_FOLDERS, "/usr", "/etc", "/boot", "/snap", "/nix", "/lib")
+_MAX_SEARCHED_FOLDERS, _MAX_SEARCH_DEPTH = 2000, 4
 
 
 def _mount_points() -> dict[str, str]:
     """The type of the file system at each."""
-    found = {}
+    types = {}
     for line in read_text("/proc/self/mountinfo").splitlines():
         path = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), line.split()[4])
-        found[path] = line.partition(" - ")[2].split()[0]
-    return found
+        types[path] = line.partition(" - ")[2].split()[0]
+    return types
 
 
 def _is_below(path: str, folder: str) -> bool:
@@ -44,26 +44,26 @@ def writable_folders(request: SandboxRequest) -> list[str]:
     In a user namespace overlayfs cannot copy up a folder of another user's, such as /var/lib on
     the way to /var/lib/app. The view therefore creates the way to each of these in advance.
     """
-    named = [request.folder or ".", os.path.expanduser("~"), tempfile.gettempdir()]
-    found = [os.path.realpath(path) for path in named]
+    usual_folders = [request.folder or ".", os.path.expanduser("~"), tempfile.gettempdir()]
+    writable = [os.path.realpath(path) for path in usual_folders]
     # Listing another machine's folders can take long.
     remote = {p for p, kind in _mount_points().items() if re.match("nfs|cifs|fuse|autofs|9p", kind)}
-    waiting = collections.deque(["/"])
-    for _ in range(_MOST_SEARCHED):
-        with contextlib.suppress(OSError, IndexError), os.scandir(waiting.popleft()) as entries:
+    pending = collections.deque(["/"])
+    for _ in range(_MAX_SEARCHED_FOLDERS):
+        with contextlib.suppress(OSError, IndexError), os.scandir(pending.popleft()) as entries:
             for entry in entries:
                 path = entry.path
                 if (
-                    path in _OF_THE_SYSTEM
+                    path in _SYSTEM_FOLDERS
                     or path in remote
                     or not entry.is_dir(follow_symlinks=False)
                 ):
                     continue
                 if os.access(path, os.W_OK):
-                    found.append(path)
-                elif path.count("/") < _DEEPEST_SEARCHED:
-                    waiting.append(path)
-    return found
+                    writable.append(path)
+                elif path.count("/") < _MAX_SEARCH_DEPTH:
+                    pending.append(path)
+    return writable
 
 
 def bind_mount(source: str, target: str) -> None:
@@ -78,24 +78,24 @@ def _bind_read_only(source: str, target: str) -> None:
     call_libc("syscall", _MOUNT_SETATTR, _AT_FDCWD, target, _AT_RECURSIVE, attributes, 32)
 
 
-def _mount_memory(target: str, options: str = "mode=755") -> None:
+def _mount_tmpfs(target: str, options: str = "mode=755") -> None:
     call_libc("mount", "tmpfs", target, "tmpfs", 0, options)
 
 
 def _mount_overlay(lower: str, layer: str, target: str, options: str) -> None:
     """The folders go by descriptor, since a comma or a colon in a path would end it."""
-    with contextlib.ExitStack() as opened:
+    with contextlib.ExitStack() as descriptors:
         folders = {"lowerdir": lower, "upperdir": f"{layer}/upper", "workdir": f"{layer}/work"}
         for name, path in folders.items():
-            number = os.open(path, os.O_PATH)
-            opened.callback(os.close, number)
-            options += f",{name}=/proc/self/fd/{number}"
+            descriptor = os.open(path, os.O_PATH)
+            descriptors.callback(os.close, descriptor)
+            options += f",{name}=/proc/self/fd/{descriptor}"
         call_libc("mount", "overlay", target, "overlay", 0, options)
 
 
 def check_overlay_support(layer: str) -> None:
     """Raises OSError where a view cannot be built."""
-    _mount_memory(layer)
+    _mount_tmpfs(layer)
     for name in ("lower", "upper", "work", "view"):
         os.mkdir(f"{layer}/{name}")
     _mount_overlay(f"{layer}/lower", layer, f"{layer}/view", "userxattr")
@@ -103,17 +103,17 @@ def check_overlay_support(layer: str) -> None:
 
 
 class OverlayView:
-    def __init__(self, layer: str, writable: Sequence[str], has_own_users: bool) -> None:
+    def __init__(self, layer: str, writable: Sequence[str], has_user_namespace: bool) -> None:
         self._writable = writable
         # Only a privileged mount can rename a folder of the lower layer.
-        self._options = "userxattr" if has_own_users else "redirect_dir=on"
+        self._options = "userxattr" if has_user_namespace else "redirect_dir=on"
         self._mounts = _mount_points()
         self._root, self._on_disk, self._in_memory = (
             os.path.join(layer, name) for name in ("root", "disk", "memory")
         )
         for folder in (self._root, self._on_disk, self._in_memory):
             os.mkdir(folder)
-        _mount_memory(self._in_memory)
+        _mount_tmpfs(self._in_memory)
         # The upper layers, under names that stay valid once the view is the root.
         self.written: list[str] = []
         self._stores = {
@@ -125,12 +125,15 @@ class OverlayView:
         """Makes the way to each writable folder, with the modes that the real folders have."""
         for path in (folder, *(p for p in self._writable if _is_below(p, folder))):
             with contextlib.suppress(OSError):
-                real, made = folder, upper
+                real_path, upper_path = folder, upper
                 for name in os.path.relpath(path, folder).split("/"):
-                    real, made = os.path.join(real, name), os.path.join(made, name)
-                    mode = stat.S_IMODE(os.stat(real).st_mode)
-                    os.makedirs(made, exist_ok=True)
-                    os.chmod(made, mode | stat.S_IRWXU)
+                    real_path, upper_path = (
+                        os.path.join(real_path, name),
+                        os.path.join(upper_path, name),
+                    )
+                    mode = stat.S_IMODE(os.stat(real_path).st_mode)
+                    os.makedirs(upper_path, exist_ok=True)
+                    os.chmod(upper_path, mode | stat.S_IRWXU)
 
     def _overlay(self, folder: str, store: str) -> bool:
         layer = tempfile.mkdtemp(dir=store)
@@ -151,7 +154,7 @@ class OverlayView:
 
     def _rebuild(self, folder: str) -> None:
         """Without privileges, a folder with mounts in it takes no overlay. Its parts do."""
-        _mount_memory(self._root + folder)
+        _mount_tmpfs(self._root + folder)
         self.written.append(folder)
         for entry in list(os.scandir(folder)):
             target = self._root + entry.path
@@ -172,7 +175,7 @@ class OverlayView:
             _bind_read_only(path, self._root + path)
 
     def _mirror(self, folder: str) -> None:
-        if folder in _OF_THE_KERNEL or not os.access(folder, os.X_OK):
+        if folder in _KERNEL_FOLDERS or not os.access(folder, os.X_OK):
             return
         inner = list(self._mounts_below(folder))
         # On a disk, a write costs about what it would have cost. Not every disk can hold a layer.
@@ -191,11 +194,11 @@ class OverlayView:
         """It stays in memory and keeps its size, either of which can decide a program's speed."""
         store = f"{self._in_memory}/shm"
         os.mkdir(store)
-        _mount_memory(store, f"size={shutil.disk_usage('/dev/shm').total}")
+        _mount_tmpfs(store, f"size={shutil.disk_usage('/dev/shm').total}")
         self._stores[store] = f"{self._stores[self._in_memory]}/shm"
         self._overlay("/dev/shm", store)
 
-    def build(self, kept: Sequence[str]) -> str:
+    def build(self, persistent_folders: Sequence[str]) -> str:
         """Returns the view's root. Writes to the folders in `kept` are real."""
         self._mirror("/")
         # Device nodes work on a read-only mount, so a GPU does too.
@@ -203,6 +206,6 @@ class OverlayView:
             _bind_read_only(folder, self._root + folder)
         if os.path.isdir("/dev/shm") and not os.path.islink("/dev/shm"):
             self._mirror_shared_memory()
-        for folder in map(os.path.realpath, kept):
+        for folder in map(os.path.realpath, persistent_folders):
             bind_mount(folder, self._root + folder)
         return self._root

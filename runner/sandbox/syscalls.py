@@ -11,7 +11,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 def call_libc(function: str, *arguments: Any) -> int:
     """Calls a function of the C library, and raises OSError if it fails."""
-    passed = [
+    c_arguments = [
         os.fsencode(value)
         if isinstance(value, str)
         else ctypes.c_long(value)
@@ -19,7 +19,7 @@ def call_libc(function: str, *arguments: Any) -> int:
         else value
         for value in arguments
     ]
-    result = int(getattr(_LIBC, function)(*passed))
+    result = int(getattr(_LIBC, function)(*c_arguments))
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")

@@ -11,9 +11,9 @@ from .base import WorkRunner
 WORK_RUNNERS = {"model": "ModelRunner", "command": "CommandRunner", "program": "ProgramRunner"}
 
 
-def open_work(first: PrepareRequest, booted: float) -> WorkRunner:
+def open_work(request: PrepareRequest, booted: float) -> WorkRunner:
     """Returns the runner for a job. `booted` is when the interpreter was ready, by `time.time`."""
-    kind = first["job"]["work"]
+    kind = request["job"]["work"]
     module = importlib.import_module(f".{kind}", __name__)
     runner: type[WorkRunner] = getattr(module, WORK_RUNNERS[kind])
-    return runner(first, booted)
+    return runner(request, booted)

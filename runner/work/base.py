@@ -32,7 +32,9 @@ class LayerTimer(Protocol):
     def layers(self) -> ProfileReply: ...
 
 
-def enter_sandbox(first: PrepareRequest, folder: str | None, kept: list[str]) -> Sandbox:
+def enter_sandbox(
+    prepare_request: PrepareRequest, folder: str | None, persistent_folders: list[str]
+) -> Sandbox:
     """Confines this worker. The call forks, so it must come before anything starts a thread.
 
     `folder` is the working folder of the user's code. Writes to the folders in `kept` outlast
@@ -40,19 +42,19 @@ def enter_sandbox(first: PrepareRequest, folder: str | None, kept: list[str]) ->
     """
     from .. import sandbox
 
-    asked = first["job"]["sandbox"]
-    assert asked
+    options = prepare_request["job"]["sandbox"]
+    assert options
     # The runner's bytecode is kept, so that later launches need not compile it again.
     runner_folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     request = sandbox.SandboxRequest(
-        first["job"]["work"],
-        asked["allow_writes"],
-        asked["allow_network"],
-        first["layer"],
+        prepare_request["job"]["work"],
+        options["allow_writes"],
+        options["allow_network"],
+        prepare_request["layer"],
         folder,
-        [runner_folder, *kept],
+        [runner_folder, *persistent_folders],
     )
-    return sandbox.enter(request, asked["in_container"])
+    return sandbox.enter(request, options["in_container"])
 
 
 class WorkRunner(ABC):
@@ -61,10 +63,10 @@ class WorkRunner(ABC):
     # False where the work runs in child processes only, and not in the worker's own process.
     runs_in_worker = True
 
-    def __init__(self, first: PrepareRequest, booted: float) -> None:
-        self._job = job = first["job"]
-        self._workdir = first["workdir"]
-        self._sandbox = self._enter_sandbox(first)
+    def __init__(self, request: PrepareRequest, booted: float) -> None:
+        self._job = job = request["job"]
+        self._workdir = request["workdir"]
+        self._sandbox = self._enter_sandbox(request)
         heap.shift_allocations(job["layout"])
         # Before NumPy or a runtime starts a thread, since threads inherit both.
         if job["ssbd"] is not None:
@@ -73,12 +75,12 @@ class WorkRunner(ABC):
             system.pin_to_cores(list(job["affinity"]))
         if "LD_PRELOAD" in job["variables"]:
             system.require_preloaded(for_command=not self.runs_in_worker)
-        self._own_cores = system.allowed_cores()
+        self._allowed_cores = system.allowed_cores()
         self._quota = system.cpu_quota()
         cgroup = self._quota[2] if self._quota else None
-        self._meter = counters.CounterReader(cgroup, self._counters_match_timed_work())
+        self._counters = counters.CounterReader(cgroup, self._counters_match_timed_work())
 
-    def _enter_sandbox(self, first: PrepareRequest) -> Sandbox | None:
+    def _enter_sandbox(self, request: PrepareRequest) -> Sandbox | None:
         """Work that is the user's own code overrides this, and calls `enter_sandbox`."""
         return None
 
@@ -128,19 +130,19 @@ class WorkRunner(ABC):
             **fingerprint.variable_facts(self._job["variables"]),
         }
         if self._job["shared_core"] is not None:
-            facts["affinity"] = ",".join(map(str, self._own_cores or []))
+            facts["affinity"] = ",".join(map(str, self._allowed_cores or []))
         facts.update(self._gpu_facts())
-        described = self._describe_work()
-        described["facts"].update(facts)
+        description = self._describe_work()
+        description["facts"].update(facts)
         if self._sandbox:
-            described["facts"].update(self._sandbox.facts)
-            described["notes"] = [*described.get("notes", []), *self._sandbox.notes]
-        described["witnesses"] = {
+            description["facts"].update(self._sandbox.facts)
+            description["notes"] = [*description.get("notes", []), *self._sandbox.notes]
+        description["witnesses"] = {
             **readback.read_back_settings(self._job, self._workdir, self.runs_in_worker),
-            **described.get("witnesses", {}),
+            **description.get("witnesses", {}),
         }
-        described["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
-        return described
+        description["hashes"] = [fingerprint.file_hash(path) for path in self._job["verify"]]
+        return description
 
     def _next_outputs(self) -> str:
         from ..tensors import next_chunk
@@ -169,23 +171,23 @@ class BlockRunner(WorkRunner):
 
     def load(self) -> LoadReply:
         quota = self._quota
-        binding = quota and quota[0] < len(self._own_cores or [])
+        quota_limits_cpu = quota and quota[0] < len(self._allowed_cores or [])
         return {
             **self._load(),
             "pid": os.getpid(),
-            "quota_period": quota[1] if quota and binding else None,
+            "quota_period": quota[1] if quota and quota_limits_cpu else None,
             "cpu_seconds": cpu_clock.MIN_SECONDS,
         }
 
     def block(self, request: BlockRequest) -> BlockReply:
-        before = self._meter.read()
+        before = self._counters.read()
         block = self._time_block(request["size"], request["stream"])
-        after = self._meter.read()
-        self._meter.add_counters(block, before, after)
+        after = self._counters.read()
+        self._counters.add_counters(block, before, after)
         # Work that runs only in child processes has counted those processes already.
         if block["lanes"] and self.runs_in_worker:
-            self._meter.add_children(block, before, after)
-        self._meter.add_idle_cpu(block)
+            self._counters.add_children(block, before, after)
+        self._counters.add_idle_cpu(block)
         cpu_clock.drop_coarse_figures(block)
         return block
 

@@ -31,14 +31,14 @@ from ..sandbox import Sandbox
 from ..timing import clock
 from .base import BlockRunner, LayerTimer, enter_sandbox
 
-_LAYER = re.compile(r"(?m)^\s*(\d+\.?\d*(?:e-?\d+)?) ?:(\S+)\s*$")
+_LAYER_LINE = re.compile(r"(?m)^\s*(\d+\.?\d*(?:e-?\d+)?) ?:(\S+)\s*$")
 _NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
-_KEPT_OUTPUT = 2**20
+_MAX_OUTPUT_BYTES = 2**20
 _WORK, _PREPARED, _BUILT = "work", "prepared", "built"
-_LACKS_A_FILE = re.compile(r"can't open file|not found|No such file")
-_LIST_FILES = " It runs in a scratch folder: list your files under `command.files`."
+_MISSING_FILE_ERROR = re.compile(r"can't open file|not found|No such file")
+_MISSING_FILE_ADVICE = " It runs in a scratch folder: list your files under `command.files`."
 # Memory is read this often, or less often if that would take over 1% of a core.
-_WATCH_SECONDS, _WATCH_PER_READING = 0.1, 100
+_MIN_INTERVAL_SECONDS, _INTERVAL_TO_COST_RATIO = 0.1, 100
 
 
 def _copy(source: str, target: str) -> None:
@@ -47,7 +47,7 @@ def _copy(source: str, target: str) -> None:
     shutil.copy2(source, target)
 
 
-class _PeakWatch:
+class _PeakMemoryMonitor:
     """The most memory that a command's processes were seen to hold together."""
 
     def __init__(self) -> None:
@@ -57,11 +57,13 @@ class _PeakWatch:
         self._thread.start()
 
     def _watch(self) -> None:
-        interval = _WATCH_SECONDS
+        interval = _MIN_INTERVAL_SECONDS
         while not self._done.wait(interval):
             began = time.thread_time()
             self.bytes = max(self.bytes, SYSTEM.children_usage().resident)
-            interval = max(_WATCH_SECONDS, _WATCH_PER_READING * (time.thread_time() - began))
+            interval = max(
+                _MIN_INTERVAL_SECONDS, _INTERVAL_TO_COST_RATIO * (time.thread_time() - began)
+            )
 
     def stop(self) -> int:
         self._done.set()
@@ -79,13 +81,13 @@ class _PrintedLayers:
     def block(self, seconds: float, settle: bool) -> None:
         try:
             time_ns, text = self._run()
-        except RunnerError as refusal:
-            raise WorkerCrash(str(refusal)) from refusal
-        found = {name: float(ms) for ms, name in _LAYER.findall(text)}
-        self._layer_runs.append((time_ns / 1e6, found))
+        except RunnerError as error:
+            raise WorkerCrash(str(error)) from error
+        layer_ms = {name: float(ms) for ms, name in _LAYER_LINE.findall(text)}
+        self._layer_runs.append((time_ns / 1e6, layer_ms))
 
     def layers(self) -> ProfileReply:
-        runs = [found for _, found in self._layer_runs]
+        runs = [layer_ms for _, layer_ms in self._layer_runs]
         names = [name for name in runs[0] if all(name in run for run in runs)]
         layers: list[LayerTimesReply] = [
             {
@@ -106,28 +108,28 @@ class CommandRunner(BlockRunner):
     runs_in_worker = False
     _sandbox: Sandbox
 
-    def __init__(self, first: PrepareRequest, booted: float) -> None:
-        self._command: CommandJob = first["job"]["details"]
-        super().__init__(first, booted)
+    def __init__(self, request: PrepareRequest, booted: float) -> None:
+        self._command: CommandJob = request["job"]["details"]
+        super().__init__(request, booted)
         self._variables = {**os.environ, **self._command["variables"]}
         if folder := self._command["program_folder"]:
             self._variables["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
         self._peak: int | None = None
         self._has_layers = False
-        self._prepared: set[object] | None = None
+        self._prepared_signature: set[object] | None = None
 
-    def _enter_sandbox(self, first: PrepareRequest) -> Sandbox:
+    def _enter_sandbox(self, request: PrepareRequest) -> Sandbox:
         # The result of the build step must outlast the launch.
-        return enter_sandbox(first, folder=None, kept=[os.getcwd()])
+        return enter_sandbox(request, folder=None, persistent_folders=[os.getcwd()])
 
     def _counters_match_timed_work(self) -> bool:
         # A command that prints its own time leaves out a start that the counters would include.
         return super()._counters_match_timed_work() and not self._command["time"]
 
-    def _execute(self, command: str | Sequence[str], what: str) -> tuple[int, str]:
+    def _execute(self, command: str | Sequence[str], step_name: str) -> tuple[int, str]:
         """Wall time and the end of the output, which goes to a file so that no reader is timed."""
         with tempfile.TemporaryFile(dir=".") as output:
-            watch, start = _PeakWatch(), clock()
+            monitor, start = _PeakMemoryMonitor(), clock()
             try:
                 process = subprocess.Popen(
                     command,
@@ -138,21 +140,27 @@ class CommandRunner(BlockRunner):
                     stderr=output,
                 )
                 code = self._wait(process)
-                wall = clock() - start
+                wall_ns = clock() - start
             except OSError as error:
-                raise RunnerError(f"the {what} cannot start: {error}.{_LIST_FILES}") from error
+                raise RunnerError(
+                    f"the {step_name} cannot start: {error}.{_MISSING_FILE_ADVICE}"
+                ) from error
             finally:
-                together = watch.stop()
-            self._peak = max(self._peak or 0, together) or None
-            output.seek(max(0, os.fstat(output.fileno()).st_size - _KEPT_OUTPUT))
+                tree_peak = monitor.stop()
+            self._peak = max(self._peak or 0, tree_peak) or None
+            output.seek(max(0, os.fstat(output.fileno()).st_size - _MAX_OUTPUT_BYTES))
             text = output.read().decode(errors="replace")
         if code:
             print(text, flush=True)
-            last = text.strip().rpartition("\n")[2][:300].rstrip(".")
-            advice = _LIST_FILES if _LACKS_A_FILE.search(last) else self._sandbox.reminder
+            last_line = text.strip().rpartition("\n")[2][:300].rstrip(".")
+            advice = (
+                _MISSING_FILE_ADVICE
+                if _MISSING_FILE_ERROR.search(last_line)
+                else self._sandbox.reminder
+            )
             ending = processes.describe_exit(code)
-            raise RunnerError(f"the {what} {ending}: {last or 'no output'}.{advice}")
-        return wall, text
+            raise RunnerError(f"the {step_name} {ending}: {last_line or 'no output'}.{advice}")
+        return wall_ns, text
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int:
         if sys.platform == "win32":
@@ -167,18 +175,18 @@ class CommandRunner(BlockRunner):
 
     def _restore_folder(self) -> None:
         """Every run starts from the files as they were after the build."""
-        if folders.folder_signature([_WORK]) != self._prepared:
+        if folders.folder_signature([_WORK]) != self._prepared_signature:
             folders.remove(_WORK)
             shutil.copytree(_PREPARED, _WORK, symlinks=True, copy_function=_copy)
-            self._prepared = folders.folder_signature([_WORK])
+            self._prepared_signature = folders.folder_signature([_WORK])
 
     def _run(self) -> tuple[int, str]:
         self._restore_folder()
-        wall, text = self._execute(self._command["run"], "command")
-        self._has_layers = bool(_LAYER.search(text))
+        wall_ns, text = self._execute(self._command["run"], "command")
+        self._has_layers = bool(_LAYER_LINE.search(text))
         pattern, unit = self._command["time"], self._command["unit"]
         if not pattern:
-            return wall, text
+            return wall_ns, text
         try:
             number = float(re.findall(pattern, text, re.MULTILINE)[-1])
         except (IndexError, ValueError):
@@ -199,15 +207,15 @@ class CommandRunner(BlockRunner):
         for source in map(Path, self._command["files"]):
             copy = shutil.copytree if source.is_dir() else shutil.copy
             copy(source, Path(_WORK, source.name))
-        is_lasting = True
+        is_reusable = True
         if self._command["build"]:
             before = self._sandbox.state()
             self._execute(self._command["build"], "build step")
             # What it wrote outside its folder is discarded with this launch.
-            is_lasting = self._sandbox.state() == before
+            is_reusable = self._sandbox.state() == before
         shutil.copytree(_WORK, _PREPARED, symlinks=True)
-        self._prepared = folders.folder_signature([_WORK])
-        if is_lasting:
+        self._prepared_signature = folders.folder_signature([_WORK])
+        if is_reusable:
             Path(_BUILT).touch()
 
     def _load(self) -> LoadReply:
@@ -216,9 +224,9 @@ class CommandRunner(BlockRunner):
         if self._command["runs_once"]:
             return {"first_pass_ms": [0], "cycle_ms": 0, "peak": None}
         before, start = self._sandbox.state(), clock()
-        first, _ = self._run()
+        first_ns, _ = self._run()
         return {
-            "first_pass_ms": [first / 1e6],
+            "first_pass_ms": [first_ns / 1e6],
             "cycle_ms": (clock() - start) / 1e6,
             "peak": self._peak,
             "changes_files": self._sandbox.state() != before,
@@ -232,8 +240,8 @@ class CommandRunner(BlockRunner):
         ):
             times.append(self._run()[0])
         after = SYSTEM.children_usage()
-        lane: StreamTimesReply = {"times_ns": times, "wall_ns": sum(times)}
-        block: BlockReply = {"lanes": [lane], "cpu_ns": None, "peak": self._peak}
+        stream_times: StreamTimesReply = {"times_ns": times, "wall_ns": sum(times)}
+        block: BlockReply = {"lanes": [stream_times], "cpu_ns": None, "peak": self._peak}
         block["cpu_ns"] = max(0, after.cpu_ns - before.cpu_ns) or None
         # A command that prints its own time leaves out a start that has most of the faults.
         if not self._command["time"] and after.page_faults > before.page_faults:

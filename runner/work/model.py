@@ -24,21 +24,21 @@ from ..protocol import (
 from ..user_code import load_file
 from .base import BlockRunner, LayerTimer
 
-_FOR_TENSORRT = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
+_TENSORRT_VARIABLE_PREFIXES = ("env.NVIDIA_", "env.ORT_", "env.CUBLAS_", "env.CUDNN_")
 
 
-def _followed_by(step: Callable[[], Any], hook: Callable[[], Any]) -> Callable[[], Any]:
+def _followed_by(step: Callable[[], Any], callback: Callable[[], Any]) -> Callable[[], Any]:
     def both() -> Any:
         result = step()
-        hook()
+        callback()
         return result
 
     return both
 
 
 class ModelRunner(BlockRunner):
-    def __init__(self, first: PrepareRequest, booted: float) -> None:
-        super().__init__(first, booted)
+    def __init__(self, request: PrepareRequest, booted: float) -> None:
+        super().__init__(request, booted)
         self._job = job = artifacts.with_artifacts(self._job)
         self._engines: list[LoadedModel] = []
         self._pipeline: Any = None
@@ -58,13 +58,17 @@ class ModelRunner(BlockRunner):
 
     def _import_early(self) -> None:
         """Other workers import at the same time, so the wait for a core is taken off."""
-        if (waited := system.run_queue_wait_ms()) is not None:
-            took = timing.timed_ms(functools.partial(import_engine, self._job["engine"]))
-            self._early_import_ms = max(0, took - ((system.run_queue_wait_ms() or 0) - waited))
+        if (wait_before_ms := system.run_queue_wait_ms()) is not None:
+            import_ms = timing.timed_ms(functools.partial(import_engine, self._job["engine"]))
+            self._early_import_ms = max(
+                0, import_ms - ((system.run_queue_wait_ms() or 0) - wait_before_ms)
+            )
 
     def _import(self) -> None:
         setup = self._job["setup"]
-        self._hook = getattr(load_file("setup", setup), "each_inference", None) if setup else None
+        self._after_inference = (
+            getattr(load_file("setup", setup), "each_inference", None) if setup else None
+        )
         self._module = import_engine(self._job["engine"])
         if hasattr(self._module, "prepare"):
             self._module.prepare(self._job)
@@ -86,7 +90,11 @@ class ModelRunner(BlockRunner):
             steps: list[Any] = [functools.partial(self._pipeline.run, feed) for feed in feeds]
         else:
             steps = [engine.bind(feed) for feed in feeds]
-        return [_followed_by(step, self._hook) for step in steps] if self._hook else steps
+        return (
+            [_followed_by(step, self._after_inference) for step in steps]
+            if self._after_inference
+            else steps
+        )
 
     def _prepare(self) -> None:
         self._import_ms = self._early_import_ms + timing.timed_ms(self._import)
@@ -104,7 +112,7 @@ class ModelRunner(BlockRunner):
         if shared is None or getattr(self._module, "PINS_AT_LOAD", False):
             yield
             return
-        os.sched_setaffinity(0, self._own_cores or [shared])
+        os.sched_setaffinity(0, self._allowed_cores or [shared])
         yield
         system.pin_to_cores([shared])
 
@@ -119,19 +127,19 @@ class ModelRunner(BlockRunner):
         if not self._engines:
             self._prepare()
             load_ms = timing.timed_ms(self._open)
-        first = self._engines[0]
-        self._self_timed = first if isinstance(first, SelfTimedEngine) else None
+        first_engine = self._engines[0]
+        self._self_timed = first_engine if isinstance(first_engine, SelfTimedEngine) else None
         self._resident_bytes = (self._self_timed or system).resident_bytes
         self._all_steps = [self._steps(*pair) for pair in zip(self._engines, self._feeds)]
         with self._pipeline.explaining() if self._pipeline else contextlib.nullcontext():
             first_passes = [[timing.timed_ms(step) for step in steps] for steps in self._all_steps]
         self._heap.disable_trimming()
         cycles = [self._warm_up(steps) for steps in self._all_steps]
-        self._lanes = timing.StreamRunner(list(self._all_steps))
+        self._stream_runner = timing.StreamRunner(list(self._all_steps))
         if ranges := self._job["streams"][0]["ranges"]:
             from ..fresh_shapes import FreshShapes
 
-            self._fresh = FreshShapes(
+            self._fresh_shapes = FreshShapes(
                 lambda feed: self._steps(self._engines[0], [feed])[0],
                 self._feeds[0][0],
                 ranges,
@@ -144,16 +152,16 @@ class ModelRunner(BlockRunner):
             "first_pass_ms": first_passes[0],
             "cycle_ms": max(cycles),
             "peak": self._resident_bytes()[1],
-            "heap_settled": self._heap.is_settled and not self._self_timed,
+            "heap_settled": self._heap.has_raised_thresholds and not self._self_timed,
         }
 
     def _warm_up(self, steps: timing.Steps) -> float:
         """Runs until the runtime has made its plans and a GPU's clocks are up; gives one cycle."""
-        least_ms = 300 if self._job["gpu"] else 10
-        least_ms = self._self_timed.warm_up_ms if self._self_timed else least_ms
+        min_ms = 300 if self._job["gpu"] else 10
+        min_ms = self._self_timed.warm_up_ms if self._self_timed else min_ms
         cycles: list[float] = []
         spent = 0.0
-        while spent < least_ms:
+        while spent < min_ms:
             cycles.append(sum(map(timing.timed_ms, steps)))
             spent += cycles[-1]
         return min(cycles)
@@ -164,10 +172,10 @@ class ModelRunner(BlockRunner):
         if self._self_timed:
             block = self._self_timed.block(size)
         elif size["counts"]:
-            block = self._fresh.block(size["counts"], untimed)
+            block = self._fresh_shapes.block(size["counts"], untimed)
         else:
-            on_settled = pipeline.reset if pipeline else lambda: None
-            block = self._lanes.block(size, stream, on_settled, untimed)
+            on_warmed_up = pipeline.reset if pipeline else lambda: None
+            block = self._stream_runner.block(size, stream, on_warmed_up, untimed)
         if pipeline:
             block["stages_ns"] = dict(pipeline.totals)
         block["resident"], block["peak"] = self._resident_bytes()
@@ -183,22 +191,22 @@ class ModelRunner(BlockRunner):
                 before = heap.page_faults() or 0
                 result = step()
                 faults.append((heap.page_faults() or 0) - before)
-                named = result if self._pipeline else dict(zip(engine.output_names, result))
+                named_outputs = result if self._pipeline else dict(zip(engine.output_names, result))
                 suffix = f" (stream {stream + 1})" if self._job["mixed"] else ""
                 suffix += f" (input {position + 1})" if position else ""
-                for name, value in named.items():
+                for name, value in named_outputs.items():
                     outputs.update(self._tensors.flatten_outputs(name + suffix, value))
             if not self._job["mixed"]:
                 break
         versions, loaded = fingerprint.installed_packages()
-        described = self._engines[0].describe()
-        described["facts"].update({**versions, **fingerprint.process_facts()})
+        description = self._engines[0].describe()
+        description["facts"].update({**versions, **fingerprint.process_facts()})
         if ranges := self._job["streams"][0]["ranges"]:
-            sizes = (f"{item['low']}..{item['high']}/{item['step']}" for item in ranges)
-            described["facts"]["hashes.ranges"] = ", ".join(sizes)
+            sizes = (f"{span['low']}..{span['high']}/{span['step']}" for span in ranges)
+            description["facts"]["hashes.ranges"] = ", ".join(sizes)
         if not self._self_timed:
-            described["returning_faults"] = max(faults)
-        return {**described, "loaded": loaded, "outputs": self._tensors.encode_outputs(outputs)}
+            description["returning_faults"] = max(faults)
+        return {**description, "loaded": loaded, "outputs": self._tensors.encode_outputs(outputs)}
 
     def start_profiling(self) -> LayerTimer:
         from ..probes.layers import LayerPass
@@ -207,7 +215,7 @@ class ModelRunner(BlockRunner):
         if self._pipeline:
             feeds = [self._pipeline.preprocess(feed)[0] for feed in feeds]
         # The timed sessions go first: two copies of a large model may not fit.
-        del self._lanes, self._all_steps
+        del self._stream_runner, self._all_steps
         self._engines, self._pipeline = [], None
         model = self._job["streams"][0]["model"]
         with self._off_the_shared_core():
@@ -221,7 +229,11 @@ class ModelRunner(BlockRunner):
         variables = fingerprint.variable_facts(())
         facts = {
             **fingerprint.installed_packages()[0],
-            **{name: variables[name] for name in variables if name.startswith(_FOR_TENSORRT)},
+            **{
+                name: variables[name]
+                for name in variables
+                if name.startswith(_TENSORRT_VARIABLE_PREFIXES)
+            },
             **self._gpu_facts(),
             "tensorrt": tensorrt_cache.library_version(),
         }
@@ -234,12 +246,12 @@ class ModelRunner(BlockRunner):
         if request["zip"]:
             tensorrt_cache.unpack(request["zip"])
         before = tensorrt_cache.contents()
-        start = self._load()
+        load_reply = self._load()
         # Only the profile shows whether TensorRT took any node.
         timer = self.start_profiling()
         timer.block(1e-9, settle=True)
         timer.layers()
         if tensorrt_cache.contents() == before:
             return None
-        ms = (start["load_ms"] or 0) + sum(start["first_pass_ms"])
+        ms = (load_reply["load_ms"] or 0) + sum(load_reply["first_pass_ms"])
         return {"ms": ms, "zip": tensorrt_cache.pack()}

@@ -27,7 +27,7 @@ from ..user_code import load_file
 from .base import LayerTimer, WorkRunner, enter_sandbox
 
 
-def _gained(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
+def _increases(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
     return {name: total - before.get(name, 0) for name, total in after.items()}
 
 
@@ -40,68 +40,68 @@ def _blocked_ms(first: FrameTotals, last: FrameTotals) -> float | None:
 class ProgramRunner(WorkRunner):
     _sandbox: Sandbox
 
-    def __init__(self, first: PrepareRequest, booted: float) -> None:
-        self._program: ProgramJob = first["job"]["details"]
+    def __init__(self, request: PrepareRequest, booted: float) -> None:
+        self._program: ProgramJob = request["job"]["details"]
         if self._program["image_folder"] == "":
-            self._program["image_folder"] = first["workdir"]
-        super().__init__(first, booted)
+            self._program["image_folder"] = request["workdir"]
+        super().__init__(request, booted)
         # The time that the interpreter took to start.
-        self._python_ms = max(0, booted - first["started"]) * 1e3
-        self._frames = FrameRecorder(self._meter, script.flush_output)
+        self._python_ms = max(0, booted - request["started"]) * 1e3
+        self._frames = FrameRecorder(self._counters, script.flush_output)
         self._models = ModelRecorder(self._frames)
-        self._fault: str | None = None
+        self._error: str | None = None
         self._may_start = threading.Event()
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
         self._sandbox.seal()
 
-    def _enter_sandbox(self, first: PrepareRequest) -> Sandbox:
-        return enter_sandbox(first, choose_working_folder(self._program), kept=[])
+    def _enter_sandbox(self, request: PrepareRequest) -> Sandbox:
+        return enter_sandbox(request, choose_working_folder(self._program), persistent_folders=[])
 
     def operations(self) -> dict[str, Callable[[Any], WorkerReply]]:
         return {
             **super().operations(),
-            "run_freely": lambda asked: self.run_freely(asked["window"]),
+            "run_freely": lambda request: self.run_freely(request["window"]),
         }
 
     def run(self, serve: Callable[[], None]) -> None:
         """Never returns. `serve` answers the requests meanwhile."""
-        leave = os._exit
+        exit_process = os._exit
 
-        def beside() -> None:
+        def serve_in_thread() -> None:
             self._models.own_thread = threading.get_ident()
             try:
                 serve()
             finally:
-                leave(0)
+                exit_process(0)
 
         def set_up() -> None:
             if self._job["setup"]:
                 load_file("setup", self._job["setup"])
             hooks.install(self._models)
 
-        def on_end(fault: str | None) -> None:
-            self._fault = fault
+        def on_end(error: str | None) -> None:
+            self._error = error
             self._frames.end()
 
         # The threading module does not list this one, so a program cannot wait for it.
-        _thread.start_new_thread(beside, ())
+        _thread.start_new_thread(serve_in_thread, ())
         self._may_start.wait()
         script.run_as_main(self._program, self._sandbox, set_up, on_end)
 
     @property
-    def _steady(self) -> list[FrameTotals]:
+    def _steady_readings(self) -> list[FrameTotals]:
         """The readings after the start-up. That includes the first frame, if there are more."""
         return self._frames.readings[self._frames.begun >= MIN_FRAMES :]
 
-    def _used(self) -> list[ProgramModel]:
+    def _used_models(self) -> list[ProgramModel]:
         """In the order of their first calls."""
         return [self._models.by_name[name] for name in self._frames.readings[-1].calls]
 
     @property
     def gpu(self) -> int | None:
         """The number of the CUDA device of the first model that runs on one."""
-        return next((model.gpu for model in self._used() if model.gpu is not None), None)
+        return next((model.gpu for model in self._used_models() if model.gpu is not None), None)
 
     def _gpu_number(self) -> int | None:
         return super()._gpu_number() if self.gpu is None else self.gpu
@@ -116,10 +116,10 @@ class ProgramRunner(WorkRunner):
         block: BlockReply = {
             "lanes": [{"times_ns": times, "wall_ns": max(1, sum(times))}],
             "cpu_ns": None,
-            "models_ns": _gained(first.in_models_ns, last.in_models_ns),
-            "model_calls": _gained(first.calls, last.calls),
+            "models_ns": _increases(first.in_models_ns, last.in_models_ns),
+            "model_calls": _increases(first.calls, last.calls),
         }
-        self._meter.add_all_counters(block, first.counters, last.counters)
+        self._counters.add_all_counters(block, first.counters, last.counters)
         # The meter's clock goes on while the program is paused.
         block["counters"]["wall_ns"] = last.ns - first.ns
         return block
@@ -127,21 +127,21 @@ class ProgramRunner(WorkRunner):
     def run_freely(self, window: FrameWindow) -> FreeRunReply | None:
         frames, models = self._frames, self._models
         models.keeps_calls = window["keeps_calls"]
-        watch = idleness.IdleWatchdog(models, window["patience"], self._sandbox.reminder)
+        watchdog = idleness.IdleWatchdog(models, window["patience"], self._sandbox.reminder)
         if self._may_start.is_set():
-            frames.run(watch)
+            frames.run(watchdog)
         else:
-            frames.begin(window, self._may_start.set, watch)
+            frames.begin(window, self._may_start.set, watchdog)
         if not frames.is_closed:
             return None
-        if self._fault:
-            raise RunnerError(self._fault)
+        if self._error:
+            raise RunnerError(self._error)
         if not frames.begun:
             raise idleness.explain_no_inference(models, self._sandbox.reminder)
-        steady = self._steady
+        steady = self._steady_readings
         blocks = [self._block(*pair) for pair in zip(steady, steady[1:])]
         if not frames.has_ended:
-            self._meter.add_idle_cpu(blocks[-1])
+            self._counters.add_idle_cpu(blocks[-1])
         return {
             "startup_ms": self._python_ms + steady[0].ns / 1e6,
             "load_ms": models.opening_ns / 1e6,
@@ -167,27 +167,27 @@ class ProgramRunner(WorkRunner):
         from ..readback import short_digest
 
         versions, loaded = fingerprint.installed_packages()
-        described = description.describe_models(self._used(), self._overlaps)
+        reply = description.describe_models(self._used_models(), self._overlaps)
         assert self._sandbox.folder
         files, notes = source_files.describe_source_files(self._program, self._sandbox.folder)
-        described["facts"].update({**versions, **fingerprint.process_facts(), **files})
+        reply["facts"].update({**versions, **fingerprint.process_facts(), **files})
         if self._job["gpu"] and self.gpu is None:
             notes.append("It is given a GPU, and none of its models ran on CUDA.")
         if self._models.is_asynchronous:
             notes.append("It infers asynchronously, so a model's time may show between models.")
-        line = short_digest([self._program["target"], self._program["arguments"]])
-        return {**described, "loaded": loaded, "notes": notes, "witnesses": {"program": line}}
+        command_digest = short_digest([self._program["target"], self._program["arguments"]])
+        return {**reply, "loaded": loaded, "notes": notes, "witnesses": {"program": command_digest}}
 
     def start_profiling(self) -> LayerTimer | None:
         from ..program.layers import ProgramLayers
 
-        first, last = self._steady[0], self._steady[-1]
+        first, last = self._steady_readings[0], self._steady_readings[-1]
         count = last.frames - first.frames
-        calls = _gained(first.calls, last.calls)
-        ns = _gained(first.in_models_ns, last.in_models_ns)
+        calls = _increases(first.calls, last.calls)
+        ns = _increases(first.in_models_ns, last.in_models_ns)
         ns[""] = last.ns - first.ns - sum(ns.values())
         layers = ProgramLayers(
-            [(m, calls[m.name] / count) for m in self._used() if calls.get(m.name)],
+            [(m, calls[m.name] / count) for m in self._used_models() if calls.get(m.name)],
             {name: total / count / 1e6 for name, total in ns.items()},
         )
         return layers or None

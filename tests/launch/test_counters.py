@@ -15,7 +15,7 @@ def test_throttling_is_read_from_either_cgroup(tmp_path, line):
         text = f"nr_periods {periods}\nnr_throttled {throttled}\n{line.format(ms)}\n"
         (tmp_path / "cpu.stat").write_text(text)
 
-    meter, block = CounterReader(tmp_path, does_the_work=True), {}
+    meter, block = CounterReader(tmp_path, counts_timed_work=True), {}
     count(100, 40, 7)
     before = meter.read()
     count(110, 46, 307)

@@ -17,9 +17,9 @@ class NativeSampleProbeRunner(ProbeRunner):
             return ask_workers(None)
         from . import sampler
 
-        stops: AddressSamples = {"counts": [], "fault": None}
-        turn = ask_workers(sampler.sample_addresses(pid, stops))
-        return {**turn, "replies": [stops]}
+        samples: AddressSamples = {"counts": [], "fault": None}
+        result = ask_workers(sampler.sample_addresses(pid, samples))
+        return {**result, "replies": [samples]}
 
     def sample(self, work: WorkRunner, size: BlockSize) -> None:
         """Keeps the work busy while the supervisor takes the samples."""

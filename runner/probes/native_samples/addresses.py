@@ -12,10 +12,10 @@ from ... import system
 from ...protocol import CodeLocation, CodeLocationsReply
 
 # Enough to follow a short loop's branch back to its start.
-_BEFORE, _AFTER = 128, 96
+_BYTES_BEFORE, _BYTES_AFTER = 128, 96
 
 
-class _Symbol(ctypes.Structure):
+class _DlInfo(ctypes.Structure):
     _fields_ = (
         ("file", ctypes.c_char_p),
         ("base", ctypes.c_void_p),
@@ -33,12 +33,12 @@ def _demangled(name: bytes) -> bytes:
 
 
 def _symbol(address: int) -> str:
-    found = _Symbol()
+    info = _DlInfo()
     with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(found))
-    name = found.name or b""
-    plain = _demangled(name) if name.startswith(b"_Z") else name
-    return plain.decode(errors="replace").partition("(")[0][:120]
+        ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info))
+    name = info.name or b""
+    demangled = _demangled(name) if name.startswith(b"_Z") else name
+    return demangled.decode(errors="replace").partition("(")[0][:120]
 
 
 def _mappings() -> list[tuple[int, int, str]]:
@@ -55,18 +55,18 @@ def _mappings() -> list[tuple[int, int, str]]:
 def locate_addresses(addresses: list[int]) -> CodeLocationsReply:
     mappings = _mappings()
     starts = [start for start, _, _ in mappings]
-    places: list[CodeLocation] = []
+    locations: list[CodeLocation] = []
     with open("/proc/self/mem", "rb", buffering=0) as memory:
         for address in addresses:
             start, end, file = mappings[bisect.bisect(starts, address) - 1]
-            before, code = min(_BEFORE, address - start), b""
+            before, code = min(_BYTES_BEFORE, address - start), b""
             if not start <= address < end:
                 # Generated code that has been freed since.
-                places.append({"file": "", "symbol": "", "code": "", "before": 0})
+                locations.append({"file": "", "symbol": "", "code": "", "before": 0})
                 continue
             with contextlib.suppress(OSError, OverflowError):
-                code = os.pread(memory.fileno(), before + _AFTER, address - before)
-            places.append(
+                code = os.pread(memory.fileno(), before + _BYTES_AFTER, address - before)
+            locations.append(
                 {"file": file, "symbol": _symbol(address), "code": code.hex(), "before": before}
             )
-    return {"architecture": platform.machine(), "places": places}
+    return {"architecture": platform.machine(), "places": locations}

@@ -15,13 +15,13 @@ from typing import Iterator
 from ... import system
 from ...protocol import AddressSamples
 
-_MEAN_SECONDS = 0.0006
+_MEAN_INTERVAL_SECONDS = 0.0006
 _POLL_SECONDS = 0.00003
-_MOST_POLLS = 200
+_MAX_POLLS = 200
 # A slow inference is sampled ever more thinly.
-_HALVES_AFTER = 200
+_STOPS_TO_HALF_RATE = 200
 # Every stop wakes the sleeping threads too, which then look busy for a moment.
-_LEAST_WORK_NS = 100_000
+_MIN_WORK_NS = 100_000
 
 
 def _is_running(process: int, thread: str) -> bool:
@@ -31,13 +31,13 @@ def _is_running(process: int, thread: str) -> bool:
 
 
 def _cpu_ns(process: int, thread: str) -> int | None:
-    figures = system.read_text(f"/proc/{process}/task/{thread}/schedstat").split()
-    return (int(figures[0]) or None) if figures else None
+    schedstat = system.read_text(f"/proc/{process}/task/{thread}/schedstat").split()
+    return (int(schedstat[0]) or None) if schedstat else None
 
 
 def _position(process: int, thread: str) -> tuple[int, int] | None:
     """Its address and system call, once it has stopped."""
-    for _ in range(_MOST_POLLS):
+    for _ in range(_MAX_POLLS):
         words = system.read_text(f"/proc/{process}/task/{thread}/syscall").split()
         if words != ["running"]:
             return (int(words[-1], 16), int(words[0])) if words else None
@@ -45,7 +45,7 @@ def _position(process: int, thread: str) -> tuple[int, int] | None:
     return None
 
 
-def _fault(process: int) -> str | None:
+def _unavailable_reason(process: int) -> str | None:
     if sys.platform != "linux":
         return "it needs Linux"
     try:
@@ -60,20 +60,23 @@ def _fault(process: int) -> str | None:
 
 def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Event) -> None:
     assert sys.platform != "win32"
-    stops, used = 0, {thread: _cpu_ns(process, thread) for thread in system.thread_count(process)}
+    stops, last_cpu_ns = (
+        0,
+        {thread: _cpu_ns(process, thread) for thread in system.thread_ids(process)},
+    )
     # At random, so that no rhythm of the work's can hide a part of it.
-    while not done.wait(random.uniform(0.5, 1.5) * _MEAN_SECONDS * (1 + stops / _HALVES_AFTER)):
-        running = [
-            thread for thread in system.thread_count(process) if _is_running(process, thread)
-        ]
+    while not done.wait(
+        random.uniform(0.5, 1.5) * _MEAN_INTERVAL_SECONDS * (1 + stops / _STOPS_TO_HALF_RATE)
+    ):
+        running = [thread for thread in system.thread_ids(process) if _is_running(process, thread)]
         stops += 1
         try:
             os.kill(process, signal.SIGSTOP)
             for thread in running:
                 position = _position(process, thread)
-                before, now = used.get(thread) or 0, _cpu_ns(process, thread)
-                used[thread] = now
-                if position and (now is None or now - before >= _LEAST_WORK_NS):
+                before, now = last_cpu_ns.get(thread) or 0, _cpu_ns(process, thread)
+                last_cpu_ns[thread] = now
+                if position and (now is None or now - before >= _MIN_WORK_NS):
                     counts[position] += 1
             os.kill(process, signal.SIGCONT)
         except ProcessLookupError:
@@ -81,10 +84,10 @@ def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Even
 
 
 @contextlib.contextmanager
-def sample_addresses(process: int, stops: AddressSamples) -> Iterator[None]:
+def sample_addresses(process: int, samples: AddressSamples) -> Iterator[None]:
     """Fills `stops` as the block ends."""
-    stops["fault"] = _fault(process)
-    if stops["fault"]:
+    samples["fault"] = _unavailable_reason(process)
+    if samples["fault"]:
         yield
         return
     counts: Counter[tuple[int, int]] = Counter()
@@ -96,4 +99,4 @@ def sample_addresses(process: int, stops: AddressSamples) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-    stops["counts"] = [(address, call, count) for (address, call), count in counts.items()]
+    samples["counts"] = [(address, call, count) for (address, call), count in counts.items()]
