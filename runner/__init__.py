@@ -1,1 +1,4 @@
-"""The program that runs inside each environment: Python 3.8+, NumPy and the chosen runtime only."""
+"""This package is the program that runs inside each environment.
+
+The code may use only Python 3.8 or later, NumPy and the chosen runtime.
+"""

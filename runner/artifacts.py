@@ -1,4 +1,7 @@
-"""A provider's compiled artifacts: made once in the scratch folder, which outlasts the launches."""
+"""Runs an execution provider's compile step, and gives later launches the compiled artifacts.
+
+The artifacts are made once, in the supervisor's scratch folder, which outlasts the launches.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +24,11 @@ _MAX_RETURNED_BYTES = 2**28
 
 
 def with_artifacts(job: WorkerJob) -> WorkerJob:
-    """The job with the folder's path in its options."""
+    """Returns the job with `{artifacts}` in its options replaced by the folder's path."""
     folder = os.path.abspath(FOLDER)
     if job["artifacts"] and not os.path.isdir(folder):
-        # A copy, since a provider may write to it. Replicas start together, and one wins.
+        # The user's folder is copied, since a provider may write to it. Replicas start at the same
+        # time, so each replica makes a private copy and only the first rename succeeds.
         partial = os.path.join(tempfile.mkdtemp(dir="."), FOLDER)
         shutil.copytree(job["artifacts"], partial)
         try:
@@ -45,7 +49,7 @@ def _run_once(job: WorkerJob) -> None:
 
 
 def compile_artifacts(job: WorkerJob) -> CompileReply:
-    """Opens the model on the compiling provider and runs its inputs."""
+    """Loads the model on the compiling provider, runs each input, and returns the artifacts."""
     os.makedirs(FOLDER, exist_ok=True)
     try:
         ms = timing.timed_ms(lambda: _run_once(job))
@@ -54,8 +58,8 @@ def compile_artifacts(job: WorkerJob) -> CompileReply:
     files = sorted(path for path in Path(FOLDER).rglob("*") if path.is_file())
     if not files:
         raise RunnerError(
-            f"compile: {job['device']} wrote no artifacts. Check the option that is "
-            f"given {PLACEHOLDER}."
+            f"compile: {job['device']} wrote no artifacts. Check the provider option whose "
+            f"value contains {PLACEHOLDER}."
         )
     size, packed = sum(path.stat().st_size for path in files), io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

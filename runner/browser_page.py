@@ -1,4 +1,7 @@
-"""A page in Chromium that answers calls. It is served on loopback, cross-origin isolated."""
+"""Opens a page in Chromium and calls the page's JavaScript functions from Python.
+
+A local HTTP server on the loopback address serves the page and carries the calls.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ _CONTENT_TYPES = {
     ".mjs": "text/javascript",
     ".wasm": "application/wasm",
 }
-# Isolation gives the page threads, and a clock of microseconds.
+# Cross-origin isolation gives the page threads and a clock with microsecond resolution.
 _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Embedder-Policy": "require-corp",
@@ -37,7 +40,7 @@ _HEADERS = {
 class _PageServer(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _PageRequestHandler)
-        # Other users of the machine can reach loopback too.
+        # The secret prefix keeps out the machine's other users, who can also reach loopback.
         self.prefix = f"/{secrets.token_hex(16)}/"
         self.files: dict[str, bytes | Path] = {}
         self.fetched: list[str] = []
@@ -65,7 +68,7 @@ class _PageRequestHandler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         name = self._file_name() or ""
         if name == "alive":
-            # Never answered: the connection ends when the page does.
+            # This request is never answered, so its connection closes only when the page dies.
             with contextlib.suppress(OSError):
                 self.rfile.read(1)
             self.server.replies.put({"error": "the page crashed, perhaps for lack of memory"})
@@ -79,7 +82,7 @@ class _PageRequestHandler(BaseHTTPRequestHandler):
             self.send_error(404)
 
     def do_POST(self) -> None:
-        """The page hands in a reply, and waits for the next call."""
+        """Receives the page's reply to the last call, and responds with the next call."""
         if self._file_name() != "next":
             self.send_error(404)
             return
@@ -87,7 +90,7 @@ class _PageRequestHandler(BaseHTTPRequestHandler):
         self._send(json.dumps(self.server.calls.get()).encode())
 
     def log_message(self, *_: Any) -> None:
-        """A line for each request would be written while the page is timed."""
+        """Logs nothing, since a log line would be written while the page is being timed."""
 
 
 def _read_script(name: str) -> bytes:
@@ -95,6 +98,8 @@ def _read_script(name: str) -> bytes:
 
 
 class BrowserPage:
+    """A page that runs a browser engine. The page can fetch every entry of `files` by name."""
+
     def __init__(self, job: WorkerJob, gpu: bool) -> None:
         browser = job["browser"]
         assert browser
@@ -127,5 +132,6 @@ class BrowserPage:
         return reply.get("result")
 
     def call(self, name: str, *arguments: Any) -> Any:
+        """Calls the page's function `name`, and returns the result."""
         self._server.calls.put({"name": name, "arguments": arguments})
         return self._wait_for_reply()

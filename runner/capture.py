@@ -1,4 +1,8 @@
-"""Measures the Python that runs it into one file, with no matrix at hand to direct it."""
+"""Measures a model in the current Python and writes the results to a capture file.
+
+This module is the main part of the script that `matrix capture --script` writes. The script runs
+where matrix is not installed, so it follows a fixed plan.
+"""
 
 from __future__ import annotations
 
@@ -101,6 +105,7 @@ def _measure(plan: Json, folder: Path, log: WorkerLog) -> tuple[list[Json], Desc
 
 
 def _anonymise(text: str) -> str:
+    """Removes the home folder, the user name and any credentials in URLs from the text."""
     home = os.path.expanduser("~")
     for spelling in {home, home.replace("\\", "/")} if len(home) > 3 else ():
         text = text.replace(spelling, "~")
@@ -142,6 +147,7 @@ def _capture(plan: Json, folder: Path, log: WorkerLog) -> Json:
 
 
 def _use_model(plan: Json, folder: Path, model_argument: Path | None) -> None:
+    """Points the job at the model on the command line, or else at the model in the script."""
     job: WorkerJob = plan["job"]
     planned_path = job["streams"][0]["model"]["path"]
     model = model_argument.absolute() if model_argument else folder / planned_path
@@ -150,7 +156,7 @@ def _use_model(plan: Json, folder: Path, model_argument: Path | None) -> None:
         raise RunnerError(
             f"{model_argument} is not a file. {fix}"
             if model_argument
-            else f"the model is apart. {fix}"
+            else f"this script does not contain the model. {fix}"
         )
     if model_argument and fingerprint.file_hash(str(model)) != plan["hashes"]["model"]:
         raise RunnerError(
@@ -172,20 +178,30 @@ def _run(plan: Json, folder: Path, arguments: Any, log: WorkerLog) -> Path:
             f"{out} exists, and nothing is overwritten. Name another file with --out."
         )
     if not os.access(out.parent, os.W_OK):
-        raise RunnerError(f"{out} cannot be written. Name another place with --out.")
+        raise RunnerError(f"{out} cannot be written. Name another path with --out.")
     _use_model(plan, folder, arguments.model)
     out.write_text(json.dumps(_capture(plan, folder, log), separators=(",", ":")), "utf-8")
     return out
 
 
 def main(folder: Path) -> int:
-    """`folder` holds runner.pyz, plan.json and the files that the plan names."""
+    """Runs the capture and returns the exit code.
+
+    `folder` holds runner.pyz, plan.json and the files that the plan names.
+    """
     plan = json.loads((folder / "plan.json").read_text("utf-8"))
-    parser = argparse.ArgumentParser(description="Measures this Python into one file.")
-    parser.add_argument("model", nargs="?", type=Path, help="the model, if it was sent apart")
+    parser = argparse.ArgumentParser(
+        description="Measures a model in this Python, and writes the results to one file."
+    )
+    parser.add_argument(
+        "model",
+        nargs="?",
+        type=Path,
+        help="the model file, if the script does not contain the model",
+    )
     parser.add_argument("--out", type=Path, metavar="FILE", help="the file to write")
     parser.add_argument("--threads", type=int, default=plan["job"]["threads"], metavar="N")
-    # So that the worker and the temporary files go too.
+    # Treat SIGTERM like Ctrl-C, so that the worker and the temporary files are cleaned up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     arguments, log = parser.parse_args(), WorkerLog()
     if arguments.threads != plan["job"]["threads"]:

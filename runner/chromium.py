@@ -1,4 +1,4 @@
-"""Starts headless Chromium as part of the worker's process tree, and accounts for all of it."""
+"""Starts headless Chromium in the worker's process tree, and reads its CPU time and memory."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ _EXECUTABLES = (
 _ARGUMENTS = (
     *("--headless", "--no-first-run", "--no-default-browser-check", "--disable-extensions"),
     *("--password-store=basic", "--use-mock-keychain", "--mute-audio", "--log-level=2"),
-    # Nothing but the page, which is on loopback, may be fetched.
+    # The browser may fetch nothing except the page, which is on the loopback address.
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--no-proxy-server", "--disable-breakpad", "--disable-default-apps"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    # A frozen browser looks hung, and a headless page looks unwatched.
+    # Chromium would treat a paused process as hung, and a headless page as a background tab.
     *("--disable-gpu-watchdog", "--disable-hang-monitor", "--disable-renderer-backgrounding"),
     "--disable-background-timer-throttling",
-    # A container's /dev/shm is too small for it.
+    # A container's /dev/shm is too small for Chromium.
     "--disable-dev-shm-usage",
 )
 _GPU_ARGUMENTS = ("--ignore-gpu-blocklist", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu")
@@ -40,17 +40,19 @@ def _find_executable(name: str | None) -> str:
     executable = next(filter(None, map(shutil.which, [name] if name else _EXECUTABLES)), None)
     if not executable:
         raise RunnerError(
-            f"there is no {name or 'Chromium or Chrome'} here. Install Chromium, name it with "
+            f"there is no {name or 'Chromium or Chrome'} here. Install Chromium, give its path in "
             "`browser`, or use launcher: docker."
         )
     return executable
 
 
 class Chromium:
+    """A headless browser that shows one URL."""
+
     def __init__(self, browser: BrowserJob, url: str, gpu: bool) -> None:
         executable = _find_executable(browser["program"])
         home = os.path.abspath(tempfile.mkdtemp(prefix="web-", dir="."))
-        # Its sandbox cannot start as root, nor without the privileges that a container lacks.
+        # Chromium's sandbox cannot start as root, or without privileges that a container lacks.
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
         command = [
             *(executable, *_ARGUMENTS, f"--user-data-dir={home}"),
@@ -68,14 +70,18 @@ class Chromium:
         self._peak = 0
 
     def find_processes(self) -> None:
+        """Updates the set of processes that `cpu_ns` and `peak_bytes` read."""
         if sys.platform == "linux":
             from .process_tree.linux import descendants
 
-            # Its parent has inherited the helpers that detached themselves.
+            # The worker's parent, a subreaper, has adopted the browser's detached processes.
             self._pids = descendants(os.getppid()) - {os.getpid()}
 
     def cpu_ns(self) -> dict[int, int]:
-        """By process, since one may end between two readings. Empty except on Linux."""
+        """Returns the CPU time of each process, or an empty dict outside Linux.
+
+        The times are not summed, since a process may end between two readings.
+        """
         cpu_ns_by_pid = {}
         for pid in self._pids:
             with contextlib.suppress(OSError):
@@ -83,7 +89,10 @@ class Chromium:
         return cpu_ns_by_pid
 
     def peak_bytes(self) -> int | None:
-        """The most that was seen. The program's own pages are shared, so count once."""
+        """Returns the highest memory use that any call of this method has seen.
+
+        The processes share the pages of the executable, so those pages count only once.
+        """
         statuses = [read_text(f"/proc/{pid}/status") for pid in self._pids]
 
         def sizes(name: str) -> list[int]:

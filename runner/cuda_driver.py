@@ -1,6 +1,7 @@
-"""Asks the CUDA driver about one GPU, without making a context: cuda_driver.py NUMBER.
+"""Asks the CUDA driver about one GPU, without creating a CUDA context.
 
-It imports nothing of the runner, so that it also runs alone in an image that is not yet built.
+Run as a script, `cuda_driver.py NUMBER` prints the answer as JSON. The file imports nothing from
+the runner, so that it can also run alone in a base image before the build.
 """
 
 from __future__ import annotations
@@ -19,9 +20,9 @@ _EXCLUSIVE_PROCESS = 3
 _ERROR_CAUSES = {
     34: "libcuda is only the toolkit's stub",
     100: "the driver finds no GPU",
-    101: "there is no GPU of that number",
+    101: "there is no GPU with that number",
     803: "libcuda and the kernel's driver are of different versions",
-    804: "this CUDA is newer than the driver, and only data-centre cards can bridge that",
+    804: "this CUDA is newer than the driver, which only data-centre GPUs support",
 }
 
 
@@ -46,7 +47,7 @@ def _query_gpu(driver: ctypes.CDLL, number: int) -> GpuInfo:
 
     call("cuInit", 0)
     call("cuDeviceGet", ctypes.byref(device), number)
-    # The two differ where the device is a MIG slice of the card.
+    # The two UUIDs differ if the device is a MIG slice of a GPU.
     gpu_uuid, device_uuid = read_uuid("cuDeviceGetUuid"), read_uuid("cuDeviceGetUuid_v2")
     return {
         "uuid": f"GPU-{gpu_uuid}",
@@ -57,11 +58,11 @@ def _query_gpu(driver: ctypes.CDLL, number: int) -> GpuInfo:
 
 
 def probe(number: int) -> GpuInfo:
-    """The GPU that CUDA gives this process under that number, or a `fault`."""
+    """Describes the GPU that has this CUDA number. On failure, the `fault` key gives the cause."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return {"fault": "NVIDIA's driver is not there (libcuda cannot be loaded)"}
+        return {"fault": "NVIDIA's driver is missing (libcuda cannot be loaded)"}
     try:
         return _query_gpu(driver, number)
     except (OSError, AttributeError) as error:

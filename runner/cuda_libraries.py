@@ -1,7 +1,8 @@
-"""Loads every library that a first inference on CUDA opens: cuda_libraries.py MODULE.
+"""Checks that every library needed by a first inference on CUDA can be loaded.
 
-MODULE is onnxruntime or cv2. It needs the driver's library but no GPU, and runs alone. cuDNN ends
-the process when one of its parts cannot be loaded, so the last line of output is then the cause.
+Run it alone as `cuda_libraries.py MODULE`, where MODULE is onnxruntime or cv2. The script needs the
+driver's library but no GPU. cuDNN ends the process when one of its sub-libraries cannot be loaded,
+and the last line of output then gives the cause.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import Iterable
 
-# cuDNN opens each of its parts, and what that needs, at the first call into it.
+# cuDNN loads each sub-library, with its dependencies, at the first call into that sub-library.
 _VERSION_CHECKS = {
     "8": ("cudnnOpsInferVersionCheck", "cudnnCnnInferVersionCheck", "cudnnAdvInferVersionCheck"),
     "9": tuple(f"cudnn{part}VersionCheck" for part in ("Graph", "Ops", "Cnn", "Adv")),
@@ -40,7 +41,7 @@ def _load_runtime(module: str) -> None:
     folder = Path(importlib.import_module(module).__path__[0], "capi")
     if module != "onnxruntime":
         return
-    # A provider crashes when loaded outside a session, so the libraries that it names are loaded.
+    # The provider crashes if it is loaded outside a session, so load only the libraries it names.
     provider = (folder / "libonnxruntime_providers_cuda.so").read_bytes()
     versioned_names: dict[bytes, set[str]] = {}
     for name, library in re.findall(rb"\0((lib(?:cu|nvrtc)\w*)\.so(?:\.\d+)+)(?=\0)", provider):
@@ -48,7 +49,7 @@ def _load_runtime(module: str) -> None:
     for names in versioned_names.values():
         _load_any(sorted(names, reverse=True))
     if b"libcudnn" not in versioned_names:
-        # Recent releases open it at its first use, by a name that the file does not show.
+        # Recent releases load cuDNN at first use, by a name that the provider's file does not show.
         ctypes.CDLL("libcudnn.so.9")
 
 
@@ -66,7 +67,7 @@ def _load_cudnn() -> None:
 
 
 def _compile_a_kernel() -> None:
-    """NVRTC opens its built-ins only when it compiles."""
+    """Compiles an empty kernel, since NVRTC loads its built-ins library only when it compiles."""
     nvrtc = _load_any(_NVRTC_NAMES)
     program, source = ctypes.c_void_p(), b"__global__ void nothing() {}"
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"nothing.cu", 0, None, None)

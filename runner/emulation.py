@@ -1,4 +1,4 @@
-"""Whether this process runs under an emulator, whose times are not those of any real machine."""
+"""Detects whether this process runs under an emulator, where times match no real machine."""
 
 from __future__ import annotations
 
@@ -38,7 +38,11 @@ def _windows_emulator() -> str | None:
 
 
 def _translator() -> str | None:
-    """A translator answers for /proc/self/exe with the program, but not for the thread's link."""
+    """Returns the name of the binary translator that runs this process, or None.
+
+    A translator makes /proc/self/exe point to the translated program, but /proc/thread-self/exe
+    still points to the translator.
+    """
     try:
         program = os.path.basename(os.readlink("/proc/thread-self/exe"))
     except OSError:
@@ -49,7 +53,10 @@ def _translator() -> str | None:
 
 
 def _hypervisor() -> bytes:
-    """Its signature. No file has it, and QEMU's devices and names are the same with KVM."""
+    """Returns the hypervisor's signature, read with the CPUID instruction.
+
+    No file holds the signature, and QEMU has the same devices and names with and without KVM.
+    """
     signature = ctypes.create_string_buffer(12)
     if sys.platform == "linux":
         try:
@@ -71,7 +78,7 @@ def _is_qemu_without_acceleration(cpuinfo: str) -> bool:
             "hypervisor" in read_field(cpuinfo, "flags").split()
             and _hypervisor() == b"TCGTCGTCGTCG"
         )
-    # An accelerated Arm guest has its host's core and timer. These are QEMU's own.
+    # An accelerated Arm guest reports its host's core and timer. The values below are QEMU's.
     has_qemu_core = (read_field(cpuinfo, "CPU implementer"), read_field(cpuinfo, "CPU part")) == (
         "0x00",
         "0x051",
@@ -91,6 +98,7 @@ def _linux_emulator() -> str | None:
 
 
 def detect_emulator() -> str | None:
+    """Returns the emulator's name, or None if no emulator is detected."""
     if sys.platform == "darwin":
         return "Rosetta" if hardware.sysctl("sysctl.proc_translated") else None
     return _windows_emulator() if sys.platform == "win32" else _linux_emulator()

@@ -1,4 +1,4 @@
-"""Everything about the worker's surroundings that is known to change inference speed."""
+"""Collects the fingerprint: the facts about a worker's environment that can change its speed."""
 
 from __future__ import annotations
 
@@ -43,11 +43,13 @@ def _wsl_version(release: str) -> str:
 
 
 def _selected_option(path: str) -> str:
+    """Returns the bracketed option of a kernel setting such as `always [madvise] never`."""
     match = re.search(r"\[(\w+)\]", read_text(path))
     return match.group(1) if match else ""
 
 
 def machine_facts() -> dict[str, str]:
+    """Returns the facts about the system, the CPU and the limits. Unknown facts are left out."""
     cpuinfo, status = read_text("/proc/cpuinfo"), read_text("/proc/self/status")
     features = (read_field(cpuinfo, "flags") or read_field(cpuinfo, "Features")).split()
     quota, limit = system.cpu_quota(), system.memory_limit()
@@ -80,11 +82,13 @@ def machine_facts() -> dict[str, str]:
 
 
 def variable_facts(extra_names: Iterable[str]) -> dict[str, str]:
+    """Returns the environment variables that are known to affect speed, and `extra_names`."""
     names = {*extra_names, *filter(_VARIABLES.fullmatch, os.environ)}
     return {f"env.{name}": os.environ[name] for name in names if name in os.environ}
 
 
 def process_facts() -> dict[str, str]:
+    """Returns the Python version, the number of threads and the loaded numerical libraries."""
     facts = {
         "python.version": platform.python_version(),
         "python.compiler": platform.python_compiler().strip(),
@@ -99,9 +103,9 @@ def process_facts() -> dict[str, str]:
 
 
 def installed_packages() -> tuple[dict[str, str], list[str]]:
-    """Every installed package's version, and the names of those that were imported."""
+    """Returns every installed package's version, and the names of the imported packages."""
     imported = {name.partition(".")[0] for name in list(sys.modules)}
-    # setuptools has every Python import this as it starts.
+    # setuptools makes every Python import this module at start-up.
     imported.discard("_distutils_hack")
     memory_maps = read_text("/proc/self/maps")
     versions: dict[str, str] = {}

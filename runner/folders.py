@@ -13,7 +13,11 @@ _MAX_LISTED_FILES = 200_000
 
 
 def copy_or_link(source: str, target: str) -> None:
-    """Scratch space may be memory. A large file is a model, which the program will not write."""
+    """Copies a small file, and links to a large file.
+
+    The scratch folder may be in memory. A large file is assumed to be a model, which the program
+    will not write to.
+    """
     if os.path.getsize(source) > MAX_COPIED_BYTES:
         os.symlink(source, target)
     else:
@@ -21,7 +25,7 @@ def copy_or_link(source: str, target: str) -> None:
 
 
 def link_missing(source: str, target: str) -> None:
-    """Makes every entry of `source` that `target` lacks readable there, through a link."""
+    """Adds a symbolic link to `target` for every entry of `source` that `target` lacks."""
     with contextlib.suppress(OSError):
         for name in os.listdir(source):
             if not os.path.lexists(os.path.join(target, name)):
@@ -31,7 +35,10 @@ def link_missing(source: str, target: str) -> None:
 def folder_signature(
     roots: Iterable[str], skips: Callable[[str], bool] = lambda _: False
 ) -> set[object]:
-    """A value that changes when a file is written, moved or removed. Bytecode does not count."""
+    """Returns a value that changes when a file is written, moved or removed.
+
+    Bytecode is ignored, and so is each folder for which `skips` returns True.
+    """
     signature: set[object] = set()
     pending = list(roots)
     while pending and len(signature) < _MAX_LISTED_FILES:
@@ -46,7 +53,7 @@ def folder_signature(
 
 
 def remove(folder: str) -> None:
-    """Also removes folders without permissions, such as the one that overlayfs works in."""
+    """Removes a folder, even if a subfolder has no permissions, as overlayfs's work folder does."""
     shutil.rmtree(folder, ignore_errors=True)
     for root, folders, _ in os.walk(folder):
         for path in (os.path.join(root, name) for name in folders):

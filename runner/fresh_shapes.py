@@ -1,4 +1,8 @@
-"""Inputs whose shapes never repeat within a launch. Inference N has the same shape on all sides."""
+"""Times inferences on inputs whose shapes never repeat within a launch.
+
+The order of the shapes depends only on a seed, so inference N has the same shape in every
+environment.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,10 @@ _MAX_SHAPES = 100_000
 def _sliced_feeds(
     largest: InputTensors, ranges: Sequence[SizeRange], seed: int
 ) -> Iterator[InputTensors]:
-    """Cuts of the largest inputs, in a random order. Those themselves ran while loading."""
+    """Yields slices of the largest inputs, with their shapes in a random order.
+
+    The largest shape is left out, because it already ran while the model was loading.
+    """
     choices = [
         range(size_range["low"], size_range["high"] + 1, size_range["step"])
         for size_range in ranges
@@ -34,6 +41,8 @@ def _sliced_feeds(
 
 
 class FreshShapes:
+    """Times blocks in which every inference has a new input shape."""
+
     def __init__(
         self,
         bind: Callable[[InputTensors], Callable[[], Any]],
@@ -46,6 +55,10 @@ class FreshShapes:
         self._inference_count = 0
 
     def block(self, counts: Sequence[int], untimed: InferenceCallback | None) -> BlockReply:
+        """Times one block. `counts` holds the numbers of warm-up and of timed inferences.
+
+        `untimed` is called before each inference.
+        """
         uncounted, counted = counts
         measurements = []
         for _, feed in zip(range(uncounted + counted), self._feeds):
@@ -59,7 +72,7 @@ class FreshShapes:
                 (ns, time.process_time_ns() - cpu_before, (page_faults() or 0) - faults_before)
             )
         has_ended = len(measurements) < uncounted + counted
-        # With very few shapes, none can be spared.
+        # If the shapes run out in the first block, none can be spared for warm-up.
         uncounted *= bool(self._inference_count) or not has_ended
         self._inference_count += len(measurements)
         if not measurements[uncounted:]:

@@ -1,4 +1,4 @@
-"""What nvidia-smi and a Jetson's own tools say about the GPU in use."""
+"""Reads facts about the GPU in use from nvidia-smi and, on a Jetson, from the Jetson's tools."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from .processes import run_quietly
 from .protocol import GpuInfo
 from .system import read_text
 
-# For each fact, the fields that give it. A driver refuses a whole query over one that it lacks.
+# The nvidia-smi fields that can give each fact. Each field is queried separately, because a driver
+# rejects a whole query that has one unknown field.
 _FIELDS = {
     "name": ("name",),
     "driver": ("driver_version", "kmd_version"),
@@ -22,7 +23,7 @@ _JETSON_RELEASE = "/etc/nv_tegra_release"
 
 
 def _query(query_kind: str, field: str, gpu: GpuInfo) -> list[str]:
-    """`card` is what the driver said. Where it named no GPU, all are asked."""
+    """Returns nvidia-smi's values of one field, for all GPUs if `gpu` has no UUID."""
     command = ["nvidia-smi", f"--query-{query_kind}={field}", "--format=csv,noheader,nounits"]
     selection = ["-i", gpu["uuid"]] if "uuid" in gpu else []
     values = (line.strip() for line in run_quietly([*command, *selection]).splitlines())
@@ -30,6 +31,7 @@ def _query(query_kind: str, field: str, gpu: GpuInfo) -> list[str]:
 
 
 def gpu_processes(gpu: GpuInfo) -> list[str]:
+    """Returns the names of the processes that are computing on the GPU."""
     return _query("compute-apps", "process_name", gpu)
 
 

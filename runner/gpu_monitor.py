@@ -1,4 +1,4 @@
-"""Reads the memory, clocks and throttling of the GPU in use around its workers' turns, by NVML."""
+"""Reads the GPU's memory, clocks and throttling through NVML while a supervisor's workers run."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ _THROTTLE_REASON_FUNCTIONS = (
 
 
 class GpuMonitor:
-    """Every figure is None where NVML does not give it.
+    """Monitors one GPU. A value that NVML does not provide is None.
 
-    NVML cannot tell one process's memory in a container or under WSL2. All other workers are
-    frozen during a turn, though, so what the device gains in these workers' turns is theirs.
+    NVML cannot report one process's memory in a container or under WSL2. However, all other
+    environments are paused while this environment's workers run. Any memory that the GPU allocates
+    during that time therefore belongs to these workers.
     """
 
     def __init__(self, gpu: GpuInfo) -> None:
@@ -47,7 +48,7 @@ class GpuMonitor:
         self.reset()
 
     def reset(self) -> None:
-        """The workers were replaced."""
+        """Clears the memory totals. The supervisor calls this when it replaces its workers."""
         self._allocated = self._peak = 0
 
     def _call(self, name: str, *arguments: object) -> bool:
@@ -82,6 +83,7 @@ class GpuMonitor:
 
     @contextlib.contextmanager
     def _lowest_free(self) -> Iterator[list[int]]:
+        """Yields a list whose only element is the least free memory sampled so far, if any."""
         lowest: list[int] = []
         done = threading.Event()
 
@@ -100,9 +102,10 @@ class GpuMonitor:
 
     @contextlib.contextmanager
     def monitoring(self, loading: bool) -> Iterator[GpuReadingReply]:
-        """Gives a reading that is filled in when the turn ends, with the GPU still under load.
+        """Yields a reading that is filled in when the `with` block ends.
 
-        Memory is sampled while a model loads and warms up, but never during a timed block.
+        The GPU is still under load at that moment. Memory is sampled continuously while a model
+        loads and warms up, but never during a timed block.
         """
         reading: GpuReadingReply = {}
         before = self.free_bytes()

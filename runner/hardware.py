@@ -1,4 +1,4 @@
-"""The processor's name, and whether the machine is a virtual one, as each system tells them."""
+"""Reads the processor's name, and whether the machine is virtual, on each operating system."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 
 from .system import read_field, read_text
 
-# The implementers in Arm's main ID register whose cores run inference.
+# The implementer codes in Arm's main ID register, for vendors whose cores run inference.
 _ARM_VENDORS = {0x41: "Arm", 0x48: "HiSilicon", 0x4E: "NVIDIA", 0x51: "Qualcomm", 0x61: "Apple"}
 _VIRTUAL_BOARDS = re.compile(
     r"QEMU|KVM|VMware|VirtualBox|Xen|Parallels|Virtual Machine|Virtualization|dummy-virt"
@@ -18,7 +18,7 @@ _VIRTUAL_BOARDS = re.compile(
 
 
 def sysctl(name: str) -> bytes:
-    """A value of the macOS kernel's. Empty where it has none."""
+    """Returns a value from the macOS kernel, or empty bytes if the name is unknown."""
     value, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
     failed = ctypes.CDLL(None).sysctlbyname(
         name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0)
@@ -40,7 +40,7 @@ def _read_registry(key: str, name: str) -> str:
 
 
 def _arm_cores(cpuinfo: str) -> str:
-    """Linux has no name for an Arm processor, only numbers for each kind of core in it."""
+    """Names each kind of core by its vendor and part number. Linux has no Arm model names."""
     cores = sorted(
         set(re.findall(r"(?ms)^CPU implementer\s*: (\w+).*?^CPU part\s*: (\w+)", cpuinfo))
     )
@@ -50,7 +50,7 @@ def _arm_cores(cpuinfo: str) -> str:
 
 
 def processor_name() -> str:
-    """The name that the processor gives itself, which is the same under every system."""
+    """Returns the name that the processor reports, which is the same on every system."""
     if sys.platform == "win32":
         name = _read_registry(r"CentralProcessor\0", "ProcessorNameString")
     elif sys.platform == "darwin":
@@ -62,7 +62,7 @@ def processor_name() -> str:
 
 
 def board_name() -> str:
-    """The maker and model of the machine, as its firmware gives them."""
+    """Returns the maker and the model of the machine, as its firmware reports them."""
     if sys.platform == "win32":
         parts = [
             _read_registry("BIOS", name) for name in ("SystemManufacturer", "SystemProductName")
@@ -74,10 +74,10 @@ def board_name() -> str:
 
 
 def is_virtual() -> bool | None:
-    """None where nothing tells."""
+    """Returns whether this is a virtual machine, or None if that cannot be determined."""
     if sys.platform == "darwin":
         return bool(sysctl("kern.hv_vmm_present"))
-    # On Windows this flag would mislead: with WSL2 installed, Windows itself runs on Hyper-V.
+    # The `hypervisor` flag would mislead on Windows, which runs on Hyper-V once WSL2 is installed.
     if sys.platform == "linux" and (flags := read_field(read_text("/proc/cpuinfo"), "flags")):
         return "hypervisor" in flags.split()
     if re.search("microsoft-standard|linuxkit", platform.release()):

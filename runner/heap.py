@@ -1,7 +1,8 @@
-"""The state of glibc's heap, which would otherwise follow from whatever was freed before.
+"""Puts glibc's heap into a known state, which would otherwise depend on earlier allocations.
 
-glibc raises its thresholds to the largest block freed so far. Below them it hands buffers back to
-the kernel after every inference, and the next one pays a page fault for each page.
+glibc raises its mmap and trim thresholds to fit the largest block freed so far. While the
+thresholds are low, glibc gives buffers back to the kernel after every inference, and the next
+inference pays a page fault for each page.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import sys
 
 # Just under the largest block that still raises the thresholds.
 _LARGE_BLOCK_BYTES = 2**25 - 2**16
-# A heap with that much room serves the first few itself.
+# A heap with enough free space serves the first few large blocks without asking the kernel.
 _MAX_ALLOCATIONS = 16
 _M_TRIM_THRESHOLD = -1
 _PAGE, _ALIGNMENT = 4096, 16
@@ -39,18 +40,22 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 def page_offset(layout: int) -> int:
-    """A place in a page, at the alignment that any allocator guarantees."""
+    """Returns a layout's offset within a page, at the alignment that all allocators guarantee."""
     return layout * _ALIGNMENT % _PAGE
 
 
 def shift_allocations(layout: int) -> None:
-    """Moves later allocations within their pages, which the kernel's randomisation does not."""
+    """Shifts later allocations within their pages, which address randomisation does not do."""
     if library := _glibc():
         library.malloc(16 * _PAGE + page_offset(layout))
 
 
 def _maps_a_large_block(library: ctypes.CDLL) -> bool:
-    """Allocates until a block comes from the kernel, and frees all. No page of them is touched."""
+    """Returns whether glibc uses mmap for a large block.
+
+    The function allocates until a block is mapped, and then frees every block. No page of the
+    blocks is touched.
+    """
     before = library.mallinfo().mapped_blocks
     blocks: list[int] = []
     mapped = False
@@ -63,10 +68,13 @@ def _maps_a_large_block(library: ctypes.CDLL) -> bool:
 
 
 class HeapControl:
-    def __init__(self) -> None:
-        """Raises the thresholds to their ceiling, as any program does that frees 32 MiB.
+    """Controls heap trimming, which gives the heap's free pages back to the kernel."""
 
-        That does nothing to another allocator, or once the user has fixed a threshold.
+    def __init__(self) -> None:
+        """Raises glibc's thresholds to their maximum, as freeing 32 MiB does in any program.
+
+        This has no effect on another allocator, or if the user has fixed a threshold. The other
+        methods then do nothing either.
         """
         library = _glibc()
         adapts = library and _maps_a_large_block(library) and not _maps_a_large_block(library)
@@ -77,16 +85,21 @@ class HeapControl:
         return self._library is not None
 
     def disable_trimming(self) -> None:
-        """However many there are. Only after loading, whose buffers would add to the peak."""
+        """Makes glibc keep all free pages, however many there are.
+
+        Call this only after loading, whose buffers would otherwise add to the peak memory.
+        """
         if self._library:
             self._library.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
     def enable_trimming(self) -> None:
+        """Gives the heap's free pages back to the kernel now, once."""
         if self._library:
             self._library.malloc_trim(0)
 
 
 def page_faults() -> int | None:
+    """Returns this process's number of minor page faults so far, or None on Windows."""
     if sys.platform == "win32":
         return None
     import resource

@@ -1,4 +1,4 @@
-"""Runs a system tool, and says how a process ended."""
+"""Runs system tools, and describes how a process ended."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def describe_exit(code: int) -> str:
 
 
 def run_quietly(command: list[str], variables: dict[str, str] | None = None) -> str:
-    """A system tool's output, or nothing where the tool is missing or fails."""
+    """Returns a system tool's output, or an empty string if the tool is missing or fails."""
     try:
         return subprocess.check_output(
             command,

@@ -1,7 +1,8 @@
-"""The messages between matrix and the runner. Both sides import this, so mypy checks both.
+"""Defines the messages between matrix and the runner. Both import this file, so mypy checks both.
 
-matrix sends a request to the supervisor. That answers `status` itself, and passes the others to its
-workers, whose replies it returns in a `Turn`.
+matrix sends each request to the supervisor. The supervisor handles `status`, `start` and `reset`
+itself. It forwards the request inside a `ForwardRequest` to its workers, and returns their replies
+in `WorkerReplies`.
 """
 
 from __future__ import annotations
@@ -9,16 +10,16 @@ from __future__ import annotations
 from typing import Any, List, Literal, Sequence, Tuple, TypedDict, Union
 
 MESSAGE_MARKER = b"@@matrix "
-# What stands for the provider in the row of a copy between host and device.
+# The provider name in a layer row that is a copy between the host and the device.
 COPY_PROVIDER = "copy"
-# Outputs are compared for this many inferences of a cycle.
+# Outputs are compared for at most this many inputs. One pass over all inputs is called a cycle.
 MAX_COMPARED_INPUTS = 4
-# Name, operator, inputs and outputs.
+# A graph node's name, operator, inputs and outputs.
 NodeMessage = Tuple[str, str, List[str], List[str]]
 
 
 class WorkerSettings(TypedDict):
-    """The settings that reach a worker as they stand."""
+    """The settings that are passed to a worker unchanged."""
 
     engine: str
     device: str
@@ -30,17 +31,20 @@ class WorkerSettings(TypedDict):
 
 
 class ModelJob(TypedDict):
+    """A model file for a worker to load."""
+
     path: str
     digest: str
-    # The files beside it that belong to it.
+    # The files beside the model that are part of the model, such as external weights.
     companions: list[str]
-    # For a Python file, the function that makes the model.
+    # If the model is a Python file, the function that creates the model.
     function: str | None
 
 
 class SizeRange(TypedDict):
-    """The sizes that some axes of the inputs take together."""
+    """A range of sizes, shared by one or more axes of the inputs."""
 
+    # The input's name and the axis number, for each axis.
     axes: Sequence[tuple[str, int]]
     low: int
     high: int
@@ -48,20 +52,24 @@ class SizeRange(TypedDict):
 
 
 class StreamJob(TypedDict):
+    """One loop of inferences. A worker can run several streams at once."""
+
     model: ModelJob
     inputs: str
-    # With any, every inference has a new shape, cut from those inputs.
+    # If there are ranges, every inference has a new shape, which is sliced from `inputs`.
     ranges: Sequence[SizeRange]
 
 
 class TensorShape(TypedDict):
+    """The name, the shape and the element type of a model's input."""
+
     name: str
     shape: Sequence[int]
     dtype: str
 
 
 class StageJob(TypedDict):
-    """A built-in stage by its name, or a function in the user's file."""
+    """A preprocessing or postprocessing stage: a built-in name, or a function in a user's file."""
 
     name: str
     file: str | None
@@ -69,70 +77,88 @@ class StageJob(TypedDict):
 
 
 class StagesJob(TypedDict):
+    """The stages that run before and after each inference."""
+
     input: TensorShape
     preprocess: StageJob | None
     postprocess: StageJob | None
 
 
 class SandboxJob(TypedDict):
+    """What the user's code is allowed to do."""
+
     allow_writes: bool
     allow_network: bool
-    # The launcher has confined it already.
+    # Whether a container already confines the work.
     in_container: bool
 
 
 class CommandJob(TypedDict):
+    """A command to time. A string is run by the shell, and a sequence is run directly."""
+
     run: str | Sequence[str]
     build: str | Sequence[str] | None
     files: list[str]
+    # A regular expression that finds the time that the command prints, in `unit`.
     time: str | None
     unit: str
     variables: dict[str, str]
+    # A folder to put first on the command's PATH.
     program_folder: str | None
-    # It changes files that its next run would meet, so this worker runs it only once.
+    # Whether the worker runs the command only once, because a run changes files that the next run
+    # would see.
     runs_once: bool
 
 
 class ProgramJob(TypedDict):
-    # A script, or a module.
+    """A user's Python program to time."""
+
+    # The path of a script, or the name of a module.
     target: str
     is_module: bool
     arguments: Sequence[str]
-    # The user's folder, or a copy that was sent and cannot be written to.
+    # The user's folder. If `is_sent`, this is a read-only copy that was sent to the environment.
     folder: str | None
     is_sent: bool
-    # The image's working folder. The worker fills it in where this is "".
+    # The image's working folder. If this is "", the worker uses the supervisor's working folder.
     image_folder: str | None
-    # It runs there if that has all it `needs`, unless it prefers the user's folder.
+    # The program runs in `image_folder` if that folder has every path in `needs`, unless
+    # `prefers_folder` chooses the user's folder.
     needs: Sequence[str]
     prefers_folder: bool
-    # The file that it gets as its standard input.
+    # The file that the program gets as its standard input.
     stdin: str | None
 
 
 class BrowserJob(TypedDict):
+    """The browser that a browser engine runs in."""
+
+    # The folder that holds the JavaScript runtime.
     library: str
+    # The browser's executable. With None, the worker searches for Chromium or Chrome.
     program: str | None
     arguments: Sequence[str]
     in_container: bool
 
 
 class WorkerJob(WorkerSettings):
-    """All that one worker is to do. Paths are as it sees them."""
+    """Everything that one worker has to do. Paths are valid inside the worker's environment."""
 
     # The kind of work, which is the name of a module in runner/work.
     work: str
-    # What only that kind needs, such as a `CommandJob` or a `ProgramJob`.
+    # The data that only this kind of work needs, such as a `CommandJob` or a `ProgramJob`.
     details: Any
     streams: list[StreamJob]
-    # Its streams run different models.
+    # Whether the streams run different models.
     mixed: bool
-    # The files whose hashes it reports.
+    # The files whose hashes the worker reports.
     verify: list[str]
-    # The variables whose values it reports, beyond the usual ones.
+    # The environment variables that the worker reports in addition to the usual variables.
     variables: list[str]
+    # A core that this worker is pinned to, and shares with the other environments' workers.
     shared_core: int | None
-    # Places its allocations. It differs between launches, and is alike on all sides of one.
+    # The seed of the memory layout. The seed differs between launch rounds, and is the same for
+    # every environment within a launch round.
     layout: int
     gpu: bool
     gpu_number: int
@@ -142,7 +168,7 @@ class WorkerJob(WorkerSettings):
     stages: StagesJob | None
     sandbox: SandboxJob | None
     custom_ops: list[str]
-    # The folders of the container whose contents it reports.
+    # The container's mounted folders, for which the worker reports read-back values.
     mounts: list[str]
     browser: BrowserJob | None
     compiling: bool
@@ -150,8 +176,9 @@ class WorkerJob(WorkerSettings):
 
 
 class ProcessEnv(TypedDict):
-    """What a worker is started with. A variable of None is removed."""
+    """The environment variables, search paths and Python flags that a worker starts with."""
 
+    # A variable whose value is None is removed.
     env: dict[str, str | None]
     library_paths: Sequence[str]
     python_paths: Sequence[str]
@@ -159,67 +186,78 @@ class ProcessEnv(TypedDict):
 
 
 class BlockSize(TypedDict):
-    # It lasts at least this long, and has at least this many inferences.
+    """How long a block is, and how its inferences run."""
+
+    # The block lasts at least `seconds`, and has at least `least` inferences.
     seconds: float
     least: int
-    # The seconds of uncounted inferences before it. 0 is one inference, and None is none.
+    # The seconds of warm-up before the block. 0 is the shortest warm-up, and None is no warm-up.
     settle: float | None
+    # The inferences per second, or None to run them back to back.
     pace: float | None
-    # The heap's free pages go back to the kernel before each inference.
+    # Whether to trim the heap (give its free pages back to the kernel) before each inference.
     returning: bool
-    # For work that is in step: the uncounted and the counted inferences, in place of the times.
+    # For `in_step` work, the numbers of warm-up and of timed inferences, which replace the times.
     counts: Sequence[int] | None
 
 
 class FrameWindow(TypedDict):
-    """How far a program runs, unless it ends sooner."""
+    """The limits at which a program is stopped, unless the program ends sooner."""
 
     frames: int
-    # From its start, and from the end of its start-up. It always finishes its second frame.
+    # `seconds` counts from the program's start, and `steady_seconds` from the end of its start-up.
+    # The program always finishes its second frame.
     seconds: float
     steady_seconds: float
-    # The seconds that it has for those two.
+    # The timeout, in seconds, for the first two frames.
     patience: float
-    # The model that marked the frames of an earlier launch.
+    # The model whose calls marked the start of each frame in an earlier launch.
     lead: str | None
-    # Its first calls are copied, for its outputs and layers.
+    # Whether to copy the program's first model calls, which give its outputs and layers.
     keeps_calls: bool
-    # After its start-up it pauses every so many frames, until the request is repeated.
+    # After start-up, the program pauses each time it has run this many frames, and resumes when the
+    # request is repeated.
     pauses_every: int | None
 
 
 class PingRequest(TypedDict):
+    """A heartbeat. A supervisor that receives no messages for 30 seconds shuts down."""
+
     op: Literal["ping"]
 
 
 class ResetRequest(TypedDict):
-    """Ends the workers and removes their files, so that another environment can move in."""
+    """Ends the workers and removes their files, so another environment can use the supervisor."""
 
     op: Literal["reset"]
 
 
 class StatusRequest(TypedDict):
+    """Asks the supervisor about the cores, the free memory and the GPU with the number `gpu`."""
+
     op: Literal["status"]
     gpu: int | None
     surroundings: ProcessEnv
 
 
 class StartWorkersRequest(TypedDict):
+    """Replaces the supervisor's workers with one new worker for each job."""
+
     op: Literal["start"]
     jobs: list[WorkerJob]
     surroundings: ProcessEnv
 
 
 class PrepareRequest(TypedDict):
-    """A worker's first request."""
+    """The first request to a worker, which gives the worker its job."""
 
     op: Literal["prepare"]
     job: WorkerJob
-    # When its process was started, by `time.time`.
+    # When the worker's process was started, by `time.time`.
     started: float
-    # The supervisor's working folder, which a container and its entrypoint have chosen.
+    # The supervisor's working folder. In a container, the image and its entrypoint choose it.
     workdir: str
-    # An empty folder for a sandbox's writes.
+    # An empty folder that receives the writes made in a sandbox.
     layer: str
 
 
@@ -230,19 +268,25 @@ class SimpleRequest(TypedDict):
 
 
 class BuildTensorRtRequest(TypedDict):
+    """Asks a worker to build the model's TensorRT engines."""
+
     op: Literal["build_tensorrt"]
-    # What an earlier run built.
+    # The engines that an earlier run built, as a zip file in Base64.
     zip: str | None
 
 
 class BlockRequest(TypedDict):
+    """Asks a worker to time one block."""
+
     op: Literal["block"]
     size: BlockSize
-    # The one that runs while the others rest.
+    # The index of the only stream to run, or None to run all streams.
     stream: int | None
 
 
 class FreeRunRequest(TypedDict):
+    """Lets a program run at its own speed, up to the limits in `window`."""
+
     op: Literal["run_freely"]
     window: FrameWindow
 
@@ -257,18 +301,22 @@ class ProbeRequest(TypedDict):
 
 
 class ScriptRequest(TypedDict):
+    """Asks a worker to run a Python script in a folder that holds the model and `files`."""
+
     op: Literal["run_script"]
-    # What follows `python`.
+    # The command line after `python`.
     arguments: list[str]
-    # By name, in Base64.
+    # The content of each file in Base64, by file name.
     files: dict[str, str]
 
 
 class ScriptReply(TypedDict):
+    """The exit code, the standard output and the standard error of a script."""
+
     code: int
     output: str
     errors: str
-    # Those that it wrote.
+    # The content of each file that the script wrote, in Base64, by file name.
     files: dict[str, str]
 
 
@@ -279,9 +327,11 @@ WorkerRequest = Union[PrepareRequest, WorkRequest]
 
 
 class ForwardRequest(TypedDict):
+    """Asks the supervisor to pass a request on to its workers."""
+
     op: Literal["pass_on"]
     request: WorkerRequest
-    # None is all of them at once.
+    # The index of the worker that gets the request, or None for all workers at once.
     replica: int | None
 
 
@@ -291,25 +341,32 @@ SupervisorRequest = Union[
 
 
 class GpuInfo(TypedDict, total=False):
-    """What the CUDA driver says of the GPU in use, or its `fault`."""
+    """The CUDA driver's description of the GPU in use."""
 
     uuid: str
+    # The UUID of the MIG slice, if the device is a slice.
     slice: str | None
     architecture: str
+    # Whether only one process at a time may use the GPU.
     exclusive: bool
+    # The error message, if the driver could not be queried.
     fault: str
 
 
 class StatusReply(TypedDict):
+    """The cores that a supervisor may use, its GPU, and the free memory in bytes."""
+
     cores: list[int] | None
     free: int | None
     gpu: GpuInfo
     gpu_free: int | None
-    # Only in the first reply, before any environment has a worker.
+    # Other processes on the GPU. Only the first reply has them, since no worker exists yet.
     gpu_processes: list[str]
 
 
 class GpuReadingReply(TypedDict, total=False):
+    """The workers' peak GPU memory in bytes, and the GPU's state at the end of a block."""
+
     peak: int
     clock_mhz: int | None
     memory_clock_mhz: int | None
@@ -317,23 +374,31 @@ class GpuReadingReply(TypedDict, total=False):
 
 
 class _LoadReply(TypedDict):
+    # The time of the first inference on each input.
     first_pass_ms: list[float]
+    # The time of one pass over all inputs, after warm-up.
     cycle_ms: float
+    # The peak resident memory in bytes.
     peak: int | None
 
 
 class LoadReply(_LoadReply, total=False):
+    """What a worker measured while it loaded the work and warmed up."""
+
     import_ms: float
-    # None after `preload`, which runs beside other workers and so is not timed.
+    # None after `preload`, which runs at the same time as other workers and so is not timed.
     load_ms: float | None
     pid: int
+    # The period of the CPU quota in seconds, if a quota limits the worker.
     quota_period: float | None
-    # The shortest block whose CPU time can be told.
+    # The length of the shortest block whose CPU time can be measured.
     cpu_seconds: float
+    # Whether the worker raised glibc's thresholds, and so controls heap trimming.
     heap_settled: bool
-    # Its inferences differ from each other, so all sides must run the same ones.
+    # Whether the inferences differ from each other, so that every environment must run the same
+    # sequence of inferences.
     in_step: bool
-    # A command has changed files that its next run would meet.
+    # Whether a command has changed files that its next run would see.
     changes_files: bool
 
 
@@ -343,37 +408,48 @@ class _StreamTimesReply(TypedDict):
 
 
 class StreamTimesReply(_StreamTimesReply, total=False):
+    """The times of one stream in one block."""
+
+    # The number of warm-up inferences before the block.
     settled: int
-    # The first of the inferences that settled it.
+    # The time of the first warm-up inference.
     cold_ns: int
+    # The untimed inferences that kept up the load until the other streams had finished.
     uncounted: int
+    # In a paced block: the dropped frames, and the wall time and CPU time between inferences.
     missed: int
     idle_ns: int
     idle_cpu_ns: int
 
 
 class CountersReply(TypedDict, total=False):
-    """What the system counted over a block, its uncounted inferences included."""
+    """What the operating system counted during a block, including its untimed inferences."""
 
     wall_ns: int
     user_ns: int
     system_ns: int
-    # Of the thread that waited longest for a core.
+    # The longest time that any one thread waited for a core.
     waiting_ns: int
+    # The involuntary context switches.
     switches: int
+    # The periods of the CPU quota, and how many of those periods were throttled.
     periods: int
     throttled_periods: int
-    # A short rest after a launch's first block, and what other threads burnt in it.
+    # The length of a short sleep after a launch's first block, and the CPU time that other threads
+    # used during the sleep.
     rest_ns: int
     rest_cpu_ns: int
 
 
 class _BlockReply(TypedDict):
+    # One entry for each stream.
     lanes: list[StreamTimesReply]
     cpu_ns: int | None
 
 
 class BlockReply(_BlockReply, total=False):
+    """The times and the resource use of one block. Memory is in bytes."""
+
     resident: int | None
     peak: int | None
     stages_ns: dict[str, int]
@@ -381,32 +457,35 @@ class BlockReply(_BlockReply, total=False):
     page_faults: int | None
     counters: CountersReply
     gpu: GpuReadingReply
-    # Of a program, by model.
+    # For a program, the time spent in each model and the number of calls to each model.
     models_ns: dict[str, int]
     model_calls: dict[str, int]
-    # In step: how many inferences it has begun, and that it has no more. It may then have no lane.
+    # For `in_step` work, the number of inferences so far, and whether no inferences are left.
+    # `lanes` may be empty once none are left.
     reached: int
     ended: bool
 
 
 class FreeRunReply(TypedDict):
-    """One launch of a program. The reply is None while the program is only paused."""
+    """The result of one launch of a program. A program that has only paused replies None."""
 
-    # From the start of Python to the end of the first frame, or to the start of the only one.
+    # The time from Python's start to the end of the first frame. If there is only one frame, the
+    # time ends at the start of that frame.
     startup_ms: float
     load_ms: float
     first_ms: float
     frames: int
-    # It ended by itself, and its last frame lasts until then.
+    # Whether the program ended by itself. Its last frame then lasts until the program's end.
     ended: bool
-    # It infers on several threads.
+    # Whether the program runs inferences on several threads, or asynchronously.
     overlaps: bool
-    # How long after the start-up its frames' thread was neither running nor ready to run.
+    # How long, after start-up, the thread that runs the frames was neither running nor runnable.
     blocked_ms: float | None
-    # The first dimension of its first input.
+    # The first dimension of the program's first model input.
     batch: int | None
+    # The model whose calls mark the start of each frame.
     lead: str | None
-    # The number of the CUDA device that its models really ran on.
+    # The number of the CUDA device that the models actually ran on.
     gpu: int | None
     # The hash of each model, by name.
     digests: dict[str, str]
@@ -416,7 +495,7 @@ class FreeRunReply(TypedDict):
 
 
 class ProgramModelsReply(TypedDict):
-    """The models that a program turned out to run."""
+    """The models that a program ran."""
 
     hashes: list[str]
     inputs: str
@@ -428,26 +507,31 @@ class _DescriptionReply(TypedDict):
 
 
 class DescriptionReply(_DescriptionReply, total=False):
+    """A worker's fingerprint, outputs and read-back values."""
+
     build_information: str
     # Sentences that the report must show.
     notes: list[str]
-    # By setting, what was read back of it where the facts do not show that.
+    # The read-back value of each setting whose effect the facts do not show.
     witnesses: dict[str, str]
     # The packages that were imported.
     loaded: list[str]
-    # The first piece of a file of tensors, in Base64. `more_outputs` gives the others, then "".
+    # The first piece of the file of output tensors, in Base64. Each `more_outputs` request returns
+    # the next piece, or "" after the last piece.
     outputs: str
     hashes: list[str]
-    # Of one inference, after the heap's free pages went back to the kernel.
+    # The page faults of one inference after heap trimming.
     returning_faults: int
     found: ProgramModelsReply
 
 
 class LayerTimesReply(TypedDict):
+    """The times of one layer, as the runtime's profiler reports them."""
+
     name: str
     op: str
     provider: str
-    # Its mean time in each block.
+    # The layer's mean time in each block.
     ms: list[float]
     covers: Sequence[str]
     stands_for: Sequence[str]
@@ -455,46 +539,57 @@ class LayerTimesReply(TypedDict):
 
 
 class ProfileReply(TypedDict):
+    """The layer times of a launch, and the mean time of a whole inference in each block."""
+
     layers: list[LayerTimesReply]
     wall_ms: list[float]
 
 
 class LayerErrorReply(TypedDict):
-    """The reply to any request of a layer pass that crashed. The timed blocks still count."""
+    """The reply to a profiling request that crashed the worker. The timed blocks still count."""
 
     layer_fault: str
 
 
 class AddressSamples(TypedDict):
-    """Where running threads were found: the address, the system call or -1, and how often."""
+    """Where the running threads of a worker were when they were sampled."""
 
+    # Each entry has an address, a system call number or -1, and the number of samples.
     counts: list[tuple[int, int, int]]
-    # Why there are none.
+    # The reason why no samples could be taken.
     fault: str | None
 
 
 class CodeLocation(TypedDict):
-    # The name of the file that is mapped there. Code that was generated has none.
+    """The code at one sampled address."""
+
+    # The name of the file that is mapped at the address, or "" for generated code.
     file: str
     symbol: str
-    # The bytes around the address, in hexadecimal, and how many of them lie before it.
+    # The bytes around the address in hexadecimal, and how many of the bytes precede the address.
     code: str
     before: int
 
 
 class CodeLocationsReply(TypedDict):
+    """The code at each requested address, in the order of the request."""
+
     architecture: str
     places: list[CodeLocation]
 
 
 class CompileReply(TypedDict):
+    """The duration of a provider's compile step, and the artifacts that the step wrote."""
+
     ms: float
     bytes: int
-    # In Base64. None where it is too large to send.
+    # The artifacts as a zip file in Base64, or None if they are too large to send.
     zip: str | None
 
 
 class BuildTensorRtReply(TypedDict):
+    """The duration of a TensorRT build, and the engines as a zip file in Base64."""
+
     ms: float
     zip: str | None
 
@@ -519,18 +614,22 @@ WorkerReply = Union[
 
 
 class WorkerReplies(TypedDict):
+    """The reply of each worker that got a request."""
+
     replies: list[WorkerReply]
-    # Every process could be stopped afterwards.
+    # Whether every process could be paused after the request.
     frozen: bool
 
 
 class ReplyEnvelope(TypedDict, total=False):
-    """What is sent back: a reply or an error, and from a supervisor what its workers printed."""
+    """A message from a worker or a supervisor, which holds a reply or an error."""
 
     reply: WorkerReply | StatusReply | WorkerReplies
     error: str
-    # The error is an exception that the worker did not expect.
+    # Whether the error is an exception that the worker did not expect.
     crashed: bool
+    # What the workers printed. Only a supervisor sends this.
     log: str
-    # A supervisor's first message has only its variables, so that their credentials can be hidden.
+    # The supervisor's environment variables, which are all of its first message. matrix uses them
+    # to hide credentials.
     inherited: dict[str, str]

@@ -1,4 +1,4 @@
-"""What a worker reads back to show that its settings took effect."""
+"""Reads settings back from inside a worker, to show that each setting took effect."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def _contents_digest(*paths: str | None) -> str:
 
 
 def _native_code_digest() -> str:
-    """Two builds of one release have the same facts, but hardly libraries of the same size."""
+    """Returns a digest of the names and sizes of the loaded native libraries.
+
+    Two builds of one release have the same facts, but rarely have libraries of the same size.
+    """
     paths = set(re.findall(r"(?m) r-xp .*? (/.*)$", read_text("/proc/self/maps")))
     return short_digest(
         sorted((Path(p).name, os.path.getsize(p)) for p in paths if os.path.isfile(p))
@@ -49,6 +52,7 @@ def _container_values(job: WorkerJob, workdir: str) -> dict[str, str]:
 
 
 def read_back_settings(job: WorkerJob, workdir: str, runs_in_worker: bool) -> dict[str, str]:
+    """Returns the read-back value, usually a digest, of settings that the facts do not show."""
     stages = job["stages"]
     steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
     values = {
@@ -66,7 +70,7 @@ def read_back_settings(job: WorkerJob, workdir: str, runs_in_worker: bool) -> di
         "custom_ops": short_digest(
             _contents_digest(library) + Path(library).name for library in job["custom_ops"]
         ),
-        # A program replaces this with its command line.
+        # A program's worker replaces this value with a digest of the command line.
         "program": short_digest(()),
         **_container_values(job, workdir),
     }

@@ -1,4 +1,4 @@
-"""Runs the script that goes with an extracted model, as a maintainer would: beside its files."""
+"""Runs the script for an extracted model as a maintainer would, in a folder with its files."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MAX_OUTPUT_BYTES = 2**16
 
 
 def run_script(request: ScriptRequest, model: str) -> ScriptReply:
-    """`model` is copied into the script's folder under its own name."""
+    """Runs the script in a temporary folder with the request's files and a copy of `model`."""
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copyfile(model, Path(scratch, Path(model).name))
         for name, content in request["files"].items():

@@ -1,4 +1,4 @@
-"""Preprocessing, inference and postprocessing, timed apart inside one timed step."""
+"""Runs preprocessing, inference and postprocessing as one step, and times each stage."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ def _load_user_function(stage: StageJob) -> Callable[..., Any]:
 
 
 class StagePipeline:
+    """A model with its stages. `totals` holds each stage's nanoseconds since the last `reset`."""
+
     def __init__(self, job: StagesJob, engine: LoadedModel) -> None:
         self._engine = engine
         self._input = job["input"]
@@ -30,11 +32,15 @@ class StagePipeline:
         self.reset()
 
     def explain_errors(self) -> ContextManager[None]:
-        """For the first pass, where a function that does not fit shows."""
+        """Returns a context that explains errors from a stage function that does not fit.
+
+        Such errors appear in the first pass over the inputs, so only that pass needs the context.
+        """
         expected_tensor = f"{self._input['dtype']} {list(self._input['shape'])}"
         return report_errors_as(
             f"stages: {', '.join(self._names)}",
-            f"preprocess(image) must return {expected_tensor}, and postprocess takes (outputs, context).",
+            f"preprocess(image) must return {expected_tensor}, and postprocess takes "
+            "(outputs, context).",
         )
 
     def _stage_function(self, stage: StageJob | None, table: str) -> Callable[..., Any] | None:
@@ -55,7 +61,7 @@ class StagePipeline:
         self.totals = {stage: 0 for stage, function in present.items() if function}
 
     def preprocess(self, feed: InputTensors) -> tuple[InputTensors, Any]:
-        """The model's inputs, and whatever the step wants postprocessing to know."""
+        """Returns the model's inputs, and the context that is passed to postprocessing."""
         if not self._preprocessor:
             return feed, None
         result = self._preprocessor(feed.get("encoded", feed))

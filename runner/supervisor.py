@@ -1,4 +1,8 @@
-"""Stays resident in an environment, starts its workers and keeps them frozen between turns."""
+"""Implements the supervisor, the long-lived process in an environment.
+
+The supervisor starts fresh workers for each launch, forwards requests to them, and keeps them
+paused between requests.
+"""
 
 from __future__ import annotations
 
@@ -43,11 +47,13 @@ HEARTBEAT_TIMEOUT = 30
 
 
 class Supervisor:
+    """Handles the requests from matrix, and owns the workers and their scratch folder."""
+
     def __init__(self, python: list[str], in_container: bool) -> None:
         self._scratch = tempfile.mkdtemp(
             prefix="matrix-", dir=os.environ.get("MATRIX_SCRATCH") or None
         )
-        # Unpacked, so that Python keeps its bytecode and every later worker starts sooner.
+        # The runner is unpacked so that Python caches its bytecode and later workers start sooner.
         unpacked = os.path.join(self._scratch, ".runner.pyz")
         shutil.unpack_archive(sys.argv[0], unpacked, "zip")
         self._python, self._runner = python, unpacked
@@ -91,7 +97,8 @@ class Supervisor:
         variables = self._worker_variables(request["surroundings"])
         command = [*self._python, *request["surroundings"]["python_flags"], self._runner, "worker"]
         for replica, job in enumerate(request["jobs"]):
-            # The user's code may write to its working folder, so each replica has its own.
+            # The user's code may write to its working folder, so each replica gets a separate
+            # folder.
             folder = os.path.join(self._scratch, str(replica) if job["sandbox"] else "")
             os.makedirs(folder, exist_ok=True)
             self._workers.append(WorkerProcess(command, variables, folder, self.log, job))
@@ -119,14 +126,14 @@ class Supervisor:
         gpu_processes = []
         if request["gpu"] not in (None, self._gpu_number):
             self._gpu_number = request["gpu"]
-            # In a process of its own, since the workers' variables choose among the GPUs.
+            # The query needs a separate process, since the workers' variables select the GPU.
             command = [*self._gpu_query_command, str(request["gpu"])]
             output_lines = processes.run_quietly(
                 command, self._worker_variables(request["surroundings"])
             ).splitlines()
             self._gpu = json.loads(output_lines[-1]) if output_lines else {}
             self._gpu_monitor = GpuMonitor(self._gpu)
-            # Only now, before any environment has a worker, is every process another's.
+            # No environment has a worker yet, so every process on the GPU belongs to someone else.
             gpu_processes = gpu.gpu_processes(self._gpu)
         return {
             "cores": system.allowed_cores(),
@@ -153,6 +160,7 @@ class Supervisor:
         requests: list[tuple[WorkerProcess, WorkerRequest]],
         while_waiting: ContextManager[None] | None = None,
     ) -> WorkerReplies:
+        """Resumes the workers, sends the requests, waits for the replies and pauses the workers."""
         if self._entrypoint_processes:
             self._entrypoint_processes.resume()
         try:
@@ -169,9 +177,11 @@ class Supervisor:
         return {"replies": replies, "frozen": all(paused)}
 
     def shut_down(self, *_: Any) -> NoReturn:
+        """Kills the workers, removes the scratch folder and exits. This also handles SIGTERM."""
         for worker in list(self._workers):
             worker.kill()
-        # A GPU takes a moment to let go of a process, and the next group would find it there.
+        # A GPU takes a moment to release a process. Without this wait, the next group of
+        # environments would find the process still on the GPU.
         for worker in list(self._workers):
             worker.wait_and_clean_up(1)
         folders.remove(self._scratch)
@@ -179,7 +189,11 @@ class Supervisor:
 
 
 def main(arguments: list[str]) -> None:
-    """Arguments: `container` or `process`, then the command that starts this Python, if unusual."""
+    """Serves requests until the input closes or the heartbeat stops.
+
+    The first argument is `container` or `process`. Any further arguments are the command that
+    starts this Python, for cases where `sys.executable` is not enough.
+    """
     incoming, outgoing = channel.reserve_standard_streams()
     supervisor = Supervisor(arguments[1:] or [sys.executable], arguments[0] == "container")
     signal.signal(signal.SIGTERM, supervisor.shut_down)

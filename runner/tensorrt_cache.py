@@ -1,4 +1,4 @@
-"""TensorRT's built engines, in the scratch folder that outlasts the launches."""
+"""Keeps the engines that TensorRT builds in the scratch folder, which outlasts the launches."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _MAX_RETURNED_BYTES = 2**29
 
 
 def folder_for(model_hash: str) -> str:
-    """onnxruntime names an engine by the graph's names alone, so each model gets a folder."""
+    """Returns the cache folder of one model.
+
+    onnxruntime names an engine only by the names in the graph, so models cannot share a folder.
+    """
     folder = os.path.abspath(os.path.join(_FOLDER, model_hash))
     os.makedirs(folder, exist_ok=True)
     return folder
@@ -37,13 +40,13 @@ def unpack(packed: str) -> None:
 
 
 def contents() -> dict[str, int]:
-    """Each file, with the time when it was written."""
+    """Returns the modification time of each file in the cache, by path."""
     files = (path for path in Path(_FOLDER).rglob("*") if path.is_file())
     return {str(path): path.stat().st_mtime_ns for path in files}
 
 
 def pack() -> str | None:
-    """The folder as a zip file in Base64, unless it is too large to send."""
+    """Returns the cache as a zip file in Base64, or None if the cache is too large to send."""
     files, packed = contents(), io.BytesIO()
     if sum(map(os.path.getsize, files)) > _MAX_RETURNED_BYTES:
         return None

@@ -1,4 +1,4 @@
-"""Tensors on their way in (one .npz for all environments) and out (bytes in a message)."""
+"""Reads input tensors from the .npz file that all environments share, and encodes outputs."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ import numpy as np
 
 from .engines.base import InputTensors
 
-# A multiple of three, so that pieces in Base64 can be joined.
+# The size is a multiple of three, so that the pieces can be joined while still in Base64.
 _PIECE_BYTES = 3 * 2**20
 _unsent = io.BytesIO()
 
 
 def _copy_at_page_offset(array: Any, offset: int) -> Any:
-    """A copy that starts so far into a page. How an input is aligned can change a layer's time."""
+    """Returns a copy of the array that starts `offset` bytes into a page.
+
+    The alignment of an input can change a layer's time.
+    """
     if array.dtype.kind not in "biufc" or not array.size:
         return array
     buffer = np.empty(array.nbytes + mmap.PAGESIZE, np.uint8)
@@ -29,6 +32,7 @@ def _copy_at_page_offset(array: Any, offset: int) -> Any:
 
 
 def read_feeds(path: str, offset: int = 0) -> list[InputTensors]:
+    """Returns the input tensors of each inference. Each array starts `offset` bytes into a page."""
     with np.load(path) as file:
         return [
             {
@@ -40,7 +44,7 @@ def read_feeds(path: str, offset: int = 0) -> list[InputTensors]:
 
 
 def flatten_outputs(name: str, value: Any) -> InputTensors:
-    """Sequences, maps and strings become plain arrays, which need no pickle."""
+    """Converts sequences, maps and strings to plain arrays, which can be saved without pickle."""
     if isinstance(value, dict):
         return {name: np.array([value[key] for key in sorted(value)])}
     if isinstance(value, (list, tuple)):
@@ -53,7 +57,10 @@ def flatten_outputs(name: str, value: Any) -> InputTensors:
 
 
 def encode_outputs(outputs: InputTensors) -> str:
-    """The first piece of their file. Each process on the way copies a message several times."""
+    """Saves the outputs as an .npz file in memory, and returns its first piece in Base64.
+
+    The file is sent in pieces because each process on the way copies a message several times.
+    """
     arrays: InputTensors = {f"0_{index}": array for index, array in enumerate(outputs.values())}
     _unsent.seek(0)
     _unsent.truncate()
@@ -63,6 +70,7 @@ def encode_outputs(outputs: InputTensors) -> str:
 
 
 def next_chunk() -> str:
+    """Returns the next piece of the encoded outputs in Base64, or "" after the last piece."""
     piece = _unsent.read(_PIECE_BYTES)
     if not piece:
         _unsent.truncate(0)

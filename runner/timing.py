@@ -1,4 +1,7 @@
-"""The timed loops. A step is one inference; a lane cycles through its steps."""
+"""Contains the loops that time inferences.
+
+A step is a function that runs one inference on one input. A stream runs its steps in a cycle.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from .protocol import BlockReply, BlockSize, StreamTimesReply
 Steps = Sequence[Callable[[], Any]]
 InferenceCallback = Callable[[], None]
 clock = time.perf_counter_ns
-# One tiny inference does not refill the caches after a thaw.
+# One very short inference does not refill the CPU caches after a worker is resumed.
 MIN_WARM_UP_NS = 1_000_000
 
 
@@ -27,7 +30,11 @@ def timed_ms(step: Callable[[], Any]) -> float:
 
 
 def warm_up(steps: Steps, seconds: float | None) -> list[int]:
-    """Uncounted inferences, on the cycle's last input so that the first meets its usual switch."""
+    """Runs warm-up inferences, and returns the time of each in nanoseconds.
+
+    The warm-up uses the last input of the cycle, so that the first timed inference follows the same
+    input as in every later cycle.
+    """
     if seconds is None:
         return []
     ends = [clock()]
@@ -45,6 +52,7 @@ def _with_warm_up(times: StreamTimesReply, warm_up_ns: list[int]) -> StreamTimes
 def time_back_to_back(
     steps: Steps, size: BlockSize, untimed: InferenceCallback | None
 ) -> StreamTimesReply:
+    """Times whole cycles without pauses. `untimed` is called before each inference."""
     times: list[int] = []
     end = began = clock()
     deadline = began + int(size["seconds"] * 1e9)
@@ -64,14 +72,14 @@ def time_back_to_back(
 def time_paced(
     steps: Steps, size: BlockSize, untimed: InferenceCallback | None
 ) -> StreamTimesReply:
-    """One inference a frame. A late inference drops the frames that it ran into."""
+    """Times one inference per frame. A late inference drops the frames that it overlaps."""
     period = int(1e9 / (size["pace"] or 1))
     times: list[int] = []
     missed = idle_ns = idle_cpu_ns = 0
     due = began = clock()
     while due - began < size["seconds"] * 1e9 or len(times) < size["least"]:
         for step in steps:
-            # The wait comes first, so that every counted inference follows one.
+            # The wait comes first, so that every timed inference follows a wait.
             due += period
             if untimed:
                 untimed()
@@ -96,7 +104,7 @@ def time_paced(
 
 
 class StreamRunner:
-    """Runs one lane on this thread, or several at once on threads that last the whole launch."""
+    """Runs one stream on this thread, or several at once on threads that last the whole launch."""
 
     def __init__(self, streams: list[Steps]) -> None:
         self._streams = streams
@@ -113,7 +121,10 @@ class StreamRunner:
         on_warmed_up: InferenceCallback,
         untimed: InferenceCallback | None,
     ) -> BlockReply:
-        """`untimed` comes before each inference."""
+        """Times one block of every stream, or only of the stream at `stream_index`.
+
+        `on_warmed_up` is called once after the warm-up, and `untimed` before each inference.
+        """
         streams = self._streams if stream_index is None else [self._streams[stream_index]]
         loop = time_paced if size["pace"] else time_back_to_back
         cpu_began, faults_began = [0], [0]
@@ -141,7 +152,8 @@ class StreamRunner:
                     raise
                 finally:
                     finished.append(None)
-                # A lane that is done keeps its load up, or the slowest would finish alone.
+                # A finished stream keeps running, or the slowest stream would finish without
+                # competition.
                 extra_steps = itertools.cycle(steps)
                 result["uncounted"] = 0
                 while len(finished) < len(streams) and not size["pace"]:

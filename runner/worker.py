@@ -1,4 +1,4 @@
-"""One launch: a fresh process that loads the work and then answers requests about it."""
+"""Implements the worker: the fresh process of one launch, which answers requests about the work."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ def _error_envelope(error: Exception) -> ReplyEnvelope:
 
 
 def main(booted: float) -> None:
+    """Serves requests until the input closes. `booted` is when Python was ready, by `time.time`."""
     SYSTEM.adopt_descendants()
     incoming, outgoing = channel.reserve_standard_streams()
     requests: Iterator[Any] = filter(None, map(channel.parse_message, incoming))
     first_request: PrepareRequest = next(requests)
     try:
-        # This much goes on beside the other environments' workers.
+        # This step runs at the same time as the other environments' workers.
         work = open_work(first_request, booted)
     except Exception as error:
         channel.send_message(outgoing, _error_envelope(error))
@@ -50,6 +51,7 @@ def main(booted: float) -> None:
         channel.send_message(outgoing, message)
 
     def serve() -> None:
+        # The first reply answers the `prepare` request.
         answer(lambda: None)
         for request in requests:
             answer(functools.partial(operations[request["op"]], request))

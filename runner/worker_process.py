@@ -1,4 +1,4 @@
-"""A worker, as the process that started it sees it."""
+"""Starts a worker process and controls it from the parent, which is usually the supervisor."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _DISK_TEMP_FOLDER = "/var/tmp"
 
 
 class WorkerLog:
-    """The tail of what workers print. Pipes are always drained, so a flood blocks nobody."""
+    """Keeps the end of the workers' output.
+
+    The pipes are read continuously, so a worker that prints a lot never blocks.
+    """
 
     def __init__(self) -> None:
         self._tail = b""
@@ -31,6 +34,8 @@ class WorkerLog:
             self._tail = (self._tail + data)[-MAX_LOG_BYTES:]
 
     def follow(self, stream: IO[bytes]) -> threading.Thread:
+        """Starts and returns a thread that reads the stream into the log."""
+
         def drain() -> None:
             with stream:
                 while data := os.read(stream.fileno(), 65536):
@@ -41,19 +46,25 @@ class WorkerLog:
         return thread
 
     def take(self) -> str:
+        """Returns the output since the last call."""
         with self._lock:
             tail, self._tail = self._tail, b""
         return tail.decode(errors="replace")
 
 
 def _create_sandbox_layer(scratch: str) -> str:
-    """A sandbox's writes go to a disk, as the real ones would. /tmp is often in memory."""
+    """Creates the folder that receives a sandbox's writes.
+
+    The folder should be on a disk, as the real writes would be, and /tmp is often in memory.
+    """
     has_custom_folder = os.environ.get("MATRIX_SCRATCH") or os.environ.get("TMPDIR")
     on_disk = not has_custom_folder and os.access(_DISK_TEMP_FOLDER, os.W_OK)
     return tempfile.mkdtemp(prefix="matrix-layer-", dir=_DISK_TEMP_FOLDER if on_disk else scratch)
 
 
 class WorkerProcess:
+    """A running worker with all its descendants."""
+
     def __init__(
         self,
         command: list[str],
@@ -82,13 +93,14 @@ class WorkerProcess:
         self.pid = self._process.pid
 
     def send(self, request: WorkerRequest) -> None:
+        """Resumes the worker and sends the request."""
         self._tree.resume()
-        # A dead worker is reported by `answer`, with the way it died.
+        # If the worker is dead, `receive` reports how it died.
         with contextlib.suppress(OSError):
             channel.send_message(self._requests, request)
 
     def receive(self) -> Any:
-        """The reply to the last request, of the type that the worker gives for that request."""
+        """Returns the reply to the last request. The type of the reply depends on the request."""
         for line in self._replies:
             message: ReplyEnvelope | None = channel.parse_message(line)
             if message is None:
@@ -101,21 +113,25 @@ class WorkerProcess:
         ending = processes.describe_exit(self._tree.exit_code(self._process.wait()))
         self._log_thread.join(1)
         if system.oom_kills() > self._oom_kills:
-            ending = "was killed for running out of memory. Raise `memory`, or free some"
+            ending = "was killed for running out of memory. Raise `memory`, or free some memory"
         raise WorkerCrash(f"the worker {ending}.")
 
     def set_working_pid(self, inner_pid: int) -> None:
-        """The process that does the work is a descendant of the one that was started."""
+        """Records which descendant of the started process does the work.
+
+        `inner_pid` is the id that the descendant sees for itself, which differs in a PID namespace.
+        """
         self.pid = self._tree.outer_pid(inner_pid)
 
     def pause(self) -> bool:
+        """Returns whether the worker and all its descendants could be paused."""
         return self._tree.pause()
 
     def kill(self) -> None:
         self._tree.kill()
 
     def wait_and_clean_up(self, seconds: float | None) -> None:
-        """Also discards what it wrote."""
+        """Waits for the worker to end, and discards what the worker wrote in its sandbox."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         if self._layer:

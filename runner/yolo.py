@@ -1,4 +1,4 @@
-"""The built-in stages: an encoded image to a blob, and a YOLO head's output to boxes."""
+"""Implements the built-in stages, which decode an image and turn a YOLO output into boxes."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ PADDING = 114
 
 
 def to_blob(tensor: TensorShape, keep_ratio: bool, encoded: Any) -> tuple[Any, Json]:
+    """Returns the model's input for an encoded image, and the applied scale and offset."""
     image = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
     if image is None:
         raise RunnerError("this environment's OpenCV cannot decode the input image.")
@@ -33,13 +34,13 @@ def to_blob(tensor: TensorShape, keep_ratio: bool, encoded: Any) -> tuple[Any, J
 
 
 def to_boxes(outputs: Json, context: Json | None) -> Any:
-    """Rows of left, top, right, bottom, score and class, in the source image's pixels."""
+    """Returns rows of left, top, right, bottom, score and class, in the source image's pixels."""
     head = next(iter(outputs.values()))
     if head.ndim != 3 or min(head.shape[1:]) < 5:
         raise RunnerError(f"the yolo step needs an output like [1, 25200, 85], not {head.shape}.")
     rows = head[0].astype(np.float32, copy=False)
     if rows.shape[0] < rows.shape[1]:
-        # YOLOv8 and later: a column for each candidate, and no objectness.
+        # YOLOv8 and later have a column for each candidate box, and no objectness score.
         rows = rows.T
         scores = rows[:, 4:]
     else:
@@ -49,7 +50,7 @@ def to_boxes(outputs: Json, context: Json | None) -> Any:
     rows, scores = rows[confident], scores[confident]
     best_scores, classes = scores.max(axis=1), scores.argmax(axis=1)
     corners = rows[:, :2] - rows[:, 2:4] / 2
-    # Each class is moved far from the others, so that one call suppresses within classes only.
+    # Each class is moved far from the others, so that one NMS call suppresses only within classes.
     separated_boxes = np.hstack([corners + classes[:, None] * 8192.0, rows[:, 2:4]])
     selected = np.array(
         cv2.dnn.NMSBoxes(

@@ -1,7 +1,7 @@
-"""The runner's side of each probe. A probe records something other than the time of the work.
+"""Contains the runner's side of each probe. A probe records something other than the work's time.
 
-The counters are read around every block, and energy.py runs outside the environment. So neither
-of those two takes requests, and neither is in the table.
+counters.py is read around every block, and energy.py runs outside the environment. Those two probes
+take no requests, so they are not in `PROBE_RUNNERS`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a probe can do in the supervisor and in the worker. matrix/probes sends the requests."""
+"""Defines what a probe can do in the supervisor and the worker. matrix/probes sends requests."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ AskWorkers = Callable[[Optional[ContextManager[None]]], WorkerReplies]
 
 
 class ProbeRunner:
-    """A subclass has one method for each step that matrix may request.
+    """The base class of probes. A subclass has one method for each step that matrix may request.
 
-    The worker calls that method with its `WorkRunner` and the arguments of the request. The
-    return value is the reply, and must be JSON.
+    The worker calls that method with its `WorkRunner` and the arguments of the request. The return
+    value is the reply, and must be JSON.
     """
 
     def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> WorkerReplies:

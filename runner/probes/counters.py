@@ -1,4 +1,4 @@
-"""What the system counts for a worker and its descendants. It is read between blocks."""
+"""Reads the operating system's counters for a worker and its descendants between blocks."""
 
 from __future__ import annotations
 
@@ -14,16 +14,18 @@ from ..process_tree import SYSTEM, ProcessUsage
 from ..protocol import BlockReply, CountersReply
 from ..timing import clock
 
-# Shorter than any thread pool spins by default.
+# This is shorter than the default spin time of any thread pool.
 _IDLE_SECONDS = 0.002
 
 
 class CounterSnapshot(NamedTuple):
+    """The values of the counters at one moment."""
+
     totals: dict[str, int]
-    # How long each thread has been ready to run without a core.
+    # How long each thread has waited for a core while it was ready to run.
     waits: dict[str, int]
     children: ProcessUsage = ProcessUsage()
-    # Of this process alone. Memory is what it holds now, and the most that it has held.
+    # The remaining fields cover this process only. `memory` is the current and the peak size.
     cpu_ns: int = 0
     page_faults: int | None = None
     memory: tuple[int | None, int | None] = (None, None)
@@ -52,7 +54,7 @@ def _run_queue_waits() -> dict[str, int]:
 
 
 def _throttling(cgroup: Path) -> dict[str, int]:
-    """cgroup v1 counts nanoseconds, and v2 microseconds."""
+    """Returns the throttling counters. cgroup v1 counts nanoseconds, and v2 microseconds."""
     stat = system.read_text(cgroup / "cpu.stat")
 
     def count(name: str) -> int:
@@ -66,8 +68,13 @@ def _throttling(cgroup: Path) -> dict[str, int]:
 
 
 class CounterReader:
+    """Takes snapshots of the counters, and adds the difference between two snapshots to a block."""
+
     def __init__(self, cgroup: Path | None, counts_timed_work: bool) -> None:
-        """`cgroup` is the one that sets a quota, which also counts for other processes in it."""
+        """`cgroup` is the cgroup that sets a CPU quota. Its counters include its other processes.
+
+        If `counts_timed_work` is False, only the cgroup's counters and the wall time are read.
+        """
         self._cgroup = cgroup
         self._counts_timed_work = counts_timed_work
         self._has_measured_idle = False
@@ -85,7 +92,7 @@ class CounterReader:
         )
 
     def add_idle_cpu(self, block: BlockReply) -> None:
-        """Once in a launch, it measures what other threads burn while this one rests."""
+        """Measures, once per launch, the CPU time that other threads use during a short sleep."""
         if (
             self._has_measured_idle
             or not self._counts_timed_work
@@ -101,6 +108,7 @@ class CounterReader:
     def add_counters(
         self, block: BlockReply, before: CounterSnapshot, after: CounterSnapshot
     ) -> None:
+        """Sets the block's `counters` to the increase between the two snapshots."""
         increases = {name: total - before.totals[name] for name, total in after.totals.items()}
         if self._cgroup:
             block["throttled_ns"] = increases.pop("throttled_ns")
@@ -114,9 +122,9 @@ class CounterReader:
 
     @staticmethod
     def add_children(block: BlockReply, before: CounterSnapshot, after: CounterSnapshot) -> None:
-        """Adds the descendants to the figures of a block that has counted only this process."""
+        """Adds the descendants' usage to a block that has counted only this process."""
         stream, old, new = block["lanes"][0], before.children, after.children
-        # The readings also cover the uncounted inferences before the block.
+        # The snapshots also cover the warm-up before the block.
         share = len(stream["times_ns"]) / (len(stream["times_ns"]) + stream.get("settled", 0))
         if block["cpu_ns"] is not None:
             block["cpu_ns"] += max(0, round((new.cpu_ns - old.cpu_ns) * share))
@@ -131,7 +139,7 @@ class CounterReader:
     def add_all_counters(
         self, block: BlockReply, before: CounterSnapshot, after: CounterSnapshot
     ) -> None:
-        """For a block that has counted nothing itself."""
+        """Adds the CPU time, page faults, memory and counters to a block that has only times."""
         block["cpu_ns"] = after.cpu_ns - before.cpu_ns
         if after.page_faults is not None:
             block["page_faults"] = after.page_faults - (before.page_faults or 0)

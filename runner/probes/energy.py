@@ -1,6 +1,7 @@
-"""Answers each line of input with the joules that every energy counter has counted so far.
+"""Prints the joules that each energy counter has counted so far, once for each line of input.
 
-It runs by itself on the measured machine, outside any container: Docker hides RAPL.
+The script runs alone on the measured machine, outside any container, because Docker hides RAPL (the
+CPU's energy counters).
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ import time
 from pathlib import Path
 from typing import Callable
 
-# A counter takes minutes to wrap round, so it cannot do so twice between two readings.
+# A counter takes minutes to wrap around, so it cannot wrap twice between two readings.
 _READ_EVERY_SECONDS = 10
 
 
 class EnergyCounter:
+    """Accumulates the readings of a hardware counter that may wrap around."""
+
     def __init__(
         self, read: Callable[[], int], joules_per_unit: float, wraps_at: int | None
     ) -> None:
@@ -27,7 +30,10 @@ class EnergyCounter:
         self._total: int | None = 0
 
     def joules(self) -> float | None:
-        """None for good once it could not be read or was reset."""
+        """Returns the joules so far.
+
+        After a failed read or a counter reset, the result stays None.
+        """
         try:
             now = self._read()
         except (OSError, ValueError):
@@ -46,7 +52,10 @@ def _read_integer(path: Path) -> int:
 
 
 def rapl_counters(root: Path) -> tuple[dict[str, EnergyCounter], str]:
-    """Packages and their memory. Every other zone is a part of these, or holds them."""
+    """Returns the counters of the CPU packages and their memory, or the reason why there are none.
+
+    Every other RAPL zone is a part of these zones or contains them, and would count energy twice.
+    """
     counters = {}
     try:
         for zone in sorted(root.glob("intel-rapl:*")):
@@ -65,6 +74,7 @@ def rapl_counters(root: Path) -> tuple[dict[str, EnergyCounter], str]:
 
 
 def nvml_counters() -> tuple[dict[str, EnergyCounter], str]:
+    """Returns a counter for each NVIDIA GPU, or the reason why there are none."""
     try:
         library = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
     except OSError:

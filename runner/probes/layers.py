@@ -1,4 +1,4 @@
-"""Blocks of inferences under the runtime's profiler, and each layer's time in each."""
+"""Runs blocks of inferences under the runtime's profiler, and reports each layer's time."""
 
 from __future__ import annotations
 
@@ -29,13 +29,16 @@ def _zeroed_times(layer: LayerTime, blocks: int) -> LayerTimesReply:
 
 
 class LayerPass:
+    """Profiles one model in blocks, and averages each layer's time within each block."""
+
     def __init__(self, engine: ProfiledModel, feeds: list[InputTensors]) -> None:
         self._engine = engine
         self._steps = [engine.bind(feed) for feed in feeds]
-        # For each profiled run, its block, or None where it only warmed up.
+        # The block number of each profiled run, or None for a warm-up run.
         self._blocks_of_runs: list[int | None] = []
         self._wall_ms: list[float] = []
-        # The last step settles each block, or has a first block that is not its fastest.
+        # Warm up every input but the last, which warms up each block. In blocks without a warm-up,
+        # the last input's cold run only makes the first block slower than the other blocks.
         self._run(self._steps[:-1], None)
 
     def _run(self, steps: timing.Steps, block: int | None) -> float:
@@ -47,6 +50,7 @@ class LayerPass:
         return total
 
     def block(self, seconds: float, settle: bool) -> None:
+        """Profiles one block. With `settle`, a warm-up inference comes first."""
         if settle:
             self._run(self._steps[-1:], None)
         cycle_means_ms: list[float] = []
@@ -66,7 +70,7 @@ class LayerPass:
                 if layer_time.name not in layers:
                     layers[layer_time.name] = _zeroed_times(layer_time, len(counts))
                 layers[layer_time.name]["ms"][block] += layer_time.ms / counts[block]
-        # A profiler that is full drops the last runs.
+        # A profiler whose buffer is full drops the last runs.
         profiled_blocks = sum(count > 0 for count in counts)
         for layer in layers.values():
             layer["ms"] = [round(max(ms, 0), 5) for ms in layer["ms"][:profiled_blocks]]
@@ -74,6 +78,8 @@ class LayerPass:
 
 
 class LayerProbeRunner(ProbeRunner):
+    """The probe that times layers. Its steps are `start`, any number of `block`, and `read`."""
+
     _timer: LayerTimer
 
     def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> WorkerReplies:

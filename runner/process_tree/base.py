@@ -1,4 +1,4 @@
-"""What every system's process tree provides."""
+"""Defines the interface that the process tree of every operating system provides."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 
 class ProcessUsage(NamedTuple):
-    """What some processes have used so far, and the memory that they hold now."""
+    """The CPU time and page faults of some processes so far, and their current memory in bytes."""
 
     user_ns: int = 0
     system_ns: int = 0
@@ -22,17 +22,17 @@ class ProcessTree(Protocol):
     """A worker and all its descendants, including those that start late or detach themselves."""
 
     def members(self) -> set[int]:
-        """The process ids of those that are alive now."""
+        """Returns the ids of the tree's processes that are alive now."""
 
     def pause(self) -> bool:
-        """Returns whether every member could be stopped."""
+        """Pauses every process of the tree, and returns whether all of them could be paused."""
 
     def resume(self) -> None: ...
 
     def kill(self) -> None: ...
 
     def outer_pid(self, pid: int) -> int:
-        """Translates the id that a member sees for itself into the one that we see."""
+        """Translates the id that a process sees for itself into the id that the supervisor sees."""
 
     def exit_code(self, code: int) -> int:
-        """Translates the first process's exit code into the worker's. A signal is negative."""
+        """Translates the started process's exit code into the worker's. A signal is negative."""

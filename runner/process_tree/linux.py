@@ -1,4 +1,7 @@
-"""On Linux a worker runs under a subreaper: an idle parent that inherits every orphan."""
+"""Implements the process tree on Linux.
+
+A worker runs under a subreaper, which is an idle parent process that adopts every orphan.
+"""
 
 from __future__ import annotations
 
@@ -17,18 +20,20 @@ from .base import ProcessTree, ProcessUsage
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-# A subreaper passes a fatal signal on as a shell does, since process 1 cannot die of one.
+# A subreaper reports its child's fatal signal as 128 plus the signal number, as a shell does. It
+# cannot raise the signal itself, since process 1 of a namespace would not die.
 _SIGNAL_EXIT_BASE = 128
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 def _stat(pid: int | str) -> list[str]:
-    """The fields of /proc/PID/stat from the third on, or none if the process has gone."""
+    """Returns the fields of /proc/PID/stat from the third on, or [] if the process has gone."""
     return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def parents() -> dict[int, int]:
+    """Returns the parent's id for the id of every process."""
     stats = {int(path.name): _stat(path.name) for path in Path("/proc").glob("[0-9]*")}
     return {pid: int(fields[1]) for pid, fields in stats.items() if fields}
 
@@ -52,12 +57,14 @@ def cpu_seconds(pid: int) -> float:
 
 
 class LinuxTree:
+    """The `ProcessTree` of all descendants of a subreaper."""
+
     def __init__(self, reaper: subprocess.Popen[bytes]) -> None:
         self._reaper = reaper
         self._stopped: set[int] = set()
 
     def members(self) -> set[int]:
-        # The subreaper is never stopped, so that it can clean up if the supervisor is killed.
+        # The subreaper is never paused, so that it can clean up if the supervisor is killed.
         return descendants(self._reaper.pid) if self._reaper.returncode is None else set()
 
     def pause(self) -> bool:
@@ -106,7 +113,10 @@ def _kill_descendants_and_exit(code: int) -> NoReturn:
 
 
 def fork_under_reaper() -> None:
-    """Returns in a new child. This process reaps orphans, and kills them when the child ends."""
+    """Forks, and returns only in the child.
+
+    The parent becomes the subreaper: it reaps orphans, and kills them when the child ends.
+    """
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     previous_handler = signal.signal(
         signal.SIGTERM, lambda number, _: _kill_descendants_and_exit(1)
@@ -114,7 +124,7 @@ def fork_under_reaper() -> None:
     child = os.fork()
     if not child:
         signal.signal(signal.SIGTERM, previous_handler)
-        # A stopped process cannot see its input close, so the kernel must end it.
+        # A paused process cannot notice that its input has closed, so the kernel must kill it.
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()
         return
@@ -132,7 +142,7 @@ def adopt_descendants() -> None:
 
 
 def _memory(pid: int) -> int:
-    """The proportional set size, so that pages that a fork shares do not count many times."""
+    """Returns the proportional set size, so that pages shared after a fork count only once."""
     size = read_field(read_text(f"/proc/{pid}/smaps_rollup"), "Pss")
     return (
         int((size or read_field(read_text(f"/proc/{pid}/status"), "VmRSS") or "0").split()[0])
@@ -166,7 +176,11 @@ def _open_pipes(pid: int, descriptor: str = "*") -> set[str]:
 
 
 class EntrypointProcesses:
-    """What a container's entrypoint left running, except what carries our own streams."""
+    """The processes that a container's entrypoint left running, which are paused with the workers.
+
+    The supervisor, its ancestors and descendants, and any process that reads from one of the
+    supervisor's pipes are excluded.
+    """
 
     def __init__(self) -> None:
         parent_pids = parents()

@@ -1,4 +1,8 @@
-"""macOS has no subreaper, so `ps` finds descendants by a variable that they inherit."""
+"""Implements the process tree on macOS.
+
+macOS has no subreaper, so `ps` finds a worker's descendants by an environment variable that they
+inherit, called the mark.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +19,11 @@ from . import posix
 from .base import ProcessTree, ProcessUsage
 
 _MARK_VARIABLE = "MATRIX_TREE"
-# `ps` takes longer than a block. In between, the process group stands for the tree.
+# `ps` takes longer than a block, so it runs at most this often. Between listings, new processes are
+# reached through the process group.
 _LISTING_SECONDS = 1
-# A shell that is nobody's child is never stopped, and its input ends when the supervisor does.
+# This script kills the tree when its input closes, which happens when the supervisor ends. The
+# script is detached from every tree, so it is never paused.
 _GUARD_SCRIPT = (
     'exec 3<&0; (cat <&3; kill -9 "-$0" '
     """$(ps axeww -o pid=,command= | awk -v m="$1=$2" 'index($0, " " m) {print $1}')"""
@@ -26,6 +32,8 @@ _GUARD_SCRIPT = (
 
 
 class MacTree:
+    """The `ProcessTree` of a process group, the processes with the mark, and their descendants."""
+
     def __init__(self, leader: int, mark: str) -> None:
         self._leader = leader
         self._mark = mark
@@ -77,10 +85,10 @@ def start(command: list[str], **options: Any) -> tuple[subprocess.Popen[bytes], 
 
 
 def adopt_descendants() -> None:
-    """Descendants inherit the mark by themselves."""
+    """Does nothing, since descendants inherit the mark automatically."""
 
 
 def children_usage() -> ProcessUsage:
-    """Counts only children that have ended: running `ps` from here would count itself."""
+    """Returns the usage of ended children only, since a `ps` started here would count itself."""
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
     return ProcessUsage(int(reaped.ru_utime * 1e9), int(reaped.ru_stime * 1e9), reaped.ru_minflt)

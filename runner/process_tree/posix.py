@@ -1,4 +1,4 @@
-"""Signals for a set of processes, which Linux and macOS share."""
+"""Sends signals to sets of processes. The Linux and macOS process trees share this code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Callable, Iterable
 
 
 def send_signal(pids: Iterable[int], number: int) -> bool:
-    """Returns whether every process that still exists got the signal."""
+    """Sends a signal, and returns whether every process that still exists received the signal."""
     delivered = True
     for pid in pids:
         try:
@@ -21,7 +21,10 @@ def send_signal(pids: Iterable[int], number: int) -> bool:
 
 
 def stop_all(list_pids: Callable[[], set[int]], stopped: set[int]) -> bool:
-    """Adds each process to `stopped`. It lists them again, since one may have just forked."""
+    """Pauses every listed process, adds it to `stopped`, and returns whether all were paused.
+
+    The list is read again until no new process appears, since a process may have just forked.
+    """
     delivered = True
     while new := list_pids() - stopped:
         delivered = send_signal(new, signal.SIGSTOP) and delivered
@@ -30,7 +33,7 @@ def stop_all(list_pids: Callable[[], set[int]], stopped: set[int]) -> bool:
 
 
 def descendants_of(root: int, parents: dict[int, int]) -> set[int]:
-    """The descendants of `root`, given each process's parent."""
+    """Returns the descendants of `root`, given each process's parent."""
     pids = {root}
     while children := {pid for pid, parent in parents.items() if parent in pids} - pids:
         pids |= children

@@ -1,4 +1,4 @@
-"""On Windows a worker runs in a job object, which its descendants cannot leave."""
+"""Implements the process tree on Windows, as a job object that descendants cannot leave."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _call_on_process(pid: int, function: str) -> bool:
 
 
 def _job_pids(job: ctypes.c_void_p | None) -> set[int]:
-    """A job of None is the caller's own."""
+    """Returns the ids of a job's processes. None means the job of the calling process."""
     # JOBOBJECT_BASIC_PROCESS_ID_LIST: two 32-bit counts, then the ids.
     ids = (ctypes.c_uint64 * (1 + _MAX_PROCESSES))()
     _kernel.QueryInformationJobObject(job, _PROCESS_IDS, ids, ctypes.sizeof(ids), None)
@@ -52,9 +52,11 @@ def _job_pids(job: ctypes.c_void_p | None) -> set[int]:
 
 
 class WindowsTree:
+    """The `ProcessTree` of a job object. The first process must have been created suspended."""
+
     def __init__(self, first_pid: int) -> None:
         self._job = ctypes.c_void_p(_kernel.CreateJobObjectW(None, None))
-        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION. The job then ends with a killed supervisor.
+        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION. The flag ends the job if the supervisor is killed.
         limits = (ctypes.c_uint64 * 18)(0, 0, _KILL_ON_CLOSE)
         _kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
         with _process_handle(first_pid, _SET_QUOTA_AND_TERMINATE) as handle:
@@ -66,13 +68,11 @@ class WindowsTree:
         return _job_pids(self._job) if self._job else set()
 
     def pause(self) -> bool:
-        all_paused = True
+        paused = True
         while new := self.members() - self._stopped:
-            all_paused = (
-                all([_call_on_process(pid, "NtSuspendProcess") for pid in new]) and all_paused
-            )
+            paused = all([_call_on_process(pid, "NtSuspendProcess") for pid in new]) and paused  # noqa: C419
             self._stopped |= new
-        return all_paused
+        return paused
 
     def resume(self) -> None:
         while self._stopped:
@@ -92,7 +92,8 @@ class WindowsTree:
 
 
 def start(command: list[str], **options: Any) -> tuple[subprocess.Popen[bytes], ProcessTree]:
-    # It starts suspended, because a virtualenv's python.exe starts the real one at once.
+    # The process starts suspended, because a virtualenv's python.exe starts the real Python at
+    # once, before the process could be added to the job.
     process = subprocess.Popen(command, creationflags=_CREATE_SUSPENDED, **options)
     try:
         tree = WindowsTree(process.pid)
@@ -104,11 +105,11 @@ def start(command: list[str], **options: Any) -> tuple[subprocess.Popen[bytes], 
 
 
 def adopt_descendants() -> None:
-    """Descendants join the job by themselves."""
+    """Does nothing, since descendants join the job automatically."""
 
 
 def _working_set(pid: int) -> int:
-    # PROCESS_MEMORY_COUNTERS: two 32-bit fields, then the peak and the present working set.
+    # PROCESS_MEMORY_COUNTERS: two 32-bit fields, then the peak and the current working set.
     counters = (ctypes.c_uint64 * 9)()
     with _process_handle(pid, _QUERY) as handle:
         _kernel.K32GetProcessMemoryInfo(handle, counters, ctypes.sizeof(counters))

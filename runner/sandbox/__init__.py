@@ -1,6 +1,6 @@
 """Keeps a program or a command from changing the user's files and from reaching a network.
 
-docs/sandbox.md says what each kind covers.
+docs/sandbox.md says what each kind of sandbox covers.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from ..channel import RunnerError
 from .base import Sandbox, SandboxRequest
 from .container import ContainerSandbox
 
-# The modules for each system, the best first. Each has `is_available` and `enter`.
+# The sandbox modules for each system, best first. Each module has `is_available` and `enter`.
 _KINDS = {"linux": ("namespaces", "landlock")}
 _UNAVAILABLE_REASONS = {
     "linux": "this Linux offers neither user namespaces with overlayfs (5.12 or later) nor "
@@ -21,7 +21,7 @@ _UNAVAILABLE_REASONS = {
 
 
 def enter(request: SandboxRequest, in_container: bool) -> Sandbox:
-    """Confines this process and all that it starts. It must have no second thread yet."""
+    """Confines this process and its descendants. The process must still have only one thread."""
     if request.allow_writes and request.allow_network:
         return Sandbox(request)
     if in_container:
@@ -33,8 +33,9 @@ def enter(request: SandboxRequest, in_container: bool) -> Sandbox:
             return sandbox
     reason = _UNAVAILABLE_REASONS.get(sys.platform, "matrix has no sandbox for this system")
     raise RunnerError(
-        f"the {request.setting} was not started, because {reason}. It would run many times with "
-        "your real files and network. Run it in a container, or accept that with both "
+        f"the {request.setting} was not started, because {reason}. The {request.setting} "
+        "would run many times with "
+        "your real files and network. Use a container, or accept the risk with both "
         f"{request.flag('writes')} and {request.flag('network')}."
     )
 

@@ -1,4 +1,4 @@
-"""What every kind of sandbox provides."""
+"""Defines the request for a sandbox, and the base class of every kind of sandbox."""
 
 from __future__ import annotations
 
@@ -9,26 +9,28 @@ from typing import Sequence
 
 from .. import folders
 
-# Errors that a failed write gives in one sandbox or another, and hardly otherwise.
+# A write that a sandbox blocks fails with one of these errors, which are otherwise rare.
 _WRITE_ERRORS = (errno.EROFS, errno.EXDEV, errno.EOVERFLOW, errno.EACCES, errno.EBUSY)
 _NETWORK_ERRORS = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 
 
 @dataclass(frozen=True)
 class SandboxRequest:
+    """What a sandbox must allow, and the folders that the sandbox works with."""
+
     # `program` or `command`, as the spec calls the work.
     setting: str
     allow_writes: bool
     allow_network: bool
-    # An empty folder for the work's writes, which the supervisor removes.
+    # An empty folder that receives the work's writes. The supervisor removes the folder.
     layer: str
     # The working folder of a program.
     folder: str | None
-    # matrix's own folders, where writes must last.
+    # The folders of matrix itself, where writes must outlast the launch.
     persistent_folders: Sequence[str]
 
     def flag(self, name: str) -> str:
-        """How the user allows `writes` or `network`."""
+        """Returns text that names the flag and the spec key to allow `writes` or `network`."""
         return f"--allow-{name} (in a spec, `{self.setting}.allow_{name}: true`)"
 
 
@@ -46,43 +48,55 @@ def _is_network_error(error: OSError) -> bool:
 
 
 class Sandbox:
-    """By itself this confines nothing, which is right where the user has allowed everything."""
+    """An active sandbox. This base class confines nothing, and is used when all is allowed."""
 
     def __init__(self, request: SandboxRequest) -> None:
         self.request = request
-        # Where the program finds its working folder.
+        # The path of the program's working folder inside the sandbox.
         self.folder = request.folder
-        # The folders that take in its writes.
+        # The folders that receive the work's writes.
         self.written: list[str] = []
-        # Facts of the fingerprint as they were before the sandbox changed them.
+        # The fingerprint facts that the sandbox changes, with their values from before the change.
         self.facts: dict[str, str] = {}
         self.notes: list[str] = []
 
     def seal(self) -> None:
-        """Adds the limits that a command's build step could not work under."""
+        """Adds the restrictions that must wait until a command's build step has finished."""
 
     def state(self) -> set[object]:
-        """A value that changes when the work changes a file that it will meet again."""
+        """Returns a value that changes when the work changes a file that its next run would see."""
         return folders.folder_signature(self.written, skips=os.path.ismount)
 
     def blocked(self, error: BaseException) -> str | None:
-        """Advice for an error that the sandbox has probably caused."""
+        """Returns advice if the sandbox has probably caused the error, or else None."""
         request, causes = self.request, _causes(error)
         if not request.allow_network and any(map(_is_network_error, causes)):
-            return f"It runs without a network. To let it connect, add {request.flag('network')}."
+            return (
+                f"The sandbox has no network. To allow connections, add {request.flag('network')}."
+            )
         if not request.allow_writes and any(cause.errno in _WRITE_ERRORS for cause in causes):
             return (
-                "The sandbox cannot take this write. To let it change your real files in every "
+                f"The sandbox does not support this write. To let the {request.setting} "
+                "change your real files in every "
                 f"launch, add {request.flag('writes')}."
             )
         return None
 
     @property
     def reminder(self) -> str:
-        """For a failure of unknown cause. It is empty, or starts with a space."""
+        """The sandbox's restrictions, as text to append to an error of unknown cause.
+
+        The text is empty or starts with a space.
+        """
         request = self.request
         limits = [
-            (request.allow_network, f"It has no network without {request.flag('network')}."),
-            (request.allow_writes, f"Its writes are discarded without {request.flag('writes')}."),
+            (
+                request.allow_network,
+                f"The sandbox has no network without {request.flag('network')}.",
+            ),
+            (
+                request.allow_writes,
+                f"The sandbox discards writes without {request.flag('writes')}.",
+            ),
         ]
         return "".join(f" {text}" for is_allowed, text in limits if not is_allowed)

@@ -1,4 +1,4 @@
-"""In a container the launcher has confined the work already."""
+"""Implements the sandbox inside a container, where the launcher has already confined the work."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from .. import folders
 from .base import Sandbox
 
-# The kernel's and matrix's own folders, and installed software, which is slow to list.
+# These are the folders of the kernel and of matrix, and installed software that is slow to list.
 _SKIPPED_FOLDERS = re.compile(
     r"/(proc|sys|dev|matrix|matrix-scratch|portable)|/usr/(local/)?(lib\w*|include|share|cuda.*)"
     r"|.*/(site|dist)-packages"
@@ -15,6 +15,8 @@ _SKIPPED_FOLDERS = re.compile(
 
 
 class ContainerSandbox(Sandbox):
+    """Adds no restrictions, and detects changed files by listing the container's file system."""
+
     def state(self) -> set[object]:
         if self.request.allow_writes:
             return set()

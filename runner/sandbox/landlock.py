@@ -1,7 +1,7 @@
-"""The sandbox where user namespaces are restricted, as on Ubuntu 24.04.
+"""Implements the sandbox for a Linux that restricts user namespaces, such as Ubuntu 24.04.
 
-Landlock denies writes outside a throw-away folder, which holds a copy of the working folder and
-stands in for the home and temporary folders. A seccomp filter denies the network.
+Landlock denies writes outside a throw-away folder. That folder holds a copy of the working folder,
+and replaces the home and temporary folders. A seccomp filter denies the network.
 """
 
 from __future__ import annotations
@@ -22,16 +22,18 @@ from .syscalls import call_libc
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _QUERY_VERSION, _PATH_BENEATH = 1, 1
 _PR_SET_NO_NEW_PRIVS = 38
-# Version 3 is the first that covers truncation.
+# Landlock version 3 is the first that covers truncation.
 _MIN_VERSION = 3
 _WRITE_FILE, _TRUNCATE = 1 << 1, 1 << 14
-# Writing, removing, making, moving and truncating.
+# The rights to write, remove, create, move and truncate.
 _ALL_WRITES = _WRITE_FILE | (1 << 15) - (1 << 4)
 _MAX_COPIED_FILES, _MAX_TOTAL_BYTES = 20_000, 2**30
+# A folder with one of these entries is a Python environment, a run, a repository or a cache.
 _LINK_ONLY_MARKERS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "HEAD", "CACHEDIR.TAG"}
 _HOME_SUBFOLDERS = ("", ".cache", ".config", ".local/share", ".local/state")
 _NOTE = (
-    "User namespaces are not available here, so Landlock confined it: it could write only to a "
+    "User namespaces are not available here, so the sandbox used Landlock. The work could "
+    "write only to a "
     "copy of its folder, and to new files in its home and temporary folders."
 )
 
@@ -45,7 +47,7 @@ def is_available(request: SandboxRequest) -> bool:
 
 
 def _copy_folder(source: str, target: str) -> None:
-    """Virtualenvs, repositories, results and whatever is past the limits are only linked."""
+    """Copies a folder, but links to virtualenvs, repositories, results and all past the limits."""
     pending, files, size = collections.deque([(source, target)]), 0, 0
     while pending:
         source_folder, target_folder = pending.popleft()
@@ -73,14 +75,18 @@ def _copy_folder(source: str, target: str) -> None:
 
 
 def _create_substitute_folders(root: str, folder: str | None) -> dict[str, str]:
-    """Returns the variables that lead there. Paths such as ../model.onnx still work, by links."""
+    """Creates substitutes for the working folder, the home folder and the temporary folder.
+
+    Returns the environment variables that point to the substitutes. Links keep paths such as
+    ../model.onnx working.
+    """
     home = os.path.realpath(os.path.expanduser("~"))
     if folder:
         _copy_folder(folder, root + folder)
     needed = [Path(home, name) for name in _HOME_SUBFOLDERS] + ([Path(folder)] if folder else [])
     created = []
     for path in sorted({part for target in needed for part in (target, *target.parents)}):
-        # A link that is in the way leads to the real folder, where nothing may be made.
+        # A link in the path leads to the real folder, where nothing may be created.
         if os.path.realpath(f"{root}{path}") == os.path.normpath(f"{root}{path}"):
             os.makedirs(f"{root}{path}", exist_ok=True)
             created.append(path)
@@ -108,8 +114,10 @@ def _restrict(allowed: dict[str, int]) -> None:
 
 
 class LandlockSandbox(Sandbox):
+    """A sandbox made of Landlock rules and seccomp filters."""
+
     def seal(self) -> None:
-        # A linker could not mark its output as executable under this filter.
+        # This filter comes after the build, or a linker could not mark its output as executable.
         if not self.request.allow_writes:
             seccomp.ignore_metadata_changes()
 

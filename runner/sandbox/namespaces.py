@@ -1,7 +1,8 @@
-"""The usual sandbox: the same files under a throw-away overlay, and a network of loopback only.
+"""Implements the usual Linux sandbox: a throw-away overlay on all files, and loopback only.
 
-This does what bubblewrap's --tmp-overlay does. That option needs bubblewrap 0.11, which is newer
-than Ubuntu 24.04's, and the runner must work on a machine where nothing was installed for it.
+The overlay works like bubblewrap's --tmp-overlay. That option needs bubblewrap 0.11, which is newer
+than Ubuntu 24.04's, and the runner must work on a machine where nothing was installed for the
+runner.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ def _is_privileged() -> bool:
 
 
 def _unshare(request: SandboxRequest) -> bool:
-    """Returns in process 1 of new namespaces, and says whether one of them is for users."""
+    """Enters new namespaces as their process 1. Returns whether a user namespace was needed."""
     user, group, needs_user_namespace = os.geteuid(), os.getegid(), not _is_privileged()
     network = 0 if request.allow_network else _NEW_NETWORK
     call_libc("unshare", _NEW_MOUNTS | _NEW_PIDS | network | _NEW_USERS * needs_user_namespace)
@@ -50,7 +51,10 @@ def _unshare(request: SandboxRequest) -> bool:
 
 
 def is_available(request: SandboxRequest) -> bool:
-    """Tries it in a child. Ubuntu 24.04 grants the namespaces, and then denies every mount."""
+    """Returns whether a trial in a child process succeeds.
+
+    A trial is needed because Ubuntu 24.04 grants the namespaces and then denies every mount.
+    """
     child = os.fork()
     if not child:
         code = 1
@@ -70,7 +74,10 @@ def _start_loopback() -> None:
 
 
 def _listening_sockets() -> list[str]:
-    """A service behind one of these, such as a database or Docker, counts as a network."""
+    """Returns the paths of Unix sockets.
+
+    A service behind a socket, such as a database or Docker, counts as network access.
+    """
     rows = (line.split(None, 7) for line in read_text("/proc/net/unix").splitlines()[1:])
     paths = set()
     for path in {row[7] for row in rows if len(row) > 7 and row[7].startswith("/")}:
@@ -81,7 +88,7 @@ def _listening_sockets() -> list[str]:
 
 
 def _create_gpu_nodes() -> None:
-    """CUDA has this setuid program create its device nodes, which it cannot do in the sandbox."""
+    """Creates CUDA's device nodes with a setuid program, which CUDA cannot run in the sandbox."""
     if os.path.isdir("/proc/driver/nvidia") and not os.path.exists("/dev/nvidia-uvm"):
         processes.run_quietly(["nvidia-modprobe", "-u", "-c=0"])
 
@@ -94,7 +101,7 @@ def _drop_capabilities() -> None:
 def enter(request: SandboxRequest) -> Sandbox:
     _create_gpu_nodes()
     sandbox, working_folder, sockets = Sandbox(request), os.getcwd(), _listening_sockets()
-    # The GPU driver's own daemons stay in reach.
+    # The GPU driver's daemons stay reachable.
     reachable = [path for path in sockets if request.allow_network or "nvidia" in path]
     writable = [] if request.allow_writes or _is_privileged() else overlay.writable_folders(request)
     has_user_namespace = _unshare(request)
@@ -116,6 +123,6 @@ def enter(request: SandboxRequest) -> Sandbox:
         _start_loopback()
     if has_user_namespace:
         _drop_capabilities()
-    # Process 1 ignores signals and inherits orphans, which the user's code would not expect.
+    # Fork again: process 1 ignores signals and adopts orphans, which would surprise user code.
     fork_under_reaper()
     return sandbox

@@ -1,4 +1,4 @@
-"""Builds a copy-on-write view of the whole file system, in a mount namespace of our own."""
+"""Builds a copy-on-write view of the whole file system, in the sandbox's mount namespace."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from .syscalls import call_libc
 _MS_BIND_RECURSIVE = 0x5000
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
-# An ordinary user has no folder to write to in these.
+# An ordinary user cannot write anywhere below these folders.
 _SYSTEM_FOLDERS = (*_KERNEL_FOLDERS, "/usr", "/etc", "/boot", "/snap", "/nix", "/lib")
 _MAX_SEARCHED_FOLDERS, _MAX_SEARCH_DEPTH = 2000, 4
 
 
 def _mount_points() -> dict[str, str]:
-    """The type of the file system at each."""
+    """Returns the type of the file system at each mount point."""
     types = {}
     for line in read_text("/proc/self/mountinfo").splitlines():
         path = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), line.split()[4])
@@ -39,14 +39,14 @@ def _is_below(path: str, folder: str) -> bool:
 
 
 def writable_folders(request: SandboxRequest) -> list[str]:
-    """The outermost folders that this user may write to, as far as a short search finds them.
+    """Returns the outermost folders that this user may write to, as found by a short search.
 
-    In a user namespace overlayfs cannot copy up a folder of another user's, such as /var/lib on
-    the way to /var/lib/app. The view therefore creates the way to each of these in advance.
+    In a user namespace, overlayfs cannot copy up another user's folder, such as /var/lib in the
+    path /var/lib/app. The view therefore creates the parents of each writable folder in advance.
     """
     usual_folders = [request.folder or ".", os.path.expanduser("~"), tempfile.gettempdir()]
     writable = [os.path.realpath(path) for path in usual_folders]
-    # Listing another machine's folders can take long.
+    # Network file systems are skipped, since listing them can take a long time.
     remote = {p for p, kind in _mount_points().items() if re.match("nfs|cifs|fuse|autofs|9p", kind)}
     pending = collections.deque(["/"])
     for _ in range(_MAX_SEARCHED_FOLDERS):
@@ -83,7 +83,11 @@ def _mount_tmpfs(target: str, options: str = "mode=755") -> None:
 
 
 def _mount_overlay(lower: str, layer: str, target: str, options: str) -> None:
-    """The folders go by descriptor, since a comma or a colon in a path would end it."""
+    """Mounts an overlay.
+
+    The folders are passed by file descriptor, since a comma or a colon in a path would break the
+    mount options.
+    """
     with contextlib.ExitStack() as descriptors:
         folders = {"lowerdir": lower, "upperdir": f"{layer}/upper", "workdir": f"{layer}/work"}
         for name, path in folders.items():
@@ -94,7 +98,7 @@ def _mount_overlay(lower: str, layer: str, target: str, options: str) -> None:
 
 
 def check_overlay_support(layer: str) -> None:
-    """Raises OSError where a view cannot be built."""
+    """Raises OSError if this system cannot build an overlay view."""
     _mount_tmpfs(layer)
     for name in ("lower", "upper", "work", "view"):
         os.mkdir(f"{layer}/{name}")
@@ -103,6 +107,8 @@ def check_overlay_support(layer: str) -> None:
 
 
 class OverlayView:
+    """A view of the file system in which writes go to throw-away overlay layers."""
+
     def __init__(self, layer: str, writable: Sequence[str], has_user_namespace: bool) -> None:
         self._writable = writable
         # Only a privileged mount can rename a folder of the lower layer.
@@ -114,7 +120,7 @@ class OverlayView:
         for folder in (self._root, self._on_disk, self._in_memory):
             os.mkdir(folder)
         _mount_tmpfs(self._in_memory)
-        # The upper layers, under names that stay valid once the view is the root.
+        # The upper layers, by paths that stay valid after the view becomes the root.
         self.written: list[str] = []
         self._stores = {
             folder: f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
@@ -122,7 +128,7 @@ class OverlayView:
         }
 
     def _prepare_upper(self, folder: str, upper: str) -> None:
-        """Makes the way to each writable folder, with the modes that the real folders have."""
+        """Creates the path to each writable folder in `upper`, with the real folders' modes."""
         for path in (folder, *(p for p in self._writable if _is_below(p, folder))):
             with contextlib.suppress(OSError):
                 real_path, upper_path = folder, upper
@@ -136,6 +142,10 @@ class OverlayView:
                     os.chmod(upper_path, mode | stat.S_IRWXU)
 
     def _overlay(self, folder: str, store: str) -> bool:
+        """Mounts an overlay of `folder` with its upper layer in `store`.
+
+        Returns False on failure.
+        """
         layer = tempfile.mkdtemp(dir=store)
         os.mkdir(f"{layer}/work")
         os.mkdir(f"{layer}/upper")
@@ -148,12 +158,15 @@ class OverlayView:
         return True
 
     def _mounts_below(self, folder: str) -> Iterator[str]:
-        """Only the nearest ones."""
+        """Returns the mount points below `folder` that are not inside another such mount point."""
         below = [path for path in self._mounts if _is_below(path, folder)]
         return (path for path in below if not any(_is_below(path, other) for other in below))
 
     def _rebuild(self, folder: str) -> None:
-        """Without privileges, a folder with mounts in it takes no overlay. Its parts do."""
+        """Recreates a folder in memory, and mirrors each of its entries separately.
+
+        Without privileges, a folder that contains mount points cannot be the base of an overlay.
+        """
         _mount_tmpfs(self._root + folder)
         self.written.append(folder)
         for entry in list(os.scandir(folder)):
@@ -175,10 +188,11 @@ class OverlayView:
             _bind_read_only(path, self._root + path)
 
     def _mirror(self, folder: str) -> None:
+        """Adds a folder to the view, as an overlay if possible and otherwise read-only."""
         if folder in _KERNEL_FOLDERS or not os.access(folder, os.X_OK):
             return
         inner = list(self._mounts_below(folder))
-        # On a disk, a write costs about what it would have cost. Not every disk can hold a layer.
+        # A layer on disk keeps a write's cost realistic, but not every disk can hold a layer.
         if self._overlay(folder, self._on_disk) or self._overlay(folder, self._in_memory):
             for path in inner:
                 if os.path.isdir(path):
@@ -191,7 +205,7 @@ class OverlayView:
             _bind_read_only(folder, self._root + folder)
 
     def _mirror_shared_memory(self) -> None:
-        """It stays in memory and keeps its size, either of which can decide a program's speed."""
+        """Mirrors /dev/shm in memory and at its real size, since both can affect speed."""
         store = f"{self._in_memory}/shm"
         os.mkdir(store)
         _mount_tmpfs(store, f"size={shutil.disk_usage('/dev/shm').total}")
@@ -199,9 +213,9 @@ class OverlayView:
         self._overlay("/dev/shm", store)
 
     def build(self, persistent_folders: Sequence[str]) -> str:
-        """Returns the view's root. Writes to the folders in `kept` are real."""
+        """Builds the view and returns its root. Writes to `persistent_folders` are real."""
         self._mirror("/")
-        # Device nodes work on a read-only mount, so a GPU does too.
+        # Device nodes work on a read-only mount, so a GPU remains usable.
         for folder in ("/sys", "/dev"):
             _bind_read_only(folder, self._root + folder)
         if os.path.isdir("/dev/shm") and not os.path.islink("/dev/shm"):

@@ -1,4 +1,4 @@
-"""Filters for what Landlock does not cover: the network, and the modes and dates of files."""
+"""Installs seccomp filters for what Landlock does not cover: the network and file metadata."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .syscalls import call_libc
 
 
 class _SyscallNumbers(NamedTuple):
-    """One architecture's system call numbers."""
+    """The system call numbers of one architecture."""
 
     architecture: int
     seccomp: int
@@ -43,15 +43,17 @@ _KEEP_SPECULATION = 4
 
 
 def _instruction(code: int, value: int, skip_if_equal: int = 0, skip_otherwise: int = 0) -> bytes:
+    """Returns one BPF instruction."""
     return struct.pack("HBBI", code, skip_if_equal, skip_otherwise, value)
 
 
 def _return_errno(number: int) -> bytes:
-    """The call is not made, and gives this error. Zero is success."""
+    """Returns an instruction that skips the call and gives this error number. 0 means success."""
     return _instruction(_RETURN, _FAIL_WITH | number)
 
 
 def _for_call(number: int, *instructions: bytes) -> list[bytes]:
+    """Returns a rule that runs the instructions only for the system call with this number."""
     return [_instruction(_IF_EQUAL, number, 0, len(instructions)), *instructions]
 
 
@@ -66,7 +68,7 @@ def _install(rules: list[bytes]) -> None:
         _instruction(_IF_EQUAL, calls.architecture, 1),
         _return_errno(errno.ENOSYS),
         _instruction(_LOAD, _NUMBER),
-        # A ring's requests would pass by the filter.
+        # Requests made through io_uring would bypass the filter.
         *_for_call(_IO_URING_SETUP, _return_errno(errno.ENOSYS)),
         *rules,
         _instruction(_RETURN, _ALLOW),
@@ -77,7 +79,7 @@ def _install(rules: list[bytes]) -> None:
 
 
 def deny_network() -> None:
-    """A local socket can still be made, since CUDA does not start without one."""
+    """Denies all connections. Local sockets can still be created, since CUDA needs one to start."""
     calls = _SYSCALLS[os.uname().machine]
     socket_rule = _for_call(
         calls.socket,
@@ -91,9 +93,12 @@ def deny_network() -> None:
 
 
 def ignore_metadata_changes() -> None:
-    """A filter cannot tell the user's files from copies. An error would break `shutil.copy`."""
+    """Makes changes to a file's mode, owner, dates and attributes succeed without any effect.
+
+    A filter cannot tell the user's files from copies, and an error would break `shutil.copy`.
+    """
     calls = _SYSCALLS[os.uname().machine]
-    # `Path.touch` creates a file only if setting its date to the present fails.
+    # `Path.touch` creates a file only if setting the file's date to the current time fails.
     touch_rule = _for_call(
         calls.utimensat,
         _instruction(_LOAD, _ARGUMENTS + 8),

@@ -1,4 +1,4 @@
-"""Linux system calls that Python 3.8 has no function for."""
+"""Makes the Linux system calls that Python 3.8 has no function for."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def call_libc(function: str, *arguments: Any) -> int:
-    """Calls a function of the C library, and raises OSError if it fails."""
+    """Calls a function of the C library, and raises OSError if the call fails."""
     c_arguments = [
         os.fsencode(value)
         if isinstance(value, str)

@@ -1,4 +1,4 @@
-"""The kinds of work that a worker can run. Each kind is a subclass of `WorkRunner` in base.py."""
+"""Contains the kinds of work that a worker can run, each a subclass of `base.WorkRunner`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every kind of work does inside a worker. matrix/work/base.py sends the requests."""
+"""Defines what every kind of work does inside a worker. matrix/work/base.py sends the requests."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def enter_sandbox(
 ) -> Sandbox:
     """Confines this worker. The call forks, so it must come before anything starts a thread.
 
-    `folder` is the working folder of the user's code. Writes to the folders in `kept` outlast
-    the launch.
+    `folder` is the working folder of the user's code. Writes to `persistent_folders` outlast the
+    launch.
     """
     from .. import sandbox
 
@@ -68,7 +68,7 @@ class WorkRunner(ABC):
         self._workdir = request["workdir"]
         self._sandbox = self._enter_sandbox(request)
         heap.shift_allocations(job["layout"])
-        # Before NumPy or a runtime starts a thread, since threads inherit both.
+        # Set these before NumPy or a runtime starts a thread, since threads inherit both settings.
         if job["ssbd"] is not None:
             system.set_ssbd(job["ssbd"])
         if job["affinity"]:
@@ -81,7 +81,10 @@ class WorkRunner(ABC):
         self._counters = counters.CounterReader(cgroup, self._counters_match_timed_work())
 
     def _enter_sandbox(self, request: PrepareRequest) -> Sandbox | None:
-        """Work that is the user's own code overrides this, and calls `enter_sandbox`."""
+        """Enters no sandbox.
+
+        Work that runs the user's code overrides this to call `enter_sandbox`.
+        """
         return None
 
     def _counters_match_timed_work(self) -> bool:
@@ -122,6 +125,7 @@ class WorkRunner(ABC):
         return {} if number is None else gpu.gpu_facts(cuda_driver.probe(number))
 
     def describe(self) -> DescriptionReply:
+        """Returns the fingerprint, the outputs and the read-back values of this launch."""
         # Imported late, since only the first launch is described.
         from .. import fingerprint, readback
 
@@ -170,6 +174,7 @@ class BlockRunner(WorkRunner):
         """Times one block of every stream, or only of the stream at that position."""
 
     def load(self) -> LoadReply:
+        """Loads the work, warms it up, and returns the times that this took."""
         quota = self._quota
         quota_limits_cpu = quota and quota[0] < len(self._allowed_cores or [])
         return {
@@ -180,6 +185,7 @@ class BlockRunner(WorkRunner):
         }
 
     def block(self, request: BlockRequest) -> BlockReply:
+        """Times one block, and adds the system's counters to the result."""
         before = self._counters.read()
         block = self._time_block(request["size"], request["stream"])
         after = self._counters.read()

@@ -1,4 +1,8 @@
-"""Work that is the user's own program. Needs no NumPy, so it runs on the carried Python too."""
+"""Times a command that the user gives.
+
+The module needs no NumPy, so it also runs on the portable Python that matrix brings into an image
+without Python.
+"""
 
 from __future__ import annotations
 
@@ -34,21 +38,25 @@ from .base import BlockRunner, LayerTimer, enter_sandbox
 _LAYER_LINE = re.compile(r"(?m)^\s*(\d+\.?\d*(?:e-?\d+)?) ?:(\S+)\s*$")
 _NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
 _MAX_OUTPUT_BYTES = 2**20
+# `_WORK` is the command's working folder, and `_PREPARED` is a copy made after the build step. The
+# file `_BUILT` shows that later launches can reuse the build.
 _WORK, _PREPARED, _BUILT = "work", "prepared", "built"
 _MISSING_FILE_ERROR = re.compile(r"can't open file|not found|No such file")
-_MISSING_FILE_ADVICE = " It runs in a scratch folder: list your files under `command.files`."
-# Memory is read this often, or less often if that would take over 1% of a core.
+_MISSING_FILE_ADVICE = (
+    " The command runs in a scratch folder: list your files under `command.files`."
+)
+# Memory is read every 0.1 seconds, or less often if reading would take over 1% of a core.
 _MIN_INTERVAL_SECONDS, _INTERVAL_TO_COST_RATIO = 0.1, 100
 
 
 def _copy(source: str, target: str) -> None:
-    """Sets the mode as it creates the file, since the Landlock sandbox ignores a later change."""
+    """Copies a file with its mode set at creation, since the Landlock sandbox ignores chmod."""
     os.close(os.open(target, os.O_CREAT | os.O_WRONLY, os.stat(source).st_mode | 0o200))
     shutil.copy2(source, target)
 
 
 class _PeakMemoryMonitor:
-    """The most memory that a command's processes were seen to hold together."""
+    """Samples the total memory of a command's processes, and keeps the highest value."""
 
     def __init__(self) -> None:
         self.bytes = 0
@@ -105,6 +113,8 @@ class _PrintedLayers:
 
 
 class CommandRunner(BlockRunner):
+    """Runs the command in a child process. Each run counts as one inference."""
+
     runs_in_worker = False
     _sandbox: Sandbox
 
@@ -123,11 +133,14 @@ class CommandRunner(BlockRunner):
         return enter_sandbox(request, folder=None, persistent_folders=[os.getcwd()])
 
     def _counters_match_timed_work(self) -> bool:
-        # A command that prints its own time leaves out a start that the counters would include.
+        # A time that the command prints excludes its start-up, which the counters would include.
         return super()._counters_match_timed_work() and not self._command["time"]
 
     def _execute(self, command: str | Sequence[str], step_name: str) -> tuple[int, str]:
-        """Wall time and the end of the output, which goes to a file so that no reader is timed."""
+        """Runs a command, and returns its wall time in nanoseconds and the end of its output.
+
+        The output goes to a file, so that reading the output is not part of the time.
+        """
         with tempfile.TemporaryFile(dir=".") as output:
             monitor, start = _PeakMemoryMonitor(), clock()
             try:
@@ -166,7 +179,7 @@ class CommandRunner(BlockRunner):
         if sys.platform == "win32":
             return process.wait()
         _, status, usage = os.wait4(process.pid, 0)
-        # A child's peak starts from its parent's, so only a higher one is its own.
+        # A child's peak starts at its parent's peak, so only a higher peak belongs to the child.
         peak = system.peak_bytes(usage)
         self._peak = peak if peak > 1.1 * (system.resident_bytes()[1] or 0) else None
         killed = os.WIFSIGNALED(status)
@@ -174,13 +187,14 @@ class CommandRunner(BlockRunner):
         return process.returncode
 
     def _restore_folder(self) -> None:
-        """Every run starts from the files as they were after the build."""
+        """Restores the working folder, so that every run starts from the files after the build."""
         if folders.folder_signature([_WORK]) != self._prepared_signature:
             folders.remove(_WORK)
             shutil.copytree(_PREPARED, _WORK, symlinks=True, copy_function=_copy)
             self._prepared_signature = folders.folder_signature([_WORK])
 
     def _run(self) -> tuple[int, str]:
+        """Runs the command once, and returns the measured or printed nanoseconds and the output."""
         self._restore_folder()
         wall_ns, text = self._execute(self._command["run"], "command")
         self._has_layers = bool(_LAYER_LINE.search(text))
@@ -197,7 +211,7 @@ class CommandRunner(BlockRunner):
         return max(1, round(1e9 / number if unit == "fps" else number * _NANOSECONDS[unit])), text
 
     def _prepare(self) -> None:
-        """Copies the files and builds, once: the scratch folder outlasts the launches."""
+        """Copies the files and runs the build step, unless an earlier build can be reused."""
         if os.path.exists(_BUILT):
             self._restore_folder()
             return
@@ -211,7 +225,8 @@ class CommandRunner(BlockRunner):
         if self._command["build"]:
             before = self._sandbox.state()
             self._execute(self._command["build"], "build step")
-            # What it wrote outside its folder is discarded with this launch.
+            # Writes outside the working folder are discarded with this launch, so a build that made
+            # such writes must run again in the next launch.
             is_reusable = self._sandbox.state() == before
         shutil.copytree(_WORK, _PREPARED, symlinks=True)
         self._prepared_signature = folders.folder_signature([_WORK])
@@ -243,7 +258,7 @@ class CommandRunner(BlockRunner):
         stream_times: StreamTimesReply = {"times_ns": times, "wall_ns": sum(times)}
         block: BlockReply = {"lanes": [stream_times], "cpu_ns": None, "peak": self._peak}
         block["cpu_ns"] = max(0, after.cpu_ns - before.cpu_ns) or None
-        # A command that prints its own time leaves out a start that has most of the faults.
+        # A time that the command prints excludes its start-up, which has most of the page faults.
         if not self._command["time"] and after.page_faults > before.page_faults:
             block["page_faults"] = after.page_faults - before.page_faults
         return block

@@ -1,4 +1,4 @@
-"""Work that is a model run by one of the engines."""
+"""Times a model that one of the engines runs."""
 
 from __future__ import annotations
 
@@ -37,13 +37,16 @@ def _followed_by(step: Callable[[], Any], callback: Callable[[], Any]) -> Callab
 
 
 class ModelRunner(BlockRunner):
+    """Loads the model of each stream in the worker's process, and times its inferences."""
+
     def __init__(self, request: PrepareRequest, booted: float) -> None:
         super().__init__(request, booted)
         self._job = job = artifacts.with_artifacts(self._job)
         self._engines: list[LoadedModel] = []
         self._pipeline: Any = None
         self._early_import_ms = 0.0
-        # A setup file must run first, and a quota would hide in the time that is taken off.
+        # A setup file must run before the import. Under a CPU quota, the throttled time would be
+        # subtracted from the import time as if it were waiting time.
         if not (job["compiling"] or job["setup"] or self._quota):
             self._import_early()
 
@@ -57,7 +60,7 @@ class ModelRunner(BlockRunner):
         }
 
     def _import_early(self) -> None:
-        """Other workers import at the same time, so the wait for a core is taken off."""
+        """Imports the engine while other workers do too, and subtracts the wait for a core."""
         if (wait_before_ms := system.run_queue_wait_ms()) is not None:
             import_ms = timing.timed_ms(functools.partial(import_engine, self._job["engine"]))
             self._early_import_ms = max(
@@ -100,14 +103,18 @@ class ModelRunner(BlockRunner):
         self._import_ms = self._early_import_ms + timing.timed_ms(self._import)
         if self._job["shared_core"] is not None:
             system.pin_to_cores([self._job["shared_core"]])
-        # After the user's setup, so that only an allocator setting of theirs outlasts it.
+        # This comes after the user's setup file, so that only an explicit allocator setting in that
+        # file still affects the heap.
         self._heap = heap.HeapControl()
         offset = heap.page_offset(self._job["layout"])
         self._feeds = [self._tensors.read_feeds(s["inputs"], offset) for s in self._job["streams"]]
 
     @contextlib.contextmanager
     def _off_the_shared_core(self) -> Iterator[None]:
-        """Lets workers that share a core load on several, unless the engine would remember that."""
+        """Lets a worker that shares a core use all its cores while the model loads.
+
+        An engine that would keep using those cores after loading stays on the shared core.
+        """
         shared = self._job["shared_core"]
         if shared is None or getattr(self._module, "PINS_AT_LOAD", False):
             yield
@@ -117,7 +124,7 @@ class ModelRunner(BlockRunner):
         system.pin_to_cores([shared])
 
     def preload(self) -> None:
-        """Does the slow part of `load` beside the other environments' workers, untimed."""
+        """Does the slow part of `load`, untimed, at the same time as the other workers."""
         self._prepare()
         with self._off_the_shared_core():
             self._open()
@@ -156,7 +163,10 @@ class ModelRunner(BlockRunner):
         }
 
     def _warm_up(self, steps: timing.Steps) -> float:
-        """Runs until the runtime has made its plans and a GPU's clocks are up; gives one cycle."""
+        """Runs until the runtime has finished planning and a GPU's clocks have risen.
+
+        Returns the milliseconds of the fastest pass over the inputs.
+        """
         min_ms = 300 if self._job["gpu"] else 10
         min_ms = self._self_timed.warm_up_ms if self._self_timed else min_ms
         cycles: list[float] = []
@@ -214,7 +224,7 @@ class ModelRunner(BlockRunner):
         feeds = self._feeds[0]
         if self._pipeline:
             feeds = [self._pipeline.preprocess(feed)[0] for feed in feeds]
-        # The timed sessions go first: two copies of a large model may not fit.
+        # The timed sessions are freed first, since two copies of a large model may not fit.
         del self._stream_runner, self._all_steps
         self._engines, self._pipeline = [], None
         model = self._job["streams"][0]["model"]
@@ -223,7 +233,7 @@ class ModelRunner(BlockRunner):
         return LayerPass(engine, feeds)
 
     def identify(self) -> DescriptionReply:
-        """Everything here that a TensorRT engine depends on."""
+        """Returns every fact about this environment that a TensorRT engine depends on."""
         from .. import fingerprint, tensorrt_cache
 
         variables = fingerprint.variable_facts(())
@@ -240,14 +250,17 @@ class ModelRunner(BlockRunner):
         return {"facts": facts}
 
     def build_tensorrt(self, request: BuildTensorRtRequest) -> BuildTensorRtReply | None:
-        """Loads the work once. None where what an earlier run built was enough."""
+        """Builds the TensorRT engines by loading the model.
+
+        Returns None if the engines from an earlier run were enough.
+        """
         from .. import tensorrt_cache
 
         if request["zip"]:
             tensorrt_cache.unpack(request["zip"])
         before = tensorrt_cache.contents()
         load_reply = self._load()
-        # Only the profile shows whether TensorRT took any node.
+        # Only the profile shows whether TensorRT runs any node.
         timer = self.start_profiling()
         timer.block(1e-9, settle=True)
         timer.layers()

@@ -1,4 +1,7 @@
-"""Work that is the user's Python program. It has the main thread, and the worker another."""
+"""Times the user's Python program.
+
+The program runs on the worker's main thread, and a second thread answers the requests.
+"""
 
 from __future__ import annotations
 
@@ -32,12 +35,15 @@ def _increases(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
 
 
 def _blocked_ms(first: FrameTotals, last: FrameTotals) -> float | None:
+    """Returns how long the program's thread was neither running nor ready to run."""
     if first.runnable_ns is None or last.runnable_ns is None:
         return None
     return max(0, last.ns - first.ns - last.runnable_ns + first.runnable_ns) / 1e6
 
 
 class ProgramRunner(WorkRunner):
+    """Runs the program once, and times its frames by recording its calls to a runtime."""
+
     _sandbox: Sandbox
 
     def __init__(self, request: PrepareRequest, booted: float) -> None:
@@ -65,7 +71,7 @@ class ProgramRunner(WorkRunner):
         }
 
     def run(self, serve: Callable[[], None]) -> None:
-        """Never returns. `serve` answers the requests meanwhile."""
+        """Runs the program and never returns. `serve` answers the requests on a second thread."""
         exit_process = os._exit
 
         def serve_in_thread() -> None:
@@ -84,23 +90,26 @@ class ProgramRunner(WorkRunner):
             self._error = error
             self._frames.end()
 
-        # The threading module does not list this one, so a program cannot wait for it.
+        # The threading module does not list this thread, so the program cannot wait for it to end.
         _thread.start_new_thread(serve_in_thread, ())
         self._may_start.wait()
         script.run_as_main(self._program, self._sandbox, set_up, on_end)
 
     @property
     def _steady_readings(self) -> list[FrameTotals]:
-        """The readings after the start-up. That includes the first frame, if there are more."""
+        """The readings after start-up.
+
+        Start-up includes the first frame if there are more frames.
+        """
         return self._frames.readings[self._frames.begun >= MIN_FRAMES :]
 
     def _used_models(self) -> list[ProgramModel]:
-        """In the order of their first calls."""
+        """Returns the models that the program has called, in the order of their first calls."""
         return [self._models.by_name[name] for name in self._frames.readings[-1].calls]
 
     @property
     def gpu(self) -> int | None:
-        """The number of the CUDA device of the first model that runs on one."""
+        """The CUDA device number of the first model that runs on CUDA, or None."""
         return next((model.gpu for model in self._used_models() if model.gpu is not None), None)
 
     def _gpu_number(self) -> int | None:
@@ -120,11 +129,12 @@ class ProgramRunner(WorkRunner):
             "model_calls": _increases(first.calls, last.calls),
         }
         self._counters.add_all_counters(block, first.counters, last.counters)
-        # The meter's clock goes on while the program is paused.
+        # The counters' clock keeps running while the program is paused.
         block["counters"]["wall_ns"] = last.ns - first.ns
         return block
 
     def run_freely(self, window: FrameWindow) -> FreeRunReply | None:
+        """Starts or resumes the program. Returns None if the program has only paused again."""
         frames, models = self._frames, self._models
         models.keeps_calls = window["keeps_calls"]
         watchdog = idleness.IdleWatchdog(models, window["patience"], self._sandbox.reminder)
@@ -172,9 +182,12 @@ class ProgramRunner(WorkRunner):
         files, notes = source_files.describe_source_files(self._program, self._sandbox.folder)
         reply["facts"].update({**versions, **fingerprint.process_facts(), **files})
         if self._job["gpu"] and self.gpu is None:
-            notes.append("It is given a GPU, and none of its models ran on CUDA.")
+            notes.append("The program was given a GPU, but none of its models ran on CUDA.")
         if self._models.is_asynchronous:
-            notes.append("It infers asynchronously, so a model's time may show between models.")
+            notes.append(
+                "The program runs inferences asynchronously, so a model's time may be "
+                "counted as time between models."
+            )
         command_digest = short_digest([self._program["target"], self._program["arguments"]])
         return {**reply, "loaded": loaded, "notes": notes, "witnesses": {"program": command_digest}}
 

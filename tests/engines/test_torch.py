@@ -93,7 +93,7 @@ environments:
     )
     assert shape.startswith("model: net.pt") and "float32 [1, 5, 8, 8]: check `inputs`" in shape
     assert "to have 3 channels" in shape and "broken() returns int" in result
-    assert script.startswith("model: train.py, line 2: it exited (give --data)")
+    assert script.startswith("model: train.py, line 2: the file exited (give --data)")
     assert raises == "model: raises.py:build, line 2: ValueError: no config."
     assert "without CUDA" in gpu or "no usable GPU" in gpu
 

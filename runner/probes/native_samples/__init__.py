@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class NativeSampleProbeRunner(ProbeRunner):
+    """The probe that samples native code. Its steps are `sample` and then `locate`."""
+
     def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> WorkerReplies:
         if request["step"] != "sample":
             return ask_workers(None)

@@ -1,4 +1,4 @@
-"""What lies at addresses of this process: the file, the exported symbol, and the code."""
+"""Finds the file, the exported symbol and the machine code at addresses of this process."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import platform
 from ... import system
 from ...protocol import CodeLocation, CodeLocationsReply
 
-# Enough to follow a short loop's branch back to its start.
+# This is enough code to follow a short loop's branch back to the start of the loop.
 _BYTES_BEFORE, _BYTES_AFTER = 128, 96
 
 
@@ -61,7 +61,7 @@ def locate_addresses(addresses: list[int]) -> CodeLocationsReply:
             start, end, file = mappings[bisect.bisect(starts, address) - 1]
             before, code = min(_BYTES_BEFORE, address - start), b""
             if not start <= address < end:
-                # Generated code that has been freed since.
+                # The address was in generated code that has since been freed.
                 locations.append({"file": "", "symbol": "", "code": "", "before": 0})
                 continue
             with contextlib.suppress(OSError, OverflowError):

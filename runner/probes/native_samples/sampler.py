@@ -1,4 +1,7 @@
-"""Finds where a worker's threads are, by stopping it. A parent needs no privilege for that."""
+"""Samples the addresses that a worker's threads execute, by pausing the worker and reading /proc.
+
+The sampler runs in the supervisor, because a parent process needs no privilege for this.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,10 @@ from ...protocol import AddressSamples
 _MEAN_INTERVAL_SECONDS = 0.0006
 _POLL_SECONDS = 0.00003
 _MAX_POLLS = 200
-# A slow inference is sampled ever more thinly.
+# The sampling rate falls as the stops add up, which limits the samples of a slow inference.
 _STOPS_TO_HALF_RATE = 200
-# Every stop wakes the sleeping threads too, which then look busy for a moment.
+# Every stop also wakes the sleeping threads, which then look busy for a moment. A thread counts
+# only if it has used this much CPU time since its last sample.
 _MIN_WORK_NS = 100_000
 
 
@@ -36,7 +40,7 @@ def _cpu_ns(process: int, thread: str) -> int | None:
 
 
 def _position(process: int, thread: str) -> tuple[int, int] | None:
-    """Its address and system call, once it has stopped."""
+    """Waits for the thread to stop, and returns its address and system call number."""
     for _ in range(_MAX_POLLS):
         words = system.read_text(f"/proc/{process}/task/{thread}/syscall").split()
         if words != ["running"]:
@@ -47,12 +51,12 @@ def _position(process: int, thread: str) -> tuple[int, int] | None:
 
 def _unavailable_reason(process: int) -> str | None:
     if sys.platform != "linux":
-        return "it needs Linux"
+        return "sampling needs Linux"
     try:
         with open(f"/proc/{process}/syscall") as file:
             file.read()
     except PermissionError:
-        return "this system lets no process look into its child (kernel.yama.ptrace_scope)"
+        return "this system does not let a process inspect its child (kernel.yama.ptrace_scope)"
     except OSError:
         return "this kernel has no /proc/PID/syscall, as under gVisor"
     return None
@@ -64,7 +68,7 @@ def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Even
         0,
         {thread: _cpu_ns(process, thread) for thread in system.thread_ids(process)},
     )
-    # At random, so that no rhythm of the work's can hide a part of it.
+    # The intervals are random, so that the samples cannot keep missing one part of periodic work.
     while not done.wait(
         random.uniform(0.5, 1.5) * _MEAN_INTERVAL_SECONDS * (1 + stops / _STOPS_TO_HALF_RATE)
     ):
@@ -85,7 +89,7 @@ def _sample(process: int, counts: Counter[tuple[int, int]], done: threading.Even
 
 @contextlib.contextmanager
 def sample_addresses(process: int, samples: AddressSamples) -> Iterator[None]:
-    """Fills `stops` as the block ends."""
+    """Samples the process during the `with` block, and fills in `samples` when the block ends."""
     samples["fault"] = _unavailable_reason(process)
     if samples["fault"]:
         yield
