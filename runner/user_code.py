@@ -31,8 +31,8 @@ def report_errors_as(location: str, advice: str = "") -> Iterator[None]:
     except SystemExit as error:
         raise RunnerError(
             f"{location}{_line_suffix(location, error)}: the file exited ({error.code}). The "
-            "file gets no command line, so "
-            'put the code that reads arguments under `if __name__ == "__main__":`.'
+            "file gets no command line, so put the code that reads arguments under "
+            '`if __name__ == "__main__":`.'
         ) from error
     except Exception as error:
         traceback.print_exc()

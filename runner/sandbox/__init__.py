@@ -34,9 +34,8 @@ def enter(request: SandboxRequest, in_container: bool) -> Sandbox:
     reason = _UNAVAILABLE_REASONS.get(sys.platform, "matrix has no sandbox for this system")
     raise RunnerError(
         f"the {request.setting} was not started, because {reason}. The {request.setting} "
-        "would run many times with "
-        "your real files and network. Use a container, or accept the risk with both "
-        f"{request.flag('writes')} and {request.flag('network')}."
+        "would run many times with your real files and network. Use a container, or accept the "
+        f"risk with both {request.flag('writes')} and {request.flag('network')}."
     )
 
 

@@ -77,8 +77,7 @@ class Sandbox:
         if not request.allow_writes and any(cause.errno in _WRITE_ERRORS for cause in causes):
             return (
                 f"The sandbox does not support this write. To let the {request.setting} "
-                "change your real files in every "
-                f"launch, add {request.flag('writes')}."
+                f"change your real files in every launch, add {request.flag('writes')}."
             )
         return None
 
