@@ -1,7 +1,7 @@
-"""Whether luck that repeats in every launch can tell an environment from itself.
+"""Checks whether a chance effect that repeats in every launch can produce a false verdict.
 
-Each candidate is the baseline with one accident that should not matter. --python is the Python of
-another release of matrix, to see what that says.
+Each candidate is the baseline with one change that should not matter. --python names a Python with
+another release of matrix, to get that release's verdicts.
 """
 
 import sys

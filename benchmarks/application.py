@@ -1,10 +1,13 @@
-"""`matrix why` on applications that we did not write: RapidOCR and deface, from the package index.
+"""Runs `matrix why` on two third-party applications, RapidOCR and deface.
 
-Each is taken from a virtualenv and a compose file with harmless differences to one planted cause.
-deface has the package, since no release of onnxruntime that we tried slows RapidOCR much.
-Each case is also timed by the program's own clock, under plain `docker run` against the virtualenv.
-`batch` moves its inputs and appends to a log, which must be as they were afterwards.
-`overhead` holds a frame's time under matrix against that clock. --folder keeps the project.
+Each case compares a virtualenv with a compose file. The two have harmless differences and one
+planted cause. The case with a slow package uses deface, since none of the tested onnxruntime
+releases slows RapidOCR much. Each case is also timed by the program's own clock, under plain
+`docker run` and in the virtualenv.
+
+In the case `batch`, the program moves its inputs and appends to a log, and those files must be
+unchanged afterwards. `overhead` compares a frame's time under matrix with the program's own clock.
+--folder keeps the project.
 """
 
 import json
@@ -94,7 +97,7 @@ services:
     volumes: ["./data:/app/data"]
     {limit}
 """
-# What is planted, and the setting that must be named.
+# The planted cause of each case, and the setting that matrix must name.
 CASES: dict[str, tuple[dict[str, str], list[str]]] = {
     "variable": ({"variable": "ENV MALLOC_MMAP_THRESHOLD_=16384"}, ["env.MALLOC_MMAP_THRESHOLD_"]),
     "limit": ({"limit": "cpus: 1"}, ["cpus"]),
@@ -197,9 +200,9 @@ def why(folder: Path, case: str) -> None:
 
 
 def overhead(folder: Path, pairs: int) -> None:
-    """One launch under matrix and one run alone, in a random order, over as many frames.
+    """Times pairs of one launch under matrix and one plain run, in a random order.
 
-    Both keep to one core, where the noise is less.
+    Both runs have the same number of frames, and are pinned to one core to reduce the noise.
     """
     from matrix.measure.options import MeasureOptions
     from matrix.measure.session import build_and_measure, prepare

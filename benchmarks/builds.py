@@ -1,6 +1,7 @@
-"""Twelve wheel environments built cold, against a plain pip Dockerfile for each.
+"""Times cold builds of twelve wheel environments, against a plain pip Dockerfile for each.
 
-Both sides stand on a new layer over the base image, so nothing that they build is cached.
+Both kinds of build start from a new layer over the base image, so nothing that they build is
+cached.
 """
 
 import io
@@ -33,7 +34,7 @@ def build(client: Any, dockerfile: str, **more: Any) -> str:
 def main() -> None:
     options(__doc__)
     client, base = default_daemon().client, f"cold:{uuid.uuid4().hex[:8]}"
-    # Plain pip needs to be told what matrix finds by itself.
+    # Plain pip must be given the index settings that matrix finds by itself.
     reach = "".join(
         f"ENV {k}={v!r}\n" for k, v in network.installer_variables().items() if k.startswith("PIP_")
     )

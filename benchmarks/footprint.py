@@ -1,4 +1,4 @@
-"""What one `matrix` command costs in CPU time and memory."""
+"""Measures the CPU time and the memory of one `matrix` command."""
 
 import contextlib
 import subprocess
@@ -17,10 +17,10 @@ _EVERY_SECONDS = 0.05
 class Footprint:
     code: int
     printed: str
-    # Of matrix's own process.
+    # The next two fields cover only the matrix process.
     cpu_seconds: float
     peak_mb: float
-    # The largest peak of any process under it: a supervisor or a worker.
+    # The largest peak of any descendant, which is a supervisor or a worker.
     peak_below_mb: float
 
 
@@ -30,7 +30,10 @@ def _peak_mb(pid: int) -> float:
 
 
 def footprint(folder: Path, *arguments: str) -> Footprint:
-    """Linux only. The kernel keeps each peak, so only a process's last moment can be missed."""
+    """Runs the command and polls its processes, on Linux only.
+
+    The kernel records each peak, so polling can miss only the last moment of a process.
+    """
     cpu = own = below = 0.0
     with tempfile.TemporaryFile("w+") as output:
         command = [sys.executable, "-m", "matrix", *arguments]

@@ -1,4 +1,4 @@
-"""What the benchmarks share: a scratch folder, the real command, and binomial intervals."""
+"""Provides the benchmarks with a scratch folder, the real command, and binomial intervals."""
 
 import argparse
 import contextlib
@@ -16,7 +16,7 @@ from typing import Any
 
 from scipy import stats
 
-# The peers run in this Python, so the containers get the same release.
+# pyperf and hyperfine use this Python, so the containers get the same onnxruntime release.
 RUNTIME = metadata.version("onnxruntime")
 THREADS = {"one thread": {"threads": 1}, "default threads": {}}
 
@@ -81,7 +81,11 @@ def _beside(processes: list[tuple[float, ...]]) -> Iterator[None]:
 
 
 def noise(kind: str) -> contextlib.AbstractContextManager[None]:
-    """`bursts` outlast a round. `flicker` takes a millisecond here and there from every core."""
+    """Returns a context that adds background load.
+
+    Each load of `bursts` lasts longer than a round. `flicker` often takes about a millisecond from
+    every core.
+    """
     kinds: dict[str, list[tuple[float, ...]]] = {
         "none": [],
         "bursts": [(0.1, 0.3)] * 2,

@@ -1,7 +1,8 @@
-"""Time to a verdict, against an earlier release of matrix, the two run in turns.
+"""Compares the time to a verdict with an earlier release of matrix. The releases take turns.
 
---python is a Python in which that release is installed. Without it, --commit is installed from this
-checkout. Each time is from start to exit, with the images cached. --only picks cases by a word.
+--python names a Python in which the earlier release is installed. Without --python, --commit is
+installed from this checkout. Each time is from start to exit, with the images cached. --only
+selects cases by a word.
 """
 
 import statistics
@@ -43,7 +44,7 @@ class Case:
     b: dict[str, Any]
     command: tuple[str, ...] = ("run",)
     noise: str = "none"
-    # The checkout is also run with these.
+    # The checkout is run a second time with these flags.
     flags: tuple[str, ...] = ()
 
 

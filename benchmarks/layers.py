@@ -1,6 +1,6 @@
-"""How often the one slowed layer among 100 is ranked first, at the first look.
+"""Counts how often the one slow layer among 100 is ranked first, at the first interim analysis.
 
-The layer has a 7x7 kernel where the others have 3x3, which costs the model about 4%.
+The slow layer has a 7x7 kernel where the others have 3x3, which slows the model by about 4%.
 """
 
 import random

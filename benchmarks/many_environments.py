@@ -1,6 +1,6 @@
-"""100 real environments against 10, through report, bundle and diff.
+"""Measures `report`, `bundle` and `diff` on runs of 100 and of 10 real environments.
 
-    python -m benchmarks.many_environments [DIR]
+Usage: python -m benchmarks.many_environments [DIR]
 
 The runs take several minutes, and are kept in DIR for the next time.
 """

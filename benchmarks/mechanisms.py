@@ -1,8 +1,8 @@
-"""Whether the mechanism that a run names is the one that was planted.
+"""Checks whether a run names the mechanism that was planted.
 
-`planted` makes real slowdowns whose mechanism is known. `other` makes gaps of another cause, and
-`harmless` differences that make none. `cost` runs one gap with and without counters and sampling.
---only takes a pattern of case names.
+`planted` makes real slowdowns with a known mechanism. `other` makes gaps with another cause, and
+`harmless` makes differences that cause no gap. `cost` times one run with and without counters and
+sampling. --only takes a pattern of case names.
 """
 
 import re
@@ -52,7 +52,7 @@ NO_AVX = "AVX512_SKX,AVX512_COMMON,AVX_512F,AVX2,FMA3,FP16,AVX"
 
 @dataclass(frozen=True)
 class Case:
-    # The kinds that are true of it.
+    # The kinds of mechanism that are correct for this case.
     kinds: str
     engine: str
     slow: Settings
@@ -84,7 +84,7 @@ PLANTED = {
     ),
     "reads": Case("system_calls", "opencv", {"setup": "reads.py"}),
     "no AVX": Case("vector_width", "opencv", {"env.OPENCV_CPU_DISABLE": NO_AVX}),
-    # Both are true: the kernels that it falls back to are the narrower ones.
+    # Both kinds are correct: the runtime falls back to other kernels, with narrower vectors.
     "SSE kernels": Case("kernel vector_width", "openvino", {"env.ONEDNN_MAX_CPU_ISA": "SSE41"}),
     "LRN": Case(
         "library",
@@ -171,7 +171,7 @@ def _harmless(folder: Path, launchers: list[str], runs: int) -> Iterator[bool]:
 
 
 def _cost(folder: Path, launcher: str, without: str, repeats: int) -> None:
-    """`without` is a Python with a release of matrix that names no mechanisms."""
+    """Times runs against `without`, a Python whose release of matrix names no mechanisms."""
     case = PLANTED["LRN"]
     seconds: dict[str, list[float]] = {without: [], sys.executable: []}
     for number in range(repeats):

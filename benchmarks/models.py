@@ -1,4 +1,4 @@
-"""Known slowdowns made of real work: more layers, a wider layer, or a rarely taken branch."""
+"""Builds models with a known slowdown: more layers, a wider layer, or a rarely taken branch."""
 
 import functools
 import math
@@ -27,7 +27,7 @@ def _layers(graph: GraphBuilder, count: int, wide: int | None = None) -> str:
     tensor = "images"
     for number in range(count):
         size = 7 if number == wide else 3
-        # A gain that keeps the values away from zero, where denormals would be slow.
+        # This gain keeps the values away from zero, where denormal numbers would be slow.
         tensor = graph.conv(tensor, (CHANNELS, CHANNELS), size, name=f"conv{number}", gain=0.5**0.5)
     return tensor
 
@@ -43,7 +43,7 @@ def _seconds(count: int, shape: list[int]) -> float:
 
 @functools.cache
 def sized(count: int, wanted: float = INFERENCE_SECONDS) -> list[int]:
-    """The input shape at which `count` layers take `wanted` seconds on one core here."""
+    """Returns the input shape at which `count` layers take `wanted` seconds on one core."""
     side = 32
     for _ in range(3):
         seconds = _seconds(count, [1, CHANNELS, side, side])
@@ -58,7 +58,7 @@ def chain(
     like: int = LAYERS,
     seconds: float = INFERENCE_SECONDS,
 ) -> str:
-    """Its input is sized for `like` layers, so that one layer more is more work."""
+    """Saves a model whose input is sized for `like` layers, so an extra layer is extra work."""
     graph = GraphBuilder()
     _layers(graph, count, wide)
     return save(graph, path, sized(like, seconds))
@@ -67,9 +67,11 @@ def chain(
 def branching(
     path: Path, count: int = LAYERS, stalls: bool = False, seconds: float = INFERENCE_SECONDS
 ) -> str:
-    """With `stalls`, one inference in STALL_EVERY runs enough layers more to cost 5% in all.
+    """Saves a model with a rarely taken branch.
 
-    Without, the branch is never taken, so that deciding on it costs both sides the same.
+    With `stalls`, one inference in STALL_EVERY runs extra layers, which add 5% to the total time.
+    Without `stalls`, the branch is never taken, so that the branch's condition costs both models
+    the same.
     """
     shape = sized(LAYERS, seconds)
     extra = GraphBuilder()
@@ -97,7 +99,7 @@ def branching(
 
 
 def heavy(path: Path, megabytes: int) -> str:
-    """Matrix products with 16 MiB of weights each."""
+    """Saves a model of matrix products, each with 16 MiB of weights."""
     graph, tensor, width = GraphBuilder(), "images", 2048
     for number in range(megabytes // 16):
         weights = np.full((width, width), (1 + number / 1000) / width, np.float32)

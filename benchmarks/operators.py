@@ -1,4 +1,4 @@
-"""Single operators and small models, which are the most exposed to an accident of the worker."""
+"""Builds single operators and small models, where chance effects in a worker matter most."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -72,7 +72,7 @@ def _model(shape: tuple[int, ...], steps: list[Step]) -> onnx.ModelProto:
 
 
 def saved(folder: Path, names: list[str]) -> Iterator[tuple[Path, tuple[int, ...]]]:
-    """Each model's file and the shape of its input."""
+    """Saves each model, and yields its file and the shape of its input."""
     for name in names or MODELS:
         onnx.save(_model(*MODELS[name]), folder / f"{name}.onnx")
         yield folder / f"{name}.onnx", MODELS[name][0]

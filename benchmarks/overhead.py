@@ -1,6 +1,7 @@
-"""The latency that matrix reports, against a bare loop in the same Python.
+"""Compares the latency that matrix reports with a bare loop in the same Python.
 
-The two take turns on one core, since the machine drifts by far more than the 1% in question.
+matrix and the loop take turns on one core, since the machine drifts by far more than the 1% that is
+being tested.
 """
 
 import contextlib
@@ -41,7 +42,7 @@ LOOP_MS = 30
 def launch(
     resident: Work, target: LaunchTarget, model: str, core: int
 ) -> list[tuple[float, float]]:
-    """For each round, the bare loop's nanoseconds and matrix's."""
+    """Returns the nanoseconds of the bare loop and of matrix, for each round."""
     resident.spawn(core)
     resident.await_spawn()
     start, chance, rounds = WorkerStart.model_validate(resident.load()[0]), random.Random(core), []

@@ -1,8 +1,8 @@
-"""Time to a verdict, and the width of the interval, beside pyperf and hyperfine.
+"""Compares matrix with pyperf and hyperfine on time to a verdict and confidence interval width.
 
-matrix runs two cached environments and is timed from start to exit. pyperf runs each side with its
-defaults. Then both peers get the time that matrix took, and a 95% interval is drawn from their
-process means. Needs hyperfine on PATH.
+matrix runs two cached environments and is timed from start to exit. pyperf measures each
+environment with its defaults. Then both tools get the time that matrix took, and a 95% confidence
+interval is computed from their process means. hyperfine must be on PATH.
 """
 
 import functools
@@ -27,7 +27,7 @@ options = onnxruntime.SessionOptions(); options.intra_op_num_threads = {threads}
 session = onnxruntime.InferenceSession({model!r}, options)
 feed = dict(images=numpy.random.rand(*session.get_inputs()[0].shape).astype('f'))"""
 INFER = "session.run(None, feed)"
-# Enough that start-up does not hide the gap from a tool that times whole processes.
+# Enough inferences that start-up does not hide the gap from a tool that times whole processes.
 HYPERFINE_INFERENCES = 100
 
 
@@ -42,7 +42,7 @@ def pyperf(folder: Path, setup: str, processes: int = 20) -> list[float]:
 
 @functools.cache
 def _process_seconds(script: Path, _: str) -> float:
-    """Once for each set-up, so that it comes out of nobody's time."""
+    """Times one process, once for each set-up, so that no tool is charged for this time."""
     began = time.perf_counter()
     subprocess.run([sys.executable, script], check=True)
     return time.perf_counter() - began
@@ -71,7 +71,11 @@ def _half_width(comparison: dict[str, Any]) -> float:
 
 
 def _at_peers_level(comparison: dict[str, Any]) -> float:
-    """matrix shares its 5% among four looks. The peers get one look, and all of it."""
+    """Returns the half-width of matrix's confidence interval at the other tools' level.
+
+    matrix divides its 5% error rate among four interim analyses. The other tools use the whole 5%
+    in one analysis.
+    """
     degrees = comparison["launches"] - 1
     shared = t_quantile(degrees, Thresholds(0.03).alpha)
     return _half_width(comparison) * t_quantile(degrees, ALPHA) / shared
@@ -107,7 +111,7 @@ def compare(folder: Path, settings: dict[str, int], repeats: int) -> None:
     matrix(folder, "build", specs[0])
     time_matrix(folder, specs[0], "identical", repeats)
     seconds = time_matrix(folder, specs[1], "21 layers for 20", repeats)
-    # The defaults run 20 processes and one that calibrates.
+    # By default, pyperf runs 20 processes and one more for calibration.
     processes = max(2, round(21 * seconds / default) - 1)
     peers: dict[str, Callable[[str], list[float]]] = {
         "pyperf": functools.partial(pyperf, folder, processes=processes),

@@ -1,7 +1,7 @@
-"""Verdicts beside a plain script that owes nothing to matrix, on small models and real releases.
+"""Compares matrix's verdicts with an independent timing script, on small models and real releases.
 
-Each pair of releases is installed in two virtualenvs. The script alternates fresh processes of the
-two, three times each, and takes turns between them. --only names models, and --pairs engines.
+Each pair of releases is installed in two virtualenvs. The script starts three fresh processes in
+each virtualenv, and the two virtualenvs take turns. --only names models, and --pairs names engines.
 """
 
 import itertools
@@ -75,7 +75,7 @@ def plain_ratio(
 
 
 def lean(interval: ConfidenceInterval) -> str:
-    """By the estimate alone, so that a noisy script still contradicts."""
+    """Returns a verdict from the estimate alone, so that a noisy script can still disagree."""
     if abs(interval.centre) <= BOUND:
         return "same"
     return "slower" if interval.centre > 0 else "faster"

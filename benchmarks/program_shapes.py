@@ -1,8 +1,9 @@
-"""Small onnxruntime programs of many shapes, each with a fast and a slow side and its own clock.
+"""Defines small onnxruntime programs of many structures, each with a fast and a slow variant.
 
-Each opens model.onnx in its working folder. The model's input "x" is float32 [N, 8, 64, 64], and
-the counts here suit a model that takes about 1 ms for N=1. The last line that a program prints is
-{"loop": seconds of all its work after the model is loaded, "frames": items that it processed}.
+Each program opens model.onnx in its working folder, and times itself. The model's input "x" is
+float32 [N, 8, 64, 64], and the counts here suit a model that takes about 1 ms for N=1. The last
+line that a program prints is {"loop": SECONDS, "frames": ITEMS}, with the time of all work after
+the model is loaded, and the number of items processed.
 """
 
 import re
@@ -14,7 +15,7 @@ from textwrap import dedent, indent
 class Shape:
     # The whole text of app.py.
     script: str
-    # The variables of each side.
+    # The environment variables of the fast and of the slow variant.
     fast: dict[str, str]
     slow: dict[str, str]
 
@@ -81,7 +82,10 @@ _MODULES = (
 
 
 def _shape(main: str, above: str = "", **sides: tuple[float, float]) -> Shape:
-    """`main` returns the count of items. Each of `sides` is a variable's fast and slow value."""
+    """Builds a program from the body of `main`, which returns the number of items.
+
+    Each entry of `sides` is an environment variable with its fast and its slow value.
+    """
     function = "def main():\n" + indent(dedent(main).strip(), "    ")
     epilogue = _EPILOGUE + (_REPORTS_AT_EXIT if "atexit" in main else _REPORTS_AT_ONCE)
     parts = (_PROLOGUE.strip(), dedent(above).strip(), function, epilogue)
@@ -92,7 +96,7 @@ def _shape(main: str, above: str = "", **sides: tuple[float, float]) -> Shape:
 
 
 def _each_frame(count: int, after: str, **sides: tuple[float, float]) -> Shape:
-    """A plain loop, with one statement after each inference."""
+    """Builds a plain loop that runs the statement `after` after each inference."""
     return _shape(
         f"""
         for number in range({count}):
@@ -106,7 +110,7 @@ def _each_frame(count: int, after: str, **sides: tuple[float, float]) -> Shape:
 
 
 def _reader(count: int, size: int, work_ms: float, read_ms: tuple[float, float]) -> Shape:
-    """A thread feeds a queue. One of size 0 is unbounded."""
+    """Builds a program in which a thread fills a queue. A `size` of 0 means unbounded."""
     return _shape(
         f"""
         inbox = queue.Queue({size})
@@ -127,7 +131,10 @@ def _reader(count: int, size: int, work_ms: float, read_ms: tuple[float, float])
 
 
 def _writer(size: int) -> Shape:
-    """A thread takes the results. An unbounded queue leaves it a backlog at the end."""
+    """Builds a program in which a thread consumes the results.
+
+    An unbounded queue leaves that thread with a backlog at the end.
+    """
     return _shape(
         f"""
         outbox = queue.Queue({size})
@@ -431,7 +438,7 @@ SHAPES: dict[str, Shape] = {
         """,
         WORK_MS=(0.5, 3),
     ),
-    # Its first frames are slower on the slow side, and its whole run is faster.
+    # The slow variant has slower first frames, but its whole run is faster.
     "cache_that_pays_back": _each_frame(
         200,
         'compute((2.5 if number < 20 else 0.3) if setting("CACHE") else 1.7)',

@@ -1,7 +1,8 @@
-"""Verdicts on programs of many shapes, against each program's own clock.
+"""Compares the verdicts on programs of many structures with each program's own clock.
 
-`shapes` runs matrix on every shape. Plain runs before and after it are the stopwatch.
-`identical` compares shapes with themselves. `budget` gives frames of 3 s a budget of 30 s.
+`shapes` runs matrix on every program, with plain runs before and after as the reference.
+`identical` compares programs with themselves. `budget` gives a budget of 30 s to a program whose
+frames take 3 s.
 """
 
 import itertools
@@ -31,7 +32,7 @@ while True:
 
 @dataclass(frozen=True)
 class Stopwatch:
-    """Log ratios of plain runs: by the program's clock for each item, and from start to exit."""
+    """The log ratios of plain runs, per item by the program's clock and from start to exit."""
 
     loop: list[float]
     process: list[float]

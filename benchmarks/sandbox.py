@@ -1,7 +1,7 @@
-"""How far the sandbox moves a program's time: the same program confined, against itself unconfined.
+"""Measures how much the sandbox changes a program's time, against the same program unconfined.
 
-A verdict between two confined sides moves by less, since both bear this cost. Both programs keep to
-one core, and start and stop every few frames side by side, so that the machine's drift cancels.
+A comparison of two confined environments changes less, since both pay this cost. Both programs are
+pinned to one core and take turns every few frames, so that the machine's drift cancels out.
 """
 
 import contextlib

@@ -1,7 +1,8 @@
-"""Time and memory for 100 environments against 10, and for a 1 GB model against 100 MB.
+"""Compares time and memory for 100 and 10 environments, and for a 1 GB and a 100 MB model.
 
-The memory is the peak of the matrix process. The disk is the most that the daemon's file system
-grew by during the run, where any copy of the model would show. Every run stops at its first look.
+The memory is the peak of the matrix process. The disk figure is the largest growth of the daemon's
+file system during the run, which would show any copy of the model. Every run stops at its first
+interim analysis.
 """
 
 import shutil
@@ -21,7 +22,7 @@ MIB = 2**20
 
 
 def resident_bytes() -> int:
-    # Not wait4's peak, which a child inherits from this process.
+    # The peak from wait4 is not used, because a child inherits that peak from this process.
     try:
         return sum(child.memory_info().rss for child in psutil.Process().children())
     except psutil.NoSuchProcess:
@@ -44,7 +45,7 @@ def measure(folder: Path, model: Path, count: int) -> None:
         f"{running.result().seconds:.0f} s, memory {memory // MIB} MiB, disk {disk // MIB} MiB",
         flush=True,
     )
-    # So that the next run sends its model afresh.
+    # Remove the model's volume, so that the next run has to send the model again.
     for volume in client.volumes.list(filters={"name": file_set_of(model).digest}):
         volume.remove()
 

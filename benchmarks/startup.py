@@ -1,4 +1,4 @@
-"""The time of --help, of planning 1,000 environments, and of refusing bad input. Best of five."""
+"""Times --help, planning 1,000 environments, and refusing bad input, as the best of five runs."""
 
 import json
 import subprocess

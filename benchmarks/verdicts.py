@@ -1,9 +1,11 @@
-"""How often the verdicts are right, on real timings.
+"""Counts how often the verdicts are right, on real timings.
 
-Each trial is a run of its own under the real schedule, with fresh workers and no layer pass, and
-shares nothing with another. --cases gives the number of trials of each case. --ms is the time of an
-inference, and --noise none, bursts or flicker. With --log, trials are added to that file and those
-in it count, so a series can be resumed, or shared by processes with a core and a MATRIX_LOCK each.
+Each trial is an independent run under the real schedule, with fresh workers and no layer profiling.
+--cases gives the number of trials of each case. --ms is the time of one inference, and --noise is
+none, bursts or flicker.
+
+With --log, new trials are added to that file, and the trials already in the file count too. A
+series can therefore be resumed, or shared by processes that each have a core and a MATRIX_LOCK.
 """
 
 import contextlib
@@ -25,8 +27,8 @@ from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
 
 GATE = "gate"
-# The layers of each case's candidate. One more than the baseline's 20 is 5%, and twice the gate's
-# tolerance.
+# The number of layers in each case's candidate. One layer more than the baseline's 20 adds 5%,
+# which is twice the gate's tolerance.
 LAYERS = {"identical": 20, "more": 21, "stalls": 20, GATE: 21}
 GATE_TOLERANCE = "2.5%"
 

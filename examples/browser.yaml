@@ -1,4 +1,4 @@
-# What WebAssembly costs, and what its threads win back.
+# How much slower is WebAssembly, and how much of that time do its threads recover?
 model: builtin:detector
 matrix:
   threads: [1, 2]

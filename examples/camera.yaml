@@ -1,4 +1,4 @@
-# At a camera's pace, what do onnxruntime's spinning threads cost while they wait for a frame?
+# At a camera's frame rate, how much CPU time do onnxruntime's spinning threads use between frames?
 model: builtin:detector
 threads: 2
 pace: 30fps

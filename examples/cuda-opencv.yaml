@@ -1,5 +1,5 @@
-# Two CUDA versions against two sets of OpenCV build flags, so four compiles of OpenCV.
-# Needs an NVIDIA GPU to run; `matrix plan` and `matrix build` do not. Put your own model here.
+# Compares two CUDA versions with two sets of OpenCV build flags, so OpenCV is compiled four times.
+# The run needs an NVIDIA GPU; `matrix plan` and `matrix build` do not. Set `model` to your model.
 model: builtin:detector
 engine: opencv
 device: cuda

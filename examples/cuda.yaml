@@ -1,6 +1,6 @@
 # Is it safe to upgrade onnxruntime, and then CUDA? Everything comes from wheels, so nothing is
-# compiled. Needs an NVIDIA GPU to run; `matrix plan` and `matrix build` do not.
-model: builtin:detector   # put your own model here
+# compiled. The run needs an NVIDIA GPU; `matrix plan` and `matrix build` do not.
+model: builtin:detector   # replace with your model
 device: cuda
 cuda.from: wheels
 environments:

@@ -1,4 +1,5 @@
-# Joules for each inference. It needs RAPL, which usually means root and no virtual machine.
+# Measures the joules of each inference. The run needs RAPL, the CPU's energy counters, which
+# usually means running as root and outside a virtual machine.
 model: builtin:detector
 energy: true
 matrix:

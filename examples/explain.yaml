@@ -1,4 +1,5 @@
-# Twelve differences, of which one matters: matrix explain examples/explain.yaml fast slow
+# The environments have twelve differences, and only one difference matters. To find it, run:
+#   matrix explain examples/explain.yaml fast slow
 model: builtin:focus
 opencv: 4.6.0
 threads: 1

@@ -1,4 +1,4 @@
-# Which operators each runtime fuses when it is allowed to.
+# Which operators does each runtime fuse when all graph optimisations are on?
 model: hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 threads: 1
 precision: fp32

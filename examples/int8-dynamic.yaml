@@ -1,4 +1,5 @@
-# Dynamic quantisation needs no calibration. A scale for each channel loses less than one for all.
+# Dynamic quantisation needs no calibration. A scale for each channel loses less accuracy than
+# one scale for the whole tensor.
 model: hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 threads: 1
 environments:

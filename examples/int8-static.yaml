@@ -1,5 +1,6 @@
-# What INT8 buys and costs. For a trained model, calibrate on real inputs: `calibration: photos/`.
-# The built-in one has random weights, and loses many of its boxes. The report shows that.
+# How much faster is INT8, and how much accuracy is lost? For a trained model, calibrate on real
+# inputs with `calibration: photos/`.
+# The built-in model has random weights and loses many of its boxes, as the report shows.
 model: builtin:detector
 threads: 1
 environments:

@@ -1,4 +1,4 @@
-# A vendor's execution provider, with a compile step whose artifacts the timed launches read.
+# Uses a vendor's execution provider. A compile step writes artifacts that the timed launches read.
 model: builtin:detector
 onnxruntime.variant: openvino
 environments:

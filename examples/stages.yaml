@@ -1,4 +1,5 @@
-# From a JPEG to boxes. Without `inputs: photo.jpg`, a generated 1080p JPEG is used.
+# Times each stage from a JPEG to boxes.
+# Without `inputs: photo.jpg`, a generated 1080p JPEG is used.
 model: builtin:detector
 stages: yolo
 threads: 1

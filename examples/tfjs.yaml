@@ -1,4 +1,4 @@
-# A TensorFlow.js graph model on two backends. Put your own model.json in place of this tiny one.
+# Compares a TensorFlow.js graph model on two backends. Replace the tiny model with your model.json.
 model: tfjs/model.json
 tfjs: 4.22.0
 matrix:

@@ -1,4 +1,4 @@
-# Is an exported model slower than the PyTorch that it came from?
+# Is an exported model slower than the original PyTorch model?
 # To use a PyTorch that is already installed, add `launcher: host` and its `interpreter`.
 threads: 1
 environments:

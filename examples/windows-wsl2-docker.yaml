@@ -1,5 +1,5 @@
-# The same packages on Windows, in WSL2 and in Docker Desktop, in one paired run. Start it on
-# Windows, after `matrix doctor`, and put your own model here.
+# Compares the same packages on Windows, in WSL2 and in Docker Desktop, in one run. Set `model` to
+# your model, and start the run on Windows after `matrix doctor`.
 model: builtin:detector
 opencv: 4.10.0.84
 threads: 1

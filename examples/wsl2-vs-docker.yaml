@@ -1,5 +1,5 @@
-# The set-up of opencv/opencv#23223: YOLOv5 at 25 FPS in WSL2 and 15 FPS in Docker. Run it inside
-# WSL2, with a Python whose OpenCV has CUDA, and put your own model here.
+# Recreates opencv/opencv#23223, where YOLOv5 ran at 25 FPS in WSL2 and at 15 FPS in Docker. Set
+# `model` to your model, and run the spec inside WSL2 with a Python whose OpenCV has CUDA.
 model: builtin:detector
 engine: opencv
 device: cuda
@@ -13,6 +13,6 @@ opencv:
 environments:
   wsl2: {launcher: host, interpreter: python3}
   docker: {launcher: docker}
-  # The mitigation that older Dockers switch on, and that slows Slice layers. If `docker` is as
-  # slow as this, and `ssbd` is under Differs, that is the cause.
+  # SSBD is a CPU mitigation that older Docker releases switch on, and it slows Slice layers. If
+  # `docker` is as slow as `wsl2-ssbd`, and `ssbd` is listed under Differs, SSBD is the cause.
   wsl2-ssbd: {launcher: host, interpreter: python3, ssbd: true}
