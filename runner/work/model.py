@@ -138,7 +138,7 @@ class ModelRunner(BlockRunner):
         self._self_timed = first_engine if isinstance(first_engine, SelfTimedEngine) else None
         self._resident_bytes = (self._self_timed or system).resident_bytes
         self._all_steps = [self._steps(*pair) for pair in zip(self._engines, self._feeds)]
-        with self._pipeline.explaining() if self._pipeline else contextlib.nullcontext():
+        with self._pipeline.explain_errors() if self._pipeline else contextlib.nullcontext():
             first_passes = [[timing.timed_ms(step) for step in steps] for steps in self._all_steps]
         self._heap.disable_trimming()
         cycles = [self._warm_up(steps) for steps in self._all_steps]

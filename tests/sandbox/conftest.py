@@ -19,7 +19,7 @@ import os, sys
 sys.path.insert(0, {root!r})
 from runner.sandbox import seccomp, syscalls
 syscalls.call_libc("prctl", 38, 1, 0, 0, 0)
-seccomp._install(seccomp._for_call(444, seccomp._result(38)))
+seccomp._install(seccomp._for_call(444, seccomp._return_errno(38)))
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 # Root without the right to mount, who must use a user namespace like any other user.
