@@ -13,12 +13,12 @@ class MatrixAxis:
 
 def find_axes(environments: list[dict[str, str]]) -> list[MatrixAxis]:
     """Settings that always change together are one axis."""
-    together: dict[tuple[int, ...], list[str]] = {}
+    keys_by_positions: dict[tuple[int, ...], list[str]] = {}
     for key in dict.fromkeys(key for settings in environments for key in settings):
         values = [settings.get(key) for settings in environments]
         order = list(dict.fromkeys(values))
         if len(order) > 1:
-            together.setdefault(tuple(map(order.index, values)), []).append(key)
+            keys_by_positions.setdefault(tuple(map(order.index, values)), []).append(key)
     return [
         MatrixAxis(
             [
@@ -27,5 +27,5 @@ def find_axes(environments: list[dict[str, str]]) -> list[MatrixAxis]:
             ],
             positions,
         )
-        for positions, keys in together.items()
+        for positions, keys in keys_by_positions.items()
     ]

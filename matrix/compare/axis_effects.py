@@ -16,34 +16,34 @@ from matrix.metrics import Metric
 MatrixCell = tuple[int, ...]
 
 
-class _Cells:
+class _CellRatios:
     """Each environment's log ratio to the baseline, launch by launch."""
 
     def __init__(
-        self, everyone: list[ResultSeries], cells: list[MatrixCell], metric: Metric
+        self, all_series: list[ResultSeries], cells: list[MatrixCell], metric: Metric
     ) -> None:
         self.logs: dict[MatrixCell, dict[str, float]] = {}
-        for cell, series in zip(cells[1:], everyone[1:], strict=True):
+        for cell, series in zip(cells[1:], all_series[1:], strict=True):
             self.logs[cell] = {
                 pair[0].turn: typical[0]
-                for pair in pair_launches(everyone[0].launches, series.launches)
+                for pair in pair_launches(all_series[0].launches, series.launches)
                 if (typical := log_ratios(metric, [pair])[0])
             }
 
     def contrast(self, weights: dict[MatrixCell, float], alpha: float) -> ConfidenceInterval:
         """Cells measured in one turn share the baseline's error, so a turn is the unit."""
-        centre, by_turn = 0.0, dict[str, float]()
-        used = {cell: logs for cell, logs in self.logs.items() if weights.get(cell)}
-        for cell, logs in used.items():
+        centre, error_by_round = 0.0, dict[str, float]()
+        weighted_cells = {cell: logs for cell, logs in self.logs.items() if weights.get(cell)}
+        for cell, logs in weighted_cells.items():
             count = len(logs)
             mean = sum(logs.values()) / count
             centre += weights[cell] * mean
-            for turn, log in logs.items():
+            for launch_round, log in logs.items():
                 part = weights[cell] * (log - mean) / math.sqrt(count * (count - 1))
-                by_turn[turn] = by_turn.get(turn, 0) + part
-        error = math.sqrt(sum(part**2 for part in by_turn.values()))
+                error_by_round[launch_round] = error_by_round.get(launch_round, 0) + part
+        error = math.sqrt(sum(part**2 for part in error_by_round.values()))
         return ConfidenceInterval(
-            centre, t_quantile(min(map(len, used.values())) - 1, alpha) * error
+            centre, t_quantile(min(map(len, weighted_cells.values())) - 1, alpha) * error
         )
 
 
@@ -57,35 +57,35 @@ def _weights(cells: list[MatrixCell], levels: dict[int, int]) -> dict[MatrixCell
     return {cell: sign / repeats for cell, sign in signs.items()}
 
 
-def _choices(axes: list[list[dict[str, str]]], count: int) -> Iterator[dict[int, int]]:
+def _level_combinations(axes: list[list[dict[str, str]]], count: int) -> Iterator[dict[int, int]]:
     for chosen in itertools.combinations(range(len(axes)), count):
         for levels in itertools.product(*(range(1, len(axes[axis])) for axis in chosen)):
             yield dict(zip(chosen, levels, strict=True))
 
 
 def compute_axis_effects(
-    everyone: list[ResultSeries], metric: Metric, tolerance: float
+    all_series: list[ResultSeries], metric: Metric, tolerance: float
 ) -> tuple[list[Effect], list[Effect]]:
     """`everyone` starts with the baseline. Gives the main effects and the clear interactions."""
-    varied = find_axes([series.settings for series in everyone])
-    axes = [axis.levels for axis in varied]
-    cells = list(zip(*(axis.positions for axis in varied), strict=True))
+    matrix_axes = find_axes([series.settings for series in all_series])
+    axes = [axis.levels for axis in matrix_axes]
+    cells = list(zip(*(axis.positions for axis in matrix_axes), strict=True))
     if len(axes) < 2 or not len(set(cells)) == len(cells) == math.prod(map(len, axes)):
         return [], []
-    if any(emulator_of(series.fingerprint) for series in everyone):
+    if any(emulator_of(series.fingerprint) for series in all_series):
         return [], []
-    table = _Cells(everyone, cells, metric)
+    table = _CellRatios(all_series, cells, metric)
     if min(map(len, table.logs.values())) < INTERIM_ANALYSES[0]:
         return [], []
-    singles, doubles = list(_choices(axes, 1)), list(_choices(axes, 2))
-    standard = Thresholds(tolerance, len(singles) + len(doubles))
+    singles, doubles = list(_level_combinations(axes, 1)), list(_level_combinations(axes, 2))
+    thresholds = Thresholds(tolerance, len(singles) + len(doubles))
 
     def effect(levels: dict[int, int]) -> Effect:
-        interval = table.contrast(_weights(cells, levels), standard.alpha)
+        interval = table.contrast(_weights(cells, levels), thresholds.alpha)
         # `same` would need the test of total times as well, which only a direct comparison has.
-        verdict: Verdict = standard.significant_verdict(interval) or "inconclusive"
+        verdict: Verdict = thresholds.significant_verdict(interval) or "inconclusive"
         return Effect(
-            workload=everyone[0].workload,
+            workload=all_series[0].workload,
             settings={k: v for axis, level in levels.items() for k, v in axes[axis][level].items()},
             ratio=interval.ratio,
             low=interval.low,
@@ -93,5 +93,7 @@ def compute_axis_effects(
             verdict=verdict,
         )
 
-    together = [found for found in map(effect, doubles) if found.verdict != "inconclusive"]
-    return list(map(effect, singles)), together
+    interactions = [
+        interaction for interaction in map(effect, doubles) if interaction.verdict != "inconclusive"
+    ]
+    return list(map(effect, singles)), interactions

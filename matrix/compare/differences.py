@@ -10,7 +10,7 @@ from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import EnvironmentFingerprint
 
 # Among the likely differences, those that most often are the cause come first.
-_BY_RANK = [
+_KEY_PATTERNS_BY_RANK = [
     re.compile(pattern)
     for pattern in (
         rf"packages\.(conda:)?({'|'.join(ENGINES)})(-.*)?|npm\..*|browser",
@@ -25,34 +25,38 @@ _BY_RANK = [
     )
 ]
 # A worker reads these from /proc and /sys, which only Linux has.
-_OF_LINUX = re.compile(
+_LINUX_ONLY_KEYS = re.compile(
     r"affinity|huge_pages|ssbd|seccomp|shm|libc|cpu\.governor|threads\.process"
     r"|(speculation|libraries)\..*"
 )
 _OTHER_SYSTEMS = ("Windows", "Darwin")
 # OpenCV's wheel adds a folder of its own to LD_LIBRARY_PATH, and that lies in our virtualenv.
-_IN_OUR_CACHE = re.compile(r".*[/\\]venvs[/\\][0-9a-f]{16}[/\\]")
+_CACHED_VENV_PATH = re.compile(r".*[/\\]venvs[/\\][0-9a-f]{16}[/\\]")
 
 
-def comparable_facts(description: EnvironmentFingerprint) -> dict[str, str]:
-    hashes = {f"hashes.{name}": value[:12] for name, value in description.hashes.items()}
-    return {**description.facts, **parse_build_information(description.build_information), **hashes}
+def comparable_facts(fingerprint: EnvironmentFingerprint) -> dict[str, str]:
+    hashes = {f"hashes.{name}": value[:12] for name, value in fingerprint.hashes.items()}
+    return {**fingerprint.facts, **parse_build_information(fingerprint.build_information), **hashes}
 
 
-def _without_our_cache(facts: dict[str, str]) -> dict[str, str]:
-    kept = dict(facts)
+def _without_cached_venv_paths(facts: dict[str, str]) -> dict[str, str]:
+    cleaned = dict(facts)
     for key, value in facts.items():
-        if "venvs" in value and _IN_OUR_CACHE.match(value):
-            own = [entry for entry in value.split(":") if entry and not _IN_OUR_CACHE.match(entry)]
-            kept[key] = ":".join(own)
-            if not own:
-                del kept[key]
-    return kept
+        if "venvs" in value and _CACHED_VENV_PATH.match(value):
+            other_entries = [
+                entry for entry in value.split(":") if entry and not _CACHED_VENV_PATH.match(entry)
+            ]
+            cleaned[key] = ":".join(other_entries)
+            if not other_entries:
+                del cleaned[key]
+    return cleaned
 
 
 def _rank(difference: Difference) -> tuple[bool, int]:
-    ranks = (rank for rank, keys in enumerate(_BY_RANK) if keys.fullmatch(difference.key))
-    return not difference.likely, next(ranks, len(_BY_RANK))
+    ranks = (
+        rank for rank, keys in enumerate(_KEY_PATTERNS_BY_RANK) if keys.fullmatch(difference.key)
+    )
+    return not difference.likely, next(ranks, len(_KEY_PATTERNS_BY_RANK))
 
 
 def _system(facts: dict[str, str]) -> str:
@@ -64,7 +68,7 @@ def _is_unreported(key: str, facts: dict[str, str]) -> bool:
     """Whether this side could not tell, so that the two may well be alike."""
     if key in facts:
         return facts[key] == "unknown"
-    return _system(facts) != "Linux" and bool(_OF_LINUX.fullmatch(key))
+    return _system(facts) != "Linux" and bool(_LINUX_ONLY_KEYS.fullmatch(key))
 
 
 def _is_likely(key: str, baseline: dict[str, str], candidate: dict[str, str]) -> bool:
@@ -75,8 +79,8 @@ def _is_likely(key: str, baseline: dict[str, str], candidate: dict[str, str]) ->
 
 
 def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list[Difference]:
-    baseline, candidate = map(_without_our_cache, (baseline, candidate))
-    found = [
+    baseline, candidate = map(_without_cached_venv_paths, (baseline, candidate))
+    differences = [
         Difference(
             key=key,
             baseline=baseline.get(key),
@@ -87,34 +91,40 @@ def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list
         if fingerprint_keys.values_differ(key, baseline.get(key), candidate.get(key))
     ]
     unreported = {
-        item.key
-        for item in found
+        difference.key
+        for difference in differences
         for side in (baseline, candidate)
-        if _is_unreported(item.key, side)
+        if _is_unreported(difference.key, side)
     }
-    return sorted(found, key=lambda item: (item.key in unreported, _rank(item)))
+    return sorted(
+        differences, key=lambda difference: (difference.key in unreported, _rank(difference))
+    )
 
 
 def find_differences(
     settings: tuple[dict[str, str], dict[str, str]],
-    described: tuple[EnvironmentFingerprint, EnvironmentFingerprint],
+    fingerprints: tuple[EnvironmentFingerprint, EnvironmentFingerprint],
 ) -> list[Difference]:
     """The spec's own differences first, then the likely ones."""
-    old, new = map(comparable_facts, described)
+    old, new = map(comparable_facts, fingerprints)
     if (
-        described[0].facts.get("runtime", "").split()[:1]
-        != described[1].facts.get("runtime", "").split()[:1]
+        fingerprints[0].facts.get("runtime", "").split()[:1]
+        != fingerprints[1].facts.get("runtime", "").split()[:1]
     ):
         # Two runtimes' build information has nothing in common.
         old, new = (
             {k: v for k, v in side.items() if not k.startswith("build.")} for side in (old, new)
         )
-    seen = {difference.key: difference for difference in differing_facts(old, new)}
-    asked = []
+    fact_differences = {difference.key: difference for difference in differing_facts(old, new)}
+    setting_differences = []
     for key in dict.fromkeys([*settings[0], *settings[1]]):
         before, after = (side.get(key) for side in settings)
         if before != after and not markers_resolve_alike(key, (before, after), (old, new)):
             # What the workers saw is the better witness of a setting with the same name.
-            own = seen.pop(key, None) or Difference(key=key, baseline=before, candidate=after)
-            asked.append(own.model_copy(update={"source": "setting", "likely": True}))
-    return [*asked, *seen.values()]
+            setting_difference = fact_differences.pop(key, None) or Difference(
+                key=key, baseline=before, candidate=after
+            )
+            setting_differences.append(
+                setting_difference.model_copy(update={"source": "setting", "likely": True})
+            )
+    return [*setting_differences, *fact_differences.values()]

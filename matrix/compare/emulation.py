@@ -8,12 +8,14 @@ from matrix.results.manifest import EnvironmentFingerprint
 from matrix.results.run_folder import RunFolder
 
 
-def emulator_of(description: EnvironmentFingerprint) -> str | None:
-    return description.facts.get("emulator")
+def emulator_of(fingerprint: EnvironmentFingerprint) -> str | None:
+    return fingerprint.facts.get("emulator")
 
 
-def emulation_warnings_for(described: Iterable[EnvironmentFingerprint]) -> list[str]:
-    emulated = {side.environment: own for side in described if (own := emulator_of(side))}
+def emulation_warnings_for(fingerprints: Iterable[EnvironmentFingerprint]) -> list[str]:
+    emulated = {
+        side.environment: emulator for side in fingerprints if (emulator := emulator_of(side))
+    }
     return [emulation_warning_text(emulated)] if emulated else []
 
 
@@ -25,10 +27,10 @@ def run_emulation_warnings(run: RunFolder) -> list[str]:
     )
 
 
-def inconclusive_if_emulated(judged: Judgement, *sides: EnvironmentFingerprint) -> Judgement:
+def inconclusive_if_emulated(judgement: Judgement, *sides: EnvironmentFingerprint) -> Judgement:
     emulators = tuple(dict.fromkeys(filter(None, map(emulator_of, sides))))
     if not emulators:
-        return judged
+        return judgement
     return replace(
-        judged, verdict="inconclusive", not_slower=None, heap_decides=False, emulators=emulators
+        judgement, verdict="inconclusive", not_slower=None, heap_decides=False, emulators=emulators
     )

@@ -6,47 +6,51 @@ from matrix.engines.formats import GraphNode
 from matrix.results.samples import LayerTiming
 
 
-def _by_name(
+def _match_nodes_by_name(
     nodes: Sequence[GraphNode], users: list[list[int]], layers: Sequence[LayerTiming]
 ) -> list[int | None]:
     """Each layer's node, where a name finds one or the graph leaves no choice after the last."""
-    made = {tensor for node in nodes for tensor in node[3]}
-    known: dict[str, list[int]] = {}
+    produced = {tensor for node in nodes for tensor in node[3]}
+    nodes_by_name: dict[str, list[int]] = {}
     for index, (name, _, inputs, _) in enumerate(nodes):
         # An exporter that numbers its nodes still names their weights.
-        for key in (name, *(tensor for tensor in inputs if tensor not in made)):
-            known.setdefault(key, []).append(index)
-    found: list[int | None] = []
+        for key in (name, *(tensor for tensor in inputs if tensor not in produced)):
+            nodes_by_name.setdefault(key, []).append(index)
+    matched_nodes: list[int | None] = []
     taken: set[int] = set()
     operators, last = {node[1] for node in nodes}, None
     for layer in layers:
-        named = [index for guess in layer.covers for index in known.get(guess, ())]
+        named = [index for guess in layer.covers for index in nodes_by_name.get(guess, ())]
         named, following = (
-            [index for index in among if nodes[index][1] in layer.stands_for and index not in taken]
-            for among in (named, [] if last is None else users[last])
+            [
+                index
+                for index in indexes
+                if nodes[index][1] in layer.stands_for and index not in taken
+            ]
+            for indexes in (named, [] if last is None else users[last])
         )
         node = named[0] if named else following[0] if len(following) == 1 else None
-        found.append(node)
+        matched_nodes.append(node)
         if node is not None:
             taken.add(node)
             last = node
         elif operators.intersection(layer.stands_for):
             # One of the graph's nodes was missed, so the place in it is lost.
             last = None
-    return found
+    return matched_nodes
 
 
 def exported_nodes_per_layer(
     nodes: Sequence[GraphNode], users: list[list[int]], layers: Sequence[LayerTiming]
 ) -> list[set[int]]:
     """For each layer, its own node, or else all those of its operator that no name has claimed."""
-    found = _by_name(nodes, users, layers)
+    matched_nodes = _match_nodes_by_name(nodes, users, layers)
     unclaimed: dict[str, set[int]] = {}
-    for index in set(range(len(nodes))).difference(found):
+    for index in set(range(len(nodes))).difference(matched_nodes):
         unclaimed.setdefault(nodes[index][1], set()).add(index)
     return [
         {node}
         if node is not None
         else {index for operator in layer.stands_for for index in unclaimed.get(operator, ())}
-        for layer, node in zip(layers, found, strict=True)
+        for layer, node in zip(layers, matched_nodes, strict=True)
     ]

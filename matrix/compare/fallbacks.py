@@ -9,13 +9,13 @@ from matrix.results.samples import RecordedLaunch
 
 _FALLBACK = re.compile(r"(?:program\.(.*)\.)?fallback")
 _ON_CUDA = re.compile(r"(?i)cuda|tensorrt")
-_MOST_NAMED = 3
+_MAX_NAMES_LISTED = 3
 
 
-def _reported(side: EnvironmentFingerprint) -> Iterator[tuple[str, str]]:
-    for key, what in side.facts.items():
-        if found := _FALLBACK.fullmatch(key):
-            yield found[1] or side.workload, what
+def _reported_fallbacks(side: EnvironmentFingerprint) -> Iterator[tuple[str, str]]:
+    for key, event in side.facts.items():
+        if match := _FALLBACK.fullmatch(key):
+            yield match[1] or side.workload, event
 
 
 def _idle_providers(
@@ -26,26 +26,29 @@ def _idle_providers(
     devices: dict[str, set[str]] = {}
     for layer in profile.layers if profile else ():
         devices.setdefault(layer.name.partition(": ")[0], set()).add(layer.provider)
-    for model, used in devices.items():
+    for model, providers in devices.items():
         has_cuda = _ON_CUDA.match(side.facts.get(f"program.{model}.provider", ""))
-        if has_cuda and "CPU" in used and not any(map(_ON_CUDA.match, used)):
+        if has_cuda and "CPU" in providers and not any(map(_ON_CUDA.match, providers)):
             yield model, "asked for CUDA and ran on the CPU: CUDA took none of the layers."
 
 
-def _sentences(found: Iterable[tuple[str, str, str]]) -> list[str]:
+def _sentences(fallbacks: Iterable[tuple[str, str, str]]) -> list[str]:
     """`found` has an environment, a model and what happened to it. Equal ones are said once."""
     models: dict[tuple[str, str], dict[str, None]] = {}
-    for environment, model, what in found:
-        models.setdefault((environment, what), {})[model] = None
-    places: dict[tuple[str, str], list[str]] = {}
-    for (environment, what), own in models.items():
-        places.setdefault((_some(list(own)), what), []).append(environment)
-    return [f"In {_some(names)}, {subject} {what}" for (subject, what), names in places.items()]
+    for environment, model, event in fallbacks:
+        models.setdefault((environment, event), {})[model] = None
+    environments: dict[tuple[str, str], list[str]] = {}
+    for (environment, event), model_names in models.items():
+        environments.setdefault((_short_list(list(model_names)), event), []).append(environment)
+    return [
+        f"In {_short_list(names)}, {model_list} {event}"
+        for (model_list, event), names in environments.items()
+    ]
 
 
-def _some(names: list[str]) -> str:
-    if len(names) > _MOST_NAMED:
-        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
+def _short_list(names: list[str]) -> str:
+    if len(names) > _MAX_NAMES_LISTED:
+        names = [*names[: _MAX_NAMES_LISTED - 1], f"{len(names) - _MAX_NAMES_LISTED + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
@@ -53,9 +56,9 @@ def fallback_warnings_for(
     sides: Iterable[tuple[EnvironmentFingerprint, list[RecordedLaunch]]],
 ) -> list[str]:
     return _sentences(
-        (side.environment, *found)
+        (side.environment, *fallback)
         for side, launches in sides
-        for found in (*_reported(side), *_idle_providers(side, launches))
+        for fallback in (*_reported_fallbacks(side), *_idle_providers(side, launches))
     )
 
 

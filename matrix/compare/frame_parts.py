@@ -17,9 +17,9 @@ def _parts_ms(blocks: list[TimedBlock]) -> FramePartTimes:
     """For each frame."""
     totals: dict[str | None, float] = {}
     for block in blocks:
-        own = {name: ns / 1e6 for name, ns in (block.models_ns or {}).items()}
-        between = max(0, latency(block) * inference_count(block) - sum(own.values()))
-        for name, ms in (*own.items(), (None, between)):
+        model_ms = {name: ns / 1e6 for name, ns in (block.models_ns or {}).items()}
+        between = max(0, latency(block) * inference_count(block) - sum(model_ms.values()))
+        for name, ms in (*model_ms.items(), (None, between)):
             totals[name] = totals.get(name, 0) + ms
     frames = sum(map(inference_count, blocks))
     return {name: ms / frames for name, ms in totals.items()}
@@ -45,7 +45,7 @@ def part_gaps(
     if any(side[0].blocks[0].models_ns is None for side in (baseline, candidate)):
         return []
     old, new = ([_parts_ms(launch.blocks) for launch in side] for side in (baseline, candidate))
-    is_paired = [own.turn for own in baseline] == [own.turn for own in candidate]
+    is_paired = [launch.turn for launch in baseline] == [launch.turn for launch in candidate]
     names = dict.fromkeys(name for parts in (*old, *new) for name in parts)
     gaps = []
     for name in names:
@@ -62,7 +62,7 @@ def part_gaps(
                 change.centre + change.half_width,
             )
         gaps += [gap] if gap.baseline_ms or gap.candidate_ms else []
-    whole = sum(gap.candidate_ms - gap.baseline_ms for gap in gaps)
-    for gap in gaps if has_gap and whole else ():
-        gap.share = (gap.candidate_ms - gap.baseline_ms) / whole
+    total_gap_ms = sum(gap.candidate_ms - gap.baseline_ms for gap in gaps)
+    for gap in gaps if has_gap and total_gap_ms else ():
+        gap.share = (gap.candidate_ms - gap.baseline_ms) / total_gap_ms
     return sorted(gaps, key=lambda gap: -(gap.share or 0))

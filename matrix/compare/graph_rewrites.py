@@ -26,13 +26,13 @@ def _placements(
     total = sum(min(layer.ms, default=0) for layer in layers)
     placements = []
     for provider in dict.fromkeys(layer.provider for layer in layers):
-        own = [index for index, layer in enumerate(layers) if layer.provider == provider]
-        nodes = sorted({node for index in own for node in covered[index]})
-        ms = sum(min(layers[index].ms, default=0) for index in own)
+        layer_indexes = [index for index, layer in enumerate(layers) if layer.provider == provider]
+        nodes = sorted({node for index in layer_indexes for node in covered[index]})
+        ms = sum(min(layers[index].ms, default=0) for index in layer_indexes)
         placements.append(
             Placement(
                 provider=provider,
-                layers=len(own),
+                layers=len(layer_indexes),
                 share=ms / total if total else None,
                 nodes=[graph.labels[node] for node in nodes],
                 node_share=len(nodes) / len(graph.nodes) if graph.nodes else None,
@@ -42,7 +42,7 @@ def _placements(
 
 
 @LastResultCache
-def _traced(sides: Sequence[GraphWithLayers]) -> tuple[ModelGraph, list[set[int]]]:
+def _graph_and_layer_nodes(sides: Sequence[GraphWithLayers]) -> tuple[ModelGraph, list[set[int]]]:
     [(nodes, layers)] = sides
     graph = ModelGraph(nodes)
     return graph, graph.nodes_per_layer(layers)
@@ -56,18 +56,21 @@ def summarize_operators(
     layers = next((profile.layers for profile in profiles if profile and profile.layers), [])
     if not nodes or not any(layer.op for layer in layers):
         return None
-    graph, covered = _traced([(nodes, layers)])
+    graph, covered = _graph_and_layer_nodes([(nodes, layers)])
     fused = Counter(
-        (_fusion_name([graph.nodes[node][1] for node in sorted(own)]), layer.op)
-        for layer, own in zip(layers, covered, strict=True)
-        if len(own) > 1 and not layer.stands_for
+        (_fusion_name([graph.nodes[node][1] for node in sorted(layer_nodes)]), layer.op)
+        for layer, layer_nodes in zip(layers, covered, strict=True)
+        if len(layer_nodes) > 1 and not layer.stands_for
     )
     return Operators(
         before=dict(Counter(node[1] for node in graph.nodes).most_common()),
         after=dict(
             Counter(layer.op for layer in layers if layer.provider != COPY_PROVIDER).most_common()
         ),
-        fusions=[Fusion(nodes=of, into=into, count=n) for (of, into), n in fused.most_common()],
+        fusions=[
+            Fusion(nodes=fused_nodes, into=into, count=count)
+            for (fused_nodes, into), count in fused.most_common()
+        ],
         placements=_placements(graph, layers, covered),
     )
 

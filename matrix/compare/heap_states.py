@@ -10,79 +10,83 @@ from matrix.metrics import Metric, inference_count
 from matrix.results.samples import RecordedLaunch
 
 
-def _returning(launches: list[RecordedLaunch]) -> list[RecordedLaunch]:
+def _trimmed_heap_launches(launches: list[RecordedLaunch]) -> list[RecordedLaunch]:
     return [replace(launch, blocks=launch.returning) for launch in launches if launch.returning]
 
 
-def _rules_out(verdict: Verdict, other: ConfidenceInterval, standard: Thresholds) -> bool:
+def _rules_out(verdict: Verdict, trimmed: ConfidenceInterval, thresholds: Thresholds) -> bool:
     if verdict == "same":
-        return bool(standard.significant_verdict(other))
-    toward = other.centre if verdict == "slower" else -other.centre
-    return toward + other.half_width <= standard.log_tolerance
+        return bool(thresholds.significant_verdict(trimmed))
+    gap_toward_verdict = trimmed.centre if verdict == "slower" else -trimmed.centre
+    return gap_toward_verdict + trimmed.half_width <= thresholds.log_tolerance
 
 
 def judge_both_heap_states(
-    kept: Judgement,
+    untrimmed: Judgement,
     metric: Metric,
-    standard: Thresholds,
+    thresholds: Thresholds,
     sides: tuple[list[RecordedLaunch], list[RecordedLaunch], list[RecordedLaunch]],
 ) -> Judgement:
     """`sides` are the baseline, the candidate and the twin."""
-    other = (
-        judge_launches(metric, standard, *map(_returning, sides)) if metric.block_value else None
+    trimmed = (
+        judge_launches(metric, thresholds, *map(_trimmed_heap_launches, sides))
+        if metric.block_value
+        else None
     )
-    if not (other and other.paired and other.interval):
-        return kept
-    both = replace(kept, trimmed_heap_interval=other.interval)
+    if not (trimmed and trimmed.paired and trimmed.interval):
+        return untrimmed
+    both = replace(untrimmed, trimmed_heap_interval=trimmed.interval)
     # A gap that the user's own allocator settings make is theirs to see as it is.
-    is_chosen = not all(side[0].start.heap_settled for side in sides[:2]) and kept.verdict != "same"
+    has_allocator_settings = (
+        not all(side[0].start.heap_settled for side in sides[:2]) and untrimmed.verdict != "same"
+    )
     # Stalls are too rare for the few blocks of the other state.
-    is_exempt = is_chosen or kept.by_totals or kept.verdict == "inconclusive"
-    if is_exempt or standard.point_verdict(other.interval) == kept.verdict:
+    is_exempt = has_allocator_settings or untrimmed.by_totals or untrimmed.verdict == "inconclusive"
+    if is_exempt or thresholds.point_verdict(trimmed.interval) == untrimmed.verdict:
         return both
-    decides = _rules_out(kept.verdict, other.interval, standard)
+    decides = _rules_out(untrimmed.verdict, trimmed.interval, thresholds)
     return replace(both, verdict="inconclusive", heap_decides=decides)
 
 
-def _faults(launches: list[RecordedLaunch]) -> float | None:
-    each = [
+def _median_page_faults(launches: list[RecordedLaunch]) -> float | None:
+    faults_per_inference = [
         block.page_faults / inference_count(block)
         for launch in launches
         for block in launch.blocks
         if block.page_faults is not None
     ]
-    return statistics.median(each) if each else None
+    return statistics.median(faults_per_inference) if faults_per_inference else None
 
 
-def _state(
+def _heap_state(
     interval: ConfidenceInterval, baseline: list[RecordedLaunch], candidate: list[RecordedLaunch]
 ) -> HeapState:
     return HeapState(
         ratio=interval.ratio,
         low=interval.low,
         high=interval.high,
-        baseline_page_faults=_faults(baseline),
-        candidate_page_faults=_faults(candidate),
+        baseline_page_faults=_median_page_faults(baseline),
+        candidate_page_faults=_median_page_faults(candidate),
     )
 
 
 def differing_heap_states(
-    judged: Judgement,
-    standard: Thresholds,
+    judgement: Judgement,
+    thresholds: Thresholds,
     baseline: list[RecordedLaunch],
     candidate: list[RecordedLaunch],
 ) -> HeapStates | None:
     """Both ratios, where they are clearly not the same one."""
-    kept, returning = judged.interval, judged.trimmed_heap_interval
-    if not (kept and returning):
+    untrimmed, trimmed = judgement.interval, judgement.trimmed_heap_interval
+    if not (untrimmed and trimmed):
         return None
-    apart = abs(kept.centre - returning.centre)
-    noise = (kept.half_width**2 + returning.half_width**2) ** 0.5
-    if not judged.heap_decides and apart <= max(standard.log_tolerance, noise):
+    distance = abs(untrimmed.centre - trimmed.centre)
+    noise = (untrimmed.half_width**2 + trimmed.half_width**2) ** 0.5
+    if not judgement.heap_decides and distance <= max(thresholds.log_tolerance, noise):
         return None
     old, new = map(list, zip(*pair_launches(baseline, candidate), strict=True))
     return HeapStates(
-        decides=judged.heap_decides,
-        kept=_state(kept, old, new),
-        returned=_state(returning, _returning(old), _returning(new)),
+        decides=judgement.heap_decides,
+        kept=_heap_state(untrimmed, old, new),
+        returned=_heap_state(trimmed, _trimmed_heap_launches(old), _trimmed_heap_launches(new)),
     )

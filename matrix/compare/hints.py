@@ -10,8 +10,8 @@ from matrix.engines import engine_of_fingerprint
 Facts = dict[str, str]
 _NOTABLE_THROTTLING = 0.02
 _NOTABLE_GPU_THROTTLING = 0.2
-_POOL = re.compile(r"threads\.runtime|program\..*\.intra_op_num_threads")
-_DEFAULT_POOL = {"default", "0"}
+_POOL_SIZE_KEY = re.compile(r"threads\.runtime|program\..*\.intra_op_num_threads")
+_DEFAULT_POOL_SIZES = {"default", "0"}
 
 
 def _usable_cores(facts: Facts) -> float:
@@ -27,20 +27,20 @@ def _default_pool_fix(facts: Facts, cores: float) -> str:
     )
     if not (engine and engine.thread_variable and release):
         return ""
-    variable, first = engine.thread_variable
-    is_read = version(release[1]) >= version(first)
-    return f"; {variable}={max(1, int(cores))} limits them" if is_read else ""
+    variable, first_release = engine.thread_variable
+    reads_variable = version(release[1]) >= version(first_release)
+    return f"; {variable}={max(1, int(cores))} limits them" if reads_variable else ""
 
 
 def _too_many_threads(facts: Facts) -> tuple[str, str] | None:
     """The suspicion, and any fix that needs no change of code."""
-    pools = [value for key, value in facts.items() if _POOL.fullmatch(key)]
+    pools = [value for key, value in facts.items() if _POOL_SIZE_KEY.fullmatch(key)]
     # By default onnxruntime counts the machine's cores, whatever the container may use.
-    sizes = [facts.get("cpu.count", "") if own in _DEFAULT_POOL else own for own in pools]
+    sizes = [facts.get("cpu.count", "") if pool in _DEFAULT_POOL_SIZES else pool for pool in pools]
     threads = max((int(size) for size in sizes if size.isdecimal()), default=0)
     if threads <= max(1, cores := _usable_cores(facts)):
         return None
-    fix = _default_pool_fix(facts, cores) if _DEFAULT_POOL & {*pools} else ""
+    fix = _default_pool_fix(facts, cores) if _DEFAULT_POOL_SIZES & {*pools} else ""
     return f"it runs up to {threads} threads on {cores:g} usable cores", fix
 
 
@@ -49,23 +49,25 @@ def _is_debug(facts: Facts) -> bool:
     return any(facts.get(key, "").lower() == "debug" for key in keys)
 
 
-def find_hints(slow: Facts, fast: Facts, measured: Measurement, layers: list[str]) -> Iterator[str]:
+def find_hints(
+    slow: Facts, fast: Facts, measurement: Measurement, layers: list[str]
+) -> Iterator[str]:
     """About the slower side. `layers` are those of it that left the accelerator."""
-    if (measured.throttled_share or 0) > _NOTABLE_THROTTLING:
-        yield f"a CPU quota held it back for {measured.throttled_share:.0%} of the time"
-    threads, in_other = _too_many_threads(slow), _too_many_threads(fast)
-    if threads and not (in_other and in_other[0] == threads[0]):
-        yield "".join(threads)
+    if (measurement.throttled_share or 0) > _NOTABLE_THROTTLING:
+        yield f"a CPU quota held it back for {measurement.throttled_share:.0%} of the time"
+    slow_threads, fast_threads = _too_many_threads(slow), _too_many_threads(fast)
+    if slow_threads and not (fast_threads and fast_threads[0] == slow_threads[0]):
+        yield "".join(slow_threads)
     if (slow.get("ssbd"), fast.get("ssbd")) == ("on", "off"):
         yield "Speculative Store Bypass Disable (SSBD) is on there and off in the other"
     if "opencv.simd" in slow and "opencv.simd" in fast:
-        lost = [
+        missing_levels = [
             level
             for level in fast["opencv.simd"].split()
             if level not in slow["opencv.simd"].split()
         ]
-        if lost:
-            yield f"its OpenCV does not use {', '.join(lost)}"
+        if missing_levels:
+            yield f"its OpenCV does not use {', '.join(missing_levels)}"
     if _is_debug(slow) and not _is_debug(fast):
         yield "its runtime is a debug build"
     if layers:
@@ -74,9 +76,9 @@ def find_hints(slow: Facts, fast: Facts, measured: Measurement, layers: list[str
 
 def gpu_throttling_hints(slow: GpuFigures | None, fast: GpuFigures | None) -> Iterator[str]:
     """Two sides that take turns on one GPU are mostly throttled alike, which explains nothing."""
-    usual = (fast and fast.throttled) or {}
+    fast_shares = (fast and fast.throttled) or {}
     for reason, share in ((slow and slow.throttled) or {}).items():
-        if share - usual.get(reason, 0) > _NOTABLE_GPU_THROTTLING:
+        if share - fast_shares.get(reason, 0) > _NOTABLE_GPU_THROTTLING:
             yield f"its GPU was throttled ({reason}) in {share:.0%} of its blocks"
 
 

@@ -12,34 +12,34 @@ from matrix.compare.verdict import (
 )
 from matrix.metrics import Metric
 
-_WIDEST_ADVISED = 0.15
+_MAX_ADVISED_TOLERANCE = 0.15
 # A longer window must fit this many times over, beside the pilot launch that finds it.
 _LAUNCHES_TO_FIT = 12
-_DOUBTS = {
+_OBSTACLE_TEXTS = {
     "batches": "The two sides take batches of different sizes, so only whole runs can be compared.",
     "beyond": "One longer launch showed a gap that the shorter ones do not have.",
 }
 
 
-def _wider_tolerance(judgement: Judgement, standard: Thresholds) -> float | None:
+def _wider_tolerance(judgement: Judgement, thresholds: Thresholds) -> float | None:
     needed = math.ceil(math.expm1(min(judgement.largest_log_gap, 1)) * 100) / 100
-    return needed if standard.tolerance < needed <= _WIDEST_ADVISED else None
+    return needed if thresholds.tolerance < needed <= _MAX_ADVISED_TOLERANCE else None
 
 
-def _of_a_program(judgement: Judgement) -> tuple[Advice, str] | None:
+def _program_advice(judgement: Judgement) -> tuple[Advice, str] | None:
     """Where more launches of the same length would not do."""
     if not judgement.launch_round_seconds or not (
         judgement.program_obstacle or judgement.launches < INTERIM_ANALYSES[0]
     ):
         return None
     budget = 10 * math.ceil(_LAUNCHES_TO_FIT * judgement.launch_round_seconds / 10)
-    reason = _DOUBTS.get(judgement.program_obstacle or "") or (
+    reason = _OBSTACLE_TEXTS.get(judgement.program_obstacle or "") or (
         f"A verdict needs about {INTERIM_ANALYSES[0]} launches, and it has {judgement.launches}."
     )
     return Advice(budget=budget), f"{reason} Run again with --budget {budget}s."
 
 
-def _without_remedy(judgement: Judgement, metric: Metric) -> str | None:
+def _advice_beyond_flags(judgement: Judgement, metric: Metric) -> str | None:
     """Where no flag of the same command would help."""
     if judgement.emulators:
         return (
@@ -63,34 +63,36 @@ def _without_remedy(judgement: Judgement, metric: Metric) -> str | None:
 
 
 def advice_for_inconclusive(
-    judgement: Judgement, metric: Metric, standard: Thresholds, resume: str = "--resume"
+    judgement: Judgement, metric: Metric, thresholds: Thresholds, resume: str = "--resume"
 ) -> tuple[Advice, str]:
     """`resume` is how the command is continued."""
-    if text := _without_remedy(judgement, metric):
+    if text := _advice_beyond_flags(judgement, metric):
         return Advice(), text
-    if found := _of_a_program(judgement):
-        return found
+    if program_advice := _program_advice(judgement):
+        return program_advice
     interval, count = judgement.interval, judgement.launches
     assert interval
     if count < INTERIM_ANALYSES[0]:
         text = f"It needs at least {INTERIM_ANALYSES[0]} launches and has {count}. Add {resume}."
         return Advice(resume=True), text
-    advice = Advice(resume=True, tolerance=_wider_tolerance(judgement, standard))
-    more = (
+    advice = Advice(resume=True, tolerance=_wider_tolerance(judgement, thresholds))
+    next_step = (
         f"Add {resume} for more launches ({count} of {INTERIM_ANALYSES[-1]} so far), or raise the "
         "budget"
     )
-    if judgement.trimmed_heap_interval and standard.point_verdict(
+    if judgement.trimmed_heap_interval and thresholds.point_verdict(
         judgement.trimmed_heap_interval
-    ) != standard.point_verdict(interval):
-        return Advice(resume=True), f"The two states of the heap may disagree. {more}."
-    if judgement.largest_log_gap <= standard.log_tolerance:
-        return advice, f"A verdict of same needs {MIN_LAUNCHES_FOR_SAME} launches. {more}."
+    ) != thresholds.point_verdict(interval):
+        return Advice(resume=True), f"The two states of the heap may disagree. {next_step}."
+    if judgement.largest_log_gap <= thresholds.log_tolerance:
+        return advice, f"A verdict of same needs {MIN_LAUNCHES_FOR_SAME} launches. {next_step}."
     if count >= INTERIM_ANALYSES[-1]:
         advice.resume = advice.tolerance is not None
-        more = "Use a quieter machine (see matrix doctor)"
+        next_step = "Use a quieter machine (see matrix doctor)"
         if not metric.drifts:
-            more = f"The interval still crosses the tolerance after {count} launches. Raise it"
+            next_step = f"The interval still crosses the tolerance after {count} launches. Raise it"
     if advice.tolerance:
-        more += f". With a tolerance of {advice.tolerance:.0%}, {resume} would settle it sooner"
-    return advice, f"{more}."
+        next_step += (
+            f". With a tolerance of {advice.tolerance:.0%}, {resume} would settle it sooner"
+        )
+    return advice, f"{next_step}."

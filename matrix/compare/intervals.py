@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # Keeps an interval of two or three launches finite when it is turned back into a ratio.
-_WIDEST = 50.0
+_MAX_HALF_WIDTH = 50.0
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class ConfidenceInterval:
 
     @property
     def low(self) -> float:
-        return math.exp(self.centre - min(self.half_width, _WIDEST))
+        return math.exp(self.centre - min(self.half_width, _MAX_HALF_WIDTH))
 
     @property
     def high(self) -> float:
-        return math.exp(self.centre + min(self.half_width, _WIDEST))
+        return math.exp(self.centre + min(self.half_width, _MAX_HALF_WIDTH))
 
     @property
     def excludes_one(self) -> bool:
@@ -75,8 +75,8 @@ def pooled_interval(
     """For `gaps`, from the spread of all three differences between three equally noisy sides."""
     count = len(gaps)
     variance = statistics.fmean(map(_variance, (gaps, second, third)))
-    reach = t_quantile(2 * (count - 1), alpha) * math.sqrt(variance / count)
-    return ConfidenceInterval(statistics.fmean(gaps), reach)
+    half_width = t_quantile(2 * (count - 1), alpha) * math.sqrt(variance / count)
+    return ConfidenceInterval(statistics.fmean(gaps), half_width)
 
 
 def welch_interval(

@@ -26,7 +26,7 @@ _ALIASES = {
     "interpolate": ("resize",),
 }
 # OpenVINO lists only the last of the nodes that it makes these from.
-_NAMED_BY_LAST = ("FullyConnected", "MatMul", "MVN")
+_NAMED_AFTER_LAST_NODE = ("FullyConnected", "MatMul", "MVN")
 # Fused layers that carry no node's name, and an operator that each is always made from.
 _MADE_FROM = {
     "SpaceToDepth": "Slice",
@@ -48,28 +48,32 @@ def _spellings(name: str) -> Iterator[str]:
         name, shorter = shorter, _SUFFIX.sub("", shorter)
 
 
-def _does(layer_op: str, node_op: str) -> bool:
-    own, wanted = layer_op.lower(), node_op.lower()
+def _implements(layer_op: str, node_op: str) -> bool:
+    layer_type, node_type = layer_op.lower(), node_op.lower()
     # A FusedConv is a Conv, but a SkipLayerNormalization is more than a LayerNormalization.
-    plain = re.sub(r"^(fused|qlinear|nhwc|dynamicquantize)", "", own)
-    return plain.startswith(wanted) or any(alias in wanted for alias in _ALIASES.get(own, ()))
+    plain = re.sub(r"^(fused|qlinear|nhwc|dynamicquantize)", "", layer_type)
+    return plain.startswith(node_type) or any(
+        alias in node_type for alias in _ALIASES.get(layer_type, ())
+    )
 
 
 class ModelGraph:
     def __init__(self, nodes: Sequence[GraphNode]) -> None:
         self.nodes = [node for node in nodes if node[1] != "Constant" and node[3]]
         self.labels = [name or outputs[0] for name, _, _, outputs in self.nodes]
-        makers = {tensor: i for i, node in enumerate(self.nodes) for tensor in node[3]}
-        self.sources = [[makers[t] for t in node[2] if t in makers] for node in self.nodes]
+        producers = {tensor: index for index, node in enumerate(self.nodes) for tensor in node[3]}
+        self.sources = [[producers[t] for t in node[2] if t in producers] for node in self.nodes]
         self.users: list[list[int]] = [[] for _ in self.nodes]
         for index, sources in enumerate(self.sources):
             for source in sources:
                 self.users[source].append(index)
         # onnxruntime calls a node without a name by its operator and position.
-        numbered = {f"{node[1]}_{i}": i for i, node in enumerate(self.nodes) if not node[0]}
-        named = {node[0]: i for i, node in enumerate(self.nodes) if node[0]}
-        self._by_node = {**numbered, **makers, **named}
-        self._by_tensor = {**named, **makers}
+        numbered = {
+            f"{node[1]}_{index}": index for index, node in enumerate(self.nodes) if not node[0]
+        }
+        named = {node[0]: index for index, node in enumerate(self.nodes) if node[0]}
+        self._by_node = {**numbered, **producers, **named}
+        self._by_tensor = {**named, **producers}
 
     def find(self, name: str) -> int | None:
         is_tensor = "_nchwc" in name or "onnx_node_output" in name
@@ -86,24 +90,33 @@ class ModelGraph:
         ]
         owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
         # OpenCV adds an Identity named after an output. It stands for nothing before that node.
-        done = {
+        fully_matched = {
             node
             for layer, nodes in zip(layers, covered, strict=True)
             for node in nodes
-            if _does(layer.op, self.nodes[node][1])
+            if _implements(layer.op, self.nodes[node][1])
         }
         for position, layer in enumerate(layers):
-            is_partial = layer.op in _NAMED_BY_LAST if layer.covers else len(covered[position]) == 1
-            if layer.op and covered[position] and is_partial and min(covered[position]) not in done:
+            is_partial = (
+                layer.op in _NAMED_AFTER_LAST_NODE if layer.covers else len(covered[position]) == 1
+            )
+            if (
+                layer.op
+                and covered[position]
+                and is_partial
+                and min(covered[position]) not in fully_matched
+            ):
                 self._claim_upstream(min(covered[position]), layer.op, position, owners)
         self._claim_for_nameless(layers, covered, owners)
         # A provider's compiled part of the graph names none of its nodes: it has all the rest.
-        parts = [i for i, layer in enumerate(layers) if "ExecutionProvider_" in layer.name]
-        if parts:
-            rest = set(range(len(self.nodes))) - owners.keys()
-            owners.update(dict.fromkeys(rest, parts[0]))
-            for position in parts:
-                covered[position] |= rest
+        compiled_parts = [
+            index for index, layer in enumerate(layers) if "ExecutionProvider_" in layer.name
+        ]
+        if compiled_parts:
+            unclaimed = set(range(len(self.nodes))) - owners.keys()
+            owners.update(dict.fromkeys(unclaimed, compiled_parts[0]))
+            for position in compiled_parts:
+                covered[position] |= unclaimed
         # What is left was folded into a neighbour: an activation into what precedes it, mostly.
         order = range(len(self.nodes))
         for nodes, neighbours in ((order, self.sources), (reversed(order), self.users)):
@@ -125,29 +138,29 @@ class ModelGraph:
                 for position, layer in enumerate(layers)
                 if not covered[position] and _MADE_FROM.get(layer.op) == anchor
             ]
-            islands = self._islands(anchor, owners) if nameless else []
-            if len(islands) == len(nameless):
-                for position, island in zip(nameless, islands, strict=True):
-                    owners.update(dict.fromkeys(island, position))
+            components = self._unclaimed_components(anchor, owners) if nameless else []
+            if len(components) == len(nameless):
+                for position, component in zip(nameless, components, strict=True):
+                    owners.update(dict.fromkeys(component, position))
 
-    def _islands(self, anchor: str, owners: dict[int, int]) -> list[list[int]]:
+    def _unclaimed_components(self, anchor: str, owners: dict[int, int]) -> list[list[int]]:
         """The connected sets of unclaimed nodes that hold this operator, in the graph's order."""
-        islands, seen = [], set(owners)
+        components, visited = [], set(owners)
         for start, node in enumerate(self.nodes):
-            if node[1] == anchor and start not in seen:
-                island = [start]
-                seen.add(start)
-                for member in island:
-                    joined = {*self.sources[member], *self.users[member]} - seen
-                    island += joined
-                    seen |= joined
-                islands.append(island)
-        return islands
+            if node[1] == anchor and start not in visited:
+                component = [start]
+                visited.add(start)
+                for index in component:
+                    neighbours = {*self.sources[index], *self.users[index]} - visited
+                    component += neighbours
+                    visited |= neighbours
+                components.append(component)
+        return components
 
     def _claim_upstream(self, last: int, op: str, position: int, owners: dict[int, int]) -> None:
         """A fused layer is often named after the last of its nodes."""
         waiting = [last]
-        while waiting and not _does(op, self.nodes[node := waiting.pop()][1]):
+        while waiting and not _implements(op, self.nodes[node := waiting.pop()][1]):
             for source in self.sources[node]:
                 if source not in owners:
                     owners[source] = position
@@ -186,7 +199,7 @@ def align_layers(
     for side, (nodes, layers) in enumerate(sides):
         graph = ModelGraph(nodes)
         for layer, covered in zip(layers, graph.nodes_per_layer(layers), strict=True):
-            own = {graph.labels[node]: graph.nodes[node][1] for node in sorted(covered)}
+            node_operators = {graph.labels[node]: graph.nodes[node][1] for node in sorted(covered)}
             name = bare_name(layer.name)
             # Layers that a runtime adds are numbered at random, so they are summed by operator.
             by_operator = (
@@ -195,17 +208,17 @@ def align_layers(
                 and layer.provider != COPY_PROVIDER
                 and (name not in on_both or "_token_" in name or name == layer.op)
             )
-            added = f"{layer.op} layers" if by_operator else name
-            keys = [f"node {label}" for label in own] or [f"layer {added}"]
+            fallback_name = f"{layer.op} layers" if by_operator else name
+            keys = [f"node {label}" for label in node_operators] or [f"layer {fallback_name}"]
             for key in keys[1:]:
                 leaders[leader(key)] = leader(keys[0])
-            placed.append((side, layer, keys[0], own, added))
+            placed.append((side, layer, keys[0], node_operators, fallback_name))
     groups: dict[str, MatchedLayers] = {}
-    for side, layer, key, own, added in placed:
-        group = groups.setdefault(leader(key), MatchedLayers(name=added, op=layer.op))
+    for side, layer, key, node_operators, fallback_name in placed:
+        group = groups.setdefault(leader(key), MatchedLayers(name=fallback_name, op=layer.op))
         group.layers[side].append(layer.name)
-        group.nodes.update(own)
-        group.by_operator |= bool(layer.stands_for) and len(own) > 1
+        group.nodes.update(node_operators)
+        group.by_operator |= bool(layer.stands_for) and len(node_operators) > 1
     for group in groups.values():
         if group.nodes:
             group.name = next(iter(group.nodes))
@@ -228,7 +241,7 @@ class LastResultCache(Generic[CachedResult]):
 
     def __call__(self, sides: Sequence[GraphWithLayers]) -> CachedResult:
         key = [
-            (graph, [(i.name, i.op, i.covers, i.stands_for) for i in layers])
+            (graph, [(layer.name, layer.op, layer.covers, layer.stands_for) for layer in layers])
             for graph, layers in sides
         ]
         if not self._last or self._last[0] != key:

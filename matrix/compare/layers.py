@@ -18,14 +18,14 @@ from matrix.protocol import COPY_PROVIDER
 from matrix.results.samples import LayerProfile, LayerTiming, RecordedLaunch
 
 # As a part of the timed gap. The profiler itself moves the layers a little.
-_NOTABLE_CONTRADICTION = 0.25
+_MIN_CONTRADICTION_SHARE = 0.25
 
 
-def _floor(times: list[float], added_ms: float) -> float:
+def _wait_per_layer(times: list[float], added_ms: float) -> float:
     """The wait that adds up to `added_ms` over these layers. A shorter layer is all wait."""
-    for done, ms in enumerate(sorted(times)):
-        if ms * (len(times) - done) >= added_ms:
-            return added_ms / (len(times) - done)
+    for shorter_count, ms in enumerate(sorted(times)):
+        if ms * (len(times) - shorter_count) >= added_ms:
+            return added_ms / (len(times) - shorter_count)
         added_ms -= ms
     return max(times, default=0)
 
@@ -37,14 +37,16 @@ def _without_waiting(profile: LayerProfile, launch: RecordedLaunch) -> LayerProf
     """
     if not (profile.synchronous and launch.blocks):
         return profile
-    added = max(0, min(profile.wall_ms) - min(map(latency, launch.blocks)))
+    added_ms = max(0, min(profile.wall_ms) - min(map(latency, launch.blocks)))
 
     def waits(layer: LayerTiming) -> bool:
         return layer.provider not in ("", "CPU", COPY_PROVIDER)
 
-    floor = _floor([min(i.ms or [0]) for i in profile.layers if waits(i)], added)
+    wait_ms = _wait_per_layer(
+        [min(layer.ms or [0]) for layer in profile.layers if waits(layer)], added_ms
+    )
     layers = [
-        replace(layer, ms=[max(0, ms - floor) for ms in layer.ms]) if waits(layer) else layer
+        replace(layer, ms=[max(0, ms - wait_ms) for ms in layer.ms]) if waits(layer) else layer
         for layer in profile.layers
     ]
     return profile.model_copy(update={"layers": layers})
@@ -74,7 +76,7 @@ class LayerFindings:
     contradicting_ratio: float | None = None
 
 
-class _Times:
+class _LayerTimes:
     """For each layer, its fastest block of each launch.
 
     A preemption or a quota lands on whichever layer is running, and is not that layer's doing.
@@ -86,7 +88,7 @@ class _Times:
         self._ms = np.zeros((len(self._rows), len(profiles)))
         for column, profile in enumerate(profiles):
             rows = [self._rows[layer.name] for layer in profile.layers]
-            np.add.at(self._ms[:, column], rows, [min(i.ms or [0]) for i in profile.layers])
+            np.add.at(self._ms[:, column], rows, [min(layer.ms or [0]) for layer in profile.layers])
 
     def of(self, groups: list[list[str]]) -> Any:
         """A row for each group of layers, and a column for each launch."""
@@ -101,10 +103,12 @@ class _Times:
         return "+".join(sorted({self.layers[name].provider for name in names})) or None
 
 
-_aligned = LastResultCache(align_layers)
+_cached_alignment = LastResultCache(align_layers)
 
 
-def _bounds(first: Any, second: Any, paired: bool) -> list[tuple[float | None, float | None]]:
+def _difference_bounds(
+    first: Any, second: Any, paired: bool
+) -> list[tuple[float | None, float | None]]:
     """For each row, the interval of the second's mean less the first's."""
     count = min(first.shape[1], second.shape[1])
     if count < 2:
@@ -112,36 +116,40 @@ def _bounds(first: Any, second: Any, paired: bool) -> list[tuple[float | None, f
     centres = second.mean(axis=1) - first.mean(axis=1)
     if paired:
         errors = (second - first).std(axis=1, ddof=1) / math.sqrt(count)
-        reaches = intervals.t_quantile(count - 1, ALPHA) * errors
+        half_widths = intervals.t_quantile(count - 1, ALPHA) * errors
     else:
         rows = zip(first.tolist(), second.tolist(), strict=True)
-        reaches = np.array([intervals.welch_interval(*row, ALPHA).half_width for row in rows])
-    return list(zip((centres - reaches).tolist(), (centres + reaches).tolist(), strict=True))
+        half_widths = np.array([intervals.welch_interval(*row, ALPHA).half_width for row in rows])
+    return list(
+        zip((centres - half_widths).tolist(), (centres + half_widths).tolist(), strict=True)
+    )
 
 
 def _contradicting_ratio(first: Any, second: Any, paired: bool, gap_ms: float) -> float | None:
     """The ratio of all layers together, if it goes against the timed gap beyond its noise."""
     before, after = (side.sum(axis=0, keepdims=True) for side in (first, second))
-    [(low, high)] = _bounds(before, after, paired)
+    [(low, high)] = _difference_bounds(before, after, paired)
     if low is None or high is None or max(low * gap_ms, high * gap_ms) >= 0:
         return None
-    is_large = abs(low + high) / 2 > _NOTABLE_CONTRADICTION * abs(gap_ms)
+    is_large = abs(low + high) / 2 > _MIN_CONTRADICTION_SHARE * abs(gap_ms)
     return float(after.mean() / before.mean()) if is_large and before.mean() else None
 
 
 def rank_layer_gaps(layers: list[LayerGap], gap_ms: float | None) -> float | None:
     """Sorts by share of the gap, and gives the share that the layers leave unexplained."""
-    known = [layer for layer in layers if None not in (layer.baseline_ms, layer.candidate_ms)]
+    timed_layers = [
+        layer for layer in layers if None not in (layer.baseline_ms, layer.candidate_ms)
+    ]
     if not gap_ms:
         layers.sort(key=lambda layer: -abs(layer.gap_ms))
         return None
-    direction, in_layers = math.copysign(1, gap_ms), sum(layer.gap_ms for layer in known)
+    direction, in_layers = math.copysign(1, gap_ms), sum(layer.gap_ms for layer in timed_layers)
     # The layer pass is a sitting of its own, and may find a little more than the timed gap.
-    whole = direction * max(abs(gap_ms), direction * in_layers)
-    for layer in known:
-        layer.share = layer.gap_ms / whole
+    total_gap_ms = direction * max(abs(gap_ms), direction * in_layers)
+    for layer in timed_layers:
+        layer.share = layer.gap_ms / total_gap_ms
     layers.sort(key=lambda layer: math.inf if layer.share is None else -layer.share)
-    return 1 - in_layers / whole
+    return 1 - in_layers / total_gap_ms
 
 
 def _notes(sides: tuple[ProfiledSide, ProfiledSide]) -> list[str]:
@@ -176,19 +184,25 @@ def compare_layers(
     old, new = baseline.profiles, candidate.profiles
     if not old or not new:
         return LayerFindings()
-    turns = [turn for turn in new if turn in old]
-    before, after = (_Times([side[turn] for turn in turns or side]) for side in (old, new))
-    groups = _aligned(
+    shared_rounds = [launch_round for launch_round in new if launch_round in old]
+    before, after = (
+        _LayerTimes([side[launch_round] for launch_round in shared_rounds or side])
+        for side in (old, new)
+    )
+    groups = _cached_alignment(
         [
             (baseline.graph, list(before.layers.values())),
             (candidate.graph, list(after.layers.values())),
         ]
     )
-    first, second = (t.of([g.layers[i] for g in groups]) for i, t in enumerate((before, after)))
+    first, second = (
+        times.of([group.layers[index] for group in groups])
+        for index, times in enumerate((before, after))
+    )
     means = first.mean(axis=1).tolist(), second.mean(axis=1).tolist()
-    layers, lined_up = [], 0.0
+    layers, matched_ms = [], 0.0
     for group, old_ms, new_ms, (low, high) in zip(
-        groups, *means, _bounds(first, second, bool(turns)), strict=True
+        groups, *means, _difference_bounds(first, second, bool(shared_rounds)), strict=True
     ):
         layers.append(
             LayerGap(
@@ -203,20 +217,22 @@ def compare_layers(
                 candidate_provider=after.providers(group.layers[1]),
             )
         )
-        lined_up += (old_ms + new_ms) * all(group.layers)
+        matched_ms += (old_ms + new_ms) * all(group.layers)
     total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
     # Like the layers, the gap is taken at the speed of an undisturbed inference.
     # The faster side gives that speed, since the slower one may lose its time outside the layers.
     faster = candidate if ratio and ratio < 1 else baseline
     undisturbed = statistics.fmean(min(profile.wall_ms) for profile in faster.profiles.values())
     gap_ms = ratio and min(faster.latency_ms, undisturbed) * (ratio - 1) / min(ratio, 1)
-    contradicting = _contradicting_ratio(first, second, bool(turns), gap_ms) if gap_ms else None
+    contradicting = (
+        _contradicting_ratio(first, second, bool(shared_rounds), gap_ms) if gap_ms else None
+    )
     unexplained = rank_layer_gaps(layers, None if contradicting else gap_ms)
     return LayerFindings(
         layers,
         # Layers that lean the other way within their noise explain none of it, not less than none.
         unexplained and min(unexplained, 1),
-        lined_up / total if total else None,
+        matched_ms / total if total else None,
         _notes((baseline, candidate)),
         contradicting,
     )

@@ -15,7 +15,7 @@ from matrix.results.samples import RecordedLaunch, TimedBlock
 SPIKE_FACTOR = 2
 
 
-def _lane_figures(
+def _stream_figures(
     launches: list[RecordedLaunch], blocks: list[TimedBlock], models: list[str]
 ) -> list[LaneFigures]:
     alone: dict[str, list[TimedBlock]] = {}
@@ -24,21 +24,21 @@ def _lane_figures(
     return [
         LaneFigures(
             model=model,
-            mean_ms=metrics.times_ms(blocks, lane).mean(),
+            mean_ms=metrics.times_ms(blocks, stream).mean(),
             alone_ms=metrics.times_ms(alone[model]).mean() if model in alone else None,
             fps=statistics.fmean(
-                1e9 * len(b.lanes[lane].times_ns) / b.lanes[lane].wall_ns for b in blocks
+                1e9 * len(b.lanes[stream].times_ns) / b.lanes[stream].wall_ns for b in blocks
             ),
         )
-        for lane, model in enumerate(models)
+        for stream, model in enumerate(models)
     ]
 
 
-def _spikes(blocks: list[TimedBlock], cycle: int) -> int:
+def _count_spikes(blocks: list[TimedBlock], cycle: int) -> int:
     """Against the median of the same lane and input, since others may simply take longer."""
     count = 0
-    for lane in range(len(blocks[0].lanes)):
-        times = metrics.times_ms(blocks, lane)
+    for stream in range(len(blocks[0].lanes)):
+        times = metrics.times_ms(blocks, stream)
         by_input = times.reshape(-1, cycle if len(times) % cycle == 0 else 1)
         count += int((by_input > SPIKE_FACTOR * np.median(by_input, axis=0)).sum())
     return count
@@ -59,11 +59,11 @@ def _stages(blocks: list[TimedBlock], count: int) -> dict[str, float] | None:
 
 
 def _energy(launches: list[RecordedLaunch]) -> EnergyFigures | None:
-    tried = [launch.energy for launch in launches if launch.energy]
-    blocks = [block for block in tried if block.inferences and block.seconds]
+    readings = [launch.energy for launch in launches if launch.energy]
+    blocks = [block for block in readings if block.inferences and block.seconds]
     joules = sum(sum(block.joules.values()) for block in blocks)
     if not joules:
-        return EnergyFigures(not_measured=tried[0].not_measured) if tried else None
+        return EnergyFigures(not_measured=readings[0].not_measured) if readings else None
     inferences = sum(block.inferences for block in blocks)
     return EnergyFigures(
         joules=joules / inferences,
@@ -78,26 +78,28 @@ def _gpu(launches: list[RecordedLaunch], blocks: list[TimedBlock]) -> GpuFigures
     readings = [block.gpu for block in blocks if block.gpu]
     if not readings:
         return None
-    clocks = [read.clock_mhz for read in readings if read.clock_mhz]
-    memory_clocks = [read.memory_clock_mhz for read in readings if read.memory_clock_mhz]
-    known = [read.throttled for read in readings if read.throttled is not None]
-    reasons = Counter(reason for throttled in known for reason in throttled)
+    clocks = [reading.clock_mhz for reading in readings if reading.clock_mhz]
+    memory_clocks = [reading.memory_clock_mhz for reading in readings if reading.memory_clock_mhz]
+    throttle_reasons = [reading.throttled for reading in readings if reading.throttled is not None]
+    reasons = Counter(reason for throttled in throttle_reasons for reason in throttled)
     return GpuFigures(
         peak_memory_mb=METRICS["gpu_memory"].mean(launches),
         clock_mhz=statistics.median(clocks) if clocks else None,
         memory_clock_mhz=statistics.median(memory_clocks) if memory_clocks else None,
-        throttled={why: n / len(known) for why, n in reasons.most_common()} if known else None,
+        throttled={reason: n / len(throttle_reasons) for reason, n in reasons.most_common()}
+        if throttle_reasons
+        else None,
     )
 
 
 def build_measurement(
-    launches: list[RecordedLaunch], description: EnvironmentFingerprint, metric: str
+    launches: list[RecordedLaunch], fingerprint: EnvironmentFingerprint, metric: str
 ) -> Measurement:
     blocks = [block for launch in launches for block in launch.blocks]
-    lanes = [lane for block in blocks for lane in block.lanes]
+    streams = [stream for block in blocks for stream in block.lanes]
     times = metrics.times_ms(blocks)
-    paced = [lane for lane in lanes if lane.missed is not None]
-    idle_ns = sum(lane.idle_ns or 0 for lane in paced)
+    paced = [stream for stream in streams if stream.missed is not None]
+    idle_ns = sum(stream.idle_ns or 0 for stream in paced)
     throttled = [block.throttled_ns for block in blocks if block.throttled_ns is not None]
     # Throttling is counted while a block settles too.
     busy_ns = sum(
@@ -105,13 +107,13 @@ def build_measurement(
         for block in blocks
     )
     growths = [grown for grown in map(metrics.growth_bytes, launches) if grown is not None]
-    concurrent = len(blocks[0].lanes) == len(description.models) > 1
+    concurrent = len(blocks[0].lanes) == len(fingerprint.models) > 1
     models, between_models_ms = model_figures(blocks)
     return Measurement(
         models=models,
         between_models_ms=between_models_ms,
-        workload=description.workload,
-        environment=description.environment,
+        workload=fingerprint.workload,
+        environment=fingerprint.environment,
         launches=len(launches),
         samples=len(times),
         mean_ms=times.mean(),
@@ -120,7 +122,7 @@ def build_measurement(
         p95_ms=np.percentile(times, 95) if len(times) >= metrics.MIN_SAMPLES_FOR_P95 else None,
         p99_ms=np.percentile(times, 99) if len(times) >= metrics.MIN_SAMPLES_FOR_P99 else None,
         max_ms=times.max(),
-        spikes=_spikes(blocks, len(launches[0].start.first_pass_ms)),
+        spikes=_count_spikes(blocks, len(launches[0].start.first_pass_ms)),
         fps=1e3 / (METRICS["throughput"].mean(launches) or 1),
         cpu_ms=METRICS["cpu"].mean(launches),
         import_ms=METRICS["import"].mean(launches),
@@ -130,16 +132,18 @@ def build_measurement(
         growth_bytes=statistics.median(growths) if growths else None,
         value=METRICS[metric].typical_value(launches),
         throttled_share=min(1, sum(throttled) / busy_ns) if throttled else None,
-        missed_frames=sum(lane.missed or 0 for lane in paced) if paced else None,
-        idle_cpu_cores=sum(lane.idle_cpu_ns or 0 for lane in paced) / idle_ns if idle_ns else None,
+        missed_frames=sum(stream.missed or 0 for stream in paced) if paced else None,
+        idle_cpu_cores=sum(stream.idle_cpu_ns or 0 for stream in paced) / idle_ns
+        if idle_ns
+        else None,
         stages_ms=_stages(blocks, len(times)),
-        lanes=_lane_figures(launches, blocks, description.models) if concurrent else None,
-        first_pass=_first_passes(launches, description.inputs),
-        runtime=description.facts.get("runtime"),
-        provider=description.facts.get("provider"),
-        precision=description.precision,
-        model_bytes=description.model_bytes,
+        lanes=_stream_figures(launches, blocks, fingerprint.models) if concurrent else None,
+        first_pass=_first_passes(launches, fingerprint.inputs),
+        runtime=fingerprint.facts.get("runtime"),
+        provider=fingerprint.facts.get("provider"),
+        precision=fingerprint.precision,
+        model_bytes=fingerprint.model_bytes,
         energy=_energy(launches),
         gpu=_gpu(launches, blocks),
-        tensorrt_build_ms=description.tensorrt_build_ms,
+        tensorrt_build_ms=fingerprint.tensorrt_build_ms,
     )

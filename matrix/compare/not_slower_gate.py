@@ -20,14 +20,14 @@ from matrix.results.samples import RecordedLaunch
 
 NOT_SLOWER_BY_VERDICT = {"slower": False, "faster": True, "same": True}
 # An interval's upper end errs at half of its rate.
-_ONE_SIDED = 2 / len(INTERIM_ANALYSES)
+_ONE_SIDED_ALPHA_FACTOR = 2 / len(INTERIM_ANALYSES)
 
 
-def _top(interval: ConfidenceInterval) -> float:
+def _upper_bound(interval: ConfidenceInterval) -> float:
     return interval.centre + interval.half_width
 
 
-def _has_met_stalls(pairs: list[tuple[RecordedLaunch, RecordedLaunch]]) -> bool:
+def _has_enough_inferences(pairs: list[tuple[RecordedLaunch, RecordedLaunch]]) -> bool:
     """Whether it has timed as many inferences as a `same` must."""
     slowest = max(launch.start.cycle_ms for pair in pairs for launch in pair)
     timed = sum(inference_count(block) for _, candidate in pairs for block in candidate.blocks)
@@ -35,34 +35,40 @@ def _has_met_stalls(pairs: list[tuple[RecordedLaunch, RecordedLaunch]]) -> bool:
 
 
 def is_slowdown_ruled_out(
-    judged: Judgement,
+    judgement: Judgement,
     metric: Metric,
-    standard: Thresholds,
+    thresholds: Thresholds,
     sides: tuple[list[RecordedLaunch], list[RecordedLaunch], list[RecordedLaunch]],
 ) -> bool | None:
     """None while that is open. `sides` are the baseline, the candidate and the twin."""
-    if judged.verdict != "inconclusive":
-        return NOT_SLOWER_BY_VERDICT[judged.verdict]
-    if judged.log_ratio_range:
+    if judgement.verdict != "inconclusive":
+        return NOT_SLOWER_BY_VERDICT[judgement.verdict]
+    if judgement.log_ratio_range:
         return (
-            judged.launches >= INTERIM_ANALYSES[0]
-            and judged.log_ratio_range[1] <= standard.log_tolerance
+            judgement.launches >= INTERIM_ANALYSES[0]
+            and judgement.log_ratio_range[1] <= thresholds.log_tolerance
         ) or None
     pairs = pair_launches(sides[0], sides[1])
     typical, _ = log_ratios(metric, pairs)
-    if len(typical) < INTERIM_ANALYSES[0] or (metric.block_value and not _has_met_stalls(pairs)):
+    if len(typical) < INTERIM_ANALYSES[0] or (
+        metric.block_value and not _has_enough_inferences(pairs)
+    ):
         return None
-    control, across = (
+    control, control_to_candidate = (
         log_ratios(metric, pair_launches(list(side), sides[2]))[0]
         for side in zip(*pairs, strict=True)
     )
-    usual = intervals.paired_interval(typical, ALPHA * _ONE_SIDED)
-    if len(typical) == len(control) == len(across):
-        usual = intervals.pooled_interval(typical, control, across, ALPHA * _ONE_SIDED)
+    interval = intervals.paired_interval(typical, ALPHA * _ONE_SIDED_ALPHA_FACTOR)
+    if len(typical) == len(control) == len(control_to_candidate):
+        interval = intervals.pooled_interval(
+            typical, control, control_to_candidate, ALPHA * _ONE_SIDED_ALPHA_FACTOR
+        )
     # This one rests on the candidate's own noise, which may be more than the baseline's.
-    strict = intervals.paired_interval(typical, FALSE_ALARM_RATE * _ONE_SIDED)
-    margin = abs(statistics.fmean(control)) if judged.control_differs else 0
-    tops = [_top(usual) + margin, (_top(strict) + margin) / 2]
-    tops += [_top(judged.totals)] if judged.totals else []
-    tops += [judged.trimmed_heap_interval.centre] if judged.trimmed_heap_interval else []
-    return max(tops) <= standard.log_tolerance or None
+    strict = intervals.paired_interval(typical, FALSE_ALARM_RATE * _ONE_SIDED_ALPHA_FACTOR)
+    margin = abs(statistics.fmean(control)) if judgement.control_differs else 0
+    upper_bounds = [_upper_bound(interval) + margin, (_upper_bound(strict) + margin) / 2]
+    upper_bounds += [_upper_bound(judgement.totals)] if judgement.totals else []
+    upper_bounds += (
+        [judgement.trimmed_heap_interval.centre] if judgement.trimmed_heap_interval else []
+    )
+    return max(upper_bounds) <= thresholds.log_tolerance or None

@@ -38,17 +38,17 @@ def classify_output(name: str, tensor: Any) -> OutputKind:
     return "values"
 
 
-def _row_pairs(expected: Any, found: Any) -> Any:
+def _row_pairs(expected: Any, actual: Any) -> Any:
     old = _vectors(expected)
-    new = found.reshape(old.shape)
+    new = actual.reshape(old.shape)
     for start in range(0, len(old), _ROWS_AT_ONCE):
         yield old[start : start + _ROWS_AT_ONCE], new[start : start + _ROWS_AT_ONCE]
 
 
-def min_cosine_similarity(expected: Any, found: Any) -> float:
+def min_cosine_similarity(expected: Any, actual: Any) -> float:
     """Returns the lowest cosine similarity between a vector and its counterpart."""
     least = 1.0
-    for pair in _row_pairs(expected, found):
+    for pair in _row_pairs(expected, actual):
         old, new = (np.nan_to_num(rows.astype(np.float64), posinf=0, neginf=0) for rows in pair)
         norms = np.linalg.norm(old, axis=1) * np.linalg.norm(new, axis=1)
         cosines = (old * new).sum(axis=1) / np.maximum(norms, 1e-300)
@@ -57,10 +57,10 @@ def min_cosine_similarity(expected: Any, found: Any) -> float:
     return least
 
 
-def changed_predictions(expected: Any, found: Any) -> tuple[int, int]:
+def changed_predictions(expected: Any, actual: Any) -> tuple[int, int]:
     """Returns how many rows of scores have another top class, and the number of rows."""
     changed = sum(
         int((old.argmax(axis=1) != new.argmax(axis=1)).sum())
-        for old, new in _row_pairs(expected, found)
+        for old, new in _row_pairs(expected, actual)
     )
     return changed, len(_vectors(expected))

@@ -15,9 +15,9 @@ from matrix.results.manifest import EnvironmentFingerprint
 OUTPUT_TOLERANCE = 1e-3
 _ADDED_BY_SETTINGS = re.compile(r"^postprocess| \(stream \d+\)")
 # A program's threads take their inputs in any order, so the sides may have got to different ones.
-_FOR_AN_INPUT = " (for input "
-_LOSS = {"fp16": 0.01, "int8": 0.1}
-_AT_ONCE = 2**16
+_PER_INPUT_MARKER = " (for input "
+_PRECISION_TOLERANCES = {"fp16": 0.01, "int8": 0.1}
+_CHUNK_SIZE = 2**16
 _LATER_INPUT = re.compile(r" \(input (\d+)\)$")
 _SKIP_COMPARISON = "compare_outputs: false"
 # Rounding errors vary a little between machines, so an accepted error gets this much room.
@@ -28,57 +28,57 @@ _MAX_TF32_ERROR = 0.01
 _FIRST_TF32_ARCHITECTURE = 8
 
 
-def _pieces(expected: Any, found: Any) -> Iterator[tuple[Any, Any]]:
+def _chunks(expected: Any, actual: Any) -> Iterator[tuple[Any, Any]]:
     """Whole copies of a large output in 64 bits would take many times its memory."""
-    old, new = np.ravel(expected), np.ravel(found)
-    for start in range(0, old.size, _AT_ONCE):
-        yield old[start : start + _AT_ONCE], new[start : start + _AT_ONCE]
+    old, new = np.ravel(expected), np.ravel(actual)
+    for start in range(0, old.size, _CHUNK_SIZE):
+        yield old[start : start + _CHUNK_SIZE], new[start : start + _CHUNK_SIZE]
 
 
-def _finite_pieces(expected: Any, found: Any) -> Iterator[tuple[Any, Any]]:
-    for old, new in _pieces(expected, found):
+def _finite_chunks(expected: Any, actual: Any) -> Iterator[tuple[Any, Any]]:
+    for old, new in _chunks(expected, actual):
         finite = np.isfinite(old)
         yield old[finite].astype(np.float64), new[finite].astype(np.float64)
 
 
-def _are_floats(expected: Any, found: Any) -> bool:
-    return bool(expected.dtype.kind == found.dtype.kind == "f")
+def _are_floats(expected: Any, actual: Any) -> bool:
+    return bool(expected.dtype.kind == actual.dtype.kind == "f")
 
 
-def _agree_where_not_finite(expected: Any, found: Any) -> bool:
-    for old, new in _pieces(expected, found):
-        odd = ~(np.isfinite(old) & np.isfinite(new))
-        if not np.array_equal(old[odd], new[odd], equal_nan=True):
+def _agree_where_not_finite(expected: Any, actual: Any) -> bool:
+    for old, new in _chunks(expected, actual):
+        not_finite = ~(np.isfinite(old) & np.isfinite(new))
+        if not np.array_equal(old[not_finite], new[not_finite], equal_nan=True):
             return False
     return True
 
 
-def relative_error(expected: Any, found: Any) -> float:
+def relative_error(expected: Any, actual: Any) -> float:
     """The largest error, against each value's own size plus the tensor's typical size."""
-    if not _are_floats(expected, found):
-        return 0.0 if np.array_equal(expected, found) else np.inf
-    if not _agree_where_not_finite(expected, found):
+    if not _are_floats(expected, actual):
+        return 0.0 if np.array_equal(expected, actual) else np.inf
+    if not _agree_where_not_finite(expected, actual):
         return np.inf
     total, count = 0.0, 0
-    for old, _ in _finite_pieces(expected, found):
+    for old, _ in _finite_chunks(expected, actual):
         total, count = total + float(np.abs(old).sum()), count + old.size
     # A value near zero is a difference of larger ones, and keeps their rounding.
     typical = max(total / max(count, 1), 1e-6)
     errors = (
         float((np.abs(new - old) / (np.abs(old) + typical)).max(initial=0))
-        for old, new in _finite_pieces(expected, found)
+        for old, new in _finite_chunks(expected, actual)
     )
     return max(errors, default=0.0)
 
 
-def overall_error(expected: Any, found: Any) -> float:
+def overall_error(expected: Any, actual: Any) -> float:
     """The error's norm over the tensor's; for labels, the share that changed."""
-    if not _are_floats(expected, found):
-        return float(np.mean(expected != found)) if expected.size else 0.0
-    if not _agree_where_not_finite(expected, found):
+    if not _are_floats(expected, actual):
+        return float(np.mean(expected != actual)) if expected.size else 0.0
+    if not _agree_where_not_finite(expected, actual):
         return np.inf
     error = size = 0.0
-    for old, new in _finite_pieces(expected, found):
+    for old, new in _finite_chunks(expected, actual):
         error, size = error + float(np.square(new - old).sum()), size + float(np.square(old).sum())
     return math.sqrt(error) / max(math.sqrt(size), 1e-6)
 
@@ -86,28 +86,28 @@ def overall_error(expected: Any, found: Any) -> float:
 def precision_tolerance(*sides: EnvironmentFingerprint) -> float | None:
     """The tolerance that applies where either side runs at a lower precision."""
     losses = [
-        side.precision_tolerance or _LOSS[kind]
+        side.precision_tolerance or _PRECISION_TOLERANCES[kind]
         for side in sides
-        if (kind := (side.precision or "").partition(" ")[0]) in _LOSS
+        if (kind := (side.precision or "").partition(" ")[0]) in _PRECISION_TOLERANCES
     ]
     return max(losses, default=None)
 
 
-def _predictions(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _prediction_agreement(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    measures: dict[str, Any] = {}
     if tops := list(filter(None, (predictions.top_class_agreement(*pair) for pair in pairs))):
-        found["top_1"], found["top_5"] = np.mean(tops, axis=0).tolist()
+        measures["top_1"], measures["top_5"] = np.mean(tops, axis=0).tolist()
     if boxes := list(filter(None, (predictions.box_agreement(*pair) for pair in pairs))):
-        found["matched_boxes"], found["boxes"] = np.sum(boxes, axis=0).tolist()
-    return found
+        measures["matched_boxes"], measures["boxes"] = np.sum(boxes, axis=0).tolist()
+    return measures
 
 
 def _closeness(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     """Over all numbers together, with 0 for any that is not finite."""
     largest, sums = [], np.zeros(3)
     for pair in pairs:
-        for pieces in _pieces(*pair) if all(t.dtype.kind in "fiub" for t in pair) else ():
-            old, new = (np.where(np.isfinite(p), p, 0).astype(np.float64) for p in pieces)
+        for chunks in _chunks(*pair) if all(t.dtype.kind in "fiub" for t in pair) else ():
+            old, new = (np.where(np.isfinite(p), p, 0).astype(np.float64) for p in chunks)
             largest.append(float(np.abs(new - old).max()))
             sums += (old * new).sum(), np.square(old).sum(), np.square(new).sum()
     norms = math.sqrt(sums[1]) * math.sqrt(sums[2])
@@ -117,7 +117,7 @@ def _closeness(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     }
 
 
-def _by_kind(tensors: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
+def _measures_by_kind(tensors: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
     """Returns the measures that suit the embeddings and the class scores among the outputs."""
     kinds = {name: output_kinds.classify_output(name, pair[0]) for name, pair in tensors.items()}
     cosines = [
@@ -136,24 +136,24 @@ def _title(name: str) -> str:
     return _LATER_INPUT.sub(r", for input number \1,", name)
 
 
-def _unequal(expected: Any, found: Any) -> str:
+def _describe_mismatch(expected: Any, actual: Any) -> str:
     """Describes a difference that no tolerance covers."""
-    if _are_floats(expected, found):
+    if _are_floats(expected, actual):
         return "has NaN or infinity in other places"
-    changed = sum(int(np.sum(old != new)) for old, new in _pieces(expected, found))
+    changed = sum(int(np.sum(old != new)) for old, new in _chunks(expected, actual))
     return f"differs in {changed:,} of its {expected.size:,} values, which must be equal"
 
 
-def _largest_error(expected: Any, found: Any) -> str:
-    pieces = [
+def _describe_largest_error(expected: Any, actual: Any) -> str:
+    chunks = [
         (np.abs(new - old).max(initial=0), np.abs(old).max(initial=0))
-        for old, new in _finite_pieces(expected, found)
+        for old, new in _finite_chunks(expected, actual)
     ]
-    error, value = np.max(pieces, axis=0)
+    error, value = np.max(chunks, axis=0)
     return f"is off by up to {error:.3g}, where the baseline's values reach {value:.3g}"
 
 
-def _accepting(key: str, error: float) -> str:
+def _accepting_spec_line(key: str, error: float) -> str:
     """Rounds up to two significant digits."""
     percent = error * _HEADROOM * 100
     step = 10 ** (math.floor(math.log10(percent)) - 1)
@@ -169,7 +169,7 @@ def compare_outputs(
     baseline: OutputTensors, candidate: OutputTensors, tolerance: float, loss: float | None = None
 ) -> Agreement:
     """With `loss`, single values may be far off, and the tensor as a whole is held to that."""
-    in_order = not any(_FOR_AN_INPUT in name for name in (*baseline, *candidate))
+    in_order = not any(_PER_INPUT_MARKER in name for name in (*baseline, *candidate))
     if in_order and not baseline.keys() & candidate.keys() and len(baseline) == len(candidate):
         # Another format of the same model may name its outputs otherwise.
         candidate = dict(zip(baseline, candidate.values(), strict=True))
@@ -193,24 +193,24 @@ def compare_outputs(
     pairs = {name: (baseline[name].ravel(), candidate[name].ravel()) for name in names}
     overall = {name: overall_error(*pair) for name, pair in pairs.items()}
     errors = overall if loss else {name: relative_error(*pair) for name, pair in pairs.items()}
-    predicted = _predictions([(baseline[name], candidate[name]) for name in names])
+    predicted = _prediction_agreement([(baseline[name], candidate[name]) for name in names])
     boxes, matched = predicted.get("boxes", 0), predicted.get("matched_boxes", 0)
     worst = max(errors, key=errors.__getitem__)
     detail: str | None = None
     accept: str | None = None
     lost_boxes = (boxes - matched) / (boxes or 1)
     if errors[worst] == np.inf:
-        detail, accept = f"{_title(worst)} {_unequal(*pairs[worst])}", _SKIP_COMPARISON
+        detail, accept = f"{_title(worst)} {_describe_mismatch(*pairs[worst])}", _SKIP_COMPARISON
     elif loss and max(errors[worst], lost_boxes) > loss:
         detail = f"only {matched} of {boxes} boxes match"
         if errors[worst] > loss:
-            whole = "magnitude" if _are_floats(*pairs[worst]) else "values"
-            detail = f"{_title(worst)} is off by {errors[worst]:.1%} of its {whole}"
+            unit = "magnitude" if _are_floats(*pairs[worst]) else "values"
+            detail = f"{_title(worst)} is off by {errors[worst]:.1%} of its {unit}"
         detail += f", where precision.tolerance is {loss:.1%}"
-        accept = _accepting("precision.tolerance", max(errors[worst], lost_boxes))
+        accept = _accepting_spec_line("precision.tolerance", max(errors[worst], lost_boxes))
     elif not loss and errors[worst] > tolerance:
-        detail = f"{_title(worst)} {_largest_error(*pairs[worst])}"
-        accept = _accepting("output_tolerance", errors[worst])
+        detail = f"{_title(worst)} {_describe_largest_error(*pairs[worst])}"
+        accept = _accepting_spec_line("output_tolerance", errors[worst])
     return Agreement(
         outputs="differ" if detail else "match",
         detail=detail,
@@ -221,7 +221,7 @@ def compare_outputs(
         allowed=loss or tolerance,
         **_closeness(pairs.values()),
         **predicted,
-        **_by_kind({name: (baseline[name], candidate[name]) for name in names}),
+        **_measures_by_kind({name: (baseline[name], candidate[name]) for name in names}),
     )
 
 
@@ -238,18 +238,18 @@ def _tf32_switch(side: EnvironmentFingerprint) -> str | None:
     return engine.setting_to_disable_tf32(facts)
 
 
-def add_tf32_note(agreed: Agreement, *sides: EnvironmentFingerprint) -> Agreement:
+def add_tf32_note(agreement: Agreement, *sides: EnvironmentFingerprint) -> Agreement:
     """Adds a note if TF32 rounding can explain the difference between the outputs.
 
     Two sides that both use TF32 can also differ, because cuDNN may choose different algorithms.
     """
     switches = {side.environment: switch for side in sides if (switch := _tf32_switch(side))}
-    error = agreed.relative_error
-    if agreed.outputs != "differ" or not switches or error is None or error > _MAX_TF32_ERROR:
-        return agreed
-    where = "both sides use" if len(switches) > 1 else f"{next(iter(switches))} uses"
+    error = agreement.relative_error
+    if agreement.outputs != "differ" or not switches or error is None or error > _MAX_TF32_ERROR:
+        return agreement
+    users = "both sides use" if len(switches) > 1 else f"{next(iter(switches))} uses"
     detail = (
-        f"{agreed.detail}. That is the size of TF32's rounding, which {where}; "
+        f"{agreement.detail}. That is the size of TF32's rounding, which {users}; "
         f"{min(switches.values())} turns it off"
     )
-    return agreed.model_copy(update={"detail": detail})
+    return agreement.model_copy(update={"detail": detail})

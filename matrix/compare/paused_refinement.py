@@ -14,7 +14,7 @@ from matrix.metrics import Metric
 from matrix.results.samples import ProgramPhase, RecordedLaunch
 
 # Of its frames' time. A virtual machine's stolen time counts as waiting too.
-_MOST_BLOCKED = 0.1
+_MAX_BLOCKED_SHARE = 0.1
 
 
 def _blocked_share(launches: tuple[RecordedLaunch, ...]) -> float | None:
@@ -22,29 +22,31 @@ def _blocked_share(launches: tuple[RecordedLaunch, ...]) -> float | None:
     shares = []
     for launch in launches:
         free, counters = launch.start.free, [block.counters for block in launch.blocks]
-        is_throttled = any(own and own.throttled_periods for own in counters)
+        is_throttled = any(counter and counter.throttled_periods for counter in counters)
         if not free or free.blocked_ms is None or launch.start.overlaps or is_throttled:
             return None
         shares.append(free.blocked_ms / launch.steady_ms)
     return statistics.fmean(shares)
 
 
-def can_be_paused(pairs: LaunchPairs, standard: Thresholds) -> bool:
+def can_be_paused(pairs: LaunchPairs, thresholds: Thresholds) -> bool:
     """Whether free runs show that neither side waits, and that their frames are the same work."""
     old, new = map(_blocked_share, zip(*pairs, strict=True))
     if old is None or new is None or not program_verdict.are_frames_alike(pairs):
         return False
-    return max(old, new) <= _MOST_BLOCKED and abs(new - old) <= standard.log_tolerance / 2
+    return max(old, new) <= _MAX_BLOCKED_SHARE and abs(new - old) <= thresholds.log_tolerance / 2
 
 
 def free_runs_agree(free: Judgement, paused: Judgement) -> bool:
     """Whether the free runs put every phase near where the paused launches do."""
-    for phase, own in paused.phases.items():
+    for phase, interval in paused.phases.items():
         reference = free.phases.get(phase)
         if not reference:
             return False
-        apart = abs(own.centre - reference.centre)
-        if phase != "startup" and apart > min(LARGE_GAP, max(reference.half_width, own.half_width)):
+        distance = abs(interval.centre - reference.centre)
+        if phase != "startup" and distance > min(
+            LARGE_GAP, max(reference.half_width, interval.half_width)
+        ):
             return False
     if paused.verdict not in ("slower", "faster"):
         return True
@@ -55,7 +57,7 @@ def free_runs_agree(free: Judgement, paused: Judgement) -> bool:
 def refine_with_paused_launches(
     free: Judgement,
     metric: Metric,
-    standard: Thresholds,
+    thresholds: Thresholds,
     launches: tuple[LaunchPairs, LaunchPairs, LaunchPairs],
     phase: ProgramPhase | None,
 ) -> Judgement:
@@ -64,13 +66,15 @@ def refine_with_paused_launches(
     if not (paused_pairs and metric.is_warm_time and free.verdict == "inconclusive"):
         return free
     paused = program_verdict.judge_program(
-        metric, standard, paused_pairs, pilots, phase, free.noise
+        metric, thresholds, paused_pairs, pilots, phase, free.noise
     )
     is_narrower = paused.largest_log_gap < free.largest_log_gap or paused.verdict != "inconclusive"
     count = free.launches + paused.launches
     # A program that the clock ends has fewer frames when it is paused.
-    is_same_work = {own.frames for own in pairs[0]} == {own.frames for own in paused_pairs[0]}
-    if not (is_same_work and can_be_paused(pairs, standard) and free_runs_agree(free, paused)):
+    is_same_work = {launch.frames for launch in pairs[0]} == {
+        launch.frames for launch in paused_pairs[0]
+    }
+    if not (is_same_work and can_be_paused(pairs, thresholds) and free_runs_agree(free, paused)):
         return replace(free, launches=count, needs_free_runs=True)
     if (
         not (is_narrower or paused.program_obstacle)

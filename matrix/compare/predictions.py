@@ -8,19 +8,19 @@ TOP_K = 5
 MIN_BOX_CONFIDENCE = 0.25
 # A box just over the threshold on one side may be just under it on the other.
 _NEAR_CONFIDENCE = 0.2
-_SUPPRESSED, _SAME_BOX = 0.45, 0.5
+_SUPPRESSION_IOU, _SAME_BOX_IOU = 0.45, 0.5
 _SORTED_AT_ONCE = 2**20
-_MOST_BOXES, _LEAST_CANDIDATES = 300, 100
+_MAX_BOXES, _MIN_CANDIDATES = 300, 100
 
 
-def _best(scores: Any) -> Any:
+def _top_classes(scores: Any) -> Any:
     """A few rows at a time, since the whole order takes twice the memory of the scores."""
     step = max(1, _SORTED_AT_ONCE // scores.shape[1])
     parts = (scores[start : start + step] for start in range(0, len(scores), step))
     return np.concatenate([np.argsort(-part)[:, :TOP_K].copy() for part in parts])
 
 
-def top_class_agreement(expected: Any, found: Any) -> tuple[float, float] | None:
+def top_class_agreement(expected: Any, actual: Any) -> tuple[float, float] | None:
     """For rows of class scores: the share with the same best class, and of the best five shared."""
     if expected.dtype.kind != "f" or expected.size == 0:
         return None
@@ -28,7 +28,7 @@ def top_class_agreement(expected: Any, found: Any) -> tuple[float, float] | None
         return None
     if expected.shape[1] <= TOP_K:
         return None
-    old, new = (_best(tensor.reshape(expected.shape[:2])) for tensor in (expected, found))
+    old, new = (_top_classes(tensor.reshape(expected.shape[:2])) for tensor in (expected, actual))
     shared = (old[:, :, None] == new[:, None, :]).any(axis=2)
     return float((old[:, 0] == new[:, 0]).mean()), float(shared.mean())
 
@@ -41,7 +41,7 @@ def _rows(head: Any) -> Any:
 def is_yolo_output(output: Any) -> bool:
     if output.ndim != 3 or output.dtype.kind != "f" or not output.size:
         return False
-    if min(output.shape[1:]) < 5 or max(output.shape[1:]) < _LEAST_CANDIDATES:
+    if min(output.shape[1:]) < 5 or max(output.shape[1:]) < _MIN_CANDIDATES:
         return False
     rows = _rows(output[0])
     return bool(rows[:, 2:].min() >= 0 and rows[:, 4:].max() <= 1 and rows[:, :4].max() > 1)
@@ -55,39 +55,46 @@ def _candidates(head: Any) -> tuple[Any, Any]:
     return np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]), scores
 
 
-def _overlaps(box: Any, others: Any) -> Any:
+def _intersection_over_union(box: Any, others: Any) -> Any:
     sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
-    both = sides.clip(0).prod(axis=1)
-    either = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - both
-    return both / np.maximum(either, 1e-9)
+    intersection = sides.clip(0).prod(axis=1)
+    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - intersection
+    return intersection / np.maximum(union, 1e-9)
 
 
 def _detections(boxes: Any, scores: Any) -> list[tuple[Any, int]]:
     best, classes = scores.max(axis=1), scores.argmax(axis=1)
     waiting = np.argsort(-best)[: int((best > MIN_BOX_CONFIDENCE).sum())]
-    kept: list[tuple[Any, int]] = []
-    while waiting.size and len(kept) < _MOST_BOXES:
+    detections: list[tuple[Any, int]] = []
+    while waiting.size and len(detections) < _MAX_BOXES:
         first, waiting = waiting[0], waiting[1:]
-        kept.append((boxes[first], int(classes[first])))
-        is_apart = _overlaps(boxes[first], boxes[waiting]) <= _SUPPRESSED
+        detections.append((boxes[first], int(classes[first])))
+        is_apart = _intersection_over_union(boxes[first], boxes[waiting]) <= _SUPPRESSION_IOU
         waiting = waiting[is_apart | (classes[waiting] != classes[first])]
-    return kept
+    return detections
 
 
-def box_agreement(expected: Any, found: Any) -> tuple[int, int] | None:
+def box_agreement(expected: Any, actual: Any) -> tuple[int, int] | None:
     """Of the baseline's boxes and those that only the candidate has, how many both have."""
     if not is_yolo_output(expected):
         return None
     matched = total = 0
-    for heads in zip(expected, np.nan_to_num(found).reshape(expected.shape), strict=True):
+    for heads in zip(expected, np.nan_to_num(actual).reshape(expected.shape), strict=True):
         old, new = map(_candidates, heads)
-        kept, seen_before = (
+        in_candidate, in_baseline = (
             [
-                bool((_overlaps(box, boxes[scores[:, kind] > _NEAR_CONFIDENCE]) >= _SAME_BOX).any())
-                for box, kind in _detections(*own)
+                bool(
+                    (
+                        _intersection_over_union(
+                            box, boxes[scores[:, class_index] > _NEAR_CONFIDENCE]
+                        )
+                        >= _SAME_BOX_IOU
+                    ).any()
+                )
+                for box, class_index in _detections(*side)
             ]
-            for own, (boxes, scores) in ((old, new), (new, old))
+            for side, (boxes, scores) in ((old, new), (new, old))
         )
-        matched += sum(kept)
-        total += len(kept) + seen_before.count(False)
+        matched += sum(in_candidate)
+        total += len(in_candidate) + in_baseline.count(False)
     return matched, total

@@ -23,7 +23,7 @@ LARGE_GAP = math.log(1.10)
 # Of the longest launch. A start-up that differs by less is no gap in a run that goes on.
 _STARTUP_SHARE = 0.05
 _PILOT_DEVIATIONS = 2
-_SAME_COUNT, _SAME_DURATION = 0.02, 0.05
+_FRAME_COUNT_TOLERANCE, _DURATION_TOLERANCE = 0.02, 0.05
 
 
 def runs_freely(pairs: LaunchPairs) -> bool:
@@ -49,15 +49,15 @@ def phase_log_ratios(
     return logs if len(logs) == len(pairs) else []
 
 
-def _interval(logs: list[float], standard: Thresholds) -> ConfidenceInterval:
+def _interval(logs: list[float], thresholds: Thresholds) -> ConfidenceInterval:
     """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
-    usual = intervals.paired_interval(logs, standard.alpha)
+    interval = intervals.paired_interval(logs, thresholds.alpha)
     if len(logs) < FIRST_ANALYSIS_LAUNCHES:
-        return ConfidenceInterval(usual.centre, math.inf)
-    if not standard.significant_verdict(usual):
-        return usual
-    strict = intervals.paired_interval(logs, _ALARM_ALPHA / standard.comparisons)
-    return usual if strict.excludes_one else strict
+        return ConfidenceInterval(interval.centre, math.inf)
+    if not thresholds.significant_verdict(interval):
+        return interval
+    strict = intervals.paired_interval(logs, _ALARM_ALPHA / thresholds.comparisons)
+    return interval if strict.excludes_one else strict
 
 
 def _mean_gap(figure: Callable[[RecordedLaunch], float | None], pairs: LaunchPairs) -> float:
@@ -86,8 +86,8 @@ def are_frames_alike(pairs: LaunchPairs) -> bool:
     it is the clock that ends them.
     """
     has_ended = all(launch.has_ended for pair in pairs for launch in pair)
-    counts_differ = _differs(lambda launch: launch.frames, pairs, _SAME_COUNT)
-    durations_differ = _differs(lambda launch: launch.steady_ms, pairs, _SAME_DURATION)
+    counts_differ = _differs(lambda launch: launch.frames, pairs, _FRAME_COUNT_TOLERANCE)
+    durations_differ = _differs(lambda launch: launch.steady_ms, pairs, _DURATION_TOLERANCE)
     return not batch_sizes_differ(pairs) and not (has_ended and counts_differ and durations_differ)
 
 
@@ -111,50 +111,54 @@ def _startup_effect(ratio: float, pairs: LaunchPairs, pilots: LaunchPairs) -> fl
 
 def _deciding_phase(
     phases: dict[ProgramPhase, ConfidenceInterval],
-    standard: Thresholds,
+    thresholds: Thresholds,
     pairs: LaunchPairs,
     pilots: LaunchPairs,
 ) -> ProgramPhase:
     """The steady rate decides, unless the start-up changes the run by more or the other way."""
     steady = phases["steady"]
-    rival: ProgramPhase
+    other_phase: ProgramPhase
     if "whole" in phases:
         if not are_frames_alike(pairs):
             return "whole"
-        rival, effect = "whole", phases["whole"].centre
+        other_phase, effect = "whole", phases["whole"].centre
         in_frames = _mean_gap(lambda launch: launch.steady_ms, pairs)
         in_startup = _mean_gap(lambda launch: launch.elapsed_ms, pairs) - in_frames
-        matters = abs(effect) > standard.log_tolerance and abs(in_startup) > abs(in_frames)
-        is_alone = bool(standard.significant_verdict(phases["whole"]))
+        matters = abs(effect) > thresholds.log_tolerance and abs(in_startup) > abs(in_frames)
+        is_significant = bool(thresholds.significant_verdict(phases["whole"]))
     elif "startup" in phases:
-        rival, effect = "startup", _startup_effect(phases["startup"].ratio, pairs, pilots)
-        matters = abs(effect) > max(standard.log_tolerance, _STARTUP_SHARE)
-        is_alone = matters and bool(standard.significant_verdict(phases["startup"]))
+        other_phase, effect = "startup", _startup_effect(phases["startup"].ratio, pairs, pilots)
+        matters = abs(effect) > max(thresholds.log_tolerance, _STARTUP_SHARE)
+        is_significant = matters and bool(thresholds.significant_verdict(phases["startup"]))
     else:
         return "steady"
-    is_reversed = rival == "whole" and effect * steady.centre < 0
+    is_reversed = other_phase == "whole" and effect * steady.centre < 0
     outweighs = matters and (abs(effect) > abs(steady.centre) or is_reversed)
-    is_first_gap = is_alone and standard.point_verdict(steady) == "same"
-    return rival if outweighs or is_first_gap else "steady"
+    is_only_gap = is_significant and thresholds.point_verdict(steady) == "same"
+    return other_phase if outweighs or is_only_gap else "steady"
 
 
-def _ends(
+def _interval_bounds(
     phases: dict[ProgramPhase, ConfidenceInterval],
     pairs: LaunchPairs,
     pilots: LaunchPairs,
-    standard: Thresholds,
+    thresholds: Thresholds,
 ) -> list[float]:
     """The ends of every interval that a `same` must keep within the tolerance."""
     covering = [phases[name] for name in ("steady", "whole") if name in phases]
-    ends = [own.centre + sign * own.half_width for own in covering for sign in (-1, 1)]
+    bounds = [
+        interval.centre + sign * interval.half_width for interval in covering for sign in (-1, 1)
+    ]
     if "startup" in phases and "whole" not in phases:
-        scale = standard.log_tolerance / max(standard.log_tolerance, _STARTUP_SHARE)
+        scale = thresholds.log_tolerance / max(thresholds.log_tolerance, _STARTUP_SHARE)
         startup = phases["startup"]
-        ends += [scale * _startup_effect(end, pairs, pilots) for end in (startup.low, startup.high)]
-    return ends
+        bounds += [
+            scale * _startup_effect(bound, pairs, pilots) for bound in (startup.low, startup.high)
+        ]
+    return bounds
 
 
-def _by_ending(pair: tuple[RecordedLaunch, RecordedLaunch]) -> Verdict | None:
+def _verdict_from_ending(pair: tuple[RecordedLaunch, RecordedLaunch]) -> Verdict | None:
     """What it shows that one side had ended, and the other was still running well after that."""
     old, new = pair
     gap = math.log(new.elapsed_ms / old.elapsed_ms)
@@ -163,17 +167,19 @@ def _by_ending(pair: tuple[RecordedLaunch, RecordedLaunch]) -> Verdict | None:
     return "faster" if new.has_ended and not old.has_ended and gap < -LARGE_GAP else None
 
 
-def _doubt(
-    judged: Judgement, pairs: LaunchPairs, pilots: LaunchPairs, standard: Thresholds
+def _find_obstacle(
+    judgement: Judgement, pairs: LaunchPairs, pilots: LaunchPairs, thresholds: Thresholds
 ) -> ProgramObstacle | None:
     """What launches that stopped early cannot answer for."""
-    if judged.phase != "steady" or "whole" in judged.phases:
+    if judgement.phase != "steady" or "whole" in judgement.phases:
         return None
     if batch_sizes_differ(pairs):
         return "batches"
-    assert judged.interval
+    assert judgement.interval
     if any(
-        standard.point_verdict(judged.interval) != own for own in map(_by_ending, pilots) if own
+        thresholds.point_verdict(judgement.interval) != verdict
+        for verdict in map(_verdict_from_ending, pilots)
+        if verdict
     ):
         return "beyond"
     frames = len(pairs[0][0].frame_times_ns)
@@ -185,20 +191,21 @@ def _doubt(
     # A gap that the pilot has within the window too is its own luck: the other launches lack it.
     is_late = abs(in_all) > LARGE_GAP and abs(in_all - in_window) > LARGE_GAP / 2
     # One pilot is noisy too, but no `same` may stand against it.
-    noise = 0 if judged.verdict == "same" else _PILOT_DEVIATIONS * judged.noise
+    noise = 0 if judgement.verdict == "same" else _PILOT_DEVIATIONS * judgement.noise
     is_known = (
-        in_all * judged.interval.centre > 0 and standard.point_verdict(judged.interval) != "same"
+        in_all * judgement.interval.centre > 0
+        and thresholds.point_verdict(judgement.interval) != "same"
     )
     return (
         "beyond"
-        if is_late and abs(in_all) > max(standard.log_tolerance, noise) and not is_known
+        if is_late and abs(in_all) > max(thresholds.log_tolerance, noise) and not is_known
         else None
     )
 
 
 def judge_program(
     metric: Metric,
-    standard: Thresholds,
+    thresholds: Thresholds,
     pairs: LaunchPairs,
     pilots: LaunchPairs,
     phase: ProgramPhase | None = None,
@@ -208,44 +215,48 @@ def judge_program(
 
     `noise` is that of free launches, where `pairs` are paused ones.
     """
-    wanted: tuple[ProgramPhase, ...] = (
+    phase_names: tuple[ProgramPhase, ...] = (
         ("startup", "steady", "whole") if metric.is_warm_time else ("steady",)
     )
-    logs = {name: phase_log_ratios(phase_value(name, metric), pairs) for name in wanted}
-    phases = {name: _interval(own, standard) for name, own in logs.items() if own}
+    logs = {name: phase_log_ratios(phase_value(name, metric), pairs) for name in phase_names}
+    phases = {
+        name: _interval(phase_logs, thresholds) for name, phase_logs in logs.items() if phase_logs
+    }
     if "steady" not in phases or (phase and phase not in phases):
         return Judgement("inconclusive", None, 0)
-    deciding = phase or _deciding_phase(phases, standard, pairs, pilots)
+    deciding = phase or _deciding_phase(phases, thresholds, pairs, pilots)
     interval, count = phases[deciding], len(pairs)
-    alone = phase or (deciding == "whole" and not are_frames_alike(pairs))
+    decides_alone = phase or (deciding == "whole" and not are_frames_alike(pairs))
     # Widening an interval against false alarms must not keep a large gap from being ruled out.
-    usual = {name: intervals.paired_interval(logs[name], standard.alpha) for name in phases}
-    ends = _ends({"steady": usual[deciding]} if alone else usual, pairs, pilots, standard)
+    unwidened = {name: intervals.paired_interval(logs[name], thresholds.alpha) for name in phases}
+    bounds = _interval_bounds(
+        {"steady": unwidened[deciding]} if decides_alone else unwidened, pairs, pilots, thresholds
+    )
     verdict: Verdict | None = (
-        standard.significant_verdict(interval) if count >= FIRST_ANALYSIS_LAUNCHES else None
+        thresholds.significant_verdict(interval) if count >= FIRST_ANALYSIS_LAUNCHES else None
     )
     if (
         not verdict
         and count >= INTERIM_ANALYSES[0]
-        and max(map(abs, ends)) <= standard.log_tolerance
+        and max(map(abs, bounds)) <= thresholds.log_tolerance
     ):
         verdict = "same"
-    judged = Judgement(
+    judgement = Judgement(
         verdict or "inconclusive",
         interval,
         count,
         phase=deciding,
         phases=phases,
-        log_ratio_range=(min(ends), max(ends)),
+        log_ratio_range=(min(bounds), max(bounds)),
         noise=noise or (statistics.stdev(logs["steady"]) if count > 1 else 0),
         launch_round_seconds=max(old.elapsed_ms + new.elapsed_ms for old, new in (*pairs, *pilots))
         / 1e3,
     )
-    if metric.is_warm_time and (doubt := _doubt(judged, pairs, pilots, standard)):
+    if metric.is_warm_time and (obstacle := _find_obstacle(judgement, pairs, pilots, thresholds)):
         return replace(
-            judged,
+            judgement,
             verdict="inconclusive",
-            program_obstacle=doubt,
+            program_obstacle=obstacle,
             log_ratio_range=(-math.inf, math.inf),
         )
-    return judged
+    return judgement

@@ -9,9 +9,14 @@ from matrix.compare.summary import Comparison, Measurement, Summary
 from matrix.metrics import METRICS
 
 # Layers are timed in a separate pass. They are scaled to the timed gap only within this factor.
-_MOST_LAYER_SCALE = 1.5
+_MAX_LAYER_SCALE = 1.5
 # The field of a measurement that holds each other metric's figure.
-_FIELDS = {"load": "load_ms", "memory": "peak_memory_mb", "import": "import_ms", "cpu": "cpu_ms"}
+_FIELD_BY_METRIC = {
+    "load": "load_ms",
+    "memory": "peak_memory_mb",
+    "import": "import_ms",
+    "cpu": "cpu_ms",
+}
 
 
 def _ratio_of_values(comparison: Comparison) -> float | None:
@@ -36,7 +41,7 @@ def _parts_of(measurement: Measurement) -> dict[str | None, float]:
 
 def _fit_parts(comparison: Comparison, baseline: Measurement, candidate: Measurement) -> None:
     old, new = _parts_of(baseline), _parts_of(candidate)
-    whole = sum(new.values()) - sum(old.values())
+    total_gap_ms = sum(new.values()) - sum(old.values())
     for part in comparison.parts:
         before, after = old.get(part.model, 0), new.get(part.model, 0)
         shift = after - before - (part.candidate_ms - part.baseline_ms)
@@ -44,7 +49,7 @@ def _fit_parts(comparison: Comparison, baseline: Measurement, candidate: Measure
         if part.low_ms is not None and part.high_ms is not None:
             part.low_ms, part.high_ms = part.low_ms + shift, part.high_ms + shift
         if part.share is not None:
-            part.share = (after - before) / whole if whole else None
+            part.share = (after - before) / total_gap_ms if total_gap_ms else None
     comparison.parts.sort(key=lambda part: -(part.share or 0))
 
 
@@ -54,7 +59,7 @@ def _fit_layers(comparison: Comparison, gap_ms: float) -> None:
         return
     layer_gap_ms = largest.gap_ms / largest.share
     scale = gap_ms / layer_gap_ms
-    if not 1 / _MOST_LAYER_SCALE <= scale <= _MOST_LAYER_SCALE:
+    if not 1 / _MAX_LAYER_SCALE <= scale <= _MAX_LAYER_SCALE:
         comparison.layer_gap_ms = layer_gap_ms
         return
     for layer in comparison.layers:
@@ -65,7 +70,7 @@ def _fit_layers(comparison: Comparison, gap_ms: float) -> None:
 
 def _fit_other_gaps(comparison: Comparison, baseline: Measurement, candidate: Measurement) -> None:
     for gap in comparison.other_gaps:
-        field = _FIELDS.get(gap.metric)
+        field = _FIELD_BY_METRIC.get(gap.metric)
         gap.baseline = (field and getattr(baseline, field)) or gap.baseline
         # Growth has a floor, which is no measurement.
         if gap.baseline and gap.metric != "growth":
@@ -76,7 +81,10 @@ def _fit_other_gaps(comparison: Comparison, baseline: Measurement, candidate: Me
 
 def reconcile_with_ratios(summary: Summary) -> None:
     """Changes the summary in place."""
-    measurements = {(item.workload, item.environment): item for item in summary.measurements}
+    measurements = {
+        (measurement.workload, measurement.environment): measurement
+        for measurement in summary.measurements
+    }
     is_time = METRICS[summary.metric].is_warm_time
     for comparison in summary.comparisons:
         baseline, candidate = (

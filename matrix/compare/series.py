@@ -70,10 +70,10 @@ def thresholds_for(run: RunFolder) -> Thresholds:
 
 
 def judge_series(
-    baseline: ResultSeries, candidate: ResultSeries, metric: str, standard: Thresholds
+    baseline: ResultSeries, candidate: ResultSeries, metric: str, thresholds: Thresholds
 ) -> Judgement:
     """The verdict in both states of the heap, with the gate's answer where the run asks for it."""
-    sides, chosen = (
+    sides, metric_definition = (
         (baseline.launches, candidate.launches, baseline.control_launches),
         METRICS[metric],
     )
@@ -81,21 +81,28 @@ def judge_series(
     if program_verdict.runs_freely(pairs := pair_launches(*sides[:2])):
         pilots = pair_launches(baseline.pilot_launches, candidate.pilot_launches)
         phase = manifest.phase if metric == manifest.metric else None
-        judged = program_verdict.judge_program(chosen, standard, pairs, pilots, phase)
+        judgement = program_verdict.judge_program(
+            metric_definition, thresholds, pairs, pilots, phase
+        )
         paused = pair_launches(baseline.paused_launches, candidate.paused_launches)
-        judged = refine_with_paused_launches(
-            judged, chosen, standard, (pairs, pilots, paused), phase
+        judgement = refine_with_paused_launches(
+            judgement, metric_definition, thresholds, (pairs, pilots, paused), phase
         )
     else:
-        judged = judge_both_heap_states(
-            judge_launches(chosen, standard, *sides), chosen, standard, sides
+        judgement = judge_both_heap_states(
+            judge_launches(metric_definition, thresholds, *sides),
+            metric_definition,
+            thresholds,
+            sides,
         )
     if manifest.not_slower and metric == manifest.metric:
-        judged = replace(
-            judged,
-            not_slower=not_slower_gate.is_slowdown_ruled_out(judged, chosen, standard, sides),
+        judgement = replace(
+            judgement,
+            not_slower=not_slower_gate.is_slowdown_ruled_out(
+                judgement, metric_definition, thresholds, sides
+            ),
         )
-    return inconclusive_if_emulated(judged, baseline.fingerprint, candidate.fingerprint)
+    return inconclusive_if_emulated(judgement, baseline.fingerprint, candidate.fingerprint)
 
 
 def paired_launches(
@@ -123,9 +130,9 @@ def compare_series_outputs(baseline: ResultSeries, candidate: ResultSeries) -> A
         return Agreement(outputs="match", max_error=0, cosine=1)
     if not old.repeatable:
         return Agreement(outputs="unchecked", detail="the baseline's own outputs vary between runs")
-    expected, found = baseline.run.outputs(old), candidate.run.outputs(new)
-    if expected is None or found is None:
+    expected, actual = baseline.run.outputs(old), candidate.run.outputs(new)
+    if expected is None or actual is None:
         return Agreement(outputs="unchecked", detail="the outputs were not kept")
     tolerance = manifest.output_tolerance or outputs.OUTPUT_TOLERANCE
-    agreed = outputs.compare_outputs(expected, found, tolerance, loss)
-    return agreed if loss else outputs.add_tf32_note(agreed, old, new)
+    agreement = outputs.compare_outputs(expected, actual, tolerance, loss)
+    return agreement if loss else outputs.add_tf32_note(agreement, old, new)

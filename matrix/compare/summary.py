@@ -415,7 +415,7 @@ class Summary(StoredModel):
     @property
     def is_pasted(self) -> bool:
         """Whether the figures were read from pasted text, which gives no verdict."""
-        return any(isinstance(item, SampleComparison) for item in self.comparisons)
+        return any(isinstance(comparison, SampleComparison) for comparison in self.comparisons)
 
     def exit_code(self, check: bool) -> ExitCode:
         """Returns the exit code of `matrix run`, where `check` stands for `--check`."""

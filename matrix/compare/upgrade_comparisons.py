@@ -13,13 +13,13 @@ from matrix.metrics import METRICS
 
 
 def upgrade_pairs(
-    everyone: Iterable[ResultSeries], baseline: str
+    all_series: Iterable[ResultSeries], baseline: str
 ) -> list[tuple[ResultSeries, ResultSeries]]:
     """Returns the old and the new side of each upgrade that no baseline comparison covers."""
-    series = {item.environment: item for item in everyone}
+    series = {results.environment: results for results in all_series}
     installed = [
-        InstalledVersions(name, item.settings, item.fingerprint.facts.get("runtime", ""))
-        for name, item in series.items()
+        InstalledVersions(name, results.settings, results.fingerprint.facts.get("runtime", ""))
+        for name, results in series.items()
     ]
     return [
         (series[upgrade.reference], series[upgrade.candidate])
@@ -28,37 +28,39 @@ def upgrade_pairs(
     ]
 
 
-def judge_upgrade(old: ResultSeries, new: ResultSeries, standard: Thresholds) -> Judgement:
+def judge_upgrade(old: ResultSeries, new: ResultSeries, thresholds: Thresholds) -> Judgement:
     """An upgrade only has to be no slower, which takes fewer launches to show than `same`."""
     metric = old.run.manifest.metric
-    judged = judge_series(old, new, metric, standard)
-    if judged.emulators or not judged.paired:
-        return judged
+    judgement = judge_series(old, new, metric, thresholds)
+    if judgement.emulators or not judgement.paired:
+        return judgement
     sides = old.launches, new.launches, old.control_launches
     return replace(
-        judged,
-        not_slower=not_slower_gate.is_slowdown_ruled_out(judged, METRICS[metric], standard, sides),
+        judgement,
+        not_slower=not_slower_gate.is_slowdown_ruled_out(
+            judgement, METRICS[metric], thresholds, sides
+        ),
     )
 
 
-def compare_upgrade(old: ResultSeries, new: ResultSeries, standard: Thresholds) -> Comparison:
+def compare_upgrade(old: ResultSeries, new: ResultSeries, thresholds: Thresholds) -> Comparison:
     """Returns the verdict and the outputs, without layers or differences."""
-    judged, agreed = judge_upgrade(old, new, standard), compare_series_outputs(old, new)
-    interval = judged.interval if judged.launches > 2 else None
-    varied = check_variation((old.settings, new.settings), (old.fingerprint, new.fingerprint))
+    judgement, agreement = judge_upgrade(old, new, thresholds), compare_series_outputs(old, new)
+    interval = judgement.interval if judgement.launches > 2 else None
+    variation = check_variation((old.settings, new.settings), (old.fingerprint, new.fingerprint))
     return Comparison(
         workload=new.workload,
         baseline=old.environment,
         candidate=new.environment,
         metric=old.run.manifest.metric,
-        verdict=judged.verdict,
+        verdict=judgement.verdict,
         ratio=interval.ratio if interval else None,
         low=interval.low if interval else None,
         high=interval.high if interval else None,
-        paired=judged.paired,
-        launches=judged.launches,
-        not_slower=judged.not_slower,
-        outputs=agreed.outputs,
-        agreement=agreed,
-        nothing_varied=varied.nothing_varied,
+        paired=judgement.paired,
+        launches=judgement.launches,
+        not_slower=judgement.not_slower,
+        outputs=agreement.outputs,
+        agreement=agreement,
+        nothing_varied=variation.nothing_varied,
     )

@@ -25,12 +25,12 @@ class InstalledVersions:
     def versions(self) -> dict[str, Version]:
         """The runtime comes first, with the worker's version where a spec only says `latest`."""
         runtime, _, reported = self.runtime.partition(" ")
-        found = {runtime: _parsed(reported)}
+        versions = {runtime: _parsed(reported)}
         for key, value in self.settings.items():
             if _names_a_package(key):
                 name = _package_name(key)
-                found[name] = found.get(name) or _parsed(value)
-        return {name: version for name, version in found.items() if version}
+                versions[name] = versions.get(name) or _parsed(value)
+        return {name: version for name, version in versions.items() if version}
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _installs(key: str) -> bool:
 
 def runtime_only_settings(settings: Mapping[str, str]) -> frozenset[tuple[str, str]]:
     """The settings that install nothing. Both sides of an upgrade must have the same ones."""
-    return frozenset(item for item in settings.items() if not _installs(item[0]))
+    return frozenset(entry for entry in settings.items() if not _installs(entry[0]))
 
 
 def differing_keys(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
@@ -113,27 +113,31 @@ def _reference(
 
 def find_upgrades(environments: list[InstalledVersions], baseline_name: str) -> list[Upgrade]:
     """Returns an upgrade for each environment with a newer version and no older one."""
-    baseline = next((item for item in environments if item.name == baseline_name), None)
+    baseline = next(
+        (environment for environment in environments if environment.name == baseline_name), None
+    )
     if not baseline:
         return []
     peers: dict[frozenset[tuple[str, str]], list[InstalledVersions]] = {}
-    for item in environments:
-        peers.setdefault(runtime_only_settings(item.settings), []).append(item)
+    for environment in environments:
+        peers.setdefault(runtime_only_settings(environment.settings), []).append(environment)
     upgrades = []
-    for item in environments:
-        own_peers = peers[runtime_only_settings(item.settings)]
+    for environment in environments:
+        environment_peers = peers[runtime_only_settings(environment.settings)]
         # Two results with equal settings, as in `diff`, differ only in what their workers report.
-        is_alike = not differing_keys(item.settings, baseline.settings)
-        reference = baseline if is_alike else _reference(baseline, item, own_peers)
+        is_alike = not differing_keys(environment.settings, baseline.settings)
+        reference = baseline if is_alike else _reference(baseline, environment, environment_peers)
         before = reference or baseline
-        runtimes = {side.runtime.partition(" ")[0] for side in (before, item) if side.runtime}
-        old, versions = before.versions, item.versions
+        runtimes = {
+            side.runtime.partition(" ")[0] for side in (before, environment) if side.runtime
+        }
+        old, versions = before.versions, environment.versions
         new = {name: versions[name] for name in old if versions.get(name, old[name]) != old[name]}
         if len(runtimes) < 2 and new and all(new[name] > old[name] for name in new):
-            others = [] if reference else differing_keys(item.settings, baseline.settings)
+            others = [] if reference else differing_keys(environment.settings, baseline.settings)
             upgrades.append(
                 Upgrade(
-                    item.name,
+                    environment.name,
                     reference.name if reference else None,
                     {name: old[name] for name in new},
                     new,

@@ -18,13 +18,14 @@ class SettingVariation:
     not_read_back: list[str] = field(default_factory=list)
 
 
-def _changed(old: EnvironmentFingerprint, new: EnvironmentFingerprint) -> set[str]:
+def _changed_keys(old: EnvironmentFingerprint, new: EnvironmentFingerprint) -> set[str]:
     """The facts and witnesses that differ, less the packages that neither side loaded."""
     loaded = {f"packages.{name}" for name in (*old.loaded, *new.loaded)}
     facts = {
         key
         for key in (
-            item.key for item in differing_facts(comparable_facts(old), comparable_facts(new))
+            difference.key
+            for difference in differing_facts(comparable_facts(old), comparable_facts(new))
         )
         if not fingerprint_keys.is_incidental(key)
         if not (loaded and key.startswith("packages.")) or key in loaded
@@ -33,27 +34,27 @@ def _changed(old: EnvironmentFingerprint, new: EnvironmentFingerprint) -> set[st
     return facts | {key for key in keys if old.witnesses.get(key) != new.witnesses.get(key)}
 
 
-def _is_seen(
-    leaf: str, changed: set[str], sides: tuple[EnvironmentFingerprint, EnvironmentFingerprint]
+def _read_back_differs(
+    key: str, changed: set[str], sides: tuple[EnvironmentFingerprint, EnvironmentFingerprint]
 ) -> bool | None:
     """Whether its witness differs. None where nothing could be read back."""
-    setting = top_level_setting(leaf)
-    read_back = {key for side in sides for key in side.witnesses}
+    setting = top_level_setting(key)
+    read_back = {other_key for side in sides for other_key in side.witnesses}
     if (
-        SETTINGS.has_trait(leaf, SettingTrait.INSTALLS)
-        or SETTINGS.has_trait(leaf, SettingTrait.LOCATION)
+        SETTINGS.has_trait(key, SettingTrait.INSTALLS)
+        or SETTINGS.has_trait(key, SettingTrait.LOCATION)
         or setting == "overlay"
     ):
         # A command is another process, whose libraries the worker cannot see.
         if "installation" not in read_back:
             return bool(changed) or None
-        if not leaf.startswith(("packages.", "overlay.")) or ":" in leaf:
+        if not key.startswith(("packages.", "overlay.")) or ":" in key:
             return bool(changed)
-    facts = SETTINGS.readback_key_of(leaf) or SETTINGS.info(setting).affected_facts
+    facts = SETTINGS.readback_key_of(key) or SETTINGS.info(setting).affected_facts
     if facts:
-        return any(key == facts or key.startswith(f"{facts}.") for key in changed)
-    own = next((key for key in (leaf, setting) if key in read_back), None)
-    return own in changed if own else None
+        return any(other_key == facts or other_key.startswith(f"{facts}.") for other_key in changed)
+    readback_key = next((other_key for other_key in (key, setting) if other_key in read_back), None)
+    return readback_key in changed if readback_key else None
 
 
 def check_variation(
@@ -62,12 +63,12 @@ def check_variation(
 ) -> SettingVariation:
     """Results from before there were witnesses say nothing either way."""
     old, new = settings
-    meant = [leaf for leaf in {**old, **new} if old.get(leaf) != new.get(leaf)]
-    if not meant or not all(side.witnesses for side in sides):
+    intended = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    if not intended or not all(side.witnesses for side in sides):
         return SettingVariation()
-    changed = _changed(*sides)
-    seen = {leaf: _is_seen(leaf, changed, sides) for leaf in meant}
+    changed = _changed_keys(*sides)
+    differs = {key: _read_back_differs(key, changed, sides) for key in intended}
     return SettingVariation(
-        nothing_varied=not changed and None not in seen.values(),
-        not_read_back=[leaf for leaf in meant if not seen[leaf]],
+        nothing_varied=not changed and None not in differs.values(),
+        not_read_back=[key for key in intended if not differs[key]],
     )

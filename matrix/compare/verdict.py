@@ -23,7 +23,7 @@ MIN_LAUNCHES_FOR_SAME = 8
 # How far one machine drifts between two sittings. Only taking turns cancels it.
 UNPAIRED_DRIFT = 0.25
 # One tick of the coarsest clock in use, in ms: a figure of zero has no logarithm.
-_SMALLEST = 1e-6
+_MIN_VALUE_MS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,11 @@ class Judgement:
         """The largest gap that is not ruled out, as a logarithm."""
         if self.log_ratio_range:
             return max(map(abs, self.log_ratio_range))
-        known = (self.interval, self.totals)
-        return max((own.largest_log_gap for own in known if own), default=math.inf)
+        intervals_in_use = (self.interval, self.totals)
+        return max(
+            (interval.largest_log_gap for interval in intervals_in_use if interval),
+            default=math.inf,
+        )
 
     @property
     def control_differs(self) -> bool:
@@ -104,17 +107,21 @@ class Judgement:
 def pair_launches(
     baseline: list[RecordedLaunch], candidate: list[RecordedLaunch]
 ) -> list[tuple[RecordedLaunch, RecordedLaunch]]:
-    by_turn = {launch.turn: launch for launch in baseline}
-    return [(by_turn[launch.turn], launch) for launch in candidate if launch.turn in by_turn]
+    by_round = {launch.turn: launch for launch in baseline}
+    return [(by_round[launch.turn], launch) for launch in candidate if launch.turn in by_round]
 
 
 def _log(figure: float) -> float:
-    return math.log(max(figure, _SMALLEST))
+    return math.log(max(figure, _MIN_VALUE_MS))
 
 
 def min_rounds_for_same(cycle_ms: float) -> int:
     """What a launch needs to meet stalls. A block of seconds has met its share by itself."""
-    return next(n for n, least in ((4, 2000), (8, 500), (16, 50), (20, 0)) if cycle_ms >= least)
+    return next(
+        rounds
+        for rounds, min_cycle_ms in ((4, 2000), (8, 500), (16, 50), (20, 0))
+        if cycle_ms >= min_cycle_ms
+    )
 
 
 def round_log_ratios(
@@ -143,70 +150,97 @@ def log_ratios(
     return typical, totals
 
 
-def _above_noise(
-    interval: ConfidenceInterval, standard: Thresholds, differences: tuple[list[float], ...]
+def _widen_unless_above_noise(
+    interval: ConfidenceInterval, thresholds: Thresholds, differences: tuple[list[float], ...]
 ) -> ConfidenceInterval:
     """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
-    if not standard.significant_verdict(interval):
+    if not thresholds.significant_verdict(interval):
         return interval
-    gaps, control, across = differences
-    if len(gaps) == len(control) == len(across):
-        noise = intervals.pooled_interval(gaps, control, across, standard.alarm_alpha)
+    gaps, control, control_to_candidate = differences
+    if len(gaps) == len(control) == len(control_to_candidate):
+        noise = intervals.pooled_interval(
+            gaps, control, control_to_candidate, thresholds.alarm_alpha
+        )
     else:
-        noise = intervals.paired_interval(gaps, standard.alarm_alpha)
+        noise = intervals.paired_interval(gaps, thresholds.alarm_alpha)
     return interval if noise.excludes_one else noise
 
 
 def judge_launches(
     metric: Metric,
-    standard: Thresholds,
+    thresholds: Thresholds,
     baseline: list[RecordedLaunch],
     candidate: list[RecordedLaunch],
-    twin: list[RecordedLaunch],
+    control: list[RecordedLaunch],
 ) -> Judgement:
     """The verdict that these launches allow. `twin` is a second copy of the baseline."""
     pairs = pair_launches(baseline, candidate)
     if not pairs:
-        return _judge_unpaired(metric, standard, baseline, candidate)
+        return _judge_unpaired(metric, thresholds, baseline, candidate)
     typical, totals = log_ratios(metric, pairs)
     if not typical:
         return Judgement("inconclusive", None, 0)
-    (control, control_totals), (across, across_totals) = (
-        log_ratios(metric, pair_launches(list(side), twin)) for side in zip(*pairs, strict=True)
+    (control_logs, control_totals), (control_to_candidate, control_to_candidate_totals) = (
+        log_ratios(metric, pair_launches(list(side), control)) for side in zip(*pairs, strict=True)
     )
-    twins = intervals.paired_interval(control, standard.alpha) if len(control) > 1 else None
-    margin = abs(twins.centre) if twins and twins.excludes_one else 0
+    control_interval = (
+        intervals.paired_interval(control_logs, thresholds.alpha) if len(control_logs) > 1 else None
+    )
+    margin = (
+        abs(control_interval.centre) if control_interval and control_interval.excludes_one else 0
+    )
 
     def interval(logs: list[float], alpha: float) -> ConfidenceInterval:
         return intervals.paired_interval(logs, alpha).widened(margin)
 
     count = len(typical)
-    usual = _above_noise(interval(typical, standard.alpha), standard, (typical, control, across))
+    typical_interval = _widen_unless_above_noise(
+        interval(typical, thresholds.alpha),
+        thresholds,
+        (typical, control_logs, control_to_candidate),
+    )
     loose = interval(totals, TOTALS_SAME_ALPHA) if totals else None
-    verdict = standard.significant_verdict(usual)
+    verdict = thresholds.significant_verdict(typical_interval)
     if count < INTERIM_ANALYSES[0]:
         verdict = None
     elif totals:
-        strict = interval(totals, TOTALS_ALPHA / standard.comparisons)
-        strict = _above_noise(strict, standard, (totals, control_totals, across_totals))
-        by_totals = standard.significant_verdict(strict)
+        strict = interval(totals, TOTALS_ALPHA / thresholds.comparisons)
+        strict = _widen_unless_above_noise(
+            strict, thresholds, (totals, control_totals, control_to_candidate_totals)
+        )
+        by_totals = thresholds.significant_verdict(strict)
         if by_totals and by_totals != verdict:
             return Judgement(
-                by_totals, strict, count, by_totals=True, totals=loose, control_interval=twins
+                by_totals,
+                strict,
+                count,
+                by_totals=True,
+                totals=loose,
+                control_interval=control_interval,
             )
-    enough = count >= (MIN_LAUNCHES_FOR_SAME if totals else INTERIM_ANALYSES[0])
+    has_enough_launches = count >= (MIN_LAUNCHES_FOR_SAME if totals else INTERIM_ANALYSES[0])
     if (
         not verdict
-        and enough
-        and all(i.largest_log_gap <= standard.log_tolerance for i in (usual, loose) if i)
+        and has_enough_launches
+        and all(
+            bounds.largest_log_gap <= thresholds.log_tolerance
+            for bounds in (typical_interval, loose)
+            if bounds
+        )
     ):
         verdict = "same"
-    return Judgement(verdict or "inconclusive", usual, count, totals=loose, control_interval=twins)
+    return Judgement(
+        verdict or "inconclusive",
+        typical_interval,
+        count,
+        totals=loose,
+        control_interval=control_interval,
+    )
 
 
 def _judge_unpaired(
     metric: Metric,
-    standard: Thresholds,
+    thresholds: Thresholds,
     baseline: list[RecordedLaunch],
     candidate: list[RecordedLaunch],
 ) -> Judgement:
@@ -218,9 +252,9 @@ def _judge_unpaired(
     if not count:
         return Judgement("inconclusive", None, 0, paired=False)
     drift = math.log1p(UNPAIRED_DRIFT) if metric.drifts else 0
-    interval = intervals.welch_interval(before, after, standard.alpha).widened(drift)
-    verdict = standard.significant_verdict(interval) or (
-        "same" if interval.largest_log_gap <= standard.log_tolerance else None
+    interval = intervals.welch_interval(before, after, thresholds.alpha).widened(drift)
+    verdict = thresholds.significant_verdict(interval) or (
+        "same" if interval.largest_log_gap <= thresholds.log_tolerance else None
     )
     return Judgement(
         verdict if verdict and count >= INTERIM_ANALYSES[0] else "inconclusive",

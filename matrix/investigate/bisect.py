@@ -38,40 +38,42 @@ class _Bisector:
         self._progress = progress
 
     def _try_release(self, good: str, middle: str, bad: str) -> BisectionStep:
-        trial = self._experimenter.screen(
+        experiment = self._experimenter.screen(
             list(map(self._releases.environment_at, (middle, good, bad))), self._launches
         )
         before, after = map(self._releases.environment_name, (good, bad))
-        if trial and self._result.change == "outputs":
-            if (differ := trial.outputs_differ(before)) is not None:
+        if experiment and self._result.change == "outputs":
+            if (differ := experiment.outputs_differ(before)) is not None:
                 return BisectionStep(version=middle, result="bad" if differ else "good")
-        elif trial and None not in (logs := (trial.estimate(before), trial.estimate(after))):
+        elif experiment and None not in (
+            logs := (experiment.estimate(before), experiment.estimate(after))
+        ):
             sign = 1 if self._result.change == "slower" else -1
             # The larger of the two steps, so that a small one beside it does not mislead.
             is_bad = -sign * (logs[0] or 0) > sign * (logs[1] or 0)
             return BisectionStep(version=middle, result="bad" if is_bad else "good")
         reason = (
-            trial.failure(self._releases.environment_name(middle))
-            if trial
+            experiment.failure(self._releases.environment_name(middle))
+            if experiment
             else "it conflicts with the spec"
         )
         return BisectionStep(version=middle, result="skipped", reason=reason)
 
     def narrow(self) -> tuple[str, str]:
-        row = list(self._releases.in_range)
-        while len(row) > 2:
-            middle = len(row) // 2
-            step = self._try_release(row[0], row[middle], row[-1])
+        versions = list(self._releases.in_range)
+        while len(versions) > 2:
+            middle = len(versions) // 2
+            step = self._try_release(versions[0], versions[middle], versions[-1])
             self._result.probes.append(step)
             self._progress.note(f"{step.version}: {step.result}")
-            sides = {"good": row[middle:], "bad": row[: middle + 1]}
-            row = sides.get(step.result, row[:middle] + row[middle + 1 :])
-        return row[0], row[1]
+            sides = {"good": versions[middle:], "bad": versions[: middle + 1]}
+            versions = sides.get(step.result, versions[:middle] + versions[middle + 1 :])
+        return versions[0], versions[1]
 
-    def _shows(self, trial: ExperimentResult, name: str) -> bool | None:
+    def _shows_change(self, experiment: ExperimentResult, name: str) -> bool | None:
         if self._result.change == "outputs":
-            return trial.outputs_differ(name)
-        judgement = trial.judgement(name)
+            return experiment.outputs_differ(name)
+        judgement = experiment.judgement(name)
         if not judgement or judgement.verdict == "inconclusive":
             return None
         return judgement.verdict == self._result.change
@@ -80,15 +82,15 @@ class _Bisector:
         result, releases = self._result, self._releases
         result.newest = releases.all[-1]
         environments = list(map(releases.environment_at, dict.fromkeys((good, bad, result.newest))))
-        trial = (
+        experiment = (
             self._experimenter.screen(environments, 1)
             if result.change == "outputs"
             else self._experimenter.confirm(environments)
         )
-        if not trial:
+        if not experiment:
             return
-        result.step = measured_ratio(trial.judgement(releases.environment_name(bad)))
-        if not self._shows(trial, releases.environment_name(bad)):
+        result.step = measured_ratio(experiment.judgement(releases.environment_name(bad)))
+        if not self._shows_change(experiment, releases.environment_name(bad)):
             result.reason = (
                 f"the search ended between {good} and {bad}, but that step alone is not a "
                 "confirmed change. It may have come a little at a time"
@@ -99,16 +101,19 @@ class _Bisector:
             releases.in_range.index(good) + 1 : releases.in_range.index(bad)
         ]
         old, new = (
-            trial.series[releases.environment_name(version)].fingerprint for version in (good, bad)
+            experiment.series[releases.environment_name(version)].fingerprint
+            for version in (good, bad)
         )
         keys = {"python.version", *(f"packages.{name}" for name in new.loaded)} - {
             f"packages.{releases.distribution}"
         }
         result.also_changed = [d for d in differing_facts(old.facts, new.facts) if d.key in keys]
         if result.newest != good:
-            result.newest_shows_it = self._shows(trial, releases.environment_name(result.newest))
+            result.newest_shows_it = self._shows_change(
+                experiment, releases.environment_name(result.newest)
+            )
             result.newest_gap = measured_ratio(
-                trial.judgement(releases.environment_name(result.newest))
+                experiment.judgement(releases.environment_name(result.newest))
             )
         if result.change == "outputs":
             result.first_divergence, result.no_divergence = find_divergence(
@@ -124,10 +129,10 @@ def _bisect(
     progress.note(
         f"{len(releases.in_range)} releases from {good} to {bad}: {steps} or so to build and try."
     )
-    first = experimenter.measure_gap(
+    initial = experimenter.measure_gap(
         releases.environment_at(good), releases.environment_at(bad), only_outputs=outputs
     )
-    gap = first.judgement(releases.environment_name(bad))
+    gap = initial.judgement(releases.environment_name(bad))
     assert gap
     result = Bisection(
         **experimenter.common_fields(),
@@ -139,8 +144,8 @@ def _bisect(
     launches = 1
     if (gap.verdict == "slower" or gap.verdict == "faster") and not outputs:
         result.change = gap.verdict
-        launches = TargetGap.from_judgement(gap, first.run.manifest.tolerance).launches
-    elif first.outputs_differ(releases.environment_name(bad)):
+        launches = TargetGap.from_judgement(gap, initial.run.manifest.tolerance).launches
+    elif initial.outputs_differ(releases.environment_name(bad)):
         result.change = "outputs"
         experimenter.follow_outputs()
     else:
@@ -149,7 +154,7 @@ def _bisect(
             result.reason += " in their outputs"
         elif gap.verdict == "inconclusive":
             _, advice = advice_for_inconclusive(
-                gap, METRICS[result.metric], thresholds_for(first.run)
+                gap, METRICS[result.metric], thresholds_for(initial.run)
             )
             result.reason = f"the two ends show no confirmed change. {advice[:-1]}"
         return result
@@ -177,8 +182,10 @@ def bisect_spec(
     resume: bool = False,
 ) -> Bisection:
     """Halves the releases between a good and a bad one, installed into one environment."""
-    chosen = choose_workload(spec.workloads, workload)
-    base = spec.environment_for_workload(spec.environment(environment or spec.baseline), chosen)
+    workload_name = choose_workload(spec.workloads, workload)
+    base = spec.environment_for_workload(
+        spec.environment(environment or spec.baseline), workload_name
+    )
     releases = PackageReleases(base, package, *ends)
-    with Experimenter(spec, chosen, "bisect", out, progress, resume) as experimenter:
+    with Experimenter(spec, workload_name, "bisect", out, progress, resume) as experimenter:
         return experimenter.store_result(_bisect(experimenter, releases, outputs, progress))

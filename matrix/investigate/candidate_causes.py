@@ -47,14 +47,14 @@ class CandidateCause:
         )
 
 
-def _from_leaves(
-    name: str, leaves: list[str], pair: tuple[Environment, ...], **more: Any
+def _candidate_from_keys(
+    name: str, keys: list[str], pair: tuple[Environment, ...], **fields: Any
 ) -> CandidateCause:
-    a, b = ({leaf: side.leaves.get(leaf) for leaf in leaves} for side in pair)
+    a, b = ({key: side.leaves.get(key) for key in keys} for side in pair)
     old, new = (
         None if side.get(name) is None else display_value(name, side[name]) for side in (a, b)
     )
-    return CandidateCause(name, (a, b), (old, new), **more)
+    return CandidateCause(name, (a, b), (old, new), **fields)
 
 
 def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, CandidateChanges] | None:
@@ -72,8 +72,8 @@ def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, CandidateChan
         "cgroup.cpus": ("cpus", None if value == "unlimited" else value, True),
         "seccomp": ("seccomp", "unconfined" if value == "off" else None, True),
     }
-    setting, leaf, usable = pins.get(key, ("", None, False))
-    return (setting, {setting: leaf}) if usable else None
+    setting, setting_value, usable = pins.get(key, ("", None, False))
+    return (setting, {setting: setting_value}) if usable else None
 
 
 def _why_untested(key: str) -> str:
@@ -85,84 +85,99 @@ class EnvironmentDifferences:
     def __init__(
         self,
         pair: tuple[Environment, Environment],
-        seen: tuple[EnvironmentFingerprint, EnvironmentFingerprint],
+        fingerprints: tuple[EnvironmentFingerprint, EnvironmentFingerprint],
     ) -> None:
         self.pair = pair
-        self.facts = comparable_facts(seen[0]), comparable_facts(seen[1])
-        self._loaded = {*seen[0].loaded, *seen[1].loaded}
+        self.facts = comparable_facts(fingerprints[0]), comparable_facts(fingerprints[1])
+        self._loaded = {*fingerprints[0].loaded, *fingerprints[1].loaded}
         self._differing = differing_facts(*self.facts)
         # An image or a host that matrix did not build can only be taken whole.
-        self._opaque = any(s.used_as_it_is for s in pair)
+        self._is_prebuilt = any(s.used_as_it_is for s in pair)
         self.untested: list[UntestedDifference] = []
-        asked = list(self._asked())
-        self.candidates = self._in_order([*asked, *self._hidden(asked), *self._own_files(asked)])
+        from_settings = list(self._from_settings())
+        self.candidates = self._in_order(
+            [
+                *from_settings,
+                *self._from_fingerprints(from_settings),
+                *self._from_program_files(from_settings),
+            ]
+        )
 
-    def _asked(self) -> Iterator[CandidateCause]:
+    def _from_settings(self) -> Iterator[CandidateCause]:
         a, b = (without_verification_keys(side.leaves) for side in self.pair)
-        leaves = [str(leaf) for leaf in {**a, **b} if a.get(leaf) != b.get(leaf)]
-        whole = SETTINGS.having(SettingTrait.LOCATION)
-        if self._opaque:
-            whole += SETTINGS.having(SettingTrait.INSTALLS)
-        if place := [leaf for leaf in leaves if top_level_setting(leaf) in whole]:
-            name = min(place, key=lambda leaf: whole.index(top_level_setting(leaf)))
-            yield _from_leaves(name, place, self.pair, is_installation=True)
-        for leaf in leaves:
-            setting = top_level_setting(leaf)
-            written = (a.get(leaf), b.get(leaf))
-            if setting in whole or markers_resolve_alike(leaf, written, self.facts):
+        keys = [str(key) for key in {**a, **b} if a.get(key) != b.get(key)]
+        installation_settings = SETTINGS.having(SettingTrait.LOCATION)
+        if self._is_prebuilt:
+            installation_settings += SETTINGS.having(SettingTrait.INSTALLS)
+        if installation_keys := [
+            key for key in keys if top_level_setting(key) in installation_settings
+        ]:
+            name = min(
+                installation_keys,
+                key=lambda key: installation_settings.index(top_level_setting(key)),
+            )
+            yield _candidate_from_keys(name, installation_keys, self.pair, is_installation=True)
+        for key in keys:
+            setting = top_level_setting(key)
+            written = (a.get(key), b.get(key))
+            if setting in installation_settings or markers_resolve_alike(key, written, self.facts):
                 continue
-            inside = self._only_inside(leaf, written)
-            candidate = _from_leaves(
-                leaf,
-                [leaf],
+            container_value = self._container_only_value(key, written)
+            candidate = _candidate_from_keys(
+                key,
+                [key],
                 self.pair,
-                readback_key=SETTINGS.readback_key_of(leaf),
-                needs_build=SETTINGS.has_trait(leaf, SettingTrait.INSTALLS) or setting == "overlay",
-                needs_container=SETTINGS.has_trait(leaf, SettingTrait.NEEDS_CONTAINER)
-                or inside is not None,
-                supports_other_settings=SETTINGS.has_trait(leaf, SettingTrait.PROGRAM_MAY_NEED)
-                or (inside or "").startswith("/"),
+                readback_key=SETTINGS.readback_key_of(key),
+                needs_build=SETTINGS.has_trait(key, SettingTrait.INSTALLS) or setting == "overlay",
+                needs_container=SETTINGS.has_trait(key, SettingTrait.NEEDS_CONTAINER)
+                or container_value is not None,
+                supports_other_settings=SETTINGS.has_trait(key, SettingTrait.PROGRAM_MAY_NEED)
+                or (container_value or "").startswith("/"),
             )
             if setting == "packages" and ";" in str(written):
                 # Of a package's lines, only the one that held is of interest.
-                old, new = (facts.get(leaf) for facts in self.facts)
+                old, new = (facts.get(key) for facts in self.facts)
                 candidate = replace(candidate, values=(old, new))
-            if reason := self._untestable(candidate):
+            if reason := self._why_untestable(candidate):
                 old, new = candidate.values
                 self.untested.append(
-                    UntestedDifference(settings=[leaf], baseline=old, candidate=new, reason=reason)
+                    UntestedDifference(settings=[key], baseline=old, candidate=new, reason=reason)
                 )
             else:
                 yield candidate
 
-    def _only_inside(self, leaf: str, values: tuple[str | None, str | None]) -> str | None:
+    def _container_only_value(self, key: str, values: tuple[str | None, str | None]) -> str | None:
         """The value of a container's variable that must not be tried outside it.
 
         There the program sees the user's files, and the variable may name a path or a service.
         """
         sides = [side.launcher.supports(SettingTrait.NEEDS_CONTAINER) for side in self.pair]
-        is_asked = top_level_setting(leaf) == "env" and any(
+        is_program_variable = top_level_setting(key) == "env" and any(
             side.settings.program for side in self.pair
         )
-        return values[sides.index(True)] if is_asked and sides.count(True) == 1 else None
+        return values[sides.index(True)] if is_program_variable and sides.count(True) == 1 else None
 
-    def _untestable(self, candidate: CandidateCause) -> str | None:
+    def _why_untestable(self, candidate: CandidateCause) -> str | None:
         kind, _, package = (candidate.readback_key or "").partition(".")
         if kind == "packages" and self._loaded and package not in self._loaded:
             return "it was never loaded"
         return SETTINGS.info(candidate.name).untestable
 
-    def _hidden(self, asked: list[CandidateCause]) -> Iterator[CandidateCause]:
-        covered = {c.readback_key for c in asked} | {c.name for c in asked}
-        everything = frozenset(c.name for c in asked if c.is_installation or c.name == "setup")
+    def _from_fingerprints(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
+        covered = {cause.readback_key for cause in from_settings} | {
+            cause.name for cause in from_settings
+        }
+        installations = frozenset(
+            cause.name for cause in from_settings if cause.is_installation or cause.name == "setup"
+        )
         for difference in self._differing:
             key, values = difference.key, (difference.baseline, difference.candidate)
             is_package = key.startswith("packages.")
             if key in covered or (
-                is_package and engine_of_distribution(key[9:]) and not self._opaque
+                is_package and engine_of_distribution(key[9:]) and not self._is_prebuilt
             ):
                 continue
-            old, new = (_pin(key, value, self._opaque) for value in values)
+            old, new = (_pin(key, value, self._is_prebuilt) for value in values)
             if is_package and key[9:] not in self._loaded:
                 if old and new:
                     self.untested.append(
@@ -174,11 +189,11 @@ class EnvironmentDifferences:
                         )
                     )
             elif old and new and old[0] not in covered:
-                carriers = [
-                    c.name
-                    for c in asked
-                    if (is_package and c.needs_build)
-                    or (old[0] == "threads" and _SETS_THREADS.fullmatch(c.name))
+                dependents = [
+                    cause.name
+                    for cause in from_settings
+                    if (is_package and cause.needs_build)
+                    or (old[0] == "threads" and _SETS_THREADS.fullmatch(cause.name))
                 ]
                 yield CandidateCause(
                     old[0],
@@ -187,22 +202,28 @@ class EnvironmentDifferences:
                     readback_key=key,
                     needs_build=is_package,
                     needs_container=SETTINGS.has_trait(old[0], SettingTrait.NEEDS_CONTAINER)
-                    or self._only_inside(old[0], values) is not None,
+                    or self._container_only_value(old[0], values) is not None,
                     hidden=True,
-                    required_by=everything.union(carriers),
+                    required_by=installations.union(dependents),
                 )
 
     @property
     def _differing_files(self) -> list[Difference]:
-        return [own for own in self._differing if fingerprint_keys.is_program_file_key(own.key)]
+        return [
+            difference
+            for difference in self._differing
+            if fingerprint_keys.is_program_file_key(difference.key)
+        ]
 
-    def _own_files(self, asked: list[CandidateCause]) -> Iterator[CandidateCause]:
+    def _from_program_files(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
         """One side ran the user's folder, and the other its image's different copy of it."""
         sources = [facts.get("program_source") for facts in self.facts]
-        is_asked = any(candidate.name == "program.use_folder" for candidate in asked)
-        if is_asked or not self._differing_files or set(sources) != {"folder", "image"}:
+        is_in_spec = any(candidate.name == "program.use_folder" for candidate in from_settings)
+        if is_in_spec or not self._differing_files or set(sources) != {"folder", "image"}:
             return
-        a, b = ({"program.use_folder": "true" if own == "folder" else None} for own in sources)
+        a, b = (
+            {"program.use_folder": "true" if source == "folder" else None} for source in sources
+        )
         yield CandidateCause(
             PROGRAM_FILES,
             (a, b),
@@ -211,13 +232,13 @@ class EnvironmentDifferences:
             needs_container=True,
             hidden=True,
             required_by=frozenset(
-                candidate.name for candidate in asked if candidate.is_installation
+                candidate.name for candidate in from_settings if candidate.is_installation
             ),
         )
 
     def program_files_advice(self, good: int) -> tuple[str, str]:
         """The origin and the fix, where those files are the cause. `good` is the better side."""
-        keys = (own.key for own in self._differing_files)
+        keys = (difference.key for difference in self._differing_files)
         names = ", ".join(
             key.removeprefix("program.files.").removeprefix("hashes.") for key in keys
         )
@@ -232,14 +253,14 @@ class EnvironmentDifferences:
         return not candidate.applies_under(self.pair[0].launcher)
 
     def _in_order(self, candidates: list[CandidateCause]) -> dict[str, CandidateCause]:
-        def rank(c: CandidateCause) -> tuple[bool, ...]:
-            waits = self.needs_container_first(c)
+        def rank(cause: CandidateCause) -> tuple[bool, ...]:
+            waits = self.needs_container_first(cause)
             return (
                 waits,
-                waits and not c.supports_other_settings,
-                c.is_installation,
-                c.needs_build,
-                c.hidden,
+                waits and not cause.supports_other_settings,
+                cause.is_installation,
+                cause.needs_build,
+                cause.hidden,
             )
 
         return {candidate.name: candidate for candidate in sorted(candidates, key=rank)}
@@ -247,12 +268,12 @@ class EnvironmentDifferences:
     @property
     def without_build(self) -> frozenset[str]:
         """Those at the start of the row whose hybrids need no build."""
-        if not any(c.needs_build for c in self.candidates.values()):
+        if not any(cause.needs_build for cause in self.candidates.values()):
             return frozenset(self.candidates)
         return frozenset(
             name
-            for name, c in self.candidates.items()
-            if not (c.needs_build or c.is_installation or self.needs_container_first(c))
+            for name, cause in self.candidates.items()
+            if not (cause.needs_build or cause.is_installation or self.needs_container_first(cause))
         )
 
     @property
@@ -260,10 +281,10 @@ class EnvironmentDifferences:
         """Those that are known to change speed."""
         return [
             name
-            for name, c in self.candidates.items()
-            if c.readback_key
-            and fingerprint_keys.is_known_to_affect_speed(c.readback_key)
-            and not self.reason_for_no_effect(c)
+            for name, cause in self.candidates.items()
+            if cause.readback_key
+            and fingerprint_keys.is_known_to_affect_speed(cause.readback_key)
+            and not self.reason_for_no_effect(cause)
         ]
 
     def reason_for_no_effect(self, candidate: CandidateCause) -> str | None:
@@ -278,23 +299,27 @@ class EnvironmentDifferences:
             else None
         )
 
-    def untested_differences(self, place_matters: bool) -> list[UntestedDifference]:
+    def untested_differences(self, installation_matters: bool) -> list[UntestedDifference]:
         """Differences that no experiment separated."""
-        listed = {c.readback_key for c in self.candidates.values()} | {
-            s.settings[0] for s in self.untested
+        listed = {cause.readback_key for cause in self.candidates.values()} | {
+            untested.settings[0] for untested in self.untested
         }
-        found = []
+        unlisted = []
         for difference in self._differing:
-            fixed = fingerprint_keys.is_machine_key(difference.key)
-            is_the_programs = fingerprint_keys.is_program_key(difference.key)
-            if difference.key not in listed and (fixed or place_matters or is_the_programs):
-                reason = "no setting can vary it" if fixed else "it cannot be varied by itself"
-                found.append(
+            is_machine_fact = fingerprint_keys.is_machine_key(difference.key)
+            is_program_fact = fingerprint_keys.is_program_key(difference.key)
+            if difference.key not in listed and (
+                is_machine_fact or installation_matters or is_program_fact
+            ):
+                reason = (
+                    "no setting can vary it" if is_machine_fact else "it cannot be varied by itself"
+                )
+                unlisted.append(
                     UntestedDifference(
                         settings=[difference.key],
                         baseline=difference.baseline,
                         candidate=difference.candidate,
-                        reason=_why_untested(difference.key) if is_the_programs else reason,
+                        reason=_why_untested(difference.key) if is_program_fact else reason,
                     )
                 )
-        return [*found, *self.untested]
+        return [*unlisted, *self.untested]

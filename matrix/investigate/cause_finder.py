@@ -10,8 +10,8 @@ from matrix.compare.verdict import INTERIM_ANALYSES, Judgement
 from matrix.investigate.cause_search import CandidateNames, CauseSearch, TargetGap
 from matrix.investigate.experimenter import OutOfBudget
 
-_ROUNDS = 3
-_MOST_SUSPECTS = 3
+_MAX_SEARCHES = 3
+_MAX_SUSPECTS = 3
 
 
 class Experiments(Protocol):
@@ -56,7 +56,7 @@ class CauseConclusions:
         return frozenset().union(*(outcome.names for outcome in outcomes))
 
 
-def _merged(sets: Sequence[CandidateNames]) -> list[CandidateNames]:
+def _merge_overlapping(sets: Sequence[CandidateNames]) -> list[CandidateNames]:
     merged: list[CandidateNames] = []
     for names in sets:
         merged = [
@@ -66,7 +66,7 @@ def _merged(sets: Sequence[CandidateNames]) -> list[CandidateNames]:
     return merged
 
 
-def _why_not(removed: Judgement | None) -> str:
+def _why_removal_failed(removed: Judgement | None) -> str:
     if not removed:
         return "it cannot be removed from the candidate"
     if removed.verdict == "inconclusive":
@@ -77,8 +77,8 @@ def _why_not(removed: Judgement | None) -> str:
 class CauseFinder:
     def __init__(
         self,
-        row: Sequence[str],
-        free: CandidateNames,
+        candidates: Sequence[str],
+        without_build: CandidateNames,
         gap: Judgement,
         tolerance: float,
         experiments: Experiments,
@@ -86,47 +86,54 @@ class CauseFinder:
         is_brief: bool = False,
     ) -> None:
         """`suspects` are tried first. With `is_brief`, what is small beside a cause is cleared."""
-        self._suspects = suspects if len(suspects) <= _MOST_SUSPECTS < len(row) else ()
+        self._suspects = suspects if len(suspects) <= _MAX_SUSPECTS < len(candidates) else ()
         self._is_brief = is_brief
-        self._row = row
-        self._free = free
+        self._candidates = candidates
+        self._without_build = without_build
         self._gap = gap
         self._tolerance = tolerance
         self._experiments = experiments
-        self._healing = {"slower": "faster", "faster": "slower"}[gap.verdict]
-        self._leads: list[CandidateNames] = []
+        self._opposite_verdict = {"slower": "faster", "faster": "slower"}[gap.verdict]
+        self._unconfirmed: list[CandidateNames] = []
         self.found = CauseConclusions(unexplained=gap.interval)
 
     def _shows_gap(self, judgement: Judgement | None) -> bool:
         return bool(judgement and judgement.verdict == self._gap.verdict)
 
-    def _heals(self, judgement: Judgement | None) -> bool:
-        return bool(judgement and judgement.verdict == self._healing)
+    def _removes_gap(self, judgement: Judgement | None) -> bool:
+        return bool(judgement and judgement.verdict == self._opposite_verdict)
 
-    def _search(self, row: Sequence[str], gap: Judgement) -> CauseSearch:
-        sought = TargetGap.from_judgement(gap, self._tolerance)
+    def _search(self, candidates: Sequence[str], gap: Judgement) -> CauseSearch:
+        target = TargetGap.from_judgement(gap, self._tolerance)
         return CauseSearch(
-            row, len(self._free.intersection(row)), sought, self._experiments.estimate
+            candidates,
+            len(self._without_build.intersection(candidates)),
+            target,
+            self._experiments.estimate,
         )
 
     def _try_suspects(self) -> Judgement | None:
         """Gives the gap that is left. A suspect that needs a partner is left to the search."""
-        self._leads = [frozenset(self._suspects)]
+        self._unconfirmed = [frozenset(self._suspects)]
         if len(self._suspects) > 1:
-            self._leads = self._search(self._row, self._gap).screen_suspects(self._suspects)
-        added = self._experiments.measure_added(self._leads) if self._leads else []
-        tried = zip(self._leads, added, strict=True)
-        alone = {names: own for names, own in tried if self._shows_gap(own)}
-        return self._classify_candidates(alone) if alone else self._gap
+            self._unconfirmed = self._search(self._candidates, self._gap).screen_suspects(
+                self._suspects
+            )
+        added = self._experiments.measure_added(self._unconfirmed) if self._unconfirmed else []
+        results = zip(self._unconfirmed, added, strict=True)
+        showing_gap = {
+            names: judgement for names, judgement in results if self._shows_gap(judgement)
+        }
+        return self._classify_candidates(showing_gap) if showing_gap else self._gap
 
-    def _file(self, names: CandidateNames, added: Judgement | None) -> None:
+    def _record_non_cause(self, names: CandidateNames, added: Judgement | None) -> None:
         """For a set that does not give A the gap."""
         if added and added.verdict == "same":
             self.found.ruled_out.append(CandidateOutcome(names, added))
             return
         reason = "it could not be added to the baseline, or did not take effect there"
         if added:
-            opposite = added.verdict == self._healing
+            opposite = added.verdict == self._opposite_verdict
             reason = "it works against the gap" if opposite else "too noisy to confirm or to clear"
         self.found.unresolved.append(CandidateOutcome(names, added, reason=reason))
 
@@ -134,27 +141,27 @@ class CauseFinder:
         self, showing: dict[CandidateNames, Judgement | None]
     ) -> list[CandidateNames]:
         """Files each set. Gives smaller ones to try, where a member turned out not to matter."""
-        members = [frozenset([name]) for names in showing for name in sorted(names)]
-        sets = list(dict.fromkeys([*showing, *members]))
+        singles = [frozenset([name]) for names in showing for name in sorted(names)]
+        sets = list(dict.fromkeys([*showing, *singles]))
         removed = dict(zip(sets, self._experiments.measure_removed(sets), strict=True))
         smaller = []
         for names, added in showing.items():
             alone = {name: removed[frozenset([name])] for name in names}
             needed = frozenset(
-                n for n, without in alone.items() if not without or self._heals(without)
+                n for n, without in alone.items() if not without or self._removes_gap(without)
             )
             if needed and needed != names:
                 smaller.append(needed)
-            elif self._heals(removed[names]):
+            elif self._removes_gap(removed[names]):
                 self.found.causes.append(CandidateOutcome(names, added, removed[names]))
             else:
-                reason = f"adding it gives the baseline the gap, but {_why_not(removed[names])}"
+                reason = f"adding it gives the baseline the gap, but {_why_removal_failed(removed[names])}"
                 self.found.unresolved.append(CandidateOutcome(names, added, removed[names], reason))
         return smaller
 
     def _confirm(self, suggested: list[CandidateNames]) -> Judgement | None:
         """Gives the verdict on all the other candidates together, if they still have a gap."""
-        self._leads = suggested
+        self._unconfirmed = suggested
         return self._classify_candidates(
             dict(zip(suggested, self._experiments.measure_added(suggested), strict=True))
         )
@@ -162,36 +169,36 @@ class CauseFinder:
     def _classify_candidates(
         self, added: dict[CandidateNames, Judgement | None]
     ) -> Judgement | None:
-        rest = frozenset(self._row).difference(self.found.decided, *added)
+        rest = frozenset(self._candidates).difference(self.found.decided, *added)
         showing = {names: added[names] for names in added if self._shows_gap(added[names])}
         for names in added:
             if names not in showing:
-                self._file(names, added[names])
+                self._record_non_cause(names, added[names])
         if showing and (smaller := self._confirm_removal(showing)):
             return self._confirm(smaller)
-        return self._clear(rest)
+        return self._rule_out_rest(rest)
 
-    def _clear(self, rest: CandidateNames) -> Judgement | None:
+    def _rule_out_rest(self, rest: CandidateNames) -> Judgement | None:
         """By itself, since a `same` takes far longer launches than a gap does."""
         if not rest:
             return None
-        enough = self._small if self._is_brief and self.found.causes else 0
+        enough = self._negligible_effect if self._is_brief and self.found.causes else 0
         others = self._experiments.rule_out(rest, enough)
         if self._shows_gap(others):
             return others
         if others and others.launches >= INTERIM_ANALYSES[0] and others.largest_log_gap <= enough:
             self.found.ruled_out.append(CandidateOutcome(rest, others))
         else:
-            self._file(rest, others)
+            self._record_non_cause(rest, others)
         return None
 
     @property
-    def _small(self) -> float:
+    def _negligible_effect(self) -> float:
         """The largest effect that is no second cause: a third of the gap, or up to 10%."""
         gap = abs(self._gap.interval.centre) if self._gap.interval else 0
         return max(gap / 3, min(gap / 2, LARGE_GAP))
 
-    def _account(self) -> None:
+    def _measure_unexplained(self) -> None:
         causes = self.found.causes
         if not causes or not self._gap.interval:
             return
@@ -212,21 +219,23 @@ class CauseFinder:
         reason = "together they have a gap that no small set of them makes"
         try:
             gap = self._try_suspects() if self._suspects else gap
-            for _ in range(_ROUNDS):
-                row = [name for name in self._row if name not in self.found.decided]
-                if row and gap:
-                    gap = self._confirm(_merged(list(self._search(row, gap).causes())))
-            self._account()
+            for _ in range(_MAX_SEARCHES):
+                candidates = [name for name in self._candidates if name not in self.found.decided]
+                if candidates and gap:
+                    gap = self._confirm(
+                        _merge_overlapping(list(self._search(candidates, gap).causes()))
+                    )
+            self._measure_unexplained()
         except (OutOfBudget, KeyboardInterrupt) as stop:
             self.found.interrupted = isinstance(stop, KeyboardInterrupt)
             self.found.can_resume = True
             ending = "it was interrupted" if self.found.interrupted else "the budget ran out"
             reason, gap = ending, None
-            for lead in self._leads:
-                if not lead & self.found.decided:
-                    why = f"the search points here, but {ending} before it was confirmed"
-                    self.found.unresolved.append(CandidateOutcome(lead, reason=why))
+            for suggested in self._unconfirmed:
+                if not suggested & self.found.decided:
+                    explanation = f"the search points here, but {ending} before it was confirmed"
+                    self.found.unresolved.append(CandidateOutcome(suggested, reason=explanation))
             self.found.unexplained = None if self.found.causes else self._gap.interval
-        if left := frozenset(self._row) - self.found.decided:
-            self.found.unresolved.append(CandidateOutcome(left, gap, reason=reason))
+        if undecided := frozenset(self._candidates) - self.found.decided:
+            self.found.unresolved.append(CandidateOutcome(undecided, gap, reason=reason))
         return self.found

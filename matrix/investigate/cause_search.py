@@ -17,9 +17,9 @@ Estimator = Callable[[CandidateNames, list[CandidateNames], int], list[float | N
 
 _SMALLEST_SHARE = 1 / 4
 _STANDARD_ERRORS = 3
-_MOST_LAUNCHES = 6
-_MOST_DETOURS = 6
-_CLEAR = 0.3
+_MAX_LAUNCHES = 6
+_MAX_CUTS_TRIED = 6
+_AMBIGUOUS_FROM_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,15 @@ class TargetGap:
     tolerance: float
 
     @classmethod
-    def from_judgement(cls, found: Judgement, tolerance: float) -> "TargetGap":
-        assert found.interval
-        standard = Thresholds(tolerance)
-        error = found.interval.half_width / t_quantile(found.launches - 1, standard.alpha)
-        return cls(found.interval.centre, error * math.sqrt(found.launches), standard.log_tolerance)
+    def from_judgement(cls, judgement: Judgement, tolerance: float) -> "TargetGap":
+        assert judgement.interval
+        thresholds = Thresholds(tolerance)
+        error = judgement.interval.half_width / t_quantile(judgement.launches - 1, thresholds.alpha)
+        return cls(
+            judgement.interval.centre,
+            error * math.sqrt(judgement.launches),
+            thresholds.log_tolerance,
+        )
 
     @property
     def threshold(self) -> float:
@@ -48,7 +52,7 @@ class TargetGap:
     @property
     def launches(self) -> int:
         needed = math.ceil((_STANDARD_ERRORS * self.deviation / self.threshold) ** 2)
-        return min(max(needed, 1), _MOST_LAUNCHES)
+        return min(max(needed, 1), _MAX_LAUNCHES)
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,16 @@ class _Step:
 
 
 class CauseSearch:
-    def __init__(self, row: Sequence[str], free: int, gap: TargetGap, estimate: Estimator) -> None:
+    def __init__(
+        self,
+        candidates: Sequence[str],
+        without_build_count: int,
+        gap: TargetGap,
+        estimate: Estimator,
+    ) -> None:
         """The first `free` candidates of the row need no build."""
-        self._row = row
-        self._free = free
+        self._candidates = candidates
+        self._without_build_count = without_build_count
         self._gap = gap
         self._estimate = estimate
 
@@ -72,34 +82,44 @@ class CauseSearch:
         """One launch is enough where each hybrid shows all of `size` or none of it."""
         sign = math.copysign(1, self._gap.size)
         for launches in sorted({1, self._gap.launches}):
-            found = self._estimate(base, others, launches)
-            shares = [abs(log) / size for log in found if log is not None]
-            is_split = len(shares) < 2 or min(shares) < _CLEAR < 1 - _CLEAR < max(shares)
-            if is_split and not any(_CLEAR < share < 1 - _CLEAR for share in shares):
+            logs = self._estimate(base, others, launches)
+            shares = [abs(log) / size for log in logs if log is not None]
+            is_split = len(shares) < 2 or min(
+                shares
+            ) < _AMBIGUOUS_FROM_SHARE < 1 - _AMBIGUOUS_FROM_SHARE < max(shares)
+            if is_split and not any(
+                _AMBIGUOUS_FROM_SHARE < share < 1 - _AMBIGUOUS_FROM_SHARE for share in shares
+            ):
                 break
-        return [None if log is None else log * sign for log in found]
+        return [None if log is None else log * sign for log in logs]
 
     def _cuts(self, step: _Step) -> list[int]:
-        middle = self._free if step.start < self._free < step.end else (step.start + step.end) / 2
+        middle = (
+            self._without_build_count
+            if step.start < self._without_build_count < step.end
+            else (step.start + step.end) / 2
+        )
         return sorted(range(step.start + 1, step.end), key=lambda cut: abs(cut - middle))[
-            :_MOST_DETOURS
+            :_MAX_CUTS_TRIED
         ]
 
-    def _halves(self, given: CandidateNames, step: _Step) -> tuple[_Step, _Step] | None:
+    def _halves(self, applied: CandidateNames, step: _Step) -> tuple[_Step, _Step] | None:
         for cut in self._cuts(step):
-            start, middle, end = (given.union(self._row[:n]) for n in (step.start, cut, step.end))
+            start, middle, end = (
+                applied.union(self._candidates[:n]) for n in (step.start, cut, step.end)
+            )
             # An end that would need a build is inferred until the free candidates are ruled out.
-            ends = [start] if cut == self._free else [start, end]
-            back, forth = [*self._toward_gap(middle, ends, step.size), None][:2]
-            if back is not None:
-                rest = step.size + back if forth is None else forth
-                return _Step(step.start, cut, -back), _Step(cut, step.end, rest)
-            if forth is not None:
-                return _Step(step.start, cut, step.size - forth), _Step(cut, step.end, forth)
+            ends = [start] if cut == self._without_build_count else [start, end]
+            to_start, to_end = [*self._toward_gap(middle, ends, step.size), None][:2]
+            if to_start is not None:
+                rest = step.size + to_start if to_end is None else to_end
+                return _Step(step.start, cut, -to_start), _Step(cut, step.end, rest)
+            if to_end is not None:
+                return _Step(step.start, cut, step.size - to_end), _Step(cut, step.end, to_end)
         return None
 
-    def _steps(self, given: CandidateNames, step: _Step) -> Iterator[_Step]:
-        halves = self._halves(given, step)
+    def _steps(self, applied: CandidateNames, step: _Step) -> Iterator[_Step]:
+        halves = self._halves(applied, step)
         if not halves:
             yield step
             return
@@ -107,36 +127,43 @@ class CauseSearch:
         if not large and sum(half.size for half in halves) > self._gap.threshold:
             large = [max(halves, key=lambda half: half.size)]
         for half in large:
-            yield from self._steps(given, half)
+            yield from self._steps(applied, half)
 
-    def _with_partners(self, step: _Step, known: CandidateNames) -> CandidateNames:
-        members, before = frozenset(self._row[step.start : step.end]), step.start
+    def _with_partners(self, step: _Step, known_causes: CandidateNames) -> CandidateNames:
+        names, before = frozenset(self._candidates[step.start : step.end]), step.start
         while before:
-            [alone] = self._toward_gap(frozenset(), [members], step.size)
+            [alone] = self._toward_gap(frozenset(), [names], step.size)
             missing = step.size - (alone or 0)
             if missing < max(self._gap.threshold, step.size / 3):
                 break
-            steps = list(self._steps(members, _Step(0, before, missing)))
+            steps = list(self._steps(names, _Step(0, before, missing)))
             # Causes that act by themselves show here too, and are partners only if none is new.
-            new = [s for s in steps if not known.issuperset(self._row[s.start : s.end])] or steps
+            new = [
+                s for s in steps if not known_causes.issuperset(self._candidates[s.start : s.end])
+            ] or steps
             if not new:
                 break
             partner = max(new, key=lambda step: step.size)
-            members, before = members.union(self._row[partner.start : partner.end]), partner.start
-        return members
+            names, before = (
+                names.union(self._candidates[partner.start : partner.end]),
+                partner.start,
+            )
+        return names
 
     def screen_suspects(self, suspects: Sequence[str]) -> list[CandidateNames]:
         """Those without which much of the gap is gone. One screening tries them all."""
-        whole, size = frozenset(self._row), self._gap.size
+        whole, size = frozenset(self._candidates), self._gap.size
         others = [whole - {name} for name in suspects]
         changes = self._estimate(whole, others, min(2, self._gap.launches))
         pairs = zip(suspects, changes, strict=True)
-        return [frozenset([n]) for n, change in pairs if (change or 0) / size < -_CLEAR]
+        return [
+            frozenset([n]) for n, change in pairs if (change or 0) / size < -_AMBIGUOUS_FROM_SHARE
+        ]
 
     def causes(self) -> Iterator[CandidateNames]:
         """Likely causes, as they are found. A later one may contain an earlier one."""
-        known: CandidateNames = frozenset()
-        for step in self._steps(frozenset(), _Step(0, len(self._row), abs(self._gap.size))):
-            cause = self._with_partners(step, known)
-            known |= cause
+        known_causes: CandidateNames = frozenset()
+        for step in self._steps(frozenset(), _Step(0, len(self._candidates), abs(self._gap.size))):
+            cause = self._with_partners(step, known_causes)
+            known_causes |= cause
             yield cause

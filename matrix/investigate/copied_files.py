@@ -16,9 +16,9 @@ def copy_arguments(step: DockerfileInstruction, script: ParsedScript) -> tuple[s
     words = [sh.expand_word(word, script) for word, _ in step.words()]
     origin = next((word[7:] for word in words if word.startswith("--from=")), "")
     paths = [word for word in words if not word.startswith("--")]
-    if listed := re.fullmatch(r'(?:--\S+\s+)*(\[\s*".*\])', step.rest):
+    if match := re.fullmatch(r'(?:--\S+\s+)*(\[\s*".*\])', step.rest):
         with contextlib.suppress(ValueError):
-            paths = list(map(str, json.loads(listed[1])))
+            paths = list(map(str, json.loads(match[1])))
     return origin, paths
 
 
@@ -53,27 +53,27 @@ class CopiedFiles:
 
     def with_mounts(self, step: DockerfileInstruction, script: ParsedScript) -> "CopiedFiles":
         """The files that one RUN sees."""
-        seen = CopiedFiles(self._context)
-        seen._copies = list(self._copies)
+        visible = CopiedFiles(self._context)
+        visible._copies = list(self._copies)
         for word, _ in step.words():
             if word.startswith("--mount="):
-                own = dict(
+                mount = dict(
                     part.partition("=")[::2] for part in sh.expand_word(word[8:], script).split(",")
                 )
-                target = own.get("target") or own.get("dst") or own.get("destination", "")
-                source = self._context / (own.get("source") or own.get("src", "")).lstrip("/")
-                if own.get("type", "bind") == "bind":
-                    seen._copies.append(
-                        (path_in_image(script.folder, target), None if "from" in own else source)
+                target = mount.get("target") or mount.get("dst") or mount.get("destination", "")
+                source = self._context / (mount.get("source") or mount.get("src", "")).lstrip("/")
+                if mount.get("type", "bind") == "bind":
+                    visible._copies.append(
+                        (path_in_image(script.folder, target), None if "from" in mount else source)
                     )
-        return seen
+        return visible
 
     def source_of(self, path: str) -> Path | None:
         for target, source in reversed(self._copies):
             if path == target and source is None:
                 return None
             if source and f"{path}/".startswith(f"{target.rstrip('/')}/"):
-                own = source / path[len(target) :].lstrip("/")
-                if own.is_file():
-                    return own
+                file = source / path[len(target) :].lstrip("/")
+                if file.is_file():
+                    return file
         return None

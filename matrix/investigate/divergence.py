@@ -34,12 +34,16 @@ def _first_true(low: int, high: int, test: Callable[[int], bool | None]) -> int:
     """Bisects between a false `low` and a true `high`. It steps round places with no answer."""
     while high - low > 1:
         middle = (low + high) // 2
-        places = sorted(range(low + 1, high), key=lambda place: abs(place - middle))[:_ATTEMPTS]
-        answers = ((place, test(place)) for place in places)
-        place, answer = next((own for own in answers if own[1] is not None), (middle, None))
+        positions = sorted(range(low + 1, high), key=lambda position: abs(position - middle))[
+            :_ATTEMPTS
+        ]
+        answers = ((position, test(position)) for position in positions)
+        position, answer = next(
+            (entry for entry in answers if entry[1] is not None), (middle, None)
+        )
         if answer is None:
             break
-        low, high = (low, place) if answer else (place, high)
+        low, high = (low, position) if answer else (position, high)
     return high
 
 
@@ -50,36 +54,36 @@ class DivergenceSearch:
         self.source = source
         self._compare = compare
         self._progress = progress
-        self._known: dict[Subgraph, SubmodelComparison | None] = {}
+        self._comparisons: dict[Subgraph, SubmodelComparison | None] = {}
 
-    def _from_the_inputs(self, outputs: Iterable[str]) -> SubmodelComparison | None:
-        part = self.source.subgraph_for_outputs(outputs)
-        if not part.outputs:
+    def _compare_from_inputs(self, outputs: Iterable[str]) -> SubmodelComparison | None:
+        subgraph = self.source.subgraph_for_outputs(outputs)
+        if not subgraph.outputs:
             return SubmodelComparison([], {})
-        if part not in self._known:
+        if subgraph not in self._comparisons:
             try:
-                self._known[part] = self._compare(*self.source.cut_subgraph(part))
+                self._comparisons[subgraph] = self._compare(*self.source.cut_subgraph(subgraph))
             except NotATensor:
-                self._known[part] = None
-        return self._known[part]
+                self._comparisons[subgraph] = None
+        return self._comparisons[subgraph]
 
     def _differing_after(self, count: int) -> list[str] | None:
-        found = self._from_the_inputs(self.source.results_after(count))
-        return found.differing if found else None
+        comparison = self._compare_from_inputs(self.source.results_after(count))
+        return comparison.differing if comparison else None
 
     @property
     def whole_model_differs(self) -> bool:
         return bool(self._differing_after(len(self.source.steps)))
 
     @functools.cached_property
-    def _count(self) -> int:
+    def _first_differing_count(self) -> int:
         """How many nodes must run before a result is past the tolerance."""
         total = len(self.source.steps)
 
         def differs(count: int) -> bool | None:
             self._progress.status(f"Comparing outputs after {count} of {total} nodes")
-            found = self._differing_after(count)
-            return None if found is None else bool(found)
+            comparison = self._differing_after(count)
+            return None if comparison is None else bool(comparison)
 
         self._progress.note(f"Looking for the first of {total} nodes whose outputs differ")
         return _first_true(0, total, differs)
@@ -87,21 +91,27 @@ class DivergenceSearch:
     @property
     def first_node(self) -> str | None:
         """None where the nodes before it do not run by themselves: it may be one of them."""
-        is_exact = self._differing_after(self._count - 1) == []
-        return node_label(self.source.steps[self._count - 1]) if is_exact else None
+        is_exact = self._differing_after(self._first_differing_count - 1) == []
+        return node_label(self.source.steps[self._first_differing_count - 1]) if is_exact else None
 
-    def _shortest_start(self) -> Subgraph:
+    def _shortest_prefix(self) -> Subgraph:
         """The nodes from the model's inputs to one output that differs, or else to several."""
-        results = self.source.results_after(self._count)
-        for name in [own for own in self._differing_after(self._count) or () if own in results][:1]:
-            if (alone := self._from_the_inputs([name])) and alone.differing:
+        results = self.source.results_after(self._first_differing_count)
+        for name in [
+            output
+            for output in self._differing_after(self._first_differing_count) or ()
+            if output in results
+        ][:1]:
+            if (alone := self._compare_from_inputs([name])) and alone.differing:
                 return self.source.subgraph_for_outputs([name])
         return self.source.subgraph_for_outputs(results)
 
-    def _cut(self, part: Subgraph, random_weights: bool) -> tuple[Any, Tensors]:
+    def _cut(self, subgraph: Subgraph, random_weights: bool) -> tuple[Any, Tensors]:
         """Its inputs are the baseline's own tensors: a rounding step turns on their last bits."""
-        before = None if random_weights else self._from_the_inputs(self.source.inputs_of(part))
-        return self.source.cut_subgraph(part, random_weights, before.baseline if before else {})
+        before = (
+            None if random_weights else self._compare_from_inputs(self.source.inputs_of(subgraph))
+        )
+        return self.source.cut_subgraph(subgraph, random_weights, before.baseline if before else {})
 
     def smallest_model(self, random_weights: bool) -> tuple[Any, Tensors]:
         """The fewest nodes before the first difference that show it, and their inputs.
@@ -109,7 +119,7 @@ class DivergenceSearch:
         A fusion needs all of its nodes, and an error may need several layers to grow. So the
         number of nodes doubles until they differ, and is then bisected.
         """
-        start = self._shortest_start()
+        start = self._shortest_prefix()
         total = self.source.count_steps(start)
         self._progress.note(f"Looking for the fewest of {total} nodes that keep the difference")
         models = {total: self.source.cut_subgraph(start, random_weights)}
@@ -120,9 +130,9 @@ class DivergenceSearch:
                 cut = self._cut(self.source.last_steps(start, count), random_weights)
             except NotATensor:
                 return None
-            if (found := self._compare(*cut)) and found.differing:
+            if (comparison := self._compare(*cut)) and comparison.differing:
                 models[count] = cut
-            return bool(found.differing) if found else None
+            return bool(comparison.differing) if comparison else None
 
         low, high = 0, 1
         while high < total and not differs(high):
@@ -139,11 +149,11 @@ def search_first_differing_input(
 
 
 def start_divergence_search(
-    experimenter: Experimenter, pair: EnvironmentPair, lane: StreamFiles, progress: Progress
+    experimenter: Experimenter, pair: EnvironmentPair, stream: StreamFiles, progress: Progress
 ) -> DivergenceSearch | None:
-    feeds = unpack_tensors(lane.inputs.files.path, MAX_COMPARED_INPUTS)
+    feeds = unpack_tensors(stream.inputs.files.path, MAX_COMPARED_INPUTS)
     compare = functools.partial(compare_submodel, experimenter, pair)
-    return search_first_differing_input(lane.model.files.path, feeds, compare, progress)
+    return search_first_differing_input(stream.model.files.path, feeds, compare, progress)
 
 
 def find_divergence(

@@ -49,12 +49,12 @@ from matrix.work import open_work
 from matrix.work.base import Work
 from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
-Found = TypeVar("Found", bound=InvestigationResult)
+ResultT = TypeVar("ResultT", bound=InvestigationResult)
 # With starting and reporting, `why` then ends within two minutes where it finds no gap.
 _PROGRAM_SECONDS = 113
 # An experiment on a program has time for this many turns, however long they are.
-_PROGRAM_TURNS = 12
-_ONLY_A_STEP = (
+_PROGRAM_LAUNCH_ROUNDS = 12
+_SCREENING_NOTE = (
     "This is a short trial of a part of the model, with no control. It steers the search and "
     "proves nothing. Add --resume to go on."
 )
@@ -67,9 +67,9 @@ class OutOfBudget(Exception):
 class InvestigationInterrupted(Interrupted):
     """An investigation that was stopped before it had a finding of its own kind."""
 
-    def __init__(self, found: InvestigationResult) -> None:
-        super().__init__(f"interrupted with no finding. What was measured is in {found.folder}.")
-        self.found = found
+    def __init__(self, result: InvestigationResult) -> None:
+        super().__init__(f"interrupted with no finding. What was measured is in {result.folder}.")
+        self.found = result
 
     def latest_run(self) -> RunFolder | None:
         """Its own run, or else its last experiment: `extract` begins with those."""
@@ -83,17 +83,17 @@ class InvestigationInterrupted(Interrupted):
         run = RunFolder.open(
             max(steps, key=lambda s: ((s / SAMPLES_FILE).exists(), len(s.name), s.name))
         )
-        run.manifest.notes.append(_ONLY_A_STEP)
+        run.manifest.notes.append(_SCREENING_NOTE)
         return run
 
 
-def choose_workload(names: Iterable[str], wanted: str | None) -> str:
+def choose_workload(names: Iterable[str], requested: str | None) -> str:
     names = list(names)
-    if wanted and wanted not in names:
+    if requested and requested not in names:
         raise MatrixError(
-            f"there is no workload '{wanted}'. {suggest_or_list_choices(wanted, names)}"
+            f"there is no workload '{requested}'. {suggest_or_list_choices(requested, names)}"
         )
-    return wanted or names[0]
+    return requested or names[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,8 +137,8 @@ class ExperimentResult:
         return compare_series_outputs(*pair) if pair else Agreement(outputs="unchecked")
 
     def outputs_differ(self, name: str) -> bool | None:
-        found = self.agreement(name).outputs
-        return None if found == "unchecked" else found == "differ"
+        outcome = self.agreement(name).outputs
+        return None if outcome == "unchecked" else outcome == "differ"
 
     def outputs(self, name: str) -> dict[str, Any]:
         return self.run.outputs(self.series[name].fingerprint) or {}
@@ -163,8 +163,8 @@ class Experimenter:
         """`name` is the investigation's, for its folder where `out` is not given."""
         require_writable_results_folder(out)
         self.folder = out or choose_run_folder(f"{spec.path.stem}-{name}", resume)
-        self._held = contextlib.ExitStack()
-        self._held.enter_context(lock_run_folder(self.folder, progress))
+        self._exit_stack = contextlib.ExitStack()
+        self._exit_stack.enter_context(lock_run_folder(self.folder, progress))
         if not (resume and any(self.folder.glob(f"**/{MANIFEST_FILE}"))):
             require_empty_folder(self.folder)
         warn_about_side_effects(spec, progress)
@@ -173,15 +173,15 @@ class Experimenter:
         self._progress = progress
         self._supervisors = SupervisorPool(max_idle=MAX_GROUP_SIZE)
         self._began = time.monotonic()
-        self._spent = 0.0
+        self._spent_seconds = 0.0
         self._by_totals = False
         # Until a gap is established, screenings size themselves.
         self._screening_rounds: int | None = None
         # Of a program: the phase that has the gap, and how far a launch must run to show it.
         self._phase: ProgramPhase | None = None
         self._frames: int | None = None
-        self._clearing_frames = 0
-        self._turn_seconds = 0.0
+        self._rule_out_frames = 0
+        self._launch_round_seconds = 0.0
         # An experiment that is asked for again goes on from the samples that it has.
         self._steps: dict[tuple[str, bool], Path] = {}
         for path in self.folder.glob(f"steps/*/{MANIFEST_FILE}"):
@@ -193,7 +193,7 @@ class Experimenter:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        with self._held:
+        with self._exit_stack:
             self._supervisors.close()
         if isinstance(error, KeyboardInterrupt) and self.measurement_count:
             seconds = time.monotonic() - self._began
@@ -206,11 +206,11 @@ class Experimenter:
     def measurement_count(self) -> int:
         return len(self._steps) + (self.folder / MANIFEST_FILE).is_file()
 
-    def store_result(self, found: Found) -> Found:
+    def store_result(self, result: ResultT) -> ResultT:
         """Adds what it cost to a finding, and writes it to the folder."""
-        found.measurements, found.seconds = self.measurement_count, time.monotonic() - self._began
-        RunFolder.open(self.folder).write(found.file_name, found.model_dump_json(indent=1))
-        return found
+        result.measurements, result.seconds = self.measurement_count, time.monotonic() - self._began
+        RunFolder.open(self.folder).write(result.file_name, result.model_dump_json(indent=1))
+        return result
 
     def common_fields(self) -> dict[str, Any]:
         """The fields that every finding has."""
@@ -221,7 +221,7 @@ class Experimenter:
         }
 
     def _prepare(self, environments: list[Environment]) -> PreparedSpec:
-        if self._spent + self._turn_seconds >= (self.budget or math.inf):
+        if self._spent_seconds + self._launch_round_seconds >= (self.budget or math.inf):
             raise OutOfBudget
         spec = dataclasses.replace(
             self._spec, environments=environments, baseline=environments[0].name
@@ -229,25 +229,25 @@ class Experimenter:
         return prepare(spec, self._progress)
 
     def _measure(
-        self, prepared: PreparedSpec, folder: Path, effort: MeasureOptions
+        self, prepared: PreparedSpec, folder: Path, options: MeasureOptions
     ) -> ExperimentResult:
         # The investigation's own folder may hold its steps already.
         begin = resume_run if (folder / MANIFEST_FILE).is_file() else create_run
         run = begin(folder, prepared.spec, prepared.contents)
-        run.manifest.screening, run.manifest.phase = effort.screening, self._phase
-        left = self.budget and self.budget - self._spent
-        before = run.manifest.seconds - run.manifest.starting_seconds
-        effort = dataclasses.replace(
-            effort,
-            budget=min(left or math.inf, effort.budget or self._step_seconds),
-            limit=left,
-            frames=effort.frames or self._frames,
+        run.manifest.screening, run.manifest.phase = options.screening, self._phase
+        budget_left = self.budget and self.budget - self._spent_seconds
+        seconds_before = run.manifest.seconds - run.manifest.starting_seconds
+        options = dataclasses.replace(
+            options,
+            budget=min(budget_left or math.inf, options.budget or self._step_seconds),
+            limit=budget_left,
+            frames=options.frames or self._frames,
             seed=self._spec.run.seed + self.measurement_count,
         )
-        build_and_measure(prepared, run, self._progress, effort, self._supervisors)
+        build_and_measure(prepared, run, self._progress, options, self._supervisors)
         if run.manifest.interrupted:
             raise KeyboardInterrupt
-        self._spent += run.manifest.seconds - run.manifest.starting_seconds - before
+        self._spent_seconds += run.manifest.seconds - run.manifest.starting_seconds - seconds_before
         return ExperimentResult(run, measured_series(run, self._workload), self._by_totals)
 
     def work_of(self, environment: Environment) -> WorkFiles:
@@ -256,7 +256,7 @@ class Experimenter:
     @contextlib.contextmanager
     def start_supervisors(self, environments: list[Environment]) -> Iterator[list[Work]]:
         """For work that is no measurement. The machines are held for it all the same."""
-        prepared, residents = self._prepare(environments), []
+        prepared, supervisors = self._prepare(environments), []
         machines = (machine_of(environment.settings) for environment in environments)
         with lock_machines(machines, self._progress) as unreached, contextlib.ExitStack() as stack:
             for failure in unreached.values():
@@ -268,10 +268,10 @@ class Experimenter:
                 target = LaunchTarget(
                     environment, ready, prepared.work[self._workload, environment.name]
                 )
-                residents.append(open_work(target, self._spec.run.timeout, self._supervisors))
-                stack.callback(residents[-1].close)
-                residents[-1].status()
-            yield residents
+                supervisors.append(open_work(target, self._spec.run.timeout, self._supervisors))
+                stack.callback(supervisors[-1].close)
+                supervisors[-1].status()
+            yield supervisors
 
     def follow_outputs(self) -> None:
         """From here on, screenings time as little as they can."""
@@ -286,37 +286,41 @@ class Experimenter:
     ) -> ExperimentResult:
         """The gap itself, with layers. It is the run that the investigation's reports describe."""
         prepared = self._prepare([baseline, candidate])
-        usual = (
+        default_budget = (
             _PROGRAM_SECONDS if baseline.settings.program else 2 * DEFAULT_SECONDS_PER_ENVIRONMENT
         )
-        effort = MeasureOptions(self.budget or usual)
+        options = MeasureOptions(self.budget or default_budget)
         if only_outputs:
-            effort = dataclasses.replace(
-                effort,
+            options = dataclasses.replace(
+                options,
                 most_launches=INTERIM_ANALYSES[0],
                 rounds=rounds.MIN_ROUNDS,
                 frames=MIN_WINDOW_FRAMES,
             )
-        trial = self._measure(prepared, self.folder, effort)
+        experiment = self._measure(prepared, self.folder, options)
         for environment in (baseline, candidate):
-            if cause := trial.failure(environment.name):
-                can_resume = trial.run.environment(environment.name).can_resume
+            if cause := experiment.failure(environment.name):
+                can_resume = experiment.run.environment(environment.name).can_resume
                 advice = " Add --resume." if can_resume else ""
                 raise EnvironmentFailure(
                     f"{environment.name} failed: {cause}{advice} Its log is in {self.folder}."
                 )
-        judgement = trial.judgement(candidate.name)
+        judgement = experiment.judgement(candidate.name)
         self._by_totals = bool(judgement and judgement.by_totals)
         # A screening is then as noisy as these launches. Stalls are rare, and take long ones.
-        counts = [len(launch.blocks) for launch in trial.series[candidate.name].launches]
+        counts = [len(launch.blocks) for launch in experiment.series[candidate.name].launches]
         typical = min(rounds.DEFAULT_ROUNDS, statistics.median_high(counts))
         self._screening_rounds = max(counts) if self._by_totals else typical
-        pairs = pair_launches(*(trial.series[side.name].launches for side in (baseline, candidate)))
+        pairs = pair_launches(
+            *(experiment.series[side.name].launches for side in (baseline, candidate))
+        )
         if judgement and judgement.phase and (free := pairs[0][0].start.free):
-            self._follow(judgement.phase, pairs, free.window)
-        return dataclasses.replace(trial, by_totals=self._by_totals)
+            self._follow_phase(judgement.phase, pairs, free.window)
+        return dataclasses.replace(experiment, by_totals=self._by_totals)
 
-    def _follow(self, phase: ProgramPhase, pairs: program_verdict.LaunchPairs, window: int) -> None:
+    def _follow_phase(
+        self, phase: ProgramPhase, pairs: program_verdict.LaunchPairs, window: int
+    ) -> None:
         """From here on, a program runs only as far as it takes to show this phase's gap."""
         is_a_time = METRICS[self._spec.run.metric].is_warm_time
         if phase == "startup":
@@ -324,33 +328,37 @@ class Experimenter:
         elif phase == "steady" and is_a_time:
             window = frame_windows.window_for_experiments(pairs)
         self._phase, self._frames = phase, window
-        self._clearing_frames = (
+        self._rule_out_frames = (
             frame_windows.window_for_ruling_out(pairs, window) if phase == "steady" else window
         )
-        turn_ms = sum(own.elapsed_ms - sum(own.frame_times_ns[window:]) / 1e6 for own in pairs[0])
-        self._turn_seconds = turn_ms / 1e3
+        launch_round_ms = sum(
+            launch.elapsed_ms - sum(launch.frame_times_ns[window:]) / 1e6 for launch in pairs[0]
+        )
+        self._launch_round_seconds = launch_round_ms / 1e3
 
     @property
     def _step_seconds(self) -> float:
-        return max(DEFAULT_SECONDS_PER_ENVIRONMENT, _PROGRAM_TURNS * self._turn_seconds)
+        return max(
+            DEFAULT_SECONDS_PER_ENVIRONMENT, _PROGRAM_LAUNCH_ROUNDS * self._launch_round_seconds
+        )
 
     def _step(
-        self, environments: list[Environment], effort: MeasureOptions
+        self, environments: list[Environment], options: MeasureOptions
     ) -> ExperimentResult | None:
         if resolve_environments(environments[:1])[0].build.conflict or len(environments) < 2:
             return None
         prepared = self._prepare(environments)
-        kind = run_identity_hash(prepared.spec, prepared.contents), effort.screening
+        identity = run_identity_hash(prepared.spec, prepared.contents), options.screening
         folders = (
             self.folder / "steps" / str(number)
             for number in itertools.count(self.measurement_count)
         )
-        folder = self._steps.setdefault(kind, next(filter(is_empty_folder, folders)))
-        return self._measure(prepared, folder, effort)
+        folder = self._steps.setdefault(identity, next(filter(is_empty_folder, folders)))
+        return self._measure(prepared, folder, options)
 
     def screen(self, environments: list[Environment], launches: int) -> ExperimentResult | None:
         """A few launches against the first, with no control: enough to steer, not to conclude."""
-        effort = MeasureOptions(
+        options = MeasureOptions(
             len(environments) * self._step_seconds,
             layers=False,
             control=False,
@@ -358,7 +366,7 @@ class Experimenter:
             most_launches=launches,
             rounds=self._screening_rounds,
         )
-        return self._step(environments, effort)
+        return self._step(environments, options)
 
     def confirm(self, environments: list[Environment]) -> ExperimentResult | None:
         return self._step(environments, MeasureOptions(layers=False))
@@ -369,10 +377,10 @@ class Experimenter:
         It has no control: that guards against a false gap, and this can name no cause.
         """
         count = self._screening_rounds if enough else None
-        effort = MeasureOptions(layers=False, control=False, rounds=count, small_enough_gap=enough)
+        options = MeasureOptions(layers=False, control=False, rounds=count, small_enough_gap=enough)
         if self._frames and self._phase:
-            longer = self._clearing_frames / self._frames
-            effort = dataclasses.replace(
-                effort, frames=self._clearing_frames, budget=self._step_seconds * math.sqrt(longer)
+            longer = self._rule_out_frames / self._frames
+            options = dataclasses.replace(
+                options, frames=self._rule_out_frames, budget=self._step_seconds * math.sqrt(longer)
             )
-        return self._step(environments, effort)
+        return self._step(environments, options)

@@ -31,9 +31,9 @@ from matrix.progress import Progress
 from matrix.spec.load import Spec
 from matrix.summarize.comparison import build_comparison
 
-_NAMED_IN_PLAN = 12
+_MAX_NAMES_IN_PLAN = 12
 # The gap, a screening, two confirmations and the clearing each take about as long.
-_MORE_BUDGET = 6
+_ADVISED_BUDGET_FACTOR = 6
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,16 @@ class ExplainOptions:
     is_brief: bool = False
 
 
-def _plan(
-    differences: EnvironmentDifferences, first: ExperimentResult, budget: float | None
+def _plan_text(
+    differences: EnvironmentDifferences, initial: ExperimentResult, budget: float | None
 ) -> str:
     names = list(differences.candidates)
     steps = math.ceil(math.log2(len(names))) + 1
-    listed = ", ".join(names[:_NAMED_IN_PLAN]) + (", ..." if len(names) > _NAMED_IN_PLAN else "")
+    listed = ", ".join(names[:_MAX_NAMES_IN_PLAN]) + (
+        ", ..." if len(names) > _MAX_NAMES_IN_PLAN else ""
+    )
     # A screening costs about a third of the first measurement. Clearing the rest takes its budget.
-    seconds = first.run.manifest.seconds * (steps / 3 + 2) + DEFAULT_SECONDS_PER_ENVIRONMENT
+    seconds = initial.run.manifest.seconds * (steps / 3 + 2) + DEFAULT_SECONDS_PER_ENVIRONMENT
     builds = sum(candidate.needs_build for candidate in differences.candidates.values())
     return (
         f"The gap is real. Differences that can be tested: {listed}.\n"
@@ -62,13 +64,13 @@ def _plan(
     )
 
 
-def _tested(outcome: CandidateOutcome, names: list[str], outputs: bool) -> TestedSettings:
+def _tested_settings(outcome: CandidateOutcome, names: list[str], outputs: bool) -> TestedSettings:
     if outputs:
         # A verdict stands for outputs here, and its ratio for nothing.
-        found = TestedSettings(settings=names, reason=outcome.reason)
+        tested = TestedSettings(settings=names, reason=outcome.reason)
         if outcome.added:
-            found.outputs = "match" if outcome.added.verdict == "same" else "differ"
-        return found
+            tested.outputs = "match" if outcome.added.verdict == "same" else "differ"
+        return tested
     return TestedSettings(
         settings=names,
         removed=measured_ratio(outcome.removed) if outcome.removed else None,
@@ -79,19 +81,24 @@ def _tested(outcome: CandidateOutcome, names: list[str], outputs: bool) -> Teste
 
 def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: int) -> None:
     """`good` is the side whose values are wanted."""
-    other = differences.pair[not good]
-    own = SettingOrigins(other)
+    bad_side = differences.pair[not good]
+    origins = SettingOrigins(bad_side)
     for name in cause.settings:
         candidate = differences.candidates[name]
-        wanted, origin = candidate.values[good], own.origin(name, candidate.values[not good])
-        in_own_file = own.fix(name, wanted)
-        fix = in_own_file or fix_for(name, wanted, differences.pair[good].settings)
+        good_value, origin = (
+            candidate.values[good],
+            origins.origin(name, candidate.values[not good]),
+        )
+        file_fix = origins.fix(name, good_value)
+        fix = file_fix or fix_for(name, good_value, differences.pair[good].settings)
         # A shell's `export` or `unset` does not reach a variable that a deployment's file sets.
-        is_by_hand = name == PROGRAM_FILES or (in_own_file and name.startswith("env."))
+        is_by_hand = name == PROGRAM_FILES or (file_fix and name.startswith("env."))
         if name == PROGRAM_FILES:
             origin, fix = differences.program_files_advice(good)
         if candidate.is_installation and any(side.used_as_it_is for side in differences.pair):
-            origin = f"the {'image' if other.settings.uses_user_image else 'installation'} itself"
+            origin = (
+                f"the {'image' if bad_side.settings.uses_user_image else 'installation'} itself"
+            )
             fix = (
                 f"Make it like {differences.pair[good].name} in the untested suspects, one by one."
             )
@@ -100,7 +107,7 @@ def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: in
         code = (
             None
             if candidate.is_installation or is_by_hand
-            else fix_code_for(name, wanted, differences.pair[good])
+            else fix_code_for(name, good_value, differences.pair[good])
         )
         cause.fix_code.append(code)
     cause.warning = security_warning_for(cause.settings)
@@ -108,7 +115,7 @@ def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: in
 
 def _add_conclusions(
     result: Explanation,
-    found: CauseConclusions,
+    conclusions: CauseConclusions,
     differences: EnvironmentDifferences,
     gap: Judgement,
 ) -> None:
@@ -118,61 +125,64 @@ def _add_conclusions(
         return [name for name in candidates if name in outcome.names]
 
     def tested(outcome: CandidateOutcome, names: list[str]) -> TestedSettings:
-        return _tested(outcome, names, outputs=bool(result.agreement))
+        return _tested_settings(outcome, names, outputs=bool(result.agreement))
 
-    for outcome in found.causes:
+    for outcome in conclusions.causes:
         result.causes.append(cause := tested(outcome, in_order(outcome)))
         _advise(cause, differences, good=gap.verdict == "faster")
-    result.unresolved = [tested(outcome, in_order(outcome)) for outcome in found.unresolved]
-    blamed = [name for outcome in found.causes for name in outcome.names]
+    result.unresolved = [tested(outcome, in_order(outcome)) for outcome in conclusions.unresolved]
+    cause_names = [name for outcome in conclusions.causes for name in outcome.names]
     result.suspects = differences.untested_differences(
-        any(candidates[name].is_installation for name in blamed)
+        any(candidates[name].is_installation for name in cause_names)
     )
-    for outcome in found.ruled_out:
-        idle = {
-            name: why
+    for outcome in conclusions.ruled_out:
+        without_effect = {
+            name: reason
             for name in in_order(outcome)
-            if (why := differences.reason_for_no_effect(candidates[name]))
+            if (reason := differences.reason_for_no_effect(candidates[name]))
         }
         result.suspects += [
-            UntestedDifference(settings=[name], reason=why) for name, why in idle.items()
+            UntestedDifference(settings=[name], reason=reason)
+            for name, reason in without_effect.items()
         ]
-        if names := [name for name in in_order(outcome) if name not in idle]:
+        if names := [name for name in in_order(outcome) if name not in without_effect]:
             result.cleared.append(tested(outcome, names))
-    left = None if result.agreement else found.unexplained
-    result.unexplained = left.ratio if left else None
+    unexplained = None if result.agreement else conclusions.unexplained
+    result.unexplained = unexplained.ratio if unexplained else None
     result.unexplained_low, result.unexplained_high = (
-        (left.low, left.high) if left else (None, None)
+        (unexplained.low, unexplained.high) if unexplained else (None, None)
     )
 
 
-def _first_tried(
-    differences: EnvironmentDifferences, found: Explanation, manner: ExplainOptions
+def _first_suspects(
+    differences: EnvironmentDifferences, explanation: Explanation, options: ExplainOptions
 ) -> list[str]:
     names = [
-        n for n, own in differences.candidates.items() if not differences.reason_for_no_effect(own)
+        name
+        for name, candidate in differences.candidates.items()
+        if not differences.reason_for_no_effect(candidate)
     ]
-    for mechanism in found.mechanisms:
-        if pointed := matching_settings(mechanism, names):
-            return pointed
-    return differences.likely if manner.is_brief else []
+    for mechanism in explanation.mechanisms:
+        if matching := matching_settings(mechanism, names):
+            return matching
+    return differences.likely if options.is_brief else []
 
 
-def _rules_out_a_gap(compared: Comparison) -> bool:
-    largest = math.inf if compared.largest_gap is None else math.log1p(compared.largest_gap)
-    return compared.verdict == "same" or largest <= LARGE_GAP
+def _rules_out_a_gap(comparison: Comparison) -> bool:
+    largest = math.inf if comparison.largest_gap is None else math.log1p(comparison.largest_gap)
+    return comparison.verdict == "same" or largest <= LARGE_GAP
 
 
 def _explain(
-    experimenter: Experimenter, pair: EnvironmentPair, manner: ExplainOptions, progress: Progress
+    experimenter: Experimenter, pair: EnvironmentPair, options: ExplainOptions, progress: Progress
 ) -> Explanation:
     if experimenter.measurement_count:
         progress.note(f"Going on with {experimenter.folder}. What is settled there is kept.")
     else:
         progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
-    outputs = manner.outputs
-    first = experimenter.measure_gap(*pair, only_outputs=bool(outputs))
-    manifest, gap = first.run.manifest, first.judgement(pair[1].name)
+    outputs = options.outputs
+    initial = experimenter.measure_gap(*pair, only_outputs=bool(outputs))
+    manifest, gap = initial.run.manifest, initial.judgement(pair[1].name)
     assert gap
     result = Explanation(
         **experimenter.common_fields(),
@@ -181,49 +191,49 @@ def _explain(
         gap=measured_ratio(gap),
     )
     has_gap = gap.verdict in ("slower", "faster")
-    if outputs or (outputs is None and not has_gap and first.outputs_differ(pair[1].name)):
-        result.agreement = first.agreement(pair[1].name)
+    if outputs or (outputs is None and not has_gap and initial.outputs_differ(pair[1].name)):
+        result.agreement = initial.agreement(pair[1].name)
         has_gap, gap = result.agreement.outputs == "differ", OUTPUTS_CHANGED
-    before, after = (first.series[side.name] for side in pair)
+    before, after = (initial.series[side.name] for side in pair)
     differences = EnvironmentDifferences(pair, (before.fingerprint, after.fingerprint))
     if not result.agreement:
-        compared = build_comparison(before, after, manifest.metric, thresholds_for(first.run))
-        result.mechanisms = compared.mechanisms
-        result.to_settle, result.advice = compared.to_settle, compared.advice
-        if manner.is_brief and not has_gap and _rules_out_a_gap(compared):
+        comparison = build_comparison(before, after, manifest.metric, thresholds_for(initial.run))
+        result.mechanisms = comparison.mechanisms
+        result.to_settle, result.advice = comparison.to_settle, comparison.advice
+        if options.is_brief and not has_gap and _rules_out_a_gap(comparison):
             # The comparison was itself the experiment with all the differences together.
             everything = CandidateOutcome(frozenset(differences.candidates), gap)
             _add_conclusions(result, CauseConclusions(ruled_out=[everything]), differences, gap)
     if not has_gap:
         return result
-    real = TimingExperiments(experimenter, pair, differences, progress)
-    experiments: Experiments = real
+    timing = TimingExperiments(experimenter, pair, differences, progress)
+    experiments: Experiments = timing
     if result.agreement:
-        experiments = OutputExperiments(experimenter, real, progress)
+        experiments = OutputExperiments(experimenter, timing, progress)
     elif differences.candidates:
-        progress.note(_plan(differences, first, experimenter.budget))
-    inquiry = CauseFinder(
+        progress.note(_plan_text(differences, initial, experimenter.budget))
+    finder = CauseFinder(
         list(differences.candidates),
         differences.without_build,
         gap,
         manifest.tolerance,
         experiments,
-        suspects=_first_tried(differences, result, manner),
-        is_brief=manner.is_brief,
+        suspects=_first_suspects(differences, result, options),
+        is_brief=options.is_brief,
     )
     try:
-        result.interrupted = inquiry.run().interrupted
+        result.interrupted = finder.run().interrupted
         if result.agreement and not result.interrupted:
             result.first_divergence, result.no_divergence = find_divergence(
                 experimenter, pair, progress
             )
     except KeyboardInterrupt:
         result.interrupted = True
-    _add_conclusions(result, inquiry.found, differences, gap)
+    _add_conclusions(result, finder.found, differences, gap)
     if result.unresolved and experimenter.budget:
         # The stored spec has this budget too, and would end the next attempt at the same point.
-        budget = _MORE_BUDGET * experimenter.budget
-        result.advice = Advice(resume=inquiry.found.can_resume, budget=budget)
+        budget = _ADVISED_BUDGET_FACTOR * experimenter.budget
+        result.advice = Advice(resume=finder.found.can_resume, budget=budget)
     return result
 
 
@@ -234,12 +244,14 @@ def explain_spec(
     out: Path | None,
     progress: Progress,
     resume: bool,
-    manner: ExplainOptions,
+    options: ExplainOptions,
 ) -> Explanation:
     """Measures the gap between two of a spec's environments, and finds what causes it."""
-    chosen = choose_workload(spec.workloads, workload)
-    old, new = (spec.environment_for_workload(spec.environment(name), chosen) for name in names)
+    workload_name = choose_workload(spec.workloads, workload)
+    old, new = (
+        spec.environment_for_workload(spec.environment(name), workload_name) for name in names
+    )
     if old.name == new.name:
         raise MatrixError(f"A and B are both '{old.name}'. `matrix plan` lists the environments.")
-    with Experimenter(spec, chosen, "explain", out, progress, resume) as experimenter:
-        return experimenter.store_result(_explain(experimenter, (old, new), manner, progress))
+    with Experimenter(spec, workload_name, "explain", out, progress, resume) as experimenter:
+        return experimenter.store_result(_explain(experimenter, (old, new), options, progress))

@@ -28,7 +28,7 @@ from matrix.summarize.run_summary import summarize
 from matrix.workload.tensor_file import unpack_first
 from matrix.workload.work_files import StreamFiles, WorkFilesBuilder
 
-_CARRIED_SHARE = 0.6
+_MIN_EXTRACTED_GAP_SHARE = 0.6
 ExtractTarget = Literal["outputs", "speed"]
 
 
@@ -40,22 +40,28 @@ def _pair(spec: Spec, comparison: Comparison) -> EnvironmentPair:
     return old, new
 
 
-def _named(run: RunFolder, candidate: str | None, workload: str | None) -> list[Comparison]:
-    found = summarize(run).comparisons
-    for wanted, key in ((candidate, "candidate"), (workload, "workload")):
-        names = [getattr(comparison, key) for comparison in found]
-        if wanted and wanted not in names:
+def _selected_comparisons(
+    run: RunFolder, candidate: str | None, workload: str | None
+) -> list[Comparison]:
+    comparisons = summarize(run).comparisons
+    for requested, key in ((candidate, "candidate"), (workload, "workload")):
+        names = [getattr(comparison, key) for comparison in comparisons]
+        if requested and requested not in names:
             raise MatrixError(
-                f"{run.folder} has no {key} '{wanted}'. {suggest_or_list_choices(wanted, names)}"
+                f"{run.folder} has no {key} '{requested}'. {suggest_or_list_choices(requested, names)}"
             )
-        found = [comparison for comparison in found if wanted in (None, getattr(comparison, key))]
-    return found
+        comparisons = [
+            comparison
+            for comparison in comparisons
+            if requested in (None, getattr(comparison, key))
+        ]
+    return comparisons
 
 
 def choose_comparison(
     run: RunFolder,
     spec: Spec,
-    found: list[Comparison],
+    comparisons: list[Comparison],
     followed: ExtractTarget | None,
     earlier: InvestigationResult | None,
 ) -> tuple[Comparison, ExtractTarget]:
@@ -63,19 +69,27 @@ def choose_comparison(
 
     Speed comes first if `earlier`, the investigation that made the run, followed speed.
     """
-    changed = [item for item in found if item.outputs == "differ"]
-    changed.sort(key=lambda item: -((item.agreement and item.agreement.max_error) or 0))
-    gaps = [item for item in found if item.layers and (item.layers[0].share or 0) > 0]
-    gaps.sort(key=lambda item: -max(item.ratio or 1, 1 / (item.ratio or 1)))
+    changed = [comparison for comparison in comparisons if comparison.outputs == "differ"]
+    changed.sort(
+        key=lambda comparison: -((comparison.agreement and comparison.agreement.max_error) or 0)
+    )
+    gaps = [
+        comparison
+        for comparison in comparisons
+        if comparison.layers and (comparison.layers[0].share or 0) > 0
+    ]
+    gaps.sort(key=lambda comparison: -max(comparison.ratio or 1, 1 / (comparison.ratio or 1)))
     kinds: dict[ExtractTarget, list[Comparison]] = {"outputs": changed, "speed": gaps}
     speed_first = bool(earlier and earlier.followed_speed)
     order = [followed] if followed else sorted(kinds, reverse=speed_first)
-    choices = [(item, kind) for kind in order for item in kinds[kind]]
+    choices = [(comparison, kind) for kind in order for comparison in kinds[kind]]
     if not choices:
         lacks = {"outputs": "no differing outputs", "speed": "no gap in a layer"}
         reason = ", and ".join(lacks[kind] for kind in sorted(order, reverse=True))
         raise MatrixError(f"{run.folder} has nothing to extract: {reason}.")
-    return next((own for own in choices if all(map(can_be_cut, _pair(spec, own[0])))), choices[0])
+    return next(
+        (choice for choice in choices if all(map(can_be_cut, _pair(spec, choice[0])))), choices[0]
+    )
 
 
 def _whole_model(run: RunFolder, spec: Spec, comparison: Comparison) -> StreamFiles:
@@ -85,38 +99,38 @@ def _whole_model(run: RunFolder, spec: Spec, comparison: Comparison) -> StreamFi
         raise MatrixError(
             "extract needs a run of a model without `program`, `command`, `stages`, fp16 or int8."
         )
-    lane = WorkFilesBuilder.files_for(spec).make(pair[0]).streams[0]
-    if lane.model.format is not ONNX:
-        raise MatrixError(f"extract cuts ONNX models, and {lane.model.files.path} is not one.")
+    stream = WorkFilesBuilder.files_for(spec).make(pair[0]).streams[0]
+    if stream.model.format is not ONNX:
+        raise MatrixError(f"extract cuts ONNX models, and {stream.model.files.path} is not one.")
     measured = {run.fingerprint(comparison.workload, name).hashes.get("model") for name in names}
     if len(measured) > 1:
         raise MatrixError(
             f"extract cuts one model for both sides, and {' and '.join(names)} ran different ones. "
             "The report's layer table shows where they differ."
         )
-    if measured != {lane.model.files.content_hash}:
-        raise MatrixError(f"{lane.model.files.path} has changed since this run. Run again.")
-    return lane
+    if measured != {stream.model.files.content_hash}:
+        raise MatrixError(f"{stream.model.files.path} has changed since this run. Run again.")
+    return stream
 
 
-def _carriers(comparison: Comparison) -> set[str]:
+def _nodes_with_gap(comparison: Comparison) -> set[str]:
     labels: set[str] = set()
-    carried = 0.0
+    covered_share = 0.0
     total = sum(
         layer.share or 0
         for layer in comparison.layers
         if layer.nodes and layer.share and layer.share > 0
     )
     for layer in comparison.layers:
-        if layer.nodes and carried < _CARRIED_SHARE * total:
+        if layer.nodes and covered_share < _MIN_EXTRACTED_GAP_SHARE * total:
             labels.update(layer.nodes)
-            carried += layer.share or 0
+            covered_share += layer.share or 0
     if not labels:
         raise MatrixError("the gap is in layers that the runtime added, which no node stands for.")
     return labels
 
 
-def _growing(source: SourceModel, labels: set[str]) -> Iterator[set[str]]:
+def _growing_node_sets(source: SourceModel, labels: set[str]) -> Iterator[set[str]]:
     """A gap may need what comes before it: a fusion, or a memory layout."""
     for _ in range(3):
         yield labels
@@ -124,33 +138,33 @@ def _growing(source: SourceModel, labels: set[str]) -> Iterator[set[str]]:
             return
 
 
-def _keeps(trial: ExperimentResult | None, name: str, change: str) -> bool:
-    if not trial or change == "outputs":
-        return bool(trial and trial.outputs_differ(name))
-    judgement = trial.judgement(name)
+def _keeps_change(experiment: ExperimentResult | None, name: str, change: str) -> bool:
+    if not experiment or change == "outputs":
+        return bool(experiment and experiment.outputs_differ(name))
+    judgement = experiment.judgement(name)
     return bool(judgement and judgement.verdict == change)
 
 
 def _cut_by_time(
     experimenter: Experimenter,
     pair: EnvironmentPair,
-    lane: StreamFiles,
+    stream: StreamFiles,
     comparison: Comparison,
     random_weights: bool,
     progress: Progress,
 ) -> tuple[Any, Tensors]:
-    source = SourceModel(lane.model.files.path, unpack_first(lane.inputs.files.path))
-    for labels in _growing(source, _carriers(comparison)):
+    source = SourceModel(stream.model.files.path, unpack_first(stream.inputs.files.path))
+    for labels in _growing_node_sets(source, _nodes_with_gap(comparison)):
         progress.note(f"Measuring {len(labels)} of {len(source.nodes)} nodes by themselves")
         cut = source.cut(labels, random_weights)
-        trial = experimenter.screen(list(with_submodel(pair, *cut)), 4)
-        if _keeps(trial, pair[1].name, comparison.verdict):
+        experiment = experimenter.screen(list(with_submodel(pair, *cut)), 4)
+        if _keeps_change(experiment, pair[1].name, comparison.verdict):
             break
     return cut
 
 
 def _script(
-    trial: ExperimentResult,
+    experiment: ExperimentResult,
     pair: EnvironmentPair,
     comparison: Comparison,
     cut: tuple[Any, Tensors],
@@ -158,59 +172,65 @@ def _script(
 ) -> str | None:
     model, feed = cut
     names = [output.name for output in model.graph.output]
-    old, new = (trial.series[side.name].fingerprint.facts for side in pair)
-    tolerance = trial.run.manifest.output_tolerance or OUTPUT_TOLERANCE
-    places = largest_difference_indexes(*(trial.outputs(side.name) for side in pair))
-    check = None if by_time else ScriptOutputCheck(tolerance, places)
+    old, new = (experiment.series[side.name].fingerprint.facts for side in pair)
+    tolerance = experiment.run.manifest.output_tolerance or OUTPUT_TOLERANCE
+    indexes = largest_difference_indexes(*(experiment.outputs(side.name) for side in pair))
+    check = None if by_time else ScriptOutputCheck(tolerance, indexes)
     return render_script(pair, comparison.differences, check, (old, new), feed, names)
 
 
 def _extract(
     experimenter: Experimenter,
     pair: EnvironmentPair,
-    lane: StreamFiles,
+    stream: StreamFiles,
     comparison: Comparison,
     by_time: bool,
     random_weights: bool,
     progress: Progress,
 ) -> Extraction:
-    first = None
+    first_node = None
     if by_time:
-        cut = _cut_by_time(experimenter, pair, lane, comparison, random_weights, progress)
+        cut = _cut_by_time(experimenter, pair, stream, comparison, random_weights, progress)
     else:
         experimenter.follow_outputs()
-        if not (search := start_divergence_search(experimenter, pair, lane, progress)):
+        if not (search := start_divergence_search(experimenter, pair, stream, progress)):
             raise EnvironmentFailure(
                 "there is nothing to extract: the model failed or its outputs matched when it was "
                 f"run again. Those runs are in {experimenter.folder / 'steps'}."
             )
-        first, cut = search.first_node, search.smallest_model(random_weights)
-    small = with_submodel(pair, *cut, experimenter.folder)
-    trial = experimenter.measure_gap(*small, only_outputs=not by_time)
-    script = _script(trial, pair, comparison, cut, by_time)
+        first_node, cut = search.first_node, search.smallest_model(random_weights)
+    submodel_pair = with_submodel(pair, *cut, experimenter.folder)
+    experiment = experimenter.measure_gap(*submodel_pair, only_outputs=not by_time)
+    script = _script(experiment, pair, comparison, cut, by_time)
     change: Any = comparison.verdict if by_time else "outputs"
-    sources = [s for own in pair[0].settings.inputs for s in (own.whole, *own.named.values())]
-    found = Extraction(
+    sources = [
+        source
+        for inputs in pair[0].settings.inputs
+        for source in (inputs.whole, *inputs.named.values())
+    ]
+    extraction = Extraction(
         **experimenter.common_fields(),
         model=str(experimenter.folder / MODEL_FILE),
         model_bytes=(experimenter.folder / MODEL_FILE).stat().st_size,
         inputs=str(experimenter.folder / INPUTS_FILE),
-        script=str(trial.run.write(SCRIPT_FILE, script)) if script else None,
+        script=str(experiment.run.write(SCRIPT_FILE, script)) if script else None,
         baseline=pair[0].name,
         candidate=pair[1].name,
         change=change,
         nodes=[node_label(node) for node in cut[0].graph.node],
         operators=[node.op_type for node in cut[0].graph.node],
-        first_divergence=first,
+        first_divergence=first_node,
         random_weights=random_weights,
         generated_inputs=not any(source.file for source in sources),
-        gap=measured_ratio(trial.judgement(pair[1].name)),
-        gap_remains=_keeps(trial, pair[1].name, change),
+        gap=measured_ratio(experiment.judgement(pair[1].name)),
+        gap_remains=_keeps_change(experiment, pair[1].name, change),
     )
-    if script and found.gap_remains:
+    if script and extraction.gap_remains:
         progress.note("Running repro.py on both sides")
-        found.script_check = check_script(experimenter, small, found, trial.run.manifest.tolerance)
-    return found
+        extraction.script_check = check_script(
+            experimenter, submodel_pair, extraction, experiment.run.manifest.tolerance
+        )
+    return extraction
 
 
 def extract_run(
@@ -225,13 +245,15 @@ def extract_run(
     resume: bool = False,
 ) -> Extraction:
     """Cuts the nodes that carry a run's finding out of its model, and measures them alone."""
-    comparisons = _named(run, candidate, workload)
+    comparisons = _selected_comparisons(run, candidate, workload)
     spec = load_stored_spec(run).with_budget(None)
     comparison, followed = choose_comparison(run, spec, comparisons, followed, earlier)
-    lane, pair = _whole_model(run, spec, comparison), _pair(spec, comparison)
+    stream, pair = _whole_model(run, spec, comparison), _pair(spec, comparison)
     if followed == "outputs" and comparison.verdict in ("slower", "faster"):
         progress.note("Following the changed outputs. Add --speed to follow the gap in speed.")
     with Experimenter(spec, comparison.workload, "extract", out, progress, resume) as experimenter:
         by_time = followed == "speed"
-        found = _extract(experimenter, pair, lane, comparison, by_time, random_weights, progress)
-        return experimenter.store_result(found)
+        extraction = _extract(
+            experimenter, pair, stream, comparison, by_time, random_weights, progress
+        )
+        return experimenter.store_result(extraction)

@@ -9,8 +9,8 @@ from matrix.spec.environment import Environment
 from matrix.spec.flat_settings import top_level_setting
 from matrix.spec.settings import SETTINGS, Settings
 
-_GIVEN_TO_THE_RUNTIME = ("threads", "options", "run_options")
-_SSBD_OFF = (
+_RUNTIME_API_SETTINGS = ("threads", "options", "run_options")
+_SSBD_OFF_CODE = (
     "import ctypes\n"
     "# PR_SET_SPECULATION_CTRL: switches SSBD off, before any thread is started.\n"
     "assert ctypes.CDLL(None).prctl(53, 0, 2, 0, 0) == 0"
@@ -53,10 +53,10 @@ def _threads_fix(count: str, settings: Settings) -> str:
     fix = f"Set the runtime's threads to {count} (intra_op_num_threads, cv2.setNumThreads)."
     if not settings.runtime.thread_variable:
         return fix
-    variable, first = settings.runtime.thread_variable
+    variable, first_release = settings.runtime.thread_variable
     return (
         f"{fix} Where the code sets none, {variable}={count} does it from {settings.engine} "
-        f"{first} on."
+        f"{first_release} on."
     )
 
 
@@ -87,24 +87,27 @@ def fix_for(name: str, value: str | None, settings: Settings) -> str:
 
 def _runtime_calls(name: str, value: str | None, good: Environment) -> str | None:
     """The lines that the engine's part of repro.py gains by this setting, after its import."""
-    if top_level_setting(name) not in _GIVEN_TO_THE_RUNTIME:
+    if top_level_setting(name) not in _RUNTIME_API_SETTINGS:
         return None
     try:
-        sides = [good.with_changes(good.name, {name: own}).settings for own in (value, None)]
+        sides = [
+            good.with_changes(good.name, {name: setting_value}).settings
+            for setting_value in (value, None)
+        ]
     except MatrixError:
         # A program or a command gives the runtime its settings itself.
         return None
     lines, without = (side.runtime.repro_script_lines(side) or [] for side in sides)
-    gained = [line.strip() for line in lines if line not in without]
-    if any("runtime." in line for line in gained):
-        gained.insert(0, lines[0])
-    return "\n".join(gained) or None
+    added_lines = [line.strip() for line in lines if line not in without]
+    if any("runtime." in line for line in added_lines):
+        added_lines.insert(0, lines[0])
+    return "\n".join(added_lines) or None
 
 
 def fix_code_for(name: str, value: str | None, good: Environment) -> str | None:
     """The same fix as a command or as Python. None where it only takes something away."""
     if _is_ssbd_off(name, value):
-        return _SSBD_OFF
+        return _SSBD_OFF_CODE
     return _command(name, value, good.settings) or _runtime_calls(name, value, good)
 
 

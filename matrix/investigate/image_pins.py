@@ -27,16 +27,30 @@ _INSTALLER = re.compile(
     r"(?P<action>install|sync|wheel|create|update|uninstall|remove)( |$)"
 )
 _REQUIREMENT = re.compile(r"(?:\S+::)?(\w[\w.-]*)\s*(?:\[[^]]*\])?\s*([<>=!~@;].*)?")
-_LISTS = ("-r", "--requirement", "--requirements", "-c", "--constraint", "--constraints")
+_REQUIREMENT_FILE_OPTIONS = (
+    "-r",
+    "--requirement",
+    "--requirements",
+    "-c",
+    "--constraint",
+    "--constraints",
+)
 # Their value may be spelt like a package.
-_WITH_VALUE = (
+_OPTIONS_WITH_VALUE = (
     *("-t", "--target", "--prefix", "--root", "--src", "-f", "--find-links", "-i", "--index-url"),
     *("--extra-index-url", "--no-binary", "--only-binary", "-w", "--wheel-dir", "--cache-dir"),
     *("--python", "-p", "-n", "--name", "--channel", "--file", "--trusted-host"),
 )
-_UPGRADES = {"-U", "--upgrade", "--force-reinstall", "--reinstall", "-I", "--ignore-installed"}
+_UPGRADE_OPTIONS = {
+    "-U",
+    "--upgrade",
+    "--force-reinstall",
+    "--reinstall",
+    "-I",
+    "--ignore-installed",
+}
 # A stage that only hands on a model or a program installs nothing in the image.
-_HOLDS_PACKAGES = re.compile(
+_PACKAGE_FOLDER = re.compile(
     r"env|-packages|conda|wheel|\.whl|\.local|/install|^/usr(/local)?(/lib(/python[\d.]*)?)?/?$|^/$"
 )
 
@@ -45,10 +59,10 @@ def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:
     """Each value with its option, which is empty where it has none."""
     rest = iter(words)
     for word in rest:
-        if word in (*_LISTS, *_WITH_VALUE):
+        if word in (*_REQUIREMENT_FILE_OPTIONS, *_OPTIONS_WITH_VALUE):
             yield word, next(rest, "")
-        elif found := re.fullmatch(r"(--[\w-]+)=(.*)|(-[rc])(.+)", word):
-            yield found[1] or found[3], found[2] or found[4] or ""
+        elif match := re.fullmatch(r"(--[\w-]+)=(.*)|(-[rc])(.+)", word):
+            yield match[1] or match[3], match[2] or match[4] or ""
         elif not word.startswith("-"):
             yield "", word
 
@@ -57,85 +71,92 @@ def _line_of(word: str, package: str, step: DockerfileInstruction, command: Scri
     """The line with the word, or else that on which its command or instruction starts."""
     lines = [(number, text) for number, text in step.lines + step.body if number >= command.line]
     named = [
-        (n, text)
-        for n, text in lines
+        (number, text)
+        for number, text in lines
         if package_name_pattern(package).search(text.partition(" #")[0])
     ]
-    whole = [(number, text) for number, text in named if word in text]
-    return next((own[0][0] for own in (named, whole) if len(own) == 1), command.line)
+    with_word = [(number, text) for number, text in named if word in text]
+    return next(
+        (matches[0][0] for matches in (named, with_word) if len(matches) == 1), command.line
+    )
 
 
-class _Build:
+class _PinTracer:
     def __init__(self, package: str, file: Path, context: Path, stages: DockerfileStages) -> None:
         self._package, self._file, self._context, self._stages = package, file, context, stages
-        self._seen: dict[int, PackagePin | None] = {}
+        self._pin_by_stage: dict[int, PackagePin | None] = {}
 
     def pin(self, stage: DockerfileStage) -> PackagePin | None:
-        if id(stage) in self._seen:
-            return self._seen[id(stage)]
-        self._seen[id(stage)] = pin = None
+        if id(stage) in self._pin_by_stage:
+            return self._pin_by_stage[id(stage)]
+        self._pin_by_stage[id(stage)] = pin = None
         script, files = ParsedScript(), CopiedFiles(self._context)
         for step in stage.instructions:
             if step.name in ("COPY", "ADD"):
                 files.copy(step, script)
                 origin, paths = copy_arguments(step, script)
                 other = self._stages.stage_named(origin)
-                if other and any(map(_HOLDS_PACKAGES.search, paths[:-1])):
+                if other and any(map(_PACKAGE_FOLDER.search, paths[:-1])):
                     pin = self.pin(other) or pin
             script.commands.clear()
             self._stages.apply(step, script)
             for command in script.commands:
-                pin = self._after(command, step, files.with_mounts(step, script), pin)
-        self._seen[id(stage)] = pin
+                pin = self._pin_after(command, step, files.with_mounts(step, script), pin)
+        self._pin_by_stage[id(stage)] = pin
         return pin
 
-    def _after(
+    def _pin_after(
         self,
         command: ScriptCommand,
         step: DockerfileInstruction,
         files: CopiedFiles,
         earlier: PackagePin | None,
     ) -> PackagePin | None:
-        start = _INSTALLER.match(" ".join(word.replace(" ", "_") for word in command.words))
-        if not start:
+        installer = _INSTALLER.match(" ".join(word.replace(" ", "_") for word in command.words))
+        if not installer:
             return earlier
-        words = command.words[len(start[0].split()) :]
+        words = command.words[len(installer[0].split()) :]
         pins = [
             PackagePin(
-                SourceLocation(self._file, _line_of(word, self._package, step, command)), wanted
+                SourceLocation(self._file, _line_of(word, self._package, step, command)),
+                requirement,
             )
             for option, word in _arguments(words)
-            if not option and (wanted := self._wanted(word))
+            if not option and (requirement := self._requirement_in(word))
         ]
-        if start["action"] in ("uninstall", "remove"):
+        if installer["action"] in ("uninstall", "remove"):
             return None if pins else earlier
-        is_sure = not command.is_conditional
-        for name, is_project in self._lists(start["tool"], start["action"], words):
-            found = self._listed(files.source_of(path_in_image(command.folder, name)), is_project)
+        is_certain = not command.is_conditional
+        for name, is_project in self._requirement_files(
+            installer["tool"], installer["action"], words
+        ):
+            file_pins = self._pins_in_file(
+                files.source_of(path_in_image(command.folder, name)), is_project
+            )
             # A list that cannot be read may install another release.
-            is_sure = is_sure and (found is not None or is_project)
-            pins += found or []
+            is_certain = is_certain and (file_pins is not None or is_project)
+            pins += file_pins or []
         if not pins:
-            is_replaced = not is_sure and not command.is_conditional
+            is_replaced = not is_certain and not command.is_conditional
             return (
                 PackagePin(SourceLocation(self._file), ANY_VERSION)
                 if earlier and is_replaced
                 else earlier
             )
         pin = strictest(pins)
-        if earlier and pin.is_met_by(earlier) and not _UPGRADES.intersection(words):
+        if earlier and pin.is_met_by(earlier) and not _UPGRADE_OPTIONS.intersection(words):
             return earlier
-        is_decided = is_sure or (pin.strictness == 2 and not command.is_conditional)
+        is_decided = is_certain or (pin.strictness == 2 and not command.is_conditional)
         return pin if is_decided else PackagePin(SourceLocation(pin.location.file), pin.requirement)
 
-    def _wanted(self, word: str) -> str | None:
-        found = _REQUIREMENT.fullmatch(word)
-        if found and canonicalize_name(found[1]) == self._package.removeprefix(CONDA_PREFIX):
-            return found[2] or ANY_VERSION
+    def _requirement_in(self, word: str) -> str | None:
+        match = _REQUIREMENT.fullmatch(word)
+        if match and canonicalize_name(match[1]) == self._package.removeprefix(CONDA_PREFIX):
+            return match[2] or ANY_VERSION
         return None
 
     @staticmethod
-    def _lists(tool: str, action: str, words: list[str]) -> Iterator[tuple[str, bool]]:
+    def _requirement_files(tool: str, action: str, words: list[str]) -> Iterator[tuple[str, bool]]:
         """The files that it reads, and whether each is in another format than pip's."""
         if tool in ("uv", "poetry"):
             yield from ((name, True) for name in ("pyproject.toml", f"{tool}.lock"))
@@ -144,12 +165,12 @@ class _Build:
             if "pip" not in tool:
                 if option in ("-f", "--file"):
                     yield word, True
-            elif option in _LISTS or (not option and action == "sync"):
+            elif option in _REQUIREMENT_FILE_OPTIONS or (not option and action == "sync"):
                 yield word, word.endswith(".toml")
             elif not option and word.startswith((".", "/")):
                 yield f"{word.partition('[')[0]}/pyproject.toml", True
 
-    def _listed(self, path: Path | None, is_project: bool) -> list[PackagePin] | None:
+    def _pins_in_file(self, path: Path | None, is_project: bool) -> list[PackagePin] | None:
         read = pins_in_project if is_project else pins_in_requirements
         try:
             return list(read(self._package, path)) if path else None
@@ -160,5 +181,5 @@ class _Build:
 def find_pin_in_dockerfile(
     package: str, file: Path, context: Path, stages: DockerfileStages, stage: DockerfileStage
 ) -> SourceLocation | None:
-    pin = _Build(package, file, context, stages).pin(stage)
+    pin = _PinTracer(package, file, context, stages).pin(stage)
     return pin.location if pin else None

@@ -38,46 +38,42 @@ class MixedEnvironment:
         return "AB"[self.origin] + joined
 
 
-def _must_be_set(candidate: CandidateCause, hybrid: MixedEnvironment) -> bool:
+def _must_be_set(candidate: CandidateCause, mixed: MixedEnvironment) -> bool:
     if candidate.hidden and candidate.required_by:
-        return any(
-            hybrid.side(name) != hybrid.side(candidate.name) for name in candidate.required_by
-        )
-    return candidate.name in hybrid.moved
+        return any(mixed.side(name) != mixed.side(candidate.name) for name in candidate.required_by)
+    return candidate.name in mixed.moved
 
 
 def resolve_mixed_environment(
-    hybrid: MixedEnvironment,
+    mixed: MixedEnvironment,
     pair: tuple[Environment, Environment],
     candidates: dict[str, CandidateCause],
 ) -> Environment | None:
     """None where the settings do not go together."""
-    origin = pair[hybrid.origin]
+    origin = pair[mixed.origin]
     changes: CandidateChanges = {}
     unset: list[str] = []
     for name, candidate in candidates.items():
-        if _must_be_set(candidate, hybrid):
-            own = dict(candidate.sides[hybrid.side(name)])
-            unset += own.pop("unset", []) if candidate.hidden else []
-            changes |= own
-    leaves = {**origin.leaves, **changes}
+        if _must_be_set(candidate, mixed):
+            candidate_changes = dict(candidate.sides[mixed.side(name)])
+            unset += candidate_changes.pop("unset", []) if candidate.hidden else []
+            changes |= candidate_changes
+    flat_settings = {**origin.leaves, **changes}
     if unset:
-        changes["unset"] = [*(leaves.get("unset") or []), *unset]
-    launcher = launcher_named(leaves["launcher"])
-    for leaf in leaves:
-        traits = SETTINGS.traits_of(leaf)
+        changes["unset"] = [*(flat_settings.get("unset") or []), *unset]
+    launcher = launcher_named(flat_settings["launcher"])
+    for key in flat_settings:
+        traits = SETTINGS.traits_of(key)
         if not launcher.supports(traits) and SettingTrait.LOCATION not in traits:
-            changes[leaf] = None
-    for candidate in (c for c in candidates.values() if not c.applies_under(launcher)):
+            changes[key] = None
+    for candidate in (cause for cause in candidates.values() if not cause.applies_under(launcher)):
         # Such a variable keeps the value that it has in the environment outside the container.
         outside = candidate.sides[int(candidate.applies_under(pair[0].launcher))]
-        changes |= {
-            leaf: value for leaf, value in outside.items() if top_level_setting(leaf) == "env"
-        }
+        changes |= {key: value for key, value in outside.items() if top_level_setting(key) == "env"}
     if pair[0].settings.engine == pair[1].settings.engine:
         changes["engine"] = origin.settings.engine
     try:
-        return origin.with_changes(hybrid.name, changes)
+        return origin.with_changes(mixed.name, changes)
     except MatrixError:
         return None
 
@@ -96,8 +92,8 @@ class TimingExperiments:
         self._candidates = differences.candidates
         self._progress = progress
 
-    def _took_effect(self, hybrid: MixedEnvironment, trial: ExperimentResult) -> bool:
-        series = trial.series.get(hybrid.name)
+    def _took_effect(self, mixed: MixedEnvironment, experiment: ExperimentResult) -> bool:
+        series = experiment.series.get(mixed.name)
         if not series:
             return False
         facts = comparable_facts(series.fingerprint)
@@ -105,11 +101,11 @@ class TimingExperiments:
         for name, candidate in self._candidates.items():
             expected = [side.get(candidate.readback_key or "") for side in self._differences.facts]
             applies = candidate.applies_under(launcher)
-            watched = applies and _must_be_set(candidate, hybrid) and expected[0] != expected[1]
+            watched = applies and _must_be_set(candidate, mixed) and expected[0] != expected[1]
             # Another setting may move it too, so only staying as it was is a failure.
             if (
                 watched
-                and facts.get(candidate.readback_key or "") == expected[1 - hybrid.side(name)]
+                and facts.get(candidate.readback_key or "") == expected[1 - mixed.side(name)]
             ):
                 self._progress.note(f"  {name} did not take effect, so this hybrid does not count.")
                 return False
@@ -117,18 +113,25 @@ class TimingExperiments:
 
     def attempt(
         self,
-        hybrids: list[MixedEnvironment],
+        mixtures: list[MixedEnvironment],
         measure: Callable[[list[Environment]], ExperimentResult | None],
     ) -> list[tuple[ExperimentResult, str] | None]:
         """For each hybrid after the first, the trial in which both of them count."""
-        made = {
-            hybrid: resolve_mixed_environment(hybrid, self._pair, self._candidates)
-            for hybrid in hybrids
+        environments = {
+            mixed: resolve_mixed_environment(mixed, self._pair, self._candidates)
+            for mixed in mixtures
         }
-        trial = measure(list(filter(None, made.values()))) if made[hybrids[0]] else None
-        if not trial or not self._took_effect(hybrids[0], trial):
-            return [None] * (len(hybrids) - 1)
-        return [(trial, h.name) if self._took_effect(h, trial) else None for h in hybrids[1:]]
+        experiment = (
+            measure(list(filter(None, environments.values())))
+            if environments[mixtures[0]]
+            else None
+        )
+        if not experiment or not self._took_effect(mixtures[0], experiment):
+            return [None] * (len(mixtures) - 1)
+        return [
+            (experiment, mixed.name) if self._took_effect(mixed, experiment) else None
+            for mixed in mixtures[1:]
+        ]
 
     def estimate(
         self, base: CandidateNames, others: list[CandidateNames], launches: int
@@ -139,26 +142,28 @@ class TimingExperiments:
         context = (
             frozenset[str]() if base else self.required_context(0, frozenset[str]().union(*others))
         )
-        hybrids = [MixedEnvironment(0, context | names) for names in (base, *others)]
-        tried = self.attempt(
-            hybrids, lambda environments: self._experimenter.screen(environments, launches)
+        mixtures = [MixedEnvironment(0, context | names) for names in (base, *others)]
+        outcomes = self.attempt(
+            mixtures, lambda environments: self._experimenter.screen(environments, launches)
         )
-        return [item[0].estimate(item[1]) if item else None for item in tried]
+        return [outcome[0].estimate(outcome[1]) if outcome else None for outcome in outcomes]
 
     def required_context(self, origin: int, names: CandidateNames) -> CandidateNames:
         """A container's own setting is tested in the container, whichever side that is.
 
         Its packages come along, since pinning them would take a build.
         """
-        place = frozenset(
+        container_candidates = frozenset(
             name
-            for name, c in self._candidates.items()
-            if c.is_installation or c.supports_other_settings or (c.hidden and c.needs_build)
+            for name, candidate in self._candidates.items()
+            if candidate.is_installation
+            or candidate.supports_other_settings
+            or (candidate.hidden and candidate.needs_build)
         )
         launcher = self._pair[origin].launcher
         all_apply = all(self._candidates[name].applies_under(launcher) for name in names)
-        has_place = any(self._candidates[name].is_installation for name in names)
-        return frozenset() if all_apply or has_place else place - names
+        has_installation = any(self._candidates[name].is_installation for name in names)
+        return frozenset() if all_apply or has_installation else container_candidates - names
 
     def _judge(
         self,
@@ -166,15 +171,15 @@ class TimingExperiments:
         sets: list[CandidateNames],
         confirm: Callable[[list[Environment]], ExperimentResult | None],
     ) -> list[Judgement | None]:
-        found: dict[CandidateNames, Judgement | None] = {}
+        judgements: dict[CandidateNames, Judgement | None] = {}
         for context in dict.fromkeys(self.required_context(origin, names) for names in sets):
             alike = [names for names in sets if self.required_context(origin, names) == context]
-            hybrids = [
+            mixtures = [
                 MixedEnvironment(origin, context | names) for names in (frozenset[str](), *alike)
             ]
-            for names, item in zip(alike, self.attempt(hybrids, confirm), strict=True):
-                found[names] = item[0].judgement(item[1]) if item else None
-        return [found[names] for names in sets]
+            for names, outcome in zip(alike, self.attempt(mixtures, confirm), strict=True):
+                judgements[names] = outcome[0].judgement(outcome[1]) if outcome else None
+        return [judgements[names] for names in sets]
 
     def measure_added(self, sets: list[CandidateNames]) -> list[Judgement | None]:
         self._progress.note(f"Confirming: giving {self._pair[0].name} the suspected settings")

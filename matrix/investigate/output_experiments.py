@@ -21,27 +21,29 @@ OUTPUTS_CHANGED = Judgement("slower", ConfidenceInterval(1, 0), INTERIM_ANALYSES
 
 class OutputExperiments:
     def __init__(
-        self, experimenter: Experimenter, real: TimingExperiments, progress: Progress
+        self, experimenter: Experimenter, timing: TimingExperiments, progress: Progress
     ) -> None:
         self._experimenter = experimenter
-        self._real = real
+        self._timing = timing
         self._progress = progress
-        self._known: dict[tuple[MixedEnvironment, MixedEnvironment], bool | None] = {}
+        self._cache: dict[tuple[MixedEnvironment, MixedEnvironment], bool | None] = {}
         experimenter.follow_outputs()
 
     def _differ(self, base: MixedEnvironment, others: list[MixedEnvironment]) -> list[bool | None]:
-        self._known[base, base] = False
-        if new := [other for other in dict.fromkeys(others) if (base, other) not in self._known]:
+        self._cache[base, base] = False
+        if new := [other for other in dict.fromkeys(others) if (base, other) not in self._cache]:
             self._progress.note(f"Comparing outputs: {', '.join(other.name for other in new)[:80]}")
-            tried = self._real.attempt(
-                [base, *new], lambda all_: self._experimenter.screen(all_, 1)
+            outcomes = self._timing.attempt(
+                [base, *new], lambda environments: self._experimenter.screen(environments, 1)
             )
-            for other, item in zip(new, tried, strict=True):
-                self._known[base, other] = item[0].outputs_differ(item[1]) if item else None
-        return [self._known[base, other] for other in others]
+            for other, outcome in zip(new, outcomes, strict=True):
+                self._cache[base, other] = (
+                    outcome[0].outputs_differ(outcome[1]) if outcome else None
+                )
+        return [self._cache[base, other] for other in others]
 
-    def _moved(self, origin: int, names: CandidateNames) -> bool | None:
-        context = self._real.required_context(origin, names)
+    def _differs_when_moved(self, origin: int, names: CandidateNames) -> bool | None:
+        context = self._timing.required_context(origin, names)
         return self._differ(
             MixedEnvironment(origin, context), [MixedEnvironment(origin, context | names)]
         )[0]
@@ -49,15 +51,18 @@ class OutputExperiments:
     def estimate(
         self, base: CandidateNames, others: list[CandidateNames], launches: int
     ) -> list[float | None]:
-        hybrids = [MixedEnvironment(0, names) for names in (base, *others)]
-        own, *found = self._differ(MixedEnvironment(0, frozenset()), hybrids)
-        return [None if own is None or other is None else other - own for other in found]
+        mixtures = [MixedEnvironment(0, names) for names in (base, *others)]
+        base_differs, *others_differ = self._differ(MixedEnvironment(0, frozenset()), mixtures)
+        return [
+            None if base_differs is None or other is None else other - base_differs
+            for other in others_differ
+        ]
 
     def measure_added(self, sets: list[CandidateNames]) -> list[Judgement | None]:
-        return [_as_verdict(self._moved(0, names), "slower") for names in sets]
+        return [_as_verdict(self._differs_when_moved(0, names), "slower") for names in sets]
 
     def rule_out(self, names: CandidateNames, enough: float) -> Judgement | None:
         return self.measure_added([names])[0]
 
     def measure_removed(self, sets: list[CandidateNames]) -> list[Judgement | None]:
-        return [_as_verdict(self._moved(1, names), "faster") for names in sets]
+        return [_as_verdict(self._differs_when_moved(1, names), "faster") for names in sets]

@@ -47,33 +47,37 @@ def package_name_pattern(package: str) -> re.Pattern[str]:
     return re.compile(rf"(?i)(?<![\w./-]){name}(?![\w./-])")
 
 
-def _is_sure(package: str, wanted: str, path: Path, number: int) -> bool:
+def _is_line_certain(package: str, requirement: str, path: Path, number: int) -> bool:
     lines = read_package_file_text(path).split("\n")
     line = "".join(lines[number - 1 : number])
     if path.suffix.lower() in (".toml", ".lock") and _is_toml(lines):
         # tomllib gives no positions, so these lines come from a search of the text.
         if re.fullmatch(r"\[\[packages?\]\]\s*", "".join(lines[number - 2 : number - 1])):
-            return LINE_SEPARATOR not in wanted
+            return LINE_SEPARATOR not in requirement
         return [
             n for n, text in enumerate(lines, 1) if package_name_pattern(package).search(text)
         ] == [number]
     # Several lines for one package are joined into one value, which has the place of the last.
-    parts = format_requirement("", wanted).split(",") if "," in wanted else []
-    return LINE_SEPARATOR not in wanted and all(part in line.replace(" ", "") for part in parts)
+    parts = format_requirement("", requirement).split(",") if "," in requirement else []
+    return LINE_SEPARATOR not in requirement and all(
+        part in line.replace(" ", "") for part in parts
+    )
 
 
 def _is_toml(lines: list[str]) -> bool:
     return any(line.startswith("[") for line in lines)
 
 
-def location_of(package: str, wanted: str) -> SourceLocation:
+def location_of(package: str, requirement: str) -> SourceLocation:
     """That of a value that a file of packages gave."""
-    written = getattr(wanted, "place", "")
-    if not (found := re.fullmatch(r"(.*):(\d+)", written)):
+    written = getattr(requirement, "place", "")
+    if not (match := re.fullmatch(r"(.*):(\d+)", written)):
         return SourceLocation(Path(written))
-    path, line = Path(found[1]), int(found[2])
+    path, line = Path(match[1]), int(match[2])
     try:
-        return SourceLocation(path, line if _is_sure(package, wanted, path, line) else None)
+        return SourceLocation(
+            path, line if _is_line_certain(package, requirement, path, line) else None
+        )
     except MatrixError:
         return SourceLocation(path)
 
@@ -84,11 +88,11 @@ class _Mentions(PackageListing):
     def __init__(self, path: Path, package: str) -> None:
         super().__init__(path)
         self._package = package
-        self.found: list[str] = []
+        self.requirements: list[str] = []
 
-    def merge_requirement(self, leaf: str, wanted: str) -> None:
-        if leaf.partition(".")[2] == self._package:
-            self.found.append(wanted)
+    def merge_requirement(self, key: str, requirement: str) -> None:
+        if key.partition(".")[2] == self._package:
+            self.requirements.append(requirement)
 
 
 class _LenientReader(RequirementsReader):
@@ -103,24 +107,27 @@ def pins_in_requirements(package: str, path: Path) -> list[PackagePin]:
     """With those of the files that it includes."""
     mentions = _Mentions(path, package)
     _LenientReader(mentions).read_file(path)
-    return [PackagePin(location_of(package, wanted), wanted) for wanted in mentions.found]
+    return [
+        PackagePin(location_of(package, requirement), requirement)
+        for requirement in mentions.requirements
+    ]
 
 
 def pins_in_project(package: str, path: Path) -> Iterator[PackagePin]:
     """Those of a pyproject.toml, a lock file or a conda environment."""
-    leaves = read_package_file(path, [], path).leaves
+    flat_settings = read_package_file(path, [], path).leaves
     for name in dict.fromkeys((package, CONDA_PREFIX + package)):
-        if wanted := leaves.get(f"packages.{name}"):
-            place = (
-                location_of(package, wanted)
-                if getattr(wanted, "place", "")
+        if requirement := flat_settings.get(f"packages.{name}"):
+            location = (
+                location_of(package, requirement)
+                if getattr(requirement, "place", "")
                 else SourceLocation(path)
             )
-            yield PackagePin(place, wanted)
+            yield PackagePin(location, requirement)
 
 
 def strictest(pins: list[PackagePin]) -> PackagePin:
     """The one that decides within one installation. Among equals no line is certain."""
-    most = max(pin.strictness for pin in pins)
-    first, *others = dict.fromkeys(pin for pin in pins if pin.strictness == most)
+    highest_strictness = max(pin.strictness for pin in pins)
+    first, *others = dict.fromkeys(pin for pin in pins if pin.strictness == highest_strictness)
     return PackagePin(SourceLocation(first.location.file), first.requirement) if others else first

@@ -14,33 +14,33 @@ from matrix.spec.settings import Settings
 from matrix.workload import npm
 
 
-def list_releases(distribution: str, own_indexes: tuple[str, ...]) -> list[str]:
+def list_releases(distribution: str, extra_indexes: tuple[str, ...]) -> list[str]:
     """Oldest first, without pre-releases and withdrawn ones."""
     try:
-        found = releases_on_indexes(distribution, own_indexes, usable_only=True)
+        versions = releases_on_indexes(distribution, extra_indexes, usable_only=True)
     except Exception as error:
         raise MatrixError(
             f"cannot list the releases of {distribution}: {error}. Check the network."
         ) from error
-    if not found:
+    if not versions:
         raise MatrixError(
             f"no index has wheels of '{distribution}'. Check its name and the network."
         )
-    return [str(version) for version in found if not version.is_prerelease]
+    return [str(version) for version in versions if not version.is_prerelease]
 
 
-def find_release(releases: list[str], wanted: str) -> str:
+def find_release(releases: list[str], requested: str) -> str:
     """`4.6.0` is the wheel 4.6.0.66, and `latest` the newest."""
-    if wanted.lower() == "latest":
+    if requested.lower() == "latest":
         return releases[-1]
     try:
-        version = str(Version(wanted))
+        version = str(Version(requested))
     except InvalidVersion:
-        version = wanted
+        version = requested
     fitting = [release for release in releases if f"{release}.".startswith(f"{version}.")]
     if not fitting:
         raise MatrixError(
-            f"there is no release {wanted}. {suggest_or_list_choices(wanted, releases)}"
+            f"there is no release {requested}. {suggest_or_list_choices(requested, releases)}"
         )
     return version if version in fitting else fitting[-1]
 
@@ -52,7 +52,7 @@ def releases_between(releases: list[str], good: str, bad: str) -> list[str]:
     return releases[first : last + 1] if first < last else releases[last : first + 1][::-1]
 
 
-def _never_loaded(settings: Settings, package: str, engine: Engine) -> MatrixError:
+def _never_loaded_error(settings: Settings, package: str, engine: Engine) -> MatrixError:
     return MatrixError(
         f"{settings.engine} never loads {package}. Set `engine: {engine.name}` in the spec."
     )
@@ -70,43 +70,49 @@ class PackageReleases:
         self._environment = environment
         self.package = str(canonicalize_name(package))
         engine = ENGINES.get(self.package)
-        self.all = self._on_npm(engine) if engine and engine.in_browser else self._as_wheels()
+        self.all = (
+            self._npm_releases(engine) if engine and engine.in_browser else self._wheel_releases()
+        )
         self.in_range = releases_between(
             self.all, find_release(self.all, good), find_release(self.all, bad)
         )
 
-    def _on_npm(self, engine: Engine) -> list[str]:
+    def _npm_releases(self, engine: Engine) -> list[str]:
         settings = self._environment.settings
         library = engine.npm_library(settings)
         if not library or not engine.is_chosen(settings):
-            raise _never_loaded(settings, self.package, engine)
-        self.distribution, self._leaf, self._removed = next(iter(library.files)), engine.name, {}
+            raise _never_loaded_error(settings, self.package, engine)
+        self.distribution, self._version_key, self._removed = (
+            next(iter(library.files)),
+            engine.name,
+            {},
+        )
         return npm.list_releases(self.distribution)
 
-    def _as_wheels(self) -> list[str]:
+    def _wheel_releases(self) -> list[str]:
         environment, settings, name = self._environment, self._environment.settings, self.package
         named = PYTHON_ENGINES.get(name)
         self.distribution = named.distribution(settings) if named else name
         runtime = engine_of_distribution(self.distribution)
         has_own_code = settings.command or settings.program or settings.stages
         if runtime and not runtime.is_chosen(settings) and not has_own_code:
-            raise _never_loaded(settings, name, runtime)
-        self._leaf = name if named else f"packages.{name}"
+            raise _never_loaded_error(settings, name, runtime)
+        self._version_key = name if named else f"packages.{name}"
         if environment.used_as_it_is:
-            self._leaf = f"overlay.{self.distribution}"
+            self._version_key = f"overlay.{self.distribution}"
         # A runtime's own setting would beat the package that is being varied.
-        replaced = runtime.name if runtime and self._leaf.startswith("packages.") else None
+        replaced = runtime.name if runtime and self._version_key.startswith("packages.") else None
         self._removed = {
-            leaf: None for leaf in environment.leaves if top_level_setting(leaf) == replaced
+            key: None for key in environment.leaves if top_level_setting(key) == replaced
         }
-        own_index = settings.release_of(name).index if named else None
-        return list_releases(self.distribution, (*filter(None, [own_index]), *settings.indexes))
+        runtime_index = settings.release_of(name).index if named else None
+        return list_releases(self.distribution, (*filter(None, [runtime_index]), *settings.indexes))
 
     def environment_at(self, version: str) -> Environment:
         changes = {
             **self._removed,
             "engine": self._environment.settings.engine,
-            self._leaf: version,
+            self._version_key: version,
         }
         return self._environment.with_changes(self.environment_name(version), changes)
 

@@ -29,23 +29,23 @@ _TIME = re.compile(r"(?m): (\S+) ms\s*$")
 _ROUNDS = 3
 
 
-class _Folder:
+class _ScriptRunner:
     """The script's files. What one side writes there, the other finds."""
 
-    def __init__(self, folder: Path, residents: list[Work]) -> None:
-        self._residents = dict(zip(SCRIPT_ROLES, residents, strict=True))
+    def __init__(self, folder: Path, supervisors: list[Work]) -> None:
+        self._supervisors = dict(zip(SCRIPT_ROLES, supervisors, strict=True))
         self._files = {
             Path(name).name: base64.b64encode((folder / name).read_bytes()).decode()
             for name in (SCRIPT_FILE, INPUTS_FILE)
         }
 
     def run(self, side: str) -> str:
-        ran = self._residents[side].run_script([Path(SCRIPT_FILE).name, side], self._files)
-        if ran["code"]:
-            last = ran["errors"].strip().rpartition("\n")[2] or f"exit code {ran['code']}"
+        result = self._supervisors[side].run_script([Path(SCRIPT_FILE).name, side], self._files)
+        if result["code"]:
+            last = result["errors"].strip().rpartition("\n")[2] or f"exit code {result['code']}"
             raise EnvironmentFailure(f"it failed on the {side}: {secrets.redact_output(last)}")
-        self._files |= ran["files"]
-        return secrets.redact_output(ran["output"]).strip()
+        self._files |= result["files"]
+        return secrets.redact_output(result["output"]).strip()
 
 
 def check_outputs(run: RunSide) -> ScriptCheck:
@@ -64,24 +64,26 @@ def check_times(run: RunSide, ratio: float, tolerance: float) -> ScriptCheck:
 
     orders = (SCRIPT_ROLES[::-1] if number % 2 else SCRIPT_ROLES for number in range(_ROUNDS))
     rounds = [{side: run(side) for side in order} for order in orders]
-    seen = statistics.median_low(map(log_ratio, rounds))
-    printed = next(own for own in rounds if log_ratio(own) == seen)
-    least = max(abs(math.log(ratio)) / 2, math.log1p(tolerance))
-    shows = seen * math.copysign(1, ratio - 1) >= least
-    reason = f"by its timing the candidate takes {math.exp(seen):.2f}× the time, not {ratio:.2f}×"
+    median_log = statistics.median_low(map(log_ratio, rounds))
+    printed = next(round_output for round_output in rounds if log_ratio(round_output) == median_log)
+    min_log = max(abs(math.log(ratio)) / 2, math.log1p(tolerance))
+    shows = median_log * math.copysign(1, ratio - 1) >= min_log
+    reason = (
+        f"by its timing the candidate takes {math.exp(median_log):.2f}× the time, not {ratio:.2f}×"
+    )
     return ScriptCheck(reproduces=shows, reason=None if shows else reason, **printed)
 
 
 def check_script(
-    experimenter: Experimenter, pair: EnvironmentPair, found: Extraction, tolerance: float
+    experimenter: Experimenter, pair: EnvironmentPair, extraction: Extraction, tolerance: float
 ) -> ScriptCheck:
     """`pair` runs the extracted model, whose files are in the investigation's folder."""
     with contextlib.ExitStack() as stack:
         try:
-            residents = stack.enter_context(experimenter.start_supervisors(list(pair)))
-            folder = _Folder(experimenter.folder, residents)
-            if found.change == "outputs":
-                return check_outputs(folder.run)
-            return check_times(folder.run, found.gap.ratio or 1, tolerance)
+            supervisors = stack.enter_context(experimenter.start_supervisors(list(pair)))
+            runner = _ScriptRunner(experimenter.folder, supervisors)
+            if extraction.change == "outputs":
+                return check_outputs(runner.run)
+            return check_times(runner.run, extraction.gap.ratio or 1, tolerance)
         except EnvironmentFailure as failure:
             return ScriptCheck(reproduces=False, reason=str(failure).rstrip("."))

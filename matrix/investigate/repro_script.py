@@ -33,19 +33,19 @@ class ScriptOutputCheck:
 
 def largest_difference_indexes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, int]:
     """Where each output differs most. A mean would hide a difference in a few values."""
-    places = {}
+    indexes = {}
     for name in (name for name in old if name in new and 0 < old[name].size == new[name].size):
         first, second = old[name].ravel(), new[name].ravel()
         gaps = first != second
         if first.dtype.kind == second.dtype.kind == "f":
             with np.errstate(all="ignore"):
                 gaps = np.where(np.isnan(first) != np.isnan(second), np.inf, abs(first - second))
-        places[name] = int(np.nan_to_num(gaps).argmax())
-    return places
+        indexes[name] = int(np.nan_to_num(gaps).argmax())
+    return indexes
 
 
 @dataclass(frozen=True)
-class _Side:
+class _ScriptSide:
     role: str
     engine: str
     # What it checks: a module, a distribution or Python; which; the version; how to get that.
@@ -65,50 +65,62 @@ def _runtime_version(settings: Settings, facts: Facts) -> list[tuple[str, str, s
         return []
     wheels = [(name, facts.get(f"packages.{name}")) for name in engine.distributions]
     pins = [f"{name}=={version}" for name, version in wheels if version]
-    how = f"Build {engine.name} {release[1]}."
+    instruction = f"Build {engine.name} {release[1]}."
     if pins and not engine.is_compiled(settings):
-        how = f"pip install {shlex.quote(pins[0])}"
-    return [("module", engine.module, release[1], how)]
+        instruction = f"pip install {shlex.quote(pins[0])}"
+    return [("module", engine.module, release[1], instruction)]
 
 
-def _side(role: str, settings: Settings, differences: list[Difference], facts: Facts) -> _Side:
+def _script_side(
+    role: str, settings: Settings, differences: list[Difference], facts: Facts
+) -> _ScriptSide:
     values = {
-        d.key: value
-        for d in differences
-        if d.source == "setting" or (d.likely and d.key.startswith("packages."))
-        if (value := getattr(d, role)) is not None
-        and not SETTINGS.has_trait(d.key, SettingTrait.HANDLED_BY_REPRO_SCRIPT)
+        difference.key: value
+        for difference in differences
+        if difference.source == "setting"
+        or (difference.likely and difference.key.startswith("packages."))
+        if (value := getattr(difference, role)) is not None
+        and not SETTINGS.has_trait(difference.key, SettingTrait.HANDLED_BY_REPRO_SCRIPT)
     }
     versions, steps = _runtime_version(settings, facts), []
-    of_runtime = {settings.engine, *(f"packages.{name}" for name in settings.runtime.distributions)}
+    runtime_keys = {
+        settings.engine,
+        *(f"packages.{name}" for name in settings.runtime.distributions),
+    }
     for key, value in values.items():
         shown = DisclosurePolicy().mask_setting(key, value)
-        how, release = fix_for(key, shown, settings), exact_release(shown)
+        instruction, release = fix_for(key, shown, settings), exact_release(shown)
         package = key.removeprefix("packages.")
-        if key in of_runtime and facts.get("runtime"):
+        if key in runtime_keys and facts.get("runtime"):
             continue
         if release and package != key and not package.startswith(CONDA_PREFIX):
-            versions.append(("distribution", package, release, how))
+            versions.append(("distribution", package, release, instruction))
         elif release and key == "python":
             versions.append(("python", "Python", release, f"Run it with Python {release}."))
         else:
-            steps.append(how)
+            steps.append(instruction)
     env = {
         name: value
         for name, value in settings.env.items()
         if is_public(name, value) and secrets.HIDDEN not in secrets.redact(value)
     }
-    differing = {d.key.removeprefix("env.") for d in differences if d.key.startswith("env.")}
+    differing = {
+        difference.key.removeprefix("env.")
+        for difference in differences
+        if difference.key.startswith("env.")
+    }
     for name in sorted(differing & settings.env.keys() - env.keys()):
         steps.append(f"Export {name}. Its value differs between the sides, and is hidden.")
-    seen = next((getattr(d, role) for d in differences if d.key == "ssbd"), None)
-    return _Side(
+    observed_ssbd = next(
+        (getattr(difference, role) for difference in differences if difference.key == "ssbd"), None
+    )
+    return _ScriptSide(
         role,
         settings.engine,
         versions,
         list(dict.fromkeys(steps)),
         env,
-        seen == "on" if seen else settings.ssbd,
+        observed_ssbd == "on" if observed_ssbd else settings.ssbd,
         settings.runtime.repro_script_lines(settings),
     )
 
@@ -123,8 +135,10 @@ def render_script(
 ) -> str | None:
     """The text of repro.py, or None where an engine cannot be run by a script."""
     sides = [
-        _side(role, environment.settings, differences, own)
-        for role, environment, own in zip(("baseline", "candidate"), pair, facts, strict=True)
+        _script_side(role, environment.settings, differences, side_facts)
+        for role, environment, side_facts in zip(
+            ("baseline", "candidate"), pair, facts, strict=True
+        )
     ]
     if not all(side.lines for side in sides):
         return None

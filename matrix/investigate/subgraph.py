@@ -15,8 +15,8 @@ from matrix.errors import MatrixError
 
 Tensors = dict[str, Any]
 # A float tensor this small is a scale or a bound rather than something learnt.
-_LARGEST_CONSTANT = 4
-_READ_ONLY_SHAPES = ("Shape", "Size")
+_MAX_CONSTANT_SIZE = 4
+_SHAPE_OPERATORS = ("Shape", "Size")
 # Their first output is an integer that stands for a float until a later node scales it.
 _QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger")
 
@@ -37,40 +37,47 @@ def node_label(node: Any) -> str:
     return str(node.name or node.output[0])
 
 
-def _reads(node: Any) -> Iterator[str]:
+def _tensors_read_by(node: Any) -> Iterator[str]:
     """Also what the bodies of an If or a Loop take from outside."""
     yield from filter(None, node.input)
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {item.name for item in (*body.input, *body.initializer)}
-        own.update(name for inner in body.node for name in inner.output)
-        yield from (name for inner in body.node for name in _reads(inner) if name not in own)
+        local_names = {entry.name for entry in (*body.input, *body.initializer)}
+        local_names.update(name for inner in body.node for name in inner.output)
+        yield from (
+            name
+            for inner in body.node
+            for name in _tensors_read_by(inner)
+            if name not in local_names
+        )
 
 
-def _in_order(nodes: list[Any]) -> list[Any]:
+def _topological_order(nodes: list[Any]) -> list[Any]:
     """Each node after those that it reads. Some converters append theirs, and runtimes allow it."""
-    places = {name: place for place, node in enumerate(nodes) for name in node.output}
+    positions = {name: position for position, node in enumerate(nodes) for name in node.output}
     sources = {
-        place: [places[name] for name in _reads(node) if name in places]
-        for place, node in enumerate(nodes)
+        position: [positions[name] for name in _tensors_read_by(node) if name in positions]
+        for position, node in enumerate(nodes)
     }
-    if all(source < place for place, own in sources.items() for source in own):
+    if all(
+        source < position for position, node_sources in sources.items() for source in node_sources
+    ):
         return nodes
-    return [nodes[place] for place in graphlib.TopologicalSorter(sources).static_order()]
+    return [nodes[position] for position in graphlib.TopologicalSorter(sources).static_order()]
 
 
-def _value(name: str, array: Any, is_fixed: bool = True) -> Any:
+def _value_info(name: str, array: Any, is_fixed: bool = True) -> Any:
     kind = helper.np_dtype_to_tensor_dtype(array.dtype)
     return helper.make_tensor_value_info(
         name, kind, array.shape if is_fixed else [None] * array.ndim
     )
 
 
-def _like(array: Any, random: Any) -> Any:
+def _random_like(array: Any, rng: Any) -> Any:
     """Random values of about the same size, and positive where a variance or a scale must be."""
     if array.dtype.kind != "f":
-        return random.randint(array.min(), int(array.max()) + 1, array.shape).astype(array.dtype)
+        return rng.randint(array.min(), int(array.max()) + 1, array.shape).astype(array.dtype)
     size = float(f"{np.sqrt(np.mean(np.square(array, dtype=np.float64))):.0e}")
-    values = random.normal(0, size, array.shape)
+    values = rng.normal(0, size, array.shape)
     return (np.abs(values) if array.min() >= 0 else values).astype(array.dtype)
 
 
@@ -82,24 +89,24 @@ class SourceModel:
         graph = self._model.graph
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._outputs = [output.name for output in graph.output]
-        self.nodes = _in_order([node for node in graph.node if node.op_type != "Constant"])
-        self._makers = {name: node for node in self.nodes for name in node.output if name}
+        self.nodes = _topological_order([node for node in graph.node if node.op_type != "Constant"])
+        self._producers = {name: node for node in self.nodes for name in node.output if name}
         # The nodes that compute on the inputs' values, and not only on shapes or weights.
         self.steps = [node for node in self.nodes if self._varying.intersection(node.output)]
 
     def _compute(self, names: list[str]) -> Tensors:
-        known = {
+        available = {
             name: numpy_helper.to_array(self._weights[name])
             for name in names
             if name in self._weights
         }
-        known |= {name: self._feed[name] for name in names if name in self._feed}
-        wanted = [name for name in names if name not in known]
-        if not wanted:
-            return known
+        available |= {name: self._feed[name] for name in names if name in self._feed}
+        needed_tensors = [name for name in names if name not in available]
+        if not needed_tensors:
+            return available
         probe = onnx.load(self._path, load_external_data=False)
         del probe.graph.output[:]
-        probe.graph.output.extend(map(helper.make_empty_tensor_value_info, wanted))
+        probe.graph.output.extend(map(helper.make_empty_tensor_value_info, needed_tensors))
         # Imported late: importing it writes a telemetry id to the home folder.
         import onnxruntime
 
@@ -113,28 +120,30 @@ class SourceModel:
             session = onnxruntime.InferenceSession(
                 probe.SerializeToString(), options, ["CPUExecutionProvider"]
             )
-            return known | dict(zip(wanted, session.run(wanted, self._feed), strict=True))
+            return available | dict(
+                zip(needed_tensors, session.run(needed_tensors, self._feed), strict=True)
+            )
         except Exception as error:
             raise MatrixError(
                 f"the model's inner tensors cannot be computed here: {error}"
             ) from error
 
     def _depending_on_inputs(self, ignored: tuple[str, ...] = ()) -> set[str]:
-        found = set(self._feed)
+        dependent = set(self._feed)
         for node in self.nodes:
-            if node.op_type not in ignored and found.intersection(_reads(node)):
-                found.update(filter(None, node.output))
-        return found
+            if node.op_type not in ignored and dependent.intersection(_tensors_read_by(node)):
+                dependent.update(filter(None, node.output))
+        return dependent
 
     @functools.cached_property
     def _varying(self) -> set[str]:
         """The tensors that depend on the inputs' values."""
-        return self._depending_on_inputs(_READ_ONLY_SHAPES)
+        return self._depending_on_inputs(_SHAPE_OPERATORS)
 
     def _unquantised(self, name: str) -> str:
         """The float that a quantised tensor was made from. One step in 255 is no result yet."""
-        while (node := self._makers.get(name)) and name == node.output[0]:
-            source = self._makers.get(node.input[0]) if node.op_type == "Cast" else node
+        while (node := self._producers.get(name)) and name == node.output[0]:
+            source = self._producers.get(node.input[0]) if node.op_type == "Cast" else node
             if not source or source.op_type not in _QUANTISING:
                 break
             name = node.input[0]
@@ -144,55 +153,68 @@ class SourceModel:
         """What the first `count` steps hand on to the rest of the model, or give as outputs."""
         if count == len(self.steps):
             return self._outputs
-        later = {name for node in self.steps[count:] for name in _reads(node)}
+        later = {name for node in self.steps[count:] for name in _tensors_read_by(node)}
         results = (
             name if name in self._outputs else self._unquantised(name)
             for node in self.steps[:count]
             for name in node.output
             if name in later or name in self._outputs
         )
-        return [name for name in dict.fromkeys(results) if name in self._makers]
+        return [name for name in dict.fromkeys(results) if name in self._producers]
 
-    def _needed_for(self, outputs: Iterable[str], among: list[Any]) -> frozenset[str]:
-        wanted, labels = set(outputs), set()
-        for node in reversed(among):
-            if wanted.intersection(node.output):
+    def _needed_for(self, outputs: Iterable[str], candidates: list[Any]) -> frozenset[str]:
+        needed_tensors, labels = set(outputs), set()
+        for node in reversed(candidates):
+            if needed_tensors.intersection(node.output):
                 labels.add(node_label(node))
-                wanted.update(_reads(node))
+                needed_tensors.update(_tensors_read_by(node))
         return frozenset(labels)
 
     def subgraph_for_outputs(self, outputs: Iterable[str]) -> Subgraph:
-        made = tuple(name for name in outputs if name in self._makers)
-        return Subgraph(self._needed_for(made, self.nodes), made, is_start=True)
+        produced = tuple(name for name in outputs if name in self._producers)
+        return Subgraph(self._needed_for(produced, self.nodes), produced, is_start=True)
 
-    def count_steps(self, part: Subgraph) -> int:
-        return sum(node_label(node) in part.labels for node in self.steps)
+    def count_steps(self, subgraph: Subgraph) -> int:
+        return sum(node_label(node) in subgraph.labels for node in self.steps)
 
-    def last_steps(self, part: Subgraph, count: int) -> Subgraph:
+    def last_steps(self, subgraph: Subgraph, count: int) -> Subgraph:
         """Its last `count` steps, with the nodes that prepare their weights for a fusion."""
         last = set(
-            [node_label(node) for node in self.steps if node_label(node) in part.labels][-count:]
+            [node_label(node) for node in self.steps if node_label(node) in subgraph.labels][
+                -count:
+            ]
         )
         fed = self._depending_on_inputs()
-        among = [n for n in self.nodes if node_label(n) in last or not fed.intersection(n.output)]
-        outputs = tuple(name for name in part.outputs if node_label(self._makers[name]) in last)
-        return Subgraph(self._needed_for(outputs, among), outputs)
+        candidates = [
+            n for n in self.nodes if node_label(n) in last or not fed.intersection(n.output)
+        ]
+        outputs = tuple(
+            name for name in subgraph.outputs if node_label(self._producers[name]) in last
+        )
+        return Subgraph(self._needed_for(outputs, candidates), outputs)
 
-    def _needs(self, labels: frozenset[str]) -> list[str]:
+    def _external_inputs(self, labels: frozenset[str]) -> list[str]:
         inside = [node for node in self.nodes if node_label(node) in labels]
-        made = {name for node in inside for name in node.output}
-        return list(dict.fromkeys(n for node in inside for n in _reads(node) if n not in made))
+        produced = {name for node in inside for name in node.output}
+        return list(
+            dict.fromkeys(n for node in inside for n in _tensors_read_by(node) if n not in produced)
+        )
 
-    def inputs_of(self, part: Subgraph) -> list[str]:
-        return [name for name in self._needs(part.labels) if name in self._varying]
+    def inputs_of(self, subgraph: Subgraph) -> list[str]:
+        return [name for name in self._external_inputs(subgraph.labels) if name in self._varying]
 
     def with_predecessors(self, labels: set[str]) -> set[str]:
-        read = {name for node in self.nodes if node_label(node) in labels for name in _reads(node)}
+        read = {
+            name
+            for node in self.nodes
+            if node_label(node) in labels
+            for name in _tensors_read_by(node)
+        }
         return labels | {node_label(node) for node in self.nodes if read.intersection(node.output)}
 
     def cut(self, labels: set[str], random_weights: bool = False) -> tuple[Any, Tensors]:
         """As `cut_part`, with every tensor that the rest of the model reads as an output."""
-        made = [
+        produced = [
             name
             for node in self.nodes
             if node_label(node) in labels
@@ -200,57 +222,68 @@ class SourceModel:
             if name
         ]
         outside = {
-            name for node in self.nodes if node_label(node) not in labels for name in _reads(node)
+            name
+            for node in self.nodes
+            if node_label(node) not in labels
+            for name in _tensors_read_by(node)
         }
-        outputs = [name for name in made if name in outside or name in self._outputs] or made[-1:]
+        outputs = [
+            name for name in produced if name in outside or name in self._outputs
+        ] or produced[-1:]
         return self.cut_subgraph(Subgraph(frozenset(labels), tuple(outputs)), random_weights)
 
-    def _ends(self, part: Subgraph, feed: Tensors, values: Tensors) -> tuple[list[Any], list[Any]]:
+    def _inputs_and_outputs(
+        self, subgraph: Subgraph, feed: Tensors, values: Tensors
+    ) -> tuple[list[Any], list[Any]]:
         """With fixed sizes a runtime folds the nodes that read shapes, and fuses differently."""
-        own = {value.name: value for value in self._model.graph.input} if part.is_start else {}
-        inputs = [own.get(name) or _value(name, array) for name, array in feed.items()]
+        model_inputs = (
+            {value.name: value for value in self._model.graph.input} if subgraph.is_start else {}
+        )
+        inputs = [
+            model_inputs.get(name) or _value_info(name, array) for name, array in feed.items()
+        ]
         dims = [dim for value in inputs for dim in value.type.tensor_type.shape.dim]
         is_fixed = all(dim.dim_value > 0 for dim in dims)
         declared = {value.name: value for value in self._model.graph.output}
         return inputs, [
-            _value(name, values[name], is_fixed)
+            _value_info(name, values[name], is_fixed)
             if hasattr(values[name], "dtype")
             else declared[name]
-            for name in part.outputs
+            for name in subgraph.outputs
         ]
 
     def cut_subgraph(
-        self, part: Subgraph, random_weights: bool = False, seen: Mapping[str, Any] = {}
+        self, subgraph: Subgraph, random_weights: bool = False, recorded: Mapping[str, Any] = {}
     ) -> tuple[Any, Tensors]:
         """A model of these nodes alone, with no metadata, and its inputs.
 
         The inputs come from `seen` where it has them, and are otherwise computed here.
         """
-        needed, varying = self._needs(part.labels), self._varying
-        values = self._compute([*needed, *part.outputs])
-        for name in (*needed, *(name for name in part.outputs if name not in self._outputs)):
+        needed, varying = self._external_inputs(subgraph.labels), self._varying
+        values = self._compute([*needed, *subgraph.outputs])
+        for name in (*needed, *(name for name in subgraph.outputs if name not in self._outputs)):
             if not hasattr(values[name], "dtype"):
                 raise NotATensor(f"the model cannot be cut at {name}, which is not a tensor.")
-        for name in seen.keys() & set(needed):
+        for name in recorded.keys() & set(needed):
             # A runtime may give a tensor another rank or type than the model does.
-            if seen[name].size == values[name].size:
-                values[name] = seen[name].reshape(values[name].shape).astype(values[name].dtype)
-        random = np.random.RandomState(0)
+            if recorded[name].size == values[name].size:
+                values[name] = recorded[name].reshape(values[name].shape).astype(values[name].dtype)
+        rng = np.random.RandomState(0)
         for name in needed if random_weights else ():
             array = values[name]
             is_data = array.dtype.kind == "f" or array.dtype.itemsize == 1 or name in varying
-            if is_data and array.dtype.kind in "fiu" and array.size > _LARGEST_CONSTANT:
-                values[name] = _like(array, random)
+            if is_data and array.dtype.kind in "fiu" and array.size > _MAX_CONSTANT_SIZE:
+                values[name] = _random_like(array, rng)
         feed = {name: values[name] for name in needed if name in varying}
         graph = helper.make_graph(
-            [node for node in self.nodes if node_label(node) in part.labels],
+            [node for node in self.nodes if node_label(node) in subgraph.labels],
             "extract",
-            *self._ends(part, feed, values),
+            *self._inputs_and_outputs(subgraph, feed, values),
             [numpy_helper.from_array(values[name], name) for name in needed if name not in feed],
         )
-        for item in (*graph.node, *graph.input, *graph.output):
-            item.ClearField("doc_string")
-            item.ClearField("metadata_props")
+        for entry in (*graph.node, *graph.input, *graph.output):
+            entry.ClearField("doc_string")
+            entry.ClearField("metadata_props")
         model = helper.make_model(
             graph, opset_imports=self._model.opset_import, functions=self._model.functions
         )

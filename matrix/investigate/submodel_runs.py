@@ -56,11 +56,11 @@ def with_submodel(
 def differing_outputs(old: Tensors, new: Tensors, tolerance: float) -> list[str]:
     errors = {}
     for name, tensor in old.items():
-        agreed = (
+        agreement = (
             compare_outputs({name: tensor}, {name: new[name]}, tolerance) if name in new else None
         )
-        if not agreed or agreed.outputs == "differ":
-            errors[name] = (agreed and agreed.error) or np.inf
+        if not agreement or agreement.outputs == "differ":
+            errors[name] = (agreement and agreement.error) or np.inf
     return sorted(errors, key=lambda name: -errors[name])
 
 
@@ -68,9 +68,9 @@ def compare_submodel(
     experimenter: Experimenter, pair: EnvironmentPair, model: Any, feed: Tensors
 ) -> SubmodelComparison | None:
     """None where either side cannot run the model."""
-    trial = experimenter.screen(list(with_submodel(pair, model, feed)), 1)
-    if not trial or (differ := trial.outputs_differ(pair[1].name)) is None:
+    experiment = experimenter.screen(list(with_submodel(pair, model, feed)), 1)
+    if not experiment or (differ := experiment.outputs_differ(pair[1].name)) is None:
         return None
-    old, new = (trial.outputs(side.name) for side in pair)
-    tolerance = trial.run.manifest.output_tolerance or OUTPUT_TOLERANCE
+    old, new = (experiment.outputs(side.name) for side in pair)
+    tolerance = experiment.run.manifest.output_tolerance or OUTPUT_TOLERANCE
     return SubmodelComparison(differing_outputs(old, new, tolerance) if differ else [], old)

@@ -28,7 +28,7 @@ def _is_used_as_it_is(settings: WrittenSettings) -> bool:
     return is_deployed or not launcher_named(settings.get("launcher")).builds_from(settings)
 
 
-def _changed(base: WrittenSettings, changes: WrittenSettings) -> WrittenSettings:
+def _apply_changes(base: WrittenSettings, changes: WrittenSettings) -> WrittenSettings:
     """What matrix did not build can take another release only as an overlay."""
     if not _is_used_as_it_is(base):
         return base | changes
@@ -37,17 +37,17 @@ def _changed(base: WrittenSettings, changes: WrittenSettings) -> WrittenSettings
     return base | {f"overlay.{names[k]}" if k in names else k: v for k, v in changes.items()}
 
 
-def _where_the_program_runs(keys: list[str]) -> WrittenSettings:
+def _default_program_settings(keys: list[str]) -> WrittenSettings:
     """For two changes of nothing in particular: the Python that has the program's packages."""
     builds = any(key.partition(".")[0] in ("packages", "python") and "." not in key for key in keys)
-    has_place = any(
+    has_location = any(
         SETTINGS.has_trait(key, SettingTrait.LOCATION)
         or SETTINGS.has_trait(key, SettingTrait.NEEDS_CONTAINER)
         or key in DEPLOYMENTS
         for key in keys
     )
     python = str(find_project_python(Path()) or "python3")
-    return {} if builds or has_place else {"launcher": HOST_LAUNCHER, "interpreter": python}
+    return {} if builds or has_location else {"launcher": HOST_LAUNCHER, "interpreter": python}
 
 
 def _environments(
@@ -56,14 +56,16 @@ def _environments(
     base = next((side.settings for side in sides if not side.is_change), None)
     if base is None:
         keys = [*shared, *sides[0].settings, *sides[1].settings]
-        base = _where_the_program_runs(keys) if "program" in shared else {}
-    own = [_changed(base, side.settings) if side.is_change else side.settings for side in sides]
-    if own[0] == own[1]:
+        base = _default_program_settings(keys) if "program" in shared else {}
+    settings = [
+        _apply_changes(base, side.settings) if side.is_change else side.settings for side in sides
+    ]
+    if settings[0] == settings[1]:
         raise MatrixError("FAST and SLOW are the same. Name two environments.")
     names = [side.name for side in sides]
     if names[0].lower() == names[1].lower():
         names = [f"{names[0]} (first)", f"{names[1]} (second)"]
-    return dict(zip(names, own, strict=True))
+    return dict(zip(names, settings, strict=True))
 
 
 def why_spec(
@@ -81,5 +83,5 @@ def explain_why(
     fast, slow = (environment.name for environment in spec.environments)
     require_writable_results_folder(out)
     folder = out or choose_run_folder(RUN_NAME, resume)
-    manner = ExplainOptions(outputs or None, is_brief=True)
-    return explain_spec(spec, (fast, slow), None, folder, progress, resume, manner)
+    options = ExplainOptions(outputs or None, is_brief=True)
+    return explain_spec(spec, (fast, slow), None, folder, progress, resume, options)

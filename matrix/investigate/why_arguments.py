@@ -37,11 +37,11 @@ class WhyArgument:
 
 
 def _compose(text: str) -> WhyArgument:
-    found = read_deployment("compose", text, Path.cwd())
-    return WhyArgument(f"{found.name} ({found.title})", {"compose": text})
+    deployment = read_deployment("compose", text, Path.cwd())
+    return WhyArgument(f"{deployment.name} ({deployment.title})", {"compose": text})
 
 
-def _is_a_project(path: str) -> bool:
+def _is_compose_project(path: str) -> bool:
     """An image and its tag may look like a folder and a service."""
     return os.path.isfile(path) or ("/" in path and bool(find_compose_project(Path(path))))
 
@@ -50,19 +50,19 @@ def _host(name: str, python: str) -> WhyArgument:
     return WhyArgument(name, {"launcher": HOST_LAUNCHER, "interpreter": python})
 
 
-def _of_a_folder(text: str, path: Path) -> WhyArgument:
+def _from_folder(text: str, path: Path) -> WhyArgument:
     if python := find_python_in(path):
         return _host(text.rstrip("/\\"), str(python))
     if compose := find_compose_project(path):
         return _compose(str(compose))
     if (path / "Dockerfile").is_file():
-        return _of_a_file(str(path / "Dockerfile"), path / "Dockerfile")
+        return _from_file(str(path / "Dockerfile"), path / "Dockerfile")
     raise MatrixError(
         f"{text} holds no Python, compose file or Dockerfile. Name {ACCEPTED_ARGUMENTS}."
     )
 
 
-def _of_a_file(text: str, path: Path) -> WhyArgument:
+def _from_file(text: str, path: Path) -> WhyArgument:
     suffix = path.suffix.lower()
     if is_dockerfile(path):
         return WhyArgument(text, {"launcher": DOCKER_LAUNCHER, "dockerfile": text})
@@ -72,27 +72,29 @@ def _of_a_file(text: str, path: Path) -> WhyArgument:
         return _compose(text)
     if PYTHON.search(path.name):
         return _host(text, text if os.path.dirname(text) else f"./{text}")
-    work = {".py": "after --, as in `-- python app.py`", ".onnx": "after --model"}.get(suffix)
+    position = {".py": "after --, as in `-- python app.py`", ".onnx": "after --model"}.get(suffix)
     raise MatrixError(
         f"{text} is no environment. "
-        + (f"It goes {work}. " if work else "")
+        + (f"It goes {position}. " if position else "")
         + f"Name {ACCEPTED_ARGUMENTS}."
     )
 
 
-def _in_docker(text: str) -> WhyArgument | None:
+def _from_docker(text: str) -> WhyArgument | None:
     daemon = default_daemon()
     if not re.fullmatch(r"\w[\w./:@-]*", text):
         return None
     if daemon.is_reachable:
         with daemon_errors("look for containers and images"):
             for container in daemon.api.containers():
-                is_its_id = len(text) >= 6 and container["Id"].startswith(text)
-                if f"/{text}" in container["Names"] or is_its_id:
+                matches_id = len(text) >= 6 and container["Id"].startswith(text)
+                if f"/{text}" in container["Names"] or matches_id:
                     return WhyArgument(text, {"container": text})
             if text == text.lower() and daemon.find_image(text):
                 return WhyArgument(text, {"launcher": DOCKER_LAUNCHER, "image": text})
-            if any(f"/{text}" in own["Names"] for own in daemon.api.containers(all=True)):
+            if any(
+                f"/{text}" in container["Names"] for container in daemon.api.containers(all=True)
+            ):
                 return WhyArgument(text, {"container": text})
     # One that is still to be pulled must have a tag, or any slip would be fetched.
     is_file = re.search(r"\.(ya?ml|txt|toml|lock)(:|$)", text)
@@ -117,18 +119,18 @@ def parse_why_argument(text: str) -> WhyArgument:
             read_deployment("docker_run", text, Path.cwd()).name, {"docker_run": text}
         )
     if text and os.path.exists(path):
-        return _of_a_folder(text, path) if path.is_dir() else _of_a_file(text, path)
-    if os.path.isfile(listed := split_extras(text)[0]) and lists_packages(Path(listed)):
-        return _of_a_file(text, Path(listed))
+        return _from_folder(text, path) if path.is_dir() else _from_file(text, path)
+    if os.path.isfile(package_file := split_extras(text)[0]) and lists_packages(Path(package_file)):
+        return _from_file(text, Path(package_file))
     if ASSIGNMENT.fullmatch(text):
         return _changes(text)
-    if _is_a_project(split_service(text)[0]):
+    if _is_compose_project(split_service(text)[0]):
         return _compose(text)
     if PYTHON.search(text) and shutil.which(text):
         return _host(text, text)
     try:
-        if found := _in_docker(text):
-            return found
+        if argument := _from_docker(text):
+            return argument
     except EnvironmentFailure as failure:
         raise MatrixError(str(failure)) from failure
     hint = did_you_mean(path.name, os.listdir(path.parent) if os.path.isdir(path.parent) else ())

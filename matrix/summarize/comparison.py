@@ -26,13 +26,15 @@ from matrix.results.run_folder import RunFolder
 
 CLEAR_GAP = 0.10
 # Many metrics are tested, and nobody asked about any of them.
-_STRICTER = 2
+_SECONDARY_METRIC_STRICTNESS = 2
 
 
 def _other_gaps(
-    baseline: ResultSeries, candidate: ResultSeries, main: str, standard: Thresholds
+    baseline: ResultSeries, candidate: ResultSeries, main: str, thresholds: Thresholds
 ) -> list[SideGap]:
-    strict = Thresholds(max(CLEAR_GAP, standard.tolerance), standard.comparisons * _STRICTER)
+    strict = Thresholds(
+        max(CLEAR_GAP, thresholds.tolerance), thresholds.comparisons * _SECONDARY_METRIC_STRICTNESS
+    )
     old, new = paired_launches(baseline, candidate)
     concurrent = max(len(side[0].blocks[0].lanes) for side in (old, new)) > 1
     gaps = []
@@ -43,15 +45,15 @@ def _other_gaps(
             continue
         if name == "throughput" and not concurrent:
             continue
-        judged = judge_series(baseline, candidate, name, strict)
-        if judged.interval and judged.verdict in ("slower", "faster"):
+        judgement = judge_series(baseline, candidate, name, strict)
+        if judgement.interval and judgement.verdict in ("slower", "faster"):
             gaps.append(
                 SideGap(
                     metric=name,
-                    verdict=judged.verdict,
-                    ratio=judged.interval.ratio,
-                    low=judged.interval.low,
-                    high=judged.interval.high,
+                    verdict=judgement.verdict,
+                    ratio=judgement.interval.ratio,
+                    low=judgement.interval.low,
+                    high=judgement.interval.high,
                     baseline=METRICS[name].typical_value(old),
                     candidate=METRICS[name].typical_value(new),
                 )
@@ -73,73 +75,79 @@ def _hints(
     ]
 
 
-def _to_settle(
-    judged: Judgement, metric: str, standard: Thresholds, run: RunFolder
+def _inconclusive_advice(
+    judgement: Judgement, metric: str, thresholds: Thresholds, run: RunFolder
 ) -> tuple[Advice, str]:
     if not run.manifest.not_slower:
-        return advice_for_inconclusive(judged, METRICS[metric], standard)
+        return advice_for_inconclusive(judgement, METRICS[metric], thresholds)
     advice, text = advice_for_inconclusive(
-        judged, METRICS[metric], standard, "--not-slower --resume"
+        judgement, METRICS[metric], thresholds, "--not-slower --resume"
     )
-    open_question = f"A slowdown past {standard.tolerance * 100:g}% is neither shown nor ruled out."
+    open_question = (
+        f"A slowdown past {thresholds.tolerance * 100:g}% is neither shown nor ruled out."
+    )
     return advice, f"{open_question} {text}"
 
 
-def _largest_gap(judged: Judgement) -> float | None:
-    is_bounded = judged.launches >= INTERIM_ANALYSES[0] and judged.largest_log_gap < 1
-    is_open = judged.emulators or judged.trimmed_heap_interval or not judged.paired
-    return math.expm1(judged.largest_log_gap) if is_bounded and not is_open else None
+def _largest_gap(judgement: Judgement) -> float | None:
+    is_bounded = judgement.launches >= INTERIM_ANALYSES[0] and judgement.largest_log_gap < 1
+    is_open = judgement.emulators or judgement.trimmed_heap_interval or not judgement.paired
+    return math.expm1(judgement.largest_log_gap) if is_bounded and not is_open else None
 
 
 def build_comparison(
-    baseline: ResultSeries, candidate: ResultSeries, metric: str, standard: Thresholds
+    baseline: ResultSeries, candidate: ResultSeries, metric: str, thresholds: Thresholds
 ) -> Comparison:
     """The verdict on two environments, with its layers, outputs and differences."""
     if shard := candidate.run.environment(candidate.environment).shard:
         baseline = replace(baseline, shard=shard)
-    judged = judge_series(baseline, candidate, metric, standard)
-    interval, twins = judged.interval, judged.control_interval
+    judgement = judge_series(baseline, candidate, metric, thresholds)
+    interval, control_interval = judgement.interval, judgement.control_interval
     bounded = interval if interval and math.isfinite(interval.half_width) else None
-    agreed = compare_series_outputs(baseline, candidate)
+    agreement = compare_series_outputs(baseline, candidate)
     settings = baseline.settings, candidate.settings
-    described = baseline.fingerprint, candidate.fingerprint
-    varied = check_variation(settings, described)
-    has_gap = judged.verdict in ("slower", "faster") and METRICS[metric].is_warm_time
-    has_gap = has_gap and judged.phase in (None, "steady")
-    is_open = judged.verdict == "inconclusive" and not judged.not_slower
+    fingerprints = baseline.fingerprint, candidate.fingerprint
+    variation = check_variation(settings, fingerprints)
+    has_gap = judgement.verdict in ("slower", "faster") and METRICS[metric].is_warm_time
+    has_gap = has_gap and judgement.phase in (None, "steady")
+    is_open = judgement.verdict == "inconclusive" and not judgement.not_slower
     advice, to_settle = (
-        _to_settle(judged, metric, standard, baseline.run) if is_open else (None, None)
+        _inconclusive_advice(judgement, metric, thresholds, baseline.run)
+        if is_open
+        else (None, None)
     )
     timed = (
         (baseline.paused_launches, candidate.paused_launches)
-        if judged.uses_paused_launches
+        if judgement.uses_paused_launches
         else paired_launches(baseline, candidate)
     )
     pairs = pair_launches(*timed)
-    found = Comparison(
+    comparison = Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
         candidate=candidate.environment,
         metric=metric,
-        verdict=judged.verdict,
+        verdict=judgement.verdict,
         ratio=interval.ratio if interval else None,
         low=bounded.low if bounded else None,
         high=bounded.high if bounded else None,
-        paired=judged.paired,
-        outputs=agreed.outputs,
-        launches=judged.launches,
-        by_totals=judged.by_totals,
-        not_slower=judged.not_slower,
-        noise=max(twins.high, 1 / twins.low) - 1 if twins else None,
-        twins_differ=judged.control_differs,
-        emulated=bool(judged.emulators),
+        paired=judgement.paired,
+        outputs=agreement.outputs,
+        launches=judgement.launches,
+        by_totals=judgement.by_totals,
+        not_slower=judgement.not_slower,
+        noise=max(control_interval.high, 1 / control_interval.low) - 1
+        if control_interval
+        else None,
+        twins_differ=judgement.control_differs,
+        emulated=bool(judgement.emulators),
         to_settle=to_settle,
         advice=advice,
-        largest_gap=_largest_gap(judged),
-        phase=judged.phase if METRICS[metric].is_warm_time else None,
-        sharpened=judged.uses_paused_launches,
-        phases=phase_gaps(judged, METRICS[metric], standard, pairs),
-        pattern=gap_pattern(judged, pairs) if has_gap else None,
+        largest_gap=_largest_gap(judgement),
+        phase=judgement.phase if METRICS[metric].is_warm_time else None,
+        sharpened=judgement.uses_paused_launches,
+        phases=phase_gaps(judgement, METRICS[metric], thresholds, pairs),
+        pattern=gap_pattern(judgement, pairs) if has_gap else None,
         scope=describe_scope(
             metric,
             candidate.settings,
@@ -147,19 +155,21 @@ def build_comparison(
             candidate.launches,
             candidate.pilot_launches,
         ),
-        agreement=agreed,
-        other_gaps=_other_gaps(baseline, candidate, metric, standard),
+        agreement=agreement,
+        other_gaps=_other_gaps(baseline, candidate, metric, thresholds),
         parts=part_gaps(*timed, has_gap),
         operator_changes=operator_changes(
             baseline.measurement.operators, candidate.measurement.operators
         ),
-        differences=find_differences(settings, described),
-        nothing_varied=varied.nothing_varied,
-        unwitnessed=varied.not_read_back,
+        differences=find_differences(settings, fingerprints),
+        nothing_varied=variation.nothing_varied,
+        unwitnessed=variation.not_read_back,
         constant_inputs=baseline.fingerprint.constant_inputs,
     )
-    pair = ComparedPair(baseline, candidate, paired_launches(baseline, candidate), judged, standard)
+    pair = ComparedPair(
+        baseline, candidate, paired_launches(baseline, candidate), judgement, thresholds
+    )
     for probe in PROBES:
-        probe().add_to_comparison(found, pair)
-    found.hints = _hints(baseline, candidate, judged.verdict, found.layers)
-    return found
+        probe().add_to_comparison(comparison, pair)
+    comparison.hints = _hints(baseline, candidate, judgement.verdict, comparison.layers)
+    return comparison

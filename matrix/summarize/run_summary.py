@@ -18,9 +18,9 @@ from matrix.summarize.comparison import build_comparison
 def _notes(run: RunFolder, record: EnvironmentRecord) -> Iterator[str]:
     yield from record.notes
     for workload in run.manifest.workloads:
-        for key, why in run.fingerprint(workload, record.name).facts.items():
+        for key, reason in run.fingerprint(workload, record.name).facts.items():
             if key.startswith("ignored_flags."):
-                yield f"CMake ignored {key.partition('.')[2]}: {why}."
+                yield f"CMake ignored {key.partition('.')[2]}: {reason}."
 
 
 def _status(run: RunFolder, record: EnvironmentRecord) -> EnvironmentStatus:
@@ -55,10 +55,12 @@ def measured_series(run: RunFolder, workload: str) -> dict[str, ResultSeries]:
     }
 
 
-def _workload_notes(workload: str, everyone: dict[str, ResultSeries]) -> Iterator[str]:
-    tried = {shapes for series in everyone.values() for shapes in series.fingerprint.inputs}
-    for series in list(everyone.values())[:1]:
-        if series.fingerprint.untested_dimensions and len(tried) == 1:
+def _workload_notes(workload: str, all_series: dict[str, ResultSeries]) -> Iterator[str]:
+    tested_shapes = {
+        shapes for series in all_series.values() for shapes in series.fingerprint.inputs
+    }
+    for series in list(all_series.values())[:1]:
+        if series.fingerprint.untested_dimensions and len(tested_shapes) == 1:
             dimensions = ", ".join(series.fingerprint.untested_dimensions)
             yield (
                 f"{workload} has dynamic dimensions ({dimensions}) and was tested at one shape. "
@@ -87,19 +89,19 @@ def summarize(run: RunFolder, baseline: str | None = None) -> Summary:
         others = measured_series(run, workload)
         summary.measurements += [series.measurement for series in others.values()]
         summary.notes += _workload_notes(workload, others)
-        if first := others.pop(summary.baseline, None):
+        if baseline_series := others.pop(summary.baseline, None):
             summary.comparisons += [
-                build_comparison(first, series, manifest.metric, thresholds_for(run))
+                build_comparison(baseline_series, series, manifest.metric, thresholds_for(run))
                 for series in others.values()
             ]
             summary.upgrade_comparisons += [
                 compare_upgrade(*pair, thresholds_for(run))
-                for pair in upgrade_pairs([first, *others.values()], summary.baseline)
+                for pair in upgrade_pairs([baseline_series, *others.values()], summary.baseline)
             ]
-            main, together = compute_axis_effects(
-                [first, *others.values()], METRICS[manifest.metric], manifest.tolerance
+            main_effects, interactions = compute_axis_effects(
+                [baseline_series, *others.values()], METRICS[manifest.metric], manifest.tolerance
             )
-            summary.effects += main
-            summary.interactions += together
+            summary.effects += main_effects
+            summary.interactions += interactions
     reconcile_with_ratios(summary)
     return summary

@@ -208,7 +208,7 @@ def test_extract_and_bisect_are_stopped_at_each_stage_and_go_on(matrix, stopped_
     )
     matrix("run", "stem.yaml", "--out", "run")
     extract = ("extract", "run", "--out", "cut", "--resume")
-    said = " ".join(stopped_at("matrix.investigate.extract._keeps", *extract).out.split())
+    said = " ".join(stopped_at("matrix.investigate.extract._keeps_change", *extract).out.split())
     assert "proves nothing" in said and "Report: cut/steps/0/report.html" in said
     assert "proves nothing" in (matrix.folder / "cut/steps/0/report.md").read_text()
     stopped_at("matrix.investigate.extract.render_script", *extract)

@@ -10,39 +10,39 @@ from matrix.results.samples import SPINNING
 _SPINNING_CORES = 0.25
 
 
-def _lost(gap: MechanismGap) -> float:
+def _lost_core_share(gap: MechanismGap) -> float:
     """Waiting costs only as far as fewer cores were at work: threads may wait for each other."""
     return 0 if gap.is_cpu_time or not gap.cores.fast else 1 - gap.cores.slow / gap.cores.fast
 
 
-def _spinning(gap: MechanismGap, short: float) -> Iterator[Mechanism]:
+def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
     """`short` is the part of the time that lacked a core. Spinning on spare ones is free."""
-    spun = gap.change(counter_reader(lambda usage: usage.idle_cpu_share))
-    is_counted = gap.is_cpu_time and spun.rose
+    spin_share = gap.change(counter_reader(lambda usage: usage.idle_cpu_share))
+    is_counted = gap.is_cpu_time and spin_share.rose
     if not is_counted:
-        spun = gap.change(sampled_code.sample_share(sampled_code.vector_width_of, SPINNING))
-    most = 1 if gap.is_cpu_time else short
-    resting = gap.change(counter_reader(lambda usage: usage.spinning_cores or 0))
-    is_new = resting.rose and resting.fast < _SPINNING_CORES < resting.slow
+        spin_share = gap.change(sampled_code.sample_share(sampled_code.vector_width_of, SPINNING))
+    max_cost = 1 if gap.is_cpu_time else shortage
+    idle_cores = gap.change(counter_reader(lambda usage: usage.spinning_cores or 0))
+    is_new = idle_cores.rose and idle_cores.fast < _SPINNING_CORES < idle_cores.slow
     # Samples see only the pause of a loop that also looks for work.
     if (
         is_new
         and gap.same_model
         and not is_counted
-        and (spun.rose or not sampled_code.is_sampled(gap))
+        and (spin_share.rose or not sampled_code.is_sampled(gap))
     ):
-        before, after = gap.baseline_and_candidate(resting)
+        before, after = gap.baseline_and_candidate(idle_cores)
         text = f"idle threads kept {before:.1f} cores busy, now {after:.1f}"
-        cost = min(1 - gap.relative_cpu_time[0], most)
+        cost = min(1 - gap.relative_cpu_time[0], max_cost)
         yield from gap.mechanism_if_large(
-            "spinning", cost, resting, "cores that idle threads keep busy", text
+            "spinning", cost, idle_cores, "cores that idle threads keep busy", text
         )
-    elif spun.rose:
-        before, after = gap.baseline_and_candidate(spun)
+    elif spin_share.rose:
+        before, after = gap.baseline_and_candidate(spin_share)
         text = f"idle threads burnt {before:.0%} of the CPU time, now {after:.0%}"
-        cost = min(gap.excess_cost(spun), most)
+        cost = min(gap.excess_cost(spin_share), max_cost)
         yield from gap.mechanism_if_large(
-            "spinning", cost, spun, "share of CPU time spent spinning", text
+            "spinning", cost, spin_share, "share of CPU time spent spinning", text
         )
 
 
@@ -50,21 +50,21 @@ def find_mechanisms(gap: MechanismGap) -> Iterator[Mechanism]:
     throttled = gap.change(counter_reader(lambda usage: usage.throttled_share))
     periods = gap.change(counter_reader(lambda usage: usage.throttled_periods or 0))
     waiting = gap.change(counter_reader(lambda usage: usage.waiting_share))
-    of_quota = min(gap.excess_cost(throttled), _lost(gap)) if throttled.rose else 0
+    quota_cost = min(gap.excess_cost(throttled), _lost_core_share(gap)) if throttled.rose else 0
     before, after = gap.baseline_and_candidate(periods)
     text = (
         f"a CPU limit pauses the baseline in {before:.0%} of its scheduling periods, "
         f"and the candidate in {after:.0%}"
     )
     yield from gap.mechanism_if_large(
-        "throttling", of_quota, periods, "share of periods throttled", text
+        "throttling", quota_cost, periods, "share of periods throttled", text
     )
     if waiting.rose:
         # Most kernels count a throttled thread as waiting.
         unthrottled = FigureChange(
             waiting.fast, waiting.slow - max(0, throttled.slow - throttled.fast)
         )
-        cost = min(gap.excess_cost(unthrottled), _lost(gap) - of_quota)
+        cost = min(gap.excess_cost(unthrottled), _lost_core_share(gap) - quota_cost)
         before, after = gap.baseline_and_candidate(waiting)
         text = f"a thread waited for a core {before:.0%} of the time, now {after:.0%}"
         yield from gap.mechanism_if_large(

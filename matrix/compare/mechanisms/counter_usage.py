@@ -11,10 +11,10 @@ from matrix.results.samples import BlockCounters, LayerProfile, RecordedLaunch, 
 
 
 def _total(values: Iterable[int | None]) -> int | None:
-    return sum(known) if (known := [value for value in values if value is not None]) else None
+    return sum(present) if (present := [value for value in values if value is not None]) else None
 
 
-def _over(part: float | None, whole: float | None) -> float | None:
+def _divide(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
 
@@ -22,65 +22,76 @@ def _over(part: float | None, whole: float | None) -> float | None:
 class CounterUsage:
     blocks: list[TimedBlock]
 
-    def _counted(self, read: Callable[[BlockCounters], int | None]) -> int | None:
+    def _counter_total(self, read: Callable[[BlockCounters], int | None]) -> int | None:
         return _total(read(block.counters) for block in self.blocks if block.counters)
 
     @property
     def _idle_ns(self) -> int:
         return sum(block.lanes[0].idle_ns or 0 for block in self.blocks)
 
-    def _of_the_time(self, ns: int | None) -> float | None:
+    def _share_of_active_time(self, ns: int | None) -> float | None:
         """The waits of a paced run are no part of its time."""
-        return _over(ns, max(0, (self._counted(lambda c: c.wall_ns) or 0) - self._idle_ns))
+        return _divide(
+            ns,
+            max(0, (self._counter_total(lambda counters: counters.wall_ns) or 0) - self._idle_ns),
+        )
 
     def per_inference(
         self, read: Callable[[BlockCounters], int | None], unit: float = 1
     ) -> float | None:
-        count = sum(inference_count(b) + sum(lane.settled for lane in b.lanes) for b in self.blocks)
-        return _over(self._counted(read), count * unit)
+        count = sum(
+            inference_count(block) + sum(stream.settled for stream in block.lanes)
+            for block in self.blocks
+        )
+        return _divide(self._counter_total(read), count * unit)
 
     @property
     def page_faults(self) -> float | None:
         faults = _total(block.page_faults for block in self.blocks)
-        return _over(faults, sum(map(inference_count, self.blocks)))
+        return _divide(faults, sum(map(inference_count, self.blocks)))
 
     @property
     def kernel_share(self) -> float | None:
         """Of its CPU time."""
-        system = self._counted(lambda c: c.system_ns)
-        return _over(system, (system or 0) + (self._counted(lambda c: c.user_ns) or 0))
+        system = self._counter_total(lambda counters: counters.system_ns)
+        return _divide(
+            system, (system or 0) + (self._counter_total(lambda counters: counters.user_ns) or 0)
+        )
 
     @property
     def cores(self) -> float | None:
         """How many it kept busy while it inferred."""
         cpu_ns = _total(block.cpu_ns for block in self.blocks)
         idle_cpu_ns = sum(block.lanes[0].idle_cpu_ns or 0 for block in self.blocks)
-        wall_ns = sum(max(lane.wall_ns for lane in block.lanes) for block in self.blocks)
-        return _over(cpu_ns - idle_cpu_ns, max(0, wall_ns - self._idle_ns)) if cpu_ns else None
+        wall_ns = sum(max(stream.wall_ns for stream in block.lanes) for block in self.blocks)
+        return _divide(cpu_ns - idle_cpu_ns, max(0, wall_ns - self._idle_ns)) if cpu_ns else None
 
     @property
     def waiting_share(self) -> float | None:
-        return self._of_the_time(self._counted(lambda c: c.waiting_ns))
+        return self._share_of_active_time(self._counter_total(lambda counters: counters.waiting_ns))
 
     @property
     def throttled_share(self) -> float:
         """Summed over the cores, so it can be above 1."""
-        return self._of_the_time(_total(block.throttled_ns for block in self.blocks)) or 0
+        return self._share_of_active_time(_total(block.throttled_ns for block in self.blocks)) or 0
 
     @property
     def throttled_periods(self) -> float | None:
-        periods = self._counted(lambda c: c.periods)
-        return _over(self._counted(lambda c: c.throttled_periods), periods)
+        periods = self._counter_total(lambda counters: counters.periods)
+        return _divide(self._counter_total(lambda counters: counters.throttled_periods), periods)
 
     @property
     def spinning_cores(self) -> float | None:
-        return _over(self._counted(lambda c: c.rest_cpu_ns), self._counted(lambda c: c.rest_ns))
+        return _divide(
+            self._counter_total(lambda counters: counters.rest_cpu_ns),
+            self._counter_total(lambda counters: counters.rest_ns),
+        )
 
     @property
     def idle_cpu_share(self) -> float | None:
         """Of a paced run's CPU time."""
-        burnt = _total(block.lanes[0].idle_cpu_ns for block in self.blocks)
-        return _over(burnt, _total(block.cpu_ns for block in self.blocks))
+        idle_cpu_ns = _total(block.lanes[0].idle_cpu_ns for block in self.blocks)
+        return _divide(idle_cpu_ns, _total(block.cpu_ns for block in self.blocks))
 
 
 def copies_and_kernels_ms(profile: LayerProfile) -> tuple[float, float]:
@@ -98,10 +109,10 @@ def counter_figures(launches: list[RecordedLaunch]) -> CounterFigures | None:
         return None
     figures = CounterFigures(
         page_faults=usage.page_faults,
-        user_ms=usage.per_inference(lambda c: c.user_ns, 1e6),
-        system_ms=usage.per_inference(lambda c: c.system_ns, 1e6),
-        waiting_ms=usage.per_inference(lambda c: c.waiting_ns, 1e6),
-        involuntary_switches=usage.per_inference(lambda c: c.switches),
+        user_ms=usage.per_inference(lambda counters: counters.user_ns, 1e6),
+        system_ms=usage.per_inference(lambda counters: counters.system_ns, 1e6),
+        waiting_ms=usage.per_inference(lambda counters: counters.waiting_ns, 1e6),
+        involuntary_switches=usage.per_inference(lambda counters: counters.switches),
         throttled_periods=usage.throttled_periods,
         spinning_cores=usage.spinning_cores,
     )

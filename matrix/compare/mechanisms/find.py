@@ -16,64 +16,64 @@ from matrix.results.samples import RecordedLaunch
 NO_MECHANISM_NOTE = "No mechanism was found."
 
 
-def _gap(
-    found: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
+def _mechanism_gap(
+    comparison: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
 ) -> MechanismGap | None:
-    metric, is_slower = METRICS[found.metric], found.verdict == "slower"
+    metric, is_slower = METRICS[comparison.metric], comparison.verdict == "slower"
     has_counters = all(any(launch.blocks[0].counters for launch in side) for side in sides)
-    if not (found.verdict in ("slower", "faster") and found.ratio and metric.block_value):
+    if not (comparison.verdict in ("slower", "faster") and comparison.ratio and metric.block_value):
         return None
     # The counters cover a program's frames, and say nothing about its start-up.
-    if found.phase not in (None, "steady"):
+    if comparison.phase not in (None, "steady"):
         return None
     fast, slow = sides if is_slower else sides[::-1]
     gap = MechanismGap(
         fast,
         slow,
-        ratio=found.ratio if is_slower else 1 / found.ratio,
+        ratio=comparison.ratio if is_slower else 1 / comparison.ratio,
         slow_ms=metric.mean(slow) or 0,
         candidate_is_slow=is_slower,
         is_cpu_time=not metric.is_warm_time,
         same_model=same_model,
-        per_unit_text="a frame" if found.parts else "an inference",
+        per_unit_text="a frame" if comparison.parts else "an inference",
     )
     return gap if has_counters and gap.slow_ms else None
 
 
 def find_mechanisms(gap: MechanismGap) -> list[Mechanism]:
-    found = [*kernel_time.find_mechanisms(gap), *cores.find_mechanisms(gap)]
-    counted = max((mechanism.share for mechanism in found), default=0) * gap.size
-    in_kernel = kernel_time.kernel_time_cost(gap) if found else 0
+    mechanisms = [*kernel_time.find_mechanisms(gap), *cores.find_mechanisms(gap)]
+    explained_cost = max((mechanism.share for mechanism in mechanisms), default=0) * gap.size
+    in_kernel = kernel_time.kernel_time_cost(gap) if mechanisms else 0
     # A spinning thread's own loop would pass for narrower code.
-    if not any(mechanism.kind == "spinning" for mechanism in found):
-        found += sampled_code.find_mechanisms(gap, in_kernel)
-    found += runtime_profile.find_mechanisms(gap, counted)
-    return found
+    if not any(mechanism.kind == "spinning" for mechanism in mechanisms):
+        mechanisms += sampled_code.find_mechanisms(gap, in_kernel)
+    mechanisms += runtime_profile.find_mechanisms(gap, explained_cost)
+    return mechanisms
 
 
 def add_mechanisms(
-    found: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
+    comparison: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
 ) -> None:
     """`sides` are the launches of the baseline and of the candidate."""
-    gap = _gap(found, sides, same_model)
+    gap = _mechanism_gap(comparison, sides, same_model)
     if not gap:
         return
-    found.mechanisms = shares.limit_shares(find_mechanisms(gap), gap, found)
+    comparison.mechanisms = shares.limit_shares(find_mechanisms(gap), gap, comparison)
     # For a faster candidate, the advice would be to undo the gain.
-    for mechanism in found.mechanisms if gap.candidate_is_slow else ():
-        mechanism.advice = known_causes.advice_for(mechanism, found.differences)
-    found.mechanism_notes = [] if found.mechanisms else [NO_MECHANISM_NOTE]
+    for mechanism in comparison.mechanisms if gap.candidate_is_slow else ():
+        mechanism.advice = known_causes.advice_for(mechanism, comparison.differences)
+    comparison.mechanism_notes = [] if comparison.mechanisms else [NO_MECHANISM_NOTE]
 
 
 def add_sampled_code(
-    found: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
+    comparison: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
 ) -> None:
     """Adds the code that each side spends its time in, or a note on why that is not known."""
-    gap = _gap(found, sides, same_model)
+    gap = _mechanism_gap(comparison, sides, same_model)
     if not gap:
         return
     if sampled_code.is_sampled(gap):
-        found.by_library, found.by_width, found.by_symbol = (
+        comparison.by_library, comparison.by_width, comparison.by_symbol = (
             sampled_code.time_spent(gap, kind)
             for kind in (
                 sampled_code.hotspot_location,
@@ -83,7 +83,9 @@ def add_sampled_code(
         )
         return
     passes = [launch.sampling for side in sides for launch in side if launch.sampling]
-    reason = next((own.not_sampled for own in passes if own.not_sampled), None)
-    if reason or not found.mechanisms:
-        why = f"its code cannot be sampled: {reason}" if reason else "its code was not sampled"
-        found.mechanism_notes.append(f"Only counters were read, since {why}.")
+    reason = next((sampling.not_sampled for sampling in passes if sampling.not_sampled), None)
+    if reason or not comparison.mechanisms:
+        explanation = (
+            f"its code cannot be sampled: {reason}" if reason else "its code was not sampled"
+        )
+        comparison.mechanism_notes.append(f"Only counters were read, since {explanation}.")

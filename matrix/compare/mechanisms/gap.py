@@ -13,7 +13,7 @@ from matrix.results.samples import RecordedLaunch
 ALPHA = 0.02
 MIN_LAUNCHES = 3
 MIN_SHARE = 0.25
-_MOST_OF_THE_TIME = 0.98
+_MAX_TIME_SHARE = 0.98
 
 LaunchFigure = Callable[[RecordedLaunch], float | None]
 
@@ -84,7 +84,7 @@ class MechanismGap:
     @staticmethod
     def excess_cost(part: FigureChange) -> float:
         """What a part of the time costs by having grown more than the rest did."""
-        fast, slow = (min(value, _MOST_OF_THE_TIME) for value in (part.fast, part.slow))
+        fast, slow = (min(value, _MAX_TIME_SHARE) for value in (part.fast, part.slow))
         return max(0, (slow - fast) / (1 - fast))
 
     def baseline_and_candidate(self, change: FigureChange) -> tuple[float, float]:

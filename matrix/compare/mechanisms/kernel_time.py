@@ -6,38 +6,41 @@ from matrix.compare.mechanisms.gap import FigureChange, MechanismGap, counter_re
 from matrix.compare.summary import Mechanism
 
 # What one fault of a small page can cost, from bare metal to nested virtual machines.
-_FAULT_MS = 0.0002, 0.01
+_PAGE_FAULT_MS_RANGE = 0.0002, 0.01
 # The kernel samples its own share by ticks, which is too coarse for less.
-_LEAST_IN_KERNEL = 0.05
+_MIN_KERNEL_SHARE = 0.05
 
 
-def _in_kernel(gap: MechanismGap) -> FigureChange:
+def _kernel_share_change(gap: MechanismGap) -> FigureChange:
     return gap.change(counter_reader(lambda usage: usage.kernel_share))
 
 
 def kernel_time_cost(gap: MechanismGap) -> float:
-    return gap.excess_cost(_in_kernel(gap))
+    return gap.excess_cost(_kernel_share_change(gap))
 
 
 def find_mechanisms(gap: MechanismGap) -> Iterator[Mechanism]:
-    faults, in_kernel = gap.change(counter_reader(lambda usage: usage.page_faults)), _in_kernel(gap)
+    faults, in_kernel = (
+        gap.change(counter_reader(lambda usage: usage.page_faults)),
+        _kernel_share_change(gap),
+    )
     # More work of the same kind brings more faults with it.
     extra = faults.slow - faults.fast * gap.ratio
-    of_faults = 0.0
+    page_fault_cost = 0.0
     if faults.rose and extra > 0:
         cpu_ms = gap.slow_ms * (1 if gap.is_cpu_time else gap.cores.slow or 1)
-        least, most = (extra * ms / cpu_ms for ms in _FAULT_MS)
-        of_faults = min(max(kernel_time_cost(gap), least), most)
+        min_cost, max_cost = (extra * ms / cpu_ms for ms in _PAGE_FAULT_MS_RANGE)
+        page_fault_cost = min(max(kernel_time_cost(gap), min_cost), max_cost)
         before, after = gap.baseline_and_candidate(faults)
         change = f"{abs(after - before):,.0f} {'more' if after > before else 'fewer'}"
         text = f"{change} page faults {gap.per_unit_text} ({before:,.0f} → {after:,.0f})"
         yield from gap.mechanism_if_large(
-            "page_faults", of_faults, faults, f"page faults {gap.per_unit_text}", text
+            "page_faults", page_fault_cost, faults, f"page faults {gap.per_unit_text}", text
         )
-    if in_kernel.rose and in_kernel.slow > max(_LEAST_IN_KERNEL, 2 * in_kernel.fast):
+    if in_kernel.rose and in_kernel.slow > max(_MIN_KERNEL_SHARE, 2 * in_kernel.fast):
         before, after = gap.baseline_and_candidate(in_kernel)
         text = f"{before:.0%} of the CPU time was in the operating system, now {after:.0%}"
         figure = "share of CPU time in the operating system"
         yield from gap.mechanism_if_large(
-            "system_calls", kernel_time_cost(gap) - of_faults, in_kernel, figure, text
+            "system_calls", kernel_time_cost(gap) - page_fault_cost, in_kernel, figure, text
         )

@@ -19,7 +19,7 @@ _RUNTIME = rf"((packages|overlay)\.)?({'|'.join(ENGINES)})([-.].*)?"
 _ALLOCATOR = r"env\.(.*MALLOC.*|GLIBC_TUNABLES|LD_PRELOAD|NUMPY_MADVISE.*)|allocator"
 _THREADS = r"(env\.|options\.)?.*thread.*"
 _INSTRUCTIONS = rf"env\.(.*_ISA|.*CPU_(DISABLE|CAP).*|NPY_.*|.*CORETYPE|MKL_.*)|{_RUNTIME}"
-_LEADS: dict[MechanismKind, KnownCause] = {
+_KNOWN_CAUSES: dict[MechanismKind, KnownCause] = {
     "page_faults": KnownCause(
         rf"{_ALLOCATOR}|(run_)?options\..*(arena|mem_pattern).*",
         "MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ at 268435456, which keep the buffers",
@@ -39,31 +39,37 @@ _LEADS: dict[MechanismKind, KnownCause] = {
         r"device|options\..*bind.*", "IO binding, or keeping every layer on the GPU"
     ),
 }
-_MOST_NAMED = 3
+_MAX_SETTINGS_NAMED = 3
 # The facts that a user can set. Others, such as opencv.simd or threads.process, follow from those.
 _SETTABLE = re.compile(r"env\.|packages\.|cgroup\.cpus$")
 
 
 def matching_settings(mechanism: Mechanism, names: list[str]) -> list[str]:
-    return [name for name in names if re.fullmatch(_LEADS[mechanism.kind].settings, name, re.I)]
+    return [
+        name for name in names if re.fullmatch(_KNOWN_CAUSES[mechanism.kind].settings, name, re.I)
+    ]
 
 
 def advice_for(mechanism: Mechanism, differences: list[Difference]) -> str | None:
     """Returns what to try on a slower candidate."""
     differing = [
-        item.key for item in differences if item.source == "setting" or _SETTABLE.match(item.key)
+        difference.key
+        for difference in differences
+        if difference.source == "setting" or _SETTABLE.match(difference.key)
     ]
     # A setting and the fact that it made are one difference.
     plain = (
         re.sub(r"^(packages|cgroup)\.", "", name)
         for name in matching_settings(mechanism, differing)
     )
-    own = list(dict.fromkeys(plain))[:_MOST_NAMED]
-    asked = [item.key for item in differences if item.source == "setting"]
-    is_other_release = own == asked and len(own) == 1 and own[0] in ENGINES
-    if is_other_release or ("engine" in asked and any(re.fullmatch(_RUNTIME, n) for n in own)):
+    suspects = list(dict.fromkeys(plain))[:_MAX_SETTINGS_NAMED]
+    spec_settings = [difference.key for difference in differences if difference.source == "setting"]
+    is_other_release = suspects == spec_settings and len(suspects) == 1 and suspects[0] in ENGINES
+    if is_other_release or (
+        "engine" in spec_settings and any(re.fullmatch(_RUNTIME, n) for n in suspects)
+    ):
         # Going back to the other release or runtime is the comparison that was just made.
         return None
-    if own:
-        return f"undoing the difference in {' or '.join(own)}"
-    return _LEADS[mechanism.kind].advice
+    if suspects:
+        return f"undoing the difference in {' or '.join(suspects)}"
+    return _KNOWN_CAUSES[mechanism.kind].advice

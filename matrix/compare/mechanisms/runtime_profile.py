@@ -12,29 +12,31 @@ from matrix.compare.summary import Mechanism
 from matrix.results.samples import RecordedLaunch
 
 
-def _kernels(launch: RecordedLaunch) -> dict[str, float] | None:
+def _kernel_shares(launch: RecordedLaunch) -> dict[str, float] | None:
     totals: dict[str, float] = defaultdict(float)
     for layer in launch.profile.layers if launch.profile else ():
         totals[layer.kernel] += statistics.fmean(layer.ms or [0])
-    whole = sum(totals.values())
-    return {name: ms / whole for name, ms in totals.items() if name} if whole else None
+    total_ms = sum(totals.values())
+    return {name: ms / total_ms for name, ms in totals.items() if name} if total_ms else None
 
 
-def _in_copies(launch: RecordedLaunch) -> float | None:
+def _copy_share(launch: RecordedLaunch) -> float | None:
     copies, kernels = copies_and_kernels_ms(launch.profile) if launch.profile else (0, 0)
     return copies / (copies + kernels) if kernels else None
 
 
-def find_mechanisms(gap: MechanismGap, elsewhere: float) -> Iterator[Mechanism]:
+def find_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechanism]:
     """Layers are timed by the clock, so what else took `elsewhere` of it is taken off."""
     work = 1 / gap.ratio, 1
-    if move := time_shifts.largest_shift(time_shifts.relative_times(gap, _kernels, work), work):
+    if shift := time_shifts.largest_shift(
+        time_shifts.relative_times(gap, _kernel_shares, work), work
+    ):
         figure = "share of the layers' time in the kernel that the text names for each"
-        cost = move.gained - move.lost - elsewhere
+        cost = shift.gained - shift.lost - explained_cost
         yield from gap.mechanism_if_large(
-            "kernel", cost, move.shares, figure, describe_shift(gap, move, "kernel {}")
+            "kernel", cost, shift.shares, figure, describe_shift(gap, shift, "kernel {}")
         )
-    copies = gap.change(_in_copies)
+    copies = gap.change(_copy_share)
     if copies.rose:
         before, after = gap.baseline_and_candidate(copies)
         text = f"copies to and from the device took {before:.0%} of the time, now {after:.0%}"

@@ -12,13 +12,13 @@ from matrix.engines import ENGINES
 from matrix.results.samples import SCALAR, SPINNING, SYSTEM_CALL, Hotspot, RecordedLaunch
 
 HotspotClassifier = Callable[[Hotspot], str]
-_LEAST_SAMPLES = 20
+_MIN_SAMPLES = 20
 _BITS = {SCALAR: 32, "128-bit": 128, "NEON": 128, "256-bit": 256, "SVE": 256, "512-bit": 512}
 # A narrower instruction set also lacks fused operations and registers.
-_BEYOND_WIDTH = 3
-_TIMES_AS_MUCH = 2
-_LEAST_LISTED = 0.01
-_MOST_LISTED = 8
+_EXTRA_SLOWDOWN_FACTOR = 3
+_MIN_GROWTH_FACTOR = 2
+_MIN_LISTED_SHARE = 0.01
+_MAX_LISTED = 8
 JIT_CODE = "JIT code"
 _LIBRARY_NAMES = {
     r"(lib)?python\d?": "Python",
@@ -41,57 +41,57 @@ _LIBRARY_NAMES = {
 @functools.cache
 def library_of(file: str) -> str:
     """Returns the library name for a mapped file, without the parts that vary between builds."""
-    known = next(
+    known_name = next(
         (name for pattern, name in _LIBRARY_NAMES.items() if re.match(pattern, file)), None
     )
-    return known or re.split(r"\.|-[\da-f]", file)[0] or JIT_CODE
+    return known_name or re.split(r"\.|-[\da-f]", file)[0] or JIT_CODE
 
 
-def vector_width_of(spot: Hotspot) -> str:
-    return spot.doing
+def vector_width_of(hotspot: Hotspot) -> str:
+    return hotspot.doing
 
 
-def hotspot_location(spot: Hotspot) -> str:
-    return spot.doing if spot.doing in (SPINNING, SYSTEM_CALL) else library_of(spot.file)
+def hotspot_location(hotspot: Hotspot) -> str:
+    return hotspot.doing if hotspot.doing in (SPINNING, SYSTEM_CALL) else library_of(hotspot.file)
 
 
-def symbol_of(spot: Hotspot) -> str:
-    return f"{spot.symbol} ({library_of(spot.file)})" if spot.symbol else ""
+def symbol_of(hotspot: Hotspot) -> str:
+    return f"{hotspot.symbol} ({library_of(hotspot.file)})" if hotspot.symbol else ""
 
 
-def _shares(kind: HotspotClassifier) -> time_shifts.ShareReader:
-    def of(launch: RecordedLaunch) -> dict[str, float] | None:
+def _share_reader(classify: HotspotClassifier) -> time_shifts.ShareReader:
+    def read_shares(launch: RecordedLaunch) -> dict[str, float] | None:
         counts: Counter[str] = Counter()
-        for spot in launch.sampling.spots if launch.sampling else ():
-            counts[kind(spot)] += spot.samples
+        for hotspot in launch.sampling.spots if launch.sampling else ():
+            counts[classify(hotspot)] += hotspot.samples
         total = counts.total()
-        return {name: n / total for name, n in counts.items()} if total >= _LEAST_SAMPLES else None
+        return {name: n / total for name, n in counts.items()} if total >= _MIN_SAMPLES else None
 
-    return of
+    return read_shares
 
 
-def sample_share(kind: HotspotClassifier, name: str) -> LaunchFigure:
-    return time_shifts.share_in(_shares(kind), name)
+def sample_share(classify: HotspotClassifier, name: str) -> LaunchFigure:
+    return time_shifts.share_in(_share_reader(classify), name)
 
 
 def is_sampled(gap: MechanismGap) -> bool:
-    return all(any(map(_shares(vector_width_of), side)) for side in (gap.fast, gap.slow))
+    return all(any(map(_share_reader(vector_width_of), side)) for side in (gap.fast, gap.slow))
 
 
-def time_spent(gap: MechanismGap, kind: HotspotClassifier) -> list[TimeSpent]:
-    spent = time_shifts.relative_times(gap, _shares(kind), (1, 1))
+def time_spent(gap: MechanismGap, classify: HotspotClassifier) -> list[TimeSpent]:
+    spent = time_shifts.relative_times(gap, _share_reader(classify), (1, 1))
     rows = [
         TimeSpent(name=name, baseline=before, candidate=after)
         for name, change in spent.items()
         for before, after in [gap.baseline_and_candidate(change)]
-        if name and max(before, after) >= _LEAST_LISTED
+        if name and max(before, after) >= _MIN_LISTED_SHARE
     ]
-    return sorted(rows, key=lambda row: -row.baseline - row.candidate)[:_MOST_LISTED]
+    return sorted(rows, key=lambda row: -row.baseline - row.candidate)[:_MAX_LISTED]
 
 
-def describe_shift(gap: MechanismGap, move: time_shifts.TimeShift, code: str = "{}") -> str:
-    names = [move.source, move.destination][:: 1 if gap.candidate_is_slow else -1]
-    before, after = gap.baseline_and_candidate(move.shares)
+def describe_shift(gap: MechanismGap, shift: time_shifts.TimeShift, code: str = "{}") -> str:
+    names = [shift.source, shift.destination][:: 1 if gap.candidate_is_slow else -1]
+    before, after = gap.baseline_and_candidate(shift.shares)
     first, second = map(code.format, names)
     return (
         f"the baseline spends {before:.0%} of its time in {first}, "
@@ -99,36 +99,43 @@ def describe_shift(gap: MechanismGap, move: time_shifts.TimeShift, code: str = "
     )
 
 
-def _width(gap: MechanismGap, elsewhere: float) -> Iterator[Mechanism]:
-    spent = time_shifts.relative_times(gap, _shares(vector_width_of), gap.relative_cpu_time)
-    move = time_shifts.largest_shift(
-        {k: own for k, own in spent.items() if k in _BITS}, gap.relative_cpu_time
+def _vector_width_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechanism]:
+    spent = time_shifts.relative_times(gap, _share_reader(vector_width_of), gap.relative_cpu_time)
+    shift = time_shifts.largest_shift(
+        {k: change for k, change in spent.items() if k in _BITS}, gap.relative_cpu_time
     )
-    if move and _BITS[move.source] > _BITS[move.destination]:
-        most = move.lost * _BEYOND_WIDTH * _BITS[move.source] / _BITS[move.destination]
-        cost = min(move.gained - elsewhere, most) - move.lost
+    if shift and _BITS[shift.source] > _BITS[shift.destination]:
+        max_cost = (
+            shift.lost * _EXTRA_SLOWDOWN_FACTOR * _BITS[shift.source] / _BITS[shift.destination]
+        )
+        cost = min(shift.gained - explained_cost, max_cost) - shift.lost
         figure = "share of CPU time at the width that the text names for each"
-        text = describe_shift(gap, move, "{} code")
-        yield from gap.mechanism_if_large("vector_width", cost, move.shares, figure, text)
+        text = describe_shift(gap, shift, "{} code")
+        yield from gap.mechanism_if_large("vector_width", cost, shift.shares, figure, text)
 
 
-def _library(gap: MechanismGap, elsewhere: float) -> Iterator[Mechanism]:
-    spent = time_shifts.relative_times(gap, _shares(hotspot_location), gap.relative_cpu_time)
-    spent = {name: own for name, own in spent.items() if name not in (SPINNING, SYSTEM_CALL)}
-    if move := time_shifts.largest_shift(spent, gap.relative_cpu_time):
+def _library_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechanism]:
+    spent = time_shifts.relative_times(gap, _share_reader(hotspot_location), gap.relative_cpu_time)
+    spent = {name: change for name, change in spent.items() if name not in (SPINNING, SYSTEM_CALL)}
+    if shift := time_shifts.largest_shift(spent, gap.relative_cpu_time):
         figure = "share of CPU time in the library that the text names for each"
-        text = f"another library does the work: {describe_shift(gap, move)}"
-        cost = move.gained - move.lost - elsewhere
-        yield from gap.mechanism_if_large("library", cost, move.shares, figure, text)
+        text = f"another library does the work: {describe_shift(gap, shift)}"
+        cost = shift.gained - shift.lost - explained_cost
+        yield from gap.mechanism_if_large("library", cost, shift.shares, figure, text)
         return
-    for name, own in spent.items():
+    for name, change in spent.items():
         # That a slower runtime spends more time in itself explains nothing.
         is_outside = name not in (*ENGINES, JIT_CODE)
         shares = gap.change(sample_share(hotspot_location, name))
-        if is_outside and gap.same_model and shares.rose and own.slow > _TIMES_AS_MUCH * own.fast:
+        if (
+            is_outside
+            and gap.same_model
+            and shares.rose
+            and change.slow > _MIN_GROWTH_FACTOR * change.fast
+        ):
             before, after = gap.baseline_and_candidate(shares)
             text = f"the time in {name} goes from {before:.0%} to {after:.0%} of the whole"
-            cost = gap.excess_cost(shares) - elsewhere
+            cost = gap.excess_cost(shares) - explained_cost
             yield from gap.mechanism_if_large(
                 "library", cost, shares, f"share of CPU time in {name}", text
             )
@@ -137,6 +144,6 @@ def _library(gap: MechanismGap, elsewhere: float) -> Iterator[Mechanism]:
 def find_mechanisms(gap: MechanismGap, in_kernel: float) -> Iterator[Mechanism]:
     """A page fault is sampled at the instruction that caused it, so `in_kernel` is taken off."""
     calls = gap.change(sample_share(vector_width_of, SYSTEM_CALL))
-    elsewhere = max(0, in_kernel - gap.excess_cost(calls))
-    yield from _width(gap, elsewhere)
-    yield from _library(gap, elsewhere)
+    explained_cost = max(0, in_kernel - gap.excess_cost(calls))
+    yield from _vector_width_mechanisms(gap, explained_cost)
+    yield from _library_mechanisms(gap, explained_cost)

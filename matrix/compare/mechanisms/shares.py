@@ -14,7 +14,10 @@ _CONCENTRATED = 0.75
 def _concentration(comparison: Comparison, gap: MechanismGap) -> float:
     """Returns the part of the gap that layers hold beyond their part of the faster side's time."""
     layers = [layer for layer in comparison.layers if layer.share is not None]
-    times = [(i.baseline_ms if gap.candidate_is_slow else i.candidate_ms) or 0 for i in layers]
+    times = [
+        (layer.baseline_ms if gap.candidate_is_slow else layer.candidate_ms) or 0
+        for layer in layers
+    ]
     total = sum(times) or 1
     return sum(
         max(0, (layer.share or 0) - ms / total)
@@ -47,17 +50,20 @@ def limit_shares(
     """Returns them with the largest first, and with shares that add up to at most the gap."""
     for mechanism in mechanisms:
         mechanism.share = min(mechanism.share, _largest_share(mechanism, gap, comparison))
-    kept = sorted((m for m in mechanisms if m.share >= MIN_SHARE), key=lambda m: -m.share)
-    left = 100
-    for mechanism in kept:
+    large = sorted(
+        (mechanism for mechanism in mechanisms if mechanism.share >= MIN_SHARE),
+        key=lambda mechanism: -mechanism.share,
+    )
+    percent_left = 100
+    for mechanism in large:
         percent = math.floor(mechanism.share * 100 + 0.5)
         # Two mechanisms can be views of one change, such as narrower code in another kernel.
-        overlaps = percent > left
+        overlaps = percent > percent_left
         mechanism.text += (
             ". This is largely the same time as above"
             if overlaps
             else f". That is {percent}% of the gap"
         )
-        mechanism.share = min(percent, left) / 100
-        left -= min(percent, left)
-    return kept
+        mechanism.share = min(percent, percent_left) / 100
+        percent_left -= min(percent, percent_left)
+    return large

@@ -8,11 +8,11 @@ from matrix.results.samples import RecordedLaunch
 
 # A launch's time by kind, as shares. None where it was not looked at.
 ShareReader = Callable[[RecordedLaunch], dict[str, float] | None]
-_LEAST_PART = 0.05
+_MIN_SOURCE_SHARE = 0.05
 
 
 def share_in(shares: ShareReader, kind: str) -> Callable[[RecordedLaunch], float | None]:
-    return lambda launch: found.get(kind, 0) if (found := shares(launch)) else None
+    return lambda launch: launch_shares.get(kind, 0) if (launch_shares := shares(launch)) else None
 
 
 def code_categories(gap: MechanismGap, shares: ShareReader) -> list[str]:
@@ -39,13 +39,15 @@ def relative_times(
 
 def largest_shift(spent: dict[str, FigureChange], work: tuple[float, float]) -> TimeShift | None:
     losers = {
-        kind: own.fast - own.slow
-        for kind, own in spent.items()
-        if own.fell and own.fast >= _LEAST_PART * work[0] and own.slow <= own.fast / 2
+        kind: change.fast - change.slow
+        for kind, change in spent.items()
+        if change.fell
+        and change.fast >= _MIN_SOURCE_SHARE * work[0]
+        and change.slow <= change.fast / 2
     }
-    gainers = {kind: own.slow - own.fast for kind, own in spent.items() if own.rose}
+    gainers = {kind: change.slow - change.fast for kind, change in spent.items() if change.rose}
     if not (losers and gainers):
         return None
-    left, entered = max(losers, key=losers.__getitem__), max(gainers, key=gainers.__getitem__)
-    shares = FigureChange(spent[left].fast / work[0], spent[entered].slow / work[1], True)
-    return TimeShift(left, entered, sum(losers.values()), sum(gainers.values()), shares)
+    source, destination = max(losers, key=losers.__getitem__), max(gainers, key=gainers.__getitem__)
+    shares = FigureChange(spent[source].fast / work[0], spent[destination].slow / work[1], True)
+    return TimeShift(source, destination, sum(losers.values()), sum(gainers.values()), shares)

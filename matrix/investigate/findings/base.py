@@ -20,11 +20,11 @@ class MeasuredRatio(StoredModel):
 def measured_ratio(judgement: Judgement | None) -> MeasuredRatio:
     if not judgement or not judgement.interval:
         return MeasuredRatio()
-    found = judgement.interval
-    if not math.isfinite(found.half_width):
-        return MeasuredRatio(ratio=found.ratio)
+    interval = judgement.interval
+    if not math.isfinite(interval.half_width):
+        return MeasuredRatio(ratio=interval.ratio)
     return MeasuredRatio(
-        verdict=judgement.verdict, ratio=found.ratio, low=found.low, high=found.high
+        verdict=judgement.verdict, ratio=interval.ratio, low=interval.low, high=interval.high
     )
 
 
