@@ -38,7 +38,7 @@ def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
         if not (run := stop.latest_run()):
             raise
         text = f"{report_run(run)[1]}\nIt was interrupted before it had a finding."
-        raise typer.Exit(print_finding(stop.found, text, as_json)) from stop
+        raise typer.Exit(print_finding(stop.result, text, as_json)) from stop
     interrupts.begin_reporting()
 
 

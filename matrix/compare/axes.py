@@ -1,18 +1,20 @@
-"""The axes of a matrix, found again from its environments' settings."""
+"""Reconstructs the axes of a matrix from the settings of its environments."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class MatrixAxis:
-    # The settings that each level has. The first environment's level is 0.
+    """One setting, or several settings that always change together, and their values."""
+
+    # The setting values at each level of the axis. The first environment is at level 0.
     levels: list[dict[str, str]]
-    # Each environment's level.
+    # The level of each environment.
     positions: tuple[int, ...]
 
 
 def find_axes(environments: list[dict[str, str]]) -> list[MatrixAxis]:
-    """Settings that always change together are one axis."""
+    """Returns the axes. Settings that always change together form a single axis."""
     keys_by_positions: dict[tuple[int, ...], list[str]] = {}
     for key in dict.fromkeys(key for settings in environments for key in settings):
         values = [settings.get(key) for settings in environments]

@@ -1,4 +1,4 @@
-"""In a full matrix, the effect of each axis and of each two together."""
+"""Estimates the effect of each axis, and of each pair of axes, in a full matrix."""
 
 import itertools
 import math
@@ -12,12 +12,12 @@ from matrix.compare.summary import Effect
 from matrix.compare.verdict import INTERIM_ANALYSES, Thresholds, Verdict, log_ratios, pair_launches
 from matrix.metrics import Metric
 
-# For each axis, the position of an environment's value on it. The baseline's is 0.
+# The level of an environment on each axis. The baseline is at level 0 on every axis.
 MatrixCell = tuple[int, ...]
 
 
 class _CellRatios:
-    """Each environment's log ratio to the baseline, launch by launch."""
+    """Holds each environment's log ratio to the baseline, for each launch round."""
 
     def __init__(
         self, all_series: list[ResultSeries], cells: list[MatrixCell], metric: Metric
@@ -31,7 +31,10 @@ class _CellRatios:
             }
 
     def contrast(self, weights: dict[MatrixCell, float], alpha: float) -> ConfidenceInterval:
-        """Cells measured in one turn share the baseline's error, so a turn is the unit."""
+        """Returns the confidence interval of a weighted sum of the cells' mean log ratios.
+
+        Cells of one launch round share the baseline's error, so the errors are summed by round.
+        """
         centre, error_by_round = 0.0, dict[str, float]()
         weighted_cells = {cell: logs for cell, logs in self.logs.items() if weights.get(cell)}
         for cell, logs in weighted_cells.items():
@@ -48,7 +51,10 @@ class _CellRatios:
 
 
 def _weights(cells: list[MatrixCell], levels: dict[int, int]) -> dict[MatrixCell, float]:
-    """The difference of differences over these axes, averaged over all the others."""
+    """Returns cell weights for the effect of these levels, averaged over all other axes.
+
+    For two axes, the effect is a difference of differences.
+    """
     signs = {
         cell: math.prod({0: -1, level: 1}.get(cell[axis], 0) for axis, level in levels.items())
         for cell in cells
@@ -66,7 +72,10 @@ def _level_combinations(axes: list[list[dict[str, str]]], count: int) -> Iterato
 def compute_axis_effects(
     all_series: list[ResultSeries], metric: Metric, tolerance: float
 ) -> tuple[list[Effect], list[Effect]]:
-    """`everyone` starts with the baseline. Gives the main effects and the clear interactions."""
+    """Returns the main effects and the significant interactions.
+
+    The first of `all_series` is the baseline. Both lists are empty unless the matrix is full.
+    """
     matrix_axes = find_axes([series.settings for series in all_series])
     axes = [axis.levels for axis in matrix_axes]
     cells = list(zip(*(axis.positions for axis in matrix_axes), strict=True))
@@ -82,7 +91,7 @@ def compute_axis_effects(
 
     def effect(levels: dict[int, int]) -> Effect:
         interval = table.contrast(_weights(cells, levels), thresholds.alpha)
-        # `same` would need the test of total times as well, which only a direct comparison has.
+        # The verdict `same` also needs the test of total times, which only a direct comparison has.
         verdict: Verdict = thresholds.significant_verdict(interval) or "inconclusive"
         return Effect(
             workload=all_series[0].workload,

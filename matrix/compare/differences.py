@@ -1,4 +1,4 @@
-"""What differs between two environments: what the spec set, and what their workers saw."""
+"""Lists what differs between two environments, in their settings and in their fingerprints."""
 
 import re
 
@@ -9,7 +9,7 @@ from matrix.results import fingerprint_keys
 from matrix.results.build_information import parse_build_information
 from matrix.results.manifest import EnvironmentFingerprint
 
-# Among the likely differences, those that most often are the cause come first.
+# The differences that most often cause a gap are listed first.
 _KEY_PATTERNS_BY_RANK = [
     re.compile(pattern)
     for pattern in (
@@ -30,11 +30,12 @@ _LINUX_ONLY_KEYS = re.compile(
     r"|(speculation|libraries)\..*"
 )
 _OTHER_SYSTEMS = ("Windows", "Darwin")
-# OpenCV's wheel adds a folder of its own to LD_LIBRARY_PATH, and that lies in our virtualenv.
+# OpenCV's wheel adds a folder to LD_LIBRARY_PATH. That folder is in matrix's cached virtualenv.
 _CACHED_VENV_PATH = re.compile(r".*[/\\]venvs[/\\][0-9a-f]{16}[/\\]")
 
 
 def comparable_facts(fingerprint: EnvironmentFingerprint) -> dict[str, str]:
+    """Returns the facts, build information and file hashes of a fingerprint as one mapping."""
     hashes = {f"hashes.{name}": value[:12] for name, value in fingerprint.hashes.items()}
     return {**fingerprint.facts, **parse_build_information(fingerprint.build_information), **hashes}
 
@@ -60,12 +61,12 @@ def _rank(difference: Difference) -> tuple[bool, int]:
 
 
 def _system(facts: dict[str, str]) -> str:
-    """On Linux, `os` names the distribution."""
+    """Returns the operating system's family. On Linux, the `os` fact names the distribution."""
     return next((name for name in _OTHER_SYSTEMS if facts.get("os", "").startswith(name)), "Linux")
 
 
 def _is_unreported(key: str, facts: dict[str, str]) -> bool:
-    """Whether this side could not tell, so that the two may well be alike."""
+    """Returns whether this side could not read the fact, in which case it may not differ."""
     if key in facts:
         return facts[key] == "unknown"
     return _system(facts) != "Linux" and bool(_LINUX_ONLY_KEYS.fullmatch(key))
@@ -79,6 +80,7 @@ def _is_likely(key: str, baseline: dict[str, str], candidate: dict[str, str]) ->
 
 
 def differing_facts(baseline: dict[str, str], candidate: dict[str, str]) -> list[Difference]:
+    """Returns the facts that differ, with the most likely causes of a gap first."""
     baseline, candidate = map(_without_cached_venv_paths, (baseline, candidate))
     differences = [
         Difference(
@@ -105,13 +107,13 @@ def find_differences(
     settings: tuple[dict[str, str], dict[str, str]],
     fingerprints: tuple[EnvironmentFingerprint, EnvironmentFingerprint],
 ) -> list[Difference]:
-    """The spec's own differences first, then the likely ones."""
+    """Returns the differences in the spec's settings, followed by those in the fingerprints."""
     old, new = map(comparable_facts, fingerprints)
     if (
         fingerprints[0].facts.get("runtime", "").split()[:1]
         != fingerprints[1].facts.get("runtime", "").split()[:1]
     ):
-        # Two runtimes' build information has nothing in common.
+        # The build information of two different runtimes cannot be compared.
         old, new = (
             {k: v for k, v in side.items() if not k.startswith("build.")} for side in (old, new)
         )
@@ -120,7 +122,7 @@ def find_differences(
     for key in dict.fromkeys([*settings[0], *settings[1]]):
         before, after = (side.get(key) for side in settings)
         if before != after and not markers_resolve_alike(key, (before, after), (old, new)):
-            # What the workers saw is the better witness of a setting with the same name.
+            # A read-back value is more reliable than the spec's value for the same key.
             setting_difference = fact_differences.pop(key, None) or Difference(
                 key=key, baseline=before, candidate=after
             )

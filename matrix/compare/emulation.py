@@ -1,4 +1,4 @@
-"""Times from under an emulator are the emulator's, so they give no verdict."""
+"""Withholds the verdict when an environment ran under an emulator, which distorts all times."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Traces a framework's own operators to the nodes that an export made of them."""
+"""Maps a framework's operators to the nodes that they became in the exported model."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ from matrix.results.samples import LayerTiming
 def _match_nodes_by_name(
     nodes: Sequence[GraphNode], users: list[list[int]], layers: Sequence[LayerTiming]
 ) -> list[int | None]:
-    """Each layer's node, where a name finds one or the graph leaves no choice after the last."""
+    """Returns the node of each layer, or None if the node is unknown.
+
+    A node is matched by name, or as the only possible successor of the previous match.
+    """
     produced = {tensor for node in nodes for tensor in node[3]}
     nodes_by_name: dict[str, list[int]] = {}
     for index, (name, _, inputs, _) in enumerate(nodes):
@@ -35,7 +38,7 @@ def _match_nodes_by_name(
             taken.add(node)
             last = node
         elif operators.intersection(layer.stands_for):
-            # One of the graph's nodes was missed, so the place in it is lost.
+            # A node of the graph was missed, so the current position in the graph is unknown.
             last = None
     return matched_nodes
 
@@ -43,7 +46,7 @@ def _match_nodes_by_name(
 def exported_nodes_per_layer(
     nodes: Sequence[GraphNode], users: list[list[int]], layers: Sequence[LayerTiming]
 ) -> list[set[int]]:
-    """For each layer, its own node, or else all those of its operator that no name has claimed."""
+    """Returns each layer's matched node, or else all unmatched nodes of the layer's operator."""
     matched_nodes = _match_nodes_by_name(nodes, users, layers)
     unclaimed: dict[str, set[int]] = {}
     for index in set(range(len(nodes))).difference(matched_nodes):

@@ -1,4 +1,4 @@
-"""Warns of work that asked for a GPU or another accelerator, and ran without it."""
+"""Warns when a workload asked for a GPU or another accelerator but ran without one."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,10 @@ def _reported_fallbacks(side: EnvironmentFingerprint) -> Iterator[tuple[str, str
 def _idle_providers(
     side: EnvironmentFingerprint, launches: list[RecordedLaunch]
 ) -> Iterator[tuple[str, str]]:
-    """A provider can start and then take no node, which only a program's layers show."""
+    """Yields the models for which CUDA started but ran no node.
+
+    Only the layer profile shows this.
+    """
     profile = next((launch.profile for launch in launches if launch.profile), None)
     devices: dict[str, set[str]] = {}
     for layer in profile.layers if profile else ():
@@ -29,11 +32,11 @@ def _idle_providers(
     for model, providers in devices.items():
         has_cuda = _ON_CUDA.match(side.facts.get(f"program.{model}.provider", ""))
         if has_cuda and "CPU" in providers and not any(map(_ON_CUDA.match, providers)):
-            yield model, "asked for CUDA and ran on the CPU: CUDA took none of the layers."
+            yield model, "asked for CUDA and ran on the CPU: CUDA ran none of the layers."
 
 
 def _sentences(fallbacks: Iterable[tuple[str, str, str]]) -> list[str]:
-    """`found` has an environment, a model and what happened to it. Equal ones are said once."""
+    """Returns warnings for (environment, model, event) triples, merging those with equal events."""
     models: dict[tuple[str, str], dict[str, None]] = {}
     for environment, model, event in fallbacks:
         models.setdefault((environment, event), {})[model] = None

@@ -1,4 +1,4 @@
-"""A program's frame in parts: the time in each model, and between them."""
+"""Splits a program's frame time into the time in each model and the time between models."""
 
 import statistics
 from collections import Counter
@@ -9,12 +9,12 @@ from matrix.compare.verdict import ALPHA
 from matrix.metrics import inference_count, latency
 from matrix.results.samples import RecordedLaunch, TimedBlock
 
-# By model. None is the time between them.
+# Milliseconds by model name. The key None holds the time between models.
 FramePartTimes = dict[str | None, float]
 
 
 def _parts_ms(blocks: list[TimedBlock]) -> FramePartTimes:
-    """For each frame."""
+    """Returns the mean time of each part per frame."""
     totals: dict[str | None, float] = {}
     for block in blocks:
         model_ms = {name: ns / 1e6 for name, ns in (block.models_ns or {}).items()}
@@ -26,7 +26,7 @@ def _parts_ms(blocks: list[TimedBlock]) -> FramePartTimes:
 
 
 def model_figures(blocks: list[TimedBlock]) -> tuple[list[ModelFigures] | None, float | None]:
-    """The models, and the milliseconds between them. Neither for work that is no program."""
+    """Returns each model's figures and the time between models. Only a program has these."""
     if blocks[0].models_ns is None:
         return None, None
     parts, frames = _parts_ms(blocks), sum(map(inference_count, blocks))
@@ -41,7 +41,7 @@ def model_figures(blocks: list[TimedBlock]) -> tuple[list[ModelFigures] | None, 
 def part_gaps(
     baseline: list[RecordedLaunch], candidate: list[RecordedLaunch], has_gap: bool
 ) -> list[PartGap]:
-    """The largest share first."""
+    """Returns the gap in each part of the frame, with the largest share first."""
     if any(side[0].blocks[0].models_ns is None for side in (baseline, candidate)):
         return []
     old, new = ([_parts_ms(launch.blocks) for launch in side] for side in (baseline, candidate))

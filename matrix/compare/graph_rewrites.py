@@ -1,4 +1,4 @@
-"""What a runtime made of the graph: operators before and after, fusions, and who ran what."""
+"""Summarizes how a runtime rewrote the graph: operator counts, fusions and providers."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ def _graph_and_layer_nodes(sides: Sequence[GraphWithLayers]) -> tuple[ModelGraph
 def summarize_operators(
     nodes: Sequence[GraphNode], launches: list[RecordedLaunch]
 ) -> Operators | None:
-    """`after` counts the layers that ran in the layer pass."""
+    """Returns the operators of the model and of the profiled layers, or None without a profile."""
     profiles = (launch.profile for launch in launches)
     layers = next((profile.layers for profile in profiles if profile and profile.layers), [])
     if not nodes or not any(layer.op for layer in layers):
@@ -76,7 +76,7 @@ def summarize_operators(
 
 
 def operator_changes(old: Operators | None, new: Operators | None) -> dict[str, int]:
-    """How many more of each operator the candidate runs."""
+    """Returns how many more layers of each operator the candidate runs than the baseline."""
     if not (old and new):
         return {}
     changes = {op: new.after.get(op, 0) - old.after.get(op, 0) for op in {**old.after, **new.after}}

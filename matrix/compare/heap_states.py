@@ -1,4 +1,8 @@
-"""Holds a verdict against the heap's other state, in which buffers go back to the kernel."""
+"""Checks a verdict against the blocks that were timed with heap trimming.
+
+An allocator either keeps freed buffers or gives them back to the kernel. A program can end up in
+either state by chance, so a verdict must hold in both.
+"""
 
 import statistics
 from dataclasses import replace
@@ -27,7 +31,10 @@ def judge_both_heap_states(
     thresholds: Thresholds,
     sides: tuple[list[RecordedLaunch], list[RecordedLaunch], list[RecordedLaunch]],
 ) -> Judgement:
-    """`sides` are the baseline, the candidate and the twin."""
+    """Returns the judgement, made inconclusive if the trimmed heap gives another verdict.
+
+    `sides` are the launches of the baseline, the candidate and the control.
+    """
     trimmed = (
         judge_launches(metric, thresholds, *map(_trimmed_heap_launches, sides))
         if metric.block_value
@@ -36,11 +43,11 @@ def judge_both_heap_states(
     if not (trimmed and trimmed.paired and trimmed.interval):
         return untrimmed
     both = replace(untrimmed, trimmed_heap_interval=trimmed.interval)
-    # A gap that the user's own allocator settings make is theirs to see as it is.
+    # If the user's allocator settings cause the gap, the gap is reported as measured.
     has_allocator_settings = (
         not all(side[0].start.heap_settled for side in sides[:2]) and untrimmed.verdict != "same"
     )
-    # Stalls are too rare for the few blocks of the other state.
+    # Stalls are too rare to appear in the few blocks that are timed with heap trimming.
     is_exempt = has_allocator_settings or untrimmed.by_totals or untrimmed.verdict == "inconclusive"
     if is_exempt or thresholds.point_verdict(trimmed.interval) == untrimmed.verdict:
         return both
@@ -76,7 +83,7 @@ def differing_heap_states(
     baseline: list[RecordedLaunch],
     candidate: list[RecordedLaunch],
 ) -> HeapStates | None:
-    """Both ratios, where they are clearly not the same one."""
+    """Returns the ratios in both heap states if they clearly differ, and otherwise None."""
     untrimmed, trimmed = judgement.interval, judgement.trimmed_heap_interval
     if not (untrimmed and trimmed):
         return None

@@ -1,4 +1,7 @@
-"""Suspicions that the fingerprints raise. Only `matrix explain` turns one into a cause."""
+"""Suggests possible causes of a gap from the fingerprints.
+
+Only `matrix explain` confirms a cause.
+"""
 
 import re
 from collections.abc import Iterator
@@ -29,19 +32,19 @@ def _default_pool_fix(facts: Facts, cores: float) -> str:
         return ""
     variable, first_release = engine.thread_variable
     reads_variable = version(release[1]) >= version(first_release)
-    return f"; {variable}={max(1, int(cores))} limits them" if reads_variable else ""
+    return f"; {variable}={max(1, int(cores))} limits the threads" if reads_variable else ""
 
 
 def _too_many_threads(facts: Facts) -> tuple[str, str] | None:
-    """The suspicion, and any fix that needs no change of code."""
+    """Returns a hint if there are more threads than cores, and a fix that needs no code change."""
     pools = [value for key, value in facts.items() if _POOL_SIZE_KEY.fullmatch(key)]
-    # By default onnxruntime counts the machine's cores, whatever the container may use.
+    # By default onnxruntime counts the machine's cores and ignores the container's limits.
     sizes = [facts.get("cpu.count", "") if pool in _DEFAULT_POOL_SIZES else pool for pool in pools]
     threads = max((int(size) for size in sizes if size.isdecimal()), default=0)
     if threads <= max(1, cores := _usable_cores(facts)):
         return None
     fix = _default_pool_fix(facts, cores) if _DEFAULT_POOL_SIZES & {*pools} else ""
-    return f"it runs up to {threads} threads on {cores:g} usable cores", fix
+    return f"the runtime runs up to {threads} threads on {cores:g} usable cores", fix
 
 
 def _is_debug(facts: Facts) -> bool:
@@ -52,14 +55,14 @@ def _is_debug(facts: Facts) -> bool:
 def find_hints(
     slow: Facts, fast: Facts, measurement: Measurement, layers: list[str]
 ) -> Iterator[str]:
-    """About the slower side. `layers` are those of it that left the accelerator."""
+    """Yields hints about the slower side. `layers` are the slower side's CPU fallback layers."""
     if (measurement.throttled_share or 0) > _NOTABLE_THROTTLING:
-        yield f"a CPU quota held it back for {measurement.throttled_share:.0%} of the time"
+        yield f"a CPU quota paused the process for {measurement.throttled_share:.0%} of the time"
     slow_threads, fast_threads = _too_many_threads(slow), _too_many_threads(fast)
     if slow_threads and not (fast_threads and fast_threads[0] == slow_threads[0]):
         yield "".join(slow_threads)
     if (slow.get("ssbd"), fast.get("ssbd")) == ("on", "off"):
-        yield "Speculative Store Bypass Disable (SSBD) is on there and off in the other"
+        yield "Speculative Store Bypass Disable (SSBD) is on, but off on the faster side"
     if "opencv.simd" in slow and "opencv.simd" in fast:
         missing_levels = [
             level
@@ -67,22 +70,26 @@ def find_hints(
             if level not in slow["opencv.simd"].split()
         ]
         if missing_levels:
-            yield f"its OpenCV does not use {', '.join(missing_levels)}"
+            yield f"OpenCV does not use {', '.join(missing_levels)}"
     if _is_debug(slow) and not _is_debug(fast):
-        yield "its runtime is a debug build"
+        yield "the runtime is a debug build"
     if layers:
-        yield f"{len(layers)} of its layers ran on the CPU, such as {layers[0]}"
+        yield f"{len(layers)} of the layers ran on the CPU, such as {layers[0]}"
 
 
 def gpu_throttling_hints(slow: GpuFigures | None, fast: GpuFigures | None) -> Iterator[str]:
-    """Two sides that take turns on one GPU are mostly throttled alike, which explains nothing."""
+    """Yields a hint if the slower side was throttled more than the faster side.
+
+    Two sides that take turns on one GPU are usually throttled equally, which explains no gap.
+    """
     fast_shares = (fast and fast.throttled) or {}
     for reason, share in ((slow and slow.throttled) or {}).items():
         if share - fast_shares.get(reason, 0) > _NOTABLE_GPU_THROTTLING:
-            yield f"its GPU was throttled ({reason}) in {share:.0%} of its blocks"
+            yield f"the GPU was throttled ({reason}) in {share:.0%} of the timed blocks"
 
 
 def fallback_layers(layers: list[LayerGap], candidate: bool) -> list[str]:
+    """Returns the layers that ran on the CPU on a side that also uses an accelerator."""
     providers = [
         layer.candidate_provider if candidate else layer.baseline_provider for layer in layers
     ]

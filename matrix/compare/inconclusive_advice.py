@@ -1,4 +1,4 @@
-"""What would settle an inconclusive comparison: first as data, and then in words."""
+"""Advises how to get a verdict for an inconclusive comparison, both as data and as text."""
 
 import math
 
@@ -13,7 +13,7 @@ from matrix.compare.verdict import (
 from matrix.metrics import Metric
 
 _MAX_ADVISED_TOLERANCE = 0.15
-# A longer window must fit this many times over, beside the pilot launch that finds it.
+# The advised budget covers this many launches, in addition to the pilot launch that sizes them.
 _LAUNCHES_TO_FIT = 12
 _OBSTACLE_TEXTS = {
     "batches": "The two sides take batches of different sizes, so only whole runs can be compared.",
@@ -27,36 +27,38 @@ def _wider_tolerance(judgement: Judgement, thresholds: Thresholds) -> float | No
 
 
 def _program_advice(judgement: Judgement) -> tuple[Advice, str] | None:
-    """Where more launches of the same length would not do."""
+    """Returns advice for a program when more launches within the same budget would not help."""
     if not judgement.launch_round_seconds or not (
         judgement.program_obstacle or judgement.launches < INTERIM_ANALYSES[0]
     ):
         return None
     budget = 10 * math.ceil(_LAUNCHES_TO_FIT * judgement.launch_round_seconds / 10)
     reason = _OBSTACLE_TEXTS.get(judgement.program_obstacle or "") or (
-        f"A verdict needs about {INTERIM_ANALYSES[0]} launches, and it has {judgement.launches}."
+        f"A verdict needs about {INTERIM_ANALYSES[0]} launches, and this run has "
+        f"{judgement.launches}."
     )
     return Advice(budget=budget), f"{reason} Run again with --budget {budget}s."
 
 
 def _advice_beyond_flags(judgement: Judgement, metric: Metric) -> str | None:
-    """Where no flag of the same command would help."""
+    """Returns advice for the cases in which no flag of the same command would help."""
     if judgement.emulators:
         return (
             f"Times from under emulation ({', '.join(judgement.emulators)}) prove nothing. "
             "Measure on the real system, with a Python or image built for its processor."
         )
     if not judgement.interval:
-        return "This metric could not be measured here. Choose another."
+        return "This metric could not be measured here. Choose another metric."
     if judgement.heap_decides:
         return (
-            "Programs end up in either state by chance. To choose, set MALLOC_MMAP_THRESHOLD_ and "
-            "MALLOC_TRIM_THRESHOLD_ under env: and in production: 268435456 keeps the buffers."
+            "A program ends up in either heap state by chance. To keep freed buffers, set "
+            "MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ to 268435456, under env: and in "
+            "production."
         )
     if not judgement.paired and judgement.launches >= INTERIM_ANALYSES[0]:
         widen = f"and {UNPAIRED_DRIFT:.0%} of drift widen" if metric.drifts else "widens"
         return (
-            f"The two did not take turns, so noise {widen} the interval. "
+            f"The two sides did not take turns, so noise {widen} the interval. "
             "Measure both in one run on one machine."
         )
     return None
@@ -65,7 +67,7 @@ def _advice_beyond_flags(judgement: Judgement, metric: Metric) -> str | None:
 def advice_for_inconclusive(
     judgement: Judgement, metric: Metric, thresholds: Thresholds, resume: str = "--resume"
 ) -> tuple[Advice, str]:
-    """`resume` is how the command is continued."""
+    """Returns the advice and its text. `resume` holds the flags that continue the command."""
     if text := _advice_beyond_flags(judgement, metric):
         return Advice(), text
     if program_advice := _program_advice(judgement):
@@ -73,7 +75,10 @@ def advice_for_inconclusive(
     interval, count = judgement.interval, judgement.launches
     assert interval
     if count < INTERIM_ANALYSES[0]:
-        text = f"It needs at least {INTERIM_ANALYSES[0]} launches and has {count}. Add {resume}."
+        text = (
+            f"A verdict needs at least {INTERIM_ANALYSES[0]} launches, and this run has {count}. "
+            f"Add {resume}."
+        )
         return Advice(resume=True), text
     advice = Advice(resume=True, tolerance=_wider_tolerance(judgement, thresholds))
     next_step = (
@@ -90,9 +95,12 @@ def advice_for_inconclusive(
         advice.resume = advice.tolerance is not None
         next_step = "Use a quieter machine (see matrix doctor)"
         if not metric.drifts:
-            next_step = f"The interval still crosses the tolerance after {count} launches. Raise it"
+            next_step = (
+                f"The interval still crosses the tolerance after {count} launches. Raise the "
+                "tolerance"
+            )
     if advice.tolerance:
         next_step += (
-            f". With a tolerance of {advice.tolerance:.0%}, {resume} would settle it sooner"
+            f". With a tolerance of {advice.tolerance:.0%}, {resume} would reach a verdict sooner"
         )
     return advice, f"{next_step}."

@@ -1,4 +1,4 @@
-"""Student's t intervals for a ratio, from one log figure per launch."""
+"""Computes Student's t confidence intervals for a ratio, from one log value per launch."""
 
 import functools
 import math
@@ -6,13 +6,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-# Keeps an interval of two or three launches finite when it is turned back into a ratio.
+# Prevents overflow when the interval of only two or three launches is converted to a ratio.
 _MAX_HALF_WIDTH = 50.0
 
 
 @dataclass(frozen=True)
 class ConfidenceInterval:
-    """An interval for the logarithm of a ratio, so that 0 is no change."""
+    """A confidence interval for the logarithm of a ratio. Zero means no change."""
 
     centre: float
     half_width: float
@@ -43,7 +43,7 @@ class ConfidenceInterval:
 
 @functools.lru_cache(maxsize=4096)
 def t_quantile(degrees: float, alpha: float) -> float:
-    """The value that Student's t exceeds, either way, with probability `alpha`."""
+    """Returns the two-sided critical value of Student's t at the error rate `alpha`."""
     from mpmath import fp
 
     def excess(log_t: float) -> float:
@@ -55,12 +55,13 @@ def t_quantile(degrees: float, alpha: float) -> float:
 
 
 def _variance(values: Sequence[float]) -> float:
-    """statistics.variance works in fractions, which is slow."""
+    """Returns the sample variance. statistics.variance uses exact fractions, which is slow."""
     centre = statistics.fmean(values)
     return sum((value - centre) ** 2 for value in values) / (len(values) - 1)
 
 
 def paired_interval(values: Sequence[float], alpha: float) -> ConfidenceInterval:
+    """Returns the interval for the mean of paired differences. One value gives infinite width."""
     count, centre = len(values), statistics.fmean(values)
     if count < 2:
         return ConfidenceInterval(centre, math.inf)
@@ -72,7 +73,10 @@ def paired_interval(values: Sequence[float], alpha: float) -> ConfidenceInterval
 def pooled_interval(
     gaps: Sequence[float], second: Sequence[float], third: Sequence[float], alpha: float
 ) -> ConfidenceInterval:
-    """For `gaps`, from the spread of all three differences between three equally noisy sides."""
+    """Returns the interval for the mean of `gaps`, with the variance pooled over all three lists.
+
+    The lists are the pairwise differences between three equally noisy environments.
+    """
     count = len(gaps)
     variance = statistics.fmean(map(_variance, (gaps, second, third)))
     half_width = t_quantile(2 * (count - 1), alpha) * math.sqrt(variance / count)
@@ -82,7 +86,7 @@ def pooled_interval(
 def welch_interval(
     before: Sequence[float], after: Sequence[float], alpha: float
 ) -> ConfidenceInterval:
-    """Welch's interval for the difference of two means."""
+    """Returns Welch's interval for the difference of two means."""
     centre = statistics.fmean(after) - statistics.fmean(before)
     if min(len(before), len(after)) < 2:
         return ConfidenceInterval(centre, math.inf)

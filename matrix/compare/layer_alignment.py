@@ -1,4 +1,4 @@
-"""Maps a runtime's layers back to the graph's nodes, and lines up two runtimes' layers."""
+"""Maps a runtime's layers back to the model's nodes, and matches the layers of two runtimes."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,10 +10,10 @@ from matrix.engines.formats import GraphNode
 from matrix.protocol import COPY_PROVIDER
 from matrix.results.samples import LayerTiming
 
-# A program's layers and nodes have their model's name in front.
+# In a program, the name of a layer or node starts with the name of its model.
 _PREFIX = re.compile(r"^(.*?: )?(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
 _SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?|/WithoutBiases)$")
-# What a runtime calls an operator, where ONNX's name is not part of that.
+# Runtime operator names that do not contain the ONNX name, and the ONNX operators they stand for.
 _ALIASES = {
     "pooling": ("pool",),
     "naryeltwise": ("add", "sub", "mul", "div", "max", "min", "sum", "pow"),
@@ -25,9 +25,9 @@ _ALIASES = {
     "upsample": ("resize",),
     "interpolate": ("resize",),
 }
-# OpenVINO lists only the last of the nodes that it makes these from.
+# OpenVINO lists only the last source node for these fused layers.
 _NAMED_AFTER_LAST_NODE = ("FullyConnected", "MatMul", "MVN")
-# Fused layers that carry no node's name, and an operator that each is always made from.
+# Fused layers that have no node's name, and an ONNX operator that each layer always includes.
 _MADE_FROM = {
     "SpaceToDepth": "Slice",
     **dict.fromkeys(("Gelu", "BiasGelu"), "Erf"),
@@ -37,6 +37,7 @@ _MADE_FROM = {
 
 
 def bare_name(name: str) -> str:
+    """Returns a layer's name without the prefixes that runtimes add."""
     return _PREFIX.sub(r"\1", name)
 
 
@@ -58,6 +59,8 @@ def _implements(layer_op: str, node_op: str) -> bool:
 
 
 class ModelGraph:
+    """A model's nodes and their connections, with a lookup from layer names to nodes."""
+
     def __init__(self, nodes: Sequence[GraphNode]) -> None:
         self.nodes = [node for node in nodes if node[1] != "Constant" and node[3]]
         self.labels = [name or outputs[0] for name, _, _, outputs in self.nodes]
@@ -67,7 +70,7 @@ class ModelGraph:
         for index, sources in enumerate(self.sources):
             for source in sources:
                 self.users[source].append(index)
-        # onnxruntime calls a node without a name by its operator and position.
+        # onnxruntime names an unnamed node after its operator and position.
         numbered = {
             f"{node[1]}_{index}": index for index, node in enumerate(self.nodes) if not node[0]
         }
@@ -76,12 +79,13 @@ class ModelGraph:
         self._by_tensor = {**named, **producers}
 
     def find(self, name: str) -> int | None:
+        """Returns the index of the node that a layer or tensor name refers to, or None."""
         is_tensor = "_nchwc" in name or "onnx_node_output" in name
         table = self._by_tensor if is_tensor else self._by_node
         return next((table[key] for key in _spellings(name) if key in table), None)
 
     def nodes_per_layer(self, layers: Sequence[LayerTiming]) -> list[set[int]]:
-        """For each layer, the nodes whose work it does."""
+        """Returns, for each layer, the indexes of the nodes that the layer computes."""
         if any(layer.stands_for for layer in layers):
             return exported_nodes_per_layer(self.nodes, self.users, layers)
         covered = [
@@ -89,7 +93,7 @@ class ModelGraph:
             for layer in layers
         ]
         owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
-        # OpenCV adds an Identity named after an output. It stands for nothing before that node.
+        # OpenCV adds an Identity layer named after an output. Such a layer covers no earlier node.
         fully_matched = {
             node
             for layer, nodes in zip(layers, covered, strict=True)
@@ -108,7 +112,7 @@ class ModelGraph:
             ):
                 self._claim_upstream(min(covered[position]), layer.op, position, owners)
         self._claim_for_nameless(layers, covered, owners)
-        # A provider's compiled part of the graph names none of its nodes: it has all the rest.
+        # A subgraph that a provider compiled names no nodes, so it gets all unclaimed nodes.
         compiled_parts = [
             index for index, layer in enumerate(layers) if "ExecutionProvider_" in layer.name
         ]
@@ -117,12 +121,14 @@ class ModelGraph:
             owners.update(dict.fromkeys(unclaimed, compiled_parts[0]))
             for position in compiled_parts:
                 covered[position] |= unclaimed
-        # What is left was folded into a neighbour: an activation into what precedes it, mostly.
+        # Each remaining node was fused into a neighbour, usually an activation into the node
+        # before.
         order = range(len(self.nodes))
         for nodes, neighbours in ((order, self.sources), (reversed(order), self.users)):
             for node in nodes:
                 owned = [other for other in neighbours[node] if other in owners]
-                # A residual Add goes into the branch that feeds nothing else, not the shortcut.
+                # A residual Add is fused into the branch with no other consumer, not into the
+                # shortcut.
                 if node not in owners and owned:
                     owners[node] = owners[min(owned, key=lambda other: len(self.users[other]) > 1)]
         for node, position in owners.items():
@@ -144,7 +150,7 @@ class ModelGraph:
                     owners.update(dict.fromkeys(component, position))
 
     def _unclaimed_components(self, anchor: str, owners: dict[int, int]) -> list[list[int]]:
-        """The connected sets of unclaimed nodes that hold this operator, in the graph's order."""
+        """Returns the connected sets of unclaimed nodes that contain `anchor`, in graph order."""
         components, visited = [], set(owners)
         for start, node in enumerate(self.nodes):
             if node[1] == anchor and start not in visited:
@@ -158,7 +164,7 @@ class ModelGraph:
         return components
 
     def _claim_upstream(self, last: int, op: str, position: int, owners: dict[int, int]) -> None:
-        """A fused layer is often named after the last of its nodes."""
+        """Claims the nodes before `last`, as a fused layer often has its last node's name."""
         waiting = [last]
         while waiting and not _implements(op, self.nodes[node := waiting.pop()][1]):
             for source in self.sources[node]:
@@ -169,21 +175,24 @@ class ModelGraph:
 
 @dataclass
 class MatchedLayers:
-    """The smallest set of layers that does the same nodes' work on both sides."""
+    """The smallest group of layers that computes the same nodes on both sides."""
 
     layers: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
-    # The label and operator of each node, in the graph's order. Empty for layers a runtime added.
+    # The label and operator of each node, in graph order. Empty for layers that a runtime added.
     nodes: dict[str, str] = field(default_factory=dict)
     name: str = ""
     op: str = ""
-    # No name placed some of them, so they stand together with all others of their operator.
+    # Some layers could not be matched by name, so the group holds all such layers of the operator.
     by_operator: bool = False
 
 
 def align_layers(
     sides: Sequence[tuple[Sequence[GraphNode], Sequence[LayerTiming]]],
 ) -> list[MatchedLayers]:
-    """Every layer of both sides lands in exactly one group."""
+    """Groups the layers of both sides by the nodes they compute.
+
+    Each layer is in exactly one group.
+    """
     leaders: dict[str, str] = {}
 
     def leader(key: str) -> str:
@@ -201,7 +210,7 @@ def align_layers(
         for layer, covered in zip(layers, graph.nodes_per_layer(layers), strict=True):
             node_operators = {graph.labels[node]: graph.nodes[node][1] for node in sorted(covered)}
             name = bare_name(layer.name)
-            # Layers that a runtime adds are numbered at random, so they are summed by operator.
+            # Layers that a runtime adds have arbitrary numbers, so they are grouped by operator.
             by_operator = (
                 graph.nodes
                 and layer.op
@@ -233,7 +242,7 @@ GraphWithLayers = tuple[Sequence[GraphNode], Sequence[LayerTiming]]
 
 
 class LastResultCache(Generic[CachedResult]):
-    """Wraps a function of graphs and their layers that does not look at the layers' times."""
+    """Caches the last result of a function of graphs and layers that ignores the layers' times."""
 
     def __init__(self, function: Callable[[Sequence[GraphWithLayers]], CachedResult]) -> None:
         self._function = function

@@ -1,4 +1,4 @@
-"""Where a gap is: the layers of two environments side by side, ranked by their share of it."""
+"""Compares the layer times of two environments and ranks the layers by their share of the gap."""
 
 import functools
 import math
@@ -17,12 +17,15 @@ from matrix.metrics import latency
 from matrix.protocol import COPY_PROVIDER
 from matrix.results.samples import LayerProfile, LayerTiming, RecordedLaunch
 
-# As a part of the timed gap. The profiler itself moves the layers a little.
+# A share of the timed gap. Smaller contradictions can come from the profiler's overhead.
 _MIN_CONTRADICTION_SHARE = 0.25
 
 
 def _wait_per_layer(times: list[float], added_ms: float) -> float:
-    """The wait that adds up to `added_ms` over these layers. A shorter layer is all wait."""
+    """Returns the wait per layer that sums to `added_ms`.
+
+    No layer waits longer than its own time.
+    """
     for shorter_count, ms in enumerate(sorted(times)):
         if ms * (len(times) - shorter_count) >= added_ms:
             return added_ms / (len(times) - shorter_count)
@@ -31,9 +34,10 @@ def _wait_per_layer(times: list[float], added_ms: float) -> float:
 
 
 def _without_waiting(profile: LayerProfile, launch: RecordedLaunch) -> LayerProfile:
-    """Waiting for every GPU launch puts a floor under each layer, which differs by system.
+    """Subtracts the time that synchronous GPU profiling adds to each layer.
 
-    Left in, it would let the layers explain a gap that they do not cause.
+    The added wait differs between systems, so the layers could otherwise appear to explain a gap
+    that they do not cause.
     """
     if not (profile.synchronous and launch.blocks):
         return profile
@@ -54,6 +58,8 @@ def _without_waiting(profile: LayerProfile, launch: RecordedLaunch) -> LayerProf
 
 @dataclass(frozen=True)
 class ProfiledSide:
+    """One environment's graph, profiled launches and latency."""
+
     graph: list[GraphNode]
     launches: list[RecordedLaunch]
     latency_ms: float
@@ -69,6 +75,8 @@ class ProfiledSide:
 
 @dataclass(frozen=True)
 class LayerFindings:
+    """The result of comparing layers. `Comparison` describes the fields."""
+
     layers: list[LayerGap] = field(default_factory=list)
     unexplained_share: float | None = None
     lined_up_share: float | None = None
@@ -77,9 +85,10 @@ class LayerFindings:
 
 
 class _LayerTimes:
-    """For each layer, its fastest block of each launch.
+    """Holds each layer's time in the fastest block of each launch.
 
-    A preemption or a quota lands on whichever layer is running, and is not that layer's doing.
+    The fastest block is used because a preemption or a CPU quota delays whichever layer happens to
+    be running.
     """
 
     def __init__(self, profiles: list[LayerProfile]) -> None:
@@ -91,7 +100,7 @@ class _LayerTimes:
             np.add.at(self._ms[:, column], rows, [min(layer.ms or [0]) for layer in profile.layers])
 
     def of(self, groups: list[list[str]]) -> Any:
-        """A row for each group of layers, and a column for each launch."""
+        """Returns summed times, with a row per group of layers and a column per launch."""
         sums = np.zeros((len(groups), self._ms.shape[1]))
         owners = [position for position, names in enumerate(groups) for _ in names]
         np.add.at(sums, owners, self._ms[[self._rows[name] for names in groups for name in names]])
@@ -109,7 +118,7 @@ _cached_alignment = LastResultCache(align_layers)
 def _difference_bounds(
     first: Any, second: Any, paired: bool
 ) -> list[tuple[float | None, float | None]]:
-    """For each row, the interval of the second's mean less the first's."""
+    """Returns, for each row, the confidence interval of the mean of `second` minus `first`."""
     count = min(first.shape[1], second.shape[1])
     if count < 2:
         return [(None, None)] * len(first)
@@ -126,7 +135,7 @@ def _difference_bounds(
 
 
 def _contradicting_ratio(first: Any, second: Any, paired: bool, gap_ms: float) -> float | None:
-    """The ratio of all layers together, if it goes against the timed gap beyond its noise."""
+    """Returns the ratio of the summed layer times if it clearly contradicts the timed gap."""
     before, after = (side.sum(axis=0, keepdims=True) for side in (first, second))
     [(low, high)] = _difference_bounds(before, after, paired)
     if low is None or high is None or max(low * gap_ms, high * gap_ms) >= 0:
@@ -136,7 +145,7 @@ def _contradicting_ratio(first: Any, second: Any, paired: bool, gap_ms: float) -
 
 
 def rank_layer_gaps(layers: list[LayerGap], gap_ms: float | None) -> float | None:
-    """Sorts by share of the gap, and gives the share that the layers leave unexplained."""
+    """Sorts `layers` in place by share of the gap, and returns the share left unexplained."""
     timed_layers = [
         layer for layer in layers if None not in (layer.baseline_ms, layer.candidate_ms)
     ]
@@ -144,7 +153,7 @@ def rank_layer_gaps(layers: list[LayerGap], gap_ms: float | None) -> float | Non
         layers.sort(key=lambda layer: -abs(layer.gap_ms))
         return None
     direction, in_layers = math.copysign(1, gap_ms), sum(layer.gap_ms for layer in timed_layers)
-    # The layer pass is a sitting of its own, and may find a little more than the timed gap.
+    # Layers are timed in a separate pass, which may find a slightly larger gap.
     total_gap_ms = direction * max(abs(gap_ms), direction * in_layers)
     for layer in timed_layers:
         layer.share = layer.gap_ms / total_gap_ms
@@ -165,9 +174,9 @@ def _notes(sides: tuple[ProfiledSide, ProfiledSide]) -> list[str]:
         wall = statistics.fmean(min(profile.wall_ms) for profile in profiles)
         if profiles[0].synchronous:
             notes.append(
-                f"The {role}'s layers are host times with every GPU launch made to wait: an "
-                f"inference then takes {wall:.3g} ms instead of {side.latency_ms:.3g} ms. What "
-                "that adds is taken off its GPU layers evenly."
+                f"The {role}'s layers were timed on the host, waiting for each GPU kernel: an "
+                f"inference then takes {wall:.3g} ms instead of {side.latency_ms:.3g} ms. The "
+                "extra time is subtracted evenly from the GPU layers."
             )
         elif providers:
             notes.append(
@@ -180,7 +189,10 @@ def _notes(sides: tuple[ProfiledSide, ProfiledSide]) -> list[str]:
 def compare_layers(
     baseline: ProfiledSide, candidate: ProfiledSide, ratio: float | None
 ) -> LayerFindings:
-    """`ratio` is None where no gap was found, so that there is none to share out."""
+    """Returns the gap in each layer.
+
+    `ratio` is None if there is no timed gap to divide into shares.
+    """
     old, new = baseline.profiles, candidate.profiles
     if not old or not new:
         return LayerFindings()
@@ -219,8 +231,8 @@ def compare_layers(
         )
         matched_ms += (old_ms + new_ms) * all(group.layers)
     total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
-    # Like the layers, the gap is taken at the speed of an undisturbed inference.
-    # The faster side gives that speed, since the slower one may lose its time outside the layers.
+    # The gap is scaled to an undisturbed inference, as the layer times are. The faster side gives
+    # that time, because the slower side may lose time outside the layers.
     faster = candidate if ratio and ratio < 1 else baseline
     undisturbed = statistics.fmean(min(profile.wall_ms) for profile in faster.profiles.values())
     gap_ms = ratio and min(faster.latency_ms, undisturbed) * (ratio - 1) / min(ratio, 1)
@@ -230,7 +242,8 @@ def compare_layers(
     unexplained = rank_layer_gaps(layers, None if contradicting else gap_ms)
     return LayerFindings(
         layers,
-        # Layers that lean the other way within their noise explain none of it, not less than none.
+        # Layers that go against the gap within their noise explain 0% of it, never a negative
+        # share.
         unexplained and min(unexplained, 1),
         matched_ms / total if total else None,
         _notes((baseline, candidate)),
@@ -239,7 +252,7 @@ def compare_layers(
 
 
 def gaps_by_operator(layers: list[LayerGap]) -> list[OperatorGap]:
-    """Only layers with a time on both sides: an unknown one would count as zero."""
+    """Sums the layer gaps by operator. A layer without a time on both sides is left out."""
     groups: dict[str, list[LayerGap]] = {}
     for layer in layers:
         if layer.baseline_ms is not None and layer.candidate_ms is not None:

@@ -1,4 +1,4 @@
-"""The descriptive figures of one environment. No verdict is drawn from these."""
+"""Computes the descriptive statistics of one environment. Verdicts do not use these figures."""
 
 import statistics
 from collections import Counter
@@ -35,7 +35,7 @@ def _stream_figures(
 
 
 def _count_spikes(blocks: list[TimedBlock], cycle: int) -> int:
-    """Against the median of the same lane and input, since others may simply take longer."""
+    """Counts outliers against the median of the same stream and input, as input costs differ."""
     count = 0
     for stream in range(len(blocks[0].lanes)):
         times = metrics.times_ms(blocks, stream)
@@ -101,7 +101,7 @@ def build_measurement(
     paced = [stream for stream in streams if stream.missed is not None]
     idle_ns = sum(stream.idle_ns or 0 for stream in paced)
     throttled = [block.throttled_ns for block in blocks if block.throttled_ns is not None]
-    # Throttling is counted while a block settles too.
+    # The kernel also counts throttling during a block's warm-up.
     busy_ns = sum(
         block.lanes[0].wall_ns * (1 + block.lanes[0].settled / len(block.lanes[0].times_ns))
         for block in blocks

@@ -1,4 +1,4 @@
-"""`run --not-slower`: whether a slowdown past the tolerance is ruled out, whatever else is."""
+"""Decides for `run --not-slower` whether a slowdown beyond the tolerance is ruled out."""
 
 import statistics
 
@@ -19,7 +19,7 @@ from matrix.metrics import Metric, inference_count
 from matrix.results.samples import RecordedLaunch
 
 NOT_SLOWER_BY_VERDICT = {"slower": False, "faster": True, "same": True}
-# An interval's upper end errs at half of its rate.
+# Only the upper bound is tested, so alpha is doubled, and then divided among the interim analyses.
 _ONE_SIDED_ALPHA_FACTOR = 2 / len(INTERIM_ANALYSES)
 
 
@@ -28,7 +28,7 @@ def _upper_bound(interval: ConfidenceInterval) -> float:
 
 
 def _has_enough_inferences(pairs: list[tuple[RecordedLaunch, RecordedLaunch]]) -> bool:
-    """Whether it has timed as many inferences as a `same` must."""
+    """Returns whether as many inferences were timed as the verdict `same` requires."""
     slowest = max(launch.start.cycle_ms for pair in pairs for launch in pair)
     timed = sum(inference_count(block) for _, candidate in pairs for block in candidate.blocks)
     return timed >= MIN_LAUNCHES_FOR_SAME * min_rounds_for_same(slowest)
@@ -40,7 +40,10 @@ def is_slowdown_ruled_out(
     thresholds: Thresholds,
     sides: tuple[list[RecordedLaunch], list[RecordedLaunch], list[RecordedLaunch]],
 ) -> bool | None:
-    """None while that is open. `sides` are the baseline, the candidate and the twin."""
+    """Returns True if a slowdown is ruled out, False if one is shown, and None if undecided.
+
+    `sides` are the launches of the baseline, the candidate and the control.
+    """
     if judgement.verdict != "inconclusive":
         return NOT_SLOWER_BY_VERDICT[judgement.verdict]
     if judgement.log_ratio_range:
@@ -63,7 +66,7 @@ def is_slowdown_ruled_out(
         interval = intervals.pooled_interval(
             typical, control, control_to_candidate, ALPHA * _ONE_SIDED_ALPHA_FACTOR
         )
-    # This one rests on the candidate's own noise, which may be more than the baseline's.
+    # The strict interval uses only this pair's noise, since the candidate may be the noisier side.
     strict = intervals.paired_interval(typical, FALSE_ALARM_RATE * _ONE_SIDED_ALPHA_FACTOR)
     margin = abs(statistics.fmean(control)) if judgement.control_differs else 0
     upper_bounds = [_upper_bound(interval) + margin, (_upper_bound(strict) + margin) / 2]

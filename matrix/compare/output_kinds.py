@@ -1,4 +1,4 @@
-"""What an output holds, and the measure of a difference that suits it."""
+"""Classifies a model's output, and measures differences in the way that suits each kind."""
 
 import re
 from typing import Any
@@ -21,6 +21,7 @@ def _vectors(tensor: Any) -> Any:
 
 
 def classify_output(name: str, tensor: Any) -> OutputKind:
+    """Guesses what an output holds from its name, type, shape and values."""
     if tensor.dtype.kind != "f":
         return "labels"
     if predictions.is_yolo_output(tensor):

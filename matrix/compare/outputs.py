@@ -1,4 +1,4 @@
-"""Whether two environments computed the same thing."""
+"""Checks whether two environments computed the same outputs, and describes any difference."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from matrix.results.manifest import EnvironmentFingerprint
 
 OUTPUT_TOLERANCE = 1e-3
 _ADDED_BY_SETTINGS = re.compile(r"^postprocess| \(stream \d+\)")
-# A program's threads take their inputs in any order, so the sides may have got to different ones.
+# A program's threads take inputs in any order, so the two sides may have reached different inputs.
 _PER_INPUT_MARKER = " (for input "
 _PRECISION_TOLERANCES = {"fp16": 0.01, "int8": 0.1}
 _CHUNK_SIZE = 2**16
@@ -29,7 +29,7 @@ _FIRST_TF32_ARCHITECTURE = 8
 
 
 def _chunks(expected: Any, actual: Any) -> Iterator[tuple[Any, Any]]:
-    """Whole copies of a large output in 64 bits would take many times its memory."""
+    """Yields both tensors in chunks, because 64-bit copies of a large output use much memory."""
     old, new = np.ravel(expected), np.ravel(actual)
     for start in range(0, old.size, _CHUNK_SIZE):
         yield old[start : start + _CHUNK_SIZE], new[start : start + _CHUNK_SIZE]
@@ -54,7 +54,9 @@ def _agree_where_not_finite(expected: Any, actual: Any) -> bool:
 
 
 def relative_error(expected: Any, actual: Any) -> float:
-    """The largest error, against each value's own size plus the tensor's typical size."""
+    """Returns the largest error, relative to the value's magnitude plus the tensor's mean
+    magnitude.
+    """
     if not _are_floats(expected, actual):
         return 0.0 if np.array_equal(expected, actual) else np.inf
     if not _agree_where_not_finite(expected, actual):
@@ -62,7 +64,7 @@ def relative_error(expected: Any, actual: Any) -> float:
     total, count = 0.0, 0
     for old, _ in _finite_chunks(expected, actual):
         total, count = total + float(np.abs(old).sum()), count + old.size
-    # A value near zero is a difference of larger ones, and keeps their rounding.
+    # A value near zero is a difference of larger values, and inherits their rounding error.
     typical = max(total / max(count, 1), 1e-6)
     errors = (
         float((np.abs(new - old) / (np.abs(old) + typical)).max(initial=0))
@@ -72,7 +74,10 @@ def relative_error(expected: Any, actual: Any) -> float:
 
 
 def overall_error(expected: Any, actual: Any) -> float:
-    """The error's norm over the tensor's; for labels, the share that changed."""
+    """Returns the error's norm divided by the tensor's norm.
+
+    For labels, returns the share changed.
+    """
     if not _are_floats(expected, actual):
         return float(np.mean(expected != actual)) if expected.size else 0.0
     if not _agree_where_not_finite(expected, actual):
@@ -84,7 +89,7 @@ def overall_error(expected: Any, actual: Any) -> float:
 
 
 def precision_tolerance(*sides: EnvironmentFingerprint) -> float | None:
-    """The tolerance that applies where either side runs at a lower precision."""
+    """Returns the tolerance for a side that runs at reduced precision, or None if no side does."""
     losses = [
         side.precision_tolerance or _PRECISION_TOLERANCES[kind]
         for side in sides
@@ -103,7 +108,7 @@ def _prediction_agreement(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def _closeness(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    """Over all numbers together, with 0 for any that is not finite."""
+    """Returns the largest error and the cosine over all outputs. Non-finite values count as 0."""
     largest, sums = [], np.zeros(3)
     for pair in pairs:
         for chunks in _chunks(*pair) if all(t.dtype.kind in "fiub" for t in pair) else ():
@@ -139,7 +144,7 @@ def _title(name: str) -> str:
 def _describe_mismatch(expected: Any, actual: Any) -> str:
     """Describes a difference that no tolerance covers."""
     if _are_floats(expected, actual):
-        return "has NaN or infinity in other places"
+        return "has NaN or infinity in different positions on the two sides"
     changed = sum(int(np.sum(old != new)) for old, new in _chunks(expected, actual))
     return f"differs in {changed:,} of its {expected.size:,} values, which must be equal"
 
@@ -154,7 +159,7 @@ def _describe_largest_error(expected: Any, actual: Any) -> str:
 
 
 def _accepting_spec_line(key: str, error: float) -> str:
-    """Rounds up to two significant digits."""
+    """Returns the spec line that would accept `error`, rounded up to two significant digits."""
     percent = error * _HEADROOM * 100
     step = 10 ** (math.floor(math.log10(percent)) - 1)
     rounded = np.format_float_positional(math.ceil(percent / step) * step, 2, False, False, "-")
@@ -168,17 +173,21 @@ def _shape(tensor: Any) -> str:
 def compare_outputs(
     baseline: OutputTensors, candidate: OutputTensors, tolerance: float, loss: float | None = None
 ) -> Agreement:
-    """With `loss`, single values may be far off, and the tensor as a whole is held to that."""
+    """Compares two sets of outputs.
+
+    `loss` is the tolerance for reduced precision. If `loss` is given, it limits the error of each
+    tensor as a whole, and single values may be far off.
+    """
     in_order = not any(_PER_INPUT_MARKER in name for name in (*baseline, *candidate))
     if in_order and not baseline.keys() & candidate.keys() and len(baseline) == len(candidate):
-        # Another format of the same model may name its outputs otherwise.
+        # Another format of the same model may give the outputs different names.
         candidate = dict(zip(baseline, candidate.values(), strict=True))
     names = [name for name in baseline if name in candidate]
     # One box more or less changes the shape of what a postprocessing stage returns.
     names = [name for name in names if not (loss and name.startswith("postprocess"))]
     if not names:
-        return Agreement(outputs="unchecked", detail="they have no output in common")
-    # Another stage or stream has outputs of its own, which are no fault of the runtime.
+        return Agreement(outputs="unchecked", detail="the two sides have no output in common")
+    # An extra stage or stream adds outputs, which is not an error of the runtime.
     for name in sorted(baseline.keys() ^ candidate.keys()):
         if in_order and not _ADDED_BY_SETTINGS.search(name):
             side = "candidate" if name in baseline else "baseline"
@@ -249,7 +258,7 @@ def add_tf32_note(agreement: Agreement, *sides: EnvironmentFingerprint) -> Agree
         return agreement
     users = "both sides use" if len(switches) > 1 else f"{next(iter(switches))} uses"
     detail = (
-        f"{agreement.detail}. That is the size of TF32's rounding, which {users}; "
-        f"{min(switches.values())} turns it off"
+        f"{agreement.detail}. An error of this size can come from TF32 rounding, which {users}; "
+        f"{min(switches.values())} turns TF32 off"
     )
     return agreement.model_copy(update={"detail": detail})

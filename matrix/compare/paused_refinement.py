@@ -1,7 +1,8 @@
-"""Narrows a program's interval with paused launches, where its free runs agree with them.
+"""Narrows a program's confidence interval with paused launches, if its free runs agree.
 
-Launches that take turns every few frames cancel the machine's drift. A pause also lets sleeps,
-queues and quotas advance, so they count only for a program that never waits for any of those.
+Paused launches take turns every few frames, which cancels the machine's drift. But sleeps, queues
+and quotas advance during a pause, so paused launches count only for a program that waits for none
+of them.
 """
 
 import statistics
@@ -13,12 +14,14 @@ from matrix.compare.verdict import Judgement, Thresholds
 from matrix.metrics import Metric
 from matrix.results.samples import ProgramPhase, RecordedLaunch
 
-# Of its frames' time. A virtual machine's stolen time counts as waiting too.
+# A share of the frame time. Time stolen from a virtual machine also counts as blocked.
 _MAX_BLOCKED_SHARE = 0.1
 
 
 def _blocked_share(launches: tuple[RecordedLaunch, ...]) -> float | None:
-    """None where that is not known, or where a pause would change more than the clock."""
+    """Returns the share of time spent blocked, or None if it is unknown or pausing would distort
+    it.
+    """
     shares = []
     for launch in launches:
         free, counters = launch.start.free, [block.counters for block in launch.blocks]
@@ -30,7 +33,7 @@ def _blocked_share(launches: tuple[RecordedLaunch, ...]) -> float | None:
 
 
 def can_be_paused(pairs: LaunchPairs, thresholds: Thresholds) -> bool:
-    """Whether free runs show that neither side waits, and that their frames are the same work."""
+    """Returns whether the free runs show that neither side waits, and that the frames are alike."""
     old, new = map(_blocked_share, zip(*pairs, strict=True))
     if old is None or new is None or not program_verdict.are_frames_alike(pairs):
         return False
@@ -38,7 +41,7 @@ def can_be_paused(pairs: LaunchPairs, thresholds: Thresholds) -> bool:
 
 
 def free_runs_agree(free: Judgement, paused: Judgement) -> bool:
-    """Whether the free runs put every phase near where the paused launches do."""
+    """Returns whether the free runs and the paused launches give a similar ratio in every phase."""
     for phase, interval in paused.phases.items():
         reference = free.phases.get(phase)
         if not reference:
@@ -61,7 +64,10 @@ def refine_with_paused_launches(
     launches: tuple[LaunchPairs, LaunchPairs, LaunchPairs],
     phase: ProgramPhase | None,
 ) -> Judgement:
-    """`launches` are the free ones, the pilots and the paused ones."""
+    """Returns the judgement of the paused launches if it is valid and better, and otherwise `free`.
+
+    `launches` are the free launches, the pilot launches and the paused launches.
+    """
     pairs, pilots, paused_pairs = launches
     if not (paused_pairs and metric.is_warm_time and free.verdict == "inconclusive"):
         return free
@@ -70,7 +76,7 @@ def refine_with_paused_launches(
     )
     is_narrower = paused.largest_log_gap < free.largest_log_gap or paused.verdict != "inconclusive"
     count = free.launches + paused.launches
-    # A program that the clock ends has fewer frames when it is paused.
+    # A program that runs for a fixed time completes fewer frames when it is paused.
     is_same_work = {launch.frames for launch in pairs[0]} == {
         launch.frames for launch in paused_pairs[0]
     }

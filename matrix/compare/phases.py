@@ -1,4 +1,4 @@
-"""A program's run in parts: its start-up and steady rate, and when in the run a gap arises."""
+"""Splits a program's gap by phase, and finds when in the run the gap arises."""
 
 import math
 import statistics
@@ -12,11 +12,11 @@ from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, Thresholds, Verd
 from matrix.metrics import Metric
 
 _MIN_FRAMES = 12
-# A part of the run is named if it holds this much of the gap.
+# A part of the run is reported if it holds this share of the gap.
 _DOMINANT_SHARE = 0.8
-# Stalls are at most this share of the frames, and each is this many times the mean gap.
+# Stalls are at most this share of the frames, and each stall is this many times the mean gap.
 _STALL_SHARE, _STALL_SIZE = 0.25, 3
-# A late or an early gap leaves at least this share of the frames alone.
+# A late or an early gap leaves at least this share of the frames unaffected.
 _MIN_UNAFFECTED_SHARE = 0.3
 _MAX_UNAFFECTED_GAP_SHARE = 0.15
 
@@ -24,7 +24,7 @@ _MAX_UNAFFECTED_GAP_SHARE = 0.15
 def phase_gaps(
     judgement: Judgement, metric: Metric, thresholds: Thresholds, pairs: LaunchPairs
 ) -> list[PhaseGap]:
-    """Both figures are geometric means, so that they divide to exactly the ratio."""
+    """Returns the gap in each phase. The times are geometric means, so they divide to the ratio."""
     gaps = []
     for name, interval in judgement.phases.items() if metric.is_warm_time else ():
         if name == "steady" and not are_frames_alike(pairs):
@@ -78,7 +78,9 @@ def _stall_pattern(extra_ms: Any) -> GapPattern | None:
 
 
 def _stretch_pattern(extra_ms: Any) -> GapPattern | None:
-    """A gap that starts late or stops early bends its running total away from a straight line."""
+    """Finds a late, early or growing gap from how the cumulative gap bends away from a straight
+    line.
+    """
     count, total = len(extra_ms), np.cumsum(extra_ms) / extra_ms.sum()
     bend = total - np.arange(1, count + 1) / count
     bend_index = int(np.abs(bend).argmax())
@@ -98,7 +100,10 @@ def _stretch_pattern(extra_ms: Any) -> GapPattern | None:
 
 
 def gap_pattern(judgement: Judgement, pairs: LaunchPairs) -> GapPattern | None:
-    """None for a gap that every frame has. Frames count from 1, and the first is start-up."""
+    """Returns when the gap arises, or None if every frame has the gap.
+
+    Frames are numbered from 1, and frame 1 belongs to the start-up.
+    """
     if judgement.phase != "steady" or judgement.verdict not in ("slower", "faster"):
         return None
     counts = {len(launch.frame_times_ns) for pair in pairs for launch in pair}
@@ -108,16 +113,16 @@ def gap_pattern(judgement: Judgement, pairs: LaunchPairs) -> GapPattern | None:
         np.array([launch.frame_times_ns for launch in side]) for side in zip(*pairs, strict=True)
     )
     gaps_ms = (new - old) / 1e6 * (1 if judgement.verdict == "slower" else -1)
-    # In the median over launches, a stall counts only if it belongs to its frame.
+    # The median over launches keeps only the stalls that always hit the same frame.
     typical = np.median(gaps_ms, axis=0)
     if (gaps_ms.sum(axis=1) <= 0).any():
         return None
     if "whole" in judgement.phases and typical[-1] >= _DOMINANT_SHARE * gaps_ms.sum(axis=1).mean():
         return GapPattern(kind="end", stall_ms=float(typical[-1]))
-    # Threads begin their frames in bursts, and the waits between those would pass for stalls.
+    # Threads begin their frames in bursts, and the waits between bursts would look like stalls.
     if not any(launch.start.overlaps for pair in pairs for launch in pair):
         is_fixed = typical.sum() >= _DOMINANT_SHARE * gaps_ms.sum(axis=1).mean()
-        # Stalls that a timer sets off fall on other frames in every launch.
+        # Stalls that a timer causes hit different frames in every launch.
         launch_patterns = [pattern for pattern in map(_stall_pattern, gaps_ms) if pattern]
         if pattern := (is_fixed and _stall_pattern(typical)) or (
             len(launch_patterns) > len(gaps_ms) / 2 and launch_patterns[0]

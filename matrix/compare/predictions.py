@@ -1,4 +1,4 @@
-"""Agreement in what a model is used for: its top classes, and the boxes that it finds."""
+"""Measures how well two outputs agree as predictions: top classes and detected boxes."""
 
 from typing import Any
 
@@ -14,14 +14,14 @@ _MAX_BOXES, _MIN_CANDIDATES = 300, 100
 
 
 def _top_classes(scores: Any) -> Any:
-    """A few rows at a time, since the whole order takes twice the memory of the scores."""
+    """Returns each row's top classes. Rows are sorted in chunks to limit memory use."""
     step = max(1, _SORTED_AT_ONCE // scores.shape[1])
     parts = (scores[start : start + step] for start in range(0, len(scores), step))
     return np.concatenate([np.argsort(-part)[:, :TOP_K].copy() for part in parts])
 
 
 def top_class_agreement(expected: Any, actual: Any) -> tuple[float, float] | None:
-    """For rows of class scores: the share with the same best class, and of the best five shared."""
+    """Returns the top-1 and top-5 agreement as shares, or None for other than class scores."""
     if expected.dtype.kind != "f" or expected.size == 0:
         return None
     if expected.ndim < 2 or expected.size != expected.shape[0] * expected.shape[1]:
@@ -34,7 +34,7 @@ def top_class_agreement(expected: Any, actual: Any) -> tuple[float, float] | Non
 
 
 def _rows(head: Any) -> Any:
-    """YOLOv8 and later have a column for each candidate."""
+    """Returns one row per candidate box. YOLOv8 and later store one column per candidate."""
     return (head if head.shape[0] > head.shape[1] else head.T).astype(np.float32, copy=False)
 
 
@@ -48,7 +48,7 @@ def is_yolo_output(output: Any) -> bool:
 
 
 def _candidates(head: Any) -> tuple[Any, Any]:
-    """Corners, and a score for each class."""
+    """Returns the corners of each candidate box, and the box's score for each class."""
     rows = _rows(head)
     has_objectness = head.shape[0] > head.shape[1] and rows.shape[1] > 5
     scores = rows[:, 5:] * rows[:, 4:5] if has_objectness else rows[:, 4:]
@@ -63,6 +63,7 @@ def _intersection_over_union(box: Any, others: Any) -> Any:
 
 
 def _detections(boxes: Any, scores: Any) -> list[tuple[Any, int]]:
+    """Returns the confident boxes and their classes after non-maximum suppression."""
     best, classes = scores.max(axis=1), scores.argmax(axis=1)
     waiting = np.argsort(-best)[: int((best > MIN_BOX_CONFIDENCE).sum())]
     detections: list[tuple[Any, int]] = []
@@ -75,7 +76,7 @@ def _detections(boxes: Any, scores: Any) -> list[tuple[Any, int]]:
 
 
 def box_agreement(expected: Any, actual: Any) -> tuple[int, int] | None:
-    """Of the baseline's boxes and those that only the candidate has, how many both have."""
+    """Returns how many boxes both sides detect, and how many either side detects."""
     if not is_yolo_output(expected):
         return None
     matched = total = 0

@@ -1,4 +1,4 @@
-"""The verdict on a program, from launches that ran freely. docs/programs.md has the reasons."""
+"""Judges a program from launches that ran without pauses. docs/programs.md explains the rules."""
 
 import math
 import statistics
@@ -13,25 +13,26 @@ from matrix.results.samples import ProgramPhase, RecordedLaunch
 
 LaunchPairs = list[tuple[RecordedLaunch, RecordedLaunch]]
 
-# Every launch from this one on is a look, since a program's launches are few and long.
+# From this count on, every launch is followed by an interim analysis, because launches are long.
 FIRST_ANALYSIS_LAUNCHES = 3
-# A gap must stand out of the noise at this error rate. Over all looks and both phases, identical
-# sides are then told apart less than once in 100 runs.
+# A gap must be significant at this error rate. Over all interim analyses and both phases,
+# identical environments then get a false verdict in less than 1 run of 100.
 _ALARM_ALPHA = 0.0005
-# A gap of this size must never pass for none.
+# A gap of this size must never be reported as no gap.
 LARGE_GAP = math.log(1.10)
-# Of the longest launch. A start-up that differs by less is no gap in a run that goes on.
+# A share of the longest launch. A smaller start-up difference is no gap in a long-running program.
 _STARTUP_SHARE = 0.05
 _PILOT_DEVIATIONS = 2
 _FRAME_COUNT_TOLERANCE, _DURATION_TOLERANCE = 0.02, 0.05
 
 
 def runs_freely(pairs: LaunchPairs) -> bool:
+    """Returns whether these are launches of a program that ran without pauses."""
     return any(launch.start.free for pair in pairs[:1] for launch in pair)
 
 
 def phase_value(phase: ProgramPhase, metric: Metric) -> Callable[[RecordedLaunch], float | None]:
-    """The start-up and the whole run are in milliseconds."""
+    """Returns a function that reads a phase's value. Start-up and whole run are in milliseconds."""
     figures: dict[ProgramPhase, Callable[[RecordedLaunch], float | None]] = {
         "startup": lambda launch: launch.start.free.startup_ms if launch.start.free else None,
         "steady": metric.value_of,
@@ -43,14 +44,18 @@ def phase_value(phase: ProgramPhase, metric: Metric) -> Callable[[RecordedLaunch
 def phase_log_ratios(
     figure: Callable[[RecordedLaunch], float | None], pairs: LaunchPairs
 ) -> list[float]:
-    """Empty unless every launch has the figure."""
+    """Returns the log ratio of each pair, or an empty list if any launch lacks the figure."""
     figures = [(figure(old), figure(new)) for old, new in pairs]
     logs = [math.log(new / old) for old, new in figures if old and new]
     return logs if len(logs) == len(pairs) else []
 
 
 def _interval(logs: list[float], thresholds: Thresholds) -> ConfidenceInterval:
-    """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
+    """Returns the confidence interval.
+
+    A gap that fails the stricter false-alarm test gets that test's wider interval, which includes
+    1.
+    """
     interval = intervals.paired_interval(logs, thresholds.alpha)
     if len(logs) < FIRST_ANALYSIS_LAUNCHES:
         return ConfidenceInterval(interval.centre, math.inf)
@@ -80,10 +85,10 @@ def batch_sizes_differ(pairs: LaunchPairs) -> bool:
 
 
 def are_frames_alike(pairs: LaunchPairs) -> bool:
-    """Whether a frame is the same work on both sides.
+    """Returns whether a frame is the same work on both sides.
 
     Two runs that end after different numbers of frames have split their work differently, unless
-    it is the clock that ends them.
+    both run for a fixed time.
     """
     has_ended = all(launch.has_ended for pair in pairs for launch in pair)
     counts_differ = _differs(lambda launch: launch.frames, pairs, _FRAME_COUNT_TOLERANCE)
@@ -94,7 +99,7 @@ def are_frames_alike(pairs: LaunchPairs) -> bool:
 def steady_log_ratio(
     pair: tuple[RecordedLaunch, RecordedLaunch], frames: int | None = None
 ) -> float:
-    """Over the first frames after the start-up, or else over all that both sides can compare."""
+    """Returns the log ratio of the first `frames` steady frames, or of all comparable frames."""
     old, new = (launch.frame_times_ns for launch in pair)
     if frames or not all(launch.has_ended for launch in pair):
         count = min(len(old), len(new), frames or len(old))
@@ -103,7 +108,7 @@ def steady_log_ratio(
 
 
 def _startup_effect(ratio: float, pairs: LaunchPairs, pilots: LaunchPairs) -> float:
-    """What a start-up of this ratio does to the longest launch, as a logarithm."""
+    """Returns the log ratio by which a start-up of this ratio changes the longest launch."""
     startup = statistics.fmean(old.elapsed_ms - old.steady_ms for old, _ in pairs)
     longest = max(old.elapsed_ms for old, _ in (*pairs, *pilots))
     return math.log1p((ratio - 1) * startup / longest)
@@ -115,7 +120,11 @@ def _deciding_phase(
     pairs: LaunchPairs,
     pilots: LaunchPairs,
 ) -> ProgramPhase:
-    """The steady rate decides, unless the start-up changes the run by more or the other way."""
+    """Returns the phase that decides the verdict.
+
+    The steady rate decides, unless the start-up changes the run by more or in the opposite
+    direction.
+    """
     steady = phases["steady"]
     other_phase: ProgramPhase
     if "whole" in phases:
@@ -144,7 +153,7 @@ def _interval_bounds(
     pilots: LaunchPairs,
     thresholds: Thresholds,
 ) -> list[float]:
-    """The ends of every interval that a `same` must keep within the tolerance."""
+    """Returns the interval bounds that must all be within the tolerance for the verdict `same`."""
     covering = [phases[name] for name in ("steady", "whole") if name in phases]
     bounds = [
         interval.centre + sign * interval.half_width for interval in covering for sign in (-1, 1)
@@ -159,7 +168,7 @@ def _interval_bounds(
 
 
 def _verdict_from_ending(pair: tuple[RecordedLaunch, RecordedLaunch]) -> Verdict | None:
-    """What it shows that one side had ended, and the other was still running well after that."""
+    """Returns the verdict if one side ended while the other side ran on for much longer."""
     old, new = pair
     gap = math.log(new.elapsed_ms / old.elapsed_ms)
     if old.has_ended and not new.has_ended and gap > LARGE_GAP:
@@ -170,7 +179,7 @@ def _verdict_from_ending(pair: tuple[RecordedLaunch, RecordedLaunch]) -> Verdict
 def _find_obstacle(
     judgement: Judgement, pairs: LaunchPairs, pilots: LaunchPairs, thresholds: Thresholds
 ) -> ProgramObstacle | None:
-    """What launches that stopped early cannot answer for."""
+    """Returns why launches that were stopped early cannot give a verdict, or None if they can."""
     if judgement.phase != "steady" or "whole" in judgement.phases:
         return None
     if batch_sizes_differ(pairs):
@@ -188,9 +197,9 @@ def _find_obstacle(
         return None
     in_all = statistics.fmean(map(steady_log_ratio, longer))
     in_window = statistics.fmean(steady_log_ratio(pair, frames) for pair in longer)
-    # A gap that the pilot has within the window too is its own luck: the other launches lack it.
+    # A gap that the pilot also has within the window is noise, since the other launches lack it.
     is_late = abs(in_all) > LARGE_GAP and abs(in_all - in_window) > LARGE_GAP / 2
-    # One pilot is noisy too, but no `same` may stand against it.
+    # A single pilot is noisy, but a late gap in the pilot always prevents the verdict `same`.
     noise = 0 if judgement.verdict == "same" else _PILOT_DEVIATIONS * judgement.noise
     is_known = (
         in_all * judgement.interval.centre > 0
@@ -211,9 +220,10 @@ def judge_program(
     phase: ProgramPhase | None = None,
     noise: float = 0,
 ) -> Judgement:
-    """`pilots` are longer launches that sized the others. A `phase` that is given decides alone.
+    """Returns the verdict on a program.
 
-    `noise` is that of free launches, where `pairs` are paused ones.
+    `pilots` are the longer launches that set the length of the others. If `phase` is given, only
+    that phase decides. If `pairs` are paused launches, `noise` is the noise of the free launches.
     """
     phase_names: tuple[ProgramPhase, ...] = (
         ("startup", "steady", "whole") if metric.is_warm_time else ("steady",)
@@ -227,7 +237,7 @@ def judge_program(
     deciding = phase or _deciding_phase(phases, thresholds, pairs, pilots)
     interval, count = phases[deciding], len(pairs)
     decides_alone = phase or (deciding == "whole" and not are_frames_alike(pairs))
-    # Widening an interval against false alarms must not keep a large gap from being ruled out.
+    # Ruling out a large gap uses the intervals that were not widened against false alarms.
     unwidened = {name: intervals.paired_interval(logs[name], thresholds.alpha) for name in phases}
     bounds = _interval_bounds(
         {"steady": unwidened[deciding]} if decides_alone else unwidened, pairs, pilots, thresholds

@@ -1,8 +1,8 @@
-"""Makes the figures of a summary agree with its ratios.
+"""Rescales the figures of a summary so that they agree with its ratios.
 
-A ratio comes from paired blocks, and an environment's own median from whenever it happened to run.
-On a machine that drifts, two medians do not divide to the ratio. So the baseline keeps its measured
-figure, and every other figure of a comparison is put on the same scale.
+A ratio comes from paired blocks, but an environment's median depends on when the environment ran.
+On a machine that drifts, two medians therefore do not divide to the ratio. The baseline keeps its
+measured figure, and the other figures of a comparison are put on the same scale.
 """
 
 from matrix.compare.summary import Comparison, Measurement, Summary
@@ -10,7 +10,7 @@ from matrix.metrics import METRICS
 
 # Layers are timed in a separate pass. They are scaled to the timed gap only within this factor.
 _MAX_LAYER_SCALE = 1.5
-# The field of a measurement that holds each other metric's figure.
+# The field of `Measurement` that holds the figure of each secondary metric.
 _FIELD_BY_METRIC = {
     "load": "load_ms",
     "memory": "peak_memory_mb",
@@ -20,7 +20,7 @@ _FIELD_BY_METRIC = {
 
 
 def _ratio_of_values(comparison: Comparison) -> float | None:
-    """A program's value is the time of a frame, whichever phase decided its verdict."""
+    """Returns the ratio of the two values. A program's value is always its steady frame time."""
     if comparison.phase:
         return next((gap.ratio for gap in comparison.phases if gap.phase == "steady"), None)
     return comparison.ratio
@@ -72,7 +72,7 @@ def _fit_other_gaps(comparison: Comparison, baseline: Measurement, candidate: Me
     for gap in comparison.other_gaps:
         field = _FIELD_BY_METRIC.get(gap.metric)
         gap.baseline = (field and getattr(baseline, field)) or gap.baseline
-        # Growth has a floor, which is no measurement.
+        # Memory growth is raised to a minimum value, so its ratio does not give a measured figure.
         if gap.baseline and gap.metric != "growth":
             gap.candidate = gap.baseline * gap.ratio
             if field:
@@ -80,7 +80,7 @@ def _fit_other_gaps(comparison: Comparison, baseline: Measurement, candidate: Me
 
 
 def reconcile_with_ratios(summary: Summary) -> None:
-    """Changes the summary in place."""
+    """Rescales the candidates' figures in place."""
     measurements = {
         (measurement.workload, measurement.environment): measurement
         for measurement in summary.measurements

@@ -1,10 +1,10 @@
-"""The conditions under which a `same` was found. It says nothing about any other."""
+"""Describes the conditions under which a verdict was measured, and what it does not cover."""
 
 from matrix.metrics import METRICS
 from matrix.results.manifest import EnvironmentFingerprint
 from matrix.results.samples import RecordedLaunch
 
-# A stall that was expected this often is met at least once in 95 runs of 100.
+# A stall that is expected this many times occurs at least once in 95 runs of 100.
 _EXPECTED_STALLS = 3
 _FRAMES_TO_LOAD = 2
 
@@ -17,14 +17,14 @@ def _free_run_scope(launches: list[RecordedLaunch], pilots: list[RecordedLaunch]
     text = f"over the start-up and the first {frames:,} frames"
     longest = max(pilots, key=lambda launch: launch.frames, default=None)
     if longest and longest.has_ended:
-        return f"{text}. The rest of its {longest.frames:,} frames was timed only once"
+        return f"{text}. Only one launch ran all {longest.frames:,} frames"
     if longest and longest.frames > frames:
-        text += f", with one look as far as frame {longest.frames:,}"
-    return f"{text}. Later frames and the program's end were not seen"
+        text += f", with one longer launch of {longest.frames:,} frames"
+    return f"{text}. Later frames and the program's end were not measured"
 
 
 def _paused_run_scope(launches: list[RecordedLaunch]) -> str:
-    """For a stored run in which a program was paused between its frames."""
+    """Describes a stored run in which the program was paused between frames."""
     if launches[0].start.one_figure:
         return "from the program's first inference to its last, in a fresh process"
     frames = _FRAMES_TO_LOAD + max(
@@ -32,8 +32,8 @@ def _paused_run_scope(launches: list[RecordedLaunch]) -> str:
         for launch in launches
     )
     return (
-        f"over the program's first {frames:,} frames, with pauses between them. Its start-up, its "
-        "later frames and its waits for input were not seen"
+        f"over the program's first {frames:,} frames, with pauses between them. The start-up, "
+        "later frames and waits for input were not measured"
     )
 
 
@@ -47,10 +47,12 @@ def _model_conditions(
     cold = METRICS[metric].is_startup_metric or "command" in settings
     inputs = "one input" if count < 2 else f"{count} inputs in turn"
     return [
-        "in a fresh process with the files cached" if cold else "warm",
+        "in a fresh process with the files cached" if cold else "after warm-up",
         f"at {settings['pace']}" if "pace" in settings else "back to back",
         "a new shape each time" if launches[0].start.in_step else inputs,
-        "alone" if len(fingerprint.models) < 2 else f"{len(fingerprint.models)} at once",
+        "no other model running"
+        if len(fingerprint.models) < 2
+        else f"{len(fingerprint.models)} models at once",
     ]
 
 
@@ -61,12 +63,14 @@ def describe_scope(
     launches: list[RecordedLaunch],
     pilots: list[RecordedLaunch],
 ) -> str:
+    """Returns the text of the report's Scope line."""
     if launches[0].start.free:
         parts = [_free_run_scope(launches, pilots)]
     elif "program" in settings:
         parts = [_paused_run_scope(launches)]
     else:
         parts = _model_conditions(metric, settings, fingerprint, launches)
+    not_covered = []
     if METRICS[metric].is_warm_time and "program" not in settings:
         timed = sum(
             len(stream.times_ns)
@@ -74,17 +78,17 @@ def describe_scope(
             for block in launch.blocks
             for stream in block.lanes
         )
-        parts.append(f"blind to stalls rarer than 1 in {timed // _EXPECTED_STALLS:,} inferences")
+        not_covered.append(f"stalls rarer than 1 in {timed // _EXPECTED_STALLS:,} inferences")
         longest_launch = max(
             sum(len(block.lanes[0].times_ns) + block.lanes[0].settled for block in launch.blocks)
             for launch in launches
         )
-        # Every launch starts afresh, so their inferences do not add up to one long run.
-        parts += (
+        # Every launch is a fresh process, so the launches do not add up to one long run.
+        not_covered += (
             []
             if "command" in settings
-            else [f"and to what follows a process's first {longest_launch:,}"]
+            else [f"slowdowns after the first {longest_launch:,} inferences"]
         )
     if blind_to := METRICS[metric].blind_to:
-        parts.append(f"blind to {blind_to}")
-    return ", ".join(parts)
+        not_covered.append(blind_to)
+    return ", ".join(parts) + (f". Not covered: {'; '.join(not_covered)}" if not_covered else "")

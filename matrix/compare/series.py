@@ -1,4 +1,4 @@
-"""One environment's results on a workload, and the verdict and output check for two of them."""
+"""Reads one environment's results on a workload, and compares the times and outputs of two."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,7 +72,9 @@ def thresholds_for(run: RunFolder) -> Thresholds:
 def judge_series(
     baseline: ResultSeries, candidate: ResultSeries, metric: str, thresholds: Thresholds
 ) -> Judgement:
-    """The verdict in both states of the heap, with the gate's answer where the run asks for it."""
+    """Returns the verdict on two environments, with the `--not-slower` answer if the run asks for
+    it.
+    """
     sides, metric_definition = (
         (baseline.launches, candidate.launches, baseline.control_launches),
         METRICS[metric],
@@ -108,7 +110,7 @@ def judge_series(
 def paired_launches(
     baseline: ResultSeries, candidate: ResultSeries
 ) -> tuple[list[RecordedLaunch], list[RecordedLaunch]]:
-    """The launches in which the two took turns, or all of them where they never did."""
+    """Returns the launches in which the two sides took turns, or all launches if they never did."""
     pairs = pair_launches(baseline.launches, candidate.launches)
     if not pairs:
         return baseline.launches, candidate.launches
@@ -116,6 +118,7 @@ def paired_launches(
 
 
 def compare_series_outputs(baseline: ResultSeries, candidate: ResultSeries) -> Agreement:
+    """Compares the stored outputs of two environments, or says why they cannot be compared."""
     old, new, manifest = baseline.fingerprint, candidate.fingerprint, baseline.run.manifest
     if manifest.compare_outputs is False or not (old.outputs and new.outputs):
         return Agreement(outputs="unchecked")
@@ -124,7 +127,9 @@ def compare_series_outputs(baseline: ResultSeries, candidate: ResultSeries) -> A
         if kind == "model" and old.originals and new.originals:
             hashes = [set(old.originals), set(new.originals)]
         if hashes[0] != hashes[1] and not (manifest.compare_outputs and kind == "model"):
-            return Agreement(outputs="unchecked", detail=f"they were not given the same {kind}")
+            return Agreement(
+                outputs="unchecked", detail=f"the two sides were not given the same {kind}"
+            )
     loss = outputs.precision_tolerance(old, new)
     if old.outputs == new.outputs and not loss:
         return Agreement(outputs="match", max_error=0, cosine=1)

@@ -1,4 +1,4 @@
-"""The object that `--json` prints and summary.json holds."""
+"""Defines the summary that `--json` prints and that summary.json holds."""
 
 from typing import ClassVar, Literal
 
@@ -11,31 +11,39 @@ from matrix.results.samples import ProgramPhase, StoredModel
 
 
 class EnvironmentStatus(StoredModel):
+    """Whether an environment was measured, and the reason if it was not."""
+
     name: str
     status: Literal["ok", "failed", "skipped"]
     launcher: str
     error: str | None = None
     log: str | None = None
-    # --resume may well measure it: its turn never came, or its failure was not its own.
+    # Whether --resume may measure the environment: the run ended early, or the failure was
+    # external.
     can_resume: bool = False
     settings: dict[str, str] = {}
     notes: list[str] = []
 
 
 class LaneFigures(StoredModel):
+    """The figures of one stream, when several models run at once."""
+
     model: str
     mean_ms: float
+    # The mean time of the same model when no other stream runs.
     alone_ms: float | None
     fps: float
 
 
 class FirstPass(StoredModel):
+    """The time of the first inference on one input shape."""
+
     inputs: str
     ms: float
 
 
 class EnergyFigures(StoredModel):
-    """Idle power is part of the other figures, not taken off them."""
+    """Energy per inference and power. The figures include the idle power."""
 
     joules: float | None = None
     fps_per_watt: float | None = None
@@ -46,31 +54,37 @@ class EnergyFigures(StoredModel):
 
 
 class GpuFigures(StoredModel):
-    """Read as each block ended, on the GPU in use."""
+    """The state of the GPU in use, read at the end of each block."""
 
     peak_memory_mb: float | None
     clock_mhz: float | None
     memory_clock_mhz: float | None
-    # For each reason, the share of the blocks that it throttled. None where that is not known.
+    # The share of blocks that were throttled, by reason. None if throttling could not be read.
     throttled: dict[str, float] | None
 
 
 class Fusion(StoredModel):
+    """A sequence of nodes that the runtime fused into one layer, and how often it did so."""
+
     nodes: str
     into: str
     count: int
 
 
 class Placement(StoredModel):
+    """The part of a model that one execution provider ran."""
+
     provider: str
     layers: int
     share: float | None
     nodes: list[str]
-    # Its part of the model's nodes, where `share` is its part of the time.
+    # The provider's share of the model's nodes. `share` is the provider's share of the time.
     node_share: float | None = None
 
 
 class Operators(StoredModel):
+    """The operator counts before and after the runtime optimized the graph."""
+
     before: dict[str, int]
     after: dict[str, int]
     fusions: list[Fusion]
@@ -78,7 +92,7 @@ class Operators(StoredModel):
 
 
 class ModelFigures(StoredModel):
-    """One of a program's models, for each frame."""
+    """The time and the number of calls per frame for one of a program's models."""
 
     name: str
     ms: float
@@ -86,23 +100,25 @@ class ModelFigures(StoredModel):
 
 
 class CounterFigures(StoredModel):
-    """For each inference. None where the system does not count it."""
+    """Operating system counters per inference. A field is None if the system lacks the counter."""
 
     page_faults: float | None = None
     user_ms: float | None = None
     system_ms: float | None = None
     waiting_ms: float | None = None
     involuntary_switches: float | None = None
-    # The share of a quota's periods.
+    # The share of the CPU quota's periods in which the process was throttled.
     throttled_periods: float | None = None
-    # The cores that its threads keep busy just after an inference.
+    # The number of cores that the threads keep busy just after an inference.
     spinning_cores: float | None = None
-    # From the layer pass, on a GPU.
+    # GPU copy and kernel times, from the layer profile.
     copies_ms: float | None = None
     kernels_ms: float | None = None
 
 
 class Measurement(StoredModel):
+    """The descriptive statistics of one environment on one workload."""
+
     workload: str
     environment: str
     launches: int
@@ -113,6 +129,7 @@ class Measurement(StoredModel):
     p95_ms: float | None
     p99_ms: float | None
     max_ms: float
+    # The number of inferences that took more than twice the median time.
     spikes: int
     fps: float
     cpu_ms: float | None
@@ -121,12 +138,13 @@ class Measurement(StoredModel):
     first_ms: float | None
     peak_memory_mb: float | None
     growth_bytes: float | None
-    # The run's metric, in its own unit.
+    # The value of the run's metric, in the metric's unit.
     value: float | None
     throttled_share: float | None
     missed_frames: int | None
     idle_cpu_cores: float | None
     stages_ms: dict[str, float] | None
+    # One entry for each stream, when several models run at once.
     lanes: list[LaneFigures] | None
     first_pass: list[FirstPass]
     runtime: str | None
@@ -137,13 +155,15 @@ class Measurement(StoredModel):
     operators: Operators | None = None
     gpu: GpuFigures | None = None
     tensorrt_build_ms: float | None = None
-    # Of a program, whose times are those of a frame.
+    # Set only for a program. All times of a program are per frame.
     models: list[ModelFigures] | None = None
     between_models_ms: float | None = None
     counters: CounterFigures | None = None
 
 
 class LayerGap(StoredModel):
+    """The times of one group of matched layers on both sides, and its share of the gap."""
+
     name: str
     op: str
     baseline_ms: float | None
@@ -162,9 +182,9 @@ class LayerGap(StoredModel):
 
 
 class PartGap(StoredModel):
-    """A part of a program's frame."""
+    """The gap in one part of a program's frame."""
 
-    # None is the time between the models.
+    # None stands for the time between models.
     model: str | None
     baseline_ms: float
     candidate_ms: float
@@ -175,7 +195,7 @@ class PartGap(StoredModel):
 
 
 class PhaseGap(StoredModel):
-    """A part of a program's run. The steady rate's times are those of one frame."""
+    """The gap in one phase of a program's run. The times of the steady phase are per frame."""
 
     phase: ProgramPhase
     verdict: Verdict
@@ -187,19 +207,20 @@ class PhaseGap(StoredModel):
 
 
 class GapPattern(StoredModel):
-    """When in a program's run the gap arises, if not in every frame."""
+    """When in a program's run the gap arises, if the gap is not in every frame."""
 
     kind: Literal["stalls", "late", "early", "growing", "end"]
-    # The first stall, the first frame of a late gap, or the last one of an early gap.
+    # The frame of the first stall, the first frame of a late gap, or the last frame of an early
+    # gap.
     frame: int | None = None
     stalls: int | None = None
-    # The frames from one stall to the next, where that is regular.
+    # The number of frames between stalls, if the stalls are regular.
     every: int | None = None
     stall_ms: float | None = None
 
 
 class Advice(StoredModel):
-    """What to change in the same command, so that an inconclusive result may be settled."""
+    """The changes to the same command that may turn an inconclusive result into a verdict."""
 
     resume: bool = False
     # In seconds.
@@ -208,6 +229,8 @@ class Advice(StoredModel):
 
 
 class OperatorGap(StoredModel):
+    """The summed times of all layers of one operator on both sides."""
+
     op: str
     layers: int
     baseline_ms: float
@@ -216,11 +239,13 @@ class OperatorGap(StoredModel):
 
 
 class Difference(StoredModel):
+    """One setting or fingerprint fact that differs between two environments."""
+
     key: str
     baseline: str | None
     candidate: str | None
     source: Literal["setting", "fingerprint"] = "fingerprint"
-    # Known to change speed, which is not to say that it did.
+    # The key is known to affect speed. This does not mean that it caused the gap.
     likely: bool = False
 
 
@@ -228,22 +253,24 @@ OutputKind = Literal["embeddings", "classes", "boxes", "labels", "values"]
 
 
 class Agreement(StoredModel):
+    """How closely the candidate's outputs agree with the baseline's outputs."""
+
     outputs: Literal["match", "differ", "unchecked"]
     detail: str | None = None
-    # What the worst output holds.
+    # The kind of the output with the largest error.
     kind: OutputKind | None = None
-    # The line of a spec with which outputs that differ this much would pass.
+    # The spec line that would accept a difference of this size.
     accept: str | None = None
-    # Of embeddings: the lowest cosine similarity between a vector and the baseline's.
+    # For embeddings: the lowest cosine similarity between a vector and the baseline's vector.
     least_cosine: float | None = None
-    # Of class scores: the rows, and how many of them have another top class.
+    # For class scores: the number of rows, and the number of rows whose top class changed.
     predictions: int | None = None
     changed_predictions: int | None = None
     max_error: float | None = None
     cosine: float | None = None
-    # The error's norm over the output's own, for the worst output.
+    # The norm of the error divided by the norm of the output, for the worst output.
     relative_error: float | None = None
-    # The worst output's error by the measure that decided `outputs`, and the bound on that.
+    # The worst output's error by the measure that decided `outputs`, and the limit on that error.
     error: float | None = None
     allowed: float | None = None
     top_1: float | None = None
@@ -253,6 +280,8 @@ class Agreement(StoredModel):
 
 
 class SideGap(StoredModel):
+    """A clear gap in a metric other than the run's main metric."""
+
     metric: str
     verdict: Verdict
     ratio: float
@@ -263,18 +292,20 @@ class SideGap(StoredModel):
 
 
 class HeapState(StoredModel):
+    """The ratio in one state of the heap."""
+
     ratio: float
     low: float
     high: float
-    # For each inference.
+    # Page faults per inference.
     baseline_page_faults: float | None
     candidate_page_faults: float | None
 
 
 class HeapStates(StoredModel):
-    """The ratio where the allocator keeps freed buffers, and where it gives them back."""
+    """The ratios when the allocator keeps freed buffers and when it returns them to the kernel."""
 
-    # They give different verdicts, so the comparison has none.
+    # The two states give different verdicts, so the comparison is inconclusive.
     decides: bool
     kept: HeapState
     returned: HeapState
@@ -294,20 +325,22 @@ MechanismKind = Literal[
 
 
 class Mechanism(StoredModel):
+    """One way in which the slower side loses time, such as page faults or spinning threads."""
+
     kind: MechanismKind
     text: str
     baseline: float
     candidate: float
-    # What those two figures are.
+    # What `baseline` and `candidate` measure.
     figure: str
-    # The part of the gap that it accounts for, beyond the mechanisms before it.
+    # The share of the gap that this mechanism explains, beyond the mechanisms listed before it.
     share: float
     # What to try on the slower side.
     advice: str | None = None
 
 
 class TimeSpent(StoredModel):
-    """The part of each side's CPU time that the sampling pass found in some code."""
+    """The share of each side's CPU time that the sampling profiler found in one piece of code."""
 
     name: str
     baseline: float
@@ -315,6 +348,8 @@ class TimeSpent(StoredModel):
 
 
 class Comparison(StoredModel):
+    """The verdict on one candidate against the baseline on one workload, with the evidence."""
+
     # A probe may add fields that are not declared here.
     model_config = ConfigDict(extra="allow")
 
@@ -328,33 +363,37 @@ class Comparison(StoredModel):
     high: float | None
     paired: bool
     outputs: Literal["match", "differ", "unchecked"]
-    # The two sides' figures in the metric's unit. Of a program, they are those of a frame.
+    # The two sides' values in the metric's unit. For a program, the values are per frame.
     baseline_value: float | None = None
     candidate_value: float | None = None
     launches: int = 0
+    # The verdict comes from total times, because the gap is in stalls that a typical block lacks.
     by_totals: bool = False
-    # Whether a slowdown past the tolerance is ruled out. None while that is open.
+    # Whether a slowdown beyond the tolerance is ruled out. None if that is undecided.
     not_slower: bool | None = None
     heap: HeapStates | None = None
-    # The farthest from 1 that the baseline's twin may be.
+    # The largest relative difference between the baseline and the control that is not ruled out.
     noise: float | None = None
+    # The control differs significantly from the baseline.
     twins_differ: bool = False
-    # Either side ran under an emulator, whose times give no verdict.
+    # One side ran under an emulator, so there is no verdict.
     emulated: bool = False
+    # For an inconclusive comparison: how to get a verdict, as text and as data.
     to_settle: str | None = None
     advice: Advice | None = None
-    # No larger gap is possible, in either direction and in any phase. It is a share, such as 0.06.
+    # The largest gap that is not ruled out, in either direction and any phase. 0.06 means 6%.
     largest_gap: float | None = None
-    # Of a program: the phase that the verdict and the ratio are of, and all that were timed.
+    # For a program: the phase that the verdict and the ratio refer to, and all timed phases.
     phase: ProgramPhase | None = None
     phases: list[PhaseGap] = []
     pattern: GapPattern | None = None
-    # Its figures come from launches that took turns, which the free runs agree with.
+    # The figures come from paused launches, and the free runs agree with those launches.
     sharpened: bool = False
+    # The conditions of the measurement, and what the verdict does not cover.
     scope: str | None = None
-    # Their settings differ, and their workers found nothing that does.
+    # The settings differ, but the workers read back no difference.
     nothing_varied: bool = False
-    # The settings that differ with no sign of it in the workers.
+    # The settings that differ in the spec but not in any read-back value.
     unwitnessed: list[str] = []
     # The generated inputs that have one value throughout, which makes `match` a weak result.
     constant_inputs: list[str] = []
@@ -363,17 +402,18 @@ class Comparison(StoredModel):
     parts: list[PartGap] = []
     layers: list[LayerGap] = []
     unexplained_share: float | None = None
-    # The gap that the layers' shares are of, where that is far from the timed gap.
+    # The gap that the layers' shares refer to, if that gap is far from the timed gap.
     layer_gap_ms: float | None = None
+    # The share of the layer time that is in layers matched on both sides.
     lined_up_share: float | None = None
-    # The layers' ratio, where it clearly points the other way from the timed one.
+    # The ratio of the summed layer times, if it clearly contradicts the timed ratio.
     contradicting_layers_ratio: float | None = None
     layer_notes: list[str] = []
     operator_changes: dict[str, int] = {}
     differences: list[Difference] = []
     hints: list[str] = []
     mechanisms: list[Mechanism] = []
-    # That none was found, or what could not be looked at.
+    # Notes that no mechanism was found, or on what could not be examined.
     mechanism_notes: list[str] = []
     by_library: list[TimeSpent] = []
     by_width: list[TimeSpent] = []
@@ -381,7 +421,7 @@ class Comparison(StoredModel):
 
 
 class Effect(StoredModel):
-    """In a full matrix: one value of an axis against its baseline value, or two together."""
+    """The effect of one axis value, or of two values together, against the baseline's values."""
 
     workload: str
     settings: dict[str, str]
@@ -392,6 +432,8 @@ class Effect(StoredModel):
 
 
 class Summary(StoredModel):
+    """All measurements and comparisons of a run."""
+
     file_name: ClassVar[str] = "summary.json"
 
     format: int = FORMAT_VERSION
@@ -404,7 +446,7 @@ class Summary(StoredModel):
     environments: list[EnvironmentStatus]
     measurements: list[Measurement]
     comparisons: list[Comparison]
-    # Newer versions against the baseline's, under other settings than the baseline's.
+    # Comparisons of a newer version with the baseline's version, under non-baseline settings.
     upgrade_comparisons: list[Comparison] = []
     effects: list[Effect] = []
     interactions: list[Effect] = []
@@ -435,19 +477,22 @@ class Summary(StoredModel):
 
 
 class SampleComparison(Comparison):
-    """Pasted text is one sample: it has differences and shares, but no interval or verdict."""
+    """A comparison of pasted text. One sample has differences and shares, but no verdict."""
 
     verdict: None = None  # type: ignore[assignment]
     baseline_ms: float | None = None
     candidate_ms: float | None = None
-    # What those two are, such as "mean latency".
+    # What `baseline_ms` and `candidate_ms` measure, such as "mean latency".
     measure: str | None = None
     operators: list[OperatorGap] = []
-    # The sides whose text gives no unit. Their figures are as written, whatever a field is called.
+    # The sides whose text gives no unit. Their figures are copied unconverted, even in `_ms`
+    # fields.
     without_unit: list[str] = []
 
 
 class DiffSummary(Summary):
+    """The summary that `matrix diff` prints."""
+
     # A diff has no run folder.
     file_name: ClassVar[str] = ""
 

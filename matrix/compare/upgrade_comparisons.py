@@ -1,4 +1,4 @@
-"""Compares the two sides of an upgrade where the old side is not the run's baseline."""
+"""Compares the two sides of an upgrade when the old side is not the run's baseline."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -29,7 +29,7 @@ def upgrade_pairs(
 
 
 def judge_upgrade(old: ResultSeries, new: ResultSeries, thresholds: Thresholds) -> Judgement:
-    """An upgrade only has to be no slower, which takes fewer launches to show than `same`."""
+    """Judges whether an upgrade is no slower, which takes fewer launches to show than `same`."""
     metric = old.run.manifest.metric
     judgement = judge_series(old, new, metric, thresholds)
     if judgement.emulators or not judgement.paired:

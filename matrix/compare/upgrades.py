@@ -23,7 +23,7 @@ class InstalledVersions:
 
     @property
     def versions(self) -> dict[str, Version]:
-        """The runtime comes first, with the worker's version where a spec only says `latest`."""
+        """The versions by package, runtime first. The worker's report resolves `latest`."""
         runtime, _, reported = self.runtime.partition(" ")
         versions = {runtime: _parsed(reported)}
         for key, value in self.settings.items():
@@ -35,13 +35,15 @@ class InstalledVersions:
 
 @dataclass(frozen=True)
 class Upgrade:
+    """An environment with newer package versions, and the environment to compare it with."""
+
     candidate: str
     # The environment with the old versions and otherwise the same settings, if the run has one.
     reference: str | None
     # Only the packages that change.
     old_versions: dict[str, Version]
     new_versions: dict[str, Version]
-    # Where there is no reference: the other settings that differ from the baseline's.
+    # If there is no reference: the other settings that differ from the baseline's.
     confounders: tuple[str, ...] = ()
 
 
@@ -70,7 +72,10 @@ def _installs(key: str) -> bool:
 
 
 def runtime_only_settings(settings: Mapping[str, str]) -> frozenset[tuple[str, str]]:
-    """The settings that install nothing. Both sides of an upgrade must have the same ones."""
+    """Returns the settings that install nothing.
+
+    These must be equal on both sides of an upgrade.
+    """
     return frozenset(entry for entry in settings.items() if not _installs(entry[0]))
 
 
@@ -92,7 +97,7 @@ def _upgraded_keys(baseline: InstalledVersions, candidate: InstalledVersions) ->
 def _reference(
     baseline: InstalledVersions, candidate: InstalledVersions, peers: list[InstalledVersions]
 ) -> InstalledVersions | None:
-    """`peers` have the candidate's run settings."""
+    """Returns the closest environment with the old versions. `peers` share the runtime settings."""
     upgraded = _upgraded_keys(baseline, candidate)
     older = [
         peer

@@ -1,4 +1,4 @@
-"""Whether the settings that were meant to differ did, by what the workers read back."""
+"""Checks with the read-back values whether the settings that should differ really did."""
 
 from dataclasses import dataclass, field
 
@@ -12,14 +12,16 @@ from matrix.spec.traits import SettingTrait
 
 @dataclass(frozen=True)
 class SettingVariation:
-    # The settings differ, and everything that could show it is the same.
+    """Which of the intended differences between two environments took effect."""
+
+    # The settings differ, but every read-back value is the same.
     nothing_varied: bool = False
-    # The settings that differ with no sign of it in the workers.
+    # The settings that differ in the spec but not in any read-back value.
     not_read_back: list[str] = field(default_factory=list)
 
 
 def _changed_keys(old: EnvironmentFingerprint, new: EnvironmentFingerprint) -> set[str]:
-    """The facts and witnesses that differ, less the packages that neither side loaded."""
+    """Returns the facts and read-back values that differ, except packages that no side loaded."""
     loaded = {f"packages.{name}" for name in (*old.loaded, *new.loaded)}
     facts = {
         key
@@ -37,7 +39,7 @@ def _changed_keys(old: EnvironmentFingerprint, new: EnvironmentFingerprint) -> s
 def _read_back_differs(
     key: str, changed: set[str], sides: tuple[EnvironmentFingerprint, EnvironmentFingerprint]
 ) -> bool | None:
-    """Whether its witness differs. None where nothing could be read back."""
+    """Returns whether the setting's read-back value differs, or None if nothing was read back."""
     setting = top_level_setting(key)
     read_back = {other_key for side in sides for other_key in side.witnesses}
     if (
@@ -45,7 +47,7 @@ def _read_back_differs(
         or SETTINGS.has_trait(key, SettingTrait.LOCATION)
         or setting == "overlay"
     ):
-        # A command is another process, whose libraries the worker cannot see.
+        # A command runs in another process, whose libraries the worker cannot see.
         if "installation" not in read_back:
             return bool(changed) or None
         if not key.startswith(("packages.", "overlay.")) or ":" in key:
@@ -61,7 +63,7 @@ def check_variation(
     settings: tuple[dict[str, str], dict[str, str]],
     sides: tuple[EnvironmentFingerprint, EnvironmentFingerprint],
 ) -> SettingVariation:
-    """Results from before there were witnesses say nothing either way."""
+    """Returns which settings took effect. Old results without read-back values give no finding."""
     old, new = settings
     intended = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     if not intended or not all(side.witnesses for side in sides):

@@ -1,4 +1,4 @@
-"""From launches to a verdict. docs/method.md gives the reason for each number."""
+"""Turns timed launches into a verdict. docs/method.md gives the reason for each constant."""
 
 import math
 import statistics
@@ -11,23 +11,27 @@ from matrix.metrics import Metric
 from matrix.results.samples import ProgramPhase, RecordedLaunch
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
-# Why a program's windows give no verdict: its frames differ, or a longer launch disagrees.
+# Why a program has no verdict: "batches" if the batch sizes differ, and "beyond" if a longer launch
+# shows a gap after the timed frames.
 ProgramObstacle = Literal["batches", "beyond"]
+# The launch counts at which the stopping rule checks for a verdict.
 INTERIM_ANALYSES = (4, 8, 16, 32)
 ALPHA = 0.05
-# How often identical environments may be told apart, however noisy the machine.
+# How often identical environments may get a false verdict, however noisy the machine is.
 FALSE_ALARM_RATE = 0.01
 TOTALS_ALPHA = 0.005
 TOTALS_SAME_ALPHA = 0.10
 MIN_LAUNCHES_FOR_SAME = 8
-# How far one machine drifts between two sittings. Only taking turns cancels it.
+# How far one machine drifts between two separate runs. Only taking turns cancels the drift.
 UNPAIRED_DRIFT = 0.25
-# One tick of the coarsest clock in use, in ms: a figure of zero has no logarithm.
+# One tick of the coarsest clock in use. Values are raised to this, since zero has no logarithm.
 _MIN_VALUE_MS = 1e-6
 
 
 @dataclass(frozen=True)
 class Thresholds:
+    """The tolerance, and the error rates corrected for the number of comparisons."""
+
     tolerance: float
     comparisons: int = 1
 
@@ -41,16 +45,20 @@ class Thresholds:
 
     @property
     def alarm_alpha(self) -> float:
-        """At each look, both the typical and the total time may raise an alarm."""
+        """The error rate of one false-alarm test.
+
+        Each interim analysis has two such tests: on the typical time and on the total time.
+        """
         return FALSE_ALARM_RATE / len(INTERIM_ANALYSES) / 2 / self.comparisons
 
     def point_verdict(self, interval: ConfidenceInterval) -> Verdict:
-        """The verdict if the estimate were exact."""
+        """Returns the verdict that would hold if the estimate were exact."""
         if abs(interval.centre) <= self.log_tolerance:
             return "same"
         return "slower" if interval.centre > 0 else "faster"
 
     def significant_verdict(self, interval: ConfidenceInterval) -> Verdict | None:
+        """Returns `slower` or `faster` if the gap is significant and beyond the tolerance."""
         if interval.excludes_one and self.point_verdict(interval) != "same":
             return self.point_verdict(interval)
         return None
@@ -58,34 +66,37 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class Judgement:
+    """A verdict and the confidence intervals behind it."""
+
     verdict: Verdict
     interval: ConfidenceInterval | None
     launches: int
     paired: bool = True
-    # The verdict rests on total times: the gap is in stalls that the typical block does not have.
+    # The verdict comes from total times, because the gap is in stalls that a typical block lacks.
     by_totals: bool = False
     totals: ConfidenceInterval | None = None
     control_interval: ConfidenceInterval | None = None
-    # The ratio where buffers go back to the kernel, if that was timed.
+    # The interval with heap trimming, if such blocks were timed.
     trimmed_heap_interval: ConfidenceInterval | None = None
-    # The heap's two states clearly give different verdicts, so no further launch can give one.
+    # The two heap states clearly give different verdicts, so more launches cannot help.
     heap_decides: bool = False
-    # Whether a slowdown past the tolerance is ruled out. None while that is open.
+    # Whether a slowdown beyond the tolerance is ruled out. None if that is undecided.
     not_slower: bool | None = None
-    # Those that either side ran under. No further launch can give a verdict then.
+    # The emulators that either side ran under. With an emulator, more launches cannot help.
     emulators: tuple[str, ...] = ()
-    # Of a program: the phase that `interval` is of, and every phase that was timed.
+    # For a program: the phase that `interval` refers to, and every phase that was timed.
     phase: ProgramPhase | None = None
     phases: dict[ProgramPhase, ConfidenceInterval] = field(default_factory=dict)
-    # The least and the greatest log ratio that any phase of its run may have.
+    # The lowest and the highest log ratio that any phase of the program may have.
     log_ratio_range: tuple[float, float] | None = None
     program_obstacle: ProgramObstacle | None = None
-    # The longest that one launch of both sides took.
+    # The duration of the longest launch round.
     launch_round_seconds: float = 0
     # The standard deviation of the free launches' log ratios.
     noise: float = 0
-    # The intervals come from paused launches, or those cannot count until more free runs agree.
+    # The intervals come from paused launches.
     uses_paused_launches: bool = False
+    # The paused launches do not count until more free runs agree with them.
     needs_free_runs: bool = False
 
     @property
@@ -107,6 +118,7 @@ class Judgement:
 def pair_launches(
     baseline: list[RecordedLaunch], candidate: list[RecordedLaunch]
 ) -> list[tuple[RecordedLaunch, RecordedLaunch]]:
+    """Pairs the launches of two environments that belong to the same launch round."""
     by_round = {launch.turn: launch for launch in baseline}
     return [(by_round[launch.turn], launch) for launch in candidate if launch.turn in by_round]
 
@@ -116,7 +128,7 @@ def _log(figure: float) -> float:
 
 
 def min_rounds_for_same(cycle_ms: float) -> int:
-    """What a launch needs to meet stalls. A block of seconds has met its share by itself."""
+    """Returns the rounds that a launch needs to include stalls. Longer blocks need fewer rounds."""
     return next(
         rounds
         for rounds, min_cycle_ms in ((4, 2000), (8, 500), (16, 50), (20, 0))
@@ -127,7 +139,7 @@ def min_rounds_for_same(cycle_ms: float) -> int:
 def round_log_ratios(
     metric: Metric, baseline: RecordedLaunch, candidate: RecordedLaunch
 ) -> list[float]:
-    """The log ratio of each round."""
+    """Returns the log ratio of each round."""
     before, after = metric.block_values(baseline), metric.block_values(candidate)
     rounds = zip(before, after, strict=True) if len(before) == len(after) else ()
     return [_log(new) - _log(old) for old, new in rounds]
@@ -136,7 +148,7 @@ def round_log_ratios(
 def log_ratios(
     metric: Metric, pairs: list[tuple[RecordedLaunch, RecordedLaunch]]
 ) -> tuple[list[float], list[float]]:
-    """For each launch, its typical log ratio and, where it has blocks, that of its totals."""
+    """Returns each pair's typical log ratio and, for block metrics, the log ratio of its totals."""
     typical: list[float] = []
     totals: list[float] = []
     for pair in pairs:
@@ -153,7 +165,10 @@ def log_ratios(
 def _widen_unless_above_noise(
     interval: ConfidenceInterval, thresholds: Thresholds, differences: tuple[list[float], ...]
 ) -> ConfidenceInterval:
-    """A gap that does not stand out of the noise gets the noise's interval, which takes in 1."""
+    """Returns `interval`, unless its gap fails the false-alarm test.
+
+    Such a gap gets that test's wider interval, which includes 1.
+    """
     if not thresholds.significant_verdict(interval):
         return interval
     gaps, control, control_to_candidate = differences
@@ -173,7 +188,10 @@ def judge_launches(
     candidate: list[RecordedLaunch],
     control: list[RecordedLaunch],
 ) -> Judgement:
-    """The verdict that these launches allow. `twin` is a second copy of the baseline."""
+    """Returns the verdict that these launches support.
+
+    `control` is a second copy of the baseline.
+    """
     pairs = pair_launches(baseline, candidate)
     if not pairs:
         return _judge_unpaired(metric, thresholds, baseline, candidate)
@@ -265,7 +283,7 @@ def _judge_unpaired(
 
 
 def emulation_warning_text(emulated: dict[str, str]) -> str:
-    """`emulated` has the emulator of each environment that ran under one."""
+    """Returns the warning. `emulated` maps each emulated environment to its emulator."""
     names = " and ".join(emulated) if len(emulated) <= 2 else f"{len(emulated)} environments"
     emulators = ", ".join(dict.fromkeys(emulated.values()))
     return f"{names} ran under emulation ({emulators}), so the times prove nothing."

@@ -1,4 +1,4 @@
-"""`matrix bisect`: the first release of a package that changed the speed or the outputs."""
+"""Implements `matrix bisect`, which finds the first release that changed the speed or outputs."""
 
 import math
 from pathlib import Path
@@ -49,17 +49,19 @@ class _Bisector:
             logs := (experiment.estimate(before), experiment.estimate(after))
         ):
             sign = 1 if self._result.change == "slower" else -1
-            # The larger of the two steps, so that a small one beside it does not mislead.
+            # The change is in the half with the larger step. A small step in the other half is
+            # ignored.
             is_bad = -sign * (logs[0] or 0) > sign * (logs[1] or 0)
             return BisectionStep(version=middle, result="bad" if is_bad else "good")
         reason = (
             experiment.failure(self._releases.environment_name(middle))
             if experiment
-            else "it conflicts with the spec"
+            else "the release conflicts with the spec"
         )
         return BisectionStep(version=middle, result="skipped", reason=reason)
 
     def narrow(self) -> tuple[str, str]:
+        """Halves the range until it returns a good release and the next bad release."""
         versions = list(self._releases.in_range)
         while len(versions) > 2:
             middle = len(versions) // 2
@@ -79,6 +81,7 @@ class _Bisector:
         return judgement.verdict == self._result.change
 
     def confirm(self, good: str, bad: str) -> None:
+        """Measures the final step and the newest release, and records the outcome."""
         result, releases = self._result, self._releases
         result.newest = releases.all[-1]
         environments = list(map(releases.environment_at, dict.fromkeys((good, bad, result.newest))))
@@ -93,7 +96,7 @@ class _Bisector:
         if not self._shows_change(experiment, releases.environment_name(bad)):
             result.reason = (
                 f"the search ended between {good} and {bad}, but that step alone is not a "
-                "confirmed change. It may have come a little at a time"
+                "confirmed change. The change may be spread over several releases"
             )
             return
         result.last_good, result.first_bad = good, bad
@@ -127,7 +130,7 @@ def _bisect(
     good, bad = releases.in_range[0], releases.in_range[-1]
     steps = math.ceil(math.log2(len(releases.in_range) - 1))
     progress.note(
-        f"{len(releases.in_range)} releases from {good} to {bad}: {steps} or so to build and try."
+        f"{len(releases.in_range)} releases from {good} to {bad}: about {steps} to build and try."
     )
     initial = experimenter.measure_gap(
         releases.environment_at(good), releases.environment_at(bad), only_outputs=outputs
@@ -149,14 +152,14 @@ def _bisect(
         result.change = "outputs"
         experimenter.follow_outputs()
     else:
-        result.reason = "the two ends show no change"
+        result.reason = "the good and the bad release show no change"
         if outputs:
             result.reason += " in their outputs"
         elif gap.verdict == "inconclusive":
             _, advice = advice_for_inconclusive(
                 gap, METRICS[result.metric], thresholds_for(initial.run)
             )
-            result.reason = f"the two ends show no confirmed change. {advice[:-1]}"
+            result.reason = f"the good and the bad release show no confirmed change. {advice[:-1]}"
         return result
     bisector = _Bisector(experimenter, releases, result, launches, progress)
     try:
@@ -164,7 +167,7 @@ def _bisect(
     except OutOfBudget:
         result.reason = "the budget ran out. Raise --budget"
     except KeyboardInterrupt:
-        result.interrupted, result.reason = True, "it was interrupted. Add --resume"
+        result.interrupted, result.reason = True, "the search was interrupted. Add --resume"
         if result.first_bad and result.change == "outputs":
             result.no_divergence = result.reason
     return result
@@ -181,7 +184,7 @@ def bisect_spec(
     progress: Progress,
     resume: bool = False,
 ) -> Bisection:
-    """Halves the releases between a good and a bad one, installed into one environment."""
+    """Bisects the releases between a good and a bad release, each installed in one environment."""
     workload_name = choose_workload(spec.workloads, workload)
     base = spec.environment_for_workload(
         spec.environment(environment or spec.baseline), workload_name

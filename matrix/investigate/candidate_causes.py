@@ -1,4 +1,8 @@
-"""The differences between two environments that an experiment can carry from one to the other."""
+"""Lists the differences between two environments that an experiment can test as causes.
+
+A is the baseline and B is the candidate environment. In this file, a "candidate" is a candidate
+cause.
+"""
 
 import re
 from collections.abc import Iterator
@@ -26,17 +30,20 @@ _SETS_THREADS = re.compile(r"cpus|cpuset|affinity|env\..*THREAD.*")
 
 @dataclass(frozen=True)
 class CandidateCause:
+    """One difference that an experiment can move from one environment to the other."""
+
     name: str
-    # The leaves that give it A's value, and B's. None removes a leaf.
+    # The flat settings that give A's value and B's value. None removes a key.
     sides: tuple[CandidateChanges, CandidateChanges]
     values: tuple[str | None, str | None]
     readback_key: str | None = None
     needs_build: bool = False
     needs_container: bool = False
     is_installation: bool = False
-    # A program may not run in its container without it.
+    # A program may fail to run in its container without this setting.
     supports_other_settings: bool = False
-    # Seen only in the fingerprints. It then comes along with its carriers, unless it is pinned.
+    # The difference appears only in the fingerprints. Unless it is pinned, it changes together with
+    # the candidates in `required_by`.
     hidden: bool = False
     required_by: frozenset[str] = frozenset()
 
@@ -58,7 +65,7 @@ def _candidate_from_keys(
 
 
 def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, CandidateChanges] | None:
-    """The setting that reproduces a fact, and its leaves."""
+    """Returns the name and the flat settings that reproduce a fact, or None if no setting can."""
     if key.startswith("env.") and not key.startswith("env.LD_") and value != HIDDEN:
         return key, {key: value, **({"unset": [key[4:]]} if value is None else {})}
     if value is None:
@@ -78,10 +85,12 @@ def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, CandidateChan
 
 def _why_untested(key: str) -> str:
     is_a_file = fingerprint_keys.is_program_file_key(key)
-    return "the two sides have different files" if is_a_file else "the program chooses it"
+    return "the two sides have different files" if is_a_file else "the program chooses this value"
 
 
 class EnvironmentDifferences:
+    """The candidate causes between two environments, and the differences that cannot be tested."""
+
     def __init__(
         self,
         pair: tuple[Environment, Environment],
@@ -91,7 +100,7 @@ class EnvironmentDifferences:
         self.facts = comparable_facts(fingerprints[0]), comparable_facts(fingerprints[1])
         self._loaded = {*fingerprints[0].loaded, *fingerprints[1].loaded}
         self._differing = differing_facts(*self.facts)
-        # An image or a host that matrix did not build can only be taken whole.
+        # An image or a host that matrix did not build can only be swapped as a whole.
         self._is_prebuilt = any(s.used_as_it_is for s in pair)
         self.untested: list[UntestedDifference] = []
         from_settings = list(self._from_settings())
@@ -135,7 +144,7 @@ class EnvironmentDifferences:
                 or (container_value or "").startswith("/"),
             )
             if setting == "packages" and ";" in str(written):
-                # Of a package's lines, only the one that held is of interest.
+                # A package may have several lines with markers. Only the installed version matters.
                 old, new = (facts.get(key) for facts in self.facts)
                 candidate = replace(candidate, values=(old, new))
             if reason := self._why_untestable(candidate):
@@ -147,9 +156,10 @@ class EnvironmentDifferences:
                 yield candidate
 
     def _container_only_value(self, key: str, values: tuple[str | None, str | None]) -> str | None:
-        """The value of a container's variable that must not be tried outside it.
+        """Returns the value of a container's variable that must not be tested outside the
+        container.
 
-        There the program sees the user's files, and the variable may name a path or a service.
+        Outside, the program sees the user's files, and the variable may name a path or a service.
         """
         sides = [side.launcher.supports(SettingTrait.NEEDS_CONTAINER) for side in self.pair]
         is_program_variable = top_level_setting(key) == "env" and any(
@@ -160,7 +170,7 @@ class EnvironmentDifferences:
     def _why_untestable(self, candidate: CandidateCause) -> str | None:
         kind, _, package = (candidate.readback_key or "").partition(".")
         if kind == "packages" and self._loaded and package not in self._loaded:
-            return "it was never loaded"
+            return "the package was never loaded"
         return SETTINGS.info(candidate.name).untestable
 
     def _from_fingerprints(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
@@ -185,7 +195,7 @@ class EnvironmentDifferences:
                             settings=[key],
                             baseline=values[0],
                             candidate=values[1],
-                            reason="it was never loaded",
+                            reason="the package was never loaded",
                         )
                     )
             elif old and new and old[0] not in covered:
@@ -216,7 +226,9 @@ class EnvironmentDifferences:
         ]
 
     def _from_program_files(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
-        """One side ran the user's folder, and the other its image's different copy of it."""
+        """Yields a candidate if one side ran the user's files and the other a differing copy in its
+        image.
+        """
         sources = [facts.get("program_source") for facts in self.facts]
         is_in_spec = any(candidate.name == "program.use_folder" for candidate in from_settings)
         if is_in_spec or not self._differing_files or set(sources) != {"folder", "image"}:
@@ -237,7 +249,10 @@ class EnvironmentDifferences:
         )
 
     def program_files_advice(self, good: int) -> tuple[str, str]:
-        """The origin and the fix, where those files are the cause. `good` is the better side."""
+        """Returns the origin and the fix when program files are the cause.
+
+        `good` is the better side.
+        """
         keys = (difference.key for difference in self._differing_files)
         names = ", ".join(
             key.removeprefix("program.files.").removeprefix("hashes.") for key in keys
@@ -249,7 +264,7 @@ class EnvironmentDifferences:
         return origin, f"Compare your {names} with the image's, and undo the change"
 
     def needs_container_first(self, candidate: CandidateCause) -> bool:
-        """A container's setting can reach a host only together with the container."""
+        """Returns whether the setting can be added to A only together with B's container."""
         return not candidate.applies_under(self.pair[0].launcher)
 
     def _in_order(self, candidates: list[CandidateCause]) -> dict[str, CandidateCause]:
@@ -267,7 +282,7 @@ class EnvironmentDifferences:
 
     @property
     def without_build(self) -> frozenset[str]:
-        """Those at the start of the row whose hybrids need no build."""
+        """The leading candidates whose mixed environments need no build."""
         if not any(cause.needs_build for cause in self.candidates.values()):
             return frozenset(self.candidates)
         return frozenset(
@@ -278,7 +293,7 @@ class EnvironmentDifferences:
 
     @property
     def likely(self) -> list[str]:
-        """Those that are known to change speed."""
+        """The candidates that are known to affect speed."""
         return [
             name
             for name, cause in self.candidates.items()
@@ -288,19 +303,19 @@ class EnvironmentDifferences:
         ]
 
     def reason_for_no_effect(self, candidate: CandidateCause) -> str | None:
-        """Why a `same` would say nothing about this candidate."""
+        """Returns why the setting had no effect, in which case `same` does not rule it out."""
         flag = candidate.name.partition(".flags.")[2]
         if flag and any(f"ignored_flags.{flag}" in facts for facts in self.facts):
-            return "CMake ignored it"
+            return "CMake ignored the flag"
         old, new = (facts.get(candidate.readback_key or "") for facts in self.facts)
         return (
-            "the fingerprints show no effect of it"
+            "the fingerprints show no effect of the setting"
             if candidate.readback_key and old == new
             else None
         )
 
     def untested_differences(self, installation_matters: bool) -> list[UntestedDifference]:
-        """Differences that no experiment separated."""
+        """Returns the differences that no experiment tested separately."""
         listed = {cause.readback_key for cause in self.candidates.values()} | {
             untested.settings[0] for untested in self.untested
         }
@@ -312,7 +327,9 @@ class EnvironmentDifferences:
                 is_machine_fact or installation_matters or is_program_fact
             ):
                 reason = (
-                    "no setting can vary it" if is_machine_fact else "it cannot be varied by itself"
+                    "no setting can change this value"
+                    if is_machine_fact
+                    else "this value cannot be varied by itself"
                 )
                 unlisted.append(
                     UntestedDifference(

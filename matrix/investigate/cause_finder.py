@@ -1,4 +1,8 @@
-"""Confirms what the search suggests, both ways, and searches again in whatever still has a gap."""
+"""Confirms the causes that the search suggests, and searches again while a gap remains.
+
+A is the baseline and B is the candidate environment. A cause is confirmed if adding it to A creates
+the gap and removing it from B removes the gap.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,25 +19,32 @@ _MAX_SUSPECTS = 3
 
 
 class Experiments(Protocol):
+    """The measurements that the finder needs, on either speed or outputs."""
+
     def estimate(
         self, base: CandidateNames, others: list[CandidateNames], launches: int
     ) -> list[float | None]: ...
 
     def measure_added(self, sets: list[CandidateNames]) -> list[Judgement | None]:
-        """A with each set, against A. None where that cannot be run or did not take effect."""
+        """Judges A with each set against A.
+
+        None means that the set could not run or had no effect.
+        """
 
     def rule_out(self, names: CandidateNames, enough: float) -> Judgement | None:
-        """As `added`, for a set that is expected to do nothing. Its gap alone names no cause.
+        """Like `measure_added`, for a set that should have no effect. A gap here names no cause.
 
         Measuring may stop once the log ratio is known to be within `enough`.
         """
 
     def measure_removed(self, sets: list[CandidateNames]) -> list[Judgement | None]:
-        """B without each set, against B."""
+        """Judges B without each set against B."""
 
 
 @dataclass(frozen=True)
 class CandidateOutcome:
+    """The results of adding a set of candidates to A and of removing the set from B."""
+
     names: CandidateNames
     added: Judgement | None = None
     removed: Judgement | None = None
@@ -42,6 +53,8 @@ class CandidateOutcome:
 
 @dataclass
 class CauseConclusions:
+    """The candidates sorted into causes, ruled out and unresolved."""
+
     causes: list[CandidateOutcome] = field(default_factory=list)
     ruled_out: list[CandidateOutcome] = field(default_factory=list)
     unresolved: list[CandidateOutcome] = field(default_factory=list)
@@ -68,13 +81,15 @@ def _merge_overlapping(sets: Sequence[CandidateNames]) -> list[CandidateNames]:
 
 def _why_removal_failed(removed: Judgement | None) -> str:
     if not removed:
-        return "it cannot be removed from the candidate"
+        return "the setting cannot be removed from the candidate"
     if removed.verdict == "inconclusive":
-        return "the effect of removing it is not yet confirmed"
-    return "the candidate keeps the gap without it"
+        return "the effect of removing the setting is not yet confirmed"
+    return "the candidate keeps the gap without the setting"
 
 
 class CauseFinder:
+    """Runs the experiments that sort candidate causes into `CauseConclusions`."""
+
     def __init__(
         self,
         candidates: Sequence[str],
@@ -85,7 +100,10 @@ class CauseFinder:
         suspects: Sequence[str] = (),
         is_brief: bool = False,
     ) -> None:
-        """`suspects` are tried first. With `is_brief`, what is small beside a cause is cleared."""
+        """`suspects` are tried first.
+
+        With `is_brief`, effects much smaller than a cause are ruled out.
+        """
         self._suspects = suspects if len(suspects) <= _MAX_SUSPECTS < len(candidates) else ()
         self._is_brief = is_brief
         self._candidates = candidates
@@ -95,7 +113,7 @@ class CauseFinder:
         self._experiments = experiments
         self._opposite_verdict = {"slower": "faster", "faster": "slower"}[gap.verdict]
         self._unconfirmed: list[CandidateNames] = []
-        self.found = CauseConclusions(unexplained=gap.interval)
+        self.conclusions = CauseConclusions(unexplained=gap.interval)
 
     def _shows_gap(self, judgement: Judgement | None) -> bool:
         return bool(judgement and judgement.verdict == self._gap.verdict)
@@ -113,7 +131,10 @@ class CauseFinder:
         )
 
     def _try_suspects(self) -> Judgement | None:
-        """Gives the gap that is left. A suspect that needs a partner is left to the search."""
+        """Tests the suspects and returns the remaining gap.
+
+        The search finds causes that act jointly.
+        """
         self._unconfirmed = [frozenset(self._suspects)]
         if len(self._suspects) > 1:
             self._unconfirmed = self._search(self._candidates, self._gap).screen_suspects(
@@ -127,20 +148,27 @@ class CauseFinder:
         return self._classify_candidates(showing_gap) if showing_gap else self._gap
 
     def _record_non_cause(self, names: CandidateNames, added: Judgement | None) -> None:
-        """For a set that does not give A the gap."""
+        """Records a set that does not give A the gap, as ruled out or as unresolved."""
         if added and added.verdict == "same":
-            self.found.ruled_out.append(CandidateOutcome(names, added))
+            self.conclusions.ruled_out.append(CandidateOutcome(names, added))
             return
-        reason = "it could not be added to the baseline, or did not take effect there"
+        reason = "the setting could not be added to the baseline, or did not take effect there"
         if added:
             opposite = added.verdict == self._opposite_verdict
-            reason = "it works against the gap" if opposite else "too noisy to confirm or to clear"
-        self.found.unresolved.append(CandidateOutcome(names, added, reason=reason))
+            reason = (
+                "the setting works against the gap"
+                if opposite
+                else "too noisy to confirm or rule out"
+            )
+        self.conclusions.unresolved.append(CandidateOutcome(names, added, reason=reason))
 
     def _confirm_removal(
         self, showing: dict[CandidateNames, Judgement | None]
     ) -> list[CandidateNames]:
-        """Files each set. Gives smaller ones to try, where a member turned out not to matter."""
+        """Records each set's outcome.
+
+        Returns smaller sets to try if some settings were not needed.
+        """
         singles = [frozenset([name]) for names in showing for name in sorted(names)]
         sets = list(dict.fromkeys([*showing, *singles]))
         removed = dict(zip(sets, self._experiments.measure_removed(sets), strict=True))
@@ -153,14 +181,21 @@ class CauseFinder:
             if needed and needed != names:
                 smaller.append(needed)
             elif self._removes_gap(removed[names]):
-                self.found.causes.append(CandidateOutcome(names, added, removed[names]))
+                self.conclusions.causes.append(CandidateOutcome(names, added, removed[names]))
             else:
-                reason = f"adding it gives the baseline the gap, but {_why_removal_failed(removed[names])}"
-                self.found.unresolved.append(CandidateOutcome(names, added, removed[names], reason))
+                reason = (
+                    "adding the setting gives the baseline the gap, but "
+                    f"{_why_removal_failed(removed[names])}"
+                )
+                self.conclusions.unresolved.append(
+                    CandidateOutcome(names, added, removed[names], reason)
+                )
         return smaller
 
     def _confirm(self, suggested: list[CandidateNames]) -> Judgement | None:
-        """Gives the verdict on all the other candidates together, if they still have a gap."""
+        """Tests the sets, and returns the judgement of all other candidates if they still have a
+        gap.
+        """
         self._unconfirmed = suggested
         return self._classify_candidates(
             dict(zip(suggested, self._experiments.measure_added(suggested), strict=True))
@@ -169,7 +204,7 @@ class CauseFinder:
     def _classify_candidates(
         self, added: dict[CandidateNames, Judgement | None]
     ) -> Judgement | None:
-        rest = frozenset(self._candidates).difference(self.found.decided, *added)
+        rest = frozenset(self._candidates).difference(self.conclusions.decided, *added)
         showing = {names: added[names] for names in added if self._shows_gap(added[names])}
         for names in added:
             if names not in showing:
@@ -179,63 +214,73 @@ class CauseFinder:
         return self._rule_out_rest(rest)
 
     def _rule_out_rest(self, rest: CandidateNames) -> Judgement | None:
-        """By itself, since a `same` takes far longer launches than a gap does."""
+        """Tests the remaining candidates in a separate run, since `same` needs much longer
+        launches.
+        """
         if not rest:
             return None
-        enough = self._negligible_effect if self._is_brief and self.found.causes else 0
+        enough = self._negligible_effect if self._is_brief and self.conclusions.causes else 0
         others = self._experiments.rule_out(rest, enough)
         if self._shows_gap(others):
             return others
         if others and others.launches >= INTERIM_ANALYSES[0] and others.largest_log_gap <= enough:
-            self.found.ruled_out.append(CandidateOutcome(rest, others))
+            self.conclusions.ruled_out.append(CandidateOutcome(rest, others))
         else:
             self._record_non_cause(rest, others)
         return None
 
     @property
     def _negligible_effect(self) -> float:
-        """The largest effect that is no second cause: a third of the gap, or up to 10%."""
+        """The largest effect that is not a second cause: a third of the gap, or half up to 10%."""
         gap = abs(self._gap.interval.centre) if self._gap.interval else 0
         return max(gap / 3, min(gap / 2, LARGE_GAP))
 
     def _measure_unexplained(self) -> None:
-        causes = self.found.causes
+        causes = self.conclusions.causes
         if not causes or not self._gap.interval:
             return
         together = causes[0].added
         if len(causes) > 1:
-            self.found.unexplained = None
+            self.conclusions.unexplained = None
             [together] = self._experiments.measure_added(
                 [frozenset().union(*(c.names for c in causes))]
             )
         if together and together.interval:
             whole, part = self._gap.interval, together.interval
-            self.found.unexplained = ConfidenceInterval(
+            self.conclusions.unexplained = ConfidenceInterval(
                 whole.centre - part.centre, (whole.half_width**2 + part.half_width**2) ** 0.5
             )
 
     def run(self) -> CauseConclusions:
         gap: Judgement | None = self._gap
-        reason = "together they have a gap that no small set of them makes"
+        reason = "together these settings cause a gap, but no small set of them does"
         try:
             gap = self._try_suspects() if self._suspects else gap
             for _ in range(_MAX_SEARCHES):
-                candidates = [name for name in self._candidates if name not in self.found.decided]
+                candidates = [
+                    name for name in self._candidates if name not in self.conclusions.decided
+                ]
                 if candidates and gap:
                     gap = self._confirm(
                         _merge_overlapping(list(self._search(candidates, gap).causes()))
                     )
             self._measure_unexplained()
         except (OutOfBudget, KeyboardInterrupt) as stop:
-            self.found.interrupted = isinstance(stop, KeyboardInterrupt)
-            self.found.can_resume = True
-            ending = "it was interrupted" if self.found.interrupted else "the budget ran out"
+            self.conclusions.interrupted = isinstance(stop, KeyboardInterrupt)
+            self.conclusions.can_resume = True
+            ending = (
+                "the run was interrupted" if self.conclusions.interrupted else "the budget ran out"
+            )
             reason, gap = ending, None
             for suggested in self._unconfirmed:
-                if not suggested & self.found.decided:
-                    explanation = f"the search points here, but {ending} before it was confirmed"
-                    self.found.unresolved.append(CandidateOutcome(suggested, reason=explanation))
-            self.found.unexplained = None if self.found.causes else self._gap.interval
-        if undecided := frozenset(self._candidates) - self.found.decided:
-            self.found.unresolved.append(CandidateOutcome(undecided, gap, reason=reason))
-        return self.found
+                if not suggested & self.conclusions.decided:
+                    explanation = (
+                        f"the search points here, but {ending} before the cause was confirmed"
+                    )
+                    self.conclusions.unresolved.append(
+                        CandidateOutcome(suggested, reason=explanation)
+                    )
+            self.conclusions.unexplained = None if self.conclusions.causes else self._gap.interval
+        if undecided := frozenset(self._candidates) - self.conclusions.decided:
+            self.conclusions.unresolved.append(CandidateOutcome(undecided, gap, reason=reason))
+        return self.conclusions

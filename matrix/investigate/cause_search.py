@@ -1,7 +1,8 @@
-"""Finds the smallest sets of candidates that make a gap. It knows nothing of what they are.
+"""Finds the smallest sets of candidate causes that create a gap, knowing only their names.
 
-The candidates stand in a row. Applying more and more of them leads from A to B, and a cause is a
-step on that way, found by halving. A step that does nothing alone has partners before it.
+The candidates are ordered. Applying them one after another turns environment A into B, and
+bisection finds the step at which the gap appears. If that step has no effect alone, it needs
+partners among the earlier candidates.
 """
 
 import math
@@ -12,7 +13,8 @@ from matrix.compare.intervals import t_quantile
 from matrix.compare.verdict import Judgement, Thresholds
 
 CandidateNames = frozenset[str]
-# The log ratio of each of several hybrids to the first, over so many launches. None: not runnable.
+# Returns the log ratio of each mixed environment to the first, over the given number of launches.
+# None means that the environment cannot run.
 Estimator = Callable[[CandidateNames, list[CandidateNames], int], list[float | None]]
 
 _SMALLEST_SHARE = 1 / 4
@@ -24,10 +26,10 @@ _AMBIGUOUS_FROM_SHARE = 0.3
 
 @dataclass(frozen=True)
 class TargetGap:
-    """The gap that is sought, its noise and the tolerance, as logarithms of ratios."""
+    """The gap to search for, its noise and the tolerance, all as logarithms of ratios."""
 
     size: float
-    # Between launches.
+    # The standard deviation between launches.
     deviation: float
     tolerance: float
 
@@ -44,7 +46,10 @@ class TargetGap:
 
     @property
     def threshold(self) -> float:
-        """A smaller cause is found in a later round, once the larger ones are out of the way."""
+        """The smallest step to follow.
+
+        Later searches find smaller causes, without the large ones.
+        """
         return min(
             abs(self.size) / 2, max(self.tolerance * 2 / 3, abs(self.size) * _SMALLEST_SHARE)
         )
@@ -57,12 +62,16 @@ class TargetGap:
 
 @dataclass(frozen=True)
 class _Step:
+    """A range of the ordered candidates, and the part of the gap that appears within the range."""
+
     start: int
     end: int
     size: float
 
 
 class CauseSearch:
+    """Bisects the ordered candidates with short screening measurements."""
+
     def __init__(
         self,
         candidates: Sequence[str],
@@ -70,7 +79,7 @@ class CauseSearch:
         gap: TargetGap,
         estimate: Estimator,
     ) -> None:
-        """The first `free` candidates of the row need no build."""
+        """The first `without_build_count` candidates need no build."""
         self._candidates = candidates
         self._without_build_count = without_build_count
         self._gap = gap
@@ -79,7 +88,10 @@ class CauseSearch:
     def _toward_gap(
         self, base: CandidateNames, others: list[CandidateNames], size: float
     ) -> list[float | None]:
-        """One launch is enough where each hybrid shows all of `size` or none of it."""
+        """Returns log ratios, signed so that positive means toward the gap.
+
+        One launch is enough if each mixed environment shows either all of `size` or none.
+        """
         sign = math.copysign(1, self._gap.size)
         for launches in sorted({1, self._gap.launches}):
             logs = self._estimate(base, others, launches)
@@ -108,7 +120,8 @@ class CauseSearch:
             start, middle, end = (
                 applied.union(self._candidates[:n]) for n in (step.start, cut, step.end)
             )
-            # An end that would need a build is inferred until the free candidates are ruled out.
+            # An end that needs a build is inferred, until the candidates without a build are ruled
+            # out.
             ends = [start] if cut == self._without_build_count else [start, end]
             to_start, to_end = [*self._toward_gap(middle, ends, step.size), None][:2]
             if to_start is not None:
@@ -137,7 +150,8 @@ class CauseSearch:
             if missing < max(self._gap.threshold, step.size / 3):
                 break
             steps = list(self._steps(names, _Step(0, before, missing)))
-            # Causes that act by themselves show here too, and are partners only if none is new.
+            # Independent causes also appear here. They count as partners only if no new step is
+            # found.
             new = [
                 s for s in steps if not known_causes.issuperset(self._candidates[s.start : s.end])
             ] or steps
@@ -151,7 +165,10 @@ class CauseSearch:
         return names
 
     def screen_suspects(self, suspects: Sequence[str]) -> list[CandidateNames]:
-        """Those without which much of the gap is gone. One screening tries them all."""
+        """Returns the suspects whose removal removes much of the gap.
+
+        One screening tests them all.
+        """
         whole, size = frozenset(self._candidates), self._gap.size
         others = [whole - {name} for name in suspects]
         changes = self._estimate(whole, others, min(2, self._gap.launches))
@@ -161,7 +178,7 @@ class CauseSearch:
         ]
 
     def causes(self) -> Iterator[CandidateNames]:
-        """Likely causes, as they are found. A later one may contain an earlier one."""
+        """Yields likely causes as they are found. A later set may contain an earlier set."""
         known_causes: CandidateNames = frozenset()
         for step in self._steps(frozenset(), _Step(0, len(self._candidates), abs(self._gap.size))):
             cause = self._with_partners(step, known_causes)

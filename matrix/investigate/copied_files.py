@@ -1,4 +1,4 @@
-"""Which file of the build context a path in an image is."""
+"""Traces a path in a Docker image back to the file in the build context that was copied there."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from matrix.spec.scripts.script import ParsedScript
 
 
 def copy_arguments(step: DockerfileInstruction, script: ParsedScript) -> tuple[str, list[str]]:
-    """The stage or image that a COPY or ADD takes from, and its paths."""
+    """Returns the source stage or image of a COPY or ADD instruction, and its paths."""
     words = [sh.expand_word(word, script) for word, _ in step.words()]
     origin = next((word[7:] for word in words if word.startswith("--from=")), "")
     paths = [word for word in words if not word.startswith("--")]
@@ -27,9 +27,12 @@ def path_in_image(folder: str, path: str) -> str:
 
 
 class CopiedFiles:
+    """Records the files that a stage's COPY and ADD instructions put into the image."""
+
     def __init__(self, context: Path) -> None:
         self._context = context
-        # A path in the image, with its source. One that is not of the context has None.
+        # Each path in the image and its source. The source is None if it is outside the build
+        # context.
         self._copies: list[tuple[str, Path | None]] = []
 
     def copy(self, step: DockerfileInstruction, script: ParsedScript) -> None:
@@ -40,7 +43,8 @@ class CopiedFiles:
                 self._copies.append((target, None))
                 continue
             for path in self._matching(source):
-                # Without a final slash, the target is still a folder if the image has one there.
+                # Even without a final slash, the target is a folder if the image has a folder
+                # there.
                 self._copies.append((target, path))
                 if not path.is_dir():
                     self._copies.append((posixpath.join(target, path.name), path))
@@ -52,7 +56,7 @@ class CopiedFiles:
         return sorted(self._context.glob(re.sub(r"\*+", "*", source)))
 
     def with_mounts(self, step: DockerfileInstruction, script: ParsedScript) -> "CopiedFiles":
-        """The files that one RUN sees."""
+        """Returns the files that one RUN instruction sees, including its bind mounts."""
         visible = CopiedFiles(self._context)
         visible._copies = list(self._copies)
         for word, _ in step.words():
@@ -69,6 +73,7 @@ class CopiedFiles:
         return visible
 
     def source_of(self, path: str) -> Path | None:
+        """Returns the file in the build context that `path` was copied from, or None."""
         for target, source in reversed(self._copies):
             if path == target and source is None:
                 return None

@@ -1,7 +1,7 @@
-"""Where two environments' values begin to differ in a model, and the fewest nodes that show it.
+"""Finds the node at which two environments' values first differ, and the fewest nodes that show it.
 
-A runtime fuses nodes, and undoes a fusion whose inner tensor is an output. So the search never
-exposes every tensor at once, and trusts no part of the model that it has not seen to differ.
+A runtime fuses nodes, and undoes a fusion whose inner tensor is an output. The search therefore
+never exposes all tensors at once, and only reports a submodel that it saw differ.
 """
 
 import functools
@@ -26,12 +26,12 @@ from matrix.workload.work_files import StreamFiles
 
 # Runs a model on its inputs in both environments.
 CompareSubmodel = Callable[[Any, Tensors], SubmodelComparison | None]
-# So many places near the middle are tried before a search gives up on parts that do not run.
+# The search tries this many positions near the middle before it gives up on parts that do not run.
 _ATTEMPTS = 4
 
 
 def _first_true(low: int, high: int, test: Callable[[int], bool | None]) -> int:
-    """Bisects between a false `low` and a true `high`. It steps round places with no answer."""
+    """Bisects between a false `low` and a true `high`, skipping positions with no answer."""
     while high - low > 1:
         middle = (low + high) // 2
         positions = sorted(range(low + 1, high), key=lambda position: abs(position - middle))[
@@ -48,7 +48,7 @@ def _first_true(low: int, high: int, test: Callable[[int], bool | None]) -> int:
 
 
 class DivergenceSearch:
-    """The search in one model, on one of its inputs."""
+    """Searches one model on one input."""
 
     def __init__(self, source: SourceModel, compare: CompareSubmodel, progress: Progress) -> None:
         self.source = source
@@ -77,7 +77,7 @@ class DivergenceSearch:
 
     @functools.cached_property
     def _first_differing_count(self) -> int:
-        """How many nodes must run before a result is past the tolerance."""
+        """The number of nodes that must run before a result exceeds the tolerance."""
         total = len(self.source.steps)
 
         def differs(count: int) -> bool | None:
@@ -90,12 +90,15 @@ class DivergenceSearch:
 
     @property
     def first_node(self) -> str | None:
-        """None where the nodes before it do not run by themselves: it may be one of them."""
+        """The first node that differs.
+
+        None if the earlier nodes cannot run alone to be ruled out.
+        """
         is_exact = self._differing_after(self._first_differing_count - 1) == []
         return node_label(self.source.steps[self._first_differing_count - 1]) if is_exact else None
 
     def _shortest_prefix(self) -> Subgraph:
-        """The nodes from the model's inputs to one output that differs, or else to several."""
+        """Returns the nodes from the model's inputs to one differing output, or else to several."""
         results = self.source.results_after(self._first_differing_count)
         for name in [
             output
@@ -107,17 +110,19 @@ class DivergenceSearch:
         return self.source.subgraph_for_outputs(results)
 
     def _cut(self, subgraph: Subgraph, random_weights: bool) -> tuple[Any, Tensors]:
-        """Its inputs are the baseline's own tensors: a rounding step turns on their last bits."""
+        """Cuts out a submodel that is fed the baseline's tensors, since rounding depends on last
+        bits.
+        """
         before = (
             None if random_weights else self._compare_from_inputs(self.source.inputs_of(subgraph))
         )
         return self.source.cut_subgraph(subgraph, random_weights, before.baseline if before else {})
 
     def smallest_model(self, random_weights: bool) -> tuple[Any, Tensors]:
-        """The fewest nodes before the first difference that show it, and their inputs.
+        """Returns the smallest submodel that shows the first difference, and its inputs.
 
-        A fusion needs all of its nodes, and an error may need several layers to grow. So the
-        number of nodes doubles until they differ, and is then bisected.
+        A fusion needs all of its nodes, and an error may need several layers to grow. The number of
+        nodes therefore doubles until the outputs differ, and is then bisected.
         """
         start = self._shortest_prefix()
         total = self.source.count_steps(start)
@@ -143,7 +148,7 @@ class DivergenceSearch:
 def search_first_differing_input(
     model: Path, feeds: list[Tensors], compare: CompareSubmodel, progress: Progress
 ) -> DivergenceSearch | None:
-    """The search on the first of a run's inputs for which the outputs differ."""
+    """Returns the search for the first input on which the outputs differ, or None."""
     searches = (DivergenceSearch(SourceModel(model, feed), compare, progress) for feed in feeds)
     return next((search for search in searches if search.whole_model_differs), None)
 
@@ -159,12 +164,12 @@ def start_divergence_search(
 def find_divergence(
     experimenter: Experimenter, pair: EnvironmentPair, progress: Progress
 ) -> tuple[str | None, str | None]:
-    """For two environments whose outputs differ: the node, or else why none is named."""
+    """Returns the first node whose values differ, or else the reason why no node is named."""
     if not all(map(can_be_cut, pair)):
-        return None, "that needs a `model`, without stages, fp16 or int8"
+        return None, "the search needs a `model`, without stages, fp16 or int8"
     old, new = (experimenter.work_of(side).streams[0] for side in pair)
     if old.model.format is not ONNX or old.model.files != new.model.files:
-        return None, "that needs the same ONNX model on both sides"
+        return None, "the search needs the same ONNX model on both sides"
     try:
         if not (search := start_divergence_search(experimenter, pair, old, progress)):
             return None, "the outputs did not differ when the model was run again"

@@ -1,4 +1,4 @@
-"""Measures environments that an investigation thinks up, each measurement in a run folder."""
+"""Measures the environments that an investigation creates, with one run folder per experiment."""
 
 import contextlib
 import dataclasses
@@ -50,36 +50,38 @@ from matrix.work.base import Work
 from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
 ResultT = TypeVar("ResultT", bound=InvestigationResult)
-# With starting and reporting, `why` then ends within two minutes where it finds no gap.
+# Including start-up and the report, `why` then ends within two minutes if it finds no gap.
 _PROGRAM_SECONDS = 113
-# An experiment on a program has time for this many turns, however long they are.
+# An experiment on a program gets time for this many launch rounds, however long they take.
 _PROGRAM_LAUNCH_ROUNDS = 12
 _SCREENING_NOTE = (
-    "This is a short trial of a part of the model, with no control. It steers the search and "
-    "proves nothing. Add --resume to go on."
+    "This is a short trial of a part of the model, with no control. The trial only guides "
+    "the search and "
+    "proves nothing. Add --resume to continue."
 )
 
 
 class OutOfBudget(Exception):
-    pass
+    """Raised when the investigation's budget does not allow another experiment."""
+
 
 
 class InvestigationInterrupted(Interrupted):
-    """An investigation that was stopped before it had a finding of its own kind."""
+    """Raised when an investigation is interrupted before it has a finding."""
 
     def __init__(self, result: InvestigationResult) -> None:
         super().__init__(f"interrupted with no finding. What was measured is in {result.folder}.")
-        self.found = result
+        self.result = result
 
     def latest_run(self) -> RunFolder | None:
-        """Its own run, or else its last experiment: `extract` begins with those."""
-        folder = Path(self.found.folder)
+        """Returns the investigation's main run, or else its last experiment (as in `extract`)."""
+        folder = Path(self.result.folder)
         if (folder / MANIFEST_FILE).is_file():
             return RunFolder.open(folder)
         steps = [path.parent for path in folder.glob(f"steps/*/{MANIFEST_FILE}")]
         if not steps:
             return None
-        # The last may have been stopped before its first sample.
+        # The last experiment may have been stopped before its first sample.
         run = RunFolder.open(
             max(steps, key=lambda s: ((s / SAMPLES_FILE).exists(), len(s.name), s.name))
         )
@@ -98,7 +100,7 @@ def choose_workload(names: Iterable[str], requested: str | None) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class ExperimentResult:
-    """One measurement. Environments that could not be built or run are missing from `series`."""
+    """The result of one experiment. `series` lacks the environments that failed to build or run."""
 
     run: RunFolder
     series: dict[str, ResultSeries]
@@ -117,7 +119,7 @@ class ExperimentResult:
         )
 
     def log_ratios(self, name: str) -> list[float]:
-        """For each launch. Where stalls carry the gap, only total times show it."""
+        """Returns the log ratio of each launch. Total times are used if the gap is in stalls."""
         pair = self._pair(name)
         launches = pair_launches(pair[0].launches, pair[1].launches) if pair else []
         metric = METRICS[self.run.manifest.metric]
@@ -129,6 +131,7 @@ class ExperimentResult:
         return totals if self.by_totals and totals else typical
 
     def estimate(self, name: str) -> float | None:
+        """Returns the mean log ratio of an environment to the baseline, or None without samples."""
         logs = self.log_ratios(name)
         return math.fsum(logs) / len(logs) if logs else None
 
@@ -149,7 +152,7 @@ class ExperimentResult:
 
 
 class Experimenter:
-    """Measures for one investigation, within its budget, and keeps what that finds."""
+    """Runs the experiments of one investigation within its budget, and stores the result."""
 
     def __init__(
         self,
@@ -160,7 +163,7 @@ class Experimenter:
         progress: Progress,
         resume: bool = False,
     ) -> None:
-        """`name` is the investigation's, for its folder where `out` is not given."""
+        """`name` is the investigation's name, which names the folder if `out` is not given."""
         require_writable_results_folder(out)
         self.folder = out or choose_run_folder(f"{spec.path.stem}-{name}", resume)
         self._exit_stack = contextlib.ExitStack()
@@ -175,14 +178,14 @@ class Experimenter:
         self._began = time.monotonic()
         self._spent_seconds = 0.0
         self._by_totals = False
-        # Until a gap is established, screenings size themselves.
+        # Until a gap is established, each screening chooses its own number of rounds.
         self._screening_rounds: int | None = None
-        # Of a program: the phase that has the gap, and how far a launch must run to show it.
+        # For a program: the phase that has the gap, and the frames that a launch needs to show it.
         self._phase: ProgramPhase | None = None
         self._frames: int | None = None
         self._rule_out_frames = 0
         self._launch_round_seconds = 0.0
-        # An experiment that is asked for again goes on from the samples that it has.
+        # An experiment that is requested again continues from its stored samples.
         self._steps: dict[tuple[str, bool], Path] = {}
         for path in self.folder.glob(f"steps/*/{MANIFEST_FILE}"):
             manifest = parse_json_file(RunManifest, path)
@@ -207,13 +210,13 @@ class Experimenter:
         return len(self._steps) + (self.folder / MANIFEST_FILE).is_file()
 
     def store_result(self, result: ResultT) -> ResultT:
-        """Adds what it cost to a finding, and writes it to the folder."""
+        """Adds the measurement count and the duration to a result, and writes it to the folder."""
         result.measurements, result.seconds = self.measurement_count, time.monotonic() - self._began
         RunFolder.open(self.folder).write(result.file_name, result.model_dump_json(indent=1))
         return result
 
     def common_fields(self) -> dict[str, Any]:
-        """The fields that every finding has."""
+        """Returns the fields that every `InvestigationResult` has."""
         return {
             "workload": self._workload,
             "metric": self._spec.run.metric,
@@ -231,7 +234,7 @@ class Experimenter:
     def _measure(
         self, prepared: PreparedSpec, folder: Path, options: MeasureOptions
     ) -> ExperimentResult:
-        # The investigation's own folder may hold its steps already.
+        # The investigation's folder may already hold the folders of its experiments.
         begin = resume_run if (folder / MANIFEST_FILE).is_file() else create_run
         run = begin(folder, prepared.spec, prepared.contents)
         run.manifest.screening, run.manifest.phase = options.screening, self._phase
@@ -255,7 +258,7 @@ class Experimenter:
 
     @contextlib.contextmanager
     def start_supervisors(self, environments: list[Environment]) -> Iterator[list[Work]]:
-        """For work that is no measurement. The machines are held for it all the same."""
+        """Starts supervisors for untimed work. The machines are locked as for a measurement."""
         prepared, supervisors = self._prepare(environments), []
         machines = (machine_of(environment.settings) for environment in environments)
         with lock_machines(machines, self._progress) as unreached, contextlib.ExitStack() as stack:
@@ -274,7 +277,7 @@ class Experimenter:
             yield supervisors
 
     def follow_outputs(self) -> None:
-        """From here on, screenings time as little as they can."""
+        """Makes later screenings time as little as possible, since only their outputs matter."""
         self._screening_rounds, self._frames, self._phase = (
             rounds.MIN_ROUNDS_OVER_BUDGET,
             MIN_WINDOW_FRAMES,
@@ -284,7 +287,7 @@ class Experimenter:
     def measure_gap(
         self, baseline: Environment, candidate: Environment, only_outputs: bool = False
     ) -> ExperimentResult:
-        """The gap itself, with layers. It is the run that the investigation's reports describe."""
+        """Measures the gap itself, with layers. The investigation's reports describe this run."""
         prepared = self._prepare([baseline, candidate])
         default_budget = (
             _PROGRAM_SECONDS if baseline.settings.program else 2 * DEFAULT_SECONDS_PER_ENVIRONMENT
@@ -303,11 +306,12 @@ class Experimenter:
                 can_resume = experiment.run.environment(environment.name).can_resume
                 advice = " Add --resume." if can_resume else ""
                 raise EnvironmentFailure(
-                    f"{environment.name} failed: {cause}{advice} Its log is in {self.folder}."
+                    f"{environment.name} failed: {cause}{advice} The log is in {self.folder}."
                 )
         judgement = experiment.judgement(candidate.name)
         self._by_totals = bool(judgement and judgement.by_totals)
-        # A screening is then as noisy as these launches. Stalls are rare, and take long ones.
+        # Screenings use as many rounds as these launches. Stalls are rare, and need the longest
+        # launches.
         counts = [len(launch.blocks) for launch in experiment.series[candidate.name].launches]
         typical = min(rounds.DEFAULT_ROUNDS, statistics.median_high(counts))
         self._screening_rounds = max(counts) if self._by_totals else typical
@@ -321,7 +325,7 @@ class Experimenter:
     def _follow_phase(
         self, phase: ProgramPhase, pairs: program_verdict.LaunchPairs, window: int
     ) -> None:
-        """From here on, a program runs only as far as it takes to show this phase's gap."""
+        """Makes later launches of a program run only as long as needed to show this phase's gap."""
         is_a_time = METRICS[self._spec.run.metric].is_warm_time
         if phase == "startup":
             window = MIN_WINDOW_FRAMES
@@ -357,7 +361,7 @@ class Experimenter:
         return self._measure(prepared, folder, options)
 
     def screen(self, environments: list[Environment], launches: int) -> ExperimentResult | None:
-        """A few launches against the first, with no control: enough to steer, not to conclude."""
+        """Runs a few launches without a control. The result guides a search but proves nothing."""
         options = MeasureOptions(
             len(environments) * self._step_seconds,
             layers=False,
@@ -369,12 +373,14 @@ class Experimenter:
         return self._step(environments, options)
 
     def confirm(self, environments: list[Environment]) -> ExperimentResult | None:
+        """Measures to a full verdict against the first environment, with a control."""
         return self._step(environments, MeasureOptions(layers=False))
 
     def rule_out(self, enough: float, environments: list[Environment]) -> ExperimentResult | None:
-        """It stops once no gap can be larger than `enough`.
+        """Measures until a gap larger than `enough` is ruled out.
 
-        It has no control: that guards against a false gap, and this can name no cause.
+        No control is needed. A control guards against a false gap, and this experiment never names
+        a cause.
         """
         count = self._screening_rounds if enough else None
         options = MeasureOptions(layers=False, control=False, rounds=count, small_enough_gap=enough)

@@ -1,4 +1,4 @@
-"""`matrix explain`: which of the differences between two environments make their gap."""
+"""Implements `matrix explain`, which finds the differences that cause a gap."""
 
 import math
 from dataclasses import dataclass
@@ -32,15 +32,17 @@ from matrix.spec.load import Spec
 from matrix.summarize.comparison import build_comparison
 
 _MAX_NAMES_IN_PLAN = 12
-# The gap, a screening, two confirmations and the clearing each take about as long.
+# The gap, a screening, two confirmations and ruling out the rest each take about one budget.
 _ADVISED_BUDGET_FACTOR = 6
 
 
 @dataclass(frozen=True)
 class ExplainOptions:
-    # Changed outputs are followed instead of speed. None: only where the speed has no gap.
+    """What `explain` investigates, and how thoroughly."""
+
+    # Whether to explain changed outputs instead of speed. None means only if speed has no gap.
     outputs: bool | None = False
-    # The usual suspects are tried before the search, and the rest is cleared only roughly.
+    # Likely causes are tried before the search, and the rest is ruled out only roughly.
     is_brief: bool = False
 
 
@@ -52,21 +54,26 @@ def _plan_text(
     listed = ", ".join(names[:_MAX_NAMES_IN_PLAN]) + (
         ", ..." if len(names) > _MAX_NAMES_IN_PLAN else ""
     )
-    # A screening costs about a third of the first measurement. Clearing the rest takes its budget.
+    # A screening takes about a third of the first measurement. Ruling out the rest takes a full
+    # budget.
     seconds = initial.run.manifest.seconds * (steps / 3 + 2) + DEFAULT_SECONDS_PER_ENVIRONMENT
     builds = sum(candidate.needs_build for candidate in differences.candidates.values())
     return (
         f"The gap is real. Differences that can be tested: {listed}.\n"
-        f"Plan: about {steps} screening{'s' * (steps > 1)} and 3 confirmations for one cause, "
+        f"Plan: about {steps} short trial{'s' * (steps > 1)} and 3 confirmations for one cause, "
         f"roughly {seconds:.0f} s"
-        + (f", plus builds for the {builds} that need one; those come last." if builds else ".")
+        + (
+            f", plus builds for {builds} of the differences, which are tested last."
+            if builds
+            else "."
+        )
         + (f" The budget is only {budget:g} s." if budget and budget < seconds else "")
     )
 
 
 def _tested_settings(outcome: CandidateOutcome, names: list[str], outputs: bool) -> TestedSettings:
     if outputs:
-        # A verdict stands for outputs here, and its ratio for nothing.
+        # Here the verdict only encodes whether the outputs differ, and the ratio has no meaning.
         tested = TestedSettings(settings=names, reason=outcome.reason)
         if outcome.added:
             tested.outputs = "match" if outcome.added.verdict == "same" else "differ"
@@ -80,7 +87,7 @@ def _tested_settings(outcome: CandidateOutcome, names: list[str], outputs: bool)
 
 
 def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: int) -> None:
-    """`good` is the side whose values are wanted."""
+    """Adds each setting's origin and fix to `cause`. `good` is the side whose values are wanted."""
     bad_side = differences.pair[not good]
     origins = SettingOrigins(bad_side)
     for name in cause.settings:
@@ -100,7 +107,8 @@ def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: in
                 f"the {'image' if bad_side.settings.uses_user_image else 'installation'} itself"
             )
             fix = (
-                f"Make it like {differences.pair[good].name} in the untested suspects, one by one."
+                f"Change the untested differences to match {differences.pair[good].name}, one at "
+                "a time."
             )
         cause.origins.append(origin)
         cause.fixes.append(fix)
@@ -177,7 +185,7 @@ def _explain(
     experimenter: Experimenter, pair: EnvironmentPair, options: ExplainOptions, progress: Progress
 ) -> Explanation:
     if experimenter.measurement_count:
-        progress.note(f"Going on with {experimenter.folder}. What is settled there is kept.")
+        progress.note(f"Resuming {experimenter.folder}. Finished experiments are kept.")
     else:
         progress.note(f"Measuring the gap between {pair[0].name} and {pair[1].name}")
     outputs = options.outputs
@@ -201,7 +209,7 @@ def _explain(
         result.mechanisms = comparison.mechanisms
         result.to_settle, result.advice = comparison.to_settle, comparison.advice
         if options.is_brief and not has_gap and _rules_out_a_gap(comparison):
-            # The comparison was itself the experiment with all the differences together.
+            # The comparison itself already tested all the differences together.
             everything = CandidateOutcome(frozenset(differences.candidates), gap)
             _add_conclusions(result, CauseConclusions(ruled_out=[everything]), differences, gap)
     if not has_gap:
@@ -229,11 +237,11 @@ def _explain(
             )
     except KeyboardInterrupt:
         result.interrupted = True
-    _add_conclusions(result, finder.found, differences, gap)
+    _add_conclusions(result, finder.conclusions, differences, gap)
     if result.unresolved and experimenter.budget:
-        # The stored spec has this budget too, and would end the next attempt at the same point.
+        # The stored spec has the same budget, which would stop the next attempt at the same point.
         budget = _ADVISED_BUDGET_FACTOR * experimenter.budget
-        result.advice = Advice(resume=finder.found.can_resume, budget=budget)
+        result.advice = Advice(resume=finder.conclusions.can_resume, budget=budget)
     return result
 
 

@@ -1,4 +1,4 @@
-"""`matrix extract`: the smallest model that keeps a run's gap, or its changed outputs."""
+"""Implements `matrix extract`, which cuts out the smallest model that keeps a run's finding."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,7 +48,8 @@ def _selected_comparisons(
         names = [getattr(comparison, key) for comparison in comparisons]
         if requested and requested not in names:
             raise MatrixError(
-                f"{run.folder} has no {key} '{requested}'. {suggest_or_list_choices(requested, names)}"
+                f"{run.folder} has no {key} '{requested}'. "
+                f"{suggest_or_list_choices(requested, names)}"
             )
         comparisons = [
             comparison
@@ -65,8 +66,9 @@ def choose_comparison(
     followed: ExtractTarget | None,
     earlier: InvestigationResult | None,
 ) -> tuple[Comparison, ExtractTarget]:
-    """Changed outputs come before speed, as in the run's report. Of each, the largest.
+    """Chooses the comparison to extract from, and whether to follow its outputs or its speed.
 
+    Changed outputs come before speed, as in the run's report, and the largest change comes first.
     Speed comes first if `earlier`, the investigation that made the run, followed speed.
     """
     changed = [comparison for comparison in comparisons if comparison.outputs == "differ"]
@@ -126,12 +128,14 @@ def _nodes_with_gap(comparison: Comparison) -> set[str]:
             labels.update(layer.nodes)
             covered_share += layer.share or 0
     if not labels:
-        raise MatrixError("the gap is in layers that the runtime added, which no node stands for.")
+        raise MatrixError(
+            "the gap is in layers that the runtime added, which match no node of the model."
+        )
     return labels
 
 
 def _growing_node_sets(source: SourceModel, labels: set[str]) -> Iterator[set[str]]:
-    """A gap may need what comes before it: a fusion, or a memory layout."""
+    """Yields growing node sets, since a gap may depend on an earlier fusion or memory layout."""
     for _ in range(3):
         yield labels
         if labels == (labels := source.with_predecessors(labels)):
@@ -244,7 +248,7 @@ def extract_run(
     progress: Progress,
     resume: bool = False,
 ) -> Extraction:
-    """Cuts the nodes that carry a run's finding out of its model, and measures them alone."""
+    """Cuts the nodes that cause a run's finding out of the model, and measures them alone."""
     comparisons = _selected_comparisons(run, candidate, workload)
     spec = load_stored_spec(run).with_budget(None)
     comparison, followed = choose_comparison(run, spec, comparisons, followed, earlier)

@@ -1,4 +1,4 @@
-"""A cause, as the change that a user would make to the slower side."""
+"""Turns a confirmed cause into the change that a user would make to the slower side."""
 
 import shlex
 
@@ -55,8 +55,8 @@ def _threads_fix(count: str, settings: Settings) -> str:
         return fix
     variable, first_release = settings.runtime.thread_variable
     return (
-        f"{fix} Where the code sets none, {variable}={count} does it from {settings.engine} "
-        f"{first_release} on."
+        f"{fix} If the code sets no thread count, {variable}={count} works in {settings.engine} "
+        f"{first_release} and later."
     )
 
 
@@ -81,12 +81,12 @@ def _in_words(name: str, value: str | None, settings: Settings) -> str:
 
 
 def fix_for(name: str, value: str | None, settings: Settings) -> str:
-    """How to give a setting this value, which it has in `settings`, outside matrix."""
+    """Returns how to give a setting this value outside matrix. `settings` is the better side."""
     return _command(name, value, settings) or _in_words(name, value, settings)
 
 
 def _runtime_calls(name: str, value: str | None, good: Environment) -> str | None:
-    """The lines that the engine's part of repro.py gains by this setting, after its import."""
+    """Returns the lines that this setting adds to repro.py, with the import if they need it."""
     if top_level_setting(name) not in _RUNTIME_API_SETTINGS:
         return None
     try:
@@ -95,7 +95,7 @@ def _runtime_calls(name: str, value: str | None, good: Environment) -> str | Non
             for setting_value in (value, None)
         ]
     except MatrixError:
-        # A program or a command gives the runtime its settings itself.
+        # A program or a command configures the runtime itself.
         return None
     lines, without = (side.runtime.repro_script_lines(side) or [] for side in sides)
     added_lines = [line.strip() for line in lines if line not in without]
@@ -105,7 +105,7 @@ def _runtime_calls(name: str, value: str | None, good: Environment) -> str | Non
 
 
 def fix_code_for(name: str, value: str | None, good: Environment) -> str | None:
-    """The same fix as a command or as Python. None where it only takes something away."""
+    """Returns the fix as a command or as Python code, or None if the fix has no such form."""
     if _is_ssbd_off(name, value):
         return _SSBD_OFF_CODE
     return _command(name, value, good.settings) or _runtime_calls(name, value, good)

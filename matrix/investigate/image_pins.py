@@ -1,4 +1,4 @@
-"""Follows the installers that a Dockerfile runs, to the requirement that decides a release."""
+"""Follows a Dockerfile's install commands to the requirement that decides a version."""
 
 import re
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ _REQUIREMENT_FILE_OPTIONS = (
     "--constraint",
     "--constraints",
 )
-# Their value may be spelt like a package.
+# The value of these options may look like a package name.
 _OPTIONS_WITH_VALUE = (
     *("-t", "--target", "--prefix", "--root", "--src", "-f", "--find-links", "-i", "--index-url"),
     *("--extra-index-url", "--no-binary", "--only-binary", "-w", "--wheel-dir", "--cache-dir"),
@@ -49,14 +49,14 @@ _UPGRADE_OPTIONS = {
     "-I",
     "--ignore-installed",
 }
-# A stage that only hands on a model or a program installs nothing in the image.
+# Copying from a stage installs packages only if the path matches. A copied model installs nothing.
 _PACKAGE_FOLDER = re.compile(
     r"env|-packages|conda|wheel|\.whl|\.local|/install|^/usr(/local)?(/lib(/python[\d.]*)?)?/?$|^/$"
 )
 
 
 def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Each value with its option, which is empty where it has none."""
+    """Yields (option, value) pairs. The option is empty for a positional argument."""
     rest = iter(words)
     for word in rest:
         if word in (*_REQUIREMENT_FILE_OPTIONS, *_OPTIONS_WITH_VALUE):
@@ -68,7 +68,7 @@ def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _line_of(word: str, package: str, step: DockerfileInstruction, command: ScriptCommand) -> int:
-    """The line with the word, or else that on which its command or instruction starts."""
+    """Returns the number of the line that has the word, or else of the command's first line."""
     lines = [(number, text) for number, text in step.lines + step.body if number >= command.line]
     named = [
         (number, text)
@@ -87,6 +87,7 @@ class _PinTracer:
         self._pin_by_stage: dict[int, PackagePin | None] = {}
 
     def pin(self, stage: DockerfileStage) -> PackagePin | None:
+        """Returns the requirement that decides the package's version at the end of a stage."""
         if id(stage) in self._pin_by_stage:
             return self._pin_by_stage[id(stage)]
         self._pin_by_stage[id(stage)] = pin = None
@@ -133,7 +134,7 @@ class _PinTracer:
             file_pins = self._pins_in_file(
                 files.source_of(path_in_image(command.folder, name)), is_project
             )
-            # A list that cannot be read may install another release.
+            # A requirements file that cannot be read may install another release.
             is_certain = is_certain and (file_pins is not None or is_project)
             pins += file_pins or []
         if not pins:
@@ -157,7 +158,9 @@ class _PinTracer:
 
     @staticmethod
     def _requirement_files(tool: str, action: str, words: list[str]) -> Iterator[tuple[str, bool]]:
-        """The files that it reads, and whether each is in another format than pip's."""
+        """Yields the files that an installer reads, and whether each is in a format other than
+        pip's.
+        """
         if tool in ("uv", "poetry"):
             yield from ((name, True) for name in ("pyproject.toml", f"{tool}.lock"))
             return

@@ -1,4 +1,7 @@
-"""Environments that are part A and part B, and real experiments on them."""
+"""Builds environments that mix the settings of A and B, and runs timing experiments on them.
+
+A is the baseline and B is the candidate environment.
+"""
 
 import functools
 from collections.abc import Callable
@@ -24,12 +27,15 @@ from matrix.spec.traits import SettingTrait
 
 @dataclass(frozen=True)
 class MixedEnvironment:
-    # 0 for A and 1 for B: whose settings it starts from.
+    """Environment A or B, with some settings taken from the other environment."""
+
+    # The environment to start from: 0 for A and 1 for B.
     origin: int
-    # The candidates that have the other one's value.
+    # The candidate causes that take the other environment's value.
     moved: CandidateNames
 
     def side(self, name: str) -> int:
+        """Returns whose value a candidate cause has here: 0 for A and 1 for B."""
         return self.origin ^ (name in self.moved)
 
     @property
@@ -49,7 +55,7 @@ def resolve_mixed_environment(
     pair: tuple[Environment, Environment],
     candidates: dict[str, CandidateCause],
 ) -> Environment | None:
-    """None where the settings do not go together."""
+    """Returns the environment to measure, or None if the mixed settings conflict."""
     origin = pair[mixed.origin]
     changes: CandidateChanges = {}
     unset: list[str] = []
@@ -67,7 +73,7 @@ def resolve_mixed_environment(
         if not launcher.supports(traits) and SettingTrait.LOCATION not in traits:
             changes[key] = None
     for candidate in (cause for cause in candidates.values() if not cause.applies_under(launcher)):
-        # Such a variable keeps the value that it has in the environment outside the container.
+        # A container's variable keeps the value that it has on the side without the container.
         outside = candidate.sides[int(candidate.applies_under(pair[0].launcher))]
         changes |= {key: value for key, value in outside.items() if top_level_setting(key) == "env"}
     if pair[0].settings.engine == pair[1].settings.engine:
@@ -79,6 +85,8 @@ def resolve_mixed_environment(
 
 
 class TimingExperiments:
+    """Implements `Experiments` by timing mixed environments."""
+
     def __init__(
         self,
         experimenter: Experimenter,
@@ -102,12 +110,15 @@ class TimingExperiments:
             expected = [side.get(candidate.readback_key or "") for side in self._differences.facts]
             applies = candidate.applies_under(launcher)
             watched = applies and _must_be_set(candidate, mixed) and expected[0] != expected[1]
-            # Another setting may move it too, so only staying as it was is a failure.
+            # Another setting may also change the fact, so only an unchanged value counts as a
+            # failure.
             if (
                 watched
                 and facts.get(candidate.readback_key or "") == expected[1 - mixed.side(name)]
             ):
-                self._progress.note(f"  {name} did not take effect, so this hybrid does not count.")
+                self._progress.note(
+                    f"  {name} did not take effect, so this experiment does not count."
+                )
                 return False
         return True
 
@@ -116,7 +127,10 @@ class TimingExperiments:
         mixtures: list[MixedEnvironment],
         measure: Callable[[list[Environment]], ExperimentResult | None],
     ) -> list[tuple[ExperimentResult, str] | None]:
-        """For each hybrid after the first, the trial in which both of them count."""
+        """Measures the mixed environments against the first one.
+
+        Returns the result and the name for each, or None if its settings did not take effect.
+        """
         environments = {
             mixed: resolve_mixed_environment(mixed, self._pair, self._candidates)
             for mixed in mixtures
@@ -137,7 +151,7 @@ class TimingExperiments:
         self, base: CandidateNames, others: list[CandidateNames], launches: int
     ) -> list[float | None]:
         self._progress.note(
-            f"Screening: {len(base or others[0])} of {len(self._candidates)} applied"
+            f"Screening: {len(base or others[0])} of {len(self._candidates)} differences applied"
         )
         context = (
             frozenset[str]() if base else self.required_context(0, frozenset[str]().union(*others))
@@ -149,9 +163,10 @@ class TimingExperiments:
         return [outcome[0].estimate(outcome[1]) if outcome else None for outcome in outcomes]
 
     def required_context(self, origin: int, names: CandidateNames) -> CandidateNames:
-        """A container's own setting is tested in the container, whichever side that is.
+        """Returns the candidates that must move too, so that a container's setting is in a
+        container.
 
-        Its packages come along, since pinning them would take a build.
+        The container's packages move with it, because pinning them would need a build.
         """
         container_candidates = frozenset(
             name
@@ -186,7 +201,7 @@ class TimingExperiments:
         return self._judge(0, sets, self._experimenter.confirm)
 
     def rule_out(self, names: CandidateNames, enough: float) -> Judgement | None:
-        self._progress.note("Clearing the other differences")
+        self._progress.note("Ruling out the other differences")
         return self._judge(0, [names], functools.partial(self._experimenter.rule_out, enough))[0]
 
     def measure_removed(self, sets: list[CandidateNames]) -> list[Judgement | None]:

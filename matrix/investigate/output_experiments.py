@@ -1,4 +1,4 @@
-"""Experiments on outputs, in the terms of those on speed: outputs that differ are a gap of 1."""
+"""Lets the search for causes work on outputs, by treating differing outputs as a gap of 1."""
 
 from matrix.compare.intervals import ConfidenceInterval
 from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, Verdict
@@ -20,6 +20,8 @@ OUTPUTS_CHANGED = Judgement("slower", ConfidenceInterval(1, 0), INTERIM_ANALYSES
 
 
 class OutputExperiments:
+    """Implements `Experiments` by comparing the outputs of mixed environments."""
+
     def __init__(
         self, experimenter: Experimenter, timing: TimingExperiments, progress: Progress
     ) -> None:

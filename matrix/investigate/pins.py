@@ -1,4 +1,4 @@
-"""Where the requirement that installs a package is written."""
+"""Finds the file and line of the requirement that installs a package."""
 
 import contextlib
 import re
@@ -18,11 +18,14 @@ from matrix.spec.package_files.requirements_txt import RequirementsReader
 
 @dataclass(frozen=True)
 class PackagePin:
+    """A requirement on a package, and where the requirement is written."""
+
     location: SourceLocation
     requirement: str
 
     @property
     def strictness(self) -> int:
+        """2 for an exact release or a URL, 1 for a version range, and 0 for any version."""
         if exact_release(self.requirement.rpartition("]")[2]) or re.match(
             r"[^;]*(@|==)", self.requirement
         ):
@@ -30,7 +33,7 @@ class PackagePin:
         return int(bool(re.match(r"[^;]*[<>=]", self.requirement)))
 
     def is_met_by(self, earlier: "PackagePin") -> bool:
-        """Whether an installer leaves the release that `earlier` installed."""
+        """Returns whether an installer keeps the release that `earlier` installed."""
         release = exact_release(earlier.requirement)
         if not self.strictness:
             return True
@@ -42,7 +45,7 @@ class PackagePin:
 
 
 def package_name_pattern(package: str) -> re.Pattern[str]:
-    """A package's name as a whole word, in any of its spellings."""
+    """Returns a pattern that matches any spelling of a package's name as a whole word."""
     name = "[-_.]+".join(map(re.escape, package.removeprefix(CONDA_PREFIX).split("-")))
     return re.compile(rf"(?i)(?<![\w./-]){name}(?![\w./-])")
 
@@ -57,7 +60,7 @@ def _is_line_certain(package: str, requirement: str, path: Path, number: int) ->
         return [
             n for n, text in enumerate(lines, 1) if package_name_pattern(package).search(text)
         ] == [number]
-    # Several lines for one package are joined into one value, which has the place of the last.
+    # Several lines for one package are joined into one value, which records only the last line.
     parts = format_requirement("", requirement).split(",") if "," in requirement else []
     return LINE_SEPARATOR not in requirement and all(
         part in line.replace(" ", "") for part in parts
@@ -69,7 +72,7 @@ def _is_toml(lines: list[str]) -> bool:
 
 
 def location_of(package: str, requirement: str) -> SourceLocation:
-    """That of a value that a file of packages gave."""
+    """Returns where a requirement that was read from a package file is written."""
     written = getattr(requirement, "place", "")
     if not (match := re.fullmatch(r"(.*):(\d+)", written)):
         return SourceLocation(Path(written))
@@ -83,7 +86,7 @@ def location_of(package: str, requirement: str) -> SourceLocation:
 
 
 class _Mentions(PackageListing):
-    """Keeps each line for a package apart, where a Listing joins them."""
+    """Collects each line for one package separately, where `PackageListing` would join them."""
 
     def __init__(self, path: Path, package: str) -> None:
         super().__init__(path)
@@ -104,7 +107,7 @@ class _LenientReader(RequirementsReader):
 
 
 def pins_in_requirements(package: str, path: Path) -> list[PackagePin]:
-    """With those of the files that it includes."""
+    """Returns the package's pins in a requirements file and in the files that it includes."""
     mentions = _Mentions(path, package)
     _LenientReader(mentions).read_file(path)
     return [
@@ -114,7 +117,7 @@ def pins_in_requirements(package: str, path: Path) -> list[PackagePin]:
 
 
 def pins_in_project(package: str, path: Path) -> Iterator[PackagePin]:
-    """Those of a pyproject.toml, a lock file or a conda environment."""
+    """Yields the package's pins in a pyproject.toml, a lock file or a conda environment file."""
     flat_settings = read_package_file(path, [], path).leaves
     for name in dict.fromkeys((package, CONDA_PREFIX + package)):
         if requirement := flat_settings.get(f"packages.{name}"):
@@ -127,7 +130,7 @@ def pins_in_project(package: str, path: Path) -> Iterator[PackagePin]:
 
 
 def strictest(pins: list[PackagePin]) -> PackagePin:
-    """The one that decides within one installation. Among equals no line is certain."""
+    """Returns the pin that decides one installation. If several tie, the line is left out."""
     highest_strictness = max(pin.strictness for pin in pins)
     first, *others = dict.fromkeys(pin for pin in pins if pin.strictness == highest_strictness)
     return PackagePin(SourceLocation(first.location.file), first.requirement) if others else first

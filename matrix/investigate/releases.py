@@ -1,4 +1,4 @@
-"""The releases of a package that a bisection can try, and the environment for each release."""
+"""Lists the releases that a bisection can try, and builds the environment for each release."""
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -15,7 +15,7 @@ from matrix.workload import npm
 
 
 def list_releases(distribution: str, extra_indexes: tuple[str, ...]) -> list[str]:
-    """Oldest first, without pre-releases and withdrawn ones."""
+    """Returns the releases, oldest first, without pre-releases and yanked releases."""
     try:
         versions = releases_on_indexes(distribution, extra_indexes, usable_only=True)
     except Exception as error:
@@ -24,13 +24,13 @@ def list_releases(distribution: str, extra_indexes: tuple[str, ...]) -> list[str
         ) from error
     if not versions:
         raise MatrixError(
-            f"no index has wheels of '{distribution}'. Check its name and the network."
+            f"no index has wheels of '{distribution}'. Check the package name and the network."
         )
     return [str(version) for version in versions if not version.is_prerelease]
 
 
 def find_release(releases: list[str], requested: str) -> str:
-    """`4.6.0` is the wheel 4.6.0.66, and `latest` the newest."""
+    """Returns the matching release: `4.6.0` matches 4.6.0.66, and `latest` is the newest."""
     if requested.lower() == "latest":
         return releases[-1]
     try:
@@ -59,9 +59,9 @@ def _never_loaded_error(settings: Settings, package: str, engine: Engine) -> Mat
 
 
 class PackageReleases:
-    """One environment at each release of a package."""
+    """The releases of one package, and the same environment with each release installed."""
 
-    # The leaves that would beat the one that is varied.
+    # The keys that are removed because they would override the varied version.
     _removed: dict[str, None]
 
     def __init__(self, environment: Environment, package: str, good: str, bad: str) -> None:
@@ -100,7 +100,7 @@ class PackageReleases:
         self._version_key = name if named else f"packages.{name}"
         if environment.used_as_it_is:
             self._version_key = f"overlay.{self.distribution}"
-        # A runtime's own setting would beat the package that is being varied.
+        # A runtime's setting would override the version of the package that is varied.
         replaced = runtime.name if runtime and self._version_key.startswith("packages.") else None
         self._removed = {
             key: None for key in environment.leaves if top_level_setting(key) == replaced

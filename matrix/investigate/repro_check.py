@@ -1,4 +1,4 @@
-"""Runs repro.py in both environments, and judges by what it prints whether it shows the finding."""
+"""Runs repro.py in both environments, and checks from its output that it shows the finding."""
 
 import base64
 import contextlib
@@ -22,15 +22,15 @@ from matrix.investigate.findings.extraction import (
 from matrix.investigate.submodel_runs import EnvironmentPair
 from matrix.work.base import Work
 
-# Runs the script as one side, and gives what it printed.
+# Runs the script as one side, and returns what the script printed.
 RunSide = Callable[[str], str]
 _TIME = re.compile(r"(?m): (\S+) ms\s*$")
-# One noisy launch on either side does not move the median of this many.
+# With this many rounds, one noisy launch on either side does not move the median.
 _ROUNDS = 3
 
 
 class _ScriptRunner:
-    """The script's files. What one side writes there, the other finds."""
+    """Runs the script on either side, and passes the files that one side writes to the other."""
 
     def __init__(self, folder: Path, supervisors: list[Work]) -> None:
         self._supervisors = dict(zip(SCRIPT_ROLES, supervisors, strict=True))
@@ -43,7 +43,9 @@ class _ScriptRunner:
         result = self._supervisors[side].run_script([Path(SCRIPT_FILE).name, side], self._files)
         if result["code"]:
             last = result["errors"].strip().rpartition("\n")[2] or f"exit code {result['code']}"
-            raise EnvironmentFailure(f"it failed on the {side}: {secrets.redact_output(last)}")
+            raise EnvironmentFailure(
+                f"the script failed on the {side}: {secrets.redact_output(last)}"
+            )
         self._files |= result["files"]
         return secrets.redact_output(result["output"]).strip()
 
@@ -51,12 +53,12 @@ class _ScriptRunner:
 def check_outputs(run: RunSide) -> ScriptCheck:
     printed = {side: run(side) for side in SCRIPT_ROLES}
     differs = OUTPUTS_DIFFER_LINE in printed["candidate"]
-    reason = None if differs else "its outputs match on the two sides"
+    reason = None if differs else "the script's outputs match on the two sides"
     return ScriptCheck(reproduces=differs, reason=reason, **printed)
 
 
 def check_times(run: RunSide, ratio: float, tolerance: float) -> ScriptCheck:
-    """The script must show at least half of `ratio`, the gap that was measured."""
+    """Checks that the script shows at least half of the measured gap, `ratio`."""
 
     def log_ratio(printed: dict[str, str]) -> float:
         old, new = (float(_TIME.findall(printed[side])[-1]) for side in SCRIPT_ROLES)
@@ -69,7 +71,7 @@ def check_times(run: RunSide, ratio: float, tolerance: float) -> ScriptCheck:
     min_log = max(abs(math.log(ratio)) / 2, math.log1p(tolerance))
     shows = median_log * math.copysign(1, ratio - 1) >= min_log
     reason = (
-        f"by its timing the candidate takes {math.exp(median_log):.2f}× the time, not {ratio:.2f}×"
+        f"in the script the candidate takes {math.exp(median_log):.2f}× the time, not {ratio:.2f}×"
     )
     return ScriptCheck(reproduces=shows, reason=None if shows else reason, **printed)
 
@@ -77,7 +79,7 @@ def check_times(run: RunSide, ratio: float, tolerance: float) -> ScriptCheck:
 def check_script(
     experimenter: Experimenter, pair: EnvironmentPair, extraction: Extraction, tolerance: float
 ) -> ScriptCheck:
-    """`pair` runs the extracted model, whose files are in the investigation's folder."""
+    """Checks the script in `pair`, the environments that run the extracted model."""
     with contextlib.ExitStack() as stack:
         try:
             supervisors = stack.enter_context(experimenter.start_supervisors(list(pair)))

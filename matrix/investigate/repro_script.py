@@ -1,4 +1,4 @@
-"""The stand-alone script that goes with an extracted model."""
+"""Generates repro.py, the stand-alone script that comes with an extracted model."""
 
 import re
 import shlex
@@ -24,15 +24,15 @@ Facts = dict[str, str]
 
 @dataclass(frozen=True)
 class ScriptOutputCheck:
-    """How the script shows changed outputs."""
+    """The tolerance and the sample values with which the script shows changed outputs."""
 
     tolerance: float
-    # By output, the flat index of a value that each side prints.
+    # For each output, the flat index of a value that both sides print.
     indexes: Mapping[str, int]
 
 
 def largest_difference_indexes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, int]:
-    """Where each output differs most. A mean would hide a difference in a few values."""
+    """Returns the index at which each output differs most. A mean would hide a few large errors."""
     indexes = {}
     for name in (name for name in old if name in new and 0 < old[name].size == new[name].size):
         first, second = old[name].ravel(), new[name].ravel()
@@ -48,9 +48,9 @@ def largest_difference_indexes(old: Mapping[str, Any], new: Mapping[str, Any]) -
 class _ScriptSide:
     role: str
     engine: str
-    # What it checks: a module, a distribution or Python; which; the version; how to get that.
+    # The versions to check: (module, distribution or python; name; version; how to install).
     versions: list[tuple[str, str, str, str]]
-    # What has to be done by hand first, and cannot be checked.
+    # Manual steps that must come first, and that the script cannot check.
     steps: list[str]
     env: dict[str, str]
     ssbd: bool | None
@@ -58,7 +58,9 @@ class _ScriptSide:
 
 
 def _runtime_version(settings: Settings, facts: Facts) -> list[tuple[str, str, str, str]]:
-    """By its module, since a maintainer may well have built it, or have it under another name."""
+    """Returns a version check by module, since a maintainer may use a source build or another
+    wheel.
+    """
     engine = settings.runtime
     release = re.search(r" (\d+(\.\d+)*)", facts.get("runtime", ""))
     if not release:
@@ -133,7 +135,7 @@ def render_script(
     feed: Mapping[str, Any] = {},
     output_names: Sequence[str] = (),
 ) -> str | None:
-    """The text of repro.py, or None where an engine cannot be run by a script."""
+    """Returns the text of repro.py, or None if an engine cannot be run from a script."""
     sides = [
         _script_side(role, environment.settings, differences, side_facts)
         for role, environment, side_facts in zip(

@@ -1,4 +1,4 @@
-"""A cause in the terms of the user's own files: where it is written, and how to change it."""
+"""Finds where a setting is written in the user's files, and says how to change it there."""
 
 import os
 from collections.abc import Sequence
@@ -42,6 +42,8 @@ class _UserDockerfile:
 
 
 class SettingOrigins:
+    """Looks up one environment's settings in its Dockerfile, deployment and package files."""
+
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._deployment = deployment_of(environment.leaves)
@@ -56,7 +58,7 @@ class SettingOrigins:
             try:
                 file = os.path.relpath(location.file, self._environment.folder)
             except ValueError:
-                # It is on another drive.
+                # On Windows, a file on another drive has no relative path.
                 file = str(location.file)
             return f"{file}:{location.line}" if location.line else file
 
@@ -66,7 +68,7 @@ class SettingOrigins:
         return bool(self._deployment and key in self._deployment.leaves)
 
     def _is_overridden(self, key: str) -> bool:
-        """A setting beside the deployment beats it, so the deployment's line has no effect."""
+        """Returns whether the spec overrides the deployment's value, which then has no effect."""
         assert self._deployment
         return bool(self._environment.leaves.get(key) != self._deployment.leaves[key])
 
@@ -92,14 +94,14 @@ class SettingOrigins:
         requirement = self._environment.leaves.get(f"packages.{package}")
         if requirement and is_from_a_file(requirement) and getattr(requirement, "place", ""):
             return self._format_locations([location_of(package, requirement)])
-        # The spec installs these over whatever the image has.
+        # The spec installs these packages over the versions in the image.
         if requirement or f"overlay.{package}" in self._environment.leaves:
             return None
         location = self._image.pin_location(package) if self._image else None
         return self._format_locations([location]) if location else None
 
     def origin(self, key: str, value: str | None) -> str:
-        """A setting with the value that it has here."""
+        """Returns text that gives the setting's value and where the value is set."""
         package, name = self._package(key), key.removeprefix("env.")
         if package:
             location = self._pinned_at(package)
@@ -129,7 +131,7 @@ class SettingOrigins:
     def _image_fix(self, variable: str, value: str | None) -> str | None:
         if self._image and (locations := self._image.locations_setting(variable)):
             if value is None:
-                # With only the last one gone, an earlier one would give it a value.
+                # If only the last ENV line were removed, an earlier line would set the variable.
                 return f"Remove ENV {variable} from {self._format_locations(locations)}"
             return f"Set ENV {variable}={value} in {self._format_locations(locations[:1])}"
         if value is None:
@@ -141,7 +143,7 @@ class SettingOrigins:
     def _deployment_fix(self, key: str, value: str | None, is_unset: bool) -> str:
         term, locations = self._name_in_deployment(key), self._deployment_locations(key)
         if term == VISIBLE_DEVICES and key == "gpus":
-            # Without the variable, the image's own would choose the GPUs.
+            # Without the variable, the image's value would choose the GPUs.
             ids = (value or "none").strip("[]").removeprefix("device=")
             is_count = (value or "").isdecimal() and int(ids)
             value, is_unset = ",".join(map(str, range(int(ids)))) if is_count else ids, False
@@ -152,7 +154,7 @@ class SettingOrigins:
         return f"Remove {term} from {self._format_locations(locations)}"
 
     def fix(self, key: str, value: str | None) -> str | None:
-        """How to give a setting this value. None where no file of the user's has a say in it."""
+        """Returns how to give a setting this value, or None if no file of the user controls it."""
         if package := self._package(key):
             return self._package_fix(package, value) if value else None
         if SETTINGS.has_trait(key, SettingTrait.LOCATION):

@@ -1,4 +1,4 @@
-"""Cuts nodes out of an ONNX model, with the tensors that really reach them."""
+"""Cuts nodes out of an ONNX model, and computes the real input tensors of those nodes."""
 
 import functools
 import graphlib
@@ -14,22 +14,24 @@ from onnx import helper, numpy_helper
 from matrix.errors import MatrixError
 
 Tensors = dict[str, Any]
-# A float tensor this small is a scale or a bound rather than something learnt.
+# A float tensor of at most this size is a scale or a bound, not a learned weight.
 _MAX_CONSTANT_SIZE = 4
 _SHAPE_OPERATORS = ("Shape", "Size")
-# Their first output is an integer that stands for a float until a later node scales it.
+# The first output of these operators is an integer that a later node scales back to a float.
 _QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger")
 
 
 class NotATensor(MatrixError):
-    """A cut runs through a sequence or a map, which no input file can hold."""
+    """Raised when a cut crosses a sequence or a map, which an input file cannot hold."""
 
 
 @dataclass(frozen=True)
 class Subgraph:
+    """A set of a model's nodes, by label, and the tensors to use as outputs."""
+
     labels: frozenset[str]
     outputs: tuple[str, ...]
-    # It begins at the model's own inputs, and keeps their dynamic dimensions.
+    # The subgraph begins at the model's inputs, and keeps their dynamic dimensions.
     is_start: bool = False
 
 
@@ -38,7 +40,7 @@ def node_label(node: Any) -> str:
 
 
 def _tensors_read_by(node: Any) -> Iterator[str]:
-    """Also what the bodies of an If or a Loop take from outside."""
+    """Yields a node's inputs, including the outer tensors that an If or Loop body reads."""
     yield from filter(None, node.input)
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         local_names = {entry.name for entry in (*body.input, *body.initializer)}
@@ -52,7 +54,10 @@ def _tensors_read_by(node: Any) -> Iterator[str]:
 
 
 def _topological_order(nodes: list[Any]) -> list[Any]:
-    """Each node after those that it reads. Some converters append theirs, and runtimes allow it."""
+    """Sorts the nodes topologically.
+
+    Some converters append nodes out of order, and runtimes allow it.
+    """
     positions = {name: position for position, node in enumerate(nodes) for name in node.output}
     sources = {
         position: [positions[name] for name in _tensors_read_by(node) if name in positions]
@@ -73,7 +78,7 @@ def _value_info(name: str, array: Any, is_fixed: bool = True) -> Any:
 
 
 def _random_like(array: Any, rng: Any) -> Any:
-    """Random values of about the same size, and positive where a variance or a scale must be."""
+    """Returns random values of a similar magnitude. A non-negative tensor stays non-negative."""
     if array.dtype.kind != "f":
         return rng.randint(array.min(), int(array.max()) + 1, array.shape).astype(array.dtype)
     size = float(f"{np.sqrt(np.mean(np.square(array, dtype=np.float64))):.0e}")
@@ -82,6 +87,8 @@ def _random_like(array: Any, rng: Any) -> Any:
 
 
 class SourceModel:
+    """An ONNX model and one set of inputs, from which submodels are cut."""
+
     def __init__(self, path: Path, feed: Tensors) -> None:
         self._path = path
         self._model = onnx.load(path)
@@ -91,7 +98,7 @@ class SourceModel:
         self._outputs = [output.name for output in graph.output]
         self.nodes = _topological_order([node for node in graph.node if node.op_type != "Constant"])
         self._producers = {name: node for node in self.nodes for name in node.output if name}
-        # The nodes that compute on the inputs' values, and not only on shapes or weights.
+        # A step is a node that depends on the inputs' values, not only on shapes or weights.
         self.steps = [node for node in self.nodes if self._varying.intersection(node.output)]
 
     def _compute(self, names: list[str]) -> Tensors:
@@ -107,7 +114,7 @@ class SourceModel:
         probe = onnx.load(self._path, load_external_data=False)
         del probe.graph.output[:]
         probe.graph.output.extend(map(helper.make_empty_tensor_value_info, needed_tensors))
-        # Imported late: importing it writes a telemetry id to the home folder.
+        # Imported late, because importing onnxruntime writes a telemetry id to the home folder.
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -141,7 +148,9 @@ class SourceModel:
         return self._depending_on_inputs(_SHAPE_OPERATORS)
 
     def _unquantised(self, name: str) -> str:
-        """The float that a quantised tensor was made from. One step in 255 is no result yet."""
+        """Returns the float tensor behind a quantised tensor, where one rounding step is no error
+        yet.
+        """
         while (node := self._producers.get(name)) and name == node.output[0]:
             source = self._producers.get(node.input[0]) if node.op_type == "Cast" else node
             if not source or source.op_type not in _QUANTISING:
@@ -150,7 +159,7 @@ class SourceModel:
         return name
 
     def results_after(self, count: int) -> list[str]:
-        """What the first `count` steps hand on to the rest of the model, or give as outputs."""
+        """Returns the tensors that the first `count` steps pass to later nodes or output."""
         if count == len(self.steps):
             return self._outputs
         later = {name for node in self.steps[count:] for name in _tensors_read_by(node)}
@@ -178,7 +187,7 @@ class SourceModel:
         return sum(node_label(node) in subgraph.labels for node in self.steps)
 
     def last_steps(self, subgraph: Subgraph, count: int) -> Subgraph:
-        """Its last `count` steps, with the nodes that prepare their weights for a fusion."""
+        """Returns a subgraph's last `count` steps, with the nodes that prepare their weights."""
         last = set(
             [node_label(node) for node in self.steps if node_label(node) in subgraph.labels][
                 -count:
@@ -213,7 +222,7 @@ class SourceModel:
         return labels | {node_label(node) for node in self.nodes if read.intersection(node.output)}
 
     def cut(self, labels: set[str], random_weights: bool = False) -> tuple[Any, Tensors]:
-        """As `cut_part`, with every tensor that the rest of the model reads as an output."""
+        """Like `cut_subgraph`, with every tensor that the rest of the model reads as an output."""
         produced = [
             name
             for node in self.nodes
@@ -235,7 +244,11 @@ class SourceModel:
     def _inputs_and_outputs(
         self, subgraph: Subgraph, feed: Tensors, values: Tensors
     ) -> tuple[list[Any], list[Any]]:
-        """With fixed sizes a runtime folds the nodes that read shapes, and fuses differently."""
+        """Declares the inputs and outputs.
+
+        Dynamic dimensions are kept, because with fixed sizes a runtime folds the nodes that read
+        shapes, and fuses differently.
+        """
         model_inputs = (
             {value.name: value for value in self._model.graph.input} if subgraph.is_start else {}
         )
@@ -255,9 +268,9 @@ class SourceModel:
     def cut_subgraph(
         self, subgraph: Subgraph, random_weights: bool = False, recorded: Mapping[str, Any] = {}
     ) -> tuple[Any, Tensors]:
-        """A model of these nodes alone, with no metadata, and its inputs.
+        """Returns a model of only these nodes, without metadata, and its inputs.
 
-        The inputs come from `seen` where it has them, and are otherwise computed here.
+        The inputs come from `recorded` if it has them, and are otherwise computed here.
         """
         needed, varying = self._external_inputs(subgraph.labels), self._varying
         values = self._compute([*needed, *subgraph.outputs])

@@ -1,4 +1,4 @@
-"""Runs a part of a model in two environments, and says which of its outputs differ."""
+"""Runs a part of a model in two environments, and reports which outputs differ."""
 
 import io
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ EnvironmentPair = tuple[Environment, Environment]
 
 @dataclass(frozen=True)
 class SubmodelComparison:
+    """The outputs of a submodel, compared between two environments."""
+
     # The outputs that differ, the worst first.
     differing: list[str]
     # Every output, as the baseline computed it.
@@ -40,7 +42,7 @@ def _npz(feed: Tensors) -> bytes:
 def with_submodel(
     pair: EnvironmentPair, model: Any, feed: Tensors, folder: Path | None = None
 ) -> EnvironmentPair:
-    """The files go in `folder` to be kept, or else in the cache."""
+    """Returns both environments set to run the submodel. Its files go in `folder` or the cache."""
     paths = {}
     for name, data in ((MODEL_FILE, model.SerializeToString()), (INPUTS_FILE, _npz(feed))):
         paths[name] = (
@@ -54,6 +56,7 @@ def with_submodel(
 
 
 def differing_outputs(old: Tensors, new: Tensors, tolerance: float) -> list[str]:
+    """Returns the names of the outputs that differ, with the largest error first."""
     errors = {}
     for name, tensor in old.items():
         agreement = (
@@ -67,7 +70,7 @@ def differing_outputs(old: Tensors, new: Tensors, tolerance: float) -> list[str]
 def compare_submodel(
     experimenter: Experimenter, pair: EnvironmentPair, model: Any, feed: Tensors
 ) -> SubmodelComparison | None:
-    """None where either side cannot run the model."""
+    """Compares the submodel's outputs, or returns None if either side cannot run it."""
     experiment = experimenter.screen(list(with_submodel(pair, model, feed)), 1)
     if not experiment or (differ := experiment.outputs_differ(pair[1].name)) is None:
         return None

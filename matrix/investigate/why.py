@@ -1,4 +1,4 @@
-"""`matrix why`: from two things that the user has, to the cause of the gap between them."""
+"""Implements `matrix why`, which builds a spec from two arguments and explains their gap."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +29,10 @@ def _is_used_as_it_is(settings: WrittenSettings) -> bool:
 
 
 def _apply_changes(base: WrittenSettings, changes: WrittenSettings) -> WrittenSettings:
-    """What matrix did not build can take another release only as an overlay."""
+    """Applies the changes.
+
+    In an environment that matrix did not build, versions become overlays.
+    """
     if not _is_used_as_it_is(base):
         return base | changes
     names = {name: engine.distributions[0] for name, engine in PYTHON_ENGINES.items()}
@@ -38,7 +41,7 @@ def _apply_changes(base: WrittenSettings, changes: WrittenSettings) -> WrittenSe
 
 
 def _default_program_settings(keys: list[str]) -> WrittenSettings:
-    """For two changes of nothing in particular: the Python that has the program's packages."""
+    """Returns the project's Python as the base when both arguments are only KEY=VALUE changes."""
     builds = any(key.partition(".")[0] in ("packages", "python") and "." not in key for key in keys)
     has_location = any(
         SETTINGS.has_trait(key, SettingTrait.LOCATION)
@@ -71,7 +74,10 @@ def _environments(
 def why_spec(
     fast: str, slow: str, shared: WrittenSettings, default_launcher: Callable[..., str]
 ) -> Spec:
-    """`shared` has the model or the program. Paths are relative to the working folder."""
+    """Builds the spec.
+
+    `shared` holds the model or program. Paths are relative to the working folder.
+    """
     environments = _environments((parse_why_argument(fast), parse_why_argument(slow)), shared)
     document = as_document({**shared, "environments": environments}, "")
     return parse_spec(document, Path(f"{RUN_NAME}.yaml"), default_launcher)

@@ -1,4 +1,4 @@
-"""FAST and SLOW of `matrix why`: from whatever the user has to an environment's settings."""
+"""Turns the FAST and SLOW arguments of `matrix why` into the settings of an environment."""
 
 import os
 import re
@@ -30,9 +30,11 @@ ACCEPTED_ARGUMENTS = (
 
 @dataclass(frozen=True)
 class WhyArgument:
+    """One argument, as an environment name and settings."""
+
     name: str
     settings: dict[str, Any]
-    # Its settings only change those of some other environment.
+    # The argument is KEY=VALUE, which only changes the settings of another environment.
     is_change: bool = False
 
 
@@ -42,7 +44,7 @@ def _compose(text: str) -> WhyArgument:
 
 
 def _is_compose_project(path: str) -> bool:
-    """An image and its tag may look like a folder and a service."""
+    """Returns whether a path is a compose project. IMAGE:TAG can look like FOLDER:SERVICE."""
     return os.path.isfile(path) or ("/" in path and bool(find_compose_project(Path(path))))
 
 
@@ -74,8 +76,8 @@ def _from_file(text: str, path: Path) -> WhyArgument:
         return _host(text, text if os.path.dirname(text) else f"./{text}")
     position = {".py": "after --, as in `-- python app.py`", ".onnx": "after --model"}.get(suffix)
     raise MatrixError(
-        f"{text} is no environment. "
-        + (f"It goes {position}. " if position else "")
+        f"{text} is not an environment. "
+        + (f"The file belongs {position}. " if position else "")
         + f"Name {ACCEPTED_ARGUMENTS}."
     )
 
@@ -96,7 +98,7 @@ def _from_docker(text: str) -> WhyArgument | None:
                 f"/{text}" in container["Names"] for container in daemon.api.containers(all=True)
             ):
                 return WhyArgument(text, {"container": text})
-    # One that is still to be pulled must have a tag, or any slip would be fetched.
+    # An image that must be pulled needs a tag. Otherwise any typing mistake would start a pull.
     is_file = re.search(r"\.(ya?ml|txt|toml|lock)(:|$)", text)
     is_tagged = re.search(r"[:@][^/]+$", text) and not is_file
     return WhyArgument(text, {"launcher": DOCKER_LAUNCHER, "image": text}) if is_tagged else None
@@ -112,8 +114,10 @@ def _changes(text: str) -> WhyArgument:
 
 
 def parse_why_argument(text: str) -> WhyArgument:
+    """Works out what kind of environment an argument names, and returns its settings."""
     path = Path(os.path.expanduser(text))
-    # Variables may stand before the line. A setting, in small letters, may hold one.
+    # Variables may precede a `docker run` line. A lowercase KEY= is a setting that holds such a
+    # line.
     if has_docker_run(text) and not re.match(r"[a-z][\w./-]*=", text):
         return WhyArgument(
             read_deployment("docker_run", text, Path.cwd()).name, {"docker_run": text}
@@ -140,7 +144,7 @@ def parse_why_argument(text: str) -> WhyArgument:
         else "Docker does not answer"
     )
     raise MatrixError(
-        f"'{text.partition(' ')[0]}' is no file or folder, and {docker}. "
+        f"'{text.partition(' ')[0]}' is not a file or folder, and {docker}. "
         + (f"{hint} " if hint else "")
         + f"Name {ACCEPTED_ARGUMENTS}."
     )

@@ -25,7 +25,7 @@ from matrix.probes.base import ComparedPair
 from matrix.results.run_folder import RunFolder
 
 CLEAR_GAP = 0.10
-# Many metrics are tested, and nobody asked about any of them.
+# Secondary metrics get a stricter test, because many are tested and the user asked for none.
 _SECONDARY_METRIC_STRICTNESS = 2
 
 
@@ -98,7 +98,7 @@ def _largest_gap(judgement: Judgement) -> float | None:
 def build_comparison(
     baseline: ResultSeries, candidate: ResultSeries, metric: str, thresholds: Thresholds
 ) -> Comparison:
-    """The verdict on two environments, with its layers, outputs and differences."""
+    """Returns the verdict on two environments, with layers, outputs and differences."""
     if shard := candidate.run.environment(candidate.environment).shard:
         baseline = replace(baseline, shard=shard)
     judgement = judge_series(baseline, candidate, metric, thresholds)

@@ -1,4 +1,4 @@
-"""From a run folder to its summary."""
+"""Builds the summary of a run from its run folder."""
 
 from collections.abc import Iterator
 
@@ -43,11 +43,12 @@ def _status(run: RunFolder, record: EnvironmentRecord) -> EnvironmentStatus:
         status.log = next((log for log in logs if (run.folder / log).is_file()), None)
     elif record.skipped or not all(run.launches.completed(name, record.name) for name in workloads):
         status.status, status.can_resume = "skipped", not record.skipped
-        status.error = record.skipped or "the run ended before its turn."
+        status.error = record.skipped or "the run ended before this environment was measured."
     return status
 
 
 def measured_series(run: RunFolder, workload: str) -> dict[str, ResultSeries]:
+    """Returns the results of the environments that completed the workload, by name."""
     return {
         record.name: ResultSeries(run, workload, record.name)
         for record in run.manifest.environments
@@ -69,7 +70,7 @@ def _workload_notes(workload: str, all_series: dict[str, ResultSeries]) -> Itera
 
 
 def summarize(run: RunFolder, baseline: str | None = None) -> Summary:
-    """Every figure and comparison of a run, against its own baseline or a named one."""
+    """Returns all figures and comparisons of a run, against `baseline` or the run's baseline."""
     manifest = run.manifest
     summary = Summary(
         baseline=run.environment(baseline or manifest.baseline).name,

@@ -227,7 +227,7 @@ def test_why_and_init_take_each_format(load, tmp_path, monkeypatch, name):
 
 def test_why_takes_no_missing_file_for_anything_else(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(MatrixError, match="is no file or folder"):
+    with pytest.raises(MatrixError, match="is not a file or folder"):
         parse_why_argument("uv.lock:dev")
 
 

@@ -90,7 +90,11 @@ def test_a_hint_needs_a_difference(slow, fast, words):
 @pytest.mark.parametrize(
     ("slow", "fast", "hints"),
     [
-        ({"temperature": 0.6}, {}, ["its GPU was throttled (temperature) in 60% of its blocks"]),
+        (
+            {"temperature": 0.6},
+            {},
+            ["the GPU was throttled (temperature) in 60% of the timed blocks"],
+        ),
         ({"power cap": 0.9}, {"power cap": 0.8}, []),
         (None, {}, []),
     ],

@@ -106,7 +106,7 @@ def test_no_gap_has_no_shares():
 
 
 @pytest.mark.parametrize(
-    ("synchronous", "words"), [(True, "made to wait"), (False, "not device times")]
+    ("synchronous", "words"), [(True, "waiting for each GPU kernel"), (False, "not device times")]
 )
 def test_gpu_layer_times_are_labelled(synchronous, words):
     [note] = compare_layers(

@@ -78,22 +78,22 @@ def compared(old, new, seed=0, launches=4, verdict=None, differences=(), layers=
 FAULTS = {"ms": 15, "faults": 9402, "system_ms": 5}
 NARROW = {"ms": 20, "code": {**WIDE, (RUNTIME, "256-bit"): 0, (RUNTIME, "128-bit"): 1.9}}
 PLANTED = {
-    "page_faults": ({}, FAULTS, "9,400 more page faults an inference"),
+    "page_faults": ({}, FAULTS, "9,400 more page faults per inference"),
     "throttling": (
         {},
         {"ms": 20, "cpu_ms": 10, "throttled_ms": 10, "waiting_ms": 10},
         "and the candidate in 60%",
     ),
-    "waiting": ({}, {"ms": 20, "cpu_ms": 10, "waiting_ms": 10}, "waited for a core 0% of"),
+    "waiting": ({}, {"ms": 20, "cpu_ms": 10, "waiting_ms": 10}, "wait for a core for 0% of"),
     "spinning": (
         {"waiting_ms": 6},
         {"ms": 20, "waiting_ms": 12, "code": {**WIDE, (RUNTIME, "spinning"): 1}},
-        "idle threads burnt 0% of",
+        "idle threads spin for 0% of",
     ),
     "system_calls": (
         {},
         {"ms": 20, "system_ms": 10, "code": {**WIDE, ("libc.so.6", "system calls"): 1}},
-        "1% of the CPU time was in the operating system",
+        "the operating system takes 1% of the baseline's CPU time",
     ),
     "vector_width": ({}, NARROW, "in 128-bit code"),
     "library": (
@@ -109,7 +109,7 @@ PLANTED = {
     "transfers": (
         {"layers": {"cuda": 9, "copy": 1}},
         {"ms": 20, "layers": {"cuda": 9, "copy": 11}},
-        "copies to and from the device took",
+        "copies to and from the device take",
     ),
 }
 
@@ -180,7 +180,7 @@ def test_a_gain_from_a_second_thread_is_not_put_down_to_a_library():
 def test_two_views_of_one_change_do_not_both_claim_the_gap():
     old = {"layers": {"jit_avx2": 9, "other": 1}}
     first, second = compared(old, NARROW | {"layers": {"jit_sse": 19, "other": 1}}).mechanisms
-    assert first.share + second.share <= 1 and "the same time as above" in second.text
+    assert first.share + second.share <= 1 and "largely overlaps with the line above" in second.text
 
 
 def test_a_lack_of_cores_is_not_named_where_one_layer_holds_the_gap():

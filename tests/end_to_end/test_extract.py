@@ -43,7 +43,7 @@ def test_a_script_that_does_not_reproduce_is_not_offered(matrix, one_launch):
     )
     one_launch(HERE + "environments: {a: {}, b: {setup: double.py}}", layers=False)
     said = " ".join(matrix("extract", "run", code=4).stdout.split())
-    assert "not fit for a ticket: its outputs match on the two sides" in said
+    assert "not fit for a ticket: the script's outputs match on the two sides" in said
     assert "matrix bundle" not in said and "python extract/repro.py" not in said
 
 

@@ -149,7 +149,7 @@ def test_a_provider_that_fails_or_takes_no_node_is_a_warning(matrix, one_launch)
     reasons = {
         "no-card": "the driver finds no GPU",
         "later": "the provider failed",
-        "idle": "CUDA took none of the layers",
+        "idle": "CUDA ran none of the layers",
     }
     for warning, (name, reason) in zip(summary.warnings, reasons.items(), strict=True):
         assert warning.startswith(

@@ -36,8 +36,12 @@ def test_the_reported_pool_is_the_one_that_was_started(small_model, one_launch, 
     [
         ("1.32.0", {"threads.runtime": "2"}, []),
         ("1.22.0", {"threads.runtime": "default"}, [""]),
-        ("1.32.0", {"threads.runtime": "default"}, [f"; {VARIABLE}=2 limits them"]),
-        ("1.32.0", {"program.a.onnx.intra_op_num_threads": "0"}, [f"; {VARIABLE}=2 limits them"]),
+        ("1.32.0", {"threads.runtime": "default"}, [f"; {VARIABLE}=2 limits the threads"]),
+        (
+            "1.32.0",
+            {"program.a.onnx.intra_op_num_threads": "0"},
+            [f"; {VARIABLE}=2 limits the threads"],
+        ),
         ("1.32.0", {"program.a.onnx.intra_op_num_threads": "32"}, [""]),
     ],
 )
@@ -47,7 +51,7 @@ def test_the_hint_offers_it_where_it_would_work(release, pool, hints):
 
     fast = {"runtime": f"onnxruntime {release}", "cpu.count": "32", **pool}
     found = list(find_hints({**fast, "cgroup.cpus": "2"}, fast, Measured, []))
-    assert found == [f"it runs up to 32 threads on 2 usable cores{fix}" for fix in hints]
+    assert found == [f"the runtime runs up to 32 threads on 2 usable cores{fix}" for fix in hints]
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "opencv"])

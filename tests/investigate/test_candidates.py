@@ -85,7 +85,7 @@ def test_a_package_that_was_never_loaded_is_untested():
     found, _ = differences({}, {"packages.six": "1.16.0"}, {}, {"packages.six": "1.16.0"})
     assert not found.candidates
     assert [(s.settings, s.reason) for s in found.untested] == [
-        (["packages.six"], "it was never loaded")
+        (["packages.six"], "the package was never loaded")
     ]
 
 
@@ -98,8 +98,8 @@ def test_a_setting_without_effect_cannot_be_cleared():
         facts,
     )
     assert [found.reason_for_no_effect(c) for c in found.candidates.values()] == [
-        "the fingerprints show no effect of it",
-        "CMake ignored it",
+        "the fingerprints show no effect of the setting",
+        "CMake ignored the flag",
     ]
 
 

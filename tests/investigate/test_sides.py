@@ -88,7 +88,7 @@ def test_two_settings_run_a_program_where_its_packages_are_and_a_model_anywhere(
     [
         (".venv", "are the same"),
         ("requirement.txt", "Did you mean 'requirements.txt'?"),
-        ("app.py", "It goes after --"),
+        ("app.py", "The file belongs after --"),
         (".venv/bin", "holds no Python"),
         ("cpu=2", "Did you mean 'cpus'?"),
     ],

@@ -194,7 +194,7 @@ def test_a_same_says_what_it_covers(compare):
     found = compare(Shape(frames=ENDLESS), Shape(frames=ENDLESS), Machine(0.005))
     assert (
         found.verdict == "same"
-        and "Later frames and the program's end were not seen" in compare.text
+        and "Later frames and the program's end were not measured" in compare.text
     )
 
 

@@ -54,7 +54,7 @@ def test_changed_outputs_come_first_and_a_failure_follows_the_answer(run_of, ren
 def test_a_ticket_is_not_told_to_resume_an_unfinished_run(tmp_path, render, kind):
     run = make_run(tmp_path / "run", {"old": {}, "new": {"error": ""}}, interrupted=True)
     run.environment("new").failures = {}
-    assert "the run ended before its turn." in render(run, kind)
+    assert "the run ended before this environment was measured." in render(run, kind)
     assert "--resume" not in render(run, kind) and "--resume" in render(run, "text")
 
 

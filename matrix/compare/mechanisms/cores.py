@@ -1,4 +1,4 @@
-"""Too few cores: a quota, other work on them, or threads that hold them and do nothing."""
+"""Detects a shortage of cores: a CPU quota, competing work, or idle threads that spin."""
 
 from collections.abc import Iterator
 
@@ -11,12 +11,19 @@ _SPINNING_CORES = 0.25
 
 
 def _lost_core_share(gap: MechanismGap) -> float:
-    """Waiting costs only as far as fewer cores were at work: threads may wait for each other."""
+    """Returns the share of busy cores that the slow side lost.
+
+    This limits the cost of waiting, because threads may only be waiting for each other.
+    """
     return 0 if gap.is_cpu_time or not gap.cores.fast else 1 - gap.cores.slow / gap.cores.fast
 
 
 def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
-    """`short` is the part of the time that lacked a core. Spinning on spare ones is free."""
+    """Yields the spinning mechanism.
+
+    `shortage` is the share of time in which a core was lacking. Spinning on spare cores costs
+    nothing.
+    """
     spin_share = gap.change(counter_reader(lambda usage: usage.idle_cpu_share))
     is_counted = gap.is_cpu_time and spin_share.rose
     if not is_counted:
@@ -24,7 +31,7 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
     max_cost = 1 if gap.is_cpu_time else shortage
     idle_cores = gap.change(counter_reader(lambda usage: usage.spinning_cores or 0))
     is_new = idle_cores.rose and idle_cores.fast < _SPINNING_CORES < idle_cores.slow
-    # Samples see only the pause of a loop that also looks for work.
+    # The sampling profiler sees only the pause instruction of a spin loop, not its search for work.
     if (
         is_new
         and gap.same_model
@@ -32,14 +39,20 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
         and (spin_share.rose or not sampled_code.is_sampled(gap))
     ):
         before, after = gap.baseline_and_candidate(idle_cores)
-        text = f"idle threads kept {before:.1f} cores busy, now {after:.1f}"
+        text = (
+            f"idle threads keep {before:.1f} cores busy in the baseline, and {after:.1f} in the "
+            "candidate"
+        )
         cost = min(1 - gap.relative_cpu_time[0], max_cost)
         yield from gap.mechanism_if_large(
             "spinning", cost, idle_cores, "cores that idle threads keep busy", text
         )
     elif spin_share.rose:
         before, after = gap.baseline_and_candidate(spin_share)
-        text = f"idle threads burnt {before:.0%} of the CPU time, now {after:.0%}"
+        text = (
+            f"idle threads spin for {before:.0%} of the baseline's CPU time, and {after:.0%} of "
+            "the candidate's"
+        )
         cost = min(gap.excess_cost(spin_share), max_cost)
         yield from gap.mechanism_if_large(
             "spinning", cost, spin_share, "share of CPU time spent spinning", text
@@ -66,7 +79,10 @@ def find_mechanisms(gap: MechanismGap) -> Iterator[Mechanism]:
         )
         cost = min(gap.excess_cost(unthrottled), _lost_core_share(gap) - quota_cost)
         before, after = gap.baseline_and_candidate(waiting)
-        text = f"a thread waited for a core {before:.0%} of the time, now {after:.0%}"
+        text = (
+            f"threads wait for a core for {before:.0%} of the baseline's time, and {after:.0%} of "
+            "the candidate's"
+        )
         yield from gap.mechanism_if_large(
             "waiting", cost, waiting, "share of time waiting for a core", text
         )

@@ -1,4 +1,4 @@
-"""What the counters of one launch come to."""
+"""Derives rates and shares from the operating system counters of timed blocks."""
 
 import statistics
 from collections.abc import Callable, Iterable
@@ -20,6 +20,8 @@ def _divide(part: float | None, whole: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class CounterUsage:
+    """The counters of some blocks. A property is None if the system lacks its counter."""
+
     blocks: list[TimedBlock]
 
     def _counter_total(self, read: Callable[[BlockCounters], int | None]) -> int | None:
@@ -30,7 +32,7 @@ class CounterUsage:
         return sum(block.lanes[0].idle_ns or 0 for block in self.blocks)
 
     def _share_of_active_time(self, ns: int | None) -> float | None:
-        """The waits of a paced run are no part of its time."""
+        """Returns `ns` as a share of the wall time, without the waits between paced inferences."""
         return _divide(
             ns,
             max(0, (self._counter_total(lambda counters: counters.wall_ns) or 0) - self._idle_ns),
@@ -52,7 +54,7 @@ class CounterUsage:
 
     @property
     def kernel_share(self) -> float | None:
-        """Of its CPU time."""
+        """The share of the CPU time that was spent in the operating system."""
         system = self._counter_total(lambda counters: counters.system_ns)
         return _divide(
             system, (system or 0) + (self._counter_total(lambda counters: counters.user_ns) or 0)
@@ -60,7 +62,7 @@ class CounterUsage:
 
     @property
     def cores(self) -> float | None:
-        """How many it kept busy while it inferred."""
+        """The mean number of busy cores during the inferences."""
         cpu_ns = _total(block.cpu_ns for block in self.blocks)
         idle_cpu_ns = sum(block.lanes[0].idle_cpu_ns or 0 for block in self.blocks)
         wall_ns = sum(max(stream.wall_ns for stream in block.lanes) for block in self.blocks)
@@ -72,7 +74,7 @@ class CounterUsage:
 
     @property
     def throttled_share(self) -> float:
-        """Summed over the cores, so it can be above 1."""
+        """The share of time throttled. It is summed over the cores, so it can exceed 1."""
         return self._share_of_active_time(_total(block.throttled_ns for block in self.blocks)) or 0
 
     @property
@@ -89,7 +91,7 @@ class CounterUsage:
 
     @property
     def idle_cpu_share(self) -> float | None:
-        """Of a paced run's CPU time."""
+        """The share of a paced run's CPU time that was used between inferences."""
         idle_cpu_ns = _total(block.lanes[0].idle_cpu_ns for block in self.blocks)
         return _divide(idle_cpu_ns, _total(block.cpu_ns for block in self.blocks))
 

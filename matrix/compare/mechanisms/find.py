@@ -1,4 +1,4 @@
-"""By what mechanism one side is slower. docs/mechanisms.md has the rules."""
+"""Finds the mechanisms that make one side slower. docs/mechanisms.md explains the rules."""
 
 from matrix.compare.mechanisms import (
     cores,
@@ -23,7 +23,7 @@ def _mechanism_gap(
     has_counters = all(any(launch.blocks[0].counters for launch in side) for side in sides)
     if not (comparison.verdict in ("slower", "faster") and comparison.ratio and metric.block_value):
         return None
-    # The counters cover a program's frames, and say nothing about its start-up.
+    # The counters cover only a program's frames, not its start-up.
     if comparison.phase not in (None, "steady"):
         return None
     fast, slow = sides if is_slower else sides[::-1]
@@ -35,7 +35,7 @@ def _mechanism_gap(
         candidate_is_slow=is_slower,
         is_cpu_time=not metric.is_warm_time,
         same_model=same_model,
-        per_unit_text="a frame" if comparison.parts else "an inference",
+        per_unit_text="per frame" if comparison.parts else "per inference",
     )
     return gap if has_counters and gap.slow_ms else None
 
@@ -44,7 +44,7 @@ def find_mechanisms(gap: MechanismGap) -> list[Mechanism]:
     mechanisms = [*kernel_time.find_mechanisms(gap), *cores.find_mechanisms(gap)]
     explained_cost = max((mechanism.share for mechanism in mechanisms), default=0) * gap.size
     in_kernel = kernel_time.kernel_time_cost(gap) if mechanisms else 0
-    # A spinning thread's own loop would pass for narrower code.
+    # A spin loop would be mistaken for code with narrower vectors.
     if not any(mechanism.kind == "spinning" for mechanism in mechanisms):
         mechanisms += sampled_code.find_mechanisms(gap, in_kernel)
     mechanisms += runtime_profile.find_mechanisms(gap, explained_cost)
@@ -54,7 +54,7 @@ def find_mechanisms(gap: MechanismGap) -> list[Mechanism]:
 def add_mechanisms(
     comparison: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
 ) -> None:
-    """`sides` are the launches of the baseline and of the candidate."""
+    """Adds the mechanisms to `comparison`. `sides` are the baseline's and candidate's launches."""
     gap = _mechanism_gap(comparison, sides, same_model)
     if not gap:
         return
@@ -86,6 +86,6 @@ def add_sampled_code(
     reason = next((sampling.not_sampled for sampling in passes if sampling.not_sampled), None)
     if reason or not comparison.mechanisms:
         explanation = (
-            f"its code cannot be sampled: {reason}" if reason else "its code was not sampled"
+            f"the code cannot be sampled: {reason}" if reason else "the code was not sampled"
         )
         comparison.mechanism_notes.append(f"Only counters were read, since {explanation}.")

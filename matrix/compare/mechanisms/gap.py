@@ -1,4 +1,4 @@
-"""A gap as mechanisms see it: a fast side, a slow side, and what it takes to name one."""
+"""Describes a gap as a fast side and a slow side, with the tests that a mechanism must pass."""
 
 import statistics
 from collections.abc import Callable, Iterator
@@ -24,11 +24,11 @@ def counter_reader(read: Callable[[CounterUsage], float | None]) -> LaunchFigure
 
 @dataclass(frozen=True)
 class FigureChange:
-    """One figure's mean on each side."""
+    """The mean of one figure on the fast side and on the slow side."""
 
     fast: float = 0
     slow: float = 0
-    # It is larger than the launches' own spread can make it.
+    # The change is larger than the variation between launches can explain.
     is_significant: bool = False
 
     @property
@@ -42,24 +42,25 @@ class FigureChange:
 
 @dataclass(frozen=True)
 class MechanismGap:
-    """Times are in units of the slow side's, so costs can be held against `size`."""
+    """A gap between two sides. Costs and `size` are shares of the slow side's time."""
 
     fast: list[RecordedLaunch]
     slow: list[RecordedLaunch]
-    # The slow side's figure over the fast side's.
+    # The slow side's value divided by the fast side's value.
     ratio: float
     slow_ms: float
     candidate_is_slow: bool
-    # The gap is in CPU time, not on the clock.
+    # The gap is in CPU time, not in wall time.
     is_cpu_time: bool = False
     same_model: bool = True
-    per_unit_text: str = "an inference"
+    per_unit_text: str = "per inference"
 
     @property
     def size(self) -> float:
         return 1 - 1 / self.ratio
 
     def change(self, figure: LaunchFigure, scales: tuple[float, float] = (1, 1)) -> FigureChange:
+        """Returns how `figure` differs between the sides, after multiplying by `scales`."""
         fast, slow = (
             [value * scale for value in map(figure, side) if value is not None]
             for side, scale in zip((self.fast, self.slow), scales, strict=True)
@@ -76,26 +77,26 @@ class MechanismGap:
 
     @property
     def relative_cpu_time(self) -> tuple[float, float]:
-        """Each side's CPU time, where the slow side's is 1."""
+        """The CPU time of the fast side and of the slow side, where the slow side's time is 1."""
         cores = self.cores
         is_known = cores.fast and cores.slow and not self.is_cpu_time
         return (cores.fast / cores.slow if is_known else 1) / self.ratio, 1
 
     @staticmethod
     def excess_cost(part: FigureChange) -> float:
-        """What a part of the time costs by having grown more than the rest did."""
+        """Returns the time lost because one part of the time grew more than the rest."""
         fast, slow = (min(value, _MAX_TIME_SHARE) for value in (part.fast, part.slow))
         return max(0, (slow - fast) / (1 - fast))
 
     def baseline_and_candidate(self, change: FigureChange) -> tuple[float, float]:
-        """The baseline's figure, then the candidate's."""
+        """Returns the baseline's figure and the candidate's figure."""
         pair = change.fast, change.slow
         return pair if self.candidate_is_slow else (pair[1], pair[0])
 
     def mechanism_if_large(
         self, kind: MechanismKind, cost: float, change: FigureChange, figure: str, text: str
     ) -> Iterator[Mechanism]:
-        """Nothing, if it is too small a part of the gap."""
+        """Yields the mechanism, unless its cost is too small a share of the gap."""
         share = min(1, cost / self.size)
         if share >= MIN_SHARE:
             baseline, candidate = self.baseline_and_candidate(change)

@@ -1,13 +1,13 @@
-"""Time in the operating system: page faults, and what they leave for system calls."""
+"""Detects time lost in the operating system, to page faults or to system calls."""
 
 from collections.abc import Iterator
 
 from matrix.compare.mechanisms.gap import FigureChange, MechanismGap, counter_reader
 from matrix.compare.summary import Mechanism
 
-# What one fault of a small page can cost, from bare metal to nested virtual machines.
+# The cost of one fault on a small page, from bare metal to nested virtual machines.
 _PAGE_FAULT_MS_RANGE = 0.0002, 0.01
-# The kernel samples its own share by ticks, which is too coarse for less.
+# The kernel measures its CPU time in ticks, which are too coarse for a smaller share.
 _MIN_KERNEL_SHARE = 0.05
 
 
@@ -24,7 +24,7 @@ def find_mechanisms(gap: MechanismGap) -> Iterator[Mechanism]:
         gap.change(counter_reader(lambda usage: usage.page_faults)),
         _kernel_share_change(gap),
     )
-    # More work of the same kind brings more faults with it.
+    # More work of the same kind causes proportionally more page faults, so those do not count.
     extra = faults.slow - faults.fast * gap.ratio
     page_fault_cost = 0.0
     if faults.rose and extra > 0:
@@ -39,7 +39,10 @@ def find_mechanisms(gap: MechanismGap) -> Iterator[Mechanism]:
         )
     if in_kernel.rose and in_kernel.slow > max(_MIN_KERNEL_SHARE, 2 * in_kernel.fast):
         before, after = gap.baseline_and_candidate(in_kernel)
-        text = f"{before:.0%} of the CPU time was in the operating system, now {after:.0%}"
+        text = (
+            f"the operating system takes {before:.0%} of the baseline's CPU time, and {after:.0%} "
+            "of the candidate's"
+        )
         figure = "share of CPU time in the operating system"
         yield from gap.mechanism_if_large(
             "system_calls", kernel_time_cost(gap) - page_fault_cost, in_kernel, figure, text

@@ -1,4 +1,4 @@
-"""For each kind of mechanism, the settings that are known to bring it about."""
+"""Lists the settings that are known to cause each kind of mechanism, and advises what to try."""
 
 import re
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from matrix.engines import ENGINES
 
 @dataclass(frozen=True)
 class KnownCause:
-    # The pattern of those settings' names, in any letter case.
+    # A case-insensitive pattern for the keys of the settings that can cause the mechanism.
     settings: str
-    # What to try where none of them differs.
+    # What to try if none of those settings differs.
     advice: str | None = None
 
 
@@ -25,9 +25,9 @@ _KNOWN_CAUSES: dict[MechanismKind, KnownCause] = {
         "MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ at 268435456, which keep the buffers",
     ),
     "throttling": KnownCause(
-        r"(cgroup\.)?cpus", "a higher cpus limit, or no more threads than it allows"
+        r"(cgroup\.)?cpus", "a higher cpus limit, or no more threads than the limit allows"
     ),
-    "waiting": KnownCause(rf"cpuset|affinity|{_THREADS}", "fewer threads, or cores of its own"),
+    "waiting": KnownCause(rf"cpuset|affinity|{_THREADS}", "fewer threads, or dedicated cores"),
     "spinning": KnownCause(
         rf"{_THREADS}|.*(spin|WAIT_POLICY|BLOCKTIME).*", "fewer threads, or no spinning"
     ),
@@ -40,7 +40,7 @@ _KNOWN_CAUSES: dict[MechanismKind, KnownCause] = {
     ),
 }
 _MAX_SETTINGS_NAMED = 3
-# The facts that a user can set. Others, such as opencv.simd or threads.process, follow from those.
+# The facts that a user can set. Other facts, such as opencv.simd, follow from these.
 _SETTABLE = re.compile(r"env\.|packages\.|cgroup\.cpus$")
 
 
@@ -57,7 +57,7 @@ def advice_for(mechanism: Mechanism, differences: list[Difference]) -> str | Non
         for difference in differences
         if difference.source == "setting" or _SETTABLE.match(difference.key)
     ]
-    # A setting and the fact that it made are one difference.
+    # A setting and the fact that results from it count as one difference.
     plain = (
         re.sub(r"^(packages|cgroup)\.", "", name)
         for name in matching_settings(mechanism, differing)
@@ -68,7 +68,7 @@ def advice_for(mechanism: Mechanism, differences: list[Difference]) -> str | Non
     if is_other_release or (
         "engine" in spec_settings and any(re.fullmatch(_RUNTIME, n) for n in suspects)
     ):
-        # Going back to the other release or runtime is the comparison that was just made.
+        # Advising the other release or runtime would only repeat the comparison that was just made.
         return None
     if suspects:
         return f"undoing the difference in {' or '.join(suspects)}"

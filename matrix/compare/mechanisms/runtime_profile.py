@@ -1,4 +1,4 @@
-"""What the runtimes report themselves: each layer's kernel, and copies to and from a device."""
+"""Detects mechanisms in a runtime's layer profile: changed kernels, and device copies."""
 
 import statistics
 from collections import defaultdict
@@ -26,7 +26,7 @@ def _copy_share(launch: RecordedLaunch) -> float | None:
 
 
 def find_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechanism]:
-    """Layers are timed by the clock, so what else took `elsewhere` of it is taken off."""
+    """Yields the mechanisms. Layer times are wall times, so `explained_cost` is subtracted."""
     work = 1 / gap.ratio, 1
     if shift := time_shifts.largest_shift(
         time_shifts.relative_times(gap, _kernel_shares, work), work
@@ -39,7 +39,10 @@ def find_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechan
     copies = gap.change(_copy_share)
     if copies.rose:
         before, after = gap.baseline_and_candidate(copies)
-        text = f"copies to and from the device took {before:.0%} of the time, now {after:.0%}"
+        text = (
+            f"copies to and from the device take {before:.0%} of the baseline's time, and "
+            f"{after:.0%} of the candidate's"
+        )
         yield from gap.mechanism_if_large(
             "transfers", gap.excess_cost(copies), copies, "share of time in copies", text
         )

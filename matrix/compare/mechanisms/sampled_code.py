@@ -1,4 +1,4 @@
-"""Other code does the work: another vector width, or another library. From the sampling pass."""
+"""Detects from profiler samples that the work moved to another vector width or library."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ from matrix.results.samples import SCALAR, SPINNING, SYSTEM_CALL, Hotspot, Recor
 HotspotClassifier = Callable[[Hotspot], str]
 _MIN_SAMPLES = 20
 _BITS = {SCALAR: 32, "128-bit": 128, "NEON": 128, "256-bit": 256, "SVE": 256, "512-bit": 512}
-# A narrower instruction set also lacks fused operations and registers.
+# Narrower code can be slower than its width suggests, as it lacks fused operations and registers.
 _EXTRA_SLOWDOWN_FACTOR = 3
 _MIN_GROWTH_FACTOR = 2
 _MIN_LISTED_SHARE = 0.01
@@ -79,6 +79,7 @@ def is_sampled(gap: MechanismGap) -> bool:
 
 
 def time_spent(gap: MechanismGap, classify: HotspotClassifier) -> list[TimeSpent]:
+    """Returns the largest shares of CPU time on both sides, grouped by `classify`."""
     spent = time_shifts.relative_times(gap, _share_reader(classify), (1, 1))
     rows = [
         TimeSpent(name=name, baseline=before, candidate=after)
@@ -124,7 +125,7 @@ def _library_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Me
         yield from gap.mechanism_if_large("library", cost, shift.shares, figure, text)
         return
     for name, change in spent.items():
-        # That a slower runtime spends more time in itself explains nothing.
+        # More time inside the runtime itself does not explain why the runtime is slower.
         is_outside = name not in (*ENGINES, JIT_CODE)
         shares = gap.change(sample_share(hotspot_location, name))
         if (
@@ -134,7 +135,10 @@ def _library_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Me
             and change.slow > _MIN_GROWTH_FACTOR * change.fast
         ):
             before, after = gap.baseline_and_candidate(shares)
-            text = f"the time in {name} goes from {before:.0%} to {after:.0%} of the whole"
+            text = (
+                f"{name} takes {before:.0%} of the baseline's CPU time, and {after:.0%} of the "
+                "candidate's"
+            )
             cost = gap.excess_cost(shares) - explained_cost
             yield from gap.mechanism_if_large(
                 "library", cost, shares, f"share of CPU time in {name}", text
@@ -142,7 +146,11 @@ def _library_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Me
 
 
 def find_mechanisms(gap: MechanismGap, in_kernel: float) -> Iterator[Mechanism]:
-    """A page fault is sampled at the instruction that caused it, so `in_kernel` is taken off."""
+    """Yields the mechanisms.
+
+    `in_kernel` is subtracted, because the profiler attributes a page fault to the instruction that
+    caused it.
+    """
     calls = gap.change(sample_share(vector_width_of, SYSTEM_CALL))
     explained_cost = max(0, in_kernel - gap.excess_cost(calls))
     yield from _vector_width_mechanisms(gap, explained_cost)

@@ -1,4 +1,4 @@
-"""Limits each mechanism to the part of the gap that the other evidence leaves it."""
+"""Limits each mechanism's share of the gap to what the other evidence allows."""
 
 import math
 
@@ -12,7 +12,7 @@ _CONCENTRATED = 0.75
 
 
 def _concentration(comparison: Comparison, gap: MechanismGap) -> float:
-    """Returns the part of the gap that layers hold beyond their part of the faster side's time."""
+    """Returns the share of the gap that layers hold beyond their share of the fast side's time."""
     layers = [layer for layer in comparison.layers if layer.share is not None]
     times = [
         (layer.baseline_ms if gap.candidate_is_slow else layer.candidate_ms) or 0
@@ -35,7 +35,8 @@ def _largest_share(mechanism: Mechanism, gap: MechanismGap, comparison: Comparis
         return 1
     # Slower code costs CPU time. A side that is faster because it uses more cores has saved none.
     limits = [1, (1 - gap.relative_cpu_time[0]) / gap.size]
-    # A program also runs code outside its models, and any work may call a library between layers.
+    # A program also runs code outside its models, and any workload may call a library between
+    # layers.
     is_in_layers = mechanism.kind == "kernel" or (
         mechanism.kind == "vector_width" and not comparison.parts
     )
@@ -47,7 +48,7 @@ def _largest_share(mechanism: Mechanism, gap: MechanismGap, comparison: Comparis
 def limit_shares(
     mechanisms: list[Mechanism], gap: MechanismGap, comparison: Comparison
 ) -> list[Mechanism]:
-    """Returns them with the largest first, and with shares that add up to at most the gap."""
+    """Returns the mechanisms, largest first, with shares that add up to at most 100%."""
     for mechanism in mechanisms:
         mechanism.share = min(mechanism.share, _largest_share(mechanism, gap, comparison))
     large = sorted(
@@ -60,7 +61,7 @@ def limit_shares(
         # Two mechanisms can be views of one change, such as narrower code in another kernel.
         overlaps = percent > percent_left
         mechanism.text += (
-            ". This is largely the same time as above"
+            ". This time largely overlaps with the line above"
             if overlaps
             else f". That is {percent}% of the gap"
         )

@@ -1,4 +1,4 @@
-"""Time that left one kind of code for another. More work alone takes time from none."""
+"""Detects time that moved from one kind of code to another. Extra work alone is not a shift."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matrix.compare.mechanisms.gap import FigureChange, MechanismGap
 from matrix.results.samples import RecordedLaunch
 
-# A launch's time by kind, as shares. None where it was not looked at.
+# Returns a launch's time shares by kind of code, or None if the launch was not profiled.
 ShareReader = Callable[[RecordedLaunch], dict[str, float] | None]
 _MIN_SOURCE_SHARE = 0.05
 
@@ -21,19 +21,22 @@ def code_categories(gap: MechanismGap, shares: ShareReader) -> list[str]:
 
 @dataclass(frozen=True)
 class TimeShift:
-    # What the fast side ran, and what the slow side runs in its place.
+    """Time that the slow side spends in different code than the fast side."""
+
+    # The code that the fast side runs, and the code that the slow side runs instead.
     source: str
     destination: str
-    # The time that each lost and gained.
+    # The total time that shrinking kinds of code lost, and that growing kinds gained.
     lost: float
     gained: float
-    # The fast side's share in the first, and the slow side's in the second.
+    # The fast side's share in `source`, and the slow side's share in `destination`.
     shares: FigureChange
 
 
 def relative_times(
     gap: MechanismGap, shares: ShareReader, work: tuple[float, float]
 ) -> dict[str, FigureChange]:
+    """Returns the time in each kind of code. `work` is the total time of each side."""
     return {kind: gap.change(share_in(shares, kind), work) for kind in code_categories(gap, shares)}
 
 

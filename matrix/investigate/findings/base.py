@@ -1,4 +1,4 @@
-"""What the results of all investigations have in common."""
+"""Defines the fields and methods that the results of all investigations share."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from matrix.results.samples import StoredModel
 
 
 class MeasuredRatio(StoredModel):
+    """A verdict with its ratio and the bounds of the confidence interval."""
+
     verdict: Verdict = "inconclusive"
     ratio: float | None = None
     low: float | None = None

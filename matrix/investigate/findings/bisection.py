@@ -1,4 +1,4 @@
-"""The result of `matrix bisect`."""
+"""Defines the result of `matrix bisect`."""
 
 from typing import ClassVar, Literal
 
@@ -28,15 +28,20 @@ class Bisection(InvestigationResult):
     last_good: str | None = None
     first_bad: str | None = None
     step: MeasuredRatio | None = None
-    # Releases inside the last step that could not be run. The change may be in one of them.
+    # Releases inside the last step that could not be run. Any of them may contain the change.
     skipped_between: list[str] = []
+    # Other loaded packages, or Python, whose version also changed in the last step.
     also_changed: list[Difference] = []
+    # The releases that the search tried.
     probes: list[BisectionStep] = []
     newest: str | None = None
+    # Whether the newest release still has the change.
     newest_shows_it: bool | None = None
     newest_gap: MeasuredRatio | None = None
+    # The first node whose values differ, or the reason why no node is named.
     first_divergence: str | None = None
     no_divergence: str | None = None
+    # Why no release is named.
     reason: str | None = None
 
     @property

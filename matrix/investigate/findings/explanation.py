@@ -1,4 +1,4 @@
-"""The result of `matrix explain` and `matrix why`."""
+"""Defines the result of `matrix explain` and `matrix why`."""
 
 from typing import ClassVar, Literal
 
@@ -10,19 +10,22 @@ from matrix.results.samples import StoredModel
 
 
 class TestedSettings(MeasuredRatio):
-    """Settings that were tested, or act, together. The ratio is that of adding them to A."""
+    """Settings that were tested together.
+
+    The ratio is the effect of adding them to the baseline.
+    """
 
     settings: list[str]
-    # B without them, against B.
+    # The effect of removing the settings from the candidate.
     removed: MeasuredRatio | None = None
     reason: str | None = None
     fixes: list[str] = []
-    # For each fix, a command or Python that applies it, where there is one.
+    # For each fix, a command or Python code that applies the fix, or None.
     fix_code: list[str | None] = []
     warning: str | None = None
-    # Each setting as the slower side has it, and where that comes from.
+    # Each setting's value on the slower side, and where the value is set.
     origins: list[str] = []
-    # Where outputs are followed, in place of the ratios: those of A with them, against A's.
+    # When outputs are investigated: whether adding the settings changes the baseline's outputs.
     outputs: Literal["match", "differ"] | None = None
 
     @field_validator("reason")
@@ -33,6 +36,8 @@ class TestedSettings(MeasuredRatio):
 
 
 class UntestedDifference(StoredModel):
+    """A difference that no experiment tested, and the reason."""
+
     settings: list[str]
     baseline: str | None = None
     candidate: str | None = None
@@ -47,25 +52,29 @@ class Explanation(InvestigationResult):
     baseline: str
     candidate: str
     gap: MeasuredRatio
+    # For an inconclusive gap: how to get a verdict.
     to_settle: str | None = None
     advice: Advice | None = None
     mechanisms: list[Mechanism] = []
     causes: list[TestedSettings] = []
+    # The settings that were ruled out.
     cleared: list[TestedSettings] = []
     unresolved: list[TestedSettings] = []
+    # The differences that could not be tested.
     suspects: list[UntestedDifference] = []
+    # The ratio that the causes leave unexplained, and its confidence interval.
     unexplained: float | None = None
     unexplained_low: float | None = None
     unexplained_high: float | None = None
-    # Set where it followed changed outputs, not speed.
+    # Set when changed outputs were investigated instead of speed.
     agreement: Agreement | None = None
     first_divergence: str | None = None
-    # Why no node is named.
+    # Why no node is named in `first_divergence`.
     no_divergence: str | None = None
 
     @property
     def leaves_a_gap(self) -> bool:
-        """Whether causes are named, and what they leave unexplained is more than noise."""
+        """Whether causes are named, but leave a gap that is larger than the noise."""
         low, high = self.unexplained_low, self.unexplained_high
         return bool(self.causes and low and high and not low <= 1 <= high)
 

@@ -1,4 +1,4 @@
-"""The result of `matrix extract`."""
+"""Defines the result of `matrix extract`."""
 
 from typing import ClassVar, Literal
 
@@ -6,24 +6,24 @@ from matrix.errors import ExitCode
 from matrix.investigate.findings.base import Attachment, InvestigationResult, MeasuredRatio
 from matrix.results.samples import StoredModel
 
-# What `extract` leaves in its run folder.
+# The files that `extract` writes to its run folder.
 MODEL_FILE, INPUTS_FILE, SCRIPT_FILE = (
     "extract/model.onnx",
     "extract/inputs.npz",
     "extract/repro.py",
 )
-# What repro.py takes as its argument.
+# The values that repro.py accepts as its argument.
 SCRIPT_ROLES = ("baseline", "candidate")
 # The starts of two lines that repro.py prints for people, and that matrix also has to recognise.
 NEXT_SIDE_LINE, OUTPUTS_DIFFER_LINE = "Now run", "The outputs differ"
 
 
 class ScriptCheck(StoredModel):
-    """What came of running repro.py in both environments."""
+    """The result of running repro.py in both environments."""
 
     reproduces: bool
     reason: str | None = None
-    # What it printed on each side.
+    # What the script printed on each side.
     baseline: str | None = None
     candidate: str | None = None
 
@@ -40,20 +40,20 @@ class Extraction(InvestigationResult):
     operators: list[str]
     first_divergence: str | None = None
     random_weights: bool
-    # The run read no input files, so inputs.npz gives none away.
+    # The run read no input files, so inputs.npz reveals no user data.
     generated_inputs: bool = False
     gap: MeasuredRatio
     gap_remains: bool
     model: str
     inputs: str
     script: str | None
-    # None where there is no script, or no gap for it to show.
+    # None if there is no script, or no gap for the script to show.
     script_check: ScriptCheck | None = None
     model_bytes: int | None = None
 
     @property
     def is_reproducible(self) -> bool:
-        """Where an engine has no script, a replay of the bundle is the reproducer."""
+        """Whether others can reproduce the finding. Without a script, they replay the bundle."""
         reproduces = self.script_check.reproduces if self.script_check else not self.script
         return self.gap_remains and reproduces
 
