@@ -65,7 +65,6 @@ class OutOfBudget(Exception):
     """Raised when the investigation's budget does not allow another experiment."""
 
 
-
 class InvestigationInterrupted(Interrupted):
     """Raised when an investigation is interrupted before it has a finding."""
 

@@ -42,7 +42,7 @@ def test_settings_split_to_single_leaves_with_builds_last():
         {"opencv": "4.10.0", "opencv.flags.WITH_TBB": "ON", "env.A": "1", "env.B": "2"},
     )
     assert list(found.candidates) == ["env.A", "env.B", "opencv.flags.WITH_TBB"]
-    assert found.free == {"env.A", "env.B"}
+    assert found.without_build == {"env.A", "env.B"}
     assert hybrid(0, "env.B").env == {"B": "2"} and hybrid(1, "env.B").env == {"A": "1"}
 
 

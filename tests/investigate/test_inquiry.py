@@ -46,7 +46,7 @@ class Simulated:
             statistics.fmean(
                 log_ratios(METRICS["latency"], [(turn[0], turn[n]) for turn in turns])[0]
             )
-            if self.runnable(base) and self.resolve_spec(other)
+            if self.runnable(base) and self.runnable(other)
             else None
             for n, other in enumerate(others, start=1)
         ]
