@@ -148,9 +148,7 @@ class SourceModel:
         return self._depending_on_inputs(_SHAPE_OPERATORS)
 
     def _unquantised(self, name: str) -> str:
-        """Returns the float tensor behind a quantised tensor, where one rounding step is no error
-        yet.
-        """
+        """Returns the float source of a quantised tensor, since an integer off by 1 is no error."""
         while (node := self._producers.get(name)) and name == node.output[0]:
             source = self._producers.get(node.input[0]) if node.op_type == "Cast" else node
             if not source or source.op_type not in _QUANTISING:

@@ -72,12 +72,14 @@ def test_what_only_the_fingerprints_show_is_pinned_apart_from_its_image():
         ("OMP_NUM_THREADS",),
         {"numpy": "1.26.4"},
     )
-    assert [suspect.settings for suspect in found.untested_differences(place_matters=False)] == [
+    assert [
+        suspect.settings for suspect in found.untested_differences(installation_matters=False)
+    ] == [
         ["kernel"],
         ["packages.six"],
     ]
     assert ["libc"] in [
-        suspect.settings for suspect in found.untested_differences(place_matters=True)
+        suspect.settings for suspect in found.untested_differences(installation_matters=True)
     ]
 
 
