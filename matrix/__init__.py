@@ -1,4 +1,4 @@
-"""`run`, `MatrixError` and the types of the summary are the whole public surface."""
+"""The public Python API: `run`, `MatrixError` and the types that make up a summary."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Imported late, so that the command starts quickly.
+        # These names are imported on first use, so that the command line starts quickly.
         if name not in __all__:
             raise AttributeError(f"module 'matrix' has no attribute '{name}'")
         home = "matrix.api" if name == "run" else "matrix.compare.summary"

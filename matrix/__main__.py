@@ -1,4 +1,4 @@
-"""Where the command starts. It imports nothing slow until a signal can be handled."""
+"""The entry point of the command. Signal handlers are installed before any slow import."""
 
 from matrix import interrupts
 

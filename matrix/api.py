@@ -1,4 +1,4 @@
-"""`matrix.run`, for notebooks and tests."""
+"""Defines `matrix.run`, which runs a spec from Python code such as a notebook or a test."""
 
 import os
 from collections.abc import Mapping
@@ -30,7 +30,9 @@ def _path(name: str, wanted: str, value: Any) -> Path:
     except UnicodeError:
         is_valid = False
     if not is_valid:
-        raise MatrixError(f"{name} has a character that no path can hold. It must be {wanted}.")
+        raise MatrixError(
+            f"{name} has a character that is not valid in a path. It must be {wanted}."
+        )
     return path
 
 
@@ -40,10 +42,11 @@ def run(
     out: str | os.PathLike[str] | None = None,
     not_slower: bool = False,
 ) -> Summary:
-    """Builds, measures and compares a spec's environments, as `matrix run` does, in silence.
+    """Builds, measures and compares a spec's environments like `matrix run`, but prints nothing.
 
     `spec` is a file, or a mapping whose paths are relative to the working folder. A bad spec or
-    argument raises MatrixError. An environment that fails has that `status` in the summary instead.
+    argument raises MatrixError. An environment that fails raises nothing: the failure is recorded
+    in the environment's `status` in the summary.
     """
     folder = None if out is None else _path("out", "a folder's path (str or Path) or None", out)
     if not isinstance(not_slower, bool):

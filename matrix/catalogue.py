@@ -1,4 +1,4 @@
-"""Look-ups in images/catalogue.toml."""
+"""Reads images/catalogue.toml, which records the versions that are known to work together."""
 
 import functools
 import os
@@ -24,14 +24,17 @@ def is_in_range(release: str, releases: str) -> bool:
 
 
 def entry_for(table: dict[str, Any], release: str | None) -> Any:
-    """The value whose range holds the release."""
+    """Returns the value whose key is a version range that contains the release, or None."""
     return next(
         (value for key, value in table.items() if release and is_in_range(release, key)), None
     )
 
 
 def requirement_for_release(table: dict[str, str], release: str) -> str | None:
-    """In a table of `from this release on: needs that`, what the release needs."""
+    """Returns what the release requires, or None if the release is older than every key.
+
+    Each key of `table` is the first release to which that key's requirement applies.
+    """
     reached = [start for start in table if version(release) >= version(start)]
     return table[max(reached, key=version)] if reached else None
 
@@ -45,18 +48,25 @@ def minor(release: str) -> str:
 
 
 def newest_release_of(release: str) -> str:
-    """A bare major version stands for its newest release."""
+    """Returns an upper bound for a bare major version, such as `4.999` for `4`.
+
+    Any other version is returned unchanged.
+    """
     return release if "." in release else f"{release}.999"
 
 
 def nearest_first(releases: Iterable[str], release: str | None) -> list[str]:
-    """By their place in order, the older of two first. With no `release`, the newest first."""
+    """Sorts releases by how many steps they are from `release`.
+
+    Of two equally near releases, the older comes first. Without `release`, the newest comes first.
+    """
     ordered = sorted(releases, key=version)
     place = sum(version(other) < version(release or "9999") for other in ordered) - 0.5
     return sorted(ordered, key=lambda other: abs(ordered.index(other) - place))
 
 
 def predates_default_base_image(python: str | None) -> bool:
+    """Returns whether an exact Python release is too old to exist on the default base image."""
     spans = load_catalogue()["before_default_base"]
     return bool(python and python != minor(python) and any(is_in_range(python, s) for s in spans))
 

@@ -1,4 +1,4 @@
-"""The errors a user can meet, and the exit codes."""
+"""Defines the errors that a user can see, and the exit codes."""
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,29 +16,29 @@ class ExitCode(IntEnum):
 
 
 class MatrixError(Exception):
-    """Bad input. The message names the place and the fix."""
+    """An error caused by bad input. The message says where the error is and how to fix it."""
 
     exit_code = ExitCode.USAGE
 
 
 class EnvironmentFailure(MatrixError):
-    """One environment cannot be built or run. The others carry on."""
+    """One environment cannot be built or run. The other environments are still measured."""
 
     exit_code = ExitCode.ENVIRONMENT_FAILED
 
     def __init__(self, cause: str, log: str = "") -> None:
         super().__init__(cause)
         self.log = log
-        # The fault is not the environment's own, so --resume may well measure it.
+        # True if the cause lies outside the environment, so --resume may succeed.
         self.is_transient = False
 
 
 class LayerFailure(Exception):
-    """The layer pass has failed. The timed blocks and their verdict still stand."""
+    """Timing the individual layers failed. The timed blocks and their verdict remain valid."""
 
 
 class UnwritablePathError(MatrixError):
-    """A folder or file that cannot be written. No line of the spec is to blame."""
+    """A folder or file cannot be written. The error is not caused by any line of the spec."""
 
 
 class Interrupted(MatrixError):
@@ -53,19 +53,22 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str | None:
 
 
 def suggest_or_list_choices(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the closest valid word, or lists them when none is close."""
+    """Returns a sentence that offers the closest valid word, or lists the choices if none is close."""
     choices = list({choice.lower(): choice for choice in valid}.values())
     if question := did_you_mean(word, choices):
         return question
     return f"Use one of: {', '.join(choices[:50])}{', ...' if len(choices) > 50 else ''}."
 
 
-# For each setting that could end a conflict, the values to try, the nearest first.
+# Maps each setting that could resolve a conflict to the values to try, nearest value first.
 ConflictFixes = Mapping[str, Sequence[str]]
 
 
 class SettingsConflict(MatrixError):
-    """Settings that cannot work together. `otherwise` is the advice where no remedy works."""
+    """Some settings cannot work together.
+
+    `remedies` lists the changes to try. `otherwise` is the advice to give if no remedy works.
+    """
 
     def __init__(
         self, reason: str, remedies: ConflictFixes | None = None, otherwise: str = ""

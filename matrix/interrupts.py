@@ -1,4 +1,4 @@
-"""Every way to be told to stop ends as Ctrl-C does, with a report of what was measured."""
+"""Handles every stop signal like Ctrl-C, so that a stopped run still reports what it measured."""
 
 import signal
 import threading
@@ -9,7 +9,8 @@ _STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 _told_to_stop = threading.Event()
 _reporting = threading.Event()
 _starting = threading.Event()
-# Where the command measures into, to be named if it is stopped before its report.
+# The folders that the command writes results to. They are printed if the command is stopped before
+# its report.
 results_folders: list[Path] = []
 
 
@@ -18,31 +19,39 @@ def _stop(number: int, _frame: object) -> None:
     _told_to_stop.set()
     if _starting.is_set():
         return
-    # A closing terminal and its shell each send a signal. Only a second Ctrl-C is meant.
+    # A closing terminal and its shell each send a signal, so the only repeated signal that
+    # interrupts again is Ctrl-C.
     if number == signal.SIGINT if is_repeated else not _reporting.is_set():
         raise KeyboardInterrupt
 
 
 def install_stop_handlers() -> None:
     for number in (getattr(signal, name) for name in _STOPPING if hasattr(signal, name)):
-        # A background job has SIGINT ignored, and nohup SIGHUP.
+        # Keep ignored signals ignored: a background job ignores SIGINT, and nohup ignores SIGHUP.
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
 
 
 def defer_interrupts() -> None:
-    """While the command line is imported and parsed, nothing could say that it was stopped."""
+    """Postpones interrupts until `begin_command`.
+
+    While the command line is being imported and parsed, no code is ready to report an interrupt.
+    """
     _starting.set()
 
 
 def begin_command() -> None:
+    """Stops postponing interrupts, and raises KeyboardInterrupt if a signal has already arrived."""
     results_folders.clear()
     _starting.clear()
     raise_if_stop_requested()
 
 
 def begin_reporting() -> None:
-    """All that is left is what stopping would do, so only a second Ctrl-C ends it."""
+    """Makes the command ignore a first stop signal, so that only a second Ctrl-C interrupts.
+
+    A stopped command would go on to write its report, which is all that remains to be done.
+    """
     _reporting.set()
 
 
@@ -51,6 +60,10 @@ def is_stop_requested() -> bool:
 
 
 def raise_if_stop_requested() -> None:
-    """Python drops an exception that lands in a finalizer, such as that of a connection."""
+    """Raises KeyboardInterrupt if a stop signal has arrived.
+
+    The signal handler's exception can be lost, because Python discards an exception that is raised
+    inside a finalizer, such as a connection's finalizer.
+    """
     if is_stop_requested():
         raise KeyboardInterrupt

@@ -1,4 +1,6 @@
-"""The metrics: a row of METRICS and a function for each. For all of them, higher is worse."""
+"""Defines the metrics that a run can compare. Each metric is an entry in METRICS and a function of
+a block or a launch. For every metric, a higher value is worse.
+"""
 
 import itertools
 import statistics
@@ -12,11 +14,12 @@ from matrix.results.samples import RecordedLaunch, TimedBlock
 
 MIN_SAMPLES_FOR_P95 = 20
 MIN_SAMPLES_FOR_P99 = 100
-# Allocators take memory in pages, so slower growth than this cannot be told from none.
+# Allocators take memory in whole pages, so slower growth per inference cannot be detected.
 MIN_GROWTH_BYTES = 1024
 
 
 def times_ms(blocks: list[TimedBlock], lane: int | None = None) -> Any:
+    """Returns the time of every inference in the blocks, for one stream or for all streams."""
     lanes = [item for block in blocks for item in block.lanes]
     if lane is not None:
         lanes = [block.lanes[lane] for block in blocks]
@@ -28,7 +31,10 @@ def inference_count(block: TimedBlock) -> int:
 
 
 def latency(block: TimedBlock) -> float:
-    """The mean, so that a stall inside the block counts. Each lane weighs the same."""
+    """Returns the mean inference time in milliseconds, with equal weight for each stream.
+
+    The mean is used so that a stall inside the block counts.
+    """
     return (
         sum(sum(lane.times_ns) / len(lane.times_ns) for lane in block.lanes)
         / len(block.lanes)
@@ -37,10 +43,12 @@ def latency(block: TimedBlock) -> float:
 
 
 def time_per_result(block: TimedBlock) -> float:
+    """Returns the inverse of the combined throughput of all streams, in milliseconds."""
     return 1 / sum(len(lane.times_ns) / lane.wall_ns for lane in block.lanes) / 1e6
 
 
 def cpu_time(block: TimedBlock) -> float | None:
+    """Returns the CPU time per inference in milliseconds, or None if CPU time was not measured."""
     return None if block.cpu_ns is None else block.cpu_ns / inference_count(block) / 1e6
 
 
@@ -69,14 +77,21 @@ def _gpu_memory(launch: RecordedLaunch) -> float | None:
 
 
 def growth_bytes(launch: RecordedLaunch) -> float | None:
-    """The median slope between blocks some way apart: one arena's step is not a leak."""
-    # The first blocks still fill the runtime's pools.
+    """Returns the growth of resident memory per inference, or None if there are too few blocks.
+
+    The result is the median slope between blocks that are some distance apart, so that a single
+    step in the size of a memory arena does not look like a leak.
+    """
+    # Skip the first blocks, during which the runtime is still filling its memory pools.
     blocks = launch.blocks[len(launch.blocks) // 4 :]
     sizes = [block.resident for block in blocks if block.resident]
     if len(sizes) < 3:
         return None
     done = list(
-        itertools.accumulate(inference_count(b) + sum(i.settled for i in b.lanes) for b in blocks)
+        itertools.accumulate(
+            inference_count(block) + sum(stream.settled for stream in block.lanes)
+            for block in blocks
+        )
     )
     apart = max(1, len(sizes) // 4)
     slopes = [
@@ -98,35 +113,42 @@ def _millijoules(launch: RecordedLaunch) -> float | None:
 
 @dataclass(frozen=True)
 class Metric:
+    """Describes how one metric is computed, and what a run must measure to compute it."""
+
     title: str
     unit: str
     block_value: Callable[[TimedBlock], float | None] | None = None
     launch_value: Callable[[RecordedLaunch], float | None] | None = None
-    # Only memory is the same on a busy day.
+    # The value changes with the load on the machine. Only memory metrics do not.
     drifts: bool = True
-    # It is made of the time that warm layers take.
+    # The value consists of the time that the layers take after warm-up.
     is_warm_time: bool = False
-    # It is timed while a worker starts, which must then count against the budget.
+    # The value is measured while a worker starts, so start-up counts against the time budget.
     is_startup_metric: bool = False
     needs_blocks: bool = True
     needs_energy_pass: bool = False
-    # What a coarse counter or a tail needs: the least seconds of a block, and samples of a launch.
+    # The minimum duration of a block, which a coarse counter needs, and the minimum number of
+    # samples in a launch, which a tail statistic needs.
     block_seconds: float = 0
     samples: int = 1
-    # It is tested beside the run's own `metric`.
+    # The metric is also tested when the run's `metric` setting names another metric.
     is_secondary: bool = True
-    # What a `same` cannot see.
+    # What a verdict of `same` cannot rule out.
     blind_to: str | None = None
 
     def value_of(self, launch: RecordedLaunch) -> float | None:
+        """Returns the metric's value for one launch, or None if the launch has no such value."""
         if self.launch_value:
             return self.launch_value(launch)
-        # A stall ends its block early, so a plain mean of blocks would count it several times.
+        # A stall ends its block early, so an unweighted mean of blocks would overstate the stall.
         figures, weights = self.block_values(launch), list(map(inference_count, launch.blocks))
         return statistics.fmean(figures, weights) if figures else None
 
     def typical_value(self, launches: list[RecordedLaunch]) -> float | None:
-        """What a ratio compares: the median, or for a program the geometric mean of launches."""
+        """Returns the median value, or for a program the geometric mean of the launches.
+
+        A ratio between two environments compares these values.
+        """
         if launches and launches[0].start.free:
             means = [mean for mean in map(self.value_of, launches) if mean]
             return statistics.geometric_mean(means) if means else None
@@ -137,6 +159,7 @@ class Metric:
         return statistics.median(figures) if figures else None
 
     def block_values(self, launch: RecordedLaunch) -> list[float]:
+        """Returns one value for each block, or an empty list if any block has no value."""
         assert self.block_value
         figures = [self.block_value(block) for block in launch.blocks]
         return [] if None in figures else [figure or 0 for figure in figures]

@@ -1,8 +1,11 @@
+"""Defines the interface through which long operations report their progress."""
+
+
 class Progress:
-    """Hears what is going on. This one says nothing; the command line has one that prints."""
+    """Receives progress messages and discards them. The command line's subclass prints them."""
 
     def status(self, text: str) -> None:
-        """What is happening now; the next status replaces it."""
+        """Reports what is happening now. The next status replaces this status."""
 
     def note(self, text: str) -> None:
-        """Something that should stay on the screen."""
+        """Reports a message that should stay on the screen."""

@@ -1,19 +1,19 @@
-"""Requirements, as leaves hold them and as installers take them."""
+"""Converts package requirements from the form in flat settings to the forms that installers take."""
 
 import re
 from collections.abc import Iterable
 
 CONDA_PREFIX = "conda:"
-# Before the stand-in name of a package that is known only by its URL.
+# Starts the placeholder name of a package that is known only by its URL.
 URL_PREFIX = "url:"
-# In place of a URL: the file of that name under `wheels`.
+# Used instead of a URL to refer to a file under the `wheels` setting.
 WHEEL_PREFIX = "wheel:"
 ANY_VERSION = "*"
-# Between the lines of a package that is listed several times, each with its own marker.
+# Separates the lines of a package that is listed several times with different markers.
 LINE_SEPARATOR = " | "
-# Before a URL under `indexes`: it is one page of links to files, as for pip's --find-links.
+# Marks a URL under `indexes` as a page of links to files, as for pip's --find-links.
 FIND_LINKS_PREFIX = "links+"
-# Before each hash in a line under `hashes`, as in a requirements file.
+# Precedes each hash in a line under `hashes`, as in a requirements file.
 HASH_OPTION = " --hash="
 _FILE = re.compile(
     r".*\.(txt|in|pip|req|toml|lock|ya?ml|json|cfg|ini|conf|list|md|py|sh|onnx"
@@ -24,12 +24,16 @@ _FILE = re.compile(
 
 
 def looks_like_file_name(name: str) -> bool:
-    """Anyone may publish a package of such a name. The one that is in wide use is let through."""
+    """Returns whether a package name is probably a file name that was given by mistake.
+
+    Anyone could publish a package under such a name, so installing it is unsafe. The widely used
+    package `ruamel.yaml` is the one exception.
+    """
     return bool(_FILE.fullmatch(name)) and not name.lower().endswith("ruamel.yaml")
 
 
 def format_requirement(name: str, wanted: str) -> str:
-    """The installer's form of a line: `numpy` and `1.26.4` give `numpy==1.26.4`."""
+    """Returns one requirement in the installer's form: `numpy` and `>=2` give `numpy>=2`."""
     if name.startswith(URL_PREFIX):
         return wanted.lstrip("@ ")
     if wanted in (ANY_VERSION, "latest"):
@@ -42,12 +46,15 @@ def format_requirement(name: str, wanted: str) -> str:
 
 
 def format_requirements(name: str, wanted: str) -> list[str]:
-    """The installer's form of each line of a leaf."""
+    """Returns the installer's form of each line in a package's setting."""
     return [format_requirement(name, line) for line in wanted.split(LINE_SEPARATOR)]
 
 
 def split_marker(line: str) -> tuple[str, str]:
-    """What a line asks for, and where. A URL may hold a semicolon, but no space."""
+    """Splits a requirement into its version or URL and its environment marker.
+
+    A URL may contain a semicolon but no space, so a marker after a URL must follow a space.
+    """
     wanted, *marker = re.split(r"\s+;" if "@" in line.partition(";")[0] else ";", line, maxsplit=1)
     return wanted.strip() or ANY_VERSION, "".join(marker).strip()
 
@@ -55,19 +62,27 @@ def split_marker(line: str) -> tuple[str, str]:
 def markers_resolve_alike(
     leaf: str, asked: Iterable[object], facts: Iterable[dict[str, str]]
 ) -> bool:
-    """Whether two sides word a package's markers differently, and got the same release or none."""
+    """Returns whether a package has environment markers and resolved alike in two environments.
+
+    The environments then have the same release or both lack the package, even if their markers are
+    worded differently.
+    """
     written, (first, second) = " ".join(map(str, asked)), facts
     is_marked = leaf.startswith("packages.") and ";" in written and "@" not in written
     return is_marked and bool(first and second) and first.get(leaf) == second.get(leaf)
 
 
 def exact_release(wanted: str | None) -> str | None:
+    """Returns the release that a constraint pins, such as `1.26` for `==1.26.*`, or None."""
     found = re.fullmatch(r"(?:==?)?(\d+(?:\.\d+)*)(?:\.\*)?", wanted or "")
     return found[1] if found else None
 
 
 def conda_build(wanted: str) -> tuple[str, str]:
-    """The version and the build string in `=1.26.4=py311_0`. Both are empty without a build."""
+    """Returns the version and the build string of a constraint such as `=1.26.4=py311_0`.
+
+    Both are empty if the constraint has no build string.
+    """
     found = re.fullmatch(r"=*([^=]+|[<>!~]=[^=]+)(?<![<>!~,|])=([\w.*+]+)", wanted)
     return (found[1], found[2]) if found else ("", "")
 
@@ -80,7 +95,10 @@ def _conda_bound(bound: str) -> str:
 
 
 def conda_pin(wanted: str) -> str:
-    """What follows a conda package's name. The solver takes only the strict forms of conda's."""
+    """Returns the constraint to append to a conda package's name.
+
+    The constraint is normalised, because the solver accepts only conda's strict syntax.
+    """
     if wanted == ANY_VERSION:
         return ""
     release, build = conda_build(wanted)

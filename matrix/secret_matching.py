@@ -1,4 +1,4 @@
-"""Finds a value in text that may have escaped it, encoded it, or cut it short."""
+"""Finds a secret value in text, even where the value is escaped, encoded or truncated."""
 
 import base64
 import functools
@@ -9,11 +9,12 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
-# An error's message is cut at this length or later, and a log much later.
+# Error messages and logs are never truncated to fewer characters than this.
 _EARLIEST_CUT = 300
-# Text has these many characters of a value by chance only rarely: anywhere, and at one of its ends.
+# The shortest fragments of a value that rarely match by chance: anywhere in the text, and at the
+# very start or end of the text.
 _PIECE, _END = 10, 3
-# A shorter value turns up inside other words, so it counts only as a word of its own.
+# A shorter value also occurs inside other words, so it is matched only as a whole word.
 _DISTINCTIVE = 6
 _SHORTEST_LINE = 4
 _BEFORE_A_WORD = r"(?:(?<![^\W_])(?<!\d\.)|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
@@ -26,7 +27,7 @@ def _escaped(text: str) -> set[str]:
     return {
         text,
         repr(text)[1:-1],
-        # Beside a double quote, repr escapes single ones.
+        # When a string also contains a double quote, repr escapes the single quotes.
         repr(f'"{text}')[2:-1],
         repr(data)[2:-1],
         json.dumps(text)[1:-1],
@@ -39,7 +40,11 @@ def _escaped(text: str) -> set[str]:
 
 
 def _base64(data: bytes) -> Iterator[str]:
-    """Within other data, as in `user:password`, it is spelt in one of three ways."""
+    """Yields the base64 encodings of the data.
+
+    Inside other data, as in `user:password`, the encoding depends on which of three byte offsets
+    the data starts at.
+    """
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode()
         yield encode(data + b"\n").decode()
@@ -88,7 +93,7 @@ def _cut(text: str, spelling: str) -> Iterator[Span]:
             end = start + _PIECE
             before = text[max(0, end - size) : end]
             yield end - _shared(spelling[::-1], before[::-1]), end
-    # A cut within a character leaves U+FFFD, and a message may get a full stop after its cut.
+    # Truncating inside a character leaves U+FFFD, and a truncated message may end in a full stop.
     first, last = len(text) - len(text.lstrip("\ufffd")), len(text.removesuffix("."))
     for length in range(_END, min(size, _PIECE + 1)):
         if text.startswith(spelling[-length:], first):
@@ -98,10 +103,13 @@ def _cut(text: str, spelling: str) -> Iterator[Span]:
 
 
 def replace_occurrences(text: str, labels: Mapping[str, str], may_be_cut: bool = False) -> str:
-    """The text with each value's label in the place of that value, however it is spelt."""
+    """Replaces every spelling of each key of `labels` with that key's label.
+
+    With `may_be_cut`, fragments that truncation left of a value are replaced too.
+    """
     spans: list[tuple[int, int, str]] = []
     for value, label in labels.items():
-        # A URL begins and ends as many others do.
+        # Do not match fragments of a URL, because many URLs share their start and end.
         has_pieces = may_be_cut and len(text) >= _EARLIEST_CUT and "://" not in value
         for spelling in _spellings(value):
             found = [*_whole(text, spelling), *(_cut(text, spelling) if has_pieces else ())]

@@ -1,4 +1,8 @@
-"""Keeps credentials out of everything that is written down."""
+"""Keeps credentials out of logs, reports and stored results.
+
+The `register_*` functions record secret values as they are seen. `redact` and `redact_output` then
+remove those values from text.
+"""
 
 import functools
 import os
@@ -9,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from matrix import secret_matching
 
 HIDDEN = "<hidden>"
-# Hidden values that differ are told apart by a count.
+# Different hidden values get different numbers: <hidden>, <hidden>#2, and so on.
 HIDDEN_LABEL_PATTERN = re.compile(rf"{HIDDEN}(?:#(\d+))?")
 _SURE = (
     r"\w*token|\w*secret|\w*pass(?:w(?:or)?d|phrase|code)|credentials?"
@@ -17,7 +21,8 @@ _SURE = (
 )
 _POSSIBLE = r"pass|pwd|auth|\w*key|pat"
 _SWITCH = r"true|false|on|off|yes|no|\d{1,3}"
-# Matches NAME=VALUE. A name such as CACHE_KEY may as well hold an ordinary word or number.
+# Matches NAME=VALUE. An ambiguous name such as CACHE_KEY matches only if its value is not an
+# ordinary word or a small number.
 SECRET_ASSIGNMENT = re.compile(
     rf"(?i:(?:[^=]*[_.-])?(?:{_SURE})(?:[_.-][^=]*)?)="
     rf"|(?i:[^=]*(?:(?<!by)(?<!com)pass|(?<!old)pwd)=(?!(?:{_SWITCH})$))"
@@ -26,54 +31,59 @@ SECRET_ASSIGNMENT = re.compile(
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _URL_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|sig|signature|password)=)[^&\s\"']+", re.I)
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|xox[bp]-|AKIA)[\w-]{16,}")
-# Letters and digits at random, or a password within a connection string.
+# Matches random letters and digits, or a password inside a connection string.
 _OPAQUE = re.compile(
     r"(?<![A-Za-z\d])(?=[A-Za-z\d]{0,200}\d)(?=[A-Za-z\d]{0,200}[A-Za-z])[A-Za-z\d]{12,}"
     r"|(?i:passw(or)?d|pwd|secret|key)\W?[=:]|PRIVATE KEY"
 )
 _NAMES_A_VERSION = re.compile(r"(^|_)(SHA\d*|MD5|CHECKSUM|COMMIT|REF|REVISION|VERSION|MODEL)$")
-# Known by their look, or by the header that they are in.
+# Matches credentials by their format, or by the HTTP header that contains them.
 CREDENTIALS = re.compile(
     r"(?<=Bearer )[\w.~+/=-]{8,}|(?<=Authorization: Basic )[^\s\"']+"
     r"|\bsk-[\w-]{20,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"
 )
-# It only looks ahead at the value, which may be a line with arguments of its own.
+# The value is matched by a lookahead, because the value may be a command line with more arguments.
 _ARGUMENT = re.compile(
     r"(?<![\w.-])(?:(?P<flag>-[\w.-]{1,80})\s+(?!-)|(?P<name>[\w.-]{1,80})(?:=|: +))"
     r"""(?=(?P<value>(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s"'\\;&|<>()])+))"""
 )
-# A member of a JSON object or a Python dict, whose quotes may be escaped for a shell.
+# Matches an entry of a JSON object or a Python dict, whose quotes may be escaped for a shell.
 _MEMBER = re.compile(
     r"""(?P<quote>\\?["'])(?P<name>[\w.-]{1,80})(?P=quote)\s*:\s*"""
     r"(?:(?P=quote)(?P<text>(?:\\.|[^\\]){0,2000}?)(?P=quote)|(?P<number>\d+))"
 )
 _LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
-# These say where a credential is, or are about a language model's tokens.
+# Matches names that give only the location of a credential, or refer to a language model's tokens.
 _NO_CREDENTIAL = re.compile(
     r"(?i)^-*no[_-]|[_-](file|path|dir|stdin|env|len|length|count|limit|size|type)$"
     r"|token[_-]ids?$|(?<![a-z])(bos|eos|pad|unk|sep|cls|mask|stop|max)[_-]token"
 )
-# Too often something else to be hidden in a stored spec, which must stay runnable.
+# These names are often not credentials, so their values stay in a stored spec, which must remain
+# runnable.
 PRIVATE_NAME = re.compile(r"(?i:(?:[^=]*[_.-])?(?:login|pin|otp|cookie|dsn|webhook(?:_url)?))")
 _URL_PASSWORD = re.compile(r"://[^/\s:]*:([^/\s]+)@")
 _SHORTEST_SECRET = 6
-# An inherited value of this length is in a setting only if it was put there.
+# An inherited value of at least this length does not appear in a setting by chance.
 _UNMISTAKABLE = 12
 _LONGEST_NAME = 200
 _seen: set[str] = set()
-# These may be ordinary words too, so settings keep them and only a program's output loses them.
+# These values may also be ordinary words, so they are hidden in program output but not in settings.
 _in_output: set[str] = set()
-# Too short to hide wherever they turn up, so each is hidden only after its name.
+# Pairs of name and value. The values are too short to hide everywhere, so each value is hidden only
+# after its name.
 _short: set[tuple[str, str]] = set()
 
 
 def is_secret(name: str, value: str = "") -> bool:
-    """Whether this is a credential. With no value, whether the name may hold one."""
+    """Returns whether a named value is a credential. Without a value, only the name is judged."""
     return bool(SECRET_ASSIGNMENT.match(f"{name[-_LONGEST_NAME:]}={value}"))
 
 
 def may_be_credential(name: str, value: str) -> bool:
-    """Likewise for a variable or a flag, where hiding too much breaks nothing."""
+    """Returns whether a variable or a flag may hold a credential.
+
+    This test is broader than `is_secret`, for uses where hiding too much breaks nothing.
+    """
     name = name.replace("-", "_")
     is_number = value.isdecimal() and is_secret(name)
     is_named_so = is_secret(name, value) or is_number or PRIVATE_NAME.fullmatch(name)
@@ -85,18 +95,19 @@ def hidden_label(number: int) -> str:
 
 
 def variable_for(name: str, hidden: str) -> str:
-    """The variable that supplies a hidden value: NAME, and NAME_2 for the second."""
+    """Returns the variable that supplies a hidden value: NAME, or NAME_2 for `<hidden>#2`."""
     found = HIDDEN_LABEL_PATTERN.fullmatch(hidden)
     return f"{name}_{found[1]}" if found and found[1] else name
 
 
 def register_output_secret(value: str) -> None:
+    """Records a value that `redact_output` must hide but that settings may keep."""
     if len(value.strip()) > 1 and not re.fullmatch(rf"(?i:{_SWITCH})", value.strip()):
         _in_output.add(value)
 
 
 def register_inherited_secrets(variables: Mapping[str, str]) -> None:
-    """The credentials among the variables that a worker gets without a spec naming them."""
+    """Records the credentials among variables that a worker inherits rather than gets from a spec."""
     for name, value in variables.items():
         if login := _URL_PASSWORD.search(value):
             register_output_secret(login[1])
@@ -118,7 +129,7 @@ def _remember_own() -> None:
 
 
 def register_secret(value: str) -> None:
-    """Hides this value wherever it turns up later, such as in a program's own output."""
+    """Records a value to hide wherever the value appears later, such as in a program's output."""
     if len(value) >= _SHORTEST_SECRET:
         _seen.add(value)
     else:
@@ -126,7 +137,10 @@ def register_secret(value: str) -> None:
 
 
 def looks_secret(name: str, value: str) -> bool:
-    """A deployment holds credentials under any name, so the look of the value counts too."""
+    """Returns whether the name or the format of the value suggests a credential.
+
+    The format counts because a deployment may keep a credential under any name.
+    """
     is_public = _NAMES_A_VERSION.search(name) or "@sha256:" in value
     return is_secret(name, value) or bool(_OPAQUE.search(value) and not is_public)
 
@@ -136,12 +150,13 @@ def register_variable_secrets(name: str, value: str) -> None:
         register_secret(value)
     elif login := _URL_PASSWORD.search(value):
         register_secret(login[1])
-        # Kept without its login, the URL would pass for the real one when the spec is run again.
+        # Hide the whole URL. With only its login removed, the URL would be mistaken for the real
+        # URL when the stored spec is run again.
         register_secret(value)
 
 
 def _remember_argument(name: str, value: str) -> None:
-    # A variable's name is no secret, and the command needs it.
+    # A reference to a variable, such as $TOKEN, is not a secret, and the command needs it.
     if (
         _NO_CREDENTIAL.search(name)
         or not value
@@ -159,7 +174,11 @@ def _remember_argument(name: str, value: str) -> None:
 
 
 def register_command_line_secrets(line: str) -> None:
-    """The values in `--api-key V`, `PASSWORD=V`, a header and the like, as typed and as read."""
+    """Records the credentials in a command line, such as in `--api-key V`, `PASSWORD=V` or a
+    header.
+
+    Each value is recorded both as typed and as a shell would parse it.
+    """
     for found in _ARGUMENT.finditer(line):
         name, typed = found["flag"] or found["name"], found["value"]
         for value in {typed.strip("\"'"), *shlex.split(typed)}:
@@ -171,7 +190,7 @@ def register_command_line_secrets(line: str) -> None:
 
 
 def register_argument_secrets(words: Sequence[str]) -> None:
-    """Likewise for a list of words, any of which may be a line for a shell."""
+    """Records the credentials in a list of arguments, any of which may be a shell command line."""
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, has_value, value = word.partition("=")
         if has_value and re.fullmatch(r"[\w.-]+", name):
@@ -182,12 +201,15 @@ def register_argument_secrets(words: Sequence[str]) -> None:
 
 
 def is_short_secret(flag: object, word: object) -> bool:
-    """Whether a word of a list is a credential that only the word before it gives away."""
+    """Returns whether `word` is a short credential that is recognised only after `flag`."""
     return isinstance(flag, str) and isinstance(word, str) and (flag, word) in _short
 
 
 def restore_hidden_value(variables: dict[str, str]) -> dict[str, str]:
-    """A value that a stored spec hides comes from matrix's own variable of that name, if any."""
+    """Returns the variables with each hidden value taken from this process's environment.
+
+    A hidden variable that is not set in this process is left out.
+    """
     found = {name: value for name, value in variables.items() if HIDDEN not in value}
     for name in variables.keys() - found.keys():
         if (own := os.environ.get(variable_for(name, variables[name]))) is not None:
@@ -201,6 +223,7 @@ def strip_url_credentials(url: str) -> str:
 
 
 def redact(text: str) -> str:
+    """Returns the text with registered secrets, URL logins and known token formats hidden."""
     _remember_own()
     text = secret_matching.replace_occurrences(text, dict.fromkeys(_seen, HIDDEN))
     for name, value in _short:
@@ -212,7 +235,7 @@ def redact(text: str) -> str:
 
 
 def redact_output(text: str) -> str:
-    """For what a program printed or raised, which may have been cut on its way here."""
+    """Redacts a program's output or error message, which may have been truncated."""
     _remember_own()
     values = (value for value in _seen | _in_output if value not in HIDDEN)
     return redact(

@@ -1,4 +1,7 @@
-"""Renders the files in templates/. Only HTML is escaped: the others are given quoted values."""
+"""Renders the Jinja templates in templates/.
+
+Only HTML templates escape their values. Callers must quote the values for other templates.
+"""
 
 import functools
 import json

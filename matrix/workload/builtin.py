@@ -1,4 +1,4 @@
-"""The built-in models: generated from a fixed seed, so nothing is downloaded."""
+"""Builds the built-in ONNX models from a fixed seed, so that nothing has to be downloaded."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,15 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 _FIRST_GAIN, _HEAD_GAIN, _OBJECTNESS = 8, 0.3, -3
-# Set by hand: onnx would stamp its newest, which older runtimes refuse.
+# These versions are fixed because onnx defaults to its newest versions, which older runtimes
+# reject.
 _IR_VERSION, _OPSET = 7, 12
 _CLASSES, _ANCHORS = 80, 3
 
 
 class GraphBuilder:
+    """Builds an ONNX graph node by node. Methods that add a node return the name of its output."""
+
     def __init__(self) -> None:
         self._nodes: list[Any] = []
         self._weights: list[TensorProto] = []
@@ -51,7 +54,9 @@ class GraphBuilder:
         )
 
     def model(self, name: str, input_shape: list[Any], output_shape: list[Any]) -> ModelProto:
-        """The input is `images`; the last node gives `output`."""
+        """Returns the finished model. The input is named `images`, and the last node's output
+        `output`.
+        """
         self._nodes[-1].output[0] = "output"
         ends = [
             [helper.make_tensor_value_info(end, TensorProto.FLOAT, shape)]
@@ -63,7 +68,7 @@ class GraphBuilder:
 
 
 def _focus_block(graph: GraphBuilder, size: int) -> str:
-    """Space to depth by strided slices, as older YOLOv5 exports have it."""
+    """Adds a space-to-depth step made of strided slices, as in older YOLOv5 exports."""
     quarters = []
     for starts in ((0, 0), (1, 0), (0, 1), (1, 1)):
         tensor = "images"
@@ -126,9 +131,11 @@ class _Detector(GraphBuilder):
         return self.c3(self.node("Concat", larger, fine, axis=1), channels * 2, channels)
 
     def head(self, source: str, channels: int, stride: int) -> str:
-        """Rows of centre, size, objectness and class scores, in pixels."""
+        """Adds a detection head. Each output row has a box's centre and size in pixels, its
+        objectness and its class scores.
+        """
         side, width = self.size // stride, 5 + _CLASSES
-        # A low objectness, so that only a few candidates pass, as in a trained detector.
+        # The objectness is low so that only a few boxes pass, as in a trained detector.
         bias = np.tile([0, 0, 0, 0, _OBJECTNESS] + [0] * _CLASSES, _ANCHORS)
         tensor = self.conv(source, (channels, _ANCHORS * width), 1, bias=bias, gain=_HEAD_GAIN)
         tensor = self.node(
@@ -148,7 +155,8 @@ class _Detector(GraphBuilder):
 
 def build_detector_model() -> ModelProto:
     graph = _Detector()
-    # Small values would fade away in SiLU's flat middle, and the outputs ignore the image.
+    # Without the gain, small values would fade to zero near SiLU's origin, and the outputs would
+    # not depend on the image.
     tensor = graph.unit(_focus_block(graph, graph.size), 12, 16, 3, gain=_FIRST_GAIN)
     levels = []
     for channels in (32, 64, 128, 256):

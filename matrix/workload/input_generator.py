@@ -1,4 +1,4 @@
-"""The values of a generated input. They vary wherever a valid range is known."""
+"""Generates the values of an input tensor. The values vary whenever a valid range is known."""
 
 import difflib
 import math
@@ -25,12 +25,12 @@ _WORDS = (0, 999)
 
 class GeneratedTensor(NamedTuple):
     values: Any
-    # It has one made-up value throughout, so it tests little of the model.
+    # The tensor is filled with one arbitrary value, so it exercises little of the model.
     is_constant: bool = False
 
 
 def is_mask(tensor: ModelInput) -> bool:
-    """An input such as `masked_positions` is an index."""
+    """Returns whether an input is a mask. An index such as `masked_positions` is not a mask."""
     return "mask" in tensor.name.lower() and not (tensor.usage and tensor.usage.indexes)
 
 
@@ -39,7 +39,7 @@ def _is_token_type(name: str) -> bool:
 
 
 class _Draw:
-    """The rules for one input that is not plain floating point."""
+    """Chooses values for one input that is not plain floating-point data."""
 
     def __init__(
         self,
@@ -71,11 +71,11 @@ class _Draw:
         return self._others[name][axis] if name in self._others else None
 
     def _index_range(self) -> tuple[int, int] | None:
-        """The values that every table has a row for."""
+        """Returns the lowest and highest value that is a valid index into every table, if known."""
         indexes = [(self._size(size), offset) for size, offset in self._usage.indexes]
         highest = [size - 1 - offset for size, offset in indexes if size]
         if self._usage.has_unknown_limits or len(highest) < len(indexes):
-            # A table of weights still shows that these are ids, whatever else is done with them.
+            # An input that indexes a table of weights holds ids, whatever its other uses are.
             highest = [self._tensor.table_rows - 1] if self._tensor.table_rows else []
         if not highest or self._dtype.kind not in "iu":
             return None
@@ -84,7 +84,7 @@ class _Draw:
         return (low, high) if low <= high else None
 
     def _mask(self) -> GeneratedTensor:
-        """Ones and then some padding, as a tokenizer makes it."""
+        """Returns ones followed by some zeros for padding, like a tokenizer's attention mask."""
         size = self._shape[-1] if self._shape else 1
         if size < 2 or self._usage.counts_cached_tokens:
             return self._constant(1)
@@ -92,29 +92,33 @@ class _Draw:
         return GeneratedTensor(np.arange(size) < lengths)
 
     def _sequence_size(self) -> int | None:
-        """For an input that holds lengths, the size of the axis that they are lengths of."""
+        """Returns the size of the axis whose lengths this input holds, or None for other inputs."""
         if self._usage.length:
             return self._size(self._usage.length)
         if len(self._shape) != 1 or not _LENGTH.search(self._name):
             return None
-        batches = [n for n, own in self._others.items() if own[1:] and own[:1] == self._shape]
+        batches = [
+            name for name, shape in self._others.items() if shape[1:] and shape[:1] == self._shape
+        ]
         if not batches or _OTHER_LENGTH.search(self._name):
             return None
         [owner] = difflib.get_close_matches(self._tensor.name, batches, n=1, cutoff=0)
         sizes = self._others[owner][1:]
         declared = self._declared[owner].shape[1:]
-        dynamic = [size for size, own in zip(sizes, declared, strict=False) if isinstance(own, str)]
-        # Time is the only axis after the batch, or the only dynamic one.
-        return next((own[0] for own in (sizes, dynamic) if len(own) == 1), None)
+        dynamic = [
+            size for size, axis in zip(sizes, declared, strict=False) if isinstance(axis, str)
+        ]
+        # The time axis is the only axis after the batch axis, or else the only dynamic axis.
+        return next((axes[0] for axes in (sizes, dynamic) if len(axes) == 1), None)
 
     def _sizes(self) -> GeneratedTensor | None:
-        """For an input that describes another tensor."""
+        """Returns values for an input that holds another tensor's shape or lengths, or else None."""
         sizes = [self._size(size) for size in self._usage.shape]
         if sizes and None not in sizes and self._shape == (len(sizes),):
             return GeneratedTensor(np.array(sizes))
         if size := self._sequence_size():
             lengths = self.between(math.ceil(size / 2), size).values
-            # Models take the longest length for the size of the axis.
+            # Models assume that the longest length equals the size of the axis.
             lengths.flat[:1] = size
             return GeneratedTensor(lengths)
         image = next((own for own in self._declared.values() if len(own.shape) == 4), None)
@@ -138,10 +142,12 @@ class _Draw:
             return self.between(*_WORDS)
         if self._dtype.itemsize == 1:
             return self.between(np.iinfo(self._dtype).min, np.iinfo(self._dtype).max)
-        # An integer of unknown use may be a size, an index or a divisor: 1 suits them all.
+        # An integer of unknown use may be a size, an index or a divisor, and 1 is valid for all
+        # three.
         return self._sizes() or (self.between(*_PLAIN_NUMBERS) if is_free else self._constant(1))
 
     def varied(self) -> GeneratedTensor:
+        """Returns values that vary as far as the model's use of the input allows."""
         rows = self._index_range()
         if is_mask(self._tensor):
             return self._mask()
@@ -152,7 +158,7 @@ class _Draw:
         return self.between(*rows) if rows else self._unbounded()
 
     def by_name(self) -> GeneratedTensor:
-        """Generator 1. Stored runs depend on these very values, so they never change."""
+        """Returns the values of generator version 1, which stored runs need to stay unchanged."""
         if "mask" in self._name:
             return self._constant(1)
         if _is_token_type(self._name) or self._name.startswith("use_cache"):
@@ -168,9 +174,11 @@ class _Draw:
 
 @dataclass(frozen=True)
 class InputGenerator:
+    """Generates reproducible input tensors from a seed."""
+
     seed: int = 0
     version: int = LATEST_GENERATOR
-    # The place of the inference in the cycle.
+    # The index of the inference within the cycle of inputs.
     position: int = 0
 
     @property
@@ -185,7 +193,10 @@ class InputGenerator:
         dtype: Any,
         others: Mapping[ModelInput, Shape],
     ) -> GeneratedTensor:
-        """`others` has the shapes of the inputs, less those that change between inferences."""
+        """Returns the values for one input.
+
+        `others` has the shape of every input whose shape stays the same between inferences.
+        """
         random = np.random.RandomState([*self.seeds, zlib.crc32(tensor.name.encode())])
         if source.fill in ("zeros", "ones"):
             return GeneratedTensor(np.full(shape, source.fill == "ones", dtype))

@@ -1,4 +1,4 @@
-"""Makes the input tensors once, as one file that every environment gets."""
+"""Creates a model's input tensors once, and stores them in one file that every environment gets."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ _ARRAY_FILES = (".npy", ".npz")
 
 
 class FirstInput(NamedTuple):
-    """What a preprocessing stage has to make."""
+    """The model's first input, which a preprocessing stage must produce."""
 
     name: str
     shape: tuple[int, ...]
@@ -36,15 +36,18 @@ class FirstInput(NamedTuple):
 
 @dataclass(frozen=True)
 class InputFiles:
+    """The file of input tensors, and what reports need to know about those tensors."""
+
     files: FileSet
     first: FirstInput
-    # For each inference of the cycle, its tensors in words.
+    # A description of the tensors for each inference of the cycle.
     descriptions: tuple[str, ...]
-    # The dynamic dimensions, where all were tested at one size.
+    # The names of the dynamic dimensions, if every inference uses the same shapes.
     untested_dimensions: tuple[str, ...]
-    # With any, the tensors are the largest that each inference's are cut from.
+    # If there are ranges, the stored tensors have the largest shape, and each inference uses a
+    # slice.
     ranges: tuple[SizeRange, ...] = ()
-    # The inputs that have one made-up value throughout.
+    # The names of the inputs that are filled with one arbitrary value.
     constant: tuple[str, ...] = ()
 
 
@@ -66,13 +69,15 @@ def _implied(name: str, source: TensorSource) -> list[ModelInput]:
 
 
 def implied_inputs(feeds: tuple[InputFeed, ...]) -> DeclaredInputs:
-    """For a model that does not say what it takes: the inputs that the spec gives, in order."""
+    """Returns the inputs that the spec gives, in order, for a model that does not declare its
+    inputs.
+    """
     sources = feeds[0].named or {"input": feeds[0].whole}
     implied = [_implied(name, source) for name, source in sources.items()]
     if not all(implied):
         raise MatrixError(
-            "inputs: this model does not say what it takes. Give a shape for each input, as in "
-            "'inputs: 1x3x224x224', or a .npy or .npz file, or compare it with its ONNX export."
+            "inputs: this model does not declare its inputs. Give a shape for each input, as in "
+            "'inputs: 1x3x224x224', or a .npy or .npz file, or compare the model with its ONNX export."
         )
     # Later entries of the cycle may have other shapes.
     return tuple(
@@ -85,7 +90,10 @@ def implied_inputs(feeds: tuple[InputFeed, ...]) -> DeclaredInputs:
 
 
 def _numbers(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSource]:
-    """`{rate: 16000}` reads as the size of a dimension, until the model has such an input."""
+    """Returns the scalar input values that the spec's parser read as sizes of dimensions.
+
+    `{rate: 16000}` sets the size of a dimension, unless the model has an input named `rate`.
+    """
     dimensions = {size for tensor in declared for size in tensor.shape}
     return {
         tensor.name: TensorSource(values=InlineTensor((feed.dimensions[tensor.name],), ()))
@@ -112,7 +120,7 @@ def _sources(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSourc
             raise MatrixError(f"inputs: the model has no {what} '{name}'. {hint}")
     whole = feed.whole
     is_for_all = not whole.shape and (not whole.file or whole.file.lower().endswith(".npz"))
-    # A lone shape, array or image is for the first input.
+    # A single shape, array or image applies to the first input.
     takers = names if is_for_all else names[:1]
     return {name: named.get(name, whole if name in takers else TensorSource()) for name in names}
 
@@ -128,13 +136,13 @@ def _given(tensor: ModelInput, source: TensorSource, sizes: dict[str, int], is_o
 def _tensors(
     declared: DeclaredInputs, feed: InputFeed, generator: InputGenerator
 ) -> tuple[NamedTensors, set[str]]:
-    """Also gives the names of those that are constant."""
+    """Returns the tensors for one inference, and the names of the constant tensors."""
     sources, sizes = _sources(declared, feed), dict(feed.dimensions)
     made: NamedTensors = {}
     shape_of: dict[ModelInput, Shape] = {}
 
     def turn(tensor: ModelInput) -> int:
-        """Those with a given size go first: the others take their named dimensions from them."""
+        """Sorts inputs with a given shape first, because they set the sizes of named dimensions."""
         own = sources[tensor.name]
         return 0 if own.file or own.shape else 1 if own.values and own.values.shape else 2
 
@@ -147,13 +155,13 @@ def _tensors(
             shape_of[tensor] = source.shape or shapes.resolve_shape(tensor, sizes)
         shapes.check_shape(tensor, shape_of[tensor], sizes)
     ranges = _ranges(declared, feed) if feed.has_ranges else ()
-    changing = {name for own in ranges for name, _ in own["axes"]}
+    changing = {name for size_range in ranges for name, _ in size_range["axes"]}
     steady = {tensor: shape_of[tensor] for tensor in declared if tensor.name not in changing}
     constant, real = set(), {array.shape for array in made.values()}
     for tensor in (tensor for tensor in declared if tensor.name not in made):
         source = sources[tensor.name]
         if is_mask(tensor) and shape_of[tensor] in real and not (source.fill or source.range):
-            # Padding would hide the end of the user's own tokens.
+            # A generated mask with padding would hide the last of the user's tokens.
             source = TensorSource(fill="ones")
         own = generate_tensor(tensor, source, shape_of[tensor], generator, steady)
         made[tensor.name] = own.values
@@ -175,6 +183,7 @@ def _describe(tensors: NamedTensors) -> str:
 def make_tensors(
     declared: DeclaredInputs, feeds: tuple[InputFeed, ...], generator: InputGenerator
 ) -> list[NamedTensors]:
+    """Returns the input tensors for each inference of the cycle."""
     return [
         _tensors(declared, feed, replace(generator, position=position))[0]
         for position, feed in enumerate(feeds)
@@ -193,7 +202,7 @@ def _first_input(declared: DeclaredInputs, feed: InputFeed, made: NamedTensors) 
 
 
 def _image_source(declared: DeclaredInputs, feed: InputFeed) -> TensorSource | None:
-    """The source of a preprocessing stage's image, unless the stage is given tensors."""
+    """Returns the source of a preprocessing stage's image, or None if the stage is given tensors."""
     named = feed.named
     is_for_first = len(declared) == 1 and named.keys() == {declared[0].name}
     source = named[declared[0].name] if is_for_first else None if named else feed.whole
@@ -201,7 +210,7 @@ def _image_source(declared: DeclaredInputs, feed: InputFeed) -> TensorSource | N
 
 
 def _ranges(declared: DeclaredInputs, feed: InputFeed) -> tuple[SizeRange, ...]:
-    """Axes that share a name share a range."""
+    """Returns the size range of each axis that varies. Axes with the same name share a range."""
     sources, sizes = _sources(declared, feed), dict[str, DimensionRange](feed.sizes)
     axes: dict[str, list[tuple[str, int]]] = {}
     for tensor in declared:
@@ -223,7 +232,11 @@ def _ranges(declared: DeclaredInputs, feed: InputFeed) -> tuple[SizeRange, ...]:
 def make_inputs(
     declared: DeclaredInputs, feeds: tuple[InputFeed, ...], generator: InputGenerator, encoded: bool
 ) -> InputFiles:
-    """With `encoded`, an image stays a file's bytes, for a preprocessing stage to decode."""
+    """Creates the input tensors and stores them in the cache.
+
+    With `encoded`, an image is stored as the bytes of its file, for a preprocessing stage to
+    decode.
+    """
     cycle, constant = [], {tensor.name for tensor in declared}
     for position, feed in enumerate(feeds):
         own = replace(generator, position=position)

@@ -1,4 +1,4 @@
-"""Finds a model, wherever it comes from."""
+"""Loads the model that a `model` setting names: a built-in model, a download or a local file."""
 
 import functools
 import logging
@@ -17,19 +17,21 @@ from matrix.spec.load import Spec
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A model's files on this machine, with the inputs and nodes that were read from them."""
+
     files: FileSet
     format: ModelFormat
-    # None where the file does not say.
+    # None if the file does not declare its inputs.
     inputs: tuple[ModelInput, ...] | None
     nodes: tuple[GraphNode, ...]
-    # For a Python file, the function that makes the model.
+    # For a Python file, the name of the function that creates the model.
     function: str | None = None
-    # The model that this one stands for: the one that `precision` converted, or its export.
+    # The equivalent model: the source of a `precision` conversion, or this model's ONNX export.
     original: FileSet | None = None
 
     @property
     def companion_files(self) -> list[str]:
-        """The files that must stay beside it."""
+        """The names of the files that must stay in the same folder as the model."""
         return [name for name, _ in self.files.hashes[1:]]
 
     @property
@@ -43,7 +45,8 @@ def _download(reference: str, file: str) -> Path:
     owner, repository, _ = reference.split("/", 2)
     name, _, revision = repository.partition("@")
     huggingface_hub.logging.set_verbosity(logging.ERROR)
-    # A plain folder: onnxruntime refuses external data behind the hub cache's links.
+    # Download into a plain folder, because onnxruntime rejects external data behind the hub cache's
+    # symbolic links.
     folder = cache_folder("hub") / owner / repository
     try:
         found = huggingface_hub.hf_hub_download(
@@ -60,7 +63,7 @@ def _download(reference: str, file: str) -> Path:
 
 
 def _builtin(name: str) -> Path:
-    """Generated once for each version of the generator."""
+    """Returns the path of a built-in model, which is generated once for each version of builtin.py."""
     generator = file_hash(Path(__file__).with_name("builtin.py"))
     path = cache_folder("files") / f"builtin-{generator[:16]}" / f"{name}.onnx"
     if not path.is_file():
@@ -103,7 +106,10 @@ def is_local(reference: str | None) -> bool:
 
 
 def check_local_models(spec: Spec) -> None:
-    """Needs little of matrix, so a bad file is refused before the rest is imported."""
+    """Raises MatrixError if a local model file cannot be read.
+
+    This check imports little, so a bad file is rejected before the slow imports.
+    """
     for working in spec.workload_environments:
         if (model := working.settings.model) and is_local(model):
             with errors_at_key(working, "model"):

@@ -1,4 +1,4 @@
-"""The spec that `matrix init` writes for a model."""
+"""Renders the spec that `matrix init` writes for a model."""
 
 import json
 import os
@@ -15,13 +15,13 @@ model: {model}
 engine: {engine}{others}
 {inputs}
 
-# Every combination of these lists is one environment. The first is the baseline.
+# Every combination of these lists is one environment. The first one is the baseline.
 matrix:
   {axis}
   # {other_axis}
   # python: [3.10, 3.12]
 
-# Or name them:
+# Or list the environments by name:
 # environments:
 #   mine: {{launcher: host, interpreter: python}}
 #   container: {{cpus: 2}}
@@ -29,13 +29,13 @@ matrix:
 
 
 def render_model_spec(model: str, folder: Path) -> str:
-    """The text of a spec, to be saved in `folder`. The model is read, and so checked."""
+    """Returns the text of a spec that will be saved in `folder`. Reading the model also checks it."""
     engine, *others = engines_that_read(model_format_of(model))
     leaves = {"model": model, "engine": engine, "launcher": HOST_LAUNCHER}
     environment = make_environment("", leaves, Path.cwd())
     found = load_model(environment.settings.models[0])
     if found.inputs is None:
-        inputs = "inputs: 1x3x224x224     # the model does not say: give its shape, or a .npz"
+        inputs = "inputs: 1x3x224x224     # the model declares no inputs: give a shape or a .npz"
     else:
         made = WorkFilesBuilder(seed=0).make(environment).streams[0].inputs.descriptions[0]
         shown = json.dumps(made)[1:-1]

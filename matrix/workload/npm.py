@@ -1,4 +1,4 @@
-"""Fetches a browser engine's library with npm, whose own configuration names the registry."""
+"""Downloads a browser engine's JavaScript library with npm, from the registry that npm is set to."""
 
 import functools
 import re
@@ -27,7 +27,9 @@ from matrix.machine.writable import require_writable_cache
 def _npm(package: str, *arguments: str, folder: Path | None = None) -> str:
     npm = shutil.which("npm")
     if not npm:
-        raise MatrixError(f"{package} comes through npm, which is not on PATH. Install Node.js.")
+        raise MatrixError(
+            f"{package} is downloaded with npm, which is not on PATH. Install Node.js."
+        )
     done = subprocess.run(
         [npm, "--loglevel=error", *arguments],
         cwd=folder,
@@ -47,14 +49,14 @@ def _npm(package: str, *arguments: str, folder: Path | None = None) -> str:
 
 
 def download_package(package: str, version: str, folder: Path) -> Path:
-    """Downloads one package's archive into an empty folder. None of its scripts runs."""
+    """Downloads a package's archive into an empty folder, without running the package's scripts."""
     wanted = f"{package}@{version}"
     _npm(wanted, "pack", "--ignore-scripts", wanted, folder=folder)
     return next(folder.glob("*.tgz"))
 
 
 def list_releases(package: str) -> list[str]:
-    """A package's releases, oldest first, without pre-releases."""
+    """Returns a package's releases, oldest first, without pre-releases."""
     listed = re.findall(r'"(\d+\.\d+\.\d+)"', _npm(package, "view", "--json", package, "versions"))
     return sorted(listed, key=Version)
 
@@ -84,7 +86,7 @@ def _fetched(
                 path.unlink()
             if not any(kept.glob("*.js")):
                 raise MatrixError(
-                    f"{package} {version} is too old for this device. Use a later one."
+                    f"{package} {version} is too old for this device. Use a later version."
                 )
             if not folder.is_dir():
                 write_atomically(marker, file_set_of(kept).digest.encode())
@@ -93,6 +95,6 @@ def _fetched(
 
 
 def fetch_library(library: NpmLibrary) -> FileSet:
-    """A folder in the cache with the files that a page loads."""
+    """Returns a folder in the cache with the library files that the browser page loads."""
     files, version = tuple(library.files.items()), library.version or "latest"
     return _fetched(library.name, files, version, cache_folder("files"))

@@ -1,4 +1,6 @@
-"""Makes the model that `precision` asks for, once, with onnxruntime's own tools."""
+"""Converts a model as the `precision` setting asks, with onnxruntime's tools, and caches the
+result.
+"""
 
 import contextlib
 import dataclasses
@@ -24,8 +26,9 @@ from matrix.workload.inputs import make_tensors
 from matrix.workload.model import ModelFile
 from matrix.workload.tensor_file import NamedTensors, pack_tensors
 
-# Layers with weights, and those that pass 8-bit values through. A detector's head stays as it is:
-# one scale for both pixels and scores would round every score to zero.
+# Static quantisation covers layers with weights, and layers that pass 8-bit values through. A
+# detector's head is left out, because one scale for both pixels and scores would round every score
+# to zero.
 _STATIC_OPERATORS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Relu", "Clip", "MaxPool")
 _QUANTISED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "Integer", "NBits", "FakeQuantize")
 _FIRST_WITH_AXES = 13
@@ -45,13 +48,15 @@ def _check_is_fp32(model: ModelFile) -> None:
     if is_half or _is_quantised([node[1] for node in model.nodes]):
         raise MatrixError(
             f"{model.files.path.name} is already {'16-bit' if is_half else 'quantised'}. "
-            "Name the fp32 model, or remove precision to run this one as it is."
+            "Name the fp32 model, or remove precision to run this model unchanged."
         )
 
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The tools advise on the root logger, and standard output may be carrying JSON."""
+    """Silences onnxruntime's tools, which log advice and print while standard output may carry
+    JSON.
+    """
     logging.disable(logging.WARNING)
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
@@ -61,6 +66,8 @@ def _quietly() -> Iterator[None]:
 
 
 class _Calibration:
+    """Supplies calibration inputs through the interface of onnxruntime's CalibrationDataReader."""
+
     def __init__(self, feeds: list[NamedTensors]) -> None:
         self._feeds = iter(feeds)
 
@@ -84,7 +91,7 @@ def _convert(
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
     if precision.per_channel and opset < _FIRST_WITH_AXES:
         proto = onnx.version_converter.convert_version(proto, _FIRST_WITH_AXES)
-    # The tools write beside the model that they are given.
+    # Use a copy, because the tools write files next to the model that they are given.
     copy = target.with_name(f"fp32-{target.stem}.onnx")
     onnx.save(proto, copy)
     shared = precision.model_dump(include={"per_channel", "reduce_range"})
@@ -96,7 +103,7 @@ def _convert(
             **shared,
         )
     else:
-        # ConvInteger has long had no kernel for signed weights.
+        # Most onnxruntime releases have no ConvInteger kernel for signed weights.
         has_conv = any(node.op_type == "Conv" for node in proto.graph.node)
         quantization.quantize_dynamic(
             *(copy, target, list(precision.operators) or None),
@@ -112,7 +119,8 @@ def _converted(model: ModelFile, precision: PrecisionConfig, generator: InputGen
 
     if model.size > _LARGEST_FILE:
         raise MatrixError("a model over 2 GB cannot be converted here. Give a converted `model`.")
-    # Another seed, so that generated calibration inputs are not the ones that are compared.
+    # Use another seed, so that generated calibration inputs differ from the inputs that are
+    # compared.
     other = dataclasses.replace(generator, seed=generator.seed + 1)
     feeds = (
         make_tensors(model.inputs or (), precision.calibration, other)
@@ -138,7 +146,7 @@ def _converted(model: ModelFile, precision: PrecisionConfig, generator: InputGen
             except Exception as error:
                 reason = " ".join(str(error).split())[:300] or type(error).__name__
                 raise MatrixError(
-                    f"onnxruntime cannot make {model.files.path.name} {precision.label} "
+                    f"onnxruntime cannot convert {model.files.path.name} to {precision.label} "
                     f"({reason}). Give a converted `model` instead."
                 ) from error
             shutil.move(Path(scratch, path.name), path)
@@ -148,7 +156,10 @@ def _converted(model: ModelFile, precision: PrecisionConfig, generator: InputGen
 def convert_to_precision(
     model: ModelFile, settings: Settings, generator: InputGenerator
 ) -> ModelFile:
-    """It keeps the original's nodes, so that layers line up across precisions."""
+    """Returns the model at the precision that the settings ask for.
+
+    The result keeps the original model's nodes, so that layers can be matched across precisions.
+    """
     precision = settings.precision
     if not precision:
         return model

@@ -1,4 +1,6 @@
-"""A program's folder, for an environment that cannot see it."""
+"""Copies a program's folder so that it can be sent to an environment that cannot access the
+original.
+"""
 
 import functools
 import os
@@ -16,12 +18,12 @@ from matrix.spec.work_settings import ProgramConfig
 
 MAX_BYTES, MAX_FILES = 2**30, 20_000
 _NEVER_NEEDED = re.compile(r"\.(git|hg|svn|tox|nox|idea|cache|\w+_cache)|__pycache__|node_modules")
-# A folder with one of these is a virtualenv, a conda environment or a run.
+# A folder that contains one of these names is a virtualenv, a conda environment or a run folder.
 _MARKS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "run.json"}
 
 
 def project_files(folder: Path) -> Iterator[str]:
-    """Without its virtualenvs, caches and results."""
+    """Yields the relative paths of a project's files, except for virtualenvs, caches and results."""
     for root, folders, files in os.walk(folder):
         within = Path(root).relative_to(folder)
         if within.parts and _MARKS.intersection([*folders, *files]):
@@ -32,7 +34,7 @@ def project_files(folder: Path) -> Iterator[str]:
 
 
 def _listed(folder: Path) -> list[str] | None:
-    """None past the limits."""
+    """Returns the project's files, or None if they exceed MAX_BYTES or MAX_FILES."""
     names, size = [], 0
     for name in project_files(folder):
         names.append(name)
@@ -44,7 +46,7 @@ def _listed(folder: Path) -> list[str] | None:
 
 @functools.cache
 def _snapshot(folder: Path) -> FileSet | None:
-    """A copy in the cache, since the program may write to its folder while it is measured."""
+    """Copies the folder into the cache, because the program may write to its folder while it runs."""
     names = _listed(folder)
     if not names:
         return None
@@ -66,18 +68,22 @@ def _snapshot(folder: Path) -> FileSet | None:
 
 
 def folder_to_send(program: ProgramConfig, may_be_there: bool) -> FileSet | None:
-    """None where it is too large to send, and the image may have the program itself."""
+    """Returns a copy of the program's folder.
+
+    If the folder is empty or too large, returns None when the image may already contain the
+    program, and raises MatrixError otherwise.
+    """
     found = _snapshot(Path(program.folder))
     if not found and not may_be_there:
         raise MatrixError(
             f"{program.folder} is empty, or past the limit of {MAX_FILES:,} files and "
-            f"{MAX_BYTES // 2**20:,} MiB that is sent. Set program.folder to a smaller one."
+            f"{MAX_BYTES // 2**20:,} MiB that can be sent. Set program.folder to a smaller folder."
         )
     return found
 
 
 def files_needed(program: ProgramConfig) -> list[str]:
-    """What its command line names in its folder."""
+    """Returns the files in the program's folder that the program's command line names."""
     line = program.line
     module = line.target.partition(".")[0]
     words = (
@@ -94,5 +100,5 @@ def files_needed(program: ProgramConfig) -> list[str]:
 
 
 def script_path(program: ProgramConfig) -> str:
-    """Its path here, where it is one."""
+    """Returns the local path of the program's script. The path does not exist for a module."""
     return os.path.join(program.folder, program.line.target)

@@ -1,4 +1,4 @@
-"""Recognises the files of a user's project."""
+"""Recognises the files of a user's project: virtualenvs, Dockerfiles and package lists."""
 
 import json
 import re
@@ -21,7 +21,7 @@ def _text(path: Path) -> str:
 
 
 def find_python_in(folder: Path) -> Path | None:
-    """That of a virtualenv or a conda environment."""
+    """Returns the interpreter of a virtualenv or a conda environment, or None."""
     return next((folder / name for name in _PYTHONS if (folder / name).is_file()), None)
 
 
@@ -35,7 +35,7 @@ def is_dockerfile(path: Path) -> bool:
 
 
 def lists_packages(path: Path) -> bool:
-    """Any other YAML file is taken for a compose file."""
+    """Returns whether a file lists packages. A YAML file without `dependencies` is a compose file."""
     if path.suffix.lower() in (".yml", ".yaml"):
         return bool(re.search(r"(?m)^dependencies\s*:", _text(path)))
     return has_package_file_name(path.name)
@@ -49,7 +49,9 @@ def find_package_file(project: Path) -> Path | None:
 
 
 def dockerfile_command(dockerfile: Path) -> list[str]:
-    """What its image starts: the last ENTRYPOINT, and the last CMD."""
+    """Returns the command that a Dockerfile's image runs: the last ENTRYPOINT and then the last
+    CMD.
+    """
     text = re.sub(r"\\\r?\n", " ", _text(dockerfile)) if dockerfile.is_file() else ""
     words: list[str] = []
     for instruction in ("ENTRYPOINT", "CMD"):

@@ -1,4 +1,4 @@
-"""The spec that `matrix init` writes for a script, a deployment or a file of packages."""
+"""Renders the spec that `matrix init` writes for a script, a deployment or a file of packages."""
 
 import contextlib
 import json
@@ -37,14 +37,17 @@ from matrix.workload.project import (
 )
 
 RawSettings = dict[str, Any]
-# The environments, and what they run where the source says.
+# The environments by name, and the workload if the source file names one.
 Started = tuple[dict[str, RawSettings], RawSettings | None]
-# Before each line of the spec that tells of a choice made for the user.
+# Starts each line of the spec that describes a choice that was made for the user.
 NOTE_PREFIX = "# Note: "
 _USUAL_SCRIPTS = ("app.py", "main.py")
 
 
 def is_project_file(reference: str) -> bool:
+    """Returns whether the argument of `matrix init` is a script, a deployment or a file of
+    packages.
+    """
     path = reference if os.path.exists(reference) else split_service(reference)[0]
     is_deployed = has_docker_run(reference) or is_dockerfile(Path(path)) or os.path.isdir(path)
     is_script = reference.lower().endswith(".py")
@@ -52,7 +55,7 @@ def is_project_file(reference: str) -> bool:
 
 
 def reject_unknown_text_file(reference: str) -> None:
-    """A file with an unknown suffix is taken for an ONNX model, which no text is."""
+    """Raises MatrixError for a text file, which its unknown suffix would make an ONNX model."""
     path = Path(reference)
     if path.suffix.lower() in model_format_of(reference).suffixes or not os.path.isfile(path):
         return
@@ -66,7 +69,10 @@ def reject_unknown_text_file(reference: str) -> None:
 
 
 def _runtime(listed: list[str], model: str | None) -> str:
-    """The order of a file's lines plays no part. OpenCV is mostly there to read images."""
+    """Chooses the engine to test among the listed engines, regardless of their order in the file.
+
+    An engine that reads images comes last, because projects mostly use OpenCV for that purpose.
+    """
     able = engines_that_read(model_format_of(model)) if model else list(ENGINES)
     ranked = sorted(
         (name for name in able if name in listed),
@@ -76,8 +82,10 @@ def _runtime(listed: list[str], model: str | None) -> str:
 
 
 class _Starter:
+    """Builds the environments and the workload of a new spec from a project's files."""
+
     def __init__(self, project: Path, folder: Path) -> None:
-        """`folder` is where the spec will be saved."""
+        """`folder` is the folder in which the spec will be saved."""
         self._project, self._folder = project, folder
         # The choices that were made for the user.
         self.remarks: list[str] = []
@@ -101,6 +109,7 @@ class _Starter:
         return {"model": self._path(model) if is_local(model) else model}
 
     def usual_work(self) -> RawSettings | None:
+        """Returns the project's app.py or main.py as the workload, or else its only ONNX model."""
         scripts = [name for name in _USUAL_SCRIPTS if (self._project / name).is_file()]
         models = list(self._project.glob("*.onnx"))
         if scripts:
@@ -114,7 +123,7 @@ class _Starter:
     def of_compose(self, reference: str) -> Started:
         found = read_deployment("compose", reference, Path.cwd())
         file, service = split_service(reference)
-        # A path of one character before a colon would be a drive.
+        # Add a slash, because a one-character path before a colon would be read as a Windows drive.
         path = self._path(file) + "/" * bool(service and os.path.isdir(file))
         deployed = {"compose": path + (f":{service}" if service else "")}
         own = found.leaves.get("dockerfile")
@@ -131,8 +140,8 @@ class _Starter:
         found = read_deployment("docker_run", line, Path.cwd())
         if secrets.redact(line) != line:
             raise MatrixError(
-                "the line holds a credential, which would be saved in the spec. Export it, and "
-                "pass it on as `-e NAME`."
+                "the line holds a credential, which would be saved in the spec. Export the variable, "
+                "and pass it on as `-e NAME`."
             )
         if (start := self._path(self._project)) != ".":
             line = f"cd {shlex.quote(start)}\n{line}"
@@ -140,7 +149,7 @@ class _Starter:
         return deployed, self._started_by(list(found.command))
 
     def of_requirements(self, file: Path, model: str | None, choice: str = "") -> Started:
-        """`choice` is what follows the file's name in pyproject.toml[gpu]."""
+        """Returns pinned and newest environments. `extras` is the `[gpu]` in `pyproject.toml[gpu]`."""
         leaves = flatten_package_setting(
             "packages", "packages", f"{file.absolute()}{choice}", Path.cwd()
         )
@@ -151,8 +160,8 @@ class _Starter:
         runtime = _runtime(listed, model)
         if others := [name for name in listed if name != runtime]:
             self.remarks.append(
-                f"It tests an upgrade of {runtime}. {file.name} also lists {' and '.join(others)}: "
-                f"to test another, replace {runtime} in the spec."
+                f"This spec tests an upgrade of {runtime}. {file.name} also lists {' and '.join(others)}: "
+                f"to test another engine, replace {runtime} in the spec."
             )
         packages = self._path(file) + choice
         pinned = {"launcher": VENV_LAUNCHER, "packages": packages, "engine": runtime}
@@ -176,6 +185,7 @@ class _Starter:
 
 
 def _flow(value: Any) -> str:
+    """Returns a string or a dict in YAML's flow style."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
     is_plain = value.replace("/", "").replace(".", "").replace("-", "").replace("_", "").isalnum()
@@ -214,7 +224,10 @@ def _start(starter: _Starter, reference: str, file: Path | None, model: str | No
 
 
 def render_project_spec(reference: str, model: str | None, program: list[str], folder: Path) -> str:
-    """Its text, to be saved in `folder`. `program` is a command line, or a script's arguments."""
+    """Returns the text of a spec that will be saved in `folder`.
+
+    `program` is a command line, or the script's arguments if `reference` is a script.
+    """
     file = None if has_docker_run(reference) else _existing(reference)
     is_script = file and file.suffix.lower() == ".py"
     project = Path.cwd() if is_script or not file else file if file.is_dir() else file.parent
@@ -237,7 +250,7 @@ def render_project_spec(reference: str, model: str | None, program: list[str], f
             *(f"{key}: {_flow(value)}" for key, value in work.items()),
             "",
             *(NOTE_PREFIX + remark for remark in starter.remarks),
-            "# The first is the baseline. `matrix explain` finds what makes another slower.",
+            "# The first environment is the baseline. `matrix explain` finds why another is slower.",
             "environments:",
             *(f"  {_flow(name)}: {_flow(own)}" for name, own in environments.items()),
             "",

@@ -1,4 +1,4 @@
-"""Sizes for a model's dynamic dimensions."""
+"""Chooses sizes for a model's dynamic dimensions, and checks given shapes against the model."""
 
 from matrix.engines.formats import ModelInput
 from matrix.errors import MatrixError
@@ -27,11 +27,15 @@ def _default(tensor: ModelInput, axis: int) -> int:
 
 
 def resolve_shape(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
-    """Dimensions that share a name share a size, so `sizes` gains each default that is used."""
+    """Returns the input's shape with a size for every dynamic dimension.
+
+    Dimensions with the same name have the same size, so each default that is used is added to
+    `sizes`.
+    """
     if not tensor.has_rank:
         raise MatrixError(
             f"inputs: the model gives no shape for '{tensor.name}'. "
-            f"Give one, such as {{{tensor.name}: [1, 3, 224, 224]}}."
+            f"Give a shape, such as {{{tensor.name}: [1, 3, 224, 224]}}."
         )
     shape = []
     for axis, size in enumerate(tensor.shape):
@@ -43,11 +47,11 @@ def resolve_shape(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
 
 
 def check_shape(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
-    """Checks a given shape against the model's, and learns the named sizes from it."""
+    """Checks a given shape against the model's, and adds the sizes of named dimensions to `sizes`."""
     if not tensor.has_rank:
         return
     pairs = list(zip(tensor.shape, shape, strict=False))
-    # Some exporters write 0 for a dynamic size, and some runtimes read it so.
+    # Some exporters write 0 for a dynamic size, and some runtimes accept that.
     differs = any(isinstance(a, int) and a not in (0, b) for a, b in pairs)
     if len(shape) != len(tensor.shape) or differs:
         wanted = ", ".join(str(size) or "?" for size in tensor.shape)
@@ -62,7 +66,7 @@ def check_shape(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int
 
 
 def inputs_are_compatible(first: tuple[ModelInput, ...], second: tuple[ModelInput, ...]) -> bool:
-    """Whether the same tensors, in order, could be given to both models."""
+    """Returns whether the same tensors, in the same order, could be given to both models."""
 
     def agree(one: ModelInput, other: ModelInput) -> bool:
         fixed = [

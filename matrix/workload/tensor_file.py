@@ -1,4 +1,4 @@
-"""Tensors in one file, as runner/tensors.py reads and writes it."""
+"""Writes and reads the .npz file of tensors, in the same layout as runner/tensors.py."""
 
 import io
 import json
@@ -13,7 +13,9 @@ NamedTensors = dict[str, Any]
 
 
 def pack_tensors(cycle: list[NamedTensors]) -> bytes:
-    """By position, since a tensor's name need not be a valid file name."""
+    """Returns the file's bytes. Arrays are stored by position, as a name may not be a valid file
+    name.
+    """
     arrays: NamedTensors = {
         f"{position}_{index}": array
         for position, tensors in enumerate(cycle)
@@ -24,7 +26,8 @@ def pack_tensors(cycle: list[NamedTensors]) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy")
-            # As np.savez, but with the same bytes, and so the same hash, on Windows.
+            # This is the one difference from np.savez: Windows writes the same bytes, and so gets
+            # the same hash.
             member.create_system = _UNIX
             with archive.open(member, "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, np.asanyarray(array))
@@ -32,7 +35,7 @@ def pack_tensors(cycle: list[NamedTensors]) -> bytes:
 
 
 def unpack_tensors(path: Path, most: int) -> list[NamedTensors]:
-    """The tensors of the first inferences in a file laid out as by `pack`."""
+    """Returns the tensors of the first `limit` inferences in a file that `pack_tensors` wrote."""
     with np.load(path, allow_pickle=False) as file:
         return [
             {name: file[f"{position}_{index}"] for index, name in enumerate(names)}

@@ -1,4 +1,4 @@
-"""One input tensor: generated, given inline, or read from an image or an array."""
+"""Creates one input tensor: generated, given inline in the spec, or read from an image or an array."""
 
 import math
 import zipfile
@@ -16,12 +16,12 @@ from matrix.workload.input_generator import GeneratedTensor, InputGenerator, Sha
 from matrix.workload.tensor_file import NamedTensors
 
 MAX_ELEMENTS = 2**29
-# Networks that halve an image five times need sides that are multiples of this.
+# Networks that halve an image five times need a width and height that are multiples of 32.
 _STRIDE = 32
 
 
 def _dtype(tensor: ModelInput) -> Any:
-    # NumPy has no bfloat16; the engine narrows it.
+    # NumPy has no bfloat16, so the engine converts from float32.
     return {"object": np.str_, "bfloat16": np.float32}.get(tensor.dtype, tensor.dtype)
 
 
@@ -31,11 +31,11 @@ def _check_size(shape: Sequence[int]) -> None:
 
 
 def _check_fits(tensor: ModelInput, low: float, high: float) -> None:
-    """A cast would wrap such values round, or make them infinite, in silence."""
+    """Rejects values that a cast to the input's type would silently wrap around or make infinite."""
     dtype = np.dtype(_dtype(tensor))
     limits: Any = np.finfo(dtype) if dtype.kind == "f" else None
     limits = limits or np.iinfo(dtype if dtype.kind in "iu" else np.int64)
-    # Python compares whole numbers exactly, where a float would round the largest int64 up.
+    # Compare integers as Python ints, because a float would round the largest int64 up.
     exact = float if dtype.kind == "f" else int
     if low < exact(limits.min) or high > exact(limits.max):
         raise MatrixError(
@@ -57,7 +57,7 @@ def generate_tensor(
 
 
 def from_values(tensor: ModelInput, source: TensorSource, sizes: dict[str, int]) -> Any:
-    """They are repeated to fill the shape, as one row is for a batch."""
+    """Returns the spec's inline values, repeated to fill the shape, as one row fills a batch."""
     assert source.values
     numbers, given = source.values
     kind = np.dtype(_dtype(tensor)).kind
@@ -93,12 +93,15 @@ def _decoded(path: Path) -> Any:
 
 
 def from_image(tensor: ModelInput, source: TensorSource, sizes: dict[str, int]) -> Any:
+    """Returns an image file as a tensor, resized and scaled for the input."""
     import cv2
 
     image = _decoded(Path(str(source.file)))
     last = shapes.is_channels_last(tensor)
     if len(tensor.shape) != 4:
-        raise MatrixError(f"inputs: '{tensor.name}' has no four dimensions to take an image.")
+        raise MatrixError(
+            f"inputs: '{tensor.name}' cannot take an image, which needs four dimensions."
+        )
     shape = list(source.shape or shapes.resolve_shape(tensor, dict(sizes)))
     for axis, side in zip((1, 2) if last else (2, 3), image.shape, strict=False):
         declared = tensor.shape[axis]
@@ -121,7 +124,7 @@ def from_image(tensor: ModelInput, source: TensorSource, sizes: dict[str, int]) 
 
 
 def _read_arrays(path: Path, name: str) -> NamedTensors:
-    """The arrays of a .npz file, or that of a .npy file under `name`."""
+    """Returns the arrays of a .npz file by name, or the array of a .npy file under `name`."""
     try:
         loaded = np.load(path)
         if not isinstance(loaded, np.lib.npyio.NpzFile):
@@ -133,12 +136,13 @@ def _read_arrays(path: Path, name: str) -> NamedTensors:
 
 
 def array_types(path: Path, name: str) -> dict[str, str]:
-    """NumPy's default of 64-bit floats is hardly ever a model's."""
+    """Returns the type of each array. NumPy's default, float64, becomes float32, which models use."""
     types = {key: array.dtype.name for key, array in _read_arrays(path, name).items()}
     return {key: "float32" if kind == "float64" else kind for key, kind in types.items()}
 
 
 def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
+    """Returns the input's array from a .npy or .npz file, converted to the input's type."""
     arrays = _read_arrays(path, tensor.name)
     name = next(iter(arrays)) if is_only_input and len(arrays) == 1 else tensor.name
     if name not in arrays:
@@ -153,7 +157,7 @@ def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
 
 
 def encoded_image(source: TensorSource, seed: list[int]) -> NamedTensors:
-    """For a preprocessing stage: the file's own bytes, or a made-up 1080p JPEG."""
+    """Returns the input of a preprocessing stage: an image file's bytes, or a generated 1080p JPEG."""
     import cv2
 
     if source.file:

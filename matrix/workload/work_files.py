@@ -1,4 +1,4 @@
-"""Gathers the files that an environment's work needs: models, inputs and the user's scripts."""
+"""Gathers the files that an environment's workload needs: models, inputs and the user's scripts."""
 
 import os
 from dataclasses import dataclass, replace
@@ -20,20 +20,24 @@ from matrix.workload.program_folder import folder_to_send, script_path
 
 @dataclass(frozen=True, eq=False)
 class StreamFiles:
+    """The model and the inputs that one stream runs."""
+
     model: ModelFile
     inputs: InputFiles
 
 
 @dataclass(frozen=True)
 class WorkFiles:
-    # For each replica, a lane for each of its streams. A command may have none.
+    """All the files that one environment needs to run its workload."""
+
+    # For each replica, the files of each stream. A command may have no streams.
     replicas: tuple[tuple[StreamFiles, ...], ...]
     scripts: dict[str, FileSet]
     # A browser engine's library.
     npm: FileSet | None = None
-    # What the compile step runs, where that is not the timed inputs.
+    # The inputs for the compile step, if they differ from the timed inputs.
     compile_inputs: FileSet | None = None
-    # A program's folder, where that has to be sent.
+    # A program's folder, if the environment cannot access the original.
     folder: FileSet | None = None
 
     @property
@@ -50,12 +54,12 @@ class WorkFiles:
 
 
 class WorkFilesBuilder:
-    """Makes each distinct set of inputs once, however many environments use it."""
+    """Builds WorkFiles, and creates each distinct set of inputs only once for all environments."""
 
     def __init__(
         self, seed: int, export: str | None = None, version: int = LATEST_GENERATOR
     ) -> None:
-        """`export` is the model whose inputs go to those that take theirs in order."""
+        """`export` is the ONNX export whose inputs are also used for models with positional inputs."""
         self._generator = InputGenerator(seed, version)
         self._export = export
         self._lanes: dict[str, StreamFiles] = {}
@@ -67,7 +71,9 @@ class WorkFilesBuilder:
         return cls(spec.run.seed, spec.export, spec.run.input_generator)
 
     def _like_its_export(self, model: ModelFile) -> ModelFile:
-        """The model with the export's inputs and graph, unless it says that it takes others."""
+        """Returns the model with its export's inputs and nodes, unless the model declares other
+        inputs.
+        """
         if not (self._export and model.format.takes_inputs_in_order):
             return model
         export = load_model(self._export)
@@ -100,7 +106,7 @@ class WorkFilesBuilder:
         main = settings.model or settings.streams[0] or settings.replicas[0]
         replicas = tuple(
             tuple(
-                # `inputs` describes the main model; any other gets the defaults.
+                # `inputs` describes the main model. Other models get default inputs.
                 self._lane(environment, reference, own=reference == main)
                 for stream in settings.streams
                 if (reference := stream or replica or main)
