@@ -41,8 +41,8 @@ else:
         # These names are imported on first use, so that the command line starts quickly.
         if name not in __all__:
             raise AttributeError(f"module 'matrix' has no attribute '{name}'")
-        home = "matrix.api" if name == "run" else "matrix.compare.summary"
-        return getattr(importlib.import_module(home), name)
+        module_name = "matrix.api" if name == "run" else "matrix.compare.summary"
+        return getattr(importlib.import_module(module_name), name)
 
     def __dir__() -> list[str]:
         return __all__

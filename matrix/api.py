@@ -16,22 +16,22 @@ from matrix.spec.load import load_spec, parse_spec
 from matrix.summarize.run_summary import summarize
 
 
-def _wrong(name: str, wanted: str, value: object) -> MatrixError:
-    given = "None" if value is None else type(value).__name__
-    return MatrixError(f"{name} must be {wanted}, not {given}.")
+def _wrong_type_error(name: str, expected: str, value: object) -> MatrixError:
+    actual = "None" if value is None else type(value).__name__
+    return MatrixError(f"{name} must be {expected}, not {actual}.")
 
 
-def _path(name: str, wanted: str, value: Any) -> Path:
+def _checked_path(name: str, expected: str, value: Any) -> Path:
     try:
         path = Path(value)
         is_valid = b"\0" not in os.fsencode(path)
     except TypeError as error:
-        raise _wrong(name, wanted, value) from error
+        raise _wrong_type_error(name, expected, value) from error
     except UnicodeError:
         is_valid = False
     if not is_valid:
         raise MatrixError(
-            f"{name} has a character that is not valid in a path. It must be {wanted}."
+            f"{name} has a character that is not valid in a path. It must be {expected}."
         )
     return path
 
@@ -48,16 +48,22 @@ def run(
     argument raises MatrixError. An environment that fails raises nothing: the failure is recorded
     in the environment's `status` in the summary.
     """
-    folder = None if out is None else _path("out", "a folder's path (str or Path) or None", out)
+    folder = (
+        None if out is None else _checked_path("out", "a folder's path (str or Path) or None", out)
+    )
     if not isinstance(not_slower, bool):
-        raise _wrong("not_slower", "True or False", not_slower)
+        raise _wrong_type_error("not_slower", "True or False", not_slower)
     try:
         if isinstance(spec, Mapping):
-            parsed = parse_spec(as_document(spec, "spec"), Path("matrix.yaml"), default_launcher)
+            parsed_spec = parse_spec(
+                as_document(spec, "spec"), Path("matrix.yaml"), default_launcher
+            )
         else:
-            wanted = "a file's path (str or Path) or a mapping of settings"
-            parsed = load_spec(_path("spec", wanted, spec), default_launcher)
-        results = run_spec(parsed, parsed.path.stem, folder, Progress(), not_slower=not_slower)
+            expected = "a file's path (str or Path) or a mapping of settings"
+            parsed_spec = load_spec(_checked_path("spec", expected, spec), default_launcher)
+        results = run_spec(
+            parsed_spec, parsed_spec.path.stem, folder, Progress(), not_slower=not_slower
+        )
         write_reports(results, summary := summarize(results))
     except OSError as error:
         raise MatrixError(f"{error.filename or 'a file'}: {error.strerror or error}.") from error

@@ -35,8 +35,10 @@ def requirement_for_release(table: dict[str, str], release: str) -> str | None:
 
     Each key of `table` is the first release to which that key's requirement applies.
     """
-    reached = [start for start in table if version(release) >= version(start)]
-    return table[max(reached, key=version)] if reached else None
+    applicable = [
+        first_release for first_release in table if version(release) >= version(first_release)
+    ]
+    return table[max(applicable, key=version)] if applicable else None
 
 
 def major(release: str) -> str:
@@ -61,14 +63,14 @@ def nearest_first(releases: Iterable[str], release: str | None) -> list[str]:
     Of two equally near releases, the older comes first. Without `release`, the newest comes first.
     """
     ordered = sorted(releases, key=version)
-    place = sum(version(other) < version(release or "9999") for other in ordered) - 0.5
-    return sorted(ordered, key=lambda other: abs(ordered.index(other) - place))
+    position = sum(version(other) < version(release or "9999") for other in ordered) - 0.5
+    return sorted(ordered, key=lambda other: abs(ordered.index(other) - position))
 
 
 def predates_default_base_image(python: str | None) -> bool:
     """Returns whether an exact Python release is too old to exist on the default base image."""
-    spans = load_catalogue()["before_default_base"]
-    return bool(python and python != minor(python) and any(is_in_range(python, s) for s in spans))
+    ranges = load_catalogue()["before_default_base"]
+    return bool(python and python != minor(python) and any(is_in_range(python, s) for s in ranges))
 
 
 def default_base_image(python: str | None = None) -> str:

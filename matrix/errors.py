@@ -47,9 +47,9 @@ class Interrupted(MatrixError):
 
 def did_you_mean(word: str, valid: Iterable[str]) -> str | None:
     """Returns a sentence that offers the closest valid word, or None if no word is close."""
-    by_lower = {choice.lower(): choice for choice in valid}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
-    return f"Did you mean '{by_lower[close[0]]}'?" if close else None
+    choices_by_lowercase = {choice.lower(): choice for choice in valid}
+    matches = difflib.get_close_matches(word.lower(), choices_by_lowercase, n=1, cutoff=0.6)
+    return f"Did you mean '{choices_by_lowercase[matches[0]]}'?" if matches else None
 
 
 def suggest_or_list_choices(word: str, valid: Iterable[str]) -> str:
@@ -79,7 +79,7 @@ class SettingsConflict(MatrixError):
 
 
 class NoGpuError(EnvironmentFailure):
-    def __init__(self, fault: str) -> None:
+    def __init__(self, reason: str) -> None:
         super().__init__(
-            f"no GPU, so nothing was built or timed: {fault}. `matrix doctor --gpu` names the fix."
+            f"no GPU, so nothing was built or timed: {reason}. `matrix doctor --gpu` names the fix."
         )

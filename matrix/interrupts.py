@@ -5,8 +5,8 @@ import threading
 from pathlib import Path
 
 # A CI system cancels with SIGTERM. Closing a terminal sends SIGHUP, or on Windows SIGBREAK.
-_STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
-_told_to_stop = threading.Event()
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+_stop_requested = threading.Event()
 _reporting = threading.Event()
 _starting = threading.Event()
 # The folders that the command writes results to. They are printed if the command is stopped before
@@ -14,22 +14,22 @@ _starting = threading.Event()
 results_folders: list[Path] = []
 
 
-def _stop(number: int, _frame: object) -> None:
-    is_repeated = _told_to_stop.is_set()
-    _told_to_stop.set()
+def _handle_stop_signal(signal_number: int, _frame: object) -> None:
+    is_repeated = _stop_requested.is_set()
+    _stop_requested.set()
     if _starting.is_set():
         return
     # A closing terminal and its shell each send a signal, so the only repeated signal that
     # interrupts again is Ctrl-C.
-    if number == signal.SIGINT if is_repeated else not _reporting.is_set():
+    if signal_number == signal.SIGINT if is_repeated else not _reporting.is_set():
         raise KeyboardInterrupt
 
 
 def install_stop_handlers() -> None:
-    for number in (getattr(signal, name) for name in _STOPPING if hasattr(signal, name)):
+    for signal_number in (getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)):
         # Keep ignored signals ignored: a background job ignores SIGINT, and nohup ignores SIGHUP.
-        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _stop)
+        if signal_number == signal.SIGTERM or signal.getsignal(signal_number) != signal.SIG_IGN:
+            signal.signal(signal_number, _handle_stop_signal)
 
 
 def defer_interrupts() -> None:
@@ -56,7 +56,7 @@ def begin_reporting() -> None:
 
 
 def is_stop_requested() -> bool:
-    return _told_to_stop.is_set()
+    return _stop_requested.is_set()
 
 
 def raise_if_stop_requested() -> None:

@@ -18,16 +18,16 @@ MIN_SAMPLES_FOR_P99 = 100
 MIN_GROWTH_BYTES = 1024
 
 
-def times_ms(blocks: list[TimedBlock], lane: int | None = None) -> Any:
+def times_ms(blocks: list[TimedBlock], stream_index: int | None = None) -> Any:
     """Returns the time of every inference in the blocks, for one stream or for all streams."""
-    lanes = [item for block in blocks for item in block.lanes]
-    if lane is not None:
-        lanes = [block.lanes[lane] for block in blocks]
-    return np.concatenate([item.times_ns for item in lanes]) / 1e6
+    streams = [stream for block in blocks for stream in block.lanes]
+    if stream_index is not None:
+        streams = [block.lanes[stream_index] for block in blocks]
+    return np.concatenate([stream.times_ns for stream in streams]) / 1e6
 
 
 def inference_count(block: TimedBlock) -> int:
-    return sum(len(lane.times_ns) + lane.uncounted for lane in block.lanes)
+    return sum(len(stream.times_ns) + stream.uncounted for stream in block.lanes)
 
 
 def latency(block: TimedBlock) -> float:
@@ -36,7 +36,7 @@ def latency(block: TimedBlock) -> float:
     The mean is used so that a stall inside the block counts.
     """
     return (
-        sum(sum(lane.times_ns) / len(lane.times_ns) for lane in block.lanes)
+        sum(sum(stream.times_ns) / len(stream.times_ns) for stream in block.lanes)
         / len(block.lanes)
         / 1e6
     )
@@ -44,7 +44,7 @@ def latency(block: TimedBlock) -> float:
 
 def time_per_result(block: TimedBlock) -> float:
     """Returns the inverse of the combined throughput of all streams, in milliseconds."""
-    return 1 / sum(len(lane.times_ns) / lane.wall_ns for lane in block.lanes) / 1e6
+    return 1 / sum(len(stream.times_ns) / stream.wall_ns for stream in block.lanes) / 1e6
 
 
 def cpu_time(block: TimedBlock) -> float | None:
@@ -62,8 +62,10 @@ def _p99(launch: RecordedLaunch) -> float | None:
 def _jitter(launch: RecordedLaunch) -> float | None:
     if len(times_ms(launch.blocks)) < MIN_SAMPLES_FOR_P95:
         return None
-    lanes = range(len(launch.blocks[0].lanes))
-    return statistics.fmean(float(times_ms(launch.blocks, lane).std(ddof=1)) for lane in lanes)
+    stream_indexes = range(len(launch.blocks[0].lanes))
+    return statistics.fmean(
+        float(times_ms(launch.blocks, index).std(ddof=1)) for index in stream_indexes
+    )
 
 
 def _memory(launch: RecordedLaunch) -> float | None:
@@ -87,28 +89,33 @@ def growth_bytes(launch: RecordedLaunch) -> float | None:
     sizes = [block.resident for block in blocks if block.resident]
     if len(sizes) < 3:
         return None
-    done = list(
+    inferences_so_far = list(
         itertools.accumulate(
             inference_count(block) + sum(stream.settled for stream in block.lanes)
             for block in blocks
         )
     )
-    apart = max(1, len(sizes) // 4)
+    distance = max(1, len(sizes) // 4)
     slopes = [
-        (sizes[end] - sizes[end - apart]) / (done[end] - done[end - apart])
-        for end in range(apart, len(sizes))
+        (sizes[end] - sizes[end - distance])
+        / (inferences_so_far[end] - inferences_so_far[end - distance])
+        for end in range(distance, len(sizes))
     ]
     return float(statistics.median(slopes))
 
 
 def _growth(launch: RecordedLaunch) -> float | None:
-    grown = growth_bytes(launch)
-    return None if grown is None else max(grown, MIN_GROWTH_BYTES) / 1024
+    growth = growth_bytes(launch)
+    return None if growth is None else max(growth, MIN_GROWTH_BYTES) / 1024
 
 
 def _millijoules(launch: RecordedLaunch) -> float | None:
-    used = launch.energy
-    return 1e3 * sum(used.joules.values()) / used.inferences if used and used.inferences else None
+    energy = launch.energy
+    return (
+        1e3 * sum(energy.joules.values()) / energy.inferences
+        if energy and energy.inferences
+        else None
+    )
 
 
 @dataclass(frozen=True)
@@ -141,8 +148,8 @@ class Metric:
         if self.launch_value:
             return self.launch_value(launch)
         # A stall ends its block early, so an unweighted mean of blocks would overstate the stall.
-        figures, weights = self.block_values(launch), list(map(inference_count, launch.blocks))
-        return statistics.fmean(figures, weights) if figures else None
+        values, weights = self.block_values(launch), list(map(inference_count, launch.blocks))
+        return statistics.fmean(values, weights) if values else None
 
     def typical_value(self, launches: list[RecordedLaunch]) -> float | None:
         """Returns the median value, or for a program the geometric mean of the launches.
@@ -153,23 +160,23 @@ class Metric:
             means = [mean for mean in map(self.value_of, launches) if mean]
             return statistics.geometric_mean(means) if means else None
         if self.block_value:
-            figures = [figure for launch in launches for figure in self.block_values(launch)]
+            values = [value for launch in launches for value in self.block_values(launch)]
         else:
-            figures = [figure for figure in map(self.value_of, launches) if figure is not None]
-        return statistics.median(figures) if figures else None
+            values = [value for value in map(self.value_of, launches) if value is not None]
+        return statistics.median(values) if values else None
 
     def block_values(self, launch: RecordedLaunch) -> list[float]:
         """Returns one value for each block, or an empty list if any block has no value."""
         assert self.block_value
-        figures = [self.block_value(block) for block in launch.blocks]
-        return [] if None in figures else [figure or 0 for figure in figures]
+        values = [self.block_value(block) for block in launch.blocks]
+        return [] if None in values else [value or 0 for value in values]
 
     def mean(self, launches: list[RecordedLaunch]) -> float | None:
-        figures = [figure for figure in map(self.value_of, launches) if figure is not None]
-        return statistics.fmean(figures) if figures else None
+        values = [value for value in map(self.value_of, launches) if value is not None]
+        return statistics.fmean(values) if values else None
 
 
-def _first(launch: RecordedLaunch) -> float:
+def _first_inference_ms(launch: RecordedLaunch) -> float:
     return statistics.fmean(launch.start.first_pass_ms)
 
 
@@ -187,7 +194,11 @@ METRICS = {
         needs_blocks=False,
     ),
     "first": Metric(
-        "first inference", "ms", launch_value=_first, is_startup_metric=True, needs_blocks=False
+        "first inference",
+        "ms",
+        launch_value=_first_inference_ms,
+        is_startup_metric=True,
+        needs_blocks=False,
     ),
     "cpu": Metric("CPU time", "ms", block_value=cpu_time, block_seconds=0.1),
     "memory": Metric("peak memory", "MiB", launch_value=_memory, drifts=False, needs_blocks=False),

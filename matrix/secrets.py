@@ -15,28 +15,28 @@ from matrix import secret_matching
 HIDDEN = "<hidden>"
 # Different hidden values get different numbers: <hidden>, <hidden>#2, and so on.
 HIDDEN_LABEL_PATTERN = re.compile(rf"{HIDDEN}(?:#(\d+))?")
-_SURE = (
+_CERTAIN_SECRET_NAME = (
     r"\w*token|\w*secret|\w*pass(?:w(?:or)?d|phrase|code)|credentials?"
     r"|(?:api|access|private|licen[cs]e)_?key"
 )
-_POSSIBLE = r"pass|pwd|auth|\w*key|pat"
-_SWITCH = r"true|false|on|off|yes|no|\d{1,3}"
+_POSSIBLE_SECRET_NAME = r"pass|pwd|auth|\w*key|pat"
+_SWITCH_VALUE = r"true|false|on|off|yes|no|\d{1,3}"
 # Matches NAME=VALUE. An ambiguous name such as CACHE_KEY matches only if its value is not an
 # ordinary word or a small number.
 SECRET_ASSIGNMENT = re.compile(
-    rf"(?i:(?:[^=]*[_.-])?(?:{_SURE})(?:[_.-][^=]*)?)="
-    rf"|(?i:[^=]*(?:(?<!by)(?<!com)pass|(?<!old)pwd)=(?!(?:{_SWITCH})$))"
-    rf"|(?i:(?:[^=]*[_.-])?(?:{_POSSIBLE})(?:[_.-][^=]*)?)=(?!(?:[a-z]{{1,11}}|\d{{1,3}})$)"
+    rf"(?i:(?:[^=]*[_.-])?(?:{_CERTAIN_SECRET_NAME})(?:[_.-][^=]*)?)="
+    rf"|(?i:[^=]*(?:(?<!by)(?<!com)pass|(?<!old)pwd)=(?!(?:{_SWITCH_VALUE})$))"
+    rf"|(?i:(?:[^=]*[_.-])?(?:{_POSSIBLE_SECRET_NAME})(?:[_.-][^=]*)?)=(?!(?:[a-z]{{1,11}}|\d{{1,3}})$)"
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _URL_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|sig|signature|password)=)[^&\s\"']+", re.I)
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|xox[bp]-|AKIA)[\w-]{16,}")
 # Matches random letters and digits, or a password inside a connection string.
-_OPAQUE = re.compile(
+_SECRET_LIKE_VALUE = re.compile(
     r"(?<![A-Za-z\d])(?=[A-Za-z\d]{0,200}\d)(?=[A-Za-z\d]{0,200}[A-Za-z])[A-Za-z\d]{12,}"
     r"|(?i:passw(or)?d|pwd|secret|key)\W?[=:]|PRIVATE KEY"
 )
-_NAMES_A_VERSION = re.compile(r"(^|_)(SHA\d*|MD5|CHECKSUM|COMMIT|REF|REVISION|VERSION|MODEL)$")
+_VERSION_NAME = re.compile(r"(^|_)(SHA\d*|MD5|CHECKSUM|COMMIT|REF|REVISION|VERSION|MODEL)$")
 # Matches credentials by their format, or by the HTTP header that contains them.
 CREDENTIALS = re.compile(
     r"(?<=Bearer )[\w.~+/=-]{8,}|(?<=Authorization: Basic )[^\s\"']+"
@@ -48,13 +48,13 @@ _ARGUMENT = re.compile(
     r"""(?=(?P<value>(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s"'\\;&|<>()])+))"""
 )
 # Matches an entry of a JSON object or a Python dict, whose quotes may be escaped for a shell.
-_MEMBER = re.compile(
+_DICT_ENTRY = re.compile(
     r"""(?P<quote>\\?["'])(?P<name>[\w.-]{1,80})(?P=quote)\s*:\s*"""
     r"(?:(?P=quote)(?P<text>(?:\\.|[^\\]){0,2000}?)(?P=quote)|(?P<number>\d+))"
 )
 _LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
 # Matches names that give only the location of a credential, or refer to a language model's tokens.
-_NO_CREDENTIAL = re.compile(
+_NON_CREDENTIAL_NAME = re.compile(
     r"(?i)^-*no[_-]|[_-](file|path|dir|stdin|env|len|length|count|limit|size|type)$"
     r"|token[_-]ids?$|(?<![a-z])(bos|eos|pad|unk|sep|cls|mask|stop|max)[_-]token"
 )
@@ -62,21 +62,21 @@ _NO_CREDENTIAL = re.compile(
 # runnable.
 PRIVATE_NAME = re.compile(r"(?i:(?:[^=]*[_.-])?(?:login|pin|otp|cookie|dsn|webhook(?:_url)?))")
 _URL_PASSWORD = re.compile(r"://[^/\s:]*:([^/\s]+)@")
-_SHORTEST_SECRET = 6
+_MIN_SECRET_LENGTH = 6
 # An inherited value of at least this length does not appear in a setting by chance.
-_UNMISTAKABLE = 12
-_LONGEST_NAME = 200
-_seen: set[str] = set()
+_MIN_DISTINCTIVE_LENGTH = 12
+_MAX_NAME_LENGTH = 200
+_secret_values: set[str] = set()
 # These values may also be ordinary words, so they are hidden in program output but not in settings.
-_in_output: set[str] = set()
+_output_only_secrets: set[str] = set()
 # Pairs of name and value. The values are too short to hide everywhere, so each value is hidden only
 # after its name.
-_short: set[tuple[str, str]] = set()
+_short_secrets: set[tuple[str, str]] = set()
 
 
 def is_secret(name: str, value: str = "") -> bool:
     """Returns whether a named value is a credential. Without a value, only the name is judged."""
-    return bool(SECRET_ASSIGNMENT.match(f"{name[-_LONGEST_NAME:]}={value}"))
+    return bool(SECRET_ASSIGNMENT.match(f"{name[-_MAX_NAME_LENGTH:]}={value}"))
 
 
 def may_be_credential(name: str, value: str) -> bool:
@@ -86,8 +86,8 @@ def may_be_credential(name: str, value: str) -> bool:
     """
     name = name.replace("-", "_")
     is_number = value.isdecimal() and is_secret(name)
-    is_named_so = is_secret(name, value) or is_number or PRIVATE_NAME.fullmatch(name)
-    return bool(is_named_so and not _NO_CREDENTIAL.search(name))
+    has_secret_name = is_secret(name, value) or is_number or PRIVATE_NAME.fullmatch(name)
+    return bool(has_secret_name and not _NON_CREDENTIAL_NAME.search(name))
 
 
 def hidden_label(number: int) -> str:
@@ -96,14 +96,14 @@ def hidden_label(number: int) -> str:
 
 def variable_for(name: str, hidden: str) -> str:
     """Returns the variable that supplies a hidden value: NAME, or NAME_2 for `<hidden>#2`."""
-    found = HIDDEN_LABEL_PATTERN.fullmatch(hidden)
-    return f"{name}_{found[1]}" if found and found[1] else name
+    match = HIDDEN_LABEL_PATTERN.fullmatch(hidden)
+    return f"{name}_{match[1]}" if match and match[1] else name
 
 
 def register_output_secret(value: str) -> None:
     """Records a value that `redact_output` must hide but that settings may keep."""
-    if len(value.strip()) > 1 and not re.fullmatch(rf"(?i:{_SWITCH})", value.strip()):
-        _in_output.add(value)
+    if len(value.strip()) > 1 and not re.fullmatch(rf"(?i:{_SWITCH_VALUE})", value.strip()):
+        _output_only_secrets.add(value)
 
 
 def register_inherited_secrets(variables: Mapping[str, str]) -> None:
@@ -115,23 +115,27 @@ def register_inherited_secrets(variables: Mapping[str, str]) -> None:
             continue
         elif may_be_credential(name, value):
             register_output_secret(value)
-            if len(value) >= _UNMISTAKABLE and not value.isalpha() and not os.path.exists(value):
+            if (
+                len(value) >= _MIN_DISTINCTIVE_LENGTH
+                and not value.isalpha()
+                and not os.path.exists(value)
+            ):
                 register_secret(value)
             elif value.isdecimal() and value not in ("0", "1"):
-                _short.add((name, value))
+                _short_secrets.add((name, value))
         elif looks_secret(name, value) and not re.search(r"^[/~]|^\w:\\|:/", value):
             register_output_secret(value)
 
 
 @functools.cache
-def _remember_own() -> None:
+def _register_process_secrets() -> None:
     register_inherited_secrets(os.environ)
 
 
 def register_secret(value: str) -> None:
     """Records a value to hide wherever the value appears later, such as in a program's output."""
-    if len(value) >= _SHORTEST_SECRET:
-        _seen.add(value)
+    if len(value) >= _MIN_SECRET_LENGTH:
+        _secret_values.add(value)
     else:
         register_output_secret(value)
 
@@ -141,8 +145,8 @@ def looks_secret(name: str, value: str) -> bool:
 
     The format counts because a deployment may keep a credential under any name.
     """
-    is_public = _NAMES_A_VERSION.search(name) or "@sha256:" in value
-    return is_secret(name, value) or bool(_OPAQUE.search(value) and not is_public)
+    is_public = _VERSION_NAME.search(name) or "@sha256:" in value
+    return is_secret(name, value) or bool(_SECRET_LIKE_VALUE.search(value) and not is_public)
 
 
 def register_variable_secrets(name: str, value: str) -> None:
@@ -155,10 +159,10 @@ def register_variable_secrets(name: str, value: str) -> None:
         register_secret(value)
 
 
-def _remember_argument(name: str, value: str) -> None:
+def _register_argument(name: str, value: str) -> None:
     # A reference to a variable, such as $TOKEN, is not a secret, and the command needs it.
     if (
-        _NO_CREDENTIAL.search(name)
+        _NON_CREDENTIAL_NAME.search(name)
         or not value
         or re.fullmatch(r"\$(\{\w+\}|[A-Z_]*|\(.*)|%\w+%", value)
     ):
@@ -169,8 +173,8 @@ def _remember_argument(name: str, value: str) -> None:
         )
     elif is_secret(name.replace("-", "_"), value) and value != HIDDEN:
         register_secret(value)
-        if len(value) < _SHORTEST_SECRET and not re.fullmatch(rf"(?i:{_SWITCH})", value):
-            _short.add((name, value))
+        if len(value) < _MIN_SECRET_LENGTH and not re.fullmatch(rf"(?i:{_SWITCH_VALUE})", value):
+            _short_secrets.add((name, value))
 
 
 def register_command_line_secrets(line: str) -> None:
@@ -179,14 +183,14 @@ def register_command_line_secrets(line: str) -> None:
 
     Each value is recorded both as typed and as a shell would parse it.
     """
-    for found in _ARGUMENT.finditer(line):
-        name, typed = found["flag"] or found["name"], found["value"]
+    for match in _ARGUMENT.finditer(line):
+        name, typed = match["flag"] or match["name"], match["value"]
         for value in {typed.strip("\"'"), *shlex.split(typed)}:
-            _remember_argument(name, value)
-    for found in _MEMBER.finditer(line):
-        _remember_argument(found["name"], found["text"] or found["number"] or "")
-    for found in CREDENTIALS.finditer(line):
-        register_secret(found[0])
+            _register_argument(name, value)
+    for match in _DICT_ENTRY.finditer(line):
+        _register_argument(match["name"], match["text"] or match["number"] or "")
+    for match in CREDENTIALS.finditer(line):
+        register_secret(match[0])
 
 
 def register_argument_secrets(words: Sequence[str]) -> None:
@@ -194,15 +198,15 @@ def register_argument_secrets(words: Sequence[str]) -> None:
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, has_value, value = word.partition("=")
         if has_value and re.fullmatch(r"[\w.-]+", name):
-            _remember_argument(name, value)
+            _register_argument(name, value)
         elif re.fullmatch(r"-[\w.-]+", word) and not following.startswith("-"):
-            _remember_argument(word, following)
+            _register_argument(word, following)
         register_command_line_secrets(word)
 
 
 def is_short_secret(flag: object, word: object) -> bool:
     """Returns whether `word` is a short credential that is recognised only after `flag`."""
-    return isinstance(flag, str) and isinstance(word, str) and (flag, word) in _short
+    return isinstance(flag, str) and isinstance(word, str) and (flag, word) in _short_secrets
 
 
 def restore_hidden_value(variables: dict[str, str]) -> dict[str, str]:
@@ -210,12 +214,12 @@ def restore_hidden_value(variables: dict[str, str]) -> dict[str, str]:
 
     A hidden variable that is not set in this process is left out.
     """
-    found = {name: value for name, value in variables.items() if HIDDEN not in value}
-    for name in variables.keys() - found.keys():
-        if (own := os.environ.get(variable_for(name, variables[name]))) is not None:
-            found[name] = own
-            register_secret(own)
-    return found
+    restored = {name: value for name, value in variables.items() if HIDDEN not in value}
+    for name in variables.keys() - restored.keys():
+        if (local_value := os.environ.get(variable_for(name, variables[name]))) is not None:
+            restored[name] = local_value
+            register_secret(local_value)
+    return restored
 
 
 def strip_url_credentials(url: str) -> str:
@@ -224,20 +228,20 @@ def strip_url_credentials(url: str) -> str:
 
 def redact(text: str) -> str:
     """Returns the text with registered secrets, URL logins and known token formats hidden."""
-    _remember_own()
-    text = secret_matching.replace_occurrences(text, dict.fromkeys(_seen, HIDDEN))
-    for name, value in _short:
-        before = rf"""{re.escape(name)}(?:[=\s]+|\\*["']*:\s*)\\*["']*"""
-        after_its_name = rf"""({before}){re.escape(value)}(?![^\s"'\\;&|),}}])"""
-        text = re.sub(after_its_name, rf"\1{HIDDEN}", text)
+    _register_process_secrets()
+    text = secret_matching.replace_occurrences(text, dict.fromkeys(_secret_values, HIDDEN))
+    for name, value in _short_secrets:
+        name_pattern = rf"""{re.escape(name)}(?:[=\s]+|\\*["']*:\s*)\\*["']*"""
+        pattern = rf"""({name_pattern}){re.escape(value)}(?![^\s"'\\;&|),}}])"""
+        text = re.sub(pattern, rf"\1{HIDDEN}", text)
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", strip_url_credentials(text))
     return _KNOWN_TOKEN.sub(HIDDEN, text)
 
 
 def redact_output(text: str) -> str:
     """Redacts a program's output or error message, which may have been truncated."""
-    _remember_own()
-    values = (value for value in _seen | _in_output if value not in HIDDEN)
+    _register_process_secrets()
+    values = (value for value in _secret_values | _output_only_secrets if value not in HIDDEN)
     return redact(
         secret_matching.replace_occurrences(text, dict.fromkeys(values, HIDDEN), may_be_cut=True)
     )

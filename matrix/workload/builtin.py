@@ -42,8 +42,8 @@ class GraphBuilder:
         bias: Any = 0.0,
         gain: float = 1.0,
     ) -> str:
-        spread = gain * (2 / (channels[0] * size**2)) ** 0.5
-        weights = self.random.normal(0, spread, (channels[1], channels[0], size, size))
+        standard_deviation = gain * (2 / (channels[0] * size**2)) ** 0.5
+        weights = self.random.normal(0, standard_deviation, (channels[1], channels[0], size, size))
         return self.node(
             "Conv",
             *(source, self.constant(weights), self.constant(np.zeros(channels[1]) + bias)),
@@ -58,11 +58,11 @@ class GraphBuilder:
         `output`.
         """
         self._nodes[-1].output[0] = "output"
-        ends = [
-            [helper.make_tensor_value_info(end, TensorProto.FLOAT, shape)]
-            for end, shape in (("images", input_shape), ("output", output_shape))
+        value_infos = [
+            [helper.make_tensor_value_info(tensor_name, TensorProto.FLOAT, shape)]
+            for tensor_name, shape in (("images", input_shape), ("output", output_shape))
         ]
-        graph = helper.make_graph(self._nodes, name, ends[0], ends[1], self._weights)
+        graph = helper.make_graph(self._nodes, name, value_infos[0], value_infos[1], self._weights)
         opset = helper.make_opsetid("", _OPSET)
         return helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[opset])
 
@@ -95,10 +95,10 @@ def build_stem_model() -> ModelProto:
     return graph.model("stem", [1, 3, 227, 227], [1, 128, 1, 1])
 
 
-class _Detector(GraphBuilder):
+class _DetectorBuilder(GraphBuilder):
     size = 256
 
-    def unit(
+    def conv_silu(
         self,
         source: str,
         inputs: int,
@@ -110,25 +110,27 @@ class _Detector(GraphBuilder):
         tensor = self.conv(source, (inputs, outputs), size, stride, gain=gain)
         return self.node("Mul", tensor, self.node("Sigmoid", tensor))
 
-    def c3(self, source: str, inputs: int, outputs: int) -> str:
+    def c3_block(self, source: str, inputs: int, outputs: int) -> str:
         half = outputs // 2
-        main = self.unit(source, inputs, half)
-        main = self.node("Add", main, self.unit(self.unit(main, half, half), half, half, 3))
-        joined = self.node("Concat", main, self.unit(source, inputs, half), axis=1)
-        return self.unit(joined, outputs, outputs)
+        main = self.conv_silu(source, inputs, half)
+        main = self.node(
+            "Add", main, self.conv_silu(self.conv_silu(main, half, half), half, half, 3)
+        )
+        joined = self.node("Concat", main, self.conv_silu(source, inputs, half), axis=1)
+        return self.conv_silu(joined, outputs, outputs)
 
     def pyramid_pool(self, source: str, channels: int) -> str:
-        pooled = [self.unit(source, channels, channels // 2)]
+        pooled = [self.conv_silu(source, channels, channels // 2)]
         for _ in range(3):
             pooled.append(self.node("MaxPool", pooled[-1], kernel_shape=[5, 5], pads=[2] * 4))
-        return self.unit(self.node("Concat", *pooled, axis=1), channels * 2, channels)
+        return self.conv_silu(self.node("Concat", *pooled, axis=1), channels * 2, channels)
 
     def merge_up(self, coarse: str, fine: str, channels: int) -> str:
         scales = (self.constant([]), self.constant([1, 1, 2, 2]))
         modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        narrow = self.unit(coarse, channels * 2, channels)
+        narrow = self.conv_silu(coarse, channels * 2, channels)
         larger = self.node("Resize", narrow, *scales, name="", mode="nearest", **modes)
-        return self.c3(self.node("Concat", larger, fine, axis=1), channels * 2, channels)
+        return self.c3_block(self.node("Concat", larger, fine, axis=1), channels * 2, channels)
 
     def head(self, source: str, channels: int, stride: int) -> str:
         """Adds a detection head. Each output row has a box's centre and size in pixels, its
@@ -154,13 +156,15 @@ class _Detector(GraphBuilder):
 
 
 def build_detector_model() -> ModelProto:
-    graph = _Detector()
+    graph = _DetectorBuilder()
     # Without the gain, small values would fade to zero near SiLU's origin, and the outputs would
     # not depend on the image.
-    tensor = graph.unit(_focus_block(graph, graph.size), 12, 16, 3, gain=_FIRST_GAIN)
+    tensor = graph.conv_silu(_focus_block(graph, graph.size), 12, 16, 3, gain=_FIRST_GAIN)
     levels = []
     for channels in (32, 64, 128, 256):
-        tensor = graph.c3(graph.unit(tensor, channels // 2, channels, 3, 2), channels, channels)
+        tensor = graph.c3_block(
+            graph.conv_silu(tensor, channels // 2, channels, 3, 2), channels, channels
+        )
         levels.append(tensor)
     coarse = graph.pyramid_pool(tensor, 256)
     middle = graph.merge_up(coarse, levels[2], 128)

@@ -15,12 +15,12 @@ from matrix.spec.inputs import LATEST_GENERATOR, TensorSource
 from matrix.workload.shapes import is_channels_last
 
 Shape = tuple[int, ...]
-_UNKNOWN = InputUsage(is_used=True, has_unknown_limits=True)
-_LENGTH = re.compile(r"(?<![a-z])(seq)?(len|length)s?(?![a-z])")
-_OTHER_LENGTH = re.compile(r"max|min|past|total|cache|out")
-_IMAGE_SIZE = re.compile(r"size|shape|(?<![a-z])hw")
-_PLAIN_NUMBERS = (1, 100)
-_WORDS = (0, 999)
+_UNKNOWN_USAGE = InputUsage(is_used=True, has_unknown_limits=True)
+_LENGTH_NAME = re.compile(r"(?<![a-z])(seq)?(len|length)s?(?![a-z])")
+_UNRELATED_LENGTH_NAME = re.compile(r"max|min|past|total|cache|out")
+_IMAGE_SIZE_NAME = re.compile(r"size|shape|(?<![a-z])hw")
+_PLAIN_INTEGER_RANGE = (1, 100)
+_STRING_VALUE_RANGE = (0, 999)
 
 
 class GeneratedTensor(NamedTuple):
@@ -38,7 +38,7 @@ def _is_token_type(name: str) -> bool:
     return "token_type" in name or "segment" in name
 
 
-class _Draw:
+class _ValueChooser:
     """Chooses values for one input that is not plain floating-point data."""
 
     def __init__(
@@ -47,32 +47,32 @@ class _Draw:
         shape: Shape,
         dtype: Any,
         others: Mapping[ModelInput, Shape],
-        random: Any,
+        rng: Any,
     ) -> None:
         self._tensor = tensor
         self._name = tensor.name.lower()
-        self._usage = tensor.usage or _UNKNOWN
+        self._usage = tensor.usage or _UNKNOWN_USAGE
         self._shape = shape
         self._dtype = dtype
-        self._others = {other.name: own for other, own in others.items()}
-        self._declared = {other.name: other for other in others}
-        self._random = random
+        self._input_shapes = {other.name: other_shape for other, other_shape in others.items()}
+        self._declared_inputs = {other.name: other for other in others}
+        self._rng = rng
 
     def between(self, low: int, high: int) -> GeneratedTensor:
-        return GeneratedTensor(self._random.randint(low, high + 1, self._shape, dtype=np.int64))
+        return GeneratedTensor(self._rng.randint(low, high + 1, self._shape, dtype=np.int64))
 
     def _constant(self, value: int) -> GeneratedTensor:
         return GeneratedTensor(np.full(self._shape, value), self._usage.is_used)
 
-    def _size(self, size: DimensionSize) -> int | None:
+    def _resolve_size(self, size: DimensionSize) -> int | None:
         if isinstance(size, int):
             return size
         name, axis = size
-        return self._others[name][axis] if name in self._others else None
+        return self._input_shapes[name][axis] if name in self._input_shapes else None
 
     def _index_range(self) -> tuple[int, int] | None:
         """Returns the lowest and highest value that is a valid index into every table, if known."""
-        indexes = [(self._size(size), offset) for size, offset in self._usage.indexes]
+        indexes = [(self._resolve_size(size), offset) for size, offset in self._usage.indexes]
         highest = [size - 1 - offset for size, offset in indexes if size]
         if self._usage.has_unknown_limits or len(highest) < len(indexes):
             # An input that indexes a table of weights holds ids, whatever its other uses are.
@@ -88,32 +88,34 @@ class _Draw:
         size = self._shape[-1] if self._shape else 1
         if size < 2 or self._usage.counts_cached_tokens:
             return self._constant(1)
-        lengths = self._random.randint(size * 3 // 4, size, (*self._shape[:-1], 1))
+        lengths = self._rng.randint(size * 3 // 4, size, (*self._shape[:-1], 1))
         return GeneratedTensor(np.arange(size) < lengths)
 
     def _sequence_size(self) -> int | None:
         """Returns the size of the axis whose lengths this input holds, or None for other inputs."""
         if self._usage.length:
-            return self._size(self._usage.length)
-        if len(self._shape) != 1 or not _LENGTH.search(self._name):
+            return self._resolve_size(self._usage.length)
+        if len(self._shape) != 1 or not _LENGTH_NAME.search(self._name):
             return None
         batches = [
-            name for name, shape in self._others.items() if shape[1:] and shape[:1] == self._shape
+            name
+            for name, shape in self._input_shapes.items()
+            if shape[1:] and shape[:1] == self._shape
         ]
-        if not batches or _OTHER_LENGTH.search(self._name):
+        if not batches or _UNRELATED_LENGTH_NAME.search(self._name):
             return None
         [owner] = difflib.get_close_matches(self._tensor.name, batches, n=1, cutoff=0)
-        sizes = self._others[owner][1:]
-        declared = self._declared[owner].shape[1:]
+        sizes = self._input_shapes[owner][1:]
+        declared = self._declared_inputs[owner].shape[1:]
         dynamic = [
             size for size, axis in zip(sizes, declared, strict=False) if isinstance(axis, str)
         ]
         # The time axis is the only axis after the batch axis, or else the only dynamic axis.
         return next((axes[0] for axes in (sizes, dynamic) if len(axes) == 1), None)
 
-    def _sizes(self) -> GeneratedTensor | None:
+    def _size_values(self) -> GeneratedTensor | None:
         """Returns values for an input that holds another tensor's shape or lengths, or else None."""
-        sizes = [self._size(size) for size in self._usage.shape]
+        sizes = [self._resolve_size(size) for size in self._usage.shape]
         if sizes and None not in sizes and self._shape == (len(sizes),):
             return GeneratedTensor(np.array(sizes))
         if size := self._sequence_size():
@@ -121,41 +123,45 @@ class _Draw:
             # Models assume that the longest length equals the size of the axis.
             lengths.flat[:1] = size
             return GeneratedTensor(lengths)
-        image = next((own for own in self._declared.values() if len(own.shape) == 4), None)
-        if image and self._shape[-1:] == (2,) and _IMAGE_SIZE.search(self._name):
-            sides = self._others[image.name][
+        image = next(
+            (other for other in self._declared_inputs.values() if len(other.shape) == 4), None
+        )
+        if image and self._shape[-1:] == (2,) and _IMAGE_SIZE_NAME.search(self._name):
+            sides = self._input_shapes[image.name][
                 slice(1, 3) if is_channels_last(image) else slice(2, 4)
             ]
             return GeneratedTensor(np.broadcast_to(sides, self._shape))
         return None
 
-    def _unbounded(self) -> GeneratedTensor:
+    def _values_without_index_range(self) -> GeneratedTensor:
         usage, kind = self._usage, self._dtype.kind
-        is_free = not (usage.has_unknown_limits or usage.chooses_branch or usage.indexes)
+        is_unconstrained = not (usage.has_unknown_limits or usage.chooses_branch or usage.indexes)
         if _is_token_type(self._name):
-            return self.between(0, 1) if is_free else self._constant(0)
+            return self.between(0, 1) if is_unconstrained else self._constant(0)
         if self._name.startswith("use_cache"):
             return self._constant(0)
         if kind == "b":
             return self.between(0, 1)._replace(is_constant=usage.chooses_branch)
         if kind == "U":
-            return self.between(*_WORDS)
+            return self.between(*_STRING_VALUE_RANGE)
         if self._dtype.itemsize == 1:
             return self.between(np.iinfo(self._dtype).min, np.iinfo(self._dtype).max)
         # An integer of unknown use may be a size, an index or a divisor, and 1 is valid for all
         # three.
-        return self._sizes() or (self.between(*_PLAIN_NUMBERS) if is_free else self._constant(1))
+        return self._size_values() or (
+            self.between(*_PLAIN_INTEGER_RANGE) if is_unconstrained else self._constant(1)
+        )
 
     def varied(self) -> GeneratedTensor:
         """Returns values that vary as far as the model's use of the input allows."""
-        rows = self._index_range()
+        index_range = self._index_range()
         if is_mask(self._tensor):
             return self._mask()
-        if "position" in self._name and self._shape and (self._shape[-1] > 1 or not rows):
-            low, high = rows or (0, self._shape[-1])
+        if "position" in self._name and self._shape and (self._shape[-1] > 1 or not index_range):
+            low, high = index_range or (0, self._shape[-1])
             positions = low + np.arange(self._shape[-1]) % (high - low + 1)
             return GeneratedTensor(np.broadcast_to(positions, self._shape), self._shape[-1] == 1)
-        return self.between(*rows) if rows else self._unbounded()
+        return self.between(*index_range) if index_range else self._values_without_index_range()
 
     def by_name(self) -> GeneratedTensor:
         """Returns the values of generator version 1, which stored runs need to stay unchanged."""
@@ -169,7 +175,7 @@ class _Draw:
             return self.between(0, self._tensor.table_rows - 1)
         if self._dtype.kind == "b" or self._dtype.itemsize == 1:
             return self.between(0, 1 if self._dtype.kind == "b" else np.iinfo(self._dtype).max)
-        return self.between(*_WORDS) if self._dtype.kind == "U" else self._constant(1)
+        return self.between(*_STRING_VALUE_RANGE) if self._dtype.kind == "U" else self._constant(1)
 
 
 @dataclass(frozen=True)
@@ -197,16 +203,16 @@ class InputGenerator:
 
         `others` has the shape of every input whose shape stays the same between inferences.
         """
-        random = np.random.RandomState([*self.seeds, zlib.crc32(tensor.name.encode())])
+        rng = np.random.RandomState([*self.seeds, zlib.crc32(tensor.name.encode())])
         if source.fill in ("zeros", "ones"):
             return GeneratedTensor(np.full(shape, source.fill == "ones", dtype))
         if dtype.kind in "fV" and ("mask" not in tensor.name.lower() or source.range):
             lowest, highest = source.range or (0, 1)
-            return GeneratedTensor(np.asarray(random.uniform(lowest, highest, shape)).astype(dtype))
-        draw = _Draw(tensor, shape, dtype, others, random)
+            return GeneratedTensor(np.asarray(rng.uniform(lowest, highest, shape)).astype(dtype))
+        chooser = _ValueChooser(tensor, shape, dtype, others, rng)
         if source.range:
-            made = draw.between(*map(int, source.range))
+            generated = chooser.between(*map(int, source.range))
         else:
-            made = draw.varied() if self.version > 1 else draw.by_name()
-        values = np.asarray(made.values).astype(dtype)
-        return GeneratedTensor(values, made.is_constant and values.size > 0)
+            generated = chooser.varied() if self.version > 1 else chooser.by_name()
+        values = np.asarray(generated.values).astype(dtype)
+        return GeneratedTensor(values, generated.is_constant and values.size > 0)

@@ -23,7 +23,7 @@ from matrix.workload.tensors import (
 
 # A model's inputs, in order.
 DeclaredInputs = tuple[ModelInput, ...]
-_ARRAY_FILES = (".npy", ".npz")
+_ARRAY_SUFFIXES = (".npy", ".npz")
 
 
 class FirstInput(NamedTuple):
@@ -52,10 +52,10 @@ class InputFiles:
 
 
 def _holds_arrays(source: TensorSource) -> bool:
-    return str(source.file).lower().endswith(_ARRAY_FILES)
+    return str(source.file).lower().endswith(_ARRAY_SUFFIXES)
 
 
-def _implied(name: str, source: TensorSource) -> list[ModelInput]:
+def _inputs_implied_by(name: str, source: TensorSource) -> list[ModelInput]:
     if source.file and _holds_arrays(source):
         types = array_types(Path(source.file), name)
         chosen = {name: types[name]} if name in types else types
@@ -73,7 +73,7 @@ def implied_inputs(feeds: tuple[InputFeed, ...]) -> DeclaredInputs:
     inputs.
     """
     sources = feeds[0].named or {"input": feeds[0].whole}
-    implied = [_implied(name, source) for name, source in sources.items()]
+    implied = [_inputs_implied_by(name, source) for name, source in sources.items()]
     if not all(implied):
         raise MatrixError(
             "inputs: this model does not declare its inputs. Give a shape for each input, as in "
@@ -89,7 +89,7 @@ def implied_inputs(feeds: tuple[InputFeed, ...]) -> DeclaredInputs:
     )
 
 
-def _numbers(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSource]:
+def _scalar_sources(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSource]:
     """Returns the scalar input values that the spec's parser read as sizes of dimensions.
 
     `{rate: 16000}` sets the size of a dimension, unless the model has an input named `rate`.
@@ -103,72 +103,91 @@ def _numbers(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSourc
     }
 
 
-def _sources(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSource]:
+def _sources_by_input(declared: DeclaredInputs, feed: InputFeed) -> dict[str, TensorSource]:
     names = [tensor.name for tensor in declared]
     dimensions = [size for tensor in declared for size in tensor.shape if isinstance(size, str)]
-    named = feed.named | (numbers := _numbers(declared, feed))
-    for given, valid, what in (
+    named = feed.named | (numbers := _scalar_sources(declared, feed))
+    for requested, valid, noun in (
         (named.keys(), names, "input"),
         (feed.dimensions.keys() - numbers.keys(), dimensions, "dynamic dimension"),
     ):
-        for name in sorted(given - set(valid)):
+        for name in sorted(requested - set(valid)):
             if name in names:
                 raise MatrixError(f"inputs: '{name}' is an input. Give its shape as a list.")
             hint = suggest_or_list_choices(name, filter(None, [*valid, *names]))
             if name == "values" and names:
                 hint = f"Name the input, as in {{{names[0]}: {{values: [1, 2]}}}}."
-            raise MatrixError(f"inputs: the model has no {what} '{name}'. {hint}")
-    whole = feed.whole
-    is_for_all = not whole.shape and (not whole.file or whole.file.lower().endswith(".npz"))
+            raise MatrixError(f"inputs: the model has no {noun} '{name}'. {hint}")
+    default_source = feed.whole
+    is_for_all = not default_source.shape and (
+        not default_source.file or default_source.file.lower().endswith(".npz")
+    )
     # A single shape, array or image applies to the first input.
-    takers = names if is_for_all else names[:1]
-    return {name: named.get(name, whole if name in takers else TensorSource()) for name in names}
+    target_names = names if is_for_all else names[:1]
+    return {
+        name: named.get(name, default_source if name in target_names else TensorSource())
+        for name in names
+    }
 
 
-def _given(tensor: ModelInput, source: TensorSource, sizes: dict[str, int], is_only: bool) -> Any:
+def _load_tensor(
+    tensor: ModelInput, source: TensorSource, sizes: dict[str, int], is_only_input: bool
+) -> Any:
     if source.values:
         return from_values(tensor, source, sizes)
     if _holds_arrays(source):
-        return from_arrays(tensor, Path(str(source.file)), is_only)
+        return from_arrays(tensor, Path(str(source.file)), is_only_input)
     return from_image(tensor, source, sizes)
 
 
-def _tensors(
+def _tensors_for_feed(
     declared: DeclaredInputs, feed: InputFeed, generator: InputGenerator
 ) -> tuple[NamedTensors, set[str]]:
     """Returns the tensors for one inference, and the names of the constant tensors."""
-    sources, sizes = _sources(declared, feed), dict(feed.dimensions)
-    made: NamedTensors = {}
-    shape_of: dict[ModelInput, Shape] = {}
+    sources, sizes = _sources_by_input(declared, feed), dict(feed.dimensions)
+    arrays: NamedTensors = {}
+    input_shapes: dict[ModelInput, Shape] = {}
 
-    def turn(tensor: ModelInput) -> int:
+    def priority(tensor: ModelInput) -> int:
         """Sorts inputs with a given shape first, because they set the sizes of named dimensions."""
-        own = sources[tensor.name]
-        return 0 if own.file or own.shape else 1 if own.values and own.values.shape else 2
+        tensor_source = sources[tensor.name]
+        return (
+            0
+            if tensor_source.file or tensor_source.shape
+            else 1
+            if tensor_source.values and tensor_source.values.shape
+            else 2
+        )
 
-    for tensor in sorted(declared, key=turn):
+    for tensor in sorted(declared, key=priority):
         source = sources[tensor.name]
         if source.file or source.values:
-            made[tensor.name] = _given(tensor, source, sizes, len(declared) == 1)
-            shape_of[tensor] = made[tensor.name].shape
+            arrays[tensor.name] = _load_tensor(tensor, source, sizes, len(declared) == 1)
+            input_shapes[tensor] = arrays[tensor.name].shape
         else:
-            shape_of[tensor] = source.shape or shapes.resolve_shape(tensor, sizes)
-        shapes.check_shape(tensor, shape_of[tensor], sizes)
-    ranges = _ranges(declared, feed) if feed.has_ranges else ()
+            input_shapes[tensor] = source.shape or shapes.resolve_shape(tensor, sizes)
+        shapes.check_shape(tensor, input_shapes[tensor], sizes)
+    ranges = _size_ranges(declared, feed) if feed.has_ranges else ()
     changing = {name for size_range in ranges for name, _ in size_range["axes"]}
-    steady = {tensor: shape_of[tensor] for tensor in declared if tensor.name not in changing}
-    constant, real = set(), {array.shape for array in made.values()}
-    for tensor in (tensor for tensor in declared if tensor.name not in made):
+    fixed_shapes = {
+        tensor: input_shapes[tensor] for tensor in declared if tensor.name not in changing
+    }
+    constant, user_shapes = set(), {array.shape for array in arrays.values()}
+    for tensor in (tensor for tensor in declared if tensor.name not in arrays):
         source = sources[tensor.name]
-        if is_mask(tensor) and shape_of[tensor] in real and not (source.fill or source.range):
+        if (
+            is_mask(tensor)
+            and input_shapes[tensor] in user_shapes
+            and not (source.fill or source.range)
+        ):
             # A generated mask with padding would hide the last of the user's tokens.
             source = TensorSource(fill="ones")
-        own = generate_tensor(tensor, source, shape_of[tensor], generator, steady)
-        made[tensor.name] = own.values
-        constant |= {tensor.name} if own.is_constant else set()
+        generated = generate_tensor(tensor, source, input_shapes[tensor], generator, fixed_shapes)
+        arrays[tensor.name] = generated.values
+        constant |= {tensor.name} if generated.is_constant else set()
     if all(source.fill in ("zeros", "ones") and not source.file for source in sources.values()):
-        constant = set(made)
-    return {tensor.name: made[tensor.name] for tensor in declared}, constant
+        constant = set(arrays)
+    return {tensor.name: arrays[tensor.name] for tensor in declared}, constant
 
 
 def _describe(tensors: NamedTensors) -> str:
@@ -185,18 +204,20 @@ def make_tensors(
 ) -> list[NamedTensors]:
     """Returns the input tensors for each inference of the cycle."""
     return [
-        _tensors(declared, feed, replace(generator, position=position))[0]
+        _tensors_for_feed(declared, feed, replace(generator, position=position))[0]
         for position, feed in enumerate(feeds)
     ]
 
 
-def _first_input(declared: DeclaredInputs, feed: InputFeed, made: NamedTensors) -> FirstInput:
+def _first_input(declared: DeclaredInputs, feed: InputFeed, arrays: NamedTensors) -> FirstInput:
     if not declared:
         return FirstInput("", (), "")
     tensor, sizes = declared[0], dict(feed.dimensions)
-    if tensor.name in made:
-        return FirstInput(tensor.name, made[tensor.name].shape, tensor.dtype)
-    shape = _sources(declared, feed)[tensor.name].shape or shapes.resolve_shape(tensor, sizes)
+    if tensor.name in arrays:
+        return FirstInput(tensor.name, arrays[tensor.name].shape, tensor.dtype)
+    shape = _sources_by_input(declared, feed)[tensor.name].shape or shapes.resolve_shape(
+        tensor, sizes
+    )
     shapes.check_shape(tensor, shape, sizes)
     return FirstInput(tensor.name, shape, tensor.dtype)
 
@@ -209,20 +230,20 @@ def _image_source(declared: DeclaredInputs, feed: InputFeed) -> TensorSource | N
     return None if source and _holds_arrays(source) else source
 
 
-def _ranges(declared: DeclaredInputs, feed: InputFeed) -> tuple[SizeRange, ...]:
+def _size_ranges(declared: DeclaredInputs, feed: InputFeed) -> tuple[SizeRange, ...]:
     """Returns the size range of each axis that varies. Axes with the same name share a range."""
-    sources, sizes = _sources(declared, feed), dict[str, DimensionRange](feed.sizes)
+    sources, sizes = _sources_by_input(declared, feed), dict[str, DimensionRange](feed.sizes)
     axes: dict[str, list[tuple[str, int]]] = {}
     for tensor in declared:
-        own = sources[tensor.name]
+        source = sources[tensor.name]
         for axis, size in enumerate(
-            tensor.shape if tensor.has_rank else [""] * len(own.shape or ())
+            tensor.shape if tensor.has_rank else [""] * len(source.shape or ())
         ):
-            if isinstance(size, int) and axis in own.sizes:
+            if isinstance(size, int) and axis in source.sizes:
                 raise MatrixError(f"inputs: axis {axis} of '{tensor.name}' is fixed at {size}.")
             name = str(size).strip("?") or f"{tensor.name}[{axis}]"
             axes.setdefault(name, []).append((tensor.name, axis))
-            sizes |= {name: own.sizes[axis]} if axis in own.sizes else {}
+            sizes |= {name: source.sizes[axis]} if axis in source.sizes else {}
     return tuple(
         {"axes": axes[name], "low": low, "high": high, "step": step}
         for name, (low, high, step) in sizes.items()
@@ -239,12 +260,12 @@ def make_inputs(
     """
     cycle, constant = [], {tensor.name for tensor in declared}
     for position, feed in enumerate(feeds):
-        own = replace(generator, position=position)
+        feed_generator = replace(generator, position=position)
         if encoded and (source := _image_source(declared, feed)):
-            tensors, constant = encoded_image(source, own.seeds), set()
+            tensors, constant = encoded_image(source, feed_generator.seeds), set()
         else:
-            tensors, constant_here = _tensors(declared, feed, own)
-            constant &= constant_here
+            tensors, constant_in_feed = _tensors_for_feed(declared, feed, feed_generator)
+            constant &= constant_in_feed
         cycle.append(tensors)
     first = _first_input(declared, feeds[0], cycle[0])
     descriptions = tuple(map(_describe, cycle))
@@ -254,9 +275,9 @@ def make_inputs(
         for axis, size in enumerate(tensor.shape)
         if isinstance(size, str)
     ]
-    ranges = _ranges(declared, feeds[0]) if feeds[0].has_ranges else ()
+    ranges = _size_ranges(declared, feeds[0]) if feeds[0].has_ranges else ()
     untested = dict.fromkeys(dynamic) if len(set(descriptions)) == 1 and not ranges else {}
     descriptions = (f"a new shape each time, up to {descriptions[0]}",) if ranges else descriptions
     files = store_in_cache("inputs.npz", pack_tensors(cycle))
-    in_order = tuple(tensor.name for tensor in declared if tensor.name in constant)
-    return InputFiles(files, first, descriptions, tuple(untested), ranges, in_order)
+    constant_names = tuple(tensor.name for tensor in declared if tensor.name in constant)
+    return InputFiles(files, first, descriptions, tuple(untested), ranges, constant_names)

@@ -49,7 +49,7 @@ def _download(reference: str, file: str) -> Path:
     # symbolic links.
     folder = cache_folder("hub") / owner / repository
     try:
-        found = huggingface_hub.hf_hub_download(
+        path = huggingface_hub.hf_hub_download(
             f"{owner}/{name}", file, revision=revision or None, local_dir=folder
         )
     except Exception as error:
@@ -59,13 +59,13 @@ def _download(reference: str, file: str) -> Path:
             f"hf:{reference}: cannot download {file} ({reason}). Check the name and the network; "
             "a private model needs HF_TOKEN."
         ) from error
-    return Path(found)
+    return Path(path)
 
 
-def _builtin(name: str) -> Path:
+def _builtin_model_path(name: str) -> Path:
     """Returns the path of a built-in model, which is generated once for each version of builtin.py."""
-    generator = file_hash(Path(__file__).with_name("builtin.py"))
-    path = cache_folder("files") / f"builtin-{generator[:16]}" / f"{name}.onnx"
+    source_hash = file_hash(Path(__file__).with_name("builtin.py"))
+    path = cache_folder("files") / f"builtin-{source_hash[:16]}" / f"{name}.onnx"
     if not path.is_file():
         from matrix.workload.builtin import MODEL_BUILDERS
 
@@ -76,29 +76,35 @@ def _builtin(name: str) -> Path:
 @functools.cache
 def load_model(reference: str) -> ModelFile:
     """Generates, downloads or finds the model that a `model` setting names, and reads it."""
-    located, function = split_model_reference(reference)
-    scheme, _, rest = located.partition(":")
+    location, function = split_model_reference(reference)
+    scheme, _, rest = location.partition(":")
 
-    def fetch(name: str) -> None:
+    def fetch_companion(name: str) -> None:
         if scheme == "hf":
             _download(rest, str(PurePosixPath(rest.split("/", 2)[2]).parent / name))
 
     if scheme == "builtin":
-        path = _builtin(rest)
+        path = _builtin_model_path(rest)
     else:
-        path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(located)
-    kind = model_format_of(reference)
-    found = kind.read(path, fetch)
-    if found.functions is not None and function not in found.functions:
-        lacks = (
+        path = _download(rest, rest.split("/", 2)[2]) if scheme == "hf" else Path(location)
+    model_format = model_format_of(reference)
+    contents = model_format.read(path, fetch_companion)
+    if contents.functions is not None and function not in contents.functions:
+        problem = (
             f"has no function or class '{function}'"
             if function
             else "needs a function, as FILE.py:FUNCTION"
         )
         raise MatrixError(
-            f"{path} {lacks}. {suggest_or_list_choices(function or '', found.functions)}"
+            f"{path} {problem}. {suggest_or_list_choices(function or '', contents.functions)}"
         )
-    return ModelFile(file_set_of(path, found.companions), kind, found.inputs, found.nodes, function)
+    return ModelFile(
+        file_set_of(path, contents.companions),
+        model_format,
+        contents.inputs,
+        contents.nodes,
+        function,
+    )
 
 
 def is_local(reference: str | None) -> bool:
@@ -110,7 +116,7 @@ def check_local_models(spec: Spec) -> None:
 
     This check imports little, so a bad file is rejected before the slow imports.
     """
-    for working in spec.workload_environments:
-        if (model := working.settings.model) and is_local(model):
-            with errors_at_key(working, "model"):
+    for environment in spec.workload_environments:
+        if (model := environment.settings.model) and is_local(model):
+            with errors_at_key(environment, "model"):
                 load_model(model)

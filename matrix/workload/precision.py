@@ -30,21 +30,30 @@ from matrix.workload.tensor_file import NamedTensors, pack_tensors
 # detector's head is left out, because one scale for both pixels and scores would round every score
 # to zero.
 _STATIC_OPERATORS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Relu", "Clip", "MaxPool")
-_QUANTISED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "Integer", "NBits", "FakeQuantize")
-_FIRST_WITH_AXES = 13
-_LARGEST_FILE = 2**31 - 2**24
+_QUANTISED_OPERATOR_MARKERS = (
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "QLinear",
+    "Integer",
+    "NBits",
+    "FakeQuantize",
+)
+_FIRST_PER_CHANNEL_OPSET = 13
+_MAX_MODEL_BYTES = 2**31 - 2**24
 
 
 def _is_quantised(operators: list[str]) -> bool:
-    return any(mark in operator for operator in operators for mark in _QUANTISED)
+    return any(
+        marker in operator for operator in operators for marker in _QUANTISED_OPERATOR_MARKERS
+    )
 
 
 def _check_is_fp32(model: ModelFile) -> None:
     import onnx
 
-    halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+    half_types = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
     weights = read_proto(model.files.path).graph.initializer if model.format is ONNX else ()
-    is_half = any(tensor.data_type in halves for tensor in weights)
+    is_half = any(tensor.data_type in half_types for tensor in weights)
     if is_half or _is_quantised([node[1] for node in model.nodes]):
         raise MatrixError(
             f"{model.files.path.name} is already {'16-bit' if is_half else 'quantised'}. "
@@ -53,7 +62,7 @@ def _check_is_fp32(model: ModelFile) -> None:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def _suppress_tool_output() -> Iterator[None]:
     """Silences onnxruntime's tools, which log advice and print while standard output may carry
     JSON.
     """
@@ -65,7 +74,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-class _Calibration:
+class _CalibrationReader:
     """Supplies calibration inputs through the interface of onnxruntime's CalibrationDataReader."""
 
     def __init__(self, feeds: list[NamedTensors]) -> None:
@@ -89,18 +98,18 @@ def _convert(
         onnx.save(convert_float_to_float16(proto, keep_io_types=True), target, format="protobuf")
         return
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
-    if precision.per_channel and opset < _FIRST_WITH_AXES:
-        proto = onnx.version_converter.convert_version(proto, _FIRST_WITH_AXES)
+    if precision.per_channel and opset < _FIRST_PER_CHANNEL_OPSET:
+        proto = onnx.version_converter.convert_version(proto, _FIRST_PER_CHANNEL_OPSET)
     # Use a copy, because the tools write files next to the model that they are given.
     copy = target.with_name(f"fp32-{target.stem}.onnx")
     onnx.save(proto, copy)
-    shared = precision.model_dump(include={"per_channel", "reduce_range"})
+    common_options = precision.model_dump(include={"per_channel", "reduce_range"})
     if precision.is_static:
         quantization.quantize_static(
-            *(copy, target, _Calibration(feeds)),
+            *(copy, target, _CalibrationReader(feeds)),
             op_types_to_quantize=list(precision.operators or _STATIC_OPERATORS),
             activation_type=quantization.QuantType.QUInt8,
-            **shared,
+            **common_options,
         )
     else:
         # Most onnxruntime releases have no ConvInteger kernel for signed weights.
@@ -108,29 +117,31 @@ def _convert(
         quantization.quantize_dynamic(
             *(copy, target, list(precision.operators) or None),
             weight_type=quantization.QuantType["QUInt8" if has_conv else "QInt8"],
-            **shared,
+            **common_options,
         )
     if not _is_quantised([node.op_type for node in read_proto(target).graph.node]):
         raise MatrixError(f"{source.name} has no layer that {precision.label} applies to.")
 
 
-def _converted(model: ModelFile, precision: PrecisionConfig, generator: InputGenerator) -> Path:
+def _converted_model_path(
+    model: ModelFile, precision: PrecisionConfig, generator: InputGenerator
+) -> Path:
     import onnxruntime
 
-    if model.size > _LARGEST_FILE:
+    if model.size > _MAX_MODEL_BYTES:
         raise MatrixError("a model over 2 GB cannot be converted here. Give a converted `model`.")
     # Use another seed, so that generated calibration inputs differ from the inputs that are
     # compared.
-    other = dataclasses.replace(generator, seed=generator.seed + 1)
+    calibration_generator = dataclasses.replace(generator, seed=generator.seed + 1)
     feeds = (
-        make_tensors(model.inputs or (), precision.calibration, other)
+        make_tensors(model.inputs or (), precision.calibration, calibration_generator)
         if precision.is_static
         else []
     )
-    recipe = precision.model_dump_json(exclude={"calibration", "tolerance", "method"})
+    options_json = precision.model_dump_json(exclude={"calibration", "tolerance", "method"})
     key = text_hash(
         model.files.digest,
-        recipe,
+        options_json,
         hashlib.sha256(pack_tensors(feeds)).hexdigest(),
         onnxruntime.__version__,
     )
@@ -138,7 +149,7 @@ def _converted(model: ModelFile, precision: PrecisionConfig, generator: InputGen
     if not path.is_file():
         require_writable_cache(path.parent)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, _quietly():
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, _suppress_tool_output():
             try:
                 _convert(model.files.path, Path(scratch, path.name), precision, feeds)
             except (MatrixError, OSError):
@@ -167,5 +178,5 @@ def convert_to_precision(
     is_native = precision.type == "fp16" and settings.runtime.has_native_fp16
     if precision.type == "fp32" or is_native:
         return model
-    file_set = file_set_of(_converted(model, precision, generator))
+    file_set = file_set_of(_converted_model_path(model, precision, generator))
     return dataclasses.replace(model, files=file_set, original=model.files)

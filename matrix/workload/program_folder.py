@@ -17,23 +17,25 @@ from matrix.machine.writable import require_writable_cache
 from matrix.spec.work_settings import ProgramConfig
 
 MAX_BYTES, MAX_FILES = 2**30, 20_000
-_NEVER_NEEDED = re.compile(r"\.(git|hg|svn|tox|nox|idea|cache|\w+_cache)|__pycache__|node_modules")
+_SKIPPED_FOLDERS = re.compile(
+    r"\.(git|hg|svn|tox|nox|idea|cache|\w+_cache)|__pycache__|node_modules"
+)
 # A folder that contains one of these names is a virtualenv, a conda environment or a run folder.
-_MARKS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "run.json"}
+_SKIPPED_FOLDER_MARKERS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "run.json"}
 
 
 def project_files(folder: Path) -> Iterator[str]:
     """Yields the relative paths of a project's files, except for virtualenvs, caches and results."""
     for root, folders, files in os.walk(folder):
-        within = Path(root).relative_to(folder)
-        if within.parts and _MARKS.intersection([*folders, *files]):
+        relative = Path(root).relative_to(folder)
+        if relative.parts and _SKIPPED_FOLDER_MARKERS.intersection([*folders, *files]):
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if not _NEVER_NEEDED.fullmatch(name))
-        yield from ((within / n).as_posix() for n in sorted(files) if Path(root, n).is_file())
+        folders[:] = sorted(name for name in folders if not _SKIPPED_FOLDERS.fullmatch(name))
+        yield from ((relative / n).as_posix() for n in sorted(files) if Path(root, n).is_file())
 
 
-def _listed(folder: Path) -> list[str] | None:
+def _files_within_limits(folder: Path) -> list[str] | None:
     """Returns the project's files, or None if they exceed MAX_BYTES or MAX_FILES."""
     names, size = [], 0
     for name in project_files(folder):
@@ -47,7 +49,7 @@ def _listed(folder: Path) -> list[str] | None:
 @functools.cache
 def _snapshot(folder: Path) -> FileSet | None:
     """Copies the folder into the cache, because the program may write to its folder while it runs."""
-    names = _listed(folder)
+    names = _files_within_limits(folder)
     if not names:
         return None
     require_writable_cache(cache_folder("files"))
@@ -58,28 +60,28 @@ def _snapshot(folder: Path) -> FileSet | None:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(folder / name, copy / name)
         files = file_set_of(copy)
-        kept = cache_folder("files") / files.digest / copy.name
-        kept.parent.mkdir(exist_ok=True)
-        if not kept.exists():
-            copy.rename(kept)
-        elif file_set_of(kept).hashes != files.hashes:
-            shutil.copytree(copy, kept, dirs_exist_ok=True)
-    return FileSet(kept, files.hashes)
+        cached = cache_folder("files") / files.digest / copy.name
+        cached.parent.mkdir(exist_ok=True)
+        if not cached.exists():
+            copy.rename(cached)
+        elif file_set_of(cached).hashes != files.hashes:
+            shutil.copytree(copy, cached, dirs_exist_ok=True)
+    return FileSet(cached, files.hashes)
 
 
-def folder_to_send(program: ProgramConfig, may_be_there: bool) -> FileSet | None:
+def folder_to_send(program: ProgramConfig, may_be_in_image: bool) -> FileSet | None:
     """Returns a copy of the program's folder.
 
     If the folder is empty or too large, returns None when the image may already contain the
     program, and raises MatrixError otherwise.
     """
-    found = _snapshot(Path(program.folder))
-    if not found and not may_be_there:
+    snapshot = _snapshot(Path(program.folder))
+    if not snapshot and not may_be_in_image:
         raise MatrixError(
             f"{program.folder} is empty, or past the limit of {MAX_FILES:,} files and "
             f"{MAX_BYTES // 2**20:,} MiB that can be sent. Set program.folder to a smaller folder."
         )
-    return found
+    return snapshot
 
 
 def files_needed(program: ProgramConfig) -> list[str]:

@@ -8,21 +8,21 @@ from pathlib import Path
 from matrix.spec.document import read_limited
 from matrix.spec.package_files import detect_package_file_format, has_package_file_name
 
-_PYTHONS = ("bin/python", "Scripts/python.exe", "python.exe")
+_INTERPRETER_PATHS = ("bin/python", "Scripts/python.exe", "python.exe")
 _USUAL_VIRTUALENVS = (".venv", "venv", "env")
-_USUAL_LISTS = (
+_USUAL_PACKAGE_FILES = (
     *("requirements.txt", "uv.lock", "poetry.lock", "pylock.toml"),
     *("environment.yml", "environment.yaml", "pyproject.toml"),
 )
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     return read_limited(path).decode("utf-8-sig", "replace")
 
 
 def find_python_in(folder: Path) -> Path | None:
     """Returns the interpreter of a virtualenv or a conda environment, or None."""
-    return next((folder / name for name in _PYTHONS if (folder / name).is_file()), None)
+    return next((folder / name for name in _INTERPRETER_PATHS if (folder / name).is_file()), None)
 
 
 def find_project_python(project: Path) -> Path | None:
@@ -30,21 +30,21 @@ def find_project_python(project: Path) -> Path | None:
 
 
 def is_dockerfile(path: Path) -> bool:
-    is_named_so = re.search(r"(^|\.)(docker|container)file($|[._-])", path.name.lower())
-    return bool(is_named_so) and path.suffix.lower() not in (".yml", ".yaml", ".txt")
+    name_match = re.search(r"(^|\.)(docker|container)file($|[._-])", path.name.lower())
+    return bool(name_match) and path.suffix.lower() not in (".yml", ".yaml", ".txt")
 
 
 def lists_packages(path: Path) -> bool:
     """Returns whether a file lists packages. A YAML file without `dependencies` is a compose file."""
     if path.suffix.lower() in (".yml", ".yaml"):
-        return bool(re.search(r"(?m)^dependencies\s*:", _text(path)))
+        return bool(re.search(r"(?m)^dependencies\s*:", _read_text(path)))
     return has_package_file_name(path.name)
 
 
 def find_package_file(project: Path) -> Path | None:
-    found = (project / name for name in _USUAL_LISTS)
+    paths = (project / name for name in _USUAL_PACKAGE_FILES)
     return next(
-        (path for path in found if path.is_file() and detect_package_file_format(path)), None
+        (path for path in paths if path.is_file() and detect_package_file_format(path)), None
     )
 
 
@@ -52,7 +52,7 @@ def dockerfile_command(dockerfile: Path) -> list[str]:
     """Returns the command that a Dockerfile's image runs: the last ENTRYPOINT and then the last
     CMD.
     """
-    text = re.sub(r"\\\r?\n", " ", _text(dockerfile)) if dockerfile.is_file() else ""
+    text = re.sub(r"\\\r?\n", " ", _read_text(dockerfile)) if dockerfile.is_file() else ""
     words: list[str] = []
     for instruction in ("ENTRYPOINT", "CMD"):
         for line in re.findall(rf"(?im)^\s*{instruction}\s+(.*\S)", text)[-1:]:

@@ -38,7 +38,7 @@ from matrix.workload.project import (
 
 RawSettings = dict[str, Any]
 # The environments by name, and the workload if the source file names one.
-Started = tuple[dict[str, RawSettings], RawSettings | None]
+SpecDraft = tuple[dict[str, RawSettings], RawSettings | None]
 # Starts each line of the spec that describes a choice that was made for the user.
 NOTE_PREFIX = "# Note: "
 _USUAL_SCRIPTS = ("app.py", "main.py")
@@ -68,47 +68,47 @@ def reject_unknown_text_file(reference: str) -> None:
             )
 
 
-def _runtime(listed: list[str], model: str | None) -> str:
+def _choose_engine(listed: list[str], model: str | None) -> str:
     """Chooses the engine to test among the listed engines, regardless of their order in the file.
 
     An engine that reads images comes last, because projects mostly use OpenCV for that purpose.
     """
-    able = engines_that_read(model_format_of(model)) if model else list(ENGINES)
+    capable = engines_that_read(model_format_of(model)) if model else list(ENGINES)
     ranked = sorted(
-        (name for name in able if name in listed),
+        (name for name in capable if name in listed),
         key=lambda name: (ENGINES[name].reads_images, name != DEFAULT_ENGINE),
     )
-    return next(iter(ranked), DEFAULT_ENGINE if DEFAULT_ENGINE in able else able[0])
+    return next(iter(ranked), DEFAULT_ENGINE if DEFAULT_ENGINE in capable else capable[0])
 
 
-class _Starter:
+class _SpecDrafter:
     """Builds the environments and the workload of a new spec from a project's files."""
 
     def __init__(self, project: Path, folder: Path) -> None:
         """`folder` is the folder in which the spec will be saved."""
         self._project, self._folder = project, folder
         # The choices that were made for the user.
-        self.remarks: list[str] = []
+        self.notes: list[str] = []
 
-    def _path(self, path: Path | str) -> str:
+    def _relative_path(self, path: Path | str) -> str:
         return Path(os.path.relpath(path, self._folder)).as_posix()
 
-    def _here(self) -> RawSettings:
+    def _local_environment(self) -> RawSettings:
         python = find_project_python(self._project)
         return {
             "launcher": HOST_LAUNCHER,
-            "interpreter": self._path(python) if python else "python3",
+            "interpreter": self._relative_path(python) if python else "python3",
         }
 
     def program(self, words: list[str]) -> RawSettings:
         secrets.register_argument_secrets(words)
-        line, folder = secrets.redact(shlex.join(words)), self._path(self._project)
+        line, folder = secrets.redact(shlex.join(words)), self._relative_path(self._project)
         return {"program": line if folder == "." else {"run": line, "folder": folder}}
 
     def model(self, model: str) -> RawSettings:
-        return {"model": self._path(model) if is_local(model) else model}
+        return {"model": self._relative_path(model) if is_local(model) else model}
 
-    def usual_work(self) -> RawSettings | None:
+    def default_work(self) -> RawSettings | None:
         """Returns the project's app.py or main.py as the workload, or else its only ONNX model."""
         scripts = [name for name in _USUAL_SCRIPTS if (self._project / name).is_file()]
         models = list(self._project.glob("*.onnx"))
@@ -116,78 +116,90 @@ class _Starter:
             return self.program(["python", scripts[0]])
         return self.model(str(models[0])) if len(models) == 1 else None
 
-    def _started_by(self, words: list[str]) -> RawSettings | None:
+    def _program_in_command(self, words: list[str]) -> RawSettings | None:
         first = next((n for n, word in enumerate(words) if PYTHON.search(word)), None)
         return None if first is None else self.program(["python", *words[first + 1 :]])
 
-    def of_compose(self, reference: str) -> Started:
-        found = read_deployment("compose", reference, Path.cwd())
+    def from_compose(self, reference: str) -> SpecDraft:
+        deployment = read_deployment("compose", reference, Path.cwd())
         file, service = split_service(reference)
         # Add a slash, because a one-character path before a colon would be read as a Windows drive.
-        path = self._path(file) + "/" * bool(service and os.path.isdir(file))
+        path = self._relative_path(file) + "/" * bool(service and os.path.isdir(file))
         deployed = {"compose": path + (f":{service}" if service else "")}
-        own = found.leaves.get("dockerfile")
-        work = self._started_by(
-            list(found.command or (dockerfile_command(Path(own)) if own else ()))
+        dockerfile = deployment.leaves.get("dockerfile")
+        work = self._program_in_command(
+            list(deployment.command or (dockerfile_command(Path(dockerfile)) if dockerfile else ()))
         )
-        return {"here": self._here(), found.name.replace("here", "deployed"): deployed}, work
+        return {
+            "here": self._local_environment(),
+            deployment.name.replace("here", "deployed"): deployed,
+        }, work
 
-    def of_dockerfile(self, file: Path) -> Started:
-        built = {"launcher": DOCKER_LAUNCHER, "dockerfile": self._path(file)}
-        return {"here": self._here(), "deployed": built}, self._started_by(dockerfile_command(file))
+    def from_dockerfile(self, file: Path) -> SpecDraft:
+        deployed = {"launcher": DOCKER_LAUNCHER, "dockerfile": self._relative_path(file)}
+        return {"here": self._local_environment(), "deployed": deployed}, self._program_in_command(
+            dockerfile_command(file)
+        )
 
-    def of_docker_run(self, line: str) -> Started:
-        found = read_deployment("docker_run", line, Path.cwd())
+    def from_docker_run(self, line: str) -> SpecDraft:
+        deployment = read_deployment("docker_run", line, Path.cwd())
         if secrets.redact(line) != line:
             raise MatrixError(
                 "the line holds a credential, which would be saved in the spec. Export the variable, "
                 "and pass it on as `-e NAME`."
             )
-        if (start := self._path(self._project)) != ".":
-            line = f"cd {shlex.quote(start)}\n{line}"
-        deployed: dict[str, RawSettings] = {"here": self._here(), "deployed": {"docker_run": line}}
-        return deployed, self._started_by(list(found.command))
+        if (project_path := self._relative_path(self._project)) != ".":
+            line = f"cd {shlex.quote(project_path)}\n{line}"
+        environments: dict[str, RawSettings] = {
+            "here": self._local_environment(),
+            "deployed": {"docker_run": line},
+        }
+        return environments, self._program_in_command(list(deployment.command))
 
-    def of_requirements(self, file: Path, model: str | None, choice: str = "") -> Started:
+    def from_requirements(self, file: Path, model: str | None, extras: str = "") -> SpecDraft:
         """Returns pinned and newest environments. `extras` is the `[gpu]` in `pyproject.toml[gpu]`."""
-        leaves = flatten_package_setting(
-            "packages", "packages", f"{file.absolute()}{choice}", Path.cwd()
+        flat_settings = flatten_package_setting(
+            "packages", "packages", f"{file.absolute()}{extras}", Path.cwd()
         )
         engines = filter(
-            None, (engine_of_distribution(leaf.removeprefix("packages.")) for leaf, _ in leaves)
+            None,
+            (engine_of_distribution(key.removeprefix("packages.")) for key, _ in flat_settings),
         )
         listed = sorted({engine.name for engine in engines})
-        runtime = _runtime(listed, model)
+        runtime = _choose_engine(listed, model)
         if others := [name for name in listed if name != runtime]:
-            self.remarks.append(
+            self.notes.append(
                 f"This spec tests an upgrade of {runtime}. {file.name} also lists {' and '.join(others)}: "
                 f"to test another engine, replace {runtime} in the spec."
             )
-        packages = self._path(file) + choice
+        packages = self._relative_path(file) + extras
         pinned = {"launcher": VENV_LAUNCHER, "packages": packages, "engine": runtime}
         return {"pinned": pinned, "newest": {**pinned, runtime: "latest"}}, None
 
-    def of_folder(self, model: str | None) -> Started | None:
+    def from_folder(self, model: str | None) -> SpecDraft | None:
         if compose := find_compose_project(self._project):
-            return self.of_compose(str(compose))
+            return self.from_compose(str(compose))
         if (dockerfile := self._project / "Dockerfile").is_file():
-            return self.of_dockerfile(dockerfile)
+            return self.from_dockerfile(dockerfile)
         requirements = find_package_file(self._project)
-        return self.of_requirements(requirements, model) if requirements else None
+        return self.from_requirements(requirements, model) if requirements else None
 
-    def of_script(self) -> dict[str, RawSettings]:
+    def script_environments(self) -> dict[str, RawSettings]:
         if compose := find_compose_project(self._project):
-            return {"here": self._here(), "deployed": {"compose": self._path(compose)}}
-        if started := self.of_folder(None):
-            return started[0]
-        newest = {**self._here(), "overlay": {DEFAULT_ENGINE: "latest"}}
-        return {"here": self._here(), "newest": newest}
+            return {
+                "here": self._local_environment(),
+                "deployed": {"compose": self._relative_path(compose)},
+            }
+        if draft := self.from_folder(None):
+            return draft[0]
+        newest = {**self._local_environment(), "overlay": {DEFAULT_ENGINE: "latest"}}
+        return {"here": self._local_environment(), "newest": newest}
 
 
-def _flow(value: Any) -> str:
+def _flow_yaml(value: Any) -> str:
     """Returns a string or a dict in YAML's flow style."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_flow_yaml(entry)}" for key, entry in value.items()) + "}"
     is_plain = value.replace("/", "").replace(".", "").replace("-", "").replace("_", "").isalnum()
     return (
         str(value)
@@ -196,7 +208,7 @@ def _flow(value: Any) -> str:
     )
 
 
-def _existing(reference: str) -> Path:
+def _existing_source(reference: str) -> Path:
     try:
         return Path(existing_path(split_service(split_extras(reference)[0])[0], Path.cwd()))
     except ValueError as error:
@@ -205,22 +217,24 @@ def _existing(reference: str) -> Path:
         ) from error
 
 
-def _start(starter: _Starter, reference: str, file: Path | None, model: str | None) -> Started:
+def _draft_spec(
+    drafter: _SpecDrafter, reference: str, file: Path | None, model: str | None
+) -> SpecDraft:
     if not file:
-        return starter.of_docker_run(reference)
+        return drafter.from_docker_run(reference)
     if file.is_dir() and not split_service(reference)[1]:
-        if not (started := starter.of_folder(model)):
+        if not (draft := drafter.from_folder(model)):
             raise MatrixError(
                 f"{reference} is a folder with no compose file, Dockerfile or file of packages. "
                 "Name a script or a model."
             )
-        return started
+        return draft
     if is_dockerfile(file):
-        return starter.of_dockerfile(file)
+        return drafter.from_dockerfile(file)
     if lists_packages(file):
-        choice = reference.removeprefix(split_extras(reference)[0])
-        return starter.of_requirements(file, model, choice)
-    return starter.of_compose(reference)
+        extras = reference.removeprefix(split_extras(reference)[0])
+        return drafter.from_requirements(file, model, extras)
+    return drafter.from_compose(reference)
 
 
 def render_project_spec(reference: str, model: str | None, program: list[str], folder: Path) -> str:
@@ -228,16 +242,20 @@ def render_project_spec(reference: str, model: str | None, program: list[str], f
 
     `program` is a command line, or the script's arguments if `reference` is a script.
     """
-    file = None if has_docker_run(reference) else _existing(reference)
+    file = None if has_docker_run(reference) else _existing_source(reference)
     is_script = file and file.suffix.lower() == ".py"
     project = Path.cwd() if is_script or not file else file if file.is_dir() else file.parent
-    starter = _Starter(project, folder)
+    drafter = _SpecDrafter(project, folder)
     if is_script:
-        environments, work, program = starter.of_script(), None, ["python", reference, *program]
+        environments, work, program = (
+            drafter.script_environments(),
+            None,
+            ["python", reference, *program],
+        )
     else:
-        environments, work = _start(starter, reference, file, model)
-    work = starter.program(program) if program else starter.model(model) if model else work
-    if not (work := work or starter.usual_work()):
+        environments, work = _draft_spec(drafter, reference, file, model)
+    work = drafter.program(program) if program else drafter.model(model) if model else work
+    if not (work := work or drafter.default_work()):
         source = reference if file else "the line"
         raise MatrixError(
             f"{source} does not say what to run. Add `-- python app.py ARGS` or `--model FILE`."
@@ -247,12 +265,15 @@ def render_project_spec(reference: str, model: str | None, program: list[str], f
     parse_spec(document, folder / "matrix.yaml", lambda: VENV_LAUNCHER)
     return "\n".join(
         [
-            *(f"{key}: {_flow(value)}" for key, value in work.items()),
+            *(f"{key}: {_flow_yaml(value)}" for key, value in work.items()),
             "",
-            *(NOTE_PREFIX + remark for remark in starter.remarks),
+            *(NOTE_PREFIX + note for note in drafter.notes),
             "# The first environment is the baseline. `matrix explain` finds why another is slower.",
             "environments:",
-            *(f"  {_flow(name)}: {_flow(own)}" for name, own in environments.items()),
+            *(
+                f"  {_flow_yaml(name)}: {_flow_yaml(settings)}"
+                for name, settings in environments.items()
+            ),
             "",
         ]
     )

@@ -11,7 +11,7 @@ def is_channels_last(tensor: ModelInput) -> bool:
     return len(tensor.shape) == 4 and tensor.shape[3] in (1, 3) and tensor.shape[1] not in (1, 3)
 
 
-def _default(tensor: ModelInput, axis: int) -> int:
+def _default_size(tensor: ModelInput, axis: int) -> int:
     name, rank = str(tensor.shape[axis]).lower(), len(tensor.shape)
     if "past" in name and "+" not in name:
         return 0
@@ -40,7 +40,7 @@ def resolve_shape(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
     shape = []
     for axis, size in enumerate(tensor.shape):
         if isinstance(size, str):
-            default = _default(tensor, axis)
+            default = _default_size(tensor, axis)
             size = sizes.setdefault(size, default) if size.strip("?") else default
         shape.append(size)
     return tuple(shape)
@@ -54,13 +54,13 @@ def check_shape(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int
     # Some exporters write 0 for a dynamic size, and some runtimes accept that.
     differs = any(isinstance(a, int) and a not in (0, b) for a, b in pairs)
     if len(shape) != len(tensor.shape) or differs:
-        wanted = ", ".join(str(size) or "?" for size in tensor.shape)
-        inline = (
+        expected = ", ".join(str(size) or "?" for size in tensor.shape)
+        values_hint = (
             f" To give these as its values, write {{{tensor.name}: {{values: {list(shape)}}}}}."
         )
         may_be_values = tensor.shape[-1:] == (len(shape),) and len(tensor.shape) <= 2
         raise MatrixError(
-            f"inputs: '{tensor.name}' takes [{wanted}], not {list(shape)}.{inline * may_be_values}"
+            f"inputs: '{tensor.name}' takes [{expected}], not {list(shape)}.{values_hint * may_be_values}"
         )
     sizes.update({name: size for name, size in pairs if isinstance(name, str) and name})
 
@@ -68,13 +68,16 @@ def check_shape(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int
 def inputs_are_compatible(first: tuple[ModelInput, ...], second: tuple[ModelInput, ...]) -> bool:
     """Returns whether the same tensors, in the same order, could be given to both models."""
 
-    def agree(one: ModelInput, other: ModelInput) -> bool:
+    def agree(first_input: ModelInput, second_input: ModelInput) -> bool:
         fixed = [
             (a, b)
-            for a, b in zip(one.shape, other.shape, strict=False)
+            for a, b in zip(first_input.shape, second_input.shape, strict=False)
             if isinstance(a, int) and isinstance(b, int)
         ]
-        is_like = (one.dtype, len(one.shape)) == (other.dtype, len(other.shape))
-        return is_like and all(a == b for a, b in fixed)
+        same_type_and_rank = (first_input.dtype, len(first_input.shape)) == (
+            second_input.dtype,
+            len(second_input.shape),
+        )
+        return same_type_and_rank and all(a == b for a, b in fixed)
 
     return len(first) == len(second) and all(map(agree, first, second))

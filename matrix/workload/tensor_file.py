@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_UNIX = 3
+_ZIP_SYSTEM_UNIX = 3
 NamedTensors = dict[str, Any]
 
 
@@ -25,21 +25,21 @@ def pack_tensors(cycle: list[NamedTensors]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
-            member = zipfile.ZipInfo(f"{name}.npy")
+            entry = zipfile.ZipInfo(f"{name}.npy")
             # This is the one difference from np.savez: Windows writes the same bytes, and so gets
             # the same hash.
-            member.create_system = _UNIX
-            with archive.open(member, "w", force_zip64=True) as file:
+            entry.create_system = _ZIP_SYSTEM_UNIX
+            with archive.open(entry, "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, np.asanyarray(array))
     return buffer.getvalue()
 
 
-def unpack_tensors(path: Path, most: int) -> list[NamedTensors]:
+def unpack_tensors(path: Path, limit: int) -> list[NamedTensors]:
     """Returns the tensors of the first `limit` inferences in a file that `pack_tensors` wrote."""
     with np.load(path, allow_pickle=False) as file:
         return [
             {name: file[f"{position}_{index}"] for index, name in enumerate(names)}
-            for position, names in enumerate(json.loads(str(file["names"]))[:most])
+            for position, names in enumerate(json.loads(str(file["names"]))[:limit])
         ]
 
 

@@ -42,12 +42,14 @@ class WorkFiles:
 
     @property
     def streams(self) -> list[StreamFiles]:
-        return [lane for streams in self.replicas for lane in streams]
+        return [stream for streams in self.replicas for stream in streams]
 
     @property
     def file_sets(self) -> list[FileSet]:
         data = [
-            file_set for lane in self.streams for file_set in (lane.model.files, lane.inputs.files)
+            file_set
+            for stream in self.streams
+            for file_set in (stream.model.files, stream.inputs.files)
         ]
         others = filter(None, [self.npm, self.compile_inputs, self.folder])
         return list(dict.fromkeys([*data, *self.scripts.values(), *others]))
@@ -62,7 +64,7 @@ class WorkFilesBuilder:
         """`export` is the ONNX export whose inputs are also used for models with positional inputs."""
         self._generator = InputGenerator(seed, version)
         self._export = export
-        self._lanes: dict[str, StreamFiles] = {}
+        self._stream_cache: dict[str, StreamFiles] = {}
         self._inputs: dict[str, InputFiles] = {}
         self._scripts: dict[str, FileSet] = {}
 
@@ -70,7 +72,7 @@ class WorkFilesBuilder:
     def files_for(cls, spec: Spec) -> "WorkFilesBuilder":
         return cls(spec.run.seed, spec.export, spec.run.input_generator)
 
-    def _like_its_export(self, model: ModelFile) -> ModelFile:
+    def _with_export_graph(self, model: ModelFile) -> ModelFile:
         """Returns the model with its export's inputs and nodes, unless the model declares other
         inputs.
         """
@@ -83,33 +85,37 @@ class WorkFilesBuilder:
             return model
         return replace(model, inputs=export.inputs, nodes=export.nodes, original=export.files)
 
-    def _lane(self, environment: Environment, reference: str, own: bool) -> StreamFiles:
+    def _stream_files(
+        self, environment: Environment, reference: str, is_main_model: bool
+    ) -> StreamFiles:
         settings = environment.settings
-        feeds = settings.inputs if own else (InputFeed(),)
+        feeds = settings.inputs if is_main_model else (InputFeed(),)
         encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
-        key = repr((reference, own, feeds, encoded, settings.precision, settings.engine))
-        if key not in self._lanes:
+        key = repr((reference, is_main_model, feeds, encoded, settings.precision, settings.engine))
+        if key not in self._stream_cache:
             with errors_at_key(environment, "model"):
                 model = load_model(reference)
-                model = self._like_its_export(model) if own else model
-            if (plain := repr((model.inputs, feeds, encoded))) not in self._inputs:
+                model = self._with_export_graph(model) if is_main_model else model
+            if (inputs_key := repr((model.inputs, feeds, encoded))) not in self._inputs:
                 with errors_at_key(environment, "inputs"):
                     declared = implied_inputs(feeds) if model.inputs is None else model.inputs
-                    self._inputs[plain] = make_inputs(declared, feeds, self._generator, encoded)
+                    self._inputs[inputs_key] = make_inputs(
+                        declared, feeds, self._generator, encoded
+                    )
             with errors_at_key(environment, "precision"):
                 model = convert_to_precision(model, settings, self._generator)
-            self._lanes[key] = StreamFiles(model, self._inputs[plain])
-        return self._lanes[key]
+            self._stream_cache[key] = StreamFiles(model, self._inputs[inputs_key])
+        return self._stream_cache[key]
 
     def make(self, environment: Environment) -> WorkFiles:
         settings = environment.settings
-        main = settings.model or settings.streams[0] or settings.replicas[0]
+        main_model = settings.model or settings.streams[0] or settings.replicas[0]
         replicas = tuple(
             tuple(
                 # `inputs` describes the main model. Other models get default inputs.
-                self._lane(environment, reference, own=reference == main)
+                self._stream_files(environment, reference, is_main_model=reference == main_model)
                 for stream in settings.streams
-                if (reference := stream or replica or main)
+                if (reference := stream or replica or main_model)
             )
             for replica in settings.replicas
         )
@@ -140,6 +146,6 @@ class WorkFilesBuilder:
         folder = None
         if settings.program and not environment.launcher.shares_local_system(settings):
             with errors_at_key(environment, "program"):
-                folder = folder_to_send(settings.program, may_be_there=settings.uses_user_image)
+                folder = folder_to_send(settings.program, may_be_in_image=settings.uses_user_image)
         scripts = {path: self._scripts[path] for path in paths}
         return WorkFiles(replicas, scripts, npm, compile_inputs, folder)

@@ -112,7 +112,7 @@ def test_a_library_from_npm_is_fetched_again(tmp_path, needs):
 
     def fetch():
         files = (("@tensorflow/tfjs-backend-cpu", r"tf-backend-cpu\.(es2017\.)?min\.js"),)
-        return npm._fetched.__wrapped__("tfjs", files, "4.22.0", tmp_path)
+        return npm._fetch_into_cache.__wrapped__("tfjs", files, "4.22.0", tmp_path)
 
     whole = fetch()
     assert len(whole.hashes) == 2

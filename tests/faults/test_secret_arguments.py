@@ -43,8 +43,8 @@ def written(leaf, value, folder):
 )
 def test_a_credential_is_hidden_in_a_line_and_in_a_list(leaf, line, tmp_path):
     for value in (line, shlex.split(line)):
-        secrets._seen.clear()
-        secrets._short.clear()
+        secrets._secret_values.clear()
+        secrets._short_secrets.clear()
         for text in map(str, written(leaf, value, tmp_path)):
             assert "zq7" not in text and "horse" not in text
             assert "bench" in text and secrets.HIDDEN in text
