@@ -53,7 +53,9 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str | None:
 
 
 def suggest_or_list_choices(word: str, valid: Iterable[str]) -> str:
-    """Returns a sentence that offers the closest valid word, or lists the choices if none is close."""
+    """Returns a sentence that offers the closest valid word, or lists the choices if none
+    is close.
+    """
     choices = list({choice.lower(): choice for choice in valid}.values())
     if question := did_you_mean(word, choices):
         return question

@@ -1,4 +1,6 @@
-"""Converts package requirements from the form in flat settings to the forms that installers take."""
+"""Converts package requirements from the form in flat settings to the forms that installers
+take.
+"""
 
 import re
 from collections.abc import Iterable

@@ -107,7 +107,9 @@ def register_output_secret(value: str) -> None:
 
 
 def register_inherited_secrets(variables: Mapping[str, str]) -> None:
-    """Records the credentials among variables that a worker inherits rather than gets from a spec."""
+    """Records the credentials among variables that a worker inherits rather than gets from
+    a spec.
+    """
     for name, value in variables.items():
         if login := _URL_PASSWORD.search(value):
             register_output_secret(login[1])

@@ -114,7 +114,9 @@ class _ValueChooser:
         return next((axes[0] for axes in (sizes, dynamic) if len(axes) == 1), None)
 
     def _size_values(self) -> GeneratedTensor | None:
-        """Returns values for an input that holds another tensor's shape or lengths, or else None."""
+        """Returns values for an input that holds another tensor's shape or lengths, or else
+        None.
+        """
         sizes = [self._resolve_size(size) for size in self._usage.shape]
         if sizes and None not in sizes and self._shape == (len(sizes),):
             return GeneratedTensor(np.array(sizes))

@@ -77,7 +77,8 @@ def implied_inputs(feeds: tuple[InputFeed, ...]) -> DeclaredInputs:
     if not all(implied):
         raise MatrixError(
             "inputs: this model does not declare its inputs. Give a shape for each input, as in "
-            "'inputs: 1x3x224x224', or a .npy or .npz file, or compare the model with its ONNX export."
+            "'inputs: 1x3x224x224', or a .npy or .npz file, or compare the model with its "
+            "ONNX export."
         )
     # Later entries of the cycle may have other shapes.
     return tuple(
@@ -223,7 +224,9 @@ def _first_input(declared: DeclaredInputs, feed: InputFeed, arrays: NamedTensors
 
 
 def _image_source(declared: DeclaredInputs, feed: InputFeed) -> TensorSource | None:
-    """Returns the source of a preprocessing stage's image, or None if the stage is given tensors."""
+    """Returns the source of a preprocessing stage's image, or None if the stage is given
+    tensors.
+    """
     named = feed.named
     is_for_first = len(declared) == 1 and named.keys() == {declared[0].name}
     source = named[declared[0].name] if is_for_first else None if named else feed.whole

@@ -63,7 +63,9 @@ def _download(reference: str, file: str) -> Path:
 
 
 def _builtin_model_path(name: str) -> Path:
-    """Returns the path of a built-in model, which is generated once for each version of builtin.py."""
+    """Returns the path of a built-in model, which is generated once for each version of
+    builtin.py.
+    """
     source_hash = file_hash(Path(__file__).with_name("builtin.py"))
     path = cache_folder("files") / f"builtin-{source_hash[:16]}" / f"{name}.onnx"
     if not path.is_file():

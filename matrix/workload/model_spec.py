@@ -29,7 +29,9 @@ matrix:
 
 
 def render_model_spec(model: str, folder: Path) -> str:
-    """Returns the text of a spec that will be saved in `folder`. Reading the model also checks it."""
+    """Returns the text of a spec that will be saved in `folder`. Reading the model also
+    checks it.
+    """
     engine, *other_engines = engines_that_read(model_format_of(model))
     flat_settings = {"model": model, "engine": engine, "launcher": HOST_LAUNCHER}
     environment = make_environment("", flat_settings, Path.cwd())

@@ -1,4 +1,6 @@
-"""Downloads a browser engine's JavaScript library with npm, from the registry that npm is set to."""
+"""Downloads a browser engine's JavaScript library with npm, from the registry that npm is
+set to.
+"""
 
 import functools
 import re

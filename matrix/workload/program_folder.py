@@ -25,7 +25,9 @@ _SKIPPED_FOLDER_MARKERS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "run.jso
 
 
 def project_files(folder: Path) -> Iterator[str]:
-    """Yields the relative paths of a project's files, except for virtualenvs, caches and results."""
+    """Yields the relative paths of a project's files, except for virtualenvs, caches and
+    results.
+    """
     for root, folders, files in os.walk(folder):
         relative = Path(root).relative_to(folder)
         if relative.parts and _SKIPPED_FOLDER_MARKERS.intersection([*folders, *files]):
@@ -48,7 +50,9 @@ def _files_within_limits(folder: Path) -> list[str] | None:
 
 @functools.cache
 def _snapshot(folder: Path) -> FileSet | None:
-    """Copies the folder into the cache, because the program may write to its folder while it runs."""
+    """Copies the folder into the cache, because the program may write to its folder while
+    it runs.
+    """
     names = _files_within_limits(folder)
     if not names:
         return None

@@ -35,7 +35,9 @@ def is_dockerfile(path: Path) -> bool:
 
 
 def lists_packages(path: Path) -> bool:
-    """Returns whether a file lists packages. A YAML file without `dependencies` is a compose file."""
+    """Returns whether a file lists packages. A YAML file without `dependencies` is a
+    compose file.
+    """
     if path.suffix.lower() in (".yml", ".yaml"):
         return bool(re.search(r"(?m)^dependencies\s*:", _read_text(path)))
     return has_package_file_name(path.name)

@@ -145,7 +145,8 @@ class _SpecDrafter:
         deployment = read_deployment("docker_run", line, Path.cwd())
         if secrets.redact(line) != line:
             raise MatrixError(
-                "the line holds a credential, which would be saved in the spec. Export the variable, "
+                "the line holds a credential, which would be saved in the spec. Export the "
+                "variable, "
                 "and pass it on as `-e NAME`."
             )
         if (project_path := self._relative_path(self._project)) != ".":
@@ -157,7 +158,9 @@ class _SpecDrafter:
         return environments, self._program_in_command(list(deployment.command))
 
     def from_requirements(self, file: Path, model: str | None, extras: str = "") -> SpecDraft:
-        """Returns pinned and newest environments. `extras` is the `[gpu]` in `pyproject.toml[gpu]`."""
+        """Returns pinned and newest environments. `extras` is the `[gpu]` in
+        `pyproject.toml[gpu]`.
+        """
         flat_settings = flatten_package_setting(
             "packages", "packages", f"{file.absolute()}{extras}", Path.cwd()
         )
@@ -169,7 +172,8 @@ class _SpecDrafter:
         runtime = _choose_engine(listed, model)
         if others := [name for name in listed if name != runtime]:
             self.notes.append(
-                f"This spec tests an upgrade of {runtime}. {file.name} also lists {' and '.join(others)}: "
+                f"This spec tests an upgrade of {runtime}. {file.name} also lists "
+                f"{' and '.join(others)}: "
                 f"to test another engine, replace {runtime} in the spec."
             )
         packages = self._relative_path(file) + extras
@@ -268,7 +272,8 @@ def render_project_spec(reference: str, model: str | None, program: list[str], f
             *(f"{key}: {_flow_yaml(value)}" for key, value in work.items()),
             "",
             *(NOTE_PREFIX + note for note in drafter.notes),
-            "# The first environment is the baseline. `matrix explain` finds why another is slower.",
+            "# The first environment is the baseline. `matrix explain` finds why another is "
+            "slower.",
             "environments:",
             *(
                 f"  {_flow_yaml(name)}: {_flow_yaml(settings)}"

@@ -47,7 +47,9 @@ def resolve_shape(tensor: ModelInput, sizes: dict[str, int]) -> tuple[int, ...]:
 
 
 def check_shape(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
-    """Checks a given shape against the model's, and adds the sizes of named dimensions to `sizes`."""
+    """Checks a given shape against the model's, and adds the sizes of named dimensions to
+    `sizes`.
+    """
     if not tensor.has_rank:
         return
     pairs = list(zip(tensor.shape, shape, strict=False))
@@ -60,7 +62,8 @@ def check_shape(tensor: ModelInput, shape: tuple[int, ...], sizes: dict[str, int
         )
         may_be_values = tensor.shape[-1:] == (len(shape),) and len(tensor.shape) <= 2
         raise MatrixError(
-            f"inputs: '{tensor.name}' takes [{expected}], not {list(shape)}.{values_hint * may_be_values}"
+            f"inputs: '{tensor.name}' takes [{expected}], not "
+            f"{list(shape)}.{values_hint * may_be_values}"
         )
     sizes.update({name: size for name, size in pairs if isinstance(name, str) and name})
 

@@ -1,4 +1,6 @@
-"""Creates one input tensor: generated, given inline in the spec, or read from an image or an array."""
+"""Creates one input tensor: generated, given inline in the spec, or read from an image or
+an array.
+"""
 
 import math
 import zipfile
@@ -31,7 +33,9 @@ def _check_size(shape: Sequence[int]) -> None:
 
 
 def _check_fits(tensor: ModelInput, low: float, high: float) -> None:
-    """Rejects values that a cast to the input's type would silently wrap around or make infinite."""
+    """Rejects values that a cast to the input's type would silently wrap around or make
+    infinite.
+    """
     dtype = np.dtype(_numpy_dtype(tensor))
     limits: Any = np.finfo(dtype) if dtype.kind == "f" else None
     limits = limits or np.iinfo(dtype if dtype.kind in "iu" else np.int64)
@@ -77,7 +81,8 @@ def from_values(tensor: ModelInput, source: TensorSource, sizes: dict[str, int])
         return np.broadcast_to(array, shape).copy()
     except ValueError as error:
         raise MatrixError(
-            f"inputs: the values of '{tensor.name}' have the shape {list(values_shape)}, which does not "
+            f"inputs: the values of '{tensor.name}' have the shape {list(values_shape)}, "
+            "which does not "
             f"fill {list(shape)}. Remove its shape."
         ) from error
 
@@ -138,7 +143,9 @@ def _read_arrays(path: Path, name: str) -> NamedTensors:
 
 
 def array_types(path: Path, name: str) -> dict[str, str]:
-    """Returns the type of each array. NumPy's default, float64, becomes float32, which models use."""
+    """Returns the type of each array. NumPy's default, float64, becomes float32, which
+    models use.
+    """
     types = {key: array.dtype.name for key, array in _read_arrays(path, name).items()}
     return {key: "float32" if kind == "float64" else kind for key, kind in types.items()}
 
@@ -159,7 +166,9 @@ def from_arrays(tensor: ModelInput, path: Path, is_only_input: bool) -> Any:
 
 
 def encoded_image(source: TensorSource, seed: list[int]) -> NamedTensors:
-    """Returns the input of a preprocessing stage: an image file's bytes, or a generated 1080p JPEG."""
+    """Returns the input of a preprocessing stage: an image file's bytes, or a generated
+    1080p JPEG.
+    """
     import cv2
 
     if source.file:

@@ -61,7 +61,9 @@ class WorkFilesBuilder:
     def __init__(
         self, seed: int, export: str | None = None, version: int = LATEST_GENERATOR
     ) -> None:
-        """`export` is the ONNX export whose inputs are also used for models with positional inputs."""
+        """`export` is the ONNX export whose inputs are also used for models with positional
+        inputs.
+        """
         self._generator = InputGenerator(seed, version)
         self._export = export
         self._stream_cache: dict[str, StreamFiles] = {}

@@ -108,7 +108,7 @@ environments:
         ("model: net.py", "needs a function"),
         ("model: 'net.py:biuld'", "Did you mean 'build'?"),
         ("model: 'bad.py:build'", "bad.py:2: not valid Python"),
-        ("model: net.pt", "does not say what it takes"),
+        ("model: net.pt", "does not declare its inputs"),
         ("model: net.pt2\ninputs: 1x3x8x8", "takes [s"),
         ("model: net.onnx", "torch cannot read an ONNX model"),
         ("model: net.pt2\nprecision: int8", "only an ONNX model"),

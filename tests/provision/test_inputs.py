@@ -133,7 +133,7 @@ def test_dimensions_tested_at_one_size_are_listed(save_model, work, inputs, unte
         (IMAGE, "{file: photos/a.png, shape: [1, 3, 0, 8]}", "no room"),
         (IMAGE, "broken.jpg", "is not an image"),
         (IMAGE, "broken.npy", "is damaged"),
-        (TOKENS, "photos/a.png", "no four dimensions"),
+        (TOKENS, "photos/a.png", "needs four dimensions"),
         (TOKENS, "real.npy", "is float64; 'images' takes int64"),
         (TOKENS, "both.npz", "has no array 'images'"),
         (("INT8", [1, 3]), "a.npy", "1 to 300 do not fit"),
