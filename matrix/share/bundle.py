@@ -1,4 +1,7 @@
-"""Makes a bundle: a scrubbed copy of a run, with reports made again from that copy."""
+"""Creates a bundle: a zip file with a copy of a run from which private data has been removed.
+
+The reports in a bundle are generated again from that copy.
+"""
 
 import json
 import mmap
@@ -37,7 +40,7 @@ from matrix.workload.project import is_dockerfile
 _ATTACHMENTS = ("Dockerfile", "requirements.lock")
 _LARGEST_SCRIPT = 2**20
 _CODE = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".js", ".ts", ".rs", ".go")
-# A shorter value is in any large file by chance.
+# A shorter value appears in any large file by chance.
 _TELLING = 6
 _LISTED = 5
 _REMOVED = [
@@ -48,6 +51,7 @@ _KEPT = [
     "layer names, the graph's shape, package lists, file names, the last line of each error",
     "the code in scripts, sources and RUN lines; binary files and those over 1 MiB, unchanged",
 ]
+# Matches .env files, compose files, folders of secrets and earlier runs.
 _OF_A_DEPLOYMENT = re.compile(
     rf"(^|[/.])(env(\.[^/]*)?|envrc)(?<!\.py)$|compose[^/]*\.ya?ml$|(^|/)secrets?/|^{RUNS_FOLDER}/"
 )
@@ -55,15 +59,18 @@ _OF_A_DEPLOYMENT = re.compile(
 
 @dataclass
 class BundleResult:
+    """What went into a bundle and what was left out, for the message to the user."""
+
     sizes: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, FileKind] = field(default_factory=dict)
-    # Within source folders, with the kinds that each would need.
+    # The files that were held back from source folders, each with the kinds that must be requested
+    # to include that file.
     withheld: dict[str, set[FileKind]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
 def _as_script(path: Path) -> str | None:
-    """Its text, if it is small and is text: only that can be scrubbed."""
+    """Returns the file's text, or None if the file is large or binary and so cannot be scrubbed."""
     try:
         is_small = path.is_file() and path.stat().st_size <= _LARGEST_SCRIPT
         return path.read_bytes().decode() if is_small else None
@@ -72,14 +79,18 @@ def _as_script(path: Path) -> str | None:
 
 
 def _shareable(folder: Path, kind: FileKind) -> list[str]:
-    """A project's folder holds its deployment too, with credentials that no pattern can find."""
+    """Lists the files of a folder that may be shared.
+
+    Deployment files are left out of a source folder, because they may contain credentials that no
+    pattern can find.
+    """
     if kind != "sources":
         return files_under(folder)
     return [name for name in project_files(folder) if not _OF_A_DEPLOYMENT.search(name)]
 
 
 def _attachments(run: RunFolder, kinds: set[FileKind]) -> dict[Attachment, Path]:
-    """Returns the files that the run's investigation made to be sent, with their paths."""
+    """Returns the files that the run's investigation created for sharing, with their paths."""
     found = stored_investigation(run)
     listed = found.attachments(with_inputs="inputs" in kinds) if found else []
     paths = {file: (run.folder / file.name).resolve() for file in listed}
@@ -87,7 +98,7 @@ def _attachments(run: RunFolder, kinds: set[FileKind]) -> dict[Attachment, Path]
 
 
 class _BundleFiles:
-    """Gives each file that the spec names a place in the bundle, and copies those asked for."""
+    """Gives each file that the spec names a path in the bundle, and copies the requested files."""
 
     def __init__(
         self,
@@ -130,6 +141,7 @@ class _BundleFiles:
         self.bundled = BundleResult()
 
     def place(self, kind: FileKind, named: str) -> str:
+        """Returns a file's path in the bundle, and copies the file if its kind was requested."""
         path = resolve_path(named, self._spec_folder).resolve()
         if path not in self._places:
             own_name = self._scrubber.scrub_text(resolve_path(named, self._spec_folder).name)
@@ -139,7 +151,8 @@ class _BundleFiles:
                 kind = "sources"
             if kind in ("script", "sources") and path.is_file():
                 needed = self._source_kinds.kind_of({place: path})[place]
-                # The spec names a model in Python as a script too, where that has its stages.
+                # A Python model that also defines stages is named as a script too, so a .py file
+                # keeps its kind.
                 if needed and path.suffix != ".py":
                     kind = max(needed - self._kinds or needed)
             if (
@@ -153,7 +166,9 @@ class _BundleFiles:
         return self._places[path]
 
     def add_attachments(self) -> None:
-        """The files keep their paths, because a script looks for its model beside itself."""
+        """Copies the attachments under their own paths, because a script looks for its model
+        nearby.
+        """
         for file, path in self._attachments.items():
             self._add_file(file.name, path, may_change=file.is_script)
         if "model" not in self._kinds:
@@ -161,7 +176,9 @@ class _BundleFiles:
 
     def _add(self, kind: FileKind, path: Path, place: str) -> None:
         if not path.exists():
-            raise MatrixError(f"{path} is gone. Put it back, or bundle without --with-{kind}.")
+            raise MatrixError(
+                f"{path} no longer exists. Restore the file, or bundle without --with-{kind}."
+            )
         files = {place: path}
         if path.is_dir():
             files = {f"{place}/{name}": path / name for name in _shareable(path, kind)}
@@ -171,12 +188,15 @@ class _BundleFiles:
             weights = model_format_of(str(path)).read(path, lambda _: None).companions
             files |= {f"{place.rpartition('/')[0]}/{name}": path.parent / name for name in weights}
             if self._hashes and file_hash(path) not in self._hashes:
-                self.bundled.warnings.append(f"{place} is not byte for byte what was measured.")
+                self.bundled.warnings.append(f"{place} differs from the file that was measured.")
         for name, source in files.items():
             self._add_file(name, source, kind in ("script", "sources"))
 
     def _sources_among(self, files: dict[str, Path]) -> dict[str, Path]:
-        """Without the user's own spec, of which the bundle has a masked copy."""
+        """Returns the source files that may go into the bundle.
+
+        The user's spec is left out, because the bundle has a masked copy.
+        """
         files = {name: own for name, own in files.items() if own.resolve() != self._spec.resolve()}
         for name, needed in self._source_kinds.kind_of(files).items():
             if needed - self._kinds:
@@ -201,7 +221,7 @@ class _BundleFiles:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if any(data.find(value) >= 0 for value in values):
                 self.bundled.warnings.append(
-                    f"{name} holds a value that is hidden elsewhere. Read it before you send it."
+                    f"{name} holds a value that is hidden elsewhere. Read that file before you send the bundle."
                 )
 
     def _add_file(self, name: str, source: Path, may_change: bool) -> None:
@@ -213,13 +233,15 @@ class _BundleFiles:
             clean = self._scrubber.scrub_text(self._masked(source, text))
             shutil.copymode(source, self._copy.write(name, clean))
             if clean != text:
-                self.bundled.warnings.append(f"{name} was scrubbed. Check that it still runs.")
+                self.bundled.warnings.append(
+                    f"{name} was scrubbed. Check that the file still works."
+                )
             return
         (self._copy.folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, self._copy.folder / name)
         if self._scrubber.file_has_private_names(source):
             self.bundled.warnings.append(
-                f"{name} holds a user name, host name or home path, and went in unchanged."
+                f"{name} holds a user name, host name or home path, and was included unchanged."
             )
 
 
@@ -241,7 +263,8 @@ def _scrubbed_copy(
     workloads = scrubber.scrub_names_uniquely(run.manifest.workloads)
     tree = scrubber.scrub_tree({**manifest.model_dump(), "spec": SPEC_FILE})
     if mask.labels:
-        # A hash of the settings would confirm a guess at a hidden value, as would an image's tag.
+        # A hash of the original settings, or an image's tag, would let someone confirm a guess at a
+        # hidden value.
         settings = json.dumps([record["settings"] for record in tree["environments"]])
         tree["identity"] = text_hash(settings, *manifest.contents)
     for record, original in zip(tree["environments"], manifest.environments, strict=True):
@@ -278,16 +301,16 @@ def _scrubbed_spec(document: dict[str, Any], scrubber: Scrubber) -> str:
 
 
 def _evidence(run: RunFolder, mask: ValueMasker) -> dict[str, Any]:
-    """What `explain`, `bisect` or `extract` left."""
+    """Returns the masked result of `explain`, `bisect` or `extract`, keyed by its file name."""
     found = stored_investigation(run)
     return {found.file_name: mask.mask_record(found).model_dump(mode="json")} if found else {}
 
 
 def make_bundle(run: RunFolder, path: Path, kinds: set[FileKind]) -> BundleResult:
-    """Writes a run to a zip file, with the files of these kinds that its spec names."""
+    """Writes a run to a zip file, with those of the spec's files whose kind is in `kinds`."""
     scrubber, document, mask = _scrubber(run), read_resolved_spec(run), masker_for(run)
     with tempfile.TemporaryDirectory() as scratch:
-        # Outputs can give away the inputs.
+        # Outputs can reveal the inputs, so outputs are included only with the inputs.
         copy = _scrubbed_copy(run, Path(scratch), scrubber, mask, outputs="inputs" in kinds)
         files = _BundleFiles(run, copy, scrubber, mask, kinds)
         copy.write(
@@ -301,7 +324,8 @@ def make_bundle(run: RunFolder, path: Path, kinds: set[FileKind]) -> BundleResul
         for name, tree in documents.items():
             copy.write(name, json.dumps(scrubber.scrub_tree(tree), indent=1))
         summary = summarize_stored(copy).model_copy(update={"folder": "."})
-        # The copy is masked already, and lacks the project in which its file names were found.
+        # The copy is already masked. The project is not in the copy, so every file name is accepted
+        # as a project file.
         write_reports(copy, summary, ValueMasker(is_project_file=lambda _: True))
         bundled = files.bundled
         withheld = list(map(scrubber.scrub_text, bundled.withheld))
@@ -323,9 +347,11 @@ def _withheld_text(withheld: dict[str, set[FileKind]]) -> list[str]:
 
 
 def bundle_text(bundled: BundleResult, out: Path) -> str:
+    """Returns the terminal message that lists what the bundle contains and what was left out."""
     rows = [[name, f"{size / 1024:,.1f} KiB"] for name, size in bundled.sizes.items()]
     left_out = [
-        f"{Path(name).name}: " + ("it is gone" if kind == "script" else f"add --with-{kind}")
+        f"{Path(name).name}: "
+        + ("the file no longer exists" if kind == "script" else f"add --with-{kind}")
         for name, kind in bundled.left_out.items()
     ]
     lines = [

@@ -1,4 +1,4 @@
-"""A bundle as a zip file. One from a stranger is checked before anything of it is written."""
+"""Writes and unpacks a bundle's zip file. A bundle is checked before any file is unpacked."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from matrix.results.parsing import parse_versioned_json
 from matrix.results.samples import StoredModel
 
 INDEX_FILE = "bundle.json"
-# The folder of the files that the spec names.
+# The folder in a bundle for the files that the spec names.
 FILES_FOLDER = "files"
 MAX_ENTRIES = 20_000
 MAX_RESULT_BYTES = 2**29
@@ -30,9 +30,9 @@ class BundleIndex(StoredModel):
     format: Literal[1] = 1
     # Each file's SHA-256.
     contents: dict[str, str]
-    # The spec names these, and the bundle does not hold them.
+    # The files that the spec names but the bundle does not contain.
     left_out: list[str] = []
-    # Models and data of its source folders that it does not hold. The work may not need them.
+    # The models and data that were held back from source folders. The workload may not need them.
     withheld: list[str] = []
 
 
@@ -48,18 +48,18 @@ def _check_limits(place: Path, sizes: list[tuple[str, int]]) -> None:
         if size > limit:
             raise MatrixError(
                 f"{place} is too large: {size / 2**20:,.0f} MiB of {what}, past the limit of "
-                f"{limit // 2**20:,} MiB. Bundle a smaller run, or send large files apart."
+                f"{limit // 2**20:,} MiB. Bundle a smaller run, or send large files separately."
             )
 
 
 def pack_bundle(
     folder: Path, left_out: list[str], withheld: list[str], path: Path
 ) -> dict[str, int]:
-    """Gives the size of each file that went in."""
+    """Writes the folder and its index to a zip file, and returns the size of each file."""
     names = files_under(folder)
     _check_limits(path, [(name, (folder / name).stat().st_size) for name in names])
     for name in filter(_UNSAFE.search, names):
-        raise MatrixError(f"{name} is not a file name on every system. Rename it.")
+        raise MatrixError(f"{name} is not a valid file name on every system. Rename the file.")
     contents = {name: file_hash(folder / name) for name in names}
     index = BundleIndex(contents=contents, left_out=left_out, withheld=withheld)
     (folder / INDEX_FILE).write_text(index.model_dump_json(indent=1), "utf-8")
@@ -84,15 +84,17 @@ def _checked_index(path: Path, archive: zipfile.ZipFile) -> BundleIndex:
                 f"{path} is refused: {entry.orig_filename!r} is a link or a path that leads "
                 "outside the bundle. Nothing was unpacked."
             )
-        # zipfile sets no bound on what the other methods unpack at once.
+        # For other compression methods, zipfile does not limit how much is decompressed at once.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise MatrixError(f"{path} was packed again with another method. Use the original.")
+            raise MatrixError(
+                f"{path} was repacked with another compression method. Use the original."
+            )
     names = set(archive.namelist())
     if INDEX_FILE not in names:
         raise MatrixError(
-            f"{path} is not a bundle: it has no {INDEX_FILE} at its top. Make one with "
+            f"{path} is not a bundle: it has no {INDEX_FILE} at its top level. Make a bundle with "
             "`matrix bundle`, "
-            "or unzip it and name the run folder."
+            "or unzip the file and name the run folder."
         )
     with archive.open(INDEX_FILE) as file:
         index = parse_versioned_json(BundleIndex, file.read(_MOST_INDEX_BYTES), str(path))
@@ -100,7 +102,7 @@ def _checked_index(path: Path, archive: zipfile.ZipFile) -> BundleIndex:
         if _UNSAFE.search(name):
             raise MatrixError(f"{path} is refused: {name!r} leads outside the bundle.")
     for name in sorted(index.contents.keys() - names):
-        raise MatrixError(f"{path} is damaged: {name!r} is missing from it. Get it again.")
+        raise MatrixError(f"{path} is damaged: {name!r} is missing. Get a new copy.")
     return index
 
 
@@ -118,7 +120,7 @@ def _extract(archive: zipfile.ZipFile, name: str, digest: str, folder: Path) -> 
 
 
 def check_output_archives(place: Path, folder: Path) -> None:
-    """Outputs are zip files themselves, and are read whole."""
+    """Checks the unpacked size of the output files, which are zip files that are read into memory."""
     for tensors in folder.glob("outputs/*"):
         if zipfile.is_zipfile(tensors):
             with zipfile.ZipFile(tensors) as inner:
@@ -126,6 +128,7 @@ def check_output_archives(place: Path, folder: Path) -> None:
 
 
 def unpack_bundle(path: Path, folder: Path, with_files: bool) -> BundleIndex:
+    """Checks and unpacks a bundle. The files that the spec names are unpacked only `with_files`."""
     if path.is_dir():
         raise MatrixError(f"{path} is a folder. Name the zip file that `matrix bundle` made.")
     with path.open("rb") as file:
@@ -142,7 +145,7 @@ def unpack_bundle(path: Path, folder: Path, with_files: bool) -> BundleIndex:
             check_output_archives(path, folder)
         except (*_DAMAGE, OSError) as error:
             raise MatrixError(
-                f"{path} is damaged, cut short or not a zip file: {error}. Get it again."
+                f"{path} is damaged, cut short or not a zip file: {error}. Get a new copy."
             ) from error
     return index
 

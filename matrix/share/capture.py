@@ -47,7 +47,8 @@ from matrix.work.model import ModelWork
 from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
 MAX_MODEL_BYTES = 100 * 2**20
-# With nobody to take turns with, longer blocks are the only defence against a passing load.
+# A capture has no other environment to alternate with, so longer blocks are its only protection
+# against a brief load on the machine.
 _SCHEDULE = {
     "blocks": rounds.DEFAULT_ROUNDS,
     "block_seconds": 0.03,
@@ -59,7 +60,7 @@ _SCHEDULE = {
 
 
 class _Unpacked:
-    """Where a worker finds files, from the folder that the script unpacks itself into."""
+    """Tells a worker where files are, relative to the folder that the script unpacks itself into."""
 
     program_folder: str | None = None
     in_container = False
@@ -74,7 +75,7 @@ def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str,
     settings = {
         leaf: display_value(leaf, value)
         for leaf, value in environment.leaves.items()
-        # The hashes say whether two captures had the same files; their paths say nothing.
+        # Hashes, not paths, show whether two captures used the same files.
         if leaf not in ("interpreter", "model", "inputs")
     }
     sources = [
@@ -89,7 +90,7 @@ def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str,
         **_SCHEDULE,
         "launches": launches,
         "python_flags": environment.settings.python_flags,
-        # A capture records only variables of the runtimes, so their names and URLs are enough.
+        # A capture records only the runtimes' variables, so checking names and URLs is enough.
         "secret_assignment": f"{SECRET_ASSIGNMENT.pattern}|{PRIVATE_NAME.pattern}=|.*://",
         "header": {**header, "settings": settings},
         "stem": safe_file_name(workload).rpartition("-")[0],
@@ -118,8 +119,8 @@ def _script(environment: Environment, work: WorkFiles, launches: int, with_model
     model = _files(lane.model.files) if with_model else {}
     if sum(path.stat().st_size for path in model.values()) > MAX_MODEL_BYTES:
         raise MatrixError(
-            f"{lane.model.files.path} is past the {MAX_MODEL_BYTES // 2**20} MiB that a script "
-            "holds. Add --without-model and send it apart."
+            f"{lane.model.files.path} is larger than the {MAX_MODEL_BYTES // 2**20} MiB that a script "
+            "can hold. Add --without-model and send the model separately."
         )
     files = {"runner.pyz": runner_archive().path, **_files(lane.inputs.files), **model}
     buffer = io.BytesIO()
@@ -144,7 +145,7 @@ def _run_script(command: list[str], progress: Progress) -> None:
         )
     except OSError as error:
         raise MatrixError(f"{command[0]} cannot start: {error.strerror}.") from error
-    last = "its Python stopped without a word."
+    last = "the Python process exited without an error message."
     with process:
         try:
             for line in process.stderr or ():
@@ -158,7 +159,7 @@ def _run_script(command: list[str], progress: Progress) -> None:
 
 
 def environment_from_flags(given: dict[str, str | None], options: list[str]) -> Environment:
-    """The environment that the command's flags describe."""
+    """Returns the environment that the flags of `matrix capture` describe."""
     if any("=" not in option for option in options):
         raise MatrixError("--option takes NAME=VALUE, such as graph_optimization_level=off.")
     engine = engines_that_read(model_format_of(given["model"] or ""))[0]
@@ -166,7 +167,9 @@ def environment_from_flags(given: dict[str, str | None], options: list[str]) -> 
     leaves = dict(flatten({"engine": engine, **asked, "launcher": HOST_LAUNCHER}, Path.cwd()))
     environment = make_environment("", leaves, Path.cwd())
     if environment.settings.machine:
-        raise MatrixError("that Python is across WSL. Write a script with --script; run it there.")
+        raise MatrixError(
+            "that Python is on the other side of WSL. Write a script with --script, and run the script there."
+        )
     if environment.settings.in_browser:
         raise MatrixError("a browser engine cannot be captured. Use `matrix run` and `bundle`.")
     return environment
@@ -178,7 +181,7 @@ def unused_capture_path(environment: Environment) -> Path:
 
 
 def export_script(environment: Environment, launches: int, path: Path, with_model: bool) -> str:
-    """Writes the script for another machine, and gives a sentence on how to run it there."""
+    """Writes the script for another machine, and returns a sentence that says how to run it there."""
     work = WorkFilesBuilder(seed=0).make(environment)
     path.write_bytes(_script(environment, work, launches, with_model).encode())
     held, command = "the model and its inputs", f"python {path.name}"
@@ -205,12 +208,12 @@ def _measured(environment: Environment, launches: int, progress: Progress) -> di
 def capture_locally(
     environment: Environment, launches: int, path: Path, progress: Progress
 ) -> tuple[Summary, str]:
-    """Measures into the file at `path`. Gives its summary, and the text for the terminal."""
+    """Measures into the capture file at `path`. Returns the summary and the text for the terminal."""
     captured = _measured(environment, launches, progress)
     path.write_text(json.dumps(captured, separators=(",", ":")), "utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         summary = summarize(capture_as_run(path, Path(scratch)))
     workload = Report(summary).workloads[0]
     figures = format_columns(workload.figures.headers, workload.figures.rows)
-    advice = f"Capture: {path}. Compare it with another: matrix diff A B"
+    advice = f"Capture: {path}. To compare two captures: matrix diff A B"
     return summary, "\n\n".join([printable(workload.title), figures, *summary.warnings, advice])

@@ -1,4 +1,4 @@
-"""A capture: one environment's results in one JSON file, as runner/capture.py writes it."""
+"""Reads a capture: one environment's results in one JSON file, written by runner/capture.py."""
 
 import json
 from pathlib import Path
@@ -21,7 +21,7 @@ MAX_BYTES = 2**27
 
 
 class CapturedLaunch(StoredModel):
-    turn: str
+    turn: str  # The id of the launch round.
     start: WorkerStart
     blocks: list[TimedBlock] = Field(min_length=1)
     profile: LayerProfile | None = None
@@ -36,7 +36,7 @@ class CaptureFile(StoredModel):
     settings: dict[str, str]
     description: EnvironmentFingerprint
     graph: list[GraphNode]
-    # Only where the inputs were generated, and so tell nothing.
+    # Stored only if the inputs were generated, because the outputs then reveal nothing private.
     outputs: Base64Bytes | None = None
     launches: list[CapturedLaunch] = Field(min_length=1)
 
@@ -48,7 +48,7 @@ def read_capture(path: Path) -> CaptureFile:
 
 
 def capture_as_run(path: Path, folder: Path) -> RunFolder:
-    """A run of one environment, named after the file."""
+    """Converts a capture to a run folder with one environment, which is named after the file."""
     capture = read_capture(path)
     name, workload = path.stem.removesuffix(".capture"), capture.description.workload
     record = EnvironmentRecord(

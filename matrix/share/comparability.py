@@ -1,4 +1,4 @@
-"""Whether two results that were measured apart did the same work on the same hardware."""
+"""Checks whether two separately measured results did the same work on the same hardware."""
 
 from matrix.results import fingerprint_keys
 from matrix.results.cpu_names import is_same_processor
@@ -38,11 +38,13 @@ def different_hardware_warnings(first: dict[str, str], second: dict[str, str]) -
     if [*parts] == ["cpu.count"] and "yes" in (first.get("vm"), second.get("vm")):
         found.append(
             f"The number of cores differs ({parts.pop('cpu.count')}). "
-            "A virtual machine has only those that it is given."
+            "A virtual machine has only the cores that are assigned to it."
         )
     if parts:
         listed = "; ".join(parts.values())
-        found.append(f"The hardware differs ({listed}), so a gap need not be the software's.")
+        found.append(
+            f"The hardware differs ({listed}), so a gap may not be caused by the software."
+        )
     elif "cpu.model" in both and is_same_processor(*both["cpu.model"]) is None:
         names = " against ".join(both["cpu.model"])
         found.append(f"The processors' names do not show whether they are the same ({names}).")

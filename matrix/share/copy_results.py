@@ -1,4 +1,4 @@
-"""Copies one environment's results from run to run, under other names if need be."""
+"""Copies results from one run folder to another, optionally under new names."""
 
 import itertools
 import json
@@ -10,7 +10,7 @@ from matrix.results.manifest import EnvironmentFingerprint
 from matrix.results.run_folder import RunFolder
 from matrix.results.samples import SampleRecord
 
-# A workload and an environment.
+# The name of a workload and the name of an environment.
 SeriesKey = tuple[str, str]
 
 
@@ -28,7 +28,11 @@ def copy_results(
         description
     ),
 ) -> None:
-    """The target's manifest must already list the new names."""
+    """Copies the samples, fingerprints and graphs of each series in `names` to its new name.
+
+    The target's manifest must already list the new names. `clean` is applied to all copied data,
+    and `masked` to each fingerprint before that.
+    """
     for sample in source.samples():
         if new := names.get((sample.workload, sample.environment)):
             tree = clean(sample.model_dump(exclude_defaults=True))

@@ -1,4 +1,4 @@
-"""Compares results from two sources, by gathering them into one run."""
+"""Implements `matrix diff`, which compares results from two sources by copying both into one run."""
 
 import contextlib
 import tempfile
@@ -32,7 +32,7 @@ def _must_choose(source: DiffSide, found: list[ResultSeries]) -> MatrixError:
     if len(names) > 1:
         return MatrixError(
             f"{source.path} has several environments. Name one, as in '{source.path}:{names[0]}'. "
-            f"It has: {', '.join(names[:20])}."
+            f"The environments are: {', '.join(names[:20])}."
         )
     workloads = ", ".join(series.workload for series in found)
     return MatrixError(f"{source.path} has several workloads. Choose with --workload: {workloads}.")
@@ -48,7 +48,10 @@ def _sample(source: DiffSide, workload: str | None) -> PastedResult:
 
 
 def _pairs(sources: tuple[DiffSide, DiffSide], sides: list[list[ResultSeries]]) -> list[SeriesPair]:
-    """Where each side has one environment or one workload, its name does not matter."""
+    """Pairs the series of the two sides by workload and environment.
+
+    If each side has only one environment, or only one workload, those names need not match.
+    """
     by_name = [
         part
         for part in ("workload", "environment")
@@ -97,7 +100,7 @@ def _gathered(
 
 def _compared(old: ResultSeries, new: ResultSeries, standard: Thresholds) -> Comparison:
     found = build_comparison(old, new, old.run.manifest.metric, standard)
-    # A capture keeps the hashes of its files, and not their paths.
+    # A capture stores the hashes of its files but not their paths.
     found.differences = [
         item
         for item in found.differences
@@ -123,7 +126,7 @@ def diff_results(
     metric: str | None = None,
     tolerance: float | None = None,
 ) -> tuple[DiffSummary, RunFolder | None]:
-    """Also gives the run that was made in `folder`, unless a side is only text."""
+    """Returns the comparison, and the combined run in `folder`, or None if a side is pasted text."""
     if any(isinstance(source.content, PastedResult) for source in sources):
         old, new = (_sample(source, workload) for source in sources)
         return compare_single_samples(side_labels(*sources), (old, new)), None
@@ -133,7 +136,7 @@ def diff_results(
     run = pairs[0][0].run
     manifest = run.manifest
     manifest.metric = metric or manifest.metric
-    # A run stopped at an error rate that was shared among all of its comparisons.
+    # Keep the run's own correction for multiple comparisons, which its stopping rule used.
     standard = Thresholds(tolerance or manifest.tolerance, max(len(pairs), manifest.comparisons))
     paired = [series for pair in found for series in pair]
     alone = [s for side in sides for s in side if s not in paired]
@@ -165,7 +168,7 @@ def diff_results(
 def open_and_diff(
     first: str, second: str, workload: str | None, metric: str | None, tolerance: float | None
 ) -> Iterator[tuple[DiffSummary, RunFolder | None]]:
-    """Opens two arguments of `matrix diff` and compares them. The run lasts for the block."""
+    """Opens and compares the two arguments of `matrix diff`. The run is deleted on exit."""
     with tempfile.TemporaryDirectory() as scratch:
         sides = open_sides(first, second, Path(scratch))
         yield diff_results(sides, Path(scratch, "both"), workload, metric, tolerance)

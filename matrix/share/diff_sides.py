@@ -1,4 +1,4 @@
-"""The two sides of `matrix diff`: PATH, or PATH:ENVIRONMENT."""
+"""Opens the two arguments of `matrix diff`, each of which is PATH or PATH:ENVIRONMENT."""
 
 import os
 from dataclasses import dataclass
@@ -16,11 +16,14 @@ from matrix.summarize.run_summary import measured_series
 
 @dataclass(frozen=True)
 class DiffSide:
+    """One side of a diff: stored results or pasted text, optionally limited to one environment."""
+
     path: Path
     content: RunFolder | PastedResult
     environment: str | None = None
 
     def series(self, workload: str | None) -> list[ResultSeries]:
+        """Returns the measured series of this side, and raises MatrixError if there are none."""
         run = self.content
         assert isinstance(run, RunFolder)
         found = [
@@ -40,7 +43,7 @@ class DiffSide:
 
 
 def _split(argument: str) -> tuple[Path, str | None]:
-    """Both parts may hold a colon, so the longest path that exists decides."""
+    """Splits PATH:ENVIRONMENT at the longest path that exists, as both parts may contain a colon."""
     cuts = [len(argument), *(i for i in reversed(range(len(argument))) if argument[i] == ":")]
     cut = next((i for i in cuts if os.path.exists(argument[:i])), len(argument))
     return Path(argument[:cut]), argument[cut + 1 :] or None
@@ -62,7 +65,7 @@ def open_sides(first: str, second: str, scratch: Path) -> tuple[DiffSide, DiffSi
 
 
 def side_labels(old: DiffSide, new: DiffSide) -> tuple[str, str]:
-    """The shortest names that tell the two apart. They hold no home folder and no user's name."""
+    """Returns the shortest names that tell the two sides apart, with home folders hidden."""
     ends = [PurePath(hide_home_folders(os.path.abspath(side.path))).parts for side in (old, new)]
     first, second = (parts[-1].removesuffix(".capture.json") for parts in ends)
     for count in range(1, max(map(len, ends)) + 1) if ends[0] != ends[1] else ():

@@ -1,4 +1,8 @@
-"""Two more reasons, beyond the interval's allowance, to blame an unpaired gap on the machine."""
+"""Withdraws the verdict of an unpaired comparison if the machine may have caused the gap.
+
+The confidence interval already allows for some drift. This module covers two more cases: nothing
+recorded differs between the two sides, or the slower side got less CPU time.
+"""
 
 import math
 
@@ -10,7 +14,7 @@ _WORTH_A_WARNING = 1.15
 
 
 def _starved(comparison: Comparison, one: Measurement, other: Measurement) -> float:
-    """The factor by which `one` got less of the processor, for no recorded reason."""
+    """Returns the factor by which `measurement` got less CPU time, unless a difference explains it."""
     keys = [item.key for item in comparison.differences]
     if not (one.cpu_ms and other.cpu_ms) or any(map(fingerprint_keys.can_cause_waiting, keys)):
         return 1
@@ -23,7 +27,7 @@ def _starved(comparison: Comparison, one: Measurement, other: Measurement) -> fl
 def busy_machine_warnings(comparison: Comparison, old: Measurement, new: Measurement) -> list[str]:
     return [
         f"{one.environment} got {1 - 1 / factor:.0%} less of the processor than "
-        f"{other.environment}. If its machine was busy, its times are too high."
+        f"{other.environment}. If the machine was busy, those times are too high."
         for one, other in ((old, new), (new, old))
         if not comparison.paired and (factor := _starved(comparison, one, other)) > _WORTH_A_WARNING
     ]
@@ -49,6 +53,7 @@ def _undecided(comparison: Comparison, why: str, factor: float) -> Comparison:
 def discount_machine_drift(
     comparison: Comparison, old: Measurement, new: Measurement
 ) -> Comparison:
+    """Returns the comparison without the unpaired gaps that the machine may have caused."""
     if comparison.paired:
         return comparison
     is_alike = all(fingerprint_keys.is_incidental(item.key) for item in comparison.differences)
@@ -66,7 +71,7 @@ def discount_machine_drift(
     if stands(comparison):
         return kept
     if is_alike:
-        why = "Nothing that was recorded differs between the two, so the gap may be the machine's."
+        why = "Nothing that was recorded differs between the two, so the machine may have caused the gap."
         return _undecided(kept, why, math.exp(abs(math.log(comparison.ratio or 1))))
-    why = "The slower one got less of the processor, as it would on a busy machine."
+    why = "The slower side got less of the processor, as happens on a busy machine."
     return _undecided(kept, why, factor(comparison))

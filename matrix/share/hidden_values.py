@@ -1,4 +1,4 @@
-"""The values that a bundle hides, which a replay takes from exported variables."""
+"""Restores the values that a bundle hides, from variables that the user exports for a replay."""
 
 import os
 import re
@@ -21,6 +21,7 @@ def _note(what: str, variable: str) -> str:
 
 
 def export_notes(leaves: FlatSettings) -> Iterator[str]:
+    """Yields a note for each hidden value in the settings, naming the variable that supplies it."""
     for leaf, value in leaves.items():
         labels = dict.fromkeys(
             found[0] for found in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value))
@@ -33,12 +34,13 @@ def export_notes(leaves: FlatSettings) -> Iterator[str]:
 
 
 def dockerfile_notes(text: str) -> Iterator[str]:
+    """Yields a note for each hidden value in a Dockerfile, naming the variable that supplies it."""
     for found in _IN_DOCKERFILE.finditer(text):
         yield _note(f"{found[1]} in a Dockerfile", secrets.variable_for(found[1], found[2]))
 
 
 def restore_hidden_arguments(leaves: FlatSettings) -> FlatSettings:
-    """Variables are filled in later, as in any spec."""
+    """Fills in the hidden arguments of command lines. Hidden variables are filled in at launch."""
 
     def filled(value: Any, is_line: bool) -> Any:
         def argument(found: re.Match[str]) -> str:

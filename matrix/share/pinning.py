@@ -1,4 +1,4 @@
-"""Turns an environment of a bundle into one that builds here with the versions it had there."""
+"""Rewrites a bundle's environment so that it builds on this machine with the recorded versions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,8 @@ from matrix.spec.launchers import VENV_LAUNCHER, launcher_named
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 
-# With any other part, a runtime is compiled or comes from a file, and its spec is its lock.
+# With any other sub-setting, a runtime is compiled or installed from a file, so the spec already
+# fixes its version.
 _PARTS_OF_A_RELEASE = ("variant", "contrib", "index")
 _TOOLS = ("pip", "setuptools", "wheel", "uv", "repro-matrix")
 
@@ -33,10 +34,11 @@ def _pins(leaves: FlatSettings, versions: dict[str, str]) -> Iterator[tuple[str,
         asked = str(leaves.get(f"packages.{name}", ""))
         if name.startswith(CONDA_PREFIX):
             if asked:
-                # A build string that was asked for may choose the BLAS, or CUDA.
+                # Keep a requested build string, because the build may select the BLAS library or
+                # CUDA.
                 parts = (version.partition("=")[0], conda_build(asked)[1])
                 yield f"packages.{name}", "=".join(filter(None, parts))
-        # conda's packages are listed under pip's names too.
+        # conda's packages are also listed under their pip names, and must not be pinned twice.
         elif "@" not in asked and (asked or not has_conda):
             yield f"packages.{name}", f"=={version}"
 
@@ -61,7 +63,11 @@ def _pinned(
 
 
 def _host_as_virtualenv(leaves: FlatSettings, seen: EnvironmentFingerprint) -> FlatSettings | None:
-    """A host has much else installed, so only what the worker imported is locked."""
+    """Returns settings that rebuild a host's Python as a virtualenv, or None if that cannot be
+    done.
+
+    A host has many unrelated packages, so only the packages that the worker imported are pinned.
+    """
     versions = _versions(seen)
     runtimes = set(filter(engine_of_distribution, seen.loaded))
     from_conda = any(
@@ -85,7 +91,7 @@ def _portable(leaves: FlatSettings, notes: list[str]) -> FlatSettings:
         ):
             notes.append(f"{leaf} was a credential, and is not set.")
         elif top_level_setting(leaf) == "machine":
-            notes.append("It ran on another machine, and runs on this one.")
+            notes.append("This environment ran on another machine, and now runs on this machine.")
         elif leaf != "interpreter" or launcher.is_portable_interpreter(value):
             continue
         del kept[leaf]
@@ -95,15 +101,24 @@ def _portable(leaves: FlatSettings, notes: list[str]) -> FlatSettings:
 def pin_recorded_versions(
     leaves: FlatSettings, seen: EnvironmentFingerprint, lock: bool
 ) -> tuple[FlatSettings, list[str]]:
-    """The new leaves, and what the person replaying should know of them."""
+    """Returns the settings for a replay, and notes about them for the user."""
     notes: list[str] = []
     kept = _portable(leaves, notes)
     if "image" in kept or "dockerfile" in kept:
-        return kept, [*notes, "Its own image is used as it is, so its versions are not locked."]
+        return kept, [
+            *notes,
+            "This environment's image is used unchanged, so its versions are not locked.",
+        ]
     if not launcher_named(kept.get("launcher")).builds_from(kept):
         if lock and "interpreter" not in kept and (moved := _host_as_virtualenv(kept, seen)):
-            return moved, [*notes, "It was a host's Python, and is rebuilt as a virtualenv."]
-        return kept, [*notes, "It uses this machine's Python, so its versions are not locked."]
+            return moved, [
+                *notes,
+                "This environment was a host's Python, and is rebuilt as a virtualenv.",
+            ]
+        return kept, [
+            *notes,
+            "This environment uses this machine's Python, so its versions are not locked.",
+        ]
     if lock and not seen.facts:
-        notes.append("It never ran, so it has no versions to lock.")
+        notes.append("This environment never ran, so it has no versions to lock.")
     return _pinned(kept, seen, _versions(seen)) if lock else kept, notes

@@ -1,4 +1,4 @@
-"""Takes user names, host names, home paths and credentials out of what is to be shared."""
+"""Removes user names, host names, home paths and credentials from data that will be shared."""
 
 import contextlib
 import getpass
@@ -16,7 +16,7 @@ from matrix.spec.launchers import LAUNCHERS
 from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.settings import Settings
 
-# These identify nobody, and results mean something by them.
+# These names identify nobody and have a meaning in results, so they are never replaced.
 _COMMON = {
     *("root", "user", "admin", "runner", "ubuntu", "debian", "linux", "localhost", "local", "host"),
     *(*LAUNCHERS, "nvidia", "jetson", "intel", "cpu", "gpu", "build", "default", "matrix"),
@@ -31,7 +31,7 @@ _HOME = re.compile(
     re.IGNORECASE,
 )
 _VALUE = r"""("[^"\n]*"|'[^'\n]*'|[^\s"',;&]+)"""
-# A name, what joins it to its value, and the value.
+# Each pattern captures a name, a separator and a value.
 _ASSIGNMENTS = (
     re.compile(rf"""(?<![\w.-])([\w.-]{{1,80}})(=(?!=)| = |"?: ){_VALUE}"""),
     re.compile(rf"(?<!\S)(--[\w-]{{1,80}}|ENV \w{{1,80}})( +)(?!-){_VALUE}"),
@@ -41,7 +41,7 @@ _CREDENTIALS = re.compile(
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*-----END [A-Z ]*PRIVATE KEY-----"
 )
 _FIELD = re.compile(r"[a-z_\d]+")
-# A shorter name turns up inside other words, so it counts only as a word of its own.
+# A shorter name also occurs inside other words, so it is matched only as a whole word.
 _DISTINCTIVE = 6
 
 
@@ -68,7 +68,7 @@ def _hide_assignments(text: str) -> str:
 
 
 def hide_home_folders(text: str) -> str:
-    """Anyone's home folder becomes `~`."""
+    """Replaces the home folder of any user with `~`."""
     return _HOME.sub("~", secrets.mask_home_folder(text))
 
 
@@ -95,7 +95,11 @@ def _any_of(names: Iterable[str]) -> re.Pattern[str]:
 
 
 class Scrubber:
-    """The run may be someone else's, so names are also learnt from `texts` and `machines`."""
+    """Removes private names and credentials from text and from JSON data.
+
+    The run may come from another user, so names are taken from home paths in `texts` and from the
+    addresses in `machines`, as well as from this machine.
+    """
 
     def __init__(self, texts: Iterable[str] = (), machines: Iterable[str] = ()) -> None:
         users, hosts = _own_users(), _own_hosts()
@@ -117,7 +121,7 @@ class Scrubber:
         return self._known[text]
 
     def scrub_names_uniquely(self, names: Iterable[str]) -> dict[str, str]:
-        """New names that stay apart, though what told them apart may be gone."""
+        """Maps each name to a scrubbed name, and numbers the names that scrubbing made equal."""
         renamed: dict[str, str] = {}
         for name in names:
             clean, number = self.scrub_text(name), 1
@@ -128,13 +132,14 @@ class Scrubber:
         return renamed
 
     def scrub_tree(self, value: Any) -> Any:
+        """Returns a copy of JSON data with its strings and keys scrubbed."""
         if isinstance(value, dict):
             return {
                 key if _FIELD.fullmatch(key) else self.scrub_text(key): self._entry(key, item)
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            # In a command's words, an option and its value stand apart.
+            # In a list of arguments, an option and its value are separate entries.
             return [
                 secrets.HIDDEN
                 if _is_secret_option(before)
@@ -148,7 +153,10 @@ class Scrubber:
         return secrets.HIDDEN if holds_secret(key, item) else self.scrub_tree(item)
 
     def file_has_private_names(self, path: Path) -> bool:
-        """For a file that must stay as it is. Short names are in any weights by chance."""
+        """Returns whether a file that cannot be scrubbed has a user name, host name or home path.
+
+        Only long runs of text are searched, because short names occur in any weights by chance.
+        """
         with path.open("rb") as file:
             while chunk := file.read(2**24):
                 for words in re.findall(rb"[ -~]{16,}", chunk):

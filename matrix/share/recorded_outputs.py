@@ -1,4 +1,4 @@
-"""The outputs verdict of a run whose output tensors were left behind."""
+"""Stores and restores the verdicts on outputs, for a bundle that leaves out the output tensors."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ from matrix.summarize.run_summary import measured_series, summarize
 
 class OutputAgreements(StoredModel):
     format: Literal[1] = 1
-    # By the hashes of the two outputs, which no renaming changes.
+    # Keyed by the hashes of the two outputs, which stay the same when environments are renamed.
     found: dict[str, Agreement] = {}
 
 
@@ -39,6 +39,7 @@ def recorded_agreements(run: RunFolder) -> OutputAgreements:
 
 
 def agreements_with_baseline(run: RunFolder) -> OutputAgreements:
+    """Compares the outputs of each pair that a report shows, and adds the stored verdicts."""
     agreements = recorded_agreements(run)
     for workload in run.manifest.workloads:
         everyone, baseline = measured_series(run, workload), run.manifest.baseline
@@ -50,6 +51,7 @@ def agreements_with_baseline(run: RunFolder) -> OutputAgreements:
 
 
 def restore_output_verdicts(run: RunFolder, summary: Summary, agreements: OutputAgreements) -> None:
+    """Fills in the stored verdict for each comparison whose outputs are unchecked."""
     for item in (*summary.comparisons, *summary.upgrade_comparisons):
         pair = _pair(run, item.workload, item.baseline, item.candidate)
         if item.outputs == "unchecked" and (agreed := agreements.found.get(_key(*pair))):
@@ -57,6 +59,7 @@ def restore_output_verdicts(run: RunFolder, summary: Summary, agreements: Output
 
 
 def summarize_stored(run: RunFolder, baseline: str | None = None) -> Summary:
+    """Summarises a run, and uses the stored verdicts where the output tensors are missing."""
     summary = summarize(run, baseline)
     restore_output_verdicts(run, summary, recorded_agreements(run))
     return summary

@@ -1,4 +1,4 @@
-"""`matrix replay`: builds and measures a bundle here, and says whether its finding holds."""
+"""Implements `matrix replay`, which measures a bundle again and says whether its finding holds."""
 
 import contextlib
 import tempfile
@@ -30,7 +30,9 @@ def _indented(lines: list[str]) -> str:
 
 def _plan_text(replay: ReplayPlan, original: RunFolder, findings: list[str]) -> str:
     parts = ["\n".join(labelled_lines("Found", findings[:10]))]
-    parts.append(f"It would build and run this spec:\n\n{_indented(replay.spec.splitlines())}")
+    parts.append(
+        f"The replay would build and run this spec:\n\n{_indented(replay.spec.splitlines())}"
+    )
     for name in replay.scripts:
         lines = (original.folder / name).read_text("utf-8", errors="replace").splitlines()
         more = len(lines) - _SCRIPT_LINES
@@ -77,7 +79,7 @@ def _outcome_text(replayed: ReplayResult) -> str:
 
 
 class OpenedBundle:
-    """Nothing of it runs before `replay` is called."""
+    """An unpacked bundle and its replay plan. No code in the bundle runs until `replay` is called."""
 
     def __init__(
         self, path: Path, folder: Path, files: list[Path], lock: bool, out: Path | None
@@ -92,7 +94,7 @@ class OpenedBundle:
         )
 
     def replay(self, progress: Progress) -> tuple[ReplayResult, str]:
-        """Gives what was found here, and the text for the terminal."""
+        """Builds and measures the bundle. Returns the result and the text for the terminal."""
         require_writable_results_folder(self._out)
         spec = prepare_replay_spec(self.plan, self._original, self._index, self._files)
         run = run_spec(spec, self._name, self._out, progress)
@@ -107,7 +109,11 @@ class OpenedBundle:
 def open_bundle(
     path: Path, files: list[Path], lock: bool, out: Path | None
 ) -> Iterator[OpenedBundle]:
-    """`files` are those that it was made without. With `lock`, it gets the versions it had."""
+    """Unpacks a bundle into a temporary folder.
+
+    `files` supplies files that the bundle left out. With `lock`, the replay uses the recorded
+    versions.
+    """
     if out:
         require_empty_folder(out, "Name another folder with --out.")
     with tempfile.TemporaryDirectory() as scratch:

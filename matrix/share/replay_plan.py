@@ -1,4 +1,4 @@
-"""From an unpacked bundle to a spec that runs on this machine."""
+"""Turns an unpacked bundle into a spec that runs on this machine."""
 
 import shutil
 from collections.abc import Sequence
@@ -34,10 +34,13 @@ _LISTED = 5
 
 @dataclass(frozen=True)
 class ReplayPlan:
+    """What a replay would run, for the user to review first."""
+
     spec: str
     notes: list[str]
-    # The bundle's own code, which the spec runs.
+    # The files of code in the bundle that the spec runs.
     scripts: list[str]
+    # The files that the spec needs and that neither the bundle nor the user supplies.
     missing: list[str]
 
 
@@ -50,7 +53,10 @@ def _described(run: RunFolder, name: str) -> EnvironmentFingerprint:
 
 
 def _supplied(index: BundleIndex, given: Sequence[Path]) -> dict[str, str]:
-    """By file name, or the only file for the only gap."""
+    """Maps each file that the bundle lacks to the path that the user gave with --file.
+
+    Files are matched by name, unless exactly one file is missing and exactly one is given.
+    """
     found, left_out = {}, [*index.left_out, *index.withheld]
     for path in given:
         if not path.exists():
@@ -70,14 +76,14 @@ def _dockerfiles(folder: Path) -> list[Path]:
 def plan_replay(
     original: RunFolder, index: BundleIndex, given: list[Path], lock: bool
 ) -> ReplayPlan:
-    """Reads the bundle and runs nothing of it."""
+    """Returns the plan for a replay, without running any code from the bundle."""
     supplied, scripts = _supplied(index, given), []
 
     def placed(kind: FileKind, path: str) -> str:
         if kind == "script" and path in index.contents:
             scripts.append(path)
         elif kind == "model" and path in index.contents:
-            # A model that is Python is code too, as are the modules beside it.
+            # A Python model is code too, as are the modules in the same folder.
             beside = (
                 name for name in index.contents if name.startswith(f"{PurePosixPath(path).parent}/")
             )
@@ -99,7 +105,9 @@ def plan_replay(
         notes += dockerfile_notes(path.read_text("utf-8", errors="replace"))
     if lacking := [PurePosixPath(name).name for name in index.withheld if name not in supplied]:
         listed = ", ".join(lacking[:_LISTED]) + (" and more" if lacking[_LISTED:] else "")
-        notes.append(f"Its sources lack {listed}. Give any that the work needs with --file PATH.")
+        notes.append(
+            f"The bundle's sources lack {listed}. Give any file that the workload needs with --file PATH."
+        )
     return ReplayPlan(
         as_yaml(document),
         notes,
@@ -111,7 +119,7 @@ def plan_replay(
 def prepare_replay_spec(
     replay: ReplayPlan, original: RunFolder, index: BundleIndex, given: Sequence[Path] = ()
 ) -> Spec:
-    """The files move to the cache, where the new run's spec can still find them later."""
+    """Returns the spec to run. The bundle's files are copied to the cache, to outlast the replay."""
     folder = cache_folder("files") / text_hash(index.model_dump_json(), replay.spec)[:24]
     require_writable_cache(folder)
     folder.mkdir(parents=True, exist_ok=True)

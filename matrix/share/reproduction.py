@@ -1,4 +1,4 @@
-"""Whether a replay found what the bundle had found."""
+"""Decides whether a replay reproduced the findings of its bundle."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,8 @@ _VERSIONS = ("runtime", "os", "packages.numpy")
 
 
 class GapVerdict(StoredModel):
+    """The verdict and the confidence interval of one comparison."""
+
     verdict: str
     ratio: float | None
     low: float | None
@@ -25,17 +27,21 @@ class GapVerdict(StoredModel):
 
 
 class Reproduction(StoredModel):
+    """One comparison as the bundle recorded it (`there`) and as the replay measured it (`here`)."""
+
     workload: str
     candidate: str
-    # None where either side is undecided, or what ran was not the same.
+    # None if either verdict is inconclusive, or if the replay did not run the same thing.
     holds: bool | None
-    # Whether the two intervals overlap.
+    # Whether the two confidence intervals overlap.
     same_size: bool | None = None
     there: GapVerdict
     here: GapVerdict | None
 
 
 class ReplayResult(Summary):
+    """The summary of a replay, and whether each finding of the bundle holds."""
+
     holds: bool | None
     reproductions: list[Reproduction]
 
@@ -86,7 +92,7 @@ def _judged(runs: tuple[RunFolder, RunFolder], there: Comparison, here: Comparis
     described = _described(runs, there)
     if not all(is_same_work(*pair) for pair in described):
         return None
-    # What made the gap may be just what could not be rebuilt.
+    # If a machine or a runtime could not be reproduced, that may be the very cause of the gap.
     is_faithful = all(item.key != "machine" for item in there.differences) and all(
         old.facts.get("runtime") == new.facts.get("runtime") for old, new in described
     )
@@ -113,8 +119,12 @@ def check_reproduction(
                 here=_finding(here) if here else None,
             )
         )
-    # Where the bundle was undecided there is no finding to hold.
-    answers = {i.holds for i in found if i.there.verdict != "inconclusive" or i.holds is False}
+    # An inconclusive comparison in the bundle has no finding to reproduce.
+    answers = {
+        reproduction.holds
+        for reproduction in found
+        if reproduction.there.verdict != "inconclusive" or reproduction.holds is False
+    }
     holds = False if False in answers else True if answers == {True} else None
     fields = {**dict(replayed), "warnings": list(dict.fromkeys(warnings))}
     return ReplayResult(**fields, holds=holds, reproductions=found)

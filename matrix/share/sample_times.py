@@ -1,23 +1,29 @@
-"""Chooses which times of two single samples to compare, and says where they are not alike."""
+"""Chooses which times of two single samples to compare, and warns if the methods differ.
+
+A single sample is a result without repeated launches, such as a pasted profile.
+"""
 
 from dataclasses import dataclass
 
 from matrix.share.pasted.reader import CONCURRENCY, LatencyStatistic, PastedResult
 
-# A list that names no statistic is of one inference, which either of these stands for.
+# A list that names no statistic has the times of one inference, which can be compared with either
+# of these statistics.
 _TYPICAL = ("mean", "median")
 SideNames = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class ComparableTimes:
+    """The two times that a diff of single samples compares."""
+
     measure: str
     baseline_ms: float | None
     candidate_ms: float | None
     with_layers: bool
-    # The gap that layers have shares of. None if a total is missing.
+    # The total gap, of which each layer gets a share. None if a total is missing.
     gap_ms: float | None
-    # Why the two are not the same measurement. With any, there is no ratio and no share.
+    # The reasons why the two times are not comparable. Any reason rules out a ratio and shares.
     unlike: list[str]
 
     @property
@@ -33,14 +39,21 @@ def describe_timed_quantity(side: PastedResult) -> str:
 
 
 def _shared_figure(old: PastedResult, new: PastedResult) -> LatencyStatistic | None:
-    """With several requests at once, a latency depends on how many the tool chose to queue."""
+    """Returns the preferred statistic that both sides have, or None.
+
+    With several concurrent requests, throughput is preferred, because latency then depends on how
+    many requests the tool queues.
+    """
     is_loaded = old.conditions.get(CONCURRENCY) == new.conditions.get(CONCURRENCY) == "several"
     order = [LatencyStatistic.THROUGHPUT] * is_loaded + list(LatencyStatistic)
     return next((item for item in order if item in old.figures and item in new.figures), None)
 
 
 def _total(side: PastedResult, other: PastedResult) -> float | None:
-    """A list with no total that lacks some of the other's layers may have been cut off."""
+    """Returns the side's total time, or None if a total summed from layers may be incomplete.
+
+    A list that prints no total and lacks some of the other side's layers may have been truncated.
+    """
     if side.is_summed and other.ms.keys() - side.ms.keys():
         return None
     return side.total_ms
@@ -71,7 +84,7 @@ def _other_layers(names: SideNames, old: PastedResult, new: PastedResult) -> lis
         first, second = (f"{side.statistic or 'plain'} times" for side in (old, new))
         found.append(f"{names[0]} has {first} and {names[1]} has {second}")
     if old.has_unit != new.has_unit:
-        found.append(f"{names[old.has_unit]} gives no unit (a first line `in ms` would)")
+        found.append(f"{names[old.has_unit]} gives no unit (add a first line `in ms`)")
     shared = old.calls.keys() & new.calls.keys()
     if 2 * sum(old.calls[name] != new.calls[name] for name in shared) > len(shared):
         found.append("Most call counts differ, and these times are sums over calls")
@@ -81,14 +94,14 @@ def _other_layers(names: SideNames, old: PastedResult, new: PastedResult) -> lis
 def comparable_times(
     names: SideNames, old: PastedResult, new: PastedResult
 ) -> ComparableTimes | None:
-    """None where the two have no kind of time in common."""
+    """Returns the times to compare, or None if the two sides have no kind of time in common."""
     with_layers = bool(old.ms and new.ms) and bool(old.calls) == bool(new.calls)
     figure = _shared_figure(old, new)
     if not (figure or with_layers):
         return None
     totals = (_total(old, new), _total(new, old))
     first, second = (old.figures[figure], new.figures[figure]) if figure else totals
-    # A layer's time is a part of a latency, and not of a throughput.
+    # Layer times add up to a latency, not to a throughput.
     before, after = totals if figure is LatencyStatistic.THROUGHPUT else (first, second)
     unlike = _other_runs(names, old, new)
     unlike = unlike or (_other_layers(names, old, new) if with_layers else [])
@@ -106,7 +119,7 @@ def comparable_times(
 def timing_warnings(
     names: SideNames, old: PastedResult, new: PastedResult, times: ComparableTimes | None
 ) -> list[str]:
-    """What makes the times less sure, or keeps some of them from being compared."""
+    """Returns warnings about anything that makes the times uncertain or not comparable."""
     if not times:
         held = [describe_timed_quantity(side) or "no times" for side in (old, new)]
         is_expected = "measurement" in (*old.kinds, *new.kinds) and "no times" in held
@@ -114,7 +127,8 @@ def timing_warnings(
             return []
         return [f"No times are compared: {names[0]} has {held[0]}, and {names[1]} has {held[1]}."]
     found = list(times.unlike)
-    # An engine or an IR is usually named after the model that it was made from.
+    # A TensorRT engine or an OpenVINO IR is usually named after its source model, so ignore the
+    # suffix.
     if old.model and new.model and old.model.rpartition(".")[0] != new.model.rpartition(".")[0]:
         found.append(f"The models may differ: {old.model} against {new.model}.")
     if not times.with_layers:

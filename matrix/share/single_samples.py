@@ -1,4 +1,7 @@
-"""Compares two single samples: differences and shares, and never a verdict."""
+"""Compares two results that have no repeated launches, such as two pasted profiles.
+
+The comparison gives differences and each layer's share of the gap, but never a verdict.
+"""
 
 import dataclasses
 import re
@@ -33,7 +36,7 @@ _CUT = "..."
 
 
 def series_as_single_sample(series: ResultSeries) -> PastedResult:
-    """Measured results, cut down so that they can stand beside pasted text."""
+    """Reduces measured results to a single sample that can be compared with pasted text."""
     profiles = [launch.profile for launch in series.launches if launch.profile]
     facts, measured = comparable_facts(series.fingerprint), series.measurement
     sample = PastedResult(["measurement"], facts=facts, complete=True, statistic="median")
@@ -58,7 +61,7 @@ def series_as_single_sample(series: ResultSeries) -> PastedResult:
 
 
 def _renamed(sample: PastedResult, width: int | None) -> PastedResult:
-    """Without a runtime's prefixes, and as short as either side has cut them."""
+    """Removes runtime prefixes from layer names, and truncates the names to `width` if given."""
 
     def renamed(name: str) -> str:
         if width and len(name) > width:
@@ -76,7 +79,7 @@ def _renamed(sample: PastedResult, width: int | None) -> PastedResult:
 
 
 def _for_a_ticket(sample: PastedResult, name: str) -> PastedResult:
-    """Its notes call it what the report does, and no home folder is left in it."""
+    """Hides home folders, and makes the notes call the sample by its name in the report."""
     notes = [
         hide_home_folders(note.replace(sample.place or name, name, 1)) for note in sample.notes
     ]
@@ -124,7 +127,7 @@ def _with_times(
         )
     if old.name_width or new.name_width:
         found.layer_notes.append(
-            "-pc cuts long names, so layers of one type whose names begin alike are added up. "
+            "-pc truncates long names, so layers of one type whose names begin alike are added up. "
             "-report_type average_counters keeps them apart."
         )
 
@@ -140,7 +143,7 @@ def _measurement(title: str, name: str, ms: float) -> Measurement:
 
 
 def _kinds(side: PastedResult) -> list[str]:
-    """For the title, where all that one tool wrote is one kind."""
+    """Returns the kinds of text for the title. All the output of one tool counts as one kind."""
     kinds = (kind for kind in side.kinds if kind != "measurement")
     return [side.tool if side.tool and kind.startswith(side.tool) else kind for kind in kinds]
 
@@ -151,15 +154,17 @@ def _nothing_to_compare(names: SideNames, pair: tuple[PastedResult, PastedResult
         f"({': '.join(filter(None, (', '.join(side.kinds), describe_timed_quantity(side))))})"
         for name, side in zip(names, pair, strict=True)
     ]
-    return MatrixError(f"{' and '.join(held)} have nothing to compare. Give two of one kind.")
+    return MatrixError(
+        f"{' and '.join(held)} have nothing to compare. Give two files of the same kind."
+    )
 
 
 def _spelt_like(side: PastedResult, other: PastedResult) -> dict[str, str]:
-    """Its facts, with those that the other has under another key or cut short made to match."""
+    """Returns the side's facts, changed to match the other side's keys and truncated values."""
     facts = dict(side.facts)
     has_conda = any(key.startswith(conda_list.KEY_PREFIX) for key in other.facts)
     for key, value in side.facts.items():
-        # pip lists conda's packages too, without their builds.
+        # pip also lists conda's packages, but without their build strings.
         if key.startswith(conda_list.KEY_PREFIX) and not has_conda:
             name = key.removeprefix(conda_list.KEY_PREFIX).replace("_", "-")
             facts.setdefault(f"packages.{name}", value.partition("=")[0])
@@ -170,7 +175,10 @@ def _spelt_like(side: PastedResult, other: PastedResult) -> dict[str, str]:
 
 
 def _shared_facts(old: PastedResult, new: PastedResult) -> tuple[dict[str, str], dict[str, str]]:
-    """A package list says nothing about a build, so it differs from none."""
+    """Returns each side's facts, limited to the keys that both sides could have reported.
+
+    For example, a package list says nothing about a build, so build facts are not differences.
+    """
     first, second = _spelt_like(old, new), _spelt_like(new, old)
     keys = first.keys() & second.keys()
     for listing in old.listings.keys() & new.listings.keys():
@@ -182,12 +190,12 @@ def _shared_facts(old: PastedResult, new: PastedResult) -> tuple[dict[str, str],
 
 
 def _kernel(name: str) -> str:
-    """OpenVINO's releases spell one precision FP32 and f32."""
+    """Normalises a kernel's name, because OpenVINO releases write either FP32 or f32."""
     return name.lower().replace("fp", "f")
 
 
 def _kernel_changes(old: PastedResult, new: PastedResult) -> list[Difference]:
-    """One for each pair of kernels, named after the layer whose time changed most."""
+    """Returns a difference for each changed kernel, named after the layer whose time changed most."""
     changes: dict[tuple[str, str], list[str]] = {}
     for name in sorted(old.kernels, key=lambda n: -abs(new.ms.get(n, 0) - old.ms.get(n, 0))):
         kernel, other = old.kernels[name], new.kernels.get(name)

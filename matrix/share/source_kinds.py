@@ -1,4 +1,4 @@
-"""Tells the models and the input data in a folder of sources from the sources."""
+"""Finds the models and the input data in a folder of sources, so that a bundle can leave them out."""
 
 import contextlib
 import mimetypes
@@ -36,7 +36,7 @@ def _head(path: Path) -> bytes:
 
 
 def _is_text(head: bytes) -> bool:
-    # The last character may be cut, and a comment may be in an older encoding.
+    # Allow a few bad bytes: the last character may be cut, or a comment may use an older encoding.
     undecoded = head.decode(errors="replace").count("\ufffd")
     return not re.search(rb"[\0-\x08]", head) and undecoded <= 1 + len(head) // 50
 
@@ -49,8 +49,10 @@ def _weights(model: Path) -> list[Path]:
 
 
 class SourceFileClassifier:
+    """Decides whether a file among the sources is a model, input data or ordinary source."""
+
     def __init__(self, named: Iterable[tuple[FileKind, Path]], model_hashes: set[str]) -> None:
-        """`named` has the paths in the spec, and `model_hashes` the models that were loaded."""
+        """`spec_paths` has the paths that the spec names, and `model_hashes` the loaded models."""
         self._named = {path: kind for kind, path in named if kind in ("model", "inputs")}
         self._hashes = model_hashes
 
@@ -74,11 +76,11 @@ class SourceFileClassifier:
         media = mimetypes.guess_type(path.name)[0] or ""
         if suffix != ".ts" and media.startswith(("image/", "video/", "audio/")):
             return {"inputs"}
-        # An archive, a pickle or raw bytes may hold either.
+        # An archive, a pickle or raw bytes may contain a model or inputs.
         return {"model", "inputs"}
 
     def kind_of(self, files: dict[str, Path]) -> dict[str, set[FileKind]]:
-        """For each file, the kinds that must be asked for beside the sources."""
+        """Returns, for each file, the kinds besides `sources` that must be requested to include it."""
         models = [path for name, path in files.items() if self._is_model(name, path)]
         held = {path.resolve() for path in models}
         for path in models:

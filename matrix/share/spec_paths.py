@@ -1,4 +1,4 @@
-"""The files that a run's resolved spec names."""
+"""Finds and rewrites the file paths in a run's resolved spec."""
 
 import re
 from collections.abc import Callable
@@ -23,7 +23,7 @@ PathMapper = Callable[[FileKind, str], str]
 
 
 def read_resolved_spec(run: RunFolder) -> dict[str, Any]:
-    """As data: the files that it names need not exist."""
+    """Returns the run's spec as plain data, so the files that the spec names need not exist."""
     document = to_plain_data(read_stored_spec_document(run))
     is_mapping = isinstance(document, dict) and isinstance(document.get("environments"), dict)
     groups = [document["environments"], document.get("models", {})] if is_mapping else [None]
@@ -55,7 +55,7 @@ def _changed(leaf: str, kind: FileKind, value: Any, change: PathMapper) -> Any:
 
 
 def map_paths(document: dict[str, Any], change: PathMapper) -> dict[str, Any]:
-    """A copy in which every path has gone through `change`."""
+    """Returns a copy of the spec in which `change` has been applied to every path."""
 
     def changed(leaf: str, value: Any) -> Any:
         kind = SETTINGS.info(leaf).files

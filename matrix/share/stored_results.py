@@ -1,4 +1,4 @@
-"""Opens results in whichever form they were sent: a run folder, a bundle or a capture."""
+"""Opens stored results in any of their forms: a run folder, a bundle or a capture."""
 
 import contextlib
 import re
@@ -14,12 +14,15 @@ from matrix.share.capture_file import capture_as_run
 from matrix.share.recorded_outputs import summarize_stored
 
 _HEAD_BYTES = 4096
-# What a capture begins with, also once its keys have been sorted.
+# Matches a key near the start of a capture, even if the capture's keys have been sorted.
 _CAPTURE = re.compile(rb'"kind"\s*:\s*"capture"|"(format|created)"\s*:')
 
 
 def open_stored(path: Path, scratch: Path) -> RunFolder | None:
-    """None for any other file. What has to be unpacked goes under `scratch`."""
+    """Returns the results as a run folder, or None for any other kind of file.
+
+    A bundle or a capture is unpacked under `scratch`.
+    """
     if not path.exists():
         raise MatrixError(f"{path} does not exist. Check the path.")
     if path.is_dir():
@@ -34,7 +37,7 @@ def open_stored(path: Path, scratch: Path) -> RunFolder | None:
     if head.startswith(b"PK\x03\x04") or path.suffix.lower() == ".zip":
         unpack_bundle(path, folder, with_files=False)
         return RunFolder.open(folder)
-    # Any other JSON, such as a profile, is left to the readers of text.
+    # Any other JSON file, such as a profile, is left to the readers of pasted text.
     is_named = path.name.lower().endswith(".capture.json")
     if re.match(rb"[^\w\[]*\{", head) and (is_named or _CAPTURE.search(head)):
         return capture_as_run(path, folder)
@@ -51,7 +54,7 @@ def require_stored(path: Path, scratch: Path) -> RunFolder:
 
 @contextlib.contextmanager
 def open_and_summarize(path: Path, baseline: str | None) -> Iterator[tuple[Summary, RunFolder]]:
-    """The summary of stored results, and their run for as long as it is unpacked."""
+    """Yields the summary and the run folder of stored results. Unpacked files are deleted on exit."""
     with tempfile.TemporaryDirectory() as scratch:
         run = require_stored(path, Path(scratch))
         summary = summarize_stored(run, baseline)
