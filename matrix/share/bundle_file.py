@@ -21,9 +21,16 @@ FILES_FOLDER = "files"
 MAX_ENTRIES = 20_000
 MAX_RESULT_BYTES = 2**29
 MAX_FILE_BYTES = 2**33
-_MOST_INDEX_BYTES = 2**23
-_UNSAFE = re.compile(r"^/|[\\:\x00-\x1f]|(^|/)\.[. ]*(/|$)")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+_MAX_INDEX_BYTES = 2**23
+_UNSAFE_NAME = re.compile(r"^/|[\\:\x00-\x1f]|(^|/)\.[. ]*(/|$)")
+_DAMAGED_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class BundleIndex(StoredModel):
@@ -36,18 +43,18 @@ class BundleIndex(StoredModel):
     withheld: list[str] = []
 
 
-def _check_limits(place: Path, sizes: list[tuple[str, int]]) -> None:
+def _check_limits(path: Path, sizes: list[tuple[str, int]]) -> None:
     if len(sizes) > MAX_ENTRIES:
-        raise MatrixError(f"{place} is too large: more than the limit of {MAX_ENTRIES:,} files.")
-    named = sum(size for name, size in sizes if name.startswith(f"{FILES_FOLDER}/"))
-    for what, size, limit in (
-        ("results", sum(size for _, size in sizes) - named, MAX_RESULT_BYTES),
-        ("model and other files", named, MAX_FILE_BYTES),
-        ("index", dict(sizes).get(INDEX_FILE, 0), _MOST_INDEX_BYTES),
+        raise MatrixError(f"{path} is too large: more than the limit of {MAX_ENTRIES:,} files.")
+    spec_file_bytes = sum(size for name, size in sizes if name.startswith(f"{FILES_FOLDER}/"))
+    for label, size, limit in (
+        ("results", sum(size for _, size in sizes) - spec_file_bytes, MAX_RESULT_BYTES),
+        ("model and other files", spec_file_bytes, MAX_FILE_BYTES),
+        ("index", dict(sizes).get(INDEX_FILE, 0), _MAX_INDEX_BYTES),
     ):
         if size > limit:
             raise MatrixError(
-                f"{place} is too large: {size / 2**20:,.0f} MiB of {what}, past the limit of "
+                f"{path} is too large: {size / 2**20:,.0f} MiB of {label}, past the limit of "
                 f"{limit // 2**20:,} MiB. Bundle a smaller run, or send large files separately."
             )
 
@@ -58,7 +65,7 @@ def pack_bundle(
     """Writes the folder and its index to a zip file, and returns the size of each file."""
     names = files_under(folder)
     _check_limits(path, [(name, (folder / name).stat().st_size) for name in names])
-    for name in filter(_UNSAFE.search, names):
+    for name in filter(_UNSAFE_NAME.search, names):
         raise MatrixError(f"{name} is not a valid file name on every system. Rename the file.")
     contents = {name: file_hash(folder / name) for name in names}
     index = BundleIndex(contents=contents, left_out=left_out, withheld=withheld)
@@ -79,7 +86,7 @@ def _checked_index(path: Path, archive: zipfile.ZipFile) -> BundleIndex:
     entries = archive.infolist()
     _check_limits(path, [(entry.filename, entry.file_size) for entry in entries])
     for entry in entries:
-        if _UNSAFE.search(entry.orig_filename) or stat.S_ISLNK(entry.external_attr >> 16):
+        if _UNSAFE_NAME.search(entry.orig_filename) or stat.S_ISLNK(entry.external_attr >> 16):
             raise MatrixError(
                 f"{path} is refused: {entry.orig_filename!r} is a link or a path that leads "
                 "outside the bundle. Nothing was unpacked."
@@ -97,9 +104,9 @@ def _checked_index(path: Path, archive: zipfile.ZipFile) -> BundleIndex:
             "or unzip the file and name the run folder."
         )
     with archive.open(INDEX_FILE) as file:
-        index = parse_versioned_json(BundleIndex, file.read(_MOST_INDEX_BYTES), str(path))
+        index = parse_versioned_json(BundleIndex, file.read(_MAX_INDEX_BYTES), str(path))
     for name in index.withheld:
-        if _UNSAFE.search(name):
+        if _UNSAFE_NAME.search(name):
             raise MatrixError(f"{path} is refused: {name!r} leads outside the bundle.")
     for name in sorted(index.contents.keys() - names):
         raise MatrixError(f"{path} is damaged: {name!r} is missing. Get a new copy.")
@@ -107,24 +114,24 @@ def _checked_index(path: Path, archive: zipfile.ZipFile) -> BundleIndex:
 
 
 def _extract(archive: zipfile.ZipFile, name: str, digest: str, folder: Path) -> None:
-    target, found = folder / name, hashlib.sha256()
+    target, checksum = folder / name, hashlib.sha256()
     target.parent.mkdir(parents=True, exist_ok=True)
     with archive.open(name) as source, target.open("xb") as file:
         while chunk := source.read(2**20):
-            found.update(chunk)
+            checksum.update(chunk)
             file.write(chunk)
-    if found.hexdigest() != digest:
+    if checksum.hexdigest() != digest:
         raise zipfile.BadZipFile(f"{name!r} does not match its checksum")
     if archive.getinfo(name).external_attr >> 16 & stat.S_IXUSR:
         target.chmod(0o755)
 
 
-def check_output_archives(place: Path, folder: Path) -> None:
+def check_output_archives(path: Path, folder: Path) -> None:
     """Checks the unpacked size of the output files, which are zip files that are read into memory."""
-    for tensors in folder.glob("outputs/*"):
-        if zipfile.is_zipfile(tensors):
-            with zipfile.ZipFile(tensors) as inner:
-                _check_limits(place, [("outputs", entry.file_size) for entry in inner.infolist()])
+    for output_file in folder.glob("outputs/*"):
+        if zipfile.is_zipfile(output_file):
+            with zipfile.ZipFile(output_file) as archive:
+                _check_limits(path, [("outputs", entry.file_size) for entry in archive.infolist()])
 
 
 def unpack_bundle(path: Path, folder: Path, with_files: bool) -> BundleIndex:
@@ -135,15 +142,17 @@ def unpack_bundle(path: Path, folder: Path, with_files: bool) -> BundleIndex:
         try:
             archive = zipfile.ZipFile(file)
             index = _checked_index(path, archive)
-            wanted = [
-                n for n in index.contents if with_files or not n.startswith(f"{FILES_FOLDER}/")
+            names = [
+                entry
+                for entry in index.contents
+                if with_files or not entry.startswith(f"{FILES_FOLDER}/")
             ]
-            if sum(archive.getinfo(name).file_size for name in wanted) > _free_bytes(folder):
+            if sum(archive.getinfo(name).file_size for name in names) > _free_bytes(folder):
                 raise MatrixError(f"{path} is too large for {folder}. Set TMPDIR to a larger disk.")
-            for name in wanted:
+            for name in names:
                 _extract(archive, name, index.contents[name], folder)
             check_output_archives(path, folder)
-        except (*_DAMAGE, OSError) as error:
+        except (*_DAMAGED_ZIP_ERRORS, OSError) as error:
             raise MatrixError(
                 f"{path} is damaged, cut short or not a zip file: {error}. Get a new copy."
             ) from error

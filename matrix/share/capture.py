@@ -59,7 +59,7 @@ _SCHEDULE = {
 }
 
 
-class _Unpacked:
+class _UnpackedScriptPaths:
     """Tells a worker where files are, relative to the folder that the script unpacks itself into."""
 
     program_folder: str | None = None
@@ -69,17 +69,19 @@ class _Unpacked:
         return f"{file_set.digest}/{file_set.path.name}"
 
 
-def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str, Any]:
-    lane, workload = work.streams[0], workload_name(environment)
+def _capture_plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str, Any]:
+    stream, workload = work.streams[0], workload_name(environment)
     target = LaunchTarget(environment, BuildResult(()), work)
     settings = {
-        leaf: display_value(leaf, value)
-        for leaf, value in environment.leaves.items()
+        key: display_value(key, value)
+        for key, value in environment.leaves.items()
         # Hashes, not paths, show whether two captures used the same files.
-        if leaf not in ("interpreter", "model", "inputs")
+        if key not in ("interpreter", "model", "inputs")
     }
     sources = [
-        s for feed in environment.settings.inputs for s in (feed.whole, *feed.named.values())
+        source
+        for feed in environment.settings.inputs
+        for source in (feed.whole, *feed.named.values())
     ]
     header = {
         "kind": "capture",
@@ -94,38 +96,44 @@ def _plan(environment: Environment, work: WorkFiles, launches: int) -> dict[str,
         "secret_assignment": f"{SECRET_ASSIGNMENT.pattern}|{PRIVATE_NAME.pattern}=|.*://",
         "header": {**header, "settings": settings},
         "stem": safe_file_name(workload).rpartition("-")[0],
-        "job": ModelWork.jobs(target, _Unpacked(), None)[0],
+        "job": ModelWork.jobs(target, _UnpackedScriptPaths(), None)[0],
         "hashes": expected_file_hashes(work.replicas[0]),
         "keep_outputs": not any(source.file for source in sources),
-        "graph": lane.model.nodes,
+        "graph": stream.model.nodes,
         "description": {
             **model_facts(target),
             "workload": workload,
             "environment": "",
             "models": [workload],
-            "inputs": lane.inputs.descriptions,
-            "untested_dimensions": lane.inputs.untested_dimensions,
-            "constant_inputs": lane.inputs.constant,
+            "inputs": stream.inputs.descriptions,
+            "untested_dimensions": stream.inputs.untested_dimensions,
+            "constant_inputs": stream.inputs.constant,
         },
     }
 
 
-def _files(file_set: FileSet) -> dict[str, Path]:
+def _archive_entries(file_set: FileSet) -> dict[str, Path]:
     return {f"{file_set.digest}/{name}": file_set.path.parent / name for name, _ in file_set.hashes}
 
 
-def _script(environment: Environment, work: WorkFiles, launches: int, with_model: bool) -> str:
-    lane = work.streams[0]
-    model = _files(lane.model.files) if with_model else {}
-    if sum(path.stat().st_size for path in model.values()) > MAX_MODEL_BYTES:
+def _render_script(
+    environment: Environment, work: WorkFiles, launches: int, with_model: bool
+) -> str:
+    stream = work.streams[0]
+    model_files = _archive_entries(stream.model.files) if with_model else {}
+    if sum(path.stat().st_size for path in model_files.values()) > MAX_MODEL_BYTES:
         raise MatrixError(
-            f"{lane.model.files.path} is larger than the {MAX_MODEL_BYTES // 2**20} MiB that a script "
+            f"{stream.model.files.path} is larger than the {MAX_MODEL_BYTES // 2**20} MiB that a script "
             "can hold. Add --without-model and send the model separately."
         )
-    files = {"runner.pyz": runner_archive().path, **_files(lane.inputs.files), **model}
+    files = {
+        "runner.pyz": runner_archive().path,
+        **_archive_entries(stream.inputs.files),
+        **model_files,
+    }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("plan.json", json.dumps(_plan(environment, work, launches)))
+        archive.writestr("plan.json", json.dumps(_capture_plan(environment, work, launches)))
         for name, path in files.items():
             archive.writestr(name, path.read_bytes())
     return render(
@@ -145,27 +153,29 @@ def _run_script(command: list[str], progress: Progress) -> None:
         )
     except OSError as error:
         raise MatrixError(f"{command[0]} cannot start: {error.strerror}.") from error
-    last = "the Python process exited without an error message."
+    last_line = "the Python process exited without an error message."
     with process:
         try:
             for line in process.stderr or ():
-                last = redact_output(line.strip()) or last
-                progress.status(last)
+                last_line = redact_output(line.strip()) or last_line
+                progress.status(last_line)
         except KeyboardInterrupt:
             process.terminate()
             raise
     if process.returncode:
-        raise EnvironmentFailure(last.removeprefix("error: "))
+        raise EnvironmentFailure(last_line.removeprefix("error: "))
 
 
-def environment_from_flags(given: dict[str, str | None], options: list[str]) -> Environment:
+def environment_from_flags(flags: dict[str, str | None], options: list[str]) -> Environment:
     """Returns the environment that the flags of `matrix capture` describe."""
     if any("=" not in option for option in options):
         raise MatrixError("--option takes NAME=VALUE, such as graph_optimization_level=off.")
-    engine = engines_that_read(model_format_of(given["model"] or ""))[0]
-    asked = {key: value for key, value in {**given, "options": options}.items() if value}
-    leaves = dict(flatten({"engine": engine, **asked, "launcher": HOST_LAUNCHER}, Path.cwd()))
-    environment = make_environment("", leaves, Path.cwd())
+    engine = engines_that_read(model_format_of(flags["model"] or ""))[0]
+    settings = {key: value for key, value in {**flags, "options": options}.items() if value}
+    flat_settings = dict(
+        flatten({"engine": engine, **settings, "launcher": HOST_LAUNCHER}, Path.cwd())
+    )
+    environment = make_environment("", flat_settings, Path.cwd())
     if environment.settings.machine:
         raise MatrixError(
             "that Python is on the other side of WSL. Write a script with --script, and run the script there."
@@ -183,20 +193,20 @@ def unused_capture_path(environment: Environment) -> Path:
 def export_script(environment: Environment, launches: int, path: Path, with_model: bool) -> str:
     """Writes the script for another machine, and returns a sentence that says how to run it there."""
     work = WorkFilesBuilder(seed=0).make(environment)
-    path.write_bytes(_script(environment, work, launches, with_model).encode())
-    held, command = "the model and its inputs", f"python {path.name}"
+    path.write_bytes(_render_script(environment, work, launches, with_model).encode())
+    contents, command = "the model and its inputs", f"python {path.name}"
     if not with_model:
-        held, command = "the inputs", f"{command} {work.streams[0].model.files.path.name}"
-    return f"Wrote {path}, which holds {held}. On the other machine: {command}"
+        contents, command = "the inputs", f"{command} {work.streams[0].model.files.path.name}"
+    return f"Wrote {path}, which holds {contents}. On the other machine: {command}"
 
 
-def _measured(environment: Environment, launches: int, progress: Progress) -> dict[str, Any]:
+def _measure(environment: Environment, launches: int, progress: Progress) -> dict[str, Any]:
     python = environment.settings.python_command or (sys.executable,)
     work = WorkFilesBuilder(seed=0).make(environment)
     progress.note(f"Measuring {' '.join(python)}")
     with tempfile.TemporaryDirectory() as scratch, local_timing_lock(progress):
         script, result = Path(scratch, "capture.py"), Path(scratch, "capture.json")
-        script.write_text(_script(environment, work, launches, with_model=False), "utf-8")
+        script.write_text(_render_script(environment, work, launches, with_model=False), "utf-8")
         model = work.streams[0].model.files.path
         _run_script([*python, str(script), str(model), "--out", str(result)], progress)
         captured: dict[str, Any] = json.loads(result.read_bytes())
@@ -209,7 +219,7 @@ def capture_locally(
     environment: Environment, launches: int, path: Path, progress: Progress
 ) -> tuple[Summary, str]:
     """Measures into the capture file at `path`. Returns the summary and the text for the terminal."""
-    captured = _measured(environment, launches, progress)
+    captured = _measure(environment, launches, progress)
     path.write_text(json.dumps(captured, separators=(",", ":")), "utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         summary = summarize(capture_as_run(path, Path(scratch)))

@@ -14,7 +14,7 @@ from matrix.results.samples import SampleRecord
 SeriesKey = tuple[str, str]
 
 
-def _renamed(key: SeriesKey) -> dict[str, Any]:
+def _name_fields(key: SeriesKey) -> dict[str, Any]:
     return {"workload": key[0], "environment": key[1]}
 
 
@@ -24,8 +24,8 @@ def copy_results(
     names: dict[SeriesKey, SeriesKey],
     clean: Callable[[Any], Any] = lambda tree: tree,
     outputs: bool = True,
-    masked: Callable[[EnvironmentFingerprint], EnvironmentFingerprint] = lambda description: (
-        description
+    masked: Callable[[EnvironmentFingerprint], EnvironmentFingerprint] = lambda fingerprint: (
+        fingerprint
     ),
 ) -> None:
     """Copies the samples, fingerprints and graphs of each series in `names` to its new name.
@@ -36,19 +36,19 @@ def copy_results(
     for sample in source.samples():
         if new := names.get((sample.workload, sample.environment)):
             tree = clean(sample.model_dump(exclude_defaults=True))
-            target.append_sample(SampleRecord.model_validate({**tree, **_renamed(new)}))
+            target.append_sample(SampleRecord.model_validate({**tree, **_name_fields(new)}))
     shards = dict.fromkeys([None, *(record.shard for record in source.manifest.environments)])
     for (old, new), shard in itertools.product(names.items(), shards):
-        description = source.fingerprint(old[0], old[1], shard)
-        if description.shard != shard or description == EnvironmentFingerprint(**_renamed(old)):
+        fingerprint = source.fingerprint(old[0], old[1], shard)
+        if fingerprint.shard != shard or fingerprint == EnvironmentFingerprint(**_name_fields(old)):
             continue
-        nodes = clean([list(node) for node in source.graph(description)])
+        nodes = clean([list(node) for node in source.graph(fingerprint)])
         graph = target.store_by_hash("graphs", ".json", json.dumps(nodes).encode())
-        tree = clean(masked(description).model_dump())
+        tree = clean(masked(fingerprint).model_dump())
         target.save_fingerprint(
-            EnvironmentFingerprint.model_validate({**tree, **_renamed(new), "graph": graph})
+            EnvironmentFingerprint.model_validate({**tree, **_name_fields(new), "graph": graph})
         )
-        tensors = source.folder / "outputs" / (description.outputs or "")
+        tensors = source.folder / "outputs" / (fingerprint.outputs or "")
         if outputs and tensors.is_file():
             (target.folder / "outputs").mkdir(exist_ok=True)
             shutil.copyfile(tensors, target.folder / "outputs" / tensors.name)

@@ -24,47 +24,56 @@ from matrix.spec.file_names import safe_file_name
 from matrix.summarize.comparison import build_comparison
 
 SeriesPair = tuple[ResultSeries, ResultSeries]
-_PATHS = ("model", "inputs", "interpreter")
+_PATH_SETTINGS = ("model", "inputs", "interpreter")
 
 
-def _must_choose(source: DiffSide, found: list[ResultSeries]) -> MatrixError:
-    names = list(dict.fromkeys(series.environment for series in found))
+def _ambiguous_source_error(source: DiffSide, candidates: list[ResultSeries]) -> MatrixError:
+    names = list(dict.fromkeys(series.environment for series in candidates))
     if len(names) > 1:
         return MatrixError(
             f"{source.path} has several environments. Name one, as in '{source.path}:{names[0]}'. "
             f"The environments are: {', '.join(names[:20])}."
         )
-    workloads = ", ".join(series.workload for series in found)
+    workloads = ", ".join(series.workload for series in candidates)
     return MatrixError(f"{source.path} has several workloads. Choose with --workload: {workloads}.")
 
 
-def _sample(source: DiffSide, workload: str | None) -> PastedResult:
+def _as_single_sample(source: DiffSide, workload: str | None) -> PastedResult:
     if isinstance(source.content, PastedResult):
         return source.content
-    found = source.series(workload)
-    if len(found) > 1:
-        raise _must_choose(source, found)
-    return series_as_single_sample(found[0])
+    candidates = source.series(workload)
+    if len(candidates) > 1:
+        raise _ambiguous_source_error(source, candidates)
+    return series_as_single_sample(candidates[0])
 
 
-def _pairs(sources: tuple[DiffSide, DiffSide], sides: list[list[ResultSeries]]) -> list[SeriesPair]:
+def _match_series(
+    sources: tuple[DiffSide, DiffSide], sides: list[list[ResultSeries]]
+) -> list[SeriesPair]:
     """Pairs the series of the two sides by workload and environment.
 
     If each side has only one environment, or only one workload, those names need not match.
     """
-    by_name = [
-        part
-        for part in ("workload", "environment")
-        if any(len({getattr(series, part) for series in side}) > 1 for side in sides)
+    matched_attributes = [
+        attribute
+        for attribute in ("workload", "environment")
+        if any(len({getattr(series, attribute) for series in side}) > 1 for side in sides)
     ]
     pairs = [
         (old, new)
         for old in sides[0]
         for new in sides[1]
-        if all(getattr(old, part) == getattr(new, part) for part in by_name)
+        if all(
+            getattr(old, attribute) == getattr(new, attribute) for attribute in matched_attributes
+        )
     ]
     if not pairs:
-        raise _must_choose(*max(zip(sources, sides, strict=True), key=lambda item: len(item[1])))
+        raise _ambiguous_source_error(
+            *max(
+                zip(sources, sides, strict=True),
+                key=lambda source_and_series: len(source_and_series[1]),
+            )
+        )
     for old, new in pairs:
         if old.launches[0].blocks == new.launches[0].blocks:
             raise MatrixError(
@@ -74,39 +83,46 @@ def _pairs(sources: tuple[DiffSide, DiffSide], sides: list[list[ResultSeries]]) 
     return pairs
 
 
-def _gathered(
+def _copy_into_one_run(
     sources: tuple[DiffSide, DiffSide], pairs: list[SeriesPair], folder: Path
 ) -> list[SeriesPair]:
     first = pairs[0][0].run
     run = RunFolder(folder, first.manifest.model_copy(update={"environments": []}))
     run.save_manifest()
-    within_one = sources[0].path == sources[1].path
+    is_same_source = sources[0].path == sources[1].path
     columns = []
     for side, label in enumerate(side_labels(*sources)):
         origin = pairs[0][side].run
         names = {}
         for pair in pairs:
-            own = pair[side].environment
-            name = own if within_one else label
-            name += f":{own}" if not within_one and len(origin.manifest.environments) > 1 else ""
-            names[pair[side].workload, own] = (pair[0].workload, name)
+            original_name = pair[side].environment
+            name = original_name if is_same_source else label
+            name += (
+                f":{original_name}"
+                if not is_same_source and len(origin.manifest.environments) > 1
+                else ""
+            )
+            names[pair[side].workload, original_name] = (pair[0].workload, name)
             if all(record.name != name for record in run.manifest.environments):
                 update = {"name": name, "folder": safe_file_name(name), "failures": {}}
-                run.manifest.environments.append(origin.environment(own).model_copy(update=update))
+                run.manifest.environments.append(
+                    origin.environment(original_name).model_copy(update=update)
+                )
         copy_results(origin, run, names)
         columns.append([ResultSeries(run, *key) for key in names.values()])
     return list(zip(*columns, strict=True))
 
 
-def _compared(old: ResultSeries, new: ResultSeries, standard: Thresholds) -> Comparison:
-    found = build_comparison(old, new, old.run.manifest.metric, standard)
+def _compare_pair(old: ResultSeries, new: ResultSeries, thresholds: Thresholds) -> Comparison:
+    comparison = build_comparison(old, new, old.run.manifest.metric, thresholds)
     # A capture stores the hashes of its files but not their paths.
-    found.differences = [
-        item
-        for item in found.differences
-        if item.key not in _PATHS or None not in (item.baseline, item.candidate)
+    comparison.differences = [
+        difference
+        for difference in comparison.differences
+        if difference.key not in _PATH_SETTINGS
+        or None not in (difference.baseline, difference.candidate)
     ]
-    return discount_machine_drift(found, old.measurement, new.measurement)
+    return discount_machine_drift(comparison, old.measurement, new.measurement)
 
 
 def _warnings(comparison: Comparison, old: ResultSeries, new: ResultSeries) -> list[str]:
@@ -128,38 +144,42 @@ def diff_results(
 ) -> tuple[DiffSummary, RunFolder | None]:
     """Returns the comparison, and the combined run in `folder`, or None if a side is pasted text."""
     if any(isinstance(source.content, PastedResult) for source in sources):
-        old, new = (_sample(source, workload) for source in sources)
+        old, new = (_as_single_sample(source, workload) for source in sources)
         return compare_single_samples(side_labels(*sources), (old, new)), None
     sides = [source.series(workload) for source in sources]
-    found = _pairs(sources, sides)
-    pairs = _gathered(sources, found, folder)
+    source_pairs = _match_series(sources, sides)
+    pairs = _copy_into_one_run(sources, source_pairs, folder)
     run = pairs[0][0].run
     manifest = run.manifest
     manifest.metric = metric or manifest.metric
     # Keep the run's own correction for multiple comparisons, which its stopping rule used.
-    standard = Thresholds(tolerance or manifest.tolerance, max(len(pairs), manifest.comparisons))
-    paired = [series for pair in found for series in pair]
-    alone = [s for side in sides for s in side if s not in paired]
-    comparisons = [_compared(*pair, standard) for pair in pairs]
-    warnings = [_warnings(item, *pair) for item, pair in zip(comparisons, pairs, strict=True)]
+    thresholds = Thresholds(tolerance or manifest.tolerance, max(len(pairs), manifest.comparisons))
+    paired = [series for pair in source_pairs for series in pair]
+    unpaired = [s for side in sides for s in side if s not in paired]
+    comparisons = [_compare_pair(*pair, thresholds) for pair in pairs]
+    warnings = [
+        _warnings(comparison, *pair) for comparison, pair in zip(comparisons, pairs, strict=True)
+    ]
     summary = DiffSummary(
         baseline=pairs[0][0].environment,
         metric=manifest.metric,
-        tolerance=standard.tolerance,
+        tolerance=thresholds.tolerance,
         seconds=0,
         interrupted=False,
         folder="",
         environments=[
-            EnvironmentStatus(status="ok", **r.model_dump(include={"name", "launcher", "settings"}))
-            for r in manifest.environments
+            EnvironmentStatus(
+                status="ok", **record.model_dump(include={"name", "launcher", "settings"})
+            )
+            for record in manifest.environments
         ],
         measurements=[series.measurement for pair in pairs for series in pair],
         comparisons=comparisons,
-        notes=[f"{s.environment} on {s.workload} has results on one side only." for s in alone],
+        notes=[f"{s.environment} on {s.workload} has results on one side only." for s in unpaired],
         warnings=list(dict.fromkeys(text for texts in warnings for text in texts)),
     )
     reconcile_with_ratios(summary)
-    for series in found[0]:
+    for series in source_pairs[0]:
         restore_output_verdicts(run, summary, recorded_agreements(series.run))
     return summary, run
 

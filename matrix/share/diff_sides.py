@@ -26,31 +26,37 @@ class DiffSide:
         """Returns the measured series of this side, and raises MatrixError if there are none."""
         run = self.content
         assert isinstance(run, RunFolder)
-        found = [
+        matches = [
             series
             for name in run.manifest.workloads
             for series in measured_series(run, name).values()
             if self.environment in (None, series.environment)
             and (workload in (None, name) or len(run.manifest.workloads) == 1)
         ]
-        if not found:
-            what = self.environment or "any environment"
+        if not matches:
+            environment = self.environment or "any environment"
             raise MatrixError(
-                f"{self.path} has no results for {what} on {workload or 'any workload'}. Its "
+                f"{self.path} has no results for {environment} on {workload or 'any workload'}. Its "
                 f"workloads: {', '.join(run.manifest.workloads)}. `matrix report` says what failed."
             )
-        return found
+        return matches
 
 
-def _split(argument: str) -> tuple[Path, str | None]:
+def _split_argument(argument: str) -> tuple[Path, str | None]:
     """Splits PATH:ENVIRONMENT at the longest path that exists, as both parts may contain a colon."""
     cuts = [len(argument), *(i for i in reversed(range(len(argument))) if argument[i] == ":")]
     cut = next((i for i in cuts if os.path.exists(argument[:i])), len(argument))
     return Path(argument[:cut]), argument[cut + 1 :] or None
 
 
-def _open(path: Path, environment: str | None, scratch: Path, known: DiffSide | None) -> DiffSide:
-    content = known.content if known and known.path == path else open_stored(path, scratch)
+def _open_side(
+    path: Path, environment: str | None, scratch: Path, opened_side: DiffSide | None
+) -> DiffSide:
+    content = (
+        opened_side.content
+        if opened_side and opened_side.path == path
+        else open_stored(path, scratch)
+    )
     content = content or parse_pasted(read_pasted_file(path), str(path))
     if environment:
         if not isinstance(content, RunFolder):
@@ -60,15 +66,17 @@ def _open(path: Path, environment: str | None, scratch: Path, known: DiffSide | 
 
 
 def open_sides(first: str, second: str, scratch: Path) -> tuple[DiffSide, DiffSide]:
-    old = _open(*_split(first), scratch, None)
-    return old, _open(*_split(second), scratch, old)
+    old = _open_side(*_split_argument(first), scratch, None)
+    return old, _open_side(*_split_argument(second), scratch, old)
 
 
 def side_labels(old: DiffSide, new: DiffSide) -> tuple[str, str]:
     """Returns the shortest names that tell the two sides apart, with home folders hidden."""
-    ends = [PurePath(hide_home_folders(os.path.abspath(side.path))).parts for side in (old, new)]
-    first, second = (parts[-1].removesuffix(".capture.json") for parts in ends)
-    for count in range(1, max(map(len, ends)) + 1) if ends[0] != ends[1] else ():
+    path_parts = [
+        PurePath(hide_home_folders(os.path.abspath(side.path))).parts for side in (old, new)
+    ]
+    first, second = (parts[-1].removesuffix(".capture.json") for parts in path_parts)
+    for count in range(1, max(map(len, path_parts)) + 1) if path_parts[0] != path_parts[1] else ():
         if first == second:
-            first, second = (PurePath(*parts[-count:]).as_posix() for parts in ends)
+            first, second = (PurePath(*parts[-count:]).as_posix() for parts in path_parts)
     return (first, second) if first != second else (f"{first} (A)", f"{second} (B)")

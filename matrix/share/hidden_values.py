@@ -10,55 +10,60 @@ from matrix import secrets
 from matrix.spec.disclosure import COMMAND_LINE_KEYS, VARIABLE_PREFIXES
 from matrix.spec.flat_settings import FlatSettings
 
-_ARGUMENT = "MATRIX_ARGUMENT"
-_IN_DOCKERFILE = re.compile(rf'([\w.-]+)="({secrets.HIDDEN_LABEL_PATTERN.pattern})"')
+_ARGUMENT_VARIABLE = "MATRIX_ARGUMENT"
+_HIDDEN_DOCKERFILE_VARIABLE = re.compile(rf'([\w.-]+)="({secrets.HIDDEN_LABEL_PATTERN.pattern})"')
 
 
-def _note(what: str, variable: str) -> str:
+def _note(description: str, variable: str) -> str:
     if variable in os.environ:
-        return f"{what} is hidden, and gets the value of your {variable}."
-    return f"{what} is hidden. Export {variable} to set it."
+        return f"{description} is hidden, and gets the value of your {variable}."
+    return f"{description} is hidden. Export {variable} to set it."
 
 
-def export_notes(leaves: FlatSettings) -> Iterator[str]:
+def export_notes(flat_settings: FlatSettings) -> Iterator[str]:
     """Yields a note for each hidden value in the settings, naming the variable that supplies it."""
-    for leaf, value in leaves.items():
+    for key, value in flat_settings.items():
         labels = dict.fromkeys(
-            found[0] for found in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value))
+            match[0] for match in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value))
         )
-        for label in labels if leaf in COMMAND_LINE_KEYS else ():
-            yield _note(f"The argument {label} of {leaf}", secrets.variable_for(_ARGUMENT, label))
+        for label in labels if key in COMMAND_LINE_KEYS else ():
+            yield _note(
+                f"The argument {label} of {key}", secrets.variable_for(_ARGUMENT_VARIABLE, label)
+            )
         for prefix in VARIABLE_PREFIXES:
-            if labels and leaf.startswith(prefix):
-                yield _note(leaf, secrets.variable_for(leaf.removeprefix(prefix), value))
+            if labels and key.startswith(prefix):
+                yield _note(key, secrets.variable_for(key.removeprefix(prefix), value))
 
 
 def dockerfile_notes(text: str) -> Iterator[str]:
     """Yields a note for each hidden value in a Dockerfile, naming the variable that supplies it."""
-    for found in _IN_DOCKERFILE.finditer(text):
-        yield _note(f"{found[1]} in a Dockerfile", secrets.variable_for(found[1], found[2]))
+    for match in _HIDDEN_DOCKERFILE_VARIABLE.finditer(text):
+        yield _note(f"{match[1]} in a Dockerfile", secrets.variable_for(match[1], match[2]))
 
 
-def restore_hidden_arguments(leaves: FlatSettings) -> FlatSettings:
+def restore_hidden_arguments(flat_settings: FlatSettings) -> FlatSettings:
     """Fills in the hidden arguments of command lines. Hidden variables are filled in at launch."""
 
-    def filled(value: Any, is_line: bool) -> Any:
-        def argument(found: re.Match[str]) -> str:
-            own = os.environ.get(secrets.variable_for(_ARGUMENT, found[0]), found[0])
-            return shlex.quote(own) if is_line else own
+    def restore(value: Any, is_line: bool) -> Any:
+        def argument(match: re.Match[str]) -> str:
+            exported = os.environ.get(secrets.variable_for(_ARGUMENT_VARIABLE, match[0]), match[0])
+            return shlex.quote(exported) if is_line else exported
 
         if isinstance(value, list):
-            return [filled(word, is_line=False) for word in value]
+            return [restore(word, is_line=False) for word in value]
         return (
             secrets.HIDDEN_LABEL_PATTERN.sub(argument, value) if isinstance(value, str) else value
         )
 
-    return {k: filled(v, is_line=True) if k in COMMAND_LINE_KEYS else v for k, v in leaves.items()}
+    return {
+        k: restore(v, is_line=True) if k in COMMAND_LINE_KEYS else v
+        for k, v in flat_settings.items()
+    }
 
 
 def restore_dockerfile_variables(dockerfile: str) -> str:
-    def filled(found: re.Match[str]) -> str:
-        value = os.environ.get(secrets.variable_for(found[1], found[2]), "")
-        return f"{found[1]}={shlex.quote(value)}"
+    def restore(match: re.Match[str]) -> str:
+        value = os.environ.get(secrets.variable_for(match[1], match[2]), "")
+        return f"{match[1]}={shlex.quote(value)}"
 
-    return _IN_DOCKERFILE.sub(filled, dockerfile)
+    return _HIDDEN_DOCKERFILE_VARIABLE.sub(restore, dockerfile)

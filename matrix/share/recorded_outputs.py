@@ -18,14 +18,14 @@ class OutputAgreements(StoredModel):
     found: dict[str, Agreement] = {}
 
 
-def _pair(
+def _series_pair(
     run: RunFolder, workload: str, baseline: str, candidate: str
 ) -> tuple[ResultSeries, ResultSeries]:
     shard = run.environment(candidate).shard
     return ResultSeries(run, workload, baseline, shard), ResultSeries(run, workload, candidate)
 
 
-def _key(baseline: ResultSeries, candidate: ResultSeries) -> str:
+def _outputs_key(baseline: ResultSeries, candidate: ResultSeries) -> str:
     return f"{baseline.fingerprint.outputs} {candidate.fingerprint.outputs}"
 
 
@@ -42,20 +42,25 @@ def agreements_with_baseline(run: RunFolder) -> OutputAgreements:
     """Compares the outputs of each pair that a report shows, and adds the stored verdicts."""
     agreements = recorded_agreements(run)
     for workload in run.manifest.workloads:
-        everyone, baseline = measured_series(run, workload), run.manifest.baseline
-        pairs = [_pair(run, workload, baseline, name) for name in everyone.keys() - {baseline}]
-        for pair in (*pairs, *upgrade_pairs(everyone.values(), baseline)):
-            if (agreed := compare_series_outputs(*pair)).outputs != "unchecked":
-                agreements.found[_key(*pair)] = agreed
+        series_by_name, baseline = measured_series(run, workload), run.manifest.baseline
+        pairs = [
+            _series_pair(run, workload, baseline, name)
+            for name in series_by_name.keys() - {baseline}
+        ]
+        for pair in (*pairs, *upgrade_pairs(series_by_name.values(), baseline)):
+            if (agreement := compare_series_outputs(*pair)).outputs != "unchecked":
+                agreements.found[_outputs_key(*pair)] = agreement
     return agreements
 
 
 def restore_output_verdicts(run: RunFolder, summary: Summary, agreements: OutputAgreements) -> None:
     """Fills in the stored verdict for each comparison whose outputs are unchecked."""
-    for item in (*summary.comparisons, *summary.upgrade_comparisons):
-        pair = _pair(run, item.workload, item.baseline, item.candidate)
-        if item.outputs == "unchecked" and (agreed := agreements.found.get(_key(*pair))):
-            item.agreement, item.outputs = agreed, agreed.outputs
+    for comparison in (*summary.comparisons, *summary.upgrade_comparisons):
+        pair = _series_pair(run, comparison.workload, comparison.baseline, comparison.candidate)
+        if comparison.outputs == "unchecked" and (
+            agreement := agreements.found.get(_outputs_key(*pair))
+        ):
+            comparison.agreement, comparison.outputs = agreement, agreement.outputs
 
 
 def summarize_stored(run: RunFolder, baseline: str | None = None) -> Summary:

@@ -20,32 +20,36 @@ from matrix.share.replay_plan import ReplayPlan, plan_replay, prepare_replay_spe
 from matrix.share.reproduction import GapVerdict, ReplayResult, check_reproduction
 from matrix.summarize.run_summary import summarize
 
-_SCRIPT_LINES = 60
-_ANSWERS = {True: "holds", False: "does not hold", None: "undecided"}
+_MAX_SCRIPT_LINES = 60
+_HOLDS_LABELS = {True: "holds", False: "does not hold", None: "undecided"}
 
 
 def _indented(lines: list[str]) -> str:
     return "\n".join(f"    {printable(line.expandtabs())}" for line in lines)
 
 
-def _plan_text(replay: ReplayPlan, original: RunFolder, findings: list[str]) -> str:
+def _plan_text(plan: ReplayPlan, original: RunFolder, findings: list[str]) -> str:
     parts = ["\n".join(labelled_lines("Found", findings[:10]))]
     parts.append(
-        f"The replay would build and run this spec:\n\n{_indented(replay.spec.splitlines())}"
+        f"The replay would build and run this spec:\n\n{_indented(plan.spec.splitlines())}"
     )
-    for name in replay.scripts:
+    for name in plan.scripts:
         lines = (original.folder / name).read_text("utf-8", errors="replace").splitlines()
-        more = len(lines) - _SCRIPT_LINES
-        rest = [f"... and {more} more lines: unzip the bundle to read them"] if more > 0 else []
-        parts.append(f"With {printable(name)}:\n\n{_indented(lines[:_SCRIPT_LINES] + rest)}")
+        extra_lines = len(lines) - _MAX_SCRIPT_LINES
+        rest = (
+            [f"... and {extra_lines} more lines: unzip the bundle to read them"]
+            if extra_lines > 0
+            else []
+        )
+        parts.append(f"With {printable(name)}:\n\n{_indented(lines[:_MAX_SCRIPT_LINES] + rest)}")
     parts += [
-        "\n".join(labelled_lines("Note", replay.notes)),
-        "\n".join(labelled_lines("Lacks", replay.missing)),
+        "\n".join(labelled_lines("Note", plan.notes)),
+        "\n".join(labelled_lines("Lacks", plan.missing)),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def _standing(finding: GapVerdict | None) -> str:
+def _verdict_text(finding: GapVerdict | None) -> str:
     if not finding:
         return "not compared"
     size = (
@@ -54,25 +58,28 @@ def _standing(finding: GapVerdict | None) -> str:
     return finding.verdict + size + (", outputs differ" if finding.outputs == "differ" else "")
 
 
-def _outcome_text(replayed: ReplayResult) -> str:
-    several = len({item.workload for item in replayed.reproductions}) > 1
+def _outcome_text(result: ReplayResult) -> str:
+    has_several_workloads = (
+        len({reproduction.workload for reproduction in result.reproductions}) > 1
+    )
     rows = [
         [
-            item.candidate + (f" on {item.workload}" if several else ""),
-            *(_standing(item.there), _standing(item.here)),
-            _ANSWERS[item.holds]
-            + (", at another size" if item.holds and not item.same_size else ""),
+            reproduction.candidate
+            + (f" on {reproduction.workload}" if has_several_workloads else ""),
+            *(_verdict_text(reproduction.there), _verdict_text(reproduction.here)),
+            _HOLDS_LABELS[reproduction.holds]
+            + (", at another size" if reproduction.holds and not reproduction.same_size else ""),
         ]
-        for item in replayed.reproductions
+        for reproduction in result.reproductions
     ]
     closing = {
         True: "The finding holds here.",
         False: "The finding does not hold here.",
         None: "This replay cannot say whether the finding holds here.",
-    }[replayed.holds]
+    }[result.holds]
     parts = [
         format_columns(["environment", "in the bundle", "here", ""], rows) if rows else "",
-        "\n".join(labelled_lines("Warning", replayed.warnings)),
+        "\n".join(labelled_lines("Warning", result.warnings)),
         closing if rows else "The bundle compared nothing, so there is no finding to check.",
     ]
     return "\n\n".join(filter(None, parts))
@@ -87,10 +94,10 @@ class OpenedBundle:
         self._name, self._out, self._files = f"{path.stem}-replay", out, files
         self._index = unpack_bundle(path, folder, with_files=True)
         self._original = RunFolder.open(folder)
-        self._found = summarize_stored(self._original)
+        self._original_summary = summarize_stored(self._original)
         self.plan = plan_replay(self._original, self._index, files, lock)
         self.plan_text = _plan_text(
-            self.plan, self._original, Report(self._found).verdict_sentences
+            self.plan, self._original, Report(self._original_summary).verdict_sentences
         )
 
     def replay(self, progress: Progress) -> tuple[ReplayResult, str]:
@@ -100,9 +107,9 @@ class OpenedBundle:
         run = run_spec(spec, self._name, self._out, progress)
         summary = summarize(run)
         page = write_reports(run, summary)
-        replayed = check_reproduction((self._original, run), self._found, summary)
-        text = f"{render_text(Report(summary))}\n\n{_outcome_text(replayed)}\nReport: {page}"
-        return replayed, text
+        result = check_reproduction((self._original, run), self._original_summary, summary)
+        text = f"{render_text(Report(summary))}\n\n{_outcome_text(result)}\nReport: {page}"
+        return result, text
 
 
 @contextlib.contextmanager

@@ -29,7 +29,7 @@ from matrix.spec.load import Spec, parse_spec
 from matrix.spec.traits import FileKind
 from matrix.workload.project import is_dockerfile
 
-_LISTED = 5
+_MAX_LISTED_NAMES = 5
 
 
 @dataclass(frozen=True)
@@ -44,29 +44,31 @@ class ReplayPlan:
     missing: list[str]
 
 
-def _described(run: RunFolder, name: str) -> EnvironmentFingerprint:
-    found = [run.fingerprint(workload, name) for workload in run.manifest.workloads]
+def _first_fingerprint(run: RunFolder, name: str) -> EnvironmentFingerprint:
+    fingerprints = [run.fingerprint(workload, name) for workload in run.manifest.workloads]
     return next(
-        (item for item in found if item.facts),
+        (fingerprint for fingerprint in fingerprints if fingerprint.facts),
         EnvironmentFingerprint(workload="", environment=name),
     )
 
 
-def _supplied(index: BundleIndex, given: Sequence[Path]) -> dict[str, str]:
+def _match_supplied_files(index: BundleIndex, user_files: Sequence[Path]) -> dict[str, str]:
     """Maps each file that the bundle lacks to the path that the user gave with --file.
 
     Files are matched by name, unless exactly one file is missing and exactly one is given.
     """
-    found, left_out = {}, [*index.left_out, *index.withheld]
-    for path in given:
+    supplied, left_out = {}, [*index.left_out, *index.withheld]
+    for path in user_files:
         if not path.exists():
             raise MatrixError(f"--file {path} does not exist. Check the path.")
-        alike = [n for n in left_out if PurePosixPath(n).name == path.name and n not in found]
-        if not alike and not len(left_out) == len(given) == 1:
+        same_name = [
+            n for n in left_out if PurePosixPath(n).name == path.name and n not in supplied
+        ]
+        if not same_name and not len(left_out) == len(user_files) == 1:
             names = ", ".join(PurePosixPath(name).name for name in left_out) or "nothing"
             raise MatrixError(f"--file {path}: the bundle lacks {names}. Use the same file name.")
-        found[(alike or left_out)[0]] = str(path.absolute())
-    return found
+        supplied[(same_name or left_out)[0]] = str(path.absolute())
+    return supplied
 
 
 def _dockerfiles(folder: Path) -> list[Path]:
@@ -74,39 +76,43 @@ def _dockerfiles(folder: Path) -> list[Path]:
 
 
 def plan_replay(
-    original: RunFolder, index: BundleIndex, given: list[Path], lock: bool
+    original: RunFolder, index: BundleIndex, user_files: list[Path], lock: bool
 ) -> ReplayPlan:
     """Returns the plan for a replay, without running any code from the bundle."""
-    supplied, scripts = _supplied(index, given), []
+    supplied, scripts = _match_supplied_files(index, user_files), []
 
-    def placed(kind: FileKind, path: str) -> str:
+    def locate(kind: FileKind, path: str) -> str:
         if kind == "script" and path in index.contents:
             scripts.append(path)
         elif kind == "model" and path in index.contents:
             # A Python model is code too, as are the modules in the same folder.
-            beside = (
+            siblings = (
                 name for name in index.contents if name.startswith(f"{PurePosixPath(path).parent}/")
             )
-            scripts.extend(name for name in beside if name.lower().endswith(".py"))
+            scripts.extend(name for name in siblings if name.lower().endswith(".py"))
         return supplied.get(path, path)
 
-    document: dict[str, Any] = map_paths(read_resolved_spec(original), placed)
+    document: dict[str, Any] = map_paths(read_resolved_spec(original), locate)
     # Images that are built here must not be pushed to the sender's registry.
     document.pop("registry", None)
     notes = []
-    for name, leaves in document["environments"].items():
-        leaves, own_notes = pin_recorded_versions(leaves, _described(original, name), lock)
-        launcher = launcher_named(leaves.get("launcher"))
-        leaves["launcher"], launcher_notes = launcher.for_replay(default_launcher)
-        own_notes += launcher_notes
-        document["environments"][name] = leaves
-        notes += [f"{name}: {note}" for note in own_notes]
+    for name, flat_settings in document["environments"].items():
+        flat_settings, environment_notes = pin_recorded_versions(
+            flat_settings, _first_fingerprint(original, name), lock
+        )
+        launcher = launcher_named(flat_settings.get("launcher"))
+        flat_settings["launcher"], launcher_notes = launcher.for_replay(default_launcher)
+        environment_notes += launcher_notes
+        document["environments"][name] = flat_settings
+        notes += [f"{name}: {note}" for note in environment_notes]
     for path in _dockerfiles(original.folder / FILES_FOLDER):
         notes += dockerfile_notes(path.read_text("utf-8", errors="replace"))
-    if lacking := [PurePosixPath(name).name for name in index.withheld if name not in supplied]:
-        listed = ", ".join(lacking[:_LISTED]) + (" and more" if lacking[_LISTED:] else "")
+    if missing := [PurePosixPath(name).name for name in index.withheld if name not in supplied]:
+        missing_text = ", ".join(missing[:_MAX_LISTED_NAMES]) + (
+            " and more" if missing[_MAX_LISTED_NAMES:] else ""
+        )
         notes.append(
-            f"The bundle's sources lack {listed}. Give any file that the workload needs with --file PATH."
+            f"The bundle's sources lack {missing_text}. Give any file that the workload needs with --file PATH."
         )
     return ReplayPlan(
         as_yaml(document),
@@ -117,30 +123,31 @@ def plan_replay(
 
 
 def prepare_replay_spec(
-    replay: ReplayPlan, original: RunFolder, index: BundleIndex, given: Sequence[Path] = ()
+    plan: ReplayPlan, original: RunFolder, index: BundleIndex, user_files: Sequence[Path] = ()
 ) -> Spec:
     """Returns the spec to run. The bundle's files are copied to the cache, to outlast the replay."""
-    folder = cache_folder("files") / text_hash(index.model_dump_json(), replay.spec)[:24]
+    folder = cache_folder("files") / text_hash(index.model_dump_json(), plan.spec)[:24]
     require_writable_cache(folder)
     folder.mkdir(parents=True, exist_ok=True)
     if (original.folder / FILES_FOLDER).is_dir():
         shutil.copytree(original.folder / FILES_FOLDER, folder / FILES_FOLDER, dirs_exist_ok=True)
-    for name, source in _supplied(index, given).items():
+    for name, source in _match_supplied_files(index, user_files).items():
         if name in index.withheld:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
     for path in _dockerfiles(folder / FILES_FOLDER):
         text = path.read_text("utf-8", errors="replace")
-        if (filled := restore_dockerfile_variables(text)) != text:
-            path.write_text(filled, "utf-8")
-    (folder / SPEC_FILE).write_text(replay.spec, "utf-8")
-    document = yaml.safe_load(replay.spec)
+        if (restored := restore_dockerfile_variables(text)) != text:
+            path.write_text(restored, "utf-8")
+    (folder / SPEC_FILE).write_text(plan.spec, "utf-8")
+    document = yaml.safe_load(plan.spec)
     for group in document.keys() & {"models", "environments"}:
         document[group] = {
-            name: restore_hidden_arguments(own) for name, own in document[group].items()
+            name: restore_hidden_arguments(flat_settings)
+            for name, flat_settings in document[group].items()
         }
-    filled = as_yaml(document)
+    restored = as_yaml(document)
     spec = parse_spec(
-        parse_document(filled.encode(), SPEC_FILE), folder / SPEC_FILE, default_launcher
+        parse_document(restored.encode(), SPEC_FILE), folder / SPEC_FILE, default_launcher
     )
     return spec.with_workload_names(original.manifest.workloads)

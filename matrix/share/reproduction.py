@@ -13,7 +13,7 @@ from matrix.share.comparability import (
     is_same_work,
 )
 
-_VERSIONS = ("runtime", "os", "packages.numpy")
+_VERSION_FACTS = ("runtime", "os", "packages.numpy")
 
 
 class GapVerdict(StoredModel):
@@ -52,11 +52,11 @@ class ReplayResult(Summary):
         return super().exit_code(check=False) or (by_finding if check else ExitCode.DONE)
 
 
-def _finding(comparison: Comparison) -> GapVerdict:
+def _gap_verdict(comparison: Comparison) -> GapVerdict:
     return GapVerdict.model_validate(comparison.model_dump(include=set(GapVerdict.model_fields)))
 
 
-def _holds(there: Comparison, here: Comparison) -> bool | None:
+def _findings_agree(there: Comparison, here: Comparison) -> bool | None:
     outputs = {there.outputs, here.outputs}
     if outputs == {"match", "differ"}:
         return False
@@ -65,66 +65,76 @@ def _holds(there: Comparison, here: Comparison) -> bool | None:
     return there.verdict == here.verdict
 
 
-def _overlap(there: Comparison, here: Comparison) -> bool | None:
+def _intervals_overlap(there: Comparison, here: Comparison) -> bool | None:
     if not (there.low and there.high and here.low and here.high):
         return None
     return there.low <= here.high and here.low <= there.high
 
 
-def _described(
-    runs: tuple[RunFolder, RunFolder], item: Comparison
+def _fingerprint_pairs(
+    runs: tuple[RunFolder, RunFolder], comparison: Comparison
 ) -> list[tuple[EnvironmentFingerprint, EnvironmentFingerprint]]:
     return [
-        (runs[0].fingerprint(item.workload, name), runs[1].fingerprint(item.workload, name))
-        for name in (item.baseline, item.candidate)
+        (
+            runs[0].fingerprint(comparison.workload, name),
+            runs[1].fingerprint(comparison.workload, name),
+        )
+        for name in (comparison.baseline, comparison.candidate)
     ]
 
 
-def _changes(there: EnvironmentFingerprint, here: EnvironmentFingerprint) -> Iterator[str]:
+def _change_warnings(there: EnvironmentFingerprint, here: EnvironmentFingerprint) -> Iterator[str]:
     yield from different_work_warnings(there, here)
     yield from different_hardware_warnings(there.facts, here.facts)
-    for key in _VERSIONS:
+    for key in _VERSION_FACTS:
         if (old := there.facts.get(key)) != (new := here.facts.get(key)):
             yield f"{here.environment}: {key} was {old or 'absent'} and is {new or 'absent'} here."
 
 
-def _judged(runs: tuple[RunFolder, RunFolder], there: Comparison, here: Comparison) -> bool | None:
-    described = _described(runs, there)
-    if not all(is_same_work(*pair) for pair in described):
+def _finding_holds(
+    runs: tuple[RunFolder, RunFolder], there: Comparison, here: Comparison
+) -> bool | None:
+    fingerprints = _fingerprint_pairs(runs, there)
+    if not all(is_same_work(*pair) for pair in fingerprints):
         return None
     # If a machine or a runtime could not be reproduced, that may be the very cause of the gap.
-    is_faithful = all(item.key != "machine" for item in there.differences) and all(
-        old.facts.get("runtime") == new.facts.get("runtime") for old, new in described
+    is_faithful = all(difference.key != "machine" for difference in there.differences) and all(
+        old.facts.get("runtime") == new.facts.get("runtime") for old, new in fingerprints
     )
-    holds = _holds(there, here)
+    holds = _findings_agree(there, here)
     return holds if holds or is_faithful else None
 
 
 def check_reproduction(
     runs: tuple[RunFolder, RunFolder], original: Summary, replayed: Summary
 ) -> ReplayResult:
-    again = {(item.workload, item.candidate): item for item in replayed.comparisons}
-    found, warnings = [], [*replayed.warnings]
+    replayed_by_key = {
+        (comparison.workload, comparison.candidate): comparison
+        for comparison in replayed.comparisons
+    }
+    reproductions, warnings = [], [*replayed.warnings]
     for there in original.comparisons:
-        here = again.get((there.workload, there.candidate))
+        here = replayed_by_key.get((there.workload, there.candidate))
         if here:
-            warnings += (text for pair in _described(runs, there) for text in _changes(*pair))
-        found.append(
+            warnings += (
+                text for pair in _fingerprint_pairs(runs, there) for text in _change_warnings(*pair)
+            )
+        reproductions.append(
             Reproduction(
                 workload=there.workload,
                 candidate=there.candidate,
-                holds=_judged(runs, there, here) if here else None,
-                same_size=_overlap(there, here) if here else None,
-                there=_finding(there),
-                here=_finding(here) if here else None,
+                holds=_finding_holds(runs, there, here) if here else None,
+                same_size=_intervals_overlap(there, here) if here else None,
+                there=_gap_verdict(there),
+                here=_gap_verdict(here) if here else None,
             )
         )
     # An inconclusive comparison in the bundle has no finding to reproduce.
     answers = {
         reproduction.holds
-        for reproduction in found
+        for reproduction in reproductions
         if reproduction.there.verdict != "inconclusive" or reproduction.holds is False
     }
     holds = False if False in answers else True if answers == {True} else None
     fields = {**dict(replayed), "warnings": list(dict.fromkeys(warnings))}
-    return ReplayResult(**fields, holds=holds, reproductions=found)
+    return ReplayResult(**fields, holds=holds, reproductions=reproductions)

@@ -32,17 +32,17 @@ from matrix.share.sample_times import (
     timing_warnings,
 )
 
-_CUT = "..."
+_ELLIPSIS = "..."
 
 
 def series_as_single_sample(series: ResultSeries) -> PastedResult:
     """Reduces measured results to a single sample that can be compared with pasted text."""
     profiles = [launch.profile for launch in series.launches if launch.profile]
-    facts, measured = comparable_facts(series.fingerprint), series.measurement
+    facts, measurement = comparable_facts(series.fingerprint), series.measurement
     sample = PastedResult(["measurement"], facts=facts, complete=True, statistic="median")
     sample.figures = {
-        LatencyStatistic.MEAN: measured.mean_ms,
-        LatencyStatistic.MEDIAN: measured.median_ms,
+        LatencyStatistic.MEAN: measurement.mean_ms,
+        LatencyStatistic.MEDIAN: measurement.median_ms,
     }
     build_information.add_build_facts(series.fingerprint.build_information, sample)
     for key in facts:
@@ -55,30 +55,30 @@ def series_as_single_sample(series: ResultSeries) -> PastedResult:
             ms = statistics.median(layer.ms or [0]) / len(profiles)
             sample.ms[name] = sample.ms.get(name, 0) + ms
             sample.operators[name] = layer.op
-    walls = [ms for profile in profiles for ms in profile.wall_ms]
-    sample.total_ms = statistics.median(walls) if walls else None
+    wall_times = [ms for profile in profiles for ms in profile.wall_ms]
+    sample.total_ms = statistics.median(wall_times) if wall_times else None
     return sample
 
 
-def _renamed(sample: PastedResult, width: int | None) -> PastedResult:
+def _with_normalised_names(sample: PastedResult, width: int | None) -> PastedResult:
     """Removes runtime prefixes from layer names, and truncates the names to `width` if given."""
 
-    def renamed(name: str) -> str:
+    def normalise(name: str) -> str:
         if width and len(name) > width:
             return truncate_layer_name(name, sample.operators.get(name, ""), width)
         return hide_home_folders(bare_name(name))
 
     ms: dict[str, float] = {}
     for name, time in sample.ms.items():
-        ms[renamed(name)] = ms.get(renamed(name), 0) + time
+        ms[normalise(name)] = ms.get(normalise(name), 0) + time
     operators, kernels = (
-        {renamed(name): value for name, value in reversed(each.items())}
-        for each in (sample.operators, sample.kernels)
+        {normalise(name): value for name, value in reversed(by_layer.items())}
+        for by_layer in (sample.operators, sample.kernels)
     )
     return dataclasses.replace(sample, ms=ms, operators=operators, kernels=kernels)
 
 
-def _for_a_ticket(sample: PastedResult, name: str) -> PastedResult:
+def _without_private_paths(sample: PastedResult, name: str) -> PastedResult:
     """Hides home folders, and makes the notes call the sample by its name in the report."""
     notes = [
         hide_home_folders(note.replace(sample.place or name, name, 1)) for note in sample.notes
@@ -87,53 +87,53 @@ def _for_a_ticket(sample: PastedResult, name: str) -> PastedResult:
     return dataclasses.replace(sample, notes=notes, facts=facts)
 
 
-def _layers(old: PastedResult, new: PastedResult, are_alike: bool) -> list[LayerGap]:
+def _layer_gaps(old: PastedResult, new: PastedResult, are_comparable: bool) -> list[LayerGap]:
     return [
         LayerGap(
             name=name,
             op=new.operators.get(name) or old.operators.get(name, ""),
-            baseline_ms=old.ms.get(name, 0 if old.complete and are_alike else None),
-            candidate_ms=new.ms.get(name, 0 if new.complete and are_alike else None),
+            baseline_ms=old.ms.get(name, 0 if old.complete and are_comparable else None),
+            candidate_ms=new.ms.get(name, 0 if new.complete and are_comparable else None),
         )
         for name in old.ms | new.ms
     ]
 
 
-def _is_known(layer: LayerGap) -> bool:
+def _has_both_times(layer: LayerGap) -> bool:
     return layer.baseline_ms is not None and layer.candidate_ms is not None
 
 
-def _with_times(
-    found: SampleComparison, old: PastedResult, new: PastedResult, times: ComparableTimes
+def _add_times(
+    comparison: SampleComparison, old: PastedResult, new: PastedResult, times: ComparableTimes
 ) -> None:
-    found.measure, found.ratio = times.measure, times.ratio
-    found.baseline_ms, found.candidate_ms = times.baseline_ms, times.candidate_ms
+    comparison.measure, comparison.ratio = times.measure, times.ratio
+    comparison.baseline_ms, comparison.candidate_ms = times.baseline_ms, times.candidate_ms
     if not times.with_layers:
         return
-    layers = _layers(old, new, not times.unlike)
-    known = [layer for layer in layers if _is_known(layer)]
-    unknown = [layer for layer in layers if not _is_known(layer)]
-    gap = sum(layer.gap_ms for layer in known) if times.gap_ms is None else times.gap_ms
-    found.unexplained_share = rank_layer_gaps(known, None if times.unlike else gap)
-    found.layers, found.operators = known + unknown, gaps_by_operator(known)
-    if unknown:
-        found.layer_notes.append(
-            f"{len(unknown)} of the layers {'is' if len(unknown) == 1 else 'are'} in one list only."
+    layers = _layer_gaps(old, new, not times.unlike)
+    matched = [layer for layer in layers if _has_both_times(layer)]
+    unmatched = [layer for layer in layers if not _has_both_times(layer)]
+    gap = sum(layer.gap_ms for layer in matched) if times.gap_ms is None else times.gap_ms
+    comparison.unexplained_share = rank_layer_gaps(matched, None if times.unlike else gap)
+    comparison.layers, comparison.operators = matched + unmatched, gaps_by_operator(matched)
+    if unmatched:
+        comparison.layer_notes.append(
+            f"{len(unmatched)} of the layers {'is' if len(unmatched) == 1 else 'are'} in one list only."
             " The other list may be cut off, so the time there is unknown, not zero."
         )
     if times.gap_ms is None and not times.unlike:
-        found.layer_notes.append(
+        comparison.layer_notes.append(
             "A total is missing, so shares are of the change in the layers on both lists."
         )
     if old.name_width or new.name_width:
-        found.layer_notes.append(
+        comparison.layer_notes.append(
             "-pc truncates long names, so layers of one type whose names begin alike are added up. "
             "-report_type average_counters keeps them apart."
         )
 
 
 def _measurement(title: str, name: str, ms: float) -> Measurement:
-    required = [key for key, about in Measurement.model_fields.items() if about.is_required()]
+    required = [key for key, field in Measurement.model_fields.items() if field.is_required()]
     return Measurement.model_validate(
         dict.fromkeys(required)
         | dict.fromkeys(("mean_ms", "median_ms", "max_ms", "value"), ms)
@@ -142,24 +142,26 @@ def _measurement(title: str, name: str, ms: float) -> Measurement:
     )
 
 
-def _kinds(side: PastedResult) -> list[str]:
+def _title_kinds(side: PastedResult) -> list[str]:
     """Returns the kinds of text for the title. All the output of one tool counts as one kind."""
     kinds = (kind for kind in side.kinds if kind != "measurement")
     return [side.tool if side.tool and kind.startswith(side.tool) else kind for kind in kinds]
 
 
-def _nothing_to_compare(names: SideNames, pair: tuple[PastedResult, PastedResult]) -> MatrixError:
-    held = [
+def _nothing_to_compare_error(
+    names: SideNames, pair: tuple[PastedResult, PastedResult]
+) -> MatrixError:
+    descriptions = [
         f"{name} "
         f"({': '.join(filter(None, (', '.join(side.kinds), describe_timed_quantity(side))))})"
         for name, side in zip(names, pair, strict=True)
     ]
     return MatrixError(
-        f"{' and '.join(held)} have nothing to compare. Give two files of the same kind."
+        f"{' and '.join(descriptions)} have nothing to compare. Give two files of the same kind."
     )
 
 
-def _spelt_like(side: PastedResult, other: PastedResult) -> dict[str, str]:
+def _aligned_facts(side: PastedResult, other: PastedResult) -> dict[str, str]:
     """Returns the side's facts, changed to match the other side's keys and truncated values."""
     facts = dict(side.facts)
     has_conda = any(key.startswith(conda_list.KEY_PREFIX) for key in other.facts)
@@ -168,9 +170,13 @@ def _spelt_like(side: PastedResult, other: PastedResult) -> dict[str, str]:
         if key.startswith(conda_list.KEY_PREFIX) and not has_conda:
             name = key.removeprefix(conda_list.KEY_PREFIX).replace("_", "-")
             facts.setdefault(f"packages.{name}", value.partition("=")[0])
-        theirs = other.facts.get(key, "")
-        if theirs.endswith(_CUT) and value.startswith(theirs.removesuffix(_CUT).rstrip()):
-            facts[key] = min(theirs, value, key=len) if value.endswith(_CUT) else theirs
+        other_value = other.facts.get(key, "")
+        if other_value.endswith(_ELLIPSIS) and value.startswith(
+            other_value.removesuffix(_ELLIPSIS).rstrip()
+        ):
+            facts[key] = (
+                min(other_value, value, key=len) if value.endswith(_ELLIPSIS) else other_value
+            )
     return facts
 
 
@@ -179,7 +185,7 @@ def _shared_facts(old: PastedResult, new: PastedResult) -> tuple[dict[str, str],
 
     For example, a package list says nothing about a build, so build facts are not differences.
     """
-    first, second = _spelt_like(old, new), _spelt_like(new, old)
+    first, second = _aligned_facts(old, new), _aligned_facts(new, old)
     keys = first.keys() & second.keys()
     for listing in old.listings.keys() & new.listings.keys():
         keys |= old.listings[listing] | new.listings[listing]
@@ -189,7 +195,7 @@ def _shared_facts(old: PastedResult, new: PastedResult) -> tuple[dict[str, str],
     )
 
 
-def _kernel(name: str) -> str:
+def _normalise_kernel(name: str) -> str:
     """Normalises a kernel's name, because OpenVINO releases write either FP32 or f32."""
     return name.lower().replace("fp", "f")
 
@@ -199,14 +205,14 @@ def _kernel_changes(old: PastedResult, new: PastedResult) -> list[Difference]:
     changes: dict[tuple[str, str], list[str]] = {}
     for name in sorted(old.kernels, key=lambda n: -abs(new.ms.get(n, 0) - old.ms.get(n, 0))):
         kernel, other = old.kernels[name], new.kernels.get(name)
-        if kernel and other and _kernel(kernel) != _kernel(other):
+        if kernel and other and _normalise_kernel(kernel) != _normalise_kernel(other):
             changes.setdefault((kernel, other), []).append(name)
-    found = []
+    differences = []
     for (before, after), names in changes.items():
         more = f" and {len(names) - 1} more" if names[1:] else ""
         key = f"kernel of {names[0]}{more}"
-        found.append(Difference(key=key, baseline=before, candidate=after, likely=True))
-    return found
+        differences.append(Difference(key=key, baseline=before, candidate=after, likely=True))
+    return differences
 
 
 def _sample_differences(old: PastedResult, new: PastedResult) -> list[Difference]:
@@ -217,12 +223,14 @@ def compare_single_samples(
     names: SideNames, pair: tuple[PastedResult, PastedResult]
 ) -> DiffSummary:
     width = min((side.name_width for side in pair if side.name_width), default=None)
-    old, new = map(_for_a_ticket, (_renamed(side, width) for side in pair), names)
+    old, new = map(
+        _without_private_paths, (_with_normalised_names(side, width) for side in pair), names
+    )
     times = comparable_times(names, old, new)
     if not times and not all(_shared_facts(old, new)):
-        raise _nothing_to_compare(names, pair)
-    title = ", ".join(dict.fromkeys(kind for side in pair for kind in _kinds(side)))
-    found = SampleComparison(
+        raise _nothing_to_compare_error(names, pair)
+    title = ", ".join(dict.fromkeys(kind for side in pair for kind in _title_kinds(side)))
+    comparison = SampleComparison(
         workload=title,
         baseline=names[0],
         candidate=names[1],
@@ -236,8 +244,10 @@ def compare_single_samples(
         differences=_sample_differences(old, new),
     )
     if times:
-        _with_times(found, old, new, times)
-        found.without_unit = [n for n, side in zip(names, pair, strict=True) if not side.has_unit]
+        _add_times(comparison, old, new, times)
+        comparison.without_unit = [
+            n for n, side in zip(names, pair, strict=True) if not side.has_unit
+        ]
     emulated = [
         emulation_warning_text({"One side": side.facts["emulator"]})
         for side in pair
@@ -253,10 +263,12 @@ def compare_single_samples(
         environments=[EnvironmentStatus(name=n, status="ok", launcher="unknown") for n in names],
         measurements=[
             _measurement(title, name, ms)
-            for name, ms in zip(names, (found.baseline_ms, found.candidate_ms), strict=True)
+            for name, ms in zip(
+                names, (comparison.baseline_ms, comparison.candidate_ms), strict=True
+            )
             if ms
         ],
-        comparisons=[found],
+        comparisons=[comparison],
         notes=list(dict.fromkeys([*old.notes, *new.notes])),
         warnings=[*emulated, *timing_warnings(names, old, new, times)],
     )

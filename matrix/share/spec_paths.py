@@ -36,19 +36,19 @@ def read_resolved_spec(run: RunFolder) -> dict[str, Any]:
     return dict(document)
 
 
-def _changed(leaf: str, kind: FileKind, value: Any, change: PathMapper) -> Any:
+def _map_value(setting: str, kind: FileKind, value: Any, change: PathMapper) -> Any:
     if isinstance(value, dict):
-        return {key: _changed(leaf, kind, item, change) for key, item in value.items()}
+        return {key: _map_value(setting, kind, entry, change) for key, entry in value.items()}
     if isinstance(value, list):
-        return [_changed(leaf, kind, item, change) for item in value]
+        return [_map_value(setting, kind, entry, change) for entry in value]
     if not isinstance(value, str) or _NOT_A_PATH.fullmatch(value):
         return value
-    if leaf.startswith("stages."):
+    if setting.startswith("stages."):
         path, _, function = value.rpartition(":")
         return f"{change(kind, path)}:{function}" if path else value
-    if leaf == "custom_ops" and re.fullmatch(r"[\w.]{2,}:\w+", value):
+    if setting == "custom_ops" and re.fullmatch(r"[\w.]{2,}:\w+", value):
         return value
-    if leaf == "seccomp" and value.lower() in _SECCOMP_WORDS:
+    if setting == "seccomp" and value.lower() in _SECCOMP_WORDS:
         return value
     path, entry_point = split_model_reference(value)
     return change(kind, path) + (f":{entry_point}" if entry_point else "")
@@ -57,17 +57,24 @@ def _changed(leaf: str, kind: FileKind, value: Any, change: PathMapper) -> Any:
 def map_paths(document: dict[str, Any], change: PathMapper) -> dict[str, Any]:
     """Returns a copy of the spec in which `change` has been applied to every path."""
 
-    def changed(leaf: str, value: Any) -> Any:
-        kind = SETTINGS.info(leaf).files
-        return _changed(leaf, kind, value, change) if kind else value
+    def map_setting(key: str, value: Any) -> Any:
+        kind = SETTINGS.info(key).files
+        return _map_value(key, kind, value, change) if kind else value
 
-    def spelled_out(leaves: dict[str, Any]) -> dict[str, Any]:
-        return {"program.folder": ".", **leaves} if "program" in leaves else leaves
+    def with_program_folder(flat_settings: dict[str, Any]) -> dict[str, Any]:
+        return (
+            {"program.folder": ".", **flat_settings}
+            if "program" in flat_settings
+            else flat_settings
+        )
 
     return document | {
         group: {
-            name: {leaf: changed(leaf, value) for leaf, value in spelled_out(leaves).items()}
-            for name, leaves in document[group].items()
+            name: {
+                key: map_setting(key, value)
+                for key, value in with_program_folder(flat_settings).items()
+            }
+            for name, flat_settings in document[group].items()
         }
         for group in ("models", "environments")
         if group in document

@@ -15,7 +15,7 @@ from matrix.share.recorded_outputs import summarize_stored
 
 _HEAD_BYTES = 4096
 # Matches a key near the start of a capture, even if the capture's keys have been sorted.
-_CAPTURE = re.compile(rb'"kind"\s*:\s*"capture"|"(format|created)"\s*:')
+_CAPTURE_KEY = re.compile(rb'"kind"\s*:\s*"capture"|"(format|created)"\s*:')
 
 
 def open_stored(path: Path, scratch: Path) -> RunFolder | None:
@@ -38,8 +38,8 @@ def open_stored(path: Path, scratch: Path) -> RunFolder | None:
         unpack_bundle(path, folder, with_files=False)
         return RunFolder.open(folder)
     # Any other JSON file, such as a profile, is left to the readers of pasted text.
-    is_named = path.name.lower().endswith(".capture.json")
-    if re.match(rb"[^\w\[]*\{", head) and (is_named or _CAPTURE.search(head)):
+    has_capture_suffix = path.name.lower().endswith(".capture.json")
+    if re.match(rb"[^\w\[]*\{", head) and (has_capture_suffix or _CAPTURE_KEY.search(head)):
         return capture_as_run(path, folder)
     return None
 
