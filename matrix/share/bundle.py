@@ -250,7 +250,8 @@ class _BundleFiles:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if any(data.find(value) >= 0 for value in values):
                 self.result.warnings.append(
-                    f"{name} holds a value that is hidden elsewhere. Read that file before you send the bundle."
+                    f"{name} holds a value that is hidden elsewhere. Read that file before "
+                    "you send the bundle."
                 )
 
     def _add_file(self, name: str, source: Path, may_change: bool) -> None:

@@ -34,6 +34,8 @@ _DAMAGED_ZIP_ERRORS = (
 
 
 class BundleIndex(StoredModel):
+    """The contents of bundle.json: what the bundle contains and what was left out."""
+
     format: Literal[1] = 1
     # Each file's SHA-256.
     contents: dict[str, str]
@@ -127,7 +129,9 @@ def _extract(archive: zipfile.ZipFile, name: str, digest: str, folder: Path) -> 
 
 
 def check_output_archives(path: Path, folder: Path) -> None:
-    """Checks the unpacked size of the output files, which are zip files that are read into memory."""
+    """Checks the unpacked size of the output files, which are zip files that are read into
+    memory.
+    """
     for output_file in folder.glob("outputs/*"):
         if zipfile.is_zipfile(output_file):
             with zipfile.ZipFile(output_file) as archive:

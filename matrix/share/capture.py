@@ -60,7 +60,9 @@ _SCHEDULE = {
 
 
 class _UnpackedScriptPaths:
-    """Tells a worker where files are, relative to the folder that the script unpacks itself into."""
+    """Tells a worker where files are, relative to the folder that the script unpacks itself
+    into.
+    """
 
     program_folder: str | None = None
     in_container = False
@@ -123,7 +125,8 @@ def _render_script(
     model_files = _archive_entries(stream.model.files) if with_model else {}
     if sum(path.stat().st_size for path in model_files.values()) > MAX_MODEL_BYTES:
         raise MatrixError(
-            f"{stream.model.files.path} is larger than the {MAX_MODEL_BYTES // 2**20} MiB that a script "
+            f"{stream.model.files.path} is larger than the {MAX_MODEL_BYTES // 2**20} MiB "
+            "that a script "
             "can hold. Add --without-model and send the model separately."
         )
     files = {
@@ -178,7 +181,8 @@ def environment_from_flags(flags: dict[str, str | None], options: list[str]) -> 
     environment = make_environment("", flat_settings, Path.cwd())
     if environment.settings.machine:
         raise MatrixError(
-            "that Python is on the other side of WSL. Write a script with --script, and run the script there."
+            "that Python is on the other side of WSL. Write a script with --script, and run "
+            "the script there."
         )
     if environment.settings.in_browser:
         raise MatrixError("a browser engine cannot be captured. Use `matrix run` and `bundle`.")
@@ -191,7 +195,9 @@ def unused_capture_path(environment: Environment) -> Path:
 
 
 def export_script(environment: Environment, launches: int, path: Path, with_model: bool) -> str:
-    """Writes the script for another machine, and returns a sentence that says how to run it there."""
+    """Writes the script for another machine, and returns a sentence that says how to run it
+    there.
+    """
     work = WorkFilesBuilder(seed=0).make(environment)
     path.write_bytes(_render_script(environment, work, launches, with_model).encode())
     contents, command = "the model and its inputs", f"python {path.name}"
@@ -218,7 +224,9 @@ def _measure(environment: Environment, launches: int, progress: Progress) -> dic
 def capture_locally(
     environment: Environment, launches: int, path: Path, progress: Progress
 ) -> tuple[Summary, str]:
-    """Measures into the capture file at `path`. Returns the summary and the text for the terminal."""
+    """Measures into the capture file at `path`. Returns the summary and the text for the
+    terminal.
+    """
     captured = _measure(environment, launches, progress)
     path.write_text(json.dumps(captured, separators=(",", ":")), "utf-8")
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,6 @@
-"""Implements `matrix diff`, which compares results from two sources by copying both into one run."""
+"""Implements `matrix diff`, which compares results from two sources by copying both into
+one run.
+"""
 
 import contextlib
 import tempfile
@@ -142,7 +144,9 @@ def diff_results(
     metric: str | None = None,
     tolerance: float | None = None,
 ) -> tuple[DiffSummary, RunFolder | None]:
-    """Returns the comparison, and the combined run in `folder`, or None if a side is pasted text."""
+    """Returns the comparison, and the combined run in `folder`, or None if a side is pasted
+    text.
+    """
     if any(isinstance(source.content, PastedResult) for source in sources):
         old, new = (_as_single_sample(source, workload) for source in sources)
         return compare_single_samples(side_labels(*sources), (old, new)), None

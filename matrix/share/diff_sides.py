@@ -36,14 +36,17 @@ class DiffSide:
         if not matches:
             environment = self.environment or "any environment"
             raise MatrixError(
-                f"{self.path} has no results for {environment} on {workload or 'any workload'}. Its "
+                f"{self.path} has no results for {environment} on "
+                f"{workload or 'any workload'}. Its "
                 f"workloads: {', '.join(run.manifest.workloads)}. `matrix report` says what failed."
             )
         return matches
 
 
 def _split_argument(argument: str) -> tuple[Path, str | None]:
-    """Splits PATH:ENVIRONMENT at the longest path that exists, as both parts may contain a colon."""
+    """Splits PATH:ENVIRONMENT at the longest path that exists, as both parts may contain a
+    colon.
+    """
     cuts = [len(argument), *(i for i in reversed(range(len(argument))) if argument[i] == ":")]
     cut = next((i for i in cuts if os.path.exists(argument[:i])), len(argument))
     return Path(argument[:cut]), argument[cut + 1 :] or None

@@ -14,7 +14,9 @@ _CPU_SHORTFALL_TO_WARN = 1.15
 
 
 def _cpu_shortfall(comparison: Comparison, measurement: Measurement, other: Measurement) -> float:
-    """Returns the factor by which `measurement` got less CPU time, unless a difference explains it."""
+    """Returns the factor by which `measurement` got less CPU time, unless a difference
+    explains it.
+    """
     keys = [difference.key for difference in comparison.differences]
     if not (measurement.cpu_ms and other.cpu_ms) or any(
         map(fingerprint_keys.can_cause_waiting, keys)
@@ -78,7 +80,10 @@ def discount_machine_drift(
     if is_trusted(comparison):
         return filtered
     if nothing_differs:
-        reason = "Nothing that was recorded differs between the two, so the machine may have caused the gap."
+        reason = (
+            "Nothing that was recorded differs between the two, so the machine may have caused "
+            "the gap."
+        )
         return _as_inconclusive(filtered, reason, math.exp(abs(math.log(comparison.ratio or 1))))
     reason = "The slower side got less of the processor, as happens on a busy machine."
     return _as_inconclusive(filtered, reason, shortfall(comparison))

@@ -13,6 +13,8 @@ from matrix.summarize.run_summary import measured_series, summarize
 
 
 class OutputAgreements(StoredModel):
+    """Whether the outputs of each compared pair of environments agreed."""
+
     format: Literal[1] = 1
     # Keyed by the hashes of the two outputs, which stay the same when environments are renamed.
     found: dict[str, Agreement] = {}

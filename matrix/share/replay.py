@@ -86,7 +86,9 @@ def _outcome_text(result: ReplayResult) -> str:
 
 
 class OpenedBundle:
-    """An unpacked bundle and its replay plan. No code in the bundle runs until `replay` is called."""
+    """An unpacked bundle and its replay plan. No code in the bundle runs until `replay` is
+    called.
+    """
 
     def __init__(
         self, path: Path, folder: Path, files: list[Path], lock: bool, out: Path | None

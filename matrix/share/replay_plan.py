@@ -112,7 +112,8 @@ def plan_replay(
             " and more" if missing[_MAX_LISTED_NAMES:] else ""
         )
         notes.append(
-            f"The bundle's sources lack {missing_text}. Give any file that the workload needs with --file PATH."
+            f"The bundle's sources lack {missing_text}. Give any file that the workload needs "
+            "with --file PATH."
         )
     return ReplayPlan(
         as_yaml(document),
@@ -125,7 +126,9 @@ def plan_replay(
 def prepare_replay_spec(
     plan: ReplayPlan, original: RunFolder, index: BundleIndex, user_files: Sequence[Path] = ()
 ) -> Spec:
-    """Returns the spec to run. The bundle's files are copied to the cache, to outlast the replay."""
+    """Returns the spec to run. The bundle's files are copied to the cache, to outlast the
+    replay.
+    """
     folder = cache_folder("files") / text_hash(index.model_dump_json(), plan.spec)[:24]
     require_writable_cache(folder)
     folder.mkdir(parents=True, exist_ok=True)

@@ -131,7 +131,8 @@ def timing_warnings(
         if is_expected or quantities == ["no times"] * 2:
             return []
         return [
-            f"No times are compared: {names[0]} has {quantities[0]}, and {names[1]} has {quantities[1]}."
+            f"No times are compared: {names[0]} has {quantities[0]}, and {names[1]} has "
+            f"{quantities[1]}."
         ]
     warnings = list(times.unlike)
     # A TensorRT engine or an OpenVINO IR is usually named after its source model, so ignore the
@@ -144,7 +145,8 @@ def timing_warnings(
         return warnings
     if not warnings and not old.tool and _timer_name(old) != _timer_name(new):
         warnings.append(
-            f"{names[0]} was timed by {_timer_name(old)} and {names[1]} by {_timer_name(new)}, which alone "
+            f"{names[0]} was timed by {_timer_name(old)} and {names[1]} by "
+            f"{_timer_name(new)}, which alone "
             "can make a gap."
         )
     if 2 * len(old.ms.keys() & new.ms.keys()) < min(len(old.ms), len(new.ms)):

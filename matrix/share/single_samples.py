@@ -118,7 +118,8 @@ def _add_times(
     comparison.layers, comparison.operators = matched + unmatched, gaps_by_operator(matched)
     if unmatched:
         comparison.layer_notes.append(
-            f"{len(unmatched)} of the layers {'is' if len(unmatched) == 1 else 'are'} in one list only."
+            f"{len(unmatched)} of the layers {'is' if len(unmatched) == 1 else 'are'} in one "
+            "list only."
             " The other list may be cut off, so the time there is unknown, not zero."
         )
     if times.gap_ms is None and not times.unlike:
@@ -201,7 +202,9 @@ def _normalise_kernel(name: str) -> str:
 
 
 def _kernel_changes(old: PastedResult, new: PastedResult) -> list[Difference]:
-    """Returns a difference for each changed kernel, named after the layer whose time changed most."""
+    """Returns a difference for each changed kernel, named after the layer whose time
+    changed most.
+    """
     changes: dict[tuple[str, str], list[str]] = {}
     for name in sorted(old.kernels, key=lambda n: -abs(new.ms.get(n, 0) - old.ms.get(n, 0))):
         kernel, other = old.kernels[name], new.kernels.get(name)

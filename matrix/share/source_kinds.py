@@ -1,4 +1,6 @@
-"""Finds the models and the input data in a folder of sources, so that a bundle can leave them out."""
+"""Finds the models and the input data in a folder of sources, so that a bundle can leave
+them out.
+"""
 
 import contextlib
 import mimetypes
@@ -97,7 +99,9 @@ class SourceFileClassifier:
         return {"model", "inputs"}
 
     def required_kinds(self, files: dict[str, Path]) -> dict[str, set[FileKind]]:
-        """Returns, for each file, the kinds besides `sources` that must be requested to include it."""
+        """Returns, for each file, the kinds besides `sources` that must be requested to
+        include it.
+        """
         models = [path for name, path in files.items() if self._is_model(name, path)]
         model_paths = {path.resolve() for path in models}
         for path in models:

@@ -54,7 +54,9 @@ def require_stored(path: Path, scratch: Path) -> RunFolder:
 
 @contextlib.contextmanager
 def open_and_summarize(path: Path, baseline: str | None) -> Iterator[tuple[Summary, RunFolder]]:
-    """Yields the summary and the run folder of stored results. Unpacked files are deleted on exit."""
+    """Yields the summary and the run folder of stored results. Unpacked files are deleted
+    on exit.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         run = require_stored(path, Path(scratch))
         summary = summarize_stored(run, baseline)

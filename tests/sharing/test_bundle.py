@@ -49,7 +49,7 @@ def test_model_and_inputs_go_in_when_asked(private_run, tmp_path, tiny_model):
     assert held["files/1/tiny.onnx"] == tiny_model.read_bytes()
     assert "files/2/photo.npy" in held
     assert sum(name.startswith("outputs/") for name in held) == 2
-    assert bundled.warnings == ["files/1/tiny.onnx is not byte for byte what was measured."]
+    assert bundled.warnings == ["files/1/tiny.onnx differs from the file that was measured."]
 
 
 def test_a_name_in_a_file_that_cannot_be_scrubbed_is_warned_of(private_run, tmp_path):
