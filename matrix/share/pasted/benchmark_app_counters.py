@@ -1,4 +1,4 @@
-"""Reads the layer times of OpenVINO's benchmark_app: as -pc prints them, or as CSV."""
+"""Reads the layer times of OpenVINO's benchmark_app, from the output of -pc or from its CSV file."""
 
 import re
 import statistics
@@ -38,7 +38,7 @@ _STEP_MS = 0.001
 
 @dataclass
 class _Request:
-    """One table. The tool writes one for each of its inference requests."""
+    """The layer table of one inference request. benchmark_app writes a table for each request."""
 
     rows: list[PastedLayerRow] = field(default_factory=list)
     total: PastedLayerRow | None = None
@@ -48,7 +48,7 @@ def _ms(found: re.Match[str], unit: str) -> float:
     if found["clock"]:
         hours, minutes, seconds = map(float, found["clock"].split(":"))
         return to_ms(hours * 3600 + minutes * 60 + seconds, "s")
-    # 2022.3 prints milliseconds and calls them seconds. No release prints seconds.
+    # Release 2022.3 prints milliseconds but labels them as seconds. No release prints seconds.
     return to_ms(found["number"], "ms" if unit == "seconds" else unit)
 
 
@@ -61,7 +61,8 @@ def _printed_row(
     unit = time["unit"] or usual_unit
     if not (unit or time["clock"]):
         raise paste.error(
-            number, "realTime has no unit, and releases differ in it. Paste `Total time` too."
+            number,
+            "realTime has no unit, and the unit depends on the release. Paste `Total time` too.",
         )
     name = found["name"]
     if name.endswith("..."):
@@ -77,7 +78,7 @@ def _printed(paste: PastedText, pasted: PastedResult) -> list[_Request]:
     if not rows:
         return []
     for number, _ in list(paste.matches(_FIRST_REQUEST))[1:]:
-        raise paste.error(number, "this is a second result. Keep one in each file.")
+        raise paste.error(number, "this is a second result. Keep one result in each file.")
     unit = next((total["unit"] for total in totals.values()), "")
     requests = [_Request()]
     for number in sorted(rows | totals):
@@ -95,7 +96,8 @@ def _tabled(paste: PastedText, pasted: PastedResult) -> list[_Request]:
     if not header:
         return []
     column = next((title for title in header.titles if title.startswith("realtime")), "")
-    # The sorted report of 2022.3 has microseconds under `(ms)`. Only it spells this title so.
+    # The sorted report of release 2022.3 has microseconds under `(ms)`. Only that report has the
+    # title `proportion(%)`.
     unit = "us" if "proportion(%)" in header.titles else unit_from_heading(column)
     if not unit:
         raise paste.error(header.line, "there is no `realTime (ms)` column. Use the whole file.")
@@ -130,7 +132,11 @@ def _tabled(paste: PastedText, pasted: PastedResult) -> list[_Request]:
 
 
 def _total_under_sorted(rows: list[PastedLayerRow], paste: PastedText) -> PastedLayerRow | None:
-    """It has two decimals where the rows have three, so their sum is better where it agrees."""
+    """Returns the total that is printed under a sorted report, or None.
+
+    The printed total has two decimals and the rows have three, so the sum of the rows is used if
+    the two agree.
+    """
     for number, found in paste.matches(_TOTAL):
         paste.consume_lines([number])
         stated, listed = _ms(found, found["unit"]), sum(row.ms for row in rows)
@@ -146,7 +152,7 @@ def _checked(request: _Request, paste: PastedText) -> PastedResult:
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    """The mean of the requests. One that never ran, or whose table is cut off, is left out."""
+    """Reads each layer's mean time over the requests, except unused or truncated requests."""
     requests = _printed(paste, pasted) or _tabled(paste, pasted)
     tables = [_checked(request, paste) for request in requests if request.rows]
     if not tables:

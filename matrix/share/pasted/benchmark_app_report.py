@@ -1,4 +1,4 @@
-"""Reads the benchmark_report.csv of OpenVINO's benchmark_app: a label and a value on each line."""
+"""Reads benchmark_report.csv from OpenVINO's benchmark_app, which has a label and a value per line."""
 
 import re
 
@@ -24,7 +24,8 @@ _SECTION = re.compile(
 )
 _ITERATIONS = _row("total number of iterations")
 _GROUP = _row("group", ".*")
-# The Python tool writes `avg latency` with no unit, from the same milliseconds as the median.
+# The Python tool writes `avg latency` without a unit. The value is in milliseconds, like the
+# median.
 _FIGURES = {
     LatencyStatistic.MEAN: _row(r"avg latency|Average latency \(ms\)"),
     LatencyStatistic.MEDIAN: _row(r"(?:Median )?latency \(ms\)"),
@@ -40,14 +41,14 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     if not (paste.has_match(_SECTION) and paste.has_match(_ITERATIONS)):
         return False
     set_timing_tool("benchmark_app", paste, pasted)
-    # It is the last line, so that a number above it is not cut off.
+    # Throughput is the last line, so its presence shows that no earlier number is truncated.
     throughput = paste.consume_single_match(_THROUGHPUT)
     if not throughput or not float(throughput[2]):
         raise MatrixError(
             f"{paste.place}: benchmark_app's report does not end in its throughput. Use the whole "
             "file, from a run that finished."
         )
-    # With -pcseq, the figures are given again for each shape.
+    # With -pcseq, the statistics are repeated for each shape.
     for start, _ in list(paste.matches(_GROUP))[:1]:
         paste.consume_lines(
             n for n, _ in paste.matches(_FIGURES[LatencyStatistic.MEAN]) if n > start

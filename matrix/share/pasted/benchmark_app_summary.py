@@ -24,7 +24,7 @@ _HEADING = re.compile(r"Latency:.*")
 _GROUPS = re.compile(r"Latency for each data shape group:")
 _FIGURES = {
     LatencyStatistic.MEAN: re.compile(rf"(?:Average|AVG|Avg){_TIME}"),
-    # Before 2022 the median stood alone, as `Latency`.
+    # Before 2022, only the median was printed, with the label `Latency`.
     LatencyStatistic.MEDIAN: re.compile(rf"(?:Median|Latency){_TIME}"),
 }
 _REQUESTS = re.compile(
@@ -39,7 +39,7 @@ _REST = re.compile(rf"Latency:|(?:Min|MIN|Max|MAX|\(?\d+ percentile\)?){_TIME}")
 
 
 def _is_there(paste: PastedText) -> bool:
-    """Any program may print a latency and a throughput, but not with these."""
+    """Recognises benchmark_app. A latency and a throughput alone could come from any program."""
     has_heading = paste.has_match(_HEADING) and all(map(paste.has_match, _FIGURES.values()))
     beside_count = paste.has_match(_COUNT) and any(
         map(paste.has_match, (_DURATION, _HEADING, _THROUGHPUT))
@@ -48,7 +48,7 @@ def _is_there(paste: PastedText) -> bool:
 
 
 def _without_groups(paste: PastedText) -> None:
-    """With -pcseq, the figures are given again for each shape."""
+    """Discards the statistics that -pcseq repeats for each shape."""
     for start, _ in paste.matches(_GROUPS):
         end = next((n for n, _ in paste.matches(_THROUGHPUT) if n > start), None)
         paste.consume_lines(n for n in paste.lines if start <= n and (end is None or n < end))
@@ -65,14 +65,14 @@ def _conditions(paste: PastedText, latency_ms: float) -> dict[str, str]:
         )
     for batch in paste.consume_matches(_BATCH):
         found[BATCH] = batch[1]
-    # The ports are listed again once they have been reshaped.
+    # The ports are listed again after reshaping, and the last listing wins.
     if shapes := {port[1]: port[2] for port in paste.consume_matches(_SHAPE)}:
         found[SHAPES] = " ".join(sorted(shapes.values()))
     return found
 
 
 def _setting(value: str) -> str:
-    """Releases spell one value `PerformanceMode.LATENCY` and `LATENCY`, or `True` and `YES`."""
+    """Normalises a value: releases write `PerformanceMode.LATENCY` or `LATENCY`, `True` or `YES`."""
     value = re.sub(r"^[A-Z][A-Za-z]+\.(?=[A-Z])", "", value)
     return {"True": "YES", "False": "NO"}.get(value, value)
 
@@ -101,8 +101,8 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         pasted.figures[LatencyStatistic.THROUGHPUT] = 1e3 / float(found[1])
     if not (pasted.figures or pasted.ms):
         raise MatrixError(
-            f"{paste.place}: benchmark_app's output has no latency or throughput. Paste it to its "
-            "end, from a run that finished."
+            f"{paste.place}: benchmark_app's output has no latency or throughput. Paste the whole "
+            "output, from a run that finished."
         )
     pasted.add_optional_facts(_facts(paste))
     paste.consume_matches(_STEP)

@@ -12,7 +12,10 @@ _END = re.compile(r"\s*-{20,}['\"\s]*")
 
 
 def add_build_facts(text: str, pasted: PastedResult) -> bool:
-    """Two runtimes' build information has nothing in common, so each is a listing of its own."""
+    """Adds the facts in a runtime's build information, and returns whether there were any.
+
+    Each runtime gets a separate listing, because the two runtimes have no facts in common.
+    """
     if facts := parse_build_information(text):
         runtime = "onnxruntime" if text.startswith(_ONNXRUNTIME) else "OpenCV"
         pasted.add_listing(f"{runtime}'s build", facts)
@@ -29,23 +32,25 @@ def _read_onnxruntime(paste: PastedText, pasted: PastedResult) -> bool:
 
 
 def _read_opencv(paste: PastedText, pasted: PastedResult) -> bool:
-    # CMake prints the same summary behind its own prefix.
+    # CMake prints the same summary with `-- ` before each line.
     lines = {number: re.sub(r"^--( |$)", "", line) for number, line in paste.lines.items()}
     marks = [n for n, line in lines.items() if _BUILD_START in line or _BUILD_SECTIONS.match(line)]
     if not marks:
         return False
     for second in [number for number in marks if _BUILD_START in lines[number]][1:]:
-        raise paste.error(second, "this is a second build. Keep one in each file.")
+        raise paste.error(second, "this is a second build. Keep one build in each file.")
     ends = [n for n, line in lines.items() if n > marks[-1] and _END.fullmatch(line)]
     is_indented = any(n > marks[0] and line.startswith(" ") for n, line in lines.items())
     others = [n for n, line in lines.items() if n > marks[-1] and is_indented and line[:1].strip()]
     inside = range(marks[0], min(ends or others or [max(lines) + 1]))
-    # Without print(), Python shows it on one line with its escapes.
+    # Without print(), Python shows the text on one line, with escaped newlines.
     text = "\n".join(lines[n] for n in inside if n in lines).replace("\\n", "\n")
     if not add_build_facts(text, pasted):
         return False
     if not ends and "-" * 20 not in text:
-        pasted.notes.append("Build information is cut off, so what one side lacks may be there.")
+        pasted.notes.append(
+            "Build information is cut off, so a missing entry may be in the part that was cut."
+        )
     paste.consume_lines(inside)
     return True
 

@@ -13,6 +13,8 @@ _SEPARATORS = ("\t", ";", ",", "|", ALIGNED_SEPARATOR)
 
 
 class TableHeader(NamedTuple):
+    """A table's header: its line number, the column separator and the titles in lower case."""
+
     line: int
     separator: str
     titles: list[str]
@@ -33,7 +35,7 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 
 def find_header(paste: PastedText, is_header: Callable[[list[str]], bool]) -> TableHeader | None:
-    """The first line that some separator splits into such titles, in lower case."""
+    """Returns the first line whose lower-case cells satisfy `is_header` with some separator."""
     for number, line in paste.lines.items():
         for separator in _SEPARATORS if len(line) <= MAX_LINE_LENGTH else ():
             if separator in line and is_header(titles := split_cells(line.lower(), separator)):
@@ -42,7 +44,7 @@ def find_header(paste: PastedText, is_header: Callable[[list[str]], bool]) -> Ta
 
 
 def rows_under(header: TableHeader, paste: PastedText) -> dict[int, list[str]]:
-    """The cells of every later line that has some, but for the header again."""
+    """Returns the cells of each non-empty line below the header, skipping repeats of the header."""
     rows = {
         n: split_cells(line, header.separator)
         for n, line in paste.lines.items()

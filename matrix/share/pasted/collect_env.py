@@ -1,4 +1,4 @@
-"""Reads the output of `python -m torch.utils.collect_env`. Its `CPU:` part is lscpu's."""
+"""Reads the output of `python -m torch.utils.collect_env`. lscpu.py reads its `CPU:` section."""
 
 import re
 
@@ -26,7 +26,7 @@ _REST = re.compile(
     r"|\[(pip3?|conda)\] (Could not collect|No relevant packages)"
 )
 _UNKNOWN = ("", "Could not collect")
-# The keys that a fingerprint has for the same facts.
+# Maps a label to the key that a fingerprint uses for the same fact.
 _KEYS = {"Nvidia driver version": "gpu.driver"}
 
 
@@ -38,7 +38,7 @@ def _facts(paste: PastedText) -> dict[str, str]:
         label, value = found[1], " ".join(found[2].split())
         key = _KEYS.get(label, f"collect_env.{label}")
         if label == "Python version":
-            # The rest is the day that it was built.
+            # The rest of the value is the build date.
             key, value = "python.version", value.partition(" ")[0]
         if value not in _UNKNOWN and facts.setdefault(key, value) != value:
             raise paste.error(number, f"{label} is given twice. Keep one machine in each file.")
@@ -64,7 +64,8 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     if not (paste.has_match(_PIP) or conda_rows or (paste.has_match(_MARK) and marks > 1)):
         return False
     pasted.add_listing("collect_env", _facts(paste))
-    # It lists only the packages that PyTorch cares about, so these are listings of their own.
+    # collect_env lists only packages related to PyTorch, so these lists must not be compared with a
+    # full package list.
     if pip := {
         f"packages.{canonicalize_name(line[1])}": line[2] for line in paste.consume_matches(_PIP)
     }:

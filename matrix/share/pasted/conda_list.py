@@ -17,7 +17,7 @@ LISTING_NAME = "conda"
 KEY_PREFIX = "packages.conda:"
 # Pasted text holds other lines too, so the fields of a row must look like those of a package.
 _PLAUSIBLE = re.compile(r"\w[\w.+-]*=v?\d[\w.+!]*(=[\w.+]+|=<\w+>)?", re.IGNORECASE)
-# A build ends in its number, which tells a row from other words where there is no header.
+# These build strings identify a line as a package even if the table has no header.
 _SURE_BUILD = re.compile(r"pypi_0|\w*h[\da-f]{7}(_\w+)?")
 _LIST_COMMENT = re.compile(
     r"# (This file may be used|\$ conda create|platform:|created-by:).*|@EXPLICIT"
@@ -38,7 +38,7 @@ def table_row(line: str) -> PackageRow | None:
 
 
 def _exported_row(line: str) -> PackageRow | None:
-    """Without a build, or in capitals, NAME=VERSION is more likely to be a variable."""
+    """Parses an exported package. NAME=VERSION in capitals or without a build is likely a variable."""
     row = _if_plausible(parse_conda_url(line) or parse_conda_pin(line))
     return row if row and row.build and row.name == row.name.lower() else None
 
@@ -52,7 +52,7 @@ def _dependency(line: str) -> PackageRow | None:
 
 def package_fact(row: PackageRow) -> tuple[str, str]:
     """Returns a package's key and value in a fingerprint. The build tells MKL from OpenBLAS."""
-    # Without its build, a version is all that can be set against another listing.
+    # Without a build string, only the version can be compared with another listing.
     if row.is_from_pip or not row.build:
         return f"packages.{canonicalize_name(row.name)}", row.version
     return f"{KEY_PREFIX}{row.name.lower()}", f"{row.version}={row.build}"
@@ -63,13 +63,13 @@ def _take_facts(paste: PastedText, rows: dict[int, PackageRow]) -> dict[str, str
     for number, row in rows.items():
         key, value = package_fact(row)
         if facts.setdefault(key, value) != value:
-            raise paste.error(number, f"{row.name} has two versions. Keep one list a file.")
+            raise paste.error(number, f"{row.name} has two versions. Keep one list in each file.")
     paste.consume_lines(rows)
     return facts
 
 
 def _table(paste: PastedText) -> dict[int, PackageRow]:
-    """The rows that follow a header or an unmistakable row, with no other line between."""
+    """Returns the consecutive rows that follow a header or a row with a distinctive build string."""
     headers, rows, table = dict(paste.matches(CONDA_HEADER)), paste.parse_lines(table_row), {}
     is_inside = False
     for number, line in paste.lines.items():

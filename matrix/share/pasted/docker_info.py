@@ -24,7 +24,11 @@ _OUTERMOST = re.compile(
 
 
 def _extent(paste: PastedText) -> list[int]:
-    """Its lines. Counts, names and paths among them say nothing about speed, and are not kept."""
+    """Returns the numbers of the lines that belong to `docker info`.
+
+    Lines with counts, names and paths are included so that they are consumed. They say nothing
+    about speed, and do not become facts.
+    """
     first = next(paste.matches(_FACT))[0]
     start = min(first, next((number for number, _ in paste.matches(_START)), first))
     inside = []

@@ -1,4 +1,4 @@
-"""Finds a JSON list of objects in a text, whole or cut off."""
+"""Finds a JSON list of objects in pasted text, even if the list is truncated."""
 
 import json
 import re
@@ -15,9 +15,10 @@ _BETWEEN = re.compile(r"[\s,]*")
 def take_json_objects(
     paste: PastedText, model: type[Item], mark: re.Pattern[str], what: str
 ) -> tuple[list[Item], bool]:
-    """Takes those up to where it was cut off, and says whether the list is whole.
+    """Consumes the objects of a JSON list. Returns them, and whether the list is complete.
 
-    `mark` is in each of them, so where it is found after the last, one is damaged.
+    `marker` matches inside every object, so a match after the last valid object means that an
+    object is damaged. `description` names such an object in the error message.
     """
     text, items, decoder = paste.text, list[Item](), json.JSONDecoder()
     opening = re.search(rf"\[\s*(?=\{{)|(?=\{{\s*(?:{mark.pattern}))", text)

@@ -18,7 +18,7 @@ _WORD = r"[^\s:|,;=]+(?:::?[^\s:|,;=]+)*"
 _NAME = rf"(?P<name>(?:fused )?{_WORD})"
 _WORDS = rf"(?P<name>{_WORD}(?: {_WORD})*)"
 _TYPE = r"(?P<op>[a-z]\w*)"
-# Two spaces stand for a tab or any wider gap.
+# `_normalise_line` replaces a tab or any wider gap with two spaces.
 _MARKS = (r" *: *", r" *[|;=] *", r" *, *", r" +- +", r"  ")
 _LAYOUTS = [
     re.compile(joint.join(parts), re.IGNORECASE)
@@ -35,7 +35,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _TOTAL_LAST = re.compile(rf"{_TIME}[ :|,;]+total", re.IGNORECASE)
-# The labels of some benchmark's summary, whose figures are no parts of one inference.
+# Labels from a benchmark's summary, whose numbers are not layer times.
 _SUMMARY = re.compile(
     r"(?<!\S)(latency|duration|throughput|fps|count|runs|iterations|requests|threads|batch|warmup"
     r"|average|avg|median|std|stdev|p\d\d+|elapsed|took|time)(?!\S| norm| pool)"
@@ -47,7 +47,7 @@ _LIKE_A_LAYER = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_LAYERS = re.compile(r"layer|getPerfProfile", re.IGNORECASE)
-# A field of some tool's JSON, as `"data": "2"` is of lscpu's.
+# A string field in a tool's JSON output, such as `"data": "2"` from lscpu.
 _TEXT_FIELD = re.compile(r'\s*"\w+": ?"[^"]*",?')
 MatchesByLine = dict[int, re.Match[str]]
 
@@ -62,7 +62,7 @@ def _is_text_field(line: str) -> bool:
 
 
 def _in_one_layout(lines: dict[int, str]) -> MatchesByLine:
-    """One list has one layout, so a title that ends in a number is not taken for a layer."""
+    """Returns the lines in the most common layout, so a title ending in a number is not a layer."""
     return max(
         (
             {
@@ -77,7 +77,11 @@ def _in_one_layout(lines: dict[int, str]) -> MatchesByLine:
 
 
 def _without_titles(rows: MatchesByLine) -> MatchesByLine:
-    """A first or last line is no layer if it lacks the others' unit, or alone has spaces."""
+    """Drops a first or last row that is probably a title.
+
+    Such a row has no unit, and either every other row has a unit or only this row's name has
+    spaces.
+    """
 
     def traits(found: re.Match[str]) -> tuple[bool, bool]:
         return not found["unit"], " " in found["name"]
@@ -94,7 +98,7 @@ def _without_titles(rows: MatchesByLine) -> MatchesByLine:
 
 
 def _is_a_list(rows: MatchesByLine, has_total: bool, heading: str) -> bool:
-    """Any text has names with numbers, so something must say that these are layers' times."""
+    """Returns whether there is evidence that the rows are layer times, not just names with numbers."""
     like_layers = sum(bool(_LIKE_A_LAYER.search(found["name"])) for found in rows.values())
     if len(rows) < 2:
         return bool(rows) and (has_total or any("onnx_node" in row[0] for row in rows.values()))
@@ -118,13 +122,17 @@ def _check_between(lines: dict[int, str], rows: MatchesByLine, paste: PastedText
 def _units(
     rows: MatchesByLine, totals: MatchesByLine, heading: str, paste: PastedText
 ) -> dict[int, str]:
-    """A total and its layers are taken to share a unit, which their sum then has to bear out."""
+    """Returns the unit of each line.
+
+    A total and its layers are assumed to share a unit. The sum of the layers is later checked
+    against the total.
+    """
     every = rows | totals
     own = {n: found["unit"] or found.groupdict().get("named") or "" for n, found in every.items()}
     given = {own[number].lower() for number in rows} - {""}
     bare = [number for number in rows if not own[number]]
     if given and bare and not unit_from_heading(heading):
-        raise paste.error(bare[0], "this time has no unit, though others have. Give it one.")
+        raise paste.error(bare[0], "this time has no unit, though others have. Add the unit.")
     shared = {unit.lower() for unit in own.values()} - {""}
     usual = unit_from_heading(heading) or (shared.pop() if len(shared) == 1 else "")
     if given and not usual and not all(own.values()):

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from matrix.share.pasted.reader import PastedResult, PastedText, operator_from_node_name
 
-# Rounding in print, and the little that a runtime does between layers.
+# The relative error allowed for rounding, and for a runtime's small overhead between layers.
 _SLACK = 0.02
 ELLIPSIS_LINE = re.compile(r"[\s|,;\[\](]*(\.{2,}|…)[\s|,;.\[\])]*")
 
 
 class PastedLayerRow(NamedTuple):
+    """One layer's time, and the number of the line that the time was read from."""
+
     line: int
     name: str
     ms: float
@@ -31,8 +33,9 @@ def require_unique_names(rows: list[PastedLayerRow], paste: PastedText) -> None:
 def total_if_shares_complete(
     rows: list[PastedLayerRow], percents: list[float], step: float
 ) -> PastedLayerRow | None:
-    """The sum of the rows, if their percentages, rounded to `step`, show that none is missing."""
-    # Rounding errors mostly cancel. Their worst case would hide a large layer in a long table.
+    """Returns the sum of the rows if their percentages, rounded to `step`, add up to 100."""
+    # Rounding errors mostly cancel. Allowing for the worst case would hide a large missing layer in
+    # a long table.
     is_whole = abs(sum(percents) - 100) <= step * max(1, len(rows) ** 0.5)
     return PastedLayerRow(rows[-1].line, "Total", sum(row.ms for row in rows)) if is_whole else None
 
@@ -44,9 +47,14 @@ def add_layers(
     pasted: PastedResult,
     step_ms: float = 0,
 ) -> None:
-    """Rows of one name are added up. `step_ms` is what their times were rounded to."""
+    """Adds the rows to the result, summing rows that have the same name, and checks the total.
+
+    `step_ms` is the precision to which the times were rounded.
+    """
     if pasted.ms:
-        raise paste.error(rows[0].line, "this is a second table of layers. Keep one in each file.")
+        raise paste.error(
+            rows[0].line, "this is a second table of layers. Keep one table in each file."
+        )
     for row in rows:
         pasted.ms[row.name] = pasted.ms.get(row.name, 0) + row.ms
         pasted.operators[row.name] = row.operator or operator_from_node_name(row.name)
@@ -57,14 +65,14 @@ def add_layers(
         raise paste.error(
             total.line,
             f"the total, {total.ms:g} ms, is less than the layers' sum of {listed:g} ms. Give "
-            "each its unit, and remove any line that is not a layer or is there twice.",
+            "each time a unit, and remove any line that is not a layer or is there twice.",
         )
     pasted.total_ms = total.ms
     pasted.complete = listed >= total.ms * (1 - _SLACK / 10) - rounding
 
 
 def _like_a_total(rows: list[PastedLayerRow]) -> PastedLayerRow | None:
-    """A first or last row that is the sum of the others, under a name such as `forward`."""
+    """Returns a first or last row that equals the sum of the others, such as a row named `forward`."""
     half = sum(row.ms for row in rows) / 2
     edges = (rows[-1], rows[0]) if sum(row.ms > 0 for row in rows) > 2 else ()
     return next((row for row in edges if math.isclose(row.ms, half, rel_tol=1e-3)), None)
@@ -76,15 +84,15 @@ def add_hand_written_layers(
     paste: PastedText,
     pasted: PastedResult,
 ) -> None:
-    """For a list of somebody's own, which may have no total, and `...` for what was left out."""
+    """Adds a list that a user wrote, which may lack a total and may use `...` for omitted rows."""
     require_unique_names([*rows, *(total._replace(name="the total") for total in totals)], paste)
     unsure = None if totals else _like_a_total(rows)
     add_layers([row for row in rows if row != unsure], next(iter(totals), None), paste, pasted)
     paste.consume_lines(row.line for row in (*rows, *totals))
     if unsure:
         pasted.notes.append(
-            f"{paste.place}:{unsure.line}: {unsure.name[:60]} is the sum of the other rows, so it "
-            "is left out. Name it Total, or if it is a layer, add a Total."
+            f"{paste.place}:{unsure.line}: {unsure.name[:60]} is the sum of the other rows, so that row "
+            "is left out. Name the row Total, or add a Total row if the row is a layer."
         )
     elif paste.consume_matches(ELLIPSIS_LINE):
         pasted.complete = False

@@ -1,4 +1,4 @@
-"""Reads a CSV or another table of layers by its header, whatever other columns it has."""
+"""Reads a CSV file or another table of layers, and finds the relevant columns by their titles."""
 
 import re
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from matrix.share.pasted.units import (
     unit_from_heading,
 )
 
-# Titles, with only their letters. An earlier pattern is preferred.
+# Patterns for column titles, reduced to letters only. An earlier pattern is preferred.
 _NAMES = (r"(layer|node|op|operator|kernel|module)name|name", r"layers?|nodes?|module|stage")
 _OPERATORS = (r"(layer|node|op|operator)?type", r"op|operator|operation")
 _CALLS = (r"(n|num|numberof|of|total)?(calls|invocations|instances)|(call)?count|occurrences",)
@@ -29,7 +29,7 @@ _NOT_A_TIME = re.compile(
     r"%|percent|stamp|bytes|flop|cycle|\b(pct|share|ratio|start|begin|end|date|std|stdev|var|cumul"
     r"|count|mem|[kmg]i?b\b)"
 )
-# What a column of times may be, in the order that they are preferred.
+# The statistics that a time column may hold, in order of preference.
 _STATISTICS = {
     "mean": r"mean|avg|average",
     "median": r"median|p50",
@@ -63,7 +63,7 @@ def _words(title: str) -> str:
 
 
 def _unit(title: str) -> str:
-    """A title such as `timeMs` has lost its capital by now."""
+    """Returns the unit in a lower-case title, including a title such as `timems` from `timeMs`."""
     joined = re.search(r"(?:time|latency|duration|mean|avg|average|median)([mun]s)$", title)
     return joined[1] if joined else unit_from_heading(re.sub(r" (?=[mun]s$)", "_", title))
 
@@ -87,7 +87,7 @@ def _is_header(titles: list[str]) -> bool:
 
 
 def _are_uneven(calls: int | None, header: TableHeader, paste: PastedText) -> bool:
-    """Whether some rows ran more often than others, so that their means add up to nothing."""
+    """Returns whether call counts differ between rows, in which case means cannot be summed."""
     if calls is None:
         return False
     rows = (
@@ -106,7 +106,7 @@ def _columns(header: TableHeader, paste: PastedText) -> _Columns:
         raise paste.error(
             header.line,
             f"{' and '.join(repr(titles[i][:40]) for i in best[:4])} could each be the layers' "
-            "time. Keep one of them in each file.",
+            "time. Keep one of those columns in each file.",
         )
     name = _first(titles, _NAMES + _OPERATORS)
     assert name is not None
@@ -114,7 +114,7 @@ def _columns(header: TableHeader, paste: PastedText) -> _Columns:
 
 
 def _fitting(header: TableHeader, columns: _Columns, paste: PastedText) -> dict[int, list[str]]:
-    """The rows with a cell for each title. Remarks at the end may be missing, but no number."""
+    """Returns the rows that fit the header. A row may lack trailing text cells, but no number."""
     rows, width = rows_under(header, paste), len(header.titles)
     whole = [row for row in rows.values() if len(row) == width]
     numeric = [i for i in range(width) if any(_CELL.fullmatch(row[i]) for row in whole)]
@@ -123,7 +123,7 @@ def _fitting(header: TableHeader, columns: _Columns, paste: PastedText) -> dict[
     def fits(row: list[str]) -> bool:
         if len(row) < least or any(row[width:]):
             return False
-        # A short row may instead have lost a separator, and its numbers moved.
+        # A short row may have lost a separator, which would shift its numbers to other columns.
         checked = [columns.time, *(i for i in numeric if len(row) < width and row[i])]
         return all(_CELL.fullmatch(row[i]) for i in checked)
 
@@ -134,8 +134,8 @@ def _fitting(header: TableHeader, columns: _Columns, paste: PastedText) -> dict[
         if is_inside and number not in fitting and not ELLIPSIS_LINE.match(paste.lines[number]):
             raise paste.error(
                 number,
-                f"this row has no time under {header.titles[columns.time][:40]!r}, or other "
-                "columns than the header. Correct or remove it.",
+                f"this row has no time under {header.titles[columns.time][:40]!r}, or has different "
+                "columns from the header. Correct or remove the row.",
             )
     return fitting
 
@@ -143,13 +143,13 @@ def _fitting(header: TableHeader, columns: _Columns, paste: PastedText) -> dict[
 def _weigh_calls(
     calls: dict[str, str], statistic: str, paste: PastedText, pasted: PastedResult
 ) -> None:
-    """With a count beside it, a time is a sum over those calls unless its title says otherwise."""
+    """Applies the call counts. A time is a sum over its calls unless the title says otherwise."""
     counts = {name: int(n.replace(",", "")) for name, n in calls.items() if _COUNT.fullmatch(n)}
     if statistic == "sum" or (not statistic and set(counts.values()) - {1}):
         pasted.calls = counts
     elif pasted.is_summed and len(set(counts.values())) > 1:
         pasted.total_ms, pasted.is_summed = None, False
-        pasted.notes[-1] = f"{paste.place}: some rows ran more often, so they are not summed."
+        pasted.notes[-1] = f"{paste.place}: some rows ran more often, so the rows are not summed."
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
@@ -159,7 +159,9 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     columns = _columns(header, paste)
     table, title = _fitting(header, columns, paste), header.titles[columns.time]
     if not table:
-        raise paste.error(header.line, f"no row has a time under {title[:40]!r}. Paste them too.")
+        raise paste.error(
+            header.line, f"no row has a time under {title[:40]!r}. Paste the rows too."
+        )
     times = {n: found for n, row in table.items() if (found := _CELL.fullmatch(row[columns.time]))}
     numbers = parse_number_column(
         {number: found[1] for number, found in times.items()}, paste.place
@@ -172,18 +174,20 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     rows, totals = list[PastedLayerRow](), list[PastedLayerRow]()
     for number, row in table.items():
         if pasted.has_unit and not re.fullmatch(UNIT, units[number], re.IGNORECASE):
-            raise paste.error(number, "this time has no known unit, though others have. Give it.")
+            raise paste.error(
+                number, "this time has no known unit, though others have. Add the unit."
+            )
         operator = "" if columns.operator is None else row[columns.operator]
         name = row[columns.name] or next(filter(_TOTAL.fullmatch, row), "")
-        # In aligned columns, an empty cell moves all those after it.
+        # In aligned columns, an empty cell shifts all later cells to the left.
         if not name or (header.separator == ALIGNED_SEPARATOR and re.fullmatch(r"\d+\.\d+", name)):
-            raise paste.error(number, "this row has no name. Correct or remove it.")
+            raise paste.error(number, "this row has no name. Correct or remove the row.")
         layer = PastedLayerRow(
             number, name, to_ms(numbers[number], units[number] or "ms"), operator
         )
         (totals if _TOTAL.fullmatch(name) else rows).append(layer)
     if not rows:
-        raise paste.error(header.line, "the table has a total and no layers. Paste them too.")
+        raise paste.error(header.line, "the table has a total and no layers. Paste the layers too.")
     add_hand_written_layers(rows, totals, paste, pasted)
     if columns.calls is not None:
         calls = {row.name: table[row.line][columns.calls] for row in rows}

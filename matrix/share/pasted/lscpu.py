@@ -1,4 +1,4 @@
-"""Reads the output of lscpu, in English: flat, or in the sections that it shows a terminal."""
+"""Reads the English output of lscpu, either flat or in the sections that it prints to a terminal."""
 
 import re
 
@@ -13,19 +13,20 @@ _LABEL = re.compile(
 )
 _LINE = re.compile(r"(\s*)([^\s:][^:]{0,60}):(?:\s+|$)(.*)")
 _LEAST_LABELS = 3
-# The clock of the moment.
+# These values depend on the current clock speed, so they are ignored.
 _PASSING = re.compile(r"BogoMIPS|CPU MHz|CPU\(s\) scaling MHz")
-# The keys that a fingerprint has for the same facts, and the flags that it keeps.
+# The keys that a fingerprint uses for the same facts, and the CPU flags that a fingerprint keeps.
 _KEYS = {"Architecture": "cpu.architecture", "Model name": "cpu.model", "CPU(s)": "cpu.count"}
 _FEATURES = re.compile(r"sse4_\d|avx\w*|fma|f16c|amx\w*|asimd\w*|neon|sve\w*|bf16|i8mm")
-# A label, the column that its value starts in, and its lines.
+# A label, the column at which its value starts, and its lines by number.
 Entry = tuple[str, int, dict[int, str]]
 
 
 def _entries(paste: PastedText) -> list[Entry]:
-    """The longest run of lines that are lscpu's. `docker info` has an Architecture too."""
+    """Returns the entries in runs of several lscpu labels, as `docker info` has Architecture too."""
     runs: list[list[Entry]] = [[]]
-    # Under this heading's indentation, the labels lack the word that they have in the flat form.
+    # The indentation of the `Vulnerabilities` heading. Labels under that heading lack the word
+    # `Vulnerability` that the flat form has.
     vulnerabilities: int | None = None
     for number, line in paste.lines.items():
         run, found = runs[-1], _LINE.fullmatch(line)
@@ -45,7 +46,7 @@ def _entries(paste: PastedText) -> list[Entry]:
 
 
 def _breaks_words(entries: list[Entry]) -> int | None:
-    """The terminal's width, if this lscpu wraps values there and not between words."""
+    """Returns the terminal's width if lscpu wrapped values in the middle of words, or else None."""
     widths = [len(line) for _, _, lines in entries for line in list(lines.values())[:-1]]
     return max(widths) if len(widths) > 2 and max(widths) - min(widths) <= 1 else None
 
@@ -67,7 +68,9 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         if (value := _value(entry, width)) and not _PASSING.fullmatch(label):
             values.setdefault(label, []).append(value)
             if label in ("Architecture", "CPU(s)") and value != values[label][0]:
-                raise paste.error(min(lines), "this is a second machine. Keep one in each file.")
+                raise paste.error(
+                    min(lines), "this is a second machine. Keep one machine in each file."
+                )
     flags = sorted(set(" ".join(values.pop("Flags", [])).split()))
     # A processor with big and little cores has a model name for each.
     facts = {

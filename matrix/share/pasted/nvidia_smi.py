@@ -1,4 +1,7 @@
-"""Reads nvidia-smi: its table, -q, -L, or --query-gpu as CSV. The load of the moment is left."""
+"""Reads the output of nvidia-smi: the table, -q, -L, or --query-gpu as CSV.
+
+Values that describe the current load are ignored.
+"""
 
 import re
 
@@ -6,7 +9,7 @@ from matrix.share.pasted.cells import find_header, rows_under
 from matrix.share.pasted.reader import PastedResult, PastedText
 
 _VERSION = r"\d+(?:\.\d+)+"
-# Since 610 the driver is called KMD, and CUDA's part of it UMD.
+# Since release 610, the driver version is labelled KMD and the CUDA version is labelled UMD.
 _BANNER = re.compile(
     rf"\|\s*NVIDIA-SMI \S+\s+(?:Driver|KMD) Version: (?P<driver>{_VERSION})\s+"
     rf"(?:CUDA (?:UMD )?Version: (?:(?P<cuda>{_VERSION})|N/A|ERR!)\s+)?\|"
@@ -23,7 +26,7 @@ _BOX = re.compile(r"[|+].*[|+]|\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4}")
 _LISTED = re.compile(r"GPU \d+: (?P<name>.+) \(UUID: .*\)")
 _LOG = re.compile(r"=+NVSMI LOG=+")
 _LOG_LINE = re.compile(r"(\S.*?)\s+: (.+)")
-# For each fact: its fields in --query-gpu, and its sections and labels in -q.
+# For each fact, a pattern for its field in --query-gpu and for its `section/label` in -q.
 _QUERIED = {
     "name": r"(gpu_)?name|.*/Product Name",
     "driver": r"(driver|kmd)_version|.*/(Driver|KMD) Version",
@@ -118,7 +121,9 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         count = {"gpu.count": str(len(known["gpu.name"]))} if "gpu.name" in known else {}
         facts = {key: ", ".join(dict.fromkeys(each)) for key, each in known.items()} | count | facts
     if "..." in facts.get("gpu.name", ""):
-        pasted.notes.append(f"{paste.place}: the GPU's name is cut short. `nvidia-smi -L` has it.")
-    # What each form leaves out differs.
+        pasted.notes.append(
+            f"{paste.place}: the GPU's name is cut short. `nvidia-smi -L` prints the full name."
+        )
+    # The facts are optional because each output format omits different facts.
     pasted.add_optional_facts(facts)
     return bool(facts)

@@ -16,7 +16,7 @@ from matrix.share.pasted.units import NUMBER, UNIT, to_ms
 # Early releases write `P50 Latency is`, and have no `inference` in their labels.
 _TIME = rf"(?::| is) *({NUMBER}) ?({UNIT})"
 _MARK = re.compile(r"(Total|Average) inference time cost.*|Total inference requests:.*")
-# Later releases add `total` to the label, though it is still the mean of one inference.
+# Later releases add `total` to the label, but the value is still the mean of one inference.
 _MEAN = re.compile(rf"Average (?:inference )?time cost(?: total)?{_TIME}")
 _MEDIAN = re.compile(rf"P50 Latency{_TIME}")
 _BUSY = re.compile(rf"Total inference time cost{_TIME}")

@@ -34,7 +34,7 @@ class _Event(StoredModel):
 
 
 def _outermost_kernels(events: list[_Event]) -> list[_Event]:
-    """The nodes of an If, Loop or Scan are already inside its time."""
+    """Returns the kernel events, except those inside an If, Loop or Scan, whose time includes them."""
     kernels, ends = [], dict[int | str, float]()
     distinct = {(event.name, event.tid, event.ts): event for event in events}.values()
     for event in sorted(distinct, key=lambda event: (event.ts, -event.dur)):
@@ -52,7 +52,7 @@ def _name(kernel: _Event) -> str:
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    """The median of the inferences, without the first if there are others."""
+    """Reads each node's median time. The first inference is skipped if there are others."""
     text, place = paste.text, paste.place
     if not _EVENT.search(text):
         return False
@@ -76,13 +76,13 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     for name in pasted.operators:
         pasted.ms[name] = statistics.median(run.get(name, 0) for run in times[warm])
     pasted.total_ms = statistics.median(run.dur / 1e3 for run in runs[warm]) if runs else None
-    # An inference's own event comes after those of its nodes.
+    # The event of an inference is written after the events of its nodes.
     pasted.complete = bool(runs) and (is_whole or events[0].cat == "Session")
     pasted.statistic = "median"
     providers = {str(kernel.args.get("provider", "")) for kernel in kernels} - {""}
     pasted.add_listing("profile", {"profile.providers": ", ".join(sorted(providers))})
     if len(runs) < 2:
-        pasted.notes.append(f"{place} holds one inference at most, and a first one is slow.")
+        pasted.notes.append(f"{place} holds one inference at most, and a first inference is slow.")
     if providers - {"CPUExecutionProvider"}:
         pasted.notes.append(f"{place} has host times, not device times, for nodes off the CPU.")
     return True

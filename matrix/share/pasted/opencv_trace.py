@@ -6,20 +6,20 @@ from matrix.errors import MatrixError
 from matrix.share.pasted.reader import MAX_LINE_LENGTH, PastedResult, PastedText, set_timing_tool
 
 _HEADER = re.compile(r"\s*ID\s+name\s+count\s+thr\s+min\b", re.IGNORECASE)
-# Its place, name, calls and threads; then min, max, median and mean; then its own time in all.
+# The columns are: id, name, calls, threads, min, max, median, mean and total self time.
 _ROW = re.compile(
-    r"(?P<place>\d+) (?P<name>\S.*?) (?P<calls>\d{1,12}) \d+(?: -?\d+\.\d+){4} "
-    r"(?P<own>-?\d{1,12}\.\d{3})\b"
+    r"(?P<id>\d+) (?P<name>\S.*?) (?P<calls>\d{1,12}) \d+(?: -?\d+\.\d+){4} "
+    r"(?P<self_time>-?\d{1,12}\.\d{3})\b"
 )
-# The header, and under it and each row the same figures for all threads together.
+# Matches the header, and the lines that repeat the statistics for all threads together.
 _REST = re.compile(r"ID\s+name\s.*|t-min\s.*|-?\d+\.\d+\s[-\d.\s]*|OK", re.IGNORECASE)
 _STARTS_A_ROW = re.compile(r"\d+ [^\W\d]\S*#")
-# A function's line moves between releases.
+# The source location is removed from names, because line numbers change between releases.
 _SOURCE = re.compile(r"#[^|]*")
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    """Each function's own time, over all its calls. The table lists only the slowest."""
+    """Reads each function's self time, summed over its calls. The table lists only the slowest."""
     lines, place = paste.lines, paste.place
     if not any(map(_HEADER.match, lines.values())):
         return False
@@ -28,13 +28,14 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     for number, line in list(lines.items()):
         line = " ".join(line[:MAX_LINE_LENGTH].split())
         if found := _ROW.match(line):
-            if found["place"] in places:
+            if found["id"] in places:
                 raise paste.error(number, "this row is there twice. Keep one table in each file.")
-            places.add(found["place"])
+            places.add(found["id"])
             chain = _SOURCE.sub("", found["name"]).split("|")
-            # A long chain of callers is cut wherever the line number happened to push it.
+            # A long chain of callers is truncated at a point that varies, so use only the first
+            # name.
             name = chain[0].removesuffix("...")
-            pasted.ms[name] = pasted.ms.get(name, 0) + max(0, float(found["own"]))
+            pasted.ms[name] = pasted.ms.get(name, 0) + max(0, float(found["self_time"]))
             pasted.calls[name] = pasted.calls.get(name, 0) + int(found["calls"])
             layer = re.search(r"(\w+?)Layer(?:Int8)?Impl", name)
             pasted.operators[name] = layer[1] if layer else ""
@@ -45,6 +46,6 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
                 "*self* column. Paste whole lines."
             )
     if not pasted.ms:
-        raise MatrixError(f"{place}: the trace table has a header and no rows. Paste them too.")
+        raise MatrixError(f"{place}: the trace table has a header and no rows. Paste the rows too.")
     paste.consume_matches(_REST)
     return True

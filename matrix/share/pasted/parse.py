@@ -1,4 +1,4 @@
-"""Recognises what people paste into tickets. One file may hold several kinds."""
+"""Recognises the tool output that people paste into bug reports. One file may hold several kinds."""
 
 import re
 from pathlib import Path
@@ -32,7 +32,8 @@ from matrix.spec.flat_settings import redact_tree
 
 MAX_BYTES = 2**28
 _NAMED_RANGES = 8
-# In the order that they are tried: JSON first, and the less sure a reader can be, the later.
+# The readers are tried in this order: JSON first, then from the most to the least distinctive
+# format.
 READERS: dict[str, PasteReader] = {
     "onnxruntime profile": onnxruntime_profile.read,
     "trtexec JSON": trtexec_json.read,
@@ -56,7 +57,7 @@ READERS: dict[str, PasteReader] = {
     "layer table": layer_table.read,
     "layer list": layer_list.read,
 }
-# What shows that text which no reader takes is from one of these tools all the same.
+# Patterns that identify a tool in an excerpt that no reader accepted.
 _TRACES = {
     "trtexec": r"\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[[IWEV]\] ",
     "benchmark_app": r"\[ INFO \] +(Median|Average|Throughput):|Command line parameters",
@@ -74,7 +75,10 @@ def read_pasted_file(path: Path) -> str:
 
 
 def _not_used(paste: PastedText) -> list[str]:
-    """Only their numbers: a line that nothing recognised may hold anything, a password too."""
+    """Returns a note with the numbers of the lines that no reader recognised.
+
+    The note never quotes those lines, because they may contain anything, even a password.
+    """
     numbers = [number for number, line in paste.lines.items() if re.search(r"[^\W_]", line)]
     runs: list[list[int]] = []
     for number in numbers:
@@ -93,12 +97,15 @@ def _refuse_excerpt(text: str, place: str) -> None:
         if re.search(trace, text):
             raise MatrixError(
                 f"{place} seems to be a part of {tool}'s output, cut off before its results or "
-                "below their heading. Paste all of it."
+                "below their heading. Paste the whole output."
             )
 
 
 def parse_pasted(text: str, place: str) -> PastedResult:
-    """What every reader finds in a text. One in which none finds anything is refused."""
+    """Returns what the readers find in the text, and raises MatrixError if they find nothing.
+
+    `place` is the file name that errors and notes use.
+    """
     paste, pasted = PastedText(text, place), PastedResult(place=place)
     for kind, read in READERS.items():
         if read(paste, pasted):

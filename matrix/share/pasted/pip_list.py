@@ -11,21 +11,22 @@ LISTING_NAME = "pip"
 _NAME = re.compile(r"([A-Za-z\d][\w.-]{0,99})(?:\[[\w,-]*\])?")
 _FROZEN = re.compile(rf"{_NAME.pattern} ?(?:===? ?(\d[\w.+!*-]*)|(@ \S+))(?: *[;#\\].*| --hash.*)?")
 _EDITABLE = re.compile(r"-e (\S+)#egg=([\w.-]+)\S*")
-# After the version may come a build tag, a folder and an installer; or the latest and its type.
+# After the version, pip may print a build tag, a folder and an installer, or the latest version and
+# its type.
 _OTHER_COLUMNS = re.compile(r"(?:\s+(?:\d\S*|(?:/|[A-Za-z]:\\).*|pip|uv|conda|wheel|sdist))*")
-# With no header, only a version that cannot be a number tells a package from a layer.
+# Without a header, only a version that is not also a number distinguishes a package from a layer.
 _NO_NUMBER = re.compile(r"\d+\.\d+\.\d.*")
 
 
 def _table_row(line: str) -> PackageRow | None:
-    """Pasted text holds other lines too, so every column must be one that pip prints."""
+    """Parses a table row, but only if every column looks like a column that pip prints."""
     row = parse_pip_row(line)
     is_plausible = row and _NAME.fullmatch(row.name) and _OTHER_COLUMNS.fullmatch(row.other_columns)
     return row if is_plausible else None
 
 
 def _filtered(paste: PastedText) -> set[int]:
-    """The rows of a table that has lost its header."""
+    """Returns the line numbers of a table whose header is missing, as after grep."""
     runs: list[dict[int, PackageRow]] = []
     for number, row in () if paste.has_match(PIP_HEADER) else paste.parse_lines(_table_row).items():
         if not runs or number - 1 not in runs[-1]:
@@ -52,7 +53,7 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         if found := _FROZEN.fullmatch(line):
             name, version = found[1], found[2] or found[3]
         elif (in_table or number in filtered) and (row := _table_row(line)):
-            # What follows a gap, such as `conv1 1.5`, is no longer the table.
+            # A line after a gap, such as `conv1 1.5`, is no longer part of the table.
             if in_table and not {number - 1, number - 2} & set(taken[-1:]):
                 continue
             name, version = row.name.partition("[")[0], row.version
@@ -61,10 +62,10 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         else:
             continue
         taken.append(number)
-        # conda's packages show only the folder that they were built in.
+        # For a conda package, pip shows only the folder in which the package was built.
         version = "unknown (a local build)" if version.startswith("@ file:") else version
         if versions.setdefault(f"packages.{canonicalize_name(name)}", version) != version:
-            raise paste.error(number, f"{name} has two versions. Keep one list a file.")
+            raise paste.error(number, f"{name} has two versions. Keep one list in each file.")
     if versions:
         pasted.add_listing(f"part of {LISTING_NAME}" if filtered else LISTING_NAME, versions)
         paste.consume_lines(taken)

@@ -1,4 +1,4 @@
-"""What a reader of pasted text is given, and what it adds to: times, or some facts."""
+"""Defines what every reader of pasted text works with: the text, and the result that it fills in."""
 
 import functools
 import re
@@ -19,12 +19,12 @@ _JSON_OBJECT = re.compile(r'"\w+"\s*:')
 _PADDING = re.compile(r"[ \t]{65,}")
 _OPERATOR = re.compile(r"(?:^|[/!])([A-Z][A-Za-z]*)(?:_\d+|__\d+|_output_\d+)?$")
 _MODEL = re.compile(r"""(?:.*[/\\=])?["']?([\w.+-]+\.(?:onnx|ort|xml|engine|plan|trt))["']?""")
-# Keys of `Pasted.conditions` that several readers fill.
+# The keys of `PastedResult.conditions` that several readers set.
 CONCURRENCY, BATCH, SHAPES = "requests at once", "batch size", "shapes"
 
 
 class LatencyStatistic(StrEnum):
-    """What a tool says of a whole inference, in the order that they are preferred."""
+    """The statistics that tools report for a whole inference, in order of preference."""
 
     MEAN = "mean latency"
     MEDIAN = "median latency"
@@ -34,48 +34,54 @@ class LatencyStatistic(StrEnum):
 
 @dataclass
 class PastedResult:
-    # What was recognised, such as `layer list`.
+    """The times and the facts about an environment that the readers found in one pasted text."""
+
+    # The kinds of text that were recognised, such as `layer list`.
     kinds: list[str] = field(default_factory=list)
-    # The file, as its notes name it.
+    # The file name that notes and errors use.
     place: str = ""
-    # The program that took the times, where only its own are like them.
+    # The tool that measured the times, if they are comparable only with times from the same tool.
     tool: str = ""
-    # The model's file, where the tool's command came along.
+    # The model's file name, if the text includes the tool's command line.
     model: str = ""
+    # The times of a whole inference, in milliseconds.
     figures: dict[LatencyStatistic, float] = field(default_factory=dict)
-    # Times that were taken under other conditions are not of the same work.
+    # Conditions such as the batch size. Times under different conditions are not comparable.
     conditions: dict[str, str] = field(default_factory=dict)
+    # The time of each layer, by name.
     ms: dict[str, float] = field(default_factory=dict)
-    # What the layers' times are, where the text says: `mean`, `median`, `Self CPU`.
+    # The statistic of the layer times, if the text names one: `mean`, `median` or `Self CPU`.
     statistic: str = ""
     has_unit: bool = True
     operators: dict[str, str] = field(default_factory=dict)
     kernels: dict[str, str] = field(default_factory=dict)
-    # The length that the tool cut long names to.
+    # The length to which the tool truncated long names.
     name_width: int | None = None
     total_ms: float | None = None
-    # The text has no total, so `total_ms` is the sum of what it lists.
+    # The text has no total, so `total_ms` is the sum of the listed layers.
     is_summed: bool = False
-    # No layer was left out, so one that is absent took no time.
+    # No layer was left out, so a layer that is absent took no time.
     complete: bool = False
-    # Where times are sums over calls, how often each function was called.
+    # The number of calls to each function, if the times are sums over calls.
     calls: dict[str, int] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
-    # The keys that each listing gave. A key is missing only from the same kind of listing.
+    # The keys from each kind of listing, such as pip's. A key counts as missing only if both sides
+    # have the same kind of listing.
     listings: dict[str, set[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def add_listing(self, listing: str, facts: dict[str, str]) -> None:
+        """Adds facts from a complete listing, in which a missing key is a difference."""
         self.facts = facts | self.facts
         self.listings.setdefault(listing, set()).update(facts)
 
     def add_optional_facts(self, facts: dict[str, str]) -> None:
-        """Facts that a tool does not always print, so that a lack of one is no difference."""
+        """Adds facts that a tool does not always print, so a missing key is not a difference."""
         self.facts = facts | self.facts
 
 
 class PastedText:
-    """The text that is being read. A reader takes the lines that it recognises."""
+    """The text that is being read. Each reader consumes the lines that it recognises."""
 
     def __init__(self, text: str, place: str) -> None:
         self.place = place
@@ -87,11 +93,11 @@ class PastedText:
     def _check_length(self, text: str) -> None:
         if text.count("\n") - self._cut_lines > MAX_LINES:
             limit = f"the limit of {MAX_LINES:,} lines"
-            raise MatrixError(f"{self.place} has more than {limit}. Trim it.")
+            raise MatrixError(f"{self.place} has more than {limit}. Shorten the file.")
 
     @functools.cached_property
     def lines(self) -> dict[int, str]:
-        """Those that no reader has taken, by their number. None is blank."""
+        """The non-blank lines that no reader has consumed yet, by line number."""
         self._check_length(self.text)
         every = enumerate(_PADDING.sub(" " * 64, self.text).split("\n"), start=1)
         return {
@@ -99,7 +105,7 @@ class PastedText:
         }
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[int, re.Match[str]]]:
-        """The lines that are wholly this, but for their indentation."""
+        """Yields the number and the match of each line that fully matches, ignoring indentation."""
         for number, line in list(self.lines.items()):
             if len(line) <= MAX_LINE_LENGTH and (found := pattern.fullmatch(line.strip())):
                 yield number, found
@@ -117,7 +123,10 @@ class PastedText:
             self.lines.pop(number, None)
 
     def consume_text(self, start: int, end: int) -> None:
-        """For JSON, which is read before any line is and has no limit on its lines."""
+        """Removes a range of JSON text, which then does not count against MAX_LINES.
+
+        Call this method before the first use of `lines`, which is cached.
+        """
         count = self.text.count("\n", start, end)
         self.text = self.text[:start] + "\n" * count + self.text[end:]
         self._cut_lines += count
@@ -128,11 +137,11 @@ class PastedText:
         return list(found.values())
 
     def consume_single_match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """A line that a tool prints once in a run. Two that differ are two runs."""
+        """Consumes a line that a tool prints once per run. Two differing matches are an error."""
         found = list(self.matches(pattern))
         for number, other in found[1:]:
             if other.groups() != found[0][1].groups():
-                raise self.error(number, "this is a second result. Keep one in each file.")
+                raise self.error(number, "this is a second result. Keep one result in each file.")
         self.consume_lines(number for number, _ in found)
         return found[0][1] if found else None
 
@@ -140,15 +149,16 @@ class PastedText:
         return MatrixError(f"{self.place}:{number}: {text}")
 
 
-# Adds what it recognises to the result, and says whether there was any.
+# A reader adds what it recognises to the result, and returns whether it recognised anything.
 PasteReader = Callable[[PastedText, PastedResult], bool]
 
 
 def set_timing_tool(tool: str, paste: PastedText, pasted: PastedResult) -> None:
+    """Records which tool measured the times, and rejects a text with times from two tools."""
     if pasted.tool != tool and (pasted.tool or pasted.ms):
         raise MatrixError(
             f"{paste.place} has times from both {pasted.tool or pasted.kinds[-1]} and {tool}. "
-            "Keep one tool's in each file."
+            "Keep one tool's output in each file."
         )
     pasted.tool = tool
     pasted.model = _model_given_to(tool, paste.text)
@@ -163,16 +173,16 @@ def _model_given_to(tool: str, text: str) -> str:
 
 
 def concurrency_label(requests: float) -> str:
-    """Tools choose the number to suit the machine, so only one against several is other work."""
+    """Returns `one` or `several`. Tools fit the exact number to the machine, so it is not compared."""
     return "several" if requests > 1.5 else "one"
 
 
 def operator_from_node_name(name: str) -> str:
-    """Exporters name a node after its operator: `Slice_19`, `/model.0/conv/Conv`."""
+    """Returns the operator in a node name such as `Slice_19` or `/model.0/conv/Conv`, or ""."""
     found = _OPERATOR.search(name)
     return found[1] if found else ""
 
 
 def truncate_layer_name(name: str, operator: str, width: int) -> str:
-    """Long names often begin alike, so what is left of them is told apart by the operator."""
+    """Truncates a name and appends the operator, because long names often have the same start."""
     return f"{name[:width]}... {operator[:16]}".rstrip()

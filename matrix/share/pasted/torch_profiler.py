@@ -15,7 +15,7 @@ from matrix.share.pasted.units import NUMBER, UNIT, to_ms
 _HEADER = re.compile(r"Name\s{2,}.*Self CPU.*")
 _TIME = re.compile(rf"({NUMBER})({UNIT})")
 _PERCENT = re.compile(rf"({NUMBER})%?")
-# Early releases had these titles.
+# Maps the column titles of early releases to the current titles.
 _RENAMED = {
     "Self CPU total": "Self CPU",
     "Self CPU total %": "Self CPU %",
@@ -36,7 +36,8 @@ def _ms(cell: str) -> float:
 def _row(line: str, titles: list[str], timed: list[str]) -> Cells | None:
     words = split_cells(line, "  ")
     last = titles.index("# of Calls")
-    # A kernel's name may hold two spaces, and an overload's may be empty, so count from here.
+    # A kernel's name may contain two spaces and the overload column may be empty, so count columns
+    # from the first percentage.
     first = next((i for i, word in enumerate(words) if i and _PERCENT.fullmatch(word)), 0)
     start = titles.index("Self CPU %")
     row = dict(zip(titles[start:], words[first:], strict=False))
@@ -44,14 +45,17 @@ def _row(line: str, titles: list[str], timed: list[str]) -> Cells | None:
     if not (first and is_whole and all(_TIME.fullmatch(row[title]) for title in timed)):
         return None
     name, shapes = " ".join(words[:first]), row.get(_SHAPES, "[]")
-    # Grouped by shape, an operator has several rows.
+    # In a table grouped by shape, an operator has several rows.
     if shapes != "[]":
         return row | {"Name": f"{name} {shapes}", "Operator": name}
     return row | {"Name": name, "Operator": ""}
 
 
 def _on_device(rows: dict[int, Cells], column: str) -> dict[int, Cells]:
-    """A kernel's time is listed twice: in its own row, and in that of the operator that ran it."""
+    """Returns the rows that count each kernel's device time once.
+
+    The table lists that time twice: for the kernel, and for the operator that launched the kernel.
+    """
     operators = {n: row for n, row in rows.items() if _ms(row["Self CPU"])}
     if any(_ms(row[column]) for row in operators.values()):
         return operators
@@ -71,18 +75,20 @@ def _total(
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    """Each operator's own time over all its calls: on the device if there is one, or the CPU."""
+    """Reads each operator's self time over all its calls, on the device if any, or else on the CPU."""
     headers = list(paste.matches(_HEADER))
     if not headers:
         return False
     set_timing_tool("PyTorch's profiler", paste, pasted)
     start, header = headers[0]
     if len(headers) > 1:
-        raise paste.error(headers[1][0], "this is a second table. Keep one in each file.")
+        raise paste.error(headers[1][0], "this is a second table. Keep one table in each file.")
     titles = [_RENAMED.get(title, title) for title in split_cells(header[0], "  ")]
     needed = ["Self CPU %", "Self CPU", "# of Calls"]
     if [title for title in titles if title in needed] != needed:
-        raise paste.error(start, f"this header lacks one of {', '.join(needed)}. Paste it whole.")
+        raise paste.error(
+            start, f"this header lacks one of {', '.join(needed)}. Paste the whole header."
+        )
     columns = titles[titles.index(needed[0]) : titles.index(needed[-1])]
     column = next(filter(_DEVICE.fullmatch, columns), "Self CPU")
     listed = {
@@ -97,7 +103,8 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         PastedLayerRow(n, row["Name"], _ms(row[column]), row["Operator"])
         for n, row in chosen.items()
     ]
-    # A table of events has a row for each call, and cut names repeat. Averages never repeat whole.
+    # Names may repeat, because an event table has a row for each call and long names are truncated.
+    # A whole row of averages repeats only if it was pasted twice.
     averages = [row for row in rows if row.ms and chosen[row.line]["# of Calls"] != "1"]
     require_unique_names(
         [row._replace(name=paste.lines[row.line].strip()) for row in averages], paste

@@ -17,7 +17,7 @@ _Amount = Annotated[float, Field(ge=0, lt=1e12)]
 
 
 class _TrtexecLayer(BaseModel):
-    """The first object has only the count of the inferences."""
+    """One object of --exportProfile. The first object has only the number of inferences."""
 
     name: str = ""
     ms: _Amount | None = Field(None, alias="averageMs")

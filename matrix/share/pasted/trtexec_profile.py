@@ -11,7 +11,7 @@ from matrix.share.pasted.layer_rows import (
 from matrix.share.pasted.reader import PastedResult, PastedText, set_timing_tool
 from matrix.share.pasted.units import UNIT, to_ms
 
-# Since 8.6 the name comes last. The median was added in 8.4.
+# Since TensorRT 8.6 the name is the last column. The median column was added in 8.4.
 _HEADER = re.compile(
     rf"(?P<name_first>Layer\s+)?Time ?\({UNIT}\)\s+Avg\. ?(?:Time )?\((?P<unit>{UNIT})\)\s+"
     rf"(?P<median>Median ?(?:Time )?\({UNIT}\)\s+)?Time ?\(?\\?%\)?(?(name_first)|\s+Layer)"
@@ -21,14 +21,18 @@ _TITLE = re.compile(r"=== Profile \((\d{1,12}) iterations ?\) ===")
 
 
 def _split(line: str, count: int, name_first: bool) -> tuple[str, list[str]] | None:
-    """A name may hold spaces and numbers, but the count of the other columns is known."""
+    """Splits a row into its name and `count` numbers. The name may contain spaces and numbers."""
     words = line.strip().rsplit(None, count) if name_first else line.strip().split(None, count)
     name, numbers = (words[0], words[1:]) if name_first else (words[-1], words[:-1])
     return (name, numbers) if len(words) > count and all(map(_NUMBER.fullmatch, numbers)) else None
 
 
 def _average(numbers: list[str], iterations: int) -> float:
-    """Old releases round it to 0.01 ms, which leaves nothing of a small layer."""
+    """Returns a layer's average time.
+
+    Old releases round the average to 0.01 ms, which is too coarse for a small layer, so the average
+    is then computed from the sum.
+    """
     printed = float(numbers[1])
     if not iterations or len(numbers[1].partition(".")[2]) > 2:
         return printed
@@ -37,14 +41,14 @@ def _average(numbers: list[str], iterations: int) -> float:
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    """Each layer's average. The first column is its sum over however many inferences ran."""
+    """Reads each layer's average time. The first column is the sum over all inferences."""
     headers = list(paste.matches(_HEADER))
     if not headers:
         return False
     set_timing_tool("trtexec", paste, pasted)
     start, header = headers[0]
     if len(headers) > 1:
-        raise paste.error(headers[1][0], "this is a second result. Keep one in each file.")
+        raise paste.error(headers[1][0], "this is a second result. Keep one result in each file.")
     iterations = next((int(title[1]) for title in paste.consume_matches(_TITLE)), 0)
     rows, percents, total = list[PastedLayerRow](), list[float](), None
     for number, line in paste.lines.items():
@@ -56,7 +60,7 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         if name == "Total":
             total = row
             break
-        # The total's row, cut short, is no layer.
+        # A truncated `Total` row is not a layer.
         if not "Total".startswith(name):
             rows.append(row)
             percents.append(float(numbers[-1]))
@@ -65,7 +69,8 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         raise paste.error(start, "trtexec's profile has no whole row. Paste whole lines.")
     paste.consume_lines([start, *(row.line for row in (*rows, total) if row)])
     total = total or total_if_shares_complete(rows, percents, 0.1)
-    # Two layers may have one name, but so may what is left of two wrapped names.
+    # Two layers may share a name, but a repeat may also be the remains of two wrapped lines. Allow
+    # repeats only in an intact table.
     if not total or any(start < number < rows[-1].line for number in paste.lines):
         require_unique_names(rows, paste)
     add_layers(rows, total, paste, pasted, to_ms(step, header["unit"]))

@@ -22,7 +22,7 @@ _LATENCY = re.compile(rf"Latency{_SPREAD}")
 _GPU = re.compile(rf"GPU Compute Time{_SPREAD}")
 _UPLOAD = re.compile(rf"H2D Latency{_SPREAD}")
 _THROUGHPUT = re.compile(rf"[Tt]hroughput: ({NUMBER}) qps")
-# One comes for every few inferences, before the summary.
+# trtexec prints this line every few inferences, before the summary.
 _AVERAGE = re.compile(rf"Average on \d+ runs - GPU latency: {_TIME}(?: .*)?")
 _MARK = re.compile(r"&&&& \w+ TensorRT\.trtexec.*|=== Performance summary ===")
 # TensorRT 7 has a heading, and a line under it for each statistic.
@@ -41,7 +41,8 @@ _SETTING = re.compile(
 )
 _BATCH = re.compile(r"Batch: (\d{1,9})")
 _LOADED = re.compile(r"Load engine: \S.*|&&&& .* --loadEngine=.*")
-# Older releases print these for an engine that they only load, whatever it was built with.
+# Older releases print these build settings even for a loaded engine, which may have been built with
+# other values.
 _OF_THE_BUILD = ("Precision", "TF32", "Sparsity")
 _REST = re.compile(
     r"=== .* ===|Average on \d+ runs - .*|(Enqueue Time|D2H Latency|End-to-End Host Latency"
@@ -58,12 +59,12 @@ def _under_headings(paste: PastedText) -> dict[LatencyStatistic, float]:
         if found.re is _HEADING:
             heading, seen = found[0].lower(), set()
             continue
-        # A statistic comes again only if the next heading was lost.
+        # A statistic repeats only if the next heading is missing.
         heading = "" if found[1] in seen else heading
         seen.add(found[1])
         if figure := _UNDER_HEADING.get((heading, found[1])):
             if figure in figures:
-                raise paste.error(number, "this is a second result. Keep one in each file.")
+                raise paste.error(number, "this is a second result. Keep one result in each file.")
             figures[figure] = to_ms(found[2], found[3])
     paste.consume_lines(lines)
     return figures
@@ -87,16 +88,16 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
             to_ms(found[1], found[2]) for found in averages
         )
         pasted.notes.append(
-            f"{paste.place} is cut off before trtexec's summary, so its GPU time is the mean of "
-            "its lines of averages."
+            f"{paste.place} is cut off before trtexec's summary, so the GPU time is the mean of "
+            "the `Average on` lines."
         )
     pasted.figures |= {figure: ms for figure, ms in figures.items() if ms}
     if not (pasted.figures or pasted.ms):
         raise MatrixError(
-            f"{paste.place}: trtexec's output has no performance summary or profile. Paste it to "
-            "its end, from a run that passed."
+            f"{paste.place}: trtexec's output has no performance summary or profile. Paste the "
+            "whole output, from a run that passed."
         )
-    # TensorRT 11 leaves the transfers out unless it is asked, and earlier releases did not.
+    # TensorRT 11 excludes data transfers by default, while earlier releases include them.
     if found := paste.consume_single_match(_UPLOAD):
         pasted.conditions["data transfers"] = "included" if float(found[1]) else "left out"
     if found := paste.consume_single_match(_STREAMS):

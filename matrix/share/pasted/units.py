@@ -1,4 +1,4 @@
-"""Numbers and units of time, as tools print them and people type them."""
+"""Parses numbers and units of time, as tools print them and as people type them."""
 
 import re
 from collections.abc import Mapping
@@ -11,14 +11,14 @@ _MS_PER = {
     **dict.fromkeys(("microseconds", "usec", "us", "µs", "μs"), 1e-3),
     **dict.fromkeys(("nanoseconds", "nsec", "ns"), 1e-6),
 }
-# ASCII, as `s` would otherwise match other letters when case is ignored.
+# Match in ASCII mode, because `s` also matches some Unicode letters when case is ignored.
 UNIT = f"(?a:{'|'.join(_MS_PER)})"
 _EXPONENT = r"(?:[eE][-+]?\d\d?)?"
 NUMBER = rf"\d{{1,12}}(?:\.\d{{1,20}})?{_EXPONENT}"
 _THOUSANDS = r"[1-9]\d{0,2}(?:(?:,\d{3}){1,3}\.|(?:\.\d{3}){1,3},)\d{1,20}"
 _MILLIONS = r"[1-9]\d{0,2}(?:,\d{3}){2,3}"
 HAND_WRITTEN_NUMBER = rf"(?:{_THOUSANDS}|\d{{1,12}}(?:[.,]\d{{1,20}})?{_EXPONENT})"
-# Only within a cell is a space sure to be part of the number.
+# A space can be a thousands separator only inside a table cell.
 CELL_NUMBER = (
     rf"(?:{_MILLIONS}|[1-9]\d{{0,2}}(?: \d{{3}}){{1,3}}(?:[.,]\d{{1,20}})?|{HAND_WRITTEN_NUMBER})"
 )
@@ -30,21 +30,21 @@ def to_ms(number: str | float, unit: str) -> float:
 
 
 def unit_from_heading(heading: str) -> str:
-    """The unit of `time (us)`, `time_ms` or `Times in seconds`, or nothing."""
+    """Returns the unit in a heading such as `time (us)` or `time_ms`, or an empty string."""
     return next(reversed(_IN_HEADING.findall(heading)), "")
 
 
 def parse_number_column(numbers: Mapping[int, str], place: str) -> dict[int, float]:
-    """The numbers of one column, by their line. They may have decimal commas."""
+    """Parses the numbers of one column, keyed by line number. Decimal commas are accepted."""
     if any(re.fullmatch(rf"{_MILLIONS}|.*,.*\..*", text) for text in numbers.values()):
-        # One number that can be read in only one way settles it for the column.
+        # One unambiguous number shows that the whole column uses commas for thousands.
         whole = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
         numbers = {n: t.replace(",", "") if whole.fullmatch(t) else t for n, t in numbers.items()}
     commas = {line: text for line, text in numbers.items() if "," in text and "." not in text}
     if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for text in commas.values()):
         line, text = next(iter(commas.items()))
         raise MatrixError(
-            f"{place}:{line}: {text} may be a decimal or thousands. Write it with a point, or "
+            f"{place}:{line}: {text} may be a decimal or thousands. Write the number with a point, or "
             "without the comma."
         )
     return {
