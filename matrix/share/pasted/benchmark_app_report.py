@@ -15,26 +15,30 @@ from matrix.share.pasted.reader import (
 from matrix.share.pasted.units import NUMBER
 
 
-def _row(label: str, value: str = NUMBER) -> re.Pattern[str]:
+def _row_pattern(label: str, value: str = NUMBER) -> re.Pattern[str]:
     return re.compile(rf'"?({label})"?[;,\t] ?"?({value})"?[;,\t]*', re.IGNORECASE)
 
 
 _SECTION = re.compile(
     r'"?(Command line parameters|Configuration setup|Execution results)"?[;,\t]*', re.IGNORECASE
 )
-_ITERATIONS = _row("total number of iterations")
-_GROUP = _row("group", ".*")
+_ITERATIONS = _row_pattern("total number of iterations")
+_GROUP = _row_pattern("group", ".*")
 # The Python tool writes `avg latency` without a unit. The value is in milliseconds, like the
 # median.
-_FIGURES = {
-    LatencyStatistic.MEAN: _row(r"avg latency|Average latency \(ms\)"),
-    LatencyStatistic.MEDIAN: _row(r"(?:Median )?latency \(ms\)"),
+_STATISTIC_ROWS = {
+    LatencyStatistic.MEAN: _row_pattern(r"avg latency|Average latency \(ms\)"),
+    LatencyStatistic.MEDIAN: _row_pattern(r"(?:Median )?latency \(ms\)"),
 }
-_THROUGHPUT = _row("throughput")
-_REQUESTS = _row("number of parallel infer requests")
-_BATCH = _row("batch size")
-_SETTING = _row(r"target device|API|precision|inference_only|number of \w+ streams", r"[\w.:]+")
-_REST = _row(r"-[\w-]+|topology|[\w ]+ \(ms\)|(?:min|max) latency|number of iterations", ".*")
+_THROUGHPUT = _row_pattern("throughput")
+_REQUESTS = _row_pattern("number of parallel infer requests")
+_BATCH = _row_pattern("batch size")
+_SETTING = _row_pattern(
+    r"target device|API|precision|inference_only|number of \w+ streams", r"[\w.:]+"
+)
+_IGNORED_LINE = _row_pattern(
+    r"-[\w-]+|topology|[\w ]+ \(ms\)|(?:min|max) latency|number of iterations", ".*"
+)
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
@@ -51,11 +55,11 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     # With -pcseq, the statistics are repeated for each shape.
     for start, _ in list(paste.matches(_GROUP))[:1]:
         paste.consume_lines(
-            n for n, _ in paste.matches(_FIGURES[LatencyStatistic.MEAN]) if n > start
+            n for n, _ in paste.matches(_STATISTIC_ROWS[LatencyStatistic.MEAN]) if n > start
         )
-    for figure, row in _FIGURES.items():
-        if (found := paste.consume_single_match(row)) and float(found[2]):
-            pasted.figures[figure] = float(found[2])
+    for statistic, row in _STATISTIC_ROWS.items():
+        if (match := paste.consume_single_match(row)) and float(match[2]):
+            pasted.figures[statistic] = float(match[2])
     if re.search(r"\.\d\d", throughput[2]) or not paste.text.endswith(throughput[2]):
         pasted.figures[LatencyStatistic.THROUGHPUT] = 1e3 / float(throughput[2])
     if not pasted.figures:
@@ -65,9 +69,9 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     if batch := paste.consume_single_match(_BATCH):
         pasted.conditions[BATCH] = batch[2]
     settings = {
-        f"benchmark_app.{found[1].lower()}": found[2] for found in paste.consume_matches(_SETTING)
+        f"benchmark_app.{match[1].lower()}": match[2] for match in paste.consume_matches(_SETTING)
     }
     pasted.add_listing("benchmark_app report", settings)
-    for rest in (_SECTION, _ITERATIONS, _GROUP, _REST):
-        paste.consume_matches(rest)
+    for pattern in (_SECTION, _ITERATIONS, _GROUP, _IGNORED_LINE):
+        paste.consume_matches(pattern)
     return True

@@ -22,7 +22,7 @@ _DURATION = re.compile(rf"Duration{_TIME}")
 _THROUGHPUT = re.compile(rf"Throughput:\s*({NUMBER}) FPS")
 _HEADING = re.compile(r"Latency:.*")
 _GROUPS = re.compile(r"Latency for each data shape group:")
-_FIGURES = {
+_STATISTIC_LINES = {
     LatencyStatistic.MEAN: re.compile(rf"(?:Average|AVG|Avg){_TIME}"),
     # Before 2022, only the median was printed, with the label `Latency`.
     LatencyStatistic.MEDIAN: re.compile(rf"(?:Median|Latency){_TIME}"),
@@ -35,19 +35,19 @@ _SHAPE = re.compile(r"(\S+) \(node: .*\) : \w+ / \S+ / (\[.*\])")
 _BUILD = re.compile(r"Build \.{3,} (\S+)")
 _DEVICES = re.compile(r"Execution Devices: ?\[(.*)\]")
 _PROPERTY = re.compile(r"([A-Z]+(?:_[A-Z]+)+|AFFINITY): (.+)")
-_REST = re.compile(rf"Latency:|(?:Min|MIN|Max|MAX|\(?\d+ percentile\)?){_TIME}")
+_IGNORED_LINE = re.compile(rf"Latency:|(?:Min|MIN|Max|MAX|\(?\d+ percentile\)?){_TIME}")
 
 
-def _is_there(paste: PastedText) -> bool:
+def _is_benchmark_app_output(paste: PastedText) -> bool:
     """Recognises benchmark_app. A latency and a throughput alone could come from any program."""
-    has_heading = paste.has_match(_HEADING) and all(map(paste.has_match, _FIGURES.values()))
+    has_heading = paste.has_match(_HEADING) and all(map(paste.has_match, _STATISTIC_LINES.values()))
     beside_count = paste.has_match(_COUNT) and any(
         map(paste.has_match, (_DURATION, _HEADING, _THROUGHPUT))
     )
     return has_heading or beside_count or paste.has_match(_STEP)
 
 
-def _without_groups(paste: PastedText) -> None:
+def _discard_shape_groups(paste: PastedText) -> None:
     """Discards the statistics that -pcseq repeats for each shape."""
     for start, _ in paste.matches(_GROUPS):
         end = next((n for n, _ in paste.matches(_THROUGHPUT) if n > start), None)
@@ -55,23 +55,23 @@ def _without_groups(paste: PastedText) -> None:
 
 
 def _conditions(paste: PastedText, latency_ms: float) -> dict[str, str]:
-    found = {}
+    conditions = {}
     count, duration = paste.consume_single_match(_COUNT), paste.consume_single_match(_DURATION)
     if requests := paste.consume_single_match(_REQUESTS):
-        found[CONCURRENCY] = concurrency_label(int(requests[1] or 1))
+        conditions[CONCURRENCY] = concurrency_label(int(requests[1] or 1))
     elif count and duration and latency_ms and float(duration[1]):
-        found[CONCURRENCY] = concurrency_label(
+        conditions[CONCURRENCY] = concurrency_label(
             int(count[1]) * latency_ms / to_ms(duration[1], duration[2])
         )
     for batch in paste.consume_matches(_BATCH):
-        found[BATCH] = batch[1]
+        conditions[BATCH] = batch[1]
     # The ports are listed again after reshaping, and the last listing wins.
     if shapes := {port[1]: port[2] for port in paste.consume_matches(_SHAPE)}:
-        found[SHAPES] = " ".join(sorted(shapes.values()))
-    return found
+        conditions[SHAPES] = " ".join(sorted(shapes.values()))
+    return conditions
 
 
-def _setting(value: str) -> str:
+def _normalise_setting(value: str) -> str:
     """Normalises a value: releases write `PerformanceMode.LATENCY` or `LATENCY`, `True` or `YES`."""
     value = re.sub(r"^[A-Z][A-Za-z]+\.(?=[A-Z])", "", value)
     return {"True": "YES", "False": "NO"}.get(value, value)
@@ -79,7 +79,8 @@ def _setting(value: str) -> str:
 
 def _facts(paste: PastedText) -> dict[str, str]:
     facts = {
-        f"benchmark_app.{line[1]}": _setting(line[2]) for line in paste.consume_matches(_PROPERTY)
+        f"benchmark_app.{line[1]}": _normalise_setting(line[2])
+        for line in paste.consume_matches(_PROPERTY)
     }
     for build in paste.consume_matches(_BUILD)[:1]:
         facts["benchmark_app.OpenVINO"] = build[1]
@@ -89,16 +90,16 @@ def _facts(paste: PastedText) -> dict[str, str]:
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    if not _is_there(paste):
+    if not _is_benchmark_app_output(paste):
         return False
     set_timing_tool("benchmark_app", paste, pasted)
-    _without_groups(paste)
-    for figure, line in _FIGURES.items():
-        if (found := paste.consume_single_match(line)) and float(found[1]):
-            pasted.figures[figure] = to_ms(found[1], found[2])
+    _discard_shape_groups(paste)
+    for statistic, pattern in _STATISTIC_LINES.items():
+        if (match := paste.consume_single_match(pattern)) and float(match[1]):
+            pasted.figures[statistic] = to_ms(match[1], match[2])
     pasted.conditions |= _conditions(paste, next(iter(pasted.figures.values()), 0))
-    if (found := paste.consume_single_match(_THROUGHPUT)) and float(found[1]):
-        pasted.figures[LatencyStatistic.THROUGHPUT] = 1e3 / float(found[1])
+    if (match := paste.consume_single_match(_THROUGHPUT)) and float(match[1]):
+        pasted.figures[LatencyStatistic.THROUGHPUT] = 1e3 / float(match[1])
     if not (pasted.figures or pasted.ms):
         raise MatrixError(
             f"{paste.place}: benchmark_app's output has no latency or throughput. Paste the whole "
@@ -106,5 +107,5 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         )
     pasted.add_optional_facts(_facts(paste))
     paste.consume_matches(_STEP)
-    paste.consume_matches(_REST)
+    paste.consume_matches(_IGNORED_LINE)
     return True

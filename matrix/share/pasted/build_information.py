@@ -34,24 +34,28 @@ def _read_onnxruntime(paste: PastedText, pasted: PastedResult) -> bool:
 def _read_opencv(paste: PastedText, pasted: PastedResult) -> bool:
     # CMake prints the same summary with `-- ` before each line.
     lines = {number: re.sub(r"^--( |$)", "", line) for number, line in paste.lines.items()}
-    marks = [n for n, line in lines.items() if _BUILD_START in line or _BUILD_SECTIONS.match(line)]
-    if not marks:
+    heading_lines = [
+        n for n, line in lines.items() if _BUILD_START in line or _BUILD_SECTIONS.match(line)
+    ]
+    if not heading_lines:
         return False
-    for second in [number for number in marks if _BUILD_START in lines[number]][1:]:
+    for second in [number for number in heading_lines if _BUILD_START in lines[number]][1:]:
         raise paste.error(second, "this is a second build. Keep one build in each file.")
-    ends = [n for n, line in lines.items() if n > marks[-1] and _END.fullmatch(line)]
-    is_indented = any(n > marks[0] and line.startswith(" ") for n, line in lines.items())
-    others = [n for n, line in lines.items() if n > marks[-1] and is_indented and line[:1].strip()]
-    inside = range(marks[0], min(ends or others or [max(lines) + 1]))
+    end_lines = [n for n, line in lines.items() if n > heading_lines[-1] and _END.fullmatch(line)]
+    is_indented = any(n > heading_lines[0] and line.startswith(" ") for n, line in lines.items())
+    unindented_lines = [
+        n for n, line in lines.items() if n > heading_lines[-1] and is_indented and line[:1].strip()
+    ]
+    line_range = range(heading_lines[0], min(end_lines or unindented_lines or [max(lines) + 1]))
     # Without print(), Python shows the text on one line, with escaped newlines.
-    text = "\n".join(lines[n] for n in inside if n in lines).replace("\\n", "\n")
+    text = "\n".join(lines[n] for n in line_range if n in lines).replace("\\n", "\n")
     if not add_build_facts(text, pasted):
         return False
-    if not ends and "-" * 20 not in text:
+    if not end_lines and "-" * 20 not in text:
         pasted.notes.append(
             "Build information is cut off, so a missing entry may be in the part that was cut."
         )
-    paste.consume_lines(inside)
+    paste.consume_lines(line_range)
     return True
 
 

@@ -16,9 +16,9 @@ from matrix.spec.package_rows import (
 LISTING_NAME = "conda"
 KEY_PREFIX = "packages.conda:"
 # Pasted text holds other lines too, so the fields of a row must look like those of a package.
-_PLAUSIBLE = re.compile(r"\w[\w.+-]*=v?\d[\w.+!]*(=[\w.+]+|=<\w+>)?", re.IGNORECASE)
+_PLAUSIBLE_PIN = re.compile(r"\w[\w.+-]*=v?\d[\w.+!]*(=[\w.+]+|=<\w+>)?", re.IGNORECASE)
 # These build strings identify a line as a package even if the table has no header.
-_SURE_BUILD = re.compile(r"pypi_0|\w*h[\da-f]{7}(_\w+)?")
+_DISTINCTIVE_BUILD = re.compile(r"pypi_0|\w*h[\da-f]{7}(_\w+)?")
 _LIST_COMMENT = re.compile(
     r"# (This file may be used|\$ conda create|platform:|created-by:).*|@EXPLICIT"
 )
@@ -29,7 +29,7 @@ _CHANNEL = re.compile(r"- +[\w./:-]+")
 
 
 def _if_plausible(row: PackageRow | None) -> PackageRow | None:
-    return row if row and _PLAUSIBLE.fullmatch(row.conda_pin) else None
+    return row if row and _PLAUSIBLE_PIN.fullmatch(row.conda_pin) else None
 
 
 def table_row(line: str) -> PackageRow | None:
@@ -45,9 +45,9 @@ def _exported_row(line: str) -> PackageRow | None:
 
 def _dependency(line: str) -> PackageRow | None:
     """Parses `- NAME=VERSION=BUILD`, or `- NAME==VERSION` for a package that pip installed."""
-    if not (item := _DEPENDENCY.fullmatch(line)):
+    if not (match := _DEPENDENCY.fullmatch(line)):
         return None
-    return _if_plausible(parse_conda_pin(item[1].replace("==", "=", 1)))
+    return _if_plausible(parse_conda_pin(match[1].replace("==", "=", 1)))
 
 
 def package_fact(row: PackageRow) -> tuple[str, str]:
@@ -58,7 +58,7 @@ def package_fact(row: PackageRow) -> tuple[str, str]:
     return f"{KEY_PREFIX}{row.name.lower()}", f"{row.version}={row.build}"
 
 
-def _take_facts(paste: PastedText, rows: dict[int, PackageRow]) -> dict[str, str]:
+def _consume_facts(paste: PastedText, rows: dict[int, PackageRow]) -> dict[str, str]:
     facts: dict[str, str] = {}
     for number, row in rows.items():
         key, value = package_fact(row)
@@ -73,7 +73,7 @@ def _table(paste: PastedText) -> dict[int, PackageRow]:
     headers, rows, table = dict(paste.matches(CONDA_HEADER)), paste.parse_lines(table_row), {}
     is_inside = False
     for number, line in paste.lines.items():
-        if number in rows and (is_inside or _SURE_BUILD.fullmatch(rows[number].build)):
+        if number in rows and (is_inside or _DISTINCTIVE_BUILD.fullmatch(rows[number].build)):
             table[number], is_inside = rows[number], True
         elif re.search(r"\w", line):
             is_inside = number in headers
@@ -84,7 +84,7 @@ def read_list(paste: PastedText, pasted: PastedResult) -> bool:
     """Reads `conda list`, also with --export or --explicit."""
     table = _table(paste)
     is_filtered = bool(table) and not paste.has_match(CONDA_HEADER)
-    if facts := _take_facts(paste, table | paste.parse_lines(_exported_row)):
+    if facts := _consume_facts(paste, table | paste.parse_lines(_exported_row)):
         pasted.add_listing(f"part of {LISTING_NAME}" if is_filtered else LISTING_NAME, facts)
         paste.consume_matches(CONDA_HEADER)
         paste.consume_matches(_LIST_COMMENT)
@@ -97,7 +97,7 @@ def read_export(paste: PastedText, pasted: PastedResult) -> bool:
     rows = paste.parse_lines(_dependency) if start else {}
     if not start or all("==" in paste.lines[number] for number in rows):
         return False
-    facts = _take_facts(paste, rows)
+    facts = _consume_facts(paste, rows)
     has_builds = any(key.startswith(KEY_PREFIX) for key in facts)
     pasted.add_listing(LISTING_NAME if has_builds else "conda without builds", facts)
     paste.consume_lines(number for number, _ in paste.matches(_CHANNEL) if number < start)

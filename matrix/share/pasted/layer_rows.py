@@ -7,7 +7,7 @@ from typing import NamedTuple
 from matrix.share.pasted.reader import PastedResult, PastedText, operator_from_node_name
 
 # The relative error allowed for rounding, and for a runtime's small overhead between layers.
-_SLACK = 0.02
+_TOTAL_TOLERANCE = 0.02
 ELLIPSIS_LINE = re.compile(r"[\s|,;\[\](]*(\.{2,}|…)[\s|,;.\[\])]*")
 
 
@@ -21,13 +21,13 @@ class PastedLayerRow(NamedTuple):
 
 
 def require_unique_names(rows: list[PastedLayerRow], paste: PastedText) -> None:
-    seen = set()
+    names = set()
     for row in rows:
-        if row.name in seen:
+        if row.name in names:
             raise paste.error(
                 row.line, f"{row.name[:60]} is listed twice. Keep one inference in each file."
             )
-        seen.add(row.name)
+        names.add(row.name)
 
 
 def total_if_shares_complete(
@@ -36,8 +36,10 @@ def total_if_shares_complete(
     """Returns the sum of the rows if their percentages, rounded to `step`, add up to 100."""
     # Rounding errors mostly cancel. Allowing for the worst case would hide a large missing layer in
     # a long table.
-    is_whole = abs(sum(percents) - 100) <= step * max(1, len(rows) ** 0.5)
-    return PastedLayerRow(rows[-1].line, "Total", sum(row.ms for row in rows)) if is_whole else None
+    is_complete = abs(sum(percents) - 100) <= step * max(1, len(rows) ** 0.5)
+    return (
+        PastedLayerRow(rows[-1].line, "Total", sum(row.ms for row in rows)) if is_complete else None
+    )
 
 
 def add_layers(
@@ -60,18 +62,18 @@ def add_layers(
         pasted.operators[row.name] = row.operator or operator_from_node_name(row.name)
     if not total:
         return
-    listed, rounding = sum(pasted.ms.values()), step_ms * len(rows) / 2
-    if listed > total.ms * (1 + _SLACK) + rounding:
+    summed_ms, rounding = sum(pasted.ms.values()), step_ms * len(rows) / 2
+    if summed_ms > total.ms * (1 + _TOTAL_TOLERANCE) + rounding:
         raise paste.error(
             total.line,
-            f"the total, {total.ms:g} ms, is less than the layers' sum of {listed:g} ms. Give "
+            f"the total, {total.ms:g} ms, is less than the layers' sum of {summed_ms:g} ms. Give "
             "each time a unit, and remove any line that is not a layer or is there twice.",
         )
     pasted.total_ms = total.ms
-    pasted.complete = listed >= total.ms * (1 - _SLACK / 10) - rounding
+    pasted.complete = summed_ms >= total.ms * (1 - _TOTAL_TOLERANCE / 10) - rounding
 
 
-def _like_a_total(rows: list[PastedLayerRow]) -> PastedLayerRow | None:
+def _suspected_total(rows: list[PastedLayerRow]) -> PastedLayerRow | None:
     """Returns a first or last row that equals the sum of the others, such as a row named `forward`."""
     half = sum(row.ms for row in rows) / 2
     edges = (rows[-1], rows[0]) if sum(row.ms > 0 for row in rows) > 2 else ()
@@ -86,12 +88,14 @@ def add_hand_written_layers(
 ) -> None:
     """Adds a list that a user wrote, which may lack a total and may use `...` for omitted rows."""
     require_unique_names([*rows, *(total._replace(name="the total") for total in totals)], paste)
-    unsure = None if totals else _like_a_total(rows)
-    add_layers([row for row in rows if row != unsure], next(iter(totals), None), paste, pasted)
+    suspected_total = None if totals else _suspected_total(rows)
+    add_layers(
+        [row for row in rows if row != suspected_total], next(iter(totals), None), paste, pasted
+    )
     paste.consume_lines(row.line for row in (*rows, *totals))
-    if unsure:
+    if suspected_total:
         pasted.notes.append(
-            f"{paste.place}:{unsure.line}: {unsure.name[:60]} is the sum of the other rows, so that row "
+            f"{paste.place}:{suspected_total.line}: {suspected_total.name[:60]} is the sum of the other rows, so that row "
             "is left out. Name the row Total, or add a Total row if the row is a layer."
         )
     elif paste.consume_matches(ELLIPSIS_LINE):

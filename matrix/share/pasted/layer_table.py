@@ -21,9 +21,11 @@ from matrix.share.pasted.units import (
 )
 
 # Patterns for column titles, reduced to letters only. An earlier pattern is preferred.
-_NAMES = (r"(layer|node|op|operator|kernel|module)name|name", r"layers?|nodes?|module|stage")
-_OPERATORS = (r"(layer|node|op|operator)?type", r"op|operator|operation")
-_CALLS = (r"(n|num|numberof|of|total)?(calls|invocations|instances)|(call)?count|occurrences",)
+_NAME_TITLES = (r"(layer|node|op|operator|kernel|module)name|name", r"layers?|nodes?|module|stage")
+_OPERATOR_TITLES = (r"(layer|node|op|operator)?type", r"op|operator|operation")
+_CALL_COUNT_TITLES = (
+    r"(n|num|numberof|of|total)?(calls|invocations|instances)|(call)?count|occurrences",
+)
 _TIME = re.compile(r"time|latency|dur(ation)?\b|elapsed|\b(mean|avg|average|median)\b")
 _NOT_A_TIME = re.compile(
     r"%|percent|stamp|bytes|flop|cycle|\b(pct|share|ratio|start|begin|end|date|std|stdev|var|cumul"
@@ -44,7 +46,7 @@ _COUNT = re.compile(r"\d{1,12}|\d{1,3}(,\d{3}){1,3}")
 _TOTAL = re.compile(r"(grand )?(total|sum|overall)( time)?:?", re.IGNORECASE)
 
 
-class _Columns(NamedTuple):
+class _ColumnIndexes(NamedTuple):
     name: int
     operator: int | None
     time: int
@@ -52,10 +54,12 @@ class _Columns(NamedTuple):
     calls: int | None
 
 
-def _first(titles: list[str], patterns: tuple[str, ...]) -> int | None:
+def _find_column(titles: list[str], patterns: tuple[str, ...]) -> int | None:
     letters = [re.sub(r"[^a-z]", "", title) for title in titles]
-    found = (i for p in patterns for i, title in enumerate(letters) if re.fullmatch(p, title))
-    return next(found, None)
+    indexes = (
+        i for pattern in patterns for i, title in enumerate(letters) if re.fullmatch(pattern, title)
+    )
+    return next(indexes, None)
 
 
 def _words(title: str) -> str:
@@ -68,7 +72,7 @@ def _unit(title: str) -> str:
     return joined[1] if joined else unit_from_heading(re.sub(r" (?=[mun]s$)", "_", title))
 
 
-def _times(titles: list[str]) -> list[int]:
+def _time_columns(titles: list[str]) -> list[int]:
     return [
         i
         for i, title in enumerate(titles)
@@ -77,16 +81,20 @@ def _times(titles: list[str]) -> list[int]:
 
 
 def _statistic(title: str) -> str:
-    named = (s for s, word in _STATISTICS.items() if s and re.search(rf"\b({word})", _words(title)))
-    return next(named, "")
+    statistics = (
+        statistic
+        for statistic, word in _STATISTICS.items()
+        if statistic and re.search(rf"\b({word})", _words(title))
+    )
+    return next(statistics, "")
 
 
 def _is_header(titles: list[str]) -> bool:
-    is_named = _first(titles, _NAMES + _OPERATORS) is not None
-    return is_named and bool(_times(titles)) and not any(map(_CELL.fullmatch, titles))
+    is_named = _find_column(titles, _NAME_TITLES + _OPERATOR_TITLES) is not None
+    return is_named and bool(_time_columns(titles)) and not any(map(_CELL.fullmatch, titles))
 
 
-def _are_uneven(calls: int | None, header: TableHeader, paste: PastedText) -> bool:
+def _has_uneven_calls(calls: int | None, header: TableHeader, paste: PastedText) -> bool:
     """Returns whether call counts differ between rows, in which case means cannot be summed."""
     if calls is None:
         return False
@@ -97,10 +105,10 @@ def _are_uneven(calls: int | None, header: TableHeader, paste: PastedText) -> bo
     return len({row[calls] for row in layers if _COUNT.fullmatch(row[calls])}) > 1
 
 
-def _columns(header: TableHeader, paste: PastedText) -> _Columns:
-    titles, calls = header.titles, _first(header.titles, _CALLS)
-    order = ["sum"] * _are_uneven(calls, header, paste) + list(_STATISTICS)
-    ranks = {i: order.index(_statistic(titles[i])) for i in _times(titles)}
+def _columns(header: TableHeader, paste: PastedText) -> _ColumnIndexes:
+    titles, calls = header.titles, _find_column(header.titles, _CALL_COUNT_TITLES)
+    order = ["sum"] * _has_uneven_calls(calls, header, paste) + list(_STATISTICS)
+    ranks = {i: order.index(_statistic(titles[i])) for i in _time_columns(titles)}
     best = [i for i, rank in ranks.items() if rank == min(ranks.values())]
     if len(best) > 1:
         raise paste.error(
@@ -108,20 +116,28 @@ def _columns(header: TableHeader, paste: PastedText) -> _Columns:
             f"{' and '.join(repr(titles[i][:40]) for i in best[:4])} could each be the layers' "
             "time. Keep one of those columns in each file.",
         )
-    name = _first(titles, _NAMES + _OPERATORS)
+    name = _find_column(titles, _NAME_TITLES + _OPERATOR_TITLES)
     assert name is not None
-    return _Columns(name, _first(titles, _OPERATORS), best[0], _first(titles, ("units?",)), calls)
+    return _ColumnIndexes(
+        name,
+        _find_column(titles, _OPERATOR_TITLES),
+        best[0],
+        _find_column(titles, ("units?",)),
+        calls,
+    )
 
 
-def _fitting(header: TableHeader, columns: _Columns, paste: PastedText) -> dict[int, list[str]]:
+def _matching_rows(
+    header: TableHeader, columns: _ColumnIndexes, paste: PastedText
+) -> dict[int, list[str]]:
     """Returns the rows that fit the header. A row may lack trailing text cells, but no number."""
     rows, width = rows_under(header, paste), len(header.titles)
-    whole = [row for row in rows.values() if len(row) == width]
-    numeric = [i for i in range(width) if any(_CELL.fullmatch(row[i]) for row in whole)]
-    least = max(columns.name, columns.time, *numeric) + 1
+    full_rows = [row for row in rows.values() if len(row) == width]
+    numeric = [i for i in range(width) if any(_CELL.fullmatch(row[i]) for row in full_rows)]
+    min_cells = max(columns.name, columns.time, *numeric) + 1
 
     def fits(row: list[str]) -> bool:
-        if len(row) < least or any(row[width:]):
+        if len(row) < min_cells or any(row[width:]):
             return False
         # A short row may have lost a separator, which would shift its numbers to other columns.
         checked = [columns.time, *(i for i in numeric if len(row) < width and row[i])]
@@ -140,7 +156,7 @@ def _fitting(header: TableHeader, columns: _Columns, paste: PastedText) -> dict[
     return fitting
 
 
-def _weigh_calls(
+def _apply_call_counts(
     calls: dict[str, str], statistic: str, paste: PastedText, pasted: PastedResult
 ) -> None:
     """Applies the call counts. A time is a sum over its calls unless the title says otherwise."""
@@ -157,14 +173,14 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     if not header:
         return False
     columns = _columns(header, paste)
-    table, title = _fitting(header, columns, paste), header.titles[columns.time]
+    table, title = _matching_rows(header, columns, paste), header.titles[columns.time]
     if not table:
         raise paste.error(
             header.line, f"no row has a time under {title[:40]!r}. Paste the rows too."
         )
-    times = {n: found for n, row in table.items() if (found := _CELL.fullmatch(row[columns.time]))}
+    times = {n: match for n, row in table.items() if (match := _CELL.fullmatch(row[columns.time]))}
     numbers = parse_number_column(
-        {number: found[1] for number, found in times.items()}, paste.place
+        {number: match[1] for number, match in times.items()}, paste.place
     )
     units = {
         number: times[number][2] or (_unit(title) if columns.unit is None else row[columns.unit])
@@ -191,7 +207,7 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     add_hand_written_layers(rows, totals, paste, pasted)
     if columns.calls is not None:
         calls = {row.name: table[row.line][columns.calls] for row in rows}
-        _weigh_calls(calls, _statistic(title), paste, pasted)
+        _apply_call_counts(calls, _statistic(title), paste, pasted)
     clock = re.search(r"\b(self|cpu|gpu|cuda)", _words(title))
     pasted.statistic = " ".join(filter(None, (_statistic(title), clock and clock[1].upper())))
     return True

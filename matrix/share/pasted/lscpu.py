@@ -12,11 +12,15 @@ _LABEL = re.compile(
     r"|NUMA( node\(s\)| node\d+ CPU\(s\))?|Vulnerabilit(ies|y .+)"
 )
 _LINE = re.compile(r"(\s*)([^\s:][^:]{0,60}):(?:\s+|$)(.*)")
-_LEAST_LABELS = 3
+_MIN_LABELS = 3
 # These values depend on the current clock speed, so they are ignored.
-_PASSING = re.compile(r"BogoMIPS|CPU MHz|CPU\(s\) scaling MHz")
+_TRANSIENT_LABEL = re.compile(r"BogoMIPS|CPU MHz|CPU\(s\) scaling MHz")
 # The keys that a fingerprint uses for the same facts, and the CPU flags that a fingerprint keeps.
-_KEYS = {"Architecture": "cpu.architecture", "Model name": "cpu.model", "CPU(s)": "cpu.count"}
+_FINGERPRINT_KEYS = {
+    "Architecture": "cpu.architecture",
+    "Model name": "cpu.model",
+    "CPU(s)": "cpu.count",
+}
 _FEATURES = re.compile(r"sse4_\d|avx\w*|fma|f16c|amx\w*|asimd\w*|neon|sve\w*|bf16|i8mm")
 # A label, the column at which its value starts, and its lines by number.
 Entry = tuple[str, int, dict[int, str]]
@@ -27,25 +31,27 @@ def _entries(paste: PastedText) -> list[Entry]:
     runs: list[list[Entry]] = [[]]
     # The indentation of the `Vulnerabilities` heading. Labels under that heading lack the word
     # `Vulnerability` that the flat form has.
-    vulnerabilities: int | None = None
+    vulnerabilities_indent: int | None = None
     for number, line in paste.lines.items():
-        run, found = runs[-1], _LINE.fullmatch(line)
+        run, match = runs[-1], _LINE.fullmatch(line)
         column = run[-1][1] if run else 0
         if column and line[:column].isspace():
             run[-1][2][number] = line
-        elif found and vulnerabilities is not None and len(found[1]) > vulnerabilities:
-            run.append((f"Vulnerability {found[2]}", found.start(3), {number: line}))
-        elif found and _LABEL.fullmatch(found[2]):
-            vulnerabilities = len(found[1]) if found[2] == "Vulnerabilities" else None
-            label = re.sub(r"^(L\d[di]?)$", r"\1 cache", found[2])
-            run.append((label, found.start(3), {number: line}))
-        elif run and not (found and column == found.start(3)):
+        elif (
+            match and vulnerabilities_indent is not None and len(match[1]) > vulnerabilities_indent
+        ):
+            run.append((f"Vulnerability {match[2]}", match.start(3), {number: line}))
+        elif match and _LABEL.fullmatch(match[2]):
+            vulnerabilities_indent = len(match[1]) if match[2] == "Vulnerabilities" else None
+            label = re.sub(r"^(L\d[di]?)$", r"\1 cache", match[2])
+            run.append((label, match.start(3), {number: line}))
+        elif run and not (match and column == match.start(3)):
             runs.append([])
-            vulnerabilities = None
-    return [entry for run in runs if len(run) >= _LEAST_LABELS for entry in run]
+            vulnerabilities_indent = None
+    return [entry for run in runs if len(run) >= _MIN_LABELS for entry in run]
 
 
-def _breaks_words(entries: list[Entry]) -> int | None:
+def _hard_wrap_width(entries: list[Entry]) -> int | None:
     """Returns the terminal's width if lscpu wrapped values in the middle of words, or else None."""
     widths = [len(line) for _, _, lines in entries for line in list(lines.values())[:-1]]
     return max(widths) if len(widths) > 2 and max(widths) - min(widths) <= 1 else None
@@ -59,13 +65,13 @@ def _value(entry: Entry, width: int | None) -> str:
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
     entries = _entries(paste)
-    if not any(label in _KEYS for label, _, _ in entries):
+    if not any(label in _FINGERPRINT_KEYS for label, _, _ in entries):
         return False
-    width, values = _breaks_words(entries), dict[str, list[str]]()
+    width, values = _hard_wrap_width(entries), dict[str, list[str]]()
     for entry in entries:
         label, _, lines = entry
         paste.consume_lines(lines)
-        if (value := _value(entry, width)) and not _PASSING.fullmatch(label):
+        if (value := _value(entry, width)) and not _TRANSIENT_LABEL.fullmatch(label):
             values.setdefault(label, []).append(value)
             if label in ("Architecture", "CPU(s)") and value != values[label][0]:
                 raise paste.error(
@@ -74,11 +80,13 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     flags = sorted(set(" ".join(values.pop("Flags", [])).split()))
     # A processor with big and little cores has a model name for each.
     facts = {
-        _KEYS.get(label, f"lscpu.{label}"): ", ".join(dict.fromkeys(found))
-        for label, found in values.items()
+        _FINGERPRINT_KEYS.get(label, f"lscpu.{label}"): ", ".join(dict.fromkeys(label_values))
+        for label, label_values in values.items()
     }
     if flags:
         facts["cpu.features"] = " ".join(filter(_FEATURES.fullmatch, flags))
-        facts["lscpu.Other flags"] = " ".join(f for f in flags if not _FEATURES.fullmatch(f))
+        facts["lscpu.Other flags"] = " ".join(
+            flag for flag in flags if not _FEATURES.fullmatch(flag)
+        )
     pasted.add_listing("lscpu", facts)
     return True

@@ -14,20 +14,20 @@ _BANNER = re.compile(
     rf"\|\s*NVIDIA-SMI \S+\s+(?:Driver|KMD) Version: (?P<driver>{_VERSION})\s+"
     rf"(?:CUDA (?:UMD )?Version: (?:(?P<cuda>{_VERSION})|N/A|ERR!)\s+)?\|"
 )
-_CARD = re.compile(
+_GPU_ROW = re.compile(
     r"\|\s*\d+\s+(?P<name>\S.*?)\s+(?:(?P<persistence>On|Off)|(?P<driver_model>WDDM|TCC|MCDM)|N/A)"
     r"\s*\|\s*(?:[\dA-Fa-f]+:[\dA-Fa-f:.]+|N/A)\s.*\|"
 )
-_LOAD = re.compile(
+_USAGE_ROW = re.compile(
     r"\|[^|]*/\s*(?:(?P<power_limit_w>\d{1,4})W|N/A|ERR!)\s*\|"
     r"\s*(?:\d+MiB\s*/\s*(?P<memory_mb>\d+)MiB|[^|]*)\s*\|.*\|"
 )
 _BOX = re.compile(r"[|+].*[|+]|\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4}")
-_LISTED = re.compile(r"GPU \d+: (?P<name>.+) \(UUID: .*\)")
+_GPU_LIST_LINE = re.compile(r"GPU \d+: (?P<name>.+) \(UUID: .*\)")
 _LOG = re.compile(r"=+NVSMI LOG=+")
 _LOG_LINE = re.compile(r"(\S.*?)\s+: (.+)")
 # For each fact, a pattern for its field in --query-gpu and for its `section/label` in -q.
-_QUERIED = {
+_FACT_LABELS = {
     "name": r"(gpu_)?name|.*/Product Name",
     "driver": r"(driver|kmd)_version|.*/(Driver|KMD) Version",
     "cuda": r".*/CUDA (UMD )?Version",
@@ -39,17 +39,17 @@ _QUERIED = {
 }
 _NO_VALUE = re.compile(r"\[.*\]|N/A|Deprecated.*|Unknown Error|")
 _AMOUNT = re.compile(r"(\d{1,9}(?:\.\d+)?)(?: (?:MiB|W|MHz))?")
-Values = list[tuple[str, str]]
+FactPairs = list[tuple[str, str]]
 
 
-def _queried(label: str, value: str) -> Values:
-    return [(key, value) for key, labels in _QUERIED.items() if re.fullmatch(labels, label)]
+def _facts_for_label(label: str, value: str) -> FactPairs:
+    return [(key, value) for key, labels in _FACT_LABELS.items() if re.fullmatch(labels, label)]
 
 
-def _from_table(paste: PastedText) -> Values:
-    if not (paste.has_match(_BANNER) or paste.has_match(_CARD)):
+def _from_table(paste: PastedText) -> FactPairs:
+    if not (paste.has_match(_BANNER) or paste.has_match(_GPU_ROW)):
         return []
-    first = min(number for pattern in (_BANNER, _CARD) for number, _ in paste.matches(pattern))
+    first = min(number for pattern in (_BANNER, _GPU_ROW) for number, _ in paste.matches(pattern))
     box, start = dict(paste.matches(_BOX)), first
     while start - 1 in box:
         start -= 1
@@ -58,22 +58,22 @@ def _from_table(paste: PastedText) -> Values:
         None,
         [
             paste.consume_single_match(_BANNER),
-            *paste.consume_matches(_CARD),
-            *paste.consume_matches(_LOAD),
+            *paste.consume_matches(_GPU_ROW),
+            *paste.consume_matches(_USAGE_ROW),
         ],
     )
     paste.consume_lines(range(start, end))
-    return [(key, value) for found in lines for key, value in found.groupdict().items() if value]
+    return [(key, value) for match in lines for key, value in match.groupdict().items() if value]
 
 
-def _from_log(paste: PastedText) -> Values:
+def _from_log(paste: PastedText) -> FactPairs:
     values, section = [], ""
     start = next((number for number, _ in paste.matches(_LOG)), None)
     for number, line in list(paste.lines.items()) if start else ():
         if number < (start or 0):
             continue
-        if found := _LOG_LINE.fullmatch(line.strip()[:200]):
-            values += _queried(f"{section}/{found[1]}", found[2])
+        if match := _LOG_LINE.fullmatch(line.strip()[:200]):
+            values += _facts_for_label(f"{section}/{match[1]}", match[2])
         elif line.startswith((" ", "GPU ", "=")):
             section = line.strip()
         else:
@@ -84,10 +84,10 @@ def _from_log(paste: PastedText) -> Values:
 
 def _is_query(titles: list[str]) -> bool:
     fields = [title.partition(" [")[0] for title in titles]
-    return any(_queried(field, "") for field in fields if field != "name")
+    return any(_facts_for_label(field, "") for field in fields if field != "name")
 
 
-def _from_csv(paste: PastedText) -> Values:
+def _from_csv(paste: PastedText) -> FactPairs:
     header = find_header(paste, _is_query)
     if not header or header.separator != ",":
         return []
@@ -95,31 +95,41 @@ def _from_csv(paste: PastedText) -> Values:
     for number, row in rows_under(header, paste).items():
         if len(row) != len(fields):
             break
-        values += [item for pair in zip(fields, row, strict=True) for item in _queried(*pair)]
+        values += [
+            fact for pair in zip(fields, row, strict=True) for fact in _facts_for_label(*pair)
+        ]
         paste.consume_lines([number])
     return values
 
 
-def _as_fingerprint(key: str, value: str) -> str:
+def _fingerprint_value(key: str, value: str) -> str:
     if key == "persistence":
         return {"Enabled": "On", "Disabled": "Off"}.get(value, value)
     if key not in ("memory_mb", "power_limit_w", "max_clock_mhz"):
         return value
-    found = _AMOUNT.fullmatch(value)
-    return f"{float(found[1]):.{2 if key == 'power_limit_w' else 0}f}" if found else ""
+    match = _AMOUNT.fullmatch(value)
+    return f"{float(match[1]):.{2 if key == 'power_limit_w' else 0}f}" if match else ""
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    listed = [("name", found["name"]) for found in paste.consume_matches(_LISTED)]
-    forms = [listed, _from_log(paste), _from_csv(paste), _from_table(paste)]
+    listed = [("name", match["name"]) for match in paste.consume_matches(_GPU_LIST_LINE)]
+    facts_per_format = [listed, _from_log(paste), _from_csv(paste), _from_table(paste)]
     facts: dict[str, str] = {}
-    for values in filter(None, forms):
-        known: dict[str, list[str]] = {}
+    for values in filter(None, facts_per_format):
+        values_by_key: dict[str, list[str]] = {}
         for key, value in values:
-            if not _NO_VALUE.fullmatch(value := _as_fingerprint(key, value)):
-                known.setdefault(f"gpu.{key}", []).append(value)
-        count = {"gpu.count": str(len(known["gpu.name"]))} if "gpu.name" in known else {}
-        facts = {key: ", ".join(dict.fromkeys(each)) for key, each in known.items()} | count | facts
+            if not _NO_VALUE.fullmatch(value := _fingerprint_value(key, value)):
+                values_by_key.setdefault(f"gpu.{key}", []).append(value)
+        count = (
+            {"gpu.count": str(len(values_by_key["gpu.name"]))}
+            if "gpu.name" in values_by_key
+            else {}
+        )
+        facts = (
+            {key: ", ".join(dict.fromkeys(key_values)) for key, key_values in values_by_key.items()}
+            | count
+            | facts
+        )
     if "..." in facts.get("gpu.name", ""):
         pasted.notes.append(
             f"{paste.place}: the GPU's name is cut short. `nvidia-smi -L` prints the full name."

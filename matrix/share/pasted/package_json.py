@@ -11,9 +11,9 @@ from matrix.share.pasted.reader import PastedResult, PastedText
 from matrix.spec.package_rows import PackageRow
 
 _START = re.compile(r'\[\s*\{\s*(?:"name": ?"[^"]*",\s*"version"|"base_url"):')
-_MARK = re.compile(r'"version":')
+_PACKAGE_MARKER = re.compile(r'"version":')
 # micromamba 2 puts the list in an object.
-_AROUND = re.compile(r'"log_history": \[\],|"packages":')
+_WRAPPER_KEYS = re.compile(r'"log_history": \[\],|"packages":')
 
 
 class _JsonPackage(BaseModel):
@@ -25,13 +25,13 @@ class _JsonPackage(BaseModel):
 def read(paste: PastedText, pasted: PastedResult) -> bool:
     if not _START.search(paste.text):
         return False
-    packages, is_whole = take_json_objects(
-        paste, _JsonPackage, _MARK, "a package of pip's or conda's list"
+    packages, is_complete = take_json_objects(
+        paste, _JsonPackage, _PACKAGE_MARKER, "a package of pip's or conda's list"
     )
-    if not (packages and is_whole):
+    if not (packages and is_complete):
         raise MatrixError(f"{paste.place}: the list of packages is cut off. Use the whole file.")
-    rows = [PackageRow(one.name, one.version, one.build_string) for one in packages]
+    rows = [PackageRow(package.name, package.version, package.build_string) for package in packages]
     listing = conda_list.LISTING_NAME if any(row.build for row in rows) else pip_list.LISTING_NAME
     pasted.add_listing(listing, dict(map(conda_list.package_fact, rows)))
-    paste.text = _AROUND.sub("", paste.text)
+    paste.text = _WRAPPER_KEYS.sub("", paste.text)
     return True

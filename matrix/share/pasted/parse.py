@@ -31,7 +31,7 @@ from matrix.spec.document import decode_text
 from matrix.spec.flat_settings import redact_tree
 
 MAX_BYTES = 2**28
-_NAMED_RANGES = 8
+_MAX_LISTED_RANGES = 8
 # The readers are tried in this order: JSON first, then from the most to the least distinctive
 # format.
 READERS: dict[str, PasteReader] = {
@@ -58,7 +58,7 @@ READERS: dict[str, PasteReader] = {
     "layer list": layer_list.read,
 }
 # Patterns that identify a tool in an excerpt that no reader accepted.
-_TRACES = {
+_TOOL_SIGNATURES = {
     "trtexec": r"\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[[IWEV]\] ",
     "benchmark_app": r"\[ INFO \] +(Median|Average|Throughput):|Command line parameters",
     "onnxruntime_perf_test": r"(Session creation|First inference) time cost|P9\d+ Latency",
@@ -74,7 +74,7 @@ def read_pasted_file(path: Path) -> str:
     return decode_text(data, path)
 
 
-def _not_used(paste: PastedText) -> list[str]:
+def _unused_lines_note(paste: PastedText) -> list[str]:
     """Returns a note with the numbers of the lines that no reader recognised.
 
     The note never quotes those lines, because they may contain anything, even a password.
@@ -85,16 +85,18 @@ def _not_used(paste: PastedText) -> list[str]:
         if not runs or runs[-1][-1] != number - 1:
             runs.append([])
         runs[-1].append(number)
-    named = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_NAMED_RANGES]]
-    more = sum(map(len, runs[_NAMED_RANGES:]))
-    where = ", ".join(named) + (f" and {more:,} more" if more else "")
-    which = f"lines {where} were" if numbers[1:] else f"line {where} was"
-    return [f"{paste.place}: {which} not used."] if numbers else []
+    ranges = [
+        f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MAX_LISTED_RANGES]
+    ]
+    more = sum(map(len, runs[_MAX_LISTED_RANGES:]))
+    ranges_text = ", ".join(ranges) + (f" and {more:,} more" if more else "")
+    phrase = f"lines {ranges_text} were" if numbers[1:] else f"line {ranges_text} was"
+    return [f"{paste.place}: {phrase} not used."] if numbers else []
 
 
-def _refuse_excerpt(text: str, place: str) -> None:
-    for tool, trace in _TRACES.items():
-        if re.search(trace, text):
+def _reject_excerpt(text: str, place: str) -> None:
+    for tool, signature in _TOOL_SIGNATURES.items():
+        if re.search(signature, text):
             raise MatrixError(
                 f"{place} seems to be a part of {tool}'s output, cut off before its results or "
                 "below their heading. Paste the whole output."
@@ -111,12 +113,12 @@ def parse_pasted(text: str, place: str) -> PastedResult:
         if read(paste, pasted):
             pasted.kinds.append(kind)
     if not pasted.kinds:
-        _refuse_excerpt(text, place)
+        _reject_excerpt(text, place)
         raise MatrixError(
             f"{place} {'is not' if text.strip() else 'is empty. It should be'} a run, a bundle, a "
             f"capture or text of a known kind: {', '.join(READERS)}. A list of your own needs a "
             "unit, as in `conv1: 1.5 ms`, or a header such as `layer,time_ms`."
         )
-    pasted.notes += _not_used(paste)
+    pasted.notes += _unused_lines_note(paste)
     pasted.facts = redact_tree(pasted.facts)
     return pasted

@@ -85,13 +85,13 @@ class PastedText:
 
     def __init__(self, text: str, place: str) -> None:
         self.place = place
-        self._cut_lines = 0
+        self._consumed_json_lines = 0
         if not _JSON_OBJECT.search(text):
             self._check_length(text)
         self.text = strip_line_prefixes(text)
 
     def _check_length(self, text: str) -> None:
-        if text.count("\n") - self._cut_lines > MAX_LINES:
+        if text.count("\n") - self._consumed_json_lines > MAX_LINES:
             limit = f"the limit of {MAX_LINES:,} lines"
             raise MatrixError(f"{self.place} has more than {limit}. Shorten the file.")
 
@@ -99,16 +99,18 @@ class PastedText:
     def lines(self) -> dict[int, str]:
         """The non-blank lines that no reader has consumed yet, by line number."""
         self._check_length(self.text)
-        every = enumerate(_PADDING.sub(" " * 64, self.text).split("\n"), start=1)
+        numbered = enumerate(_PADDING.sub(" " * 64, self.text).split("\n"), start=1)
         return {
-            n: line.rstrip() for n, line in every if line.strip() and not is_fence_or_prompt(line)
+            n: line.rstrip()
+            for n, line in numbered
+            if line.strip() and not is_fence_or_prompt(line)
         }
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[int, re.Match[str]]]:
         """Yields the number and the match of each line that fully matches, ignoring indentation."""
         for number, line in list(self.lines.items()):
-            if len(line) <= MAX_LINE_LENGTH and (found := pattern.fullmatch(line.strip())):
-                yield number, found
+            if len(line) <= MAX_LINE_LENGTH and (match := pattern.fullmatch(line.strip())):
+                yield number, match
 
     def parse_lines(self, parse: Callable[[str], Parsed | None]) -> dict[int, Parsed]:
         """Returns the result of `parse` for each line that it accepts, by line number."""
@@ -129,21 +131,21 @@ class PastedText:
         """
         count = self.text.count("\n", start, end)
         self.text = self.text[:start] + "\n" * count + self.text[end:]
-        self._cut_lines += count
+        self._consumed_json_lines += count
 
     def consume_matches(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
-        found = dict(self.matches(pattern))
-        self.consume_lines(found)
-        return list(found.values())
+        matches = dict(self.matches(pattern))
+        self.consume_lines(matches)
+        return list(matches.values())
 
     def consume_single_match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """Consumes a line that a tool prints once per run. Two differing matches are an error."""
-        found = list(self.matches(pattern))
-        for number, other in found[1:]:
-            if other.groups() != found[0][1].groups():
+        matches = list(self.matches(pattern))
+        for number, other in matches[1:]:
+            if other.groups() != matches[0][1].groups():
                 raise self.error(number, "this is a second result. Keep one result in each file.")
-        self.consume_lines(number for number, _ in found)
-        return found[0][1] if found else None
+        self.consume_lines(number for number, _ in matches)
+        return matches[0][1] if matches else None
 
     def error(self, number: int, text: str) -> MatrixError:
         return MatrixError(f"{self.place}:{number}: {text}")
@@ -167,8 +169,8 @@ def set_timing_tool(tool: str, paste: PastedText, pasted: PastedResult) -> None:
 def _model_given_to(tool: str, text: str) -> str:
     for command in re.finditer(rf"{re.escape(tool)}(?:\.exe|\.py)?\"? (.{{1,2000}})", text):
         for word in command[1].split():
-            if not word.startswith("--save") and (found := _MODEL.fullmatch(word)):
-                return found[1]
+            if not word.startswith("--save") and (match := _MODEL.fullmatch(word)):
+                return match[1]
     return ""
 
 
@@ -179,8 +181,8 @@ def concurrency_label(requests: float) -> str:
 
 def operator_from_node_name(name: str) -> str:
     """Returns the operator in a node name such as `Slice_19` or `/model.0/conv/Conv`, or ""."""
-    found = _OPERATOR.search(name)
-    return found[1] if found else ""
+    match = _OPERATOR.search(name)
+    return match[1] if match else ""
 
 
 def truncate_layer_name(name: str, operator: str, width: int) -> str:

@@ -16,7 +16,7 @@ _HEADER = re.compile(r"Name\s{2,}.*Self CPU.*")
 _TIME = re.compile(rf"({NUMBER})({UNIT})")
 _PERCENT = re.compile(rf"({NUMBER})%?")
 # Maps the column titles of early releases to the current titles.
-_RENAMED = {
+_OLD_TITLES = {
     "Self CPU total": "Self CPU",
     "Self CPU total %": "Self CPU %",
     "Number of Calls": "# of Calls",
@@ -28,12 +28,12 @@ Cells = dict[str, str]
 
 
 def _ms(cell: str) -> float:
-    found = _TIME.fullmatch(cell)
-    assert found
-    return to_ms(found[1], found[2])
+    match = _TIME.fullmatch(cell)
+    assert match
+    return to_ms(match[1], match[2])
 
 
-def _row(line: str, titles: list[str], timed: list[str]) -> Cells | None:
+def _parse_row(line: str, titles: list[str], time_titles: list[str]) -> Cells | None:
     words = split_cells(line, "  ")
     last = titles.index("# of Calls")
     # A kernel's name may contain two spaces and the overload column may be empty, so count columns
@@ -41,8 +41,8 @@ def _row(line: str, titles: list[str], timed: list[str]) -> Cells | None:
     first = next((i for i, word in enumerate(words) if i and _PERCENT.fullmatch(word)), 0)
     start = titles.index("Self CPU %")
     row = dict(zip(titles[start:], words[first:], strict=False))
-    is_whole = len(row) > last - start and re.fullmatch(r"\d{1,12}", row["# of Calls"])
-    if not (first and is_whole and all(_TIME.fullmatch(row[title]) for title in timed)):
+    is_complete = len(row) > last - start and re.fullmatch(r"\d{1,12}", row["# of Calls"])
+    if not (first and is_complete and all(_TIME.fullmatch(row[title]) for title in time_titles)):
         return None
     name, shapes = " ".join(words[:first]), row.get(_SHAPES, "[]")
     # In a table grouped by shape, an operator has several rows.
@@ -51,7 +51,7 @@ def _row(line: str, titles: list[str], timed: list[str]) -> Cells | None:
     return row | {"Name": name, "Operator": ""}
 
 
-def _on_device(rows: dict[int, Cells], column: str) -> dict[int, Cells]:
+def _device_rows(rows: dict[int, Cells], column: str) -> dict[int, Cells]:
     """Returns the rows that count each kernel's device time once.
 
     The table lists that time twice: for the kernel, and for the operator that launched the kernel.
@@ -67,9 +67,9 @@ def _total(
 ) -> PastedLayerRow | None:
     totals = dict(paste.matches(_TOTAL))
     paste.consume_lines(totals)
-    for number, found in totals.items():
-        if f"Self {found[1]}" == column:
-            return PastedLayerRow(number, "Total", to_ms(found[2], found[3]))
+    for number, match in totals.items():
+        if f"Self {match[1]}" == column:
+            return PastedLayerRow(number, "Total", to_ms(match[2], match[3]))
     shares = [_PERCENT.fullmatch(row.get(f"{column} %", "")) for row in chosen.values()]
     return total_if_shares_complete(rows, [float(share[1]) for share in shares if share], 0.01)
 
@@ -83,22 +83,22 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     start, header = headers[0]
     if len(headers) > 1:
         raise paste.error(headers[1][0], "this is a second table. Keep one table in each file.")
-    titles = [_RENAMED.get(title, title) for title in split_cells(header[0], "  ")]
-    needed = ["Self CPU %", "Self CPU", "# of Calls"]
-    if [title for title in titles if title in needed] != needed:
+    titles = [_OLD_TITLES.get(title, title) for title in split_cells(header[0], "  ")]
+    required_titles = ["Self CPU %", "Self CPU", "# of Calls"]
+    if [title for title in titles if title in required_titles] != required_titles:
         raise paste.error(
-            start, f"this header lacks one of {', '.join(needed)}. Paste the whole header."
+            start, f"this header lacks one of {', '.join(required_titles)}. Paste the whole header."
         )
-    columns = titles[titles.index(needed[0]) : titles.index(needed[-1])]
+    columns = titles[titles.index(required_titles[0]) : titles.index(required_titles[-1])]
     column = next(filter(_DEVICE.fullmatch, columns), "Self CPU")
-    listed = {
+    all_rows = {
         number: row
         for number, line in paste.lines.items()
-        if number > start and (row := _row(line, titles, ["Self CPU", column]))
+        if number > start and (row := _parse_row(line, titles, ["Self CPU", column]))
     }
-    if not listed:
+    if not all_rows:
         raise paste.error(start, "the profiler's table has no whole row. Paste whole lines.")
-    chosen = listed if column == "Self CPU" else _on_device(listed, column)
+    chosen = all_rows if column == "Self CPU" else _device_rows(all_rows, column)
     rows = [
         PastedLayerRow(n, row["Name"], _ms(row[column]), row["Operator"])
         for n, row in chosen.items()
@@ -113,5 +113,5 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
         pasted.calls[row["Name"]] = pasted.calls.get(row["Name"], 0) + int(row["# of Calls"])
     add_layers(rows, _total(rows, chosen, column, paste), paste, pasted)
     pasted.statistic = column
-    paste.consume_lines([start, *listed])
+    paste.consume_lines([start, *all_rows])
     return True

@@ -13,33 +13,33 @@ from matrix.share.pasted.reader import LatencyStatistic, PastedResult, PastedTex
 
 _LAYER = re.compile(r'"averageMs"\s*:')
 _INFERENCE = re.compile(r'"startComputeMs"\s*:')
-_Amount = Annotated[float, Field(ge=0, lt=1e12)]
+_BoundedFloat = Annotated[float, Field(ge=0, lt=1e12)]
 
 
 class _TrtexecLayer(BaseModel):
     """One object of --exportProfile. The first object has only the number of inferences."""
 
     name: str = ""
-    ms: _Amount | None = Field(None, alias="averageMs")
-    percentage: _Amount = 0
+    ms: _BoundedFloat | None = Field(None, alias="averageMs")
+    percentage: _BoundedFloat = 0
 
 
-class _Inference(BaseModel):
-    latency_ms: _Amount = Field(alias="latencyMs")
-    gpu_ms: _Amount = Field(alias="computeMs")
-    upload_ms: _Amount | None = Field(None, alias="h2dMs")
+class _TrtexecInference(BaseModel):
+    latency_ms: _BoundedFloat = Field(alias="latencyMs")
+    gpu_ms: _BoundedFloat = Field(alias="computeMs")
+    upload_ms: _BoundedFloat | None = Field(None, alias="h2dMs")
 
 
 def _read_profile(paste: PastedText, pasted: PastedResult) -> None:
-    found, _ = take_json_objects(paste, _TrtexecLayer, _LAYER, "a layer of trtexec's profile")
+    layers, _ = take_json_objects(paste, _TrtexecLayer, _LAYER, "a layer of trtexec's profile")
     rows = [
         PastedLayerRow(1, layer.name, layer.ms)
-        for layer in found
+        for layer in layers
         if layer.name and layer.ms is not None
     ]
     if not rows:
         raise MatrixError(f"{paste.place}: trtexec's profile has no layer. Use the original file.")
-    percents = [layer.percentage for layer in found if layer.name and layer.ms is not None]
+    percents = [layer.percentage for layer in layers if layer.name and layer.ms is not None]
     if sum(percents) > 101:
         raise MatrixError(f"{paste.place}: the layers add up to over 100%. Use the original file.")
     add_layers(rows, total_if_shares_complete(rows, percents, 0.001), paste, pasted)
@@ -47,21 +47,29 @@ def _read_profile(paste: PastedText, pasted: PastedResult) -> None:
 
 
 def _read_times(paste: PastedText, pasted: PastedResult) -> None:
-    found, is_whole = take_json_objects(paste, _Inference, _INFERENCE, "an inference of trtexec's")
-    if not (found and is_whole and all(item.latency_ms and item.gpu_ms for item in found)):
+    inferences, is_complete = take_json_objects(
+        paste, _TrtexecInference, _INFERENCE, "an inference of trtexec's"
+    )
+    if not (
+        inferences
+        and is_complete
+        and all(inference.latency_ms and inference.gpu_ms for inference in inferences)
+    ):
         raise MatrixError(f"{paste.place}: trtexec's times are cut off. Use the original file.")
     pasted.figures |= {
-        LatencyStatistic.MEAN: statistics.fmean(item.latency_ms for item in found),
-        LatencyStatistic.MEDIAN: statistics.median(item.latency_ms for item in found),
-        LatencyStatistic.GPU: statistics.fmean(item.gpu_ms for item in found),
+        LatencyStatistic.MEAN: statistics.fmean(inference.latency_ms for inference in inferences),
+        LatencyStatistic.MEDIAN: statistics.median(
+            inference.latency_ms for inference in inferences
+        ),
+        LatencyStatistic.GPU: statistics.fmean(inference.gpu_ms for inference in inferences),
     }
-    if found[0].upload_ms is not None:
-        pasted.conditions["data transfers"] = "included" if found[0].upload_ms else "left out"
+    if inferences[0].upload_ms is not None:
+        pasted.conditions["data transfers"] = "included" if inferences[0].upload_ms else "left out"
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    for mark, read_list in ((_LAYER, _read_profile), (_INFERENCE, _read_times)):
-        if mark.search(paste.text):
+    for marker, read_list in ((_LAYER, _read_profile), (_INFERENCE, _read_times)):
+        if marker.search(paste.text):
             set_timing_tool("trtexec", paste, pasted)
             read_list(paste, pasted)
             return True

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"\d{1,12}\.\d{1,9}")
 _TITLE = re.compile(r"=== Profile \((\d{1,12}) iterations ?\) ===")
 
 
-def _split(line: str, count: int, name_first: bool) -> tuple[str, list[str]] | None:
+def _split_row(line: str, count: int, name_first: bool) -> tuple[str, list[str]] | None:
     """Splits a row into its name and `count` numbers. The name may contain spaces and numbers."""
     words = line.strip().rsplit(None, count) if name_first else line.strip().split(None, count)
     name, numbers = (words[0], words[1:]) if name_first else (words[-1], words[:-1])
@@ -52,10 +52,10 @@ def read(paste: PastedText, pasted: PastedResult) -> bool:
     iterations = next((int(title[1]) for title in paste.consume_matches(_TITLE)), 0)
     rows, percents, total = list[PastedLayerRow](), list[float](), None
     for number, line in paste.lines.items():
-        found = _split(line, 4 if header["median"] else 3, bool(header["name_first"]))
-        if number < start or not found:
+        parsed = _split_row(line, 4 if header["median"] else 3, bool(header["name_first"]))
+        if number < start or not parsed:
             continue
-        name, numbers = found
+        name, numbers = parsed
         row = PastedLayerRow(number, name, to_ms(_average(numbers, iterations), header["unit"]))
         if name == "Total":
             total = row

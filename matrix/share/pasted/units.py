@@ -22,7 +22,7 @@ HAND_WRITTEN_NUMBER = rf"(?:{_THOUSANDS}|\d{{1,12}}(?:[.,]\d{{1,20}})?{_EXPONENT
 CELL_NUMBER = (
     rf"(?:{_MILLIONS}|[1-9]\d{{0,2}}(?: \d{{3}}){{1,3}}(?:[.,]\d{{1,20}})?|{HAND_WRITTEN_NUMBER})"
 )
-_IN_HEADING = re.compile(rf"(?:[(\[_/]|\bin |\btime |^)({UNIT})(?![^\W_])", re.IGNORECASE)
+_UNIT_IN_HEADING = re.compile(rf"(?:[(\[_/]|\bin |\btime |^)({UNIT})(?![^\W_])", re.IGNORECASE)
 
 
 def to_ms(number: str | float, unit: str) -> float:
@@ -31,15 +31,17 @@ def to_ms(number: str | float, unit: str) -> float:
 
 def unit_from_heading(heading: str) -> str:
     """Returns the unit in a heading such as `time (us)` or `time_ms`, or an empty string."""
-    return next(reversed(_IN_HEADING.findall(heading)), "")
+    return next(reversed(_UNIT_IN_HEADING.findall(heading)), "")
 
 
 def parse_number_column(numbers: Mapping[int, str], place: str) -> dict[int, float]:
     """Parses the numbers of one column, keyed by line number. Decimal commas are accepted."""
     if any(re.fullmatch(rf"{_MILLIONS}|.*,.*\..*", text) for text in numbers.values()):
         # One unambiguous number shows that the whole column uses commas for thousands.
-        whole = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
-        numbers = {n: t.replace(",", "") if whole.fullmatch(t) else t for n, t in numbers.items()}
+        grouped_integer = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+        numbers = {
+            n: t.replace(",", "") if grouped_integer.fullmatch(t) else t for n, t in numbers.items()
+        }
     commas = {line: text for line, text in numbers.items() if "," in text and "." not in text}
     if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for text in commas.values()):
         line, text = next(iter(commas.items()))
