@@ -1,4 +1,6 @@
-"""Reads the layer times of OpenVINO's benchmark_app, from the output of -pc or from its CSV file."""
+"""Reads the layer times of OpenVINO's benchmark_app, from the output of -pc or from its CSV
+file.
+"""
 
 import re
 import statistics

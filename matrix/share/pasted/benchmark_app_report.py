@@ -1,4 +1,6 @@
-"""Reads benchmark_report.csv from OpenVINO's benchmark_app, which has a label and a value per line."""
+"""Reads benchmark_report.csv from OpenVINO's benchmark_app, which has a label and a value
+per line.
+"""
 
 import re
 

@@ -72,7 +72,9 @@ def _conditions(paste: PastedText, latency_ms: float) -> dict[str, str]:
 
 
 def _normalise_setting(value: str) -> str:
-    """Normalises a value: releases write `PerformanceMode.LATENCY` or `LATENCY`, `True` or `YES`."""
+    """Normalises a value: releases write `PerformanceMode.LATENCY` or `LATENCY`, `True` or
+    `YES`.
+    """
     value = re.sub(r"^[A-Z][A-Za-z]+\.(?=[A-Z])", "", value)
     return {"True": "YES", "False": "NO"}.get(value, value)
 

@@ -38,7 +38,9 @@ def table_row(line: str) -> PackageRow | None:
 
 
 def _exported_row(line: str) -> PackageRow | None:
-    """Parses an exported package. NAME=VERSION in capitals or without a build is likely a variable."""
+    """Parses an exported package. NAME=VERSION in capitals or without a build is likely a
+    variable.
+    """
     row = _if_plausible(parse_conda_url(line) or parse_conda_pin(line))
     return row if row and row.build and row.name == row.name.lower() else None
 
@@ -69,7 +71,9 @@ def _consume_facts(paste: PastedText, rows: dict[int, PackageRow]) -> dict[str, 
 
 
 def _table(paste: PastedText) -> dict[int, PackageRow]:
-    """Returns the consecutive rows that follow a header or a row with a distinctive build string."""
+    """Returns the consecutive rows that follow a header or a row with a distinctive build
+    string.
+    """
     headers, rows, table = dict(paste.matches(CONDA_HEADER)), paste.parse_lines(table_row), {}
     is_inside = False
     for number, line in paste.lines.items():

@@ -98,7 +98,9 @@ def _without_titles(rows: MatchesByLine) -> MatchesByLine:
 
 
 def _is_layer_list(rows: MatchesByLine, has_total: bool, heading: str) -> bool:
-    """Returns whether there is evidence that the rows are layer times, not just names with numbers."""
+    """Returns whether there is evidence that the rows are layer times, not just names with
+    numbers.
+    """
     layer_like_count = sum(bool(_LAYER_LIKE_NAME.search(match["name"])) for match in rows.values())
     if len(rows) < 2:
         return bool(rows) and (has_total or any("onnx_node" in row[0] for row in rows.values()))

@@ -74,7 +74,9 @@ def add_layers(
 
 
 def _suspected_total(rows: list[PastedLayerRow]) -> PastedLayerRow | None:
-    """Returns a first or last row that equals the sum of the others, such as a row named `forward`."""
+    """Returns a first or last row that equals the sum of the others, such as a row named
+    `forward`.
+    """
     half = sum(row.ms for row in rows) / 2
     edges = (rows[-1], rows[0]) if sum(row.ms > 0 for row in rows) > 2 else ()
     return next((row for row in edges if math.isclose(row.ms, half, rel_tol=1e-3)), None)
@@ -95,7 +97,8 @@ def add_hand_written_layers(
     paste.consume_lines(row.line for row in (*rows, *totals))
     if suspected_total:
         pasted.notes.append(
-            f"{paste.place}:{suspected_total.line}: {suspected_total.name[:60]} is the sum of the other rows, so that row "
+            f"{paste.place}:{suspected_total.line}: {suspected_total.name[:60]} is the sum of "
+            "the other rows, so that row "
             "is left out. Name the row Total, or add a Total row if the row is a layer."
         )
     elif paste.consume_matches(ELLIPSIS_LINE):

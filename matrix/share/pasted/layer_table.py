@@ -150,7 +150,8 @@ def _matching_rows(
         if is_inside and number not in fitting and not ELLIPSIS_LINE.match(paste.lines[number]):
             raise paste.error(
                 number,
-                f"this row has no time under {header.titles[columns.time][:40]!r}, or has different "
+                f"this row has no time under {header.titles[columns.time][:40]!r}, or has "
+                "different "
                 "columns from the header. Correct or remove the row.",
             )
     return fitting

@@ -1,4 +1,6 @@
-"""Reads the English output of lscpu, either flat or in the sections that it prints to a terminal."""
+"""Reads the English output of lscpu, either flat or in the sections that it prints to a
+terminal.
+"""
 
 import re
 
@@ -27,7 +29,9 @@ Entry = tuple[str, int, dict[int, str]]
 
 
 def _entries(paste: PastedText) -> list[Entry]:
-    """Returns the entries in runs of several lscpu labels, as `docker info` has Architecture too."""
+    """Returns the entries in runs of several lscpu labels, as `docker info` has
+    Architecture too.
+    """
     runs: list[list[Entry]] = [[]]
     # The indentation of the `Vulnerabilities` heading. Labels under that heading lack the word
     # `Vulnerability` that the flat form has.

@@ -34,7 +34,9 @@ class _ProfileEvent(StoredModel):
 
 
 def _outermost_kernels(events: list[_ProfileEvent]) -> list[_ProfileEvent]:
-    """Returns the kernel events, except those inside an If, Loop or Scan, whose time includes them."""
+    """Returns the kernel events, except those inside an If, Loop or Scan, whose time
+    includes them.
+    """
     kernels, ends = [], dict[int | str, float]()
     distinct = {(event.name, event.tid, event.ts): event for event in events}.values()
     for event in sorted(distinct, key=lambda event: (event.ts, -event.dur)):

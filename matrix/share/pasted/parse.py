@@ -1,4 +1,6 @@
-"""Recognises the tool output that people paste into bug reports. One file may hold several kinds."""
+"""Recognises the tool output that people paste into bug reports. One file may hold several
+kinds.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,6 @@
-"""Defines what every reader of pasted text works with: the text, and the result that it fills in."""
+"""Defines what every reader of pasted text works with: the text, and the result that it
+fills in.
+"""
 
 import functools
 import re
@@ -175,7 +177,9 @@ def _model_given_to(tool: str, text: str) -> str:
 
 
 def concurrency_label(requests: float) -> str:
-    """Returns `one` or `several`. Tools fit the exact number to the machine, so it is not compared."""
+    """Returns `one` or `several`. Tools fit the exact number to the machine, so it is not
+    compared.
+    """
     return "several" if requests > 1.5 else "one"
 
 

@@ -75,7 +75,9 @@ def _total(
 
 
 def read(paste: PastedText, pasted: PastedResult) -> bool:
-    """Reads each operator's self time over all its calls, on the device if any, or else on the CPU."""
+    """Reads each operator's self time over all its calls, on the device if any, or else on
+    the CPU.
+    """
     headers = list(paste.matches(_HEADER))
     if not headers:
         return False

@@ -46,7 +46,8 @@ def parse_number_column(numbers: Mapping[int, str], place: str) -> dict[int, flo
     if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for text in commas.values()):
         line, text = next(iter(commas.items()))
         raise MatrixError(
-            f"{place}:{line}: {text} may be a decimal or thousands. Write the number with a point, or "
+            f"{place}:{line}: {text} may be a decimal or thousands. Write the number with a "
+            "point, or "
             "without the comma."
         )
     return {
