@@ -288,7 +288,7 @@ def test_damage_gives_no_traceback_and_no_made_up_number(name, data):
     for key, ms in times_of(pasted).items() if is_alike else ():
         if key == "total" and pasted.is_summed:
             assert ms == pytest.approx(sum(pasted.ms.values()))
-        elif not any("mean of its lines of averages" in note for note in pasted.notes):
+        elif not any("mean of the `Average on` lines" in note for note in pasted.notes):
             # A layer whose name is damaged keeps its time.
             allowed = [times[key]] if key in times else times.values()
             assert any(math.isclose(ms, value) for value in allowed), (key, ms)

@@ -42,7 +42,7 @@ def test_means_are_added_up_only_if_every_row_ran_as_often():
     assert parse_pasted(table(",total_ms", ",10", 200, ",100"), "a").total_ms == 110
     means = parse_pasted(table("", "", 200, ""), "a")
     assert (means.ms, means.total_ms) == ({"gemm": 1, "relu": 0.5}, None)
-    assert means.notes == ["a: some rows ran more often, so they are not summed."]
+    assert means.notes == ["a: some rows ran more often, so the rows are not summed."]
 
 
 @pytest.mark.parametrize(
