@@ -59,7 +59,7 @@ class Matrix:
 @pytest.fixture(autouse=True)
 def no_credential_is_known(monkeypatch):
     """One test's credentials would be hidden in the next one's text."""
-    for name in ("_seen", "_short", "_in_output"):
+    for name in ("_secret_values", "_short_secrets", "_output_only_secrets"):
         monkeypatch.setattr(secrets, name, set())
 
 
