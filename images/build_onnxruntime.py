@@ -18,7 +18,10 @@ _EIGEN = re.compile(r"^eigen;(\S+)/-/archive/([^/\s]+)/\S+;\w+", re.MULTILINE)
 
 
 def fetch_eigen_by_commit(source: Path, scratch: Path) -> None:
-    """GitLab has repacked Eigen's archives, so the hashes that older releases list are wrong."""
+    """Fetches Eigen with Git, and points onnxruntime's list of dependencies at that copy.
+
+    GitLab has repacked Eigen's archives, so the hashes that older releases list are wrong.
+    """
     listing = source / "cmake" / "deps.txt"
     text = listing.read_text() if listing.is_file() else ""
     found = _EIGEN.search(text)

@@ -2,8 +2,8 @@
 
     build_opencv.py SOURCE PREFIX [NAME=VALUE ...] [-- NAME=VALUE ...]
 
-SOURCE holds `opencv` and perhaps `opencv_contrib`. Flags after `--` are the user's: those that
-CMake did not honour are written to PREFIX/ignored-flags.json.
+SOURCE contains `opencv` and, optionally, `opencv_contrib`. The flags after `--` come from the
+user. Any of the user's flags that had no effect are written to PREFIX/ignored-flags.json.
 """
 
 from __future__ import annotations
@@ -20,9 +20,10 @@ from toolchain import job_count, link_cudnn
 
 FALSE = {"", "0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND"}
 TRUE = {"1", "ON", "YES", "TRUE", "Y"}
-# Without these an environment would quietly run on the CPU, so the build stops before compiling.
+# If one of these flags has no effect, the model would silently run on the CPU, so the build stops
+# before compiling.
 ESSENTIAL = ("WITH_CUDA", "WITH_CUDNN", "OPENCV_DNN_CUDA")
-# Where the variable that shows success is not HAVE_<the rest of the flag's name>.
+# The CMake variable that shows that a flag took effect, for flags where WITH_X does not set HAVE_X.
 PROOF = {"WITH_1394": "HAVE_DC1394_2", "WITH_V4L": "HAVE_CAMV4L2", "OPENCV_DNN_CUDA": "HAVE_CUDNN"}
 
 
@@ -34,7 +35,7 @@ def truth(value: str) -> bool | str:
 
 
 def ignored_flags(requested: dict[str, str], log: str, variables: str) -> dict[str, str]:
-    """The reason for each requested flag that had no effect, from CMake's log and CMakeVars.txt."""
+    """Returns why each ignored flag had no effect, judging by CMake's log and CMakeVars.txt."""
     final = dict(line.split("=", 1) for line in variables.splitlines() if "=" in line)
     listing = re.search(r"were not used by the project:\s*\n((?:[ \t]+\S+\n)+)", log)
     unused = listing.group(1).split() if listing else []
@@ -44,9 +45,9 @@ def ignored_flags(requested: dict[str, str], log: str, variables: str) -> dict[s
         if name in unused:
             ignored[name] = "this version of OpenCV has no such flag"
         elif isinstance(truth(value), bool) and truth(final.get(name, "")) != truth(value):
-            ignored[name] = f"CMake changed it to {final.get(name) or 'OFF'}"
+            ignored[name] = f"CMake changed the flag to {final.get(name) or 'OFF'}"
         elif truth(value) is True and proof and not truth(final.get(proof, "")):
-            ignored[name] = "the library was not found, or no chosen module uses it"
+            ignored[name] = "the library was not found, or no chosen module uses the library"
     return ignored
 
 
@@ -65,14 +66,14 @@ def python_flags(prefix: Path) -> dict[str, str]:
 
 def cuda_flags(build: Path) -> dict[str, str]:
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    # conda-forge keeps the toolkit under targets/ and cuDNN beside it.
+    # conda-forge installs the toolkit under targets/, and cuDNN next to that folder.
     toolkit = next((nvcc.parent.parent for nvcc in home.glob("targets/*/bin/nvcc")), home)
-    # OpenCV calls nvcc itself, past CMake's compiler launchers.
+    # OpenCV calls nvcc directly, so CMake's compiler launcher (ccache) would not be used.
     cached_nvcc = build / "cached-nvcc"
     cached_nvcc.write_text(f'#!/bin/sh\nexec ccache "{home}/bin/nvcc" "$@"\n')
     cached_nvcc.chmod(0o755)
     flags = {"CUDA_TOOLKIT_ROOT_DIR": str(toolkit), "CUDA_NVCC_EXECUTABLE": str(cached_nvcc)}
-    # Without this, FindCUDA takes the root for a changed one and looks for nvcc afresh.
+    # Without this flag, FindCUDA assumes that the root has changed and searches for nvcc again.
     flags["CUDA_TOOLKIT_ROOT_DIR_INTERNAL"] = str(toolkit)
     if library := link_cudnn():
         flags["CUDNN_LIBRARY"] = str(library)
@@ -81,7 +82,10 @@ def cuda_flags(build: Path) -> dict[str, str]:
 
 
 def system_packages(prefix: Path) -> list[str]:
-    """The Debian packages whose libraries the build links, for the stage that only runs it."""
+    """Returns the Debian packages of the libraries that the build links.
+
+    The final image needs them at run time.
+    """
     libraries = [str(path) for path in prefix.rglob("*.so*") if not path.is_symlink()]
     headers = subprocess.check_output(["objdump", "-p", *libraries], text=True)
     needed = {f"*/{name}" for name in re.findall(r"NEEDED\s+(\S+)", headers)}
@@ -124,7 +128,7 @@ def main(arguments: list[str]) -> None:
         if name in ignored:
             sys.exit(f"error: {name} had no effect: {ignored[name]}")
     if not re.search(r"To be built:.*\bpython3\b", configure.stdout):
-        sys.exit("error: CMake left out the Python bindings; its summary is in the log")
+        sys.exit("error: CMake left out the Python bindings; CMake's summary is in the log")
 
     jobs = job_count(gigabytes_per_job=3 if cuda else 1.5)
     if subprocess.call(["ninja", "-C", str(build), f"-j{jobs}", "install"]):

@@ -1,4 +1,7 @@
-"""Installs conda packages into a prefix: conda_install.py PREFIX CHANNEL[,CHANNEL] SPEC...."""
+"""Installs conda packages into a prefix.
+
+conda_install.py PREFIX CHANNEL[,CHANNEL] SPEC...
+"""
 
 import asyncio
 import os
@@ -8,7 +11,7 @@ import rattler
 
 
 async def install(prefix: str, channels: str, specs: "list[str]") -> None:
-    # Builds see no GPU, so the solver is told that a driver new enough for any toolkit exists.
+    # An image build has no GPU, so tell the solver that the driver is new enough for any toolkit.
     os.environ.setdefault("CONDA_OVERRIDE_CUDA", "99.0")
     mirror = os.environ.get("MATRIX_CONDA_CHANNEL") or "conda-forge"
     sources = [mirror if name == "conda-forge" else name for name in channels.split(",")]

@@ -1,8 +1,8 @@
-"""Notes the files of a finished installation, and later says whether they are all still there.
+"""Records the files of a finished installation, and later checks that all of them still exist.
 
     inventory.py record|check MARKER
 
-The installation is the folder of MARKER. `check` prints whole, missing or changed.
+The installation is the folder that contains MARKER. `check` prints whole, missing or changed.
 """
 
 from __future__ import annotations
@@ -21,7 +21,10 @@ def _files(folder: str) -> Iterator[str]:
 
 
 def _listed_by_packages(folder: str) -> dict[str, int | None]:
-    """For the empty marker of an earlier release."""
+    """Returns the files that the installed packages list in their RECORD files, without sizes.
+
+    This list is used when the marker is empty, as earlier releases of matrix wrote it.
+    """
     listed: dict[str, int | None] = {}
     for own in {os.path.dirname(path) for path in _files(folder)}:
         if own.endswith(".dist-info") and os.path.exists(os.path.join(own, "INSTALLER")):

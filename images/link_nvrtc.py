@@ -1,6 +1,9 @@
-"""Adds the unversioned libnvrtc.so, which cuDNN 8 opens by that name: link_nvrtc.py FOLDER...
+"""Adds the unversioned link libnvrtc.so, because cuDNN 8 opens the library by that name.
 
-Runtime images and wheels lack it, and `ldd` does not show the need. A FOLDER may be a glob.
+    link_nvrtc.py FOLDER...
+
+NVIDIA's runtime images and wheels lack the link, and `ldd` does not show that cuDNN needs it.
+A FOLDER may be a glob pattern.
 """
 
 from __future__ import annotations

@@ -4,8 +4,8 @@
 set -eu
 home=/opt/matrix
 
-# Package indexes may carry credentials. Docker keeps its proxy arguments, and only those, out of
-# image history and cache keys, so the settings ride in ftp_proxy.
+# Package index settings may contain credentials. Docker keeps only its proxy arguments out of the
+# image history and the cache keys, so the settings are passed in ftp_proxy.
 case ${ftp_proxy:-} in
 matrix:*)
   eval "$(printf %s "${ftp_proxy#matrix:}" | base64 -d)"
@@ -27,10 +27,11 @@ fail() {
 }
 
 step_apt() {
-  command -v apt-get >/dev/null || fail "this base has no apt-get. Use one that has: $*"
+  command -v apt-get >/dev/null || fail "the base image has no apt-get. Use a base image that already has these packages: $*"
   dpkg -s "$@" >/dev/null 2>&1 && return
   apt-get $apt_options update -qq
-  # A CUDA image holds its cuDNN at one release, and the newer one on offer is for another CUDA.
+  # No upgrades: a CUDA image pins its cuDNN, and the newer cuDNN in apt is for another CUDA
+  # version.
   DEBIAN_FRONTEND=noninteractive apt-get $apt_options install -y -qq --no-install-recommends \
     --no-upgrade "$@"
   rm -rf /var/lib/apt/lists/*
@@ -39,7 +40,7 @@ step_apt() {
 step_tools() {
   python3 -c 'import ensurepip' 2>/dev/null || step_apt ca-certificates python3 python3-venv
   python3 -c 'import os, sys; print(os.path.realpath(sys.executable))' >$home/system-python
-  # pip runs straight from the wheel that Python bundles, which saves installing it.
+  # Run pip directly from the wheel that Python bundles, which saves the time to install pip.
   pip=$(python3 -c 'import ensurepip, glob, os
 folders = os.path.dirname(ensurepip.__file__) + "/_bundled", "/usr/share/python-wheels"
 print(*[w for f in folders for w in glob.glob(f + "/pip-*.whl")][:1])')
@@ -51,7 +52,7 @@ print(*[w for f in folders for w in glob.glob(f + "/pip-*.whl")][:1])')
   fi
 }
 
-# with PACKAGE COMMAND...: runs a command with a package that the image does not keep.
+# with PACKAGE COMMAND...: runs a command with a temporary package, which is not left in the image.
 with() {
   package=$1
   shift
@@ -90,7 +91,8 @@ step_install_into() {
   $uv pip install --python "$(command -v "$python")" --target "$folder" "$@"
 }
 
-# Importing compiles only the bytecode that is used. A failure is left for the worker to report.
+# The import compiles bytecode only for the modules in use. If the import fails, the worker reports
+# the error later.
 step_runtime() {
   module=$1
   shift
@@ -113,7 +115,7 @@ step_compilers() {
     step_apt "$($home/env/bin/python -c 'import sys; print("python%d.%d-dev" % sys.version_info[:2])')"
 }
 
-# As for a wheel, the first index that has a fitting release wins.
+# As with wheels, the first index that has a matching release is used.
 step_source_release() {
   found=
   set -f
@@ -135,7 +137,8 @@ step_source_git() {
   git -C "$1" submodule -q update --init --recursive --depth 1
 }
 
-# A failed compile still ends its stage, so that the compiler cache can be kept. `compiled` fails.
+# A failed compile does not fail its Docker stage, so that the compiler cache can be saved. The
+# later step `compiled` fails instead.
 step_compile() {
   name=$1
   shift
@@ -150,7 +153,7 @@ step_compiled() {
 
 step_onnxruntime() {
   export PATH=$home/env/bin:$PATH
-  # CMake 4 refuses the dependencies of older releases.
+  # CMake 4 rejects the dependencies of older onnxruntime releases.
   step_install 'cmake<4' numpy packaging setuptools wheel &&
     python $home/build_onnxruntime.py /src/onnxruntime $home/onnxruntime "$@"
 }
@@ -178,7 +181,7 @@ step_link_nvrtc() {
   ldconfig
 }
 
-# A Python with its own loader and libraries, which runs in an image that has none.
+# Copies Python together with its dynamic loader and libraries, for use in an image without Python.
 step_portable() {
   python=$(cat $home/system-python)
   library=$("$python" -c 'import os; print(os.path.dirname(os.__file__))')

@@ -1,4 +1,4 @@
-"""What both source builds ask of the machine and of CUDA."""
+"""Helpers that the source builds of onnxruntime and OpenCV share."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limi
 
 
 def job_count(gigabytes_per_job: float) -> int:
-    """How many compilers fit in memory."""
+    """Returns how many compiler processes fit on the available cores and in memory."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for limit in map(Path, CGROUP_LIMITS):
         if limit.exists() and limit.read_text().strip().isdigit():
@@ -18,7 +18,10 @@ def job_count(gigabytes_per_job: float) -> int:
 
 
 def link_cudnn() -> Path | None:
-    """The libcudnn.so of a cuDNN that matrix installed. NVIDIA's wheels lack that name."""
+    """Returns the path of libcudnn.so in a cuDNN that matrix installed, if there is one.
+
+    NVIDIA's wheels lack the unversioned name, so this function adds a link.
+    """
     home = os.environ.get("CUDNN_HOME") or os.environ.get("CUDA_HOME", "/usr/local/cuda")
     for library in sorted(Path(home).glob("lib/libcudnn.so*"))[:1]:
         unversioned = library.with_name("libcudnn.so")

@@ -1,4 +1,7 @@
-"""What each runtime is. Other code asks an engine what it can do, never what it is called."""
+"""The table of all engines, which are the inference runtimes that matrix can measure.
+
+Other code asks an engine what it can do, and never branches on the engine's name.
+"""
 
 from pathlib import PurePath
 
@@ -12,7 +15,7 @@ from matrix.engines.openvino import OpenVINOEngine
 from matrix.engines.tfjs import TensorFlowJSEngine
 from matrix.engines.torch import TorchEngine
 
-# The first is the default.
+# The first engine is the default.
 ENGINES: dict[str, Engine] = {
     engine.name: engine
     for engine in (
@@ -25,7 +28,7 @@ ENGINES: dict[str, Engine] = {
     )
 }
 DEFAULT_ENGINE = next(iter(ENGINES))
-# Those that are installed into a Python.
+# The engines that are installed as Python packages.
 PYTHON_ENGINES = {name: engine for name, engine in ENGINES.items() if engine.module}
 _FORMATS = {
     suffix: kind
@@ -36,7 +39,7 @@ _FORMATS = {
 
 
 def model_format_of(reference: str) -> ModelFormat:
-    """A model's format by its suffix. With an unknown one it is taken for ONNX."""
+    """Returns a model's format, judging by the suffix. An unknown suffix is treated as ONNX."""
     return _FORMATS.get(PurePath(split_model_reference(reference)[0]).suffix.lower(), ONNX)
 
 
@@ -45,10 +48,10 @@ def engines_that_read(kind: ModelFormat) -> list[str]:
 
 
 def engine_of_distribution(distribution: str) -> Engine | None:
-    """The engine that a distribution, such as onnxruntime-gpu, provides."""
+    """Returns the engine that a distribution, such as onnxruntime-gpu, provides."""
     return next((e for e in ENGINES.values() if distribution in e.distributions), None)
 
 
 def engine_of_fingerprint(facts: dict[str, str]) -> Engine | None:
-    """The engine that a fingerprint was taken of."""
+    """Returns the engine that the facts of a fingerprint name as the runtime."""
     return ENGINES.get(facts.get("runtime", "").partition(" ")[0])

@@ -1,4 +1,4 @@
-"""What every engine is asked. The defaults suit a Python runtime that comes as one wheel."""
+"""The base class of all engines. The defaults suit a Python runtime that is one wheel."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
 from matrix.errors import ConflictFixes
 
-# The leaf that cannot be honoured, and why.
+# The dotted key of a setting that the engine cannot apply, and the reason. None means no problem.
 SettingProblem = tuple[str, str] | None
 BOOLEAN_VALUES = ("0", "1", "on", "off", "true", "false", "yes", "no")
 
@@ -21,71 +21,80 @@ def is_on(value: str | None) -> bool:
 
 @dataclass(frozen=True)
 class NpmLibrary:
+    """The npm packages that a browser engine needs."""
+
     name: str
     version: str | None
-    # For each package, the files of its `dist` folder that a page loads.
+    # For each package, a pattern for the files in its `dist` folder that the page loads.
     files: dict[str, str]
 
 
 class Engine:
-    """An inference runtime. runner/engines has the half of it that runs in an environment.
+    """An inference runtime. The code that runs inside an environment is in runner/engines.
 
-    Every engine is asked about installing, since one may be installed beside another.
+    The methods about installation are called on every engine, not only on the chosen engine,
+    because one runtime may be installed next to another.
     """
 
-    # The value of `engine`, and the name of its version setting and of its catalogue table.
+    # The value of the `engine` setting. The version setting and the catalogue table have this name
+    # too.
     name: str
     formats: tuple[ModelFormat, ...] = (ONNX,)
-    # Empty where it takes whatever device its build has.
+    # Empty if the engine accepts any device that the installed build supports.
     devices: tuple[str, ...] = ()
-    # Each option with its valid values. An empty tuple takes any.
+    # The valid values of each option. An empty tuple means that any value is valid.
     options: dict[str, tuple[str, ...]] = {}
-    # The patterns of the names that `run_options` may have.
+    # Patterns for the names that are allowed under `run_options`.
     run_options: tuple[str, ...] = ()
     takes_custom_ops = False
-    # The option that sets what `threads` does, in lower case.
+    # The option, in lower case, that has the same effect as `threads`.
     thread_option: str | None = None
-    # The variable that sizes its default thread pool, and the first release that reads it.
+    # The environment variable that sizes the default thread pool, and the first release that reads
+    # the variable.
     thread_variable: tuple[str, str] | None = None
-    # Its import name, and the distributions that provide it, the usual one first.
+    # The runtime's import name, and the distributions that provide that module, most common first.
     module = ""
     distributions: tuple[str, ...] = ()
-    # The pattern of its compiled files' names, however a build has split or linked them.
+    # A pattern for the names of the runtime's binaries, however a build has split or linked them.
     binary_name_pattern: str | None = None
     in_browser = False
-    # The built-in stages need it, so beside another runtime it is there for images.
+    # The built-in stages read images with this runtime, so it may be installed next to another
+    # runtime only for that purpose.
     reads_images = False
-    # It can be given the artifacts of a `compile` step.
+    # Whether the engine can load the artifacts of a `compile` step.
     takes_artifacts = False
-    # It chooses its floating-point type when it loads a model, which need not be converted.
+    # Whether the engine can choose fp16 when it loads a model, so the model needs no conversion.
     has_native_fp16 = False
-    # Its wheels bring CUDA's libraries with them.
+    # Whether the runtime's wheels install the CUDA libraries too.
     bundles_cuda = False
 
     def is_chosen(self, settings: EngineSettings) -> bool:
         return settings.engine == self.name
 
     def initial_matrix_axes(self, model: Path) -> tuple[str, str]:
-        """For the spec that `init` writes: an axis to compare, and another to offer."""
+        """Returns two axes for the spec that `init` writes: one to compare, and an alternative."""
         return "threads: [1, 2]", f"{self.name}: [latest]"
 
     def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
-        """Whether the runtime is the judge of an option that `options` does not list."""
+        """Returns whether the runtime checks this option, which `options` does not list."""
         return False
 
     def find_problem(self, settings: EngineSettings) -> SettingProblem:
-        """The first setting that it cannot honour, beyond what its attributes say."""
+        """Returns the first setting that this engine cannot apply, and the reason.
+
+        Checks that follow from the class attributes are made elsewhere.
+        """
         return None
 
     def compiles_at_load(self, settings: EngineSettings) -> bool:
-        """Whether its first load may take minutes, which `timeout` must allow for."""
+        """Returns whether the first model load may take minutes, which `timeout` must allow for."""
         return False
 
     def runs_on_cpu(self, settings: EngineSettings) -> bool:
         return settings.device.lower() in ("cpu", "wasm")
 
     def intel_devices(self, settings: EngineSettings) -> set[str]:
-        """Which of Intel's GPU and NPU it is asked to use."""
+        """Returns the Intel accelerators ("GPU", "NPU") that the settings ask for."""
         return set()
 
     def system_libraries(self, settings: EngineSettings) -> tuple[str, ...]:
@@ -97,29 +106,33 @@ class Engine:
         return ()
 
     def distribution(self, settings: EngineSettings) -> str:
-        """The distribution that these settings call for."""
+        """Returns the name of the distribution to install for these settings."""
         return self.distributions[0]
 
     def installer_options(self, settings: EngineSettings, cuda: CudaPlan | None) -> tuple[str, ...]:
-        """What uv must be told to find the right wheel. Raises a Conflict if there is none."""
+        """Returns the options that uv needs to find the right wheel.
+
+        Raises SettingsConflict if no wheel fits the settings.
+        """
         return ()
 
     def install_notes(self, settings: EngineSettings) -> tuple[str, ...]:
-        """What `plan` should say about installing its wheel."""
+        """Returns the notes that `plan` shows about installing this runtime's wheel."""
         return ()
 
     def check_listed_packages(self, settings: EngineSettings, listed: dict[str, str]) -> None:
-        """Raises a Conflict if its distributions under `packages` cannot use CUDA."""
+        """Raises SettingsConflict if this runtime, as listed under `packages`, cannot use CUDA."""
 
     def is_compiled(self, settings: EngineSettings) -> bool:
+        """Returns whether this runtime must be built from source."""
         return False
 
     def source_build(self, settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
-        """How to compile it. Only asked where `is_compiled`."""
+        """Returns how to build this runtime from source. Called only if `is_compiled` is true."""
         raise NotImplementedError
 
     def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
-        """The releases of CUDA to try first where none is given."""
+        """Returns the CUDA releases to try first if the settings name no release."""
         return ()
 
     def preferred_cudnn_version(self, settings: EngineSettings) -> str | None:
@@ -128,23 +141,32 @@ class Engine:
     def cuda_requirements(
         self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: ConflictFixes
     ) -> CudaRequirements | None:
-        """Its wheels for this CUDA and these compute capabilities, or else a Conflict."""
+        """Returns what this runtime's wheels need for a CUDA version and these compute
+        capabilities.
+
+        Raises SettingsConflict if no wheel fits. `other_cuda` holds the fixes that change the CUDA
+        version.
+        """
         return None
 
     def check_cudnn(
         self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: ConflictFixes
     ) -> None:
-        """Raises a Conflict if it cannot be compiled against these."""
+        """Raises SettingsConflict if this runtime does not compile against this CUDA and cuDNN."""
 
     def npm_library(self, settings: EngineSettings) -> NpmLibrary | None:
-        """What a page loads to run it."""
+        """Returns the library that the browser page loads. None means that no browser is used."""
         return None
 
     def setting_to_disable_tf32(self, facts: dict[str, str]) -> str | None:
-        """The setting that turns TF32 off, where a fingerprint shows that it may be on."""
+        """Returns the setting that turns TF32 off, if the fingerprint shows that TF32 may be on."""
         return None
 
     def repro_script_lines(self, settings: EngineSettings) -> list[str] | None:
-        """Its part of repro.py: lines that import `runtime` and define `infer()` on `model`
-        and `feed`, as the runner would with these settings. It returns `output_names` in order."""
+        """Returns this engine's lines of repro.py, or None if the engine has no such script.
+
+        The lines import the runtime as `runtime` and define `infer()`, which runs `model` on `feed`
+        as the runner would with these settings. `infer()` returns the outputs in the order of
+        `output_names`.
+        """
         return None

@@ -1,4 +1,4 @@
-"""The CUDA libraries that are chosen for an environment, and what a runtime needs of them."""
+"""The CUDA libraries that are chosen for an environment, and the versions that a runtime needs."""
 
 from dataclasses import dataclass, field
 
@@ -7,14 +7,15 @@ from matrix.errors import ConflictFixes
 
 @dataclass(frozen=True)
 class CudaRequirements:
-    """What a runtime's builds for one release of CUDA ask of the libraries beside them."""
+    """The libraries that a runtime's builds for one CUDA release need."""
 
-    # As messages name those builds.
+    # The name of these builds in messages.
     title: str
-    # The major versions that they link.
+    # The major versions of cuDNN and TensorRT that the builds link.
     cudnn: str | None = None
     tensorrt: str | None = None
-    # Where the runtime is not pinned: the range that fits, and some releases in it.
+    # If the runtime's version is not pinned: the range of versions that fit, and some releases in
+    # that range.
     range: str | None = None
     releases: tuple[str, ...] = ()
     other_releases: ConflictFixes = field(default_factory=dict)
@@ -23,6 +24,8 @@ class CudaRequirements:
 
 @dataclass(frozen=True)
 class CudaPlan:
+    """The CUDA and cuDNN versions of an environment, and the images or packages to install."""
+
     version: str
     cudnn: str
     architectures: tuple[str, ...]
@@ -32,16 +35,20 @@ class CudaPlan:
     conda_to_compile: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
     tensorrt: str | None = None
-    # The engine's wheels for it, where they are built for one CUDA.
+    # The requirements of the engine's wheels, if each wheel is built for one CUDA version.
     engine_requirements: CudaRequirements | None = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def is_installed(self) -> bool:
-        """False where the engine's own wheels bring it."""
+        """Whether matrix installs CUDA. False if the engine's wheels install CUDA themselves."""
         return bool(self.runtime or self.conda or self.wheels)
 
     @property
     def wheel_arguments(self) -> tuple[str, ...]:
-        """An image has its own cuBLAS, which the cuDNN wheel's dependency would shadow."""
+        """The installer's arguments for the CUDA wheels.
+
+        A CUDA image already has cuBLAS, which the cuDNN wheel's dependency would shadow, so
+        dependencies are not installed there.
+        """
         return (*(["--no-deps"] if self.runtime else []), *self.wheels)

@@ -1,4 +1,4 @@
-"""What matrix needs to know of a model file, whichever format it has."""
+"""The description of a model file that all formats share, and helpers for the format readers."""
 
 import re
 from collections.abc import Callable
@@ -7,86 +7,98 @@ from pathlib import Path
 
 from matrix.errors import MatrixError
 
-# Name, operator, inputs and outputs.
+# A node's name, operator, input names and output names.
 GraphNode = tuple[str, str, list[str], list[str]]
-# Brings a file that belongs beside the model, where the model is a download.
+# Downloads a file that belongs next to the model, if the model itself was downloaded.
 FileFetcher = Callable[[str], None]
-# What walking a damaged document raises.
+# The errors that can be raised while a damaged model file is read.
 PARSE_ERRORS = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
-# A number, or that of an input's axis: the input's name, and the axis.
+# A fixed size, or a reference to the size of an input's axis, as (input name, axis).
 DimensionSize = int | tuple[str, int]
 
 
 @dataclass(frozen=True)
 class InputUsage:
-    """What a graph does with the values of an integer or boolean input."""
+    """How a graph uses the values of an integer or boolean input."""
 
     is_used: bool = False
-    # For each table that it indexes: the number of rows, and what is added to it first.
+    # For each table that the input indexes: the number of rows, and the offset that is first added
+    # to the input.
     indexes: tuple[tuple[DimensionSize, int], ...] = ()
-    # It is the shape of a tensor that the model declares with these sizes.
+    # If the input gives the shape of a tensor: the sizes that the model declares for that tensor.
     shape: tuple[DimensionSize, ...] = ()
-    # It holds the lengths of sequences along an axis of this size.
+    # If the input holds sequence lengths: the size of the sequence axis.
     length: DimensionSize | None = None
-    # It reaches an operand that takes only some values, such as an axis, a count or a divisor.
+    # The input reaches an operand that accepts only some values, such as an axis or a divisor.
     has_unknown_limits: bool = False
     chooses_branch: bool = False
-    # Its sum tells an attention kernel how much of the cache is filled.
+    # The sum of the input tells an attention kernel how much of the cache is filled.
     counts_cached_tokens: bool = False
 
 
 @dataclass(frozen=True)
 class ModelInput:
+    """One input tensor that a model declares."""
+
     name: str
     dtype: str
-    # A size, or the name of a dynamic dimension ("" where it has none).
+    # For each dimension: the size, or the name of a dynamic dimension ("" if it has no name).
     shape: tuple[int | str, ...]
-    # The number of rows in the table that this input indexes, if it indexes one.
+    # The number of rows in the table that this input indexes, if there is such a table.
     table_rows: int | None
-    # An empty shape is a scalar's only where the model gives the rank.
+    # An empty shape means a scalar only if the model declares the rank.
     has_rank: bool = True
-    # None where the format's reader does not follow the graph.
+    # None if the format's reader does not trace inputs through the graph.
     usage: InputUsage | None = None
 
 
 @dataclass(frozen=True)
 class ModelContents:
-    """What a model file holds."""
+    """The inputs, nodes and companion files of a model."""
 
-    # None where the file does not say.
+    # None if the file does not declare its inputs.
     inputs: tuple[ModelInput, ...] | None
-    # In the graph's order.
+    # The nodes, in graph order.
     nodes: tuple[GraphNode, ...] = ()
-    # The files that must stay beside it, relative to its folder.
+    # The files that must stay next to the model, as paths relative to the model's folder.
     companions: tuple[str, ...] = ()
-    # For a Python file: the names in it, one of which must be given as the function.
+    # For a Python file: the functions and classes that it defines. The user must name one of them.
     functions: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class ModelFormat:
+    """A model file format, with the function that reads files of this format."""
+
     title: str
     suffixes: tuple[str, ...]
     example: str
     read: Callable[[Path, FileFetcher], ModelContents]
-    # Its models take their inputs in order, so those made for an export of one serve.
+    # The models take inputs by position, so the inputs made for an export of a model also fit the
+    # original.
     takes_inputs_in_order: bool = False
 
 
 def split_model_reference(reference: str) -> tuple[str, str | None]:
-    """The file and the function of `FILE.py:FUNCTION`. Any other reference has no function."""
+    """Splits `FILE.py:FUNCTION` into file and function.
+
+    For other references, the function is None.
+    """
     found = re.fullmatch(r"(.+\.py):(\w+)", reference, re.IGNORECASE)
     return (found[1], found[2]) if found else (reference, None)
 
 
 def parse_dimension(text: object) -> int | str:
-    """A size, or "" for a dynamic dimension."""
+    """Returns a dimension's size, or "" for a dynamic dimension."""
     digits = str(text).strip()
     return int(digits) if digits.isdecimal() and int(digits) > 0 else ""
 
 
 def check_download_complete(path: Path, suffix: str) -> bytes:
-    """Refuses what a failed download leaves behind, and gives the file's first bytes."""
+    """Returns the file's first bytes.
+
+    Raises MatrixError if the file looks like a failed download.
+    """
     if not path.is_file():
         raise MatrixError(f"{path} is a folder. Name the {suffix} file in it.")
     with path.open("rb") as file:
@@ -99,11 +111,16 @@ def check_download_complete(path: Path, suffix: str) -> bytes:
 
 
 def fetch_weight_files(path: Path, names: list[str], fetch: FileFetcher) -> tuple[str, ...]:
-    """Fetches the named files, and checks that they are beside the model."""
+    """Fetches the weight files, checks that they are next to the model, and returns the names."""
     for name in names:
         if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise MatrixError(f"{path}: its weights, {name}, lie outside its folder. Export again.")
+            raise MatrixError(
+                f"{path}: the weight file {name} is outside the model's folder. Export the "
+                "model again."
+            )
         fetch(name)
         if not (path.parent / name).is_file():
-            raise MatrixError(f"{path}: its weights, {name}, are missing. Put them beside it.")
+            raise MatrixError(
+                f"{path}: the weight file {name} is missing. Put that file next to the model."
+            )
     return tuple(names)

@@ -1,4 +1,7 @@
-"""Reads ONNX models, with ONNX's protobuf messages alone: `import onnx` takes a second."""
+"""Reads ONNX models.
+
+Only ONNX's protobuf module is loaded, because `import onnx` takes a second.
+"""
 
 import functools
 import importlib.util
@@ -36,14 +39,15 @@ def _messages() -> Any:
 
 
 def _is_type(element_type: int) -> bool:
-    """0 is UNDEFINED."""
+    """Returns whether ONNX defines this element type. The first value, 0, is UNDEFINED."""
     return element_type in _messages().TensorProto.DataType.values()[1:]
 
 
 def dtype_name(element_type: int) -> str:
+    """Returns the NumPy name of an ONNX element type."""
     name: str = _messages().TensorProto.DataType.Name(element_type).lower()
     if not _PLAIN.fullmatch(name):
-        # NumPy knows the narrow types only once onnx has registered them.
+        # NumPy knows types such as bfloat16 only after onnx has registered them.
         import onnx
 
         return str(onnx.helper.tensor_dtype_to_np_dtype(element_type).name)
@@ -51,6 +55,10 @@ def dtype_name(element_type: int) -> str:
 
 
 def read_proto(path: Path) -> Any:
+    """Returns the file's ModelProto.
+
+    Raises MatrixError if the file is not a complete ONNX model.
+    """
     from google.protobuf.message import DecodeError
 
     start = check_download_complete(path, ".onnx")
@@ -62,7 +70,7 @@ def read_proto(path: Path) -> Any:
         proto = None
     if proto is None or not proto.graph.output or not proto.opset_import:
         raise MatrixError(
-            f"{path} is cut short or is not an ONNX model. Export or download it again."
+            f"{path} is cut short or is not an ONNX model. Export or download the model again."
         )
     return proto
 
@@ -88,12 +96,13 @@ def _check_weights(path: Path, graph: Any) -> None:
             end = sum(int(about[k]) for k in ("offset", "length") if about.get(k, "").isdecimal())
             if (path.parent / name).stat().st_size < end:
                 raise MatrixError(
-                    f"{path}: its weights, {name}, are cut short or a Git LFS pointer. "
-                    "Download them again."
+                    f"{path}: the weight file {name} is cut short or is a Git LFS pointer. "
+                    "Download that file again."
                 )
 
 
 def _table_rows(graph: Any, name: str) -> int | None:
+    """Returns the row count of the smallest weight table that the named input indexes."""
     sizes = {tensor.name: tensor.dims for tensor in graph.initializer}
     carriers, rows = {name}, []
     for node in graph.node:
@@ -116,7 +125,9 @@ def _inputs(path: Path, model: Any) -> Iterator[ModelInput]:
             raise MatrixError(f"{path}: input '{value.name}' is not a tensor. Use `command`.")
         tensor = value.type.tensor_type
         if not _is_type(tensor.elem_type):
-            raise MatrixError(f"{path}: input '{value.name}' has no known type. Export it again.")
+            raise MatrixError(
+                f"{path}: input '{value.name}' has no known type. Export the model again."
+            )
         dtype = dtype_name(tensor.elem_type)
         shape = tuple(
             d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param

@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 from matrix.engines.formats import DimensionSize, InputUsage
 
-# What a tensor holds of the input: its values plus an offset, the result of other arithmetic on
-# integers or on floats, or something whose size no longer depends on theirs, as after a comparison.
+# How a tensor depends on the traced input. An int: the tensor holds the input's values plus that
+# offset. "integer" or "float": the tensor is the result of other arithmetic on the input.
+# "bounded": the size of the values no longer depends on the input, as after a comparison.
 _Held = int | Literal["integer", "float", "bounded"]
 
-# These pass on the values of their first operand. Their other operands are sizes, axes or bounds.
+# These operators pass on the values of their first operand. Their other operands are sizes, axes or
+# bounds.
 _REARRANGE = {
     *("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice"),
     *("Expand", "Tile", "Split", "Pad", "Gather", "GatherElements", "GatherND", "Clip"),
@@ -31,7 +33,7 @@ _TAKE_FLOAT_SIZES = {"Resize", "Upsample", "Range"}
 # FLOAT, FLOAT16, DOUBLE and BFLOAT16.
 _FLOAT_TYPES = (1, 10, 11, 16)
 _EMBEDDINGS = {0: 2, 1: 4, 8: 3}
-# By operator: for each operand that holds indices, the operand that is their table.
+# For each operator: a map from the position of an index operand to the position of its table.
 _TABLES = {
     "Gather": {1: 0},
     "GatherElements": {1: 0},
@@ -41,7 +43,7 @@ _TABLES = {
     "NegativeLogLikelihoodLoss": {1: 0},
     "SoftmaxCrossEntropyLoss": {1: 0},
 }
-# By operator, the operand that is the shape of its output, or the lengths of its sequences.
+# For each operator: the position of the operand that holds the output shape or sequence lengths.
 _SHAPES = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
 _LENGTHS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
 _LARGEST_READ = 1024
@@ -80,7 +82,7 @@ def _declared_shapes(graph: Any) -> dict[str, list[int | str]]:
 
 
 class GraphTensors:
-    """What a model says of its tensors' shapes and constant values."""
+    """Looks up the shapes and the constant values of a model's tensors."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -91,7 +93,8 @@ class GraphTensors:
 
     @functools.cached_property
     def _inferred(self) -> dict[str, list[int | str]]:
-        # Imported late: it takes a second, and most tables are weights, whose shapes are declared.
+        # Imported late: the import takes a second, and most tables are weights with declared
+        # shapes.
         import onnx
 
         light = onnx.ModelProto.FromString(self._model.SerializeToString())
@@ -117,17 +120,18 @@ class GraphTensors:
         return next(((own, self._declared[own].index(size)) for own in owners), None)
 
     def size(self, name: str, axis: int) -> DimensionSize | None:
+        """Returns the declared or inferred size of a tensor's axis, or None if unknown."""
         declared = self._size_in(self._declared, name, axis)
         return declared or self._size_in(self._inferred, name, axis)
 
     def declared_shape(self, name: str) -> tuple[DimensionSize, ...]:
-        """Empty unless every size is known."""
+        """Returns a tensor's declared shape, or () if any size is unknown."""
         rank = len(self._declared.get(name, ()))
         sizes = [self._size_in(self._declared, name, axis) for axis in range(rank)]
         return tuple(filter(None, sizes)) if all(sizes) else ()
 
     def number(self, name: str) -> int | None:
-        """The value of a constant that holds one whole number."""
+        """Returns the value of a constant that holds one integer, or None for any other tensor."""
         tensor = self._constants.get(name)
         if tensor is None or set(tensor.dims) - {1} or tensor.external_data:
             return None
@@ -138,6 +142,8 @@ class GraphTensors:
 
 
 class _Trace:
+    """Follows one input through a graph, and collects the fields of its InputUsage."""
+
     def __init__(self, name: str, tensors: GraphTensors) -> None:
         self._name = name
         self._tensors = tensors
@@ -178,7 +184,7 @@ class _Trace:
             self.found["has_unknown_limits"] = True
 
     def _ends_at(self, node: Any, position: int, held: _Held) -> bool:
-        """Whether this operand is an index, a length or a shape, which it then records."""
+        """Records an index, length or shape operand. Returns False for any other operand."""
         op, tensors = node.op_type, self._tensors
         if (table := _TABLES.get(op, {}).get(position)) is not None and node.input[table:]:
             axis = 1 if op.endswith("Loss") else _attribute(node, 0, "axis", "gather_axis")
@@ -199,7 +205,10 @@ class _Trace:
         return True
 
     def _passed_on(self, node: Any, position: int, held: _Held) -> _Held | None:
-        """None where the operand is not known to take any value."""
+        """Returns how the node's outputs depend on the input through this operand.
+
+        Returns None if the operand is not known to accept every value.
+        """
         op = node.op_type
         computed: _Held = "float" if held == "float" else "integer"
         if op == "Cast":
@@ -215,7 +224,7 @@ class _Trace:
         return computed if op in _COMPUTE or (op in _COMPUTE_FROM_FIRST and not position) else None
 
     def _use(self, node: Any, position: int, held: _Held) -> _Held | None:
-        """Records what the operand is used for, and gives what the node's outputs hold of it."""
+        """Records how the operand is used, and returns how the outputs depend on the input."""
         op = node.op_type
         self.found["is_used"] = True
         if op in ("If", "Loop"):

@@ -1,4 +1,4 @@
-"""onnxruntime in a browser."""
+"""The onnxruntime-web engine, which runs ONNX models in a browser."""
 
 from matrix.engines.base import BOOLEAN_VALUES, NpmLibrary
 from matrix.engines.browser import BrowserEngine

@@ -1,4 +1,4 @@
-"""OpenVINO, and its IR format."""
+"""The OpenVINO engine, and the reader for models in OpenVINO's IR format."""
 
 import re
 from pathlib import Path
@@ -27,7 +27,7 @@ def _ir_input(path: Path, layer: Any) -> ModelInput:
     name = port.get("names", "").split(",")[0] or layer.get("name")
     kind, bits = data["element_type"][0], data["element_type"][1:]
     if not re.fullmatch(r"boolean|[iu]8|[fiu](16|32|64)", kind + bits):
-        raise MatrixError(f"{path}: input '{name}' is {kind}{bits}, which cannot be made.")
+        raise MatrixError(f"{path}: input '{name}' is {kind}{bits}, which matrix cannot generate.")
     dtype = _IR_KINDS[kind] + bits if kind in _IR_KINDS else "bool"
     shape = tuple(parse_dimension(item.text) for item in port.findall("dim"))
     return ModelInput(name, dtype, shape, None, data.get("shape") != "...")
@@ -75,7 +75,7 @@ class OpenVINOEngine(Engine):
     }
 
     def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
-        # Its properties. It refuses one that it does not have.
+        # Upper-case names are OpenVINO properties. OpenVINO itself rejects an unknown property.
         return option.isupper()
 
     def find_problem(self, settings: EngineSettings) -> SettingProblem:
@@ -87,11 +87,15 @@ class OpenVINOEngine(Engine):
             return "threads", f"OpenVINO has no thread count on {settings.device}. Remove threads."
         has_hint = "inference_precision_hint" in map(str.lower, settings.options)
         if precision and precision.type != "int8" and has_hint:
-            return "precision", "options.inference_precision_hint decides this too. Keep one."
+            return (
+                "precision",
+                "options.inference_precision_hint also sets the precision. Keep only one of "
+                "the two settings.",
+            )
         return None
 
     def intel_devices(self, settings: EngineSettings) -> set[str]:
-        # `AUTO:-GPU` rules the GPU out.
+        # A minus sign, as in `AUTO:-GPU`, excludes the device.
         return set(re.findall("(?<!-)[GN]PU", settings.device.upper()))
 
     def repro_script_lines(self, settings: EngineSettings) -> list[str]:

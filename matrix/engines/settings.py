@@ -8,7 +8,7 @@ from typing import Protocol
 
 
 class ReleaseSettings(Protocol):
-    """The version setting of a runtime that comes as a release or as a local wheel."""
+    """The version setting of a runtime that is installed from an index or from a local wheel."""
 
     # The version, or None for the latest.
     @property
@@ -102,7 +102,7 @@ class EngineSettings(Protocol):
     def onnxruntime_web(self) -> str | None: ...
     @property
     def tfjs(self) -> str | None: ...
-    # The version setting of each runtime, with its defaults where the spec does not give it.
+    # The version setting of each runtime, with default values if the spec leaves the setting out.
     @property
     def onnxruntime_release(self) -> OnnxRuntimeSettings: ...
     @property

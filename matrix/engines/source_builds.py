@@ -1,4 +1,4 @@
-"""What the source builds of all runtimes share."""
+"""Describes a source build of a runtime, with the helpers that all source builds share."""
 
 import math
 import re
@@ -10,12 +10,15 @@ from matrix.engines.settings import SourceSettings
 from matrix.errors import SettingsConflict
 
 TOOLCHAIN = ("binutils", "ccache", "cmake", "g++", "git", "ninja-build")
-# Runs on every GPU from Turing on, by compiling its PTX at the first inference.
+# Code for this architecture runs on every GPU from Turing on, because the driver compiles the PTX
+# at the first inference.
 PORTABLE_ARCHITECTURE = "7.5"
 
 
 @dataclass(frozen=True)
 class SourceBuild:
+    """The plan for compiling one runtime: the source, the tools and the command."""
+
     name: str
     title: str
     command: tuple[str, ...]
@@ -24,13 +27,17 @@ class SourceBuild:
     repositories: dict[str, tuple[str, str]] = field(default_factory=dict)
     folders: dict[str, Path] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    # With an empty compiler cache. None where it has never been timed.
+    # The build time on one core with an empty compiler cache. None if the build was never timed.
     core_minutes: int | None = None
-    # It makes a wheel, whose own needs must not replace NumPy.
+    # The build produces a wheel, whose dependencies must not replace the installed NumPy.
     makes_wheel: bool = False
 
     def minutes(self, cores: int) -> int | None:
-        """Roughly, to the next five. Fetching and linking do not share out over cores."""
+        """Returns the estimated build time, rounded up to a multiple of five minutes.
+
+        The estimate includes two minutes for fetching and linking, which more cores do not speed
+        up.
+        """
         return self.core_minutes and 5 * math.ceil((self.core_minutes / cores + 2) / 5)
 
 
@@ -40,7 +47,7 @@ def source_build_title(name: str, runtime: SourceSettings, cuda: CudaPlan | None
 
 
 def compiler_setup(runtime: SourceSettings) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The packages to install, and the variables that select the compiler."""
+    """Returns the compiler packages to install, and a command prefix to select the compiler."""
     if not runtime.compiler:
         return (), ()
     cxx = runtime.compiler.replace("clang", "clang++").replace("gcc", "g++")
@@ -49,7 +56,8 @@ def compiler_setup(runtime: SourceSettings) -> tuple[tuple[str, ...], tuple[str,
 
 
 def require_literal_flags(flags: dict[str, str], runtime: str) -> dict[str, str]:
-    # $ORIGIN is the linker's own.
+    """Returns the flags unchanged. Raises SettingsConflict if a value contains a shell variable."""
+    # $ORIGIN is allowed, because the dynamic linker expands that name.
     variable = re.compile(r"\$(?!\{?ORIGIN)[{(\w]|%[A-Za-z_]\w*%")
     if names := [name for name, value in flags.items() if variable.search(value)]:
         need = (

@@ -1,4 +1,4 @@
-"""TensorFlow.js, and its graph models."""
+"""The TensorFlow.js engine, and the reader for TensorFlow.js graph models."""
 
 import json
 from pathlib import Path
@@ -28,7 +28,9 @@ _TFJS_TYPES = {
 def _tfjs_input(path: Path, node: dict[str, Any]) -> ModelInput:
     kind = str(node["attr"]["dtype"]["type"])
     if kind not in _TFJS_TYPES:
-        raise MatrixError(f"{path}: input '{node['name']}' is {kind}, which cannot be made.")
+        raise MatrixError(
+            f"{path}: input '{node['name']}' is {kind}, which matrix cannot generate."
+        )
     shape = node["attr"].get("shape", {}).get("shape", {"unknownRank": True})
     sizes = tuple(parse_dimension(item.get("size")) for item in shape.get("dim", []))
     return ModelInput(node["name"], _TFJS_TYPES[kind], sizes, None, not shape.get("unknownRank"))
@@ -48,7 +50,7 @@ def _read_tfjs(path: Path, fetch: FileFetcher) -> ModelContents:
         return ModelContents(tuple(inputs), tuple(nodes), fetch_weight_files(path, weights, fetch))
     except PARSE_ERRORS as error:
         raise MatrixError(
-            f"{path} is not a TensorFlow.js graph model. Convert it with "
+            f"{path} is not a TensorFlow.js graph model. Convert the model with "
             "`tensorflowjs_converter --output_format tfjs_graph_model`."
         ) from error
 
@@ -60,7 +62,7 @@ class TensorFlowJSEngine(BrowserEngine):
     options = {"simd": BOOLEAN_VALUES}
 
     def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
-        # Its flags. It refuses one that it does not have.
+        # Upper-case names are TensorFlow.js flags. TensorFlow.js itself rejects an unknown flag.
         return option.isupper()
 
     def runs_in_wasm(self, settings: EngineSettings) -> bool:

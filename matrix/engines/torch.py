@@ -1,4 +1,7 @@
-"""PyTorch: its three kinds of model, and the build of it that fits a CUDA."""
+"""The PyTorch engine. This module reads PyTorch models, and chooses the build for a CUDA version.
+
+A model is a torch.export file, a TorchScript file, or a Python function that returns a module.
+"""
 
 import ast
 import json
@@ -22,7 +25,7 @@ from matrix.engines.formats import (
 from matrix.engines.settings import EngineSettings
 from matrix.errors import ConflictFixes, MatrixError, SettingsConflict
 
-# By the numbers of ScalarType in torch.export's schema.
+# The keys are the values of ScalarType in the schema of torch.export.
 _TYPES = {
     1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64",
     6: "float16", 7: "float32", 8: "float64", 12: "bool",
@@ -36,8 +39,8 @@ def _exported_input(path: Path, graph: Any, argument: Any) -> ModelInput:
     tensor = graph["tensor_values"].get(name, {})
     if tensor.get("dtype") not in _TYPES:
         raise MatrixError(
-            f"{path}: an input is not a tensor that can be made here. Name a function that returns "
-            "a module around it, as FILE.py:FUNCTION."
+            f"{path}: an input is not a tensor that matrix can generate. Name a function that "
+            "returns a module that wraps the model, as FILE.py:FUNCTION."
         )
     # A dynamic dimension is named after its symbol.
     shape = tuple(
@@ -63,7 +66,7 @@ def _read_archive(path: Path) -> ModelContents:
         return ModelContents(None)
     raise MatrixError(
         f"{path} is a checkpoint from torch.save or a compiled package, with no program to run. "
-        "Use torch.export.save, or name a function that loads it, as FILE.py:FUNCTION."
+        "Use torch.export.save, or name a function that loads the file, as FILE.py:FUNCTION."
     )
 
 
@@ -76,7 +79,7 @@ def _parsed(path: Path) -> ast.Module:
 
 
 def _named_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
-    """What a Python file imports from a folder, and the files there whose names it spells out."""
+    """Yields the paths in `folder` that a Python file imports or names in a string."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and re.fullmatch(r"\w[\w./ -]{0,200}", str(node.value)):
             yield folder / str(node.value)
@@ -110,8 +113,8 @@ def _read(path: Path, fetch: FileFetcher) -> ModelContents:
         return _read_archive(path)
     except (zipfile.BadZipFile, *PARSE_ERRORS) as error:
         raise MatrixError(
-            f"{path} is cut short, or is neither a torch.export nor a TorchScript file. Save it "
-            "again, or name a function that loads it, as FILE.py:FUNCTION."
+            f"{path} is cut short, or is neither a torch.export nor a TorchScript file. Save the "
+            "model again, or name a function that loads the model, as FILE.py:FUNCTION."
         ) from error
 
 
@@ -155,14 +158,17 @@ class TorchEngine(Engine):
         own: dict[str, object] = {"cudnn": settings.cudnn, "tensorrt": settings.tensorrt}
         own |= {"cuda.from": cuda and cuda.source, "cuda.runtime": cuda and cuda.runtime}
         for leaf in (leaf for leaf, value in own.items() if value):
-            return leaf, "PyTorch's wheels bring their own CUDA libraries. Remove it."
+            return leaf, "PyTorch's wheels bring their own CUDA libraries. Remove this setting."
         if settings.cuda_version and not self._is_catalogued(settings):
-            return "cuda", "this chooses among PyTorch's own builds. Give `torch` only a version."
+            return (
+                "cuda",
+                "this setting chooses among PyTorch's own builds. Give `torch` only a version.",
+            )
         if settings.wants_cuda and release.variant == "cpu":
-            return "torch.variant", "the cpu build has no CUDA. Remove it."
+            return "torch.variant", "the cpu build has no CUDA. Remove this setting."
         for name in settings.options.keys() & {"cudnn_benchmark", "allow_tf32"}:
             if not settings.wants_cuda:
-                return f"options.{name}", "this is for device: cuda. Remove it."
+                return f"options.{name}", "this option needs device: cuda. Remove the option."
         if settings.compile:
             return "compile", "for torch.compile, write 'options: {compile: on}'."
         return None
@@ -174,7 +180,7 @@ class TorchEngine(Engine):
         return ("g++", "python3-dev") if _compiles(settings) else ()
 
     def _is_catalogued(self, settings: EngineSettings) -> bool:
-        """Whether it is one of PyTorch's own CUDA builds that gets installed."""
+        """Returns whether the wheel to install is an official CUDA build in the catalogue."""
         release = settings.torch_release
         is_listed = not settings.torch and settings.packages.keys() & self.distributions
         is_old = release.pinned and version(release.pinned) < version(_builds()[0]["first"])
@@ -195,7 +201,10 @@ class TorchEngine(Engine):
     def install_notes(self, settings: EngineSettings) -> tuple[str, ...]:
         if settings.has_cuda or not self._is_catalogued(settings):
             return ()
-        return ("On Linux, torch brings gigabytes of CUDA. `torch.variant: cpu` leaves that out.",)
+        return (
+            "On Linux, torch installs gigabytes of CUDA libraries. "
+            "`torch.variant: cpu` leaves them out.",
+        )
 
     def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
         if not (self.is_chosen(settings) and self._is_catalogued(settings)):
@@ -211,7 +220,8 @@ class TorchEngine(Engine):
             return None
         rows, wanted, pinned = _builds(), minor(cuda), settings.torch_release.pinned
         fitting = [row for row in rows if wanted in (row["usual"], *row["others"])]
-        # The usual builds come from the package index, and the others only from PyTorch's own.
+        # Prefer the usual builds, which are on the default index. Only PyTorch's index has the
+        # others.
         chosen = [row for row in fitting if row["usual"] == wanted] or fitting
         title = f"torch {pinned}" if pinned else "torch"
         if not fitting or (pinned and _builds_of(pinned) not in fitting):

@@ -1,4 +1,4 @@
-"""What the worker asks of an engine."""
+"""The interfaces between the worker and an engine, and helpers that all engines share."""
 
 from __future__ import annotations
 
@@ -12,57 +12,60 @@ InputTensors = Dict[str, Any]
 
 
 class LayerTime(NamedTuple):
+    """The time that one layer took in one profiled inference."""
+
     name: str
     op: str
     provider: str
     ms: float
-    # The graph's nodes that it stands for, where the runtime says.
+    # The graph nodes that this layer executes, if the runtime reports them.
     covers: tuple[str, ...] = ()
-    # For a model that is not the graph itself: the operators that an export would make of it.
-    # `covers` then holds guesses at the name of that node.
+    # For a model that is not an ONNX graph: the ONNX operators that an export would turn this layer
+    # into. `covers` then holds guesses at the name of the exported node.
     stands_for: tuple[str, ...] = ()
-    # The implementation that ran it, where the runtime says.
+    # The name of the kernel that ran the layer, if the runtime reports kernels.
     kernel: str = ""
 
 
 def copy_layer_time(to_device: bool, of: str, ms: float) -> LayerTime:
+    """Returns a LayerTime for a copy between host and device. `label` says what was copied."""
     return LayerTime(
         f"copy {'to' if to_device else 'from'} device ({of})", "Memcpy", COPY_PROVIDER, ms
     )
 
 
 class SelfTimedStep(abc.ABC):
-    """An inference in another process. The way there and back is no part of its time."""
+    """An inference that is timed in another process, so the time excludes the communication."""
 
     @abc.abstractmethod
     def timed_ms(self) -> float: ...
 
 
 class ProfiledModel(Protocol):
-    """What the layer pass asks of a loaded model."""
+    """A model that the layer pass can profile."""
 
     def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
-        """One inference. It returns only when the device has finished."""
+        """Returns a function that runs one inference on `feed` and waits for the device."""
 
     def note_run(self) -> None:
-        """Called after every inference while profiling."""
+        """Collects the profile of the latest inference. Called after each profiled inference."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        """The layers of each inference since the model was opened for profiling."""
+        """Returns the layer times of each inference since the model was opened for profiling."""
 
 
 class LoadedModel(ProfiledModel, Protocol):
-    """A loaded model. Opening one fails unless it runs on the device that was asked for."""
+    """A loaded model. Loading fails unless the model runs on the requested device."""
 
     output_names: list[str]
 
     def describe(self) -> DescriptionReply:
-        """Its facts for the fingerprint, and any build information and notes."""
+        """Returns the facts for the fingerprint, and any build information and notes."""
 
 
 @runtime_checkable
 class SelfTimedEngine(Protocol):
-    """An engine in other processes, which times its own blocks and counts its own memory."""
+    """An engine that runs in other processes, and so measures its time and memory itself."""
 
     warm_up_ms: int
 
@@ -72,17 +75,18 @@ class SelfTimedEngine(Protocol):
 
 
 class EngineModule(Protocol):
-    """What an engine's file provides.
+    """The interface of an engine's module.
 
-    It may also have `prepare(job)`, a part of the import, and `PINS_AT_LOAD = True` if its threads
-    keep to the cores that the process had while the model loaded.
+    A module may also define `prepare(job)`, whose time counts as part of the import. A module sets
+    `PINS_AT_LOAD = True` if the runtime's threads stay on the cores that the process had while the
+    model was loaded.
     """
 
     def open_engine(self, job: WorkerJob, model: ModelJob, profiling: bool) -> LoadedModel: ...
 
 
 class LazyOutputs(Sequence[Any]):
-    """Outputs whose conversion is no part of an inference, and waits until someone looks."""
+    """Outputs that are converted only when they are read, so that the conversion is not timed."""
 
     def __init__(self, values: Sequence[Any], read: Callable[[Any], Any]) -> None:
         self._values, self._read = values, read
@@ -95,7 +99,7 @@ class LazyOutputs(Sequence[Any]):
 
 
 def bfloat16_to_float32(bits: Any) -> Any:
-    """An array of its 16 bits, as the float32 of the same value."""
+    """Converts an array of raw bfloat16 bits to float32 values."""
     return (bits.view("uint16").astype("uint32") << 16).astype("uint32").view("float32")
 
 
@@ -104,5 +108,8 @@ def is_enabled(value: str) -> bool:
 
 
 def fallback_fact(asked: str, why: str, ran_on: str = "the CPU") -> str:
-    """The fact `fallback`, which a report shows as a warning after the model's name."""
+    """Returns the text of the `fallback` fact.
+
+    A report shows it as a warning after the model's name.
+    """
     return f"asked for {asked} and ran on {ran_on}: {why}."

@@ -1,4 +1,7 @@
-"""What the engines that run in a page share. The page's own clock times their inferences."""
+"""Runs a model in a browser page, for all browser engines.
+
+The page's clock times the inferences.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,10 @@ _page: BrowserPage | None = None
 
 
 def prepare(job: WorkerJob) -> None:
-    """Starting the browser and reading the library count as the import, not as the load."""
+    """Starts the browser and loads the library.
+
+    This time counts as import time, not as load time.
+    """
     global _page
     device = job["device"].lower()
     _page = BrowserPage(job, gpu=device in ("webgl", "webgpu"))
@@ -53,7 +59,9 @@ class _Step(SelfTimedStep):
 
 
 class BrowserModel:
-    # The browser compiles hot code again, in the background, during the first second or so.
+    """A model that is loaded in the browser page."""
+
+    # The browser recompiles hot code in the background during about the first second.
     warm_up_ms = 1500
 
     def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
@@ -69,14 +77,17 @@ class BrowserModel:
         self._page.browser.find_processes()
 
     def _check_honoured(self) -> None:
-        """Both libraries fall back without a word."""
+        """Raises an error if `threads` or `simd` had no effect.
+
+        Both libraries fall back silently.
+        """
         asked, given = self._job["threads"], self._about["threads"]
         if asked and given and asked != given:
             raise RunnerError(f"{self._about['runtime']} runs {given} threads here, not {asked}.")
         simd = self._job["options"].get("simd")
         if simd and is_enabled(simd) != ("simd" in self._binary):
             raise RunnerError(
-                f"{self._about['runtime']} cannot run with simd {simd} here. Remove it."
+                f"{self._about['runtime']} cannot run with simd {simd} here. Remove options.simd."
             )
 
     def bind(self, feed: InputTensors) -> _Step:
@@ -96,7 +107,8 @@ class BrowserModel:
         return {"lanes": [{**lane, "settled": settled}], "cpu_ns": used or None}
 
     def resident_bytes(self) -> tuple[int | None, int | None]:
-        # No present figure: garbage that awaits collection would read as a leak.
+        # Only the peak is reported. The current size includes uncollected garbage, which would look
+        # like a leak.
         return None, self._page.browser.peak_bytes()
 
     def describe(self) -> DescriptionReply:
@@ -120,4 +132,4 @@ class BrowserModel:
         return {"facts": {key: value for key, value in facts.items() if value}}
 
     def note_run(self) -> None:
-        """The page keeps the profile."""
+        """Does nothing, because the page collects the profile."""

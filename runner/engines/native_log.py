@@ -1,4 +1,4 @@
-"""Catches what a C++ library prints."""
+"""Captures the text that a C++ library writes to standard output and standard error."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import tempfile
 import threading
 from typing import Iterator
 
-# The streams belong to the whole process.
+# The standard streams belong to the whole process, so only one thread may redirect them at a time.
 _one_at_a_time = threading.RLock()
 
 
@@ -37,9 +37,9 @@ def _diverted(stream: int, caught: list[str], hidden: bytes) -> Iterator[None]:
 
 @contextlib.contextmanager
 def capture_native_output(hidden: bytes) -> Iterator[list[str]]:
-    """Gives a list that afterwards holds the text of standard output and standard error.
+    """Yields a list that holds the text of standard output and standard error after the block ends.
 
-    The text still reaches those streams, without what matches the pattern `hidden`.
+    The text is still written to those streams, except for the matches of the pattern `hidden`.
     """
     caught: list[str] = []
     with _one_at_a_time, _diverted(1, caught, hidden), _diverted(2, caught, hidden):

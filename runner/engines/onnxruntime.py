@@ -1,3 +1,5 @@
+"""Loads and runs a model with onnxruntime, and checks that the requested provider is in use."""
+
 from __future__ import annotations
 
 import contextlib
@@ -34,7 +36,7 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 _LEVELS = {"off": "DISABLE_ALL", "disable": "DISABLE_ALL", "on": "ENABLE_ALL"}
 _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
-# These providers keep threads of their own, which the session's count does not reach.
+# These providers have separate thread pools, which the session's thread count does not control.
 _THREAD_OPTIONS = {
     "OpenVINOExecutionProvider": "num_of_threads",
     "XnnpackExecutionProvider": "intra_op_num_threads",
@@ -73,7 +75,7 @@ def _as_digit(value: str) -> str:
 
 
 def _session_options(job: WorkerJob) -> tuple[Any, dict[str, str]]:
-    """The session's options, and those left over for the execution provider."""
+    """Returns the session options, and the remaining options for the execution provider."""
     session = ort.SessionOptions()
     session.intra_op_num_threads = job["threads"] or 0
     left = {}
@@ -100,10 +102,10 @@ def _session_options(job: WorkerJob) -> tuple[Any, dict[str, str]]:
 
 
 def _register(session: Any, library: str) -> None:
-    """`library` is a path, or MODULE:FUNCTION for a function that gives one."""
+    """Registers custom operators. `library` is a path, or a MODULE:FUNCTION that returns a path."""
     named = re.fullmatch(r"([\w.]+):(\w+)", library)
     with report_errors_as(
-        f"custom_ops: {os.path.basename(library)}", "Build it for this environment."
+        f"custom_ops: {os.path.basename(library)}", "Build the library for this environment."
     ):
         path = getattr(importlib.import_module(named[1]), named[2])() if named else library
         session.register_custom_ops_library(path)
@@ -136,7 +138,10 @@ def _provider(device: str) -> str:
 
 
 def _as_taken(name: str, value: str) -> str:
-    """TensorRT's switches take only True and False, and CUDA's any digit."""
+    """Returns a provider option's value in the form that the provider accepts.
+
+    TensorRT's boolean options accept only True and False, while CUDA's accept digits.
+    """
     if name in TENSORRT_SWITCHES or (name.startswith("trt_") and name.endswith("_enable")):
         return str(is_enabled(value))
     return value if name.startswith("trt_") else _as_digit(value)
@@ -155,7 +160,11 @@ def _tensorrt_cache(job: WorkerJob, model: ModelJob) -> dict[str, str]:
 
 
 def _dropped(asked: dict[str, str], in_use: dict[str, str]) -> list[str]:
-    """CUDA reports all of its options. Only numbers are sure to come back as they were given."""
+    """Returns the requested options that the CUDA provider did not apply.
+
+    The provider reports all of its options, but only numbers are sure to be reported exactly as
+    they were given.
+    """
     return [
         f"{name}: {value}"
         for name, value in asked.items()
@@ -165,6 +174,8 @@ def _dropped(asked: dict[str, str], in_use: dict[str, str]) -> list[str]:
 
 
 class OnnxRuntimeModel:
+    """A model that is loaded in an onnxruntime session."""
+
     def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         device, _, number = job["device"].partition(":")
         self._provider = _provider(device)
@@ -176,7 +187,7 @@ class OnnxRuntimeModel:
             own.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
         if self._gpu is not None:
             _preload_cuda_wheels()
-            # A replayed graph runs no node, so there would be nothing to profile.
+            # A replayed CUDA graph runs no individual nodes, so there would be nothing to profile.
             kept = own.keys() - (GRAPH_OPTIONS if profiling else ())
             own = {
                 **_tensorrt_cache(job, model),
@@ -209,7 +220,7 @@ class OnnxRuntimeModel:
             try:
                 self._session = ort.InferenceSession(model, self._options, providers=providers)
             except RuntimeError as error:
-                # Before 1.19 the second try fails too, with pages of C++ for a reason.
+                # Before 1.19 the second attempt fails too, and the error is pages of C++ detail.
                 if fault := self._driver_fault():
                     raise RunnerError(f"{self._provider} did not start: {fault}.") from error
                 raise
@@ -225,13 +236,15 @@ class OnnxRuntimeModel:
                 + (
                     f"instead: {fault or reason}."
                     if fault or reason
-                    else "instead. Its reason is in the log."
+                    else "instead. The reason is in the log."
                 )
             )
         if self._provider == CUDA and not reason:
             reason = ", ".join(_dropped(options, self._session.get_provider_options()[CUDA]))
         if reason:
-            raise RunnerError(f"{self._provider} did not take its options ({reason}). Check them.")
+            raise RunnerError(
+                f"{self._provider} did not accept its options ({reason}). Check `options`."
+            )
 
     def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         feed = dict(feed)
@@ -250,7 +263,8 @@ class OnnxRuntimeModel:
         found.update(
             {name: str(getattr(session, name)) for name in READ_BACK if hasattr(session, name)}
         )
-        # A configuration entry is no witness: it comes back even if this release ignores it.
+        # Configuration entries are not read back: onnxruntime returns an entry even if this release
+        # ignores the entry.
         return {f"options.{name}": value for name, value in found.items()}
 
     def describe(self) -> DescriptionReply:
@@ -267,7 +281,7 @@ class OnnxRuntimeModel:
             facts["provider.tensors"] = (
                 "stay on the device" if self._resident else "bound and copied"
             )
-        notes = ["Its layers are timed without its CUDA graph."] if self._graph else []
+        notes = ["The layers are timed without the CUDA graph."] if self._graph else []
         information = ort.get_build_info() if hasattr(ort, "get_build_info") else ""
         return {
             "facts": facts,
@@ -277,7 +291,7 @@ class OnnxRuntimeModel:
         }
 
     def note_run(self) -> None:
-        """The session keeps its own profile."""
+        """Does nothing, because the session collects the profile."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
         events = ort_profile.end_profile(self._session)

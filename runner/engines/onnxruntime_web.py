@@ -1,3 +1,5 @@
+"""Runs a model with onnxruntime-web in a browser page, and parses the page's profile."""
+
 from __future__ import annotations
 
 import json

@@ -1,3 +1,5 @@
+"""Runs a model with OpenCV's DNN module, and checks that the requested device is in use."""
+
 from __future__ import annotations
 
 import functools
@@ -37,10 +39,13 @@ def _constant(prefix: str, word: str) -> Any:
 
 
 def _require(device: OpenCVDevice, number: str) -> None:
-    """OpenCV itself would warn and run on the CPU."""
+    """Selects the GPU, and raises an error if the device is unavailable.
+
+    OpenCV itself would only print a warning and run on the CPU.
+    """
     _constant("DNN_BACKEND_", device.backend)
     _constant("DNN_TARGET_", device.target)
-    # First, since OpenCV lists the targets of the current GPU.
+    # Select the GPU first, because OpenCV lists the targets of the current GPU.
     if device.is_cuda and cv2.cuda.getCudaEnabledDeviceCount() > 0:
         cv2.cuda.setDevice(int(number or 0))
     if not is_available(device):
@@ -48,7 +53,7 @@ def _require(device: OpenCVDevice, number: str) -> None:
 
 
 def _readable(path: str) -> Any:
-    """On Windows, OpenCV opens only paths of ASCII letters."""
+    """Returns the path, or the file's bytes on Windows, where OpenCV opens only ASCII paths."""
     return np.fromfile(path, np.uint8) if sys.platform == "win32" and not path.isascii() else path
 
 
@@ -59,8 +64,11 @@ def simd_levels() -> str:
 
 
 def layer_runs(net: Any, runs: list[Any], placed: OpenCVPlacement) -> list[list[LayerTime]]:
-    """`runs` has each layer's ticks in each run."""
-    # Asked after running: OpenCV 5 rewrites its graph at the first inference.
+    """Converts OpenCV's profile to layer times.
+
+    `runs` holds the ticks of each layer in each run.
+    """
+    # The names are read after the runs, because OpenCV 5 rewrites the graph at the first inference.
     names = list(net.getLayerNames())
     types = [net.getLayer(net.getLayerId(name)).type for name in names]
     ms_per_tick = 1e3 / cv2.getTickFrequency()
@@ -76,6 +84,8 @@ def layer_runs(net: Any, runs: list[Any], placed: OpenCVPlacement) -> list[list[
 
 
 class OpenCVModel:
+    """A model that is loaded as an OpenCV network."""
+
     def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         options = job["options"]
         device, _, number = job["device"].lower().partition(":")
@@ -84,14 +94,16 @@ class OpenCVModel:
         if job["precision"] == "fp16" and not target.endswith("_fp16"):
             target += "_fp16"
         if device != "cpu" and target.startswith("cpu"):
-            raise RunnerError(f"device is '{device}' but options.target is 'cpu'. Remove one.")
+            raise RunnerError(
+                f"device is '{device}' but options.target is 'cpu'. Remove one of the two settings."
+            )
         self._device = OpenCVDevice("opencv" if backend == "default" else backend, target)
         is_default = self._device == OpenCVDevice()
         if job["threads"]:
             cv2.setNumThreads(job["threads"])
         if not is_default:
             _require(self._device, number)
-        # 5.0's own default engine ignores every backend but the CPU.
+        # The default engine of OpenCV 5.0 ignores every backend except the CPU.
         needs_classic = not is_default and hasattr(cv2.dnn, "ENGINE_CLASSIC")
         engine = options.get("engine", "classic" if needs_classic else "")
         chosen = [_constant("ENGINE_", engine)] if engine else []
@@ -101,7 +113,9 @@ class OpenCVModel:
             self._net.setPreferableTarget(_constant("DNN_TARGET_", target))
         for name in options.keys() & {"fusion", "winograd"}:
             if not hasattr(self._net, f"enable{name.title()}"):
-                raise RunnerError(f"OpenCV {cv2.__version__} has no '{name}' option. Remove it.")
+                raise RunnerError(
+                    f"OpenCV {cv2.__version__} has no '{name}' option. Remove the option."
+                )
             getattr(self._net, f"enable{name.title()}")(is_enabled(options[name]))
         if profiling and hasattr(self._net, "setProfilingMode"):
             self._net.setProfilingMode(_constant("DNN_PROFILE_", "detailed"))
@@ -134,11 +148,11 @@ class OpenCVModel:
             outputs = infer()
         placed = detect_placement(self._device, self._net, log)
         if fallback := placed.fallback():
-            raise RunnerError(f"it {fallback}")
+            raise RunnerError(f"the model {fallback}")
         if placed.actual != self._device:
             raise RunnerError(
                 f"OpenCV {cv2.__version__} runs this model on {placed.actual.provider}, not on "
-                f"{self._device.provider}. Ask for that, or use another release."
+                f"{self._device.provider}. Ask for that device, or use another release."
             )
         self._placed = placed
         return outputs

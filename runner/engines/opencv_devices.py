@@ -1,4 +1,7 @@
-"""Where OpenCV really runs a network. It takes any request, and at most warns that it cannot."""
+"""Finds the device on which OpenCV really runs a network.
+
+OpenCV accepts any backend and target, and at most logs a warning when it cannot use them.
+"""
 
 from __future__ import annotations
 
@@ -13,18 +16,19 @@ from .base import fallback_fact
 from .native_log import capture_native_output
 
 _INFO, _INFO_LINE = 4, rb"(?m)^\[ INFO.*\n+"
-# What the classic engine logs of a layer that leaves CUDA, and the graph engine of every layer.
+# The classic engine logs each layer that falls back to the CPU. The graph engine logs the device of
+# every layer.
 _LEFT_CUDA = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
 _PLACED = re.compile(r"(?m)DNN/NewEngine: finalize op #\d+ '(.*)' \(.*\) -> (\w+)\s*$")
 _ALL_ON_CPU = re.compile(
     r"switching to CPU|not supported by the new graph engine|CUDA EP unavailable"
 )
-# In the classic engine, these raise an error where they cannot run a target.
+# In the classic engine, these backends raise an error if they cannot run on a target.
 _STRICT_BACKENDS = ("inference_engine", "cann")
 
 
 class OpenCVDevice(NamedTuple):
-    """The ends of two constants of cv2.dnn, in lower case."""
+    """A backend and a target, as the lower-case suffixes of DNN_BACKEND_* and DNN_TARGET_*."""
 
     backend: str = "opencv"
     target: str = "cpu"
@@ -43,6 +47,8 @@ class OpenCVDevice(NamedTuple):
 
 
 class OpenCVPlacement(NamedTuple):
+    """The device that was requested for a network, and the device on which the network ran."""
+
     requested: OpenCVDevice = OpenCVDevice()
     actual: OpenCVDevice = OpenCVDevice()
     # The layers that stayed on the CPU while the others ran on CUDA.
@@ -52,6 +58,7 @@ class OpenCVPlacement(NamedTuple):
         return "CPU" if layer in self.on_cpu else self.actual.target.upper()
 
     def fallback(self) -> str | None:
+        """Returns the `fallback` fact if a network that should use a GPU ran on the CPU."""
         if self.requested.is_cpu or not self.actual.is_cpu:
             return None
         name = "CUDA" if self.requested.is_cuda else self.requested.target.upper()
@@ -59,6 +66,7 @@ class OpenCVPlacement(NamedTuple):
 
 
 def constant_name(prefix: str, value: Any) -> str:
+    """Returns the lower-case suffix of the cv2.dnn constant that has this prefix and value."""
     names = (name for name in dir(cv2.dnn) if name.startswith(prefix))
     found = (name[len(prefix) :].lower() for name in names if getattr(cv2.dnn, name) == value)
     return next(found, str(value))
@@ -75,7 +83,10 @@ def is_available(device: OpenCVDevice) -> bool:
 
 
 def current_gpu() -> int:
-    """A build without CUDA of its own can still reach the first GPU through onnxruntime."""
+    """Returns the number of the GPU in use.
+
+    An OpenCV build without CUDA can still use the first GPU through onnxruntime.
+    """
     return int(cv2.cuda.getDevice()) if cv2.cuda.getCudaEnabledDeviceCount() > 0 else 0
 
 
@@ -95,7 +106,7 @@ def _why_no_cuda(name: str) -> str | None:
 
 
 def unavailable_reason(asked: OpenCVDevice) -> str:
-    """Why a network would not run there, and what to do."""
+    """Returns why a network does not run on the requested device, and how to fix that."""
     name = f"OpenCV {cv2.__version__}"
     if asked.is_cuda and (reason := _why_no_cuda(name)):
         return reason
@@ -104,9 +115,9 @@ def unavailable_reason(asked: OpenCVDevice) -> str:
     if not is_available(asked) and not (asked.is_cuda and asked.target == "cpu"):
         return f"{name} cannot run backend '{asked.backend}' on target '{asked.target}' here"
     if _release() < (5, 0):
-        return f"{name} did not take this device or model. Its reason is in the log"
+        return f"{name} did not accept this device or model. The reason is in the log"
     if _release() == (5, 0):
-        return f"{name} uses a GPU only in its classic engine, and its log has any other reason"
+        return f"{name} uses a GPU only in its classic engine. Any other reason is in the log"
     if asked.is_cuda:
         return f"{name} has no CUDA version of some of the model's layers. Try OpenCV 4"
     return f"{name} ignores the target '{asked.target}'. Use OpenCV 4"
@@ -114,8 +125,8 @@ def unavailable_reason(asked: OpenCVDevice) -> str:
 
 @contextlib.contextmanager
 def capture_opencv_log() -> Iterator[list[str]]:
-    """Gives a list that afterwards holds OpenCV's log, in more detail than it is printed."""
-    # The setter moved in 4.13. Releases that have none follow OPENCV_LOG_LEVEL.
+    """Yields a list that holds OpenCV's log, with the INFO lines, after the block ends."""
+    # setLogLevel moved in 4.13. Releases without that function follow OPENCV_LOG_LEVEL.
     module: Any = getattr(cv2.utils, "logging", cv2)
     set_level = getattr(module, "setLogLevel", int)
     with capture_native_output(_INFO_LINE) as log:
@@ -127,7 +138,10 @@ def capture_opencv_log() -> Iterator[list[str]]:
 
 
 def _of_classic_engine(net: Any, asked: OpenCVDevice) -> OpenCVDevice:
-    """Each layer is told the target that is left after the engine's checks."""
+    """Returns the device that the classic engine used.
+
+    After checking the request, the engine stores the final target in each layer.
+    """
     if asked.backend in _STRICT_BACKENDS:
         return asked
     layers = (net.getLayer(net.getLayerId(name)) for name in net.getLayerNames())
@@ -144,16 +158,22 @@ def _on_cuda(asked: OpenCVDevice) -> OpenCVDevice:
 
 
 def _as_built(asked: OpenCVDevice) -> OpenCVDevice:
-    """Where the layers cannot be asked and the log has no objection, the build decides."""
+    """Returns the device to expect from this build's capabilities.
+
+    This is the last resort, for when the layers cannot be inspected and the log shows no fallback.
+    """
     if asked.backend == "cuda" and _targets("cuda"):
         return _on_cuda(asked)
     return asked if is_available(asked) or asked.backend in _STRICT_BACKENDS else OpenCVDevice()
 
 
 def detect_placement(asked: OpenCVDevice, net: Any, log: list[str]) -> OpenCVPlacement:
-    """`log` includes the first inference. `net` is None where OpenCV keeps it to itself."""
+    """Returns where a network really ran.
+
+    `log` must include the first inference. `net` is None if OpenCV does not expose the network.
+    """
     text = "\n".join(log)
-    # The graph is placed twice, and the last word on a layer holds.
+    # OpenCV assigns devices twice, and the last log line about a layer is the one that counts.
     if placed := dict(_PLACED.findall(text)):
         on_cpu = frozenset(name for name, device in placed.items() if device != "CUDA")
         if len(on_cpu) == len(placed):
@@ -166,7 +186,7 @@ def detect_placement(asked: OpenCVDevice, net: Any, log: list[str]) -> OpenCVPla
     elif _release() < (5, 0) or net.dump().startswith("digraph"):
         ran = _of_classic_engine(net, asked)
     elif not len(net.getLayerNames()):
-        # OpenCV has handed the whole model to onnxruntime, which only the target steers.
+        # OpenCV has passed the whole model to onnxruntime, and only the target selects the device.
         ran = OpenCVDevice("cuda", "cuda") if asked.target.startswith("cuda") else OpenCVDevice()
     else:
         # The graph engine has CUDA from 5.1 on, and no other backend.

@@ -1,3 +1,5 @@
+"""Compiles and runs a model with OpenVINO, and reads the devices and layer times."""
+
 from __future__ import annotations
 
 import collections
@@ -18,7 +20,7 @@ from .base import (
     is_enabled,
 )
 
-# Importing OpenVINO would report the import to its makers, from a process that is being timed.
+# Otherwise OpenVINO would send telemetry on import, from a process that is being timed.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
@@ -31,9 +33,9 @@ _FLOATS = {"fp32": "f32", "fp16": "f16"}
 _RECORDED = ("PERFORMANCE_HINT", "EXECUTION_MODE_HINT", "NUM_STREAMS", "ENABLE_CPU_PINNING")
 _NOT_WORK = ("Const", "Input", "Output", "Parameter", "Result")
 _SWITCHES = ("on", "off", "true", "false", "yes", "no")
-# AUTO would begin on the CPU while it compiles for the device, and return there after an error.
+# By default, AUTO runs on the CPU while it compiles for the device, and again after an error.
 _ONE_DEVICE = {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
-# HETERO puts this before the name of each layer in its counters.
+# HETERO adds this prefix to the name of each layer in the performance counters.
 _SUBGRAPH = re.compile(r"subgraph\d+: ")
 
 
@@ -48,7 +50,8 @@ def _properties(job: WorkerJob, profiling: bool) -> dict[str, str]:
     for name, value in job["options"].items():
         name = name.upper()
         if name == "GRAPH_OPTIMIZATION_LEVEL":
-            # The code generator for fused subgraphs is the one pass that OpenVINO lets go.
+            # The code generator for fused subgraphs is the only optimization that can be turned
+            # off.
             properties.update({"SNIPPETS_MODE": "DISABLE"} if value.lower() == "basic" else {})
         elif value.lower() in _SWITCHES:
             properties[name] = "YES" if is_enabled(value) else "NO"
@@ -60,13 +63,14 @@ def _properties(job: WorkerJob, profiling: bool) -> dict[str, str]:
 
 
 def error_reason(error: RuntimeError) -> str:
+    """Returns the message of an OpenVINO error on one line, without the source locations."""
     # The lines before the reason only name OpenVINO's own source files.
     lines = [line for line in str(error).splitlines() if not line.startswith("Exception f")]
     return " ".join(" ".join(lines).split())[:500]
 
 
 def device_of_each_node(core: Any, source: Any, device: str) -> dict[str, str]:
-    """How HETERO splits a model, which is given as a file or as read."""
+    """Returns the device that HETERO assigns to each node. `source` is a path or an `ov.Model`."""
     model = source if isinstance(source, ov.Model) else core.read_model(source)
     about = {node.get_friendly_name(): node.get_rt_info() for node in model.get_ops()}
     chosen = {name: _text(own["affinity"]) for name, own in about.items() if "affinity" in own}
@@ -82,17 +86,17 @@ def _text(value: Any) -> str:
 
 
 def _kernel(layer: dict[str, str]) -> str:
-    """Releases spell a precision differently."""
+    """Returns a layer's kernel name with the precision, in one spelling for all releases."""
     precision = layer.get("runtimePrecision", "").lower().replace("fp", "f")
     name = layer.get("primitiveType", "").lower().replace("_fp", "_f")
     return "_".join(filter(None, [re.sub(f"_{precision}$", "", name), precision]))
 
 
 class CompiledOpenVINOModel:
-    """What can be read from a compiled model, and from a request of its own."""
+    """Reads facts and layer times from a compiled model, using a separate inference request."""
 
     def __init__(self, model: Any, device: str, split: Callable[[], dict[str, str]] = dict) -> None:
-        """`split` gives the device of each of the model's nodes, where there are several."""
+        """`node_devices` returns the device of each node, if the model runs on several devices."""
         self._model, self._device, self._split = model, device, split
         self._request = model.create_infer_request()
         self._counters: list[dict[str, float]] = []
@@ -106,12 +110,12 @@ class CompiledOpenVINOModel:
     def _property(self, name: str) -> str | None:
         if (value := self._raw(name)) is not None:
             return _text(value)
-        # AUTO and HETERO leave most properties to the devices beneath them.
+        # AUTO and HETERO do not have most properties themselves, so ask the devices that they use.
         beneath = (self._raw("DEVICE_PROPERTIES") or {}).values()
         return ", ".join(dict.fromkeys(_text(own[name]) for own in beneath if name in own)) or None
 
     def _executed(self) -> dict[str, dict[str, str]]:
-        """What OpenVINO says of each layer of the graph that it really runs."""
+        """Returns OpenVINO's details of each layer in the optimized graph that really runs."""
         try:
             graph = self._model.get_runtime_model()
         except RuntimeError:
@@ -127,10 +131,13 @@ class CompiledOpenVINOModel:
         return layers
 
     def _ran_on(self) -> list[str]:
-        # Some plugins give one name in place of a list.
+        # Some plugins return one name instead of a list.
         return (self._property("EXECUTION_DEVICES") or self._device).split(", ")
 
     def fallback(self, core: Any) -> str | None:
+        """Returns the `fallback` fact if the CPU ran the model although an accelerator was
+        preferred.
+        """
         if not (wanted := devices.skipped_accelerator(self._device, self._ran_on())):
             return None
         if "(CPU)" in self._ran_on():
@@ -157,7 +164,11 @@ class CompiledOpenVINOModel:
         self._counters.append({i.node_name: i.real_time.total_seconds() * 1e3 for i in counters})
 
     def _times(self, counter: str, is_mean: bool) -> list[float]:
-        """The time of each run. A mean is over all runs so far, and cut to whole microseconds."""
+        """Returns a counter's time for each run.
+
+        If `is_mean` is true, each reading is the mean of all runs so far, truncated to whole
+        microseconds.
+        """
         read = [counters.get(counter, 0) for counters in self._counters]
         if not is_mean:
             return read
@@ -165,7 +176,10 @@ class CompiledOpenVINOModel:
         return [after - before for before, after in zip(totals, totals[1:])]
 
     def _device_of_subgraphs(self, nodes: dict[str, tuple[str, ...]]) -> dict[str, str]:
-        """`nodes` has the model's nodes that each counter stands for."""
+        """Returns the device of each HETERO subgraph.
+
+        `nodes` maps each counter to its model nodes.
+        """
         placed = self._split() if self._device.startswith("HETERO") else {}
         return {
             prefix[0]: placed[node]
@@ -178,7 +192,8 @@ class CompiledOpenVINOModel:
     def profiled_runs(self) -> list[list[LayerTime]]:
         executed, ran_on = self._executed(), [name.strip("()") for name in self._ran_on()]
         layers: dict[str, LayerTime] = {}
-        # The GPU's own additions, such as reorders, are counted as TYPE:NAME for the last run.
+        # Layers that the GPU plugin adds, such as reorders, have counters named TYPE:NAME, which
+        # cover only the last run.
         additions = set()
         for item in self._request.profiling_info:
             name = _SUBGRAPH.sub("", item.node_name, count=1)
@@ -197,7 +212,7 @@ class CompiledOpenVINOModel:
         for counter, layer in sorted(layers.items(), key=lambda own: order.get(own[1].name, 0)):
             prefix = _SUBGRAPH.match(counter)
             device = subgraphs.get(prefix[0] if prefix else "", "+".join(ran_on))
-            # An NPU, too, counts only the last run.
+            # An NPU's counters also cover only the last run.
             is_mean = counter not in additions and not device.startswith("NPU")
             times = self._times(counter, is_mean)
             columns.append([layer._replace(provider=device, ms=ms) for ms in times])
@@ -205,6 +220,8 @@ class CompiledOpenVINOModel:
 
 
 class OpenVINOModel(CompiledOpenVINOModel):
+    """A model that the worker compiles with OpenVINO from the job's settings."""
+
     def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         core, self._device = ov.Core(), job["device"].upper()
         self._option_names = {*job["options"], *map(str.lower, (*_RECORDED, _PRECISION))}
@@ -221,7 +238,7 @@ class OpenVINOModel(CompiledOpenVINOModel):
         split = functools.partial(device_of_each_node, core, model["path"], self._device)
         super().__init__(compiled, self._device, split)
         if fallback := self.fallback(core):
-            raise RunnerError(f"it {fallback}")
+            raise RunnerError(f"the model {fallback}")
         asked, given = properties.get(_PRECISION), self._property(_PRECISION)
         if asked in ("f32", "f16", "bf16") and given not in (asked, None):
             raise RunnerError(
@@ -244,7 +261,7 @@ class OpenVINOModel(CompiledOpenVINOModel):
             shared = feed[name].ndim > 0 and feed[name].flags.c_contiguous
             tensors.append((index, ov.Tensor(feed[name], shared_memory=shared)))
 
-        # OpenVINO hands over the bits of a bfloat16 as if they were a float16's.
+        # OpenVINO returns the bits of a bfloat16 output in an array of type float16.
         types = [_text(port.get_element_type()) for port in self._model.outputs]
         halves = {index for index, kind in enumerate(types) if kind == "bf16"}
 
@@ -263,7 +280,7 @@ class OpenVINOModel(CompiledOpenVINOModel):
     def describe(self) -> DescriptionReply:
         in_use = {f"options.{name}": self._property(name.upper()) for name in self._option_names}
         witnesses = {key: value for key, value in in_use.items() if value}
-        chosen = f"OpenVINO's {self._device} ran it on {' and '.join(self._ran_on())}."
+        chosen = f"OpenVINO's {self._device} ran the model on {' and '.join(self._ran_on())}."
         notes = [chosen] if devices.is_virtual(self._device) else []
         return {"facts": self.facts(), "witnesses": witnesses, "notes": notes}
 

@@ -1,4 +1,4 @@
-"""OpenVINO's device names, such as `GPU.1` or `AUTO:GPU,CPU`."""
+"""Parses OpenVINO's device names, such as `GPU.1` or `AUTO:GPU,CPU`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ def is_virtual(device: str) -> bool:
 
 
 def physical_devices(device: str) -> list[str]:
-    """The real devices that it names, the preferred one first. `-GPU` rules one out."""
+    """Returns the physical devices in a device name, the preferred device first.
+
+    A device with a minus sign, as in `AUTO:-GPU`, is excluded.
+    """
     listed = device.partition(":")[2].split(",") if is_virtual(device) else [device]
     return [re.sub(r"\(\d+\)", "", name) for name in listed if name and name[0] != "-"]
 
@@ -26,13 +29,13 @@ def unavailable_reason(name: str, present: Sequence[str]) -> str | None:
     if any(_is_one(name, other) for other in present):
         return None
     return (
-        f"OpenVINO finds no device '{name}' here, only {', '.join(present)}. Check its driver, "
-        "and in a container `devices`"
+        f"OpenVINO finds no device '{name}' here, only {', '.join(present)}. Check the device's "
+        "driver and, for a container, the `devices` setting"
     )
 
 
 def skipped_accelerator(device: str, ran_on: Sequence[str]) -> str | None:
-    """The accelerator that was preferred, if the CPU ran everything."""
+    """Returns the preferred accelerator if the CPU ran the whole model, and None otherwise."""
     first = next(iter(physical_devices(device)), "CPU")
     is_all_on_cpu = all(name.strip("()").partition(".")[0] == "CPU" for name in ran_on)
     return first if is_all_on_cpu and first.partition(".")[0] != "CPU" else None

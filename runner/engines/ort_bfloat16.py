@@ -1,4 +1,4 @@
-"""NumPy has no bfloat16, so onnxruntime takes and gives such tensors only as its own values."""
+"""Passes bfloat16 tensors to and from onnxruntime as OrtValues, because NumPy has no bfloat16."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from .base import InputTensors
 
 
 class _OnDevice(Sequence[Any]):
-    """Outputs that are copied to the host only when someone looks at them."""
+    """Outputs that are copied to the host only when they are read."""
 
     def __init__(self, binding: Any) -> None:
         self._binding = binding
@@ -28,7 +28,11 @@ class _OnDevice(Sequence[Any]):
 
 
 class IoBindings:
-    """With `resident`, tensors stay on the device. With `graph`, they keep their addresses."""
+    """Binds the inputs and outputs of a session to device memory.
+
+    With `resident`, the tensors stay on the device between inferences. With `graph`, the tensors
+    keep their addresses, as a CUDA graph requires.
+    """
 
     def __init__(
         self, session: Any, device: tuple[str, int], resident: bool, graph: bool, options: Any
@@ -54,9 +58,12 @@ class IoBindings:
         return binding, inputs
 
     def _for_graph(self, feed: InputTensors) -> tuple[Any, InputTensors]:
-        """A replayed graph reads the buffers that it was captured with, whatever is bound now."""
+        """Returns the single binding of the CUDA graph.
+
+        A replayed graph reads the buffers that it was captured with, and ignores later bindings.
+        """
         if self._captured and self._resident:
-            raise RunnerError("a CUDA graph with io_binding replays one input. Give it only one.")
+            raise RunnerError("a CUDA graph with io_binding replays one input. Use only one input.")
         self._captured = self._captured or self._new(feed)
         if any(list(feed[name].shape) != kept.shape() for name, kept in self._captured[1].items()):
             raise RunnerError("a CUDA graph replays one shape, and these inputs have several.")
@@ -72,7 +79,7 @@ class IoBindings:
             return outputs
 
         def with_copies() -> Any:
-            # Without them a graph would seem faster by the copies that a plain run makes.
+            # A normal run makes these copies too. Without them, a CUDA graph would seem too fast.
             for name, kept in inputs.items():
                 kept.update_inplace(feed[name])
             on_device()

@@ -17,7 +17,7 @@ _NAME = re.compile(r'(?s)(?<="name" :)"(.*?)"(?=,"args" :)')
 
 
 def end_profile(session: Any) -> list[Json]:
-    """Ends a Python session's profile."""
+    """Stops profiling a Python session, and returns the profile's events."""
     path = session.end_profiling()
     with open(path, encoding="utf-8", errors="replace") as file:
         text = file.read()
@@ -30,7 +30,10 @@ def end_profile(session: Any) -> list[Json]:
 
 
 def _copies(run: Json, execution: Json) -> tuple[LayerTime, LayerTime]:
-    """A run copies its inputs before the graph is executed, and its outputs after."""
+    """Returns the times of a run's input copy and output copy.
+
+    A run copies the inputs before the graph is executed, and the outputs afterwards.
+    """
     before = execution["ts"] - run["ts"]
     after = max(0, run["dur"] - before - execution["dur"])
     return copy_layer_time(True, "inputs", before / 1e3), copy_layer_time(
@@ -47,7 +50,7 @@ def _add_copies(events: list[Json], runs: list[list[LayerTime]]) -> None:
         elif run and event["name"] == "SequentialExecutor::Execute":
             first, last = _copies(run, event)
             layers[:] = [first, *layers, last]
-            # Any later one is a subgraph's.
+            # Any later Execute event of this run belongs to a subgraph.
             run = None
 
 
@@ -62,15 +65,17 @@ def _require_nodes(wanted: str, runs: list[list[LayerTime]]) -> None:
     fallbacks = {"CPU", "CUDA"} - {wanted.replace("ExecutionProvider", "")}
     if ran_on and ran_on <= fallbacks:
         where = " and ".join(sorted(ran_on)).replace("CPU", "the CPU")
-        raise RunnerError(f"{wanted} took no node of the model: it all ran on {where}.")
+        raise RunnerError(f"{wanted} took no node of the model: the whole model ran on {where}.")
 
 
 def parse_runs(
     events: list[Json], wanted: str | None, copies: bool = False
 ) -> list[list[LayerTime]]:
-    """`wanted` names the provider that was asked for, unless that is the CPU's.
+    """Returns the layer times of each run in a profile.
 
-    With `copies`, each run moved its inputs to a device and its outputs back.
+    `requested_provider` is None for the CPU. Otherwise, an error is raised if all nodes fell back
+    to other providers. `copies` means that each run copied its inputs to a device and its outputs
+    back.
     """
     events = sorted(events, key=lambda event: (event["ts"], -event["dur"]))
     starts = [event["ts"] for event in events if event["name"] == "model_run"]
@@ -79,7 +84,7 @@ def parse_runs(
     for event in events:
         name, about = event["name"], event.get("args", {})
         run = bisect.bisect_right(starts, event["ts"]) - 1
-        # The nodes of an If, Loop or Scan are already inside its time.
+        # The time of an If, Loop or Scan already includes the nodes inside it.
         nested = event["ts"] < control_flow_ends.get(event["tid"], 0)
         if event["cat"] != "Node" or not name.endswith("_kernel_time") or run < 0 or nested:
             continue

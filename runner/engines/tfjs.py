@@ -1,3 +1,5 @@
+"""Runs a model with TensorFlow.js in a browser page, and parses the page's profile."""
+
 from __future__ import annotations
 
 import collections
@@ -9,11 +11,14 @@ from .base import LayerTime
 
 class TensorFlowJSModel(browser.BrowserModel):
     def _layers(self, kernels: list[tuple[str, float]]) -> Iterator[LayerTime]:
-        """The profile names no graph nodes, so a kernel is known by its place among its kind."""
+        """Yields the layers of one run.
+
+        The profile has no node names, so kernels are numbered by type.
+        """
         provider = "WebGL" if self._about["backend"] == "webgl" else "CPU"
         seen: collections.Counter[str] = collections.Counter()
         for kernel, ms in kernels:
-            # An operation with a gradient of its own is listed again, around its kernels.
+            # An operation with a custom gradient has an extra entry, which includes its kernels.
             if kernel.endswith("__op"):
                 continue
             seen[kernel] += 1

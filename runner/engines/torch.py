@@ -1,4 +1,7 @@
-"""PyTorch: an exported program, a TorchScript file, or a function that returns a module."""
+"""Loads and runs a model with PyTorch, and turns PyTorch's profile into layer times.
+
+A model is a torch.export file, a TorchScript file, or a Python function that returns a module.
+"""
 
 from __future__ import annotations
 
@@ -22,11 +25,11 @@ from ..user_code import load_file, report_errors_as
 from . import torch_tf32
 from .base import InputTensors, LayerTime, copy_layer_time, is_enabled
 
-# The labels of our own spans in the profile.
+# The labels of the spans that this module adds to the profile.
 _RUN, _COPY_IN, _COPY_OUT, _MODULE = "matrix run", "matrix in", "matrix out", "matrix module "
 # TorchScript specialises a graph over its first calls.
 _CALLS_TO_SETTLE = 3
-# The ONNX operators that an export makes of an ATen one, where that is not just its name.
+# The ONNX operators that an ATen operator is exported as, for operators whose name changes.
 _EXPORTED_AS = {
     r"(mkldnn_|cudnn_)?(conv\dd|convolution.*)": ("Conv", "ConvTranspose"),
     r"conv_transpose\dd": ("ConvTranspose",),
@@ -57,7 +60,11 @@ def _exported_as(operator: str) -> tuple[str, ...]:
 
 
 def _node_guesses(module: str, kinds: tuple[str, ...]) -> tuple[str, ...]:
-    """One exporter keeps the names of weights, and the other names nodes after their modules."""
+    """Returns the names that a module's node may have in an ONNX export.
+
+    One of PyTorch's exporters keeps the names of weights, and the other names nodes after their
+    modules.
+    """
     atoms = module.split(".")
     nested = [f"{atoms[i - 1]}.{a}" if i and a.isdigit() else a for i, a in enumerate(atoms)]
     flat = re.findall(r"[^.]+(?:\.\d+)*", module)
@@ -78,18 +85,21 @@ def _as_array(tensor: Any) -> Any:
 
 
 def _built(path: Path, function: str) -> Any:
-    """Runs in the file's folder, so that it finds its own modules and weights."""
+    """Calls the user's function, and returns the module that the function creates.
+
+    The call runs in the file's folder, so that the function finds its imports and weight files.
+    """
     scratch = os.getcwd()
     sys.path.insert(0, str(path.parent))
     os.chdir(path.parent)
     try:
         make = getattr(load_file("model", str(path)), function)
-        # Every launch must get the same weights, also where they are random.
+        # Every launch must get the same weights, even if the weights are random.
         torch.manual_seed(0)
         parameters = inspect.signature(make).parameters.values()
         needs = any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         with report_errors_as(
-            f"model: {path.name}:{function}", "It is called with no arguments." * needs
+            f"model: {path.name}:{function}", "The function is called with no arguments." * needs
         ):
             module = make()
     finally:
@@ -97,7 +107,7 @@ def _built(path: Path, function: str) -> Any:
     if not isinstance(module, torch.nn.Module):
         raise RunnerError(
             f"model: {function}() returns {type(module).__name__}, not a torch.nn.Module."
-            + " Give it to the module's load_state_dict, and return that module."
+            + " Pass the dict to the module's load_state_dict, and return that module."
             * isinstance(module, dict)
         )
     return module
@@ -130,7 +140,7 @@ def _label_modules(root: Any) -> None:
 
 
 def _outermost(events: list[Json]) -> Iterator[tuple[Json, str]]:
-    """Our spans and the operators that no other operator called, each with its module."""
+    """Yields this module's spans and the top-level operators, each with its PyTorch module path."""
     modules: list[Json] = []
     busy_until = 0.0
     for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
@@ -150,6 +160,8 @@ def _outermost(events: list[Json]) -> Iterator[tuple[Json, str]]:
 
 
 class TorchModel:
+    """A model that is loaded in PyTorch."""
+
     def __init__(self, job: WorkerJob, model: ModelJob, profiling: bool) -> None:
         self._options, self._name = job["options"], Path(model["path"]).name
         self._on_gpu = job["device"].lower().startswith("cuda")
@@ -166,14 +178,14 @@ class TorchModel:
         if self._on_gpu:
             self._start_cuda(job["gpu_number"])
         self._module = self._prepared(self._loaded(model))
-        # After the model's own code, which may have set it too.
+        # TF32 is set last, because the model's code may have set TF32 too.
         if "allow_tf32" in self._options:
             torch_tf32.allow(is_enabled(self._options["allow_tf32"]))
 
     def _start_cuda(self, number: int) -> None:
         if not torch.version.cuda:
             raise RunnerError(
-                f"torch {torch.__version__} was built without CUDA. Install one with it."
+                f"torch {torch.__version__} was built without CUDA. Install a build with CUDA."
             )
         if not torch.cuda.is_available():
             fault = cuda_driver.probe(number).get("fault", "the driver is too old for its CUDA")
@@ -185,7 +197,7 @@ class TorchModel:
         path = Path(model["path"])
         if model["function"]:
             return _built(path, model["function"]).eval().to(self._device)
-        advice = f"It may have been saved by another release than torch {torch.__version__}."
+        advice = f"The file may have been saved by a release other than torch {torch.__version__}."
         with report_errors_as(f"model: {path.name}", advice):
             if path.suffix.lower() != ".pt2":
                 return torch.jit.load(str(path), map_location=self._device).eval()
@@ -205,7 +217,8 @@ class TorchModel:
                 raise RunnerError(
                     "torch.compile cannot see into TorchScript. Remove options.compile."
                 )
-            # The cache then outlasts the launches, and no compiler's process stays beside them.
+            # Keep the cache between launches, and leave no compiler processes running during
+            # timing.
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.abspath("inductor"))
             os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
             return torch.compile(module, mode=self._compile_mode)
@@ -235,14 +248,16 @@ class TorchModel:
                 with self._span(_COPY_IN):
                     tensors = [tensor.to(self._device) for tensor in tensors]
             outputs = self._forward(tensors)
-            # A copy from the device waits for it.
+            # A copy from the device waits until the device has finished.
             with self._span(_COPY_OUT):
                 return [_as_array(output.cpu()) for output in outputs]
 
     def _infer_first(self, tensors: list[Any]) -> Sequence[Any]:
-        """An inference whose faults are put in the user's terms, and which names the outputs."""
+        """Runs the first inference, which names the outputs and explains any error to the user."""
         given = ", ".join(f"{str(t.dtype)[6:]} {list(t.shape)}" for t in tensors)
-        with report_errors_as(f"model: {self._name}", f"It was given {given}: check `inputs`."):
+        with report_errors_as(
+            f"model: {self._name}", f"The model was given {given}: check `inputs`."
+        ):
             outputs = self._infer(tensors)
         if not outputs:
             raise RunnerError(
@@ -298,7 +313,7 @@ class TorchModel:
         return {"facts": facts, "witnesses": witnesses}
 
     def note_run(self) -> None:
-        """The profiler keeps every run."""
+        """Does nothing, because the profiler collects every run."""
 
     def _events(self) -> list[Json]:
         self._profiler.__exit__(None, None, None)
@@ -330,7 +345,7 @@ class TorchModel:
                 guesses = _node_guesses(module, kinds)
                 runs[-1][1].append(LayerTime(label, kinds[0], provider, ms, guesses, kinds))
         for wall, layers in runs if self._compile_mode else ():
-            # The profiler does not see into the kernels that were generated.
+            # The profiler does not report the kernels that torch.compile generated.
             rest = wall - sum(layer.ms for layer in layers)
             layers.append(LayerTime("compiled code", "", provider, rest))
         return [layers for _, layers in runs]

@@ -1,4 +1,7 @@
-"""PyTorch's switches for TF32. From 2.9 on, the old ones cannot be read once a new one is set."""
+"""Reads and sets PyTorch's TF32 switches.
+
+PyTorch 2.9 added new switches, and the old switches cannot be read once a new switch is set.
+"""
 
 from __future__ import annotations
 
@@ -8,20 +11,21 @@ import torch
 
 
 def _by_operator() -> list[Any]:
-    """What has an `fp32_precision`. Earlier releases have nothing."""
+    """Returns the backends that have an `fp32_precision` switch. Releases before 2.9 have none."""
     cudnn = torch.backends.cudnn
     return [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn] if hasattr(cudnn, "conv") else []
 
 
 def allowed() -> list[bool]:
-    """For each kind of operator, whether it may use TF32."""
+    """Returns, for each kind of operator, whether TF32 is allowed."""
     if kinds := _by_operator():
         return [kind.fp32_precision == "tf32" for kind in kinds]
     return [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32]
 
 
 def allow(is_allowed: bool) -> None:
-    # Both are set: PyTorch's own code reads the old ones, and fails if the two disagree.
+    # Set the old and the new switches: PyTorch reads the old switches, and fails if the two sets
+    # disagree.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = is_allowed
     for kind in _by_operator():
         kind.fp32_precision = "tf32" if is_allowed else "ieee"

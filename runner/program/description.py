@@ -1,4 +1,4 @@
-"""What a program's first frames show of its models: options, shapes, nodes and outputs."""
+"""Describes a program's models (options, shapes, nodes and outputs) from the first frames."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from .onnx_nodes import read_nodes
 
 
 def within(model: ProgramModel, name: str) -> str:
+    """Returns the name of a node or a tensor, prefixed with the name of the model."""
     return f"{model.name}: {name}"
 
 
@@ -39,7 +40,7 @@ def _nodes(model: ProgramModel) -> Iterator[NodeMessage]:
     working = (node for node in found if node[1] != "Constant")
     for position, (name, operator, inputs, outputs) in enumerate(working):
         yield (
-            # As onnxruntime calls a node that has no name.
+            # onnxruntime gives an unnamed node this same name.
             within(model, name or f"{operator}_{position}"),
             operator,
             [within(model, tensor) for tensor in inputs],
@@ -59,7 +60,11 @@ def _outputs(model: ProgramModel, in_any_order: bool) -> InputTensors:
 
 
 def describe_models(used: list[ProgramModel], in_any_order: bool) -> DescriptionReply:
-    """`used` is in the order of the first calls. Threads make theirs `in_any_order`."""
+    """Returns the description of the models that a program has called.
+
+    `used` is ordered by first call. `in_any_order` means that several threads make the calls, so
+    the order of the calls differs between launches.
+    """
     facts: dict[str, str] = {}
     outputs, inputs = {}, []
     for model in used:
@@ -70,7 +75,7 @@ def describe_models(used: list[ProgramModel], in_any_order: bool) -> Description
         shapes = list(dict.fromkeys(filter(None, map(_shapes, model.calls))))
         if shapes:
             inputs.append(within(model, shapes[0]))
-        # Threads meet their inputs in any order, so the first few differ between launches.
+        # With several threads, the first few inputs differ between launches.
         if shapes and not in_any_order:
             own["inputs"] = "; ".join(shapes)
         facts.update({f"program.{model.name}.{key}": value for key, value in own.items()})

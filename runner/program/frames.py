@@ -1,6 +1,8 @@
-"""Records the frames of a program that runs freely, until it ends or its window closes.
+"""Records the frames of a running program, until the program ends or the timing window closes.
 
-The program's threads call `enter`, `leave` and `end`. The worker's thread calls the rest.
+A frame lasts from one call of the lead model to the next call. The lead model is normally the first
+model that the program calls. The program's threads call `enter`, `leave` and `end`, and the
+worker's thread calls `begin`, `run` and `run_on`.
 """
 
 from __future__ import annotations
@@ -16,18 +18,19 @@ from ..probes import counters
 from ..protocol import FrameWindow
 from ..timing import clock
 
-# After so many calls of other models, the one that marks the frames is taken to be done.
+# After this many calls of other models, the lead model is assumed to be finished, and a new lead
+# model is chosen.
 _MOST_CALLS_A_FRAME = 100
 _MOST_FRAMES = 2**21
 # The first frame belongs to the start-up, so a rate needs a second one.
 MIN_FRAMES = 2
 _WATCH_SECONDS = 1
-# Counters are read between frames this often, or less often if that would cost over 0.2%.
+# Counters are read between frames every 50 ms, or less often if reading would cost over 0.2%.
 _BLOCK_NS, _BLOCK_PER_READING = 50_000_000, 500
 
 
 class FrameTotals(NamedTuple):
-    """Totals since the program began, taken after a number of whole frames."""
+    """The totals since the program began, read after a whole number of frames."""
 
     frames: int
     ns: int
@@ -39,7 +42,10 @@ class FrameTotals(NamedTuple):
 
 
 class FrameRecorder:
+    """Splits a program's run into frames, and records how much of each frame is spent in models."""
+
     def __init__(self, meter: counters.CounterReader, on_close: Callable[[], None]) -> None:
+        # The number of frames that have begun.
         self.begun = 0
         # The model that marked the first frame.
         self.first_lead: str | None = None
@@ -48,7 +54,8 @@ class FrameRecorder:
         # The window has closed, or the program has ended. Nothing more is recorded.
         self.is_closed = False
         self.readings: list[FrameTotals] = []
-        # The start of each frame. It lies outside the heap, whose state is the program's own.
+        # The start time of each frame. The array is outside the heap, so that the program's
+        # allocations are not affected.
         self.starts = memoryview(mmap.mmap(-1, 8 * (_MOST_FRAMES + 1))).cast("q")
         self._meter = meter
         self._on_close = on_close
@@ -69,7 +76,7 @@ class FrameRecorder:
     def begin(
         self, window: FrameWindow, start: Callable[[], None], watch: Callable[[], None]
     ) -> None:
-        """As `run`, for the first time. `start` lets the program begin."""
+        """Starts the program by calling `start`, and then waits in the same way as `run`."""
         with self._changed:
             self._window, self._zero_ns = window, clock()
             start()
@@ -79,7 +86,10 @@ class FrameRecorder:
         return (self._untimed_since or clock()) - self._zero_ns
 
     def _account(self) -> None:
-        """Models that run at once share the time, so that the parts add up to the frame."""
+        """Adds the time since the last event to the running models.
+
+        Models that run at the same time share that time, so that the parts add up to the frame.
+        """
         now = self._now()
         for model in self._running:
             self._in_models_ns[model] += (now - self._accounted_ns) // len(self._running)
@@ -95,7 +105,7 @@ class FrameRecorder:
 
     @contextlib.contextmanager
     def untimed(self) -> Iterator[None]:
-        """For our own work on the program's thread, such as hashing a model."""
+        """Stops the frame clock while matrix works on the program's thread."""
         with self._changed:
             if self._untimed_since:
                 yield
@@ -108,7 +118,11 @@ class FrameRecorder:
                 self._untimed_since = None
 
     def prefer(self, opened: Callable[[str], bool]) -> None:
-        """Threads race for the first call, so every launch takes the model that the first did."""
+        """Chooses the lead model of the first launch, if the program has opened that model.
+
+        Threads race for the first call, so each launch could otherwise choose a different lead
+        model.
+        """
         lead = self._window["lead"]
         if self._lead is None and lead and opened(lead):
             self._lead = lead
@@ -132,7 +146,7 @@ class FrameRecorder:
         return min(self._window["seconds"] * 1e9, steady_ns)
 
     def _is_full(self) -> bool:
-        """A frame that would probably end past the time limit is not begun."""
+        """Returns whether the frame limit is reached, or another frame would end too late."""
         if self.begun >= min(self._window["frames"], _MOST_FRAMES):
             return True
         if self.begun < MIN_FRAMES:
@@ -171,6 +185,7 @@ class FrameRecorder:
         self.begun += 1
 
     def enter(self, model: str) -> None:
+        """Records that a call of a model starts. Blocks while the program is paused."""
         with self._changed:
             self._account()
             if not self.is_closed and self._marks_a_frame(model):
@@ -182,19 +197,21 @@ class FrameRecorder:
             self._calls[model] = self._calls.get(model, 0) + 1
 
     def leave(self, model: str) -> None:
+        """Records that a call of a model has returned."""
         with self._changed:
             self._account()
             self._running.remove(model)
 
     def end(self) -> None:
+        """Records that the program has ended."""
         with self._changed:
             self.has_ended = not self.is_closed
             self._close()
 
     def run(self, watch: Callable[[], None]) -> None:
-        """Returns once the program has paused or its window has closed.
+        """Resumes the program, and returns when the program has paused or the window has closed.
 
-        It calls `watch` every second. A frame that runs far past the time limit is cut short.
+        `watch` is called every second. A frame that runs far past the time limit is cut short.
         """
         with self._changed:
             self._is_held = self.is_closed
@@ -206,7 +223,7 @@ class FrameRecorder:
                     self._close()
 
     def run_on(self, seconds: float) -> None:
-        """Lets a program whose window has closed run on for a while. Nothing is recorded."""
+        """Lets the program run for `seconds` after the window has closed. Nothing is recorded."""
         with self._changed:
             self._is_held = False
             self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""Why a program gives no frames to time, and what to do about it."""
+"""Detects that a program produces no frames to time, and explains the likely cause and fix."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from .hooks import NATIVE_LIBRARIES
 from .models import ModelRecorder
 from .script import flush_output
 
-# A child that has a runtime loaded and has worked for this long is not just reading images.
+# A child process that has loaded a runtime and used this much CPU time is assumed to run
+# inferences, and not only to read images.
 _CHILD_SECONDS = 5
 _LEAST_CHILD_NS = 10_000_000
 _IN_A_CHILD = (
     "Only the program's own process is timed. Run the child's script or module as the program, "
-    "give it a flag for one process, or time the whole with `command`."
+    "pass a flag that makes the program use one process, or time the whole program with `command`."
 )
 
 
@@ -36,7 +37,10 @@ def _child_infers() -> bool:
 
 
 def explain_no_inference(models: ModelRecorder, reminder: str) -> RunnerError:
-    """For a program that has ended. `reminder` says what the sandbox may have kept from it."""
+    """Returns the error for a program that ended without an inference.
+
+    `reminder` is a sentence about what the sandbox may have blocked.
+    """
     children = SYSTEM.children_usage()
     if children.cpu_ns > _LEAST_CHILD_NS or children.resident:
         return RunnerError(
@@ -45,16 +49,16 @@ def explain_no_inference(models: ModelRecorder, reminder: str) -> RunnerError:
     if models.by_name:
         return RunnerError(
             f"the program opened {', '.join(models.by_name)} and ended without an inference. "
-            f"Give it an input to work on.{reminder}"
+            f"Give the program an input to work on.{reminder}"
         )
     return RunnerError(
         "the program ended without opening a model through onnxruntime, OpenCV DNN or OpenVINO. "
-        f"Check its arguments, or time the whole with `command`.{reminder}"
+        f"Check the arguments, or time the whole program with `command`.{reminder}"
     )
 
 
 class IdleWatchdog:
-    """Called every second while a program runs."""
+    """Raises an error if a running program produces too few frames. Called every second."""
 
     def __init__(self, models: ModelRecorder, patience: float, reminder: str) -> None:
         self._frames = models.frames
@@ -70,7 +74,7 @@ class IdleWatchdog:
             flush_output()
             done = f"only {begun} of the 3 frames needed" if begun else "no inference"
             raise RunnerError(
-                f"the program began {done} in {self._patience:.0f} s, and has not ended. If it "
-                "waits for requests or a camera, run a script that calls its code in a loop. If it "
-                f"is only slow, raise `timeout`.{self._reminder}"
+                f"the program began {done} in {self._patience:.0f} s, and has not ended. If the "
+                "program waits for requests or a camera, run a script that calls its code in a "
+                f"loop. If the program is only slow, raise `timeout`.{self._reminder}"
             )

@@ -1,4 +1,4 @@
-"""A program's layers: the calls of one of its frames, replayed under the runtimes' profilers."""
+"""Times the layers of a program's models, by replaying one frame's calls under the profilers."""
 
 from __future__ import annotations
 
@@ -12,16 +12,21 @@ from .models import ProgramModel
 
 
 def last_frame_inputs(model: ProgramModel) -> list[InputTensors]:
-    """The inputs of its calls in the last frame that was kept."""
+    """Returns the inputs of the model's calls in the last frame that was recorded."""
     whole = [c for c in model.calls if c.inputs and all(a is not None for a in c.inputs.values())]
     return [call.inputs for call in whole if call.frame == whole[-1].frame]
 
 
 class ProgramLayers:
+    """A layer pass over all models of a program, with times scaled to one frame."""
+
     def __init__(
         self, calls_a_frame: list[tuple[ProgramModel, float]], frame_ms: dict[str, float]
     ) -> None:
-        """`frame_ms` has a timed frame's time in each model, and between them under ""."""
+        """`frame_ms` holds a frame's time in each model.
+
+        The key "" holds the time between models.
+        """
         self._passes: list[tuple[ProgramModel, float, LayerPass]] = []
         self._elsewhere_ms = dict(frame_ms)
         for model, calls in calls_a_frame:
@@ -29,7 +34,7 @@ class ProgramLayers:
                 try:
                     self._passes.append((model, calls, LayerPass(model.profiled(), feeds)))
                 except Exception:
-                    # Its time is still reported, as a whole.
+                    # The model's total time is still reported, without layers.
                     traceback.print_exc()
                     continue
                 del self._elsewhere_ms[model.name]

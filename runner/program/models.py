@@ -1,7 +1,7 @@
-"""The models that a program opens, and copies of its first calls of each.
+"""Records the models that a program opens, and copies the first calls of each model.
 
-Whatever is kept lies outside the heap: one large block that was freed there would change how the
-program's own buffers are allocated.
+All copies are stored outside the heap. Freeing even one large block on the heap would change how
+the program's buffers are allocated.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ _GENERIC_STEMS = ("model", "inference", "openvino_model")
 
 @dataclass
 class RecordedCall:
+    """Copies of the inputs and outputs of one call of a model."""
+
     frame: int
     inputs: InputTensors
     outputs: InputTensors = field(default_factory=dict)
@@ -34,16 +36,18 @@ class RecordedCall:
 
 @dataclass
 class ProgramModel:
+    """A model that the program has opened."""
+
     name: str
-    # Its file's bytes. None where the runtime was given no file.
+    # The bytes of the model. None if the runtime was given neither a file nor a buffer.
     content: mmap.mmap | None
     digest: str
-    # The tap sets these three.
+    # The runtime's hook sets the next four fields.
     facts: Callable[[], dict[str, str]] = dict
     build_information: Callable[[], str] = str
-    # Opens it again as the program did, under the runtime's profiler.
+    # Opens the model again in the same way as the program did, with the runtime's profiler on.
     profiled: Callable[[], ProfiledModel] | None = None
-    # The number of the CUDA device that it really runs on. The tap sets this too.
+    # The number of the CUDA device on which the model really runs.
     gpu: int | None = None
     calls: list[RecordedCall] = field(default_factory=list)
 
@@ -65,16 +69,16 @@ def _content(source: Any) -> mmap.mmap | None:
 
 
 class ModelRecorder:
-    """What the taps report to."""
+    """Receives the hooks' reports of each model that a program opens or calls."""
 
     def __init__(self, frames: FrameRecorder) -> None:
         self.frames = frames
         self.by_name: dict[str, ProgramModel] = {}
         self.opening_ns = 0
-        # Some inference returns before it has finished.
+        # True if the program has started an inference that returns before it has finished.
         self.is_asynchronous = False
         self.keeps_calls = False
-        # The first dimension of the first input. Two sides may batch their work differently.
+        # The first dimension of the first input. Two environments may use different batch sizes.
         self.batch: int | None = None
         self.own_thread: int | None = None
         self._by_path: dict[str, ProgramModel] = {}
@@ -85,7 +89,10 @@ class ModelRecorder:
 
     @property
     def is_recording(self) -> bool:
-        """Not in a child process, nor while the worker replays a call."""
+        """Whether calls are recorded.
+
+        False in a child process, and while the worker replays a call.
+        """
         return not self._is_forked and threading.get_ident() != self.own_thread
 
     @property
@@ -104,7 +111,10 @@ class ModelRecorder:
         return f"{name} #{taken + 1}" if taken else name
 
     def model(self, source: Any, otherwise: str = "model") -> ProgramModel:
-        """The model in a file or in bytes. A program that opens one in every frame has just one."""
+        """Returns the record of the model in a file or a buffer, and creates the record if needed.
+
+        A model that the program opens again in every frame still has only one record.
+        """
         path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else ""
         if path in self._by_path:
             return self._by_path[path]
@@ -112,7 +122,7 @@ class ModelRecorder:
             content = _content(source)
             digest = hashlib.sha256(content or otherwise.encode()).hexdigest()
             if content and path and hasattr(mmap, "MADV_DONTNEED"):
-                # Or the file would count as the program's memory.
+                # Otherwise the mapped file would count as part of the program's memory.
                 content.madvise(mmap.MADV_DONTNEED)
             found = next((m for m in self.by_name.values() if m.digest == digest), None)
             if not found or path:
@@ -123,15 +133,16 @@ class ModelRecorder:
             return found
 
     def open(self, action: Callable[[], Result]) -> Result:
+        """Runs an action that opens a model, and adds the action's time to `opening_ns`."""
         began = clock()
         try:
             return action()
         finally:
-            # A model that is opened again for each frame is part of the frames.
+            # The time to open a model after the first frame counts as frame time instead.
             self.opening_ns += (clock() - began) * (self.frames.begun <= 1)
 
     def copied(self, tensors: dict[Any, Any]) -> InputTensors:
-        """Only arrays are kept, and None stands for anything else."""
+        """Returns copies of the numeric tensors, outside the heap. Any other value becomes None."""
         import numpy as np
 
         def copy(value: Any) -> Any:
@@ -154,7 +165,7 @@ class ModelRecorder:
         inputs: Callable[[], InputTensors] = dict,
         outputs: Callable[[Result], dict[str, Any]] = lambda _: {},
     ) -> Result:
-        """One inference. `inputs` gives copies."""
+        """Runs and records one inference. `inputs` must return copies of the input tensors."""
         frames, kept = self.frames, None
         if not frames.begun:
             frames.prefer(self.by_name.__contains__)

@@ -1,4 +1,4 @@
-"""The nodes of an ONNX model. An environment need not have onnx or protobuf to read them."""
+"""Reads the nodes of an ONNX model without onnx or protobuf, which an environment may lack."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Those that hold text or another message."""
+    """Yields the number and bytes of each protobuf field that holds text or another message."""
     at = 0
     while at < len(message):
         key, at = _varint(message, at)
@@ -43,7 +43,7 @@ def _node(message: memoryview) -> NodeMessage:
 
 
 def read_nodes(model: memoryview) -> list[NodeMessage]:
-    """Empty for a model of another format."""
+    """Returns the nodes of an ONNX model, or an empty list for a model in another format."""
     try:
         graphs = [value for number, value in _fields(model) if number == _GRAPH]
         return [_node(value) for g in graphs for number, value in _fields(g) if number == _NODE]

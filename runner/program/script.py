@@ -1,4 +1,4 @@
-"""Runs the user's command line as Python itself would, and says how it ended."""
+"""Runs the user's script or module as Python itself would, and reports how the program ended."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _LONGEST = 300
 
 
 def flush_output() -> None:
-    """The program is killed when its window closes, with whatever its buffers still hold."""
+    """Flushes the program's output. Buffered text would be lost when the program is killed."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
         with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
             stream.flush()  # type: ignore[union-attr]
     if sys.platform != "win32":
         libc = ctypes.CDLL(None)
         with contextlib.suppress(ValueError):
-            # Only this stream: another thread may hold the lock of an input.
+            # Flush only stdout, because another thread may hold the lock of an input stream.
             libc.fflush(ctypes.c_void_p.in_dll(libc, "stdout"))
 
 
@@ -39,15 +39,20 @@ def _crash(error: BaseException, sandbox: Sandbox) -> str:
     ]
     place = f" at {Path(lines[-1].filename).name}:{lines[-1].lineno}" if lines else ""
     said = " ".join(str(error).strip().rpartition("\n")[2].split())[:_LONGEST].rstrip(".")
-    advice = f"Make it run by itself in this environment; the log has its output.{sandbox.reminder}"
+    advice = (
+        "Make sure that the program runs without matrix in this environment; "
+        f"the log has its output.{sandbox.reminder}"
+    )
     if isinstance(error, ImportError):
-        advice = "Install that in this environment, or list it under `packages`."
+        advice = "Install that package in this environment, or list it under `packages`."
     elif isinstance(error, EOFError):
-        advice = "Pipe its input into `matrix why`, or name a file under `program.stdin`."
+        advice = "Pipe the program's input into `matrix why`, or name a file under `program.stdin`."
     elif blocked := sandbox.blocked(error):
         advice = blocked
     elif isinstance(error, FileNotFoundError):
-        advice = f"It runs in {os.getcwd()}. Check the path, and `program.folder` or `mounts`."
+        advice = (
+            f"The program runs in {os.getcwd()}. Check the path, and `program.folder` or `mounts`."
+        )
     return f"the program crashed{place}: {type(error).__name__}: {said}. {advice}"
 
 
@@ -66,7 +71,7 @@ def _run(program: ProgramJob) -> None:
         with open(program["stdin"], "rb") as file:
             os.dup2(file.fileno(), 0)
     sys.argv = [target, *program["arguments"]]
-    # In place of the runner's own folder.
+    # Replace the runner's folder with the entry that Python would have put first.
     sys.path[0] = os.getcwd() if program["is_module"] else os.path.dirname(os.path.realpath(target))
     if program["is_module"]:
         runpy.run_module(target, run_name="__main__", alter_sys=True)
@@ -80,7 +85,11 @@ def run_as_main(
     set_up: Callable[[], None],
     on_end: Callable[[str | None], None],
 ) -> None:
-    """Never returns. `on_end` is told of any fault."""
+    """Runs the program as `__main__`, and never returns.
+
+    When the program ends, `on_end` is called with an error message, or with None after a normal
+    exit.
+    """
     leave, pid = os._exit, os.getpid()
 
     def end(fault: str | None) -> None:
@@ -102,7 +111,7 @@ def run_as_main(
         traceback.print_exc()
         fault = _crash(error, sandbox)
     if not fault:
-        # As Python does at exit: it waits for the program's threads, and runs its exit handlers.
+        # Do what Python does at exit: wait for the program's threads, and run the exit handlers.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
     end(fault)

@@ -1,4 +1,6 @@
-"""The program's own files. Two sides may run different code under the same command line."""
+"""Hashes a program's source files, because the same command may run different code in each
+environment.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +18,7 @@ _NAMED = 3
 
 
 def _used(program: ProgramJob, folder: str) -> list[str]:
-    """The files of the command line and the imported modules, relative to the working folder."""
+    """Returns the files on the command line and the imported modules, relative to `folder`."""
     modules = (
         getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
     )
@@ -46,20 +48,23 @@ def _notes(program: ProgramJob, folder: str, hashes: dict[str, str]) -> list[str
         return []
     if folder != image:
         missing = first_missing_file(image, program)
-        why = f"Its {image} has no {missing}, so the" if missing else "The"
+        why = f"The image's {image} has no {missing}, so the" if missing else "The"
         return [f"{why} program ran in a copy of your folder."]
     yours = _hashes([name for name in hashes if not os.path.isabs(name)], own)
     changed = [name for name, digest in yours.items() if digest != hashes[name]]
     if not changed:
         return []
     more = f" and {len(changed) - _NAMED} more" if len(changed) > _NAMED else ""
-    return [f"It ran the image's own {', '.join(changed[:_NAMED])}{more}. Yours is different."]
+    return [
+        f"The program ran the image's own {', '.join(changed[:_NAMED])}{more}. Your copy is "
+        "different."
+    ]
 
 
 def describe_source_files(program: ProgramJob, folder: str) -> tuple[dict[str, str], list[str]]:
     """Returns facts for the fingerprint, and notes for the report."""
     hashes = _hashes(_used(program, folder), folder)
-    # An argument may be a file that the program writes, so only its code is compared.
+    # An argument may be a file that the program writes, so only code files are compared.
     code = {
         name: digest for name, digest in hashes.items() if name.endswith((".py", ".so", ".pyd"))
     }

@@ -12,13 +12,16 @@ _COPY = "program"
 
 
 def first_missing_file(folder: str, program: ProgramJob) -> str | None:
-    """The first file of the command line that the folder lacks."""
+    """Returns the first file on the program's command line that the folder lacks."""
     lacking = (name for name in program["needs"] if not os.path.exists(os.path.join(folder, name)))
     return next(lacking, None)
 
 
 def choose_working_folder(program: ProgramJob) -> str:
-    """Makes a copy of the user's folder, if that was sent and the image's own will not do."""
+    """Returns the folder to run the program in: the image's folder if suitable, or else the user's.
+
+    If the user's folder was sent to the environment, the program runs in a copy.
+    """
     image, own = program["image_folder"], program["folder"]
     if image and not (own and (program["prefers_folder"] or first_missing_file(image, program))):
         return image
@@ -33,6 +36,6 @@ def choose_working_folder(program: ProgramJob) -> str:
 
 
 def _add_from_image(image: str, copy: str) -> None:
-    """The image may hold files that the user's folder never had, such as downloaded models."""
+    """Links in the files that only the image has, such as downloaded models."""
     for root, _, _ in list(os.walk(copy)):
         folders.link_missing(os.path.join(image, os.path.relpath(root, copy)), root)

@@ -136,7 +136,7 @@ def test_what_is_dropped_and_what_is_added_are_noted(planned):
     text = "export CXXFLAGS=-O3\ncmake -G Ninja -C own.cmake -DWITH_CUDA=ON -DCUDA_ARCH_BIN=8.6 $MORE .."
     notes = planned("cuda: 12.4\nopencv: {version: 4.10.0, flags: f.txt}", {"f.txt": text}).notes
     assert notes[0] == "Left out of f.txt: CXXFLAGS, -G Ninja, -C own.cmake, ${MORE}."
-    assert notes[-1].startswith("Added to its flags: CMAKE_BUILD_TYPE=Release")
+    assert notes[-1].startswith("Added to your build flags: CMAKE_BUILD_TYPE=Release")
     assert notes[-1].endswith("WITH_CUDNN=ON OPENCV_DNN_CUDA=ON.") and "WITH_CUDA" not in notes[-1]
 
 

@@ -83,4 +83,4 @@ def test_an_images_other_program_is_noted_and_named_as_the_cause(matrix, runtime
     said = " ".join(done.stdout.split())
     assert "Cause the image's own app.py, which differs from yours" in said
     assert "Fix Build the image again with your app.py" in said
-    assert "It ran the image's own app.py. Yours is different." in said
+    assert "The program ran the image's own app.py. Your copy is different." in said

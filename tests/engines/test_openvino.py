@@ -123,7 +123,7 @@ threads: 1
 matrix: {device: [cpu, "auto:-gpu", "hetero:cpu"]}
 """)
     assert [item.error for item in summary.environments] == [None] * 3
-    assert "AUTO:-GPU ran it on CPU" in summary.environments[1].notes[0]
+    assert "AUTO:-GPU ran the model on CPU" in summary.environments[1].notes[0]
     for item in summary.measurements:
         facts = run.fingerprint("small", item.environment).facts
         read_back = [facts[key] for key in ("provider", "provider.precision", "threads.runtime")]

@@ -178,7 +178,7 @@ def test_tf32_is_named_and_a_dropped_option_fails(one_launch):
     tf32, exact = summary.comparisons
     assert (tf32.outputs, exact.outputs) == ("differ", "match")
     assert "TF32's rounding, which tf32 uses; options: {use_tf32: 0}" in tf32.agreement.detail
-    assert "did not take its options (use_tf23: 0)" in summary.environments[-1].error
+    assert "did not accept its options (use_tf23: 0)" in summary.environments[-1].error
 
 
 def test_a_cuda_graph_is_bound_and_still_pays_for_its_copies(one_launch):
@@ -194,7 +194,7 @@ environments:
     )
     assert summary.comparisons[0].outputs == "match"
     assert run.fingerprint("stem", "graph").facts["provider.tensors"] == "bound and copied"
-    assert "Its layers are timed without its CUDA graph." in summary.environments[1].notes
+    assert "The layers are timed without the CUDA graph." in summary.environments[1].notes
     assert "replays one input" in summary.environments[2].error
 
 

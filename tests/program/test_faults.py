@@ -11,8 +11,8 @@ CHILD = "import multiprocessing as m\ndef work():\n    %s\nchild = m.get_context
     ("script", "said"),
     [
         ("x = 1\nraise ValueError('no receipt')", "crashed at app.py:2: ValueError: no receipt."),
-        ("import absent", "No module named 'absent'. Install that in this environment"),
-        ("input()", "Pipe its input into `matrix why`"),
+        ("import absent", "No module named 'absent'. Install that package in this environment"),
+        ("input()", "Pipe the program's input into `matrix why`"),
         (
             "import argparse; argparse.ArgumentParser().error('x')",
             "exited with code 2. Check its arguments",

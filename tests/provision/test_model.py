@@ -62,7 +62,7 @@ def test_damaged_external_data(work, external, damage, words):
 def test_external_data_stays_in_the_models_folder(work, weighted, tmp_path):
     weighted.graph.initializer[0].external_data.add(key="location", value="../other")
     (tmp_path / "m.onnx").write_bytes(weighted.SerializeToString())
-    with pytest.raises(MatrixError, match="outside its folder"):
+    with pytest.raises(MatrixError, match="outside the model's folder"):
         work()
 
 

@@ -19,8 +19,8 @@ def graph_model(weights):
         ("openvino", "m.xml", "<html/>", "is cut short or is not OpenVINO IR"),
         ("tfjs", "m.json", "[]", "is not a TensorFlow.js graph model"),
         ("tfjs", "m.json", '{"modelTopology": {"model_config": {}}}', "tfjs_graph_model"),
-        ("tfjs", "m.json", graph_model("w.bin"), "its weights, w.bin, are missing"),
-        ("tfjs", "m.json", graph_model("../w.bin"), "lie outside its folder"),
+        ("tfjs", "m.json", graph_model("w.bin"), "the weight file w.bin is missing"),
+        ("tfjs", "m.json", graph_model("../w.bin"), "is outside the model's folder"),
     ],
 )
 def test_a_damaged_model(work, tmp_path, engine, name, text, said):

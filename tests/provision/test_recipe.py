@@ -84,7 +84,7 @@ def test_pasted_opencv_flags(build):
     assert [note.split(":")[0] for note in opencv.notes] == [
         "CMAKE_INSTALL_PREFIX",
         "BUILD_opencv_python3",
-        "Added to its flags",
+        "Added to your build flags",
     ]
 
 

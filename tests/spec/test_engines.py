@@ -22,7 +22,11 @@ def test_a_version_implies_its_engine(settings, text, engine):
         ("engine: openvino", "m.json", "cannot read a TensorFlow.js model"),
         ("engine: tfjs\ndevice: webgpu", "m.json", "2: device: tfjs has no device 'webgpu'"),
         ("engine: tfjs\nthreads: 2", "m.json", "2: threads: tfjs has one thread on cpu"),
-        ("engine: tfjs\noptions.simd: off", "m.json", "2: options.simd: this is for device: wasm"),
+        (
+            "engine: tfjs\noptions.simd: off",
+            "m.json",
+            "2: options.simd: this option needs device: wasm",
+        ),
         (
             "engine: tfjs\nprecision: int8",
             "m.json",
@@ -31,7 +35,7 @@ def test_a_version_implies_its_engine(settings, text, engine):
         (
             "engine: onnxruntime-web\nstreams: 2",
             "builtin:stem",
-            "2: streams: onnxruntime-web runs in a page",
+            "2: streams: onnxruntime-web runs in a browser",
         ),
         ("engine: onnxruntime-web\npace: 30fps", "builtin:stem", "has no pace"),
         (

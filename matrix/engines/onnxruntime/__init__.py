@@ -1,4 +1,4 @@
-"""onnxruntime, with any of its execution providers."""
+"""The onnxruntime engine, with any execution provider."""
 
 import difflib
 import re
@@ -31,7 +31,10 @@ def _provider(settings: EngineSettings) -> str:
 
 
 def _misspelt(provider: str) -> str | None:
-    """Any provider's name is taken, unless it is a slip for a common one."""
+    """Returns the common provider that the user probably meant, if the name looks like a mistake.
+
+    Every other provider name is accepted.
+    """
     name = provider.removesuffix("executionprovider")
     close = difflib.get_close_matches(name, _COMMON_PROVIDERS, n=1, cutoff=0.75)
     return _SHORT_FOR.get(name) or (close[0] if close and close[0] != name else None)
@@ -47,7 +50,8 @@ class OnnxRuntimeEngine(Engine):
     formats = (ONNX, ORT)
     takes_artifacts = True
     takes_custom_ops = True
-    # Not disable_synchronize_execution_providers, with which a run ends before its work does.
+    # disable_synchronize_execution_providers is left out, because with that option a run returns
+    # before the device has finished.
     run_options = (
         ARENA_SHRINKAGE_OPTION,
         "only_execute_path_to_fetches",
@@ -83,7 +87,7 @@ class OnnxRuntimeEngine(Engine):
         return "onnxruntime: [1.20.1, latest]", "threads: [1, 2]"
 
     def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
-        # It takes any configuration entry, and a provider takes options of its own.
+        # A session accepts any configuration entry, and each provider has additional options.
         return option.startswith(_CONFIG) or _provider(settings) != "cpu"
 
     def find_problem(self, settings: EngineSettings) -> SettingProblem:
@@ -92,9 +96,15 @@ class OnnxRuntimeEngine(Engine):
         if not is_on(settings.options.get("io_binding")):
             return None
         if not settings.wants_cuda and _provider(settings) != "cpu":
-            return "options.io_binding", "this is for cpu, cuda and tensorrt. Remove it."
+            return (
+                "options.io_binding",
+                "this option needs cpu, cuda or tensorrt. Remove the option.",
+            )
         if settings.stages:
-            return "options.io_binding", "stages need their tensors on the host. Remove one."
+            return (
+                "options.io_binding",
+                "stages need their tensors on the host. Remove stages or io_binding.",
+            )
         return None
 
     def runs_on_cpu(self, settings: EngineSettings) -> bool:
@@ -114,7 +124,10 @@ class OnnxRuntimeEngine(Engine):
         return release.variant == "gpu" or (release.variant is None and settings.has_cuda)
 
     def _is_catalogued(self, settings: EngineSettings) -> bool:
-        """Whether the catalogue describes its wheel. Another index may hold other builds."""
+        """Returns whether the catalogue describes the wheel.
+
+        Another index may have other builds.
+        """
         return self._uses_gpu_wheel(settings) and not settings.onnxruntime_release.index
 
     def _pinned(self, settings: EngineSettings) -> str | None:

@@ -1,4 +1,4 @@
-"""What each release of the onnxruntime-gpu wheel links, and which GPUs it has kernels for."""
+"""Describes the onnxruntime-gpu wheels: the libraries that they link, and the GPUs they support."""
 
 import functools
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from matrix.errors import ConflictFixes, SettingsConflict
 
 @dataclass(frozen=True)
 class GpuWheelSeries:
-    """Consecutive releases that were built alike."""
+    """A range of consecutive releases that were built for the same libraries and GPUs."""
 
     before: str | None
     cuda: str
@@ -20,11 +20,15 @@ class GpuWheelSeries:
     suggest: list[str]
     first: str | None = None
     ptx: str | None = None
-    # The oldest CUDA that their makers support, where that is not the major version's first.
+    # The oldest CUDA release that onnxruntime supports, if that is not the first of the major
+    # version.
     least_cuda: str | None = None
 
     def has_kernels_for(self, architecture: str) -> bool:
-        """A kernel also runs on later GPUs of its generation, unless it is marked with an `a`."""
+        """Returns whether the wheels contain compiled kernels for a compute capability.
+
+        A kernel also runs on later GPUs of the same generation, unless its version ends in `a`.
+        """
         return any(
             kernel == f"{architecture}a"
             or (
@@ -36,20 +40,21 @@ class GpuWheelSeries:
         )
 
     def runs_on(self, architecture: str) -> bool:
+        """Returns whether the wheels have kernels for a GPU, or PTX to compile for the GPU."""
         compiles = self.ptx and version(self.ptx) <= version(architecture)
         return bool(compiles) or self.has_kernels_for(architecture)
 
     def notes(self, cuda: str, architectures: tuple[str, ...]) -> Iterator[str]:
         if self.least_cuda and version(cuda) < version(self.least_cuda):
             yield (
-                f"Its onnxruntime-gpu is supported only from CUDA {self.least_cuda}. If it fails, "
-                f"use `cuda: {{version: {self.least_cuda}, from: wheels}}`, which needs no newer "
-                f"driver, or a release before {self.first}."
+                f"This onnxruntime-gpu is supported only from CUDA {self.least_cuda}. If the model "
+                f"fails to run, use `cuda: {{version: {self.least_cuda}, from: wheels}}`, which "
+                f"needs no newer driver, or use a release before {self.first}."
             )
         for card in architectures:
             if not self.has_kernels_for(card):
                 yield (
-                    f"Its onnxruntime-gpu has no kernels for compute capability {card}, so the "
+                    f"This onnxruntime-gpu has no kernels for compute capability {card}, so the "
                     "driver compiles them at the first load, which can take minutes."
                 )
 
@@ -66,7 +71,10 @@ def series_of_release(release: str) -> GpuWheelSeries:
 
 
 def default_series(release: str | None) -> GpuWheelSeries:
-    """With no release, the newest for CUDA 12, which suits the most drivers and cards."""
+    """Returns the series of a release.
+
+    Without a release, returns the newest series for CUDA 12, which suits the most drivers and GPUs.
+    """
     return (
         series_of_release(release)
         if release
@@ -96,7 +104,10 @@ def _checked(
 def choose_series(
     release: str | None, cuda: str, architectures: tuple[str, ...], other_cuda: ConflictFixes
 ) -> list[GpuWheelSeries]:
-    """The pinned release's row, or else the newest unbroken run of rows that fit."""
+    """Returns the series of a pinned release, or else the newest consecutive series that fit.
+
+    Raises SettingsConflict if no series fits the CUDA version and the GPU architectures.
+    """
     if release:
         return [_checked(release, cuda, architectures, other_cuda)]
     chosen: list[GpuWheelSeries] = []
@@ -113,6 +124,6 @@ def choose_series(
 
 
 def version_range(rows: list[GpuWheelSeries]) -> str:
-    """The rows' releases, as in a requirement."""
+    """Returns the releases of these series as a version range, such as `>=1.19,<1.27`."""
     bounds = {">=": rows[0].first, "<": rows[-1].before}
     return ",".join(f"{sign}{release}" for sign, release in bounds.items() if release)

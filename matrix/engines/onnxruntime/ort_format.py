@@ -1,4 +1,4 @@
-"""Reads models in onnxruntime's own format, with the FlatBuffers classes that it ships."""
+"""Reads models in the ORT format, with the FlatBuffers classes that onnxruntime includes."""
 
 import functools
 import importlib
@@ -25,7 +25,7 @@ _IDENTIFIER = b"ORTM"
 
 @functools.cache
 def _schema(name: str) -> Any:
-    # Importing onnxruntime.tools would put this on the path too, but also import PyTorch.
+    # Importing onnxruntime.tools would also add this folder to sys.path, but would import PyTorch.
     package = importlib.util.find_spec("onnxruntime")
     assert package and package.origin
     if (folder := str(Path(package.origin).parent / "tools/ort_format_model")) not in sys.path:
@@ -78,11 +78,13 @@ def _contents(path: Path) -> ModelContents:
 
 def _read(path: Path, _fetch: FileFetcher) -> ModelContents:
     if check_download_complete(path, ".ort")[4:8] != _IDENTIFIER:
-        raise MatrixError(f"{path} is not in the ORT format. If it is ONNX, rename it to .onnx.")
+        raise MatrixError(
+            f"{path} is not in the ORT format. If the file is an ONNX model, rename it to .onnx."
+        )
     try:
         return _contents(path)
     except (*PARSE_ERRORS, struct.error) as error:
-        raise MatrixError(f"{path} is cut short. Convert or download it again.") from error
+        raise MatrixError(f"{path} is cut short. Convert or download the model again.") from error
 
 
 ORT = ModelFormat("a model in the ORT format", (".ort",), "FILE.ort", _read)

@@ -1,9 +1,9 @@
-"""onnxruntime's part of repro.py."""
+"""Generates the lines of repro.py that load and run a model with onnxruntime."""
 
 from matrix.engines.base import BOOLEAN_VALUES, is_on
 from matrix.engines.settings import EngineSettings
 
-# An option of a run. A session takes it too, and ignores it.
+# This is a run option. A session also accepts the option, but ignores it.
 ARENA_SHRINKAGE_OPTION = "memory.enable_memory_arena_shrinkage"
 _LEVELS = {"off": "DISABLE_ALL", "disable": "DISABLE_ALL", "on": "ENABLE_ALL"}
 _SWITCHES = (
@@ -13,7 +13,7 @@ _SWITCHES = (
     "use_deterministic_compute",
 )
 _GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
-# TensorRT's switches whose names do not end in `_enable`.
+# TensorRT's boolean options whose names do not end in `_enable`.
 _TENSORRT_SWITCHES = (
     *("trt_int8_use_native_calibration_table", "trt_dump_subgraphs", "trt_force_timing_cache"),
     *("trt_force_sequential_engine_build", "trt_layer_norm_fp32_fallback"),
@@ -27,7 +27,7 @@ _PRELOAD = [
     "    # CUDA may be in NVIDIA's wheels, where the loader does not look.",
     '    getattr(runtime, "preload_dlls", lambda: None)()',
 ]
-# These providers keep threads of their own, which the session's count does not reach.
+# These providers have separate thread pools, which the session's thread count does not control.
 _THREAD_OPTIONS = {"openvino": "num_of_threads", "xnnpack": "intra_op_num_threads"}
 
 
@@ -36,7 +36,7 @@ def _as_digit(value: str) -> str:
 
 
 def _session_line(name: str, value: str, config: tuple[str, ...]) -> str | None:
-    """None for an option that is not the session's."""
+    """Returns the line that sets a session option, or None for any other option."""
     word = value.lower().replace("ort_enable_", "").replace("ort_", "").replace("_all", "")
     if name == "graph_optimization_level":
         level = _LEVELS.get(word, f"ENABLE_{word.upper()}")
@@ -93,7 +93,10 @@ def _bound_inference(settings: EngineSettings, stays_on_device: bool, more: str)
 
 
 def script_lines(settings: EngineSettings, config: tuple[str, ...]) -> list[str]:
-    """`config` holds the prefixes of the session's configuration entries."""
+    """Returns the lines that open a session and define `infer()`.
+
+    `config_prefixes` holds the name prefixes of the session's configuration entries.
+    """
     device, _, number = settings.device.lower().partition(":")
     device = device.removesuffix("executionprovider")
     lines = ["import onnxruntime as runtime", "options = runtime.SessionOptions()"]

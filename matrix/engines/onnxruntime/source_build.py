@@ -1,4 +1,4 @@
-"""Plans the compiling of onnxruntime."""
+"""Plans how to build onnxruntime from source."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +27,7 @@ def plan_source_build(runtime: OnnxRuntimeSettings, cuda: CudaPlan | None) -> So
     added = arguments[len(runtime.arguments) :]
     added += [f"{name}={value}" for name, value in flags.items() if name not in runtime.flags]
     is_brought = runtime.flags or runtime.arguments
-    notes = (f"Added to its flags: {' '.join(added)}.",) if is_brought and added else ()
+    notes = (f"Added to your build flags: {' '.join(added)}.",) if is_brought and added else ()
     if flags:
         arguments += ["--cmake_extra_defines", *(f"{k}={v}" for k, v in sorted(flags.items()))]
     compiler, selection = compiler_setup(runtime)

@@ -1,4 +1,4 @@
-"""OpenCV's DNN module."""
+"""The OpenCV engine, which runs ONNX models with OpenCV's DNN module."""
 
 from matrix.catalogue import (
     default_cuda_for,
@@ -39,7 +39,7 @@ class OpenCVEngine(Engine):
     def find_problem(self, settings: EngineSettings) -> SettingProblem:
         target = settings.options.get("target", "").lower()
         if settings.precision and settings.precision.type == "fp32" and target.endswith("fp16"):
-            return "precision", f"options.target is {target}. Keep one."
+            return "precision", f"options.target is {target}. Keep only one of the two settings."
         return None
 
     def system_libraries(self, settings: EngineSettings) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ class OpenCVEngine(Engine):
 
     def is_compiled(self, settings: EngineSettings) -> bool:
         release = settings.opencv_release
-        # Its wheels have no CUDA.
+        # OpenCV's wheels are built without CUDA.
         needs_cuda = self.is_chosen(settings) and (settings.wants_cuda or bool(settings.cuda))
         return not release.wheel and (release.from_source or needs_cuda)
 
@@ -66,7 +66,7 @@ class OpenCVEngine(Engine):
         return plan_source_build(settings, cuda)
 
     def _compiled_with_cuda(self, settings: EngineSettings) -> str | None:
-        """Its release, where that is known and is compiled against CUDA."""
+        """Returns the OpenCV version if a pinned version will be compiled against CUDA."""
         release = settings.opencv_release
         if release.wheel or not is_on(release.flags.get("WITH_CUDA", "ON")):
             return None
@@ -117,7 +117,7 @@ class OpenCVEngine(Engine):
         elif is_default:
             lines.append("engine = []")
         else:
-            # 5.0's own default engine ignores every backend but the CPU.
+            # The default engine of OpenCV 5.0 ignores every backend except the CPU.
             has_classic = 'hasattr(runtime.dnn, "ENGINE_CLASSIC")'
             lines.append(f"engine = [runtime.dnn.ENGINE_CLASSIC] if {has_classic} else []")
         lines.append("net = runtime.dnn.readNetFromONNX(model, *engine)")
@@ -129,7 +129,7 @@ class OpenCVEngine(Engine):
         return [
             *lines,
             "names = net.getUnconnectedOutLayersNames()",
-            # OpenCV has an order of its own.
+            # OpenCV may list the outputs in a different order than the model does.
             "names = output_names if set(names) == set(output_names) else names",
             "def infer():",
             "    for name, tensor in feed.items():",
@@ -139,5 +139,8 @@ class OpenCVEngine(Engine):
 
 
 def _constant(name: str) -> str:
-    """Code for a constant of cv2.dnn, in which the user's text stays text."""
+    """Returns code that reads a constant of cv2.dnn.
+
+    The name is quoted, because it is user input.
+    """
     return f"getattr(runtime.dnn, {name!r})"

@@ -1,4 +1,4 @@
-"""Plans the compiling of OpenCV."""
+"""Plans how to build OpenCV from source."""
 
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from matrix.engines.source_builds import (
 from matrix.errors import SettingsConflict
 from matrix.requirements import format_requirement
 
-# imgcodecs is for `stages` and `command`, and always there so that varying them compiles nothing.
+# `stages` and `command` need imgcodecs. That module is always built, so that changing those
+# settings causes no rebuild.
 _MODULES = ("core", "imgproc", "imgcodecs", "dnn", "python3", "python_bindings_generator")
 _DEFAULTS = {
     "CMAKE_BUILD_TYPE": "Release",
@@ -26,7 +27,7 @@ _DEFAULTS = {
     "BUILD_opencv_apps": "OFF",
     "WITH_ADE": "OFF",
 }
-# Paths on the machine that the flags were copied from. The build supplies its own.
+# These flags hold paths on the machine that the flags were copied from. The build sets new paths.
 _PATH_FLAGS = (
     *("CMAKE_INSTALL_PREFIX", "OPENCV_EXTRA_MODULES_PATH", "OPENCV_PYTHON3_INSTALL_PATH"),
     *("PYTHON_", "PYTHON2_", "PYTHON3_", "CUDA_TOOLKIT_ROOT_DIR", "CUDNN_INCLUDE", "CUDNN_LIBRARY"),
@@ -49,15 +50,15 @@ def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
 
 
 def _additions(given: dict[str, str], defaults: dict[str, str], libraries: list[str]) -> list[str]:
-    """How the build differs from the flags that the user brought."""
+    """Returns a note that lists what the build adds to the user's flags, if there is anything."""
     added = [
         f"{name}={value}"
         for name, value in defaults.items()
-        # The user's own BUILD_LIST is extended.
+        # BUILD_LIST is extended even if the user has set it.
         if name not in given or (name == "BUILD_LIST" and value != given[name])
     ]
     packages = f", and the Debian packages {', '.join(libraries)}" if libraries else ""
-    return [f"Added to its flags: {' '.join(added)}{packages}."] if given and added else []
+    return [f"Added to your build flags: {' '.join(added)}{packages}."] if given and added else []
 
 
 def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
@@ -97,8 +98,8 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
             defaults["CUDA_ARCH_PTX"] = max(targets, key=version)
             if not cuda.architectures:
                 notes.append(
-                    "No GPU has named its compute capability, so this is compiled for "
-                    f"{targets[0]} and later. For an older one, set cuda.arch."
+                    "No GPU has reported its compute capability, so OpenCV is compiled for "
+                    f"{targets[0]} and later. For an older GPU, set cuda.arch."
                 )
     compiler, selection = compiler_setup(opencv)
     libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
@@ -124,20 +125,24 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
 def _source(
     opencv: OpenCVSettings, contrib: bool
 ) -> tuple[str | None, dict[str, tuple[str, str]], dict[str, Path]]:
+    """Returns the source as (requirement, Git repositories, local folders). Only one is set."""
     names = ["opencv", "opencv_contrib"] if contrib else ["opencv"]
     if opencv.folder:
         root = Path(opencv.folder)
         folders = {"opencv": root, "opencv_contrib": root.parent / "opencv_contrib"}
         if contrib and not folders["opencv_contrib"].is_dir():
-            reason = f"this build needs the contrib modules, and {root} has none beside it"
+            reason = (
+                f"this build needs the contrib modules, and {root} has no opencv_contrib next to it"
+            )
             raise SettingsConflict(reason, {}, f"a checkout at {folders['opencv_contrib']}")
         return None, {}, {name: folders[name] for name in names}
     if opencv.ref or opencv.repository:
         ref = opencv.ref or opencv.pinned or "HEAD"
-        # A commit of the main repository means nothing in contrib, which then follows `version`.
+        # A commit of the main repository does not exist in contrib, so contrib follows `version`.
         refs = {"opencv": ref, "opencv_contrib": opencv.pinned or ref}
         urls = {name: f"https://github.com/opencv/{name}.git" for name in names}
         urls["opencv"] = opencv.repository or urls["opencv"]
         return None, {name: (urls[name], refs[name]) for name in names}, {}
-    # This source distribution holds both trees, and comes from the same index as the wheels.
+    # This source distribution contains opencv and opencv_contrib, and comes from the same index as
+    # the wheels.
     return format_requirement("opencv-contrib-python-headless", opencv.pinned or "*"), {}, {}

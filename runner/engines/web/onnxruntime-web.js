@@ -1,3 +1,4 @@
+// Runs a model with onnxruntime-web. page.js imports this file as its engine.
 const LEVELS = { off: "disabled", disable: "disabled", on: "all" };
 const isOn = (value) => /^(1|on|true|yes)$/i.test(value);
 const chosen = {};
@@ -50,7 +51,7 @@ export function describe() {
   return { runtime, backend, renderer, threads: ort.env.wasm.numThreads };
 }
 
-// The profile goes to the console, one event to a line.
+// onnxruntime-web prints the profile to the console, one event on each line.
 export function profile(printed) {
   session.endProfiling();
   return printed.splice(0).filter((line) => line.startsWith('{"cat"'));

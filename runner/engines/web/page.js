@@ -1,4 +1,4 @@
-// Answers the worker's calls, and times inferences by the page's own clock.
+// Runs in the browser page. Answers the worker's calls, and times inferences with the page's clock.
 import * as engine from "./engine.js";
 
 const ARRAYS = {
@@ -8,7 +8,7 @@ const ARRAYS = {
   bool: Uint8Array,
 };
 const LEAST_SETTLE_MS = 1;
-// Half a tick of the page's clock. No inference takes no time.
+// Half a tick of the page's clock. This is the smallest time reported, so no time is ever zero.
 const LEAST_MS = 0.0025;
 const printed = [];
 let feeds = [];
@@ -22,14 +22,14 @@ function loadScript(name) {
     const script = Object.assign(document.createElement("script"), {
       src: `runtime/${name}`,
       onload: resolve,
-      onerror: () => reject(new Error(`this release has no ${name}. Use a later one`)),
+      onerror: () => reject(new Error(`this release has no ${name}. Use a later release`)),
     });
     document.head.append(script);
   });
 }
 
 function arrayOf(name, dtype) {
-  if (!ARRAYS[dtype]) throw new Error(`'${name}' is ${dtype}, which a page cannot be handed`);
+  if (!ARRAYS[dtype]) throw new Error(`'${name}' is ${dtype}, which the browser page does not support`);
   return ARRAYS[dtype];
 }
 

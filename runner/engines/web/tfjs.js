@@ -1,3 +1,4 @@
+// Runs a model with TensorFlow.js. page.js imports this file as its engine.
 let model, profiles;
 
 function flagValue(text) {
@@ -15,7 +16,8 @@ export async function start({ device, threads, simd }, flags, loadScript) {
     if (!simd) tf.env().set("WASM_HAS_SIMD_SUPPORT", false);
     if (!simd || threads === 1) tf.env().set("WASM_HAS_MULTITHREAD_SUPPORT", false);
   }
-  // Without it, TensorFlow.js refuses a software renderer, which is reported instead.
+  // Without this flag, TensorFlow.js rejects a software renderer. matrix runs it and reports a
+  // fallback.
   if (device === "webgl" && "SOFTWARE_WEBGL_ENABLED" in tf.env().flagRegistry) {
     tf.env().set("SOFTWARE_WEBGL_ENABLED", true);
   }

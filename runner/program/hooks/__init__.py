@@ -1,4 +1,7 @@
-"""One file for each runtime whose models can be found in a program. Each has `install_hooks`."""
+"""Installs the hooks that record a program's calls to a runtime.
+
+Each supported runtime has a module in this package, which defines `install_hooks`.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,16 @@ from typing import Any, Callable
 
 from ..models import ModelRecorder
 
-# The file for each runtime's module, and a part of the name of its native library.
+# The hook module for each runtime's import name, and part of the path of each native library.
 HOOK_MODULES = {"onnxruntime": "onnxruntime", "cv2": "opencv", "openvino": "openvino"}
 NATIVE_LIBRARIES = ("onnxruntime_pybind11", "/cv2", "libopenvino")
 
 
 def wrap_method(owner: Any, name: str, models: ModelRecorder, tapped: Callable[..., Any]) -> None:
-    """`tapped` is given the original, and then the program's arguments."""
+    """Replaces a method with a wrapper that calls `hook` while `recorder` is recording.
+
+    `hook` receives the original method, followed by the program's arguments.
+    """
     original = getattr(owner, name, None)
     if original is None:
         return
@@ -31,7 +37,7 @@ def wrap_method(owner: Any, name: str, models: ModelRecorder, tapped: Callable[.
     try:
         setattr(owner, name, either)
     except TypeError:
-        # A type that was compiled as static refuses, though its dictionary can be written to.
+        # A static C type rejects setattr, but its dictionary can still be changed.
         import ctypes
         import gc
 
@@ -40,7 +46,10 @@ def wrap_method(owner: Any, name: str, models: ModelRecorder, tapped: Callable[.
 
 
 class _AfterImport:
-    """Taps a runtime once the program has imported it, so that the order of imports is its own."""
+    """An import finder that hooks a runtime right after the program imports the runtime.
+
+    Importing the runtimes in advance would change the program's order of imports.
+    """
 
     def __init__(self, models: ModelRecorder) -> None:
         self._models = models
@@ -61,10 +70,10 @@ class _AfterImport:
 
     def _followed_by_tap(self, name: str, load: Callable[[Any], None]) -> Callable[[Any], None]:
         def load_and_tap(module: Any) -> None:
-            # Taken out meanwhile, since OpenCV imports its own name again while it loads.
+            # Remove the name first, because OpenCV imports cv2 again while it loads.
             file = self._waiting.pop(name, None)
             if name == "openvino":
-                # It would report every launch to its makers, from a process that is being timed.
+                # Otherwise OpenVINO would send telemetry from a process that is being timed.
                 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
             load(module)
             if file:
@@ -78,6 +87,7 @@ def _tap(file: str, models: ModelRecorder) -> None:
 
 
 def install(models: ModelRecorder) -> None:
+    """Hooks each runtime now if it is already imported, or else when it is imported."""
     for name in HOOK_MODULES.keys() & sys.modules.keys():
         _tap(HOOK_MODULES[name], models)
     sys.meta_path.insert(0, _AfterImport(models))

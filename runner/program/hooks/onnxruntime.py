@@ -1,3 +1,5 @@
+"""Hooks that record the onnxruntime sessions that a program opens and runs."""
+
 from __future__ import annotations
 
 import contextlib
@@ -22,7 +24,10 @@ _ON_CUDA = ("CUDA", "Tensorrt", "NvTensorRTRTX")
 
 @contextlib.contextmanager
 def _changed(options: Any, values: dict[str, Any]) -> Iterator[None]:
-    """The options are the program's, which may open more sessions with them. None can be copied."""
+    """Sets attributes of the session options, and restores the old values afterwards.
+
+    The program may open more sessions with the same options, and SessionOptions cannot be copied.
+    """
     before = {name: getattr(options, name) for name in values}
     try:
         for name, value in values.items():
@@ -34,6 +39,8 @@ def _changed(options: Any, values: dict[str, Any]) -> Iterator[None]:
 
 
 class _Profiled:
+    """A second session for a program's model, with the same options and with profiling on."""
+
     def __init__(
         self,
         model: ProgramModel,
@@ -59,7 +66,7 @@ class _Profiled:
         return functools.partial(self._session.run, None, feed)
 
     def note_run(self) -> None:
-        """The session keeps its own profile."""
+        """Does nothing, because the session collects the profile."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
         on_gpu = _leading(self._session.get_providers()) in _ON_CUDA
@@ -67,7 +74,10 @@ class _Profiled:
 
 
 def _leading(providers: Any) -> str:
-    """The provider that is offered the nodes first. Azure's takes only calls to a service."""
+    """Returns the short name of the provider that is offered the nodes first.
+
+    The Azure provider is skipped, because that provider only calls a remote service.
+    """
     names = (own if isinstance(own, str) else own[0] for own in providers or ())
     short = (name.replace("ExecutionProvider", "") for name in names)
     return next((name for name in short if name != "Azure"), "CPU")
@@ -79,14 +89,14 @@ def _why_not(provider: str) -> str:
         build = "onnxruntime-gpu, and no other onnxruntime" if is_cuda else "a build that has it"
         return f"this onnxruntime {ort.__version__} has no such provider. Install {build}"
     if is_cuda and (fault := cuda_driver.probe(0).get("fault")):
-        return f"{fault}. Give it a GPU, and run `matrix doctor --gpu`"
+        return f"{fault}. Give the environment a GPU, and run `matrix doctor --gpu`"
     if provider == "CUDA" and importlib.util.find_spec("nvidia"):
         return "the provider failed; the log says why. NVIDIA's wheels need `preload_dlls()`"
     return "the provider failed; the log says why"
 
 
 class _Opened:
-    """What is known of the session that a model was last opened in."""
+    """The providers and options of the latest session that was opened for a model."""
 
     def __init__(self, entries: dict[str, str]) -> None:
         self.read_back = dict(entries)
@@ -121,7 +131,10 @@ def _values(options: Any) -> dict[str, Any]:
 
 
 def _asked(providers: Any = None, *_: Any, **__: Any) -> str:
-    """Of the providers that it lists before the CPU's, the first that this build has, if any."""
+    """Returns the provider that the program asked for.
+
+    Among the providers listed before the CPU, the first that this build has is preferred.
+    """
     listed = [_leading([own]) for own in providers or () if "Azure" not in str(own)]
     wanted = listed[: listed.index("CPU")] if "CPU" in listed else listed
     present = [_leading([own]) for own in ort.get_available_providers()]
@@ -129,9 +142,11 @@ def _asked(providers: Any = None, *_: Any, **__: Any) -> str:
 
 
 class _Tap:
+    """The hooks for onnxruntime. Each public method wraps a method of the runtime."""
+
     def __init__(self, models: ModelRecorder) -> None:
         self._models = models
-        # Configuration entries cannot be listed afterwards. By the id of their options.
+        # The configuration entries of each SessionOptions, by id. onnxruntime cannot list them.
         self._entries: dict[int, dict[str, str]] = {}
         self._opened: dict[str, _Opened] = {}
 
@@ -168,7 +183,8 @@ class _Tap:
         self._models.open(lambda: original(session, *more, **named))
         if model := getattr(session, _MODEL, None):
             opened = self._opened[model.name]
-            # After a provider fails in a run, onnxruntime itself calls this, with its own list.
+            # When a provider fails during a run, onnxruntime itself calls set_providers with a
+            # fallback list, which is not the program's request.
             if not (more and more[0] is getattr(session, "_fallback_providers", ())):
                 opened.asked = _asked(*more, **named)
             opened.read(session, model)

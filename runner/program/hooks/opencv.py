@@ -1,3 +1,8 @@
+"""Hooks that record the OpenCV DNN networks that a program opens and runs.
+
+A "task" is one of OpenCV's high-level classes, such as DetectionModel, which contains a network.
+"""
+
 from __future__ import annotations
 
 import contextlib
@@ -22,7 +27,7 @@ from . import wrap_method
 
 _BACKEND, _TARGET = "setPreferableBackend", "setPreferableTarget"
 _SETTERS = (_BACKEND, _TARGET, "enableFusion", "enableWinograd")
-# These run a network from C++, so only their time can be seen.
+# These task methods run a network from C++, so only the total time of a call can be recorded.
 _WHOLE_TASKS = {
     "dnn_Model": ("predict",),
     "dnn_ClassificationModel": ("classify",),
@@ -34,12 +39,12 @@ _WHOLE_TASKS = {
     "FaceDetectorYN": ("detect",),
     "FaceRecognizerSF": ("feature",),
 }
-# These are given a backend and a target when they are created, after so many other arguments.
+# These tasks take a backend and a target when they are created, starting at this argument position.
 _DEVICE_POSITIONS = {"FaceDetectorYN": 6, "FaceRecognizerSF": 2}
 
 
 class _Net:
-    """What the program has done to one network, or to a task that holds one."""
+    """The settings and inputs that the program has given to one network or task."""
 
     def __init__(
         self, model: ProgramModel | None = None, read: Callable[[], Any] | None = None
@@ -50,11 +55,11 @@ class _Net:
         self.inputs: InputTensors = {}
         self.scaling: dict[str, tuple[Any, dict[str, Any]]] = {}
         self.outputs: Any = ()
-        # None from a change of device until the next inference, which shows where it runs.
+        # None from a change of device until the next inference, which shows where the network runs.
         self.placed: OpenCVPlacement | None = None
         self.gpu: int | None = None
-        # Of a task: what its network was set to, what OpenCV has logged of its own settings, and
-        # how many networks had been given a device at its last call.
+        # For a task only: the settings of the task's network, OpenCV's log from configuring the
+        # task, and the number of device requests that had been made at the task's last call.
         self.inherited: dict[str, Any] = {}
         self.log: list[str] = []
         self.requests_seen = 0
@@ -67,7 +72,10 @@ class _Net:
         return OpenCVDevice("opencv" if backend == "default" else backend, target)
 
     def set(self, setter: str, value: Any) -> bool:
-        """Whether that changes the device. Some programs repeat their settings in every frame."""
+        """Records a setting, and returns whether the setting changes the device.
+
+        Some programs repeat the same settings in every frame.
+        """
         is_new = setter in (_BACKEND, _TARGET) and self.set_to.get(setter) != value
         self.set_to[setter] = value
         if is_new:
@@ -96,6 +104,8 @@ class _Net:
 
 
 class _Profiled:
+    """A second copy of a program's network, with the same settings and with profiling on."""
+
     def __init__(self, used: _Net) -> None:
         assert used.read
         self._used, self._net = used, used.read()
@@ -138,12 +148,16 @@ def _has_run(net: Any) -> bool:
 
 
 class _Tap:
+    """The hooks for OpenCV. Each public method wraps a function or a method of the runtime."""
+
     def __init__(self, models: ModelRecorder) -> None:
         self._models = models
-        # By id: a network takes neither an attribute nor a weak reference.
+        # The keys are object ids, because a network accepts neither an attribute nor a weak
+        # reference.
         self._nets: dict[int, _Net] = {}
         self._tasks: dict[int, _Net] = {}
-        # The networks that were given a device and have not run. A task may be made of one.
+        # The networks that were given a device but have not run yet. A task may be built from one
+        # of them.
         self._waiting: dict[int, Any] = {}
         self._requests = 0
 
@@ -152,7 +166,7 @@ class _Tap:
         sources = [*given, *named.values()]
         files = [path for path in sources if isinstance(path, str) and os.path.isfile(path)]
         buffers = [item for item in sources if not isinstance(item, (str, int))]
-        # Of a description and its weights, the weights.
+        # If a model has a description file and a weight file, the larger weight file identifies it.
         source = max(files, key=os.path.getsize) if files else next(iter(buffers), None)
         model = self._models.model(source)
         whole = [
@@ -181,7 +195,7 @@ class _Tap:
         return result
 
     def create(self, position: int, original: Any, *given: Any, **named: Any) -> Any:
-        # With buffers in place of files, the name of their format comes first.
+        # If buffers are passed instead of files, an extra first argument names the format.
         has_buffers = len(given) > 1 and not isinstance(given[1], (str, os.PathLike))
         names = ("backend_id", "target_id")
         chosen = {**dict(zip(names, given[position + has_buffers :])), **named}
@@ -201,7 +215,7 @@ class _Tap:
         return original(net, blob, name, *more, **named)
 
     def _first(self, used: _Net, net: Any, action: Callable[[], Any]) -> Any:
-        """Runs an action in which OpenCV places the network."""
+        """Runs an action in which OpenCV chooses the network's device, and records that device."""
         self._waiting.pop(id(net), None)
         with _logged_if(used.asked != OpenCVDevice()) as log:
             result = action()
@@ -212,7 +226,7 @@ class _Tap:
         used.requests_seen = self._requests
         with _logged_if(used.asked != OpenCVDevice() or bool(self._waiting)) as log:
             result = action()
-        # A task shares the network that it was made of, so that one has now run too.
+        # A task shares the network that it was built from, so that network has now run too.
         net = next(filter(_has_run, list(self._waiting.values())), None)
         if net is not None:
             self._waiting.pop(id(net), None)
@@ -234,7 +248,7 @@ class _Tap:
         return result
 
     def _unnamed(self, owner: Any) -> ProgramModel:
-        """The model of a task, or of a network that no `readNet` function made."""
+        """Returns the model of a task, or of a network that no `readNet` function created."""
         name = type(owner).__name__.replace("dnn_", "")
         model = self._models.by_name.get(name) or self._models.model(None, name)
         model.build_information = cv2.getBuildInformation
@@ -251,7 +265,7 @@ class _Tap:
     def whole_task(self, original: Any, task: Any, *given: Any, **named: Any) -> Any:
         used = self._tasks.get(id(task)) or self._tasks.setdefault(id(task), _Net())
         action = functools.partial(original, task, *given, **named)
-        # A new task may have the id of one that is gone.
+        # A new task may reuse the id of a task that was freed.
         if not used.placed or used.requests_seen < self._requests:
             action = functools.partial(self._first_of_task, used, action)
         return self._call(self._unnamed(task), used, action)

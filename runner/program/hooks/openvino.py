@@ -1,3 +1,5 @@
+"""Hooks that record the OpenVINO models that a program compiles and runs."""
+
 from __future__ import annotations
 
 import functools
@@ -19,6 +21,8 @@ _MODEL = "_matrix_model"
 
 
 class _Profiled(CompiledOpenVINOModel):
+    """A second compilation of a program's model, with the performance counters on."""
+
     def __init__(
         self,
         compile_: Callable[..., Any],
@@ -26,7 +30,7 @@ class _Profiled(CompiledOpenVINOModel):
         device: str,
         split: Callable[[], dict[str, str]],
     ) -> None:
-        # The counters are those of one device, so AUTO must not begin on another.
+        # The counters belong to one device, so AUTO must not start on another device.
         settled = {"ENABLE_STARTUP_FALLBACK": "NO"} if device.startswith("AUTO") else {}
         super().__init__(compile_({**config, **settled, "PERF_COUNT": "YES"}), device, split)
 
@@ -47,7 +51,10 @@ def _as_feed(inputs: Any) -> dict[Any, Any]:
 
 
 def _with_priorities(device: str, config: dict[Any, Any]) -> str:
-    """AUTO and its kin take their devices after a colon, or as a property."""
+    """Returns the device name with its list of devices, as in `AUTO:GPU,CPU`.
+
+    A program may also pass that list to a virtual device as a property.
+    """
     listed = config.get("MULTI_DEVICE_PRIORITIES")
     return f"{device}:{listed}" if listed and ":" not in device else device
 
@@ -60,11 +67,13 @@ def _named(results: Any) -> dict[str, Any]:
 
 
 class _Tap:
+    """The hooks for OpenVINO. Each public method wraps a method of the runtime."""
+
     def __init__(self, models: ModelRecorder) -> None:
         self._models = models
-        # By the id of what `read_model` returned.
+        # The recorded model for each object that `read_model` returned, by the object's id.
         self._sources: dict[int, Any] = {}
-        # By model, the last device that could not compile it, and why.
+        # For each model name: the last device that failed to compile the model, and the reason.
         self._refused: dict[str, tuple[str, str]] = {}
 
     def read(self, original: Any, core: Any, model: Any, *more: Any, **named: Any) -> Any:
@@ -87,7 +96,7 @@ class _Tap:
                 lambda: original(core, model, device_name, config, **named)
             )
         except RuntimeError as error:
-            # Programs catch this, and compile for the CPU instead.
+            # Programs often catch this error, and compile for the CPU instead.
             self._refused[self._model_of(model).name] = device, error_reason(error)
             raise
         found = self._model_of(model)
